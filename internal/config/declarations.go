@@ -1,0 +1,95 @@
+// Package config turns HCL files into declarations and diagnostics. It is the
+// only package that knows HCL's syntax.
+package config
+
+import (
+	"context"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// Source is the files of one configuration, found but not yet read.
+type Source struct {
+	// Root is the real path of the project's folder.
+	Root string
+
+	// Files are absolute, in the order that they are read.
+	Files []string
+
+	// Project identifies the configuration on this machine: Root, plus the
+	// names of any chosen files that discovery would not read.
+	Project string
+}
+
+// Inputs is what a configuration can read besides its files.
+type Inputs struct {
+	Instance string
+	Environ  []string // as os.Environ, for SBX_VAR_name, env() and ~
+	VarFiles []string
+	Vars     []string // NAME=VALUE
+	Plugins  Catalog
+}
+
+// Catalog gives the schemas of the installed plugins.
+type Catalog interface {
+	// Names lists the plugins without starting any.
+	Names() []string
+
+	// Describe starts a plugin if need be. One that is not installed is
+	// sdk.CodeNotFound.
+	Describe(ctx context.Context, name string) (sdk.Description, error)
+}
+
+// Block is a sandbox block, before count or for_each is known.
+type Block struct {
+	Name      string
+	DependsOn []string // as model.Spec.DependsOn
+	Location  *diag.Location
+}
+
+// Sandbox is one evaluated member of a block.
+type Sandbox struct {
+	Address model.Address
+
+	// Spec lacks what takes a key or the disk to work out: Secrets, Files and
+	// each step's InputsDigest. Members may share maps and slices, so it is
+	// read-only.
+	Spec model.Spec
+
+	// Secrets are the secrets attribute and the sensitive values of env.
+	Secrets map[string]string
+
+	// BackendSecrets are the values of Spec.Backend.Sensitive.
+	BackendSecrets sdk.Settings
+
+	Files  map[string]File // keyed as Spec.Files
+	Steps  []Step          // one for each of Spec.Setup
+	Ignore []model.Ignored
+
+	// Pending says that some value is model.Unknown, and UsesSelf that some
+	// value is computed from the sandbox's own Facts.
+	Pending  bool
+	UsesSelf bool
+}
+
+// File is a file block. Source, an absolute path, is empty if Content is given.
+type File struct {
+	Content string
+	Source  string
+	Mode    uint32 // zero if none is given
+}
+
+// Step is the part of a setup block that state does not keep.
+type Step struct {
+	Secrets  map[string]string // its secrets attribute and the sensitive values of its env
+	Dir      string            // where its relative inputs start
+	Location *diag.Location
+}
+
+// Facts are what a sandbox exposes once it exists.
+type Facts struct {
+	ID            string
+	WorkspacePath string
+}

@@ -1,0 +1,118 @@
+// Package diag holds problems as data, until a view shows them.
+package diag
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/agext/levenshtein"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// Severity is whether a problem stops the command.
+type Severity string
+
+// The severities.
+const (
+	Error   Severity = "error"
+	Warning Severity = "warning"
+)
+
+// Diagnostic is one problem.
+type Diagnostic struct {
+	Severity Severity  `json:"severity"`
+	Code     sdk.Code  `json:"code"`
+	Summary  string    `json:"summary"`
+	Detail   string    `json:"detail,omitempty"`
+	Address  string    `json:"address,omitempty"`
+	Location *Location `json:"location,omitempty"`
+}
+
+// Location is a place in a file. Lines and columns count from 1, and columns
+// count characters.
+type Location struct {
+	File      string `json:"file"`
+	Line      int    `json:"line"`
+	Column    int    `json:"column"`
+	EndColumn int    `json:"end_column"` // just past the end, on the same line
+
+	// Snippet is that line, with anything that may be a secret masked.
+	Snippet string `json:"snippet,omitempty"`
+}
+
+// List is several problems. As an error it holds at least one of severity Error.
+type List []Diagnostic
+
+// Errorf returns a list of one error.
+func Errorf(code sdk.Code, summary, detail string, args ...any) List {
+	return List{{Severity: Error, Code: code, Summary: summary, Detail: fmt.Sprintf(detail, args...)}}
+}
+
+// From returns the problems in err, which may be a List, a join or any error.
+func From(err error) List {
+	if err == nil {
+		return nil
+	}
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		var all List
+		for _, part := range joined.Unwrap() {
+			all = append(all, From(part)...)
+		}
+		return all
+	}
+	if list, ok := errors.AsType[List](err); ok {
+		return list
+	}
+	summary, detail, _ := strings.Cut(err.Error(), "\n")
+	return List{{Severity: Error, Code: sdk.CodeOf(err), Summary: summary, Detail: detail}}
+}
+
+// HasErrors reports whether anything in l stops the command.
+func (l List) HasErrors() bool {
+	return slices.ContainsFunc(l, func(d Diagnostic) bool { return d.Severity == Error })
+}
+
+// Err returns l if it has errors, and otherwise nil.
+func (l List) Err() error {
+	if l.HasErrors() {
+		return l
+	}
+	return nil
+}
+
+func (l List) Error() string {
+	lines := make([]string, len(l))
+	for i, d := range l {
+		lines[i] = d.Summary
+		if d.Location != nil {
+			lines[i] = fmt.Sprintf("%s:%d: %s", d.Location.File, d.Location.Line, d.Summary)
+		}
+		if d.Detail != "" {
+			lines[i] += ": " + d.Detail
+		}
+	}
+	return strings.Join(lines, "\n")
+}
+
+// Nearest returns the choice that given is most likely a slip for, or "".
+func Nearest(given string, choices []string) string {
+	nearest, least := "", min(3, len(given)/2+1)
+	for _, choice := range choices {
+		if distance := levenshtein.Distance(strings.ToLower(given), strings.ToLower(choice), nil); distance < least {
+			nearest, least = choice, distance
+		}
+	}
+	return nearest
+}
+
+// DidYouMean returns a sentence, with a space in front, that suggests the
+// nearest choice, or "" if none is near.
+func DidYouMean(given string, choices []string) string {
+	if nearest := Nearest(given, choices); nearest != "" {
+		return fmt.Sprintf(" Did you mean %q?", nearest)
+	}
+	return ""
+}

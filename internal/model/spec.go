@@ -1,0 +1,126 @@
+package model
+
+import (
+	"io/fs"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// DefaultBackend serves a sandbox that names none.
+const DefaultBackend = "localproc"
+
+// Unknown stands for a string that is known only after apply. A list that is
+// unknown as a whole is {Unknown}, a map is {Unknown: Unknown}, and a plugin's
+// setting is Unknown as a JSON string. No real value can equal it, because
+// configurations may not hold NUL.
+const Unknown = "\x00unknown"
+
+// Spec is a sandbox's declaration as state keeps it, so it holds no secret.
+type Spec struct {
+	Backend  Backend      `json:"backend"`
+	Settings sdk.Settings `json:"settings,omitempty"` // the config block of the plugin in use
+	Policy   Policy       `json:"policy"`
+
+	Command Command           `json:"command,omitzero"`
+	Path    []string          `json:"path,omitempty"`
+	Env     map[string]string `json:"env,omitempty"`
+	Secrets map[string]string `json:"secrets,omitempty"` // name to keyed digest
+	Labels  map[string]string `json:"labels,omitempty"`
+
+	Workspace Workspace       `json:"workspace,omitzero"`
+	Files     map[string]File `json:"files,omitempty"` // by clean, slashed path in the workspace
+	Setup     []Step          `json:"setup,omitempty"`
+
+	Lifecycle Lifecycle `json:"lifecycle,omitzero"`
+
+	// DependsOn names the blocks that this one refers to, directly or through
+	// other declarations, sorted.
+	DependsOn []string `json:"depends_on,omitempty"`
+}
+
+// Backend is a plugin with its settings.
+type Backend struct {
+	Name     string       `json:"name"`
+	Plugin   string       `json:"plugin"`
+	Settings sdk.Settings `json:"settings,omitempty"`
+
+	// Sensitive names the settings that were given but are not stored, sorted.
+	Sensitive []string `json:"sensitive,omitempty"`
+}
+
+// Policy is all the rules of a sandbox. Its level is empty from the time it is
+// declared until the backend's default is known.
+type Policy struct {
+	sdk.Policy
+}
+
+// Command is either an argv or a line for the sandbox's shell.
+type Command struct {
+	Argv []string `json:"argv,omitempty"`
+	Line string   `json:"line,omitempty"`
+}
+
+// IsZero reports whether there is no command.
+func (c Command) IsZero() bool { return len(c.Argv) == 0 && c.Line == "" }
+
+// Workspace is where a sandbox's files come from.
+type Workspace struct {
+	Source  string   `json:"source,omitempty"` // an absolute folder, or "" for none
+	Exclude []string `json:"exclude,omitempty"`
+}
+
+// File is a file block, less its content.
+type File struct {
+	Digest string      `json:"digest"`
+	Mode   fs.FileMode `json:"mode"`
+}
+
+// Step is a setup block.
+type Step struct {
+	Name    string            `json:"name"`
+	Run     Command           `json:"run"`
+	Env     map[string]string `json:"env,omitempty"`
+	Timeout time.Duration     `json:"timeout"`
+
+	// Inputs are globs of host files, and InputsDigest covers what they match.
+	Inputs       []string `json:"inputs,omitempty"`
+	InputsDigest string   `json:"inputs_digest,omitempty"`
+}
+
+// Lifecycle is the part of a lifecycle block that outlasts a plan.
+type Lifecycle struct {
+	PreventDestroy bool `json:"prevent_destroy,omitempty"`
+}
+
+// Field is a part of a Spec, by the name that users write.
+type Field string
+
+// The fields that ignore_changes can name.
+const (
+	FieldAll       Field = "all"
+	FieldConfig    Field = "config"
+	FieldPolicy    Field = "policy"
+	FieldCommand   Field = "command"
+	FieldPath      Field = "path"
+	FieldEnv       Field = "env"
+	FieldSecrets   Field = "secrets"
+	FieldLabels    Field = "labels"
+	FieldWorkspace Field = "workspace"
+	FieldFile      Field = "file"
+	FieldSetup     Field = "setup"
+)
+
+// Ignored is one entry of ignore_changes. Key, if set, narrows it to one
+// setting, variable, label, file or step.
+type Ignored struct {
+	Field Field
+	Key   string
+}
+
+// Output is an output block's value, as cty's JSON for a value and a type.
+type Output struct {
+	Value     []byte // nil if it is unknown, and in state if it is sensitive
+	Type      []byte
+	Sensitive bool
+}

@@ -1,0 +1,96 @@
+package sdk
+
+// Host is what a probe found.
+type Host struct {
+	// Scope identifies where the sandboxes live: a machine, an engine, a
+	// cluster or an account. It is stored, so it is stable and holds no
+	// secret. sbx trusts "not found" only from the scope that made a sandbox.
+	Scope string
+
+	// Summary describes the place for people, such as an engine's version.
+	Summary string
+
+	// DefaultLevel applies to a policy that names none.
+	DefaultLevel Level
+
+	// Capabilities that are left out are unavailable.
+	Capabilities map[Capability]Support
+
+	// Suggested holds sandbox settings that suit this host, for `sbx init`.
+	Suggested Settings
+}
+
+// Capability is something that not every backend can do on every host.
+type Capability string
+
+// The capabilities that sbx knows.
+const (
+	CapLevelReadOnly       Capability = "level.readonly"
+	CapLevelWorkspaceWrite Capability = "level.workspace-write"
+	CapLevelFull           Capability = "level.full"
+	CapNetworkNone         Capability = "network.none"
+	CapNetworkOpen         Capability = "network.open"
+	CapLimitCPU            Capability = "limits.cpu"
+	CapLimitMemory         Capability = "limits.memory"
+	CapLimitPIDs           Capability = "limits.pids"
+
+	CapStop     Capability = "stop"           // it is a [Stopper]
+	CapUpdate   Capability = "update"         // it is an [Updater]
+	CapTerminal Capability = "exec.terminal"  // commands can have a terminal
+	CapUser     Capability = "exec.user"      // commands can run as another user
+	CapKillTree Capability = "exec.kill_tree" // a kill reaches daemonised children too
+)
+
+// Capabilities lists every capability, in the order that people read them.
+func Capabilities() []Capability {
+	return []Capability{
+		CapLevelReadOnly, CapLevelWorkspaceWrite, CapLevelFull,
+		CapNetworkNone, CapNetworkOpen,
+		CapLimitCPU, CapLimitMemory, CapLimitPIDs,
+		CapStop, CapUpdate, CapTerminal, CapUser, CapKillTree,
+	}
+}
+
+// Support is a backend's answer about one capability.
+type Support struct {
+	Available bool
+
+	// Detail names the mechanism if it is available, and the reason if not.
+	Detail string
+
+	// Fix says what would make it available, if anything would.
+	Fix string
+}
+
+// Supported declares a capability, with what provides or enforces it.
+func Supported(mechanism string) Support {
+	return Support{Available: true, Detail: mechanism}
+}
+
+// Unsupported declines a capability. The fix may be empty.
+func Unsupported(reason, fix string) Support {
+	return Support{Detail: reason, Fix: fix}
+}
+
+// Support returns the answer about c, with a reason even if there was none.
+func (h Host) Support(c Capability) Support {
+	if support, ok := h.Capabilities[c]; ok {
+		return support
+	}
+	return Unsupported("this backend does not offer it", "")
+}
+
+// Require returns a [CodeUnsupported] error for the first capability that is
+// unavailable, with the reason and the way out.
+func (h Host) Require(needs ...Capability) error {
+	for _, need := range needs {
+		switch support := h.Support(need); {
+		case support.Available:
+		case support.Fix == "":
+			return Errorf(CodeUnsupported, "%s is not available: %s", need, support.Detail)
+		default:
+			return Errorf(CodeUnsupported, "%s is not available: %s; %s", need, support.Detail, support.Fix)
+		}
+	}
+	return nil
+}

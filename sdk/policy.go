@@ -1,0 +1,56 @@
+package sdk
+
+// Policy is what a backend must enforce on a sandbox. A backend only gets
+// policies whose [Policy.Requires] it has declared, with no field left to a
+// default.
+type Policy struct {
+	Level   Level   `json:"level"`
+	Network Network `json:"network"`
+	Limits  Limits  `json:"limits,omitzero"`
+}
+
+// Level is where a sandbox's processes may write.
+type Level string
+
+// Levels, from the strictest.
+const (
+	LevelReadOnly       Level = "readonly"        // a private temp folder and home
+	LevelWorkspaceWrite Level = "workspace-write" // also the workspace
+	LevelFull           Level = "full"            // wherever their user can
+)
+
+// Network is what a sandbox's processes may reach.
+type Network struct {
+	Mode NetworkMode `json:"mode"`
+}
+
+// NetworkMode is the kind of network that a sandbox has.
+type NetworkMode string
+
+// Network modes, from the strictest.
+const (
+	NetworkNone NetworkMode = "none" // its own loopback only
+	NetworkOpen NetworkMode = "open"
+)
+
+// Limits bound a whole sandbox. Zero is no limit.
+type Limits struct {
+	CPU    float64 `json:"cpu,omitempty"`    // cores
+	Memory int64   `json:"memory,omitempty"` // bytes
+	PIDs   int64   `json:"pids,omitempty"`   // processes and threads
+}
+
+// Requires lists the capabilities that enforcing p takes.
+func (p Policy) Requires() []Capability {
+	needs := []Capability{Capability("level." + p.Level), Capability("network." + p.Network.Mode)}
+	if p.Limits.CPU > 0 {
+		needs = append(needs, CapLimitCPU)
+	}
+	if p.Limits.Memory > 0 {
+		needs = append(needs, CapLimitMemory)
+	}
+	if p.Limits.PIDs > 0 {
+		needs = append(needs, CapLimitPIDs)
+	}
+	return needs
+}

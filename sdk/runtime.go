@@ -1,0 +1,200 @@
+package sdk
+
+import (
+	"context"
+	"io"
+	"io/fs"
+	"time"
+)
+
+// Runtime runs commands and moves files in one sandbox.
+//
+// A relative path starts at the workspace and must stay in it: leaving by ".."
+// or through a link is [CodeDenied]. An absolute path is the sandbox's own
+// view, with the rights of its commands. A missing file is [CodeNotFound], the
+// wrong kind of file is [CodeInvalid], and a sandbox that ends is [CodeDied].
+type Runtime interface {
+	// Exec returns when the command's own process has exited and the output
+	// written until then is delivered. Background children live on. Cancelling
+	// ctx kills the command and all that it started. A program that is missing
+	// or cannot be run is no error: it gives 127 or 126 and a line on Stderr.
+	Exec(ctx context.Context, req ExecRequest) (ExecResult, error)
+
+	// SetSecrets replaces the secrets that commands can ask for. They are never
+	// written to a disk, so a sandbox that restarts has none.
+	SetSecrets(ctx context.Context, req SetSecretsRequest) error
+
+	// Stat describes a file. It follows a final link only if asked to.
+	Stat(ctx context.Context, req StatRequest) (FileInfo, error)
+
+	// ReadDir describes a folder's entries, sorted by name.
+	ReadDir(ctx context.Context, req PathRequest) ([]FileInfo, error)
+
+	// MakeDir makes a folder and its parents. An existing folder is success.
+	MakeDir(ctx context.Context, req PathRequest) error
+
+	// Move renames a file or folder, making the parents of the new name.
+	Move(ctx context.Context, req MoveRequest) error
+
+	// Remove deletes paths in order. It removes a link, not its target, and
+	// refuses the workspace itself with [CodeInvalid].
+	Remove(ctx context.Context, req RemoveRequest) error
+
+	// ReadFile streams a regular file.
+	ReadFile(ctx context.Context, req ReadRequest) error
+
+	// WriteFile writes a regular file, making its parents. If the content is
+	// cut off, the old file stays whole.
+	WriteFile(ctx context.Context, req WriteRequest) error
+
+	// Download streams a file or folder as a tar archive with one top-level
+	// entry, named as the last element of the path. It follows no link inside.
+	Download(ctx context.Context, req ReadRequest) error
+
+	// Upload unpacks a tar archive into a folder, which it makes if need be,
+	// keeping modes, links and modification times. Entries replace files and
+	// links, merge into folders, and cannot leave the folder ([CodeDenied]).
+	Upload(ctx context.Context, req UploadRequest) error
+
+	// Close releases the connection. The sandbox runs on.
+	Close() error
+}
+
+// ExecRequest is one command. Exactly one of Argv and Line is set.
+type ExecRequest struct {
+	Argv []string // a program, looked up in the command's PATH, and its arguments
+	Line string   // for the sandbox's shell
+
+	Dir  string // default: the workspace
+	User string // a name or uid, optionally ":group"; needs [CapUser]
+
+	// The environment is the sandbox's own, then the Secrets named here, then
+	// Env; later wins. Path, relative to the workspace, then goes before PATH.
+	// A secret that the sandbox does not hold is [CodeNoSecret], and then
+	// nothing has run and nothing has been read from Stdin.
+	Secrets []string
+	Env     map[string]string
+	Path    []string
+
+	// Timeout, if not zero, ends the command as SignalKill does. The SDK
+	// enforces it, so a Runtime never sees one.
+	Timeout time.Duration
+
+	// Terminal, if set, gives the command a terminal of that size, with all
+	// output on Stdout. It needs [CapTerminal].
+	Terminal *WindowSize
+
+	// A nil Stdin is empty and a nil writer discards; a Runtime gets writers
+	// that are never nil. Exec does not wait for a blocked read of Stdin.
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+
+	// Signals go to the command's process group, except that SignalKill goes
+	// to all that it started, and Exec then returns only once all that is dead.
+	Signals <-chan Signal
+	Resizes <-chan WindowSize
+
+	// Started, which a Runtime never gets as nil, is called once the command
+	// runs and before Stdin is read.
+	Started func()
+}
+
+// ExecResult is how a command ended.
+type ExecResult struct {
+	ExitCode int // 128+n for signal n, and 124 for a timeout
+	Reason   ExitReason
+}
+
+// ExitReason is what ended a command.
+type ExitReason string
+
+// The ways that a command ends.
+const (
+	ExitNormal  ExitReason = "exited"
+	ExitSignal  ExitReason = "signal"
+	ExitTimeout ExitReason = "timeout"
+)
+
+// Signal is a signal's name without "SIG", since numbers differ by system.
+type Signal string
+
+// The signals that every Runtime delivers.
+const (
+	SignalHangup    Signal = "HUP"
+	SignalInterrupt Signal = "INT"
+	SignalQuit      Signal = "QUIT"
+	SignalKill      Signal = "KILL"
+	SignalTerminate Signal = "TERM"
+	SignalUser1     Signal = "USR1"
+	SignalUser2     Signal = "USR2"
+)
+
+// WindowSize is a terminal's size in characters.
+type WindowSize struct {
+	Columns, Rows uint16
+}
+
+// SetSecretsRequest holds all of a sandbox's secrets, by variable name.
+type SetSecretsRequest struct {
+	Secrets map[string]string
+}
+
+// FileInfo describes a file.
+type FileInfo struct {
+	Name       string
+	Mode       fs.FileMode // permissions, plus ModeDir, ModeSymlink or ModeIrregular
+	Size       int64
+	ModTime    time.Time
+	LinkTarget string
+}
+
+// PathRequest names a folder.
+type PathRequest struct {
+	Path string
+}
+
+// StatRequest names a file.
+type StatRequest struct {
+	Path       string
+	FollowLink bool
+}
+
+// MoveRequest names a file's old and new paths.
+type MoveRequest struct {
+	From, To string
+}
+
+// RemoveRequest names what to delete.
+type RemoveRequest struct {
+	Paths []string
+	Mode  RemoveMode
+}
+
+// RemoveMode is what Remove does with folders that have contents.
+type RemoveMode int
+
+// The modes of Remove.
+const (
+	RemoveSingle RemoveMode = iota // such a folder is [CodeInvalid]
+	RemoveTree                     // the contents go too
+	RemovePrune                    // it is skipped, as is a path that is missing or has a link among its parents
+)
+
+// ReadRequest names what to read, and where its bytes go.
+type ReadRequest struct {
+	Path string
+	To   io.Writer
+}
+
+// WriteRequest is a file's new content.
+type WriteRequest struct {
+	Path    string
+	Mode    fs.FileMode // zero keeps an existing file's, or else is 0644
+	Content io.Reader
+}
+
+// UploadRequest is a tar archive and the folder that it goes into.
+type UploadRequest struct {
+	Dir     string
+	Archive io.Reader
+}

@@ -1,0 +1,78 @@
+package sdk
+
+import "regexp"
+
+// Ref names a sandbox. A backend only ever gets an ID and an Owner of 1 to 63
+// lower-case letters, digits and inner hyphens, so both are safe in file
+// names, labels and host names.
+type Ref struct {
+	// ID is chosen by sbx before the sandbox exists, and never changes.
+	ID string
+
+	// Owner identifies the state that records the sandbox.
+	Owner string
+
+	// BackendID is the last [Sandbox.BackendID] that sbx saw. It is a hint:
+	// after a crash it is empty or stale.
+	BackendID string
+}
+
+var safeName = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]*[a-z0-9])?$`)
+
+func checkName(what, name string) error {
+	if len(name) > 63 || !safeName.MatchString(name) {
+		return Errorf(CodeInvalid, "%s %q is not 1 to 63 lower-case letters, digits and inner hyphens", what, name)
+	}
+	return nil
+}
+
+func (r Ref) check() error {
+	if err := checkName("sandbox id", r.ID); err != nil {
+		return err
+	}
+	return checkName("owner", r.Owner)
+}
+
+// Spec is the part of a sandbox's declaration that its backend carries out.
+// Environment, files and setup steps arrive through the [Runtime] instead.
+type Spec struct {
+	Settings Settings `json:"settings,omitempty"`
+	Policy   Policy   `json:"policy"`
+}
+
+// Sandbox is what a backend sees of one sandbox.
+type Sandbox struct {
+	ID        string
+	BackendID string // the backend's own name for it, as its tools show it
+	Status    Status
+
+	// Cause and Detail say why a sandbox is not running, as far as is known.
+	Cause  Cause
+	Detail string
+
+	WorkspacePath string // absolute, as the sandbox's commands see it
+	HostPath      string // the workspace on this machine, if it is here
+
+	// Fingerprints identify what the sandbox was made from. See [Review].
+	Fingerprints map[string]string
+}
+
+// Status is whether a sandbox can run commands.
+type Status string
+
+// The statuses that a backend reports.
+const (
+	StatusRunning Status = "running"
+	StatusStopped Status = "stopped" // its files are kept, and it can start again
+	StatusFailed  Status = "failed"  // it can only be destroyed
+)
+
+// Cause is why a sandbox ended. The zero value means that nobody can tell.
+type Cause string
+
+// The causes that a backend reports.
+const (
+	CauseRequested   Cause = "requested" // by sbx or by the backend's own tools
+	CauseCrashed     Cause = "crashed"
+	CauseOutOfMemory Cause = "out_of_memory"
+)

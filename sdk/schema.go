@@ -1,0 +1,80 @@
+package sdk
+
+import (
+	"encoding/json"
+	"fmt"
+)
+
+// Schema declares the settings that a block takes. sbx checks configurations
+// against it, so a plugin only gets values of the declared types.
+type Schema []Attribute
+
+// Attribute is one setting.
+type Attribute struct {
+	Name        string
+	Type        Type
+	Description string
+
+	Required bool
+
+	// Replaces says that a change makes a new sandbox instead of updating it.
+	Replaces bool
+
+	// Sensitive settings are never shown or stored. Only a backend's own
+	// top-level settings can be sensitive.
+	Sensitive bool
+
+	// OneOf, if not empty, lists the values that a TypeString may have.
+	OneOf []string
+
+	// Attributes are the members of a TypeBlock or of a TypeObjectList's items.
+	Attributes Schema
+}
+
+// Type is how a setting is written, and what it decodes into.
+type Type string
+
+// The types of settings.
+const (
+	TypeString     Type = "string"
+	TypeBool       Type = "bool"
+	TypeInt        Type = "int"
+	TypeSize       Type = "size"        // "512MiB", into an int64 of bytes
+	TypeDuration   Type = "duration"    // "90s", into a time.Duration
+	TypePath       Type = "path"        // a path on sbx's machine, made absolute
+	TypeStringList Type = "string_list" // into a []string
+	TypePathList   Type = "path_list"   // into a []string, each made absolute
+	TypeStringMap  Type = "string_map"  // into a map[string]string
+	TypeBlock      Type = "block"       // at most one nested block, into a struct
+	TypeObjectList Type = "object_list" // [{ … }, { … }], into a slice of structs
+)
+
+// Settings holds a JSON value for each setting that was given. Defaults are
+// the plugin's business: what the user left out is absent.
+type Settings map[string]json.RawMessage
+
+// Decode fills the fields of a struct by their json tags, and leaves the
+// fields of absent settings as they were.
+func (s Settings) Decode(into any) error {
+	object, err := json.Marshal(s)
+	if err == nil {
+		err = json.Unmarshal(object, into)
+	}
+	if err != nil {
+		return Errorf(CodeInvalid, "decoding settings: %w", err)
+	}
+	return nil
+}
+
+// EncodeSettings is the reverse of [Settings.Decode].
+func EncodeSettings(from any) (Settings, error) {
+	var settings Settings
+	object, err := json.Marshal(from)
+	if err == nil {
+		err = json.Unmarshal(object, &settings)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("encoding settings: %w", err)
+	}
+	return settings, nil
+}
