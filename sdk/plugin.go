@@ -69,8 +69,8 @@ type Backend interface {
 	// leaves another owner's sandbox alone and answers [CodeDenied].
 	Destroy(ctx context.Context, req DestroyRequest) error
 
-	// Connect opens a running sandbox for commands and files. One that is
-	// stopped, missing or another owner's is [CodeDied].
+	// Connect opens a running sandbox for commands and files. For one that is
+	// stopped, missing or another owner's, it or the first call is [CodeDied].
 	Connect(ctx context.Context, ref Ref) (Runtime, error)
 }
 

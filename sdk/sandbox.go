@@ -1,6 +1,9 @@
 package sdk
 
-import "regexp"
+import (
+	"reflect"
+	"regexp"
+)
 
 // Ref names a sandbox. A backend only ever gets an ID and an Owner of 1 to 63
 // lower-case letters, digits and inner hyphens, so both are safe in file
@@ -38,6 +41,11 @@ func (r Ref) check() error {
 type Spec struct {
 	Settings Settings `json:"settings,omitempty"`
 	Policy   Policy   `json:"policy"`
+}
+
+// Equal reports whether two specs ask a backend for the same thing.
+func (s Spec) Equal(other Spec) bool {
+	return s.Settings.Equal(other.Settings) && reflect.DeepEqual(s.Policy, other.Policy)
 }
 
 // Sandbox is what a backend sees of one sandbox.

@@ -1,8 +1,10 @@
 package sdk
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
+	"maps"
 )
 
 // Schema declares the settings that a block takes. sbx checks configurations
@@ -64,6 +66,11 @@ func (s Settings) Decode(into any) error {
 		return Errorf(CodeInvalid, "decoding settings: %w", err)
 	}
 	return nil
+}
+
+// Equal reports whether both hold the same settings, spelled the same.
+func (s Settings) Equal(other Settings) bool {
+	return maps.EqualFunc(s, other, func(a, b json.RawMessage) bool { return bytes.Equal(a, b) })
 }
 
 // EncodeSettings is the reverse of [Settings.Decode].

@@ -1,0 +1,148 @@
+package sdk
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/go-plugin"
+	"github.com/hashicorp/go-plugin/runner"
+	"google.golang.org/grpc"
+
+	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
+)
+
+const (
+	startTimeout = 30 * time.Second
+
+	// crashGrace is how long a broken call waits to learn whether the plugin died.
+	crashGrace = time.Second
+
+	// maxTempDir keeps a socket's path within the 104 bytes that macOS allows.
+	maxTempDir = 60
+)
+
+// LaunchOptions say how to start a plugin.
+type LaunchOptions struct {
+	// Name is what errors call the plugin.
+	Name string
+
+	// Command returns the program, not yet started and with no streams set.
+	Command func() *exec.Cmd
+
+	// Logger, if set, gets the plugin's log and a line for each call.
+	Logger hclog.Logger
+}
+
+// Client is a running plugin, for hosts: sbx, and tests of a plugin. It passes
+// requests on unchecked, so that tests can send wrong ones.
+type Client struct {
+	name    string
+	process *pluginProcess
+	host    *plugin.Client
+	plugin  pb.PluginServiceClient
+	runtime pb.RuntimeServiceClient
+	broken  peer
+}
+
+var _ Plugin = (*Client)(nil)
+
+// Launch starts a plugin. It ends at [Client.Close], or with this process.
+func Launch(ctx context.Context, options LaunchOptions) (*Client, error) {
+	logger := options.Logger
+	if logger == nil {
+		logger = hclog.NewNullLogger()
+	}
+	process, err := newPluginProcess(options.Command())
+	if err != nil {
+		return nil, fmt.Errorf("starting plugin %q: %w", options.Name, err)
+	}
+	tempDir := os.TempDir()
+	if len(tempDir) > maxTempDir {
+		tempDir = "/tmp"
+	}
+	var socketDir string
+	c := &Client{name: options.Name, process: process}
+	c.broken = c.explain
+	c.host = plugin.NewClient(&plugin.ClientConfig{
+		HandshakeConfig:  handshake,
+		Plugins:          plugin.PluginSet{pluginKey: &grpcPlugin{}},
+		AllowedProtocols: []plugin.Protocol{plugin.ProtocolGRPC},
+		Logger:           logger,
+		StartTimeout:     startTimeout,
+		SkipHostEnv:      true,
+		Stderr:           &process.lastWords,
+		SyncStderr:       &process.lastWords,
+		UnixSocketConfig: &plugin.UnixSocketConfig{TempDir: tempDir},
+		GRPCDialOptions:  append(dialOptions(), grpc.WithUnaryInterceptor(logCalls(logger))),
+		RunnerFunc: func(_ hclog.Logger, handshake *exec.Cmd, dir string) (runner.Runner, error) {
+			socketDir = dir
+			process.cmd.Env = append(process.cmd.Environ(), handshake.Env...)
+			return process, nil
+		},
+	})
+
+	abandon := context.AfterFunc(ctx, process.kill)
+	protocol, err := c.host.Client()
+	abandon()
+	// The connection outlives its socket, and now no kill can leave one behind.
+	_ = os.RemoveAll(socketDir)
+	if err != nil {
+		c.Close()
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+		return nil, c.startError(err)
+	}
+	conn := protocol.(*plugin.GRPCClient).Conn
+	c.plugin, c.runtime = pb.NewPluginServiceClient(conn), pb.NewRuntimeServiceClient(conn)
+	return c, nil
+}
+
+// Pid is the plugin's process id.
+func (c *Client) Pid() int { return c.process.cmd.Process.Pid }
+
+// Close ends the plugin and waits for it. Its sandboxes run on.
+func (c *Client) Close() {
+	c.host.Kill()
+	c.process.release()
+}
+
+func (c *Client) startError(err error) error {
+	problem := err.Error()
+	if rest, ok := strings.CutPrefix(problem, "Unrecognized remote plugin message: "); ok {
+		problem = "it exited before the handshake"
+		if line, _, _ := strings.Cut(rest, "\n"); line != "" {
+			problem = fmt.Sprintf("it printed %q instead of the handshake; a plugin must keep its standard output for that", line)
+		}
+	}
+	return Errorf(CodeUnavailable, "plugin %q (%s) did not start: %s%s", c.name, c.process.cmd.Path, problem, c.process.lastWords.quote())
+}
+
+// explain says why the connection to the plugin broke.
+func (c *Client) explain(transport error) error {
+	select {
+	case <-c.process.exited:
+		return Errorf(CodeUnavailable, "plugin %q crashed (%s)%s", c.name, c.process.cmd.ProcessState, c.process.lastWords.quote())
+	case <-time.After(crashGrace):
+		return Errorf(CodeUnavailable, "plugin %q gave no proper answer: %w", c.name, transport)
+	}
+}
+
+// logCalls logs no arguments, since some are secrets.
+func logCalls(logger hclog.Logger) grpc.UnaryClientInterceptor {
+	return func(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+		start := time.Now()
+		err := invoke(ctx, method, req, reply, conn, options...)
+		if logger.IsDebug() && !errors.Is(err, context.Canceled) {
+			logger.Debug("call", "method", path.Base(method), "took", time.Since(start), "error", err)
+		}
+		return err
+	}
+}

@@ -1,0 +1,147 @@
+package sdk
+
+import (
+	"context"
+	"io"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// pluginProcess runs a plugin for go-plugin, whose own runner would hand it
+// this process's standard input and leave it running if this process is killed.
+type pluginProcess struct {
+	cmd            *exec.Cmd
+	stdout, stderr io.ReadCloser
+	lastWords      stderrTail
+	exited         chan struct{}
+
+	// lifeline is the plugin's standard input. The kernel closes it when this
+	// process dies, which tells a plugin in any language to exit.
+	lifeline io.Closer
+
+	mu     sync.Mutex // orders Start and kill
+	killed bool
+}
+
+func newPluginProcess(cmd *exec.Cmd) (*pluginProcess, error) {
+	if cmd.SysProcAttr == nil {
+		cmd.SysProcAttr = &syscall.SysProcAttr{}
+	}
+	// Ctrl-C and a CI runner's TERM go to the whole group. The plugin must
+	// survive them, to clean up for its host.
+	cmd.SysProcAttr.Setsid = true
+
+	p := &pluginProcess{cmd: cmd, exited: make(chan struct{})}
+	var err error
+	if p.lifeline, err = cmd.StdinPipe(); err != nil {
+		return nil, err
+	}
+	if p.stdout, err = cmd.StdoutPipe(); err != nil {
+		return nil, err
+	}
+	p.stderr, err = cmd.StderrPipe()
+	return p, err
+}
+
+func (p *pluginProcess) Start(context.Context) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.killed {
+		return os.ErrProcessDone
+	}
+	return p.cmd.Start()
+}
+
+func (p *pluginProcess) Wait(context.Context) error {
+	defer close(p.exited)
+	return p.cmd.Wait()
+}
+
+func (p *pluginProcess) Kill(context.Context) error {
+	p.kill()
+	return nil
+}
+
+func (p *pluginProcess) kill() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.killed = true
+	if p.cmd.Process != nil {
+		_ = p.cmd.Process.Kill() // it may have exited already
+	}
+	// A child of the plugin may hold the pipes open, and go-plugin reads them
+	// to their end. Leave time for what is already written.
+	for _, pipe := range []io.ReadCloser{p.stdout, p.stderr} {
+		if file, ok := pipe.(*os.File); ok {
+			_ = file.SetReadDeadline(time.Now().Add(crashGrace))
+		}
+	}
+}
+
+// release closes the pipes of a process that never ran; Wait closes the others'.
+func (p *pluginProcess) release() {
+	for _, pipe := range []io.Closer{p.lifeline, p.stdout, p.stderr} {
+		_ = pipe.Close()
+	}
+}
+
+func (p *pluginProcess) ID() string {
+	if p.cmd.Process == nil {
+		return ""
+	}
+	return strconv.Itoa(p.cmd.Process.Pid)
+}
+
+func (p *pluginProcess) Name() string                  { return p.cmd.Path }
+func (p *pluginProcess) Stdout() io.ReadCloser         { return p.stdout }
+func (p *pluginProcess) Stderr() io.ReadCloser         { return p.stderr }
+func (*pluginProcess) Diagnose(context.Context) string { return "" }
+
+func (*pluginProcess) PluginToHost(network, address string) (string, string, error) {
+	return network, address, nil
+}
+
+func (*pluginProcess) HostToPlugin(network, address string) (string, string, error) {
+	return network, address, nil
+}
+
+// stderrTail keeps the end of what a plugin wrote, to explain its death.
+type stderrTail struct {
+	mu   sync.Mutex
+	text []byte
+}
+
+const (
+	tailBytes = 32 << 10
+	tailLines = 20
+)
+
+func (t *stderrTail) Write(p []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.text = append(t.text, p...)
+	t.text = t.text[max(0, len(t.text)-tailBytes):]
+	return len(p), nil
+}
+
+func (t *stderrTail) quote() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	text := strings.TrimSpace(string(t.text))
+	if text == "" {
+		return ""
+	}
+	lines := strings.Split(text, "\n")
+	// A panic says the most in its first lines.
+	first := slices.IndexFunc(lines, func(line string) bool { return strings.HasPrefix(line, "panic: ") })
+	if first < 0 {
+		first = max(0, len(lines)-tailLines)
+	}
+	return "\nIts last output:\n  " + strings.Join(lines[first:min(len(lines), first+tailLines)], "\n  ")
+}

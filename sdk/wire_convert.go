@@ -1,0 +1,207 @@
+package sdk
+
+import (
+	"io/fs"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
+)
+
+// Each pair of functions here takes one type to the wire and back.
+
+func mapSlice[From, To any](items []From, convert func(From) To) []To {
+	if len(items) == 0 {
+		return nil
+	}
+	converted := make([]To, len(items))
+	for i, item := range items {
+		converted[i] = convert(item)
+	}
+	return converted
+}
+
+func settingsToWire(s Settings) *pb.Settings {
+	if s == nil {
+		return nil
+	}
+	values := make(map[string][]byte, len(s))
+	for name, value := range s {
+		values[name] = value
+	}
+	return &pb.Settings{Values: values}
+}
+
+func settingsFromWire(m *pb.Settings) Settings {
+	if m == nil {
+		return nil
+	}
+	settings := make(Settings, len(m.GetValues()))
+	for name, value := range m.GetValues() {
+		settings[name] = value
+	}
+	return settings
+}
+
+func attributeToWire(a Attribute) *pb.Attribute {
+	return &pb.Attribute{
+		Name: a.Name, Type: string(a.Type), Description: a.Description,
+		Required: a.Required, Replaces: a.Replaces, Sensitive: a.Sensitive,
+		OneOf: a.OneOf, Attributes: mapSlice(a.Attributes, attributeToWire),
+	}
+}
+
+func attributeFromWire(m *pb.Attribute) Attribute {
+	return Attribute{
+		Name: m.GetName(), Type: Type(m.GetType()), Description: m.GetDescription(),
+		Required: m.GetRequired(), Replaces: m.GetReplaces(), Sensitive: m.GetSensitive(),
+		OneOf: m.GetOneOf(), Attributes: mapSlice(m.GetAttributes(), attributeFromWire),
+	}
+}
+
+func hostToWire(h Host) *pb.ProbeResponse {
+	capabilities := make(map[string]*pb.Support, len(h.Capabilities))
+	for name, s := range h.Capabilities {
+		capabilities[string(name)] = &pb.Support{Available: s.Available, Detail: s.Detail, Fix: s.Fix}
+	}
+	return &pb.ProbeResponse{
+		Scope: h.Scope, Summary: h.Summary, DefaultLevel: string(h.DefaultLevel),
+		Capabilities: capabilities, Suggested: settingsToWire(h.Suggested),
+	}
+}
+
+func hostFromWire(m *pb.ProbeResponse) Host {
+	capabilities := make(map[Capability]Support, len(m.GetCapabilities()))
+	for name, s := range m.GetCapabilities() {
+		capabilities[Capability(name)] = Support{Available: s.GetAvailable(), Detail: s.GetDetail(), Fix: s.GetFix()}
+	}
+	return Host{
+		Scope: m.GetScope(), Summary: m.GetSummary(), DefaultLevel: Level(m.GetDefaultLevel()),
+		Capabilities: capabilities, Suggested: settingsFromWire(m.GetSuggested()),
+	}
+}
+
+func refToWire(backend uint32, r Ref) *pb.Target {
+	return &pb.Target{Backend: backend, Id: r.ID, Owner: r.Owner, BackendId: r.BackendID}
+}
+
+func refFromWire(m *pb.Target) Ref {
+	return Ref{ID: m.GetId(), Owner: m.GetOwner(), BackendID: m.GetBackendId()}
+}
+
+func specToWire(s Spec) *pb.Spec {
+	p := s.Policy
+	return &pb.Spec{
+		Settings: settingsToWire(s.Settings),
+		Policy: &pb.Policy{
+			Level:   string(p.Level),
+			Network: &pb.Network{Mode: string(p.Network.Mode)},
+			Limits:  &pb.Limits{Cpu: p.Limits.CPU, Memory: p.Limits.Memory, Pids: p.Limits.PIDs},
+		},
+	}
+}
+
+func specFromWire(m *pb.Spec) Spec {
+	p := m.GetPolicy()
+	return Spec{
+		Settings: settingsFromWire(m.GetSettings()),
+		Policy: Policy{
+			Level:   Level(p.GetLevel()),
+			Network: Network{Mode: NetworkMode(p.GetNetwork().GetMode())},
+			Limits:  Limits{CPU: p.GetLimits().GetCpu(), Memory: p.GetLimits().GetMemory(), PIDs: p.GetLimits().GetPids()},
+		},
+	}
+}
+
+func sandboxToWire(s Sandbox) *pb.Sandbox {
+	return &pb.Sandbox{
+		Id: s.ID, BackendId: s.BackendID, Status: string(s.Status), Cause: string(s.Cause), Detail: s.Detail,
+		WorkspacePath: s.WorkspacePath, HostPath: s.HostPath, Fingerprints: s.Fingerprints,
+	}
+}
+
+func sandboxFromWire(m *pb.Sandbox) Sandbox {
+	return Sandbox{
+		ID: m.GetId(), BackendID: m.GetBackendId(),
+		Status: Status(m.GetStatus()), Cause: Cause(m.GetCause()), Detail: m.GetDetail(),
+		WorkspacePath: m.GetWorkspacePath(), HostPath: m.GetHostPath(), Fingerprints: m.GetFingerprints(),
+	}
+}
+
+func reviewToWire(r Review) *pb.ReviewResponse {
+	return &pb.ReviewResponse{
+		Settings: settingsToWire(r.Settings), Fingerprints: r.Fingerprints,
+		Warnings: r.Warnings, Impact: pb.Impact(r.Impact), Reason: r.Reason,
+	}
+}
+
+func reviewFromWire(m *pb.ReviewResponse) Review {
+	return Review{
+		Settings: settingsFromWire(m.GetSettings()), Fingerprints: m.GetFingerprints(),
+		Warnings: m.GetWarnings(), Impact: Impact(m.GetImpact()), Reason: m.GetReason(),
+	}
+}
+
+func windowToWire(w WindowSize) *pb.WindowSize {
+	return &pb.WindowSize{Columns: uint32(w.Columns), Rows: uint32(w.Rows)}
+}
+
+func windowFromWire(m *pb.WindowSize) WindowSize {
+	return WindowSize{Columns: uint16(m.GetColumns()), Rows: uint16(m.GetRows())}
+}
+
+func commandToWire(r ExecRequest) *pb.Command {
+	m := &pb.Command{
+		Argv: r.Argv, Line: r.Line, Dir: r.Dir, User: r.User,
+		Secrets: r.Secrets, Env: r.Env, Path: r.Path,
+		TimeoutNanos: int64(r.Timeout), HasStdin: r.Stdin != nil,
+	}
+	if r.Terminal != nil {
+		m.Terminal = windowToWire(*r.Terminal)
+	}
+	return m
+}
+
+func commandFromWire(m *pb.Command) ExecRequest {
+	r := ExecRequest{
+		Argv: m.GetArgv(), Line: m.GetLine(), Dir: m.GetDir(), User: m.GetUser(),
+		Secrets: m.GetSecrets(), Env: m.GetEnv(), Path: m.GetPath(),
+		Timeout: time.Duration(m.GetTimeoutNanos()),
+	}
+	if m.GetTerminal() != nil {
+		r.Terminal = new(windowFromWire(m.GetTerminal()))
+	}
+	return r
+}
+
+func fileInfoToWire(f FileInfo) *pb.FileInfo {
+	m := &pb.FileInfo{
+		Name: f.Name, Permissions: uint32(f.Mode.Perm()), Size: f.Size, LinkTarget: f.LinkTarget,
+		ModifiedSeconds: f.ModTime.Unix(), ModifiedNanos: int32(f.ModTime.Nanosecond()),
+	}
+	switch {
+	case f.Mode.IsRegular():
+		m.Kind = pb.FileKind_FILE_KIND_REGULAR
+	case f.Mode.IsDir():
+		m.Kind = pb.FileKind_FILE_KIND_FOLDER
+	case f.Mode&fs.ModeSymlink != 0:
+		m.Kind = pb.FileKind_FILE_KIND_LINK
+	}
+	return m
+}
+
+func fileInfoFromWire(m *pb.FileInfo) FileInfo {
+	f := FileInfo{
+		Name: m.GetName(), Mode: fs.FileMode(m.GetPermissions()).Perm(), Size: m.GetSize(), LinkTarget: m.GetLinkTarget(),
+		ModTime: time.Unix(m.GetModifiedSeconds(), int64(m.GetModifiedNanos())),
+	}
+	switch m.GetKind() {
+	case pb.FileKind_FILE_KIND_REGULAR:
+	case pb.FileKind_FILE_KIND_FOLDER:
+		f.Mode |= fs.ModeDir
+	case pb.FileKind_FILE_KIND_LINK:
+		f.Mode |= fs.ModeSymlink
+	default:
+		f.Mode |= fs.ModeIrregular
+	}
+	return f
+}

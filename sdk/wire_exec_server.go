@@ -1,0 +1,182 @@
+package sdk
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
+)
+
+const (
+	timeoutExitCode = 124
+
+	// killGrace is how long a sandbox gets to confirm a kill. It is not
+	// trusted to answer, and a timeout must return all the same.
+	killGrace = 10 * time.Second
+)
+
+// controls are the way into one running command.
+type controls struct {
+	signals chan Signal
+	resizes chan WindowSize
+	ended   <-chan struct{}
+}
+
+func deliver[Value any](ctx context.Context, to chan<- Value, value Value, ended <-chan struct{}) {
+	select {
+	case to <- value:
+	case <-ended:
+	case <-ctx.Done():
+	}
+}
+
+func (s *runtimeServer) Exec(stream grpc.BidiStreamingServer[pb.ExecRequest, pb.ExecResponse]) error {
+	ctx, cancel := context.WithCancel(stream.Context())
+	defer cancel()
+	first, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	command := first.GetCommand()
+	req := commandFromWire(command)
+	if err := req.check(); err != nil {
+		return err
+	}
+	runtime, err := s.connect(ctx, command.GetTarget(), req.requires()...)
+	if err != nil {
+		return err
+	}
+	defer runtime.Close()
+
+	c := &controls{signals: make(chan Signal), resizes: make(chan WindowSize), ended: ctx.Done()}
+	defer s.register(command.GetExecId(), c)()
+	req.Signals, req.Resizes = c.signals, c.resizes
+
+	out := &sharedSender[pb.ExecResponse]{stream: stream}
+	defer out.close()
+	req.Started = func() {
+		// If nobody listens any more, ctx says so.
+		_ = out.send(&pb.ExecResponse{Event: &pb.ExecResponse_Started{Started: &pb.Done{}}})
+	}
+	req.Stdout = chunkWriter(func(chunk []byte) error {
+		return out.send(&pb.ExecResponse{Event: &pb.ExecResponse_Stdout{Stdout: chunk}})
+	})
+	req.Stderr = chunkWriter(func(chunk []byte) error {
+		return out.send(&pb.ExecResponse{Event: &pb.ExecResponse_Stderr{Stderr: chunk}})
+	})
+	if command.GetHasStdin() {
+		req.Stdin = &chunkReader{receive: func() ([]byte, error) {
+			m, err := stream.Recv()
+			return m.GetStdin(), err
+		}}
+	}
+
+	result, err := execWithTimeout(ctx, runtime, req, c)
+	if err != nil {
+		return err
+	}
+	exit := &pb.Exit{Code: int32(result.ExitCode), Reason: string(result.Reason)}
+	return out.send(&pb.ExecResponse{Event: &pb.ExecResponse_Exit{Exit: exit}})
+}
+
+func execWithTimeout(ctx context.Context, runtime Runtime, req ExecRequest, c *controls) (ExecResult, error) {
+	timeout := req.Timeout
+	if timeout == 0 {
+		return runtime.Exec(ctx, req)
+	}
+	req.Timeout = 0
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	var expired atomic.Bool
+	kill := time.AfterFunc(timeout, func() {
+		expired.Store(true)
+		deliver(ctx, c.signals, SignalKill, c.ended)
+	})
+	defer kill.Stop()
+	giveUp := time.AfterFunc(max(timeout, timeout+killGrace), cancel)
+	defer giveUp.Stop()
+
+	result, err := runtime.Exec(ctx, req)
+	// A command that exited by itself keeps its code, however slowly its
+	// output was read.
+	killed := result.Reason == ExitSignal || errors.Is(err, context.Canceled)
+	if expired.Load() && killed {
+		return ExecResult{ExitCode: timeoutExitCode, Reason: ExitTimeout}, nil
+	}
+	return result, err
+}
+
+func (s *runtimeServer) register(id string, c *controls) (unregister func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.running == nil {
+		s.running = map[string]*controls{}
+	}
+	s.running[id] = c
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.running, id)
+	}
+}
+
+// Control succeeds for a command that has ended, since the caller cannot help
+// racing with that.
+func (s *runtimeServer) Control(ctx context.Context, m *pb.ControlRequest) (*pb.Done, error) {
+	s.mu.Lock()
+	c := s.running[m.GetExecId()]
+	s.mu.Unlock()
+	switch {
+	case c == nil:
+	case m.GetResize() != nil:
+		deliver(ctx, c.resizes, windowFromWire(m.GetResize()), c.ended)
+	default:
+		deliver(ctx, c.signals, Signal(m.GetSignal()), c.ended)
+	}
+	return &pb.Done{}, nil
+}
+
+func (r ExecRequest) check() error {
+	hasNUL := func(s string) bool { return strings.ContainsRune(s, 0) }
+	switch {
+	case len(r.Argv) > 0 && r.Line != "":
+		return Errorf(CodeInvalid, "a command is an argv or a shell line, not both")
+	case r.Line == "" && (len(r.Argv) == 0 || r.Argv[0] == ""):
+		return Errorf(CodeInvalid, "no command was given")
+	case r.Timeout < 0:
+		return Errorf(CodeInvalid, "the timeout %s is negative", r.Timeout)
+	case slices.ContainsFunc(slices.Concat(r.Argv, r.Path, []string{r.Line, r.Dir, r.User}), hasNUL):
+		return Errorf(CodeInvalid, "a command cannot hold a NUL byte")
+	}
+	return checkVariables(r.Env)
+}
+
+func checkVariables(variables map[string]string) error {
+	for name, value := range variables {
+		if name == "" || strings.ContainsAny(name, "=\x00") {
+			return Errorf(CodeInvalid, "%q cannot be the name of an environment variable", name)
+		}
+		if strings.ContainsRune(value, 0) {
+			return Errorf(CodeInvalid, "the value of %s cannot hold a NUL byte", name)
+		}
+	}
+	return nil
+}
+
+func (r ExecRequest) requires() []Capability {
+	var needs []Capability
+	if r.Terminal != nil {
+		needs = append(needs, CapTerminal)
+	}
+	if r.User != "" {
+		needs = append(needs, CapUser)
+	}
+	return needs
+}

@@ -1,0 +1,137 @@
+package sdk
+
+import (
+	"context"
+
+	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
+)
+
+// RemoteBackend is a backend in a plugin's process. The SDK on the far side
+// stands in for a Reviewer or Waiter that is missing, and answers
+// [CodeUnsupported] for a Stopper or Updater.
+type RemoteBackend interface {
+	Backend
+	Reviewer
+	Stopper
+	Updater
+	Waiter
+}
+
+// Describe implements [Plugin].
+func (c *Client) Describe(ctx context.Context) (Description, error) {
+	m, err := c.plugin.Describe(ctx, &pb.DescribeRequest{})
+	return Description{
+		Name: m.GetName(), Version: m.GetVersion(), Summary: m.GetSummary(),
+		BackendSchema: mapSlice(m.GetBackendSchema(), attributeFromWire),
+		SandboxSchema: mapSlice(m.GetSandboxSchema(), attributeFromWire),
+	}, c.broken.fail(ctx, err)
+}
+
+// Configure implements [Plugin]. The backend is a [RemoteBackend].
+func (c *Client) Configure(ctx context.Context, req ConfigureRequest) (Backend, error) {
+	m, err := c.plugin.Configure(ctx, &pb.ConfigureRequest{Settings: settingsToWire(req.Settings), Home: req.Home})
+	if err != nil {
+		return nil, c.broken.fail(ctx, err)
+	}
+	return &backendClient{client: c, handle: m.GetBackend()}, nil
+}
+
+type backendClient struct {
+	client *Client
+	handle uint32
+}
+
+var _ RemoteBackend = (*backendClient)(nil)
+
+func (b *backendClient) Probe(ctx context.Context) (Host, error) {
+	m, err := b.client.plugin.Probe(ctx, &pb.ProbeRequest{Backend: b.handle})
+	return hostFromWire(m), b.client.broken.fail(ctx, err)
+}
+
+func (b *backendClient) Review(ctx context.Context, req ReviewRequest) (Review, error) {
+	request := &pb.ReviewRequest{Backend: b.handle, Spec: specToWire(req.Spec)}
+	if req.Current != nil {
+		request.Current = specToWire(*req.Current)
+	}
+	m, err := b.client.plugin.Review(ctx, request)
+	return reviewFromWire(m), b.client.broken.fail(ctx, err)
+}
+
+func (b *backendClient) Create(ctx context.Context, req CreateRequest) (Sandbox, error) {
+	stream, err := b.client.plugin.Create(ctx, &pb.CreateRequest{
+		Target: refToWire(b.handle, req.Ref), Spec: specToWire(req.Spec), Name: req.Name,
+	})
+	if err != nil {
+		return Sandbox{}, b.client.broken.fail(ctx, err)
+	}
+	var created *pb.Sandbox
+	err = receiveAll(ctx, b.client.broken, stream, func(m *pb.CreateResponse) error {
+		if m.GetSandbox() != nil {
+			created = m.GetSandbox()
+		} else if req.Progress != nil {
+			req.Progress(m.GetProgress())
+		}
+		return nil
+	})
+	if err == nil && created == nil {
+		err = Errorf(CodeInternal, "plugin %q ended a create without a sandbox; tell its author", b.client.name)
+	}
+	return sandboxFromWire(created), err
+}
+
+func (b *backendClient) List(ctx context.Context, req ListRequest) ([]Sandbox, error) {
+	stream, err := b.client.plugin.List(ctx, &pb.ListRequest{Backend: b.handle, Owner: req.Owner})
+	if err != nil {
+		return nil, b.client.broken.fail(ctx, err)
+	}
+	var sandboxes []Sandbox
+	err = receiveAll(ctx, b.client.broken, stream, func(m *pb.ListResponse) error {
+		sandboxes = append(sandboxes, mapSlice(m.GetSandboxes(), sandboxFromWire)...)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return sandboxes, nil
+}
+
+func (b *backendClient) Inspect(ctx context.Context, ref Ref) (Sandbox, error) {
+	m, err := b.client.plugin.Inspect(ctx, refToWire(b.handle, ref))
+	return sandboxFromWire(m), b.client.broken.fail(ctx, err)
+}
+
+func (b *backendClient) Update(ctx context.Context, req UpdateRequest) (Sandbox, error) {
+	m, err := b.client.plugin.Update(ctx, &pb.UpdateRequest{Target: refToWire(b.handle, req.Ref), Spec: specToWire(req.Spec)})
+	return sandboxFromWire(m), b.client.broken.fail(ctx, err)
+}
+
+func (b *backendClient) Stop(ctx context.Context, ref Ref) (Sandbox, error) {
+	m, err := b.client.plugin.Stop(ctx, refToWire(b.handle, ref))
+	return sandboxFromWire(m), b.client.broken.fail(ctx, err)
+}
+
+func (b *backendClient) Start(ctx context.Context, ref Ref) (Sandbox, error) {
+	m, err := b.client.plugin.Start(ctx, refToWire(b.handle, ref))
+	return sandboxFromWire(m), b.client.broken.fail(ctx, err)
+}
+
+func (b *backendClient) Wait(ctx context.Context, ref Ref) (Sandbox, error) {
+	m, err := b.client.plugin.Wait(ctx, refToWire(b.handle, ref))
+	return sandboxFromWire(m), b.client.broken.fail(ctx, err)
+}
+
+func (b *backendClient) Destroy(ctx context.Context, req DestroyRequest) error {
+	_, err := b.client.plugin.Destroy(ctx, &pb.DestroyRequest{Target: refToWire(b.handle, req.Ref), Unsettled: req.Unsettled})
+	return b.client.broken.fail(ctx, err)
+}
+
+// Connect costs nothing here: the plugin connects for each call, so it is the
+// calls that answer CodeDied.
+func (b *backendClient) Connect(_ context.Context, ref Ref) (Runtime, error) {
+	return &runtimeClient{
+		service: b.client.runtime,
+		target:  refToWire(b.handle, ref),
+		broken:  b.client.broken,
+		close:   func() error { return nil },
+	}, nil
+}

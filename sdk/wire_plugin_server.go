@@ -1,0 +1,274 @@
+package sdk
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
+)
+
+// pollInterval is how often Wait inspects a backend that is no Waiter.
+const pollInterval = 500 * time.Millisecond
+
+// pluginServer stands in front of a Plugin and does, once for all of them, the
+// checks and fallbacks that the contract promises.
+type pluginServer struct {
+	pb.UnimplementedPluginServiceServer
+	plugin Plugin
+
+	mu       sync.Mutex
+	backends []*servedBackend
+}
+
+type servedBackend struct {
+	Backend
+
+	mu   sync.Mutex
+	host *Host // the last probe
+}
+
+// require refuses what the backend has not declared.
+func (b *servedBackend) require(ctx context.Context, needs ...Capability) error {
+	if len(needs) == 0 {
+		return nil
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.host == nil {
+		host, err := b.Probe(ctx)
+		if err != nil {
+			return err
+		}
+		b.host = &host
+	}
+	return b.host.Require(needs...)
+}
+
+// optional returns the interface behind a capability.
+func optional[Interface any](ctx context.Context, b *servedBackend, capability Capability) (Interface, error) {
+	extra, ok := b.Backend.(Interface)
+	if err := b.require(ctx, capability); err != nil {
+		return extra, err
+	}
+	if !ok {
+		return extra, Errorf(CodeUnsupported, "the plugin declares %s but lacks its methods; tell its author", capability)
+	}
+	return extra, nil
+}
+
+func (s *pluginServer) backend(handle uint32) (*servedBackend, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if handle == 0 || int(handle) > len(s.backends) {
+		return nil, Errorf(CodeInvalid, "backend %d has not been configured", handle)
+	}
+	return s.backends[handle-1], nil
+}
+
+func (s *pluginServer) target(m *pb.Target) (*servedBackend, Ref, error) {
+	ref := refFromWire(m)
+	if err := ref.check(); err != nil {
+		return nil, ref, err
+	}
+	b, err := s.backend(m.GetBackend())
+	return b, ref, err
+}
+
+// connect opens the Runtime behind one call of the runtime service.
+func (s *pluginServer) connect(ctx context.Context, target *pb.Target, needs ...Capability) (Runtime, error) {
+	b, ref, err := s.target(target)
+	if err != nil {
+		return nil, err
+	}
+	if err := b.require(ctx, needs...); err != nil {
+		return nil, err
+	}
+	return b.Connect(ctx, ref)
+}
+
+func answer(sandbox Sandbox, err error) (*pb.Sandbox, error) {
+	return sandboxToWire(sandbox), err
+}
+
+func (s *pluginServer) Describe(ctx context.Context, _ *pb.DescribeRequest) (*pb.DescribeResponse, error) {
+	d, err := s.plugin.Describe(ctx)
+	return &pb.DescribeResponse{
+		Name: d.Name, Version: d.Version, Summary: d.Summary,
+		BackendSchema: mapSlice(d.BackendSchema, attributeToWire),
+		SandboxSchema: mapSlice(d.SandboxSchema, attributeToWire),
+	}, err
+}
+
+func (s *pluginServer) Configure(ctx context.Context, m *pb.ConfigureRequest) (*pb.ConfigureResponse, error) {
+	backend, err := s.plugin.Configure(ctx, ConfigureRequest{Settings: settingsFromWire(m.GetSettings()), Home: m.GetHome()})
+	if err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.backends = append(s.backends, &servedBackend{Backend: backend})
+	return &pb.ConfigureResponse{Backend: uint32(len(s.backends))}, nil
+}
+
+func (s *pluginServer) Probe(ctx context.Context, m *pb.ProbeRequest) (*pb.ProbeResponse, error) {
+	b, err := s.backend(m.GetBackend())
+	if err != nil {
+		return nil, err
+	}
+	host, err := b.Probe(ctx)
+	if err != nil {
+		return nil, err
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.host = &host
+	return hostToWire(host), nil
+}
+
+func (s *pluginServer) Review(ctx context.Context, m *pb.ReviewRequest) (*pb.ReviewResponse, error) {
+	b, err := s.backend(m.GetBackend())
+	if err != nil {
+		return nil, err
+	}
+	req := ReviewRequest{Spec: specFromWire(m.GetSpec())}
+	if m.GetCurrent() != nil {
+		req.Current = new(specFromWire(m.GetCurrent()))
+	}
+	if err := b.require(ctx, req.Spec.Policy.Requires()...); err != nil {
+		return nil, err
+	}
+	var review Review
+	if reviewer, ok := b.Backend.(Reviewer); ok {
+		if review, err = reviewer.Review(ctx, req); err != nil {
+			return nil, err
+		}
+	}
+	if review.Settings != nil {
+		req.Spec.Settings = review.Settings
+	}
+	if req.Current != nil && review.Impact != ImpactReplace && !req.Current.Equal(req.Spec) {
+		if err := b.require(ctx, CapUpdate); err != nil {
+			review.Impact, review.Reason = ImpactReplace, err.Error()
+		}
+	}
+	return reviewToWire(review), nil
+}
+
+func (s *pluginServer) Create(m *pb.CreateRequest, stream grpc.ServerStreamingServer[pb.CreateResponse]) error {
+	ctx := stream.Context()
+	b, ref, err := s.target(m.GetTarget())
+	if err != nil {
+		return err
+	}
+	spec := specFromWire(m.GetSpec())
+	if err := b.require(ctx, spec.Policy.Requires()...); err != nil {
+		return err
+	}
+	out := &sharedSender[pb.CreateResponse]{stream: stream}
+	defer out.close()
+	sandbox, err := b.Create(ctx, CreateRequest{Ref: ref, Spec: spec, Name: m.GetName(), Progress: func(message string) {
+		// If nobody listens any more, ctx says so.
+		_ = out.send(&pb.CreateResponse{Event: &pb.CreateResponse_Progress{Progress: message}})
+	}})
+	if err != nil {
+		return err
+	}
+	return out.send(&pb.CreateResponse{Event: &pb.CreateResponse_Sandbox{Sandbox: sandboxToWire(sandbox)}})
+}
+
+func (s *pluginServer) Inspect(ctx context.Context, m *pb.Target) (*pb.Sandbox, error) {
+	b, ref, err := s.target(m)
+	if err != nil {
+		return nil, err
+	}
+	return answer(b.Inspect(ctx, ref))
+}
+
+func (s *pluginServer) List(m *pb.ListRequest, stream grpc.ServerStreamingServer[pb.ListResponse]) error {
+	b, err := s.backend(m.GetBackend())
+	if err != nil {
+		return err
+	}
+	if err := checkName("owner", m.GetOwner()); err != nil {
+		return err
+	}
+	sandboxes, err := b.List(stream.Context(), ListRequest{Owner: m.GetOwner()})
+	if err != nil {
+		return err
+	}
+	for batch := range slices.Chunk(sandboxes, batchSize) {
+		if err := stream.Send(&pb.ListResponse{Sandboxes: mapSlice(batch, sandboxToWire)}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *pluginServer) Update(ctx context.Context, m *pb.UpdateRequest) (*pb.Sandbox, error) {
+	b, ref, err := s.target(m.GetTarget())
+	if err != nil {
+		return nil, err
+	}
+	updater, err := optional[Updater](ctx, b, CapUpdate)
+	if err != nil {
+		return nil, err
+	}
+	spec := specFromWire(m.GetSpec())
+	if err := b.require(ctx, spec.Policy.Requires()...); err != nil {
+		return nil, err
+	}
+	return answer(updater.Update(ctx, UpdateRequest{Ref: ref, Spec: spec}))
+}
+
+func (s *pluginServer) Stop(ctx context.Context, m *pb.Target) (*pb.Sandbox, error) {
+	return s.withStopper(ctx, m, Stopper.Stop)
+}
+
+func (s *pluginServer) Start(ctx context.Context, m *pb.Target) (*pb.Sandbox, error) {
+	return s.withStopper(ctx, m, Stopper.Start)
+}
+
+func (s *pluginServer) withStopper(ctx context.Context, m *pb.Target, call func(Stopper, context.Context, Ref) (Sandbox, error)) (*pb.Sandbox, error) {
+	b, ref, err := s.target(m)
+	if err != nil {
+		return nil, err
+	}
+	stopper, err := optional[Stopper](ctx, b, CapStop)
+	if err != nil {
+		return nil, err
+	}
+	return answer(call(stopper, ctx, ref))
+}
+
+func (s *pluginServer) Wait(ctx context.Context, m *pb.Target) (*pb.Sandbox, error) {
+	b, ref, err := s.target(m)
+	if err != nil {
+		return nil, err
+	}
+	if waiter, ok := b.Backend.(Waiter); ok {
+		return answer(waiter.Wait(ctx, ref))
+	}
+	for {
+		sandbox, err := b.Inspect(ctx, ref)
+		if err != nil || sandbox.Status != StatusRunning {
+			return answer(sandbox, err)
+		}
+		select {
+		case <-time.After(pollInterval):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (s *pluginServer) Destroy(ctx context.Context, m *pb.DestroyRequest) (*pb.Done, error) {
+	b, ref, err := s.target(m.GetTarget())
+	if err != nil {
+		return nil, err
+	}
+	return &pb.Done{}, b.Destroy(ctx, DestroyRequest{Ref: ref, Unsettled: m.GetUnsettled()})
+}

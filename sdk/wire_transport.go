@@ -1,0 +1,186 @@
+package sdk
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"sync"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
+)
+
+const (
+	chunkSize  = 256 << 10 // the most bytes in one message
+	batchSize  = 256       // the most list items in one message
+	windowSize = 2 << 20   // the most unread bytes in one stream
+)
+
+// serverOptions wraps every handler in around, which may be nil, and sends
+// errors with their kind.
+func serverOptions(around func(method string, call func() error) error) []grpc.ServerOption {
+	if around == nil {
+		around = func(_ string, call func() error) error { return call() }
+	}
+	return []grpc.ServerOption{
+		grpc.StaticStreamWindowSize(windowSize),
+		grpc.StaticConnWindowSize(4 * windowSize),
+		grpc.UnaryInterceptor(func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (resp any, err error) {
+			err = around(info.FullMethod, func() error {
+				resp, err = handle(ctx, req)
+				return err
+			})
+			return resp, errorToWire(err)
+		}),
+		grpc.StreamInterceptor(func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+			return errorToWire(around(info.FullMethod, func() error { return handle(server, stream) }))
+		}),
+	}
+}
+
+func dialOptions() []grpc.DialOption {
+	return []grpc.DialOption{
+		grpc.WithStaticStreamWindowSize(windowSize),
+		grpc.WithStaticConnWindowSize(4 * windowSize),
+		grpc.WithDisableRetry(),
+		grpc.WithDisableServiceConfig(),
+	}
+}
+
+func errorToWire(err error) error {
+	if err == nil {
+		return nil
+	}
+	detailed, detailErr := status.New(codes.Unknown, string(CodeOf(err))).
+		WithDetails(&pb.Error{Code: string(CodeOf(err)), Message: err.Error()})
+	if detailErr != nil {
+		return status.Error(codes.Internal, err.Error())
+	}
+	return detailed.Err()
+}
+
+// A peer turns the failure of a call into an error of the contract. It is a
+// function that explains a broken transport, which means one thing for a
+// plugin and another for a guest.
+type peer func(transport error) error
+
+func (broken peer) fail(ctx context.Context, err error) error {
+	if err == nil {
+		return nil
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	answer := status.Convert(err)
+	for _, detail := range answer.Details() {
+		if e, ok := detail.(*pb.Error); ok {
+			return Errorf(Code(e.GetCode()), "%s", e.GetMessage())
+		}
+	}
+	switch answer.Code() {
+	case codes.Unimplemented:
+		return Errorf(CodeUnsupported, "%s", answer.Message())
+	case codes.DeadlineExceeded:
+		// The other side's copy of the deadline can pass before ours.
+		return context.DeadlineExceeded
+	case codes.ResourceExhausted:
+		return Errorf(CodeInvalid, "%s", answer.Message())
+	default:
+		return broken(errors.New(answer.Message()))
+	}
+}
+
+// sharedSender lets several goroutines send on one stream, and turns away
+// those that outlive its handler.
+type sharedSender[Message any] struct {
+	mu     sync.Mutex
+	stream interface{ Send(*Message) error }
+}
+
+func (s *sharedSender[Message]) send(m *Message) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stream == nil {
+		return io.ErrClosedPipe
+	}
+	return s.stream.Send(m)
+}
+
+func (s *sharedSender[Message]) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stream = nil
+}
+
+// chunkWriter sends what is written to it, in messages of bounded size.
+type chunkWriter func(chunk []byte) error
+
+func (send chunkWriter) Write(p []byte) (int, error) {
+	written := 0
+	for chunk := range slices.Chunk(p, chunkSize) {
+		if err := send(chunk); err != nil {
+			return written, err
+		}
+		written += len(chunk)
+	}
+	return written, nil
+}
+
+// chunkReader reads the messages of a stream as bytes.
+type chunkReader struct {
+	receive func() ([]byte, error)
+	rest    []byte
+}
+
+func (r *chunkReader) Read(p []byte) (int, error) {
+	for len(r.rest) == 0 {
+		var err error
+		if r.rest, err = r.receive(); err != nil {
+			return 0, err
+		}
+	}
+	n := copy(p, r.rest)
+	r.rest = r.rest[n:]
+	return n, nil
+}
+
+var chunkBuffers = sync.Pool{New: func() any { return new([chunkSize]byte) }}
+
+// sendAll sends what it reads until the source ends or the stream does, and
+// returns only the source's error: a stream gives its own to whoever receives.
+func sendAll(source io.Reader, send func(chunk []byte) error) error {
+	buffer := chunkBuffers.Get().(*[chunkSize]byte)
+	defer chunkBuffers.Put(buffer)
+	for {
+		n, err := source.Read(buffer[:])
+		if n > 0 && send(buffer[:n]) != nil {
+			return nil
+		}
+		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a failure, not an end
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// receiveAll passes each message of a stream to use, until the stream ends.
+func receiveAll[Message any](ctx context.Context, broken peer, stream grpc.ServerStreamingClient[Message], use func(*Message) error) error {
+	for {
+		message, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return broken.fail(ctx, err)
+		}
+		if err := use(message); err != nil {
+			return err
+		}
+	}
+}
