@@ -1,0 +1,86 @@
+package model
+
+import (
+	"time"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// DefaultInstance is the instance of a command that names none.
+const DefaultInstance = "default"
+
+// Instance is one independent copy of a project.
+type Instance struct {
+	Project string `json:"project"`
+	Key     string `json:"instance"`
+}
+
+// Record is all that sbx remembers of one sandbox: enough to use it and to
+// destroy it without its configuration.
+type Record struct {
+	ID string `json:"id"`
+	Instance
+	Address Address `json:"address"`
+	Folder  string  `json:"folder"`
+
+	Phase Phase `json:"phase"`
+
+	// Unsettled is set while the backend is creating or updating the sandbox.
+	// Found set later, it means that the call was cut off.
+	Unsettled bool `json:"unsettled,omitempty"`
+
+	Spec  Spec   `json:"spec"`
+	Scope string `json:"scope"`
+
+	BackendID     string            `json:"backend_id,omitempty"`
+	WorkspacePath string            `json:"workspace_path,omitempty"`
+	HostPath      string            `json:"host_path,omitempty"`
+	Fingerprints  map[string]string `json:"fingerprints,omitempty"`
+
+	// Manifest is the key, in state, of the list of what sbx has copied in.
+	Manifest string `json:"manifest,omitempty"`
+
+	CreatedAt time.Time `json:"created_at"`
+}
+
+// Phase is what sbx was last doing to a sandbox. It is written before the
+// work, so any phase but PhaseReady in a record that nobody is working on
+// tells what was cut off.
+type Phase string
+
+// The phases of a record.
+const (
+	PhaseCreating   Phase = "creating"
+	PhaseReady      Phase = "ready"
+	PhaseUpdating   Phase = "updating"
+	PhaseDestroying Phase = "destroying"
+)
+
+// Whole reports whether the sandbox was finished and has not been torn at.
+func (p Phase) Whole() bool { return p == PhaseReady || p == PhaseUpdating }
+
+// Status is what users are told about a sandbox.
+type Status string
+
+// The statuses.
+const (
+	StatusCreating    Status = "creating"
+	StatusRunning     Status = "running"
+	StatusStopped     Status = "stopped"
+	StatusFailed      Status = "failed"
+	StatusGone        Status = "gone"
+	StatusUnreachable Status = "unreachable"
+)
+
+// Observed is a record with what its backend says about it now.
+type Observed struct {
+	Record
+	Status Status
+	Cause  sdk.Cause
+	Detail string // why it is not running
+}
+
+// ForBackend is the part of the spec that a plugin carries out.
+func (s Spec) ForBackend() sdk.Spec {
+	return sdk.Spec{Settings: s.Settings, Policy: s.Policy.Policy}
+}

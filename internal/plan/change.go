@@ -1,0 +1,123 @@
+// Package plan decides what to do to each sandbox, and in what order, from
+// what is desired, recorded and observed. It is pure: no I/O and no clock.
+package plan
+
+import (
+	"encoding/json"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// Action is what a change does.
+type Action string
+
+// The actions.
+const (
+	None    Action = "none"
+	Create  Action = "create"
+	Update  Action = "update"
+	Replace Action = "replace"
+	Start   Action = "start"
+	Delete  Action = "delete"
+)
+
+// Change is the decision about one sandbox.
+type Change struct {
+	Address model.Address
+	Action  Action
+
+	// Reason completes "… because", or is empty when the attributes say it all.
+	Reason string
+
+	// Attributes are those that differ, sorted by path. For a create that is
+	// every one that is set; a delete has none.
+	Attributes []Attribute
+
+	// Restarts says that an update ends the sandbox's processes.
+	Restarts bool
+
+	// Contents counts the files that will be copied in or removed.
+	Contents Contents
+
+	// Enforcement says what holds each rule of the policy in force.
+	Enforcement []Rule
+
+	Warnings []string
+
+	Before *model.Observed // nil if there is no record
+	After  *model.Spec     // nil for a delete
+}
+
+// Attribute is one difference.
+type Attribute struct {
+	Path string // such as env.PORT, config.image or file["a.ini"].mode
+
+	// Before and After are JSON, or nil for a value that is absent.
+	Before, After json.RawMessage
+
+	// Sensitive values are the string "(sensitive)", and an After that is
+	// Unknown is "(known after apply)".
+	Sensitive bool
+	Unknown   bool
+
+	ForcesReplacement bool
+
+	// Widens says that the policy will allow more than it did.
+	Widens bool
+}
+
+// Contents is how the host's files differ from those last copied in.
+type Contents struct {
+	Added, Changed, Removed int
+
+	// Differs can be true with no file counted, as for an empty folder.
+	Differs bool
+}
+
+// Rule is one part of a policy, with the mechanism that enforces it.
+type Rule struct {
+	Capability sdk.Capability
+	EnforcedBy string
+}
+
+// Deletes reports whether the change begins by destroying a recorded sandbox.
+// A create does when a sandbox is gone, to clear what it may have left.
+func (c Change) Deletes() bool {
+	return c.Before != nil && (c.Action == Delete || c.Action == Replace || c.Action == Create)
+}
+
+// Creates reports whether the change ends in a new sandbox.
+func (c Change) Creates() bool { return c.Action == Create || c.Action == Replace }
+
+// Loses reports whether the change destroys a sandbox that is still of use,
+// which is what prevent_destroy forbids.
+func (c Change) Loses() bool {
+	return c.Deletes() && c.Before.Phase.Whole() && c.Before.Status != model.StatusGone
+}
+
+// Counts is the number of changes of each action.
+type Counts struct {
+	Create  int `json:"create"`
+	Update  int `json:"update"`
+	Replace int `json:"replace"`
+	Start   int `json:"start"`
+	Delete  int `json:"delete"`
+}
+
+// Add counts one change.
+func (c *Counts) Add(action Action) {
+	switch action {
+	case Create:
+		c.Create++
+	case Update:
+		c.Update++
+	case Replace:
+		c.Replace++
+	case Start:
+		c.Start++
+	case Delete:
+		c.Delete++
+	case None:
+	}
+}
