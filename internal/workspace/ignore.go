@@ -1,0 +1,124 @@
+package workspace
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+const (
+	gitFolder  = ".git"
+	ignoreFile = ".gitignore"
+)
+
+// rules holds the patterns of one file, on top of those that they override.
+// Nil ignores nothing.
+type rules struct {
+	patterns []pattern
+	depth    int // how many of a path's names lead to the file's folder
+	outer    *rules
+}
+
+func (r *rules) with(text string, depth int) *rules {
+	inner := &rules{depth: depth, outer: r}
+	for line := range strings.SplitSeq(strings.TrimPrefix(text, "\ufeff"), "\n") {
+		if p, ok := parsePattern(strings.TrimSuffix(line, "\r")); ok {
+			inner.patterns = append(inner.patterns, p)
+		}
+	}
+	return inner
+}
+
+// ignores judges a path whose parents are not ignored: the last pattern that
+// matches, in the innermost file that has one, decides.
+func (r *rules) ignores(names []string, isFolder bool) bool {
+	for ; r != nil; r = r.outer {
+		for i := len(r.patterns) - 1; i >= 0; i-- {
+			if p := &r.patterns[i]; p.matches(names[r.depth:], isFolder) {
+				return !p.negated
+			}
+		}
+	}
+	return false
+}
+
+// withFile adds a file's patterns, if it exists. Like git, it passes over a
+// .gitignore that is a link.
+func (r *rules) withFile(file string, depth int) (*rules, error) {
+	stat := os.Stat
+	if filepath.Base(file) == ignoreFile {
+		stat = os.Lstat
+	}
+	info, err := stat(file)
+	if isMissing(err) || err == nil && !info.Mode().IsRegular() {
+		return r, nil
+	}
+	text, err := os.ReadFile(file)
+	if err != nil {
+		// Carrying on would copy files that were meant to stay out.
+		return nil, fmt.Errorf("reading ignore rules: %w", err)
+	}
+	return r.with(string(text), depth), nil
+}
+
+func isMissing(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
+}
+
+// repositoryRules returns the rules of info/exclude for a work tree's top.
+func repositoryRules(top string, depth int) (*rules, error) {
+	// In a submodule or a linked work tree, small files say where git's is.
+	follow := func(file, prefix, base, fallback string) string {
+		if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() {
+			return fallback
+		}
+		text, err := os.ReadFile(file)
+		target, ok := strings.CutPrefix(strings.TrimSpace(string(text)), prefix)
+		switch {
+		case err != nil || !ok:
+			return fallback
+		case filepath.IsAbs(target):
+			return target
+		}
+		return filepath.Join(base, target)
+	}
+	git := filepath.Join(top, gitFolder)
+	git = follow(git, "gitdir: ", top, git)
+	git = follow(filepath.Join(git, "commondir"), "", git, git)
+	return (*rules)(nil).withFile(filepath.Join(git, "info", "exclude"), depth)
+}
+
+// inheritedRules returns the rules that reach dir from the repository above
+// it, and the names that lead from that repository's top to dir. A folder that
+// the repository ignores is no part of it, and inherits nothing.
+func inheritedRules(dir string) (*rules, []string, error) {
+	top, names := dir, []string(nil)
+	for {
+		if _, err := os.Lstat(filepath.Join(top, gitFolder)); err == nil {
+			break
+		}
+		if top == filepath.Dir(top) {
+			return nil, nil, nil
+		}
+		top, names = filepath.Dir(top), slices.Insert(names, 0, filepath.Base(top))
+	}
+	inherited, err := repositoryRules(top, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	for depth, name := range names {
+		if inherited, err = inherited.withFile(filepath.Join(top, ignoreFile), depth); err != nil {
+			return nil, nil, err
+		}
+		if inherited.ignores(names[:depth+1], true) {
+			return nil, nil, nil
+		}
+		top = filepath.Join(top, name)
+	}
+	return inherited, names, nil
+}

@@ -1,0 +1,171 @@
+// Package workspace copies a host folder into a sandbox and keeps it in sync.
+//
+// [Scan] describes the folder as a [Manifest], and state keeps the manifest
+// that a sandbox last received. Comparing the two gives the plan ([Diff]) and
+// the least work that brings the sandbox up to date ([Sync]), without asking
+// the sandbox and without touching what it made itself.
+package workspace
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"io/fs"
+	"iter"
+	"slices"
+	"strings"
+)
+
+// Manifest lists a workspace's files, links and folders. It is immutable, and
+// its zero value is empty.
+type Manifest struct {
+	entries []entry // sorted by path, so a folder precedes its contents
+}
+
+// kind is stored, so its values never change.
+type kind uint8
+
+const (
+	kindFile   kind = 1
+	kindLink   kind = 2
+	kindFolder kind = 3
+)
+
+type digest = [sha256.Size]byte
+
+type entry struct {
+	path   string // relative, with slashes
+	kind   kind
+	mode   fs.FileMode // permissions; zero for a link
+	size   int64
+	digest digest // of a file's content
+	target string // of a link
+
+	// Nanoseconds since 1970. A zero ctime says that the times do not vouch
+	// for the digest.
+	mtime, ctime int64
+
+	// unsure says that a sync may have left anything at this path.
+	unsure bool
+
+	// overlay, if set, supplies the content in place of the source folder.
+	overlay *Overlay
+}
+
+func (e *entry) sameAs(other *entry) bool {
+	return !e.unsure && !other.unsure &&
+		e.kind == other.kind && e.mode == other.mode && e.digest == other.digest && e.target == other.target
+}
+
+func sortEntries(entries []entry) {
+	slices.SortFunc(entries, func(a, b entry) int { return strings.Compare(a.path, b.path) })
+}
+
+// find returns the entry at path, or nil.
+func (m Manifest) find(path string) *entry {
+	i, found := slices.BinarySearchFunc(m.entries, path, func(e entry, path string) int {
+		return strings.Compare(e.path, path)
+	})
+	if !found {
+		return nil
+	}
+	return &m.entries[i]
+}
+
+// Digest identifies the paths, kinds, modes and contents, but not the times.
+// It is empty for an empty manifest.
+func (m Manifest) Digest() string {
+	if len(m.entries) == 0 {
+		return ""
+	}
+	hash := sha256.New()
+	var record []byte
+	for i := range m.entries {
+		record = appendContent(appendString(record[:0], m.entries[i].path), &m.entries[i])
+		hash.Write(record)
+	}
+	return hex.EncodeToString(hash.Sum(nil))
+}
+
+// Files counts the files and links.
+func (m Manifest) Files() int {
+	count := 0
+	for i := range m.entries {
+		if m.entries[i].kind != kindFolder {
+			count++
+		}
+	}
+	return count
+}
+
+// Lookup describes one entry. The digest is the SHA-256 of a file's content or
+// a link's target, and is empty for a folder or after an interrupted sync.
+func (m Manifest) Lookup(path string) (digest string, mode fs.FileMode, ok bool) {
+	e := m.find(path)
+	if e == nil {
+		return "", 0, false
+	}
+	sum, mode := e.digest, e.mode
+	switch e.kind {
+	case kindFile:
+	case kindLink:
+		sum, mode = sha256.Sum256([]byte(e.target)), fs.ModeSymlink
+	case kindFolder:
+		return "", mode | fs.ModeDir, true
+	}
+	if e.unsure {
+		return "", mode, true
+	}
+	return hex.EncodeToString(sum[:]), mode, true
+}
+
+// Changes holds the sorted paths of the files and links that differ.
+type Changes struct {
+	Added, Changed, Removed []string
+}
+
+// Diff compares two manifests for people. It leaves folders out, so only
+// [Manifest.Digest] tells whether there is anything to sync.
+func Diff(from, to Manifest) Changes {
+	var changes Changes
+	for before, after := range pairs(from, to) {
+		was, is := before != nil && before.kind != kindFolder, after != nil && after.kind != kindFolder
+		switch {
+		case was && is && !before.sameAs(after):
+			changes.Changed = append(changes.Changed, after.path)
+		case was && !is:
+			changes.Removed = append(changes.Removed, before.path)
+		case is && !was:
+			changes.Added = append(changes.Added, after.path)
+		}
+	}
+	return changes
+}
+
+// pairs yields each path's entries in order, with nil where one lacks it.
+func pairs(from, to Manifest) iter.Seq2[*entry, *entry] {
+	return func(yield func(before, after *entry) bool) {
+		for a, b := from.entries, to.entries; len(a)+len(b) > 0; {
+			var before, after *entry
+			switch {
+			case len(b) == 0 || len(a) > 0 && a[0].path < b[0].path:
+				before, a = &a[0], a[1:]
+			case len(a) == 0 || b[0].path < a[0].path:
+				after, b = &b[0], b[1:]
+			default:
+				before, after, a, b = &a[0], &b[0], a[1:], b[1:]
+			}
+			if !yield(before, after) {
+				return
+			}
+		}
+	}
+}
+
+// parents yields the folders above a path, the nearest first.
+func parents(path string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for end := strings.LastIndexByte(path, '/'); end > 0 && yield(path[:end]); {
+			end = strings.LastIndexByte(path[:end], '/')
+		}
+	}
+}

@@ -1,0 +1,263 @@
+package workspace
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Scan describes a folder as it would be copied. It leaves out:
+//
+//   - .git, at any depth;
+//   - what git's rules ignore: .gitignore files, from the repository's top down,
+//     and info/exclude. A nested repository has only its own rules;
+//   - what exclude matches, in the same syntax, whatever those files say;
+//   - the absolute folders in skip, sockets, devices and FIFOs;
+//   - folders all of whose contents are left out.
+//
+// Links are kept as links. A file that has not changed since the previous
+// manifest was scanned is not read again.
+func Scan(ctx context.Context, dir string, exclude, skip []string, previous Manifest) (Manifest, error) {
+	entries, err := scan(ctx, dir, exclude, skip, previous)
+	if err != nil {
+		return Manifest{}, fmt.Errorf("scanning %s: %w", dir, err)
+	}
+	sortEntries(entries)
+	return Manifest{entries}, nil
+}
+
+type scanner struct {
+	dir      string
+	exclude  *rules
+	skip     []fileID
+	previous Manifest
+	began    time.Time
+	workers  chan struct{}
+	fail     context.CancelCauseFunc
+
+	mu    sync.Mutex
+	found [][]entry
+}
+
+type fileID struct{ device, inode uint64 }
+
+func idOf(stat *unix.Stat_t) fileID {
+	return fileID{uint64(stat.Dev), stat.Ino} //nolint:unconvert // Dev's type differs by system.
+}
+
+// folder is an open folder, and what is needed to judge its entries.
+type folder struct {
+	file  *os.File
+	path  string   // from the scanned folder; empty for that one
+	names []string // from the top of the outermost rules
+	rules *rules
+}
+
+func scan(ctx context.Context, dir string, exclude, skip []string, previous Manifest) ([]entry, error) {
+	dir, err := filepath.Abs(dir)
+	if err == nil {
+		dir, err = filepath.EvalSymlinks(dir)
+	}
+	if err != nil {
+		return nil, err
+	}
+	var top folder
+	if top.file, err = os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0); err != nil {
+		return nil, err
+	}
+	defer top.file.Close()
+	if top.rules, top.names, err = inheritedRules(dir); err != nil {
+		return nil, err
+	}
+
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	s := &scanner{
+		dir:      dir,
+		exclude:  (*rules)(nil).with(strings.Join(exclude, "\n"), len(top.names)),
+		previous: previous,
+		began:    time.Now(),
+		workers:  make(chan struct{}, 4*runtime.GOMAXPROCS(0)), // some only wait for others
+		fail:     fail,
+	}
+	var stat unix.Stat_t
+	for _, name := range skip {
+		if unix.Stat(name, &stat) == nil {
+			s.skip = append(s.skip, idOf(&stat))
+		}
+	}
+	if unix.Stat(dir, &stat) == nil && slices.Contains(s.skip, idOf(&stat)) {
+		return nil, errors.New("this folder is sbx's own, and no sandbox may see it; choose another source")
+	}
+	if _, err := s.walk(ctx, top); err != nil {
+		return nil, err
+	}
+	return slices.Concat(s.found...), context.Cause(ctx)
+}
+
+// walk records a folder's contents, and reports whether to keep the folder.
+func (s *scanner) walk(ctx context.Context, in folder) (keep bool, err error) {
+	children, err := in.file.ReadDir(-1)
+	if err != nil {
+		return false, err
+	}
+	if in.rules, err = s.rulesOf(in, children); err != nil {
+		return false, err
+	}
+
+	var pending sync.WaitGroup
+	entries := make([]entry, len(children)) // one that is left out keeps no kind
+	names := append(slices.Clip(in.names), "")
+	for i, child := range children {
+		if ctx.Err() != nil {
+			break
+		}
+		names[len(names)-1] = child.Name()
+		if child.Name() == gitFolder || s.exclude.ignores(names, child.IsDir()) || in.rules.ignores(names, child.IsDir()) {
+			continue
+		}
+		s.visit(ctx, in, child.Name(), &entries[i], &pending)
+	}
+	pending.Wait()
+
+	entries = slices.DeleteFunc(entries, func(e entry) bool { return e.kind == 0 })
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.found = append(s.found, entries)
+	return len(entries) > 0 || len(children) == 0, nil
+}
+
+func (s *scanner) rulesOf(in folder, children []fs.DirEntry) (_ *rules, err error) {
+	has := func(name string) bool {
+		return slices.ContainsFunc(children, func(child fs.DirEntry) bool { return child.Name() == name })
+	}
+	if in.path != "" && has(gitFolder) {
+		if in.rules, err = repositoryRules(filepath.Join(s.dir, in.path), len(in.names)); err != nil {
+			return nil, err
+		}
+	}
+	if !has(ignoreFile) {
+		return in.rules, nil
+	}
+	return in.rules.withFile(filepath.Join(s.dir, in.path, ignoreFile), len(in.names))
+}
+
+// visit fills in one entry, by the time that pending is done.
+func (s *scanner) visit(ctx context.Context, in folder, name string, e *entry, pending *sync.WaitGroup) {
+	e.path = name
+	if in.path != "" {
+		e.path = in.path + "/" + name
+	}
+	var stat unix.Stat_t
+	if err := unix.Fstatat(int(in.file.Fd()), name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+		s.settle(e, err)
+		return
+	}
+	e.mode, e.mtime = fs.FileMode(stat.Mode)&fs.ModePerm, stat.Mtim.Nano()
+
+	var err error
+	switch stat.Mode & unix.S_IFMT {
+	case unix.S_IFLNK:
+		e.kind, e.mode = kindLink, 0
+		e.target, err = os.Readlink(filepath.Join(s.dir, e.path))
+		s.settle(e, err)
+	case unix.S_IFDIR:
+		if !slices.Contains(s.skip, idOf(&stat)) {
+			s.spread(pending, func() { s.settle(e, s.descend(ctx, in, e)) })
+		}
+	case unix.S_IFREG:
+		e.kind, e.size, e.ctime = kindFile, stat.Size, s.trusted(stat.Ctim)
+		old := s.previous.find(e.path)
+		if old != nil && !old.unsure && old.ctime != 0 && old.ctime == e.ctime && old.mtime == e.mtime && old.size == e.size {
+			e.digest = old.digest
+			return
+		}
+		s.spread(pending, func() { s.settle(e, hashEntry(ctx, in, e)) })
+	}
+}
+
+// trusted returns a change time, or zero if it is so recent that the file
+// could change again within the same tick of the file system's clock.
+func (s *scanner) trusted(changed unix.Timespec) int64 {
+	tick := 20 * time.Millisecond
+	if changed.Nsec == 0 {
+		tick = 2 * time.Second // it may keep only whole, or even, seconds
+	}
+	if changed.Nano() >= s.began.Add(-tick).UnixNano() {
+		return 0
+	}
+	return changed.Nano()
+}
+
+// spread hands work to a free worker, or else does it.
+func (s *scanner) spread(pending *sync.WaitGroup, work func()) {
+	select {
+	case s.workers <- struct{}{}:
+		pending.Go(func() {
+			work()
+			<-s.workers
+		})
+	default:
+		work()
+	}
+}
+
+// settle drops an entry that has vanished, and ends the scan on other errors.
+func (s *scanner) settle(e *entry, err error) {
+	switch {
+	case err == nil:
+	case isMissing(err):
+		e.kind = 0
+	default:
+		s.fail(fmt.Errorf("reading %s: %w; make it readable or exclude it", e.path, err))
+	}
+}
+
+func (s *scanner) descend(ctx context.Context, in folder, e *entry) error {
+	name := path.Base(e.path)
+	file, err := in.open(name, unix.O_DIRECTORY)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	keep, err := s.walk(ctx, folder{file, e.path, append(slices.Clip(in.names), name), in.rules})
+	if keep {
+		e.kind = kindFolder
+	}
+	return err
+}
+
+// open follows no link and waits for no FIFO, whatever the entry has become.
+func (f folder) open(name string, flags int) (*os.File, error) {
+	for {
+		fd, err := unix.Openat(int(f.file.Fd()), name, flags|unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+		switch {
+		case err == nil:
+			return os.NewFile(uintptr(fd), filepath.Join(f.file.Name(), name)), nil
+		case !errors.Is(err, unix.EINTR):
+			return nil, err
+		}
+	}
+}
+
+func hashEntry(ctx context.Context, in folder, e *entry) error {
+	file, err := in.open(path.Base(e.path), 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	e.digest, e.size, err = copyHashed(ctx, io.Discard, file)
+	return err
+}

@@ -1,0 +1,107 @@
+package workspace
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// Sync brings a workspace that holds from up to to, which was scanned in dir.
+// It removes only what from lists, sends only what differs, and makes no call
+// if nothing does. Record [Interrupted] before it, and to once it succeeds.
+func Sync(ctx context.Context, rt sdk.Runtime, dir string, from, to Manifest) error {
+	work := planSync(from, to)
+	if err := upload(ctx, rt, dir, work.unlock); err != nil {
+		return err
+	}
+	if err := remove(ctx, rt, work.remove); err != nil {
+		return fmt.Errorf("removing old files from the workspace: %w", err)
+	}
+	return upload(ctx, rt, dir, work.send)
+}
+
+// Interrupted describes a workspace at any moment of a sync. A later sync from
+// it sends or removes every path that this one may have touched.
+func Interrupted(from, to Manifest) Manifest {
+	sent := Manifest{planSync(from, to).send}
+	var entries []entry
+	for before, after := range pairs(from, to) {
+		var e entry
+		switch {
+		case after == nil:
+			e = *before
+		case before == nil || before.kind != kindFolder:
+			e = *after
+		default:
+			// Whatever may be a folder, or a read-only one, is recorded as such.
+			e = *before
+			if after.kind == kindFolder {
+				e.mode &= after.mode
+			}
+		}
+		e.unsure = after == nil || sent.find(e.path) != nil
+		entries = append(entries, e)
+	}
+	return Manifest{entries}
+}
+
+// syncPlan is the work of a sync, in order.
+type syncPlan struct {
+	unlock []entry  // read-only folders to remove from, made writable
+	remove []string // contents before their folder
+	send   []entry
+}
+
+func planSync(from, to Manifest) syncPlan {
+	var work syncPlan
+	unlock, send := map[string]bool{}, map[string]bool{}
+	include := func(set map[string]bool, name string) {
+		// Naming the parents lets an archive into those that are read-only.
+		set[name] = true
+		for parent := range parents(name) {
+			set[parent] = true
+		}
+	}
+	for before, after := range pairs(from, to) {
+		if after != nil && (before == nil || !before.sameAs(after)) {
+			include(send, after.path)
+		}
+		// An archive replaces files and links by itself, but not folders.
+		if before == nil || after != nil && (before.kind != kindFolder || after.kind == kindFolder) {
+			continue
+		}
+		work.remove = append(work.remove, before.path)
+		for parent := range parents(before.path) {
+			if e := from.find(parent); e != nil && e.mode&0o700 != 0o700 {
+				include(unlock, parent)
+				include(send, parent)
+			}
+		}
+	}
+	slices.Reverse(work.remove)
+	for _, e := range from.entries {
+		if unlock[e.path] && e.kind == kindFolder {
+			e.mode |= 0o700
+			work.unlock = append(work.unlock, e)
+		}
+	}
+	for _, e := range to.entries {
+		if send[e.path] {
+			work.send = append(work.send, e)
+		}
+	}
+	return work
+}
+
+func remove(ctx context.Context, rt sdk.Runtime, paths []string) error {
+	// Even of the longest paths, this many stay well within one message.
+	const batchSize = 256
+	for batch := range slices.Chunk(paths, batchSize) {
+		if err := rt.Remove(ctx, sdk.RemoveRequest{Paths: batch, Mode: sdk.RemovePrune}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
