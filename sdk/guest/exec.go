@@ -1,0 +1,149 @@
+package guest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+func (s *server) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecResult, error) {
+	cmd, err := s.plan(req)
+	if err != nil {
+		return sdk.ExecResult{}, err
+	}
+	streams, err := openStreams(req, cmd.user)
+	if err != nil {
+		return sdk.ExecResult{}, fmt.Errorf("connecting the command's input and output: %w", err)
+	}
+	process, err := cmd.start(s.children, streams)
+	streams.closeChildEnds()
+	if err != nil {
+		streams.closeOwnEnds()
+		return reportFailure(req, cmd.argv[0], err), nil
+	}
+	req.Started()
+	streams.flow(req.Stdin)
+	return s.attend(ctx, req, process, streams)
+}
+
+// plan settles all that can be refused before anything runs.
+func (s *server) plan(req sdk.ExecRequest) (command, error) {
+	cmd := command{argv: req.Argv, user: s.user}
+	if (len(req.Argv) == 0) == (req.Line == "") {
+		return cmd, sdk.Errorf(sdk.CodeInvalid, "a command is either a program with arguments or a shell line")
+	}
+	if req.Line != "" {
+		cmd.argv = append(slices.Clone(s.shell), req.Line)
+	}
+	if strings.ContainsRune(strings.Join(slices.Concat(cmd.argv, req.Path), ""), 0) {
+		return cmd, sdk.Errorf(sdk.CodeInvalid, "the command holds a NUL byte; send binary data on its input")
+	}
+	var err error
+	if req.User != "" {
+		if cmd.user, err = findAccount(req.User); err != nil {
+			return cmd, err
+		}
+	}
+	err = cmd.user.do(func() (err error) {
+		cmd.dir, err = s.workingDir(req.Dir)
+		return err
+	})
+	if err != nil {
+		return cmd, fileError("running in", req.Dir, err)
+	}
+	cmd.env, err = s.environment(req, cmd.user, cmd.dir)
+	return cmd, err
+}
+
+func (s *server) workingDir(name string) (string, error) {
+	dir, err := s.resolve(name, followAll)
+	if err != nil {
+		return "", err
+	}
+	// Looking up "." takes what chdir takes: a folder that may be searched.
+	var stat unix.Stat_t
+	return dir, unix.Stat(dir+"/.", &stat)
+}
+
+// attend follows a running command until its output is delivered.
+func (s *server) attend(ctx context.Context, req sdk.ExecRequest, process *child, streams *streams) (sdk.ExecResult, error) {
+	var (
+		status    syscall.WaitStatus
+		delivered <-chan struct{}
+	)
+	abandon := func(cause error) (sdk.ExecResult, error) {
+		err := s.children.kill(process)
+		<-streams.finish()
+		return sdk.ExecResult{}, errors.Join(cause, err)
+	}
+	for {
+		select {
+		case status = <-process.exited:
+			delivered = streams.finish()
+		case <-delivered:
+			if err := streams.outputError(); err != nil {
+				return abandon(err)
+			}
+			return resultOf(status), nil
+		case <-ctx.Done():
+			return abandon(ctx.Err())
+		case err := <-streams.broken:
+			return abandon(err)
+		case size, open := <-req.Resizes:
+			if !open {
+				req.Resizes = nil
+				continue
+			}
+			streams.resize(size)
+		case name, open := <-req.Signals:
+			if !open {
+				req.Signals = nil
+				continue
+			}
+			if err := s.deliver(process, name); err != nil {
+				return abandon(err)
+			}
+		}
+	}
+}
+
+func (s *server) deliver(process *child, name sdk.Signal) error {
+	switch number := unix.SignalNum("SIG" + string(name)); number {
+	case 0:
+		return sdk.Errorf(sdk.CodeInvalid, "there is no signal named %q", name)
+	case unix.SIGKILL:
+		return s.children.kill(process)
+	default:
+		s.children.signal(process, number)
+		return nil
+	}
+}
+
+func resultOf(status syscall.WaitStatus) sdk.ExecResult {
+	if status.Signaled() {
+		return sdk.ExecResult{ExitCode: 128 + int(status.Signal()), Reason: sdk.ExitSignal}
+	}
+	return sdk.ExecResult{ExitCode: status.ExitStatus(), Reason: sdk.ExitNormal}
+}
+
+// reportFailure answers as a shell does for a program that did not start.
+func reportFailure(req sdk.ExecRequest, program string, err error) sdk.ExecResult {
+	result := sdk.ExecResult{ExitCode: 126, Reason: sdk.ExitNormal}
+	if errors.Is(err, errNoProgram) || errors.Is(err, errNoInterpreter) {
+		result.ExitCode = 127
+	}
+	req.Started()
+	if req.Terminal != nil {
+		fmt.Fprintf(req.Stdout, "sbx: %s: %v\r\n", program, err)
+	} else {
+		fmt.Fprintf(req.Stderr, "sbx: %s: %v\n", program, err)
+	}
+	return result
+}

@@ -1,0 +1,296 @@
+package guest
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/archive"
+)
+
+var (
+	errNotRegular = sdk.Errorf(sdk.CodeInvalid, "it is not a regular file")
+	errWorkspace  = sdk.Errorf(sdk.CodeInvalid, "the workspace itself must stay; name what is in it")
+)
+
+func (s *server) Stat(_ context.Context, req sdk.StatRequest) (info sdk.FileInfo, err error) {
+	follow := followParents
+	if req.FollowLink {
+		follow = followAll
+	}
+	err = s.at(req.Path, follow, func(p place) (err error) {
+		info, err = describe(p.root, p.name)
+		info.Name = lastElement(req.Path, p)
+		return err
+	})
+	return info, fileError("inspecting", req.Path, err)
+}
+
+// lastElement is the name that the caller used, even if that is a link's.
+func lastElement(requested string, p place) string {
+	if elements := splitPath(requested); len(elements) > 0 && elements[len(elements)-1] != ".." {
+		return elements[len(elements)-1]
+	}
+	return filepath.Base(p.path)
+}
+
+func describe(root *os.Root, name string) (sdk.FileInfo, error) {
+	stat, err := root.Lstat(name)
+	if err != nil {
+		return sdk.FileInfo{}, err
+	}
+	info := sdk.FileInfo{Name: name, Mode: stat.Mode().Perm(), Size: stat.Size(), ModTime: stat.ModTime()}
+	switch kind := stat.Mode().Type(); kind {
+	case 0, fs.ModeDir:
+		info.Mode |= kind
+	case fs.ModeSymlink:
+		info.Mode |= kind
+		info.LinkTarget, _ = root.Readlink(name) // some in /proc can be listed but not read
+	default:
+		info.Mode |= fs.ModeIrregular
+	}
+	return info, nil
+}
+
+func (s *server) ReadDir(_ context.Context, req sdk.PathRequest) (entries []sdk.FileInfo, err error) {
+	err = s.at(req.Path, followAll, func(p place) error {
+		dir, err := p.root.OpenFile(p.name, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+		if err != nil {
+			return err
+		}
+		defer dir.Close()
+		names, err := dir.Readdirnames(0)
+		if err != nil {
+			return err
+		}
+		slices.Sort(names)
+		inside, err := p.root.OpenRoot(p.name)
+		if err != nil {
+			return err
+		}
+		defer inside.Close()
+		for _, name := range names {
+			switch info, err := describe(inside, name); {
+			case err == nil:
+				entries = append(entries, info)
+			case !errors.Is(err, fs.ErrNotExist): // removed since it was listed
+				return err
+			}
+		}
+		return nil
+	})
+	return entries, fileError("listing", req.Path, err)
+}
+
+func (s *server) MakeDir(_ context.Context, req sdk.PathRequest) error {
+	err := s.at(req.Path, followAll, func(p place) error { return p.root.MkdirAll(p.name, 0o755) })
+	return fileError("making the folder", req.Path, err)
+}
+
+func (s *server) Move(_ context.Context, req sdk.MoveRequest) error {
+	return s.user.do(func() error {
+		from, err := s.resolve(req.From, followParents)
+		if err != nil {
+			return fileError("moving", req.From, err)
+		}
+		to, err := s.resolve(req.To, followParents)
+		if err != nil {
+			return fileError("moving to", req.To, err)
+		}
+		return fileError("moving "+req.From+" to", req.To, s.move(from, to))
+	})
+}
+
+func (s *server) move(fromPath, toPath string) error {
+	switch {
+	case contains(fromPath, s.workspace) || contains(toPath, s.workspace):
+		return errWorkspace
+	case fromPath != toPath && contains(fromPath, toPath):
+		return sdk.Errorf(sdk.CodeInvalid, "nothing can be moved into itself")
+	}
+	places, err := s.open(fromPath, toPath)
+	if err != nil {
+		return err
+	}
+	root, from, to := places[0].root, places[0].name, places[1].name
+	defer root.Close()
+	if _, err := root.Lstat(from); err != nil {
+		return err
+	}
+	if err := root.MkdirAll(filepath.Dir(to), 0o755); err != nil {
+		return err
+	}
+	if err := root.Rename(from, to); !errors.Is(err, syscall.EXDEV) {
+		return err
+	}
+	return s.moveAcrossMounts(root, from, to)
+}
+
+// moveAcrossMounts copies, and removes the original once the copy is in place.
+func (s *server) moveAcrossMounts(root *os.Root, from, to string) error {
+	parent, err := root.OpenRoot(filepath.Dir(to))
+	if err != nil {
+		return err
+	}
+	defer parent.Close()
+	temporary := temporaryName()
+	defer func() { _ = parent.RemoveAll(temporary) }()
+
+	reader, writer := io.Pipe()
+	defer reader.Close()
+	go func() {
+		writer.CloseWithError(s.user.do(func() error { return archive.Pack(writer, root, from, temporary) }))
+	}()
+	if err := archive.Unpack(reader, parent); err != nil {
+		return err
+	}
+	if _, err := io.Copy(io.Discard, reader); err != nil {
+		return err
+	}
+	if err := parent.Rename(temporary, filepath.Base(to)); err != nil {
+		return err
+	}
+	return root.RemoveAll(from)
+}
+
+func temporaryName() string { return ".sbx-" + rand.Text() }
+
+func (s *server) Remove(ctx context.Context, req sdk.RemoveRequest) error {
+	follow := followParents
+	if req.Mode == sdk.RemovePrune {
+		follow = followNone
+	}
+	for _, name := range req.Paths {
+		err := s.at(name, follow, func(p place) error {
+			if contains(p.path, s.workspace) {
+				return errWorkspace
+			}
+			err := p.root.Remove(p.name)
+			if req.Mode == sdk.RemoveTree && errors.Is(err, syscall.ENOTEMPTY) {
+				return p.root.RemoveAll(p.name)
+			}
+			return err
+		})
+		if req.Mode == sdk.RemovePrune && isUnprunable(err) {
+			err = nil
+		}
+		if err != nil {
+			return fileError("removing", name, err)
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func isUnprunable(err error) bool {
+	return errors.Is(err, errLinkedParent) || errors.Is(err, fs.ErrNotExist) ||
+		errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ENOTEMPTY)
+}
+
+func (s *server) ReadFile(_ context.Context, req sdk.ReadRequest) error {
+	err := s.at(req.Path, followAll, func(p place) error {
+		// Before opening, which affects some devices, and after, in case of a swap.
+		if err := requireRegular(p.root.Lstat(p.name)); err != nil {
+			return err
+		}
+		file, err := p.root.OpenFile(p.name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		if err := requireRegular(file.Stat()); err != nil {
+			return err
+		}
+		_, err = io.Copy(req.To, file)
+		return err
+	})
+	return fileError("reading", req.Path, err)
+}
+
+func requireRegular(info fs.FileInfo, err error) error {
+	switch {
+	case err != nil:
+		return err
+	case info.IsDir():
+		return syscall.EISDIR
+	case !info.Mode().IsRegular():
+		return errNotRegular
+	}
+	return nil
+}
+
+func (s *server) WriteFile(ctx context.Context, req sdk.WriteRequest) error {
+	err := s.at(req.Path, followAll, func(p place) error {
+		mode := fs.FileMode(0o644)
+		old, err := p.root.Lstat(p.name)
+		switch err := requireRegular(old, err); {
+		case err == nil:
+			mode = old.Mode().Perm()
+		case !errors.Is(err, fs.ErrNotExist):
+			return err
+		}
+		if req.Mode != 0 {
+			mode = req.Mode.Perm()
+		}
+		if err := p.root.MkdirAll(filepath.Dir(p.name), 0o755); err != nil {
+			return err
+		}
+		return replaceFile(ctx, p, mode, req.Content)
+	})
+	return fileError("writing", req.Path, err)
+}
+
+func replaceFile(ctx context.Context, p place, mode fs.FileMode, content io.Reader) error {
+	temporary := filepath.Join(filepath.Dir(p.name), temporaryName())
+	file, err := p.root.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	if content != nil {
+		_, err = io.Copy(file, content)
+	}
+	if err = errors.Join(err, file.Chmod(mode), file.Close(), ctx.Err()); err == nil {
+		err = p.root.Rename(temporary, p.name)
+	}
+	if err != nil {
+		_ = p.root.Remove(temporary)
+	}
+	return err
+}
+
+func (s *server) Download(_ context.Context, req sdk.ReadRequest) error {
+	err := s.at(req.Path, followAll, func(p place) error {
+		if p.path == "/" {
+			return sdk.Errorf(sdk.CodeInvalid, "the root folder has no name to copy it under; name a folder in it")
+		}
+		if _, err := p.root.Lstat(p.name); err != nil {
+			return err
+		}
+		return archive.Pack(req.To, p.root, p.name, lastElement(req.Path, p))
+	})
+	return fileError("copying from", req.Path, err)
+}
+
+func (s *server) Upload(_ context.Context, req sdk.UploadRequest) error {
+	err := s.at(req.Dir, followAll, func(p place) error {
+		if err := p.root.MkdirAll(p.name, 0o755); err != nil {
+			return err
+		}
+		dir, err := p.root.OpenRoot(p.name)
+		if err != nil {
+			return err
+		}
+		defer dir.Close()
+		return archive.Unpack(req.Archive, dir)
+	})
+	return fileError("copying into", req.Dir, err)
+}

@@ -1,0 +1,195 @@
+// Package guest is sbx's own process inside a sandbox. It is the sandbox's PID
+// 1, or the subreaper of its commands, and serves an [sdk.Runtime] that a
+// backend reaches with [sdk.DialGuest].
+//
+// The guest is the plugin's executable in another mode: main calls
+// [RunIfRequested], and the backend starts that executable with [Config.Args]
+// and [Config.Environ].
+package guest
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const (
+	modeWord       = "__guest"
+	configVariable = "SBX_GUEST_CONFIG"
+	readyMessage   = "ready"
+)
+
+// Config tells a guest about its sandbox. It holds no secret. A descriptor
+// that is zero is absent, and inherited ones that are not named here are closed
+// once the guest has reported that it is ready.
+type Config struct {
+	// ID marks the sandbox's processes for [Sweep]. It is unique on the machine.
+	ID string `json:"id"`
+
+	// Workspace is an absolute path. A guest that is root makes it if need be,
+	// and gives it to User.
+	Workspace string `json:"workspace"`
+
+	// Env is the sandbox's own environment. Commands inherit nothing else.
+	Env map[string]string `json:"env,omitempty"`
+
+	// Shell runs a line given as one more argument. The default is /bin/sh -c.
+	Shell []string `json:"shell,omitempty"`
+
+	// User runs commands and file calls: a name or uid, optionally ":group".
+	// The default is the guest's own user.
+	User string `json:"user,omitempty"`
+
+	// The guest serves on an inherited listening socket, or else on a Unix
+	// socket that it makes. Anyone who can reach that path can connect, so its
+	// folder must be private.
+	ListenFD   int    `json:"listen_fd,omitempty"`
+	SocketPath string `json:"socket_path,omitempty"`
+
+	// LockFD is a file on which the guest holds an fcntl write lock from before
+	// it is ready until it ends.
+	LockFD int `json:"lock_fd,omitempty"`
+
+	// ReadyFD is a pipe for [AwaitReady]. If nobody is reading it, whoever
+	// wanted the sandbox is gone, and the guest exits.
+	ReadyFD int `json:"ready_fd,omitempty"`
+
+	// StopSignal ends every process of the sandbox, and then the guest with
+	// status 0. All other signals are ignored. Commands can send it too, so
+	// choose one that they would not send by accident.
+	StopSignal syscall.Signal `json:"stop_signal,omitempty"`
+}
+
+// Args returns what follows the executable's name on a guest's command line.
+func (Config) Args() []string { return []string{modeWord} }
+
+// Environ returns the environment of the guest's own process.
+func (c Config) Environ() []string {
+	encoded, _ := json.Marshal(c) // strings and numbers always encode
+	// The guest only moves bytes, and its threads count towards a pid limit.
+	return []string{configVariable + "=" + string(encoded), "GOMAXPROCS=2"}
+}
+
+// AwaitReady reads the other end of [Config.ReadyFD] until the guest closes
+// it. Anything but the guest's word that it is ready is the text of an error,
+// so a stage that runs before the guest can report there too.
+func AwaitReady(pipe io.Reader) error {
+	message, err := io.ReadAll(io.LimitReader(pipe, 4096))
+	switch {
+	case err != nil:
+		return fmt.Errorf("waiting for the guest: %w", err)
+	case len(message) == 0:
+		return errors.New("the guest ended before it was ready")
+	case string(message) != readyMessage:
+		return errors.New(string(message))
+	}
+	return nil
+}
+
+// RunIfRequested becomes the guest, and never returns, if the process was
+// started with [Config.Args].
+func RunIfRequested() {
+	if len(os.Args) < 2 || os.Args[1] != modeWord {
+		return
+	}
+	var config Config
+	err := json.Unmarshal([]byte(os.Getenv(configVariable)), &config)
+	if err != nil {
+		err = fmt.Errorf("reading %s: %w; only a plugin can start the guest", configVariable, err)
+	} else {
+		err = run(config)
+	}
+	fmt.Fprintln(os.Stderr, "sbx guest:", err)
+	os.Exit(1)
+}
+
+// run returns only if the guest cannot carry on.
+func run(config Config) error {
+	server, listener, err := prepare(config)
+	if config.ReadyFD != 0 {
+		err = errors.Join(err, report(config.ReadyFD, err))
+	}
+	if err != nil {
+		return err
+	}
+	closeInherited()
+	err = sdk.ServeGuest(listener, server)
+	server.children.endAll()
+	return errors.Join(errors.New("no longer accepting connections"), err)
+}
+
+func prepare(config Config) (*server, net.Listener, error) {
+	if err := adoptRole(); err != nil {
+		return nil, nil, err
+	}
+	unix.Umask(0o022)
+	server, err := newServer(config, superviseChildren(config.ID, config.StopSignal))
+	if err != nil {
+		return nil, nil, err
+	}
+	if config.LockFD != 0 {
+		unix.CloseOnExec(config.LockFD)
+		if err := unix.FcntlFlock(uintptr(config.LockFD), unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}); err != nil {
+			return nil, nil, fmt.Errorf("taking the sandbox's lock, which another guest may hold: %w", err)
+		}
+	}
+	listener, err := listen(config)
+	if err != nil {
+		return nil, nil, fmt.Errorf("listening for sbx: %w", err)
+	}
+	return server, listener, nil
+}
+
+func listen(config Config) (net.Listener, error) {
+	if config.ListenFD != 0 {
+		inherited := os.NewFile(uintptr(config.ListenFD), "listener")
+		defer inherited.Close()
+		return net.FileListener(inherited)
+	}
+	if config.SocketPath == "" {
+		return nil, errors.New("the configuration names neither a descriptor nor a socket")
+	}
+	_ = unix.Unlink(config.SocketPath) // from before a restart; Listen reports one that stays
+	listener, err := net.Listen("unix", config.SocketPath)
+	if err != nil {
+		return nil, err
+	}
+	// The plugin's user need not be the guest's.
+	return listener, os.Chmod(config.SocketPath, 0o666)
+}
+
+func report(fd int, failure error) error {
+	pipe := os.NewFile(uintptr(fd), "readiness pipe")
+	defer pipe.Close()
+	message := readyMessage
+	if failure != nil {
+		message = failure.Error()
+	}
+	_, err := pipe.WriteString(message)
+	return err
+}
+
+// closeInherited closes what the guest's ancestors left open, which would leak
+// into commands and keep the ancestors' pipes and locks alive. Whatever the
+// guest itself uses is close-on-exec.
+func closeInherited() {
+	entries, _ := os.ReadDir(descriptorDir) // with no listing there is nothing to go by
+	for _, entry := range entries {
+		fd, err := strconv.Atoi(entry.Name())
+		if err != nil || fd <= unix.Stderr {
+			continue
+		}
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
+			_ = unix.Close(fd)
+		}
+	}
+}

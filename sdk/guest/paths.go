@@ -1,0 +1,174 @@
+package guest
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// following is which links in a path stand for their targets.
+type following int
+
+const (
+	followAll     following = iota
+	followParents           // the last element is itself
+	followNone              // and a link among its parents is errLinkedParent
+)
+
+const maxLinks = 40
+
+var (
+	errLinkedParent = errors.New("a link is among its parents")
+	errEscapes      = sdk.Errorf(sdk.CodeDenied, "the path leaves the workspace; use an absolute path to reach the rest of the sandbox")
+)
+
+// resolve returns an absolute path with no link in it; its end need not exist.
+// Links are read here rather than followed by the kernel, for which those in
+// /proc lead to files that only the guest holds.
+func (s *server) resolve(name string, follow following) (string, error) {
+	relative := !filepath.IsAbs(name)
+	w := walker{at: "/"}
+	if relative {
+		w.at = s.workspace
+	}
+	elements := splitPath(name)
+	for i, element := range elements {
+		isLast := i == len(elements)-1
+		err := w.step(element, follow == followAll || !isLast)
+		switch {
+		case follow == followNone && w.links > 0:
+			return "", errLinkedParent
+		case relative && !contains(s.workspace, w.at):
+			return "", errEscapes
+		case err != nil:
+			return "", err
+		}
+	}
+	return w.at, nil
+}
+
+type walker struct {
+	at    string
+	links int
+}
+
+func (w *walker) step(element string, follow bool) error {
+	parent := w.at
+	w.at = filepath.Join(parent, element)
+	if !follow {
+		return nil
+	}
+	switch info, err := os.Lstat(w.at); {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil
+	case err != nil || info.Mode().Type() != fs.ModeSymlink:
+		return err
+	}
+	if w.links++; w.links > maxLinks {
+		return syscall.ELOOP
+	}
+	target, err := os.Readlink(w.at)
+	if err != nil {
+		return err
+	}
+	if w.at = parent; filepath.IsAbs(target) {
+		w.at = "/"
+	}
+	for _, element := range splitPath(target) {
+		if err := w.step(element, true); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func splitPath(path string) []string {
+	var elements []string
+	for element := range strings.SplitSeq(path, "/") {
+		if element != "" && element != "." {
+			elements = append(elements, element)
+		}
+	}
+	return elements
+}
+
+// contains reports whether path is dir or lies in it. Both are clean.
+func contains(dir, path string) bool {
+	return dir == "/" || path == dir || strings.HasPrefix(path, dir+"/")
+}
+
+// place is a resolved path, reached through a root that a link swapped in
+// meanwhile cannot lead out of.
+type place struct {
+	root *os.Root
+	name string // within root
+	path string // absolute
+}
+
+// open returns the places of resolved paths, which share one root.
+func (s *server) open(paths ...string) ([]place, error) {
+	base := s.workspace
+	for _, path := range paths {
+		if !contains(base, path) {
+			base = "/"
+		}
+	}
+	root, err := os.OpenRoot(base)
+	if err != nil {
+		return nil, err
+	}
+	places := make([]place, len(paths))
+	for i, path := range paths {
+		name := strings.TrimPrefix(strings.TrimPrefix(path, base), "/")
+		places[i] = place{root: root, name: cmp.Or(name, "."), path: path}
+	}
+	return places, nil
+}
+
+// at runs work on one path, with the rights of the sandbox's user.
+func (s *server) at(name string, follow following, work func(place) error) error {
+	return s.user.do(func() error {
+		path, err := s.resolve(name, follow)
+		if err != nil {
+			return err
+		}
+		places, err := s.open(path)
+		if err != nil {
+			return err
+		}
+		defer places[0].root.Close()
+		return work(places[0])
+	})
+}
+
+// fileError gives a failure its kind, and names the path as the caller did.
+func fileError(doing, name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	code := sdk.CodeOf(err)
+	var errno syscall.Errno
+	if code == sdk.CodeInternal && errors.As(err, &errno) {
+		switch errno {
+		case syscall.ENOENT:
+			code = sdk.CodeNotFound
+		case syscall.EACCES, syscall.EPERM, syscall.EROFS:
+			code = sdk.CodeDenied
+		case syscall.EISDIR, syscall.ENOTDIR, syscall.ENOTEMPTY, syscall.EEXIST,
+			syscall.EINVAL, syscall.ELOOP, syscall.ENAMETOOLONG, syscall.EBUSY:
+			code = sdk.CodeInvalid
+		default:
+		}
+		// A bare system error would name the path again, with the system call.
+		if errors.Unwrap(err) == error(errno) { //nolint:errorlint // only a direct wrapper adds nothing
+			err = errno
+		}
+	}
+	return sdk.Errorf(code, "%s %q: %w", doing, cmp.Or(name, "."), err)
+}

@@ -1,0 +1,145 @@
+package guest
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const (
+	posixShell  = "/bin/sh"
+	defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+)
+
+// server is the guest's [sdk.Runtime].
+type server struct {
+	workspace string // with no link in it
+	shell     []string
+	env       map[string]string
+	user      account
+	children  *supervisor
+
+	mu      sync.Mutex
+	secrets map[string]string
+}
+
+func newServer(config Config, children *supervisor) (*server, error) {
+	if !filepath.IsAbs(config.Workspace) {
+		return nil, fmt.Errorf("the workspace %q is not an absolute path", config.Workspace)
+	}
+	user, err := findAccount(config.User)
+	if err != nil {
+		return nil, err
+	}
+	if os.Geteuid() == 0 {
+		if err := user.claim(config.Workspace); err != nil {
+			return nil, fmt.Errorf("preparing the workspace: %w", err)
+		}
+	}
+	s := &server{shell: config.Shell, user: user, children: children}
+	if s.workspace, err = filepath.EvalSymlinks(config.Workspace); err != nil {
+		return nil, fmt.Errorf("finding the workspace: %w", err)
+	}
+	if len(s.shell) == 0 {
+		s.shell = []string{posixShell, "-c"}
+	}
+	s.env = user.variables()
+	s.env["PATH"] = defaultPath
+	maps.Copy(s.env, config.Env)
+	if s.env["SHELL"] == "" {
+		s.env["SHELL"] = s.shell[0]
+		for bash := range candidates("bash", s.env["PATH"], s.workspace) {
+			s.env["SHELL"] = bash
+			break
+		}
+	}
+	return s, nil
+}
+
+func (s *server) SetSecrets(_ context.Context, req sdk.SetSecretsRequest) error {
+	if err := checkVariables(req.Secrets); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.secrets = maps.Clone(req.Secrets)
+	return nil
+}
+
+// Close does nothing: connections come and go, and the guest stays.
+func (s *server) Close() error { return nil }
+
+// environment layers a command's variables as [sdk.ExecRequest] describes.
+func (s *server) environment(req sdk.ExecRequest, user account, dir string) (map[string]string, error) {
+	if err := checkVariables(req.Env); err != nil {
+		return nil, err
+	}
+	env := maps.Clone(s.env)
+	if user.uid != s.user.uid {
+		delete(env, "USER")
+		delete(env, "LOGNAME")
+		maps.Copy(env, user.variables())
+	}
+	env["PWD"] = dir
+	if req.Terminal != nil && env["TERM"] == "" {
+		env["TERM"] = "xterm"
+	}
+	if err := s.addSecrets(env, req.Secrets); err != nil {
+		return nil, err
+	}
+	maps.Copy(env, req.Env)
+
+	var path []string
+	for _, entry := range req.Path {
+		if !filepath.IsAbs(entry) {
+			entry = filepath.Join(s.workspace, entry)
+		}
+		path = append(path, entry)
+	}
+	if env["PATH"] != "" {
+		path = append(path, env["PATH"])
+	}
+	env["PATH"] = strings.Join(path, ":")
+	return env, nil
+}
+
+func (s *server) addSecrets(env map[string]string, names []string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, name := range names {
+		value, held := s.secrets[name]
+		if !held {
+			return sdk.Errorf(sdk.CodeNoSecret, "the sandbox does not hold the secret %s; secrets do not outlast a restart", name)
+		}
+		env[name] = value
+	}
+	return nil
+}
+
+func checkVariables(variables map[string]string) error {
+	for name, value := range variables {
+		if name == "" || strings.ContainsAny(name, "=\x00") {
+			return sdk.Errorf(sdk.CodeInvalid, "%q cannot be the name of an environment variable", name)
+		}
+		if strings.ContainsRune(value, 0) {
+			return sdk.Errorf(sdk.CodeInvalid, "the value of %s holds a NUL byte, which an environment cannot carry", name)
+		}
+	}
+	return nil
+}
+
+func environ(env map[string]string) []string {
+	entries := make([]string, 0, len(env))
+	for name, value := range env {
+		entries = append(entries, name+"="+value)
+	}
+	slices.Sort(entries)
+	return entries
+}

@@ -1,0 +1,269 @@
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/creack/pty"
+	"golang.org/x/sys/unix"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const (
+	chunkSize = 32 << 10
+
+	// maxPending is the most that a pipe or a terminal can hold. It keeps a
+	// background child that never stops writing from holding up the result.
+	maxPending = 1 << 20
+
+	endOfFile = "\x04" // as typed on a terminal
+)
+
+// streams connects a command to its caller, by pipes or by a terminal.
+type streams struct {
+	terminal bool
+	child    [3]*os.File
+	input    *os.File // nil if the command has none
+	outputs  []*output
+
+	broken     chan error // the caller's side of a stream has failed
+	finished   chan struct{}
+	delivering sync.WaitGroup
+}
+
+type output struct {
+	from *os.File
+	to   io.Writer
+	err  error
+}
+
+func openStreams(req sdk.ExecRequest, user account) (*streams, error) {
+	s := &streams{terminal: req.Terminal != nil, broken: make(chan error, 3), finished: make(chan struct{})}
+	open := s.openPipes
+	if s.terminal {
+		open = s.openTerminal
+	}
+	if err := open(req); err != nil {
+		s.closeChildEnds()
+		s.closeOwnEnds()
+		return nil, err
+	}
+	if user.foreign {
+		// Only their owner can open them again, as /dev/stdout or by a terminal's
+		// name. The command can still run if the guest may not give them away.
+		for fd, file := range s.child {
+			if fd != unix.Stdin || s.input != nil {
+				_ = file.Chown(user.uid, -1)
+			}
+		}
+	}
+	return s, nil
+}
+
+func (s *streams) openPipes(req sdk.ExecRequest) (err error) {
+	if req.Stdin == nil {
+		s.child[0], err = os.Open(os.DevNull)
+	} else {
+		s.child[0], s.input, err = os.Pipe()
+	}
+	if err != nil {
+		return err
+	}
+	for i, to := range []io.Writer{req.Stdout, req.Stderr} {
+		out := &output{to: to}
+		if out.from, s.child[1+i], err = os.Pipe(); err != nil {
+			return err
+		}
+		s.outputs = append(s.outputs, out)
+	}
+	return nil
+}
+
+func (s *streams) openTerminal(req sdk.ExecRequest) error {
+	blocking, tty, err := pty.Open()
+	if err != nil {
+		return err
+	}
+	defer blocking.Close()
+	s.child = [3]*os.File{tty, tty, tty}
+
+	// Deadlines only work on a file that was non-blocking when Go first saw it.
+	fd, err := unix.FcntlInt(blocking.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	err = unix.SetNonblock(fd, true)
+	s.input = os.NewFile(uintptr(fd), "terminal")
+	s.outputs = []*output{{from: s.input, to: req.Stdout}}
+	s.resize(*req.Terminal)
+	return err
+}
+
+func (s *streams) childDescriptors() []uintptr {
+	return []uintptr{s.child[0].Fd(), s.child[1].Fd(), s.child[2].Fd()}
+}
+
+func (s *streams) closeChildEnds() {
+	for _, file := range s.child {
+		_ = file.Close()
+	}
+}
+
+func (s *streams) closeOwnEnds() {
+	_ = s.input.Close()
+	for _, out := range s.outputs {
+		_ = out.from.Close()
+	}
+}
+
+func (s *streams) resize(size sdk.WindowSize) {
+	if s.terminal {
+		withDescriptor(s.input, func(fd int) {
+			_ = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Col: size.Columns, Row: size.Rows})
+		})
+	}
+}
+
+// withDescriptor does nothing if the file is closed. Unlike Fd, it leaves the
+// file non-blocking.
+func withDescriptor(file *os.File, use func(fd int)) {
+	if raw, err := file.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { use(int(fd)) })
+	}
+}
+
+// flow starts copying in both directions.
+func (s *streams) flow(stdin io.Reader) {
+	if s.input != nil {
+		go s.feed(stdin)
+	}
+	s.delivering.Add(len(s.outputs))
+	for _, out := range s.outputs {
+		go func() {
+			if err := out.deliver(); err != nil {
+				out.err = fmt.Errorf("delivering the command's output: %w", err)
+				s.broken <- out.err
+			}
+			s.delivering.Done()
+			// Closing a terminal hangs up on a command that has only closed its end.
+			<-s.finished
+			out.drain()
+		}()
+	}
+}
+
+func (s *streams) feed(stdin io.Reader) {
+	last := byte('\n')
+	for buffer := make([]byte, chunkSize); stdin != nil; {
+		n, err := stdin.Read(buffer)
+		if n > 0 {
+			if _, err := s.input.Write(buffer[:n]); err != nil {
+				return // the command wants no more
+			}
+			last = buffer[n-1]
+		}
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err != nil {
+			// The input stays open, so that a part is not taken for the whole.
+			s.broken <- fmt.Errorf("reading the command's input: %w", err)
+			return
+		}
+	}
+	switch {
+	case !s.terminal:
+		_ = s.input.Close()
+	case last == '\n' || last == '\r':
+		_, _ = s.input.WriteString(endOfFile)
+	default:
+		_, _ = s.input.WriteString(endOfFile + endOfFile) // the first only ends the line
+	}
+}
+
+// finish ends the input and cuts the output off at what has been written so
+// far. The channel is closed once that is delivered.
+func (s *streams) finish() <-chan struct{} {
+	select {
+	case <-s.finished:
+	default:
+		defer close(s.finished)
+	}
+	if s.terminal {
+		_ = s.input.SetWriteDeadline(time.Now())
+	} else {
+		_ = s.input.Close()
+	}
+	for _, out := range s.outputs {
+		_ = out.from.SetReadDeadline(time.Now()) // fails if it has ended already
+	}
+	delivered := make(chan struct{})
+	go func() {
+		s.delivering.Wait()
+		close(delivered)
+	}()
+	return delivered
+}
+
+// outputError may be called once the output is delivered.
+func (s *streams) outputError() error {
+	for _, out := range s.outputs {
+		if out.err != nil {
+			return out.err
+		}
+	}
+	return nil
+}
+
+func (o *output) deliver() error {
+	buffer := make([]byte, chunkSize)
+	for {
+		n, readErr := o.from.Read(buffer)
+		data := buffer[:n]
+		if errors.Is(readErr, os.ErrDeadlineExceeded) {
+			data = o.pending(buffer)
+		}
+		for chunk := range slices.Chunk(data, chunkSize) {
+			if _, err := o.to.Write(chunk); err != nil {
+				return err
+			}
+		}
+		if readErr != nil {
+			return nil // a pipe ends with EOF, and a terminal with EIO
+		}
+	}
+}
+
+// drain discards later output, so that background children neither block nor
+// die of SIGPIPE.
+func (o *output) drain() {
+	defer o.from.Close()
+	for {
+		_ = o.from.SetReadDeadline(time.Time{})
+		if _, err := io.Copy(io.Discard, o.from); !errors.Is(err, os.ErrDeadlineExceeded) {
+			return
+		}
+	}
+}
+
+// pending takes what can be read without waiting.
+func (o *output) pending(buffer []byte) (data []byte) {
+	withDescriptor(o.from, func(fd int) {
+		for len(data) < maxPending {
+			switch n, err := unix.Read(fd, buffer); {
+			case errors.Is(err, unix.EINTR):
+			case n <= 0:
+				return
+			default:
+				data = append(data, buffer[:n]...)
+			}
+		}
+	})
+	return data
+}

@@ -1,0 +1,122 @@
+package guest
+
+import (
+	"errors"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+)
+
+// supervisor starts and reaps all of the guest's children. Nothing else in the
+// process may wait for one.
+type supervisor struct {
+	// mu keeps the reaper out while a child is started or signalled, so a pid
+	// that is in running has not been reused.
+	mu      sync.Mutex
+	running map[int]*child
+	trees   *forest
+}
+
+// child is a command's own process, which leads a session and a process group.
+type child struct {
+	pid    int
+	tree   tree
+	exited chan syscall.WaitStatus
+}
+
+func superviseChildren(id string, stop syscall.Signal) *supervisor {
+	s := &supervisor{running: map[int]*child{}, trees: newForest(id)}
+
+	// Catching a signal, unlike ignoring it, does not carry over to commands.
+	strays := make(chan os.Signal, 1)
+	for number := syscall.Signal(1); number <= lastSignal; number++ {
+		if number != syscall.SIGURG { // the Go runtime's own
+			signal.Notify(strays, number)
+		}
+	}
+	exits, stops := make(chan os.Signal, 1), make(chan os.Signal, 1)
+	signal.Notify(exits, syscall.SIGCHLD)
+	if stop != 0 {
+		signal.Notify(stops, stop)
+	}
+	go func() {
+		for {
+			select {
+			case <-exits:
+				s.reap()
+			case <-stops:
+				s.endAll()
+				os.Exit(0)
+			}
+		}
+	}()
+	return s
+}
+
+func (s *supervisor) reap() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	collect(func(pid int, status syscall.WaitStatus) {
+		if c, ok := s.running[pid]; ok {
+			delete(s.running, pid)
+			c.exited <- status
+		}
+	})
+}
+
+// collect reaps every child that has ended, orphans included.
+func collect(ended func(pid int, status syscall.WaitStatus)) {
+	for {
+		var status syscall.WaitStatus
+		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
+		switch {
+		case errors.Is(err, syscall.EINTR):
+		case pid <= 0:
+			return
+		default:
+			ended(pid, status)
+		}
+	}
+}
+
+// endAll kills every descendant, for the guest to exit. It keeps the lock, so
+// that nothing more starts, and so that callers see the sandbox end rather
+// than their command.
+func (s *supervisor) endAll() {
+	s.mu.Lock()
+	s.trees.killAll()
+	collect(func(int, syscall.WaitStatus) {})
+}
+
+func (s *supervisor) start(program string, argv []string, attr *syscall.ProcAttr) (*child, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	pid, tree, err := s.trees.plant(func() (int, error) { return syscall.ForkExec(program, argv, attr) })
+	if err != nil {
+		return nil, err
+	}
+	c := &child{pid: pid, tree: tree, exited: make(chan syscall.WaitStatus, 1)}
+	s.running[pid] = c
+	return c, nil
+}
+
+// signal sends to the command's process group, and reports whether the command
+// was still there.
+func (s *supervisor) signal(c *child, number syscall.Signal) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.running[c.pid] != c {
+		return false
+	}
+	_ = syscall.Kill(-c.pid, number) // fails only if none is left that the guest may signal
+	return true
+}
+
+// kill returns once the command and all that it started are dead.
+func (s *supervisor) kill(c *child) error {
+	// Frozen rather than killed, so that the search still finds its children
+	// by their parent.
+	leaderAlive := s.signal(c, syscall.SIGSTOP)
+	return c.tree.kill(leaderAlive)
+}

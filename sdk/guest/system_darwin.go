@@ -1,0 +1,15 @@
+package guest
+
+import "github.com/sbx-provisioner/sbx/sdk"
+
+const (
+	descriptorDir = "/dev/fd"
+	lastSignal    = 31
+)
+
+// adoptRole does nothing: macOS gives every orphan to launchd.
+func adoptRole() error { return nil }
+
+func assumeFileRights(account) error {
+	return sdk.Errorf(sdk.CodeUnsupported, "the guest cannot act as another user on macOS")
+}

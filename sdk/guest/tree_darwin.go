@@ -1,0 +1,63 @@
+package guest
+
+import (
+	"errors"
+	"slices"
+	"syscall"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// KillTreeSupport answers [sdk.CapKillTree] for a guest that this process starts.
+func KillTreeSupport() sdk.Support {
+	return sdk.Unsupported("on macOS a kill reaches the command's process group, which a daemon can leave", "")
+}
+
+// Sweep does nothing on macOS, where only a living guest knows its processes.
+func Sweep(string) error { return nil }
+
+// forest remembers the process groups of one sandbox. It is not safe for
+// concurrent use.
+type forest struct {
+	trees []tree
+}
+
+type tree struct {
+	group int
+}
+
+func newForest(string) *forest { return &forest{} }
+
+// plant runs fork so that its child is the root of a new tree.
+func (f *forest) plant(fork func() (int, error)) (int, tree, error) {
+	pid, err := fork()
+	if err != nil {
+		return 0, tree{}, err
+	}
+	f.trees = slices.DeleteFunc(f.trees, func(t tree) bool { return syscall.Kill(-t.group, 0) != nil })
+	f.trees = append(f.trees, tree{group: pid})
+	return pid, tree{group: pid}, nil
+}
+
+func (f *forest) killAll() {
+	for _, t := range f.trees {
+		_ = t.kill(isChild(t.group)) // the guest exits either way
+	}
+}
+
+// isChild may reap the process, so it is only for a guest that is ending.
+func isChild(pid int) bool {
+	_, err := syscall.Wait4(pid, nil, syscall.WNOHANG, nil)
+	return err == nil
+}
+
+func (t tree) kill(leaderAlive bool) error {
+	if !leaderAlive && !errors.Is(syscall.Kill(t.group, 0), syscall.ESRCH) {
+		return nil // the group's number has passed to another process
+	}
+	// A group of zombies answers EPERM.
+	if err := syscall.Kill(-t.group, syscall.SIGKILL); !errors.Is(err, syscall.ESRCH) && !errors.Is(err, syscall.EPERM) {
+		return err
+	}
+	return nil
+}
