@@ -1,0 +1,228 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/hashicorp/hcl/v2"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// plugin is a plugin's description, and its schemas as shapes.
+type plugin struct {
+	sdk.Description
+	backendShape, configShape *shape
+	err                       error
+}
+
+type backend struct {
+	model.Backend
+	secrets sdk.Settings
+	plugin  *plugin
+}
+
+func (c *Config) installedPlugins() []string {
+	if c.installed == nil {
+		c.installed = append([]string{}, c.inputs.Plugins.Names()...)
+	}
+	return c.installed
+}
+
+func (c *Config) isInstalled(name string) bool { return slices.Contains(c.installedPlugins(), name) }
+
+// describePlugin returns nil if it has reported why.
+func (r *run) describePlugin(name string, at hcl.Range) *plugin {
+	p := r.plugins[name]
+	if p == nil || p.err != nil && !r.loading {
+		p = &plugin{}
+		p.Description, p.err = r.inputs.Plugins.Describe(r.ctx, name)
+		p.Name = name
+		p.backendShape = settingsShape("backend", p.BackendSchema, 0)
+		p.backendShape.attributes = append(p.backendShape.attributes, backendShape.attributes...)
+		p.configShape = settingsShape("config", p.SandboxSchema, late)
+		r.plugins[name] = p
+	}
+	switch {
+	case p.err == nil:
+		return p
+	case sdk.CodeOf(p.err) == sdk.CodeNotFound:
+		choices := slices.Concat(r.installedPlugins(), r.namesOf(kindBackend))
+		choices = slices.DeleteFunc(choices, func(choice string) bool { return choice == name })
+		r.report(at, diag.Errorf(sdk.CodeNotFound, fmt.Sprintf("Unknown backend %q", name),
+			"No plugin of that name is installed; `sbx plugin ls` lists those that are.%s", diag.DidYouMean(name, choices))[0])
+	default:
+		for _, d := range diag.From(p.err) {
+			r.report(at, d)
+		}
+	}
+	return nil
+}
+
+// backendNode takes a name that no block has for a plugin's, first used at at.
+func (r *run) backendNode(name string, at hcl.Range) *node {
+	id := nodeID{kindBackend, name}
+	if r.nodes[id] == nil {
+		r.nodes[id] = &node{nodeID: id, at: at}
+	}
+	return r.nodes[id]
+}
+
+// chooseBackend returns nil if a sandbox's backend is wrong or not known.
+func (s scope) chooseBackend() *backend {
+	e, at := s.node.block.attributes["backend"], s.node.at
+	failures := s.failures
+	name, ok := decode(s, e, field.word)
+	switch {
+	case ok:
+		at = e.Range()
+	case s.failures > failures || s.doubts(e):
+		return nil
+	default:
+		name = model.DefaultBackend
+	}
+	n := s.backendNode(name, at)
+	s.backends[name] = true
+	s.link(s.node, n)
+	s.visit(n)
+	return n.backend
+}
+
+// pluginName returns "" if a backend's plugin attribute is wrong or not known.
+func (s scope) pluginName() (string, hcl.Range) {
+	n := s.node
+	if n.block == nil || n.block.attributes["plugin"] == nil {
+		return n.name, n.at
+	}
+	e := n.block.attributes["plugin"]
+	name, _ := decode(s, requiring(e), field.word)
+	return name, e.Range()
+}
+
+func (s scope) decodeBackend() *backend {
+	n := s.node
+	name, at := s.pluginName()
+	if name == "" {
+		return nil
+	}
+	p := s.describePlugin(name, at)
+	if p == nil {
+		return nil
+	}
+	b := &backend{Backend: model.Backend{Name: n.name, Plugin: name}, plugin: p}
+	if n.block == nil {
+		s.requireSettings(p.BackendSchema, fmt.Sprintf("backend %q", name))
+		return b
+	}
+	for name, value := range s.decodeSettings(s.reread(n.block, p.backendShape, nil), p.BackendSchema) {
+		if setting, _ := findSetting(p.BackendSchema, name); setting.Sensitive {
+			put(&b.secrets, name, value)
+		} else {
+			put(&b.Settings, name, value)
+		}
+	}
+	b.Sensitive = slices.Sorted(maps.Keys(b.secrets))
+	return b
+}
+
+// reread reads an open block, now that its plugin's schema is known.
+func (s scope) reread(open *block, as *shape, bound []string) *block {
+	b := &block{shape: as, label: open.label, header: open.header, doc: open.doc, syntax: open.syntax}
+	reader{run: s.run, owner: s.node, doc: b.doc, bound: bound}.read(b)
+	return b
+}
+
+// requireSettings reports what is missing when a whole block was left out.
+func (s scope) requireSettings(schema sdk.Schema, header string) {
+	for _, setting := range schema {
+		if setting.Required {
+			s.errorf(s.node.at, fmt.Sprintf("Missing setting %q", setting.Name), "Add %s { %s = … }.", header, setting.Name)
+		}
+	}
+}
+
+func (s scope) decodeConfig(p *plugin) sdk.Settings {
+	sandbox, configs := s.node.block, s.node.group.configs
+	if configs[p.Name] == nil {
+		for _, b := range sandbox.blocks {
+			if b.shape.name == "config" && b.label == p.Name {
+				bound := memberNames(sandbox.attributes["count"] != nil, sandbox.attributes["for_each"] != nil)
+				configs[p.Name] = s.reread(b, p.configShape, bound)
+			}
+		}
+	}
+	if configs[p.Name] == nil {
+		s.requireSettings(p.SandboxSchema, fmt.Sprintf("config %q", p.Name))
+		return nil
+	}
+	return s.decodeSettings(configs[p.Name], p.SandboxSchema)
+}
+
+func (s scope) checkUnusedConfigs() {
+	for b := range s.instances(s.node.block, "config") {
+		if s.node.group.configs[b.label] != nil {
+			continue
+		}
+		if s.isInstalled(b.label) {
+			if !s.validating {
+				continue
+			}
+			if p := s.describePlugin(b.label, b.header); p != nil {
+				s.decodeConfig(p)
+			}
+		} else if nearest := diag.Nearest(b.label, s.installedPlugins()); nearest != "" {
+			s.errorf(b.header, fmt.Sprintf("Unknown plugin %q", b.label), "Did you mean %q?", nearest)
+		} else if n := s.nodes[nodeID{kindBackend, b.label}]; n != nil && n.backend != nil {
+			s.errorf(b.header, fmt.Sprintf("Unknown plugin %q", b.label),
+				"A config block is labelled by plugin, not by backend. Write config %q.", n.backend.Plugin)
+		}
+	}
+}
+
+func (r *run) checkUnusedBackends() {
+	for _, n := range r.declared[kindBackend] {
+		if name, _ := r.scopeOf(n).pluginName(); r.isInstalled(name) {
+			r.visit(n)
+		}
+	}
+}
+
+// reportSandboxStrays recognises a plugin's setting that is outside its block.
+func (s scope) reportSandboxStrays() {
+	b := s.node.block
+	for _, stray := range b.strays {
+		owner := ""
+		if !slices.Contains(b.shape.names(), stray.name) && !b.shape.refuses(stray.name) {
+			owner = s.pluginWithSetting(stray.name)
+		}
+		if owner == "" {
+			s.reportStray(b, stray, ` A plugin's own settings go in a config "PLUGIN" block.`)
+			continue
+		}
+		b.doc.reveal(stray.at)
+		b.doc.reveal(stray.value)
+		s.errorf(stray.at, fmt.Sprintf("Misplaced setting %q", stray.name), "It belongs to a plugin. Put it in config %q { … }.", owner)
+	}
+}
+
+// pluginWithSetting prefers the sandbox's own plugin. Only Validate starts
+// plugins that are not in use.
+func (s scope) pluginWithSetting(name string) string {
+	candidates := s.installedPlugins()
+	if members := s.node.group.members; len(members) > 0 {
+		candidates = append([]string{members[0].Spec.Backend.Plugin}, candidates...)
+	}
+	for _, candidate := range candidates {
+		p := s.plugins[candidate]
+		if p == nil && s.validating && s.isInstalled(candidate) {
+			p = s.describePlugin(candidate, s.node.at)
+		}
+		if p != nil && slices.Contains(p.configShape.names(), name) {
+			return candidate
+		}
+	}
+	return ""
+}

@@ -1,0 +1,155 @@
+package config
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// Discover finds a configuration's files and reads none of them. chosen holds
+// files or folders, relative to dir. With none, the configuration is in dir or
+// in its nearest parent that has one. Errors are a [diag.List].
+func Discover(dir string, chosen []string) (Source, error) {
+	dir, err := realPath(dir)
+	if err != nil {
+		return Source{}, cannotRead(dir, err)
+	}
+	if len(chosen) == 0 {
+		return discoverUpwards(dir)
+	}
+	var files []string
+	for _, name := range chosen {
+		found, err := chosenFiles(dir, name)
+		if err != nil {
+			return Source{}, err
+		}
+		for _, file := range found {
+			if !slices.Contains(files, file) {
+				files = append(files, file)
+			}
+		}
+	}
+	root := filepath.Dir(files[0])
+	return Source{Root: root, Files: files, Project: projectID(root, files)}, nil
+}
+
+func discoverUpwards(start string) (Source, error) {
+	for dir := start; ; dir = filepath.Dir(dir) {
+		files, err := filesIn(dir)
+		switch {
+		case len(files) > 0:
+			return Source{Root: dir, Files: files, Project: dir}, nil
+		case err != nil && (dir == start || !errors.Is(err, fs.ErrPermission)):
+			return Source{}, cannotRead(dir, err)
+		case dir == filepath.Dir(dir):
+			return Source{}, noConfiguration(start + " or a folder above it")
+		}
+	}
+}
+
+func chosenFiles(dir, name string) ([]string, error) {
+	path := name
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(dir, name)
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, cannotRead(name, err)
+	}
+	if !info.IsDir() {
+		// A file that is a link belongs to the folder that holds the link.
+		folder, err := realPath(filepath.Dir(path))
+		if err != nil {
+			return nil, cannotRead(name, err)
+		}
+		return []string{filepath.Join(folder, filepath.Base(path))}, nil
+	}
+	if path, err = realPath(path); err != nil {
+		return nil, cannotRead(name, err)
+	}
+	files, err := filesIn(path)
+	if err != nil {
+		return nil, cannotRead(name, err)
+	}
+	if len(files) == 0 {
+		return nil, noConfiguration(path)
+	}
+	return files, nil
+}
+
+func filesIn(dir string) ([]string, error) {
+	entries, err := os.ReadDir(dir)
+	var files []string
+	for _, entry := range entries {
+		if !entry.IsDir() && discoverable(entry.Name()) {
+			files = append(files, filepath.Join(dir, entry.Name()))
+		}
+	}
+	return files, err
+}
+
+// discoverable leaves out hidden files, which editors and archivers scatter.
+func discoverable(name string) bool {
+	return !strings.HasPrefix(name, ".") &&
+		(name == "sbx.hcl" || strings.HasSuffix(name, ".sbx.hcl") || strings.HasSuffix(name, ".sbx.json"))
+}
+
+func projectID(root string, files []string) string {
+	var others []string
+	for _, file := range files {
+		if filepath.Dir(file) == root && discoverable(filepath.Base(file)) {
+			continue
+		}
+		if relative, err := filepath.Rel(root, file); err == nil {
+			file = relative
+		}
+		others = append(others, filepath.ToSlash(file))
+	}
+	if len(others) == 0 {
+		return root
+	}
+	slices.Sort(others)
+	return root + "#" + strings.Join(others, ",")
+}
+
+// realPath returns path as it was given when it fails.
+func realPath(path string) (string, error) {
+	resolved, err := filepath.Abs(path)
+	if err == nil {
+		resolved, err = filepath.EvalSymlinks(resolved)
+	}
+	if err != nil {
+		return path, err
+	}
+	return resolved, nil
+}
+
+func noConfiguration(where string) diag.List {
+	return diag.Errorf(sdk.CodeNotFound, "No configuration found",
+		"There is no sbx.hcl, *.sbx.hcl or *.sbx.json in %s. Run `sbx init` to write one, or choose a file with -f.", where)
+}
+
+func cannotRead(name string, err error) diag.List {
+	code := sdk.CodeInvalid
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		code = sdk.CodeNotFound
+	case errors.Is(err, fs.ErrPermission):
+		code = sdk.CodeDenied
+	}
+	return diag.Errorf(code, "Cannot read "+name, "Check the path: %v.", withoutPath(err))
+}
+
+// withoutPath is for messages that name the file themselves.
+func withoutPath(err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathErr.Err
+	}
+	return err
+}

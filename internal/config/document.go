@@ -1,0 +1,201 @@
+package config
+
+import (
+	"bytes"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+	hcljson "github.com/hashicorp/hcl/v2/json"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// maxSnippet is the longest line, in bytes, that is worth showing.
+const maxSnippet = 1000
+
+// document is one file's text. Its snippets hide every value until something
+// reveals it, so a secret in a part that was never understood stays hidden.
+type document struct {
+	name    string // as diagnostics show it
+	dir     string // where its relative paths start
+	json    bool
+	src     []byte
+	classes []byteClass
+	lines   []int // the offset at which each line starts
+}
+
+type fileKind int
+
+const (
+	configurationFile fileKind = iota
+	variableFile
+)
+
+// parseFile returns a nil body if it has reported why.
+func (r *run) parseFile(path string, kind fileKind) (*document, hcl.Body) {
+	name := path
+	if relative, err := filepath.Rel(r.source.Root, path); err == nil && filepath.IsLocal(relative) {
+		name = relative
+	}
+	raw, err := readLimited(path)
+	if err != nil {
+		r.reportList(cannotRead(name, err))
+		return nil, nil
+	}
+	return r.parse(name, filepath.Dir(path), raw, kind)
+}
+
+func (r *run) parse(name, dir string, raw []byte, kind fileKind) (*document, hcl.Body) {
+	src, err := cleanText(raw)
+	if err != nil {
+		r.reportList(diag.Errorf(sdk.CodeInvalid, "Cannot read "+name, "%s.", sentence(err.Error())))
+		return nil, nil
+	}
+	doc := &document{name: name, dir: dir, src: src, lines: []int{0}}
+	doc.json = isJSON(name) || kind == variableFile && bytes.HasPrefix(bytes.TrimSpace(src), []byte("{"))
+	for i, c := range src {
+		if c == '\n' {
+			doc.lines = append(doc.lines, i+1)
+		}
+	}
+	r.documents[name] = doc
+
+	var tooDeep int
+	if doc.json {
+		doc.classes, tooDeep = scanJSON(src, kind == configurationFile)
+	} else {
+		doc.classes, tooDeep = scanNative(src, frameLines)
+	}
+	if tooDeep >= 0 {
+		// The rest of the line was not classified, so none of it is shown.
+		doc.classes = nil
+		r.errorf(hcl.Range{Filename: name, Start: hcl.Pos{Byte: tooDeep}}, "Nesting is too deep", tooDeepDetail)
+		return nil, nil
+	}
+
+	var file *hcl.File
+	var problems hcl.Diagnostics
+	if doc.json {
+		file, problems = hcljson.Parse(src, name)
+	} else {
+		file, problems = hclsyntax.ParseConfig(src, name, hcl.InitialPos)
+	}
+	if !problems.HasErrors() {
+		return doc, file.Body
+	}
+	if kind == configurationFile && !mayHoldSecrets(src) {
+		doc.reveal(hcl.Range{End: hcl.Pos{Byte: len(src)}})
+	} else {
+		problems = withoutQuotations(problems)
+	}
+	r.reportHCL(problems)
+	return nil, nil
+}
+
+func isJSON(name string) bool { return strings.EqualFold(filepath.Ext(name), ".json") }
+
+// mayHoldSecrets judges a file that could not be parsed.
+func mayHoldSecrets(src []byte) bool {
+	return regexp.MustCompile(`(?i)secret|sensitive|token|password|backend\s+[^=\s]|"backend"\s*:\s*[{\[]`).Match(src)
+}
+
+// withoutQuotations hides what a parser quotes from the source, such as a value
+// that lacks its quotes.
+func withoutQuotations(problems hcl.Diagnostics) hcl.Diagnostics {
+	quotation := regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+	for _, problem := range problems {
+		if problem.Summary == "Attribute redefined" {
+			continue
+		}
+		problem.Detail = quotation.ReplaceAllStringFunc(problem.Detail, func(quoted string) string {
+			if len(quoted) <= len(`"$${"`) && !strings.ContainsFunc(quoted, isAlphanumeric) {
+				return quoted
+			}
+			return `"…"`
+		})
+	}
+	return problems
+}
+
+func (d *document) clamp(at hcl.Range) (start, end int) {
+	start = min(max(at.Start.Byte, 0), len(d.src))
+	return start, min(max(at.End.Byte, start), len(d.src))
+}
+
+func (d *document) text(at hcl.Range) []byte {
+	start, end := d.clamp(at)
+	return d.src[start:end]
+}
+
+// reveal lets snippets show a range that holds no secret.
+func (d *document) reveal(at hcl.Range) {
+	for start, end := d.clamp(at); start < end; start++ {
+		d.classes[start] = classPublic
+	}
+}
+
+func (d *document) locate(at hcl.Range) *diag.Location {
+	start, end := d.clamp(at)
+	line, exact := slices.BinarySearch(d.lines, start)
+	if exact {
+		line++
+	}
+	lineStart, lineEnd := d.lines[line-1], len(d.src)
+	if line < len(d.lines) {
+		lineEnd = d.lines[line] - 1
+	}
+	location := &diag.Location{File: d.name, Line: line}
+	short := lineEnd-lineStart <= maxSnippet
+	if location.Column = at.Start.Column; short || location.Column == 0 {
+		location.Column = utf8.RuneCount(d.src[lineStart:start]) + 1
+	}
+	location.EndColumn = location.Column + max(utf8.RuneCount(d.src[start:min(end, lineEnd)]), 1)
+	if short && d.classes != nil {
+		location.Snippet = d.snippet(lineStart, lineEnd)
+	}
+	return location
+}
+
+// snippet puts one star for each hidden character, so that columns still hold.
+func (d *document) snippet(start, end int) string {
+	var line strings.Builder
+	hidden := false
+	for at := start; at < end; {
+		class := d.classes[at]
+		char, width := utf8.DecodeRune(d.src[at:end])
+		hide := class == classLiteral || class == classComment && hidden
+		if class == classCode && isAlphanumeric(char) {
+			for at+width < end && isWordByte(d.src[at+width]) {
+				width++
+			}
+			hide = !startsDefinition(d.src[at+width : end])
+		}
+		if text := d.src[at : at+width]; hide {
+			hidden = true
+			line.WriteString(stars(string(text)))
+		} else {
+			line.Write(text)
+		}
+		at += width
+	}
+	return line.String()
+}
+
+// startsDefinition reports whether the word before rest names an attribute, a
+// block or a function. Any other word may be a secret that lacks its quotes.
+func startsDefinition(rest []byte) bool {
+	next := bytes.TrimLeft(rest, " ")
+	if len(next) == 0 {
+		return false
+	}
+	if len(next) == len(rest) {
+		return bytes.HasPrefix(next, []byte(`("`)) || bytes.HasPrefix(next, []byte(`="`))
+	}
+	return strings.IndexByte(`={"`, next[0]) >= 0
+}

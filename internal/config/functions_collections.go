@@ -1,0 +1,126 @@
+package config
+
+import (
+	"errors"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/zclconf/go-cty/cty"
+	"github.com/zclconf/go-cty/cty/convert"
+	"github.com/zclconf/go-cty/cty/function"
+	"github.com/zclconf/go-cty/cty/function/stdlib"
+)
+
+// These are the functions that cty lacks, or defines otherwise than Terraform.
+
+func collectionParam() function.Parameter {
+	return function.Parameter{Name: "collection", Type: cty.DynamicPseudoType}
+}
+
+func reduction(element cty.Type, start cty.Value, combine func(a, b cty.Value) cty.Value) function.Function {
+	return define(element, func(args []cty.Value) (cty.Value, error) {
+		total := start
+		for _, value := range args[0].AsValueSlice() {
+			if value.IsNull() {
+				return cty.NilVal, function.NewArgErrorf(0, "it holds null")
+			}
+			total = combine(total, value)
+		}
+		return total, nil
+	}, function.Parameter{Name: "list", Type: cty.List(element)})
+}
+
+// lengthFunction is sensitive only if the collection is, not for its elements.
+func lengthFunction() function.Function {
+	return define(cty.Number, func(args []cty.Value) (cty.Value, error) {
+		value, marks := args[0].Unmark()
+		switch ty := value.Type(); {
+		case !value.IsKnown():
+			return cty.UnknownVal(cty.Number).WithMarks(marks), nil
+		case !value.IsNull() && ty == cty.String:
+			return stdlib.Strlen(args[0])
+		case !value.IsNull() && (isSequence(ty) || isMapping(ty)):
+			return value.Length().WithMarks(marks), nil
+		default:
+			return cty.NilVal, function.NewArgErrorf(0, "%s has no length", describe(value))
+		}
+	}, anyParam("value"))
+}
+
+// lookupFunction takes any default, null too.
+func lookupFunction() function.Function {
+	fallback := anyParam("default")
+	return function.New(&function.Spec{
+		Params:   []function.Parameter{anyParam("map"), stringParam("key")},
+		VarParam: &fallback,
+		Type:     function.StaticReturnType(cty.DynamicPseudoType),
+		Impl: func(args []cty.Value, _ cty.Type) (cty.Value, error) {
+			switch {
+			case len(args) > 3:
+				return cty.NilVal, function.NewArgErrorf(3, "lookup takes a map, a key and one default")
+			case !args[0].IsKnown():
+				return cty.DynamicVal.WithSameMarks(args...), nil
+			case args[0].IsNull() || !isMapping(args[0].Type()):
+				return cty.NilVal, function.NewArgErrorf(0, "expected a map, but found %s", describe(args[0]))
+			}
+			if value, problems := hcl.Index(args[0], args[1], nil); !problems.HasErrors() {
+				return value, nil
+			}
+			if len(args) == 3 {
+				return args[2].WithSameMarks(args[0]), nil
+			}
+			return cty.NilVal, function.NewArgErrorf(1, "the map has no such key, and there is no default")
+		},
+	})
+}
+
+// coalesceFunction skips empty strings as well as null.
+func coalesceFunction() function.Function {
+	values := anyParam("values")
+	values.AllowMarked = false
+	return function.New(&function.Spec{
+		VarParam: &values,
+		Type:     stdlib.CoalesceFunc.ReturnTypeForValues,
+		Impl: func(args []cty.Value, ty cty.Type) (cty.Value, error) {
+			for _, arg := range args {
+				if !arg.IsNull() && !arg.RawEquals(cty.StringVal("")) {
+					if !arg.IsKnown() {
+						return cty.UnknownVal(ty), nil
+					}
+					return convert.Convert(arg, ty)
+				}
+			}
+			return cty.NilVal, errors.New("every argument is null or empty")
+		},
+	})
+}
+
+func indexFunction() function.Function {
+	return define(cty.Number, func(args []cty.Value) (cty.Value, error) {
+		if ty := args[0].Type(); !ty.IsListType() && !ty.IsTupleType() {
+			return cty.NilVal, function.NewArgErrorf(0, "expected a list, but found %s", describe(args[0]))
+		}
+		for index, element := range args[0].Elements() {
+			if equal := element.Equals(args[1]); !equal.IsKnown() {
+				return cty.UnknownVal(cty.Number), nil
+			} else if equal.True() {
+				return index, nil
+			}
+		}
+		return cty.NilVal, function.NewArgErrorf(1, "it is not in the list")
+	}, collectionParam(), function.Parameter{Name: "value", Type: cty.DynamicPseudoType})
+}
+
+func oneFunction() function.Function {
+	return define(cty.DynamicPseudoType, func(args []cty.Value) (cty.Value, error) {
+		switch list := args[0]; {
+		case isSequence(list.Type()) && !list.Length().IsKnown():
+			return cty.DynamicVal, nil
+		case !isSequence(list.Type()) || list.LengthInt() > 1:
+			return cty.NilVal, function.NewArgErrorf(0, "expected a list or set of at most one element")
+		case list.LengthInt() == 0:
+			return cty.NullVal(cty.DynamicPseudoType), nil
+		default:
+			return list.AsValueSlice()[0], nil
+		}
+	}, collectionParam())
+}

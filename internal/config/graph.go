@@ -1,0 +1,228 @@
+package config
+
+import (
+	"container/heap"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/zclconf/go-cty/cty"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
+)
+
+// kind is a type of declaration, spelt as references to it start.
+type kind string
+
+const (
+	kindProject    kind = "project"
+	kindVariable   kind = "var"
+	kindValidation kind = "validation" // apart from its variable, so it can refer to that
+	kindLocal      kind = "local"
+	kindOutput     kind = "output"
+	kindBackend    kind = "backend"
+	kindPolicy     kind = "policy"
+	kindSandbox    kind = "sandbox"
+)
+
+func (k kind) noun() string {
+	if k == kindVariable {
+		return "variable"
+	}
+	return string(k)
+}
+
+type nodeID struct {
+	kind kind
+	name string
+}
+
+func (id nodeID) String() string { return string(id.kind) + "." + id.name }
+
+type progress int
+
+const (
+	unvisited progress = iota
+	visiting
+	visited
+)
+
+// node is one declaration.
+type node struct {
+	nodeID
+	at    hcl.Range
+	block *block // nil for a local
+	expr  *expr  // a local's
+
+	needs, users []*node
+	dependsOn    []string // the nearest sandbox blocks among what it needs, at any depth
+	progress     progress
+	depth        int // its place in the stack while it is being visited
+
+	// value is what references to it get. It is fresh unless Facts that it
+	// was made from have changed.
+	value cty.Value
+	fresh bool
+
+	// vague says that value may be unknown for another reason than Facts: a
+	// mistake that has been reported, or a variable left unset in Validate.
+	vague bool
+
+	// shared holds decoded attributes that are the same for every member.
+	shared map[*expr]decoded
+
+	variable *variable
+	policy   model.Policy
+	backend  *backend
+	group    *group
+}
+
+type edge struct{ from, to *node }
+
+func (c *Config) link(from, to *node) {
+	if e := (edge{from, to}); !c.edges[e] {
+		c.edges[e] = true
+		from.needs = append(from.needs, to)
+		to.users = append(to.users, from)
+	}
+}
+
+func (c *Config) namesOf(k kind) []string {
+	var names []string
+	for _, n := range c.declared[k] {
+		names = append(names, n.name)
+	}
+	return names
+}
+
+// visit evaluates n for the first time, after all that it needs. Some edges
+// appear only then: to a sandbox's backend, and from the config block in use.
+func (r *run) visit(n *node) {
+	switch n.progress {
+	case visited:
+		return
+	case visiting:
+		r.reportCycle(r.stack[n.depth:])
+		return
+	case unvisited:
+	}
+	n.progress, n.depth = visiting, len(r.stack)
+	r.stack = append(r.stack, n)
+	for _, need := range n.needs {
+		r.visit(need)
+	}
+	r.evaluateNode(n)
+	n.collectDependencies()
+	r.stack = r.stack[:n.depth]
+	n.progress = visited
+}
+
+func (n *node) collectDependencies() {
+	n.dependsOn = nil
+	for _, need := range n.needs {
+		if need.kind == kindSandbox {
+			n.dependsOn = append(n.dependsOn, need.name)
+		} else {
+			n.dependsOn = append(n.dependsOn, need.dependsOn...)
+		}
+	}
+	slices.Sort(n.dependsOn)
+	n.dependsOn = slices.Clip(slices.Compact(n.dependsOn))
+}
+
+func (r *run) reportCycle(cycle []*node) {
+	const maxShown = 10
+	var names []string
+	for _, n := range cycle[:min(len(cycle), maxShown)] {
+		names = append(names, n.String())
+	}
+	if len(cycle) > maxShown {
+		names = append(names, "…")
+	}
+	first, hint := cycle[0], "Remove one of these references."
+	if len(cycle) == 1 && first.kind == kindSandbox {
+		hint = "In its own env, a sandbox is called self."
+	}
+	r.errorf(first.at, "Dependency cycle", "%s -> %s. %s", strings.Join(names, " -> "), first, hint)
+}
+
+// valueOf returns what a reference to n gets under the current Facts.
+func (r *run) valueOf(n *node) (value cty.Value, vague bool) {
+	r.visit(n)
+	if n.progress != visited {
+		return cty.DynamicVal, true
+	}
+	r.refresh(n)
+	return n.value, n.vague
+}
+
+func (r *run) refresh(n *node) {
+	if n.fresh || n.progress != visited {
+		return
+	}
+	if n.kind == kindSandbox {
+		n.value, n.fresh = r.groupValue(n.group), true
+		return
+	}
+	n.fresh = true
+	// Going through the needs first keeps the stack of a long chain shallow.
+	for _, need := range n.needs {
+		r.refresh(need)
+	}
+	r.evaluateLocal(n)
+}
+
+// invalidate drops all that was made from n's value. Nothing fresh is made from
+// a value that is not, so it can stop at the first such one.
+func (n *node) invalidate() {
+	if !n.fresh {
+		return
+	}
+	n.fresh = false
+	for _, user := range n.users {
+		user.shared = nil
+		if user.kind == kindLocal {
+			user.invalidate()
+		}
+	}
+}
+
+// sandboxOrder sorts the sandbox blocks by dependency, and ties by name.
+func (c *Config) sandboxOrder() []*node {
+	waiting := map[string]int{}
+	dependents := map[string][]string{}
+	ready := &nameHeap{}
+	for _, n := range c.declared[kindSandbox] {
+		waiting[n.name] = len(n.dependsOn)
+		for _, name := range n.dependsOn {
+			dependents[name] = append(dependents[name], n.name)
+		}
+		if len(n.dependsOn) == 0 {
+			heap.Push(ready, n.name)
+		}
+	}
+	var order []*node
+	for ready.Len() > 0 {
+		name := heap.Pop(ready).(string)
+		order = append(order, c.nodes[nodeID{kindSandbox, name}])
+		for _, dependent := range dependents[name] {
+			if waiting[dependent]--; waiting[dependent] == 0 {
+				heap.Push(ready, dependent)
+			}
+		}
+	}
+	return order
+}
+
+type nameHeap []string
+
+func (h *nameHeap) Len() int           { return len(*h) }
+func (h *nameHeap) Less(i, j int) bool { return (*h)[i] < (*h)[j] }
+func (h *nameHeap) Swap(i, j int)      { (*h)[i], (*h)[j] = (*h)[j], (*h)[i] }
+func (h *nameHeap) Push(name any)      { *h = append(*h, name.(string)) }
+
+func (h *nameHeap) Pop() any {
+	last := (*h)[len(*h)-1]
+	*h = (*h)[:len(*h)-1]
+	return last
+}

@@ -1,0 +1,123 @@
+package config
+
+// This file is the grammar. To build a setting, move its name from unbuilt to
+// a shape, and decode it where that shape's block is decoded.
+
+// unbuilt is what the language reserves but this version refuses: attributes
+// and blocks by the type of the block that holds them, values by the name of
+// their attribute, and under "self" what a sandbox exposes.
+var unbuilt = map[string][]string{
+	"sandbox":   {"setup_policy", "cache", "service", "port", "link", "hook"},
+	"policy":    {"exec"},
+	"network":   {"allow", "deny"},
+	"workspace": {"git", "history", "mount"},
+	"lifecycle": {"ttl", "keep_alive", "destroy_on_complete"},
+	"mode":      {"allowlist"},
+	"reuse":     {"instance"},
+	"snapshot":  {"after_setup"},
+	"self":      {"ports", "services"},
+}
+
+// trait is a rule about an attribute. With none, its value is optional, known
+// at plan time and not sensitive.
+type trait uint8
+
+const (
+	required trait = 1 << iota
+	late           // may be known only after apply
+	marked         // may hold sensitive values
+	hidden         // is a secret, however it is written
+	static         // is read as syntax, not evaluated
+	seesSelf       // may refer to self
+	expands        // makes the members, so cannot refer to count or each
+
+	secret = marked | hidden
+)
+
+// shape is what a type of block may hold.
+type shape struct {
+	name       string
+	label      string // what its one label is, or "" if it takes none
+	attributes []attribute
+	blocks     []*shape
+	dynamic    bool // a dynamic block may make it
+	open       bool // holds settings that a plugin's schema describes
+	foreign    bool // comes from a plugin's schema
+}
+
+type attribute struct {
+	name   string
+	traits trait
+}
+
+var topShape = &shape{blocks: []*shape{
+	projectShape, variableShape, localsShape, outputShape, backendShape, policyShape, sandboxShape,
+}}
+
+var (
+	projectShape = &shape{name: "project", attributes: []attribute{{"name", 0}}}
+	localsShape  = &shape{name: "locals"}
+	backendShape = &shape{name: "backend", label: "name", attributes: []attribute{{"plugin", 0}}, open: true}
+)
+
+var variableShape = &shape{
+	name: "variable", label: "name",
+	attributes: []attribute{
+		{"type", static}, {"default", static | hidden}, {"description", 0}, {"sensitive", 0}, {"nullable", 0},
+	},
+	blocks: []*shape{validationShape},
+}
+
+var validationShape = &shape{
+	name:       "validation",
+	attributes: []attribute{{"condition", required | marked}, {"error_message", required | marked}},
+}
+
+var outputShape = &shape{
+	name: "output", label: "name",
+	attributes: []attribute{{"value", required}, {"description", 0}, {"sensitive", 0}, {"depends_on", static}},
+}
+
+var policyShape = &shape{
+	name: "policy", label: "name",
+	attributes: []attribute{{"level", 0}},
+	blocks: []*shape{
+		{name: "network", attributes: []attribute{{"mode", 0}}},
+		{name: "limits", attributes: []attribute{{"cpu", 0}, {"memory", 0}, {"pids", 0}}},
+	},
+}
+
+var sandboxShape = &shape{
+	name: "sandbox", label: "name",
+	attributes: []attribute{
+		{"count", expands},
+		{"for_each", expands | late | marked},
+		{"depends_on", static},
+		{"backend", 0},
+		{"policy", 0},
+		{"command", late},
+		{"path", late},
+		{"env", late | marked | seesSelf},
+		{"secrets", late | secret},
+		{"labels", late},
+	},
+	blocks: []*shape{
+		{name: "config", label: "plugin", open: true},
+		{name: "workspace", attributes: []attribute{{"source", required}, {"exclude", 0}}},
+		{name: "file", label: "path", dynamic: true, attributes: []attribute{{"content", late}, {"source", 0}, {"mode", 0}}},
+		{name: "setup", label: "name", dynamic: true, attributes: []attribute{
+			{"run", required | late}, {"env", late | marked}, {"secrets", late | secret}, {"timeout", 0}, {"inputs", 0},
+		}},
+		{name: "lifecycle", attributes: []attribute{
+			{"prevent_destroy", 0}, {"ignore_changes", static}, {"reuse", 0}, {"snapshot", 0},
+		}},
+	},
+}
+
+var dynamicShape = &shape{
+	name: "dynamic", label: "type",
+	attributes: []attribute{{"for_each", required | late | marked}, {"iterator", static}, {"labels", 0}},
+}
+
+// reservedVariables are the environment variables that sbx sets itself.
+var reservedVariables = []string{"SBX_SANDBOX", "SBX_SANDBOX_ID", "SBX_INSTANCE", "SBX_WORKSPACE"}

@@ -1,0 +1,179 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/zclconf/go-cty/cty"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// problem is a diagnostic whose snippet is not cut yet: what may be shown is
+// known only once everything has been read.
+type problem struct {
+	diag.Diagnostic
+	at hcl.Range
+}
+
+// problemKey makes one problem of a mistake that every member of a block meets.
+type problemKey struct {
+	at      hcl.Range
+	summary string
+}
+
+func (r *run) report(at hcl.Range, d diag.Diagnostic) {
+	if d.Severity == diag.Error {
+		r.failures++
+	}
+	key := problemKey{at, d.Summary}
+	if r.reported[key] {
+		return
+	}
+	if r.reported == nil {
+		r.reported = map[problemKey]bool{}
+	}
+	r.reported[key] = true
+	r.problems = append(r.problems, problem{d, at})
+}
+
+func (r *run) errorf(at hcl.Range, summary, detail string, args ...any) {
+	r.report(at, diag.Errorf(sdk.CodeInvalid, summary, detail, args...)[0])
+}
+
+func (r *run) warnf(at hcl.Range, summary, detail string, args ...any) {
+	warning := diag.Errorf(sdk.CodeInvalid, summary, detail, args...)[0]
+	warning.Severity = diag.Warning
+	r.report(at, warning)
+}
+
+func (r *run) reportUnbuilt(at hcl.Range, what string) {
+	r.report(at, diag.Errorf(sdk.CodeUnsupported, "Unsupported "+what,
+		"This version of sbx does not support it. Remove it, or use a version that does.")[0])
+}
+
+func (r *run) reportList(list diag.List) {
+	for _, d := range list {
+		r.report(hcl.Range{}, d)
+	}
+}
+
+// reportHCL returns whether there was an error.
+func (r *run) reportHCL(problems hcl.Diagnostics) bool {
+	for _, p := range problems {
+		var at hcl.Range
+		if p.Subject != nil {
+			at = *p.Subject
+		}
+		if p.Severity == hcl.DiagWarning {
+			r.warnf(at, p.Summary, "%s", p.Detail)
+		} else {
+			r.errorf(at, p.Summary, "%s", p.Detail)
+		}
+	}
+	return problems.HasErrors()
+}
+
+// diagnostics returns the run's problems by position, with no secret in them.
+func (r *run) diagnostics() diag.List {
+	slices.SortStableFunc(r.problems, func(a, b problem) int {
+		return cmp.Or(cmp.Compare(a.at.Filename, b.at.Filename), cmp.Compare(a.at.Start.Byte, b.at.Start.Byte))
+	})
+	var list diag.List
+	for _, p := range r.problems {
+		p.Summary, p.Detail = r.secrets.scrub(p.Summary), r.secrets.scrub(p.Detail)
+		p.Location = r.locate(p.at)
+		list = append(list, p.Diagnostic)
+	}
+	return list
+}
+
+func (c *Config) locate(at hcl.Range) *diag.Location {
+	doc := c.documents[at.Filename]
+	if doc == nil {
+		return nil
+	}
+	location := doc.locate(at)
+	location.Snippet = c.secrets.scrub(location.Snippet)
+	return location
+}
+
+// position names a place for a message about another one.
+func position(at hcl.Range) string { return fmt.Sprintf("%s:%d", at.Filename, at.Start.Line) }
+
+// secretSet is the sensitive values seen so far.
+type secretSet struct {
+	texts    map[string]bool
+	replacer *strings.Replacer // nil when texts has changed
+}
+
+func (s *secretSet) addValue(value cty.Value) {
+	value, _ = value.UnmarkDeep()
+	for _, part := range cty.DeepValues(value) {
+		if part.IsKnown() && !part.IsNull() && part.Type() == cty.String {
+			s.add(part.AsString())
+		}
+	}
+}
+
+func (s *secretSet) add(secret string) {
+	if s.texts == nil {
+		s.texts = map[string]bool{}
+	}
+	for line := range strings.Lines(secret) {
+		line = strings.TrimSpace(line)
+		quoted := strconv.Quote(line)
+		spellings := []string{line, quoted[1 : len(quoted)-1]}
+		if len(line) < 4 {
+			// So short a text is also part of ordinary words.
+			spellings = []string{quoted}
+		}
+		for _, spelling := range spellings {
+			if line != "" && !s.texts[spelling] {
+				s.texts[spelling], s.replacer = true, nil
+			}
+		}
+	}
+}
+
+func (s *secretSet) scrub(text string) string {
+	if s.replacer == nil {
+		var pairs []string
+		longestFirst := func(a, b string) int { return cmp.Compare(len(b), len(a)) }
+		for _, secret := range slices.SortedFunc(maps.Keys(s.texts), longestFirst) {
+			pairs = append(pairs, secret, stars(secret))
+		}
+		s.replacer = strings.NewReplacer(pairs...)
+	}
+	return s.replacer.Replace(text)
+}
+
+func stars(text string) string { return strings.Repeat("*", utf8.RuneCountInString(text)) }
+
+func isAlphanumeric(char rune) bool { return unicode.IsLetter(char) || unicode.IsDigit(char) }
+
+// sentence capitalises an error's text.
+func sentence(text string) string {
+	first, width := utf8.DecodeRuneInString(text)
+	return string(unicode.ToUpper(first)) + text[width:]
+}
+
+// oneOf lists choices as `"a", "b" or "c"`.
+func oneOf(choices []string) string {
+	quoted := make([]string, len(choices))
+	for i, choice := range choices {
+		quoted[i] = strconv.Quote(choice)
+	}
+	if last := len(quoted) - 1; last > 0 {
+		return strings.Join(quoted[:last], ", ") + " or " + quoted[last]
+	}
+	return strings.Join(quoted, "")
+}

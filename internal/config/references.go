@@ -1,0 +1,172 @@
+package config
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/zclconf/go-cty/cty"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+)
+
+// expr is an attribute's expression, with its references resolved.
+type expr struct {
+	hcl.Expression
+	name   string
+	traits trait
+	doc    *document
+
+	nodes  []*node  // the declarations that it refers to
+	bound  []string // which of count, each, self and the iterators it uses
+	roots  []string // which of path and sbx it uses
+	facts  bool     // it reads the Facts of self
+	broken bool     // a reference is wrong, and that has been reported
+}
+
+func (e *expr) has(t trait) bool { return e.traits&t != 0 }
+
+var rootNames = []string{"var", "local", "sandbox", "policy", "path", "sbx", "count", "each", "self"}
+
+// memberNames lists the names that tell a sandbox block's members apart.
+func memberNames(count, forEach bool) []string {
+	var names []string
+	if count {
+		names = append(names, "count")
+	}
+	if forEach {
+		names = append(names, "each")
+	}
+	return names
+}
+
+func (r reader) compile(syntax *hcl.Attribute, traits trait) *expr {
+	e := &expr{Expression: syntax.Expr, name: syntax.Name, traits: traits, doc: r.doc}
+	r.doc.reveal(syntax.NameRange)
+	if !e.hidesLiterals() {
+		r.doc.reveal(e.Range())
+	}
+	if e.has(static) {
+		return e
+	}
+	for _, reference := range e.Variables() {
+		if !r.resolve(e, reference) {
+			e.broken = true
+		}
+	}
+	return e
+}
+
+func (e *expr) hidesLiterals() bool {
+	return e.has(hidden) || bytes.Contains(e.doc.text(e.Range()), []byte("sensitive("))
+}
+
+func (r reader) resolve(e *expr, reference hcl.Traversal) bool {
+	root, name, at := reference.RootName(), stepName(reference, 1), reference.SourceRange()
+	isBound := slices.Contains(r.bound, root) && !e.has(expands) || root == "self" && e.has(seesSelf)
+	if isBound || slices.Contains(rootNames, root) {
+		r.doc.reveal(at)
+	}
+	if isBound {
+		e.bound = append(e.bound, root)
+		e.facts = e.facts || root == "self" && name != "backend"
+		return true
+	}
+	switch root {
+	case "var", "local", "sandbox", "policy":
+		target := r.lookUp(kind(root), name, at)
+		if target != nil {
+			e.nodes = append(e.nodes, target)
+			r.link(r.owner, target)
+		}
+		return target != nil
+	case "path", "sbx":
+		e.roots = append(e.roots, root)
+		return true
+	case "count":
+		r.errorf(at, "count is not available here", "Use count.index inside a sandbox block that sets count.")
+	case "each":
+		r.errorf(at, "each is not available here", "Use each.key and each.value inside a sandbox block that sets for_each.")
+	case "self":
+		r.errorf(at, "self is not available here", "Only a sandbox's own env can refer to self.")
+	default:
+		r.reportUnknownRoot(e, root, at)
+	}
+	return false
+}
+
+func (r reader) reportUnknownRoot(e *expr, root string, at hcl.Range) {
+	hint := diag.DidYouMean(root, append(slices.Clip(r.bound), rootNames...))
+	for _, k := range []kind{kindVariable, kindLocal, kindPolicy, kindSandbox} {
+		if r.nodes[nodeID{k, root}] != nil {
+			hint = fmt.Sprintf(" Did you mean %s.%s?", k, root)
+		}
+	}
+	if root == "backend" {
+		hint = ` A backend is chosen by its name, as in backend = "NAME".`
+	}
+	summary := fmt.Sprintf("Unknown name %q", root)
+	if e.hidesLiterals() {
+		summary = "Unknown name"
+	}
+	r.errorf(at, summary, "Text goes in quotes, and a reference starts with var, local, sandbox or policy.%s", hint)
+}
+
+// lookUp finds a declaration, or reports that there is none.
+func (r *run) lookUp(k kind, name string, at hcl.Range) *node {
+	if name == "" {
+		r.errorf(at, "Incomplete reference", "Name one declaration, as in %s.NAME.", k)
+		return nil
+	}
+	target := r.nodes[nodeID{k, name}]
+	if target == nil {
+		r.errorf(at, fmt.Sprintf("Unknown %s %q", k.noun(), name), "No %s of that name is declared.%s", k.noun(), r.suggest(k, name))
+	}
+	return target
+}
+
+// suggest gives up after many problems, since each search reads every name.
+func (r *run) suggest(k kind, name string) string {
+	const maxSuggestions = 100
+	if len(r.problems) >= maxSuggestions {
+		return ""
+	}
+	return diag.DidYouMean(name, r.namesOf(k))
+}
+
+// stepName returns the name in a reference's step .NAME or ["NAME"], or "".
+func stepName(reference hcl.Traversal, index int) string {
+	if index >= len(reference) {
+		return ""
+	}
+	switch step := reference[index].(type) {
+	case hcl.TraverseAttr:
+		return step.Name
+	case hcl.TraverseIndex:
+		if step.Key.Type() == cty.String {
+			return step.Key.AsString()
+		}
+	}
+	return ""
+}
+
+func (r *run) linkDependsOn(n *node) {
+	e := n.block.attributes["depends_on"]
+	if e == nil {
+		return
+	}
+	const summary, detail = "Invalid depends_on", "Write a list of sandboxes, as in depends_on = [sandbox.db]."
+	items, problems := hcl.ExprList(e.Expression)
+	if problems.HasErrors() {
+		r.errorf(e.Range(), summary, detail)
+	}
+	for _, item := range items {
+		reference, problems := hcl.AbsTraversalForExpr(item)
+		if problems.HasErrors() || reference.RootName() != string(kindSandbox) {
+			r.errorf(item.Range(), summary, detail)
+		} else if target := r.lookUp(kindSandbox, stepName(reference, 1), item.Range()); target != nil {
+			r.link(n, target)
+		}
+	}
+}

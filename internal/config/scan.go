@@ -1,0 +1,275 @@
+package config
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"strings"
+	"unicode/utf8"
+)
+
+// HCL's parser recurses without limit, and a stack overflow cannot be
+// recovered from. So text is measured first. HCL's own lexer would do, but it
+// takes gigabytes for a file of brackets and doubles the time of a normal load.
+
+const maxNesting = 200
+
+const tooDeepDetail = "Brackets, templates and chains of operators may nest 200 deep. Split the expression with locals."
+
+var errTooDeep = errors.New("it nests more than 200 deep")
+
+// byteClass is what a byte of source is part of.
+type byteClass byte
+
+const (
+	classCode byteClass = iota
+	classLiteral
+	classComment
+	classPublic // known to be no secret
+)
+
+type frameKind byte
+
+const (
+	frameLines     frameKind = iota // a file, block or object: a newline ends an expression
+	frameBrackets                   // any other code
+	frameDirective                  // %{ … }
+	frameQuoted
+	frameHeredoc
+	frameTemplate // a whole text that is a template
+)
+
+// frame is one open bracket or template.
+type frame struct {
+	kind    frameKind
+	closer  byte
+	marker  []byte // ends a heredoc
+	chain   int    // operators in this expression, or open directives in this template
+	indexes int    // [ ] in a row
+	started bool   // a word has been seen
+}
+
+type scanner struct {
+	src          []byte
+	classes      []byteClass
+	at           int
+	frames       []frame
+	depth        int
+	noCommentEnd bool
+}
+
+// scanNative classifies the bytes of native syntax. tooDeep is the offset at
+// which it passes the limit, or -1.
+func scanNative(src []byte, outermost frameKind) (classes []byteClass, tooDeep int) {
+	s := scanner{src: src, classes: make([]byteClass, len(src)), frames: []frame{{kind: outermost}}}
+	for s.at < len(src) {
+		start := s.at
+		if s.top().kind >= frameQuoted {
+			s.template()
+		} else {
+			s.code()
+		}
+		if s.depth > maxNesting {
+			return s.classes, start
+		}
+	}
+	return s.classes, -1
+}
+
+func nestsTooDeep(src []byte, outermost frameKind) bool {
+	_, tooDeep := scanNative(src, outermost)
+	return tooDeep >= 0
+}
+
+func (s *scanner) top() *frame { return &s.frames[len(s.frames)-1] }
+
+func (s *scanner) sees(prefix string) bool {
+	return len(s.src)-s.at >= len(prefix) && string(s.src[s.at:s.at+len(prefix)]) == prefix
+}
+
+func (s *scanner) take(n int, class byteClass) {
+	for end := min(s.at+n, len(s.src)); s.at < end; s.at++ {
+		s.classes[s.at] = class
+	}
+}
+
+func (s *scanner) restOfLine() []byte {
+	line, _, _ := bytes.Cut(s.src[s.at:], []byte("\n"))
+	return line
+}
+
+func (s *scanner) push(width int, f frame) {
+	s.at += width
+	s.frames = append(s.frames, f)
+	s.depth++
+}
+
+func (s *scanner) pop(width int) {
+	s.at += width
+	s.setChain(s.top(), 0, 0)
+	s.frames = s.frames[:len(s.frames)-1]
+	s.depth--
+}
+
+func (s *scanner) setChain(f *frame, chain, indexes int) {
+	s.depth += chain - f.chain + indexes - f.indexes
+	f.chain, f.indexes = chain, indexes
+}
+
+func (s *scanner) code() {
+	top := s.top()
+	switch c := s.src[s.at]; {
+	case isLetter(c):
+		s.word()
+	case isDigit(c):
+		s.number()
+	case c == '#' || s.sees("//"):
+		s.take(len(s.restOfLine()), classComment)
+	case s.sees("/*") && s.blockComment():
+	case s.sees("<<") && s.heredoc():
+	case c == '"':
+		s.push(1, frame{kind: frameQuoted})
+	case c == '{':
+		s.push(1, frame{kind: frameLines, closer: '}'})
+	case c == '(':
+		s.push(1, frame{kind: frameBrackets, closer: ')'})
+	case c == '[':
+		s.push(1, frame{kind: frameBrackets, closer: ']'})
+	case c == top.closer && len(s.frames) > 1:
+		s.pop(1)
+		if outer := s.top(); c == ']' {
+			s.setChain(outer, outer.chain, outer.indexes+1)
+		}
+	case c == ',' || c == '\n' && top.kind == frameLines:
+		s.at++
+		s.setChain(top, 0, 0)
+	case s.sees("==") || s.sees("&&") || s.sees("||"):
+		s.at += 2
+		s.setChain(top, top.chain+1, 0)
+	case strings.IndexByte("+-*/%!?<>", c) >= 0:
+		s.at++
+		s.setChain(top, top.chain+1, 0)
+	default:
+		s.at++
+	}
+}
+
+func (s *scanner) word() {
+	start := s.at
+	for s.at < len(s.src) && isWordByte(s.src[s.at]) {
+		s.at++
+	}
+	top := s.top()
+	if top.started {
+		return
+	}
+	top.started = true
+	switch word := string(s.src[start:s.at]); {
+	case top.kind == frameLines && word == "for":
+		top.kind = frameBrackets
+	case top.kind == frameDirective:
+		template := &s.frames[len(s.frames)-2]
+		switch word {
+		case "if", "for":
+			s.setChain(template, template.chain+1, 0)
+		case "endif", "endfor":
+			s.setChain(template, max(template.chain-1, 0), 0)
+		}
+	}
+}
+
+// number takes the exponent too, or the e of 1e1-1-1 would start one long word.
+func (s *scanner) number() {
+	for s.at < len(s.src) && (isDigit(s.src[s.at]) || strings.IndexByte(".eE", s.src[s.at]) >= 0) {
+		s.at++
+	}
+}
+
+func (s *scanner) blockComment() bool {
+	if s.noCommentEnd {
+		return false
+	}
+	length := bytes.Index(s.src[s.at+2:], []byte("*/"))
+	if s.noCommentEnd = length < 0; s.noCommentEnd {
+		return false
+	}
+	s.take(length+4, classComment)
+	return true
+}
+
+func (s *scanner) heredoc() bool {
+	rest := bytes.TrimPrefix(s.src[s.at+2:], []byte("-"))
+	length := 0
+	for length < len(rest) && (isWordByte(rest[length]) || rest[length] >= utf8.RuneSelf) {
+		length++
+	}
+	marker, after := rest[:length], bytes.TrimPrefix(rest[length:], []byte("\r"))
+	if !bytes.HasPrefix(after, []byte("\n")) || !validName(string(marker)) {
+		return false
+	}
+	s.push(len(s.src)-len(after)+1-s.at, frame{kind: frameHeredoc, marker: marker})
+	return true
+}
+
+func (s *scanner) template() {
+	switch top := s.top(); {
+	case top.kind == frameHeredoc && s.src[s.at-1] == '\n' && bytes.Equal(bytes.TrimSpace(s.restOfLine()), top.marker):
+		s.pop(len(s.restOfLine()))
+	case top.kind == frameQuoted && s.src[s.at] == '"':
+		s.pop(1)
+	case top.kind == frameQuoted && s.src[s.at] == '\\':
+		s.take(2, classLiteral)
+	case s.sees("$${") || s.sees("%%{"):
+		s.take(3, classLiteral)
+	case s.sees("${"):
+		s.push(2, frame{kind: frameBrackets, closer: '}'})
+	case s.sees("%{"):
+		s.push(2, frame{kind: frameDirective, closer: '}'})
+	default:
+		s.take(1, classLiteral)
+	}
+}
+
+// scanJSON is scanNative for JSON. With templates, strings count too.
+func scanJSON(src []byte, templates bool) (classes []byteClass, tooDeep int) {
+	s := scanner{src: src, classes: make([]byteClass, len(src)), frames: []frame{{}}}
+	for s.at < len(src) {
+		start := s.at
+		switch c := src[s.at]; {
+		case c == '[':
+			s.push(1, frame{closer: ']'})
+		case c == '{':
+			s.push(1, frame{closer: '}'})
+		case c == s.top().closer && len(s.frames) > 1:
+			s.pop(1)
+		case c == '"':
+			quoted := s.jsonString()
+			var text string
+			if templates && len(quoted) > maxNesting && json.Unmarshal(quoted, &text) == nil && nestsTooDeep([]byte(text), frameTemplate) {
+				return s.classes, start
+			}
+		default:
+			s.at++
+		}
+		if s.depth > maxNesting {
+			return s.classes, start
+		}
+	}
+	return s.classes, -1
+}
+
+func (s *scanner) jsonString() []byte {
+	start := s.at
+	for s.at++; s.at < len(s.src) && s.src[s.at] != '"' && s.src[s.at] >= ' '; {
+		if s.sees(`\"`) || s.sees(`\\`) {
+			s.take(1, classLiteral)
+		}
+		s.take(1, classLiteral)
+	}
+	s.at = min(s.at+1, len(s.src))
+	return s.src[start:s.at]
+}
+
+func isDigit(c byte) bool    { return '0' <= c && c <= '9' }
+func isLetter(c byte) bool   { return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || c == '_' }
+func isWordByte(c byte) bool { return isLetter(c) || isDigit(c) || c == '-' }

@@ -1,0 +1,244 @@
+package config
+
+import (
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/zclconf/go-cty/cty"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// scope evaluates the expressions of one declaration, or of one of its members.
+type scope struct {
+	*run
+	node  *node
+	bound map[string]cty.Value
+
+	// phantom says that this stands in for members that cannot be listed, so
+	// that their mistakes are still found.
+	phantom bool
+
+	// unknowns counts the values that were decoded as model.Unknown.
+	unknowns *int
+}
+
+func (r *run) scopeOf(n *node) scope { return scope{run: r, node: n, unknowns: new(int)} }
+
+func (s scope) with(name string, value cty.Value) scope {
+	bound := make(map[string]cty.Value, len(s.bound)+1)
+	maps.Copy(bound, s.bound)
+	bound[name] = value
+	s.bound = bound
+	return s
+}
+
+type result struct {
+	value cty.Value
+	vague bool // as node.vague
+}
+
+// evaluate gives e only what it refers to, which keeps a load linear.
+func (s scope) evaluate(e *expr) (out result) {
+	failed := result{cty.DynamicVal, true}
+	if e.broken {
+		return failed
+	}
+	context := s.functionsIn(e.doc.dir)
+	if len(e.nodes)+len(e.bound)+len(e.roots) > 0 {
+		context = context.NewChild()
+		context.Variables, out.vague = s.variablesFor(e)
+	}
+	defer func() {
+		if recover() != nil {
+			s.report(e.Range(), diag.Errorf(sdk.CodeInternal, "Cannot evaluate this expression",
+				"The HCL library failed on it. Write it another way, and report this to sbx.")[0])
+			out = failed
+		}
+	}()
+	var problems hcl.Diagnostics
+	out.value, problems = e.Value(context)
+	for _, p := range problems {
+		s.reportEvaluation(e, context, p)
+	}
+	if problems.HasErrors() {
+		return failed
+	}
+	return out
+}
+
+func (s scope) variablesFor(e *expr) (variables map[string]cty.Value, vague bool) {
+	variables = map[string]cty.Value{}
+	byKind := map[kind]map[string]cty.Value{}
+	for _, n := range e.nodes {
+		if byKind[n.kind] == nil {
+			byKind[n.kind] = map[string]cty.Value{}
+		}
+		value, isVague := s.valueOf(n)
+		byKind[n.kind][n.name], vague = value, vague || isVague
+	}
+	for k, values := range byKind {
+		variables[string(k)] = cty.ObjectVal(values)
+	}
+	for _, root := range e.roots {
+		if root == "path" {
+			variables[root] = cty.ObjectVal(map[string]cty.Value{"root": cty.StringVal(s.source.Root)})
+		} else {
+			variables[root] = cty.ObjectVal(map[string]cty.Value{"instance": cty.StringVal(s.inputs.Instance)})
+		}
+	}
+	for _, name := range e.bound {
+		variables[name], vague = s.bound[name], vague || s.phantom
+	}
+	return variables, vague
+}
+
+func (s scope) reportEvaluation(e *expr, context *hcl.EvalContext, p *hcl.Diagnostic) {
+	if p.Subject == nil {
+		p.Subject = e.Range().Ptr()
+	}
+	if name, choices := missingAttribute(p); name != "" {
+		if slices.Contains(choices, "workspace_path") && slices.Contains(unbuilt["self"], name) {
+			s.reportUnbuilt(*p.Subject, fmt.Sprintf("attribute %q", name))
+			return
+		}
+		p.Detail += diag.DidYouMean(name, choices)
+	}
+	if quotesValues(p) && (e.hidesLiterals() || cty.ObjectVal(context.Variables).ContainsMarked()) {
+		p.Detail = "The reason is not shown, because it could give away a sensitive value."
+	}
+	s.reportHCL(hcl.Diagnostics{p})
+}
+
+// quotesValues reports whether a problem's detail may hold a computed value.
+// Scrubbing is not enough for those: the value may be derived from a secret.
+func quotesValues(p *hcl.Diagnostic) bool {
+	switch p.Summary {
+	case "Invalid function argument":
+		// The name of a file or of an environment variable, written out, is no secret.
+		call, ok := hcl.DiagnosticExtra[hclsyntax.FunctionCallDiagExtra](p)
+		literal, isTemplate := p.Expression.(*hclsyntax.TemplateExpr)
+		return !ok || !isTemplate || !literal.IsStringLiteral() ||
+			!slices.Contains([]string{"env", "file", "filebase64", "templatefile"}, call.CalledFunctionName())
+	case "Error in function call", "Duplicate object key", "Duplicate object attribute":
+		return true
+	default:
+		return false
+	}
+}
+
+// missingAttribute returns the name that an object lacked, and those it has.
+func missingAttribute(p *hcl.Diagnostic) (name string, choices []string) {
+	var value cty.Value
+	var steps hcl.Traversal
+	switch e := p.Expression.(type) {
+	case *hclsyntax.ScopeTraversalExpr:
+		value, _ = e.Traversal[:1].TraverseAbs(p.EvalContext)
+		steps = e.Traversal[1:]
+	case *hclsyntax.RelativeTraversalExpr:
+		value, _ = e.Source.Value(p.EvalContext)
+		steps = e.Traversal
+	}
+	for i, step := range steps {
+		next, problems := step.TraversalStep(value)
+		if problems.HasErrors() && value.Type().IsObjectType() && !value.IsMarked() {
+			return stepName(steps, i), slices.Sorted(maps.Keys(value.Type().AttributeTypes()))
+		}
+		value = next
+	}
+	return "", nil
+}
+
+// instance is a nested block, written out or made by a dynamic block.
+type instance struct {
+	scope
+	*block
+	label string
+}
+
+// instances yields parent's blocks of one type, in order. A phantom among them
+// has no label.
+func (s scope) instances(parent *block, name string) iter.Seq[instance] {
+	return func(yield func(instance) bool) {
+		for _, b := range parent.blocks {
+			if b.shape.name != name {
+				continue
+			}
+			if b.generator == nil {
+				if !yield(instance{s, b, b.label}) {
+					return
+				}
+				continue
+			}
+			for _, made := range s.generate(b) {
+				if !yield(made) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (s scope) generate(b *block) []instance {
+	g := b.generator
+	items, ok := decode(s, g.forEach, field.items)
+	if !ok {
+		s.phantom, items = true, []cty.Value{keyAndValue(cty.DynamicVal, cty.DynamicVal)}
+	}
+	made := make([]instance, len(items))
+	for i, item := range items {
+		made[i] = instance{scope: s.with(g.iterator, item), block: b}
+		if g.labels != nil {
+			made[i].label, ok = decode(made[i].scope, g.labels, field.label)
+			made[i].phantom = made[i].phantom || !ok
+		}
+	}
+	return made
+}
+
+func keyAndValue(key, value cty.Value) cty.Value {
+	return cty.ObjectVal(map[string]cty.Value{"key": key, "value": value})
+}
+
+// items reads the for_each of a dynamic block.
+func (f field) items(value cty.Value) []cty.Value {
+	if !f.listable(value) {
+		return nil
+	}
+	if !value.CanIterateElements() {
+		f.failf("It must be a list, set or map, not %s.", describe(value))
+		return nil
+	}
+	var items []cty.Value
+	for key, element := range value.Elements() {
+		items = append(items, keyAndValue(key, element))
+	}
+	return items
+}
+
+// listable reports whether a for_each's keys are known and can be stored.
+func (f field) listable(value cty.Value) bool {
+	switch {
+	case value.IsMarked():
+		f.refuseSensitive()
+	case !value.IsKnown() || value.Type().IsSetType() && !value.IsWhollyKnown():
+		f.refuseUnknown()
+	default:
+		return true
+	}
+	return false
+}
+
+func (f field) label(value cty.Value) string {
+	labels := f.list(value)
+	if len(labels) != 1 {
+		f.failf("It must be a list of one string.")
+		return ""
+	}
+	return labels[0]
+}

@@ -1,0 +1,222 @@
+package config
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/ext/typeexpr"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/zclconf/go-cty/cty"
+	"github.com/zclconf/go-cty/cty/convert"
+)
+
+const variablePrefix = "SBX_VAR_"
+
+// variable is what a variable block declares.
+type variable struct {
+	ty        cty.Type
+	defaults  *typeexpr.Defaults // of optional attributes
+	parsed    bool               // text that is given for it is HCL, not a plain string
+	sensitive bool
+	nullable  bool
+}
+
+// assignment is a value that is given for a variable, as syntax or as text.
+type assignment struct {
+	origin string // such as "--var"
+	syntax hcl.Expression
+	text   string
+}
+
+func (r *run) resolveVariables() {
+	given, complete := r.assignments()
+	for _, n := range r.declared[kindVariable] {
+		n.variable = r.decodeVariable(n)
+		value, ok := r.variableValue(n, given[n.name], complete)
+		if !ok {
+			value, n.vague = cty.UnknownVal(n.variable.ty.WithoutOptionalAttributesDeep()), true
+		}
+		if n.variable.sensitive {
+			value = value.Mark(sensitiveMark)
+		}
+		n.value, n.progress, n.fresh = value, visited, true
+	}
+}
+
+// assignments returns the last one for each variable. complete is false if
+// some could not be read.
+func (r *run) assignments() (given map[string]*assignment, complete bool) {
+	given, complete = map[string]*assignment{}, true
+	for _, n := range r.declared[kindVariable] {
+		if text, found := r.environ[variablePrefix+n.name]; found {
+			given[n.name] = &assignment{origin: variablePrefix + n.name, text: text}
+		}
+	}
+	for _, path := range r.inputs.VarFiles {
+		if absolute, err := filepath.Abs(path); err == nil {
+			path = absolute
+		}
+		doc, body := r.parseFile(path, variableFile)
+		if body == nil {
+			complete = false
+			continue
+		}
+		attributes, problems := body.JustAttributes()
+		r.reportHCL(problems)
+		for name, a := range attributes {
+			doc.reveal(a.NameRange)
+			given[name] = &assignment{origin: doc.name, syntax: a.Expr}
+			if r.nodes[nodeID{kindVariable, name}] == nil {
+				// One file may serve several configurations.
+				r.warnf(a.NameRange, fmt.Sprintf("Unknown variable %q", name),
+					"No variable of that name is declared, so this value is not used.%s", r.suggest(kindVariable, name))
+			}
+		}
+	}
+	for _, flag := range r.inputs.Vars {
+		name, text, found := strings.Cut(flag, "=")
+		if name = strings.TrimSpace(name); !found || !validName(name) {
+			r.errorf(hcl.Range{}, "Invalid --var", "Write it as --var NAME=VALUE.")
+		} else if r.lookUp(kindVariable, name, hcl.Range{}) != nil {
+			given[name] = &assignment{origin: "--var", text: text}
+		}
+	}
+	return given, complete
+}
+
+func (r *run) decodeVariable(n *node) *variable {
+	attributes := n.block.attributes
+	constant := func(name string) *expr {
+		e := attributes[name]
+		if e != nil && len(e.nodes) > 0 {
+			r.errorf(e.Range(), "Invalid "+name, "It cannot refer to other declarations.")
+			return nil
+		}
+		return e
+	}
+	s := r.scopeOf(n)
+	v := &variable{ty: cty.DynamicPseudoType}
+	decode(s, constant("description"), field.text)
+	nullable, ok := decode(s, constant("nullable"), field.boolean)
+	v.nullable = nullable || !ok
+	sensitive, ok := decode(s, constant("sensitive"), field.boolean)
+	v.sensitive = sensitive || !ok && attributes["sensitive"] != nil
+	if e := attributes["default"]; e != nil && !v.sensitive && !n.block.misread {
+		e.doc.reveal(e.Range())
+	}
+
+	e := attributes["type"]
+	if e == nil {
+		return v
+	}
+	if e.doc.json {
+		// JSON holds a type as a string, which is parsed as an expression.
+		text, _ := e.Value(nil)
+		if text.Type() == cty.String && nestsTooDeep([]byte(text.AsString()), frameBrackets) {
+			r.errorf(e.Range(), "Nesting is too deep", tooDeepDetail)
+			return v
+		}
+	}
+	if ty, defaults, problems := typeexpr.TypeConstraintWithDefaults(e.Expression); !r.reportHCL(problems) {
+		v.ty, v.defaults, v.parsed = ty, defaults, !ty.IsPrimitiveType()
+	}
+	return v
+}
+
+func (r *run) variableValue(n *node, given *assignment, complete bool) (value cty.Value, ok bool) {
+	v, fallback := n.variable, n.block.attributes["default"]
+	if fallback != nil {
+		value, ok = r.assign(n, &assignment{origin: "its default", syntax: fallback.Expression})
+	}
+	if given != nil {
+		if assigned, valid := r.assign(n, given); !valid || !assigned.IsNull() || v.nullable || fallback == nil {
+			value, ok = assigned, valid
+		}
+	}
+	switch {
+	case given == nil && !complete:
+		return value, false
+	case given == nil && fallback == nil && !r.validating:
+		r.errorf(n.at, fmt.Sprintf("No value for variable %q", n.name),
+			"Give it one with --var %s=VALUE, --var-file or %s%s, or declare a default.", n.name, variablePrefix, n.name)
+	case ok && value.IsNull() && !v.nullable:
+		r.errorf(n.at, fmt.Sprintf("Invalid value for variable %q", n.name), "It cannot be null, because of nullable = false.")
+		return value, false
+	}
+	return value, ok
+}
+
+// assign converts an assignment to its variable's type.
+func (r *run) assign(n *node, a *assignment) (cty.Value, bool) {
+	v, at := n.variable, n.at
+	if a.syntax != nil {
+		at = a.syntax.Range()
+	}
+	value, err := a.value(v.parsed)
+	if err == nil {
+		if v.sensitive {
+			r.secrets.addValue(value)
+		}
+		if v.defaults != nil && !value.IsNull() {
+			value = v.defaults.Apply(value)
+		}
+		value, err = convert.Convert(value, v.ty)
+	}
+	if err == nil {
+		return value, true
+	}
+	reason := ": " + strings.TrimSuffix(err.Error(), ".")
+	if v.sensitive {
+		reason = ""
+	}
+	r.errorf(at, fmt.Sprintf("Invalid value for variable %q", n.name),
+		"The value from %s is not a valid %s%s.", a.origin, typeexpr.TypeString(v.ty), reason)
+	return cty.NilVal, false
+}
+
+func (a *assignment) value(parsed bool) (cty.Value, error) {
+	syntax := a.syntax
+	var problems hcl.Diagnostics
+	if syntax == nil {
+		if !parsed {
+			return cty.StringVal(a.text), nil
+		}
+		if nestsTooDeep([]byte(a.text), frameBrackets) {
+			return cty.NilVal, errTooDeep
+		}
+		syntax, problems = hclsyntax.ParseExpression([]byte(a.text), a.origin, hcl.InitialPos)
+	}
+	value := cty.NilVal
+	if !problems.HasErrors() {
+		value, problems = syntax.Value(nil)
+	}
+	if problems.HasErrors() {
+		return cty.NilVal, fmt.Errorf("%s; write a constant, with strings in quotes", strings.ToLower(problems[0].Summary))
+	}
+	return value, nil
+}
+
+func (s scope) validateVariable() {
+	target := s.nodes[nodeID{kindVariable, s.node.name}]
+	failed := false
+	for rule := range s.instances(s.node.block, validationShape.name) {
+		condition := rule.attributes["condition"]
+		if holds, ok := decode(s, condition, field.boolean); holds || !ok {
+			continue
+		}
+		message, _ := decode(s, rule.attributes["error_message"], func(f field, value cty.Value) string {
+			if value.IsMarked() {
+				return "The error message is not shown, because it holds a sensitive value."
+			}
+			return f.text(value)
+		})
+		s.errorf(condition.Range(), fmt.Sprintf("Invalid value for variable %q", target.name), "%s", message)
+		failed = true
+	}
+	if failed {
+		// Nothing more is learnt from what a refused value leads to.
+		target.value, target.vague = cty.DynamicVal.WithSameMarks(target.value), true
+	}
+}
