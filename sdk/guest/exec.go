@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -36,14 +35,8 @@ func (s *server) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecResult,
 // plan settles all that can be refused before anything runs.
 func (s *server) plan(req sdk.ExecRequest) (command, error) {
 	cmd := command{argv: req.Argv, user: s.user}
-	if (len(req.Argv) == 0) == (req.Line == "") {
-		return cmd, sdk.Errorf(sdk.CodeInvalid, "a command is either a program with arguments or a shell line")
-	}
 	if req.Line != "" {
 		cmd.argv = append(slices.Clone(s.shell), req.Line)
-	}
-	if strings.ContainsRune(strings.Join(slices.Concat(cmd.argv, req.Path), ""), 0) {
-		return cmd, sdk.Errorf(sdk.CodeInvalid, "the command holds a NUL byte; send binary data on its input")
 	}
 	var err error
 	if req.User != "" {

@@ -79,9 +79,8 @@ func (c Config) Environ() []string {
 	return []string{configVariable + "=" + string(encoded), "GOMAXPROCS=2"}
 }
 
-// AwaitReady reads the other end of [Config.ReadyFD] until the guest closes
-// it. Anything but the guest's word that it is ready is the text of an error,
-// so a stage that runs before the guest can report there too.
+// AwaitReady reads the other end of [Config.ReadyFD], and returns what was
+// reported there.
 func AwaitReady(pipe io.Reader) error {
 	message, err := io.ReadAll(io.LimitReader(pipe, 4096))
 	switch {
@@ -116,7 +115,7 @@ func RunIfRequested() {
 func run(config Config) error {
 	server, listener, err := prepare(config)
 	if config.ReadyFD != 0 {
-		err = errors.Join(err, report(config.ReadyFD, err))
+		err = errors.Join(err, Report(config.ReadyFD, err))
 	}
 	if err != nil {
 		return err
@@ -167,7 +166,9 @@ func listen(config Config) (net.Listener, error) {
 	return listener, os.Chmod(config.SocketPath, 0o666)
 }
 
-func report(fd int, failure error) error {
+// Report answers [AwaitReady] and closes the pipe; a nil failure means ready.
+// It is exported for a stage that runs before the guest.
+func Report(fd int, failure error) error {
 	pipe := os.NewFile(uintptr(fd), "readiness pipe")
 	defer pipe.Close()
 	message := readyMessage

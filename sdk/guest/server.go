@@ -18,7 +18,7 @@ const (
 	defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 )
 
-// server is the guest's [sdk.Runtime].
+// server is the guest's [sdk.Runtime]. [sdk.ServeGuest] has checked its requests.
 type server struct {
 	workspace string // with no link in it
 	shell     []string
@@ -64,9 +64,6 @@ func newServer(config Config, children *supervisor) (*server, error) {
 }
 
 func (s *server) SetSecrets(_ context.Context, req sdk.SetSecretsRequest) error {
-	if err := checkVariables(req.Secrets); err != nil {
-		return err
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.secrets = maps.Clone(req.Secrets)
@@ -78,9 +75,6 @@ func (s *server) Close() error { return nil }
 
 // environment layers a command's variables as [sdk.ExecRequest] describes.
 func (s *server) environment(req sdk.ExecRequest, user account, dir string) (map[string]string, error) {
-	if err := checkVariables(req.Env); err != nil {
-		return nil, err
-	}
 	env := maps.Clone(s.env)
 	if user.uid != s.user.uid {
 		delete(env, "USER")
@@ -119,18 +113,6 @@ func (s *server) addSecrets(env map[string]string, names []string) error {
 			return sdk.Errorf(sdk.CodeNoSecret, "the sandbox does not hold the secret %s; secrets do not outlast a restart", name)
 		}
 		env[name] = value
-	}
-	return nil
-}
-
-func checkVariables(variables map[string]string) error {
-	for name, value := range variables {
-		if name == "" || strings.ContainsAny(name, "=\x00") {
-			return sdk.Errorf(sdk.CodeInvalid, "%q cannot be the name of an environment variable", name)
-		}
-		if strings.ContainsRune(value, 0) {
-			return sdk.Errorf(sdk.CodeInvalid, "the value of %s holds a NUL byte, which an environment cannot carry", name)
-		}
 	}
 	return nil
 }

@@ -1,0 +1,231 @@
+package localproc
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"reflect"
+	"strings"
+	"syscall"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// backend keeps nothing in memory: all that it knows is under root.
+type backend struct {
+	root       string
+	stateHome  string // sbx's own folder
+	unconfined bool
+}
+
+var _ interface {
+	sdk.Backend
+	sdk.Reviewer
+	sdk.Stopper
+	sdk.Updater
+	sdk.Waiter
+} = (*backend)(nil)
+
+func (b *backend) box(id string) box { return box{root: b.root, id: id} }
+
+func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbox, error) {
+	spec, err := b.accept(req.Spec)
+	if err != nil {
+		return sdk.Sandbox{}, err
+	}
+	x := b.box(req.Ref.ID)
+	held, err := x.makeAndHold(ctx)
+	if err != nil {
+		return sdk.Sandbox{}, err
+	}
+	defer held.release()
+	if err := x.claim(req.Ref.Owner); err != nil {
+		return sdk.Sandbox{}, err
+	}
+	switch made, err := x.readSpec(); {
+	case err == nil:
+		return b.ensureRunning(ctx, x, held, made)
+	case !errors.Is(err, errIncomplete):
+		return sdk.Sandbox{}, err
+	}
+	if err = x.furnish(spec); err == nil {
+		err = b.start(ctx, x, held, spec)
+	}
+	if err != nil {
+		return sdk.Sandbox{}, errors.Join(err, x.destroy(context.WithoutCancel(ctx)))
+	}
+	return x.inspect()
+}
+
+func (b *backend) Inspect(_ context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
+	x := b.box(ref.ID)
+	if err := x.requireOwner(ref.Owner); err != nil {
+		return sdk.Sandbox{}, err
+	}
+	return x.inspect()
+}
+
+func (b *backend) List(ctx context.Context, req sdk.ListRequest) ([]sdk.Sandbox, error) {
+	entries, err := os.ReadDir(b.root)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, sdk.Errorf(sdk.CodeUnavailable, "listing sandboxes: %w", err)
+	}
+	var sandboxes []sdk.Sandbox
+	for _, entry := range entries {
+		id, isSandbox := strings.CutSuffix(entry.Name(), privateSuffix)
+		if !isSandbox || !entry.IsDir() {
+			continue
+		}
+		switch sandbox, err := b.Inspect(ctx, sdk.Ref{ID: id, Owner: req.Owner}); {
+		case err == nil:
+			sandboxes = append(sandboxes, sandbox)
+		case sdk.CodeOf(err) != sdk.CodeNotFound:
+			return nil, err
+		}
+	}
+	return sandboxes, nil
+}
+
+func (b *backend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
+	x := b.box(req.Ref.ID)
+	// Holding the sandbox settles a create that was cut off: see start.
+	held, err := x.hold(ctx)
+	if sdk.CodeOf(err) == sdk.CodeNotFound {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer held.release()
+	switch owner, err := x.owner(); {
+	case err != nil:
+		return err
+	case owner == "":
+		x.removeIfUnclaimed()
+		return nil
+	case owner != req.Ref.Owner:
+		return x.errForeign()
+	}
+	return x.destroy(ctx)
+}
+
+func (b *backend) Connect(_ context.Context, ref sdk.Ref) (sdk.Runtime, error) {
+	x := b.box(ref.ID)
+	if err := x.requireOwner(ref.Owner); sdk.CodeOf(err) == sdk.CodeNotFound {
+		return nil, sdk.Errorf(sdk.CodeDied, "%w", err)
+	} else if err != nil {
+		return nil, err
+	}
+	conn, err := x.dial()
+	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist) {
+		return nil, sdk.Errorf(sdk.CodeDied, "sandbox %s is not running", x.id)
+	}
+	if err != nil {
+		return nil, sdk.Errorf(sdk.CodeUnavailable, "connecting to sandbox %s: %w", x.id, err)
+	}
+	runtime, err := sdk.DialGuest(conn)
+	if err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return &connection{Runtime: runtime, backend: b, box: x}, nil
+}
+
+func (b *backend) Stop(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
+	return b.change(ctx, ref, func(x box, _ hold) (sdk.Sandbox, error) {
+		if err := x.stop(ctx); err != nil {
+			return sdk.Sandbox{}, err
+		}
+		return x.inspect()
+	})
+}
+
+func (b *backend) Start(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
+	return b.change(ctx, ref, func(x box, held hold) (sdk.Sandbox, error) {
+		spec, err := x.readSpec()
+		if err != nil {
+			return sdk.Sandbox{}, err
+		}
+		return b.ensureRunning(ctx, x, held, spec)
+	})
+}
+
+func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbox, error) {
+	return b.change(ctx, req.Ref, func(x box, held hold) (sdk.Sandbox, error) {
+		current, err := x.readSpec()
+		if err != nil {
+			return sdk.Sandbox{}, err
+		}
+		spec, err := b.accept(req.Spec)
+		if err != nil {
+			return sdk.Sandbox{}, err
+		}
+		if spec.confined() != current.confined() {
+			return sdk.Sandbox{}, sdk.Errorf(sdk.CodeInvalid, "%s, so the sandbox must be replaced", confinementChanges)
+		}
+		if !reflect.DeepEqual(spec, current) {
+			// In this order, a guest that runs has the recorded spec.
+			if err := x.stop(ctx); err != nil {
+				return sdk.Sandbox{}, err
+			}
+			if err := x.writeSpec(spec); err != nil {
+				return sdk.Sandbox{}, err
+			}
+		}
+		return b.ensureRunning(ctx, x, held, spec)
+	})
+}
+
+// change runs work on the caller's own sandbox, while no other process can.
+func (b *backend) change(ctx context.Context, ref sdk.Ref, work func(box, hold) (sdk.Sandbox, error)) (sdk.Sandbox, error) {
+	x := b.box(ref.ID)
+	held, err := x.hold(ctx)
+	if err != nil {
+		return sdk.Sandbox{}, err
+	}
+	defer held.release()
+	if err := x.requireOwner(ref.Owner); err != nil {
+		return sdk.Sandbox{}, err
+	}
+	return work(x, held)
+}
+
+func (b *backend) ensureRunning(ctx context.Context, x box, held hold, spec boxSpec) (sdk.Sandbox, error) {
+	sandbox, err := x.inspect()
+	if err != nil || sandbox.Status == sdk.StatusRunning {
+		return sandbox, err
+	}
+	if sandbox.Status == sdk.StatusFailed {
+		return sdk.Sandbox{}, sdk.Errorf(sdk.CodeInvalid, "sandbox %s cannot start: %s; replace it", x.id, sandbox.Detail)
+	}
+	// The host may have changed since the spec was accepted.
+	if err := b.check(spec); err != nil {
+		return sdk.Sandbox{}, err
+	}
+	if err := x.endProcesses(ctx); err != nil { // those that outlived a killed guest
+		return sdk.Sandbox{}, err
+	}
+	if err := b.start(ctx, x, held, spec); err != nil {
+		return sdk.Sandbox{}, err
+	}
+	return x.inspect()
+}
+
+func (b *backend) Wait(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
+	for {
+		// Holding lets a destroy or a restart that ended the guest finish first.
+		sandbox, err := b.change(ctx, ref, func(x box, _ hold) (sdk.Sandbox, error) { return x.inspect() })
+		if err != nil || sandbox.Status != sdk.StatusRunning {
+			return sandbox, err
+		}
+		guest, err := b.box(ref.ID).findGuest()
+		if guest != nil {
+			err = guest.wait(ctx)
+			guest.close()
+		}
+		if err != nil {
+			return sdk.Sandbox{}, err
+		}
+	}
+}

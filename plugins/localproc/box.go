@@ -1,0 +1,226 @@
+package localproc
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// box is one sandbox's files: the workspace <root>/<id>, and beside it a
+// private folder <root>/<id>.d of which the sandbox sees only home and temp.
+type box struct {
+	root, id string
+}
+
+// privateSuffix cannot be part of an id.
+const privateSuffix = ".d"
+
+// What the private folder holds.
+const (
+	// ownerLink is made first and removed last. The owner is a link's target
+	// because that is written in one step, and survives a power cut with no sync.
+	ownerLink = "owner"
+
+	// specFile is written once the folders exist, and removed before them.
+	specFile = "spec.json"
+
+	stoppedFile = "stopped" // present if the last guest was asked to end
+	lockFile    = "lock"    // locked by the guest for as long as it lives
+	socketFile  = "socket"
+	homeDir     = "home"
+	tmpDir      = "tmp"
+	varTmpDir   = "var-tmp"
+)
+
+var errIncomplete = sdk.Errorf(sdk.CodeInvalid, "the sandbox was only partly made or removed")
+
+func (x box) workspace() string       { return filepath.Join(x.root, x.id) }
+func (x box) private() string         { return x.workspace() + privateSuffix }
+func (x box) path(name string) string { return filepath.Join(x.private(), name) }
+
+func (x box) errMissing() error {
+	return sdk.Errorf(sdk.CodeNotFound, "there is no sandbox %s in %s", x.id, x.root)
+}
+
+func (x box) errForeign() error {
+	return sdk.Errorf(sdk.CodeDenied, "sandbox %s belongs to another state", x.id)
+}
+
+func (x box) errUnreadable(err error) error {
+	return sdk.Errorf(sdk.CodeUnavailable, "reading the records of sandbox %s: %w", x.id, err)
+}
+
+// owner is empty if the sandbox has none.
+func (x box) owner() (string, error) {
+	owner, err := os.Readlink(x.path(ownerLink))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", x.errUnreadable(err)
+	}
+	return owner, nil
+}
+
+func (x box) requireOwner(want string) error {
+	owner, err := x.owner()
+	if err == nil && (owner == "" || owner != want) {
+		return x.errMissing()
+	}
+	return err
+}
+
+// claim marks a held sandbox as the owner's, unless its name is taken.
+func (x box) claim(owner string) error {
+	switch current, err := x.owner(); {
+	case err != nil || current == owner:
+		return err
+	case current != "":
+		return x.errForeign()
+	}
+	// Destroy would take these files for the sandbox's.
+	entries, _ := os.ReadDir(x.private())
+	if _, err := os.Lstat(x.workspace()); err == nil || len(entries) > 0 {
+		x.removeIfUnclaimed()
+		return sdk.Errorf(sdk.CodeDenied, "%s or %s holds files that are no sandbox's; move them, or choose another root", x.workspace(), x.private())
+	}
+	if err := os.Symlink(owner, x.path(ownerLink)); err != nil {
+		x.removeIfUnclaimed()
+		return fmt.Errorf("recording the sandbox's owner: %w", err)
+	}
+	return nil
+}
+
+// removeIfUnclaimed removes the private folder only if it is empty.
+func (x box) removeIfUnclaimed() { _ = syscall.Rmdir(x.private()) }
+
+// furnish makes the sandbox's folders, and then records its spec.
+func (x box) furnish(spec boxSpec) error {
+	for _, dir := range []string{x.workspace(), x.path(homeDir), x.path(tmpDir), x.path(varTmpDir)} {
+		err := os.MkdirAll(dir, 0o700)
+		if err == nil && spec.confined() {
+			err = giveToSandbox(dir)
+		}
+		if err != nil {
+			return fmt.Errorf("making the sandbox's folders: %w", err)
+		}
+	}
+	return x.writeSpec(spec)
+}
+
+func (x box) writeSpec(spec boxSpec) error {
+	temporary := x.path(specFile + ".new")
+	encoded, err := json.Marshal(spec)
+	if err == nil {
+		err = os.WriteFile(temporary, encoded, 0o600)
+	}
+	if err == nil {
+		err = os.Rename(temporary, x.path(specFile))
+	}
+	if err != nil {
+		return fmt.Errorf("recording the sandbox's settings: %w", err)
+	}
+	return nil
+}
+
+func (x box) readSpec() (boxSpec, error) {
+	var spec boxSpec
+	encoded, err := os.ReadFile(x.path(specFile))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return spec, x.errUnreadable(err)
+	}
+	if json.Unmarshal(encoded, &spec) != nil {
+		return boxSpec{}, errIncomplete
+	}
+	return spec, nil
+}
+
+func (x box) inspect() (sdk.Sandbox, error) {
+	sandbox := sdk.Sandbox{ID: x.id, BackendID: x.id, WorkspacePath: insideWorkspace, HostPath: x.workspace()}
+	spec, specErr := x.readSpec()
+	if specErr != nil && !errors.Is(specErr, errIncomplete) {
+		return sdk.Sandbox{}, specErr
+	}
+	if !spec.confined() {
+		sandbox.WorkspacePath = x.workspace()
+	}
+	_, running, err := x.lockHolder()
+	switch {
+	case err != nil:
+		return sdk.Sandbox{}, err
+	case specErr != nil:
+		sandbox.Status, sandbox.Detail = sdk.StatusFailed, specErr.Error()
+	case isMissing(x.workspace()):
+		sandbox.Status, sandbox.Detail = sdk.StatusFailed, "its workspace, "+x.workspace()+", was removed"
+	case running:
+		sandbox.Status = sdk.StatusRunning
+	case isMissing(x.path(stoppedFile)):
+		sandbox.Status, sandbox.Detail = sdk.StatusStopped, "its guest was killed, or the machine restarted"
+	default:
+		sandbox.Status, sandbox.Cause = sdk.StatusStopped, sdk.CauseRequested
+	}
+	return sandbox, nil
+}
+
+func isMissing(path string) bool {
+	_, err := os.Lstat(path)
+	return errors.Is(err, fs.ErrNotExist)
+}
+
+// destroy ends a held sandbox, in an order that a later call can carry on with.
+func (x box) destroy(ctx context.Context) error {
+	if err := x.endProcesses(ctx); err != nil {
+		return err
+	}
+	paths := []string{x.path(specFile), x.workspace(), x.path(homeDir), x.path(tmpDir), x.path(varTmpDir)}
+	entries, _ := os.ReadDir(x.private()) // what this misses goes with the folder
+	for _, entry := range entries {
+		if entry.Name() != ownerLink {
+			paths = append(paths, x.path(entry.Name()))
+		}
+	}
+	for _, path := range append(paths, x.private()) {
+		if err := removeTree(path); err != nil {
+			return fmt.Errorf("removing the sandbox's files: %w", err)
+		}
+	}
+	return nil
+}
+
+// removeTree also removes folders that their owner may not read or write.
+func removeTree(path string) error {
+	err := os.RemoveAll(path)
+	if !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	parent, err := os.OpenRoot(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	defer parent.Close()
+	openUp(parent, filepath.Base(path))
+	return os.RemoveAll(path)
+}
+
+// openUp does what it can: the removal that follows reports the rest.
+func openUp(parent *os.Root, name string) {
+	if info, err := parent.Lstat(name); err != nil || !info.IsDir() {
+		return
+	}
+	_ = parent.Chmod(name, 0o700)
+	dir, err := parent.OpenRoot(name)
+	if err != nil {
+		return
+	}
+	defer dir.Close()
+	entries, _ := fs.ReadDir(dir.FS(), ".")
+	for _, entry := range entries {
+		if entry.IsDir() {
+			openUp(dir, entry.Name())
+		}
+	}
+}

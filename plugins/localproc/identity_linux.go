@@ -1,0 +1,142 @@
+package localproc
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const (
+	// insideID is the uid and gid of a confined sandbox's processes.
+	insideID = 1000
+
+	// dedicatedID is what they are on the host when sbx runs as root. It lies
+	// above subordinate ids and the ranges that systemd hands out.
+	dedicatedID = 2_000_000_000
+	nobodyID    = 65534
+)
+
+func isRoot() bool { return os.Geteuid() == 0 }
+
+// unprivilegedID is the host's uid and gid for the sandboxes of root. In a
+// container, only some ids may exist.
+var unprivilegedID = sync.OnceValues(func() (int, error) {
+	for _, id := range []int{dedicatedID, nobodyID} {
+		if isMapped("/proc/self/uid_map", id) && isMapped("/proc/self/gid_map", id) {
+			return id, nil
+		}
+	}
+	return 0, errors.New("sbx runs as root in a user namespace that has no unprivileged id to run commands as")
+})
+
+func isMapped(mapFile string, id int) bool {
+	ranges, _ := os.ReadFile(mapFile)
+	for line := range strings.Lines(string(ranges)) {
+		var first, outside, count int64
+		if _, err := fmt.Sscan(line, &first, &outside, &count); err == nil && first <= int64(id) && int64(id) < first+count {
+			return true
+		}
+	}
+	return false
+}
+
+func giveToSandbox(dir string) error {
+	if !isRoot() {
+		return nil
+	}
+	id, err := unprivilegedID()
+	if err != nil {
+		return err
+	}
+	return os.Lchown(dir, id, id)
+}
+
+// mapIdentity sets up the user namespace of an init stage that mounts sources.
+func mapIdentity(attr *syscall.SysProcAttr, sources []string) error {
+	if !isRoot() {
+		attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: insideID, HostID: os.Geteuid(), Size: 1}}
+		attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: insideID, HostID: os.Getegid(), Size: 1}}
+		attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP, unix.CAP_DAC_OVERRIDE}
+		return nil
+	}
+	id, err := unprivilegedID()
+	if err != nil {
+		return err
+	}
+	// The init stage stays root while it mounts. Its capabilities only reach
+	// files whose owners are mapped, and under sudo the way to a source can lead
+	// through somebody's private folder. No command can take these ids.
+	uids, gids := []int{0, id}, []int{0, id}
+	for _, source := range sources {
+		for path := source; path != "/"; path = filepath.Dir(path) {
+			var stat unix.Stat_t
+			if unix.Stat(path, &stat) == nil && stat.Mode&0o005 != 0o005 {
+				uids, gids = append(uids, int(stat.Uid)), append(gids, int(stat.Gid))
+			}
+		}
+	}
+	attr.UidMappings, attr.GidMappings = idMap(uids, id), idMap(gids, id)
+	attr.GidMappingsEnableSetgroups = true
+	return nil
+}
+
+func idMap(hostIDs []int, sandbox int) []syscall.SysProcIDMap {
+	slices.Sort(hostIDs)
+	var mappings []syscall.SysProcIDMap
+	for inside, id := range slices.Compact(hostIDs) { // so root is root
+		if id == sandbox {
+			inside = insideID
+		}
+		mappings = append(mappings, syscall.SysProcIDMap{ContainerID: inside, HostID: id, Size: 1})
+	}
+	return mappings
+}
+
+func checkWritable(path string) error {
+	err := sandboxAccess(path, unix.W_OK)
+	if err == nil {
+		return nil
+	}
+	if id, _ := unprivilegedID(); isRoot() && errors.Is(err, unix.EACCES) {
+		return sdk.Errorf(sdk.CodeInvalid, "write_paths names %s, which the sandbox cannot write: sbx runs as root, so commands run as the host's uid %d; run `chown -R %d %s`, or run sbx as the owner",
+			path, id, id, path)
+	}
+	return sdk.Errorf(sdk.CodeInvalid, "write_paths names %s, which cannot be written: %w; move it to read_paths", path, err)
+}
+
+// sandboxAccess asks the kernel whether a sandbox could use a path that is
+// shown to it, whatever the modes of the folders above it.
+func sandboxAccess(path string, mode uint32) error {
+	if !isRoot() {
+		return unix.Access(path, mode)
+	}
+	id, err := unprivilegedID()
+	if err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, unix.O_PATH, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	result := make(chan error)
+	go func() {
+		runtime.LockOSThread() // never unlocked, so the thread ends with the goroutine
+		err := errors.Join(unix.Setgroups(nil), unix.Setfsgid(id), unix.Setfsuid(id))
+		if err == nil {
+			err = unix.Faccessat2(int(file.Fd()), "", mode, unix.AT_EMPTY_PATH|unix.AT_EACCESS)
+		}
+		result <- err
+	}()
+	return <-result
+}

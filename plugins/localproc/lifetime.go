@@ -1,0 +1,199 @@
+package localproc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest"
+)
+
+// The descriptors that a sandbox's first process inherits, in order.
+const (
+	readyFD = 3 + iota
+	listenFD
+	lockFD
+)
+
+// stopGrace is how long an unconfined guest gets to end its processes.
+const stopGrace = 5 * time.Second
+
+// start runs the guest of a held sandbox, detached from this process.
+func (b *backend) start(ctx context.Context, x box, held hold, spec boxSpec) error {
+	cmd, err := b.firstProcess(x, spec)
+	if err != nil {
+		return err
+	}
+	listener, err := x.listen()
+	if err != nil {
+		return fmt.Errorf("making the sandbox's socket: %w", err)
+	}
+	defer listener.Close()
+	lock, err := os.OpenFile(x.path(lockFile), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return fmt.Errorf("making the sandbox's lock: %w", err)
+	}
+	defer lock.Close()
+
+	// The child shares the hold until it is ready. If this process is killed
+	// before then, the child exits, and nobody else acts until it has.
+	if err := launch(ctx, cmd, listener, lock, held.dir); err != nil {
+		return fmt.Errorf("starting the sandbox: %w", err)
+	}
+	if err := os.Remove(x.path(stoppedFile)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+func (b *backend) firstProcess(x box, spec boxSpec) (*exec.Cmd, error) {
+	executable, err := os.Executable()
+	if err != nil {
+		return nil, fmt.Errorf("finding the executable that serves as the guest: %w", err)
+	}
+	config := guest.Config{ID: x.workspace(), ReadyFD: readyFD, ListenFD: listenFD, LockFD: lockFD}
+	if spec.confined() {
+		view, err := b.view(spec)
+		if err != nil {
+			return nil, err
+		}
+		config.Workspace, config.Env = insideWorkspace, confinedEnv(view)
+		return confinedCommand(x, spec, view, executable, config)
+	}
+	config.Workspace, config.Env, config.StopSignal = x.workspace(), unconfinedEnv(x), stopSignal
+	cmd := exec.Command(executable, config.Args()...)
+	cmd.Env = config.Environ()
+	cmd.SysProcAttr = &syscall.SysProcAttr{}
+	return cmd, nil
+}
+
+// launch starts cmd, and returns once it has reported on readyFD. The other
+// descriptors follow that one.
+func launch(ctx context.Context, cmd *exec.Cmd, descriptors ...*os.File) error {
+	report, childEnd, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer report.Close()
+	cmd.Dir = "/"
+	cmd.SysProcAttr.Setsid = true
+	cmd.ExtraFiles = append([]*os.File{childEnd}, descriptors...)
+	err = cmd.Start()
+	_ = childEnd.Close()
+	if err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { _ = report.Close() })()
+	if err := guest.AwaitReady(report); err != nil {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		return err
+	}
+	go func() {
+		// Wait alone would take up a thread for each sandbox.
+		if child, _ := openProcess(cmd.Process.Pid); child != nil {
+			_ = child.wait(context.Background())
+			child.close()
+		}
+		_ = cmd.Wait()
+	}()
+	return nil
+}
+
+// lockHolder asks the kernel whether the guest lives, and for its pid.
+func (x box) lockHolder() (pid int, held bool, err error) {
+	file, err := os.Open(x.path(lockFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return 0, false, nil
+	}
+	if err != nil {
+		return 0, false, x.errUnreadable(err)
+	}
+	defer file.Close()
+	lock := unix.Flock_t{Type: unix.F_WRLCK}
+	if err := unix.FcntlFlock(file.Fd(), unix.F_GETLK, &lock); err != nil {
+		return 0, false, x.errUnreadable(err)
+	}
+	return int(lock.Pid), lock.Type != unix.F_UNLCK, nil
+}
+
+// findGuest returns nil if no guest runs.
+func (x box) findGuest() (*process, error) {
+	for {
+		pid, held, err := x.lockHolder()
+		if err != nil || !held {
+			return nil, err
+		}
+		if pid <= 0 {
+			return nil, sdk.Errorf(sdk.CodeUnavailable, "sandbox %s runs in another container or on another machine; run sbx there", x.id)
+		}
+		found, err := openProcess(pid)
+		if err != nil {
+			return nil, fmt.Errorf("finding the sandbox's guest: %w", err)
+		}
+		// If the pid still holds the lock, it had not passed to another process.
+		if again, held, _ := x.lockHolder(); found != nil && held && again == pid {
+			return found, nil
+		}
+		if found != nil {
+			found.close()
+		}
+	}
+}
+
+func (x box) stop(ctx context.Context) error {
+	_, running, err := x.lockHolder()
+	if err != nil {
+		return err
+	}
+	if running {
+		// Only the cause is lost if this fails, and a full disk must not stop a stop.
+		_ = os.WriteFile(x.path(stoppedFile), nil, 0o600)
+	}
+	return x.endProcesses(ctx)
+}
+
+// endProcesses returns once nothing of the sandbox runs.
+func (x box) endProcesses(ctx context.Context) error {
+	spec, err := x.readSpec()
+	confined := err == nil && spec.confined()
+	running, err := x.findGuest()
+	if running != nil {
+		err = endGuest(ctx, running, confined)
+		running.close()
+	}
+	if err == nil && !confined {
+		err = guest.Sweep(x.workspace())
+	}
+	if err != nil {
+		return fmt.Errorf("ending the sandbox's processes: %w", err)
+	}
+	return nil
+}
+
+// endGuest kills a confined guest outright, since the kernel then ends its
+// whole PID namespace. Any other has to end its processes itself.
+func endGuest(ctx context.Context, running *process, confined bool) error {
+	if !confined {
+		grace, cancel := context.WithTimeout(ctx, stopGrace)
+		defer cancel()
+		if running.signal(stopSignal) == nil && running.signal(unix.SIGCONT) == nil && running.wait(grace) == nil {
+			return nil
+		}
+	}
+	if err := running.signal(unix.SIGKILL); err != nil {
+		return err
+	}
+	return running.wait(ctx)
+}

@@ -1,0 +1,61 @@
+// Package localproc is the backend whose sandboxes are processes on this
+// machine: in namespaces of their own on Linux, or unconfined anywhere.
+//
+// The executable that serves it is also each sandbox's init stage and guest,
+// so its main calls [RunIfRequested] and guest.RunIfRequested first.
+package localproc
+
+import (
+	"cmp"
+	"context"
+	"path/filepath"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const pluginName = "localproc"
+
+// New returns the plugin.
+func New(version string) sdk.Plugin { return plugin{version: version} }
+
+type plugin struct {
+	version string
+}
+
+type backendSettings struct {
+	Root       string `json:"root"`
+	Unconfined bool   `json:"unconfined"`
+}
+
+type sandboxSettings struct {
+	ReadPaths  []string `json:"read_paths,omitempty"`
+	WritePaths []string `json:"write_paths,omitempty"`
+}
+
+func (p plugin) Describe(context.Context) (sdk.Description, error) {
+	return sdk.Description{
+		Name:    pluginName,
+		Version: p.version,
+		Summary: "Processes on this machine, confined by Linux namespaces",
+		BackendSchema: sdk.Schema{
+			{Name: "root", Type: sdk.TypePath, Replaces: true, Description: "The folder that holds the sandboxes' files. The default is localproc in sbx's own folder."},
+			{Name: "unconfined", Type: sdk.TypeBool, Description: `Allows level = "full", which runs plain processes with all of your rights.`},
+		},
+		SandboxSchema: sdk.Schema{
+			{Name: "read_paths", Type: sdk.TypePathList, Description: "Host files and folders that the sandbox can read, at their host paths."},
+			{Name: "write_paths", Type: sdk.TypePathList, Description: "Host files and folders that the sandbox can read and change, at their host paths."},
+		},
+	}, nil
+}
+
+func (plugin) Configure(_ context.Context, req sdk.ConfigureRequest) (sdk.Backend, error) {
+	var settings backendSettings
+	if err := req.Settings.Decode(&settings); err != nil {
+		return nil, err
+	}
+	root := cmp.Or(settings.Root, filepath.Join(req.Home, pluginName))
+	if !filepath.IsAbs(root) {
+		return nil, sdk.Errorf(sdk.CodeInvalid, "localproc's root, %q, is not an absolute path; set root or SBX_HOME to one", root)
+	}
+	return &backend{root: filepath.Clean(root), stateHome: req.Home, unconfined: settings.Unconfined}, nil
+}

@@ -1,0 +1,200 @@
+package localproc
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// stagingDir is covered by the new root, in this mount namespace only.
+	stagingDir = "/proc"
+
+	// filesDir holds, in the new root, the content of each mountFile.
+	filesDir = insideSbx + "/etc"
+
+	inert = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
+)
+
+// buildRoot replaces the root with one that holds only the mounts. They are
+// taken while the host's files are in reach and attached once those are gone,
+// so that nothing which an earlier run left in its folders can lead outside.
+//
+// The descriptors opened here are closed when the guest starts.
+func buildRoot(mounts []mount) error {
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return fmt.Errorf("separating from the host's mounts: %w", err)
+	}
+	trees := make([]int, len(mounts))
+	for i, m := range mounts {
+		var err error
+		if trees[i], err = m.detached(); err != nil {
+			return fmt.Errorf("preparing %s: %w", m.Target, err)
+		}
+	}
+	root, err := enterEmptyRoot()
+	if err != nil {
+		return fmt.Errorf("changing the root: %w", err)
+	}
+	sealed := []int{root}
+	for i, m := range mounts {
+		if m.Kind == mountFile {
+			trees[i], err = fileTree(filepath.Join(filesDir, strconv.Itoa(i)), m.Source)
+		}
+		if err == nil {
+			err = m.attach(trees[i])
+		}
+		if err != nil {
+			return fmt.Errorf("mounting %s: %w", m.Target, err)
+		}
+		if m.Kind == mountMask {
+			sealed = append(sealed, trees[i])
+		}
+	}
+	for _, tree := range sealed { // only now, since they hold the others' mount points
+		if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
+			return fmt.Errorf("making the root read-only: %w", err)
+		}
+	}
+	return nil
+}
+
+// detached returns the mount, attached nowhere yet. Links and files have none.
+func (m mount) detached() (int, error) {
+	switch m.Kind {
+	case mountReadOnly:
+		return cloneTree(m.Source, inert|unix.MOUNT_ATTR_RDONLY)
+	case mountWritable:
+		return cloneTree(m.Source, inert)
+	case mountDevice: // read-only stops chmod, not writing
+		return cloneTree(m.Source, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC|unix.MOUNT_ATTR_RDONLY)
+	case mountMask:
+		return newFilesystem("tmpfs", inert, "mode=755")
+	case mountScratch:
+		return newFilesystem("tmpfs", inert, "mode=1777")
+	case mountProc:
+		return newFilesystem("proc", inert|unix.MOUNT_ATTR_NOEXEC)
+	case mountTerminals:
+		return newFilesystem("devpts", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC, "ptmxmode=666", "mode=620")
+	default:
+		return -1, nil
+	}
+}
+
+func cloneTree(path string, attributes uint64) (int, error) {
+	source, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return -1, fmt.Errorf("opening %s: %w", path, err)
+	}
+	defer func() { _ = unix.Close(source) }()
+	tree, err := unix.OpenTree(source, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE)
+	if err != nil {
+		return -1, err
+	}
+	return tree, unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: attributes})
+}
+
+func newFilesystem(kind string, attributes int, options ...string) (int, error) {
+	config, err := unix.Fsopen(kind, unix.FSOPEN_CLOEXEC)
+	if err != nil {
+		return -1, err
+	}
+	defer func() { _ = unix.Close(config) }()
+	for _, option := range append(options, "source="+kind) {
+		key, value, _ := strings.Cut(option, "=")
+		if err := unix.FsconfigSetString(config, key, value); err != nil {
+			return -1, err
+		}
+	}
+	if err := unix.FsconfigCreate(config); err != nil {
+		return -1, err
+	}
+	return unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, attributes)
+}
+
+func fileTree(path, content string) (int, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return -1, err
+	}
+	if err := os.WriteFile(path, []byte(content), 0o644); err != nil {
+		return -1, err
+	}
+	return cloneTree(path, inert|unix.MOUNT_ATTR_RDONLY)
+}
+
+func enterEmptyRoot() (int, error) {
+	root, err := newFilesystem("tmpfs", inert, "mode=755")
+	if err != nil {
+		return -1, err
+	}
+	for _, step := range []func() error{
+		func() error { return unix.MoveMount(root, "", unix.AT_FDCWD, stagingDir, unix.MOVE_MOUNT_F_EMPTY_PATH) },
+		func() error { return unix.Fchdir(root) },
+		func() error { return unix.PivotRoot(".", ".") }, // stacks the old root on the new
+		func() error { return unix.Unmount(".", unix.MNT_DETACH) },
+		func() error { return unix.Chdir("/") },
+	} {
+		if err := step(); err != nil {
+			return -1, err
+		}
+	}
+	return root, nil
+}
+
+func (m mount) attach(tree int) error {
+	parent, err := makeDirs(filepath.Dir(m.Target))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = unix.Close(parent) }()
+	name := filepath.Base(m.Target)
+	if m.Kind == mountLink {
+		if target, err := os.Readlink(m.Target); err == nil && target != m.Source {
+			_ = unix.Unlinkat(parent, name, 0) // from an earlier start, in the temp folder
+		}
+		return ignoreExisting(unix.Symlinkat(m.Source, parent, name))
+	}
+	var stat unix.Stat_t
+	if err := unix.Fstat(tree, &stat); err != nil {
+		return err
+	}
+	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
+		err = unix.Mkdirat(parent, name, 0o755)
+	} else {
+		err = unix.Mknodat(parent, name, unix.S_IFREG|0o644, 0)
+	}
+	if err := ignoreExisting(err); err != nil {
+		return err
+	}
+	return unix.MoveMount(tree, "", parent, name, unix.MOVE_MOUNT_F_EMPTY_PATH)
+}
+
+// makeDirs opens a folder, making what is missing and following no link.
+func makeDirs(path string) (int, error) {
+	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
+	dir, err := unix.Openat2(unix.AT_FDCWD, path, how)
+	if !errors.Is(err, unix.ENOENT) || path == "/" {
+		return dir, err
+	}
+	parent, err := makeDirs(filepath.Dir(path))
+	if err != nil {
+		return -1, err
+	}
+	defer func() { _ = unix.Close(parent) }()
+	if err := ignoreExisting(unix.Mkdirat(parent, filepath.Base(path), 0o755)); err != nil {
+		return -1, err
+	}
+	return unix.Openat2(parent, filepath.Base(path), how)
+}
+
+func ignoreExisting(err error) error {
+	if errors.Is(err, unix.EEXIST) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,103 @@
+package localproc
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"reflect"
+	"slices"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const confinementChanges = "it changes between confined and unconfined, which moves the workspace"
+
+// boxSpec is an [sdk.Spec] with its settings decoded and in one spelling.
+type boxSpec struct {
+	sandboxSettings
+	Policy sdk.Policy `json:"policy"`
+}
+
+func (s boxSpec) confined() bool    { return s.Policy.Level != sdk.LevelFull }
+func (s boxSpec) openNetwork() bool { return s.Policy.Network.Mode == sdk.NetworkOpen }
+
+func decodeSpec(from sdk.Spec) (boxSpec, error) {
+	spec := boxSpec{Policy: from.Policy}
+	if err := from.Settings.Decode(&spec.sandboxSettings); err != nil {
+		return spec, err
+	}
+	for _, paths := range []*[]string{&spec.ReadPaths, &spec.WritePaths} {
+		var tidy []string
+		for _, path := range *paths {
+			if !filepath.IsAbs(path) {
+				return spec, sdk.Errorf(sdk.CodeInvalid, "read_paths and write_paths take absolute paths, and %q is not one", path)
+			}
+			tidy = append(tidy, filepath.Clean(path))
+		}
+		slices.Sort(tidy)
+		*paths = slices.Compact(tidy)
+	}
+	return spec, nil
+}
+
+// accept decodes a spec that this backend can carry out now.
+func (b *backend) accept(from sdk.Spec) (boxSpec, error) {
+	spec, err := decodeSpec(from)
+	if err != nil {
+		return spec, err
+	}
+	return spec, b.check(spec)
+}
+
+func (b *backend) check(spec boxSpec) error {
+	if !spec.confined() {
+		host := sdk.Host{Capabilities: map[sdk.Capability]sdk.Support{sdk.CapLevelFull: b.fullSupport()}}
+		if err := host.Require(sdk.CapLevelFull); err != nil || spec.openNetwork() {
+			return err
+		}
+		return sdk.Errorf(sdk.CodeUnsupported, `on localproc, level = "full" runs plain processes, whose network cannot be closed; set network.mode = "open", or use level = "workspace-write"`)
+	}
+	if _, err := b.view(spec); err != nil {
+		return err
+	}
+	for _, path := range spec.WritePaths {
+		if err := checkWritable(path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *backend) Review(_ context.Context, req sdk.ReviewRequest) (sdk.Review, error) {
+	spec, err := b.accept(req.Spec)
+	if err != nil {
+		return sdk.Review{}, err
+	}
+	review := sdk.Review{Warnings: warnings(spec)}
+	if review.Settings, err = sdk.EncodeSettings(spec.sandboxSettings); err != nil || req.Current == nil {
+		return review, err
+	}
+	switch current, err := decodeSpec(*req.Current); {
+	case err != nil:
+		return sdk.Review{}, err
+	case current.confined() != spec.confined():
+		review.Impact, review.Reason = sdk.ImpactReplace, confinementChanges
+	case !reflect.DeepEqual(current, spec):
+		review.Impact, review.Reason = sdk.ImpactRestart, "what a sandbox can reach is fixed when it starts"
+	}
+	return review, nil
+}
+
+func warnings(spec boxSpec) []string {
+	if !spec.confined() {
+		return []string{"unconfined: commands run with all of your rights over this machine, its files and sbx's state"}
+	}
+	var found []string
+	for _, path := range spec.WritePaths {
+		found = append(found, fmt.Sprintf("write_paths lets the sandbox change %s on this machine", path))
+	}
+	if home := userHome(); slices.Contains(spec.ReadPaths, home) {
+		found = append(found, fmt.Sprintf("read_paths shows all of %s, with any keys and tokens in it", home))
+	}
+	return append(found, confinementWarnings(spec)...)
+}

@@ -1,0 +1,116 @@
+package localproc
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest"
+)
+
+const (
+	stopSignal  = unix.SIGXCPU
+	defaultLang = "en_US.UTF-8"
+)
+
+// RunIfRequested does nothing on macOS, where sandboxes have no init stage.
+func RunIfRequested() {}
+
+func probeConfinement(context.Context) sdk.Support {
+	return sdk.Unsupported("macOS has no namespaces to confine processes with", unconfinedFix)
+}
+
+func confinedCommand(box, boxSpec, view, string, guest.Config) (*exec.Cmd, error) {
+	return nil, sdk.Errorf(sdk.CodeUnsupported, "macOS has no namespaces to confine processes with; %s", unconfinedFix)
+}
+
+func giveToSandbox(string) error           { return nil }
+func checkWritable(string) error           { return nil }
+func confinementWarnings(boxSpec) []string { return nil }
+
+// process is a pid, with a queue that tells when it stops being the process's.
+type process struct {
+	pid, queue int
+	ended      bool
+}
+
+// openProcess returns nil if there is no such process.
+func openProcess(pid int) (*process, error) {
+	queue, err := unix.Kqueue()
+	if err != nil {
+		return nil, err
+	}
+	exit := unix.Kevent_t{Ident: uint64(pid), Filter: unix.EVFILT_PROC, Flags: unix.EV_ADD, Fflags: unix.NOTE_EXIT}
+	if _, err := unix.Kevent(queue, []unix.Kevent_t{exit}, nil, nil); err != nil {
+		_ = unix.Close(queue)
+		if errors.Is(err, unix.ESRCH) {
+			return nil, nil
+		}
+		return nil, err
+	}
+	return &process{pid: pid, queue: queue}, nil
+}
+
+func (p *process) close() { _ = unix.Close(p.queue) }
+
+func (p *process) endsWithin(patience time.Duration) bool {
+	if !p.ended {
+		timeout := unix.NsecToTimespec(patience.Nanoseconds())
+		events, _ := unix.Kevent(p.queue, nil, make([]unix.Kevent_t, 1), &timeout)
+		p.ended = events > 0
+	}
+	return p.ended
+}
+
+// signal succeeds if the process has ended.
+func (p *process) signal(number unix.Signal) error {
+	if p.endsWithin(0) {
+		return nil
+	}
+	if err := unix.Kill(p.pid, number); !errors.Is(err, unix.ESRCH) {
+		return err
+	}
+	return nil
+}
+
+// wait returns once the process has ended.
+func (p *process) wait(ctx context.Context) error {
+	for !p.endsWithin(250 * time.Millisecond) {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// shortAlias returns a short path that leads to dir until it is released.
+func shortAlias(dir string) (alias string, release func(), err error) {
+	parent, err := os.MkdirTemp("/tmp", "sbx-")
+	if err != nil {
+		return "", nil, err
+	}
+	alias, release = filepath.Join(parent, "d"), func() { _ = os.RemoveAll(parent) }
+	if err := os.Symlink(dir, alias); err != nil {
+		release()
+		return "", nil, err
+	}
+	return alias, release, nil
+}
+
+// machineID is empty if the machine has none. A Mac's host name will not do,
+// since it changes with the network.
+func machineID() string {
+	id, _ := unix.Sysctl("kern.hostuuid")
+	if id == "" {
+		// The user's temp folder is named after their account's UUID.
+		folder, _ := exec.Command("/usr/bin/getconf", "DARWIN_USER_DIR").Output()
+		return string(folder)
+	}
+	return id
+}

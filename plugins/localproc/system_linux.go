@@ -1,0 +1,93 @@
+package localproc
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	stopSignal  = unix.SIGPWR
+	defaultLang = "C.UTF-8"
+)
+
+// process is a handle that never comes to mean another process.
+type process struct {
+	pidfd *os.File
+	fd    int
+}
+
+// openProcess returns nil if there is no such process.
+func openProcess(pid int) (*process, error) {
+	fd, err := unix.PidfdOpen(pid, 0)
+	if errors.Is(err, unix.ESRCH) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, os.NewSyscallError("pidfd_open", err)
+	}
+	if err := unix.SetNonblock(fd, true); err != nil { // so that Go's poller takes it
+		_ = unix.Close(fd)
+		return nil, err
+	}
+	return &process{pidfd: os.NewFile(uintptr(fd), "pidfd"), fd: fd}, nil
+}
+
+func (p *process) close() { _ = p.pidfd.Close() }
+
+// signal succeeds if the process has ended.
+func (p *process) signal(number unix.Signal) error {
+	if err := unix.PidfdSendSignal(p.fd, number, nil, 0); !errors.Is(err, unix.ESRCH) {
+		return err
+	}
+	return nil
+}
+
+// wait returns once the process has ended.
+func (p *process) wait(ctx context.Context) error {
+	raw, err := p.pidfd.SyscallConn()
+	if err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { _ = p.pidfd.SetReadDeadline(time.Now()) })()
+	for ctx.Err() == nil {
+		_ = p.pidfd.SetReadDeadline(time.Time{}) // an earlier wait may have set one
+		if ctx.Err() != nil {
+			break
+		}
+		if err := raw.Read(hasEnded); !errors.Is(err, os.ErrDeadlineExceeded) {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+func hasEnded(pidfd uintptr) bool {
+	for {
+		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, 0)
+		if !errors.Is(err, unix.EINTR) {
+			return ready > 0
+		}
+	}
+}
+
+// shortAlias returns a short path that leads to dir until it is released.
+func shortAlias(dir string) (alias string, release func(), err error) {
+	file, err := os.Open(dir)
+	if err != nil {
+		return "", nil, err
+	}
+	return descriptorPath(int(file.Fd())), func() { _ = file.Close() }, nil
+}
+
+func descriptorPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+
+// machineID is empty if the machine has none.
+func machineID() string {
+	id, _ := os.ReadFile("/etc/machine-id")
+	return string(id)
+}
