@@ -1,0 +1,96 @@
+package conformance
+
+import (
+	"context"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+func recoveryChecks() []check {
+	return []check{
+		{"recovery/new-process-resumes", "After the plugin exits, a new process finds the sandbox with its files, secrets and processes.", func(t *trial) {
+			resumes(t, func(p *plugin) { p.client.Close() })
+		}},
+		{"recovery/killed-plugin-is-resumed", "After the plugin is killed, a new process finds the sandbox with its files, secrets and processes.", func(t *trial) {
+			resumes(t, (*plugin).kill)
+		}},
+		{"recovery/cut-stream-is-no-success", "A command whose plugin is killed gives an error, never an exit status.", inShared(cutStreamIsNoSuccess)},
+		{"recovery/killed-create-converges", "Repeating a Create whose plugin was killed gives one working sandbox.", func(t *trial) {
+			interruptCreates(t, killPlugin, func(ref sdk.Ref) {
+				t.createWith(t.plugin, t.createRequest(ref)).sh("true")
+				t.wantListed(sdk.StatusRunning, ref)
+			})
+		}},
+		{"recovery/killed-create-is-destroyed", "An unsettled Destroy leaves nothing of a Create whose plugin was killed.", func(t *trial) {
+			interruptCreates(t, killPlugin, func(sdk.Ref) {})
+		}},
+		{"recovery/cancelled-create-is-destroyed", "An unsettled Destroy leaves nothing of a Create that was cancelled.", func(t *trial) {
+			interruptCreates(t, func(_ *plugin, cancel context.CancelFunc) { cancel() }, func(sdk.Ref) {})
+		}},
+	}
+}
+
+func (p *plugin) kill() {
+	_ = p.cmd.Process.Kill() // it may have exited already
+}
+
+func killPlugin(p *plugin, _ context.CancelFunc) { p.kill() }
+
+func resumes(t *trial, end func(*plugin)) {
+	first := t.launchAnother()
+	b := t.createWith(first, t.createRequest(t.newRef()))
+	b.setSecrets(map[string]string{"TOKEN": "held"})
+	beats := b.children()
+	b.sh(beats.script + "printf yes >kept")
+	end(first)
+
+	b.ref.BackendID = ""
+	second := t.launchAnother()
+	info, err := second.Inspect(t.ctx, b.ref)
+	t.ok("Inspect", err)
+	equal(t, "the status", info.Status, sdk.StatusRunning)
+	beats.box = b.reconnect(second)
+	beats.wantContent("kept", "yes")
+	equal(t, "the secret", beats.output(withSecret("TOKEN", `printf %s "$TOKEN"`)), "held")
+	beats.wantAlive()
+	t.ok("Destroy", second.Destroy(t.ctx, sdk.DestroyRequest{Ref: b.ref}))
+	t.wantGone(b.ref)
+}
+
+func cutStreamIsNoSuccess(b *box) {
+	doomed := b.launchAnother()
+	c := b.reconnect(doomed).start(shell(forever)).await("ready")
+	doomed.kill()
+	if result, err := c.wait(); err == nil {
+		b.failf("expected an error, got the status %d", result.ExitCode)
+	}
+	b.sh("true")
+}
+
+// interruptCreates cuts creates off at several points of the time that a whole
+// one takes. Wherever the cut falls, mend and then a Destroy must succeed.
+func interruptCreates(t *trial, interrupt func(*plugin, context.CancelFunc), mend func(sdk.Ref)) {
+	t.shared() // keeps one-time work, such as a pull, out of the measurement
+	began := time.Now()
+	whole := t.create()
+	took := time.Since(began)
+	whole.destroyNow()
+
+	for _, after := range []time.Duration{took / 8, took / 3, took * 3 / 4} {
+		ref, p := t.newRef(), t.launchAnother()
+		t.ok("Probe", errorOf(p.Probe(t.ctx)))
+		ctx, cancel := context.WithCancel(t.ctx)
+		timer := time.AfterFunc(after, func() { interrupt(p, cancel) })
+		_, _ = p.Create(ctx, t.createRequest(ref)) // it may have won the race
+		timer.Stop()
+		cancel()
+
+		mend(ref)
+		t.ok("the unsettled Destroy", t.plugin.Destroy(t.ctx, sdk.DestroyRequest{Ref: ref, Unsettled: true}))
+		p.client.Close()
+		t.wantGone(ref)
+	}
+	// A request that outlived its sender has had the later rounds to land.
+	t.wantListed(sdk.StatusRunning)
+}

@@ -1,0 +1,57 @@
+package conformance
+
+import (
+	"strings"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+func terminalChecks() []check {
+	withTerminal := func(run func(*box)) func(*trial) {
+		return func(t *trial) {
+			t.need(sdk.CapTerminal)
+			run(t.shared())
+		}
+	}
+	return []check{
+		{"terminal/only-when-asked", "A command that asks for no terminal has none.", inShared(func(b *box) {
+			b.wantOutput(`for fd in 0 1 2; do if [ -t $fd ]; then printf 'tty '; else printf 'no '; fi; done`, "no no no")
+		})},
+		{"terminal/has-its-size", "A terminal is on all three streams, has the size asked for, and sends everything to stdout.", withTerminal(terminalHasItsSize)},
+		{"terminal/resizes", "A running command sees its terminal's new size.", withTerminal(terminalResizes)},
+		{"terminal/takes-input", "Input is typed at the terminal, where Ctrl-C interrupts the command.", withTerminal(terminalTakesInput)},
+	}
+}
+
+func onTerminal(script string) sdk.ExecRequest {
+	req := shell(script)
+	req.Terminal = &sdk.WindowSize{Columns: 100, Rows: 30}
+	return req
+}
+
+func terminalHasItsSize(b *box) {
+	req := onTerminal("[ -t 0 ] && [ -t 1 ] && [ -t 2 ] && stty size && echo err >&2; exit 5")
+	req.Stdin, _ = b.pipe()
+	c := b.start(req)
+	equalLists(b.trial, "the output", strings.Fields(c.ends(5, sdk.ExitNormal)), []string{"30", "100", "err"})
+	equal(b.trial, "stderr", c.stderr.String(), "")
+}
+
+func terminalResizes(b *box) {
+	req := onTerminal(`stty size; until [ "$(stty size)" = "50 132" ]; do ` + nap + "; done")
+	req.Stdin, _ = b.pipe()
+	c := b.start(req).await("30 100")
+	c.resizes <- sdk.WindowSize{Columns: 132, Rows: 50}
+	c.ends(0, sdk.ExitNormal)
+}
+
+func terminalTakesInput(b *box) {
+	req := onTerminal(`trap 'exit 7' INT; read -r name; echo "hello $name"; while :; do sleep 0.02; done`)
+	var send func(string)
+	req.Stdin, send = b.pipe()
+	c := b.start(req)
+	send("sbx\r")
+	c.await("hello sbx")
+	send("\x03")
+	c.ends(7, sdk.ExitNormal)
+}

@@ -1,0 +1,147 @@
+// Package conformance judges whether a plugin keeps the contract of package
+// sdk. It starts the plugin's program and uses only the real protocol, so the
+// plugin may be written in any language.
+//
+// Sandboxes need a POSIX sh and the tools of a BusyBox.
+package conformance
+
+import (
+	"context"
+	"os/exec"
+	"regexp"
+	"slices"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// Target is a plugin, and how to make sandboxes with it.
+type Target struct {
+	// Name is what the plugin must call itself.
+	Name string
+
+	// Command returns the plugin's program, anew for each call.
+	Command func() *exec.Cmd
+
+	BackendSettings, SandboxSettings sdk.Settings
+
+	// Policy must leave the workspace writable. The default is the host's
+	// default level, with no network if the backend can do that.
+	Policy *sdk.Policy
+
+	// Home stands in for sbx's own folder. The default is a temporary one.
+	Home string
+}
+
+// Options adjust a [Run].
+type Options struct {
+	// Match, if set, selects checks by name.
+	Match *regexp.Regexp
+
+	// Progress, if set, gets each result as soon as it is known.
+	Progress func(Result)
+}
+
+// Status is how a check ended.
+type Status string
+
+// The ways that a check ends.
+const (
+	StatusPass Status = "pass"
+	StatusFail Status = "fail"
+	StatusSkip Status = "skip"
+)
+
+// Result is the outcome of one check.
+type Result struct {
+	Name   string // stable, such as "lifecycle/create-is-idempotent"
+	Rule   string // what the check demands
+	Status Status
+	Reason string // why it failed or was skipped
+}
+
+// Report holds the results of a run, in order.
+type Report struct {
+	Results []Result
+}
+
+// Count returns how many checks ended with status.
+func (r Report) Count(status Status) int {
+	count := 0
+	for _, result := range r.Results {
+		if result.Status == status {
+			count++
+		}
+	}
+	return count
+}
+
+type check struct {
+	name, rule string
+	run        func(*trial)
+}
+
+func checks() []check {
+	return slices.Concat(
+		pluginChecks(), capabilityChecks(), lifecycleChecks(), ownerChecks(), recoveryChecks(), restartChecks(),
+		execChecks(), envChecks(), streamChecks(), processChecks(), terminalChecks(),
+		fileChecks(), pathChecks(), archiveChecks(),
+	)
+}
+
+// Run carries out the checks, and destroys what they made even if ctx is
+// cancelled. A check that fails is part of the report. An error means that the
+// plugin could not be started, the run was cut short, or something was left.
+func Run(ctx context.Context, target Target, options Options) (report Report, err error) {
+	s, err := newSuite(ctx, target)
+	if err != nil {
+		return report, err
+	}
+	for _, c := range checks() {
+		if ctx.Err() != nil || options.Match != nil && !options.Match.MatchString(c.name) {
+			continue
+		}
+		result := s.run(ctx, c)
+		report.Results = append(report.Results, result)
+		if options.Progress != nil {
+			options.Progress(result)
+		}
+	}
+	if err := s.close(ctx); err != nil {
+		return report, err
+	}
+	return report, context.Cause(ctx)
+}
+
+// TestingT is the part of *testing.T that [Test] uses. It spares programs that
+// call [Run] from linking package testing.
+type TestingT[T any] interface {
+	Context() context.Context
+	Run(name string, test func(T)) bool
+	Fatalf(format string, args ...any)
+	Skipf(format string, args ...any)
+	Cleanup(func())
+}
+
+// Test runs each check as a subtest of t, a *testing.T.
+func Test[T TestingT[T]](t T, target Target) {
+	s, err := newSuite(t.Context(), target)
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+	t.Cleanup(func() {
+		if err := s.close(t.Context()); err != nil {
+			t.Fatalf("%v", err)
+		}
+	})
+	for _, c := range checks() {
+		t.Run(c.name, func(t T) {
+			switch result := s.run(t.Context(), c); result.Status {
+			case StatusFail:
+				t.Fatalf("%s\n%s", result.Rule, result.Reason)
+			case StatusSkip:
+				t.Skipf("%s", result.Reason)
+			case StatusPass:
+			}
+		})
+	}
+}

@@ -1,0 +1,234 @@
+package conformance
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const (
+	// patience bounds the wait for what should happen at once.
+	patience     = 30 * time.Second
+	pollInterval = 10 * time.Millisecond
+)
+
+// trial is one check in progress. Its methods end the check when they fail, so
+// only the check's own goroutine may call them.
+type trial struct {
+	*suite
+	ctx        context.Context
+	owner      string
+	result     Result
+	cleanups   []func(context.Context) error
+	background sync.WaitGroup // ends with ctx, before the cleanups
+}
+
+func (t *trial) end(status Status, format string, args ...any) {
+	t.result.Status, t.result.Reason = status, fmt.Sprintf(format, args...)
+	runtime.Goexit()
+}
+
+func (t *trial) failf(format string, args ...any) { t.end(StatusFail, format, args...) }
+
+func (t *trial) cleanup(f func(context.Context) error) { t.cleanups = append(t.cleanups, f) }
+
+// need skips the check on a backend that lacks a capability.
+func (t *trial) need(capability sdk.Capability) {
+	if err := t.host.Require(capability); err != nil {
+		t.end(StatusSkip, "%v", err)
+	}
+}
+
+func (t *trial) ok(what string, err error) {
+	if err != nil {
+		t.failf("%s: expected success, got %s", what, describeError(err))
+	}
+}
+
+func (t *trial) refused(what string, err error, want sdk.Code) {
+	if sdk.CodeOf(err) != want {
+		t.failf("%s: expected the error %q, got %s", what, want, describeError(err))
+	}
+}
+
+func describeError(err error) string {
+	if err == nil {
+		return "success"
+	}
+	return fmt.Sprintf("the error %q: %v", sdk.CodeOf(err), err)
+}
+
+func equal[V comparable](t *trial, what string, got, want V) {
+	if got != want {
+		t.failf("%s: expected %.300q, got %.300q", what, fmt.Sprint(want), fmt.Sprint(got))
+	}
+}
+
+func equalLists(t *trial, what string, got, want []string) {
+	if !slices.Equal(got, want) {
+		t.failf("%s: expected %.300q, got %.300q", what, want, got)
+	}
+}
+
+// errorOf drops a call's value.
+func errorOf[V any](_ V, err error) error { return err }
+
+// eventually polls until a condition holds.
+func (t *trial) eventually(expected string, holds func() bool) {
+	deadline := time.Now().Add(patience)
+	for !holds() {
+		if time.Now().After(deadline) || t.ctx.Err() != nil {
+			t.failf("expected %s, but that did not happen within %s", expected, patience)
+		}
+		time.Sleep(pollInterval)
+	}
+}
+
+// async starts a call, and returns a function that waits for its outcome.
+func async[V any](t *trial, what string, call func() (V, error)) func() (V, error) {
+	var value V
+	var err error
+	done := make(chan struct{})
+	t.background.Go(func() {
+		defer close(done)
+		value, err = call()
+	})
+	return func() (V, error) {
+		select {
+		case <-done:
+		case <-time.After(patience):
+			t.failf("expected %s to return, but it had not after %s", what, patience)
+		}
+		return value, err
+	}
+}
+
+// together makes n calls at once, and returns their errors.
+func together(n int, call func(i int) error) []error {
+	errs := make([]error, n)
+	var calls sync.WaitGroup
+	for i := range n {
+		calls.Go(func() { errs[i] = call(i) })
+	}
+	calls.Wait()
+	return errs
+}
+
+// launchAnother starts one more process of the plugin.
+func (t *trial) launchAnother() *plugin {
+	p, err := t.launch(t.ctx)
+	t.ok("starting another plugin process", err)
+	t.cleanup(func(context.Context) error {
+		p.client.Close()
+		return nil
+	})
+	return p
+}
+
+// newRef returns an unused id, whose sandbox is destroyed after the check.
+func (t *trial) newRef() sdk.Ref {
+	return t.track(sdk.Ref{ID: newName(), Owner: t.owner})
+}
+
+func (t *trial) track(ref sdk.Ref) sdk.Ref {
+	t.cleanup(func(ctx context.Context) error {
+		// A check that failed may have left a request in flight.
+		return t.destroy(ctx, sdk.DestroyRequest{Ref: ref, Unsettled: t.result.Status == StatusFail})
+	})
+	return ref
+}
+
+func (t *trial) createRequest(ref sdk.Ref) sdk.CreateRequest {
+	return sdk.CreateRequest{Ref: ref, Spec: t.spec, Name: "conformance"}
+}
+
+// create makes a sandbox for this check alone.
+func (t *trial) create() *box { return t.createWith(t.plugin, t.createRequest(t.newRef())) }
+
+func (t *trial) createWith(p *plugin, req sdk.CreateRequest) *box {
+	info, err := p.Create(t.ctx, req)
+	t.ok("Create", err)
+	req.Ref.BackendID = info.BackendID
+	return t.connect(p, req.Ref, info)
+}
+
+func (t *trial) connect(p *plugin, ref sdk.Ref, info sdk.Sandbox) *box {
+	rt, err := p.Connect(t.ctx, ref)
+	t.ok("Connect", err)
+	t.cleanup(func(context.Context) error { return rt.Close() })
+	return &box{trial: t, rt: rt, ref: ref, info: info}
+}
+
+// shared returns a folder of this check's own in the shared sandbox.
+func (t *trial) shared() *box {
+	if t.sharedRef.ID == "" {
+		t.sharedRef = sdk.Ref{ID: newName(), Owner: newName()}
+		t.sharedInfo, t.sharedErr = t.plugin.Create(t.ctx, t.createRequest(t.sharedRef))
+		t.sharedRef.BackendID = t.sharedInfo.BackendID
+	}
+	t.ok("creating the shared sandbox", t.sharedErr)
+	b := t.connect(t.plugin, t.sharedRef, t.sharedInfo)
+	dir := newName()
+	b.sh("mkdir " + dir)
+	b.removeLater(dir)
+	b.dir = dir
+	return b
+}
+
+// inShared adapts a check that needs only a folder in some sandbox.
+func inShared(run func(*box)) func(*trial) {
+	return func(t *trial) { run(t.shared()) }
+}
+
+// inOwn adapts a check that needs a sandbox to itself, and capabilities.
+func inOwn(run func(*box), needs ...sdk.Capability) func(*trial) {
+	return func(t *trial) {
+		for _, capability := range needs {
+			t.need(capability)
+		}
+		run(t.create())
+	}
+}
+
+// listed returns an owner's sandboxes as sorted "id status" lines.
+func (t *trial) listed(owner string) []string {
+	sandboxes, err := t.plugin.List(t.ctx, sdk.ListRequest{Owner: owner})
+	t.ok("List", err)
+	var lines []string
+	for _, sandbox := range sandboxes {
+		lines = append(lines, sandbox.ID+" "+string(sandbox.Status))
+	}
+	slices.Sort(lines)
+	return lines
+}
+
+func (t *trial) wantListed(status sdk.Status, refs ...sdk.Ref) {
+	var want []string
+	for _, ref := range refs {
+		want = append(want, ref.ID+" "+string(status))
+	}
+	slices.Sort(want)
+	equalLists(t, "the owner's sandboxes", t.listed(t.owner), want)
+}
+
+func (t *trial) wantGone(ref sdk.Ref) {
+	t.refused("Inspect", errorOf(t.plugin.Inspect(t.ctx, ref)), sdk.CodeNotFound)
+	equalLists(t, "the owner's sandboxes", t.listed(ref.Owner), nil)
+}
+
+// wantDead demands that commands and files are out of reach.
+func (t *trial) wantDead(ref sdk.Ref) {
+	rt, err := t.plugin.Connect(t.ctx, ref)
+	if err != nil {
+		t.refused("Connect", err, sdk.CodeDied)
+		return
+	}
+	defer rt.Close()
+	t.refused("Exec", errorOf(rt.Exec(t.ctx, shell("true"))), sdk.CodeDied)
+	t.refused("Stat", errorOf(rt.Stat(t.ctx, sdk.StatRequest{Path: "."})), sdk.CodeDied)
+}
