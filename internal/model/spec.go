@@ -1,6 +1,7 @@
 package model
 
 import (
+	"encoding/json"
 	"io/fs"
 	"time"
 
@@ -120,7 +121,8 @@ type Ignored struct {
 
 // Output is an output block's value, as cty's JSON for a value and a type.
 type Output struct {
-	Value     []byte // nil if it is unknown, and in state if it is sensitive
-	Type      []byte
-	Sensitive bool
+	// Value is nil if it is unknown, and in state if it is sensitive.
+	Value     json.RawMessage `json:"value,omitempty"`
+	Type      json.RawMessage `json:"type,omitempty"`
+	Sensitive bool            `json:"sensitive,omitempty"`
 }

@@ -1,0 +1,231 @@
+package plan
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/docker/go-units"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+var (
+	sensitiveText = json.RawMessage(`"(sensitive)"`)
+	unknownText   = json.RawMessage(`"(known after apply)"`)
+)
+
+// A leaf is one attribute of a spec.
+type leaf struct {
+	value     json.RawMessage
+	shown     json.RawMessage // if it differs from value
+	replaces  bool
+	sensitive bool
+
+	// rank orders the values of a policy rule, from the strictest. With
+	// limit set, absence is the loosest value of all.
+	rank  float64
+	limit bool
+}
+
+type leaves map[string]leaf
+
+// compare lists how want differs from have, which is nil for a new sandbox.
+func compare(have *model.Spec, want Desired) []Attribute {
+	if have != nil && reflect.DeepEqual(*have, want.Spec) {
+		return nil
+	}
+	before, after := leaves{}, flatten(want.Spec, want.Plugin)
+	if have != nil {
+		before = flatten(*have, want.Plugin)
+	}
+	all := maps.Clone(before)
+	maps.Copy(all, after)
+
+	var differences []Attribute
+	for _, path := range slices.Sorted(maps.Keys(all)) {
+		old, now := before[path], after[path]
+		if bytes.Equal(old.value, now.value) {
+			continue
+		}
+		a := Attribute{Path: path, Before: old.display(), After: now.display(), Sensitive: all[path].sensitive}
+		if isUnknown(now.value) {
+			a.After, a.Unknown = unknownText, true
+		}
+		if have != nil {
+			a.ForcesReplacement = all[path].replaces
+			a.Widens = widens(old, now)
+		}
+		differences = append(differences, a)
+	}
+	return differences
+}
+
+func widens(old, now leaf) bool {
+	if old.limit && now.value == nil {
+		return true
+	}
+	return old.value != nil && now.rank > old.rank
+}
+
+func (l leaf) display() json.RawMessage {
+	switch {
+	case l.sensitive:
+		return sensitiveText
+	case l.shown != nil:
+		return l.shown
+	default:
+		return l.value
+	}
+}
+
+// isUnknown looks for model.Unknown anywhere in a JSON value.
+func isUnknown(value json.RawMessage) bool {
+	// Escaped backslashes go first, or the text \u0000unknown would match.
+	return bytes.Contains(bytes.ReplaceAll(value, []byte(`\\`), nil), bytes.Trim(encode(model.Unknown), `"`))
+}
+
+func flatten(spec model.Spec, plugin sdk.Description) leaves {
+	all := leaves{}
+	all["backend"] = leaf{value: encode(spec.Backend.Name), replaces: true}
+	if spec.Backend.Plugin != spec.Backend.Name {
+		all["backend.plugin"] = leaf{value: encode(spec.Backend.Plugin), replaces: true}
+	}
+	all.addSettings("backend", spec.Backend.Settings, plugin.BackendSchema)
+	for _, name := range spec.Backend.Sensitive {
+		all["backend."+name] = leaf{value: sensitiveText, sensitive: true}
+	}
+	all.addSettings("config", spec.Settings, plugin.SandboxSchema)
+	all.addPolicy("policy", spec.Policy)
+
+	all.addCommand("command", spec.Command, false)
+	all.addList("path", spec.Path, false)
+	all.addList("depends_on", spec.DependsOn, false)
+	all.addMap("env", spec.Env, leaf{})
+	all.addMap("labels", spec.Labels, leaf{})
+	all.addMap("secrets", spec.Secrets, leaf{sensitive: true})
+
+	if spec.Workspace.Source != "" {
+		all["workspace.source"] = leaf{value: encode(spec.Workspace.Source)}
+	}
+	all.addList("workspace.exclude", spec.Workspace.Exclude, false)
+	for path, file := range spec.Files {
+		prefix := "file[" + strconv.Quote(path) + "]"
+		all[prefix+".content"] = digestLeaf(file.Digest, false)
+		all[prefix+".mode"] = leaf{value: encode(fmt.Sprintf("%04o", uint32(file.Mode)))}
+	}
+	all.addSetup(spec.Setup)
+	if spec.Lifecycle.PreventDestroy {
+		all["lifecycle.prevent_destroy"] = leaf{value: encode(true)}
+	}
+	return all
+}
+
+func (all leaves) addSettings(prefix string, settings sdk.Settings, schema sdk.Schema) {
+	for name, value := range settings {
+		setting := leaf{value: value}
+		if i := slices.IndexFunc(schema, func(a sdk.Attribute) bool { return a.Name == name }); i >= 0 {
+			setting.replaces = schema[i].Replaces
+			switch number, err := strconv.ParseInt(string(value), 10, 64); {
+			case err == nil && schema[i].Type == sdk.TypeSize:
+				setting.shown = encode(units.BytesSize(float64(number)))
+			case err == nil && schema[i].Type == sdk.TypeDuration:
+				setting.shown = encode(time.Duration(number).String())
+			}
+		}
+		all[prefix+"."+name] = setting
+	}
+}
+
+func (all leaves) addPolicy(prefix string, policy model.Policy) {
+	levels := []sdk.Level{sdk.LevelReadOnly, sdk.LevelWorkspaceWrite, sdk.LevelFull}
+	modes := []sdk.NetworkMode{sdk.NetworkNone, sdk.NetworkOpen}
+	all[prefix+".level"] = leaf{value: encode(policy.Level), rank: float64(slices.Index(levels, policy.Level))}
+	all[prefix+".network.mode"] = leaf{value: encode(policy.Network.Mode), rank: float64(slices.Index(modes, policy.Network.Mode))}
+
+	limit := func(name string, value float64, shown json.RawMessage) {
+		if value > 0 {
+			all[prefix+".limits."+name] = leaf{value: encode(value), shown: shown, rank: value, limit: true}
+		}
+	}
+	limit("cpu", policy.Limits.CPU, nil)
+	limit("memory", float64(policy.Limits.Memory), encode(units.BytesSize(float64(policy.Limits.Memory))))
+	limit("pids", float64(policy.Limits.PIDs), nil)
+}
+
+func (all leaves) addSetup(steps []model.Step) {
+	names := make([]string, len(steps))
+	for i, step := range steps {
+		names[i] = step.Name
+		prefix := "setup" + member(step.Name)
+		all.addCommand(prefix+".run", step.Run, true)
+		all.addMap(prefix+".env", step.Env, leaf{replaces: true})
+		// A timeout and the spelling of inputs do not change what a step made.
+		all.addList(prefix+".inputs", step.Inputs, false)
+		all[prefix+".timeout"] = leaf{value: encode(step.Timeout.String())}
+		if step.InputsDigest != "" {
+			all[prefix+".inputs_content"] = digestLeaf(step.InputsDigest, true)
+		}
+	}
+	if len(steps) > 1 {
+		all.addList("setup", names, true) // their order
+	}
+}
+
+func (all leaves) addCommand(path string, command model.Command, replaces bool) {
+	if command.Line != "" {
+		all[path] = leaf{value: encode(command.Line), replaces: replaces}
+	}
+	all.addList(path, command.Argv, replaces)
+}
+
+func (all leaves) addList(path string, items []string, replaces bool) {
+	if len(items) > 0 {
+		all[path] = leaf{value: encode(items), replaces: replaces}
+	}
+}
+
+func (all leaves) addMap(prefix string, values map[string]string, like leaf) {
+	for key, value := range values {
+		like.value = encode(value)
+		if key == model.Unknown {
+			all[prefix] = like
+		} else {
+			all[prefix+member(key)] = like
+		}
+	}
+}
+
+func digestLeaf(digest string, replaces bool) leaf {
+	const shownDigits = 12
+	_, digits, _ := strings.Cut(digest, ":")
+	digits = cmp.Or(digits, digest)
+	return leaf{value: encode(digest), shown: encode("sha256:" + digits[:min(len(digits), shownDigits)]), replaces: replaces}
+}
+
+// member spells the step from a map to one of its keys.
+func member(key string) string {
+	plain := key != "" && !strings.ContainsFunc(key, func(r rune) bool {
+		return r != '_' && r != '-' && (r < '0' || r > '9') && (r < 'a' || r > 'z') && (r < 'A' || r > 'Z')
+	})
+	if plain {
+		return "." + key
+	}
+	return "[" + strconv.Quote(key) + "]"
+}
+
+func encode[Value ~string | ~bool | ~float64 | ~[]string](value Value) json.RawMessage {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(value) // these types always encode
+	return bytes.TrimSpace(text.Bytes())
+}

@@ -1,0 +1,144 @@
+package plan
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// Desired is a sandbox as declared, with what its backend and the host's files
+// add to the picture.
+type Desired struct {
+	Address  model.Address
+	Spec     model.Spec
+	Contents Contents
+
+	Plugin sdk.Description
+	Host   sdk.Host
+	Review sdk.Review
+
+	// ForceReplace is --replace.
+	ForceReplace bool
+}
+
+// Decide returns the change that turns have, which may be nil, into want.
+func Decide(want Desired, have *model.Observed) Change {
+	change := Change{Address: want.Address, Before: have, After: &want.Spec, Contents: want.Contents, Warnings: want.Review.Warnings}
+	switch {
+	case have == nil:
+		change.Action = Create
+	case have.Status == model.StatusGone && have.Phase.Whole():
+		change.Action, change.Reason = Create, "it is gone from its backend"
+	default:
+		change.Attributes = compare(&have.Spec, want)
+		change.Action, change.Reason = revise(want, have, change.Attributes)
+		change.Restarts = change.Action == Update && have.Status == model.StatusRunning && want.Review.Impact == sdk.ImpactRestart
+	}
+	if change.Action == Create {
+		change.Attributes = compare(nil, want)
+	}
+	if change.Action != None {
+		for _, capability := range want.Spec.Policy.Requires() {
+			change.Enforcement = append(change.Enforcement, Rule{capability, want.Host.Support(capability).Detail})
+		}
+	}
+	return change
+}
+
+// Remove returns the change that deletes have.
+func Remove(have *model.Observed, reason string) Change {
+	return Change{Address: have.Address, Action: Delete, Reason: reason, Before: have}
+}
+
+// revise picks the mildest action that brings an existing sandbox up to date.
+func revise(want Desired, have *model.Observed, differences []Attribute) (Action, string) {
+	if reason := beyondUpdate(want, have); reason != "" {
+		return Replace, reason
+	}
+	if slices.ContainsFunc(differences, func(a Attribute) bool { return a.ForcesReplacement }) {
+		return Replace, ""
+	}
+	if setting := movedSetting(want.Review.Fingerprints, have.Fingerprints); setting != "" {
+		return Replace, fmt.Sprintf("what config.%s refers to has changed", setting)
+	}
+	if want.Review.Impact == sdk.ImpactReplace {
+		return Replace, "its backend cannot make this change in place: " + want.Review.Reason
+	}
+
+	var reason string
+	switch {
+	case have.Phase == model.PhaseUpdating:
+		return Update, "an earlier update did not finish"
+	case have.Status == model.StatusStopped:
+		reason = withDetail("it has stopped", have.Detail)
+	}
+	switch {
+	case len(differences) > 0 || want.Contents.Differs:
+		return Update, reason
+	case have.Status == model.StatusStopped:
+		return Start, reason
+	default:
+		return None, ""
+	}
+}
+
+// beyondUpdate says why a sandbox must be replaced whatever its attributes.
+func beyondUpdate(want Desired, have *model.Observed) string {
+	switch {
+	case have.Phase == model.PhaseCreating:
+		return "its creation did not finish"
+	case have.Phase == model.PhaseDestroying:
+		return "an earlier destroy did not finish"
+	case want.ForceReplace:
+		return "--replace asked for it"
+	case have.Status == model.StatusFailed:
+		return withDetail("it has failed", have.Detail)
+	case have.Status == model.StatusStopped && !want.Host.Support(sdk.CapStop).Available:
+		return "it has stopped, and its backend cannot start it again"
+	case have.Spec.Backend.Name == want.Spec.Backend.Name && have.Scope != want.Host.Scope:
+		return "its backend's settings now point to another place"
+	default:
+		return ""
+	}
+}
+
+// movedSetting names a setting whose content is no longer what the sandbox was
+// made from. What either side does not know is no difference.
+func movedSetting(now, then map[string]string) string {
+	for _, setting := range slices.Sorted(maps.Keys(now)) {
+		if then[setting] != "" && now[setting] != then[setting] {
+			return setting
+		}
+	}
+	return ""
+}
+
+func withDetail(reason, detail string) string {
+	if detail == "" {
+		return reason
+	}
+	return reason + " (" + strings.TrimSpace(detail) + ")"
+}
+
+// Current picks, from the records of one address, the one that a plan should
+// keep: the newest of those that are whole. The others are left over.
+func Current(records []*model.Observed) (current *model.Observed, leftOver []*model.Observed) {
+	if len(records) == 0 {
+		return nil, nil
+	}
+	sorted := slices.SortedFunc(slices.Values(records), func(a, b *model.Observed) int {
+		switch {
+		case a.Phase.Whole() == b.Phase.Whole():
+			return b.CreatedAt.Compare(a.CreatedAt)
+		case a.Phase.Whole():
+			return -1
+		default:
+			return 1
+		}
+	})
+	return sorted[0], sorted[1:]
+}

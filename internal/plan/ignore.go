@@ -1,0 +1,77 @@
+package plan
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
+)
+
+// KeepIgnored returns want with the recorded value of all that ignore_changes
+// names. It applies to a sandbox that stays: a new one gets what is declared.
+func KeepIgnored(want, have model.Spec, ignored []model.Ignored) model.Spec {
+	for _, entry := range ignored {
+		switch entry.Field {
+		case model.FieldAll:
+			// Like Terraform, "all" does not cover where the sandbox lives, what
+			// it follows, or the lifecycle block that says it.
+			have.Backend, have.DependsOn, have.Lifecycle = want.Backend, want.DependsOn, want.Lifecycle
+			return have
+		case model.FieldConfig:
+			want.Settings = keepKey(want.Settings, have.Settings, entry.Key)
+		case model.FieldPolicy:
+			want.Policy = have.Policy
+		case model.FieldCommand:
+			want.Command = have.Command
+		case model.FieldPath:
+			want.Path = have.Path
+		case model.FieldEnv:
+			want.Env = keepKey(want.Env, have.Env, entry.Key)
+		case model.FieldSecrets:
+			want.Secrets = keepKey(want.Secrets, have.Secrets, entry.Key)
+		case model.FieldLabels:
+			want.Labels = keepKey(want.Labels, have.Labels, entry.Key)
+		case model.FieldWorkspace:
+			want.Workspace = have.Workspace
+		case model.FieldFile:
+			want.Files = keepKey(want.Files, have.Files, entry.Key)
+		case model.FieldSetup:
+			want.Setup = keepStep(want.Setup, have.Setup, entry.Key)
+		}
+	}
+	return want
+}
+
+// Ignores reports whether ignore_changes covers one key of a field.
+func Ignores(ignored []model.Ignored, field model.Field, key string) bool {
+	return slices.ContainsFunc(ignored, func(entry model.Ignored) bool {
+		return entry.Field == model.FieldAll || entry.Field == field && (entry.Key == "" || entry.Key == key)
+	})
+}
+
+// keepKey keeps one key as it is in have, or with no key the whole map.
+func keepKey[Map ~map[string]Value, Value any](want, have Map, key string) Map {
+	if key == "" {
+		return have
+	}
+	kept := Map{}
+	maps.Copy(kept, want)
+	if value, ok := have[key]; ok {
+		kept[key] = value
+	} else {
+		delete(kept, key)
+	}
+	return kept
+}
+
+func keepStep(want, have []model.Step, name string) []model.Step {
+	if name == "" {
+		return have
+	}
+	named := func(step model.Step) bool { return step.Name == name }
+	kept := slices.DeleteFunc(slices.Clone(want), named)
+	if i := slices.IndexFunc(have, named); i >= 0 {
+		kept = slices.Insert(kept, min(i, len(kept)), have[i])
+	}
+	return kept
+}

@@ -1,0 +1,138 @@
+// Package pluginhost finds plugins, starts each one when it is first needed,
+// and stops them all.
+package pluginhost
+
+import (
+	"context"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/memo"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const programPrefix = "sbx-plugin-"
+
+// A name becomes part of a path, so it must not be able to leave a folder.
+var validName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_-]*$`)
+
+// Options say where plugins come from.
+type Options struct {
+	Home string
+
+	// Builtins start the plugins that live in sbx's own executable.
+	Builtins map[string]func() *exec.Cmd
+
+	Logger hclog.Logger
+}
+
+// Host owns the plugin processes of one command.
+type Host struct {
+	options      Options
+	clients      memo.Map[string, *sdk.Client]
+	descriptions memo.Map[string, sdk.Description]
+}
+
+// New returns a host that has started nothing.
+func New(options Options) *Host {
+	if options.Logger == nil {
+		options.Logger = hclog.NewNullLogger()
+	}
+	return &Host{options: options}
+}
+
+// Close stops the plugins that were started.
+func (h *Host) Close() {
+	var stopping sync.WaitGroup
+	for _, client := range h.clients.Drain() {
+		stopping.Go(client.Close)
+	}
+	stopping.Wait()
+}
+
+// folders lists where plugins are looked for. Relative entries are left out:
+// they would let a cloned project supply a program that sbx runs.
+func (h *Host) folders() []string {
+	folders := slices.Concat(
+		filepath.SplitList(os.Getenv("SBX_PLUGIN_PATH")),
+		[]string{filepath.Join(h.options.Home, "plugins")},
+		filepath.SplitList(os.Getenv("PATH")),
+	)
+	return slices.DeleteFunc(folders, func(folder string) bool { return !filepath.IsAbs(folder) })
+}
+
+// Path returns a plugin's program, or "" for one that is built in or missing.
+func (h *Host) Path(name string) string {
+	if h.options.Builtins[name] != nil || !validName.MatchString(name) {
+		return ""
+	}
+	for _, folder := range h.folders() {
+		if path, err := exec.LookPath(filepath.Join(folder, programPrefix+name)); err == nil {
+			return path
+		}
+	}
+	return ""
+}
+
+// Names lists the installed plugins, sorted, without starting any.
+func (h *Host) Names() []string {
+	names := slices.Collect(maps.Keys(h.options.Builtins))
+	for _, folder := range h.folders() {
+		entries, _ := os.ReadDir(folder) // PATH often names folders that are not there
+		for _, entry := range entries {
+			if name, ok := strings.CutPrefix(entry.Name(), programPrefix); ok && h.Path(name) != "" {
+				names = append(names, name)
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func (h *Host) client(ctx context.Context, name string) (*sdk.Client, error) {
+	return h.clients.Get(name, func() (*sdk.Client, error) {
+		command := h.options.Builtins[name]
+		if command == nil {
+			path := h.Path(name)
+			if path == "" {
+				return nil, sdk.Errorf(sdk.CodeNotFound, "plugin %q is not installed.%s\nsbx looks for a program named %s%s in SBX_PLUGIN_PATH, %s and PATH",
+					name, diag.DidYouMean(name, h.Names()), programPrefix, name, filepath.Join(h.options.Home, "plugins"))
+			}
+			command = func() *exec.Cmd { return exec.Command(path) }
+		}
+		return sdk.Launch(ctx, sdk.LaunchOptions{Name: name, Command: command, Logger: h.options.Logger.Named(name)})
+	})
+}
+
+// Describe returns what a plugin says about itself.
+func (h *Host) Describe(ctx context.Context, name string) (sdk.Description, error) {
+	return h.descriptions.Get(name, func() (sdk.Description, error) {
+		client, err := h.client(ctx, name)
+		if err != nil {
+			return sdk.Description{}, err
+		}
+		return client.Describe(ctx)
+	})
+}
+
+// Configure returns a backend of a plugin.
+func (h *Host) Configure(ctx context.Context, name string, settings sdk.Settings) (sdk.RemoteBackend, error) {
+	client, err := h.client(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	backend, err := client.Configure(ctx, sdk.ConfigureRequest{Settings: settings, Home: h.options.Home})
+	if err != nil {
+		return nil, err
+	}
+	return backend.(sdk.RemoteBackend), nil
+}

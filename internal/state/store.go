@@ -1,0 +1,193 @@
+// Package state keeps the records of sandboxes, and the locks that let one
+// command at a time change an instance.
+package state
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"database/sql"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
+)
+
+// Store is an open state. It is safe for concurrent use, and so is the state
+// itself by other processes.
+type Store struct {
+	db       *sql.DB
+	location string
+	lockDir  string
+
+	owner     string
+	digestKey []byte
+}
+
+// Location says where the state is, for people.
+func (s *Store) Location() string { return s.location }
+
+// Owner is this state's label on all that is made for its sandboxes.
+func (s *Store) Owner() string { return s.owner }
+
+// DigestKey keys the digests that stand for secrets, so that a record alone
+// does not allow guessing at them.
+func (s *Store) DigestKey() []byte { return s.digestKey }
+
+// Close releases the database.
+func (s *Store) Close() error { return s.db.Close() }
+
+func (s *Store) fail(doing string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s in state (%s): %w", doing, s.location, err)
+}
+
+func (s *Store) transact(ctx context.Context, work func(*sql.Tx) error) error {
+	tx, err := s.db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	if err := work(tx); err != nil {
+		_ = tx.Rollback() // the first error is the one that explains
+		return err
+	}
+	return tx.Commit()
+}
+
+// ManifestKey is the key that Put stores a manifest under.
+func ManifestKey(manifest []byte) string {
+	sum := sha256.Sum256(manifest)
+	return hex.EncodeToString(sum[:])
+}
+
+// Put replaces a whole record, durably. If it has a new manifest, that comes
+// along; records with the same manifest share one copy.
+func (s *Store) Put(ctx context.Context, record model.Record, manifest []byte) error {
+	document, err := json.Marshal(record)
+	if err != nil {
+		return s.fail("recording "+record.Address.String(), err)
+	}
+	return s.fail("recording "+record.Address.String(), s.transact(ctx, func(tx *sql.Tx) error {
+		if manifest != nil {
+			const insert = `INSERT INTO manifests (key, data) VALUES ($1, $2) ON CONFLICT DO NOTHING`
+			if _, err := tx.ExecContext(ctx, insert, record.Manifest, manifest); err != nil {
+				return err
+			}
+		}
+		return replaceRow(ctx, tx, record.ID, func() error {
+			const insert = `INSERT INTO sandboxes (id, project, instance, block, manifest, record) VALUES ($1, $2, $3, $4, $5, $6)`
+			_, err := tx.ExecContext(ctx, insert, record.ID, record.Project, record.Key, record.Address.Block, record.Manifest, string(document))
+			return err
+		})
+	}))
+}
+
+// Delete forgets a record. One that is missing is success.
+func (s *Store) Delete(ctx context.Context, id string) error {
+	return s.fail("forgetting sandbox "+id, s.transact(ctx, func(tx *sql.Tx) error {
+		return replaceRow(ctx, tx, id, func() error { return nil })
+	}))
+}
+
+// replaceRow deletes a sandbox's row, lets insert add another, and drops the
+// old manifest if nothing uses it then.
+func replaceRow(ctx context.Context, tx *sql.Tx, id string, insert func() error) error {
+	var old string
+	err := tx.QueryRowContext(ctx, `DELETE FROM sandboxes WHERE id = $1 RETURNING manifest`, id).Scan(&old)
+	if err != nil && !errors.Is(err, sql.ErrNoRows) {
+		return err
+	}
+	if err := insert(); err != nil || old == "" {
+		return err
+	}
+	_, err = tx.ExecContext(ctx, `DELETE FROM manifests WHERE key = $1 AND NOT EXISTS (SELECT 1 FROM sandboxes WHERE manifest = $1)`, old)
+	return err
+}
+
+// Manifest returns what Put stored under a key, or nil if no record has it now.
+func (s *Store) Manifest(ctx context.Context, key string) ([]byte, error) {
+	var manifest []byte
+	err := s.db.QueryRowContext(ctx, `SELECT data FROM manifests WHERE key = $1`, key).Scan(&manifest)
+	if errors.Is(err, sql.ErrNoRows) {
+		return nil, nil
+	}
+	return manifest, s.fail("reading a workspace's manifest", err)
+}
+
+// All returns the records of every project and instance.
+func (s *Store) All(ctx context.Context) ([]model.Record, error) {
+	return s.records(ctx, `SELECT id, record FROM sandboxes`)
+}
+
+// Records returns the records of one instance.
+func (s *Store) Records(ctx context.Context, in model.Instance) ([]model.Record, error) {
+	return s.records(ctx, `SELECT id, record FROM sandboxes WHERE project = $1 AND instance = $2`, in.Project, in.Key)
+}
+
+// Block returns the records of one block's members.
+func (s *Store) Block(ctx context.Context, in model.Instance, block string) ([]model.Record, error) {
+	return s.records(ctx, `SELECT id, record FROM sandboxes WHERE project = $1 AND instance = $2 AND block = $3`, in.Project, in.Key, block)
+}
+
+// records returns what a query selects, sorted by instance and address.
+func (s *Store) records(ctx context.Context, query string, args ...any) ([]model.Record, error) {
+	rows, err := s.db.QueryContext(ctx, query, args...)
+	if err != nil {
+		return nil, s.fail("reading records", err)
+	}
+	defer rows.Close()
+	var records []model.Record
+	for rows.Next() {
+		var id string
+		var document sql.RawBytes
+		var record model.Record
+		if err := rows.Scan(&id, &document); err != nil {
+			return nil, s.fail("reading records", err)
+		}
+		if err := json.Unmarshal(document, &record); err != nil {
+			return nil, s.fail("reading the damaged record of sandbox "+id, err)
+		}
+		records = append(records, record)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, s.fail("reading records", err)
+	}
+	slices.SortFunc(records, func(a, b model.Record) int {
+		return cmp.Or(cmp.Compare(a.Project, b.Project), cmp.Compare(a.Key, b.Key), a.Address.Compare(b.Address), a.CreatedAt.Compare(b.CreatedAt))
+	})
+	return records, nil
+}
+
+// Outputs returns the outputs of an instance's last apply.
+func (s *Store) Outputs(ctx context.Context, in model.Instance) (map[string]model.Output, error) {
+	var document []byte
+	err := s.db.QueryRowContext(ctx, `SELECT outputs FROM outputs WHERE project = $1 AND instance = $2`, in.Project, in.Key).Scan(&document)
+	outputs := map[string]model.Output{}
+	switch {
+	case errors.Is(err, sql.ErrNoRows):
+		return outputs, nil
+	case err == nil:
+		err = json.Unmarshal(document, &outputs)
+	}
+	return outputs, s.fail("reading outputs", err)
+}
+
+// PutOutputs replaces an instance's outputs.
+func (s *Store) PutOutputs(ctx context.Context, in model.Instance, outputs map[string]model.Output) error {
+	if len(outputs) == 0 {
+		_, err := s.db.ExecContext(ctx, `DELETE FROM outputs WHERE project = $1 AND instance = $2`, in.Project, in.Key)
+		return s.fail("clearing outputs", err)
+	}
+	document, err := json.Marshal(outputs)
+	if err == nil {
+		const upsert = `INSERT INTO outputs (project, instance, outputs) VALUES ($1, $2, $3)
+			ON CONFLICT (project, instance) DO UPDATE SET outputs = excluded.outputs`
+		_, err = s.db.ExecContext(ctx, upsert, in.Project, in.Key, string(document))
+	}
+	return s.fail("recording outputs", err)
+}
