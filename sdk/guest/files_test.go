@@ -1,0 +1,91 @@
+package guest
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"reflect"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+func TestPaths(t *testing.T) {
+	g := startGuest(t, "")
+	g.sh(`mkdir -p a/b; touch a/file ../outside; mkfifo fifo; ln -s loop loop; ln -s a/b deep
+		ln -s "$PWD/a" absolute; ln -s .. up; ln -s ../nothing dangling; ln -s / top`)
+	for path, want := range map[string]sdk.Code{
+		"a/file":                           "",
+		"absolute/file":                    "",
+		"deep/../file":                     "", // ".." applies to the link's target
+		g.dir + "/outside":                 "",
+		g.config.Workspace + "/up/outside": "",
+		"../outside":                       sdk.CodeDenied,
+		"../work/a/file":                   sdk.CodeDenied,
+		"missing/../../outside":            sdk.CodeDenied,
+		"up/outside":                       sdk.CodeDenied,
+		"dangling":                         sdk.CodeDenied,
+		"top/etc/passwd":                   sdk.CodeDenied,
+		"missing":                          sdk.CodeNotFound,
+		"a":                                sdk.CodeInvalid,
+		"a/file/below":                     sdk.CodeInvalid,
+		"fifo":                             sdk.CodeInvalid,
+		"loop":                             sdk.CodeInvalid,
+	} {
+		wantCode(t, path, g.ReadFile(t.Context(), sdk.ReadRequest{Path: path, To: io.Discard}), want)
+	}
+	_, err := g.ReadDir(t.Context(), sdk.PathRequest{Path: "fifo"})
+	wantCode(t, "listing a FIFO", err, sdk.CodeInvalid)
+	wantCode(t, "uploading to a FIFO", g.Upload(t.Context(), sdk.UploadRequest{Dir: "fifo", Archive: &bytes.Buffer{}}), sdk.CodeInvalid)
+}
+
+func TestWriteThatIsCutOffKeepsTheOldFile(t *testing.T) {
+	g := startGuest(t, "")
+	g.sh("echo old > file")
+	content := io.MultiReader(strings.NewReader("new"), iotest.ErrReader(errors.New("cut off")))
+	if g.WriteFile(t.Context(), sdk.WriteRequest{Path: "file", Content: content}) == nil {
+		t.Error("the write succeeded")
+	}
+	if got := g.sh("cat file"); got != "old" {
+		t.Errorf("the file holds %q", got)
+	}
+}
+
+func TestRemove(t *testing.T) {
+	g := startGuest(t, "")
+	g.sh("mkdir full empty; touch full/file; ln -s full link; ln -s .. up")
+	remove := func(mode sdk.RemoveMode, paths ...string) error {
+		return g.Remove(t.Context(), sdk.RemoveRequest{Paths: paths, Mode: mode})
+	}
+	for _, path := range []string{".", "full/..", g.config.Workspace, g.dir} {
+		wantCode(t, path, remove(sdk.RemoveTree, path), sdk.CodeInvalid)
+	}
+	wantCode(t, "a folder with contents", remove(sdk.RemoveSingle, "full"), sdk.CodeInvalid)
+	check(t, remove(sdk.RemovePrune, "link/file", "up/socket", "missing", "full/file/below", "full", "empty", "up"))
+	check(t, remove(sdk.RemoveTree, "link/"))
+	if got := g.sh("ls . full; test -S ../socket"); got != ".:\nfull\n\nfull:\nfile" {
+		t.Errorf("left: %q", got)
+	}
+}
+
+func TestParseAccount(t *testing.T) {
+	users := parseTable("# comment\nroot:x:0:0::/root:/bin/sh\napp:x:10:20:App:/home/app:/bin/sh\nbroken\n")
+	groups := parseTable("app:x:20:\nstaff:x:50:other,app\nwheel:x:60:apple\n")
+	for spec, want := range map[string]account{
+		"app":       {uid: 10, gid: 20, groups: []int{50}, name: "app", home: "/home/app"},
+		"10":        {uid: 10, gid: 20, groups: []int{50}, name: "app", home: "/home/app"},
+		"app:wheel": {uid: 10, gid: 60, name: "app", home: "/home/app"},
+		"77":        {uid: 77, gid: 77},
+		"77:88":     {uid: 77, gid: 88},
+	} {
+		if got, err := parseAccount(spec, users, groups); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%s: got %+v, %v; want %+v", spec, got, err, want)
+		}
+	}
+	for _, spec := range []string{"nobody", "app:nogroup", "app:", ":20", "-1", "4294967295"} {
+		_, err := parseAccount(spec, users, groups)
+		wantCode(t, spec, err, sdk.CodeInvalid)
+	}
+}
