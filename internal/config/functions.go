@@ -120,10 +120,10 @@ func pureFunctions() map[string]function.Function {
 		"can":      tryfunc.CanFunc,
 		"try":      tryfunc.TryFunc,
 		"tobool":   stdlib.MakeToFunc(cty.Bool),
-		"tolist":   stdlib.MakeToFunc(cty.List(cty.DynamicPseudoType)),
-		"tomap":    stdlib.MakeToFunc(cty.Map(cty.DynamicPseudoType)),
+		"tolist":   toCollection(cty.List(cty.DynamicPseudoType)),
+		"tomap":    toCollection(cty.Map(cty.DynamicPseudoType)),
 		"tonumber": stdlib.MakeToFunc(cty.Number),
-		"toset":    stdlib.MakeToFunc(cty.Set(cty.DynamicPseudoType)),
+		"toset":    toCollection(cty.Set(cty.DynamicPseudoType)),
 		"tostring": stdlib.MakeToFunc(cty.String),
 
 		"nonsensitive": markFunction(func(value cty.Value) cty.Value {

@@ -16,6 +16,34 @@ func collectionParam() function.Parameter {
 	return function.Parameter{Name: "collection", Type: cty.DynamicPseudoType}
 }
 
+// uniform turns a tuple or object whose elements have one type into a list or
+// map, on its way to the collection type target. cty's own search for a common
+// type is quadratic: over a second for 10,000 strings.
+func uniform(value cty.Value, target cty.Type) cty.Value {
+	ty := value.Type()
+	if !target.IsCollectionType() || !ty.IsTupleType() && !ty.IsObjectType() ||
+		value.IsMarked() || !value.IsKnown() || value.IsNull() || value.LengthInt() == 0 {
+		return value
+	}
+	elements := value.AsValueSlice()
+	for _, element := range elements {
+		if element.Type().HasDynamicTypes() || !element.Type().Equals(elements[0].Type()) {
+			return value
+		}
+	}
+	if ty.IsObjectType() {
+		return cty.MapVal(value.AsValueMap())
+	}
+	return cty.ListVal(elements)
+}
+
+func toCollection(target cty.Type) function.Function {
+	to := stdlib.MakeToFunc(target)
+	return define(cty.DynamicPseudoType, func(args []cty.Value) (cty.Value, error) {
+		return to.Call([]cty.Value{uniform(args[0], target)})
+	}, anyParam("value"))
+}
+
 func reduction(element cty.Type, start cty.Value, combine func(a, b cty.Value) cty.Value) function.Function {
 	return define(element, func(args []cty.Value) (cty.Value, error) {
 		total := start

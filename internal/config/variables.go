@@ -162,7 +162,7 @@ func (r *run) assign(n *node, a *assignment) (cty.Value, bool) {
 		if v.defaults != nil && !value.IsNull() {
 			value = v.defaults.Apply(value)
 		}
-		value, err = convert.Convert(value, v.ty)
+		value, err = convert.Convert(uniform(value, v.ty), v.ty)
 	}
 	if err == nil {
 		return value, true

@@ -1,0 +1,286 @@
+package config_test
+
+import (
+	"encoding/json"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/sbx-provisioner/sbx/internal/config"
+	"github.com/sbx-provisioner/sbx/internal/diag"
+)
+
+func problemsOf(t *testing.T, content files, vars ...string) diag.List {
+	t.Helper()
+	source, inputs := project(t, content, vars...)
+	_, problems := config.Load(t.Context(), source, inputs)
+	return problems
+}
+
+func wantOne(t *testing.T, problems diag.List, want string) {
+	t.Helper()
+	if len(problems) != 1 || !strings.Contains(problems.Error(), want) {
+		t.Errorf("want one problem with %q, got:\n%v", want, problems)
+	}
+}
+
+func inSandbox(body string) string { return `sandbox "a" {; ` + body + `; }` }
+
+func inDocker(body string) string {
+	return inSandbox(`backend = "docker"; config "docker" {; image = "i"; ` + body + `; }`)
+}
+
+var mistakes = []struct{ src, want string }{
+	{`sandbx "a" {}`, `Did you mean "sandbox"?`},
+	{`sandbox "a" {}; sandbox "a" {}`, `Duplicate sandbox "a"`},
+	{`sandbox "a b" {}`, "Invalid name"},
+	{`sandbox "a" {`, "Unclosed"},
+	{`variable "v" {}; sandbox "a" { count = var.v }`, `No value for variable "v"`},
+	{`variable "v" {; type = number; default = "x"; }`, "not a valid number"},
+	{`variable "v" {; default = 1; validation {; condition = var.v > 1; error_message = "Too few."; }; }`, "Too few."},
+	{`locals {; a = local.b; b = local.a; }`, "local.a -> local.b -> local.a"},
+	{`backend "localproc" { unconfined = sandbox.a.backend == "" }; sandbox "a" {}`, "Dependency cycle"},
+	{`output "o" { value = [sensitive("x")] }`, "sensitive = true"},
+	{`output "o" { value = timestamp() }`, "unknown function"},
+	{`output "o" { value = 1 / 0 }`, "cannot be written as JSON"},
+	{`policy "p" { level = "ful" }`, `Did you mean "full"?`},
+	{`policy "p" {; network { mode = "allowlist" }; }`, "does not support"},
+	{`policy "p" {; exec {}; }`, "does not support"},
+	{`policy "p" {; limits { memory = 512 }; }`, `"512MiB"`},
+	{`policy "p" {; limits { memory = "9999999p" }; }`, "not a size"},
+	{`policy "p" {; limits { cpu = 0 }; }`, "greater than zero"},
+	{`policy "p" {}; ` + inSandbox(`policy = "p"`), "policy = policy.p"},
+	{inSandbox(`comand = "x"`), `Did you mean "command"?`},
+	{inSandbox(`env { A = 1 }`), "with an equals sign"},
+	{inSandbox(`service "db" {}`), "does not support"},
+	{inSandbox(`workspace {; git {}; }`), "does not support"},
+	{inSandbox(`lifecycle { reuse = "instance" }`), "does not support"},
+	{inSandbox(`env = { A = self.services.db.url }`), "does not support"},
+	{inSandbox(`read_paths = []`), `config "localproc"`},
+	{inSandbox(`backend = "dokcer"`), `Did you mean "docker"?`},
+	{inSandbox(`config "dokcer" {}`), `Did you mean "docker"?`},
+	{inSandbox(`backend = "docker"`), `config "docker" { image`},
+	{inSandbox(`count = -1`), "negative"},
+	{inSandbox(`count = 1.5`), "whole number"},
+	{inSandbox(`count = null`), "null"},
+	{inSandbox(`count = count.index`), "not available"},
+	{inSandbox(`count = 1e15`), "Too many"},
+	{`sandbox "b" {}; ` + inSandbox(`count = 100000`), "Too many"},
+	{inSandbox(`count = 1; for_each = {}`), "only one"},
+	{inSandbox(`count = 50; env = { A = [count.index] }`), "Expected a string"},
+	{inSandbox(`count = 2; file "x" { source = "no" }`), "no such file"},
+	{inSandbox(`count = 2; backend = []`), "Expected a string"},
+	{inSandbox(`for_each = ["x"]`), "toset"},
+	{inSandbox(`for_each = toset([sensitive("x")])`), "Sensitive"},
+	{inSandbox(`for_each = { a = 1 }; command = each.vaule`), `Did you mean "value"?`},
+	{inSandbox(`env = { A = sandbox.a.id }`), "called self"},
+	{inSandbox(`command = self.id`), "own env"},
+	{inSandbox(`env = { "A-B" = 1 }`), "Invalid variable name"},
+	{inSandbox(`secrets = { SBX_INSTANCE = 1 }`), "Reserved"},
+	{inSandbox(`env = { A = 1 }; secrets = { A = 2 }`), "both env and secrets"},
+	{inSandbox(`env = { A = "\u0000unknown" }`), "NUL"},
+	{inSandbox(`secrets = { A = env("MISSING") }`), "MISSING is not set"},
+	{inSandbox(`labels = { a = sensitive("x") }`), "Sensitive"},
+	{inSandbox(`command = []`), "start with a program"},
+	{inSandbox(`depends_on = ["b"]`), "Invalid depends_on"},
+	{inSandbox(`workspace { source = "sbx.hcl" }`), "not a folder"},
+	{inSandbox(`file "x" { source = "." }`), "not a regular file"},
+	{inSandbox(`file "x" {}`), "exactly one"},
+	{inSandbox(`file "x" { content = sensitive("x") }`), "Sensitive"},
+	{inSandbox(`file "x" {; content = ""; mode = "999"; }`), "octal"},
+	{inSandbox(`file "a/../../x" { content = "" }`), "inside the workspace"},
+	{inSandbox(`file "/x" { content = "" }`), "inside the workspace"},
+	{inSandbox(`file "x" { content = "" }; file "./x" { content = "" }`), "Duplicate"},
+	{inSandbox(`file "x" { content = "" }; file "x/y" { content = "" }`), "needs a folder"},
+	{inSandbox(`setup "s" {}`), `Missing setting "run"`},
+	{inSandbox(`setup "s" {; run = "x"; timeout = 30; }`), `"30s"`},
+	{inSandbox(`setup "s" {; run = "x"; timeout = "999999d"; }`), "not a duration"},
+	{inSandbox(`dynamic "file" {; for_each = []; content {}; }`), "labels"},
+	{inSandbox(`lifecycle { ignore_changes = [evn, ] }`), "It can name"},
+	{inDocker(`pull = "nevr"`), `Did you mean "never"?`},
+	{inDocker(`args = [sensitive("x")]`), "Sensitive"},
+	{inDocker(`volumes = [{ targt = "x" }]`), `Did you mean "target"?`},
+	{inDocker(`dynamic "build" {; for_each = [1, 2]; content { context = "." }; }`), "only one"},
+	{`sandbox "db" {}; ` + inSandbox(`command = sandbox.bd.id`), `Unknown sandbox "bd"`},
+	{`sandbox "db" {}; ` + inSandbox(`count = length(sandbox.db.id)`), "known before apply"},
+	{`sandbox "db" {}; ` + inSandbox(`for_each = toset([sandbox.db.id])`), "known before apply"},
+	{`sandbox "db" {}; ` + inSandbox(`backend = sandbox.db.id`), "known before apply"},
+	{`sandbox "db" {}; ` + inSandbox(`workspace { source = sandbox.db.workspace_path }`), "known before apply"},
+	{`sandbox "db" {}; ` + inSandbox(`dynamic "file" {; for_each = [1]; labels = [sandbox.db.id]; content { content = "" }; }`), "known before apply"},
+}
+
+func TestOneMistakeIsOneProblem(t *testing.T) {
+	for _, test := range mistakes {
+		t.Run(test.src, func(t *testing.T) {
+			problems := problemsOf(t, files{"sbx.hcl": lines(test.src)})
+			wantOne(t, problems, test.want)
+			if len(problems) > 0 && (problems[0].Location == nil || problems[0].Location.Snippet == "") {
+				t.Error("it has no snippet")
+			}
+		})
+	}
+}
+
+func TestAllMistakesInOrder(t *testing.T) {
+	var got []diag.Location
+	for _, problem := range problemsOf(t, files{"sbx.hcl": lines(`sandbox "é" { comand = "x" }
+sandbox "b" {; count = var.no; path = 1; }
+policy "p" { level = 1 } # why`)}) {
+		got = append(got, *problem.Location)
+	}
+	equal(t, got, []diag.Location{
+		{File: "sbx.hcl", Line: 1, Column: 15, EndColumn: 21, Snippet: `sandbox "é" { comand = "x" }`},
+		{File: "sbx.hcl", Line: 3, Column: 9, EndColumn: 15, Snippet: "count = var.no"},
+		{File: "sbx.hcl", Line: 4, Column: 8, EndColumn: 9, Snippet: "path = 1"},
+		{File: "sbx.hcl", Line: 6, Column: 22, EndColumn: 23, Snippet: `policy "p" { level = 1 } # why`},
+	})
+}
+
+func TestBadVariableInputs(t *testing.T) {
+	src := files{"sbx.hcl": lines(`variable "names" {; type = list(string); default = []; }`)}
+	wantOne(t, problemsOf(t, src, "name=[]"), `Did you mean "names"?`)
+	wantOne(t, problemsOf(t, src, "names"), "NAME=VALUE")
+	wantOne(t, problemsOf(t, src, "names=[a]"), "strings in quotes")
+	src["vars.hcl"] = "name = []"
+	problems := problemsOf(t, src)
+	wantOne(t, problems, `Did you mean "names"?`)
+	equal(t, problems.HasErrors(), false)
+}
+
+func TestValidate(t *testing.T) {
+	validate := func(src string) diag.List {
+		source, inputs := project(t, files{"sbx.hcl": lines(src)})
+		return config.Validate(t.Context(), source, inputs)
+	}
+	equal(t, validate(`variable "v" {}; backend "nomad" { any = 1 }
+sandbox "a" {; for_each = var.v; backend = each.value; file "x" { source = each.key }; config "docker" { image = each.key }; }
+sandbox "b" {; count = length(sandbox.a); workspace { source = var.v }; }
+sandbox "c" {; for_each = { k = var.v }; backend = each.value; }
+sandbox "d" {; dynamic "setup" {; for_each = var.v; labels = [setup.key]; content { run = setup.value }; }; }`), nil)
+	for src, want := range map[string]string{
+		`backend "docker" { hots = "x" }`:         `Did you mean "host"?`,
+		inSandbox(`config "docker" { imag = 1 }`): `Did you mean "image"?`,
+	} {
+		wantOne(t, validate(src), want)
+		load(t, lines(src))
+	}
+	wantOne(t, validate(inSandbox(`image = "x"`)), `config "docker"`)
+}
+
+func TestNoSecretLeaks(t *testing.T) {
+	const sensitive = `variable "t" {; sensitive = true; default = "hunter2"; }; `
+	tests := []files{
+		{"a.sbx.json": `{"sandbox": {"a": {"count": -1, "secrets": {"A": "hunter2"}}}}`},
+		{"a.sbx.json": `{"sandbox": {"a": {"secrets": {"A": hunter2}}}}`},
+		{"a.sbx.json": `{"backend": {"docker": {"key": "hunter2"}}, "bad": 1}`},
+		{"sbx.hcl": `variable "t" { type = number }`, "vars.hcl": `t = "hunter2"`},
+		{"sbx.hcl": `variable "t" {}`, "vars.hcl": `t = hunter2`},
+		{"sbx.hcl": `variable "t" {}`, "vars.hcl": `t = "hunter2`},
+	}
+	for _, src := range []string{
+		inSandbox(`secrets = { "A-" = "hunter2" }`),
+		inSandbox(`secrets = { A = hunter2 }`),
+		inSandbox(`secrets = { A = "hunter2 }`),
+		inSandbox(`secrets = { A = tonumber("hunter2") } # was hunter2`),
+		inSandbox(`secret = { A = "hunter2" }`),
+		inSandbox(`secrets = { A = <<E; hunter2 ${var.no}; E; }`),
+		inSandbox(`labels = { a = sensitive("hunter2") }`),
+		`variable "t" {; sensitive = true; type = number; default = "hunter2"; }`,
+		`variable "t" {; sensitve = true; type = number; default = "hunter2"; }`,
+		`backend "docker" { key = ["hunter2"] }; ` + inDocker(""),
+		`backend "docker" { kye = "hunter2" }; ` + inDocker(""),
+		sensitive + `locals { n = tonumber(upper(var.t)) }`,
+		sensitive + `locals { n = file(var.t) }`,
+		sensitive + `locals { n = { for v in [1, 2] : upper(var.t) => v } }`,
+		sensitive + inSandbox(`env = { "-${upper(var.t)}" = 1 }`),
+		`variable "t" {; sensitive = true; default = "hunter2"; validation {; condition = var.t == ""; error_message = upper(var.t); }; }`,
+	} {
+		tests = append(tests, files{"sbx.hcl": lines(src)})
+	}
+	shows := func(content files) bool {
+		problems := problemsOf(t, content)
+		if !problems.HasErrors() {
+			t.Errorf("no error in %v", content)
+		}
+		text, _ := json.Marshal(problems)
+		return strings.Contains(strings.ToLower(string(text)), "hunter")
+	}
+	for _, content := range tests {
+		if shows(content) {
+			t.Errorf("%v leaks: %v", content, problemsOf(t, content))
+		}
+	}
+	if !shows(files{"sbx.hcl": `locals { n = tonumber("hunter2") }`}) {
+		t.Error("a value that is no secret is hidden too")
+	}
+}
+
+func TestNesting(t *testing.T) {
+	repeat := strings.Repeat
+	for name, nest := range map[string]func(int) string{
+		"brackets":     func(n int) string { return repeat("[", n) + repeat("]", n) },
+		"calls":        func(n int) string { return repeat("abs(", n) + "1" + repeat(")", n) },
+		"unary":        func(n int) string { return repeat("!", n) + "true" },
+		"binary":       func(n int) string { return "1e1" + repeat("-1", n) },
+		"across lines": func(n int) string { return "{\nfor x in [] : x => 1" + repeat("\n+ 1", n) + "}" },
+		"conditional":  func(n int) string { return repeat("true ? 1 : ", n) + "1" },
+		"splat":        func(n int) string { return "[]" + repeat("[*]", n) },
+		"templates":    func(n int) string { return repeat(`"${`, n/2) + "1" + repeat(`}"`, n/2) },
+		"directives":   func(n int) string { return `"` + repeat("%{if true}", n) + repeat("%{endif}", n) + `"` },
+	} {
+		t.Run(name, func(t *testing.T) {
+			local := func(n int) string { return "locals {\n  a = " + nest(n) + "\n}\n" }
+			load(t, local(190))
+			deep := nest(100_000)
+			quoted, _ := json.Marshal("${" + deep + "}")
+			_, formatting := config.Format("sbx.hcl", []byte(local(210)))
+			for _, problems := range []diag.List{
+				formatting,
+				problemsOf(t, files{"sbx.hcl": local(100_000)}),
+				problemsOf(t, files{"a.sbx.json": `{"locals": {"a": ` + string(quoted) + `}}`}),
+				problemsOf(t, files{"sbx.hcl": `variable "v" { type = any }`}, "v="+deep),
+				problemsOf(t, files{"sbx.hcl": `variable "v" {}`, "vars.hcl": "v = " + deep}),
+				problemsOf(t, files{"sbx.hcl": `locals { a = templatefile("t", {}) }`, "t": "${" + deep + "}"}),
+			} {
+				wantOne(t, problems, "200 deep")
+			}
+		})
+	}
+	deep := repeat("[", 100_000)
+	wantOne(t, problemsOf(t, files{"a.sbx.json": deep}), "200 deep")
+	wantOne(t, problemsOf(t, files{"a.sbx.json": `{"variable": {"v": {"default": 1, "type": "` + deep + `"}}}`}), "200 deep")
+	wantOne(t, problemsOf(t, files{"sbx.hcl": `locals { a = jsondecode("` + deep + `") }`}), "200 deep")
+
+	// Long is not deep.
+	load(t, "locals {\n a = ["+repeat("-1, ", 500)+"]\n b = \""+repeat("%{if true}(${1}$${%{endif}", 500)+"\"\n c = <<E\n"+
+		repeat("([", 500)+"\nE\n # "+repeat("-", 500)+"\n d = {\n"+repeat("k = 1 + 1\n", 500)+"}\n}\n")
+}
+
+func TestUnreadableFiles(t *testing.T) {
+	wantOne(t, problemsOf(t, files{"sbx.hcl": strings.Repeat(" ", 16<<20+1)}), "16 MiB")
+	wantOne(t, problemsOf(t, files{"sbx.hcl": "# a\n# \xe9\n"}), "Line 2")
+}
+
+func FuzzValidate(f *testing.F) {
+	f.Add(everything, false)
+	f.Add(`{"sandbox": {"a": {"count": 2, "env": {"A": "${count.index}"}}}}`, true)
+	for _, mistake := range mistakes {
+		f.Add(lines(mistake.src), false)
+	}
+	dir := f.TempDir()
+	f.Fuzz(func(t *testing.T, src string, isJSON bool) {
+		path := dir + "/sbx.hcl"
+		if isJSON {
+			path = dir + "/a.sbx.json"
+		}
+		if err := os.WriteFile(path, []byte(src), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		source := config.Source{Root: dir, Files: []string{path}}
+		for _, problem := range config.Validate(t.Context(), source, config.Inputs{Plugins: &catalog{}}) {
+			if at := problem.Location; problem.Summary == "" || at != nil && (at.Line < 1 || at.Column < 1 || at.EndColumn <= at.Column) {
+				t.Errorf("malformed problem %+v at %+v", problem, at)
+			}
+		}
+	})
+}
