@@ -1,0 +1,255 @@
+package workspace
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"golang.org/x/sys/unix"
+)
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func same[V any](t testing.TB, got, want V) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Fatalf("(-want +got)\n%s", diff)
+	}
+}
+
+// tree maps paths to content. "->" starts a link's target, and a path that
+// ends in a slash is a folder.
+type tree map[string]string
+
+func (files tree) into(t testing.TB, dir string) string {
+	for name, content := range files {
+		path := dir + "/" + name
+		must(t, os.MkdirAll(filepath.Dir(path), 0o755))
+		if target, isLink := strings.CutPrefix(content, "->"); isLink {
+			must(t, os.Symlink(target, path))
+		} else if !strings.HasSuffix(name, "/") {
+			must(t, os.WriteFile(path, []byte(content), 0o644))
+		}
+	}
+	return dir
+}
+
+func scanned(t testing.TB, dir string, exclude ...string) Manifest {
+	t.Helper()
+	m, err := Scan(t.Context(), dir, exclude, nil, Manifest{})
+	must(t, err)
+	return m
+}
+
+func files(m Manifest) []string { return Diff(Manifest{}, m).Added }
+
+func git(t testing.TB, dir string, args ...string) string {
+	t.Helper()
+	cmd := exec.Command("git", append([]string{"-c", "core.ignoreCase=false", "-c", "user.name=test", "-c", "user.email=test@example.com"}, args...)...)
+	cmd.Dir = dir
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "GIT_CONFIG_NOSYSTEM=1"}
+	out, err := cmd.Output()
+	must(t, err)
+	return string(out)
+}
+
+func gitFiles(t testing.TB, dir string) []string {
+	var names []string
+	for name := range strings.SplitSeq(git(t, dir, "ls-files", "-z", "--others", "--exclude-standard"), "\x00") {
+		if name != "" {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+func TestIgnoreRulesAgreeWithGit(t *testing.T) {
+	repo := tree{}
+	for _, dir := range []string{"", "a/", "a/b/", "a/b/a/", "b/", "ab/c/", "sp ace/"} {
+		for _, name := range []string{"x", "x.log", "b.c", "Y1", "#h", "!n", "t ", "[x]", "{x,y}", "é", "-", `\`, "*"} {
+			repo[dir+name] = ""
+		}
+	}
+	repo["ab/a"], repo["ab/b"] = "", "->../a"
+	dir := repo.into(t, t.TempDir())
+	git(t, dir, "init", "-q")
+
+	patterns := []string{
+		"x", "/x", "x/", "a", "a/", "/a/", "b/", "a/b", "a/*", "a/**", "a/**/", "**/a", "**/b/x", "a/**/x", "**", "*", "*/", "/*", "/**",
+		"*/x", "*.log", "*.*", "?", "??", "a**", "**.c", "a/***/x", "a/**b/x", "**/**/x", "#h", `\#h`, `\!n`, "t ", `t\ `, `t\  `, "x  ", " x",
+		"[x]", `\[x]`, "[a-c]*", "[!a-x]", "[^x]", "[]x]", "[x-]", "[-x]", "[x-a]", `[\\]`, `[\-]`, "[", "[x", "[[:upper:]][[:digit:]]",
+		"[[:punct:]]", "[[:nope:]x]", "[[:x]", "[[]x]", "a[/]x", "[a/x]", "{x,y}", "é", `x\`, `\\`, `\*`, `a\/x`, "a//x", "./x", "/", "sp ace", "",
+	}
+	check := func(ignores tree, sources ...string) {
+		ignores.into(t, dir)
+		for _, source := range sources {
+			source = filepath.Join(dir, source)
+			// Git lists nothing in a folder that is itself ignored.
+			if want := gitFiles(t, source); want != nil || source == dir {
+				if diff := cmp.Diff(want, files(scanned(t, source))); diff != "" {
+					t.Errorf("in %s with %q (-git +ours):\n%s", source, ignores, diff)
+				}
+			}
+		}
+	}
+	for _, pattern := range patterns {
+		check(tree{".gitignore": pattern}, ".")
+	}
+	random := rand.New(rand.NewPCG(1, 2))
+	lines := func() string {
+		text := []string{"", "\ufeff"}[random.IntN(2)]
+		for range random.IntN(5) {
+			text += []string{"", "", "!"}[random.IntN(3)] + patterns[random.IntN(len(patterns))] + []string{"\n", "\r\n"}[random.IntN(2)]
+		}
+		return text
+	}
+	for range 100 {
+		check(tree{".gitignore": lines(), "a/.gitignore": lines(), "a/b/.gitignore": lines(), ".git/info/exclude": lines()}, ".", "a/b")
+	}
+}
+
+func TestLinkedWorkTreeUsesTheCommonExcludeFile(t *testing.T) {
+	main, linked := t.TempDir(), filepath.Join(t.TempDir(), "linked")
+	git(t, main, "init", "-q")
+	git(t, main, "commit", "-qm", "start", "--allow-empty")
+	git(t, main, "worktree", "add", "-q", linked)
+	tree{".git/info/exclude": "private"}.into(t, main)
+	same(t, files(scanned(t, tree{"private": "", "public": ""}.into(t, linked))), []string{"public"})
+}
+
+func TestWhatScanLeavesOut(t *testing.T) {
+	dir := tree{
+		".git/HEAD": "", ".gitignore": "*.o\n!.env\nbuild/\n", ".env": "", ".env.example": "", "a.o": "", "empty/": "",
+		"cache/only.o": "", "home/state.db": "", "link": "->home", "build/made.o": "",
+		"nested/.git": "gitdir: elsewhere", "nested/own.o": "", "nested/.env": "",
+	}.into(t, t.TempDir())
+	must(t, unix.Mkfifo(dir+"/fifo", 0o600))
+	m, err := Scan(t.Context(), dir, []string{".env*", "!.env.example", "!a.o"}, []string{dir + "/link"}, Manifest{})
+	must(t, err)
+	same(t, files(m), []string{".env.example", ".gitignore", "link", "nested/own.o"})
+	same(t, m.Files(), 4)
+	same(t, []bool{m.find("empty") != nil, m.find("cache") != nil}, []bool{true, false})
+
+	// A source that its repository ignores was still asked for.
+	same(t, files(scanned(t, dir+"/build")), []string{"made.o"})
+	if _, err := Scan(t.Context(), dir, nil, []string{dir}, Manifest{}); err == nil {
+		t.Error("scanned a folder that must be skipped")
+	}
+	if _, err := Scan(t.Context(), dir+"/missing", nil, nil, Manifest{}); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("got %v for a missing folder", err)
+	}
+}
+
+func TestDigestCoversContentAndModeButNotTime(t *testing.T) {
+	same(t, scanned(t, t.TempDir()).Digest(), "")
+	dir := tree{"f": "one"}.into(t, t.TempDir())
+	first := scanned(t, dir).Digest()
+	must(t, os.Chtimes(dir+"/f", time.Unix(1, 0), time.Unix(1, 0)))
+	same(t, scanned(t, dir).Digest(), first)
+	seen := map[string]bool{first: true}
+	for i, change := range []func() error{
+		func() error { return os.WriteFile(dir+"/f", []byte("two"), 0) },
+		func() error { return os.Chmod(dir+"/f", 0o755) },
+		func() error { return os.Rename(dir+"/f", dir+"/g") },
+		func() error { return os.Mkdir(dir+"/d", 0o755) },
+	} {
+		must(t, change())
+		seen[scanned(t, dir).Digest()] = true
+		same(t, len(seen), i+2)
+	}
+}
+
+func TestScanReusesOnlyDigestsThatTimesVouchFor(t *testing.T) {
+	dir := tree{"f": "one"}.into(t, t.TempDir())
+	previous := scanned(t, dir)
+	for previous.entries[0].ctime == 0 { // until the file is no longer fresh
+		previous = scanned(t, dir)
+	}
+	previous.entries[0].digest = digest{1}
+	rescan := func() digest {
+		m, err := Scan(t.Context(), dir, nil, nil, previous)
+		must(t, err)
+		return m.entries[0].digest
+	}
+	same(t, rescan(), digest{1})
+
+	must(t, os.WriteFile(dir+"/f", []byte("two"), 0))
+	then := time.Unix(0, previous.entries[0].mtime)
+	must(t, os.Chtimes(dir+"/f", then, then))
+	same(t, rescan(), scanned(t, dir).entries[0].digest)
+
+	s := scanner{began: time.Unix(100, 5e6)}
+	same(t, []int64{s.trusted(unix.NsecToTimespec(100e9 + 1)), s.trusted(unix.NsecToTimespec(99e9))}, []int64{0, 0})
+}
+
+func TestDigestGlobs(t *testing.T) {
+	dir := tree{
+		"app/go.mod": "", "app/src/a/b.go": "", "app/other": "", "shared.lock": "", ".git/HEAD": "", ".gitignore": "*.pyc",
+	}.into(t, t.TempDir())
+	digestOf := func(globs ...string) string {
+		sum, err := DigestGlobs(t.Context(), dir+"/app", globs)
+		must(t, err)
+		return sum
+	}
+	globs := []string{"./*.mod", "src", "../shared.lock"}
+	last := digestOf(globs...)
+	same(t, digestOf("../*.lock", "src/**", "go.mod", "**/go.mod"), last)
+	tree{"app/other": "edit", "app/src/cache.pyc": ""}.into(t, dir)
+	same(t, digestOf(globs...), last)
+	for _, name := range []string{"app/go.mod", "app/src/a/b.go", "app/src/new", "shared.lock"} {
+		tree{name: "edit"}.into(t, dir)
+		next := digestOf(globs...)
+		if next == last {
+			t.Errorf("editing %s kept the digest", name)
+		}
+		last = next
+	}
+	for _, glob := range []string{"*.txt", "missing/**", "[", ""} {
+		if _, err := DigestGlobs(t.Context(), dir, []string{"app", glob}); err == nil || !strings.Contains(err.Error(), fmt.Sprintf("%q", glob)) {
+			t.Errorf("%q: got %v", glob, err)
+		}
+	}
+}
+
+func BenchmarkUnchanged20000Files(b *testing.B) {
+	repo := tree{".gitignore": strings.Repeat("*.o\n/build/\nnode_modules\n**/gen/*.pb\n", 10)}
+	for i := range 20_000 {
+		repo[fmt.Sprintf("src/m%d/p%d/f%d.go", i/1000, i/20, i)] = "package p\n"
+	}
+	dir := repo.into(b, b.TempDir())
+	git(b, dir, "init", "-q")
+	git(b, dir, "add", ".")
+	git(b, dir, "commit", "-qm", "start")
+	stored, err := scanned(b, dir).MarshalBinary()
+	must(b, err)
+	b.Run("scan", func(b *testing.B) {
+		for b.Loop() {
+			var previous Manifest
+			must(b, previous.UnmarshalBinary(stored))
+			m, err := Scan(b.Context(), dir, nil, nil, previous)
+			must(b, err)
+			same(b, m.Digest(), previous.Digest())
+		}
+		b.ReportMetric(float64(len(stored))/20_000, "stored-B/file")
+	})
+	b.Run("git-status", func(b *testing.B) {
+		for b.Loop() {
+			git(b, dir, "status", "--short")
+		}
+	})
+}
