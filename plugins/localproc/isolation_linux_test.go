@@ -61,7 +61,7 @@ func TestOnlyOwnFoldersAndWritePathsAreWritable(t *testing.T) {
 	m.create(closed, paths{}).fails("cat /tmp/new", absent)
 }
 
-func TestRootsFilesStayUnreadable(t *testing.T) {
+func TestUnderRootItsFilesStayUnreadable(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("needs root")
 	}
@@ -76,7 +76,7 @@ func TestRootsFilesStayUnreadable(t *testing.T) {
 	wantError(t, err, sdk.CodeInvalid, "chown")
 }
 
-func TestPathsBehindAnotherUsersPrivateFolder(t *testing.T) {
+func TestUnderRootPathsLeadThroughPrivateFolders(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("needs root")
 	}

@@ -1,0 +1,60 @@
+package localproc_test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/sbx-provisioner/sbx/conformance"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+func target(t *testing.T, policy sdk.Policy) conformance.Target {
+	executable := must(os.Executable())(t)
+	return conformance.Target{
+		Name:    "localproc",
+		Command: func() *exec.Cmd { return exec.Command(executable, serveWord) },
+		Policy:  &policy,
+		// Too long for a socket's address.
+		Home: filepath.Join(t.TempDir(), strings.Repeat("long", 30)),
+	}
+}
+
+func TestConformanceConfined(t *testing.T) {
+	newMachine(t).spec(closed, paths{}) // skips on a host that cannot confine
+	conformance.Test(t, target(t, closed))
+}
+
+func TestConformanceUnconfined(t *testing.T) {
+	plain := target(t, unconfined)
+	plain.BackendSettings = must(sdk.EncodeSettings(map[string]bool{"unconfined": true}))(t)
+	conformance.Test(t, plain)
+}
+
+// TestAsOrdinaryUser repeats this package's tests, since root takes other paths
+// through the init stage and is not held up by any file's mode.
+func TestAsOrdinaryUser(t *testing.T) {
+	if os.Geteuid() != 0 || runtime.GOOS != "linux" {
+		t.Skip("needs root on Linux; any other user has just run these tests")
+	}
+	const nobody = 65534
+	dir := must(os.MkdirTemp("", "user"))(t)
+	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
+	check(t, os.Chown(dir, nobody, nobody))
+	executable := writeFile(t, dir+"/tests", string(must(os.ReadFile(must(os.Executable())(t)))(t)), 0o755)
+
+	cmd := exec.CommandContext(t.Context(), executable, "-test.v", "-test.skip=AsOrdinaryUser|UnderRoot")
+	cmd.Dir, cmd.Env = dir, []string{"PATH=/usr/bin:/bin", "HOME=" + dir}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+	output, err := cmd.CombinedOutput()
+	switch {
+	case err != nil:
+		t.Fatalf("%v\n%s", err, output)
+	case !strings.Contains(string(output), "--- PASS: TestConformanceConfined "):
+		t.Skipf("an ordinary user cannot confine processes here:\n%s", output)
+	}
+}
