@@ -41,8 +41,10 @@ type tarEntry struct {
 var longAgo = time.Date(2001, 2, 3, 4, 5, 6, 0, time.UTC)
 
 func tarFile(name, data string) tarEntry { return tarEntry{tar.TypeReg, name, data, 0o644, longAgo} }
-func tarLink(name, to string) tarEntry   { return tarEntry{tar.TypeSymlink, name, to, 0o777, longAgo} }
-func tarFolder(name string) tarEntry     { return tarEntry{tar.TypeDir, name + "/", "", 0o755, longAgo} }
+
+func tarLink(name, to string) tarEntry { return tarEntry{tar.TypeSymlink, name, to, 0o777, longAgo} }
+
+func tarFolder(name string) tarEntry { return tarEntry{tar.TypeDir, name + "/", "", 0o755, longAgo} }
 
 func (e tarEntry) withMode(mode int64) tarEntry {
 	e.mode = mode

@@ -20,7 +20,7 @@ func pluginChecks() []check {
 		{"plugin/schemas-are-sound", "Settings have unique names and known types, and only a backend's own top-level ones are sensitive.", schemasAreSound},
 		{"plugin/scope-is-stable", "Every process of the plugin reports the same, non-empty scope.", scopeIsStable},
 		{"plugin/probe-is-complete", "The default level is available, and every unavailable capability has a reason.", probeIsComplete},
-		{"plugin/review-changes-nothing", "Review accepts a spec that Create would, and makes no sandbox.", reviewChangesNothing},
+		{"plugin/review-changes-nothing", "Review accepts a spec that Create would, and leaves a sandbox as it was.", reviewChangesNothing},
 		{"plugin/second-review-is-quiet", "Reviewing the spec that a sandbox has gives the same spelling, the same fingerprints and no impact.", secondReviewIsQuiet},
 		{"plugin/exits-with-its-host", "The plugin exits within 5 seconds of its standard input closing, as it does when its host dies.", exitsWithItsHost},
 	}

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"regexp"
 	"slices"
+	"testing"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -112,34 +113,24 @@ func Run(ctx context.Context, target Target, options Options) (report Report, er
 	return report, context.Cause(ctx)
 }
 
-// TestingT is the part of *testing.T that [Test] uses. It spares programs that
-// call [Run] from linking package testing.
-type TestingT[T any] interface {
-	Context() context.Context
-	Run(name string, test func(T)) bool
-	Fatalf(format string, args ...any)
-	Skipf(format string, args ...any)
-	Cleanup(func())
-}
-
-// Test runs each check as a subtest of t, a *testing.T.
-func Test[T TestingT[T]](t T, target Target) {
+// Test runs each check as a subtest.
+func Test(t *testing.T, target Target) {
 	s, err := newSuite(t.Context(), target)
 	if err != nil {
-		t.Fatalf("%v", err)
+		t.Fatal(err)
 	}
 	t.Cleanup(func() {
 		if err := s.close(t.Context()); err != nil {
-			t.Fatalf("%v", err)
+			t.Fatal(err)
 		}
 	})
 	for _, c := range checks() {
-		t.Run(c.name, func(t T) {
+		t.Run(c.name, func(t *testing.T) {
 			switch result := s.run(t.Context(), c); result.Status {
 			case StatusFail:
 				t.Fatalf("%s\n%s", result.Rule, result.Reason)
 			case StatusSkip:
-				t.Skipf("%s", result.Reason)
+				t.Skip(result.Reason)
 			case StatusPass:
 			}
 		})

@@ -48,9 +48,9 @@ func (files tree) into(t testing.TB, dir string) string {
 	return dir
 }
 
-func scanned(t testing.TB, dir string, exclude ...string) Manifest {
+func scanned(t testing.TB, dir string) Manifest {
 	t.Helper()
-	m, err := Scan(t.Context(), dir, exclude, nil, Manifest{})
+	m, err := Scan(t.Context(), dir, nil, nil, Manifest{})
 	must(t, err)
 	return m
 }

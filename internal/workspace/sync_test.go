@@ -180,8 +180,16 @@ func TestOverlays(t *testing.T) {
 		t.Error("the stored manifest holds content")
 	}
 	for _, bad := range [][]Overlay{
-		{{Path: "../f"}}, {{Path: "/f"}}, {{Path: ""}}, {{Path: "d"}}, {{Path: "f/x"}}, {{Path: "l/x"}},
-		{{Path: "n"}, {Path: "./n"}}, {{Path: "n/x"}, {Path: "n"}}, {{Path: "n", Source: dir}}, {{Path: "n", Source: source, Content: "x"}},
+		{{Path: "../f"}},
+		{{Path: "/f"}},
+		{{Path: ""}},
+		{{Path: "d"}},
+		{{Path: "f/x"}},
+		{{Path: "l/x"}},
+		{{Path: "n"}, {Path: "./n"}},
+		{{Path: "n/x"}, {Path: "n"}},
+		{{Path: "n", Source: dir}},
+		{{Path: "n", Source: source, Content: "x"}},
 	} {
 		if _, err := base.With(bad); err == nil {
 			t.Errorf("accepted %+v", bad)

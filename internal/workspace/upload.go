@@ -101,7 +101,8 @@ func (s *source) copy(ctx context.Context, w io.Writer, e *entry) error {
 }
 
 func (s *source) open(e *entry) (_ io.ReadCloser, err error) {
-	open, name := os.OpenFile, ""
+	open := os.OpenFile
+	var name string
 	switch {
 	case e.overlay == nil:
 		if err := s.enter(path.Dir(e.path)); err != nil {
