@@ -132,3 +132,6 @@ func (s Selector) Matches(a Address) bool {
 }
 
 func (s Selector) String() string { return s.address.String() }
+
+// Short is the selector without its "sandbox." prefix.
+func (s Selector) Short() string { return s.address.Short() }

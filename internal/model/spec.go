@@ -1,8 +1,11 @@
 package model
 
 import (
+	"bytes"
 	"encoding/json"
 	"io/fs"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -16,6 +19,17 @@ const DefaultBackend = "localproc"
 // setting is Unknown as a JSON string. No real value can equal it, because
 // configurations may not hold NUL.
 const Unknown = "\x00unknown"
+
+// IsUnknown reports whether Unknown is anywhere in a JSON value.
+func IsUnknown(value json.RawMessage) bool {
+	// Escaped backslashes go first, or text that merely spells the escape would match.
+	return bytes.Contains(bytes.ReplaceAll(value, []byte(`\\`), nil), []byte(`\u0000unknown`))
+}
+
+// HasUnknown reports whether any setting is known only after apply.
+func HasUnknown(settings sdk.Settings) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(settings)), IsUnknown)
+}
 
 // Spec is a sandbox's declaration as state keeps it, so it holds no secret.
 type Spec struct {

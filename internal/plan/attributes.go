@@ -57,7 +57,7 @@ func compare(have *model.Spec, want Desired) []Attribute {
 			continue
 		}
 		a := Attribute{Path: path, Before: old.display(), After: now.display(), Sensitive: all[path].sensitive}
-		if isUnknown(now.value) {
+		if model.IsUnknown(now.value) {
 			a.After, a.Unknown = unknownText, true
 		}
 		if have != nil {
@@ -85,12 +85,6 @@ func (l leaf) display() json.RawMessage {
 	default:
 		return l.value
 	}
-}
-
-// isUnknown looks for model.Unknown anywhere in a JSON value.
-func isUnknown(value json.RawMessage) bool {
-	// Escaped backslashes go first, or the text \u0000unknown would match.
-	return bytes.Contains(bytes.ReplaceAll(value, []byte(`\\`), nil), bytes.Trim(encode(model.Unknown), `"`))
 }
 
 func flatten(spec model.Spec, plugin sdk.Description) leaves {

@@ -142,3 +142,14 @@ func Current(records []*model.Observed) (current *model.Observed, leftOver []*mo
 	})
 	return sorted[0], sorted[1:]
 }
+
+// Renewed returns a create or replace with the spec that the new sandbox will
+// get, which is known only once it is decided that the old one goes.
+func (c Change) Renewed(want Desired) Change {
+	fresh := Decide(want, nil)
+	fresh.Action, fresh.Reason, fresh.Before = c.Action, c.Reason, c.Before
+	if c.Action == Replace {
+		fresh.Attributes = compare(&c.Before.Spec, want)
+	}
+	return fresh
+}

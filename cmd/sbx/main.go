@@ -1,0 +1,73 @@
+// Command sbx makes sandboxes match a description.
+//
+// The one executable has several parts to play. It is the command line, each
+// built-in plugin, and the guest inside sandboxes; a hidden first argument
+// picks the part.
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"runtime/debug"
+
+	"github.com/sbx-provisioner/sbx/internal/cli"
+	"github.com/sbx-provisioner/sbx/plugins/localproc"
+	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest"
+)
+
+const pluginMode = "__plugin"
+
+// release is set by the linker for a release.
+var release string
+
+var builtins = map[string]func(version string) sdk.Plugin{
+	"localproc": localproc.New,
+}
+
+func main() {
+	guest.RunIfRequested()
+	localproc.RunIfRequested()
+	if len(os.Args) == 3 && os.Args[1] == pluginMode {
+		servePlugin(os.Args[2])
+	}
+
+	options := cli.Options{Version: version(), Builtins: map[string]func() *exec.Cmd{}}
+	for name := range builtins {
+		options.Builtins[name] = func() *exec.Cmd { return self(pluginMode, name) }
+	}
+	os.Exit(cli.Main(os.Args[1:], options))
+}
+
+func servePlugin(name string) {
+	if builtins[name] == nil {
+		fmt.Fprintf(os.Stderr, "no plugin named %q is built in\n", name)
+		os.Exit(1)
+	}
+	sdk.Serve(builtins[name](version()))
+}
+
+// self starts this very program again.
+func self(args ...string) *exec.Cmd {
+	path, err := os.Executable()
+	cmd := &exec.Cmd{Path: path, Args: append([]string{path}, args...), Err: err}
+	if runtime.GOOS == "linux" && err == nil {
+		// Still this program if its file has been removed since.
+		if _, err := os.Stat(path); err != nil {
+			cmd.Path = "/proc/self/exe"
+		}
+	}
+	return cmd
+}
+
+func version() string {
+	if release != "" {
+		return release
+	}
+	if build, ok := debug.ReadBuildInfo(); ok && build.Main.Version != "" && build.Main.Version != "(devel)" {
+		return build.Main.Version
+	}
+	return "dev"
+}

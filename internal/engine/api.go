@@ -1,0 +1,184 @@
+// Package engine does what commands ask for: it plans, carries plans out in
+// dependency order, and runs commands in sandboxes. It prints nothing.
+package engine
+
+import (
+	"io"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/plan"
+	"github.com/sbx-provisioner/sbx/internal/pluginhost"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// Options wire an Engine.
+type Options struct {
+	Home    string // absolute
+	Plugins *pluginhost.Host
+	Logger  hclog.Logger
+}
+
+// ProjectOptions choose a configuration and one instance of it.
+type ProjectOptions struct {
+	Dir      string   // absolute: where discovery starts
+	Files    []string // -f
+	Instance string   // default: model.DefaultInstance
+	Vars     []string
+	VarFiles []string
+	Environ  []string
+
+	LockTimeout time.Duration
+
+	// Observer, if set, is told of progress, one event at a time.
+	Observer func(Event)
+}
+
+// EventType is what an Event reports.
+type EventType string
+
+// The types of event. A replacement is a delete and then a create, each with
+// its own started and done.
+const (
+	EventStarted  EventType = "started"
+	EventProgress EventType = "progress" // Message names the stage that has begun
+	EventOutput   EventType = "output"   // Message is a line that a setup step wrote
+	EventDone     EventType = "done"
+	EventFailed   EventType = "failed"
+	EventSkipped  EventType = "skipped" // Message says why
+	EventNotice   EventType = "notice"  // Message is for the user; there may be no Address
+)
+
+// Event is one moment of an operation.
+type Event struct {
+	Type    EventType
+	Time    time.Time
+	Address model.Address
+	Action  plan.Action
+	ID      string
+	Message string
+	Elapsed time.Duration // for done and failed
+}
+
+// PlanOptions narrow or force a plan.
+type PlanOptions struct {
+	Destroy bool     // from state alone
+	Targets []string // selectors
+	Replace []string
+}
+
+// OutputChange is an output whose value an apply will change.
+type OutputChange struct {
+	Name          string
+	Before, After *model.Output // nil if absent; a nil Value is unknown or sensitive
+}
+
+// Plan is what an apply will do.
+type Plan struct {
+	Changes  []plan.Change // in address order, without the unchanged
+	Outputs  []OutputChange
+	Counts   plan.Counts
+	Warnings diag.List
+
+	work planWork
+}
+
+// Empty reports whether applying the plan would change nothing.
+func (p *Plan) Empty() bool { return len(p.Changes) == 0 && len(p.Outputs) == 0 }
+
+// ApplyOptions tune an apply.
+type ApplyOptions struct {
+	Parallelism int // default: DefaultParallelism
+}
+
+// DefaultParallelism is how many sandboxes are worked on at once.
+const DefaultParallelism = 10
+
+// Summary is what an apply did.
+type Summary struct {
+	Done            plan.Counts
+	Failed, Skipped int
+	Elapsed         time.Duration
+	Outputs         map[string]model.Output // with no sensitive values
+}
+
+// Command is something to run in a sandbox.
+type Command struct {
+	model.Command
+	Dir, User   string
+	Env         map[string]string
+	Timeout     time.Duration
+	OutputLimit int64 // for both streams together
+
+	// Capture puts the output in the Result instead of the writers, and gives
+	// Timeout and OutputLimit defaults.
+	Capture bool
+
+	Terminal       *sdk.WindowSize
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	Signals        <-chan sdk.Signal
+	Resizes        <-chan sdk.WindowSize
+
+	// Started, if set, is called once the command runs.
+	Started func()
+}
+
+// ExitOutputLimit is the reason of a command that wrote too much.
+const ExitOutputLimit sdk.ExitReason = "output_limit"
+
+// Result is how a command ended.
+type Result struct {
+	ExitCode int
+	Reason   sdk.ExitReason
+	Duration time.Duration
+
+	// Notice explains a timeout or an output limit.
+	Notice string
+
+	// These are set by Capture. With a Notice, Stdout is empty, Stderr is the
+	// notice, and the ends of the streams are in the partial fields.
+	Stdout, Stderr               string
+	PartialStdout, PartialStderr string
+}
+
+// RunOptions describe one `sbx run`.
+type RunOptions struct {
+	Name string
+	Keep bool
+
+	// Command returns what to run in a member, given how many there are. With
+	// no argv and no line it is the sandbox's own command.
+	Command func(member model.Address, members int) Command
+}
+
+// RunResult is the outcome of a run.
+type RunResult struct {
+	Members []MemberResult // in address order
+}
+
+// MemberResult is the outcome in one sandbox of a run.
+type MemberResult struct {
+	Result
+	Address model.Address
+	ID      string
+	Action  plan.Action
+	Err     error // sbx or the sandbox failed, so Result is empty
+}
+
+// BackendReport is what a backend can do on this host.
+type BackendReport struct {
+	Backend model.Backend
+	Host    sdk.Host
+	Err     error // it could not be probed
+}
+
+// PluginReport is one installed plugin, probed with its default settings.
+type PluginReport struct {
+	BackendReport
+	Path        string // empty for a built-in one
+	Description sdk.Description
+}

@@ -1,0 +1,141 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/plan"
+	"github.com/sbx-provisioner/sbx/internal/state"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// Apply carries out a plan that was made under the lock which the caller still
+// holds. When a sandbox fails, those that depend on it are skipped and the
+// others finish. Cancelling ctx starts nothing more and undoes half-made
+// sandboxes.
+func (p *Project) Apply(ctx context.Context, planned *Plan, options ApplyOptions) (Summary, error) {
+	began := time.Now()
+	store, err := p.engine.store(ctx)
+	if err != nil {
+		return Summary{}, err
+	}
+	a := &applier{project: p, store: store, planWork: planned.work}
+	steps := plan.Order(planned.Changes, planned.work.dependsOn)
+	outcomes := walk(ctx, steps, cmp.Or(options.Parallelism, DefaultParallelism), func(step plan.Step) error {
+		return a.do(ctx, step.Kind, planned.Changes[step.Change])
+	})
+
+	summary, problems := a.report(planned.Changes, steps, outcomes)
+	if ctx.Err() != nil && summary.Failed+summary.Skipped > 0 {
+		problems = append(problems, diag.Errorf(sdk.CodeCanceled, "Interrupted", "What was finished is recorded. Run the command again to go on.")...)
+	}
+	summary.Outputs, err = a.recordOutputs(context.WithoutCancel(ctx))
+	summary.Elapsed = time.Since(began)
+	return summary, append(problems, diag.From(err)...).Err()
+}
+
+// applier carries out one plan.
+type applier struct {
+	planWork
+	project *Project
+	store   *state.Store
+}
+
+// do takes one step and reports it.
+func (a *applier) do(ctx context.Context, kind plan.StepKind, change plan.Change) error {
+	t := &task{applier: a, address: change.Address, action: change.Action}
+	verb := string(change.Action)
+	var work func(context.Context) error
+	switch {
+	case kind == plan.Destroy && change.Action == plan.Create:
+		// Sweeping up after a sandbox that is already gone is not news.
+		t.record = change.Before.Record
+		return failure("clean up after", t.address, t.destroy(ctx))
+	case kind == plan.Destroy:
+		verb, t.action, t.record, work = "destroy", plan.Delete, change.Before.Record, t.destroy
+	case change.Creates():
+		verb, t.action, t.record.ID, work = "create", plan.Create, newID(), t.create
+	default:
+		t.record = change.Before.Record
+		work = func(ctx context.Context) error { return t.update(ctx, change.Before) }
+	}
+
+	began := time.Now()
+	t.emit(Event{Type: EventStarted})
+	if err := work(ctx); err != nil {
+		summary, _, _ := strings.Cut(err.Error(), "\n")
+		t.emit(Event{Type: EventFailed, Message: summary, Elapsed: time.Since(began)})
+		return failure(verb, t.address, err)
+	}
+	t.emit(Event{Type: EventDone, Elapsed: time.Since(began)})
+	return nil
+}
+
+// report folds the steps' outcomes into one for each change.
+func (a *applier) report(changes []plan.Change, steps []plan.Step, outcomes []outcome) (Summary, diag.List) {
+	worst := make([]outcome, len(changes))
+	for i, step := range steps {
+		// A change's destroy comes before its apply, and explains it.
+		if step.Kind != plan.Barrier && worst[step.Change].succeeded() {
+			worst[step.Change] = outcomes[i]
+		}
+	}
+	var summary Summary
+	var problems diag.List
+	for i, change := range changes {
+		switch o := worst[i]; {
+		case o.err != nil:
+			summary.Failed++
+			problems = append(problems, slices.DeleteFunc(slices.Clone(diag.From(o.err)), func(d diag.Diagnostic) bool {
+				return d.Code == sdk.CodeCanceled // said once, for all
+			})...)
+		case o.skipped:
+			summary.Skipped++
+			why := "sbx was interrupted"
+			if o.culprit != nil {
+				why = changes[o.culprit.Change].Address.String() + " failed"
+			}
+			a.project.emit(Event{Type: EventSkipped, Address: change.Address, Action: change.Action, Message: why})
+		default:
+			summary.Done.Add(change.Action)
+		}
+	}
+	if summary.Failed > 0 && len(problems) == 0 {
+		problems = diag.From(worst[slices.IndexFunc(worst, func(o outcome) bool { return o.err != nil })].err)
+	}
+	return summary, problems
+}
+
+// recordOutputs stores the outputs that are known now. After a destroy there is
+// no configuration to ask, so they go with the last sandbox.
+func (a *applier) recordOutputs(ctx context.Context) (map[string]model.Output, error) {
+	recorded, err := a.store.Outputs(ctx, a.project.instance)
+	if err != nil {
+		return nil, err
+	}
+	outputs := map[string]model.Output{}
+	if a.resolver == nil {
+		if left, err := a.project.Records(ctx); err != nil || len(left) > 0 {
+			return nil, err
+		}
+	} else {
+		computed, problems := a.resolver.cfg.Outputs()
+		if problems.HasErrors() {
+			return nil, problems
+		}
+		maps.DeleteFunc(computed, func(_ string, output model.Output) bool { return output.Value == nil })
+		for name, output := range computed {
+			outputs[name] = withoutSecret(output)
+		}
+	}
+	if len(outputChanges(recorded, outputs)) == 0 {
+		return outputs, nil
+	}
+	return outputs, a.store.PutOutputs(ctx, a.project.instance, outputs)
+}

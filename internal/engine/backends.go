@@ -1,0 +1,140 @@
+package engine
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"strings"
+
+	"github.com/sbx-provisioner/sbx/internal/memo"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// backend is a plugin with its settings, and what it has told this command.
+type backend struct {
+	sdk.RemoteBackend
+	plugin  string
+	probes  memo.Map[struct{}, sdk.Host]
+	reviews memo.Map[string, sdk.Review]
+}
+
+// backend returns the one backend that these settings have in this command.
+func (e *Engine) backend(ctx context.Context, declared model.Backend, sensitive sdk.Settings) (*backend, error) {
+	settings := sdk.Settings{}
+	maps.Copy(settings, declared.Settings)
+	maps.Copy(settings, sensitive)
+	key, err := json.Marshal(settings)
+	if err != nil {
+		return nil, fmt.Errorf("encoding the settings of backend %q: %w", declared.Name, err)
+	}
+	return e.backends.Get(declared.Plugin+string(key), func() (*backend, error) {
+		remote, err := e.plugins.Configure(ctx, declared.Plugin, settings)
+		return &backend{RemoteBackend: remote, plugin: declared.Plugin}, err
+	})
+}
+
+func (b *backend) host(ctx context.Context) (sdk.Host, error) {
+	return b.probes.Get(struct{}{}, func() (sdk.Host, error) {
+		host, err := b.Probe(ctx)
+		if err == nil && host.Scope == "" {
+			err = b.blame("probed and gave no scope")
+		}
+		return host, err
+	})
+}
+
+// review asks once for all the sandboxes that have the same question.
+func (b *backend) review(ctx context.Context, req sdk.ReviewRequest) (sdk.Review, error) {
+	key, err := json.Marshal(req)
+	if err != nil {
+		return sdk.Review{}, fmt.Errorf("encoding a spec: %w", err)
+	}
+	return b.reviews.Get(string(key), func() (sdk.Review, error) { return b.Review(ctx, req) })
+}
+
+// blame reports an answer that breaks the contract.
+func (b *backend) blame(format string, args ...any) error {
+	return sdk.Errorf(sdk.CodeInternal, "plugin %q %s; this is a fault in the plugin, so please tell its author", b.plugin, fmt.Sprintf(format, args...))
+}
+
+// inScope returns an error unless this backend is where the record was made.
+// Anywhere else, "not found" would prove nothing.
+func (b *backend) inScope(ctx context.Context, record model.Record) error {
+	host, err := b.host(ctx)
+	if err != nil {
+		return err
+	}
+	if host.Scope != record.Scope {
+		return sdk.Errorf(sdk.CodeUnavailable,
+			"it was made in %s, but backend %q now reaches %s; switch back, or if it is lost for good, forget it with `sbx state rm`",
+			record.Scope, record.Spec.Backend.Name, host.Scope)
+	}
+	return nil
+}
+
+// recordedBackend configures a backend as it was when the record was written.
+func (p *Project) recordedBackend(ctx context.Context, record model.Record) (*backend, error) {
+	recorded := record.Spec.Backend
+	if len(recorded.Sensitive) == 0 {
+		return p.engine.backend(ctx, recorded, nil)
+	}
+	missing := func(why error) error {
+		return sdk.Errorf(sdk.CodeInvalid, "backend %q needs %s, which sbx does not store and cannot read from the configuration: %w",
+			recorded.Name, strings.Join(recorded.Sensitive, ", "), why)
+	}
+	if record.Project != p.instance.Project {
+		return nil, missing(fmt.Errorf("that is in %s", record.Folder))
+	}
+	cfg, err := p.config(ctx)
+	if err != nil {
+		return nil, missing(err)
+	}
+	declared, sensitive, problems := cfg.Backend(ctx, recorded.Name)
+	if problems.HasErrors() {
+		return nil, missing(problems)
+	}
+	for _, name := range recorded.Sensitive {
+		// Another plugin's secret must not be sent to this one.
+		if sensitive[name] == nil || declared.Plugin != recorded.Plugin {
+			return nil, missing(fmt.Errorf("%s is no longer set there", name))
+		}
+	}
+	return p.engine.backend(ctx, recorded, sensitive)
+}
+
+// A route finds the backend that holds a record's sandbox.
+type route func(context.Context, model.Record) (*backend, error)
+
+// asRecorded is the route that needs state alone.
+func (p *Project) asRecorded(ctx context.Context, record model.Record) (*backend, error) {
+	b, err := p.recordedBackend(ctx, record)
+	if err != nil {
+		return nil, err
+	}
+	return b, b.inScope(ctx, record)
+}
+
+// asDeclared prefers the backend's settings of today, if they lead to the same
+// place: the old address of an engine that has moved may not answer any more.
+func (p *Project) asDeclared(cfg loaded) route {
+	var declared memo.Map[string, *backend]
+	return func(ctx context.Context, record model.Record) (*backend, error) {
+		b, err := declared.Get(record.Spec.Backend.Name, func() (*backend, error) {
+			settings, sensitive, problems := cfg.Backend(ctx, record.Spec.Backend.Name)
+			if problems.HasErrors() {
+				return nil, problems
+			}
+			return p.engine.backend(ctx, settings, sensitive)
+		})
+		if err == nil && b.plugin == record.Spec.Backend.Plugin && b.inScope(ctx, record) == nil {
+			return b, nil
+		}
+		return p.asRecorded(ctx, record)
+	}
+}
+
+func refOf(owner string, record model.Record) sdk.Ref {
+	return sdk.Ref{ID: record.ID, Owner: owner, BackendID: record.BackendID}
+}

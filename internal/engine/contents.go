@@ -1,0 +1,114 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/plan"
+	"github.com/sbx-provisioner/sbx/internal/state"
+	"github.com/sbx-provisioner/sbx/internal/workspace"
+)
+
+// contents is a manifest, shared by the sandboxes that have the same one.
+type contents struct {
+	manifest workspace.Manifest
+	encoded  func() (storedManifest, error)
+}
+
+// storedManifest is a manifest as state takes it. An empty one has no key.
+type storedManifest struct {
+	key  string
+	data []byte
+}
+
+func newContents(manifest workspace.Manifest) *contents {
+	return &contents{manifest: manifest, encoded: sync.OnceValues(func() (storedManifest, error) {
+		if manifest.Digest() == "" {
+			return storedManifest{}, nil
+		}
+		data, err := manifest.MarshalBinary()
+		return storedManifest{key: state.ManifestKey(data), data: data}, err
+	})}
+}
+
+// readContents works out what a sandbox's workspace and file blocks come to.
+func (r *resolver) readContents(ctx context.Context, d *desire, have *model.Observed) (err error) {
+	var key string
+	if have != nil {
+		key = have.Manifest
+	}
+	if d.held, err = r.storedContents(ctx, key); err != nil {
+		return err
+	}
+	if d.files, err = r.hostContents(ctx, d); err != nil {
+		return err
+	}
+	if len(d.declared.Files) > 0 {
+		d.Spec.Files = make(map[string]model.File, len(d.declared.Files))
+	}
+	for path, file := range d.declared.Files {
+		digest, mode, _ := d.files.manifest.Lookup(path)
+		if file.Content == model.Unknown {
+			digest = model.Unknown
+		}
+		d.Spec.Files[path] = model.File{Digest: digest, Mode: mode.Perm()}
+	}
+	if have != nil && len(d.declared.Ignore) > 0 {
+		d.files = newContents(d.files.manifest.Keeping(d.held.manifest, func(path string) bool {
+			_, declared := d.Spec.Files[path]
+			if _, recorded := have.Spec.Files[path]; declared || recorded {
+				return plan.Ignores(d.declared.Ignore, model.FieldFile, path)
+			}
+			return plan.Ignores(d.declared.Ignore, model.FieldWorkspace, "")
+		}))
+	}
+	d.Contents, err = r.diffs.Get([2]*contents{d.held, d.files}, func() (plan.Contents, error) {
+		changes := workspace.Diff(d.held.manifest, d.files.manifest)
+		return plan.Contents{
+			Added: len(changes.Added), Changed: len(changes.Changed), Removed: len(changes.Removed),
+			Differs: d.held.manifest.Digest() != d.files.manifest.Digest(),
+		}, nil
+	})
+	return err
+}
+
+func (r *resolver) storedContents(ctx context.Context, key string) (*contents, error) {
+	return r.stored.Get(key, func() (*contents, error) {
+		var manifest workspace.Manifest
+		if key == "" {
+			return newContents(manifest), nil
+		}
+		data, err := r.store.Manifest(ctx, key)
+		if err == nil {
+			err = manifest.UnmarshalBinary(data)
+		}
+		return newContents(manifest), err
+	})
+}
+
+func (r *resolver) hostContents(ctx context.Context, d *desire) (*contents, error) {
+	var overlays []workspace.Overlay
+	for _, path := range slices.Sorted(maps.Keys(d.declared.Files)) {
+		file := d.declared.Files[path]
+		overlays = append(overlays, workspace.Overlay{Path: path, Content: file.Content, Source: file.Source, Mode: fs.FileMode(file.Mode)})
+	}
+	from := d.Spec.Workspace
+	scanKey := fmt.Sprintf("%q%q", from.Source, from.Exclude)
+	return r.overlaid.Get(fmt.Sprintf("%s%q", scanKey, overlays), func() (*contents, error) {
+		manifest, err := r.scans.Get(scanKey, func() (workspace.Manifest, error) {
+			if from.Source == "" {
+				return workspace.Manifest{}, nil
+			}
+			return workspace.Scan(ctx, from.Source, from.Exclude, []string{r.engine.home}, d.held.manifest)
+		})
+		if err == nil {
+			manifest, err = manifest.With(overlays)
+		}
+		return newContents(manifest), err
+	})
+}

@@ -1,0 +1,77 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/sbx-provisioner/sbx/internal/memo"
+	"github.com/sbx-provisioner/sbx/internal/pluginhost"
+	"github.com/sbx-provisioner/sbx/internal/state"
+)
+
+// Engine holds what the operations of one command share: state, plugins and
+// backends, each opened when it is first needed.
+type Engine struct {
+	home    string
+	plugins *pluginhost.Host
+	logger  hclog.Logger
+
+	stores   memo.Map[struct{}, *state.Store]
+	backends memo.Map[string, *backend]
+}
+
+// New returns an engine that has opened nothing.
+func New(options Options) *Engine {
+	if options.Logger == nil {
+		options.Logger = hclog.NewNullLogger()
+	}
+	return &Engine{home: options.Home, plugins: options.Plugins, logger: options.Logger}
+}
+
+// Close releases state. The plugins are the caller's to close.
+func (e *Engine) Close() error {
+	var errs []error
+	for _, store := range e.stores.Drain() {
+		errs = append(errs, store.Close())
+	}
+	return errors.Join(errs...)
+}
+
+// DefaultHome is where sbx keeps its state and its plugins keep their files.
+func DefaultHome() (string, error) {
+	if home := os.Getenv("SBX_HOME"); home != "" {
+		return filepath.Abs(home)
+	}
+	if base := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(base) {
+		return filepath.Join(base, "sbx"), nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("finding a folder for state: %w; set SBX_HOME", err)
+	}
+	return filepath.Join(home, ".local", "state", "sbx"), nil
+}
+
+func (e *Engine) store(ctx context.Context) (*state.Store, error) {
+	return e.stores.Get(struct{}{}, func() (*state.Store, error) {
+		if os.Getenv("SBX_STATE") != "" {
+			return nil, errors.New("SBX_STATE is set, but this version of sbx keeps state only in SBX_HOME; unset it")
+		}
+		return state.Open(ctx, e.home)
+	})
+}
+
+// CheckState reads all of state, and says where it is.
+func (e *Engine) CheckState(ctx context.Context) (where string, err error) {
+	store, err := e.store(ctx)
+	if err != nil {
+		return e.home, err
+	}
+	_, err = store.All(ctx)
+	return store.Location(), err
+}

@@ -1,0 +1,163 @@
+package engine
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/docker/go-units"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const (
+	capturedTimeout     = 120 * time.Second
+	capturedOutputLimit = 2 << 20
+	partialBytes        = 16 << 10
+
+	outputLimitExitCode = 1
+
+	// killGrace is how long a sandbox gets to confirm a kill.
+	killGrace = 10 * time.Second
+)
+
+// Exec runs a command. How the command ended is in the result: an error means
+// that sbx or the sandbox failed.
+func (s *Sandbox) Exec(ctx context.Context, command Command) (Result, error) {
+	var stdout, stderr bytes.Buffer
+	if command.Capture {
+		command.Stdout, command.Stderr = &stdout, &stderr
+		command.Timeout = cmp.Or(command.Timeout, capturedTimeout)
+		command.OutputLimit = cmp.Or(command.OutputLimit, capturedOutputLimit)
+	}
+	req := execRequest(s.record, command.Command, command.Env)
+	req.Dir, req.User, req.Timeout, req.Terminal = command.Dir, command.User, command.Timeout, command.Terminal
+	req.Stdin, req.Stdout, req.Stderr = command.Stdin, command.Stdout, command.Stderr
+	req.Signals, req.Resizes, req.Started = command.Signals, command.Resizes, command.Started
+
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	limit := limitOutput(ctx, cancel, &req, command.OutputLimit)
+
+	began := time.Now()
+	ended, err := s.exec(ctx, req)
+	result := Result{ExitCode: ended.ExitCode, Reason: ended.Reason, Duration: time.Since(began)}
+	switch {
+	case limit.tripped():
+		result.ExitCode, result.Reason = outputLimitExitCode, ExitOutputLimit
+		result.Notice = fmt.Sprintf("the command was stopped at its output limit of %s", units.BytesSize(float64(command.OutputLimit)))
+	case err != nil:
+		return Result{}, err
+	case ended.Reason == sdk.ExitTimeout:
+		result.Notice = fmt.Sprintf("the command was stopped at its timeout of %s", command.Timeout)
+	}
+	switch {
+	case !command.Capture:
+	case result.Notice == "":
+		result.Stdout, result.Stderr = stdout.String(), stderr.String()
+	default:
+		result.Stderr, result.PartialStdout, result.PartialStderr = result.Notice, endOf(&stdout), endOf(&stderr)
+	}
+	return result, nil
+}
+
+func endOf(output *bytes.Buffer) string {
+	return string(output.Bytes()[max(0, output.Len()-partialBytes):])
+}
+
+// exec gives a sandbox that has restarted its secrets again, if it asks.
+func (s *Sandbox) exec(ctx context.Context, req sdk.ExecRequest) (result sdk.ExecResult, err error) {
+	err = s.withRuntime(ctx, func(runtime sdk.Runtime) error {
+		if result, err = runtime.Exec(ctx, req); sdk.CodeOf(err) != sdk.CodeNoSecret {
+			return err
+		}
+		secrets, err := s.readSecrets(ctx)
+		if err != nil {
+			return err
+		}
+		if err := runtime.SetSecrets(ctx, sdk.SetSecretsRequest{Secrets: secrets}); err != nil {
+			return err
+		}
+		result, err = runtime.Exec(ctx, req)
+		return err
+	})
+	return result, err
+}
+
+// outputLimit is an allowance that a command's two streams share.
+type outputLimit struct {
+	mu       sync.Mutex
+	left     int64
+	exceeded chan struct{}
+}
+
+// limitOutput makes req pass on no more than limit bytes, and kills the command
+// at the first byte beyond. With no limit it returns nil.
+func limitOutput(ctx context.Context, giveUp context.CancelFunc, req *sdk.ExecRequest, limit int64) *outputLimit {
+	if limit <= 0 {
+		return nil
+	}
+	l := &outputLimit{left: limit, exceeded: make(chan struct{})}
+	req.Stdout, req.Stderr = limitedWriter{l, req.Stdout}, limitedWriter{l, req.Stderr}
+
+	theirs, merged := req.Signals, make(chan sdk.Signal)
+	req.Signals = merged
+	go func() {
+		for exceeded := l.exceeded; ; {
+			signal, open := sdk.SignalKill, true
+			select {
+			case signal, open = <-theirs:
+			case <-exceeded:
+				exceeded = nil
+				defer time.AfterFunc(killGrace, giveUp).Stop()
+			case <-ctx.Done():
+				return
+			}
+			if !open {
+				theirs = nil
+				continue
+			}
+			select {
+			case merged <- signal:
+			case <-ctx.Done():
+			}
+		}
+	}()
+	return l
+}
+
+func (l *outputLimit) tripped() bool {
+	if l == nil {
+		return false
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.left < 0
+}
+
+type limitedWriter struct {
+	*outputLimit
+	to io.Writer
+}
+
+func (w limitedWriter) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.left < 0 {
+		return len(p), nil
+	}
+	allowed := p[:min(int64(len(p)), w.left)]
+	if w.left -= int64(len(p)); w.left < 0 {
+		close(w.exceeded)
+	}
+	if w.to != nil {
+		if _, err := w.to.Write(allowed); err != nil {
+			return 0, err
+		}
+	}
+	return len(p), nil
+}

@@ -1,0 +1,299 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"maps"
+	"slices"
+
+	"github.com/sbx-provisioner/sbx/internal/config"
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/plan"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// planWork is what Apply needs of a plan besides its changes.
+type planWork struct {
+	resolver  *resolver // nil for a destroy
+	reach     route
+	desires   map[model.Address]*desire
+	dependsOn map[string][]string
+}
+
+// Plan refreshes and works out the changes. It changes nothing.
+func (p *Project) Plan(ctx context.Context, options PlanOptions) (*Plan, error) {
+	targets, err := parseSelection("--target", options.Targets)
+	if err != nil {
+		return nil, err
+	}
+	replace, err := parseSelection("--replace", options.Replace)
+	if err != nil {
+		return nil, err
+	}
+	if options.Destroy {
+		if len(replace.selectors) > 0 {
+			return nil, diag.Errorf(sdk.CodeInvalid, "--replace does not go with a destroy", "Use --target to destroy some sandboxes only.")
+		}
+		return p.planDestroy(ctx, targets)
+	}
+	return p.planApply(ctx, targets, replace)
+}
+
+func (p *Project) planApply(ctx context.Context, targets, replace *selection) (*Plan, error) {
+	cfg, err := p.configWithFacts(ctx)
+	if err != nil {
+		return nil, err
+	}
+	pl := &planner{project: p, cfg: cfg, targets: targets, replace: replace, result: &Plan{Warnings: cfg.warnings}}
+	if err := pl.refresh(ctx); err != nil {
+		return nil, err
+	}
+	for _, block := range cfg.Blocks() {
+		pl.planBlock(ctx, block)
+	}
+	pl.planDeletes()
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if err := pl.problems.Err(); err != nil {
+		return nil, err
+	}
+	if err := slices.Concat(targets.unmatched(), replace.unmatched()).Err(); err != nil {
+		return nil, err
+	}
+	pl.result.sortChanges()
+	return pl.result, pl.planOutputs(ctx)
+}
+
+// planner makes one plan. It walks the blocks in dependency order, because
+// whether a sandbox stays decides what the ones that refer to it can know.
+type planner struct {
+	project          *Project
+	cfg              loaded
+	targets, replace *selection
+
+	needed    map[string]bool                     // blocks that targets depend on
+	unclaimed map[model.Address][]*model.Observed // records that no declaration has taken yet
+	protected map[string]bool                     // blocks with prevent_destroy
+
+	result   *Plan
+	problems diag.List
+}
+
+// refresh observes the records that the plan covers.
+func (pl *planner) refresh(ctx context.Context) error {
+	p := pl.project
+	store, err := p.engine.store(ctx)
+	if err != nil {
+		return err
+	}
+	work := planWork{
+		resolver: &resolver{engine: p.engine, store: store, cfg: pl.cfg},
+		reach:    p.asDeclared(pl.cfg),
+		desires:  map[model.Address]*desire{}, dependsOn: map[string][]string{},
+	}
+	for _, block := range pl.cfg.Blocks() {
+		work.dependsOn[block.Name] = block.DependsOn
+	}
+	pl.result.work, pl.protected = work, map[string]bool{}
+	pl.needed = reachable(pl.targets.blocks(), work.dependsOn)
+
+	records, err := p.Records(ctx)
+	if err != nil {
+		return err
+	}
+	records = slices.DeleteFunc(records, func(record model.Record) bool { return !pl.covers(record.Address) })
+	observed, err := p.engine.observe(ctx, records, work.reach)
+	if err != nil {
+		return err
+	}
+	pl.unclaimed = make(map[model.Address][]*model.Observed, len(observed))
+	for i, o := range observed {
+		pl.unclaimed[o.Address] = append(pl.unclaimed[o.Address], &observed[i])
+	}
+	return unreachable(observed)
+}
+
+func (pl *planner) covers(address model.Address) bool {
+	return pl.targets.matches(address) || len(pl.targets.selectors) == 0 || pl.needed[address.Block]
+}
+
+func (pl *planner) planBlock(ctx context.Context, block config.Block) {
+	members, problems := pl.cfg.Expand(ctx, block.Name)
+	if problems.HasErrors() {
+		pl.problems = append(pl.problems, problems...)
+		return
+	}
+	for _, member := range members {
+		pl.protected[block.Name] = member.Spec.Lifecycle.PreventDestroy
+		if !pl.covers(member.Address) {
+			continue
+		}
+		// The other members would mostly repeat the same mistake.
+		if err := pl.planMember(ctx, member); err != nil {
+			pl.problems = append(pl.problems, diag.From(err)...)
+			return
+		}
+	}
+}
+
+func (pl *planner) planMember(ctx context.Context, member config.Sandbox) error {
+	have, leftOver := plan.Current(pl.unclaimed[member.Address])
+	delete(pl.unclaimed, member.Address)
+	for _, o := range leftOver {
+		pl.result.add(plan.Remove(o, "it is left over from an earlier apply"))
+	}
+
+	resolver, force := pl.result.work.resolver, pl.replace.matches(member.Address)
+	want, err := resolver.resolve(ctx, member, have)
+	if err != nil {
+		return err
+	}
+	want.ForceReplace = force
+	change := plan.Decide(want.Desired, have)
+	if have != nil && change.Creates() {
+		// A new sandbox has a new id, none of the old files, and nothing to ignore.
+		pl.cfg.SetFacts(member.Address, config.Facts{})
+		if want, err = resolver.resolveAgain(ctx, member.Address, nil); err != nil {
+			return err
+		}
+		change = change.Renewed(want.Desired)
+	}
+	if change.Loses() && member.Spec.Lifecycle.PreventDestroy {
+		return pl.refuseDestroy(change, "replace")
+	}
+	if change.Action != plan.None {
+		pl.result.add(change)
+		pl.result.work.desires[member.Address] = want
+	}
+	return nil
+}
+
+func (pl *planner) planDeletes() {
+	if pl.problems.HasErrors() {
+		return // a block that failed has claimed nothing
+	}
+	for _, address := range slices.SortedFunc(maps.Keys(pl.unclaimed), model.Address.Compare) {
+		for _, o := range pl.unclaimed[address] {
+			change := plan.Remove(o, "it is no longer in the configuration")
+			protected, hasMembers := pl.protected[address.Block]
+			if _, declared := pl.result.work.dependsOn[address.Block]; declared && !hasMembers {
+				protected = o.Spec.Lifecycle.PreventDestroy // count = 0
+			}
+			if change.Loses() && protected {
+				pl.problems = append(pl.problems, pl.refuseDestroy(change, "destroy")...)
+			}
+			pl.result.add(change)
+		}
+	}
+}
+
+func (pl *planner) refuseDestroy(change plan.Change, verb string) diag.List {
+	problems := diag.Errorf(sdk.CodeDenied, "Sandbox cannot be destroyed",
+		"%s has lifecycle.prevent_destroy set, but this plan would %s it. Undo that change, or turn prevent_destroy off.", change.Address, verb)
+	problems[0].Address, problems[0].Location = change.Address.String(), pl.cfg.Locate(change.Address.Block, "lifecycle")
+	return problems
+}
+
+func (pl *planner) planOutputs(ctx context.Context) error {
+	after, problems := pl.cfg.Outputs()
+	if problems.HasErrors() {
+		return problems
+	}
+	before, err := pl.result.work.resolver.store.Outputs(ctx, pl.project.instance)
+	if err != nil {
+		return err
+	}
+	if len(pl.targets.selectors) > 0 {
+		// What is unknown may wait on a sandbox that this plan leaves out.
+		maps.DeleteFunc(after, func(name string, output model.Output) bool {
+			_, recorded := before[name]
+			return output.Value == nil && !recorded
+		})
+	}
+	pl.result.Outputs = outputChanges(before, after)
+	return nil
+}
+
+func outputChanges(before, after map[string]model.Output) []OutputChange {
+	names := maps.Clone(before)
+	maps.Copy(names, after)
+	var changes []OutputChange
+	for _, name := range slices.Sorted(maps.Keys(names)) {
+		change := OutputChange{Name: name}
+		if output, ok := before[name]; ok {
+			change.Before = &output
+		}
+		if output, ok := after[name]; ok {
+			change.After = new(withoutSecret(output))
+		}
+		if a, b := change.Before, change.After; a == nil || b == nil || a.Sensitive != b.Sensitive || !sameJSON(a.Value, b.Value) {
+			changes = append(changes, change)
+		}
+	}
+	return changes
+}
+
+// sameJSON allows for the escaping that a value gains in state.
+func sameJSON(a, b []byte) bool {
+	var escapedA, escapedB bytes.Buffer
+	json.HTMLEscape(&escapedA, a)
+	json.HTMLEscape(&escapedB, b)
+	return bytes.Equal(escapedA.Bytes(), escapedB.Bytes())
+}
+
+func withoutSecret(output model.Output) model.Output {
+	if output.Sensitive {
+		// An object's type holds its keys.
+		return model.Output{Sensitive: true}
+	}
+	return output
+}
+
+func (p *Plan) add(change plan.Change) {
+	p.Changes = append(p.Changes, change)
+	p.Counts.Add(change.Action)
+}
+
+func (p *Plan) sortChanges() {
+	slices.SortStableFunc(p.Changes, func(a, b plan.Change) int { return a.Address.Compare(b.Address) })
+}
+
+// planDestroy reads state alone, and leaves asking the backends to the apply,
+// so that one that is down does not keep the others' sandboxes alive.
+func (p *Project) planDestroy(ctx context.Context, targets *selection) (*Plan, error) {
+	records, err := p.Records(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if len(records) == 0 && p.sourceErr != nil {
+		p.notice("There is no configuration in %s, and no sandbox is recorded for it. `sbx ls --all` shows every project's.", p.source.Root)
+	}
+	dependents := map[string][]string{}
+	for _, record := range records {
+		for _, dependency := range record.Spec.DependsOn {
+			dependents[dependency] = append(dependents[dependency], record.Address.Block)
+		}
+	}
+	alsoGoes := reachable(targets.blocks(), dependents)
+
+	result := &Plan{work: planWork{reach: p.asRecorded}}
+	var protected []string
+	for _, record := range records {
+		if !targets.matches(record.Address) && len(targets.selectors) > 0 && !alsoGoes[record.Address.Block] {
+			continue
+		}
+		change := plan.Remove(&model.Observed{Record: record}, "")
+		if change.Loses() && record.Spec.Lifecycle.PreventDestroy {
+			protected = append(protected, record.Address.String())
+		}
+		result.add(change)
+	}
+	if len(protected) > 0 {
+		return nil, diag.Errorf(sdk.CodeDenied, "Sandbox cannot be destroyed",
+			"lifecycle.prevent_destroy is set on %s. Turn it off and apply, or leave it out with --target.", someOf(protected))
+	}
+	return result, targets.unmatched().Err()
+}

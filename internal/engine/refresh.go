@@ -1,0 +1,143 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/memo"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// listFrom is how many records make one listing cheaper than an inspection each.
+const listFrom = 4
+
+// observe asks the backends about records, and changes nothing. A sandbox that
+// cannot be asked about is unreachable, never gone.
+func (e *Engine) observe(ctx context.Context, records []model.Record, reach route) ([]model.Observed, error) {
+	store, err := e.store(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var listings memo.Map[*backend, map[string]sdk.Sandbox]
+	look := func(record model.Record) (sdk.Sandbox, error) {
+		b, err := reach(ctx, record)
+		if err != nil {
+			// Not this error's own kind: a missing plugin is "not found" too.
+			return sdk.Sandbox{}, sdk.Errorf(sdk.CodeUnavailable, "%w", err)
+		}
+		if len(records) >= listFrom {
+			listing, err := listings.Get(b, func() (map[string]sdk.Sandbox, error) { return b.listByID(ctx, store.Owner()) })
+			// A listing can miss a sandbox, so only an inspection proves absence.
+			if sandbox, ok := listing[record.ID]; ok || err != nil {
+				return sandbox, err
+			}
+		}
+		return b.Inspect(ctx, refOf(store.Owner(), record))
+	}
+
+	observed := make([]model.Observed, len(records))
+	var group errgroup.Group
+	group.SetLimit(DefaultParallelism)
+	for i, record := range records {
+		group.Go(func() error {
+			sandbox, err := look(record)
+			observed[i] = interpret(record, sandbox, err)
+			return ctx.Err()
+		})
+	}
+	return observed, group.Wait()
+}
+
+func (b *backend) listByID(ctx context.Context, owner string) (map[string]sdk.Sandbox, error) {
+	sandboxes, err := b.List(ctx, sdk.ListRequest{Owner: owner})
+	if err != nil {
+		return nil, sdk.Errorf(sdk.CodeUnavailable, "listing sandboxes: %w", err)
+	}
+	byID := make(map[string]sdk.Sandbox, len(sandboxes))
+	for _, sandbox := range sandboxes {
+		byID[sandbox.ID] = sandbox
+	}
+	return byID, nil
+}
+
+// interpret joins a record and a backend's answer into one status.
+func interpret(record model.Record, sandbox sdk.Sandbox, err error) model.Observed {
+	o := model.Observed{Record: record, Cause: sandbox.Cause, Detail: sandbox.Detail}
+	if sandbox.BackendID != "" {
+		o.BackendID = sandbox.BackendID
+	}
+	gone := sdk.CodeOf(err) == sdk.CodeNotFound
+	switch {
+	case err != nil && !gone:
+		o.Status, o.Detail = model.StatusUnreachable, err.Error()
+	case record.Phase == model.PhaseCreating:
+		o.Status = model.StatusCreating
+	case gone:
+		o.Status = model.StatusGone
+	case record.Phase == model.PhaseDestroying:
+		o.Status, o.Detail = model.StatusFailed, "a destroy did not finish"
+	case sandbox.Status == sdk.StatusRunning:
+		o.Status = model.StatusRunning
+	case sandbox.Status == sdk.StatusStopped:
+		o.Status = model.StatusStopped
+	case sandbox.Status == sdk.StatusFailed:
+		o.Status = model.StatusFailed
+	default:
+		o.Status = model.StatusUnreachable
+		o.Detail = fmt.Sprintf("plugin %q reports the unknown status %q", record.Spec.Backend.Plugin, sandbox.Status)
+	}
+	return o
+}
+
+// unreachable has one error for each outage, however many sandboxes it hides.
+func unreachable(observed []model.Observed) error {
+	var problems diag.List
+	hidden := map[string][]string{}
+	for _, o := range observed {
+		if o.Status != model.StatusUnreachable {
+			continue
+		}
+		if hidden[o.Detail] == nil {
+			problems = append(problems, diag.Diagnostic{Severity: diag.Error, Code: sdk.CodeUnavailable, Detail: o.Detail, Address: o.Address.String()})
+		}
+		hidden[o.Detail] = append(hidden[o.Detail], o.Address.String())
+	}
+	for i := range problems {
+		problems[i].Summary = "Cannot reach " + someOf(hidden[problems[i].Detail])
+		problems[i].Detail = sentence(problems[i].Detail)
+	}
+	return problems.Err()
+}
+
+// someOf lists the first few names.
+func someOf(names []string) string {
+	const shown = 3
+	if len(names) > shown+1 {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+	}
+	return strings.Join(names, ", ")
+}
+
+// sentence turns an error's text into a diagnostic's detail.
+func sentence(text string) string {
+	first, rest, more := strings.Cut(text, "\n")
+	if first == "" {
+		return text
+	}
+	// Only a plain word is capitalised: settings and paths keep their spelling.
+	if word, _, _ := strings.Cut(first, " "); strings.Trim(word, "abcdefghijklmnopqrstuvwxyz") == "" && word != "sbx" {
+		first = strings.ToUpper(first[:1]) + first[1:]
+	}
+	if !strings.ContainsAny(first[len(first)-1:], ".?:") {
+		first += "."
+	}
+	if more {
+		return first + "\n" + rest
+	}
+	return first
+}

@@ -1,0 +1,161 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/sbx-provisioner/sbx/internal/config"
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/memo"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/plan"
+	"github.com/sbx-provisioner/sbx/internal/state"
+	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// desire is a declaration with all that it takes to compare it and to make it.
+type desire struct {
+	plan.Desired
+	declared config.Sandbox
+	backend  *backend
+
+	// files is what the workspace should hold of sbx's copying, and held is
+	// what it does hold.
+	files, held *contents
+}
+
+// resolver does the I/O between a declaration and the pure planner: it asks the
+// backend and reads the host's files, once for all sandboxes that share them.
+type resolver struct {
+	engine *Engine
+	store  *state.Store
+	cfg    loaded
+
+	inputs   memo.Map[string, string]
+	scans    memo.Map[string, workspace.Manifest]
+	overlaid memo.Map[string, *contents]
+	stored   memo.Map[string, *contents]
+	diffs    memo.Map[[2]*contents, plan.Contents]
+}
+
+// resolveAgain evaluates a sandbox afresh, after facts that it reads have changed.
+func (r *resolver) resolveAgain(ctx context.Context, address model.Address, have *model.Observed) (*desire, error) {
+	declared, problems := r.cfg.Evaluate(ctx, address)
+	if problems.HasErrors() {
+		return nil, problems
+	}
+	return r.resolve(ctx, declared, have)
+}
+
+// resolve completes a declaration, as an update of have if that is not nil.
+func (r *resolver) resolve(ctx context.Context, declared config.Sandbox, have *model.Observed) (*desire, error) {
+	d := &desire{Desired: plan.Desired{Address: declared.Address, Spec: declared.Spec}, declared: declared}
+	if err := r.probe(ctx, d); err != nil {
+		return nil, r.locate(d, "backend", fmt.Sprintf("Backend %q is not usable", d.Spec.Backend.Name), err)
+	}
+	d.Spec.Policy.Level = cmp.Or(d.Spec.Policy.Level, d.Host.DefaultLevel)
+	d.Spec.Secrets = r.digestSecrets(declared.Secrets)
+	if err := r.digestInputs(ctx, d); err != nil {
+		return nil, err
+	}
+	if err := r.readContents(ctx, d, have); err != nil {
+		return nil, r.locate(d, "workspace", "Cannot read the files for "+d.Address.String(), err)
+	}
+	if have != nil {
+		d.Spec = plan.KeepIgnored(d.Spec, have.Spec, declared.Ignore)
+	}
+	if err := d.Host.Require(d.Spec.Policy.Requires()...); err != nil {
+		return nil, r.locate(d, "policy", fmt.Sprintf("Backend %q cannot enforce the policy of %s", d.Spec.Backend.Name, d.Address), err)
+	}
+	if err := r.review(ctx, d, have); err != nil {
+		return nil, r.locate(d, "config", fmt.Sprintf("Backend %q refuses %s", d.Spec.Backend.Name, d.Address), err)
+	}
+	return d, nil
+}
+
+// locate makes an error a diagnostic that points at an attribute.
+func (r *resolver) locate(d *desire, attribute, summary string, err error) diag.List {
+	return diag.List{{
+		Severity: diag.Error, Code: sdk.CodeOf(err), Summary: summary, Detail: sentence(err.Error()),
+		Address: d.Address.String(), Location: r.cfg.Locate(d.Address.Block, attribute),
+	}}
+}
+
+func (r *resolver) probe(ctx context.Context, d *desire) (err error) {
+	if d.Plugin, err = r.engine.plugins.Describe(ctx, d.Spec.Backend.Plugin); err != nil {
+		return err
+	}
+	if d.backend, err = r.engine.backend(ctx, d.Spec.Backend, d.declared.BackendSecrets); err != nil {
+		return err
+	}
+	d.Host, err = d.backend.host(ctx)
+	return err
+}
+
+func (r *resolver) review(ctx context.Context, d *desire, have *model.Observed) (err error) {
+	if d.declared.Pending && model.HasUnknown(d.Spec.Settings) {
+		return nil // it is reviewed at apply
+	}
+	req := sdk.ReviewRequest{Spec: d.Spec.ForBackend()}
+	if have != nil && have.Spec.Backend.Plugin == d.Spec.Backend.Plugin {
+		req.Current = new(have.Spec.ForBackend())
+	}
+	if d.Review, err = d.backend.review(ctx, req); err != nil {
+		return err
+	}
+	if d.Review.Settings != nil {
+		d.Spec.Settings = d.Review.Settings
+	}
+	if have != nil && len(d.declared.Ignore) > 0 {
+		d.Review.Fingerprints = maps.Clone(d.Review.Fingerprints)
+		maps.DeleteFunc(d.Review.Fingerprints, func(setting, _ string) bool {
+			return plan.Ignores(d.declared.Ignore, model.FieldConfig, setting)
+		})
+	}
+	return nil
+}
+
+func (r *resolver) digestSecrets(secrets map[string]string) map[string]string {
+	if len(secrets) == 0 {
+		return nil
+	}
+	digests := make(map[string]string, len(secrets))
+	for name, value := range secrets {
+		if value == model.Unknown {
+			digests[name] = model.Unknown
+			continue
+		}
+		mac := hmac.New(sha256.New, r.store.DigestKey())
+		mac.Write([]byte(name + "=" + value))
+		digests[name] = hex.EncodeToString(mac.Sum(nil))
+	}
+	return digests
+}
+
+func (r *resolver) digestInputs(ctx context.Context, d *desire) error {
+	d.Spec.Setup = slices.Clone(d.Spec.Setup)
+	for i, step := range d.Spec.Setup {
+		if len(step.Inputs) == 0 {
+			continue
+		}
+		declared := d.declared.Steps[i]
+		digest, err := r.inputs.Get(declared.Dir+"\x00"+strings.Join(step.Inputs, "\x00"), func() (string, error) {
+			return workspace.DigestGlobs(ctx, declared.Dir, step.Inputs)
+		})
+		if err != nil {
+			problems := r.locate(d, "setup", fmt.Sprintf("Cannot read the inputs of setup %q", step.Name), err)
+			problems[0].Location = cmp.Or(declared.Location, problems[0].Location)
+			return problems
+		}
+		d.Spec.Setup[i].InputsDigest = digest
+	}
+	return nil
+}

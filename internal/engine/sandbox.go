@@ -1,0 +1,125 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// Sandbox is a recorded sandbox, ready for commands and file calls. Opening it
+// takes no lock and asks the backend nothing: a call that fails finds out why.
+type Sandbox struct {
+	project *Project
+	record  model.Record
+	backend *backend
+	ref     sdk.Ref
+}
+
+// Open finds the one sandbox that a name means.
+func (p *Project) Open(ctx context.Context, name string) (*Sandbox, error) {
+	records, err := p.find(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	if last := records[len(records)-1].Address; records[0].Address != last {
+		return nil, diag.Errorf(sdk.CodeInvalid, "Which sandbox?", "%s has %d members. Name one, such as %s.%s.",
+			name, len(records), last.Block, records[0].Address.KeyText())
+	}
+	i := slices.IndexFunc(records, func(record model.Record) bool { return record.Phase.Whole() })
+	if i < 0 {
+		return nil, diag.Errorf(sdk.CodeDied, records[0].Address.String()+" is not ready",
+			"sbx is %s it, or was cut off doing so. If no other sbx is at work, `sbx apply` replaces it.", records[0].Phase)
+	}
+	return p.open(ctx, records[i])
+}
+
+func (p *Project) open(ctx context.Context, record model.Record) (*Sandbox, error) {
+	store, err := p.engine.store(ctx)
+	if err != nil {
+		return nil, err
+	}
+	b, err := p.recordedBackend(ctx, record)
+	if err != nil {
+		return nil, err
+	}
+	return &Sandbox{project: p, record: record, backend: b, ref: refOf(store.Owner(), record)}, nil
+}
+
+// Record is what state says about the sandbox.
+func (s *Sandbox) Record() model.Record { return s.record }
+
+// Files lends out the sandbox's Runtime for file calls.
+func (s *Sandbox) Files(ctx context.Context, use func(sdk.Runtime) error) error {
+	return s.withRuntime(ctx, use)
+}
+
+func (s *Sandbox) withRuntime(ctx context.Context, use func(sdk.Runtime) error) error {
+	runtime, err := s.backend.Connect(ctx, s.ref)
+	if err == nil {
+		defer runtime.Close()
+		err = use(runtime)
+	}
+	if sdk.CodeOf(err) == sdk.CodeDied {
+		return s.explainDeath(ctx, err)
+	}
+	return err
+}
+
+// explainDeath asks the backend what became of a sandbox that did not answer.
+func (s *Sandbox) explainDeath(ctx context.Context, failure error) error {
+	observed, err := s.project.engine.observe(ctx, []model.Record{s.record}, s.project.asRecorded)
+	if err != nil {
+		return failure
+	}
+	o := observed[0]
+	detail := sentence(o.Detail) + " "
+	var problems diag.List
+	switch o.Status {
+	case model.StatusUnreachable:
+		return unreachable(observed)
+	case model.StatusGone:
+		problems = diag.Errorf(sdk.CodeNotFound, o.Address.String()+" is gone", "It was removed from its backend. `sbx apply` creates it again.")
+	case model.StatusStopped:
+		problems = diag.Errorf(sdk.CodeDied, o.Address.String()+" has stopped", "%sIts files are kept: `sbx start` or `sbx apply` starts it again.", detail)
+	case model.StatusFailed:
+		problems = diag.Errorf(sdk.CodeDied, o.Address.String()+" has failed", "%s`sbx apply` replaces it.", detail)
+	default:
+		problems = diag.Errorf(sdk.CodeDied, o.Address.String()+" did not answer", "%s It may have been stopped or restarted just now; `sbx ls` shows how it is.", sentence(failure.Error()))
+	}
+	problems[0].Address, problems[0].Detail = o.Address.String(), strings.TrimSpace(problems[0].Detail)
+	return problems
+}
+
+// readSecrets reads the sandbox's secrets from the configuration again, since
+// state has only their names.
+func (s *Sandbox) readSecrets(ctx context.Context) (map[string]string, error) {
+	names := slices.Sorted(maps.Keys(s.record.Spec.Secrets))
+	missing := func(why error) error {
+		return append(diag.Errorf(sdk.CodeInvalid, s.record.Address.String()+" needs its secrets again",
+			"Secrets are not stored, so after a restart sbx reads %s from the configuration, with the variables that `sbx apply` takes.", strings.Join(names, ", ")),
+			diag.From(why)...)
+	}
+	cfg, err := s.project.configWithFacts(ctx)
+	if err != nil {
+		return nil, missing(err)
+	}
+	declared, problems := cfg.Evaluate(ctx, s.record.Address)
+	if problems.HasErrors() {
+		return nil, missing(problems)
+	}
+	secrets := map[string]string{}
+	for _, name := range names {
+		value, ok := declared.Secrets[name]
+		if !ok || value == model.Unknown {
+			return nil, missing(fmt.Errorf("%s is no longer in the configuration; run `sbx apply`", name))
+		}
+		secrets[name] = value
+	}
+	return secrets, nil
+}
