@@ -107,10 +107,7 @@ func (f field) refuseUnknown() {
 	}
 }
 
-func (f field) unknown() string {
-	*f.unknowns++
-	return model.Unknown
-}
+func (f field) noteUnknown() { *f.unknowns++ }
 
 // describe names a value's type, with an article.
 func describe(value cty.Value) string {
@@ -140,7 +137,7 @@ func (f field) primitive(value cty.Value, ty cty.Type, want string) (cty.Value, 
 		return cty.NilVal, false
 	}
 	if !converted.IsKnown() {
-		f.unknown()
+		f.noteUnknown()
 		return converted, false
 	}
 	return converted, true
@@ -246,7 +243,7 @@ func (f field) elements(value cty.Value) ([]cty.Value, bool) {
 	case value.IsNull() || !isSequence(ty) && ty != cty.DynamicPseudoType:
 		f.failf("Expected a list, but found %s.", describe(value))
 	case !value.IsKnown() || ty.IsSetType() && !value.IsWhollyKnown():
-		f.unknown()
+		f.noteUnknown()
 	default:
 		return value.AsValueSlice(), true
 	}
@@ -276,7 +273,7 @@ func (f field) entries(value cty.Value) (map[string]cty.Value, bool) {
 	case value.IsNull() || !isMapping(ty) && ty != cty.DynamicPseudoType:
 		f.failf("Expected a map, but found %s.", describe(value))
 	case !value.IsKnown():
-		f.unknown()
+		f.noteUnknown()
 	default:
 		entries := map[string]cty.Value{}
 		for key, element := range value.AsValueMap() {
