@@ -1,0 +1,114 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+type applyFlags struct {
+	plan        engine.PlanOptions
+	apply       engine.ApplyOptions
+	autoApprove bool
+}
+
+func (a *app) applyCommand() *cobra.Command {
+	var flags applyFlags
+	cmd := a.applying(&flags, &cobra.Command{
+		Use:   "apply",
+		Short: "Make the sandboxes match the configuration",
+		Example: `  sbx apply
+  sbx apply --auto-approve --var python=3.13 --instance pr-42`,
+		SuggestFor: []string{"up", "create"},
+	})
+	a.addSelectors(cmd, &flags.plan)
+	return cmd
+}
+
+func (a *app) destroyCommand() *cobra.Command {
+	flags := applyFlags{plan: engine.PlanOptions{Destroy: true}}
+	cmd := a.applying(&flags, &cobra.Command{
+		Use:   "destroy",
+		Short: "Destroy the sandboxes, even if the configuration is broken or gone",
+		Example: `  sbx destroy
+  sbx destroy --auto-approve --target web`,
+		SuggestFor: []string{"down", "rm", "delete"},
+	})
+	a.addTarget(cmd, &flags.plan)
+	return cmd
+}
+
+// applying completes a command that plans, asks and applies.
+func (a *app) applying(flags *applyFlags, cmd *cobra.Command) *cobra.Command {
+	cmd.Annotations = map[string]string{streamsEvents: ""}
+	cmd.Args = takes(0, 0)
+	cmd.Flags().BoolVar(&flags.autoApprove, "auto-approve", false, "do not ask before making changes")
+	cmd.Flags().IntVar(&flags.apply.Parallelism, "parallelism", engine.DefaultParallelism, "work on up to `N` sandboxes at once")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		switch {
+		case flags.apply.Parallelism < 1:
+			return usageError(cmd, "--parallelism must be at least 1", "")
+		case !flags.autoApprove && a.view.JSON:
+			return usageError(cmd, "Cannot ask for approval under --json", "Review the changes with `sbx plan`, then pass --auto-approve.")
+		case !flags.autoApprove && !stdinIsTerminal():
+			return usageError(cmd, "Cannot ask for approval without a terminal", "Review the changes with `sbx plan`, then pass --auto-approve.")
+		}
+		return a.apply(cmd.Context(), cmd.Name(), flags)
+	}
+	return cmd
+}
+
+func (a *app) apply(ctx context.Context, operation string, flags *applyFlags) error {
+	project, err := a.observedProject(a.view.ApplyEvent)
+	if err != nil {
+		return err
+	}
+	unlock, err := project.Lock(ctx, operation)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+
+	planned, err := project.Plan(ctx, flags.plan)
+	if err != nil {
+		return err
+	}
+	a.view.ApplyPlan(planned, flags.plan.Destroy)
+	if !flags.autoApprove && !planned.Empty() {
+		a.view.Prompt(project.Instance(), flags.plan.Destroy)
+		if !approved(ctx) {
+			return diag.Errorf(sdk.CodeCanceled, "Not approved", "Nothing was changed.")
+		}
+	}
+
+	a.view.BeginProgress(0)
+	summary, err := project.Apply(ctx, planned, flags.apply)
+	a.view.EndProgress()
+	a.view.Summary(summary, flags.plan.Destroy, a.explain(err))
+	if err != nil {
+		return exitCode(exitFailure)
+	}
+	return nil
+}
+
+// approved reads the answer to the prompt.
+func approved(ctx context.Context) bool {
+	answer := make(chan bool, 1)
+	go func() {
+		line, err := bufio.NewReader(os.Stdin).ReadString('\n')
+		answer <- err == nil && strings.TrimSpace(line) == "yes"
+	}()
+	select {
+	case yes := <-answer:
+		return yes
+	case <-ctx.Done():
+		return false
+	}
+}

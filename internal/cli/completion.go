@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/model"
+)
+
+func (a *app) completionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "completion (bash | zsh | fish)",
+		Short: "Print a shell's completion script",
+		Example: `  source <(sbx completion bash)
+  sbx completion fish > ~/.config/fish/completions/sbx.fish`,
+		Args:      takes(1, 1),
+		ValidArgs: []string{"bash", "zsh", "fish"},
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			var script strings.Builder
+			// The script is for the name that the program has here.
+			program := &cobra.Command{Use: filepath.Base(os.Args[0])}
+			switch args[0] {
+			case "bash":
+				err = program.GenBashCompletionV2(&script, true)
+			case "zsh":
+				err = program.GenZshCompletion(&script)
+			case "fish":
+				err = program.GenFishCompletion(&script, true)
+			default:
+				err = usageError(cmd, fmt.Sprintf("Unknown shell %q", args[0]), "Use bash, zsh or fish.")
+			}
+			if err == nil {
+				a.view.Script(script.String())
+			}
+			return err
+		},
+	}
+}
+
+// nameSource lists candidates for completion, which has no way to show an error.
+type nameSource func(context.Context, *engine.Project) []string
+
+func declaredNames(ctx context.Context, project *engine.Project) []string {
+	return project.Declared(ctx)
+}
+
+// recordedNames spells members with a dot, which needs no quoting.
+func recordedNames(ctx context.Context, project *engine.Project) []string {
+	records, _ := project.Records(ctx)
+	var names []string
+	for _, record := range records {
+		name := record.Address.Block
+		if record.Address.Kind != model.NoKey {
+			name += "." + record.Address.KeyText()
+		}
+		names = append(names, name)
+	}
+	return names
+}
+
+func allNames(ctx context.Context, project *engine.Project) []string {
+	return append(declaredNames(ctx, project), recordedNames(ctx, project)...)
+}
+
+func outputNames(ctx context.Context, project *engine.Project) []string {
+	outputs, _ := project.Outputs(ctx)
+	return slices.Collect(maps.Keys(outputs))
+}
+
+func (a *app) complete(source nameSource) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+		if a.prepare(cmd) != nil {
+			return nil, cobra.ShellCompDirectiveError
+		}
+		project, err := a.project()
+		if err != nil {
+			return nil, cobra.ShellCompDirectiveError
+		}
+		names := slices.DeleteFunc(source(cmd.Context(), project), func(name string) bool { return !strings.HasPrefix(name, typed) })
+		slices.Sort(names)
+		return slices.Compact(names), cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+// completeFirst completes a command's first argument, and no other.
+func (a *app) completeFirst(source nameSource) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		if len(args) > 0 {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		return a.complete(source)(cmd, args, typed)
+	}
+}
+
+func (a *app) completeFlag(cmd *cobra.Command, flag string, source nameSource) {
+	if err := cmd.RegisterFlagCompletionFunc(flag, a.complete(source)); err != nil {
+		panic(err) // the flag is not defined
+	}
+}

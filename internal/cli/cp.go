@@ -1,0 +1,106 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+func (a *app) cpCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "cp SRC DST",
+		Short: "Copy files and folders into, out of or between sandboxes",
+		Long: `Copy files and folders as cp -r does, keeping modes and links.
+
+NAME:PATH is in a sandbox, where a relative path starts at the workspace. "-" is
+stdin or stdout. Write ./a:b for a file on the host with a colon in its name.`,
+		Example: `  sbx cp ./fixtures box:testdata
+  sbx cp box:coverage.out .
+  sbx cp box:report.json - | jq .`,
+		SuggestFor: []string{"copy"},
+		Args:       takes(2, 2),
+		PreRunE: func(cmd *cobra.Command, args []string) error {
+			if args[0] == "" || args[1] == "" {
+				return usageError(cmd, "A path is empty", "Write . for the current folder.")
+			}
+			if parsePlace(args[0]).onHost() && parsePlace(args[1]).onHost() {
+				return usageError(cmd, "Neither path is in a sandbox", "Write one of them as NAME:PATH.")
+			}
+			return nil
+		},
+		RunE: a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
+			from, to := parsePlace(args[0]), parsePlace(args[1])
+			if to.isStream() {
+				return withFiles(ctx, project, from.sandbox, func(files sdk.Runtime) error { return a.cat(ctx, files, from.path) })
+			}
+			if err := transfer(ctx, project, from, to); err != nil {
+				return err
+			}
+			a.view.Done()
+			return nil
+		}),
+	}
+}
+
+// place is one side of a copy.
+type place struct{ sandbox, path string }
+
+func (p place) onHost() bool   { return p.sandbox == "" }
+func (p place) isStream() bool { return p.onHost() && p.path == "-" }
+
+// parsePlace splits at the first colon that follows a sandbox's name, since a
+// quoted key may hold one too.
+func parsePlace(arg string) place {
+	for i, r := range arg {
+		if r != ':' {
+			continue
+		}
+		name := arg[:i]
+		unquoted, _, _ := strings.Cut(name, "[")
+		if _, err := model.ParseSelector(name); err == nil && !strings.Contains(unquoted, "/") {
+			return place{name, cmp.Or(arg[i+1:], ".")}
+		}
+	}
+	return place{path: arg}
+}
+
+func transfer(ctx context.Context, project *engine.Project, from, to place) error {
+	if from.isStream() {
+		return withFiles(ctx, project, to.sandbox, func(files sdk.Runtime) error {
+			return files.WriteFile(ctx, sdk.WriteRequest{Path: to.path, Content: stdinUntil(ctx)})
+		})
+	}
+	first, err := project.Open(ctx, cmp.Or(from.sandbox, to.sandbox))
+	switch {
+	case err != nil:
+		return err
+	case from.onHost():
+		return first.CopyIn(ctx, from.path, to.path)
+	case to.onHost():
+		return first.CopyOut(ctx, from.path, to.path)
+	}
+	second, err := project.Open(ctx, to.sandbox)
+	if err != nil {
+		return err
+	}
+	return engine.CopyBetween(ctx, first, from.path, second, to.path)
+}
+
+// stdinUntil is stdin, except that a blocked read fails when ctx ends.
+func stdinUntil(ctx context.Context) io.Reader {
+	reader, writer := io.Pipe()
+	context.AfterFunc(ctx, func() { writer.CloseWithError(ctx.Err()) })
+	go func() {
+		_, err := io.Copy(writer, os.Stdin)
+		writer.CloseWithError(err)
+	}()
+	return reader
+}

@@ -1,0 +1,78 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+)
+
+func (a *app) execCommand() *cobra.Command {
+	var flags commandFlags
+	cmd := &cobra.Command{
+		Use:   "exec NAME (-- ARGV... | -c LINE)",
+		Short: "Run a command in an existing sandbox",
+		Long: `Run a command in an existing sandbox, passing on stdin and signals.
+
+The exit code is the command's own; 124 after a timeout; 125 if sbx or the
+sandbox failed. exec does not sync the workspace: apply does.`,
+		Example: `  sbx exec box -- go test ./...
+  sbx exec shard.2 --timeout 90s -e CI=1 -c 'make test | tail'`,
+		Annotations:       map[string]string{runsCommand: ""},
+		Args:              takes(1, many),
+		ValidArgsFunction: a.completeFirst(recordedNames),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := flags.resolve(cmd, args[1:]); err != nil {
+				return err
+			}
+			if flags.command.IsZero() {
+				return usageError(cmd, "No command was given", "Write `sbx exec NAME -- ARGV...` or `sbx exec NAME -c LINE`, or use `sbx shell NAME`.")
+			}
+			return a.exec(cmd.Context(), args[0], &flags)
+		},
+	}
+	flags.addAll(cmd)
+	return cmd
+}
+
+func (a *app) shellCommand() *cobra.Command {
+	var flags commandFlags
+	cmd := &cobra.Command{
+		Use:               "shell NAME",
+		Short:             "Open an interactive shell in a sandbox",
+		Example:           "  sbx shell box",
+		SuggestFor:        []string{"ssh", "attach", "sh"},
+		Annotations:       map[string]string{runsCommand: ""},
+		Args:              takes(1, 1),
+		ValidArgsFunction: a.completeFirst(recordedNames),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			flags.terminal = stdinIsTerminal() && !a.view.JSON
+			flags.command.Line = `exec "${SHELL:-sh}"`
+			if err := flags.resolve(cmd, nil); err != nil {
+				return err
+			}
+			return a.exec(cmd.Context(), args[0], &flags)
+		},
+	}
+	flags.addPlace(cmd)
+	return cmd
+}
+
+func (a *app) exec(ctx context.Context, name string, flags *commandFlags) error {
+	project, err := a.project()
+	if err != nil {
+		return err
+	}
+	sandbox, err := project.Open(ctx, name)
+	if err != nil {
+		return err
+	}
+	attached := &attachment{app: a, flags: flags}
+	defer attached.raw.leave() // after a panic too
+	result, err := sandbox.Exec(ctx, attached.sole(ctx))
+	attached.detach()
+	if err != nil {
+		return err
+	}
+	a.view.Result(result)
+	return exitCode(result.ExitCode)
+}

@@ -1,0 +1,121 @@
+package cli
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sbx-provisioner/sbx/internal/config"
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+func (a *app) fmtCommand() *cobra.Command {
+	var check bool
+	cmd := &cobra.Command{
+		Use:   "fmt [PATH...]",
+		Short: "Lay the configuration out in the standard way, and list the files changed",
+		Example: `  sbx fmt
+  sbx fmt --check`,
+		RunE: func(_ *cobra.Command, args []string) error {
+			a.flags.files = append(a.flags.files, args...)
+			return a.format(check)
+		},
+	}
+	cmd.Flags().BoolVar(&check, "check", false, "change nothing, and fail if a file needs formatting")
+	return cmd
+}
+
+func (a *app) format(check bool) error {
+	project, err := a.project()
+	if err != nil {
+		return err
+	}
+	files, err := project.Files()
+	if err != nil {
+		return err
+	}
+	var (
+		changed  []string
+		problems diag.List
+	)
+	for _, file := range files {
+		if strings.EqualFold(filepath.Ext(file), ".json") {
+			continue
+		}
+		name := shortPath(file)
+		differs, err := formatFile(file, name, check)
+		if err != nil {
+			problems = append(problems, diag.From(err)...)
+		} else if differs {
+			changed = append(changed, name)
+		}
+	}
+	if check && len(changed) > 0 {
+		problems = append(problems, diag.Errorf(sdk.CodeInvalid, "Some files are not formatted", "Run `sbx fmt` to format them.")...)
+	}
+	a.view.Formatted(changed, problems)
+	if problems.HasErrors() {
+		return exitCode(exitFailure)
+	}
+	return nil
+}
+
+// shortPath is file's base name if that finds it.
+func shortPath(file string) string {
+	if isCurrentFolder(filepath.Dir(file)) {
+		return filepath.Base(file)
+	}
+	return file
+}
+
+func formatFile(file, name string, check bool) (differs bool, err error) {
+	source, err := os.ReadFile(file)
+	if err != nil {
+		return false, err
+	}
+	formatted, problems := config.Format(name, source)
+	if problems.HasErrors() || bytes.Equal(source, formatted) {
+		return false, problems.Err()
+	}
+	if !check {
+		if err := replaceFile(file, formatted); err != nil {
+			return false, fmt.Errorf("rewriting %s: %w", name, err)
+		}
+	}
+	return true, nil
+}
+
+// replaceFile swaps in new content at once, keeping the file's mode and the
+// symbolic links to it.
+func replaceFile(path string, content []byte) error {
+	path, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return err
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	temporary, err := os.CreateTemp(filepath.Dir(path), ".sbx-fmt-*")
+	if err != nil {
+		return err
+	}
+	if owner, ok := info.Sys().(*syscall.Stat_t); ok {
+		_ = temporary.Chown(int(owner.Uid), int(owner.Gid)) // only root can give a file away
+	}
+	_, err = temporary.Write(content)
+	if err = errors.Join(err, temporary.Chmod(info.Mode().Perm()), temporary.Sync(), temporary.Close()); err == nil {
+		err = os.Rename(temporary.Name(), path)
+	}
+	if err != nil {
+		return errors.Join(err, os.Remove(temporary.Name()))
+	}
+	return nil
+}

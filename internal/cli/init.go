@@ -1,0 +1,70 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const starterName = "sbx.hcl"
+
+func (a *app) initCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "init",
+		Short:   "Write a commented sbx.hcl that works on this host",
+		Example: "  sbx init && sbx apply",
+		Args:    takes(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if len(a.flags.files) > 0 {
+				return usageError(cmd, "init does not take -f", "It writes "+starterName+" in the current folder; choose another folder with -C.")
+			}
+			return a.writeStarter(cmd.Context())
+		},
+	}
+}
+
+func (a *app) writeStarter(ctx context.Context) error {
+	project, err := a.project()
+	if err != nil {
+		return err
+	}
+	// Finding none is the usual case, and one in a parent folder is no obstacle.
+	if files, _ := project.Files(); len(files) > 0 && isCurrentFolder(filepath.Dir(files[0])) {
+		return alreadyConfigured(filepath.Base(files[0]))
+	}
+	content, err := a.core.Starter(ctx)
+	if err != nil {
+		return err
+	}
+	file, err := os.OpenFile(starterName, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if errors.Is(err, fs.ErrExist) {
+		return alreadyConfigured(starterName)
+	}
+	if err != nil {
+		return fmt.Errorf("writing the configuration: %w", err)
+	}
+	_, err = file.Write(content)
+	if err = errors.Join(err, file.Close()); err != nil {
+		return errors.Join(fmt.Errorf("writing the configuration: %w", err), os.Remove(starterName))
+	}
+	a.view.Initialized(starterName)
+	return nil
+}
+
+func alreadyConfigured(file string) error {
+	return diag.Errorf(sdk.CodeInvalid, "This folder already has a configuration", "%s was left as it is. Edit it, or run `sbx plan` to see what it would create.", file)
+}
+
+func isCurrentFolder(dir string) bool {
+	there, thereErr := os.Stat(dir)
+	here, hereErr := os.Stat(".")
+	return thereErr == nil && hereErr == nil && os.SameFile(here, there)
+}

@@ -1,0 +1,66 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/model"
+)
+
+func (a *app) lsCommand() *cobra.Command {
+	var all bool
+	cmd := &cobra.Command{
+		Use:   "ls",
+		Short: "List the sandboxes that exist",
+		Example: `  sbx ls
+  sbx ls --all --json`,
+		SuggestFor: []string{"list", "status"},
+		Args:       takes(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			sandboxes, err := a.list(cmd.Context(), all)
+			if err != nil {
+				return err
+			}
+			a.view.Sandboxes(sandboxes, all)
+			return nil
+		},
+	}
+	cmd.Flags().BoolVarP(&all, "all", "a", false, "cover every project and instance")
+	return cmd
+}
+
+func (a *app) list(ctx context.Context, all bool) ([]model.Observed, error) {
+	if all {
+		core, err := a.engine()
+		if err != nil {
+			return nil, err
+		}
+		return core.ListAll(ctx)
+	}
+	project, err := a.project()
+	if err != nil {
+		return nil, err
+	}
+	return project.List(ctx)
+}
+
+func (a *app) showCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "show NAME",
+		Short:             "Show a sandbox's status and settings",
+		Example:           "  sbx show web",
+		SuggestFor:        []string{"inspect", "describe"},
+		Args:              takes(1, 1),
+		ValidArgsFunction: a.completeFirst(recordedNames),
+		RunE: a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
+			sandboxes, err := project.Show(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			a.view.Details(sandboxes)
+			return nil
+		}),
+	}
+}

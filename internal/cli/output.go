@@ -1,0 +1,84 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+func (a *app) outputCommand() *cobra.Command {
+	var raw bool
+	cmd := &cobra.Command{
+		Use:   "output [NAME]",
+		Short: "Show the outputs of the last apply",
+		Long: `Show the outputs of the last apply.
+
+The list hides sensitive values. Naming an output, or --json, reveals them.`,
+		Example: `  sbx output
+  sbx output --raw url`,
+		Args:              takes(0, 1),
+		ValidArgsFunction: a.completeFirst(outputNames),
+		PreRunE: func(cmd *cobra.Command, args []string) error {
+			if raw && (len(args) == 0 || a.view.JSON) {
+				return usageError(cmd, "--raw needs an output's name, and no --json", "")
+			}
+			return nil
+		},
+		RunE: a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
+			if len(args) == 0 {
+				return a.allOutputs(ctx, project)
+			}
+			return a.oneOutput(ctx, project, args[0], raw)
+		}),
+	}
+	cmd.Flags().BoolVar(&raw, "raw", false, "write a string, number or bool with no quotes and no newline")
+	return cmd
+}
+
+func (a *app) allOutputs(ctx context.Context, project *engine.Project) error {
+	outputs, err := project.Outputs(ctx)
+	if err != nil {
+		return err
+	}
+	var sensitive []string
+	for name, output := range outputs {
+		if output.Sensitive {
+			sensitive = append(sensitive, name)
+		}
+	}
+	if a.view.JSON && len(sensitive) > 0 {
+		if outputs, err = project.Outputs(ctx, sensitive...); err != nil {
+			return err
+		}
+	}
+	a.view.Outputs(outputs)
+	return nil
+}
+
+func (a *app) oneOutput(ctx context.Context, project *engine.Project, name string, raw bool) error {
+	outputs, err := project.Outputs(ctx)
+	if err == nil && outputs[name].Sensitive {
+		outputs, err = project.Outputs(ctx, name)
+	}
+	if err != nil {
+		return err
+	}
+	output := outputs[name]
+	switch {
+	case output.Value == nil:
+		return diag.Errorf(sdk.CodeNotFound, fmt.Sprintf("There is no output %q", name),
+			"Outputs are recorded by `sbx apply`.%s", diag.DidYouMean(name, slices.Sorted(maps.Keys(outputs))))
+	case raw:
+		return a.view.RawOutput(name, output)
+	default:
+		a.view.Output(output)
+		return nil
+	}
+}

@@ -1,0 +1,55 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sbx-provisioner/sbx/internal/engine"
+)
+
+func (a *app) planCommand() *cobra.Command {
+	var (
+		options  engine.PlanOptions
+		detailed bool
+	)
+	cmd := &cobra.Command{
+		Use:   "plan",
+		Short: "Show what apply would change",
+		Example: `  sbx plan
+  sbx plan --target web --detailed-exitcode`,
+		Args: takes(0, 0),
+		RunE: a.inProject(func(ctx context.Context, project *engine.Project, _ []string) error {
+			planned, err := project.Plan(ctx, options)
+			if err != nil {
+				return err
+			}
+			a.view.Plan(planned, options.Destroy)
+			if detailed && !planned.Empty() {
+				return exitCode(exitChanges)
+			}
+			return nil
+		}),
+	}
+	a.addSelectors(cmd, &options)
+	cmd.Flags().BoolVar(&detailed, "detailed-exitcode", false, "exit with 2 if there are changes")
+	return cmd
+}
+
+func (a *app) addTarget(cmd *cobra.Command, options *engine.PlanOptions) {
+	cmd.Flags().StringArrayVar(&options.Targets, "target", nil, "change only the sandbox `NAME`, and what that requires (repeatable)")
+	a.completeFlag(cmd, "target", allNames)
+}
+
+func (a *app) addSelectors(cmd *cobra.Command, options *engine.PlanOptions) {
+	a.addTarget(cmd, options)
+	cmd.Flags().StringArrayVar(&options.Replace, "replace", nil, "replace the sandbox `NAME` even if it has not changed (repeatable)")
+	a.completeFlag(cmd, "replace", recordedNames)
+	cmd.Flags().BoolVar(&options.Destroy, "destroy", false, "destroy the sandboxes instead")
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		if options.Destroy && len(options.Replace) > 0 {
+			return usageError(cmd, "--replace cannot be used with --destroy", "To destroy only some sandboxes, use --target.")
+		}
+		return nil
+	}
+}

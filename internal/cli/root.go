@@ -1,0 +1,120 @@
+package cli
+
+import (
+	"cmp"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const defaultLockTimeout = 5 * time.Minute
+
+// commonFlags are taken by every command.
+type commonFlags struct {
+	files, vars, varFiles []string
+	chdir, instance       string
+	lockTimeout           time.Duration
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	var version bool
+	root := family(&cobra.Command{
+		Use:   "sbx",
+		Short: "sbx makes sandboxes match a description",
+		Example: `  sbx init
+  sbx apply
+  sbx exec box -- make test
+  sbx destroy`,
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return a.prepare(cmd) },
+	})
+	root.RunE = func(cmd *cobra.Command, _ []string) error {
+		if version {
+			a.view.Version(a.Version)
+			return nil
+		}
+		return cmd.Help()
+	}
+	root.Flags().BoolVar(&version, "version", false, "show the version")
+	root.SetOut(a.view.Out)
+	root.SetErr(a.view.Err)
+	root.SetFlagErrorFunc(flagError)
+
+	a.flags.lockTimeout = defaultLockTimeout
+	flags := root.PersistentFlags()
+	flags.StringArrayVarP(&a.flags.files, "file", "f", nil, "read the configuration from this file or folder (`PATH`; repeatable)")
+	flags.StringVarP(&a.flags.chdir, "chdir", "C", "", "change to `DIR` before anything else")
+	flags.StringVar(&a.flags.instance, "instance", "", "use the copy of the project with this `KEY` (default $SBX_INSTANCE, or \"default\")")
+	flags.StringArrayVar(&a.flags.vars, "var", nil, "set a variable (`NAME=VALUE`; repeatable)")
+	flags.StringArrayVar(&a.flags.varFiles, "var-file", nil, "read variables from an HCL or JSON `FILE` (repeatable)")
+	flags.Var(durationFlag{&a.flags.lockTimeout}, "lock-timeout", "wait this long for another sbx to finish")
+	// readLine finds these two, so that they hold for mistakes in other flags too.
+	flags.Bool("json", false, "write JSON")
+	flags.Bool("no-color", false, "write no colours (also $NO_COLOR)")
+
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, cmd := range commands {
+			cmd.GroupID = title
+			root.AddCommand(cmd)
+		}
+	}
+	group("Describe and provision", a.initCommand(), a.validateCommand(), a.fmtCommand(), a.planCommand(), a.applyCommand(), a.destroyCommand())
+	group("Work in a sandbox", a.runCommand(), a.execCommand(), a.shellCommand(), a.cpCommand(), a.fsCommand())
+	group("Inspect and manage", a.lsCommand(), a.showCommand(), a.outputCommand(), a.stopCommand(), a.startCommand(), a.stateCommand())
+	root.AddCommand(a.doctorCommand(), a.pluginCommand(), a.completionCommand(), a.versionCommand())
+	root.SetHelpCommand(helpCommand())
+	root.InitDefaultHelpCmd()
+	return root
+}
+
+// prepare acts on the common flags.
+func (a *app) prepare(cmd *cobra.Command) error {
+	if a.flags.chdir != "" {
+		if err := os.Chdir(a.flags.chdir); err != nil {
+			return diag.Errorf(sdk.CodeInvalid, "Cannot change to the folder given with -C", "%v", err)
+		}
+	}
+	// An unset shell variable must not send a destroy to the default instance.
+	if cmd.Flags().Changed("instance") && a.flags.instance == "" {
+		return usageError(cmd, "--instance is empty", "Give a key, or leave the flag out.")
+	}
+	a.flags.instance = cmp.Or(a.flags.instance, os.Getenv("SBX_INSTANCE"), model.DefaultInstance)
+	return nil
+}
+
+func helpCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "help [COMMAND]",
+		Short:   "Show a command's help",
+		Example: "  sbx help apply",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			topic, rest, err := cmd.Root().Find(args)
+			if err != nil {
+				return err
+			}
+			if len(rest) > 0 && topic.HasSubCommands() {
+				return unknownCommand(topic, rest[0])
+			}
+			topic.InitDefaultHelpFlag()
+			return topic.Help()
+		},
+	}
+}
+
+func (a *app) versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "version",
+		Short:   "Show the version",
+		Example: "  sbx version --json",
+		Args:    takes(0, 0),
+		Run:     func(*cobra.Command, []string) { a.view.Version(a.Version) },
+	}
+}

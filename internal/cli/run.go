@@ -1,0 +1,83 @@
+package cli
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/model"
+)
+
+// runProgressDelay is how long a run may take to start and still say nothing.
+const runProgressDelay = 2 * time.Second
+
+func (a *app) runCommand() *cobra.Command {
+	var (
+		flags   commandFlags
+		options engine.RunOptions
+	)
+	cmd := &cobra.Command{
+		Use:   "run NAME [-- ARGV... | -c LINE]",
+		Short: "Create a sandbox, run a command in it, and clean up",
+		Long: `Create a private sandbox and what it depends on, run a command, and clean up.
+
+With no command, the sandbox's own is run. A block with count or for_each runs
+in every member at once. The exit code is as for exec: with several members,
+the first that is not zero.`,
+		Example: `  sbx run test
+  sbx run py.3.12 --keep -- pytest -x`,
+		Annotations:       map[string]string{runsCommand: ""},
+		Args:              takes(1, many),
+		ValidArgsFunction: a.completeFirst(declaredNames),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := flags.resolve(cmd, args[1:]); err != nil {
+				return err
+			}
+			options.Name = args[0]
+			return a.run(cmd.Context(), options, &flags)
+		},
+	}
+	flags.addAll(cmd)
+	cmd.Flags().BoolVar(&options.Keep, "keep", false, "keep the sandbox afterwards")
+	return cmd
+}
+
+func (a *app) run(ctx context.Context, options engine.RunOptions, flags *commandFlags) error {
+	attached := &attachment{app: a, flags: flags}
+	defer attached.raw.leave() // after a panic too
+	project, err := a.observedProject(func(e engine.Event) {
+		attached.raw.leave() // an event after the start means that the command is over
+		a.view.Event(e)
+	})
+	if err != nil {
+		return err
+	}
+	options.Command = func(member model.Address, members int) engine.Command {
+		if members == 1 {
+			return attached.sole(ctx)
+		}
+		return attached.member(member.Short())
+	}
+
+	a.view.BeginProgress(runProgressDelay)
+	result, err := project.Run(ctx, options)
+	attached.detach()
+	if len(result.Members) == 0 {
+		return err
+	}
+	a.view.RunResult(result.Members, a.explain(err))
+	for _, member := range result.Members {
+		if member.Err != nil {
+			return exitCode(a.signals.failureCode())
+		}
+		if member.ExitCode != 0 {
+			return exitCode(member.ExitCode)
+		}
+	}
+	if err != nil {
+		return exitCode(a.signals.failureCode())
+	}
+	return nil
+}

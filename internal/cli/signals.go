@@ -1,0 +1,156 @@
+package cli
+
+import (
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+
+	"github.com/sbx-provisioner/sbx/internal/cli/view"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// relay decides what a signal means. At first it cancels sbx's own work, and a
+// second interrupt exits. Once a sandbox's command runs, signals are that
+// command's: a second interrupt kills it, and only a third exits.
+type relay struct {
+	view        *view.View
+	cancel      func()
+	runsCommand bool
+	incoming    chan os.Signal
+	brokenPipes chan os.Signal
+
+	mu         sync.Mutex
+	commands   []chan sdk.Signal
+	latest     sdk.Signal // the last that was sent to them
+	forwarding bool
+	interrupts int
+	canceledBy syscall.Signal
+	beforeExit func()
+}
+
+// signalBacklog is how many signals may wait for a slow receiver.
+const signalBacklog = 16
+
+func listen(v *view.View, cancel func(), runsCommand bool) *relay {
+	r := &relay{
+		view: v, cancel: cancel, runsCommand: runsCommand,
+		incoming: make(chan os.Signal, signalBacklog), brokenPipes: make(chan os.Signal, 1),
+	}
+	wanted := []os.Signal{syscall.SIGINT, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		wanted = append(wanted, syscall.SIGHUP)
+	}
+	if runsCommand {
+		wanted = append(wanted, syscall.SIGQUIT)
+	}
+	signal.Notify(r.incoming, wanted...)
+	// A closed stdout then fails the write, instead of ending sbx before cleanup.
+	signal.Notify(r.brokenPipes, syscall.SIGPIPE)
+	go func() {
+		for received := range r.incoming {
+			r.handle(received.(syscall.Signal))
+		}
+	}()
+	return r
+}
+
+func (r *relay) stop() {
+	signal.Stop(r.incoming)
+	signal.Stop(r.brokenPipes)
+	close(r.incoming)
+}
+
+func (r *relay) handle(received syscall.Signal) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	interrupt := received == syscall.SIGINT || received == syscall.SIGTERM
+	if interrupt {
+		r.interrupts++
+	}
+	switch {
+	case r.forwarding && (!interrupt || r.interrupts == 1):
+		r.send(signalName(received))
+	case r.forwarding && r.interrupts == 2:
+		r.send(sdk.SignalKill)
+	case r.interrupts > 1:
+		if r.beforeExit != nil {
+			r.beforeExit()
+		}
+		r.canceledBy = received
+		os.Exit(r.failureCodeLocked())
+	case r.canceledBy == 0:
+		r.canceledBy = received
+		r.cancel()
+		// A stderr that nobody reads must not hold up the next signal.
+		go r.view.Notice("\nInterrupted: stopping and cleaning up. Interrupt again to exit at once.")
+	}
+}
+
+func signalName(received syscall.Signal) sdk.Signal {
+	switch received {
+	case syscall.SIGINT:
+		return sdk.SignalInterrupt
+	case syscall.SIGHUP:
+		return sdk.SignalHangup
+	case syscall.SIGQUIT:
+		return sdk.SignalQuit
+	default:
+		return sdk.SignalTerminate
+	}
+}
+
+func (r *relay) send(name sdk.Signal) {
+	r.latest = name
+	for _, command := range r.commands {
+		select {
+		case command <- name:
+		default: // it has ended, and reads no more
+		}
+	}
+}
+
+// subscribe returns the signals for one command.
+func (r *relay) subscribe() <-chan sdk.Signal {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	signals := make(chan sdk.Signal, signalBacklog)
+	if r.latest != "" { // a member of a run that starts after the others were signalled
+		signals <- r.latest
+	}
+	r.commands = append(r.commands, signals)
+	return signals
+}
+
+// forward sends signals to the commands from now on. If sbx has to exit at
+// once, it first calls beforeExit.
+func (r *relay) forward(beforeExit func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.forwarding, r.beforeExit = r.canceledBy == 0, beforeExit
+}
+
+// kill ends every command.
+func (r *relay) kill() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.send(sdk.SignalKill)
+}
+
+// failureCode is the exit code for a failure of sbx itself.
+func (r *relay) failureCode() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.failureCodeLocked()
+}
+
+func (r *relay) failureCodeLocked() int {
+	switch {
+	case !r.runsCommand:
+		return exitFailure
+	case r.canceledBy != 0:
+		return exitSignalBase + int(r.canceledBy)
+	default:
+		return exitSbxFailure
+	}
+}

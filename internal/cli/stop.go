@@ -1,0 +1,39 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sbx-provisioner/sbx/internal/engine"
+)
+
+func (a *app) stopCommand() *cobra.Command {
+	return a.switching((*engine.Project).Stop, &cobra.Command{
+		Use:     "stop NAME",
+		Short:   "End a sandbox's processes, and keep its files",
+		Example: "  sbx stop web",
+	})
+}
+
+func (a *app) startCommand() *cobra.Command {
+	return a.switching((*engine.Project).Start, &cobra.Command{
+		Use:     "start NAME",
+		Short:   "Start a stopped sandbox",
+		Example: "  sbx start web",
+	})
+}
+
+// switching completes a command that changes whether a sandbox runs.
+func (a *app) switching(change func(*engine.Project, context.Context, string) error, cmd *cobra.Command) *cobra.Command {
+	cmd.Args = takes(1, 1)
+	cmd.ValidArgsFunction = a.completeFirst(recordedNames)
+	cmd.RunE = a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
+		if err := change(project, ctx, args[0]); err != nil {
+			return err
+		}
+		a.view.Done()
+		return nil
+	})
+	return cmd
+}

@@ -1,0 +1,26 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sbx-provisioner/sbx/internal/engine"
+)
+
+func (a *app) validateCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "validate",
+		Short:   "Check the configuration, contacting no backend",
+		Example: "  sbx validate -f ci.hcl",
+		Args:    takes(0, 0),
+		RunE: a.inProject(func(ctx context.Context, project *engine.Project, _ []string) error {
+			problems := project.Validate(ctx)
+			if problems.HasErrors() {
+				return problems
+			}
+			a.view.Valid(problems)
+			return nil
+		}),
+	}
+}

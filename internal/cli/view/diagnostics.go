@@ -1,0 +1,112 @@
+package view
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+type diagnosticsJSON struct {
+	header
+	Diagnostics diag.List `json:"diagnostics"`
+}
+
+// Failure reports what stopped a command.
+func (v *View) Failure(problems diag.List) {
+	if v.JSON && v.Out.Failure() == nil {
+		v.emit(diagnosticsJSON{newHeader(), problems})
+		return
+	}
+	v.diagnostics(problems)
+}
+
+// Valid reports a configuration that has, at worst, warnings.
+func (v *View) Valid(warnings diag.List) {
+	if v.JSON {
+		v.emit(diagnosticsJSON{newHeader(), orEmpty(warnings)})
+		return
+	}
+	v.diagnostics(warnings)
+	fmt.Fprintln(v.Out, v.palette(v.Out).paint(green, "The configuration is valid."))
+}
+
+func encodingFailure(err error) diag.List {
+	return diag.Errorf(sdk.CodeInternal, "The result cannot be written as JSON", "%v", err)
+}
+
+func (v *View) diagnostics(problems diag.List) {
+	if len(problems) == 0 {
+		return
+	}
+	// Away from a terminal a sentence stays on one line, where grep finds it.
+	width := 0
+	if v.Err.IsTerminal() {
+		width, _ = v.Err.size()
+	}
+	texts := make([]string, len(problems))
+	for i, problem := range problems {
+		texts[i] = formatDiagnostic(problem, v.palette(v.Err), width)
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.printAbove(strings.Join(texts, "\n"))
+}
+
+// formatDiagnostic wraps the detail at width, unless that is zero.
+func formatDiagnostic(d diag.Diagnostic, colors palette, width int) string {
+	label, color := "Error:", red
+	if d.Severity == diag.Warning {
+		label, color = "Warning:", yellow
+	}
+	var text strings.Builder
+	fmt.Fprintf(&text, "%s %s\n", colors.paint(color, label), colors.paint(bold, escape(d.Summary)))
+	switch {
+	case d.Location != nil:
+		fmt.Fprintf(&text, "\n  on %s line %d", escape(d.Location.File), d.Location.Line)
+		if d.Address != "" {
+			text.WriteString(", in " + escape(d.Address))
+		}
+		text.WriteString(":\n")
+		if d.Location.Snippet != "" {
+			line, marks := underline(*d.Location)
+			number := strconv.Itoa(d.Location.Line)
+			fmt.Fprintf(&text, "  %s | %s\n  %s | %s\n", number, line, pad("", len(number)), colors.paint(color, marks))
+		}
+	case d.Address != "" && !strings.Contains(d.Summary, d.Address):
+		fmt.Fprintf(&text, "\n  in %s\n", escape(d.Address))
+	}
+	if detail := escapeLines(strings.Trim(d.Detail, "\n")); detail != "" {
+		if width > 0 {
+			detail = wrap(detail, width)
+		}
+		text.WriteString("\n" + detail + "\n")
+	}
+	return text.String()
+}
+
+// underline returns the snippet, cut around the place if it is very long, and
+// a line of carets that points at that place.
+func underline(at diag.Location) (line, marks string) {
+	const before, longest = 80, 200
+	snippet := []rune(at.Snippet)
+	start := min(max(at.Column-1, 0), len(snippet))
+	end := min(max(at.EndColumn-1, start), len(snippet))
+	from, to := 0, len(snippet)
+	if to > longest {
+		from = max(0, start-before)
+		to = min(to, from+longest)
+		end = min(end, to)
+	}
+	shown := func(part []rune) string { return strings.ReplaceAll(escape(string(part)), "\t", "  ") }
+	lead, place, rest := shown(snippet[from:start]), shown(snippet[start:end]), shown(snippet[end:to])
+	if from > 0 {
+		lead = "…" + lead
+	}
+	if to < len(snippet) {
+		rest += "…"
+	}
+	return lead + place + rest, pad("", length(lead)) + strings.Repeat("^", max(1, length(place)))
+}

@@ -1,0 +1,96 @@
+package view
+
+import (
+	"bytes"
+	"encoding/base64"
+	"fmt"
+	"io"
+	"io/fs"
+	"strconv"
+	"time"
+	"unicode/utf8"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// File is a file in a sandbox, with the path that leads to it.
+type File struct {
+	sdk.FileInfo
+	Path string
+}
+
+type fileJSON struct {
+	Path       string    `json:"path"`
+	Name       string    `json:"name"`
+	Type       string    `json:"type"`
+	Mode       string    `json:"mode"`
+	Size       int64     `json:"size"`
+	ModifiedAt time.Time `json:"modified_at"`
+	LinkTarget string    `json:"link_target,omitempty"`
+}
+
+// fileType returns a type's name, and its letter in a listing.
+func fileType(mode fs.FileMode) (name, letter string) {
+	switch mode.Type() {
+	case 0:
+		return "file", "-"
+	case fs.ModeDir:
+		return "directory", "d"
+	case fs.ModeSymlink:
+		return "symlink", "l"
+	default:
+		return "other", "?"
+	}
+}
+
+// Files lists files in a sandbox.
+func (v *View) Files(files []File) {
+	objects, rows := make([]fileJSON, len(files)), make([][]string, len(files))
+	for i, f := range files {
+		kind, letter := fileType(f.Mode)
+		objects[i] = fileJSON{f.Path, f.Name, kind, fmt.Sprintf("%04o", f.Mode.Perm()), f.Size, f.ModTime.UTC(), f.LinkTarget}
+		name := f.Path
+		if f.LinkTarget != "" {
+			name += " -> " + f.LinkTarget
+		}
+		rows[i] = []string{letter + f.Mode.Perm().String()[1:], strconv.FormatInt(f.Size, 10), f.ModTime.Local().Format("2006-01-02 15:04"), name}
+	}
+	if !v.JSON {
+		table(v.Out, "", rows)
+		return
+	}
+	v.emit(struct {
+		header
+		Files []fileJSON `json:"files"`
+	}{newHeader(), objects})
+}
+
+type contentJSON struct {
+	header
+	Path     string `json:"path"`
+	Encoding string `json:"encoding"`
+	Content  string `json:"content"`
+}
+
+// Content shows the bytes that read writes: exactly, except on a terminal.
+func (v *View) Content(path string, read func(to io.Writer) error) error {
+	switch {
+	case v.JSON:
+		var content bytes.Buffer
+		if err := read(&content); err != nil {
+			return err
+		}
+		object := contentJSON{newHeader(), path, "utf-8", content.String()}
+		if !utf8.Valid(content.Bytes()) {
+			object.Encoding, object.Content = "base64", base64.StdEncoding.EncodeToString(content.Bytes())
+		}
+		v.emit(object)
+		return nil
+	case v.Out.IsTerminal():
+		lines := &LineWriter{to: v.Out, format: func(line []byte) string { return escapeLines(string(line)) }}
+		defer lines.Flush()
+		return read(lines)
+	default:
+		return read(v.Out)
+	}
+}

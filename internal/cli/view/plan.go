@@ -1,0 +1,231 @@
+package view
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/plan"
+)
+
+// wording is how an action is told.
+type wording struct {
+	symbol                string
+	color                 style
+	future, present, past string
+}
+
+func wordingOf(action plan.Action) wording {
+	switch action {
+	case plan.Create:
+		return wording{"+", green, "will be created", "Creating", "Created"}
+	case plan.Update:
+		return wording{"~", yellow, "will be updated in place", "Updating", "Updated"}
+	case plan.Replace:
+		return wording{"-/+", red, "must be replaced", "Replacing", "Replaced"}
+	case plan.Start:
+		return wording{"~", green, "will be started", "Starting", "Started"}
+	case plan.Delete:
+		return wording{"-", red, "will be destroyed", "Destroying", "Destroyed"}
+	default:
+		return wording{" ", faint, "is unchanged", "Checking", "Checked"}
+	}
+}
+
+type planJSON struct {
+	header
+	Changes     []changeJSON `json:"changes"`
+	Outputs     []string     `json:"changed_outputs,omitempty"`
+	Diagnostics diag.List    `json:"diagnostics,omitempty"`
+}
+
+type changeJSON struct {
+	Address    model.Address   `json:"address"`
+	Action     plan.Action     `json:"action"`
+	Reason     string          `json:"reason"`
+	Attributes []attributeJSON `json:"attributes"`
+	Warnings   []string        `json:"warnings,omitempty"`
+}
+
+type attributeJSON struct {
+	Path              string          `json:"path"`
+	Before            json.RawMessage `json:"before"`
+	After             json.RawMessage `json:"after"`
+	ForcesReplacement bool            `json:"forces_replacement"`
+	Widens            bool            `json:"widens,omitempty"`
+}
+
+func newPlanJSON(p *engine.Plan) planJSON {
+	object := planJSON{header: newHeader(), Changes: []changeJSON{}, Diagnostics: p.Warnings}
+	for _, change := range p.Changes {
+		attributes := make([]attributeJSON, len(change.Attributes))
+		for i, a := range change.Attributes {
+			attributes[i] = attributeJSON{a.Path, a.Before, a.After, a.ForcesReplacement, a.Widens}
+		}
+		object.Changes = append(object.Changes, changeJSON{change.Address, change.Action, change.Reason, attributes, change.Warnings})
+	}
+	for _, output := range p.Outputs {
+		object.Outputs = append(object.Outputs, output.Name)
+	}
+	return object
+}
+
+// Plan shows what an apply, or a destroy, would do.
+func (v *View) Plan(p *engine.Plan, destroy bool) {
+	if v.JSON {
+		v.emit(newPlanJSON(p))
+		return
+	}
+	fmt.Fprint(v.Out, formatPlan(p, destroy, v.palette(v.Out)))
+	v.diagnostics(p.Warnings)
+}
+
+func formatPlan(p *engine.Plan, destroy bool, colors palette) string {
+	switch {
+	case p.Empty() && destroy:
+		return colors.paint(green, "No changes.") + " There is nothing to destroy.\n"
+	case p.Empty():
+		return colors.paint(green, "No changes.") + " The sandboxes match the configuration.\n"
+	}
+	w := planWriter{colors: colors}
+	if len(p.Changes) > 0 {
+		w.WriteString("sbx will perform the following actions:\n\n")
+	}
+	for _, change := range p.Changes {
+		w.change(change)
+	}
+	if len(p.Outputs) > 0 {
+		w.WriteString("Changes to outputs:\n")
+		w.attributes("  ", outputAttributes(p.Outputs))
+		w.WriteString("\n")
+	}
+	total := tallies(
+		tally{p.Counts.Create, "to create"}, tally{p.Counts.Update, "to update"}, tally{p.Counts.Replace, "to replace"},
+		tally{p.Counts.Start, "to start"}, tally{p.Counts.Delete, "to destroy"},
+	)
+	fmt.Fprintf(&w, "%s %s.\n", colors.paint(bold, "Plan:"), cmp.Or(total, "only outputs change"))
+	return w.String()
+}
+
+type planWriter struct {
+	strings.Builder
+	colors palette
+}
+
+const bodyIndent = "      "
+
+func (w *planWriter) change(c plan.Change) {
+	words := wordingOf(c.Action)
+	fmt.Fprintf(w, "  %s %s\n", w.colors.paint(bold, "# "+escape(c.Address.String())), words.future)
+	if c.Reason != "" {
+		fmt.Fprintf(w, "  # (because %s)\n", escape(c.Reason))
+	}
+	fmt.Fprintf(w, "%s sandbox %q {\n", w.colors.paint(words.color, fmt.Sprintf("%3s", words.symbol)), c.Address.Block)
+	w.attributes(bodyIndent, append(identity(c), c.Attributes...))
+	if notes := w.notes(c); len(notes) > 0 {
+		w.WriteString("\n" + bodyIndent + strings.Join(notes, "\n"+bodyIndent) + "\n")
+	}
+	w.WriteString("    }\n\n")
+}
+
+// identity is what happens to the sandbox's id.
+func identity(c plan.Change) []plan.Attribute {
+	id := plan.Attribute{Path: "id", Unknown: c.Creates()}
+	if c.Before != nil {
+		id.Before = json.RawMessage(encode(c.Before.ID, ""))
+	}
+	if !c.Creates() && !c.Deletes() {
+		id.After = id.Before
+	}
+	return []plan.Attribute{id}
+}
+
+func (w *planWriter) notes(c plan.Change) []string {
+	var notes []string
+	files := tallies(tally{c.Contents.Added, "to add"}, tally{c.Contents.Changed, "to change"}, tally{c.Contents.Removed, "to remove"})
+	if files != "" || c.Contents.Differs {
+		notes = append(notes, "# Files: "+cmp.Or(files, "only folders change"))
+	}
+	if c.Restarts {
+		notes = append(notes, w.colors.paint(yellow, "# Its processes will be restarted; its files are kept."))
+	}
+	if len(c.Enforcement) > 0 {
+		notes = append(notes, "# Policy in force:")
+	}
+	width := 0
+	for _, rule := range c.Enforcement {
+		width = max(width, length(string(rule.Capability)))
+	}
+	for _, rule := range c.Enforcement {
+		notes = append(notes, "#   "+escape(pad(string(rule.Capability), width)+"  "+rule.EnforcedBy))
+	}
+	for _, warning := range c.Warnings {
+		notes = append(notes, w.colors.paint(yellow, "# Warning: "+escape(warning)))
+	}
+	return notes
+}
+
+func (w *planWriter) attributes(indent string, attributes []plan.Attribute) {
+	width := 0
+	for _, a := range attributes {
+		width = max(width, length(escape(a.Path)))
+	}
+	for _, a := range attributes {
+		symbol, value := w.difference(a, indent+"  ")
+		fmt.Fprintf(w, "%s%s %s = %s", indent, symbol, pad(escape(a.Path), width), value)
+		if a.ForcesReplacement {
+			w.WriteString(w.colors.paint(red, " # forces replacement"))
+		}
+		if a.Widens {
+			w.WriteString(w.colors.paint(yellow, " # widens the policy"))
+		}
+		w.WriteString("\n")
+	}
+}
+
+func (w *planWriter) difference(a plan.Attribute, indent string) (symbol, value string) {
+	before, after := formatValue(a.Before, indent), formatValue(a.After, indent)
+	// Either side alone may be the sensitive one, as when a variable becomes a secret.
+	if masked := `"` + sensitiveText + `"`; a.Sensitive {
+		before, after = strings.Replace(before, masked, sensitiveText, 1), strings.Replace(after, masked, sensitiveText, 1)
+	}
+	if a.Unknown {
+		after = unknownText
+	}
+	switch {
+	case before == "":
+		return w.colors.paint(green, "+"), after
+	case after == "":
+		return w.colors.paint(red, "-"), before
+	case a.Path == "id" && before == after && !a.Sensitive:
+		return " ", before
+	default:
+		return w.colors.paint(yellow, "~"), before + w.colors.paint(yellow, " -> ") + after
+	}
+}
+
+func outputAttributes(changes []engine.OutputChange) []plan.Attribute {
+	attributes := make([]plan.Attribute, len(changes))
+	for i, change := range changes {
+		a := plan.Attribute{Path: change.Name}
+		side := func(output *model.Output) json.RawMessage {
+			switch {
+			case output == nil:
+				return nil
+			case output.Sensitive:
+				a.Sensitive = true
+				return json.RawMessage(`"` + sensitiveText + `"`)
+			default:
+				return output.Value
+			}
+		}
+		a.Before, a.After = side(change.Before), side(change.After)
+		a.Unknown = change.After != nil && a.After == nil
+		attributes[i] = a
+	}
+	return attributes
+}

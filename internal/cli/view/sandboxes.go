@@ -1,0 +1,196 @@
+package view
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+type sandboxJSON struct {
+	Address       model.Address `json:"address"`
+	Project       string        `json:"project"`
+	Instance      string        `json:"instance"`
+	Backend       string        `json:"backend"`
+	ID            string        `json:"id"`
+	Status        model.Status  `json:"status"`
+	WorkspacePath string        `json:"workspace_path"`
+	HostPath      string        `json:"host_path"`
+	CreatedAt     time.Time     `json:"created_at"`
+	ExpiresAt     *time.Time    `json:"expires_at"`
+}
+
+func newSandboxJSON(s model.Observed) sandboxJSON {
+	return sandboxJSON{
+		Address: s.Address, Project: s.Project, Instance: s.Key, Backend: s.Spec.Backend.Name, ID: s.ID,
+		Status: s.Status, WorkspacePath: s.WorkspacePath, HostPath: s.HostPath, CreatedAt: s.CreatedAt.UTC(),
+	}
+}
+
+type detailJSON struct {
+	sandboxJSON
+	BackendID string    `json:"backend_id"`
+	Cause     sdk.Cause `json:"cause"`
+	Detail    string    `json:"detail"`
+	Spec      specJSON  `json:"spec"`
+}
+
+// specJSON replaces the digests of secrets with their names.
+type specJSON struct {
+	model.Spec
+	Secrets []string `json:"secrets,omitempty"`
+}
+
+func newSpecJSON(spec model.Spec) specJSON {
+	return specJSON{spec, slices.Sorted(maps.Keys(spec.Secrets))}
+}
+
+type sandboxesJSON[T sandboxJSON | detailJSON] struct {
+	header
+	Sandboxes []T `json:"sandboxes"`
+}
+
+// Sandboxes lists sandboxes: with all, those of several projects.
+func (v *View) Sandboxes(sandboxes []model.Observed, all bool) {
+	if v.JSON {
+		objects := make([]sandboxJSON, len(sandboxes))
+		for i, s := range sandboxes {
+			objects[i] = newSandboxJSON(s)
+		}
+		v.emit(sandboxesJSON[sandboxJSON]{newHeader(), objects})
+		return
+	}
+	if len(sandboxes) == 0 {
+		hint := "No sandboxes in this instance. `sbx apply` creates them, and `sbx ls --all` looks in every project."
+		if all {
+			hint = "No sandboxes."
+		}
+		v.Notice(hint)
+		return
+	}
+	rows := [][]string{{"NAME", "STATUS", "BACKEND", "ID", "AGE", "INSTANCE", "PROJECT"}}
+	for _, s := range sandboxes {
+		rows = append(rows, []string{s.Address.Short(), string(s.Status), s.Spec.Backend.Name, s.ID, age(time.Since(s.CreatedAt)), s.Key, s.Project})
+	}
+	if !all {
+		for i, row := range rows {
+			rows[i] = row[:len(row)-2]
+		}
+	}
+	table(v.Out, "", rows)
+}
+
+// Details shows all that is known of each sandbox.
+func (v *View) Details(sandboxes []model.Observed) {
+	if v.JSON {
+		objects := make([]detailJSON, len(sandboxes))
+		for i, s := range sandboxes {
+			objects[i] = detailJSON{newSandboxJSON(s), s.BackendID, s.Cause, s.Detail, newSpecJSON(s.Spec)}
+		}
+		v.emit(sandboxesJSON[detailJSON]{newHeader(), objects})
+		return
+	}
+	for i, s := range sandboxes {
+		if i > 0 {
+			fmt.Fprintln(v.Out)
+		}
+		fmt.Fprintln(v.Out, v.palette(v.Out).paint(bold, escape(s.Address.String())))
+		table(v.Out, "  ", detailRows(s))
+	}
+}
+
+func detailRows(s model.Observed) [][]string {
+	var rows [][]string
+	add := func(name, value string) {
+		if value != "" {
+			rows = append(rows, []string{name, value})
+		}
+	}
+	add("id", s.ID)
+	add("status", string(s.Status))
+	add("cause", string(s.Cause))
+	add("detail", s.Detail)
+	add("project", s.Project)
+	add("instance", s.Key)
+	add("backend", s.Spec.Backend.Name)
+	add("backend_id", s.BackendID)
+	add("created_at", s.CreatedAt.Local().Format(time.RFC3339))
+	add("workspace_path", s.WorkspacePath)
+	add("host_path", s.HostPath)
+	add("workspace.source", s.Spec.Workspace.Source)
+	add("policy.level", string(s.Spec.Policy.Level))
+	add("policy.network", string(s.Spec.Policy.Network.Mode))
+	if limits := s.Spec.Policy.Limits; limits != (sdk.Limits{}) {
+		add("policy.limits", strings.TrimSpace(encode(limits, "")))
+	}
+	add("command", formatCommand(s.Spec.Command))
+	add("path", strings.Join(s.Spec.Path, ":"))
+	rows = appendMap(rows, "config", s.Spec.Settings, func(value json.RawMessage) string { return string(value) })
+	rows = appendMap(rows, "env", s.Spec.Env, strconv.Quote)
+	rows = appendMap(rows, "secrets", s.Spec.Secrets, func(string) string { return sensitiveText })
+	rows = appendMap(rows, "labels", s.Spec.Labels, strconv.Quote)
+	add("files", strings.Join(slices.Sorted(maps.Keys(s.Spec.Files)), ", "))
+	for _, step := range s.Spec.Setup {
+		add("setup."+step.Name, formatCommand(step.Run))
+	}
+	add("depends_on", strings.Join(s.Spec.DependsOn, ", "))
+	return rows
+}
+
+func appendMap[M ~map[string]V, V any](rows [][]string, name string, values M, format func(V) string) [][]string {
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		rows = append(rows, []string{name + "." + key, format(values[key])})
+	}
+	return rows
+}
+
+func formatCommand(command model.Command) string {
+	if len(command.Argv) > 0 {
+		return strings.TrimSpace(encode(command.Argv, ""))
+	}
+	return command.Line
+}
+
+type recordJSON struct {
+	model.Record
+	Spec specJSON `json:"spec"`
+}
+
+type recordsJSON struct {
+	header
+	Records []recordJSON `json:"records"`
+}
+
+func newRecordsJSON(records []model.Record) recordsJSON {
+	objects := make([]recordJSON, len(records))
+	for i, record := range records {
+		objects[i] = recordJSON{record, newSpecJSON(record.Spec)}
+	}
+	return recordsJSON{newHeader(), objects}
+}
+
+// Records prints state, which is JSON for people too.
+func (v *View) Records(records []model.Record) {
+	if v.JSON {
+		v.emit(newRecordsJSON(records))
+		return
+	}
+	fmt.Fprint(v.Out, encode(newRecordsJSON(records), "  "))
+}
+
+// Forgotten reports records that were removed from state.
+func (v *View) Forgotten(records []model.Record) {
+	if v.JSON {
+		v.emit(newRecordsJSON(records))
+		return
+	}
+	for _, record := range records {
+		fmt.Fprintf(v.Out, "Forgot %s [id=%s]. The sandbox itself was not touched.\n", escape(record.Address.String()), escape(record.ID))
+	}
+}

@@ -1,0 +1,84 @@
+package view
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+const (
+	unknownText   = "(known after apply)"
+	sensitiveText = "(sensitive)"
+
+	// longestInline is the widest list or map that stays on one line.
+	longestInline = 60
+)
+
+// formatValue spells JSON as HCL would. Further lines begin with indent.
+func formatValue(encoded []byte, indent string) string {
+	var value any
+	decoder := json.NewDecoder(bytes.NewReader(encoded))
+	decoder.UseNumber()
+	if err := decoder.Decode(&value); err != nil {
+		return escape(string(encoded))
+	}
+	return formatDecoded(value, indent)
+}
+
+func formatDecoded(value any, indent string) string {
+	switch value := value.(type) {
+	case nil:
+		return "null"
+	case string:
+		return strconv.Quote(value)
+	case []any:
+		items := make([]string, len(value))
+		for i, item := range value {
+			items[i] = formatDecoded(item, indent+"  ")
+		}
+		if line := strings.Join(items, ", "); fitsInline(line) {
+			return "[" + line + "]"
+		}
+		return "[\n" + indent + "  " + strings.Join(items, ",\n"+indent+"  ") + ",\n" + indent + "]"
+	case map[string]any:
+		return formatMap(value, indent)
+	default:
+		return fmt.Sprint(value)
+	}
+}
+
+func formatMap(value map[string]any, indent string) string {
+	if len(value) == 0 {
+		return "{}"
+	}
+	keys, width := slices.Sorted(maps.Keys(value)), 0
+	for _, key := range keys {
+		width = max(width, length(formatKey(key)))
+	}
+	var text strings.Builder
+	for _, key := range keys {
+		fmt.Fprintf(&text, "%s  %s = %s\n", indent, pad(formatKey(key), width), formatDecoded(value[key], indent+"  "))
+	}
+	return "{\n" + text.String() + indent + "}"
+}
+
+func fitsInline(line string) bool {
+	return length(line) <= longestInline && !strings.Contains(line, "\n")
+}
+
+func formatKey(key string) string {
+	for i, r := range key {
+		if r != '_' && !unicode.IsLetter(r) && (i == 0 || (r != '-' && !unicode.IsDigit(r))) {
+			return strconv.Quote(key)
+		}
+	}
+	if key == "" {
+		return `""`
+	}
+	return key
+}
