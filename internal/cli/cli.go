@@ -87,6 +87,7 @@ func Main(args []string, options Options) int {
 // finish reports err, and chooses the exit code.
 func (a *app) finish(cmd *cobra.Command, err error) int {
 	a.view.EndProgress()
+	a.signals.announce()
 	lost := errors.Join(a.view.Out.Failure(), a.view.Err.Failure())
 	code, reported := errors.AsType[exitCode](err)
 	switch {

@@ -19,6 +19,7 @@ type relay struct {
 	runsCommand bool
 	incoming    chan os.Signal
 	brokenPipes chan os.Signal
+	announced   sync.Once
 
 	mu         sync.Mutex
 	commands   []chan sdk.Signal
@@ -83,7 +84,17 @@ func (r *relay) handle(received syscall.Signal) {
 		r.canceledBy = received
 		r.cancel()
 		// A stderr that nobody reads must not hold up the next signal.
-		go r.view.Notice("\nInterrupted: stopping and cleaning up. Interrupt again to exit at once.")
+		go r.announce()
+	}
+}
+
+// announce says, once, that sbx was interrupted, if it was.
+func (r *relay) announce() {
+	r.mu.Lock()
+	canceled := r.canceledBy != 0
+	r.mu.Unlock()
+	if canceled {
+		r.announced.Do(func() { r.view.Notice("\nInterrupted: stopping and cleaning up. Interrupt again to exit at once.") })
 	}
 }
 
@@ -127,7 +138,10 @@ func (r *relay) subscribe() <-chan sdk.Signal {
 func (r *relay) forward(beforeExit func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.forwarding, r.beforeExit = r.canceledBy == 0, beforeExit
+	if !r.forwarding && r.canceledBy != 0 { // it came too late to prevent the start
+		r.send(signalName(r.canceledBy))
+	}
+	r.forwarding, r.beforeExit = true, beforeExit
 }
 
 // kill ends every command.

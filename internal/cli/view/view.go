@@ -59,6 +59,10 @@ func (v *View) emit(object any) {
 	fmt.Fprint(v.Out, encode(object, ""))
 }
 
+// htmlUnescaper respells values that arrive already encoded. Its first pair
+// steps over escaped backslashes.
+var htmlUnescaper = strings.NewReplacer(`\\`, `\\`, `\u003c`, "<", `\u003e`, ">", `\u0026`, "&")
+
 // encode returns JSON and a newline, with nothing in it that a terminal obeys.
 func encode(object any, indent string) string {
 	var encoded bytes.Buffer
@@ -69,7 +73,7 @@ func encode(object any, indent string) string {
 		return encode(map[string]any{"format": formatVersion, "diagnostics": encodingFailure(err)}, indent)
 	}
 	var safe strings.Builder
-	for _, r := range encoded.String() {
+	for _, r := range htmlUnescaper.Replace(encoded.String()) {
 		if r == '\n' || !isControl(r) {
 			safe.WriteRune(r)
 			continue
