@@ -92,7 +92,8 @@ type Stopper interface {
 // Updater is a backend that can change a sandbox and keep its files.
 type Updater interface {
 	// Update leaves the sandbox running under the new spec, whether it was
-	// running, stopped, or halfway through an earlier Update.
+	// running, stopped, or halfway through an earlier Update. It answers
+	// [CodeNotFound] as Inspect does.
 	Update(ctx context.Context, req UpdateRequest) (Sandbox, error)
 }
 
@@ -129,6 +130,9 @@ type DestroyRequest struct {
 	// service behind the backend may still be carrying it out, so "not found"
 	// proves nothing until the backend has settled that request.
 	Unsettled bool
+
+	// Name is the one that Create was given, for repeating that request.
+	Name string
 }
 
 // UpdateRequest asks for a change that keeps the sandbox's files.

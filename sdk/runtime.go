@@ -33,7 +33,8 @@ type Runtime interface {
 	// MakeDir makes a folder and its parents. An existing folder is success.
 	MakeDir(ctx context.Context, req PathRequest) error
 
-	// Move renames a file or folder, making the parents of the new name.
+	// Move renames a file or folder, making the parents of the new name and
+	// replacing a file that is there.
 	Move(ctx context.Context, req MoveRequest) error
 
 	// Remove deletes paths in order. It removes a link, not its target, and
@@ -54,6 +55,7 @@ type Runtime interface {
 	// Upload unpacks a tar archive into a folder, which it makes if need be,
 	// keeping modes, links and modification times. Entries replace files and
 	// links, merge into folders, and cannot leave the folder ([CodeDenied]).
+	// An archive that is cut off is an error, even between two entries.
 	Upload(ctx context.Context, req UploadRequest) error
 
 	// Close releases the connection. The sandbox runs on.
@@ -65,7 +67,7 @@ type ExecRequest struct {
 	Argv []string // a program, looked up in the command's PATH, and its arguments
 	Line string   // for the sandbox's shell
 
-	Dir  string // default: the workspace
+	Dir  string // default: the workspace; checked like the path of a file call
 	User string // a name or uid, optionally ":group"; needs [CapUser]
 
 	// The environment is the sandbox's own, then the Secrets named here, then

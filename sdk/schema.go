@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"reflect"
 )
 
 // Schema declares the settings that a block takes. sbx checks configurations
@@ -68,9 +69,23 @@ func (s Settings) Decode(into any) error {
 	return nil
 }
 
-// Equal reports whether both hold the same settings, spelled the same.
+// Equal reports whether both hold the same values. Spacing, escapes and the
+// order of keys do not count, since storing JSON changes them.
 func (s Settings) Equal(other Settings) bool {
-	return maps.EqualFunc(s, other, func(a, b json.RawMessage) bool { return bytes.Equal(a, b) })
+	return maps.EqualFunc(s, other, func(a, b json.RawMessage) bool {
+		if bytes.Equal(a, b) {
+			return true
+		}
+		decode := func(text []byte) (value any, ok bool) {
+			decoder := json.NewDecoder(bytes.NewReader(text))
+			decoder.UseNumber()
+			ok = decoder.Decode(&value) == nil
+			return value, ok
+		}
+		first, firstOK := decode(a)
+		second, secondOK := decode(b)
+		return firstOK && secondOK && reflect.DeepEqual(first, second)
+	})
 }
 
 // EncodeSettings is the reverse of [Settings.Decode].

@@ -121,7 +121,7 @@ func (b *backendClient) Wait(ctx context.Context, ref Ref) (Sandbox, error) {
 }
 
 func (b *backendClient) Destroy(ctx context.Context, req DestroyRequest) error {
-	_, err := b.client.plugin.Destroy(ctx, &pb.DestroyRequest{Target: refToWire(b.handle, req.Ref), Unsettled: req.Unsettled})
+	_, err := b.client.plugin.Destroy(ctx, &pb.DestroyRequest{Target: refToWire(b.handle, req.Ref), Unsettled: req.Unsettled, Name: req.Name})
 	return b.client.broken.fail(ctx, err)
 }
 

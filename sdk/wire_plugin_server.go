@@ -270,5 +270,5 @@ func (s *pluginServer) Destroy(ctx context.Context, m *pb.DestroyRequest) (*pb.D
 	if err != nil {
 		return nil, err
 	}
-	return &pb.Done{}, b.Destroy(ctx, DestroyRequest{Ref: ref, Unsettled: m.GetUnsettled()})
+	return &pb.Done{}, b.Destroy(ctx, DestroyRequest{Ref: ref, Unsettled: m.GetUnsettled(), Name: m.GetName()})
 }

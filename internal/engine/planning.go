@@ -1,9 +1,7 @@
 package engine
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"maps"
 	"slices"
 
@@ -229,19 +227,11 @@ func outputChanges(before, after map[string]model.Output) []OutputChange {
 		if output, ok := after[name]; ok {
 			change.After = new(withoutSecret(output))
 		}
-		if a, b := change.Before, change.After; a == nil || b == nil || a.Sensitive != b.Sensitive || !sameJSON(a.Value, b.Value) {
+		if a, b := change.Before, change.After; a == nil || b == nil || a.Sensitive != b.Sensitive || !model.SameJSON(a.Value, b.Value) {
 			changes = append(changes, change)
 		}
 	}
 	return changes
-}
-
-// sameJSON allows for the escaping that a value gains in state.
-func sameJSON(a, b []byte) bool {
-	var escapedA, escapedB bytes.Buffer
-	json.HTMLEscape(&escapedA, a)
-	json.HTMLEscape(&escapedB, b)
-	return bytes.Equal(escapedA.Bytes(), escapedB.Bytes())
 }
 
 func withoutSecret(output model.Output) model.Output {

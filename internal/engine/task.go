@@ -87,7 +87,7 @@ func (t *task) create(ctx context.Context) error {
 		return err
 	}
 	t.record = model.Record{
-		ID: t.record.ID, Instance: t.project.instance, Address: t.address, Folder: t.project.source.Root,
+		ID: t.record.ID, Instance: t.project.instance, Address: t.address, Folder: t.project.source.Root, Name: t.name(),
 		Unsettled: true, Spec: want.Spec, Scope: want.Host.Scope, CreatedAt: time.Now().UTC().Truncate(time.Millisecond),
 	}
 	if err := t.save(ctx, model.PhaseCreating, nil); err != nil {
@@ -104,7 +104,7 @@ func (t *task) create(ctx context.Context) error {
 
 // build takes a recorded intent to a ready sandbox.
 func (t *task) build(ctx context.Context, want *desire) error {
-	sandbox, err := want.backend.Create(ctx, sdk.CreateRequest{Ref: t.ref(), Spec: want.Spec.ForBackend(), Name: t.name(), Progress: t.progress})
+	sandbox, err := want.backend.Create(ctx, sdk.CreateRequest{Ref: t.ref(), Spec: want.Spec.ForBackend(), Name: t.record.Name, Progress: t.progress})
 	if err != nil {
 		t.record.Unsettled = !refused(err)
 		return err
@@ -142,9 +142,9 @@ func refused(err error) bool {
 
 // name is what a backend's own tools should call the sandbox.
 func (t *task) name() string {
-	parts := []string{cmp.Or(t.resolver.cfg.Name(), filepath.Base(t.record.Folder))}
-	if t.record.Key != model.DefaultInstance {
-		parts = append(parts, t.record.Key)
+	parts := []string{cmp.Or(t.resolver.cfg.Name(), filepath.Base(t.project.source.Root))}
+	if key := t.project.instance.Key; key != model.DefaultInstance {
+		parts = append(parts, key)
 	}
 	parts = append(parts, t.address.Block)
 	if t.address.Kind != model.NoKey {
@@ -242,7 +242,7 @@ func (t *task) remove(ctx context.Context, b *backend) error {
 	if t.resolver != nil && t.action == plan.Create {
 		t.resolver.cfg.SetFacts(t.address, config.Facts{})
 	}
-	if err := b.Destroy(ctx, sdk.DestroyRequest{Ref: t.ref(), Unsettled: t.record.Unsettled}); err != nil {
+	if err := b.Destroy(ctx, sdk.DestroyRequest{Ref: t.ref(), Unsettled: t.record.Unsettled, Name: t.record.Name}); err != nil {
 		return err
 	}
 	return t.store.Delete(ctx, t.record.ID)

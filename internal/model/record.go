@@ -22,6 +22,7 @@ type Record struct {
 	Instance
 	Address Address `json:"address"`
 	Folder  string  `json:"folder"`
+	Name    string  `json:"name"` // what the backend was asked to call it
 
 	Phase Phase `json:"phase"`
 

@@ -26,6 +26,11 @@ func IsUnknown(value json.RawMessage) bool {
 	return bytes.Contains(bytes.ReplaceAll(value, []byte(`\\`), nil), []byte(`\u0000unknown`))
 }
 
+// SameJSON reports whether two JSON values are equal, however they are spelled.
+func SameJSON(a, b json.RawMessage) bool {
+	return sdk.Settings{"": a}.Equal(sdk.Settings{"": b})
+}
+
 // HasUnknown reports whether any setting is known only after apply.
 func HasUnknown(settings sdk.Settings) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(settings)), IsUnknown)

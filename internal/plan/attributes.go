@@ -53,7 +53,7 @@ func compare(have *model.Spec, want Desired) []Attribute {
 	var differences []Attribute
 	for _, path := range slices.Sorted(maps.Keys(all)) {
 		old, now := before[path], after[path]
-		if bytes.Equal(old.value, now.value) {
+		if model.SameJSON(old.value, now.value) {
 			continue
 		}
 		a := Attribute{Path: path, Before: old.display(), After: now.display(), Sensitive: all[path].sensitive}

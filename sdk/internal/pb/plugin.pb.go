@@ -1519,6 +1519,7 @@ type DestroyRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Target        *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
 	Unsettled     bool                   `protobuf:"varint,2,opt,name=unsettled" json:"unsettled,omitempty"`
+	Name          string                 `protobuf:"bytes,3,opt,name=name" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1565,6 +1566,13 @@ func (x *DestroyRequest) GetUnsettled() bool {
 		return x.Unsettled
 	}
 	return false
+}
+
+func (x *DestroyRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
 }
 
 var File_sbx_v1_plugin_proto protoreflect.FileDescriptor
@@ -1679,10 +1687,11 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\tsandboxes\x18\x01 \x03(\v2\x0f.sbx.v1.SandboxR\tsandboxes\"Y\n" +
 	"\rUpdateRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12 \n" +
-	"\x04spec\x18\x02 \x01(\v2\f.sbx.v1.SpecR\x04spec\"V\n" +
+	"\x04spec\x18\x02 \x01(\v2\f.sbx.v1.SpecR\x04spec\"j\n" +
 	"\x0eDestroyRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x1c\n" +
-	"\tunsettled\x18\x02 \x01(\bR\tunsettled*A\n" +
+	"\tunsettled\x18\x02 \x01(\bR\tunsettled\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name*A\n" +
 	"\x06Impact\x12\x0f\n" +
 	"\vIMPACT_NONE\x10\x00\x12\x12\n" +
 	"\x0eIMPACT_RESTART\x10\x01\x12\x12\n" +

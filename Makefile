@@ -1,0 +1,37 @@
+# Development tools are pinned here, outside go.mod, and built on first use.
+TOOLS         := $(CURDIR)/.cache/tools
+BUF           := $(TOOLS)/buf-v1.75.0
+GOLANGCI_LINT := $(TOOLS)/golangci-lint-v2.15.0
+PROTOC_GO     := $(TOOLS)/protoc-gen-go-v1.36.12
+PROTOC_GRPC   := $(TOOLS)/protoc-gen-go-grpc-v1.6.2
+
+$(BUF):           PACKAGE := github.com/bufbuild/buf/cmd/buf
+$(GOLANGCI_LINT): PACKAGE := github.com/golangci/golangci-lint/v2/cmd/golangci-lint
+$(PROTOC_GO):     PACKAGE := google.golang.org/protobuf/cmd/protoc-gen-go
+$(PROTOC_GRPC):   PACKAGE := google.golang.org/grpc/cmd/protoc-gen-go-grpc
+
+# sbx has no C in it, and a static build starts faster.
+export CGO_ENABLED ?= 0
+
+.PHONY: build test lint generate bench
+
+build:
+	go build -o bin/sbx ./cmd/sbx
+
+test:
+	go test ./...
+
+lint: $(GOLANGCI_LINT)
+	$(GOLANGCI_LINT)/golangci-lint run ./...
+	go vet ./...
+
+generate: $(BUF) $(PROTOC_GO) $(PROTOC_GRPC)
+	cd sdk/proto && export PATH="$(BUF):$(PROTOC_GO):$(PROTOC_GRPC):$$PATH" && buf lint && buf generate
+
+bench: build
+	go build -o bin/ping ./bench/ping
+	go run ./bench -sbx bin/sbx -ping bin/ping
+
+$(TOOLS)/%:
+	GOBIN=$@.new go install $(PACKAGE)@v$(lastword $(subst -v, ,$*))
+	mv $@.new $@

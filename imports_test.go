@@ -1,0 +1,77 @@
+package sbx_test
+
+import (
+	"go/parser"
+	"go/token"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+const module = "github.com/sbx-provisioner/sbx/"
+
+func under(path string, folders ...string) bool {
+	return slices.ContainsFunc(folders, func(folder string) bool { return path == folder || strings.HasPrefix(path, folder+"/") })
+}
+
+// forbidden says which rule of docs/architecture.md an import breaks, if any.
+func forbidden(pkg, imported string) string {
+	local, ours := strings.CutPrefix(imported, module)
+	switch {
+	case under(imported, "github.com/hashicorp/hcl") && !under(pkg, "internal/config"):
+		return "only internal/config knows HCL"
+	case under(pkg, "internal/plan", "internal/model") && under(imported, "os", "net", "syscall", "context", "database/sql"):
+		return "the planner does no I/O"
+	case !ours:
+		return ""
+	case under(pkg, "sdk") && !under(local, "sdk"):
+		return "the SDK stands alone"
+	case under(pkg, "plugins") && !under(local, "sdk", strings.Join(strings.Split(pkg, "/")[:2], "/")):
+		return "a plugin has only the SDK, as a stranger's would"
+	case under(pkg, "conformance") && !under(local, "sdk", "conformance"):
+		return "the suite judges from outside"
+	case under(local, "plugins") && !under(pkg, "plugins", "cmd"):
+		return "only cmd/sbx knows the built-in plugins"
+	case under(pkg, "internal/plan") && !under(local, "internal/model", "sdk"):
+		return "the planner works on plain values"
+	case under(pkg, "internal/cli") && under(local, "internal/state"):
+		return "commands reach state through the engine"
+	default:
+		return ""
+	}
+}
+
+func TestImportRules(t *testing.T) {
+	if forbidden("plugins/a", module+"internal/state") == "" || forbidden("plugins/a", module+"plugins/b") == "" {
+		t.Fatal("the rules do not bite")
+	}
+	checked := 0
+	err := filepath.WalkDir(".", func(path string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir() && path != "." && (entry.Name() == "testdata" || strings.HasPrefix(entry.Name(), ".")):
+			return filepath.SkipDir
+		case !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go"):
+			return nil
+		}
+		file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.ImportsOnly)
+		if err != nil {
+			return err
+		}
+		for _, spec := range file.Imports {
+			checked++
+			imported, _ := strconv.Unquote(spec.Path.Value)
+			if rule := forbidden(filepath.Dir(path), imported); rule != "" {
+				t.Errorf("%s imports %s, but %s", path, imported, rule)
+			}
+		}
+		return nil
+	})
+	if err != nil || checked == 0 {
+		t.Fatalf("checked %d imports: %v", checked, err)
+	}
+}

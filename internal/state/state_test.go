@@ -1,0 +1,197 @@
+package state
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
+)
+
+var shop = model.Instance{Project: "/shop", Key: "default"}
+
+func TestMain(m *testing.M) {
+	if home := os.Getenv("HOLD_LOCK_IN"); home != "" {
+		store, err := Open(context.Background(), home)
+		if err == nil {
+			_, err = store.Lock(context.Background(), LockRequest{Instance: shop, Operation: "apply"})
+		}
+		fmt.Println(err)
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		return
+	}
+	os.Exit(m.Run())
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func open(t *testing.T, home string) *Store {
+	t.Helper()
+	store, err := Open(t.Context(), home)
+	must(t, err)
+	t.Cleanup(func() { must(t, store.Close()) })
+	return store
+}
+
+func record(id string) model.Record {
+	return model.Record{ID: id, Instance: shop, Address: model.Address{Block: id}, Phase: model.PhaseReady, CreatedAt: time.UnixMilli(4102444800123).UTC()}
+}
+
+func wantRecords(t *testing.T, store *Store, in model.Instance, want ...model.Record) {
+	t.Helper()
+	got, err := store.Records(t.Context(), in)
+	must(t, err)
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("records of %v (-want +got):\n%s", in, diff)
+	}
+}
+
+func TestRecords(t *testing.T) {
+	ctx, store := t.Context(), open(t, filepath.Join(t.TempDir(), "odd ?#% name"))
+	wantRecords(t, store, shop)
+
+	web, other := record("web"), record("other")
+	web.BackendID, other.Key = "c0ffee", "pr-1"
+	must(t, store.Put(ctx, web, nil))
+	must(t, store.Put(ctx, web, nil))
+	must(t, store.Put(ctx, other, nil))
+	wantRecords(t, store, shop, web)
+
+	web.BackendID = "" // a write replaces the whole record
+	must(t, store.Put(ctx, web, nil))
+	wantRecords(t, store, shop, web)
+
+	must(t, store.Delete(ctx, "web"))
+	must(t, store.Delete(ctx, "web"))
+	wantRecords(t, store, shop)
+	wantRecords(t, store, other.Instance, other)
+}
+
+func TestManifestLastsAsLongAsARecordUsesIt(t *testing.T) {
+	ctx, store := t.Context(), open(t, t.TempDir())
+	manifest := []byte("files\x00")
+	a, b := record("a"), record("b")
+	a.Manifest, b.Manifest = ManifestKey(manifest), ManifestKey(manifest)
+	must(t, store.Put(ctx, a, manifest))
+	must(t, store.Put(ctx, b, manifest))
+	must(t, store.Put(ctx, b, nil))
+	for _, step := range []struct{ delete, left string }{{"a", string(manifest)}, {"b", ""}} {
+		must(t, store.Delete(ctx, step.delete))
+		got, err := store.Manifest(ctx, a.Manifest)
+		if must(t, err); string(got) != step.left {
+			t.Errorf("after deleting %s the manifest is %q, want %q", step.delete, got, step.left)
+		}
+	}
+}
+
+func TestOutputsAreReplacedWhole(t *testing.T) {
+	store := open(t, t.TempDir())
+	for _, want := range []map[string]model.Output{{"a": {Value: json.RawMessage("1")}}, {"b": {Sensitive: true}}, {}} {
+		must(t, store.PutOutputs(t.Context(), shop, want))
+		got, err := store.Outputs(t.Context(), shop)
+		if must(t, err); !cmp.Equal(want, got) {
+			t.Errorf("got %v, want %v", got, want)
+		}
+	}
+}
+
+func TestFirstUseUnderARace(t *testing.T) {
+	home := filepath.Join(t.TempDir(), "home")
+	owners := make([]string, 8)
+	var opening sync.WaitGroup
+	for i := range owners {
+		opening.Go(func() {
+			store, err := Open(t.Context(), home)
+			if err != nil {
+				t.Error(err)
+				return
+			}
+			defer store.Close()
+			owners[i] = store.Owner()
+			if err := store.Put(t.Context(), record(fmt.Sprint("r", i)), nil); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	opening.Wait()
+	store := open(t, home)
+	for _, owner := range owners {
+		if owner != store.Owner() {
+			t.Errorf("owners differ: %q and %q", owner, store.Owner())
+		}
+	}
+	if all, err := store.All(t.Context()); err != nil || len(all) != len(owners) {
+		t.Errorf("%d records, %v; want %d", len(all), err, len(owners))
+	}
+	for path, want := range map[string]os.FileMode{home: 0o700, store.Location(): 0o600} {
+		if info, err := os.Stat(path); err != nil || info.Mode().Perm() != want {
+			t.Errorf("%s: %v, %v; want mode %v", path, info.Mode(), err, want)
+		}
+	}
+}
+
+func TestDamagedStateIsNeverEmpty(t *testing.T) {
+	for _, content := range []string{"", strings.Repeat("not a database\n", 100)} {
+		home := t.TempDir()
+		must(t, os.WriteFile(filepath.Join(home, "state.db"), []byte(content), 0o600))
+		if _, err := Open(t.Context(), home); err == nil || !strings.Contains(err.Error(), "State cannot be read") {
+			t.Errorf("with %d bytes of state: %v", len(content), err)
+		}
+	}
+}
+
+func TestNewerStateIsRefused(t *testing.T) {
+	home := t.TempDir()
+	_, err := open(t, home).db.Exec(`UPDATE meta SET version = version + 1`)
+	must(t, err)
+	if _, err := Open(t.Context(), home); err == nil || !strings.Contains(err.Error(), "Upgrade sbx") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestLockNamesItsHolderAndDiesWithIt(t *testing.T) {
+	home := t.TempDir()
+	store := open(t, home)
+	holder := exec.Command(os.Args[0])
+	holder.Env = append(os.Environ(), "HOLD_LOCK_IN="+home)
+	_, err := holder.StdinPipe()
+	must(t, err)
+	stdout, err := holder.StdoutPipe()
+	must(t, err)
+	must(t, holder.Start())
+	t.Cleanup(func() { _, _ = holder.Process.Kill(), holder.Wait() })
+	if line, _ := bufio.NewReader(stdout).ReadString('\n'); line != "<nil>\n" {
+		t.Fatalf("the holder said %q", line)
+	}
+
+	_, err = store.Lock(t.Context(), LockRequest{Instance: shop})
+	if want := fmt.Sprintf("sbx apply (pid %d", holder.Process.Pid); err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("got %v, want it to name %s", err, want)
+	}
+	unlockOther, err := store.Lock(t.Context(), LockRequest{Instance: model.Instance{Project: shop.Project, Key: "other"}})
+	must(t, err)
+	unlockOther()
+
+	unlock, err := store.Lock(t.Context(), LockRequest{Instance: shop, Timeout: time.Minute, Waiting: func(string) { must(t, holder.Process.Kill()) }})
+	must(t, err)
+	unlock()
+	if left, _ := os.ReadDir(store.lockDir); len(left) > 0 {
+		t.Errorf("lock files are left: %v", left)
+	}
+}
