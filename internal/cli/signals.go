@@ -79,7 +79,7 @@ func (r *relay) handle(received syscall.Signal) {
 			r.beforeExit()
 		}
 		r.canceledBy = received
-		os.Exit(r.failureCodeLocked())
+		os.Exit(r.failureCodeLocked()) //nolint:gocritic // nothing needs the lock afterwards
 	case r.canceledBy == 0:
 		r.canceledBy = received
 		r.cancel()

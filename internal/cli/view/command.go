@@ -46,7 +46,7 @@ func (v *View) Result(r engine.Result) {
 	if v.JSON {
 		v.emit(commandJSON{header: newHeader(), resultJSON: newResultJSON(r)})
 	} else if r.Notice != "" {
-		v.Notice(r.Notice)
+		v.Notice("sbx: " + r.Notice)
 	}
 }
 

@@ -55,7 +55,7 @@ func formatOutputs(outputs map[string]model.Output) string {
 // Output shows one value, even a sensitive one.
 func (v *View) Output(output model.Output) {
 	if v.JSON {
-		v.emit(json.RawMessage(output.Value))
+		v.emit(output.Value)
 		return
 	}
 	fmt.Fprintln(v.Out, formatValue(output.Value, ""))

@@ -2,6 +2,9 @@ package view
 
 import (
 	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -123,4 +126,26 @@ func TestPrefixedWritesWholeLines(t *testing.T) {
 	check(t, out.String(), "a | one\na | \n")
 	w.Flush()
 	check(t, out.String(), "a | one\na | \na | two\n")
+}
+
+func TestDelayedProgressIsShownOnlyIfTheWorkLasts(t *testing.T) {
+	for lasts, want := range map[bool]string{false: "", true: "sandbox.a: Creating...\n"} {
+		file, err := os.Create(filepath.Join(t.TempDir(), "stderr"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		v := &View{Err: NewStream(file)}
+		v.BeginProgress(time.Hour)
+		v.Event(engine.Event{Type: engine.EventStarted, Address: model.Address{Block: "a"}, Action: plan.Create})
+		if lasts {
+			v.tick(v.progress)
+		}
+		v.EndProgress()
+		v.Event(engine.Event{Type: engine.EventStarted, Address: model.Address{Block: "a"}, Action: plan.Delete})
+		got, err := os.ReadFile(file.Name())
+		if err = errors.Join(err, file.Close()); err != nil {
+			t.Fatal(err)
+		}
+		check(t, string(got), want)
+	}
 }
