@@ -29,25 +29,27 @@ const (
 	CapLevelWorkspaceWrite Capability = "level.workspace-write"
 	CapLevelFull           Capability = "level.full"
 	CapNetworkNone         Capability = "network.none"
+	CapNetworkAllowlist    Capability = "network.allowlist"
 	CapNetworkOpen         Capability = "network.open"
 	CapLimitCPU            Capability = "limits.cpu"
 	CapLimitMemory         Capability = "limits.memory"
 	CapLimitPIDs           Capability = "limits.pids"
 
-	CapStop     Capability = "stop"           // it is a [Stopper]
-	CapUpdate   Capability = "update"         // it is an [Updater]
-	CapTerminal Capability = "exec.terminal"  // commands can have a terminal
-	CapUser     Capability = "exec.user"      // commands can run as another user
-	CapKillTree Capability = "exec.kill_tree" // a kill reaches daemonised children too
+	CapMount    Capability = "workspace.mount" // it takes a [Mount]
+	CapStop     Capability = "stop"            // it is a [Stopper]
+	CapUpdate   Capability = "update"          // it is an [Updater]
+	CapTerminal Capability = "exec.terminal"   // commands can have a terminal
+	CapUser     Capability = "exec.user"       // commands can run as another user
+	CapKillTree Capability = "exec.kill_tree"  // a kill reaches daemonised children too
 )
 
 // Capabilities lists every capability, in the order that people read them.
 func Capabilities() []Capability {
 	return []Capability{
 		CapLevelReadOnly, CapLevelWorkspaceWrite, CapLevelFull,
-		CapNetworkNone, CapNetworkOpen,
+		CapNetworkNone, CapNetworkAllowlist, CapNetworkOpen,
 		CapLimitCPU, CapLimitMemory, CapLimitPIDs,
-		CapStop, CapUpdate, CapTerminal, CapUser, CapKillTree,
+		CapMount, CapStop, CapUpdate, CapTerminal, CapUser, CapKillTree,
 	}
 }
 
@@ -60,11 +62,21 @@ type Support struct {
 
 	// Fix says what would make it available, if anything would.
 	Fix string
+
+	byGateway bool
 }
 
 // Supported declares a capability, with what provides or enforces it.
 func Supported(mechanism string) Support {
 	return Support{Available: true, Detail: mechanism}
+}
+
+// SupportedByGateway declares [CapNetworkAllowlist] for a backend that has
+// [CapNetworkNone], with a loopback of the sandbox's own, and whose Runtime
+// comes from [DialGuest]. The SDK does the rest: the backend is asked for
+// [NetworkNone], and a gateway outside carries what the rules allow.
+func SupportedByGateway() Support {
+	return Support{Available: true, Detail: "no route but a proxy outside the sandbox", byGateway: true}
 }
 
 // Unsupported declines a capability. The fix may be empty.

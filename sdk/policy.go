@@ -22,6 +22,13 @@ const (
 // Network is what a sandbox's processes may reach.
 type Network struct {
 	Mode NetworkMode `json:"mode"`
+
+	// Allow and Deny are the rules of [NetworkAllowlist]: a host, *.host, IP or
+	// CIDR, each with an optional :port. Deny wins, and what no rule allows is
+	// refused. A name that resolves to a private, loopback or link-local
+	// address passes only if that address is allowed too.
+	Allow []string `json:"allow,omitempty"`
+	Deny  []string `json:"deny,omitempty"`
 }
 
 // NetworkMode is the kind of network that a sandbox has.
@@ -29,8 +36,9 @@ type NetworkMode string
 
 // Network modes, from the strictest.
 const (
-	NetworkNone NetworkMode = "none" // its own loopback only
-	NetworkOpen NetworkMode = "open"
+	NetworkNone      NetworkMode = "none" // its own loopback only
+	NetworkAllowlist NetworkMode = "allowlist"
+	NetworkOpen      NetworkMode = "open"
 )
 
 // Limits bound a whole sandbox. Zero is no limit.

@@ -24,6 +24,9 @@ type Runtime interface {
 	// written to a disk, so a sandbox that restarts has none.
 	SetSecrets(ctx context.Context, req SetSecretsRequest) error
 
+	// KillAll returns once every process that commands started is dead.
+	KillAll(ctx context.Context) error
+
 	// Stat describes a file. It follows a final link only if asked to.
 	Stat(ctx context.Context, req StatRequest) (FileInfo, error)
 
@@ -105,6 +108,10 @@ type ExecRequest struct {
 type ExecResult struct {
 	ExitCode int // 128+n for signal n, and 124 for a timeout
 	Reason   ExitReason
+
+	// Limit, if set, is the limit of the policy that the sandbox reached while
+	// the command ran and failed: [CapLimitMemory] or [CapLimitPIDs].
+	Limit Capability
 }
 
 // ExitReason is what ended a command.

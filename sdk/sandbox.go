@@ -41,11 +41,50 @@ func (r Ref) check() error {
 type Spec struct {
 	Settings Settings `json:"settings,omitempty"`
 	Policy   Policy   `json:"policy"`
+
+	// Mount, if set, is the workspace. Only its guards ever change by an update.
+	Mount *Mount `json:"mount,omitempty"`
 }
+
+// Requires lists the capabilities that carrying out s takes.
+func (s Spec) Requires() []Capability {
+	if s.Mount != nil {
+		return append(s.Policy.Requires(), CapMount)
+	}
+	return s.Policy.Requires()
+}
+
+// Mount is a folder of sbx's machine that a sandbox shares. What the sandbox
+// writes there belongs to the folder's owner, and Destroy leaves it all.
+type Mount struct {
+	Source string `json:"source"` // absolute, with no links in it
+
+	// Guards are sorted, so a folder comes before what is in it. The sandbox
+	// can change the folder, so at each start a backend skips a guard whose
+	// path is missing, and refuses to start if the path leads through a link.
+	Guards []Guard `json:"guards,omitempty"`
+}
+
+// Guard protects one path of a [Mount], which can then be neither removed nor
+// renamed.
+type Guard struct {
+	Path string    `json:"path"` // relative, with slashes
+	Kind GuardKind `json:"kind"`
+}
+
+// GuardKind is what else a guard does.
+type GuardKind string
+
+// The kinds of guard.
+const (
+	GuardPinned   GuardKind = "pinned"    // nothing: it is a folder above another guard
+	GuardReadOnly GuardKind = "read_only" // it and all below it cannot be changed
+	GuardHidden   GuardKind = "hidden"    // it looks empty, and cannot be changed
+)
 
 // Equal reports whether two specs ask a backend for the same thing.
 func (s Spec) Equal(other Spec) bool {
-	return s.Settings.Equal(other.Settings) && reflect.DeepEqual(s.Policy, other.Policy)
+	return s.Settings.Equal(other.Settings) && reflect.DeepEqual(s.Policy, other.Policy) && reflect.DeepEqual(s.Mount, other.Mount)
 }
 
 // Sandbox is what a backend sees of one sandbox.
@@ -57,6 +96,10 @@ type Sandbox struct {
 	// Cause and Detail say why a sandbox is not running, as far as is known.
 	Cause  Cause
 	Detail string
+
+	// Impaired says what a running sandbox has lost that [Stopper.Start] brings
+	// back, such as its gateway. It never means that policy is weaker.
+	Impaired string
 
 	WorkspacePath string // absolute, as the sandbox's commands see it
 	HostPath      string // the workspace on this machine, if it is here

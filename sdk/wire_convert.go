@@ -90,31 +90,43 @@ func refFromWire(m *pb.Target) Ref {
 
 func specToWire(s Spec) *pb.Spec {
 	p := s.Policy
-	return &pb.Spec{
+	m := &pb.Spec{
 		Settings: settingsToWire(s.Settings),
 		Policy: &pb.Policy{
 			Level:   string(p.Level),
-			Network: &pb.Network{Mode: string(p.Network.Mode)},
+			Network: &pb.Network{Mode: string(p.Network.Mode), Allow: p.Network.Allow, Deny: p.Network.Deny},
 			Limits:  &pb.Limits{Cpu: p.Limits.CPU, Memory: p.Limits.Memory, Pids: p.Limits.PIDs},
 		},
 	}
+	if s.Mount != nil {
+		m.Mount = &pb.Mount{Source: s.Mount.Source, Guards: mapSlice(s.Mount.Guards, func(g Guard) *pb.Guard {
+			return &pb.Guard{Path: g.Path, Kind: string(g.Kind)}
+		})}
+	}
+	return m
 }
 
 func specFromWire(m *pb.Spec) Spec {
 	p := m.GetPolicy()
-	return Spec{
+	s := Spec{
 		Settings: settingsFromWire(m.GetSettings()),
 		Policy: Policy{
 			Level:   Level(p.GetLevel()),
-			Network: Network{Mode: NetworkMode(p.GetNetwork().GetMode())},
+			Network: Network{Mode: NetworkMode(p.GetNetwork().GetMode()), Allow: p.GetNetwork().GetAllow(), Deny: p.GetNetwork().GetDeny()},
 			Limits:  Limits{CPU: p.GetLimits().GetCpu(), Memory: p.GetLimits().GetMemory(), PIDs: p.GetLimits().GetPids()},
 		},
 	}
+	if mount := m.GetMount(); mount != nil {
+		s.Mount = &Mount{Source: mount.GetSource(), Guards: mapSlice(mount.GetGuards(), func(g *pb.Guard) Guard {
+			return Guard{Path: g.GetPath(), Kind: GuardKind(g.GetKind())}
+		})}
+	}
+	return s
 }
 
 func sandboxToWire(s Sandbox) *pb.Sandbox {
 	return &pb.Sandbox{
-		Id: s.ID, BackendId: s.BackendID, Status: string(s.Status), Cause: string(s.Cause), Detail: s.Detail,
+		Id: s.ID, BackendId: s.BackendID, Status: string(s.Status), Cause: string(s.Cause), Detail: s.Detail, Impaired: s.Impaired,
 		WorkspacePath: s.WorkspacePath, HostPath: s.HostPath, Fingerprints: s.Fingerprints,
 	}
 }
@@ -122,7 +134,7 @@ func sandboxToWire(s Sandbox) *pb.Sandbox {
 func sandboxFromWire(m *pb.Sandbox) Sandbox {
 	return Sandbox{
 		ID: m.GetId(), BackendID: m.GetBackendId(),
-		Status: Status(m.GetStatus()), Cause: Cause(m.GetCause()), Detail: m.GetDetail(),
+		Status: Status(m.GetStatus()), Cause: Cause(m.GetCause()), Detail: m.GetDetail(), Impaired: m.GetImpaired(),
 		WorkspacePath: m.GetWorkspacePath(), HostPath: m.GetHostPath(), Fingerprints: m.GetFingerprints(),
 	}
 }

@@ -81,7 +81,7 @@ func (s *runtimeServer) Exec(stream grpc.BidiStreamingServer[pb.ExecRequest, pb.
 	if err != nil {
 		return err
 	}
-	exit := &pb.Exit{Code: int32(result.ExitCode), Reason: string(result.Reason)}
+	exit := &pb.Exit{Code: int32(result.ExitCode), Reason: string(result.Reason), Limit: string(result.Limit)}
 	return out.send(&pb.ExecResponse{Event: &pb.ExecResponse_Exit{Exit: exit}})
 }
 

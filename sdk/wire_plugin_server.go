@@ -138,7 +138,7 @@ func (s *pluginServer) Review(ctx context.Context, m *pb.ReviewRequest) (*pb.Rev
 	if m.GetCurrent() != nil {
 		req.Current = new(specFromWire(m.GetCurrent()))
 	}
-	if err := b.require(ctx, req.Spec.Policy.Requires()...); err != nil {
+	if err := b.require(ctx, req.Spec.Requires()...); err != nil {
 		return nil, err
 	}
 	var review Review
@@ -165,7 +165,7 @@ func (s *pluginServer) Create(m *pb.CreateRequest, stream grpc.ServerStreamingSe
 		return err
 	}
 	spec := specFromWire(m.GetSpec())
-	if err := b.require(ctx, spec.Policy.Requires()...); err != nil {
+	if err := b.require(ctx, spec.Requires()...); err != nil {
 		return err
 	}
 	out := &sharedSender[pb.CreateResponse]{stream: stream}
@@ -218,7 +218,7 @@ func (s *pluginServer) Update(ctx context.Context, m *pb.UpdateRequest) (*pb.San
 		return nil, err
 	}
 	spec := specFromWire(m.GetSpec())
-	if err := b.require(ctx, spec.Policy.Requires()...); err != nil {
+	if err := b.require(ctx, spec.Requires()...); err != nil {
 		return nil, err
 	}
 	return answer(updater.Update(ctx, UpdateRequest{Ref: ref, Spec: spec}))

@@ -1,6 +1,7 @@
 package sdk
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -70,7 +71,7 @@ func (r *runtimeClient) result(m *pb.Exit) (ExecResult, error) {
 	if m.GetReason() == "" || m.GetCode() < 0 || m.GetCode() > 255 {
 		return ExecResult{}, Errorf(CodeInternal, "the command's exit status makes no sense: code %d, reason %q", m.GetCode(), m.GetReason())
 	}
-	return ExecResult{ExitCode: int(m.GetCode()), Reason: ExitReason(m.GetReason())}, nil
+	return ExecResult{ExitCode: int(m.GetCode()), Reason: ExitReason(m.GetReason()), Limit: Capability(m.GetLimit())}, nil
 }
 
 func writeOutput(to io.Writer, chunk []byte) error {
@@ -131,6 +132,11 @@ func (r *runtimeClient) control(ctx context.Context, id string, signals <-chan S
 
 func (r *runtimeClient) SetSecrets(ctx context.Context, req SetSecretsRequest) error {
 	_, err := r.service.SetSecrets(ctx, &pb.SetSecretsRequest{Target: r.target, Secrets: req.Secrets})
+	return r.broken.fail(ctx, err)
+}
+
+func (r *runtimeClient) KillAll(ctx context.Context) error {
+	_, err := r.service.KillAll(ctx, cmp.Or(r.target, &pb.Target{}))
 	return r.broken.fail(ctx, err)
 }
 

@@ -46,6 +46,10 @@ func (s *runtimeServer) SetSecrets(ctx context.Context, m *pb.SetSecretsRequest)
 	})
 }
 
+func (s *runtimeServer) KillAll(ctx context.Context, m *pb.Target) (*pb.Done, error) {
+	return &pb.Done{}, s.with(ctx, m, nil, func(r Runtime) error { return r.KillAll(ctx) })
+}
+
 func (s *runtimeServer) Stat(ctx context.Context, m *pb.StatRequest) (*pb.FileInfo, error) {
 	var info FileInfo
 	err := s.with(ctx, m.GetTarget(), []string{m.GetPath()}, func(r Runtime) (err error) {

@@ -70,6 +70,11 @@ func (s *server) SetSecrets(_ context.Context, req sdk.SetSecretsRequest) error 
 	return nil
 }
 
+func (s *server) KillAll(context.Context) error {
+	s.children.killAll()
+	return nil
+}
+
 // Close does nothing: connections come and go, and the guest stays.
 func (s *server) Close() error { return nil }
 

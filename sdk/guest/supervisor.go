@@ -89,6 +89,13 @@ func (s *supervisor) endAll() {
 	collect(func(int, syscall.WaitStatus) {})
 }
 
+// killAll kills every descendant, and the guest carries on.
+func (s *supervisor) killAll() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.trees.killAll()
+}
+
 func (s *supervisor) start(program string, argv []string, attr *syscall.ProcAttr) (*child, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -773,6 +773,7 @@ type Spec struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Settings      *Settings              `protobuf:"bytes,1,opt,name=settings" json:"settings,omitempty"`
 	Policy        *Policy                `protobuf:"bytes,2,opt,name=policy" json:"policy,omitempty"`
+	Mount         *Mount                 `protobuf:"bytes,3,opt,name=mount" json:"mount,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -821,6 +822,118 @@ func (x *Spec) GetPolicy() *Policy {
 	return nil
 }
 
+func (x *Spec) GetMount() *Mount {
+	if x != nil {
+		return x.Mount
+	}
+	return nil
+}
+
+type Mount struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Source        string                 `protobuf:"bytes,1,opt,name=source" json:"source,omitempty"`
+	Guards        []*Guard               `protobuf:"bytes,2,rep,name=guards" json:"guards,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Mount) Reset() {
+	*x = Mount{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Mount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Mount) ProtoMessage() {}
+
+func (x *Mount) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Mount.ProtoReflect.Descriptor instead.
+func (*Mount) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Mount) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *Mount) GetGuards() []*Guard {
+	if x != nil {
+		return x.Guards
+	}
+	return nil
+}
+
+type Guard struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Path  string                 `protobuf:"bytes,1,opt,name=path" json:"path,omitempty"`
+	// pinned, read_only or hidden.
+	Kind          string `protobuf:"bytes,2,opt,name=kind" json:"kind,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Guard) Reset() {
+	*x = Guard{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Guard) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Guard) ProtoMessage() {}
+
+func (x *Guard) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Guard.ProtoReflect.Descriptor instead.
+func (*Guard) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Guard) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Guard) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
 type Policy struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// readonly, workspace-write or full.
@@ -833,7 +946,7 @@ type Policy struct {
 
 func (x *Policy) Reset() {
 	*x = Policy{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[13]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -845,7 +958,7 @@ func (x *Policy) String() string {
 func (*Policy) ProtoMessage() {}
 
 func (x *Policy) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[13]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -858,7 +971,7 @@ func (x *Policy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Policy.ProtoReflect.Descriptor instead.
 func (*Policy) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{13}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Policy) GetLevel() string {
@@ -884,15 +997,17 @@ func (x *Policy) GetLimits() *Limits {
 
 type Network struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// none or open.
-	Mode          string `protobuf:"bytes,1,opt,name=mode" json:"mode,omitempty"`
+	// none, allowlist or open.
+	Mode          string   `protobuf:"bytes,1,opt,name=mode" json:"mode,omitempty"`
+	Allow         []string `protobuf:"bytes,2,rep,name=allow" json:"allow,omitempty"`
+	Deny          []string `protobuf:"bytes,3,rep,name=deny" json:"deny,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Network) Reset() {
 	*x = Network{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[14]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -904,7 +1019,7 @@ func (x *Network) String() string {
 func (*Network) ProtoMessage() {}
 
 func (x *Network) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[14]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -917,7 +1032,7 @@ func (x *Network) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Network.ProtoReflect.Descriptor instead.
 func (*Network) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{14}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Network) GetMode() string {
@@ -925,6 +1040,20 @@ func (x *Network) GetMode() string {
 		return x.Mode
 	}
 	return ""
+}
+
+func (x *Network) GetAllow() []string {
+	if x != nil {
+		return x.Allow
+	}
+	return nil
+}
+
+func (x *Network) GetDeny() []string {
+	if x != nil {
+		return x.Deny
+	}
+	return nil
 }
 
 type Limits struct {
@@ -938,7 +1067,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[15]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -950,7 +1079,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[15]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -963,7 +1092,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{15}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Limits) GetCpu() float64 {
@@ -999,13 +1128,14 @@ type Sandbox struct {
 	WorkspacePath string            `protobuf:"bytes,6,opt,name=workspace_path,json=workspacePath" json:"workspace_path,omitempty"`
 	HostPath      string            `protobuf:"bytes,7,opt,name=host_path,json=hostPath" json:"host_path,omitempty"`
 	Fingerprints  map[string]string `protobuf:"bytes,8,rep,name=fingerprints" json:"fingerprints,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Impaired      string            `protobuf:"bytes,9,opt,name=impaired" json:"impaired,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Sandbox) Reset() {
 	*x = Sandbox{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[16]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1017,7 +1147,7 @@ func (x *Sandbox) String() string {
 func (*Sandbox) ProtoMessage() {}
 
 func (x *Sandbox) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[16]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1030,7 +1160,7 @@ func (x *Sandbox) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sandbox.ProtoReflect.Descriptor instead.
 func (*Sandbox) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{16}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Sandbox) GetId() string {
@@ -1089,6 +1219,13 @@ func (x *Sandbox) GetFingerprints() map[string]string {
 	return nil
 }
 
+func (x *Sandbox) GetImpaired() string {
+	if x != nil {
+		return x.Impaired
+	}
+	return ""
+}
+
 type ReviewRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Backend       uint32                 `protobuf:"varint,1,opt,name=backend" json:"backend,omitempty"`
@@ -1100,7 +1237,7 @@ type ReviewRequest struct {
 
 func (x *ReviewRequest) Reset() {
 	*x = ReviewRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[17]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1112,7 +1249,7 @@ func (x *ReviewRequest) String() string {
 func (*ReviewRequest) ProtoMessage() {}
 
 func (x *ReviewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[17]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1125,7 +1262,7 @@ func (x *ReviewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewRequest.ProtoReflect.Descriptor instead.
 func (*ReviewRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{17}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ReviewRequest) GetBackend() uint32 {
@@ -1162,7 +1299,7 @@ type ReviewResponse struct {
 
 func (x *ReviewResponse) Reset() {
 	*x = ReviewResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[18]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1174,7 +1311,7 @@ func (x *ReviewResponse) String() string {
 func (*ReviewResponse) ProtoMessage() {}
 
 func (x *ReviewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[18]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1187,7 +1324,7 @@ func (x *ReviewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewResponse.ProtoReflect.Descriptor instead.
 func (*ReviewResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{18}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ReviewResponse) GetSettings() *Settings {
@@ -1236,7 +1373,7 @@ type CreateRequest struct {
 
 func (x *CreateRequest) Reset() {
 	*x = CreateRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[19]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1248,7 +1385,7 @@ func (x *CreateRequest) String() string {
 func (*CreateRequest) ProtoMessage() {}
 
 func (x *CreateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[19]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1261,7 +1398,7 @@ func (x *CreateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateRequest.ProtoReflect.Descriptor instead.
 func (*CreateRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{19}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CreateRequest) GetTarget() *Target {
@@ -1298,7 +1435,7 @@ type CreateResponse struct {
 
 func (x *CreateResponse) Reset() {
 	*x = CreateResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[20]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1310,7 +1447,7 @@ func (x *CreateResponse) String() string {
 func (*CreateResponse) ProtoMessage() {}
 
 func (x *CreateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[20]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1323,7 +1460,7 @@ func (x *CreateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateResponse.ProtoReflect.Descriptor instead.
 func (*CreateResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{20}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CreateResponse) GetEvent() isCreateResponse_Event {
@@ -1377,7 +1514,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[21]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1389,7 +1526,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[21]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1402,7 +1539,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{21}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListRequest) GetBackend() uint32 {
@@ -1428,7 +1565,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[22]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1440,7 +1577,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[22]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1453,7 +1590,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{22}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListResponse) GetSandboxes() []*Sandbox {
@@ -1473,7 +1610,7 @@ type UpdateRequest struct {
 
 func (x *UpdateRequest) Reset() {
 	*x = UpdateRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[23]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1485,7 +1622,7 @@ func (x *UpdateRequest) String() string {
 func (*UpdateRequest) ProtoMessage() {}
 
 func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[23]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1498,7 +1635,7 @@ func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateRequest.ProtoReflect.Descriptor instead.
 func (*UpdateRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{23}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *UpdateRequest) GetTarget() *Target {
@@ -1526,7 +1663,7 @@ type DestroyRequest struct {
 
 func (x *DestroyRequest) Reset() {
 	*x = DestroyRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[24]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1538,7 +1675,7 @@ func (x *DestroyRequest) String() string {
 func (*DestroyRequest) ProtoMessage() {}
 
 func (x *DestroyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[24]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1551,7 +1688,7 @@ func (x *DestroyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DestroyRequest.ProtoReflect.Descriptor instead.
 func (*DestroyRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{24}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *DestroyRequest) GetTarget() *Target {
@@ -1632,20 +1769,29 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\aSupport\x12\x1c\n" +
 	"\tavailable\x18\x01 \x01(\bR\tavailable\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12\x10\n" +
-	"\x03fix\x18\x03 \x01(\tR\x03fix\"\\\n" +
+	"\x03fix\x18\x03 \x01(\tR\x03fix\"\x81\x01\n" +
 	"\x04Spec\x12,\n" +
 	"\bsettings\x18\x01 \x01(\v2\x10.sbx.v1.SettingsR\bsettings\x12&\n" +
-	"\x06policy\x18\x02 \x01(\v2\x0e.sbx.v1.PolicyR\x06policy\"q\n" +
+	"\x06policy\x18\x02 \x01(\v2\x0e.sbx.v1.PolicyR\x06policy\x12#\n" +
+	"\x05mount\x18\x03 \x01(\v2\r.sbx.v1.MountR\x05mount\"F\n" +
+	"\x05Mount\x12\x16\n" +
+	"\x06source\x18\x01 \x01(\tR\x06source\x12%\n" +
+	"\x06guards\x18\x02 \x03(\v2\r.sbx.v1.GuardR\x06guards\"/\n" +
+	"\x05Guard\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
+	"\x04kind\x18\x02 \x01(\tR\x04kind\"q\n" +
 	"\x06Policy\x12\x14\n" +
 	"\x05level\x18\x01 \x01(\tR\x05level\x12)\n" +
 	"\anetwork\x18\x02 \x01(\v2\x0f.sbx.v1.NetworkR\anetwork\x12&\n" +
-	"\x06limits\x18\x03 \x01(\v2\x0e.sbx.v1.LimitsR\x06limits\"\x1d\n" +
+	"\x06limits\x18\x03 \x01(\v2\x0e.sbx.v1.LimitsR\x06limits\"G\n" +
 	"\aNetwork\x12\x12\n" +
-	"\x04mode\x18\x01 \x01(\tR\x04mode\"F\n" +
+	"\x04mode\x18\x01 \x01(\tR\x04mode\x12\x14\n" +
+	"\x05allow\x18\x02 \x03(\tR\x05allow\x12\x12\n" +
+	"\x04deny\x18\x03 \x03(\tR\x04deny\"F\n" +
 	"\x06Limits\x12\x10\n" +
 	"\x03cpu\x18\x01 \x01(\x01R\x03cpu\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\x03R\x06memory\x12\x12\n" +
-	"\x04pids\x18\x03 \x01(\x03R\x04pids\"\xca\x02\n" +
+	"\x04pids\x18\x03 \x01(\x03R\x04pids\"\xe6\x02\n" +
 	"\aSandbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
@@ -1655,7 +1801,8 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x06detail\x18\x05 \x01(\tR\x06detail\x12%\n" +
 	"\x0eworkspace_path\x18\x06 \x01(\tR\rworkspacePath\x12\x1b\n" +
 	"\thost_path\x18\a \x01(\tR\bhostPath\x12E\n" +
-	"\ffingerprints\x18\b \x03(\v2!.sbx.v1.Sandbox.FingerprintsEntryR\ffingerprints\x1a?\n" +
+	"\ffingerprints\x18\b \x03(\v2!.sbx.v1.Sandbox.FingerprintsEntryR\ffingerprints\x12\x1a\n" +
+	"\bimpaired\x18\t \x01(\tR\bimpaired\x1a?\n" +
 	"\x11FingerprintsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"s\n" +
@@ -1723,7 +1870,7 @@ func file_sbx_v1_plugin_proto_rawDescGZIP() []byte {
 }
 
 var file_sbx_v1_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_sbx_v1_plugin_proto_goTypes = []any{
 	(Impact)(0),               // 0: sbx.v1.Impact
 	(*Error)(nil),             // 1: sbx.v1.Error
@@ -1739,78 +1886,82 @@ var file_sbx_v1_plugin_proto_goTypes = []any{
 	(*ProbeResponse)(nil),     // 11: sbx.v1.ProbeResponse
 	(*Support)(nil),           // 12: sbx.v1.Support
 	(*Spec)(nil),              // 13: sbx.v1.Spec
-	(*Policy)(nil),            // 14: sbx.v1.Policy
-	(*Network)(nil),           // 15: sbx.v1.Network
-	(*Limits)(nil),            // 16: sbx.v1.Limits
-	(*Sandbox)(nil),           // 17: sbx.v1.Sandbox
-	(*ReviewRequest)(nil),     // 18: sbx.v1.ReviewRequest
-	(*ReviewResponse)(nil),    // 19: sbx.v1.ReviewResponse
-	(*CreateRequest)(nil),     // 20: sbx.v1.CreateRequest
-	(*CreateResponse)(nil),    // 21: sbx.v1.CreateResponse
-	(*ListRequest)(nil),       // 22: sbx.v1.ListRequest
-	(*ListResponse)(nil),      // 23: sbx.v1.ListResponse
-	(*UpdateRequest)(nil),     // 24: sbx.v1.UpdateRequest
-	(*DestroyRequest)(nil),    // 25: sbx.v1.DestroyRequest
-	nil,                       // 26: sbx.v1.Settings.ValuesEntry
-	nil,                       // 27: sbx.v1.ProbeResponse.CapabilitiesEntry
-	nil,                       // 28: sbx.v1.Sandbox.FingerprintsEntry
-	nil,                       // 29: sbx.v1.ReviewResponse.FingerprintsEntry
+	(*Mount)(nil),             // 14: sbx.v1.Mount
+	(*Guard)(nil),             // 15: sbx.v1.Guard
+	(*Policy)(nil),            // 16: sbx.v1.Policy
+	(*Network)(nil),           // 17: sbx.v1.Network
+	(*Limits)(nil),            // 18: sbx.v1.Limits
+	(*Sandbox)(nil),           // 19: sbx.v1.Sandbox
+	(*ReviewRequest)(nil),     // 20: sbx.v1.ReviewRequest
+	(*ReviewResponse)(nil),    // 21: sbx.v1.ReviewResponse
+	(*CreateRequest)(nil),     // 22: sbx.v1.CreateRequest
+	(*CreateResponse)(nil),    // 23: sbx.v1.CreateResponse
+	(*ListRequest)(nil),       // 24: sbx.v1.ListRequest
+	(*ListResponse)(nil),      // 25: sbx.v1.ListResponse
+	(*UpdateRequest)(nil),     // 26: sbx.v1.UpdateRequest
+	(*DestroyRequest)(nil),    // 27: sbx.v1.DestroyRequest
+	nil,                       // 28: sbx.v1.Settings.ValuesEntry
+	nil,                       // 29: sbx.v1.ProbeResponse.CapabilitiesEntry
+	nil,                       // 30: sbx.v1.Sandbox.FingerprintsEntry
+	nil,                       // 31: sbx.v1.ReviewResponse.FingerprintsEntry
 }
 var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	6,  // 0: sbx.v1.DescribeResponse.backend_schema:type_name -> sbx.v1.Attribute
 	6,  // 1: sbx.v1.DescribeResponse.sandbox_schema:type_name -> sbx.v1.Attribute
 	6,  // 2: sbx.v1.Attribute.attributes:type_name -> sbx.v1.Attribute
-	26, // 3: sbx.v1.Settings.values:type_name -> sbx.v1.Settings.ValuesEntry
+	28, // 3: sbx.v1.Settings.values:type_name -> sbx.v1.Settings.ValuesEntry
 	7,  // 4: sbx.v1.ConfigureRequest.settings:type_name -> sbx.v1.Settings
-	27, // 5: sbx.v1.ProbeResponse.capabilities:type_name -> sbx.v1.ProbeResponse.CapabilitiesEntry
+	29, // 5: sbx.v1.ProbeResponse.capabilities:type_name -> sbx.v1.ProbeResponse.CapabilitiesEntry
 	7,  // 6: sbx.v1.ProbeResponse.suggested:type_name -> sbx.v1.Settings
 	7,  // 7: sbx.v1.Spec.settings:type_name -> sbx.v1.Settings
-	14, // 8: sbx.v1.Spec.policy:type_name -> sbx.v1.Policy
-	15, // 9: sbx.v1.Policy.network:type_name -> sbx.v1.Network
-	16, // 10: sbx.v1.Policy.limits:type_name -> sbx.v1.Limits
-	28, // 11: sbx.v1.Sandbox.fingerprints:type_name -> sbx.v1.Sandbox.FingerprintsEntry
-	13, // 12: sbx.v1.ReviewRequest.spec:type_name -> sbx.v1.Spec
-	13, // 13: sbx.v1.ReviewRequest.current:type_name -> sbx.v1.Spec
-	7,  // 14: sbx.v1.ReviewResponse.settings:type_name -> sbx.v1.Settings
-	29, // 15: sbx.v1.ReviewResponse.fingerprints:type_name -> sbx.v1.ReviewResponse.FingerprintsEntry
-	0,  // 16: sbx.v1.ReviewResponse.impact:type_name -> sbx.v1.Impact
-	3,  // 17: sbx.v1.CreateRequest.target:type_name -> sbx.v1.Target
-	13, // 18: sbx.v1.CreateRequest.spec:type_name -> sbx.v1.Spec
-	17, // 19: sbx.v1.CreateResponse.sandbox:type_name -> sbx.v1.Sandbox
-	17, // 20: sbx.v1.ListResponse.sandboxes:type_name -> sbx.v1.Sandbox
-	3,  // 21: sbx.v1.UpdateRequest.target:type_name -> sbx.v1.Target
-	13, // 22: sbx.v1.UpdateRequest.spec:type_name -> sbx.v1.Spec
-	3,  // 23: sbx.v1.DestroyRequest.target:type_name -> sbx.v1.Target
-	12, // 24: sbx.v1.ProbeResponse.CapabilitiesEntry.value:type_name -> sbx.v1.Support
-	4,  // 25: sbx.v1.PluginService.Describe:input_type -> sbx.v1.DescribeRequest
-	8,  // 26: sbx.v1.PluginService.Configure:input_type -> sbx.v1.ConfigureRequest
-	10, // 27: sbx.v1.PluginService.Probe:input_type -> sbx.v1.ProbeRequest
-	18, // 28: sbx.v1.PluginService.Review:input_type -> sbx.v1.ReviewRequest
-	20, // 29: sbx.v1.PluginService.Create:input_type -> sbx.v1.CreateRequest
-	3,  // 30: sbx.v1.PluginService.Inspect:input_type -> sbx.v1.Target
-	22, // 31: sbx.v1.PluginService.List:input_type -> sbx.v1.ListRequest
-	24, // 32: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
-	3,  // 33: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
-	3,  // 34: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
-	3,  // 35: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
-	25, // 36: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
-	5,  // 37: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
-	9,  // 38: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
-	11, // 39: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
-	19, // 40: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
-	21, // 41: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
-	17, // 42: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
-	23, // 43: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
-	17, // 44: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
-	17, // 45: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
-	17, // 46: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
-	17, // 47: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
-	2,  // 48: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
-	37, // [37:49] is the sub-list for method output_type
-	25, // [25:37] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	16, // 8: sbx.v1.Spec.policy:type_name -> sbx.v1.Policy
+	14, // 9: sbx.v1.Spec.mount:type_name -> sbx.v1.Mount
+	15, // 10: sbx.v1.Mount.guards:type_name -> sbx.v1.Guard
+	17, // 11: sbx.v1.Policy.network:type_name -> sbx.v1.Network
+	18, // 12: sbx.v1.Policy.limits:type_name -> sbx.v1.Limits
+	30, // 13: sbx.v1.Sandbox.fingerprints:type_name -> sbx.v1.Sandbox.FingerprintsEntry
+	13, // 14: sbx.v1.ReviewRequest.spec:type_name -> sbx.v1.Spec
+	13, // 15: sbx.v1.ReviewRequest.current:type_name -> sbx.v1.Spec
+	7,  // 16: sbx.v1.ReviewResponse.settings:type_name -> sbx.v1.Settings
+	31, // 17: sbx.v1.ReviewResponse.fingerprints:type_name -> sbx.v1.ReviewResponse.FingerprintsEntry
+	0,  // 18: sbx.v1.ReviewResponse.impact:type_name -> sbx.v1.Impact
+	3,  // 19: sbx.v1.CreateRequest.target:type_name -> sbx.v1.Target
+	13, // 20: sbx.v1.CreateRequest.spec:type_name -> sbx.v1.Spec
+	19, // 21: sbx.v1.CreateResponse.sandbox:type_name -> sbx.v1.Sandbox
+	19, // 22: sbx.v1.ListResponse.sandboxes:type_name -> sbx.v1.Sandbox
+	3,  // 23: sbx.v1.UpdateRequest.target:type_name -> sbx.v1.Target
+	13, // 24: sbx.v1.UpdateRequest.spec:type_name -> sbx.v1.Spec
+	3,  // 25: sbx.v1.DestroyRequest.target:type_name -> sbx.v1.Target
+	12, // 26: sbx.v1.ProbeResponse.CapabilitiesEntry.value:type_name -> sbx.v1.Support
+	4,  // 27: sbx.v1.PluginService.Describe:input_type -> sbx.v1.DescribeRequest
+	8,  // 28: sbx.v1.PluginService.Configure:input_type -> sbx.v1.ConfigureRequest
+	10, // 29: sbx.v1.PluginService.Probe:input_type -> sbx.v1.ProbeRequest
+	20, // 30: sbx.v1.PluginService.Review:input_type -> sbx.v1.ReviewRequest
+	22, // 31: sbx.v1.PluginService.Create:input_type -> sbx.v1.CreateRequest
+	3,  // 32: sbx.v1.PluginService.Inspect:input_type -> sbx.v1.Target
+	24, // 33: sbx.v1.PluginService.List:input_type -> sbx.v1.ListRequest
+	26, // 34: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
+	3,  // 35: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
+	3,  // 36: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
+	3,  // 37: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
+	27, // 38: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
+	5,  // 39: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
+	9,  // 40: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
+	11, // 41: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
+	21, // 42: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
+	23, // 43: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
+	19, // 44: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
+	25, // 45: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
+	19, // 46: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
+	19, // 47: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
+	19, // 48: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
+	19, // 49: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
+	2,  // 50: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
+	39, // [39:51] is the sub-list for method output_type
+	27, // [27:39] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_sbx_v1_plugin_proto_init() }
@@ -1818,7 +1969,7 @@ func file_sbx_v1_plugin_proto_init() {
 	if File_sbx_v1_plugin_proto != nil {
 		return
 	}
-	file_sbx_v1_plugin_proto_msgTypes[20].OneofWrappers = []any{
+	file_sbx_v1_plugin_proto_msgTypes[22].OneofWrappers = []any{
 		(*CreateResponse_Progress)(nil),
 		(*CreateResponse_Sandbox)(nil),
 	}
@@ -1828,7 +1979,7 @@ func file_sbx_v1_plugin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sbx_v1_plugin_proto_rawDesc), len(file_sbx_v1_plugin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   29,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -482,7 +482,9 @@ type Exit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Code  int32                  `protobuf:"varint,1,opt,name=code" json:"code,omitempty"`
 	// exited, signal or timeout.
-	Reason        string `protobuf:"bytes,2,opt,name=reason" json:"reason,omitempty"`
+	Reason string `protobuf:"bytes,2,opt,name=reason" json:"reason,omitempty"`
+	// limits.memory, limits.pids, or empty.
+	Limit         string `protobuf:"bytes,3,opt,name=limit" json:"limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -527,6 +529,13 @@ func (x *Exit) GetCode() int32 {
 func (x *Exit) GetReason() string {
 	if x != nil {
 		return x.Reason
+	}
+	return ""
+}
+
+func (x *Exit) GetLimit() string {
+	if x != nil {
+		return x.Limit
 	}
 	return ""
 }
@@ -1189,10 +1198,11 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"\x06stdout\x18\x02 \x01(\fH\x00R\x06stdout\x12\x18\n" +
 	"\x06stderr\x18\x03 \x01(\fH\x00R\x06stderr\x12\"\n" +
 	"\x04exit\x18\x04 \x01(\v2\f.sbx.v1.ExitH\x00R\x04exitB\a\n" +
-	"\x05event\"2\n" +
+	"\x05event\"H\n" +
 	"\x04Exit\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\x05R\x04code\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\"{\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x14\n" +
+	"\x05limit\x18\x03 \x01(\tR\x05limit\"{\n" +
 	"\x0eControlRequest\x12\x17\n" +
 	"\aexec_id\x18\x01 \x01(\tR\x06execId\x12\x18\n" +
 	"\x06signal\x18\x02 \x01(\tH\x00R\x06signal\x12,\n" +
@@ -1247,12 +1257,13 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"RemoveMode\x12\x16\n" +
 	"\x12REMOVE_MODE_SINGLE\x10\x00\x12\x14\n" +
 	"\x10REMOVE_MODE_TREE\x10\x01\x12\x15\n" +
-	"\x11REMOVE_MODE_PRUNE\x10\x022\xe8\x04\n" +
+	"\x11REMOVE_MODE_PRUNE\x10\x022\x91\x05\n" +
 	"\x0eRuntimeService\x125\n" +
 	"\x04Exec\x12\x13.sbx.v1.ExecRequest\x1a\x14.sbx.v1.ExecResponse(\x010\x01\x12/\n" +
 	"\aControl\x12\x16.sbx.v1.ControlRequest\x1a\f.sbx.v1.Done\x125\n" +
 	"\n" +
-	"SetSecrets\x12\x19.sbx.v1.SetSecretsRequest\x1a\f.sbx.v1.Done\x12-\n" +
+	"SetSecrets\x12\x19.sbx.v1.SetSecretsRequest\x1a\f.sbx.v1.Done\x12'\n" +
+	"\aKillAll\x12\x0e.sbx.v1.Target\x1a\f.sbx.v1.Done\x12-\n" +
 	"\x04Stat\x12\x13.sbx.v1.StatRequest\x1a\x10.sbx.v1.FileInfo\x129\n" +
 	"\aReadDir\x12\x13.sbx.v1.PathRequest\x1a\x17.sbx.v1.ReadDirResponse0\x01\x12,\n" +
 	"\aMakeDir\x12\x13.sbx.v1.PathRequest\x1a\f.sbx.v1.Done\x12)\n" +
@@ -1321,29 +1332,31 @@ var file_sbx_v1_runtime_proto_depIdxs = []int32{
 	2,  // 17: sbx.v1.RuntimeService.Exec:input_type -> sbx.v1.ExecRequest
 	7,  // 18: sbx.v1.RuntimeService.Control:input_type -> sbx.v1.ControlRequest
 	8,  // 19: sbx.v1.RuntimeService.SetSecrets:input_type -> sbx.v1.SetSecretsRequest
-	10, // 20: sbx.v1.RuntimeService.Stat:input_type -> sbx.v1.StatRequest
-	9,  // 21: sbx.v1.RuntimeService.ReadDir:input_type -> sbx.v1.PathRequest
-	9,  // 22: sbx.v1.RuntimeService.MakeDir:input_type -> sbx.v1.PathRequest
-	13, // 23: sbx.v1.RuntimeService.Move:input_type -> sbx.v1.MoveRequest
-	14, // 24: sbx.v1.RuntimeService.Remove:input_type -> sbx.v1.RemoveRequest
-	9,  // 25: sbx.v1.RuntimeService.ReadFile:input_type -> sbx.v1.PathRequest
-	16, // 26: sbx.v1.RuntimeService.WriteFile:input_type -> sbx.v1.WriteRequest
-	9,  // 27: sbx.v1.RuntimeService.Download:input_type -> sbx.v1.PathRequest
-	16, // 28: sbx.v1.RuntimeService.Upload:input_type -> sbx.v1.WriteRequest
-	5,  // 29: sbx.v1.RuntimeService.Exec:output_type -> sbx.v1.ExecResponse
-	20, // 30: sbx.v1.RuntimeService.Control:output_type -> sbx.v1.Done
-	20, // 31: sbx.v1.RuntimeService.SetSecrets:output_type -> sbx.v1.Done
-	11, // 32: sbx.v1.RuntimeService.Stat:output_type -> sbx.v1.FileInfo
-	12, // 33: sbx.v1.RuntimeService.ReadDir:output_type -> sbx.v1.ReadDirResponse
-	20, // 34: sbx.v1.RuntimeService.MakeDir:output_type -> sbx.v1.Done
-	20, // 35: sbx.v1.RuntimeService.Move:output_type -> sbx.v1.Done
-	20, // 36: sbx.v1.RuntimeService.Remove:output_type -> sbx.v1.Done
-	15, // 37: sbx.v1.RuntimeService.ReadFile:output_type -> sbx.v1.Chunk
-	20, // 38: sbx.v1.RuntimeService.WriteFile:output_type -> sbx.v1.Done
-	15, // 39: sbx.v1.RuntimeService.Download:output_type -> sbx.v1.Chunk
-	20, // 40: sbx.v1.RuntimeService.Upload:output_type -> sbx.v1.Done
-	29, // [29:41] is the sub-list for method output_type
-	17, // [17:29] is the sub-list for method input_type
+	19, // 20: sbx.v1.RuntimeService.KillAll:input_type -> sbx.v1.Target
+	10, // 21: sbx.v1.RuntimeService.Stat:input_type -> sbx.v1.StatRequest
+	9,  // 22: sbx.v1.RuntimeService.ReadDir:input_type -> sbx.v1.PathRequest
+	9,  // 23: sbx.v1.RuntimeService.MakeDir:input_type -> sbx.v1.PathRequest
+	13, // 24: sbx.v1.RuntimeService.Move:input_type -> sbx.v1.MoveRequest
+	14, // 25: sbx.v1.RuntimeService.Remove:input_type -> sbx.v1.RemoveRequest
+	9,  // 26: sbx.v1.RuntimeService.ReadFile:input_type -> sbx.v1.PathRequest
+	16, // 27: sbx.v1.RuntimeService.WriteFile:input_type -> sbx.v1.WriteRequest
+	9,  // 28: sbx.v1.RuntimeService.Download:input_type -> sbx.v1.PathRequest
+	16, // 29: sbx.v1.RuntimeService.Upload:input_type -> sbx.v1.WriteRequest
+	5,  // 30: sbx.v1.RuntimeService.Exec:output_type -> sbx.v1.ExecResponse
+	20, // 31: sbx.v1.RuntimeService.Control:output_type -> sbx.v1.Done
+	20, // 32: sbx.v1.RuntimeService.SetSecrets:output_type -> sbx.v1.Done
+	20, // 33: sbx.v1.RuntimeService.KillAll:output_type -> sbx.v1.Done
+	11, // 34: sbx.v1.RuntimeService.Stat:output_type -> sbx.v1.FileInfo
+	12, // 35: sbx.v1.RuntimeService.ReadDir:output_type -> sbx.v1.ReadDirResponse
+	20, // 36: sbx.v1.RuntimeService.MakeDir:output_type -> sbx.v1.Done
+	20, // 37: sbx.v1.RuntimeService.Move:output_type -> sbx.v1.Done
+	20, // 38: sbx.v1.RuntimeService.Remove:output_type -> sbx.v1.Done
+	15, // 39: sbx.v1.RuntimeService.ReadFile:output_type -> sbx.v1.Chunk
+	20, // 40: sbx.v1.RuntimeService.WriteFile:output_type -> sbx.v1.Done
+	15, // 41: sbx.v1.RuntimeService.Download:output_type -> sbx.v1.Chunk
+	20, // 42: sbx.v1.RuntimeService.Upload:output_type -> sbx.v1.Done
+	30, // [30:43] is the sub-list for method output_type
+	17, // [17:30] is the sub-list for method input_type
 	17, // [17:17] is the sub-list for extension type_name
 	17, // [17:17] is the sub-list for extension extendee
 	0,  // [0:17] is the sub-list for field type_name

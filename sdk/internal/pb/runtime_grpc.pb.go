@@ -26,6 +26,7 @@ const (
 	RuntimeService_Exec_FullMethodName       = "/sbx.v1.RuntimeService/Exec"
 	RuntimeService_Control_FullMethodName    = "/sbx.v1.RuntimeService/Control"
 	RuntimeService_SetSecrets_FullMethodName = "/sbx.v1.RuntimeService/SetSecrets"
+	RuntimeService_KillAll_FullMethodName    = "/sbx.v1.RuntimeService/KillAll"
 	RuntimeService_Stat_FullMethodName       = "/sbx.v1.RuntimeService/Stat"
 	RuntimeService_ReadDir_FullMethodName    = "/sbx.v1.RuntimeService/ReadDir"
 	RuntimeService_MakeDir_FullMethodName    = "/sbx.v1.RuntimeService/MakeDir"
@@ -50,6 +51,7 @@ type RuntimeServiceClient interface {
 	// Control is a call of its own so that unread input cannot hold it up.
 	Control(ctx context.Context, in *ControlRequest, opts ...grpc.CallOption) (*Done, error)
 	SetSecrets(ctx context.Context, in *SetSecretsRequest, opts ...grpc.CallOption) (*Done, error)
+	KillAll(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Done, error)
 	Stat(ctx context.Context, in *StatRequest, opts ...grpc.CallOption) (*FileInfo, error)
 	ReadDir(ctx context.Context, in *PathRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadDirResponse], error)
 	MakeDir(ctx context.Context, in *PathRequest, opts ...grpc.CallOption) (*Done, error)
@@ -96,6 +98,16 @@ func (c *runtimeServiceClient) SetSecrets(ctx context.Context, in *SetSecretsReq
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Done)
 	err := c.cc.Invoke(ctx, RuntimeService_SetSecrets_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *runtimeServiceClient) KillAll(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, RuntimeService_KillAll_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -238,6 +250,7 @@ type RuntimeServiceServer interface {
 	// Control is a call of its own so that unread input cannot hold it up.
 	Control(context.Context, *ControlRequest) (*Done, error)
 	SetSecrets(context.Context, *SetSecretsRequest) (*Done, error)
+	KillAll(context.Context, *Target) (*Done, error)
 	Stat(context.Context, *StatRequest) (*FileInfo, error)
 	ReadDir(*PathRequest, grpc.ServerStreamingServer[ReadDirResponse]) error
 	MakeDir(context.Context, *PathRequest) (*Done, error)
@@ -265,6 +278,9 @@ func (UnimplementedRuntimeServiceServer) Control(context.Context, *ControlReques
 }
 func (UnimplementedRuntimeServiceServer) SetSecrets(context.Context, *SetSecretsRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method SetSecrets not implemented")
+}
+func (UnimplementedRuntimeServiceServer) KillAll(context.Context, *Target) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method KillAll not implemented")
 }
 func (UnimplementedRuntimeServiceServer) Stat(context.Context, *StatRequest) (*FileInfo, error) {
 	return nil, status.Error(codes.Unimplemented, "method Stat not implemented")
@@ -353,6 +369,24 @@ func _RuntimeService_SetSecrets_Handler(srv interface{}, ctx context.Context, de
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(RuntimeServiceServer).SetSecrets(ctx, req.(*SetSecretsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _RuntimeService_KillAll_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Target)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RuntimeServiceServer).KillAll(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: RuntimeService_KillAll_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RuntimeServiceServer).KillAll(ctx, req.(*Target))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -490,6 +524,10 @@ var RuntimeService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "SetSecrets",
 			Handler:    _RuntimeService_SetSecrets_Handler,
+		},
+		{
+			MethodName: "KillAll",
+			Handler:    _RuntimeService_KillAll_Handler,
 		},
 		{
 			MethodName: "Stat",
