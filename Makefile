@@ -13,13 +13,20 @@ $(PROTOC_GRPC):   PACKAGE := google.golang.org/grpc/cmd/protoc-gen-go-grpc
 # sbx has no C in it, and a static build starts faster.
 export CGO_ENABLED ?= 0
 
-.PHONY: build test lint generate bench
+RIG := $(CURDIR)/.cache/rig
+
+.PHONY: build rig test lint generate bench
 
 build:
 	go build -o bin/sbx ./cmd/sbx
 
-test:
-	go test ./...
+# Built, since go run passes on neither SIGTERM nor the exit code.
+rig:
+	go build -o $(RIG) ./internal/rig/cmd/rig
+
+# A cached result says nothing about today's engines, and records no skip.
+test: rig
+	$(RIG) -- go test -count=1 -timeout=15m ./...
 
 lint: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT)/golangci-lint run ./...

@@ -57,10 +57,11 @@ func removeAbandoned() {
 
 func (f folder) remove() error {
 	defer f.lock.Close()
-	if err := errors.Join(removeCgroups(filepath.Base(f.path)), os.RemoveAll(f.path)); err != nil {
+	// The folder goes last, since it is how the next rig finds what is left.
+	if err := removeCgroups(filepath.Base(f.path)); err != nil {
 		return fmt.Errorf("cleaning up: %w", err)
 	}
-	return nil
+	return os.RemoveAll(f.path)
 }
 
 // removeCgroups removes a top-level cgroup and its children, from every hierarchy.

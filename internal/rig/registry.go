@@ -14,7 +14,7 @@ import (
 // Every rig has its own loopback, so the port is free and the login guards nothing real.
 const (
 	registryName     = "registry"
-	registryAddress  = "127.0.0.1:15000"
+	registryAddress  = "localhost:15000" // Podman logs in without TLS only to this name.
 	registryUser     = "tester"
 	registryPassword = "rig-registry-password"
 )
