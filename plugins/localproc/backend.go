@@ -169,7 +169,7 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 			if err := x.stop(ctx); err != nil {
 				return sdk.Sandbox{}, err
 			}
-			if err := x.writeSpec(spec); err != nil {
+			if err := x.writeSpec(spec, true); err != nil {
 				return sdk.Sandbox{}, err
 			}
 		}

@@ -109,22 +109,39 @@ func (x box) furnish(spec boxSpec) error {
 			return fmt.Errorf("making the sandbox's folders: %w", err)
 		}
 	}
-	return x.writeSpec(spec)
+	return x.writeSpec(spec, false)
 }
 
-func (x box) writeSpec(spec boxSpec) error {
+// writeSpec replaces the spec in one step. A durable one is on the disk when it
+// returns, so that a power cut cannot bring back the policy before it.
+func (x box) writeSpec(spec boxSpec, durable bool) error {
 	temporary := x.path(specFile + ".new")
 	encoded, err := json.Marshal(spec)
 	if err == nil {
 		err = os.WriteFile(temporary, encoded, 0o600)
 	}
+	if err == nil && durable {
+		err = flush(temporary)
+	}
 	if err == nil {
 		err = os.Rename(temporary, x.path(specFile))
+	}
+	if err == nil && durable {
+		err = flush(x.private())
 	}
 	if err != nil {
 		return fmt.Errorf("recording the sandbox's settings: %w", err)
 	}
 	return nil
+}
+
+func flush(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return file.Sync()
 }
 
 func (x box) readSpec() (boxSpec, error) {

@@ -57,8 +57,12 @@ func confinedCommand(x box, spec boxSpec, v view, executable string, config gues
 	if x.root, _, err = trace(x.root); err != nil {
 		return nil, fmt.Errorf("finding localproc's root: %w", err)
 	}
+	workspace := mount{mountWritable, insideWorkspace, x.workspace()}
+	if spec.readOnly() {
+		workspace.Kind = mountReadOnly
+	}
 	mounts := append(kernelMounts(),
-		mount{mountWritable, insideWorkspace, x.workspace()},
+		workspace,
 		mount{mountWritable, insideHome, x.path(homeDir)},
 		mount{mountWritable, "/tmp", x.path(tmpDir)},
 		mount{mountWritable, "/var/tmp", x.path(varTmpDir)},

@@ -34,6 +34,7 @@ func TestMain(m *testing.M) {
 var (
 	closed     = sdk.Policy{Level: sdk.LevelWorkspaceWrite, Network: sdk.Network{Mode: sdk.NetworkNone}}
 	open       = sdk.Policy{Level: sdk.LevelWorkspaceWrite, Network: sdk.Network{Mode: sdk.NetworkOpen}}
+	readOnly   = sdk.Policy{Level: sdk.LevelReadOnly, Network: sdk.Network{Mode: sdk.NetworkNone}}
 	unconfined = sdk.Policy{Level: sdk.LevelFull, Network: sdk.Network{Mode: sdk.NetworkOpen}}
 )
 
@@ -121,21 +122,37 @@ type sandbox struct {
 
 func (m *machine) create(policy sdk.Policy, shown paths) sandbox {
 	m.t.Helper()
+	return m.createFrom(m.spec(policy, shown))
+}
+
+func (m *machine) createFrom(spec sdk.Spec) sandbox {
+	m.t.Helper()
 	ref := newRef()
-	made := must(m.Create(m.t.Context(), sdk.CreateRequest{Ref: ref, Spec: m.spec(policy, shown)}))(m.t)
+	made := must(m.Create(m.t.Context(), sdk.CreateRequest{Ref: ref, Spec: spec}))(m.t)
 	m.t.Cleanup(func() { check(m.t, m.Destroy(context.Background(), sdk.DestroyRequest{Ref: ref})) })
 	return sandbox{Sandbox: made, ref: ref, m: m}
 }
 
+func (s sandbox) update(spec sdk.Spec) {
+	s.m.t.Helper()
+	must(s.m.Update(s.m.t.Context(), sdk.UpdateRequest{Ref: s.ref, Spec: spec}))(s.m.t)
+}
+
 // exec returns a command's exit code, and its output and errors together.
 func (s sandbox) exec(req sdk.ExecRequest) (int, string) {
+	s.m.t.Helper()
+	result, output := s.run(req)
+	return result.ExitCode, output
+}
+
+func (s sandbox) run(req sdk.ExecRequest) (sdk.ExecResult, string) {
 	t := s.m.t
 	t.Helper()
 	runtime := must(s.m.Connect(t.Context(), s.ref))(t)
 	defer runtime.Close()
 	var stdout, stderr strings.Builder
 	req.Stdout, req.Stderr = &stdout, &stderr
-	return must(runtime.Exec(t.Context(), req))(t).ExitCode, strings.TrimSpace(stdout.String() + stderr.String())
+	return must(runtime.Exec(t.Context(), req))(t), strings.TrimSpace(stdout.String() + stderr.String())
 }
 
 func (s sandbox) succeeds(line string) string {

@@ -29,7 +29,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 	}
 	noLimits := sdk.Unsupported("localproc does not limit resources", "remove the limit, or use another backend")
 	capabilities := map[sdk.Capability]sdk.Support{
-		sdk.CapLevelReadOnly:       sdk.Unsupported("localproc's workspace is always writable", `use level = "workspace-write"`),
+		sdk.CapLevelReadOnly:       confinement,
 		sdk.CapLevelWorkspaceWrite: confinement,
 		sdk.CapLevelFull:           b.fullSupport(),
 		sdk.CapNetworkNone:         confinement,

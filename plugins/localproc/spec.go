@@ -19,6 +19,7 @@ type boxSpec struct {
 }
 
 func (s boxSpec) confined() bool    { return s.Policy.Level != sdk.LevelFull }
+func (s boxSpec) readOnly() bool    { return s.Policy.Level == sdk.LevelReadOnly }
 func (s boxSpec) openNetwork() bool { return s.Policy.Network.Mode == sdk.NetworkOpen }
 
 func decodeSpec(from sdk.Spec) (boxSpec, error) {
@@ -56,6 +57,9 @@ func (b *backend) check(spec boxSpec) error {
 			return err
 		}
 		return sdk.Errorf(sdk.CodeUnsupported, `on localproc, level = "full" runs plain processes, whose network cannot be closed; set network.mode = "open", or use level = "workspace-write"`)
+	}
+	if spec.readOnly() && len(spec.WritePaths) > 0 {
+		return sdk.Errorf(sdk.CodeInvalid, `level = "readonly" lets a sandbox write only to its own home and temp folders; move write_paths to read_paths, or use level = "workspace-write"`)
 	}
 	if _, err := b.view(spec); err != nil {
 		return err
