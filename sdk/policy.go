@@ -1,5 +1,11 @@
 package sdk
 
+import (
+	"time"
+
+	"github.com/sbx-provisioner/sbx/sdk/internal/hostrule"
+)
+
 // Policy is what a backend must enforce on a sandbox. A backend only gets
 // policies whose [Policy.Requires] it has declared, with no field left to a
 // default.
@@ -29,6 +35,24 @@ type Network struct {
 	// address passes only if that address is allowed too.
 	Allow []string `json:"allow,omitempty"`
 	Deny  []string `json:"deny,omitempty"`
+}
+
+// CheckHostRule says what is wrong with an entry of [Network.Allow] or
+// [Network.Deny], and shows how to write it.
+func CheckHostRule(rule string) error {
+	if err := hostrule.Check(rule); err != nil {
+		return Errorf(CodeInvalid, "%w", err)
+	}
+	return nil
+}
+
+// Refusal is a connection that a sandbox's gateway would not make.
+type Refusal struct {
+	Time   time.Time // of the last attempt
+	Target string    // host:port, safe to print
+	Reason string    // which rule stopped it
+	Add    []string  // entries for [Network.Allow] that would let it through, if any would
+	Count  int
 }
 
 // NetworkMode is the kind of network that a sandbox has.

@@ -70,6 +70,10 @@ type Mount struct {
 type Guard struct {
 	Path string    `json:"path"` // relative, with slashes
 	Kind GuardKind `json:"kind"`
+
+	// Identity changes when the host puts another file at the path, as editors
+	// do. That undoes the guard, so a backend must then set it up again.
+	Identity string `json:"identity,omitempty"`
 }
 
 // GuardKind is what else a guard does.

@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"time"
 
+	"github.com/sbx-provisioner/sbx/sdk/internal/gateway"
 	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
 )
 
@@ -100,7 +101,7 @@ func specToWire(s Spec) *pb.Spec {
 	}
 	if s.Mount != nil {
 		m.Mount = &pb.Mount{Source: s.Mount.Source, Guards: mapSlice(s.Mount.Guards, func(g Guard) *pb.Guard {
-			return &pb.Guard{Path: g.Path, Kind: string(g.Kind)}
+			return &pb.Guard{Path: g.Path, Kind: string(g.Kind), Identity: g.Identity}
 		})}
 	}
 	return m
@@ -118,7 +119,7 @@ func specFromWire(m *pb.Spec) Spec {
 	}
 	if mount := m.GetMount(); mount != nil {
 		s.Mount = &Mount{Source: mount.GetSource(), Guards: mapSlice(mount.GetGuards(), func(g *pb.Guard) Guard {
-			return Guard{Path: g.GetPath(), Kind: GuardKind(g.GetKind())}
+			return Guard{Path: g.GetPath(), Kind: GuardKind(g.GetKind()), Identity: g.GetIdentity()}
 		})}
 	}
 	return s
@@ -151,6 +152,14 @@ func reviewFromWire(m *pb.ReviewResponse) Review {
 		Settings: settingsFromWire(m.GetSettings()), Fingerprints: m.GetFingerprints(),
 		Warnings: m.GetWarnings(), Impact: Impact(m.GetImpact()), Reason: m.GetReason(),
 	}
+}
+
+func refusalToWire(e gateway.Entry) *pb.Refusal {
+	return &pb.Refusal{UnixNanos: e.Time.UnixNano(), Target: e.Target, Reason: e.Reason, Add: e.Add, Count: int64(e.Count)}
+}
+
+func refusalFromWire(m *pb.Refusal) Refusal {
+	return Refusal{Time: time.Unix(0, m.GetUnixNanos()), Target: m.GetTarget(), Reason: m.GetReason(), Add: m.GetAdd(), Count: int(m.GetCount())}
 }
 
 func windowToWire(w WindowSize) *pb.WindowSize {

@@ -15,6 +15,10 @@ type RemoteBackend interface {
 	Stopper
 	Updater
 	Waiter
+
+	// Refusals returns what a sandbox's gateway has refused lately under its
+	// present rules, newest last. A sandbox with no gateway has none.
+	Refusals(ctx context.Context, ref Ref) ([]Refusal, error)
 }
 
 // Describe implements [Plugin].
@@ -123,6 +127,11 @@ func (b *backendClient) Wait(ctx context.Context, ref Ref) (Sandbox, error) {
 func (b *backendClient) Destroy(ctx context.Context, req DestroyRequest) error {
 	_, err := b.client.plugin.Destroy(ctx, &pb.DestroyRequest{Target: refToWire(b.handle, req.Ref), Unsettled: req.Unsettled, Name: req.Name})
 	return b.client.broken.fail(ctx, err)
+}
+
+func (b *backendClient) Refusals(ctx context.Context, ref Ref) ([]Refusal, error) {
+	m, err := b.client.plugin.Refusals(ctx, refToWire(b.handle, ref))
+	return mapSlice(m.GetRefusals(), refusalFromWire), b.client.broken.fail(ctx, err)
 }
 
 // Connect costs nothing here: the plugin connects for each call, so it is the

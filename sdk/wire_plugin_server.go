@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/sbx-provisioner/sbx/sdk/internal/gateway"
 	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
 )
 
@@ -26,6 +27,7 @@ type pluginServer struct {
 
 type servedBackend struct {
 	Backend
+	config ConfigureRequest
 
 	mu   sync.Mutex
 	host *Host // the last probe
@@ -104,13 +106,14 @@ func (s *pluginServer) Describe(ctx context.Context, _ *pb.DescribeRequest) (*pb
 }
 
 func (s *pluginServer) Configure(ctx context.Context, m *pb.ConfigureRequest) (*pb.ConfigureResponse, error) {
-	backend, err := s.plugin.Configure(ctx, ConfigureRequest{Settings: settingsFromWire(m.GetSettings()), Home: m.GetHome()})
+	config := ConfigureRequest{Settings: settingsFromWire(m.GetSettings()), Home: m.GetHome()}
+	backend, err := s.plugin.Configure(ctx, config)
 	if err != nil {
 		return nil, err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.backends = append(s.backends, &servedBackend{Backend: backend})
+	s.backends = append(s.backends, &servedBackend{Backend: backend, config: config})
 	return &pb.ConfigureResponse{Backend: uint32(len(s.backends))}, nil
 }
 
@@ -271,4 +274,17 @@ func (s *pluginServer) Destroy(ctx context.Context, m *pb.DestroyRequest) (*pb.D
 		return nil, err
 	}
 	return &pb.Done{}, b.Destroy(ctx, DestroyRequest{Ref: ref, Unsettled: m.GetUnsettled(), Name: m.GetName()})
+}
+
+func (s *pluginServer) Refusals(_ context.Context, m *pb.Target) (*pb.RefusalsResponse, error) {
+	b, ref, err := s.target(m)
+	if err != nil {
+		return nil, err
+	}
+	folder := gateway.FolderOf(b.config.Home, ref.ID)
+	if record, err := folder.Record(); record == nil || record.Owner != ref.Owner {
+		return &pb.RefusalsResponse{}, err
+	}
+	entries, err := folder.Refusals()
+	return &pb.RefusalsResponse{Refusals: mapSlice(entries, refusalToWire)}, err
 }

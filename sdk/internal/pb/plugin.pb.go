@@ -886,6 +886,7 @@ type Guard struct {
 	Path  string                 `protobuf:"bytes,1,opt,name=path" json:"path,omitempty"`
 	// pinned, read_only or hidden.
 	Kind          string `protobuf:"bytes,2,opt,name=kind" json:"kind,omitempty"`
+	Identity      string `protobuf:"bytes,3,opt,name=identity" json:"identity,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -930,6 +931,13 @@ func (x *Guard) GetPath() string {
 func (x *Guard) GetKind() string {
 	if x != nil {
 		return x.Kind
+	}
+	return ""
+}
+
+func (x *Guard) GetIdentity() string {
+	if x != nil {
+		return x.Identity
 	}
 	return ""
 }
@@ -1712,6 +1720,127 @@ func (x *DestroyRequest) GetName() string {
 	return ""
 }
 
+type RefusalsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Newest last.
+	Refusals      []*Refusal `protobuf:"bytes,1,rep,name=refusals" json:"refusals,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RefusalsResponse) Reset() {
+	*x = RefusalsResponse{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RefusalsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RefusalsResponse) ProtoMessage() {}
+
+func (x *RefusalsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RefusalsResponse.ProtoReflect.Descriptor instead.
+func (*RefusalsResponse) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *RefusalsResponse) GetRefusals() []*Refusal {
+	if x != nil {
+		return x.Refusals
+	}
+	return nil
+}
+
+type Refusal struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	UnixNanos     int64                  `protobuf:"varint,1,opt,name=unix_nanos,json=unixNanos" json:"unix_nanos,omitempty"`
+	Target        string                 `protobuf:"bytes,2,opt,name=target" json:"target,omitempty"`
+	Reason        string                 `protobuf:"bytes,3,opt,name=reason" json:"reason,omitempty"`
+	Add           []string               `protobuf:"bytes,4,rep,name=add" json:"add,omitempty"`
+	Count         int64                  `protobuf:"varint,5,opt,name=count" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Refusal) Reset() {
+	*x = Refusal{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Refusal) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Refusal) ProtoMessage() {}
+
+func (x *Refusal) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
+func (*Refusal) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *Refusal) GetUnixNanos() int64 {
+	if x != nil {
+		return x.UnixNanos
+	}
+	return 0
+}
+
+func (x *Refusal) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
+func (x *Refusal) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Refusal) GetAdd() []string {
+	if x != nil {
+		return x.Add
+	}
+	return nil
+}
+
+func (x *Refusal) GetCount() int64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
 var File_sbx_v1_plugin_proto protoreflect.FileDescriptor
 
 const file_sbx_v1_plugin_proto_rawDesc = "" +
@@ -1776,10 +1905,11 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x05mount\x18\x03 \x01(\v2\r.sbx.v1.MountR\x05mount\"F\n" +
 	"\x05Mount\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\tR\x06source\x12%\n" +
-	"\x06guards\x18\x02 \x03(\v2\r.sbx.v1.GuardR\x06guards\"/\n" +
+	"\x06guards\x18\x02 \x03(\v2\r.sbx.v1.GuardR\x06guards\"K\n" +
 	"\x05Guard\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
-	"\x04kind\x18\x02 \x01(\tR\x04kind\"q\n" +
+	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x1a\n" +
+	"\bidentity\x18\x03 \x01(\tR\bidentity\"q\n" +
 	"\x06Policy\x12\x14\n" +
 	"\x05level\x18\x01 \x01(\tR\x05level\x12)\n" +
 	"\anetwork\x18\x02 \x01(\v2\x0f.sbx.v1.NetworkR\anetwork\x12&\n" +
@@ -1838,11 +1968,20 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x0eDestroyRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x1c\n" +
 	"\tunsettled\x18\x02 \x01(\bR\tunsettled\x12\x12\n" +
-	"\x04name\x18\x03 \x01(\tR\x04name*A\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\"?\n" +
+	"\x10RefusalsResponse\x12+\n" +
+	"\brefusals\x18\x01 \x03(\v2\x0f.sbx.v1.RefusalR\brefusals\"\x80\x01\n" +
+	"\aRefusal\x12\x1d\n" +
+	"\n" +
+	"unix_nanos\x18\x01 \x01(\x03R\tunixNanos\x12\x16\n" +
+	"\x06target\x18\x02 \x01(\tR\x06target\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x10\n" +
+	"\x03add\x18\x04 \x03(\tR\x03add\x12\x14\n" +
+	"\x05count\x18\x05 \x01(\x03R\x05count*A\n" +
 	"\x06Impact\x12\x0f\n" +
 	"\vIMPACT_NONE\x10\x00\x12\x12\n" +
 	"\x0eIMPACT_RESTART\x10\x01\x12\x12\n" +
-	"\x0eIMPACT_REPLACE\x10\x022\xfa\x04\n" +
+	"\x0eIMPACT_REPLACE\x10\x022\xb0\x05\n" +
 	"\rPluginService\x12=\n" +
 	"\bDescribe\x12\x17.sbx.v1.DescribeRequest\x1a\x18.sbx.v1.DescribeResponse\x12@\n" +
 	"\tConfigure\x12\x18.sbx.v1.ConfigureRequest\x1a\x19.sbx.v1.ConfigureResponse\x124\n" +
@@ -1855,7 +1994,8 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x04Stop\x12\x0e.sbx.v1.Target\x1a\x0f.sbx.v1.Sandbox\x12(\n" +
 	"\x05Start\x12\x0e.sbx.v1.Target\x1a\x0f.sbx.v1.Sandbox\x12'\n" +
 	"\x04Wait\x12\x0e.sbx.v1.Target\x1a\x0f.sbx.v1.Sandbox\x12/\n" +
-	"\aDestroy\x12\x16.sbx.v1.DestroyRequest\x1a\f.sbx.v1.DoneB7Z.github.com/sbx-provisioner/sbx/sdk/internal/pb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\aDestroy\x12\x16.sbx.v1.DestroyRequest\x1a\f.sbx.v1.Done\x124\n" +
+	"\bRefusals\x12\x0e.sbx.v1.Target\x1a\x18.sbx.v1.RefusalsResponseB7Z.github.com/sbx-provisioner/sbx/sdk/internal/pb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_sbx_v1_plugin_proto_rawDescOnce sync.Once
@@ -1870,7 +2010,7 @@ func file_sbx_v1_plugin_proto_rawDescGZIP() []byte {
 }
 
 var file_sbx_v1_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_sbx_v1_plugin_proto_goTypes = []any{
 	(Impact)(0),               // 0: sbx.v1.Impact
 	(*Error)(nil),             // 1: sbx.v1.Error
@@ -1900,18 +2040,20 @@ var file_sbx_v1_plugin_proto_goTypes = []any{
 	(*ListResponse)(nil),      // 25: sbx.v1.ListResponse
 	(*UpdateRequest)(nil),     // 26: sbx.v1.UpdateRequest
 	(*DestroyRequest)(nil),    // 27: sbx.v1.DestroyRequest
-	nil,                       // 28: sbx.v1.Settings.ValuesEntry
-	nil,                       // 29: sbx.v1.ProbeResponse.CapabilitiesEntry
-	nil,                       // 30: sbx.v1.Sandbox.FingerprintsEntry
-	nil,                       // 31: sbx.v1.ReviewResponse.FingerprintsEntry
+	(*RefusalsResponse)(nil),  // 28: sbx.v1.RefusalsResponse
+	(*Refusal)(nil),           // 29: sbx.v1.Refusal
+	nil,                       // 30: sbx.v1.Settings.ValuesEntry
+	nil,                       // 31: sbx.v1.ProbeResponse.CapabilitiesEntry
+	nil,                       // 32: sbx.v1.Sandbox.FingerprintsEntry
+	nil,                       // 33: sbx.v1.ReviewResponse.FingerprintsEntry
 }
 var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	6,  // 0: sbx.v1.DescribeResponse.backend_schema:type_name -> sbx.v1.Attribute
 	6,  // 1: sbx.v1.DescribeResponse.sandbox_schema:type_name -> sbx.v1.Attribute
 	6,  // 2: sbx.v1.Attribute.attributes:type_name -> sbx.v1.Attribute
-	28, // 3: sbx.v1.Settings.values:type_name -> sbx.v1.Settings.ValuesEntry
+	30, // 3: sbx.v1.Settings.values:type_name -> sbx.v1.Settings.ValuesEntry
 	7,  // 4: sbx.v1.ConfigureRequest.settings:type_name -> sbx.v1.Settings
-	29, // 5: sbx.v1.ProbeResponse.capabilities:type_name -> sbx.v1.ProbeResponse.CapabilitiesEntry
+	31, // 5: sbx.v1.ProbeResponse.capabilities:type_name -> sbx.v1.ProbeResponse.CapabilitiesEntry
 	7,  // 6: sbx.v1.ProbeResponse.suggested:type_name -> sbx.v1.Settings
 	7,  // 7: sbx.v1.Spec.settings:type_name -> sbx.v1.Settings
 	16, // 8: sbx.v1.Spec.policy:type_name -> sbx.v1.Policy
@@ -1919,11 +2061,11 @@ var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	15, // 10: sbx.v1.Mount.guards:type_name -> sbx.v1.Guard
 	17, // 11: sbx.v1.Policy.network:type_name -> sbx.v1.Network
 	18, // 12: sbx.v1.Policy.limits:type_name -> sbx.v1.Limits
-	30, // 13: sbx.v1.Sandbox.fingerprints:type_name -> sbx.v1.Sandbox.FingerprintsEntry
+	32, // 13: sbx.v1.Sandbox.fingerprints:type_name -> sbx.v1.Sandbox.FingerprintsEntry
 	13, // 14: sbx.v1.ReviewRequest.spec:type_name -> sbx.v1.Spec
 	13, // 15: sbx.v1.ReviewRequest.current:type_name -> sbx.v1.Spec
 	7,  // 16: sbx.v1.ReviewResponse.settings:type_name -> sbx.v1.Settings
-	31, // 17: sbx.v1.ReviewResponse.fingerprints:type_name -> sbx.v1.ReviewResponse.FingerprintsEntry
+	33, // 17: sbx.v1.ReviewResponse.fingerprints:type_name -> sbx.v1.ReviewResponse.FingerprintsEntry
 	0,  // 18: sbx.v1.ReviewResponse.impact:type_name -> sbx.v1.Impact
 	3,  // 19: sbx.v1.CreateRequest.target:type_name -> sbx.v1.Target
 	13, // 20: sbx.v1.CreateRequest.spec:type_name -> sbx.v1.Spec
@@ -1932,36 +2074,39 @@ var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	3,  // 23: sbx.v1.UpdateRequest.target:type_name -> sbx.v1.Target
 	13, // 24: sbx.v1.UpdateRequest.spec:type_name -> sbx.v1.Spec
 	3,  // 25: sbx.v1.DestroyRequest.target:type_name -> sbx.v1.Target
-	12, // 26: sbx.v1.ProbeResponse.CapabilitiesEntry.value:type_name -> sbx.v1.Support
-	4,  // 27: sbx.v1.PluginService.Describe:input_type -> sbx.v1.DescribeRequest
-	8,  // 28: sbx.v1.PluginService.Configure:input_type -> sbx.v1.ConfigureRequest
-	10, // 29: sbx.v1.PluginService.Probe:input_type -> sbx.v1.ProbeRequest
-	20, // 30: sbx.v1.PluginService.Review:input_type -> sbx.v1.ReviewRequest
-	22, // 31: sbx.v1.PluginService.Create:input_type -> sbx.v1.CreateRequest
-	3,  // 32: sbx.v1.PluginService.Inspect:input_type -> sbx.v1.Target
-	24, // 33: sbx.v1.PluginService.List:input_type -> sbx.v1.ListRequest
-	26, // 34: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
-	3,  // 35: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
-	3,  // 36: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
-	3,  // 37: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
-	27, // 38: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
-	5,  // 39: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
-	9,  // 40: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
-	11, // 41: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
-	21, // 42: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
-	23, // 43: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
-	19, // 44: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
-	25, // 45: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
-	19, // 46: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
-	19, // 47: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
-	19, // 48: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
-	19, // 49: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
-	2,  // 50: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
-	39, // [39:51] is the sub-list for method output_type
-	27, // [27:39] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	29, // 26: sbx.v1.RefusalsResponse.refusals:type_name -> sbx.v1.Refusal
+	12, // 27: sbx.v1.ProbeResponse.CapabilitiesEntry.value:type_name -> sbx.v1.Support
+	4,  // 28: sbx.v1.PluginService.Describe:input_type -> sbx.v1.DescribeRequest
+	8,  // 29: sbx.v1.PluginService.Configure:input_type -> sbx.v1.ConfigureRequest
+	10, // 30: sbx.v1.PluginService.Probe:input_type -> sbx.v1.ProbeRequest
+	20, // 31: sbx.v1.PluginService.Review:input_type -> sbx.v1.ReviewRequest
+	22, // 32: sbx.v1.PluginService.Create:input_type -> sbx.v1.CreateRequest
+	3,  // 33: sbx.v1.PluginService.Inspect:input_type -> sbx.v1.Target
+	24, // 34: sbx.v1.PluginService.List:input_type -> sbx.v1.ListRequest
+	26, // 35: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
+	3,  // 36: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
+	3,  // 37: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
+	3,  // 38: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
+	27, // 39: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
+	3,  // 40: sbx.v1.PluginService.Refusals:input_type -> sbx.v1.Target
+	5,  // 41: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
+	9,  // 42: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
+	11, // 43: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
+	21, // 44: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
+	23, // 45: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
+	19, // 46: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
+	25, // 47: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
+	19, // 48: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
+	19, // 49: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
+	19, // 50: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
+	19, // 51: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
+	2,  // 52: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
+	28, // 53: sbx.v1.PluginService.Refusals:output_type -> sbx.v1.RefusalsResponse
+	41, // [41:54] is the sub-list for method output_type
+	28, // [28:41] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_sbx_v1_plugin_proto_init() }
@@ -1979,7 +2124,7 @@ func file_sbx_v1_plugin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sbx_v1_plugin_proto_rawDesc), len(file_sbx_v1_plugin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   31,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -34,6 +34,7 @@ const (
 	PluginService_Start_FullMethodName     = "/sbx.v1.PluginService/Start"
 	PluginService_Wait_FullMethodName      = "/sbx.v1.PluginService/Wait"
 	PluginService_Destroy_FullMethodName   = "/sbx.v1.PluginService/Destroy"
+	PluginService_Refusals_FullMethodName  = "/sbx.v1.PluginService/Refusals"
 )
 
 // PluginServiceClient is the client API for PluginService service.
@@ -55,6 +56,7 @@ type PluginServiceClient interface {
 	Start(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Sandbox, error)
 	Wait(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Sandbox, error)
 	Destroy(ctx context.Context, in *DestroyRequest, opts ...grpc.CallOption) (*Done, error)
+	Refusals(ctx context.Context, in *Target, opts ...grpc.CallOption) (*RefusalsResponse, error)
 }
 
 type pluginServiceClient struct {
@@ -203,6 +205,16 @@ func (c *pluginServiceClient) Destroy(ctx context.Context, in *DestroyRequest, o
 	return out, nil
 }
 
+func (c *pluginServiceClient) Refusals(ctx context.Context, in *Target, opts ...grpc.CallOption) (*RefusalsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RefusalsResponse)
+	err := c.cc.Invoke(ctx, PluginService_Refusals_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // PluginServiceServer is the server API for PluginService service.
 // All implementations must embed UnimplementedPluginServiceServer
 // for forward compatibility.
@@ -222,6 +234,7 @@ type PluginServiceServer interface {
 	Start(context.Context, *Target) (*Sandbox, error)
 	Wait(context.Context, *Target) (*Sandbox, error)
 	Destroy(context.Context, *DestroyRequest) (*Done, error)
+	Refusals(context.Context, *Target) (*RefusalsResponse, error)
 	mustEmbedUnimplementedPluginServiceServer()
 }
 
@@ -267,6 +280,9 @@ func (UnimplementedPluginServiceServer) Wait(context.Context, *Target) (*Sandbox
 }
 func (UnimplementedPluginServiceServer) Destroy(context.Context, *DestroyRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method Destroy not implemented")
+}
+func (UnimplementedPluginServiceServer) Refusals(context.Context, *Target) (*RefusalsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Refusals not implemented")
 }
 func (UnimplementedPluginServiceServer) mustEmbedUnimplementedPluginServiceServer() {}
 func (UnimplementedPluginServiceServer) testEmbeddedByValue()                       {}
@@ -491,6 +507,24 @@ func _PluginService_Destroy_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _PluginService_Refusals_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Target)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PluginServiceServer).Refusals(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PluginService_Refusals_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PluginServiceServer).Refusals(ctx, req.(*Target))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // PluginService_ServiceDesc is the grpc.ServiceDesc for PluginService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -537,6 +571,10 @@ var PluginService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Destroy",
 			Handler:    _PluginService_Destroy_Handler,
+		},
+		{
+			MethodName: "Refusals",
+			Handler:    _PluginService_Refusals_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

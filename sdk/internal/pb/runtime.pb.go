@@ -1164,6 +1164,130 @@ func (x *WriteRequest) GetData() []byte {
 	return nil
 }
 
+type ListenRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Target *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
+	// Chosen at random by the client, for Accept.
+	ListenerId    string `protobuf:"bytes,2,opt,name=listener_id,json=listenerId" json:"listener_id,omitempty"`
+	Port          uint32 `protobuf:"varint,3,opt,name=port" json:"port,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListenRequest) Reset() {
+	*x = ListenRequest{}
+	mi := &file_sbx_v1_runtime_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListenRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListenRequest) ProtoMessage() {}
+
+func (x *ListenRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_runtime_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListenRequest.ProtoReflect.Descriptor instead.
+func (*ListenRequest) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ListenRequest) GetTarget() *Target {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+func (x *ListenRequest) GetListenerId() string {
+	if x != nil {
+		return x.ListenerId
+	}
+	return ""
+}
+
+func (x *ListenRequest) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+// Segment is a piece of a connection, in either direction.
+type Segment struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only in the client's first message.
+	ListenerId string `protobuf:"bytes,1,opt,name=listener_id,json=listenerId" json:"listener_id,omitempty"`
+	Data       []byte `protobuf:"bytes,2,opt,name=data" json:"data,omitempty"`
+	// The sender has no more data, and still reads.
+	End           bool `protobuf:"varint,3,opt,name=end" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Segment) Reset() {
+	*x = Segment{}
+	mi := &file_sbx_v1_runtime_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Segment) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Segment) ProtoMessage() {}
+
+func (x *Segment) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_runtime_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Segment.ProtoReflect.Descriptor instead.
+func (*Segment) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Segment) GetListenerId() string {
+	if x != nil {
+		return x.ListenerId
+	}
+	return ""
+}
+
+func (x *Segment) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *Segment) GetEnd() bool {
+	if x != nil {
+		return x.End
+	}
+	return false
+}
+
 var File_sbx_v1_runtime_proto protoreflect.FileDescriptor
 
 const file_sbx_v1_runtime_proto_rawDesc = "" +
@@ -1247,7 +1371,17 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12 \n" +
 	"\vpermissions\x18\x03 \x01(\rR\vpermissions\x12\x12\n" +
-	"\x04data\x18\x04 \x01(\fR\x04data*`\n" +
+	"\x04data\x18\x04 \x01(\fR\x04data\"l\n" +
+	"\rListenRequest\x12&\n" +
+	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x1f\n" +
+	"\vlistener_id\x18\x02 \x01(\tR\n" +
+	"listenerId\x12\x12\n" +
+	"\x04port\x18\x03 \x01(\rR\x04port\"P\n" +
+	"\aSegment\x12\x1f\n" +
+	"\vlistener_id\x18\x01 \x01(\tR\n" +
+	"listenerId\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\x12\x10\n" +
+	"\x03end\x18\x03 \x01(\bR\x03end*`\n" +
 	"\bFileKind\x12\x13\n" +
 	"\x0fFILE_KIND_OTHER\x10\x00\x12\x15\n" +
 	"\x11FILE_KIND_REGULAR\x10\x01\x12\x14\n" +
@@ -1257,7 +1391,7 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"RemoveMode\x12\x16\n" +
 	"\x12REMOVE_MODE_SINGLE\x10\x00\x12\x14\n" +
 	"\x10REMOVE_MODE_TREE\x10\x01\x12\x15\n" +
-	"\x11REMOVE_MODE_PRUNE\x10\x022\x91\x05\n" +
+	"\x11REMOVE_MODE_PRUNE\x10\x022\xf2\x05\n" +
 	"\x0eRuntimeService\x125\n" +
 	"\x04Exec\x12\x13.sbx.v1.ExecRequest\x1a\x14.sbx.v1.ExecResponse(\x010\x01\x12/\n" +
 	"\aControl\x12\x16.sbx.v1.ControlRequest\x1a\f.sbx.v1.Done\x125\n" +
@@ -1272,7 +1406,9 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"\bReadFile\x12\x13.sbx.v1.PathRequest\x1a\r.sbx.v1.Chunk0\x01\x121\n" +
 	"\tWriteFile\x12\x14.sbx.v1.WriteRequest\x1a\f.sbx.v1.Done(\x01\x120\n" +
 	"\bDownload\x12\x13.sbx.v1.PathRequest\x1a\r.sbx.v1.Chunk0\x01\x12.\n" +
-	"\x06Upload\x12\x14.sbx.v1.WriteRequest\x1a\f.sbx.v1.Done(\x01B7Z.github.com/sbx-provisioner/sbx/sdk/internal/pb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\x06Upload\x12\x14.sbx.v1.WriteRequest\x1a\f.sbx.v1.Done(\x01\x12/\n" +
+	"\x06Listen\x12\x15.sbx.v1.ListenRequest\x1a\f.sbx.v1.Done0\x01\x12.\n" +
+	"\x06Accept\x12\x0f.sbx.v1.Segment\x1a\x0f.sbx.v1.Segment(\x010\x01B7Z.github.com/sbx-provisioner/sbx/sdk/internal/pb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_sbx_v1_runtime_proto_rawDescOnce sync.Once
@@ -1287,7 +1423,7 @@ func file_sbx_v1_runtime_proto_rawDescGZIP() []byte {
 }
 
 var file_sbx_v1_runtime_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_sbx_v1_runtime_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_sbx_v1_runtime_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_sbx_v1_runtime_proto_goTypes = []any{
 	(FileKind)(0),             // 0: sbx.v1.FileKind
 	(RemoveMode)(0),           // 1: sbx.v1.RemoveMode
@@ -1306,60 +1442,67 @@ var file_sbx_v1_runtime_proto_goTypes = []any{
 	(*RemoveRequest)(nil),     // 14: sbx.v1.RemoveRequest
 	(*Chunk)(nil),             // 15: sbx.v1.Chunk
 	(*WriteRequest)(nil),      // 16: sbx.v1.WriteRequest
-	nil,                       // 17: sbx.v1.Command.EnvEntry
-	nil,                       // 18: sbx.v1.SetSecretsRequest.SecretsEntry
-	(*Target)(nil),            // 19: sbx.v1.Target
-	(*Done)(nil),              // 20: sbx.v1.Done
+	(*ListenRequest)(nil),     // 17: sbx.v1.ListenRequest
+	(*Segment)(nil),           // 18: sbx.v1.Segment
+	nil,                       // 19: sbx.v1.Command.EnvEntry
+	nil,                       // 20: sbx.v1.SetSecretsRequest.SecretsEntry
+	(*Target)(nil),            // 21: sbx.v1.Target
+	(*Done)(nil),              // 22: sbx.v1.Done
 }
 var file_sbx_v1_runtime_proto_depIdxs = []int32{
 	3,  // 0: sbx.v1.ExecRequest.command:type_name -> sbx.v1.Command
-	19, // 1: sbx.v1.Command.target:type_name -> sbx.v1.Target
-	17, // 2: sbx.v1.Command.env:type_name -> sbx.v1.Command.EnvEntry
+	21, // 1: sbx.v1.Command.target:type_name -> sbx.v1.Target
+	19, // 2: sbx.v1.Command.env:type_name -> sbx.v1.Command.EnvEntry
 	4,  // 3: sbx.v1.Command.terminal:type_name -> sbx.v1.WindowSize
-	20, // 4: sbx.v1.ExecResponse.started:type_name -> sbx.v1.Done
+	22, // 4: sbx.v1.ExecResponse.started:type_name -> sbx.v1.Done
 	6,  // 5: sbx.v1.ExecResponse.exit:type_name -> sbx.v1.Exit
 	4,  // 6: sbx.v1.ControlRequest.resize:type_name -> sbx.v1.WindowSize
-	19, // 7: sbx.v1.SetSecretsRequest.target:type_name -> sbx.v1.Target
-	18, // 8: sbx.v1.SetSecretsRequest.secrets:type_name -> sbx.v1.SetSecretsRequest.SecretsEntry
-	19, // 9: sbx.v1.PathRequest.target:type_name -> sbx.v1.Target
-	19, // 10: sbx.v1.StatRequest.target:type_name -> sbx.v1.Target
+	21, // 7: sbx.v1.SetSecretsRequest.target:type_name -> sbx.v1.Target
+	20, // 8: sbx.v1.SetSecretsRequest.secrets:type_name -> sbx.v1.SetSecretsRequest.SecretsEntry
+	21, // 9: sbx.v1.PathRequest.target:type_name -> sbx.v1.Target
+	21, // 10: sbx.v1.StatRequest.target:type_name -> sbx.v1.Target
 	0,  // 11: sbx.v1.FileInfo.kind:type_name -> sbx.v1.FileKind
 	11, // 12: sbx.v1.ReadDirResponse.entries:type_name -> sbx.v1.FileInfo
-	19, // 13: sbx.v1.MoveRequest.target:type_name -> sbx.v1.Target
-	19, // 14: sbx.v1.RemoveRequest.target:type_name -> sbx.v1.Target
+	21, // 13: sbx.v1.MoveRequest.target:type_name -> sbx.v1.Target
+	21, // 14: sbx.v1.RemoveRequest.target:type_name -> sbx.v1.Target
 	1,  // 15: sbx.v1.RemoveRequest.mode:type_name -> sbx.v1.RemoveMode
-	19, // 16: sbx.v1.WriteRequest.target:type_name -> sbx.v1.Target
-	2,  // 17: sbx.v1.RuntimeService.Exec:input_type -> sbx.v1.ExecRequest
-	7,  // 18: sbx.v1.RuntimeService.Control:input_type -> sbx.v1.ControlRequest
-	8,  // 19: sbx.v1.RuntimeService.SetSecrets:input_type -> sbx.v1.SetSecretsRequest
-	19, // 20: sbx.v1.RuntimeService.KillAll:input_type -> sbx.v1.Target
-	10, // 21: sbx.v1.RuntimeService.Stat:input_type -> sbx.v1.StatRequest
-	9,  // 22: sbx.v1.RuntimeService.ReadDir:input_type -> sbx.v1.PathRequest
-	9,  // 23: sbx.v1.RuntimeService.MakeDir:input_type -> sbx.v1.PathRequest
-	13, // 24: sbx.v1.RuntimeService.Move:input_type -> sbx.v1.MoveRequest
-	14, // 25: sbx.v1.RuntimeService.Remove:input_type -> sbx.v1.RemoveRequest
-	9,  // 26: sbx.v1.RuntimeService.ReadFile:input_type -> sbx.v1.PathRequest
-	16, // 27: sbx.v1.RuntimeService.WriteFile:input_type -> sbx.v1.WriteRequest
-	9,  // 28: sbx.v1.RuntimeService.Download:input_type -> sbx.v1.PathRequest
-	16, // 29: sbx.v1.RuntimeService.Upload:input_type -> sbx.v1.WriteRequest
-	5,  // 30: sbx.v1.RuntimeService.Exec:output_type -> sbx.v1.ExecResponse
-	20, // 31: sbx.v1.RuntimeService.Control:output_type -> sbx.v1.Done
-	20, // 32: sbx.v1.RuntimeService.SetSecrets:output_type -> sbx.v1.Done
-	20, // 33: sbx.v1.RuntimeService.KillAll:output_type -> sbx.v1.Done
-	11, // 34: sbx.v1.RuntimeService.Stat:output_type -> sbx.v1.FileInfo
-	12, // 35: sbx.v1.RuntimeService.ReadDir:output_type -> sbx.v1.ReadDirResponse
-	20, // 36: sbx.v1.RuntimeService.MakeDir:output_type -> sbx.v1.Done
-	20, // 37: sbx.v1.RuntimeService.Move:output_type -> sbx.v1.Done
-	20, // 38: sbx.v1.RuntimeService.Remove:output_type -> sbx.v1.Done
-	15, // 39: sbx.v1.RuntimeService.ReadFile:output_type -> sbx.v1.Chunk
-	20, // 40: sbx.v1.RuntimeService.WriteFile:output_type -> sbx.v1.Done
-	15, // 41: sbx.v1.RuntimeService.Download:output_type -> sbx.v1.Chunk
-	20, // 42: sbx.v1.RuntimeService.Upload:output_type -> sbx.v1.Done
-	30, // [30:43] is the sub-list for method output_type
-	17, // [17:30] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	21, // 16: sbx.v1.WriteRequest.target:type_name -> sbx.v1.Target
+	21, // 17: sbx.v1.ListenRequest.target:type_name -> sbx.v1.Target
+	2,  // 18: sbx.v1.RuntimeService.Exec:input_type -> sbx.v1.ExecRequest
+	7,  // 19: sbx.v1.RuntimeService.Control:input_type -> sbx.v1.ControlRequest
+	8,  // 20: sbx.v1.RuntimeService.SetSecrets:input_type -> sbx.v1.SetSecretsRequest
+	21, // 21: sbx.v1.RuntimeService.KillAll:input_type -> sbx.v1.Target
+	10, // 22: sbx.v1.RuntimeService.Stat:input_type -> sbx.v1.StatRequest
+	9,  // 23: sbx.v1.RuntimeService.ReadDir:input_type -> sbx.v1.PathRequest
+	9,  // 24: sbx.v1.RuntimeService.MakeDir:input_type -> sbx.v1.PathRequest
+	13, // 25: sbx.v1.RuntimeService.Move:input_type -> sbx.v1.MoveRequest
+	14, // 26: sbx.v1.RuntimeService.Remove:input_type -> sbx.v1.RemoveRequest
+	9,  // 27: sbx.v1.RuntimeService.ReadFile:input_type -> sbx.v1.PathRequest
+	16, // 28: sbx.v1.RuntimeService.WriteFile:input_type -> sbx.v1.WriteRequest
+	9,  // 29: sbx.v1.RuntimeService.Download:input_type -> sbx.v1.PathRequest
+	16, // 30: sbx.v1.RuntimeService.Upload:input_type -> sbx.v1.WriteRequest
+	17, // 31: sbx.v1.RuntimeService.Listen:input_type -> sbx.v1.ListenRequest
+	18, // 32: sbx.v1.RuntimeService.Accept:input_type -> sbx.v1.Segment
+	5,  // 33: sbx.v1.RuntimeService.Exec:output_type -> sbx.v1.ExecResponse
+	22, // 34: sbx.v1.RuntimeService.Control:output_type -> sbx.v1.Done
+	22, // 35: sbx.v1.RuntimeService.SetSecrets:output_type -> sbx.v1.Done
+	22, // 36: sbx.v1.RuntimeService.KillAll:output_type -> sbx.v1.Done
+	11, // 37: sbx.v1.RuntimeService.Stat:output_type -> sbx.v1.FileInfo
+	12, // 38: sbx.v1.RuntimeService.ReadDir:output_type -> sbx.v1.ReadDirResponse
+	22, // 39: sbx.v1.RuntimeService.MakeDir:output_type -> sbx.v1.Done
+	22, // 40: sbx.v1.RuntimeService.Move:output_type -> sbx.v1.Done
+	22, // 41: sbx.v1.RuntimeService.Remove:output_type -> sbx.v1.Done
+	15, // 42: sbx.v1.RuntimeService.ReadFile:output_type -> sbx.v1.Chunk
+	22, // 43: sbx.v1.RuntimeService.WriteFile:output_type -> sbx.v1.Done
+	15, // 44: sbx.v1.RuntimeService.Download:output_type -> sbx.v1.Chunk
+	22, // 45: sbx.v1.RuntimeService.Upload:output_type -> sbx.v1.Done
+	22, // 46: sbx.v1.RuntimeService.Listen:output_type -> sbx.v1.Done
+	18, // 47: sbx.v1.RuntimeService.Accept:output_type -> sbx.v1.Segment
+	33, // [33:48] is the sub-list for method output_type
+	18, // [18:33] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_sbx_v1_runtime_proto_init() }
@@ -1384,7 +1527,7 @@ func file_sbx_v1_runtime_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sbx_v1_runtime_proto_rawDesc), len(file_sbx_v1_runtime_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   17,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -36,6 +36,8 @@ const (
 	RuntimeService_WriteFile_FullMethodName  = "/sbx.v1.RuntimeService/WriteFile"
 	RuntimeService_Download_FullMethodName   = "/sbx.v1.RuntimeService/Download"
 	RuntimeService_Upload_FullMethodName     = "/sbx.v1.RuntimeService/Upload"
+	RuntimeService_Listen_FullMethodName     = "/sbx.v1.RuntimeService/Listen"
+	RuntimeService_Accept_FullMethodName     = "/sbx.v1.RuntimeService/Accept"
 )
 
 // RuntimeServiceClient is the client API for RuntimeService service.
@@ -61,6 +63,12 @@ type RuntimeServiceClient interface {
 	WriteFile(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[WriteRequest, Done], error)
 	Download(ctx context.Context, in *PathRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
 	Upload(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[WriteRequest, Done], error)
+	// Listen sends one message once the port is open. The port and its
+	// connections last as long as the call.
+	Listen(ctx context.Context, in *ListenRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Done], error)
+	// Accept waits for one connection to a listener, sends an empty segment, and
+	// then carries it. The call ends once both directions have.
+	Accept(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Segment, Segment], error)
 }
 
 type runtimeServiceClient struct {
@@ -237,6 +245,38 @@ func (c *runtimeServiceClient) Upload(ctx context.Context, opts ...grpc.CallOpti
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type RuntimeService_UploadClient = grpc.ClientStreamingClient[WriteRequest, Done]
 
+func (c *runtimeServiceClient) Listen(ctx context.Context, in *ListenRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Done], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[6], RuntimeService_Listen_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ListenRequest, Done]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type RuntimeService_ListenClient = grpc.ServerStreamingClient[Done]
+
+func (c *runtimeServiceClient) Accept(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Segment, Segment], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[7], RuntimeService_Accept_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[Segment, Segment]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type RuntimeService_AcceptClient = grpc.BidiStreamingClient[Segment, Segment]
+
 // RuntimeServiceServer is the server API for RuntimeService service.
 // All implementations must embed UnimplementedRuntimeServiceServer
 // for forward compatibility.
@@ -260,6 +300,12 @@ type RuntimeServiceServer interface {
 	WriteFile(grpc.ClientStreamingServer[WriteRequest, Done]) error
 	Download(*PathRequest, grpc.ServerStreamingServer[Chunk]) error
 	Upload(grpc.ClientStreamingServer[WriteRequest, Done]) error
+	// Listen sends one message once the port is open. The port and its
+	// connections last as long as the call.
+	Listen(*ListenRequest, grpc.ServerStreamingServer[Done]) error
+	// Accept waits for one connection to a listener, sends an empty segment, and
+	// then carries it. The call ends once both directions have.
+	Accept(grpc.BidiStreamingServer[Segment, Segment]) error
 	mustEmbedUnimplementedRuntimeServiceServer()
 }
 
@@ -308,6 +354,12 @@ func (UnimplementedRuntimeServiceServer) Download(*PathRequest, grpc.ServerStrea
 }
 func (UnimplementedRuntimeServiceServer) Upload(grpc.ClientStreamingServer[WriteRequest, Done]) error {
 	return status.Error(codes.Unimplemented, "method Upload not implemented")
+}
+func (UnimplementedRuntimeServiceServer) Listen(*ListenRequest, grpc.ServerStreamingServer[Done]) error {
+	return status.Error(codes.Unimplemented, "method Listen not implemented")
+}
+func (UnimplementedRuntimeServiceServer) Accept(grpc.BidiStreamingServer[Segment, Segment]) error {
+	return status.Error(codes.Unimplemented, "method Accept not implemented")
 }
 func (UnimplementedRuntimeServiceServer) mustEmbedUnimplementedRuntimeServiceServer() {}
 func (UnimplementedRuntimeServiceServer) testEmbeddedByValue()                        {}
@@ -510,6 +562,24 @@ func _RuntimeService_Upload_Handler(srv interface{}, stream grpc.ServerStream) e
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type RuntimeService_UploadServer = grpc.ClientStreamingServer[WriteRequest, Done]
 
+func _RuntimeService_Listen_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ListenRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(RuntimeServiceServer).Listen(m, &grpc.GenericServerStream[ListenRequest, Done]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type RuntimeService_ListenServer = grpc.ServerStreamingServer[Done]
+
+func _RuntimeService_Accept_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(RuntimeServiceServer).Accept(&grpc.GenericServerStream[Segment, Segment]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type RuntimeService_AcceptServer = grpc.BidiStreamingServer[Segment, Segment]
+
 // RuntimeService_ServiceDesc is the grpc.ServiceDesc for RuntimeService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -576,6 +646,17 @@ var RuntimeService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Upload",
 			Handler:       _RuntimeService_Upload_Handler,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "Listen",
+			Handler:       _RuntimeService_Listen_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Accept",
+			Handler:       _RuntimeService_Accept_Handler,
+			ServerStreams: true,
 			ClientStreams: true,
 		},
 	},

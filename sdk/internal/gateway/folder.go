@@ -1,0 +1,171 @@
+// Package gateway keeps the files of a sandbox's gateway, and starts, finds and
+// ends its process.
+package gateway
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	recordFile   = "rules.json"
+	refusalsFile = "refusals.json"
+	lockFile     = "lock" // held by the gateway for as long as it serves
+)
+
+// Folder is the path of one gateway's files.
+type Folder string
+
+// FolderOf returns the folder for a sandbox, which need not exist.
+func FolderOf(home, id string) Folder { return Folder(filepath.Join(home, "gateway", id)) }
+
+// Record is what a gateway enforces, and for whom.
+type Record struct {
+	Owner string   `json:"owner"`
+	Allow []string `json:"allow"`
+	Deny  []string `json:"deny"`
+
+	// Suspended rules are being replaced, and no gateway may start under them.
+	Suspended bool `json:"suspended,omitempty"`
+}
+
+// SameRules reports whether two records list the same rules.
+func (r Record) SameRules(other Record) bool {
+	return slices.Equal(r.Allow, other.Allow) && slices.Equal(r.Deny, other.Deny)
+}
+
+// Record returns nil if there is none.
+func (f Folder) Record() (*Record, error) {
+	var record Record
+	switch err := f.read(recordFile, &record); {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, nil
+	case err != nil:
+		return nil, err
+	}
+	return &record, nil
+}
+
+func (f Folder) path(name string) string { return filepath.Join(string(f), name) }
+
+// ErrDamaged marks a file that is there but makes no sense.
+var ErrDamaged = errors.New("damaged")
+
+func (f Folder) read(name string, into any) error {
+	text, err := os.ReadFile(f.path(name))
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(text, into); err != nil {
+		return fmt.Errorf("%s is %w (%w); replace the sandbox", f.path(name), ErrDamaged, err)
+	}
+	return nil
+}
+
+// write replaces a file whole. Each file has one writer at a time.
+func (f Folder) write(name string, value any) error {
+	text, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	fresh := f.path(name + ".new")
+	if err := os.WriteFile(fresh, text, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(fresh, f.path(name))
+}
+
+// Hold is the sole right to change a folder, and to start or end its gateway.
+// The kernel releases it if its holder dies.
+type Hold struct {
+	Folder
+	dir *os.File
+}
+
+// Hold waits for the folder. If there is none, it makes one when asked to and
+// otherwise returns nil.
+func (f Folder) Hold(ctx context.Context, create bool) (*Hold, error) {
+	for {
+		if create {
+			if err := os.MkdirAll(string(f), 0o700); err != nil {
+				return nil, err
+			}
+		}
+		dir, err := os.Open(string(f))
+		switch missing := errors.Is(err, fs.ErrNotExist); {
+		case missing && create:
+			continue
+		case missing:
+			return nil, nil
+		case err != nil:
+			return nil, err
+		}
+		if err := lockFolder(ctx, dir); err != nil {
+			return nil, errors.Join(err, dir.Close())
+		}
+		// The last holder may have removed it.
+		locked, _ := dir.Stat()
+		if current, err := os.Stat(string(f)); err == nil && os.SameFile(locked, current) {
+			return &Hold{Folder: f, dir: dir}, nil
+		}
+		_ = dir.Close()
+	}
+}
+
+func lockFolder(ctx context.Context, dir *os.File) error {
+	return until(ctx, func() (bool, error) {
+		err := unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+		if errors.Is(err, unix.EWOULDBLOCK) {
+			return false, nil
+		}
+		return true, err
+	})
+}
+
+// until polls, since a wait for a lock cannot be cancelled.
+func until(ctx context.Context, done func() (bool, error)) error {
+	for pause := 200 * time.Microsecond; ; pause = min(2*pause, 20*time.Millisecond) {
+		if ok, err := done(); ok || err != nil {
+			return err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// Release gives up the hold, and removes a folder that was left empty.
+func (h *Hold) Release() {
+	if locked, err := h.dir.Stat(); err == nil {
+		// After Remove, the path may be the next holder's.
+		if current, err := os.Stat(string(h.Folder)); err == nil && os.SameFile(locked, current) {
+			_ = unix.Rmdir(string(h.Folder))
+		}
+	}
+	_ = h.dir.Close()
+}
+
+// Save replaces the record.
+func (h *Hold) Save(record Record) error { return h.write(recordFile, record) }
+
+// ForgetRefusals empties the log. The gateway must not be running.
+func (h *Hold) ForgetRefusals() error {
+	if err := os.Remove(h.path(refusalsFile)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// Remove deletes the folder. The gateway must not be running.
+func (h *Hold) Remove() error { return os.RemoveAll(string(h.Folder)) }

@@ -1,0 +1,103 @@
+package hostrule
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+)
+
+// List is an allowlist. The zero value allows nothing.
+type List struct {
+	allow, deny []rule
+}
+
+// Refusal says why a target is out of reach.
+type Refusal struct {
+	Target string   `json:"target"`
+	Reason string   `json:"reason"`
+	Add    []string `json:"add,omitempty"` // allow rules that would let it through
+}
+
+func (r *Refusal) Error() string { return r.Target + ": " + r.Reason }
+
+// Parse reads the rules of an allowlist.
+func Parse(allow, deny []string) (list List, err error) {
+	if list.allow, err = parseRules(allow); err != nil {
+		return List{}, fmt.Errorf("network.allow: %w", err)
+	}
+	if list.deny, err = parseRules(deny); err != nil {
+		return List{}, fmt.Errorf("network.deny: %w", err)
+	}
+	return list, nil
+}
+
+func parseRules(texts []string) ([]rule, error) {
+	rules := make([]rule, len(texts))
+	for i, text := range texts {
+		var err error
+		if rules[i], err = parseRule(text); err != nil {
+			return nil, err
+		}
+	}
+	return rules, nil
+}
+
+// Judge returns nil if the rules allow a target. A name is judged unresolved,
+// since a lookup is itself a way out; its addresses must then pass
+// [List.JudgeResolved].
+func (l List) Judge(t Target) *Refusal {
+	if t.Host.name == "" {
+		return l.judgeAddress(t, t.Host.addr)
+	}
+	covers := func(r rule) bool { return r.coversPort(t.Port) && r.coversName(t.Host.name) }
+	if i := slices.IndexFunc(l.deny, covers); i >= 0 {
+		return &Refusal{Target: t.String(), Reason: fmt.Sprintf("network.deny has %q", l.deny[i].text)}
+	}
+	if !slices.ContainsFunc(l.allow, covers) {
+		return unlisted(t)
+	}
+	return nil
+}
+
+// JudgeResolved returns nil if a target may be reached at an address that its
+// name resolved to.
+func (l List) JudgeResolved(t Target, addr netip.Addr) *Refusal {
+	if refusal := l.Judge(t); refusal != nil {
+		return refusal
+	}
+	// No range holds an address with a zone, so a zone would slip past them all.
+	return l.judgeAddress(t, addr.WithZone("").Unmap())
+}
+
+func (l List) judgeAddress(t Target, dialled netip.Addr) *Refusal {
+	addr, named := meaning(dialled), t.Host.name != ""
+	for _, r := range l.deny {
+		if r.coversPort(t.Port) && (r.prefix.Contains(addr) || r.prefix.Contains(dialled)) {
+			reason := fmt.Sprintf("network.deny has %q", r.text)
+			if named {
+				reason = fmt.Sprintf("it resolves to %s, and %s", addr, reason)
+			}
+			return &Refusal{Target: t.String(), Reason: reason}
+		}
+	}
+	inner, isInner := innerRangeOf(addr)
+	// A range as wide as 0.0.0.0/0 is not a decision to expose the inner ones.
+	listed := slices.ContainsFunc(l.allow, func(r rule) bool {
+		return r.coversPort(t.Port) && r.prefix.Contains(addr) && (!isInner || r.prefix.Bits() >= inner.prefix.Bits())
+	})
+	switch {
+	case listed, named && !isInner:
+		return nil
+	case !isInner:
+		return unlisted(t)
+	}
+	reason := fmt.Sprintf("it is %s address that network.allow does not list", inner.kind)
+	if named {
+		reason = fmt.Sprintf("it resolves to %s, %s address that network.allow does not list", addr, inner.kind)
+	}
+	return &Refusal{Target: t.String(), Reason: reason, Add: []string{netip.AddrPortFrom(addr, t.Port).String()}}
+}
+
+func unlisted(t Target) *Refusal {
+	return &Refusal{Target: t.String(), Reason: "no rule of network.allow matches it", Add: []string{t.String()}}
+}

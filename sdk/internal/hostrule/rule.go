@@ -1,0 +1,110 @@
+package hostrule
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"strings"
+)
+
+const spellings = `write a rule as "example.com", "*.example.com", "192.0.2.7" or "10.0.0.0/8", with ":443" after it for one port`
+
+// rule is one entry of an allow or deny list.
+type rule struct {
+	text       string // as it was written
+	name       string
+	subdomains bool
+	prefix     netip.Prefix
+	port       uint16 // zero for any
+}
+
+// Check says what is wrong with a rule, and how to write it.
+func Check(text string) error {
+	_, err := parseRule(text)
+	return err
+}
+
+// respelling is a mistake whose message already shows the right spelling.
+type respelling string
+
+func (r respelling) Error() string { return string(r) }
+
+func parseRule(text string) (rule, error) {
+	r, err := readRule(text)
+	if _, shown := errors.AsType[respelling](err); shown {
+		return rule{}, fmt.Errorf("%q is not a host rule: %w", text, err)
+	}
+	if err != nil {
+		return rule{}, fmt.Errorf("%q is not a host rule: %w; %s", text, err, spellings)
+	}
+	return r, nil
+}
+
+func readRule(text string) (rule, error) {
+	if strings.Contains(text, "://") {
+		if u, err := url.Parse(text); err == nil && Check(u.Host) == nil {
+			return rule{}, respelling(fmt.Sprintf("a rule has no scheme or path; write %q", u.Host))
+		}
+		return rule{}, errors.New("a rule has no scheme or path")
+	}
+	body, port, err := cutPort(text)
+	if err != nil {
+		return rule{}, err
+	}
+	r := rule{text: text, port: port}
+	if strings.Contains(body, "/") {
+		r.prefix, err = readRange(body)
+		return r, err
+	}
+	if body == "*" {
+		return rule{}, respelling(`no rule stands for every host; use mode = "open", or name a domain, as in "*.example.com"`)
+	}
+	if domain, dotted := strings.CutPrefix(body, "."); dotted && Check("*."+domain) == nil {
+		return rule{}, respelling(fmt.Sprintf("a name cannot start with a dot; write %q", "*"+text))
+	}
+	body, r.subdomains = strings.CutPrefix(body, "*.")
+	if strings.Contains(body, "*") {
+		return rule{}, errors.New("a * can only be the whole first part of a name")
+	}
+	host, err := ParseHost(body)
+	switch {
+	case err != nil:
+		return rule{}, err
+	case host.name != "":
+		r.name = host.name
+	case r.subdomains:
+		return rule{}, errors.New("an address has no subdomains")
+	default:
+		addr := meaning(host.addr)
+		r.prefix = netip.PrefixFrom(addr, addr.BitLen())
+	}
+	return r, nil
+}
+
+func readRange(text string) (netip.Prefix, error) {
+	prefix, err := netip.ParsePrefix(text)
+	if err != nil {
+		before, _, _ := strings.Cut(text, "/")
+		if host, err := ParseHost(before); err == nil && host.name != "" {
+			return netip.Prefix{}, respelling(fmt.Sprintf("a rule has no path; write %q", before))
+		}
+		return netip.Prefix{}, errors.New("it is not a range of addresses")
+	}
+	if masked := prefix.Masked(); masked != prefix {
+		return netip.Prefix{}, respelling(fmt.Sprintf("a range starts at its first address; write %q, or %q for the one address", masked, prefix.Addr()))
+	}
+	if v4 := meaning(prefix.Addr()); v4 != prefix.Addr() && prefix.Bits() >= embeddedAt {
+		return netip.PrefixFrom(v4, prefix.Bits()-embeddedAt), nil
+	}
+	return prefix, nil
+}
+
+func (r rule) coversPort(port uint16) bool { return r.port == 0 || r.port == port }
+
+func (r rule) coversName(name string) bool {
+	if r.subdomains {
+		return strings.HasSuffix(name, "."+r.name)
+	}
+	return name == r.name
+}
