@@ -35,6 +35,9 @@ const (
 	CapLimitMemory         Capability = "limits.memory"
 	CapLimitPIDs           Capability = "limits.pids"
 
+	CapTTL       Capability = "lifecycle.ttl"
+	CapKeepAlive Capability = "lifecycle.keep_alive"
+
 	CapMount    Capability = "workspace.mount" // it takes a [Mount]
 	CapStop     Capability = "stop"            // it is a [Stopper]
 	CapUpdate   Capability = "update"          // it is an [Updater]
@@ -49,6 +52,7 @@ func Capabilities() []Capability {
 		CapLevelReadOnly, CapLevelWorkspaceWrite, CapLevelFull,
 		CapNetworkNone, CapNetworkAllowlist, CapNetworkOpen,
 		CapLimitCPU, CapLimitMemory, CapLimitPIDs,
+		CapTTL, CapKeepAlive,
 		CapMount, CapStop, CapUpdate, CapTerminal, CapUser, CapKillTree,
 	}
 }

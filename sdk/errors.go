@@ -13,6 +13,8 @@ type Code string
 const (
 	CodeNotFound    Code = "not_found"   // the sandbox, or in a file call the file, does not exist
 	CodeDied        Code = "died"        // the sandbox is not running, or ended during the call
+	CodeExpired     Code = "expired"     // the sandbox's lifetime is over
+	CodeQuota       Code = "quota"       // the account may have no more for now
 	CodeUnsupported Code = "unsupported" // this backend cannot do that here
 	CodeDenied      Code = "denied"      // ownership, policy or permissions forbid it
 	CodeInvalid     Code = "invalid"     // the request is wrong, and repeating it will not help

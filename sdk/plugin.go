@@ -42,7 +42,7 @@ type ConfigureRequest struct {
 }
 
 // Backend makes and ends sandboxes. It may also implement [Reviewer],
-// [Stopper], [Updater] and [Waiter].
+// [Stopper], [Updater], [Waiter] and [Collector].
 //
 // The process can be killed at any moment and a new one must carry on, so a
 // backend finds everything by [Ref.ID] and keeps nothing only in memory. An

@@ -3,6 +3,7 @@ package sdk
 import (
 	"reflect"
 	"regexp"
+	"time"
 )
 
 // Ref names a sandbox. A backend only ever gets an ID and an Owner of 1 to 63
@@ -15,9 +16,10 @@ type Ref struct {
 	// Owner identifies the state that records the sandbox.
 	Owner string
 
-	// BackendID is the last [Sandbox.BackendID] that sbx saw. It is a hint:
-	// after a crash it is empty or stale.
+	// BackendID and Notes are as sbx last recorded them from a [Sandbox]. They
+	// are hints: after a crash they are empty or stale.
 	BackendID string
+	Notes     string
 }
 
 var safeName = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]*[a-z0-9])?$`)
@@ -42,16 +44,19 @@ type Spec struct {
 	Settings Settings `json:"settings,omitempty"`
 	Policy   Policy   `json:"policy"`
 
+	Lifetime Lifetime `json:"lifetime,omitzero"`
+
 	// Mount, if set, is the workspace. Only its guards ever change by an update.
 	Mount *Mount `json:"mount,omitempty"`
 }
 
 // Requires lists the capabilities that carrying out s takes.
 func (s Spec) Requires() []Capability {
+	needs := append(s.Policy.Requires(), s.Lifetime.Requires()...)
 	if s.Mount != nil {
-		return append(s.Policy.Requires(), CapMount)
+		needs = append(needs, CapMount)
 	}
-	return s.Policy.Requires()
+	return needs
 }
 
 // Mount is a folder of sbx's machine that a sandbox shares. What the sandbox
@@ -88,7 +93,8 @@ const (
 
 // Equal reports whether two specs ask a backend for the same thing.
 func (s Spec) Equal(other Spec) bool {
-	return s.Settings.Equal(other.Settings) && reflect.DeepEqual(s.Policy, other.Policy) && reflect.DeepEqual(s.Mount, other.Mount)
+	return s.Settings.Equal(other.Settings) && s.Lifetime == other.Lifetime &&
+		reflect.DeepEqual(s.Policy, other.Policy) && reflect.DeepEqual(s.Mount, other.Mount)
 }
 
 // Sandbox is what a backend sees of one sandbox.
@@ -107,6 +113,14 @@ type Sandbox struct {
 
 	WorkspacePath string // absolute, as the sandbox's commands see it
 	HostPath      string // the workspace on this machine, if it is here
+
+	// CreatedAt is by the backend's clock. ExpiresAt is when the sandbox will
+	// end if nobody uses it, or zero if never.
+	CreatedAt, ExpiresAt time.Time
+
+	// Notes are for the backend alone. sbx stores those of Create, Start and
+	// Update, so they hold no secret, and hands them back in each [Ref].
+	Notes string
 
 	// Fingerprints identify what the sandbox was made from. See [Review].
 	Fingerprints map[string]string
@@ -128,6 +142,7 @@ type Cause string
 // The causes that a backend reports.
 const (
 	CauseRequested   Cause = "requested" // by sbx or by the backend's own tools
+	CauseExpired     Cause = "expired"   // by its [Lifetime]
 	CauseCrashed     Cause = "crashed"
 	CauseOutOfMemory Cause = "out_of_memory"
 )

@@ -21,6 +21,20 @@ func mapSlice[From, To any](items []From, convert func(From) To) []To {
 	return converted
 }
 
+func timeToWire(t time.Time) int64 {
+	if t.IsZero() {
+		return 0
+	}
+	return t.UnixMilli()
+}
+
+func timeFromWire(millis int64) time.Time {
+	if millis == 0 {
+		return time.Time{}
+	}
+	return time.UnixMilli(millis)
+}
+
 func settingsToWire(s Settings) *pb.Settings {
 	if s == nil {
 		return nil
@@ -82,16 +96,17 @@ func hostFromWire(m *pb.ProbeResponse) Host {
 }
 
 func refToWire(backend uint32, r Ref) *pb.Target {
-	return &pb.Target{Backend: backend, Id: r.ID, Owner: r.Owner, BackendId: r.BackendID}
+	return &pb.Target{Backend: backend, Id: r.ID, Owner: r.Owner, BackendId: r.BackendID, Notes: r.Notes}
 }
 
 func refFromWire(m *pb.Target) Ref {
-	return Ref{ID: m.GetId(), Owner: m.GetOwner(), BackendID: m.GetBackendId()}
+	return Ref{ID: m.GetId(), Owner: m.GetOwner(), BackendID: m.GetBackendId(), Notes: m.GetNotes()}
 }
 
 func specToWire(s Spec) *pb.Spec {
 	p := s.Policy
 	m := &pb.Spec{
+		TtlNanos: int64(s.Lifetime.TTL), KeepAliveNanos: int64(s.Lifetime.KeepAlive),
 		Settings: settingsToWire(s.Settings),
 		Policy: &pb.Policy{
 			Level:   string(p.Level),
@@ -110,6 +125,7 @@ func specToWire(s Spec) *pb.Spec {
 func specFromWire(m *pb.Spec) Spec {
 	p := m.GetPolicy()
 	s := Spec{
+		Lifetime: Lifetime{TTL: time.Duration(m.GetTtlNanos()), KeepAlive: time.Duration(m.GetKeepAliveNanos())},
 		Settings: settingsFromWire(m.GetSettings()),
 		Policy: Policy{
 			Level:   Level(p.GetLevel()),
@@ -129,6 +145,7 @@ func sandboxToWire(s Sandbox) *pb.Sandbox {
 	return &pb.Sandbox{
 		Id: s.ID, BackendId: s.BackendID, Status: string(s.Status), Cause: string(s.Cause), Detail: s.Detail, Impaired: s.Impaired,
 		WorkspacePath: s.WorkspacePath, HostPath: s.HostPath, Fingerprints: s.Fingerprints,
+		CreatedAtMillis: timeToWire(s.CreatedAt), ExpiresAtMillis: timeToWire(s.ExpiresAt), Notes: s.Notes,
 	}
 }
 
@@ -137,6 +154,7 @@ func sandboxFromWire(m *pb.Sandbox) Sandbox {
 		ID: m.GetId(), BackendID: m.GetBackendId(),
 		Status: Status(m.GetStatus()), Cause: Cause(m.GetCause()), Detail: m.GetDetail(), Impaired: m.GetImpaired(),
 		WorkspacePath: m.GetWorkspacePath(), HostPath: m.GetHostPath(), Fingerprints: m.GetFingerprints(),
+		CreatedAt: timeFromWire(m.GetCreatedAtMillis()), ExpiresAt: timeFromWire(m.GetExpiresAtMillis()), Notes: m.GetNotes(),
 	}
 }
 

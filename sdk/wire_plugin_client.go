@@ -7,7 +7,7 @@ import (
 )
 
 // RemoteBackend is a backend in a plugin's process. The SDK on the far side
-// stands in for a Reviewer or Waiter that is missing, and answers
+// stands in for a Reviewer, Waiter or Collector that is missing, and answers
 // [CodeUnsupported] for a Stopper or Updater.
 type RemoteBackend interface {
 	Backend
@@ -15,6 +15,7 @@ type RemoteBackend interface {
 	Stopper
 	Updater
 	Waiter
+	Collector
 
 	// Refusals returns what a sandbox's gateway has refused lately under its
 	// present rules, newest last. A sandbox with no gateway has none.
@@ -122,6 +123,11 @@ func (b *backendClient) Start(ctx context.Context, ref Ref) (Sandbox, error) {
 func (b *backendClient) Wait(ctx context.Context, ref Ref) (Sandbox, error) {
 	m, err := b.client.plugin.Wait(ctx, refToWire(b.handle, ref))
 	return sandboxFromWire(m), b.client.broken.fail(ctx, err)
+}
+
+func (b *backendClient) Collect(ctx context.Context, req CollectRequest) ([]string, error) {
+	m, err := b.client.plugin.Collect(ctx, &pb.CollectRequest{Backend: b.handle, Owner: req.Owner, GraceNanos: int64(req.Grace), DryRun: req.DryRun})
+	return m.GetCollected(), b.client.broken.fail(ctx, err)
 }
 
 func (b *backendClient) Destroy(ctx context.Context, req DestroyRequest) error {

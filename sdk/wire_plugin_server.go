@@ -268,6 +268,19 @@ func (s *pluginServer) Wait(ctx context.Context, m *pb.Target) (*pb.Sandbox, err
 	}
 }
 
+func (s *pluginServer) Collect(ctx context.Context, m *pb.CollectRequest) (*pb.CollectResponse, error) {
+	b, err := s.backend(m.GetBackend())
+	if err != nil {
+		return nil, err
+	}
+	collector, ok := b.Backend.(Collector)
+	if err := checkName("owner", m.GetOwner()); err != nil || !ok {
+		return &pb.CollectResponse{}, err
+	}
+	collected, err := collector.Collect(ctx, CollectRequest{Owner: m.GetOwner(), Grace: time.Duration(m.GetGraceNanos()), DryRun: m.GetDryRun()})
+	return &pb.CollectResponse{Collected: collected}, err
+}
+
 func (s *pluginServer) Destroy(ctx context.Context, m *pb.DestroyRequest) (*pb.Done, error) {
 	b, ref, err := s.target(m.GetTarget())
 	if err != nil {

@@ -173,6 +173,7 @@ type Target struct {
 	Id            string `protobuf:"bytes,2,opt,name=id" json:"id,omitempty"`
 	Owner         string `protobuf:"bytes,3,opt,name=owner" json:"owner,omitempty"`
 	BackendId     string `protobuf:"bytes,4,opt,name=backend_id,json=backendId" json:"backend_id,omitempty"`
+	Notes         string `protobuf:"bytes,5,opt,name=notes" json:"notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -231,6 +232,13 @@ func (x *Target) GetOwner() string {
 func (x *Target) GetBackendId() string {
 	if x != nil {
 		return x.BackendId
+	}
+	return ""
+}
+
+func (x *Target) GetNotes() string {
+	if x != nil {
+		return x.Notes
 	}
 	return ""
 }
@@ -770,12 +778,14 @@ func (x *Support) GetFix() string {
 }
 
 type Spec struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Settings      *Settings              `protobuf:"bytes,1,opt,name=settings" json:"settings,omitempty"`
-	Policy        *Policy                `protobuf:"bytes,2,opt,name=policy" json:"policy,omitempty"`
-	Mount         *Mount                 `protobuf:"bytes,3,opt,name=mount" json:"mount,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Settings       *Settings              `protobuf:"bytes,1,opt,name=settings" json:"settings,omitempty"`
+	Policy         *Policy                `protobuf:"bytes,2,opt,name=policy" json:"policy,omitempty"`
+	Mount          *Mount                 `protobuf:"bytes,3,opt,name=mount" json:"mount,omitempty"`
+	TtlNanos       int64                  `protobuf:"varint,4,opt,name=ttl_nanos,json=ttlNanos" json:"ttl_nanos,omitempty"`
+	KeepAliveNanos int64                  `protobuf:"varint,5,opt,name=keep_alive_nanos,json=keepAliveNanos" json:"keep_alive_nanos,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Spec) Reset() {
@@ -827,6 +837,20 @@ func (x *Spec) GetMount() *Mount {
 		return x.Mount
 	}
 	return nil
+}
+
+func (x *Spec) GetTtlNanos() int64 {
+	if x != nil {
+		return x.TtlNanos
+	}
+	return 0
+}
+
+func (x *Spec) GetKeepAliveNanos() int64 {
+	if x != nil {
+		return x.KeepAliveNanos
+	}
+	return 0
 }
 
 type Mount struct {
@@ -1130,15 +1154,19 @@ type Sandbox struct {
 	BackendId string                 `protobuf:"bytes,2,opt,name=backend_id,json=backendId" json:"backend_id,omitempty"`
 	// running, stopped or failed.
 	Status string `protobuf:"bytes,3,opt,name=status" json:"status,omitempty"`
-	// requested, crashed, out_of_memory, or empty.
+	// requested, expired, crashed, out_of_memory, or empty.
 	Cause         string            `protobuf:"bytes,4,opt,name=cause" json:"cause,omitempty"`
 	Detail        string            `protobuf:"bytes,5,opt,name=detail" json:"detail,omitempty"`
 	WorkspacePath string            `protobuf:"bytes,6,opt,name=workspace_path,json=workspacePath" json:"workspace_path,omitempty"`
 	HostPath      string            `protobuf:"bytes,7,opt,name=host_path,json=hostPath" json:"host_path,omitempty"`
 	Fingerprints  map[string]string `protobuf:"bytes,8,rep,name=fingerprints" json:"fingerprints,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Impaired      string            `protobuf:"bytes,9,opt,name=impaired" json:"impaired,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Milliseconds since 1970, or zero for none.
+	CreatedAtMillis int64  `protobuf:"varint,10,opt,name=created_at_millis,json=createdAtMillis" json:"created_at_millis,omitempty"`
+	ExpiresAtMillis int64  `protobuf:"varint,11,opt,name=expires_at_millis,json=expiresAtMillis" json:"expires_at_millis,omitempty"`
+	Notes           string `protobuf:"bytes,12,opt,name=notes" json:"notes,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Sandbox) Reset() {
@@ -1230,6 +1258,27 @@ func (x *Sandbox) GetFingerprints() map[string]string {
 func (x *Sandbox) GetImpaired() string {
 	if x != nil {
 		return x.Impaired
+	}
+	return ""
+}
+
+func (x *Sandbox) GetCreatedAtMillis() int64 {
+	if x != nil {
+		return x.CreatedAtMillis
+	}
+	return 0
+}
+
+func (x *Sandbox) GetExpiresAtMillis() int64 {
+	if x != nil {
+		return x.ExpiresAtMillis
+	}
+	return 0
+}
+
+func (x *Sandbox) GetNotes() string {
+	if x != nil {
+		return x.Notes
 	}
 	return ""
 }
@@ -1841,6 +1890,118 @@ func (x *Refusal) GetCount() int64 {
 	return 0
 }
 
+type CollectRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Backend       uint32                 `protobuf:"varint,1,opt,name=backend" json:"backend,omitempty"`
+	Owner         string                 `protobuf:"bytes,2,opt,name=owner" json:"owner,omitempty"`
+	GraceNanos    int64                  `protobuf:"varint,3,opt,name=grace_nanos,json=graceNanos" json:"grace_nanos,omitempty"`
+	DryRun        bool                   `protobuf:"varint,4,opt,name=dry_run,json=dryRun" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CollectRequest) Reset() {
+	*x = CollectRequest{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CollectRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CollectRequest) ProtoMessage() {}
+
+func (x *CollectRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CollectRequest.ProtoReflect.Descriptor instead.
+func (*CollectRequest) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *CollectRequest) GetBackend() uint32 {
+	if x != nil {
+		return x.Backend
+	}
+	return 0
+}
+
+func (x *CollectRequest) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *CollectRequest) GetGraceNanos() int64 {
+	if x != nil {
+		return x.GraceNanos
+	}
+	return 0
+}
+
+func (x *CollectRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+type CollectResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Collected     []string               `protobuf:"bytes,1,rep,name=collected" json:"collected,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CollectResponse) Reset() {
+	*x = CollectResponse{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CollectResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CollectResponse) ProtoMessage() {}
+
+func (x *CollectResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CollectResponse.ProtoReflect.Descriptor instead.
+func (*CollectResponse) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *CollectResponse) GetCollected() []string {
+	if x != nil {
+		return x.Collected
+	}
+	return nil
+}
+
 var File_sbx_v1_plugin_proto protoreflect.FileDescriptor
 
 const file_sbx_v1_plugin_proto_rawDesc = "" +
@@ -1849,13 +2010,14 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x05Error\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\"\x06\n" +
-	"\x04Done\"g\n" +
+	"\x04Done\"}\n" +
 	"\x06Target\x12\x18\n" +
 	"\abackend\x18\x01 \x01(\rR\abackend\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x14\n" +
 	"\x05owner\x18\x03 \x01(\tR\x05owner\x12\x1d\n" +
 	"\n" +
-	"backend_id\x18\x04 \x01(\tR\tbackendId\"\x11\n" +
+	"backend_id\x18\x04 \x01(\tR\tbackendId\x12\x14\n" +
+	"\x05notes\x18\x05 \x01(\tR\x05notes\"\x11\n" +
 	"\x0fDescribeRequest\"\xce\x01\n" +
 	"\x10DescribeResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
@@ -1898,11 +2060,13 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\aSupport\x12\x1c\n" +
 	"\tavailable\x18\x01 \x01(\bR\tavailable\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12\x10\n" +
-	"\x03fix\x18\x03 \x01(\tR\x03fix\"\x81\x01\n" +
+	"\x03fix\x18\x03 \x01(\tR\x03fix\"\xc8\x01\n" +
 	"\x04Spec\x12,\n" +
 	"\bsettings\x18\x01 \x01(\v2\x10.sbx.v1.SettingsR\bsettings\x12&\n" +
 	"\x06policy\x18\x02 \x01(\v2\x0e.sbx.v1.PolicyR\x06policy\x12#\n" +
-	"\x05mount\x18\x03 \x01(\v2\r.sbx.v1.MountR\x05mount\"F\n" +
+	"\x05mount\x18\x03 \x01(\v2\r.sbx.v1.MountR\x05mount\x12\x1b\n" +
+	"\tttl_nanos\x18\x04 \x01(\x03R\bttlNanos\x12(\n" +
+	"\x10keep_alive_nanos\x18\x05 \x01(\x03R\x0ekeepAliveNanos\"F\n" +
 	"\x05Mount\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\tR\x06source\x12%\n" +
 	"\x06guards\x18\x02 \x03(\v2\r.sbx.v1.GuardR\x06guards\"K\n" +
@@ -1921,7 +2085,7 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x06Limits\x12\x10\n" +
 	"\x03cpu\x18\x01 \x01(\x01R\x03cpu\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\x03R\x06memory\x12\x12\n" +
-	"\x04pids\x18\x03 \x01(\x03R\x04pids\"\xe6\x02\n" +
+	"\x04pids\x18\x03 \x01(\x03R\x04pids\"\xd4\x03\n" +
 	"\aSandbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
@@ -1932,7 +2096,11 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x0eworkspace_path\x18\x06 \x01(\tR\rworkspacePath\x12\x1b\n" +
 	"\thost_path\x18\a \x01(\tR\bhostPath\x12E\n" +
 	"\ffingerprints\x18\b \x03(\v2!.sbx.v1.Sandbox.FingerprintsEntryR\ffingerprints\x12\x1a\n" +
-	"\bimpaired\x18\t \x01(\tR\bimpaired\x1a?\n" +
+	"\bimpaired\x18\t \x01(\tR\bimpaired\x12*\n" +
+	"\x11created_at_millis\x18\n" +
+	" \x01(\x03R\x0fcreatedAtMillis\x12*\n" +
+	"\x11expires_at_millis\x18\v \x01(\x03R\x0fexpiresAtMillis\x12\x14\n" +
+	"\x05notes\x18\f \x01(\tR\x05notes\x1a?\n" +
 	"\x11FingerprintsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"s\n" +
@@ -1977,11 +2145,19 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x10\n" +
 	"\x03add\x18\x04 \x03(\tR\x03add\x12\x14\n" +
-	"\x05count\x18\x05 \x01(\x03R\x05count*A\n" +
+	"\x05count\x18\x05 \x01(\x03R\x05count\"z\n" +
+	"\x0eCollectRequest\x12\x18\n" +
+	"\abackend\x18\x01 \x01(\rR\abackend\x12\x14\n" +
+	"\x05owner\x18\x02 \x01(\tR\x05owner\x12\x1f\n" +
+	"\vgrace_nanos\x18\x03 \x01(\x03R\n" +
+	"graceNanos\x12\x17\n" +
+	"\adry_run\x18\x04 \x01(\bR\x06dryRun\"/\n" +
+	"\x0fCollectResponse\x12\x1c\n" +
+	"\tcollected\x18\x01 \x03(\tR\tcollected*A\n" +
 	"\x06Impact\x12\x0f\n" +
 	"\vIMPACT_NONE\x10\x00\x12\x12\n" +
 	"\x0eIMPACT_RESTART\x10\x01\x12\x12\n" +
-	"\x0eIMPACT_REPLACE\x10\x022\xb0\x05\n" +
+	"\x0eIMPACT_REPLACE\x10\x022\xec\x05\n" +
 	"\rPluginService\x12=\n" +
 	"\bDescribe\x12\x17.sbx.v1.DescribeRequest\x1a\x18.sbx.v1.DescribeResponse\x12@\n" +
 	"\tConfigure\x12\x18.sbx.v1.ConfigureRequest\x1a\x19.sbx.v1.ConfigureResponse\x124\n" +
@@ -1993,7 +2169,8 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x06Update\x12\x15.sbx.v1.UpdateRequest\x1a\x0f.sbx.v1.Sandbox\x12'\n" +
 	"\x04Stop\x12\x0e.sbx.v1.Target\x1a\x0f.sbx.v1.Sandbox\x12(\n" +
 	"\x05Start\x12\x0e.sbx.v1.Target\x1a\x0f.sbx.v1.Sandbox\x12'\n" +
-	"\x04Wait\x12\x0e.sbx.v1.Target\x1a\x0f.sbx.v1.Sandbox\x12/\n" +
+	"\x04Wait\x12\x0e.sbx.v1.Target\x1a\x0f.sbx.v1.Sandbox\x12:\n" +
+	"\aCollect\x12\x16.sbx.v1.CollectRequest\x1a\x17.sbx.v1.CollectResponse\x12/\n" +
 	"\aDestroy\x12\x16.sbx.v1.DestroyRequest\x1a\f.sbx.v1.Done\x124\n" +
 	"\bRefusals\x12\x0e.sbx.v1.Target\x1a\x18.sbx.v1.RefusalsResponseB7Z.github.com/sbx-provisioner/sbx/sdk/internal/pb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
@@ -2010,7 +2187,7 @@ func file_sbx_v1_plugin_proto_rawDescGZIP() []byte {
 }
 
 var file_sbx_v1_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_sbx_v1_plugin_proto_goTypes = []any{
 	(Impact)(0),               // 0: sbx.v1.Impact
 	(*Error)(nil),             // 1: sbx.v1.Error
@@ -2042,18 +2219,20 @@ var file_sbx_v1_plugin_proto_goTypes = []any{
 	(*DestroyRequest)(nil),    // 27: sbx.v1.DestroyRequest
 	(*RefusalsResponse)(nil),  // 28: sbx.v1.RefusalsResponse
 	(*Refusal)(nil),           // 29: sbx.v1.Refusal
-	nil,                       // 30: sbx.v1.Settings.ValuesEntry
-	nil,                       // 31: sbx.v1.ProbeResponse.CapabilitiesEntry
-	nil,                       // 32: sbx.v1.Sandbox.FingerprintsEntry
-	nil,                       // 33: sbx.v1.ReviewResponse.FingerprintsEntry
+	(*CollectRequest)(nil),    // 30: sbx.v1.CollectRequest
+	(*CollectResponse)(nil),   // 31: sbx.v1.CollectResponse
+	nil,                       // 32: sbx.v1.Settings.ValuesEntry
+	nil,                       // 33: sbx.v1.ProbeResponse.CapabilitiesEntry
+	nil,                       // 34: sbx.v1.Sandbox.FingerprintsEntry
+	nil,                       // 35: sbx.v1.ReviewResponse.FingerprintsEntry
 }
 var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	6,  // 0: sbx.v1.DescribeResponse.backend_schema:type_name -> sbx.v1.Attribute
 	6,  // 1: sbx.v1.DescribeResponse.sandbox_schema:type_name -> sbx.v1.Attribute
 	6,  // 2: sbx.v1.Attribute.attributes:type_name -> sbx.v1.Attribute
-	30, // 3: sbx.v1.Settings.values:type_name -> sbx.v1.Settings.ValuesEntry
+	32, // 3: sbx.v1.Settings.values:type_name -> sbx.v1.Settings.ValuesEntry
 	7,  // 4: sbx.v1.ConfigureRequest.settings:type_name -> sbx.v1.Settings
-	31, // 5: sbx.v1.ProbeResponse.capabilities:type_name -> sbx.v1.ProbeResponse.CapabilitiesEntry
+	33, // 5: sbx.v1.ProbeResponse.capabilities:type_name -> sbx.v1.ProbeResponse.CapabilitiesEntry
 	7,  // 6: sbx.v1.ProbeResponse.suggested:type_name -> sbx.v1.Settings
 	7,  // 7: sbx.v1.Spec.settings:type_name -> sbx.v1.Settings
 	16, // 8: sbx.v1.Spec.policy:type_name -> sbx.v1.Policy
@@ -2061,11 +2240,11 @@ var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	15, // 10: sbx.v1.Mount.guards:type_name -> sbx.v1.Guard
 	17, // 11: sbx.v1.Policy.network:type_name -> sbx.v1.Network
 	18, // 12: sbx.v1.Policy.limits:type_name -> sbx.v1.Limits
-	32, // 13: sbx.v1.Sandbox.fingerprints:type_name -> sbx.v1.Sandbox.FingerprintsEntry
+	34, // 13: sbx.v1.Sandbox.fingerprints:type_name -> sbx.v1.Sandbox.FingerprintsEntry
 	13, // 14: sbx.v1.ReviewRequest.spec:type_name -> sbx.v1.Spec
 	13, // 15: sbx.v1.ReviewRequest.current:type_name -> sbx.v1.Spec
 	7,  // 16: sbx.v1.ReviewResponse.settings:type_name -> sbx.v1.Settings
-	33, // 17: sbx.v1.ReviewResponse.fingerprints:type_name -> sbx.v1.ReviewResponse.FingerprintsEntry
+	35, // 17: sbx.v1.ReviewResponse.fingerprints:type_name -> sbx.v1.ReviewResponse.FingerprintsEntry
 	0,  // 18: sbx.v1.ReviewResponse.impact:type_name -> sbx.v1.Impact
 	3,  // 19: sbx.v1.CreateRequest.target:type_name -> sbx.v1.Target
 	13, // 20: sbx.v1.CreateRequest.spec:type_name -> sbx.v1.Spec
@@ -2087,23 +2266,25 @@ var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	3,  // 36: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
 	3,  // 37: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
 	3,  // 38: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
-	27, // 39: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
-	3,  // 40: sbx.v1.PluginService.Refusals:input_type -> sbx.v1.Target
-	5,  // 41: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
-	9,  // 42: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
-	11, // 43: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
-	21, // 44: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
-	23, // 45: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
-	19, // 46: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
-	25, // 47: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
-	19, // 48: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
-	19, // 49: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
-	19, // 50: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
-	19, // 51: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
-	2,  // 52: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
-	28, // 53: sbx.v1.PluginService.Refusals:output_type -> sbx.v1.RefusalsResponse
-	41, // [41:54] is the sub-list for method output_type
-	28, // [28:41] is the sub-list for method input_type
+	30, // 39: sbx.v1.PluginService.Collect:input_type -> sbx.v1.CollectRequest
+	27, // 40: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
+	3,  // 41: sbx.v1.PluginService.Refusals:input_type -> sbx.v1.Target
+	5,  // 42: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
+	9,  // 43: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
+	11, // 44: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
+	21, // 45: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
+	23, // 46: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
+	19, // 47: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
+	25, // 48: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
+	19, // 49: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
+	19, // 50: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
+	19, // 51: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
+	19, // 52: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
+	31, // 53: sbx.v1.PluginService.Collect:output_type -> sbx.v1.CollectResponse
+	2,  // 54: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
+	28, // 55: sbx.v1.PluginService.Refusals:output_type -> sbx.v1.RefusalsResponse
+	42, // [42:56] is the sub-list for method output_type
+	28, // [28:42] is the sub-list for method input_type
 	28, // [28:28] is the sub-list for extension type_name
 	28, // [28:28] is the sub-list for extension extendee
 	0,  // [0:28] is the sub-list for field type_name
@@ -2124,7 +2305,7 @@ func file_sbx_v1_plugin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sbx_v1_plugin_proto_rawDesc), len(file_sbx_v1_plugin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   33,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

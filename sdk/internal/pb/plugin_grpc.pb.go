@@ -33,6 +33,7 @@ const (
 	PluginService_Stop_FullMethodName      = "/sbx.v1.PluginService/Stop"
 	PluginService_Start_FullMethodName     = "/sbx.v1.PluginService/Start"
 	PluginService_Wait_FullMethodName      = "/sbx.v1.PluginService/Wait"
+	PluginService_Collect_FullMethodName   = "/sbx.v1.PluginService/Collect"
 	PluginService_Destroy_FullMethodName   = "/sbx.v1.PluginService/Destroy"
 	PluginService_Refusals_FullMethodName  = "/sbx.v1.PluginService/Refusals"
 )
@@ -55,6 +56,7 @@ type PluginServiceClient interface {
 	Stop(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Sandbox, error)
 	Start(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Sandbox, error)
 	Wait(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Sandbox, error)
+	Collect(ctx context.Context, in *CollectRequest, opts ...grpc.CallOption) (*CollectResponse, error)
 	Destroy(ctx context.Context, in *DestroyRequest, opts ...grpc.CallOption) (*Done, error)
 	Refusals(ctx context.Context, in *Target, opts ...grpc.CallOption) (*RefusalsResponse, error)
 }
@@ -195,6 +197,16 @@ func (c *pluginServiceClient) Wait(ctx context.Context, in *Target, opts ...grpc
 	return out, nil
 }
 
+func (c *pluginServiceClient) Collect(ctx context.Context, in *CollectRequest, opts ...grpc.CallOption) (*CollectResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CollectResponse)
+	err := c.cc.Invoke(ctx, PluginService_Collect_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *pluginServiceClient) Destroy(ctx context.Context, in *DestroyRequest, opts ...grpc.CallOption) (*Done, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Done)
@@ -233,6 +245,7 @@ type PluginServiceServer interface {
 	Stop(context.Context, *Target) (*Sandbox, error)
 	Start(context.Context, *Target) (*Sandbox, error)
 	Wait(context.Context, *Target) (*Sandbox, error)
+	Collect(context.Context, *CollectRequest) (*CollectResponse, error)
 	Destroy(context.Context, *DestroyRequest) (*Done, error)
 	Refusals(context.Context, *Target) (*RefusalsResponse, error)
 	mustEmbedUnimplementedPluginServiceServer()
@@ -277,6 +290,9 @@ func (UnimplementedPluginServiceServer) Start(context.Context, *Target) (*Sandbo
 }
 func (UnimplementedPluginServiceServer) Wait(context.Context, *Target) (*Sandbox, error) {
 	return nil, status.Error(codes.Unimplemented, "method Wait not implemented")
+}
+func (UnimplementedPluginServiceServer) Collect(context.Context, *CollectRequest) (*CollectResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Collect not implemented")
 }
 func (UnimplementedPluginServiceServer) Destroy(context.Context, *DestroyRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method Destroy not implemented")
@@ -489,6 +505,24 @@ func _PluginService_Wait_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _PluginService_Collect_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CollectRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PluginServiceServer).Collect(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PluginService_Collect_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PluginServiceServer).Collect(ctx, req.(*CollectRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _PluginService_Destroy_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DestroyRequest)
 	if err := dec(in); err != nil {
@@ -567,6 +601,10 @@ var PluginService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Wait",
 			Handler:    _PluginService_Wait_Handler,
+		},
+		{
+			MethodName: "Collect",
+			Handler:    _PluginService_Collect_Handler,
 		},
 		{
 			MethodName: "Destroy",
