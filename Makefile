@@ -4,11 +4,13 @@ BUF           := $(TOOLS)/buf-v1.75.0
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-v2.15.0
 PROTOC_GO     := $(TOOLS)/protoc-gen-go-v1.36.12
 PROTOC_GRPC   := $(TOOLS)/protoc-gen-go-grpc-v1.6.2
+CONNECT_GO    := $(TOOLS)/protoc-gen-connect-go-v1.21.1
 
 $(BUF):           PACKAGE := github.com/bufbuild/buf/cmd/buf
 $(GOLANGCI_LINT): PACKAGE := github.com/golangci/golangci-lint/v2/cmd/golangci-lint
 $(PROTOC_GO):     PACKAGE := google.golang.org/protobuf/cmd/protoc-gen-go
 $(PROTOC_GRPC):   PACKAGE := google.golang.org/grpc/cmd/protoc-gen-go-grpc
+$(CONNECT_GO):    PACKAGE := connectrpc.com/connect/cmd/protoc-gen-connect-go
 
 # sbx has no C in it, and a static build starts faster.
 export CGO_ENABLED ?= 0
@@ -32,8 +34,9 @@ lint: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT)/golangci-lint run ./...
 	go vet ./...
 
-generate: $(BUF) $(PROTOC_GO) $(PROTOC_GRPC)
-	cd sdk/proto && export PATH="$(BUF):$(PROTOC_GO):$(PROTOC_GRPC):$$PATH" && buf lint && buf generate
+generate: $(BUF) $(PROTOC_GO) $(PROTOC_GRPC) $(CONNECT_GO)
+	export PATH="$(BUF):$(PROTOC_GO):$(PROTOC_GRPC):$(CONNECT_GO):$$PATH" && \
+	for module in sdk/proto plugins/e2b/internal/envd; do (cd $$module && buf lint && buf generate) || exit; done
 
 bench: build
 	go build -o bin/ping ./bench/ping
