@@ -161,8 +161,8 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 		if err != nil {
 			return sdk.Sandbox{}, err
 		}
-		if spec.confined() != current.confined() {
-			return sdk.Sandbox{}, sdk.Errorf(sdk.CodeInvalid, "%s, so the sandbox must be replaced", confinementChanges)
+		if reason := current.whyReplace(spec); reason != "" {
+			return sdk.Sandbox{}, sdk.Errorf(sdk.CodeInvalid, "%s, so the sandbox must be replaced", reason)
 		}
 		if !reflect.DeepEqual(spec, current) {
 			// In this order, a guest that runs has the recorded spec.

@@ -1,6 +1,7 @@
 package localproc
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,6 +16,7 @@ import (
 
 // box is one sandbox's files: the workspace <root>/<id>, and beside it a
 // private folder <root>/<id>.d of which the sandbox sees only home and temp.
+// Under a mount the former stays empty, and the mounted folder is no part of it.
 type box struct {
 	root, id string
 }
@@ -157,8 +159,8 @@ func (x box) readSpec() (boxSpec, error) {
 }
 
 func (x box) inspect() (sdk.Sandbox, error) {
-	sandbox := sdk.Sandbox{ID: x.id, BackendID: x.id, WorkspacePath: insideWorkspace, HostPath: x.workspace()}
 	spec, specErr := x.readSpec()
+	sandbox := sdk.Sandbox{ID: x.id, BackendID: x.id, WorkspacePath: insideWorkspace, HostPath: cmp.Or(spec.mountSource(), x.workspace())}
 	if specErr != nil && !errors.Is(specErr, errIncomplete) {
 		return sdk.Sandbox{}, specErr
 	}
@@ -171,8 +173,8 @@ func (x box) inspect() (sdk.Sandbox, error) {
 		return sdk.Sandbox{}, err
 	case specErr != nil:
 		sandbox.Status, sandbox.Detail = sdk.StatusFailed, specErr.Error()
-	case isMissing(x.workspace()):
-		sandbox.Status, sandbox.Detail = sdk.StatusFailed, "its workspace, "+x.workspace()+", was removed"
+	case isMissing(sandbox.HostPath):
+		sandbox.Status, sandbox.Detail = sdk.StatusFailed, "its workspace, "+sandbox.HostPath+", was removed"
 	case running:
 		sandbox.Status = sdk.StatusRunning
 	case isMissing(x.path(stoppedFile)):

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"syscall"
@@ -23,6 +22,10 @@ type blueprint struct {
 	Hostname    string
 	OpenNetwork bool
 	Mounts      []mount // parents before their children
+	Guards      []sdk.Guard
+
+	// Trees holds, by index in Mounts, the descriptors of idmapped mounts.
+	Trees map[int]int
 
 	// Guest is nil in a probe, which ends where the guest would start.
 	Guest *guest.Config
@@ -52,12 +55,12 @@ func (m mount) isBind() bool {
 	return m.Kind == mountReadOnly || m.Kind == mountWritable || m.Kind == mountDevice
 }
 
-func confinedCommand(x box, spec boxSpec, v view, executable string, config guest.Config) (*exec.Cmd, error) {
+func (s *stage) confine(x box, spec boxSpec, v view, executable string, config guest.Config) error {
 	var err error
 	if x.root, _, err = trace(x.root); err != nil {
-		return nil, fmt.Errorf("finding localproc's root: %w", err)
+		return fmt.Errorf("finding localproc's root: %w", err)
 	}
-	workspace := mount{mountWritable, insideWorkspace, x.workspace()}
+	workspace := mount{mountWritable, insideWorkspace, cmp.Or(spec.mountSource(), x.workspace())}
 	if spec.readOnly() {
 		workspace.Kind = mountReadOnly
 	}
@@ -82,7 +85,21 @@ func confinedCommand(x box, spec boxSpec, v view, executable string, config gues
 	slices.SortStableFunc(mounts, func(a, b mount) int {
 		return cmp.Compare(strings.Count(a.Target, "/"), strings.Count(b.Target, "/"))
 	})
-	return blueprint{Hostname: x.id, OpenNetwork: spec.openNetwork(), Mounts: mounts, Guest: &config}.command()
+	plan := blueprint{Hostname: x.id, OpenNetwork: spec.openNetwork(), Mounts: mounts, Guards: v.guards, Trees: map[int]int{}, Guest: &config}
+	for i, m := range mounts {
+		isShared := m == workspace && spec.Mount != nil || m.Kind == mountWritable && slices.Contains(v.writable(), m.Source)
+		if !isShared {
+			continue
+		}
+		tree, err := sharedTree(m.Source, m == workspace)
+		if err != nil {
+			return err
+		}
+		if tree != nil {
+			plan.Trees[i] = s.inherit(tree)
+		}
+	}
+	return s.inNamespaces(plan)
 }
 
 func kernelMounts() []mount {
@@ -109,7 +126,7 @@ func kernelMounts() []mount {
 func identityFiles(hostname string, openNetwork bool) []mount {
 	hosts := "127.0.0.1 localhost\n::1 localhost\n127.0.1.1 " + hostname + "\n"
 	if openNetwork {
-		const maxHosts = 32 << 10 // a block list would not fit in the blueprint
+		const maxHosts = 32 << 10 // a block list would slow every start
 		own, _ := os.ReadFile("/etc/hosts")
 		if len(own) > maxHosts {
 			own = own[:strings.LastIndexByte(string(own[:maxHosts]), '\n')+1]
@@ -132,12 +149,8 @@ func identityFiles(hostname string, openNetwork bool) []mount {
 	return mounts
 }
 
-// command returns the init stage, to be started in new namespaces.
-func (b blueprint) command() (*exec.Cmd, error) {
-	encoded, err := json.Marshal(b)
-	if err != nil {
-		return nil, err
-	}
+// inNamespaces makes s the init stage, to be started in new namespaces.
+func (s *stage) inNamespaces(b blueprint) error {
 	attr := &syscall.SysProcAttr{
 		Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS,
 	}
@@ -151,14 +164,31 @@ func (b blueprint) command() (*exec.Cmd, error) {
 		}
 	}
 	if err := mapIdentity(attr, sources); err != nil {
-		return nil, err
+		return err
 	}
-	return &exec.Cmd{
-		Path:        ownExecutable,
-		Args:        []string{"sbx", initWord},
-		Env:         []string{blueprintVariable + "=" + string(encoded), "GOMAXPROCS=1", "GOGC=off"},
-		SysProcAttr: attr,
-	}, nil
+	return s.asInit(b, attr)
+}
+
+func (s *stage) asInit(b blueprint, attr *syscall.SysProcAttr) error {
+	s.Path, s.Args, s.Env, s.SysProcAttr = ownExecutable, []string{"sbx", initWord}, []string{"GOMAXPROCS=1", "GOGC=off"}, attr
+	return s.feed(b)
+}
+
+// feed gives the process its orders on standard input, since a mount's guards
+// can outgrow the environment.
+func (s *stage) feed(orders any) error {
+	encoded, err := json.Marshal(orders)
+	if err != nil {
+		return err
+	}
+	fd, err := unix.MemfdCreate("orders", unix.MFD_CLOEXEC)
+	if err != nil {
+		return os.NewSyscallError("memfd_create", err)
+	}
+	input := os.NewFile(uintptr(fd), "orders")
+	s.Stdin = input
+	_, err = input.WriteAt(encoded, 0)
+	return err
 }
 
 const ownExecutable = "/proc/self/exe"
@@ -166,11 +196,12 @@ const ownExecutable = "/proc/self/exe"
 // probeConfinement builds a small sandbox, since a host can allow namespaces
 // and still forbid mounting in them.
 func probeConfinement(ctx context.Context) sdk.Support {
-	cmd, err := blueprint{Hostname: "probe", Mounts: kernelMounts()}.command()
-	if err != nil {
+	var trial stage
+	defer trial.close()
+	if err := trial.inNamespaces(blueprint{Hostname: "probe", Mounts: kernelMounts()}); err != nil {
 		return sdk.Unsupported(err.Error(), unconfinedFix)
 	}
-	if err := launch(ctx, cmd); err != nil {
+	if err := trial.launch(ctx); err != nil {
 		if errno := syscall.Errno(0); errors.As(err, &errno) {
 			err = fmt.Errorf("making a user namespace: %w", errno)
 		}

@@ -28,6 +28,13 @@ const (
 
 func isRoot() bool { return os.Geteuid() == 0 }
 
+// hasCapabilities takes only the first 32.
+func hasCapabilities(capabilities ...int) bool {
+	var sets [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
+	return err == nil && !slices.ContainsFunc(capabilities, func(c int) bool { return sets[0].Effective&(1<<c) == 0 })
+}
+
 // unprivilegedID is the host's uid and gid for the sandboxes of root. In a
 // container, only some ids may exist.
 var unprivilegedID = sync.OnceValues(func() (int, error) {
@@ -108,7 +115,7 @@ func checkWritable(path string) error {
 		return nil
 	}
 	if id, _ := unprivilegedID(); isRoot() && errors.Is(err, unix.EACCES) {
-		return sdk.Errorf(sdk.CodeInvalid, "write_paths names %s, which the sandbox cannot write: sbx runs as root, so commands run as the host's uid %d; run `chown -R %d %s`, or run sbx as the owner",
+		return sdk.Errorf(sdk.CodeInvalid, "write_paths names %s, which the sandbox cannot write: sbx runs as root, so commands run as the host's uid %d, and no idmapped mount can be made there; run `chown -R %d %s`, or run sbx as the owner",
 			path, id, id, path)
 	}
 	return sdk.Errorf(sdk.CodeInvalid, "write_paths names %s, which cannot be written: %w; move it to read_paths", path, err)

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"runtime"
 	"unsafe"
@@ -13,20 +14,28 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
 
-const (
-	initWord          = "__localproc-init"
-	blueprintVariable = "SBX_LOCALPROC_BLUEPRINT"
-)
+const initWord = "__localproc-init"
 
-// RunIfRequested becomes a sandbox's init stage, and never returns, if the
-// plugin started the process as one. That stage builds the sandbox's world,
-// gives up every privilege, and replaces itself with the guest.
+// RunIfRequested never returns if the plugin started the process as one of the
+// stages of a sandbox's start.
 func RunIfRequested() {
-	if len(os.Args) < 2 || os.Args[1] != initWord {
+	if len(os.Args) < 2 {
 		return
 	}
+	switch os.Args[1] {
+	case initWord:
+		runInit()
+	case idleWord:
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		os.Exit(0)
+	}
+}
+
+// runInit builds the sandbox's world, gives up every privilege, and replaces
+// itself with the guest.
+func runInit() {
 	var plan blueprint
-	if err := json.Unmarshal([]byte(os.Getenv(blueprintVariable)), &plan); err != nil || os.Getpid() != 1 {
+	if err := json.NewDecoder(os.Stdin).Decode(&plan); err != nil || os.Getpid() != 1 {
 		fmt.Fprintln(os.Stderr, "sbx: only the localproc plugin can start a sandbox's init stage")
 		os.Exit(1)
 	}
@@ -44,7 +53,7 @@ func RunIfRequested() {
 
 func (b blueprint) build() error {
 	unix.Umask(0o022)
-	if err := buildRoot(b.Mounts); err != nil {
+	if err := b.buildRoot(); err != nil {
 		return err
 	}
 	if err := unix.Sethostname([]byte(b.Hostname)); err != nil {
@@ -60,6 +69,11 @@ func (b blueprint) build() error {
 	}
 	if err := dropPrivileges(); err != nil {
 		return fmt.Errorf("dropping privileges: %w", err)
+	}
+	if len(b.Trees) > 0 {
+		if _, err := filterCalls(privilegeRules(), 0); err != nil {
+			return err
+		}
 	}
 	// Abstract sockets belong to the network namespace, which is the host's here.
 	if b.OpenNetwork && canScopeSockets() {

@@ -71,9 +71,6 @@ func TestUnderRootItsFilesStayUnreadable(t *testing.T) {
 	s.succeeds("cat " + dir + "/public")
 	s.fails("cat "+writeFile(t, dir+"/owner", "", 0o600), "Permission denied")
 	s.fails("cat "+writeFile(t, dir+"/group", "", 0o640), "Permission denied")
-
-	_, err := m.Review(t.Context(), sdk.ReviewRequest{Spec: m.spec(closed, paths{Write: []string{dir}})})
-	wantError(t, err, sdk.CodeInvalid, "chown")
 }
 
 func TestUnderRootPathsLeadThroughPrivateFolders(t *testing.T) {
@@ -89,8 +86,7 @@ func TestUnderRootPathsLeadThroughPrivateFolders(t *testing.T) {
 
 func TestHostListenersAreOutOfReach(t *testing.T) {
 	m := newMachine(t)
-	// The test binary is the client. Under root, its own copy may be root's alone.
-	client := writeFile(t, m.dir+"/client", string(must(os.ReadFile("/proc/self/exe"))(t)), 0o755)
+	client := m.client()
 	dial := func(network, address string) string {
 		listener := must(net.Listen(network, address))(t)
 		t.Cleanup(func() { check(t, listener.Close()) })

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"slices"
 	"syscall"
 	"time"
 
@@ -21,15 +22,39 @@ const (
 	readyFD = 3 + iota
 	listenFD
 	lockFD
+	holdFD
+	firstExtraFD
 )
+
+// stage is a sandbox's first process, not yet started.
+type stage struct {
+	exec.Cmd
+	extras []*os.File
+}
+
+// inherit takes over a file, and returns its descriptor in the process.
+func (s *stage) inherit(file *os.File) int {
+	s.extras = append(s.extras, file)
+	return firstExtraFD + len(s.extras) - 1
+}
+
+func (s *stage) close() {
+	for _, file := range s.extras {
+		_ = file.Close()
+	}
+	if input, ok := s.Stdin.(*os.File); ok {
+		_ = input.Close()
+	}
+}
 
 // stopGrace is how long an unconfined guest gets to end its processes.
 const stopGrace = 5 * time.Second
 
 // start runs the guest of a held sandbox, detached from this process.
 func (b *backend) start(ctx context.Context, x box, held hold, spec boxSpec) error {
-	cmd, err := b.firstProcess(x, spec)
-	if err != nil {
+	var first stage
+	defer first.close()
+	if err := b.prepare(&first, x, spec); err != nil {
 		return err
 	}
 	listener, err := x.listen()
@@ -45,7 +70,7 @@ func (b *backend) start(ctx context.Context, x box, held hold, spec boxSpec) err
 
 	// The child shares the hold until it is ready. If this process is killed
 	// before then, the child exits, and nobody else acts until it has.
-	if err := launch(ctx, cmd, listener, lock, held.dir); err != nil {
+	if err := first.launch(ctx, listener, lock, held.dir); err != nil {
 		return fmt.Errorf("starting the sandbox: %w", err)
 	}
 	if err := os.Remove(x.path(stoppedFile)); !errors.Is(err, fs.ErrNotExist) {
@@ -54,30 +79,30 @@ func (b *backend) start(ctx context.Context, x box, held hold, spec boxSpec) err
 	return nil
 }
 
-func (b *backend) firstProcess(x box, spec boxSpec) (*exec.Cmd, error) {
+func (b *backend) prepare(first *stage, x box, spec boxSpec) error {
 	executable, err := os.Executable()
 	if err != nil {
-		return nil, fmt.Errorf("finding the executable that serves as the guest: %w", err)
+		return fmt.Errorf("finding the executable that serves as the guest: %w", err)
 	}
 	config := guest.Config{ID: x.workspace(), ReadyFD: readyFD, ListenFD: listenFD, LockFD: lockFD}
 	if spec.confined() {
 		view, err := b.view(spec)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		config.Workspace, config.Env = insideWorkspace, confinedEnv(view)
-		return confinedCommand(x, spec, view, executable, config)
+		return first.confine(x, spec, view, executable, config)
 	}
 	config.Workspace, config.Env, config.StopSignal = x.workspace(), unconfinedEnv(x), stopSignal
-	cmd := exec.Command(executable, config.Args()...)
-	cmd.Env = config.Environ()
-	cmd.SysProcAttr = &syscall.SysProcAttr{}
-	return cmd, nil
+	first.Path, first.Args, first.Env = executable, append([]string{executable}, config.Args()...), config.Environ()
+	first.SysProcAttr = &syscall.SysProcAttr{}
+	return nil
 }
 
-// launch starts cmd, and returns once it has reported on readyFD. The other
+// launch starts the process, and returns once it has reported on readyFD. The other
 // descriptors follow that one.
-func launch(ctx context.Context, cmd *exec.Cmd, descriptors ...*os.File) error {
+func (s *stage) launch(ctx context.Context, descriptors ...*os.File) error {
+	cmd := &s.Cmd
 	report, childEnd, err := os.Pipe()
 	if err != nil {
 		return err
@@ -85,7 +110,7 @@ func launch(ctx context.Context, cmd *exec.Cmd, descriptors ...*os.File) error {
 	defer report.Close()
 	cmd.Dir = "/"
 	cmd.SysProcAttr.Setsid = true
-	cmd.ExtraFiles = append([]*os.File{childEnd}, descriptors...)
+	cmd.ExtraFiles = slices.Concat([]*os.File{childEnd}, descriptors, s.extras)
 	err = cmd.Start()
 	_ = childEnd.Close()
 	if err != nil {

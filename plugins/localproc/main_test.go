@@ -24,6 +24,7 @@ func TestMain(m *testing.M) {
 	guest.RunIfRequested()
 	localproc.RunIfRequested()
 	dialIfRequested()
+	attemptIfRequested()
 	if len(os.Args) > 1 && os.Args[1] == serveWord {
 		sdk.Serve(localproc.New("test"))
 		return
@@ -110,6 +111,11 @@ func (m *machine) spec(policy sdk.Policy, shown paths) sdk.Spec {
 		m.t.Skip(err)
 	}
 	return sdk.Spec{Policy: policy, Settings: must(sdk.EncodeSettings(shown))(m.t)}
+}
+
+// client returns a copy of the test binary, which itself may be root's alone.
+func (m *machine) client() string {
+	return writeFile(m.t, m.dir+"/client", string(must(os.ReadFile(must(os.Executable())(m.t)))(m.t)), 0o755)
 }
 
 func newRef() sdk.Ref { return sdk.Ref{ID: strings.ToLower(rand.Text()), Owner: "tests"} }

@@ -37,6 +37,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 		sdk.CapLimitCPU:            noLimits,
 		sdk.CapLimitMemory:         noLimits,
 		sdk.CapLimitPIDs:           noLimits,
+		sdk.CapMount:               confinement,
 		sdk.CapStop:                sdk.Supported("processes end and files stay"),
 		sdk.CapUpdate:              sdk.Supported("a restart over the same files"),
 		sdk.CapTerminal:            sdk.Supported("a pseudo-terminal"),
@@ -45,6 +46,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 	}
 	if confinement.Available {
 		capabilities[sdk.CapNetworkNone] = sdk.Supported("a network namespace with only loopback")
+		capabilities[sdk.CapMount] = mountSupport()
 	}
 	if confinement.Available || b.unconfined {
 		capabilities[sdk.CapNetworkOpen] = sdk.Supported("the host's network")

@@ -19,6 +19,8 @@ const (
 	filesDir = insideSbx + "/etc"
 
 	inert = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
+
+	wholeTree = unix.AT_EMPTY_PATH | unix.AT_RECURSIVE
 )
 
 // buildRoot replaces the root with one that holds only the mounts. They are
@@ -26,14 +28,20 @@ const (
 // so that nothing which an earlier run left in its folders can lead outside.
 //
 // The descriptors opened here are closed when the guest starts.
-func buildRoot(mounts []mount) error {
+func (b blueprint) buildRoot() error {
+	mounts := b.Mounts
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("separating from the host's mounts: %w", err)
 	}
 	trees := make([]int, len(mounts))
 	for i, m := range mounts {
 		var err error
-		if trees[i], err = m.detached(); err != nil {
+		if trees[i] = b.Trees[i]; trees[i] == 0 {
+			trees[i], err = m.detached()
+		} else if m.Kind == mountReadOnly {
+			err = unix.MountSetattr(trees[i], "", wholeTree, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+		}
+		if err != nil {
 			return fmt.Errorf("preparing %s: %w", m.Target, err)
 		}
 	}
@@ -55,6 +63,9 @@ func buildRoot(mounts []mount) error {
 		if m.Kind == mountMask {
 			sealed = append(sealed, trees[i])
 		}
+	}
+	if err := placeGuards(b.Guards); err != nil {
+		return err
 	}
 	for _, tree := range sealed { // only now, since they hold the others' mount points
 		if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
@@ -87,16 +98,24 @@ func (m mount) detached() (int, error) {
 }
 
 func cloneTree(path string, attributes uint64) (int, error) {
-	source, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	source, err := openPath(path)
 	if err != nil {
 		return -1, fmt.Errorf("opening %s: %w", path, err)
 	}
 	defer func() { _ = unix.Close(source) }()
-	tree, err := unix.OpenTree(source, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE)
+	return cloneAt(source, attributes)
+}
+
+func cloneAt(source int, attributes uint64) (int, error) {
+	tree, err := unix.OpenTree(source, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|wholeTree)
 	if err != nil {
 		return -1, err
 	}
-	return tree, unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: attributes})
+	// Private, or what is mounted on a copy of a shared mount would reach the host.
+	if err := unix.MountSetattr(tree, "", wholeTree, &unix.MountAttr{Attr_set: attributes, Propagation: unix.MS_PRIVATE}); err != nil {
+		return -1, errors.Join(err, unix.Close(tree))
+	}
+	return tree, nil
 }
 
 func newFilesystem(kind string, attributes int, options ...string) (int, error) {
@@ -159,11 +178,7 @@ func (m mount) attach(tree int) error {
 		}
 		return ignoreExisting(unix.Symlinkat(m.Source, parent, name))
 	}
-	var stat unix.Stat_t
-	if err := unix.Fstat(tree, &stat); err != nil {
-		return err
-	}
-	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
+	if isDir(tree) {
 		err = unix.Mkdirat(parent, name, 0o755)
 	} else {
 		err = unix.Mknodat(parent, name, unix.S_IFREG|0o644, 0)

@@ -10,20 +10,34 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-const confinementChanges = "it changes between confined and unconfined, which moves the workspace"
-
 // boxSpec is an [sdk.Spec] with its settings decoded and in one spelling.
 type boxSpec struct {
 	sandboxSettings
 	Policy sdk.Policy `json:"policy"`
+	Mount  *sdk.Mount `json:"mount,omitempty"`
 }
 
 func (s boxSpec) confined() bool    { return s.Policy.Level != sdk.LevelFull }
 func (s boxSpec) readOnly() bool    { return s.Policy.Level == sdk.LevelReadOnly }
 func (s boxSpec) openNetwork() bool { return s.Policy.Network.Mode == sdk.NetworkOpen }
 
+// whyReplace is empty if a sandbox can go from s to next in place.
+func (s boxSpec) whyReplace(next boxSpec) string {
+	switch {
+	case s.confined() != next.confined():
+		return "it changes between confined and unconfined, which moves the workspace"
+	case s.mountSource() != next.mountSource():
+		return "its workspace becomes another folder"
+	default:
+		return ""
+	}
+}
+
 func decodeSpec(from sdk.Spec) (boxSpec, error) {
 	spec := boxSpec{Policy: from.Policy}
+	if from.Mount != nil {
+		spec.Mount = &sdk.Mount{Source: from.Mount.Source, Guards: append([]sdk.Guard(nil), from.Mount.Guards...)}
+	}
 	if err := from.Settings.Decode(&spec.sandboxSettings); err != nil {
 		return spec, err
 	}
@@ -52,24 +66,36 @@ func (b *backend) accept(from sdk.Spec) (boxSpec, error) {
 
 func (b *backend) check(spec boxSpec) error {
 	if !spec.confined() {
-		host := sdk.Host{Capabilities: map[sdk.Capability]sdk.Support{sdk.CapLevelFull: b.fullSupport()}}
-		if err := host.Require(sdk.CapLevelFull); err != nil || spec.openNetwork() {
-			return err
-		}
-		return sdk.Errorf(sdk.CodeUnsupported, `on localproc, level = "full" runs plain processes, whose network cannot be closed; set network.mode = "open", or use level = "workspace-write"`)
+		return b.checkUnconfined(spec)
 	}
 	if spec.readOnly() && len(spec.WritePaths) > 0 {
 		return sdk.Errorf(sdk.CodeInvalid, `level = "readonly" lets a sandbox write only to its own home and temp folders; move write_paths to read_paths, or use level = "workspace-write"`)
 	}
-	if _, err := b.view(spec); err != nil {
+	view, err := b.view(spec)
+	if err != nil {
 		return err
 	}
-	for _, path := range spec.WritePaths {
-		if err := checkWritable(path); err != nil {
-			return err
-		}
+	return checkShared(spec, view)
+}
+
+func (b *backend) checkUnconfined(spec boxSpec) error {
+	if err := require(sdk.CapLevelFull, b.fullSupport()); err != nil {
+		return err
 	}
-	return nil
+	var problem string
+	switch {
+	case !spec.openNetwork():
+		problem = `whose network cannot be closed; set network.mode = "open"`
+	case spec.Mount != nil:
+		problem = "from which a mounted folder's files cannot be protected; leave mount out"
+	default:
+		return nil
+	}
+	return sdk.Errorf(sdk.CodeUnsupported, `on localproc, level = "full" runs plain processes, %s, or use level = "workspace-write"`, problem)
+}
+
+func require(capability sdk.Capability, support sdk.Support) error {
+	return sdk.Host{Capabilities: map[sdk.Capability]sdk.Support{capability: support}}.Require(capability)
 }
 
 func (b *backend) Review(_ context.Context, req sdk.ReviewRequest) (sdk.Review, error) {
@@ -84,8 +110,8 @@ func (b *backend) Review(_ context.Context, req sdk.ReviewRequest) (sdk.Review, 
 	switch current, err := decodeSpec(*req.Current); {
 	case err != nil:
 		return sdk.Review{}, err
-	case current.confined() != spec.confined():
-		review.Impact, review.Reason = sdk.ImpactReplace, confinementChanges
+	case current.whyReplace(spec) != "":
+		review.Impact, review.Reason = sdk.ImpactReplace, current.whyReplace(spec)
 	case !reflect.DeepEqual(current, spec):
 		review.Impact, review.Reason = sdk.ImpactRestart, "what a sandbox can reach is fixed when it starts"
 	}

@@ -26,12 +26,13 @@ func probeConfinement(context.Context) sdk.Support {
 	return sdk.Unsupported("macOS has no namespaces to confine processes with", unconfinedFix)
 }
 
-func confinedCommand(box, boxSpec, view, string, guest.Config) (*exec.Cmd, error) {
-	return nil, sdk.Errorf(sdk.CodeUnsupported, "macOS has no namespaces to confine processes with; %s", unconfinedFix)
+func (*stage) confine(box, boxSpec, view, string, guest.Config) error {
+	return sdk.Errorf(sdk.CodeUnsupported, "macOS has no namespaces to confine processes with; %s", unconfinedFix)
 }
 
 func giveToSandbox(string) error           { return nil }
-func checkWritable(string) error           { return nil }
+func checkShared(boxSpec, view) error      { return nil }
+func mountSupport() sdk.Support            { return sdk.Support{} }
 func confinementWarnings(boxSpec) []string { return nil }
 
 // process is a pid, with a queue that tells when it stops being the process's.

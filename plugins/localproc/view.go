@@ -37,7 +37,8 @@ type view struct {
 	areas []area
 	links []link
 
-	secret []string // sbx's state and every sandbox's files
+	secret []string    // sbx's state and every sandbox's files
+	guards []sdk.Guard // of a mounted workspace
 }
 
 // area is a subtree. The deepest one around a file decides, and then the last.
@@ -87,7 +88,22 @@ func (b *backend) view(spec boxSpec) (view, error) {
 	for _, path := range v.secret {
 		v.hide(path)
 	}
+	if spec.Mount != nil {
+		if err := v.share(spec); err != nil {
+			return view{}, err
+		}
+	}
 	return v, nil
+}
+
+func (v view) writable() []string {
+	var paths []string
+	for _, a := range v.areas {
+		if a.access == writable {
+			paths = append(paths, a.path)
+		}
+	}
+	return paths
 }
 
 func (v *view) hide(path string) {

@@ -1,0 +1,3 @@
+package localproc_test
+
+func attemptIfRequested() {}

@@ -1,0 +1,9 @@
+//go:build linux && !amd64 && !arm64
+
+package localproc
+
+// auditArch is zero where system calls cannot be filtered.
+const auditArch = 0
+
+func olderOpenCalls() []modeCall { return nil }
+func olderModeCalls() []modeCall { return nil }
