@@ -13,6 +13,15 @@ import (
 )
 
 func (s *server) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecResult, error) {
+	reached := s.limits.watch()
+	result, err := s.exec(ctx, req)
+	if result.ExitCode != 0 {
+		result.Limit = reached()
+	}
+	return result, err
+}
+
+func (s *server) exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecResult, error) {
 	cmd, err := s.plan(req)
 	if err != nil {
 		return sdk.ExecResult{}, err

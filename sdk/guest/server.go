@@ -25,6 +25,7 @@ type server struct {
 	env       map[string]string
 	user      account
 	children  *supervisor
+	limits    limitEvents
 
 	mu      sync.Mutex
 	secrets map[string]string
