@@ -60,6 +60,9 @@ func TestScripts(t *testing.T) {
 	})
 }
 
+// testKey finds the script's testing.TB.
+type testKey struct{}
+
 // setUp gives a script its own home and state, outside its project.
 func setUp(env *testscript.Env) error {
 	home, err := os.MkdirTemp("", "sbx-home-")
@@ -72,7 +75,7 @@ func setUp(env *testscript.Env) error {
 	env.Setenv("TERM", "xterm")
 	env.Setenv("MARK", "mark-"+rand.Text())
 	running := jobs{}
-	env.Values[jobsKey{}] = running
+	env.Values[jobsKey{}], env.Values[testKey{}] = running, env.T()
 	env.Defer(func() {
 		running.end()
 		if err := errors.Join(destroyAll(home, env.Vars), removeAll(home)); err != nil {

@@ -30,6 +30,7 @@ const (
 	exitFailure    = 1
 	exitChanges    = 2   // of plan --detailed-exitcode
 	exitSbxFailure = 125 // where other codes belong to a sandbox's command
+	exitRefused    = 126 // as for a program that cannot be run
 	exitSignalBase = 128
 	exitBrokenPipe = exitSignalBase + int(syscall.SIGPIPE)
 )
@@ -101,6 +102,13 @@ func (a *app) finish(cmd *cobra.Command, err error) int {
 		a.view.Summary(engine.Summary{}, false, a.explain(err))
 	default:
 		a.view.Failure(a.explain(err))
+	}
+	return a.failureCode(err)
+}
+
+func (a *app) failureCode(err error) int {
+	if _, refused := errors.AsType[engine.RefusedError](err); refused {
+		return exitRefused
 	}
 	return a.signals.failureCode()
 }

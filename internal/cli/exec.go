@@ -46,7 +46,7 @@ func (a *app) shellCommand() *cobra.Command {
 		ValidArgsFunction: a.completeFirst(recordedNames),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			flags.terminal = stdinIsTerminal() && !a.view.JSON
-			flags.command.Line = `exec "${SHELL:-sh}"`
+			flags.command.Shell = true
 			if err := flags.resolve(cmd, nil); err != nil {
 				return err
 			}

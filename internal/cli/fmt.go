@@ -2,15 +2,14 @@ package cli
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"github.com/sbx-provisioner/sbx/internal/atomicfile"
 	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -85,37 +84,9 @@ func formatFile(file, name string, check bool) (differs bool, err error) {
 		return false, problems.Err()
 	}
 	if !check {
-		if err := replaceFile(file, formatted); err != nil {
+		if err := atomicfile.Write(file, formatted, 0o644); err != nil {
 			return false, fmt.Errorf("rewriting %s: %w", name, err)
 		}
 	}
 	return true, nil
-}
-
-// replaceFile swaps in new content at once, keeping the file's mode and the
-// symbolic links to it.
-func replaceFile(path string, content []byte) error {
-	path, err := filepath.EvalSymlinks(path)
-	if err != nil {
-		return err
-	}
-	info, err := os.Stat(path)
-	if err != nil {
-		return err
-	}
-	temporary, err := os.CreateTemp(filepath.Dir(path), ".sbx-fmt-*")
-	if err != nil {
-		return err
-	}
-	if owner, ok := info.Sys().(*syscall.Stat_t); ok {
-		_ = temporary.Chown(int(owner.Uid), int(owner.Gid)) // only root can give a file away
-	}
-	_, err = temporary.Write(content)
-	if err = errors.Join(err, temporary.Chmod(info.Mode().Perm()), temporary.Sync(), temporary.Close()); err == nil {
-		err = os.Rename(temporary.Name(), path)
-	}
-	if err != nil {
-		return errors.Join(err, os.Remove(temporary.Name()))
-	}
-	return nil
 }

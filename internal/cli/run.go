@@ -70,7 +70,7 @@ func (a *app) run(ctx context.Context, options engine.RunOptions, flags *command
 	a.view.RunResult(result.Members, a.explain(err))
 	for _, member := range result.Members {
 		if member.Err != nil {
-			return exitCode(a.signals.failureCode())
+			return exitCode(a.failureCode(member.Err))
 		}
 		if member.ExitCode != 0 {
 			return exitCode(member.ExitCode)

@@ -22,6 +22,7 @@ func (s scope) decodeWorkspace(b *block) (workspace model.Workspace) {
 	if b != nil {
 		workspace.Source, _ = decode(s, b.attributes["source"], existing("a folder", fs.FileMode.IsDir))
 		workspace.Exclude, _ = decode(s, b.attributes["exclude"], field.words)
+		workspace.Mount, _ = decode(s, b.attributes["mount"], field.boolean)
 	}
 	return workspace
 }

@@ -87,15 +87,16 @@ func filesIn(dir string) ([]string, error) {
 	entries, err := os.ReadDir(dir)
 	var files []string
 	for _, entry := range entries {
-		if !entry.IsDir() && discoverable(entry.Name()) {
+		if !entry.IsDir() && Discoverable(entry.Name()) {
 			files = append(files, filepath.Join(dir, entry.Name()))
 		}
 	}
 	return files, err
 }
 
-// discoverable leaves out hidden files, which editors and archivers scatter.
-func discoverable(name string) bool {
+// Discoverable reports whether discovery reads a file of this name. It leaves
+// out hidden files, which editors and archivers scatter.
+func Discoverable(name string) bool {
 	return !strings.HasPrefix(name, ".") &&
 		(name == "sbx.hcl" || strings.HasSuffix(name, ".sbx.hcl") || strings.HasSuffix(name, ".sbx.json"))
 }
@@ -103,7 +104,7 @@ func discoverable(name string) bool {
 func projectID(root string, files []string) string {
 	var others []string
 	for _, file := range files {
-		if filepath.Dir(file) == root && discoverable(filepath.Base(file)) {
+		if filepath.Dir(file) == root && Discoverable(filepath.Base(file)) {
 			continue
 		}
 		if relative, err := filepath.Rel(root, file); err == nil {

@@ -7,12 +7,9 @@ package config
 // and blocks by the type of the block that holds them, values by the name of
 // their attribute, and under "self" what a sandbox exposes.
 var unbuilt = map[string][]string{
-	"sandbox":   {"setup_policy", "cache", "service", "port", "link", "hook"},
-	"policy":    {"exec"},
-	"network":   {"allow", "deny"},
-	"workspace": {"git", "history", "mount"},
+	"sandbox":   {"cache", "service", "port", "link", "hook"},
+	"workspace": {"git", "history"},
 	"lifecycle": {"ttl", "keep_alive", "destroy_on_complete"},
-	"mode":      {"allowlist"},
 	"reuse":     {"instance"},
 	"snapshot":  {"after_setup"},
 	"self":      {"ports", "services"},
@@ -82,7 +79,8 @@ var policyShape = &shape{
 	name: "policy", label: "name",
 	attributes: []attribute{{"level", 0}},
 	blocks: []*shape{
-		{name: "network", attributes: []attribute{{"mode", 0}}},
+		{name: "network", attributes: []attribute{{"mode", 0}, {"allow", 0}, {"deny", 0}}},
+		{name: "exec", attributes: []attribute{{"allow", 0}, {"deny", 0}, {"timeout", 0}, {"output_limit", 0}, {"serialize", 0}}},
 		{name: "limits", attributes: []attribute{{"cpu", 0}, {"memory", 0}, {"pids", 0}}},
 	},
 }
@@ -95,6 +93,7 @@ var sandboxShape = &shape{
 		{"depends_on", static},
 		{"backend", 0},
 		{"policy", 0},
+		{"setup_policy", 0},
 		{"command", late},
 		{"path", late},
 		{"env", late | marked | seesSelf},
@@ -103,7 +102,7 @@ var sandboxShape = &shape{
 	},
 	blocks: []*shape{
 		{name: "config", label: "plugin", open: true},
-		{name: "workspace", attributes: []attribute{{"source", required}, {"exclude", 0}}},
+		{name: "workspace", attributes: []attribute{{"source", required}, {"exclude", 0}, {"mount", 0}}},
 		{name: "file", label: "path", dynamic: true, attributes: []attribute{{"content", late}, {"source", 0}, {"mode", 0}}},
 		{name: "setup", label: "name", dynamic: true, attributes: []attribute{
 			{"run", required | late}, {"env", late | marked}, {"secrets", late | secret}, {"timeout", 0}, {"inputs", 0},

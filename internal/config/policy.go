@@ -1,6 +1,9 @@
 package config
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/sbx-provisioner/sbx/internal/model"
@@ -15,9 +18,10 @@ func (s scope) decodePolicy() model.Policy {
 	b, policy := s.node.block, defaultPolicy()
 	policy.Level, _ = decode(s, b.attributes["level"], choice(sdk.LevelReadOnly, sdk.LevelWorkspaceWrite, sdk.LevelFull))
 	if network := b.child("network"); network != nil {
-		if mode, ok := decode(s, network.attributes["mode"], choice(sdk.NetworkNone, sdk.NetworkOpen)); ok {
-			policy.Network.Mode = mode
-		}
+		policy.Network = s.decodeNetwork(network)
+	}
+	if rules := b.child("exec"); rules != nil {
+		policy.Exec = s.decodeExec(rules)
 	}
 	if limits := b.child("limits"); limits != nil {
 		policy.Limits.CPU, _ = decode(s, limits.attributes["cpu"], positive(field.number))
@@ -25,6 +29,41 @@ func (s scope) decodePolicy() model.Policy {
 		policy.Limits.PIDs, _ = decode(s, limits.attributes["pids"], positive(field.integer))
 	}
 	return policy
+}
+
+func (s scope) decodeNetwork(b *block) sdk.Network {
+	failures := s.failures
+	mode, _ := decode(s, b.attributes["mode"], choice(sdk.NetworkNone, sdk.NetworkAllowlist, sdk.NetworkOpen))
+	explained := s.failures > failures || s.doubts(b.attributes["mode"])
+	rules := func(name string) []string {
+		list, _ := decode(s, b.attributes[name], field.hostRules)
+		if len(list) > 0 && mode != sdk.NetworkAllowlist && !explained {
+			s.errorf(b.attributes[name].Range(), "Network rules with no allowlist", `%s has no effect unless mode = "allowlist". Set that, or remove the rules.`, name)
+		}
+		return list
+	}
+	return sdk.Network{Mode: cmp.Or(mode, sdk.NetworkNone), Allow: rules("allow"), Deny: rules("deny")}
+}
+
+// hostRules are a set, so their order is no change.
+func (f field) hostRules(value cty.Value) []string {
+	rules := f.words(value)
+	for _, rule := range rules {
+		if err := sdk.CheckHostRule(rule); err != nil {
+			f.failf("%v.", err)
+		}
+	}
+	slices.Sort(rules)
+	return slices.Compact(rules)
+}
+
+func (s scope) decodeExec(b *block) (rules model.ExecRules) {
+	rules.Allow, rules.Restricted = decode(s, b.attributes["allow"], field.words)
+	rules.Deny, _ = decode(s, b.attributes["deny"], field.words)
+	rules.Timeout, _ = decode(s, b.attributes["timeout"], positive(field.duration))
+	rules.OutputLimit, _ = decode(s, b.attributes["output_limit"], positive(field.size))
+	rules.Serialize, _ = decode(s, b.attributes["serialize"], field.boolean)
+	return rules
 }
 
 // policyValue is what policy.NAME gives, so that expressions can choose one.
@@ -46,7 +85,7 @@ func (f field) policy(value cty.Value) model.Policy {
 	if f.expr.doc.json {
 		f.failf(`Refer to a policy block, as in "${policy.%s}".`, name)
 	} else {
-		f.failf("Refer to a policy block, without quotes: policy = policy.%s.", name)
+		f.failf("Refer to a policy block, without quotes: %s = policy.%s.", f.expr.name, name)
 	}
 	return model.Policy{}
 }

@@ -26,6 +26,9 @@ func (s scope) decodeSandbox(address model.Address) Sandbox {
 	if spec.Policy, ok = decode(s, b.attributes["policy"], field.policy); !ok {
 		spec.Policy = defaultPolicy()
 	}
+	if policy, ok := decode(s, b.attributes["setup_policy"], field.policy); ok {
+		spec.SetupPolicy = &policy
+	}
 	spec.Command, _ = decode(s, b.attributes["command"], field.command)
 	spec.Path, _ = decode(s, b.attributes["path"], field.searchPath)
 	spec.Labels, _ = decode(s, b.attributes["labels"], field.stringMap)
@@ -38,6 +41,10 @@ func (s scope) decodeSandbox(address model.Address) Sandbox {
 
 	spec.Workspace = s.decodeWorkspace(b.child("workspace"))
 	sandbox.Files = s.decodeFiles(b)
+	if spec.Workspace.Mount && len(sandbox.Files) > 0 {
+		s.errorf(b.child("workspace").attributes["mount"].Range(), "File blocks in a mounted workspace",
+			"They would be written into your own folder. Put the files there yourself, or copy the workspace instead.")
+	}
 	spec.Setup, sandbox.Steps = s.decodeSetup(b)
 	spec.Lifecycle, sandbox.Ignore = s.decodeLifecycle(b.child("lifecycle"))
 	sandbox.Pending = *s.unknowns > 0

@@ -108,6 +108,10 @@ type Summary struct {
 // Command is something to run in a sandbox.
 type Command struct {
 	model.Command
+
+	// Shell runs the sandbox's interactive shell instead. Exec rules see it as "sh".
+	Shell bool
+
 	Dir, User   string
 	Env         map[string]string
 	Timeout     time.Duration
@@ -136,14 +140,20 @@ type Result struct {
 	Reason   sdk.ExitReason
 	Duration time.Duration
 
-	// Notice explains a timeout or an output limit.
+	// Limit is the sandbox's limit that a failed command reached, if any.
+	Limit sdk.Capability
+
+	// Notice explains a timeout, an output limit or a Limit.
 	Notice string
 
-	// These are set by Capture. With a Notice, Stdout is empty, Stderr is the
+	// These are set by Capture. If it was Cut, Stdout is empty, Stderr is the
 	// notice, and the ends of the streams are in the partial fields.
 	Stdout, Stderr               string
 	PartialStdout, PartialStderr string
 }
+
+// Cut reports whether sbx stopped the command, so that its output is not whole.
+func (r Result) Cut() bool { return r.Reason == sdk.ExitTimeout || r.Reason == ExitOutputLimit }
 
 // RunOptions describe one `sbx run`.
 type RunOptions struct {

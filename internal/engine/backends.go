@@ -54,6 +54,15 @@ func (b *backend) review(ctx context.Context, req sdk.ReviewRequest) (sdk.Review
 	return b.reviews.Get(string(key), func() (sdk.Review, error) { return b.Review(ctx, req) })
 }
 
+func (b *backend) withRuntime(ctx context.Context, ref sdk.Ref, use func(sdk.Runtime) error) error {
+	runtime, err := b.Connect(ctx, ref)
+	if err != nil {
+		return err
+	}
+	defer runtime.Close()
+	return use(runtime)
+}
+
 // blame reports an answer that breaks the contract.
 func (b *backend) blame(format string, args ...any) error {
 	return sdk.Errorf(sdk.CodeInternal, "plugin %q %s; this is a fault in the plugin, so please tell its author", b.plugin, fmt.Sprintf(format, args...))

@@ -98,13 +98,16 @@ func (r *resolver) hostContents(ctx context.Context, d *desire) (*contents, erro
 		overlays = append(overlays, workspace.Overlay{Path: path, Content: file.Content, Source: file.Source, Mode: fs.FileMode(file.Mode)})
 	}
 	from := d.Spec.Workspace
+	if from.Mount {
+		from = model.Workspace{} // nothing is copied
+	}
 	scanKey := fmt.Sprintf("%q%q", from.Source, from.Exclude)
 	return r.overlaid.Get(fmt.Sprintf("%s%q", scanKey, overlays), func() (*contents, error) {
 		manifest, err := r.scans.Get(scanKey, func() (workspace.Manifest, error) {
 			if from.Source == "" {
 				return workspace.Manifest{}, nil
 			}
-			return workspace.Scan(ctx, from.Source, from.Exclude, []string{r.engine.home}, d.held.manifest)
+			return workspace.Scan(ctx, from.Source, from.Exclude, []string{r.project.engine.home}, d.held.manifest)
 		})
 		if err == nil {
 			manifest, err = manifest.With(overlays)

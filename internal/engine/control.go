@@ -52,7 +52,7 @@ func (s *Sandbox) start(ctx context.Context) error {
 	if _, err := s.backend.Start(ctx, s.ref); err != nil || secrets == nil {
 		return err
 	}
-	return s.withRuntime(ctx, func(runtime sdk.Runtime) error {
+	return s.Files(ctx, func(runtime sdk.Runtime) error {
 		return runtime.SetSecrets(ctx, sdk.SetSecretsRequest{Secrets: secrets})
 	})
 }

@@ -156,7 +156,9 @@ func (s *Sandbox) pack(ctx context.Context, name string, to io.Writer) error {
 }
 
 func (s *Sandbox) unpack(ctx context.Context, dir string, from io.Reader) error {
-	return s.Files(ctx, func(runtime sdk.Runtime) error { return runtime.Upload(ctx, sdk.UploadRequest{Dir: dir, Archive: from}) })
+	return s.Files(ctx, func(runtime sdk.Runtime) error {
+		return runtime.Upload(ctx, sdk.UploadRequest{Dir: dir, Archive: from})
+	})
 }
 
 // hostFiles is the machine that sbx runs on.

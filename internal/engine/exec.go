@@ -6,11 +6,14 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/docker/go-units"
 
+	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -28,17 +31,28 @@ const (
 // Exec runs a command. How the command ended is in the result: an error means
 // that sbx or the sandbox failed.
 func (s *Sandbox) Exec(ctx context.Context, command Command) (Result, error) {
+	rules := s.record.Spec.Policy.Exec
+	judged := command.Command
+	if command.Shell {
+		judged, command.Command = model.Command{Argv: []string{"sh"}}, model.Command{Line: `exec "${SHELL:-sh}"`}
+	}
+	if err := checkCommand(s.record.Address, rules, judged); err != nil {
+		return Result{}, err
+	}
+	command.Timeout, command.OutputLimit = ceiling(rules.Timeout, command.Timeout), ceiling(rules.OutputLimit, command.OutputLimit)
 	var stdout, stderr bytes.Buffer
 	if command.Capture {
 		command.Stdout, command.Stderr = &stdout, &stderr
 		command.Timeout = cmp.Or(command.Timeout, capturedTimeout)
 		command.OutputLimit = cmp.Or(command.OutputLimit, capturedOutputLimit)
 	}
-	req := execRequest(s.record, command.Command, command.Env)
-	req.Dir, req.User, req.Timeout, req.Terminal = command.Dir, command.User, command.Timeout, command.Terminal
-	req.Stdin, req.Stdout, req.Stderr = command.Stdin, command.Stdout, command.Stderr
-	req.Signals, req.Resizes, req.Started = command.Signals, command.Resizes, command.Started
+	done, err := s.takeTurn(ctx)
+	if err != nil {
+		return Result{}, err
+	}
+	defer done()
 
+	req := s.request(command)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	limit := limitOutput(ctx, cancel, &req, command.OutputLimit)
@@ -54,15 +68,33 @@ func (s *Sandbox) Exec(ctx context.Context, command Command) (Result, error) {
 		return Result{}, err
 	case ended.Reason == sdk.ExitTimeout:
 		result.Notice = fmt.Sprintf("the command was stopped at its timeout of %s", command.Timeout)
+	default:
+		result.Limit, result.Notice = ended.Limit, limitNotice(s.record.Spec.Policy.Limits, ended.Limit)
 	}
 	switch {
 	case !command.Capture:
-	case result.Notice == "":
+	case !result.Cut():
 		result.Stdout, result.Stderr = stdout.String(), stderr.String()
 	default:
 		result.Stderr, result.PartialStdout, result.PartialStderr = result.Notice, endOf(&stdout), endOf(&stderr)
 	}
 	return result, nil
+}
+
+// request is a command in the sandbox's environment.
+func (s *Sandbox) request(c Command) sdk.ExecRequest {
+	own := map[string]string{
+		"SBX_SANDBOX":    s.record.Address.Short(),
+		"SBX_SANDBOX_ID": s.record.ID,
+		"SBX_INSTANCE":   s.record.Key,
+		"SBX_WORKSPACE":  s.record.WorkspacePath,
+	}
+	spec := s.record.Spec
+	return sdk.ExecRequest{
+		Argv: c.Argv, Line: c.Line, Dir: c.Dir, User: c.User, Timeout: c.Timeout, Terminal: c.Terminal,
+		Env: merged(own, spec.Env, c.Env), Path: spec.Path, Secrets: slices.Sorted(maps.Keys(spec.Secrets)),
+		Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr, Signals: c.Signals, Resizes: c.Resizes, Started: c.Started,
+	}
 }
 
 func endOf(output *bytes.Buffer) string {
@@ -71,7 +103,7 @@ func endOf(output *bytes.Buffer) string {
 
 // exec gives a sandbox that has restarted its secrets again, if it asks.
 func (s *Sandbox) exec(ctx context.Context, req sdk.ExecRequest) (result sdk.ExecResult, err error) {
-	err = s.withRuntime(ctx, func(runtime sdk.Runtime) error {
+	err = s.Files(ctx, func(runtime sdk.Runtime) error {
 		if result, err = runtime.Exec(ctx, req); sdk.CodeOf(err) != sdk.CodeNoSecret {
 			return err
 		}

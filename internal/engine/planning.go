@@ -88,7 +88,7 @@ func (pl *planner) refresh(ctx context.Context) error {
 		return err
 	}
 	work := planWork{
-		resolver: &resolver{engine: p.engine, store: store, cfg: pl.cfg},
+		resolver: &resolver{project: p, store: store, cfg: pl.cfg},
 		reach:    p.asDeclared(pl.cfg),
 		desires:  map[model.Address]*desire{}, dependsOn: map[string][]string{},
 	}
@@ -161,6 +161,13 @@ func (pl *planner) planMember(ctx context.Context, member config.Sandbox) error 
 	}
 	if change.Loses() && member.Spec.Lifecycle.PreventDestroy {
 		return pl.refuseDestroy(change, "replace")
+	}
+	if len(want.exposed) > 0 {
+		pl.result.Warnings = append(pl.result.Warnings, diag.Diagnostic{
+			Severity: diag.Warning, Code: sdk.CodeDenied, Address: member.Address.String(),
+			Summary: member.Address.String() + " can see files that exclude matches",
+			Detail:  someOf(want.exposed) + " appeared after the workspace was mounted. If the sandbox did not make them, hide them with --replace.",
+		})
 	}
 	if change.Action != plan.None {
 		pl.result.add(change)

@@ -89,6 +89,9 @@ func (p *Project) config(ctx context.Context) (loaded, error) {
 		if p.sourceErr != nil {
 			return loaded{}, p.sourceErr
 		}
+		if err := p.checkTrust(); err != nil {
+			return loaded{}, err
+		}
 		cfg, problems := config.Load(ctx, p.source, p.inputs())
 		return loaded{cfg, problems}, cmp.Or(ctx.Err(), problems.Err())
 	})
@@ -116,8 +119,8 @@ func factsOf(record model.Record) config.Facts {
 // Validate checks the configuration against the plugins' schemas. It opens no
 // state and contacts no backend.
 func (p *Project) Validate(ctx context.Context) diag.List {
-	if p.sourceErr != nil {
-		return diag.From(p.sourceErr)
+	if err := cmp.Or(p.sourceErr, p.checkTrust()); err != nil {
+		return diag.From(err)
 	}
 	return config.Validate(ctx, p.source, p.inputs())
 }

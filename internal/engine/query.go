@@ -95,7 +95,23 @@ func (p *Project) Show(ctx context.Context, name string) ([]model.Observed, erro
 	if err != nil {
 		return nil, err
 	}
-	return p.engine.observe(ctx, records, p.asRecorded)
+	observed, err := p.engine.observe(ctx, records, p.asRecorded)
+	if err != nil {
+		return nil, err
+	}
+	for i, o := range observed {
+		if o.Spec.Policy.Network.Mode != sdk.NetworkAllowlist || o.Status != model.StatusRunning && o.Status != model.StatusStopped {
+			continue
+		}
+		s, err := p.open(ctx, o.Record)
+		if err == nil {
+			observed[i].Refusals, err = s.backend.Refusals(ctx, s.ref)
+		}
+		if err != nil && sdk.CodeOf(err) != sdk.CodeUnsupported {
+			return nil, failure("read the refusals of", o.Address, err)
+		}
+	}
+	return observed, nil
 }
 
 // Outputs returns the outputs of the last apply. Sensitive ones are not stored:

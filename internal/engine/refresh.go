@@ -67,7 +67,7 @@ func (b *backend) listByID(ctx context.Context, owner string) (map[string]sdk.Sa
 
 // interpret joins a record and a backend's answer into one status.
 func interpret(record model.Record, sandbox sdk.Sandbox, err error) model.Observed {
-	o := model.Observed{Record: record, Cause: sandbox.Cause, Detail: sandbox.Detail}
+	o := model.Observed{Record: record, Cause: sandbox.Cause, Detail: sandbox.Detail, Impaired: sandbox.Impaired}
 	if sandbox.BackendID != "" {
 		o.BackendID = sandbox.BackendID
 	}

@@ -30,17 +30,21 @@ type desire struct {
 	// files is what the workspace should hold of sbx's copying, and held is
 	// what it does hold.
 	files, held *contents
+
+	// exposed are paths of a mount that exclude matches but no guard hides.
+	exposed []string
 }
 
 // resolver does the I/O between a declaration and the pure planner: it asks the
 // backend and reads the host's files, once for all sandboxes that share them.
 type resolver struct {
-	engine *Engine
-	store  *state.Store
-	cfg    loaded
+	project *Project
+	store   *state.Store
+	cfg     loaded
 
 	inputs   memo.Map[string, string]
 	scans    memo.Map[string, workspace.Manifest]
+	surveys  memo.Map[string, workspace.Survey]
 	overlaid memo.Map[string, *contents]
 	stored   memo.Map[string, *contents]
 	diffs    memo.Map[[2]*contents, plan.Contents]
@@ -62,6 +66,10 @@ func (r *resolver) resolve(ctx context.Context, declared config.Sandbox, have *m
 		return nil, r.locate(d, "backend", fmt.Sprintf("Backend %q is not usable", d.Spec.Backend.Name), err)
 	}
 	d.Spec.Policy.Level = cmp.Or(d.Spec.Policy.Level, d.Host.DefaultLevel)
+	if declared.Spec.SetupPolicy != nil {
+		d.Spec.SetupPolicy = new(*declared.Spec.SetupPolicy)
+		d.Spec.SetupPolicy.Level = cmp.Or(d.Spec.SetupPolicy.Level, d.Host.DefaultLevel)
+	}
 	d.Spec.Secrets = r.digestSecrets(declared.Secrets)
 	if err := r.digestInputs(ctx, d); err != nil {
 		return nil, err
@@ -75,8 +83,22 @@ func (r *resolver) resolve(ctx context.Context, declared config.Sandbox, have *m
 	if err := d.Host.Require(d.Spec.Policy.Requires()...); err != nil {
 		return nil, r.locate(d, "policy", fmt.Sprintf("Backend %q cannot enforce the policy of %s", d.Spec.Backend.Name, d.Address), err)
 	}
+	if d.Spec.Workspace.Mount {
+		err := d.Host.Require(sdk.CapMount)
+		if err == nil {
+			err = r.guardMount(ctx, d, have)
+		}
+		if err != nil {
+			return nil, r.locate(d, "workspace", "Cannot mount the workspace of "+d.Address.String(), err)
+		}
+	}
 	if err := r.review(ctx, d, have); err != nil {
 		return nil, r.locate(d, "config", fmt.Sprintf("Backend %q refuses %s", d.Spec.Backend.Name, d.Address), err)
+	}
+	if have == nil {
+		if err := r.reviewSealing(ctx, d); err != nil {
+			return nil, r.locate(d, "setup_policy", fmt.Sprintf("%s cannot be set up and sealed", d.Address), err)
+		}
 	}
 	return d, nil
 }
@@ -90,10 +112,10 @@ func (r *resolver) locate(d *desire, attribute, summary string, err error) diag.
 }
 
 func (r *resolver) probe(ctx context.Context, d *desire) (err error) {
-	if d.Plugin, err = r.engine.plugins.Describe(ctx, d.Spec.Backend.Plugin); err != nil {
+	if d.Plugin, err = r.project.engine.plugins.Describe(ctx, d.Spec.Backend.Plugin); err != nil {
 		return err
 	}
-	if d.backend, err = r.engine.backend(ctx, d.Spec.Backend, d.declared.BackendSecrets); err != nil {
+	if d.backend, err = r.project.engine.backend(ctx, d.Spec.Backend, d.declared.BackendSecrets); err != nil {
 		return err
 	}
 	d.Host, err = d.backend.host(ctx)

@@ -58,6 +58,11 @@ func memberCommands(planned *Plan, named *selection, options RunOptions) (map[mo
 		if command.IsZero() && member.After.Command.IsZero() {
 			return nil, diag.Errorf(sdk.CodeInvalid, "No command to run", "Give one after --, or set command in %s.", member.Address)
 		}
+		if !command.IsZero() {
+			if err := checkCommand(member.Address, member.After.Policy.Exec, command.Command); err != nil {
+				return nil, err
+			}
+		}
 		commands[member.Address] = command
 	}
 	return commands, nil

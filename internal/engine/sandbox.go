@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -36,6 +37,10 @@ func (p *Project) Open(ctx context.Context, name string) (*Sandbox, error) {
 		return nil, diag.Errorf(sdk.CodeDied, records[0].Address.String()+" is not ready",
 			"sbx is %s it, or was cut off doing so. If no other sbx is at work, `sbx apply` replaces it.", records[0].Phase)
 	}
+	if records[i].Unsettled {
+		return nil, diag.Errorf(sdk.CodeUnavailable, records[i].Address.String()+" is between two policies",
+			"sbx is updating it, or was cut off doing so. If no other sbx is at work, `sbx apply` finishes the update.")
+	}
 	return p.open(ctx, records[i])
 }
 
@@ -54,21 +59,23 @@ func (p *Project) open(ctx context.Context, record model.Record) (*Sandbox, erro
 // Record is what state says about the sandbox.
 func (s *Sandbox) Record() model.Record { return s.record }
 
-// Files lends out the sandbox's Runtime for file calls.
+// Files lends out the sandbox's Runtime, and explains if the sandbox has died.
 func (s *Sandbox) Files(ctx context.Context, use func(sdk.Runtime) error) error {
-	return s.withRuntime(ctx, use)
-}
-
-func (s *Sandbox) withRuntime(ctx context.Context, use func(sdk.Runtime) error) error {
-	runtime, err := s.backend.Connect(ctx, s.ref)
-	if err == nil {
-		defer runtime.Close()
-		err = use(runtime)
-	}
+	err := s.backend.withRuntime(ctx, s.ref, use)
 	if sdk.CodeOf(err) == sdk.CodeDied {
 		return s.explainDeath(ctx, err)
 	}
 	return err
+}
+
+// Wait returns once the sandbox has ended.
+func (s *Sandbox) Wait(ctx context.Context) (model.Observed, error) {
+	if err := s.backend.inScope(ctx, s.record); err != nil {
+		return model.Observed{}, failure("wait for", s.record.Address, err)
+	}
+	sandbox, err := s.backend.Wait(ctx, s.ref)
+	ended := interpret(s.record, sandbox, err)
+	return ended, cmp.Or(ctx.Err(), unreachable([]model.Observed{ended}))
 }
 
 // explainDeath asks the backend what became of a sandbox that did not answer.

@@ -64,6 +64,8 @@ func (t *task) adopt(b *backend, sandbox sdk.Sandbox) error {
 		return b.blame("reported success with a sandbox that is %q", sandbox.Status)
 	case !path.IsAbs(sandbox.WorkspacePath):
 		return b.blame("gave the workspace path %q, which is not absolute", sandbox.WorkspacePath)
+	case t.record.WorkspacePath != "" && sandbox.WorkspacePath != t.record.WorkspacePath:
+		return b.blame("moved the workspace from %s to %s, which takes a replacement", t.record.WorkspacePath, sandbox.WorkspacePath)
 	}
 	t.record.Unsettled = false
 	t.record.BackendID, t.record.WorkspacePath, t.record.HostPath = sandbox.BackendID, sandbox.WorkspacePath, sandbox.HostPath
@@ -104,7 +106,13 @@ func (t *task) create(ctx context.Context) error {
 
 // build takes a recorded intent to a ready sandbox.
 func (t *task) build(ctx context.Context, want *desire) error {
-	sandbox, err := want.backend.Create(ctx, sdk.CreateRequest{Ref: t.ref(), Spec: want.Spec.ForBackend(), Name: t.record.Name, Progress: t.progress})
+	if want.Spec.Workspace.Mount {
+		if err := t.project.engine.watchMount(ctx, want.Spec.Workspace.Source); err != nil {
+			return err
+		}
+	}
+	first := want.under(want.buildPolicy())
+	sandbox, err := want.backend.Create(ctx, sdk.CreateRequest{Ref: t.ref(), Spec: first, Name: t.record.Name, Progress: t.progress})
 	if err != nil {
 		t.record.Unsettled = !refused(err)
 		return err
@@ -119,15 +127,19 @@ func (t *task) build(ctx context.Context, want *desire) error {
 		}
 		t.record.Spec = want.Spec
 	}
-	runtime, err := want.backend.Connect(ctx, t.ref())
-	if err != nil {
+	if err := t.copyFiles(ctx, want); err != nil {
 		return err
 	}
-	defer runtime.Close()
-	if err := t.furnish(ctx, runtime, want, len(want.declared.Secrets) > 0); err != nil {
+	if err := t.runSetup(ctx, want); err != nil {
 		return err
 	}
-	if err := t.runSetup(ctx, runtime, want); err != nil {
+	if final := want.Spec.ForBackend(); !first.Equal(final) {
+		t.progress("sealing")
+		if err := t.reshape(ctx, want.backend, final); err != nil {
+			return err
+		}
+	}
+	if err := t.giveSecrets(ctx, want, nil); err != nil {
 		return err
 	}
 	return t.save(ctx, model.PhaseReady, want.files)
@@ -153,18 +165,29 @@ func (t *task) name() string {
 	return strings.Join(parts, "-")
 }
 
-// furnish gives a running sandbox its secrets and files.
-func (t *task) furnish(ctx context.Context, runtime sdk.Runtime, want *desire, withSecrets bool) error {
-	if withSecrets {
-		if err := runtime.SetSecrets(ctx, sdk.SetSecretsRequest{Secrets: want.declared.Secrets}); err != nil {
-			return fmt.Errorf("passing on its secrets: %w", err)
-		}
+// giveSecrets replaces the secrets that the sandbox had, by name, with those it should have.
+func (t *task) giveSecrets(ctx context.Context, want *desire, had map[string]string) error {
+	if len(want.declared.Secrets)+len(had) == 0 {
+		return nil
 	}
+	err := want.backend.withRuntime(ctx, t.ref(), func(runtime sdk.Runtime) error {
+		return runtime.SetSecrets(ctx, sdk.SetSecretsRequest{Secrets: want.declared.Secrets})
+	})
+	if err != nil {
+		return fmt.Errorf("passing on its secrets: %w", err)
+	}
+	return nil
+}
+
+func (t *task) copyFiles(ctx context.Context, want *desire) error {
 	if !want.Contents.Differs {
 		return nil
 	}
 	t.progress("copying files")
-	if err := workspace.Sync(ctx, runtime, want.declared.Spec.Workspace.Source, want.held.manifest, want.files.manifest); err != nil {
+	err := want.backend.withRuntime(ctx, t.ref(), func(runtime sdk.Runtime) error {
+		return workspace.Sync(ctx, runtime, want.declared.Spec.Workspace.Source, want.held.manifest, want.files.manifest)
+	})
+	if err != nil {
 		return fmt.Errorf("copying files in: %w", err)
 	}
 	return nil
@@ -179,45 +202,45 @@ func (t *task) update(ctx context.Context, have *model.Observed) error {
 	if plan.Decide(want.Desired, have).Creates() {
 		return sdk.Errorf(sdk.CodeInvalid, "now that its values are known, it needs replacing, which the plan did not show; apply again")
 	}
-	reshape := have.Unsettled || !want.Spec.ForBackend().Equal(have.Spec.ForBackend())
 	if t.action == plan.Update {
-		t.record.Unsettled = reshape
 		if err := t.save(ctx, model.PhaseUpdating, newContents(workspace.Interrupted(want.held.manifest, want.files.manifest))); err != nil {
 			return err
 		}
 	}
-	if reshape || have.Status == model.StatusStopped {
-		if err := t.bringUp(ctx, want, reshape); err != nil {
+	if err := t.bringUp(ctx, want, have); err != nil {
+		return err
+	}
+	if err := t.copyFiles(ctx, want); err != nil {
+		return err
+	}
+	if want.Unseals() {
+		if err := t.reshape(ctx, want.backend, want.Spec.ForBackend()); err != nil {
 			return err
 		}
 	}
-	runtime, err := want.backend.Connect(ctx, t.ref())
-	if err != nil {
-		return err
-	}
-	defer runtime.Close()
-	if err := t.furnish(ctx, runtime, want, len(want.Spec.Secrets)+len(have.Spec.Secrets) > 0); err != nil {
+	if err := t.giveSecrets(ctx, want, have.Spec.Secrets); err != nil {
 		return err
 	}
 	t.record.Spec = want.Spec
 	return t.save(ctx, model.PhaseReady, want.files)
 }
 
-// bringUp leaves the sandbox running, under its new spec if that has changed.
-func (t *task) bringUp(ctx context.Context, want *desire, reshape bool) (err error) {
-	var sandbox sdk.Sandbox
-	if reshape {
-		sandbox, err = want.backend.Update(ctx, sdk.UpdateRequest{Ref: t.ref(), Spec: want.Spec.ForBackend()})
-	} else {
-		sandbox, err = want.backend.Start(ctx, t.ref())
+// bringUp leaves the sandbox running under its new spec, and open to a sync.
+func (t *task) bringUp(ctx context.Context, want *desire, have *model.Observed) error {
+	switch {
+	case want.Unseals():
+		return t.reshape(ctx, want.backend, want.under(writable(want.Spec.Policy)))
+	case have.Unsettled || !want.Spec.ForBackend().Equal(have.Spec.ForBackend()):
+		return t.reshape(ctx, want.backend, want.Spec.ForBackend())
+	case have.Status == model.StatusStopped || have.Impaired != "":
+		sandbox, err := want.backend.Start(ctx, t.ref())
+		if err != nil {
+			return err
+		}
+		return t.adopt(want.backend, sandbox)
+	default:
+		return nil
 	}
-	if err != nil {
-		return err
-	}
-	if sandbox.WorkspacePath != t.record.WorkspacePath {
-		return want.backend.blame("moved the workspace from %s to %q, which takes a replacement", t.record.WorkspacePath, sandbox.WorkspacePath)
-	}
-	return t.adopt(want.backend, sandbox)
 }
 
 func (t *task) destroy(ctx context.Context) error {
@@ -245,5 +268,8 @@ func (t *task) remove(ctx context.Context, b *backend) error {
 	if err := b.Destroy(ctx, sdk.DestroyRequest{Ref: t.ref(), Unsettled: t.record.Unsettled, Name: t.record.Name}); err != nil {
 		return err
 	}
-	return t.store.Delete(ctx, t.record.ID)
+	if err := t.store.Delete(ctx, t.record.ID); err != nil || !t.record.Spec.Workspace.Mount {
+		return err
+	}
+	return t.project.engine.unwatchMount(ctx, t.record.Spec.Workspace.Source)
 }

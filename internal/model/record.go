@@ -79,9 +79,24 @@ type Observed struct {
 	Status Status
 	Cause  sdk.Cause
 	Detail string // why it is not running
+
+	// Impaired is what a running sandbox has lost that starting it brings back.
+	Impaired string
+
+	// Refusals are looked up only for showing one sandbox.
+	Refusals []sdk.Refusal
+}
+
+// Intended reports whether a sandbox that has ended was meant to.
+func (o Observed) Intended() bool {
+	return o.Status == StatusGone || o.Cause == sdk.CauseRequested
 }
 
 // ForBackend is the part of the spec that a plugin carries out.
 func (s Spec) ForBackend() sdk.Spec {
-	return sdk.Spec{Settings: s.Settings, Policy: s.Policy.Policy}
+	spec := sdk.Spec{Settings: s.Settings, Policy: s.Policy.Policy}
+	if s.Workspace.Mount {
+		spec.Mount = &sdk.Mount{Source: s.Workspace.Source, Guards: s.Workspace.Guards}
+	}
+	return spec
 }

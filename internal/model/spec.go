@@ -42,6 +42,9 @@ type Spec struct {
 	Settings sdk.Settings `json:"settings,omitempty"` // the config block of the plugin in use
 	Policy   Policy       `json:"policy"`
 
+	// SetupPolicy is set only if it was declared.
+	SetupPolicy *Policy `json:"setup_policy,omitempty"`
+
 	Command Command           `json:"command,omitzero"`
 	Path    []string          `json:"path,omitempty"`
 	Env     map[string]string `json:"env,omitempty"`
@@ -73,6 +76,19 @@ type Backend struct {
 // declared until the backend's default is known.
 type Policy struct {
 	sdk.Policy
+	Exec ExecRules `json:"exec,omitzero"`
+}
+
+// ExecRules are the part of a policy that sbx itself holds commands to.
+type ExecRules struct {
+	// Restricted says that Allow was given, so an empty one allows nothing.
+	Restricted bool     `json:"restricted,omitempty"`
+	Allow      []string `json:"allow,omitempty"`
+	Deny       []string `json:"deny,omitempty"`
+
+	Timeout     time.Duration `json:"timeout,omitempty"`
+	OutputLimit int64         `json:"output_limit,omitempty"`
+	Serialize   bool          `json:"serialize,omitempty"`
 }
 
 // Command is either an argv or a line for the sandbox's shell.
@@ -88,6 +104,21 @@ func (c Command) IsZero() bool { return len(c.Argv) == 0 && c.Line == "" }
 type Workspace struct {
 	Source  string   `json:"source,omitempty"` // an absolute folder, or "" for none
 	Exclude []string `json:"exclude,omitempty"`
+
+	// Mount shares Source instead of copying it, under Guards.
+	Mount  bool        `json:"mount,omitempty"`
+	Guards []sdk.Guard `json:"guards,omitempty"`
+}
+
+// Guarded lists the paths that have one kind of guard.
+func (w Workspace) Guarded(kind sdk.GuardKind) []string {
+	var paths []string
+	for _, guard := range w.Guards {
+		if guard.Kind == kind {
+			paths = append(paths, guard.Path)
+		}
+	}
+	return paths
 }
 
 // File is a file block, less its content.

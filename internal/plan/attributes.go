@@ -30,10 +30,7 @@ type leaf struct {
 	replaces  bool
 	sensitive bool
 
-	// rank orders the values of a policy rule, from the strictest. With
-	// limit set, absence is the loosest value of all.
-	rank  float64
-	limit bool
+	looseness
 }
 
 type leaves map[string]leaf
@@ -61,19 +58,16 @@ func compare(have *model.Spec, want Desired) []Attribute {
 			a.After, a.Unknown = unknownText, true
 		}
 		if have != nil {
-			a.ForcesReplacement = all[path].replaces
-			a.Widens = widens(old, now)
+			a.ForcesReplacement = old.replaces || now.replaces
+			a.Widens = all[path].widens(old, now)
+		}
+		// Rules that go with their allowlist widen nothing; the mode says that.
+		if strings.HasPrefix(path, "policy.network.") && now.value == nil && want.Spec.Policy.Network.Mode != sdk.NetworkAllowlist {
+			a.Widens = false
 		}
 		differences = append(differences, a)
 	}
 	return differences
-}
-
-func widens(old, now leaf) bool {
-	if old.limit && now.value == nil {
-		return true
-	}
-	return old.value != nil && now.rank > old.rank
 }
 
 func (l leaf) display() json.RawMessage {
@@ -98,7 +92,10 @@ func flatten(spec model.Spec, plugin sdk.Description) leaves {
 		all["backend."+name] = leaf{value: sensitiveText, sensitive: true}
 	}
 	all.addSettings("config", spec.Settings, plugin.SandboxSchema)
-	all.addPolicy("policy", spec.Policy)
+	all.addPolicy("policy", spec.Policy, false)
+	if spec.SetupPolicy != nil {
+		all.addPolicy("setup_policy", *spec.SetupPolicy, true)
+	}
 
 	all.addCommand("command", spec.Command, false)
 	all.addList("path", spec.Path, false)
@@ -107,10 +104,7 @@ func flatten(spec model.Spec, plugin sdk.Description) leaves {
 	all.addMap("labels", spec.Labels, leaf{})
 	all.addMap("secrets", spec.Secrets, leaf{sensitive: true})
 
-	if spec.Workspace.Source != "" {
-		all["workspace.source"] = leaf{value: encode(spec.Workspace.Source)}
-	}
-	all.addList("workspace.exclude", spec.Workspace.Exclude, false)
+	all.addWorkspace(spec.Workspace)
 	for path, file := range spec.Files {
 		prefix := "file[" + strconv.Quote(path) + "]"
 		all[prefix+".content"] = digestLeaf(file.Digest, false)
@@ -139,20 +133,19 @@ func (all leaves) addSettings(prefix string, settings sdk.Settings, schema sdk.S
 	}
 }
 
-func (all leaves) addPolicy(prefix string, policy model.Policy) {
-	levels := []sdk.Level{sdk.LevelReadOnly, sdk.LevelWorkspaceWrite, sdk.LevelFull}
-	modes := []sdk.NetworkMode{sdk.NetworkNone, sdk.NetworkOpen}
-	all[prefix+".level"] = leaf{value: encode(policy.Level), rank: float64(slices.Index(levels, policy.Level))}
-	all[prefix+".network.mode"] = leaf{value: encode(policy.Network.Mode), rank: float64(slices.Index(modes, policy.Network.Mode))}
-
-	limit := func(name string, value float64, shown json.RawMessage) {
-		if value > 0 {
-			all[prefix+".limits."+name] = leaf{value: encode(value), shown: shown, rank: value, limit: true}
+func (all leaves) addWorkspace(w model.Workspace) {
+	if w.Source != "" {
+		all["workspace.source"] = leaf{value: encode(w.Source), replaces: w.Mount}
+	}
+	all.addList("workspace.exclude", w.Exclude, false)
+	if w.Mount {
+		all["workspace.mount"] = leaf{value: encode(true), replaces: true}
+	}
+	for name, kind := range map[string]sdk.GuardKind{"hidden": sdk.GuardHidden, "read_only": sdk.GuardReadOnly} {
+		if paths := w.Guarded(kind); len(paths) > 0 {
+			all["workspace."+name] = leaf{value: encode(paths), looseness: looseness{order: fewerEntries, entries: paths}}
 		}
 	}
-	limit("cpu", policy.Limits.CPU, nil)
-	limit("memory", float64(policy.Limits.Memory), encode(units.BytesSize(float64(policy.Limits.Memory))))
-	limit("pids", float64(policy.Limits.PIDs), nil)
 }
 
 func (all leaves) addSetup(steps []model.Step) {

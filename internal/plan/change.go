@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 
 	"github.com/sbx-provisioner/sbx/internal/model"
-	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 // Action is what a change does.
@@ -77,7 +76,7 @@ type Contents struct {
 
 // Rule is one part of a policy, with the mechanism that enforces it.
 type Rule struct {
-	Capability sdk.Capability
+	Name       string
 	EnforcedBy string
 }
 

@@ -36,17 +36,25 @@ func Decide(want Desired, have *model.Observed) Change {
 	default:
 		change.Attributes = compare(&have.Spec, want)
 		change.Action, change.Reason = revise(want, have, change.Attributes)
-		change.Restarts = change.Action == Update && have.Status == model.StatusRunning && want.Review.Impact == sdk.ImpactRestart
+		change.Restarts = change.Action == Update && have.Status == model.StatusRunning && want.restarts()
 	}
 	if change.Action == Create {
 		change.Attributes = compare(nil, want)
 	}
 	if change.Action != None {
-		for _, capability := range want.Spec.Policy.Requires() {
-			change.Enforcement = append(change.Enforcement, Rule{capability, want.Host.Support(capability).Detail})
-		}
+		change.Enforcement = enforcement(want.Spec, want.Host)
 	}
 	return change
+}
+
+// restarts covers a read-only workspace too, which is opened for a sync.
+func (d Desired) restarts() bool {
+	return d.Review.Impact == sdk.ImpactRestart || d.Unseals()
+}
+
+// Unseals reports whether an update has to make the workspace writable for a while.
+func (d Desired) Unseals() bool {
+	return d.Contents.Differs && d.Spec.Policy.Level == sdk.LevelReadOnly
 }
 
 // Remove returns the change that deletes have.
@@ -69,17 +77,25 @@ func revise(want Desired, have *model.Observed, differences []Attribute) (Action
 		return Replace, "its backend cannot make this change in place: " + want.Review.Reason
 	}
 
+	if want.Unseals() && !want.Host.Support(sdk.CapUpdate).Available {
+		return Replace, "its workspace is read-only, and its backend cannot open it for new files"
+	}
+
 	var reason string
 	switch {
 	case have.Phase == model.PhaseUpdating:
 		return Update, "an earlier update did not finish"
 	case have.Status == model.StatusStopped:
 		reason = withDetail("it has stopped", have.Detail)
+	case have.Impaired != "":
+		reason = have.Impaired
 	}
 	switch {
 	case len(differences) > 0 || want.Contents.Differs:
 		return Update, reason
-	case have.Status == model.StatusStopped:
+	case !slices.Equal(have.Spec.Workspace.Guards, want.Spec.Workspace.Guards):
+		return Update, "a guarded file of its mounted workspace was replaced on the host, and must be guarded again"
+	case reason != "":
 		return Start, reason
 	default:
 		return None, ""

@@ -22,6 +22,10 @@ func baseSpec() model.Spec {
 	}
 }
 
+func allowing(hosts ...string) sdk.Network {
+	return sdk.Network{Mode: sdk.NetworkAllowlist, Allow: hosts}
+}
+
 func describe(attributes []plan.Attribute) string {
 	var parts []string
 	for _, a := range attributes {
@@ -47,30 +51,38 @@ func TestDecide(t *testing.T) {
 		action             plan.Action
 		attributes, reason string
 	}{
-		"nothing":          {func(want, have) {}, plan.None, "", ""},
-		"empty is absent":  {func(w want, _ have) { w.Spec.Env = map[string]string{} }, plan.None, "", ""},
-		"env":              {func(w want, _ have) { w.Spec.Env = map[string]string{"A": "1"} }, plan.Update, `env.A:>"1"`, ""},
-		"unknown":          {func(w want, _ have) { w.Spec.Env = map[string]string{"A": model.Unknown} }, plan.Update, `env.A:>"(known after apply)"`, ""},
-		"spells unknown":   {func(w want, _ have) { w.Spec.Env = map[string]string{"A": `\u0000unknown`} }, plan.Update, `env.A:>"\\u0000unknown"`, ""},
-		"rotated secret":   {func(w want, _ have) { w.Spec.Secrets["TOKEN"] = "digest-2" }, plan.Update, `secrets.TOKEN:"(sensitive)">"(sensitive)"`, ""},
-		"files":            {func(w want, _ have) { w.Contents.Differs = true }, plan.Update, "", ""},
-		"plain setting":    {func(w want, _ have) { w.Spec.Settings["shell"] = json.RawMessage(`"sh"`) }, plan.Update, `config.shell:>"sh"`, ""},
-		"marked setting":   {func(w want, _ have) { delete(w.Spec.Settings, "image") }, plan.Replace, `config.image:"a"> replaces`, ""},
-		"setup":            {func(w want, _ have) { w.Spec.Setup[0].Run.Line = "go" }, plan.Replace, `setup.deps.run:"make">"go" replaces`, ""},
-		"setup's timeout":  {func(w want, _ have) { w.Spec.Setup[0].Timeout = time.Hour }, plan.Update, `setup.deps.timeout:"1m0s">"1h0m0s"`, ""},
-		"opened network":   {func(w want, _ have) { w.Spec.Policy.Network.Mode = sdk.NetworkOpen }, plan.Update, `policy.network.mode:"none">"open" widens`, ""},
-		"stricter level":   {func(w want, _ have) { w.Spec.Policy.Level = sdk.LevelReadOnly }, plan.Update, `policy.level:"workspace-write">"readonly"`, ""},
-		"lifted limit":     {func(w want, _ have) { w.Spec.Policy.Limits.Memory = 0 }, plan.Update, `policy.limits.memory:"1MiB"> widens`, ""},
-		"new limit":        {func(w want, _ have) { w.Spec.Policy.Limits.PIDs = 9 }, plan.Update, `policy.limits.pids:>9`, ""},
-		"stopped":          {func(_ want, h have) { h.Status = model.StatusStopped }, plan.Start, "", "it has stopped"},
-		"cannot start":     {func(w want, h have) { h.Status, w.Host.Capabilities = model.StatusStopped, nil }, plan.Replace, "", "cannot start it"},
-		"half updated":     {func(_ want, h have) { h.Phase = model.PhaseUpdating }, plan.Update, "", "did not finish"},
-		"half made":        {func(_ want, h have) { h.Phase = model.PhaseCreating }, plan.Replace, "", "did not finish"},
-		"forced":           {func(w want, _ have) { w.ForceReplace = true }, plan.Replace, "", "--replace"},
-		"another scope":    {func(w want, _ have) { w.Host.Scope = "there" }, plan.Replace, "", "another place"},
-		"moved tag":        {func(w want, _ have) { w.Review.Fingerprints = map[string]string{"image": "new"} }, plan.Replace, "", "config.image"},
-		"same tag":         {func(w want, _ have) { w.Review.Fingerprints = map[string]string{"image": "old"} }, plan.None, "", ""},
-		"plugin says so":   {func(w want, _ have) { w.Review = sdk.Review{Impact: sdk.ImpactReplace, Reason: "pods are fixed"} }, plan.Replace, "", "pods are fixed"},
+		"nothing":         {func(want, have) {}, plan.None, "", ""},
+		"empty is absent": {func(w want, _ have) { w.Spec.Env = map[string]string{} }, plan.None, "", ""},
+		"env":             {func(w want, _ have) { w.Spec.Env = map[string]string{"A": "1"} }, plan.Update, `env.A:>"1"`, ""},
+		"unknown":         {func(w want, _ have) { w.Spec.Env = map[string]string{"A": model.Unknown} }, plan.Update, `env.A:>"(known after apply)"`, ""},
+		"spells unknown":  {func(w want, _ have) { w.Spec.Env = map[string]string{"A": `\u0000unknown`} }, plan.Update, `env.A:>"\\u0000unknown"`, ""},
+		"rotated secret":  {func(w want, _ have) { w.Spec.Secrets["TOKEN"] = "digest-2" }, plan.Update, `secrets.TOKEN:"(sensitive)">"(sensitive)"`, ""},
+		"files":           {func(w want, _ have) { w.Contents.Differs = true }, plan.Update, "", ""},
+		"plain setting":   {func(w want, _ have) { w.Spec.Settings["shell"] = json.RawMessage(`"sh"`) }, plan.Update, `config.shell:>"sh"`, ""},
+		"marked setting":  {func(w want, _ have) { delete(w.Spec.Settings, "image") }, plan.Replace, `config.image:"a"> replaces`, ""},
+		"setup":           {func(w want, _ have) { w.Spec.Setup[0].Run.Line = "go" }, plan.Replace, `setup.deps.run:"make">"go" replaces`, ""},
+		"setup's timeout": {func(w want, _ have) { w.Spec.Setup[0].Timeout = time.Hour }, plan.Update, `setup.deps.timeout:"1m0s">"1h0m0s"`, ""},
+		"opened network":  {func(w want, _ have) { w.Spec.Policy.Network.Mode = sdk.NetworkOpen }, plan.Update, `policy.network.mode:"none">"open" widens`, ""},
+		"stricter level":  {func(w want, _ have) { w.Spec.Policy.Level = sdk.LevelReadOnly }, plan.Update, `policy.level:"workspace-write">"readonly"`, ""},
+		"lifted limit":    {func(w want, _ have) { w.Spec.Policy.Limits.Memory = 0 }, plan.Update, `policy.limits.memory:"1MiB"> widens`, ""},
+		"new limit":       {func(w want, _ have) { w.Spec.Policy.Limits.PIDs = 9 }, plan.Update, `policy.limits.pids:>9`, ""},
+		"allowlist":       {func(w want, _ have) { w.Spec.Policy.Network = allowing("a") }, plan.Update, `policy.network.allow:>["a"]; policy.network.mode:"none">"allowlist" widens`, ""},
+		"another host":    {func(w want, h have) { h.Spec.Policy.Network, w.Spec.Policy.Network = allowing("a"), allowing("b") }, plan.Update, `policy.network.allow:["a"]>["b"] widens`, ""},
+		"fewer hosts":     {func(w want, h have) { h.Spec.Policy.Network, w.Spec.Policy.Network = allowing("a"), allowing() }, plan.Update, `policy.network.allow:["a"]>[]`, ""},
+		"closed":          {func(_ want, h have) { h.Spec.Policy.Network = allowing("a") }, plan.Update, `policy.network.allow:["a"]>; policy.network.mode:"allowlist">"none"`, ""},
+		"lifted deny":     {func(_ want, h have) { h.Spec.Policy.Exec.Deny = []string{"rm *"} }, plan.Update, `policy.exec.deny:["rm *"]> widens`, ""},
+		"lifted allow":    {func(_ want, h have) { h.Spec.Policy.Exec.Restricted = true }, plan.Update, `policy.exec.allow:[]> widens`, ""},
+		"mounted":         {func(w want, _ have) { w.Spec.Workspace.Mount = true }, plan.Replace, `workspace.mount:>true replaces`, ""},
+		"dead gateway":    {func(_ want, h have) { h.Impaired = "its gateway is down" }, plan.Start, "", "gateway"},
+		"stopped":         {func(_ want, h have) { h.Status = model.StatusStopped }, plan.Start, "", "it has stopped"},
+		"cannot start":    {func(w want, h have) { h.Status, w.Host.Capabilities = model.StatusStopped, nil }, plan.Replace, "", "cannot start it"},
+		"half updated":    {func(_ want, h have) { h.Phase = model.PhaseUpdating }, plan.Update, "", "did not finish"},
+		"half made":       {func(_ want, h have) { h.Phase = model.PhaseCreating }, plan.Replace, "", "did not finish"},
+		"forced":          {func(w want, _ have) { w.ForceReplace = true }, plan.Replace, "", "--replace"},
+		"another scope":   {func(w want, _ have) { w.Host.Scope = "there" }, plan.Replace, "", "another place"},
+		"moved tag":       {func(w want, _ have) { w.Review.Fingerprints = map[string]string{"image": "new"} }, plan.Replace, "", "config.image"},
+		"same tag":        {func(w want, _ have) { w.Review.Fingerprints = map[string]string{"image": "old"} }, plan.None, "", ""},
+		"plugin says so":  {func(w want, _ have) { w.Review = sdk.Review{Impact: sdk.ImpactReplace, Reason: "pods are fixed"} }, plan.Replace, "", "pods are fixed"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			desired := plan.Desired{Spec: baseSpec(), Plugin: testPlugin, Host: testHost}

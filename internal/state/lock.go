@@ -26,7 +26,7 @@ type LockRequest struct {
 	Operation string        // what others are told this process is doing
 	Timeout   time.Duration // zero tries once
 
-	// Waiting is told once who has the lock, if anybody does.
+	// Waiting, if set, is told once who has the lock, if anybody does.
 	Waiting func(holder string)
 }
 
@@ -40,7 +40,7 @@ func lockFile(ctx context.Context, path, operation string, timeout time.Duration
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return nil, fmt.Errorf("making the folder for locks: %w", err)
 	}
-	deadline := time.Now().Add(timeout)
+	began := time.Now()
 	for pause, told := time.Millisecond, false; ; pause = min(2*pause, maxLockPoll) {
 		file, err := tryLock(path)
 		if err != nil {
@@ -58,11 +58,11 @@ func lockFile(ctx context.Context, path, operation string, timeout time.Duration
 
 		note, _ := os.ReadFile(path)
 		holder := cmp.Or(string(note), "another sbx")
-		if time.Now().After(deadline) {
+		if time.Since(began) >= timeout {
 			return nil, diag.Errorf(sdk.CodeUnavailable, "This instance is locked",
 				"The lock is held by %s. It is released when that process ends; to wait longer, raise --lock-timeout.", holder)
 		}
-		if !told && len(note) > 0 {
+		if !told && len(note) > 0 && waiting != nil {
 			told = true
 			waiting(holder)
 		}

@@ -101,7 +101,7 @@ func (s *Store) readMeta(ctx context.Context) error {
 // create builds the database aside and renames it into place. So a file that
 // exists but has no tables is damaged, and is never taken for an empty state.
 func (s *Store) create(ctx context.Context) error {
-	unlock, err := lockFile(ctx, filepath.Join(s.lockDir, "create"), "creating state", time.Minute, func(string) {})
+	unlock, err := lockFile(ctx, filepath.Join(s.lockDir, "create"), "creating state", time.Minute, nil)
 	if err != nil {
 		return err
 	}

@@ -23,6 +23,7 @@ type resultJSON struct {
 	Stdout        string         `json:"stdout"`
 	Stderr        string         `json:"stderr"`
 	DurationMS    int64          `json:"duration_ms"`
+	Limit         sdk.Capability `json:"limit,omitempty"`
 	PartialStdout *string        `json:"partial_stdout,omitempty"`
 	PartialStderr *string        `json:"partial_stderr,omitempty"`
 }
@@ -34,8 +35,8 @@ type memberJSON struct {
 }
 
 func newResultJSON(r engine.Result) *resultJSON {
-	object := &resultJSON{ExitCode: r.ExitCode, Reason: r.Reason, Stdout: r.Stdout, Stderr: r.Stderr, DurationMS: r.Duration.Milliseconds()}
-	if r.Notice != "" {
+	object := &resultJSON{ExitCode: r.ExitCode, Reason: r.Reason, Stdout: r.Stdout, Stderr: r.Stderr, DurationMS: r.Duration.Milliseconds(), Limit: r.Limit}
+	if r.Cut() {
 		object.PartialStdout, object.PartialStderr = &r.PartialStdout, &r.PartialStderr
 	}
 	return object

@@ -158,10 +158,10 @@ func (w *planWriter) notes(c plan.Change) []string {
 	}
 	width := 0
 	for _, rule := range c.Enforcement {
-		width = max(width, length(string(rule.Capability)))
+		width = max(width, length(rule.Name))
 	}
 	for _, rule := range c.Enforcement {
-		notes = append(notes, "#   "+escape(pad(string(rule.Capability), width)+"  "+rule.EnforcedBy))
+		notes = append(notes, "#   "+escape(pad(rule.Name, width)+"  "+rule.EnforcedBy))
 	}
 	for _, warning := range c.Warnings {
 		notes = append(notes, w.colors.paint(yellow, "# Warning: "+escape(warning)))

@@ -39,6 +39,13 @@ type detailJSON struct {
 	Cause     sdk.Cause `json:"cause"`
 	Detail    string    `json:"detail"`
 	Spec      specJSON  `json:"spec"`
+
+	Impaired string        `json:"impaired,omitempty"`
+	Refusals []refusalJSON `json:"refusals,omitempty"`
+}
+
+func newDetailJSON(s model.Observed) detailJSON {
+	return detailJSON{newSandboxJSON(s), s.BackendID, s.Cause, s.Detail, newSpecJSON(s.Spec), s.Impaired, newRefusalsJSON(s.Refusals)}
 }
 
 // specJSON replaces the digests of secrets with their names.
@@ -91,7 +98,7 @@ func (v *View) Details(sandboxes []model.Observed) {
 	if v.JSON {
 		objects := make([]detailJSON, len(sandboxes))
 		for i, s := range sandboxes {
-			objects[i] = detailJSON{newSandboxJSON(s), s.BackendID, s.Cause, s.Detail, newSpecJSON(s.Spec)}
+			objects[i] = newDetailJSON(s)
 		}
 		v.emit(sandboxesJSON[detailJSON]{newHeader(), objects})
 		return
@@ -102,7 +109,31 @@ func (v *View) Details(sandboxes []model.Observed) {
 		}
 		fmt.Fprintln(v.Out, v.palette(v.Out).paint(bold, escape(s.Address.String())))
 		table(v.Out, "  ", detailRows(s))
+		v.refusals(s.Refusals)
 	}
+}
+
+// Ended says how a sandbox ended.
+func (v *View) Ended(s model.Observed) {
+	if v.JSON {
+		v.emit(sandboxesJSON[detailJSON]{newHeader(), []detailJSON{newDetailJSON(s)}})
+		return
+	}
+	how := "has ended, for a reason that its backend cannot tell"
+	switch {
+	case s.Status == model.StatusGone:
+		how = "was removed"
+	case s.Cause == sdk.CauseRequested:
+		how = "was stopped on request"
+	case s.Cause == sdk.CauseCrashed:
+		how = "crashed"
+	case s.Cause == sdk.CauseOutOfMemory:
+		how = "ran out of memory"
+	}
+	if s.Detail != "" {
+		how += " (" + s.Detail + ")"
+	}
+	fmt.Fprintln(v.Out, escape(s.Address.String()+" "+how+"."))
 }
 
 func detailRows(s model.Observed) [][]string {
@@ -116,6 +147,7 @@ func detailRows(s model.Observed) [][]string {
 	add("status", string(s.Status))
 	add("cause", string(s.Cause))
 	add("detail", s.Detail)
+	add("impaired", s.Impaired)
 	add("project", s.Project)
 	add("instance", s.Key)
 	add("backend", s.Spec.Backend.Name)
@@ -124,8 +156,14 @@ func detailRows(s model.Observed) [][]string {
 	add("workspace_path", s.WorkspacePath)
 	add("host_path", s.HostPath)
 	add("workspace.source", s.Spec.Workspace.Source)
+	add("workspace.hidden", strings.Join(s.Spec.Workspace.Guarded(sdk.GuardHidden), ", "))
+	add("workspace.read_only", strings.Join(s.Spec.Workspace.Guarded(sdk.GuardReadOnly), ", "))
 	add("policy.level", string(s.Spec.Policy.Level))
 	add("policy.network", string(s.Spec.Policy.Network.Mode))
+	add("policy.network.allow", strings.Join(s.Spec.Policy.Network.Allow, ", "))
+	add("policy.network.deny", strings.Join(s.Spec.Policy.Network.Deny, ", "))
+	add("policy.exec.allow", strings.Join(s.Spec.Policy.Exec.Allow, ", "))
+	add("policy.exec.deny", strings.Join(s.Spec.Policy.Exec.Deny, ", "))
 	if limits := s.Spec.Policy.Limits; limits != (sdk.Limits{}) {
 		add("policy.limits", strings.TrimSpace(encode(limits, "")))
 	}

@@ -73,7 +73,7 @@ func TestPlan(t *testing.T) {
 				{Path: "mode", Before: []byte(`"none"`), After: []byte(`"open"`), Widens: true},
 			},
 			Contents:    plan.Contents{Added: 2},
-			Enforcement: []plan.Rule{{Capability: sdk.CapLevelFull, EnforcedBy: "a container"}},
+			Enforcement: []plan.Rule{{Name: string(sdk.CapLevelFull), EnforcedBy: "a container"}},
 			Warnings:    []string{"weak"},
 		}},
 		Outputs: []engine.OutputChange{{Name: "key", After: &model.Output{Sensitive: true}}, {Name: "url", After: &model.Output{}}},

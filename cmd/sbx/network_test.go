@@ -1,0 +1,75 @@
+//go:build linux
+
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/sbx-provisioner/sbx/internal/rig"
+)
+
+// serve avoids 127.0.0.1, which a sandbox's proxy settings leave to its own loopback.
+func serve(ts *testscript.TestScript, args []string) {
+	listener, err := net.Listen("tcp", "127.0.0.2:0")
+	ts.Check(err)
+	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, args[1]) })}
+	go server.Serve(listener) //nolint:errcheck // it ends with the script
+	ts.Defer(func() { _ = server.Close() })
+	ts.Setenv(args[0], listener.Addr().String())
+}
+
+func needs(ts *testscript.TestScript, args []string) {
+	ts.Check(ts.Exec("sbx", "plugin", "ls", "--json"))
+	var report struct {
+		Plugins []struct {
+			Name         string
+			Capabilities []struct {
+				Name, Detail string
+				Available    bool
+			}
+		}
+	}
+	ts.Check(json.Unmarshal([]byte(ts.ReadFile("stdout")), &report))
+	for _, plugin := range report.Plugins {
+		for _, capability := range plugin.Capabilities {
+			if plugin.Name == "localproc" && capability.Name == args[0] && !capability.Available {
+				rig.Skip(ts.Value(testKey{}).(testing.TB), args[0]+" on localproc", capability.Detail)
+			}
+		}
+	}
+}
+
+// killGateway finds the gateway by the lock that it holds in the script's own home.
+func killGateway(ts *testscript.TestScript, _ []string) {
+	files, err := filepath.Glob(filepath.Join(ts.Getenv("SBX_HOME"), "gateway", "*", "*"))
+	ts.Check(err)
+	for _, path := range files {
+		file, err := os.Open(path)
+		if err != nil {
+			continue
+		}
+		defer file.Close()
+		holder := func() int {
+			lock := syscall.Flock_t{Type: syscall.F_WRLCK}
+			if syscall.FcntlFlock(file.Fd(), syscall.F_GETLK, &lock) != nil || lock.Type == syscall.F_UNLCK {
+				return 0
+			}
+			return int(lock.Pid)
+		}
+		if pid := holder(); pid > 0 {
+			ts.Check(syscall.Kill(pid, syscall.SIGKILL))
+			waitFor(ts, func() string { return "the gateway to die" }, func() bool { return holder() == 0 })
+			return
+		}
+	}
+	ts.Fatalf("no gateway is running")
+}

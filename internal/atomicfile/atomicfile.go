@@ -1,0 +1,36 @@
+// Package atomicfile writes files whole or not at all.
+package atomicfile
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+// Write swaps in new content at once. A file that exists keeps its mode, its
+// owner and the links to it; a new one gets mode.
+func Write(path string, content []byte, mode fs.FileMode) error {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	temporary, err := os.CreateTemp(filepath.Dir(path), ".sbx-*")
+	if err != nil {
+		return err
+	}
+	if old, err := os.Stat(path); err == nil {
+		mode = old.Mode().Perm()
+		if owner, ok := old.Sys().(*syscall.Stat_t); ok {
+			_ = temporary.Chown(int(owner.Uid), int(owner.Gid)) // only root can give a file away
+		}
+	}
+	_, err = temporary.Write(content)
+	if err = errors.Join(err, temporary.Chmod(mode), temporary.Sync(), temporary.Close()); err == nil {
+		err = os.Rename(temporary.Name(), path)
+	}
+	if err != nil {
+		return errors.Join(err, os.Remove(temporary.Name()))
+	}
+	return nil
+}

@@ -1,0 +1,74 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+
+	"github.com/docker/go-units"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/guardrail"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/state"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// RefusedError is a command that the policy does not let start.
+type RefusedError struct{ diag.List }
+
+func (e RefusedError) Unwrap() error { return e.List }
+
+func checkCommand(address model.Address, rules model.ExecRules, command model.Command) error {
+	err := guardrail.Check(rules, command)
+	if err == nil {
+		return nil
+	}
+	problems := diag.Errorf(sdk.CodeDenied, "The policy of "+address.String()+" refuses this command", "%s", sentence(err.Error()))
+	problems[0].Address = address.String()
+	return RefusedError{problems}
+}
+
+// ceiling is what a call asks for, if the policy allows that much. Zero is no bound.
+func ceiling[Bound ~int64](policy, call Bound) Bound {
+	if policy > 0 && call > 0 {
+		return min(policy, call)
+	}
+	return cmp.Or(policy, call)
+}
+
+// takeTurn waits until no other sbx has a command running in the sandbox.
+func (s *Sandbox) takeTurn(ctx context.Context) (done func(), err error) {
+	if !s.record.Spec.Policy.Exec.Serialize {
+		return func() {}, nil
+	}
+	store, err := s.project.engine.store(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return store.Lock(ctx, state.LockRequest{
+		Instance: model.Instance{Key: "exec " + s.record.ID}, Operation: "exec", Timeout: math.MaxInt64,
+		Waiting: func(holder string) {
+			s.project.notice("%s runs one command at a time. Waiting for %s.", s.record.Address, holder)
+		},
+	})
+}
+
+// limitNotice explains a command that failed at one of the sandbox's limits.
+func limitNotice(limits sdk.Limits, reached sdk.Capability) string {
+	switch reached {
+	case sdk.CapLimitMemory:
+		if limits.Memory == 0 {
+			return "the sandbox ran out of memory"
+		}
+		return fmt.Sprintf("the sandbox reached its memory limit of %s (limits.memory)", units.BytesSize(float64(limits.Memory)))
+	case sdk.CapLimitPIDs:
+		if limits.PIDs == 0 {
+			return "the sandbox ran out of processes"
+		}
+		return fmt.Sprintf("the sandbox reached its limit of %d processes and threads (limits.pids)", limits.PIDs)
+	default:
+		return ""
+	}
+}

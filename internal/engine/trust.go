@@ -1,0 +1,120 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/internal/config"
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/state"
+	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// A sandbox with a mounted workspace could write a configuration file there,
+// and so choose its own policy at the next run. While a folder is mounted it is
+// watched: sbx obeys only the files that were there before, and those that the
+// user has trusted since. The watch outlasts the sandbox if anything appeared.
+
+const watchLockTimeout = time.Minute
+
+// checkTrust refuses a configuration with a file that a sandbox may have made.
+func (p *Project) checkTrust() error {
+	watches, err := state.Watches(p.engine.home)
+	if err != nil {
+		return err
+	}
+	var problems diag.List
+	for _, file := range p.source.Files {
+		if slices.ContainsFunc(watches, func(w state.Watch) bool { return suspects(w, file) }) {
+			problems = append(problems, diag.Errorf(sdk.CodeDenied, "A configuration file appeared in a mounted workspace",
+				"%s was not there when the folder was mounted, so a sandbox may have written it. Read it, then either remove it or confirm it with:\n  sbx trust %[1]s", file)...)
+		}
+	}
+	return problems.Err()
+}
+
+func suspects(w state.Watch, file string) bool {
+	relative, inside := workspace.Within(w.Folder, file)
+	return inside && config.Discoverable(filepath.Base(file)) && !slices.Contains(w.Known, relative)
+}
+
+// Trust confirms a configuration file, and reports whether it was in doubt.
+func (e *Engine) Trust(ctx context.Context, file string) (doubted bool, err error) {
+	file = filepath.Join(realPath(filepath.Dir(file)), filepath.Base(file))
+	if _, err := os.Lstat(file); err != nil {
+		return false, sdk.Errorf(sdk.CodeNotFound, "cannot trust it: %w", err)
+	}
+	err = e.withWatches(ctx, func(watches []state.Watch) error {
+		for _, w := range watches {
+			if suspects(w, file) {
+				relative, _ := workspace.Within(w.Folder, file)
+				w.Known, doubted = append(w.Known, relative), true
+				if err := errors.Join(w.Save(e.home), e.endWatchIfQuiet(ctx, w)); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+	return doubted, err
+}
+
+func (e *Engine) withWatches(ctx context.Context, use func([]state.Watch) error) error {
+	store, err := e.store(ctx)
+	if err != nil {
+		return err
+	}
+	unlock, err := store.Lock(ctx, state.LockRequest{Instance: model.Instance{Key: "mounts"}, Operation: "mount", Timeout: watchLockTimeout})
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	watches, err := state.Watches(e.home)
+	if err != nil {
+		return err
+	}
+	return use(watches)
+}
+
+// watchMount is called once a sandbox is recorded, and before it exists.
+func (e *Engine) watchMount(ctx context.Context, folder string) error {
+	return e.withWatches(ctx, func(watches []state.Watch) error {
+		if slices.ContainsFunc(watches, func(w state.Watch) bool { return w.Folder == folder }) {
+			return nil
+		}
+		known, _ := workspace.FindNamed(ctx, folder, config.Discoverable) // what it misses is only doubted
+		return state.Watch{Folder: folder, Known: known}.Save(e.home)
+	})
+}
+
+// unwatchMount is called once a sandbox is gone and forgotten.
+func (e *Engine) unwatchMount(ctx context.Context, folder string) error {
+	return e.withWatches(ctx, func(watches []state.Watch) error {
+		if i := slices.IndexFunc(watches, func(w state.Watch) bool { return w.Folder == folder }); i >= 0 {
+			return e.endWatchIfQuiet(ctx, watches[i])
+		}
+		return nil
+	})
+}
+
+func (e *Engine) endWatchIfQuiet(ctx context.Context, w state.Watch) error {
+	store, err := e.store(ctx)
+	if err != nil {
+		return err
+	}
+	records, err := store.All(ctx)
+	if err != nil || slices.ContainsFunc(records, func(r model.Record) bool { return r.Spec.Workspace.Mount && r.Spec.Workspace.Source == w.Folder }) {
+		return err
+	}
+	present, complete := workspace.FindNamed(ctx, w.Folder, config.Discoverable)
+	if !complete || slices.ContainsFunc(present, func(path string) bool { return !slices.Contains(w.Known, path) }) {
+		return nil
+	}
+	return w.Remove(e.home)
+}

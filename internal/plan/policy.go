@@ -1,0 +1,112 @@
+package plan
+
+import (
+	"encoding/json"
+	"slices"
+
+	"github.com/docker/go-units"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// order is which way a rule of a policy gets looser.
+type order int
+
+const (
+	unordered    order = iota
+	higherRank         // a later choice
+	higherBound        // a larger number, or none at all
+	fewerEntries       // of a list that forbids
+	moreEntries        // of a list that allows; with no list, everything is
+)
+
+// looseness places one value of a rule among its others.
+type looseness struct {
+	order   order
+	rank    float64
+	entries []string
+}
+
+func (l looseness) widens(old, now leaf) bool {
+	someMissing := func(of, from []string) bool {
+		return slices.ContainsFunc(of, func(entry string) bool { return !slices.Contains(from, entry) })
+	}
+	switch {
+	case old.value == nil:
+		return false
+	case l.order == higherRank:
+		return now.rank > old.rank
+	case l.order == higherBound:
+		return now.value == nil || now.rank > old.rank
+	case l.order == fewerEntries:
+		return someMissing(old.entries, now.entries)
+	case l.order == moreEntries:
+		return now.value == nil || someMissing(now.entries, old.entries)
+	default:
+		return false
+	}
+}
+
+func (all leaves) addPolicy(prefix string, policy model.Policy, replaces bool) {
+	add := func(name string, value, shown json.RawMessage, l looseness) {
+		all[prefix+"."+name] = leaf{value: value, shown: shown, replaces: replaces, looseness: l}
+	}
+	bound := func(name string, value float64, shown json.RawMessage) {
+		if value > 0 {
+			add(name, encode(value), shown, looseness{order: higherBound, rank: value})
+		}
+	}
+	size := func(name string, bytes int64) { bound(name, float64(bytes), encode(units.BytesSize(float64(bytes)))) }
+	list := func(name string, entries []string, o order) {
+		add(name, encode(append([]string{}, entries...)), nil, looseness{order: o, entries: entries})
+	}
+
+	levels := []sdk.Level{sdk.LevelReadOnly, sdk.LevelWorkspaceWrite, sdk.LevelFull}
+	add("level", encode(policy.Level), nil, looseness{order: higherRank, rank: float64(slices.Index(levels, policy.Level))})
+
+	network, modes := policy.Network, []sdk.NetworkMode{sdk.NetworkNone, sdk.NetworkAllowlist, sdk.NetworkOpen}
+	add("network.mode", encode(network.Mode), nil, looseness{order: higherRank, rank: float64(slices.Index(modes, network.Mode))})
+	if network.Mode == sdk.NetworkAllowlist {
+		list("network.allow", network.Allow, moreEntries)
+	}
+	if len(network.Deny) > 0 {
+		list("network.deny", network.Deny, fewerEntries)
+	}
+
+	bound("limits.cpu", policy.Limits.CPU, nil)
+	size("limits.memory", policy.Limits.Memory)
+	bound("limits.pids", float64(policy.Limits.PIDs), nil)
+
+	rules := policy.Exec
+	if rules.Restricted {
+		list("exec.allow", rules.Allow, moreEntries)
+	}
+	if len(rules.Deny) > 0 {
+		list("exec.deny", rules.Deny, fewerEntries)
+	}
+	bound("exec.timeout", rules.Timeout.Seconds(), encode(rules.Timeout.String()))
+	size("exec.output_limit", rules.OutputLimit)
+	if rules.Serialize {
+		bound("exec.serialize", 1, encode(true))
+	}
+}
+
+// enforcement says what holds each rule of a spec's policy.
+func enforcement(spec model.Spec, host sdk.Host) []Rule {
+	var rules []Rule
+	for _, capability := range spec.ForBackend().Requires() {
+		rules = append(rules, Rule{string(capability), host.Support(capability).Detail})
+	}
+	exec := spec.Policy.Exec
+	if exec.Restricted || len(exec.Deny) > 0 {
+		rules = append(rules, Rule{"exec.allow, deny", "sbx parses what it is asked to start: a guard rail, not a boundary"})
+	}
+	if exec.Timeout > 0 || exec.OutputLimit > 0 {
+		rules = append(rules, Rule{"exec.timeout, output_limit", "sbx kills the command and all that it started"})
+	}
+	if exec.Serialize {
+		rules = append(rules, Rule{"exec.serialize", "a lock in state"})
+	}
+	return rules
+}

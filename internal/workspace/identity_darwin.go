@@ -1,0 +1,17 @@
+package workspace
+
+import (
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+// identity changes when another file takes a path, and not when the file is
+// edited. APFS does not reuse the numbers of inodes.
+func identity(path string) string {
+	var stat unix.Stat_t
+	if unix.Lstat(path, &stat) != nil {
+		return ""
+	}
+	return strconv.FormatUint(stat.Ino, 10)
+}
