@@ -108,6 +108,16 @@ func Launch(ctx context.Context, options LaunchOptions) (*Client, error) {
 // Pid is the plugin's process id.
 func (c *Client) Pid() int { return c.process.cmd.Process.Pid }
 
+// Exited reports whether the plugin's process has ended.
+func (c *Client) Exited() bool {
+	select {
+	case <-c.process.exited:
+		return true
+	default:
+		return false
+	}
+}
+
 // Close ends the plugin and waits for it. Its sandboxes run on.
 func (c *Client) Close() {
 	c.host.Kill()
