@@ -61,6 +61,12 @@ type Runtime interface {
 	// An archive that is cut off is an error, even between two entries.
 	Upload(ctx context.Context, req UploadRequest) error
 
+	// Listen opens a TCP port on the sandbox's loopback, taking it over from an
+	// earlier Listen. The port and its connections last until the listener or
+	// the Runtime is closed, or ctx ends. A Runtime that is not the guest's may
+	// answer [CodeUnsupported].
+	Listen(ctx context.Context, req ListenRequest) (Listener, error)
+
 	// Close releases the connection. The sandbox runs on.
 	Close() error
 }
@@ -206,4 +212,33 @@ type WriteRequest struct {
 type UploadRequest struct {
 	Dir     string
 	Archive io.Reader
+}
+
+// ListenRequest names a port of 127.0.0.1 in the sandbox.
+type ListenRequest struct {
+	Port uint16
+}
+
+// Listener yields the connections that a sandbox's processes make to a port.
+// They wait in the sandbox until they are accepted.
+type Listener interface {
+	Accept() (Conn, error)
+	Close() error
+
+	// Done is closed once the listener has ended, for a caller that is not
+	// waiting in Accept.
+	Done() <-chan struct{}
+}
+
+// Conn is one TCP connection in a sandbox. A write waits while the peer is not
+// reading.
+type Conn interface {
+	io.ReadWriter
+
+	// CloseWrite gives the peer an end of input, and leaves reading open.
+	CloseWrite() error
+
+	// Close delivers what was written if CloseWrite came first, and otherwise
+	// resets the connection.
+	Close() error
 }

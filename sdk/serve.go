@@ -17,6 +17,7 @@ import (
 	"github.com/hashicorp/go-plugin"
 	"google.golang.org/grpc"
 
+	"github.com/sbx-provisioner/sbx/sdk/internal/gateway"
 	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
 )
 
@@ -44,7 +45,13 @@ var handshake = plugin.HandshakeConfig{
 // when that sbx ends, however it ends. Standard output belongs to the
 // handshake, so print nothing there; log with [hclog.Default], which
 // SBX_LOG=debug shows.
+//
+// For [SupportedByGateway], the program is started again with the same
+// arguments, and Serve then runs one sandbox's gateway instead.
 func Serve(p Plugin) {
+	if os.Getenv(gateway.Variable) != "" {
+		os.Exit(runGateway(p))
+	}
 	if os.Getenv(handshake.MagicCookieKey) != handshake.MagicCookieValue {
 		fmt.Fprintf(os.Stderr, "%s is a plugin for sbx, which starts it when needed.\nPut it on PATH as sbx-plugin-NAME and check with `sbx plugin ls`.\n", filepath.Base(os.Args[0]))
 		os.Exit(1)
@@ -100,7 +107,7 @@ type grpcPlugin struct {
 func (p *grpcPlugin) GRPCServer(_ *plugin.GRPCBroker, server *grpc.Server) error {
 	service := &pluginServer{plugin: p.served}
 	pb.RegisterPluginServiceServer(server, service)
-	pb.RegisterRuntimeServiceServer(server, &runtimeServer{connect: service.connect})
+	pb.RegisterRuntimeServiceServer(server, &runtimeServer{connect: service.connect, prepare: service.prepare})
 	return nil
 }
 

@@ -48,6 +48,11 @@ func (s *runtimeServer) Exec(stream grpc.BidiStreamingServer[pb.ExecRequest, pb.
 	if err := req.check(); err != nil {
 		return err
 	}
+	if s.prepare != nil {
+		if err := s.prepare(ctx, command.GetTarget(), &req); err != nil {
+			return err
+		}
+	}
 	runtime, err := s.connect(ctx, command.GetTarget(), req.requires()...)
 	if err != nil {
 		return err

@@ -8,7 +8,6 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/sbx-provisioner/sbx/sdk/internal/gateway"
 	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
 )
 
@@ -92,6 +91,14 @@ func (s *pluginServer) connect(ctx context.Context, target *pb.Target, needs ...
 	return b.Connect(ctx, ref)
 }
 
+func (s *pluginServer) prepare(ctx context.Context, target *pb.Target, req *ExecRequest) error {
+	b, ref, err := s.target(target)
+	if err != nil {
+		return err
+	}
+	return b.prepareExec(ctx, ref, req)
+}
+
 func answer(sandbox Sandbox, err error) (*pb.Sandbox, error) {
 	return sandboxToWire(sandbox), err
 }
@@ -137,12 +144,14 @@ func (s *pluginServer) Review(ctx context.Context, m *pb.ReviewRequest) (*pb.Rev
 	if err != nil {
 		return nil, err
 	}
-	req := ReviewRequest{Spec: specFromWire(m.GetSpec())}
-	if m.GetCurrent() != nil {
-		req.Current = new(specFromWire(m.GetCurrent()))
-	}
-	if err := b.require(ctx, req.Spec.Requires()...); err != nil {
+	spec := specFromWire(m.GetSpec())
+	var req ReviewRequest
+	if req.Spec, _, err = b.accept(ctx, spec); err != nil {
 		return nil, err
+	}
+	current := specFromWire(m.GetCurrent())
+	if m.GetCurrent() != nil {
+		req.Current = new(b.withoutGateway(current))
 	}
 	var review Review
 	if reviewer, ok := b.Backend.(Reviewer); ok {
@@ -151,9 +160,9 @@ func (s *pluginServer) Review(ctx context.Context, m *pb.ReviewRequest) (*pb.Rev
 		}
 	}
 	if review.Settings != nil {
-		req.Spec.Settings = review.Settings
+		spec.Settings = review.Settings
 	}
-	if req.Current != nil && review.Impact != ImpactReplace && !req.Current.Equal(req.Spec) {
+	if req.Current != nil && review.Impact != ImpactReplace && !current.Equal(spec) {
 		if err := b.require(ctx, CapUpdate); err != nil {
 			review.Impact, review.Reason = ImpactReplace, err.Error()
 		}
@@ -167,16 +176,19 @@ func (s *pluginServer) Create(m *pb.CreateRequest, stream grpc.ServerStreamingSe
 	if err != nil {
 		return err
 	}
-	spec := specFromWire(m.GetSpec())
-	if err := b.require(ctx, spec.Requires()...); err != nil {
+	spec, rules, err := b.accept(ctx, specFromWire(m.GetSpec()))
+	if err != nil {
 		return err
 	}
 	out := &sharedSender[pb.CreateResponse]{stream: stream}
 	defer out.close()
-	sandbox, err := b.Create(ctx, CreateRequest{Ref: ref, Spec: spec, Name: m.GetName(), Progress: func(message string) {
+	req := CreateRequest{Ref: ref, Spec: spec, Name: m.GetName(), Progress: func(message string) {
 		// If nobody listens any more, ctx says so.
 		_ = out.send(&pb.CreateResponse{Event: &pb.CreateResponse_Progress{Progress: message}})
-	}})
+	}}
+	sandbox, err := b.underRules(ctx, ref, rules,
+		func() (Sandbox, error) { return b.Create(ctx, req) },
+		func(ctx context.Context) error { return b.Destroy(ctx, DestroyRequest{Ref: ref, Name: req.Name}) })
 	if err != nil {
 		return err
 	}
@@ -188,7 +200,8 @@ func (s *pluginServer) Inspect(ctx context.Context, m *pb.Target) (*pb.Sandbox, 
 	if err != nil {
 		return nil, err
 	}
-	return answer(b.Inspect(ctx, ref))
+	sandbox, err := b.Inspect(ctx, ref)
+	return answer(b.withGatewayHealth(sandbox, ref.Owner), err)
 }
 
 func (s *pluginServer) List(m *pb.ListRequest, stream grpc.ServerStreamingServer[pb.ListResponse]) error {
@@ -203,6 +216,7 @@ func (s *pluginServer) List(m *pb.ListRequest, stream grpc.ServerStreamingServer
 	if err != nil {
 		return err
 	}
+	sandboxes = mapSlice(sandboxes, func(sandbox Sandbox) Sandbox { return b.withGatewayHealth(sandbox, m.GetOwner()) })
 	for batch := range slices.Chunk(sandboxes, batchSize) {
 		if err := stream.Send(&pb.ListResponse{Sandboxes: mapSlice(batch, sandboxToWire)}); err != nil {
 			return err
@@ -220,31 +234,28 @@ func (s *pluginServer) Update(ctx context.Context, m *pb.UpdateRequest) (*pb.San
 	if err != nil {
 		return nil, err
 	}
-	spec := specFromWire(m.GetSpec())
-	if err := b.require(ctx, spec.Requires()...); err != nil {
+	spec, rules, err := b.accept(ctx, specFromWire(m.GetSpec()))
+	if err != nil {
 		return nil, err
 	}
-	return answer(updater.Update(ctx, UpdateRequest{Ref: ref, Spec: spec}))
+	update := func() (Sandbox, error) { return updater.Update(ctx, UpdateRequest{Ref: ref, Spec: spec}) }
+	return answer(b.underRules(ctx, ref, rules, update, nil))
 }
 
 func (s *pluginServer) Stop(ctx context.Context, m *pb.Target) (*pb.Sandbox, error) {
-	return s.withStopper(ctx, m, Stopper.Stop)
-}
-
-func (s *pluginServer) Start(ctx context.Context, m *pb.Target) (*pb.Sandbox, error) {
-	return s.withStopper(ctx, m, Stopper.Start)
-}
-
-func (s *pluginServer) withStopper(ctx context.Context, m *pb.Target, call func(Stopper, context.Context, Ref) (Sandbox, error)) (*pb.Sandbox, error) {
 	b, ref, err := s.target(m)
 	if err != nil {
 		return nil, err
 	}
-	stopper, err := optional[Stopper](ctx, b, CapStop)
+	return answer(b.stop(ctx, ref))
+}
+
+func (s *pluginServer) Start(ctx context.Context, m *pb.Target) (*pb.Sandbox, error) {
+	b, ref, err := s.target(m)
 	if err != nil {
 		return nil, err
 	}
-	return answer(call(stopper, ctx, ref))
+	return answer(b.start(ctx, ref))
 }
 
 func (s *pluginServer) Wait(ctx context.Context, m *pb.Target) (*pb.Sandbox, error) {
@@ -286,7 +297,7 @@ func (s *pluginServer) Destroy(ctx context.Context, m *pb.DestroyRequest) (*pb.D
 	if err != nil {
 		return nil, err
 	}
-	return &pb.Done{}, b.Destroy(ctx, DestroyRequest{Ref: ref, Unsettled: m.GetUnsettled(), Name: m.GetName()})
+	return &pb.Done{}, b.destroy(ctx, DestroyRequest{Ref: ref, Unsettled: m.GetUnsettled(), Name: m.GetName()})
 }
 
 func (s *pluginServer) Refusals(_ context.Context, m *pb.Target) (*pb.RefusalsResponse, error) {
@@ -294,8 +305,8 @@ func (s *pluginServer) Refusals(_ context.Context, m *pb.Target) (*pb.RefusalsRe
 	if err != nil {
 		return nil, err
 	}
-	folder := gateway.FolderOf(b.config.Home, ref.ID)
-	if record, err := folder.Record(); record == nil || record.Owner != ref.Owner {
+	folder, found, err := b.gatewayOf(ref)
+	if !found {
 		return &pb.RefusalsResponse{}, err
 	}
 	entries, err := folder.Refusals()

@@ -18,6 +18,11 @@ type runtimeServer struct {
 	pb.UnimplementedRuntimeServiceServer
 	connect func(ctx context.Context, target *pb.Target, needs ...Capability) (Runtime, error)
 
+	// prepare, if set, may change a command before it runs.
+	prepare func(ctx context.Context, target *pb.Target, req *ExecRequest) error
+
+	listeners sync.Map // each Listener, by its id
+
 	mu      sync.Mutex
 	running map[string]*controls // by exec id
 }

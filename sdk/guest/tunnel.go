@@ -1,0 +1,72 @@
+package guest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/internal/duplex"
+)
+
+// acceptPause is the wait for descriptors or memory that have run out.
+const acceptPause = 100 * time.Millisecond
+
+// ports holds the last listener on each port that this process has opened.
+var ports struct {
+	sync.Mutex
+	last map[uint16]*loopbackListener
+}
+
+func (s *server) Listen(_ context.Context, req sdk.ListenRequest) (sdk.Listener, error) {
+	ports.Lock()
+	defer ports.Unlock()
+	// Its client may be dead without the stream having said so yet.
+	if earlier := ports.last[req.Port]; earlier != nil {
+		_ = earlier.Close() // it may be closed already
+	}
+	socket, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: int(req.Port)})
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return nil, sdk.Errorf(sdk.CodeInvalid, "a process in the sandbox holds port %d; stop the sandbox and start it again", req.Port)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("opening a port in the sandbox: %w", err)
+	}
+	if ports.last == nil {
+		ports.last = map[uint16]*loopbackListener{}
+	}
+	listener := &loopbackListener{socket: socket, done: make(chan struct{})}
+	ports.last[req.Port] = listener
+	return listener, nil
+}
+
+type loopbackListener struct {
+	socket  *net.TCPListener
+	closing sync.Once
+	done    chan struct{}
+}
+
+func (l *loopbackListener) Done() <-chan struct{} { return l.done }
+
+func (l *loopbackListener) Close() error {
+	l.closing.Do(func() { close(l.done) })
+	return l.socket.Close()
+}
+
+func (l *loopbackListener) Accept() (sdk.Conn, error) {
+	for {
+		conn, err := l.socket.AcceptTCP()
+		if err == nil {
+			_ = conn.SetKeepAlive(false) // loopback loses no peer
+			return duplex.TCP(conn), nil
+		}
+		if errors.Is(err, net.ErrClosed) {
+			return nil, err
+		}
+		time.Sleep(acceptPause)
+	}
+}

@@ -1,0 +1,108 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Variable is set in the environment of a process that is to be a gateway.
+const Variable = "SBX_GATEWAY"
+
+// The descriptors that a gateway inherits, in order.
+const (
+	reportFD = 3 + iota
+	holdFD
+)
+
+const maxReport = 8 << 10
+
+// Launch starts this executable again, detached, with input on its standard
+// input. It returns what the process reports, which is empty if it died first.
+func (h *Hold) Launch(ctx context.Context, input []byte) (report []byte, err error) {
+	executable, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	reports, childEnd, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer reports.Close()
+	defer childEnd.Close()
+	cmd := exec.Command(executable)
+	cmd.Args, cmd.Dir, cmd.Env = os.Args, "/", append(os.Environ(), Variable+"=1")
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	// It shares the hold until it has its lock, so it is never out of sight.
+	cmd.ExtraFiles = []*os.File{childEnd, h.dir}
+	stdin, err := cmd.StdinPipe()
+	if err != nil {
+		return nil, err
+	}
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	_ = childEnd.Close()
+	go func() { _ = cmd.Wait() }() // its lock says whether it lives
+
+	defer stdin.Close()
+	defer context.AfterFunc(ctx, func() { _ = cmd.Process.Kill() })()
+	_, _ = stdin.Write(input) // if it has died, it reports nothing
+	report, err = io.ReadAll(io.LimitReader(reports, maxReport))
+	return report, errors.Join(err, ctx.Err())
+}
+
+// holder asks the kernel whether the gateway lives, and for its pid.
+func (f Folder) holder() (pid int, held bool, err error) {
+	file, err := os.Open(f.path(lockFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return 0, false, nil
+	}
+	if err != nil {
+		return 0, false, err
+	}
+	defer file.Close()
+	lock := unix.Flock_t{Type: unix.F_WRLCK}
+	if err := unix.FcntlFlock(file.Fd(), unix.F_GETLK, &lock); err != nil {
+		return 0, false, fmt.Errorf("testing %s: %w", file.Name(), err)
+	}
+	return int(lock.Pid), lock.Type != unix.F_UNLCK, nil
+}
+
+// Running reports whether a gateway is serving.
+func (f Folder) Running() (bool, error) {
+	_, held, err := f.holder()
+	return held, err
+}
+
+// End returns once no gateway is serving.
+func (h *Hold) End(ctx context.Context) error {
+	return until(ctx, func() (bool, error) {
+		pid, held, err := h.holder()
+		if err != nil || !held {
+			return true, err
+		}
+		if pid <= 0 {
+			return false, errors.New("it runs in another container or on another machine; run sbx there")
+		}
+		process, err := os.FindProcess(pid) // on Linux, a handle that no later process can have
+		if err != nil {
+			return false, err
+		}
+		defer process.Release() //nolint:errcheck // it only closes the handle
+		// If the pid still holds the lock, it had not passed to another process.
+		if again, held, _ := h.holder(); held && again == pid {
+			if err := process.Kill(); !errors.Is(err, os.ErrProcessDone) {
+				return false, err
+			}
+		}
+		return false, nil
+	})
+}

@@ -1,0 +1,124 @@
+package gateway
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sbx-provisioner/sbx/sdk/internal/duplex"
+	"github.com/sbx-provisioner/sbx/sdk/internal/hostrule"
+	"github.com/sbx-provisioner/sbx/sdk/internal/proxy"
+)
+
+// startTimeout bounds the wait for a sandbox, which is not trusted to answer.
+const startTimeout = 30 * time.Second
+
+// Child is the side of [Hold.Launch] that becomes the gateway.
+type Child struct {
+	starting sync.Once // done once it has reported, or has given up
+}
+
+// Begin reads what Launch was given. Until [Child.Report], the process exits if
+// its parent goes away or too much time passes.
+func Begin(input any) (*Child, error) {
+	c := &Child{}
+	_ = os.Unsetenv(Variable) // the name is valid
+	hideEnvironment()
+	closeInherited()
+	if err := json.NewDecoder(os.Stdin).Decode(input); err != nil {
+		return nil, fmt.Errorf("reading the gateway's orders: %w; %s is only for a plugin to set", err, Variable)
+	}
+	giveUp := func() { c.starting.Do(func() { os.Exit(1) }) }
+	timeout := time.AfterFunc(startTimeout, giveUp)
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		timeout.Stop()
+		giveUp()
+	}()
+	return c, nil
+}
+
+// Report answers Launch, and gives up the share in its hold.
+func (c *Child) Report(report []byte) {
+	c.starting.Do(func() {
+		_ = unix.Close(holdFD)
+		pipe := os.NewFile(reportFD, "report")
+		_, _ = pipe.Write(report) // if the parent has died, the lock speaks for this process
+		_ = pipe.Close()
+	})
+}
+
+// Claim takes the gateway's lock for the rest of this process's life, and
+// returns the proxy for the folder's rules.
+func (f Folder) Claim() (serve func(context.Context, func() (duplex.Conn, error)) error, err error) {
+	record, err := f.Record()
+	if err != nil {
+		return nil, err
+	}
+	if record == nil || record.Suspended {
+		return nil, errors.New("no rules are in force")
+	}
+	rules, err := hostrule.Parse(record.Allow, record.Deny)
+	if err != nil {
+		return nil, err
+	}
+	// A bare descriptor, which no finaliser can close.
+	fd, err := unix.Open(f.path(lockFile), unix.O_RDWR|unix.O_CREAT|unix.O_CLOEXEC, 0o600)
+	if err == nil {
+		err = unix.FcntlFlock(uintptr(fd), unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
+	}
+	if err != nil {
+		return nil, fmt.Errorf("locking %s: %w", f.path(lockFile), err)
+	}
+	log := &refusalLog{folder: f}
+	log.entries, _ = f.Refusals() // a damaged log starts anew
+	return proxy.New(rules, log.add).Serve, nil
+}
+
+// closeInherited closes what sbx's ancestors left open, whose pipes and locks a
+// gateway would keep alive. Whatever this process opened is close-on-exec.
+func closeInherited() {
+	unix.CloseOnExec(reportFD)
+	unix.CloseOnExec(holdFD)
+	entries, _ := os.ReadDir("/dev/fd") // with no listing there is nothing to go by
+	for _, entry := range entries {
+		fd, err := strconv.Atoi(entry.Name())
+		if err != nil || fd <= unix.Stderr {
+			continue
+		}
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
+			_ = unix.Close(fd)
+		}
+	}
+}
+
+// hideEnvironment blanks the copy of the environment that Linux shows in
+// process lists; Go has its own. The backend may need sbx's variables, but
+// some are secrets, and a gateway outlives the command that was given them.
+func hideEnvironment() {
+	const startField, firstAfterName = 50, 3 // see proc_pid_stat(5)
+	stat, _ := os.ReadFile("/proc/self/stat")
+	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
+	if len(fields) < startField-firstAfterName+2 {
+		return
+	}
+	start, _ := strconv.ParseInt(fields[startField-firstAfterName], 10, 64)
+	end, _ := strconv.ParseInt(fields[startField-firstAfterName+1], 10, 64)
+	memory, err := os.OpenFile("/proc/self/mem", os.O_WRONLY, 0)
+	if err != nil {
+		return
+	}
+	defer memory.Close()
+	if start > 0 && end > start {
+		_, _ = memory.WriteAt(make([]byte, end-start), start)
+	}
+}

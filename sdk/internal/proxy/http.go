@@ -1,0 +1,227 @@
+package proxy
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"sync/atomic"
+
+	"github.com/sbx-provisioner/sbx/sdk/internal/hostrule"
+)
+
+// newTransport returns a transport that can only reach what dial allows. It
+// may reuse connections, since the rules never change.
+func (p *Proxy) newTransport() *http.Transport {
+	return &http.Transport{
+		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
+			target, err := parseTarget(address, 0)
+			if err != nil {
+				return nil, err
+			}
+			conn, err := p.dial(ctx, target)
+			if err != nil {
+				return nil, err
+			}
+			return conn, nil
+		},
+		DisableCompression:     true,
+		MaxIdleConns:           32,
+		MaxIdleConnsPerHost:    16,
+		IdleConnTimeout:        handshakeTimeout,
+		TLSHandshakeTimeout:    handshakeTimeout,
+		MaxResponseHeaderBytes: 4 * maxHead,
+	}
+}
+
+func (p *Proxy) serveHTTP(ctx context.Context, c *client) {
+	for patience := handshakeTimeout; ; patience = idleTimeout {
+		stop := c.within(patience)
+		head, err := peekLines(c.in)
+		stop()
+		if errors.Is(err, io.EOF) {
+			c.finish(nil)
+			return
+		}
+		var req request
+		if err == nil {
+			req, err = parseRequest(head, c.in)
+		}
+		var again bool
+		switch {
+		case err != nil:
+		case req.Method == http.MethodConnect:
+			err = p.connect(ctx, c, req)
+		default:
+			again, err = p.forward(ctx, c, req)
+		}
+		if err != nil {
+			c.finish(failureResponse(p.note(err)))
+		}
+		if !again {
+			return
+		}
+	}
+}
+
+// connect returns an error only if the client has had no answer yet.
+func (p *Proxy) connect(ctx context.Context, c *client, req request) error {
+	target, err := parseTarget(req.RequestURI, 0)
+	if err != nil {
+		return err
+	}
+	// The Host of a CONNECT goes nowhere, and some clients name the proxy in it.
+	server, err := p.dial(ctx, target)
+	if err != nil {
+		return err
+	}
+	p.tunnel(c, server, target, []byte("HTTP/1.1 200 Connection established\r\n\r\n"))
+	return nil
+}
+
+func (r request) target() (hostrule.Target, error) {
+	switch r.URL.Scheme {
+	case "http":
+		return parseTarget(r.URL.Host, 80)
+	case "https":
+		return parseTarget(r.URL.Host, 443)
+	default:
+		return hostrule.Target{}, malformed("this is a proxy, which takes CONNECT or a whole http or https URL")
+	}
+}
+
+// forward carries one request, and says whether the connection can take
+// another. It returns an error only if the client has had no answer yet.
+func (p *Proxy) forward(ctx context.Context, c *client, req request) (again bool, err error) {
+	target, err := req.target()
+	if err != nil {
+		return false, err
+	}
+	if refusal := p.rules.Judge(target); refusal != nil {
+		return false, refusal
+	}
+	if err := req.checkHost(target); err != nil {
+		return false, err
+	}
+	if strings.EqualFold(req.Header.Get("Expect"), "100-continue") {
+		req.Header.Del("Expect")
+		_, _ = io.WriteString(c, "HTTP/1.1 100 Continue\r\n\r\n") // if it is broken, so is the body
+	}
+
+	out := req.Clone(ctx)
+	out.RequestURI, out.URL.Host, out.URL.User, out.Close = "", target.String(), nil, false
+	dropHopHeaders(out.Header)
+	if strings.EqualFold(req.Header.Get("Upgrade"), "websocket") {
+		out.Header.Set("Connection", "Upgrade")
+		out.Header.Set("Upgrade", "websocket")
+	}
+	if out.Header["User-Agent"] == nil {
+		out.Header.Set("User-Agent", "") // or net/http adds its own
+	}
+	body := &requestBody{Reader: req.Body, left: req.ContentLength}
+	if req.Body == http.NoBody {
+		body.whole.Store(true)
+	} else {
+		out.Body = body
+	}
+
+	resp, err := p.transport.RoundTrip(out)
+	if err != nil {
+		return false, err
+	}
+	defer resp.Body.Close()
+	if server, switched := resp.Body.(io.ReadWriteCloser); switched && resp.StatusCode == http.StatusSwitchingProtocols {
+		if out.Header["Upgrade"] == nil || !body.whole.Load() {
+			return false, errors.New("the server switched protocols unasked")
+		}
+		joinUpgraded(c, resp, server)
+		return false, nil
+	}
+	// The transport may still be reading a body that the server did not wait for.
+	return relay(c, req, resp, body.whole.Load()), nil
+}
+
+// relay sends a response on, and says whether the connection stays open.
+func relay(c *client, req request, resp *http.Response, reusable bool) bool {
+	dropHopHeaders(resp.Header)
+	resp.ProtoMajor, resp.ProtoMinor, resp.TransferEncoding = 1, 1, nil
+	if resp.ContentLength < 0 && resp.Body != http.NoBody && req.ProtoAtLeast(1, 1) {
+		resp.TransferEncoding = []string{"chunked"}
+	}
+	resp.Close = !reusable || req.Close || !req.ProtoAtLeast(1, 1)
+
+	out := bufio.NewWriterSize(c, 32<<10)
+	if resp.Body != http.NoBody {
+		resp.Body = flushBeforeRead{resp.Body, out}
+	}
+	// Hiding ReadFrom keeps the body from being read into the buffer that it flushes.
+	if resp.Write(struct{ io.Writer }{out}) != nil || out.Flush() != nil {
+		return false
+	}
+	if resp.Close {
+		c.finish(nil)
+	}
+	return !resp.Close
+}
+
+// joinUpgraded carries a WebSocket, which has no use for half a connection.
+func joinUpgraded(c *client, resp *http.Response, server io.ReadWriteCloser) {
+	var head strings.Builder
+	head.WriteString("HTTP/1.1 101 Switching Protocols\r\n")
+	_ = resp.Header.Write(&head) // a Builder takes everything
+	head.WriteString("\r\n")
+	go func() {
+		_, _ = io.Copy(server, c.in) // either way, the client is done
+		_ = server.Close()
+	}()
+	if _, err := io.Copy(c, io.MultiReader(strings.NewReader(head.String()), server)); err == nil {
+		c.finish(nil)
+	}
+}
+
+// dropHopHeaders removes the headers that concern only one connection.
+func dropHopHeaders(header http.Header) {
+	for name := range strings.SplitSeq(strings.Join(header["Connection"], ","), ",") {
+		header.Del(strings.TrimSpace(name))
+	}
+	for _, name := range []string{"Connection", "Keep-Alive", "Proxy-Connection", "Proxy-Authorization", "Proxy-Authenticate", "Te", "Upgrade"} {
+		header.Del(name)
+	}
+}
+
+// requestBody notes when all of a body has left the client's connection.
+type requestBody struct {
+	io.Reader
+	left  int64 // negative if the length is unknown
+	whole atomic.Bool
+}
+
+func (b *requestBody) Read(p []byte) (int, error) {
+	if b.whole.Load() {
+		return 0, io.EOF
+	}
+	n, err := b.Reader.Read(p)
+	if b.left -= int64(n); b.left == 0 || errors.Is(err, io.EOF) {
+		b.whole.Store(true)
+	}
+	return n, err
+}
+
+// Close leaves the rest unread, which net/http's own body would wait for.
+func (*requestBody) Close() error { return nil }
+
+// flushBeforeRead passes on what has arrived before it waits for more.
+type flushBeforeRead struct {
+	io.ReadCloser
+	out *bufio.Writer
+}
+
+func (r flushBeforeRead) Read(p []byte) (int, error) {
+	if err := r.out.Flush(); err != nil {
+		return 0, err
+	}
+	return r.ReadCloser.Read(p)
+}

@@ -1,0 +1,134 @@
+package proxy
+
+import (
+	"bytes"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"sync/atomic"
+
+	"github.com/sbx-provisioner/sbx/sdk/internal/duplex"
+	"github.com/sbx-provisioner/sbx/sdk/internal/hostrule"
+)
+
+// The numbers of TLS records.
+const (
+	firstRecordType = 20
+	lastRecordType  = 23
+	tlsMajorVersion = 3
+
+	accessDeniedAlert = "\x15\x03\x03\x00\x02\x02\x31"
+)
+
+// tunnel joins a client to a server. The server's bytes flow at once, since in
+// many protocols it speaks first. The client's are watched, since one address
+// may serve many sites besides the one that is allowed.
+func (p *Proxy) tunnel(c *client, socket *net.TCPConn, target hostrule.Target, greeting []byte) {
+	server := duplex.TCP(socket)
+	defer server.Close()
+	if _, err := c.Write(greeting); err != nil {
+		return
+	}
+	var cut atomic.Bool
+	answered := make(chan struct{})
+	go func() {
+		defer close(answered)
+		_, err := io.Copy(c, server)
+		switch {
+		case cut.Load():
+		case err == nil:
+			_ = c.CloseWrite() // if it is broken, its reader finds out
+		default:
+			_ = c.Close()
+		}
+	}()
+
+	w := watcher{client: c, server: server, target: target}
+	err := w.carry()
+	_, refused := errors.AsType[*hostrule.Refusal](p.note(err))
+	failure, _ := errors.AsType[*net.OpError](err)
+	switch {
+	case err == nil:
+		_ = server.CloseWrite() // if it is broken, its reader finds out
+		<-answered
+	case refused || errors.Is(err, errMalformed):
+		cut.Store(true)
+		_ = server.Close()
+		<-answered
+		if w.encrypted {
+			c.finish([]byte(accessDeniedAlert))
+		} else {
+			c.finish(failureResponse(err))
+		}
+	case failure != nil && failure.Op == "write":
+		<-answered // a server that has stopped reading may still have said why
+	}
+}
+
+// watcher carries a tunnel's bytes from the client to the server.
+type watcher struct {
+	*client
+	server    io.Writer
+	target    hostrule.Target
+	encrypted bool
+}
+
+// carry returns nil once the client has sent all that it had.
+func (w *watcher) carry() error {
+	var err error
+	if w.encrypted = w.startsTLS(); w.encrypted {
+		err = w.carryHello()
+	} else {
+		err = w.carryRequests()
+	}
+	if errors.Is(err, io.EOF) {
+		return nil // what was held back stays so
+	}
+	if err == nil {
+		_, err = io.Copy(w.server, w.in)
+	}
+	return err
+}
+
+// startsTLS counts any kind of record, since servers let some precede a hello.
+func (w *watcher) startsTLS() bool {
+	if first, err := w.in.Peek(1); err != nil || first[0] < firstRecordType || first[0] > lastRecordType {
+		return false
+	}
+	defer w.within(handshakeTimeout)()
+	start, err := w.in.Peek(2)
+	return err == nil && start[1] == tlsMajorVersion
+}
+
+// carryHello holds a ClientHello back until it is whole, in however many
+// records it comes, and names no other server.
+func (w *watcher) carryHello() error {
+	var held bytes.Buffer
+	var hello *tls.ClientHelloInfo
+	stop := w.within(handshakeTimeout)
+	_ = tls.Server(readOnlyConn{in: io.TeeReader(io.LimitReader(w.in, 2*maxHead), &held)}, &tls.Config{
+		GetConfigForClient: func(info *tls.ClientHelloInfo) (*tls.Config, error) {
+			hello = info
+			return nil, io.EOF
+		},
+	}).Handshake() // it always fails, and hello says how far it came
+	stop()
+	if hello == nil {
+		return &hostrule.Refusal{Target: w.target.String(), Reason: "the TLS handshake cannot be read, so its server name is unknown"}
+	}
+	if err := checkClaim(w.target, "the TLS server name", hello.ServerName); err != nil {
+		return err
+	}
+	_, err := w.server.Write(held.Bytes())
+	return err
+}
+
+// readOnlyConn lets crypto/tls parse a hello, and drops its answer.
+type readOnlyConn struct {
+	net.Conn
+	in io.Reader
+}
+
+func (c readOnlyConn) Read(p []byte) (int, error) { return c.in.Read(p) }
+func (readOnlyConn) Write(p []byte) (int, error)  { return len(p), nil }

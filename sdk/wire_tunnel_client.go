@@ -1,0 +1,140 @@
+package sdk
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+
+	"google.golang.org/grpc"
+
+	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
+)
+
+// maxSegment bounds a message from a sandbox: a chunk, and its framing.
+const maxSegment = chunkSize + 64
+
+func (r *runtimeClient) Listen(ctx context.Context, req ListenRequest) (Listener, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	id := rand.Text()
+	stream, err := r.service.Listen(ctx, &pb.ListenRequest{Target: r.target, ListenerId: id, Port: uint32(req.Port)})
+	if err == nil {
+		_, err = stream.Recv()
+	}
+	if err != nil {
+		defer cancel(nil)
+		return nil, r.broken.fail(ctx, err)
+	}
+	go func() {
+		if _, err := stream.Recv(); err != nil {
+			cancel(r.broken.fail(ctx, err))
+		}
+		cancel(r.broken(errors.New("the listener spoke out of turn")))
+	}()
+	return &remoteListener{client: r, id: id, ctx: ctx, cancel: cancel}, nil
+}
+
+// remoteListener asks for one connection at a time, so a sandbox can open no
+// more of them than its caller wants.
+type remoteListener struct {
+	client *runtimeClient
+	id     string
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+}
+
+func (l *remoteListener) Done() <-chan struct{} { return l.ctx.Done() }
+
+func (l *remoteListener) Close() error {
+	l.cancel(net.ErrClosed)
+	return nil
+}
+
+func (l *remoteListener) Accept() (Conn, error) {
+	ctx, cancel := context.WithCancel(l.ctx)
+	stream, err := l.client.service.Accept(ctx, grpc.MaxCallRecvMsgSize(maxSegment))
+	if err == nil {
+		_ = stream.Send(&pb.Segment{ListenerId: l.id}) // a stream that has ended gives the reason to Recv
+		_, err = stream.Recv()
+	}
+	if err != nil {
+		defer cancel()
+		return nil, l.client.broken.fail(ctx, err)
+	}
+	return &remoteConn{stream: stream, in: readSegments(stream), abort: cancel}, nil
+}
+
+// remoteConn is one connection of a sandbox, on a stream of its own.
+type remoteConn struct {
+	stream grpc.BidiStreamingClient[pb.Segment, pb.Segment]
+	in     io.Reader
+	abort  context.CancelFunc
+	ended  atomic.Bool
+
+	// A stream takes one reader and one writer at a time.
+	reading, writing sync.Mutex
+}
+
+func (c *remoteConn) Read(p []byte) (int, error) {
+	c.reading.Lock()
+	defer c.reading.Unlock()
+	return c.in.Read(p)
+}
+
+func (c *remoteConn) Write(p []byte) (int, error) {
+	return chunkWriter(func(chunk []byte) error { return c.send(&pb.Segment{Data: chunk}) }).Write(p)
+}
+
+func (c *remoteConn) CloseWrite() error {
+	if c.ended.Load() {
+		return nil
+	}
+	return c.send(&pb.Segment{End: true})
+}
+
+func (c *remoteConn) send(m *pb.Segment) error {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	if c.ended.Load() || c.stream.Send(m) != nil {
+		return io.ErrClosedPipe
+	}
+	c.ended.Store(m.GetEnd())
+	return nil
+}
+
+func (c *remoteConn) Close() error {
+	defer c.abort()
+	if !c.ended.Load() {
+		return nil
+	}
+	// Cancelling would drop what the far side has not yet passed on.
+	c.writing.Lock()
+	_ = c.stream.CloseSend() // always nil
+	c.writing.Unlock()
+	c.reading.Lock()
+	defer c.reading.Unlock()
+	for {
+		if _, err := c.stream.Recv(); err != nil {
+			return nil
+		}
+	}
+}
+
+// readSegments gives EOF only if the sender said that its data had ended.
+func readSegments(stream interface{ Recv() (*pb.Segment, error) }) io.Reader {
+	var ended bool
+	return &chunkReader{receive: func() ([]byte, error) {
+		if ended {
+			return nil, io.EOF
+		}
+		m, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			err = io.ErrUnexpectedEOF
+		}
+		ended = m.GetEnd()
+		return m.GetData(), err
+	}}
+}

@@ -1,0 +1,91 @@
+package sdk
+
+import (
+	"context"
+	"io"
+	"math"
+
+	"google.golang.org/grpc"
+
+	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
+)
+
+type segmentStream = grpc.BidiStreamingServer[pb.Segment, pb.Segment]
+
+func (s *runtimeServer) Listen(m *pb.ListenRequest, stream grpc.ServerStreamingServer[pb.Done]) error {
+	ctx := stream.Context()
+	if m.GetPort() == 0 || m.GetPort() > math.MaxUint16 {
+		return Errorf(CodeInvalid, "%d is not a port from 1 to 65535", m.GetPort())
+	}
+	return s.with(ctx, m.GetTarget(), nil, func(r Runtime) error {
+		listener, err := r.Listen(ctx, ListenRequest{Port: uint16(m.GetPort())})
+		if err != nil {
+			return err
+		}
+		defer listener.Close()
+		s.listeners.Store(m.GetListenerId(), listener)
+		defer s.listeners.Delete(m.GetListenerId())
+		if err := stream.Send(&pb.Done{}); err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-listener.Done():
+			return Errorf(CodeDied, "the sandbox has ended, or port %d was taken over", m.GetPort())
+		}
+	})
+}
+
+func (s *runtimeServer) Accept(stream segmentStream) error {
+	first, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	listener, open := s.listeners.Load(first.GetListenerId())
+	if !open {
+		return Errorf(CodeInvalid, "the listener has been closed")
+	}
+	conn, err := listener.(Listener).Accept()
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if err := stream.Send(&pb.Segment{}); err != nil {
+		return err
+	}
+	return carry(conn, stream)
+}
+
+// carry joins a connection to a stream, until the client closes the stream or
+// either of them breaks.
+func carry(conn Conn, stream segmentStream) error {
+	ctx, end := context.WithCancelCause(stream.Context())
+	defer end(nil)
+	sent := make(chan struct{})
+	go func() {
+		defer close(sent)
+		_, err := io.Copy(chunkWriter(func(chunk []byte) error { return stream.Send(&pb.Segment{Data: chunk}) }), conn)
+		if err == nil {
+			err = stream.Send(&pb.Segment{End: true})
+		}
+		if err != nil {
+			end(err)
+		}
+	}()
+	go func() {
+		if _, err := io.Copy(conn, readSegments(stream)); err != nil {
+			<-sent // a peer that has stopped reading may still have said something
+			end(err)
+			return
+		}
+		_ = conn.CloseWrite() // if it is broken, its reader finds out
+		_, err := stream.Recv()
+		end(err)
+	}()
+	<-ctx.Done()
+	if err := context.Cause(ctx); err != io.EOF { //nolint:errorlint // a wrapped EOF is a failure, not an end
+		return err
+	}
+	return nil
+}
