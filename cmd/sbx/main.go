@@ -13,6 +13,7 @@ import (
 	"runtime/debug"
 
 	"github.com/sbx-provisioner/sbx/internal/cli"
+	"github.com/sbx-provisioner/sbx/plugins/docker"
 	"github.com/sbx-provisioner/sbx/plugins/localproc"
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
@@ -24,6 +25,7 @@ const pluginMode = "__plugin"
 var release string
 
 var builtins = map[string]func(version string) sdk.Plugin{
+	"docker":    docker.New,
 	"localproc": localproc.New,
 }
 

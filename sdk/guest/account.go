@@ -2,6 +2,7 @@ package guest
 
 import (
 	"cmp"
+	"errors"
 	"os"
 	"runtime"
 	"slices"
@@ -37,6 +38,14 @@ func findAccount(spec string) (account, error) {
 		user.foreign = true
 	}
 	return user, err
+}
+
+// HomeOf returns the home that the content of an /etc/passwd gives to a
+// [Config.User], or "" if it gives none.
+func HomeOf(user, passwd string) string {
+	name, _, _ := strings.Cut(user, ":")
+	found, _ := parseAccount(cmp.Or(name, "0"), parseTable(passwd), nil) // an unknown user has no home
+	return found.home
 }
 
 // The columns of /etc/passwd and /etc/group.
@@ -132,12 +141,15 @@ func (a account) credential() *syscall.Credential {
 	return credential
 }
 
-// claim makes a folder that belongs to the user.
+// claim makes a folder that belongs to the user, unless it is mounted read-only.
 func (a account) claim(dir string) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil || !a.foreign {
 		return err
 	}
-	return os.Chown(dir, a.uid, a.gid)
+	if err := os.Chown(dir, a.uid, a.gid); !errors.Is(err, syscall.EROFS) {
+		return err
+	}
+	return nil
 }
 
 // do runs work with the user's rights over files. Goroutines that work starts
@@ -148,10 +160,16 @@ func (a account) do(work func() error) error {
 	}
 	result := make(chan error)
 	go func() {
-		runtime.LockOSThread() // never unlocked, so the thread ends with the goroutine
+		runtime.LockOSThread()
+		groups, _ := os.Getgroups() // root needs none
 		err := assumeFileRights(a)
 		if err == nil {
 			err = work()
+		}
+		// A thread that stays locked ends with the goroutine. That is the last
+		// resort, since a limit on processes may leave no room for another.
+		if assumeFileRights(account{uid: os.Geteuid(), gid: os.Getegid(), groups: groups}) == nil {
+			runtime.UnlockOSThread()
 		}
 		result <- err
 	}()

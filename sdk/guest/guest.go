@@ -67,6 +67,9 @@ type Config struct {
 	// status 0. All other signals are ignored. Commands can send it too, so
 	// choose one that they would not send by accident.
 	StopSignal syscall.Signal `json:"stop_signal,omitempty"`
+
+	// Container is set for a guest that is root and PID 1 of one.
+	Container *Container `json:"container,omitempty"`
 }
 
 // Args returns what follows the executable's name on a guest's command line.
@@ -95,25 +98,49 @@ func AwaitReady(pipe io.Reader) error {
 }
 
 // RunIfRequested becomes the guest, and never returns, if the process was
-// started with [Config.Args].
+// started with [Config.Args] or this package's other arguments.
 func RunIfRequested() {
 	if len(os.Args) < 2 || os.Args[1] != modeWord {
 		return
 	}
-	var config Config
-	err := json.Unmarshal([]byte(os.Getenv(configVariable)), &config)
-	if err != nil {
-		err = fmt.Errorf("reading %s: %w; only a plugin can start the guest", configVariable, err)
-	} else {
-		err = run(config)
+	if err := play(os.Args[2:]); err != nil {
+		fmt.Fprintln(os.Stderr, "sbx guest:", err)
+		os.Exit(1)
 	}
-	fmt.Fprintln(os.Stderr, "sbx guest:", err)
-	os.Exit(1)
+	os.Exit(0)
+}
+
+func play(args []string) error {
+	if len(args) > 0 {
+		return runErrand(args)
+	}
+	return Run(Hooks{})
+}
+
+// Hooks are for a backend that confines commands more than it does the guest.
+type Hooks struct {
+	// ForkExec stands in for [syscall.ForkExec]. No child is reaped while it runs.
+	ForkExec func(program string, argv []string, attr *syscall.ProcAttr) (pid int, err error)
+
+	// LimitEvents holds the open event files of the commands' cgroups, for
+	// [sdk.ExecResult.Limit]. If it is nil, a guest that is PID 1 finds its
+	// container's in /sys/fs/cgroup.
+	LimitEvents map[sdk.Capability]*os.File
+}
+
+// Run becomes the guest, in a process that has [Config.Environ]. It returns
+// only if the guest cannot carry on.
+func Run(hooks Hooks) error {
+	var config Config
+	if err := json.Unmarshal([]byte(os.Getenv(configVariable)), &config); err != nil {
+		return fmt.Errorf("reading %s: %w; only a plugin can start the guest", configVariable, err)
+	}
+	return run(config, hooks)
 }
 
 // run returns only if the guest cannot carry on.
-func run(config Config) error {
-	server, listener, err := prepare(config)
+func run(config Config, hooks Hooks) error {
+	server, listener, err := prepare(config, hooks)
 	if config.ReadyFD != 0 {
 		err = errors.Join(err, Report(config.ReadyFD, err))
 	}
@@ -126,14 +153,31 @@ func run(config Config) error {
 	return errors.Join(errors.New("no longer accepting connections"), err)
 }
 
-func prepare(config Config) (*server, net.Listener, error) {
+func prepare(config Config, hooks Hooks) (*server, net.Listener, error) {
 	if err := adoptRole(); err != nil {
 		return nil, nil, err
 	}
 	unix.Umask(0o022)
-	server, err := newServer(config, superviseChildren(config.ID, config.StopSignal))
+	server, err := newServer(config, superviseChildren(config))
 	if err != nil {
 		return nil, nil, err
+	}
+	if hooks.ForkExec != nil {
+		server.children.fork = hooks.ForkExec
+	}
+	if server.limits = hooks.LimitEvents; server.limits == nil && os.Getpid() == 1 {
+		server.limits = containerLimits("/sys/fs/cgroup")
+	}
+	if c := config.Container; c != nil {
+		if err := c.prepare(server.user); err != nil {
+			return nil, nil, err
+		}
+		if c.SharedSocket != "" {
+			// Not every engine can share one. The plugin then finds none, and relays.
+			if shared, err := c.listenShared(); err == nil {
+				go func() { _ = sdk.ServeGuest(shared, server) }()
+			}
+		}
 	}
 	if config.LockFD != 0 {
 		unix.CloseOnExec(config.LockFD)

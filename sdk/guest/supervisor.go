@@ -6,6 +6,7 @@ import (
 	"os/signal"
 	"sync"
 	"syscall"
+	"time"
 )
 
 // supervisor starts and reaps all of the guest's children. Nothing else in the
@@ -16,6 +17,7 @@ type supervisor struct {
 	mu      sync.Mutex
 	running map[int]*child
 	trees   *forest
+	fork    func(program string, argv []string, attr *syscall.ProcAttr) (pid int, err error)
 }
 
 // child is a command's own process, which leads a session and a process group.
@@ -25,8 +27,11 @@ type child struct {
 	exited chan syscall.WaitStatus
 }
 
-func superviseChildren(id string, stop syscall.Signal) *supervisor {
-	s := &supervisor{running: map[int]*child{}, trees: newForest(id)}
+func superviseChildren(config Config) *supervisor {
+	s := &supervisor{running: map[int]*child{}, trees: newForest(config.ID), fork: syscall.ForkExec}
+	if config.Container != nil {
+		s.fork = forkExpendable
+	}
 
 	// Catching a signal, unlike ignoring it, does not carry over to commands.
 	strays := make(chan os.Signal, 1)
@@ -37,8 +42,8 @@ func superviseChildren(id string, stop syscall.Signal) *supervisor {
 	}
 	exits, stops := make(chan os.Signal, 1), make(chan os.Signal, 1)
 	signal.Notify(exits, syscall.SIGCHLD)
-	if stop != 0 {
-		signal.Notify(stops, stop)
+	if config.StopSignal != 0 {
+		signal.Notify(stops, config.StopSignal)
 	}
 	go func() {
 		for {
@@ -65,15 +70,16 @@ func (s *supervisor) reap() {
 	})
 }
 
-// collect reaps every child that has ended, orphans included.
-func collect(ended func(pid int, status syscall.WaitStatus)) {
+// collect reaps every child that has ended, orphans included, and reports
+// whether any is left.
+func collect(ended func(pid int, status syscall.WaitStatus)) bool {
 	for {
 		var status syscall.WaitStatus
 		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
 		switch {
 		case errors.Is(err, syscall.EINTR):
 		case pid <= 0:
-			return
+			return pid == 0
 		default:
 			ended(pid, status)
 		}
@@ -85,8 +91,14 @@ func collect(ended func(pid int, status syscall.WaitStatus)) {
 // than their command.
 func (s *supervisor) endAll() {
 	s.mu.Lock()
-	s.trees.killAll()
-	collect(func(int, syscall.WaitStatus) {})
+	// A search can miss a process that keeps forking and exiting, but a
+	// subreaper with no child has no descendant.
+	for deadline := time.Now().Add(3 * time.Second); time.Now().Before(deadline); {
+		s.trees.killAll()
+		if !collect(func(int, syscall.WaitStatus) {}) {
+			return
+		}
+	}
 }
 
 // killAll kills every descendant, and the guest carries on.
@@ -99,7 +111,7 @@ func (s *supervisor) killAll() {
 func (s *supervisor) start(program string, argv []string, attr *syscall.ProcAttr) (*child, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	pid, tree, err := s.trees.plant(func() (int, error) { return syscall.ForkExec(program, argv, attr) })
+	pid, tree, err := s.trees.plant(func() (int, error) { return s.fork(program, argv, attr) })
 	if err != nil {
 		return nil, err
 	}

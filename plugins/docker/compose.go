@@ -1,0 +1,53 @@
+package docker
+
+import (
+	"context"
+	"os"
+	"regexp"
+
+	"github.com/containerd/errdefs"
+)
+
+const (
+	composeAuto         = "auto"
+	labelComposeProject = "com.docker.compose.project"
+)
+
+// composeLabels make a container an orphan of a Compose project: a service
+// that its file does not have.
+func composeLabels(project, service, hash string) map[string]string {
+	return map[string]string{
+		labelComposeProject:              project,
+		"com.docker.compose.service":     service,
+		"com.docker.compose.oneoff":      "False",
+		"com.docker.compose.config-hash": hash,
+	}
+}
+
+// composeProject returns the project that the setting means, if any.
+func (e *engine) composeProject(ctx context.Context, setting string) (string, error) {
+	if setting != composeAuto {
+		return setting, nil
+	}
+	mounts, _ := os.ReadFile("/proc/self/mountinfo") // without it, this is no container
+	id := ownContainer(string(mounts))
+	if id == "" {
+		return "", nil
+	}
+	own, err := e.ContainerInspect(ctx, id)
+	if errdefs.IsNotFound(err) {
+		return "", nil // it is another engine's
+	}
+	if err != nil {
+		return "", e.failed(err, "inspecting the container that sbx runs in")
+	}
+	return own.Config.Labels[labelComposeProject], nil
+}
+
+// ownContainer finds a container's id in the source of its /etc/hostname.
+func ownContainer(mountinfo string) string {
+	if match := regexp.MustCompile(`/([0-9a-f]{64})/(?:userdata/)?hostname /etc/hostname `).FindStringSubmatch(mountinfo); match != nil {
+		return match[1]
+	}
+	return ""
+}

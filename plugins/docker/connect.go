@@ -1,0 +1,76 @@
+package docker
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"net"
+	"os"
+	"time"
+
+	"github.com/docker/docker/api/types/container"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// greetingPatience is how long a guest may be silent before the engine is asked
+// whether it is paused.
+const greetingPatience = 250 * time.Millisecond
+
+// Connect asks the engine nothing if the sandbox's socket answers.
+func (b *backend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error) {
+	if b.settings.Transport != transportEngine {
+		if conn, err := b.socketsOf(ref).dial(); err == nil {
+			return b.overSocket(ctx, ref, conn)
+		}
+	}
+	return b.relays.get(ref, func() (*relayConn, error) {
+		e, x, err := b.findRunning(ctx, ref)
+		if err != nil {
+			return nil, err
+		}
+		details, err := e.details(ctx, x)
+		if err != nil {
+			return nil, asDeath(err)
+		}
+		return e.relay(ctx, x.id, guestCommand(details))
+	})
+}
+
+// overSocket waits for the guest's greeting, since the socket of a paused
+// container accepts connections too.
+func (b *backend) overSocket(ctx context.Context, ref sdk.Ref, conn net.Conn) (sdk.Runtime, error) {
+	greeted := &peekedConn{Conn: conn, reader: bufio.NewReader(conn)}
+	_ = conn.SetReadDeadline(time.Now().Add(greetingPatience)) // a broken connection fails the first call
+	_, err := greeted.reader.Peek(1)
+	_ = conn.SetReadDeadline(time.Time{})
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		if _, _, err := b.findRunning(ctx, ref); sdk.CodeOf(err) == sdk.CodeDied {
+			return nil, errors.Join(err, conn.Close())
+		}
+	}
+	return sdk.DialGuest(greeted)
+}
+
+func (b *backend) findRunning(ctx context.Context, ref sdk.Ref) (*engine, box, error) {
+	e, x, err := b.find(ctx, ref)
+	if err == nil && x.state != container.StateRunning {
+		err = sdk.Errorf(sdk.CodeDied, "the container of sandbox %s is %s", ref.ID, x.state)
+	}
+	return e, x, asDeath(err)
+}
+
+func asDeath(err error) error {
+	if sdk.CodeOf(err) == sdk.CodeNotFound {
+		return sdk.Errorf(sdk.CodeDied, "%w", err)
+	}
+	return err
+}
+
+// peekedConn is a connection whose first bytes have been looked at.
+type peekedConn struct {
+	net.Conn
+	reader *bufio.Reader
+}
+
+func (c *peekedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }

@@ -1,0 +1,3 @@
+package docker_test
+
+func standInForSSH() int { return 1 }

@@ -1,0 +1,251 @@
+package docker
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/mount"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest"
+)
+
+// Paths in a container.
+const (
+	workspacePath = "/workspace"
+	tempPath      = "/tmp"
+	spareHome     = "/home/sbx" // for a user who has none
+
+	ownPath     = "/.sbx"
+	guestPath   = ownPath + "/bin"
+	privatePath = ownPath + "/run"
+	relaySocket = privatePath + "/" + socketName
+	sharedPath  = privatePath + "/shared"
+)
+
+const (
+	// stopSignal is SIGRTMIN+3, which commands do not send by accident.
+	stopSignal = syscall.Signal(37)
+
+	// guestThreads are the guest's own, on top of limits.pids.
+	guestThreads = 16
+
+	cpuPeriod       = 100_000 // microseconds
+	hostGateway     = "host-gateway"
+	noNewPrivileges = "no-new-privileges"
+)
+
+// blueprint is all that decides a sandbox's container.
+type blueprint struct {
+	spec
+	claim      claim
+	origin     origin
+	guest      guestProgram
+	generation int
+	image      string // the origin's, or a commit of the previous container
+	previous   box    // zero for the first
+
+	home    string // if it is a volume
+	shared  string // the folder for the guest's socket, if there is one
+	compose string // the project to join, if any
+}
+
+// shape identifies what only a new container can change.
+func (s spec) shape() string { return digestOf([]any{s.options, s.policy.Level, s.policy.Network}) }
+
+func (p blueprint) user() string { return cmp.Or(p.User, p.origin.User) }
+
+func (p blueprint) strict() bool { return p.policy.Level != sdk.LevelFull }
+
+func noHealthcheck() *container.HealthConfig { return &container.HealthConfig{Test: []string{"NONE"}} }
+
+func (p blueprint) config() *container.Config {
+	settings := guest.Config{
+		ID: p.claim.ref.ID, Workspace: workspacePath, Env: p.origin.variables(), Shell: p.Shell, User: p.user(),
+		SocketPath: relaySocket, StopSignal: stopSignal,
+		Container: &guest.Container{PrivateDir: privatePath, Threads: guestThreads},
+	}
+	if p.shared != "" {
+		settings.Container.SharedSocket = sharedPath + "/" + socketName
+	}
+	if p.home != "" {
+		settings.Env["HOME"] = p.home
+	}
+	folders := p.folders()
+	if folders[p.home] {
+		settings.Container.Home = p.home
+	}
+	if folders[tempPath] {
+		settings.Container.TempDir = tempPath
+	}
+	// The engine adds the image's variables to these, unless they are overridden.
+	var env []string
+	for _, name := range slices.Sorted(maps.Keys(p.origin.steering())) {
+		if name != "GOMAXPROCS" {
+			env = append(env, name+"=")
+		}
+	}
+	return &container.Config{
+		Image: p.image, Entrypoint: p.guest.command(), Cmd: settings.Args(), Env: append(env, settings.Environ()...),
+		Hostname: p.claim.ref.ID, User: "0:0", WorkingDir: "/", Labels: p.labels(),
+		StopSignal: strconv.Itoa(int(stopSignal)), Healthcheck: noHealthcheck(),
+	}
+}
+
+func (o origin) variables() map[string]string {
+	variables := map[string]string{}
+	for _, entry := range o.Env {
+		if name, value, ok := strings.Cut(entry, "="); ok {
+			variables[name] = value
+		}
+	}
+	return variables
+}
+
+// steering returns, emptied, the image's variables that would change how the
+// guest's executable is loaded or runs.
+func (o origin) steering() map[string]string {
+	emptied := map[string]string{}
+	for name := range o.variables() {
+		for _, prefix := range []string{"LD_", "GLIBC_", "MALLOC_", "GRPC_", "GODEBUG", "GOGC", "GOMAXPROCS", "GOMEMLIMIT", "GOTRACEBACK"} {
+			if strings.HasPrefix(name, prefix) {
+				emptied[name] = ""
+			}
+		}
+	}
+	return emptied
+}
+
+func (p blueprint) labels() map[string]string {
+	encoded, _ := json.Marshal(p.origin) // strings always encode
+	labels := p.claim.labels(roleSandbox)
+	labels[labelGeneration], labels[labelOrigin] = strconv.Itoa(p.generation), string(encoded)
+	labels[labelShape], labels[labelLimits], labels[labelHome] = p.shape(), digestOf(p.policy.Limits), p.home
+	for name, value := range composeLabels(p.compose, p.claim.name, p.shape()) {
+		switch {
+		case p.compose != "":
+			labels[name] = value
+		case p.previous.labels[name] != "":
+			labels[name] = "" // or it would be inherited from the commit
+		}
+	}
+	return labels
+}
+
+// folders returns the paths that are the sandbox's own volumes, and whether
+// each is writable. A path that has become one stays one, so its files are kept.
+func (p blueprint) folders() map[string]bool {
+	folders := map[string]bool{}
+	// Left to the engine, an image's volumes would be anonymous and writable.
+	for _, target := range p.origin.Volumes {
+		folders[path.Join("/", target)] = !p.strict()
+	}
+	if p.strict() || p.previous.hasVolume(folderVolume(p.claim.ref.ID, tempPath)) {
+		folders[tempPath] = true
+	}
+	if p.home != "" && !within(p.home, workspacePath) {
+		folders[p.home] = true
+	}
+	folders[workspacePath] = p.policy.Level != sdk.LevelReadOnly
+	for target := range folders {
+		for _, parent := range []string{tempPath, p.home, workspacePath} {
+			if parent != "" && folders[parent] && within(target, parent) {
+				folders[target] = true
+			}
+		}
+	}
+	for _, m := range p.Mounts {
+		delete(folders, m.Target)
+	}
+	for _, t := range p.Tmpfs {
+		delete(folders, t.Target)
+	}
+	return folders
+}
+
+func (p blueprint) volumes() (mounts []mount.Mount) {
+	folders := p.folders()
+	for _, target := range slices.Sorted(maps.Keys(folders)) {
+		name, role := folderVolume(p.claim.ref.ID, target), roleFolder
+		if target == workspacePath {
+			name, role = workspaceVolume(p.claim.ref.ID), roleWorkspace
+		}
+		mounts = append(mounts, mount.Mount{
+			Type: mount.TypeVolume, Source: name, Target: target, ReadOnly: !folders[target],
+			// A new volume starts with what the image has there. An old one that
+			// was emptied stays empty.
+			VolumeOptions: &mount.VolumeOptions{Labels: p.claim.labels(role), NoCopy: p.previous.hasVolume(name)},
+		})
+	}
+	return mounts
+}
+
+func (p blueprint) hostConfig() *container.HostConfig {
+	host := &container.HostConfig{
+		NetworkMode: "none", IpcMode: container.IPCModePrivate, Init: new(false), ReadonlyRootfs: p.strict(),
+		SecurityOpt: []string{noNewPrivileges}, CapAdd: p.CapAdd, Runtime: p.Runtime, ShmSize: p.ShmSize,
+		Resources: resources(p.policy.Limits),
+		Mounts:    append(p.volumes(), p.guest.mount(true)),
+		Tmpfs:     map[string]string{privatePath: "size=64k,mode=700"},
+	}
+	if p.policy.Network.Mode == sdk.NetworkOpen {
+		host.NetworkMode = "bridge"
+	}
+	for _, name := range []string{"NET_RAW", "MKNOD"} {
+		if !slices.Contains(p.CapAdd, name) && !slices.Contains(p.CapAdd, "ALL") {
+			host.CapDrop = append(host.CapDrop, name)
+		}
+	}
+	host.DeviceRequests, _ = p.devices() // parseSpec has checked it
+	for _, name := range slices.Sorted(maps.Keys(p.ExtraHosts)) {
+		host.ExtraHosts = append(host.ExtraHosts, name+":"+p.ExtraHosts[name])
+	}
+	// Unlike Binds, Mounts never makes a missing folder on the engine's machine.
+	if p.shared != "" {
+		host.Mounts = append(host.Mounts, mount.Mount{Type: mount.TypeBind, Source: p.shared, Target: sharedPath})
+	}
+	for _, m := range p.Mounts {
+		// What is mounted below a read-only folder would stay writable.
+		shown := mount.Mount{Type: mount.TypeBind, Source: m.Source, Target: m.Target, ReadOnly: !m.Writable, BindOptions: &mount.BindOptions{NonRecursive: !m.Writable}}
+		if m.Volume != "" {
+			shown = mount.Mount{Type: mount.TypeVolume, Source: m.Volume, Target: m.Target, ReadOnly: !m.Writable, VolumeOptions: &mount.VolumeOptions{NoCopy: !m.Writable}}
+		}
+		host.Mounts = append(host.Mounts, shown)
+	}
+	for _, t := range p.Tmpfs {
+		host.Tmpfs[t.Target] = "exec,mode=1777"
+		if t.Size > 0 {
+			host.Tmpfs[t.Target] += fmt.Sprintf(",size=%d", t.Size)
+		}
+	}
+	return host
+}
+
+func resources(limits sdk.Limits) container.Resources {
+	r := container.Resources{Memory: limits.Memory, MemorySwap: limits.Memory}
+	if limits.CPU > 0 {
+		r.CPUPeriod, r.CPUQuota = cpuPeriod, int64(math.Round(limits.CPU*cpuPeriod))
+	}
+	if limits.PIDs > 0 {
+		r.PidsLimit = new(limits.PIDs + guestThreads)
+	}
+	return r
+}
+
+// limitsOf is the reverse of resources.
+func limitsOf(r container.Resources) sdk.Limits {
+	limits := sdk.Limits{Memory: r.Memory, CPU: float64(max(r.CPUQuota, 0)) / cpuPeriod}
+	if r.PidsLimit != nil {
+		limits.PIDs = max(*r.PidsLimit-guestThreads, 0)
+	}
+	return limits
+}

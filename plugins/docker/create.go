@@ -1,0 +1,173 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/volume"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const cleanupTimeout = 2 * time.Minute
+
+func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbox, error) {
+	e, s, err := b.admit(ctx, req.Spec)
+	if err != nil {
+		return sdk.Sandbox{}, err
+	}
+	boxes, err := e.boxes(ctx, labelled(labelID, req.Ref.ID, labelRole, roleSandbox))
+	if err != nil {
+		return sdk.Sandbox{}, err
+	}
+	if len(boxes) > 0 {
+		if err := checkOwner(req.Ref, boxes[0].labels); err != nil {
+			return sdk.Sandbox{}, err
+		}
+		return b.start(ctx, e, boxes[0])
+	}
+
+	p := blueprint{spec: s, generation: 1}
+	if p.guest, err = e.guest(ctx); err != nil {
+		return sdk.Sandbox{}, err
+	}
+	if p.origin, err = b.obtainImage(ctx, e, s, req); err != nil {
+		return sdk.Sandbox{}, err
+	}
+	p.image = p.origin.Image
+
+	var sandbox sdk.Sandbox
+	p.claim, err = e.stake(ctx, claim{ref: req.Ref, name: readableName(req.Name, req.Ref.ID), image: p.image})
+	if sdk.CodeOf(err) == sdk.CodeDenied {
+		return sandbox, err
+	}
+	if err == nil {
+		sandbox, err = b.launch(ctx, e, p)
+	}
+	if err == nil {
+		return sandbox, nil
+	}
+	cleanupCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+	defer cancel()
+	cutOff := ctx.Err() != nil || sdk.CodeOf(err) == sdk.CodeUnavailable
+	if cleanupErr := b.Destroy(cleanupCtx, sdk.DestroyRequest{Ref: req.Ref, Unsettled: cutOff}); cleanupErr != nil && !cutOff {
+		return sandbox, sdk.Errorf(sdk.CodeInternal, "%w\nIts parts could not be removed: %w", err, cleanupErr)
+	}
+	return sandbox, err
+}
+
+// launch makes a blueprint's container and starts it.
+func (b *backend) launch(ctx context.Context, e *engine, p blueprint) (sandbox sdk.Sandbox, err error) {
+	if p.compose, err = e.composeProject(ctx, p.ComposeProject); err != nil {
+		return sandbox, err
+	}
+	if p.home, err = b.homeFor(ctx, e, p); err != nil {
+		return sandbox, err
+	}
+	if err := b.provideGuest(ctx, e, p.claim, p.guest); err != nil {
+		return sandbox, err
+	}
+	// Only Linux can share a socket with a Linux container.
+	share := b.settings.Transport == transportSocket || b.settings.Transport == transportAuto && runtime.GOOS == "linux" && !b.cannotShare.Load()
+	sandbox, err = b.assemble(ctx, e, p, share)
+	// An engine on another machine lacks the folder, and one that maps users may
+	// not enter it.
+	sockets := b.socketsOf(p.claim.ref)
+	if !share || err == nil || !strings.Contains(err.Error(), sockets.shared()) {
+		return sandbox, err
+	}
+	if b.settings.Transport == transportSocket {
+		return sandbox, sdk.Errorf(sdk.CodeUnsupported, `transport is "socket", but the engine cannot use this machine's files (%w); remove that setting`, err)
+	}
+	b.cannotShare.Store(true)
+	if err := cmp.Or(e.removeContainer(ctx, p.claim.containerName(p.generation)), sockets.remove()); err != nil {
+		return sandbox, err
+	}
+	return b.assemble(ctx, e, p, false)
+}
+
+// homeFor returns the folder that stays writable as the user's home, or "" for
+// a sandbox whose root has always been writable.
+func (b *backend) homeFor(ctx context.Context, e *engine, p blueprint) (home string, err error) {
+	if home := p.previous.labels[labelHome]; home != "" || !p.strict() {
+		return home, nil
+	}
+	if home = p.origin.variables()["HOME"]; home == "" {
+		if home, err = b.passwdHome(ctx, e, claim{ref: p.claim.ref, name: p.claim.name, image: p.image}, p.user()); err != nil {
+			return "", err
+		}
+	}
+	// Service accounts are given folders of the system, which must not open up.
+	home = path.Join("/", home)
+	inHome := func(folder string) bool { return within(folder, home) }
+	around := func(folder string) bool { return within(home, folder) }
+	if slices.ContainsFunc([]string{"/usr/bin", "/usr/sbin", "/usr/lib", "/usr/local/bin", "/var/lib"}, inHome) ||
+		slices.ContainsFunc([]string{"/bin", "/sbin", "/lib", "/etc", "/dev", "/proc", "/sys", ownPath}, around) {
+		return spareHome, nil
+	}
+	return home, nil
+}
+
+func (b *backend) assemble(ctx context.Context, e *engine, p blueprint, share bool) (sdk.Sandbox, error) {
+	if share {
+		sockets := b.socketsOf(p.claim.ref)
+		if err := sockets.prepare(); err != nil {
+			return sdk.Sandbox{}, err
+		}
+		p.shared = sockets.shared()
+	}
+	// Podman drops the labels of a volume that it makes for a container.
+	for _, m := range p.volumes() {
+		if e.podman && m.Target != workspacePath {
+			if _, err := e.VolumeCreate(ctx, volume.CreateOptions{Name: m.Source, Labels: m.VolumeOptions.Labels}); err != nil && !says(err, "already exists") {
+				return sdk.Sandbox{}, e.failed(err, "making the volume for %s", m.Target)
+			}
+		}
+	}
+	config, host := p.config(), p.hostConfig()
+	id, made, err := e.createContainer(ctx, p.claim.containerName(p.generation), config, host, p.platform())
+	if err != nil {
+		return sdk.Sandbox{}, e.failed(err, "making the container")
+	}
+	x := box{id: id, labels: config.Labels, state: container.StateCreated}
+	if !made {
+		if _, x, err = b.find(ctx, p.claim.ref); err != nil {
+			return sdk.Sandbox{}, err
+		}
+		return b.start(ctx, e, x)
+	}
+	return b.boot(ctx, e, x, startup{shared: share, command: p.guest.command(), image: p.image})
+}
+
+// createContainer makes a container, or finds the one that an earlier request
+// has made under that name, waiting for it if that request is still at work.
+func (e *engine) createContainer(ctx context.Context, name string, config *container.Config, host *container.HostConfig, platform *ocispec.Platform) (id string, made bool, err error) {
+	for {
+		created, err := e.ContainerCreate(ctx, config, host, nil, platform, name)
+		if !says(err, "already in use") {
+			return created.ID, err == nil, err
+		}
+		// The engine reserves a name well before it shows the container.
+		switch holder, err := e.ContainerInspect(ctx, name); {
+		case err == nil && holder.Config.Labels[labelID] == config.Labels[labelID] && holder.Config.Labels[labelOwner] == config.Labels[labelOwner]:
+			return holder.ID, false, nil
+		case err == nil:
+			return "", false, sdk.Errorf(sdk.CodeDenied, "the name %s is taken by a container that is not this sandbox's; rename or remove that one", name)
+		case !errdefs.IsNotFound(err):
+			return "", false, err
+		}
+		if err := pause(ctx, 5*time.Millisecond); err != nil {
+			return "", false, errors.Join(fmt.Errorf("waiting for the engine to finish container %s", name), err)
+		}
+	}
+}

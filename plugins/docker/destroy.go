@@ -1,0 +1,181 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/image"
+	"github.com/docker/docker/api/types/volume"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// removalPatience is how long Destroy keeps at something that will not go. A
+// removal can lose a race with another, or with an unmount.
+const removalPatience = 20 * time.Second
+
+// parts is all that the engine holds for one sandbox.
+type parts struct {
+	boxes   []box    // the latest first
+	images  []string // the latest first
+	volumes []string // but for the workspace
+	claim   *claim   // if the workspace is there
+}
+
+func (p parts) none() bool { return len(p.boxes)+len(p.images)+len(p.volumes) == 0 && p.claim == nil }
+
+// partsOf is [sdk.CodeDenied] if another owner holds the id.
+func (e *engine) partsOf(ctx context.Context, ref sdk.Ref) (found parts, err error) {
+	var group errgroup.Group
+	group.Go(func() (err error) {
+		found.boxes, err = e.boxes(ctx, labelled(labelID, ref.ID))
+		for _, x := range found.boxes {
+			err = cmp.Or(err, checkOwner(ref, x.labels))
+		}
+		return err
+	})
+	group.Go(func() error {
+		listed, err := e.VolumeList(ctx, volume.ListOptions{Filters: labelled(labelID, ref.ID)})
+		err = e.failed(err, "listing volumes")
+		for _, v := range listed.Volumes {
+			if err = cmp.Or(err, checkOwner(ref, v.Labels)); v.Name == workspaceVolume(ref.ID) {
+				found.claim = new(claimOf(ref, v.Labels))
+			} else {
+				found.volumes = append(found.volumes, v.Name)
+			}
+		}
+		return err
+	})
+	group.Go(func() error {
+		listed, err := e.ImageList(ctx, image.ListOptions{All: true, Filters: labelled(labelID, ref.ID, labelOwner, ref.Owner, labelRole, roleRoot)})
+		slices.SortFunc(listed, func(a, b image.Summary) int {
+			return cmp.Compare(box{labels: b.Labels}.generation(), box{labels: a.Labels}.generation())
+		})
+		for _, summary := range listed {
+			found.images = append(found.images, summary.ID)
+		}
+		return e.failed(err, "listing images")
+	})
+	err = group.Wait()
+	return found, err
+}
+
+func (b *backend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
+	e, err := b.engine(ctx)
+	if err != nil {
+		return err
+	}
+	if req.Unsettled {
+		if err := e.settle(ctx, req.Ref); err != nil {
+			return err
+		}
+	}
+	defer b.relays.forget(req.Ref)
+	var refusal error
+	for began, round := time.Now(), 0; ; round++ {
+		found, err := e.partsOf(ctx, req.Ref)
+		switch {
+		case err != nil:
+			return err
+		case found.none():
+			return b.socketsOf(req.Ref).remove()
+		case round > 1 && time.Since(began) > removalPatience:
+			return cmp.Or(refusal, errors.New("the engine still lists parts of the sandbox that it has removed; try again"))
+		}
+		if refusal = b.removeParts(ctx, e, req.Ref, found); sdk.CodeOf(refusal) == sdk.CodeUnavailable {
+			return refusal
+		}
+		if refusal != nil || round > 0 {
+			if err := pause(ctx, min(time.Second, 5*time.Millisecond+time.Since(began)/8)); err != nil {
+				return errors.Join(refusal, err)
+			}
+		}
+	}
+}
+
+// settle returns once no request that was cut off can still make something.
+// The engine carries such a request out to its end, but lets only one have a
+// name. So asking for the same names either waits for it or shuts it out.
+func (e *engine) settle(ctx context.Context, ref sdk.Ref) error {
+	found, err := e.partsOf(ctx, ref)
+	if err != nil {
+		return err
+	}
+	c, err := e.stake(ctx, claim{ref: ref})
+	if err != nil || c.image == "" {
+		return err // without a claim, no container was asked for
+	}
+	generation := 0
+	if len(found.boxes) > 0 && found.boxes[0].isSandbox() {
+		latest := found.boxes[0]
+		generation = latest.generation()
+		// A commit has no name, but a second one ends after the first.
+		if latest.state == container.StateExited {
+			_, _ = e.commit(ctx, latest) // a full disk must not stop a destroy
+		}
+	}
+	for _, name := range []string{c.helperName(), c.containerName(generation + 1)} {
+		// If the image is gone, that request has failed as well.
+		if _, _, err := (helper{claim: c}).create(ctx, e, name); err != nil && !errdefs.IsNotFound(err) {
+			return e.failed(err, "settling an earlier request")
+		}
+	}
+	return nil
+}
+
+// removeParts removes the claim last, so that what a kill leaves is still held.
+func (b *backend) removeParts(ctx context.Context, e *engine, ref sdk.Ref, found parts) error {
+	for _, x := range slices.Backward(found.boxes) {
+		if err := e.removeContainer(ctx, x.id); err != nil {
+			return err
+		}
+	}
+	sockets := b.socketsOf(ref)
+	err := sockets.remove()
+	if errors.Is(err, fs.ErrPermission) && found.claim != nil {
+		err = cmp.Or(b.emptyAsRoot(ctx, e, *found.claim, string(sockets)), sockets.remove())
+	}
+	if err != nil {
+		return fmt.Errorf("removing the folder of the sandbox's socket: %w", err)
+	}
+	for _, id := range found.images {
+		if err := e.removeImage(ctx, id); err != nil {
+			return err
+		}
+	}
+	if found.claim != nil {
+		found.volumes = append(found.volumes, workspaceVolume(ref.ID))
+	}
+	for _, name := range found.volumes {
+		if err := e.VolumeRemove(ctx, name, false); err != nil && !errdefs.IsNotFound(err) {
+			return e.failed(err, "removing the volume %s", name)
+		}
+	}
+	return nil
+}
+
+// removeContainer takes along the anonymous volumes that an image gives a helper.
+func (e *engine) removeContainer(ctx context.Context, id string) error {
+	err := e.ContainerRemove(ctx, id, container.RemoveOptions{Force: true, RemoveVolumes: true})
+	if errdefs.IsNotFound(err) {
+		return nil
+	}
+	return e.failed(err, "removing container %.12s", id)
+}
+
+// removeImage leaves a commit's parent, which may be the user's image.
+func (e *engine) removeImage(ctx context.Context, id string) error {
+	_, err := e.ImageRemove(ctx, id, image.RemoveOptions{})
+	if errdefs.IsNotFound(err) {
+		return nil
+	}
+	return e.failed(err, "removing the sandbox's image %.19s", id)
+}

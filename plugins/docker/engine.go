@@ -1,0 +1,168 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types"
+	"github.com/docker/docker/api/types/system"
+	"github.com/docker/docker/client"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// greetingTimeout bounds the wait for an engine that accepts and never answers.
+const greetingTimeout = 45 * time.Second
+
+// engine is a client that has agreed on an API version.
+type engine struct {
+	*client.Client
+	endpoint endpoint
+	podman   bool
+
+	mu   sync.Mutex
+	last *system.Info
+}
+
+// engine connects on first use, which a command over a shared socket never is.
+func (b *backend) engine(ctx context.Context) (*engine, error) {
+	b.connecting.Lock()
+	defer b.connecting.Unlock()
+	if b.connected != nil {
+		return b.connected, nil
+	}
+	at, err := findEndpoint(b.settings)
+	if err == nil {
+		b.connected, err = greet(ctx, at)
+	}
+	return b.connected, err
+}
+
+func greet(ctx context.Context, at endpoint) (*engine, error) {
+	dial, host, err := at.dialer()
+	if err != nil {
+		return nil, err
+	}
+	web := &http.Client{CheckRedirect: client.CheckRedirect, Transport: &http.Transport{
+		DialContext:         func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) },
+		MaxIdleConnsPerHost: 32,
+		IdleConnTimeout:     30 * time.Second,
+	}}
+	e := &engine{endpoint: at}
+	if e.Client, err = client.NewClientWithOpts(client.WithHost("tcp://"+host), client.WithHTTPClient(web), client.WithVersionFromEnv()); err != nil {
+		return nil, invalid("using the engine's address %s: %w", at.address, err)
+	}
+
+	// The client's own ping hides both why it failed and who answered.
+	pingCtx, cancel := context.WithTimeout(ctx, greetingTimeout)
+	defer cancel()
+	ping, err := http.NewRequestWithContext(pingCtx, http.MethodGet, "http://"+host+"/_ping", nil)
+	if err != nil {
+		return nil, at.unreachable(err)
+	}
+	answer, err := web.Do(ping)
+	if err != nil {
+		return nil, cmp.Or(ctx.Err(), at.unreachable(err))
+	}
+	defer answer.Body.Close()
+	var text excerpt
+	_, _ = io.Copy(&text, io.LimitReader(answer.Body, excerptSize)) // it only explains a refusal
+	version := answer.Header.Get("Api-Version")
+	if answer.StatusCode != http.StatusOK || version == "" {
+		return nil, at.unreachable(fmt.Errorf("what listens there answers %s %q", answer.Status, text.String()))
+	}
+	e.NegotiateAPIVersionPing(types.Ping{APIVersion: version})
+	e.podman = answer.Header.Get("Libpod-Api-Version") != ""
+	return e, nil
+}
+
+// facts asks the engine about itself only once, unless told to ask afresh.
+func (e *engine) facts(ctx context.Context, afresh bool) (*system.Info, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.last == nil || afresh {
+		info, err := e.Info(ctx)
+		if err != nil {
+			return nil, e.failed(err, "asking the engine about itself")
+		}
+		e.last = &info
+	}
+	return e.last, nil
+}
+
+// failed gives an error of the client its kind. None is [sdk.CodeNotFound]:
+// only a listing shows that a sandbox is gone. It passes nil on.
+func (e *engine) failed(err error, doing string, args ...any) error {
+	if err == nil || sdk.CodeOf(err) != sdk.CodeInternal {
+		return err
+	}
+	if isOutage(err) {
+		return e.endpoint.unreachable(err)
+	}
+	code := sdk.CodeInternal
+	if errdefs.IsInvalidArgument(err) {
+		code = sdk.CodeInvalid
+	}
+	return sdk.Errorf(code, "%s: %s", fmt.Sprintf(doing, args...), engineText(err))
+}
+
+func isOutage(err error) bool {
+	_, broken := errors.AsType[*net.OpError](err)
+	return broken || client.IsErrConnectionFailed(err) || errdefs.IsUnavailable(err) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF)
+}
+
+func engineText(err error) string {
+	return strings.TrimPrefix(err.Error(), "Error response from daemon: ")
+}
+
+// says reports whether an error has one of the phrases. Podman, and at times
+// Docker, tell some failures apart by nothing else.
+func says(err error, phrases ...string) bool {
+	for _, phrase := range phrases {
+		if err != nil && strings.Contains(strings.ToLower(err.Error()), phrase) {
+			return true
+		}
+	}
+	return false
+}
+
+// pause waits between two looks at something that gives no notice.
+func pause(ctx context.Context, length time.Duration) error {
+	select {
+	case <-time.After(length):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+const excerptSize = 2048
+
+// excerpt keeps the start of a program's complaints.
+type excerpt struct {
+	kept []byte
+}
+
+func (x *excerpt) Write(p []byte) (int, error) {
+	x.kept = append(x.kept, p[:min(len(p), excerptSize-len(x.kept))]...)
+	return len(p), nil
+}
+
+// String is safe to show, though a sandbox may have written it.
+func (x *excerpt) String() string {
+	return strings.TrimSpace(strings.Map(func(r rune) rune {
+		if r < ' ' && r != '\n' || r >= 0x7f && r < 0xa0 {
+			return -1
+		}
+		return r
+	}, string(x.kept)))
+}

@@ -1,0 +1,205 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/distribution/reference"
+	"github.com/docker/docker/api/types/image"
+	"github.com/docker/go-units"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// origin is what a sandbox takes from the image that it was made from. Its
+// containers carry it in a label, since a commit overwrites an image's settings.
+type origin struct {
+	Image   string   `json:"image"`
+	Build   string   `json:"build,omitempty"` // the digest of what it was built from
+	User    string   `json:"user,omitempty"`
+	Env     []string `json:"env,omitempty"`
+	Volumes []string `json:"volumes,omitempty"`
+}
+
+func originOf(found *image.InspectResponse) origin {
+	o := origin{Image: found.ID}
+	if c := found.Config; c != nil {
+		o.User, o.Env, o.Volumes = c.User, c.Env, slices.Sorted(maps.Keys(c.Volumes))
+	}
+	return o
+}
+
+// localImage is nil if the engine lacks the image, or has another platform's.
+func (e *engine) localImage(ctx context.Context, name string, from source) (*image.InspectResponse, error) {
+	found, err := e.ImageInspect(ctx, name)
+	if errdefs.IsNotFound(err) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, e.failed(err, "looking for the image %s", name)
+	}
+	if p := from.platform(); p != nil && (found.Architecture != p.Architecture || p.Variant != "" && found.Variant != "" && found.Variant != p.Variant) {
+		return nil, nil
+	}
+	return &found, nil
+}
+
+// reviewImage says which image a new sandbox would get, and pulls nothing.
+func (e *engine) reviewImage(ctx context.Context, s spec, review *sdk.Review) error {
+	local, err := e.localImage(ctx, s.Image, s.source)
+	if local == nil {
+		return err
+	}
+	review.Fingerprints = map[string]string{"image": local.ID}
+	name, err := reference.ParseNormalizedNamed(s.Image)
+	if s.Pull != pullAlways || err != nil {
+		return nil
+	}
+	askCtx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	login, _ := encodedLogin(reference.Domain(name)) // a refusal is shown below
+	remote, err := e.DistributionInspect(askCtx, reference.TagNameOnly(name).String(), login)
+	if err != nil {
+		review.Warnings = append(review.Warnings, fmt.Sprintf("cannot tell whether the registry has a newer %s: %s", s.Image, engineText(err)))
+		return ctx.Err()
+	}
+	digest := remote.Descriptor.Digest.String()
+	if !slices.ContainsFunc(local.RepoDigests, func(pulled string) bool { return strings.HasSuffix(pulled, "@"+digest) }) {
+		// The id is unknown until it is pulled, but it is not the sandbox's.
+		review.Fingerprints["image"] = digest
+	}
+	return nil
+}
+
+// obtainImage finds, pulls or builds the image of a new sandbox.
+func (b *backend) obtainImage(ctx context.Context, e *engine, s spec, req sdk.CreateRequest) (origin, error) {
+	if s.Build != nil {
+		return b.once(ctx, digestOf(s.source), func() (origin, error) { return e.build(ctx, s, req.Ref.Owner, req.Progress) })
+	}
+	return b.once(ctx, digestOf([]any{s.Image, s.Platform, s.Pull}), func() (origin, error) {
+		local, err := e.localImage(ctx, s.Image, s.source)
+		name := strings.TrimSuffix(s.Image+" for "+s.Platform, " for ")
+		switch isID := strings.HasPrefix(s.Image, "sha256:"); {
+		case err != nil:
+			return origin{}, err
+		case local != nil && (s.Pull != pullAlways || isID):
+			return originOf(local), nil
+		case isID:
+			return origin{}, invalid("the engine has no image %s, and an id cannot be pulled; load it, or give a name", name)
+		case s.Pull == pullNever:
+			return origin{}, invalid(`the engine has no image %s, and pull is "never"; pull or load it yourself, or remove that setting`, name)
+		}
+		if err := e.pull(ctx, s.source, b.settings.PullTimeout, req.Progress); err != nil {
+			return origin{}, err
+		}
+		if local, err = e.localImage(ctx, s.Image, s.source); local == nil {
+			return origin{}, cmp.Or(err, invalid("the registry has no image %s; check platform", name))
+		}
+		return originOf(local), nil
+	})
+}
+
+// once shares one run of fetch among the callers that want the same image.
+func (b *backend) once(ctx context.Context, key string, fetch func() (origin, error)) (origin, error) {
+	for {
+		select {
+		case result := <-b.fetches.DoChan(key, func() (any, error) { return fetch() }):
+			// The caller whose run it was may have given up.
+			if ctx.Err() != nil || !errors.Is(result.Err, context.Canceled) {
+				return result.Val.(origin), result.Err
+			}
+		case <-ctx.Done():
+			return origin{}, ctx.Err()
+		}
+	}
+}
+
+func (e *engine) pull(ctx context.Context, from source, timeout time.Duration, progress func(string)) error {
+	name, err := reference.ParseNormalizedNamed(from.Image)
+	if err != nil {
+		return invalid("reading the image's name: %w", err)
+	}
+	progress("pulling " + from.Image)
+	login, loginErr := encodedLogin(reference.Domain(name))
+	pullCtx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	stream, err := e.ImagePull(pullCtx, reference.TagNameOnly(name).String(), image.PullOptions{RegistryAuth: login, Platform: from.Platform})
+	if err == nil {
+		err = follow(stream, downloads(from.Image, progress))
+	}
+	switch {
+	case err == nil || ctx.Err() != nil:
+		return ctx.Err()
+	case pullCtx.Err() != nil:
+		return sdk.Errorf(sdk.CodeUnavailable, "pulling %s took more than %s; raise the backend's pull_timeout, or pull it beforehand", from.Image, timeout)
+	case isOutage(err):
+		return e.endpoint.unreachable(err)
+	case says(err, "unauthorized", "denied", "credentials", "authentication required"):
+		fix := fmt.Sprintf("check the name, and if the image is private run `docker login %s`", reference.Domain(name))
+		if loginErr != nil {
+			fix = "your login could not be read: " + loginErr.Error()
+		}
+		return sdk.Errorf(sdk.CodeDenied, "cannot pull %s: %s; %s", from.Image, engineText(err), fix)
+	case errdefs.IsNotFound(err) || says(err, "manifest unknown", "not found", "no matching manifest"):
+		return invalid("cannot pull %s: %s; check its name, tag and platform", from.Image, engineText(err))
+	default:
+		return sdk.Errorf(sdk.CodeUnavailable, "cannot pull %s: %s; check that the engine can reach %s", from.Image, engineText(err), reference.Domain(name))
+	}
+}
+
+// report is one item of the stream that a pull or a build answers with.
+type report struct {
+	ID, Status, Stream, Error string
+
+	ProgressDetail struct{ Current, Total int64 }
+	ErrorDetail    struct{ Message string }
+	Aux            json.RawMessage
+}
+
+// follow reads such a stream to its end, where a failure is just another item.
+func follow(stream io.ReadCloser, see func(report)) error {
+	defer stream.Close()
+	for decoder := json.NewDecoder(stream); ; {
+		var r report
+		switch err := decoder.Decode(&r); {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		case r.Error != "" || r.ErrorDetail.Message != "":
+			return errors.New(strings.TrimSpace(cmp.Or(r.ErrorDetail.Message, r.Error)))
+		}
+		see(r)
+	}
+}
+
+// downloads sums up a pull's layers, once a second.
+func downloads(name string, progress func(string)) func(report) {
+	type layer struct{ done, size int64 }
+	layers, shown := map[string]layer{}, time.Now()
+	return func(r report) {
+		switch r.Status {
+		case "Downloading":
+			layers[r.ID] = layer{r.ProgressDetail.Current, max(r.ProgressDetail.Current, r.ProgressDetail.Total)}
+		case "Download complete":
+			layers[r.ID] = layer{layers[r.ID].size, layers[r.ID].size}
+		}
+		var all layer
+		for _, l := range layers {
+			all = layer{all.done + l.done, all.size + l.size}
+		}
+		if all.size > 0 && time.Since(shown) >= time.Second {
+			shown = time.Now()
+			progress(fmt.Sprintf("pulling %s: %s of %s", name, units.BytesSize(float64(all.done)), units.BytesSize(float64(all.size))))
+		}
+	}
+}

@@ -1,0 +1,225 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/events"
+	"github.com/docker/docker/api/types/filters"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// box is one of a sandbox's containers. There are two only during an update,
+// and then the later one has all the files.
+type box struct {
+	id     string
+	labels map[string]string
+	mounts []container.MountPoint
+	state  container.ContainerState
+}
+
+func (x box) ref() sdk.Ref { return sdk.Ref{ID: x.labels[labelID], Owner: x.labels[labelOwner]} }
+
+func (x box) generation() int {
+	number, _ := strconv.Atoi(x.labels[labelGeneration]) // a helper has none
+	return number
+}
+
+func (x box) origin() (o origin, err error) {
+	if err := json.Unmarshal([]byte(x.labels[labelOrigin]), &o); err != nil {
+		return o, fmt.Errorf("reading the label %s of container %.12s: %w", labelOrigin, x.id, err)
+	}
+	return o, nil
+}
+
+func (x box) hasVolume(name string) bool {
+	return slices.ContainsFunc(x.mounts, func(m container.MountPoint) bool { return m.Name == name })
+}
+
+// isSandbox is false for a container that only inherits the labels, from a
+// commit that somebody made by hand.
+func (x box) isSandbox() bool {
+	return x.labels[labelRole] == roleSandbox && x.hasVolume(workspaceVolume(x.labels[labelID]))
+}
+
+// boxes lists sbx's containers, the latest generation first.
+func (e *engine) boxes(ctx context.Context, selected filters.Args) ([]box, error) {
+	listed, err := e.ContainerList(ctx, container.ListOptions{All: true, Filters: selected})
+	// Podman fails a listing during which a container is removed.
+	for e.podman && ctx.Err() == nil && says(err, "no such container", "has already been removed") {
+		listed, err = e.ContainerList(ctx, container.ListOptions{All: true, Filters: selected})
+	}
+	var boxes []box
+	for _, c := range listed {
+		if x := (box{id: c.ID, labels: c.Labels, mounts: c.Mounts, state: c.State}); x.isSandbox() || c.Labels[labelRole] == roleHelper {
+			boxes = append(boxes, x)
+		}
+	}
+	slices.SortFunc(boxes, func(a, b box) int { return cmp.Compare(b.generation(), a.generation()) })
+	return boxes, e.failed(err, "listing containers")
+}
+
+func notFound(id string) error {
+	return sdk.Errorf(sdk.CodeNotFound, "the engine has no container for sandbox %s", id)
+}
+
+// find returns the container that a sandbox is in now.
+func (b *backend) find(ctx context.Context, ref sdk.Ref) (*engine, box, error) {
+	e, err := b.engine(ctx)
+	if err != nil {
+		return nil, box{}, err
+	}
+	boxes, err := e.boxes(ctx, labelled(labelID, ref.ID, labelOwner, ref.Owner, labelRole, roleSandbox))
+	if len(boxes) == 0 {
+		return nil, box{}, cmp.Or(err, notFound(ref.ID))
+	}
+	return e, boxes[0], nil
+}
+
+// details looks closer at a container that was listed.
+func (e *engine) details(ctx context.Context, x box) (container.InspectResponse, error) {
+	details, err := e.ContainerInspect(ctx, x.id)
+	if errdefs.IsNotFound(err) || says(err, "no such container") || err == nil && details.State.Status == container.StateRemoving {
+		return details, notFound(x.labels[labelID])
+	}
+	return details, e.failed(err, "inspecting container %.12s", x.id)
+}
+
+// running describes a container that is known to run.
+func (x box) running() sdk.Sandbox {
+	sandbox := sdk.Sandbox{ID: x.labels[labelID], BackendID: fmt.Sprintf("%.12s", x.id), Status: sdk.StatusRunning, WorkspacePath: workspacePath}
+	switch o, err := x.origin(); {
+	case err != nil: // what is not known is no difference
+	case o.Build != "":
+		sandbox.Fingerprints = map[string]string{"build": o.Build}
+	default:
+		sandbox.Fingerprints = map[string]string{"image": o.Image}
+	}
+	return sandbox
+}
+
+func (e *engine) describe(ctx context.Context, x box) (sdk.Sandbox, error) {
+	sandbox := x.running()
+	if x.state == container.StateRunning {
+		return sandbox, nil
+	}
+	details, err := e.details(ctx, x)
+	if err != nil {
+		return sdk.Sandbox{}, err
+	}
+	sandbox.Status, sandbox.Cause, sandbox.Detail = interpret(details.State)
+	return sandbox, nil
+}
+
+func interpret(state *container.State) (sdk.Status, sdk.Cause, string) {
+	const killed, lost = 128 + 9, 255
+	switch {
+	case state.Status == container.StateRunning:
+		return sdk.StatusRunning, "", ""
+	case state.Dead:
+		return sdk.StatusFailed, "", "the engine could not finish removing its container"
+	case state.Status == container.StatePaused:
+		return sdk.StatusStopped, sdk.CauseRequested, "its container is paused"
+	case state.Error != "":
+		return sdk.StatusStopped, sdk.CauseCrashed, "its container could not start: " + state.Error
+	case state.Status == container.StateCreated:
+		return sdk.StatusStopped, "", "its container has not been started"
+	case state.ExitCode == 0:
+		// First, since the engine also sets OOMKilled when a mere command is.
+		return sdk.StatusStopped, sdk.CauseRequested, "its container was stopped, or the engine was shut down"
+	case state.OOMKilled:
+		return sdk.StatusStopped, sdk.CauseOutOfMemory, "it ran out of memory"
+	case state.ExitCode == killed:
+		return sdk.StatusStopped, sdk.CauseCrashed, "its container was killed"
+	case state.ExitCode == lost:
+		return sdk.StatusStopped, sdk.CauseCrashed, "the engine or its machine went down"
+	default:
+		return sdk.StatusStopped, sdk.CauseCrashed, fmt.Sprintf("its guest exited with status %d", state.ExitCode)
+	}
+}
+
+func (b *backend) Inspect(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
+	for vanished := ""; ; {
+		e, x, err := b.find(ctx, ref)
+		if err != nil {
+			return sdk.Sandbox{}, err
+		}
+		// An update may have replaced the container between the two calls.
+		sandbox, err := e.describe(ctx, x)
+		if sdk.CodeOf(err) != sdk.CodeNotFound || x.id == vanished {
+			return sandbox, err
+		}
+		vanished = x.id
+	}
+}
+
+func (b *backend) List(ctx context.Context, req sdk.ListRequest) ([]sdk.Sandbox, error) {
+	e, err := b.engine(ctx)
+	if err != nil {
+		return nil, err
+	}
+	boxes, err := e.boxes(ctx, labelled(labelOwner, req.Owner, labelRole, roleSandbox))
+	if err != nil {
+		return nil, err
+	}
+	var sandboxes []sdk.Sandbox
+	seen := map[string]bool{}
+	for _, x := range boxes {
+		if seen[x.labels[labelID]] {
+			continue
+		}
+		switch sandbox, err := e.describe(ctx, x); {
+		case err == nil:
+			sandboxes, seen[sandbox.ID] = append(sandboxes, sandbox), true
+		case sdk.CodeOf(err) != sdk.CodeNotFound:
+			return nil, err
+		}
+	}
+	return sandboxes, nil
+}
+
+func (b *backend) Wait(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
+	for {
+		e, x, err := b.find(ctx, ref)
+		if err != nil {
+			return sdk.Sandbox{}, err
+		}
+		e.awaitChange(ctx, x)
+		if sandbox, err := b.Inspect(ctx, ref); err != nil || sandbox.Status != sdk.StatusRunning {
+			return sandbox, err
+		}
+		// It has been restarted, or the engine dropped the request.
+		if err := pause(ctx, 100*time.Millisecond); err != nil {
+			return sdk.Sandbox{}, err
+		}
+	}
+}
+
+// awaitChange returns once a container may have stopped running.
+func (e *engine) awaitChange(ctx context.Context, x box) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	// The engine's wait sleeps through a pause. Podman may keep no events, and
+	// then does not answer at all.
+	var pauses <-chan events.Message
+	if !e.podman {
+		pauses, _ = e.Events(ctx, events.ListOptions{Filters: filters.NewArgs(filters.Arg("container", x.id), filters.Arg("event", "pause"))})
+	}
+	if details, err := e.details(ctx, x); err != nil || details.State.Status != container.StateRunning {
+		return
+	}
+	ended, failed := e.ContainerWait(ctx, x.id, container.WaitConditionNotRunning)
+	select {
+	case <-pauses:
+	case <-ended:
+	case <-failed:
+	}
+}

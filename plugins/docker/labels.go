@@ -1,0 +1,108 @@
+package docker
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/docker/docker/api/types/filters"
+	"github.com/docker/docker/api/types/volume"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const (
+	labelID    = "sbx.id"
+	labelOwner = "sbx.owner"
+	labelRole  = "sbx.role"
+
+	labelName       = "sbx.name"       // of the sandbox's first container
+	labelImage      = "sbx.image"      // on the workspace: the id of that container's image
+	labelGeneration = "sbx.generation" // counts a sandbox's containers, from 1
+	labelOrigin     = "sbx.origin"     // see origin
+	labelShape      = "sbx.shape"      // see spec.shape
+	labelLimits     = "sbx.limits"     // a digest of those that the container was made with
+	labelHome       = "sbx.home"       // the home, once it is a volume
+	labelBuild      = "sbx.build"      // on a built image: the digest of what went into it
+)
+
+// The values of labelRole.
+const (
+	roleSandbox   = "sandbox"   // a container that runs the guest
+	roleHelper    = "helper"    // see helper
+	roleWorkspace = "workspace" // the volume at /workspace
+	roleFolder    = "folder"    // any other volume of one sandbox
+	roleRoot      = "root"      // an image of the container before an update
+	roleGuest     = "guest"     // the volume with the guest, which all sandboxes share
+)
+
+func labelled(pairs ...string) filters.Args {
+	args := filters.NewArgs()
+	for i := 0; i < len(pairs); i += 2 {
+		args.Add("label", pairs[i]+"="+pairs[i+1])
+	}
+	return args
+}
+
+// A claim is a sandbox's hold on its id. It is the labels of the workspace's
+// volume, which is made first and removed last. So it says what a request that
+// was cut off may still be making.
+type claim struct {
+	ref   sdk.Ref
+	name  string
+	image string
+}
+
+func (c claim) labels(role string) map[string]string {
+	return map[string]string{labelID: c.ref.ID, labelOwner: c.ref.Owner, labelRole: role, labelName: c.name}
+}
+
+func (c claim) containerName(generation int) string {
+	if generation == 1 {
+		return c.name
+	}
+	return fmt.Sprintf("%s.%d", c.name, generation)
+}
+
+func (c claim) helperName() string { return c.name + ".helper" }
+
+// An id has no underscore, so no two sandboxes share a volume's name.
+func workspaceVolume(id string) string { return "sbx_" + id + "_workspace" }
+
+func folderVolume(id, target string) string { return "sbx_" + id + "_" + digestOf(target) }
+
+// readableName makes a name that the engine takes, such as sbx-shop-web-ID.
+func readableName(name, id string) string {
+	words := regexp.MustCompile(`[^A-Za-z0-9_.]+`).ReplaceAllString(name, "-")
+	if words = strings.Trim(words[:min(len(words), 48)], "-."); words == "" {
+		return "sbx-" + id
+	}
+	return "sbx-" + words + "-" + id
+}
+
+// stake makes the claim, or returns the one that is there.
+func (e *engine) stake(ctx context.Context, want claim) (claim, error) {
+	labels := want.labels(roleWorkspace)
+	labels[labelImage] = want.image
+	name := workspaceVolume(want.ref.ID)
+	made, err := e.VolumeCreate(ctx, volume.CreateOptions{Name: name, Labels: labels})
+	if says(err, "already exists") {
+		made, err = e.VolumeInspect(ctx, name)
+	}
+	if err != nil {
+		return want, e.failed(err, "making the workspace's volume")
+	}
+	return claimOf(want.ref, made.Labels), checkOwner(want.ref, made.Labels)
+}
+
+func claimOf(ref sdk.Ref, labels map[string]string) claim {
+	return claim{ref: ref, name: labels[labelName], image: labels[labelImage]}
+}
+
+func checkOwner(ref sdk.Ref, labels map[string]string) error {
+	if labels[labelOwner] != ref.Owner {
+		return sdk.Errorf(sdk.CodeDenied, "on this engine the id %s belongs to another owner", ref.ID)
+	}
+	return nil
+}

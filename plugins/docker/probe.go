@@ -1,0 +1,77 @@
+package docker
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
+	e, err := b.engine(ctx)
+	if err != nil {
+		return sdk.Host{}, err
+	}
+	info, err := e.facts(ctx, true)
+	if err != nil {
+		return sdk.Host{}, err
+	}
+	if info.OSType != "linux" {
+		return sdk.Host{}, sdk.Errorf(sdk.CodeUnsupported, "the engine at %s runs %s containers; switch it to Linux containers", e.endpoint.address, info.OSType)
+	}
+	limit := func(available bool, controller, mechanism string) sdk.Support {
+		if !available || info.CgroupDriver == "none" {
+			return sdk.Unsupported("the engine has no "+controller+" cgroup", "enable that controller on its machine; a rootless engine needs cgroup v2 and delegation by systemd")
+		}
+		return sdk.Supported(mechanism)
+	}
+	memory := "the container's memory cgroup, with no swap"
+	if !info.SwapLimit {
+		memory = "the container's memory cgroup, which on this engine does not count swap"
+	}
+	product, scope := "Docker", "Docker engine "+info.ID
+	if e.podman {
+		// Its id is new with every call.
+		product, scope = "Podman", fmt.Sprintf("Podman storage %s:%s", info.Name, info.DockerRootDir)
+	}
+	return sdk.Host{
+		Scope:        scope,
+		Summary:      fmt.Sprintf("%s %s, linux/%s, at %s", product, info.ServerVersion, goArch(info.Architecture), e.endpoint.address),
+		DefaultLevel: sdk.LevelFull,
+		Suggested:    sdk.Settings{"image": []byte(`"` + defaultImage + `"`)},
+		Capabilities: map[sdk.Capability]sdk.Support{
+			sdk.CapLevelReadOnly:       sdk.Supported("a read-only root and workspace"),
+			sdk.CapLevelWorkspaceWrite: sdk.Supported("a read-only root"),
+			sdk.CapLevelFull:           sdk.Supported("the container's own filesystem"),
+			sdk.CapNetworkNone:         sdk.Supported("a network namespace with only loopback"),
+			sdk.CapNetworkAllowlist:    sdk.SupportedByGateway(),
+			sdk.CapNetworkOpen:         sdk.Supported("the engine's default bridge"),
+			sdk.CapLimitCPU:            limit(info.CPUCfsQuota, "cpu", "the container's cpu cgroup"),
+			sdk.CapLimitMemory:         limit(info.MemoryLimit, "memory", memory),
+			sdk.CapLimitPIDs:           limit(info.PidsLimit, "pids", "the container's pids cgroup"),
+			sdk.CapStop:                sdk.Supported("stopping the container"),
+			sdk.CapUpdate:              sdk.Supported("a new container with the same files"),
+			sdk.CapTerminal:            sdk.Supported("a pseudo-terminal in the container"),
+			sdk.CapUser:                sdk.Supported("the guest, which is the container's root"),
+			sdk.CapKillTree:            sdk.Supported("a mark that every descendant inherits"),
+		},
+	}, nil
+}
+
+// goArch translates the kernel's name for an architecture.
+func goArch(machine string) string {
+	switch machine {
+	case "x86_64":
+		return "amd64"
+	case "aarch64":
+		return "arm64"
+	case "armv6l", "armv7l", "armv8l":
+		return "arm"
+	case "i386", "i686":
+		return "386"
+	case "loongarch64":
+		return "loong64"
+	default:
+		return machine
+	}
+}

@@ -1,0 +1,145 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/containerd/errdefs"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (review sdk.Review, err error) {
+	e, want, err := b.admit(ctx, req.Spec)
+	if err != nil {
+		return review, err
+	}
+	if review.Settings, err = sdk.EncodeSettings(want.sandboxSettings); err != nil {
+		return review, err
+	}
+	review.Warnings = want.warnings(e.endpoint)
+	if want.Build != nil {
+		digest, err := want.digestBuild(ctx)
+		if err != nil {
+			return review, err
+		}
+		review.Fingerprints = map[string]string{"build": digest}
+	} else if err := e.reviewImage(ctx, want, &review); err != nil {
+		return review, err
+	}
+	if req.Current != nil {
+		// What an older version accepted can still be compared.
+		have, _ := parseSpec(*req.Current)
+		review.Impact, review.Reason = e.impact(have, want)
+	}
+	return review, nil
+}
+
+// admit refuses a spec that this engine cannot carry out in full.
+func (b *backend) admit(ctx context.Context, from sdk.Spec) (*engine, spec, error) {
+	s, err := parseSpec(from)
+	if err != nil {
+		return nil, s, err
+	}
+	e, err := b.engine(ctx)
+	if err != nil {
+		return nil, s, err
+	}
+	info, err := e.facts(ctx, false)
+	if err != nil {
+		return nil, s, err
+	}
+	_, listed := info.Runtimes[s.Runtime]
+	switch isShim := strings.HasPrefix(s.Runtime, "io.containerd."); {
+	case e.podman && s.GPUs != "":
+		return nil, s, sdk.Errorf(sdk.CodeUnsupported, "Podman's API service may ignore gpus; remove it, or use a Docker engine")
+	case s.Runtime == "" || s.Runtime == info.DefaultRuntime:
+	case e.podman:
+		return nil, s, sdk.Errorf(sdk.CodeUnsupported, "Podman's API service ignores runtime, and would use %s; make %s the default in its containers.conf", info.DefaultRuntime, s.Runtime)
+	case !listed && !isShim: // the engine finds a shim on its PATH
+		return nil, s, sdk.Errorf(sdk.CodeUnsupported, "the engine has no runtime %q, only %s; install it and add it to the engine's daemon.json",
+			s.Runtime, strings.Join(slices.Sorted(maps.Keys(info.Runtimes)), ", "))
+	}
+	for _, m := range s.Mounts {
+		if err := b.admitMount(ctx, e, m); err != nil {
+			return nil, s, err
+		}
+	}
+	return e, s, nil
+}
+
+func (b *backend) admitMount(ctx context.Context, e *engine, m mountSettings) error {
+	if m.Source != "" {
+		if source, home := resolved(m.Source), resolved(b.home); within(source, home) || within(home, source) {
+			return invalid("mounting %s would show sbx's own folder, %s, which holds its state; mount something narrower", m.Source, b.home)
+		}
+		return nil
+	}
+	// The engine would make one that is missing, and nothing would remove it.
+	found, err := e.VolumeInspect(ctx, m.Volume)
+	switch {
+	case errdefs.IsNotFound(err):
+		return invalid("the engine has no volume %q; make it with `docker volume create`", m.Volume)
+	case found.Labels[labelOwner] != "":
+		return invalid("the volume %s is sbx's own, and cannot be mounted; make another with `docker volume create`", m.Volume)
+	}
+	return e.failed(err, "looking for the volume %s", m.Volume)
+}
+
+// resolved follows the links of a path, as far as it exists on this machine.
+func resolved(path string) string {
+	if actual, err := filepath.EvalSymlinks(path); err == nil || path == filepath.Dir(path) {
+		return actual
+	}
+	return filepath.Join(resolved(filepath.Dir(path)), filepath.Base(path))
+}
+
+// warnings has a line for each setting that weakens isolation.
+func (s spec) warnings(at endpoint) (lines []string) {
+	for _, name := range s.CapAdd {
+		lines = append(lines, fmt.Sprintf("cap_add gives the sandbox's root the capability %s", name))
+	}
+	sockets := append(usualSockets(), strings.TrimPrefix(at.address, "unix://"))
+	for _, m := range s.Mounts {
+		what := cmp.Or(m.Source, "the volume "+m.Volume)
+		shown := func(socket string) bool { return within(resolved(socket), resolved(m.Source)) }
+		switch {
+		case m.Source != "" && slices.ContainsFunc(sockets, func(socket string) bool { return existing(socket) != "" && shown(socket) }):
+			lines = append(lines, fmt.Sprintf("mounts shows the sandbox an engine's socket through %s, which gives it control of that engine's machine", what))
+		case m.Writable:
+			lines = append(lines, fmt.Sprintf("mounts lets the sandbox change %s", what))
+		default:
+			lines = append(lines, fmt.Sprintf("mounts lets the sandbox read %s", what))
+		}
+	}
+	if s.GPUs != "" {
+		lines = append(lines, "gpus exposes the GPU's driver, which runs in the host's kernel")
+	}
+	return lines
+}
+
+// impact tells what Update would do.
+func (e *engine) impact(have, want spec) (sdk.Impact, string) {
+	switch {
+	case digestOf(have.source) != digestOf(want.source):
+		return sdk.ImpactReplace, "its files depend on the image and the user"
+	case have.shape() != want.shape():
+		return sdk.ImpactRestart, "the engine needs a new container for that"
+	case !e.canChange(have.policy.Limits, want.policy.Limits):
+		return sdk.ImpactRestart, "the engine needs a new container for these limits"
+	default:
+		return sdk.ImpactNone, ""
+	}
+}
+
+// canChange reports whether a running container can move between limits. The
+// engine takes a zero for "as before", so it cannot lift one.
+func (e *engine) canChange(have, want sdk.Limits) bool {
+	lifts := have.CPU > 0 && want.CPU == 0 || have.Memory > 0 && want.Memory == 0 || have.PIDs > 0 && want.PIDs == 0
+	return have == want || !e.podman && !lifts
+}

@@ -1,0 +1,75 @@
+package docker
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const socketName = "guest.sock"
+
+// sockets is a sandbox's folder on this machine. Its container mounts only the
+// subfolder "shared", where the guest makes its socket. The first to see that
+// socket moves it up, out of the sandbox's reach, and withdraws the subfolder.
+// So no path that is dialled can be swapped for a link, and the sandbox cannot
+// write to this machine's disk.
+type sockets string
+
+func (b *backend) socketsOf(ref sdk.Ref) sockets {
+	return sockets(filepath.Join(b.home, pluginName, ref.ID+"."+ref.Owner))
+}
+
+func (s sockets) shared() string { return filepath.Join(string(s), "shared") }
+
+// prepare opens the subfolder to whichever user is the container's root. Its
+// parents keep everybody else out.
+func (s sockets) prepare() error {
+	if err := errors.Join(os.MkdirAll(s.shared(), 0o700), os.Chmod(s.shared(), 0o777)); err != nil {
+		return fmt.Errorf("making a folder for the sandbox's socket: %w", err)
+	}
+	return nil
+}
+
+// withdraw puts a new subfolder, for the container's next start, in the place of
+// the one that it has mounted. Nothing can be made in a folder that is deleted.
+// One that is not empty stays, and Destroy deals with it.
+func (s sockets) withdraw() {
+	fresh, err := os.MkdirTemp(string(s), "next")
+	if err == nil && (os.Chmod(fresh, 0o777) != nil || unix.Rename(fresh, s.shared()) != nil) {
+		_ = os.Remove(fresh)
+	}
+}
+
+func (s sockets) dial() (net.Conn, error) {
+	conn, err := s.dialAdopted()
+	if err == nil {
+		return conn, nil
+	}
+	// Renaming moves a link, and does not follow it.
+	if unix.Rename(filepath.Join(s.shared(), socketName), filepath.Join(string(s), socketName)) == nil {
+		s.withdraw()
+	}
+	return s.dialAdopted() // another process may have just moved it
+}
+
+func (s sockets) dialAdopted() (net.Conn, error) {
+	socket, err := os.OpenFile(filepath.Join(string(s), socketName), openPathOnly|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer socket.Close()
+	if info, err := socket.Stat(); err != nil || info.Mode().Type() != fs.ModeSocket {
+		return nil, errors.Join(fmt.Errorf("%s is not a socket", socket.Name()), err)
+	}
+	// This is the very file that was checked, and fits in a socket's address.
+	return net.Dial("unix", fmt.Sprintf("/proc/self/fd/%d", socket.Fd()))
+}
+
+func (s sockets) remove() error { return os.RemoveAll(string(s)) }

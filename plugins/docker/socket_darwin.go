@@ -1,0 +1,6 @@
+package docker
+
+import "golang.org/x/sys/unix"
+
+// macOS cannot open a socket's file, and shares none with a container either.
+const openPathOnly = unix.O_RDONLY | unix.O_NONBLOCK

@@ -1,0 +1,5 @@
+package docker
+
+import "golang.org/x/sys/unix"
+
+const openPathOnly = unix.O_PATH

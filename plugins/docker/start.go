@@ -1,0 +1,206 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/pkg/stdcopy"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest"
+)
+
+const (
+	// socketPatience is how long a new guest gets to bring up its shared socket
+	// before the engine is asked what has become of it.
+	socketPatience = 500 * time.Millisecond
+
+	startTimeout = 2 * time.Minute
+	stopSeconds  = 10 // the guest needs a moment; then the engine kills it
+)
+
+// startup is what starting a container takes knowing.
+type startup struct {
+	shared  bool     // it mounts the folder for a shared socket
+	command []string // the guest's executable
+	image   string
+}
+
+func (b *backend) Start(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
+	e, x, err := b.find(ctx, ref)
+	if err != nil {
+		return sdk.Sandbox{}, err
+	}
+	return b.start(ctx, e, x)
+}
+
+func (b *backend) start(ctx context.Context, e *engine, x box) (sdk.Sandbox, error) {
+	details, err := e.details(ctx, x)
+	if err != nil {
+		return sdk.Sandbox{}, err
+	}
+	x.state = details.State.Status
+	shared := slices.ContainsFunc(details.Mounts, func(m container.MountPoint) bool { return m.Destination == sharedPath })
+	return b.boot(ctx, e, x, startup{shared: shared, command: guestCommand(details), image: details.Image})
+}
+
+// guestCommand returns the guest of the version that made a container.
+func guestCommand(details container.InspectResponse) []string {
+	if strings.HasSuffix(details.Path, "/"+loaderName) {
+		return guestProgram{loader: loaderName}.command()
+	}
+	return guestProgram{}.command()
+}
+
+// boot returns once a command has run in the container.
+func (b *backend) boot(ctx context.Context, e *engine, x box, how startup) (sdk.Sandbox, error) {
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	ref := x.ref()
+	b.relays.forget(ref)
+	switch x.state {
+	case container.StateRunning:
+	case container.StatePaused:
+		if err := e.ContainerUnpause(ctx, x.id); err != nil {
+			return sdk.Sandbox{}, e.failed(err, "resuming the container")
+		}
+	default:
+		if how.shared {
+			if err := b.socketsOf(ref).prepare(); err != nil {
+				return sdk.Sandbox{}, err
+			}
+		}
+		if err := b.startContainer(ctx, e, x, claim{ref: ref, name: x.labels[labelName], image: how.image}); err != nil {
+			return sdk.Sandbox{}, err
+		}
+	}
+	conn, err := b.awaitGuest(ctx, e, x, ref, how)
+	if err == nil {
+		err = check(ctx, conn, x, how.command)
+	}
+	if sdk.CodeOf(err) == sdk.CodeDied {
+		err = e.whyDead(ctx, x, err)
+	}
+	return x.running(), err
+}
+
+func (b *backend) startContainer(ctx context.Context, e *engine, x box, c claim) error {
+	err := e.ContainerStart(ctx, x.id, container.StartOptions{})
+	if says(err, guestPath+"/"+currentLink) {
+		// The volume is still being filled, or that was cut off.
+		program, findErr := e.guest(ctx)
+		if findErr != nil {
+			return findErr
+		}
+		if err := b.fillGuest(ctx, e, c, program); err != nil {
+			return err
+		}
+		err = e.ContainerStart(ctx, x.id, container.StartOptions{})
+	}
+	return e.failed(err, "starting the container")
+}
+
+// awaitGuest connects to a guest that may still be starting, and so finds out
+// whether its socket can be shared.
+func (b *backend) awaitGuest(ctx context.Context, e *engine, x box, ref sdk.Ref, how startup) (net.Conn, error) {
+	if !how.shared || b.settings.Transport == transportEngine {
+		return e.relay(ctx, x.id, how.command)
+	}
+	sockets := b.socketsOf(ref)
+	for deadline := time.Now().Add(socketPatience); time.Now().Before(deadline); {
+		if conn, err := sockets.dial(); err == nil {
+			return conn, nil
+		}
+		if err := pause(ctx, time.Millisecond); err != nil {
+			return nil, err
+		}
+	}
+	relayed, err := e.relay(ctx, x.id, how.command)
+	if err != nil {
+		return nil, err
+	}
+	// A guest that answers the relay has been through its shared socket.
+	if conn, err := sockets.dial(); err == nil {
+		return conn, relayed.Close()
+	}
+	if b.settings.Transport == transportSocket {
+		return nil, errors.Join(sdk.Errorf(sdk.CodeUnsupported, `transport is "socket", but a socket in the container cannot be reached from this machine; remove that setting`), relayed.Close())
+	}
+	sockets.withdraw()
+	return relayed, nil
+}
+
+// check runs a command as the sandbox's user. It is the guest's executable,
+// since an image may have no other.
+func check(ctx context.Context, conn net.Conn, x box, command []string) error {
+	runtime, err := sdk.DialGuest(conn)
+	if err != nil {
+		return err
+	}
+	defer runtime.Close()
+	o, err := x.origin()
+	if err != nil {
+		return err
+	}
+	var complaints excerpt
+	env := o.steering()
+	env["GOMAXPROCS"] = "1"
+	result, err := runtime.Exec(ctx, sdk.ExecRequest{Argv: slices.Concat(command, guest.CheckArgs()), Env: env, Stderr: &complaints})
+	if err == nil && result.ExitCode != 0 {
+		return invalid("no command can run in the sandbox, where the first ended with status %d; check its user, runtime and limits\n%s", result.ExitCode, complaints.String())
+	}
+	return err
+}
+
+// whyDead explains a guest that did not answer by its last words.
+func (e *engine) whyDead(ctx context.Context, x box, failure error) error {
+	waitCtx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	ended, failed := e.ContainerWait(waitCtx, x.id, container.WaitConditionNotRunning)
+	select {
+	case <-ended:
+	case <-failed:
+	}
+	details, err := e.details(ctx, x)
+	if err != nil || details.State.Running {
+		return cmp.Or(err, failure)
+	}
+	var words excerpt
+	if logs, err := e.ContainerLogs(ctx, x.id, container.LogsOptions{ShowStderr: true, Since: details.State.StartedAt}); err == nil {
+		defer logs.Close()
+		_, _ = stdcopy.StdCopy(&words, &words, logs) // not every log driver can be read
+	}
+	_, _, detail := interpret(details.State)
+	return invalid("the sandbox ended as it started: %s", cmp.Or(strings.TrimPrefix(words.String(), "sbx guest: "), detail))
+}
+
+func (b *backend) Stop(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
+	e, x, err := b.find(ctx, ref)
+	if err == nil {
+		err = e.stop(ctx, x)
+	}
+	if err != nil {
+		return sdk.Sandbox{}, err
+	}
+	b.relays.forget(ref)
+	x.state = container.StateExited
+	return e.describe(ctx, x)
+}
+
+func (e *engine) stop(ctx context.Context, x box) error {
+	if x.state == container.StatePaused {
+		_ = e.ContainerUnpause(ctx, x.id) // if it stays paused, stopping says so
+	}
+	err := e.ContainerStop(ctx, x.id, container.StopOptions{Timeout: new(stopSeconds)})
+	if errdefs.IsNotFound(err) {
+		return notFound(x.labels[labelID])
+	}
+	return e.failed(err, "stopping container %.12s", x.id)
+}

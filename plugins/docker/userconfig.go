@@ -1,0 +1,119 @@
+package docker
+
+import (
+	"cmp"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	keychain "github.com/docker/docker-credential-helpers/client"
+	"github.com/docker/docker-credential-helpers/credentials"
+	"github.com/docker/docker/api/types/registry"
+)
+
+// Logins for Docker Hub are filed under an address of its first protocol.
+const (
+	hubDomain = "docker.io"
+	hubServer = "https://index.docker.io/v1/"
+)
+
+// userConfig is what sbx uses of the docker command's config.json.
+type userConfig struct {
+	CurrentContext string                         `json:"currentContext"`
+	Auths          map[string]registry.AuthConfig `json:"auths"`
+	CredsStore     string                         `json:"credsStore"`
+	CredHelpers    map[string]string              `json:"credHelpers"`
+}
+
+func configDir() string {
+	home, _ := os.UserHomeDir() // without one, no file is found
+	return cmp.Or(os.Getenv("DOCKER_CONFIG"), filepath.Join("/", home, ".docker"))
+}
+
+func readUserConfig() (config userConfig, err error) {
+	path := filepath.Join(configDir(), "config.json")
+	content, err := os.ReadFile(path)
+	if err == nil && len(content) > 0 {
+		err = json.Unmarshal(content, &config)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return config, invalid("reading %s: %w; mend it, or name another folder with DOCKER_CONFIG", path, err)
+	}
+	return config, nil
+}
+
+// serverOf returns the one spelling of a registry's address.
+func serverOf(address string) string {
+	domain, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(address, "https://"), "http://"), "/")
+	if domain == hubDomain || domain == "index."+hubDomain {
+		return hubServer
+	}
+	return domain
+}
+
+func entryFor[T any](entries map[string]T, server string) T {
+	if entry, ok := entries[server]; ok {
+		return entry
+	}
+	for _, address := range slices.Sorted(maps.Keys(entries)) {
+		if serverOf(address) == server {
+			return entries[address]
+		}
+	}
+	return *new(T)
+}
+
+// login is anonymous for a registry where the user has none.
+func (c userConfig) login(server string) (registry.AuthConfig, error) {
+	login := entryFor(c.Auths, server)
+	login.ServerAddress = server
+	if login.Auth != "" {
+		pair, err := base64.StdEncoding.DecodeString(login.Auth)
+		if err != nil {
+			return registry.AuthConfig{}, fmt.Errorf("the login for %s in config.json is damaged", server)
+		}
+		login.Username, login.Password, _ = strings.Cut(string(pair), ":")
+		login.Auth = ""
+	}
+	name := cmp.Or(entryFor(c.CredHelpers, server), c.CredsStore)
+	if name == "" {
+		return login, nil
+	}
+	switch stored, err := keychain.Get(keychain.NewShellProgramFunc("docker-credential-"+name), server); {
+	case credentials.IsErrCredentialsNotFound(err):
+	case err != nil:
+		return login, fmt.Errorf("docker-credential-%s failed: %w", name, err)
+	case stored.Username == "<token>":
+		login = registry.AuthConfig{ServerAddress: server, IdentityToken: stored.Secret}
+	default:
+		login = registry.AuthConfig{ServerAddress: server, Username: stored.Username, Password: stored.Secret}
+	}
+	return login, nil
+}
+
+// logins returns all that can be read, since a Dockerfile may name any registry.
+func (c userConfig) logins() map[string]registry.AuthConfig {
+	logins := map[string]registry.AuthConfig{}
+	for _, address := range slices.AppendSeq(slices.Collect(maps.Keys(c.Auths)), maps.Keys(c.CredHelpers)) {
+		if login, err := c.login(serverOf(address)); err == nil {
+			logins[login.ServerAddress] = login
+		}
+	}
+	return logins
+}
+
+// encodedLogin returns the user's login as the engine takes it. If that cannot
+// be read, it returns an anonymous one with the error: the image may be public.
+func encodedLogin(domain string) (string, error) {
+	config, configErr := readUserConfig()
+	login, loginErr := config.login(serverOf(domain))
+	encoded, err := registry.EncodeAuthConfig(login)
+	return encoded, cmp.Or(configErr, loginErr, err)
+}

@@ -1,0 +1,107 @@
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"sync"
+	"syscall"
+)
+
+// Container is what a guest needs to know when it is root and PID 1 of a
+// container. Such a guest lives within the limits of its commands, so it also
+// has them meet the out-of-memory killer first.
+type Container struct {
+	// PrivateDir is closed to every user but root. The sockets belong in it.
+	PrivateDir string `json:"private_dir,omitempty"`
+
+	// SharedSocket is in a folder of the plugin's machine. The guest tries to
+	// serve there too, before it serves on [Config.SocketPath]. Once the socket
+	// is there, it may be moved.
+	SharedSocket string `json:"shared_socket,omitempty"`
+
+	// Home is given to the user if it is empty, and TempDir to everybody.
+	Home    string `json:"home,omitempty"`
+	TempDir string `json:"temp_dir,omitempty"`
+
+	// Threads is how many the guest starts ahead of need. A Go program dies if
+	// it wants one when commands have used up the limit on processes.
+	Threads int `json:"threads,omitempty"`
+}
+
+func (c *Container) prepare(user account) error {
+	if c.PrivateDir != "" {
+		if err := os.Chmod(c.PrivateDir, 0o700); err != nil {
+			return fmt.Errorf("hiding the guest's sockets: %w", err)
+		}
+	}
+	if c.TempDir != "" {
+		if err := os.Chmod(c.TempDir, 0o777|fs.ModeSticky); err != nil {
+			return fmt.Errorf("preparing the temporary folder: %w", err)
+		}
+	}
+	if entries, err := os.ReadDir(c.Home); err == nil && len(entries) == 0 {
+		if err := user.claim(c.Home); err != nil {
+			return fmt.Errorf("preparing the home: %w", err)
+		}
+	}
+	reserveThreads(c.Threads)
+	return nil
+}
+
+// listenShared gives the socket its name only once it accepts connections.
+func (c *Container) listenShared() (net.Listener, error) {
+	draft := filepath.Join(filepath.Dir(c.SharedSocket), "starting")
+	listener, err := listen(Config{SocketPath: draft})
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Rename(draft, c.SharedSocket); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	return listener, nil
+}
+
+// reserveThreads brings the process to that many threads. The runtime keeps
+// idle ones for ever.
+func reserveThreads(total int) {
+	release := make(chan struct{})
+	var held sync.WaitGroup
+	for range total {
+		if threads, _ := os.ReadDir("/proc/self/task"); len(threads) >= total {
+			break
+		}
+		locked := make(chan struct{})
+		held.Go(func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			close(locked)
+			<-release
+		})
+		<-locked
+	}
+	close(release)
+	held.Wait()
+}
+
+// forkExpendable starts a process that the out-of-memory killer prefers to the
+// guest. A score can only be passed on by having it, so for the moment of the
+// fork the guest takes one that is still below that of earlier commands. Where
+// scores cannot be set, the killer goes by size.
+func forkExpendable(program string, argv []string, attr *syscall.ProcAttr) (int, error) {
+	const own = "/proc/self/oom_score_adj"
+	if usual, err := os.ReadFile(own); err == nil {
+		_ = os.WriteFile(own, []byte("500"), 0)
+		defer func() { _ = os.WriteFile(own, usual, 0) }()
+	}
+	pid, err := syscall.ForkExec(program, argv, attr)
+	if err == nil {
+		_ = os.WriteFile("/proc/"+strconv.Itoa(pid)+"/oom_score_adj", []byte("1000"), 0)
+	}
+	return pid, err
+}
