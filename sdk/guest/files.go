@@ -11,6 +11,8 @@ import (
 	"slices"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/archive"
 )
@@ -115,27 +117,48 @@ func (s *server) move(fromPath, toPath string) error {
 	case fromPath != toPath && contains(fromPath, toPath):
 		return sdk.Errorf(sdk.CodeInvalid, "nothing can be moved into itself")
 	}
-	places, err := s.open(fromPath, toPath)
+	from, err := s.open(fromPath)
 	if err != nil {
 		return err
 	}
-	root, from, to := places[0].root, places[0].name, places[1].name
-	defer root.Close()
-	if _, err := root.Lstat(from); err != nil {
+	defer from.root.Close()
+	if _, err := from.root.Lstat(from.name); err != nil {
 		return err
 	}
-	if err := root.MkdirAll(filepath.Dir(to), 0o755); err != nil {
+	to, err := s.open(toPath)
+	if err != nil {
 		return err
 	}
-	if err := root.Rename(from, to); !errors.Is(err, syscall.EXDEV) {
+	defer to.root.Close()
+	if err := to.root.MkdirAll(filepath.Dir(to.name), 0o755); err != nil {
 		return err
 	}
-	return s.moveAcrossMounts(root, from, to)
+	if err := rename(from, to); !errors.Is(err, syscall.EXDEV) {
+		return err
+	}
+	return s.moveAcrossMounts(from, to)
+}
+
+func rename(from, to place) error {
+	var parents [2]int
+	for i, p := range []place{from, to} {
+		parent, err := p.root.OpenFile(filepath.Dir(p.name), os.O_RDONLY|syscall.O_DIRECTORY, 0)
+		if err != nil {
+			return err
+		}
+		defer parent.Close()
+		parents[i] = int(parent.Fd())
+	}
+	// Like os.Rename, it replaces no folder, not even an empty one.
+	if info, err := to.root.Lstat(to.name); err == nil && info.IsDir() && from.path != to.path {
+		return syscall.EEXIST
+	}
+	return unix.Renameat(parents[0], filepath.Base(from.name), parents[1], filepath.Base(to.name))
 }
 
 // moveAcrossMounts copies, and removes the original once the copy is in place.
-func (s *server) moveAcrossMounts(root *os.Root, from, to string) error {
-	parent, err := root.OpenRoot(filepath.Dir(to))
+func (s *server) moveAcrossMounts(from, to place) error {
+	parent, err := to.root.OpenRoot(filepath.Dir(to.name))
 	if err != nil {
 		return err
 	}
@@ -146,7 +169,7 @@ func (s *server) moveAcrossMounts(root *os.Root, from, to string) error {
 	reader, writer := io.Pipe()
 	defer reader.Close()
 	go func() {
-		writer.CloseWithError(s.user.do(func() error { return archive.Pack(writer, root, from, temporary) }))
+		writer.CloseWithError(s.user.do(func() error { return archive.Pack(writer, from.root, from.name, temporary) }))
 	}()
 	if err := archive.Unpack(reader, parent); err != nil {
 		return err
@@ -154,10 +177,10 @@ func (s *server) moveAcrossMounts(root *os.Root, from, to string) error {
 	if _, err := io.Copy(io.Discard, reader); err != nil {
 		return err
 	}
-	if err := parent.Rename(temporary, filepath.Base(to)); err != nil {
+	if err := parent.Rename(temporary, filepath.Base(to.name)); err != nil {
 		return err
 	}
-	return root.RemoveAll(from)
+	return from.root.RemoveAll(from.name)
 }
 
 func temporaryName() string { return ".sbx-" + rand.Text() }

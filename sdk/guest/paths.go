@@ -111,24 +111,25 @@ type place struct {
 	path string // absolute
 }
 
-// open returns the places of resolved paths, which share one root.
-func (s *server) open(paths ...string) ([]place, error) {
-	base := s.workspace
-	for _, path := range paths {
-		if !contains(base, path) {
-			base = "/"
+// open returns the place of a resolved path. Outside the workspace its root is
+// the highest folder that can be opened, which under Landlock is not "/".
+func (s *server) open(path string) (place, error) {
+	base := "/"
+	if contains(s.workspace, path) {
+		base = s.workspace
+	}
+	for {
+		name := strings.TrimPrefix(strings.TrimPrefix(path, base), "/")
+		root, err := os.OpenRoot(base)
+		if name == "" || !errors.Is(err, fs.ErrPermission) {
+			return place{root: root, name: cmp.Or(name, "."), path: path}, err
+		}
+		next, _, _ := strings.Cut(name, "/")
+		base = filepath.Join(base, next)
+		if info, statErr := os.Lstat(base); statErr != nil || !info.IsDir() {
+			return place{}, err
 		}
 	}
-	root, err := os.OpenRoot(base)
-	if err != nil {
-		return nil, err
-	}
-	places := make([]place, len(paths))
-	for i, path := range paths {
-		name := strings.TrimPrefix(strings.TrimPrefix(path, base), "/")
-		places[i] = place{root: root, name: cmp.Or(name, "."), path: path}
-	}
-	return places, nil
 }
 
 // at runs work on one path, with the rights of the sandbox's user.
@@ -138,12 +139,12 @@ func (s *server) at(name string, follow following, work func(place) error) error
 		if err != nil {
 			return err
 		}
-		places, err := s.open(path)
+		p, err := s.open(path)
 		if err != nil {
 			return err
 		}
-		defer places[0].root.Close()
-		return work(places[0])
+		defer p.root.Close()
+		return work(p)
 	})
 }
 
