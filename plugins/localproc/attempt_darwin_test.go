@@ -1,3 +1,3 @@
 package localproc_test
 
-func attemptIfRequested() {}
+func playIfRequested() {}

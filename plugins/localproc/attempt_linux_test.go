@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"strconv"
 	"strings"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -20,11 +22,52 @@ var attempts = map[string]func(argument string) error{
 	"openat2-setuid": func(path string) error {
 		return errorOf(unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_CREAT, Mode: 0o4755}))
 	},
+	"allocate": func(mebibytes string) error {
+		return errorOf(unix.Mmap(-1, 0, number(mebibytes)<<20, unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE))
+	},
+	"socketpair": func(string) error {
+		return errorOf(unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0))
+	},
+	"send-from-pair": func(path string) error {
+		pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM, 0)
+		if err != nil {
+			return err
+		}
+		return unix.Sendto(pair[0], []byte("x"), 0, &unix.SockaddrUnix{Name: path})
+	},
+	"udp-socket": func(string) error { return errorOf(unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)) },
+	"io-uring": func(string) error {
+		var parameters [120]byte
+		if _, _, errno := unix.Syscall(unix.SYS_IO_URING_SETUP, 1, uintptr(unsafe.Pointer(&parameters)), 0); errno != 0 {
+			return errno
+		}
+		return nil
+	},
+	"keyring":       func(string) error { return errorOf(unix.KeyctlGetKeyringID(unix.KEY_SPEC_PROCESS_KEYRING, true)) },
+	"shared-memory": func(id string) error { return errorOf(unix.SysvShmAttach(number(id), 0, 0)) },
+	"trace":         func(pid string) error { return unix.PtraceSeize(number(pid)) },
+	"set-limit":     func(pid string) error { return unix.Prlimit(number(pid), unix.RLIMIT_CORE, &unix.Rlimit{}, nil) },
+	"shed-mark":     func(string) error { return unix.Setrlimit(unix.RLIMIT_LOCKS, &unix.Rlimit{}) },
+	"truncate":      func(path string) error { return unix.Truncate(path, 0) },
+	"set-xattr":     func(path string) error { return unix.Setxattr(path, "user.test", []byte("x"), 0) },
+	"chmod-open": func(path string) error {
+		file, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		return file.Chmod(0o600)
+	},
+	"utimes": func(path string) error { return syscall.Utimes(path, []syscall.Timeval{{Sec: 5}, {Sec: 7, Usec: 9}}) },
 	"user-namespace": func(string) error {
 		cmd := exec.Command("true")
 		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER}
 		return cmd.Run()
 	},
+}
+
+func number(text string) int {
+	value, _ := strconv.Atoi(text)
+	return value
 }
 
 func errorOf[T any](_ T, err error) error { return err }
@@ -34,7 +77,8 @@ func attempt(client, name string, argument any) string {
 	return fmt.Sprintf("%s %s %s '%v'", client, attemptWord, name, argument)
 }
 
-func attemptIfRequested() {
+func playIfRequested() {
+	forbidNamespacesIfRequested()
 	if len(os.Args) != 4 || os.Args[1] != attemptWord {
 		return
 	}

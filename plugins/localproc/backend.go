@@ -7,16 +7,19 @@ import (
 	"os"
 	"reflect"
 	"strings"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// backend keeps nothing in memory: all that it knows is under root.
+// backend keeps all that it knows of sandboxes under root.
 type backend struct {
 	root       string
 	stateHome  string // sbx's own folder
 	unconfined bool
+
+	probed atomic.Pointer[confinement]
 }
 
 var _ interface {
@@ -30,7 +33,10 @@ var _ interface {
 func (b *backend) box(id string) box { return box{root: b.root, id: id} }
 
 func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbox, error) {
-	spec, err := b.accept(req.Spec)
+	spec, err := b.accept(ctx, req.Spec)
+	if err == nil && spec.Isolation.UID != 0 {
+		err = makePassable(b.root)
+	}
 	if err != nil {
 		return sdk.Sandbox{}, err
 	}
@@ -157,12 +163,16 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 		if err != nil {
 			return sdk.Sandbox{}, err
 		}
-		spec, err := b.accept(req.Spec)
+		spec, err := decodeSpec(req.Spec)
 		if err != nil {
 			return sdk.Sandbox{}, err
 		}
 		if reason := current.whyReplace(spec); reason != "" {
 			return sdk.Sandbox{}, sdk.Errorf(sdk.CodeInvalid, "%s, so the sandbox must be replaced", reason)
+		}
+		spec.Isolation = current.Isolation
+		if err := b.check(ctx, spec); err != nil {
+			return sdk.Sandbox{}, err
 		}
 		if !reflect.DeepEqual(spec, current) {
 			// In this order, a guest that runs has the recorded spec.
@@ -200,7 +210,7 @@ func (b *backend) ensureRunning(ctx context.Context, x box, held hold, spec boxS
 		return sdk.Sandbox{}, sdk.Errorf(sdk.CodeInvalid, "sandbox %s cannot start: %s; replace it", x.id, sandbox.Detail)
 	}
 	// The host may have changed since the spec was accepted.
-	if err := b.check(spec); err != nil {
+	if err := b.check(ctx, spec); err != nil {
 		return sdk.Sandbox{}, err
 	}
 	if err := x.endProcesses(ctx); err != nil { // those that outlived a killed guest

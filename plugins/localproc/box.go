@@ -35,6 +35,7 @@ const (
 
 	stoppedFile = "stopped" // present if the last guest was asked to end
 	lockFile    = "lock"    // locked by the guest for as long as it lives
+	cgroupsFile = "cgroups" // lists the sandbox's cgroups, from before they are made
 	socketFile  = "socket"
 	homeDir     = "home"
 	tmpDir      = "tmp"
@@ -100,14 +101,36 @@ func (x box) claim(owner string) error {
 // removeIfUnclaimed removes the private folder only if it is empty.
 func (x box) removeIfUnclaimed() { _ = syscall.Rmdir(x.private()) }
 
+// passable lets other users go through a folder, but not list it.
+const passable = 0o711
+
+// makePassable makes what is missing of a folder's path, whatever the umask.
+func makePassable(dir string) error {
+	if !isMissing(dir) {
+		return nil
+	}
+	if err := makePassable(filepath.Dir(dir)); err != nil {
+		return err
+	}
+	if err := os.Mkdir(dir, passable); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return os.Chmod(dir, passable)
+}
+
 // furnish makes the sandbox's folders, and then records its spec.
 func (x box) furnish(spec boxSpec) error {
 	for _, dir := range []string{x.workspace(), x.path(homeDir), x.path(tmpDir), x.path(varTmpDir)} {
 		err := os.MkdirAll(dir, 0o700)
 		if err == nil && spec.confined() {
-			err = giveToSandbox(dir)
+			err = giveToSandbox(dir, spec.Isolation)
 		}
 		if err != nil {
+			return fmt.Errorf("making the sandbox's folders: %w", err)
+		}
+	}
+	if spec.Isolation.UID != 0 { // who has no mounts to lead to the home and temp folders
+		if err := os.Chmod(x.private(), passable); err != nil {
 			return fmt.Errorf("making the sandbox's folders: %w", err)
 		}
 	}
@@ -164,7 +187,7 @@ func (x box) inspect() (sdk.Sandbox, error) {
 	if specErr != nil && !errors.Is(specErr, errIncomplete) {
 		return sdk.Sandbox{}, specErr
 	}
-	if !spec.confined() {
+	if !spec.namespaced() {
 		sandbox.WorkspacePath = x.workspace()
 	}
 	_, running, err := x.lockHolder()

@@ -4,5 +4,8 @@ import "golang.org/x/sys/unix"
 
 const auditArch = unix.AUDIT_ARCH_AARCH64
 
-func olderOpenCalls() []modeCall { return nil }
-func olderModeCalls() []modeCall { return nil }
+func semaphoreCalls() []uint32 { return []uint32{unix.SYS_SEMOP, unix.SYS_SEMTIMEDOP} }
+
+func olderOpenCalls() []modeCall                    { return nil }
+func olderModeCalls() []modeCall                    { return nil }
+func olderAttributeCalls() map[uint32]attributeCall { return nil }

@@ -5,5 +5,7 @@ package localproc
 // auditArch is zero where system calls cannot be filtered.
 const auditArch = 0
 
-func olderOpenCalls() []modeCall { return nil }
-func olderModeCalls() []modeCall { return nil }
+func semaphoreCalls() []uint32                      { return nil }
+func olderOpenCalls() []modeCall                    { return nil }
+func olderModeCalls() []modeCall                    { return nil }
+func olderAttributeCalls() map[uint32]attributeCall { return nil }

@@ -2,12 +2,11 @@ package localproc
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -27,14 +26,20 @@ type blueprint struct {
 	// Trees holds, by index in Mounts, the descriptors of idmapped mounts.
 	Trees map[int]int
 
+	ScopeSockets bool
+
+	// Landlock, if set, takes the place of the namespaces and their mounts.
+	Landlock *landlockPlan
+
 	// Guest is nil in a probe, which ends where the guest would start.
-	Guest *guest.Config
+	Guest  *guest.Config
+	Launch launchOrders
 }
 
 type mount struct {
 	Kind   mountKind
 	Target string
-	Source string // a host path with no link in it, a link's target or a file's content
+	Source string // a host path with no link in it, a link's target, a file's content or a size
 }
 
 type mountKind int
@@ -56,15 +61,32 @@ func (m mount) isBind() bool {
 }
 
 func (s *stage) confine(x box, spec boxSpec, v view, executable string, config guest.Config) error {
+	plan := blueprint{OpenNetwork: spec.openNetwork(), Guest: &config}
+	if err := s.limit(x, spec, &plan.Launch); err != nil {
+		return fmt.Errorf("setting the sandbox's limits: %w", err)
+	}
+	actual := x
 	var err error
-	if x.root, _, err = trace(x.root); err != nil {
+	if actual.root, _, err = trace(x.root); err != nil {
 		return fmt.Errorf("finding localproc's root: %w", err)
 	}
+	if spec.Isolation.Landlock {
+		config.Workspace, config.Env, config.StopSignal = x.workspace(), hostPathsEnv(x, v.shows), stopSignal
+		if spec.Isolation.UID != 0 {
+			config.Env["USER"], config.Env["LOGNAME"] = sandboxUser, sandboxUser
+		}
+		return s.withLandlock(actual, spec, v, executable, plan)
+	}
+	config.Workspace, config.Env = insideWorkspace, confinedEnv(v)
+	return s.withMounts(actual, spec, v, executable, plan)
+}
+
+func (s *stage) withMounts(x box, spec boxSpec, v view, executable string, plan blueprint) error {
 	workspace := mount{mountWritable, insideWorkspace, cmp.Or(spec.mountSource(), x.workspace())}
 	if spec.readOnly() {
 		workspace.Kind = mountReadOnly
 	}
-	mounts := append(kernelMounts(),
+	mounts := append(kernelMounts(spec.Policy.Limits.Memory),
 		workspace,
 		mount{mountWritable, insideHome, x.path(homeDir)},
 		mount{mountWritable, "/tmp", x.path(tmpDir)},
@@ -85,7 +107,9 @@ func (s *stage) confine(x box, spec boxSpec, v view, executable string, config g
 	slices.SortStableFunc(mounts, func(a, b mount) int {
 		return cmp.Compare(strings.Count(a.Target, "/"), strings.Count(b.Target, "/"))
 	})
-	plan := blueprint{Hostname: x.id, OpenNetwork: spec.openNetwork(), Mounts: mounts, Guards: v.guards, Trees: map[int]int{}, Guest: &config}
+	plan.Hostname, plan.Mounts, plan.Guards, plan.Trees = x.id, mounts, v.guards, map[int]int{}
+	// Abstract sockets belong to the network namespace, which an open network shares.
+	plan.ScopeSockets = spec.openNetwork() && landlockABI() >= scopingABI
 	for i, m := range mounts {
 		isShared := m == workspace && spec.Mount != nil || m.Kind == mountWritable && slices.Contains(v.writable(), m.Source)
 		if !isShared {
@@ -102,18 +126,25 @@ func (s *stage) confine(x box, spec boxSpec, v view, executable string, config g
 	return s.inNamespaces(plan)
 }
 
-func kernelMounts() []mount {
+var devices = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"}
+
+func kernelMounts(memoryLimit int64) []mount {
+	// Files in memory outlast a kill, and must leave room to run rm.
+	scratchSize := "50%"
+	if memoryLimit > 0 {
+		scratchSize = strconv.FormatInt(memoryLimit/2+1, 10)
+	}
 	mounts := []mount{
 		{Kind: mountProc, Target: "/proc"},
 		{Kind: mountTerminals, Target: "/dev/pts"},
-		{Kind: mountScratch, Target: "/dev/shm"},
+		{mountScratch, "/dev/shm", scratchSize},
 		{mountLink, "/dev/ptmx", "pts/ptmx"},
 		{mountLink, "/dev/fd", "/proc/self/fd"},
 		{mountLink, "/dev/stdin", "/proc/self/fd/0"},
 		{mountLink, "/dev/stdout", "/proc/self/fd/1"},
 		{mountLink, "/dev/stderr", "/proc/self/fd/2"},
 	}
-	for _, device := range []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"} {
+	for _, device := range devices {
 		if !isMissing(device) {
 			mounts = append(mounts, mount{mountDevice, device, device})
 		}
@@ -192,48 +223,3 @@ func (s *stage) feed(orders any) error {
 }
 
 const ownExecutable = "/proc/self/exe"
-
-// probeConfinement builds a small sandbox, since a host can allow namespaces
-// and still forbid mounting in them.
-func probeConfinement(ctx context.Context) sdk.Support {
-	var trial stage
-	defer trial.close()
-	if err := trial.inNamespaces(blueprint{Hostname: "probe", Mounts: kernelMounts()}); err != nil {
-		return sdk.Unsupported(err.Error(), unconfinedFix)
-	}
-	if err := trial.launch(ctx); err != nil {
-		if errno := syscall.Errno(0); errors.As(err, &errno) {
-			err = fmt.Errorf("making a user namespace: %w", errno)
-		}
-		return sdk.Unsupported("this host does not let sbx confine processes ("+err.Error()+")", hostFix()+", or "+unconfinedFix)
-	}
-	return sdk.Supported("user, mount, PID and IPC namespaces")
-}
-
-// hostFix names the setting that forbids user namespaces, if one does.
-func hostFix() string {
-	for _, setting := range []struct{ name, forbids, allows string }{
-		{"kernel.apparmor_restrict_unprivileged_userns", "1", "0"},
-		{"kernel.unprivileged_userns_clone", "0", "1"},
-		{"user.max_user_namespaces", "0", "15000"},
-	} {
-		value, _ := os.ReadFile("/proc/sys/" + strings.ReplaceAll(setting.name, ".", "/"))
-		if strings.TrimSpace(string(value)) == setting.forbids {
-			return fmt.Sprintf("run `sudo sysctl -w %s=%s`", setting.name, setting.allows)
-		}
-	}
-	return "use Linux 5.12 or later, outside any container that forbids user namespaces"
-}
-
-func confinementWarnings(spec boxSpec) []string {
-	var found []string
-	if spec.openNetwork() && !canScopeSockets() {
-		found = append(found, "with an open network the sandbox can reach the host's abstract Unix sockets, such as X11's; closing them takes Landlock on Linux 6.12 or later")
-	}
-	for _, path := range spec.ReadPaths {
-		if errors.Is(sandboxAccess(path, unix.R_OK), unix.EACCES) {
-			found = append(found, fmt.Sprintf("read_paths names %s, which the sandbox's user may not read; `chmod -R o+rX` would let it", path))
-		}
-	}
-	return found
-}

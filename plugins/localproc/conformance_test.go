@@ -41,13 +41,14 @@ func TestAsOrdinaryUser(t *testing.T) {
 	if os.Geteuid() != 0 || runtime.GOOS != "linux" {
 		t.Skip("needs root on Linux; any other user has just run these tests")
 	}
+	t.Parallel()
 	const nobody = 65534
 	dir := must(os.MkdirTemp("", "user"))(t)
 	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
 	check(t, os.Chown(dir, nobody, nobody))
 	executable := writeFile(t, dir+"/tests", string(must(os.ReadFile(must(os.Executable())(t)))(t)), 0o755)
 
-	cmd := exec.CommandContext(t.Context(), executable, "-test.v", "-test.skip=AsOrdinaryUser|UnderRoot")
+	cmd := exec.CommandContext(t.Context(), executable, "-test.v", "-test.skip=AsOrdinaryUser|UnderRoot|WithoutUserNamespaces")
 	cmd.Dir, cmd.Env = dir, []string{"PATH=/usr/bin:/bin", "HOME=" + dir}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	output, err := cmd.CombinedOutput()

@@ -31,7 +31,7 @@ func (c *connection) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecRes
 	*messages = recent
 
 	result, err := c.Runtime.Exec(ctx, req)
-	if err == nil && result.ExitCode == 127 {
+	if err == nil && (result.ExitCode == 126 || result.ExitCode == 127) { // under Landlock it is found, and denied
 		if hint := c.hint(missingProgram(recent.last)); hint != "" {
 			fmt.Fprint(recent.to, hint+newline)
 		}
@@ -54,7 +54,7 @@ func (t *tail) Write(p []byte) (int, error) {
 
 // missingProgram reads the last complaint of the guest, a shell or env.
 func missingProgram(output []byte) string {
-	complaint := regexp.MustCompile(`(?m): ['‘]?([\w./+@-]+)['’]?: (?:command not found|not found|No such file or directory)\r?$`)
+	complaint := regexp.MustCompile(`(?m): ['‘]?([\w./+@-]+)['’]?: (?:command not found|not found|No such file or directory|[Pp]ermission denied)\r?$`)
 	matches := complaint.FindAllSubmatch(output, -1)
 	if len(matches) == 0 {
 		return ""

@@ -80,8 +80,9 @@ func confinedEnv(v view) map[string]string {
 	return env
 }
 
-func unconfinedEnv(x box) map[string]string {
-	env := hostEnv(func(path string) bool { return !isMissing(path) })
+// hostPathsEnv is for a sandbox with no mounts of its own.
+func hostPathsEnv(x box, visible func(path string) bool) map[string]string {
+	env := hostEnv(visible)
 	env["HOME"], env["TMPDIR"] = x.path(homeDir), x.path(tmpDir)
 	if user := os.Getenv("USER"); user != "" { // macOS does not list people in /etc/passwd
 		env["USER"], env["LOGNAME"] = user, user

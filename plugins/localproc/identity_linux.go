@@ -57,8 +57,11 @@ func isMapped(mapFile string, id int) bool {
 	return false
 }
 
-func giveToSandbox(dir string) error {
-	if !isRoot() {
+func giveToSandbox(dir string, made isolation) error {
+	if made.UID != 0 {
+		return os.Lchown(dir, made.UID, made.UID)
+	}
+	if !isRoot() || made.Landlock {
 		return nil
 	}
 	id, err := unprivilegedID()
@@ -109,12 +112,19 @@ func idMap(hostIDs []int, sandbox int) []syscall.SysProcIDMap {
 	return mappings
 }
 
-func checkWritable(path string) error {
-	err := sandboxAccess(path, unix.W_OK)
+func checkWritable(path string, made isolation) error {
+	changesUser := isRoot() && (!made.Landlock || made.UID != 0)
+	if made.UID != 0 && !isReachable(path) {
+		return sdk.Errorf(sdk.CodeInvalid, "write_paths names %s, which the sandbox's user cannot reach; run `chmod o+x` on the folders above it", path)
+	}
+	err := unix.Access(path, unix.W_OK)
+	if changesUser {
+		err = sandboxAccess(path, unix.W_OK)
+	}
 	if err == nil {
 		return nil
 	}
-	if id, _ := unprivilegedID(); isRoot() && errors.Is(err, unix.EACCES) {
+	if id, _ := unprivilegedID(); changesUser && errors.Is(err, unix.EACCES) {
 		return sdk.Errorf(sdk.CodeInvalid, "write_paths names %s, which the sandbox cannot write: sbx runs as root, so commands run as the host's uid %d, and no idmapped mount can be made there; run `chown -R %d %s`, or run sbx as the owner",
 			path, id, id, path)
 	}

@@ -59,9 +59,6 @@ func ownersNamespace(fd int) (*os.File, error) {
 // none to be had, one of write_paths will do if the sandbox can write it as it is.
 func sharedTree(path string, isWorkspace bool) (*os.File, error) {
 	if !isRoot() {
-		if err := unix.Access(path, unix.W_OK); err != nil && !isWorkspace {
-			return nil, sdk.Errorf(sdk.CodeInvalid, "write_paths names %s, which cannot be written: %w; move it to read_paths", path, err)
-		}
 		return nil, nil
 	}
 	tree, err := ownersTree(path)
@@ -71,13 +68,21 @@ func sharedTree(path string, isWorkspace bool) (*os.File, error) {
 	case isWorkspace:
 		return nil, sdk.Errorf(sdk.CodeUnsupported, "sbx runs as root, so mounting %s takes an idmapped mount, which failed there (%w); run sbx as the folder's owner, or leave mount out to copy it", path, err)
 	default:
-		return nil, checkWritable(path)
+		return nil, checkWritable(path, isolation{})
 	}
 }
 
 // checkShared tries what a start would do with the host's folders.
 func checkShared(spec boxSpec, v view) error {
 	paths := v.writable()
+	if !isRoot() || spec.Isolation.Landlock {
+		for _, path := range paths {
+			if err := checkWritable(path, spec.Isolation); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
 	if spec.Mount != nil {
 		paths = append(paths, spec.Mount.Source)
 	}

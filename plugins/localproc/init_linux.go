@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"runtime"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -24,34 +23,63 @@ func RunIfRequested() {
 	}
 	switch os.Args[1] {
 	case initWord:
-		runInit()
+		finish(runInit())
+	case guestWord:
+		finish(runGuest())
+	case scopeWord:
+		finish(startFromScope())
 	case idleWord:
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		os.Exit(0)
 	}
 }
 
-// runInit builds the sandbox's world, gives up every privilege, and replaces
-// itself with the guest.
-func runInit() {
-	var plan blueprint
-	if err := json.NewDecoder(os.Stdin).Decode(&plan); err != nil || os.Getpid() != 1 {
-		fmt.Fprintln(os.Stderr, "sbx: only the localproc plugin can start a sandbox's init stage")
+// finish tells whoever started a stage how it ended.
+func finish(err error) {
+	if guest.Report(readyFD, err) != nil {
+		fmt.Fprintln(os.Stderr, "sbx: only the localproc plugin can start a sandbox")
 		os.Exit(1)
 	}
-	runtime.LockOSThread() // credentials are per thread, and exec keeps the caller's
-	err := plan.build()
-	if err == nil && plan.Guest != nil {
-		err = unix.Exec(insideGuest, append([]string{"sbx"}, plan.Guest.Args()...), plan.Guest.Environ())
-		err = fmt.Errorf("starting the guest: %w", err)
-	}
-	if guest.Report(readyFD, err) != nil || err != nil {
+	if err != nil {
 		os.Exit(1)
 	}
 	os.Exit(0)
 }
 
-func (b blueprint) build() error {
+// runInit builds the sandbox's world, gives up every privilege, and replaces
+// itself with the guest.
+func runInit() error {
+	var plan blueprint
+	if err := json.NewDecoder(os.Stdin).Decode(&plan); err != nil {
+		return err
+	}
+	runtime.LockOSThread() // credentials are per thread, and exec keeps the caller's
+	build, executable := plan.build, insideGuest
+	if plan.Landlock != nil {
+		build, executable = plan.restrict, ownExecutable
+	}
+	if err := build(); err != nil || plan.Guest == nil {
+		return err
+	}
+	orders, err := json.Marshal(plan.Launch)
+	if err == nil {
+		err = unix.Exec(executable, []string{"sbx", guestWord}, append(plan.Guest.Environ(), launchVariable+"="+string(orders)))
+	}
+	return fmt.Errorf("starting the guest: %w", err)
+}
+
+func (b *blueprint) restrict() error {
+	if err := b.Landlock.enforce(b.OpenNetwork, &b.Launch); err != nil || b.Guest != nil {
+		return err
+	}
+	_, err := b.Launch.Shield.raise() // a probe tries what the guest would do next
+	return err
+}
+
+func (b *blueprint) build() error {
+	if os.Getpid() != 1 {
+		return errors.New("the init stage is not in namespaces of its own")
+	}
 	unix.Umask(0o022)
 	if err := b.buildRoot(); err != nil {
 		return err
@@ -64,10 +92,12 @@ func (b blueprint) build() error {
 			return fmt.Errorf("bringing up loopback: %w", err)
 		}
 	}
-	if err := leaveKeyring(); err != nil {
-		return err
+	if b.Guest != nil { // a lack of keys must not pass for a lack of namespaces
+		if err := leaveKeyring(); err != nil {
+			return err
+		}
 	}
-	if err := dropPrivileges(); err != nil {
+	if err := dropPrivileges(insideID); err != nil {
 		return fmt.Errorf("dropping privileges: %w", err)
 	}
 	if len(b.Trees) > 0 {
@@ -75,8 +105,7 @@ func (b blueprint) build() error {
 			return err
 		}
 	}
-	// Abstract sockets belong to the network namespace, which is the host's here.
-	if b.OpenNetwork && canScopeSockets() {
+	if b.ScopeSockets {
 		if err := scopeSockets(); err != nil {
 			return fmt.Errorf("shutting off the host's abstract sockets: %w", err)
 		}
@@ -111,11 +140,11 @@ func leaveKeyring() error {
 	}
 }
 
-// dropPrivileges leaves the thread one capability, to start an executable that
-// only root may run. With empty bounding, inheritable and ambient sets and a
-// uid that is not 0, exec takes that one away too.
-func dropPrivileges() error {
-	for capability := uintptr(0); ; capability++ {
+// dropPrivileges makes the thread that uid, unless it is zero. It then leaves
+// one capability, to start an executable that only root may run, which exec
+// takes away too. Under no_new_privs not even uid 0 gets any back.
+func dropPrivileges(uid int) error {
+	for capability := uintptr(0); hasCapabilities(unix.CAP_SETPCAP); capability++ {
 		err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0)
 		if errors.Is(err, unix.EINVAL) && capability > 0 { // past the kernel's last
 			break
@@ -124,40 +153,24 @@ func dropPrivileges() error {
 			return err
 		}
 	}
-	if os.Geteuid() != insideID {
+	if uid != 0 && os.Geteuid() != uid {
 		err := errors.Join(
 			unix.Prctl(unix.PR_SET_KEEPCAPS, 1, 0, 0, 0),
 			unix.Setgroups(nil),
-			unix.Setresgid(insideID, insideID, insideID),
-			unix.Setresuid(insideID, insideID, insideID),
+			unix.Setresgid(uid, uid, uid),
+			unix.Setresuid(uid, uid, uid),
 		)
 		if err != nil {
 			return err
 		}
 	}
-	sets := [2]unix.CapUserData{{Effective: 1 << unix.CAP_DAC_OVERRIDE, Permitted: 1 << unix.CAP_DAC_OVERRIDE}}
+	var sets [2]unix.CapUserData
+	if uid != 0 {
+		sets[0] = unix.CapUserData{Effective: 1 << unix.CAP_DAC_OVERRIDE, Permitted: 1 << unix.CAP_DAC_OVERRIDE}
+	}
 	return errors.Join(
 		unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0),
 		unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]),
 		unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0),
 	)
-}
-
-func canScopeSockets() bool {
-	const firstScopingABI = 6
-	abi, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
-	return errno == 0 && abi >= firstScopingABI
-}
-
-func scopeSockets() error {
-	attr := unix.LandlockRulesetAttr{Scoped: unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET}
-	ruleset, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr), 0)
-	if errno != 0 {
-		return errno
-	}
-	defer func() { _ = unix.Close(int(ruleset)) }()
-	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0, 0); errno != 0 {
-		return errno
-	}
-	return nil
 }

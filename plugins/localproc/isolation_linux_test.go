@@ -15,7 +15,7 @@ import (
 const absent = "No such file"
 
 func TestHostFilesAreHidden(t *testing.T) {
-	m := newMachine(t)
+	m := newNamespacesMachine(t)
 	neighbour := m.create(closed, paths{})
 	neighbour.succeeds("echo theirs > file")
 	secrets := []string{
@@ -42,7 +42,7 @@ func TestHostFilesAreHidden(t *testing.T) {
 }
 
 func TestOnlyOwnFoldersAndWritePathsAreWritable(t *testing.T) {
-	m := newMachine(t)
+	m := newNamespacesMachine(t)
 	readable, writable := m.dir+"/readable", m.dir+"/writable"
 	for _, dir := range []string{readable, writable} {
 		check(t, os.Mkdir(dir, 0o777))
@@ -65,7 +65,7 @@ func TestUnderRootItsFilesStayUnreadable(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("needs root")
 	}
-	m := newMachine(t)
+	m := newNamespacesMachine(t)
 	dir := m.dir + "/shown"
 	s := m.create(closed, paths{Read: []string{filepath.Dir(writeFile(t, dir+"/public", "", 0o644))}})
 	s.succeeds("cat " + dir + "/public")
@@ -77,7 +77,7 @@ func TestUnderRootPathsLeadThroughPrivateFolders(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("needs root")
 	}
-	m := newMachine(t)
+	m := newNamespacesMachine(t)
 	file := writeFile(t, m.home+"/.tool/file", "", 0o644)
 	check(t, os.Chown(m.home, 1000, 1000))
 	check(t, os.Chmod(m.home, 0o700))
@@ -85,7 +85,7 @@ func TestUnderRootPathsLeadThroughPrivateFolders(t *testing.T) {
 }
 
 func TestHostListenersAreOutOfReach(t *testing.T) {
-	m := newMachine(t)
+	m := newNamespacesMachine(t)
 	client := m.client()
 	dial := func(network, address string) string {
 		listener := must(net.Listen(network, address))(t)
@@ -114,7 +114,7 @@ func TestHostListenersAreOutOfReach(t *testing.T) {
 }
 
 func TestCommandsHaveNoPrivileges(t *testing.T) {
-	s := newMachine(t).create(closed, paths{})
+	s := newNamespacesMachine(t).create(closed, paths{})
 	const none = "0000000000000000"
 	for _, process := range []string{"self", "1"} {
 		status := strings.Split(s.succeeds("cat /proc/"+process+"/status"), "\n")
@@ -135,7 +135,7 @@ func TestCommandsHaveNoPrivileges(t *testing.T) {
 }
 
 func TestNamespacesAreItsOwn(t *testing.T) {
-	m := newMachine(t)
+	m := newNamespacesMachine(t)
 	s, control := m.create(closed, paths{}), m.create(unconfined, paths{})
 	for _, kind := range []string{"user", "mnt", "pid", "ipc", "uts", "net"} {
 		path := "/proc/self/ns/" + kind
@@ -151,13 +151,13 @@ func TestNamespacesAreItsOwn(t *testing.T) {
 }
 
 func TestSignalsFromInsideDoNotEndTheSandbox(t *testing.T) {
-	s := newMachine(t).create(closed, paths{})
+	s := newNamespacesMachine(t).create(closed, paths{})
 	s.succeeds(`[ $PPID = 1 ] || exit 1; for n in $(seq 64); do kill -$n 1 || exit; done`)
 	s.succeeds("true")
 }
 
 func TestLinksLeftInTheTempFolderCannotRedirectAMount(t *testing.T) {
-	m := newMachine(t)
+	m := newNamespacesMachine(t)
 	if !strings.HasPrefix(m.dir, "/tmp/") {
 		t.Skip("the test's folder is not under /tmp")
 	}
@@ -175,14 +175,14 @@ func TestLinksLeftInTheTempFolderCannotRedirectAMount(t *testing.T) {
 }
 
 func TestReadPathsKeepTheirLinks(t *testing.T) {
-	m := newMachine(t)
+	m := newNamespacesMachine(t)
 	writeFile(t, m.dir+"/data/v1/file", "content", 0o644)
 	check(t, os.Symlink("../data/v1", m.home+"/current"))
 	m.create(closed, paths{Read: []string{m.home + "/current"}}).succeeds("cat " + m.home + "/current/file")
 }
 
 func TestEnvironmentIsClean(t *testing.T) {
-	m := newMachine(t)
+	m := newNamespacesMachine(t)
 	writeFile(t, m.home+"/.cargo/bin/cargo", "", 0o755)
 	writeFile(t, m.home+"/.cargo/credentials.toml", "", 0o600)
 	writeFile(t, m.home+"/.rustup/settings.toml", "", 0o644)
@@ -211,7 +211,7 @@ func TestEnvironmentIsClean(t *testing.T) {
 }
 
 func TestHiddenProgramIsExplained(t *testing.T) {
-	m := newMachine(t)
+	m := newNamespacesMachine(t)
 	const script = "#!/bin/sh\necho ran\n"
 	cargo := writeFile(t, m.home+"/.cargo/bin/cargo", script, 0o755)
 	writeFile(t, m.home+"/.rustup/settings.toml", "", 0o644)

@@ -47,11 +47,18 @@ func (s *stage) close() {
 	}
 }
 
-// stopGrace is how long an unconfined guest gets to end its processes.
+// stopGrace is how long a guest with no PID namespace gets to end its processes.
 const stopGrace = 5 * time.Second
 
 // start runs the guest of a held sandbox, detached from this process.
 func (b *backend) start(ctx context.Context, x box, held hold, spec boxSpec) error {
+	if needsScope(spec) {
+		return b.startInScope(ctx, x, held, spec)
+	}
+	return b.startHere(ctx, x, held, spec)
+}
+
+func (b *backend) startHere(ctx context.Context, x box, held hold, spec boxSpec) error {
 	var first stage
 	defer first.close()
 	if err := b.prepare(&first, x, spec); err != nil {
@@ -90,10 +97,10 @@ func (b *backend) prepare(first *stage, x box, spec boxSpec) error {
 		if err != nil {
 			return err
 		}
-		config.Workspace, config.Env = insideWorkspace, confinedEnv(view)
 		return first.confine(x, spec, view, executable, config)
 	}
-	config.Workspace, config.Env, config.StopSignal = x.workspace(), unconfinedEnv(x), stopSignal
+	exists := func(path string) bool { return !isMissing(path) }
+	config.Workspace, config.Env, config.StopSignal = x.workspace(), hostPathsEnv(x, exists), stopSignal
 	first.Path, first.Args, first.Env = executable, append([]string{executable}, config.Args()...), config.Environ()
 	first.SysProcAttr = &syscall.SysProcAttr{}
 	return nil
@@ -192,25 +199,25 @@ func (x box) stop(ctx context.Context) error {
 // endProcesses returns once nothing of the sandbox runs.
 func (x box) endProcesses(ctx context.Context) error {
 	spec, err := x.readSpec()
-	confined := err == nil && spec.confined()
+	namespaced := err == nil && spec.namespaced()
 	running, err := x.findGuest()
 	if running != nil {
-		err = endGuest(ctx, running, confined)
+		err = endGuest(ctx, running, namespaced)
 		running.close()
 	}
-	if err == nil && !confined {
+	if err == nil && !namespaced {
 		err = guest.Sweep(x.workspace())
 	}
 	if err != nil {
 		return fmt.Errorf("ending the sandbox's processes: %w", err)
 	}
-	return nil
+	return x.removeCgroups(ctx)
 }
 
-// endGuest kills a confined guest outright, since the kernel then ends its
-// whole PID namespace. Any other has to end its processes itself.
-func endGuest(ctx context.Context, running *process, confined bool) error {
-	if !confined {
+// endGuest kills a guest with a PID namespace outright, since the kernel then
+// ends all that is in it. Any other has to end its processes itself.
+func endGuest(ctx context.Context, running *process, namespaced bool) error {
+	if !namespaced {
 		grace, cancel := context.WithTimeout(ctx, stopGrace)
 		defer cancel()
 		if running.signal(stopSignal) == nil && running.signal(unix.SIGCONT) == nil && running.wait(grace) == nil {

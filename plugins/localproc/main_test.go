@@ -16,7 +16,10 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
 
-const serveWord = "__serve"
+const (
+	serveWord   = "__serve"
+	abiVariable = "SBX_LOCALPROC_LANDLOCK_ABI"
+)
 
 // TestMain lets the test binary be the plugin, the init stage, the guest, and
 // a client that a sandbox can run.
@@ -24,7 +27,7 @@ func TestMain(m *testing.M) {
 	guest.RunIfRequested()
 	localproc.RunIfRequested()
 	dialIfRequested()
-	attemptIfRequested()
+	playIfRequested()
 	if len(os.Args) > 1 && os.Args[1] == serveWord {
 		sdk.Serve(localproc.New("test"))
 		return
@@ -86,18 +89,26 @@ type machine struct {
 func newMachine(t testing.TB) *machine {
 	dir := must(filepath.EvalSymlinks(t.TempDir()))(t)
 	check(t, os.Chmod(dir, 0o755))
+	check(t, os.Chmod(filepath.Dir(dir), 0o755))
 	m := &machine{t: t, dir: dir, home: filepath.Join(dir, "home"), state: filepath.Join(dir, "state")}
 	check(t, os.Mkdir(m.home, 0o755))
 	check(t, os.Mkdir(m.state, 0o755))
+	return m.changed(func(*exec.Cmd) {})
+}
+
+// changed returns the machine with another plugin process, whose start is adjusted.
+func (m machine) changed(adjust func(*exec.Cmd)) *machine {
+	t := m.t
 	client := must(sdk.Launch(t.Context(), sdk.LaunchOptions{Name: "localproc", Command: func() *exec.Cmd {
 		cmd := exec.Command(must(os.Executable())(t), serveWord)
-		cmd.Env = []string{"HOME=" + m.home, "PATH=" + m.home + "/.cargo/bin:" + m.dir + "/tools:/usr/bin:/bin", "HOST_ONLY=1"}
+		cmd.Env = []string{"HOME=" + m.home, "PATH=" + m.home + "/.cargo/bin:" + m.dir + "/tools:/usr/bin:/bin", "HOST_ONLY=1", abiVariable + "=" + os.Getenv(abiVariable)}
+		adjust(cmd)
 		return cmd
 	}}))(t)
 	t.Cleanup(client.Close)
 	settings := must(sdk.EncodeSettings(map[string]bool{"unconfined": true}))(t)
 	m.fullBackend = must(client.Configure(t.Context(), sdk.ConfigureRequest{Home: m.state, Settings: settings}))(t).(fullBackend)
-	return m
+	return &m
 }
 
 type paths struct {

@@ -1,5 +1,6 @@
 // Package localproc is the backend whose sandboxes are processes on this
-// machine: in namespaces of their own on Linux, or unconfined anywhere.
+// machine: on Linux in namespaces of their own or else under Landlock, and
+// unconfined anywhere.
 //
 // The executable that serves it is also each sandbox's init stage and guest,
 // so its main calls [RunIfRequested] and guest.RunIfRequested first.
@@ -36,7 +37,7 @@ func (p plugin) Describe(context.Context) (sdk.Description, error) {
 	return sdk.Description{
 		Name:    pluginName,
 		Version: p.version,
-		Summary: "Processes on this machine, confined by Linux namespaces",
+		Summary: "Processes on this machine, confined by Linux namespaces or Landlock",
 		BackendSchema: sdk.Schema{
 			{Name: "root", Type: sdk.TypePath, Replaces: true, Description: "The folder that holds the sandboxes' files. The default is localproc in sbx's own folder."},
 			{Name: "unconfined", Type: sdk.TypeBool, Description: `Allows level = "full", which runs plain processes with all of your rights.`},

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"os"
 	"runtime"
 	"strings"
@@ -15,8 +16,11 @@ import (
 const unconfinedFix = `use another backend, or run with no isolation: unconfined = true in backend "localproc", with level = "full" and network.mode = "open"`
 
 func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
-	confinement := probeConfinement(ctx)
-	if err := ctx.Err(); err != nil {
+	limits := make(chan map[sdk.Capability]sdk.Support, 1)
+	go func() { limits <- probeLimits() }() // in the time that the other probe takes anyway
+	found, err := b.probeAgain(ctx)
+	limitSupport := <-limits
+	if err != nil {
 		return sdk.Host{}, err
 	}
 	scope, err := b.scope()
@@ -27,28 +31,37 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 	if err != nil {
 		return sdk.Host{}, err
 	}
-	noLimits := sdk.Unsupported("localproc does not limit resources", "remove the limit, or use another backend")
 	capabilities := map[sdk.Capability]sdk.Support{
-		sdk.CapLevelReadOnly:       confinement,
-		sdk.CapLevelWorkspaceWrite: confinement,
+		sdk.CapLevelReadOnly:       found.levels,
+		sdk.CapLevelWorkspaceWrite: found.levels,
 		sdk.CapLevelFull:           b.fullSupport(),
-		sdk.CapNetworkNone:         confinement,
-		sdk.CapNetworkOpen:         confinement,
-		sdk.CapLimitCPU:            noLimits,
-		sdk.CapLimitMemory:         noLimits,
-		sdk.CapLimitPIDs:           noLimits,
-		sdk.CapMount:               confinement,
+		sdk.CapNetworkNone:         found.levels,
+		sdk.CapNetworkOpen:         found.levels,
+		sdk.CapLimitCPU:            found.levels,
+		sdk.CapLimitMemory:         found.levels,
+		sdk.CapLimitPIDs:           found.levels,
+		sdk.CapMount:               found.levels,
 		sdk.CapStop:                sdk.Supported("processes end and files stay"),
 		sdk.CapUpdate:              sdk.Supported("a restart over the same files"),
 		sdk.CapTerminal:            sdk.Supported("a pseudo-terminal"),
 		sdk.CapUser:                sdk.Unsupported("a localproc sandbox has one user", "leave the user out"),
 		sdk.CapKillTree:            guest.KillTreeSupport(),
 	}
-	if confinement.Available {
+	switch {
+	case found.namespaces.Available:
+		capabilities[sdk.CapLevelReadOnly] = sdk.Supported("a read-only mount, in " + found.levels.Detail)
 		capabilities[sdk.CapNetworkNone] = sdk.Supported("a network namespace with only loopback")
+		capabilities[sdk.CapNetworkAllowlist] = sdk.SupportedByGateway()
 		capabilities[sdk.CapMount] = mountSupport()
+	case found.levels.Available:
+		declined := sdk.Unsupported(found.namespaces.Detail, "use the Docker backend, or "+found.namespaces.Fix)
+		capabilities[sdk.CapNetworkNone] = sdk.Supported("seccomp, which allows no IP socket, not even for loopback")
+		capabilities[sdk.CapNetworkAllowlist], capabilities[sdk.CapMount] = declined, declined
 	}
-	if confinement.Available || b.unconfined {
+	if found.levels.Available {
+		maps.Copy(capabilities, limitSupport)
+	}
+	if found.levels.Available || b.unconfined {
 		capabilities[sdk.CapNetworkOpen] = sdk.Supported("the host's network")
 	}
 	return sdk.Host{

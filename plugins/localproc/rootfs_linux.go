@@ -87,7 +87,7 @@ func (m mount) detached() (int, error) {
 	case mountMask:
 		return newFilesystem("tmpfs", inert, "mode=755")
 	case mountScratch:
-		return newFilesystem("tmpfs", inert, "mode=1777")
+		return newFilesystem("tmpfs", inert, "mode=1777", "size="+m.Source)
 	case mountProc:
 		return newFilesystem("proc", inert|unix.MOUNT_ATTR_NOEXEC)
 	case mountTerminals:

@@ -37,3 +37,99 @@ func privilegeRules() []rule {
 	}
 	return rules
 }
+
+// Requests of ioctl that package unix does not name.
+const (
+	ioctlSetOwner      = 0x8901     // FIOSETOWN
+	ioctlSetAttributes = 0x401c5820 // FS_IOC_FSSETXATTR
+	ioctlSetVersion    = 0x40087602 // FS_IOC_SETVERSION
+)
+
+// hostRules shut off what namespaces would hide and Landlock does not cover.
+func hostRules(abi int, openNetwork bool) []rule {
+	rules := slices.Concat(
+		// io_uring does its work unfiltered, and clone3 can pick a cgroup.
+		missing.always(unix.SYS_IO_URING_SETUP, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER, unix.SYS_CLONE3),
+		forbid.always(
+			unix.SYS_KEYCTL, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY,
+			unix.SYS_SHMGET, unix.SYS_SHMAT, unix.SYS_SHMCTL, unix.SYS_MQ_OPEN, unix.SYS_MQ_UNLINK,
+			unix.SYS_SEMGET, unix.SYS_SEMCTL,
+			unix.SYS_MSGGET, unix.SYS_MSGSND, unix.SYS_MSGRCV, unix.SYS_MSGCTL,
+			unix.SYS_BPF, unix.SYS_PERF_EVENT_OPEN, unix.SYS_SYSLOG, unix.SYS_SETNS, unix.SYS_FANOTIFY_INIT,
+		),
+		forbid.always(semaphoreCalls()...),
+		unsupported.always(
+			unix.SYS_SETXATTR, unix.SYS_LSETXATTR, unix.SYS_FSETXATTR, unix.SYS_SETXATTRAT, unix.SYS_FILE_SETATTR,
+			unix.SYS_REMOVEXATTR, unix.SYS_LREMOVEXATTR, unix.SYS_FREMOVEXATTR, unix.SYS_REMOVEXATTRAT,
+		),
+	)
+	// These type into a terminal, or change a file that is only open for reading.
+	for _, request := range []uint32{
+		unix.TIOCSTI, unix.TIOCLINUX,
+		unix.FS_IOC_SETFLAGS, unix.FS_IOC_ENABLE_VERITY, unix.FS_IOC_SET_ENCRYPTION_POLICY, ioctlSetAttributes, ioctlSetVersion,
+	} {
+		rules = append(rules, forbid.when(unix.SYS_IOCTL, is(1, request)))
+	}
+	return append(rules, socketRules(abi, openNetwork)...)
+}
+
+func socketRules(abi int, openNetwork bool) []rule {
+	const typeMask = 0xf
+	rules := []rule{
+		// A pair for datagrams could also send to any other socket.
+		allow.when(unix.SYS_SOCKETPAIR, is(0, unix.AF_UNIX), is(1, unix.SOCK_STREAM).under(typeMask)),
+		allow.when(unix.SYS_SOCKETPAIR, is(0, unix.AF_UNIX), is(1, unix.SOCK_SEQPACKET).under(typeMask)),
+	}
+	if abi >= socketsABI {
+		rules = append(rules, allow.when(unix.SYS_SOCKET, is(0, unix.AF_UNIX)), allow.when(unix.SYS_SOCKETPAIR, is(0, unix.AF_UNIX)))
+	}
+	if openNetwork {
+		rules = append(rules,
+			allow.when(unix.SYS_SOCKET, is(0, unix.AF_INET)),
+			allow.when(unix.SYS_SOCKET, is(0, unix.AF_INET6)),
+			allow.when(unix.SYS_SOCKET, is(0, unix.AF_NETLINK), is(2, unix.NETLINK_ROUTE)), // to list interfaces
+		)
+	}
+	return append(rules, forbid.always(unix.SYS_SOCKET, unix.SYS_SOCKETPAIR)...)
+}
+
+// commandRules bind commands but not their guest, whose launcher is thread.
+func commandRules(guest, thread uint32, scoped bool) []rule {
+	rules := []rule{
+		// A process must keep the mark by which a stop finds it, and leave others'
+		// limits alone. Reading them passes no new value.
+		forbid.when(unix.SYS_SETRLIMIT, is(0, unix.RLIMIT_LOCKS)),
+		allow.when(unix.SYS_PRLIMIT64, is(2, 0), is(2, 0).highHalf()),
+		forbid.when(unix.SYS_PRLIMIT64, is(1, unix.RLIMIT_LOCKS)),
+		forbid.when(unix.SYS_PRLIMIT64, isNot(0, 0)),
+
+		// Once the guest is gone, a listener of a command's own could answer for it.
+		forbid.when(unix.SYS_SECCOMP, is(0, unix.SECCOMP_SET_MODE_FILTER), hasAny(1, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)),
+
+		// The launcher shares the commands' domain, so Landlock lets them signal
+		// it, and a fatal signal to a thread ends its process.
+		forbid.when(unix.SYS_TGKILL, is(0, guest), isNot(2, uint32(unix.SIGURG))), // that one is Go's, between threads
+		forbid.when(unix.SYS_RT_TGSIGQUEUEINFO, is(0, guest)),
+		forbid.when(unix.SYS_KILL, is(0, -guest)),
+		missing.when(unix.SYS_PIDFD_SEND_SIGNAL),
+		forbid.when(unix.SYS_FCNTL, is(1, unix.F_SETOWN_EX)),
+		forbid.when(unix.SYS_IOCTL, is(1, ioctlSetOwner)),
+		forbid.when(unix.SYS_IOCTL, is(1, unix.SIOCSPGRP)),
+	}
+	for _, id := range []uint32{guest, thread} {
+		rules = append(rules,
+			forbid.when(unix.SYS_KILL, is(0, id)),
+			forbid.when(unix.SYS_TKILL, is(0, id)),
+			forbid.when(unix.SYS_RT_SIGQUEUEINFO, is(0, id)),
+			forbid.when(unix.SYS_FCNTL, is(1, unix.F_SETOWN), is(2, id)),
+		)
+	}
+	if !scoped {
+		const everyProcess = ^uint32(0)
+		rules = append(rules, forbid.when(unix.SYS_KILL, is(0, everyProcess)))
+	}
+	for call := range attributeCalls() {
+		rules = append(rules, ask.when(call))
+	}
+	return rules
+}

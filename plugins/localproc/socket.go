@@ -18,6 +18,9 @@ func (x box) listen() (file *os.File, err error) {
 		}
 		defer listener.Close()
 		listener.SetUnlinkOnClose(false)
+		if err := os.Chmod(address.Name, 0o600); err != nil { // its folder may be passable
+			return err
+		}
 		file, err = listener.File()
 		return err
 	})

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -15,11 +16,19 @@ type boxSpec struct {
 	sandboxSettings
 	Policy sdk.Policy `json:"policy"`
 	Mount  *sdk.Mount `json:"mount,omitempty"`
+
+	Isolation isolation `json:"isolation,omitzero"`
 }
 
 func (s boxSpec) confined() bool    { return s.Policy.Level != sdk.LevelFull }
+func (s boxSpec) namespaced() bool  { return s.confined() && !s.Isolation.Landlock }
 func (s boxSpec) readOnly() bool    { return s.Policy.Level == sdk.LevelReadOnly }
 func (s boxSpec) openNetwork() bool { return s.Policy.Network.Mode == sdk.NetworkOpen }
+
+// limits lists those that are set.
+func (s boxSpec) limits() []sdk.Capability {
+	return slices.DeleteFunc(s.Policy.Requires(), func(c sdk.Capability) bool { return !strings.HasPrefix(string(c), "limits.") })
+}
 
 // whyReplace is empty if a sandbox can go from s to next in place.
 func (s boxSpec) whyReplace(next boxSpec) string {
@@ -55,21 +64,38 @@ func decodeSpec(from sdk.Spec) (boxSpec, error) {
 	return spec, nil
 }
 
-// accept decodes a spec that this backend can carry out now.
-func (b *backend) accept(from sdk.Spec) (boxSpec, error) {
+// accept decodes the spec of a new sandbox that this backend can carry out now.
+func (b *backend) accept(ctx context.Context, from sdk.Spec) (boxSpec, error) {
 	spec, err := decodeSpec(from)
 	if err != nil {
 		return spec, err
 	}
-	return spec, b.check(spec)
+	if spec.confined() {
+		host, err := b.confinement(ctx)
+		if err != nil {
+			return spec, err
+		}
+		spec.Isolation = host.isolation
+	}
+	return spec, b.check(ctx, spec)
 }
 
-func (b *backend) check(spec boxSpec) error {
+func (b *backend) check(ctx context.Context, spec boxSpec) error {
 	if !spec.confined() {
 		return b.checkUnconfined(spec)
 	}
+	host, err := b.confinement(ctx)
+	if err == nil {
+		err = host.keeps(spec)
+	}
+	if err != nil {
+		return err
+	}
 	if spec.readOnly() && len(spec.WritePaths) > 0 {
 		return sdk.Errorf(sdk.CodeInvalid, `level = "readonly" lets a sandbox write only to its own home and temp folders; move write_paths to read_paths, or use level = "workspace-write"`)
+	}
+	if cpu := spec.Policy.Limits.CPU; cpu > 0 && cpu < 0.001 {
+		return sdk.Errorf(sdk.CodeInvalid, "limits.cpu is %v, and the least that the kernel can give is 0.001", cpu)
 	}
 	view, err := b.view(spec)
 	if err != nil {
@@ -86,6 +112,8 @@ func (b *backend) checkUnconfined(spec boxSpec) error {
 	switch {
 	case !spec.openNetwork():
 		problem = `whose network cannot be closed; set network.mode = "open"`
+	case len(spec.limits()) > 0:
+		problem = "which could leave their cgroups; remove the limits"
 	case spec.Mount != nil:
 		problem = "from which a mounted folder's files cannot be protected; leave mount out"
 	default:
@@ -98,8 +126,11 @@ func require(capability sdk.Capability, support sdk.Support) error {
 	return sdk.Host{Capabilities: map[sdk.Capability]sdk.Support{capability: support}}.Require(capability)
 }
 
-func (b *backend) Review(_ context.Context, req sdk.ReviewRequest) (sdk.Review, error) {
-	spec, err := b.accept(req.Spec)
+func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (sdk.Review, error) {
+	spec, err := b.accept(ctx, req.Spec)
+	if err == nil {
+		err = checkLimits(ctx, spec)
+	}
 	if err != nil {
 		return sdk.Review{}, err
 	}
@@ -107,7 +138,9 @@ func (b *backend) Review(_ context.Context, req sdk.ReviewRequest) (sdk.Review, 
 	if review.Settings, err = sdk.EncodeSettings(spec.sandboxSettings); err != nil || req.Current == nil {
 		return review, err
 	}
-	switch current, err := decodeSpec(*req.Current); {
+	current, err := decodeSpec(*req.Current)
+	current.Isolation = spec.Isolation
+	switch {
 	case err != nil:
 		return sdk.Review{}, err
 	case current.whyReplace(spec) != "":

@@ -22,18 +22,25 @@ const (
 // RunIfRequested does nothing on macOS, where sandboxes have no init stage.
 func RunIfRequested() {}
 
-func probeConfinement(context.Context) sdk.Support {
-	return sdk.Unsupported("macOS has no namespaces to confine processes with", unconfinedFix)
+func probeConfinement(context.Context, string) confinement {
+	absent := sdk.Unsupported("macOS has no namespaces to confine processes with", unconfinedFix)
+	return confinement{namespaces: absent, levels: absent}
 }
 
 func (*stage) confine(box, boxSpec, view, string, guest.Config) error {
 	return sdk.Errorf(sdk.CodeUnsupported, "macOS has no namespaces to confine processes with; %s", unconfinedFix)
 }
 
-func giveToSandbox(string) error           { return nil }
-func checkShared(boxSpec, view) error      { return nil }
-func mountSupport() sdk.Support            { return sdk.Support{} }
-func confinementWarnings(boxSpec) []string { return nil }
+func (*backend) startInScope(context.Context, box, hold, boxSpec) error { return errors.ErrUnsupported }
+
+func probeLimits() map[sdk.Capability]sdk.Support { return nil }
+func checkLimits(context.Context, boxSpec) error  { return nil }
+func needsScope(boxSpec) bool                     { return false }
+func (box) removeCgroups(context.Context) error   { return nil }
+func giveToSandbox(string, isolation) error       { return nil }
+func checkShared(boxSpec, view) error             { return nil }
+func mountSupport() sdk.Support                   { return sdk.Support{} }
+func confinementWarnings(boxSpec) []string        { return nil }
 
 // process is a pid, with a queue that tells when it stops being the process's.
 type process struct {

@@ -1,0 +1,120 @@
+package localproc
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// withLandlock makes s the init stage of a sandbox that has no namespaces, and
+// so finds every file at its host path.
+func (s *stage) withLandlock(x box, spec boxSpec, v view, executable string, plan blueprint) error {
+	if landlockABI() < leastABI {
+		return fmt.Errorf("the sandbox was made with Landlock, and this host no longer has its ABI %d; use Linux 6.2 or later, or replace the sandbox", leastABI)
+	}
+	workspace := area{x.workspace(), writable}
+	if spec.readOnly() {
+		workspace.access = readable
+	}
+	v.areas = append(v.areas, workspace, area{x.path(homeDir), writable}, area{x.path(tmpDir), writable}, area{"/proc", readable})
+	if spec.openNetwork() { // its resolv.conf is replaced when the network changes, and a rule follows the old file
+		v.areas = append(v.areas, area{"/run/systemd/resolve", readable})
+	}
+	var grants []grant
+	if isRoot() && spec.Isolation.UID == 0 {
+		v.hidePrivateFiles("/etc")
+		grants = append(grants, grant{"/etc", listRights})
+	}
+	grants = append(grants, v.grants()...)
+	for _, device := range devices {
+		grants = append(grants, grant{device, deviceRights})
+	}
+	// The guest opens terminals for commands. /dev/pts holds the user's own too.
+	terminals, _, _ := trace("/dev/ptmx")
+	guestGrants := []grant{{executable, readRights}, {terminals, deviceRights}, {"/dev/pts", deviceRights}}
+	plan.Landlock = &landlockPlan{ABI: landlockABI(), UID: spec.Isolation.UID, Grants: grants, GuestGrants: guestGrants}
+	return s.asInit(plan, &syscall.SysProcAttr{})
+}
+
+// hidePrivateFiles hides what only an owner or a group may read, such as
+// /etc/shadow, from commands that have to stay root.
+func (v *view) hidePrivateFiles(dir string) {
+	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error { // it meets no error but SkipDir
+		if err != nil || entry.Type() == fs.ModeSymlink {
+			return nil
+		}
+		if info, err := entry.Info(); err == nil && info.Mode()&0o004 != 0 && (!info.IsDir() || info.Mode()&0o001 != 0) {
+			return nil
+		}
+		v.hide(path)
+		if entry.IsDir() {
+			return fs.SkipDir
+		}
+		return nil
+	})
+}
+
+// grants translates the view. Landlock can only add rights on the way down, so
+// a folder that holds a stricter area gets that area's, and its entries their own.
+func (v view) grants() []grant {
+	var (
+		grants []grant
+		visit  func(path string, own access)
+	)
+	visit = func(path string, own access) {
+		least := own
+		for _, a := range v.areas {
+			if a.path != path && contains(path, a.path) {
+				least = min(least, a.access)
+			}
+		}
+		if least != hidden {
+			grants = append(grants, grant{path, map[access]rights{readable: readRights, writable: writeRights}[least]})
+		}
+		if least == own {
+			return
+		}
+		entries, _ := os.ReadDir(path) // what cannot be listed stays shut
+		for _, entry := range entries {
+			inner := filepath.Join(path, entry.Name())
+			if entry.Type() != fs.ModeSymlink && !slices.ContainsFunc(v.areas, func(a area) bool { return a.path == inner }) {
+				visit(inner, own)
+			}
+		}
+	}
+	for _, a := range v.areas {
+		if a.access != hidden && v.accessTo(a.path) == a.access {
+			visit(a.path, a.access)
+		}
+	}
+	return grants
+}
+
+// landlockUID is zero unless sbx is root, and can run commands as an
+// unprivileged user who can reach their workspace.
+func landlockUID(root string) int {
+	if !isRoot() || !isReachable(filepath.Join(root, "workspace")) ||
+		!hasCapabilities(unix.CAP_SETUID, unix.CAP_SETGID, unix.CAP_CHOWN, unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, unix.CAP_KILL) {
+		return 0
+	}
+	id, _ := unprivilegedID() // zero if there is none
+	return id
+}
+
+// isReachable reports whether all users may pass the existing folders above path.
+func isReachable(path string) bool {
+	for dir := filepath.Dir(path); dir != "/"; dir = filepath.Dir(dir) {
+		if actual, links, err := trace(dir); err == nil && len(links) > 0 && !isReachable(actual) {
+			return false
+		}
+		if info, err := os.Stat(dir); err == nil && info.Mode()&0o001 == 0 {
+			return false
+		}
+	}
+	return true
+}

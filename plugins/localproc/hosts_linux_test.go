@@ -1,0 +1,145 @@
+package localproc_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const forbidWord = "__forbid-namespaces"
+
+// identity is who runs sbx on a host with no user namespaces.
+type identity string
+
+const (
+	ordinaryUser  identity = "ordinary-user"
+	powerlessRoot identity = "root-without-capabilities"
+	fullRoot      identity = "root"
+)
+
+// withoutNamespaces makes the test binary start in a user namespace of its own,
+// in which it forbids further ones.
+func withoutNamespaces(cmd *exec.Cmd, who identity) {
+	inside, count := 0, 1
+	switch who {
+	case ordinaryUser:
+		inside = 1000
+	case fullRoot:
+		count = 65536
+	case powerlessRoot:
+	}
+	cmd.Args = append([]string{cmd.Args[0], forbidWord, string(who)}, cmd.Args[1:]...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags:                 unix.CLONE_NEWUSER,
+		UidMappings:                []syscall.SysProcIDMap{{ContainerID: inside, HostID: os.Geteuid(), Size: count}},
+		GidMappings:                []syscall.SysProcIDMap{{ContainerID: inside, HostID: os.Getegid(), Size: count}},
+		GidMappingsEnableSetgroups: who == fullRoot,
+		AmbientCaps:                []uintptr{unix.CAP_SYS_RESOURCE, unix.CAP_SETPCAP},
+	}
+}
+
+func forbidNamespacesIfRequested() {
+	if len(os.Args) < 3 || os.Args[1] != forbidWord {
+		return
+	}
+	runtime.LockOSThread()
+	err := os.WriteFile("/proc/sys/user/max_user_namespaces", []byte("0"), 0)
+	if identity(os.Args[2]) != fullRoot {
+		for capability := uintptr(0); unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0) == nil; {
+			capability++
+		}
+		var nothing [2]unix.CapUserData
+		err = errors.Join(err, unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &nothing[0]))
+	}
+	if err == nil {
+		err = unix.Exec(os.Args[0], append(os.Args[:1], os.Args[3:]...), os.Environ())
+	}
+	fmt.Println(err)
+	os.Exit(1)
+}
+
+func (m *machine) levels() sdk.Support {
+	return must(m.Probe(m.t.Context()))(m.t).Support(sdk.CapLevelWorkspaceWrite)
+}
+
+func (m *machine) usesLandlock() bool {
+	levels := m.levels()
+	return levels.Available && strings.Contains(levels.Detail, "Landlock")
+}
+
+func newNamespacesMachine(t *testing.T) *machine {
+	m := newMachine(t)
+	if !m.levels().Available || m.usesLandlock() {
+		t.Skip("needs user namespaces")
+	}
+	return m
+}
+
+// TestWithoutUserNamespaces repeats the tests that do not depend on them.
+func TestWithoutUserNamespaces(t *testing.T) {
+	newNamespacesMachine(t)
+	t.Parallel()
+	const tests = "-test.run=Conformance(Confined)|Landlock|Seals|Limit|Bomb|Cgroup|Killed|DestroyLeaves|Concurrent"
+	for _, host := range []struct {
+		who identity
+		abi string
+	}{{powerlessRoot, ""}, {ordinaryUser, "4"}, {fullRoot, ""}} {
+		t.Run(string(host.who)+host.abi, func(t *testing.T) {
+			if host.who == fullRoot && os.Geteuid() != 0 {
+				t.Skip("needs root")
+			}
+			t.Parallel()
+			cmd := exec.CommandContext(t.Context(), must(os.Executable())(t), "-test.v", tests)
+			cmd.Env = append(os.Environ(), abiVariable+"="+host.abi)
+			withoutNamespaces(cmd, host.who)
+			output, err := cmd.CombinedOutput()
+			switch {
+			case err != nil:
+				t.Fatalf("%v\n%s", err, output)
+			case !strings.Contains(string(output), "--- PASS: TestLandlockGuardsFiles "):
+				t.Skipf("Landlock cannot confine processes here:\n%s", output)
+			}
+		})
+	}
+}
+
+func TestSandboxNeverComesBackWeaker(t *testing.T) {
+	m := newNamespacesMachine(t)
+	without := func(abi string) *machine {
+		return m.changed(func(cmd *exec.Cmd) {
+			cmd.Env = append(cmd.Env, abiVariable+"="+abi)
+			withoutNamespaces(cmd, ordinaryUser)
+		})
+	}
+	current, older := without(""), without("4")
+	if !current.usesLandlock() || strings.Contains(current.levels().Detail, "signals") {
+		t.Skip("needs Landlock from Linux 6.12")
+	}
+	namespaced, landlocked := m.create(closed, paths{}), current.create(closed, paths{})
+	for _, c := range []struct {
+		sandbox
+		weaker *machine
+		reason string
+	}{{namespaced, current, "made with namespaces"}, {landlocked, older, "made with Landlock confining signals"}} {
+		must(c.m.Stop(t.Context(), c.ref))(t)
+		wantError(t, errorOf(c.weaker.Start(t.Context(), c.ref)), sdk.CodeUnsupported, c.reason)
+		_, err := c.weaker.Update(t.Context(), sdk.UpdateRequest{Ref: c.ref, Spec: m.spec(readOnly, paths{})})
+		wantError(t, err, sdk.CodeUnsupported, c.reason)
+		if again := must(m.Start(t.Context(), c.ref))(t); again.WorkspacePath != c.WorkspacePath {
+			t.Errorf("the workspace moved from %s to %s", c.WorkspacePath, again.WorkspacePath)
+		}
+		must(m.Stop(t.Context(), c.ref))(t)
+	}
+	if levels := without("2").levels(); levels.Available || !strings.Contains(levels.Detail, "Linux 6.2") {
+		t.Errorf("with a Landlock that cannot stop truncation: %+v", levels)
+	}
+}

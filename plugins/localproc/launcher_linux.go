@@ -1,0 +1,137 @@
+package localproc
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest"
+)
+
+const (
+	guestWord      = "__localproc-guest"
+	launchVariable = "SBX_LOCALPROC_LAUNCH"
+)
+
+// launchOrders say how a confined guest starts commands.
+type launchOrders struct {
+	Cgroups []int                  // descriptors of the cgroup.procs files that they join
+	Events  map[sdk.Capability]int // descriptors of the files that count a limit's events
+	Shield  *shield
+}
+
+// shield keeps commands from a guest that has no PID namespace to protect it.
+type shield struct {
+	Ruleset  int // a descriptor
+	Scoped   bool
+	Writable []string
+}
+
+// raise binds the calling thread, and returns the listener for serveAttributes.
+func (s shield) raise() (int, error) {
+	if err := restrictThread(s.Ruleset); err != nil {
+		return -1, err
+	}
+	rules := commandRules(uint32(os.Getpid()), uint32(unix.Gettid()), s.Scoped)
+	return filterCalls(rules, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+}
+
+// launcher starts every command from one thread, which is their tracer and
+// passes its restrictions on to them.
+type launcher struct {
+	launchOrders
+	work chan func()
+}
+
+// runGuest returns only if the guest could not start.
+func runGuest() error {
+	l := launcher{work: make(chan func())}
+	if err := json.Unmarshal([]byte(os.Getenv(launchVariable)), &l.launchOrders); err != nil {
+		return err
+	}
+	hooks := guest.Hooks{ForkExec: l.forkExec, LimitEvents: map[sdk.Capability]*os.File{}}
+	for _, fd := range l.Cgroups {
+		unix.CloseOnExec(fd)
+	}
+	for which, fd := range l.Events {
+		unix.CloseOnExec(fd)
+		hooks.LimitEvents[which] = os.NewFile(uintptr(fd), string(which))
+	}
+	go l.serve()
+	if err := l.do(l.prepare); err != nil {
+		return err
+	}
+	fmt.Fprintln(os.Stderr, "sbx guest:", guest.Run(hooks))
+	os.Exit(1) // it has reported already
+	return nil
+}
+
+func (l launcher) serve() {
+	runtime.LockOSThread()
+	if unix.Gettid() == os.Getpid() { // to the kernel, the first thread stands for the process
+		go l.serve()
+		select {}
+	}
+	for work := range l.work {
+		work()
+	}
+}
+
+func (l launcher) prepare() error {
+	// Commands inherit the mask.
+	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &unix.Sigset_t{}, nil); err != nil || l.Shield == nil {
+		return err
+	}
+	listener, err := l.Shield.raise()
+	if err == nil {
+		go serveAttributes(listener, l.Shield.Writable)
+	}
+	return err
+}
+
+func (l launcher) do(work func() error) error {
+	result := make(chan error)
+	l.work <- func() { result <- work() }
+	return <-result
+}
+
+func (l launcher) forkExec(program string, argv []string, attr *syscall.ProcAttr) (pid int, err error) {
+	err = l.do(func() error {
+		attr.Sys.Ptrace = len(l.Cgroups) > 0
+		if pid, err = syscall.ForkExec(program, argv, attr); err != nil || !attr.Sys.Ptrace {
+			return err
+		}
+		return l.admit(pid)
+	})
+	return pid, err
+}
+
+// admit moves a command into the cgroups while tracing holds it before its
+// first instruction. Unlike a fork from inside them, that is the same in v1 and
+// v2, never puts a thread of the guest there, and works at the limit on pids.
+func (l launcher) admit(pid int) error {
+	err := error(unix.EINTR)
+	for errors.Is(err, unix.EINTR) {
+		err = unix.Waitid(unix.P_PID, pid, &unix.Siginfo{}, unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil)
+	}
+	for _, fd := range l.Cgroups {
+		if err == nil {
+			_, err = unix.Write(fd, []byte(strconv.Itoa(pid)))
+		}
+	}
+	if err == nil {
+		err = unix.PtraceDetach(pid)
+	}
+	if err == nil {
+		return nil
+	}
+	_ = unix.Kill(pid, unix.SIGKILL)                                    // it has not been reaped, so the pid is still its own
+	return fmt.Errorf("putting it under the sandbox's limits: %v", err) //nolint:errorlint // the guest would take the errno for exec's
+}

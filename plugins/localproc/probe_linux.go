@@ -1,0 +1,109 @@
+package localproc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const signalsWarning = "signals are not confined, so commands can stop or kill other processes of their user, the guest included; confining them takes Linux 6.12 or later"
+
+func probeConfinement(ctx context.Context, root string) confinement {
+	found := confinement{namespaces: probeNamespaces(ctx)}
+	found.Scoped = landlockABI() >= scopingABI
+	if found.levels = found.namespaces; found.levels.Available {
+		return found
+	}
+	found.Landlock, found.UID = true, landlockUID(root)
+	if err := probeLandlock(ctx, found.UID); err != nil {
+		found.levels.Detail += fmt.Sprintf(", and Landlock cannot stand in (%v)", err)
+		found.levels.Fix += ", or " + unconfinedFix
+		return found
+	}
+	found.levels = sdk.Supported(fmt.Sprintf("Landlock (ABI %d) and seccomp, for want of user namespaces", landlockABI()))
+	if !found.Scoped {
+		found.levels.Detail += "; signals are not confined"
+	}
+	return found
+}
+
+// probeNamespaces builds a small sandbox, since a host can allow namespaces
+// and still forbid mounting in them.
+func probeNamespaces(ctx context.Context) sdk.Support {
+	var trial stage
+	defer trial.close()
+	err := trial.inNamespaces(blueprint{Hostname: "probe", Mounts: kernelMounts(0)})
+	if err == nil {
+		err = trial.launch(ctx)
+	}
+	if err == nil {
+		return sdk.Supported("user, mount, PID and IPC namespaces")
+	}
+	if errno := syscall.Errno(0); errors.As(err, &errno) {
+		err = fmt.Errorf("making one: %w", errno)
+	}
+	return sdk.Unsupported("this host does not let sbx use user namespaces ("+err.Error()+")", hostFix())
+}
+
+func probeLandlock(ctx context.Context, uid int) error {
+	if abi := landlockABI(); abi < leastABI {
+		return fmt.Errorf("that takes its ABI %d, from Linux 6.2, and this host has %d", leastABI, abi)
+	}
+	if tracing := probeTracing(); !tracing.Available {
+		return errors.New(tracing.Detail)
+	}
+	var trial stage
+	defer trial.close()
+	if err := trial.asInit(blueprint{Landlock: &landlockPlan{ABI: landlockABI(), UID: uid}}, &syscall.SysProcAttr{}); err != nil {
+		return err
+	}
+	return trial.launch(ctx)
+}
+
+// hostFix names the setting that forbids user namespaces, if one does.
+func hostFix() string {
+	for _, setting := range []struct{ name, forbids, allows string }{
+		{"kernel.apparmor_restrict_unprivileged_userns", "1", "0"},
+		{"kernel.unprivileged_userns_clone", "0", "1"},
+		{"user.max_user_namespaces", "0", "15000"},
+	} {
+		value, _ := os.ReadFile("/proc/sys/" + strings.ReplaceAll(setting.name, ".", "/"))
+		if strings.TrimSpace(string(value)) == setting.forbids {
+			return fmt.Sprintf("run `sudo sysctl -w %s=%s`", setting.name, setting.allows)
+		}
+	}
+	return "run sbx on Linux 5.12 or later, outside any container that forbids user namespaces"
+}
+
+func confinementWarnings(spec boxSpec) []string {
+	var found []string
+	made := spec.Isolation
+	switch {
+	case made.Scoped:
+	case made.Landlock:
+		found = append(found, signalsWarning)
+	case spec.openNetwork():
+		found = append(found, "with an open network the sandbox can reach the host's abstract Unix sockets, such as X11's; closing them takes Landlock on Linux 6.12 or later")
+	}
+	if made.Landlock && made.UID == 0 {
+		if isRoot() {
+			found = append(found, `commands run as uid 0, though with no capabilities; run sbx as another user, or as a root that can change users with root in backend "localproc" set to a folder that all users can reach`)
+		}
+		return found
+	}
+	for _, path := range spec.ReadPaths {
+		if errors.Is(sandboxAccess(path, unix.R_OK), unix.EACCES) {
+			found = append(found, fmt.Sprintf("read_paths names %s, which the sandbox's user may not read; `chmod -R o+rX` would let it", path))
+		} else if made.Landlock && !isReachable(path) {
+			found = append(found, fmt.Sprintf("read_paths names %s, which the sandbox's user cannot reach; `chmod o+x` on the folders above it would let it", path))
+		}
+	}
+	return found
+}

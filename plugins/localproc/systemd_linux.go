@@ -1,0 +1,130 @@
+package localproc
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// Where systemd manages cgroup v2, only it may hand out a subtree. A sandbox
+// with limits is then started by a process that systemd-run has put in a scope
+// of its own, which ends with the sandbox's last process.
+
+const scopeWord = "__localproc-scope"
+
+// scopeOrders are what the process in the scope needs to start a sandbox.
+type scopeOrders struct {
+	Root, StateHome, ID string
+	Spec                boxSpec
+}
+
+func (own ownCgroups) takesSystemd(controller string) bool {
+	return own.isUnified(controller) && !isMissing("/run/systemd/system")
+}
+
+// probeSystemd only reads, since making a scope takes many milliseconds.
+// checkLimits makes one, for a sandbox that has limits.
+func (own ownCgroups) probeSystemd(controller string) sdk.Support {
+	manager := own[""].top
+	if !isRoot() {
+		manager += fmt.Sprintf("/user.slice/user-%d.slice/user@%[1]d.service", os.Geteuid())
+	}
+	_, err := exec.LookPath("systemd-run")
+	switch {
+	case err != nil:
+		return sdk.Unsupported("systemd manages this host's cgroups, and systemd-run is not on PATH", "add its folder to PATH")
+	case isMissing(manager), !isRoot() && os.Getenv("XDG_RUNTIME_DIR") == "":
+		return sdk.Unsupported("you have no systemd session to delegate a cgroup",
+			fmt.Sprintf("run `sudo loginctl enable-linger %d` and set XDG_RUNTIME_DIR=/run/user/%[1]d", os.Geteuid()))
+	case lists(manager+"/cgroup.controllers", controller):
+		return sdk.Supported("cgroup v2's " + controller + " controller, in a scope that systemd delegates")
+	case isRoot():
+		return sdk.Unsupported("this host's cgroups lack the "+controller+" controller", "remove the limit")
+	default:
+		return sdk.Unsupported("systemd does not delegate the "+controller+" controller to you",
+			"run `sudo systemctl edit user@.service`, add `Delegate=cpu memory pids` under [Service], and log in again")
+	}
+}
+
+func needsScope(spec boxSpec) bool {
+	return slices.ContainsFunc(spec.limits(), func(which sdk.Capability) bool {
+		return findOwnCgroups().takesSystemd(controllers[which])
+	})
+}
+
+func inScope(description string, command ...string) []string {
+	argv := []string{"systemd-run", "--scope", "--quiet", "--collect", "--property=Delegate=yes", "--description=" + description}
+	if !isRoot() {
+		argv = append(argv, "--user")
+	}
+	return slices.Concat(argv, []string{"--"}, command)
+}
+
+// checkLimits tries what the probe left out.
+func checkLimits(ctx context.Context, spec boxSpec) error {
+	if !needsScope(spec) {
+		return nil
+	}
+	argv := inScope("sbx probe", "/bin/sh", "-c", ":")
+	if output, err := exec.CommandContext(ctx, argv[0], argv[1:]...).CombinedOutput(); err != nil {
+		return sdk.Errorf(sdk.CodeUnsupported, "systemd gave sbx no cgroup for the limits (%w: %s); %s", err, strings.TrimSpace(string(output)), limitsFix)
+	}
+	return nil
+}
+
+func (b *backend) startInScope(ctx context.Context, x box, held hold, spec boxSpec) error {
+	executable, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	starter := stage{}
+	defer starter.close()
+	starter.Args, starter.SysProcAttr = inScope("sbx sandbox "+x.id, executable, scopeWord), &syscall.SysProcAttr{}
+	if starter.Path, err = exec.LookPath(starter.Args[0]); err == nil {
+		err = starter.feed(scopeOrders{Root: b.root, StateHome: b.stateHome, ID: x.id, Spec: spec})
+	}
+	if err == nil {
+		err = starter.launch(ctx, held.dir)
+	}
+	if err != nil {
+		return fmt.Errorf("in the sandbox's systemd scope: %w", err)
+	}
+	return nil
+}
+
+// startFromScope runs in the scope, with the plugin's hold on the sandbox.
+func startFromScope() error {
+	const heldFD = readyFD + 1
+	unix.CloseOnExec(readyFD)
+	unix.CloseOnExec(heldFD)
+	var orders scopeOrders
+	if err := json.NewDecoder(os.Stdin).Decode(&orders); err != nil {
+		return err
+	}
+	scope := findOwnCgroups()[""]
+	leaf := scope.child("guest")
+	if err := os.Mkdir(leaf.dir, 0o755); err != nil {
+		return err
+	}
+	if err := leaf.write("cgroup.procs", "0"); err != nil {
+		return err
+	}
+	for _, which := range orders.Spec.limits() {
+		if controller := controllers[which]; lists(scope.dir+"/cgroup.controllers", controller) {
+			if err := scope.write("cgroup.subtree_control", "+"+controller); err != nil {
+				return err
+			}
+		}
+	}
+	b := &backend{root: orders.Root, stateHome: orders.StateHome}
+	return b.startHere(context.Background(), b.box(orders.ID), hold{dir: os.NewFile(heldFD, "hold")}, orders.Spec)
+}
