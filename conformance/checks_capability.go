@@ -21,6 +21,7 @@ func capabilityChecks() []check {
 		policy(sdk.CapLevelWorkspaceWrite, func(p *sdk.Policy) { p.Level = sdk.LevelWorkspaceWrite }),
 		policy(sdk.CapLevelFull, func(p *sdk.Policy) { p.Level = sdk.LevelFull }),
 		policy(sdk.CapNetworkNone, func(p *sdk.Policy) { p.Network.Mode = sdk.NetworkNone }),
+		policy(sdk.CapNetworkAllowlist, func(p *sdk.Policy) { p.Network.Mode = sdk.NetworkAllowlist }),
 		policy(sdk.CapNetworkOpen, func(p *sdk.Policy) { p.Network.Mode = sdk.NetworkOpen }),
 		policy(sdk.CapLimitCPU, func(p *sdk.Policy) { p.Limits.CPU = 1 }),
 		policy(sdk.CapLimitMemory, func(p *sdk.Policy) { p.Limits.Memory = 256 << 20 }),

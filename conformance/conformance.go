@@ -7,6 +7,7 @@ package conformance
 
 import (
 	"context"
+	"net/netip"
 	"os/exec"
 	"regexp"
 	"slices"
@@ -31,6 +32,10 @@ type Target struct {
 
 	// Home stands in for sbx's own folder. The default is a temporary one.
 	Home string
+
+	// HostAddress is an address of this machine that a sandbox with an open
+	// network can reach, such as a bridge's. The default is 127.0.0.1.
+	HostAddress netip.Addr
 }
 
 // Options adjust a [Run].
@@ -86,6 +91,7 @@ func checks() []check {
 		pluginChecks(), capabilityChecks(), lifecycleChecks(), ownerChecks(), recoveryChecks(), restartChecks(),
 		execChecks(), envChecks(), streamChecks(), processChecks(), terminalChecks(),
 		fileChecks(), pathChecks(), archiveChecks(),
+		levelChecks(), networkChecks(), allowlistChecks(), limitChecks(), sealChecks(), mountChecks(),
 	)
 }
 

@@ -22,18 +22,9 @@ const (
 	canary = "CONFORMANCE_HOST_ONLY"
 )
 
-// backend is what a client's Configure returns.
-type backend interface {
-	sdk.Backend
-	sdk.Reviewer
-	sdk.Stopper
-	sdk.Updater
-	sdk.Waiter
-}
-
 // plugin is one process of the target.
 type plugin struct {
-	backend
+	sdk.RemoteBackend
 	client *sdk.Client
 	cmd    *exec.Cmd
 }
@@ -96,7 +87,7 @@ func (s *suite) launch(ctx context.Context) (*plugin, error) {
 		client.Close()
 		return nil, err
 	}
-	return &plugin{configured.(backend), client, cmd}, nil
+	return &plugin{configured.(sdk.RemoteBackend), client, cmd}, nil
 }
 
 func (s *suite) run(ctx context.Context, c check) Result {

@@ -24,12 +24,13 @@ type trial struct {
 	ctx        context.Context
 	owner      string
 	result     Result
+	stage      string // goes before the reason for a failure
 	cleanups   []func(context.Context) error
 	background sync.WaitGroup // ends with ctx, before the cleanups
 }
 
 func (t *trial) end(status Status, format string, args ...any) {
-	t.result.Status, t.result.Reason = status, fmt.Sprintf(format, args...)
+	t.result.Status, t.result.Reason = status, t.stage+fmt.Sprintf(format, args...)
 	runtime.Goexit()
 }
 
