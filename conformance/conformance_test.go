@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/sbx-provisioner/sbx/conformance"
+	"github.com/sbx-provisioner/sbx/internal/rig"
 	"github.com/sbx-provisioner/sbx/plugins/localproc"
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
@@ -66,11 +67,21 @@ func TestEachFaultFailsItsCheck(t *testing.T) {
 		{"leaks-its-environment", "env/host-does-not-leak", "clean environment"},
 		{"reads-death-as-success", "lifecycle/destroy-ends-commands", `expected the error "died", got success`},
 		{"truncates-before-writing", "files/cut-write-keeps-the-old", `the size of "file"`},
+		{"opens-the-network", "network/none", "a TCP connection reached it"},
+		{"opens-the-network", "allowlist/is-the-only-route", "a TCP connection reached it"},
+		{"ignores-the-level", "level/readonly", "it wrote there"},
+		{"ignores-limits", "limits/memory", "but it succeeded"},
+		{"ignores-limits", "limits/pids", "but it succeeded"},
+		{"drops-guards", "mount/hides", "cat secret"},
+		{"drops-guards", "mount/protects", "but it succeeded"},
+		{"spares-processes", "seal/kill-all", "still grow"},
 		{"ignores-its-host", "plugin/exits-with-its-host", "still ran"},
 	} {
 		t.Run(c.fault, func(t *testing.T) {
 			t.Parallel()
-			if sound := runOne(t, "none", c.check); sound.Status != conformance.StatusPass {
+			if sound := runOne(t, "none", c.check); sound.Status == conformance.StatusSkip {
+				rig.Skip(t, c.check, sound.Reason)
+			} else if sound.Status != conformance.StatusPass {
 				t.Fatalf("without the fault: %+v", sound)
 			}
 			if got := runOne(t, c.fault, c.check); got.Status != conformance.StatusFail || !strings.Contains(got.Reason, c.reason) {
@@ -130,8 +141,17 @@ func (b faultyBackend) Probe(ctx context.Context) (sdk.Host, error) {
 }
 
 func (b faultyBackend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbox, error) {
-	if b.fault == "recreates" {
+	switch b.fault {
+	case "recreates":
 		_ = b.backend.Destroy(ctx, sdk.DestroyRequest{Ref: req.Ref})
+	case "opens-the-network":
+		req.Spec.Policy.Network.Mode = sdk.NetworkOpen
+	case "ignores-the-level":
+		req.Spec.Policy.Level = sdk.LevelWorkspaceWrite
+	case "ignores-limits":
+		req.Spec.Policy.Limits = sdk.Limits{}
+	case "drops-guards":
+		req.Spec.Mount.Guards = nil
 	}
 	return b.backend.Create(ctx, req)
 }
@@ -195,6 +215,13 @@ func (r faultyRuntime) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecR
 		return sdk.ExecResult{Reason: sdk.ExitNormal}, nil
 	}
 	return result, err
+}
+
+func (r faultyRuntime) KillAll(ctx context.Context) error {
+	if r.fault == "spares-processes" {
+		return nil
+	}
+	return r.Runtime.KillAll(ctx)
 }
 
 func (r faultyRuntime) WriteFile(ctx context.Context, req sdk.WriteRequest) error {

@@ -48,22 +48,21 @@ func (b *servedBackend) ensureGateway(ctx context.Context, held *gateway.Hold, r
 	return nil
 }
 
-// runGateway is the life of a gateway's process, which ends with the sandbox.
-func runGateway(p Plugin) (exitCode int) {
+func (r gatewayReport) encode() []byte {
+	encoded, _ := json.Marshal(r) // strings always encode
+	return encoded
+}
+
+// runGateway is the life of a gateway's process, which exits when the sandbox ends.
+func runGateway(p Plugin) {
 	var orders gatewayOrders
 	child, err := gateway.Begin(&orders)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
-		return 1
+		os.Exit(1)
 	}
-	report := func(r gatewayReport) {
-		encoded, _ := json.Marshal(r) // strings always encode
-		child.Report(encoded)
-	}
-	err = serveGateway(context.Background(), p, orders, func() { report(gatewayReport{}) })
-	// Only the first report counts.
-	report(gatewayReport{Code: CodeOf(err), Message: fmt.Sprintf("%.1000s", err)})
-	return 0
+	err = serveGateway(context.Background(), p, orders, func() { child.Ready(gatewayReport{}.encode()) })
+	child.Exit(gatewayReport{Code: CodeOf(err), Message: fmt.Sprintf("%.1000s", err)}.encode())
 }
 
 func serveGateway(ctx context.Context, p Plugin, orders gatewayOrders, ready func()) error {
@@ -75,7 +74,7 @@ func serveGateway(ctx context.Context, p Plugin, orders gatewayOrders, ready fun
 	if err != nil {
 		return err
 	}
-	defer runtime.Close()
+	// The runtime closes with the process, whose exit nothing may hold up.
 	listener, err := runtime.Listen(ctx, ListenRequest{Port: gatewayPort})
 	if err != nil {
 		return err

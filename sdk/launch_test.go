@@ -15,8 +15,12 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
+// morePlayers takes over the process if it was started to play another part.
+var morePlayers = func() {}
+
 // TestMain lets the test binary play a plugin, or a plugin's host.
 func TestMain(m *testing.M) {
+	morePlayers()
 	switch os.Args[len(os.Args)-1] {
 	case "plugin":
 		sdk.Serve(minimal{})

@@ -50,7 +50,7 @@ var handshake = plugin.HandshakeConfig{
 // arguments, and Serve then runs one sandbox's gateway instead.
 func Serve(p Plugin) {
 	if os.Getenv(gateway.Variable) != "" {
-		os.Exit(runGateway(p))
+		runGateway(p)
 	}
 	if os.Getenv(handshake.MagicCookieKey) != handshake.MagicCookieValue {
 		fmt.Fprintf(os.Stderr, "%s is a plugin for sbx, which starts it when needed.\nPut it on PATH as sbx-plugin-NAME and check with `sbx plugin ls`.\n", filepath.Base(os.Args[0]))

@@ -27,7 +27,7 @@ type Child struct {
 	starting sync.Once // done once it has reported, or has given up
 }
 
-// Begin reads what Launch was given. Until [Child.Report], the process exits if
+// Begin reads what Launch was given. Until [Child.Ready], the process exits if
 // its parent goes away or too much time passes.
 func Begin(input any) (*Child, error) {
 	c := &Child{}
@@ -47,14 +47,23 @@ func Begin(input any) (*Child, error) {
 	return c, nil
 }
 
-// Report answers Launch, and gives up the share in its hold.
-func (c *Child) Report(report []byte) {
+// Ready answers Launch, and gives up the share in its hold.
+func (c *Child) Ready(report []byte) {
 	c.starting.Do(func() {
 		_ = unix.Close(holdFD)
-		pipe := os.NewFile(reportFD, "report")
-		_, _ = pipe.Write(report) // if the parent has died, the lock speaks for this process
-		_ = pipe.Close()
+		_, _ = unix.Write(reportFD, report) // if the parent has died, the lock speaks for this process
+		_ = unix.Close(reportFD)
 	})
+}
+
+// Exit ends the process. If it was not yet ready, Launch gets the report once
+// it is gone.
+func (c *Child) Exit(report []byte) {
+	c.starting.Do(func() {
+		_, _ = unix.Write(reportFD, report) // the parent may have died
+		os.Exit(1)
+	})
+	os.Exit(0)
 }
 
 // Claim takes the gateway's lock for the rest of this process's life, and

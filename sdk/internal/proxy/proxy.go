@@ -172,17 +172,16 @@ func (p *Proxy) addresses(ctx context.Context, target hostrule.Target) ([]netip.
 		return nil, fmt.Errorf("the name %s does not resolve", target.Host)
 	}
 	var passed []netip.Addr
-	var best *hostrule.Refusal
+	var shown *hostrule.Refusal // of several, an IPv4 address's
 	for _, addr := range resolved {
-		switch refusal := p.rules.JudgeResolved(target, addr); {
-		case refusal == nil:
+		if refusal := p.rules.JudgeResolved(target, addr); refusal == nil {
 			passed = append(passed, addr)
-		case best == nil, addr.Unmap().Is4() && strings.HasPrefix(strings.Join(best.Add, ""), "["):
-			best = refusal // of several, suggest an IPv4 address
+		} else if shown == nil || addr.Unmap().Is4() {
+			shown = refusal
 		}
 	}
 	if passed == nil {
-		return nil, best
+		return nil, shown
 	}
 	return passed, nil
 }

@@ -3,6 +3,7 @@ package proxy
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"io"
 	"net/http/httputil"
 	"slices"
@@ -42,8 +43,10 @@ func (w *watcher) carryFirstLine() (line []byte, sent int, err error) {
 	if err := w.carryBlanks(); err != nil {
 		return nil, 0, err
 	}
-	var inMethod, writeErr = true, error(nil)
+	var writeErr error
+	inMethod := true
 	line, err = peekThrough(w.in, func(buffered []byte) int {
+		const otherProtocol, undecided = 0, -1
 		for i, b := range buffered[sent:] {
 			switch {
 			case b == '\n':
@@ -51,20 +54,16 @@ func (w *watcher) carryFirstLine() (line []byte, sent int, err error) {
 			case b == ' ' || b == '\t':
 				inMethod = false
 			case inMethod && !httpguts.IsTokenRune(rune(b)):
-				return 0
+				return otherProtocol
 			}
 		}
-		if _, writeErr = w.server.Write(buffered[sent:]); writeErr != nil || inMethod && len(buffered) == maxHead {
-			sent = len(buffered)
-			return 0
+		_, writeErr = w.server.Write(buffered[sent:])
+		if sent = len(buffered); writeErr != nil || inMethod && sent == maxHead {
+			return otherProtocol
 		}
-		sent = len(buffered)
-		return -1
+		return undecided
 	})
-	if writeErr != nil {
-		err = writeErr
-	}
-	return line, sent, err
+	return line, sent, cmp.Or(writeErr, err)
 }
 
 // carryBlanks sends on the white space that servers skip before a request.
