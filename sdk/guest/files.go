@@ -305,6 +305,9 @@ func (s *server) Download(_ context.Context, req sdk.ReadRequest) error {
 
 func (s *server) Upload(_ context.Context, req sdk.UploadRequest) error {
 	err := s.at(req.Dir, followAll, func(p place) error {
+		if s.writable != nil && !slices.ContainsFunc(s.writable, func(dir string) bool { return contains(dir, p.path) }) {
+			return sdk.Errorf(sdk.CodeDenied, "the sandbox may not write there")
+		}
 		if err := p.root.MkdirAll(p.name, 0o755); err != nil {
 			return err
 		}

@@ -126,6 +126,10 @@ type Hooks struct {
 	// [sdk.ExecResult.Limit]. If it is nil, a guest that is PID 1 finds its
 	// container's in /sys/fs/cgroup.
 	LimitEvents map[sdk.Capability]*os.File
+
+	// Writable, if set, lists the only folders that take an upload. It is for
+	// Landlock, which would let one change the mode and time of any folder.
+	Writable []string
 }
 
 // Run becomes the guest, in a process that has [Config.Environ]. It returns
@@ -162,6 +166,7 @@ func prepare(config Config, hooks Hooks) (*server, net.Listener, error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	server.writable = hooks.Writable
 	if hooks.ForkExec != nil {
 		server.children.fork = hooks.ForkExec
 	}

@@ -26,6 +26,7 @@ type server struct {
 	user      account
 	children  *supervisor
 	limits    limitEvents
+	writable  []string // see Hooks
 
 	mu      sync.Mutex
 	secrets map[string]string
