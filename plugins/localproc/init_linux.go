@@ -25,7 +25,7 @@ func RunIfRequested() {
 	case initWord:
 		finish(runInit())
 	case guestWord:
-		finish(runGuest())
+		runGuest()
 	case scopeWord:
 		finish(startFromScope())
 	case idleWord:

@@ -50,11 +50,20 @@ type launcher struct {
 	work chan func()
 }
 
-// runGuest returns only if the guest could not start.
-func runGuest() error {
+// runGuest never returns.
+func runGuest() {
+	hooks, err := startLauncher()
+	if err != nil {
+		finish(err)
+	}
+	fmt.Fprintln(os.Stderr, "sbx guest:", guest.Run(hooks))
+	os.Exit(1)
+}
+
+func startLauncher() (guest.Hooks, error) {
 	l := launcher{work: make(chan func())}
 	if err := json.Unmarshal([]byte(os.Getenv(launchVariable)), &l.launchOrders); err != nil {
-		return err
+		return guest.Hooks{}, err
 	}
 	hooks := guest.Hooks{ForkExec: l.forkExec, LimitEvents: map[sdk.Capability]*os.File{}}
 	for _, fd := range l.Cgroups {
@@ -64,13 +73,11 @@ func runGuest() error {
 		unix.CloseOnExec(fd)
 		hooks.LimitEvents[which] = os.NewFile(uintptr(fd), string(which))
 	}
-	go l.serve()
-	if err := l.do(l.prepare); err != nil {
-		return err
+	if l.Shield != nil {
+		hooks.Writable = l.Shield.Writable
 	}
-	fmt.Fprintln(os.Stderr, "sbx guest:", guest.Run(hooks))
-	os.Exit(1) // it has reported already
-	return nil
+	go l.serve()
+	return hooks, l.do(l.prepare)
 }
 
 func (l launcher) serve() {

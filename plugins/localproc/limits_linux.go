@@ -16,9 +16,13 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-const limitsFix = "run sbx as root or in a systemd session with cgroup v2, use the Docker backend, or remove the limit"
+const (
+	limitsFix = "run sbx as root or in a systemd session with cgroup v2, use the Docker backend, or remove the limit"
+	swapFix   = "boot with swapaccount=1, turn swap off, or remove the limit"
+)
 
-// probeLimits makes a cgroup wherever a sandbox would get one.
+// probeLimits asks the kernel, but makes no cgroup or scope: that would slow
+// every sandbox down. checkLimits makes them, for one that has limits.
 func probeLimits() map[sdk.Capability]sdk.Support {
 	own := findOwnCgroups()
 	found := map[sdk.Capability]sdk.Support{}
@@ -39,22 +43,50 @@ func (own ownCgroups) probe(controller string) sdk.Support {
 	if err != nil {
 		return sdk.Unsupported(err.Error(), limitsFix)
 	}
-	// Probes share one name, so that each removes what a killed one has left.
-	trial := parent.child("sbx-probe")
-	if err = unix.Mkdir(trial.dir, 0o755); errors.Is(err, unix.EEXIST) {
-		err = unix.Access(parent.dir, unix.W_OK)
+	if err := unix.Access(parent.dir, unix.W_OK); err != nil {
+		return parent.refused(err)
 	}
-	if err != nil {
-		return sdk.Unsupported(fmt.Sprintf("sbx cannot make a cgroup in %s (%v)", parent.dir, err), limitsFix)
-	}
-	defer func() { _ = unix.Rmdir(trial.dir) }()
-	if controller == "memory" && trial.checkSwap() != nil {
-		return sdk.Unsupported(errSwap.Error(), "boot with swapaccount=1, turn swap off, or remove the limit")
+	// The top of v2 has no files for limits to judge by.
+	if controller == "memory" && (!parent.unified || parent.dir != parent.top) && parent.checkSwap() != nil {
+		return sdk.Unsupported(errSwap.Error(), swapFix)
 	}
 	if parent.unified {
 		return sdk.Supported("cgroup v2's " + controller + " controller")
 	}
 	return sdk.Supported("cgroup v1's " + controller + " controller")
+}
+
+func (c cgroup) refused(err error) sdk.Support {
+	return sdk.Unsupported(fmt.Sprintf("sbx cannot make a cgroup in %s (%v)", c.dir, err), limitsFix)
+}
+
+func checkLimits(ctx context.Context, spec boxSpec) error {
+	if needsScope(spec) {
+		return tryScope(ctx)
+	}
+	for _, which := range spec.limits() {
+		if err := require(which, findOwnCgroups().try(controllers[which])); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (own ownCgroups) try(controller string) sdk.Support {
+	parent, err := own.parent(controller)
+	if err != nil {
+		return sdk.Unsupported(err.Error(), limitsFix)
+	}
+	// Trials share one name, so that each removes what a killed one has left.
+	trial := parent.child("sbx-probe")
+	if err := ignoreExisting(unix.Mkdir(trial.dir, 0o755)); err != nil {
+		return parent.refused(err)
+	}
+	defer func() { _ = unix.Rmdir(trial.dir) }()
+	if controller == "memory" && trial.checkSwap() != nil {
+		return sdk.Unsupported(errSwap.Error(), swapFix)
+	}
+	return sdk.Supported("a cgroup")
 }
 
 // probeTracing asks whether the guest may trace its commands. See launcher.

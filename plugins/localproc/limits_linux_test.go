@@ -33,7 +33,9 @@ func TestMemoryLimitFailsTheCommand(t *testing.T) {
 	m := newMachine(t)
 	shown := paths{Read: []string{m.client()}}
 	small, large := attempt(shown.Read[0], "allocate", 8), attempt(shown.Read[0], "allocate", 128)
-	s := m.create(limited(sdk.Limits{Memory: 64 << 20}), shown)
+	spec := m.spec(limited(sdk.Limits{Memory: 64 << 20}), shown)
+	must(m.Review(t.Context(), sdk.ReviewRequest{Spec: spec}))(t)
+	s := m.createFrom(spec)
 	for range 2 {
 		s.wantLimit(large, sdk.CapLimitMemory)
 		s.succeeds(small)

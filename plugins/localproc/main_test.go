@@ -101,7 +101,7 @@ func (m machine) changed(adjust func(*exec.Cmd)) *machine {
 	t := m.t
 	client := must(sdk.Launch(t.Context(), sdk.LaunchOptions{Name: "localproc", Command: func() *exec.Cmd {
 		cmd := exec.Command(must(os.Executable())(t), serveWord)
-		cmd.Env = []string{"HOME=" + m.home, "PATH=" + m.home + "/.cargo/bin:" + m.dir + "/tools:/usr/bin:/bin", "HOST_ONLY=1", abiVariable + "=" + os.Getenv(abiVariable)}
+		cmd.Env = []string{"HOME=" + m.home, "PATH=" + m.home + "/.cargo/bin:" + m.dir + "/tools:/usr/bin:/bin", "HOST_ONLY=1", abiVariable + "=" + os.Getenv(abiVariable), "XDG_RUNTIME_DIR=" + os.Getenv("XDG_RUNTIME_DIR")}
 		adjust(cmd)
 		return cmd
 	}}))(t)

@@ -16,10 +16,7 @@ import (
 const unconfinedFix = `use another backend, or run with no isolation: unconfined = true in backend "localproc", with level = "full" and network.mode = "open"`
 
 func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
-	limits := make(chan map[sdk.Capability]sdk.Support, 1)
-	go func() { limits <- probeLimits() }() // in the time that the other probe takes anyway
 	found, err := b.probeAgain(ctx)
-	limitSupport := <-limits
 	if err != nil {
 		return sdk.Host{}, err
 	}
@@ -59,7 +56,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 		capabilities[sdk.CapNetworkAllowlist], capabilities[sdk.CapMount] = declined, declined
 	}
 	if found.levels.Available {
-		maps.Copy(capabilities, limitSupport)
+		maps.Copy(capabilities, probeLimits())
 	}
 	if found.levels.Available || b.unconfined {
 		capabilities[sdk.CapNetworkOpen] = sdk.Supported("the host's network")

@@ -1,6 +1,9 @@
 package localproc_test
 
 import (
+	"archive/tar"
+	"bytes"
+	"errors"
 	"os"
 	"strings"
 	"testing"
@@ -17,7 +20,16 @@ func TestUpdateSealsAndOpensTheWorkspace(t *testing.T) {
 		defer runtime.Close()
 		return runtime.WriteFile(t.Context(), sdk.WriteRequest{Path: "written", Content: strings.NewReader("x")})
 	}
-	s.succeeds("echo kept > file")
+	// An archive of one existing folder asks for nothing but a mode and a time.
+	upload := func() error {
+		var content bytes.Buffer
+		archive := tar.NewWriter(&content)
+		check(t, errors.Join(archive.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: "folder/", Mode: 0o700}), archive.Close()))
+		runtime := must(m.Connect(t.Context(), s.ref))(t)
+		defer runtime.Close()
+		return runtime.Upload(t.Context(), sdk.UploadRequest{Dir: ".", Archive: &content})
+	}
+	s.succeeds("echo kept > file; mkdir folder")
 	alive := s.startDaemon()
 
 	s.update(m.spec(readOnly, paths{}))
@@ -31,6 +43,7 @@ func TestUpdateSealsAndOpensTheWorkspace(t *testing.T) {
 		}
 	}
 	wantError(t, write(), sdk.CodeDenied, "written")
+	wantError(t, upload(), sdk.CodeDenied, "copying into")
 	if after := must(os.Stat(s.HostPath + "/file"))(t); after.Mode() != before.Mode() || !after.ModTime().Equal(before.ModTime()) {
 		t.Errorf("the file changed from %v to %v", before, after)
 	}
@@ -40,7 +53,7 @@ func TestUpdateSealsAndOpensTheWorkspace(t *testing.T) {
 	for _, line := range changes {
 		s.succeeds(line)
 	}
-	check(t, write())
+	check(t, errors.Join(write(), upload()))
 }
 
 func TestReadOnlyRefusesWritePaths(t *testing.T) {

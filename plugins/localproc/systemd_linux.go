@@ -31,8 +31,6 @@ func (own ownCgroups) takesSystemd(controller string) bool {
 	return own.isUnified(controller) && !isMissing("/run/systemd/system")
 }
 
-// probeSystemd only reads, since making a scope takes many milliseconds.
-// checkLimits makes one, for a sandbox that has limits.
 func (own ownCgroups) probeSystemd(controller string) sdk.Support {
 	manager := own[""].top
 	if !isRoot() {
@@ -69,11 +67,7 @@ func inScope(description string, command ...string) []string {
 	return slices.Concat(argv, []string{"--"}, command)
 }
 
-// checkLimits tries what the probe left out.
-func checkLimits(ctx context.Context, spec boxSpec) error {
-	if !needsScope(spec) {
-		return nil
-	}
+func tryScope(ctx context.Context) error {
 	argv := inScope("sbx probe", "/bin/sh", "-c", ":")
 	if output, err := exec.CommandContext(ctx, argv[0], argv[1:]...).CombinedOutput(); err != nil {
 		return sdk.Errorf(sdk.CodeUnsupported, "systemd gave sbx no cgroup for the limits (%w: %s); %s", err, strings.TrimSpace(string(output)), limitsFix)
