@@ -17,7 +17,7 @@ export CGO_ENABLED ?= 0
 
 RIG := $(CURDIR)/.cache/rig
 
-.PHONY: build rig test lint generate bench
+.PHONY: build rig test lint generate interop bench
 
 build:
 	go build -o bin/sbx ./cmd/sbx
@@ -37,6 +37,11 @@ lint: $(GOLANGCI_LINT)
 generate: $(BUF) $(PROTOC_GO) $(PROTOC_GRPC) $(CONNECT_GO)
 	export PATH="$(BUF):$(PROTOC_GO):$(PROTOC_GRPC):$(CONNECT_GO):$$PATH" && \
 	for module in sdk/proto plugins/e2b/internal/envd; do (cd $$module && buf lint && buf generate) || exit; done
+
+# E2B's own JavaScript client, against the stand-in that the plugin is tested with.
+interop:
+	cd interop/e2b && npm ci
+	go run ./plugins/e2b/e2btest/cmd/e2btest node --test --test-timeout=120000 interop/e2b/client.test.js
 
 bench: build
 	go build -o bin/ping ./bench/ping

@@ -1,0 +1,101 @@
+package machine
+
+import (
+	"archive/tar"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// save archives the machine's own folders, files and links.
+func save(memory bool) (*os.File, error) {
+	fd, err := unix.MemfdCreate("image", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	image := os.NewFile(uintptr(fd), "image")
+	archive := tar.NewWriter(image)
+	roots, leftOut := []string{"/"}, slices.Concat(borrowed, inMemory, []string{"/dev", "/proc"})
+	if memory {
+		roots = append(roots, inMemory...)
+	}
+	for _, root := range roots {
+		err = errors.Join(err, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+			switch {
+			case err != nil || path == root:
+				return err
+			case !slices.Contains(leftOut, path):
+				return saveEntry(archive, path)
+			case entry.IsDir():
+				return fs.SkipDir
+			default:
+				return nil
+			}
+		}))
+	}
+	return image, errors.Join(err, archive.Close())
+}
+
+func saveEntry(archive *tar.Writer, path string) error {
+	info, err := os.Lstat(path)
+	if err != nil || info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
+		return err
+	}
+	link, _ := os.Readlink(path) // empty for what is no link
+	header, err := tar.FileInfoHeader(info, link)
+	if err != nil {
+		return err
+	}
+	header.Name, header.Format = path, tar.FormatPAX
+	if err := archive.WriteHeader(header); err != nil || !info.Mode().IsRegular() {
+		return err
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	_, err = io.Copy(archive, file)
+	return err
+}
+
+// restore runs after the host's files are out of reach, so it can trust any name.
+func restore(image io.Reader) error {
+	archive := tar.NewReader(image)
+	for {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil && !errors.Is(err, tar.ErrInsecurePath) {
+			return err
+		}
+		if err := restoreEntry(header, archive); err != nil {
+			return err
+		}
+	}
+}
+
+func restoreEntry(header *tar.Header, content io.Reader) error {
+	path := header.Name
+	var err error
+	switch header.Typeflag {
+	case tar.TypeSymlink:
+		return errors.Join(os.RemoveAll(path), os.Symlink(header.Linkname, path), os.Lchown(path, header.Uid, header.Gid))
+	case tar.TypeDir:
+		err = os.MkdirAll(path, 0o755)
+	default:
+		var file *os.File
+		if file, err = os.Create(path); err == nil {
+			_, err = io.Copy(file, content)
+			err = errors.Join(err, file.Close())
+		}
+	}
+	return errors.Join(err, os.Chown(path, header.Uid, header.Gid),
+		os.Chmod(path, header.FileInfo().Mode()), os.Chtimes(path, header.ModTime, header.ModTime))
+}

@@ -1,0 +1,214 @@
+package machine
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/plugins/e2b/e2btest/internal/agent"
+	"github.com/sbx-provisioner/sbx/plugins/e2b/e2btest/internal/interpreter"
+	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/envd"
+)
+
+const (
+	self             = "/proc/self/exe"
+	settingsVariable = "E2BTEST_MACHINE"
+
+	initName        = "e2btest-init"
+	envdName        = "e2btest-envd"
+	interpreterName = "e2btest-interpreter"
+
+	// inheritedFD is the control socket of init, and the listener of a service.
+	inheritedFD = 3
+)
+
+type settings struct {
+	Spec
+	SharedUID bool
+}
+
+// Taking over here spares every test package a TestMain.
+func init() {
+	encoded := os.Getenv(settingsVariable)
+	if encoded == "" {
+		return
+	}
+	if err := runRole(os.Args[0], encoded); err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %v\n", os.Args[0], err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+func runRole(name, encoded string) error {
+	var s settings
+	if err := json.Unmarshal([]byte(encoded), &s); err != nil {
+		return err
+	}
+	switch {
+	case name == initName && os.Getpid() == 1: // anywhere else, its signals would reach the host
+		return runInit(s)
+	case name == envdName && os.Getppid() == 1:
+		return serve(agent.New(agent.Config{
+			Version: agent.Version(s.EnvdVersion), AccessToken: s.AccessToken, Env: s.Env, Workdir: s.Workdir, SharedUID: s.SharedUID,
+		}))
+	case name == interpreterName && os.Getppid() == 1:
+		return serve(interpreter.New(s.Env))
+	default:
+		return fmt.Errorf("%s is for the stand-in's own use: unset it", settingsVariable)
+	}
+}
+
+func serve(handler http.Handler) error {
+	file := os.NewFile(inheritedFD, "listener")
+	listener, err := net.FileListener(file)
+	if err := errors.Join(err, file.Close()); err != nil {
+		return err
+	}
+	return http.Serve(listener, handler)
+}
+
+// runInit obeys the host until that hangs up.
+func runInit(s settings) error {
+	// A first process gets only the signals that it handles, and Go handles all.
+	signal.Notify(make(chan os.Signal, 1))
+	control, err := openChannel(inheritedFD)
+	if err != nil {
+		return err
+	}
+	if err := prepare(s); err != nil {
+		return control.answer(nil, err)
+	}
+	orders := json.NewDecoder(control)
+	for err = control.answer(nil, nil); err == nil; {
+		var o order
+		if err = orders.Decode(&o); err == nil {
+			err = control.answer(o.carryOut())
+		}
+	}
+	return nil
+}
+
+func prepare(s settings) error {
+	syscall.Umask(0o022)
+	if err := errors.Join(syscall.Sethostname([]byte(hostname)), raiseLoopback()); err != nil {
+		return fmt.Errorf("setting up the network: %w", err)
+	}
+	if err := enterRoot(); err != nil {
+		return fmt.Errorf("building the root folder: %w", err)
+	}
+	if err := furnish(s); err != nil {
+		return fmt.Errorf("filling the root folder: %w", err)
+	}
+	if err := restore(os.Stdin); err != nil {
+		return fmt.Errorf("restoring the image: %w", err)
+	}
+	ports := map[string]int{envdName: envd.Port}
+	if s.Interpreter {
+		ports[interpreterName] = envd.InterpreterPort
+	}
+	services := map[int]service{}
+	for name, port := range ports {
+		listener, err := net.ListenTCP("tcp4", loopback(port))
+		if err != nil {
+			return err
+		}
+		file, err := listener.File()
+		if err := errors.Join(err, listener.Close()); err != nil {
+			return err
+		}
+		if err := (service{name, file}).start(services); err != nil {
+			return err
+		}
+	}
+	go supervise(services)
+	return nil
+}
+
+func loopback(port int) *net.TCPAddr { return &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port} }
+
+// A service's listener stays open here, so callers wait for it to start.
+type service struct {
+	name     string
+	listener *os.File
+}
+
+func (s service) start(byPID map[int]service) error {
+	pid, err := syscall.ForkExec(self, []string{s.name}, &syscall.ProcAttr{
+		Env:   os.Environ(),
+		Files: []uintptr{0, 1, 2, s.listener.Fd()},
+		Sys:   &syscall.SysProcAttr{Setsid: true},
+	})
+	if err != nil {
+		return fmt.Errorf("starting %s: %w", s.name, err)
+	}
+	byPID[pid] = s
+	return nil
+}
+
+// supervise reaps orphans, and restarts a service that has ended.
+func supervise(byPID map[int]service) {
+	for {
+		pid, _ := syscall.Wait4(-1, nil, 0, nil)
+		if s, ok := byPID[pid]; ok {
+			delete(byPID, pid)
+			if err := s.start(byPID); err != nil {
+				fmt.Fprintln(os.Stderr, err)
+				os.Exit(1)
+			}
+		}
+	}
+}
+
+func (o order) carryOut() (*os.File, error) {
+	switch o.Verb {
+	case verbDial:
+		conn, err := net.DialTCP("tcp4", nil, loopback(o.Port))
+		if err != nil {
+			return nil, err
+		}
+		defer conn.Close()
+		return conn.File()
+	case verbFreeze:
+		return nil, freeze()
+	case verbThaw:
+		return nil, syscall.Kill(-1, syscall.SIGCONT)
+	case verbSave:
+		return save(o.Memory)
+	default:
+		return nil, fmt.Errorf("unknown order %d", o.Verb)
+	}
+}
+
+func freeze() error {
+	for {
+		if err := syscall.Kill(-1, syscall.SIGSTOP); err != nil {
+			return err
+		}
+		if !anyAwake() {
+			return nil
+		}
+		time.Sleep(time.Millisecond) // only a process's parent can wait for it to stop
+	}
+}
+
+func anyAwake() bool {
+	threads, _ := filepath.Glob("/proc/[0-9]*/task/*/stat")
+	for _, thread := range threads {
+		stat, _ := os.ReadFile(thread)
+		state := stat[bytes.LastIndexByte(stat, ')')+1:]
+		if !strings.HasPrefix(thread, "/proc/1/") && (bytes.HasPrefix(state, []byte(" R")) || bytes.HasPrefix(state, []byte(" S"))) {
+			return true
+		}
+	}
+	return false
+}
