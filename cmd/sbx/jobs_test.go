@@ -3,10 +3,14 @@
 package main
 
 import (
+	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
+	"sync"
 	"syscall"
 
 	"github.com/creack/pty"
@@ -44,16 +48,37 @@ func findJob(ts *testscript.TestScript, name string) *job {
 	return j
 }
 
+func scriptProgram(ts *testscript.TestScript, argv []string) *exec.Cmd {
+	// env finds the program in the script's PATH, and becomes it.
+	cmd := exec.Command("env", argv...)
+	cmd.Dir = ts.MkAbs(".")
+	for _, name := range []string{"PATH", "HOME", "SBX_HOME", "SBX_STATE", "DOCKER_HOST", "IMAGE", "TMPDIR", "TERM", "MARK", "NO_COLOR"} {
+		cmd.Env = append(cmd.Env, name+"="+ts.Getenv(name))
+	}
+	return cmd
+}
+
+func atOnce(ts *testscript.TestScript, args []string) {
+	failures, like := make([]error, number(ts, args[0])), scriptProgram(ts, args[1:])
+	var running sync.WaitGroup
+	for i := range failures {
+		running.Go(func() {
+			cmd := exec.Command("env", args[1:]...)
+			cmd.Dir, cmd.Env = like.Dir, append(slices.Clip(like.Env), "INDEX="+strconv.Itoa(i))
+			if output, err := cmd.CombinedOutput(); err != nil {
+				failures[i] = fmt.Errorf("copy %d: %w\n%s", i, err, output)
+			}
+		})
+	}
+	running.Wait()
+	ts.Check(errors.Join(failures...))
+}
+
 func newJob(ts *testscript.TestScript, args []string) (*job, *os.File) {
 	if ts.Value(jobsKey{}).(jobs)[args[0]] != nil {
 		ts.Fatalf("there is already a job named %s", args[0])
 	}
-	// env finds the program in the script's PATH, and becomes it.
-	cmd := exec.Command("env", args[1:]...)
-	cmd.Dir = ts.MkAbs(".")
-	for _, name := range []string{"PATH", "HOME", "SBX_HOME", "TMPDIR", "TERM", "MARK", "NO_COLOR"} {
-		cmd.Env = append(cmd.Env, name+"="+ts.Getenv(name))
-	}
+	cmd := scriptProgram(ts, args[1:])
 	output, err := os.Create(ts.MkAbs(args[0] + ".out"))
 	ts.Check(err)
 	return &job{cmd: cmd, done: make(chan struct{})}, output

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net"
@@ -10,7 +11,6 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
-	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
@@ -29,6 +29,7 @@ func serve(ts *testscript.TestScript, args []string) {
 
 func needs(ts *testscript.TestScript, args []string) {
 	ts.Check(ts.Exec("sbx", "plugin", "ls", "--json"))
+	backend := cmp.Or(ts.Getenv("SBX_VAR_backend"), "localproc")
 	var report struct {
 		Plugins []struct {
 			Name         string
@@ -41,8 +42,8 @@ func needs(ts *testscript.TestScript, args []string) {
 	ts.Check(json.Unmarshal([]byte(ts.ReadFile("stdout")), &report))
 	for _, plugin := range report.Plugins {
 		for _, capability := range plugin.Capabilities {
-			if plugin.Name == "localproc" && capability.Name == args[0] && !capability.Available {
-				rig.Skip(ts.Value(testKey{}).(testing.TB), args[0]+" on localproc", capability.Detail)
+			if plugin.Name == backend && capability.Name == args[0] && !capability.Available {
+				rig.Skip(testOf(ts), args[0]+" on "+backend, capability.Detail)
 			}
 		}
 	}

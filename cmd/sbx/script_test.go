@@ -48,23 +48,20 @@ func TestScripts(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	testscript.Run(t, testscript.Params{
-		Dir:                 "testdata/script",
-		Cmds:                scriptCommands(),
-		RequireExplicitExec: true,
-		RequireUniqueNames:  true,
-		Setup: func(env *testscript.Env) error {
-			env.Setenv("GO_ROOT", strings.TrimSpace(string(goRoot)))
-			return setUp(env)
-		},
-	})
+	runScripts(t, testscript.Params{Dir: "testdata/script"}, map[string]string{"GO_ROOT": strings.TrimSpace(string(goRoot))})
+}
+
+func runScripts(t *testing.T, params testscript.Params, variables map[string]string) {
+	params.Cmds, params.RequireExplicitExec, params.RequireUniqueNames = scriptCommands(), true, true
+	params.Setup = func(env *testscript.Env) error { return setUp(env, variables) }
+	testscript.Run(t, params)
 }
 
 // testKey finds the script's testing.TB.
 type testKey struct{}
 
 // setUp gives a script its own home and state, outside its project.
-func setUp(env *testscript.Env) error {
+func setUp(env *testscript.Env, variables map[string]string) error {
 	home, err := os.MkdirTemp("", "sbx-home-")
 	if err != nil {
 		return err
@@ -74,6 +71,12 @@ func setUp(env *testscript.Env) error {
 	env.Setenv("PATH", binDir+string(os.PathListSeparator)+env.Getenv("PATH"))
 	env.Setenv("TERM", "xterm")
 	env.Setenv("MARK", "mark-"+rand.Text())
+	// Never an engine that the tests did not start.
+	env.Setenv("DOCKER_HOST", "unix://"+filepath.Join(home, "no-engine.sock"))
+	for name, value := range variables {
+		env.Setenv(name, value)
+	}
+	env.Values[enginesKey{}] = &ownEngines{}
 	running := jobs{}
 	env.Values[jobsKey{}], env.Values[testKey{}] = running, env.T()
 	env.Defer(func() {
@@ -108,7 +111,7 @@ func destroyAll(home string, environ []string) error {
 	}
 	var failures error
 	for _, s := range left.Sandboxes {
-		if _, err := sbx("destroy", "-C", s.Project, "--instance", s.Instance, "--auto-approve"); err != nil {
+		if _, err := sbx("destroy", "--project", s.Project, "--instance", s.Instance, "--auto-approve"); err != nil {
 			// One that cannot be destroyed must at least not run on.
 			_, stopErr := sbx("stop", "-C", s.Project, "--instance", s.Instance, s.Address)
 			failures = errors.Join(failures, err, stopErr)

@@ -17,17 +17,20 @@ type applyFlags struct {
 	plan        engine.PlanOptions
 	apply       engine.ApplyOptions
 	autoApprove bool
+	saved       *engine.SavedPlan
 }
 
 func (a *app) applyCommand() *cobra.Command {
 	var flags applyFlags
 	cmd := a.applying(&flags, &cobra.Command{
-		Use:   "apply",
+		Use:   "apply [PLAN]",
 		Short: "Make the sandboxes match the configuration",
 		Example: `  sbx apply
-  sbx apply --auto-approve --var python=3.13 --instance pr-42`,
+  sbx apply --auto-approve --var python=3.13 --instance pr-42
+  sbx plan --out ci.plan && sbx apply ci.plan`,
 		SuggestFor: []string{"up", "create"},
 	})
+	cmd.Args = takes(0, 1)
 	a.addSelectors(cmd, &flags.plan)
 	return cmd
 }
@@ -38,10 +41,13 @@ func (a *app) destroyCommand() *cobra.Command {
 		Use:   "destroy",
 		Short: "Destroy the sandboxes, even if the configuration is broken or gone",
 		Example: `  sbx destroy
-  sbx destroy --auto-approve --target web`,
+  sbx destroy --auto-approve --target web
+  sbx destroy --project /src/shop --all-instances`,
 		SuggestFor: []string{"down", "rm", "delete"},
 	})
 	a.addTarget(cmd, &flags.plan)
+	cmd.Flags().StringVar(&a.flags.project, "project", "", "destroy the project with this `ID`, as ls --all shows it, from anywhere")
+	cmd.Flags().BoolVar(&a.flags.allInstances, "all-instances", false, "destroy every instance of the project")
 	return cmd
 }
 
@@ -51,8 +57,15 @@ func (a *app) applying(flags *applyFlags, cmd *cobra.Command) *cobra.Command {
 	cmd.Args = takes(0, 0)
 	cmd.Flags().BoolVar(&flags.autoApprove, "auto-approve", false, "do not ask before making changes")
 	cmd.Flags().IntVar(&flags.apply.Parallelism, "parallelism", engine.DefaultParallelism, "work on up to `N` sandboxes at once")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) > 0 {
+			if err := a.useSavedPlan(cmd, args[0], flags); err != nil {
+				return err
+			}
+		}
 		switch {
+		case a.flags.allInstances && cmd.Flags().Changed("instance"):
+			return usageError(cmd, "--instance cannot be used with --all-instances", "")
 		case flags.apply.Parallelism < 1:
 			return usageError(cmd, "--parallelism must be at least 1", "")
 		case !flags.autoApprove && a.view.JSON:
@@ -65,8 +78,29 @@ func (a *app) applying(flags *applyFlags, cmd *cobra.Command) *cobra.Command {
 	return cmd
 }
 
+// useSavedPlan takes a saved plan's choices in place of flags. It has been
+// reviewed, so it needs no approval.
+func (a *app) useSavedPlan(cmd *cobra.Command, path string, flags *applyFlags) (err error) {
+	for _, flag := range []string{"target", "replace", "destroy"} {
+		if cmd.Flags().Changed(flag) {
+			return usageError(cmd, "--"+flag+" cannot be used with a saved plan", "Give it to `sbx plan` instead.")
+		}
+	}
+	if flags.saved, err = engine.ReadPlan(path); err != nil {
+		return err
+	}
+	flags.autoApprove, flags.plan.Destroy, a.flags.saved = true, flags.saved.Destroy, flags.saved.Variables
+	if !cmd.Flags().Changed("instance") {
+		a.flags.instance = flags.saved.Key
+	}
+	if len(a.flags.files) == 0 {
+		a.flags.files = flags.saved.Files
+	}
+	return nil
+}
+
 func (a *app) apply(ctx context.Context, operation string, flags *applyFlags) error {
-	project, err := a.observedProject(a.view.ApplyEvent)
+	project, err := a.observedProject(ctx, a.view.ApplyEvent)
 	if err != nil {
 		return err
 	}
@@ -76,7 +110,12 @@ func (a *app) apply(ctx context.Context, operation string, flags *applyFlags) er
 	}
 	defer unlock()
 
-	planned, err := project.Plan(ctx, flags.plan)
+	var planned *engine.Plan
+	if flags.saved != nil {
+		planned, err = project.Replan(ctx, flags.saved)
+	} else {
+		planned, err = project.Plan(ctx, flags.plan)
+	}
 	if err != nil {
 		return err
 	}

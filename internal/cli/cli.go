@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/sbx-provisioner/sbx/internal/cli/view"
 	"github.com/sbx-provisioner/sbx/internal/diag"
@@ -43,6 +44,7 @@ func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 // Annotations of commands.
 const (
 	runsCommand   = "runs-command"   // the exit code and the trailing arguments are a sandbox command's
+	stateless     = "stateless"      // it does not use the project's records, so the project needs no name
 	streamsEvents = "streams-events" // the JSON is events, ending with a summary
 )
 
@@ -135,40 +137,63 @@ func (a *app) engine() (*engine.Engine, error) {
 		return nil, err
 	}
 	a.plugins = pluginhost.New(pluginhost.Options{Home: home, Builtins: a.Builtins, Logger: logger})
-	a.core = engine.New(engine.Options{Home: home, Plugins: a.plugins, Logger: logger})
+	a.core = engine.New(engine.Options{Home: home, StateURL: os.Getenv("SBX_STATE"), Plugins: a.plugins, Logger: logger})
 	return a.core, nil
 }
 
 // project opens the project that the flags choose.
-func (a *app) project() (*engine.Project, error) {
-	return a.observedProject(a.view.Event)
+func (a *app) project(ctx context.Context) (*engine.Project, error) {
+	return a.observedProject(ctx, a.view.Event)
 }
 
-func (a *app) observedProject(observer func(engine.Event)) (*engine.Project, error) {
+func (a *app) observedProject(ctx context.Context, observer func(engine.Event)) (*engine.Project, error) {
 	core, err := a.engine()
 	if err != nil {
 		return nil, err
 	}
 	dir, err := os.Getwd()
-	if err != nil {
+	if err != nil && a.flags.project == "" {
 		return nil, fmt.Errorf("finding the current folder: %w", err)
 	}
-	return core.Project(engine.ProjectOptions{
-		Dir:         dir,
-		Files:       a.flags.files,
-		Instance:    a.flags.instance,
-		Vars:        a.flags.vars,
-		VarFiles:    a.flags.varFiles,
-		Environ:     os.Environ(),
-		LockTimeout: a.flags.lockTimeout,
-		Observer:    observer,
+	return core.Project(ctx, engine.ProjectOptions{
+		Dir:          dir,
+		Files:        a.flags.files,
+		Instance:     a.flags.instance,
+		Vars:         a.flags.vars,
+		VarFiles:     a.flags.varFiles,
+		Environ:      os.Environ(),
+		LockTimeout:  a.flags.lockTimeout,
+		Observer:     observer,
+		Saved:        a.flags.saved,
+		ID:           a.flags.project,
+		AllInstances: a.flags.allInstances,
+		Stateless:    a.flags.stateless,
 	})
+}
+
+// addEnsure lets a command that opens a sandbox make sure of it first.
+func (a *app) addEnsure(flags *pflag.FlagSet) {
+	flags.BoolVar(&a.flags.ensure, "ensure", false, "first resume or create the instance's sandbox")
+}
+
+// open finds a sandbox, as --ensure says.
+func (a *app) open(ctx context.Context, project *engine.Project, name string) (*engine.Sandbox, error) {
+	if !a.flags.ensure {
+		return project.Open(ctx, name)
+	}
+	a.view.BeginProgress(runProgressDelay)
+	defer a.view.EndProgress()
+	sandbox, action, err := project.Ensure(ctx, name)
+	if err == nil {
+		a.view.Ensured(sandbox.Record(), action)
+	}
+	return sandbox, err
 }
 
 // inProject makes a command's RunE from a function that needs the project.
 func (a *app) inProject(run func(ctx context.Context, project *engine.Project, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		project, err := a.project()
+		project, err := a.project(cmd.Context())
 		if err != nil {
 			return err
 		}

@@ -80,7 +80,7 @@ func (a *app) complete(source nameSource) cobra.CompletionFunc {
 		if a.prepare(cmd) != nil {
 			return nil, cobra.ShellCompDirectiveError
 		}
-		project, err := a.project()
+		project, err := a.project(cmd.Context())
 		if err != nil {
 			return nil, cobra.ShellCompDirectiveError
 		}

@@ -15,7 +15,7 @@ import (
 )
 
 func (a *app) cpCommand() *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "cp SRC DST",
 		Short: "Copy files and folders into, out of or between sandboxes",
 		Long: `Copy files and folders as cp -r does, keeping modes and links.
@@ -39,15 +39,17 @@ stdin or stdout. Write ./a:b for a file on the host with a colon in its name.`,
 		RunE: a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
 			from, to := parsePlace(args[0]), parsePlace(args[1])
 			if to.isStream() {
-				return withFiles(ctx, project, from.sandbox, func(files sdk.Runtime) error { return a.cat(ctx, files, from.path) })
+				return a.withFiles(ctx, project, from.sandbox, func(files sdk.Runtime) error { return a.cat(ctx, files, from.path) })
 			}
-			if err := transfer(ctx, project, from, to); err != nil {
+			if err := a.transfer(ctx, project, from, to); err != nil {
 				return err
 			}
 			a.view.Done()
 			return nil
 		}),
 	}
+	a.addEnsure(cmd.Flags())
+	return cmd
 }
 
 // place is one side of a copy.
@@ -72,13 +74,13 @@ func parsePlace(arg string) place {
 	return place{path: arg}
 }
 
-func transfer(ctx context.Context, project *engine.Project, from, to place) error {
+func (a *app) transfer(ctx context.Context, project *engine.Project, from, to place) error {
 	if from.isStream() {
-		return withFiles(ctx, project, to.sandbox, func(files sdk.Runtime) error {
+		return a.withFiles(ctx, project, to.sandbox, func(files sdk.Runtime) error {
 			return files.WriteFile(ctx, sdk.WriteRequest{Path: to.path, Content: stdinUntil(ctx)})
 		})
 	}
-	first, err := project.Open(ctx, cmp.Or(from.sandbox, to.sandbox))
+	first, err := a.open(ctx, project, cmp.Or(from.sandbox, to.sandbox))
 	switch {
 	case err != nil:
 		return err
@@ -87,7 +89,7 @@ func transfer(ctx context.Context, project *engine.Project, from, to place) erro
 	case to.onHost():
 		return first.CopyOut(ctx, from.path, to.path)
 	}
-	second, err := project.Open(ctx, to.sandbox)
+	second, err := a.open(ctx, project, to.sandbox)
 	if err != nil {
 		return err
 	}

@@ -15,8 +15,9 @@ import (
 
 func (a *app) doctorCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "doctor",
-		Short: "Show what each backend can do here, and the fix for what it cannot",
+		Use:         "doctor",
+		Annotations: map[string]string{stateless: ""},
+		Short:       "Show what each backend can do here, and the fix for what it cannot",
 		Long: `Show what each backend can do here, and the fix for what it cannot.
 
 It fails only if state, the default backend or a backend in use is unusable.`,

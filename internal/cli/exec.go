@@ -31,6 +31,7 @@ sandbox failed. exec does not sync the workspace: apply does.`,
 		},
 	}
 	flags.addAll(cmd)
+	a.addEnsure(cmd.Flags())
 	return cmd
 }
 
@@ -54,15 +55,16 @@ func (a *app) shellCommand() *cobra.Command {
 		},
 	}
 	flags.addPlace(cmd)
+	a.addEnsure(cmd.Flags())
 	return cmd
 }
 
 func (a *app) exec(ctx context.Context, name string, flags *commandFlags) error {
-	project, err := a.project()
+	project, err := a.project(ctx)
 	if err != nil {
 		return err
 	}
-	sandbox, err := project.Open(ctx, name)
+	sandbox, err := a.open(ctx, project, name)
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -18,21 +19,22 @@ import (
 func (a *app) fmtCommand() *cobra.Command {
 	var check bool
 	cmd := &cobra.Command{
-		Use:   "fmt [PATH...]",
-		Short: "Lay the configuration out in the standard way, and list the files changed",
+		Use:         "fmt [PATH...]",
+		Annotations: map[string]string{stateless: ""},
+		Short:       "Lay the configuration out in the standard way, and list the files changed",
 		Example: `  sbx fmt
   sbx fmt --check`,
-		RunE: func(_ *cobra.Command, args []string) error {
+		RunE: func(cmd *cobra.Command, args []string) error {
 			a.flags.files = append(a.flags.files, args...)
-			return a.format(check)
+			return a.format(cmd.Context(), check)
 		},
 	}
 	cmd.Flags().BoolVar(&check, "check", false, "change nothing, and fail if a file needs formatting")
 	return cmd
 }
 
-func (a *app) format(check bool) error {
-	project, err := a.project()
+func (a *app) format(ctx context.Context, check bool) error {
+	project, err := a.project(ctx)
 	if err != nil {
 		return err
 	}

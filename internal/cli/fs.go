@@ -59,7 +59,7 @@ func (a *app) fsCommand() *cobra.Command {
 	})
 	rm.Flags().BoolVarP(&recursive, "recursive", "r", false, "remove folders with their contents")
 
-	return family(&cobra.Command{
+	cmd := family(&cobra.Command{
 		Use:   "fs",
 		Short: "Read and write a sandbox's files",
 		Long: `Read and write a sandbox's files.
@@ -68,13 +68,15 @@ A relative path stays inside the workspace. An absolute one is the sandbox's own
 view, subject to its policy.`,
 		Example: ls.Example + "\n" + cat.Example,
 	}, ls, stat, cat, write, mkdir, mv, rm)
+	a.addEnsure(cmd.PersistentFlags())
+	return cmd
 }
 
 // fileCommand completes a command whose arguments are a sandbox and paths.
 func (a *app) fileCommand(call fileCall, cmd *cobra.Command) *cobra.Command {
 	cmd.ValidArgsFunction = a.completeFirst(recordedNames)
 	cmd.RunE = a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
-		return withFiles(ctx, project, args[0], func(files sdk.Runtime) error { return call(ctx, files, args[1:]) })
+		return a.withFiles(ctx, project, args[0], func(files sdk.Runtime) error { return call(ctx, files, args[1:]) })
 	})
 	return cmd
 }
@@ -90,8 +92,8 @@ func (a *app) silent(call fileCall) fileCall {
 	}
 }
 
-func withFiles(ctx context.Context, project *engine.Project, name string, use func(sdk.Runtime) error) error {
-	sandbox, err := project.Open(ctx, name)
+func (a *app) withFiles(ctx context.Context, project *engine.Project, name string, use func(sdk.Runtime) error) error {
+	sandbox, err := a.open(ctx, project, name)
 	if err != nil {
 		return err
 	}

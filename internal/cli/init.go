@@ -18,10 +18,11 @@ const starterName = "sbx.hcl"
 
 func (a *app) initCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:     "init",
-		Short:   "Write a commented sbx.hcl that works on this host",
-		Example: "  sbx init && sbx apply",
-		Args:    takes(0, 0),
+		Use:         "init",
+		Annotations: map[string]string{stateless: ""},
+		Short:       "Write a commented sbx.hcl that works on this host",
+		Example:     "  sbx init && sbx apply",
+		Args:        takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if len(a.flags.files) > 0 {
 				return usageError(cmd, "init does not take -f", "It writes "+starterName+" in the current folder; choose another folder with -C.")
@@ -32,7 +33,7 @@ func (a *app) initCommand() *cobra.Command {
 }
 
 func (a *app) writeStarter(ctx context.Context) error {
-	project, err := a.project()
+	project, err := a.project(ctx)
 	if err != nil {
 		return err
 	}

@@ -39,7 +39,7 @@ func (a *app) list(ctx context.Context, all bool) ([]model.Observed, error) {
 		}
 		return core.ListAll(ctx)
 	}
-	project, err := a.project()
+	project, err := a.project(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -12,6 +12,7 @@ func (a *app) planCommand() *cobra.Command {
 	var (
 		options  engine.PlanOptions
 		detailed bool
+		out      string
 	)
 	cmd := &cobra.Command{
 		Use:   "plan",
@@ -24,6 +25,12 @@ func (a *app) planCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if out != "" {
+				if err := project.SavePlan(ctx, planned, options, out); err != nil {
+					return err
+				}
+				defer a.view.Notice("\nSaved. To make exactly these changes: sbx apply " + out)
+			}
 			a.view.Plan(planned, options.Destroy)
 			if detailed && !planned.Empty() {
 				return exitCode(exitChanges)
@@ -32,6 +39,7 @@ func (a *app) planCommand() *cobra.Command {
 		}),
 	}
 	a.addSelectors(cmd, &options)
+	cmd.Flags().StringVar(&out, "out", "", "save the plan in `FILE`, for apply")
 	cmd.Flags().BoolVar(&detailed, "detailed-exitcode", false, "exit with 2 if there are changes")
 	return cmd
 }

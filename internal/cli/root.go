@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"encoding/json"
 	"os"
 	"time"
 
@@ -19,6 +20,12 @@ type commonFlags struct {
 	files, vars, varFiles []string
 	chdir, instance       string
 	lockTimeout           time.Duration
+
+	// These are only some commands'.
+	project              string
+	allInstances, ensure bool
+	stateless            bool
+	saved                map[string]json.RawMessage
 }
 
 func (a *app) rootCommand() *cobra.Command {
@@ -68,7 +75,7 @@ func (a *app) rootCommand() *cobra.Command {
 	}
 	group("Describe and provision", a.initCommand(), a.validateCommand(), a.fmtCommand(), a.planCommand(), a.applyCommand(), a.destroyCommand())
 	group("Work in a sandbox", a.runCommand(), a.execCommand(), a.shellCommand(), a.cpCommand(), a.fsCommand())
-	group("Inspect and manage", a.lsCommand(), a.showCommand(), a.outputCommand(), a.stopCommand(), a.startCommand(), a.waitCommand(), a.stateCommand())
+	group("Inspect and manage", a.lsCommand(), a.showCommand(), a.outputCommand(), a.stopCommand(), a.startCommand(), a.waitCommand(), a.stateCommand(), a.gcCommand())
 	root.AddCommand(a.doctorCommand(), a.trustCommand(), a.pluginCommand(), a.completionCommand(), a.versionCommand())
 	root.SetHelpCommand(helpCommand())
 	root.InitDefaultHelpCmd()
@@ -86,6 +93,10 @@ func (a *app) prepare(cmd *cobra.Command) error {
 	if cmd.Flags().Changed("instance") && a.flags.instance == "" {
 		return usageError(cmd, "--instance is empty", "Give a key, or leave the flag out.")
 	}
+	if cmd.Flags().Changed("project") && a.flags.project == "" {
+		return usageError(cmd, "--project is empty", "Give a project as `sbx ls --all` shows it, or leave the flag out.")
+	}
+	a.flags.stateless = has(cmd, stateless)
 	a.flags.instance = cmp.Or(a.flags.instance, os.Getenv("SBX_INSTANCE"), model.DefaultInstance)
 	return nil
 }

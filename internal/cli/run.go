@@ -21,13 +21,15 @@ func (a *app) runCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run NAME [-- ARGV... | -c LINE]",
 		Short: "Create a sandbox, run a command in it, and clean up",
-		Long: `Create a private sandbox and what it depends on, run a command, and clean up.
+		Long: `Make sure of a sandbox and what it depends on, run a command, and clean up.
+The sandbox is private to the run, unless its lifecycle has reuse = "instance".
 
 With no command, the sandbox's own is run. A block with count or for_each runs
 in every member at once. The exit code is as for exec: with several members,
 the first that is not zero.`,
 		Example: `  sbx run test
-  sbx run py.3.12 --keep -- pytest -x`,
+  sbx run py.3.12 --keep -- pytest -x
+  sbx run shard --copy-out 'reports/*.xml:out'`,
 		Annotations:       map[string]string{runsCommand: ""},
 		Args:              takes(1, many),
 		ValidArgsFunction: a.completeFirst(declaredNames),
@@ -41,13 +43,19 @@ the first that is not zero.`,
 	}
 	flags.addAll(cmd)
 	cmd.Flags().BoolVar(&options.Keep, "keep", false, "keep the sandbox afterwards")
+	cmd.Flags().BoolVar(&options.Force, "force", false, "apply pending changes even if that loses work in the sandbox or interrupts another run")
+	cmd.Flags().Func("copy-out", "fetch `PATH:DEST` before cleaning up; PATH may be a glob (repeatable)", func(text string) error {
+		artifact, err := engine.ParseCopyOut(text)
+		options.CopyOut = append(options.CopyOut, artifact)
+		return err
+	})
 	return cmd
 }
 
 func (a *app) run(ctx context.Context, options engine.RunOptions, flags *commandFlags) error {
 	attached := &attachment{app: a, flags: flags}
 	defer attached.raw.leave() // after a panic too
-	project, err := a.observedProject(func(e engine.Event) {
+	project, err := a.observedProject(ctx, func(e engine.Event) {
 		attached.raw.leave() // an event after the start means that the command is over
 		a.view.Event(e)
 	})

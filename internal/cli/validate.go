@@ -10,10 +10,11 @@ import (
 
 func (a *app) validateCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:     "validate",
-		Short:   "Check the configuration, contacting no backend",
-		Example: "  sbx validate -f ci.hcl",
-		Args:    takes(0, 0),
+		Use:         "validate",
+		Annotations: map[string]string{stateless: ""},
+		Short:       "Check the configuration, contacting no backend",
+		Example:     "  sbx validate -f ci.hcl",
+		Args:        takes(0, 0),
 		RunE: a.inProject(func(ctx context.Context, project *engine.Project, _ []string) error {
 			problems := project.Validate(ctx)
 			if problems.HasErrors() {

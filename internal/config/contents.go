@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/zclconf/go-cty/cty"
 
+	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
 )
 
@@ -123,6 +125,25 @@ func (s scope) decodeSetup(sandbox *block) (stored []model.Step, steps []Step) {
 		}
 	}
 	return stored, steps
+}
+
+func (s scope) decodeHooks(sandbox *block) (hooks map[model.Hook]model.Command) {
+	events := []string{string(model.OnReady), string(model.OnError), string(model.OnDestroy)}
+	var headers map[string]hcl.Range
+	for b := range s.instances(sandbox, "hook") {
+		run, _ := decode(b.scope, b.attributes["run"], field.command)
+		switch first, taken := headers[b.label]; {
+		case b.phantom && b.label == "":
+		case !slices.Contains(events, b.label):
+			s.errorf(b.header, "Unknown hook", "A hook is %s.%s", oneOf(events), diag.DidYouMean(b.label, events))
+		case taken:
+			s.reportDuplicate(b.header, fmt.Sprintf("hook %q", b.label), first)
+		default:
+			put(&headers, b.label, b.header)
+			put(&hooks, model.Hook(b.label), run)
+		}
+	}
+	return hooks
 }
 
 func (f field) globs(value cty.Value) []string {

@@ -4,6 +4,7 @@ package config
 
 import (
 	"context"
+	"encoding/json"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
@@ -30,6 +31,9 @@ type Inputs struct {
 	VarFiles []string
 	Vars     []string // NAME=VALUE
 	Plugins  Catalog
+
+	// Saved is from [Config.Variables]. It wins over Environ only.
+	Saved map[string]json.RawMessage
 }
 
 // Catalog gives the schemas of the installed plugins.

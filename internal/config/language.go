@@ -7,10 +7,8 @@ package config
 // and blocks by the type of the block that holds them, values by the name of
 // their attribute, and under "self" what a sandbox exposes.
 var unbuilt = map[string][]string{
-	"sandbox":   {"cache", "service", "port", "link", "hook"},
+	"sandbox":   {"cache", "service", "port", "link"},
 	"workspace": {"git", "history"},
-	"lifecycle": {"ttl", "keep_alive", "destroy_on_complete"},
-	"reuse":     {"instance"},
 	"snapshot":  {"after_setup"},
 	"self":      {"ports", "services"},
 }
@@ -26,7 +24,7 @@ const (
 	hidden         // is a secret, however it is written
 	static         // is read as syntax, not evaluated
 	seesSelf       // may refer to self
-	expands        // makes the members, so cannot refer to count or each
+	expands        // is one for all members, so cannot refer to count or each
 
 	secret = marked | hidden
 )
@@ -107,8 +105,10 @@ var sandboxShape = &shape{
 		{name: "setup", label: "name", dynamic: true, attributes: []attribute{
 			{"run", required | late}, {"env", late | marked}, {"secrets", late | secret}, {"timeout", 0}, {"inputs", 0},
 		}},
+		{name: "hook", label: "event", dynamic: true, attributes: []attribute{{"run", required | late}}},
 		{name: "lifecycle", attributes: []attribute{
-			{"prevent_destroy", 0}, {"ignore_changes", static}, {"reuse", 0}, {"snapshot", 0},
+			{"prevent_destroy", 0}, {"ignore_changes", static}, {"ttl", 0}, {"keep_alive", 0},
+			{"reuse", expands}, {"destroy_on_complete", 0}, {"snapshot", 0},
 		}},
 	},
 }

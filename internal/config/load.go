@@ -70,7 +70,8 @@ func newConfig(source Source, inputs Inputs) *Config {
 	return c
 }
 
-func (r *run) load() {
+// declareAll reads the files and the variables, and reports whether the files parse.
+func (r *run) declareAll() bool {
 	var files []*block
 	for _, path := range r.source.Files {
 		if doc, body := r.parseFile(path, configurationFile); body != nil {
@@ -79,7 +80,7 @@ func (r *run) load() {
 	}
 	if r.failures > 0 {
 		// What a broken file declares is not known, so any other error could be false.
-		return
+		return false
 	}
 	var readers []func()
 	for _, file := range files {
@@ -89,6 +90,13 @@ func (r *run) load() {
 		read()
 	}
 	r.resolveVariables()
+	return true
+}
+
+func (r *run) load() {
+	if !r.declareAll() {
+		return
+	}
 	for _, k := range []kind{kindValidation, kindProject, kindLocal, kindPolicy, kindSandbox, kindOutput} {
 		for _, n := range r.declared[k] {
 			if err := r.ctx.Err(); err != nil {

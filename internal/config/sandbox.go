@@ -46,6 +46,7 @@ func (s scope) decodeSandbox(address model.Address) Sandbox {
 			"They would be written into your own folder. Put the files there yourself, or copy the workspace instead.")
 	}
 	spec.Setup, sandbox.Steps = s.decodeSetup(b)
+	spec.Hooks = s.decodeHooks(b)
 	spec.Lifecycle, sandbox.Ignore = s.decodeLifecycle(b.child("lifecycle"))
 	sandbox.Pending = *s.unknowns > 0
 	return sandbox
@@ -154,7 +155,14 @@ func (s scope) decodeLifecycle(b *block) (lifecycle model.Lifecycle, ignored []m
 		return lifecycle, nil
 	}
 	lifecycle.PreventDestroy, _ = decode(s, b.attributes["prevent_destroy"], field.boolean)
-	decode(s, b.attributes["reuse"], choice("none"))
+	lifecycle.TTL, _ = decode(s, b.attributes["ttl"], positive(field.duration))
+	lifecycle.KeepAlive, _ = decode(s, b.attributes["keep_alive"], positive(field.duration))
+	if reuse, _ := decode(s, b.attributes["reuse"], choice("none", model.ReuseInstance)); reuse == model.ReuseInstance {
+		lifecycle.Reuse = reuse
+	}
+	if destroy, given := decode(s, b.attributes["destroy_on_complete"], field.boolean); given {
+		lifecycle.DestroyOnComplete = &destroy
+	}
 	decode(s, b.attributes["snapshot"], choice("none"))
 	if e := b.attributes["ignore_changes"]; e != nil {
 		ignored = s.ignoredFields(e)

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"encoding/json"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -28,6 +29,7 @@ type assignment struct {
 	origin string // such as "--var"
 	syntax hcl.Expression
 	text   string
+	saved  json.RawMessage
 }
 
 func (r *run) resolveVariables() {
@@ -52,6 +54,9 @@ func (r *run) assignments() (given map[string]*assignment, complete bool) {
 	for _, n := range r.declared[kindVariable] {
 		if text, found := r.environ[variablePrefix+n.name]; found {
 			given[n.name] = &assignment{origin: variablePrefix + n.name, text: text}
+		}
+		if saved, found := r.inputs.Saved[n.name]; found {
+			given[n.name] = &assignment{origin: "the saved plan", saved: saved}
 		}
 	}
 	for _, path := range r.inputs.VarFiles {
@@ -177,6 +182,9 @@ func (r *run) assign(n *node, a *assignment) (cty.Value, bool) {
 }
 
 func (a *assignment) value(parsed bool) (cty.Value, error) {
+	if a.saved != nil {
+		return savedValue(a.saved)
+	}
 	syntax := a.syntax
 	var problems hcl.Diagnostics
 	if syntax == nil {

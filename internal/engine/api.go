@@ -3,6 +3,7 @@
 package engine
 
 import (
+	"encoding/json"
 	"io"
 	"time"
 
@@ -17,9 +18,10 @@ import (
 
 // Options wire an Engine.
 type Options struct {
-	Home    string // absolute
-	Plugins *pluginhost.Host
-	Logger  hclog.Logger
+	Home     string // absolute
+	StateURL string // of shared state, if any
+	Plugins  *pluginhost.Host
+	Logger   hclog.Logger
 }
 
 // ProjectOptions choose a configuration and one instance of it.
@@ -30,6 +32,18 @@ type ProjectOptions struct {
 	Vars     []string
 	VarFiles []string
 	Environ  []string
+
+	// Saved holds the variables of a saved plan.
+	Saved map[string]json.RawMessage
+
+	// ID chooses a project by its name in state, instead of by discovery.
+	ID string
+
+	// AllInstances widens a destroy, and its lock, to the whole project.
+	AllInstances bool
+
+	// Stateless says that the command does not use this project's records.
+	Stateless bool
 
 	LockTimeout time.Duration
 
@@ -154,30 +168,6 @@ type Result struct {
 
 // Cut reports whether sbx stopped the command, so that its output is not whole.
 func (r Result) Cut() bool { return r.Reason == sdk.ExitTimeout || r.Reason == ExitOutputLimit }
-
-// RunOptions describe one `sbx run`.
-type RunOptions struct {
-	Name string
-	Keep bool
-
-	// Command returns what to run in a member, given how many there are. With
-	// no argv and no line it is the sandbox's own command.
-	Command func(member model.Address, members int) Command
-}
-
-// RunResult is the outcome of a run.
-type RunResult struct {
-	Members []MemberResult // in address order
-}
-
-// MemberResult is the outcome in one sandbox of a run.
-type MemberResult struct {
-	Result
-	Address model.Address
-	ID      string
-	Action  plan.Action
-	Err     error // sbx or the sandbox failed, so Result is empty
-}
 
 // BackendReport is what a backend can do on this host.
 type BackendReport struct {

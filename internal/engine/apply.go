@@ -3,13 +3,11 @@ package engine
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
-	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
 	"github.com/sbx-provisioner/sbx/internal/state"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -50,6 +48,9 @@ type applier struct {
 // do takes one step and reports it.
 func (a *applier) do(ctx context.Context, kind plan.StepKind, change plan.Change) error {
 	t := &task{applier: a, address: change.Address, action: change.Action}
+	if err := a.store.Holding(ctx); err != nil {
+		return failure(string(change.Action), change.Address, err)
+	}
 	verb := string(change.Action)
 	var work func(context.Context) error
 	switch {
@@ -110,32 +111,4 @@ func (a *applier) report(changes []plan.Change, steps []plan.Step, outcomes []ou
 		problems = diag.From(worst[slices.IndexFunc(worst, func(o outcome) bool { return o.err != nil })].err)
 	}
 	return summary, problems
-}
-
-// recordOutputs stores the outputs that are known now. After a destroy there is
-// no configuration to ask, so they go with the last sandbox.
-func (a *applier) recordOutputs(ctx context.Context) (map[string]model.Output, error) {
-	recorded, err := a.store.Outputs(ctx, a.project.instance)
-	if err != nil {
-		return nil, err
-	}
-	outputs := map[string]model.Output{}
-	if a.resolver == nil {
-		if left, err := a.project.Records(ctx); err != nil || len(left) > 0 {
-			return nil, err
-		}
-	} else {
-		computed, problems := a.resolver.cfg.Outputs()
-		if problems.HasErrors() {
-			return nil, problems
-		}
-		maps.DeleteFunc(computed, func(_ string, output model.Output) bool { return output.Value == nil })
-		for name, output := range computed {
-			outputs[name] = withoutSecret(output)
-		}
-	}
-	if len(outputChanges(recorded, outputs)) == 0 {
-		return outputs, nil
-	}
-	return outputs, a.store.PutOutputs(ctx, a.project.instance, outputs)
 }

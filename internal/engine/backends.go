@@ -145,5 +145,5 @@ func (p *Project) asDeclared(cfg loaded) route {
 }
 
 func refOf(owner string, record model.Record) sdk.Ref {
-	return sdk.Ref{ID: record.ID, Owner: owner, BackendID: record.BackendID}
+	return sdk.Ref{ID: record.ID, Owner: owner, BackendID: record.BackendID, Notes: record.Notes}
 }

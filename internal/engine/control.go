@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -49,7 +50,20 @@ func (s *Sandbox) start(ctx context.Context) error {
 			return err
 		}
 	}
-	if _, err := s.backend.Start(ctx, s.ref); err != nil || secrets == nil {
+	if ttl := s.record.Spec.Lifecycle.TTL; ttl > 0 && time.Since(s.record.CreatedAt) >= ttl {
+		return sdk.Errorf(sdk.CodeExpired, "its ttl has passed")
+	}
+	started, err := s.backend.Start(ctx, s.ref)
+	if err != nil {
+		return err
+	}
+	store, err := s.project.engine.store(ctx)
+	if err != nil {
+		return err
+	}
+	s.record.Adopt(started)
+	s.ref = refOf(store.Owner(), s.record)
+	if err := store.Put(ctx, s.record, nil); err != nil || secrets == nil {
 		return err
 	}
 	return s.Files(ctx, func(runtime sdk.Runtime) error {
@@ -79,7 +93,7 @@ func (p *Project) eachNamed(ctx context.Context, verb, name string, act func(*Sa
 		if err := s.backend.inScope(ctx, record); err != nil {
 			return err
 		}
-		if err = act(s); sdk.CodeOf(err) == sdk.CodeNotFound {
+		if err = act(s); sdk.CodeOf(err) == sdk.CodeNotFound || sdk.CodeOf(err) == sdk.CodeExpired {
 			return s.explainDeath(ctx, err)
 		}
 		return err

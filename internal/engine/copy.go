@@ -56,14 +56,23 @@ func copyTree(ctx context.Context, from fileTree, source string, to fileTree, de
 	dir, name := path.Split(strings.TrimRight(destination, "/"))
 	switch {
 	case intoDir || !exists && !sourceIsDir && strings.HasSuffix(destination, "/"):
-		dir, name = destination, path.Base(source)
-		if name == ".." || name == "/" {
-			name = "." // as for cp, these mean the contents
-		}
+		dir, name = destination, copyName(source)
 	case exists && sourceIsDir:
 		return sdk.Errorf(sdk.CodeInvalid, "%s is a folder, and cannot overwrite the file %s", source, destination)
 	}
+	return transfer(ctx, from, source, to, dir, name)
+}
 
+// copyName is what a copy is called in a folder. As for cp, "." is its contents.
+func copyName(source string) string {
+	if name := path.Base(source); name != ".." && name != "/" {
+		return name
+	}
+	return "."
+}
+
+// transfer copies source to the path name below dir.
+func transfer(ctx context.Context, from fileTree, source string, to fileTree, dir, name string) error {
 	packed := produce(func(w io.Writer) error { return from.pack(ctx, source, w) })
 	defer packed.Close()
 	renamed := produce(func(w io.Writer) error { return renameTop(w, packed, name) })

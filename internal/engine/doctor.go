@@ -6,10 +6,12 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/pluginhost"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 func (e *Engine) probe(ctx context.Context, declared model.Backend, sensitive sdk.Settings) BackendReport {
+	ctx = pluginhost.WithoutRetries(ctx)
 	report := BackendReport{Backend: declared}
 	var b *backend
 	if b, report.Err = e.backend(ctx, declared, sensitive); report.Err == nil {

@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/sbx-provisioner/sbx/internal/memo"
+	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/pluginhost"
 	"github.com/sbx-provisioner/sbx/internal/state"
 )
@@ -17,12 +19,15 @@ import (
 // Engine holds what the operations of one command share: state, plugins and
 // backends, each opened when it is first needed.
 type Engine struct {
-	home    string
-	plugins *pluginhost.Host
-	logger  hclog.Logger
+	home     string
+	stateURL string
+	plugins  *pluginhost.Host
+	logger   hclog.Logger
 
 	stores   memo.Map[struct{}, *state.Store]
 	backends memo.Map[string, *backend]
+
+	observing sync.Mutex // observers get one event at a time
 }
 
 // New returns an engine that has opened nothing.
@@ -30,7 +35,7 @@ func New(options Options) *Engine {
 	if options.Logger == nil {
 		options.Logger = hclog.NewNullLogger()
 	}
-	return &Engine{home: options.Home, plugins: options.Plugins, logger: options.Logger}
+	return &Engine{home: options.Home, stateURL: options.StateURL, plugins: options.Plugins, logger: options.Logger}
 }
 
 // Close releases state. The plugins are the caller's to close.
@@ -59,11 +64,24 @@ func DefaultHome() (string, error) {
 
 func (e *Engine) store(ctx context.Context) (*state.Store, error) {
 	return e.stores.Get(struct{}{}, func() (*state.Store, error) {
-		if os.Getenv("SBX_STATE") != "" {
-			return nil, errors.New("SBX_STATE is set, but this version of sbx keeps state only in SBX_HOME; unset it")
-		}
-		return state.Open(ctx, e.home)
+		return state.Open(ctx, e.home, e.stateURL)
 	})
+}
+
+func (e *Engine) lock(ctx context.Context, req state.LockRequest) (unlock func(), err error) {
+	store, err := e.store(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return store.Lock(ctx, req)
+}
+
+func (e *Engine) allRecords(ctx context.Context) ([]model.Record, error) {
+	store, err := e.store(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return store.All(ctx)
 }
 
 // CheckState reads all of state, and says where it is.

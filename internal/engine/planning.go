@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -18,6 +19,15 @@ type planWork struct {
 	reach     route
 	desires   map[model.Address]*desire
 	dependsOn map[string][]string
+	records   []model.Record // as they were when the plan was made
+
+	// partial says that the plan is a command's own, and leaves outputs alone.
+	partial bool
+
+	// These are for a run's private instance. The run means to destroy what is
+	// transient, and keeps that alive until tethers ends.
+	transient func(model.Spec) bool
+	tethers   context.Context
 }
 
 // Plan refreshes and works out the changes. It changes nothing.
@@ -36,32 +46,42 @@ func (p *Project) Plan(ctx context.Context, options PlanOptions) (*Plan, error) 
 		}
 		return p.planDestroy(ctx, targets)
 	}
-	return p.planApply(ctx, targets, replace)
+	return p.planApply(ctx, &planner{targets: targets, replace: replace})
 }
 
-func (p *Project) planApply(ctx context.Context, targets, replace *selection) (*Plan, error) {
+// planApply runs a planner that has only its options set.
+func (p *Project) planApply(ctx context.Context, pl *planner) (*Plan, error) {
 	cfg, err := p.configWithFacts(ctx)
 	if err != nil {
 		return nil, err
 	}
-	pl := &planner{project: p, cfg: cfg, targets: targets, replace: replace, result: &Plan{Warnings: cfg.warnings}}
+	for _, record := range pl.known {
+		cfg.SetFacts(record.Address, factsOf(record))
+	}
+	pl.project, pl.cfg, pl.result = p, cfg, &Plan{Warnings: cfg.warnings}
+	pl.targets, pl.replace = cmp.Or(pl.targets, &selection{}), cmp.Or(pl.replace, &selection{})
 	if err := pl.refresh(ctx); err != nil {
 		return nil, err
 	}
 	for _, block := range cfg.Blocks() {
 		pl.planBlock(ctx, block)
 	}
-	pl.planDeletes()
+	if !pl.result.work.partial {
+		pl.planDeletes()
+	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
 	if err := pl.problems.Err(); err != nil {
 		return nil, err
 	}
-	if err := slices.Concat(targets.unmatched(), replace.unmatched()).Err(); err != nil {
+	if err := slices.Concat(pl.targets.unmatched(), pl.replace.unmatched()).Err(); err != nil {
 		return nil, err
 	}
 	pl.result.sortChanges()
+	if pl.result.work.partial {
+		return pl.result, nil
+	}
 	return pl.result, pl.planOutputs(ctx)
 }
 
@@ -71,6 +91,14 @@ type planner struct {
 	project          *Project
 	cfg              loaded
 	targets, replace *selection
+
+	// Either of these makes the plan partial. With only, it covers just those
+	// addresses; with spare, it leaves those sandboxes as they are.
+	only  func(model.Address) bool
+	spare func(*model.Observed) bool
+
+	// known are sandboxes of another instance that this one's may refer to.
+	known []model.Record
 
 	needed    map[string]bool                     // blocks that targets depend on
 	unclaimed map[model.Address][]*model.Observed // records that no declaration has taken yet
@@ -90,6 +118,7 @@ func (pl *planner) refresh(ctx context.Context) error {
 	work := planWork{
 		resolver: &resolver{project: p, store: store, cfg: pl.cfg},
 		reach:    p.asDeclared(pl.cfg),
+		partial:  pl.only != nil || pl.spare != nil,
 		desires:  map[model.Address]*desire{}, dependsOn: map[string][]string{},
 	}
 	for _, block := range pl.cfg.Blocks() {
@@ -102,7 +131,8 @@ func (pl *planner) refresh(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	records = slices.DeleteFunc(records, func(record model.Record) bool { return !pl.covers(record.Address) })
+	pl.result.work.records = records
+	records = slices.DeleteFunc(slices.Clone(records), func(record model.Record) bool { return !pl.covers(record.Address) })
 	observed, err := p.engine.observe(ctx, records, work.reach)
 	if err != nil {
 		return err
@@ -115,6 +145,9 @@ func (pl *planner) refresh(ctx context.Context) error {
 }
 
 func (pl *planner) covers(address model.Address) bool {
+	if pl.only != nil {
+		return pl.only(address)
+	}
 	return pl.targets.matches(address) || len(pl.targets.selectors) == 0 || pl.needed[address.Block]
 }
 
@@ -142,6 +175,10 @@ func (pl *planner) planMember(ctx context.Context, member config.Sandbox) error 
 	delete(pl.unclaimed, member.Address)
 	for _, o := range leftOver {
 		pl.result.add(plan.Remove(o, "it is left over from an earlier apply"))
+	}
+
+	if have != nil && pl.spare != nil && pl.spare(have) {
+		return nil
 	}
 
 	resolver, force := pl.result.work.resolver, pl.replace.matches(member.Address)
@@ -202,53 +239,6 @@ func (pl *planner) refuseDestroy(change plan.Change, verb string) diag.List {
 	return problems
 }
 
-func (pl *planner) planOutputs(ctx context.Context) error {
-	after, problems := pl.cfg.Outputs()
-	if problems.HasErrors() {
-		return problems
-	}
-	before, err := pl.result.work.resolver.store.Outputs(ctx, pl.project.instance)
-	if err != nil {
-		return err
-	}
-	if len(pl.targets.selectors) > 0 {
-		// What is unknown may wait on a sandbox that this plan leaves out.
-		maps.DeleteFunc(after, func(name string, output model.Output) bool {
-			_, recorded := before[name]
-			return output.Value == nil && !recorded
-		})
-	}
-	pl.result.Outputs = outputChanges(before, after)
-	return nil
-}
-
-func outputChanges(before, after map[string]model.Output) []OutputChange {
-	names := maps.Clone(before)
-	maps.Copy(names, after)
-	var changes []OutputChange
-	for _, name := range slices.Sorted(maps.Keys(names)) {
-		change := OutputChange{Name: name}
-		if output, ok := before[name]; ok {
-			change.Before = &output
-		}
-		if output, ok := after[name]; ok {
-			change.After = new(withoutSecret(output))
-		}
-		if a, b := change.Before, change.After; a == nil || b == nil || a.Sensitive != b.Sensitive || !model.SameJSON(a.Value, b.Value) {
-			changes = append(changes, change)
-		}
-	}
-	return changes
-}
-
-func withoutSecret(output model.Output) model.Output {
-	if output.Sensitive {
-		// An object's type holds its keys.
-		return model.Output{Sensitive: true}
-	}
-	return output
-}
-
 func (p *Plan) add(change plan.Change) {
 	p.Changes = append(p.Changes, change)
 	p.Counts.Add(change.Action)
@@ -256,41 +246,4 @@ func (p *Plan) add(change plan.Change) {
 
 func (p *Plan) sortChanges() {
 	slices.SortStableFunc(p.Changes, func(a, b plan.Change) int { return a.Address.Compare(b.Address) })
-}
-
-// planDestroy reads state alone, and leaves asking the backends to the apply,
-// so that one that is down does not keep the others' sandboxes alive.
-func (p *Project) planDestroy(ctx context.Context, targets *selection) (*Plan, error) {
-	records, err := p.Records(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if len(records) == 0 && p.sourceErr != nil {
-		p.notice("There is no configuration in %s, and no sandbox is recorded for it. `sbx ls --all` shows every project's.", p.source.Root)
-	}
-	dependents := map[string][]string{}
-	for _, record := range records {
-		for _, dependency := range record.Spec.DependsOn {
-			dependents[dependency] = append(dependents[dependency], record.Address.Block)
-		}
-	}
-	alsoGoes := reachable(targets.blocks(), dependents)
-
-	result := &Plan{work: planWork{reach: p.asRecorded}}
-	var protected []string
-	for _, record := range records {
-		if !targets.matches(record.Address) && len(targets.selectors) > 0 && !alsoGoes[record.Address.Block] {
-			continue
-		}
-		change := plan.Remove(&model.Observed{Record: record}, "")
-		if change.Loses() && record.Spec.Lifecycle.PreventDestroy {
-			protected = append(protected, record.Address.String())
-		}
-		result.add(change)
-	}
-	if len(protected) > 0 {
-		return nil, diag.Errorf(sdk.CodeDenied, "Sandbox cannot be destroyed",
-			"lifecycle.prevent_destroy is set on %s. Turn it off and apply, or leave it out with --target.", someOf(protected))
-	}
-	return result, targets.unmatched().Err()
 }

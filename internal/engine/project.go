@@ -3,13 +3,10 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
-	"strings"
-	"sync"
 	"time"
-	"unicode"
 
 	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/diag"
@@ -18,8 +15,6 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/state"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
-
-const maxInstanceKey = 200
 
 // Project is one instance of one configuration. The configuration is read only
 // by operations that need it, so the rest work when it is broken or gone.
@@ -32,43 +27,13 @@ type Project struct {
 	sourceErr error
 	loads     memo.Map[struct{}, loaded]
 
-	observing sync.Mutex
+	// locked is the instances that Lock took.
+	locked []model.Instance
 }
 
 type loaded struct {
 	*config.Config
 	warnings diag.List
-}
-
-// Project finds a configuration, without reading it.
-func (e *Engine) Project(options ProjectOptions) (*Project, error) {
-	key := cmp.Or(options.Instance, model.DefaultInstance)
-	if len(key) > maxInstanceKey || strings.ContainsFunc(key, func(r rune) bool { return !unicode.IsPrint(r) || r == unicode.ReplacementChar }) {
-		return nil, diag.Errorf(sdk.CodeInvalid, "Invalid instance", "An instance's key is at most %d bytes of printable text, such as pr-42.", maxInstanceKey)
-	}
-	p := &Project{engine: e, options: options}
-	if p.source, p.sourceErr = config.Discover(options.Dir, options.Files); p.sourceErr != nil {
-		if len(options.Files) > 0 {
-			return nil, p.sourceErr
-		}
-		// The files may have been deleted since the apply, which knew the
-		// project by this folder.
-		folder, err := filepath.EvalSymlinks(options.Dir)
-		if err != nil {
-			return nil, fmt.Errorf("finding the project's folder: %w", err)
-		}
-		p.source = config.Source{Root: folder, Project: folder}
-	}
-	p.instance = model.Instance{Project: p.source.Project, Key: key}
-	return p, nil
-}
-
-// sibling is the same configuration under another instance's key.
-func (p *Project) sibling(key string) *Project {
-	return &Project{
-		engine: p.engine, options: p.options, source: p.source, sourceErr: p.sourceErr,
-		instance: model.Instance{Project: p.instance.Project, Key: key},
-	}
 }
 
 // Instance identifies the project and the instance.
@@ -80,7 +45,7 @@ func (p *Project) Files() ([]string, error) { return p.source.Files, p.sourceErr
 func (p *Project) inputs() config.Inputs {
 	return config.Inputs{
 		Instance: p.instance.Key, Environ: p.options.Environ,
-		Vars: p.options.Vars, VarFiles: p.options.VarFiles, Plugins: p.engine.plugins,
+		Vars: p.options.Vars, VarFiles: p.options.VarFiles, Saved: p.options.Saved, Plugins: p.engine.plugins,
 	}
 }
 
@@ -142,22 +107,58 @@ func (p *Project) Declared(ctx context.Context) []string {
 // Lock takes the instance's lock, which whoever plans and then applies must
 // hold throughout.
 func (p *Project) Lock(ctx context.Context, operation string) (unlock func(), err error) {
+	instances := []model.Instance{p.instance}
+	if p.options.AllInstances {
+		if instances, err = p.instances(ctx); err != nil {
+			return nil, err
+		}
+	}
+	var held []func()
+	unlock = func() {
+		for _, release := range held {
+			release()
+		}
+	}
+	for _, in := range instances {
+		release, err := p.engine.lock(ctx, state.LockRequest{
+			Name: state.InstanceLock(in), Operation: operation, Timeout: p.options.LockTimeout,
+			Waiting: func(holder string) { p.notice("Waiting for the lock, which is held by %s.", holder) },
+		})
+		if locked, ok := errors.AsType[*state.LockedError](err); ok {
+			err = diag.Errorf(sdk.CodeUnavailable, "This instance is locked",
+				"The lock of instance %q is held by %s. It is released when that process ends; to wait longer, raise --lock-timeout.", in.Key, locked.Holder)
+		}
+		if err != nil {
+			unlock()
+			return nil, err
+		}
+		held = append(held, release)
+	}
+	p.locked = instances
+	return unlock, nil
+}
+
+// instances lists those of the project that have records, in the one order that
+// every sbx locks them in.
+func (p *Project) instances(ctx context.Context) ([]model.Instance, error) {
 	store, err := p.engine.store(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return store.Lock(ctx, state.LockRequest{
-		Instance: p.instance, Operation: operation, Timeout: p.options.LockTimeout,
-		Waiting: func(holder string) { p.notice("Waiting for the lock, which is held by %s.", holder) },
-	})
+	records, err := store.Project(ctx, p.instance.Project)
+	instances := make([]model.Instance, len(records))
+	for i, record := range records {
+		instances[i] = record.Instance
+	}
+	return slices.Compact(instances), err
 }
 
 func (p *Project) emit(event Event) {
 	if p.options.Observer == nil {
 		return
 	}
-	p.observing.Lock()
-	defer p.observing.Unlock()
+	p.engine.observing.Lock()
+	defer p.engine.observing.Unlock()
 	event.Time = time.Now()
 	p.options.Observer(event)
 }

@@ -78,11 +78,7 @@ func (p *Project) List(ctx context.Context) ([]model.Observed, error) {
 
 // ListAll returns the sandboxes of every project and instance as they are now.
 func (e *Engine) ListAll(ctx context.Context) ([]model.Observed, error) {
-	store, err := e.store(ctx)
-	if err != nil {
-		return nil, err
-	}
-	records, err := store.All(ctx)
+	records, err := e.allRecords(ctx)
 	if err != nil {
 		return nil, err
 	}

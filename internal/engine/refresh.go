@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -72,11 +73,23 @@ func interpret(record model.Record, sandbox sdk.Sandbox, err error) model.Observ
 		o.BackendID = sandbox.BackendID
 	}
 	gone := sdk.CodeOf(err) == sdk.CodeNotFound
+	if err == nil {
+		o.ExpiresAt = sandbox.ExpiresAt
+	}
+	ttl := record.Spec.Lifecycle.TTL
+	outlived := ttl > 0 && time.Since(record.CreatedAt) >= ttl
+	if o.ExpiresAt.IsZero() && ttl > 0 {
+		o.ExpiresAt = record.CreatedAt.Add(ttl)
+	}
 	switch {
 	case err != nil && !gone:
 		o.Status, o.Detail = model.StatusUnreachable, err.Error()
 	case record.Phase == model.PhaseCreating:
 		o.Status = model.StatusCreating
+	case sandbox.Status != sdk.StatusRunning && (outlived || sandbox.Cause == sdk.CauseExpired),
+		// Some backends remove a sandbox as it expires.
+		gone && !o.ExpiresAt.IsZero() && time.Now().After(o.ExpiresAt):
+		o.Status, o.Cause = model.StatusExpired, sdk.CauseExpired
 	case gone:
 		o.Status = model.StatusGone
 	case record.Phase == model.PhaseDestroying:

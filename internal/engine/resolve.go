@@ -10,6 +10,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/diag"
@@ -70,7 +71,7 @@ func (r *resolver) resolve(ctx context.Context, declared config.Sandbox, have *m
 		d.Spec.SetupPolicy = new(*declared.Spec.SetupPolicy)
 		d.Spec.SetupPolicy.Level = cmp.Or(d.Spec.SetupPolicy.Level, d.Host.DefaultLevel)
 	}
-	d.Spec.Secrets = r.digestSecrets(declared.Secrets)
+	d.Spec.Secrets = digestSecrets(r.store.DigestKey(), declared.Secrets)
 	if err := r.digestInputs(ctx, d); err != nil {
 		return nil, err
 	}
@@ -82,6 +83,9 @@ func (r *resolver) resolve(ctx context.Context, declared config.Sandbox, have *m
 	}
 	if err := d.Host.Require(d.Spec.Policy.Requires()...); err != nil {
 		return nil, r.locate(d, "policy", fmt.Sprintf("Backend %q cannot enforce the policy of %s", d.Spec.Backend.Name, d.Address), err)
+	}
+	if err := d.Host.Require(d.Spec.Lifecycle.Requires()...); err != nil {
+		return nil, r.locate(d, "lifecycle", fmt.Sprintf("Backend %q cannot enforce the lifecycle of %s", d.Spec.Backend.Name, d.Address), err)
 	}
 	if d.Spec.Workspace.Mount {
 		err := d.Host.Require(sdk.CapMount)
@@ -136,6 +140,9 @@ func (r *resolver) review(ctx context.Context, d *desire, have *model.Observed) 
 	if d.Review.Settings != nil {
 		d.Spec.Settings = d.Review.Settings
 	}
+	if ttl := d.Spec.Lifecycle.TTL; have != nil && ttl > 0 && ttl != have.Spec.Lifecycle.TTL && time.Since(have.CreatedAt) >= ttl {
+		d.Review.Impact, d.Review.Reason = sdk.ImpactReplace, "it is already older than its new ttl"
+	}
 	if have != nil && len(d.declared.Ignore) > 0 {
 		d.Review.Fingerprints = maps.Clone(d.Review.Fingerprints)
 		maps.DeleteFunc(d.Review.Fingerprints, func(setting, _ string) bool {
@@ -145,7 +152,7 @@ func (r *resolver) review(ctx context.Context, d *desire, have *model.Observed) 
 	return nil
 }
 
-func (r *resolver) digestSecrets(secrets map[string]string) map[string]string {
+func digestSecrets(key []byte, secrets map[string]string) map[string]string {
 	if len(secrets) == 0 {
 		return nil
 	}
@@ -155,7 +162,7 @@ func (r *resolver) digestSecrets(secrets map[string]string) map[string]string {
 			digests[name] = model.Unknown
 			continue
 		}
-		mac := hmac.New(sha256.New, r.store.DigestKey())
+		mac := hmac.New(sha256.New, key)
 		mac.Write([]byte(name + "=" + value))
 		digests[name] = hex.EncodeToString(mac.Sum(nil))
 	}

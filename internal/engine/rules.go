@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math"
 
 	"github.com/docker/go-units"
 
@@ -43,12 +42,8 @@ func (s *Sandbox) takeTurn(ctx context.Context) (done func(), err error) {
 	if !s.record.Spec.Policy.Exec.Serialize {
 		return func() {}, nil
 	}
-	store, err := s.project.engine.store(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return store.Lock(ctx, state.LockRequest{
-		Instance: model.Instance{Key: "exec " + s.record.ID}, Operation: "exec", Timeout: math.MaxInt64,
+	return s.project.engine.lock(ctx, state.LockRequest{
+		Name: state.TurnLock(s.record.ID), Operation: "exec", Timeout: state.Forever,
 		Waiting: func(holder string) {
 			s.project.notice("%s runs one command at a time. Waiting for %s.", s.record.Address, holder)
 		},

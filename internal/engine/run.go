@@ -1,115 +1,331 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"sync"
 
+	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
+	"github.com/sbx-provisioner/sbx/internal/state"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// Run makes a private copy of a sandbox and of all that it depends on, runs a
-// command in each member, and destroys the copy. Cancelling ctx stops the
-// creation; commands that have begun end by their signals.
+// RunOptions describe one `sbx run`.
+type RunOptions struct {
+	Name    string
+	Keep    bool // destroy nothing afterwards
+	Force   bool // apply changes that lose work or interrupt another run
+	Private bool // make everything afresh and destroy it, whatever its lifecycle
+	CopyOut []CopyOut
+
+	// Command returns what to run in a member, given how many there are. With
+	// no argv and no line it is the sandbox's own command.
+	Command func(member model.Address, members int) Command
+
+	// Work, if set, is done in each member instead of a command.
+	Work func(context.Context, *Sandbox) (Result, error)
+}
+
+// RunResult is the outcome of a run.
+type RunResult struct {
+	Members []MemberResult // in address order
+}
+
+// MemberResult is the outcome in one sandbox of a run.
+type MemberResult struct {
+	Result
+	Address model.Address
+	ID      string
+	Action  plan.Action
+	Err     error // sbx or the sandbox failed, so Result is empty
+}
+
+// Run makes sure of a sandbox and of all that it depends on, runs a command in
+// each member, and cleans up as their lifecycles say. Cancelling ctx stops the
+// preparations; commands that have begun end by their signals.
 func (p *Project) Run(ctx context.Context, options RunOptions) (result RunResult, err error) {
-	named, err := parseSelection("The command", []string{options.Name})
-	if err != nil {
+	r := &run{options: options, shared: p, private: p.sibling(runInstancePrefix + newID()), actions: map[string]plan.Action{}}
+	if err := r.survey(ctx); err != nil {
 		return result, err
 	}
-	private := p.sibling("run-" + newID())
-	unlock, err := private.Lock(ctx, "run")
-	if err != nil {
-		return result, err
-	}
-	defer unlock()
+	lasting := context.WithoutCancel(ctx)
+	var untether context.CancelFunc
+	r.tethers, untether = context.WithCancel(lasting)
+	defer untether()
+	defer func() { err = errors.Join(err, r.cleanUp(lasting)) }()
 
-	planned, err := private.planApply(ctx, named, &selection{})
-	if err != nil {
-		return result, err
-	}
-	commands, err := memberCommands(planned, named, options)
-	if err != nil {
-		return result, err
-	}
-	if applied, _ := p.Records(ctx); slices.ContainsFunc(applied, func(r model.Record) bool { return named.matches(r.Address) }) {
-		p.notice("This run has a private %s. To use the one that is applied, use `sbx exec`.", named.selectors[0])
-	}
-
-	defer func() { err = errors.Join(err, private.endRun(context.WithoutCancel(ctx), options.Keep)) }()
-	if _, err := private.Apply(ctx, planned, ApplyOptions{}); err != nil {
-		return result, err
+	for _, stage := range r.stages {
+		if err := r.provision(ctx, stage); err != nil {
+			return result, err
+		}
 	}
 	if err := ctx.Err(); err != nil {
 		return result, err
 	}
-	return private.runMembers(context.WithoutCancel(ctx), commands)
+	return r.work(lasting)
 }
 
-// memberCommands settles what each member runs, before anything is created.
-func memberCommands(planned *Plan, named *selection, options RunOptions) (map[model.Address]Command, error) {
-	members := slices.DeleteFunc(slices.Clone(planned.Changes), func(c plan.Change) bool { return !named.matches(c.Address) })
-	commands := map[model.Address]Command{}
-	for _, member := range members {
-		command := options.Command(member.Address, len(members))
-		if command.IsZero() && member.After.Command.IsZero() {
-			return nil, diag.Errorf(sdk.CodeInvalid, "No command to run", "Give one after --, or set command in %s.", member.Address)
+const runInstancePrefix = "run-"
+
+// run is one `sbx run`. Each sandbox that it needs is either the instance's one
+// or private, in an instance made for this run.
+type run struct {
+	options         RunOptions
+	shared, private *Project
+
+	named    *selection
+	commands map[model.Address]Command // of the members
+	stages   []stage
+
+	tethers context.Context
+	held    []func()               // releases each lock that the run holds
+	using   []model.Record         // the sandboxes that are ready
+	actions map[string]plan.Action // by id: what it took to make them so
+}
+
+// A stage is blocks that can be applied together. The instance's lock is held
+// only for its own, so that private sandboxes never make runs wait in line.
+type stage struct {
+	project *Project
+	blocks  map[string]bool
+}
+
+// survey works out what the run needs, and checks what it can before anything exists.
+func (r *run) survey(ctx context.Context) (err error) {
+	if r.named, err = parseSelection("The command", []string{r.options.Name}); err != nil {
+		return err
+	}
+	cfg, err := r.private.config(ctx)
+	if err != nil {
+		return err
+	}
+	blocks, dependsOn := cfg.Blocks(), map[string][]string{}
+	for _, block := range blocks {
+		dependsOn[block.Name] = block.DependsOn
+	}
+	needed := reachable(r.named.blocks(), dependsOn)
+
+	var members []config.Sandbox
+	stageOf := map[string]int{}
+	for _, block := range blocks {
+		declared, problems := cfg.Expand(ctx, block.Name)
+		if problems.HasErrors() {
+			return problems
 		}
-		if !command.IsZero() {
-			if err := checkCommand(member.Address, member.After.Policy.Exec, command.Command); err != nil {
-				return nil, err
+		matched := slices.DeleteFunc(slices.Clone(declared), func(s config.Sandbox) bool { return !r.named.matches(s.Address) })
+		if members = append(members, matched...); len(matched) == 0 && !needed[block.Name] {
+			continue
+		}
+		project := r.private
+		if len(declared) > 0 && declared[0].Spec.Lifecycle.Reuse == model.ReuseInstance && !r.options.Private {
+			project = r.shared
+		}
+		at := 0
+		for _, dependency := range block.DependsOn {
+			at = max(at, stageOf[dependency])
+		}
+		for at < len(r.stages) && r.stages[at].project != project {
+			at++
+		}
+		if at == len(r.stages) {
+			r.stages = append(r.stages, stage{project, map[string]bool{}})
+		}
+		r.stages[at].blocks[block.Name], stageOf[block.Name] = true, at
+	}
+	if err := r.named.unmatched().Err(); err != nil {
+		return err
+	}
+	return r.settleCommands(members)
+}
+
+func (r *run) settleCommands(members []config.Sandbox) error {
+	r.commands = map[model.Address]Command{}
+	for _, member := range members {
+		if r.options.Work != nil {
+			r.commands[member.Address] = Command{}
+			continue
+		}
+		command := r.options.Command(member.Address, len(members))
+		r.commands[member.Address] = command
+		switch {
+		case command.IsZero() && member.Spec.Command.IsZero():
+			return diag.Errorf(sdk.CodeInvalid, "No command to run", "Give one after --, or set command in %s.", member.Address)
+		case command.IsZero() || len(member.Ignore) > 0:
+			// Only the sandbox that exists will tell.
+		default:
+			if err := checkCommand(member.Address, member.Spec.Policy.Exec, command.Command); err != nil {
+				return err
 			}
 		}
-		commands[member.Address] = command
 	}
-	return commands, nil
+	return nil
 }
 
-func (p *Project) runMembers(ctx context.Context, commands map[model.Address]Command) (RunResult, error) {
-	records, err := p.Records(ctx)
+// provision applies one stage, and claims its sandboxes before it lets go of the lock.
+func (r *run) provision(ctx context.Context, s stage) error {
+	p := s.project
+	unlock, err := p.Lock(ctx, "run")
 	if err != nil {
-		return RunResult{}, err
+		return err
 	}
-	records = slices.DeleteFunc(records, func(r model.Record) bool {
-		_, member := commands[r.Address]
+	defer unlock()
+
+	covers := func(address model.Address) bool {
+		return s.blocks[address.Block] && (address.Block != r.named.selectors[0].Block() || r.named.matches(address))
+	}
+	planned, err := p.planApply(ctx, &planner{only: covers, known: r.using})
+	if err != nil {
+		return err
+	}
+	if p == r.shared && !r.options.Force {
+		if err := p.checkHarmless(ctx, planned); err != nil {
+			return err
+		}
+	}
+	if p == r.private {
+		r.noteApplied(ctx, s)
+		planned.work.transient, planned.work.tethers = r.transient, r.tethers
+	}
+	_, applyErr := p.Apply(ctx, planned, ApplyOptions{})
+
+	// Also after a failure, so that cleanup knows of what was finished.
+	ctx = context.WithoutCancel(ctx)
+	records, err := p.Records(ctx)
+	actions := map[model.Address]plan.Action{}
+	for _, change := range planned.Changes {
+		actions[change.Address] = change.Action
+	}
+	for _, record := range records {
+		if !covers(record.Address) || err != nil {
+			continue
+		}
+		var release func()
+		if release, err = p.engine.lock(ctx, state.LockRequest{Name: state.UseLock(record.ID), Shared: true, Operation: "run", Timeout: p.options.LockTimeout}); err == nil {
+			r.held, r.using = append(r.held, release), append(r.using, record)
+			r.actions[record.ID] = cmp.Or(actions[record.Address], plan.None)
+		}
+	}
+	return errors.Join(applyErr, err)
+}
+
+func (r *run) noteApplied(ctx context.Context, s stage) {
+	applied, _ := r.shared.Records(ctx) // it is only for a notice
+	if slices.ContainsFunc(applied, func(record model.Record) bool {
+		return s.blocks[record.Address.Block] && r.named.matches(record.Address)
+	}) {
+		r.shared.notice("This run has a private %s. To use the one that is applied, use `sbx exec`, or set reuse = \"instance\".", r.named.selectors[0])
+	}
+}
+
+// transient reports whether this run means to destroy a sandbox.
+func (r *run) transient(spec model.Spec) bool {
+	return r.options.Private || !r.options.Keep && spec.Lifecycle.EndsWithRun()
+}
+
+func (r *run) projectOf(record model.Record) *Project {
+	if record.Instance == r.private.instance {
+		return r.private
+	}
+	return r.shared
+}
+
+// work runs the members side by side, and lets all of them finish.
+func (r *run) work(ctx context.Context) (RunResult, error) {
+	records := slices.DeleteFunc(slices.Clone(r.using), func(record model.Record) bool {
+		_, member := r.commands[record.Address]
 		return !member
 	})
-	results := make([]MemberResult, len(records))
+	results, artifactErrs := make([]MemberResult, len(records)), make([]error, len(records))
 	var running sync.WaitGroup
 	for i, record := range records {
 		running.Go(func() {
-			command := commands[record.Address]
-			if command.IsZero() {
-				command.Command = record.Spec.Command
-			}
-			results[i] = MemberResult{Address: record.Address, ID: record.ID, Action: plan.Create}
+			member := &results[i]
+			*member = MemberResult{Address: record.Address, ID: record.ID, Action: r.actions[record.ID]}
 			var s *Sandbox
-			if s, results[i].Err = p.open(ctx, record); results[i].Err == nil {
-				results[i].Result, results[i].Err = s.Exec(ctx, command)
+			if s, member.Err = r.projectOf(record).open(ctx, record); member.Err != nil {
+				return
 			}
+			if member.Result, member.Err = r.workIn(ctx, s); member.Err == nil && member.ExitCode != 0 {
+				s.runHook(ctx, model.OnError, nil)
+			}
+			artifactErrs[i] = s.copyOut(ctx, r.options.CopyOut, !r.named.selectors[0].HasKey())
 		})
 	}
 	running.Wait()
-	return RunResult{Members: results}, nil
+	return RunResult{Members: results}, errors.Join(artifactErrs...)
 }
 
-// endRun destroys a run's private instance, or says how to reach it.
-func (p *Project) endRun(ctx context.Context, keep bool) error {
+func (r *run) workIn(ctx context.Context, s *Sandbox) (Result, error) {
+	if r.options.Work != nil {
+		return r.options.Work(ctx, s)
+	}
+	command := r.commands[s.record.Address]
+	if command.IsZero() {
+		command.Command = s.record.Spec.Command
+	}
+	return s.Exec(ctx, command)
+}
+
+// cleanUp destroys what ends with the run. It lets go of every lock first and
+// takes them anew, so that it also works after state was unreachable for a while.
+func (r *run) cleanUp(ctx context.Context) error {
+	for _, release := range r.held {
+		release()
+	}
+	var errs []error
+	done := map[*Project]bool{}
+	for _, s := range slices.Backward(r.stages) {
+		if !done[s.project] {
+			done[s.project] = true
+			errs = append(errs, r.cleanUpIn(ctx, s.project))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (r *run) cleanUpIn(ctx context.Context, p *Project) error {
+	ends := func(record model.Record) bool {
+		if p == r.private {
+			// prevent_destroy guards what was applied, not a run's own copy.
+			return record.Transient || !record.Phase.Whole()
+		}
+		_, used := r.actions[record.ID]
+		return used && r.transient(record.Spec) && !record.Spec.Lifecycle.PreventDestroy
+	}
+	if p == r.shared && !slices.ContainsFunc(r.using, func(record model.Record) bool { return record.Instance == p.instance && ends(record) }) {
+		return nil
+	}
+	unlock, err := p.Lock(ctx, "run")
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	records, err := p.Records(ctx)
 	if err != nil {
 		return err
 	}
-	if keep && len(records) > 0 {
-		p.notice("Kept. Reach it with --instance %s, and remove it with `sbx destroy --instance %[1]s`.", p.instance.Key)
-		return nil
-	}
-	// prevent_destroy guards what was applied, not a run's own copy.
-	teardown := &Plan{work: planWork{reach: p.asRecorded}}
+	teardown, kept := p.teardown(), false
 	for _, record := range records {
-		teardown.add(plan.Remove(&model.Observed{Record: record}, ""))
+		if !ends(record) {
+			kept = true
+			continue
+		}
+		// The last run to leave is the one that destroys.
+		user, err := p.engine.userOf(ctx, record)
+		if err != nil {
+			return err
+		}
+		if user == "" {
+			teardown.add(plan.Remove(&model.Observed{Record: record}, ""))
+		}
+	}
+	if kept && p == r.private {
+		p.notice("Kept. Reach it with --instance %s, and remove it with `sbx destroy --instance %[1]s`.", p.instance.Key)
 	}
 	_, err = p.Apply(ctx, teardown, ApplyOptions{})
 	return err

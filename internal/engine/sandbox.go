@@ -62,7 +62,7 @@ func (s *Sandbox) Record() model.Record { return s.record }
 // Files lends out the sandbox's Runtime, and explains if the sandbox has died.
 func (s *Sandbox) Files(ctx context.Context, use func(sdk.Runtime) error) error {
 	err := s.backend.withRuntime(ctx, s.ref, use)
-	if sdk.CodeOf(err) == sdk.CodeDied {
+	if code := sdk.CodeOf(err); code == sdk.CodeDied || code == sdk.CodeExpired {
 		return s.explainDeath(ctx, err)
 	}
 	return err
@@ -92,6 +92,8 @@ func (s *Sandbox) explainDeath(ctx context.Context, failure error) error {
 		return unreachable(observed)
 	case model.StatusGone:
 		problems = diag.Errorf(sdk.CodeNotFound, o.Address.String()+" is gone", "It was removed from its backend. `sbx apply` creates it again.")
+	case model.StatusExpired:
+		problems = diag.Errorf(sdk.CodeExpired, o.Address.String()+" has expired", "Its ttl or keep_alive has run out. `sbx apply` or --ensure creates a new one.")
 	case model.StatusStopped:
 		problems = diag.Errorf(sdk.CodeDied, o.Address.String()+" has stopped", "%sIts files are kept: `sbx start` or `sbx apply` starts it again.", detail)
 	case model.StatusFailed:

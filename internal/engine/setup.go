@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -18,31 +19,60 @@ func (t *task) runSetup(ctx context.Context, want *desire) error {
 	if err := t.giveSecrets(ctx, want, nil); err != nil {
 		return err
 	}
-	// An earlier step may have left its secrets where a later one prints them.
-	secrets := slices.Collect(maps.Values(want.declared.Secrets))
-	for _, step := range want.declared.Steps {
-		secrets = slices.AppendSeq(secrets, maps.Values(step.Secrets))
-	}
-	box := &Sandbox{project: t.project, record: t.record, backend: want.backend, ref: t.ref()}
+	box := t.sandbox(want.backend)
 	box.record.Spec.Policy = want.buildPolicy()
 	for i, step := range want.Spec.Setup {
-		name := fmt.Sprintf("setup %q", step.Name)
-		t.progress(name)
 		command := Command{Command: step.Run, Env: merged(step.Env, want.declared.Steps[i].Secrets), Timeout: step.Timeout}
-		if err := t.runShown(ctx, box, name, command, secrets); err != nil {
+		if err := t.runStage(ctx, box, want, fmt.Sprintf("setup %q", step.Name), command); err != nil {
 			return err
 		}
 	}
 	return want.backend.withRuntime(ctx, t.ref(), func(runtime sdk.Runtime) error { return runtime.KillAll(ctx) })
 }
 
-// runShown runs a command whose output becomes events. If it fails, the error
-// ends with the last of that output.
-func (t *task) runShown(ctx context.Context, box *Sandbox, name string, command Command, secrets []string) error {
-	output := newTranscript(secrets, func(line string) { t.emit(Event{Type: EventOutput, Message: line}) })
-	command.Stdout, command.Stderr = output.stream(), output.stream()
-	result, err := box.Exec(ctx, command)
-	last := output.finish()
+// noteSetUp marks where setup's files end and somebody's work begins. Only a
+// sandbox that runs share has need of that, and without it all counts as work.
+func (t *task) noteSetUp(ctx context.Context, want *desire) {
+	_, hasHook := want.Spec.Hooks[model.OnReady]
+	if want.Spec.Lifecycle.Reuse != model.ReuseInstance || len(want.Spec.Setup) == 0 && !hasHook {
+		return
+	}
+	err := want.backend.withRuntime(ctx, t.ref(), func(runtime sdk.Runtime) (err error) {
+		t.record.SetUpAt, err = fileClock(ctx, runtime, t.record.ID)
+		return err
+	})
+	if err != nil {
+		t.project.engine.logger.Debug("reading the sandbox's clock", "error", err)
+	}
+}
+
+// secretValues includes those of every step: an earlier one may have left its
+// secrets where a later one prints them.
+func (d *desire) secretValues() []string {
+	secrets := slices.AppendSeq([]string{}, maps.Values(d.declared.Secrets))
+	for _, step := range d.declared.Steps {
+		secrets = slices.AppendSeq(secrets, maps.Values(step.Secrets))
+	}
+	return secrets
+}
+
+// runStage runs a command as a stage of a creation, with its output as events.
+func (t *task) runStage(ctx context.Context, box *Sandbox, want *desire, name string, command Command) error {
+	t.progress(name)
+	return box.runShown(ctx, name, command, newTranscript(want.secretValues(), func(line string) { t.emit(Event{Type: EventOutput, Message: line}) }))
+}
+
+// runShown runs a command into a transcript, unless that is nil. If the command
+// fails, the error ends with the last of its output.
+func (s *Sandbox) runShown(ctx context.Context, name string, command Command, output *transcript) error {
+	if output != nil {
+		command.Stdout, command.Stderr = output.stream(), output.stream()
+	}
+	result, err := s.Exec(ctx, command)
+	var last string
+	if output != nil {
+		last = output.finish()
+	}
 	switch {
 	case err != nil:
 		return sdk.Errorf(diag.From(err)[0].Code, "%s: %v%s", name, err, last) //nolint:errorlint // it is retold, with the step and its output

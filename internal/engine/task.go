@@ -1,12 +1,10 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
 	"path"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -68,101 +66,26 @@ func (t *task) adopt(b *backend, sandbox sdk.Sandbox) error {
 		return b.blame("moved the workspace from %s to %s, which takes a replacement", t.record.WorkspacePath, sandbox.WorkspacePath)
 	}
 	t.record.Unsettled = false
-	t.record.BackendID, t.record.WorkspacePath, t.record.HostPath = sandbox.BackendID, sandbox.WorkspacePath, sandbox.HostPath
-	if t.record.Fingerprints == nil {
-		t.record.Fingerprints = sandbox.Fingerprints
-	}
+	t.record.Adopt(sandbox)
 	return nil
 }
 
-// desire returns what was planned, with the values that have become known since.
-func (t *task) desire(ctx context.Context, have *model.Observed) (*desire, error) {
-	if want := t.desires[t.address]; !want.declared.Pending {
-		return want, nil
-	}
-	return t.resolver.resolveAgain(ctx, t.address, have)
-}
-
-func (t *task) create(ctx context.Context) error {
-	want, err := t.desire(ctx, nil)
-	if err != nil {
-		return err
-	}
-	t.record = model.Record{
-		ID: t.record.ID, Instance: t.project.instance, Address: t.address, Folder: t.project.source.Root, Name: t.name(),
-		Unsettled: true, Spec: want.Spec, Scope: want.Host.Scope, CreatedAt: time.Now().UTC().Truncate(time.Millisecond),
-	}
-	if err := t.save(ctx, model.PhaseCreating, nil); err != nil {
-		return err
-	}
-	if err = t.build(ctx, want); err == nil {
-		return nil
-	}
-	if cleanupErr := t.remove(ctx, want.backend); cleanupErr != nil {
-		return sdk.Errorf(sdk.CodeInternal, "%v\nIt could not be removed either: %w\nIts record is kept, and the next apply or destroy tries again", err, cleanupErr) //nolint:errorlint // only one of the two can give the kind
-	}
-	return err
-}
-
-// build takes a recorded intent to a ready sandbox.
-func (t *task) build(ctx context.Context, want *desire) error {
-	if want.Spec.Workspace.Mount {
-		if err := t.project.engine.watchMount(ctx, want.Spec.Workspace.Source); err != nil {
-			return err
+// desire returns what was planned, or afresh with the values that have become known since.
+func (t *task) desire(ctx context.Context, have *model.Observed, afresh bool) (want *desire, err error) {
+	if want = t.desires[t.address]; afresh {
+		if want, err = t.resolver.resolveAgain(ctx, t.address, have); err != nil {
+			return nil, err
 		}
 	}
-	first := want.under(want.buildPolicy())
-	sandbox, err := want.backend.Create(ctx, sdk.CreateRequest{Ref: t.ref(), Spec: first, Name: t.record.Name, Progress: t.progress})
-	if err != nil {
-		t.record.Unsettled = !refused(err)
-		return err
+	if t.tethered(want.Spec, want.Host) {
+		want = withTether(want)
 	}
-	if err := t.adopt(want.backend, sandbox); err != nil {
-		return err
-	}
-	t.resolver.cfg.SetFacts(t.address, factsOf(t.record))
-	if want.declared.UsesSelf {
-		if want, err = t.resolver.resolveAgain(ctx, t.address, nil); err != nil {
-			return err
-		}
-		t.record.Spec = want.Spec
-	}
-	if err := t.copyFiles(ctx, want); err != nil {
-		return err
-	}
-	if err := t.runSetup(ctx, want); err != nil {
-		return err
-	}
-	if final := want.Spec.ForBackend(); !first.Equal(final) {
-		t.progress("sealing")
-		if err := t.reshape(ctx, want.backend, final); err != nil {
-			return err
-		}
-	}
-	if err := t.giveSecrets(ctx, want, nil); err != nil {
-		return err
-	}
-	return t.save(ctx, model.PhaseReady, want.files)
+	return want, nil
 }
 
-// refused reports whether the backend clearly said no, as opposed to a call
-// that broke off and may yet take effect.
-func refused(err error) bool {
-	code := sdk.CodeOf(err)
-	return code == sdk.CodeInvalid || code == sdk.CodeUnsupported || code == sdk.CodeDenied || code == sdk.CodeNotFound
-}
-
-// name is what a backend's own tools should call the sandbox.
-func (t *task) name() string {
-	parts := []string{cmp.Or(t.resolver.cfg.Name(), filepath.Base(t.project.source.Root))}
-	if key := t.project.instance.Key; key != model.DefaultInstance {
-		parts = append(parts, key)
-	}
-	parts = append(parts, t.address.Block)
-	if t.address.Kind != model.NoKey {
-		parts = append(parts, t.address.KeyText())
-	}
-	return strings.Join(parts, "-")
+// sandbox is the task's sandbox as it is now, for running commands in.
+func (t *task) sandbox(b *backend) *Sandbox {
+	return &Sandbox{project: t.project, record: t.record, backend: b, ref: t.ref()}
 }
 
 // giveSecrets replaces the secrets that the sandbox had, by name, with those it should have.
@@ -193,66 +116,18 @@ func (t *task) copyFiles(ctx context.Context, want *desire) error {
 	return nil
 }
 
-// update also serves a start, which is an update with nothing to change.
-func (t *task) update(ctx context.Context, have *model.Observed) error {
-	want, err := t.desire(ctx, have)
-	if err != nil {
-		return err
-	}
-	if plan.Decide(want.Desired, have).Creates() {
-		return sdk.Errorf(sdk.CodeInvalid, "now that its values are known, it needs replacing, which the plan did not show; apply again")
-	}
-	if t.action == plan.Update {
-		if err := t.save(ctx, model.PhaseUpdating, newContents(workspace.Interrupted(want.held.manifest, want.files.manifest))); err != nil {
-			return err
-		}
-	}
-	if err := t.bringUp(ctx, want, have); err != nil {
-		return err
-	}
-	if err := t.copyFiles(ctx, want); err != nil {
-		return err
-	}
-	if want.Unseals() {
-		if err := t.reshape(ctx, want.backend, want.Spec.ForBackend()); err != nil {
-			return err
-		}
-	}
-	if err := t.giveSecrets(ctx, want, have.Spec.Secrets); err != nil {
-		return err
-	}
-	t.record.Spec = want.Spec
-	return t.save(ctx, model.PhaseReady, want.files)
-}
-
-// bringUp leaves the sandbox running under its new spec, and open to a sync.
-func (t *task) bringUp(ctx context.Context, want *desire, have *model.Observed) error {
-	switch {
-	case want.Unseals():
-		return t.reshape(ctx, want.backend, want.under(writable(want.Spec.Policy)))
-	case have.Unsettled || !want.Spec.ForBackend().Equal(have.Spec.ForBackend()):
-		return t.reshape(ctx, want.backend, want.Spec.ForBackend())
-	case have.Status == model.StatusStopped || have.Impaired != "":
-		sandbox, err := want.backend.Start(ctx, t.ref())
-		if err != nil {
-			return err
-		}
-		return t.adopt(want.backend, sandbox)
-	default:
-		return nil
-	}
-}
-
 func (t *task) destroy(ctx context.Context) error {
 	b, err := t.reach(ctx, t.record)
 	if err != nil {
 		return fmt.Errorf("%w\nIts record is kept", err)
 	}
-	// Half a sandbox must not pass for a stopped one. But when state cannot be
-	// written, destroying may be just what frees the disk, so go on regardless.
 	if t.record.Phase.Whole() {
-		if err := t.save(ctx, model.PhaseDestroying, nil); err != nil {
-			t.project.engine.logger.Warn("destroying without a recorded intent", "error", err)
+		t.sandbox(b).runHook(ctx, model.OnDestroy, nil)
+		// Half a sandbox must not pass for a stopped one. But when state cannot be
+		// written, destroying may be just what frees the disk, so only a lost
+		// lock is a reason to stop.
+		if err := t.save(ctx, model.PhaseDestroying, nil); err != nil && t.store.Holding(ctx) != nil {
+			return err
 		}
 	}
 	return t.remove(ctx, b)

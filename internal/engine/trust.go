@@ -66,11 +66,7 @@ func (e *Engine) Trust(ctx context.Context, file string) (doubted bool, err erro
 }
 
 func (e *Engine) withWatches(ctx context.Context, use func([]state.Watch) error) error {
-	store, err := e.store(ctx)
-	if err != nil {
-		return err
-	}
-	unlock, err := store.Lock(ctx, state.LockRequest{Instance: model.Instance{Key: "mounts"}, Operation: "mount", Timeout: watchLockTimeout})
+	unlock, err := e.lock(ctx, state.LockRequest{Name: state.MountsLock, Operation: "mount", Timeout: watchLockTimeout})
 	if err != nil {
 		return err
 	}
@@ -104,11 +100,7 @@ func (e *Engine) unwatchMount(ctx context.Context, folder string) error {
 }
 
 func (e *Engine) endWatchIfQuiet(ctx context.Context, w state.Watch) error {
-	store, err := e.store(ctx)
-	if err != nil {
-		return err
-	}
-	records, err := store.All(ctx)
+	records, err := e.allRecords(ctx)
 	if err != nil || slices.ContainsFunc(records, func(r model.Record) bool { return r.Spec.Workspace.Mount && r.Spec.Workspace.Source == w.Folder }) {
 		return err
 	}

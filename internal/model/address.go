@@ -135,3 +135,6 @@ func (s Selector) String() string { return s.address.String() }
 
 // Short is the selector without its "sandbox." prefix.
 func (s Selector) Short() string { return s.address.Short() }
+
+// HasKey reports whether the selector names one member, not a whole block.
+func (s Selector) HasKey() bool { return s.address.Kind != NoKey }

@@ -21,8 +21,8 @@ type Record struct {
 	ID string `json:"id"`
 	Instance
 	Address Address `json:"address"`
-	Folder  string  `json:"folder"`
-	Name    string  `json:"name"` // what the backend was asked to call it
+	Folder  string  `json:"folder"` // the project as the machine that made it knows it
+	Name    string  `json:"name"`   // what the backend was asked to call it
 
 	Phase Phase `json:"phase"`
 
@@ -30,10 +30,15 @@ type Record struct {
 	// Found set later, it means that the call was cut off.
 	Unsettled bool `json:"unsettled,omitempty"`
 
+	// Transient says that the sandbox is private to a run that means to destroy
+	// it. If no run is using it, that one died.
+	Transient bool `json:"transient,omitempty"`
+
 	Spec  Spec   `json:"spec"`
 	Scope string `json:"scope"`
 
 	BackendID     string            `json:"backend_id,omitempty"`
+	Notes         string            `json:"notes,omitempty"`
 	WorkspacePath string            `json:"workspace_path,omitempty"`
 	HostPath      string            `json:"host_path,omitempty"`
 	Fingerprints  map[string]string `json:"fingerprints,omitempty"`
@@ -42,6 +47,22 @@ type Record struct {
 	Manifest string `json:"manifest,omitempty"`
 
 	CreatedAt time.Time `json:"created_at"`
+
+	// ExpiresAt is when it ends if nobody uses it, as last seen; zero is never.
+	ExpiresAt time.Time `json:"expires_at,omitzero"`
+
+	// SetUpAt is when setup ended by the sandbox's clock, if it had any: files
+	// that are newer are somebody's work.
+	SetUpAt time.Time `json:"set_up_at,omitzero"`
+}
+
+// Adopt takes in what a backend says of a sandbox that it has made or started.
+func (r *Record) Adopt(sandbox sdk.Sandbox) {
+	r.BackendID, r.Notes, r.ExpiresAt = sandbox.BackendID, sandbox.Notes, sandbox.ExpiresAt.UTC()
+	r.WorkspacePath, r.HostPath = sandbox.WorkspacePath, sandbox.HostPath
+	if r.Fingerprints == nil {
+		r.Fingerprints = sandbox.Fingerprints
+	}
 }
 
 // Phase is what sbx was last doing to a sandbox. It is written before the
@@ -69,6 +90,7 @@ const (
 	StatusRunning     Status = "running"
 	StatusStopped     Status = "stopped"
 	StatusFailed      Status = "failed"
+	StatusExpired     Status = "expired"
 	StatusGone        Status = "gone"
 	StatusUnreachable Status = "unreachable"
 )
@@ -87,14 +109,17 @@ type Observed struct {
 	Refusals []sdk.Refusal
 }
 
+// Ended reports whether nothing of use is left of the sandbox.
+func (o Observed) Ended() bool { return o.Status == StatusGone || o.Status == StatusExpired }
+
 // Intended reports whether a sandbox that has ended was meant to.
 func (o Observed) Intended() bool {
-	return o.Status == StatusGone || o.Cause == sdk.CauseRequested
+	return o.Ended() || o.Cause == sdk.CauseRequested
 }
 
 // ForBackend is the part of the spec that a plugin carries out.
 func (s Spec) ForBackend() sdk.Spec {
-	spec := sdk.Spec{Settings: s.Settings, Policy: s.Policy.Policy}
+	spec := sdk.Spec{Settings: s.Settings, Policy: s.Policy.Policy, Lifetime: s.Lifecycle.Lifetime}
 	if s.Workspace.Mount {
 		spec.Mount = &sdk.Mount{Source: s.Workspace.Source, Guards: s.Workspace.Guards}
 	}

@@ -55,7 +55,8 @@ type Spec struct {
 	Files     map[string]File `json:"files,omitempty"` // by clean, slashed path in the workspace
 	Setup     []Step          `json:"setup,omitempty"`
 
-	Lifecycle Lifecycle `json:"lifecycle,omitzero"`
+	Hooks     map[Hook]Command `json:"hooks,omitempty"`
+	Lifecycle Lifecycle        `json:"lifecycle,omitzero"`
 
 	// DependsOn names the blocks that this one refers to, directly or through
 	// other declarations, sorted.
@@ -141,8 +142,36 @@ type Step struct {
 
 // Lifecycle is the part of a lifecycle block that outlasts a plan.
 type Lifecycle struct {
+	sdk.Lifetime
 	PreventDestroy bool `json:"prevent_destroy,omitempty"`
+
+	Reuse             Reuse `json:"reuse,omitempty"`
+	DestroyOnComplete *bool `json:"destroy_on_complete,omitempty"` // nil if not given
 }
+
+// Reuse is which sandbox a run uses. The zero value is a private one.
+type Reuse string
+
+// ReuseInstance is the instance's one sandbox.
+const ReuseInstance Reuse = "instance"
+
+// EndsWithRun reports whether the last run that uses the sandbox destroys it.
+func (l Lifecycle) EndsWithRun() bool {
+	if l.DestroyOnComplete != nil {
+		return *l.DestroyOnComplete
+	}
+	return l.Reuse != ReuseInstance
+}
+
+// Hook is a moment at which a command runs in a sandbox.
+type Hook string
+
+// The hooks.
+const (
+	OnReady   Hook = "on_ready"
+	OnError   Hook = "on_error"
+	OnDestroy Hook = "on_destroy"
+)
 
 // Field is a part of a Spec, by the name that users write.
 type Field string

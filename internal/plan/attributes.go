@@ -111,10 +111,24 @@ func flatten(spec model.Spec, plugin sdk.Description) leaves {
 		all[prefix+".mode"] = leaf{value: encode(fmt.Sprintf("%04o", uint32(file.Mode)))}
 	}
 	all.addSetup(spec.Setup)
-	if spec.Lifecycle.PreventDestroy {
-		all["lifecycle.prevent_destroy"] = leaf{value: encode(true)}
+	for hook, command := range spec.Hooks {
+		all.addCommand("hook."+string(hook)+".run", command, false)
 	}
+	all.addLifecycle(spec.Lifecycle)
 	return all
+}
+
+func (all leaves) addLifecycle(l model.Lifecycle) {
+	add := func(name string, given bool, value json.RawMessage) {
+		if given {
+			all["lifecycle."+name] = leaf{value: value}
+		}
+	}
+	add("prevent_destroy", l.PreventDestroy, encode(true))
+	add("ttl", l.TTL > 0, encode(l.TTL.String()))
+	add("keep_alive", l.KeepAlive > 0, encode(l.KeepAlive.String()))
+	add("reuse", l.Reuse != "", encode(l.Reuse))
+	add("destroy_on_complete", l.DestroyOnComplete != nil, encode(l.EndsWithRun()))
 }
 
 func (all leaves) addSettings(prefix string, settings sdk.Settings, schema sdk.Schema) {

@@ -92,7 +92,7 @@ func (c Change) Creates() bool { return c.Action == Create || c.Action == Replac
 // Loses reports whether the change destroys a sandbox that is still of use,
 // which is what prevent_destroy forbids.
 func (c Change) Loses() bool {
-	return c.Deletes() && c.Before.Phase.Whole() && c.Before.Status != model.StatusGone
+	return c.Deletes() && c.Before.Phase.Whole() && !c.Before.Ended()
 }
 
 // Counts is the number of changes of each action.

@@ -33,6 +33,8 @@ func Decide(want Desired, have *model.Observed) Change {
 		change.Action = Create
 	case have.Status == model.StatusGone && have.Phase.Whole():
 		change.Action, change.Reason = Create, "it is gone from its backend"
+	case have.Status == model.StatusExpired:
+		change.Action, change.Reason = Create, "it has expired"
 	default:
 		change.Attributes = compare(&have.Spec, want)
 		change.Action, change.Reason = revise(want, have, change.Attributes)

@@ -38,9 +38,18 @@ type Options struct {
 // Host owns the plugin processes of one command.
 type Host struct {
 	options      Options
-	clients      memo.Map[string, *sdk.Client]
+	clients      memo.Map[launch, *sdk.Client]
 	descriptions memo.Map[string, sdk.Description]
 }
+
+// launch is one start of a plugin, after so many crashes.
+type launch struct {
+	plugin  string
+	crashes int
+}
+
+// maxCrashes is when a plugin is given up on.
+const maxCrashes = 3
 
 // New returns a host that has started nothing.
 func New(options Options) *Host {
@@ -98,8 +107,19 @@ func (h *Host) Names() []string {
 	return slices.Compact(names)
 }
 
+// client returns a plugin's process, and starts another if that one has died.
 func (h *Host) client(ctx context.Context, name string) (*sdk.Client, error) {
-	return h.clients.Get(name, func() (*sdk.Client, error) {
+	for crashes := 0; ; crashes++ {
+		client, err := h.launch(ctx, launch{name, crashes})
+		if err != nil || !client.Exited() || crashes == maxCrashes {
+			return client, err
+		}
+	}
+}
+
+func (h *Host) launch(ctx context.Context, which launch) (*sdk.Client, error) {
+	name := which.plugin
+	return h.clients.Get(which, func() (*sdk.Client, error) {
 		command := h.options.Builtins[name]
 		if command == nil {
 			path := h.Path(name)
@@ -120,19 +140,13 @@ func (h *Host) Describe(ctx context.Context, name string) (sdk.Description, erro
 		if err != nil {
 			return sdk.Description{}, err
 		}
-		return client.Describe(ctx)
+		return within(ctx, lookDeadline, name, "describe itself", client.Describe)
 	})
 }
 
 // Configure returns a backend of a plugin.
 func (h *Host) Configure(ctx context.Context, name string, settings sdk.Settings) (sdk.RemoteBackend, error) {
-	client, err := h.client(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	backend, err := client.Configure(ctx, sdk.ConfigureRequest{Settings: settings, Home: h.options.Home})
-	if err != nil {
-		return nil, err
-	}
-	return backend.(sdk.RemoteBackend), nil
+	b := &backend{host: h, plugin: name, settings: settings}
+	_, _, err := b.current(ctx)
+	return b, err
 }

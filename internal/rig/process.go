@@ -26,7 +26,7 @@ type process struct {
 
 // startProcess starts a server, logging to dir, and waits until ready succeeds.
 func startProcess(ctx context.Context, dir string, cmd *exec.Cmd, ready func(context.Context) error) (*process, error) {
-	name := cmd.Args[0]
+	name := filepath.Base(cmd.Args[0])
 	log, err := os.Create(filepath.Join(dir, name+".log"))
 	if err != nil {
 		return nil, err

@@ -26,6 +26,7 @@ var services = []service{
 	{dockerName, startDocker},
 	{podmanName, startPodman},
 	{registryName, startRegistry},
+	{postgresName, startPostgres},
 }
 
 func serviceNames() []string {

@@ -4,25 +4,42 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/hex"
-	"errors"
 	"fmt"
+	"math"
 	"os"
-	"path/filepath"
 	"sync"
-	"syscall"
 	"time"
 
-	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
-	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 const maxLockPoll = 50 * time.Millisecond
 
-// LockRequest asks for the right to change an instance.
+// Forever is a timeout that only a context ends.
+const Forever = time.Duration(math.MaxInt64)
+
+// LockName is what a lock guards. Every sbx that shares a state must spell
+// these the same, whatever its version.
+type LockName string
+
+// MountsLock guards the watches of mounted folders.
+const MountsLock LockName = "mounts"
+
+// InstanceLock is the right to change an instance's sandboxes and records.
+func InstanceLock(in model.Instance) LockName {
+	return LockName("instance\x00" + in.Project + "\x00" + in.Key)
+}
+
+// UseLock is shared by the runs that are using a sandbox.
+func UseLock(id string) LockName { return LockName("use\x00" + id) }
+
+// TurnLock is held by the one command that a serialized sandbox is running.
+func TurnLock(id string) LockName { return LockName("turn\x00" + id) }
+
+// LockRequest asks for a lock.
 type LockRequest struct {
-	Instance  model.Instance
+	Name      LockName
+	Shared    bool          // others may share it, but nobody may have it alone
 	Operation string        // what others are told this process is doing
 	Timeout   time.Duration // zero tries once
 
@@ -30,71 +47,42 @@ type LockRequest struct {
 	Waiting func(holder string)
 }
 
-// Lock takes an instance's lock. The kernel releases it if this process dies.
-func (s *Store) Lock(ctx context.Context, req LockRequest) (unlock func(), err error) {
-	name := sha256.Sum256([]byte(req.Instance.Project + "\x00" + req.Instance.Key))
-	return lockFile(ctx, filepath.Join(s.lockDir, hex.EncodeToString(name[:16])), req.Operation, req.Timeout, req.Waiting)
+// LockedError is a lock that somebody else kept for longer than the timeout.
+type LockedError struct {
+	Holder string
 }
 
-func lockFile(ctx context.Context, path, operation string, timeout time.Duration, waiting func(holder string)) (unlock func(), err error) {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return nil, fmt.Errorf("making the folder for locks: %w", err)
-	}
-	began := time.Now()
-	for pause, told := time.Millisecond, false; ; pause = min(2*pause, maxLockPoll) {
-		file, err := tryLock(path)
-		if err != nil {
-			return nil, fmt.Errorf("locking %s: %w", path, err)
-		}
-		if file != nil {
-			// The note is a courtesy: a full disk must not stop a destroy.
-			_ = file.Truncate(0)
-			fmt.Fprintf(file, "sbx %s (pid %d, since %s)", operation, os.Getpid(), time.Now().Format(time.TimeOnly))
-			return sync.OnceFunc(func() {
-				_ = os.Remove(path) // or one file would stay for every instance there ever was
-				_ = file.Close()
-			}), nil
-		}
+func (e *LockedError) Error() string { return "the lock is held by " + e.Holder }
 
-		note, _ := os.ReadFile(path)
-		holder := cmp.Or(string(note), "another sbx")
-		if time.Since(began) >= timeout {
-			return nil, diag.Errorf(sdk.CodeUnavailable, "This instance is locked",
-				"The lock is held by %s. It is released when that process ends; to wait longer, raise --lock-timeout.", holder)
-		}
-		if !told && len(note) > 0 && waiting != nil {
-			told = true
-			waiting(holder)
+// A locker has locks that die with the process that holds them.
+type locker interface {
+	// try returns a nil release, and perhaps a description of the holder, if
+	// the lock is not free.
+	try(ctx context.Context, key [sha256.Size]byte, shared bool, note string) (release func(), holder string, err error)
+}
+
+// Lock takes a lock. Calling unlock again does nothing.
+func (s *Store) Lock(ctx context.Context, req LockRequest) (unlock func(), err error) {
+	key := sha256.Sum256([]byte(s.owner + "\x00" + string(req.Name)))
+	began := time.Now()
+	for pause := time.Millisecond; ; pause = min(2*pause, maxLockPoll) {
+		note := fmt.Sprintf("sbx %s (pid %d, since %s)", req.Operation, os.Getpid(), time.Now().Format(time.TimeOnly))
+		release, holder, err := s.locks.try(ctx, key, req.Shared, note)
+		switch {
+		case err != nil:
+			return nil, fmt.Errorf("taking a lock: %w", err)
+		case release != nil:
+			return sync.OnceFunc(release), nil
+		case time.Since(began) >= req.Timeout:
+			return nil, &LockedError{Holder: cmp.Or(holder, "another sbx")}
+		case holder != "" && req.Waiting != nil:
+			req.Waiting(holder)
+			req.Waiting = nil
 		}
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
 			return nil, ctx.Err()
-		}
-	}
-}
-
-// tryLock returns nil, and no error, when somebody else has the lock.
-func tryLock(path string) (*os.File, error) {
-	for {
-		file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
-		if err != nil {
-			return nil, err
-		}
-		if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
-			_ = file.Close()
-			if errors.Is(err, syscall.EWOULDBLOCK) {
-				return nil, nil
-			}
-			return nil, err
-		}
-		// The last holder may have removed the file since it was opened.
-		held, err := file.Stat()
-		if current, gone := os.Stat(path); err == nil && gone == nil && os.SameFile(held, current) {
-			return file, nil
-		}
-		if err := errors.Join(err, file.Close()); err != nil {
-			return nil, err
 		}
 	}
 }

@@ -2,15 +2,12 @@ package state
 
 import (
 	"context"
-	"crypto/rand"
 	"database/sql"
 	"errors"
-	"fmt"
 	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	_ "modernc.org/sqlite" // the "sqlite" driver
@@ -19,39 +16,8 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// schemaVersion is the layout of the tables and of the documents in them.
-const schemaVersion = 1
-
-const schema = `
-CREATE TABLE meta (
-	version    INTEGER NOT NULL,
-	owner      TEXT NOT NULL,
-	digest_key TEXT NOT NULL
-);
-CREATE TABLE sandboxes (
-	id       TEXT PRIMARY KEY,
-	project  TEXT NOT NULL,
-	instance TEXT NOT NULL,
-	block    TEXT NOT NULL,
-	manifest TEXT NOT NULL,
-	record   TEXT NOT NULL
-);
-CREATE INDEX sandboxes_by_block ON sandboxes (project, instance, block);
-CREATE INDEX sandboxes_by_manifest ON sandboxes (manifest);
-CREATE TABLE manifests (
-	key  TEXT PRIMARY KEY,
-	data BLOB NOT NULL
-);
-CREATE TABLE outputs (
-	project  TEXT NOT NULL,
-	instance TEXT NOT NULL,
-	outputs  TEXT NOT NULL,
-	PRIMARY KEY (project, instance)
-);`
-
-// Open opens the SQLite state in home, making it on first use.
-func Open(ctx context.Context, home string) (*Store, error) {
-	s := &Store{location: filepath.Join(home, "state.db"), lockDir: filepath.Join(home, "locks")}
+func openSQLite(ctx context.Context, home string) (*Store, error) {
+	s := &Store{location: filepath.Join(home, "state.db"), locks: fileLocks(filepath.Join(home, "locks"))}
 	if _, err := os.Stat(s.location); err != nil {
 		if errors.Is(err, fs.ErrNotExist) {
 			err = s.create(ctx)
@@ -63,9 +29,6 @@ func Open(ctx context.Context, home string) (*Store, error) {
 	var err error
 	if s.db, err = connect(s.location); err != nil {
 		return nil, s.fail("connecting", err)
-	}
-	if err := s.readMeta(ctx); err != nil {
-		return nil, errors.Join(err, s.db.Close())
 	}
 	return s, nil
 }
@@ -82,26 +45,10 @@ func connect(path string) (*sql.DB, error) {
 	return db, err
 }
 
-func (s *Store) readMeta(ctx context.Context) error {
-	var version int
-	err := s.db.QueryRowContext(ctx, `SELECT version, owner, digest_key FROM meta`).Scan(&version, &s.owner, &s.digestKey)
-	switch {
-	case ctx.Err() != nil:
-		return ctx.Err()
-	case err != nil:
-		return diag.Errorf(sdk.CodeInternal, "State cannot be read",
-			"%s: %v\nIf the file is damaged, restore it from a backup. Moving it away starts afresh, but sbx then forgets the sandboxes that it recorded.", s.location, err)
-	case version > schemaVersion:
-		return diag.Errorf(sdk.CodeUnsupported, "State is from a newer sbx",
-			"%s has schema version %d, and this sbx reads up to %d. Upgrade sbx.", s.location, version, schemaVersion)
-	}
-	return nil
-}
-
 // create builds the database aside and renames it into place. So a file that
 // exists but has no tables is damaged, and is never taken for an empty state.
 func (s *Store) create(ctx context.Context) error {
-	unlock, err := lockFile(ctx, filepath.Join(s.lockDir, "create"), "creating state", time.Minute, nil)
+	unlock, err := s.Lock(ctx, LockRequest{Name: "create", Operation: "creating state", Timeout: time.Minute})
 	if err != nil {
 		return err
 	}
@@ -123,9 +70,7 @@ func (s *Store) create(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	owner := strings.ToLower(rand.Text()[:16])
-	_, err = db.ExecContext(ctx, fmt.Sprintf("BEGIN; %s INSERT INTO meta VALUES (%d, '%s', '%s'); COMMIT; PRAGMA journal_mode = WAL",
-		schema, schemaVersion, owner, rand.Text()))
+	_, err = db.ExecContext(ctx, "BEGIN;"+schema("BLOB")+"COMMIT; PRAGMA journal_mode = WAL")
 	if err := errors.Join(err, db.Close()); err != nil {
 		return err
 	}

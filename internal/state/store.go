@@ -10,10 +10,13 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
+	"strings"
+	"time"
 
+	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 // Store is an open state. It is safe for concurrent use, and so is the state
@@ -21,10 +24,63 @@ import (
 type Store struct {
 	db       *sql.DB
 	location string
-	lockDir  string
+	locks    locker
+	shared   bool
 
 	owner     string
 	digestKey []byte
+}
+
+// queryTimeout ends a query to a database that has stopped answering.
+const queryTimeout = 2 * time.Minute
+
+// Open opens the PostgreSQL state at url, or with none the SQLite state in
+// home. Either is made on first use.
+func Open(ctx context.Context, home, url string) (*Store, error) {
+	var s *Store
+	var err error
+	switch scheme, _, _ := strings.Cut(url, "://"); scheme {
+	case "postgres", "postgresql":
+		s, err = openPostgres(ctx, url)
+	case "":
+		s, err = openSQLite(ctx, home)
+	default:
+		err = diag.Errorf(sdk.CodeInvalid, "Invalid SBX_STATE", "It takes a postgres:// URL. To keep state in another folder, set SBX_HOME.")
+	}
+	if err == nil {
+		err = s.readMeta(ctx)
+	}
+	if err != nil {
+		if s != nil {
+			_ = s.Close() // the first error is the one that explains
+		}
+		return nil, err
+	}
+	return s, nil
+}
+
+// bounded is the context of a query. The user's cancellation is left out: it
+// would close the connection, and lose the lock that cleaning up needs.
+func bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), queryTimeout)
+}
+
+// Holding returns an error if the locks that were taken have been lost.
+func (s *Store) Holding(ctx context.Context) error {
+	if !s.shared {
+		return nil
+	}
+	ctx, cancel := bounded(ctx)
+	defer cancel()
+	_, err := s.db.ExecContext(ctx, `SELECT 1`)
+	return s.fail("checking the lock", err)
+}
+
+// Sweep removes what locks leave behind when their holders are killed.
+func (s *Store) Sweep() {
+	if files, ok := s.locks.(fileLocks); ok {
+		files.sweep()
+	}
 }
 
 // Location says where the state is, for people.
@@ -44,15 +100,17 @@ func (s *Store) fail(doing string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("%s in state (%s): %w", doing, s.location, err)
+	return sdk.Errorf(sdk.CodeUnavailable, "%s in state (%s): %w", doing, s.location, err)
 }
 
-func (s *Store) transact(ctx context.Context, work func(*sql.Tx) error) error {
+func (s *Store) transact(ctx context.Context, work func(context.Context, *sql.Tx) error) error {
+	ctx, cancel := bounded(ctx)
+	defer cancel()
 	tx, err := s.db.BeginTx(ctx, nil)
 	if err != nil {
 		return err
 	}
-	if err := work(tx); err != nil {
+	if err := work(ctx, tx); err != nil {
 		_ = tx.Rollback() // the first error is the one that explains
 		return err
 	}
@@ -72,15 +130,18 @@ func (s *Store) Put(ctx context.Context, record model.Record, manifest []byte) e
 	if err != nil {
 		return s.fail("recording "+record.Address.String(), err)
 	}
-	return s.fail("recording "+record.Address.String(), s.transact(ctx, func(tx *sql.Tx) error {
+	return s.fail("recording "+record.Address.String(), s.transact(ctx, func(ctx context.Context, tx *sql.Tx) error {
 		if manifest != nil {
-			const insert = `INSERT INTO manifests (key, data) VALUES ($1, $2) ON CONFLICT DO NOTHING`
+			if err := s.lockManifests(ctx, tx); err != nil {
+				return err
+			}
+			const insert = `INSERT INTO sbx_manifests (key, data) VALUES ($1, $2) ON CONFLICT DO NOTHING`
 			if _, err := tx.ExecContext(ctx, insert, record.Manifest, manifest); err != nil {
 				return err
 			}
 		}
-		return replaceRow(ctx, tx, record.ID, func() error {
-			const insert = `INSERT INTO sandboxes (id, project, instance, block, manifest, record) VALUES ($1, $2, $3, $4, $5, $6)`
+		return s.replaceRow(ctx, tx, record.ID, func() error {
+			const insert = `INSERT INTO sbx_sandboxes (id, project, instance, block, manifest, record) VALUES ($1, $2, $3, $4, $5, $6)`
 			_, err := tx.ExecContext(ctx, insert, record.ID, record.Project, record.Key, record.Address.Block, record.Manifest, string(document))
 			return err
 		})
@@ -89,30 +150,43 @@ func (s *Store) Put(ctx context.Context, record model.Record, manifest []byte) e
 
 // Delete forgets a record. One that is missing is success.
 func (s *Store) Delete(ctx context.Context, id string) error {
-	return s.fail("forgetting sandbox "+id, s.transact(ctx, func(tx *sql.Tx) error {
-		return replaceRow(ctx, tx, id, func() error { return nil })
+	return s.fail("forgetting sandbox "+id, s.transact(ctx, func(ctx context.Context, tx *sql.Tx) error {
+		return s.replaceRow(ctx, tx, id, func() error { return nil })
 	}))
 }
 
 // replaceRow deletes a sandbox's row, lets insert add another, and drops the
 // old manifest if nothing uses it then.
-func replaceRow(ctx context.Context, tx *sql.Tx, id string, insert func() error) error {
+func (s *Store) replaceRow(ctx context.Context, tx *sql.Tx, id string, insert func() error) error {
 	var old string
-	err := tx.QueryRowContext(ctx, `DELETE FROM sandboxes WHERE id = $1 RETURNING manifest`, id).Scan(&old)
+	err := tx.QueryRowContext(ctx, `DELETE FROM sbx_sandboxes WHERE id = $1 RETURNING manifest`, id).Scan(&old)
 	if err != nil && !errors.Is(err, sql.ErrNoRows) {
 		return err
 	}
 	if err := insert(); err != nil || old == "" {
 		return err
 	}
-	_, err = tx.ExecContext(ctx, `DELETE FROM manifests WHERE key = $1 AND NOT EXISTS (SELECT 1 FROM sandboxes WHERE manifest = $1)`, old)
+	if err := s.lockManifests(ctx, tx); err != nil {
+		return err
+	}
+	_, err = tx.ExecContext(ctx, `DELETE FROM sbx_manifests WHERE key = $1 AND NOT EXISTS (SELECT 1 FROM sbx_sandboxes WHERE manifest = $1)`, old)
+	return err
+}
+
+func (s *Store) lockManifests(ctx context.Context, tx *sql.Tx) error {
+	if !s.shared {
+		return nil
+	}
+	_, err := tx.ExecContext(ctx, `SELECT pg_advisory_xact_lock($1)`, int64(manifestsLock))
 	return err
 }
 
 // Manifest returns what Put stored under a key, or nil if no record has it now.
 func (s *Store) Manifest(ctx context.Context, key string) ([]byte, error) {
+	ctx, cancel := bounded(ctx)
+	defer cancel()
 	var manifest []byte
-	err := s.db.QueryRowContext(ctx, `SELECT data FROM manifests WHERE key = $1`, key).Scan(&manifest)
+	err := s.db.QueryRowContext(ctx, `SELECT data FROM sbx_manifests WHERE key = $1`, key).Scan(&manifest)
 	if errors.Is(err, sql.ErrNoRows) {
 		return nil, nil
 	}
@@ -121,21 +195,28 @@ func (s *Store) Manifest(ctx context.Context, key string) ([]byte, error) {
 
 // All returns the records of every project and instance.
 func (s *Store) All(ctx context.Context) ([]model.Record, error) {
-	return s.records(ctx, `SELECT id, record FROM sandboxes`)
+	return s.records(ctx, `SELECT id, record FROM sbx_sandboxes`)
 }
 
 // Records returns the records of one instance.
 func (s *Store) Records(ctx context.Context, in model.Instance) ([]model.Record, error) {
-	return s.records(ctx, `SELECT id, record FROM sandboxes WHERE project = $1 AND instance = $2`, in.Project, in.Key)
+	return s.records(ctx, `SELECT id, record FROM sbx_sandboxes WHERE project = $1 AND instance = $2`, in.Project, in.Key)
+}
+
+// Project returns the records of every instance of a project.
+func (s *Store) Project(ctx context.Context, project string) ([]model.Record, error) {
+	return s.records(ctx, `SELECT id, record FROM sbx_sandboxes WHERE project = $1`, project)
 }
 
 // Block returns the records of one block's members.
 func (s *Store) Block(ctx context.Context, in model.Instance, block string) ([]model.Record, error) {
-	return s.records(ctx, `SELECT id, record FROM sandboxes WHERE project = $1 AND instance = $2 AND block = $3`, in.Project, in.Key, block)
+	return s.records(ctx, `SELECT id, record FROM sbx_sandboxes WHERE project = $1 AND instance = $2 AND block = $3`, in.Project, in.Key, block)
 }
 
 // records returns what a query selects, sorted by instance and address.
 func (s *Store) records(ctx context.Context, query string, args ...any) ([]model.Record, error) {
+	ctx, cancel := bounded(ctx)
+	defer cancel()
 	rows, err := s.db.QueryContext(ctx, query, args...)
 	if err != nil {
 		return nil, s.fail("reading records", err)
@@ -165,8 +246,10 @@ func (s *Store) records(ctx context.Context, query string, args ...any) ([]model
 
 // Outputs returns the outputs of an instance's last apply.
 func (s *Store) Outputs(ctx context.Context, in model.Instance) (map[string]model.Output, error) {
+	ctx, cancel := bounded(ctx)
+	defer cancel()
 	var document []byte
-	err := s.db.QueryRowContext(ctx, `SELECT outputs FROM outputs WHERE project = $1 AND instance = $2`, in.Project, in.Key).Scan(&document)
+	err := s.db.QueryRowContext(ctx, `SELECT outputs FROM sbx_outputs WHERE project = $1 AND instance = $2`, in.Project, in.Key).Scan(&document)
 	outputs := map[string]model.Output{}
 	switch {
 	case errors.Is(err, sql.ErrNoRows):
@@ -179,13 +262,15 @@ func (s *Store) Outputs(ctx context.Context, in model.Instance) (map[string]mode
 
 // PutOutputs replaces an instance's outputs.
 func (s *Store) PutOutputs(ctx context.Context, in model.Instance, outputs map[string]model.Output) error {
+	ctx, cancel := bounded(ctx)
+	defer cancel()
 	if len(outputs) == 0 {
-		_, err := s.db.ExecContext(ctx, `DELETE FROM outputs WHERE project = $1 AND instance = $2`, in.Project, in.Key)
+		_, err := s.db.ExecContext(ctx, `DELETE FROM sbx_outputs WHERE project = $1 AND instance = $2`, in.Project, in.Key)
 		return s.fail("clearing outputs", err)
 	}
 	document, err := json.Marshal(outputs)
 	if err == nil {
-		const upsert = `INSERT INTO outputs (project, instance, outputs) VALUES ($1, $2, $3)
+		const upsert = `INSERT INTO sbx_outputs (project, instance, outputs) VALUES ($1, $2, $3)
 			ON CONFLICT (project, instance) DO UPDATE SET outputs = excluded.outputs`
 		_, err = s.db.ExecContext(ctx, upsert, in.Project, in.Key, string(document))
 	}

@@ -27,10 +27,14 @@ type sandboxJSON struct {
 }
 
 func newSandboxJSON(s model.Observed) sandboxJSON {
-	return sandboxJSON{
+	object := sandboxJSON{
 		Address: s.Address, Project: s.Project, Instance: s.Key, Backend: s.Spec.Backend.Name, ID: s.ID,
 		Status: s.Status, WorkspacePath: s.WorkspacePath, HostPath: s.HostPath, CreatedAt: s.CreatedAt.UTC(),
 	}
+	if !s.ExpiresAt.IsZero() {
+		object.ExpiresAt = new(s.ExpiresAt.UTC())
+	}
+	return object
 }
 
 type detailJSON struct {
@@ -81,9 +85,9 @@ func (v *View) Sandboxes(sandboxes []model.Observed, all bool) {
 		v.Notice(hint)
 		return
 	}
-	rows := [][]string{{"NAME", "STATUS", "BACKEND", "ID", "AGE", "INSTANCE", "PROJECT"}}
+	rows := [][]string{{"NAME", "STATUS", "BACKEND", "ID", "AGE", "EXPIRES", "INSTANCE", "PROJECT"}}
 	for _, s := range sandboxes {
-		rows = append(rows, []string{s.Address.Short(), string(s.Status), s.Spec.Backend.Name, s.ID, age(time.Since(s.CreatedAt)), s.Key, s.Project})
+		rows = append(rows, []string{s.Address.Short(), string(s.Status), s.Spec.Backend.Name, s.ID, age(time.Since(s.CreatedAt)), timeLeft(s), s.Key, s.Project})
 	}
 	if !all {
 		for i, row := range rows {
@@ -91,6 +95,13 @@ func (v *View) Sandboxes(sandboxes []model.Observed, all bool) {
 		}
 	}
 	table(v.Out, "", rows)
+}
+
+func timeLeft(s model.Observed) string {
+	if s.ExpiresAt.IsZero() || s.Ended() {
+		return "-"
+	}
+	return "in " + age(max(0, time.Until(s.ExpiresAt)))
 }
 
 // Details shows all that is known of each sandbox.
@@ -123,6 +134,8 @@ func (v *View) Ended(s model.Observed) {
 	switch {
 	case s.Status == model.StatusGone:
 		how = "was removed"
+	case s.Status == model.StatusExpired:
+		how = "has expired"
 	case s.Cause == sdk.CauseRequested:
 		how = "was stopped on request"
 	case s.Cause == sdk.CauseCrashed:
@@ -153,6 +166,9 @@ func detailRows(s model.Observed) [][]string {
 	add("backend", s.Spec.Backend.Name)
 	add("backend_id", s.BackendID)
 	add("created_at", s.CreatedAt.Local().Format(time.RFC3339))
+	if !s.ExpiresAt.IsZero() {
+		add("expires_at", s.ExpiresAt.Local().Format(time.RFC3339))
+	}
 	add("workspace_path", s.WorkspacePath)
 	add("host_path", s.HostPath)
 	add("workspace.source", s.Spec.Workspace.Source)

@@ -13,6 +13,9 @@ import (
 	"strings"
 	"sync"
 	"unicode/utf16"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/plan"
 )
 
 // formatVersion is the "format" of every JSON object.
@@ -32,6 +35,8 @@ type View struct {
 
 	mu       sync.Mutex // guards progress, and stderr while there is one
 	progress *progress
+
+	ensured *memberJSON
 }
 
 // header begins every JSON object.
@@ -56,7 +61,16 @@ func (v *View) Notice(message string) {
 }
 
 func (v *View) emit(object any) {
-	fmt.Fprint(v.Out, encode(object, ""))
+	line := encode(object, "")
+	if v.ensured != nil {
+		line = strings.TrimSuffix(line, "}\n") + `,"sandbox":` + strings.TrimSpace(encode(v.ensured, "")) + "}\n"
+	}
+	fmt.Fprint(v.Out, line)
+}
+
+// Ensured adds, to every JSON object from now on, what --ensure did.
+func (v *View) Ensured(record model.Record, action plan.Action) {
+	v.ensured = &memberJSON{record.ID, action, record.Address}
 }
 
 // htmlUnescaper respells values that arrive already encoded. Its first pair

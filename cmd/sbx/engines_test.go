@@ -1,0 +1,56 @@
+//go:build linux
+
+package main
+
+import (
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/sbx-provisioner/sbx/internal/rig"
+)
+
+// TestScriptsOnDocker runs the scripts that take their backend from a variable.
+func TestScriptsOnDocker(t *testing.T) {
+	host := rig.Docker(t)
+	var files []string
+	for _, name := range []string{"canary", "expiry", "limits", "mount", "portable"} {
+		files = append(files, "testdata/script/"+name+".txtar")
+	}
+	runScripts(t, testscript.Params{Files: files}, map[string]string{"DOCKER_HOST": host, "IMAGE": rig.Busybox, "SBX_VAR_backend": "docker"})
+}
+
+func testOf(ts *testscript.TestScript) testing.TB { return ts.Value(testKey{}).(testing.TB) }
+
+func postgres(ts *testscript.TestScript, args []string) {
+	ts.Setenv(args[0], rig.Postgres(testOf(ts)))
+}
+
+// ownEngines are the servers that one script may stop.
+type ownEngines struct {
+	docker   *rig.Daemon
+	postgres *rig.Database
+}
+
+type enginesKey struct{}
+
+func controlEngine(ts *testscript.TestScript, args []string) {
+	own := ts.Value(enginesKey{}).(*ownEngines)
+	switch args[0] + " " + args[1] {
+	case "docker new":
+		own.docker = rig.OwnDocker(testOf(ts))
+		ts.Setenv("DOCKER_HOST", own.docker.Host)
+		ts.Setenv("IMAGE", rig.Busybox)
+	case "docker stop":
+		own.docker.Stop()
+	case "docker start":
+		own.docker.Start()
+	case "postgres new":
+		own.postgres = rig.OwnPostgres(testOf(ts))
+		ts.Setenv("SBX_STATE", own.postgres.URL)
+	case "postgres restart":
+		own.postgres.Restart()
+	default:
+		ts.Fatalf("no such step: engine %s %s", args[0], args[1])
+	}
+}

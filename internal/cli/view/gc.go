@@ -1,0 +1,45 @@
+package view
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/engine"
+)
+
+type garbageJSON struct {
+	Backend string `json:"backend"`
+	What    string `json:"what"`
+	Reason  string `json:"reason"`
+	ID      string `json:"id,omitempty"`
+}
+
+// Garbage lists what a collection removed, or would.
+func (v *View) Garbage(result engine.GCResult, dryRun bool, problems diag.List) {
+	problems = slices.Concat(result.Warnings, problems)
+	if v.JSON {
+		removed := make([]garbageJSON, len(result.Garbage))
+		for i, g := range result.Garbage {
+			removed[i] = garbageJSON(g)
+		}
+		v.emit(struct {
+			header
+			DryRun      bool          `json:"dry_run"`
+			Removed     []garbageJSON `json:"removed"`
+			Diagnostics diag.List     `json:"diagnostics"`
+		}{newHeader(), dryRun, removed, orEmpty(problems)})
+		return
+	}
+	verb := "Removed"
+	if dryRun {
+		verb = "Would remove"
+	}
+	for _, g := range result.Garbage {
+		fmt.Fprintln(v.Out, escape(fmt.Sprintf("%s %s (%s): %s.", verb, g.What, g.Backend, g.Reason)))
+	}
+	if len(result.Garbage) == 0 && !problems.HasErrors() {
+		fmt.Fprintln(v.Out, "Nothing to remove.")
+	}
+	v.diagnostics(problems)
+}

@@ -1,0 +1,100 @@
+package config
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+
+	"github.com/zclconf/go-cty/cty"
+	ctyjson "github.com/zclconf/go-cty/cty/json"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+)
+
+// Variables returns, for [Inputs.Saved], the value of each variable that can be
+// written down. It names the others, which are sensitive or feed a secret.
+func (c *Config) Variables() (saved map[string]json.RawMessage, withheld []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	feeds := secretSources{}
+	for _, n := range c.nodes {
+		if n.expr != nil {
+			feeds.fromExpr(n, n.expr)
+		}
+		if n.block != nil {
+			feeds.fromBlock(n, n.block)
+		}
+	}
+	saved = map[string]json.RawMessage{}
+	for _, n := range c.declared[kindVariable] {
+		if n.variable.sensitive || feeds[n] {
+			withheld = append(withheld, n.name)
+			continue
+		}
+		value, err := ctyjson.Marshal(n.value, cty.DynamicPseudoType)
+		// The same text as a secret is that secret, by whichever way it came.
+		if err != nil || c.secrets.scrub(string(value)) != string(value) {
+			withheld = append(withheld, n.name)
+			continue
+		}
+		saved[n.name] = value
+	}
+	return saved, withheld
+}
+
+// secretSources are the declarations that some secret is made from.
+type secretSources map[*node]bool
+
+func (s secretSources) fromBlock(owner *node, b *block) {
+	for _, e := range b.attributes {
+		s.fromExpr(owner, e)
+	}
+	for _, child := range b.blocks {
+		s.fromBlock(owner, child)
+	}
+}
+
+func (s secretSources) fromExpr(owner *node, e *expr) {
+	if !e.has(hidden) && !bytes.Contains(e.Range().SliceBytes(e.doc.src), []byte("sensitive(")) {
+		return
+	}
+	sources := e.nodes
+	if len(e.bound) > 0 {
+		sources = owner.needs // each.value could be any of them
+	}
+	for _, n := range sources {
+		s.add(n)
+	}
+}
+
+func (s secretSources) add(n *node) {
+	if s[n] || n.kind == kindSandbox {
+		return
+	}
+	s[n] = true
+	for _, need := range n.needs {
+		s.add(need)
+	}
+}
+
+func savedValue(encoded json.RawMessage) (cty.Value, error) {
+	if nestsTooDeep(encoded, frameBrackets) {
+		return cty.NilVal, errTooDeep
+	}
+	return ctyjson.Unmarshal(encoded, cty.DynamicPseudoType)
+}
+
+// ProjectName reads project.name, and needs only what that refers to: no
+// plugin, and no other variable. It is "" if there is none.
+func ProjectName(ctx context.Context, source Source, inputs Inputs) (string, diag.List) {
+	r := &run{Config: newConfig(source, inputs), ctx: ctx, loading: true, validating: true}
+	if r.declareAll() {
+		for _, n := range r.declared[kindProject] {
+			r.visit(n)
+		}
+	}
+	if r.name != "" {
+		return r.name, nil
+	}
+	return "", r.diagnostics()
+}

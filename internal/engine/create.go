@@ -1,0 +1,107 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+func (t *task) create(ctx context.Context) error {
+	want, err := t.desire(ctx, nil, t.desires[t.address].declared.Pending)
+	if err != nil {
+		return err
+	}
+	t.record = model.Record{
+		ID: t.record.ID, Instance: t.project.instance, Address: t.address, Folder: t.project.source.Project, Name: t.name(),
+		Transient: t.transient != nil && t.transient(want.Spec),
+		Unsettled: true, Spec: want.Spec, Scope: want.Host.Scope, CreatedAt: time.Now().UTC().Truncate(time.Millisecond),
+	}
+	if err := t.save(ctx, model.PhaseCreating, nil); err != nil {
+		return err
+	}
+	if err = t.build(ctx, want); err == nil {
+		return nil
+	}
+	if t.record.WorkspacePath != "" && ctx.Err() == nil {
+		t.sandbox(want.backend).runHook(ctx, model.OnError, want.secretValues())
+	}
+	if cleanupErr := t.remove(ctx, want.backend); cleanupErr != nil {
+		return sdk.Errorf(sdk.CodeInternal, "%v\nIt could not be removed either: %w\nIts record is kept, and the next apply or destroy tries again", err, cleanupErr) //nolint:errorlint // only one of the two can give the kind
+	}
+	return err
+}
+
+// build takes a recorded intent to a ready sandbox.
+func (t *task) build(ctx context.Context, want *desire) error {
+	if want.Spec.Workspace.Mount {
+		if err := t.project.engine.watchMount(ctx, want.Spec.Workspace.Source); err != nil {
+			return err
+		}
+	}
+	first := want.under(want.buildPolicy())
+	sandbox, err := want.backend.Create(ctx, sdk.CreateRequest{Ref: t.ref(), Spec: first, Name: t.record.Name, Progress: t.progress})
+	if err != nil {
+		t.record.Unsettled = !refused(err)
+		return err
+	}
+	if err := t.adopt(want.backend, sandbox); err != nil {
+		return err
+	}
+	if t.tethered(want.Spec, want.Host) {
+		go touch(t.tethers, want.backend, t.ref())
+	}
+	t.resolver.cfg.SetFacts(t.address, factsOf(t.record))
+	if want.declared.UsesSelf {
+		if want, err = t.desire(ctx, nil, true); err != nil {
+			return err
+		}
+		t.record.Spec = want.Spec
+	}
+	if err := t.copyFiles(ctx, want); err != nil {
+		return err
+	}
+	if err := t.runSetup(ctx, want); err != nil {
+		return err
+	}
+	if final := want.Spec.ForBackend(); !first.Equal(final) {
+		t.progress("sealing")
+		if err := t.reshape(ctx, want.backend, final); err != nil {
+			return err
+		}
+	}
+	if err := t.giveSecrets(ctx, want, nil); err != nil {
+		return err
+	}
+	if command, declared := want.Spec.Hooks[model.OnReady]; declared {
+		if err := t.runStage(ctx, t.sandbox(want.backend), want, `hook "on_ready"`, Command{Command: command, Timeout: readyTimeout}); err != nil {
+			return err
+		}
+	}
+	t.noteSetUp(ctx, want)
+	return t.save(ctx, model.PhaseReady, want.files)
+}
+
+// refused reports whether the backend clearly said no, as opposed to a call
+// that broke off and may yet take effect.
+func refused(err error) bool {
+	code := sdk.CodeOf(err)
+	return code == sdk.CodeInvalid || code == sdk.CodeUnsupported || code == sdk.CodeDenied || code == sdk.CodeNotFound
+}
+
+// name is what a backend's own tools should call the sandbox.
+func (t *task) name() string {
+	parts := []string{cmp.Or(t.resolver.cfg.Name(), filepath.Base(t.project.source.Root))}
+	if key := t.project.instance.Key; key != model.DefaultInstance {
+		parts = append(parts, key)
+	}
+	parts = append(parts, t.address.Block)
+	if t.address.Kind != model.NoKey {
+		parts = append(parts, t.address.KeyText())
+	}
+	return strings.Join(parts, "-")
+}

@@ -1,0 +1,217 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/plan"
+	"github.com/sbx-provisioner/sbx/internal/pluginhost"
+	"github.com/sbx-provisioner/sbx/internal/state"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// DefaultGrace is how old something with no record must be to be collected.
+const DefaultGrace = 10 * time.Minute
+
+// GCOptions tune a collection.
+type GCOptions struct {
+	DryRun bool
+	Grace  time.Duration
+}
+
+// Garbage is one thing that a collection removed, or would.
+type Garbage struct {
+	Backend string
+	What    string
+	Reason  string
+	ID      string // of a sandbox of this state's
+}
+
+// GCResult is the outcome of a collection.
+type GCResult struct {
+	Garbage []Garbage
+
+	// Warnings name what could not be looked at.
+	Warnings diag.List
+}
+
+// GC removes, across projects, what has expired, what dead commands left, and
+// what has this state's label but no record. What it cannot see, it leaves.
+func (p *Project) GC(ctx context.Context, options GCOptions) (GCResult, error) {
+	store, err := p.engine.store(ctx)
+	if err != nil {
+		return GCResult{}, err
+	}
+	records, err := store.All(ctx)
+	if err != nil {
+		return GCResult{}, err
+	}
+	g := &collector{GCOptions: options, project: p, store: store}
+	// Found first, since the last record of a backend may be about to go.
+	backends := g.backends(ctx, records)
+	for _, record := range slices.CompactFunc(records, func(a, b model.Record) bool { return a.Instance == b.Instance }) {
+		g.note(g.collectInstance(ctx, p.other(record.Instance)))
+	}
+	for _, b := range backends {
+		g.note(g.collectBackend(ctx, b))
+	}
+	if !options.DryRun {
+		store.Sweep()
+	}
+	return g.result, cmp.Or(ctx.Err(), errors.Join(g.errs...))
+}
+
+type collector struct {
+	GCOptions
+	project *Project
+	store   *state.Store
+	result  GCResult
+	errs    []error
+}
+
+func (g *collector) note(err error) { g.errs = append(g.errs, err) }
+
+func (g *collector) warn(err error) {
+	for _, problem := range diag.From(err) {
+		problem.Severity = diag.Warning
+		g.result.Warnings = append(g.result.Warnings, problem)
+	}
+}
+
+// collectInstance passes over an instance that another command is changing.
+func (g *collector) collectInstance(ctx context.Context, p *Project) error {
+	unlock, err := p.engine.lock(ctx, state.LockRequest{Name: state.InstanceLock(p.instance), Operation: "gc"})
+	if _, busy := errors.AsType[*state.LockedError](err); busy {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	observed, err := p.List(ctx)
+	if err != nil {
+		return err
+	}
+	g.warn(unreachable(observed))
+
+	teardown := p.teardown()
+	for i, o := range observed {
+		user, err := p.engine.userOf(ctx, o.Record)
+		if err != nil {
+			return err
+		}
+		if reason := garbageBecause(o); reason != "" && user == "" {
+			teardown.add(plan.Remove(&observed[i], reason))
+		}
+	}
+	var left []model.Record
+	if !g.DryRun && len(teardown.Changes) > 0 {
+		_, err = p.Apply(ctx, teardown, ApplyOptions{})
+		var readErr error
+		if left, readErr = p.Records(ctx); readErr != nil {
+			return errors.Join(err, readErr)
+		}
+	}
+	for _, change := range teardown.Changes {
+		if o := change.Before; !slices.ContainsFunc(left, func(record model.Record) bool { return record.ID == o.ID }) {
+			what := fmt.Sprintf("%s of %s, instance %s", o.Address, o.Project, o.Key)
+			g.result.Garbage = append(g.result.Garbage, Garbage{o.Spec.Backend.Name, what, change.Reason, o.ID})
+		}
+	}
+	return err
+}
+
+// garbageBecause judges a sandbox that no command is working on.
+func garbageBecause(o model.Observed) string {
+	switch {
+	case o.Status == model.StatusUnreachable:
+		return ""
+	case o.Transient:
+		return "its run died"
+	case o.Status == model.StatusExpired:
+		return "it has expired"
+	case !o.Phase.Whole():
+		return fmt.Sprintf("sbx was cut off while %s it", o.Phase)
+	default:
+		return ""
+	}
+}
+
+// backends returns one backend for each place that may hold garbage: those of
+// records, of this project, and of each plugin with its default settings.
+func (g *collector) backends(ctx context.Context, records []model.Record) []*backend {
+	ctx = pluginhost.WithoutRetries(ctx)
+	var found []*backend
+	places := map[[2]string]bool{}
+	// Most plugins have nothing to reach on most machines, and a record's
+	// outage is reported with its instance.
+	add := func(b *backend, err error) {
+		if err != nil {
+			return
+		}
+		if host, err := b.host(ctx); err == nil && !places[[2]string{b.plugin, host.Scope}] {
+			places[[2]string{b.plugin, host.Scope}], found = true, append(found, b)
+		}
+	}
+	p := g.project
+	for _, record := range records {
+		add(p.recordedBackend(ctx, record))
+	}
+	if cfg, err := p.config(ctx); err == nil {
+		for _, name := range cfg.Backends() {
+			if declared, sensitive, problems := cfg.Backend(ctx, name); !problems.HasErrors() {
+				add(p.engine.backend(ctx, declared, sensitive))
+			}
+		}
+	}
+	for _, name := range p.engine.plugins.Names() {
+		add(p.engine.backend(ctx, model.Backend{Name: name, Plugin: name}, nil))
+	}
+	return found
+}
+
+func (g *collector) collectBackend(ctx context.Context, b *backend) error {
+	// A sandbox is recorded before it exists, so records that are read after the
+	// listing cover all of it that anybody wants.
+	listed, err := b.List(ctx, sdk.ListRequest{Owner: g.store.Owner()})
+	if err != nil {
+		return fmt.Errorf("listing the sandboxes of %s: %w", b.plugin, err)
+	}
+	records, err := g.store.All(ctx)
+	if err != nil {
+		return err
+	}
+	recorded := map[string]bool{}
+	for _, record := range records {
+		recorded[record.ID] = true
+	}
+	for _, sandbox := range listed {
+		old := !sandbox.CreatedAt.IsZero() && time.Since(sandbox.CreatedAt) >= g.Grace
+		if recorded[sandbox.ID] || !old && g.Grace > 0 && sandbox.Cause != sdk.CauseExpired {
+			continue
+		}
+		if !g.DryRun {
+			ref := sdk.Ref{ID: sandbox.ID, Owner: g.store.Owner(), BackendID: sandbox.BackendID}
+			if err := b.Destroy(ctx, sdk.DestroyRequest{Ref: ref}); err != nil {
+				g.note(fmt.Errorf("destroying sandbox %s of %s: %w", sandbox.ID, b.plugin, err))
+				continue
+			}
+		}
+		g.result.Garbage = append(g.result.Garbage, Garbage{b.plugin, "sandbox " + sandbox.ID, "it has no record", sandbox.ID})
+	}
+
+	collected, err := b.Collect(ctx, sdk.CollectRequest{Owner: g.store.Owner(), Grace: g.Grace, DryRun: g.DryRun})
+	for _, what := range collected {
+		g.result.Garbage = append(g.result.Garbage, Garbage{Backend: b.plugin, What: what, Reason: "nobody needs it"})
+	}
+	if err != nil {
+		return fmt.Errorf("collecting on %s: %w", b.plugin, err)
+	}
+	return nil
+}

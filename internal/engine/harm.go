@@ -1,0 +1,122 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/plan"
+	"github.com/sbx-provisioner/sbx/internal/state"
+	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// codeConflict is for a change that would harm somebody's work.
+const codeConflict sdk.Code = "conflict"
+
+// checkHarmless refuses a plan that nobody has approved if it would interrupt
+// another run, or discard what was done in a sandbox's workspace.
+func (p *Project) checkHarmless(ctx context.Context, planned *Plan) error {
+	var problems diag.List
+	refuse := func(change plan.Change, summary, detail string) {
+		problems = append(problems, diag.Diagnostic{
+			Severity: diag.Error, Code: codeConflict, Address: change.Address.String(), Summary: summary,
+			Detail: fmt.Sprintf("A pending %s of %s %s. `sbx plan` shows the change, and --force goes on with it.", change.Action, change.Address, detail),
+		})
+	}
+	for _, change := range planned.Changes {
+		if change.Before == nil || change.Before.Status != model.StatusRunning && change.Before.Status != model.StatusStopped {
+			continue
+		}
+		if change.Loses() || change.Restarts {
+			user, err := p.engine.userOf(ctx, change.Before.Record)
+			if err != nil {
+				return err
+			}
+			if user != "" {
+				refuse(change, "Another run would be interrupted", "would end the command of "+user)
+				continue
+			}
+		}
+		lost, err := p.discarded(ctx, planned.work, change)
+		if err != nil {
+			return failure("look for changes in", change.Address, err)
+		}
+		if len(lost) > 0 {
+			refuse(change, "Changes in the sandbox would be lost", "would discard what was done there to "+someOf(lost))
+		}
+	}
+	return problems.Err()
+}
+
+// userOf describes a run that is using a sandbox, or is "" if none is. The
+// answer holds for as long as the caller has the instance's lock.
+func (e *Engine) userOf(ctx context.Context, record model.Record) (string, error) {
+	unlock, err := e.lock(ctx, state.LockRequest{Name: state.UseLock(record.ID), Operation: "run"})
+	if locked, ok := errors.AsType[*state.LockedError](err); ok {
+		return locked.Holder, nil
+	}
+	if err == nil {
+		unlock()
+	}
+	return "", err
+}
+
+// discarded lists the files that a sandbox has changed, and that a change would
+// overwrite or remove.
+func (p *Project) discarded(ctx context.Context, work planWork, change plan.Change) (lost []string, err error) {
+	have := change.Before
+	if have.Spec.Workspace.Mount || !change.Loses() && !change.Contents.Differs {
+		return nil, nil
+	}
+	held, err := work.resolver.storedContents(ctx, have.Manifest)
+	if err != nil {
+		return nil, err
+	}
+	b, err := work.reach(ctx, have.Record)
+	if err != nil {
+		return nil, err
+	}
+	ref := refOf(work.resolver.store.Owner(), have.Record)
+	if have.Status == model.StatusStopped {
+		if _, err := b.Start(ctx, ref); err != nil {
+			return nil, fmt.Errorf("%w; --force goes on without looking", err)
+		}
+	}
+	err = b.withRuntime(ctx, ref, func(runtime sdk.Runtime) (err error) {
+		if change.Loses() {
+			from := have.Spec.Workspace
+			lost, err = workspace.Edited(ctx, runtime, held.manifest, from.Source, from.Exclude, have.SetUpAt)
+		} else {
+			lost, err = workspace.Overwritten(ctx, runtime, held.manifest, work.desires[change.Address].files.manifest, have.SetUpAt)
+		}
+		return err
+	})
+	return lost, err
+}
+
+// fileClock returns a time that no file of the sandbox is newer than, and that
+// every file written from now on is. It asks the file system, whose clock is
+// coarse and need not be this machine's.
+func fileClock(ctx context.Context, runtime sdk.Runtime, id string) (time.Time, error) {
+	probe := "/tmp/.sbx-" + id
+	var first time.Time
+	for range 1000 {
+		if err := runtime.WriteFile(ctx, sdk.WriteRequest{Path: probe}); err != nil {
+			return first, err
+		}
+		info, err := runtime.Stat(ctx, sdk.StatRequest{Path: probe})
+		if err != nil {
+			return first, err
+		}
+		if first.IsZero() {
+			first = info.ModTime
+		} else if info.ModTime.After(first) {
+			break
+		}
+	}
+	return first.UTC(), runtime.Remove(ctx, sdk.RemoveRequest{Paths: []string{probe}})
+}

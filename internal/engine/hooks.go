@@ -1,0 +1,63 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const (
+	readyTimeout = 30 * time.Minute // as for a setup step
+
+	// farewellTimeout is short, since these hooks stand in the way of cleanup.
+	farewellTimeout = time.Minute
+)
+
+// runHook runs on_error or on_destroy, whose failure is only reported. The
+// secrets to mask are read from the configuration unless they are given.
+func (s *Sandbox) runHook(ctx context.Context, hook model.Hook, secrets []string) {
+	command, declared := s.record.Spec.Hooks[hook]
+	if !declared || s.record.Unsettled {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewellTimeout+killGrace)
+	defer cancel()
+	name := fmt.Sprintf("hook %q", hook)
+	maskable := true
+	if secrets == nil {
+		secrets, maskable = s.heldSecrets(ctx)
+	}
+	output := newTranscript(secrets, func(line string) { s.project.notice("%s: %s: %s", s.record.Address, hook, line) })
+	if !maskable {
+		output = nil
+		s.project.notice("%s: the output of %s is not shown, since the secrets to mask in it are not known here.", s.record.Address, name)
+	}
+	// It must not queue behind the very command that a destroy is to end.
+	box := *s
+	box.record.Spec.Policy.Exec.Serialize = false
+	err := box.runShown(ctx, name, Command{Command: command, Timeout: farewellTimeout}, output)
+	if code := sdk.CodeOf(err); err != nil && code != sdk.CodeDied && code != sdk.CodeNotFound && code != sdk.CodeExpired {
+		summary, _, _ := strings.Cut(err.Error(), "\n")
+		s.project.notice("%s: %s. Carrying on.", s.record.Address, summary)
+	}
+}
+
+// heldSecrets returns the values of the sandbox's secrets, if the
+// configuration still gives the ones that it was last given.
+func (s *Sandbox) heldSecrets(ctx context.Context) (values []string, known bool) {
+	if len(s.record.Spec.Secrets) == 0 {
+		return nil, true
+	}
+	store, err := s.project.engine.store(ctx)
+	if err != nil || s.record.Instance != s.project.instance {
+		return nil, false
+	}
+	secrets, err := s.readSecrets(ctx)
+	return slices.Collect(maps.Values(secrets)), err == nil && maps.Equal(digestSecrets(store.DigestKey(), secrets), s.record.Spec.Secrets)
+}

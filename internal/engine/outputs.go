@@ -1,0 +1,99 @@
+package engine
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
+)
+
+func (pl *planner) planOutputs(ctx context.Context) error {
+	after, problems := pl.cfg.Outputs()
+	if problems.HasErrors() {
+		return problems
+	}
+	before, err := pl.result.work.resolver.store.Outputs(ctx, pl.project.instance)
+	if err != nil {
+		return err
+	}
+	if len(pl.targets.selectors) > 0 {
+		// What is unknown may wait on a sandbox that this plan leaves out.
+		maps.DeleteFunc(after, func(name string, output model.Output) bool {
+			_, recorded := before[name]
+			return output.Value == nil && !recorded
+		})
+	}
+	pl.result.Outputs = outputChanges(before, after)
+	return nil
+}
+
+func outputChanges(before, after map[string]model.Output) []OutputChange {
+	names := maps.Clone(before)
+	maps.Copy(names, after)
+	var changes []OutputChange
+	for _, name := range slices.Sorted(maps.Keys(names)) {
+		change := OutputChange{Name: name}
+		if output, ok := before[name]; ok {
+			change.Before = &output
+		}
+		if output, ok := after[name]; ok {
+			change.After = new(withoutSecret(output))
+		}
+		if a, b := change.Before, change.After; a == nil || b == nil || a.Sensitive != b.Sensitive || !model.SameJSON(a.Value, b.Value) {
+			changes = append(changes, change)
+		}
+	}
+	return changes
+}
+
+func withoutSecret(output model.Output) model.Output {
+	if output.Sensitive {
+		// An object's type holds its keys.
+		return model.Output{Sensitive: true}
+	}
+	return output
+}
+
+// recordOutputs stores the outputs that are known now. After a destroy there is
+// no configuration to ask, so they go with an instance's last sandbox.
+func (a *applier) recordOutputs(ctx context.Context) (map[string]model.Output, error) {
+	if a.resolver == nil {
+		return nil, a.clearOutputs(ctx)
+	}
+	if a.partial {
+		return nil, nil
+	}
+	computed, problems := a.resolver.cfg.Outputs()
+	if problems.HasErrors() {
+		return nil, problems
+	}
+	outputs := map[string]model.Output{}
+	for name, output := range computed {
+		if output.Value != nil {
+			outputs[name] = withoutSecret(output)
+		}
+	}
+	recorded, err := a.store.Outputs(ctx, a.project.instance)
+	if err != nil || len(outputChanges(recorded, outputs)) == 0 {
+		return outputs, err
+	}
+	return outputs, a.store.PutOutputs(ctx, a.project.instance, outputs)
+}
+
+func (a *applier) clearOutputs(ctx context.Context) error {
+	instances := []model.Instance{a.project.instance}
+	if a.project.options.AllInstances {
+		instances = a.project.locked
+	}
+	for _, in := range instances {
+		left, err := a.store.Records(ctx, in)
+		if err == nil && len(left) == 0 {
+			err = a.store.PutOutputs(ctx, in, nil)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,63 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/plan"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// planDestroy reads state alone, and leaves asking the backends to the apply,
+// so that one that is down does not keep the others' sandboxes alive.
+func (p *Project) planDestroy(ctx context.Context, targets *selection) (*Plan, error) {
+	instances := []model.Instance{p.instance}
+	if p.options.AllInstances {
+		instances = p.locked
+	}
+	var records []model.Record
+	for _, in := range instances {
+		more, err := p.other(in).Records(ctx)
+		if err != nil {
+			return nil, err
+		}
+		records = append(records, more...)
+	}
+	if len(records) == 0 && p.sourceErr != nil && p.options.ID == "" {
+		p.notice("There is no configuration in %s, and no sandbox is recorded for it. `sbx ls --all` shows every project's.", p.source.Root)
+	}
+	dependents := map[string][]string{}
+	for _, record := range records {
+		for _, dependency := range record.Spec.DependsOn {
+			dependents[dependency] = append(dependents[dependency], record.Address.Block)
+		}
+	}
+	alsoGoes := reachable(targets.blocks(), dependents)
+
+	result := p.teardown()
+	result.work.records = records
+	var protected []string
+	for _, record := range records {
+		if !targets.matches(record.Address) && len(targets.selectors) > 0 && !alsoGoes[record.Address.Block] {
+			continue
+		}
+		change := plan.Remove(&model.Observed{Record: record}, "")
+		if p.options.AllInstances {
+			change.Reason = fmt.Sprintf("--all-instances covers instance %q", record.Key)
+		}
+		if change.Loses() && !record.Transient && record.Spec.Lifecycle.PreventDestroy {
+			protected = append(protected, record.Address.String())
+		}
+		result.add(change)
+	}
+	if len(protected) > 0 {
+		return nil, diag.Errorf(sdk.CodeDenied, "Sandbox cannot be destroyed",
+			"lifecycle.prevent_destroy is set on %s. Turn it off and apply, or leave it out with --target.", someOf(protected))
+	}
+	return result, targets.unmatched().Err()
+}
+
+// teardown is a plan that takes only deletes.
+func (p *Project) teardown() *Plan { return &Plan{work: planWork{reach: p.asRecorded}} }

@@ -1,0 +1,60 @@
+package engine
+
+import (
+	"context"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/plan"
+	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// update also serves a start, which is an update with nothing to change.
+func (t *task) update(ctx context.Context, have *model.Observed) error {
+	want, err := t.desire(ctx, have, t.desires[t.address].declared.Pending)
+	if err != nil {
+		return err
+	}
+	if plan.Decide(want.Desired, have).Creates() {
+		return sdk.Errorf(sdk.CodeInvalid, "now that its values are known, it needs replacing, which the plan did not show; apply again")
+	}
+	if t.action == plan.Update {
+		if err := t.save(ctx, model.PhaseUpdating, newContents(workspace.Interrupted(want.held.manifest, want.files.manifest))); err != nil {
+			return err
+		}
+	}
+	if err := t.bringUp(ctx, want, have); err != nil {
+		return err
+	}
+	if err := t.copyFiles(ctx, want); err != nil {
+		return err
+	}
+	if want.Unseals() {
+		if err := t.reshape(ctx, want.backend, want.Spec.ForBackend()); err != nil {
+			return err
+		}
+	}
+	if err := t.giveSecrets(ctx, want, have.Spec.Secrets); err != nil {
+		return err
+	}
+	t.record.Spec = want.Spec
+	return t.save(ctx, model.PhaseReady, want.files)
+}
+
+// bringUp leaves the sandbox running under its new spec, and open to a sync.
+func (t *task) bringUp(ctx context.Context, want *desire, have *model.Observed) error {
+	switch {
+	case want.Unseals():
+		return t.reshape(ctx, want.backend, want.under(writable(want.Spec.Policy)))
+	case have.Unsettled || !want.Spec.ForBackend().Equal(have.Spec.ForBackend()):
+		return t.reshape(ctx, want.backend, want.Spec.ForBackend())
+	case have.Status == model.StatusStopped || have.Impaired != "":
+		sandbox, err := want.backend.Start(ctx, t.ref())
+		if err != nil {
+			return err
+		}
+		return t.adopt(want.backend, sandbox)
+	default:
+		return nil
+	}
+}

@@ -1,0 +1,200 @@
+package pluginhost
+
+import (
+	"context"
+	"errors"
+	"math"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// Deadlines of calls. They catch a backend that hangs, so they are generous.
+const (
+	lookDeadline   = time.Minute
+	changeDeadline = 5 * time.Minute
+	buildDeadline  = time.Hour // it may pull, build or commit an image
+)
+
+const (
+	attempts   = 5
+	firstPause = 100 * time.Millisecond // doubled each time
+)
+
+type oneTryKey struct{}
+
+// WithoutRetries is for a caller that wants to know how a backend is right now.
+func WithoutRetries(ctx context.Context) context.Context {
+	return context.WithValue(ctx, oneTryKey{}, true)
+}
+
+// backend gives every call a deadline, and repeats it while the backend is
+// unavailable, which the contract makes safe for all but commands and files. A
+// plugin that crashes fails its calls, and is started afresh for the cleanup.
+type backend struct {
+	host     *Host
+	plugin   string
+	settings sdk.Settings
+
+	mu     sync.Mutex
+	client *sdk.Client
+	remote sdk.RemoteBackend
+}
+
+func (b *backend) current(ctx context.Context) (*sdk.Client, sdk.RemoteBackend, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	client, err := b.host.client(ctx, b.plugin)
+	if err != nil || client == b.client {
+		return client, b.remote, err
+	}
+	configured, err := within(ctx, lookDeadline, b.plugin, "configure", func(ctx context.Context) (sdk.Backend, error) {
+		return client.Configure(ctx, sdk.ConfigureRequest{Settings: b.settings, Home: b.host.options.Home})
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	b.client, b.remote = client, configured.(sdk.RemoteBackend)
+	return b.client, b.remote, nil
+}
+
+// overdue is a call that ran into its deadline.
+type overdue struct{ error }
+
+func (o overdue) Unwrap() error { return o.error }
+
+func within[Result any](ctx context.Context, deadline time.Duration, plugin, doing string, do func(context.Context) (Result, error)) (Result, error) {
+	bounded, cancel := context.WithTimeout(ctx, deadline)
+	defer cancel()
+	result, err := do(bounded)
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+		err = overdue{sdk.Errorf(sdk.CodeUnavailable, "plugin %q was asked to %s, and gave no answer in %s", plugin, doing, deadline)}
+	}
+	return result, err
+}
+
+func call[Request, Result any](
+	ctx context.Context, b *backend, deadline time.Duration, doing string,
+	method func(sdk.RemoteBackend, context.Context, Request) (Result, error), req Request,
+) (result Result, err error) {
+	client, remote, err := b.current(ctx)
+	if err != nil {
+		return result, err
+	}
+	for attempt, pause := 1, firstPause; ; attempt, pause = attempt+1, 2*pause {
+		result, err = within(ctx, deadline, b.plugin, doing, func(ctx context.Context) (Result, error) { return method(remote, ctx, req) })
+		_, hung := errors.AsType[overdue](err)
+		if sdk.CodeOf(err) != sdk.CodeUnavailable || hung || client.Exited() || attempt == attempts || ctx.Value(oneTryKey{}) != nil {
+			return result, err
+		}
+		b.host.options.Logger.Debug("retrying", "plugin", b.plugin, "call", doing, "error", err)
+		select {
+		case <-time.After(pause/2 + rand.N(pause/2)): // so that parallel jobs fall out of step
+		case <-ctx.Done():
+			return result, err
+		}
+	}
+}
+
+func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
+	return call(ctx, b, lookDeadline, "probe", func(r sdk.RemoteBackend, ctx context.Context, _ struct{}) (sdk.Host, error) { return r.Probe(ctx) }, struct{}{})
+}
+
+func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (sdk.Review, error) {
+	return call(ctx, b, changeDeadline, "review", sdk.RemoteBackend.Review, req)
+}
+
+func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbox, error) {
+	return call(ctx, b, buildDeadline, "create", sdk.RemoteBackend.Create, req)
+}
+
+func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbox, error) {
+	return call(ctx, b, buildDeadline, "update", sdk.RemoteBackend.Update, req)
+}
+
+func (b *backend) Inspect(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
+	return call(ctx, b, lookDeadline, "inspect", sdk.RemoteBackend.Inspect, ref)
+}
+
+func (b *backend) List(ctx context.Context, req sdk.ListRequest) ([]sdk.Sandbox, error) {
+	return call(ctx, b, changeDeadline, "list", sdk.RemoteBackend.List, req)
+}
+
+func (b *backend) Refusals(ctx context.Context, ref sdk.Ref) ([]sdk.Refusal, error) {
+	return call(ctx, b, lookDeadline, "list refusals", sdk.RemoteBackend.Refusals, ref)
+}
+
+func (b *backend) Stop(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
+	return call(ctx, b, changeDeadline, "stop", sdk.RemoteBackend.Stop, ref)
+}
+
+func (b *backend) Start(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
+	return call(ctx, b, changeDeadline, "start", sdk.RemoteBackend.Start, ref)
+}
+
+func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) ([]string, error) {
+	return call(ctx, b, buildDeadline, "collect", sdk.RemoteBackend.Collect, req)
+}
+
+func (b *backend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
+	_, err := call(ctx, b, changeDeadline, "destroy", func(r sdk.RemoteBackend, ctx context.Context, req sdk.DestroyRequest) (struct{}, error) {
+		return struct{}{}, r.Destroy(ctx, req)
+	}, req)
+	return err
+}
+
+// Wait takes as long as the sandbox lives.
+func (b *backend) Wait(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
+	return call(ctx, b, math.MaxInt64, "wait", sdk.RemoteBackend.Wait, ref)
+}
+
+func (b *backend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error) {
+	_, remote, err := b.current(ctx)
+	if err != nil {
+		return nil, err
+	}
+	connected, err := remote.Connect(ctx, ref)
+	return runtime{Runtime: connected, plugin: b.plugin}, err
+}
+
+// runtime puts a deadline on the calls that have an end of their own. Commands
+// and streams last as long as their user wants.
+type runtime struct {
+	sdk.Runtime
+	plugin string
+}
+
+func (r runtime) do(ctx context.Context, deadline time.Duration, doing string, do func(context.Context) error) error {
+	_, err := within(ctx, deadline, r.plugin, doing, func(ctx context.Context) (struct{}, error) { return struct{}{}, do(ctx) })
+	return err
+}
+
+func (r runtime) Stat(ctx context.Context, req sdk.StatRequest) (sdk.FileInfo, error) {
+	return within(ctx, lookDeadline, r.plugin, "describe a file", func(ctx context.Context) (sdk.FileInfo, error) { return r.Runtime.Stat(ctx, req) })
+}
+
+func (r runtime) ReadDir(ctx context.Context, req sdk.PathRequest) ([]sdk.FileInfo, error) {
+	return within(ctx, changeDeadline, r.plugin, "list a folder", func(ctx context.Context) ([]sdk.FileInfo, error) { return r.Runtime.ReadDir(ctx, req) })
+}
+
+func (r runtime) SetSecrets(ctx context.Context, req sdk.SetSecretsRequest) error {
+	return r.do(ctx, lookDeadline, "pass on secrets", func(ctx context.Context) error { return r.Runtime.SetSecrets(ctx, req) })
+}
+
+func (r runtime) KillAll(ctx context.Context) error {
+	return r.do(ctx, lookDeadline, "end all processes", r.Runtime.KillAll)
+}
+
+func (r runtime) MakeDir(ctx context.Context, req sdk.PathRequest) error {
+	return r.do(ctx, lookDeadline, "make a folder", func(ctx context.Context) error { return r.Runtime.MakeDir(ctx, req) })
+}
+
+func (r runtime) Move(ctx context.Context, req sdk.MoveRequest) error {
+	return r.do(ctx, changeDeadline, "move a file", func(ctx context.Context) error { return r.Runtime.Move(ctx, req) })
+}
+
+func (r runtime) Remove(ctx context.Context, req sdk.RemoveRequest) error {
+	return r.do(ctx, buildDeadline, "remove files", func(ctx context.Context) error { return r.Runtime.Remove(ctx, req) })
+}

@@ -1,0 +1,159 @@
+package rig
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+)
+
+const (
+	postgresName = "postgres"
+
+	// postgresUser runs the server when the rig is root, which PostgreSQL refuses to be.
+	postgresUser = 65534
+)
+
+// Postgres returns the URL of a new, empty database on the rig's server.
+func Postgres(t testing.TB) string {
+	t.Helper()
+	link, err := os.Readlink(filepath.Join(require(t, postgresName).folder(postgresName), "server"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	name := "test_" + strings.ToLower(rand.Text())
+	if err := postgresServer(link).run(t.Context(), "CREATE DATABASE "+name); err != nil {
+		t.Fatal(err)
+	}
+	return postgresServer(link).url(name)
+}
+
+// A Database is a PostgreSQL server that belongs to one test.
+type Database struct {
+	URL string
+
+	t       testing.TB
+	server  postgresServer
+	process *process
+}
+
+// OwnPostgres starts a server that the test may restart, and that ends with it.
+func OwnPostgres(t testing.TB) *Database {
+	t.Helper()
+	require(t, postgresName)
+	server, err := newPostgresServer(t.Context())
+	t.Cleanup(server.remove)
+	if err != nil {
+		t.Fatal(err)
+	}
+	d := &Database{URL: server.url("postgres"), t: t, server: server}
+	d.Restart()
+	t.Cleanup(func() { crash(d.process) })
+	return d
+}
+
+// Restart ends the server as a crash would, and returns once it answers again.
+func (d *Database) Restart() {
+	d.t.Helper()
+	if d.process != nil {
+		crash(d.process)
+	}
+	process, err := d.server.start(d.t.Context())
+	if err != nil {
+		d.t.Fatal(err)
+	}
+	d.process = process
+}
+
+// crash is PostgreSQL's immediate shutdown, which ends its children too.
+func crash(p *process) {
+	_ = p.cmd.Process.Signal(syscall.SIGQUIT) // It may have ended already.
+	<-p.ended
+}
+
+func startPostgres(ctx context.Context, dir string) (stop func(), err error) {
+	server, err := newPostgresServer(ctx)
+	var process *process
+	if err == nil {
+		err = os.Symlink(string(server), filepath.Join(dir, "server"))
+	}
+	if err == nil {
+		process, err = server.start(ctx)
+	}
+	if err != nil {
+		server.remove()
+		return nil, err
+	}
+	return func() {
+		crash(process)
+		server.remove()
+	}, nil
+}
+
+// postgresServer is a server's folder, which holds its socket. It is outside the
+// rig's own, where only root may go.
+type postgresServer string
+
+func newPostgresServer(ctx context.Context) (postgresServer, error) {
+	dir, err := os.MkdirTemp("", "sbx-pg")
+	s := postgresServer(dir)
+	if err == nil && os.Getuid() == 0 {
+		err = os.Chown(dir, postgresUser, postgresUser)
+	}
+	if err != nil {
+		return s, err
+	}
+	initdb := s.command(ctx, "initdb", "--pgdata=data", "--username=rig", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
+	output, err := initdb.CombinedOutput()
+	if errors.Is(err, exec.ErrNotFound) {
+		return s, errors.New("PostgreSQL is not installed")
+	} else if err != nil {
+		return s, fmt.Errorf("initdb: %w\n%s", err, output)
+	}
+	return s, nil
+}
+
+func (s postgresServer) command(ctx context.Context, program string, args ...string) *exec.Cmd {
+	// Debian keeps the server's programs off PATH.
+	if installed, _ := filepath.Glob("/usr/lib/postgresql/*/bin/" + program); len(installed) > 0 {
+		program = installed[len(installed)-1]
+	}
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Dir = string(s)
+	if os.Getuid() == 0 {
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: postgresUser, Gid: postgresUser}}
+	}
+	return cmd
+}
+
+func (s postgresServer) start(ctx context.Context) (*process, error) {
+	// Nothing here outlives the machine, so it need not wait for the disk.
+	cmd := s.command(context.WithoutCancel(ctx), "postgres", "-D", "data", "-k", string(s), "-c", "listen_addresses=", "-c", "fsync=off")
+	return startProcess(ctx, string(s), cmd, func(ctx context.Context) error { return s.run(ctx, "SELECT 1") })
+}
+
+func (s postgresServer) url(database string) string {
+	return "postgres://rig@/" + database + "?port=5432&host=" + url.QueryEscape(string(s))
+}
+
+func (s postgresServer) run(ctx context.Context, statement string) error {
+	conn, err := pgx.Connect(ctx, s.url("postgres"))
+	if err != nil {
+		return err
+	}
+	_, err = conn.Exec(ctx, statement)
+	return errors.Join(err, conn.Close(ctx))
+}
+
+func (s postgresServer) remove() {
+	_ = os.RemoveAll(string(s)) // It is in the temporary folder.
+}
