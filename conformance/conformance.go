@@ -36,6 +36,11 @@ type Target struct {
 	// HostAddress is an address of this machine that a sandbox with an open
 	// network can reach, such as a bridge's. The default is 127.0.0.1.
 	HostAddress netip.Addr
+
+	// Unprovable gives, by the start of their names, the checks that would
+	// prove nothing here, such as those of the network against a stand-in. Each
+	// is reported as skipped, with that reason.
+	Unprovable map[string]string
 }
 
 // Options adjust a [Run].

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"slices"
@@ -91,6 +92,12 @@ func (s *suite) launch(ctx context.Context) (*plugin, error) {
 }
 
 func (s *suite) run(ctx context.Context, c check) Result {
+	// In reverse, so that the longest match gives the reason.
+	for _, prefix := range slices.Backward(slices.Sorted(maps.Keys(s.target.Unprovable))) {
+		if strings.HasPrefix(c.name, prefix) {
+			return Result{Name: c.name, Rule: c.rule, Status: StatusSkip, Reason: "cannot be proved here: " + s.target.Unprovable[prefix]}
+		}
+	}
 	ctx, cancel := context.WithTimeout(ctx, checkDeadline)
 	t := &trial{suite: s, ctx: ctx, owner: newName(), result: Result{Name: c.name, Rule: c.rule, Status: StatusPass}}
 	ended := make(chan struct{})
