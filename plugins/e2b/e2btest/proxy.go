@@ -62,6 +62,7 @@ func (s *Server) forward(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	defer context.AfterFunc(traffic, cancel)()
+	w.Header()["Content-Type"] = nil // or net/http would guess one for a reply that has none
 	(&httputil.ReverseProxy{
 		Rewrite: func(p *httputil.ProxyRequest) { p.Out.URL.Scheme, p.Out.URL.Host = "http", "localhost" },
 		Transport: &http.Transport{

@@ -80,7 +80,7 @@ func (s *Server) Requests(routes ...Route) []Request {
 	return found
 }
 
-// Always, as a count, keeps a fault in place until [Server.Heal].
+// Always is the count that keeps a fault in place until [Server.Heal].
 const Always = -1
 
 // Inject applies a fault to the next count requests on a route, after the

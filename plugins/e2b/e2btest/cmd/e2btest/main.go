@@ -41,7 +41,7 @@ func run(argv []string) error {
 		return strings.HasPrefix(name, "E2B_") || strings.HasSuffix(name, "_PROXY")
 	})
 	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Env = append(env, server.Env()...)
+	cmd.Env = slices.Concat(env, server.Env())
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	return cmd.Run()
 }

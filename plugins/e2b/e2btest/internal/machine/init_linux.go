@@ -10,9 +10,12 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sbx-provisioner/sbx/plugins/e2b/e2btest/internal/agent"
 	"github.com/sbx-provisioner/sbx/plugins/e2b/e2btest/internal/interpreter"
@@ -100,6 +103,9 @@ func runInit(s settings) error {
 
 func prepare(s settings) error {
 	syscall.Umask(0o022)
+	if err := closeStrays(); err != nil {
+		return fmt.Errorf("closing the host's descriptors: %w", err)
+	}
 	if err := errors.Join(syscall.Sethostname([]byte(hostname)), raiseLoopback()); err != nil {
 		return fmt.Errorf("setting up the network: %w", err)
 	}
@@ -132,6 +138,18 @@ func prepare(s settings) error {
 	}
 	go supervise(services)
 	return nil
+}
+
+// closeStrays closes what the host process had itself inherited. Go's own descriptors close on exec.
+func closeStrays() error {
+	open, err := os.ReadDir("/proc/self/fd")
+	for _, entry := range open {
+		fd, _ := strconv.Atoi(entry.Name())
+		if flags, closed := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd > inheritedFD && closed == nil && flags&unix.FD_CLOEXEC == 0 {
+			err = errors.Join(err, unix.Close(fd))
+		}
+	}
+	return err
 }
 
 func loopback(port int) *net.TCPAddr { return &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port} }
