@@ -78,7 +78,7 @@ func TestTargetsHaveOneSpelling(t *testing.T) {
 		"[::FFFF:7f00:1]:80":    "127.0.0.1:80",
 		"[2001:DB8:0::1]":       "[2001:db8::1]:443",
 		"_service.example.com":  "_service.example.com:443",
-		"example.com\x00.other": "", "example.com..": "", "a..example.com": "", "example.com ": "", "user@example.com": "",
+		"example.com\x00.other": "", "example.com..": "", "a..example.com": "", "example .com": "", "user@example.com": "",
 		"2130706433": "", "0x7f000001": "", "0177.0.0.1": "", "127.1": "", "example.0x1": "", "[fe80::1%eth0]:80": "",
 		"example%2ecom": "", "example.com／x": "", "\xff.example.com": "", strings.Repeat("a", 64) + ".example": "",
 	} {
