@@ -14,6 +14,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/cli"
 	"github.com/sbx-provisioner/sbx/plugins/docker"
+	"github.com/sbx-provisioner/sbx/plugins/e2b"
 	"github.com/sbx-provisioner/sbx/plugins/localproc"
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
@@ -26,6 +27,7 @@ var release string
 
 var builtins = map[string]func(version string) sdk.Plugin{
 	"docker":    docker.New,
+	"e2b":       e2b.New,
 	"localproc": localproc.New,
 }
 

@@ -1,0 +1,44 @@
+package e2b_test
+
+import (
+	"os"
+	"os/exec"
+	"testing"
+
+	"github.com/sbx-provisioner/sbx/conformance"
+	"github.com/sbx-provisioner/sbx/plugins/e2b/e2btest"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// target skips the checks that send traffic out of a sandbox, for a reason.
+func target(t *testing.T, backend object, noTraffic string) conformance.Target {
+	executable := must(os.Executable())(t)
+	const noProxy = "it is a check of sbx's proxy, and E2B applies rules of its own"
+	return conformance.Target{
+		Name:            "e2b",
+		Command:         func() *exec.Cmd { return exec.Command(executable, serveWord) },
+		BackendSettings: must(sdk.EncodeSettings(backend))(t),
+		Unprovable: map[string]string{
+			"network/": noTraffic, "seal/open-to-none": noTraffic, "allowlist/is-the-only-route": noTraffic,
+			"allowlist/": noProxy, "seal/allowlist-to-none": noProxy,
+		},
+	}
+}
+
+func TestConformance(t *testing.T) {
+	server := standIn(t, e2btest.Options{})
+	target := target(t, settingsFor(server), "the stand-in records network rules and enforces none")
+	if !server.SeparateUsers() {
+		target.Unprovable["capability/exec.user"] = "the stand-in has only one uid unless it runs as root"
+		target.Unprovable["exec/user-by-name"] = target.Unprovable["capability/exec.user"]
+	}
+	conformance.Test(t, target)
+}
+
+// TestHosted spends the account's money, so a key alone does not start it.
+func TestHosted(t *testing.T) {
+	if os.Getenv("SBX_TEST_E2B_HOSTED") != "1" || os.Getenv("E2B_API_KEY") == "" {
+		t.Skip("set SBX_TEST_E2B_HOSTED=1 and E2B_API_KEY to run the suite against a real account")
+	}
+	conformance.Test(t, target(t, object{}, "E2B's sandboxes cannot reach the suite's listeners on this machine"))
+}

@@ -1,0 +1,233 @@
+package e2b
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/envd/process"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// errOver stops the relay once every stream has had the command's last record.
+var errOver = errors.New("the command is over")
+
+// command is one Exec in progress. See supervise.bash and launch.bash for its
+// other half.
+type command struct {
+	*remote
+	req  sdk.ExecRequest
+	mark string
+
+	// These belong to the goroutine that relays.
+	complaint excerpt // all output before the command starts
+	sent      bool
+	started   bool
+	open      int // streams
+	result    sdk.ExecResult
+
+	fail     context.CancelCauseFunc
+	over     chan struct{}
+	steering sync.WaitGroup
+}
+
+func (r *runtime) Exec(ctx context.Context, req sdk.ExecRequest) (result sdk.ExecResult, err error) {
+	defer r.use(ctx, &err)()
+	c := &command{req: req, mark: r.newMark(), open: 2, over: make(chan struct{})}
+	user, mode, nonce := r.machine.user(), "input", rand.Text()
+	if req.User != "" {
+		user = root
+	}
+	if req.Terminal != nil {
+		mode, c.open = "terminal", 1
+	} else if req.Stdin == nil {
+		mode = "no-input"
+	}
+	c.remote, err = r.start(ctx, invocation{
+		user: user, script: commonScript + superviseScript, input: true, terminal: req.Terminal,
+		args: []string{nonce, mode, c.mark, strings.ToValidUTF8(req.User, "?"), commonScript + launchScript},
+	})
+	if err != nil {
+		return result, err
+	}
+	defer c.close()
+	return c.follow(ctx, nonce)
+}
+
+func (c *command) follow(ctx context.Context, nonce string) (sdk.ExecResult, error) {
+	ctx, c.fail = context.WithCancelCause(ctx)
+	defer c.fail(nil)
+	defer context.AfterFunc(ctx, c.hangUp)()
+	stdout, stderr := c.watch(ctx, nonce, c.req.Stdout), c.watch(ctx, nonce, c.req.Stderr)
+	supervisor, err := c.relay(ctx, stdout, stderr)
+	stdout.close()
+	stderr.close()
+	close(c.over)
+	c.steering.Wait() // a kill is done only when the whole tree is dead
+
+	switch {
+	case errors.Is(err, errOver) && !c.started:
+		return sdk.ExecResult{}, c.refusal(ctx, c.result)
+	case errors.Is(err, errOver) && ctx.Err() == nil:
+		return c.result, nil
+	case errors.Is(err, errOver):
+		err = context.Cause(ctx)
+	case err == nil:
+		err = c.refusal(ctx, supervisor)
+	}
+	if sdk.CodeOf(err) != sdk.CodeDied {
+		c.abandon(ctx, c.mark)
+	}
+	return sdk.ExecResult{}, err
+}
+
+// refusal is why the scripts gave no exit status of the command's own.
+func (c *command) refusal(ctx context.Context, result sdk.ExecResult) error {
+	err := c.failure(ctx, result, c.complaint)
+	if code := sdk.CodeOf(err); c.req.Dir != "" && (code == sdk.CodeNotFound || code == sdk.CodeDenied || code == sdk.CodeInvalid) {
+		return fmt.Errorf("starting in %q: %w", c.req.Dir, err)
+	}
+	return err
+}
+
+// watch follows one stream through the records that frame the command's output.
+func (c *command) watch(ctx context.Context, nonce string, output io.Writer) *watcher {
+	w := &watcher{marker: []byte(recordLead + nonce), to: &c.complaint}
+	w.record = func(text string) error {
+		kind, detail, _ := strings.Cut(text, " ")
+		number, _ := strconv.Atoi(detail)
+		switch kind {
+		case "ready":
+			if !c.sent {
+				c.sent = true
+				return c.inputError(ctx, c.send(ctx, encodeCommand(c.req)))
+			}
+		case "started":
+			w.to = output
+			if !c.started {
+				c.begin(ctx, number)
+			}
+		case "exit", "signal":
+			w.to, c.result = io.Discard, sdk.ExecResult{ExitCode: number, Reason: sdk.ExitNormal}
+			if kind == "signal" {
+				c.result = bySignal(number)
+			}
+			if c.open--; c.open == 0 {
+				return errOver
+			}
+		}
+		return nil
+	}
+	return w
+}
+
+func (c *command) begin(ctx context.Context, pid int) {
+	c.started = true
+	c.req.Started()
+	if input := c.req.Stdin; input != nil || c.terminal {
+		go func() {
+			if err := c.feed(ctx, cmp.Or[io.Reader](input, strings.NewReader(""))); err != nil {
+				c.failUnlessOver(err)
+			}
+		}()
+	}
+	c.steering.Go(func() {
+		if err := c.steer(ctx, pid); err != nil {
+			c.fail(err)
+		}
+	})
+}
+
+func (c *command) failUnlessOver(err error) {
+	select {
+	case <-c.over:
+	default:
+		c.fail(err)
+	}
+}
+
+// steer passes on signals and sizes until the command is over.
+func (c *command) steer(ctx context.Context, pid int) error {
+	ctx, cancel := outlast(ctx, time.Second)
+	defer cancel()
+	signals, resizes := c.req.Signals, c.req.Resizes
+	for {
+		select {
+		case <-c.over:
+			return nil
+		case signal, ok := <-signals:
+			if !ok {
+				signals = nil
+			} else if err := c.signal(ctx, signal, pid); err != nil {
+				return fmt.Errorf("sending SIG%s: %w", signal, err)
+			}
+		case size, ok := <-resizes:
+			if !ok || !c.terminal {
+				resizes = nil
+				continue
+			}
+			// A size that is lost is no reason to end the command.
+			_, _ = c.processes.Update(ctx, asUser(root, &process.UpdateRequest{Process: c.selector(), Pty: terminalOf(size)}))
+		}
+	}
+}
+
+// signal goes through a script, since envd sends only two signals, to one
+// process, and loses all output after that.
+func (c *command) signal(ctx context.Context, signal sdk.Signal, pid int) error {
+	if signal == sdk.SignalKill {
+		return c.kill(ctx, c.mark)
+	}
+	args := []string{string(signal), strconv.Itoa(max(pid, 2))} // to kill, -1 is everybody
+	if c.terminal {
+		args = append(args, strconv.Itoa(int(c.pid)))
+	}
+	return c.run(ctx, errand{name: "signal", args: args, asRoot: true})
+}
+
+// encodeCommand writes a request as launch.bash reads it.
+func encodeCommand(req sdk.ExecRequest) []byte {
+	argv := req.Argv
+	if req.Line != "" {
+		argv = []string{"/bin/sh", "-c", req.Line}
+	}
+	lists := [][]string{req.Secrets, assignments(req.Env), {pathPrefix(req.Path)}, argv}
+	head := []string{cmp.Or(req.Dir, ".")}
+	for _, list := range lists {
+		head = append(head, strconv.Itoa(len(list)))
+	}
+	return []byte(terminated(append(head, slices.Concat(lists...)...)))
+}
+
+// pathPrefix is what goes before PATH.
+func pathPrefix(folders []string) string {
+	var prefix strings.Builder
+	for _, folder := range folders {
+		if !path.IsAbs(folder) {
+			folder = path.Join(workspace, folder)
+		}
+		prefix.WriteString(folder + ":")
+	}
+	return prefix.String()
+}
+
+func assignments(variables map[string]string) (list []string) {
+	for name, value := range variables {
+		list = append(list, name+"="+value)
+	}
+	return list
+}
+
+// terminated ends each item with a NUL.
+func terminated(items []string) string {
+	return strings.Join(append(slices.Clip(items), ""), "\x00")
+}

@@ -1,0 +1,87 @@
+package e2b
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// excerpt keeps the start of what a script complains of.
+type excerpt []byte
+
+func (e *excerpt) Write(p []byte) (int, error) {
+	const most = 16 << 10
+	*e = append(*e, p[:min(len(p), most-len(*e))]...)
+	return len(p), nil
+}
+
+// failure is the error of a script that did not succeed.
+func (l *link) failure(ctx context.Context, result sdk.ExecResult, complaint excerpt) error {
+	for line := range strings.Lines(string(complaint)) {
+		if err := knownFailure(strings.TrimSpace(line)); err != nil {
+			return err
+		}
+	}
+	err := fmt.Errorf("sbx's script in the sandbox ended with status %d: %.500q", result.ExitCode, strings.TrimSpace(string(complaint)))
+	if result.Reason == sdk.ExitSignal {
+		// Perhaps with the whole sandbox.
+		if ended := l.explain(ctx, err); sdk.CodeOf(ended) == sdk.CodeDied {
+			return ended
+		}
+	}
+	return err
+}
+
+// knownFailure reads a line of the form "subject: reason", or returns nil.
+func knownFailure(line string) error {
+	subject, reason := "", line
+	if i := strings.LastIndex(line, ": "); i >= 0 {
+		subject, reason = line[:i], line[i+2:]
+	}
+	system := func(code sdk.Code) error {
+		// Only for an archive does the caller not know which file it was.
+		if name, ok := strings.CutPrefix(subject, "tar: "); ok {
+			return sdk.Errorf(code, "%.300q: %s", name, strings.ToLower(reason))
+		}
+		return sdk.Errorf(code, "%s", strings.ToLower(reason))
+	}
+	switch reason {
+	case "No such file or directory":
+		return system(sdk.CodeNotFound)
+	case "Permission denied", "Operation not permitted", "Read-only file system":
+		return system(sdk.CodeDenied)
+	case "Not a directory", "Is a directory", "Directory not empty", "File exists", "File name too long",
+		"Too many levels of symbolic links", "Device or resource busy", "Invalid argument":
+		return system(sdk.CodeInvalid)
+	case "No space left on device":
+		return system(sdk.CodeInternal)
+	case "outside the workspace":
+		return sdk.Errorf(sdk.CodeDenied, "the path leaves the workspace; use an absolute path to reach the rest of the sandbox")
+	case "through a link":
+		return errThroughLink(subject)
+	case "the workspace itself":
+		return sdk.Errorf(sdk.CodeInvalid, "the workspace itself must stay; name what is in it")
+	case "the root folder":
+		return sdk.Errorf(sdk.CodeInvalid, "the root folder has no name to copy it under; name a folder in it")
+	case "into itself":
+		return sdk.Errorf(sdk.CodeInvalid, "nothing can be moved into itself")
+	case "not a regular file":
+		return sdk.Errorf(sdk.CodeInvalid, "it is not a regular file")
+	case "no such user":
+		return sdk.Errorf(sdk.CodeInvalid, "the sandbox has no user %.100q", subject)
+	case "no such secret":
+		return sdk.Errorf(sdk.CodeNoSecret, "the sandbox does not hold the secret %.100q", subject)
+	case "not a name that a secret can have here":
+		return sdk.Errorf(sdk.CodeInvalid, "on E2B, a secret needs a name that bash can export, and %.100q is not one; rename it", subject)
+	case "missing from the template":
+		return sdk.Errorf(sdk.CodeUnsupported, "the template lacks %.100s; build one on Debian or Ubuntu", subject)
+	default:
+		return nil
+	}
+}
+
+func errThroughLink(name string) error {
+	return sdk.Errorf(sdk.CodeDenied, "%.300q is a link, and an archive's entries cannot lead through one", name)
+}

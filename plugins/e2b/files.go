@@ -1,0 +1,165 @@
+package e2b
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// removeBatch keeps one errand's arguments well within the kernel's limit.
+const removeBatch = 100
+
+// fileError names the path as the caller did.
+func fileError(doing, name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s %q: %w", doing, name, err)
+}
+
+// reply is an errand's output, which a sandbox could make endless.
+type reply struct{ text bytes.Buffer }
+
+func (r *reply) Write(p []byte) (int, error) {
+	if r.text.Len()+len(p) > 64<<20 {
+		return 0, errors.New("the sandbox's answer is longer than 64 MiB")
+	}
+	return r.text.Write(p)
+}
+
+func (r *runtime) Stat(ctx context.Context, req sdk.StatRequest) (sdk.FileInfo, error) {
+	follow := "parents"
+	if req.FollowLink {
+		follow = "all"
+	}
+	entries, err := r.describe(ctx, "stat_file", req.Path, follow)
+	if err == nil && len(entries) != 1 {
+		err = sdk.Errorf(sdk.CodeNotFound, "it has just been removed")
+	}
+	if err != nil {
+		return sdk.FileInfo{}, fileError("inspecting", req.Path, err)
+	}
+	entries[0].Name = cmp.Or(lastElement(req.Path), entries[0].Name)
+	return entries[0], nil
+}
+
+// lastElement is the name that the caller used, even if that is a link's. It is
+// empty if the path ends in none.
+func lastElement(path string) string {
+	for _, element := range slices.Backward(strings.Split(path, "/")) {
+		switch element {
+		case "", ".":
+		case "..":
+			return ""
+		default:
+			return element
+		}
+	}
+	return ""
+}
+
+func (r *runtime) ReadDir(ctx context.Context, req sdk.PathRequest) ([]sdk.FileInfo, error) {
+	entries, err := r.describe(ctx, "read_dir", req.Path)
+	slices.SortFunc(entries, func(a, b sdk.FileInfo) int { return strings.Compare(a.Name, b.Name) })
+	return entries, fileError("listing", req.Path, err)
+}
+
+func (r *runtime) describe(ctx context.Context, name string, args ...string) (entries []sdk.FileInfo, err error) {
+	var listing reply
+	if err := r.do(ctx, errand{name: name, args: args, output: &listing}); err != nil {
+		return nil, err
+	}
+	for fields := strings.Split(listing.text.String(), "\x00"); len(fields) > 2; fields = fields[2:] {
+		entry, err := parseEntry(fields[0], fields[1])
+		if err != nil {
+			return nil, fmt.Errorf("the sandbox describes a file as %.100q: %w", fields[0], err)
+		}
+		entries = append(entries, entry)
+	}
+	return entries, nil
+}
+
+// parseEntry reads what find prints for "%y %m %s %T@ %f".
+func parseEntry(text, linkTarget string) (sdk.FileInfo, error) {
+	fields := strings.SplitN(text, " ", 5)
+	if len(fields) < 5 {
+		return sdk.FileInfo{}, errors.New("fields are missing")
+	}
+	whole, fraction, _ := strings.Cut(fields[3], ".")
+	mode, modeErr := strconv.ParseUint(fields[1], 8, 32)
+	size, sizeErr := strconv.ParseInt(fields[2], 10, 64)
+	seconds, secondsErr := strconv.ParseInt(whole, 10, 64)
+	nanos, nanosErr := strconv.ParseInt((fraction + "000000000")[:9], 10, 64)
+	info := sdk.FileInfo{Name: fields[4], Mode: fs.FileMode(mode).Perm(), Size: size, ModTime: time.Unix(seconds, nanos), LinkTarget: linkTarget}
+	switch fields[0] {
+	case "f":
+	case "d":
+		info.Mode |= fs.ModeDir
+	case "l":
+		info.Mode |= fs.ModeSymlink
+	default:
+		info.Mode |= fs.ModeIrregular
+	}
+	return info, errors.Join(modeErr, sizeErr, secondsErr, nanosErr)
+}
+
+func (r *runtime) MakeDir(ctx context.Context, req sdk.PathRequest) error {
+	return fileError("making the folder", req.Path, r.do(ctx, errand{name: "make_dir", args: []string{req.Path}}))
+}
+
+func (r *runtime) Move(ctx context.Context, req sdk.MoveRequest) error {
+	return fileError(fmt.Sprintf("moving %q to", req.From), req.To, r.do(ctx, errand{name: "move", args: []string{req.From, req.To}}))
+}
+
+func (r *runtime) Remove(ctx context.Context, req sdk.RemoveRequest) error {
+	mode := map[sdk.RemoveMode]string{sdk.RemoveSingle: "single", sdk.RemoveTree: "tree", sdk.RemovePrune: "prune"}[req.Mode]
+	for paths := range slices.Chunk(req.Paths, removeBatch) {
+		var done reply
+		if err := r.do(ctx, errand{name: "remove", args: append([]string{mode}, paths...), output: &done}); err != nil {
+			return fileError("removing", paths[min(done.text.Len(), len(paths)-1)], err)
+		}
+	}
+	return nil
+}
+
+func (r *runtime) ReadFile(ctx context.Context, req sdk.ReadRequest) error {
+	return fileError("reading", req.Path, r.do(ctx, errand{name: "read_file", args: []string{req.Path}, output: req.To}))
+}
+
+func (r *runtime) WriteFile(ctx context.Context, req sdk.WriteRequest) error {
+	mode := ""
+	if req.Mode != 0 {
+		mode = fmt.Sprintf("%o", req.Mode.Perm())
+	}
+	return fileError("writing", req.Path, r.do(ctx, errand{name: "write_file", args: []string{req.Path, mode}, input: req.Content}))
+}
+
+func (r *runtime) Download(ctx context.Context, req sdk.ReadRequest) error {
+	packed, sink := io.Pipe()
+	fetched := make(chan error, 1)
+	go func() {
+		err := r.do(ctx, errand{name: "download", args: []string{req.Path}, output: sink})
+		sink.CloseWithError(err)
+		fetched <- err
+	}()
+	err := repack(req.To, packed, lastElement(req.Path))
+	packed.CloseWithError(err)
+	return fileError("copying from", req.Path, cmp.Or(<-fetched, err))
+}
+
+func (r *runtime) Upload(ctx context.Context, req sdk.UploadRequest) error {
+	vetted, sink := io.Pipe()
+	defer vetted.Close()
+	go func() { sink.CloseWithError(vet(sink, req.Archive)) }()
+	return fileError("copying into", req.Dir, r.do(ctx, errand{name: "upload", args: []string{req.Dir}, input: vetted}))
+}

@@ -1,0 +1,88 @@
+package e2b
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/control"
+)
+
+// journal makes up, on this machine, for E2B's create having no idempotency
+// key. It lets one process at a time create or destroy an id, and remembers the
+// requests that were never answered and may yet make a sandbox.
+type journal struct {
+	dir string
+}
+
+// lock is released by the kernel if the process dies. Ids share a fixed set of
+// files, so that none has to be removed.
+func (j journal) lock(ctx context.Context, id string) (unlock func(), err error) {
+	locks := filepath.Join(j.dir, "locks")
+	if err := os.MkdirAll(locks, 0o700); err != nil {
+		return nil, err
+	}
+	file, err := os.OpenFile(filepath.Join(locks, fmt.Sprintf("%02x", byte(crc32.ChecksumIEEE([]byte(id))))), os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	for {
+		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+		if err == nil {
+			return func() { _ = file.Close() }, nil
+		}
+		if errors.Is(err, syscall.EWOULDBLOCK) {
+			err = pause(ctx, 20*time.Millisecond)
+		}
+		if err != nil {
+			return nil, errors.Join(fmt.Errorf("locking %s: %w", file.Name(), err), file.Close())
+		}
+	}
+}
+
+// begin records a create that is about to be sent, and returns its name.
+func (j journal) begin(id string) (attempt string, err error) {
+	attempt = rand.Text()
+	return attempt, os.WriteFile(filepath.Join(j.dir, id+"."+attempt), nil, 0o600)
+}
+
+// settle forgets an attempt whose outcome is known.
+func (j journal) settle(id, attempt string) {
+	if !strings.Contains(attempt, "/") { // it may come from E2B's metadata
+		_ = os.Remove(filepath.Join(j.dir, id+"."+attempt)) // if it stays, it only costs a wait
+	}
+}
+
+// pending reports whether an attempt younger than age is unsettled. It forgets
+// those that are too old to take effect.
+func (j journal) pending(id string, age time.Duration) (found bool) {
+	entries, _ := os.ReadDir(j.dir) // lock has made it
+	for _, entry := range entries {
+		attempt, ok := strings.CutPrefix(entry.Name(), id+".")
+		if !ok {
+			continue
+		}
+		if info, err := entry.Info(); err != nil || time.Since(info.ModTime()).Abs() > control.RequestLife {
+			j.settle(id, attempt)
+		} else if time.Since(info.ModTime()) < age {
+			found = true
+		}
+	}
+	return found
+}
+
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

@@ -1,0 +1,74 @@
+package e2b
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/control"
+)
+
+// lease keeps a sandbox with a keep_alive from expiring while it is used. To
+// E2B, commands are no reason to.
+type lease struct {
+	api     *control.Client
+	machine machine
+
+	mu    sync.Mutex
+	until time.Time // what this process has asked for, by its own clock
+}
+
+// hold renews the lease until release is called, and then once more.
+func (l *lease) hold(ctx context.Context) (release func()) {
+	keep := l.machine.notes.Lifetime.KeepAlive
+	if keep == 0 {
+		return func() {}
+	}
+	holding, stop := context.WithCancel(ctx)
+	go func() {
+		interval := min(max(keep, control.ShortestExtension)/4, time.Minute)
+		for {
+			l.renew(ctx, max(keep, 2*interval))
+			if pause(holding, interval) != nil {
+				return
+			}
+		}
+	}()
+	return func() {
+		stop()
+		l.renew(ctx, keep)
+	}
+}
+
+// renew makes the sandbox last for that long at least, within its ttl.
+func (l *lease) renew(ctx context.Context, least time.Duration) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), control.ShortestExtension/3)
+	defer cancel()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	allowance := l.machine.allowance()
+	until := time.Now().Add(allowance)
+	if allowance <= 0 || time.Until(l.until) >= min(least, allowance-time.Second) {
+		return
+	}
+	if err := l.extend(ctx, allowance); err != nil {
+		// The next renewal tries again, and a call notices if the sandbox has ended.
+		hclog.Default().Warn("cannot renew keep_alive", "sandbox", l.machine.ID, "error", err)
+		return
+	}
+	l.until = until
+}
+
+func (l *lease) extend(ctx context.Context, allowance time.Duration) error {
+	if control.ShortestExtension <= allowance && allowance <= control.LongestExtension {
+		return l.api.Extend(ctx, l.machine.ID, allowance)
+	}
+	// The only call for other lengths can also shorten, so look first.
+	sandbox, err := l.api.Get(ctx, l.machine.ID)
+	if err != nil || time.Until(sandbox.EndAt) >= allowance {
+		return err
+	}
+	return l.api.SetLifetime(ctx, l.machine.ID, allowance)
+}

@@ -1,0 +1,215 @@
+package e2b
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/control"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// The keys of a sandbox's metadata, which E2B never lets change.
+const (
+	keyID        = "sbx_id"
+	keyOwner     = "sbx_owner"
+	keyName      = "sbx_name"
+	keyAttempt   = "sbx_attempt" // tells the results of repeated creates apart
+	keyCreated   = "sbx_created" // E2B's own start time moves at each resume
+	keyTemplate  = "sbx_template"
+	keyUser      = "sbx_user"
+	keyAutoPause = "sbx_auto_pause"
+	keyLifetime  = "sbx_first_lifetime"
+)
+
+const (
+	workspace = "/workspace"
+
+	// defaultLifetime is the longest run that every E2B plan allows.
+	defaultLifetime = time.Hour
+)
+
+// notes hold what can change about a sandbox, and E2B has no place for.
+type notes struct {
+	Of       string       `json:"of"`
+	Lifetime sdk.Lifetime `json:"lifetime,omitzero"`
+	Started  time.Time    `json:"started,omitzero"` // the latest run that sbx began, by E2B's clock
+}
+
+// machine is one of sbx's sandboxes at E2B.
+type machine struct {
+	control.Sandbox
+	notes notes
+}
+
+// withNotes falls back on the metadata: sbx has no notes only if it was cut off
+// while creating the sandbox.
+func withNotes(sandbox control.Sandbox, text string) machine {
+	m := machine{Sandbox: sandbox}
+	if json.Unmarshal([]byte(text), &m.notes) != nil || m.notes.Of != sandbox.ID {
+		m.notes = notes{Of: sandbox.ID}
+		_ = json.Unmarshal([]byte(sandbox.Metadata[keyLifetime]), &m.notes.Lifetime) // else the default holds
+	}
+	return m
+}
+
+func encode[Value notes | sdk.Lifetime](value Value) string {
+	text, _ := json.Marshal(value) // these types cannot fail
+	return string(text)
+}
+
+func (m machine) user() string     { return cmp.Or(m.Metadata[keyUser], defaultUser) }
+func (m machine) autoPauses() bool { return m.Metadata[keyAutoPause] == "true" }
+
+func (m machine) created() time.Time {
+	if created, err := time.Parse(time.RFC3339Nano, m.Metadata[keyCreated]); err == nil {
+		return created
+	}
+	return m.StartedAt
+}
+
+// deadline is when the ttl runs out, or zero.
+func (m machine) deadline() time.Time {
+	if m.notes.Lifetime.TTL == 0 {
+		return time.Time{}
+	}
+	return m.created().Add(m.notes.Lifetime.TTL)
+}
+
+// allowance is how long the sandbox may run from now, if nobody uses it again.
+func (m machine) allowance() time.Duration {
+	// The margin lets one renewal serve several calls.
+	keep := m.notes.Lifetime.KeepAlive
+	idle := max(keep+min(keep/10, time.Minute), control.ShortestExtension)
+	switch deadline := m.deadline(); {
+	case keep == 0 && deadline.IsZero():
+		return defaultLifetime
+	case keep == 0:
+		return time.Until(deadline)
+	case deadline.IsZero():
+		return idle
+	default:
+		return min(idle, time.Until(deadline))
+	}
+}
+
+// expiry says why a paused sandbox must not run again, if it must not.
+func (m machine) expiry() string {
+	switch deadline := m.deadline(); {
+	case !m.Paused():
+		return ""
+	case !deadline.IsZero() && time.Now().After(deadline):
+		return fmt.Sprintf("its ttl of %s is over", m.notes.Lifetime.TTL)
+	case m.StartedAt.Before(m.notes.Started) && m.EndAt.Before(m.notes.Started):
+		// Expiry leaves the image of an earlier pause, which E2B then reports.
+		return "its timeout ran out, and E2B has only its files from an earlier stop"
+	default:
+		return ""
+	}
+}
+
+func (m machine) report() sdk.Sandbox {
+	s := sdk.Sandbox{
+		ID: m.Metadata[keyID], BackendID: m.ID, Status: sdk.StatusRunning, WorkspacePath: workspace,
+		CreatedAt: m.created(), ExpiresAt: m.deadline(), Notes: encode(m.notes),
+	}
+	if m.Paused() {
+		s.Status = sdk.StatusStopped
+	}
+	switch {
+	case m.expiry() != "":
+		s.Cause, s.Detail = sdk.CauseExpired, m.expiry()
+	case m.autoPauses():
+		// Its timeout only stops it, and nothing tells that from a request.
+	case m.Paused():
+		s.Cause = sdk.CauseRequested
+	default:
+		s.ExpiresAt = m.EndAt
+	}
+	return s
+}
+
+// holders returns the sandboxes that carry an id, whoever owns them. Of several,
+// the one in use comes first: the others were never given their full lifetime.
+func (b *backend) holders(ctx context.Context, ref sdk.Ref) ([]control.Sandbox, error) {
+	found, err := b.api.List(ctx, keyID, ref.ID)
+	if err != nil {
+		return nil, fmt.Errorf("searching for the sandbox: %w", err)
+	}
+	slices.SortFunc(found, latestEndFirst)
+	if slices.ContainsFunc(found, func(s control.Sandbox) bool { return s.ID == ref.BackendID }) {
+		return found, nil
+	}
+	// A list can miss a sandbox that a GET finds.
+	hinted, ok, err := b.get(ctx, ref.BackendID, ref)
+	if ok {
+		found = slices.Insert(found, 0, hinted)
+	}
+	return found, err
+}
+
+func latestEndFirst(a, b control.Sandbox) int { return b.EndAt.Compare(a.EndAt) }
+
+// get reports whether E2B's id names a sandbox with ref's id.
+func (b *backend) get(ctx context.Context, id string, ref sdk.Ref) (control.Sandbox, bool, error) {
+	if !control.ValidID(id) {
+		return control.Sandbox{}, false, nil
+	}
+	sandbox, err := b.api.Get(ctx, id)
+	if control.StatusOf(err) == http.StatusNotFound {
+		return sandbox, false, nil
+	}
+	return sandbox, err == nil && sandbox.Metadata[keyID] == ref.ID, err
+}
+
+// find describes a sandbox in full, and wakes nothing.
+func (b *backend) find(ctx context.Context, ref sdk.Ref) (machine, error) {
+	sandbox, ok, err := b.get(ctx, ref.BackendID, ref)
+	if err == nil && !ok {
+		var found []control.Sandbox
+		found, err = b.holders(ctx, sdk.Ref{ID: ref.ID})
+		if i := slices.IndexFunc(found, ownedBy(ref.Owner)); i >= 0 {
+			sandbox, ok, err = b.get(ctx, found[i].ID, ref)
+		}
+	}
+	if err == nil && (!ok || !ownedBy(ref.Owner)(sandbox)) {
+		err = sdk.Errorf(sdk.CodeNotFound, "E2B has no sandbox %s", ref.ID)
+	}
+	return withNotes(sandbox, ref.Notes), err
+}
+
+func ownedBy(owner string) func(control.Sandbox) bool {
+	return func(s control.Sandbox) bool { return s.Metadata[keyOwner] == owner }
+}
+
+func (b *backend) Inspect(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
+	m, err := b.find(ctx, ref)
+	if err != nil {
+		return sdk.Sandbox{}, err
+	}
+	return m.report(), nil
+}
+
+func (b *backend) List(ctx context.Context, req sdk.ListRequest) ([]sdk.Sandbox, error) {
+	found, err := b.api.List(ctx, keyOwner, req.Owner)
+	if err != nil {
+		return nil, err
+	}
+	slices.SortFunc(found, latestEndFirst)
+	var sandboxes []sdk.Sandbox
+	seen := map[string]bool{"": true}
+	for _, sandbox := range found {
+		if id := sandbox.Metadata[keyID]; !seen[id] {
+			seen[id] = true
+			// With no notes, it claims no expiry: an update may have changed the lifetime.
+			report := machine{Sandbox: sandbox}.report()
+			report.Notes, report.Cause = "", ""
+			sandboxes = append(sandboxes, report)
+		}
+	}
+	return sandboxes, nil
+}

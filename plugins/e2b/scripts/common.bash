@@ -1,0 +1,66 @@
+# What the other scripts share. A failure is a line on stderr whose end is one
+# of the system's own messages, or one that failure.go knows.
+workspace=/workspace
+secrets=/dev/shm/sbx-secrets
+
+fail() {
+	printf '%s\n' "$1" >&2
+	exit 1
+}
+
+# wear marks this process and all that it starts, by a limit that the kernel no
+# longer enforces but passes on through fork, setsid and exec.
+wear() { ulimit -Sx "$1" || exit; }
+
+# resolve PATH FOLLOW sets $at to an absolute path with no link in it, whose end
+# need not exist. FOLLOW is "all", or "parents" to leave the last element be.
+resolve() {
+	local rest=$1 element follow
+	at=$workspace links=0
+	[[ $1 != /* ]] || at=
+	while [[ $rest == */ || $rest == */. ]]; do rest=${rest%?}; done
+	while [[ $rest ]]; do
+		element=${rest%%/*} follow=$2
+		if [[ $rest == */* ]]; then rest=${rest#*/} follow=all; else rest=; fi
+		step "$element" "$follow"
+		[[ $1 == /* || $at/ == "$workspace"/* ]] || fail 'outside the workspace'
+	done
+	at=${at:-/}
+}
+
+step() {
+	case $1 in
+	'' | .) return ;;
+	..) at=${at%/*} && return ;;
+	esac
+	at+=/$1
+	[[ $2 == all && -L $at ]] || return 0
+	((++links <= 40)) || fail 'Too many levels of symbolic links'
+	local target
+	target=$(readlink -n -- "$at" && echo /) || exit
+	at=${at%/*}
+	[[ $target != /* ]] || at=
+	while [[ $target ]]; do
+		step "${target%%/*}" all
+		target=${target#*/}
+	done
+}
+
+# exists fails with the system's reason why $at cannot be seen.
+exists() { [[ -e $at || -L $at ]] || LC_ALL=C stat -- "$at" >/dev/null || exit; }
+
+is_folder() {
+	exists
+	[[ -d $at ]] || fail 'Not a directory'
+}
+
+# say writes a record for watch.go among a command's output, in one piece.
+say() {
+	printf '\377\376\375\374%s%s;' "$nonce" "$1"
+	[[ $mode == terminal ]] || printf '\377\376\375\374%s%s;' "$nonce" "$1" >&2
+}
+
+# exportable is false for names that bash refuses, or keeps for itself.
+exportable() {
+	[[ $1 =~ ^[A-Za-z_][A-Za-z0-9_]*$ && ! $1 =~ ^(_|BASH(OPTS|PID|_VERSINFO)|E?UID|PPID|GROUPS|SHELLOPTS|S?RANDOM|SECONDS|LINENO)$ ]]
+}

@@ -1,0 +1,227 @@
+# Everything but running a command. The arguments are a mark, the name of one of
+# these functions, and its own arguments, escaped for printf's %b.
+export LC_ALL=C PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+unset TAR_OPTIONS
+umask 022
+
+prepare() {
+	local tool
+	((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] >= 404)) || fail 'bash 4.4: missing from the template'
+	for tool in setsid setpriv getent grep find tar; do
+		type -P "$tool" >/dev/null || fail "$tool: missing from the template"
+	done
+	[[ $(tar --version) == *GNU* ]] || fail 'GNU tar: missing from the template'
+	id -- "$1" &>/dev/null || fail "$1: no such user"
+	[[ ! -L $workspace ]] || fail "$workspace: Not a directory"
+	mkdir -p "$workspace" || exit
+	# Where users share one uid, there is nothing to give away.
+	chown -- "$1:" "$workspace" || [[ $(</proc/self/uid_map) == *' 1' ]]
+}
+
+flush() {
+	rm -f "$secrets"
+	sync -f "$workspace"
+}
+
+reset() {
+	rm -f "$secrets"
+	kill_marked "$1"
+}
+
+# kill_marked kills the processes whose mark matches a pattern, with their
+# descendants and sessions. One search can miss a process that forks and exits
+# meanwhile, so it takes two empty ones in a row.
+kill_marked() {
+	local pattern=$1 empty=0 file pid line grown doomed parent session
+	while ((empty < 2)); do
+		doomed=() parent=() session=() grown=
+		for file in /proc/[0-9]*/stat; do
+			pid=${file//[^0-9]/} line=
+			read -r -d '' line 2>/dev/null <"$file"
+			set -- ${line##*) }
+			# A process whose first thread has ended looks dead while others run.
+			[[ $line && ($1 != [ZX] || ${18} != 1) ]] && parent[pid]=$2 session[pid]=$4
+		done
+		for file in $(grep -lsE "^Max file locks +$pattern " /proc/[0-9]*/limits); do
+			pid=${file//[^0-9]/}
+			[[ ${parent[pid]} ]] && doomed[pid]=1 grown=1
+		done
+		while [[ $grown ]]; do
+			grown=
+			for pid in "${!parent[@]}"; do
+				[[ ! ${doomed[pid]} && ${doomed[parent[pid]]}${doomed[session[pid]]} ]] && doomed[pid]=1 grown=1
+			done
+		done
+		((${#doomed[@]} == 0)) && ((++empty)) && continue
+		((SECONDS < 20)) || fail "processes ${!doomed[*]} are still there after being killed"
+		empty=0
+		kill -KILL "${!doomed[@]}" 2>/dev/null
+	done
+	return 0
+}
+
+# signal reaches the first of the groups that exists.
+signal() {
+	local group
+	for group in "${@:2}"; do
+		kill -s "$1" -- "-$group" 2>/dev/null && break
+	done
+	return 0
+}
+
+set_secrets() {
+	local name
+	for name; do
+		exportable "$name" || fail "$name: not a name that a secret can have here"
+	done
+	[[ $(stat -f -c %T "${secrets%/*}") == tmpfs ]] || fail "a tmpfs at ${secrets%/*}: missing from the template"
+	scratch=$(mktemp "$secrets.XXXXXXXX") && cat >"$scratch" && mv -fT "$scratch" "$secrets"
+}
+
+get_secrets() { [[ ! -f $secrets || -L $secrets ]] || cat "$secrets"; }
+
+describe() { find "$@" -ignore_readdir_race -printf '%y %m %s %T@ %f\0%l\0'; }
+
+stat_file() {
+	resolve "$1" "$2"
+	exists
+	describe "$at" -maxdepth 0
+}
+
+read_dir() {
+	resolve "$1" all
+	is_folder
+	describe "$at" -mindepth 1 -maxdepth 1
+}
+
+make_dir() {
+	resolve "$1" all
+	mkdir -p -- "$at"
+}
+
+spare_workspace() { [[ $workspace/ != "${at%/}"/* ]] || fail 'the workspace itself'; }
+
+move() {
+	resolve "$2" parents
+	spare_workspace
+	local to=$at
+	resolve "$1" parents
+	spare_workspace
+	exists
+	[[ $to != "$at" ]] || return 0
+	[[ $to != "$at"/* ]] || fail 'into itself'
+	if [[ -d $at && ! -L $at ]]; then
+		[[ ! -L $to && (-d $to || ! -e $to) ]] || fail 'Not a directory'
+	elif [[ -d $to && ! -L $to ]]; then
+		fail 'Is a directory'
+	fi
+	mkdir -p -- "${to%/*}/" && mv -fT -- "$at" "$to"
+}
+
+# remove MODE PATH... prints a dot for each path that it is done with.
+remove() {
+	local how=$1 path
+	for path in "${@:2}"; do
+		if [[ $how == prune ]]; then
+			prune "$path"
+		else
+			resolve "$path" parents
+			spare_workspace
+			exists
+			if [[ $how == tree ]]; then rm -rf -- "$at"; else rm -df -- "$at"; fi
+		fi || exit
+		printf .
+	done
+}
+
+prune() {
+	local parent=$1
+	[[ $1 == /* ]] || parent=$workspace/$1
+	while parent=${parent%/*} && [[ $parent ]]; do
+		[[ ! -L $parent ]] || return 0
+	done
+	resolve "$1" parents
+	spare_workspace
+	if [[ -d $at && ! -L $at ]]; then
+		rmdir --ignore-fail-on-non-empty -- "$at"
+	elif [[ -e $at || -L $at ]]; then
+		rm -f -- "$at"
+	fi
+}
+
+is_regular() {
+	[[ ! -d $at ]] || fail 'Is a directory'
+	[[ -f $at ]] || fail 'not a regular file'
+}
+
+read_file() {
+	resolve "$1" all
+	exists
+	is_regular
+	cat -- "$at"
+}
+
+# spool keeps all of stdin in a file with no name, at $spooled. Stdin ends only
+# when the content is whole, so a cut one changes nothing and leaves nothing.
+spool() {
+	local file
+	file=$(mktemp -p /var/tmp 2>/dev/null || mktemp) && exec 5>"$file" && rm "$file" && cat >&5 || exit
+	spooled=/proc/self/fd/5
+}
+
+write_file() {
+	local mode=$2
+	resolve "$1" all
+	if [[ -e $at ]]; then
+		is_regular
+		[[ $mode ]] || mode=$(printf %o $((0$(stat -c %a -- "$at") & 0777)))
+	fi
+	spool
+	mkdir -p -- "${at%/*}/" && scratch=$(mktemp -p "${at%/*}/" .sbx-XXXXXXXX) &&
+		cat "$spooled" >"$scratch" && chmod "${mode:-644}" "$scratch" && mv -fT "$scratch" "$at"
+}
+
+download() {
+	resolve "$1" all
+	[[ $at != / ]] || fail 'the root folder'
+	exists
+	tar --create --file=- --format=posix --hard-dereference --no-unquote --warning=none --directory="${at%/*}/" --add-file="${at##*/}"
+	(($? <= 1)) # 1 is for a file that changed meanwhile
+}
+
+# upload takes an archive, then the list of its folders, then that list's length
+# in 12 digits. A folder is marked + if it has an entry, and else -.
+upload() {
+	local length folders folder unlocked=() status
+	resolve "$1" all
+	mkdir -p -- "$at" || exit
+	cd -- "$at" 2>/dev/null || fail 'Permission denied'
+	spool
+	length=$((10#$(tail -c 12 "$spooled")))
+	mapfile -d '' -t folders < <(tail -c $((length + 12)) "$spooled" | head -c "$length")
+	for folder in "${folders[@]}"; do
+		at=./${folder:1}
+		if [[ -L $at ]]; then
+			[[ $folder == +* ]] || fail "$at: through a link"
+			rm -f "$at" || exit
+		elif [[ -d $at && -O $at && ! (-w $at && -x $at) ]]; then
+			[[ $folder == +* ]] || unlocked=("$(stat -c %a "$at")" "$at" "${unlocked[@]}")
+			chmod u+rwx "$at" || exit
+		fi
+	done
+	tar --extract --file="$spooled" --same-permissions --no-same-owner --delay-directory-restore --warning=none
+	status=$?
+	set -- "${unlocked[@]}"
+	while (($#)); do chmod "$1" "$2"; shift 2; done
+	return "$status"
+}
+
+scratch=
+trap '[[ ! $scratch ]] || rm -f "$scratch"' EXIT
+[[ ! $1 ]] || wear "$1"
+arguments=()
+for argument in "${@:3}"; do
+	printf -v argument %b "$argument"
+	arguments+=("$argument")
+done
+"$2" "${arguments[@]}"

@@ -1,0 +1,35 @@
+# Runs launch.bash, and says how it ended on the streams that it wrote to. envd
+# would say so only once every background child had closed them.
+nonce=$1 mode=$2 mark=$3 account=$4 launcher=$5
+
+become=()
+if [[ $account ]]; then
+	name=${account%%:*}
+	IFS=: read -r login _ uid gid _ home _ <<<"$(getent passwd -- "$name")"
+	[[ $login || $name =~ ^[0-9]+$ ]] || fail "$name: no such user"
+	groups=--init-groups
+	[[ $login && $account != *:* ]] || groups=--clear-groups
+	[[ $account != *:* ]] || gid=${account#*:}
+	become=(setpriv --reuid "${uid:-$name}" --regid "${gid:-$name}" "$groups" --)
+	export HOME=${home:-/} USER=${login:-$name} LOGNAME=${login:-$name}
+fi
+launch=("${become[@]}" "$BASH" --norc -p -c "$launcher" sbx "$nonce" "$mode" "$mark")
+
+# Opened here, since another user could not.
+if [[ -f $secrets && ! -L $secrets ]]; then exec 5<"$secrets"; else exec 5</dev/null; fi
+exec 3>&1 4>&2
+
+if [[ $mode == terminal ]]; then
+	# The command shares this process's terminal and group, and so its signals.
+	trap : HUP INT QUIT TERM USR1 USR2
+	exec 2>/dev/null
+	("${launch[@]}" 2>&4 3>&- 4>&-)
+	status=$?
+	if ((status > 128 && status <= 192)); then say "signal $((status - 128))"; else say "exit $status"; fi
+else
+	# A shell cannot tell exit 137 from SIGKILL. setsid complains of a signal,
+	# and then exits with the raw status.
+	complaint=$(setsid --fork --wait /bin/sh -c 'exec "$@" 2>&4 4>&-' sbx "${launch[@]}" 2>&1 >&3 3>&-)
+	status=$?
+	if [[ $complaint ]]; then say "signal $((status & 127))"; else say "exit $status"; fi
+fi
