@@ -1,6 +1,7 @@
 package docker_test
 
 import (
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,12 +15,15 @@ import (
 
 func conform(t *testing.T, host, transport, image string) {
 	t.Parallel()
+	// Podman has its bridge only while a container is on it.
+	bridged := newSite(t, host).create(open, nil)
 	executable := must(os.Executable())(t)
 	conformance.Test(t, conformance.Target{
 		Name:            "docker",
 		Command:         func() *exec.Cmd { return exec.Command(executable, serveWord) },
 		BackendSettings: must(sdk.EncodeSettings(object{"host": host, "transport": transport}))(t),
 		SandboxSettings: must(sdk.EncodeSettings(object{"image": image}))(t),
+		HostAddress:     must(netip.ParseAddr(bridged.gateway()))(t),
 		// Too long for a socket's address.
 		Home: filepath.Join(t.TempDir(), strings.Repeat("long", 30)),
 	})

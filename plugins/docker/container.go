@@ -209,7 +209,7 @@ func (p blueprint) hostConfig() *container.HostConfig {
 	for _, name := range slices.Sorted(maps.Keys(p.ExtraHosts)) {
 		host.ExtraHosts = append(host.ExtraHosts, name+":"+p.ExtraHosts[name])
 	}
-	// Unlike Binds, Mounts never makes a missing folder on the engine's machine.
+	// Unlike with Binds, Docker makes no missing folder for Mounts.
 	if p.shared != "" {
 		host.Mounts = append(host.Mounts, mount.Mount{Type: mount.TypeBind, Source: p.shared, Target: sharedPath})
 	}

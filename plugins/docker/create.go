@@ -3,6 +3,7 @@ package docker
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"path"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/mount"
 	"github.com/docker/docker/api/types/volume"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
@@ -26,7 +28,7 @@ func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbo
 	if err != nil {
 		return sdk.Sandbox{}, err
 	}
-	boxes, err := e.boxes(ctx, labelled(labelID, req.Ref.ID, labelRole, roleSandbox))
+	boxes, err := e.boxes(ctx, selector{labelID: req.Ref.ID, labelRole: roleSandbox})
 	if err != nil {
 		return sdk.Sandbox{}, err
 	}
@@ -126,15 +128,12 @@ func (b *backend) assemble(ctx context.Context, e *engine, p blueprint, share bo
 		}
 		p.shared = sockets.shared()
 	}
-	// Podman drops the labels of a volume that it makes for a container.
-	for _, m := range p.volumes() {
-		if e.podman && m.Target != workspacePath {
-			if _, err := e.VolumeCreate(ctx, volume.CreateOptions{Name: m.Source, Labels: m.VolumeOptions.Labels}); err != nil && !says(err, "already exists") {
-				return sdk.Sandbox{}, e.failed(err, "making the volume for %s", m.Target)
-			}
+	config, host := p.config(), p.hostConfig()
+	if e.podman {
+		if err := e.prepareMounts(ctx, p.claim, host.Mounts); err != nil {
+			return sdk.Sandbox{}, err
 		}
 	}
-	config, host := p.config(), p.hostConfig()
 	id, made, err := e.createContainer(ctx, p.claim.containerName(p.generation), config, host, p.platform())
 	if err != nil {
 		return sdk.Sandbox{}, e.failed(err, "making the container")
@@ -149,8 +148,34 @@ func (b *backend) assemble(ctx context.Context, e *engine, p blueprint, share bo
 	return b.boot(ctx, e, x, startup{shared: share, command: p.guest.command(), image: p.image})
 }
 
+// prepareMounts does for Podman what Docker does unasked. Podman drops the
+// labels of a volume that it makes for a container, and makes a folder that is
+// missing instead of refusing. It does check the folder behind a volume.
+func (e *engine) prepareMounts(ctx context.Context, c claim, mounts []mount.Mount) error {
+	for _, m := range mounts {
+		var err error
+		switch {
+		case m.Type == mount.TypeBind:
+			trial := volume.CreateOptions{
+				Name: folderVolume(c.ref.ID, rand.Text()), Labels: c.labels(roleFolder),
+				DriverOpts: map[string]string{"type": "bind", "o": "bind", "device": m.Source},
+			}
+			if _, err = e.VolumeCreate(ctx, trial); err == nil {
+				err = e.VolumeRemove(ctx, trial.Name, false)
+			}
+		case m.VolumeOptions.Labels[labelRole] == roleFolder:
+			_, err = e.VolumeCreate(ctx, volume.CreateOptions{Name: m.Source, Labels: m.VolumeOptions.Labels})
+		}
+		if err != nil && !says(err, "already exists") {
+			return e.failed(err, "preparing to mount %s", m.Source)
+		}
+	}
+	return nil
+}
+
 // createContainer makes a container, or finds the one that an earlier request
 // has made under that name, waiting for it if that request is still at work.
+// A helper that has the name gives way.
 func (e *engine) createContainer(ctx context.Context, name string, config *container.Config, host *container.HostConfig, platform *ocispec.Platform) (id string, made bool, err error) {
 	for {
 		created, err := e.ContainerCreate(ctx, config, host, nil, platform, name)
@@ -158,13 +183,20 @@ func (e *engine) createContainer(ctx context.Context, name string, config *conta
 			return created.ID, err == nil, err
 		}
 		// The engine reserves a name well before it shows the container.
+		own := selector{labelID: config.Labels[labelID], labelOwner: config.Labels[labelOwner]}
 		switch holder, err := e.ContainerInspect(ctx, name); {
-		case err == nil && holder.Config.Labels[labelID] == config.Labels[labelID] && holder.Config.Labels[labelOwner] == config.Labels[labelOwner]:
-			return holder.ID, false, nil
-		case err == nil:
-			return "", false, sdk.Errorf(sdk.CodeDenied, "the name %s is taken by a container that is not this sandbox's; rename or remove that one", name)
-		case !errdefs.IsNotFound(err):
+		case errdefs.IsNotFound(err):
+		case err != nil:
 			return "", false, err
+		case !own.matches(holder.Config.Labels):
+			return "", false, sdk.Errorf(sdk.CodeDenied, "the name %s is taken by a container that is not this sandbox's; rename or remove that one", name)
+		case holder.Config.Labels[labelRole] != roleHelper:
+			return holder.ID, false, nil
+		default:
+			if err := e.removeContainer(ctx, holder.ID); err != nil {
+				return "", false, err
+			}
+			continue
 		}
 		if err := pause(ctx, 5*time.Millisecond); err != nil {
 			return "", false, errors.Join(fmt.Errorf("waiting for the engine to finish container %s", name), err)

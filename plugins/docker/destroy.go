@@ -35,17 +35,21 @@ func (p parts) none() bool { return len(p.boxes)+len(p.images)+len(p.volumes) ==
 // partsOf is [sdk.CodeDenied] if another owner holds the id.
 func (e *engine) partsOf(ctx context.Context, ref sdk.Ref) (found parts, err error) {
 	var group errgroup.Group
+	withID, commits := selector{labelID: ref.ID}, selector{labelID: ref.ID, labelOwner: ref.Owner, labelRole: roleRoot}
 	group.Go(func() (err error) {
-		found.boxes, err = e.boxes(ctx, labelled(labelID, ref.ID))
+		found.boxes, err = e.boxes(ctx, withID)
 		for _, x := range found.boxes {
 			err = cmp.Or(err, checkOwner(ref, x.labels))
 		}
 		return err
 	})
 	group.Go(func() error {
-		listed, err := e.VolumeList(ctx, volume.ListOptions{Filters: labelled(labelID, ref.ID)})
+		listed, err := e.VolumeList(ctx, volume.ListOptions{Filters: withID.filters()})
 		err = e.failed(err, "listing volumes")
 		for _, v := range listed.Volumes {
+			if !withID.matches(v.Labels) {
+				continue
+			}
 			if err = cmp.Or(err, checkOwner(ref, v.Labels)); v.Name == workspaceVolume(ref.ID) {
 				found.claim = new(claimOf(ref, v.Labels))
 			} else {
@@ -55,12 +59,14 @@ func (e *engine) partsOf(ctx context.Context, ref sdk.Ref) (found parts, err err
 		return err
 	})
 	group.Go(func() error {
-		listed, err := e.ImageList(ctx, image.ListOptions{All: true, Filters: labelled(labelID, ref.ID, labelOwner, ref.Owner, labelRole, roleRoot)})
+		listed, err := e.ImageList(ctx, image.ListOptions{All: true, Filters: withID.filters()})
 		slices.SortFunc(listed, func(a, b image.Summary) int {
 			return cmp.Compare(box{labels: b.Labels}.generation(), box{labels: a.Labels}.generation())
 		})
 		for _, summary := range listed {
-			found.images = append(found.images, summary.ID)
+			if commits.matches(summary.Labels) {
+				found.images = append(found.images, summary.ID)
+			}
 		}
 		return e.failed(err, "listing images")
 	})
@@ -122,9 +128,15 @@ func (e *engine) settle(ctx context.Context, ref sdk.Ref) error {
 			_, _ = e.commit(ctx, latest) // a full disk must not stop a destroy
 		}
 	}
-	for _, name := range []string{c.helperName(), c.containerName(generation + 1)} {
+	return e.occupyNames(ctx, c, generation+1)
+}
+
+// occupyNames gives to helpers the names that making a generation asks for,
+// unless an earlier request takes one first.
+func (e *engine) occupyNames(ctx context.Context, c claim, generation int) error {
+	for _, name := range []string{c.helperName(), c.containerName(generation)} {
 		// If the image is gone, that request has failed as well.
-		if _, _, err := (helper{claim: c}).create(ctx, e, name); err != nil && !errdefs.IsNotFound(err) {
+		if _, err := (helper{claim: c}).create(ctx, e, name); err != nil && !errdefs.IsNotFound(err) {
 			return e.failed(err, "settling an earlier request")
 		}
 	}
@@ -164,11 +176,18 @@ func (b *backend) removeParts(ctx context.Context, e *engine, ref sdk.Ref, found
 
 // removeContainer takes along the anonymous volumes that an image gives a helper.
 func (e *engine) removeContainer(ctx context.Context, id string) error {
-	err := e.ContainerRemove(ctx, id, container.RemoveOptions{Force: true, RemoveVolumes: true})
-	if errdefs.IsNotFound(err) {
-		return nil
+	for began := time.Now(); ; {
+		err := e.ContainerRemove(ctx, id, container.RemoveOptions{Force: true, RemoveVolumes: true})
+		if errdefs.IsNotFound(err) {
+			return nil
+		}
+		if !says(err, "already in progress") || time.Since(began) > removalPatience {
+			return e.failed(err, "removing container %.12s", id)
+		}
+		if err := pause(ctx, 5*time.Millisecond); err != nil {
+			return err
+		}
 	}
-	return e.failed(err, "removing container %.12s", id)
 }
 
 // removeImage leaves a commit's parent, which may be the user's image.

@@ -30,7 +30,7 @@ type helper struct {
 	mounts  []mount.Mount
 }
 
-func (h helper) create(ctx context.Context, e *engine, name string) (id string, made bool, err error) {
+func (h helper) create(ctx context.Context, e *engine, name string) (id string, err error) {
 	config := &container.Config{
 		Image: h.claim.image, Entrypoint: h.command, User: "0:0", WorkingDir: "/", Labels: h.claim.labels(roleHelper),
 		Healthcheck: noHealthcheck(),
@@ -38,7 +38,8 @@ func (h helper) create(ctx context.Context, e *engine, name string) (id string, 
 	if h.command == nil {
 		config.Entrypoint = []string{"none"}
 	}
-	return e.createContainer(ctx, name, config, &container.HostConfig{NetworkMode: "none", Mounts: h.mounts, SecurityOpt: []string{noNewPrivileges}}, nil)
+	id, _, err = e.createContainer(ctx, name, config, &container.HostConfig{NetworkMode: "none", Mounts: h.mounts, SecurityOpt: []string{noNewPrivileges}}, nil)
+	return id, err
 }
 
 // withHelper lends out a helper. The processes of one home take turns, so that
@@ -52,18 +53,11 @@ func (b *backend) withHelper(ctx context.Context, e *engine, h helper, done func
 	if done() {
 		return nil
 	}
-	for {
-		id, made, err := h.create(ctx, e, h.claim.helperName())
-		if err != nil {
-			return e.failed(err, "making a helper container")
-		}
-		if made {
-			err = use(id)
-		}
-		if err = cmp.Or(err, e.removeContainer(ctx, id)); made || err != nil {
-			return err
-		}
+	id, err := h.create(ctx, e, h.claim.helperName())
+	if err != nil {
+		return e.failed(err, "making a helper container")
 	}
+	return cmp.Or(use(id), e.removeContainer(ctx, id))
 }
 
 func (b *backend) lock(ctx context.Context) (*os.File, error) {

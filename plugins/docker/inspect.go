@@ -28,8 +28,12 @@ type box struct {
 
 func (x box) ref() sdk.Ref { return sdk.Ref{ID: x.labels[labelID], Owner: x.labels[labelOwner]} }
 
+func (x box) claim(image string) claim {
+	return claim{ref: x.ref(), name: x.labels[labelName], image: image}
+}
+
 func (x box) generation() int {
-	number, _ := strconv.Atoi(x.labels[labelGeneration]) // a helper has none
+	number, _ := strconv.Atoi(x.labels[labelGeneration]) // zero for a helper
 	return number
 }
 
@@ -51,15 +55,16 @@ func (x box) isSandbox() bool {
 }
 
 // boxes lists sbx's containers, the latest generation first.
-func (e *engine) boxes(ctx context.Context, selected filters.Args) ([]box, error) {
-	listed, err := e.ContainerList(ctx, container.ListOptions{All: true, Filters: selected})
+func (e *engine) boxes(ctx context.Context, selected selector) ([]box, error) {
+	listed, err := e.ContainerList(ctx, container.ListOptions{All: true, Filters: selected.filters()})
 	// Podman fails a listing during which a container is removed.
 	for e.podman && ctx.Err() == nil && says(err, "no such container", "has already been removed") {
-		listed, err = e.ContainerList(ctx, container.ListOptions{All: true, Filters: selected})
+		listed, err = e.ContainerList(ctx, container.ListOptions{All: true, Filters: selected.filters()})
 	}
 	var boxes []box
 	for _, c := range listed {
-		if x := (box{id: c.ID, labels: c.Labels, mounts: c.Mounts, state: c.State}); x.isSandbox() || c.Labels[labelRole] == roleHelper {
+		x := box{id: c.ID, labels: c.Labels, mounts: c.Mounts, state: c.State}
+		if selected.matches(c.Labels) && (x.isSandbox() || c.Labels[labelRole] == roleHelper) {
 			boxes = append(boxes, x)
 		}
 	}
@@ -77,7 +82,7 @@ func (b *backend) find(ctx context.Context, ref sdk.Ref) (*engine, box, error) {
 	if err != nil {
 		return nil, box{}, err
 	}
-	boxes, err := e.boxes(ctx, labelled(labelID, ref.ID, labelOwner, ref.Owner, labelRole, roleSandbox))
+	boxes, err := e.boxes(ctx, selector{labelID: ref.ID, labelOwner: ref.Owner, labelRole: roleSandbox})
 	if len(boxes) == 0 {
 		return nil, box{}, cmp.Or(err, notFound(ref.ID))
 	}
@@ -166,7 +171,7 @@ func (b *backend) List(ctx context.Context, req sdk.ListRequest) ([]sdk.Sandbox,
 	if err != nil {
 		return nil, err
 	}
-	boxes, err := e.boxes(ctx, labelled(labelOwner, req.Owner, labelRole, roleSandbox))
+	boxes, err := e.boxes(ctx, selector{labelOwner: req.Owner, labelRole: roleSandbox})
 	if err != nil {
 		return nil, err
 	}

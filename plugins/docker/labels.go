@@ -37,12 +37,26 @@ const (
 	roleGuest     = "guest"     // the volume with the guest, which all sandboxes share
 )
 
-func labelled(pairs ...string) filters.Args {
+// selector holds the labels that something must all have.
+type selector map[string]string
+
+func (s selector) filters() filters.Args {
 	args := filters.NewArgs()
-	for i := 0; i < len(pairs); i += 2 {
-		args.Add("label", pairs[i]+"="+pairs[i+1])
+	for name, value := range s {
+		args.Add("label", name+"="+value)
 	}
 	return args
+}
+
+// matches checks what a listing returned, since Podman takes some filters to
+// mean "any of these".
+func (s selector) matches(labels map[string]string) bool {
+	for name, value := range s {
+		if labels[name] != value {
+			return false
+		}
+	}
+	return true
 }
 
 // A claim is a sandbox's hold on its id. It is the labels of the workspace's
@@ -55,7 +69,11 @@ type claim struct {
 }
 
 func (c claim) labels(role string) map[string]string {
-	return map[string]string{labelID: c.ref.ID, labelOwner: c.ref.Owner, labelRole: role, labelName: c.name}
+	labels := map[string]string{labelID: c.ref.ID, labelOwner: c.ref.Owner, labelRole: role, labelName: c.name}
+	if role == roleHelper {
+		labels[labelGeneration] = "0" // or it would inherit one from a commit
+	}
+	return labels
 }
 
 func (c claim) containerName(generation int) string {

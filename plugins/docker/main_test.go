@@ -202,7 +202,9 @@ func (s *site) held() (things []string) {
 	for _, i := range retried(s.t, func() ([]image.Summary, error) {
 		return s.engine.ImageList(s.ctx, image.ListOptions{All: true, Filters: own})
 	}) {
-		things = append(things, "image "+i.ID)
+		if strings.HasPrefix(i.Labels["sbx.id"], s.owner) && i.Labels["sbx.owner"] == s.owner {
+			things = append(things, "image "+i.ID)
+		}
 	}
 	return append(things, must(filepath.Glob(filepath.Join(s.home, "docker", s.owner+"*")))(s.t)...)
 }
@@ -243,7 +245,7 @@ func (s *site) review(policy sdk.Policy, settings object) sdk.Review {
 	return must(s.Review(s.ctx, sdk.ReviewRequest{Spec: specOf(policy, settings)}))(s.t)
 }
 
-// derive builds an image on busybox, and removes it when the test ends.
+// derive builds an image on busybox.
 func (s *site) derive(lines ...string) string {
 	s.t.Helper()
 	name := "sbx.test/" + newName() + ":latest"
@@ -323,4 +325,10 @@ func (x *sandbox) container() container.InspectResponse {
 func (x *sandbox) destroy() {
 	x.t.Helper()
 	check(x.t, x.Destroy(x.ctx, sdk.DestroyRequest{Ref: x.ref}))
+}
+
+// gateway is the test's own address on the engine's bridge.
+func (x *sandbox) gateway() string {
+	x.t.Helper()
+	return x.sh("ip route | awk '/default/ { print $3 }'")
 }

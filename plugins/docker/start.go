@@ -77,7 +77,7 @@ func (b *backend) boot(ctx context.Context, e *engine, x box, how startup) (sdk.
 				return sdk.Sandbox{}, err
 			}
 		}
-		if err := b.startContainer(ctx, e, x, claim{ref: ref, name: x.labels[labelName], image: how.image}); err != nil {
+		if err := b.startContainer(ctx, e, x, x.claim(how.image)); err != nil {
 			return sdk.Sandbox{}, err
 		}
 	}
@@ -173,12 +173,16 @@ func (e *engine) whyDead(ctx context.Context, x box, failure error) error {
 		return cmp.Or(err, failure)
 	}
 	var words excerpt
-	if logs, err := e.ContainerLogs(ctx, x.id, container.LogsOptions{ShowStderr: true, Since: details.State.StartedAt}); err == nil {
+	if logs, err := e.ContainerLogs(ctx, x.id, container.LogsOptions{ShowStderr: true, Tail: "10"}); err == nil {
 		defer logs.Close()
 		_, _ = stdcopy.StdCopy(&words, &words, logs) // not every log driver can be read
 	}
 	_, _, detail := interpret(details.State)
-	return invalid("the sandbox ended as it started: %s", cmp.Or(strings.TrimPrefix(words.String(), "sbx guest: "), detail))
+	// The log has the complaints of earlier starts too.
+	if complaints := strings.Split(words.String(), "sbx guest: "); details.State.ExitCode > 0 && details.State.ExitCode < 128 {
+		detail = cmp.Or(complaints[len(complaints)-1], detail)
+	}
+	return invalid("the sandbox ended as it started: %s", detail)
 }
 
 func (b *backend) Stop(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {

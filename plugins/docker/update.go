@@ -1,12 +1,10 @@
 package docker
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 
 	"github.com/docker/docker/api/types/container"
-	"github.com/docker/docker/api/types/volume"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -20,8 +18,10 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 	if err != nil {
 		return sdk.Sandbox{}, err
 	}
-	// It looks again after a rebuild, since a request that was cut off may have
-	// made that generation first, to another spec.
+	if err := b.settleUpdate(ctx, req.Ref); err != nil {
+		return sdk.Sandbox{}, err
+	}
+	// A rebuild is checked like any other container, since it may be another update's.
 	for rebuilds := 0; ; rebuilds++ {
 		_, x, err := b.find(ctx, req.Ref)
 		if err != nil {
@@ -53,13 +53,26 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 		if err != nil {
 			return sandbox, err
 		}
-		return sandbox, e.removeSuperseded(ctx, req.Ref)
+		return sandbox, e.removeSuperseded(ctx, x)
 	}
 }
 
+// settleUpdate waits for a next generation that was asked for and cut off, which
+// would otherwise supersede what this update leaves running.
+func (b *backend) settleUpdate(ctx context.Context, ref sdk.Ref) error {
+	e, x, err := b.find(ctx, ref)
+	if err != nil || x.state == container.StateRunning {
+		return err
+	}
+	details, err := e.details(ctx, x)
+	if err != nil {
+		return err
+	}
+	return e.occupyNames(ctx, x.claim(details.Image), x.generation()+1)
+}
+
 func (b *backend) rebuild(ctx context.Context, e *engine, old box, details container.InspectResponse, want spec) (err error) {
-	p := blueprint{spec: want, previous: old, generation: old.generation() + 1, image: details.Image}
-	p.claim = claim{ref: old.ref(), name: old.labels[labelName], image: details.Image}
+	p := blueprint{spec: want, claim: old.claim(details.Image), previous: old, generation: old.generation() + 1, image: details.Image}
 	if p.origin, err = old.origin(); err != nil {
 		return err
 	}
@@ -75,13 +88,13 @@ func (b *backend) rebuild(ctx context.Context, e *engine, old box, details conta
 		}
 	}
 	// A volume that an earlier attempt made has the files of that time.
-	volumes, err := e.VolumeList(ctx, volume.ListOptions{Filters: labelled(labelID, p.claim.ref.ID, labelOwner, p.claim.ref.Owner)})
+	found, err := e.partsOf(ctx, old.ref())
 	if err != nil {
-		return e.failed(err, "listing volumes")
+		return err
 	}
-	for _, v := range volumes.Volumes {
-		if !old.hasVolume(v.Name) {
-			_ = e.VolumeRemove(ctx, v.Name, false) // refused if that attempt's container has landed after all
+	for _, name := range found.volumes {
+		if !old.hasVolume(name) {
+			_ = e.VolumeRemove(ctx, name, false) // refused if that attempt's container has landed after all
 		}
 	}
 	_, err = b.launch(ctx, e, p)
@@ -98,12 +111,15 @@ func (e *engine) commit(ctx context.Context, x box) (image string, err error) {
 
 // removeSuperseded removes the containers and commits that a running sandbox no
 // longer needs.
-func (e *engine) removeSuperseded(ctx context.Context, ref sdk.Ref) error {
-	found, err := e.partsOf(ctx, ref)
-	if err != nil || len(found.boxes) == 0 {
-		return cmp.Or(err, notFound(ref.ID))
+func (e *engine) removeSuperseded(ctx context.Context, current box) error {
+	found, err := e.partsOf(ctx, current.ref())
+	if err != nil {
+		return err
 	}
-	for _, x := range found.boxes[1:] {
+	for _, x := range found.boxes {
+		if x.generation() >= current.generation() {
+			continue
+		}
 		if err := e.removeContainer(ctx, x.id); err != nil {
 			return err
 		}

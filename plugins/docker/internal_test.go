@@ -1,0 +1,70 @@
+package docker
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestUsualSocketsInOrder(t *testing.T) {
+	dir, usual := t.TempDir(), systemRun
+	systemRun = dir + "/system"
+	defer func() { systemRun = usual }()
+	for name, value := range map[string]string{"HOME": dir, "XDG_RUNTIME_DIR": dir + "/user", "DOCKER_HOST": "", "DOCKER_CONTEXT": "", "DOCKER_CONFIG": ""} {
+		t.Setenv(name, value)
+	}
+	for _, socket := range slices.Backward([]string{
+		"system/docker.sock", "user/docker.sock", ".docker/run/docker.sock", ".docker/desktop/docker.sock", "user/podman/podman.sock", "system/podman/podman.sock",
+	}) {
+		path := filepath.Join(dir, socket)
+		if err := os.MkdirAll(path, 0o700); err != nil {
+			t.Fatal(err)
+		}
+		if found, err := findEndpoint(backendSettings{}); err != nil || found.address != "unix://"+path {
+			t.Errorf("found %q (%v), want %s", found.address, err, path)
+		}
+	}
+}
+
+func TestGuestForAnotherSystem(t *testing.T) {
+	dir := t.TempDir()
+	_, err := guestBeside(dir+"/sbx", "riscv64")
+	if want := "GOOS=linux GOARCH=riscv64 go build -o " + dir + "/sbx-guest-linux-riscv64 ./cmd/sbx-guest"; err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("got %v, want an error that says %q", err, want)
+	}
+
+	own, err := readGuest("/proc/self/exe")
+	if err != nil || own.loader != "" {
+		t.Skip("this test binary is not a static one for Linux")
+	}
+	if err := os.Symlink(own.path, dir+"/sbx-guest-linux-riscv64"); err != nil {
+		t.Fatal(err)
+	}
+	if found, err := guestBeside(dir+"/sbx", "riscv64"); err != nil || found.digest != own.digest {
+		t.Errorf("found %+v (%v), want the digest %s", found, err, own.digest)
+	}
+}
+
+func TestDownloadsAreSummed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var shown []string
+		see := downloads("app", func(line string) { shown = append(shown, line) })
+		layer := func(id, status string, done, size int64) report {
+			r := report{ID: id, Status: status}
+			r.ProgressDetail.Current, r.ProgressDetail.Total = done, size
+			return r
+		}
+		see(layer("a", "Downloading", 1<<20, 2<<20))
+		see(layer("a", "Download complete", 0, 0))
+		time.Sleep(time.Second) // on a simulated clock
+		see(layer("b", "Downloading", 1<<20, 6<<20))
+		see(layer("b", "Downloading", 2<<20, 6<<20))
+		if want := []string{"pulling app: 3MiB of 8MiB"}; !slices.Equal(shown, want) {
+			t.Errorf("showed %q, want %q", shown, want)
+		}
+	})
+}
