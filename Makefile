@@ -43,6 +43,10 @@ interop:
 	cd interop/e2b && npm ci
 	go run ./plugins/e2b/e2btest/cmd/e2btest node --test --test-timeout=120000 interop/e2b/client.test.js
 
+# SEED=N chooses other moments.
+chaos: rig
+	$(RIG) -only docker,postgres -- go test -count=1 -timeout=0 -v ./internal/chaos -chaos.seed=$(or $(SEED),1) -chaos.localproc=1000 -chaos.docker=200
+
 bench: build
 	go build -o bin/ping ./bench/ping
 	go run ./bench -sbx bin/sbx -ping bin/ping

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -36,6 +37,10 @@ type LaunchOptions struct {
 	// Command returns the program, not yet started and with no streams set.
 	Command func() *exec.Cmd
 
+	// SocketDir holds the plugin's socket until it is connected. The default, also
+	// for a path that is too long for sockets, is the temporary folder.
+	SocketDir string
+
 	// Logger, if set, gets the plugin's log and a line for each call.
 	Logger hclog.Logger
 }
@@ -63,10 +68,8 @@ func Launch(ctx context.Context, options LaunchOptions) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("starting plugin %q: %w", options.Name, err)
 	}
-	tempDir := os.TempDir()
-	if len(tempDir) > maxTempDir {
-		tempDir = "/tmp"
-	}
+	places := []string{options.SocketDir, os.TempDir(), "/tmp"}
+	tempDir := places[slices.IndexFunc(places, func(dir string) bool { return dir != "" && len(dir) <= maxTempDir })]
 	var socketDir string
 	c := &Client{name: options.Name, process: process}
 	c.broken = c.explain

@@ -129,7 +129,9 @@ func (h *Host) launch(ctx context.Context, which launch) (*sdk.Client, error) {
 			}
 			command = func() *exec.Cmd { return exec.Command(path) }
 		}
-		return sdk.Launch(ctx, sdk.LaunchOptions{Name: name, Command: command, Logger: h.options.Logger.Named(name)})
+		sockets, done := socketFolder(h.options.Home)
+		defer done()
+		return sdk.Launch(ctx, sdk.LaunchOptions{Name: name, Command: command, SocketDir: sockets, Logger: h.options.Logger.Named(name)})
 	})
 }
 

@@ -1,0 +1,217 @@
+//go:build linux
+
+package chaos
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sbx-provisioner/sbx/internal/rig"
+)
+
+var (
+	seed         = flag.Uint64("chaos.seed", 1, "chooses the operations, the victims and the moments")
+	localRounds  = flag.Int("chaos.localproc", 24, "rounds on localproc, for each database")
+	dockerRounds = flag.Int("chaos.docker", 6, "rounds on Docker, for each database")
+)
+
+// The second sandbox depends on the first, has files and a secret, and is sealed
+// after its setup.
+const configuration = `
+project { name = "chaos" }
+variable "backend" {}
+variable "image" { default = "" }
+variable "word" { default = "one" }
+variable "step" { default = "first" }
+variable "level" { default = "workspace-write" }
+variable "mode" { default = "none" }
+variable "base" { default = 1 }
+
+policy "setup" {
+  network { mode = "open" }
+}
+policy "final" {
+  level = var.level
+  network { mode = var.mode }
+}
+sandbox "base" {
+  count   = var.base
+  backend = var.backend
+  config "docker" { image = var.image }
+}
+sandbox "box" {
+  backend      = var.backend
+  depends_on   = [sandbox.base]
+  policy       = policy.final
+  setup_policy = policy.setup
+  secrets      = { WORD = var.word }
+  config "docker" { image = var.image }
+  file "word" { content = var.word }
+  setup "step" { run = "echo ${var.step} > step" }
+}
+`
+
+// An operation is what gets killed.
+type operation struct {
+	name    string
+	exists  bool     // the sandboxes are there beforehand
+	command string   // apply or destroy
+	vars    []string // of the command, and of the apply that follows
+	expect  string   // the word, the secret and the step afterwards
+	keeps   bool     // the sandbox and its own files must survive
+}
+
+var operations = []operation{
+	{name: "create", command: "apply", expect: "one one first"},
+	{name: "abandoned create", command: "apply"}, // a destroy comes next, with no apply
+	{name: "update", exists: true, command: "apply", vars: []string{"word=two"}, expect: "two two first", keeps: true},
+	{name: "sealing", exists: true, command: "apply", vars: []string{"word=two", "level=readonly", "mode=allowlist"}, expect: "two two first", keeps: true},
+	{name: "replace", exists: true, command: "apply", vars: []string{"step=second"}, expect: "one one second"},
+	{name: "destroy", exists: true, command: "destroy", expect: "one one first"},
+}
+
+func TestKills(t *testing.T) {
+	for _, backend := range []string{"localproc", "docker"} {
+		for stream, database := range []string{"sqlite", "postgres"} {
+			t.Run(backend+"/"+database, func(t *testing.T) {
+				t.Parallel()
+				w, rounds := newWorld(t, t.TempDir()), *localRounds
+				if backend == "docker" {
+					w.useDocker()
+					rounds = *dockerRounds
+				}
+				if database == "postgres" {
+					w.env = append(w.env, "SBX_STATE="+rig.Postgres(t))
+				}
+				k := &killer{world: w, random: rand.New(rand.NewPCG(*seed, uint64(stream))), usual: map[string]time.Duration{}, hits: map[string]int{}}
+				w.must("apply", "--auto-approve") // the first one also makes state and the guest's volume
+				w.must("destroy", "--auto-approve")
+				for round := range rounds {
+					w.doing = fmt.Sprintf("seed %d, round %d", *seed, round)
+					k.round(operations[round%len(operations)])
+				}
+				t.Logf("%d rounds, %d tries; killed: %v", rounds, k.tries, k.hits)
+			})
+		}
+	}
+}
+
+type killer struct {
+	*world
+	random *rand.Rand
+	usual  map[string]time.Duration // how long each operation takes, as far as is known
+	hits   map[string]int
+	tries  int
+}
+
+// round repeats an operation until a kill has landed in it.
+func (k *killer) round(op operation) {
+	for hit := false; !hit; k.tries++ {
+		var vars []string
+		for _, v := range op.vars {
+			vars = append(vars, "--var", v)
+		}
+		if op.exists {
+			k.must("apply", "--auto-approve")
+		}
+		if op.keeps {
+			k.must("exec", "box", "-c", "echo $SBX_SANDBOX_ID > mine")
+		}
+		hit = k.interrupt(op, append([]string{op.command, "--auto-approve"}, vars...))
+		if op.expect != "" {
+			k.converge(op, vars)
+		}
+		k.must("destroy", "--auto-approve")
+		k.expectNothingLeft()
+	}
+}
+
+// interrupt runs sbx and kills it or its plugin. It reports whether it was in time.
+func (k *killer) interrupt(op operation, args []string) bool {
+	victim := []string{"sbx", "plugin"}[k.random.IntN(2)]
+	usual, measured := k.usual[op.name]
+	delay := time.Duration(k.random.Float64() * float64(usual))
+	if !measured {
+		delay = time.Hour
+	}
+	k.doing += fmt.Sprintf(": %s, killing %s after %s", op.name, victim, delay)
+
+	cmd := k.command(args...)
+	var output strings.Builder
+	cmd.Stderr, cmd.WaitDelay = &output, time.Second
+	k.check(cmd.Start())
+	began, ended := time.Now(), make(chan error, 1)
+	go func() { ended <- cmd.Wait() }()
+	var err error
+	hit := false
+	select {
+	case err = <-ended:
+		k.usual[op.name] = time.Since(began)
+	case <-time.After(delay):
+		if victim == "plugin" {
+			hit = killChild(cmd.Process.Pid)
+		} else {
+			_ = cmd.Process.Kill() // it may have exited
+		}
+		err = <-ended
+		hit = hit || cmd.ProcessState.Sys().(syscall.WaitStatus).Signaled()
+		// So that the estimate follows a machine that has got slower, too.
+		k.usual[op.name] = usual + usual/50
+	}
+	if err != nil && !hit {
+		k.t.Fatalf("%s: it failed by itself: %v\n%s", k.doing, err, &output)
+	}
+	if hit {
+		k.hits[victim]++
+	}
+	return hit
+}
+
+// killChild kills the plugin of an sbx that this test started, if it has one now.
+func killChild(parent int) bool {
+	children := func() string {
+		lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", parent))
+		var all []byte
+		for _, list := range lists {
+			some, _ := os.ReadFile(list)
+			all = append(all, some...)
+		}
+		return string(all)
+	}
+	first, _, _ := strings.Cut(children(), " ")
+	pid, _ := strconv.Atoi(first)
+	handle, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(handle) //nolint:errcheck // nothing was written
+	// Still its child, so the handle is not of a process that has taken over the number.
+	return strings.HasPrefix(children(), first+" ") && unix.PidfdSendSignal(handle, unix.SIGKILL, nil, 0) == nil
+}
+
+// converge checks that one more apply is enough.
+func (k *killer) converge(op operation, vars []string) {
+	k.must(append([]string{"apply", "--auto-approve"}, vars...)...)
+	k.must(append([]string{"plan", "--detailed-exitcode"}, vars...)...)
+	line := "echo $(cat word) $WORD $(cat step)"
+	if op.keeps {
+		line += `; [ "$(cat mine)" = $SBX_SANDBOX_ID ]`
+	}
+	if op.name == "sealing" {
+		line += " && ! touch more"
+	}
+	if got := strings.TrimSpace(k.must("exec", "box", "-c", line)); got != op.expect {
+		k.t.Fatalf("%s: the sandbox has %q, want %q", k.doing, got, op.expect)
+	}
+	k.expectSandboxes(k.declared)
+}

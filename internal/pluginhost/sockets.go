@@ -1,0 +1,35 @@
+package pluginhost
+
+import (
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// socketFolder returns where a plugin's socket should be for the moment that
+// connecting takes, or "" for the temporary folder. Launches share a lock on the
+// folder, so whoever can have it alone knows that anything in it is from an sbx
+// that was killed.
+func socketFolder(home string) (path string, done func()) {
+	path = filepath.Join(home, "run")
+	_ = os.Mkdir(path, 0o700) // opening it tells; with no home yet, none is made for this
+	folder, err := os.Open(path)
+	if err != nil {
+		return "", func() {}
+	}
+	if unix.Access(path, unix.W_OK) != nil || syscall.Flock(int(folder.Fd()), syscall.LOCK_SH) != nil {
+		path = ""
+	}
+	return path, func() {
+		defer folder.Close()
+		if syscall.Flock(int(folder.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil {
+			return
+		}
+		names, _ := folder.Readdirnames(0) // it is only litter
+		for _, name := range names {
+			_ = os.RemoveAll(filepath.Join(folder.Name(), name))
+		}
+	}
+}
