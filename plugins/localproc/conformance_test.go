@@ -25,11 +25,13 @@ func target(t *testing.T, policy sdk.Policy) conformance.Target {
 }
 
 func TestConformanceConfined(t *testing.T) {
+	t.Parallel()
 	newMachine(t).spec(closed, paths{}) // skips on a host that cannot confine
 	conformance.Test(t, target(t, closed))
 }
 
 func TestConformanceUnconfined(t *testing.T) {
+	t.Parallel()
 	plain := target(t, unconfined)
 	plain.BackendSettings = must(sdk.EncodeSettings(map[string]bool{"unconfined": true}))(t)
 	conformance.Test(t, plain)
@@ -41,12 +43,12 @@ func TestAsOrdinaryUser(t *testing.T) {
 	if os.Geteuid() != 0 || runtime.GOOS != "linux" {
 		t.Skip("needs root on Linux; any other user has just run these tests")
 	}
-	t.Parallel()
 	const nobody = 65534
 	dir := must(os.MkdirTemp("", "user"))(t)
 	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
 	check(t, os.Chown(dir, nobody, nobody))
 	executable := writeFile(t, dir+"/tests", string(must(os.ReadFile(must(os.Executable())(t)))(t)), 0o755)
+	t.Parallel() // only now: a fork during the copy would keep the file open, and unable to run
 
 	cmd := exec.CommandContext(t.Context(), executable, "-test.v", "-test.skip=AsOrdinaryUser|UnderRoot|WithoutUserNamespaces")
 	cmd.Dir, cmd.Env = dir, []string{"PATH=/usr/bin:/bin", "HOME=" + dir}

@@ -89,8 +89,12 @@ func assemble(rules []rule) []unix.SockFilter {
 	// Calls in another architecture's numbering would slip past every rule.
 	// Those of x32 come under the second check.
 	program := []unix.SockFilter{
-		load(archOffset), {Code: jump | unix.BPF_JEQ, K: auditArch, Jt: 1}, decide(unix.SECCOMP_RET_KILL_PROCESS),
-		load(callOffset), {Code: jump | unix.BPF_JGT, K: lastKnownCall, Jf: 1}, decide(missing),
+		load(archOffset),
+		{Code: jump | unix.BPF_JEQ, K: auditArch, Jt: 1},
+		decide(unix.SECCOMP_RET_KILL_PROCESS),
+		load(callOffset),
+		{Code: jump | unix.BPF_JGT, K: lastKnownCall, Jf: 1},
+		decide(missing),
 	}
 	for _, r := range rules {
 		const testLength = 3
