@@ -17,7 +17,7 @@ export CGO_ENABLED ?= 0
 
 RIG := $(CURDIR)/.cache/rig
 
-.PHONY: build rig test lint generate interop bench
+.PHONY: build rig test lint generate interop chaos bench
 
 build:
 	go build -o bin/sbx ./cmd/sbx
