@@ -172,13 +172,7 @@ func (b *backend) emptyAsRoot(ctx context.Context, e *engine, c claim, dir strin
 		if err := e.ContainerStart(ctx, id, container.StartOptions{}); err != nil {
 			return e.failed(err, "starting a helper container")
 		}
-		ended, failed := e.ContainerWait(ctx, id, container.WaitConditionNotRunning)
-		select {
-		case <-ended:
-			return nil
-		case err := <-failed:
-			return e.failed(err, "waiting for a helper container")
-		}
+		return e.awaitExit(ctx, id)
 	})
 }
 

@@ -214,17 +214,27 @@ func (e *engine) awaitChange(ctx context.Context, x box) {
 	defer cancel()
 	// The engine's wait sleeps through a pause. Podman may keep no events, and
 	// then does not answer at all.
-	var pauses <-chan events.Message
 	if !e.podman {
-		pauses, _ = e.Events(ctx, events.ListOptions{Filters: filters.NewArgs(filters.Arg("container", x.id), filters.Arg("event", "pause"))})
+		pauses, _ := e.Events(ctx, events.ListOptions{Filters: filters.NewArgs(filters.Arg("container", x.id), filters.Arg("event", "pause"))})
+		go func() {
+			defer cancel()
+			select {
+			case <-pauses:
+			case <-ctx.Done():
+			}
+		}()
 	}
-	if details, err := e.details(ctx, x); err != nil || details.State.Status != container.StateRunning {
-		return
+	if details, err := e.details(ctx, x); err == nil && details.State.Status == container.StateRunning {
+		_ = e.awaitExit(ctx, x.id) // the next inspection tells what has happened
 	}
-	ended, failed := e.ContainerWait(ctx, x.id, container.WaitConditionNotRunning)
+}
+
+func (e *engine) awaitExit(ctx context.Context, id string) error {
+	ended, failed := e.ContainerWait(ctx, id, container.WaitConditionNotRunning)
 	select {
-	case <-pauses:
 	case <-ended:
-	case <-failed:
+		return nil
+	case err := <-failed:
+		return e.failed(err, "waiting for container %.12s", id)
 	}
 }

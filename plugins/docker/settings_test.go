@@ -20,7 +20,7 @@ import (
 )
 
 func TestHardenedDefaults(t *testing.T) {
-	onBoth(t, func(t *testing.T, s *site) {
+	onBoth(t, func(_ *testing.T, s *site) {
 		const rawSocket = `ping -c 1 127.0.0.1`
 		x := s.create(closed, nil)
 		x.want("grep NoNewPrivs /proc/self/status", "NoNewPrivs:\t1")

@@ -163,11 +163,7 @@ func check(ctx context.Context, conn net.Conn, x box, command []string) error {
 func (e *engine) whyDead(ctx context.Context, x box, failure error) error {
 	waitCtx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	ended, failed := e.ContainerWait(waitCtx, x.id, container.WaitConditionNotRunning)
-	select {
-	case <-ended:
-	case <-failed:
-	}
+	_ = e.awaitExit(waitCtx, x.id) // it may well be running
 	details, err := e.details(ctx, x)
 	if err != nil || details.State.Running {
 		return cmp.Or(err, failure)
