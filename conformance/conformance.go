@@ -95,8 +95,8 @@ func checks() []check {
 	return slices.Concat(
 		pluginChecks(), capabilityChecks(), lifecycleChecks(), ownerChecks(), recoveryChecks(), restartChecks(),
 		execChecks(), envChecks(), streamChecks(), processChecks(), terminalChecks(),
-		fileChecks(), pathChecks(), archiveChecks(),
-		levelChecks(), networkChecks(), allowlistChecks(), limitChecks(), sealChecks(), mountChecks(),
+		fileChecks(), pathChecks(), archiveChecks(), codeChecks(),
+		levelChecks(), networkChecks(), allowlistChecks(), limitChecks(), sealChecks(), mountChecks(), lifetimeChecks(),
 	)
 }
 

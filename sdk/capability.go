@@ -44,6 +44,8 @@ const (
 	CapTerminal Capability = "exec.terminal"   // commands can have a terminal
 	CapUser     Capability = "exec.user"       // commands can run as another user
 	CapKillTree Capability = "exec.kill_tree"  // a kill reaches daemonised children too
+
+	CapInterpreter Capability = "code.interpreter" // its Runtime is an [Interpreter]
 )
 
 // Capabilities lists every capability, in the order that people read them.
@@ -53,7 +55,7 @@ func Capabilities() []Capability {
 		CapNetworkNone, CapNetworkAllowlist, CapNetworkOpen,
 		CapLimitCPU, CapLimitMemory, CapLimitPIDs,
 		CapTTL, CapKeepAlive,
-		CapMount, CapStop, CapUpdate, CapTerminal, CapUser, CapKillTree,
+		CapMount, CapStop, CapUpdate, CapTerminal, CapUser, CapKillTree, CapInterpreter,
 	}
 }
 

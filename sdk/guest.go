@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
@@ -13,9 +14,22 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
 )
 
-// DialGuest returns the Runtime of the guest at the far end of conn, which can
-// be any reliable byte stream. Closing the Runtime closes conn.
-func DialGuest(conn net.Conn) (Runtime, error) {
+// Guest is the Runtime of sbx's own process in a sandbox, which also ends the
+// sandbox when it expires.
+type Guest interface {
+	Runtime
+
+	// SetExpiry replaces the one that the guest started with, until it restarts.
+	// The sandbox's idle time starts again.
+	SetExpiry(ctx context.Context, expiry Expiry) error
+
+	// Deadline is when the sandbox ends if nobody uses it, or zero for never.
+	Deadline(ctx context.Context) (time.Time, error)
+}
+
+// DialGuest returns the guest at the far end of conn, which can
+// be any reliable byte stream. Closing the guest closes conn.
+func DialGuest(conn net.Conn) (Guest, error) {
 	var used atomic.Bool
 	client, err := grpc.NewClient("passthrough:///guest", append(dialOptions(),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
@@ -30,7 +44,7 @@ func DialGuest(conn net.Conn) (Runtime, error) {
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("connecting to the guest: %w", err), conn.Close())
 	}
-	return &runtimeClient{
+	return guestClient{pb.NewGuestServiceClient(client), &runtimeClient{
 		service: pb.NewRuntimeServiceClient(client),
 		broken: func(transport error) error {
 			return Errorf(CodeDied, "lost the connection to the sandbox (%w)", transport)
@@ -42,13 +56,38 @@ func DialGuest(conn net.Conn) (Runtime, error) {
 			}
 			return err
 		},
-	}, nil
+	}}, nil
+}
+
+type guestClient struct {
+	guest pb.GuestServiceClient
+	*runtimeClient
+}
+
+func (g guestClient) SetExpiry(ctx context.Context, expiry Expiry) error {
+	_, err := g.guest.SetExpiry(ctx, &pb.Expiry{AtMillis: timeToWire(expiry.At), KeepAliveNanos: int64(expiry.KeepAlive)})
+	return g.broken.fail(ctx, err)
+}
+
+func (g guestClient) Deadline(ctx context.Context) (time.Time, error) {
+	m, err := g.guest.GetDeadline(ctx, &pb.Done{})
+	return timeFromWire(m.GetAtMillis()), g.broken.fail(ctx, err)
 }
 
 // ServeGuest is the far end of [DialGuest]. It serves runtime on the
-// connections of l, until l is closed.
-func ServeGuest(l net.Listener, runtime Runtime) error {
-	server := grpc.NewServer(serverOptions(nil)...)
+// connections of l, until l is closed. It calls use for as long as each command
+// or file call lasts.
+func ServeGuest(l net.Listener, runtime Guest, use func() (done func())) error {
+	server := grpc.NewServer(serverOptions(func(method string, call func() error) error {
+		switch method {
+		case pb.GuestService_GetDeadline_FullMethodName, pb.RuntimeService_Listen_FullMethodName, pb.RuntimeService_Accept_FullMethodName:
+			// Neither looking at a sandbox nor carrying its traffic is using it.
+		default:
+			defer use()()
+		}
+		return call()
+	})...)
+	pb.RegisterGuestServiceServer(server, guestServer{guest: runtime})
 	pb.RegisterRuntimeServiceServer(server, &runtimeServer{
 		connect: func(context.Context, *pb.Target, ...Capability) (Runtime, error) {
 			return keptOpen{runtime}, nil
@@ -65,3 +104,17 @@ func ServeGuest(l net.Listener, runtime Runtime) error {
 type keptOpen struct{ Runtime }
 
 func (keptOpen) Close() error { return nil }
+
+type guestServer struct {
+	pb.UnimplementedGuestServiceServer
+	guest Guest
+}
+
+func (s guestServer) SetExpiry(ctx context.Context, m *pb.Expiry) (*pb.Done, error) {
+	return &pb.Done{}, s.guest.SetExpiry(ctx, Expiry{At: timeFromWire(m.GetAtMillis()), KeepAlive: time.Duration(m.GetKeepAliveNanos())})
+}
+
+func (s guestServer) GetDeadline(ctx context.Context, _ *pb.Done) (*pb.Deadline, error) {
+	deadline, err := s.guest.Deadline(ctx)
+	return &pb.Deadline{AtMillis: timeToWire(deadline)}, err
+}

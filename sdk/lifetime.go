@@ -29,15 +29,57 @@ func (l Lifetime) Requires() []Capability {
 	return needs
 }
 
+// From is the lifetime of a sandbox that was created at a certain time.
+func (l Lifetime) From(created time.Time) Expiry {
+	expiry := Expiry{KeepAlive: l.KeepAlive}
+	if l.TTL > 0 {
+		expiry.At = created.Add(l.TTL)
+	}
+	return expiry
+}
+
+// Expiry is a [Lifetime] as the guest enforces it. Zero is no bound.
+type Expiry struct {
+	At        time.Time     `json:"at,omitzero"`
+	KeepAlive time.Duration `json:"keep_alive,omitempty"`
+}
+
+// Deadline is when a running sandbox with this expiry ends if nobody uses it.
+// Only its guest knows how long it has been idle, so dial is called if that
+// matters. A guest that does not answer at once may be busy, and is left be.
+func (e Expiry) Deadline(ctx context.Context, dial func() (Guest, error)) time.Time {
+	if e.KeepAlive == 0 {
+		return e.At
+	}
+	guest, err := dial()
+	if err != nil {
+		return e.At
+	}
+	defer guest.Close()
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	if deadline, err := guest.Deadline(ctx); err == nil {
+		return deadline
+	}
+	return e.At
+}
+
 // Collector is a backend that can find what nobody needs any more, beyond the
 // sandboxes that List shows.
 type Collector interface {
-	// Collect removes, and describes in a few words each:
-	//   - sandboxes of other owners that have stopped and report [CauseExpired];
-	//   - parts of this owner's sandboxes that List no longer shows;
-	//   - shared things that no sandbox uses, such as an old guest's volume.
-	// It never removes anything of a sandbox that could run again.
-	Collect(ctx context.Context, req CollectRequest) ([]string, error)
+	Collect(ctx context.Context, req CollectRequest) (Garbage, error)
+}
+
+// Garbage is what a collection found.
+type Garbage struct {
+	// Sandboxes are for sbx to destroy, unless it has a record of them: those of
+	// other owners that have stopped with [CauseExpired], and this owner's of
+	// which only parts are left. None of them could run again.
+	Sandboxes []Ref
+
+	// Removed describes, in a few words each, the shared things that Collect
+	// has removed because no sandbox uses them, such as an old guest's volume.
+	Removed []string
 }
 
 // CollectRequest bounds a collection.

@@ -113,7 +113,7 @@ func execWithTimeout(ctx context.Context, runtime Runtime, req ExecRequest, c *c
 	// output was read.
 	killed := result.Reason == ExitSignal || errors.Is(err, context.Canceled)
 	if expired.Load() && killed {
-		return ExecResult{ExitCode: timeoutExitCode, Reason: ExitTimeout}, nil
+		return ExecResult{ExitCode: timeoutExitCode, Reason: ExitTimeout, Limit: result.Limit}, nil
 	}
 	return result, err
 }

@@ -125,9 +125,9 @@ func (b *backendClient) Wait(ctx context.Context, ref Ref) (Sandbox, error) {
 	return sandboxFromWire(m), b.client.broken.fail(ctx, err)
 }
 
-func (b *backendClient) Collect(ctx context.Context, req CollectRequest) ([]string, error) {
+func (b *backendClient) Collect(ctx context.Context, req CollectRequest) (Garbage, error) {
 	m, err := b.client.plugin.Collect(ctx, &pb.CollectRequest{Backend: b.handle, Owner: req.Owner, GraceNanos: int64(req.Grace), DryRun: req.DryRun})
-	return m.GetCollected(), b.client.broken.fail(ctx, err)
+	return Garbage{Sandboxes: mapSlice(m.GetSandboxes(), refFromWire), Removed: m.GetRemoved()}, b.client.broken.fail(ctx, err)
 }
 
 func (b *backendClient) Destroy(ctx context.Context, req DestroyRequest) error {

@@ -288,8 +288,11 @@ func (s *pluginServer) Collect(ctx context.Context, m *pb.CollectRequest) (*pb.C
 	if err := checkName("owner", m.GetOwner()); err != nil || !ok {
 		return &pb.CollectResponse{}, err
 	}
-	collected, err := collector.Collect(ctx, CollectRequest{Owner: m.GetOwner(), Grace: time.Duration(m.GetGraceNanos()), DryRun: m.GetDryRun()})
-	return &pb.CollectResponse{Collected: collected}, err
+	garbage, err := collector.Collect(ctx, CollectRequest{Owner: m.GetOwner(), Grace: time.Duration(m.GetGraceNanos()), DryRun: m.GetDryRun()})
+	return &pb.CollectResponse{
+		Sandboxes: mapSlice(garbage.Sandboxes, func(ref Ref) *pb.Target { return refToWire(m.GetBackend(), ref) }),
+		Removed:   garbage.Removed,
+	}, err
 }
 
 func (s *pluginServer) Destroy(ctx context.Context, m *pb.DestroyRequest) (*pb.Done, error) {

@@ -143,6 +143,8 @@ type Command struct {
 
 	// Started, if set, is called once the command runs.
 	Started func()
+
+	snippet *Snippet
 }
 
 // ExitOutputLimit is the reason of a command that wrote too much.
@@ -164,6 +166,8 @@ type Result struct {
 	// notice, and the ends of the streams are in the partial fields.
 	Stdout, Stderr               string
 	PartialStdout, PartialStderr string
+
+	Snippet *SnippetResult // for a command made by WithSnippet
 }
 
 // Cut reports whether sbx stopped the command, so that its output is not whole.

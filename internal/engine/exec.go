@@ -58,8 +58,8 @@ func (s *Sandbox) Exec(ctx context.Context, command Command) (Result, error) {
 	limit := limitOutput(ctx, cancel, &req, command.OutputLimit)
 
 	began := time.Now()
-	ended, err := s.exec(ctx, req)
-	result := Result{ExitCode: ended.ExitCode, Reason: ended.Reason, Duration: time.Since(began)}
+	ended, snippet, err := s.perform(ctx, req, command.snippet)
+	result := Result{ExitCode: ended.ExitCode, Reason: ended.Reason, Duration: time.Since(began), Snippet: snippet}
 	switch {
 	case limit.tripped():
 		result.ExitCode, result.Reason = outputLimitExitCode, ExitOutputLimit
@@ -101,10 +101,18 @@ func endOf(output *bytes.Buffer) string {
 	return string(output.Bytes()[max(0, output.Len()-partialBytes):])
 }
 
-// exec gives a sandbox that has restarted its secrets again, if it asks.
 func (s *Sandbox) exec(ctx context.Context, req sdk.ExecRequest) (result sdk.ExecResult, err error) {
-	err = s.Files(ctx, func(runtime sdk.Runtime) error {
-		if result, err = runtime.Exec(ctx, req); sdk.CodeOf(err) != sdk.CodeNoSecret {
+	err = s.withSecrets(ctx, func(runtime sdk.Runtime) (err error) {
+		result, err = runtime.Exec(ctx, req)
+		return err
+	})
+	return result, err
+}
+
+// withSecrets gives a sandbox that has restarted its secrets again, if it asks.
+func (s *Sandbox) withSecrets(ctx context.Context, call func(sdk.Runtime) error) error {
+	return s.Files(ctx, func(runtime sdk.Runtime) error {
+		if err := call(runtime); sdk.CodeOf(err) != sdk.CodeNoSecret {
 			return err
 		}
 		secrets, err := s.readSecrets(ctx)
@@ -114,10 +122,8 @@ func (s *Sandbox) exec(ctx context.Context, req sdk.ExecRequest) (result sdk.Exe
 		if err := runtime.SetSecrets(ctx, sdk.SetSecretsRequest{Secrets: secrets}); err != nil {
 			return err
 		}
-		result, err = runtime.Exec(ctx, req)
-		return err
+		return call(runtime)
 	})
-	return result, err
 }
 
 // outputLimit is an allowance that a command's two streams share.

@@ -30,7 +30,7 @@ type Garbage struct {
 	Backend string
 	What    string
 	Reason  string
-	ID      string // of a sandbox of this state's
+	ID      string // if it is a sandbox
 }
 
 // GCResult is the outcome of a collection.
@@ -183,6 +183,13 @@ func (g *collector) collectBackend(ctx context.Context, b *backend) error {
 	if err != nil {
 		return fmt.Errorf("listing the sandboxes of %s: %w", b.plugin, err)
 	}
+	found, err := b.Collect(ctx, sdk.CollectRequest{Owner: g.store.Owner(), Grace: g.Grace, DryRun: g.DryRun})
+	if err != nil {
+		g.note(fmt.Errorf("collecting on %s: %w", b.plugin, err))
+	}
+	for _, what := range found.Removed {
+		g.result.Garbage = append(g.result.Garbage, Garbage{Backend: b.plugin, What: what, Reason: "nothing uses it"})
+	}
 	records, err := g.store.All(ctx)
 	if err != nil {
 		return err
@@ -193,25 +200,32 @@ func (g *collector) collectBackend(ctx context.Context, b *backend) error {
 	}
 	for _, sandbox := range listed {
 		old := !sandbox.CreatedAt.IsZero() && time.Since(sandbox.CreatedAt) >= g.Grace
-		if recorded[sandbox.ID] || !old && g.Grace > 0 && sandbox.Cause != sdk.CauseExpired {
-			continue
+		if old || g.Grace == 0 || sandbox.Cause == sdk.CauseExpired {
+			found.Sandboxes = append(found.Sandboxes, sdk.Ref{ID: sandbox.ID, Owner: g.store.Owner(), BackendID: sandbox.BackendID})
 		}
-		if !g.DryRun {
-			ref := sdk.Ref{ID: sandbox.ID, Owner: g.store.Owner(), BackendID: sandbox.BackendID}
-			if err := b.Destroy(ctx, sdk.DestroyRequest{Ref: ref}); err != nil {
-				g.note(fmt.Errorf("destroying sandbox %s of %s: %w", sandbox.ID, b.plugin, err))
-				continue
-			}
-		}
-		g.result.Garbage = append(g.result.Garbage, Garbage{b.plugin, "sandbox " + sandbox.ID, "it has no record", sandbox.ID})
 	}
+	for _, ref := range found.Sandboxes {
+		if !recorded[ref.ID] {
+			g.note(g.destroyUnrecorded(ctx, b, ref))
+		}
+	}
+	return nil
+}
 
-	collected, err := b.Collect(ctx, sdk.CollectRequest{Owner: g.store.Owner(), Grace: g.Grace, DryRun: g.DryRun})
-	for _, what := range collected {
-		g.result.Garbage = append(g.result.Garbage, Garbage{Backend: b.plugin, What: what, Reason: "nobody needs it"})
+func (g *collector) destroyUnrecorded(ctx context.Context, b *backend, ref sdk.Ref) error {
+	reason := "it has no record"
+	if ref.Owner != g.store.Owner() {
+		// The one case in which sbx removes what is not its own, so it looks for itself.
+		if now, err := b.Inspect(ctx, ref); err != nil || now.Status == sdk.StatusRunning || now.Cause != sdk.CauseExpired {
+			return nil
+		}
+		reason = "it is another state's, and has expired"
 	}
-	if err != nil {
-		return fmt.Errorf("collecting on %s: %w", b.plugin, err)
+	if !g.DryRun {
+		if err := b.Destroy(ctx, sdk.DestroyRequest{Ref: ref}); err != nil {
+			return fmt.Errorf("destroying sandbox %s of %s: %w", ref.ID, b.plugin, err)
+		}
 	}
+	g.result.Garbage = append(g.result.Garbage, Garbage{b.plugin, "sandbox " + ref.ID, reason, ref.ID})
 	return nil
 }

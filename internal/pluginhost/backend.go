@@ -134,7 +134,7 @@ func (b *backend) Start(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 	return call(ctx, b, changeDeadline, "start", sdk.RemoteBackend.Start, ref)
 }
 
-func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) ([]string, error) {
+func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (sdk.Garbage, error) {
 	return call(ctx, b, buildDeadline, "collect", sdk.RemoteBackend.Collect, req)
 }
 
@@ -181,6 +181,10 @@ func (r runtime) ReadDir(ctx context.Context, req sdk.PathRequest) ([]sdk.FileIn
 
 func (r runtime) SetSecrets(ctx context.Context, req sdk.SetSecretsRequest) error {
 	return r.do(ctx, lookDeadline, "pass on secrets", func(ctx context.Context) error { return r.Runtime.SetSecrets(ctx, req) })
+}
+
+func (r runtime) Interpret(ctx context.Context, req sdk.InterpretRequest) (sdk.Evaluation, error) {
+	return r.Runtime.(sdk.Interpreter).Interpret(ctx, req) // as every plugin's client is
 }
 
 func (r runtime) KillAll(ctx context.Context) error {

@@ -17,8 +17,12 @@ import (
 // whether it is paused.
 const greetingPatience = 250 * time.Millisecond
 
-// Connect asks the engine nothing if the sandbox's socket answers.
 func (b *backend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error) {
+	return b.guest(ctx, ref)
+}
+
+// guest asks the engine nothing if the sandbox's socket answers.
+func (b *backend) guest(ctx context.Context, ref sdk.Ref) (sdk.Guest, error) {
 	if b.settings.Transport != transportEngine {
 		if conn, err := b.socketsOf(ref).dial(); err == nil {
 			return b.overSocket(ctx, ref, conn)
@@ -39,7 +43,7 @@ func (b *backend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error)
 
 // overSocket waits for the guest's greeting, since the socket of a paused
 // container accepts connections too.
-func (b *backend) overSocket(ctx context.Context, ref sdk.Ref, conn net.Conn) (sdk.Runtime, error) {
+func (b *backend) overSocket(ctx context.Context, ref sdk.Ref, conn net.Conn) (sdk.Guest, error) {
 	greeted := &peekedConn{Conn: conn, reader: bufio.NewReader(conn)}
 	_ = conn.SetReadDeadline(time.Now().Add(greetingPatience)) // a broken connection fails the first call
 	_, err := greeted.reader.Peek(1)

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
@@ -51,8 +52,9 @@ type blueprint struct {
 	origin     origin
 	guest      guestProgram
 	generation int
-	image      string // the origin's, or a commit of the previous container
-	previous   box    // zero for the first
+	created    time.Time // of the sandbox, not of this container
+	image      string    // the origin's, or a commit of the previous container
+	previous   box       // zero for the first
 
 	home    string // if it is a volume
 	shared  string // the folder for the guest's socket, if there is one
@@ -60,7 +62,9 @@ type blueprint struct {
 }
 
 // shape identifies what only a new container can change.
-func (s spec) shape() string { return digestOf([]any{s.options, s.policy.Level, s.policy.Network}) }
+func (s spec) shape() string {
+	return digestOf([]any{s.options, s.policy.Level, s.policy.Network, s.lifetime})
+}
 
 func (p blueprint) user() string { return cmp.Or(p.User, p.origin.User) }
 
@@ -71,7 +75,7 @@ func noHealthcheck() *container.HealthConfig { return &container.HealthConfig{Te
 func (p blueprint) config() *container.Config {
 	settings := guest.Config{
 		ID: p.claim.ref.ID, Workspace: workspacePath, Env: p.origin.variables(), Shell: p.Shell, User: p.user(),
-		SocketPath: relaySocket, StopSignal: stopSignal,
+		SocketPath: relaySocket, StopSignal: stopSignal, Expiry: p.lifetime.From(p.created),
 		Container: &guest.Container{PrivateDir: privatePath, Threads: guestThreads},
 	}
 	if p.shared != "" {
@@ -129,6 +133,8 @@ func (p blueprint) labels() map[string]string {
 	encoded, _ := json.Marshal(p.origin) // strings always encode
 	labels := p.claim.labels(roleSandbox)
 	labels[labelGeneration], labels[labelOrigin] = strconv.Itoa(p.generation), string(encoded)
+	lifetime, _ := json.Marshal(p.lifetime) // and so do numbers
+	labels[labelCreated], labels[labelLifetime] = p.created.UTC().Format(time.RFC3339Nano), string(lifetime)
 	labels[labelShape], labels[labelLimits], labels[labelHome] = p.shape(), digestOf(p.policy.Limits), p.home
 	for name, value := range composeLabels(p.compose, p.claim.name, p.shape()) {
 		switch {

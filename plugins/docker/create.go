@@ -46,7 +46,7 @@ func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbo
 	if p.origin, err = b.obtainImage(ctx, e, s, req); err != nil {
 		return sdk.Sandbox{}, err
 	}
-	p.image = p.origin.Image
+	p.image, p.created = p.origin.Image, time.Now()
 
 	var sandbox sdk.Sandbox
 	p.claim, err = e.stake(ctx, claim{ref: req.Ref, name: readableName(req.Name, req.Ref.ID), image: p.image})

@@ -15,6 +15,7 @@ import (
 	"github.com/docker/docker/api/types/filters"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
 
 // box is one of a sandbox's containers. There are two only during an update,
@@ -42,6 +43,25 @@ func (x box) origin() (o origin, err error) {
 		return o, fmt.Errorf("reading the label %s of container %.12s: %w", labelOrigin, x.id, err)
 	}
 	return o, nil
+}
+
+func (x box) created() time.Time {
+	created, _ := time.Parse(time.RFC3339Nano, x.labels[labelCreated]) // zero for a helper
+	return created
+}
+
+func (x box) expiry() sdk.Expiry {
+	var lifetime sdk.Lifetime
+	_ = json.Unmarshal([]byte(x.labels[labelLifetime]), &lifetime) // none for a helper
+	return lifetime.From(x.created())
+}
+
+func hasExpired(state *container.State) bool {
+	return !state.Running && state.ExitCode == guest.ExitExpired
+}
+
+func errExpired(x box) error {
+	return sdk.Errorf(sdk.CodeExpired, "sandbox %s has expired", x.labels[labelID])
 }
 
 func (x box) hasVolume(name string) bool {
@@ -101,6 +121,7 @@ func (e *engine) details(ctx context.Context, x box) (container.InspectResponse,
 // running describes a container that is known to run.
 func (x box) running() sdk.Sandbox {
 	sandbox := sdk.Sandbox{ID: x.labels[labelID], BackendID: fmt.Sprintf("%.12s", x.id), Status: sdk.StatusRunning, WorkspacePath: workspacePath}
+	sandbox.CreatedAt, sandbox.ExpiresAt = x.created(), x.expiry().At
 	switch o, err := x.origin(); {
 	case err != nil: // what is not known is no difference
 	case o.Build != "":
@@ -124,6 +145,15 @@ func (e *engine) describe(ctx context.Context, x box) (sdk.Sandbox, error) {
 	return sandbox, nil
 }
 
+// report is describe, with the time that an idle sandbox has left.
+func (b *backend) report(ctx context.Context, e *engine, x box) (sdk.Sandbox, error) {
+	sandbox, err := e.describe(ctx, x)
+	if sandbox.Status == sdk.StatusRunning {
+		sandbox.ExpiresAt = x.expiry().Deadline(ctx, func() (sdk.Guest, error) { return b.guest(ctx, x.ref()) })
+	}
+	return sandbox, err
+}
+
 func interpret(state *container.State) (sdk.Status, sdk.Cause, string) {
 	const killed, lost = 128 + 9, 255
 	switch {
@@ -137,6 +167,8 @@ func interpret(state *container.State) (sdk.Status, sdk.Cause, string) {
 		return sdk.StatusStopped, sdk.CauseCrashed, "its container could not start: " + state.Error
 	case state.Status == container.StateCreated:
 		return sdk.StatusStopped, "", "its container has not been started"
+	case hasExpired(state):
+		return sdk.StatusStopped, sdk.CauseExpired, ""
 	case state.ExitCode == 0:
 		// First, since the engine also sets OOMKilled when a mere command is.
 		return sdk.StatusStopped, sdk.CauseRequested, "its container was stopped, or the engine was shut down"
@@ -158,7 +190,7 @@ func (b *backend) Inspect(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error)
 			return sdk.Sandbox{}, err
 		}
 		// An update may have replaced the container between the two calls.
-		sandbox, err := e.describe(ctx, x)
+		sandbox, err := b.report(ctx, e, x)
 		if sdk.CodeOf(err) != sdk.CodeNotFound || x.id == vanished {
 			return sandbox, err
 		}
@@ -181,7 +213,7 @@ func (b *backend) List(ctx context.Context, req sdk.ListRequest) ([]sdk.Sandbox,
 		if seen[x.labels[labelID]] {
 			continue
 		}
-		switch sandbox, err := e.describe(ctx, x); {
+		switch sandbox, err := b.report(ctx, e, x); {
 		case err == nil:
 			sandboxes, seen[sandbox.ID] = append(sandboxes, sandbox), true
 		case sdk.CodeOf(err) != sdk.CodeNotFound:

@@ -24,6 +24,8 @@ const (
 	labelShape      = "sbx.shape"      // see spec.shape
 	labelLimits     = "sbx.limits"     // a digest of those that the container was made with
 	labelHome       = "sbx.home"       // the home, once it is a volume
+	labelCreated    = "sbx.created"    // when the sandbox's first container was asked for
+	labelLifetime   = "sbx.lifetime"   // what this container's guest was given; only its exit says that it expired
 	labelBuild      = "sbx.build"      // on a built image: the digest of what went into it
 )
 

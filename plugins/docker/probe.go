@@ -49,6 +49,8 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 			sdk.CapLimitCPU:            limit(info.CPUCfsQuota, "cpu", "the container's cpu cgroup"),
 			sdk.CapLimitMemory:         limit(info.MemoryLimit, "memory", memory),
 			sdk.CapLimitPIDs:           limit(info.PidsLimit, "pids", "the container's pids cgroup"),
+			sdk.CapTTL:                 sdk.Supported("a timer in the guest"),
+			sdk.CapKeepAlive:           sdk.Supported("a timer in the guest"),
 			sdk.CapStop:                sdk.Supported("stopping the container"),
 			sdk.CapUpdate:              sdk.Supported("a new container with the same files"),
 			sdk.CapTerminal:            sdk.Supported("a pseudo-terminal in the container"),

@@ -79,14 +79,14 @@ type relayPool struct {
 }
 
 type pooledRelay struct {
-	runtime sdk.Runtime
+	runtime sdk.Guest
 	conn    *relayConn
 	users   int
 }
 
 // lease is one call's use of a pooled relay.
 type lease struct {
-	sdk.Runtime
+	sdk.Guest
 	release func()
 }
 
@@ -95,7 +95,7 @@ func (l lease) Close() error {
 	return nil
 }
 
-func (p *relayPool) get(ref sdk.Ref, open func() (*relayConn, error)) (sdk.Runtime, error) {
+func (p *relayPool) get(ref sdk.Ref, open func() (*relayConn, error)) (sdk.Guest, error) {
 	ref.BackendID = ""
 	p.mu.Lock()
 	r := p.relays[ref]
@@ -136,7 +136,7 @@ func (p *relayPool) lend(ref sdk.Ref, r *pooledRelay) lease {
 		}
 		_ = r.runtime.Close() // nobody is left to tell
 	}
-	return lease{Runtime: r.runtime, release: sync.OnceFunc(func() { time.AfterFunc(relayLinger, expire) })}
+	return lease{Guest: r.runtime, release: sync.OnceFunc(func() { time.AfterFunc(relayLinger, expire) })}
 }
 
 // forget keeps later calls off the relay of a container that has ended.

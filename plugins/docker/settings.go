@@ -115,13 +115,14 @@ func sandboxSchema() sdk.Schema {
 // spec is an [sdk.Spec] that has been checked, in its one spelling.
 type spec struct {
 	sandboxSettings
-	policy sdk.Policy
+	policy   sdk.Policy
+	lifetime sdk.Lifetime
 }
 
 func invalid(format string, args ...any) error { return sdk.Errorf(sdk.CodeInvalid, format, args...) }
 
 func parseSpec(from sdk.Spec) (spec, error) {
-	s := spec{policy: from.Policy}
+	s := spec{policy: from.Policy, lifetime: from.Lifetime}
 	if err := from.Settings.Decode(&s.sandboxSettings); err != nil {
 		return s, err
 	}

@@ -46,6 +46,9 @@ func (b *backend) start(ctx context.Context, e *engine, x box) (sdk.Sandbox, err
 	if err != nil {
 		return sdk.Sandbox{}, err
 	}
+	if hasExpired(details.State) {
+		return sdk.Sandbox{}, errExpired(x)
+	}
 	x.state = details.State.Status
 	shared := slices.ContainsFunc(details.Mounts, func(m container.MountPoint) bool { return m.Destination == sharedPath })
 	return b.boot(ctx, e, x, startup{shared: shared, command: guestCommand(details), image: details.Image})
@@ -167,6 +170,9 @@ func (e *engine) whyDead(ctx context.Context, x box, failure error) error {
 	details, err := e.details(ctx, x)
 	if err != nil || details.State.Running {
 		return cmp.Or(err, failure)
+	}
+	if hasExpired(details.State) {
+		return errExpired(x)
 	}
 	var words excerpt
 	if logs, err := e.ContainerLogs(ctx, x.id, container.LogsOptions{ShowStderr: true, Tail: "10"}); err == nil {

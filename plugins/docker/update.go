@@ -31,6 +31,9 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 		if err != nil {
 			return sdk.Sandbox{}, err
 		}
+		if hasExpired(details.State) {
+			return sdk.Sandbox{}, errExpired(x)
+		}
 		sameLimits := limitsOf(details.HostConfig.Resources) == limitsOf(resources(want.policy.Limits))
 		if e.podman { // which fills in limits of its own
 			sameLimits = x.labels[labelLimits] == digestOf(want.policy.Limits)
@@ -72,7 +75,7 @@ func (b *backend) settleUpdate(ctx context.Context, ref sdk.Ref) error {
 }
 
 func (b *backend) rebuild(ctx context.Context, e *engine, old box, details container.InspectResponse, want spec) (err error) {
-	p := blueprint{spec: want, claim: old.claim(details.Image), previous: old, generation: old.generation() + 1, image: details.Image}
+	p := blueprint{spec: want, claim: old.claim(details.Image), previous: old, generation: old.generation() + 1, image: details.Image, created: old.created()}
 	if p.origin, err = old.origin(); err != nil {
 		return err
 	}

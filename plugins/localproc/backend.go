@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -28,6 +29,7 @@ var _ interface {
 	sdk.Stopper
 	sdk.Updater
 	sdk.Waiter
+	sdk.Collector
 } = (*backend)(nil)
 
 func (b *backend) box(id string) box { return box{root: b.root, id: id} }
@@ -55,35 +57,47 @@ func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbo
 	case !errors.Is(err, errIncomplete):
 		return sdk.Sandbox{}, err
 	}
+	spec.CreatedAt = time.Now().UTC()
 	if err = x.furnish(spec); err == nil {
 		err = b.start(ctx, x, held, spec)
 	}
 	if err != nil {
 		return sdk.Sandbox{}, errors.Join(err, x.destroy(context.WithoutCancel(ctx)))
 	}
-	return x.inspect()
+	return x.inspect(ctx)
 }
 
-func (b *backend) Inspect(_ context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
+func (b *backend) Inspect(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 	x := b.box(ref.ID)
 	if err := x.requireOwner(ref.Owner); err != nil {
 		return sdk.Sandbox{}, err
 	}
-	return x.inspect()
+	return x.inspect(ctx)
 }
 
-func (b *backend) List(ctx context.Context, req sdk.ListRequest) ([]sdk.Sandbox, error) {
+// boxes lists the sandboxes of every owner.
+func (b *backend) boxes() ([]box, error) {
 	entries, err := os.ReadDir(b.root)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, sdk.Errorf(sdk.CodeUnavailable, "listing sandboxes: %w", err)
 	}
-	var sandboxes []sdk.Sandbox
+	var boxes []box
 	for _, entry := range entries {
-		id, isSandbox := strings.CutSuffix(entry.Name(), privateSuffix)
-		if !isSandbox || !entry.IsDir() {
-			continue
+		if id, isSandbox := strings.CutSuffix(entry.Name(), privateSuffix); isSandbox && entry.IsDir() {
+			boxes = append(boxes, b.box(id))
 		}
-		switch sandbox, err := b.Inspect(ctx, sdk.Ref{ID: id, Owner: req.Owner}); {
+	}
+	return boxes, nil
+}
+
+func (b *backend) List(ctx context.Context, req sdk.ListRequest) ([]sdk.Sandbox, error) {
+	boxes, err := b.boxes()
+	if err != nil {
+		return nil, err
+	}
+	var sandboxes []sdk.Sandbox
+	for _, x := range boxes {
+		switch sandbox, err := b.Inspect(ctx, sdk.Ref{ID: x.id, Owner: req.Owner}); {
 		case err == nil:
 			sandboxes = append(sandboxes, sandbox)
 		case sdk.CodeOf(err) != sdk.CodeNotFound:
@@ -123,17 +137,12 @@ func (b *backend) Connect(_ context.Context, ref sdk.Ref) (sdk.Runtime, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	conn, err := x.dial()
+	runtime, err := x.guest()
 	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist) {
 		return nil, sdk.Errorf(sdk.CodeDied, "sandbox %s is not running", x.id)
 	}
 	if err != nil {
 		return nil, sdk.Errorf(sdk.CodeUnavailable, "connecting to sandbox %s: %w", x.id, err)
-	}
-	runtime, err := sdk.DialGuest(conn)
-	if err != nil {
-		_ = conn.Close()
-		return nil, err
 	}
 	return &connection{Runtime: runtime, backend: b, box: x}, nil
 }
@@ -143,7 +152,7 @@ func (b *backend) Stop(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 		if err := x.stop(ctx); err != nil {
 			return sdk.Sandbox{}, err
 		}
-		return x.inspect()
+		return x.inspect(ctx)
 	})
 }
 
@@ -170,18 +179,22 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 		if reason := current.whyReplace(spec); reason != "" {
 			return sdk.Sandbox{}, sdk.Errorf(sdk.CodeInvalid, "%s, so the sandbox must be replaced", reason)
 		}
-		spec.Isolation = current.Isolation
+		spec.Isolation, spec.CreatedAt = current.Isolation, current.CreatedAt
 		if err := b.check(ctx, spec); err != nil {
 			return sdk.Sandbox{}, err
 		}
-		if !reflect.DeepEqual(spec, current) {
-			// In this order, a guest that runs has the recorded spec.
-			if err := x.stop(ctx); err != nil {
-				return sdk.Sandbox{}, err
-			}
-			if err := x.writeSpec(spec, true); err != nil {
-				return sdk.Sandbox{}, err
-			}
+		// In this order, a guest that runs has the recorded policy.
+		if current.needsRestart(spec) {
+			err = x.stop(ctx)
+		}
+		if err == nil && !reflect.DeepEqual(spec, current) {
+			err = x.writeSpec(spec, true)
+		}
+		if err == nil {
+			err = x.renew(ctx, spec)
+		}
+		if err != nil {
+			return sdk.Sandbox{}, err
 		}
 		return b.ensureRunning(ctx, x, held, spec)
 	})
@@ -202,9 +215,12 @@ func (b *backend) change(ctx context.Context, ref sdk.Ref, work func(box, hold) 
 }
 
 func (b *backend) ensureRunning(ctx context.Context, x box, held hold, spec boxSpec) (sdk.Sandbox, error) {
-	sandbox, err := x.inspect()
+	sandbox, err := x.inspect(ctx)
 	if err != nil || sandbox.Status == sdk.StatusRunning {
 		return sandbox, err
+	}
+	if sandbox.Cause == sdk.CauseExpired {
+		return sdk.Sandbox{}, x.errExpired()
 	}
 	if sandbox.Status == sdk.StatusFailed {
 		return sdk.Sandbox{}, sdk.Errorf(sdk.CodeInvalid, "sandbox %s cannot start: %s; replace it", x.id, sandbox.Detail)
@@ -219,13 +235,13 @@ func (b *backend) ensureRunning(ctx context.Context, x box, held hold, spec boxS
 	if err := b.start(ctx, x, held, spec); err != nil {
 		return sdk.Sandbox{}, err
 	}
-	return x.inspect()
+	return x.inspect(ctx)
 }
 
 func (b *backend) Wait(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 	for {
 		// Holding lets a destroy or a restart that ended the guest finish first.
-		sandbox, err := b.change(ctx, ref, func(x box, _ hold) (sdk.Sandbox, error) { return x.inspect() })
+		sandbox, err := b.change(ctx, ref, func(x box, _ hold) (sdk.Sandbox, error) { return x.inspect(ctx) })
 		if err != nil || sandbox.Status != sdk.StatusRunning {
 			return sandbox, err
 		}

@@ -181,7 +181,7 @@ func (x box) readSpec() (boxSpec, error) {
 	return spec, nil
 }
 
-func (x box) inspect() (sdk.Sandbox, error) {
+func (x box) inspect(ctx context.Context) (sdk.Sandbox, error) {
 	spec, specErr := x.readSpec()
 	sandbox := sdk.Sandbox{ID: x.id, BackendID: x.id, WorkspacePath: insideWorkspace, HostPath: cmp.Or(spec.mountSource(), x.workspace())}
 	if specErr != nil && !errors.Is(specErr, errIncomplete) {
@@ -189,6 +189,10 @@ func (x box) inspect() (sdk.Sandbox, error) {
 	}
 	if !spec.namespaced() {
 		sandbox.WorkspacePath = x.workspace()
+	}
+	sandbox.CreatedAt, sandbox.ExpiresAt = spec.CreatedAt, spec.expiry().At
+	if info, err := os.Lstat(x.path(ownerLink)); specErr != nil && err == nil {
+		sandbox.CreatedAt = info.ModTime()
 	}
 	_, running, err := x.lockHolder()
 	switch {
@@ -199,7 +203,9 @@ func (x box) inspect() (sdk.Sandbox, error) {
 	case isMissing(sandbox.HostPath):
 		sandbox.Status, sandbox.Detail = sdk.StatusFailed, "its workspace, "+sandbox.HostPath+", was removed"
 	case running:
-		sandbox.Status = sdk.StatusRunning
+		sandbox.Status, sandbox.ExpiresAt = sdk.StatusRunning, spec.expiry().Deadline(ctx, x.guest)
+	case x.expired(spec):
+		sandbox.Status, sandbox.Cause = sdk.StatusStopped, sdk.CauseExpired
 	case isMissing(x.path(stoppedFile)):
 		sandbox.Status, sandbox.Detail = sdk.StatusStopped, "its guest was killed, or the machine restarted"
 	default:

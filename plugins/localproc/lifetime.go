@@ -78,6 +78,9 @@ func (b *backend) startHere(ctx context.Context, x box, held hold, spec boxSpec)
 	// The child shares the hold until it is ready. If this process is killed
 	// before then, the child exits, and nobody else acts until it has.
 	if err := first.launch(ctx, listener, lock, held.dir); err != nil {
+		if x.expired(spec) {
+			return x.errExpired()
+		}
 		return fmt.Errorf("starting the sandbox: %w", err)
 	}
 	if err := os.Remove(x.path(stoppedFile)); !errors.Is(err, fs.ErrNotExist) {
@@ -91,7 +94,7 @@ func (b *backend) prepare(first *stage, x box, spec boxSpec) error {
 	if err != nil {
 		return fmt.Errorf("finding the executable that serves as the guest: %w", err)
 	}
-	config := guest.Config{ID: x.workspace(), ReadyFD: readyFD, ListenFD: listenFD, LockFD: lockFD}
+	config := guest.Config{ID: x.workspace(), ReadyFD: readyFD, ListenFD: listenFD, LockFD: lockFD, Expiry: spec.expiry()}
 	if spec.confined() {
 		view, err := b.view(spec)
 		if err != nil {

@@ -38,6 +38,8 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 		sdk.CapLimitMemory:         found.levels,
 		sdk.CapLimitPIDs:           found.levels,
 		sdk.CapMount:               found.levels,
+		sdk.CapTTL:                 sdk.Supported("a timer in the guest"),
+		sdk.CapKeepAlive:           sdk.Supported("a timer in the guest"),
 		sdk.CapStop:                sdk.Supported("processes end and files stay"),
 		sdk.CapUpdate:              sdk.Supported("a restart over the same files"),
 		sdk.CapTerminal:            sdk.Supported("a pseudo-terminal"),

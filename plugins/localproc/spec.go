@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -16,6 +17,9 @@ type boxSpec struct {
 	sandboxSettings
 	Policy sdk.Policy `json:"policy"`
 	Mount  *sdk.Mount `json:"mount,omitempty"`
+
+	Lifetime  sdk.Lifetime `json:"lifetime,omitzero"`
+	CreatedAt time.Time    `json:"created_at,omitzero"`
 
 	Isolation isolation `json:"isolation,omitzero"`
 }
@@ -42,8 +46,14 @@ func (s boxSpec) whyReplace(next boxSpec) string {
 	}
 }
 
+// needsRestart reports whether next changes what is fixed when a guest starts.
+func (s boxSpec) needsRestart(next boxSpec) bool {
+	s.Lifetime, s.CreatedAt, s.Isolation = next.Lifetime, next.CreatedAt, next.Isolation
+	return !reflect.DeepEqual(s, next)
+}
+
 func decodeSpec(from sdk.Spec) (boxSpec, error) {
-	spec := boxSpec{Policy: from.Policy}
+	spec := boxSpec{Policy: from.Policy, Lifetime: from.Lifetime}
 	if from.Mount != nil {
 		spec.Mount = &sdk.Mount{Source: from.Mount.Source, Guards: append([]sdk.Guard(nil), from.Mount.Guards...)}
 	}
@@ -139,13 +149,12 @@ func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (sdk.Review
 		return review, err
 	}
 	current, err := decodeSpec(*req.Current)
-	current.Isolation = spec.Isolation
 	switch {
 	case err != nil:
 		return sdk.Review{}, err
 	case current.whyReplace(spec) != "":
 		review.Impact, review.Reason = sdk.ImpactReplace, current.whyReplace(spec)
-	case !reflect.DeepEqual(current, spec):
+	case current.needsRestart(spec):
 		review.Impact, review.Reason = sdk.ImpactRestart, "what a sandbox can reach is fixed when it starts"
 	}
 	return review, nil

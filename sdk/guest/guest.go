@@ -68,6 +68,9 @@ type Config struct {
 	// choose one that they would not send by accident.
 	StopSignal syscall.Signal `json:"stop_signal,omitempty"`
 
+	// Expiry ends every process of the sandbox, and then the guest with [ExitExpired].
+	Expiry sdk.Expiry `json:"expiry,omitzero"`
+
 	// Container is set for a guest that is root and PID 1 of one.
 	Container *Container `json:"container,omitempty"`
 }
@@ -152,7 +155,7 @@ func run(config Config, hooks Hooks) error {
 		return err
 	}
 	closeInherited()
-	err = sdk.ServeGuest(listener, server)
+	err = sdk.ServeGuest(listener, server, server.use)
 	server.children.endAll()
 	return errors.Join(errors.New("no longer accepting connections"), err)
 }
@@ -166,7 +169,7 @@ func prepare(config Config, hooks Hooks) (*server, net.Listener, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	server.writable = hooks.Writable
+	server.lease, server.writable = newLease(config, server.children), hooks.Writable
 	if hooks.ForkExec != nil {
 		server.children.fork = hooks.ForkExec
 	}
@@ -180,7 +183,7 @@ func prepare(config Config, hooks Hooks) (*server, net.Listener, error) {
 		if c.SharedSocket != "" {
 			// Not every engine can share one. The plugin then finds none, and relays.
 			if shared, err := c.listenShared(); err == nil {
-				go func() { _ = sdk.ServeGuest(shared, server) }()
+				go func() { _ = sdk.ServeGuest(shared, server, server.use) }()
 			}
 		}
 	}

@@ -20,6 +20,7 @@ const (
 
 // server is the guest's [sdk.Runtime]. [sdk.ServeGuest] has checked its requests.
 type server struct {
+	*lease
 	workspace string // with no link in it
 	shell     []string
 	env       map[string]string

@@ -26,6 +26,7 @@ type resultJSON struct {
 	Limit         sdk.Capability `json:"limit,omitempty"`
 	PartialStdout *string        `json:"partial_stdout,omitempty"`
 	PartialStderr *string        `json:"partial_stderr,omitempty"`
+	*snippetJSON
 }
 
 type memberJSON struct {
@@ -36,6 +37,7 @@ type memberJSON struct {
 
 func newResultJSON(r engine.Result) *resultJSON {
 	object := &resultJSON{ExitCode: r.ExitCode, Reason: r.Reason, Stdout: r.Stdout, Stderr: r.Stderr, DurationMS: r.Duration.Milliseconds(), Limit: r.Limit}
+	object.snippetJSON = newSnippetJSON(r)
 	if r.Cut() {
 		object.PartialStdout, object.PartialStderr = &r.PartialStdout, &r.PartialStderr
 	}
@@ -46,7 +48,10 @@ func newResultJSON(r engine.Result) *resultJSON {
 func (v *View) Result(r engine.Result) {
 	if v.JSON {
 		v.emit(commandJSON{header: newHeader(), resultJSON: newResultJSON(r)})
-	} else if r.Notice != "" {
+		return
+	}
+	v.snippet("", r.Snippet)
+	if r.Notice != "" {
 		v.Notice("sbx: " + r.Notice)
 	}
 }
@@ -61,6 +66,9 @@ func (v *View) RunResult(members []engine.MemberResult, problems diag.List) {
 	var failures diag.List
 	for _, member := range members {
 		failures = append(failures, diag.From(member.Err)...)
+		if len(members) > 1 {
+			v.snippet(member.Address.Short()+": ", member.Snippet)
+		}
 		switch name := member.Address.Short(); {
 		case len(members) == 1:
 			v.Result(member.Result)

@@ -1960,7 +1960,8 @@ func (x *CollectRequest) GetDryRun() bool {
 
 type CollectResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Collected     []string               `protobuf:"bytes,1,rep,name=collected" json:"collected,omitempty"`
+	Sandboxes     []*Target              `protobuf:"bytes,1,rep,name=sandboxes" json:"sandboxes,omitempty"`
+	Removed       []string               `protobuf:"bytes,2,rep,name=removed" json:"removed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1995,9 +1996,16 @@ func (*CollectResponse) Descriptor() ([]byte, []int) {
 	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{30}
 }
 
-func (x *CollectResponse) GetCollected() []string {
+func (x *CollectResponse) GetSandboxes() []*Target {
 	if x != nil {
-		return x.Collected
+		return x.Sandboxes
+	}
+	return nil
+}
+
+func (x *CollectResponse) GetRemoved() []string {
+	if x != nil {
+		return x.Removed
 	}
 	return nil
 }
@@ -2151,9 +2159,10 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x12\x1f\n" +
 	"\vgrace_nanos\x18\x03 \x01(\x03R\n" +
 	"graceNanos\x12\x17\n" +
-	"\adry_run\x18\x04 \x01(\bR\x06dryRun\"/\n" +
-	"\x0fCollectResponse\x12\x1c\n" +
-	"\tcollected\x18\x01 \x03(\tR\tcollected*A\n" +
+	"\adry_run\x18\x04 \x01(\bR\x06dryRun\"Y\n" +
+	"\x0fCollectResponse\x12,\n" +
+	"\tsandboxes\x18\x01 \x03(\v2\x0e.sbx.v1.TargetR\tsandboxes\x12\x18\n" +
+	"\aremoved\x18\x02 \x03(\tR\aremoved*A\n" +
 	"\x06Impact\x12\x0f\n" +
 	"\vIMPACT_NONE\x10\x00\x12\x12\n" +
 	"\x0eIMPACT_RESTART\x10\x01\x12\x12\n" +
@@ -2254,40 +2263,41 @@ var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	13, // 24: sbx.v1.UpdateRequest.spec:type_name -> sbx.v1.Spec
 	3,  // 25: sbx.v1.DestroyRequest.target:type_name -> sbx.v1.Target
 	29, // 26: sbx.v1.RefusalsResponse.refusals:type_name -> sbx.v1.Refusal
-	12, // 27: sbx.v1.ProbeResponse.CapabilitiesEntry.value:type_name -> sbx.v1.Support
-	4,  // 28: sbx.v1.PluginService.Describe:input_type -> sbx.v1.DescribeRequest
-	8,  // 29: sbx.v1.PluginService.Configure:input_type -> sbx.v1.ConfigureRequest
-	10, // 30: sbx.v1.PluginService.Probe:input_type -> sbx.v1.ProbeRequest
-	20, // 31: sbx.v1.PluginService.Review:input_type -> sbx.v1.ReviewRequest
-	22, // 32: sbx.v1.PluginService.Create:input_type -> sbx.v1.CreateRequest
-	3,  // 33: sbx.v1.PluginService.Inspect:input_type -> sbx.v1.Target
-	24, // 34: sbx.v1.PluginService.List:input_type -> sbx.v1.ListRequest
-	26, // 35: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
-	3,  // 36: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
-	3,  // 37: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
-	3,  // 38: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
-	30, // 39: sbx.v1.PluginService.Collect:input_type -> sbx.v1.CollectRequest
-	27, // 40: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
-	3,  // 41: sbx.v1.PluginService.Refusals:input_type -> sbx.v1.Target
-	5,  // 42: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
-	9,  // 43: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
-	11, // 44: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
-	21, // 45: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
-	23, // 46: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
-	19, // 47: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
-	25, // 48: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
-	19, // 49: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
-	19, // 50: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
-	19, // 51: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
-	19, // 52: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
-	31, // 53: sbx.v1.PluginService.Collect:output_type -> sbx.v1.CollectResponse
-	2,  // 54: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
-	28, // 55: sbx.v1.PluginService.Refusals:output_type -> sbx.v1.RefusalsResponse
-	42, // [42:56] is the sub-list for method output_type
-	28, // [28:42] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	3,  // 27: sbx.v1.CollectResponse.sandboxes:type_name -> sbx.v1.Target
+	12, // 28: sbx.v1.ProbeResponse.CapabilitiesEntry.value:type_name -> sbx.v1.Support
+	4,  // 29: sbx.v1.PluginService.Describe:input_type -> sbx.v1.DescribeRequest
+	8,  // 30: sbx.v1.PluginService.Configure:input_type -> sbx.v1.ConfigureRequest
+	10, // 31: sbx.v1.PluginService.Probe:input_type -> sbx.v1.ProbeRequest
+	20, // 32: sbx.v1.PluginService.Review:input_type -> sbx.v1.ReviewRequest
+	22, // 33: sbx.v1.PluginService.Create:input_type -> sbx.v1.CreateRequest
+	3,  // 34: sbx.v1.PluginService.Inspect:input_type -> sbx.v1.Target
+	24, // 35: sbx.v1.PluginService.List:input_type -> sbx.v1.ListRequest
+	26, // 36: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
+	3,  // 37: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
+	3,  // 38: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
+	3,  // 39: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
+	30, // 40: sbx.v1.PluginService.Collect:input_type -> sbx.v1.CollectRequest
+	27, // 41: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
+	3,  // 42: sbx.v1.PluginService.Refusals:input_type -> sbx.v1.Target
+	5,  // 43: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
+	9,  // 44: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
+	11, // 45: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
+	21, // 46: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
+	23, // 47: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
+	19, // 48: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
+	25, // 49: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
+	19, // 50: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
+	19, // 51: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
+	19, // 52: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
+	19, // 53: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
+	31, // 54: sbx.v1.PluginService.Collect:output_type -> sbx.v1.CollectResponse
+	2,  // 55: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
+	28, // 56: sbx.v1.PluginService.Refusals:output_type -> sbx.v1.RefusalsResponse
+	43, // [43:57] is the sub-list for method output_type
+	29, // [29:43] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_sbx_v1_plugin_proto_init() }

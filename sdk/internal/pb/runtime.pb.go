@@ -631,6 +631,189 @@ func (*ControlRequest_Signal) isControlRequest_Action() {}
 
 func (*ControlRequest_Resize) isControlRequest_Action() {}
 
+type InterpretRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Target        *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
+	Language      string                 `protobuf:"bytes,2,opt,name=language" json:"language,omitempty"`
+	Source        string                 `protobuf:"bytes,3,opt,name=source" json:"source,omitempty"`
+	Secrets       []string               `protobuf:"bytes,4,rep,name=secrets" json:"secrets,omitempty"`
+	Env           map[string]string      `protobuf:"bytes,5,rep,name=env" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Path          []string               `protobuf:"bytes,6,rep,name=path" json:"path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InterpretRequest) Reset() {
+	*x = InterpretRequest{}
+	mi := &file_sbx_v1_runtime_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InterpretRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InterpretRequest) ProtoMessage() {}
+
+func (x *InterpretRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_runtime_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InterpretRequest.ProtoReflect.Descriptor instead.
+func (*InterpretRequest) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *InterpretRequest) GetTarget() *Target {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+func (x *InterpretRequest) GetLanguage() string {
+	if x != nil {
+		return x.Language
+	}
+	return ""
+}
+
+func (x *InterpretRequest) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *InterpretRequest) GetSecrets() []string {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+func (x *InterpretRequest) GetEnv() map[string]string {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+func (x *InterpretRequest) GetPath() []string {
+	if x != nil {
+		return x.Path
+	}
+	return nil
+}
+
+type InterpretResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Event:
+	//
+	//	*InterpretResponse_Stdout
+	//	*InterpretResponse_Stderr
+	//	*InterpretResponse_Evaluation
+	Event         isInterpretResponse_Event `protobuf_oneof:"event"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InterpretResponse) Reset() {
+	*x = InterpretResponse{}
+	mi := &file_sbx_v1_runtime_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InterpretResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InterpretResponse) ProtoMessage() {}
+
+func (x *InterpretResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_runtime_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InterpretResponse.ProtoReflect.Descriptor instead.
+func (*InterpretResponse) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *InterpretResponse) GetEvent() isInterpretResponse_Event {
+	if x != nil {
+		return x.Event
+	}
+	return nil
+}
+
+func (x *InterpretResponse) GetStdout() []byte {
+	if x != nil {
+		if x, ok := x.Event.(*InterpretResponse_Stdout); ok {
+			return x.Stdout
+		}
+	}
+	return nil
+}
+
+func (x *InterpretResponse) GetStderr() []byte {
+	if x != nil {
+		if x, ok := x.Event.(*InterpretResponse_Stderr); ok {
+			return x.Stderr
+		}
+	}
+	return nil
+}
+
+func (x *InterpretResponse) GetEvaluation() []byte {
+	if x != nil {
+		if x, ok := x.Event.(*InterpretResponse_Evaluation); ok {
+			return x.Evaluation
+		}
+	}
+	return nil
+}
+
+type isInterpretResponse_Event interface {
+	isInterpretResponse_Event()
+}
+
+type InterpretResponse_Stdout struct {
+	Stdout []byte `protobuf:"bytes,1,opt,name=stdout,oneof"`
+}
+
+type InterpretResponse_Stderr struct {
+	Stderr []byte `protobuf:"bytes,2,opt,name=stderr,oneof"`
+}
+
+type InterpretResponse_Evaluation struct {
+	// A piece of one JSON object, with results, error and execution_count.
+	Evaluation []byte `protobuf:"bytes,3,opt,name=evaluation,oneof"`
+}
+
+func (*InterpretResponse_Stdout) isInterpretResponse_Event() {}
+
+func (*InterpretResponse_Stderr) isInterpretResponse_Event() {}
+
+func (*InterpretResponse_Evaluation) isInterpretResponse_Event() {}
+
 type SetSecretsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Target        *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
@@ -641,7 +824,7 @@ type SetSecretsRequest struct {
 
 func (x *SetSecretsRequest) Reset() {
 	*x = SetSecretsRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[6]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -653,7 +836,7 @@ func (x *SetSecretsRequest) String() string {
 func (*SetSecretsRequest) ProtoMessage() {}
 
 func (x *SetSecretsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[6]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -666,7 +849,7 @@ func (x *SetSecretsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSecretsRequest.ProtoReflect.Descriptor instead.
 func (*SetSecretsRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{6}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *SetSecretsRequest) GetTarget() *Target {
@@ -693,7 +876,7 @@ type PathRequest struct {
 
 func (x *PathRequest) Reset() {
 	*x = PathRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[7]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -705,7 +888,7 @@ func (x *PathRequest) String() string {
 func (*PathRequest) ProtoMessage() {}
 
 func (x *PathRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[7]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -718,7 +901,7 @@ func (x *PathRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PathRequest.ProtoReflect.Descriptor instead.
 func (*PathRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{7}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *PathRequest) GetTarget() *Target {
@@ -746,7 +929,7 @@ type StatRequest struct {
 
 func (x *StatRequest) Reset() {
 	*x = StatRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[8]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -758,7 +941,7 @@ func (x *StatRequest) String() string {
 func (*StatRequest) ProtoMessage() {}
 
 func (x *StatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[8]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -771,7 +954,7 @@ func (x *StatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatRequest.ProtoReflect.Descriptor instead.
 func (*StatRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{8}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *StatRequest) GetTarget() *Target {
@@ -810,7 +993,7 @@ type FileInfo struct {
 
 func (x *FileInfo) Reset() {
 	*x = FileInfo{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[9]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -822,7 +1005,7 @@ func (x *FileInfo) String() string {
 func (*FileInfo) ProtoMessage() {}
 
 func (x *FileInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[9]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -835,7 +1018,7 @@ func (x *FileInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileInfo.ProtoReflect.Descriptor instead.
 func (*FileInfo) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{9}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *FileInfo) GetName() string {
@@ -896,7 +1079,7 @@ type ReadDirResponse struct {
 
 func (x *ReadDirResponse) Reset() {
 	*x = ReadDirResponse{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[10]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -908,7 +1091,7 @@ func (x *ReadDirResponse) String() string {
 func (*ReadDirResponse) ProtoMessage() {}
 
 func (x *ReadDirResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[10]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -921,7 +1104,7 @@ func (x *ReadDirResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadDirResponse.ProtoReflect.Descriptor instead.
 func (*ReadDirResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{10}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ReadDirResponse) GetEntries() []*FileInfo {
@@ -942,7 +1125,7 @@ type MoveRequest struct {
 
 func (x *MoveRequest) Reset() {
 	*x = MoveRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[11]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -954,7 +1137,7 @@ func (x *MoveRequest) String() string {
 func (*MoveRequest) ProtoMessage() {}
 
 func (x *MoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[11]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -967,7 +1150,7 @@ func (x *MoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveRequest.ProtoReflect.Descriptor instead.
 func (*MoveRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{11}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *MoveRequest) GetTarget() *Target {
@@ -1002,7 +1185,7 @@ type RemoveRequest struct {
 
 func (x *RemoveRequest) Reset() {
 	*x = RemoveRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[12]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1014,7 +1197,7 @@ func (x *RemoveRequest) String() string {
 func (*RemoveRequest) ProtoMessage() {}
 
 func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[12]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1027,7 +1210,7 @@ func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveRequest.ProtoReflect.Descriptor instead.
 func (*RemoveRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{12}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RemoveRequest) GetTarget() *Target {
@@ -1060,7 +1243,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[13]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1072,7 +1255,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[13]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1085,7 +1268,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{13}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Chunk) GetData() []byte {
@@ -1108,7 +1291,7 @@ type WriteRequest struct {
 
 func (x *WriteRequest) Reset() {
 	*x = WriteRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[14]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1120,7 +1303,7 @@ func (x *WriteRequest) String() string {
 func (*WriteRequest) ProtoMessage() {}
 
 func (x *WriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[14]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1133,7 +1316,7 @@ func (x *WriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteRequest.ProtoReflect.Descriptor instead.
 func (*WriteRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{14}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *WriteRequest) GetTarget() *Target {
@@ -1176,7 +1359,7 @@ type ListenRequest struct {
 
 func (x *ListenRequest) Reset() {
 	*x = ListenRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[15]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1188,7 +1371,7 @@ func (x *ListenRequest) String() string {
 func (*ListenRequest) ProtoMessage() {}
 
 func (x *ListenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[15]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1201,7 +1384,7 @@ func (x *ListenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListenRequest.ProtoReflect.Descriptor instead.
 func (*ListenRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{15}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListenRequest) GetTarget() *Target {
@@ -1239,7 +1422,7 @@ type Segment struct {
 
 func (x *Segment) Reset() {
 	*x = Segment{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[16]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1251,7 +1434,7 @@ func (x *Segment) String() string {
 func (*Segment) ProtoMessage() {}
 
 func (x *Segment) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[16]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1264,7 +1447,7 @@ func (x *Segment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Segment.ProtoReflect.Descriptor instead.
 func (*Segment) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{16}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Segment) GetListenerId() string {
@@ -1331,7 +1514,24 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"\aexec_id\x18\x01 \x01(\tR\x06execId\x12\x18\n" +
 	"\x06signal\x18\x02 \x01(\tH\x00R\x06signal\x12,\n" +
 	"\x06resize\x18\x03 \x01(\v2\x12.sbx.v1.WindowSizeH\x00R\x06resizeB\b\n" +
-	"\x06action\"\xb9\x01\n" +
+	"\x06action\"\x89\x02\n" +
+	"\x10InterpretRequest\x12&\n" +
+	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x1a\n" +
+	"\blanguage\x18\x02 \x01(\tR\blanguage\x12\x16\n" +
+	"\x06source\x18\x03 \x01(\tR\x06source\x12\x18\n" +
+	"\asecrets\x18\x04 \x03(\tR\asecrets\x123\n" +
+	"\x03env\x18\x05 \x03(\v2!.sbx.v1.InterpretRequest.EnvEntryR\x03env\x12\x12\n" +
+	"\x04path\x18\x06 \x03(\tR\x04path\x1a6\n" +
+	"\bEnvEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"r\n" +
+	"\x11InterpretResponse\x12\x18\n" +
+	"\x06stdout\x18\x01 \x01(\fH\x00R\x06stdout\x12\x18\n" +
+	"\x06stderr\x18\x02 \x01(\fH\x00R\x06stderr\x12 \n" +
+	"\n" +
+	"evaluation\x18\x03 \x01(\fH\x00R\n" +
+	"evaluationB\a\n" +
+	"\x05event\"\xb9\x01\n" +
 	"\x11SetSecretsRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12@\n" +
 	"\asecrets\x18\x02 \x03(\v2&.sbx.v1.SetSecretsRequest.SecretsEntryR\asecrets\x1a:\n" +
@@ -1391,13 +1591,14 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"RemoveMode\x12\x16\n" +
 	"\x12REMOVE_MODE_SINGLE\x10\x00\x12\x14\n" +
 	"\x10REMOVE_MODE_TREE\x10\x01\x12\x15\n" +
-	"\x11REMOVE_MODE_PRUNE\x10\x022\xf2\x05\n" +
+	"\x11REMOVE_MODE_PRUNE\x10\x022\xb6\x06\n" +
 	"\x0eRuntimeService\x125\n" +
 	"\x04Exec\x12\x13.sbx.v1.ExecRequest\x1a\x14.sbx.v1.ExecResponse(\x010\x01\x12/\n" +
 	"\aControl\x12\x16.sbx.v1.ControlRequest\x1a\f.sbx.v1.Done\x125\n" +
 	"\n" +
 	"SetSecrets\x12\x19.sbx.v1.SetSecretsRequest\x1a\f.sbx.v1.Done\x12'\n" +
-	"\aKillAll\x12\x0e.sbx.v1.Target\x1a\f.sbx.v1.Done\x12-\n" +
+	"\aKillAll\x12\x0e.sbx.v1.Target\x1a\f.sbx.v1.Done\x12B\n" +
+	"\tInterpret\x12\x18.sbx.v1.InterpretRequest\x1a\x19.sbx.v1.InterpretResponse0\x01\x12-\n" +
 	"\x04Stat\x12\x13.sbx.v1.StatRequest\x1a\x10.sbx.v1.FileInfo\x129\n" +
 	"\aReadDir\x12\x13.sbx.v1.PathRequest\x1a\x17.sbx.v1.ReadDirResponse0\x01\x12,\n" +
 	"\aMakeDir\x12\x13.sbx.v1.PathRequest\x1a\f.sbx.v1.Done\x12)\n" +
@@ -1423,7 +1624,7 @@ func file_sbx_v1_runtime_proto_rawDescGZIP() []byte {
 }
 
 var file_sbx_v1_runtime_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_sbx_v1_runtime_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_sbx_v1_runtime_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_sbx_v1_runtime_proto_goTypes = []any{
 	(FileKind)(0),             // 0: sbx.v1.FileKind
 	(RemoveMode)(0),           // 1: sbx.v1.RemoveMode
@@ -1433,76 +1634,83 @@ var file_sbx_v1_runtime_proto_goTypes = []any{
 	(*ExecResponse)(nil),      // 5: sbx.v1.ExecResponse
 	(*Exit)(nil),              // 6: sbx.v1.Exit
 	(*ControlRequest)(nil),    // 7: sbx.v1.ControlRequest
-	(*SetSecretsRequest)(nil), // 8: sbx.v1.SetSecretsRequest
-	(*PathRequest)(nil),       // 9: sbx.v1.PathRequest
-	(*StatRequest)(nil),       // 10: sbx.v1.StatRequest
-	(*FileInfo)(nil),          // 11: sbx.v1.FileInfo
-	(*ReadDirResponse)(nil),   // 12: sbx.v1.ReadDirResponse
-	(*MoveRequest)(nil),       // 13: sbx.v1.MoveRequest
-	(*RemoveRequest)(nil),     // 14: sbx.v1.RemoveRequest
-	(*Chunk)(nil),             // 15: sbx.v1.Chunk
-	(*WriteRequest)(nil),      // 16: sbx.v1.WriteRequest
-	(*ListenRequest)(nil),     // 17: sbx.v1.ListenRequest
-	(*Segment)(nil),           // 18: sbx.v1.Segment
-	nil,                       // 19: sbx.v1.Command.EnvEntry
-	nil,                       // 20: sbx.v1.SetSecretsRequest.SecretsEntry
-	(*Target)(nil),            // 21: sbx.v1.Target
-	(*Done)(nil),              // 22: sbx.v1.Done
+	(*InterpretRequest)(nil),  // 8: sbx.v1.InterpretRequest
+	(*InterpretResponse)(nil), // 9: sbx.v1.InterpretResponse
+	(*SetSecretsRequest)(nil), // 10: sbx.v1.SetSecretsRequest
+	(*PathRequest)(nil),       // 11: sbx.v1.PathRequest
+	(*StatRequest)(nil),       // 12: sbx.v1.StatRequest
+	(*FileInfo)(nil),          // 13: sbx.v1.FileInfo
+	(*ReadDirResponse)(nil),   // 14: sbx.v1.ReadDirResponse
+	(*MoveRequest)(nil),       // 15: sbx.v1.MoveRequest
+	(*RemoveRequest)(nil),     // 16: sbx.v1.RemoveRequest
+	(*Chunk)(nil),             // 17: sbx.v1.Chunk
+	(*WriteRequest)(nil),      // 18: sbx.v1.WriteRequest
+	(*ListenRequest)(nil),     // 19: sbx.v1.ListenRequest
+	(*Segment)(nil),           // 20: sbx.v1.Segment
+	nil,                       // 21: sbx.v1.Command.EnvEntry
+	nil,                       // 22: sbx.v1.InterpretRequest.EnvEntry
+	nil,                       // 23: sbx.v1.SetSecretsRequest.SecretsEntry
+	(*Target)(nil),            // 24: sbx.v1.Target
+	(*Done)(nil),              // 25: sbx.v1.Done
 }
 var file_sbx_v1_runtime_proto_depIdxs = []int32{
 	3,  // 0: sbx.v1.ExecRequest.command:type_name -> sbx.v1.Command
-	21, // 1: sbx.v1.Command.target:type_name -> sbx.v1.Target
-	19, // 2: sbx.v1.Command.env:type_name -> sbx.v1.Command.EnvEntry
+	24, // 1: sbx.v1.Command.target:type_name -> sbx.v1.Target
+	21, // 2: sbx.v1.Command.env:type_name -> sbx.v1.Command.EnvEntry
 	4,  // 3: sbx.v1.Command.terminal:type_name -> sbx.v1.WindowSize
-	22, // 4: sbx.v1.ExecResponse.started:type_name -> sbx.v1.Done
+	25, // 4: sbx.v1.ExecResponse.started:type_name -> sbx.v1.Done
 	6,  // 5: sbx.v1.ExecResponse.exit:type_name -> sbx.v1.Exit
 	4,  // 6: sbx.v1.ControlRequest.resize:type_name -> sbx.v1.WindowSize
-	21, // 7: sbx.v1.SetSecretsRequest.target:type_name -> sbx.v1.Target
-	20, // 8: sbx.v1.SetSecretsRequest.secrets:type_name -> sbx.v1.SetSecretsRequest.SecretsEntry
-	21, // 9: sbx.v1.PathRequest.target:type_name -> sbx.v1.Target
-	21, // 10: sbx.v1.StatRequest.target:type_name -> sbx.v1.Target
-	0,  // 11: sbx.v1.FileInfo.kind:type_name -> sbx.v1.FileKind
-	11, // 12: sbx.v1.ReadDirResponse.entries:type_name -> sbx.v1.FileInfo
-	21, // 13: sbx.v1.MoveRequest.target:type_name -> sbx.v1.Target
-	21, // 14: sbx.v1.RemoveRequest.target:type_name -> sbx.v1.Target
-	1,  // 15: sbx.v1.RemoveRequest.mode:type_name -> sbx.v1.RemoveMode
-	21, // 16: sbx.v1.WriteRequest.target:type_name -> sbx.v1.Target
-	21, // 17: sbx.v1.ListenRequest.target:type_name -> sbx.v1.Target
-	2,  // 18: sbx.v1.RuntimeService.Exec:input_type -> sbx.v1.ExecRequest
-	7,  // 19: sbx.v1.RuntimeService.Control:input_type -> sbx.v1.ControlRequest
-	8,  // 20: sbx.v1.RuntimeService.SetSecrets:input_type -> sbx.v1.SetSecretsRequest
-	21, // 21: sbx.v1.RuntimeService.KillAll:input_type -> sbx.v1.Target
-	10, // 22: sbx.v1.RuntimeService.Stat:input_type -> sbx.v1.StatRequest
-	9,  // 23: sbx.v1.RuntimeService.ReadDir:input_type -> sbx.v1.PathRequest
-	9,  // 24: sbx.v1.RuntimeService.MakeDir:input_type -> sbx.v1.PathRequest
-	13, // 25: sbx.v1.RuntimeService.Move:input_type -> sbx.v1.MoveRequest
-	14, // 26: sbx.v1.RuntimeService.Remove:input_type -> sbx.v1.RemoveRequest
-	9,  // 27: sbx.v1.RuntimeService.ReadFile:input_type -> sbx.v1.PathRequest
-	16, // 28: sbx.v1.RuntimeService.WriteFile:input_type -> sbx.v1.WriteRequest
-	9,  // 29: sbx.v1.RuntimeService.Download:input_type -> sbx.v1.PathRequest
-	16, // 30: sbx.v1.RuntimeService.Upload:input_type -> sbx.v1.WriteRequest
-	17, // 31: sbx.v1.RuntimeService.Listen:input_type -> sbx.v1.ListenRequest
-	18, // 32: sbx.v1.RuntimeService.Accept:input_type -> sbx.v1.Segment
-	5,  // 33: sbx.v1.RuntimeService.Exec:output_type -> sbx.v1.ExecResponse
-	22, // 34: sbx.v1.RuntimeService.Control:output_type -> sbx.v1.Done
-	22, // 35: sbx.v1.RuntimeService.SetSecrets:output_type -> sbx.v1.Done
-	22, // 36: sbx.v1.RuntimeService.KillAll:output_type -> sbx.v1.Done
-	11, // 37: sbx.v1.RuntimeService.Stat:output_type -> sbx.v1.FileInfo
-	12, // 38: sbx.v1.RuntimeService.ReadDir:output_type -> sbx.v1.ReadDirResponse
-	22, // 39: sbx.v1.RuntimeService.MakeDir:output_type -> sbx.v1.Done
-	22, // 40: sbx.v1.RuntimeService.Move:output_type -> sbx.v1.Done
-	22, // 41: sbx.v1.RuntimeService.Remove:output_type -> sbx.v1.Done
-	15, // 42: sbx.v1.RuntimeService.ReadFile:output_type -> sbx.v1.Chunk
-	22, // 43: sbx.v1.RuntimeService.WriteFile:output_type -> sbx.v1.Done
-	15, // 44: sbx.v1.RuntimeService.Download:output_type -> sbx.v1.Chunk
-	22, // 45: sbx.v1.RuntimeService.Upload:output_type -> sbx.v1.Done
-	22, // 46: sbx.v1.RuntimeService.Listen:output_type -> sbx.v1.Done
-	18, // 47: sbx.v1.RuntimeService.Accept:output_type -> sbx.v1.Segment
-	33, // [33:48] is the sub-list for method output_type
-	18, // [18:33] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	24, // 7: sbx.v1.InterpretRequest.target:type_name -> sbx.v1.Target
+	22, // 8: sbx.v1.InterpretRequest.env:type_name -> sbx.v1.InterpretRequest.EnvEntry
+	24, // 9: sbx.v1.SetSecretsRequest.target:type_name -> sbx.v1.Target
+	23, // 10: sbx.v1.SetSecretsRequest.secrets:type_name -> sbx.v1.SetSecretsRequest.SecretsEntry
+	24, // 11: sbx.v1.PathRequest.target:type_name -> sbx.v1.Target
+	24, // 12: sbx.v1.StatRequest.target:type_name -> sbx.v1.Target
+	0,  // 13: sbx.v1.FileInfo.kind:type_name -> sbx.v1.FileKind
+	13, // 14: sbx.v1.ReadDirResponse.entries:type_name -> sbx.v1.FileInfo
+	24, // 15: sbx.v1.MoveRequest.target:type_name -> sbx.v1.Target
+	24, // 16: sbx.v1.RemoveRequest.target:type_name -> sbx.v1.Target
+	1,  // 17: sbx.v1.RemoveRequest.mode:type_name -> sbx.v1.RemoveMode
+	24, // 18: sbx.v1.WriteRequest.target:type_name -> sbx.v1.Target
+	24, // 19: sbx.v1.ListenRequest.target:type_name -> sbx.v1.Target
+	2,  // 20: sbx.v1.RuntimeService.Exec:input_type -> sbx.v1.ExecRequest
+	7,  // 21: sbx.v1.RuntimeService.Control:input_type -> sbx.v1.ControlRequest
+	10, // 22: sbx.v1.RuntimeService.SetSecrets:input_type -> sbx.v1.SetSecretsRequest
+	24, // 23: sbx.v1.RuntimeService.KillAll:input_type -> sbx.v1.Target
+	8,  // 24: sbx.v1.RuntimeService.Interpret:input_type -> sbx.v1.InterpretRequest
+	12, // 25: sbx.v1.RuntimeService.Stat:input_type -> sbx.v1.StatRequest
+	11, // 26: sbx.v1.RuntimeService.ReadDir:input_type -> sbx.v1.PathRequest
+	11, // 27: sbx.v1.RuntimeService.MakeDir:input_type -> sbx.v1.PathRequest
+	15, // 28: sbx.v1.RuntimeService.Move:input_type -> sbx.v1.MoveRequest
+	16, // 29: sbx.v1.RuntimeService.Remove:input_type -> sbx.v1.RemoveRequest
+	11, // 30: sbx.v1.RuntimeService.ReadFile:input_type -> sbx.v1.PathRequest
+	18, // 31: sbx.v1.RuntimeService.WriteFile:input_type -> sbx.v1.WriteRequest
+	11, // 32: sbx.v1.RuntimeService.Download:input_type -> sbx.v1.PathRequest
+	18, // 33: sbx.v1.RuntimeService.Upload:input_type -> sbx.v1.WriteRequest
+	19, // 34: sbx.v1.RuntimeService.Listen:input_type -> sbx.v1.ListenRequest
+	20, // 35: sbx.v1.RuntimeService.Accept:input_type -> sbx.v1.Segment
+	5,  // 36: sbx.v1.RuntimeService.Exec:output_type -> sbx.v1.ExecResponse
+	25, // 37: sbx.v1.RuntimeService.Control:output_type -> sbx.v1.Done
+	25, // 38: sbx.v1.RuntimeService.SetSecrets:output_type -> sbx.v1.Done
+	25, // 39: sbx.v1.RuntimeService.KillAll:output_type -> sbx.v1.Done
+	9,  // 40: sbx.v1.RuntimeService.Interpret:output_type -> sbx.v1.InterpretResponse
+	13, // 41: sbx.v1.RuntimeService.Stat:output_type -> sbx.v1.FileInfo
+	14, // 42: sbx.v1.RuntimeService.ReadDir:output_type -> sbx.v1.ReadDirResponse
+	25, // 43: sbx.v1.RuntimeService.MakeDir:output_type -> sbx.v1.Done
+	25, // 44: sbx.v1.RuntimeService.Move:output_type -> sbx.v1.Done
+	25, // 45: sbx.v1.RuntimeService.Remove:output_type -> sbx.v1.Done
+	17, // 46: sbx.v1.RuntimeService.ReadFile:output_type -> sbx.v1.Chunk
+	25, // 47: sbx.v1.RuntimeService.WriteFile:output_type -> sbx.v1.Done
+	17, // 48: sbx.v1.RuntimeService.Download:output_type -> sbx.v1.Chunk
+	25, // 49: sbx.v1.RuntimeService.Upload:output_type -> sbx.v1.Done
+	25, // 50: sbx.v1.RuntimeService.Listen:output_type -> sbx.v1.Done
+	20, // 51: sbx.v1.RuntimeService.Accept:output_type -> sbx.v1.Segment
+	36, // [36:52] is the sub-list for method output_type
+	20, // [20:36] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_sbx_v1_runtime_proto_init() }
@@ -1521,13 +1729,18 @@ func file_sbx_v1_runtime_proto_init() {
 		(*ControlRequest_Signal)(nil),
 		(*ControlRequest_Resize)(nil),
 	}
+	file_sbx_v1_runtime_proto_msgTypes[7].OneofWrappers = []any{
+		(*InterpretResponse_Stdout)(nil),
+		(*InterpretResponse_Stderr)(nil),
+		(*InterpretResponse_Evaluation)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sbx_v1_runtime_proto_rawDesc), len(file_sbx_v1_runtime_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   19,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

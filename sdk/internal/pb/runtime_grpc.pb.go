@@ -27,6 +27,7 @@ const (
 	RuntimeService_Control_FullMethodName    = "/sbx.v1.RuntimeService/Control"
 	RuntimeService_SetSecrets_FullMethodName = "/sbx.v1.RuntimeService/SetSecrets"
 	RuntimeService_KillAll_FullMethodName    = "/sbx.v1.RuntimeService/KillAll"
+	RuntimeService_Interpret_FullMethodName  = "/sbx.v1.RuntimeService/Interpret"
 	RuntimeService_Stat_FullMethodName       = "/sbx.v1.RuntimeService/Stat"
 	RuntimeService_ReadDir_FullMethodName    = "/sbx.v1.RuntimeService/ReadDir"
 	RuntimeService_MakeDir_FullMethodName    = "/sbx.v1.RuntimeService/MakeDir"
@@ -54,6 +55,8 @@ type RuntimeServiceClient interface {
 	Control(ctx context.Context, in *ControlRequest, opts ...grpc.CallOption) (*Done, error)
 	SetSecrets(ctx context.Context, in *SetSecretsRequest, opts ...grpc.CallOption) (*Done, error)
 	KillAll(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Done, error)
+	// Interpret sends output, then the evaluation. It needs code.interpreter.
+	Interpret(ctx context.Context, in *InterpretRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[InterpretResponse], error)
 	Stat(ctx context.Context, in *StatRequest, opts ...grpc.CallOption) (*FileInfo, error)
 	ReadDir(ctx context.Context, in *PathRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadDirResponse], error)
 	MakeDir(ctx context.Context, in *PathRequest, opts ...grpc.CallOption) (*Done, error)
@@ -122,6 +125,25 @@ func (c *runtimeServiceClient) KillAll(ctx context.Context, in *Target, opts ...
 	return out, nil
 }
 
+func (c *runtimeServiceClient) Interpret(ctx context.Context, in *InterpretRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[InterpretResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[1], RuntimeService_Interpret_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[InterpretRequest, InterpretResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type RuntimeService_InterpretClient = grpc.ServerStreamingClient[InterpretResponse]
+
 func (c *runtimeServiceClient) Stat(ctx context.Context, in *StatRequest, opts ...grpc.CallOption) (*FileInfo, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(FileInfo)
@@ -134,7 +156,7 @@ func (c *runtimeServiceClient) Stat(ctx context.Context, in *StatRequest, opts .
 
 func (c *runtimeServiceClient) ReadDir(ctx context.Context, in *PathRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadDirResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[1], RuntimeService_ReadDir_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[2], RuntimeService_ReadDir_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -183,7 +205,7 @@ func (c *runtimeServiceClient) Remove(ctx context.Context, in *RemoveRequest, op
 
 func (c *runtimeServiceClient) ReadFile(ctx context.Context, in *PathRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[2], RuntimeService_ReadFile_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[3], RuntimeService_ReadFile_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -202,7 +224,7 @@ type RuntimeService_ReadFileClient = grpc.ServerStreamingClient[Chunk]
 
 func (c *runtimeServiceClient) WriteFile(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[WriteRequest, Done], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[3], RuntimeService_WriteFile_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[4], RuntimeService_WriteFile_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -215,7 +237,7 @@ type RuntimeService_WriteFileClient = grpc.ClientStreamingClient[WriteRequest, D
 
 func (c *runtimeServiceClient) Download(ctx context.Context, in *PathRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[4], RuntimeService_Download_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[5], RuntimeService_Download_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -234,7 +256,7 @@ type RuntimeService_DownloadClient = grpc.ServerStreamingClient[Chunk]
 
 func (c *runtimeServiceClient) Upload(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[WriteRequest, Done], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[5], RuntimeService_Upload_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[6], RuntimeService_Upload_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -247,7 +269,7 @@ type RuntimeService_UploadClient = grpc.ClientStreamingClient[WriteRequest, Done
 
 func (c *runtimeServiceClient) Listen(ctx context.Context, in *ListenRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Done], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[6], RuntimeService_Listen_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[7], RuntimeService_Listen_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -266,7 +288,7 @@ type RuntimeService_ListenClient = grpc.ServerStreamingClient[Done]
 
 func (c *runtimeServiceClient) Accept(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Segment, Segment], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[7], RuntimeService_Accept_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[8], RuntimeService_Accept_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -291,6 +313,8 @@ type RuntimeServiceServer interface {
 	Control(context.Context, *ControlRequest) (*Done, error)
 	SetSecrets(context.Context, *SetSecretsRequest) (*Done, error)
 	KillAll(context.Context, *Target) (*Done, error)
+	// Interpret sends output, then the evaluation. It needs code.interpreter.
+	Interpret(*InterpretRequest, grpc.ServerStreamingServer[InterpretResponse]) error
 	Stat(context.Context, *StatRequest) (*FileInfo, error)
 	ReadDir(*PathRequest, grpc.ServerStreamingServer[ReadDirResponse]) error
 	MakeDir(context.Context, *PathRequest) (*Done, error)
@@ -327,6 +351,9 @@ func (UnimplementedRuntimeServiceServer) SetSecrets(context.Context, *SetSecrets
 }
 func (UnimplementedRuntimeServiceServer) KillAll(context.Context, *Target) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method KillAll not implemented")
+}
+func (UnimplementedRuntimeServiceServer) Interpret(*InterpretRequest, grpc.ServerStreamingServer[InterpretResponse]) error {
+	return status.Error(codes.Unimplemented, "method Interpret not implemented")
 }
 func (UnimplementedRuntimeServiceServer) Stat(context.Context, *StatRequest) (*FileInfo, error) {
 	return nil, status.Error(codes.Unimplemented, "method Stat not implemented")
@@ -442,6 +469,17 @@ func _RuntimeService_KillAll_Handler(srv interface{}, ctx context.Context, dec f
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _RuntimeService_Interpret_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(InterpretRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(RuntimeServiceServer).Interpret(m, &grpc.GenericServerStream[InterpretRequest, InterpretResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type RuntimeService_InterpretServer = grpc.ServerStreamingServer[InterpretResponse]
 
 func _RuntimeService_Stat_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(StatRequest)
@@ -622,6 +660,11 @@ var RuntimeService_ServiceDesc = grpc.ServiceDesc{
 			Handler:       _RuntimeService_Exec_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
+		},
+		{
+			StreamName:    "Interpret",
+			Handler:       _RuntimeService_Interpret_Handler,
+			ServerStreams: true,
 		},
 		{
 			StreamName:    "ReadDir",

@@ -1,0 +1,60 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+type snippetJSON struct {
+	sdk.Evaluation
+	Files []string `json:"files,omitempty"`
+}
+
+func newSnippetJSON(r engine.Result) *snippetJSON {
+	if r.Snippet == nil {
+		return nil
+	}
+	object := &snippetJSON{r.Snippet.Evaluation, r.Snippet.Files}
+	object.Results = orEmpty(object.Results)
+	// A caller that looks only at error must not take a part for the whole.
+	if name, cut := map[sdk.ExitReason]string{sdk.ExitTimeout: "Timeout", sdk.ExitSignal: "Signal", engine.ExitOutputLimit: "OutputLimit"}[r.Reason]; cut {
+		object.Error = &sdk.Exception{Name: name, Value: cmp.Or(r.Notice, fmt.Sprintf("the snippet was ended by signal %d", r.ExitCode-128))}
+	}
+	return object
+}
+
+// snippet shows a snippet's results after its output, each line behind a prefix.
+func (v *View) snippet(prefix string, s *engine.SnippetResult) {
+	if s == nil {
+		return
+	}
+	prefixed := func(text string) string {
+		return prefix + strings.ReplaceAll(strings.TrimRight(text, "\n"), "\n", "\n"+prefix)
+	}
+	images := false
+	for _, result := range s.Results {
+		images = images || len(result.PNG)+len(result.JPEG)+len(result.SVG)+len(result.PDF) > 0
+		if text := cmp.Or(result.Text, result.Markdown, string(result.JSON), result.HTML, result.LaTeX); text != "" {
+			fmt.Fprintln(v.Out, escapeLines(prefixed(text)))
+		}
+	}
+	for _, file := range s.Files {
+		v.Notice(prefix + "Saved " + file)
+	}
+	if images && len(s.Files) == 0 {
+		v.Notice(prefix + "sbx: there are images among the results; --out DIR saves them")
+	}
+	if s.Error != nil {
+		// Jupyter colours its tracebacks.
+		traceback := regexp.MustCompile("\x1b\\[[0-9;]*m").ReplaceAllString(s.Error.Traceback, "")
+		if !strings.Contains(traceback, s.Error.Name) {
+			traceback = strings.TrimLeft(strings.TrimRight(traceback, "\n")+"\n"+s.Error.Name+": "+s.Error.Value, "\n")
+		}
+		v.Notice(prefixed(traceback))
+	}
+}

@@ -1,0 +1,277 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	_ "embed" // for the Python driver
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const (
+	// MaxSnippet leaves room for the rest of one message to a plugin.
+	MaxSnippet = 2 << 20
+
+	maxReport        = 10 << 20
+	raisedExitCode   = 1
+	timeoutExitCode  = 124
+	notFoundExitCode = 127
+)
+
+//go:embed code.py
+var pythonDriver string
+
+// Snippet is code to run as a [Command].
+type Snippet struct {
+	Language, Source string
+
+	// OutDir, if set, is where images among the results are saved.
+	OutDir string
+}
+
+// SnippetResult is what a snippet gave.
+type SnippetResult struct {
+	sdk.Evaluation
+	Files []string // the images that were saved
+}
+
+// language is how to run a snippet as a command.
+type language struct {
+	// judged, followed by the source, is what exec rules see on every backend.
+	judged []string
+
+	// argv reads the source from stdin. Without one, only a backend's own
+	// interpreter will do.
+	argv []string
+}
+
+func languages() map[string]language {
+	return map[string]language{
+		"python":     {[]string{"python3", "-c"}, []string{"python3", "-u", "-c", pythonDriver}},
+		"javascript": {[]string{"node", "-e"}, []string{"node", "-"}},
+		"typescript": {[]string{"node", "-e"}, []string{"node", "--input-type=module-typescript", "-"}},
+		"bash":       {[]string{"bash", "-c"}, []string{"bash", "-c", `eval "$(cat)"`}},
+		"sh":         {[]string{"sh", "-c"}, []string{"sh", "-c", `eval "$(cat)"`}},
+		"r":          {[]string{"Rscript", "-e"}, []string{"Rscript", "-"}},
+		"java":       {[]string{"jshell", "-"}, nil},
+	}
+}
+
+// Languages lists what a snippet can be written in.
+func Languages() []string { return slices.Sorted(maps.Keys(languages())) }
+
+// LanguageOf returns the language that a name or a file's extension stands for.
+func LanguageOf(name string) (string, bool) {
+	name = strings.ToLower(name)
+	if full, ok := map[string]string{"py": "python", "python3": "python", "js": "javascript", "node": "javascript", "ts": "typescript"}[name]; ok {
+		return full, true
+	}
+	_, ok := languages()[name]
+	return name, ok
+}
+
+// WithSnippet makes c run a snippet, under the same policy as any command.
+func (c Command) WithSnippet(snippet Snippet) Command {
+	c.Argv, c.snippet = append(languages()[snippet.Language].judged, snippet.Source), &snippet
+	return c
+}
+
+// perform carries out a request, which for a snippet also gives a result.
+func (s *Sandbox) perform(ctx context.Context, req sdk.ExecRequest, snippet *Snippet) (ended sdk.ExecResult, result *SnippetResult, err error) {
+	if snippet == nil {
+		ended, err = s.exec(ctx, req)
+		return ended, nil, err
+	}
+	if req.Started == nil {
+		req.Started = func() {}
+	}
+	req.Started, result = sync.OnceFunc(req.Started), &SnippetResult{}
+	ended, result.Evaluation, err = s.interpret(ctx, req, *snippet)
+	if sdk.CodeOf(err) == sdk.CodeUnsupported {
+		ended, result.Evaluation, err = s.interpretByCommand(ctx, req, *snippet)
+	}
+	if ended.Reason == sdk.ExitNormal && result.Error != nil {
+		ended.ExitCode = raisedExitCode
+	}
+	if err == nil && snippet.OutDir != "" {
+		result.Files, err = saveImages(snippet.OutDir, result.Results)
+	}
+	return ended, result, err
+}
+
+// interruption ends a snippet as a signal or a timeout would end a command.
+type interruption struct{ sdk.ExecResult }
+
+func (interruption) Error() string { return "the snippet was interrupted" }
+
+// interpret uses the backend's own interpreter.
+func (s *Sandbox) interpret(ctx context.Context, req sdk.ExecRequest, snippet Snippet) (ended sdk.ExecResult, evaluation sdk.Evaluation, err error) {
+	var listening sync.WaitGroup
+	defer listening.Wait() // so that a command that follows gets every signal
+	ctx, interrupt := context.WithCancelCause(ctx)
+	defer interrupt(nil)
+	if req.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, req.Timeout, interruption{sdk.ExecResult{ExitCode: timeoutExitCode, Reason: sdk.ExitTimeout}})
+		defer cancel()
+	}
+	listening.Go(func() { interrupt(awaitInterruption(ctx, req.Signals)) })
+	req.Started()
+
+	err = s.withSecrets(ctx, func(runtime sdk.Runtime) (err error) {
+		interpreter, ok := runtime.(sdk.Interpreter)
+		if !ok {
+			return sdk.Errorf(sdk.CodeUnsupported, "the backend has no interpreter")
+		}
+		evaluation, err = interpreter.Interpret(ctx, sdk.InterpretRequest{
+			Language: snippet.Language, Source: snippet.Source,
+			Secrets: req.Secrets, Env: req.Env, Path: req.Path, Stdout: req.Stdout, Stderr: req.Stderr,
+		})
+		return err
+	})
+	if errors.Is(err, context.DeadlineExceeded) && req.Timeout > 0 {
+		<-ctx.Done() // the plugin's copy of the deadline can pass first
+	}
+	if cause, ok := errors.AsType[interruption](context.Cause(ctx)); ok && err != nil {
+		return cause.ExecResult, sdk.Evaluation{}, nil
+	}
+	return sdk.ExecResult{Reason: sdk.ExitNormal}, evaluation, err
+}
+
+func awaitInterruption(ctx context.Context, signals <-chan sdk.Signal) error {
+	numbers := map[sdk.Signal]int{sdk.SignalHangup: 1, sdk.SignalInterrupt: 2, sdk.SignalQuit: 3, sdk.SignalKill: 9, sdk.SignalTerminate: 15}
+	for {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case signal, open := <-signals:
+			if !open {
+				signals = nil
+			} else if number, ends := numbers[signal]; ends {
+				return interruption{sdk.ExecResult{ExitCode: 128 + number, Reason: sdk.ExitSignal}}
+			}
+		}
+	}
+}
+
+// interpretByCommand runs the language's own program, afresh for each snippet.
+func (s *Sandbox) interpretByCommand(ctx context.Context, req sdk.ExecRequest, snippet Snippet) (sdk.ExecResult, sdk.Evaluation, error) {
+	evaluation, argv := sdk.Evaluation{ExecutionCount: 1}, languages()[snippet.Language].argv
+	if argv == nil {
+		return sdk.ExecResult{}, evaluation, diag.Errorf(sdk.CodeUnsupported, s.record.Address.String()+" has no interpreter for "+snippet.Language,
+			"Copy the file in with `sbx cp`, and run it with `sbx exec`.")
+	}
+	nonce := rand.Text()
+	stderr := &reportSplitter{marker: []byte("\x00" + nonce), to: req.Stderr}
+	req.Argv, req.Stdin, req.Stderr = argv, strings.NewReader(snippet.Source), stderr
+	if snippet.Language == "python" {
+		req.Argv = append(argv, nonce)
+	}
+	ended, err := s.exec(ctx, req)
+	if err = errors.Join(err, stderr.flush()); err != nil || ended.Reason != sdk.ExitNormal {
+		return ended, evaluation, err
+	}
+	switch {
+	case stderr.found:
+		// A background child may write on after the report.
+		err = json.NewDecoder(&stderr.report).Decode(&evaluation)
+	case ended.ExitCode == notFoundExitCode && !s.canRun(ctx, req, argv[0]):
+		err = diag.Errorf(sdk.CodeUnsupported, s.record.Address.String()+" has no "+argv[0], "Use an image or template that has it, or install it in a setup step.")
+	case ended.ExitCode != 0:
+		evaluation.Error = &sdk.Exception{Name: "ExitStatus", Value: strconv.Itoa(ended.ExitCode)}
+	}
+	return ended, evaluation, err
+}
+
+// canRun tells a missing interpreter from a snippet that exits with 127.
+func (s *Sandbox) canRun(ctx context.Context, like sdk.ExecRequest, program string) bool {
+	ended, err := s.exec(ctx, sdk.ExecRequest{Argv: []string{program, "--version"}, Env: like.Env, Path: like.Path, Timeout: killGrace})
+	return err != nil || ended.ExitCode != notFoundExitCode
+}
+
+// reportSplitter passes stderr on as far as a marker, and keeps what follows.
+type reportSplitter struct {
+	marker []byte
+	to     io.Writer
+	held   []byte // what may be the start of the marker
+	found  bool
+	report bytes.Buffer
+}
+
+func (w *reportSplitter) Write(p []byte) (int, error) {
+	if w.found {
+		if w.report.Len()+len(p) > maxReport {
+			return 0, errors.New("the snippet's result exceeds 10 MiB")
+		}
+		return w.report.Write(p)
+	}
+	output, report, found := bytes.Cut(append(w.held, p...), w.marker)
+	w.report.Write(report)
+	var rest []byte
+	if at := bytes.LastIndexByte(output, w.marker[0]); !found && at >= 0 && bytes.HasPrefix(w.marker, output[at:]) {
+		output, rest = output[:at], bytes.Clone(output[at:])
+	}
+	w.held, w.found = output, found
+	err := w.flush()
+	w.held = rest
+	return len(p), err
+}
+
+func (w *reportSplitter) flush() error {
+	if len(w.held) == 0 || w.to == nil {
+		return nil
+	}
+	_, err := w.to.Write(w.held)
+	return err
+}
+
+// saveImages names files by their content, so that no run overwrites another's.
+func saveImages(dir string, results []sdk.Display) (files []string, err error) {
+	for i, result := range results {
+		for _, image := range []struct {
+			extension string
+			content   []byte
+		}{{"png", result.PNG}, {"jpg", result.JPEG}, {"svg", []byte(result.SVG)}, {"pdf", result.PDF}} {
+			if len(image.content) == 0 {
+				continue
+			}
+			digest := sha256.Sum256(image.content)
+			name := fmt.Sprintf("result-%d-%x.%s", i+1, digest[:4], image.extension)
+			if err := writeInto(dir, name, image.content); err != nil {
+				return files, fmt.Errorf("saving an image: %w", err)
+			}
+			files = append(files, filepath.Join(dir, name))
+		}
+	}
+	return files, nil
+}
+
+// writeInto follows no link out of dir, which may be a mounted workspace.
+func writeInto(dir, name string, content []byte) error {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	_ = root.Remove(name) // if it stays, creating it fails
+	file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(content)
+	return errors.Join(err, file.Close())
+}

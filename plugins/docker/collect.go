@@ -1,0 +1,61 @@
+package docker
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/filters"
+	"github.com/docker/docker/api/types/volume"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (garbage sdk.Garbage, err error) {
+	e, err := b.engine(ctx)
+	if err != nil {
+		return garbage, err
+	}
+	// Volumes first: a sandbox that is made between the two listings then has
+	// its container seen, not just its workspace.
+	volumes, err := e.VolumeList(ctx, volume.ListOptions{Filters: filters.NewArgs(filters.Arg("label", labelRole))})
+	if err != nil {
+		return garbage, e.failed(err, "listing volumes")
+	}
+	boxes, err := e.boxes(ctx, selector{labelRole: roleSandbox})
+	if err != nil {
+		return garbage, err
+	}
+	seen := map[string]bool{}
+	for _, x := range boxes {
+		latest := !seen[x.ref().ID]
+		seen[x.ref().ID] = true
+		if !latest || x.ref().Owner == req.Owner || x.state == container.StateRunning {
+			continue
+		}
+		switch sandbox, err := e.describe(ctx, x); {
+		case sandbox.Cause == sdk.CauseExpired:
+			garbage.Sandboxes = append(garbage.Sandboxes, x.ref())
+		case err != nil && sdk.CodeOf(err) != sdk.CodeNotFound:
+			return garbage, err
+		}
+	}
+
+	for _, v := range volumes.Volumes {
+		made, err := time.Parse(time.RFC3339, v.CreatedAt)
+		if req.Grace > 0 && (err != nil || time.Since(made) < req.Grace) {
+			continue
+		}
+		switch role := v.Labels[labelRole]; {
+		case role == roleWorkspace && v.Labels[labelOwner] == req.Owner && !seen[v.Labels[labelID]]:
+			garbage.Sandboxes = append(garbage.Sandboxes, sdk.Ref{ID: v.Labels[labelID], Owner: req.Owner})
+		case role != roleGuest || slices.ContainsFunc(boxes, func(x box) bool { return x.hasVolume(v.Name) }):
+		// The engine refuses if a container has come to use it meanwhile.
+		case req.DryRun || e.VolumeRemove(ctx, v.Name, false) == nil:
+			garbage.Removed = append(garbage.Removed, "the guest's volume "+v.Name)
+			b.guestSeen.Store(false)
+		}
+	}
+	return garbage, nil
+}

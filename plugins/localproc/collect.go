@@ -1,0 +1,30 @@
+package localproc
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (sdk.Garbage, error) {
+	var garbage sdk.Garbage
+	boxes, err := b.boxes()
+	for _, x := range boxes {
+		switch owner, err := x.owner(); {
+		case err != nil || owner == req.Owner:
+			// What cannot be read is somebody else's, and List has the owner's own.
+		case owner == "":
+			// A create was cut off before its first file.
+			if info, err := os.Stat(x.private()); err == nil && time.Since(info.ModTime()) >= req.Grace {
+				garbage.Sandboxes = append(garbage.Sandboxes, sdk.Ref{ID: x.id, Owner: req.Owner})
+			}
+		default:
+			if sandbox, err := x.inspect(ctx); err == nil && sandbox.Cause == sdk.CauseExpired {
+				garbage.Sandboxes = append(garbage.Sandboxes, sdk.Ref{ID: x.id, Owner: owner})
+			}
+		}
+	}
+	return garbage, err
+}
