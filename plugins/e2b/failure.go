@@ -72,7 +72,7 @@ func knownFailure(line string) error {
 	case "no such user":
 		return sdk.Errorf(sdk.CodeInvalid, "the sandbox has no user %.100q", subject)
 	case "no such secret":
-		return sdk.Errorf(sdk.CodeNoSecret, "the sandbox does not hold the secret %.100q", subject)
+		return errNoSecret(subject)
 	case "not a name that a secret can have here":
 		return sdk.Errorf(sdk.CodeInvalid, "on E2B, a secret needs a name that bash can export, and %.100q is not one; rename it", subject)
 	case "missing from the template":
@@ -80,6 +80,10 @@ func knownFailure(line string) error {
 	default:
 		return nil
 	}
+}
+
+func errNoSecret(name string) error {
+	return sdk.Errorf(sdk.CodeNoSecret, "the sandbox does not hold the secret %.100q", name)
 }
 
 func errThroughLink(name string) error {

@@ -144,6 +144,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 			sdk.CapTerminal:            sdk.Supported("envd's terminals"),
 			sdk.CapUser:                sdk.Supported("setpriv, in the sandbox"),
 			sdk.CapKillTree:            sdk.Supported("a mark that every descendant inherits"),
+			sdk.CapInterpreter:         sdk.Supported("E2B's code interpreter, in templates that have it"),
 		},
 	}, nil
 }

@@ -1,5 +1,6 @@
 # Everything but running a command. The arguments are a mark, the name of one of
 # these functions, and its own arguments, escaped for printf's %b.
+own_path=$PATH
 export LC_ALL=C PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 unset TAR_OPTIONS
 umask 022
@@ -78,7 +79,11 @@ set_secrets() {
 	scratch=$(mktemp "$secrets.XXXXXXXX") && cat >"$scratch" && mv -fT "$scratch" "$secrets"
 }
 
-get_secrets() { [[ ! -f $secrets || -L $secrets ]] || cat "$secrets"; }
+# environment prints the template's PATH, then the secrets.
+environment() {
+	printf '%s\0' "$own_path"
+	[[ ! -f $secrets || -L $secrets ]] || cat "$secrets"
+}
 
 describe() { find "$@" -ignore_readdir_race -printf '%y %m %s %T@ %f\0%l\0'; }
 

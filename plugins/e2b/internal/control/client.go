@@ -40,6 +40,9 @@ type Client struct {
 type Refusal struct {
 	Status  int
 	Message string
+
+	// PortClosed says that the sandbox runs, and nothing listens on that port.
+	PortClosed bool
 }
 
 func (r *Refusal) Error() string { return fmt.Sprintf("E2B answered %d: %s", r.Status, r.Message) }
@@ -47,7 +50,10 @@ func (r *Refusal) Error() string { return fmt.Sprintf("E2B answered %d: %s", r.S
 // ReadRefusal takes the message from a body that may or may not be JSON.
 func ReadRefusal(response *http.Response) *Refusal {
 	body, _ := io.ReadAll(io.LimitReader(response.Body, 4<<10)) // a part will do
-	var decoded struct{ Message string }
+	var decoded struct {
+		Message string
+		Port    json.RawMessage
+	}
 	if json.Unmarshal(body, &decoded) != nil || decoded.Message == "" {
 		decoded.Message = string(body)
 	}
@@ -55,7 +61,7 @@ func ReadRefusal(response *http.Response) *Refusal {
 	if message == "" {
 		message = http.StatusText(response.StatusCode)
 	}
-	return &Refusal{Status: response.StatusCode, Message: fmt.Sprintf("%.300s", message)}
+	return &Refusal{Status: response.StatusCode, Message: fmt.Sprintf("%.300s", message), PortClosed: decoded.Port != nil}
 }
 
 // StatusOf returns the status of a [Refusal], and zero for any other error.

@@ -1,0 +1,238 @@
+package e2b
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/control"
+	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/envd"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const (
+	longestEvaluation = 10 << 20
+
+	// interpreterPatience is how long the interpreter gets to come up after a reboot.
+	interpreterPatience = time.Minute
+)
+
+// interpreter is the service on a sandbox's port 49999.
+type interpreter struct {
+	port
+	trafficToken string
+}
+
+// kernel is one of the interpreter's contexts, which keeps its variables.
+type kernel struct {
+	ID       string `json:"id,omitempty"`
+	Language string `json:"language"`
+	Dir      string `json:"cwd"`
+}
+
+func (r *runtime) Interpret(ctx context.Context, req sdk.InterpretRequest) (evaluation sdk.Evaluation, err error) {
+	if !slices.Contains([]string{"python", "javascript", "typescript", "r", "java", "bash"}, req.Language) {
+		return evaluation, sdk.Errorf(sdk.CodeUnsupported, "E2B's interpreter does not know %q", req.Language)
+	}
+	defer r.use(ctx, &err)()
+	// This comes first because it fails on a paused sandbox, which Connect would resume.
+	env, err := r.environment(ctx, req)
+	if err != nil {
+		return evaluation, err
+	}
+	// Nothing else gives the traffic token, and sbx does not store it.
+	access, err := r.backend.api.Connect(ctx, r.machine.ID, time.Second)
+	if err != nil {
+		return evaluation, r.explain(ctx, err)
+	}
+	service := interpreter{port{r.link, envd.InterpreterPort}, access.TrafficToken}
+	k, err := service.kernelFor(ctx, req.Language)
+	if err != nil {
+		return evaluation, err
+	}
+	return service.execute(ctx, k, env, req)
+}
+
+// environment is what a command would get on top of the template's variables.
+func (r *runtime) environment(ctx context.Context, req sdk.InterpretRequest) (map[string]string, error) {
+	var answer reply
+	if err := r.run(ctx, errand{name: "environment", output: &answer}); err != nil {
+		return nil, err
+	}
+	path, held, _ := strings.Cut(answer.text.String(), "\x00")
+	env := map[string]string{}
+	for entry := range strings.SplitSeq(held, "\x00") {
+		if name, value, _ := strings.Cut(entry, "="); slices.Contains(req.Secrets, name) {
+			env[name] = value
+		}
+	}
+	for _, name := range req.Secrets {
+		if _, ok := env[name]; !ok {
+			return nil, errNoSecret(name)
+		}
+	}
+	maps.Copy(env, req.Env)
+	if own, ok := env["PATH"]; ok {
+		path = own
+	}
+	if len(req.Path) > 0 {
+		env["PATH"] = pathPrefix(req.Path) + path
+	}
+	return env, nil
+}
+
+// kernelFor finds or starts the language's kernel in the workspace. E2B's
+// default ones run in the user's home.
+func (i interpreter) kernelFor(ctx context.Context, language string) (kernel, error) {
+	var kernels []kernel
+	for giveUp := time.Now().Add(interpreterPatience); ; {
+		err := i.exchange(ctx, http.MethodGet, nil, &kernels)
+		if refusal, ok := errors.AsType[*control.Refusal](err); !ok || !refusal.PortClosed {
+			if err != nil {
+				return kernel{}, err
+			}
+			break
+		}
+		if !strings.HasPrefix(i.machine.Metadata[keyTemplate], defaultTemplate) {
+			return kernel{}, sdk.Errorf(sdk.CodeUnsupported, "the template runs no code interpreter")
+		}
+		if time.Now().After(giveUp) {
+			return kernel{}, sdk.Errorf(sdk.CodeUnavailable, "the template's code interpreter has not started in %s; replace the sandbox", interpreterPatience)
+		}
+		if err := pause(ctx, searchInterval); err != nil {
+			return kernel{}, err
+		}
+	}
+	if at := slices.IndexFunc(kernels, func(k kernel) bool { return k.Language == language && k.Dir == workspace }); at >= 0 {
+		return kernels[at], nil
+	}
+	k := kernel{Language: language, Dir: workspace}
+	err := i.exchange(ctx, http.MethodPost, k, &k)
+	return k, err
+}
+
+// exchange makes a request about contexts.
+func (i interpreter) exchange(ctx context.Context, method string, body, answer any) error {
+	ctx, cancel := context.WithTimeout(ctx, interpreterPatience)
+	defer cancel()
+	stream, err := i.open(ctx, method, "/contexts", body)
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	if err := json.NewDecoder(io.LimitReader(stream, largestMessage)).Decode(answer); err != nil {
+		return i.explain(ctx, fmt.Errorf("reading the interpreter's contexts: %w", err))
+	}
+	return nil
+}
+
+func (i interpreter) open(ctx context.Context, method, path string, body any) (io.ReadCloser, error) {
+	var encoded bytes.Buffer
+	if body != nil {
+		if err := json.NewEncoder(&encoded).Encode(body); err != nil {
+			return nil, err
+		}
+	}
+	request, err := http.NewRequestWithContext(ctx, method, i.url(i.number)+path, &encoded)
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	if i.trafficToken != "" {
+		request.Header.Set(envd.HeaderTrafficToken, i.trafficToken)
+	}
+	response, err := i.Do(request)
+	if err != nil {
+		return nil, i.explain(ctx, err)
+	}
+	if response.StatusCode == http.StatusOK {
+		return response.Body, nil
+	}
+	defer response.Body.Close()
+	refusal := control.ReadRefusal(response)
+	if refusal.Status == http.StatusBadGateway && !refusal.PortClosed {
+		return nil, i.explain(ctx, refusal)
+	}
+	return nil, fmt.Errorf("asking the code interpreter: %w", refusal)
+}
+
+func (i interpreter) execute(ctx context.Context, k kernel, env map[string]string, req sdk.InterpretRequest) (sdk.Evaluation, error) {
+	// Closing the connection is what interrupts the kernel.
+	streaming, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	stream, err := i.open(streaming, http.MethodPost, "/execute", struct {
+		Code   string            `json:"code"`
+		Kernel string            `json:"context_id"`
+		Env    map[string]string `json:"env_vars"`
+	}{req.Source, k.ID, env})
+	if err != nil {
+		return sdk.Evaluation{}, err
+	}
+	defer stream.Close()
+	evaluation, err := readEvaluation(stream, req.Stdout, req.Stderr)
+	if errors.Is(err, errCutShort) {
+		err = i.explain(ctx, err)
+	}
+	return evaluation, err
+}
+
+var errCutShort = errors.New("the interpreter's stream ended before the snippet did")
+
+// readEvaluation reads the interpreter's stream, one JSON object a line.
+func readEvaluation(stream io.Reader, stdout, stderr io.Writer) (sdk.Evaluation, error) {
+	var evaluation sdk.Evaluation
+	limited := &io.LimitedReader{R: stream, N: longestEvaluation + 1}
+	lines := bufio.NewReader(limited)
+	for size := 0; ; {
+		line, readErr := lines.ReadBytes('\n')
+		if size += len(line); size > longestEvaluation {
+			return sdk.Evaluation{}, sdk.Errorf(sdk.CodeInvalid, "the snippet's output and results exceed 10 MiB; have it write a file, and fetch that with `sbx cp`")
+		}
+		var head struct{ Type string }
+		_ = json.Unmarshal(line, &head) // a line that is not JSON has no type
+		var err error
+		switch head.Type {
+		case "end_of_execution":
+			return evaluation, nil
+		case "stdout":
+			err = passText(line, stdout)
+		case "stderr":
+			err = passText(line, stderr)
+		case "result":
+			var result sdk.Display
+			err = json.Unmarshal(line, &result)
+			evaluation.Results = append(evaluation.Results, result)
+		case "error":
+			evaluation.Error = &sdk.Exception{}
+			err = json.Unmarshal(line, evaluation.Error)
+		case "number_of_executions":
+			err = json.Unmarshal(line, &struct {
+				Count *int `json:"execution_count"`
+			}{&evaluation.ExecutionCount})
+		}
+		if err != nil {
+			return sdk.Evaluation{}, fmt.Errorf("taking the interpreter's %s: %w", head.Type, err)
+		}
+		if readErr != nil {
+			return sdk.Evaluation{}, fmt.Errorf("%w: %w", errCutShort, readErr)
+		}
+	}
+}
+
+func passText(line []byte, to io.Writer) error {
+	var output struct{ Text string }
+	if err := json.Unmarshal(line, &output); err != nil {
+		return err
+	}
+	_, err := io.WriteString(to, output.Text)
+	return err
+}
