@@ -47,9 +47,10 @@ interop:
 chaos: rig
 	$(RIG) -only docker,postgres -- go test -count=1 -timeout=0 -v ./internal/chaos -chaos.seed=$(or $(SEED),1) -chaos.localproc=1000 -chaos.docker=200
 
-bench: build
+bench: build rig
 	go build -o bin/ping ./bench/ping
-	go run ./bench -sbx bin/sbx -ping bin/ping
+	go build -o bin/bench ./bench
+	$(RIG) -only docker -- bin/bench -sbx bin/sbx -ping bin/ping
 
 $(TOOLS)/%:
 	GOBIN=$@.new go install $(PACKAGE)@v$(lastword $(subst -v, ,$*))

@@ -2,7 +2,7 @@ package sdk
 
 import (
 	"reflect"
-	"regexp"
+	"strings"
 	"time"
 )
 
@@ -22,10 +22,8 @@ type Ref struct {
 	Notes     string
 }
 
-var safeName = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]*[a-z0-9])?$`)
-
 func checkName(what, name string) error {
-	if len(name) > 63 || !safeName.MatchString(name) {
+	if name == "" || len(name) > 63 || strings.Trim(name, "-") != name || strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789-") != "" {
 		return Errorf(CodeInvalid, "%s %q is not 1 to 63 lower-case letters, digits and inner hyphens", what, name)
 	}
 	return nil

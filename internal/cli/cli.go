@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"sync"
 	"syscall"
 
 	"github.com/hashicorp/go-hclog"
@@ -205,10 +206,12 @@ func (a *app) close() {
 	if a.core == nil {
 		return
 	}
+	var closing sync.WaitGroup
+	defer closing.Wait()
+	closing.Go(a.plugins.Close)
 	if err := a.core.Close(); err != nil {
 		a.view.Notice("Warning: " + err.Error())
 	}
-	a.plugins.Close()
 }
 
 func newLogger(level string) (hclog.Logger, error) {

@@ -7,9 +7,11 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/pluginhost"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -78,8 +80,14 @@ func (s *Sandbox) Wait(ctx context.Context) (model.Observed, error) {
 	return ended, cmp.Or(ctx.Err(), unreachable([]model.Observed{ended}))
 }
 
+const deathGrace = 3 * time.Second
+
 // explainDeath asks the backend what became of a sandbox that did not answer.
 func (s *Sandbox) explainDeath(ctx context.Context, failure error) error {
+	// A backend hears of a sandbox's end a moment after its connections do.
+	settling, cancel := context.WithTimeout(pluginhost.WithoutRetries(ctx), deathGrace)
+	defer cancel()
+	_, _ = s.backend.Wait(settling, s.ref) // the look that follows tells
 	observed, err := s.project.engine.observe(ctx, []model.Record{s.record}, s.project.asRecorded)
 	if err != nil {
 		return failure

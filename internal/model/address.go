@@ -5,9 +5,10 @@ package model
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 )
 
 // KeyKind is how a block's members are told apart.
@@ -84,20 +85,36 @@ type Selector struct {
 	unquoted bool
 }
 
-var selectorSyntax = regexp.MustCompile(`(?s)^([\pL_][\pL\pN\pM_-]*)(?:\.(.+)|\[(.+)\])?$`)
+// splitName cuts a name into its block and the key that follows a dot or is in
+// brackets. It is no regexp, since compiling one would slow every start of sbx.
+func splitName(text string) (block, dotted, bracketed string, ok bool) {
+	rest := strings.TrimLeftFunc(text, func(r rune) bool { return unicode.In(r, unicode.L, unicode.N, unicode.M) || r == '_' || r == '-' })
+	block = text[:len(text)-len(rest)]
+	if first, _ := utf8.DecodeRuneInString(block); !unicode.IsLetter(first) && first != '_' {
+		return "", "", "", false
+	}
+	switch {
+	case len(rest) > 1 && rest[0] == '.':
+		return block, rest[1:], "", true
+	case len(rest) > 2 && rest[0] == '[' && rest[len(rest)-1] == ']':
+		return block, "", rest[1 : len(rest)-1], true
+	default:
+		return block, "", "", rest == ""
+	}
+}
 
 // ParseSelector reads web, shard[2], py["3.12"], shard.2 or py.3.12, each with
 // an optional "sandbox." in front.
 func ParseSelector(text string) (Selector, error) {
-	match := selectorSyntax.FindStringSubmatch(strings.TrimPrefix(text, addressPrefix))
-	if match == nil {
+	block, dotted, bracketed, ok := splitName(strings.TrimPrefix(text, addressPrefix))
+	if !ok {
 		// A block that is itself named "sandbox", as in sandbox.2.
-		match = selectorSyntax.FindStringSubmatch(text)
+		block, dotted, bracketed, ok = splitName(text)
 	}
-	if match == nil {
+	if !ok {
 		return Selector{}, fmt.Errorf(`%q is not a sandbox's name: write web, shard[2], py["3.12"] or py.3.12`, text)
 	}
-	block, bracketed, key := match[1], match[3], match[2]+match[3]
+	key := dotted + bracketed
 	if key == "" {
 		return Selector{address: Address{Block: block}}, nil
 	}

@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -21,9 +20,6 @@ import (
 )
 
 const programPrefix = "sbx-plugin-"
-
-// A name becomes part of a path, so it must not be able to leave a folder.
-var validName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_-]*$`)
 
 // Options say where plugins come from.
 type Options struct {
@@ -81,7 +77,8 @@ func (h *Host) folders() []string {
 
 // Path returns a plugin's program, or "" for one that is built in or missing.
 func (h *Host) Path(name string) string {
-	if h.options.Builtins[name] != nil || !validName.MatchString(name) {
+	// The name becomes part of a path, so it must not be able to leave a folder.
+	if h.options.Builtins[name] != nil || name == "" || strings.ContainsAny(name, "/.") {
 		return ""
 	}
 	for _, folder := range h.folders() {
