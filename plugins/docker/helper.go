@@ -65,7 +65,7 @@ func (b *backend) lock(ctx context.Context) (*os.File, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	file, err := os.OpenFile(filepath.Join(dir, "lock"), os.O_CREATE|os.O_RDWR, 0o600)
+	file, err := os.Open(dir) // the folder itself, so that no file stays behind
 	if err != nil {
 		return nil, err
 	}
