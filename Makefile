@@ -45,7 +45,7 @@ interop:
 
 # SEED=N chooses other moments.
 chaos: rig
-	$(RIG) -only docker,postgres -- go test -count=1 -timeout=0 -v ./internal/chaos -chaos.seed=$(or $(SEED),1) -chaos.localproc=1000 -chaos.docker=200
+	$(RIG) -only docker,postgres -- go test -count=1 -timeout=0 -parallel=4 -v ./internal/chaos -chaos.seed=$(or $(SEED),1) -chaos.localproc=1000 -chaos.docker=200
 
 bench: build rig
 	go build -o bin/ping ./bench/ping
