@@ -45,6 +45,7 @@ func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 // Annotations of commands.
 const (
 	runsCommand   = "runs-command"   // the exit code and the trailing arguments are a sandbox command's
+	takesNoArgv   = "takes-no-argv"  // with runsCommand: the trailing arguments are its own all the same
 	stateless     = "stateless"      // it does not use the project's records, so the project needs no name
 	streamsEvents = "streams-events" // the JSON is events, ending with a summary
 )

@@ -32,7 +32,7 @@ rich results. Any other runs the language's program in the sandbox. The exit
 code is 1 if the snippet raised an error, and otherwise as for exec.`,
 		Example: `  echo '6 * 7' | sbx code box
   sbx code box plot.py --rm --out images`,
-		Annotations: map[string]string{runsCommand: ""},
+		Annotations: map[string]string{runsCommand: "", takesNoArgv: ""},
 		Args:        takes(1, 2),
 		ValidArgsFunction: func(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
 			if len(args) == 1 {

@@ -38,7 +38,7 @@ func readLine(root *cobra.Command, args []string) commandLine {
 			line.command = members[at]
 			continue
 		}
-		if operands++; operands == 2 && has(line.command, runsCommand) {
+		if operands++; operands == 2 && has(line.command, runsCommand) && !has(line.command, takesNoArgv) {
 			line.args = slices.Insert(line.args, i, "--")
 			break
 		}

@@ -71,7 +71,7 @@ func flagError(cmd *cobra.Command, err error) error {
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
 		if nearest := diag.Nearest(unknown.GetSpecifiedName(), names); nearest != "" {
 			advice = "Did you mean --" + nearest + "?"
-		} else if has(cmd, runsCommand) {
+		} else if has(cmd, runsCommand) && !has(cmd, takesNoArgv) {
 			advice = "Put -- before the command to run."
 		}
 	}

@@ -86,7 +86,7 @@ func LanguageOf(name string) (string, bool) {
 
 // WithSnippet makes c run a snippet, under the same policy as any command.
 func (c Command) WithSnippet(snippet Snippet) Command {
-	c.Argv, c.snippet = append(languages()[snippet.Language].judged, snippet.Source), &snippet
+	c.Argv, c.snippet = slices.Concat(languages()[snippet.Language].judged, []string{snippet.Source}), &snippet
 	return c
 }
 
@@ -179,7 +179,7 @@ func (s *Sandbox) interpretByCommand(ctx context.Context, req sdk.ExecRequest, s
 	stderr := &reportSplitter{marker: []byte("\x00" + nonce), to: req.Stderr}
 	req.Argv, req.Stdin, req.Stderr = argv, strings.NewReader(snippet.Source), stderr
 	if snippet.Language == "python" {
-		req.Argv = append(argv, nonce)
+		req.Argv = append(req.Argv, nonce)
 	}
 	ended, err := s.exec(ctx, req)
 	if err = errors.Join(err, stderr.flush()); err != nil || ended.Reason != sdk.ExitNormal {

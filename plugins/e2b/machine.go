@@ -104,7 +104,7 @@ func (m machine) expiry() string {
 		return ""
 	case !deadline.IsZero() && time.Now().After(deadline):
 		return fmt.Sprintf("its ttl of %s is over", m.notes.Lifetime.TTL)
-	case m.StartedAt.Before(m.notes.Started) && m.EndAt.Before(m.notes.Started):
+	case !m.autoPauses() && m.StartedAt.Before(m.notes.Started) && m.EndAt.Before(m.notes.Started):
 		// Expiry leaves the image of an earlier pause, which E2B then reports.
 		return "its timeout ran out, and E2B has only its files from an earlier stop"
 	default:

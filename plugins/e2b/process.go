@@ -195,10 +195,11 @@ func (r *remote) send(ctx context.Context, data []byte) error {
 	return err
 }
 
-// inputError is nil if envd itself refused, which means that the process has
-// ended. After any other failure, nobody knows how much of the input arrived.
+// inputError is nil if envd says that the process or its input is gone. After
+// any other failure, nobody knows how much of the input arrived.
 func (r *remote) inputError(ctx context.Context, err error) error {
-	if err == nil || connect.IsWireError(err) {
+	code := connect.CodeOf(err)
+	if err == nil || connect.IsWireError(err) && code != connect.CodeUnimplemented && code != connect.CodeUnauthenticated {
 		return nil
 	}
 	return r.explain(ctx, err)
