@@ -17,6 +17,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -125,9 +126,9 @@ func (s *Sandbox) interpret(ctx context.Context, req sdk.ExecRequest, snippet Sn
 	ctx, interrupt := context.WithCancelCause(ctx)
 	defer interrupt(nil)
 	if req.Timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, req.Timeout, interruption{sdk.ExecResult{ExitCode: timeoutExitCode, Reason: sdk.ExitTimeout}})
-		defer cancel()
+		// Not a deadline: the plugin's copy of one can pass first, and looks like an outage.
+		timedOut := interruption{sdk.ExecResult{ExitCode: timeoutExitCode, Reason: sdk.ExitTimeout}}
+		defer time.AfterFunc(req.Timeout, func() { interrupt(timedOut) }).Stop()
 	}
 	listening.Go(func() { interrupt(awaitInterruption(ctx, req.Signals)) })
 	req.Started()
@@ -143,9 +144,6 @@ func (s *Sandbox) interpret(ctx context.Context, req sdk.ExecRequest, snippet Sn
 		})
 		return err
 	})
-	if errors.Is(err, context.DeadlineExceeded) && req.Timeout > 0 {
-		<-ctx.Done() // the plugin's copy of the deadline can pass first
-	}
 	if cause, ok := errors.AsType[interruption](context.Cause(ctx)); ok && err != nil {
 		return cause.ExecResult, sdk.Evaluation{}, nil
 	}
