@@ -3,6 +3,9 @@
 package main
 
 import (
+	"database/sql"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
@@ -37,6 +40,9 @@ type enginesKey struct{}
 func controlEngine(ts *testscript.TestScript, args []string) {
 	own := ts.Value(enginesKey{}).(*ownEngines)
 	switch args[0] + " " + args[1] {
+	case "docker shared":
+		ts.Setenv("DOCKER_HOST", rig.Docker(testOf(ts)))
+		ts.Setenv("IMAGE", rig.Busybox)
 	case "docker new":
 		own.docker = rig.OwnDocker(testOf(ts))
 		ts.Setenv("DOCKER_HOST", own.docker.Host)
@@ -53,4 +59,15 @@ func controlEngine(ts *testscript.TestScript, args []string) {
 	default:
 		ts.Fatalf("no such step: engine %s %s", args[0], args[1])
 	}
+}
+
+// restore loads a dump of SQLite state, with the script's variables filled in.
+func restore(ts *testscript.TestScript, args []string) {
+	home := ts.Getenv("SBX_HOME")
+	ts.Check(os.MkdirAll(home, 0o700))
+	db, err := sql.Open("sqlite", filepath.Join(home, "state.db"))
+	ts.Check(err)
+	defer db.Close()
+	_, err = db.Exec(os.Expand(ts.ReadFile(args[0]), ts.Getenv))
+	ts.Check(err)
 }

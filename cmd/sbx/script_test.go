@@ -48,7 +48,11 @@ func TestScripts(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	runScripts(t, testscript.Params{Dir: "testdata/script"}, map[string]string{"GO_ROOT": strings.TrimSpace(string(goRoot))})
+	examples, err := filepath.Abs("../../examples")
+	if err != nil {
+		t.Fatal(err)
+	}
+	runScripts(t, testscript.Params{Dir: "testdata/script"}, map[string]string{"GO_ROOT": strings.TrimSpace(string(goRoot)), "EXAMPLES": examples})
 }
 
 func runScripts(t *testing.T, params testscript.Params, variables map[string]string) {
