@@ -173,7 +173,7 @@ func prepare(config Config, hooks Hooks) (*server, net.Listener, error) {
 	if hooks.ForkExec != nil {
 		server.children.fork = hooks.ForkExec
 	}
-	if server.limits = hooks.LimitEvents; server.limits == nil && os.Getpid() == 1 {
+	if server.limits.counters = hooks.LimitEvents; hooks.LimitEvents == nil && os.Getpid() == 1 {
 		server.limits = containerLimits("/sys/fs/cgroup")
 	}
 	if c := config.Container; c != nil {

@@ -8,13 +8,16 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// limitEvents holds, by limit, a cgroup's file of event counters.
-type limitEvents map[sdk.Capability]*os.File
+// limitEvents holds a cgroup's files, by limit.
+type limitEvents struct {
+	counters map[sdk.Capability]*os.File
+	values   map[sdk.Capability]string // paths; nil if each counter is known to have a limit
+}
 
 // containerLimits finds the limits of a container whose cgroup, v2 or v1, is
-// shown in dir. Where there is no limit, a kill is the host's doing.
+// shown in dir.
 func containerLimits(dir string) limitEvents {
-	events := limitEvents{}
+	events := limitEvents{counters: map[sdk.Capability]*os.File{}, values: map[sdk.Capability]string{}}
 	for _, files := range []struct {
 		limit          sdk.Capability
 		value, counter string
@@ -24,16 +27,23 @@ func containerLimits(dir string) limitEvents {
 		{sdk.CapLimitPIDs, "pids.max", "pids.events"},
 		{sdk.CapLimitPIDs, "pids/pids.max", "pids/pids.events"},
 	} {
-		const unlimited = 1 << 62 // v1's way to say "max"
-		text, _ := os.ReadFile(dir + "/" + files.value)
-		if value, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64); err != nil || value >= unlimited {
-			continue
-		}
 		if file, err := os.Open(dir + "/" + files.counter); err == nil {
-			events[files.limit] = file
+			events.counters[files.limit], events.values[files.limit] = file, dir+"/"+files.value
 		}
 	}
 	return events
+}
+
+// inForce looks afresh, since a limit can be added to a running container.
+// Where there is none, a kill is the host's doing.
+func (e limitEvents) inForce(limit sdk.Capability) bool {
+	if e.values == nil {
+		return true
+	}
+	const unlimited = 1 << 62 // v1's way to say "max"
+	text, _ := os.ReadFile(e.values[limit])
+	value, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
+	return err == nil && value < unlimited
 }
 
 // watch returns a function that names a limit which has been reached since.
@@ -41,9 +51,9 @@ func (e limitEvents) watch() func() sdk.Capability {
 	kills, refusals := e.count(sdk.CapLimitMemory, "oom_kill"), e.count(sdk.CapLimitPIDs, "max")
 	return func() sdk.Capability {
 		switch {
-		case e.count(sdk.CapLimitMemory, "oom_kill") > kills:
+		case e.count(sdk.CapLimitMemory, "oom_kill") > kills && e.inForce(sdk.CapLimitMemory):
 			return sdk.CapLimitMemory
-		case e.count(sdk.CapLimitPIDs, "max") > refusals:
+		case e.count(sdk.CapLimitPIDs, "max") > refusals && e.inForce(sdk.CapLimitPIDs):
 			return sdk.CapLimitPIDs
 		default:
 			return ""
@@ -52,11 +62,11 @@ func (e limitEvents) watch() func() sdk.Capability {
 }
 
 func (e limitEvents) count(limit sdk.Capability, event string) uint64 {
-	if e[limit] == nil {
+	if e.counters[limit] == nil {
 		return 0
 	}
 	var text [512]byte
-	length, _ := e[limit].ReadAt(text[:], 0) // a short read is an error
+	length, _ := e.counters[limit].ReadAt(text[:], 0) // a short read is an error
 	for line := range strings.Lines(string(text[:length])) {
 		if number, found := strings.CutPrefix(line, event+" "); found {
 			count, _ := strconv.ParseUint(strings.TrimSpace(number), 10, 64)

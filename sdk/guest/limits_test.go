@@ -33,9 +33,11 @@ func TestContainerLimitsAreReported(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		write(c.valueFile, c.value+"\n")
+		write(c.valueFile, "max\n")
 		write(c.counterFile, fmt.Sprintf(c.counters, 3))
-		reached := containerLimits(dir).watch()
+		limits := containerLimits(dir)
+		write(c.valueFile, c.value+"\n") // after the guest has started
+		reached := limits.watch()
 		if got := reached(); got != "" {
 			t.Errorf("%s: earlier events were reported as %s", c.counterFile, got)
 		}
