@@ -14,7 +14,6 @@ import (
 )
 
 func conform(t *testing.T, host, transport, image string) {
-	t.Parallel()
 	// Podman has its bridge only while a container is on it.
 	bridged := newSite(t, host).create(open, nil)
 	executable := must(os.Executable())(t)
@@ -29,7 +28,22 @@ func conform(t *testing.T, host, transport, image string) {
 	})
 }
 
-func TestConformanceSocket(t *testing.T) { conform(t, rig.Docker(t), "socket", rig.Busybox) }
-func TestConformanceEngine(t *testing.T) { conform(t, rig.Docker(t), "engine", rig.Busybox) }
-func TestConformanceDebian(t *testing.T) { conform(t, rig.Docker(t, rig.Debian), "auto", rig.Debian) }
-func TestConformancePodman(t *testing.T) { conform(t, rig.Podman(t), "auto", rig.Busybox) }
+func TestConformanceSocket(t *testing.T) {
+	t.Parallel()
+	conform(t, rig.Docker(t), "socket", rig.Busybox)
+}
+
+func TestConformanceEngine(t *testing.T) {
+	t.Parallel()
+	conform(t, rig.Docker(t), "engine", rig.Busybox)
+}
+
+func TestConformanceDebian(t *testing.T) {
+	t.Parallel() // first, so that no other test waits for the image's import
+	conform(t, rig.Docker(t, rig.Debian), "auto", rig.Debian)
+}
+
+func TestConformancePodman(t *testing.T) {
+	t.Parallel()
+	conform(t, rig.Podman(t), "auto", rig.Busybox)
+}

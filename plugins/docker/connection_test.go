@@ -176,6 +176,7 @@ func TestRemoteEngineOverSSH(t *testing.T) {
 	check(t, os.Symlink(must(os.Executable())(t), programs+"/ssh"))
 	remote := s.with(object{"host": "ssh://ci@builder.example.com:2222"}, env("PATH="+programs), s.elsewhere)
 
+	equal(t, "whether it can mount", must(remote.Probe(s.ctx))(t).Support(sdk.CapMount).Available, false)
 	x := remote.create(closed, nil)
 	x.want("echo up", "up")
 	equal(t, "the number of files made on the engine's machine", len(must(os.ReadDir(s.home))(t)), 0)

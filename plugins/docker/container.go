@@ -28,6 +28,7 @@ const (
 
 	ownPath     = "/.sbx"
 	guestPath   = ownPath + "/bin"
+	claimPath   = ownPath + "/claim" // for the workspace's volume, when a folder takes its place
 	privatePath = ownPath + "/run"
 	relaySocket = privatePath + "/" + socketName
 	sharedPath  = privatePath + "/shared"
@@ -56,17 +57,18 @@ type blueprint struct {
 	image      string    // the origin's, or a commit of the previous container
 	previous   box       // zero for the first
 
-	home    string // if it is a volume
-	shared  string // the folder for the guest's socket, if there is one
-	compose string // the project to join, if any
+	home    string  // if it is a volume
+	shared  string  // the folder for the guest's socket, if there is one
+	compose string  // the project to join, if any
+	bound   binding // zero unless the workspace is mounted
 }
 
 // shape identifies what only a new container can change.
 func (s spec) shape() string {
-	return digestOf([]any{s.options, s.policy.Level, s.policy.Network, s.lifetime})
+	return digestOf([]any{s.options, s.policy.Level, s.policy.Network, s.lifetime, s.guardKinds()})
 }
 
-func (p blueprint) user() string { return cmp.Or(p.User, p.origin.User) }
+func (p blueprint) user() string { return cmp.Or(p.bound.User, p.User, p.origin.User) }
 
 func (p blueprint) strict() bool { return p.policy.Level != sdk.LevelFull }
 
@@ -76,7 +78,7 @@ func (p blueprint) config() *container.Config {
 	settings := guest.Config{
 		ID: p.claim.ref.ID, Workspace: workspacePath, Env: p.origin.variables(), Shell: p.Shell, User: p.user(),
 		SocketPath: relaySocket, StopSignal: stopSignal, Expiry: p.lifetime.From(p.created),
-		Container: &guest.Container{PrivateDir: privatePath, Threads: guestThreads},
+		Container: &guest.Container{PrivateDir: privatePath, Threads: guestThreads, SharedWorkspace: p.mount != nil},
 	}
 	if p.shared != "" {
 		settings.Container.SharedSocket = sharedPath + "/" + socketName
@@ -85,7 +87,7 @@ func (p blueprint) config() *container.Config {
 		settings.Env["HOME"] = p.home
 	}
 	folders := p.folders()
-	if folders[p.home] {
+	if folders[p.home] && p.home != workspacePath {
 		settings.Container.Home = p.home
 	}
 	if folders[tempPath] {
@@ -136,6 +138,11 @@ func (p blueprint) labels() map[string]string {
 	lifetime, _ := json.Marshal(p.lifetime) // and so do numbers
 	labels[labelCreated], labels[labelLifetime] = p.created.UTC().Format(time.RFC3339Nano), string(lifetime)
 	labels[labelShape], labels[labelLimits], labels[labelHome] = p.shape(), digestOf(p.policy.Limits), p.home
+	labels[labelMount] = p.mountSource() // even if empty, or an image could give one
+	if p.mount != nil {
+		given, _ := json.Marshal(p.given) // it arrived encoded
+		labels[labelSpec], labels[labelBinding] = string(given), digestOf(p.bound)
+	}
 	for name, value := range composeLabels(p.compose, p.claim.name, p.shape()) {
 		switch {
 		case p.compose != "":
@@ -185,6 +192,10 @@ func (p blueprint) volumes() (mounts []mount.Mount) {
 		if target == workspacePath {
 			name, role = workspaceVolume(p.claim.ref.ID), roleWorkspace
 		}
+		// It stays empty then, but still marks the container as the claim's.
+		if role == roleWorkspace && p.mount != nil {
+			target = claimPath
+		}
 		mounts = append(mounts, mount.Mount{
 			Type: mount.TypeVolume, Source: name, Target: target, ReadOnly: !folders[target],
 			// A new volume starts with what the image has there. An old one that
@@ -200,7 +211,7 @@ func (p blueprint) hostConfig() *container.HostConfig {
 		NetworkMode: "none", IpcMode: container.IPCModePrivate, Init: new(false), ReadonlyRootfs: p.strict(),
 		SecurityOpt: []string{noNewPrivileges}, CapAdd: p.CapAdd, Runtime: p.Runtime, ShmSize: p.ShmSize,
 		Resources: resources(p.policy.Limits),
-		Mounts:    append(p.volumes(), p.guest.mount(true)),
+		Mounts:    append(slices.Concat(p.volumes(), p.bound.Mounts), p.guest.mount(true)),
 		Tmpfs:     map[string]string{privatePath: "size=64k,mode=700"},
 	}
 	if p.policy.Network.Mode == sdk.NetworkOpen {
@@ -220,8 +231,7 @@ func (p blueprint) hostConfig() *container.HostConfig {
 		host.Mounts = append(host.Mounts, mount.Mount{Type: mount.TypeBind, Source: p.shared, Target: sharedPath})
 	}
 	for _, m := range p.Mounts {
-		// What is mounted below a read-only folder would stay writable.
-		shown := mount.Mount{Type: mount.TypeBind, Source: m.Source, Target: m.Target, ReadOnly: !m.Writable, BindOptions: &mount.BindOptions{NonRecursive: !m.Writable}}
+		shown := bindMount(m.Source, m.Target, !m.Writable)
 		if m.Volume != "" {
 			shown = mount.Mount{Type: mount.TypeVolume, Source: m.Volume, Target: m.Target, ReadOnly: !m.Writable, VolumeOptions: &mount.VolumeOptions{NoCopy: !m.Writable}}
 		}

@@ -46,6 +46,9 @@ func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbo
 	if p.origin, err = b.obtainImage(ctx, e, s, req); err != nil {
 		return sdk.Sandbox{}, err
 	}
+	if err := s.checkOutsideMount(p.origin.Volumes, "use an image without that VOLUME, or copy the workspace"); err != nil {
+		return sdk.Sandbox{}, err
+	}
 	p.image, p.created = p.origin.Image, time.Now()
 
 	var sandbox sdk.Sandbox
@@ -53,8 +56,14 @@ func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbo
 	if sdk.CodeOf(err) == sdk.CodeDenied {
 		return sandbox, err
 	}
+	if err == nil && s.mount != nil {
+		err = b.proveFolder(ctx, e, p.claim, s.mount.Source)
+	}
 	if err == nil {
 		sandbox, err = b.launch(ctx, e, p)
+	}
+	if err == nil {
+		err = b.socketsOf(req.Ref).noteGuards(s.mount)
 	}
 	if err == nil {
 		return sandbox, nil
@@ -73,6 +82,9 @@ func (b *backend) launch(ctx context.Context, e *engine, p blueprint) (sandbox s
 	if p.compose, err = e.composeProject(ctx, p.ComposeProject); err != nil {
 		return sandbox, err
 	}
+	if p.bound, err = b.bind(ctx, e, p.spec, p.claim.ref); err != nil {
+		return sandbox, err
+	}
 	if p.home, err = b.homeFor(ctx, e, p); err != nil {
 		return sandbox, err
 	}
@@ -86,7 +98,7 @@ func (b *backend) launch(ctx context.Context, e *engine, p blueprint) (sandbox s
 	// not enter it.
 	sockets := b.socketsOf(p.claim.ref)
 	if !share || err == nil || !strings.Contains(err.Error(), sockets.shared()) {
-		return sandbox, err
+		return sandbox, sockets.explainBlanks(err)
 	}
 	if b.settings.Transport == transportSocket {
 		return sandbox, sdk.Errorf(sdk.CodeUnsupported, `transport is "socket", but the engine cannot use this machine's files (%w); remove that setting`, err)
@@ -95,13 +107,16 @@ func (b *backend) launch(ctx context.Context, e *engine, p blueprint) (sandbox s
 	if err := cmp.Or(e.removeContainer(ctx, p.claim.containerName(p.generation)), sockets.remove()); err != nil {
 		return sandbox, err
 	}
-	return b.assemble(ctx, e, p, false)
+	sandbox, err = b.assemble(ctx, e, p, false)
+	return sandbox, sockets.explainBlanks(err)
 }
 
 // homeFor returns the folder that stays writable as the user's home, or "" for
-// a sandbox whose root has always been writable.
+// a sandbox whose root has always been writable. A mounted folder's owner gets
+// one at every level, since the image is unlikely to know that user.
 func (b *backend) homeFor(ctx context.Context, e *engine, p blueprint) (home string, err error) {
-	if home := p.previous.labels[labelHome]; home != "" || !p.strict() {
+	stranger := p.mount != nil && !strings.HasPrefix(p.bound.User, "0:")
+	if home := p.previous.labels[labelHome]; home != "" || !p.strict() && !stranger {
 		return home, nil
 	}
 	if home = p.origin.variables()["HOME"]; home == "" {
@@ -127,6 +142,11 @@ func (b *backend) assemble(ctx context.Context, e *engine, p blueprint, share bo
 			return sdk.Sandbox{}, err
 		}
 		p.shared = sockets.shared()
+	}
+	if p.mount != nil {
+		if err := b.socketsOf(p.claim.ref).prepareBlanks(); err != nil {
+			return sdk.Sandbox{}, err
+		}
 	}
 	config, host := p.config(), p.hostConfig()
 	if e.podman {

@@ -26,6 +26,9 @@ const (
 	labelHome       = "sbx.home"       // the home, once it is a volume
 	labelCreated    = "sbx.created"    // when the sandbox's first container was asked for
 	labelLifetime   = "sbx.lifetime"   // what this container's guest was given; only its exit says that it expired
+	labelMount      = "sbx.mount"      // the folder that is the workspace, if one is
+	labelBinding    = "sbx.binding"    // with labelMount: a digest of the binding
+	labelSpec       = "sbx.spec"       // with labelMount: what a start needs to bind it anew
 	labelBuild      = "sbx.build"      // on a built image: the digest of what went into it
 )
 
@@ -33,7 +36,7 @@ const (
 const (
 	roleSandbox   = "sandbox"   // a container that runs the guest
 	roleHelper    = "helper"    // see helper
-	roleWorkspace = "workspace" // the volume at /workspace
+	roleWorkspace = "workspace" // the volume at /workspace, or at claimPath
 	roleFolder    = "folder"    // any other volume of one sandbox
 	roleRoot      = "root"      // an image of the container before an update
 	roleGuest     = "guest"     // the volume with the guest, which all sandboxes share

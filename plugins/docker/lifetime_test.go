@@ -10,7 +10,6 @@ import (
 	"testing"
 
 	"github.com/docker/docker/api/types/container"
-	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/api/types/mount"
 	"github.com/docker/docker/api/types/network"
@@ -132,7 +131,7 @@ func (s *site) inventory() string {
 }
 
 func TestEngineOfItsOwn(t *testing.T) {
-	t.Parallel()
+	inTurn(t)
 	daemon := rig.OwnDocker(t)
 	s := newSite(t, daemon.Host)
 	settings := object{"image": s.derive("VOLUME /data")}
@@ -163,7 +162,7 @@ func TestEngineOfItsOwn(t *testing.T) {
 	equal(t, "what the engine holds", s.inventory(), before)
 
 	// A fill that was cut off leaves the guest's volume without its link.
-	guests := must(s.engine.VolumeList(s.ctx, volume.ListOptions{Filters: filters.NewArgs(filters.Arg("label", "sbx.role=guest"))}))(t).Volumes
+	guests := s.guestVolumes()
 	equal(t, "the number of guest volumes", len(guests), 1)
 	spoiler := must(s.engine.ContainerCreate(s.ctx, &container.Config{Image: rig.Busybox, Cmd: []string{"sh", "-c", "truncate -s 1000 /v/current/sbx && rm /v/current"}},
 		&container.HostConfig{NetworkMode: "none", Mounts: []mount.Mount{{Type: mount.TypeVolume, Source: guests[0].Name, Target: "/v"}}}, nil, nil, ""))(t).ID

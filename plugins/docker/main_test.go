@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"flag"
 	"io"
 	"os"
 	"os/exec"
@@ -39,7 +40,25 @@ func TestMain(m *testing.M) {
 		sdk.Serve(docker.New("test"))
 		return
 	}
+	flag.Parse()
+	parallel := flag.Lookup("test.parallel").Value
+	turns = make(chan struct{}, parallel.(flag.Getter).Get().(int))
+	if err := parallel.Set("1000"); err != nil {
+		panic(err)
+	}
 	os.Exit(m.Run())
+}
+
+// turns takes over the limit of -parallel, so that the conformance runs can be
+// free of it. They are the longest tests and often wait for a timer or an
+// engine, so all start at once, and the other tests fill the gaps.
+var turns chan struct{}
+
+// inTurn stands in for t.Parallel, in a test that has no parallel subtests.
+func inTurn(t *testing.T) {
+	t.Parallel()
+	turns <- struct{}{}
+	t.Cleanup(func() { <-turns })
 }
 
 func must[T any](value T, err error) func(testing.TB) T {
@@ -135,7 +154,7 @@ type site struct {
 }
 
 func onDocker(t *testing.T, images ...string) *site {
-	t.Parallel()
+	inTurn(t)
 	return newSite(t, rig.Docker(t, images...))
 }
 
@@ -144,7 +163,7 @@ func onBoth(t *testing.T, test func(*testing.T, *site)) {
 	t.Parallel()
 	t.Run("docker", func(t *testing.T) { test(t, onDocker(t)) })
 	t.Run("podman", func(t *testing.T) {
-		t.Parallel()
+		inTurn(t)
 		test(t, newSite(t, rig.Podman(t)))
 	})
 }

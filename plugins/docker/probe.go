@@ -49,6 +49,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 			sdk.CapLimitCPU:            limit(info.CPUCfsQuota, "cpu", "the container's cpu cgroup"),
 			sdk.CapLimitMemory:         limit(info.MemoryLimit, "memory", memory),
 			sdk.CapLimitPIDs:           limit(info.PidsLimit, "pids", "the container's pids cgroup"),
+			sdk.CapMount:               e.mountSupport(info),
 			sdk.CapTTL:                 sdk.Supported("a timer in the guest"),
 			sdk.CapKeepAlive:           sdk.Supported("a timer in the guest"),
 			sdk.CapStop:                sdk.Supported("stopping the container"),

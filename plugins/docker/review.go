@@ -70,7 +70,8 @@ func (b *backend) admit(ctx context.Context, from sdk.Spec) (*engine, spec, erro
 			return nil, s, err
 		}
 	}
-	return e, s, nil
+	_, err = b.bind(ctx, e, s, sdk.Ref{})
+	return e, s, err
 }
 
 func (b *backend) admitMount(ctx context.Context, e *engine, m mountSettings) error {
@@ -107,9 +108,8 @@ func (s spec) warnings(at endpoint) (lines []string) {
 	sockets := append(usualSockets(), strings.TrimPrefix(at.address, "unix://"))
 	for _, m := range s.Mounts {
 		what := cmp.Or(m.Source, "the volume "+m.Volume)
-		shown := func(socket string) bool { return within(resolved(socket), resolved(m.Source)) }
 		switch {
-		case m.Source != "" && slices.ContainsFunc(sockets, func(socket string) bool { return existing(socket) != "" && shown(socket) }):
+		case m.Source != "" && holdsSocket(m.Source, sockets):
 			lines = append(lines, fmt.Sprintf("mounts shows the sandbox an engine's socket through %s, which gives it control of that engine's machine", what))
 		case m.Writable:
 			lines = append(lines, fmt.Sprintf("mounts lets the sandbox change %s", what))
@@ -120,7 +120,11 @@ func (s spec) warnings(at endpoint) (lines []string) {
 	if s.GPUs != "" {
 		lines = append(lines, "gpus exposes the GPU's driver, which runs in the host's kernel")
 	}
-	return lines
+	return append(lines, s.mountWarnings(sockets)...)
+}
+
+func holdsSocket(folder string, sockets []string) bool {
+	return slices.ContainsFunc(sockets, func(socket string) bool { return existing(socket) != "" && within(resolved(socket), resolved(folder)) })
 }
 
 // impact tells what Update would do.
@@ -128,6 +132,10 @@ func (e *engine) impact(have, want spec) (sdk.Impact, string) {
 	switch {
 	case digestOf(have.source) != digestOf(want.source):
 		return sdk.ImpactReplace, "its files depend on the image and the user"
+	case have.mountSource() != want.mountSource():
+		return sdk.ImpactReplace, "its workspace is another folder"
+	case digestOf(have.mount) != digestOf(want.mount):
+		return sdk.ImpactRestart, "guards are set up when the container starts"
 	case have.shape() != want.shape():
 		return sdk.ImpactRestart, "the engine needs a new container for that"
 	case !e.canChange(have.policy.Limits, want.policy.Limits):

@@ -117,16 +117,18 @@ type spec struct {
 	sandboxSettings
 	policy   sdk.Policy
 	lifetime sdk.Lifetime
+	mount    *sdk.Mount
+	given    sdk.Spec
 }
 
 func invalid(format string, args ...any) error { return sdk.Errorf(sdk.CodeInvalid, format, args...) }
 
 func parseSpec(from sdk.Spec) (spec, error) {
-	s := spec{policy: from.Policy, lifetime: from.Lifetime}
+	s := spec{policy: from.Policy, lifetime: from.Lifetime, mount: from.Mount, given: from}
 	if err := from.Settings.Decode(&s.sandboxSettings); err != nil {
 		return s, err
 	}
-	return s, cmp.Or(s.respellSource(), s.respellTargets(), s.respellOptions(), s.checkPolicy())
+	return s, cmp.Or(s.respellSource(), s.respellTargets(), s.respellOptions(), s.checkPolicy(), s.checkMount())
 }
 
 func (s *spec) respellSource() error {

@@ -19,7 +19,7 @@ const socketName = "guest.sock"
 // subfolder "shared", where the guest makes its socket. The first to see that
 // socket moves it up, out of the sandbox's reach, and withdraws the subfolder.
 // So no path that is dialled can be swapped for a link, and the sandbox cannot
-// write to this machine's disk.
+// write to this machine's disk. A mounted workspace keeps its blanks here too.
 type sockets string
 
 func (b *backend) socketsOf(ref sdk.Ref) sockets {

@@ -50,6 +50,14 @@ func (b *backend) start(ctx context.Context, e *engine, x box) (sdk.Sandbox, err
 		return sdk.Sandbox{}, errExpired(x)
 	}
 	x.state = details.State.Status
+	if x.labels[labelMount] != "" && x.state != container.StateRunning && x.state != container.StatePaused {
+		switch replaced, err := b.rebind(ctx, e, x, details); {
+		case err != nil:
+			return sdk.Sandbox{}, err
+		case replaced:
+			return b.Inspect(ctx, x.ref())
+		}
+	}
 	shared := slices.ContainsFunc(details.Mounts, func(m container.MountPoint) bool { return m.Destination == sharedPath })
 	return b.boot(ctx, e, x, startup{shared: shared, command: guestCommand(details), image: details.Image})
 }

@@ -34,6 +34,12 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 		if hasExpired(details.State) {
 			return sdk.Sandbox{}, errExpired(x)
 		}
+		if x.labels[labelMount] != want.mountSource() {
+			return sdk.Sandbox{}, invalid("an update cannot change which folder the workspace is; replace the sandbox")
+		}
+		if err := b.renewGuards(ctx, e, x, want.mount); err != nil {
+			return sdk.Sandbox{}, err
+		}
 		sameLimits := limitsOf(details.HostConfig.Resources) == limitsOf(resources(want.policy.Limits))
 		if e.podman { // which fills in limits of its own
 			sameLimits = x.labels[labelLimits] == digestOf(want.policy.Limits)

@@ -78,6 +78,18 @@ func TestImpact(t *testing.T) {
 	equal(t, "the fingerprint", x.info.Fingerprints["image"], first.Fingerprints["image"])
 }
 
+func TestAddedLimitIsNamed(t *testing.T) {
+	s := onDocker(t)
+	x := s.create(closed, nil)
+	first := x.info.BackendID
+	x.update(limited(sdk.Limits{Memory: 64 << 20}), nil)
+	equal(t, "the container", x.info.BackendID, first)
+	runtime := must(x.Connect(s.ctx, x.ref))(t)
+	defer runtime.Close()
+	result := must(runtime.Exec(s.ctx, sdk.ExecRequest{Line: "dd if=/dev/zero of=/dev/null bs=80M count=1"}))(t)
+	equal(t, "the limit", result.Limit, sdk.CapLimitMemory)
+}
+
 func TestFailedUpdateKeepsFiles(t *testing.T) {
 	s := onDocker(t)
 	x := s.create(closed, nil)

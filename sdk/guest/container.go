@@ -29,6 +29,10 @@ type Container struct {
 	Home    string `json:"home,omitempty"`
 	TempDir string `json:"temp_dir,omitempty"`
 
+	// SharedWorkspace says that the workspace is a folder of the plugin's
+	// machine, whose owner the guest leaves as it is.
+	SharedWorkspace bool `json:"shared_workspace,omitempty"`
+
 	// Threads is how many the guest starts ahead of need. A Go program dies if
 	// it wants one when commands have used up the limit on processes.
 	Threads int `json:"threads,omitempty"`

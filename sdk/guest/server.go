@@ -41,7 +41,7 @@ func newServer(config Config, children *supervisor) (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	if os.Geteuid() == 0 {
+	if shared := config.Container != nil && config.Container.SharedWorkspace; os.Geteuid() == 0 && !shared {
 		if err := user.claim(config.Workspace); err != nil {
 			return nil, fmt.Errorf("preparing the workspace: %w", err)
 		}
