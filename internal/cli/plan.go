@@ -12,7 +12,6 @@ func (a *app) planCommand() *cobra.Command {
 	var (
 		options  engine.PlanOptions
 		detailed bool
-		out      string
 	)
 	cmd := &cobra.Command{
 		Use:   "plan",
@@ -25,11 +24,11 @@ func (a *app) planCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if out != "" {
-				if err := project.SavePlan(ctx, planned, options, out); err != nil {
+			if options.File != "" {
+				if err := project.SavePlan(ctx, planned, options); err != nil {
 					return err
 				}
-				defer a.view.Notice("\nSaved. To make exactly these changes: sbx apply " + out)
+				defer a.view.Notice("\nSaved. To make exactly these changes: sbx apply " + options.File)
 			}
 			a.view.Plan(planned, options.Destroy)
 			if detailed && !planned.Empty() {
@@ -39,7 +38,7 @@ func (a *app) planCommand() *cobra.Command {
 		}),
 	}
 	a.addSelectors(cmd, &options)
-	cmd.Flags().StringVar(&out, "out", "", "save the plan in `FILE`, for apply")
+	cmd.Flags().StringVar(&options.File, "out", "", "save the plan in `FILE`, for apply")
 	cmd.Flags().BoolVar(&detailed, "detailed-exitcode", false, "exit with 2 if there are changes")
 	return cmd
 }

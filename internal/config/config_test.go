@@ -147,6 +147,7 @@ func encodings(text string) map[string]string {
 	crlf := strings.ReplaceAll(text, "\n", "\r\n")
 	return map[string]string{
 		"clean":        text,
+		"CR":           strings.ReplaceAll(text, "\n", "\r"),
 		"BOM CRLF":     "\ufeff" + crlf,
 		"UTF-16LE":     asUTF16(crlf, binary.LittleEndian),
 		"UTF-16BE":     asUTF16(text, binary.BigEndian),

@@ -53,6 +53,10 @@ func cleanText(raw []byte) ([]byte, error) {
 			}
 		}
 	}
+	if bytes.IndexByte(text, '\n') < 0 {
+		// With CR alone, a first comment would swallow the whole file.
+		return bytes.ReplaceAll(text, []byte("\r"), []byte("\n")), nil
+	}
 	return bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), nil
 }
 

@@ -57,6 +57,7 @@ var mistakes = []struct{ src, want string }{
 	{inSandbox(`service "db" {}`), "does not support"},
 	{inSandbox(`workspace {; git {}; }`), "does not support"},
 	{inSandbox(`lifecycle { snapshot = "after_setup" }`), "does not support"},
+	{inSandbox(`lifecycle { ignore_changes = [secrets] }`), "cannot keep an old one"},
 	{inSandbox(`lifecycle { ttl = "0s" }`), "Invalid ttl"},
 	{inSandbox(`hook "on_redy" { run = "true" }`), `Did you mean "on_ready"?`},
 	{inSandbox(`env = { A = self.services.db.url }`), "does not support"},

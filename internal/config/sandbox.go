@@ -172,7 +172,7 @@ func (s scope) decodeLifecycle(b *block) (lifecycle model.Lifecycle, ignored []m
 
 var (
 	keyedFields = []string{
-		string(model.FieldConfig), string(model.FieldEnv), string(model.FieldSecrets),
+		string(model.FieldConfig), string(model.FieldEnv),
 		string(model.FieldLabels), string(model.FieldFile), string(model.FieldSetup),
 	}
 	wholeFields = []string{
@@ -198,6 +198,8 @@ func (s scope) ignoredFields(e *expr) (ignored []model.Ignored) {
 		}
 		name, key := reference.RootName(), stepName(reference, 1)
 		switch all := slices.Concat(keyedFields, wholeFields); {
+		case name == "secrets":
+			s.errorf(item.Range(), summary, "sbx does not store secrets, so it cannot keep an old one. Changing one restarts nothing.")
 		case !slices.Contains(all, name):
 			s.errorf(item.Range(), summary, "It can name %s.%s", oneOf(all), diag.DidYouMean(name, all))
 		case len(reference) > 1 && slices.Contains(wholeFields, name):

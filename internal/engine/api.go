@@ -82,6 +82,9 @@ type PlanOptions struct {
 	Destroy bool     // from state alone
 	Targets []string // selectors
 	Replace []string
+
+	// File is where the plan is saved, which must not count as a change to a workspace.
+	File string
 }
 
 // OutputChange is an output whose value an apply will change.

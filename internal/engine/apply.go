@@ -24,6 +24,9 @@ func (p *Project) Apply(ctx context.Context, planned *Plan, options ApplyOptions
 		return Summary{}, err
 	}
 	a := &applier{project: p, store: store, planWork: planned.work}
+	if err := a.reprieve(ctx); err != nil {
+		return Summary{}, err
+	}
 	steps := plan.Order(planned.Changes, planned.work.dependsOn)
 	outcomes := walk(ctx, steps, cmp.Or(options.Parallelism, DefaultParallelism), func(step plan.Step) error {
 		return a.do(ctx, step.Kind, planned.Changes[step.Change])
@@ -43,6 +46,18 @@ type applier struct {
 	planWork
 	project *Project
 	store   *state.Store
+}
+
+// reprieve keeps gc from a sandbox that a dead run left, once it is wanted again.
+func (a *applier) reprieve(ctx context.Context) error {
+	for _, o := range a.doomed {
+		if o.Transient = a.transient != nil && a.transient(o.Spec); !o.Transient {
+			if err := a.store.Put(ctx, o.Record, nil); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // do takes one step and reports it.
@@ -80,11 +95,12 @@ func (a *applier) do(ctx context.Context, kind plan.StepKind, change plan.Change
 
 // report folds the steps' outcomes into one for each change.
 func (a *applier) report(changes []plan.Change, steps []plan.Step, outcomes []outcome) (Summary, diag.List) {
-	worst := make([]outcome, len(changes))
+	worst, destroyed := make([]outcome, len(changes)), make([]bool, len(changes))
 	for i, step := range steps {
 		// A change's destroy comes before its apply, and explains it.
 		if step.Kind != plan.Barrier && worst[step.Change].succeeded() {
 			worst[step.Change] = outcomes[i]
+			destroyed[step.Change] = destroyed[step.Change] || step.Kind == plan.Destroy && outcomes[i].succeeded()
 		}
 	}
 	var summary Summary
@@ -101,6 +117,9 @@ func (a *applier) report(changes []plan.Change, steps []plan.Step, outcomes []ou
 			why := "sbx was interrupted"
 			if o.culprit != nil {
 				why = changes[o.culprit.Change].Address.String() + " failed"
+			}
+			if destroyed[i] && change.Action == plan.Replace {
+				why += "; the old sandbox was already destroyed"
 			}
 			a.project.emit(Event{Type: EventSkipped, Address: change.Address, Action: change.Action, Message: why})
 		default:

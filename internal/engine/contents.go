@@ -107,7 +107,7 @@ func (r *resolver) hostContents(ctx context.Context, d *desire) (*contents, erro
 			if from.Source == "" {
 				return workspace.Manifest{}, nil
 			}
-			return workspace.Scan(ctx, from.Source, from.Exclude, []string{r.project.engine.home}, d.held.manifest)
+			return workspace.Scan(ctx, from.Source, from.Exclude, []string{r.project.engine.home, r.omit}, d.held.manifest)
 		})
 		if err == nil {
 			manifest, err = manifest.With(overlays)

@@ -18,6 +18,7 @@ func (t *task) create(ctx context.Context) error {
 	}
 	t.record = model.Record{
 		ID: t.record.ID, Instance: t.project.instance, Address: t.address, Folder: t.project.source.Project, Name: t.name(),
+		Private: t.tethers != nil, SetupSecrets: setupDigests(t.store.DigestKey(), want.declared),
 		Transient: t.transient != nil && t.transient(want.Spec),
 		Unsettled: true, Spec: want.Spec, Scope: want.Host.Scope, CreatedAt: time.Now().UTC().Truncate(time.Millisecond),
 	}
@@ -28,7 +29,7 @@ func (t *task) create(ctx context.Context) error {
 		return nil
 	}
 	if t.record.WorkspacePath != "" && ctx.Err() == nil {
-		t.sandbox(want.backend).runHook(ctx, model.OnError, want.secretValues())
+		t.sandbox(want.backend).runHook(ctx, model.OnError, secretValues(want.declared))
 	}
 	if cleanupErr := t.remove(ctx, want.backend); cleanupErr != nil {
 		return sdk.Errorf(sdk.CodeInternal, "%v\nIt could not be removed either: %w\nIts record is kept, and the next apply or destroy tries again", err, cleanupErr) //nolint:errorlint // only one of the two can give the kind

@@ -13,7 +13,7 @@ import (
 // that it depends on. One that exists is left as it is, and is not synced. The
 // action is none, start, create or replace.
 func (p *Project) Ensure(ctx context.Context, name string) (*Sandbox, plan.Action, error) {
-	if s, err := p.Open(ctx, name); err == nil {
+	if s, err := p.Open(ctx, name); err == nil && len(s.record.Spec.DependsOn) == 0 {
 		if now, err := s.backend.Inspect(ctx, s.ref); err == nil && now.Status == sdk.StatusRunning {
 			return s, plan.None, nil
 		}
@@ -39,6 +39,10 @@ func (p *Project) Ensure(ctx context.Context, name string) (*Sandbox, plan.Actio
 	if err != nil {
 		return nil, "", err
 	}
+	members, _ := planned.work.resolver.cfg.Expand(ctx, targets.selectors[0].Block()) // the plan has reported its problems
+	if !targets.selectors[0].HasKey() && len(members) > 1 {
+		return nil, "", whichSandbox(name, len(members), members[0].Address)
+	}
 	for _, record := range stopped {
 		s, err := p.open(ctx, record)
 		if err == nil {
@@ -48,7 +52,7 @@ func (p *Project) Ensure(ctx context.Context, name string) (*Sandbox, plan.Actio
 			return nil, "", failure("start", record.Address, err)
 		}
 	}
-	if err := p.checkHarmless(ctx, planned); err != nil {
+	if err := p.checkHarmless(ctx, planned, "`sbx apply`"); err != nil {
 		return nil, "", err
 	}
 	if _, err := p.Apply(ctx, planned, ApplyOptions{}); err != nil {

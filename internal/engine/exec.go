@@ -31,14 +31,17 @@ const (
 // Exec runs a command. How the command ended is in the result: an error means
 // that sbx or the sandbox failed.
 func (s *Sandbox) Exec(ctx context.Context, command Command) (Result, error) {
-	rules := s.record.Spec.Policy.Exec
 	judged := command.Command
 	if command.Shell {
 		judged, command.Command = model.Command{Argv: []string{"sh"}}, model.Command{Line: `exec "${SHELL:-sh}"`}
 	}
-	if err := checkCommand(s.record.Address, rules, judged); err != nil {
+	done, err := s.admit(ctx, judged)
+	if err != nil {
 		return Result{}, err
 	}
+	defer done()
+
+	rules := s.record.Spec.Policy.Exec
 	command.Timeout, command.OutputLimit = ceiling(rules.Timeout, command.Timeout), ceiling(rules.OutputLimit, command.OutputLimit)
 	var stdout, stderr bytes.Buffer
 	if command.Capture {
@@ -46,12 +49,6 @@ func (s *Sandbox) Exec(ctx context.Context, command Command) (Result, error) {
 		command.Timeout = cmp.Or(command.Timeout, capturedTimeout)
 		command.OutputLimit = cmp.Or(command.OutputLimit, capturedOutputLimit)
 	}
-	done, err := s.takeTurn(ctx)
-	if err != nil {
-		return Result{}, err
-	}
-	defer done()
-
 	req := s.request(command)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

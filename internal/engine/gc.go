@@ -106,7 +106,10 @@ func (g *collector) collectInstance(ctx context.Context, p *Project) error {
 		if err != nil {
 			return err
 		}
-		if reason := garbageBecause(o); reason != "" && user == "" {
+		// In shared state a live run can be without its lock for a moment. If it
+		// is dead, its sandbox is about to show that by ending.
+		inDoubt := p.engine.stateURL != "" && o.Tethered() && o.Status == model.StatusRunning
+		if reason := garbageBecause(o); reason != "" && user == "" && !inDoubt {
 			teardown.add(plan.Remove(&observed[i], reason))
 		}
 	}

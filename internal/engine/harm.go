@@ -19,12 +19,12 @@ const codeConflict sdk.Code = "conflict"
 
 // checkHarmless refuses a plan that nobody has approved if it would interrupt
 // another run, or discard what was done in a sandbox's workspace.
-func (p *Project) checkHarmless(ctx context.Context, planned *Plan) error {
+func (p *Project) checkHarmless(ctx context.Context, planned *Plan, wayOn string) error {
 	var problems diag.List
 	refuse := func(change plan.Change, summary, detail string) {
 		problems = append(problems, diag.Diagnostic{
 			Severity: diag.Error, Code: codeConflict, Address: change.Address.String(), Summary: summary,
-			Detail: fmt.Sprintf("A pending %s of %s %s. `sbx plan` shows the change, and --force goes on with it.", change.Action, change.Address, detail),
+			Detail: fmt.Sprintf("A pending %s of %s %s. `sbx plan` shows the change, and %s goes on with it.", change.Action, change.Address, detail, wayOn),
 		})
 	}
 	for _, change := range planned.Changes {
@@ -52,10 +52,13 @@ func (p *Project) checkHarmless(ctx context.Context, planned *Plan) error {
 	return problems.Err()
 }
 
+// sweepAllowance outlasts the instant for which gc holds a lock that it sweeps.
+const sweepAllowance = 5 * time.Millisecond
+
 // userOf describes a run that is using a sandbox, or is "" if none is. The
 // answer holds for as long as the caller has the instance's lock.
 func (e *Engine) userOf(ctx context.Context, record model.Record) (string, error) {
-	unlock, err := e.lock(ctx, state.LockRequest{Name: state.UseLock(record.ID), Operation: "run"})
+	unlock, err := e.lock(ctx, state.LockRequest{Name: state.UseLock(record.ID), Operation: "run", Timeout: sweepAllowance})
 	if locked, ok := errors.AsType[*state.LockedError](err); ok {
 		return locked.Holder, nil
 	}
@@ -83,8 +86,12 @@ func (p *Project) discarded(ctx context.Context, work planWork, change plan.Chan
 	ref := refOf(work.resolver.store.Owner(), have.Record)
 	if have.Status == model.StatusStopped {
 		if _, err := b.Start(ctx, ref); err != nil {
-			return nil, fmt.Errorf("%w; --force goes on without looking", err)
+			return nil, fmt.Errorf("starting it: %w; `sbx apply` goes on without looking", err)
 		}
+		defer func() {
+			_, stopErr := b.Stop(context.WithoutCancel(ctx), ref)
+			err = errors.Join(err, stopErr)
+		}()
 	}
 	err = b.withRuntime(ctx, ref, func(runtime sdk.Runtime) (err error) {
 		if change.Loses() {

@@ -61,8 +61,9 @@ func (a *applier) recordOutputs(ctx context.Context) (map[string]model.Output, e
 	if a.resolver == nil {
 		return nil, a.clearOutputs(ctx)
 	}
-	if a.partial {
-		return nil, nil
+	recorded, err := a.store.Outputs(ctx, a.project.instance)
+	if err != nil || a.partial && len(recorded) == 0 {
+		return nil, err
 	}
 	computed, problems := a.resolver.cfg.Outputs()
 	if problems.HasErrors() {
@@ -70,13 +71,13 @@ func (a *applier) recordOutputs(ctx context.Context) (map[string]model.Output, e
 	}
 	outputs := map[string]model.Output{}
 	for name, output := range computed {
-		if output.Value != nil {
+		// A command's own apply refreshes the outputs that there are, and adds none.
+		if _, had := recorded[name]; output.Value != nil && (had || !a.partial) {
 			outputs[name] = withoutSecret(output)
 		}
 	}
-	recorded, err := a.store.Outputs(ctx, a.project.instance)
-	if err != nil || len(outputChanges(recorded, outputs)) == 0 {
-		return outputs, err
+	if len(outputChanges(recorded, outputs)) == 0 {
+		return outputs, nil
 	}
 	return outputs, a.store.PutOutputs(ctx, a.project.instance, outputs)
 }

@@ -21,13 +21,16 @@ type planWork struct {
 	dependsOn map[string][]string
 	records   []model.Record // as they were when the plan was made
 
-	// partial says that the plan is a command's own, and leaves outputs alone.
+	// partial says that the plan is a command's own, and deletes nothing undeclared.
 	partial bool
 
-	// These are for a run's private instance. The run means to destroy what is
-	// transient, and keeps that alive until tethers ends.
+	// transient, in a run, says which sandboxes it means to destroy. For its
+	// private instance tethers is set too, and keeps those alive until it ends.
 	transient func(model.Spec) bool
 	tethers   context.Context
+
+	// doomed are the sandboxes that an earlier run meant to destroy.
+	doomed []*model.Observed
 }
 
 // Plan refreshes and works out the changes. It changes nothing.
@@ -46,7 +49,7 @@ func (p *Project) Plan(ctx context.Context, options PlanOptions) (*Plan, error) 
 		}
 		return p.planDestroy(ctx, targets)
 	}
-	return p.planApply(ctx, &planner{targets: targets, replace: replace})
+	return p.planApply(ctx, &planner{targets: targets, replace: replace, omit: options.File})
 }
 
 // planApply runs a planner that has only its options set.
@@ -97,6 +100,8 @@ type planner struct {
 	only  func(model.Address) bool
 	spare func(*model.Observed) bool
 
+	omit string // a file that no workspace gets
+
 	// known are sandboxes of another instance that this one's may refer to.
 	known []model.Record
 
@@ -116,7 +121,7 @@ func (pl *planner) refresh(ctx context.Context) error {
 		return err
 	}
 	work := planWork{
-		resolver: &resolver{project: p, store: store, cfg: pl.cfg},
+		resolver: &resolver{project: p, store: store, cfg: pl.cfg, omit: pl.omit},
 		reach:    p.asDeclared(pl.cfg),
 		partial:  pl.only != nil || pl.spare != nil,
 		desires:  map[model.Address]*desire{}, dependsOn: map[string][]string{},
@@ -177,6 +182,9 @@ func (pl *planner) planMember(ctx context.Context, member config.Sandbox) error 
 		pl.result.add(plan.Remove(o, "it is left over from an earlier apply"))
 	}
 
+	if have != nil && have.Transient {
+		pl.result.work.doomed = append(pl.result.work.doomed, have)
+	}
 	if have != nil && pl.spare != nil && pl.spare(have) {
 		return nil
 	}

@@ -33,8 +33,9 @@ func (e *Engine) observe(ctx context.Context, records []model.Record, reach rout
 		}
 		if len(records) >= listFrom {
 			listing, err := listings.Get(b, func() (map[string]sdk.Sandbox, error) { return b.listByID(ctx, store.Owner()) })
-			// A listing can miss a sandbox, so only an inspection proves absence.
-			if sandbox, ok := listing[record.ID]; ok || err != nil {
+			// A listing can miss a sandbox, so only an inspection proves absence. Nor
+			// does it have the notes that may tell a stop from an expiry.
+			if sandbox, ok := listing[record.ID]; ok && (sandbox.Status == sdk.StatusRunning || record.Notes == "") || err != nil {
 				return sandbox, err
 			}
 		}

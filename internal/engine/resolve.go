@@ -42,6 +42,7 @@ type resolver struct {
 	project *Project
 	store   *state.Store
 	cfg     loaded
+	omit    string
 
 	inputs   memo.Map[string, string]
 	scans    memo.Map[string, workspace.Manifest]

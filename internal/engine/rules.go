@@ -37,17 +37,37 @@ func ceiling[Bound ~int64](policy, call Bound) Bound {
 	return cmp.Or(policy, call)
 }
 
-// takeTurn waits until no other sbx has a command running in the sandbox.
-func (s *Sandbox) takeTurn(ctx context.Context) (done func(), err error) {
-	if !s.record.Spec.Policy.Exec.Serialize {
-		return func() {}, nil
+// admit returns once the policy lets a command start, which under
+// exec.serialize is when no other sbx has one running in the sandbox.
+func (s *Sandbox) admit(ctx context.Context, command model.Command) (done func(), err error) {
+	check := func() error { return checkCommand(s.record.Address, s.record.Spec.Policy.Exec, command) }
+	// Nobody else can enter a sandbox that is still being made.
+	if err := check(); err != nil || !s.record.Spec.Policy.Exec.Serialize || !s.record.Phase.Whole() {
+		return func() {}, err
 	}
-	return s.project.engine.lock(ctx, state.LockRequest{
+	done, err = s.project.engine.lock(cmp.Or(s.patience, ctx), state.LockRequest{
 		Name: state.TurnLock(s.record.ID), Operation: "exec", Timeout: state.Forever,
 		Waiting: func(holder string) {
 			s.project.notice("%s runs one command at a time. Waiting for %s.", s.record.Address, holder)
 		},
 	})
+	if err != nil {
+		return nil, err
+	}
+	// The policy may have changed during the wait.
+	records, err := s.project.find(ctx, s.record.Address.String())
+	var now model.Record
+	if err == nil {
+		now, err = usable(records)
+	}
+	if err == nil {
+		s.record, s.ref = now, refOf(s.ref.Owner, now)
+		err = check()
+	}
+	if err != nil {
+		done()
+	}
+	return done, err
 }
 
 // limitNotice explains a command that failed at one of the sandbox's limits.

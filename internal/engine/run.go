@@ -11,7 +11,6 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
-	"github.com/sbx-provisioner/sbx/internal/state"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -26,9 +25,6 @@ type RunOptions struct {
 	// Command returns what to run in a member, given how many there are. With
 	// no argv and no line it is the sandbox's own command.
 	Command func(member model.Address, members int) Command
-
-	// Work, if set, is done in each member instead of a command.
-	Work func(context.Context, *Sandbox) (Result, error)
 }
 
 // RunResult is the outcome of a run.
@@ -67,7 +63,8 @@ func (p *Project) Run(ctx context.Context, options RunOptions) (result RunResult
 	if err := ctx.Err(); err != nil {
 		return result, err
 	}
-	return r.work(lasting)
+	defer r.keepClaims(lasting)()
+	return r.work(ctx)
 }
 
 const runInstancePrefix = "run-"
@@ -146,10 +143,6 @@ func (r *run) survey(ctx context.Context) (err error) {
 func (r *run) settleCommands(members []config.Sandbox) error {
 	r.commands = map[model.Address]Command{}
 	for _, member := range members {
-		if r.options.Work != nil {
-			r.commands[member.Address] = Command{}
-			continue
-		}
 		command := r.options.Command(member.Address, len(members))
 		r.commands[member.Address] = command
 		switch {
@@ -183,14 +176,15 @@ func (r *run) provision(ctx context.Context, s stage) error {
 		return err
 	}
 	if p == r.shared && !r.options.Force {
-		if err := p.checkHarmless(ctx, planned); err != nil {
+		if err := p.checkHarmless(ctx, planned, "--force"); err != nil {
 			return err
 		}
 	}
 	if p == r.private {
 		r.noteApplied(ctx, s)
-		planned.work.transient, planned.work.tethers = r.transient, r.tethers
+		planned.work.tethers = r.tethers
 	}
+	planned.work.transient = func(spec model.Spec) bool { return r.transient(p, spec) }
 	_, applyErr := p.Apply(ctx, planned, ApplyOptions{})
 
 	// Also after a failure, so that cleanup knows of what was finished.
@@ -204,9 +198,8 @@ func (r *run) provision(ctx context.Context, s stage) error {
 		if !covers(record.Address) || err != nil {
 			continue
 		}
-		var release func()
-		if release, err = p.engine.lock(ctx, state.LockRequest{Name: state.UseLock(record.ID), Shared: true, Operation: "run", Timeout: p.options.LockTimeout}); err == nil {
-			r.held, r.using = append(r.held, release), append(r.using, record)
+		if err = r.claim(ctx, record); err == nil {
+			r.using = append(r.using, record)
 			r.actions[record.ID] = cmp.Or(actions[record.Address], plan.None)
 		}
 	}
@@ -222,9 +215,11 @@ func (r *run) noteApplied(ctx context.Context, s stage) {
 	}
 }
 
-// transient reports whether this run means to destroy a sandbox.
-func (r *run) transient(spec model.Spec) bool {
-	return r.options.Private || !r.options.Keep && spec.Lifecycle.EndsWithRun()
+// transient reports whether this run means to destroy a sandbox of p.
+// prevent_destroy guards the instance's own, not a run's copy.
+func (r *run) transient(p *Project, spec model.Spec) bool {
+	protected := p == r.shared && spec.Lifecycle.PreventDestroy
+	return r.options.Private || !r.options.Keep && spec.Lifecycle.EndsWithRun() && !protected
 }
 
 func (r *run) projectOf(record model.Record) *Project {
@@ -235,7 +230,8 @@ func (r *run) projectOf(record model.Record) *Project {
 }
 
 // work runs the members side by side, and lets all of them finish.
-func (r *run) work(ctx context.Context) (RunResult, error) {
+func (r *run) work(interruptible context.Context) (RunResult, error) {
+	ctx := context.WithoutCancel(interruptible)
 	records := slices.DeleteFunc(slices.Clone(r.using), func(record model.Record) bool {
 		_, member := r.commands[record.Address]
 		return !member
@@ -250,6 +246,7 @@ func (r *run) work(ctx context.Context) (RunResult, error) {
 			if s, member.Err = r.projectOf(record).open(ctx, record); member.Err != nil {
 				return
 			}
+			s.patience = interruptible
 			if member.Result, member.Err = r.workIn(ctx, s); member.Err == nil && member.ExitCode != 0 {
 				s.runHook(ctx, model.OnError, nil)
 			}
@@ -261,72 +258,9 @@ func (r *run) work(ctx context.Context) (RunResult, error) {
 }
 
 func (r *run) workIn(ctx context.Context, s *Sandbox) (Result, error) {
-	if r.options.Work != nil {
-		return r.options.Work(ctx, s)
-	}
 	command := r.commands[s.record.Address]
 	if command.IsZero() {
 		command.Command = s.record.Spec.Command
 	}
 	return s.Exec(ctx, command)
-}
-
-// cleanUp destroys what ends with the run. It lets go of every lock first and
-// takes them anew, so that it also works after state was unreachable for a while.
-func (r *run) cleanUp(ctx context.Context) error {
-	for _, release := range r.held {
-		release()
-	}
-	var errs []error
-	done := map[*Project]bool{}
-	for _, s := range slices.Backward(r.stages) {
-		if !done[s.project] {
-			done[s.project] = true
-			errs = append(errs, r.cleanUpIn(ctx, s.project))
-		}
-	}
-	return errors.Join(errs...)
-}
-
-func (r *run) cleanUpIn(ctx context.Context, p *Project) error {
-	ends := func(record model.Record) bool {
-		if p == r.private {
-			// prevent_destroy guards what was applied, not a run's own copy.
-			return record.Transient || !record.Phase.Whole()
-		}
-		_, used := r.actions[record.ID]
-		return used && r.transient(record.Spec) && !record.Spec.Lifecycle.PreventDestroy
-	}
-	if p == r.shared && !slices.ContainsFunc(r.using, func(record model.Record) bool { return record.Instance == p.instance && ends(record) }) {
-		return nil
-	}
-	unlock, err := p.Lock(ctx, "run")
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	records, err := p.Records(ctx)
-	if err != nil {
-		return err
-	}
-	teardown, kept := p.teardown(), false
-	for _, record := range records {
-		if !ends(record) {
-			kept = true
-			continue
-		}
-		// The last run to leave is the one that destroys.
-		user, err := p.engine.userOf(ctx, record)
-		if err != nil {
-			return err
-		}
-		if user == "" {
-			teardown.add(plan.Remove(&model.Observed{Record: record}, ""))
-		}
-	}
-	if kept && p == r.private {
-		p.notice("Kept. Reach it with --instance %s, and remove it with `sbx destroy --instance %[1]s`.", p.instance.Key)
-	}
-	_, err = p.Apply(ctx, teardown, ApplyOptions{})
-	return err
 }

@@ -22,6 +22,9 @@ type Sandbox struct {
 	record  model.Record
 	backend *backend
 	ref     sdk.Ref
+
+	// patience, if set, ends a wait for a turn although the command's own context goes on.
+	patience context.Context
 }
 
 // Open finds the one sandbox that a name means.
@@ -30,20 +33,33 @@ func (p *Project) Open(ctx context.Context, name string) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	if last := records[len(records)-1].Address; records[0].Address != last {
-		return nil, diag.Errorf(sdk.CodeInvalid, "Which sandbox?", "%s has %d members. Name one, such as %s.%s.",
-			name, len(records), last.Block, records[0].Address.KeyText())
+	if records[0].Address != records[len(records)-1].Address {
+		return nil, whichSandbox(name, len(records), records[0].Address)
 	}
+	record, err := usable(records)
+	if err != nil {
+		return nil, err
+	}
+	return p.open(ctx, record)
+}
+
+// usable picks, from the records of one address, the one that commands may enter.
+func usable(records []model.Record) (model.Record, error) {
 	i := slices.IndexFunc(records, func(record model.Record) bool { return record.Phase.Whole() })
-	if i < 0 {
-		return nil, diag.Errorf(sdk.CodeDied, records[0].Address.String()+" is not ready",
+	switch {
+	case i < 0:
+		return model.Record{}, diag.Errorf(sdk.CodeDied, records[0].Address.String()+" is not ready",
 			"sbx is %s it, or was cut off doing so. If no other sbx is at work, `sbx apply` replaces it.", records[0].Phase)
-	}
-	if records[i].Unsettled {
-		return nil, diag.Errorf(sdk.CodeUnavailable, records[i].Address.String()+" is between two policies",
+	case records[i].Unsettled:
+		return model.Record{}, diag.Errorf(sdk.CodeUnavailable, records[i].Address.String()+" is between two policies",
 			"sbx is updating it, or was cut off doing so. If no other sbx is at work, `sbx apply` finishes the update.")
+	default:
+		return records[i], nil
 	}
-	return p.open(ctx, records[i])
+}
+
+func whichSandbox(name string, members int, first model.Address) error {
+	return diag.Errorf(sdk.CodeInvalid, "Which sandbox?", "%s has %d members. Name one, such as %s.%s.", name, members, first.Block, first.KeyText())
 }
 
 func (p *Project) open(ctx context.Context, record model.Record) (*Sandbox, error) {
@@ -101,6 +117,9 @@ func (s *Sandbox) explainDeath(ctx context.Context, failure error) error {
 	case model.StatusGone:
 		problems = diag.Errorf(sdk.CodeNotFound, o.Address.String()+" is gone", "It was removed from its backend. `sbx apply` creates it again.")
 	case model.StatusExpired:
+		if o.Tethered() {
+			return diag.Errorf(sdk.CodeExpired, o.Address.String()+" has ended", "A run's private sandbox ends once it has not heard from its sbx for %s, as when that is suspended.", tetherKeepAlive)
+		}
 		problems = diag.Errorf(sdk.CodeExpired, o.Address.String()+" has expired", "Its ttl or keep_alive has run out. `sbx apply` or --ensure creates a new one.")
 	case model.StatusStopped:
 		problems = diag.Errorf(sdk.CodeDied, o.Address.String()+" has stopped", "%sIts files are kept: `sbx start` or `sbx apply` starts it again.", detail)
@@ -130,11 +149,20 @@ func (s *Sandbox) readSecrets(ctx context.Context) (map[string]string, error) {
 	if problems.HasErrors() {
 		return nil, missing(problems)
 	}
+	store, err := s.project.engine.store(ctx)
+	if err != nil {
+		return nil, err
+	}
+	digests := digestSecrets(store.DigestKey(), declared.Secrets)
 	secrets := map[string]string{}
 	for _, name := range names {
 		value, ok := declared.Secrets[name]
 		if !ok || value == model.Unknown {
 			return nil, missing(fmt.Errorf("%s is no longer in the configuration; run `sbx apply`", name))
+		}
+		// A forgotten variable may have a default, and no plan would show the swap.
+		if digests[name] != s.record.Spec.Secrets[name] {
+			return nil, missing(sdk.Errorf(sdk.CodeInvalid, "%s does not have the value that was applied; give that one, or change it with `sbx apply`", name))
 		}
 		secrets[name] = value
 	}

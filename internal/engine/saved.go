@@ -34,6 +34,8 @@ type SavedPlan struct {
 	Withheld  []string                   `json:"withheld_variables,omitempty"`
 
 	Digests planDigests `json:"digests"`
+
+	path string
 }
 
 type planDigests struct {
@@ -42,8 +44,9 @@ type planDigests struct {
 	Changes  string `json:"changes"`
 }
 
-// SavePlan writes a plan to a file, for [Project.Replan].
-func (p *Project) SavePlan(ctx context.Context, planned *Plan, options PlanOptions, path string) error {
+// SavePlan writes a plan to options.File, for [Project.Replan].
+func (p *Project) SavePlan(ctx context.Context, planned *Plan, options PlanOptions) error {
+	path := options.File
 	saved := SavedPlan{
 		Format: savedPlanFormat, Instance: p.instance, Files: p.options.Files,
 		Destroy: options.Destroy, Targets: options.Targets, Replace: options.Replace,
@@ -79,7 +82,7 @@ func ReadPlan(path string) (*SavedPlan, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the saved plan: %w", err)
 	}
-	var saved SavedPlan
+	saved := SavedPlan{path: path}
 	switch err := json.Unmarshal(document, &saved); {
 	case saved.Format > savedPlanFormat:
 		return nil, diag.Errorf(sdk.CodeUnsupported, path+" is from a newer sbx", "Apply it with that version, or plan again.")
@@ -106,7 +109,7 @@ func (p *Project) Replan(ctx context.Context, saved *SavedPlan) (*Plan, error) {
 	if now, err := p.digest(ctx, &Plan{work: planWork{records: records}}); err != nil || now.State != saved.Digests.State {
 		return nil, cmp.Or(err, stale("State has changed since it was made."))
 	}
-	planned, err := p.Plan(ctx, PlanOptions{Destroy: saved.Destroy, Targets: saved.Targets, Replace: saved.Replace})
+	planned, err := p.Plan(ctx, PlanOptions{Destroy: saved.Destroy, Targets: saved.Targets, Replace: saved.Replace, File: saved.path})
 	if err != nil {
 		return nil, err
 	}

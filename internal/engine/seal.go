@@ -47,6 +47,11 @@ func (r *resolver) reviewSealing(ctx context.Context, d *desire) error {
 			return sdk.Errorf(sdk.CodeDenied, "in setup %q, %w; a setup_policy can give setup other rules", step.Name, err)
 		}
 	}
+	for hook, command := range d.Spec.Hooks {
+		if err := guardrail.Check(d.Spec.Policy.Exec, command); err != nil && !d.declared.Pending {
+			return sdk.Errorf(sdk.CodeDenied, "in hook %q, %w", hook, err)
+		}
+	}
 	first, final := d.under(policy), d.Spec.ForBackend()
 	if first.Equal(final) {
 		return nil

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -48,9 +49,9 @@ func (t *task) noteSetUp(ctx context.Context, want *desire) {
 
 // secretValues includes those of every step: an earlier one may have left its
 // secrets where a later one prints them.
-func (d *desire) secretValues() []string {
-	secrets := slices.AppendSeq([]string{}, maps.Values(d.declared.Secrets))
-	for _, step := range d.declared.Steps {
+func secretValues(declared config.Sandbox) []string {
+	secrets := slices.AppendSeq([]string{}, maps.Values(declared.Secrets))
+	for _, step := range declared.Steps {
 		secrets = slices.AppendSeq(secrets, maps.Values(step.Secrets))
 	}
 	return secrets
@@ -59,7 +60,7 @@ func (d *desire) secretValues() []string {
 // runStage runs a command as a stage of a creation, with its output as events.
 func (t *task) runStage(ctx context.Context, box *Sandbox, want *desire, name string, command Command) error {
 	t.progress(name)
-	return box.runShown(ctx, name, command, newTranscript(want.secretValues(), func(line string) { t.emit(Event{Type: EventOutput, Message: line}) }))
+	return box.runShown(ctx, name, command, newTranscript(secretValues(want.declared), func(line string) { t.emit(Event{Type: EventOutput, Message: line}) }))
 }
 
 // runShown runs a command into a transcript, unless that is nil. If the command

@@ -10,7 +10,7 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// planDestroy reads state alone, and leaves asking the backends to the apply,
+// planDestroy needs state alone, and leaves asking the backends to the apply,
 // so that one that is down does not keep the others' sandboxes alive.
 func (p *Project) planDestroy(ctx context.Context, targets *selection) (*Plan, error) {
 	instances := []model.Instance{p.instance}
@@ -39,6 +39,7 @@ func (p *Project) planDestroy(ctx context.Context, targets *selection) (*Plan, e
 	result := p.teardown()
 	result.work.records = records
 	var protected []string
+	protects := p.protection(ctx)
 	for _, record := range records {
 		if !targets.matches(record.Address) && len(targets.selectors) > 0 && !alsoGoes[record.Address.Block] {
 			continue
@@ -47,17 +48,36 @@ func (p *Project) planDestroy(ctx context.Context, targets *selection) (*Plan, e
 		if p.options.AllInstances {
 			change.Reason = fmt.Sprintf("--all-instances covers instance %q", record.Key)
 		}
-		if change.Loses() && !record.Transient && record.Spec.Lifecycle.PreventDestroy {
+		if change.Loses() && protects(record) {
 			protected = append(protected, record.Address.String())
 		}
 		result.add(change)
 	}
 	if len(protected) > 0 {
 		return nil, diag.Errorf(sdk.CodeDenied, "Sandbox cannot be destroyed",
-			"lifecycle.prevent_destroy is set on %s. Turn it off and apply, or leave it out with --target.", someOf(protected))
+			"lifecycle.prevent_destroy is set on %s. Turn it off, or leave it out with --target. If the configuration is gone, `sbx state rm` and then `sbx gc` remove it.", someOf(protected))
 	}
 	return result, targets.unmatched().Err()
 }
 
 // teardown is a plan that takes only deletes.
 func (p *Project) teardown() *Plan { return &Plan{work: planWork{reach: p.asRecorded}} }
+
+// protection tells whether prevent_destroy covers a sandbox: by the
+// configuration if that loads and declares it, and otherwise by its record.
+func (p *Project) protection(ctx context.Context) func(model.Record) bool {
+	cfg, unreadable := p.config(ctx)
+	return func(record model.Record) bool {
+		lifecycle := record.Spec.Lifecycle
+		if unreadable == nil && record.Instance == p.instance {
+			if declared, problems := cfg.Evaluate(ctx, record.Address); !problems.HasErrors() {
+				lifecycle = declared.Spec.Lifecycle
+			}
+		}
+		if !lifecycle.PreventDestroy || record.Private {
+			return false
+		}
+		observed, err := p.engine.observe(ctx, []model.Record{record}, p.asRecorded)
+		return err != nil || !observed[0].Ended()
+	}
+}

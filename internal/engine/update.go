@@ -19,6 +19,8 @@ func (t *task) update(ctx context.Context, have *model.Observed) error {
 		return sdk.Errorf(sdk.CodeInvalid, "now that its values are known, it needs replacing, which the plan did not show; apply again")
 	}
 	if t.action == plan.Update {
+		// Rules that sbx itself enforces hold from the first write, whatever follows.
+		t.record.Spec.Policy.Exec = want.Spec.Policy.Exec
 		if err := t.save(ctx, model.PhaseUpdating, newContents(workspace.Interrupted(want.held.manifest, want.files.manifest))); err != nil {
 			return err
 		}

@@ -9,6 +9,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/sbx-provisioner/sbx/internal/model"
 )
@@ -60,12 +62,16 @@ func (c checker) simple(command simpleCommand) error {
 	if len(words) == 0 {
 		return nil
 	}
-	starts := 1
+	starts, how := 1, possibly
 	if slices.Contains(launchers, path.Base(words[0])) {
 		starts = min(len(words), maxLauncherWords)
 	}
 	for start := range starts {
-		if err := c.deny(words[start:], command.source); err != nil {
+		// An expansion may be the launched program only until a plain word has been.
+		if start > 1 && isProgram(words[start-1]) {
+			how = always
+		}
+		if err := c.deny(words[start:], command.source, how); err != nil {
 			return err
 		}
 		if inner, ok := innerLine(words[start:]); ok {
@@ -86,14 +92,21 @@ func (c checker) simple(command simpleCommand) error {
 // maxLauncherWords is how far into a launcher's arguments its command may begin.
 const maxLauncherWords = 64
 
-func (c checker) deny(words []string, source string) error {
+// isProgram tells a launcher's program from its options, variables and durations.
+func isProgram(word string) bool {
+	first, _ := utf8.DecodeRuneInString(word)
+	plain := unicode.IsLetter(first) || first == '/' || first == '.'
+	return plain && !strings.Contains(word, "=") && !slices.Contains(launchers, path.Base(word))
+}
+
+func (c checker) deny(words []string, source string, how certainty) error {
 	program := path.Base(words[0])
 	text, bare := strings.Join(words, " "), strings.Join(append([]string{program}, words[1:]...), " ")
 	for _, pattern := range c.rules.Deny {
 		switch {
 		case matches(pattern, text, always) || matches(pattern, bare, always):
 			return fmt.Errorf("%s is refused by exec.deny %q", quote(source), pattern)
-		case matches(pattern, text, possibly) || matches(pattern, bare, possibly):
+		case matches(pattern, text, how) || matches(pattern, bare, how):
 			return fmt.Errorf("%s could expand to what exec.deny %q refuses; write it out, or quote its variables", quote(source), pattern)
 		}
 	}
@@ -112,6 +125,8 @@ func innerLine(words []string) (string, bool) {
 	hasLine := false
 	for i := 1; i < len(words); i++ {
 		switch word := words[i]; {
+		case word == "--rcfile" || word == "--init-file":
+			i++
 		case strings.HasPrefix(word, "--"):
 		case strings.HasPrefix(word, "-") || strings.HasPrefix(word, "+"):
 			hasLine = hasLine || strings.Contains(word, "c")

@@ -30,9 +30,13 @@ type Record struct {
 	// Found set later, it means that the call was cut off.
 	Unsettled bool `json:"unsettled,omitempty"`
 
-	// Transient says that the sandbox is private to a run that means to destroy
-	// it. If no run is using it, that one died.
+	// Private says that a run made the sandbox for itself alone. Transient says
+	// that a run means to destroy it: if none is using it, that one died.
+	Private   bool `json:"private,omitempty"`
 	Transient bool `json:"transient,omitempty"`
+
+	// SetupSecrets are the digests of the secrets that its setup steps had.
+	SetupSecrets []string `json:"setup_secrets,omitempty"`
 
 	Spec  Spec   `json:"spec"`
 	Scope string `json:"scope"`
@@ -55,6 +59,9 @@ type Record struct {
 	// that are newer are somebody's work.
 	SetUpAt time.Time `json:"set_up_at,omitzero"`
 }
+
+// Tethered reports whether the sandbox ends by itself soon after its run does.
+func (r Record) Tethered() bool { return r.Private && r.Transient && r.Spec.Lifecycle.KeepAlive > 0 }
 
 // Adopt takes in what a backend says of a sandbox that it has made or started.
 func (r *Record) Adopt(sandbox sdk.Sandbox) {

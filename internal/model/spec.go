@@ -184,7 +184,6 @@ const (
 	FieldCommand   Field = "command"
 	FieldPath      Field = "path"
 	FieldEnv       Field = "env"
-	FieldSecrets   Field = "secrets"
 	FieldLabels    Field = "labels"
 	FieldWorkspace Field = "workspace"
 	FieldFile      Field = "file"

@@ -14,7 +14,9 @@ func KeepIgnored(want, have model.Spec, ignored []model.Ignored) model.Spec {
 		switch entry.Field {
 		case model.FieldAll:
 			// Like Terraform, "all" does not cover where the sandbox lives, what
-			// it follows, or the lifecycle block that says it.
+			// it follows, or the lifecycle block that says it. Nor can it cover
+			// secrets, whose old values are not stored.
+			have.Secrets = want.Secrets
 			have.Backend, have.DependsOn, have.Lifecycle = want.Backend, want.DependsOn, want.Lifecycle
 			return have
 		case model.FieldConfig:
@@ -27,8 +29,6 @@ func KeepIgnored(want, have model.Spec, ignored []model.Ignored) model.Spec {
 			want.Path = have.Path
 		case model.FieldEnv:
 			want.Env = keepKey(want.Env, have.Env, entry.Key)
-		case model.FieldSecrets:
-			want.Secrets = keepKey(want.Secrets, have.Secrets, entry.Key)
 		case model.FieldLabels:
 			want.Labels = keepKey(want.Labels, have.Labels, entry.Key)
 		case model.FieldWorkspace:

@@ -24,7 +24,7 @@ import (
 //   - what git's rules ignore: .gitignore files, from the repository's top down,
 //     and info/exclude. A nested repository has only its own rules;
 //   - what exclude matches, in the same syntax, whatever those files say;
-//   - the absolute folders in skip, sockets, devices and FIFOs;
+//   - the files and folders in skip, sockets, devices and FIFOs;
 //   - folders all of whose contents are left out.
 //
 // Links are kept as links. A file that has not changed since the previous
@@ -165,6 +165,9 @@ func (s *scanner) visit(ctx context.Context, in folder, name string, e *entry, p
 		s.settle(e, err)
 		return
 	}
+	if slices.Contains(s.skip, idOf(&stat)) {
+		return
+	}
 	e.mode, e.mtime = fs.FileMode(stat.Mode)&fs.ModePerm, stat.Mtim.Nano()
 
 	var err error
@@ -174,9 +177,7 @@ func (s *scanner) visit(ctx context.Context, in folder, name string, e *entry, p
 		e.target, err = os.Readlink(filepath.Join(s.dir, e.path))
 		s.settle(e, err)
 	case unix.S_IFDIR:
-		if !slices.Contains(s.skip, idOf(&stat)) {
-			s.spread(pending, func() { s.settle(e, s.descend(ctx, in, e)) })
-		}
+		s.spread(pending, func() { s.settle(e, s.descend(ctx, in, e)) })
 	case unix.S_IFREG:
 		e.kind, e.size, e.ctime = kindFile, stat.Size, s.trusted(stat.Ctim)
 		old := s.previous.find(e.path)
