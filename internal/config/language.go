@@ -107,8 +107,13 @@ var sandboxShape = &shape{
 		}},
 		{name: "hook", label: "event", dynamic: true, attributes: []attribute{{"run", required | late}}},
 		{name: "lifecycle", attributes: []attribute{
-			{"prevent_destroy", 0}, {"ignore_changes", static}, {"ttl", 0}, {"keep_alive", 0},
-			{"reuse", expands}, {"destroy_on_complete", 0}, {"snapshot", 0},
+			{"prevent_destroy", 0},
+			{"ignore_changes", static},
+			{"ttl", 0},
+			{"keep_alive", 0},
+			{"reuse", expands},
+			{"destroy_on_complete", 0},
+			{"snapshot", 0},
 		}},
 	},
 }

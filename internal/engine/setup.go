@@ -76,7 +76,7 @@ func (s *Sandbox) runShown(ctx context.Context, name string, command Command, ou
 	}
 	switch {
 	case err != nil:
-		return sdk.Errorf(diag.From(err)[0].Code, "%s: %v%s", name, err, last) //nolint:errorlint // it is retold, with the step and its output
+		return sdk.Errorf(diag.From(err)[0].Code, "%s: %v%s", name, err, last)
 	case result.Cut():
 		return sdk.Errorf(codeFailed, "in %s, %s%s", name, result.Notice, last)
 	case result.Notice != "":
