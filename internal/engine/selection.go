@@ -3,6 +3,7 @@ package engine
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
@@ -68,10 +69,16 @@ func suggest(selector model.Selector, names []string) string {
 	if len(names) == 0 {
 		return ""
 	}
-	if hint := diag.DidYouMean(selector.Short(), names); hint != "" {
+	choices := slices.Clone(names)
+	for _, name := range names {
+		if block, _, isMember := strings.Cut(name, "["); isMember && !selector.HasKey() {
+			choices = append(choices, block)
+		}
+	}
+	if hint := diag.DidYouMean(selector.Short(), choices); hint != "" {
 		return hint
 	}
-	return " There is " + someOf(names) + "."
+	return " The names are: " + someOf(names) + "."
 }
 
 // reachable returns the blocks that edges lead to from roots, in any number of steps.

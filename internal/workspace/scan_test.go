@@ -199,19 +199,19 @@ func TestScanReusesOnlyDigestsThatTimesVouchFor(t *testing.T) {
 
 func TestDigestGlobs(t *testing.T) {
 	dir := tree{
-		"app/go.mod": "", "app/src/a/b.go": "", "app/other": "", "shared.lock": "", ".git/HEAD": "", ".gitignore": "*.pyc",
+		"app/go.mod": "", "app/src/a/b.go": "", "app/other": "", "common.lock": "", ".git/HEAD": "", ".gitignore": "*.pyc",
 	}.into(t, t.TempDir())
 	digestOf := func(globs ...string) string {
 		sum, err := DigestGlobs(t.Context(), dir+"/app", globs)
 		must(t, err)
 		return sum
 	}
-	globs := []string{"./*.mod", "src", "../shared.lock"}
+	globs := []string{"./*.mod", "src", "../common.lock"}
 	last := digestOf(globs...)
 	same(t, digestOf("../*.lock", "src/**", "go.mod", "**/go.mod"), last)
 	tree{"app/other": "edit", "app/src/cache.pyc": ""}.into(t, dir)
 	same(t, digestOf(globs...), last)
-	for _, name := range []string{"app/go.mod", "app/src/a/b.go", "app/src/new", "shared.lock"} {
+	for _, name := range []string{"app/go.mod", "app/src/a/b.go", "app/src/new", "common.lock"} {
 		tree{name: "edit"}.into(t, dir)
 		next := digestOf(globs...)
 		if next == last {
