@@ -45,6 +45,13 @@ const (
 	CapUser     Capability = "exec.user"       // commands can run as another user
 	CapKillTree Capability = "exec.kill_tree"  // a kill reaches daemonised children too
 
+	CapPorts         Capability = "port"          // it takes a [Port]
+	CapLinks         Capability = "link"          // it can be either end of a [Link]
+	CapDial          Capability = "forward"       // its Runtime can Dial
+	CapServices      Capability = "service"       // it runs services as processes, and can Dial
+	CapServiceImages Capability = "service.image" // and as containers
+	CapCaches        Capability = "cache"         // it takes a [Cache], and is a [CacheKeeper]
+
 	CapInterpreter Capability = "code.interpreter" // its Runtime is an [Interpreter]
 )
 
@@ -55,6 +62,7 @@ func Capabilities() []Capability {
 		CapNetworkNone, CapNetworkAllowlist, CapNetworkOpen,
 		CapLimitCPU, CapLimitMemory, CapLimitPIDs,
 		CapTTL, CapKeepAlive,
+		CapPorts, CapLinks, CapDial, CapServices, CapServiceImages, CapCaches,
 		CapMount, CapStop, CapUpdate, CapTerminal, CapUser, CapKillTree, CapInterpreter,
 	}
 }

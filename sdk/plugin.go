@@ -30,6 +30,7 @@ type Description struct {
 
 	BackendSchema Schema // settings of a backend block
 	SandboxSchema Schema // settings of a sandbox's config block
+	ServiceSchema Schema // settings of a service's config block
 }
 
 // ConfigureRequest holds a backend's settings.
@@ -42,7 +43,7 @@ type ConfigureRequest struct {
 }
 
 // Backend makes and ends sandboxes. It may also implement [Reviewer],
-// [Stopper], [Updater], [Waiter] and [Collector].
+// [Stopper], [Updater], [Waiter], [Collector] and [CacheKeeper].
 //
 // The process can be killed at any moment and a new one must carry on, so a
 // backend finds everything by [Ref.ID] and keeps nothing only in memory. An

@@ -67,6 +67,24 @@ type Runtime interface {
 	// answer [CodeUnsupported].
 	Listen(ctx context.Context, req ListenRequest) (Listener, error)
 
+	// Dial connects to a port of the sandbox's loopback, for as long as ctx
+	// lasts. That is no use of the sandbox. Nothing listening is
+	// [CodeUnavailable]. It needs [CapDial].
+	Dial(ctx context.Context, req DialRequest) (Conn, error)
+
+	// StartService returns once a service has been started, which need not mean
+	// that it is ready. One of that name is stopped first, and its data is kept.
+	// A service is not restarted, ends with its sandbox's processes, and is not
+	// started with them again. It needs [CapServices].
+	StartService(ctx context.Context, req ServiceRequest) error
+
+	// StopService asks a service to end, and then kills all that it started.
+	// Finding none is success.
+	StopService(ctx context.Context, req StopServiceRequest) error
+
+	// Services reports on them, sorted by name. That is no use of the sandbox.
+	Services(ctx context.Context) ([]ServiceStatus, error)
+
 	// Close releases the connection. The sandbox runs on.
 	Close() error
 }

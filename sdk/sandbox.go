@@ -2,6 +2,7 @@ package sdk
 
 import (
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 )
@@ -44,6 +45,11 @@ type Spec struct {
 
 	Lifetime Lifetime `json:"lifetime,omitzero"`
 
+	// These are sorted, by name or key.
+	Ports  []Port  `json:"ports,omitempty"`
+	Links  []Link  `json:"links,omitempty"`
+	Caches []Cache `json:"caches,omitempty"`
+
 	// Mount, if set, is the workspace. Only its guards ever change by an update.
 	Mount *Mount `json:"mount,omitempty"`
 }
@@ -51,9 +57,13 @@ type Spec struct {
 // Requires lists the capabilities that carrying out s takes.
 func (s Spec) Requires() []Capability {
 	needs := append(s.Policy.Requires(), s.Lifetime.Requires()...)
-	if s.Mount != nil {
-		needs = append(needs, CapMount)
+	for capability, used := range map[Capability]bool{CapMount: s.Mount != nil, CapPorts: len(s.Ports) > 0, CapLinks: len(s.Links) > 0, CapCaches: len(s.Caches) > 0} {
+		if used {
+			needs = append(needs, capability)
+		}
 	}
+	order := Capabilities()
+	slices.SortFunc(needs, func(a, b Capability) int { return slices.Index(order, a) - slices.Index(order, b) })
 	return needs
 }
 
@@ -92,6 +102,7 @@ const (
 // Equal reports whether two specs ask a backend for the same thing.
 func (s Spec) Equal(other Spec) bool {
 	return s.Settings.Equal(other.Settings) && s.Lifetime == other.Lifetime &&
+		slices.Equal(s.Ports, other.Ports) && slices.Equal(s.Links, other.Links) && slices.Equal(s.Caches, other.Caches) &&
 		reflect.DeepEqual(s.Policy, other.Policy) && reflect.DeepEqual(s.Mount, other.Mount)
 }
 
@@ -115,6 +126,9 @@ type Sandbox struct {
 	// CreatedAt is by the backend's clock. ExpiresAt is when the sandbox will
 	// end if nobody uses it, or zero if never.
 	CreatedAt, ExpiresAt time.Time
+
+	// Ports are where those of its spec are reached, by name.
+	Ports map[string]Endpoint
 
 	// Notes are for the backend alone. sbx stores those of Create, Start and
 	// Update, so they hold no secret, and hands them back in each [Ref].

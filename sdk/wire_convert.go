@@ -21,6 +21,17 @@ func mapSlice[From, To any](items []From, convert func(From) To) []To {
 	return converted
 }
 
+func mapValues[From, To any](items map[string]From, convert func(From) To) map[string]To {
+	if len(items) == 0 {
+		return nil
+	}
+	converted := make(map[string]To, len(items))
+	for key, item := range items {
+		converted[key] = convert(item)
+	}
+	return converted
+}
+
 func timeToWire(t time.Time) int64 {
 	if t.IsZero() {
 		return 0
@@ -106,6 +117,13 @@ func refFromWire(m *pb.Target) Ref {
 func specToWire(s Spec) *pb.Spec {
 	p := s.Policy
 	m := &pb.Spec{
+		Ports: mapSlice(s.Ports, func(p Port) *pb.Port {
+			return &pb.Port{Name: p.Name, Port: uint32(p.Port), HostPort: uint32(p.HostPort)}
+		}),
+		Links: mapSlice(s.Links, func(l Link) *pb.Link {
+			return &pb.Link{Name: l.Name, Port: uint32(l.Port), Sandbox: l.Sandbox, To: l.To}
+		}),
+		Caches:   mapSlice(s.Caches, func(c Cache) *pb.Cache { return &pb.Cache{Key: c.Key, Path: c.Path} }),
 		TtlNanos: int64(s.Lifetime.TTL), KeepAliveNanos: int64(s.Lifetime.KeepAlive),
 		Settings: settingsToWire(s.Settings),
 		Policy: &pb.Policy{
@@ -125,6 +143,13 @@ func specToWire(s Spec) *pb.Spec {
 func specFromWire(m *pb.Spec) Spec {
 	p := m.GetPolicy()
 	s := Spec{
+		Ports: mapSlice(m.GetPorts(), func(p *pb.Port) Port {
+			return Port{Name: p.GetName(), Port: uint16(p.GetPort()), HostPort: uint16(p.GetHostPort())}
+		}),
+		Links: mapSlice(m.GetLinks(), func(l *pb.Link) Link {
+			return Link{Name: l.GetName(), Port: uint16(l.GetPort()), Sandbox: l.GetSandbox(), To: l.GetTo()}
+		}),
+		Caches:   mapSlice(m.GetCaches(), func(c *pb.Cache) Cache { return Cache{Key: c.GetKey(), Path: c.GetPath()} }),
 		Lifetime: Lifetime{TTL: time.Duration(m.GetTtlNanos()), KeepAlive: time.Duration(m.GetKeepAliveNanos())},
 		Settings: settingsFromWire(m.GetSettings()),
 		Policy: Policy{
@@ -146,6 +171,7 @@ func sandboxToWire(s Sandbox) *pb.Sandbox {
 		Id: s.ID, BackendId: s.BackendID, Status: string(s.Status), Cause: string(s.Cause), Detail: s.Detail, Impaired: s.Impaired,
 		WorkspacePath: s.WorkspacePath, HostPath: s.HostPath, Fingerprints: s.Fingerprints,
 		CreatedAtMillis: timeToWire(s.CreatedAt), ExpiresAtMillis: timeToWire(s.ExpiresAt), Notes: s.Notes,
+		Ports: mapValues(s.Ports, func(e Endpoint) *pb.Endpoint { return &pb.Endpoint{Url: e.URL, Address: e.Address} }),
 	}
 }
 
@@ -155,6 +181,7 @@ func sandboxFromWire(m *pb.Sandbox) Sandbox {
 		Status: Status(m.GetStatus()), Cause: Cause(m.GetCause()), Detail: m.GetDetail(), Impaired: m.GetImpaired(),
 		WorkspacePath: m.GetWorkspacePath(), HostPath: m.GetHostPath(), Fingerprints: m.GetFingerprints(),
 		CreatedAt: timeFromWire(m.GetCreatedAtMillis()), ExpiresAt: timeFromWire(m.GetExpiresAtMillis()), Notes: m.GetNotes(),
+		Ports: mapValues(m.GetPorts(), func(e *pb.Endpoint) Endpoint { return Endpoint{URL: e.GetUrl(), Address: e.GetAddress()} }),
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 )
 
 // RemoteBackend is a backend in a plugin's process. The SDK on the far side
-// stands in for a Reviewer, Waiter or Collector that is missing, and answers
+// stands in for a Reviewer, Waiter, Collector or CacheKeeper that is missing, and answers
 // [CodeUnsupported] for a Stopper or Updater.
 type RemoteBackend interface {
 	Backend
@@ -16,6 +16,7 @@ type RemoteBackend interface {
 	Updater
 	Waiter
 	Collector
+	CacheKeeper
 
 	// Refusals returns what a sandbox's gateway has refused lately under its
 	// present rules, newest last. A sandbox with no gateway has none.
@@ -29,6 +30,7 @@ func (c *Client) Describe(ctx context.Context) (Description, error) {
 		Name: m.GetName(), Version: m.GetVersion(), Summary: m.GetSummary(),
 		BackendSchema: mapSlice(m.GetBackendSchema(), attributeFromWire),
 		SandboxSchema: mapSlice(m.GetSandboxSchema(), attributeFromWire),
+		ServiceSchema: mapSlice(m.GetServiceSchema(), attributeFromWire),
 	}, c.broken.fail(ctx, err)
 }
 

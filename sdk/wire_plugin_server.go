@@ -109,6 +109,7 @@ func (s *pluginServer) Describe(ctx context.Context, _ *pb.DescribeRequest) (*pb
 		Name: d.Name, Version: d.Version, Summary: d.Summary,
 		BackendSchema: mapSlice(d.BackendSchema, attributeToWire),
 		SandboxSchema: mapSlice(d.SandboxSchema, attributeToWire),
+		ServiceSchema: mapSlice(d.ServiceSchema, attributeToWire),
 	}, err
 }
 

@@ -138,3 +138,7 @@ func readSegments(stream interface{ Recv() (*pb.Segment, error) }) io.Reader {
 		return m.GetData(), err
 	}}
 }
+
+func (*runtimeClient) Dial(context.Context, DialRequest) (Conn, error) {
+	return nil, Errorf(CodeUnsupported, "dial")
+}

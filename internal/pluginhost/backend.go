@@ -145,6 +145,19 @@ func (b *backend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
 	return err
 }
 
+func (b *backend) Caches(ctx context.Context) ([]sdk.CacheInfo, error) {
+	return call(ctx, b, lookDeadline, "list caches", func(r sdk.RemoteBackend, ctx context.Context, _ struct{}) ([]sdk.CacheInfo, error) {
+		return r.Caches(ctx)
+	}, struct{}{})
+}
+
+func (b *backend) RemoveCache(ctx context.Context, req sdk.RemoveCacheRequest) error {
+	_, err := call(ctx, b, buildDeadline, "remove a cache", func(r sdk.RemoteBackend, ctx context.Context, req sdk.RemoveCacheRequest) (struct{}, error) {
+		return struct{}{}, r.RemoveCache(ctx, req)
+	}, req)
+	return err
+}
+
 // Wait takes as long as the sandbox lives.
 func (b *backend) Wait(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 	return call(ctx, b, math.MaxInt64, "wait", sdk.RemoteBackend.Wait, ref)
@@ -201,4 +214,16 @@ func (r runtime) Move(ctx context.Context, req sdk.MoveRequest) error {
 
 func (r runtime) Remove(ctx context.Context, req sdk.RemoveRequest) error {
 	return r.do(ctx, buildDeadline, "remove files", func(ctx context.Context) error { return r.Runtime.Remove(ctx, req) })
+}
+
+func (r runtime) StartService(ctx context.Context, req sdk.ServiceRequest) error {
+	return r.do(ctx, buildDeadline, "start a service", func(ctx context.Context) error { return r.Runtime.StartService(ctx, req) })
+}
+
+func (r runtime) StopService(ctx context.Context, req sdk.StopServiceRequest) error {
+	return r.do(ctx, changeDeadline, "stop a service", func(ctx context.Context) error { return r.Runtime.StopService(ctx, req) })
+}
+
+func (r runtime) Services(ctx context.Context) ([]sdk.ServiceStatus, error) {
+	return within(ctx, lookDeadline, r.plugin, "list services", r.Runtime.Services)
 }

@@ -70,3 +70,7 @@ func (l *loopbackListener) Accept() (sdk.Conn, error) {
 		time.Sleep(acceptPause)
 	}
 }
+
+func (*server) Dial(context.Context, sdk.DialRequest) (sdk.Conn, error) {
+	return nil, sdk.Errorf(sdk.CodeUnsupported, "dial")
+}

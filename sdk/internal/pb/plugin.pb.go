@@ -286,6 +286,7 @@ type DescribeResponse struct {
 	Summary       string                 `protobuf:"bytes,3,opt,name=summary" json:"summary,omitempty"`
 	BackendSchema []*Attribute           `protobuf:"bytes,4,rep,name=backend_schema,json=backendSchema" json:"backend_schema,omitempty"`
 	SandboxSchema []*Attribute           `protobuf:"bytes,5,rep,name=sandbox_schema,json=sandboxSchema" json:"sandbox_schema,omitempty"`
+	ServiceSchema []*Attribute           `protobuf:"bytes,6,rep,name=service_schema,json=serviceSchema" json:"service_schema,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -351,6 +352,13 @@ func (x *DescribeResponse) GetBackendSchema() []*Attribute {
 func (x *DescribeResponse) GetSandboxSchema() []*Attribute {
 	if x != nil {
 		return x.SandboxSchema
+	}
+	return nil
+}
+
+func (x *DescribeResponse) GetServiceSchema() []*Attribute {
+	if x != nil {
+		return x.ServiceSchema
 	}
 	return nil
 }
@@ -784,6 +792,9 @@ type Spec struct {
 	Mount          *Mount                 `protobuf:"bytes,3,opt,name=mount" json:"mount,omitempty"`
 	TtlNanos       int64                  `protobuf:"varint,4,opt,name=ttl_nanos,json=ttlNanos" json:"ttl_nanos,omitempty"`
 	KeepAliveNanos int64                  `protobuf:"varint,5,opt,name=keep_alive_nanos,json=keepAliveNanos" json:"keep_alive_nanos,omitempty"`
+	Ports          []*Port                `protobuf:"bytes,6,rep,name=ports" json:"ports,omitempty"`
+	Links          []*Link                `protobuf:"bytes,7,rep,name=links" json:"links,omitempty"`
+	Caches         []*Cache               `protobuf:"bytes,8,rep,name=caches" json:"caches,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -853,6 +864,259 @@ func (x *Spec) GetKeepAliveNanos() int64 {
 	return 0
 }
 
+func (x *Spec) GetPorts() []*Port {
+	if x != nil {
+		return x.Ports
+	}
+	return nil
+}
+
+func (x *Spec) GetLinks() []*Link {
+	if x != nil {
+		return x.Links
+	}
+	return nil
+}
+
+func (x *Spec) GetCaches() []*Cache {
+	if x != nil {
+		return x.Caches
+	}
+	return nil
+}
+
+type Port struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Port          uint32                 `protobuf:"varint,2,opt,name=port" json:"port,omitempty"`
+	HostPort      uint32                 `protobuf:"varint,3,opt,name=host_port,json=hostPort" json:"host_port,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Port) Reset() {
+	*x = Port{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Port) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Port) ProtoMessage() {}
+
+func (x *Port) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Port.ProtoReflect.Descriptor instead.
+func (*Port) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Port) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Port) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *Port) GetHostPort() uint32 {
+	if x != nil {
+		return x.HostPort
+	}
+	return 0
+}
+
+type Endpoint struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Url           string                 `protobuf:"bytes,1,opt,name=url" json:"url,omitempty"`
+	Address       string                 `protobuf:"bytes,2,opt,name=address" json:"address,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Endpoint) Reset() {
+	*x = Endpoint{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Endpoint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Endpoint) ProtoMessage() {}
+
+func (x *Endpoint) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Endpoint.ProtoReflect.Descriptor instead.
+func (*Endpoint) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Endpoint) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *Endpoint) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+type Link struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Port          uint32                 `protobuf:"varint,2,opt,name=port" json:"port,omitempty"`
+	Sandbox       string                 `protobuf:"bytes,3,opt,name=sandbox" json:"sandbox,omitempty"`
+	To            string                 `protobuf:"bytes,4,opt,name=to" json:"to,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Link) Reset() {
+	*x = Link{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Link) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Link) ProtoMessage() {}
+
+func (x *Link) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Link.ProtoReflect.Descriptor instead.
+func (*Link) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Link) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Link) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *Link) GetSandbox() string {
+	if x != nil {
+		return x.Sandbox
+	}
+	return ""
+}
+
+func (x *Link) GetTo() string {
+	if x != nil {
+		return x.To
+	}
+	return ""
+}
+
+type Cache struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           string                 `protobuf:"bytes,1,opt,name=key" json:"key,omitempty"`
+	Path          string                 `protobuf:"bytes,2,opt,name=path" json:"path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Cache) Reset() {
+	*x = Cache{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Cache) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Cache) ProtoMessage() {}
+
+func (x *Cache) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Cache.ProtoReflect.Descriptor instead.
+func (*Cache) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Cache) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Cache) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
 type Mount struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Source        string                 `protobuf:"bytes,1,opt,name=source" json:"source,omitempty"`
@@ -863,7 +1127,7 @@ type Mount struct {
 
 func (x *Mount) Reset() {
 	*x = Mount{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[13]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -875,7 +1139,7 @@ func (x *Mount) String() string {
 func (*Mount) ProtoMessage() {}
 
 func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[13]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -888,7 +1152,7 @@ func (x *Mount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mount.ProtoReflect.Descriptor instead.
 func (*Mount) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{13}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Mount) GetSource() string {
@@ -917,7 +1181,7 @@ type Guard struct {
 
 func (x *Guard) Reset() {
 	*x = Guard{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[14]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -929,7 +1193,7 @@ func (x *Guard) String() string {
 func (*Guard) ProtoMessage() {}
 
 func (x *Guard) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[14]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -942,7 +1206,7 @@ func (x *Guard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Guard.ProtoReflect.Descriptor instead.
 func (*Guard) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{14}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Guard) GetPath() string {
@@ -978,7 +1242,7 @@ type Policy struct {
 
 func (x *Policy) Reset() {
 	*x = Policy{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[15]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -990,7 +1254,7 @@ func (x *Policy) String() string {
 func (*Policy) ProtoMessage() {}
 
 func (x *Policy) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[15]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1003,7 +1267,7 @@ func (x *Policy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Policy.ProtoReflect.Descriptor instead.
 func (*Policy) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{15}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Policy) GetLevel() string {
@@ -1039,7 +1303,7 @@ type Network struct {
 
 func (x *Network) Reset() {
 	*x = Network{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[16]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1051,7 +1315,7 @@ func (x *Network) String() string {
 func (*Network) ProtoMessage() {}
 
 func (x *Network) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[16]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1064,7 +1328,7 @@ func (x *Network) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Network.ProtoReflect.Descriptor instead.
 func (*Network) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{16}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Network) GetMode() string {
@@ -1099,7 +1363,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[17]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1111,7 +1375,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[17]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1124,7 +1388,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{17}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Limits) GetCpu() float64 {
@@ -1162,16 +1426,17 @@ type Sandbox struct {
 	Fingerprints  map[string]string `protobuf:"bytes,8,rep,name=fingerprints" json:"fingerprints,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Impaired      string            `protobuf:"bytes,9,opt,name=impaired" json:"impaired,omitempty"`
 	// Milliseconds since 1970, or zero for none.
-	CreatedAtMillis int64  `protobuf:"varint,10,opt,name=created_at_millis,json=createdAtMillis" json:"created_at_millis,omitempty"`
-	ExpiresAtMillis int64  `protobuf:"varint,11,opt,name=expires_at_millis,json=expiresAtMillis" json:"expires_at_millis,omitempty"`
-	Notes           string `protobuf:"bytes,12,opt,name=notes" json:"notes,omitempty"`
+	CreatedAtMillis int64                `protobuf:"varint,10,opt,name=created_at_millis,json=createdAtMillis" json:"created_at_millis,omitempty"`
+	ExpiresAtMillis int64                `protobuf:"varint,11,opt,name=expires_at_millis,json=expiresAtMillis" json:"expires_at_millis,omitempty"`
+	Notes           string               `protobuf:"bytes,12,opt,name=notes" json:"notes,omitempty"`
+	Ports           map[string]*Endpoint `protobuf:"bytes,13,rep,name=ports" json:"ports,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Sandbox) Reset() {
 	*x = Sandbox{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[18]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1183,7 +1448,7 @@ func (x *Sandbox) String() string {
 func (*Sandbox) ProtoMessage() {}
 
 func (x *Sandbox) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[18]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1196,7 +1461,7 @@ func (x *Sandbox) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sandbox.ProtoReflect.Descriptor instead.
 func (*Sandbox) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{18}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Sandbox) GetId() string {
@@ -1283,6 +1548,13 @@ func (x *Sandbox) GetNotes() string {
 	return ""
 }
 
+func (x *Sandbox) GetPorts() map[string]*Endpoint {
+	if x != nil {
+		return x.Ports
+	}
+	return nil
+}
+
 type ReviewRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Backend       uint32                 `protobuf:"varint,1,opt,name=backend" json:"backend,omitempty"`
@@ -1294,7 +1566,7 @@ type ReviewRequest struct {
 
 func (x *ReviewRequest) Reset() {
 	*x = ReviewRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[19]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1306,7 +1578,7 @@ func (x *ReviewRequest) String() string {
 func (*ReviewRequest) ProtoMessage() {}
 
 func (x *ReviewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[19]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1319,7 +1591,7 @@ func (x *ReviewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewRequest.ProtoReflect.Descriptor instead.
 func (*ReviewRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{19}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ReviewRequest) GetBackend() uint32 {
@@ -1356,7 +1628,7 @@ type ReviewResponse struct {
 
 func (x *ReviewResponse) Reset() {
 	*x = ReviewResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[20]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1368,7 +1640,7 @@ func (x *ReviewResponse) String() string {
 func (*ReviewResponse) ProtoMessage() {}
 
 func (x *ReviewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[20]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1381,7 +1653,7 @@ func (x *ReviewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewResponse.ProtoReflect.Descriptor instead.
 func (*ReviewResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{20}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ReviewResponse) GetSettings() *Settings {
@@ -1430,7 +1702,7 @@ type CreateRequest struct {
 
 func (x *CreateRequest) Reset() {
 	*x = CreateRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[21]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1442,7 +1714,7 @@ func (x *CreateRequest) String() string {
 func (*CreateRequest) ProtoMessage() {}
 
 func (x *CreateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[21]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1455,7 +1727,7 @@ func (x *CreateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateRequest.ProtoReflect.Descriptor instead.
 func (*CreateRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{21}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *CreateRequest) GetTarget() *Target {
@@ -1492,7 +1764,7 @@ type CreateResponse struct {
 
 func (x *CreateResponse) Reset() {
 	*x = CreateResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[22]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1504,7 +1776,7 @@ func (x *CreateResponse) String() string {
 func (*CreateResponse) ProtoMessage() {}
 
 func (x *CreateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[22]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1517,7 +1789,7 @@ func (x *CreateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateResponse.ProtoReflect.Descriptor instead.
 func (*CreateResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{22}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *CreateResponse) GetEvent() isCreateResponse_Event {
@@ -1571,7 +1843,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[23]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1583,7 +1855,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[23]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1596,7 +1868,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{23}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ListRequest) GetBackend() uint32 {
@@ -1622,7 +1894,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[24]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1634,7 +1906,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[24]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1647,7 +1919,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{24}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListResponse) GetSandboxes() []*Sandbox {
@@ -1667,7 +1939,7 @@ type UpdateRequest struct {
 
 func (x *UpdateRequest) Reset() {
 	*x = UpdateRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[25]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1679,7 +1951,7 @@ func (x *UpdateRequest) String() string {
 func (*UpdateRequest) ProtoMessage() {}
 
 func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[25]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1692,7 +1964,7 @@ func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateRequest.ProtoReflect.Descriptor instead.
 func (*UpdateRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{25}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *UpdateRequest) GetTarget() *Target {
@@ -1720,7 +1992,7 @@ type DestroyRequest struct {
 
 func (x *DestroyRequest) Reset() {
 	*x = DestroyRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[26]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1732,7 +2004,7 @@ func (x *DestroyRequest) String() string {
 func (*DestroyRequest) ProtoMessage() {}
 
 func (x *DestroyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[26]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1745,7 +2017,7 @@ func (x *DestroyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DestroyRequest.ProtoReflect.Descriptor instead.
 func (*DestroyRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{26}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *DestroyRequest) GetTarget() *Target {
@@ -1779,7 +2051,7 @@ type RefusalsResponse struct {
 
 func (x *RefusalsResponse) Reset() {
 	*x = RefusalsResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[27]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1791,7 +2063,7 @@ func (x *RefusalsResponse) String() string {
 func (*RefusalsResponse) ProtoMessage() {}
 
 func (x *RefusalsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[27]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1804,7 +2076,7 @@ func (x *RefusalsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RefusalsResponse.ProtoReflect.Descriptor instead.
 func (*RefusalsResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{27}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *RefusalsResponse) GetRefusals() []*Refusal {
@@ -1827,7 +2099,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[28]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1839,7 +2111,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[28]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1852,7 +2124,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{28}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Refusal) GetUnixNanos() int64 {
@@ -1902,7 +2174,7 @@ type CollectRequest struct {
 
 func (x *CollectRequest) Reset() {
 	*x = CollectRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[29]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1914,7 +2186,7 @@ func (x *CollectRequest) String() string {
 func (*CollectRequest) ProtoMessage() {}
 
 func (x *CollectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[29]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1927,7 +2199,7 @@ func (x *CollectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectRequest.ProtoReflect.Descriptor instead.
 func (*CollectRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{29}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *CollectRequest) GetBackend() uint32 {
@@ -1968,7 +2240,7 @@ type CollectResponse struct {
 
 func (x *CollectResponse) Reset() {
 	*x = CollectResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[30]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1980,7 +2252,7 @@ func (x *CollectResponse) String() string {
 func (*CollectResponse) ProtoMessage() {}
 
 func (x *CollectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[30]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1993,7 +2265,7 @@ func (x *CollectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectResponse.ProtoReflect.Descriptor instead.
 func (*CollectResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{30}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *CollectResponse) GetSandboxes() []*Target {
@@ -2008,6 +2280,171 @@ func (x *CollectResponse) GetRemoved() []string {
 		return x.Removed
 	}
 	return nil
+}
+
+type CacheRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Backend uint32                 `protobuf:"varint,1,opt,name=backend" json:"backend,omitempty"`
+	// Only for RemoveCache.
+	Key           string `protobuf:"bytes,2,opt,name=key" json:"key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CacheRequest) Reset() {
+	*x = CacheRequest{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CacheRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CacheRequest) ProtoMessage() {}
+
+func (x *CacheRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CacheRequest.ProtoReflect.Descriptor instead.
+func (*CacheRequest) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *CacheRequest) GetBackend() uint32 {
+	if x != nil {
+		return x.Backend
+	}
+	return 0
+}
+
+func (x *CacheRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+type CachesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Caches        []*CacheInfo           `protobuf:"bytes,1,rep,name=caches" json:"caches,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CachesResponse) Reset() {
+	*x = CachesResponse{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CachesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CachesResponse) ProtoMessage() {}
+
+func (x *CachesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CachesResponse.ProtoReflect.Descriptor instead.
+func (*CachesResponse) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *CachesResponse) GetCaches() []*CacheInfo {
+	if x != nil {
+		return x.Caches
+	}
+	return nil
+}
+
+type CacheInfo struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Key            string                 `protobuf:"bytes,1,opt,name=key" json:"key,omitempty"`
+	Location       string                 `protobuf:"bytes,2,opt,name=location" json:"location,omitempty"`
+	InUse          bool                   `protobuf:"varint,3,opt,name=in_use,json=inUse" json:"in_use,omitempty"`
+	LastUsedMillis int64                  `protobuf:"varint,4,opt,name=last_used_millis,json=lastUsedMillis" json:"last_used_millis,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *CacheInfo) Reset() {
+	*x = CacheInfo{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CacheInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CacheInfo) ProtoMessage() {}
+
+func (x *CacheInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CacheInfo.ProtoReflect.Descriptor instead.
+func (*CacheInfo) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *CacheInfo) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *CacheInfo) GetLocation() string {
+	if x != nil {
+		return x.Location
+	}
+	return ""
+}
+
+func (x *CacheInfo) GetInUse() bool {
+	if x != nil {
+		return x.InUse
+	}
+	return false
+}
+
+func (x *CacheInfo) GetLastUsedMillis() int64 {
+	if x != nil {
+		return x.LastUsedMillis
+	}
+	return 0
 }
 
 var File_sbx_v1_plugin_proto protoreflect.FileDescriptor
@@ -2026,13 +2463,14 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\n" +
 	"backend_id\x18\x04 \x01(\tR\tbackendId\x12\x14\n" +
 	"\x05notes\x18\x05 \x01(\tR\x05notes\"\x11\n" +
-	"\x0fDescribeRequest\"\xce\x01\n" +
+	"\x0fDescribeRequest\"\x88\x02\n" +
 	"\x10DescribeResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x18\n" +
 	"\asummary\x18\x03 \x01(\tR\asummary\x128\n" +
 	"\x0ebackend_schema\x18\x04 \x03(\v2\x11.sbx.v1.AttributeR\rbackendSchema\x128\n" +
-	"\x0esandbox_schema\x18\x05 \x03(\v2\x11.sbx.v1.AttributeR\rsandboxSchema\"\xf5\x01\n" +
+	"\x0esandbox_schema\x18\x05 \x03(\v2\x11.sbx.v1.AttributeR\rsandboxSchema\x128\n" +
+	"\x0eservice_schema\x18\x06 \x03(\v2\x11.sbx.v1.AttributeR\rserviceSchema\"\xf5\x01\n" +
 	"\tAttribute\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12 \n" +
@@ -2068,13 +2506,31 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\aSupport\x12\x1c\n" +
 	"\tavailable\x18\x01 \x01(\bR\tavailable\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12\x10\n" +
-	"\x03fix\x18\x03 \x01(\tR\x03fix\"\xc8\x01\n" +
+	"\x03fix\x18\x03 \x01(\tR\x03fix\"\xb7\x02\n" +
 	"\x04Spec\x12,\n" +
 	"\bsettings\x18\x01 \x01(\v2\x10.sbx.v1.SettingsR\bsettings\x12&\n" +
 	"\x06policy\x18\x02 \x01(\v2\x0e.sbx.v1.PolicyR\x06policy\x12#\n" +
 	"\x05mount\x18\x03 \x01(\v2\r.sbx.v1.MountR\x05mount\x12\x1b\n" +
 	"\tttl_nanos\x18\x04 \x01(\x03R\bttlNanos\x12(\n" +
-	"\x10keep_alive_nanos\x18\x05 \x01(\x03R\x0ekeepAliveNanos\"F\n" +
+	"\x10keep_alive_nanos\x18\x05 \x01(\x03R\x0ekeepAliveNanos\x12\"\n" +
+	"\x05ports\x18\x06 \x03(\v2\f.sbx.v1.PortR\x05ports\x12\"\n" +
+	"\x05links\x18\a \x03(\v2\f.sbx.v1.LinkR\x05links\x12%\n" +
+	"\x06caches\x18\b \x03(\v2\r.sbx.v1.CacheR\x06caches\"K\n" +
+	"\x04Port\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04port\x18\x02 \x01(\rR\x04port\x12\x1b\n" +
+	"\thost_port\x18\x03 \x01(\rR\bhostPort\"6\n" +
+	"\bEndpoint\x12\x10\n" +
+	"\x03url\x18\x01 \x01(\tR\x03url\x12\x18\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\"X\n" +
+	"\x04Link\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04port\x18\x02 \x01(\rR\x04port\x12\x18\n" +
+	"\asandbox\x18\x03 \x01(\tR\asandbox\x12\x0e\n" +
+	"\x02to\x18\x04 \x01(\tR\x02to\"-\n" +
+	"\x05Cache\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\"F\n" +
 	"\x05Mount\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\tR\x06source\x12%\n" +
 	"\x06guards\x18\x02 \x03(\v2\r.sbx.v1.GuardR\x06guards\"K\n" +
@@ -2093,7 +2549,7 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x06Limits\x12\x10\n" +
 	"\x03cpu\x18\x01 \x01(\x01R\x03cpu\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\x03R\x06memory\x12\x12\n" +
-	"\x04pids\x18\x03 \x01(\x03R\x04pids\"\xd4\x03\n" +
+	"\x04pids\x18\x03 \x01(\x03R\x04pids\"\xd2\x04\n" +
 	"\aSandbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
@@ -2108,10 +2564,15 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x11created_at_millis\x18\n" +
 	" \x01(\x03R\x0fcreatedAtMillis\x12*\n" +
 	"\x11expires_at_millis\x18\v \x01(\x03R\x0fexpiresAtMillis\x12\x14\n" +
-	"\x05notes\x18\f \x01(\tR\x05notes\x1a?\n" +
+	"\x05notes\x18\f \x01(\tR\x05notes\x120\n" +
+	"\x05ports\x18\r \x03(\v2\x1a.sbx.v1.Sandbox.PortsEntryR\x05ports\x1a?\n" +
 	"\x11FingerprintsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"s\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aJ\n" +
+	"\n" +
+	"PortsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
+	"\x05value\x18\x02 \x01(\v2\x10.sbx.v1.EndpointR\x05value:\x028\x01\"s\n" +
 	"\rReviewRequest\x12\x18\n" +
 	"\abackend\x18\x01 \x01(\rR\abackend\x12 \n" +
 	"\x04spec\x18\x02 \x01(\v2\f.sbx.v1.SpecR\x04spec\x12&\n" +
@@ -2162,11 +2623,21 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\adry_run\x18\x04 \x01(\bR\x06dryRun\"Y\n" +
 	"\x0fCollectResponse\x12,\n" +
 	"\tsandboxes\x18\x01 \x03(\v2\x0e.sbx.v1.TargetR\tsandboxes\x12\x18\n" +
-	"\aremoved\x18\x02 \x03(\tR\aremoved*A\n" +
+	"\aremoved\x18\x02 \x03(\tR\aremoved\":\n" +
+	"\fCacheRequest\x12\x18\n" +
+	"\abackend\x18\x01 \x01(\rR\abackend\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\";\n" +
+	"\x0eCachesResponse\x12)\n" +
+	"\x06caches\x18\x01 \x03(\v2\x11.sbx.v1.CacheInfoR\x06caches\"z\n" +
+	"\tCacheInfo\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x1a\n" +
+	"\blocation\x18\x02 \x01(\tR\blocation\x12\x15\n" +
+	"\x06in_use\x18\x03 \x01(\bR\x05inUse\x12(\n" +
+	"\x10last_used_millis\x18\x04 \x01(\x03R\x0elastUsedMillis*A\n" +
 	"\x06Impact\x12\x0f\n" +
 	"\vIMPACT_NONE\x10\x00\x12\x12\n" +
 	"\x0eIMPACT_RESTART\x10\x01\x12\x12\n" +
-	"\x0eIMPACT_REPLACE\x10\x022\xec\x05\n" +
+	"\x0eIMPACT_REPLACE\x10\x022\xd7\x06\n" +
 	"\rPluginService\x12=\n" +
 	"\bDescribe\x12\x17.sbx.v1.DescribeRequest\x1a\x18.sbx.v1.DescribeResponse\x12@\n" +
 	"\tConfigure\x12\x18.sbx.v1.ConfigureRequest\x1a\x19.sbx.v1.ConfigureResponse\x124\n" +
@@ -2179,7 +2650,9 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x04Stop\x12\x0e.sbx.v1.Target\x1a\x0f.sbx.v1.Sandbox\x12(\n" +
 	"\x05Start\x12\x0e.sbx.v1.Target\x1a\x0f.sbx.v1.Sandbox\x12'\n" +
 	"\x04Wait\x12\x0e.sbx.v1.Target\x1a\x0f.sbx.v1.Sandbox\x12:\n" +
-	"\aCollect\x12\x16.sbx.v1.CollectRequest\x1a\x17.sbx.v1.CollectResponse\x12/\n" +
+	"\aCollect\x12\x16.sbx.v1.CollectRequest\x1a\x17.sbx.v1.CollectResponse\x126\n" +
+	"\x06Caches\x12\x14.sbx.v1.CacheRequest\x1a\x16.sbx.v1.CachesResponse\x121\n" +
+	"\vRemoveCache\x12\x14.sbx.v1.CacheRequest\x1a\f.sbx.v1.Done\x12/\n" +
 	"\aDestroy\x12\x16.sbx.v1.DestroyRequest\x1a\f.sbx.v1.Done\x124\n" +
 	"\bRefusals\x12\x0e.sbx.v1.Target\x1a\x18.sbx.v1.RefusalsResponseB7Z.github.com/sbx-provisioner/sbx/sdk/internal/pb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
@@ -2196,7 +2669,7 @@ func file_sbx_v1_plugin_proto_rawDescGZIP() []byte {
 }
 
 var file_sbx_v1_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
 var file_sbx_v1_plugin_proto_goTypes = []any{
 	(Impact)(0),               // 0: sbx.v1.Impact
 	(*Error)(nil),             // 1: sbx.v1.Error
@@ -2212,92 +2685,111 @@ var file_sbx_v1_plugin_proto_goTypes = []any{
 	(*ProbeResponse)(nil),     // 11: sbx.v1.ProbeResponse
 	(*Support)(nil),           // 12: sbx.v1.Support
 	(*Spec)(nil),              // 13: sbx.v1.Spec
-	(*Mount)(nil),             // 14: sbx.v1.Mount
-	(*Guard)(nil),             // 15: sbx.v1.Guard
-	(*Policy)(nil),            // 16: sbx.v1.Policy
-	(*Network)(nil),           // 17: sbx.v1.Network
-	(*Limits)(nil),            // 18: sbx.v1.Limits
-	(*Sandbox)(nil),           // 19: sbx.v1.Sandbox
-	(*ReviewRequest)(nil),     // 20: sbx.v1.ReviewRequest
-	(*ReviewResponse)(nil),    // 21: sbx.v1.ReviewResponse
-	(*CreateRequest)(nil),     // 22: sbx.v1.CreateRequest
-	(*CreateResponse)(nil),    // 23: sbx.v1.CreateResponse
-	(*ListRequest)(nil),       // 24: sbx.v1.ListRequest
-	(*ListResponse)(nil),      // 25: sbx.v1.ListResponse
-	(*UpdateRequest)(nil),     // 26: sbx.v1.UpdateRequest
-	(*DestroyRequest)(nil),    // 27: sbx.v1.DestroyRequest
-	(*RefusalsResponse)(nil),  // 28: sbx.v1.RefusalsResponse
-	(*Refusal)(nil),           // 29: sbx.v1.Refusal
-	(*CollectRequest)(nil),    // 30: sbx.v1.CollectRequest
-	(*CollectResponse)(nil),   // 31: sbx.v1.CollectResponse
-	nil,                       // 32: sbx.v1.Settings.ValuesEntry
-	nil,                       // 33: sbx.v1.ProbeResponse.CapabilitiesEntry
-	nil,                       // 34: sbx.v1.Sandbox.FingerprintsEntry
-	nil,                       // 35: sbx.v1.ReviewResponse.FingerprintsEntry
+	(*Port)(nil),              // 14: sbx.v1.Port
+	(*Endpoint)(nil),          // 15: sbx.v1.Endpoint
+	(*Link)(nil),              // 16: sbx.v1.Link
+	(*Cache)(nil),             // 17: sbx.v1.Cache
+	(*Mount)(nil),             // 18: sbx.v1.Mount
+	(*Guard)(nil),             // 19: sbx.v1.Guard
+	(*Policy)(nil),            // 20: sbx.v1.Policy
+	(*Network)(nil),           // 21: sbx.v1.Network
+	(*Limits)(nil),            // 22: sbx.v1.Limits
+	(*Sandbox)(nil),           // 23: sbx.v1.Sandbox
+	(*ReviewRequest)(nil),     // 24: sbx.v1.ReviewRequest
+	(*ReviewResponse)(nil),    // 25: sbx.v1.ReviewResponse
+	(*CreateRequest)(nil),     // 26: sbx.v1.CreateRequest
+	(*CreateResponse)(nil),    // 27: sbx.v1.CreateResponse
+	(*ListRequest)(nil),       // 28: sbx.v1.ListRequest
+	(*ListResponse)(nil),      // 29: sbx.v1.ListResponse
+	(*UpdateRequest)(nil),     // 30: sbx.v1.UpdateRequest
+	(*DestroyRequest)(nil),    // 31: sbx.v1.DestroyRequest
+	(*RefusalsResponse)(nil),  // 32: sbx.v1.RefusalsResponse
+	(*Refusal)(nil),           // 33: sbx.v1.Refusal
+	(*CollectRequest)(nil),    // 34: sbx.v1.CollectRequest
+	(*CollectResponse)(nil),   // 35: sbx.v1.CollectResponse
+	(*CacheRequest)(nil),      // 36: sbx.v1.CacheRequest
+	(*CachesResponse)(nil),    // 37: sbx.v1.CachesResponse
+	(*CacheInfo)(nil),         // 38: sbx.v1.CacheInfo
+	nil,                       // 39: sbx.v1.Settings.ValuesEntry
+	nil,                       // 40: sbx.v1.ProbeResponse.CapabilitiesEntry
+	nil,                       // 41: sbx.v1.Sandbox.FingerprintsEntry
+	nil,                       // 42: sbx.v1.Sandbox.PortsEntry
+	nil,                       // 43: sbx.v1.ReviewResponse.FingerprintsEntry
 }
 var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	6,  // 0: sbx.v1.DescribeResponse.backend_schema:type_name -> sbx.v1.Attribute
 	6,  // 1: sbx.v1.DescribeResponse.sandbox_schema:type_name -> sbx.v1.Attribute
-	6,  // 2: sbx.v1.Attribute.attributes:type_name -> sbx.v1.Attribute
-	32, // 3: sbx.v1.Settings.values:type_name -> sbx.v1.Settings.ValuesEntry
-	7,  // 4: sbx.v1.ConfigureRequest.settings:type_name -> sbx.v1.Settings
-	33, // 5: sbx.v1.ProbeResponse.capabilities:type_name -> sbx.v1.ProbeResponse.CapabilitiesEntry
-	7,  // 6: sbx.v1.ProbeResponse.suggested:type_name -> sbx.v1.Settings
-	7,  // 7: sbx.v1.Spec.settings:type_name -> sbx.v1.Settings
-	16, // 8: sbx.v1.Spec.policy:type_name -> sbx.v1.Policy
-	14, // 9: sbx.v1.Spec.mount:type_name -> sbx.v1.Mount
-	15, // 10: sbx.v1.Mount.guards:type_name -> sbx.v1.Guard
-	17, // 11: sbx.v1.Policy.network:type_name -> sbx.v1.Network
-	18, // 12: sbx.v1.Policy.limits:type_name -> sbx.v1.Limits
-	34, // 13: sbx.v1.Sandbox.fingerprints:type_name -> sbx.v1.Sandbox.FingerprintsEntry
-	13, // 14: sbx.v1.ReviewRequest.spec:type_name -> sbx.v1.Spec
-	13, // 15: sbx.v1.ReviewRequest.current:type_name -> sbx.v1.Spec
-	7,  // 16: sbx.v1.ReviewResponse.settings:type_name -> sbx.v1.Settings
-	35, // 17: sbx.v1.ReviewResponse.fingerprints:type_name -> sbx.v1.ReviewResponse.FingerprintsEntry
-	0,  // 18: sbx.v1.ReviewResponse.impact:type_name -> sbx.v1.Impact
-	3,  // 19: sbx.v1.CreateRequest.target:type_name -> sbx.v1.Target
-	13, // 20: sbx.v1.CreateRequest.spec:type_name -> sbx.v1.Spec
-	19, // 21: sbx.v1.CreateResponse.sandbox:type_name -> sbx.v1.Sandbox
-	19, // 22: sbx.v1.ListResponse.sandboxes:type_name -> sbx.v1.Sandbox
-	3,  // 23: sbx.v1.UpdateRequest.target:type_name -> sbx.v1.Target
-	13, // 24: sbx.v1.UpdateRequest.spec:type_name -> sbx.v1.Spec
-	3,  // 25: sbx.v1.DestroyRequest.target:type_name -> sbx.v1.Target
-	29, // 26: sbx.v1.RefusalsResponse.refusals:type_name -> sbx.v1.Refusal
-	3,  // 27: sbx.v1.CollectResponse.sandboxes:type_name -> sbx.v1.Target
-	12, // 28: sbx.v1.ProbeResponse.CapabilitiesEntry.value:type_name -> sbx.v1.Support
-	4,  // 29: sbx.v1.PluginService.Describe:input_type -> sbx.v1.DescribeRequest
-	8,  // 30: sbx.v1.PluginService.Configure:input_type -> sbx.v1.ConfigureRequest
-	10, // 31: sbx.v1.PluginService.Probe:input_type -> sbx.v1.ProbeRequest
-	20, // 32: sbx.v1.PluginService.Review:input_type -> sbx.v1.ReviewRequest
-	22, // 33: sbx.v1.PluginService.Create:input_type -> sbx.v1.CreateRequest
-	3,  // 34: sbx.v1.PluginService.Inspect:input_type -> sbx.v1.Target
-	24, // 35: sbx.v1.PluginService.List:input_type -> sbx.v1.ListRequest
-	26, // 36: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
-	3,  // 37: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
-	3,  // 38: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
-	3,  // 39: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
-	30, // 40: sbx.v1.PluginService.Collect:input_type -> sbx.v1.CollectRequest
-	27, // 41: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
-	3,  // 42: sbx.v1.PluginService.Refusals:input_type -> sbx.v1.Target
-	5,  // 43: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
-	9,  // 44: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
-	11, // 45: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
-	21, // 46: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
-	23, // 47: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
-	19, // 48: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
-	25, // 49: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
-	19, // 50: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
-	19, // 51: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
-	19, // 52: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
-	19, // 53: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
-	31, // 54: sbx.v1.PluginService.Collect:output_type -> sbx.v1.CollectResponse
-	2,  // 55: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
-	28, // 56: sbx.v1.PluginService.Refusals:output_type -> sbx.v1.RefusalsResponse
-	43, // [43:57] is the sub-list for method output_type
-	29, // [29:43] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	6,  // 2: sbx.v1.DescribeResponse.service_schema:type_name -> sbx.v1.Attribute
+	6,  // 3: sbx.v1.Attribute.attributes:type_name -> sbx.v1.Attribute
+	39, // 4: sbx.v1.Settings.values:type_name -> sbx.v1.Settings.ValuesEntry
+	7,  // 5: sbx.v1.ConfigureRequest.settings:type_name -> sbx.v1.Settings
+	40, // 6: sbx.v1.ProbeResponse.capabilities:type_name -> sbx.v1.ProbeResponse.CapabilitiesEntry
+	7,  // 7: sbx.v1.ProbeResponse.suggested:type_name -> sbx.v1.Settings
+	7,  // 8: sbx.v1.Spec.settings:type_name -> sbx.v1.Settings
+	20, // 9: sbx.v1.Spec.policy:type_name -> sbx.v1.Policy
+	18, // 10: sbx.v1.Spec.mount:type_name -> sbx.v1.Mount
+	14, // 11: sbx.v1.Spec.ports:type_name -> sbx.v1.Port
+	16, // 12: sbx.v1.Spec.links:type_name -> sbx.v1.Link
+	17, // 13: sbx.v1.Spec.caches:type_name -> sbx.v1.Cache
+	19, // 14: sbx.v1.Mount.guards:type_name -> sbx.v1.Guard
+	21, // 15: sbx.v1.Policy.network:type_name -> sbx.v1.Network
+	22, // 16: sbx.v1.Policy.limits:type_name -> sbx.v1.Limits
+	41, // 17: sbx.v1.Sandbox.fingerprints:type_name -> sbx.v1.Sandbox.FingerprintsEntry
+	42, // 18: sbx.v1.Sandbox.ports:type_name -> sbx.v1.Sandbox.PortsEntry
+	13, // 19: sbx.v1.ReviewRequest.spec:type_name -> sbx.v1.Spec
+	13, // 20: sbx.v1.ReviewRequest.current:type_name -> sbx.v1.Spec
+	7,  // 21: sbx.v1.ReviewResponse.settings:type_name -> sbx.v1.Settings
+	43, // 22: sbx.v1.ReviewResponse.fingerprints:type_name -> sbx.v1.ReviewResponse.FingerprintsEntry
+	0,  // 23: sbx.v1.ReviewResponse.impact:type_name -> sbx.v1.Impact
+	3,  // 24: sbx.v1.CreateRequest.target:type_name -> sbx.v1.Target
+	13, // 25: sbx.v1.CreateRequest.spec:type_name -> sbx.v1.Spec
+	23, // 26: sbx.v1.CreateResponse.sandbox:type_name -> sbx.v1.Sandbox
+	23, // 27: sbx.v1.ListResponse.sandboxes:type_name -> sbx.v1.Sandbox
+	3,  // 28: sbx.v1.UpdateRequest.target:type_name -> sbx.v1.Target
+	13, // 29: sbx.v1.UpdateRequest.spec:type_name -> sbx.v1.Spec
+	3,  // 30: sbx.v1.DestroyRequest.target:type_name -> sbx.v1.Target
+	33, // 31: sbx.v1.RefusalsResponse.refusals:type_name -> sbx.v1.Refusal
+	3,  // 32: sbx.v1.CollectResponse.sandboxes:type_name -> sbx.v1.Target
+	38, // 33: sbx.v1.CachesResponse.caches:type_name -> sbx.v1.CacheInfo
+	12, // 34: sbx.v1.ProbeResponse.CapabilitiesEntry.value:type_name -> sbx.v1.Support
+	15, // 35: sbx.v1.Sandbox.PortsEntry.value:type_name -> sbx.v1.Endpoint
+	4,  // 36: sbx.v1.PluginService.Describe:input_type -> sbx.v1.DescribeRequest
+	8,  // 37: sbx.v1.PluginService.Configure:input_type -> sbx.v1.ConfigureRequest
+	10, // 38: sbx.v1.PluginService.Probe:input_type -> sbx.v1.ProbeRequest
+	24, // 39: sbx.v1.PluginService.Review:input_type -> sbx.v1.ReviewRequest
+	26, // 40: sbx.v1.PluginService.Create:input_type -> sbx.v1.CreateRequest
+	3,  // 41: sbx.v1.PluginService.Inspect:input_type -> sbx.v1.Target
+	28, // 42: sbx.v1.PluginService.List:input_type -> sbx.v1.ListRequest
+	30, // 43: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
+	3,  // 44: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
+	3,  // 45: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
+	3,  // 46: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
+	34, // 47: sbx.v1.PluginService.Collect:input_type -> sbx.v1.CollectRequest
+	36, // 48: sbx.v1.PluginService.Caches:input_type -> sbx.v1.CacheRequest
+	36, // 49: sbx.v1.PluginService.RemoveCache:input_type -> sbx.v1.CacheRequest
+	31, // 50: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
+	3,  // 51: sbx.v1.PluginService.Refusals:input_type -> sbx.v1.Target
+	5,  // 52: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
+	9,  // 53: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
+	11, // 54: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
+	25, // 55: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
+	27, // 56: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
+	23, // 57: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
+	29, // 58: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
+	23, // 59: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
+	23, // 60: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
+	23, // 61: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
+	23, // 62: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
+	35, // 63: sbx.v1.PluginService.Collect:output_type -> sbx.v1.CollectResponse
+	37, // 64: sbx.v1.PluginService.Caches:output_type -> sbx.v1.CachesResponse
+	2,  // 65: sbx.v1.PluginService.RemoveCache:output_type -> sbx.v1.Done
+	2,  // 66: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
+	32, // 67: sbx.v1.PluginService.Refusals:output_type -> sbx.v1.RefusalsResponse
+	52, // [52:68] is the sub-list for method output_type
+	36, // [36:52] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_sbx_v1_plugin_proto_init() }
@@ -2305,7 +2797,7 @@ func file_sbx_v1_plugin_proto_init() {
 	if File_sbx_v1_plugin_proto != nil {
 		return
 	}
-	file_sbx_v1_plugin_proto_msgTypes[22].OneofWrappers = []any{
+	file_sbx_v1_plugin_proto_msgTypes[26].OneofWrappers = []any{
 		(*CreateResponse_Progress)(nil),
 		(*CreateResponse_Sandbox)(nil),
 	}
@@ -2315,7 +2807,7 @@ func file_sbx_v1_plugin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sbx_v1_plugin_proto_rawDesc), len(file_sbx_v1_plugin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   35,
+			NumMessages:   43,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -22,20 +22,22 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	PluginService_Describe_FullMethodName  = "/sbx.v1.PluginService/Describe"
-	PluginService_Configure_FullMethodName = "/sbx.v1.PluginService/Configure"
-	PluginService_Probe_FullMethodName     = "/sbx.v1.PluginService/Probe"
-	PluginService_Review_FullMethodName    = "/sbx.v1.PluginService/Review"
-	PluginService_Create_FullMethodName    = "/sbx.v1.PluginService/Create"
-	PluginService_Inspect_FullMethodName   = "/sbx.v1.PluginService/Inspect"
-	PluginService_List_FullMethodName      = "/sbx.v1.PluginService/List"
-	PluginService_Update_FullMethodName    = "/sbx.v1.PluginService/Update"
-	PluginService_Stop_FullMethodName      = "/sbx.v1.PluginService/Stop"
-	PluginService_Start_FullMethodName     = "/sbx.v1.PluginService/Start"
-	PluginService_Wait_FullMethodName      = "/sbx.v1.PluginService/Wait"
-	PluginService_Collect_FullMethodName   = "/sbx.v1.PluginService/Collect"
-	PluginService_Destroy_FullMethodName   = "/sbx.v1.PluginService/Destroy"
-	PluginService_Refusals_FullMethodName  = "/sbx.v1.PluginService/Refusals"
+	PluginService_Describe_FullMethodName    = "/sbx.v1.PluginService/Describe"
+	PluginService_Configure_FullMethodName   = "/sbx.v1.PluginService/Configure"
+	PluginService_Probe_FullMethodName       = "/sbx.v1.PluginService/Probe"
+	PluginService_Review_FullMethodName      = "/sbx.v1.PluginService/Review"
+	PluginService_Create_FullMethodName      = "/sbx.v1.PluginService/Create"
+	PluginService_Inspect_FullMethodName     = "/sbx.v1.PluginService/Inspect"
+	PluginService_List_FullMethodName        = "/sbx.v1.PluginService/List"
+	PluginService_Update_FullMethodName      = "/sbx.v1.PluginService/Update"
+	PluginService_Stop_FullMethodName        = "/sbx.v1.PluginService/Stop"
+	PluginService_Start_FullMethodName       = "/sbx.v1.PluginService/Start"
+	PluginService_Wait_FullMethodName        = "/sbx.v1.PluginService/Wait"
+	PluginService_Collect_FullMethodName     = "/sbx.v1.PluginService/Collect"
+	PluginService_Caches_FullMethodName      = "/sbx.v1.PluginService/Caches"
+	PluginService_RemoveCache_FullMethodName = "/sbx.v1.PluginService/RemoveCache"
+	PluginService_Destroy_FullMethodName     = "/sbx.v1.PluginService/Destroy"
+	PluginService_Refusals_FullMethodName    = "/sbx.v1.PluginService/Refusals"
 )
 
 // PluginServiceClient is the client API for PluginService service.
@@ -57,6 +59,8 @@ type PluginServiceClient interface {
 	Start(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Sandbox, error)
 	Wait(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Sandbox, error)
 	Collect(ctx context.Context, in *CollectRequest, opts ...grpc.CallOption) (*CollectResponse, error)
+	Caches(ctx context.Context, in *CacheRequest, opts ...grpc.CallOption) (*CachesResponse, error)
+	RemoveCache(ctx context.Context, in *CacheRequest, opts ...grpc.CallOption) (*Done, error)
 	Destroy(ctx context.Context, in *DestroyRequest, opts ...grpc.CallOption) (*Done, error)
 	Refusals(ctx context.Context, in *Target, opts ...grpc.CallOption) (*RefusalsResponse, error)
 }
@@ -207,6 +211,26 @@ func (c *pluginServiceClient) Collect(ctx context.Context, in *CollectRequest, o
 	return out, nil
 }
 
+func (c *pluginServiceClient) Caches(ctx context.Context, in *CacheRequest, opts ...grpc.CallOption) (*CachesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CachesResponse)
+	err := c.cc.Invoke(ctx, PluginService_Caches_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *pluginServiceClient) RemoveCache(ctx context.Context, in *CacheRequest, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, PluginService_RemoveCache_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *pluginServiceClient) Destroy(ctx context.Context, in *DestroyRequest, opts ...grpc.CallOption) (*Done, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Done)
@@ -246,6 +270,8 @@ type PluginServiceServer interface {
 	Start(context.Context, *Target) (*Sandbox, error)
 	Wait(context.Context, *Target) (*Sandbox, error)
 	Collect(context.Context, *CollectRequest) (*CollectResponse, error)
+	Caches(context.Context, *CacheRequest) (*CachesResponse, error)
+	RemoveCache(context.Context, *CacheRequest) (*Done, error)
 	Destroy(context.Context, *DestroyRequest) (*Done, error)
 	Refusals(context.Context, *Target) (*RefusalsResponse, error)
 	mustEmbedUnimplementedPluginServiceServer()
@@ -293,6 +319,12 @@ func (UnimplementedPluginServiceServer) Wait(context.Context, *Target) (*Sandbox
 }
 func (UnimplementedPluginServiceServer) Collect(context.Context, *CollectRequest) (*CollectResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Collect not implemented")
+}
+func (UnimplementedPluginServiceServer) Caches(context.Context, *CacheRequest) (*CachesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Caches not implemented")
+}
+func (UnimplementedPluginServiceServer) RemoveCache(context.Context, *CacheRequest) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method RemoveCache not implemented")
 }
 func (UnimplementedPluginServiceServer) Destroy(context.Context, *DestroyRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method Destroy not implemented")
@@ -523,6 +555,42 @@ func _PluginService_Collect_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _PluginService_Caches_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CacheRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PluginServiceServer).Caches(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PluginService_Caches_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PluginServiceServer).Caches(ctx, req.(*CacheRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _PluginService_RemoveCache_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CacheRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PluginServiceServer).RemoveCache(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PluginService_RemoveCache_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PluginServiceServer).RemoveCache(ctx, req.(*CacheRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _PluginService_Destroy_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DestroyRequest)
 	if err := dec(in); err != nil {
@@ -605,6 +673,14 @@ var PluginService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Collect",
 			Handler:    _PluginService_Collect_Handler,
+		},
+		{
+			MethodName: "Caches",
+			Handler:    _PluginService_Caches_Handler,
+		},
+		{
+			MethodName: "RemoveCache",
+			Handler:    _PluginService_RemoveCache_Handler,
 		},
 		{
 			MethodName: "Destroy",

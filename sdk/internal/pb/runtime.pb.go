@@ -1471,6 +1471,338 @@ func (x *Segment) GetEnd() bool {
 	return false
 }
 
+type ServiceRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Target        *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name" json:"name,omitempty"`
+	Revision      string                 `protobuf:"bytes,3,opt,name=revision" json:"revision,omitempty"`
+	Process       *Command               `protobuf:"bytes,4,opt,name=process" json:"process,omitempty"`
+	Image         *ServiceImage          `protobuf:"bytes,5,opt,name=image" json:"image,omitempty"`
+	Settings      *Settings              `protobuf:"bytes,6,opt,name=settings" json:"settings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ServiceRequest) Reset() {
+	*x = ServiceRequest{}
+	mi := &file_sbx_v1_runtime_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ServiceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ServiceRequest) ProtoMessage() {}
+
+func (x *ServiceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_runtime_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ServiceRequest.ProtoReflect.Descriptor instead.
+func (*ServiceRequest) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *ServiceRequest) GetTarget() *Target {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+func (x *ServiceRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ServiceRequest) GetRevision() string {
+	if x != nil {
+		return x.Revision
+	}
+	return ""
+}
+
+func (x *ServiceRequest) GetProcess() *Command {
+	if x != nil {
+		return x.Process
+	}
+	return nil
+}
+
+func (x *ServiceRequest) GetImage() *ServiceImage {
+	if x != nil {
+		return x.Image
+	}
+	return nil
+}
+
+func (x *ServiceRequest) GetSettings() *Settings {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+type ServiceImage struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Args          []string               `protobuf:"bytes,2,rep,name=args" json:"args,omitempty"`
+	Env           map[string]string      `protobuf:"bytes,3,rep,name=env" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Data          string                 `protobuf:"bytes,4,opt,name=data" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ServiceImage) Reset() {
+	*x = ServiceImage{}
+	mi := &file_sbx_v1_runtime_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ServiceImage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ServiceImage) ProtoMessage() {}
+
+func (x *ServiceImage) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_runtime_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ServiceImage.ProtoReflect.Descriptor instead.
+func (*ServiceImage) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *ServiceImage) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ServiceImage) GetArgs() []string {
+	if x != nil {
+		return x.Args
+	}
+	return nil
+}
+
+func (x *ServiceImage) GetEnv() map[string]string {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+func (x *ServiceImage) GetData() string {
+	if x != nil {
+		return x.Data
+	}
+	return ""
+}
+
+type StopServiceRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Target        *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name" json:"name,omitempty"`
+	Remove        bool                   `protobuf:"varint,3,opt,name=remove" json:"remove,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StopServiceRequest) Reset() {
+	*x = StopServiceRequest{}
+	mi := &file_sbx_v1_runtime_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StopServiceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StopServiceRequest) ProtoMessage() {}
+
+func (x *StopServiceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_runtime_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StopServiceRequest.ProtoReflect.Descriptor instead.
+func (*StopServiceRequest) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *StopServiceRequest) GetTarget() *Target {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+func (x *StopServiceRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *StopServiceRequest) GetRemove() bool {
+	if x != nil {
+		return x.Remove
+	}
+	return false
+}
+
+type ServicesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Services      []*ServiceStatus       `protobuf:"bytes,1,rep,name=services" json:"services,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ServicesResponse) Reset() {
+	*x = ServicesResponse{}
+	mi := &file_sbx_v1_runtime_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ServicesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ServicesResponse) ProtoMessage() {}
+
+func (x *ServicesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_runtime_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ServicesResponse.ProtoReflect.Descriptor instead.
+func (*ServicesResponse) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *ServicesResponse) GetServices() []*ServiceStatus {
+	if x != nil {
+		return x.Services
+	}
+	return nil
+}
+
+type ServiceStatus struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Revision      string                 `protobuf:"bytes,2,opt,name=revision" json:"revision,omitempty"`
+	Running       bool                   `protobuf:"varint,3,opt,name=running" json:"running,omitempty"`
+	ExitCode      int32                  `protobuf:"varint,4,opt,name=exit_code,json=exitCode" json:"exit_code,omitempty"`
+	Output        string                 `protobuf:"bytes,5,opt,name=output" json:"output,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ServiceStatus) Reset() {
+	*x = ServiceStatus{}
+	mi := &file_sbx_v1_runtime_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ServiceStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ServiceStatus) ProtoMessage() {}
+
+func (x *ServiceStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_runtime_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ServiceStatus.ProtoReflect.Descriptor instead.
+func (*ServiceStatus) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *ServiceStatus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ServiceStatus) GetRevision() string {
+	if x != nil {
+		return x.Revision
+	}
+	return ""
+}
+
+func (x *ServiceStatus) GetRunning() bool {
+	if x != nil {
+		return x.Running
+	}
+	return false
+}
+
+func (x *ServiceStatus) GetExitCode() int32 {
+	if x != nil {
+		return x.ExitCode
+	}
+	return 0
+}
+
+func (x *ServiceStatus) GetOutput() string {
+	if x != nil {
+		return x.Output
+	}
+	return ""
+}
+
 var File_sbx_v1_runtime_proto protoreflect.FileDescriptor
 
 const file_sbx_v1_runtime_proto_rawDesc = "" +
@@ -1581,7 +1913,34 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"\vlistener_id\x18\x01 \x01(\tR\n" +
 	"listenerId\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x10\n" +
-	"\x03end\x18\x03 \x01(\bR\x03end*`\n" +
+	"\x03end\x18\x03 \x01(\bR\x03end\"\xed\x01\n" +
+	"\x0eServiceRequest\x12&\n" +
+	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1a\n" +
+	"\brevision\x18\x03 \x01(\tR\brevision\x12)\n" +
+	"\aprocess\x18\x04 \x01(\v2\x0f.sbx.v1.CommandR\aprocess\x12*\n" +
+	"\x05image\x18\x05 \x01(\v2\x14.sbx.v1.ServiceImageR\x05image\x12,\n" +
+	"\bsettings\x18\x06 \x01(\v2\x10.sbx.v1.SettingsR\bsettings\"\xb3\x01\n" +
+	"\fServiceImage\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04args\x18\x02 \x03(\tR\x04args\x12/\n" +
+	"\x03env\x18\x03 \x03(\v2\x1d.sbx.v1.ServiceImage.EnvEntryR\x03env\x12\x12\n" +
+	"\x04data\x18\x04 \x01(\tR\x04data\x1a6\n" +
+	"\bEnvEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"h\n" +
+	"\x12StopServiceRequest\x12&\n" +
+	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
+	"\x06remove\x18\x03 \x01(\bR\x06remove\"E\n" +
+	"\x10ServicesResponse\x121\n" +
+	"\bservices\x18\x01 \x03(\v2\x15.sbx.v1.ServiceStatusR\bservices\"\x8e\x01\n" +
+	"\rServiceStatus\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
+	"\brevision\x18\x02 \x01(\tR\brevision\x12\x18\n" +
+	"\arunning\x18\x03 \x01(\bR\arunning\x12\x1b\n" +
+	"\texit_code\x18\x04 \x01(\x05R\bexitCode\x12\x16\n" +
+	"\x06output\x18\x05 \x01(\tR\x06output*`\n" +
 	"\bFileKind\x12\x13\n" +
 	"\x0fFILE_KIND_OTHER\x10\x00\x12\x15\n" +
 	"\x11FILE_KIND_REGULAR\x10\x01\x12\x14\n" +
@@ -1591,13 +1950,16 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"RemoveMode\x12\x16\n" +
 	"\x12REMOVE_MODE_SINGLE\x10\x00\x12\x14\n" +
 	"\x10REMOVE_MODE_TREE\x10\x01\x12\x15\n" +
-	"\x11REMOVE_MODE_PRUNE\x10\x022\xb6\x06\n" +
+	"\x11REMOVE_MODE_PRUNE\x10\x022\xdb\a\n" +
 	"\x0eRuntimeService\x125\n" +
 	"\x04Exec\x12\x13.sbx.v1.ExecRequest\x1a\x14.sbx.v1.ExecResponse(\x010\x01\x12/\n" +
 	"\aControl\x12\x16.sbx.v1.ControlRequest\x1a\f.sbx.v1.Done\x125\n" +
 	"\n" +
 	"SetSecrets\x12\x19.sbx.v1.SetSecretsRequest\x1a\f.sbx.v1.Done\x12'\n" +
-	"\aKillAll\x12\x0e.sbx.v1.Target\x1a\f.sbx.v1.Done\x12B\n" +
+	"\aKillAll\x12\x0e.sbx.v1.Target\x1a\f.sbx.v1.Done\x124\n" +
+	"\fStartService\x12\x16.sbx.v1.ServiceRequest\x1a\f.sbx.v1.Done\x127\n" +
+	"\vStopService\x12\x1a.sbx.v1.StopServiceRequest\x1a\f.sbx.v1.Done\x124\n" +
+	"\bServices\x12\x0e.sbx.v1.Target\x1a\x18.sbx.v1.ServicesResponse\x12B\n" +
 	"\tInterpret\x12\x18.sbx.v1.InterpretRequest\x1a\x19.sbx.v1.InterpretResponse0\x01\x12-\n" +
 	"\x04Stat\x12\x13.sbx.v1.StatRequest\x1a\x10.sbx.v1.FileInfo\x129\n" +
 	"\aReadDir\x12\x13.sbx.v1.PathRequest\x1a\x17.sbx.v1.ReadDirResponse0\x01\x12,\n" +
@@ -1624,93 +1986,113 @@ func file_sbx_v1_runtime_proto_rawDescGZIP() []byte {
 }
 
 var file_sbx_v1_runtime_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_sbx_v1_runtime_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_sbx_v1_runtime_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_sbx_v1_runtime_proto_goTypes = []any{
-	(FileKind)(0),             // 0: sbx.v1.FileKind
-	(RemoveMode)(0),           // 1: sbx.v1.RemoveMode
-	(*ExecRequest)(nil),       // 2: sbx.v1.ExecRequest
-	(*Command)(nil),           // 3: sbx.v1.Command
-	(*WindowSize)(nil),        // 4: sbx.v1.WindowSize
-	(*ExecResponse)(nil),      // 5: sbx.v1.ExecResponse
-	(*Exit)(nil),              // 6: sbx.v1.Exit
-	(*ControlRequest)(nil),    // 7: sbx.v1.ControlRequest
-	(*InterpretRequest)(nil),  // 8: sbx.v1.InterpretRequest
-	(*InterpretResponse)(nil), // 9: sbx.v1.InterpretResponse
-	(*SetSecretsRequest)(nil), // 10: sbx.v1.SetSecretsRequest
-	(*PathRequest)(nil),       // 11: sbx.v1.PathRequest
-	(*StatRequest)(nil),       // 12: sbx.v1.StatRequest
-	(*FileInfo)(nil),          // 13: sbx.v1.FileInfo
-	(*ReadDirResponse)(nil),   // 14: sbx.v1.ReadDirResponse
-	(*MoveRequest)(nil),       // 15: sbx.v1.MoveRequest
-	(*RemoveRequest)(nil),     // 16: sbx.v1.RemoveRequest
-	(*Chunk)(nil),             // 17: sbx.v1.Chunk
-	(*WriteRequest)(nil),      // 18: sbx.v1.WriteRequest
-	(*ListenRequest)(nil),     // 19: sbx.v1.ListenRequest
-	(*Segment)(nil),           // 20: sbx.v1.Segment
-	nil,                       // 21: sbx.v1.Command.EnvEntry
-	nil,                       // 22: sbx.v1.InterpretRequest.EnvEntry
-	nil,                       // 23: sbx.v1.SetSecretsRequest.SecretsEntry
-	(*Target)(nil),            // 24: sbx.v1.Target
-	(*Done)(nil),              // 25: sbx.v1.Done
+	(FileKind)(0),              // 0: sbx.v1.FileKind
+	(RemoveMode)(0),            // 1: sbx.v1.RemoveMode
+	(*ExecRequest)(nil),        // 2: sbx.v1.ExecRequest
+	(*Command)(nil),            // 3: sbx.v1.Command
+	(*WindowSize)(nil),         // 4: sbx.v1.WindowSize
+	(*ExecResponse)(nil),       // 5: sbx.v1.ExecResponse
+	(*Exit)(nil),               // 6: sbx.v1.Exit
+	(*ControlRequest)(nil),     // 7: sbx.v1.ControlRequest
+	(*InterpretRequest)(nil),   // 8: sbx.v1.InterpretRequest
+	(*InterpretResponse)(nil),  // 9: sbx.v1.InterpretResponse
+	(*SetSecretsRequest)(nil),  // 10: sbx.v1.SetSecretsRequest
+	(*PathRequest)(nil),        // 11: sbx.v1.PathRequest
+	(*StatRequest)(nil),        // 12: sbx.v1.StatRequest
+	(*FileInfo)(nil),           // 13: sbx.v1.FileInfo
+	(*ReadDirResponse)(nil),    // 14: sbx.v1.ReadDirResponse
+	(*MoveRequest)(nil),        // 15: sbx.v1.MoveRequest
+	(*RemoveRequest)(nil),      // 16: sbx.v1.RemoveRequest
+	(*Chunk)(nil),              // 17: sbx.v1.Chunk
+	(*WriteRequest)(nil),       // 18: sbx.v1.WriteRequest
+	(*ListenRequest)(nil),      // 19: sbx.v1.ListenRequest
+	(*Segment)(nil),            // 20: sbx.v1.Segment
+	(*ServiceRequest)(nil),     // 21: sbx.v1.ServiceRequest
+	(*ServiceImage)(nil),       // 22: sbx.v1.ServiceImage
+	(*StopServiceRequest)(nil), // 23: sbx.v1.StopServiceRequest
+	(*ServicesResponse)(nil),   // 24: sbx.v1.ServicesResponse
+	(*ServiceStatus)(nil),      // 25: sbx.v1.ServiceStatus
+	nil,                        // 26: sbx.v1.Command.EnvEntry
+	nil,                        // 27: sbx.v1.InterpretRequest.EnvEntry
+	nil,                        // 28: sbx.v1.SetSecretsRequest.SecretsEntry
+	nil,                        // 29: sbx.v1.ServiceImage.EnvEntry
+	(*Target)(nil),             // 30: sbx.v1.Target
+	(*Done)(nil),               // 31: sbx.v1.Done
+	(*Settings)(nil),           // 32: sbx.v1.Settings
 }
 var file_sbx_v1_runtime_proto_depIdxs = []int32{
 	3,  // 0: sbx.v1.ExecRequest.command:type_name -> sbx.v1.Command
-	24, // 1: sbx.v1.Command.target:type_name -> sbx.v1.Target
-	21, // 2: sbx.v1.Command.env:type_name -> sbx.v1.Command.EnvEntry
+	30, // 1: sbx.v1.Command.target:type_name -> sbx.v1.Target
+	26, // 2: sbx.v1.Command.env:type_name -> sbx.v1.Command.EnvEntry
 	4,  // 3: sbx.v1.Command.terminal:type_name -> sbx.v1.WindowSize
-	25, // 4: sbx.v1.ExecResponse.started:type_name -> sbx.v1.Done
+	31, // 4: sbx.v1.ExecResponse.started:type_name -> sbx.v1.Done
 	6,  // 5: sbx.v1.ExecResponse.exit:type_name -> sbx.v1.Exit
 	4,  // 6: sbx.v1.ControlRequest.resize:type_name -> sbx.v1.WindowSize
-	24, // 7: sbx.v1.InterpretRequest.target:type_name -> sbx.v1.Target
-	22, // 8: sbx.v1.InterpretRequest.env:type_name -> sbx.v1.InterpretRequest.EnvEntry
-	24, // 9: sbx.v1.SetSecretsRequest.target:type_name -> sbx.v1.Target
-	23, // 10: sbx.v1.SetSecretsRequest.secrets:type_name -> sbx.v1.SetSecretsRequest.SecretsEntry
-	24, // 11: sbx.v1.PathRequest.target:type_name -> sbx.v1.Target
-	24, // 12: sbx.v1.StatRequest.target:type_name -> sbx.v1.Target
+	30, // 7: sbx.v1.InterpretRequest.target:type_name -> sbx.v1.Target
+	27, // 8: sbx.v1.InterpretRequest.env:type_name -> sbx.v1.InterpretRequest.EnvEntry
+	30, // 9: sbx.v1.SetSecretsRequest.target:type_name -> sbx.v1.Target
+	28, // 10: sbx.v1.SetSecretsRequest.secrets:type_name -> sbx.v1.SetSecretsRequest.SecretsEntry
+	30, // 11: sbx.v1.PathRequest.target:type_name -> sbx.v1.Target
+	30, // 12: sbx.v1.StatRequest.target:type_name -> sbx.v1.Target
 	0,  // 13: sbx.v1.FileInfo.kind:type_name -> sbx.v1.FileKind
 	13, // 14: sbx.v1.ReadDirResponse.entries:type_name -> sbx.v1.FileInfo
-	24, // 15: sbx.v1.MoveRequest.target:type_name -> sbx.v1.Target
-	24, // 16: sbx.v1.RemoveRequest.target:type_name -> sbx.v1.Target
+	30, // 15: sbx.v1.MoveRequest.target:type_name -> sbx.v1.Target
+	30, // 16: sbx.v1.RemoveRequest.target:type_name -> sbx.v1.Target
 	1,  // 17: sbx.v1.RemoveRequest.mode:type_name -> sbx.v1.RemoveMode
-	24, // 18: sbx.v1.WriteRequest.target:type_name -> sbx.v1.Target
-	24, // 19: sbx.v1.ListenRequest.target:type_name -> sbx.v1.Target
-	2,  // 20: sbx.v1.RuntimeService.Exec:input_type -> sbx.v1.ExecRequest
-	7,  // 21: sbx.v1.RuntimeService.Control:input_type -> sbx.v1.ControlRequest
-	10, // 22: sbx.v1.RuntimeService.SetSecrets:input_type -> sbx.v1.SetSecretsRequest
-	24, // 23: sbx.v1.RuntimeService.KillAll:input_type -> sbx.v1.Target
-	8,  // 24: sbx.v1.RuntimeService.Interpret:input_type -> sbx.v1.InterpretRequest
-	12, // 25: sbx.v1.RuntimeService.Stat:input_type -> sbx.v1.StatRequest
-	11, // 26: sbx.v1.RuntimeService.ReadDir:input_type -> sbx.v1.PathRequest
-	11, // 27: sbx.v1.RuntimeService.MakeDir:input_type -> sbx.v1.PathRequest
-	15, // 28: sbx.v1.RuntimeService.Move:input_type -> sbx.v1.MoveRequest
-	16, // 29: sbx.v1.RuntimeService.Remove:input_type -> sbx.v1.RemoveRequest
-	11, // 30: sbx.v1.RuntimeService.ReadFile:input_type -> sbx.v1.PathRequest
-	18, // 31: sbx.v1.RuntimeService.WriteFile:input_type -> sbx.v1.WriteRequest
-	11, // 32: sbx.v1.RuntimeService.Download:input_type -> sbx.v1.PathRequest
-	18, // 33: sbx.v1.RuntimeService.Upload:input_type -> sbx.v1.WriteRequest
-	19, // 34: sbx.v1.RuntimeService.Listen:input_type -> sbx.v1.ListenRequest
-	20, // 35: sbx.v1.RuntimeService.Accept:input_type -> sbx.v1.Segment
-	5,  // 36: sbx.v1.RuntimeService.Exec:output_type -> sbx.v1.ExecResponse
-	25, // 37: sbx.v1.RuntimeService.Control:output_type -> sbx.v1.Done
-	25, // 38: sbx.v1.RuntimeService.SetSecrets:output_type -> sbx.v1.Done
-	25, // 39: sbx.v1.RuntimeService.KillAll:output_type -> sbx.v1.Done
-	9,  // 40: sbx.v1.RuntimeService.Interpret:output_type -> sbx.v1.InterpretResponse
-	13, // 41: sbx.v1.RuntimeService.Stat:output_type -> sbx.v1.FileInfo
-	14, // 42: sbx.v1.RuntimeService.ReadDir:output_type -> sbx.v1.ReadDirResponse
-	25, // 43: sbx.v1.RuntimeService.MakeDir:output_type -> sbx.v1.Done
-	25, // 44: sbx.v1.RuntimeService.Move:output_type -> sbx.v1.Done
-	25, // 45: sbx.v1.RuntimeService.Remove:output_type -> sbx.v1.Done
-	17, // 46: sbx.v1.RuntimeService.ReadFile:output_type -> sbx.v1.Chunk
-	25, // 47: sbx.v1.RuntimeService.WriteFile:output_type -> sbx.v1.Done
-	17, // 48: sbx.v1.RuntimeService.Download:output_type -> sbx.v1.Chunk
-	25, // 49: sbx.v1.RuntimeService.Upload:output_type -> sbx.v1.Done
-	25, // 50: sbx.v1.RuntimeService.Listen:output_type -> sbx.v1.Done
-	20, // 51: sbx.v1.RuntimeService.Accept:output_type -> sbx.v1.Segment
-	36, // [36:52] is the sub-list for method output_type
-	20, // [20:36] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	30, // 18: sbx.v1.WriteRequest.target:type_name -> sbx.v1.Target
+	30, // 19: sbx.v1.ListenRequest.target:type_name -> sbx.v1.Target
+	30, // 20: sbx.v1.ServiceRequest.target:type_name -> sbx.v1.Target
+	3,  // 21: sbx.v1.ServiceRequest.process:type_name -> sbx.v1.Command
+	22, // 22: sbx.v1.ServiceRequest.image:type_name -> sbx.v1.ServiceImage
+	32, // 23: sbx.v1.ServiceRequest.settings:type_name -> sbx.v1.Settings
+	29, // 24: sbx.v1.ServiceImage.env:type_name -> sbx.v1.ServiceImage.EnvEntry
+	30, // 25: sbx.v1.StopServiceRequest.target:type_name -> sbx.v1.Target
+	25, // 26: sbx.v1.ServicesResponse.services:type_name -> sbx.v1.ServiceStatus
+	2,  // 27: sbx.v1.RuntimeService.Exec:input_type -> sbx.v1.ExecRequest
+	7,  // 28: sbx.v1.RuntimeService.Control:input_type -> sbx.v1.ControlRequest
+	10, // 29: sbx.v1.RuntimeService.SetSecrets:input_type -> sbx.v1.SetSecretsRequest
+	30, // 30: sbx.v1.RuntimeService.KillAll:input_type -> sbx.v1.Target
+	21, // 31: sbx.v1.RuntimeService.StartService:input_type -> sbx.v1.ServiceRequest
+	23, // 32: sbx.v1.RuntimeService.StopService:input_type -> sbx.v1.StopServiceRequest
+	30, // 33: sbx.v1.RuntimeService.Services:input_type -> sbx.v1.Target
+	8,  // 34: sbx.v1.RuntimeService.Interpret:input_type -> sbx.v1.InterpretRequest
+	12, // 35: sbx.v1.RuntimeService.Stat:input_type -> sbx.v1.StatRequest
+	11, // 36: sbx.v1.RuntimeService.ReadDir:input_type -> sbx.v1.PathRequest
+	11, // 37: sbx.v1.RuntimeService.MakeDir:input_type -> sbx.v1.PathRequest
+	15, // 38: sbx.v1.RuntimeService.Move:input_type -> sbx.v1.MoveRequest
+	16, // 39: sbx.v1.RuntimeService.Remove:input_type -> sbx.v1.RemoveRequest
+	11, // 40: sbx.v1.RuntimeService.ReadFile:input_type -> sbx.v1.PathRequest
+	18, // 41: sbx.v1.RuntimeService.WriteFile:input_type -> sbx.v1.WriteRequest
+	11, // 42: sbx.v1.RuntimeService.Download:input_type -> sbx.v1.PathRequest
+	18, // 43: sbx.v1.RuntimeService.Upload:input_type -> sbx.v1.WriteRequest
+	19, // 44: sbx.v1.RuntimeService.Listen:input_type -> sbx.v1.ListenRequest
+	20, // 45: sbx.v1.RuntimeService.Accept:input_type -> sbx.v1.Segment
+	5,  // 46: sbx.v1.RuntimeService.Exec:output_type -> sbx.v1.ExecResponse
+	31, // 47: sbx.v1.RuntimeService.Control:output_type -> sbx.v1.Done
+	31, // 48: sbx.v1.RuntimeService.SetSecrets:output_type -> sbx.v1.Done
+	31, // 49: sbx.v1.RuntimeService.KillAll:output_type -> sbx.v1.Done
+	31, // 50: sbx.v1.RuntimeService.StartService:output_type -> sbx.v1.Done
+	31, // 51: sbx.v1.RuntimeService.StopService:output_type -> sbx.v1.Done
+	24, // 52: sbx.v1.RuntimeService.Services:output_type -> sbx.v1.ServicesResponse
+	9,  // 53: sbx.v1.RuntimeService.Interpret:output_type -> sbx.v1.InterpretResponse
+	13, // 54: sbx.v1.RuntimeService.Stat:output_type -> sbx.v1.FileInfo
+	14, // 55: sbx.v1.RuntimeService.ReadDir:output_type -> sbx.v1.ReadDirResponse
+	31, // 56: sbx.v1.RuntimeService.MakeDir:output_type -> sbx.v1.Done
+	31, // 57: sbx.v1.RuntimeService.Move:output_type -> sbx.v1.Done
+	31, // 58: sbx.v1.RuntimeService.Remove:output_type -> sbx.v1.Done
+	17, // 59: sbx.v1.RuntimeService.ReadFile:output_type -> sbx.v1.Chunk
+	31, // 60: sbx.v1.RuntimeService.WriteFile:output_type -> sbx.v1.Done
+	17, // 61: sbx.v1.RuntimeService.Download:output_type -> sbx.v1.Chunk
+	31, // 62: sbx.v1.RuntimeService.Upload:output_type -> sbx.v1.Done
+	31, // 63: sbx.v1.RuntimeService.Listen:output_type -> sbx.v1.Done
+	20, // 64: sbx.v1.RuntimeService.Accept:output_type -> sbx.v1.Segment
+	46, // [46:65] is the sub-list for method output_type
+	27, // [27:46] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_sbx_v1_runtime_proto_init() }
@@ -1740,7 +2122,7 @@ func file_sbx_v1_runtime_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sbx_v1_runtime_proto_rawDesc), len(file_sbx_v1_runtime_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   22,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -23,22 +23,25 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	RuntimeService_Exec_FullMethodName       = "/sbx.v1.RuntimeService/Exec"
-	RuntimeService_Control_FullMethodName    = "/sbx.v1.RuntimeService/Control"
-	RuntimeService_SetSecrets_FullMethodName = "/sbx.v1.RuntimeService/SetSecrets"
-	RuntimeService_KillAll_FullMethodName    = "/sbx.v1.RuntimeService/KillAll"
-	RuntimeService_Interpret_FullMethodName  = "/sbx.v1.RuntimeService/Interpret"
-	RuntimeService_Stat_FullMethodName       = "/sbx.v1.RuntimeService/Stat"
-	RuntimeService_ReadDir_FullMethodName    = "/sbx.v1.RuntimeService/ReadDir"
-	RuntimeService_MakeDir_FullMethodName    = "/sbx.v1.RuntimeService/MakeDir"
-	RuntimeService_Move_FullMethodName       = "/sbx.v1.RuntimeService/Move"
-	RuntimeService_Remove_FullMethodName     = "/sbx.v1.RuntimeService/Remove"
-	RuntimeService_ReadFile_FullMethodName   = "/sbx.v1.RuntimeService/ReadFile"
-	RuntimeService_WriteFile_FullMethodName  = "/sbx.v1.RuntimeService/WriteFile"
-	RuntimeService_Download_FullMethodName   = "/sbx.v1.RuntimeService/Download"
-	RuntimeService_Upload_FullMethodName     = "/sbx.v1.RuntimeService/Upload"
-	RuntimeService_Listen_FullMethodName     = "/sbx.v1.RuntimeService/Listen"
-	RuntimeService_Accept_FullMethodName     = "/sbx.v1.RuntimeService/Accept"
+	RuntimeService_Exec_FullMethodName         = "/sbx.v1.RuntimeService/Exec"
+	RuntimeService_Control_FullMethodName      = "/sbx.v1.RuntimeService/Control"
+	RuntimeService_SetSecrets_FullMethodName   = "/sbx.v1.RuntimeService/SetSecrets"
+	RuntimeService_KillAll_FullMethodName      = "/sbx.v1.RuntimeService/KillAll"
+	RuntimeService_StartService_FullMethodName = "/sbx.v1.RuntimeService/StartService"
+	RuntimeService_StopService_FullMethodName  = "/sbx.v1.RuntimeService/StopService"
+	RuntimeService_Services_FullMethodName     = "/sbx.v1.RuntimeService/Services"
+	RuntimeService_Interpret_FullMethodName    = "/sbx.v1.RuntimeService/Interpret"
+	RuntimeService_Stat_FullMethodName         = "/sbx.v1.RuntimeService/Stat"
+	RuntimeService_ReadDir_FullMethodName      = "/sbx.v1.RuntimeService/ReadDir"
+	RuntimeService_MakeDir_FullMethodName      = "/sbx.v1.RuntimeService/MakeDir"
+	RuntimeService_Move_FullMethodName         = "/sbx.v1.RuntimeService/Move"
+	RuntimeService_Remove_FullMethodName       = "/sbx.v1.RuntimeService/Remove"
+	RuntimeService_ReadFile_FullMethodName     = "/sbx.v1.RuntimeService/ReadFile"
+	RuntimeService_WriteFile_FullMethodName    = "/sbx.v1.RuntimeService/WriteFile"
+	RuntimeService_Download_FullMethodName     = "/sbx.v1.RuntimeService/Download"
+	RuntimeService_Upload_FullMethodName       = "/sbx.v1.RuntimeService/Upload"
+	RuntimeService_Listen_FullMethodName       = "/sbx.v1.RuntimeService/Listen"
+	RuntimeService_Accept_FullMethodName       = "/sbx.v1.RuntimeService/Accept"
 )
 
 // RuntimeServiceClient is the client API for RuntimeService service.
@@ -55,6 +58,9 @@ type RuntimeServiceClient interface {
 	Control(ctx context.Context, in *ControlRequest, opts ...grpc.CallOption) (*Done, error)
 	SetSecrets(ctx context.Context, in *SetSecretsRequest, opts ...grpc.CallOption) (*Done, error)
 	KillAll(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Done, error)
+	StartService(ctx context.Context, in *ServiceRequest, opts ...grpc.CallOption) (*Done, error)
+	StopService(ctx context.Context, in *StopServiceRequest, opts ...grpc.CallOption) (*Done, error)
+	Services(ctx context.Context, in *Target, opts ...grpc.CallOption) (*ServicesResponse, error)
 	// Interpret sends output, then the evaluation. It needs code.interpreter.
 	Interpret(ctx context.Context, in *InterpretRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[InterpretResponse], error)
 	Stat(ctx context.Context, in *StatRequest, opts ...grpc.CallOption) (*FileInfo, error)
@@ -119,6 +125,36 @@ func (c *runtimeServiceClient) KillAll(ctx context.Context, in *Target, opts ...
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Done)
 	err := c.cc.Invoke(ctx, RuntimeService_KillAll_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *runtimeServiceClient) StartService(ctx context.Context, in *ServiceRequest, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, RuntimeService_StartService_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *runtimeServiceClient) StopService(ctx context.Context, in *StopServiceRequest, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, RuntimeService_StopService_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *runtimeServiceClient) Services(ctx context.Context, in *Target, opts ...grpc.CallOption) (*ServicesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ServicesResponse)
+	err := c.cc.Invoke(ctx, RuntimeService_Services_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -313,6 +349,9 @@ type RuntimeServiceServer interface {
 	Control(context.Context, *ControlRequest) (*Done, error)
 	SetSecrets(context.Context, *SetSecretsRequest) (*Done, error)
 	KillAll(context.Context, *Target) (*Done, error)
+	StartService(context.Context, *ServiceRequest) (*Done, error)
+	StopService(context.Context, *StopServiceRequest) (*Done, error)
+	Services(context.Context, *Target) (*ServicesResponse, error)
 	// Interpret sends output, then the evaluation. It needs code.interpreter.
 	Interpret(*InterpretRequest, grpc.ServerStreamingServer[InterpretResponse]) error
 	Stat(context.Context, *StatRequest) (*FileInfo, error)
@@ -351,6 +390,15 @@ func (UnimplementedRuntimeServiceServer) SetSecrets(context.Context, *SetSecrets
 }
 func (UnimplementedRuntimeServiceServer) KillAll(context.Context, *Target) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method KillAll not implemented")
+}
+func (UnimplementedRuntimeServiceServer) StartService(context.Context, *ServiceRequest) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method StartService not implemented")
+}
+func (UnimplementedRuntimeServiceServer) StopService(context.Context, *StopServiceRequest) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method StopService not implemented")
+}
+func (UnimplementedRuntimeServiceServer) Services(context.Context, *Target) (*ServicesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Services not implemented")
 }
 func (UnimplementedRuntimeServiceServer) Interpret(*InterpretRequest, grpc.ServerStreamingServer[InterpretResponse]) error {
 	return status.Error(codes.Unimplemented, "method Interpret not implemented")
@@ -466,6 +514,60 @@ func _RuntimeService_KillAll_Handler(srv interface{}, ctx context.Context, dec f
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(RuntimeServiceServer).KillAll(ctx, req.(*Target))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _RuntimeService_StartService_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ServiceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RuntimeServiceServer).StartService(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: RuntimeService_StartService_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RuntimeServiceServer).StartService(ctx, req.(*ServiceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _RuntimeService_StopService_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(StopServiceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RuntimeServiceServer).StopService(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: RuntimeService_StopService_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RuntimeServiceServer).StopService(ctx, req.(*StopServiceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _RuntimeService_Services_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Target)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RuntimeServiceServer).Services(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: RuntimeService_Services_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RuntimeServiceServer).Services(ctx, req.(*Target))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -636,6 +738,18 @@ var RuntimeService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "KillAll",
 			Handler:    _RuntimeService_KillAll_Handler,
+		},
+		{
+			MethodName: "StartService",
+			Handler:    _RuntimeService_StartService_Handler,
+		},
+		{
+			MethodName: "StopService",
+			Handler:    _RuntimeService_StopService_Handler,
+		},
+		{
+			MethodName: "Services",
+			Handler:    _RuntimeService_Services_Handler,
 		},
 		{
 			MethodName: "Stat",
