@@ -81,7 +81,7 @@ func ServeGuest(l net.Listener, runtime Guest, use func() (done func())) error {
 	server := grpc.NewServer(serverOptions(func(method string, call func() error) error {
 		switch method {
 		case pb.GuestService_GetDeadline_FullMethodName, pb.RuntimeService_Services_FullMethodName,
-			pb.RuntimeService_Listen_FullMethodName, pb.RuntimeService_Accept_FullMethodName:
+			pb.RuntimeService_Listen_FullMethodName, pb.RuntimeService_Accept_FullMethodName, pb.RuntimeService_Dial_FullMethodName:
 			// Neither looking at a sandbox nor carrying its traffic is using it.
 		default:
 			defer use()()

@@ -54,15 +54,26 @@ func (l *remoteListener) Close() error {
 }
 
 func (l *remoteListener) Accept() (Conn, error) {
-	ctx, cancel := context.WithCancel(l.ctx)
-	stream, err := l.client.service.Accept(ctx, grpc.MaxCallRecvMsgSize(maxSegment))
+	return l.client.openConn(l.ctx, l.client.service.Accept, &pb.Segment{ListenerId: l.id})
+}
+
+func (r *runtimeClient) Dial(ctx context.Context, req DialRequest) (Conn, error) {
+	return r.openConn(ctx, r.service.Dial, &pb.Segment{Dial: &pb.DialRequest{Target: r.target, Port: uint32(req.Port)}})
+}
+
+type segmentCall func(context.Context, ...grpc.CallOption) (grpc.BidiStreamingClient[pb.Segment, pb.Segment], error)
+
+// openConn returns once the far side has the connection that first asks for.
+func (r *runtimeClient) openConn(ctx context.Context, call segmentCall, first *pb.Segment) (Conn, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	stream, err := call(ctx, grpc.MaxCallRecvMsgSize(maxSegment))
 	if err == nil {
-		_ = stream.Send(&pb.Segment{ListenerId: l.id}) // a stream that has ended gives the reason to Recv
+		_ = stream.Send(first) // a stream that has ended gives the reason to Recv
 		_, err = stream.Recv()
 	}
 	if err != nil {
 		defer cancel()
-		return nil, l.client.broken.fail(ctx, err)
+		return nil, r.broken.fail(ctx, err)
 	}
 	return &remoteConn{stream: stream, in: readSegments(stream), abort: cancel}, nil
 }
@@ -137,8 +148,4 @@ func readSegments(stream interface{ Recv() (*pb.Segment, error) }) io.Reader {
 		ended = m.GetEnd()
 		return m.GetData(), err
 	}}
-}
-
-func (*runtimeClient) Dial(context.Context, DialRequest) (Conn, error) {
-	return nil, Errorf(CodeUnsupported, "dial")
 }

@@ -12,10 +12,17 @@ import (
 
 type segmentStream = grpc.BidiStreamingServer[pb.Segment, pb.Segment]
 
+func checkPort(port uint32) error {
+	if port == 0 || port > math.MaxUint16 {
+		return Errorf(CodeInvalid, "%d is not a port from 1 to 65535", port)
+	}
+	return nil
+}
+
 func (s *runtimeServer) Listen(m *pb.ListenRequest, stream grpc.ServerStreamingServer[pb.Done]) error {
 	ctx := stream.Context()
-	if m.GetPort() == 0 || m.GetPort() > math.MaxUint16 {
-		return Errorf(CodeInvalid, "%d is not a port from 1 to 65535", m.GetPort())
+	if err := checkPort(m.GetPort()); err != nil {
+		return err
 	}
 	return s.with(ctx, m.GetTarget(), nil, func(r Runtime) error {
 		listener, err := r.Listen(ctx, ListenRequest{Port: uint16(m.GetPort())})
@@ -50,16 +57,37 @@ func (s *runtimeServer) Accept(stream segmentStream) error {
 	if err != nil {
 		return err
 	}
-	defer conn.Close()
-	if err := stream.Send(&pb.Segment{}); err != nil {
+	return carry(conn, stream)
+}
+
+func (s *runtimeServer) Dial(stream segmentStream) error {
+	first, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	m := first.GetDial()
+	if err := checkPort(m.GetPort()); err != nil {
+		return err
+	}
+	runtime, err := s.connect(stream.Context(), m.GetTarget(), CapDial)
+	if err != nil {
+		return err
+	}
+	defer runtime.Close()
+	conn, err := runtime.Dial(stream.Context(), DialRequest{Port: uint16(m.GetPort())})
+	if err != nil {
 		return err
 	}
 	return carry(conn, stream)
 }
 
 // carry joins a connection to a stream, until the client closes the stream or
-// either of them breaks.
+// either of them breaks. Then it closes the connection.
 func carry(conn Conn, stream segmentStream) error {
+	defer conn.Close()
+	if err := stream.Send(&pb.Segment{}); err != nil {
+		return err
+	}
 	ctx, end := context.WithCancelCause(stream.Context())
 	defer end(nil)
 	sent := make(chan struct{})

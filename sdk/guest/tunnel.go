@@ -1,10 +1,12 @@
 package guest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"sync"
 	"syscall"
 	"time"
@@ -71,6 +73,19 @@ func (l *loopbackListener) Accept() (sdk.Conn, error) {
 	}
 }
 
-func (*server) Dial(context.Context, sdk.DialRequest) (sdk.Conn, error) {
-	return nil, sdk.Errorf(sdk.CodeUnsupported, "dial")
+// Dial tries both loopback addresses, since a server on "localhost" may have either.
+func (*server) Dial(ctx context.Context, req sdk.DialRequest) (sdk.Conn, error) {
+	dialer := net.Dialer{KeepAlive: -1} // loopback loses no peer
+	var first error
+	for _, addr := range []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()} {
+		conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(addr, req.Port))
+		if err == nil {
+			return duplex.TCP(conn), nil
+		}
+		first = cmp.Or(first, err)
+	}
+	if errors.Is(first, syscall.ECONNREFUSED) {
+		return nil, sdk.Errorf(sdk.CodeUnavailable, "nothing in the sandbox listens on port %d", req.Port)
+	}
+	return nil, sdk.Errorf(sdk.CodeUnavailable, "connecting to port %d in the sandbox: %w", req.Port, first)
 }

@@ -1408,21 +1408,75 @@ func (x *ListenRequest) GetPort() uint32 {
 	return 0
 }
 
+type DialRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Target        *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
+	Port          uint32                 `protobuf:"varint,2,opt,name=port" json:"port,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DialRequest) Reset() {
+	*x = DialRequest{}
+	mi := &file_sbx_v1_runtime_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DialRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DialRequest) ProtoMessage() {}
+
+func (x *DialRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_runtime_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DialRequest.ProtoReflect.Descriptor instead.
+func (*DialRequest) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *DialRequest) GetTarget() *Target {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+func (x *DialRequest) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
 // Segment is a piece of a connection, in either direction.
 type Segment struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Only in the client's first message.
+	// Only in the client's first message to Accept.
 	ListenerId string `protobuf:"bytes,1,opt,name=listener_id,json=listenerId" json:"listener_id,omitempty"`
 	Data       []byte `protobuf:"bytes,2,opt,name=data" json:"data,omitempty"`
 	// The sender has no more data, and still reads.
-	End           bool `protobuf:"varint,3,opt,name=end" json:"end,omitempty"`
+	End bool `protobuf:"varint,3,opt,name=end" json:"end,omitempty"`
+	// Only in the client's first message to Dial.
+	Dial          *DialRequest `protobuf:"bytes,4,opt,name=dial" json:"dial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Segment) Reset() {
 	*x = Segment{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[18]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1434,7 +1488,7 @@ func (x *Segment) String() string {
 func (*Segment) ProtoMessage() {}
 
 func (x *Segment) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[18]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1447,7 +1501,7 @@ func (x *Segment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Segment.ProtoReflect.Descriptor instead.
 func (*Segment) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{18}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Segment) GetListenerId() string {
@@ -1471,6 +1525,13 @@ func (x *Segment) GetEnd() bool {
 	return false
 }
 
+func (x *Segment) GetDial() *DialRequest {
+	if x != nil {
+		return x.Dial
+	}
+	return nil
+}
+
 type ServiceRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Target        *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
@@ -1485,7 +1546,7 @@ type ServiceRequest struct {
 
 func (x *ServiceRequest) Reset() {
 	*x = ServiceRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[19]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1497,7 +1558,7 @@ func (x *ServiceRequest) String() string {
 func (*ServiceRequest) ProtoMessage() {}
 
 func (x *ServiceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[19]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1510,7 +1571,7 @@ func (x *ServiceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServiceRequest.ProtoReflect.Descriptor instead.
 func (*ServiceRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{19}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ServiceRequest) GetTarget() *Target {
@@ -1567,7 +1628,7 @@ type ServiceImage struct {
 
 func (x *ServiceImage) Reset() {
 	*x = ServiceImage{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[20]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1579,7 +1640,7 @@ func (x *ServiceImage) String() string {
 func (*ServiceImage) ProtoMessage() {}
 
 func (x *ServiceImage) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[20]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1592,7 +1653,7 @@ func (x *ServiceImage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServiceImage.ProtoReflect.Descriptor instead.
 func (*ServiceImage) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{20}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ServiceImage) GetName() string {
@@ -1634,7 +1695,7 @@ type StopServiceRequest struct {
 
 func (x *StopServiceRequest) Reset() {
 	*x = StopServiceRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[21]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1646,7 +1707,7 @@ func (x *StopServiceRequest) String() string {
 func (*StopServiceRequest) ProtoMessage() {}
 
 func (x *StopServiceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[21]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1659,7 +1720,7 @@ func (x *StopServiceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopServiceRequest.ProtoReflect.Descriptor instead.
 func (*StopServiceRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{21}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *StopServiceRequest) GetTarget() *Target {
@@ -1692,7 +1753,7 @@ type ServicesResponse struct {
 
 func (x *ServicesResponse) Reset() {
 	*x = ServicesResponse{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[22]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1704,7 +1765,7 @@ func (x *ServicesResponse) String() string {
 func (*ServicesResponse) ProtoMessage() {}
 
 func (x *ServicesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[22]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1717,7 +1778,7 @@ func (x *ServicesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServicesResponse.ProtoReflect.Descriptor instead.
 func (*ServicesResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{22}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ServicesResponse) GetServices() []*ServiceStatus {
@@ -1740,7 +1801,7 @@ type ServiceStatus struct {
 
 func (x *ServiceStatus) Reset() {
 	*x = ServiceStatus{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[23]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1752,7 +1813,7 @@ func (x *ServiceStatus) String() string {
 func (*ServiceStatus) ProtoMessage() {}
 
 func (x *ServiceStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[23]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1765,7 +1826,7 @@ func (x *ServiceStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServiceStatus.ProtoReflect.Descriptor instead.
 func (*ServiceStatus) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{23}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ServiceStatus) GetName() string {
@@ -1908,12 +1969,16 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x1f\n" +
 	"\vlistener_id\x18\x02 \x01(\tR\n" +
 	"listenerId\x12\x12\n" +
-	"\x04port\x18\x03 \x01(\rR\x04port\"P\n" +
+	"\x04port\x18\x03 \x01(\rR\x04port\"I\n" +
+	"\vDialRequest\x12&\n" +
+	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x12\n" +
+	"\x04port\x18\x02 \x01(\rR\x04port\"y\n" +
 	"\aSegment\x12\x1f\n" +
 	"\vlistener_id\x18\x01 \x01(\tR\n" +
 	"listenerId\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x10\n" +
-	"\x03end\x18\x03 \x01(\bR\x03end\"\xed\x01\n" +
+	"\x03end\x18\x03 \x01(\bR\x03end\x12'\n" +
+	"\x04dial\x18\x04 \x01(\v2\x13.sbx.v1.DialRequestR\x04dial\"\xed\x01\n" +
 	"\x0eServiceRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1a\n" +
@@ -1950,7 +2015,7 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"RemoveMode\x12\x16\n" +
 	"\x12REMOVE_MODE_SINGLE\x10\x00\x12\x14\n" +
 	"\x10REMOVE_MODE_TREE\x10\x01\x12\x15\n" +
-	"\x11REMOVE_MODE_PRUNE\x10\x022\xdb\a\n" +
+	"\x11REMOVE_MODE_PRUNE\x10\x022\x89\b\n" +
 	"\x0eRuntimeService\x125\n" +
 	"\x04Exec\x12\x13.sbx.v1.ExecRequest\x1a\x14.sbx.v1.ExecResponse(\x010\x01\x12/\n" +
 	"\aControl\x12\x16.sbx.v1.ControlRequest\x1a\f.sbx.v1.Done\x125\n" +
@@ -1971,7 +2036,8 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"\bDownload\x12\x13.sbx.v1.PathRequest\x1a\r.sbx.v1.Chunk0\x01\x12.\n" +
 	"\x06Upload\x12\x14.sbx.v1.WriteRequest\x1a\f.sbx.v1.Done(\x01\x12/\n" +
 	"\x06Listen\x12\x15.sbx.v1.ListenRequest\x1a\f.sbx.v1.Done0\x01\x12.\n" +
-	"\x06Accept\x12\x0f.sbx.v1.Segment\x1a\x0f.sbx.v1.Segment(\x010\x01B7Z.github.com/sbx-provisioner/sbx/sdk/internal/pb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\x06Accept\x12\x0f.sbx.v1.Segment\x1a\x0f.sbx.v1.Segment(\x010\x01\x12,\n" +
+	"\x04Dial\x12\x0f.sbx.v1.Segment\x1a\x0f.sbx.v1.Segment(\x010\x01B7Z.github.com/sbx-provisioner/sbx/sdk/internal/pb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_sbx_v1_runtime_proto_rawDescOnce sync.Once
@@ -1986,7 +2052,7 @@ func file_sbx_v1_runtime_proto_rawDescGZIP() []byte {
 }
 
 var file_sbx_v1_runtime_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_sbx_v1_runtime_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_sbx_v1_runtime_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_sbx_v1_runtime_proto_goTypes = []any{
 	(FileKind)(0),              // 0: sbx.v1.FileKind
 	(RemoveMode)(0),            // 1: sbx.v1.RemoveMode
@@ -2008,91 +2074,96 @@ var file_sbx_v1_runtime_proto_goTypes = []any{
 	(*Chunk)(nil),              // 17: sbx.v1.Chunk
 	(*WriteRequest)(nil),       // 18: sbx.v1.WriteRequest
 	(*ListenRequest)(nil),      // 19: sbx.v1.ListenRequest
-	(*Segment)(nil),            // 20: sbx.v1.Segment
-	(*ServiceRequest)(nil),     // 21: sbx.v1.ServiceRequest
-	(*ServiceImage)(nil),       // 22: sbx.v1.ServiceImage
-	(*StopServiceRequest)(nil), // 23: sbx.v1.StopServiceRequest
-	(*ServicesResponse)(nil),   // 24: sbx.v1.ServicesResponse
-	(*ServiceStatus)(nil),      // 25: sbx.v1.ServiceStatus
-	nil,                        // 26: sbx.v1.Command.EnvEntry
-	nil,                        // 27: sbx.v1.InterpretRequest.EnvEntry
-	nil,                        // 28: sbx.v1.SetSecretsRequest.SecretsEntry
-	nil,                        // 29: sbx.v1.ServiceImage.EnvEntry
-	(*Target)(nil),             // 30: sbx.v1.Target
-	(*Done)(nil),               // 31: sbx.v1.Done
-	(*Settings)(nil),           // 32: sbx.v1.Settings
+	(*DialRequest)(nil),        // 20: sbx.v1.DialRequest
+	(*Segment)(nil),            // 21: sbx.v1.Segment
+	(*ServiceRequest)(nil),     // 22: sbx.v1.ServiceRequest
+	(*ServiceImage)(nil),       // 23: sbx.v1.ServiceImage
+	(*StopServiceRequest)(nil), // 24: sbx.v1.StopServiceRequest
+	(*ServicesResponse)(nil),   // 25: sbx.v1.ServicesResponse
+	(*ServiceStatus)(nil),      // 26: sbx.v1.ServiceStatus
+	nil,                        // 27: sbx.v1.Command.EnvEntry
+	nil,                        // 28: sbx.v1.InterpretRequest.EnvEntry
+	nil,                        // 29: sbx.v1.SetSecretsRequest.SecretsEntry
+	nil,                        // 30: sbx.v1.ServiceImage.EnvEntry
+	(*Target)(nil),             // 31: sbx.v1.Target
+	(*Done)(nil),               // 32: sbx.v1.Done
+	(*Settings)(nil),           // 33: sbx.v1.Settings
 }
 var file_sbx_v1_runtime_proto_depIdxs = []int32{
 	3,  // 0: sbx.v1.ExecRequest.command:type_name -> sbx.v1.Command
-	30, // 1: sbx.v1.Command.target:type_name -> sbx.v1.Target
-	26, // 2: sbx.v1.Command.env:type_name -> sbx.v1.Command.EnvEntry
+	31, // 1: sbx.v1.Command.target:type_name -> sbx.v1.Target
+	27, // 2: sbx.v1.Command.env:type_name -> sbx.v1.Command.EnvEntry
 	4,  // 3: sbx.v1.Command.terminal:type_name -> sbx.v1.WindowSize
-	31, // 4: sbx.v1.ExecResponse.started:type_name -> sbx.v1.Done
+	32, // 4: sbx.v1.ExecResponse.started:type_name -> sbx.v1.Done
 	6,  // 5: sbx.v1.ExecResponse.exit:type_name -> sbx.v1.Exit
 	4,  // 6: sbx.v1.ControlRequest.resize:type_name -> sbx.v1.WindowSize
-	30, // 7: sbx.v1.InterpretRequest.target:type_name -> sbx.v1.Target
-	27, // 8: sbx.v1.InterpretRequest.env:type_name -> sbx.v1.InterpretRequest.EnvEntry
-	30, // 9: sbx.v1.SetSecretsRequest.target:type_name -> sbx.v1.Target
-	28, // 10: sbx.v1.SetSecretsRequest.secrets:type_name -> sbx.v1.SetSecretsRequest.SecretsEntry
-	30, // 11: sbx.v1.PathRequest.target:type_name -> sbx.v1.Target
-	30, // 12: sbx.v1.StatRequest.target:type_name -> sbx.v1.Target
+	31, // 7: sbx.v1.InterpretRequest.target:type_name -> sbx.v1.Target
+	28, // 8: sbx.v1.InterpretRequest.env:type_name -> sbx.v1.InterpretRequest.EnvEntry
+	31, // 9: sbx.v1.SetSecretsRequest.target:type_name -> sbx.v1.Target
+	29, // 10: sbx.v1.SetSecretsRequest.secrets:type_name -> sbx.v1.SetSecretsRequest.SecretsEntry
+	31, // 11: sbx.v1.PathRequest.target:type_name -> sbx.v1.Target
+	31, // 12: sbx.v1.StatRequest.target:type_name -> sbx.v1.Target
 	0,  // 13: sbx.v1.FileInfo.kind:type_name -> sbx.v1.FileKind
 	13, // 14: sbx.v1.ReadDirResponse.entries:type_name -> sbx.v1.FileInfo
-	30, // 15: sbx.v1.MoveRequest.target:type_name -> sbx.v1.Target
-	30, // 16: sbx.v1.RemoveRequest.target:type_name -> sbx.v1.Target
+	31, // 15: sbx.v1.MoveRequest.target:type_name -> sbx.v1.Target
+	31, // 16: sbx.v1.RemoveRequest.target:type_name -> sbx.v1.Target
 	1,  // 17: sbx.v1.RemoveRequest.mode:type_name -> sbx.v1.RemoveMode
-	30, // 18: sbx.v1.WriteRequest.target:type_name -> sbx.v1.Target
-	30, // 19: sbx.v1.ListenRequest.target:type_name -> sbx.v1.Target
-	30, // 20: sbx.v1.ServiceRequest.target:type_name -> sbx.v1.Target
-	3,  // 21: sbx.v1.ServiceRequest.process:type_name -> sbx.v1.Command
-	22, // 22: sbx.v1.ServiceRequest.image:type_name -> sbx.v1.ServiceImage
-	32, // 23: sbx.v1.ServiceRequest.settings:type_name -> sbx.v1.Settings
-	29, // 24: sbx.v1.ServiceImage.env:type_name -> sbx.v1.ServiceImage.EnvEntry
-	30, // 25: sbx.v1.StopServiceRequest.target:type_name -> sbx.v1.Target
-	25, // 26: sbx.v1.ServicesResponse.services:type_name -> sbx.v1.ServiceStatus
-	2,  // 27: sbx.v1.RuntimeService.Exec:input_type -> sbx.v1.ExecRequest
-	7,  // 28: sbx.v1.RuntimeService.Control:input_type -> sbx.v1.ControlRequest
-	10, // 29: sbx.v1.RuntimeService.SetSecrets:input_type -> sbx.v1.SetSecretsRequest
-	30, // 30: sbx.v1.RuntimeService.KillAll:input_type -> sbx.v1.Target
-	21, // 31: sbx.v1.RuntimeService.StartService:input_type -> sbx.v1.ServiceRequest
-	23, // 32: sbx.v1.RuntimeService.StopService:input_type -> sbx.v1.StopServiceRequest
-	30, // 33: sbx.v1.RuntimeService.Services:input_type -> sbx.v1.Target
-	8,  // 34: sbx.v1.RuntimeService.Interpret:input_type -> sbx.v1.InterpretRequest
-	12, // 35: sbx.v1.RuntimeService.Stat:input_type -> sbx.v1.StatRequest
-	11, // 36: sbx.v1.RuntimeService.ReadDir:input_type -> sbx.v1.PathRequest
-	11, // 37: sbx.v1.RuntimeService.MakeDir:input_type -> sbx.v1.PathRequest
-	15, // 38: sbx.v1.RuntimeService.Move:input_type -> sbx.v1.MoveRequest
-	16, // 39: sbx.v1.RuntimeService.Remove:input_type -> sbx.v1.RemoveRequest
-	11, // 40: sbx.v1.RuntimeService.ReadFile:input_type -> sbx.v1.PathRequest
-	18, // 41: sbx.v1.RuntimeService.WriteFile:input_type -> sbx.v1.WriteRequest
-	11, // 42: sbx.v1.RuntimeService.Download:input_type -> sbx.v1.PathRequest
-	18, // 43: sbx.v1.RuntimeService.Upload:input_type -> sbx.v1.WriteRequest
-	19, // 44: sbx.v1.RuntimeService.Listen:input_type -> sbx.v1.ListenRequest
-	20, // 45: sbx.v1.RuntimeService.Accept:input_type -> sbx.v1.Segment
-	5,  // 46: sbx.v1.RuntimeService.Exec:output_type -> sbx.v1.ExecResponse
-	31, // 47: sbx.v1.RuntimeService.Control:output_type -> sbx.v1.Done
-	31, // 48: sbx.v1.RuntimeService.SetSecrets:output_type -> sbx.v1.Done
-	31, // 49: sbx.v1.RuntimeService.KillAll:output_type -> sbx.v1.Done
-	31, // 50: sbx.v1.RuntimeService.StartService:output_type -> sbx.v1.Done
-	31, // 51: sbx.v1.RuntimeService.StopService:output_type -> sbx.v1.Done
-	24, // 52: sbx.v1.RuntimeService.Services:output_type -> sbx.v1.ServicesResponse
-	9,  // 53: sbx.v1.RuntimeService.Interpret:output_type -> sbx.v1.InterpretResponse
-	13, // 54: sbx.v1.RuntimeService.Stat:output_type -> sbx.v1.FileInfo
-	14, // 55: sbx.v1.RuntimeService.ReadDir:output_type -> sbx.v1.ReadDirResponse
-	31, // 56: sbx.v1.RuntimeService.MakeDir:output_type -> sbx.v1.Done
-	31, // 57: sbx.v1.RuntimeService.Move:output_type -> sbx.v1.Done
-	31, // 58: sbx.v1.RuntimeService.Remove:output_type -> sbx.v1.Done
-	17, // 59: sbx.v1.RuntimeService.ReadFile:output_type -> sbx.v1.Chunk
-	31, // 60: sbx.v1.RuntimeService.WriteFile:output_type -> sbx.v1.Done
-	17, // 61: sbx.v1.RuntimeService.Download:output_type -> sbx.v1.Chunk
-	31, // 62: sbx.v1.RuntimeService.Upload:output_type -> sbx.v1.Done
-	31, // 63: sbx.v1.RuntimeService.Listen:output_type -> sbx.v1.Done
-	20, // 64: sbx.v1.RuntimeService.Accept:output_type -> sbx.v1.Segment
-	46, // [46:65] is the sub-list for method output_type
-	27, // [27:46] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	31, // 18: sbx.v1.WriteRequest.target:type_name -> sbx.v1.Target
+	31, // 19: sbx.v1.ListenRequest.target:type_name -> sbx.v1.Target
+	31, // 20: sbx.v1.DialRequest.target:type_name -> sbx.v1.Target
+	20, // 21: sbx.v1.Segment.dial:type_name -> sbx.v1.DialRequest
+	31, // 22: sbx.v1.ServiceRequest.target:type_name -> sbx.v1.Target
+	3,  // 23: sbx.v1.ServiceRequest.process:type_name -> sbx.v1.Command
+	23, // 24: sbx.v1.ServiceRequest.image:type_name -> sbx.v1.ServiceImage
+	33, // 25: sbx.v1.ServiceRequest.settings:type_name -> sbx.v1.Settings
+	30, // 26: sbx.v1.ServiceImage.env:type_name -> sbx.v1.ServiceImage.EnvEntry
+	31, // 27: sbx.v1.StopServiceRequest.target:type_name -> sbx.v1.Target
+	26, // 28: sbx.v1.ServicesResponse.services:type_name -> sbx.v1.ServiceStatus
+	2,  // 29: sbx.v1.RuntimeService.Exec:input_type -> sbx.v1.ExecRequest
+	7,  // 30: sbx.v1.RuntimeService.Control:input_type -> sbx.v1.ControlRequest
+	10, // 31: sbx.v1.RuntimeService.SetSecrets:input_type -> sbx.v1.SetSecretsRequest
+	31, // 32: sbx.v1.RuntimeService.KillAll:input_type -> sbx.v1.Target
+	22, // 33: sbx.v1.RuntimeService.StartService:input_type -> sbx.v1.ServiceRequest
+	24, // 34: sbx.v1.RuntimeService.StopService:input_type -> sbx.v1.StopServiceRequest
+	31, // 35: sbx.v1.RuntimeService.Services:input_type -> sbx.v1.Target
+	8,  // 36: sbx.v1.RuntimeService.Interpret:input_type -> sbx.v1.InterpretRequest
+	12, // 37: sbx.v1.RuntimeService.Stat:input_type -> sbx.v1.StatRequest
+	11, // 38: sbx.v1.RuntimeService.ReadDir:input_type -> sbx.v1.PathRequest
+	11, // 39: sbx.v1.RuntimeService.MakeDir:input_type -> sbx.v1.PathRequest
+	15, // 40: sbx.v1.RuntimeService.Move:input_type -> sbx.v1.MoveRequest
+	16, // 41: sbx.v1.RuntimeService.Remove:input_type -> sbx.v1.RemoveRequest
+	11, // 42: sbx.v1.RuntimeService.ReadFile:input_type -> sbx.v1.PathRequest
+	18, // 43: sbx.v1.RuntimeService.WriteFile:input_type -> sbx.v1.WriteRequest
+	11, // 44: sbx.v1.RuntimeService.Download:input_type -> sbx.v1.PathRequest
+	18, // 45: sbx.v1.RuntimeService.Upload:input_type -> sbx.v1.WriteRequest
+	19, // 46: sbx.v1.RuntimeService.Listen:input_type -> sbx.v1.ListenRequest
+	21, // 47: sbx.v1.RuntimeService.Accept:input_type -> sbx.v1.Segment
+	21, // 48: sbx.v1.RuntimeService.Dial:input_type -> sbx.v1.Segment
+	5,  // 49: sbx.v1.RuntimeService.Exec:output_type -> sbx.v1.ExecResponse
+	32, // 50: sbx.v1.RuntimeService.Control:output_type -> sbx.v1.Done
+	32, // 51: sbx.v1.RuntimeService.SetSecrets:output_type -> sbx.v1.Done
+	32, // 52: sbx.v1.RuntimeService.KillAll:output_type -> sbx.v1.Done
+	32, // 53: sbx.v1.RuntimeService.StartService:output_type -> sbx.v1.Done
+	32, // 54: sbx.v1.RuntimeService.StopService:output_type -> sbx.v1.Done
+	25, // 55: sbx.v1.RuntimeService.Services:output_type -> sbx.v1.ServicesResponse
+	9,  // 56: sbx.v1.RuntimeService.Interpret:output_type -> sbx.v1.InterpretResponse
+	13, // 57: sbx.v1.RuntimeService.Stat:output_type -> sbx.v1.FileInfo
+	14, // 58: sbx.v1.RuntimeService.ReadDir:output_type -> sbx.v1.ReadDirResponse
+	32, // 59: sbx.v1.RuntimeService.MakeDir:output_type -> sbx.v1.Done
+	32, // 60: sbx.v1.RuntimeService.Move:output_type -> sbx.v1.Done
+	32, // 61: sbx.v1.RuntimeService.Remove:output_type -> sbx.v1.Done
+	17, // 62: sbx.v1.RuntimeService.ReadFile:output_type -> sbx.v1.Chunk
+	32, // 63: sbx.v1.RuntimeService.WriteFile:output_type -> sbx.v1.Done
+	17, // 64: sbx.v1.RuntimeService.Download:output_type -> sbx.v1.Chunk
+	32, // 65: sbx.v1.RuntimeService.Upload:output_type -> sbx.v1.Done
+	32, // 66: sbx.v1.RuntimeService.Listen:output_type -> sbx.v1.Done
+	21, // 67: sbx.v1.RuntimeService.Accept:output_type -> sbx.v1.Segment
+	21, // 68: sbx.v1.RuntimeService.Dial:output_type -> sbx.v1.Segment
+	49, // [49:69] is the sub-list for method output_type
+	29, // [29:49] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_sbx_v1_runtime_proto_init() }
@@ -2122,7 +2193,7 @@ func file_sbx_v1_runtime_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sbx_v1_runtime_proto_rawDesc), len(file_sbx_v1_runtime_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   28,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -42,6 +42,7 @@ const (
 	RuntimeService_Upload_FullMethodName       = "/sbx.v1.RuntimeService/Upload"
 	RuntimeService_Listen_FullMethodName       = "/sbx.v1.RuntimeService/Listen"
 	RuntimeService_Accept_FullMethodName       = "/sbx.v1.RuntimeService/Accept"
+	RuntimeService_Dial_FullMethodName         = "/sbx.v1.RuntimeService/Dial"
 )
 
 // RuntimeServiceClient is the client API for RuntimeService service.
@@ -78,6 +79,9 @@ type RuntimeServiceClient interface {
 	// Accept waits for one connection to a listener, sends an empty segment, and
 	// then carries it. The call ends once both directions have.
 	Accept(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Segment, Segment], error)
+	// Dial connects to a port of the sandbox's loopback, and then goes on as
+	// Accept does.
+	Dial(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Segment, Segment], error)
 }
 
 type runtimeServiceClient struct {
@@ -335,6 +339,19 @@ func (c *runtimeServiceClient) Accept(ctx context.Context, opts ...grpc.CallOpti
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type RuntimeService_AcceptClient = grpc.BidiStreamingClient[Segment, Segment]
 
+func (c *runtimeServiceClient) Dial(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Segment, Segment], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[9], RuntimeService_Dial_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[Segment, Segment]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type RuntimeService_DialClient = grpc.BidiStreamingClient[Segment, Segment]
+
 // RuntimeServiceServer is the server API for RuntimeService service.
 // All implementations must embed UnimplementedRuntimeServiceServer
 // for forward compatibility.
@@ -369,6 +386,9 @@ type RuntimeServiceServer interface {
 	// Accept waits for one connection to a listener, sends an empty segment, and
 	// then carries it. The call ends once both directions have.
 	Accept(grpc.BidiStreamingServer[Segment, Segment]) error
+	// Dial connects to a port of the sandbox's loopback, and then goes on as
+	// Accept does.
+	Dial(grpc.BidiStreamingServer[Segment, Segment]) error
 	mustEmbedUnimplementedRuntimeServiceServer()
 }
 
@@ -435,6 +455,9 @@ func (UnimplementedRuntimeServiceServer) Listen(*ListenRequest, grpc.ServerStrea
 }
 func (UnimplementedRuntimeServiceServer) Accept(grpc.BidiStreamingServer[Segment, Segment]) error {
 	return status.Error(codes.Unimplemented, "method Accept not implemented")
+}
+func (UnimplementedRuntimeServiceServer) Dial(grpc.BidiStreamingServer[Segment, Segment]) error {
+	return status.Error(codes.Unimplemented, "method Dial not implemented")
 }
 func (UnimplementedRuntimeServiceServer) mustEmbedUnimplementedRuntimeServiceServer() {}
 func (UnimplementedRuntimeServiceServer) testEmbeddedByValue()                        {}
@@ -720,6 +743,13 @@ func _RuntimeService_Accept_Handler(srv interface{}, stream grpc.ServerStream) e
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type RuntimeService_AcceptServer = grpc.BidiStreamingServer[Segment, Segment]
 
+func _RuntimeService_Dial_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(RuntimeServiceServer).Dial(&grpc.GenericServerStream[Segment, Segment]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type RuntimeService_DialServer = grpc.BidiStreamingServer[Segment, Segment]
+
 // RuntimeService_ServiceDesc is the grpc.ServiceDesc for RuntimeService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -813,6 +843,12 @@ var RuntimeService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Accept",
 			Handler:       _RuntimeService_Accept_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "Dial",
+			Handler:       _RuntimeService_Dial_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
 		},
