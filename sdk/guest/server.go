@@ -28,6 +28,7 @@ type server struct {
 	children  *supervisor
 	limits    limitEvents
 	writable  []string // see Hooks
+	services  serviceTable
 
 	mu      sync.Mutex
 	secrets map[string]string
@@ -73,8 +74,12 @@ func (s *server) SetSecrets(_ context.Context, req sdk.SetSecretsRequest) error 
 	return nil
 }
 
-func (s *server) KillAll(context.Context) error {
+func (s *server) KillAll(ctx context.Context) error {
+	services := s.services.all()
 	s.children.killAll()
+	for _, run := range services {
+		run.awaitEnd(ctx) // so that none is reported as running afterwards
+	}
 	return nil
 }
 

@@ -1,15 +1,214 @@
 package guest
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-func (*server) StartService(context.Context, sdk.ServiceRequest) error {
-	return sdk.Errorf(sdk.CodeUnsupported, "services")
+const (
+	dataVariable = "SBX_SERVICE_DATA"
+
+	// stopGrace is how long a service gets to end by itself.
+	stopGrace = 3 * time.Second
+
+	keptOutput = 8 << 10
+)
+
+// service is one run of a service.
+type service struct {
+	name, revision string
+	process        *child // nil if its program did not start
+	output         recentOutput
+
+	ended    chan struct{} // closed once exitCode and output are final
+	exitCode int
 }
 
-func (*server) StopService(context.Context, sdk.StopServiceRequest) error { return nil }
+// serviceTable holds the latest run of each service.
+type serviceTable struct {
+	turns sync.Map // a *sync.Mutex by name, so that a slow stop holds up no other service
 
-func (*server) Services(context.Context) ([]sdk.ServiceStatus, error) { return nil, nil }
+	mu   sync.Mutex
+	runs map[string]*service
+}
+
+// change replaces a service's run by what work returns. Either may be nil.
+func (t *serviceTable) change(name string, work func(last *service) (*service, error)) error {
+	turn, _ := t.turns.LoadOrStore(name, &sync.Mutex{})
+	turn.(*sync.Mutex).Lock()
+	defer turn.(*sync.Mutex).Unlock()
+	t.mu.Lock()
+	last := t.runs[name]
+	t.mu.Unlock()
+
+	next, err := work(last)
+	if err != nil {
+		return err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.runs == nil {
+		t.runs = map[string]*service{}
+	}
+	if t.runs[name] = next; next == nil {
+		delete(t.runs, name)
+	}
+	return nil
+}
+
+func (t *serviceTable) all() []*service {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.SortedFunc(maps.Values(t.runs), func(a, b *service) int { return cmp.Compare(a.name, b.name) })
+}
+
+func (s *server) StartService(ctx context.Context, req sdk.ServiceRequest) error {
+	asked := req.Process
+	if asked.Line == "" && len(asked.Argv) == 0 {
+		return sdk.Errorf(sdk.CodeUnsupported, "service %s has only an image, and here services are processes; give it a command", req.Name)
+	}
+	cmd, err := s.plan(sdk.ExecRequest{Argv: asked.Argv, Line: asked.Line, Env: asked.Env, Secrets: asked.Secrets, Path: asked.Path})
+	if err != nil {
+		return err
+	}
+	data := s.dataDir(req.Name)
+	cmd.env[dataVariable] = data
+	return s.services.change(req.Name, func(last *service) (*service, error) {
+		if err := s.halt(ctx, last); err != nil {
+			return nil, err
+		}
+		if err := s.user.do(func() error { return os.MkdirAll(data, 0o700) }); err != nil {
+			return nil, fmt.Errorf("making the data folder of service %s: %w", req.Name, err)
+		}
+		return s.launch(req, cmd)
+	})
+}
+
+func (s *server) launch(req sdk.ServiceRequest, cmd command) (*service, error) {
+	run := &service{name: req.Name, revision: req.Revision, ended: make(chan struct{})}
+	wiring := sdk.ExecRequest{Stdout: &run.output, Stderr: &run.output, Started: func() {}}
+	streams, err := openStreams(wiring, cmd.user)
+	if err != nil {
+		return nil, fmt.Errorf("connecting the output of service %s: %w", req.Name, err)
+	}
+	run.process, err = cmd.start(s.children, streams)
+	streams.closeChildEnds()
+	if err != nil {
+		streams.closeOwnEnds()
+		run.exitCode = reportFailure(wiring, cmd.argv[0], err).ExitCode
+		close(run.ended)
+		return run, nil
+	}
+	streams.flow(nil)
+	go func() {
+		run.exitCode = resultOf(<-run.process.exited).ExitCode
+		<-streams.finish()
+		close(run.ended)
+	}()
+	return run, nil
+}
+
+func (s *server) StopService(ctx context.Context, req sdk.StopServiceRequest) error {
+	return s.services.change(req.Name, func(last *service) (*service, error) {
+		if err := s.halt(ctx, last); err != nil || !req.Remove {
+			return last, err
+		}
+		// Also with no run: the data may be from before a restart.
+		if err := s.user.do(func() error { return removeData(s.dataDir(req.Name)) }); err != nil {
+			return nil, fmt.Errorf("removing the data of service %s: %w", req.Name, err)
+		}
+		return nil, nil
+	})
+}
+
+// halt also ends what a service that has exited left behind.
+func (s *server) halt(ctx context.Context, run *service) error {
+	if run == nil || run.process == nil {
+		return nil
+	}
+	s.children.signal(run.process, syscall.SIGTERM)
+	run.awaitEnd(ctx)
+	if err := s.children.kill(run.process); err != nil {
+		return fmt.Errorf("stopping service %s: %w", run.name, err)
+	}
+	run.awaitEnd(ctx)
+	return nil
+}
+
+// awaitEnd gives up after stopGrace.
+func (run *service) awaitEnd(ctx context.Context) {
+	select {
+	case <-run.ended:
+	case <-ctx.Done():
+	case <-time.After(stopGrace):
+	}
+}
+
+func (s *server) Services(context.Context) ([]sdk.ServiceStatus, error) {
+	var report []sdk.ServiceStatus
+	for _, run := range s.services.all() {
+		status := sdk.ServiceStatus{Name: run.name, Revision: run.revision}
+		select {
+		case <-run.ended:
+			status.ExitCode = run.exitCode
+		default:
+			status.Running = true
+		}
+		status.Output = run.output.String()
+		report = append(report, status)
+	}
+	return report, nil
+}
+
+// dataDir is in the temp folder, which every level can write and a restart keeps.
+func (s *server) dataDir(name string) string {
+	return filepath.Join(cmp.Or(s.env["TMPDIR"], "/tmp"), "sbx-services", name)
+}
+
+// removeData also removes folders that their owner may not read or write.
+func removeData(dir string) error {
+	if err := os.RemoveAll(dir); !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() {
+			_ = os.Chmod(path, 0o700) // the removal reports what stays shut
+		}
+		return nil
+	})
+	return os.RemoveAll(dir)
+}
+
+// recentOutput keeps the last keptOutput bytes that were written to it.
+type recentOutput struct {
+	mu   sync.Mutex
+	last []byte
+}
+
+func (r *recentOutput) Write(p []byte) (int, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	fresh := p[max(0, len(p)-keptOutput):]
+	r.last = append(slices.Delete(r.last, 0, max(0, len(r.last)+len(fresh)-keptOutput)), fresh...)
+	return len(p), nil
+}
+
+// String is valid UTF-8, as the protocol demands.
+func (r *recentOutput) String() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return strings.ToValidUTF8(string(r.last), "?")
+}
