@@ -18,7 +18,11 @@ import (
 const greetingPatience = 250 * time.Millisecond
 
 func (b *backend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error) {
-	return b.guest(ctx, ref)
+	guest, err := b.guest(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	return withServices{Guest: guest, backend: b, ref: ref}, nil
 }
 
 // guest asks the engine nothing if the sandbox's socket answers.

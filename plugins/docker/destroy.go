@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"slices"
 	"time"
 
@@ -28,14 +29,24 @@ type parts struct {
 	images  []string // the latest first
 	volumes []string // but for the workspace
 	claim   *claim   // if the workspace is there
+
+	services       []box
+	serviceVolumes map[string]string // the service of each
 }
 
-func (p parts) none() bool { return len(p.boxes)+len(p.images)+len(p.volumes) == 0 && p.claim == nil }
+func (p parts) none() bool {
+	return len(p.boxes)+len(p.images)+len(p.volumes)+len(p.services)+len(p.serviceVolumes) == 0 && p.claim == nil
+}
 
 // partsOf is [sdk.CodeDenied] if another owner holds the id.
 func (e *engine) partsOf(ctx context.Context, ref sdk.Ref) (found parts, err error) {
 	var group errgroup.Group
 	withID, commits := selector{labelID: ref.ID}, selector{labelID: ref.ID, labelOwner: ref.Owner, labelRole: roleRoot}
+	found.serviceVolumes = map[string]string{}
+	group.Go(func() (err error) {
+		found.services, err = e.services(ctx, servicesOf(ref))
+		return err
+	})
 	group.Go(func() (err error) {
 		found.boxes, err = e.boxes(ctx, withID)
 		for _, x := range found.boxes {
@@ -52,6 +63,8 @@ func (e *engine) partsOf(ctx context.Context, ref sdk.Ref) (found parts, err err
 			}
 			if err = cmp.Or(err, checkOwner(ref, v.Labels)); v.Name == workspaceVolume(ref.ID) {
 				found.claim = new(claimOf(ref, v.Labels))
+			} else if v.Labels[labelRole] == roleService {
+				found.serviceVolumes[v.Name] = v.Labels[labelService]
 			} else {
 				found.volumes = append(found.volumes, v.Name)
 			}
@@ -145,13 +158,22 @@ func (e *engine) occupyNames(ctx context.Context, c claim, generation int) error
 
 // removeParts removes the claim last, so that what a kill leaves is still held.
 func (b *backend) removeParts(ctx context.Context, e *engine, ref sdk.Ref, found parts) error {
-	for _, x := range slices.Backward(found.boxes) {
+	settled, err := e.settleServices(ctx, found)
+	if settled {
+		found, err = e.partsOf(ctx, ref)
+	}
+	if err != nil {
+		return err
+	}
+	found.volumes = slices.AppendSeq(found.volumes, maps.Keys(found.serviceVolumes))
+	// Services go first: Podman keeps a container whose namespaces another has.
+	for _, x := range slices.Backward(slices.Concat(found.boxes, found.services)) {
 		if err := e.removeContainer(ctx, x.id); err != nil {
 			return err
 		}
 	}
 	sockets := b.socketsOf(ref)
-	err := sockets.remove()
+	err = sockets.remove()
 	if errors.Is(err, fs.ErrPermission) && found.claim != nil {
 		err = cmp.Or(b.emptyAsRoot(ctx, e, *found.claim, string(sockets)), sockets.remove())
 	}

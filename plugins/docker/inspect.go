@@ -76,6 +76,10 @@ func (x box) isSandbox() bool {
 
 // boxes lists sbx's containers, the latest generation first.
 func (e *engine) boxes(ctx context.Context, selected selector) ([]box, error) {
+	return e.containers(ctx, selected, func(_ container.Summary, x box) bool { return x.isSandbox() || x.labels[labelRole] == roleHelper })
+}
+
+func (e *engine) containers(ctx context.Context, selected selector, wanted func(container.Summary, box) bool) ([]box, error) {
 	listed, err := e.ContainerList(ctx, container.ListOptions{All: true, Filters: selected.filters()})
 	// Podman fails a listing during which a container is removed.
 	for e.podman && ctx.Err() == nil && says(err, "no such container", "has already been removed") {
@@ -84,7 +88,7 @@ func (e *engine) boxes(ctx context.Context, selected selector) ([]box, error) {
 	var boxes []box
 	for _, c := range listed {
 		x := box{id: c.ID, labels: c.Labels, mounts: c.Mounts, state: c.State}
-		if selected.matches(c.Labels) && (x.isSandbox() || c.Labels[labelRole] == roleHelper) {
+		if selected.matches(c.Labels) && wanted(c, x) {
 			boxes = append(boxes, x)
 		}
 	}

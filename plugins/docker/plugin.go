@@ -74,6 +74,7 @@ func (p plugin) Describe(context.Context) (sdk.Description, error) {
 			{Name: "pull_timeout", Type: sdk.TypeDuration, Description: "How long one pull may take. The default is 30 minutes."},
 		},
 		SandboxSchema: sandboxSchema(),
+		ServiceSchema: serviceSchema(),
 	}, nil
 }
 

@@ -212,6 +212,9 @@ func (e *engine) stop(ctx context.Context, x box) error {
 	if x.state == container.StatePaused {
 		_ = e.ContainerUnpause(ctx, x.id) // if it stays paused, stopping says so
 	}
+	if err := e.eachService(ctx, servicesOf(x.ref()), e.retireService); err != nil {
+		return err
+	}
 	err := e.ContainerStop(ctx, x.id, container.StopOptions{Timeout: new(stopSeconds)})
 	if errdefs.IsNotFound(err) {
 		return notFound(x.labels[labelID])

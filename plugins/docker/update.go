@@ -47,6 +47,10 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 		switch sameShape := x.labels[labelShape] == want.shape(); {
 		case sameShape && sameLimits:
 		case sameShape && !e.podman && e.canChange(limitsOf(details.HostConfig.Resources), want.policy.Limits):
+			// First, since only the sandbox's own limits show that this is done.
+			if err := e.limitServices(ctx, req.Ref, want.policy.Limits); err != nil {
+				return sdk.Sandbox{}, err
+			}
 			if _, err := e.ContainerUpdate(ctx, x.id, container.UpdateConfig{Resources: resources(want.policy.Limits)}); err != nil {
 				return sdk.Sandbox{}, e.failed(err, "changing the container's limits")
 			}

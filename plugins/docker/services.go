@@ -1,0 +1,225 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/pkg/stdcopy"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const serviceOutputSize = 4096
+
+type serviceSettings struct {
+	Image string     `json:"image"`
+	Pull  pullPolicy `json:"pull"`
+}
+
+func serviceSchema() sdk.Schema {
+	return sdk.Schema{
+		{Name: "image", Type: sdk.TypeString, Description: "Runs the service as a container of this image. A preset's default is its official image."},
+		{
+			Name: "pull", Type: sdk.TypeString, OneOf: []string{string(pullMissing), string(pullAlways), string(pullNever)},
+			Description: "When to ask the image's registry. The default is missing.",
+		},
+	}
+}
+
+// withServices adds the services that are containers to a guest's Runtime.
+// Its other calls ask the engine nothing.
+type withServices struct {
+	sdk.Guest
+	backend *backend
+	ref     sdk.Ref
+}
+
+func (r withServices) StartService(ctx context.Context, req sdk.ServiceRequest) error {
+	if !regexp.MustCompile(`^[A-Za-z0-9_-]+$`).MatchString(req.Name) {
+		return invalid("%q cannot name a service; use letters, digits, _ and -", req.Name)
+	}
+	var settings serviceSettings
+	if err := req.Settings.Decode(&settings); err != nil {
+		return err
+	}
+	e, x, err := r.backend.findRunning(ctx, r.ref)
+	if err != nil {
+		return err
+	}
+	if settings.Image = cmp.Or(settings.Image, req.Image.Name); settings.Image == "" {
+		if err := e.eachService(ctx, serviceSelector(r.ref, req.Name), e.retireService); err != nil {
+			return err
+		}
+		return r.Guest.StartService(ctx, req)
+	}
+	// The image comes first, so that a wrong name leaves the old service running.
+	s, err := r.backend.planService(ctx, e, x, req, settings)
+	if err != nil {
+		return err
+	}
+	if err := r.Guest.StopService(ctx, sdk.StopServiceRequest{Name: req.Name}); err != nil {
+		return err
+	}
+	if err = e.runService(ctx, s); err == nil {
+		return nil
+	}
+	// A Destroy that ran meanwhile has not seen what was made after it.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+	defer cancel()
+	switch _, now, findErr := r.backend.find(ctx, r.ref); {
+	case sdk.CodeOf(findErr) == sdk.CodeNotFound:
+		return errors.Join(asDeath(findErr), e.removeService(ctx, r.ref, req.Name))
+	case findErr == nil && now.state != container.StateRunning:
+		return sdk.Errorf(sdk.CodeDied, "the sandbox ended while service %s was starting", req.Name)
+	}
+	return err
+}
+
+func (r withServices) StopService(ctx context.Context, req sdk.StopServiceRequest) error {
+	if err := r.Guest.StopService(ctx, req); err != nil {
+		return err
+	}
+	e, err := r.backend.engine(ctx)
+	if err != nil {
+		return err
+	}
+	if req.Remove {
+		return e.removeService(ctx, r.ref, req.Name)
+	}
+	return e.eachService(ctx, serviceSelector(r.ref, req.Name), e.stopService)
+}
+
+func (r withServices) KillAll(ctx context.Context) error {
+	e, err := r.backend.engine(ctx)
+	if err == nil {
+		err = e.eachService(ctx, servicesOf(r.ref), func(ctx context.Context, id string) error { return e.endService(ctx, id, 0) })
+	}
+	return cmp.Or(r.Guest.KillAll(ctx), err)
+}
+
+func (r withServices) Services(ctx context.Context) ([]sdk.ServiceStatus, error) {
+	statuses, err := r.Guest.Services(ctx)
+	if err != nil {
+		return nil, err
+	}
+	e, err := r.backend.engine(ctx)
+	if err != nil {
+		return nil, err
+	}
+	services, err := e.services(ctx, servicesOf(r.ref))
+	if err != nil || len(services) == 0 {
+		return statuses, err
+	}
+	_, x, err := r.backend.findRunning(ctx, r.ref)
+	if err != nil {
+		return nil, err
+	}
+	sandbox, err := e.details(ctx, x)
+	if err != nil {
+		return nil, asDeath(err)
+	}
+	for _, service := range services {
+		if service.labels[labelStart] != startOf(sandbox) || service.state == container.StateCreated {
+			continue
+		}
+		switch status, err := e.serviceStatus(ctx, service); {
+		case err == nil:
+			// The guest remembers a process that the container has replaced.
+			statuses = append(slices.DeleteFunc(statuses, func(s sdk.ServiceStatus) bool { return s.Name == status.Name }), status)
+		case sdk.CodeOf(err) != sdk.CodeNotFound:
+			return nil, err
+		}
+	}
+	slices.SortFunc(statuses, func(a, b sdk.ServiceStatus) int { return cmp.Compare(a.Name, b.Name) })
+	return statuses, nil
+}
+
+func (e *engine) serviceStatus(ctx context.Context, service box) (sdk.ServiceStatus, error) {
+	status := sdk.ServiceStatus{Name: service.labels[labelService], Revision: service.labels[labelRevision]}
+	details, err := e.details(ctx, service)
+	if err != nil {
+		return status, err
+	}
+	status.Running, status.ExitCode = details.State.Running, details.State.ExitCode
+	if logs, err := e.ContainerLogs(ctx, service.id, container.LogsOptions{ShowStdout: true, ShowStderr: true, Tail: "100"}); err == nil {
+		defer logs.Close()
+		var output lastOutput
+		_, _ = stdcopy.StdCopy(&output, &output, logs) // not every log driver can be read
+		status.Output = strings.ToValidUTF8(string(output), "")
+	}
+	return status, nil
+}
+
+// lastOutput keeps the end of what is written to it.
+type lastOutput []byte
+
+func (o *lastOutput) Write(p []byte) (int, error) {
+	*o = append(*o, p...)
+	*o = (*o)[max(0, len(*o)-serviceOutputSize):]
+	return len(p), nil
+}
+
+func servicesOf(ref sdk.Ref) selector {
+	return selector{labelID: ref.ID, labelOwner: ref.Owner, labelRole: roleService}
+}
+
+func serviceSelector(ref sdk.Ref, name string) selector {
+	selected := servicesOf(ref)
+	selected[labelService] = name
+	return selected
+}
+
+// isService is false for a container that only inherits the labels.
+func isService(c container.Summary) bool {
+	return c.Labels[labelRole] == roleService && slices.Contains(c.Names, "/"+box{labels: c.Labels}.claim("").serviceName(c.Labels[labelService]))
+}
+
+func (e *engine) services(ctx context.Context, selected selector) ([]box, error) {
+	return e.containers(ctx, selected, func(c container.Summary, _ box) bool { return isService(c) })
+}
+
+// eachService acts on services' containers, all at once.
+func (e *engine) eachService(ctx context.Context, selected selector, act func(ctx context.Context, id string) error) error {
+	services, err := e.services(ctx, selected)
+	var group errgroup.Group
+	for _, service := range services {
+		group.Go(func() error { return act(ctx, service.id) })
+	}
+	return cmp.Or(group.Wait(), err)
+}
+
+func (e *engine) stopService(ctx context.Context, id string) error {
+	return e.endService(ctx, id, stopSeconds)
+}
+
+func (e *engine) endService(ctx context.Context, id string, graceSeconds int) error {
+	err := e.ContainerStop(ctx, id, container.StopOptions{Timeout: &graceSeconds})
+	if errdefs.IsNotFound(err) {
+		return nil
+	}
+	return e.failed(err, "stopping the service in container %.12s", id)
+}
+
+// retireService gives a service time to save its data, and removes its container.
+func (e *engine) retireService(ctx context.Context, id string) error {
+	_ = e.stopService(ctx, id) // the removal kills it, or says why it cannot
+	return e.removeContainer(ctx, id)
+}
+
+// limitServices gives a sandbox's running services its new limits.
+func (e *engine) limitServices(ctx context.Context, ref sdk.Ref, limits sdk.Limits) error {
+	return e.eachService(ctx, servicesOf(ref), func(ctx context.Context, id string) error {
+		_, err := e.ContainerUpdate(ctx, id, container.UpdateConfig{Resources: resources(limits)})
+		if errdefs.IsNotFound(err) {
+			return nil
+		}
+		return e.failed(err, "changing the limits of the service in container %.12s", id)
+	})
+}
