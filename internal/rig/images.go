@@ -29,11 +29,13 @@ func openImage(image, debianTar string) (archive io.ReadCloser, changes []string
 	var buffer bytes.Buffer
 	switch image {
 	case Busybox:
-		err = writeBusybox(&buffer)
+		err = writeBusybox(&buffer, func(*tar.Writer) error { return nil })
 		return io.NopCloser(&buffer), []string{path, `CMD ["sh"]`}, err
 	case Debian:
 		archive, err = os.Open(debianTar)
 		return archive, []string{path, `CMD ["bash"]`}, err
+	case PostgresImage, RedisImage:
+		return openServerImage(image)
 	case Empty:
 		err = tar.NewWriter(&buffer).Close()
 		return io.NopCloser(&buffer), nil, err
@@ -42,7 +44,8 @@ func openImage(image, debianTar string) (archive io.ReadCloser, changes []string
 	}
 }
 
-func writeBusybox(w io.Writer) error {
+// writeBusybox writes the files of [Busybox], and then those that more adds.
+func writeBusybox(w io.Writer, more func(*tar.Writer) error) error {
 	path, err := exec.LookPath("busybox")
 	if err != nil || !isStatic(path) {
 		return errors.New("busybox-static is not installed")
@@ -77,7 +80,7 @@ func writeBusybox(w io.Writer) error {
 			add(tar.Header{Name: "bin/" + applet, Typeflag: tar.TypeSymlink, Linkname: "busybox", Mode: 0o777}, nil)
 		}
 	}
-	return errors.Join(err, archive.Close())
+	return errors.Join(err, more(archive), archive.Close())
 }
 
 func isStatic(path string) bool {

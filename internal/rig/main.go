@@ -113,6 +113,11 @@ func (m *manifest) download(ctx context.Context) {
 		if m.DebianTar, err = debianTarball(ctx); err != nil {
 			m.Missing[Debian] = err.Error()
 		}
+		for image, recipe := range serverImages() {
+			if _, err := recipe(); err != nil {
+				m.Missing[image] = err.Error()
+			}
+		}
 	}
 }
 

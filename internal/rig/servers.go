@@ -1,0 +1,173 @@
+package rig
+
+import (
+	"archive/tar"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"regexp"
+	"strings"
+)
+
+// Stand-ins for the official images, made of [Busybox] and this machine's own
+// servers. An engine has one only once a test names it.
+const (
+	// PostgresImage honours POSTGRES_USER, POSTGRES_PASSWORD, POSTGRES_DB and
+	// PGDATA, and takes arguments such as "postgres -p 5433".
+	PostgresImage = "sbx.test/postgres:latest"
+	// RedisImage takes arguments such as "redis-server --port 6380", and keeps its data in /data.
+	RedisImage = "sbx.test/redis:latest"
+)
+
+// The entrypoints start as root, and run their server as nobody.
+const (
+	entrypointHead = `#!/bin/sh -e
+case "$1" in -*) set -- "$server" "$@" ;; esac
+[ "$1" = "$server" ] || exec "$@"
+if [ "$(id -u)" = 0 ]; then
+  mkdir -p $folders
+  chown -R nobody:nogroup $folders
+  exec su -p -s /bin/sh -- nobody -c 'exec "$0" "$@"' /entrypoint "$@"
+fi
+`
+	postgresSetup = `user=${POSTGRES_USER:-postgres}
+database=${POSTGRES_DB:-$user}
+if [ ! -s "$PGDATA/PG_VERSION" ]; then
+  : "${POSTGRES_PASSWORD:?must be set for a new database}"
+  printf '%s\n' "$POSTGRES_PASSWORD" >/tmp/password
+  initdb --username="$user" --pwfile=/tmp/password --auth-local=trust --auth-host=scram-sha-256 --encoding=UTF8 --no-locale --no-sync
+  rm /tmp/password
+  echo "listen_addresses = '*'" >>"$PGDATA/postgresql.conf"
+  [ "$database" = postgres ] || echo "CREATE DATABASE \"$database\"" | postgres --single -F postgres >/dev/null
+fi
+`
+)
+
+// A serverImage is a recipe.
+type serverImage struct {
+	server   string   // the program that the entrypoint prepares for
+	folders  string   // that it writes to, as shell words
+	setup    string   // shell lines that run before it, as its user
+	programs []string // which need their libraries
+	files    []string // and folders
+	changes  []string
+}
+
+func postgresImage() (serverImage, error) {
+	installed, _ := filepath.Glob("/usr/lib/postgresql/*/bin/postgres")
+	if len(installed) == 0 {
+		return serverImage{}, errors.New("PostgreSQL is not installed")
+	}
+	bin := filepath.Dir(installed[len(installed)-1])
+	programs, _ := filepath.Glob(filepath.Dir(bin) + "/lib/*.so")
+	for _, name := range []string{"postgres", "initdb", "psql", "pg_isready"} {
+		programs = append(programs, filepath.Join(bin, name))
+	}
+	return serverImage{
+		server: "postgres", folders: `"$PGDATA" /var/run/postgresql`, setup: postgresSetup, programs: programs,
+		files: []string{"/usr/share/postgresql/" + filepath.Base(filepath.Dir(bin)), "/usr/share/zoneinfo"},
+		changes: []string{
+			"ENV PATH=" + bin + ":/usr/bin:/bin", "ENV PGDATA=/var/lib/postgresql/data", "VOLUME /var/lib/postgresql/data", "STOPSIGNAL SIGINT",
+		},
+	}, nil
+}
+
+func redisImage() (serverImage, error) {
+	if _, err := os.Stat("/usr/bin/redis-server"); err != nil {
+		return serverImage{}, errors.New("redis-server is not installed")
+	}
+	return serverImage{
+		server: "redis-server", folders: "/data", programs: []string{"/usr/bin/redis-server", "/usr/bin/redis-cli"},
+		changes: []string{"ENV PATH=/usr/bin:/bin", "VOLUME /data", "WORKDIR /data"},
+	}, nil
+}
+
+func serverImages() map[string]func() (serverImage, error) {
+	return map[string]func() (serverImage, error){PostgresImage: postgresImage, RedisImage: redisImage}
+}
+
+func openServerImage(image string) (archive io.ReadCloser, changes []string, err error) {
+	s, err := serverImages()[image]()
+	if err != nil {
+		return nil, nil, err
+	}
+	reader, writer := io.Pipe()
+	go func() { writer.CloseWithError(writeBusybox(writer, s.write)) }()
+	return reader, append(s.changes, `ENTRYPOINT ["/entrypoint"]`, `CMD ["`+s.server+`"]`), nil
+}
+
+func (s serverImage) write(archive *tar.Writer) error {
+	var programs []string
+	for _, program := range s.programs {
+		// The compiler of queries is optional, and larger than all the rest.
+		if !strings.Contains(program, "llvmjit") {
+			programs = append(programs, program)
+		}
+	}
+	linked, err := exec.Command("ldd", programs...).Output()
+	if err != nil {
+		return fmt.Errorf("listing the libraries of %s: %w", s.server, err)
+	}
+	c := copier{archive: archive, copied: map[string]bool{"/": true}}
+	for _, library := range regexp.MustCompile(`(/\S+) \(0x`).FindAllSubmatch(linked, -1) {
+		programs = append(programs, string(library[1]))
+	}
+	for _, program := range programs {
+		err = errors.Join(err, c.copy(program))
+	}
+	for _, root := range s.files {
+		err = errors.Join(err, filepath.WalkDir(root, func(name string, _ fs.DirEntry, err error) error {
+			if err == nil {
+				err = c.copy(name)
+			}
+			if errors.Is(err, fs.ErrNotExist) {
+				return nil // a link to nothing
+			}
+			return err
+		}))
+	}
+	shebang, rest, _ := strings.Cut(entrypointHead, "\n")
+	script := shebang + "\nserver=" + s.server + "\n" + strings.ReplaceAll(rest, "$folders", s.folders) + s.setup + `exec "$@"` + "\n"
+	return errors.Join(err, c.add("/entrypoint", []byte(script)))
+}
+
+// A copier puts this machine's files into an archive, at the same paths and following links.
+type copier struct {
+	archive *tar.Writer
+	copied  map[string]bool
+}
+
+func (c copier) copy(name string) error {
+	if c.copied[name] {
+		return nil
+	}
+	c.copied[name] = true
+	info, err := os.Stat(name)
+	if err == nil {
+		err = c.copy(path.Dir(name))
+	}
+	if err != nil {
+		return err
+	}
+	if info.IsDir() {
+		return c.archive.WriteHeader(&tar.Header{Name: name[1:] + "/", Mode: 0o755})
+	}
+	content, err := os.ReadFile(name)
+	if err != nil {
+		return err
+	}
+	return c.add(name, content)
+}
+
+func (c copier) add(name string, content []byte) error {
+	if err := c.archive.WriteHeader(&tar.Header{Name: name[1:], Mode: 0o755, Size: int64(len(content))}); err != nil {
+		return err
+	}
+	_, err := c.archive.Write(content)
+	return err
+}
