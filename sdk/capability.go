@@ -16,6 +16,10 @@ type Host struct {
 	// Capabilities that are left out are unavailable.
 	Capabilities map[Capability]Support
 
+	// OpenSharesLoopback says that under [NetworkOpen] a sandbox's loopback is
+	// that of sbx's machine. Only the plugin's own gateway reads it.
+	OpenSharesLoopback bool
+
 	// Suggested holds sandbox settings that suit this host, for `sbx init`.
 	Suggested Settings
 }
@@ -89,6 +93,9 @@ func Supported(mechanism string) Support {
 // [CapNetworkNone], with a loopback of the sandbox's own, and whose Runtime
 // comes from [DialGuest]. The SDK does the rest: the backend is asked for
 // [NetworkNone], and a gateway outside carries what the rules allow.
+//
+// It also declares [CapPorts] and [CapLinks], for any backend whose Runtime
+// comes from [DialGuest]. Its specs then have neither ports nor links.
 func SupportedByGateway() Support {
 	return Support{Available: true, Detail: "no route but a proxy outside the sandbox", byGateway: true}
 }

@@ -22,9 +22,9 @@ import (
 // undoTimeout bounds the cleanup of a call that may have been cancelled.
 const undoTimeout = time.Minute
 
-// accept checks a spec. It returns the spec for the backend, and the rules for
-// the gateway if it takes one.
-func (b *servedBackend) accept(ctx context.Context, spec Spec) (Spec, *Network, error) {
+// accept checks a spec. It returns the spec for the backend, and the record
+// for the gateway if it takes one.
+func (b *servedBackend) accept(ctx context.Context, spec Spec) (Spec, *gateway.Record, error) {
 	if err := b.require(ctx, spec.Requires()...); err != nil {
 		return Spec{}, nil, err
 	}
@@ -35,38 +35,64 @@ func (b *servedBackend) accept(ctx context.Context, spec Spec) (Spec, *Network, 
 	if _, err := hostrule.Parse(network.Allow, network.Deny); err != nil {
 		return Spec{}, nil, Errorf(CodeInvalid, "%w", err)
 	}
-	inner := b.withoutGateway(spec)
-	if inner.Policy.Network.Mode == network.Mode {
+	inner, record := b.split(spec)
+	if record == nil {
 		return spec, nil, nil
 	}
 	if !filepath.IsAbs(b.config.Home) {
-		return Spec{}, nil, Errorf(CodeInvalid, "an allowlist is kept in sbx's folder, but %q is not an absolute path; set SBX_HOME to one", b.config.Home)
+		return Spec{}, nil, Errorf(CodeInvalid, "allowlists, ports and links are kept in sbx's folder, but %q is not an absolute path; set SBX_HOME to one", b.config.Home)
 	}
-	return inner, &network, b.require(ctx, CapNetworkNone)
+	if err := checkPortsAndLinks(*record); err != nil || !record.Allowlist {
+		return inner, record, err
+	}
+	return inner, record, b.require(ctx, CapNetworkNone)
 }
 
-// withoutGateway returns the part of a spec that a probed backend carries out.
-func (b *servedBackend) withoutGateway(spec Spec) Spec {
+// split returns the part of a spec that a probed backend carries out, and the
+// gateway's part, which is nil if there is none.
+func (b *servedBackend) split(spec Spec) (Spec, *gateway.Record) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if spec.Policy.Network.Mode == NetworkAllowlist && b.host.Support(CapNetworkAllowlist).byGateway {
+	if b.host == nil {
+		return spec, nil
+	}
+	network := spec.Policy.Network
+	record := gateway.Record{SharedLoopback: network.Mode == NetworkOpen && b.host.OpenSharesLoopback}
+	if network.Mode == NetworkAllowlist && b.host.Support(CapNetworkAllowlist).byGateway {
+		record.Allowlist, record.Allow, record.Deny = true, network.Allow, network.Deny
 		spec.Policy.Network = Network{Mode: NetworkNone}
 	}
-	return spec
+	if b.host.Support(CapPorts).byGateway {
+		record.Ports = mapSlice(spec.Ports, func(p Port) gateway.Port {
+			return gateway.Port{Name: p.Name, Port: p.Port, HostPort: p.HostPort, Free: p.HostPort == 0}
+		})
+		spec.Ports = nil
+	}
+	if b.host.Support(CapLinks).byGateway {
+		record.Links = mapSlice(spec.Links, func(l Link) gateway.Link { return gateway.Link(l) })
+		spec.Links = nil
+	}
+	if !record.Allowlist && len(record.Ports)+len(record.Links) == 0 {
+		return spec, nil
+	}
+	return spec, &record
 }
 
-// gatewayOf returns the folder of the caller's sandbox if rules are in force
-// there. Finding none costs one failed open.
-func (b *servedBackend) gatewayOf(ref Ref) (folder gateway.Folder, found bool, err error) {
+// gatewayOf returns the folder of the caller's sandbox, and its record if that
+// is in force. Finding none costs one failed open.
+func (b *servedBackend) gatewayOf(ref Ref) (gateway.Folder, *gateway.Record, error) {
 	if !filepath.IsAbs(b.config.Home) {
-		return "", false, nil
+		return "", nil, nil
 	}
-	folder = gateway.FolderOf(b.config.Home, ref.ID)
+	folder := gateway.FolderOf(b.config.Home, ref.ID)
 	record, err := folder.Record()
 	if err != nil {
-		return "", false, fmt.Errorf("reading the sandbox's allowlist: %w", err)
+		return "", nil, fmt.Errorf("reading the record of the sandbox's gateway: %w", err)
 	}
-	return folder, record != nil && record.Owner == ref.Owner && !record.Suspended, nil
+	if record == nil || record.Owner != ref.Owner || record.Suspended {
+		return "", nil, nil
+	}
+	return folder, record, nil
 }
 
 // holdGateway returns a nil hold if there is no folder or it is another
@@ -88,7 +114,7 @@ func (b *servedBackend) holdGateway(ctx context.Context, ref Ref, create bool) (
 		return held, nil, nil
 	case err != nil:
 		held.Release()
-		return nil, nil, fmt.Errorf("reading the sandbox's allowlist: %w", err)
+		return nil, nil, fmt.Errorf("reading the record of the sandbox's gateway: %w", err)
 	case record != nil && record.Owner != ref.Owner:
 		held.Release()
 		return nil, nil, nil
@@ -106,7 +132,7 @@ func endGateway(ctx context.Context, held *gateway.Hold) error {
 // underRules runs a Create or an Update with no rules in force, and then puts
 // rules in force unless they are nil. If it has made a sandbox whose first
 // gateway will not start, it calls undo.
-func (b *servedBackend) underRules(ctx context.Context, ref Ref, rules *Network, change func() (Sandbox, error), undo func(context.Context) error) (Sandbox, error) {
+func (b *servedBackend) underRules(ctx context.Context, ref Ref, rules *gateway.Record, change func() (Sandbox, error), undo func(context.Context) error) (Sandbox, error) {
 	held, old, err := b.holdGateway(ctx, ref, rules != nil)
 	if err != nil {
 		return Sandbox{}, err
@@ -119,6 +145,11 @@ func (b *servedBackend) underRules(ctx context.Context, ref Ref, rules *Network,
 		return sandbox, err
 	}
 	defer held.Release()
+	if rules != nil {
+		if err := b.admit(held, *rules, old); err != nil {
+			return Sandbox{}, err
+		}
+	}
 	if err := suspend(ctx, held, old); err != nil {
 		return Sandbox{}, err
 	}
@@ -138,7 +169,11 @@ func (b *servedBackend) underRules(ctx context.Context, ref Ref, rules *Network,
 	}
 
 	ref.BackendID = sandbox.BackendID
-	record := gateway.Record{Owner: ref.Owner, Allow: rules.Allow, Deny: rules.Deny}
+	record := *rules
+	record.Owner = ref.Owner
+	if old != nil {
+		record.KeepChoices(*old)
+	}
 	if old == nil || !old.SameRules(record) {
 		err = held.ForgetRefusals()
 	}
@@ -159,7 +194,7 @@ func suspend(ctx context.Context, held *gateway.Hold, record *gateway.Record) er
 		suspended := *record
 		suspended.Suspended = true
 		if err := held.Save(suspended); err != nil {
-			return fmt.Errorf("suspending the sandbox's allowlist: %w", err)
+			return fmt.Errorf("suspending the sandbox's gateway: %w", err)
 		}
 	}
 	return endGateway(ctx, held)
@@ -232,35 +267,44 @@ func (b *servedBackend) destroy(ctx context.Context, req DestroyRequest) error {
 	return held.Remove()
 }
 
-// withGatewayHealth adds a dead gateway to what a backend saw.
-func (b *servedBackend) withGatewayHealth(sandbox Sandbox, owner string) Sandbox {
-	if sandbox.Status != StatusRunning || checkName("sandbox id", sandbox.ID) != nil {
+// withGateway adds a gateway's ports, or its death, to what a backend saw.
+func (b *servedBackend) withGateway(sandbox Sandbox, owner string) Sandbox {
+	if checkName("sandbox id", sandbox.ID) != nil {
 		return sandbox
 	}
-	folder, found, err := b.gatewayOf(Ref{ID: sandbox.ID, Owner: owner})
+	folder, record, err := b.gatewayOf(Ref{ID: sandbox.ID, Owner: owner})
 	running := false
-	if found {
+	if record != nil {
+		sandbox = withEndpoints(sandbox, *record)
 		running, err = folder.Running()
 	}
-	problem := "its gateway is not running, so it has no network"
+	var problem string
 	switch {
+	case sandbox.Status != StatusRunning:
+		return sandbox
 	case err != nil:
 		problem = err.Error()
-	case !found, running:
+	case record == nil, running:
 		return sandbox
+	case record.Allowlist:
+		problem = "its gateway is not running, so it has no network"
+	default:
+		problem = "its gateway is not running, so its ports and links are closed"
 	}
 	sandbox.Impaired = strings.TrimPrefix(sandbox.Impaired+"; "+problem, "; ")
 	return sandbox
 }
 
-// prepareExec points a command at its sandbox's gateway, if it has one, and
-// restarts a dead one.
+// prepareExec points a command at its sandbox's gateway, if it has an
+// allowlist, and restarts a dead gateway.
 func (b *servedBackend) prepareExec(ctx context.Context, ref Ref, req *ExecRequest) error {
-	folder, found, err := b.gatewayOf(ref)
-	if !found {
+	folder, record, err := b.gatewayOf(ref)
+	if record == nil {
 		return err
 	}
-	req.Env = withProxyVariables(req.Env, req.Secrets)
+	if record.Allowlist {
+		req.Env = withProxyVariables(req.Env, req.Secrets)
+	}
 	if running, err := folder.Running(); running || err != nil {
 		return err
 	}

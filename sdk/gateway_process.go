@@ -3,6 +3,7 @@ package sdk
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 
@@ -75,19 +76,74 @@ func serveGateway(ctx context.Context, p Plugin, orders gatewayOrders, ready fun
 		return err
 	}
 	// The runtime closes with the process, whose exit nothing may hold up.
-	listener, err := runtime.Listen(ctx, ListenRequest{Port: gatewayPort})
+	folder := gateway.FolderOf(orders.Config.Home, orders.Ref.ID)
+	jobs, err := gatewayJobs(ctx, runtime, folder)
 	if err != nil {
 		return err
 	}
-	serve, err := gateway.FolderOf(orders.Config.Home, orders.Ref.ID).Claim()
-	if err != nil {
+	if err := folder.Claim(); err != nil {
 		return err
 	}
 	ready()
-	ctx, cancel := context.WithCancel(ctx)
-	go func() {
-		<-listener.Done()
-		cancel()
-	}()
-	return serve(ctx, func() (duplex.Conn, error) { return listener.Accept() })
+	ended := make(chan error, len(jobs))
+	for _, job := range jobs {
+		go func() { ended <- job() }()
+	}
+	return <-ended
+}
+
+// gatewayJobs opens every port of a folder's record, and returns what serves
+// them. The gateway ends as soon as one job does.
+func gatewayJobs(ctx context.Context, runtime Runtime, folder gateway.Folder) (jobs []func() error, err error) {
+	record, err := folder.InForce()
+	if err != nil {
+		return nil, err
+	}
+	listen := func(port uint16) (gateway.Accept, error) {
+		listener, err := runtime.Listen(ctx, ListenRequest{Port: port})
+		if err != nil {
+			return nil, err
+		}
+		jobs = append(jobs, func() error {
+			<-listener.Done()
+			return Errorf(CodeDied, "the sandbox has ended")
+		})
+		return func() (duplex.Conn, error) { return listener.Accept() }, nil
+	}
+	if record.Allowlist {
+		proxy, err := folder.Proxy(record)
+		if err != nil {
+			return nil, err
+		}
+		accept, err := listen(gatewayPort)
+		if err != nil {
+			return nil, err
+		}
+		jobs = append(jobs, func() error { return proxy.Serve(ctx, accept) })
+	}
+	for _, link := range record.Links {
+		accept, err := listen(link.Port)
+		if err != nil {
+			return nil, fmt.Errorf("link %q: %w", link.Name, err)
+		}
+		jobs = append(jobs, func() error {
+			return gateway.Forward(accept, func() (duplex.Conn, error) { return folder.Follow(record, link) })
+		})
+	}
+	if len(jobs) == 0 {
+		// Only a listener tells when the sandbox ends.
+		if _, err := listen(0); err != nil {
+			return nil, err
+		}
+	}
+	entrances, err := folder.OpenPorts(record)
+	if _, taken := errors.AsType[*gateway.BindError](err); taken {
+		return nil, Errorf(CodeInvalid, "%w", err)
+	}
+	for _, entrance := range entrances {
+		jobs = append(jobs, func() error {
+			return gateway.Forward(entrance.Accept, func() (duplex.Conn, error) { return runtime.Dial(ctx, DialRequest{Port: entrance.Port}) })
+		})
+	}
+	return jobs, err
 }

@@ -2,7 +2,7 @@ package sdk
 
 // Port makes a TCP port of a sandbox's loopback reachable from sbx's machine,
 // under any network mode and with no sbx running. Its traffic is no use of the
-// sandbox. Changing one disturbs neither processes nor the other ports.
+// sandbox. Changing one disturbs no process, but may cut the connections of all.
 type Port struct {
 	Name string `json:"name"`
 	Port uint16 `json:"port"`

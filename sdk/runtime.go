@@ -64,7 +64,8 @@ type Runtime interface {
 	// Listen opens a TCP port on the sandbox's loopback, taking it over from an
 	// earlier Listen. The port and its connections last until the listener or
 	// the Runtime is closed, or ctx ends. A Runtime that is not the guest's may
-	// answer [CodeUnsupported].
+	// answer [CodeUnsupported]. Port zero opens nothing, and gives a listener
+	// that only tells when the sandbox ends.
 	Listen(ctx context.Context, req ListenRequest) (Listener, error)
 
 	// Dial connects to a port of the sandbox's loopback, for as long as ctx

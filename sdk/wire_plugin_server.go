@@ -99,8 +99,11 @@ func (s *pluginServer) prepare(ctx context.Context, target *pb.Target, req *Exec
 	return b.prepareExec(ctx, ref, req)
 }
 
-func answer(sandbox Sandbox, err error) (*pb.Sandbox, error) {
-	return sandboxToWire(sandbox), err
+// answer returns the function that completes a call's sandbox for the wire.
+func (b *servedBackend) answer(ref Ref) func(Sandbox, error) (*pb.Sandbox, error) {
+	return func(sandbox Sandbox, err error) (*pb.Sandbox, error) {
+		return sandboxToWire(b.withGateway(sandbox, ref.Owner)), err
+	}
 }
 
 func (s *pluginServer) Describe(ctx context.Context, _ *pb.DescribeRequest) (*pb.DescribeResponse, error) {
@@ -137,7 +140,7 @@ func (s *pluginServer) Probe(ctx context.Context, m *pb.ProbeRequest) (*pb.Probe
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.host = &host
-	return hostToWire(host), nil
+	return hostToWire(describeGateway(host)), nil
 }
 
 func (s *pluginServer) Review(ctx context.Context, m *pb.ReviewRequest) (*pb.ReviewResponse, error) {
@@ -146,13 +149,20 @@ func (s *pluginServer) Review(ctx context.Context, m *pb.ReviewRequest) (*pb.Rev
 		return nil, err
 	}
 	spec := specFromWire(m.GetSpec())
-	var req ReviewRequest
-	if req.Spec, _, err = b.accept(ctx, spec); err != nil {
+	inner, record, err := b.accept(ctx, spec)
+	if err != nil {
 		return nil, err
 	}
+	req := ReviewRequest{Spec: inner}
 	current := specFromWire(m.GetCurrent())
+	currentInner, currentRecord := b.split(current)
 	if m.GetCurrent() != nil {
-		req.Current = new(b.withoutGateway(current))
+		req.Current = &currentInner
+	}
+	if record != nil {
+		if err := b.checkHostPorts(*record, currentRecord); err != nil {
+			return nil, err
+		}
 	}
 	var review Review
 	if reviewer, ok := b.Backend.(Reviewer); ok {
@@ -193,7 +203,7 @@ func (s *pluginServer) Create(m *pb.CreateRequest, stream grpc.ServerStreamingSe
 	if err != nil {
 		return err
 	}
-	return out.send(&pb.CreateResponse{Event: &pb.CreateResponse_Sandbox{Sandbox: sandboxToWire(sandbox)}})
+	return out.send(&pb.CreateResponse{Event: &pb.CreateResponse_Sandbox{Sandbox: sandboxToWire(b.withGateway(sandbox, ref.Owner))}})
 }
 
 func (s *pluginServer) Inspect(ctx context.Context, m *pb.Target) (*pb.Sandbox, error) {
@@ -201,8 +211,7 @@ func (s *pluginServer) Inspect(ctx context.Context, m *pb.Target) (*pb.Sandbox, 
 	if err != nil {
 		return nil, err
 	}
-	sandbox, err := b.Inspect(ctx, ref)
-	return answer(b.withGatewayHealth(sandbox, ref.Owner), err)
+	return b.answer(ref)(b.Inspect(ctx, ref))
 }
 
 func (s *pluginServer) List(m *pb.ListRequest, stream grpc.ServerStreamingServer[pb.ListResponse]) error {
@@ -217,7 +226,7 @@ func (s *pluginServer) List(m *pb.ListRequest, stream grpc.ServerStreamingServer
 	if err != nil {
 		return err
 	}
-	sandboxes = mapSlice(sandboxes, func(sandbox Sandbox) Sandbox { return b.withGatewayHealth(sandbox, m.GetOwner()) })
+	sandboxes = mapSlice(sandboxes, func(sandbox Sandbox) Sandbox { return b.withGateway(sandbox, m.GetOwner()) })
 	for batch := range slices.Chunk(sandboxes, batchSize) {
 		if err := stream.Send(&pb.ListResponse{Sandboxes: mapSlice(batch, sandboxToWire)}); err != nil {
 			return err
@@ -240,7 +249,7 @@ func (s *pluginServer) Update(ctx context.Context, m *pb.UpdateRequest) (*pb.San
 		return nil, err
 	}
 	update := func() (Sandbox, error) { return updater.Update(ctx, UpdateRequest{Ref: ref, Spec: spec}) }
-	return answer(b.underRules(ctx, ref, rules, update, nil))
+	return b.answer(ref)(b.underRules(ctx, ref, rules, update, nil))
 }
 
 func (s *pluginServer) Stop(ctx context.Context, m *pb.Target) (*pb.Sandbox, error) {
@@ -248,7 +257,7 @@ func (s *pluginServer) Stop(ctx context.Context, m *pb.Target) (*pb.Sandbox, err
 	if err != nil {
 		return nil, err
 	}
-	return answer(b.stop(ctx, ref))
+	return b.answer(ref)(b.stop(ctx, ref))
 }
 
 func (s *pluginServer) Start(ctx context.Context, m *pb.Target) (*pb.Sandbox, error) {
@@ -256,7 +265,7 @@ func (s *pluginServer) Start(ctx context.Context, m *pb.Target) (*pb.Sandbox, er
 	if err != nil {
 		return nil, err
 	}
-	return answer(b.start(ctx, ref))
+	return b.answer(ref)(b.start(ctx, ref))
 }
 
 func (s *pluginServer) Wait(ctx context.Context, m *pb.Target) (*pb.Sandbox, error) {
@@ -265,12 +274,12 @@ func (s *pluginServer) Wait(ctx context.Context, m *pb.Target) (*pb.Sandbox, err
 		return nil, err
 	}
 	if waiter, ok := b.Backend.(Waiter); ok {
-		return answer(waiter.Wait(ctx, ref))
+		return b.answer(ref)(waiter.Wait(ctx, ref))
 	}
 	for {
 		sandbox, err := b.Inspect(ctx, ref)
 		if err != nil || sandbox.Status != StatusRunning {
-			return answer(sandbox, err)
+			return b.answer(ref)(sandbox, err)
 		}
 		select {
 		case <-time.After(pollInterval):
@@ -309,8 +318,8 @@ func (s *pluginServer) Refusals(_ context.Context, m *pb.Target) (*pb.RefusalsRe
 	if err != nil {
 		return nil, err
 	}
-	folder, found, err := b.gatewayOf(ref)
-	if !found {
+	folder, record, err := b.gatewayOf(ref)
+	if record == nil {
 		return &pb.RefusalsResponse{}, err
 	}
 	entries, err := folder.Refusals()

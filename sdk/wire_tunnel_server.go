@@ -21,7 +21,7 @@ func checkPort(port uint32) error {
 
 func (s *runtimeServer) Listen(m *pb.ListenRequest, stream grpc.ServerStreamingServer[pb.Done]) error {
 	ctx := stream.Context()
-	if err := checkPort(m.GetPort()); err != nil {
+	if err := checkPort(m.GetPort()); err != nil && m.GetPort() != 0 {
 		return err
 	}
 	return s.with(ctx, m.GetTarget(), nil, func(r Runtime) error {

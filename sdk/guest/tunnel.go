@@ -25,6 +25,10 @@ var ports struct {
 }
 
 func (s *server) Listen(_ context.Context, req sdk.ListenRequest) (sdk.Listener, error) {
+	if req.Port == 0 {
+		ctx, cancel := context.WithCancel(context.Background())
+		return portlessListener{done: ctx.Done(), cancel: cancel}, nil
+	}
 	ports.Lock()
 	defer ports.Unlock()
 	// Its client may be dead without the stream having said so yet.
@@ -44,6 +48,24 @@ func (s *server) Listen(_ context.Context, req sdk.ListenRequest) (sdk.Listener,
 	listener := &loopbackListener{socket: socket, done: make(chan struct{})}
 	ports.last[req.Port] = listener
 	return listener, nil
+}
+
+// portlessListener has no connections, and lasts until it is closed.
+type portlessListener struct {
+	done   <-chan struct{}
+	cancel context.CancelFunc
+}
+
+func (l portlessListener) Done() <-chan struct{} { return l.done }
+
+func (l portlessListener) Close() error {
+	l.cancel()
+	return nil
+}
+
+func (l portlessListener) Accept() (sdk.Conn, error) {
+	<-l.done
+	return nil, net.ErrClosed
 }
 
 type loopbackListener struct {

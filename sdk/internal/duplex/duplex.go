@@ -4,7 +4,6 @@ package duplex
 import (
 	"io"
 	"net"
-	"sync/atomic"
 )
 
 // Conn is sdk.Conn, for the packages that sdk imports.
@@ -13,24 +12,19 @@ type Conn interface {
 	CloseWrite() error
 }
 
-// TCP adapts a socket. Closing it before CloseWrite resets it, so that its peer
-// cannot take cut data for the whole.
-func TCP(socket *net.TCPConn) Conn { return &tcpConn{Conn: socket, socket: socket} }
+// TCP adapts a socket. Until CloseWrite, closing it resets it, as does the death
+// of this process, so that its peer cannot take cut data for the whole.
+func TCP(socket *net.TCPConn) Conn {
+	_ = socket.SetLinger(0) // if it is broken, its reader finds out
+	return &tcpConn{Conn: socket, socket: socket}
+}
 
 type tcpConn struct {
 	net.Conn
 	socket *net.TCPConn
-	ended  atomic.Bool
 }
 
 func (c *tcpConn) CloseWrite() error {
-	c.ended.Store(true)
+	_ = c.socket.SetLinger(-1) // if it is broken, the next call says so
 	return c.socket.CloseWrite()
-}
-
-func (c *tcpConn) Close() error {
-	if !c.ended.Load() {
-		_ = c.socket.SetLinger(0) // it may be closed already
-	}
-	return c.socket.Close()
 }

@@ -28,11 +28,20 @@ type Folder string
 // FolderOf returns the folder for a sandbox, which need not exist.
 func FolderOf(home, id string) Folder { return Folder(filepath.Join(home, "gateway", id)) }
 
-// Record is what a gateway enforces, and for whom.
+// Record is what a gateway enforces and carries, and for whom.
 type Record struct {
-	Owner string   `json:"owner"`
-	Allow []string `json:"allow"`
-	Deny  []string `json:"deny"`
+	Owner string `json:"owner"`
+
+	// Without Allowlist there is no proxy.
+	Allowlist bool     `json:"allowlist"`
+	Allow     []string `json:"allow"`
+	Deny      []string `json:"deny"`
+
+	Ports []Port `json:"ports,omitempty"`
+	Links []Link `json:"links,omitempty"`
+
+	// SharedLoopback says that the sandbox's loopback is the host's.
+	SharedLoopback bool `json:"shared_loopback,omitempty"`
 
 	// Suspended rules are being replaced, and no gateway may start under them.
 	Suspended bool `json:"suspended,omitempty"`
@@ -40,7 +49,7 @@ type Record struct {
 
 // SameRules reports whether two records list the same rules.
 func (r Record) SameRules(other Record) bool {
-	return slices.Equal(r.Allow, other.Allow) && slices.Equal(r.Deny, other.Deny)
+	return r.Allowlist == other.Allowlist && slices.Equal(r.Allow, other.Allow) && slices.Equal(r.Deny, other.Deny)
 }
 
 // Record returns nil if there is none.

@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,7 +13,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sbx-provisioner/sbx/sdk/internal/duplex"
 	"github.com/sbx-provisioner/sbx/sdk/internal/hostrule"
 	"github.com/sbx-provisioner/sbx/sdk/internal/proxy"
 )
@@ -66,31 +64,41 @@ func (c *Child) Exit(report []byte) {
 	os.Exit(0)
 }
 
-// Claim takes the gateway's lock for the rest of this process's life, and
-// returns the proxy for the folder's rules.
-func (f Folder) Claim() (serve func(context.Context, func() (duplex.Conn, error)) error, err error) {
+// InForce returns what a gateway is to serve.
+func (f Folder) InForce() (Record, error) {
 	record, err := f.Record()
 	if err != nil {
-		return nil, err
+		return Record{}, err
 	}
 	if record == nil || record.Suspended {
-		return nil, errors.New("no rules are in force")
+		return Record{}, errors.New("no rules are in force")
 	}
-	rules, err := hostrule.Parse(record.Allow, record.Deny)
-	if err != nil {
-		return nil, err
-	}
+	return *record, nil
+}
+
+// Claim takes the gateway's lock for the rest of this process's life. That
+// tells others that it is serving, so its ports must be open by then.
+func (f Folder) Claim() error {
 	// A bare descriptor, which no finaliser can close.
 	fd, err := unix.Open(f.path(lockFile), unix.O_RDWR|unix.O_CREAT|unix.O_CLOEXEC, 0o600)
 	if err == nil {
 		err = unix.FcntlFlock(uintptr(fd), unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
 	}
 	if err != nil {
-		return nil, fmt.Errorf("locking %s: %w", f.path(lockFile), err)
+		return fmt.Errorf("locking %s: %w", f.path(lockFile), err)
+	}
+	return nil
+}
+
+// Proxy returns the proxy for a record's rules, which logs to the folder.
+func (f Folder) Proxy(record Record) (*proxy.Proxy, error) {
+	rules, err := hostrule.Parse(record.Allow, record.Deny)
+	if err != nil {
+		return nil, err
 	}
 	log := &refusalLog{folder: f}
 	log.entries, _ = f.Refusals() // a damaged log starts anew
-	return proxy.New(rules, log.add).Serve, nil
+	return proxy.New(rules, log.add), nil
 }
 
 // closeInherited closes what sbx's ancestors left open, whose pipes and locks a

@@ -1,0 +1,141 @@
+package sdk
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+
+	"github.com/sbx-provisioner/sbx/sdk/internal/gateway"
+)
+
+// describeGateway words the capabilities that were declared by [SupportedByGateway].
+func describeGateway(host Host) Host {
+	host.Capabilities = maps.Clone(host.Capabilities)
+	for capability, detail := range map[Capability]string{
+		CapPorts: "a gateway that listens on this machine's loopback",
+		CapLinks: "a private socket between two gateways",
+	} {
+		if support := host.Support(capability); support.byGateway {
+			support.Detail = detail
+			host.Capabilities[capability] = support
+		}
+	}
+	return host
+}
+
+// checkPortsAndLinks refuses what no machine could carry out.
+func checkPortsAndLinks(record gateway.Record) error {
+	names, onHost, inside := map[string]bool{}, map[uint16]string{}, map[uint16]string{}
+	if record.Allowlist {
+		inside[gatewayPort] = "the allowlist's proxy"
+	}
+	if record.SharedLoopback {
+		onHost = inside
+	}
+	for _, port := range record.Ports {
+		switch {
+		case port.Name == "" || names[port.Name]:
+			return Errorf(CodeInvalid, "port %q needs a name of its own", port.Name)
+		case port.Port == 0:
+			return Errorf(CodeInvalid, "port %q: 0 is not a port from 1 to 65535", port.Name)
+		case record.Allowlist && port.Port == gatewayPort:
+			return Errorf(CodeInvalid, "port %q: %d belongs to %s; choose another port", port.Name, port.Port, inside[port.Port])
+		}
+		names[port.Name], inside[port.Port] = true, fmt.Sprintf("port %q", port.Name)
+	}
+	for _, port := range record.Ports {
+		if port.Free || record.SharedLoopback && port.HostPort == port.Port {
+			continue
+		}
+		if other, taken := onHost[port.HostPort]; taken {
+			return Errorf(CodeInvalid, "port %q: %d on this machine belongs to %s; choose another host_port", port.Name, port.HostPort, other)
+		}
+		onHost[port.HostPort] = fmt.Sprintf("port %q", port.Name)
+	}
+	for _, link := range record.Links {
+		switch other, taken := inside[link.Port]; {
+		case link.Port == 0:
+			return Errorf(CodeInvalid, "link %q: 0 is not a port from 1 to 65535", link.Name)
+		case link.To == "":
+			return Errorf(CodeInvalid, "link %q names no port to lead to", link.Name)
+		case taken:
+			return Errorf(CodeInvalid, "link %q: %d in the sandbox belongs to %s; give the link another port", link.Name, link.Port, other)
+		case link.Sandbox != "":
+			if err := checkName("sandbox id", link.Sandbox); err != nil {
+				return fmt.Errorf("link %q: %w", link.Name, err)
+			}
+		}
+		inside[link.Port] = fmt.Sprintf("link %q", link.Name)
+	}
+	return nil
+}
+
+// checkHostPorts refuses a record that needs a port of this machine that is
+// taken, other than by current, which may be nil.
+func (b *servedBackend) checkHostPorts(record gateway.Record, current *gateway.Record) error {
+	try := func(number uint16) error {
+		if current != nil && current.Occupies(number) {
+			return nil
+		}
+		listener, err := gateway.Bind(number)
+		if err != nil {
+			return err
+		}
+		return listener.Close()
+	}
+	for _, port := range record.Ports {
+		if port.Free {
+			continue
+		}
+		if err := try(port.HostPort); err != nil {
+			return Errorf(CodeInvalid, "%w", &gateway.BindError{Port: port, Err: err})
+		}
+	}
+	if !record.SharedLoopback {
+		return nil
+	}
+	for _, link := range record.Links {
+		err := try(link.Port)
+		if link.Sandbox != "" {
+			// A record that cannot be read is its own sandbox's trouble.
+			if target, _ := gateway.FolderOf(b.config.Home, link.Sandbox).Record(); target != nil && record.Collides(link, *target) {
+				err = errors.New("the link's target has it")
+			}
+		}
+		if err != nil {
+			return Errorf(CodeInvalid, `link %q cannot have port %d (%w): with an open network, the sandbox's loopback is this machine's; give the link another port, or use network.mode = "allowlist"`, link.Name, link.Port, err)
+		}
+	}
+	return nil
+}
+
+// admit is the last check before a Create or an Update changes anything.
+func (b *servedBackend) admit(held *gateway.Hold, record gateway.Record, old *gateway.Record) error {
+	for _, link := range record.Links {
+		if link.Sandbox == "" {
+			return Errorf(CodeInvalid, "link %q names no sandbox; create its target first", link.Name)
+		}
+	}
+	running, err := held.Running()
+	if err != nil {
+		return err
+	}
+	if old != nil && !running && !old.SharedLoopback {
+		old = nil // whoever has its ports now is somebody else
+	}
+	return b.checkHostPorts(record, old)
+}
+
+// withEndpoints adds the ports that a gateway has opened to a backend's own.
+func withEndpoints(sandbox Sandbox, record gateway.Record) Sandbox {
+	endpoints := map[string]Endpoint{}
+	maps.Copy(endpoints, sandbox.Ports)
+	for _, port := range record.Ports {
+		if port.HostPort != 0 {
+			address := fmt.Sprint("127.0.0.1:", port.HostPort)
+			endpoints[port.Name] = Endpoint{URL: "http://" + address, Address: address}
+		}
+	}
+	sandbox.Ports = endpoints
+	return sandbox
+}

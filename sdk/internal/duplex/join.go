@@ -1,0 +1,46 @@
+package duplex
+
+import (
+	"io"
+	"sync"
+)
+
+// Join carries each connection's bytes to the other until both directions have
+// ended, and closes them. If one breaks, the other is reset.
+func Join(a, b Conn) {
+	closeBoth := sync.OnceFunc(func() {
+		// One Close may wait for its peer, which must not hold up the other.
+		var closing sync.WaitGroup
+		closing.Go(func() { _ = a.Close() })
+		_ = b.Close()
+		closing.Wait()
+	})
+	pass := func(to, from Conn) {
+		source := &watchedReader{Reader: from}
+		switch _, err := io.Copy(to, source); {
+		case err == nil:
+			_ = to.CloseWrite() // if it is broken, its reader finds out
+		case source.broken:
+			closeBoth()
+		default:
+			// A peer that has stopped reading may still have said why.
+		}
+	}
+	var passing sync.WaitGroup
+	passing.Go(func() { pass(a, b) })
+	pass(b, a)
+	passing.Wait()
+	closeBoth()
+}
+
+// watchedReader tells a copy that failed to read from one that failed to write.
+type watchedReader struct {
+	io.Reader
+	broken bool
+}
+
+func (r *watchedReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	r.broken = err != nil && err != io.EOF //nolint:errorlint // a wrapped EOF is a failure, not an end
+	return n, err
+}
