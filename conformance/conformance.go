@@ -96,7 +96,8 @@ func checks() []check {
 		pluginChecks(), capabilityChecks(), lifecycleChecks(), ownerChecks(), recoveryChecks(), restartChecks(),
 		execChecks(), envChecks(), streamChecks(), processChecks(), terminalChecks(),
 		fileChecks(), pathChecks(), archiveChecks(), codeChecks(),
-		levelChecks(), networkChecks(), allowlistChecks(), limitChecks(), sealChecks(), mountChecks(), lifetimeChecks(),
+		levelChecks(), networkChecks(), allowlistChecks(), portChecks(), limitChecks(), sealChecks(), mountChecks(), lifetimeChecks(),
+		serviceChecks(), cacheChecks(),
 	)
 }
 
