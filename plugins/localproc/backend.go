@@ -18,6 +18,7 @@ import (
 type backend struct {
 	root       string
 	stateHome  string // sbx's own folder
+	caches     cacheStore
 	unconfined bool
 
 	probed atomic.Pointer[confinement]
@@ -127,6 +128,7 @@ func (b *backend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
 	case owner != req.Ref.Owner:
 		return x.errForeign()
 	}
+	b.caches.touchAll(x)
 	return x.destroy(ctx)
 }
 
@@ -183,6 +185,7 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 		if err := b.check(ctx, spec); err != nil {
 			return sdk.Sandbox{}, err
 		}
+		b.caches.touchAll(x)
 		// In this order, a guest that runs has the recorded policy.
 		if current.needsRestart(spec) {
 			err = x.stop(ctx)

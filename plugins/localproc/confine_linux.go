@@ -103,6 +103,11 @@ func (s *stage) withMounts(x box, spec boxSpec, v view, executable string, plan 
 			mounts = append(mounts, mount{mountLink, l.path, l.target})
 		}
 	}
+	caches, err := v.caches.mounts(spec)
+	if err != nil {
+		return err
+	}
+	mounts = append(mounts, caches...)
 	mounts = append(mounts, identityFiles(x.id, spec.openNetwork())...)
 	slices.SortStableFunc(mounts, func(a, b mount) int {
 		return cmp.Compare(strings.Count(a.Target, "/"), strings.Count(b.Target, "/"))

@@ -52,6 +52,9 @@ const stopGrace = 5 * time.Second
 
 // start runs the guest of a held sandbox, detached from this process.
 func (b *backend) start(ctx context.Context, x box, held hold, spec boxSpec) error {
+	if err := b.readyCaches(ctx, x, spec); err != nil {
+		return err
+	}
 	if needsScope(spec) {
 		return b.startInScope(ctx, x, held, spec)
 	}

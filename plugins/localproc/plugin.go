@@ -58,5 +58,9 @@ func (plugin) Configure(_ context.Context, req sdk.ConfigureRequest) (sdk.Backen
 	if !filepath.IsAbs(root) {
 		return nil, sdk.Errorf(sdk.CodeInvalid, "localproc's root, %q, is not an absolute path; set root or SBX_HOME to one", root)
 	}
-	return &backend{root: filepath.Clean(root), stateHome: req.Home, unconfined: settings.Unconfined}, nil
+	caches, err := findCacheStore(req.Home, root)
+	if err != nil {
+		return nil, err
+	}
+	return &backend{root: filepath.Clean(root), stateHome: req.Home, caches: caches, unconfined: settings.Unconfined}, nil
 }

@@ -42,6 +42,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 		sdk.CapDial:                found.levels,
 		sdk.CapPorts:               found.levels,
 		sdk.CapLinks:               found.levels,
+		sdk.CapCaches:              found.levels,
 		sdk.CapServiceImages:       sdk.Unsupported("localproc runs no images", "give the service a command, or use the Docker backend"),
 		sdk.CapTTL:                 sdk.Supported("a timer in the guest"),
 		sdk.CapKeepAlive:           sdk.Supported("a timer in the guest"),
@@ -58,13 +59,14 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 		capabilities[sdk.CapNetworkAllowlist] = sdk.SupportedByGateway()
 		capabilities[sdk.CapMount] = mountSupport()
 		capabilities[sdk.CapServices] = sdk.Supported("processes that the guest supervises")
+		capabilities[sdk.CapCaches] = sdk.Supported("bind mounts from " + string(b.caches))
 		capabilities[sdk.CapDial] = sdk.Supported("through the guest")
 		capabilities[sdk.CapPorts], capabilities[sdk.CapLinks] = sdk.SupportedByGateway(), sdk.SupportedByGateway()
 	case found.levels.Available:
 		declined := sdk.Unsupported(found.namespaces.Detail, "use the Docker backend, or "+found.namespaces.Fix)
 		capabilities[sdk.CapNetworkNone] = sdk.Supported("seccomp, which allows no IP socket, not even for loopback")
 		capabilities[sdk.CapNetworkAllowlist], capabilities[sdk.CapMount] = declined, declined
-		for _, capability := range []sdk.Capability{sdk.CapServices, sdk.CapDial, sdk.CapPorts, sdk.CapLinks} {
+		for _, capability := range []sdk.Capability{sdk.CapServices, sdk.CapDial, sdk.CapPorts, sdk.CapLinks, sdk.CapCaches} {
 			capabilities[capability] = declined
 		}
 	}

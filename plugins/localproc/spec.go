@@ -18,6 +18,8 @@ type boxSpec struct {
 	Policy sdk.Policy `json:"policy"`
 	Mount  *sdk.Mount `json:"mount,omitempty"`
 
+	Caches []sdk.Cache `json:"caches,omitempty"`
+
 	Lifetime  sdk.Lifetime `json:"lifetime,omitzero"`
 	CreatedAt time.Time    `json:"created_at,omitzero"`
 
@@ -53,7 +55,7 @@ func (s boxSpec) needsRestart(next boxSpec) bool {
 }
 
 func decodeSpec(from sdk.Spec) (boxSpec, error) {
-	spec := boxSpec{Policy: from.Policy, Lifetime: from.Lifetime}
+	spec := boxSpec{Policy: from.Policy, Lifetime: from.Lifetime, Caches: append([]sdk.Cache(nil), from.Caches...)}
 	if from.Mount != nil {
 		spec.Mount = &sdk.Mount{Source: from.Mount.Source, Guards: append([]sdk.Guard(nil), from.Mount.Guards...)}
 	}
@@ -108,6 +110,9 @@ func (b *backend) check(ctx context.Context, spec boxSpec) error {
 		return sdk.Errorf(sdk.CodeInvalid, "limits.cpu is %v, and the least that the kernel can give is 0.001", cpu)
 	}
 	view, err := b.view(spec)
+	if err == nil {
+		err = checkCaches(spec, view)
+	}
 	if err != nil {
 		return err
 	}
@@ -126,6 +131,8 @@ func (b *backend) checkUnconfined(spec boxSpec) error {
 		problem = "which could leave their cgroups; remove the limits"
 	case spec.Mount != nil:
 		problem = "from which a mounted folder's files cannot be protected; leave mount out"
+	case len(spec.Caches) > 0:
+		problem = "which have no mounts to put a cache at its path; remove the cache"
 	default:
 		return nil
 	}

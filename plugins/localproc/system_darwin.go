@@ -38,6 +38,7 @@ func checkLimits(context.Context, boxSpec) error  { return nil }
 func needsScope(boxSpec) bool                     { return false }
 func (box) removeCgroups(context.Context) error   { return nil }
 func giveToSandbox(string, isolation) error       { return nil }
+func adoptCache(string) error                     { return nil }
 func checkShared(boxSpec, view) error             { return nil }
 func mountSupport() sdk.Support                   { return sdk.Support{} }
 func confinementWarnings(boxSpec) []string        { return nil }

@@ -24,6 +24,7 @@ const scopeWord = "__localproc-scope"
 // scopeOrders are what the process in the scope needs to start a sandbox.
 type scopeOrders struct {
 	Root, StateHome, ID string
+	Caches              cacheStore
 	Spec                boxSpec
 }
 
@@ -84,7 +85,7 @@ func (b *backend) startInScope(ctx context.Context, x box, held hold, spec boxSp
 	defer starter.close()
 	starter.Args, starter.SysProcAttr = inScope("sbx sandbox "+x.id, executable, scopeWord), &syscall.SysProcAttr{}
 	if starter.Path, err = exec.LookPath(starter.Args[0]); err == nil {
-		err = starter.feed(scopeOrders{Root: b.root, StateHome: b.stateHome, ID: x.id, Spec: spec})
+		err = starter.feed(scopeOrders{Root: b.root, StateHome: b.stateHome, ID: x.id, Caches: b.caches, Spec: spec})
 	}
 	if err == nil {
 		err = starter.launch(ctx, held.dir)
@@ -119,6 +120,6 @@ func startFromScope() error {
 			}
 		}
 	}
-	b := &backend{root: orders.Root, stateHome: orders.StateHome}
+	b := &backend{root: orders.Root, stateHome: orders.StateHome, caches: orders.Caches}
 	return b.startHere(context.Background(), b.box(orders.ID), hold{dir: os.NewFile(heldFD, "hold")}, orders.Spec)
 }

@@ -37,7 +37,8 @@ type view struct {
 	areas []area
 	links []link
 
-	secret []string    // sbx's state and every sandbox's files
+	caches cacheStore
+	secret []string    // sbx's state, every sandbox's files and every cache
 	guards []sdk.Guard // of a mounted workspace
 }
 
@@ -60,11 +61,14 @@ type link struct {
 }
 
 func (b *backend) view(spec boxSpec) (view, error) {
-	var v view
+	v := view{caches: b.caches}
 	for _, path := range []string{b.stateHome, b.root} {
 		if actual, _, err := trace(path); err == nil && path != "" {
 			v.secret = append(v.secret, actual)
 		}
+	}
+	if actual, _, err := trace(string(b.caches)); err == nil && b.caches != "" && !slices.ContainsFunc(v.secret, containerOf(actual)) {
+		v.secret = append(v.secret, actual)
 	}
 	system := systemPaths
 	if spec.openNetwork() {

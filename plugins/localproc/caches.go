@@ -1,0 +1,214 @@
+package localproc
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const (
+	cacheDirVariable = "SBX_CACHE_DIR"
+
+	// cachesDir keeps the caches apart from whatever else their parent holds.
+	cachesDir = "localproc-caches"
+
+	// What the folder of one cache holds.
+	dataDir  = "data"  // all that a sandbox sees
+	usersDir = "users" // a file for each sandbox that has had it, with the path of its workspace
+
+	// removedPrefix cannot begin a key.
+	removedPrefix = ".removed-"
+)
+
+var _ sdk.CacheKeeper = (*backend)(nil)
+
+// cacheStore is the folder that holds a folder for each key. Backends with
+// different roots may share one. A flock on it guards who has which cache.
+type cacheStore string
+
+func findCacheStore(stateHome, root string) (cacheStore, error) {
+	parent, err := filepath.Abs(cmp.Or(os.Getenv(cacheDirVariable), stateHome, root))
+	if err != nil {
+		return "", sdk.Errorf(sdk.CodeInvalid, "finding the folder for caches: %w; set %s to an absolute path", err, cacheDirVariable)
+	}
+	return cacheStore(filepath.Join(parent, cachesDir)), nil
+}
+
+func (c cacheStore) path(elements ...string) string {
+	return filepath.Join(string(c), filepath.Join(elements...))
+}
+
+func isCacheKey(key string) bool {
+	return key != "" && len(key) <= 63 && strings.Trim(key, "-") == key && strings.Trim(key, "abcdefghijklmnopqrstuvwxyz0123456789-") == ""
+}
+
+func checkCacheKey(key string) error {
+	if isCacheKey(key) {
+		return nil
+	}
+	return sdk.Errorf(sdk.CodeInvalid, "the cache key %q is not 1 to 63 lower-case letters, digits and inner hyphens", key)
+}
+
+func (c cacheStore) make() error { return os.MkdirAll(string(c), 0o700) }
+
+func (c cacheStore) hold(ctx context.Context) (hold, error) {
+	dir, err := os.OpenFile(string(c), os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err == nil {
+		err = lock(ctx, dir)
+	}
+	return hold{dir: dir}, err
+}
+
+// lend readies the caches of a sandbox whose spec is recorded. From then on
+// none of them can be removed.
+func (c cacheStore) lend(ctx context.Context, x box, spec boxSpec) error {
+	made := c.make()
+	held, err := c.hold(ctx)
+	if err != nil {
+		return sdk.Errorf(sdk.CodeUnavailable, "opening the folder for caches: %w; check %s", cmp.Or(made, err), cacheDirVariable)
+	}
+	defer held.release()
+	for _, cache := range spec.Caches {
+		if err := c.lendOne(cache.Key, x); err != nil {
+			return sdk.Errorf(sdk.CodeUnavailable, "preparing the cache %s: %w; make %s your own, or remove it", cache.Key, err, c.path(cache.Key))
+		}
+	}
+	return nil
+}
+
+func (c cacheStore) lendOne(key string, x box) error {
+	for _, dir := range []string{c.path(key), c.path(key, usersDir), c.path(key, dataDir)} {
+		// A restored archive may hold anything.
+		if err := os.Mkdir(dir, 0o700); err != nil && !isFolder(dir) {
+			return fmt.Errorf("making a folder: %w", err)
+		}
+	}
+	if err := adoptCache(c.path(key, dataDir)); err != nil {
+		return err
+	}
+	users, err := os.OpenRoot(c.path(key, usersDir))
+	if err != nil {
+		return err
+	}
+	defer users.Close()
+	_, former := c.users(key)
+	for _, name := range former {
+		_ = users.Remove(name) // one that stays counts for nothing
+	}
+	name := fmt.Sprintf("%.16x", sha256.Sum256([]byte(x.workspace())))
+	if err := users.WriteFile(name, []byte(x.workspace()), 0o600); err != nil {
+		return err
+	}
+	c.touch(key)
+	return nil
+}
+
+func isFolder(path string) bool {
+	info, err := os.Lstat(path)
+	return err == nil && info.IsDir()
+}
+
+// touch records a use. If it cannot, the cache only looks older.
+func (c cacheStore) touch(key string) { _ = os.Chtimes(c.path(key, usersDir), time.Time{}, time.Now()) }
+
+// touchAll is for a sandbox that is about to give its caches up.
+func (c cacheStore) touchAll(x box) {
+	spec, _ := x.readSpec()
+	for _, cache := range spec.Caches {
+		c.touch(cache.Key)
+	}
+}
+
+// users returns the ids of the sandboxes that have a cache, and the files of
+// those that no longer do. Their specs decide, so no crash leaves a cache stuck.
+func (c cacheStore) users(key string) (ids, former []string) {
+	entries, _ := os.ReadDir(c.path(key, usersDir))
+	for _, entry := range entries {
+		var workspace []byte
+		if entry.Type().IsRegular() {
+			workspace, _ = os.ReadFile(c.path(key, usersDir, entry.Name()))
+		}
+		x := box{root: filepath.Dir(string(workspace)), id: filepath.Base(string(workspace))}
+		spec, err := x.readSpec()
+		unreadable := err != nil && !errors.Is(err, errIncomplete)
+		if unreadable || slices.ContainsFunc(spec.Caches, func(cache sdk.Cache) bool { return cache.Key == key }) {
+			ids = append(ids, x.id)
+		} else {
+			former = append(former, entry.Name())
+		}
+	}
+	return ids, former
+}
+
+func (b *backend) Caches(context.Context) ([]sdk.CacheInfo, error) {
+	entries, err := os.ReadDir(string(b.caches))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, sdk.Errorf(sdk.CodeUnavailable, "listing caches: %w", err)
+	}
+	var caches []sdk.CacheInfo
+	for _, entry := range entries {
+		key := entry.Name()
+		if !entry.IsDir() || !isCacheKey(key) {
+			continue
+		}
+		info, err := os.Lstat(b.caches.path(key, usersDir))
+		if err != nil {
+			info, err = entry.Info()
+		}
+		if err != nil {
+			continue // it has just been removed
+		}
+		cache := sdk.CacheInfo{Key: key, Location: b.caches.path(key, dataDir), LastUsed: info.ModTime()}
+		if ids, _ := b.caches.users(key); len(ids) > 0 {
+			cache.InUse, cache.LastUsed = true, time.Now()
+		}
+		caches = append(caches, cache)
+	}
+	return caches, nil
+}
+
+func (b *backend) RemoveCache(ctx context.Context, req sdk.RemoveCacheRequest) error {
+	if err := checkCacheKey(req.Key); err != nil {
+		return err
+	}
+	if err := b.caches.withdraw(ctx, req.Key); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("removing the cache %s: %w", req.Key, err)
+	}
+	// Outside the lock, since it is slow. This also finishes removals that were cut off.
+	entries, _ := os.ReadDir(string(b.caches))
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), removedPrefix) {
+			continue
+		}
+		if err := removeTree(b.caches.path(entry.Name())); err != nil && strings.HasPrefix(entry.Name(), removedPrefix+req.Key+".") {
+			return fmt.Errorf("removing the files of the cache %s: %w", req.Key, err)
+		}
+	}
+	return nil
+}
+
+// withdraw frees a key in one step, so that no sandbox gets half of a cache.
+func (c cacheStore) withdraw(ctx context.Context, key string) error {
+	held, err := c.hold(ctx)
+	if err != nil {
+		return err
+	}
+	defer held.release()
+	if ids, _ := c.users(key); len(ids) > 0 {
+		return sdk.Errorf(sdk.CodeDenied, "sandbox %s has it; destroy that first", ids[0])
+	}
+	return os.Rename(c.path(key), c.path(removedPrefix+key+"."+rand.Text()))
+}
