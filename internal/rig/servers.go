@@ -35,7 +35,7 @@ if [ "$(id -u)" = 0 ]; then
   exec su -p -s /bin/sh -- nobody -c 'exec "$0" "$@"' /entrypoint "$@"
 fi
 `
-	postgresSetup = `user=${POSTGRES_USER:-postgres}
+	postgresStart = `user=${POSTGRES_USER:-postgres}
 database=${POSTGRES_DB:-$user}
 if [ ! -s "$PGDATA/PG_VERSION" ]; then
   : "${POSTGRES_PASSWORD:?must be set for a new database}"
@@ -45,6 +45,10 @@ if [ ! -s "$PGDATA/PG_VERSION" ]; then
   echo "listen_addresses = '*'" >>"$PGDATA/postgresql.conf"
   [ "$database" = postgres ] || echo "CREATE DATABASE \"$database\"" | postgres --single -F postgres >/dev/null
 fi
+# The official image stops on SIGINT, which waits for no client. An import cannot set that.
+trap 'kill -INT $!; wait $!; exit' TERM
+"$@" &
+wait $! || exit
 `
 )
 
@@ -52,7 +56,7 @@ fi
 type serverImage struct {
 	server   string   // the program that the entrypoint prepares for
 	folders  string   // that it writes to, as shell words
-	setup    string   // shell lines that run before it, as its user
+	start    string   // shell lines that start it, as its user
 	programs []string // which need their libraries
 	files    []string // and folders
 	changes  []string
@@ -69,10 +73,10 @@ func postgresImage() (serverImage, error) {
 		programs = append(programs, filepath.Join(bin, name))
 	}
 	return serverImage{
-		server: "postgres", folders: `"$PGDATA" /var/run/postgresql`, setup: postgresSetup, programs: programs,
+		server: "postgres", folders: `"$PGDATA" /var/run/postgresql`, start: postgresStart, programs: programs,
 		files: []string{"/usr/share/postgresql/" + filepath.Base(filepath.Dir(bin)), "/usr/share/zoneinfo"},
 		changes: []string{
-			"ENV PATH=" + bin + ":/usr/bin:/bin", "ENV PGDATA=/var/lib/postgresql/data", "VOLUME /var/lib/postgresql/data", "STOPSIGNAL SIGINT",
+			"ENV PATH=" + bin + ":/usr/bin:/bin", "ENV PGDATA=/var/lib/postgresql/data", "VOLUME /var/lib/postgresql/data",
 		},
 	}, nil
 }
@@ -82,7 +86,7 @@ func redisImage() (serverImage, error) {
 		return serverImage{}, errors.New("redis-server is not installed")
 	}
 	return serverImage{
-		server: "redis-server", folders: "/data", programs: []string{"/usr/bin/redis-server", "/usr/bin/redis-cli"},
+		server: "redis-server", folders: "/data", start: `exec "$@"`, programs: []string{"/usr/bin/redis-server", "/usr/bin/redis-cli"},
 		changes: []string{"ENV PATH=/usr/bin:/bin", "VOLUME /data", "WORKDIR /data"},
 	}, nil
 }
@@ -113,7 +117,7 @@ func (s serverImage) write(archive *tar.Writer) error {
 	if err != nil {
 		return fmt.Errorf("listing the libraries of %s: %w", s.server, err)
 	}
-	c := copier{archive: archive, copied: map[string]bool{"/": true}}
+	c := copier{archive: archive, copied: map[string]bool{"/": true, "/usr": true, "/usr/bin": true}} // Busybox has these
 	for _, library := range regexp.MustCompile(`(/\S+) \(0x`).FindAllSubmatch(linked, -1) {
 		programs = append(programs, string(library[1]))
 	}
@@ -132,7 +136,7 @@ func (s serverImage) write(archive *tar.Writer) error {
 		}))
 	}
 	shebang, rest, _ := strings.Cut(entrypointHead, "\n")
-	script := shebang + "\nserver=" + s.server + "\n" + strings.ReplaceAll(rest, "$folders", s.folders) + s.setup + `exec "$@"` + "\n"
+	script := shebang + "\nserver=" + s.server + "\n" + strings.ReplaceAll(rest, "$folders", s.folders) + s.start
 	return errors.Join(err, c.add("/entrypoint", []byte(script)))
 }
 
