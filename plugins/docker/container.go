@@ -65,7 +65,7 @@ type blueprint struct {
 
 // shape identifies what only a new container can change.
 func (s spec) shape() string {
-	return digestOf([]any{s.options, s.policy.Level, s.policy.Network, s.lifetime, s.guardKinds()})
+	return digestOf([]any{s.options, s.policy.Level, s.policy.Network, s.lifetime, s.guardKinds()}) + s.cacheShape()
 }
 
 func (p blueprint) user() string { return cmp.Or(p.bound.User, p.User, p.origin.User) }
@@ -182,6 +182,9 @@ func (p blueprint) folders() map[string]bool {
 	for _, t := range p.Tmpfs {
 		delete(folders, t.Target)
 	}
+	for _, cache := range p.cacheMounts() {
+		maps.DeleteFunc(folders, func(target string, _ bool) bool { return within(target, cache.Target) })
+	}
 	return folders
 }
 
@@ -211,7 +214,7 @@ func (p blueprint) hostConfig() *container.HostConfig {
 		NetworkMode: "none", IpcMode: container.IPCModePrivate, Init: new(false), ReadonlyRootfs: p.strict(),
 		SecurityOpt: []string{noNewPrivileges}, CapAdd: p.CapAdd, Runtime: p.Runtime, ShmSize: p.ShmSize,
 		Resources: resources(p.policy.Limits),
-		Mounts:    append(slices.Concat(p.volumes(), p.bound.Mounts), p.guest.mount(true)),
+		Mounts:    append(slices.Concat(p.volumes(), p.bound.Mounts, p.cacheMounts()), p.guest.mount(true)),
 		Tmpfs:     map[string]string{privatePath: "size=64k,mode=700"},
 	}
 	if p.policy.Network.Mode == sdk.NetworkOpen {

@@ -91,6 +91,9 @@ func (b *backend) launch(ctx context.Context, e *engine, p blueprint) (sandbox s
 	if err := b.provideGuest(ctx, e, p.claim, p.guest); err != nil {
 		return sandbox, err
 	}
+	if err := b.prepareCaches(ctx, e, p); err != nil {
+		return sandbox, err
+	}
 	// Only Linux can share a socket with a Linux container.
 	share := b.settings.Transport == transportSocket || b.settings.Transport == transportAuto && runtime.GOOS == "linux" && !b.cannotShare.Load()
 	sandbox, err = b.assemble(ctx, e, p, share)
@@ -113,10 +116,11 @@ func (b *backend) launch(ctx context.Context, e *engine, p blueprint) (sandbox s
 
 // homeFor returns the folder that stays writable as the user's home, or "" for
 // a sandbox whose root has always been writable. A mounted folder's owner gets
-// one at every level, since the image is unlikely to know that user.
+// one at every level, since the image is unlikely to know that user. So does
+// a user with caches, which need a folder that can be prepared.
 func (b *backend) homeFor(ctx context.Context, e *engine, p blueprint) (home string, err error) {
 	stranger := p.mount != nil && !strings.HasPrefix(p.bound.User, "0:")
-	if home := p.previous.labels[labelHome]; home != "" || !p.strict() && !stranger {
+	if home := p.previous.labels[labelHome]; home != "" || !p.strict() && !stranger && len(p.given.Caches) == 0 {
 		return home, nil
 	}
 	if home = p.origin.variables()["HOME"]; home == "" {

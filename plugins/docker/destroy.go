@@ -165,6 +165,7 @@ func (b *backend) removeParts(ctx context.Context, e *engine, ref sdk.Ref, found
 	if err != nil {
 		return err
 	}
+	b.noteUse(cacheKeys(found.boxes)...)
 	found.volumes = slices.AppendSeq(found.volumes, maps.Keys(found.serviceVolumes))
 	// Services go first: Podman keeps a container whose namespaces another has.
 	for _, x := range slices.Backward(slices.Concat(found.boxes, found.services)) {

@@ -57,6 +57,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 			sdk.CapDial:                sdk.Supported("the guest, on the container's loopback"),
 			sdk.CapServices:            sdk.Supported("processes of the guest"),
 			sdk.CapServiceImages:       sdk.Supported("containers on the sandbox's loopback"),
+			sdk.CapCaches:              sdk.Supported("volumes that no sandbox owns"),
 			sdk.CapStop:                sdk.Supported("stopping the container"),
 			sdk.CapUpdate:              sdk.Supported("a new container with the same files"),
 			sdk.CapTerminal:            sdk.Supported("a pseudo-terminal in the container"),

@@ -128,7 +128,7 @@ func parseSpec(from sdk.Spec) (spec, error) {
 	if err := from.Settings.Decode(&s.sandboxSettings); err != nil {
 		return s, err
 	}
-	return s, cmp.Or(s.respellSource(), s.respellTargets(), s.respellOptions(), s.checkPolicy(), s.checkMount())
+	return s, cmp.Or(s.respellSource(), s.respellTargets(), s.respellOptions(), s.checkPolicy(), s.checkMount(), s.checkCaches(spareHome))
 }
 
 func (s *spec) respellSource() error {

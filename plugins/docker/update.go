@@ -95,6 +95,7 @@ func (b *backend) rebuild(ctx context.Context, e *engine, old box, details conta
 	if err := e.stop(ctx, old); err != nil {
 		return err
 	}
+	b.noteUse(cacheKeys([]box{old})...)
 	if !details.HostConfig.ReadonlyRootfs {
 		if p.image, err = e.commit(ctx, old); err != nil {
 			return err

@@ -1,0 +1,126 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/volume"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const (
+	roleCache   = "cache" // a volume with no owner and no id
+	cachePrefix = "sbx-cache-"
+)
+
+func cacheVolume(key string) string { return cachePrefix + key }
+
+func cacheLabels() selector { return selector{labelRole: roleCache} }
+
+func checkCacheKey(key string) error {
+	if !regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`).MatchString(key) {
+		return invalid("%q cannot be a cache's key; use up to 63 lower-case letters, digits and inner hyphens", key)
+	}
+	return nil
+}
+
+// cacheKeys returns those of the caches that containers have.
+func cacheKeys(boxes []box) (keys []string) {
+	for _, x := range boxes {
+		for _, m := range x.mounts {
+			if key, found := strings.CutPrefix(m.Name, cachePrefix); found {
+				keys = append(keys, key)
+			}
+		}
+	}
+	return keys
+}
+
+// useNote is a file whose time is a cache's last use, which the engine does not keep.
+func (b *backend) useNote(key string) string { return filepath.Join(b.home, pluginName, "caches", key) }
+
+// noteUse may fail, since a cache then only looks older than it is.
+func (b *backend) noteUse(keys ...string) {
+	for _, key := range keys {
+		now, note := time.Now(), b.useNote(key)
+		_ = errors.Join(os.MkdirAll(filepath.Dir(note), 0o700), os.WriteFile(note, nil, 0o600), os.Chtimes(note, now, now))
+	}
+}
+
+func (b *backend) Caches(ctx context.Context) ([]sdk.CacheInfo, error) {
+	e, err := b.engine(ctx)
+	if err != nil {
+		return nil, err
+	}
+	listed, err := e.VolumeList(ctx, volume.ListOptions{Filters: cacheLabels().filters()})
+	if err != nil {
+		return nil, e.failed(err, "listing volumes")
+	}
+	users, err := e.containers(ctx, selector{}, func(container.Summary, box) bool { return true })
+	if err != nil {
+		return nil, err
+	}
+	var caches []sdk.CacheInfo
+	inUse := cacheKeys(users)
+	for _, v := range listed.Volumes {
+		key, named := strings.CutPrefix(v.Name, cachePrefix)
+		if !named || !cacheLabels().matches(v.Labels) {
+			continue
+		}
+		cache := sdk.CacheInfo{Key: key, Location: "volume " + v.Name, InUse: slices.Contains(inUse, key)}
+		cache.LastUsed, _ = time.Parse(time.RFC3339, v.CreatedAt) // zero if the engine does not say
+		if cache.InUse {
+			cache.LastUsed = time.Now()
+		} else if note, err := os.Stat(b.useNote(key)); err == nil && note.ModTime().After(cache.LastUsed) {
+			cache.LastUsed = note.ModTime()
+		}
+		caches = append(caches, cache)
+	}
+	slices.SortFunc(caches, func(a, b sdk.CacheInfo) int { return cmp.Compare(a.Key, b.Key) })
+	return caches, nil
+}
+
+func (b *backend) RemoveCache(ctx context.Context, req sdk.RemoveCacheRequest) error {
+	if err := checkCacheKey(req.Key); err != nil {
+		return err
+	}
+	e, err := b.engine(ctx)
+	if err != nil {
+		return err
+	}
+	found, err := e.VolumeInspect(ctx, cacheVolume(req.Key))
+	if err == nil && cacheLabels().matches(found.Labels) {
+		err = e.VolumeRemove(ctx, found.Name, false)
+	}
+	switch {
+	case errdefs.IsConflict(err) || says(err, "in use", "being used"):
+		return sdk.Errorf(sdk.CodeDenied, "a sandbox has the cache %s; destroy that sandbox first", req.Key)
+	case err != nil && !errdefs.IsNotFound(err):
+		return e.failed(err, "removing the cache %s", req.Key)
+	}
+	_ = os.Remove(b.useNote(req.Key)) // one that stays is older than the next volume
+	return nil
+}
+
+// ensureCache makes a cache's volume, unless it is there.
+func (e *engine) ensureCache(ctx context.Context, key string) error {
+	name := cacheVolume(key)
+	made, err := e.VolumeCreate(ctx, volume.CreateOptions{Name: name, Labels: cacheLabels()})
+	if says(err, "already exists") {
+		made, err = e.VolumeInspect(ctx, name)
+	}
+	if err == nil && !cacheLabels().matches(made.Labels) {
+		return invalid("the volume %s is not a cache that sbx made; remove it, or rename the cache", name)
+	}
+	return e.failed(err, "making the cache %s", key)
+}

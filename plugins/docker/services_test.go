@@ -1,0 +1,139 @@
+package docker_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/docker/docker/api/types/container"
+
+	"github.com/sbx-provisioner/sbx/internal/rig"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+func (x *sandbox) runtime() sdk.Runtime {
+	x.t.Helper()
+	runtime := must(x.Connect(x.ctx, x.ref))(x.t)
+	x.t.Cleanup(func() { _ = runtime.Close() })
+	return runtime
+}
+
+func (x *sandbox) serve(name string, image sdk.ServiceImage) {
+	x.t.Helper()
+	check(x.t, x.runtime().StartService(x.ctx, sdk.ServiceRequest{Name: name, Revision: "r1", Image: image}))
+}
+
+func (x *sandbox) services() []sdk.ServiceStatus {
+	x.t.Helper()
+	return must(x.runtime().Services(x.ctx))(x.t)
+}
+
+// awaitOutput returns a service's status once it has written the text.
+func (x *sandbox) awaitOutput(name, text string) (found sdk.ServiceStatus) {
+	x.t.Helper()
+	eventually(x.t, name+" writes "+text, func() bool {
+		for _, found = range x.services() {
+			if found.Name != name {
+				continue
+			}
+			written := strings.Contains(found.Output, text)
+			if !written && !found.Running {
+				x.t.Fatalf("%s ended without writing %q: %+v", name, text, found)
+			}
+			return written
+		}
+		return false
+	})
+	return found
+}
+
+func (x *sandbox) serviceContainer(name string) container.InspectResponse {
+	x.t.Helper()
+	return must(x.engine.ContainerInspect(x.ctx, x.container().Config.Labels["sbx.name"]+".service."+name))(x.t)
+}
+
+func script(line string) sdk.ServiceImage {
+	return sdk.ServiceImage{Name: rig.Busybox, Args: []string{"sh", "-c", line}, Env: map[string]string{"MARK": "x"}, Data: "/data"}
+}
+
+func TestServiceContainerKeepsItsData(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		x := s.create(closed, nil)
+		wantStarts := func(marks string) {
+			t.Helper()
+			x.serve("web", script(`printf $MARK >>/data/starts; httpd -p 127.0.0.1:8080 -h /data; echo up; exec sleep 1000`))
+			equal(t, "the revision", x.awaitOutput("web", "up").Revision, "r1")
+			x.want("printf 'GET /starts HTTP/1.0\\r\\n\\r\\n' | nc 127.0.0.1 8080 | tail -n 1", marks)
+		}
+		wantStarts("x")
+		equal(t, "the number of sandboxes", len(must(s.List(s.ctx, sdk.ListRequest{Owner: s.owner}))(t)), 1)
+
+		// With no sbx to stop it, the service ends with its sandbox.
+		check(t, s.engine.ContainerKill(s.ctx, x.info.BackendID, "KILL"))
+		eventually(t, "both end", func() bool { return !x.serviceContainer("web").State.Running && !x.container().State.Running })
+		must(s.Start(s.ctx, x.ref))(t)
+		equal(t, "the number of services after a restart", len(x.services()), 0)
+		wantStarts("xx")
+
+		x.update(at(sdk.LevelReadOnly), nil)
+		equal(t, "the number of services after an update", len(x.services()), 0)
+		wantStarts("xxx")
+
+		check(t, x.runtime().StopService(s.ctx, sdk.StopServiceRequest{Name: "web", Remove: true}))
+		wantStarts("x")
+		check(t, x.runtime().KillAll(s.ctx))
+		equal(t, "whether it runs after KillAll", x.services()[0].Running, false)
+		x.refuses("nc 127.0.0.1 8080", "refused")
+		must(s.Stop(s.ctx, x.ref))(t) // which leaves Destroy a volume with no container
+	})
+}
+
+func TestServiceMovesBetweenProcessAndContainer(t *testing.T) {
+	x := onDocker(t).create(closed, nil)
+	process := sdk.ServiceRequest{Name: "web", Process: sdk.ExecRequest{Line: "echo process; exec sleep 1001"}}
+	const sleepers = "ps -o args | grep '^sleep 100'"
+	for range 2 {
+		check(t, x.runtime().StartService(x.ctx, process))
+		x.awaitOutput("web", "process")
+		x.want(sleepers+" | grep -c 1002; true", "0")
+		x.serve("web", script("echo container; exec sleep 1002"))
+		x.awaitOutput("web", "container")
+		eventually(t, "only the container runs", func() bool { return x.sh(sleepers+"; true") == "sleep 1002" })
+		equal(t, "the number of services", len(x.services()), 1)
+	}
+}
+
+func TestServiceContainerIsConfined(t *testing.T) {
+	s := onDocker(t)
+	x := s.create(limited(sdk.Limits{Memory: 64 << 20}), object{"compose_project": "shop"})
+	x.serve("probe", script(`grep NoNewPrivs /proc/self/status; ls /proc/$$/root/data && echo own files
+		ls /proc/1/root/; ping -c 1 127.0.0.1; exit 3`))
+	eventually(t, "it exits", func() bool { return !x.services()[0].Running })
+	equal(t, "the exit code", x.services()[0].ExitCode, 3)
+	for _, text := range []string{"NoNewPrivs:\t1", "own files", "/proc/1/root/: Permission denied", "ping: permission denied"} {
+		x.awaitOutput("probe", text)
+	}
+	equal(t, "the project", x.serviceContainer("probe").Config.Labels["com.docker.compose.project"], "shop")
+
+	x.serve("probe", script("exec sleep 1000"))
+	equal(t, "the memory", x.serviceContainer("probe").HostConfig.Memory, 64<<20)
+	x.update(limited(sdk.Limits{Memory: 96 << 20}), object{"compose_project": "shop"})
+	equal(t, "the memory after an update", x.serviceContainer("probe").HostConfig.Memory, 96<<20)
+
+	missing := must(sdk.EncodeSettings(object{"image": "sbx.test/missing", "pull": "never"}))(t)
+	wantError(t, x.runtime().StartService(s.ctx, sdk.ServiceRequest{Name: "probe", Settings: missing}), sdk.CodeInvalid, "sbx.test/missing")
+	equal(t, "whether it runs after a failed change", x.services()[0].Running, true)
+}
+
+func TestServiceContainersOfRealServers(t *testing.T) {
+	x := onDocker(t, rig.PostgresImage, rig.RedisImage).create(closed, object{"image": rig.PostgresImage})
+	x.serve("db", sdk.ServiceImage{
+		Name: rig.PostgresImage, Args: []string{"postgres", "-p", "5433"},
+		Env: map[string]string{"POSTGRES_USER": "app", "POSTGRES_PASSWORD": "secret", "POSTGRES_DB": "shop"},
+	})
+	x.serve("queue", sdk.ServiceImage{Name: rig.RedisImage, Args: []string{"redis-server", "--port", "6380", "--save", ""}})
+	x.awaitOutput("queue", "Ready to accept connections")
+	x.want("printf 'PING\\r\\nQUIT\\r\\n' | nc 127.0.0.1 6380 | head -n 1", "+PONG")
+	x.awaitOutput("db", "ready to accept connections")
+	x.want(`psql -qAt postgres://app:secret@127.0.0.1:5433/shop -c 'CREATE EXTENSION pgcrypto' -c 'SELECT length(gen_random_bytes(4))'`, "4")
+	x.refuses(`psql postgres://app:wrong@127.0.0.1:5433/shop -c ''`, "password authentication failed")
+}
