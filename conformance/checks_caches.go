@@ -1,0 +1,107 @@
+package conformance
+
+import (
+	"context"
+	"slices"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+func cacheChecks() []check {
+	return []check{
+		{"capability/cache", "Creating a sandbox with a cache works if it is declared, and is refused as unsupported if not.", cacheBothWays},
+		{"cache/is-shared-and-kept", "Sandboxes that name a cache share it, others do not see it, and it outlives them until it is removed, which is denied while one has it.", cacheIsSharedAndKept},
+		{"cache/is-writable-when-readonly", "A cache is writable even in a workspace that is not.", cacheIsWritableWhenReadOnly},
+	}
+}
+
+// newCacheKey returns an unused key, whose cache is removed after the sandboxes
+// that the check makes from now on.
+func (t *trial) newCacheKey() string {
+	key := newName()
+	t.cleanup(func(ctx context.Context) error { return t.plugin.RemoveCache(ctx, sdk.RemoveCacheRequest{Key: key}) })
+	return key
+}
+
+func (t *trial) cacheRequest(key, path string) sdk.CreateRequest {
+	req := t.createRequest(t.newRef())
+	req.Spec.Caches = []sdk.Cache{{Key: key, Path: path}}
+	return req
+}
+
+// needCaches skips the check if the backend has no caches under the target's policy.
+func (t *trial) needCaches(spec sdk.Spec) {
+	t.need(sdk.CapCaches)
+	if err := errorOf(t.plugin.Review(t.ctx, sdk.ReviewRequest{Spec: spec})); sdk.CodeOf(err) == sdk.CodeUnsupported {
+		t.end(StatusSkip, "%v", err)
+	}
+}
+
+func (t *trial) wantCache(key, want string) {
+	caches, err := t.plugin.Caches(t.ctx)
+	t.ok("Caches", err)
+	got := "absent"
+	if i := slices.IndexFunc(caches, func(c sdk.CacheInfo) bool { return c.Key == key }); i >= 0 {
+		if got = "unused"; caches[i].InUse {
+			got = "in use"
+		}
+	}
+	equal(t, "the cache", got, want)
+}
+
+func cacheBothWays(t *trial) {
+	req := t.cacheRequest(t.newCacheKey(), "/sbx-conformance/cache")
+	if !t.host.Support(sdk.CapCaches).Available {
+		t.refused("Create", errorOf(t.plugin.Create(t.ctx, req)), sdk.CodeUnsupported)
+		t.wantGone(req.Ref)
+		return
+	}
+	// A backend may offer caches at only some levels.
+	var refusal error
+	for _, req.Spec.Policy = range t.policies() {
+		if refusal = errorOf(t.plugin.Review(t.ctx, sdk.ReviewRequest{Spec: req.Spec})); refusal == nil {
+			t.createWith(t.plugin, req).sh("touch /sbx-conformance/cache/file")
+			return
+		}
+	}
+	t.failf("expected Review to accept a cache under some policy, got %s", describeError(refusal))
+}
+
+func cacheIsSharedAndKept(t *trial) {
+	key := t.newCacheKey()
+	remove := func() error { return t.plugin.RemoveCache(t.ctx, sdk.RemoveCacheRequest{Key: key}) }
+	destroy := func(b *box) { t.ok("Destroy", t.destroy(t.ctx, sdk.DestroyRequest{Ref: b.ref})) }
+	req := t.cacheRequest(key, "~/.cache/"+key)
+	t.needCaches(req.Spec)
+	first, second := t.createWith(t.plugin, req), t.createWith(t.plugin, t.cacheRequest(key, "deep/cache"))
+	first.sh("printf one >~/.cache/" + key + "/file; touch ~/.cache/beside")
+	second.wantOutput("printf two >>deep/cache/file; cat deep/cache/file", "onetwo")
+	t.shared().sh("test ! -e ~/.cache/" + key + "/file")
+
+	destroy(first)
+	if t.host.Support(sdk.CapStop).Available {
+		second.stop()
+	}
+	t.wantCache(key, "in use")
+	t.refused("RemoveCache of a cache that a sandbox has", remove(), sdk.CodeDenied)
+	destroy(second)
+	t.wantCache(key, "unused")
+
+	later := t.createWith(t.plugin, t.cacheRequest(key, "cache"))
+	later.wantOutput("cat cache/file", "onetwo")
+	destroy(later)
+	t.ok("RemoveCache", remove())
+	t.wantCache(key, "absent")
+}
+
+func cacheIsWritableWhenReadOnly(t *trial) {
+	t.need(sdk.CapLevelReadOnly)
+	req := t.cacheRequest(t.newCacheKey(), "build/cache")
+	req.Spec.Policy.Level = sdk.LevelReadOnly
+	t.needCaches(req.Spec)
+	b := t.createWith(t.plugin, req)
+	b.wantOutput("printf yes >build/cache/file; cat build/cache/file", "yes")
+	if b.succeeds("touch build/beside") {
+		t.failf("expected the workspace around the cache to stay read-only, but it wrote there")
+	}
+}
