@@ -106,7 +106,7 @@ func (b *backend) sendCreate(ctx context.Context, req sdk.CreateRequest, plan bl
 		Template: plan.Template, Lifetime: probation, Egress: plan.egress, AutoPause: plan.AutoPause, PublicPorts: plan.PublicPorts,
 		Metadata: map[string]string{
 			keyID: id, keyOwner: req.Ref.Owner, keyName: fmt.Sprintf("%.100s", req.Name), keyAttempt: attempt,
-			keyCreated: time.Now().UTC().Format(time.RFC3339Nano), keyLifetime: encode(req.Spec.Lifetime),
+			keyCreated: time.Now().UTC().Format(time.RFC3339Nano), keyLifetime: encode(req.Spec.Lifetime), keyPorts: encode(req.Spec.Ports),
 			keyTemplate: plan.Template, keyUser: plan.User, keyAutoPause: strconv.FormatBool(plan.AutoPause),
 		},
 	})
@@ -156,7 +156,7 @@ func (b *backend) furnish(ctx context.Context, req sdk.CreateRequest, plan bluep
 	if err := b.link(m).prepare(ctx); err != nil {
 		return sdk.Sandbox{}, fmt.Errorf("preparing template %q: %w", plan.Template, err)
 	}
-	m.notes.Lifetime = req.Spec.Lifetime
+	m.notes.Lifetime, m.notes.Ports = req.Spec.Lifetime, req.Spec.Ports
 	return b.grantLifetime(ctx, m)
 }
 

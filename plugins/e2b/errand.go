@@ -16,14 +16,16 @@ var (
 	commonScript string
 	//go:embed scripts/errands.bash
 	errandsScript string
+	//go:embed scripts/services.bash
+	serviceErrandsScript string
 	//go:embed scripts/supervise.bash
 	superviseScript string
 	//go:embed scripts/launch.bash
 	launchScript string
 )
 
-// errand is a call of one function in errands.bash. Files go that way because
-// envd's own file calls have root's rights, whoever asks.
+// errand is a call of one function in errands.bash or services.bash. Files go
+// that way because envd's own file calls have root's rights, whoever asks.
 type errand struct {
 	name   string
 	args   []string
@@ -43,7 +45,7 @@ func (l *link) run(ctx context.Context, e errand) error {
 	for _, arg := range e.args {
 		args = append(args, escape(arg))
 	}
-	r, err := l.start(ctx, invocation{user: user, script: commonScript + errandsScript, args: args, input: e.input != nil})
+	r, err := l.start(ctx, invocation{user: user, script: commonScript + serviceErrandsScript + errandsScript, args: args, input: e.input != nil})
 	if err != nil {
 		return err
 	}

@@ -37,6 +37,7 @@ type link struct {
 }
 
 func (b *backend) link(m machine, options ...connect.ClientOption) *link {
+	m.defaultDomain = b.domain
 	l := &link{backend: b, machine: m}
 	options = append(options, connect.WithReadMaxBytes(largestMessage), connect.WithAcceptCompression("gzip", nil, nil))
 	l.processes = process.NewProcessClient(port{l, envd.Port}, l.url(envd.Port), options...)
@@ -44,7 +45,7 @@ func (b *backend) link(m machine, options ...connect.ClientOption) *link {
 }
 
 func (l *link) url(port int) string {
-	return cmp.Or(l.backend.sandboxURL, fmt.Sprintf("https://%d-%s.%s", port, l.machine.ID, cmp.Or(l.machine.Domain, l.backend.domain)))
+	return cmp.Or(l.backend.sandboxURL, "https://"+l.machine.host(port))
 }
 
 // port sends requests to one port of a sandbox.

@@ -24,6 +24,7 @@ const (
 	keyUser      = "sbx_user"
 	keyAutoPause = "sbx_auto_pause"
 	keyLifetime  = "sbx_first_lifetime"
+	keyPorts     = "sbx_first_ports"
 )
 
 const (
@@ -37,6 +38,7 @@ const (
 type notes struct {
 	Of       string       `json:"of"`
 	Lifetime sdk.Lifetime `json:"lifetime,omitzero"`
+	Ports    []sdk.Port   `json:"ports,omitempty"`
 	Started  time.Time    `json:"started,omitzero"` // the latest run that sbx began, by E2B's clock
 }
 
@@ -44,6 +46,8 @@ type notes struct {
 type machine struct {
 	control.Sandbox
 	notes notes
+
+	defaultDomain string // for a sandbox that names none
 }
 
 // withNotes falls back on the metadata: sbx has no notes only if it was cut off
@@ -53,11 +57,12 @@ func withNotes(sandbox control.Sandbox, text string) machine {
 	if json.Unmarshal([]byte(text), &m.notes) != nil || m.notes.Of != sandbox.ID {
 		m.notes = notes{Of: sandbox.ID}
 		_ = json.Unmarshal([]byte(sandbox.Metadata[keyLifetime]), &m.notes.Lifetime) // else the default holds
+		_ = json.Unmarshal([]byte(sandbox.Metadata[keyPorts]), &m.notes.Ports)
 	}
 	return m
 }
 
-func encode[Value notes | sdk.Lifetime](value Value) string {
+func encode[Value notes | sdk.Lifetime | []sdk.Port](value Value) string {
 	text, _ := json.Marshal(value) // these types cannot fail
 	return string(text)
 }
@@ -115,7 +120,7 @@ func (m machine) expiry() string {
 func (m machine) report() sdk.Sandbox {
 	s := sdk.Sandbox{
 		ID: m.Metadata[keyID], BackendID: m.ID, Status: sdk.StatusRunning, WorkspacePath: workspace,
-		CreatedAt: m.created(), ExpiresAt: m.deadline(), Notes: encode(m.notes),
+		CreatedAt: m.created(), ExpiresAt: m.deadline(), Notes: encode(m.notes), Ports: m.endpoints(),
 	}
 	if m.Paused() {
 		s.Status = sdk.StatusStopped
@@ -179,7 +184,9 @@ func (b *backend) find(ctx context.Context, ref sdk.Ref) (machine, error) {
 	if err == nil && (!ok || !ownedBy(ref.Owner)(sandbox)) {
 		err = sdk.Errorf(sdk.CodeNotFound, "E2B has no sandbox %s", ref.ID)
 	}
-	return withNotes(sandbox, ref.Notes), err
+	m := withNotes(sandbox, ref.Notes)
+	m.defaultDomain = b.domain
+	return m, err
 }
 
 func ownedBy(owner string) func(control.Sandbox) bool {

@@ -73,7 +73,7 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 		if err := b.api.SetEgress(ctx, m.ID, plan.egress); err != nil {
 			return sdk.Sandbox{}, fmt.Errorf("setting the network rules: %w", err)
 		}
-		m.notes.Lifetime = req.Spec.Lifetime
+		m.notes.Lifetime, m.notes.Ports = req.Spec.Lifetime, req.Spec.Ports
 		return b.grantLifetime(ctx, m)
 	})
 }

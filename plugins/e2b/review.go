@@ -61,6 +61,11 @@ func translate(spec sdk.Spec) (b blueprint, err error) {
 	if b.egress, b.warnings, err = egressFor(spec.Policy.Network); err != nil {
 		return b, err
 	}
+	portWarnings, err := reviewPorts(spec.Ports, b.PublicPorts)
+	if err != nil {
+		return b, err
+	}
+	b.warnings = append(b.warnings, portWarnings...)
 	b.warnings = append(b.warnings, lifetimeWarnings(spec.Lifetime, b.AutoPause)...)
 	if b.PublicPorts {
 		b.warnings = append(b.warnings, "public_ports opens every port to anyone who knows the sandbox's id, including the template's code interpreter, which runs code as root and asks for no token")

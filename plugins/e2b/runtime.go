@@ -41,9 +41,13 @@ func (r *runtime) use(ctx context.Context, err *error) (done func()) {
 	release := r.lease.hold(ctx)
 	return func() {
 		release()
-		if sdk.CodeOf(*err) == sdk.CodeDied {
-			r.backend.runtimes.Delete(r.ref)
-		}
+		r.forgetIfDead(err)
+	}
+}
+
+func (r *runtime) forgetIfDead(err *error) {
+	if sdk.CodeOf(*err) == sdk.CodeDied {
+		r.backend.runtimes.Delete(r.ref)
 	}
 }
 

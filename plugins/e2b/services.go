@@ -2,18 +2,79 @@ package e2b
 
 import (
 	"context"
+	_ "embed" // for the script
+	"errors"
+	"io"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-func (*runtime) StartService(context.Context, sdk.ServiceRequest) error {
-	return sdk.Errorf(sdk.CodeUnsupported, "services")
+//go:embed scripts/service.bash
+var serviceScript string
+
+// A service's state is in memory, and so ends with its processes. Its data is on the disk.
+func serviceState(name string) string { return "/dev/shm/sbx-services/" + name }
+func serviceData(name string) string  { return "/var/tmp/sbx-services/" + name }
+
+func (r *runtime) StartService(ctx context.Context, req sdk.ServiceRequest) error {
+	asked := req.Process
+	if asked.Line != "" {
+		asked.Argv = []string{"/bin/sh", "-c", asked.Line}
+	}
+	if err := r.StopService(ctx, sdk.StopServiceRequest{Name: req.Name}); err != nil {
+		return err
+	}
+	var complaint excerpt
+	starter := []string{"/bin/bash", "--norc", "-p", "-c", serviceScript, "sbx", serviceState(req.Name), serviceData(req.Name), req.Revision}
+	result, err := r.Exec(ctx, sdk.ExecRequest{
+		Argv: append(starter, asked.Argv...), Env: asked.Env, Secrets: asked.Secrets, Path: asked.Path,
+		Stdout: io.Discard, Stderr: &complaint, Started: func() {},
+	})
+	if err != nil || result.ExitCode == 0 {
+		return err
+	}
+	return r.failure(ctx, result, complaint)
 }
 
-func (*runtime) StopService(context.Context, sdk.StopServiceRequest) error { return nil }
+func (r *runtime) StopService(ctx context.Context, req sdk.StopServiceRequest) (err error) {
+	defer r.use(ctx, &err)()
+	var mark excerpt
+	err = r.run(ctx, errand{name: "end_service", args: []string{serviceState(req.Name)}, output: &mark})
+	if err == nil && regexp.MustCompile("^"+r.anyMark()+"$").Match(mark) {
+		err = r.kill(ctx, string(mark))
+	}
+	if err != nil || !req.Remove {
+		return err
+	}
+	return r.run(ctx, errand{name: "remove_service", args: []string{serviceState(req.Name), serviceData(req.Name)}})
+}
 
-func (*runtime) Services(context.Context) ([]sdk.ServiceStatus, error) { return nil, nil }
+func (r *runtime) Services(ctx context.Context) (services []sdk.ServiceStatus, err error) {
+	defer r.forgetIfDead(&err)
+	var listing serviceListing
+	if err := r.run(ctx, errand{name: "list_services", output: &listing}); err != nil {
+		return nil, err
+	}
+	fields := strings.Split(strings.ToValidUTF8(string(listing), "?"), "\x00")
+	for ; len(fields) > 4; fields = fields[4:] {
+		code, _ := strconv.Atoi(fields[2]) // empty while it runs
+		services = append(services, sdk.ServiceStatus{Name: fields[0], Revision: fields[1], Running: fields[2] == "", ExitCode: code, Output: fields[3]})
+	}
+	slices.SortFunc(services, func(a, b sdk.ServiceStatus) int { return strings.Compare(a.Name, b.Name) })
+	return services, nil
+}
 
-func (*runtime) Dial(context.Context, sdk.DialRequest) (sdk.Conn, error) {
-	return nil, sdk.Errorf(sdk.CodeUnsupported, "dial")
+// serviceListing is bounded, since a sandbox can put anything in the state.
+type serviceListing []byte
+
+func (l *serviceListing) Write(p []byte) (int, error) {
+	if len(*l)+len(p) > largestMessage/2 {
+		return 0, errors.New("the sandbox's report on its services is too long; stop and start the sandbox")
+	}
+	*l = append(*l, p...)
+	return len(p), nil
 }

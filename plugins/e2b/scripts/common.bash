@@ -2,6 +2,7 @@
 # of the system's own messages, or one that failure.go knows.
 workspace=/workspace
 secrets=/dev/shm/sbx-secrets
+services=/dev/shm/sbx-services
 
 fail() {
 	printf '%s\n' "$1" >&2

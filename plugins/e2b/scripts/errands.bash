@@ -27,6 +27,7 @@ flush() {
 reset() {
 	rm -f "$secrets"
 	kill_marked "$1"
+	rm -rf "$services"
 }
 
 # kill_marked kills the processes whose mark matches a pattern, with their
