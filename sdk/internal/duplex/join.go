@@ -41,6 +41,6 @@ type watchedReader struct {
 
 func (r *watchedReader) Read(p []byte) (int, error) {
 	n, err := r.Reader.Read(p)
-	r.broken = err != nil && err != io.EOF //nolint:errorlint // a wrapped EOF is a failure, not an end
+	r.broken = err != nil && err != io.EOF
 	return n, err
 }

@@ -76,7 +76,10 @@ func newBench(t *testing.T) *bench {
 	go func() {
 		_ = p.Serve(t.Context(), func() (duplex.Conn, error) {
 			conn, err := l.AcceptTCP()
-			return duplex.TCP(conn), err
+			if err != nil {
+				return nil, err
+			}
+			return duplex.TCP(conn), nil
 		})
 	}()
 	return b
