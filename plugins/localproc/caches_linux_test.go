@@ -102,7 +102,7 @@ func TestCacheRefusals(t *testing.T) {
 	refused(spec, sdk.CodeInvalid, "key")
 }
 
-func TestCacheUnderConcurrentStartsAndRemovals(t *testing.T) {
+func TestCacheRemovalRacesWithStarts(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
 	spec := m.cached(closed, "~/cache")

@@ -215,7 +215,7 @@ func TestLandlockLeavesRootOrSaysSo(t *testing.T) {
 
 func TestLandlockDeclinesWhatTakesNamespaces(t *testing.T) {
 	host := must(newLandlockMachine(t).Probe(t.Context()))(t)
-	for _, capability := range []sdk.Capability{sdk.CapNetworkAllowlist, sdk.CapMount} {
+	for _, capability := range []sdk.Capability{sdk.CapNetworkAllowlist, sdk.CapMount, sdk.CapServices, sdk.CapDial, sdk.CapPorts, sdk.CapLinks, sdk.CapCaches} {
 		wantError(t, host.Require(capability), sdk.CodeUnsupported, "use the Docker backend, or run ")
 	}
 }
