@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -56,5 +58,24 @@ func TestCachesAreChecked(t *testing.T) {
 		spec := specOf(closed, nil)
 		spec.Caches = caches
 		wantError(t, errorOf(s.Review(s.ctx, sdk.ReviewRequest{Spec: spec})), sdk.CodeInvalid, complaint)
+	}
+}
+
+func TestCacheIsMadeByManyAtOnce(t *testing.T) {
+	s := onDocker(t)
+	spec := specOf(closed, object{"user": "nobody"})
+	spec.Caches = []sdk.Cache{{Key: newName(), Path: "/cache"}}
+	var group errgroup.Group
+	var sandboxes [3]*sandbox
+	for i := range sandboxes {
+		process := s.with(nil)
+		group.Go(func() (err error) {
+			sandboxes[i], err = process.try(spec)
+			return err
+		})
+	}
+	check(t, group.Wait())
+	for i, x := range sandboxes {
+		x.want("printf x >>/cache/f; cat /cache/f", "xxx"[:i+1])
 	}
 }
