@@ -17,6 +17,7 @@ type applyFlags struct {
 	plan        engine.PlanOptions
 	apply       engine.ApplyOptions
 	autoApprove bool
+	caches      bool
 	saved       *engine.SavedPlan
 }
 
@@ -47,6 +48,7 @@ func (a *app) destroyCommand() *cobra.Command {
 	})
 	a.addTarget(cmd, &flags.plan)
 	cmd.Flags().StringVar(&a.flags.project, "project", "", "destroy the project with this `ID`, as ls --all shows it, from anywhere")
+	cmd.Flags().BoolVar(&flags.caches, "caches", false, "also remove the project's caches")
 	cmd.Flags().BoolVar(&a.flags.allInstances, "all-instances", false, "destroy every instance of the project")
 	return cmd
 }
@@ -129,6 +131,9 @@ func (a *app) apply(ctx context.Context, operation string, flags *applyFlags) er
 
 	a.view.BeginProgress(0)
 	summary, err := project.Apply(ctx, planned, flags.apply)
+	if err == nil && flags.caches {
+		err = project.RemoveCaches(ctx, planned)
+	}
 	a.view.EndProgress()
 	a.view.Summary(summary, flags.plan.Destroy, a.explain(err))
 	if err != nil {

@@ -15,8 +15,8 @@ import (
 // plugin is a plugin's description, and its schemas as shapes.
 type plugin struct {
 	sdk.Description
-	backendShape, configShape *shape
-	err                       error
+	backendShape, configShape, serviceShape *shape
+	err                                     error
 }
 
 type backend struct {
@@ -44,6 +44,7 @@ func (r *run) describePlugin(name string, at hcl.Range) *plugin {
 		p.backendShape = settingsShape("backend", p.BackendSchema, 0)
 		p.backendShape.attributes = append(p.backendShape.attributes, backendShape.attributes...)
 		p.configShape = settingsShape("config", p.SandboxSchema, late)
+		p.serviceShape = settingsShape("config", p.ServiceSchema, late)
 		r.plugins[name] = p
 	}
 	switch {

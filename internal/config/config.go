@@ -3,6 +3,7 @@ package config
 import (
 	"context"
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 
@@ -108,7 +109,7 @@ func (c *Config) notDeclared(address model.Address) diag.List {
 func (c *Config) SetFacts(address model.Address, facts Facts) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if n := c.nodes[nodeID{kindSandbox, address.Block}]; n != nil && c.facts[address] != facts {
+	if n := c.nodes[nodeID{kindSandbox, address.Block}]; n != nil && !reflect.DeepEqual(c.facts[address], facts) {
 		c.facts[address] = facts
 		n.invalidate()
 	}

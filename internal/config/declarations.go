@@ -96,4 +96,6 @@ type Step struct {
 type Facts struct {
 	ID            string
 	WorkspacePath string
+	Seed          string // see model.Record
+	Ports         map[string]sdk.Endpoint
 }

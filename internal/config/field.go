@@ -103,7 +103,7 @@ func (f field) refuseUnknown() {
 	*f.failed = true
 	if !f.vague {
 		f.errorf(f.expr.Range(), f.expr.name+" must be known before apply",
-			"It depends on the id or workspace_path of a sandbox, which exist only once that sandbox does. Work it out from variables and locals instead.")
+			"It depends on something of a sandbox, such as its id, that exists only once that sandbox does. Work it out from variables and locals instead.")
 	}
 }
 

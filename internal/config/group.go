@@ -14,15 +14,16 @@ const maxSandboxes = 100_000
 
 // group is the members of a sandbox block, as evaluated with no Facts.
 type group struct {
-	keys    model.KeyKind
-	members []Sandbox         // in address order
-	listed  bool              // false if count or for_each gave no answer
-	configs map[string]*block // the config blocks that were read, by plugin
+	keys     model.KeyKind
+	members  []Sandbox         // in address order
+	listed   bool              // false if count or for_each gave no answer
+	configs  map[string]*block // the config blocks that were read, by plugin
+	services map[*block]*block // and those of services, by the block as written
 }
 
 func (s scope) loadGroup() {
 	n := s.node
-	g := &group{configs: map[string]*block{}}
+	g := &group{configs: map[string]*block{}, services: map[*block]*block{}}
 	n.group = g
 	addresses := s.addresses()
 	g.members = make([]Sandbox, len(addresses))
@@ -174,7 +175,7 @@ func (c *Config) groupValue(g *group) cty.Value {
 	}
 	values := make([]cty.Value, len(g.members))
 	for i := range g.members {
-		values[i] = c.memberValue(&g.members[i])
+		values[i] = c.memberValue(&g.members[i], cty.NewValueMarks(hostMark))
 	}
 	switch g.keys {
 	case model.IndexKey:
@@ -191,17 +192,20 @@ func (c *Config) groupValue(g *group) cty.Value {
 }
 
 // memberValue is what one sandbox exposes.
-func (c *Config) memberValue(member *Sandbox) cty.Value {
-	orUnknown := func(text string) cty.Value {
-		if text == "" {
-			return cty.UnknownVal(cty.String)
-		}
-		return cty.StringVal(text)
-	}
+func (c *Config) memberValue(member *Sandbox, hostMarks ...cty.ValueMarks) cty.Value {
 	facts := c.facts[member.Address]
 	return cty.ObjectVal(map[string]cty.Value{
 		"id":             orUnknown(facts.ID),
 		"backend":        orUnknown(member.Spec.Backend.Name),
 		"workspace_path": orUnknown(facts.WorkspacePath),
+		"ports":          portsValue(member, facts, hostMarks...),
+		"services":       servicesValue(member.Spec.Services, facts.Seed),
 	})
+}
+
+func orUnknown(text string) cty.Value {
+	if text == "" {
+		return cty.UnknownVal(cty.String)
+	}
+	return cty.StringVal(text)
 }

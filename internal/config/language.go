@@ -4,13 +4,11 @@ package config
 // a shape, and decode it where that shape's block is decoded.
 
 // unbuilt is what the language reserves but this version refuses: attributes
-// and blocks by the type of the block that holds them, values by the name of
-// their attribute, and under "self" what a sandbox exposes.
+// and blocks by the type of the block that holds them, and values by the name
+// of their attribute.
 var unbuilt = map[string][]string{
-	"sandbox":   {"cache", "service", "port", "link"},
 	"workspace": {"git", "history"},
 	"snapshot":  {"after_setup"},
-	"self":      {"ports", "services"},
 }
 
 // trait is a rule about an attribute. With none, its value is optional, known
@@ -25,6 +23,7 @@ const (
 	static         // is read as syntax, not evaluated
 	seesSelf       // may refer to self
 	expands        // is one for all members, so cannot refer to count or each
+	linked         // may hold what is for the host
 
 	secret = marked | hidden
 )
@@ -105,6 +104,10 @@ var sandboxShape = &shape{
 		{name: "setup", label: "name", dynamic: true, attributes: []attribute{
 			{"run", required | late}, {"env", late | marked}, {"secrets", late | secret}, {"timeout", 0}, {"inputs", 0},
 		}},
+		serviceShape,
+		{name: "port", label: "name", dynamic: true, attributes: []attribute{{"port", required}, {"host_port", 0}}},
+		{name: "link", label: "name", dynamic: true, attributes: []attribute{{"to", required | late | linked}, {"port", 0}}},
+		{name: "cache", label: "name", dynamic: true, attributes: []attribute{{"path", required}}},
 		{name: "hook", label: "event", dynamic: true, attributes: []attribute{{"run", required | late}}},
 		{name: "lifecycle", attributes: []attribute{
 			{"prevent_destroy", 0},
@@ -118,10 +121,19 @@ var sandboxShape = &shape{
 	},
 }
 
+var serviceShape = &shape{
+	name: "service", label: "name", dynamic: true,
+	attributes: []attribute{{"preset", 0}, {"command", late}, {"port", 0}, {"env", late}, {"on_demand", 0}, {"extensions", 0}},
+	blocks: []*shape{
+		{name: "ready", attributes: []attribute{{"tcp", 0}, {"http", 0}, {"command", late}, {"timeout", 0}}},
+		{name: "config", label: "plugin", open: true},
+	},
+}
+
 var dynamicShape = &shape{
 	name: "dynamic", label: "type",
 	attributes: []attribute{{"for_each", required | late | marked}, {"iterator", static}, {"labels", 0}},
 }
 
 // reservedVariables are the environment variables that sbx sets itself.
-var reservedVariables = []string{"SBX_SANDBOX", "SBX_SANDBOX_ID", "SBX_INSTANCE", "SBX_WORKSPACE"}
+var reservedVariables = []string{"SBX_SANDBOX", "SBX_SANDBOX_ID", "SBX_INSTANCE", "SBX_WORKSPACE", "SBX_SERVICES_AVAILABLE"}

@@ -18,7 +18,9 @@ func (s scope) decodeSandbox(address model.Address) Sandbox {
 	b, sandbox := s.node.block, Sandbox{Address: address}
 	spec := &sandbox.Spec
 
+	var inUse *plugin
 	if backend := s.chooseBackend(); backend != nil {
+		inUse = backend.plugin
 		spec.Backend, sandbox.BackendSecrets = backend.Backend, backend.secrets
 		spec.Settings = s.decodeConfig(backend.plugin)
 	}
@@ -32,6 +34,10 @@ func (s scope) decodeSandbox(address model.Address) Sandbox {
 	spec.Command, _ = decode(s, b.attributes["command"], field.command)
 	spec.Path, _ = decode(s, b.attributes["path"], field.searchPath)
 	spec.Labels, _ = decode(s, b.attributes["labels"], field.stringMap)
+
+	taken := loopback{}
+	spec.Services, spec.Links = s.decodeServices(b, inUse, taken), s.decodeLinks(b, taken)
+	spec.Ports, spec.Caches = s.decodePorts(b), s.decodeCaches(b)
 
 	withSelf := s
 	if env := b.attributes["env"]; env != nil && slices.Contains(env.bound, "self") {

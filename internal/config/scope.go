@@ -1,7 +1,6 @@
 package config
 
 import (
-	"fmt"
 	"iter"
 	"maps"
 	"slices"
@@ -69,6 +68,7 @@ func (s scope) evaluate(e *expr) (out result) {
 	if problems.HasErrors() {
 		return failed
 	}
+	out.value = s.forHost(e, out.value)
 	return out
 }
 
@@ -103,10 +103,6 @@ func (s scope) reportEvaluation(e *expr, context *hcl.EvalContext, p *hcl.Diagno
 		p.Subject = e.Range().Ptr()
 	}
 	if name, choices := missingAttribute(p); name != "" {
-		if slices.Contains(choices, "workspace_path") && slices.Contains(unbuilt["self"], name) {
-			s.reportUnbuilt(*p.Subject, fmt.Sprintf("attribute %q", name))
-			return
-		}
 		p.Detail += diag.DidYouMean(name, choices)
 	}
 	if quotesValues(p) && (e.hidesLiterals() || cty.ObjectVal(context.Variables).ContainsMarked()) {

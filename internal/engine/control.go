@@ -42,11 +42,11 @@ func (s *Sandbox) start(ctx context.Context) error {
 	// Read first: a sandbox that is up without its secrets is of no use.
 	var secrets map[string]string
 	if len(s.record.Spec.Secrets) > 0 {
-		if now, err := s.backend.Inspect(ctx, s.ref); err != nil || now.Status == sdk.StatusRunning {
-			return err
+		now, err := s.backend.Inspect(ctx, s.ref)
+		if err == nil && now.Status != sdk.StatusRunning {
+			secrets, err = s.readSecrets(ctx)
 		}
-		var err error
-		if secrets, err = s.readSecrets(ctx); err != nil {
+		if err != nil {
 			return err
 		}
 	}
@@ -57,18 +57,17 @@ func (s *Sandbox) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	store, err := s.project.engine.store(ctx)
-	if err != nil {
-		return err
-	}
 	s.record.Adopt(started)
-	s.ref = refOf(store.Owner(), s.record)
-	if err := store.Put(ctx, s.record, nil); err != nil || secrets == nil {
-		return err
+	s.ref = refOf(s.ref.Owner, s.record)
+	if secrets != nil {
+		err = s.Files(ctx, func(runtime sdk.Runtime) error {
+			return runtime.SetSecrets(ctx, sdk.SetSecretsRequest{Secrets: secrets})
+		})
 	}
-	return s.Files(ctx, func(runtime sdk.Runtime) error {
-		return runtime.SetSecrets(ctx, sdk.SetSecretsRequest{Secrets: secrets})
-	})
+	if services := wanted(s.record); err == nil && len(services) > 0 {
+		err = s.withServices(ctx, func(string) {}, nil, func(m *serviceManager) error { return m.start(ctx, services) })
+	}
+	return errors.Join(err, s.save(ctx))
 }
 
 // eachNamed acts, under the lock, on all the sandboxes that a name means.

@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"path/filepath"
 	"strings"
 	"time"
@@ -18,7 +19,7 @@ func (t *task) create(ctx context.Context) error {
 	}
 	t.record = model.Record{
 		ID: t.record.ID, Instance: t.project.instance, Address: t.address, Folder: t.project.source.Project, Name: t.name(),
-		Private: t.tethers != nil, SetupSecrets: setupDigests(t.store.DigestKey(), want.declared),
+		Seed: rand.Text(), Private: t.tethers != nil, SetupSecrets: setupDigests(t.store.DigestKey(), want.declared),
 		Transient: t.transient != nil && t.transient(want.Spec),
 		Unsettled: true, Spec: want.Spec, Scope: want.Host.Scope, CreatedAt: time.Now().UTC().Truncate(time.Millisecond),
 	}
@@ -76,6 +77,9 @@ func (t *task) build(ctx context.Context, want *desire) error {
 		}
 	}
 	if err := t.giveSecrets(ctx, want, nil); err != nil {
+		return err
+	}
+	if err := t.runServices(ctx, want, nil); err != nil {
 		return err
 	}
 	if command, declared := want.Spec.Hooks[model.OnReady]; declared {

@@ -13,7 +13,7 @@ import (
 // that it depends on. One that exists is left as it is, and is not synced. The
 // action is none, start, create or replace.
 func (p *Project) Ensure(ctx context.Context, name string) (*Sandbox, plan.Action, error) {
-	if s, err := p.Open(ctx, name); err == nil && len(s.record.Spec.DependsOn) == 0 {
+	if s, err := p.Open(ctx, name); err == nil && len(s.record.Spec.DependsOn)+len(s.record.Spec.Services) == 0 {
 		if now, err := s.backend.Inspect(ctx, s.ref); err == nil && now.Status == sdk.StatusRunning {
 			return s, plan.None, nil
 		}
@@ -31,7 +31,7 @@ func (p *Project) Ensure(ctx context.Context, name string) (*Sandbox, plan.Actio
 	actions := map[model.Address]plan.Action{}
 	var stopped []model.Record
 	planned, err := p.planApply(ctx, &planner{targets: targets, spare: func(have *model.Observed) bool {
-		if have.Status == model.StatusStopped && !have.Unsettled {
+		if (have.Status == model.StatusStopped || have.Impaired != "") && !have.Unsettled {
 			stopped, actions[have.Address] = append(stopped, have.Record), plan.Start
 		}
 		return !have.Unsettled && (have.Status == model.StatusRunning || have.Status == model.StatusStopped)

@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -87,6 +88,16 @@ func (s *Sandbox) request(c Command) sdk.ExecRequest {
 		"SBX_WORKSPACE":  s.record.WorkspacePath,
 	}
 	spec := s.record.Spec
+	var available []string
+	for _, service := range spec.Services {
+		if available = append(available, service.Name); slices.Contains(s.record.Services, service.Name) {
+			maps.Copy(own, service.Variables(s.record.Seed))
+		}
+	}
+	own["SBX_SERVICES_AVAILABLE"] = strings.Join(available, ",")
+	for _, link := range spec.Links {
+		maps.Copy(own, link.Variables())
+	}
 	return sdk.ExecRequest{
 		Argv: c.Argv, Line: c.Line, Dir: c.Dir, User: c.User, Timeout: c.Timeout, Terminal: c.Terminal,
 		Env: merged(own, spec.Env, c.Env), Path: spec.Path, Secrets: slices.Sorted(maps.Keys(spec.Secrets)),

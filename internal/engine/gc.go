@@ -52,14 +52,15 @@ func (p *Project) GC(ctx context.Context, options GCOptions) (GCResult, error) {
 	if err != nil {
 		return GCResult{}, err
 	}
-	g := &collector{GCOptions: options, project: p, store: store}
+	g := &collector{GCOptions: options, store: store}
 	// Found first, since the last record of a backend may be about to go.
-	backends := g.backends(ctx, records)
+	backends := p.knownBackends(ctx, records)
 	for _, record := range slices.CompactFunc(records, func(a, b model.Record) bool { return a.Instance == b.Instance }) {
 		g.note(g.collectInstance(ctx, p.other(record.Instance)))
 	}
 	for _, b := range backends {
 		g.note(g.collectBackend(ctx, b))
+		g.note(g.collectCaches(ctx, b))
 	}
 	if !options.DryRun {
 		store.Sweep()
@@ -69,10 +70,9 @@ func (p *Project) GC(ctx context.Context, options GCOptions) (GCResult, error) {
 
 type collector struct {
 	GCOptions
-	project *Project
-	store   *state.Store
-	result  GCResult
-	errs    []error
+	store  *state.Store
+	result GCResult
+	errs   []error
 }
 
 func (g *collector) note(err error) { g.errs = append(g.errs, err) }
@@ -146,9 +146,9 @@ func garbageBecause(o model.Observed) string {
 	}
 }
 
-// backends returns one backend for each place that may hold garbage: those of
+// knownBackends returns one backend for each place that sbx can think of: those of
 // records, of this project, and of each plugin with its default settings.
-func (g *collector) backends(ctx context.Context, records []model.Record) []*backend {
+func (p *Project) knownBackends(ctx context.Context, records []model.Record) []*backend {
 	ctx = pluginhost.WithoutRetries(ctx)
 	var found []*backend
 	places := map[[2]string]bool{}
@@ -162,7 +162,6 @@ func (g *collector) backends(ctx context.Context, records []model.Record) []*bac
 			places[[2]string{b.plugin, host.Scope}], found = true, append(found, b)
 		}
 	}
-	p := g.project
 	for _, record := range records {
 		add(p.recordedBackend(ctx, record))
 	}

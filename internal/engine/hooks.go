@@ -39,10 +39,7 @@ func (s *Sandbox) runHook(ctx context.Context, hook model.Hook, secrets []string
 		output = nil
 		s.project.notice("%s: the output of %s is not shown, since the secrets to mask in it are not known here.", s.record.Address, name)
 	}
-	// It must not queue behind the very command that a destroy is to end.
-	box := *s
-	box.record.Spec.Policy.Exec.Serialize = false
-	err := box.runShown(ctx, name, Command{Command: command, Timeout: farewellTimeout}, output)
+	err := s.outOfTurn().runShown(ctx, name, Command{Command: command, Timeout: farewellTimeout}, output)
 	if code := sdk.CodeOf(err); err != nil && code != sdk.CodeDied && code != sdk.CodeNotFound && code != sdk.CodeExpired {
 		summary, _, _ := strings.Cut(err.Error(), "\n")
 		s.project.notice("%s: %s. Carrying on.", s.record.Address, summary)

@@ -107,7 +107,8 @@ type planner struct {
 
 	needed    map[string]bool                     // blocks that targets depend on
 	unclaimed map[model.Address][]*model.Observed // records that no declaration has taken yet
-	protected map[string]bool                     // blocks with prevent_destroy
+	hostPorts map[uint16]model.Address
+	protected map[string]bool // blocks with prevent_destroy
 
 	result   *Plan
 	problems diag.List
@@ -129,7 +130,7 @@ func (pl *planner) refresh(ctx context.Context) error {
 	for _, block := range pl.cfg.Blocks() {
 		work.dependsOn[block.Name] = block.DependsOn
 	}
-	pl.result.work, pl.protected = work, map[string]bool{}
+	pl.result.work, pl.protected, pl.hostPorts = work, map[string]bool{}, map[uint16]model.Address{}
 	pl.needed = reachable(pl.targets.blocks(), work.dependsOn)
 
 	records, err := p.Records(ctx)
@@ -189,6 +190,19 @@ func (pl *planner) planMember(ctx context.Context, member config.Sandbox) error 
 		return nil
 	}
 
+	if have != nil && have.Phase.Whole() && len(have.Ports) > 0 {
+		// A port that changes gets its address only at apply.
+		facts := factsOf(have.Record)
+		if !plan.Ignores(member.Ignore, model.FieldAll, "") {
+			facts.Ports = keptPorts(have.Record, member.Spec)
+		}
+		pl.cfg.SetFacts(member.Address, facts)
+		var problems diag.List
+		if member, problems = pl.cfg.Evaluate(ctx, member.Address); problems.HasErrors() {
+			return problems
+		}
+	}
+
 	resolver, force := pl.result.work.resolver, pl.replace.matches(member.Address)
 	want, err := resolver.resolve(ctx, member, have)
 	if err != nil {
@@ -199,10 +213,15 @@ func (pl *planner) planMember(ctx context.Context, member config.Sandbox) error 
 	if have != nil && change.Creates() {
 		// A new sandbox has a new id, none of the old files, and nothing to ignore.
 		pl.cfg.SetFacts(member.Address, config.Facts{})
-		if want, err = resolver.resolveAgain(ctx, member.Address, nil); err != nil {
+		resolver.outgoing = have
+		want, err = resolver.resolveAgain(ctx, member.Address, nil)
+		if resolver.outgoing = nil; err != nil {
 			return err
 		}
 		change = change.Renewed(want.Desired)
+	}
+	if err := pl.claimHostPorts(want); err != nil {
+		return err
 	}
 	if change.Loses() && member.Spec.Lifecycle.PreventDestroy {
 		return pl.refuseDestroy(change, "replace")

@@ -78,7 +78,7 @@ func (p *Project) configWithFacts(ctx context.Context) (loaded, error) {
 }
 
 func factsOf(record model.Record) config.Facts {
-	return config.Facts{ID: record.ID, WorkspacePath: record.WorkspacePath}
+	return config.Facts{ID: record.ID, WorkspacePath: record.WorkspacePath, Seed: record.Seed, Ports: record.Ports}
 }
 
 // Validate checks the configuration against the plugins' schemas. It opens no

@@ -96,15 +96,18 @@ func (p *Project) Show(ctx context.Context, name string) ([]model.Observed, erro
 		return nil, err
 	}
 	for i, o := range observed {
-		if o.Spec.Policy.Network.Mode != sdk.NetworkAllowlist || o.Status != model.StatusRunning && o.Status != model.StatusStopped {
+		if o.Status != model.StatusRunning && o.Status != model.StatusStopped {
 			continue
 		}
 		s, err := p.open(ctx, o.Record)
-		if err == nil {
+		if err == nil && o.Spec.Policy.Network.Mode == sdk.NetworkAllowlist {
 			observed[i].Refusals, err = s.backend.Refusals(ctx, s.ref)
 		}
+		if err == nil && len(o.Spec.Caches) > 0 {
+			observed[i].Caches, err = s.cacheLocations(ctx)
+		}
 		if err != nil && sdk.CodeOf(err) != sdk.CodeUnsupported {
-			return nil, failure("read the refusals of", o.Address, err)
+			return nil, failure("look at", o.Address, err)
 		}
 	}
 	return observed, nil

@@ -48,7 +48,12 @@ func (e *Engine) observe(ctx context.Context, records []model.Record, reach rout
 	for i, record := range records {
 		group.Go(func() error {
 			sandbox, err := look(record)
-			observed[i] = interpret(record, sandbox, err)
+			o := interpret(record, sandbox, err)
+			if o.Status == model.StatusRunning && o.Impaired == "" && len(wanted(record)) > 0 {
+				b, _ := reach(ctx, record) // look has just done so
+				o.Impaired = missingServices(ctx, b, refOf(store.Owner(), record), record)
+			}
+			observed[i] = o
 			return ctx.Err()
 		})
 	}
@@ -76,6 +81,9 @@ func interpret(record model.Record, sandbox sdk.Sandbox, err error) model.Observ
 	gone := sdk.CodeOf(err) == sdk.CodeNotFound
 	if err == nil {
 		o.ExpiresAt = sandbox.ExpiresAt
+	}
+	if len(sandbox.Ports) > 0 {
+		o.Ports = sandbox.Ports
 	}
 	ttl := record.Spec.Lifecycle.TTL
 	outlived := ttl > 0 && time.Since(record.CreatedAt) >= ttl

@@ -42,7 +42,11 @@ type resolver struct {
 	project *Project
 	store   *state.Store
 	cfg     loaded
-	omit    string
+
+	// outgoing is set while the planner resolves that sandbox's replacement.
+	outgoing *model.Observed
+
+	omit string
 
 	inputs   memo.Map[string, string]
 	scans    memo.Map[string, workspace.Manifest]
@@ -88,6 +92,9 @@ func (r *resolver) resolve(ctx context.Context, declared config.Sandbox, have *m
 	if err := d.Host.Require(d.Spec.Lifecycle.Requires()...); err != nil {
 		return nil, r.locate(d, "lifecycle", fmt.Sprintf("Backend %q cannot enforce the lifecycle of %s", d.Spec.Backend.Name, d.Address), err)
 	}
+	if err := r.checkAttachments(ctx, d); err != nil {
+		return nil, err
+	}
 	if d.Spec.Workspace.Mount {
 		err := d.Host.Require(sdk.CapMount)
 		if err == nil {
@@ -127,14 +134,26 @@ func (r *resolver) probe(ctx context.Context, d *desire) (err error) {
 	return err
 }
 
+// current is what a backend should take as there already: the sandbox to update,
+// or at plan time the one to replace, whose host ports will be free by then.
+func (r *resolver) current(d *desire, have *model.Observed) *sdk.Spec {
+	switch have = cmp.Or(have, r.outgoing); {
+	case have == nil:
+		return nil
+	case have.Spec.Backend.Plugin != d.Spec.Backend.Plugin:
+		other := d.Spec.ForBackend()
+		other.Ports = have.Spec.Ports
+		return &other
+	default:
+		return new(have.Spec.ForBackend())
+	}
+}
+
 func (r *resolver) review(ctx context.Context, d *desire, have *model.Observed) (err error) {
 	if d.declared.Pending && model.HasUnknown(d.Spec.Settings) {
 		return nil // it is reviewed at apply
 	}
-	req := sdk.ReviewRequest{Spec: d.Spec.ForBackend()}
-	if have != nil && have.Spec.Backend.Plugin == d.Spec.Backend.Plugin {
-		req.Current = new(have.Spec.ForBackend())
-	}
+	req := sdk.ReviewRequest{Spec: d.Spec.ForBackend(), Current: r.current(d, have)}
 	if d.Review, err = d.backend.review(ctx, req); err != nil {
 		return err
 	}

@@ -87,3 +87,11 @@ func limitNotice(limits sdk.Limits, reached sdk.Capability) string {
 		return ""
 	}
 }
+
+// outOfTurn is the sandbox for commands of sbx's own housekeeping. A hook must
+// not queue behind the very command that a destroy is to end.
+func (s *Sandbox) outOfTurn() *Sandbox {
+	box := *s
+	box.record.Spec.Policy.Exec.Serialize = false
+	return &box
+}

@@ -254,7 +254,21 @@ func (r *run) work(interruptible context.Context) (RunResult, error) {
 		})
 	}
 	running.Wait()
+	r.showServices(ctx, results)
 	return RunResult{Members: results}, errors.Join(artifactErrs...)
+}
+
+// showServices shows those of the members that failed, and of what they depend on.
+func (r *run) showServices(ctx context.Context, results []MemberResult) {
+	failed := func(m MemberResult) bool { return m.Err == nil && m.ExitCode != 0 }
+	for _, record := range r.using {
+		_, member := r.commands[record.Address]
+		if slices.ContainsFunc(results, func(m MemberResult) bool { return failed(m) && (!member || m.ID == record.ID) }) {
+			if s, err := r.projectOf(record).open(ctx, record); err == nil {
+				s.showServices(ctx)
+			}
+		}
+	}
 }
 
 func (r *run) workIn(ctx context.Context, s *Sandbox) (Result, error) {

@@ -59,7 +59,7 @@ func (r *resolver) reviewSealing(ctx context.Context, d *desire) error {
 	if err := d.Host.Require(append(first.Requires(), sdk.CapUpdate)...); err != nil || model.HasUnknown(first.Settings) {
 		return err
 	}
-	review, err := d.backend.review(ctx, sdk.ReviewRequest{Spec: first})
+	review, err := d.backend.review(ctx, sdk.ReviewRequest{Spec: first, Current: r.current(d, nil)})
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
@@ -28,6 +29,13 @@ func (t *task) update(ctx context.Context, have *model.Observed) error {
 	if err := t.bringUp(ctx, want, have); err != nil {
 		return err
 	}
+	// A new port has its address only now.
+	t.resolver.cfg.SetFacts(t.address, factsOf(t.record))
+	if want.declared.UsesSelf {
+		if want, err = t.desire(ctx, have, true); err != nil {
+			return err
+		}
+	}
 	if err := t.copyFiles(ctx, want); err != nil {
 		return err
 	}
@@ -39,7 +47,12 @@ func (t *task) update(ctx context.Context, have *model.Observed) error {
 	if err := t.giveSecrets(ctx, want, have.Spec.Secrets); err != nil {
 		return err
 	}
+	// The sandbox is whole from here on, and is let in to see why a service fails.
+	before := t.record.Spec.Services
 	t.record.Spec = want.Spec
+	if err := t.runServices(ctx, want, before); err != nil {
+		return errors.Join(err, t.save(ctx, model.PhaseUpdating, want.files))
+	}
 	return t.save(ctx, model.PhaseReady, want.files)
 }
 

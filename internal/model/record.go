@@ -47,6 +47,13 @@ type Record struct {
 	HostPath      string            `json:"host_path,omitempty"`
 	Fingerprints  map[string]string `json:"fingerprints,omitempty"`
 
+	Ports map[string]sdk.Endpoint `json:"ports,omitempty"`
+
+	// Seed is what the passwords of its presets are made from, and Services names
+	// those that have been started and not stopped since.
+	Seed     string   `json:"seed,omitempty"`
+	Services []string `json:"services,omitempty"`
+
 	// Manifest is the key, in state, of the list of what sbx has copied in.
 	Manifest string `json:"manifest,omitempty"`
 
@@ -66,7 +73,7 @@ func (r Record) Tethered() bool { return r.Private && r.Transient && r.Spec.Life
 // Adopt takes in what a backend says of a sandbox that it has made or started.
 func (r *Record) Adopt(sandbox sdk.Sandbox) {
 	r.BackendID, r.Notes, r.ExpiresAt = sandbox.BackendID, sandbox.Notes, sandbox.ExpiresAt.UTC()
-	r.WorkspacePath, r.HostPath = sandbox.WorkspacePath, sandbox.HostPath
+	r.WorkspacePath, r.HostPath, r.Ports = sandbox.WorkspacePath, sandbox.HostPath, sandbox.Ports
 	if r.Fingerprints == nil {
 		r.Fingerprints = sandbox.Fingerprints
 	}
@@ -112,8 +119,9 @@ type Observed struct {
 	// Impaired is what a running sandbox has lost that starting it brings back.
 	Impaired string
 
-	// Refusals are looked up only for showing one sandbox.
+	// These are looked up only for showing one sandbox.
 	Refusals []sdk.Refusal
+	Caches   map[string]string // where each is kept, by name
 }
 
 // Ended reports whether nothing of use is left of the sandbox.
@@ -126,7 +134,16 @@ func (o Observed) Intended() bool {
 
 // ForBackend is the part of the spec that a plugin carries out.
 func (s Spec) ForBackend() sdk.Spec {
-	spec := sdk.Spec{Settings: s.Settings, Policy: s.Policy.Policy, Lifetime: s.Lifecycle.Lifetime}
+	spec := sdk.Spec{Settings: s.Settings, Policy: s.Policy.Policy, Lifetime: s.Lifecycle.Lifetime, Ports: s.Ports}
+	for _, link := range s.Links {
+		if link.Sandbox == Unknown {
+			link.Sandbox = ""
+		}
+		spec.Links = append(spec.Links, link.Link)
+	}
+	for _, cache := range s.Caches {
+		spec.Caches = append(spec.Caches, cache.Cache)
+	}
 	if s.Workspace.Mount {
 		spec.Mount = &sdk.Mount{Source: s.Workspace.Source, Guards: s.Workspace.Guards}
 	}

@@ -55,6 +55,11 @@ type Spec struct {
 	Files     map[string]File `json:"files,omitempty"` // by clean, slashed path in the workspace
 	Setup     []Step          `json:"setup,omitempty"`
 
+	Services []Service  `json:"services,omitempty"` // in the order declared
+	Ports    []sdk.Port `json:"ports,omitempty"`
+	Links    []Link     `json:"links,omitempty"`
+	Caches   []Cache    `json:"caches,omitempty"`
+
 	Hooks     map[Hook]Command `json:"hooks,omitempty"`
 	Lifecycle Lifecycle        `json:"lifecycle,omitzero"`
 

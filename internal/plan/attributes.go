@@ -114,6 +114,7 @@ func flatten(spec model.Spec, plugin sdk.Description) leaves {
 	for hook, command := range spec.Hooks {
 		all.addCommand("hook."+string(hook)+".run", command, false)
 	}
+	all.addAttachments(spec)
 	all.addLifecycle(spec.Lifecycle)
 	return all
 }

@@ -40,6 +40,9 @@ func Decide(want Desired, have *model.Observed) Change {
 		change.Action, change.Reason = revise(want, have, change.Attributes)
 		change.Restarts = change.Action == Update && have.Status == model.StatusRunning && want.restarts()
 	}
+	if change.Action == Update {
+		change.Warnings = slices.Concat(change.Warnings, serviceWarnings(have, want.Spec))
+	}
 	if change.Action == Create {
 		change.Attributes = compare(nil, want)
 	}

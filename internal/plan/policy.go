@@ -95,7 +95,10 @@ func (all leaves) addPolicy(prefix string, policy model.Policy, replaces bool) {
 // enforcement says what holds each rule of a spec's policy.
 func enforcement(spec model.Spec, host sdk.Host) []Rule {
 	var rules []Rule
-	for _, capability := range spec.ForBackend().Requires() {
+	// Ports and caches are no rules.
+	enforced := spec.ForBackend()
+	enforced.Ports, enforced.Caches = nil, nil
+	for _, capability := range enforced.Requires() {
 		rules = append(rules, Rule{string(capability), host.Support(capability).Detail})
 	}
 	exec := spec.Policy.Exec

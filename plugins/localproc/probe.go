@@ -82,6 +82,8 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 		DefaultLevel: sdk.LevelWorkspaceWrite,
 		Capabilities: capabilities,
 		Suggested:    suggested,
+
+		OpenSharesLoopback: true,
 	}, nil
 }
 

@@ -44,12 +44,14 @@ type detailJSON struct {
 	Detail    string    `json:"detail"`
 	Spec      specJSON  `json:"spec"`
 
-	Impaired string        `json:"impaired,omitempty"`
-	Refusals []refusalJSON `json:"refusals,omitempty"`
+	Impaired string                  `json:"impaired,omitempty"`
+	Refusals []refusalJSON           `json:"refusals,omitempty"`
+	Ports    map[string]sdk.Endpoint `json:"ports,omitempty"`
+	Caches   map[string]string       `json:"caches,omitempty"`
 }
 
 func newDetailJSON(s model.Observed) detailJSON {
-	return detailJSON{newSandboxJSON(s), s.BackendID, s.Cause, s.Detail, newSpecJSON(s.Spec), s.Impaired, newRefusalsJSON(s.Refusals)}
+	return detailJSON{newSandboxJSON(s), s.BackendID, s.Cause, s.Detail, newSpecJSON(s.Spec), s.Impaired, newRefusalsJSON(s.Refusals), s.Ports, s.Caches}
 }
 
 // specJSON replaces the digests of secrets with their names.
@@ -193,6 +195,7 @@ func detailRows(s model.Observed) [][]string {
 	for _, step := range s.Spec.Setup {
 		add("setup."+step.Name, formatCommand(step.Run))
 	}
+	rows = append(rows, attachmentRows(s)...)
 	add("depends_on", strings.Join(s.Spec.DependsOn, ", "))
 	return rows
 }

@@ -1,0 +1,41 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sbx-provisioner/sbx/internal/engine"
+)
+
+func (a *app) serviceCommand() *cobra.Command {
+	start := &cobra.Command{
+		Use:               "start NAME SERVICE",
+		Short:             "Start a service, wait until it is ready, and say how to connect",
+		Example:           "  sbx service start box db",
+		Args:              takes(2, 2),
+		ValidArgsFunction: a.completeFirst(recordedNames),
+		RunE: a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
+			started, err := project.StartService(ctx, args[0], args[1])
+			if err == nil {
+				a.view.Service(started)
+			}
+			return err
+		}),
+	}
+	stop := &cobra.Command{
+		Use:               "stop NAME SERVICE",
+		Short:             "Stop a service, and keep its data",
+		Example:           "  sbx service stop box db",
+		Args:              takes(2, 2),
+		ValidArgsFunction: a.completeFirst(recordedNames),
+		RunE: a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
+			if err := project.StopService(ctx, args[0], args[1]); err != nil {
+				return err
+			}
+			a.view.Done()
+			return nil
+		}),
+	}
+	return family(&cobra.Command{Use: "service", Short: "Start and stop a sandbox's services", Example: start.Example}, start, stop)
+}

@@ -1,0 +1,115 @@
+package config
+
+import (
+	"cmp"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/zclconf/go-cty/cty"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// hostMark is on the url and the address of a port, which mean nothing inside
+// another sandbox. Only locals keep it: see [scope.forHost].
+const hostMark valueMark = "for the host"
+
+func (s scope) decodePorts(sandbox *block) (ports []sdk.Port) {
+	for b := range s.named(sandbox, "port") {
+		port := sdk.Port{Name: b.label}
+		port.Port, _ = decode(b.scope, b.attributes["port"], field.port)
+		port.HostPort, _ = decode(b.scope, b.attributes["host_port"], field.port)
+		ports = append(ports, port)
+	}
+	slices.SortFunc(ports, func(a, b sdk.Port) int { return cmp.Compare(a.Name, b.Name) })
+	return ports
+}
+
+// portsValue is what a sandbox's ports attribute gives.
+func portsValue(member *Sandbox, facts Facts, marks ...cty.ValueMarks) cty.Value {
+	values := map[string]cty.Value{}
+	for _, port := range member.Spec.Ports {
+		endpoint := facts.Ports[port.Name]
+		values[port.Name] = cty.ObjectVal(map[string]cty.Value{
+			"url": orUnknown(endpoint.URL).WithMarks(marks...), "address": orUnknown(endpoint.Address).WithMarks(marks...),
+			"name": cty.StringVal(port.Name), "port": cty.NumberIntVal(int64(port.Port)),
+			"sandbox_id": orUnknown(facts.ID), "backend": orUnknown(member.Spec.Backend.Name),
+		})
+	}
+	return cty.ObjectVal(values)
+}
+
+// forHost takes hostMark off a value, and refuses it in a sandbox.
+func (s scope) forHost(e *expr, value cty.Value) cty.Value {
+	if s.node.kind == kindLocal || len(e.nodes) == 0 && len(e.bound) == 0 || !value.HasMarkDeep(hostMark) {
+		return value
+	}
+	// What a for_each holds is judged where each.value is used.
+	if e.name == "for_each" {
+		return value
+	}
+	if s.node.kind == kindSandbox && !e.has(linked) {
+		s.errorf(e.Range(), "A port's address is for the host",
+			"Another sandbox cannot reach it. Give this one a link, and use $SBX_LINK_NAME_URL:\n  link \"NAME\" { to = sandbox.OTHER.ports.PORT }")
+	}
+	bare, paths := value.UnmarkDeepWithPaths()
+	for _, marked := range paths {
+		delete(marked.Marks, hostMark)
+	}
+	return bare.MarkWithPaths(slices.DeleteFunc(paths, func(marked cty.PathValueMarks) bool { return len(marked.Marks) == 0 }))
+}
+
+func (s scope) decodeLinks(sandbox *block, taken loopback) (links []model.Link) {
+	for b := range s.named(sandbox, "link") {
+		link, ok := decode(b.scope, b.attributes["to"], field.linkTarget)
+		port, _ := decode(b.scope, b.attributes["port"], field.port)
+		if link.Name, link.Port = b.label, cmp.Or(port, link.Port); ok {
+			taken.claim(b, link.Port)
+			links = append(links, link)
+		}
+	}
+	slices.SortFunc(links, func(a, b model.Link) int { return cmp.Compare(a.Name, b.Name) })
+	return links
+}
+
+func (f field) linkTarget(value cty.Value) (link model.Link) {
+	if !value.IsKnown() {
+		f.refuseUnknown()
+		return link
+	}
+	ty := value.Type()
+	if !ty.IsObjectType() || slices.ContainsFunc([]string{"name", "port", "sandbox_id", "backend"}, func(name string) bool { return !ty.HasAttribute(name) }) {
+		f.failf("Refer to another sandbox's port block, as in to = sandbox.server.ports.api.")
+		return link
+	}
+	link.To, link.Port = f.text(value.GetAttr("name")), f.port(value.GetAttr("port"))
+	link.Sandbox, link.Backend = f.text(value.GetAttr("sandbox_id")), f.text(value.GetAttr("backend"))
+	return link
+}
+
+func (s scope) decodeCaches(sandbox *block) (caches []model.Cache) {
+	for b := range s.named(sandbox, "cache") {
+		at, ok := decode(b.scope, b.attributes["path"], field.cachePath)
+		if !ok {
+			continue
+		}
+		for _, other := range caches {
+			if strings.HasPrefix(at+"/", other.Path+"/") || strings.HasPrefix(other.Path, at+"/") {
+				s.errorf(b.header, "Caches overlap", "%s and %s, the path of cache %q, must be separate folders.", at, other.Path, other.Name)
+			}
+		}
+		caches = append(caches, model.Cache{Name: b.label, Cache: sdk.Cache{Path: at}})
+	}
+	return caches
+}
+
+func (f field) cachePath(value cty.Value) string {
+	given := f.word(value)
+	rest, inHome := strings.CutPrefix(given, "~/")
+	if _, inside := workspacePath(strings.TrimPrefix(rest, "/")); !inside || !inHome && strings.HasPrefix(given, "~") {
+		f.failf(`Name a folder below the home, the workspace or /, as in "~/.cache/go-build" or "node_modules".`)
+	}
+	return path.Clean(given)
+}

@@ -1,0 +1,178 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"iter"
+	"maps"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/zclconf/go-cty/cty"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const defaultReadyTimeout = time.Minute
+
+// named yields the blocks of one type whose names are fit for variables, and differ there.
+func (s scope) named(sandbox *block, kind string) iter.Seq[instance] {
+	return func(yield func(instance) bool) {
+		var headers map[string]hcl.Range
+		for b := range s.instances(sandbox, kind) {
+			name := model.VariableName(b.label)
+			switch first, taken := headers[name]; {
+			case b.phantom && b.label == "":
+			case !validVariableName(name) || len(name) > 63:
+				s.errorf(b.header, "Invalid "+kind+" name", "A name starts with a letter, and has up to 63 letters, digits, _ and -.")
+			case taken:
+				s.reportDuplicate(b.header, fmt.Sprintf("%s %q", kind, b.label), first)
+			default:
+				if put(&headers, name, b.header); !yield(b) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (f field) port(value cty.Value) uint16 {
+	number := f.integer(value)
+	if number < 1 || number > 65535 {
+		f.failf("A port is a number from 1 to 65535.")
+	}
+	return uint16(number)
+}
+
+// loopback is the ports that a sandbox's services and links have taken, and by whom.
+type loopback map[uint16]string
+
+func (taken loopback) claim(b instance, port uint16) {
+	if other := taken[port]; other != "" {
+		b.errorf(b.header, "Port used twice", "%s already has port %d of the sandbox's loopback. Give this %s another with port = ….", other, port, b.shape.name)
+	} else if port != 0 {
+		taken[port] = fmt.Sprintf("%s %q", b.shape.name, b.label)
+	}
+}
+
+func (s scope) decodeServices(sandbox *block, p *plugin, taken loopback) (services []model.Service) {
+	for b := range s.named(sandbox, "service") {
+		failures := s.failures
+		service := model.Service{Name: b.label}
+		service.Preset, _ = decode(b.scope, b.attributes["preset"], choice(model.Postgres, model.Redis, model.Mongo))
+		service.Command, _ = decode(b.scope, b.attributes["command"], field.command)
+		service.Port, _ = decode(b.scope, b.attributes["port"], field.port)
+		service.Port = cmp.Or(service.Port, service.Preset.DefaultPort())
+		env, _ := decode(b.scope, b.attributes["env"], field.environment)
+		service.Env = env.plain
+		service.OnDemand, _ = decode(b.scope, b.attributes["on_demand"], field.boolean)
+		service.Extensions, _ = decode(b.scope, b.attributes["extensions"], field.words)
+		service.Ready = b.decodeReadiness(b.child("ready"), service.Port)
+		service.Settings = b.decodeServiceConfig(p)
+
+		switch explained := b.misread || s.failures > failures || b.doubts(b.attributes["preset"]) || b.doubts(b.attributes["command"]); {
+		case explained:
+		case service.Preset != "" && !service.Command.IsZero():
+			s.errorf(b.header, "Invalid service", "Set preset or command, not both.")
+		case service.Preset == "" && service.Command.IsZero() && b.child("config") == nil:
+			s.errorf(b.header, "Invalid service", `Set preset or command, or name an image in a config "PLUGIN" block.`)
+		case len(service.Extensions) > 0 && service.Preset != model.Postgres:
+			s.errorf(b.attributes["extensions"].Range(), "Invalid extensions", `They are only for preset = "postgres".`)
+		}
+		taken.claim(b, service.Port)
+		services = append(services, service)
+	}
+	return services
+}
+
+func (s scope) decodeReadiness(b *block, port uint16) model.Readiness {
+	ready := model.Readiness{Timeout: defaultReadyTimeout}
+	if b == nil {
+		return ready
+	}
+	var tcp, http, command bool
+	ready.TCP, tcp = decode(s, b.attributes["tcp"], func(f field, value cty.Value) uint16 {
+		if value.Type() == cty.Bool && f.boolean(value) {
+			return 0
+		}
+		return f.port(value)
+	})
+	if ready.TCP == 0 && tcp {
+		if ready.TCP = port; port == 0 {
+			s.errorf(b.attributes["tcp"].Range(), "Invalid tcp", "The service has no port. Set one, or give the number here.")
+		}
+	}
+	var target string
+	if target, http = decode(s, b.attributes["http"], field.word); http {
+		if strings.HasPrefix(target, "/") && port != 0 {
+			target = "http://" + model.Loopback + ":" + strconv.Itoa(int(port)) + target
+		}
+		if parsed, err := url.Parse(target); err != nil || parsed.Scheme != "http" || !slices.Contains([]string{"localhost", model.Loopback}, parsed.Hostname()) {
+			s.errorf(b.attributes["http"].Range(), "Invalid http", `Write a path such as "/health", for a service with a port, or a URL such as "http://localhost:8000/health".`)
+		}
+		ready.HTTP = target
+	}
+	ready.Command, command = decode(s, b.attributes["command"], field.command)
+	if tcp && http || tcp && command || http && command {
+		s.errorf(b.header, "Invalid ready block", "Set only one of tcp, http and command.")
+	}
+	if timeout, ok := decode(s, b.attributes["timeout"], positive(field.duration)); ok {
+		ready.Timeout = timeout
+	}
+	return ready
+}
+
+// decodeServiceConfig reads the config block of the plugin in use, if there is one.
+func (service instance) decodeServiceConfig(p *plugin) (settings sdk.Settings) {
+	s := service.scope
+	for b := range s.instances(service.block, "config") {
+		if p == nil || b.label != p.Name {
+			if nearest := diag.Nearest(b.label, s.installedPlugins()); nearest != "" && !s.isInstalled(b.label) {
+				s.errorf(b.header, fmt.Sprintf("Unknown plugin %q", b.label), "Did you mean %q?", nearest)
+			}
+			continue
+		}
+		if s.node.group.services[b.block] == nil {
+			s.node.group.services[b.block] = s.reread(b.block, p.serviceShape, slices.Collect(maps.Keys(s.bound)))
+		}
+		settings = s.decodeSettings(s.node.group.services[b.block], p.ServiceSchema)
+	}
+	return settings
+}
+
+// servicesValue is what a sandbox's services attribute gives. One that starts on
+// demand has no credentials there.
+func servicesValue(services []model.Service, seed string) cty.Value {
+	text := func(value string, known bool) cty.Value {
+		switch {
+		case value == "":
+			return cty.NullVal(cty.String)
+		case !known:
+			return cty.UnknownVal(cty.String)
+		default:
+			return cty.StringVal(value)
+		}
+	}
+	values := map[string]cty.Value{}
+	for _, service := range services {
+		access, known := service.Access(seed), seed != "" || service.Preset == ""
+		if service.OnDemand && service.Preset != "" {
+			access.URL, access.Password = "", ""
+		}
+		port := cty.NullVal(cty.Number)
+		if access.Port != 0 {
+			port = cty.NumberIntVal(int64(access.Port))
+		}
+		values[service.Name] = cty.ObjectVal(map[string]cty.Value{
+			"url": text(access.URL, known), "host": text(access.Host, true), "port": port,
+			"user": text(access.User, true), "password": text(access.Password, known), "database": text(access.Database, true),
+		})
+	}
+	return cty.ObjectVal(values)
+}

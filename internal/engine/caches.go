@@ -1,0 +1,74 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// cacheLifetime is how long a cache is kept with no sandbox using it.
+const cacheLifetime = 30 * 24 * time.Hour
+
+// RemoveCaches removes the project's caches, after a destroy that was planned
+// from its records. One that another instance's sandbox has is kept.
+func (p *Project) RemoveCaches(ctx context.Context, destroyed *Plan) error {
+	var errs []error
+	for _, b := range p.knownBackends(ctx, destroyed.work.records) {
+		caches, err := b.Caches(ctx)
+		errs = append(errs, err)
+		for _, cache := range caches {
+			if !strings.HasPrefix(cache.Key, model.CachePrefix(p.instance.Project)) {
+				continue
+			}
+			switch err := b.RemoveCache(ctx, sdk.RemoveCacheRequest{Key: cache.Key}); {
+			case sdk.CodeOf(err) == sdk.CodeDenied:
+				p.notice("The cache %s is kept, since a sandbox still has it.", cache.Location)
+			case err != nil:
+				errs = append(errs, fmt.Errorf("removing the cache %s: %w", cache.Location, err))
+			default:
+				p.notice("Removed the cache %s.", cache.Location)
+			}
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (g *collector) collectCaches(ctx context.Context, b *backend) error {
+	caches, err := b.Caches(ctx)
+	for _, cache := range caches {
+		if cache.InUse || cache.LastUsed.IsZero() || time.Since(cache.LastUsed) < cacheLifetime {
+			continue
+		}
+		var refusal error
+		if !g.DryRun {
+			refusal = b.RemoveCache(ctx, sdk.RemoveCacheRequest{Key: cache.Key})
+		}
+		if refusal == nil {
+			g.result.Garbage = append(g.result.Garbage, Garbage{Backend: b.plugin, What: "the cache " + cache.Location, Reason: "it has not been used for 30 days"})
+		} else if sdk.CodeOf(refusal) != sdk.CodeDenied {
+			err = errors.Join(err, refusal)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("collecting the caches of %s: %w", b.plugin, err)
+	}
+	return nil
+}
+
+// cacheLocations says where a sandbox's caches are, by name.
+func (s *Sandbox) cacheLocations(ctx context.Context) (map[string]string, error) {
+	caches, err := s.backend.Caches(ctx)
+	locations := map[string]string{}
+	for _, declared := range s.record.Spec.Caches {
+		if i := slices.IndexFunc(caches, func(c sdk.CacheInfo) bool { return c.Key == declared.Key }); i >= 0 {
+			locations[declared.Name] = caches[i].Location
+		}
+	}
+	return locations, err
+}

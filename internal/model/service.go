@@ -1,0 +1,143 @@
+package model
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// Loopback is where a sandbox reaches its services and links.
+const Loopback = "127.0.0.1"
+
+// Preset is a server that sbx knows how to run.
+type Preset string
+
+// The presets.
+const (
+	Postgres Preset = "postgres"
+	Redis    Preset = "redis"
+	Mongo    Preset = "mongo"
+)
+
+// DefaultPort is the port that the server usually has.
+func (p Preset) DefaultPort() uint16 {
+	return map[Preset]uint16{Postgres: 5432, Redis: 6379, Mongo: 27017}[p]
+}
+
+// Service is a service block.
+type Service struct {
+	Name       string            `json:"name"`
+	Preset     Preset            `json:"preset,omitempty"`
+	Command    Command           `json:"command,omitzero"`
+	Port       uint16            `json:"port,omitempty"`
+	Env        map[string]string `json:"env,omitempty"`
+	Settings   sdk.Settings      `json:"settings,omitempty"`
+	OnDemand   bool              `json:"on_demand,omitempty"`
+	Extensions []string          `json:"extensions,omitempty"`
+	Ready      Readiness         `json:"ready"`
+}
+
+// Readiness is how to tell that a service is ready. With no probe of its own, a
+// preset has the right one, and any other service has its port opened.
+type Readiness struct {
+	TCP     uint16        `json:"tcp,omitempty"`
+	HTTP    string        `json:"http,omitempty"` // a URL on the sandbox's loopback
+	Command Command       `json:"command,omitzero"`
+	Timeout time.Duration `json:"timeout"`
+}
+
+// Access is how to connect to a service. All but the host and the port are a preset's.
+type Access struct {
+	URL      string `json:"url,omitempty"`
+	Host     string `json:"host"`
+	Port     uint16 `json:"port,omitempty"`
+	User     string `json:"user,omitempty"`
+	Password string `json:"password,omitempty"`
+	Database string `json:"database,omitempty"`
+}
+
+// Access derives a preset's password from its sandbox's [Record.Seed].
+func (s Service) Access(seed string) Access {
+	a := Access{Host: Loopback, Port: s.Port, User: "sbx", Password: digest(seed, s.Name)[:32], Database: "sbx"}
+	address := url.URL{Scheme: string(s.Preset), Host: Loopback + ":" + strconv.Itoa(int(s.Port))}
+	switch s.Preset {
+	case Postgres:
+		address.RawQuery = "sslmode=disable"
+	case Redis:
+		a.User, a.Database = "default", "0"
+	case Mongo:
+		address.Scheme, address.RawQuery = "mongodb", "authSource=admin"
+	default:
+		if a = (Access{Host: Loopback, Port: s.Port}); s.Port != 0 {
+			a.URL = "http://" + address.Host
+		}
+		return a
+	}
+	address.User, address.Path = url.UserPassword(a.User, a.Password), "/"+a.Database
+	a.URL = address.String()
+	return a
+}
+
+// Variables are what commands are told of a preset that is running.
+func (s Service) Variables(seed string) map[string]string {
+	if s.Preset == "" {
+		return nil
+	}
+	a, prefix := s.Access(seed), "SBX_SERVICE_"+VariableName(s.Name)
+	return map[string]string{
+		prefix + "_URL": a.URL, prefix + "_HOST": a.Host, prefix + "_PORT": strconv.Itoa(int(a.Port)),
+		prefix + "_USER": a.User, prefix + "_PASSWORD": a.Password,
+	}
+}
+
+// VariableName is a block's name as part of a variable's.
+func VariableName(name string) string { return strings.ToUpper(strings.ReplaceAll(name, "-", "_")) }
+
+// Revision changes whenever a service of the spec must be restarted. One that is
+// a command has the sandbox's environment, so that counts too.
+func (spec Spec) Revision(s Service) string {
+	if s.Command.IsZero() {
+		return digest(s.Preset, s.Port, s.Env, s.Settings)
+	}
+	return digest(s.Command, s.Env, s.Settings, spec.Env, spec.Secrets, spec.Path)
+}
+
+func digest(values ...any) string {
+	encoded, _ := json.Marshal(values) // they come from JSON
+	// An empty map or list comes back from state as none.
+	sum := sha256.Sum256([]byte(strings.NewReplacer("{}", "null", "[]", "null").Replace(string(encoded))))
+	return hex.EncodeToString(sum[:])
+}
+
+// Link is a link block.
+type Link struct {
+	sdk.Link
+	Backend string `json:"backend"` // the name of its target's
+}
+
+// Variables are what commands are told of a link.
+func (l Link) Variables() map[string]string {
+	prefix, address := "SBX_LINK_"+VariableName(l.Name), Loopback+":"+strconv.Itoa(int(l.Port))
+	return map[string]string{prefix + "_URL": "http://" + address, prefix + "_ADDRESS": address}
+}
+
+// Cache is a cache block.
+type Cache struct {
+	sdk.Cache
+	Name string `json:"name"`
+}
+
+// CachePrefix begins the keys of a project's caches.
+func CachePrefix(project string) string { return digest(project)[:12] + "-" }
+
+// CacheKey identifies one of a project's caches, readably.
+func CacheKey(project, name string) string {
+	readable := strings.ToLower(strings.ReplaceAll(name, "_", "-"))
+	return CachePrefix(project) + readable[:min(len(readable), 32)] + "-" + digest(name)[:6]
+}

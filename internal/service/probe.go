@@ -1,0 +1,116 @@
+package service
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// maxReply bounds what a probe reads, since the server is the sandbox's.
+const maxReply = 1 << 20
+
+// Probe returns nil if a service answers as a ready one would. A readiness
+// command is the caller's to run.
+func Probe(ctx context.Context, runtime sdk.Runtime, s model.Service, access model.Access) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	// A preset's probe also prepares it, so it comes before any of the user's.
+	var err error
+	switch s.Preset {
+	case model.Postgres:
+		err = withPostgres(ctx, runtime, access, nil)
+	case model.Redis:
+		err = probeRedis(ctx, runtime, access)
+	case model.Mongo:
+		err = probeMongo(ctx, runtime, access)
+	}
+	switch {
+	case err != nil:
+		return err
+	case s.Ready.HTTP != "":
+		return probeHTTP(ctx, runtime, s.Ready.HTTP)
+	case s.Ready.TCP != 0:
+		return Listening(ctx, runtime, s.Ready.TCP)
+	case s.Port != 0 && s.Preset == "" && s.Ready.Command.IsZero():
+		return Listening(ctx, runtime, s.Port)
+	default:
+		return nil
+	}
+}
+
+// Listening returns nil if a port of the sandbox's loopback takes connections.
+func Listening(ctx context.Context, runtime sdk.Runtime, port uint16) error {
+	conn, err := runtime.Dial(ctx, sdk.DialRequest{Port: port})
+	if err == nil {
+		_ = conn.Close() // it has said all that it had to
+	}
+	return err
+}
+
+// dial returns a connection with deadlines, for libraries that want a net.Conn.
+func dial(ctx context.Context, runtime sdk.Runtime, port uint16) (net.Conn, error) {
+	inside, err := runtime.Dial(ctx, sdk.DialRequest{Port: port})
+	if err != nil {
+		return nil, err
+	}
+	ours, theirs := net.Pipe()
+	carry := func(to io.WriteCloser, from io.Reader) {
+		_, _ = io.Copy(to, from) // the user of the connection sees it end
+		_ = to.Close()
+	}
+	go carry(theirs, io.LimitReader(inside, maxReply))
+	go carry(inside, theirs)
+	context.AfterFunc(ctx, func() { _ = ours.Close() })
+	return ours, nil
+}
+
+func probeHTTP(ctx context.Context, runtime sdk.Runtime, url string) error {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return err
+	}
+	// A transport alone follows no redirect, and this one knows no proxy.
+	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(_ context.Context, _, address string) (net.Conn, error) {
+		_, port, _ := net.SplitHostPort(address) // the transport has joined them
+		number, err := strconv.ParseUint(port, 10, 16)
+		if err != nil {
+			return nil, err
+		}
+		return dial(ctx, runtime, uint16(number))
+	}}
+	response, err := transport.RoundTrip(req)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode >= http.StatusBadRequest {
+		return fmt.Errorf("%s answers with status %d", url, response.StatusCode)
+	}
+	return nil
+}
+
+func probeRedis(ctx context.Context, runtime sdk.Runtime, access model.Access) error {
+	conn, err := dial(ctx, runtime, access.Port)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	replies := bufio.NewReader(conn)
+	// While it loads its data, it takes the password but not the ping.
+	for _, command := range []string{"AUTH " + access.Password, "PING"} {
+		fmt.Fprintf(conn, "%s\r\n", command)
+		if reply, err := replies.ReadString('\n'); err != nil {
+			return err
+		} else if reply[0] != '+' {
+			return fmt.Errorf("it answers %.100q", reply)
+		}
+	}
+	return nil
+}
