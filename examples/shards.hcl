@@ -1,16 +1,21 @@
-# Run three shards side by side, and collect a report from each.
+# Run the app's tests in four shards, each with servers of its own on the usual
+# ports, and collect a JUnit file from each.
 #
-#   sbx run -f examples/shards.hcl shard --copy-out 'report.txt:reports'
+#   sbx run -f examples/shards.hcl shard --copy-out junit.xml:reports
 
 variable "shards" {
   type    = number
-  default = 3
+  default = 4
 }
 
 sandbox "shard" {
   count   = var.shards
-  command = "echo \"shard $SHARD passed\" | tee report.txt"
-  env     = { SHARD = "${count.index + 1}/${var.shards}" }
+  command = ["python3", "shard.py", count.index, var.shards]
+
+  workspace { source = "app" }
+  service "db" { preset = "postgres" }
+  service "cache" { preset = "redis" }
+  hook "on_ready" { run = "python3 links.py migrate" }
 
   lifecycle { ttl = "30m" }
 }

@@ -36,6 +36,14 @@ func (s *runtimeServer) StartService(ctx context.Context, m *pb.ServiceRequest) 
 		return nil, err
 	}
 	defer runtime.Close()
+	if s.prepare != nil {
+		// Whichever way it runs, a service finds the gateway as a command does.
+		asImage := ExecRequest{Env: req.Image.Env}
+		if err := cmp.Or(s.prepare(ctx, m.GetTarget(), &req.Process), s.prepare(ctx, m.GetTarget(), &asImage)); err != nil {
+			return nil, err
+		}
+		req.Image.Env = asImage.Env
+	}
 	return &pb.Done{}, runtime.StartService(ctx, req)
 }
 

@@ -52,6 +52,7 @@ func scriptCommands() map[string]scriptCommand {
 		"hand-over":    handOver,
 		"at-once":      positive(2, atOnce),
 		"postgres":     positive(1, postgres),
+		"mongodb":      positive(1, mongodb),
 		"engine":       positive(2, controlEngine),
 		"restore":      positive(1, restore),
 		"serve":        positive(2, serve),

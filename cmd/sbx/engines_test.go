@@ -5,6 +5,7 @@ package main
 import (
 	"database/sql"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -17,7 +18,7 @@ import (
 func TestScriptsOnDocker(t *testing.T) {
 	host := rig.Docker(t)
 	var files []string
-	for _, name := range []string{"canary", "expiry", "limits", "mount", "portable"} {
+	for _, name := range []string{"caches", "canary", "expiry", "limits", "mount", "portable", "ports", "services"} {
 		files = append(files, "testdata/script/"+name+".txtar")
 	}
 	runScripts(t, testscript.Params{Files: files}, map[string]string{"DOCKER_HOST": host, "IMAGE": rig.Busybox, "SBX_VAR_backend": "docker"})
@@ -27,6 +28,17 @@ func testOf(ts *testscript.TestScript) testing.TB { return ts.Value(testKey{}).(
 
 func postgres(ts *testscript.TestScript, args []string) {
 	ts.Setenv(args[0], rig.Postgres(testOf(ts)))
+}
+
+// mongodb finds the folder of mongod: on PATH, or where .ci/install puts it.
+func mongodb(ts *testscript.TestScript, args []string) {
+	for _, name := range []string{"mongod", "/opt/sbx-mongodb/bin/mongod"} {
+		if path, err := exec.LookPath(name); err == nil {
+			ts.Setenv(args[0], filepath.Dir(path))
+			return
+		}
+	}
+	rig.Skip(testOf(ts), "mongodb", "mongod is not installed")
 }
 
 // ownEngines are the servers that one script may stop.
@@ -43,6 +55,12 @@ func controlEngine(ts *testscript.TestScript, args []string) {
 	case "docker shared":
 		ts.Setenv("DOCKER_HOST", rig.Docker(testOf(ts)))
 		ts.Setenv("IMAGE", rig.Busybox)
+	case "docker servers":
+		images := map[string]string{"IMAGE": rig.Debian, "POSTGRES_IMAGE": rig.PostgresImage, "REDIS_IMAGE": rig.RedisImage}
+		for name, image := range images {
+			ts.Setenv("DOCKER_HOST", rig.Docker(testOf(ts), image))
+			ts.Setenv(name, image)
+		}
 	case "docker new":
 		own.docker = rig.OwnDocker(testOf(ts))
 		ts.Setenv("DOCKER_HOST", own.docker.Host)

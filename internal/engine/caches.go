@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -71,4 +72,15 @@ func (s *Sandbox) cacheLocations(ctx context.Context) (map[string]string, error)
 		}
 	}
 	return locations, err
+}
+
+// excludeCaches keeps a sync out of the caches in a workspace, which other sandboxes share.
+func excludeCaches(spec *model.Spec) {
+	w := &spec.Workspace
+	literal := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`)
+	for _, cache := range spec.Caches {
+		if w.Source != "" && !w.Mount && !path.IsAbs(cache.Path) && !strings.HasPrefix(cache.Path, "~/") {
+			w.Exclude = append(slices.Clip(w.Exclude), "/"+literal.Replace(cache.Path))
+		}
+	}
 }

@@ -80,6 +80,7 @@ func (r *resolver) resolve(ctx context.Context, declared config.Sandbox, have *m
 	if err := r.digestInputs(ctx, d); err != nil {
 		return nil, err
 	}
+	excludeCaches(&d.Spec)
 	if err := r.readContents(ctx, d, have); err != nil {
 		return nil, r.locate(d, "workspace", "Cannot read the files for "+d.Address.String(), err)
 	}
