@@ -14,12 +14,12 @@ import (
 	"io"
 	"net"
 	"os"
-	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/internal/inherited"
 )
 
 const (
@@ -154,7 +154,7 @@ func run(config Config, hooks Hooks) error {
 	if err != nil {
 		return err
 	}
-	closeInherited()
+	inherited.Close()
 	err = sdk.ServeGuest(listener, server, server.use)
 	server.children.endAll()
 	return errors.Join(errors.New("no longer accepting connections"), err)
@@ -202,9 +202,9 @@ func prepare(config Config, hooks Hooks) (*server, net.Listener, error) {
 
 func listen(config Config) (net.Listener, error) {
 	if config.ListenFD != 0 {
-		inherited := os.NewFile(uintptr(config.ListenFD), "listener")
-		defer inherited.Close()
-		return net.FileListener(inherited)
+		file := os.NewFile(uintptr(config.ListenFD), "listener")
+		defer file.Close()
+		return net.FileListener(file)
 	}
 	if config.SocketPath == "" {
 		return nil, errors.New("the configuration names neither a descriptor nor a socket")
@@ -229,20 +229,4 @@ func Report(fd int, failure error) error {
 	}
 	_, err := pipe.WriteString(message)
 	return err
-}
-
-// closeInherited closes what the guest's ancestors left open, which would leak
-// into commands and keep the ancestors' pipes and locks alive. Whatever the
-// guest itself uses is close-on-exec.
-func closeInherited() {
-	entries, _ := os.ReadDir(descriptorDir) // with no listing there is nothing to go by
-	for _, entry := range entries {
-		fd, err := strconv.Atoi(entry.Name())
-		if err != nil || fd <= unix.Stderr {
-			continue
-		}
-		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
-			_ = unix.Close(fd)
-		}
-	}
 }

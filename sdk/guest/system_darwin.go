@@ -2,10 +2,7 @@ package guest
 
 import "github.com/sbx-provisioner/sbx/sdk"
 
-const (
-	descriptorDir = "/dev/fd"
-	lastSignal    = 31
-)
+const lastSignal = 31
 
 // adoptRole does nothing: macOS gives every orphan to launchd.
 func adoptRole() error { return nil }

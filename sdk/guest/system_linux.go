@@ -7,10 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	descriptorDir = "/proc/self/fd"
-	lastSignal    = 64
-)
+const lastSignal = 64
 
 // adoptRole makes the process the parent of the sandbox's orphans, and hides
 // its memory and descriptors from commands of the same user.

@@ -16,6 +16,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/sdk/internal/duplex"
 	"github.com/sbx-provisioner/sbx/sdk/internal/hostrule"
+	"github.com/sbx-provisioner/sbx/sdk/internal/inherited"
 	"github.com/sbx-provisioner/sbx/sdk/internal/proxy"
 )
 
@@ -33,7 +34,9 @@ func Begin(input any) (*Child, error) {
 	c := &Child{}
 	_ = os.Unsetenv(Variable) // the name is valid
 	hideEnvironment()
-	closeInherited()
+	unix.CloseOnExec(reportFD)
+	unix.CloseOnExec(holdFD)
+	inherited.Close()
 	if err := json.NewDecoder(os.Stdin).Decode(input); err != nil {
 		return nil, fmt.Errorf("reading the gateway's orders: %w; %s is only for a plugin to set", err, Variable)
 	}
@@ -91,23 +94,6 @@ func (f Folder) Claim() (serve func(context.Context, func() (duplex.Conn, error)
 	log := &refusalLog{folder: f}
 	log.entries, _ = f.Refusals() // a damaged log starts anew
 	return proxy.New(rules, log.add).Serve, nil
-}
-
-// closeInherited closes what sbx's ancestors left open, whose pipes and locks a
-// gateway would keep alive. Whatever this process opened is close-on-exec.
-func closeInherited() {
-	unix.CloseOnExec(reportFD)
-	unix.CloseOnExec(holdFD)
-	entries, _ := os.ReadDir("/dev/fd") // with no listing there is nothing to go by
-	for _, entry := range entries {
-		fd, err := strconv.Atoi(entry.Name())
-		if err != nil || fd <= unix.Stderr {
-			continue
-		}
-		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
-			_ = unix.Close(fd)
-		}
-	}
 }
 
 // hideEnvironment blanks the copy of the environment that Linux shows in
