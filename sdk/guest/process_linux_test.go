@@ -64,6 +64,19 @@ func wantDead(t *testing.T, pids ...string) {
 	}
 }
 
+func TestKillAllLeavesNothingToReap(t *testing.T) {
+	g := startGuest(t, "")
+	pids, ended := g.startEscapees(nil)
+	check(t, g.KillAll(t.Context()))
+	for _, pid := range pids {
+		if _, err := os.Stat("/proc/" + pid); err == nil {
+			t.Errorf("process %s is still listed", pid)
+		}
+	}
+	check(t, <-ended)
+	g.sh("true")
+}
+
 func TestKillTakesTheTreeAndNoMore(t *testing.T) {
 	g := startGuest(t, "")
 	bystander := g.sh("sleep 600 & echo $!")

@@ -74,7 +74,9 @@ func (s *server) SetSecrets(_ context.Context, req sdk.SetSecretsRequest) error 
 }
 
 func (s *server) KillAll(context.Context) error {
-	s.children.killAll()
+	if err := s.children.killAll(); err != nil {
+		return fmt.Errorf("ending the sandbox's processes: %w", err)
+	}
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"os/signal"
@@ -62,12 +63,15 @@ func superviseChildren(config Config) *supervisor {
 func (s *supervisor) reap() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	collect(func(pid int, status syscall.WaitStatus) {
-		if c, ok := s.running[pid]; ok {
-			delete(s.running, pid)
-			c.exited <- status
-		}
-	})
+	collect(s.announce)
+}
+
+// announce tells a command's caller that it has been reaped.
+func (s *supervisor) announce(pid int, status syscall.WaitStatus) {
+	if c, ok := s.running[pid]; ok {
+		delete(s.running, pid)
+		c.exited <- status
+	}
 }
 
 // collect reaps every child that has ended, orphans included, and reports
@@ -91,21 +95,28 @@ func collect(ended func(pid int, status syscall.WaitStatus)) bool {
 // than their command.
 func (s *supervisor) endAll() {
 	s.mu.Lock()
-	// A search can miss a process that keeps forking and exiting, but a
-	// subreaper with no child has no descendant.
-	for deadline := time.Now().Add(3 * time.Second); time.Now().Before(deadline); {
-		s.trees.killAll()
-		if !collect(func(int, syscall.WaitStatus) {}) {
-			return
-		}
-	}
+	_ = s.killUntilChildless(func(pid int, _ syscall.WaitStatus) { delete(s.running, pid) }) // the guest exits either way
 }
 
 // killAll kills every descendant, and the guest carries on.
-func (s *supervisor) killAll() {
+func (s *supervisor) killAll() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.trees.killAll()
+	return s.killUntilChildless(s.announce)
+}
+
+// killUntilChildless does not trust one search, which can miss a process that
+// keeps forking and exiting. A subreaper with no child has no descendant.
+func (s *supervisor) killUntilChildless(ended func(pid int, status syscall.WaitStatus)) error {
+	for deadline := time.Now().Add(3 * time.Second); ; {
+		err := s.trees.killAll(s.running)
+		if !collect(ended) {
+			return nil
+		}
+		if time.Now().After(deadline) {
+			return cmp.Or(err, errors.New("some keep starting others; stop the sandbox"))
+		}
+	}
 }
 
 func (s *supervisor) start(program string, argv []string, attr *syscall.ProcAttr) (*child, error) {

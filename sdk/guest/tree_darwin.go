@@ -39,16 +39,12 @@ func (f *forest) plant(fork func() (int, error)) (int, tree, error) {
 	return pid, tree{group: pid}, nil
 }
 
-func (f *forest) killAll() {
+// killAll is given the commands that have not been reaped, by pid.
+func (f *forest) killAll(running map[int]*child) (err error) {
 	for _, t := range f.trees {
-		_ = t.kill(isChild(t.group)) // the guest exits either way
+		err = errors.Join(err, t.kill(running[t.group] != nil))
 	}
-}
-
-// isChild may reap the process, so it is only for a guest that is ending.
-func isChild(pid int) bool {
-	_, err := syscall.Wait4(pid, nil, syscall.WNOHANG, nil)
-	return err == nil
+	return err
 }
 
 func (t tree) kill(leaderAlive bool) error {

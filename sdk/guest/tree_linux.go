@@ -103,9 +103,9 @@ func (f *forest) plant(fork func() (int, error)) (int, tree, error) {
 	return pid, tree{tag: mark, session: pid}, err
 }
 
-func (f *forest) killAll() {
+func (f *forest) killAll(map[int]*child) error {
 	guest := os.Getpid()
-	_ = killSelected(func(p process) bool { return p.parent == guest }) // the guest exits either way
+	return killSelected(func(p process) bool { return p.parent == guest })
 }
 
 // kill ends the tree. Once its leader has been reaped, the session's number
