@@ -16,8 +16,7 @@ func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (sdk.Garb
 		case err != nil || owner == req.Owner:
 			// What cannot be read is somebody else's, and List has the owner's own.
 		case owner == "":
-			// A create was cut off before its first file.
-			if info, err := os.Stat(x.private()); err == nil && time.Since(info.ModTime()) >= req.Grace {
+			if x.isAbandoned(req.Grace) {
 				garbage.Sandboxes = append(garbage.Sandboxes, sdk.Ref{ID: x.id, Owner: req.Owner})
 			}
 		default:
@@ -27,4 +26,14 @@ func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (sdk.Garb
 		}
 	}
 	return garbage, err
+}
+
+// isAbandoned reports whether a create was cut off before its first file. A
+// folder with files and no owner is not localproc's.
+func (x box) isAbandoned(grace time.Duration) bool {
+	if entries, err := os.ReadDir(x.private()); err != nil || len(entries) > 0 {
+		return false
+	}
+	info, err := os.Stat(x.private())
+	return err == nil && time.Since(info.ModTime()) >= grace
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -117,6 +118,18 @@ func TestFolderThatIsNoSandboxIsLeftAlone(t *testing.T) {
 	wantError(t, err, sdk.CodeDenied, "no sandbox's")
 	check(t, m.Destroy(t.Context(), sdk.DestroyRequest{Ref: ref}))
 	must(os.Stat(file))(t)
+}
+
+func TestOnlyAnEmptyFolderWithNoOwnerIsGarbage(t *testing.T) {
+	m, cutOff := newMachine(t), newRef()
+	writeFile(t, m.state+"/localproc/conf.d/file", "", 0o644)
+	check(t, os.Mkdir(m.state+"/localproc/"+cutOff.ID+".d", 0o700))
+	for grace, want := range map[time.Duration]int{0: 1, time.Hour: 0} {
+		got := must(m.Collect(t.Context(), sdk.CollectRequest{Owner: cutOff.Owner, Grace: grace}))(t).Sandboxes
+		if len(got) != want || want > 0 && got[0].ID != cutOff.ID {
+			t.Errorf("with a grace of %s: got %v, want %d of %s", grace, got, want, cutOff.ID)
+		}
+	}
 }
 
 func TestRemovedWorkspaceIsAFailure(t *testing.T) {

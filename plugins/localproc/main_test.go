@@ -77,6 +77,7 @@ type fullBackend interface {
 	sdk.Stopper
 	sdk.Updater
 	sdk.Waiter
+	sdk.Collector
 }
 
 // machine is a plugin process with a user's home and an sbx folder of its own.
