@@ -190,6 +190,9 @@ func (x box) inspect(ctx context.Context) (sdk.Sandbox, error) {
 	if !spec.namespaced() {
 		sandbox.WorkspacePath = x.workspace()
 	}
+	if specErr == nil {
+		sandbox.Fingerprints = spec.fingerprints()
+	}
 	sandbox.CreatedAt, sandbox.ExpiresAt = spec.CreatedAt, spec.expiry().At
 	if info, err := os.Lstat(x.path(ownerLink)); specErr != nil && err == nil {
 		sandbox.CreatedAt = info.ModTime()

@@ -39,6 +39,18 @@ func (c *connection) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecRes
 	return result, err
 }
 
+// Listen takes a loopback that is the sandbox's own.
+func (c *connection) Listen(ctx context.Context, req sdk.ListenRequest) (sdk.Listener, error) {
+	spec, err := c.box.readSpec()
+	if err != nil {
+		return nil, err
+	}
+	if spec.Isolation.Landlock && !spec.openNetwork() {
+		return nil, sdk.Errorf(sdk.CodeUnsupported, "the sandbox was made without user namespaces, so it has no loopback; replace it on a host that allows them")
+	}
+	return c.Runtime.Listen(ctx, req)
+}
+
 // tail passes output on, and remembers the end of it.
 type tail struct {
 	to   io.Writer

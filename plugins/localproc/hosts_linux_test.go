@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -125,6 +126,7 @@ func TestSandboxNeverComesBackWeaker(t *testing.T) {
 		t.Skip("needs Landlock from Linux 6.12")
 	}
 	namespaced, landlocked := m.create(closed, paths{}), current.create(closed, paths{})
+	wantReplacedOnlyByNamespaces(t, namespaced, landlocked)
 	for _, c := range []struct {
 		sandbox
 		weaker *machine
@@ -142,4 +144,20 @@ func TestSandboxNeverComesBackWeaker(t *testing.T) {
 	if levels := without("2").levels(); levels.Available || !strings.Contains(levels.Detail, "Linux 6.2") {
 		t.Errorf("with a Landlock that cannot stop truncation: %+v", levels)
 	}
+}
+
+// wantReplacedOnlyByNamespaces takes each sandbox to the other's host.
+func wantReplacedOnlyByNamespaces(t *testing.T, namespaced, landlocked sandbox) {
+	offered := func(m *machine) string {
+		return must(m.Review(t.Context(), sdk.ReviewRequest{Spec: m.spec(closed, paths{})}))(t).Fingerprints["confinement"]
+	}
+	got := []string{namespaced.Fingerprints["confinement"], offered(namespaced.m), landlocked.Fingerprints["confinement"], offered(landlocked.m)}
+	if want := []string{"namespaces", "namespaces", "landlock", ""}; !slices.Equal(got, want) {
+		t.Errorf("the fingerprints of each sandbox and its host are %q, want %q", got, want)
+	}
+	allowlist := namespaced.m.spec(closed, paths{})
+	allowlist.Policy.Network.Mode = sdk.NetworkAllowlist
+	_, err := namespaced.m.Update(t.Context(), sdk.UpdateRequest{Ref: landlocked.ref, Spec: allowlist})
+	wantError(t, err, sdk.CodeUnsupported, "made without user namespaces")
+	landlocked.update(landlocked.m.spec(closed, paths{}))
 }

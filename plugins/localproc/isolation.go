@@ -19,6 +19,20 @@ type isolation struct {
 	UID int `json:"uid,omitempty"`
 }
 
+// fingerprints make the plan replace a sandbox that was made under Landlock once
+// the host has namespaces, since the plan describes what the host gives.
+func (s boxSpec) fingerprints() map[string]string {
+	const setting = "confinement"
+	switch {
+	case !s.confined():
+		return nil
+	case s.Isolation.Landlock:
+		return map[string]string{setting: "landlock"}
+	default:
+		return map[string]string{setting: "namespaces"}
+	}
+}
+
 // confinement is what this host offers a new sandbox.
 type confinement struct {
 	isolation

@@ -145,6 +145,9 @@ func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (sdk.Review
 		return sdk.Review{}, err
 	}
 	review := sdk.Review{Warnings: warnings(spec)}
+	if spec.namespaced() { // a host that has lost them is no reason for a weaker sandbox
+		review.Fingerprints = spec.fingerprints()
+	}
 	if review.Settings, err = sdk.EncodeSettings(spec.sandboxSettings); err != nil || req.Current == nil {
 		return review, err
 	}
