@@ -77,8 +77,8 @@ func Unanswered(err error) bool {
 	if failure, ok := errors.AsType[*net.OpError](err); ok && failure.Op == "dial" {
 		return false
 	}
-	status := StatusOf(err)
-	return sdk.CodeOf(err) == sdk.CodeUnavailable && status == 0 ||
+	status, code := StatusOf(err), sdk.CodeOf(err)
+	return status == 0 && (code == sdk.CodeUnavailable || code == sdk.CodeCanceled) ||
 		status == http.StatusBadGateway || status == http.StatusGatewayTimeout
 }
 
