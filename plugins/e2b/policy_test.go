@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -146,7 +147,13 @@ func TestLostInputFailsTheWrite(t *testing.T) {
 		return a.runtime().WriteFile(a.ctx, sdk.WriteRequest{Path: "file", Content: strings.NewReader(content)})
 	}
 	check(t, write("old"))
-	for _, fault := range []e2btest.Fault{e2btest.LoseRequest(), e2btest.Fail(500), e2btest.Fail(502)} {
+	// Connect takes a gateway's JSON for envd's own, if it has no numeric code.
+	gateway := func(w http.ResponseWriter, _ *http.Request, _ http.HandlerFunc) {
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(http.StatusServiceUnavailable)
+		fmt.Fprint(w, `{"message":"no healthy upstream"}`)
+	}
+	for _, fault := range []e2btest.Fault{e2btest.LoseRequest(), e2btest.Fail(500), e2btest.Fail(502), gateway} {
 		a.Inject("POST "+process.ProcessSendInputProcedure, 1, fault)
 		wantError(t, write("new"), sdk.CodeUnavailable, "connection to the sandbox failed")
 		a.wantOutput(sdk.ExecRequest{Line: "ls -A; cat file"}, "file\nold")

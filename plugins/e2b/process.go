@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -198,8 +199,8 @@ func (r *remote) send(ctx context.Context, data []byte) error {
 // inputError is nil if envd says that the process or its input is gone. After
 // any other failure, nobody knows how much of the input arrived.
 func (r *remote) inputError(ctx context.Context, err error) error {
-	code := connect.CodeOf(err)
-	if err == nil || connect.IsWireError(err) && code != connect.CodeUnimplemented && code != connect.CodeUnauthenticated {
+	gone := []connect.Code{connect.CodeNotFound, connect.CodeInternal, connect.CodeUnknown}
+	if err == nil || connect.IsWireError(err) && slices.Contains(gone, connect.CodeOf(err)) {
 		return nil
 	}
 	return r.explain(ctx, err)
