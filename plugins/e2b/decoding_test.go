@@ -3,6 +3,7 @@ package e2b
 import (
 	"bytes"
 	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -18,6 +19,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/control"
+	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/envd"
 	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/envd/filesystem"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -113,6 +115,11 @@ func TestCapturedFileReplies(t *testing.T) {
 	}
 	if e := found.Msg.GetEntry(); e.GetSize() != 6 || e.GetMode() != 0o644 || e.GetType() != filesystem.FileType_FILE_TYPE_FILE || e.GetModifiedTime().GetNanos() != 333698072 {
 		t.Fatalf("decoded %v", e)
+	}
+	var written []envd.Uploaded
+	err = json.Unmarshal([]byte(`[{"name":"a.txt","path":"/w/a.txt","type":"file"}]`), &written)
+	if err != nil || !slices.Equal(written, []envd.Uploaded{{Name: "a.txt", Path: "/w/a.txt", Type: "file"}}) {
+		t.Fatalf("decoded %v, %v", written, err)
 	}
 	const missing = `{"code":"not_found","message":"file not found: lstat /w/nope: no such file or directory"}`
 	if _, err := stat(404, missing); connect.CodeOf(err) != connect.CodeNotFound {

@@ -19,6 +19,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/envd"
 )
 
 // signed says whether a request's URL stands in for the access token.
@@ -70,12 +72,6 @@ func (c Config) download(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-type uploaded struct {
-	Name string `json:"name"`
-	Path string `json:"path"`
-	Type string `json:"type"`
-}
-
 var errBadUpload = errors.New("invalid upload")
 
 func (c Config) upload(w http.ResponseWriter, r *http.Request) {
@@ -84,10 +80,10 @@ func (c Config) upload(w http.ResponseWriter, r *http.Request) {
 		refuse(w, http.StatusUnauthorized, "%v", err)
 		return
 	}
-	written := []uploaded{}
+	written := []envd.Uploaded{}
 	err = c.eachFile(r, func(path string, content io.Reader) error {
 		path = a.resolve(path)
-		written = append(written, uploaded{filepath.Base(path), path, "file"})
+		written = append(written, envd.Uploaded{Name: filepath.Base(path), Path: path, Type: "file"})
 		return a.writeFile(path, content)
 	})
 	switch {
