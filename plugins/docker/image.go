@@ -15,6 +15,8 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/distribution/reference"
 	"github.com/docker/docker/api/types/image"
+	"github.com/docker/docker/api/types/versions"
+	"github.com/docker/docker/client"
 	"github.com/docker/go-units"
 
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -47,9 +49,23 @@ func (e *engine) localImage(ctx context.Context, name string, from source) (*ima
 	if err != nil {
 		return nil, e.failed(err, "looking for the image %s", name)
 	}
-	if p := from.platform(); p != nil && (found.Architecture != p.Architecture || p.Variant != "" && found.Variant != "" && found.Variant != p.Variant) {
+	p := from.platform()
+	if p == nil || found.Architecture == p.Architecture && (p.Variant == "" || found.Variant == "" || found.Variant == p.Variant) {
+		return &found, nil
+	}
+	// In containerd's store one image has several platforms, and the engine
+	// describes its own unless it is asked for another.
+	if versions.LessThan(e.ClientVersion(), "1.49") {
 		return nil, nil
 	}
+	other, err := e.ImageInspect(ctx, found.ID, client.ImageInspectWithPlatform(p))
+	if errdefs.IsNotFound(err) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, e.failed(err, "looking for the image %s for %s", name, from.Platform)
+	}
+	found.Config = other.Config // its id is a manifest's, from which no container can be made
 	return &found, nil
 }
 
@@ -140,10 +156,15 @@ func (e *engine) pull(ctx context.Context, from source, timeout time.Duration, p
 	case err == nil || ctx.Err() != nil:
 		return ctx.Err()
 	case pullCtx.Err() != nil:
-		return sdk.Errorf(sdk.CodeUnavailable, "pulling %s took more than %s; raise the backend's pull_timeout, or pull it beforehand", from.Image, timeout)
-	case isOutage(err):
+		// Not an outage, or sbx would begin the same pull again.
+		return invalid("pulling %s took more than %s; raise the backend's pull_timeout, or pull it beforehand", from.Image, timeout)
+	case isOutage(err) && !errdefs.IsUnavailable(err): // that one is the registry's
 		return e.endpoint.unreachable(err)
-	case says(err, "unauthorized", "denied", "credentials", "authentication required"):
+	case errdefs.IsResourceExhausted(err) || says(err, "toomanyrequests", "too many requests", "rate limit"):
+		return sdk.Errorf(sdk.CodeQuota, "cannot pull %s: %s; try again later, or run `docker login %s` for a higher limit", from.Image, engineText(err), reference.Domain(name))
+	case says(err, "no space left on device"):
+		return sdk.Errorf(sdk.CodeInternal, "cannot pull %s: %s; make room on the engine's disk", from.Image, engineText(err))
+	case errdefs.IsUnauthorized(err) || errdefs.IsPermissionDenied(err) || says(err, "unauthorized", "denied", "forbidden", "credentials", "authentication required"):
 		fix := fmt.Sprintf("check the name, and if the image is private run `docker login %s`", reference.Domain(name))
 		if loginErr != nil {
 			fix = "your login could not be read: " + loginErr.Error()

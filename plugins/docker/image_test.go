@@ -181,7 +181,7 @@ func TestPullHasItsOwnDeadline(t *testing.T) {
 	s := onDocker(t)
 	silent := must(net.Listen("tcp", "127.0.0.1:0"))(t)
 	spec := specOf(closed, object{"image": silent.Addr().String() + "/slow"})
-	wantError(t, errorOf(s.with(object{"pull_timeout": 200 * time.Millisecond}).try(spec)), sdk.CodeUnavailable, "pull_timeout")
+	wantError(t, errorOf(s.with(object{"pull_timeout": 200 * time.Millisecond}).try(spec)), sdk.CodeInvalid, "pull_timeout")
 	check(t, silent.Close())
 	wantError(t, errorOf(s.try(spec)), sdk.CodeUnavailable, "cannot pull", "can reach "+silent.Addr().String())
 }
