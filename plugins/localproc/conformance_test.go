@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/sbx-provisioner/sbx/conformance"
+	"github.com/sbx-provisioner/sbx/internal/rig"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -58,6 +59,7 @@ func TestAsOrdinaryUser(t *testing.T) {
 	case err != nil:
 		t.Fatalf("%v\n%s", err, output)
 	case !strings.Contains(string(output), "--- PASS: TestConformanceConfined "):
-		t.Skipf("an ordinary user cannot confine processes here:\n%s", output)
+		t.Logf("%s", output)
+		rig.Skip(t, "localproc as an ordinary user", "one cannot confine processes here")
 	}
 }

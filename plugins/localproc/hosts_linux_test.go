@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sbx-provisioner/sbx/internal/rig"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -80,7 +81,7 @@ func (m *machine) usesLandlock() bool {
 func newNamespacesMachine(t *testing.T) *machine {
 	m := newMachine(t)
 	if !m.levels().Available || m.usesLandlock() {
-		t.Skip("needs user namespaces")
+		rig.Skip(t, "localproc in namespaces", "needs user namespaces")
 	}
 	return m
 }
@@ -96,18 +97,20 @@ func TestWithoutUserNamespaces(t *testing.T) {
 	}{{powerlessRoot, ""}, {ordinaryUser, "4"}, {fullRoot, ""}} {
 		t.Run(string(host.who)+host.abi, func(t *testing.T) {
 			if host.who == fullRoot && os.Geteuid() != 0 {
-				t.Skip("needs root")
+				rig.Skip(t, "localproc under root", "needs root")
 			}
 			t.Parallel()
 			cmd := exec.CommandContext(t.Context(), must(os.Executable())(t), "-test.v", tests)
-			cmd.Env = append(os.Environ(), abiVariable+"="+host.abi)
+			// What such a host lacks, it lacks on purpose: its skips are not the rig's.
+			cmd.Env = append(os.Environ(), abiVariable+"="+host.abi, "SBX_RIG=", "SBX_TEST_STRICT=")
 			withoutNamespaces(cmd, host.who)
 			output, err := cmd.CombinedOutput()
 			switch {
 			case err != nil:
 				t.Fatalf("%v\n%s", err, output)
 			case !strings.Contains(string(output), "--- PASS: TestLandlockGuardsFiles "):
-				t.Skipf("Landlock cannot confine processes here:\n%s", output)
+				t.Logf("%s", output)
+				rig.Skip(t, "localproc under Landlock", "it cannot confine processes here")
 			}
 		})
 	}
@@ -123,7 +126,7 @@ func TestSandboxNeverComesBackWeaker(t *testing.T) {
 	}
 	current, older := without(""), without("4")
 	if !current.usesLandlock() || strings.Contains(current.levels().Detail, "signals") {
-		t.Skip("needs Landlock from Linux 6.12")
+		rig.Skip(t, "Landlock's confinement of signals", "needs Linux 6.12")
 	}
 	namespaced, landlocked := m.create(closed, paths{}), current.create(closed, paths{})
 	wantReplacedOnlyByNamespaces(t, namespaced, landlocked)

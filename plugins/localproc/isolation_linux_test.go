@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sbx-provisioner/sbx/internal/rig"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -63,7 +64,7 @@ func TestOnlyOwnFoldersAndWritePathsAreWritable(t *testing.T) {
 
 func TestUnderRootItsFilesStayUnreadable(t *testing.T) {
 	if os.Geteuid() != 0 {
-		t.Skip("needs root")
+		rig.Skip(t, "localproc under root", "needs root")
 	}
 	m := newNamespacesMachine(t)
 	dir := m.dir + "/shown"
@@ -75,7 +76,7 @@ func TestUnderRootItsFilesStayUnreadable(t *testing.T) {
 
 func TestUnderRootPathsLeadThroughPrivateFolders(t *testing.T) {
 	if os.Geteuid() != 0 {
-		t.Skip("needs root")
+		rig.Skip(t, "localproc under root", "needs root")
 	}
 	m := newNamespacesMachine(t)
 	file := writeFile(t, m.home+"/.tool/file", "", 0o644)
@@ -159,7 +160,7 @@ func TestSignalsFromInsideDoNotEndTheSandbox(t *testing.T) {
 func TestLinksLeftInTheTempFolderCannotRedirectAMount(t *testing.T) {
 	m := newNamespacesMachine(t)
 	if !strings.HasPrefix(m.dir, "/tmp/") {
-		t.Skip("the test's folder is not under /tmp")
+		rig.Skip(t, "links in a sandbox's /tmp", "the test's folder is not under /tmp")
 	}
 	s := m.create(closed, paths{})
 	victim := m.dir + "/victim"

@@ -13,6 +13,7 @@ import (
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
 
+	"github.com/sbx-provisioner/sbx/internal/rig"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -151,7 +152,7 @@ func TestLandlockGuardsProcessesAndTheKernel(t *testing.T) {
 	for _, name := range []string{"trace", "io-uring", "keyring"} {
 		t.Run(name, func(t *testing.T) {
 			if code, output := control.exec(sdk.ExecRequest{Line: attempt(client, name, pid)}); code != 0 {
-				t.Skipf("this host forbids it to all: %s", output)
+				rig.Skip(t, name+" under seccomp", "this host forbids it to all: "+output)
 			}
 			if code, output := s.exec(sdk.ExecRequest{Line: attempt(client, name, pid)}); code == 0 || !strings.Contains(output, "refused") {
 				t.Errorf("exit %d: %s", code, output)

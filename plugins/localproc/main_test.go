@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sbx-provisioner/sbx/internal/rig"
 	"github.com/sbx-provisioner/sbx/plugins/localproc"
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
@@ -120,7 +121,7 @@ type paths struct {
 func (m *machine) spec(policy sdk.Policy, shown paths) sdk.Spec {
 	m.t.Helper()
 	if err := must(m.Probe(m.t.Context()))(m.t).Require(policy.Requires()...); err != nil {
-		m.t.Skip(err)
+		rig.Skip(m.t, "a policy of localproc", err.Error())
 	}
 	return sdk.Spec{Policy: policy, Settings: must(sdk.EncodeSettings(shown))(m.t)}
 }

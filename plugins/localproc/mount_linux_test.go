@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/sbx-provisioner/sbx/internal/rig"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -14,7 +15,7 @@ func (m *machine) mounting(policy sdk.Policy, shown paths, source string, guards
 	spec := m.spec(policy, shown)
 	spec.Mount = &sdk.Mount{Source: source, Guards: guards}
 	if err := must(m.Probe(m.t.Context()))(m.t).Require(sdk.CapMount); err != nil {
-		m.t.Skip(err)
+		rig.Skip(m.t, "a mounted workspace", err.Error())
 	}
 	return spec
 }
@@ -115,7 +116,7 @@ func TestMountRefusals(t *testing.T) {
 
 func TestUnderRootSharedFilesAreTheOwnersAndCarryNoPrivilege(t *testing.T) {
 	if os.Geteuid() != 0 {
-		t.Skip("needs root")
+		rig.Skip(t, "localproc under root", "needs root")
 	}
 	m := newMachine(t)
 	client, project, output := m.client(), m.dir+"/project", m.dir+"/output"
