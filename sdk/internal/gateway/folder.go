@@ -156,8 +156,20 @@ func (h *Hold) Release() {
 	_ = h.dir.Close()
 }
 
-// Save replaces the record.
-func (h *Hold) Save(record Record) error { return h.write(recordFile, record) }
+// Save replaces the record. A power cut cannot bring back an earlier one, whose
+// rules may have been wider.
+func (h *Hold) Save(record Record) error {
+	_, err := os.Stat(h.path(recordFile))
+	isFirst := errors.Is(err, fs.ErrNotExist)
+	if err := h.write(recordFile, record); err != nil || isFirst {
+		return err
+	}
+	file, err := os.Open(h.path(recordFile))
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close(), h.dir.Sync())
+}
 
 // ForgetRefusals empties the log. The gateway must not be running.
 func (h *Hold) ForgetRefusals() error {
