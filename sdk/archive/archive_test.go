@@ -117,10 +117,10 @@ func TestRoundTrip(t *testing.T) {
 	must(t, unix.Mkfifo(filepath.Join(source.Name(), "top/fifo"), 0o600))
 
 	var packed bytes.Buffer
-	must(t, archive.Pack(&packed, source, "top", "sent"))
+	must(t, archive.Pack(&packed, source, "top", "copy"))
 	target := newRoot(t)
 	for range 2 { // the second time over read-only files and folders
-		must(t, archive.UnpackAs(bytes.NewReader(packed.Bytes()), target, "sent", "copy"))
+		must(t, archive.Unpack(bytes.NewReader(packed.Bytes()), target))
 	}
 	if diff := cmp.Diff(want, describe(t, filepath.Join(target.Name(), "copy"))); diff != "" {
 		t.Error(diff)
@@ -195,16 +195,6 @@ func TestUnpack(t *testing.T) {
 				t.Error(diff)
 			}
 		})
-	}
-}
-
-func TestUnpackAsRefusesOtherNames(t *testing.T) {
-	for _, stray := range []entry{file("other", ""), file("topmost", ""), folder("."), hardLink("top/h", "mine")} {
-		root := newRoot(t, file("mine", "x"))
-		err := archive.UnpackAs(bytes.NewReader(build(t, folder("top"), stray)), root, "top", "copy")
-		if sdk.CodeOf(err) != sdk.CodeDenied {
-			t.Errorf("%s: got %v, want it denied", stray.name, err)
-		}
 	}
 }
 

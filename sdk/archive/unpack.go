@@ -17,50 +17,6 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// Unpack writes a tar archive's entries into root, keeping permission bits,
-// links and modification times. Entries replace files, links and empty
-// folders, and merge into folders. An entry for root itself is ignored.
-//
-// An entry that is a device, leads out of root or has a link among its parents
-// is [sdk.CodeDenied]. A damaged or cut archive is [sdk.CodeInvalid], as is a
-// file in the place of a folder that has contents. After an error the earlier
-// entries stay, and no file is left half written.
-func Unpack(r io.Reader, root *os.Root) error {
-	return unpack(r, root, localName)
-}
-
-// UnpackAs is [Unpack] for an archive whose one top-level entry, from, is
-// written as to. An entry that lies elsewhere is [sdk.CodeDenied].
-func UnpackAs(r io.Reader, root *os.Root, from, to string) error {
-	from, err := localName(from)
-	if err != nil {
-		return err
-	}
-	if to, err = localName(to); err != nil {
-		return err
-	}
-	found := false
-	err = unpack(r, root, func(name string) (string, error) {
-		name, err := localName(name)
-		if err != nil {
-			return "", err
-		}
-		found = true
-		if from == "." {
-			return path.Join(to, name), nil
-		}
-		rest, ok := strings.CutPrefix(name+"/", from+"/")
-		if !ok {
-			return "", sdk.Errorf(sdk.CodeDenied, "the archive holds %q, which is outside %q", name, from)
-		}
-		return path.Join(to, rest), nil
-	})
-	if err == nil && !found {
-		return sdk.Errorf(sdk.CodeInvalid, "the archive does not hold %q", from)
-	}
-	return err
-}
-
 // localName cleans a name that is relative and has no "..".
 func localName(name string) (string, error) {
 	const longest = 4096 // also bounds the folders that are open at once
@@ -90,12 +46,19 @@ func (u uncut) Read(p []byte) (int, error) {
 type unpacker struct {
 	in      *tar.Reader
 	at      *cursor
-	place   func(name string) (string, error) // from the archive's names to root's
 	buffer  []byte
 	scratch string // the name under which a replacement is prepared
 }
 
-func unpack(r io.Reader, root *os.Root, place func(string) (string, error)) (err error) {
+// Unpack writes a tar archive's entries into root, keeping permission bits,
+// links and modification times. Entries replace files, links and empty
+// folders, and merge into folders. An entry for root itself is ignored.
+//
+// An entry that is a device, leads out of root or has a link among its parents
+// is [sdk.CodeDenied]. A damaged or cut archive is [sdk.CodeInvalid], as is a
+// file in the place of a folder that has contents. After an error the earlier
+// entries stay, and no file is left half written.
+func Unpack(r io.Reader, root *os.Root) (err error) {
 	at, err := newCursor(root)
 	if err != nil {
 		return failure("opening", root.Name(), err)
@@ -105,7 +68,6 @@ func unpack(r io.Reader, root *os.Root, place func(string) (string, error)) (err
 	u := unpacker{
 		in:      tar.NewReader(bufio.NewReaderSize(uncut{r}, bufferSize)),
 		at:      at,
-		place:   place,
 		buffer:  make([]byte, bufferSize),
 		scratch: ".sbx-" + rand.Text(),
 	}
@@ -123,7 +85,7 @@ func unpack(r io.Reader, root *os.Root, place func(string) (string, error)) (err
 		case header.Typeflag == tar.TypeXGlobalHeader:
 			continue
 		}
-		name, err := place(header.Name)
+		name, err := localName(header.Name)
 		if err != nil {
 			return err
 		}
@@ -210,7 +172,7 @@ func (u *unpacker) writeFile(folder *os.File, base string, attrs attributes) err
 }
 
 func (u *unpacker) writeHardLink(name, target string) error {
-	target, err := u.place(target)
+	target, err := localName(target)
 	if err != nil {
 		return err
 	}
