@@ -115,18 +115,19 @@ func TestCrashIsReportedAndTheNextCallGetsANewPlugin(t *testing.T) {
 	wantCalls(t, b, 0)
 }
 
-func TestLaunchSweepsWhatAKilledOneLeft(t *testing.T) {
+func TestClosingSweepsWhatAKilledLaunchLeft(t *testing.T) {
 	home := t.TempDir()
 	left := filepath.Join(home, "run", "plugin-dir1")
 	if err := os.MkdirAll(left, 0o700); err != nil {
 		t.Fatal(err)
 	}
 	_, launching := socketFolder(home)
-	configure(t, home)
+	New(Options{Home: home}).Close()
 	if _, err := os.Stat(left); err != nil {
 		t.Errorf("it was swept during another launch: %v", err)
 	}
 	launching()
+	New(Options{Home: home}).Close()
 	if _, err := os.Stat(left); err == nil {
 		t.Error("it is still there")
 	}

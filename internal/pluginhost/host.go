@@ -62,6 +62,7 @@ func (h *Host) Close() {
 		stopping.Go(client.Close)
 	}
 	stopping.Wait()
+	sweepSockets(h.options.Home)
 }
 
 // folders lists where plugins are looked for. Relative entries are left out:
