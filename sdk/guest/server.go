@@ -76,7 +76,9 @@ func (s *server) SetSecrets(_ context.Context, req sdk.SetSecretsRequest) error 
 
 func (s *server) KillAll(ctx context.Context) error {
 	services := s.services.all()
-	s.children.killAll()
+	if err := s.children.killAll(); err != nil {
+		return fmt.Errorf("ending the sandbox's processes: %w", err)
+	}
 	for _, run := range services {
 		run.awaitEnd(ctx) // so that none is reported as running afterwards
 	}
