@@ -21,8 +21,8 @@ import (
 
 var (
 	seed         = flag.Uint64("chaos.seed", 1, "chooses the operations, the victims and the moments")
-	localRounds  = flag.Int("chaos.localproc", 24, "rounds on localproc, for each database")
-	dockerRounds = flag.Int("chaos.docker", 6, "rounds on Docker, for each database")
+	localRounds  = flag.Int("chaos.localproc", 24, "rounds on localproc, for each variant")
+	dockerRounds = flag.Int("chaos.docker", 6, "rounds on Docker, for each variant")
 )
 
 // The second sandbox depends on the first, has files and a secret, and is sealed
@@ -36,6 +36,10 @@ variable "step" { default = "first" }
 variable "level" { default = "workspace-write" }
 variable "mode" { default = "none" }
 variable "base" { default = 1 }
+variable "served" {
+  type    = list(number)
+  default = []
+}
 
 policy "setup" {
   network { mode = "open" }
@@ -58,6 +62,21 @@ sandbox "box" {
   config "docker" { image = var.image }
   file "word" { content = var.word }
   setup "step" { run = "echo ${var.step} > step" }
+
+  dynamic "service" {
+    for_each = var.served
+    labels   = ["web"]
+    content {
+      command = "cd $${SBX_SERVICE_DATA:-/tmp}; echo ${var.word} > index.html; exec busybox httpd -f -p 8000"
+      port    = 8000
+      config "docker" { image = var.image }
+    }
+  }
+  dynamic "port" {
+    for_each = var.served
+    labels   = ["web"]
+    content { port = 8000 }
+  }
 }
 `
 
@@ -82,16 +101,19 @@ var operations = []operation{
 
 func TestKills(t *testing.T) {
 	for _, backend := range []string{"localproc", "docker"} {
-		for stream, database := range []string{"sqlite", "postgres"} {
-			t.Run(backend+"/"+database, func(t *testing.T) {
+		for stream, variant := range []string{"sqlite", "postgres", "services"} {
+			t.Run(backend+"/"+variant, func(t *testing.T) {
 				t.Parallel()
 				w, rounds := newWorld(t, t.TempDir()), *localRounds
 				if backend == "docker" {
 					w.useDocker()
 					rounds = *dockerRounds
 				}
-				if database == "postgres" {
+				switch variant {
+				case "postgres":
 					w.env = append(w.env, "SBX_STATE="+rig.Postgres(t))
+				case "services":
+					w.useServices()
 				}
 				k := &killer{world: w, random: rand.New(rand.NewPCG(*seed, uint64(stream))), usual: map[string]time.Duration{}, hits: map[string]int{}}
 				w.must("apply", "--auto-approve") // the first one also makes state and the guest's volume
@@ -205,7 +227,10 @@ func (k *killer) converge(op operation, vars []string) {
 	k.must(append([]string{"plan", "--detailed-exitcode"}, vars...)...)
 	line := "echo $(cat word) $WORD $(cat step)"
 	if op.keeps {
-		line += `; [ "$(cat mine)" = $SBX_SANDBOX_ID ]`
+		line += ` && [ "$(cat mine)" = $SBX_SANDBOX_ID ]`
+	}
+	if k.served {
+		line += ` && [ "$(busybox wget -Y off -qO- http://127.0.0.1:8000/)" = $WORD ]`
 	}
 	if op.name == "sealing" {
 		line += " && ! touch more"

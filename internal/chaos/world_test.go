@@ -48,6 +48,7 @@ type world struct {
 	project, home, temp string
 	env                 []string
 	declared            int
+	served              bool
 	doing               string
 
 	engine *client.Client
@@ -85,6 +86,17 @@ func (w *world) useDocker() {
 	images, err := w.engine.ImageList(w.t.Context(), image.ListOptions{All: true})
 	w.check(err)
 	w.images = len(images)
+}
+
+// useServices adds a service and a port. On Docker the service is a container.
+func (w *world) useServices() {
+	if _, err := exec.LookPath("busybox"); err != nil {
+		rig.Skip(w.t, "busybox", "it is not installed")
+	}
+	w.env, w.served = append(w.env, "SBX_VAR_served=[1]"), true
+	if w.engine != nil {
+		w.declared++
+	}
 }
 
 func (w *world) check(err error) {
