@@ -4,7 +4,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
-	"net/url"
 	"strconv"
 	"strings"
 	"time"
@@ -65,22 +64,22 @@ type Access struct {
 // Access derives a preset's password from its sandbox's [Record.Seed].
 func (s Service) Access(seed string) Access {
 	a := Access{Host: Loopback, Port: s.Port, User: "sbx", Password: digest(seed, s.Name)[:32], Database: "sbx"}
-	address := url.URL{Scheme: string(s.Preset), Host: Loopback + ":" + strconv.Itoa(int(s.Port))}
+	scheme, address, query := string(s.Preset), Loopback+":"+strconv.Itoa(int(s.Port)), ""
 	switch s.Preset {
 	case Postgres:
-		address.RawQuery = "sslmode=disable"
+		query = "?sslmode=disable"
 	case Redis:
 		a.User, a.Database = "default", "0"
 	case Mongo:
-		address.Scheme, address.RawQuery = "mongodb", "authSource=admin"
+		scheme, query = "mongodb", "?authSource=admin"
 	default:
 		if a = (Access{Host: Loopback, Port: s.Port}); s.Port != 0 {
-			a.URL = "http://" + address.Host
+			a.URL = "http://" + address
 		}
 		return a
 	}
-	address.User, address.Path = url.UserPassword(a.User, a.Password), "/"+a.Database
-	a.URL = address.String()
+	// No part needs escaping: the password is hexadecimal, and the rest are ours.
+	a.URL = scheme + "://" + a.User + ":" + a.Password + "@" + address + "/" + a.Database + query
 	return a
 }
 
