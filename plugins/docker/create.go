@@ -12,7 +12,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
 	"github.com/docker/docker/api/types/volume"
@@ -203,13 +202,14 @@ func (e *engine) prepareMounts(ctx context.Context, c claim, mounts []mount.Moun
 func (e *engine) createContainer(ctx context.Context, name string, config *container.Config, host *container.HostConfig, platform *ocispec.Platform) (id string, made bool, err error) {
 	for {
 		created, err := e.ContainerCreate(ctx, config, host, nil, platform, name)
-		if !says(err, "already in use") {
+		// The second is Podman's answer if the name's holder is removed during the call.
+		if !says(err, "already in use", "does not exist in database") {
 			return created.ID, err == nil, err
 		}
 		// The engine reserves a name well before it shows the container.
 		own := selector{labelID: config.Labels[labelID], labelOwner: config.Labels[labelOwner]}
 		switch holder, err := e.ContainerInspect(ctx, name); {
-		case errdefs.IsNotFound(err):
+		case containerGone(err):
 		case err != nil:
 			return "", false, err
 		case !own.matches(holder.Config.Labels):

@@ -201,7 +201,7 @@ func (b *backend) removeParts(ctx context.Context, e *engine, ref sdk.Ref, found
 func (e *engine) removeContainer(ctx context.Context, id string) error {
 	for began := time.Now(); ; {
 		err := e.ContainerRemove(ctx, id, container.RemoveOptions{Force: true, RemoveVolumes: true})
-		if errdefs.IsNotFound(err) {
+		if containerGone(err) {
 			return nil
 		}
 		if !says(err, "already in progress") || time.Since(began) > removalPatience {

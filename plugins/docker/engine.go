@@ -135,6 +135,12 @@ func says(err error, phrases ...string) bool {
 	return false
 }
 
+// containerGone reports whether a call failed for want of its container. Podman
+// gives a server error for one that is removed during the call.
+func containerGone(err error) bool {
+	return errdefs.IsNotFound(err) || says(err, "no such container", "has already been removed")
+}
+
 // pause waits between two looks at something that gives no notice.
 func pause(ctx context.Context, length time.Duration) error {
 	select {

@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/events"
 	"github.com/docker/docker/api/types/filters"
@@ -116,7 +115,7 @@ func (b *backend) find(ctx context.Context, ref sdk.Ref) (*engine, box, error) {
 // details looks closer at a container that was listed.
 func (e *engine) details(ctx context.Context, x box) (container.InspectResponse, error) {
 	details, err := e.ContainerInspect(ctx, x.id)
-	if errdefs.IsNotFound(err) || says(err, "no such container") || err == nil && details.State.Status == container.StateRemoving {
+	if containerGone(err) || err == nil && details.State.Status == container.StateRemoving {
 		return details, notFound(x.labels[labelID])
 	}
 	return details, e.failed(err, "inspecting container %.12s", x.id)

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/pkg/stdcopy"
 	"golang.org/x/sync/errgroup"
@@ -201,7 +200,7 @@ func (e *engine) stopService(ctx context.Context, id string) error {
 
 func (e *engine) endService(ctx context.Context, id string, graceSeconds int) error {
 	err := e.ContainerStop(ctx, id, container.StopOptions{Timeout: &graceSeconds})
-	if errdefs.IsNotFound(err) {
+	if containerGone(err) {
 		return nil
 	}
 	return e.failed(err, "stopping the service in container %.12s", id)
@@ -217,7 +216,7 @@ func (e *engine) retireService(ctx context.Context, id string) error {
 func (e *engine) limitServices(ctx context.Context, ref sdk.Ref, limits sdk.Limits) error {
 	return e.eachService(ctx, servicesOf(ref), func(ctx context.Context, id string) error {
 		_, err := e.ContainerUpdate(ctx, id, container.UpdateConfig{Resources: resources(limits)})
-		if errdefs.IsNotFound(err) {
+		if containerGone(err) {
 			return nil
 		}
 		return e.failed(err, "changing the limits of the service in container %.12s", id)

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/pkg/stdcopy"
 
@@ -216,7 +215,7 @@ func (e *engine) stop(ctx context.Context, x box) error {
 		return err
 	}
 	err := e.ContainerStop(ctx, x.id, container.StopOptions{Timeout: new(stopSeconds)})
-	if errdefs.IsNotFound(err) {
+	if containerGone(err) {
 		return notFound(x.labels[labelID])
 	}
 	return e.failed(err, "stopping container %.12s", x.id)
