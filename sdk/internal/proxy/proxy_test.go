@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -196,9 +197,38 @@ func TestChecksEachRequestOfAConnection(t *testing.T) {
 	}
 }
 
+// lenient skips blank lines before a request, as most servers do. Go's own
+// answers one with 400, which would race the proxy's refusal of what follows.
+type lenient struct{ net.Listener }
+
+func (l lenient) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	return &lenientConn{Conn: conn}, err
+}
+
+type lenientConn struct {
+	net.Conn
+	begun bool
+}
+
+func (c *lenientConn) Read(p []byte) (n int, err error) {
+	for n == 0 && err == nil {
+		if n, err = c.Conn.Read(p); !c.begun {
+			n = copy(p, bytes.TrimLeft(p[:n], "\r\n"))
+			c.begun = n > 0
+		}
+	}
+	return n, err
+}
+
 func TestTunnelCarriesNoDoubtfulRequest(t *testing.T) {
 	b := newBench(t)
-	target, paths := site(t, httptest.NewServer)
+	target, paths := site(t, func(handler http.Handler) *httptest.Server {
+		server := httptest.NewUnstartedServer(handler)
+		server.Listener = lenient{server.Listener}
+		server.Start()
+		return server
+	})
 	for request, status := range map[string]int{
 		"\r\nGET / HTTP/1.1\nhost: other.example.org\n\n":                                             403,
 		"GET http://other.example.org/ HTTP/1.1\r\nHost: TARGET\r\n\r\n":                              403,
