@@ -56,6 +56,9 @@ const (
 	CapServiceImages Capability = "service.image" // and as containers
 	CapCaches        Capability = "cache"         // it takes a [Cache], and is a [CacheKeeper]
 
+	CapSnapshot        Capability = "snapshot"         // it is a [Snapshotter]
+	CapSnapshotSecrets Capability = "snapshot.secrets" // which leaves out memory, and so a sandbox's secrets
+
 	CapInterpreter Capability = "code.interpreter" // its Runtime is an [Interpreter]
 )
 
@@ -67,6 +70,7 @@ func Capabilities() []Capability {
 		CapLimitCPU, CapLimitMemory, CapLimitPIDs,
 		CapTTL, CapKeepAlive,
 		CapPorts, CapLinks, CapDial, CapServices, CapServiceImages, CapCaches,
+		CapSnapshot, CapSnapshotSecrets,
 		CapMount, CapStop, CapUpdate, CapTerminal, CapUser, CapKillTree, CapInterpreter,
 	}
 }

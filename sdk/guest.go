@@ -18,6 +18,7 @@ import (
 // sandbox when it expires.
 type Guest interface {
 	Runtime
+	Surveyor
 
 	// SetExpiry replaces the one that the guest started with, until it restarts.
 	// The sandbox's idle time starts again.
@@ -102,7 +103,7 @@ func ServeGuest(l net.Listener, runtime Guest, use func() (done func())) error {
 }
 
 // keptOpen is a Runtime that outlives each call.
-type keptOpen struct{ Runtime }
+type keptOpen struct{ Guest }
 
 func (keptOpen) Close() error { return nil }
 

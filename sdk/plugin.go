@@ -43,7 +43,7 @@ type ConfigureRequest struct {
 }
 
 // Backend makes and ends sandboxes. It may also implement [Reviewer],
-// [Stopper], [Updater], [Waiter], [Collector] and [CacheKeeper].
+// [Stopper], [Updater], [Waiter], [Collector], [CacheKeeper] and [Snapshotter].
 //
 // The process can be killed at any moment and a new one must carry on, so a
 // backend finds everything by [Ref.ID] and keeps nothing only in memory. An
@@ -114,6 +114,12 @@ type CreateRequest struct {
 	// as a file name.
 	Name string
 
+	// Snapshot, if set, is the id of a whole snapshot of this owner's, whose
+	// files the sandbox starts with. The spec's settings that replace are those
+	// of the snapshot's sandbox, and the rest may differ. The new sandbox has
+	// that one's fingerprints. A snapshot that is missing is [CodeNotFound].
+	Snapshot string
+
 	// Progress shows one line about slow work. A backend never gets nil.
 	Progress func(message string)
 }
@@ -163,6 +169,10 @@ type Review struct {
 
 	// Warnings are shown in the plan, such as a setting that weakens isolation.
 	Warnings []string
+
+	// OwnPaths says that the workspace or the home would be at a path that no
+	// other sandbox has, so that a file which names it would not work in a copy.
+	OwnPaths bool
 
 	// Impact is what moving from Current to Spec takes, and Reason says why.
 	Impact Impact

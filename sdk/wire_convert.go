@@ -188,14 +188,14 @@ func sandboxFromWire(m *pb.Sandbox) Sandbox {
 func reviewToWire(r Review) *pb.ReviewResponse {
 	return &pb.ReviewResponse{
 		Settings: settingsToWire(r.Settings), Fingerprints: r.Fingerprints,
-		Warnings: r.Warnings, Impact: pb.Impact(r.Impact), Reason: r.Reason,
+		Warnings: r.Warnings, Impact: pb.Impact(r.Impact), Reason: r.Reason, OwnPaths: r.OwnPaths,
 	}
 }
 
 func reviewFromWire(m *pb.ReviewResponse) Review {
 	return Review{
 		Settings: settingsFromWire(m.GetSettings()), Fingerprints: m.GetFingerprints(),
-		Warnings: m.GetWarnings(), Impact: Impact(m.GetImpact()), Reason: m.GetReason(),
+		Warnings: m.GetWarnings(), Impact: Impact(m.GetImpact()), Reason: m.GetReason(), OwnPaths: m.GetOwnPaths(),
 	}
 }
 

@@ -8,7 +8,7 @@ import (
 
 // RemoteBackend is a backend in a plugin's process. The SDK on the far side
 // stands in for a Reviewer, Waiter, Collector or CacheKeeper that is missing, and answers
-// [CodeUnsupported] for a Stopper or Updater.
+// [CodeUnsupported] for a Stopper, Updater or Snapshotter.
 type RemoteBackend interface {
 	Backend
 	Reviewer
@@ -17,6 +17,7 @@ type RemoteBackend interface {
 	Waiter
 	Collector
 	CacheKeeper
+	Snapshotter
 
 	// Refusals returns what a sandbox's gateway has refused lately under its
 	// present rules, newest last. A sandbox with no gateway has none.
@@ -66,7 +67,7 @@ func (b *backendClient) Review(ctx context.Context, req ReviewRequest) (Review, 
 
 func (b *backendClient) Create(ctx context.Context, req CreateRequest) (Sandbox, error) {
 	stream, err := b.client.plugin.Create(ctx, &pb.CreateRequest{
-		Target: refToWire(b.handle, req.Ref), Spec: specToWire(req.Spec), Name: req.Name,
+		Target: refToWire(b.handle, req.Ref), Spec: specToWire(req.Spec), Name: req.Name, Snapshot: req.Snapshot,
 	})
 	if err != nil {
 		return Sandbox{}, b.client.broken.fail(ctx, err)

@@ -191,9 +191,12 @@ func (s *pluginServer) Create(m *pb.CreateRequest, stream grpc.ServerStreamingSe
 	if err != nil {
 		return err
 	}
+	if err := b.acceptSnapshot(ctx, m.GetSnapshot(), spec); err != nil {
+		return err
+	}
 	out := &sharedSender[pb.CreateResponse]{stream: stream}
 	defer out.close()
-	req := CreateRequest{Ref: ref, Spec: spec, Name: m.GetName(), Progress: func(message string) {
+	req := CreateRequest{Ref: ref, Spec: spec, Name: m.GetName(), Snapshot: m.GetSnapshot(), Progress: func(message string) {
 		// If nobody listens any more, ctx says so.
 		_ = out.send(&pb.CreateResponse{Event: &pb.CreateResponse_Progress{Progress: message}})
 	}}

@@ -158,6 +158,21 @@ func (b *backend) RemoveCache(ctx context.Context, req sdk.RemoveCacheRequest) e
 	return err
 }
 
+func (b *backend) Snapshot(ctx context.Context, req sdk.SnapshotRequest) (sdk.Snapshot, error) {
+	return call(ctx, b, buildDeadline, "take a snapshot", sdk.RemoteBackend.Snapshot, req)
+}
+
+func (b *backend) Snapshots(ctx context.Context, req sdk.ListRequest) ([]sdk.Snapshot, error) {
+	return call(ctx, b, changeDeadline, "list snapshots", sdk.RemoteBackend.Snapshots, req)
+}
+
+func (b *backend) RemoveSnapshot(ctx context.Context, req sdk.RemoveSnapshotRequest) error {
+	_, err := call(ctx, b, buildDeadline, "remove a snapshot", func(r sdk.RemoteBackend, ctx context.Context, req sdk.RemoveSnapshotRequest) (struct{}, error) {
+		return struct{}{}, r.RemoveSnapshot(ctx, req)
+	}, req)
+	return err
+}
+
 // Wait takes as long as the sandbox lives.
 func (b *backend) Wait(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 	return call(ctx, b, math.MaxInt64, "wait", sdk.RemoteBackend.Wait, ref)
@@ -170,60 +185,4 @@ func (b *backend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error)
 	}
 	connected, err := remote.Connect(ctx, ref)
 	return runtime{Runtime: connected, plugin: b.plugin}, err
-}
-
-// runtime puts a deadline on the calls that have an end of their own. Commands
-// and streams last as long as their user wants.
-type runtime struct {
-	sdk.Runtime
-	plugin string
-}
-
-func (r runtime) do(ctx context.Context, deadline time.Duration, doing string, do func(context.Context) error) error {
-	_, err := within(ctx, deadline, r.plugin, doing, func(ctx context.Context) (struct{}, error) { return struct{}{}, do(ctx) })
-	return err
-}
-
-func (r runtime) Stat(ctx context.Context, req sdk.StatRequest) (sdk.FileInfo, error) {
-	return within(ctx, lookDeadline, r.plugin, "describe a file", func(ctx context.Context) (sdk.FileInfo, error) { return r.Runtime.Stat(ctx, req) })
-}
-
-func (r runtime) ReadDir(ctx context.Context, req sdk.PathRequest) ([]sdk.FileInfo, error) {
-	return within(ctx, changeDeadline, r.plugin, "list a folder", func(ctx context.Context) ([]sdk.FileInfo, error) { return r.Runtime.ReadDir(ctx, req) })
-}
-
-func (r runtime) SetSecrets(ctx context.Context, req sdk.SetSecretsRequest) error {
-	return r.do(ctx, lookDeadline, "pass on secrets", func(ctx context.Context) error { return r.Runtime.SetSecrets(ctx, req) })
-}
-
-func (r runtime) Interpret(ctx context.Context, req sdk.InterpretRequest) (sdk.Evaluation, error) {
-	return r.Runtime.(sdk.Interpreter).Interpret(ctx, req) // as every plugin's client is
-}
-
-func (r runtime) KillAll(ctx context.Context) error {
-	return r.do(ctx, lookDeadline, "end all processes", r.Runtime.KillAll)
-}
-
-func (r runtime) MakeDir(ctx context.Context, req sdk.PathRequest) error {
-	return r.do(ctx, lookDeadline, "make a folder", func(ctx context.Context) error { return r.Runtime.MakeDir(ctx, req) })
-}
-
-func (r runtime) Move(ctx context.Context, req sdk.MoveRequest) error {
-	return r.do(ctx, changeDeadline, "move a file", func(ctx context.Context) error { return r.Runtime.Move(ctx, req) })
-}
-
-func (r runtime) Remove(ctx context.Context, req sdk.RemoveRequest) error {
-	return r.do(ctx, buildDeadline, "remove files", func(ctx context.Context) error { return r.Runtime.Remove(ctx, req) })
-}
-
-func (r runtime) StartService(ctx context.Context, req sdk.ServiceRequest) error {
-	return r.do(ctx, buildDeadline, "start a service", func(ctx context.Context) error { return r.Runtime.StartService(ctx, req) })
-}
-
-func (r runtime) StopService(ctx context.Context, req sdk.StopServiceRequest) error {
-	return r.do(ctx, changeDeadline, "stop a service", func(ctx context.Context) error { return r.Runtime.StopService(ctx, req) })
-}
-
-func (r runtime) Services(ctx context.Context) ([]sdk.ServiceStatus, error) {
-	return within(ctx, lookDeadline, r.plugin, "list services", r.Runtime.Services)
 }

@@ -146,7 +146,7 @@ func (b *backend) Connect(_ context.Context, ref sdk.Ref) (sdk.Runtime, error) {
 	if err != nil {
 		return nil, sdk.Errorf(sdk.CodeUnavailable, "connecting to sandbox %s: %w", x.id, err)
 	}
-	return &connection{Runtime: runtime, backend: b, box: x}, nil
+	return &connection{Guest: runtime, backend: b, box: x}, nil
 }
 
 func (b *backend) Stop(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {

@@ -16,7 +16,7 @@ import (
 
 // connection is the guest's runtime, plus what only the host can know.
 type connection struct {
-	sdk.Runtime
+	sdk.Guest
 	backend *backend
 	box     box
 }
@@ -30,7 +30,7 @@ func (c *connection) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecRes
 	recent := &tail{to: *messages}
 	*messages = recent
 
-	result, err := c.Runtime.Exec(ctx, req)
+	result, err := c.Guest.Exec(ctx, req)
 	if err == nil && (result.ExitCode == 126 || result.ExitCode == 127) { // under Landlock it is found, and denied
 		if hint := c.hint(missingProgram(recent.last)); hint != "" {
 			fmt.Fprint(recent.to, hint+newline)
@@ -48,7 +48,7 @@ func (c *connection) Listen(ctx context.Context, req sdk.ListenRequest) (sdk.Lis
 	if spec.Isolation.Landlock && !spec.openNetwork() {
 		return nil, sdk.Errorf(sdk.CodeUnsupported, "the sandbox was made without user namespaces, so it has no loopback; replace it on a host that allows them")
 	}
-	return c.Runtime.Listen(ctx, req)
+	return c.Guest.Listen(ctx, req)
 }
 
 // tail passes output on, and remembers the end of it.

@@ -175,7 +175,7 @@ func (s *server) Services(context.Context) ([]sdk.ServiceStatus, error) {
 
 // dataDir is in the temp folder, which every level can write and a restart keeps.
 func (s *server) dataDir(name string) string {
-	return filepath.Join(cmp.Or(s.env["TMPDIR"], "/tmp"), "sbx-services", name)
+	return filepath.Join(cmp.Or(s.env["TMPDIR"], "/tmp"), sdk.OwnFolder, "services", name)
 }
 
 // removeData also removes folders that their owner may not read or write.

@@ -1622,6 +1622,7 @@ type ReviewResponse struct {
 	Warnings      []string               `protobuf:"bytes,3,rep,name=warnings" json:"warnings,omitempty"`
 	Impact        Impact                 `protobuf:"varint,4,opt,name=impact,enum=sbx.v1.Impact" json:"impact,omitempty"`
 	Reason        string                 `protobuf:"bytes,5,opt,name=reason" json:"reason,omitempty"`
+	OwnPaths      bool                   `protobuf:"varint,6,opt,name=own_paths,json=ownPaths" json:"own_paths,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1691,11 +1692,20 @@ func (x *ReviewResponse) GetReason() string {
 	return ""
 }
 
+func (x *ReviewResponse) GetOwnPaths() bool {
+	if x != nil {
+		return x.OwnPaths
+	}
+	return false
+}
+
 type CreateRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Target        *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
-	Spec          *Spec                  `protobuf:"bytes,2,opt,name=spec" json:"spec,omitempty"`
-	Name          string                 `protobuf:"bytes,3,opt,name=name" json:"name,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Target *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
+	Spec   *Spec                  `protobuf:"bytes,2,opt,name=spec" json:"spec,omitempty"`
+	Name   string                 `protobuf:"bytes,3,opt,name=name" json:"name,omitempty"`
+	// The id of the snapshot to start from, if any.
+	Snapshot      string `protobuf:"bytes,4,opt,name=snapshot" json:"snapshot,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1747,6 +1757,13 @@ func (x *CreateRequest) GetSpec() *Spec {
 func (x *CreateRequest) GetName() string {
 	if x != nil {
 		return x.Name
+	}
+	return ""
+}
+
+func (x *CreateRequest) GetSnapshot() string {
+	if x != nil {
+		return x.Snapshot
 	}
 	return ""
 }
@@ -2447,6 +2464,246 @@ func (x *CacheInfo) GetLastUsedMillis() int64 {
 	return 0
 }
 
+type SnapshotRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Target        *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
+	Id            string                 `protobuf:"bytes,2,opt,name=id" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SnapshotRequest) Reset() {
+	*x = SnapshotRequest{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SnapshotRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SnapshotRequest) ProtoMessage() {}
+
+func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SnapshotRequest.ProtoReflect.Descriptor instead.
+func (*SnapshotRequest) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *SnapshotRequest) GetTarget() *Target {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+func (x *SnapshotRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type SnapshotInfo struct {
+	state           protoimpl.MessageState `protogen:"open.v1"`
+	Id              string                 `protobuf:"bytes,1,opt,name=id" json:"id,omitempty"`
+	BackendId       string                 `protobuf:"bytes,2,opt,name=backend_id,json=backendId" json:"backend_id,omitempty"`
+	Partial         bool                   `protobuf:"varint,3,opt,name=partial" json:"partial,omitempty"`
+	Size            int64                  `protobuf:"varint,4,opt,name=size" json:"size,omitempty"`
+	CreatedAtMillis int64                  `protobuf:"varint,5,opt,name=created_at_millis,json=createdAtMillis" json:"created_at_millis,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *SnapshotInfo) Reset() {
+	*x = SnapshotInfo{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SnapshotInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SnapshotInfo) ProtoMessage() {}
+
+func (x *SnapshotInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SnapshotInfo.ProtoReflect.Descriptor instead.
+func (*SnapshotInfo) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *SnapshotInfo) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *SnapshotInfo) GetBackendId() string {
+	if x != nil {
+		return x.BackendId
+	}
+	return ""
+}
+
+func (x *SnapshotInfo) GetPartial() bool {
+	if x != nil {
+		return x.Partial
+	}
+	return false
+}
+
+func (x *SnapshotInfo) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *SnapshotInfo) GetCreatedAtMillis() int64 {
+	if x != nil {
+		return x.CreatedAtMillis
+	}
+	return 0
+}
+
+type SnapshotsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Snapshots     []*SnapshotInfo        `protobuf:"bytes,1,rep,name=snapshots" json:"snapshots,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SnapshotsResponse) Reset() {
+	*x = SnapshotsResponse{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SnapshotsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SnapshotsResponse) ProtoMessage() {}
+
+func (x *SnapshotsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SnapshotsResponse.ProtoReflect.Descriptor instead.
+func (*SnapshotsResponse) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *SnapshotsResponse) GetSnapshots() []*SnapshotInfo {
+	if x != nil {
+		return x.Snapshots
+	}
+	return nil
+}
+
+type RemoveSnapshotRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Backend       uint32                 `protobuf:"varint,1,opt,name=backend" json:"backend,omitempty"`
+	Id            string                 `protobuf:"bytes,2,opt,name=id" json:"id,omitempty"`
+	Owner         string                 `protobuf:"bytes,3,opt,name=owner" json:"owner,omitempty"`
+	Unsettled     bool                   `protobuf:"varint,4,opt,name=unsettled" json:"unsettled,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveSnapshotRequest) Reset() {
+	*x = RemoveSnapshotRequest{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveSnapshotRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveSnapshotRequest) ProtoMessage() {}
+
+func (x *RemoveSnapshotRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveSnapshotRequest.ProtoReflect.Descriptor instead.
+func (*RemoveSnapshotRequest) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *RemoveSnapshotRequest) GetBackend() uint32 {
+	if x != nil {
+		return x.Backend
+	}
+	return 0
+}
+
+func (x *RemoveSnapshotRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *RemoveSnapshotRequest) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *RemoveSnapshotRequest) GetUnsettled() bool {
+	if x != nil {
+		return x.Unsettled
+	}
+	return false
+}
+
 var File_sbx_v1_plugin_proto protoreflect.FileDescriptor
 
 const file_sbx_v1_plugin_proto_rawDesc = "" +
@@ -2576,20 +2833,22 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\rReviewRequest\x12\x18\n" +
 	"\abackend\x18\x01 \x01(\rR\abackend\x12 \n" +
 	"\x04spec\x18\x02 \x01(\v2\f.sbx.v1.SpecR\x04spec\x12&\n" +
-	"\acurrent\x18\x03 \x01(\v2\f.sbx.v1.SpecR\acurrent\"\xa9\x02\n" +
+	"\acurrent\x18\x03 \x01(\v2\f.sbx.v1.SpecR\acurrent\"\xc6\x02\n" +
 	"\x0eReviewResponse\x12,\n" +
 	"\bsettings\x18\x01 \x01(\v2\x10.sbx.v1.SettingsR\bsettings\x12L\n" +
 	"\ffingerprints\x18\x02 \x03(\v2(.sbx.v1.ReviewResponse.FingerprintsEntryR\ffingerprints\x12\x1a\n" +
 	"\bwarnings\x18\x03 \x03(\tR\bwarnings\x12&\n" +
 	"\x06impact\x18\x04 \x01(\x0e2\x0e.sbx.v1.ImpactR\x06impact\x12\x16\n" +
-	"\x06reason\x18\x05 \x01(\tR\x06reason\x1a?\n" +
+	"\x06reason\x18\x05 \x01(\tR\x06reason\x12\x1b\n" +
+	"\town_paths\x18\x06 \x01(\bR\bownPaths\x1a?\n" +
 	"\x11FingerprintsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"m\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x89\x01\n" +
 	"\rCreateRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12 \n" +
 	"\x04spec\x18\x02 \x01(\v2\f.sbx.v1.SpecR\x04spec\x12\x12\n" +
-	"\x04name\x18\x03 \x01(\tR\x04name\"d\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x1a\n" +
+	"\bsnapshot\x18\x04 \x01(\tR\bsnapshot\"d\n" +
 	"\x0eCreateResponse\x12\x1c\n" +
 	"\bprogress\x18\x01 \x01(\tH\x00R\bprogress\x12+\n" +
 	"\asandbox\x18\x02 \x01(\v2\x0f.sbx.v1.SandboxH\x00R\asandboxB\a\n" +
@@ -2633,11 +2892,28 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x1a\n" +
 	"\blocation\x18\x02 \x01(\tR\blocation\x12\x15\n" +
 	"\x06in_use\x18\x03 \x01(\bR\x05inUse\x12(\n" +
-	"\x10last_used_millis\x18\x04 \x01(\x03R\x0elastUsedMillis*A\n" +
+	"\x10last_used_millis\x18\x04 \x01(\x03R\x0elastUsedMillis\"I\n" +
+	"\x0fSnapshotRequest\x12&\n" +
+	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\"\x97\x01\n" +
+	"\fSnapshotInfo\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
+	"\n" +
+	"backend_id\x18\x02 \x01(\tR\tbackendId\x12\x18\n" +
+	"\apartial\x18\x03 \x01(\bR\apartial\x12\x12\n" +
+	"\x04size\x18\x04 \x01(\x03R\x04size\x12*\n" +
+	"\x11created_at_millis\x18\x05 \x01(\x03R\x0fcreatedAtMillis\"G\n" +
+	"\x11SnapshotsResponse\x122\n" +
+	"\tsnapshots\x18\x01 \x03(\v2\x14.sbx.v1.SnapshotInfoR\tsnapshots\"u\n" +
+	"\x15RemoveSnapshotRequest\x12\x18\n" +
+	"\abackend\x18\x01 \x01(\rR\abackend\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x14\n" +
+	"\x05owner\x18\x03 \x01(\tR\x05owner\x12\x1c\n" +
+	"\tunsettled\x18\x04 \x01(\bR\tunsettled*A\n" +
 	"\x06Impact\x12\x0f\n" +
 	"\vIMPACT_NONE\x10\x00\x12\x12\n" +
 	"\x0eIMPACT_RESTART\x10\x01\x12\x12\n" +
-	"\x0eIMPACT_REPLACE\x10\x022\xd7\x06\n" +
+	"\x0eIMPACT_REPLACE\x10\x022\x8e\b\n" +
 	"\rPluginService\x12=\n" +
 	"\bDescribe\x12\x17.sbx.v1.DescribeRequest\x1a\x18.sbx.v1.DescribeResponse\x12@\n" +
 	"\tConfigure\x12\x18.sbx.v1.ConfigureRequest\x1a\x19.sbx.v1.ConfigureResponse\x124\n" +
@@ -2652,7 +2928,10 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x04Wait\x12\x0e.sbx.v1.Target\x1a\x0f.sbx.v1.Sandbox\x12:\n" +
 	"\aCollect\x12\x16.sbx.v1.CollectRequest\x1a\x17.sbx.v1.CollectResponse\x126\n" +
 	"\x06Caches\x12\x14.sbx.v1.CacheRequest\x1a\x16.sbx.v1.CachesResponse\x121\n" +
-	"\vRemoveCache\x12\x14.sbx.v1.CacheRequest\x1a\f.sbx.v1.Done\x12/\n" +
+	"\vRemoveCache\x12\x14.sbx.v1.CacheRequest\x1a\f.sbx.v1.Done\x129\n" +
+	"\bSnapshot\x12\x17.sbx.v1.SnapshotRequest\x1a\x14.sbx.v1.SnapshotInfo\x12;\n" +
+	"\tSnapshots\x12\x13.sbx.v1.ListRequest\x1a\x19.sbx.v1.SnapshotsResponse\x12=\n" +
+	"\x0eRemoveSnapshot\x12\x1d.sbx.v1.RemoveSnapshotRequest\x1a\f.sbx.v1.Done\x12/\n" +
 	"\aDestroy\x12\x16.sbx.v1.DestroyRequest\x1a\f.sbx.v1.Done\x124\n" +
 	"\bRefusals\x12\x0e.sbx.v1.Target\x1a\x18.sbx.v1.RefusalsResponseB7Z.github.com/sbx-provisioner/sbx/sdk/internal/pb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
@@ -2669,61 +2948,65 @@ func file_sbx_v1_plugin_proto_rawDescGZIP() []byte {
 }
 
 var file_sbx_v1_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
+var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
 var file_sbx_v1_plugin_proto_goTypes = []any{
-	(Impact)(0),               // 0: sbx.v1.Impact
-	(*Error)(nil),             // 1: sbx.v1.Error
-	(*Done)(nil),              // 2: sbx.v1.Done
-	(*Target)(nil),            // 3: sbx.v1.Target
-	(*DescribeRequest)(nil),   // 4: sbx.v1.DescribeRequest
-	(*DescribeResponse)(nil),  // 5: sbx.v1.DescribeResponse
-	(*Attribute)(nil),         // 6: sbx.v1.Attribute
-	(*Settings)(nil),          // 7: sbx.v1.Settings
-	(*ConfigureRequest)(nil),  // 8: sbx.v1.ConfigureRequest
-	(*ConfigureResponse)(nil), // 9: sbx.v1.ConfigureResponse
-	(*ProbeRequest)(nil),      // 10: sbx.v1.ProbeRequest
-	(*ProbeResponse)(nil),     // 11: sbx.v1.ProbeResponse
-	(*Support)(nil),           // 12: sbx.v1.Support
-	(*Spec)(nil),              // 13: sbx.v1.Spec
-	(*Port)(nil),              // 14: sbx.v1.Port
-	(*Endpoint)(nil),          // 15: sbx.v1.Endpoint
-	(*Link)(nil),              // 16: sbx.v1.Link
-	(*Cache)(nil),             // 17: sbx.v1.Cache
-	(*Mount)(nil),             // 18: sbx.v1.Mount
-	(*Guard)(nil),             // 19: sbx.v1.Guard
-	(*Policy)(nil),            // 20: sbx.v1.Policy
-	(*Network)(nil),           // 21: sbx.v1.Network
-	(*Limits)(nil),            // 22: sbx.v1.Limits
-	(*Sandbox)(nil),           // 23: sbx.v1.Sandbox
-	(*ReviewRequest)(nil),     // 24: sbx.v1.ReviewRequest
-	(*ReviewResponse)(nil),    // 25: sbx.v1.ReviewResponse
-	(*CreateRequest)(nil),     // 26: sbx.v1.CreateRequest
-	(*CreateResponse)(nil),    // 27: sbx.v1.CreateResponse
-	(*ListRequest)(nil),       // 28: sbx.v1.ListRequest
-	(*ListResponse)(nil),      // 29: sbx.v1.ListResponse
-	(*UpdateRequest)(nil),     // 30: sbx.v1.UpdateRequest
-	(*DestroyRequest)(nil),    // 31: sbx.v1.DestroyRequest
-	(*RefusalsResponse)(nil),  // 32: sbx.v1.RefusalsResponse
-	(*Refusal)(nil),           // 33: sbx.v1.Refusal
-	(*CollectRequest)(nil),    // 34: sbx.v1.CollectRequest
-	(*CollectResponse)(nil),   // 35: sbx.v1.CollectResponse
-	(*CacheRequest)(nil),      // 36: sbx.v1.CacheRequest
-	(*CachesResponse)(nil),    // 37: sbx.v1.CachesResponse
-	(*CacheInfo)(nil),         // 38: sbx.v1.CacheInfo
-	nil,                       // 39: sbx.v1.Settings.ValuesEntry
-	nil,                       // 40: sbx.v1.ProbeResponse.CapabilitiesEntry
-	nil,                       // 41: sbx.v1.Sandbox.FingerprintsEntry
-	nil,                       // 42: sbx.v1.Sandbox.PortsEntry
-	nil,                       // 43: sbx.v1.ReviewResponse.FingerprintsEntry
+	(Impact)(0),                   // 0: sbx.v1.Impact
+	(*Error)(nil),                 // 1: sbx.v1.Error
+	(*Done)(nil),                  // 2: sbx.v1.Done
+	(*Target)(nil),                // 3: sbx.v1.Target
+	(*DescribeRequest)(nil),       // 4: sbx.v1.DescribeRequest
+	(*DescribeResponse)(nil),      // 5: sbx.v1.DescribeResponse
+	(*Attribute)(nil),             // 6: sbx.v1.Attribute
+	(*Settings)(nil),              // 7: sbx.v1.Settings
+	(*ConfigureRequest)(nil),      // 8: sbx.v1.ConfigureRequest
+	(*ConfigureResponse)(nil),     // 9: sbx.v1.ConfigureResponse
+	(*ProbeRequest)(nil),          // 10: sbx.v1.ProbeRequest
+	(*ProbeResponse)(nil),         // 11: sbx.v1.ProbeResponse
+	(*Support)(nil),               // 12: sbx.v1.Support
+	(*Spec)(nil),                  // 13: sbx.v1.Spec
+	(*Port)(nil),                  // 14: sbx.v1.Port
+	(*Endpoint)(nil),              // 15: sbx.v1.Endpoint
+	(*Link)(nil),                  // 16: sbx.v1.Link
+	(*Cache)(nil),                 // 17: sbx.v1.Cache
+	(*Mount)(nil),                 // 18: sbx.v1.Mount
+	(*Guard)(nil),                 // 19: sbx.v1.Guard
+	(*Policy)(nil),                // 20: sbx.v1.Policy
+	(*Network)(nil),               // 21: sbx.v1.Network
+	(*Limits)(nil),                // 22: sbx.v1.Limits
+	(*Sandbox)(nil),               // 23: sbx.v1.Sandbox
+	(*ReviewRequest)(nil),         // 24: sbx.v1.ReviewRequest
+	(*ReviewResponse)(nil),        // 25: sbx.v1.ReviewResponse
+	(*CreateRequest)(nil),         // 26: sbx.v1.CreateRequest
+	(*CreateResponse)(nil),        // 27: sbx.v1.CreateResponse
+	(*ListRequest)(nil),           // 28: sbx.v1.ListRequest
+	(*ListResponse)(nil),          // 29: sbx.v1.ListResponse
+	(*UpdateRequest)(nil),         // 30: sbx.v1.UpdateRequest
+	(*DestroyRequest)(nil),        // 31: sbx.v1.DestroyRequest
+	(*RefusalsResponse)(nil),      // 32: sbx.v1.RefusalsResponse
+	(*Refusal)(nil),               // 33: sbx.v1.Refusal
+	(*CollectRequest)(nil),        // 34: sbx.v1.CollectRequest
+	(*CollectResponse)(nil),       // 35: sbx.v1.CollectResponse
+	(*CacheRequest)(nil),          // 36: sbx.v1.CacheRequest
+	(*CachesResponse)(nil),        // 37: sbx.v1.CachesResponse
+	(*CacheInfo)(nil),             // 38: sbx.v1.CacheInfo
+	(*SnapshotRequest)(nil),       // 39: sbx.v1.SnapshotRequest
+	(*SnapshotInfo)(nil),          // 40: sbx.v1.SnapshotInfo
+	(*SnapshotsResponse)(nil),     // 41: sbx.v1.SnapshotsResponse
+	(*RemoveSnapshotRequest)(nil), // 42: sbx.v1.RemoveSnapshotRequest
+	nil,                           // 43: sbx.v1.Settings.ValuesEntry
+	nil,                           // 44: sbx.v1.ProbeResponse.CapabilitiesEntry
+	nil,                           // 45: sbx.v1.Sandbox.FingerprintsEntry
+	nil,                           // 46: sbx.v1.Sandbox.PortsEntry
+	nil,                           // 47: sbx.v1.ReviewResponse.FingerprintsEntry
 }
 var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	6,  // 0: sbx.v1.DescribeResponse.backend_schema:type_name -> sbx.v1.Attribute
 	6,  // 1: sbx.v1.DescribeResponse.sandbox_schema:type_name -> sbx.v1.Attribute
 	6,  // 2: sbx.v1.DescribeResponse.service_schema:type_name -> sbx.v1.Attribute
 	6,  // 3: sbx.v1.Attribute.attributes:type_name -> sbx.v1.Attribute
-	39, // 4: sbx.v1.Settings.values:type_name -> sbx.v1.Settings.ValuesEntry
+	43, // 4: sbx.v1.Settings.values:type_name -> sbx.v1.Settings.ValuesEntry
 	7,  // 5: sbx.v1.ConfigureRequest.settings:type_name -> sbx.v1.Settings
-	40, // 6: sbx.v1.ProbeResponse.capabilities:type_name -> sbx.v1.ProbeResponse.CapabilitiesEntry
+	44, // 6: sbx.v1.ProbeResponse.capabilities:type_name -> sbx.v1.ProbeResponse.CapabilitiesEntry
 	7,  // 7: sbx.v1.ProbeResponse.suggested:type_name -> sbx.v1.Settings
 	7,  // 8: sbx.v1.Spec.settings:type_name -> sbx.v1.Settings
 	20, // 9: sbx.v1.Spec.policy:type_name -> sbx.v1.Policy
@@ -2734,12 +3017,12 @@ var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	19, // 14: sbx.v1.Mount.guards:type_name -> sbx.v1.Guard
 	21, // 15: sbx.v1.Policy.network:type_name -> sbx.v1.Network
 	22, // 16: sbx.v1.Policy.limits:type_name -> sbx.v1.Limits
-	41, // 17: sbx.v1.Sandbox.fingerprints:type_name -> sbx.v1.Sandbox.FingerprintsEntry
-	42, // 18: sbx.v1.Sandbox.ports:type_name -> sbx.v1.Sandbox.PortsEntry
+	45, // 17: sbx.v1.Sandbox.fingerprints:type_name -> sbx.v1.Sandbox.FingerprintsEntry
+	46, // 18: sbx.v1.Sandbox.ports:type_name -> sbx.v1.Sandbox.PortsEntry
 	13, // 19: sbx.v1.ReviewRequest.spec:type_name -> sbx.v1.Spec
 	13, // 20: sbx.v1.ReviewRequest.current:type_name -> sbx.v1.Spec
 	7,  // 21: sbx.v1.ReviewResponse.settings:type_name -> sbx.v1.Settings
-	43, // 22: sbx.v1.ReviewResponse.fingerprints:type_name -> sbx.v1.ReviewResponse.FingerprintsEntry
+	47, // 22: sbx.v1.ReviewResponse.fingerprints:type_name -> sbx.v1.ReviewResponse.FingerprintsEntry
 	0,  // 23: sbx.v1.ReviewResponse.impact:type_name -> sbx.v1.Impact
 	3,  // 24: sbx.v1.CreateRequest.target:type_name -> sbx.v1.Target
 	13, // 25: sbx.v1.CreateRequest.spec:type_name -> sbx.v1.Spec
@@ -2751,45 +3034,53 @@ var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	33, // 31: sbx.v1.RefusalsResponse.refusals:type_name -> sbx.v1.Refusal
 	3,  // 32: sbx.v1.CollectResponse.sandboxes:type_name -> sbx.v1.Target
 	38, // 33: sbx.v1.CachesResponse.caches:type_name -> sbx.v1.CacheInfo
-	12, // 34: sbx.v1.ProbeResponse.CapabilitiesEntry.value:type_name -> sbx.v1.Support
-	15, // 35: sbx.v1.Sandbox.PortsEntry.value:type_name -> sbx.v1.Endpoint
-	4,  // 36: sbx.v1.PluginService.Describe:input_type -> sbx.v1.DescribeRequest
-	8,  // 37: sbx.v1.PluginService.Configure:input_type -> sbx.v1.ConfigureRequest
-	10, // 38: sbx.v1.PluginService.Probe:input_type -> sbx.v1.ProbeRequest
-	24, // 39: sbx.v1.PluginService.Review:input_type -> sbx.v1.ReviewRequest
-	26, // 40: sbx.v1.PluginService.Create:input_type -> sbx.v1.CreateRequest
-	3,  // 41: sbx.v1.PluginService.Inspect:input_type -> sbx.v1.Target
-	28, // 42: sbx.v1.PluginService.List:input_type -> sbx.v1.ListRequest
-	30, // 43: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
-	3,  // 44: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
-	3,  // 45: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
-	3,  // 46: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
-	34, // 47: sbx.v1.PluginService.Collect:input_type -> sbx.v1.CollectRequest
-	36, // 48: sbx.v1.PluginService.Caches:input_type -> sbx.v1.CacheRequest
-	36, // 49: sbx.v1.PluginService.RemoveCache:input_type -> sbx.v1.CacheRequest
-	31, // 50: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
-	3,  // 51: sbx.v1.PluginService.Refusals:input_type -> sbx.v1.Target
-	5,  // 52: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
-	9,  // 53: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
-	11, // 54: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
-	25, // 55: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
-	27, // 56: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
-	23, // 57: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
-	29, // 58: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
-	23, // 59: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
-	23, // 60: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
-	23, // 61: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
-	23, // 62: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
-	35, // 63: sbx.v1.PluginService.Collect:output_type -> sbx.v1.CollectResponse
-	37, // 64: sbx.v1.PluginService.Caches:output_type -> sbx.v1.CachesResponse
-	2,  // 65: sbx.v1.PluginService.RemoveCache:output_type -> sbx.v1.Done
-	2,  // 66: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
-	32, // 67: sbx.v1.PluginService.Refusals:output_type -> sbx.v1.RefusalsResponse
-	52, // [52:68] is the sub-list for method output_type
-	36, // [36:52] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	3,  // 34: sbx.v1.SnapshotRequest.target:type_name -> sbx.v1.Target
+	40, // 35: sbx.v1.SnapshotsResponse.snapshots:type_name -> sbx.v1.SnapshotInfo
+	12, // 36: sbx.v1.ProbeResponse.CapabilitiesEntry.value:type_name -> sbx.v1.Support
+	15, // 37: sbx.v1.Sandbox.PortsEntry.value:type_name -> sbx.v1.Endpoint
+	4,  // 38: sbx.v1.PluginService.Describe:input_type -> sbx.v1.DescribeRequest
+	8,  // 39: sbx.v1.PluginService.Configure:input_type -> sbx.v1.ConfigureRequest
+	10, // 40: sbx.v1.PluginService.Probe:input_type -> sbx.v1.ProbeRequest
+	24, // 41: sbx.v1.PluginService.Review:input_type -> sbx.v1.ReviewRequest
+	26, // 42: sbx.v1.PluginService.Create:input_type -> sbx.v1.CreateRequest
+	3,  // 43: sbx.v1.PluginService.Inspect:input_type -> sbx.v1.Target
+	28, // 44: sbx.v1.PluginService.List:input_type -> sbx.v1.ListRequest
+	30, // 45: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
+	3,  // 46: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
+	3,  // 47: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
+	3,  // 48: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
+	34, // 49: sbx.v1.PluginService.Collect:input_type -> sbx.v1.CollectRequest
+	36, // 50: sbx.v1.PluginService.Caches:input_type -> sbx.v1.CacheRequest
+	36, // 51: sbx.v1.PluginService.RemoveCache:input_type -> sbx.v1.CacheRequest
+	39, // 52: sbx.v1.PluginService.Snapshot:input_type -> sbx.v1.SnapshotRequest
+	28, // 53: sbx.v1.PluginService.Snapshots:input_type -> sbx.v1.ListRequest
+	42, // 54: sbx.v1.PluginService.RemoveSnapshot:input_type -> sbx.v1.RemoveSnapshotRequest
+	31, // 55: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
+	3,  // 56: sbx.v1.PluginService.Refusals:input_type -> sbx.v1.Target
+	5,  // 57: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
+	9,  // 58: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
+	11, // 59: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
+	25, // 60: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
+	27, // 61: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
+	23, // 62: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
+	29, // 63: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
+	23, // 64: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
+	23, // 65: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
+	23, // 66: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
+	23, // 67: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
+	35, // 68: sbx.v1.PluginService.Collect:output_type -> sbx.v1.CollectResponse
+	37, // 69: sbx.v1.PluginService.Caches:output_type -> sbx.v1.CachesResponse
+	2,  // 70: sbx.v1.PluginService.RemoveCache:output_type -> sbx.v1.Done
+	40, // 71: sbx.v1.PluginService.Snapshot:output_type -> sbx.v1.SnapshotInfo
+	41, // 72: sbx.v1.PluginService.Snapshots:output_type -> sbx.v1.SnapshotsResponse
+	2,  // 73: sbx.v1.PluginService.RemoveSnapshot:output_type -> sbx.v1.Done
+	2,  // 74: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
+	32, // 75: sbx.v1.PluginService.Refusals:output_type -> sbx.v1.RefusalsResponse
+	57, // [57:76] is the sub-list for method output_type
+	38, // [38:57] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_sbx_v1_plugin_proto_init() }
@@ -2807,7 +3098,7 @@ func file_sbx_v1_plugin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sbx_v1_plugin_proto_rawDesc), len(file_sbx_v1_plugin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   43,
+			NumMessages:   47,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -22,22 +22,25 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	PluginService_Describe_FullMethodName    = "/sbx.v1.PluginService/Describe"
-	PluginService_Configure_FullMethodName   = "/sbx.v1.PluginService/Configure"
-	PluginService_Probe_FullMethodName       = "/sbx.v1.PluginService/Probe"
-	PluginService_Review_FullMethodName      = "/sbx.v1.PluginService/Review"
-	PluginService_Create_FullMethodName      = "/sbx.v1.PluginService/Create"
-	PluginService_Inspect_FullMethodName     = "/sbx.v1.PluginService/Inspect"
-	PluginService_List_FullMethodName        = "/sbx.v1.PluginService/List"
-	PluginService_Update_FullMethodName      = "/sbx.v1.PluginService/Update"
-	PluginService_Stop_FullMethodName        = "/sbx.v1.PluginService/Stop"
-	PluginService_Start_FullMethodName       = "/sbx.v1.PluginService/Start"
-	PluginService_Wait_FullMethodName        = "/sbx.v1.PluginService/Wait"
-	PluginService_Collect_FullMethodName     = "/sbx.v1.PluginService/Collect"
-	PluginService_Caches_FullMethodName      = "/sbx.v1.PluginService/Caches"
-	PluginService_RemoveCache_FullMethodName = "/sbx.v1.PluginService/RemoveCache"
-	PluginService_Destroy_FullMethodName     = "/sbx.v1.PluginService/Destroy"
-	PluginService_Refusals_FullMethodName    = "/sbx.v1.PluginService/Refusals"
+	PluginService_Describe_FullMethodName       = "/sbx.v1.PluginService/Describe"
+	PluginService_Configure_FullMethodName      = "/sbx.v1.PluginService/Configure"
+	PluginService_Probe_FullMethodName          = "/sbx.v1.PluginService/Probe"
+	PluginService_Review_FullMethodName         = "/sbx.v1.PluginService/Review"
+	PluginService_Create_FullMethodName         = "/sbx.v1.PluginService/Create"
+	PluginService_Inspect_FullMethodName        = "/sbx.v1.PluginService/Inspect"
+	PluginService_List_FullMethodName           = "/sbx.v1.PluginService/List"
+	PluginService_Update_FullMethodName         = "/sbx.v1.PluginService/Update"
+	PluginService_Stop_FullMethodName           = "/sbx.v1.PluginService/Stop"
+	PluginService_Start_FullMethodName          = "/sbx.v1.PluginService/Start"
+	PluginService_Wait_FullMethodName           = "/sbx.v1.PluginService/Wait"
+	PluginService_Collect_FullMethodName        = "/sbx.v1.PluginService/Collect"
+	PluginService_Caches_FullMethodName         = "/sbx.v1.PluginService/Caches"
+	PluginService_RemoveCache_FullMethodName    = "/sbx.v1.PluginService/RemoveCache"
+	PluginService_Snapshot_FullMethodName       = "/sbx.v1.PluginService/Snapshot"
+	PluginService_Snapshots_FullMethodName      = "/sbx.v1.PluginService/Snapshots"
+	PluginService_RemoveSnapshot_FullMethodName = "/sbx.v1.PluginService/RemoveSnapshot"
+	PluginService_Destroy_FullMethodName        = "/sbx.v1.PluginService/Destroy"
+	PluginService_Refusals_FullMethodName       = "/sbx.v1.PluginService/Refusals"
 )
 
 // PluginServiceClient is the client API for PluginService service.
@@ -61,6 +64,9 @@ type PluginServiceClient interface {
 	Collect(ctx context.Context, in *CollectRequest, opts ...grpc.CallOption) (*CollectResponse, error)
 	Caches(ctx context.Context, in *CacheRequest, opts ...grpc.CallOption) (*CachesResponse, error)
 	RemoveCache(ctx context.Context, in *CacheRequest, opts ...grpc.CallOption) (*Done, error)
+	Snapshot(ctx context.Context, in *SnapshotRequest, opts ...grpc.CallOption) (*SnapshotInfo, error)
+	Snapshots(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*SnapshotsResponse, error)
+	RemoveSnapshot(ctx context.Context, in *RemoveSnapshotRequest, opts ...grpc.CallOption) (*Done, error)
 	Destroy(ctx context.Context, in *DestroyRequest, opts ...grpc.CallOption) (*Done, error)
 	Refusals(ctx context.Context, in *Target, opts ...grpc.CallOption) (*RefusalsResponse, error)
 }
@@ -231,6 +237,36 @@ func (c *pluginServiceClient) RemoveCache(ctx context.Context, in *CacheRequest,
 	return out, nil
 }
 
+func (c *pluginServiceClient) Snapshot(ctx context.Context, in *SnapshotRequest, opts ...grpc.CallOption) (*SnapshotInfo, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SnapshotInfo)
+	err := c.cc.Invoke(ctx, PluginService_Snapshot_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *pluginServiceClient) Snapshots(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*SnapshotsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SnapshotsResponse)
+	err := c.cc.Invoke(ctx, PluginService_Snapshots_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *pluginServiceClient) RemoveSnapshot(ctx context.Context, in *RemoveSnapshotRequest, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, PluginService_RemoveSnapshot_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *pluginServiceClient) Destroy(ctx context.Context, in *DestroyRequest, opts ...grpc.CallOption) (*Done, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Done)
@@ -272,6 +308,9 @@ type PluginServiceServer interface {
 	Collect(context.Context, *CollectRequest) (*CollectResponse, error)
 	Caches(context.Context, *CacheRequest) (*CachesResponse, error)
 	RemoveCache(context.Context, *CacheRequest) (*Done, error)
+	Snapshot(context.Context, *SnapshotRequest) (*SnapshotInfo, error)
+	Snapshots(context.Context, *ListRequest) (*SnapshotsResponse, error)
+	RemoveSnapshot(context.Context, *RemoveSnapshotRequest) (*Done, error)
 	Destroy(context.Context, *DestroyRequest) (*Done, error)
 	Refusals(context.Context, *Target) (*RefusalsResponse, error)
 	mustEmbedUnimplementedPluginServiceServer()
@@ -325,6 +364,15 @@ func (UnimplementedPluginServiceServer) Caches(context.Context, *CacheRequest) (
 }
 func (UnimplementedPluginServiceServer) RemoveCache(context.Context, *CacheRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method RemoveCache not implemented")
+}
+func (UnimplementedPluginServiceServer) Snapshot(context.Context, *SnapshotRequest) (*SnapshotInfo, error) {
+	return nil, status.Error(codes.Unimplemented, "method Snapshot not implemented")
+}
+func (UnimplementedPluginServiceServer) Snapshots(context.Context, *ListRequest) (*SnapshotsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Snapshots not implemented")
+}
+func (UnimplementedPluginServiceServer) RemoveSnapshot(context.Context, *RemoveSnapshotRequest) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method RemoveSnapshot not implemented")
 }
 func (UnimplementedPluginServiceServer) Destroy(context.Context, *DestroyRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method Destroy not implemented")
@@ -591,6 +639,60 @@ func _PluginService_RemoveCache_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _PluginService_Snapshot_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SnapshotRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PluginServiceServer).Snapshot(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PluginService_Snapshot_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PluginServiceServer).Snapshot(ctx, req.(*SnapshotRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _PluginService_Snapshots_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PluginServiceServer).Snapshots(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PluginService_Snapshots_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PluginServiceServer).Snapshots(ctx, req.(*ListRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _PluginService_RemoveSnapshot_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RemoveSnapshotRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PluginServiceServer).RemoveSnapshot(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PluginService_RemoveSnapshot_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PluginServiceServer).RemoveSnapshot(ctx, req.(*RemoveSnapshotRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _PluginService_Destroy_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DestroyRequest)
 	if err := dec(in); err != nil {
@@ -681,6 +783,18 @@ var PluginService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RemoveCache",
 			Handler:    _PluginService_RemoveCache_Handler,
+		},
+		{
+			MethodName: "Snapshot",
+			Handler:    _PluginService_Snapshot_Handler,
+		},
+		{
+			MethodName: "Snapshots",
+			Handler:    _PluginService_Snapshots_Handler,
+		},
+		{
+			MethodName: "RemoveSnapshot",
+			Handler:    _PluginService_RemoveSnapshot_Handler,
 		},
 		{
 			MethodName: "Destroy",

@@ -1114,6 +1114,136 @@ func (x *ReadDirResponse) GetEntries() []*FileInfo {
 	return nil
 }
 
+type SurveyRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Target        *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
+	Folders       []string               `protobuf:"bytes,2,rep,name=folders" json:"folders,omitempty"`
+	Files         []string               `protobuf:"bytes,3,rep,name=files" json:"files,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SurveyRequest) Reset() {
+	*x = SurveyRequest{}
+	mi := &file_sbx_v1_runtime_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SurveyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SurveyRequest) ProtoMessage() {}
+
+func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_runtime_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SurveyRequest.ProtoReflect.Descriptor instead.
+func (*SurveyRequest) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *SurveyRequest) GetTarget() *Target {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+func (x *SurveyRequest) GetFolders() []string {
+	if x != nil {
+		return x.Folders
+	}
+	return nil
+}
+
+func (x *SurveyRequest) GetFiles() []string {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+// A folder's entries may come in several of these.
+type SurveyResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Folder  string                 `protobuf:"bytes,1,opt,name=folder" json:"folder,omitempty"`
+	Entries []*FileInfo            `protobuf:"bytes,2,rep,name=entries" json:"entries,omitempty"`
+	// SHA-256, by path.
+	Digests       map[string][]byte `protobuf:"bytes,3,rep,name=digests" json:"digests,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Denied        []string          `protobuf:"bytes,4,rep,name=denied" json:"denied,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SurveyResponse) Reset() {
+	*x = SurveyResponse{}
+	mi := &file_sbx_v1_runtime_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SurveyResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SurveyResponse) ProtoMessage() {}
+
+func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_runtime_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SurveyResponse.ProtoReflect.Descriptor instead.
+func (*SurveyResponse) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *SurveyResponse) GetFolder() string {
+	if x != nil {
+		return x.Folder
+	}
+	return ""
+}
+
+func (x *SurveyResponse) GetEntries() []*FileInfo {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
+func (x *SurveyResponse) GetDigests() map[string][]byte {
+	if x != nil {
+		return x.Digests
+	}
+	return nil
+}
+
+func (x *SurveyResponse) GetDenied() []string {
+	if x != nil {
+		return x.Denied
+	}
+	return nil
+}
+
 type MoveRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Target        *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
@@ -1125,7 +1255,7 @@ type MoveRequest struct {
 
 func (x *MoveRequest) Reset() {
 	*x = MoveRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[13]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1137,7 +1267,7 @@ func (x *MoveRequest) String() string {
 func (*MoveRequest) ProtoMessage() {}
 
 func (x *MoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[13]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1150,7 +1280,7 @@ func (x *MoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveRequest.ProtoReflect.Descriptor instead.
 func (*MoveRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{13}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *MoveRequest) GetTarget() *Target {
@@ -1185,7 +1315,7 @@ type RemoveRequest struct {
 
 func (x *RemoveRequest) Reset() {
 	*x = RemoveRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[14]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1197,7 +1327,7 @@ func (x *RemoveRequest) String() string {
 func (*RemoveRequest) ProtoMessage() {}
 
 func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[14]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1210,7 +1340,7 @@ func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveRequest.ProtoReflect.Descriptor instead.
 func (*RemoveRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{14}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RemoveRequest) GetTarget() *Target {
@@ -1243,7 +1373,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[15]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1255,7 +1385,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[15]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1268,7 +1398,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{15}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Chunk) GetData() []byte {
@@ -1291,7 +1421,7 @@ type WriteRequest struct {
 
 func (x *WriteRequest) Reset() {
 	*x = WriteRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[16]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1303,7 +1433,7 @@ func (x *WriteRequest) String() string {
 func (*WriteRequest) ProtoMessage() {}
 
 func (x *WriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[16]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1316,7 +1446,7 @@ func (x *WriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteRequest.ProtoReflect.Descriptor instead.
 func (*WriteRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{16}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *WriteRequest) GetTarget() *Target {
@@ -1359,7 +1489,7 @@ type ListenRequest struct {
 
 func (x *ListenRequest) Reset() {
 	*x = ListenRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[17]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1371,7 +1501,7 @@ func (x *ListenRequest) String() string {
 func (*ListenRequest) ProtoMessage() {}
 
 func (x *ListenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[17]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1384,7 +1514,7 @@ func (x *ListenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListenRequest.ProtoReflect.Descriptor instead.
 func (*ListenRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{17}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListenRequest) GetTarget() *Target {
@@ -1418,7 +1548,7 @@ type DialRequest struct {
 
 func (x *DialRequest) Reset() {
 	*x = DialRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[18]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1430,7 +1560,7 @@ func (x *DialRequest) String() string {
 func (*DialRequest) ProtoMessage() {}
 
 func (x *DialRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[18]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1443,7 +1573,7 @@ func (x *DialRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DialRequest.ProtoReflect.Descriptor instead.
 func (*DialRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{18}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DialRequest) GetTarget() *Target {
@@ -1476,7 +1606,7 @@ type Segment struct {
 
 func (x *Segment) Reset() {
 	*x = Segment{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[19]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1488,7 +1618,7 @@ func (x *Segment) String() string {
 func (*Segment) ProtoMessage() {}
 
 func (x *Segment) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[19]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1501,7 +1631,7 @@ func (x *Segment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Segment.ProtoReflect.Descriptor instead.
 func (*Segment) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{19}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Segment) GetListenerId() string {
@@ -1546,7 +1676,7 @@ type ServiceRequest struct {
 
 func (x *ServiceRequest) Reset() {
 	*x = ServiceRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[20]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1558,7 +1688,7 @@ func (x *ServiceRequest) String() string {
 func (*ServiceRequest) ProtoMessage() {}
 
 func (x *ServiceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[20]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1571,7 +1701,7 @@ func (x *ServiceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServiceRequest.ProtoReflect.Descriptor instead.
 func (*ServiceRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{20}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ServiceRequest) GetTarget() *Target {
@@ -1628,7 +1758,7 @@ type ServiceImage struct {
 
 func (x *ServiceImage) Reset() {
 	*x = ServiceImage{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[21]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1640,7 +1770,7 @@ func (x *ServiceImage) String() string {
 func (*ServiceImage) ProtoMessage() {}
 
 func (x *ServiceImage) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[21]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1653,7 +1783,7 @@ func (x *ServiceImage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServiceImage.ProtoReflect.Descriptor instead.
 func (*ServiceImage) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{21}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ServiceImage) GetName() string {
@@ -1695,7 +1825,7 @@ type StopServiceRequest struct {
 
 func (x *StopServiceRequest) Reset() {
 	*x = StopServiceRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[22]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1707,7 +1837,7 @@ func (x *StopServiceRequest) String() string {
 func (*StopServiceRequest) ProtoMessage() {}
 
 func (x *StopServiceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[22]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1720,7 +1850,7 @@ func (x *StopServiceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopServiceRequest.ProtoReflect.Descriptor instead.
 func (*StopServiceRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{22}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *StopServiceRequest) GetTarget() *Target {
@@ -1753,7 +1883,7 @@ type ServicesResponse struct {
 
 func (x *ServicesResponse) Reset() {
 	*x = ServicesResponse{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[23]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1765,7 +1895,7 @@ func (x *ServicesResponse) String() string {
 func (*ServicesResponse) ProtoMessage() {}
 
 func (x *ServicesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[23]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1778,7 +1908,7 @@ func (x *ServicesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServicesResponse.ProtoReflect.Descriptor instead.
 func (*ServicesResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{23}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ServicesResponse) GetServices() []*ServiceStatus {
@@ -1801,7 +1931,7 @@ type ServiceStatus struct {
 
 func (x *ServiceStatus) Reset() {
 	*x = ServiceStatus{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[24]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1813,7 +1943,7 @@ func (x *ServiceStatus) String() string {
 func (*ServiceStatus) ProtoMessage() {}
 
 func (x *ServiceStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[24]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1826,7 +1956,7 @@ func (x *ServiceStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServiceStatus.ProtoReflect.Descriptor instead.
 func (*ServiceStatus) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{24}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ServiceStatus) GetName() string {
@@ -1949,7 +2079,19 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"\vlink_target\x18\a \x01(\tR\n" +
 	"linkTarget\"=\n" +
 	"\x0fReadDirResponse\x12*\n" +
-	"\aentries\x18\x01 \x03(\v2\x10.sbx.v1.FileInfoR\aentries\"Y\n" +
+	"\aentries\x18\x01 \x03(\v2\x10.sbx.v1.FileInfoR\aentries\"g\n" +
+	"\rSurveyRequest\x12&\n" +
+	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x18\n" +
+	"\afolders\x18\x02 \x03(\tR\afolders\x12\x14\n" +
+	"\x05files\x18\x03 \x03(\tR\x05files\"\xe7\x01\n" +
+	"\x0eSurveyResponse\x12\x16\n" +
+	"\x06folder\x18\x01 \x01(\tR\x06folder\x12*\n" +
+	"\aentries\x18\x02 \x03(\v2\x10.sbx.v1.FileInfoR\aentries\x12=\n" +
+	"\adigests\x18\x03 \x03(\v2#.sbx.v1.SurveyResponse.DigestsEntryR\adigests\x12\x16\n" +
+	"\x06denied\x18\x04 \x03(\tR\x06denied\x1a:\n" +
+	"\fDigestsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"Y\n" +
 	"\vMoveRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\tR\x04from\x12\x0e\n" +
@@ -2015,7 +2157,7 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"RemoveMode\x12\x16\n" +
 	"\x12REMOVE_MODE_SINGLE\x10\x00\x12\x14\n" +
 	"\x10REMOVE_MODE_TREE\x10\x01\x12\x15\n" +
-	"\x11REMOVE_MODE_PRUNE\x10\x022\x89\b\n" +
+	"\x11REMOVE_MODE_PRUNE\x10\x022\xc4\b\n" +
 	"\x0eRuntimeService\x125\n" +
 	"\x04Exec\x12\x13.sbx.v1.ExecRequest\x1a\x14.sbx.v1.ExecResponse(\x010\x01\x12/\n" +
 	"\aControl\x12\x16.sbx.v1.ControlRequest\x1a\f.sbx.v1.Done\x125\n" +
@@ -2027,7 +2169,8 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"\bServices\x12\x0e.sbx.v1.Target\x1a\x18.sbx.v1.ServicesResponse\x12B\n" +
 	"\tInterpret\x12\x18.sbx.v1.InterpretRequest\x1a\x19.sbx.v1.InterpretResponse0\x01\x12-\n" +
 	"\x04Stat\x12\x13.sbx.v1.StatRequest\x1a\x10.sbx.v1.FileInfo\x129\n" +
-	"\aReadDir\x12\x13.sbx.v1.PathRequest\x1a\x17.sbx.v1.ReadDirResponse0\x01\x12,\n" +
+	"\aReadDir\x12\x13.sbx.v1.PathRequest\x1a\x17.sbx.v1.ReadDirResponse0\x01\x129\n" +
+	"\x06Survey\x12\x15.sbx.v1.SurveyRequest\x1a\x16.sbx.v1.SurveyResponse0\x01\x12,\n" +
 	"\aMakeDir\x12\x13.sbx.v1.PathRequest\x1a\f.sbx.v1.Done\x12)\n" +
 	"\x04Move\x12\x13.sbx.v1.MoveRequest\x1a\f.sbx.v1.Done\x12-\n" +
 	"\x06Remove\x12\x15.sbx.v1.RemoveRequest\x1a\f.sbx.v1.Done\x120\n" +
@@ -2052,7 +2195,7 @@ func file_sbx_v1_runtime_proto_rawDescGZIP() []byte {
 }
 
 var file_sbx_v1_runtime_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_sbx_v1_runtime_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_sbx_v1_runtime_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_sbx_v1_runtime_proto_goTypes = []any{
 	(FileKind)(0),              // 0: sbx.v1.FileKind
 	(RemoveMode)(0),            // 1: sbx.v1.RemoveMode
@@ -2069,101 +2212,109 @@ var file_sbx_v1_runtime_proto_goTypes = []any{
 	(*StatRequest)(nil),        // 12: sbx.v1.StatRequest
 	(*FileInfo)(nil),           // 13: sbx.v1.FileInfo
 	(*ReadDirResponse)(nil),    // 14: sbx.v1.ReadDirResponse
-	(*MoveRequest)(nil),        // 15: sbx.v1.MoveRequest
-	(*RemoveRequest)(nil),      // 16: sbx.v1.RemoveRequest
-	(*Chunk)(nil),              // 17: sbx.v1.Chunk
-	(*WriteRequest)(nil),       // 18: sbx.v1.WriteRequest
-	(*ListenRequest)(nil),      // 19: sbx.v1.ListenRequest
-	(*DialRequest)(nil),        // 20: sbx.v1.DialRequest
-	(*Segment)(nil),            // 21: sbx.v1.Segment
-	(*ServiceRequest)(nil),     // 22: sbx.v1.ServiceRequest
-	(*ServiceImage)(nil),       // 23: sbx.v1.ServiceImage
-	(*StopServiceRequest)(nil), // 24: sbx.v1.StopServiceRequest
-	(*ServicesResponse)(nil),   // 25: sbx.v1.ServicesResponse
-	(*ServiceStatus)(nil),      // 26: sbx.v1.ServiceStatus
-	nil,                        // 27: sbx.v1.Command.EnvEntry
-	nil,                        // 28: sbx.v1.InterpretRequest.EnvEntry
-	nil,                        // 29: sbx.v1.SetSecretsRequest.SecretsEntry
-	nil,                        // 30: sbx.v1.ServiceImage.EnvEntry
-	(*Target)(nil),             // 31: sbx.v1.Target
-	(*Done)(nil),               // 32: sbx.v1.Done
-	(*Settings)(nil),           // 33: sbx.v1.Settings
+	(*SurveyRequest)(nil),      // 15: sbx.v1.SurveyRequest
+	(*SurveyResponse)(nil),     // 16: sbx.v1.SurveyResponse
+	(*MoveRequest)(nil),        // 17: sbx.v1.MoveRequest
+	(*RemoveRequest)(nil),      // 18: sbx.v1.RemoveRequest
+	(*Chunk)(nil),              // 19: sbx.v1.Chunk
+	(*WriteRequest)(nil),       // 20: sbx.v1.WriteRequest
+	(*ListenRequest)(nil),      // 21: sbx.v1.ListenRequest
+	(*DialRequest)(nil),        // 22: sbx.v1.DialRequest
+	(*Segment)(nil),            // 23: sbx.v1.Segment
+	(*ServiceRequest)(nil),     // 24: sbx.v1.ServiceRequest
+	(*ServiceImage)(nil),       // 25: sbx.v1.ServiceImage
+	(*StopServiceRequest)(nil), // 26: sbx.v1.StopServiceRequest
+	(*ServicesResponse)(nil),   // 27: sbx.v1.ServicesResponse
+	(*ServiceStatus)(nil),      // 28: sbx.v1.ServiceStatus
+	nil,                        // 29: sbx.v1.Command.EnvEntry
+	nil,                        // 30: sbx.v1.InterpretRequest.EnvEntry
+	nil,                        // 31: sbx.v1.SetSecretsRequest.SecretsEntry
+	nil,                        // 32: sbx.v1.SurveyResponse.DigestsEntry
+	nil,                        // 33: sbx.v1.ServiceImage.EnvEntry
+	(*Target)(nil),             // 34: sbx.v1.Target
+	(*Done)(nil),               // 35: sbx.v1.Done
+	(*Settings)(nil),           // 36: sbx.v1.Settings
 }
 var file_sbx_v1_runtime_proto_depIdxs = []int32{
 	3,  // 0: sbx.v1.ExecRequest.command:type_name -> sbx.v1.Command
-	31, // 1: sbx.v1.Command.target:type_name -> sbx.v1.Target
-	27, // 2: sbx.v1.Command.env:type_name -> sbx.v1.Command.EnvEntry
+	34, // 1: sbx.v1.Command.target:type_name -> sbx.v1.Target
+	29, // 2: sbx.v1.Command.env:type_name -> sbx.v1.Command.EnvEntry
 	4,  // 3: sbx.v1.Command.terminal:type_name -> sbx.v1.WindowSize
-	32, // 4: sbx.v1.ExecResponse.started:type_name -> sbx.v1.Done
+	35, // 4: sbx.v1.ExecResponse.started:type_name -> sbx.v1.Done
 	6,  // 5: sbx.v1.ExecResponse.exit:type_name -> sbx.v1.Exit
 	4,  // 6: sbx.v1.ControlRequest.resize:type_name -> sbx.v1.WindowSize
-	31, // 7: sbx.v1.InterpretRequest.target:type_name -> sbx.v1.Target
-	28, // 8: sbx.v1.InterpretRequest.env:type_name -> sbx.v1.InterpretRequest.EnvEntry
-	31, // 9: sbx.v1.SetSecretsRequest.target:type_name -> sbx.v1.Target
-	29, // 10: sbx.v1.SetSecretsRequest.secrets:type_name -> sbx.v1.SetSecretsRequest.SecretsEntry
-	31, // 11: sbx.v1.PathRequest.target:type_name -> sbx.v1.Target
-	31, // 12: sbx.v1.StatRequest.target:type_name -> sbx.v1.Target
+	34, // 7: sbx.v1.InterpretRequest.target:type_name -> sbx.v1.Target
+	30, // 8: sbx.v1.InterpretRequest.env:type_name -> sbx.v1.InterpretRequest.EnvEntry
+	34, // 9: sbx.v1.SetSecretsRequest.target:type_name -> sbx.v1.Target
+	31, // 10: sbx.v1.SetSecretsRequest.secrets:type_name -> sbx.v1.SetSecretsRequest.SecretsEntry
+	34, // 11: sbx.v1.PathRequest.target:type_name -> sbx.v1.Target
+	34, // 12: sbx.v1.StatRequest.target:type_name -> sbx.v1.Target
 	0,  // 13: sbx.v1.FileInfo.kind:type_name -> sbx.v1.FileKind
 	13, // 14: sbx.v1.ReadDirResponse.entries:type_name -> sbx.v1.FileInfo
-	31, // 15: sbx.v1.MoveRequest.target:type_name -> sbx.v1.Target
-	31, // 16: sbx.v1.RemoveRequest.target:type_name -> sbx.v1.Target
-	1,  // 17: sbx.v1.RemoveRequest.mode:type_name -> sbx.v1.RemoveMode
-	31, // 18: sbx.v1.WriteRequest.target:type_name -> sbx.v1.Target
-	31, // 19: sbx.v1.ListenRequest.target:type_name -> sbx.v1.Target
-	31, // 20: sbx.v1.DialRequest.target:type_name -> sbx.v1.Target
-	20, // 21: sbx.v1.Segment.dial:type_name -> sbx.v1.DialRequest
-	31, // 22: sbx.v1.ServiceRequest.target:type_name -> sbx.v1.Target
-	3,  // 23: sbx.v1.ServiceRequest.process:type_name -> sbx.v1.Command
-	23, // 24: sbx.v1.ServiceRequest.image:type_name -> sbx.v1.ServiceImage
-	33, // 25: sbx.v1.ServiceRequest.settings:type_name -> sbx.v1.Settings
-	30, // 26: sbx.v1.ServiceImage.env:type_name -> sbx.v1.ServiceImage.EnvEntry
-	31, // 27: sbx.v1.StopServiceRequest.target:type_name -> sbx.v1.Target
-	26, // 28: sbx.v1.ServicesResponse.services:type_name -> sbx.v1.ServiceStatus
-	2,  // 29: sbx.v1.RuntimeService.Exec:input_type -> sbx.v1.ExecRequest
-	7,  // 30: sbx.v1.RuntimeService.Control:input_type -> sbx.v1.ControlRequest
-	10, // 31: sbx.v1.RuntimeService.SetSecrets:input_type -> sbx.v1.SetSecretsRequest
-	31, // 32: sbx.v1.RuntimeService.KillAll:input_type -> sbx.v1.Target
-	22, // 33: sbx.v1.RuntimeService.StartService:input_type -> sbx.v1.ServiceRequest
-	24, // 34: sbx.v1.RuntimeService.StopService:input_type -> sbx.v1.StopServiceRequest
-	31, // 35: sbx.v1.RuntimeService.Services:input_type -> sbx.v1.Target
-	8,  // 36: sbx.v1.RuntimeService.Interpret:input_type -> sbx.v1.InterpretRequest
-	12, // 37: sbx.v1.RuntimeService.Stat:input_type -> sbx.v1.StatRequest
-	11, // 38: sbx.v1.RuntimeService.ReadDir:input_type -> sbx.v1.PathRequest
-	11, // 39: sbx.v1.RuntimeService.MakeDir:input_type -> sbx.v1.PathRequest
-	15, // 40: sbx.v1.RuntimeService.Move:input_type -> sbx.v1.MoveRequest
-	16, // 41: sbx.v1.RuntimeService.Remove:input_type -> sbx.v1.RemoveRequest
-	11, // 42: sbx.v1.RuntimeService.ReadFile:input_type -> sbx.v1.PathRequest
-	18, // 43: sbx.v1.RuntimeService.WriteFile:input_type -> sbx.v1.WriteRequest
-	11, // 44: sbx.v1.RuntimeService.Download:input_type -> sbx.v1.PathRequest
-	18, // 45: sbx.v1.RuntimeService.Upload:input_type -> sbx.v1.WriteRequest
-	19, // 46: sbx.v1.RuntimeService.Listen:input_type -> sbx.v1.ListenRequest
-	21, // 47: sbx.v1.RuntimeService.Accept:input_type -> sbx.v1.Segment
-	21, // 48: sbx.v1.RuntimeService.Dial:input_type -> sbx.v1.Segment
-	5,  // 49: sbx.v1.RuntimeService.Exec:output_type -> sbx.v1.ExecResponse
-	32, // 50: sbx.v1.RuntimeService.Control:output_type -> sbx.v1.Done
-	32, // 51: sbx.v1.RuntimeService.SetSecrets:output_type -> sbx.v1.Done
-	32, // 52: sbx.v1.RuntimeService.KillAll:output_type -> sbx.v1.Done
-	32, // 53: sbx.v1.RuntimeService.StartService:output_type -> sbx.v1.Done
-	32, // 54: sbx.v1.RuntimeService.StopService:output_type -> sbx.v1.Done
-	25, // 55: sbx.v1.RuntimeService.Services:output_type -> sbx.v1.ServicesResponse
-	9,  // 56: sbx.v1.RuntimeService.Interpret:output_type -> sbx.v1.InterpretResponse
-	13, // 57: sbx.v1.RuntimeService.Stat:output_type -> sbx.v1.FileInfo
-	14, // 58: sbx.v1.RuntimeService.ReadDir:output_type -> sbx.v1.ReadDirResponse
-	32, // 59: sbx.v1.RuntimeService.MakeDir:output_type -> sbx.v1.Done
-	32, // 60: sbx.v1.RuntimeService.Move:output_type -> sbx.v1.Done
-	32, // 61: sbx.v1.RuntimeService.Remove:output_type -> sbx.v1.Done
-	17, // 62: sbx.v1.RuntimeService.ReadFile:output_type -> sbx.v1.Chunk
-	32, // 63: sbx.v1.RuntimeService.WriteFile:output_type -> sbx.v1.Done
-	17, // 64: sbx.v1.RuntimeService.Download:output_type -> sbx.v1.Chunk
-	32, // 65: sbx.v1.RuntimeService.Upload:output_type -> sbx.v1.Done
-	32, // 66: sbx.v1.RuntimeService.Listen:output_type -> sbx.v1.Done
-	21, // 67: sbx.v1.RuntimeService.Accept:output_type -> sbx.v1.Segment
-	21, // 68: sbx.v1.RuntimeService.Dial:output_type -> sbx.v1.Segment
-	49, // [49:69] is the sub-list for method output_type
-	29, // [29:49] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	34, // 15: sbx.v1.SurveyRequest.target:type_name -> sbx.v1.Target
+	13, // 16: sbx.v1.SurveyResponse.entries:type_name -> sbx.v1.FileInfo
+	32, // 17: sbx.v1.SurveyResponse.digests:type_name -> sbx.v1.SurveyResponse.DigestsEntry
+	34, // 18: sbx.v1.MoveRequest.target:type_name -> sbx.v1.Target
+	34, // 19: sbx.v1.RemoveRequest.target:type_name -> sbx.v1.Target
+	1,  // 20: sbx.v1.RemoveRequest.mode:type_name -> sbx.v1.RemoveMode
+	34, // 21: sbx.v1.WriteRequest.target:type_name -> sbx.v1.Target
+	34, // 22: sbx.v1.ListenRequest.target:type_name -> sbx.v1.Target
+	34, // 23: sbx.v1.DialRequest.target:type_name -> sbx.v1.Target
+	22, // 24: sbx.v1.Segment.dial:type_name -> sbx.v1.DialRequest
+	34, // 25: sbx.v1.ServiceRequest.target:type_name -> sbx.v1.Target
+	3,  // 26: sbx.v1.ServiceRequest.process:type_name -> sbx.v1.Command
+	25, // 27: sbx.v1.ServiceRequest.image:type_name -> sbx.v1.ServiceImage
+	36, // 28: sbx.v1.ServiceRequest.settings:type_name -> sbx.v1.Settings
+	33, // 29: sbx.v1.ServiceImage.env:type_name -> sbx.v1.ServiceImage.EnvEntry
+	34, // 30: sbx.v1.StopServiceRequest.target:type_name -> sbx.v1.Target
+	28, // 31: sbx.v1.ServicesResponse.services:type_name -> sbx.v1.ServiceStatus
+	2,  // 32: sbx.v1.RuntimeService.Exec:input_type -> sbx.v1.ExecRequest
+	7,  // 33: sbx.v1.RuntimeService.Control:input_type -> sbx.v1.ControlRequest
+	10, // 34: sbx.v1.RuntimeService.SetSecrets:input_type -> sbx.v1.SetSecretsRequest
+	34, // 35: sbx.v1.RuntimeService.KillAll:input_type -> sbx.v1.Target
+	24, // 36: sbx.v1.RuntimeService.StartService:input_type -> sbx.v1.ServiceRequest
+	26, // 37: sbx.v1.RuntimeService.StopService:input_type -> sbx.v1.StopServiceRequest
+	34, // 38: sbx.v1.RuntimeService.Services:input_type -> sbx.v1.Target
+	8,  // 39: sbx.v1.RuntimeService.Interpret:input_type -> sbx.v1.InterpretRequest
+	12, // 40: sbx.v1.RuntimeService.Stat:input_type -> sbx.v1.StatRequest
+	11, // 41: sbx.v1.RuntimeService.ReadDir:input_type -> sbx.v1.PathRequest
+	15, // 42: sbx.v1.RuntimeService.Survey:input_type -> sbx.v1.SurveyRequest
+	11, // 43: sbx.v1.RuntimeService.MakeDir:input_type -> sbx.v1.PathRequest
+	17, // 44: sbx.v1.RuntimeService.Move:input_type -> sbx.v1.MoveRequest
+	18, // 45: sbx.v1.RuntimeService.Remove:input_type -> sbx.v1.RemoveRequest
+	11, // 46: sbx.v1.RuntimeService.ReadFile:input_type -> sbx.v1.PathRequest
+	20, // 47: sbx.v1.RuntimeService.WriteFile:input_type -> sbx.v1.WriteRequest
+	11, // 48: sbx.v1.RuntimeService.Download:input_type -> sbx.v1.PathRequest
+	20, // 49: sbx.v1.RuntimeService.Upload:input_type -> sbx.v1.WriteRequest
+	21, // 50: sbx.v1.RuntimeService.Listen:input_type -> sbx.v1.ListenRequest
+	23, // 51: sbx.v1.RuntimeService.Accept:input_type -> sbx.v1.Segment
+	23, // 52: sbx.v1.RuntimeService.Dial:input_type -> sbx.v1.Segment
+	5,  // 53: sbx.v1.RuntimeService.Exec:output_type -> sbx.v1.ExecResponse
+	35, // 54: sbx.v1.RuntimeService.Control:output_type -> sbx.v1.Done
+	35, // 55: sbx.v1.RuntimeService.SetSecrets:output_type -> sbx.v1.Done
+	35, // 56: sbx.v1.RuntimeService.KillAll:output_type -> sbx.v1.Done
+	35, // 57: sbx.v1.RuntimeService.StartService:output_type -> sbx.v1.Done
+	35, // 58: sbx.v1.RuntimeService.StopService:output_type -> sbx.v1.Done
+	27, // 59: sbx.v1.RuntimeService.Services:output_type -> sbx.v1.ServicesResponse
+	9,  // 60: sbx.v1.RuntimeService.Interpret:output_type -> sbx.v1.InterpretResponse
+	13, // 61: sbx.v1.RuntimeService.Stat:output_type -> sbx.v1.FileInfo
+	14, // 62: sbx.v1.RuntimeService.ReadDir:output_type -> sbx.v1.ReadDirResponse
+	16, // 63: sbx.v1.RuntimeService.Survey:output_type -> sbx.v1.SurveyResponse
+	35, // 64: sbx.v1.RuntimeService.MakeDir:output_type -> sbx.v1.Done
+	35, // 65: sbx.v1.RuntimeService.Move:output_type -> sbx.v1.Done
+	35, // 66: sbx.v1.RuntimeService.Remove:output_type -> sbx.v1.Done
+	19, // 67: sbx.v1.RuntimeService.ReadFile:output_type -> sbx.v1.Chunk
+	35, // 68: sbx.v1.RuntimeService.WriteFile:output_type -> sbx.v1.Done
+	19, // 69: sbx.v1.RuntimeService.Download:output_type -> sbx.v1.Chunk
+	35, // 70: sbx.v1.RuntimeService.Upload:output_type -> sbx.v1.Done
+	35, // 71: sbx.v1.RuntimeService.Listen:output_type -> sbx.v1.Done
+	23, // 72: sbx.v1.RuntimeService.Accept:output_type -> sbx.v1.Segment
+	23, // 73: sbx.v1.RuntimeService.Dial:output_type -> sbx.v1.Segment
+	53, // [53:74] is the sub-list for method output_type
+	32, // [32:53] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_sbx_v1_runtime_proto_init() }
@@ -2193,7 +2344,7 @@ func file_sbx_v1_runtime_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sbx_v1_runtime_proto_rawDesc), len(file_sbx_v1_runtime_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   29,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

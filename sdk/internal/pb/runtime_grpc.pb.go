@@ -33,6 +33,7 @@ const (
 	RuntimeService_Interpret_FullMethodName    = "/sbx.v1.RuntimeService/Interpret"
 	RuntimeService_Stat_FullMethodName         = "/sbx.v1.RuntimeService/Stat"
 	RuntimeService_ReadDir_FullMethodName      = "/sbx.v1.RuntimeService/ReadDir"
+	RuntimeService_Survey_FullMethodName       = "/sbx.v1.RuntimeService/Survey"
 	RuntimeService_MakeDir_FullMethodName      = "/sbx.v1.RuntimeService/MakeDir"
 	RuntimeService_Move_FullMethodName         = "/sbx.v1.RuntimeService/Move"
 	RuntimeService_Remove_FullMethodName       = "/sbx.v1.RuntimeService/Remove"
@@ -66,6 +67,7 @@ type RuntimeServiceClient interface {
 	Interpret(ctx context.Context, in *InterpretRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[InterpretResponse], error)
 	Stat(ctx context.Context, in *StatRequest, opts ...grpc.CallOption) (*FileInfo, error)
 	ReadDir(ctx context.Context, in *PathRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadDirResponse], error)
+	Survey(ctx context.Context, in *SurveyRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[SurveyResponse], error)
 	MakeDir(ctx context.Context, in *PathRequest, opts ...grpc.CallOption) (*Done, error)
 	Move(ctx context.Context, in *MoveRequest, opts ...grpc.CallOption) (*Done, error)
 	Remove(ctx context.Context, in *RemoveRequest, opts ...grpc.CallOption) (*Done, error)
@@ -213,6 +215,25 @@ func (c *runtimeServiceClient) ReadDir(ctx context.Context, in *PathRequest, opt
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type RuntimeService_ReadDirClient = grpc.ServerStreamingClient[ReadDirResponse]
 
+func (c *runtimeServiceClient) Survey(ctx context.Context, in *SurveyRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[SurveyResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[3], RuntimeService_Survey_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[SurveyRequest, SurveyResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type RuntimeService_SurveyClient = grpc.ServerStreamingClient[SurveyResponse]
+
 func (c *runtimeServiceClient) MakeDir(ctx context.Context, in *PathRequest, opts ...grpc.CallOption) (*Done, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Done)
@@ -245,7 +266,7 @@ func (c *runtimeServiceClient) Remove(ctx context.Context, in *RemoveRequest, op
 
 func (c *runtimeServiceClient) ReadFile(ctx context.Context, in *PathRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[3], RuntimeService_ReadFile_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[4], RuntimeService_ReadFile_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -264,7 +285,7 @@ type RuntimeService_ReadFileClient = grpc.ServerStreamingClient[Chunk]
 
 func (c *runtimeServiceClient) WriteFile(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[WriteRequest, Done], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[4], RuntimeService_WriteFile_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[5], RuntimeService_WriteFile_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -277,7 +298,7 @@ type RuntimeService_WriteFileClient = grpc.ClientStreamingClient[WriteRequest, D
 
 func (c *runtimeServiceClient) Download(ctx context.Context, in *PathRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[5], RuntimeService_Download_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[6], RuntimeService_Download_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -296,7 +317,7 @@ type RuntimeService_DownloadClient = grpc.ServerStreamingClient[Chunk]
 
 func (c *runtimeServiceClient) Upload(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[WriteRequest, Done], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[6], RuntimeService_Upload_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[7], RuntimeService_Upload_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -309,7 +330,7 @@ type RuntimeService_UploadClient = grpc.ClientStreamingClient[WriteRequest, Done
 
 func (c *runtimeServiceClient) Listen(ctx context.Context, in *ListenRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Done], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[7], RuntimeService_Listen_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[8], RuntimeService_Listen_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -328,7 +349,7 @@ type RuntimeService_ListenClient = grpc.ServerStreamingClient[Done]
 
 func (c *runtimeServiceClient) Accept(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Segment, Segment], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[8], RuntimeService_Accept_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[9], RuntimeService_Accept_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -341,7 +362,7 @@ type RuntimeService_AcceptClient = grpc.BidiStreamingClient[Segment, Segment]
 
 func (c *runtimeServiceClient) Dial(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Segment, Segment], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[9], RuntimeService_Dial_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[10], RuntimeService_Dial_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -373,6 +394,7 @@ type RuntimeServiceServer interface {
 	Interpret(*InterpretRequest, grpc.ServerStreamingServer[InterpretResponse]) error
 	Stat(context.Context, *StatRequest) (*FileInfo, error)
 	ReadDir(*PathRequest, grpc.ServerStreamingServer[ReadDirResponse]) error
+	Survey(*SurveyRequest, grpc.ServerStreamingServer[SurveyResponse]) error
 	MakeDir(context.Context, *PathRequest) (*Done, error)
 	Move(context.Context, *MoveRequest) (*Done, error)
 	Remove(context.Context, *RemoveRequest) (*Done, error)
@@ -428,6 +450,9 @@ func (UnimplementedRuntimeServiceServer) Stat(context.Context, *StatRequest) (*F
 }
 func (UnimplementedRuntimeServiceServer) ReadDir(*PathRequest, grpc.ServerStreamingServer[ReadDirResponse]) error {
 	return status.Error(codes.Unimplemented, "method ReadDir not implemented")
+}
+func (UnimplementedRuntimeServiceServer) Survey(*SurveyRequest, grpc.ServerStreamingServer[SurveyResponse]) error {
+	return status.Error(codes.Unimplemented, "method Survey not implemented")
 }
 func (UnimplementedRuntimeServiceServer) MakeDir(context.Context, *PathRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method MakeDir not implemented")
@@ -635,6 +660,17 @@ func _RuntimeService_ReadDir_Handler(srv interface{}, stream grpc.ServerStream) 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type RuntimeService_ReadDirServer = grpc.ServerStreamingServer[ReadDirResponse]
 
+func _RuntimeService_Survey_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(SurveyRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(RuntimeServiceServer).Survey(m, &grpc.GenericServerStream[SurveyRequest, SurveyResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type RuntimeService_SurveyServer = grpc.ServerStreamingServer[SurveyResponse]
+
 func _RuntimeService_MakeDir_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(PathRequest)
 	if err := dec(in); err != nil {
@@ -813,6 +849,11 @@ var RuntimeService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "ReadDir",
 			Handler:       _RuntimeService_ReadDir_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Survey",
+			Handler:       _RuntimeService_Survey_Handler,
 			ServerStreams: true,
 		},
 		{

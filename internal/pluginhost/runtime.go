@@ -1,0 +1,70 @@
+package pluginhost
+
+import (
+	"context"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// runtime puts a deadline on the calls that have an end of their own. Commands
+// and streams last as long as their user wants.
+type runtime struct {
+	sdk.Runtime
+	plugin string
+}
+
+func (r runtime) do(ctx context.Context, deadline time.Duration, doing string, do func(context.Context) error) error {
+	_, err := within(ctx, deadline, r.plugin, doing, func(ctx context.Context) (struct{}, error) { return struct{}{}, do(ctx) })
+	return err
+}
+
+func (r runtime) Stat(ctx context.Context, req sdk.StatRequest) (sdk.FileInfo, error) {
+	return within(ctx, lookDeadline, r.plugin, "describe a file", func(ctx context.Context) (sdk.FileInfo, error) { return r.Runtime.Stat(ctx, req) })
+}
+
+func (r runtime) ReadDir(ctx context.Context, req sdk.PathRequest) ([]sdk.FileInfo, error) {
+	return within(ctx, changeDeadline, r.plugin, "list a folder", func(ctx context.Context) ([]sdk.FileInfo, error) { return r.Runtime.ReadDir(ctx, req) })
+}
+
+func (r runtime) Survey(ctx context.Context, req sdk.SurveyRequest) (sdk.Survey, error) {
+	return within(ctx, buildDeadline, r.plugin, "survey files", func(ctx context.Context) (sdk.Survey, error) {
+		return r.Runtime.(sdk.Surveyor).Survey(ctx, req) // as every plugin's client is
+	})
+}
+
+func (r runtime) SetSecrets(ctx context.Context, req sdk.SetSecretsRequest) error {
+	return r.do(ctx, lookDeadline, "pass on secrets", func(ctx context.Context) error { return r.Runtime.SetSecrets(ctx, req) })
+}
+
+func (r runtime) Interpret(ctx context.Context, req sdk.InterpretRequest) (sdk.Evaluation, error) {
+	return r.Runtime.(sdk.Interpreter).Interpret(ctx, req) // as every plugin's client is
+}
+
+func (r runtime) KillAll(ctx context.Context) error {
+	return r.do(ctx, lookDeadline, "end all processes", r.Runtime.KillAll)
+}
+
+func (r runtime) MakeDir(ctx context.Context, req sdk.PathRequest) error {
+	return r.do(ctx, lookDeadline, "make a folder", func(ctx context.Context) error { return r.Runtime.MakeDir(ctx, req) })
+}
+
+func (r runtime) Move(ctx context.Context, req sdk.MoveRequest) error {
+	return r.do(ctx, changeDeadline, "move a file", func(ctx context.Context) error { return r.Runtime.Move(ctx, req) })
+}
+
+func (r runtime) Remove(ctx context.Context, req sdk.RemoveRequest) error {
+	return r.do(ctx, buildDeadline, "remove files", func(ctx context.Context) error { return r.Runtime.Remove(ctx, req) })
+}
+
+func (r runtime) StartService(ctx context.Context, req sdk.ServiceRequest) error {
+	return r.do(ctx, buildDeadline, "start a service", func(ctx context.Context) error { return r.Runtime.StartService(ctx, req) })
+}
+
+func (r runtime) StopService(ctx context.Context, req sdk.StopServiceRequest) error {
+	return r.do(ctx, changeDeadline, "stop a service", func(ctx context.Context) error { return r.Runtime.StopService(ctx, req) })
+}
+
+func (r runtime) Services(ctx context.Context) ([]sdk.ServiceStatus, error) {
+	return within(ctx, lookDeadline, r.plugin, "list services", r.Runtime.Services)
+}

@@ -1,0 +1,82 @@
+package sdk
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
+)
+
+// Both ends of the calls about snapshots.
+
+func (b *backendClient) Snapshot(ctx context.Context, req SnapshotRequest) (Snapshot, error) {
+	m, err := b.client.plugin.Snapshot(ctx, &pb.SnapshotRequest{Target: refToWire(b.handle, req.Ref), Id: req.ID})
+	return snapshotFromWire(m), b.client.broken.fail(ctx, err)
+}
+
+func (s *pluginServer) Snapshot(ctx context.Context, m *pb.SnapshotRequest) (*pb.SnapshotInfo, error) {
+	b, ref, err := s.target(m.GetTarget())
+	if err := cmp.Or(err, checkName("snapshot id", m.GetId())); err != nil {
+		return nil, err
+	}
+	snapshotter, err := optional[Snapshotter](ctx, b, CapSnapshot)
+	if err != nil {
+		return nil, err
+	}
+	snapshot, err := snapshotter.Snapshot(ctx, SnapshotRequest{Ref: ref, ID: m.GetId()})
+	return snapshotToWire(snapshot), err
+}
+
+func (b *backendClient) Snapshots(ctx context.Context, req ListRequest) ([]Snapshot, error) {
+	m, err := b.client.plugin.Snapshots(ctx, &pb.ListRequest{Backend: b.handle, Owner: req.Owner})
+	return mapSlice(m.GetSnapshots(), snapshotFromWire), b.client.broken.fail(ctx, err)
+}
+
+func (s *pluginServer) Snapshots(ctx context.Context, m *pb.ListRequest) (*pb.SnapshotsResponse, error) {
+	b, err := s.backend(m.GetBackend())
+	if err := cmp.Or(err, checkName("owner", m.GetOwner())); err != nil {
+		return nil, err
+	}
+	snapshotter, ok := b.Backend.(Snapshotter)
+	if !ok {
+		return &pb.SnapshotsResponse{}, nil
+	}
+	snapshots, err := snapshotter.Snapshots(ctx, ListRequest{Owner: m.GetOwner()})
+	return &pb.SnapshotsResponse{Snapshots: mapSlice(snapshots, snapshotToWire)}, err
+}
+
+func (b *backendClient) RemoveSnapshot(ctx context.Context, req RemoveSnapshotRequest) error {
+	_, err := b.client.plugin.RemoveSnapshot(ctx, &pb.RemoveSnapshotRequest{Backend: b.handle, Id: req.ID, Owner: req.Owner, Unsettled: req.Unsettled})
+	return b.client.broken.fail(ctx, err)
+}
+
+func (s *pluginServer) RemoveSnapshot(ctx context.Context, m *pb.RemoveSnapshotRequest) (*pb.Done, error) {
+	b, err := s.backend(m.GetBackend())
+	if err := cmp.Or(err, checkName("snapshot id", m.GetId()), checkName("owner", m.GetOwner())); err != nil {
+		return nil, err
+	}
+	if snapshotter, ok := b.Backend.(Snapshotter); ok {
+		err = snapshotter.RemoveSnapshot(ctx, RemoveSnapshotRequest{ID: m.GetId(), Owner: m.GetOwner(), Unsettled: m.GetUnsettled()})
+	}
+	return &pb.Done{}, err
+}
+
+// acceptSnapshot checks a request to create a sandbox from a snapshot, if it is one.
+func (b *servedBackend) acceptSnapshot(ctx context.Context, id string, spec Spec) error {
+	switch {
+	case id == "":
+		return nil
+	case spec.Mount != nil:
+		return Errorf(CodeInvalid, "a sandbox with a mounted workspace cannot be made from a snapshot")
+	default:
+		return cmp.Or(checkName("snapshot id", id), b.require(ctx, CapSnapshot))
+	}
+}
+
+func snapshotToWire(s Snapshot) *pb.SnapshotInfo {
+	return &pb.SnapshotInfo{Id: s.ID, BackendId: s.BackendID, Partial: s.Partial, Size: s.Size, CreatedAtMillis: timeToWire(s.CreatedAt)}
+}
+
+func snapshotFromWire(m *pb.SnapshotInfo) Snapshot {
+	return Snapshot{ID: m.GetId(), BackendID: m.GetBackendId(), Partial: m.GetPartial(), Size: m.GetSize(), CreatedAt: timeFromWire(m.GetCreatedAtMillis())}
+}
