@@ -97,7 +97,7 @@ func checks() []check {
 		execChecks(), envChecks(), streamChecks(), processChecks(), terminalChecks(),
 		fileChecks(), pathChecks(), archiveChecks(), codeChecks(),
 		levelChecks(), networkChecks(), allowlistChecks(), portChecks(), limitChecks(), sealChecks(), mountChecks(), lifetimeChecks(),
-		serviceChecks(), cacheChecks(),
+		serviceChecks(), cacheChecks(), surveyChecks(), jobChecks(), snapshotChecks(),
 	)
 }
 

@@ -3,10 +3,12 @@
 package main
 
 import (
+	"bytes"
 	"database/sql"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
@@ -14,12 +16,16 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/rig"
 )
 
-// TestScriptsOnDocker runs the scripts that take their backend from a variable.
+// TestScriptsOnDocker runs the scripts that say so. They take their backend from a variable.
 func TestScriptsOnDocker(t *testing.T) {
 	host := rig.Docker(t)
-	var files []string
-	for _, name := range []string{"caches", "canary", "expiry", "limits", "mount", "portable", "ports", "services"} {
-		files = append(files, "testdata/script/"+name+".txtar")
+	files, err := filepath.Glob("testdata/script/*.txtar")
+	files = slices.DeleteFunc(files, func(file string) bool {
+		script, _ := os.ReadFile(file) // TestScripts reports one that cannot be read
+		return !bytes.Contains(script, []byte("\n# Also on Docker.\n"))
+	})
+	if err != nil || len(files) == 0 {
+		t.Fatalf("found no scripts: %v", err)
 	}
 	runScripts(t, testscript.Params{Files: files}, map[string]string{"DOCKER_HOST": host, "IMAGE": rig.Busybox, "SBX_VAR_backend": "docker"})
 }

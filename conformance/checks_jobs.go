@@ -1,0 +1,3 @@
+package conformance
+
+func jobChecks() []check { return nil }

@@ -1,0 +1,3 @@
+package conformance
+
+func snapshotChecks() []check { return nil }

@@ -1,0 +1,3 @@
+package conformance
+
+func surveyChecks() []check { return nil }
