@@ -32,6 +32,9 @@ type desire struct {
 	// what it does hold.
 	files, held *contents
 
+	// checkout is the folder that the files of a git workspace come from.
+	checkout string
+
 	// exposed are paths of a mount that exclude matches but no guard hides.
 	exposed []string
 }
