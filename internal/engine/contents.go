@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"path/filepath"
 	"slices"
 	"sync"
 
@@ -34,6 +35,11 @@ func newContents(manifest workspace.Manifest) *contents {
 		data, err := manifest.MarshalBinary()
 		return storedManifest{key: state.ManifestKey(data), data: data}, err
 	})}
+}
+
+// baseline holds the content that was copied into a sandbox.
+func (e *Engine) baseline(id string) workspace.Baseline {
+	return workspace.Baseline{Dir: filepath.Join(e.home, "baselines", id)}
 }
 
 // readContents works out what a sandbox's workspace and file blocks come to.
@@ -101,9 +107,12 @@ func (r *resolver) hostContents(ctx context.Context, d *desire) (*contents, erro
 	if from.Mount {
 		from = model.Workspace{} // nothing is copied
 	}
-	scanKey := fmt.Sprintf("%q%q", from.Source, from.Exclude)
+	scanKey := fmt.Sprintf("%q%q%q", from.Source, d.checkout, from.Exclude)
 	return r.overlaid.Get(fmt.Sprintf("%s%q", scanKey, overlays), func() (*contents, error) {
 		manifest, err := r.scans.Get(scanKey, func() (workspace.Manifest, error) {
+			if d.checkout != "" {
+				return workspace.ScanAll(ctx, d.checkout, from.Exclude, d.held.manifest)
+			}
 			if from.Source == "" {
 				return workspace.Manifest{}, nil
 			}

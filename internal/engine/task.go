@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -11,7 +12,6 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
-	"github.com/sbx-provisioner/sbx/internal/workspace"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -108,7 +108,8 @@ func (t *task) copyFiles(ctx context.Context, want *desire) error {
 	}
 	t.progress("copying files")
 	err := want.backend.withRuntime(ctx, t.ref(), func(runtime sdk.Runtime) error {
-		return workspace.Sync(ctx, runtime, want.declared.Spec.Workspace.Source, want.held.manifest, want.files.manifest)
+		dir := cmp.Or(want.checkout, want.declared.Spec.Workspace.Source)
+		return t.project.engine.baseline(t.record.ID).Sync(ctx, runtime, dir, want.held.manifest, want.files.manifest)
 	})
 	if err != nil {
 		return fmt.Errorf("copying files in: %w", err)
@@ -141,6 +142,10 @@ func (t *task) remove(ctx context.Context, b *backend) error {
 		t.resolver.cfg.SetFacts(t.address, config.Facts{})
 	}
 	if err := b.Destroy(ctx, sdk.DestroyRequest{Ref: t.ref(), Unsettled: t.record.Unsettled, Name: t.record.Name}); err != nil {
+		return err
+	}
+	// The record goes last, so that after a kill it still leads to what is left.
+	if err := t.project.engine.baseline(t.record.ID).Remove(); err != nil {
 		return err
 	}
 	if err := t.store.Delete(ctx, t.record.ID); err != nil || !t.record.Spec.Workspace.Mount {

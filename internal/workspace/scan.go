@@ -30,7 +30,17 @@ import (
 // Links are kept as links. A file that has not changed since the previous
 // manifest was scanned is not read again.
 func Scan(ctx context.Context, dir string, exclude, skip []string, previous Manifest) (Manifest, error) {
-	entries, err := scan(ctx, dir, exclude, skip, previous)
+	return (&scanner{useGit: true, previous: previous}).manifest(ctx, dir, exclude, skip)
+}
+
+// ScanAll is a [Scan] without git's rules, for a fresh checkout: all that is
+// there was committed.
+func ScanAll(ctx context.Context, dir string, exclude []string, previous Manifest) (Manifest, error) {
+	return (&scanner{previous: previous}).manifest(ctx, dir, exclude, nil)
+}
+
+func (s *scanner) manifest(ctx context.Context, dir string, exclude, skip []string) (Manifest, error) {
+	entries, err := s.scan(ctx, dir, exclude, skip)
 	if err != nil {
 		return Manifest{}, fmt.Errorf("scanning %s: %w", dir, err)
 	}
@@ -40,6 +50,7 @@ func Scan(ctx context.Context, dir string, exclude, skip []string, previous Mani
 
 type scanner struct {
 	dir      string
+	useGit   bool // whether git's ignore rules apply
 	exclude  *rules
 	skip     []fileID
 	previous Manifest
@@ -65,7 +76,7 @@ type folder struct {
 	rules *rules
 }
 
-func scan(ctx context.Context, dir string, exclude, skip []string, previous Manifest) ([]entry, error) {
+func (s *scanner) scan(ctx context.Context, dir string, exclude, skip []string) ([]entry, error) {
 	dir, err := filepath.Abs(dir)
 	if err == nil {
 		dir, err = filepath.EvalSymlinks(dir)
@@ -78,20 +89,17 @@ func scan(ctx context.Context, dir string, exclude, skip []string, previous Mani
 		return nil, err
 	}
 	defer top.file.Close()
-	if top.rules, top.names, err = inheritedRules(dir); err != nil {
-		return nil, err
+	if s.useGit {
+		if top.rules, top.names, err = inheritedRules(dir); err != nil {
+			return nil, err
+		}
 	}
 
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	s := &scanner{
-		dir:      dir,
-		exclude:  (*rules)(nil).with(strings.Join(exclude, "\n"), len(top.names)),
-		previous: previous,
-		began:    time.Now(),
-		workers:  make(chan struct{}, 4*runtime.GOMAXPROCS(0)), // some only wait for others
-		fail:     fail,
-	}
+	s.dir, s.began, s.fail = dir, time.Now(), fail
+	s.exclude = (*rules)(nil).with(strings.Join(exclude, "\n"), len(top.names))
+	s.workers = make(chan struct{}, 4*runtime.GOMAXPROCS(0)) // some only wait for others
 	var stat unix.Stat_t
 	for _, name := range skip {
 		if unix.Stat(name, &stat) == nil {
@@ -140,6 +148,9 @@ func (s *scanner) walk(ctx context.Context, in folder) (keep bool, err error) {
 }
 
 func (s *scanner) rulesOf(in folder, children []fs.DirEntry) (_ *rules, err error) {
+	if !s.useGit {
+		return nil, nil
+	}
 	has := func(name string) bool {
 		return slices.ContainsFunc(children, func(child fs.DirEntry) bool { return child.Name() == name })
 	}

@@ -12,14 +12,24 @@ import (
 // It removes only what from lists, sends only what differs, and makes no call
 // if nothing does. Record [Interrupted] before it, and to once it succeeds.
 func Sync(ctx context.Context, rt sdk.Runtime, dir string, from, to Manifest) error {
-	work := planSync(from, to)
-	if err := upload(ctx, rt, dir, work.unlock); err != nil {
+	return Baseline{}.Sync(ctx, rt, dir, from, to)
+}
+
+// Sync is [Sync] that also keeps what it sends, as far as it can.
+func (b Baseline) Sync(ctx context.Context, rt sdk.Runtime, dir string, from, to Manifest) error {
+	work, kept := planSync(from, to), &packWriter{dir: b.Dir}
+	if err := upload(ctx, rt, dir, work.unlock, kept); err != nil {
 		return err
 	}
 	if err := remove(ctx, rt, work.remove); err != nil {
 		return fmt.Errorf("removing old files from the workspace: %w", err)
 	}
-	return upload(ctx, rt, dir, work.send)
+	err := upload(ctx, rt, dir, work.send, kept)
+	// A gap in the baseline costs only the old side of a diff.
+	if kept.finish() == nil && err == nil {
+		_ = b.compact(to)
+	}
+	return err
 }
 
 // Interrupted describes a workspace at any moment of a sync. A later sync from

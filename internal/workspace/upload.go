@@ -3,6 +3,7 @@ package workspace
 import (
 	"archive/tar"
 	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -16,14 +17,14 @@ import (
 )
 
 // upload streams entries into the workspace as one archive.
-func upload(ctx context.Context, rt sdk.Runtime, dir string, entries []entry) error {
+func upload(ctx context.Context, rt sdk.Runtime, dir string, entries []entry, kept *packWriter) error {
 	if len(entries) == 0 {
 		return nil
 	}
 	reader, writer := io.Pipe()
 	packed := make(chan error, 1)
 	go func() {
-		err := pack(ctx, writer, dir, entries)
+		err := pack(ctx, writer, dir, entries, kept)
 		writer.CloseWithError(err)
 		packed <- err
 	}()
@@ -40,8 +41,8 @@ func upload(ctx context.Context, rt sdk.Runtime, dir string, entries []entry) er
 	return nil
 }
 
-func pack(ctx context.Context, w io.Writer, dir string, entries []entry) error {
-	files := source{dir: dir}
+func pack(ctx context.Context, w io.Writer, dir string, entries []entry, kept *packWriter) error {
+	files := source{dir: dir, kept: kept}
 	defer files.close()
 	buffered := bufio.NewWriterSize(w, bufferSize)
 	archive := tar.NewWriter(buffered)
@@ -81,12 +82,19 @@ type source struct {
 	root       *os.Root
 	parent     *os.Root
 	parentPath string
+	kept       *packWriter
+	latest     bytes.Buffer
 }
 
 // copy writes an entry's content, and fails unless it is what was scanned.
 func (s *source) copy(ctx context.Context, w io.Writer, e *entry) error {
 	content, err := s.open(e)
 	var sum digest
+	keep := e.overlay == nil && e.size <= maxBaselineFile
+	if keep {
+		s.latest.Reset()
+		w = io.MultiWriter(w, &s.latest)
+	}
 	if err == nil {
 		defer content.Close()
 		sum, _, err = copyHashed(ctx, w, content)
@@ -96,6 +104,9 @@ func (s *source) copy(ctx context.Context, w io.Writer, e *entry) error {
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", e.path, err)
+	}
+	if keep {
+		s.kept.add(sum, s.latest.Bytes())
 	}
 	return nil
 }

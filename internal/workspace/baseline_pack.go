@@ -1,0 +1,106 @@
+package workspace
+
+import (
+	"bufio"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"os"
+	"path/filepath"
+)
+
+// A pack is its contents end to end; then the digest and size of each; then
+// their number and packMagic. Numbers are 32 bits, big-endian. Packs are not
+// flushed to disk, so readers check all that they take from one.
+const (
+	packMagic       = "sbxpack1"
+	packSuffix      = ".pack"
+	packRecordSize  = sha256.Size + 4
+	packTrailerSize = 4 + len(packMagic)
+)
+
+// extent is where one content lies.
+type extent struct {
+	pack   *os.File
+	offset int64
+	size   uint32
+}
+
+// packWriter makes a pack in dir once there is something to put in it. It keeps
+// its first error for finish.
+type packWriter struct {
+	dir   string
+	file  *os.File
+	out   *bufio.Writer
+	index []byte
+	has   map[digest]bool
+	err   error
+}
+
+func (p *packWriter) add(sum digest, content []byte) {
+	if p.dir == "" || p.err != nil || len(content) > maxBaselineFile || p.has[sum] {
+		return
+	}
+	if p.file == nil {
+		if p.err = os.MkdirAll(p.dir, 0o700); p.err != nil {
+			return
+		}
+		if p.file, p.err = os.CreateTemp(p.dir, "*.part"); p.err != nil {
+			return
+		}
+		p.out, p.has = bufio.NewWriterSize(p.file, 1<<20), map[digest]bool{}
+	}
+	_, p.err = p.out.Write(content)
+	p.has[sum] = true
+	p.index = binary.BigEndian.AppendUint32(append(p.index, sum[:]...), uint32(len(content)))
+}
+
+// finish puts the pack in its place, or leaves nothing of it.
+func (p *packWriter) finish() error {
+	if p.file == nil {
+		return p.err
+	}
+	_, _ = p.out.Write(append(binary.BigEndian.AppendUint32(p.index, uint32(len(p.has))), packMagic...)) // Flush reports it
+	err := errors.Join(p.out.Flush(), p.file.Close())
+	if err == nil {
+		err = os.Rename(p.file.Name(), filepath.Join(p.dir, rand.Text()+packSuffix))
+	}
+	if err != nil {
+		_ = os.Remove(p.file.Name())
+	}
+	return err
+}
+
+// readPackIndex adds a pack's contents to index, as far as they make sense.
+func readPackIndex(pack *os.File, index map[digest]extent) error {
+	info, err := pack.Stat()
+	if err != nil {
+		return err
+	}
+	var trailer [packTrailerSize]byte
+	end := info.Size() - int64(len(trailer))
+	if end < 0 {
+		return nil
+	}
+	if _, err := pack.ReadAt(trailer[:], end); err != nil {
+		return err
+	}
+	start := end - int64(binary.BigEndian.Uint32(trailer[:]))*packRecordSize
+	if string(trailer[4:]) != packMagic || start < 0 {
+		return nil
+	}
+	records := make([]byte, end-start)
+	if _, err := pack.ReadAt(records, start); err != nil {
+		return err
+	}
+	for offset := int64(0); len(records) > 0; records = records[packRecordSize:] {
+		size := binary.BigEndian.Uint32(records[sha256.Size:])
+		if size > maxBaselineFile || offset+int64(size) > start {
+			break
+		}
+		index[digest(records)] = extent{pack, offset, size}
+		offset += int64(size)
+	}
+	return nil
+}

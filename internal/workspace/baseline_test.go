@@ -1,0 +1,101 @@
+package workspace
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func newBaseline(t testing.TB) Baseline {
+	return Baseline{Dir: filepath.Join(t.TempDir(), "baselines", "id")}
+}
+
+// kept returns those of the contents that a baseline has.
+func kept(t *testing.T, b Baseline, contents ...string) (found []string) {
+	reader, err := b.Open()
+	must(t, err)
+	defer reader.Close()
+	for _, want := range contents {
+		if got, ok := reader.Read(sha256.Sum256([]byte(want))); ok {
+			found = append(found, string(got))
+		}
+	}
+	return found
+}
+
+func TestBaselineKeepsWhatWasCopied(t *testing.T) {
+	largest := strings.Repeat("x", maxBaselineFile)
+	dir := tree{"a": "one", "twin": "one", "empty": "", "largest": largest, "large": largest + "x"}.into(t, t.TempDir())
+	m, err := scanned(t, dir).With([]Overlay{{Path: "token", Content: "private"}})
+	must(t, err)
+	b, fork := newBaseline(t), newBaseline(t)
+	same(t, len(kept(t, b, "one")), 0)
+	must(t, b.Sync(t.Context(), newRuntime(t), dir, Manifest{}, m))
+	tree{"a": "two"}.into(t, dir)
+	same(t, kept(t, b, "one", "two", "", "private", largest+"x"), []string{"one", ""})
+	same(t, len(kept(t, b, largest)), 1)
+	info, err := os.Stat(b.Dir)
+	must(t, err)
+	same(t, info.Mode().Perm(), fs.FileMode(0o700))
+
+	must(t, b.CopyTo(fork))
+	must(t, b.CopyTo(fork))
+	must(t, fork.Add(slices.Values([][]byte{[]byte("two")})))
+	same(t, kept(t, b, "one", "two"), []string{"one"})
+	must(t, b.Remove())
+	same(t, len(kept(t, b, "one")), 0)
+	same(t, kept(t, fork, "one", "two"), []string{"one", "two"})
+}
+
+func TestBaselineIsPrunedToTheLiveManifest(t *testing.T) {
+	dir, rt, b := tree{"same": "same"}.into(t, t.TempDir()), newRuntime(t), newBaseline(t)
+	var held Manifest
+	for i := range maxPacks + 1 {
+		next := scanned(t, tree{"edited": fmt.Sprint(i)}.into(t, dir))
+		must(t, b.Sync(t.Context(), rt, dir, held, next))
+		held = next
+	}
+	same(t, kept(t, b, "same", "0", fmt.Sprint(maxPacks)), []string{"same", fmt.Sprint(maxPacks)})
+	packs, err := os.ReadDir(b.Dir)
+	must(t, err)
+	same(t, len(packs), 1)
+}
+
+func TestUnwritableBaselineFailsNoSync(t *testing.T) {
+	dir, rt := tree{"a": "one"}.into(t, t.TempDir()), newRuntime(t)
+	b := Baseline{Dir: filepath.Join(dir, "a", "below")}
+	must(t, b.Sync(t.Context(), rt, dir, Manifest{}, scanned(t, dir)))
+	same(t, scanned(t, rt.root.Name()).Digest(), scanned(t, dir).Digest())
+	if b.Add(slices.Values([][]byte{{1}})) == nil {
+		t.Error("the baseline was writable")
+	}
+}
+
+func TestDamagedPackGivesNoWrongContent(t *testing.T) {
+	b := newBaseline(t)
+	must(t, b.Add(slices.Values([][]byte{[]byte("one")})))
+	packs, err := filepath.Glob(b.Dir + "/*")
+	must(t, err)
+	whole, err := os.ReadFile(packs[0])
+	must(t, err)
+	for i := range whole {
+		flipped := slices.Clone(whole)
+		flipped[i] ^= 0xff
+		for _, damaged := range [][]byte{whole[:i], flipped} {
+			must(t, os.WriteFile(packs[0], damaged, 0o600))
+			same(t, len(kept(t, b, "one")), 0)
+		}
+	}
+}
+
+func TestScanAllAppliesOnlyExclude(t *testing.T) {
+	dir := tree{".git/info/exclude": "a", ".gitignore": "b", "a": "", "b": "", "c": "", "d/.gitignore": "*"}.into(t, t.TempDir())
+	m, err := ScanAll(t.Context(), dir, []string{"/c"}, Manifest{})
+	must(t, err)
+	same(t, Diff(Manifest{}, m).Added, []string{".gitignore", "a", "b", "d/.gitignore"})
+}
