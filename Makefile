@@ -47,10 +47,11 @@ interop:
 chaos: rig
 	$(RIG) -only docker,postgres -- go test -count=1 -timeout=0 -parallel=4 -v ./internal/chaos -chaos.seed=$(or $(SEED),1) -chaos.localproc=1000 -chaos.docker=200
 
+# ROWS is a pattern for the rows to run, and RUNS overrides how often: make bench ROWS=plan RUNS=10
 bench: build rig
 	go build -o bin/ping ./bench/ping
 	go build -o bin/bench ./bench
-	$(RIG) -only docker -- bin/bench -sbx bin/sbx -ping bin/ping
+	$(RIG) -only docker -- bin/bench -sbx bin/sbx -ping bin/ping -run '$(ROWS)' -runs $(or $(RUNS),0)
 
 $(TOOLS)/%:
 	GOBIN=$@.new go install $(PACKAGE)@v$(lastword $(subst -v, ,$*))

@@ -3,63 +3,77 @@
 package main
 
 import (
-	"errors"
+	"cmp"
 	"flag"
 	"fmt"
 	"log"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"text/tabwriter"
-	"time"
 )
-
-// A row is one comparison.
-type row struct {
-	work, peer string
-	target     float64 // the most that sbx may take, as a multiple of the peer
-	config     string
-
-	// commands returns the two to compare, once config is applied.
-	commands func(p *project) (ours, theirs []string, err error)
-
-	// missing says why the row cannot run here, if it cannot.
-	missing func() string
-}
 
 func main() {
 	sbx := flag.String("sbx", "bin/sbx", "the sbx to measure")
 	ping := flag.String("ping", "bin/ping", "the build of ./bench/ping")
-	runs := flag.Int("runs", 200, "timed runs of each command")
+	runs := flag.Int("runs", 0, "timed runs of each command (default: each row's own number)")
 	only := flag.String("run", "", "a pattern for the rows to run")
 	flag.Parse()
 	log.SetFlags(0)
+	chosen, err := regexp.Compile(*only)
+	if err != nil {
+		log.Fatalf("-run: %v", err)
+	}
 
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, "WORK\tSBX\tPEER\t\tRATIO\tTARGET\t")
+	fmt.Fprintln(table, "WORK\tSBX\tPEER\t\tRUNS\tRATIO\tTARGET\t")
+	var matched, failed bool
 	for _, r := range rows(absolute(*ping)) {
-		if !regexp.MustCompile(*only).MatchString(r.work) {
+		if !chosen.MatchString(r.work) {
 			continue
 		}
-		if r.missing != nil && r.missing() != "" {
-			fmt.Fprintf(table, "%s\t-\t%s\t-\t-\t%g\tskipped: %s\n", r.work, r.peer, r.target, r.missing())
-			continue
-		}
-		ours, theirs, err := measure(absolute(*sbx), r, *runs)
+		matched, r.runs = true, cmp.Or(max(*runs, 0), r.runs)
+		line, err := r.report(absolute(*sbx))
 		if err != nil {
-			log.Fatalf("%s: %v", r.work, err)
+			failed = true
+			log.Printf("%s: %v", r.work, err)
 		}
-		ratio, verdict := ours.Seconds()/theirs.Seconds(), "met"
-		if ratio > r.target {
-			verdict = "MISSED"
-		}
-		fmt.Fprintf(table, "%s\t%.1f ms\t%s\t%.1f ms\t%.2f\t%g\t%s\n", r.work, ours.Seconds()*1000, r.peer, theirs.Seconds()*1000, ratio, r.target, verdict)
+		fmt.Fprintln(table, line)
+	}
+	if !matched {
+		log.Fatalf("no row matches %q; try exec, plan, copy, setup, localproc or Docker", *only)
 	}
 	if err := table.Flush(); err != nil {
 		log.Fatal(err)
 	}
+	if failed {
+		os.Exit(1)
+	}
+}
+
+// report measures a row, and returns its line of the table.
+func (r row) report(sbx string) (string, error) {
+	unmeasured := fmt.Sprintf("%s\t-\t%s\t-\t-\t-\t-\t", r.work, r.peer)
+	if r.missing != nil {
+		if reason := r.missing(); reason != "" {
+			return unmeasured + "skipped: " + reason, nil
+		}
+	}
+	log.Printf("measuring %s", r.work)
+	ours, theirs, err := measure(sbx, r)
+	if err != nil {
+		return unmeasured + "FAILED", err
+	}
+	ratio, verdict := ours.Seconds()/theirs.Seconds(), "met"
+	target := fmt.Sprint(r.target)
+	switch {
+	case r.target == 0:
+		target, verdict = "-", ""
+	case ratio > r.target:
+		verdict = "MISSED"
+	}
+	return fmt.Sprintf("%s\t%.1f ms\t%s\t%.1f ms\t%d\t%.3f\t%s\t%s",
+		r.work, ours.Seconds()*1000, r.peer, theirs.Seconds()*1000, r.runs, ratio, target, verdict), nil
 }
 
 func absolute(path string) string {
@@ -68,65 +82,4 @@ func absolute(path string) string {
 		log.Fatal(err)
 	}
 	return path
-}
-
-// project is a folder with a configuration and a state of its own.
-type project struct {
-	sbx, dir string
-}
-
-func (p *project) command(argv ...string) *exec.Cmd {
-	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Dir, cmd.Env = p.dir, append(os.Environ(), "SBX_HOME="+filepath.Join(p.dir, "home"))
-	return cmd
-}
-
-func (p *project) output(args ...string) ([]byte, error) {
-	out, err := p.command(append([]string{p.sbx}, args...)...).Output()
-	if failed, ok := errors.AsType[*exec.ExitError](err); ok {
-		return nil, fmt.Errorf("sbx %s: %w\n%s", args[0], err, failed.Stderr)
-	}
-	return out, err
-}
-
-// measure returns the median time of each of a row's commands.
-func measure(sbx string, r row, runs int) (ours, theirs time.Duration, err error) {
-	p := &project{sbx: sbx}
-	if p.dir, err = os.MkdirTemp("", "sbx-bench"); err != nil {
-		return 0, 0, err
-	}
-	defer func() {
-		_, destroyErr := p.output("destroy", "--auto-approve")
-		err = errors.Join(err, destroyErr, os.RemoveAll(p.dir))
-	}()
-	if err := os.WriteFile(filepath.Join(p.dir, "sbx.hcl"), []byte(r.config), 0o600); err != nil {
-		return 0, 0, err
-	}
-	if _, err := p.output("apply", "--auto-approve"); err != nil {
-		return 0, 0, err
-	}
-	var argvs [2][]string
-	if argvs[0], argvs[1], err = r.commands(p); err != nil {
-		return 0, 0, err
-	}
-
-	const warmups = 5
-	var times [2][]time.Duration
-	for run := range warmups + runs {
-		for side, argv := range argvs {
-			began := time.Now()
-			if err := p.command(argv...).Run(); err != nil {
-				return 0, 0, fmt.Errorf("%q: %w", argv, err)
-			}
-			if run >= warmups {
-				times[side] = append(times[side], time.Since(began))
-			}
-		}
-	}
-	return median(times[0]), median(times[1]), nil
-}
-
-func median(times []time.Duration) time.Duration {
-	slices.Sort(times)
-	return times[len(times)/2]
 }
