@@ -22,7 +22,7 @@ func TestScriptsOnDocker(t *testing.T) {
 	files, err := filepath.Glob("testdata/script/*.txtar")
 	files = slices.DeleteFunc(files, func(file string) bool {
 		script, _ := os.ReadFile(file) // TestScripts reports one that cannot be read
-		return !bytes.Contains(script, []byte("\n# Also on Docker.\n"))
+		return !bytes.Contains(script, []byte("# Also on Docker.\n"))
 	})
 	if err != nil || len(files) == 0 {
 		t.Fatalf("found no scripts: %v", err)

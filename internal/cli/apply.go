@@ -48,7 +48,7 @@ func (a *app) destroyCommand() *cobra.Command {
 	})
 	a.addTarget(cmd, &flags.plan)
 	cmd.Flags().StringVar(&a.flags.project, "project", "", "destroy the project with this `ID`, as ls --all shows it, from anywhere")
-	cmd.Flags().BoolVar(&flags.caches, "caches", false, "also remove the project's caches")
+	cmd.Flags().BoolVar(&flags.caches, "caches", false, "also remove the project's caches and cached setups")
 	cmd.Flags().BoolVar(&a.flags.allInstances, "all-instances", false, "destroy every instance of the project")
 	return cmd
 }

@@ -1,5 +1,144 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"context"
 
-func (a *app) snapshotCommands() []*cobra.Command { return nil }
+	"github.com/spf13/cobra"
+
+	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/model"
+)
+
+func (a *app) snapshotCommands() []*cobra.Command {
+	snapshot := &cobra.Command{
+		Use:   "snapshot",
+		Short: "Save a sandbox's files, and go back to them",
+		Example: `  sbx snapshot create box before-upgrade
+  sbx snapshot restore box before-upgrade`,
+	}
+	return []*cobra.Command{
+		family(snapshot, a.snapshotCreateCommand(), a.snapshotLsCommand(), a.snapshotRestoreCommand(), a.snapshotRmCommand()),
+		a.forkCommand(),
+	}
+}
+
+func (a *app) snapshotCreateCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "create NAME [SNAPSHOT]",
+		Short: "Save a running sandbox, and print the snapshot's name or id",
+		Long: `Save a running sandbox's files, less its caches and its services' data.
+A snapshot with a name is kept until it is removed. One with none is left to gc
+once its sandbox is gone.`,
+		Example:           "  sbx snapshot create box before-upgrade",
+		Args:              takes(1, 2),
+		ValidArgsFunction: a.completeFirst(recordedNames),
+		RunE: a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
+			snapshot, err := project.SaveSnapshot(ctx, args[0], append(args, "")[1])
+			if err == nil {
+				a.view.Snapshot(snapshot)
+			}
+			return err
+		}),
+	}
+}
+
+func (a *app) snapshotLsCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "ls [NAME]",
+		Short:             "List the project's snapshots and cached setups",
+		Example:           "  sbx snapshot ls box",
+		SuggestFor:        []string{"list"},
+		Args:              takes(0, 1),
+		ValidArgsFunction: a.completeFirst(declaredNames),
+		RunE: a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
+			snapshots, err := project.Snapshots(ctx, append(args, "")[0])
+			if err == nil {
+				a.view.Snapshots(snapshots)
+			}
+			return err
+		}),
+	}
+}
+
+func (a *app) snapshotRestoreCommand() *cobra.Command {
+	var force bool
+	cmd := &cobra.Command{
+		Use:   "restore NAME SNAPSHOT",
+		Short: "Replace a sandbox by one with a snapshot's files",
+		Long: `Replace a sandbox by one with a snapshot's files. What it has done since is lost.
+The new one has today's policy, variables, secrets and services.`,
+		Example:           "  sbx snapshot restore box before-upgrade",
+		Args:              takes(2, 2),
+		ValidArgsFunction: a.completeFirst(declaredNames),
+		RunE: a.copying(func(ctx context.Context, project *engine.Project, args []string) (model.Record, error) {
+			return project.Restore(ctx, args[0], args[1], force)
+		}),
+	}
+	cmd.Flags().BoolVar(&force, "force", false, "go on even if that interrupts another run")
+	return cmd
+}
+
+func (a *app) snapshotRmCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "rm SNAPSHOT...",
+		Short:             "Remove snapshots, by name or id",
+		Example:           "  sbx snapshot rm before-upgrade",
+		SuggestFor:        []string{"remove", "delete"},
+		Args:              takes(1, many),
+		ValidArgsFunction: a.completeFirst(snapshotLabels),
+		RunE: a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
+			if err := project.RemoveSnapshots(ctx, args); err != nil {
+				return err
+			}
+			a.view.Done()
+			return nil
+		}),
+	}
+}
+
+func snapshotLabels(ctx context.Context, project *engine.Project) (labels []string) {
+	snapshots, _ := project.Snapshots(ctx, "")
+	for _, snapshot := range snapshots {
+		labels = append(labels, snapshot.Label())
+	}
+	return labels
+}
+
+func (a *app) forkCommand() *cobra.Command {
+	var to string
+	cmd := &cobra.Command{
+		Use:   "fork NAME --to INSTANCE",
+		Short: "Copy a running sandbox into another instance",
+		Long: `Copy a running sandbox into another instance. The copy has its files, and none
+of its processes, caches or services' data. What it depends on is made afresh.`,
+		Example: `  sbx fork box --to idea
+  sbx exec box --instance idea -- make test`,
+		SuggestFor:        []string{"clone", "branch"},
+		Args:              takes(1, 1),
+		ValidArgsFunction: a.completeFirst(recordedNames),
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			if to == "" {
+				return usageError(cmd, "Missing --to", "Name the instance for the copy, as in --to idea.")
+			}
+			return nil
+		},
+		RunE: a.copying(func(ctx context.Context, project *engine.Project, args []string) (model.Record, error) {
+			return project.Fork(ctx, args[0], to)
+		}),
+	}
+	cmd.Flags().StringVar(&to, "to", "", "the `INSTANCE` that gets the copy")
+	return cmd
+}
+
+// copying makes the RunE of a command that makes one sandbox from a snapshot.
+func (a *app) copying(run func(context.Context, *engine.Project, []string) (model.Record, error)) func(*cobra.Command, []string) error {
+	return a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
+		a.view.BeginProgress(runProgressDelay)
+		record, err := run(ctx, project, args)
+		a.view.EndProgress()
+		if err == nil {
+			a.view.Copy(record)
+		}
+		return err
+	})
+}

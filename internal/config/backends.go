@@ -196,7 +196,7 @@ func (s scope) reportSandboxStrays() {
 	b := s.node.block
 	for _, stray := range b.strays {
 		owner := ""
-		if !slices.Contains(b.shape.names(), stray.name) && !b.shape.refuses(stray.name) {
+		if !slices.Contains(b.shape.names(), stray.name) {
 			owner = s.pluginWithSetting(stray.name)
 		}
 		if owner == "" {

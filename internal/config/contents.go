@@ -20,15 +20,6 @@ import (
 
 const defaultSetupTimeout = 30 * time.Minute
 
-func (s scope) decodeWorkspace(b *block) (workspace model.Workspace) {
-	if b != nil {
-		workspace.Source, _ = decode(s, b.attributes["source"], existing("a folder", fs.FileMode.IsDir))
-		workspace.Exclude, _ = decode(s, b.attributes["exclude"], field.words)
-		workspace.Mount, _ = decode(s, b.attributes["mount"], field.boolean)
-	}
-	return workspace
-}
-
 // existing makes a reader of the path of something that is on this machine.
 func existing(what string, is func(fs.FileMode) bool) func(field, cty.Value) string {
 	return func(f field, value cty.Value) string {

@@ -216,10 +216,6 @@ func positive[T ~int64 | ~float64](read func(field, cty.Value) T) func(field, ct
 func choice[T ~string](choices ...T) func(field, cty.Value) T {
 	return func(f field, value cty.Value) T {
 		text := f.text(value)
-		if slices.Contains(unbuilt[f.expr.name], text) {
-			*f.failed = true
-			f.reportUnbuilt(f.expr.Range(), fmt.Sprintf("%s %q", f.expr.name, text))
-		}
 		names := make([]string, len(choices))
 		for i, name := range choices {
 			names[i] = string(name)

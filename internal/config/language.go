@@ -1,15 +1,6 @@
 package config
 
-// This file is the grammar. To build a setting, move its name from unbuilt to
-// a shape, and decode it where that shape's block is decoded.
-
-// unbuilt is what the language reserves but this version refuses: attributes
-// and blocks by the type of the block that holds them, and values by the name
-// of their attribute.
-var unbuilt = map[string][]string{
-	"workspace": {"git", "history"},
-	"snapshot":  {"after_setup"},
-}
+// This file is the grammar. A setting is decoded where its block is.
 
 // trait is a rule about an attribute. With none, its value is optional, known
 // at plan time and not sensitive.
@@ -36,7 +27,6 @@ type shape struct {
 	blocks     []*shape
 	dynamic    bool // a dynamic block may make it
 	open       bool // holds settings that a plugin's schema describes
-	foreign    bool // comes from a plugin's schema
 }
 
 type attribute struct {
@@ -99,7 +89,10 @@ var sandboxShape = &shape{
 	},
 	blocks: []*shape{
 		{name: "config", label: "plugin", open: true},
-		{name: "workspace", attributes: []attribute{{"source", required}, {"exclude", 0}, {"mount", 0}}},
+		{
+			name: "workspace", attributes: []attribute{{"source", 0}, {"exclude", 0}, {"mount", 0}, {"history", 0}},
+			blocks: []*shape{{name: "git", attributes: []attribute{{"url", required}, {"ref", 0}, {"depth", 0}}}},
+		},
 		{name: "file", label: "path", dynamic: true, attributes: []attribute{{"content", late}, {"source", 0}, {"mode", 0}}},
 		{name: "setup", label: "name", dynamic: true, attributes: []attribute{
 			{"run", required | late}, {"env", late | marked}, {"secrets", late | secret}, {"timeout", 0}, {"inputs", 0},

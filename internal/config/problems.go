@@ -55,11 +55,6 @@ func (r *run) warnf(at hcl.Range, summary, detail string, args ...any) {
 	r.report(at, warning)
 }
 
-func (r *run) reportUnbuilt(at hcl.Range, what string) {
-	r.report(at, diag.Errorf(sdk.CodeUnsupported, "Unsupported "+what,
-		"This version of sbx does not support it. Remove it, or use a version that does.")[0])
-}
-
 func (r *run) reportList(list diag.List) {
 	for _, d := range list {
 		r.report(hcl.Range{}, d)

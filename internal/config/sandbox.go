@@ -169,7 +169,9 @@ func (s scope) decodeLifecycle(b *block) (lifecycle model.Lifecycle, ignored []m
 	if destroy, given := decode(s, b.attributes["destroy_on_complete"], field.boolean); given {
 		lifecycle.DestroyOnComplete = &destroy
 	}
-	decode(s, b.attributes["snapshot"], choice("none"))
+	if when, _ := decode(s, b.attributes["snapshot"], choice("none", model.AfterSetup)); when == model.AfterSetup {
+		lifecycle.Snapshot = when
+	}
 	if e := b.attributes["ignore_changes"]; e != nil {
 		ignored = s.ignoredFields(e)
 	}

@@ -15,7 +15,7 @@ import (
 // settingsShape turns a plugin's schema into a shape whose attributes all have
 // the traits common.
 func settingsShape(name string, schema sdk.Schema, common trait) *shape {
-	s := &shape{name: name, dynamic: true, foreign: true}
+	s := &shape{name: name, dynamic: true}
 	for _, setting := range schema {
 		traits := common
 		if setting.Sensitive && name == backendShape.name {

@@ -67,10 +67,6 @@ func (s *shape) child(name string) *shape {
 	return nil
 }
 
-func (s *shape) refuses(name string) bool {
-	return !s.foreign && slices.Contains(unbuilt[s.name], name)
-}
-
 func (s *shape) names() []string {
 	var names []string
 	for _, a := range s.attributes {
@@ -200,8 +196,7 @@ func (r reader) read(b *block) {
 func explainsMissing(s *shape, strays []stray) bool {
 	return slices.ContainsFunc(strays, func(stray stray) bool {
 		nearest := diag.Nearest(stray.name, s.names())
-		return s.refuses(stray.name) ||
-			slices.ContainsFunc(s.attributes, func(a attribute) bool { return a.name == nearest && a.traits&required != 0 })
+		return slices.ContainsFunc(s.attributes, func(a attribute) bool { return a.name == nearest && a.traits&required != 0 })
 	})
 }
 
@@ -221,10 +216,6 @@ func (r reader) readDynamic(parent *shape, syntax *hcl.Block) *block {
 	outerShape.blocks = []*shape{{name: "content"}}
 	outer := newBlock(r.doc, &outerShape, syntax)
 	made := parent.child(outer.label)
-	if parent.refuses(outer.label) {
-		r.reportUnbuilt(outer.header, fmt.Sprintf("block %q", outer.label))
-		return nil
-	}
 	if made == nil || !made.dynamic {
 		var choices []string
 		for _, child := range parent.blocks {
@@ -280,13 +271,10 @@ func (r *run) reportStray(parent *block, s stray, hint string) {
 	what := fmt.Sprintf("%s %q", kind, s.name)
 	nearest := diag.Nearest(s.name, parent.shape.names())
 	harmless := slices.ContainsFunc(parent.shape.attributes, func(a attribute) bool { return a.name == nearest && a.traits&hidden == 0 })
-	refused := parent.shape.refuses(s.name)
-	if s.isBlock || harmless || refused {
+	if s.isBlock || harmless {
 		parent.doc.reveal(s.value)
 	}
 	switch {
-	case refused:
-		r.reportUnbuilt(s.at, what)
 	case nearest == s.name && s.isBlock:
 		r.errorf(s.at, "Unexpected "+what, "This is a setting: write %s = … with an equals sign.", s.name)
 	case nearest == s.name:

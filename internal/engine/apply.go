@@ -32,6 +32,9 @@ func (p *Project) Apply(ctx context.Context, planned *Plan, options ApplyOptions
 		return a.do(ctx, step.Kind, planned.Changes[step.Change])
 	})
 
+	if slices.ContainsFunc(planned.Changes, plan.Change.Deletes) {
+		p.sweepAbandoned(context.WithoutCancel(ctx))
+	}
 	summary, problems := a.report(planned.Changes, steps, outcomes)
 	if ctx.Err() != nil && summary.Failed+summary.Skipped > 0 {
 		problems = append(problems, diag.Errorf(sdk.CodeCanceled, "Interrupted", "What was finished is recorded. Run the command again to go on.")...)

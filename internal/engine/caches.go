@@ -16,10 +16,11 @@ import (
 // cacheLifetime is how long a cache is kept with no sandbox using it.
 const cacheLifetime = 30 * 24 * time.Hour
 
-// RemoveCaches removes the project's caches, after a destroy that was planned
+// RemoveCaches removes the project's caches and cached setups, after a destroy that was planned
 // from its records. One that another instance's sandbox has is kept.
 func (p *Project) RemoveCaches(ctx context.Context, destroyed *Plan) error {
-	var errs []error
+	snapshots, err := p.Snapshots(ctx, "")
+	errs := []error{err, p.removeSnapshots(ctx, slices.DeleteFunc(snapshots, func(s model.Snapshot) bool { return s.Kind != model.SnapshotSetup }))}
 	for _, b := range p.knownBackends(ctx, destroyed.work.records) {
 		caches, err := b.Caches(ctx)
 		errs = append(errs, err)
@@ -79,7 +80,7 @@ func excludeCaches(spec *model.Spec) {
 	w := &spec.Workspace
 	literal := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`)
 	for _, cache := range spec.Caches {
-		if w.Source != "" && !w.Mount && !path.IsAbs(cache.Path) && !strings.HasPrefix(cache.Path, "~/") {
+		if (w.Source != "" || w.Git.URL != "") && !w.Mount && !path.IsAbs(cache.Path) && !strings.HasPrefix(cache.Path, "~/") {
 			w.Exclude = append(slices.Clip(w.Exclude), "/"+literal.Replace(cache.Path))
 		}
 	}

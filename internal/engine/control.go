@@ -136,7 +136,7 @@ func (p *Project) Forget(ctx context.Context, name string) ([]model.Record, erro
 		return nil, err
 	}
 	for i, record := range records {
-		if err := store.Delete(ctx, record.ID); err != nil {
+		if err := errors.Join(p.engine.baseline(record.ID).Remove(), store.Delete(ctx, record.ID)); err != nil {
 			return records[:i], err
 		}
 	}

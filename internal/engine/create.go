@@ -17,16 +17,29 @@ func (t *task) create(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	cached, release, err := t.claimSetup(ctx, want)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if cached != nil {
+		if want, err = t.cached(ctx, want, cached); err != nil {
+			return err
+		}
+	}
 	t.record = model.Record{
 		ID: t.record.ID, Instance: t.project.instance, Address: t.address, Folder: t.project.source.Project, Name: t.name(),
 		Seed: rand.Text(), Private: t.tethers != nil, SetupSecrets: setupDigests(t.store.DigestKey(), want.declared),
 		Transient: t.transient != nil && t.transient(want.Spec),
 		Unsettled: true, Spec: want.Spec, Scope: want.Host.Scope, CreatedAt: time.Now().UTC().Truncate(time.Millisecond),
 	}
+	if want.from != nil {
+		t.record.SetupSecrets = want.from.Of.SetupSecrets
+	}
 	if err := t.save(ctx, model.PhaseCreating, nil); err != nil {
 		return err
 	}
-	if err = t.build(ctx, want); err == nil {
+	if err = t.build(ctx, want, release); err == nil {
 		return nil
 	}
 	if t.record.WorkspacePath != "" && ctx.Err() == nil {
@@ -38,38 +51,37 @@ func (t *task) create(ctx context.Context) error {
 	return err
 }
 
-// build takes a recorded intent to a ready sandbox.
-func (t *task) build(ctx context.Context, want *desire) error {
-	if want.Spec.Workspace.Mount {
-		if err := t.project.engine.watchMount(ctx, want.Spec.Workspace.Source); err != nil {
-			return err
+// build takes a recorded intent to a ready sandbox. It calls setUp once others
+// need no longer wait for its setup.
+func (t *task) build(ctx context.Context, want *desire, setUp func()) (err error) {
+	first, key := want.under(want.buildPolicy()), want.key
+	var withheld []string
+	if key != nil {
+		withheld = ownVariables(want.Spec)
+	}
+	if err := t.bringIntoBeing(ctx, want, first); err != nil {
+		return err
+	}
+	if from := want.from; want.declared.UsesSelf {
+		want, err = t.desire(ctx, nil, true)
+		if err == nil && from != nil && key != nil {
+			want, err = t.cached(ctx, want, from)
 		}
-	}
-	first := want.under(want.buildPolicy())
-	sandbox, err := want.backend.Create(ctx, sdk.CreateRequest{Ref: t.ref(), Spec: first, Name: t.record.Name, Progress: t.progress})
-	if err != nil {
-		t.record.Unsettled = !refused(err)
-		return err
-	}
-	if err := t.adopt(want.backend, sandbox); err != nil {
-		return err
-	}
-	if t.tethered(want.Spec, want.Host) {
-		go touch(t.tethers, want.backend, t.ref())
-	}
-	t.resolver.cfg.SetFacts(t.address, factsOf(t.record))
-	if want.declared.UsesSelf {
-		if want, err = t.desire(ctx, nil, true); err != nil {
+		if err != nil {
 			return err
 		}
 		t.record.Spec = want.Spec
 	}
-	if err := t.copyFiles(ctx, want); err != nil {
+	if err := t.fill(ctx, want); err != nil {
 		return err
 	}
-	if err := t.runSetup(ctx, want); err != nil {
+	if err := t.runSetup(ctx, want, withheld); err != nil {
 		return err
 	}
+	if key != nil && want.setsUp() {
+		t.saveSetup(ctx, want, key)
+	}
+	setUp()
 	if final := want.Spec.ForBackend(); !first.Equal(final) {
 		t.progress("sealing")
 		if err := t.reshape(ctx, want.backend, final); err != nil {
@@ -89,6 +101,43 @@ func (t *task) build(ctx context.Context, want *desire) error {
 	}
 	t.noteSetUp(ctx, want)
 	return t.save(ctx, model.PhaseReady, want.files)
+}
+
+// bringIntoBeing has the backend create the sandbox, from its snapshot if it has one.
+func (t *task) bringIntoBeing(ctx context.Context, want *desire, spec sdk.Spec) error {
+	if want.Spec.Workspace.Mount {
+		if err := t.project.engine.watchMount(ctx, want.Spec.Workspace.Source); err != nil {
+			return err
+		}
+	}
+	req := sdk.CreateRequest{Ref: t.ref(), Spec: spec, Name: t.record.Name, Progress: t.progress}
+	if want.from != nil {
+		req.Snapshot = want.from.ID
+		used := *want.from
+		used.UsedAt = t.record.CreatedAt
+		if err := t.store.PutSnapshot(ctx, used, nil); err != nil {
+			return err
+		}
+		if used.Kind == model.SnapshotSetup {
+			t.progress("setup from cache")
+		} else {
+			t.progress("copying the snapshot")
+		}
+		t.project.engine.shareBaseline(used.ID, t.record.ID)
+	}
+	sandbox, err := want.backend.Create(ctx, req)
+	if err != nil {
+		t.record.Unsettled = !refused(err)
+		return err
+	}
+	if err := t.adopt(want.backend, sandbox); err != nil {
+		return err
+	}
+	if t.tethered(want.Spec, want.Host) {
+		go touch(t.tethers, want.backend, t.ref())
+	}
+	t.resolver.cfg.SetFacts(t.address, factsOf(t.record))
+	return nil
 }
 
 // refused reports whether the backend clearly said no, as opposed to a call

@@ -30,7 +30,7 @@ type Garbage struct {
 	Backend string
 	What    string
 	Reason  string
-	ID      string // if it is a sandbox
+	ID      string // if it is a sandbox or a snapshot
 }
 
 // GCResult is the outcome of a collection.
@@ -58,8 +58,11 @@ func (p *Project) GC(ctx context.Context, options GCOptions) (GCResult, error) {
 	for _, record := range slices.CompactFunc(records, func(a, b model.Record) bool { return a.Instance == b.Instance }) {
 		g.note(g.collectInstance(ctx, p.other(record.Instance)))
 	}
+	g.note(g.collectSnapshots(ctx, p))
+	g.note(g.collectClones(ctx, p.engine))
 	for _, b := range backends {
 		g.note(g.collectBackend(ctx, b))
+		g.note(g.collectUnrecordedSnapshots(ctx, b))
 		g.note(g.collectCaches(ctx, b))
 	}
 	if !options.DryRun {

@@ -17,11 +17,18 @@ import (
 
 const maxInstanceKey = 200
 
+func checkInstanceKey(key string) error {
+	if len(key) > maxInstanceKey || strings.ContainsFunc(key, func(r rune) bool { return !unicode.IsPrint(r) || r == unicode.ReplacementChar }) {
+		return diag.Errorf(sdk.CodeInvalid, "Invalid instance", "An instance's key is at most %d bytes of printable text, such as pr-42.", maxInstanceKey)
+	}
+	return nil
+}
+
 // Project finds a configuration. It reads it only for its name, in shared state.
 func (e *Engine) Project(ctx context.Context, options ProjectOptions) (*Project, error) {
 	key := cmp.Or(options.Instance, model.DefaultInstance)
-	if len(key) > maxInstanceKey || strings.ContainsFunc(key, func(r rune) bool { return !unicode.IsPrint(r) || r == unicode.ReplacementChar }) {
-		return nil, diag.Errorf(sdk.CodeInvalid, "Invalid instance", "An instance's key is at most %d bytes of printable text, such as pr-42.", maxInstanceKey)
+	if err := checkInstanceKey(key); err != nil {
+		return nil, err
 	}
 	p := &Project{engine: e, options: options, instance: model.Instance{Key: key}}
 	if options.ID != "" {

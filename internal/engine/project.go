@@ -29,6 +29,9 @@ type Project struct {
 
 	// locked is the instances that Lock took.
 	locked []model.Instance
+
+	// origin is set while a snapshot is being restored.
+	origin *origin
 }
 
 type loaded struct {

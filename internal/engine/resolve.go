@@ -10,10 +10,12 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/history"
 	"github.com/sbx-provisioner/sbx/internal/memo"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
@@ -34,6 +36,16 @@ type desire struct {
 
 	// checkout is the folder that the files of a git workspace come from.
 	checkout string
+
+	// repository has the history that the workspace should have, and sent is
+	// what it does have.
+	repository *history.Repository
+	sent       model.Head
+
+	// key is set if the setup of a new sandbox is to be cached, and from if a
+	// snapshot takes its place.
+	key  model.SetupKey
+	from *model.Snapshot
 
 	// exposed are paths of a mount that exclude matches but no guard hides.
 	exposed []string
@@ -57,6 +69,12 @@ type resolver struct {
 	overlaid memo.Map[string, *contents]
 	stored   memo.Map[string, *contents]
 	diffs    memo.Map[[2]*contents, plan.Contents]
+
+	repositories memo.Map[repositoryKey, *history.Repository]
+	exposures    memo.Map[parcelKey, []string]
+	parcels      memo.Map[parcelKey, history.Parcel]
+	setups       memo.Map[string, plan.SetupCache]
+	setupsTried  sync.Map
 }
 
 // resolveAgain evaluates a sandbox afresh, after facts that it reads have changed.
@@ -80,12 +98,12 @@ func (r *resolver) resolve(ctx context.Context, declared config.Sandbox, have *m
 		d.Spec.SetupPolicy.Level = cmp.Or(d.Spec.SetupPolicy.Level, d.Host.DefaultLevel)
 	}
 	d.Spec.Secrets = digestSecrets(r.store.DigestKey(), declared.Secrets)
-	if err := r.digestInputs(ctx, d); err != nil {
+	if from := r.project.origin; from != nil && from.address == d.Address {
+		if err := r.resume(ctx, d, from.snapshot); err != nil {
+			return nil, r.locate(d, "backend", "Cannot use the snapshot "+from.snapshot.Label(), err)
+		}
+	} else if err := r.readHost(ctx, d, have); err != nil {
 		return nil, err
-	}
-	excludeCaches(&d.Spec)
-	if err := r.readContents(ctx, d, have); err != nil {
-		return nil, r.locate(d, "workspace", "Cannot read the files for "+d.Address.String(), err)
 	}
 	if have != nil {
 		d.Spec = plan.KeepIgnored(d.Spec, have.Spec, declared.Ignore)
@@ -115,8 +133,34 @@ func (r *resolver) resolve(ctx context.Context, declared config.Sandbox, have *m
 		if err := r.reviewSealing(ctx, d); err != nil {
 			return nil, r.locate(d, "setup_policy", fmt.Sprintf("%s cannot be set up and sealed", d.Address), err)
 		}
+		if err := r.planSetupCache(ctx, d); err != nil {
+			return nil, r.locate(d, "lifecycle", "Cannot look for the cached setup of "+d.Address.String(), err)
+		}
+	}
+	if err := r.reviewHistory(ctx, d, have); err != nil {
+		return nil, r.locate(d, "workspace", "Cannot read the git history for "+d.Address.String(), err)
 	}
 	return d, nil
+}
+
+// readHost reads the inputs, the files and the history that a sandbox is to get.
+func (r *resolver) readHost(ctx context.Context, d *desire, have *model.Observed) error {
+	if err := r.digestInputs(ctx, d); err != nil {
+		return err
+	}
+	excludeCaches(&d.Spec)
+	if err := r.openRepository(ctx, d, have); err != nil {
+		return r.locate(d, "workspace", "Cannot read the git history for "+d.Address.String(), err)
+	}
+	if err := r.readContents(ctx, d, have); err != nil {
+		return r.locate(d, "workspace", "Cannot read the files for "+d.Address.String(), err)
+	}
+	var sent model.Head
+	if have != nil {
+		sent = have.Spec.Workspace.Head
+	}
+	d.compareHistory(sent)
+	return nil
 }
 
 // locate makes an error a diagnostic that points at an attribute.

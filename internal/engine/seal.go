@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -22,13 +23,20 @@ func writable(policy model.Policy) model.Policy {
 // wider than what there is to do calls for.
 func (d *desire) buildPolicy() model.Policy {
 	switch {
-	case len(d.Spec.Setup) > 0 && d.Spec.SetupPolicy != nil:
-		return writable(*d.Spec.SetupPolicy)
-	case len(d.Spec.Setup) > 0 || d.Contents.Differs:
+	case d.setsUp():
+		return d.setupPolicy()
+	case d.Contents.Differs:
 		return writable(d.Spec.Policy)
 	default:
 		return d.Spec.Policy
 	}
+}
+
+// setsUp reports whether a new sandbox has steps to run.
+func (d *desire) setsUp() bool { return len(d.Spec.Setup) > 0 && d.from == nil }
+
+func (d *desire) setupPolicy() model.Policy {
+	return writable(*cmp.Or(d.Spec.SetupPolicy, &d.Spec.Policy))
 }
 
 // under is the sandbox's spec for its backend, with another policy.
@@ -43,7 +51,7 @@ func (d *desire) under(policy model.Policy) sdk.Spec {
 func (r *resolver) reviewSealing(ctx context.Context, d *desire) error {
 	policy := d.buildPolicy()
 	for _, step := range d.Spec.Setup {
-		if err := guardrail.Check(policy.Exec, step.Run); err != nil && !d.declared.Pending {
+		if err := guardrail.Check(policy.Exec, step.Run); err != nil && d.setsUp() && !d.declared.Pending {
 			return sdk.Errorf(sdk.CodeDenied, "in setup %q, %w; a setup_policy can give setup other rules", step.Name, err)
 		}
 	}

@@ -12,9 +12,10 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// runSetup runs the steps, and leaves nothing of theirs running.
-func (t *task) runSetup(ctx context.Context, want *desire) error {
-	if len(want.Spec.Setup) == 0 {
+// runSetup runs the steps, and leaves nothing of theirs running. They do not get
+// the withheld variables.
+func (t *task) runSetup(ctx context.Context, want *desire, withheld []string) error {
+	if !want.setsUp() {
 		return nil
 	}
 	if err := t.giveSecrets(ctx, want, nil); err != nil {
@@ -22,6 +23,10 @@ func (t *task) runSetup(ctx context.Context, want *desire) error {
 	}
 	box := t.sandbox(want.backend)
 	box.record.Spec.Policy = want.buildPolicy()
+	box.record.Spec.Env = maps.Clone(want.Spec.Env)
+	for _, name := range withheld {
+		delete(box.record.Spec.Env, name)
+	}
 	for i, step := range want.Spec.Setup {
 		command := Command{Command: step.Run, Env: merged(step.Env, want.declared.Steps[i].Secrets), Timeout: step.Timeout}
 		if err := t.runStage(ctx, box, want, fmt.Sprintf("setup %q", step.Name), command); err != nil {
@@ -34,6 +39,10 @@ func (t *task) runSetup(ctx context.Context, want *desire) error {
 // noteSetUp marks where setup's files end and somebody's work begins. Only a
 // sandbox that runs share has need of that, and without it all counts as work.
 func (t *task) noteSetUp(ctx context.Context, want *desire) {
+	if want.from != nil && want.from.Kind != model.SnapshotSetup {
+		t.record.SetUpAt = want.from.Of.SetUpAt // a copy keeps its files' times
+		return
+	}
 	_, hasHook := want.Spec.Hooks[model.OnReady]
 	if want.Spec.Lifecycle.Reuse != model.ReuseInstance || len(want.Spec.Setup) == 0 && !hasHook {
 		return

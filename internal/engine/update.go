@@ -36,7 +36,7 @@ func (t *task) update(ctx context.Context, have *model.Observed) error {
 			return err
 		}
 	}
-	if err := t.copyFiles(ctx, want); err != nil {
+	if err := t.fill(ctx, want); err != nil {
 		return err
 	}
 	if want.Unseals() {

@@ -111,9 +111,30 @@ type Workspace struct {
 	Source  string   `json:"source,omitempty"` // an absolute folder, or "" for none
 	Exclude []string `json:"exclude,omitempty"`
 
+	// Git, if it has a URL, takes the place of Source.
+	Git GitSource `json:"git,omitzero"`
+
+	// History adds a .git, with the history of Head.
+	History bool `json:"history,omitempty"`
+	Head    Head `json:"head,omitzero"`
+
 	// Mount shares Source instead of copying it, under Guards.
 	Mount  bool        `json:"mount,omitempty"`
 	Guards []sdk.Guard `json:"guards,omitempty"`
+}
+
+// GitSource is a repository to clone. With no Ref it is its HEAD, and with no
+// Depth its whole history.
+type GitSource struct {
+	URL   string `json:"url"`
+	Ref   string `json:"ref,omitempty"`
+	Depth int64  `json:"depth,omitempty"`
+}
+
+// Head is where a repository is. A detached one has no Branch, and a new one no Commit.
+type Head struct {
+	Branch string `json:"branch,omitempty"`
+	Commit string `json:"commit,omitempty"`
 }
 
 // Guarded lists the paths that have one kind of guard.
@@ -152,7 +173,15 @@ type Lifecycle struct {
 
 	Reuse             Reuse `json:"reuse,omitempty"`
 	DestroyOnComplete *bool `json:"destroy_on_complete,omitempty"` // nil if not given
+
+	Snapshot Moment `json:"snapshot,omitempty"`
 }
+
+// Moment is when a sandbox is saved, for others to start from. The zero value is never.
+type Moment string
+
+// AfterSetup caches the result of setup.
+const AfterSetup Moment = "after_setup"
 
 // Reuse is which sandbox a run uses. The zero value is a private one.
 type Reuse string

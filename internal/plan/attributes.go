@@ -129,6 +129,7 @@ func (all leaves) addLifecycle(l model.Lifecycle) {
 	add("ttl", l.TTL > 0, encode(l.TTL.String()))
 	add("keep_alive", l.KeepAlive > 0, encode(l.KeepAlive.String()))
 	add("reuse", l.Reuse != "", encode(l.Reuse))
+	add("snapshot", l.Snapshot != "", encode(l.Snapshot))
 	add("destroy_on_complete", l.DestroyOnComplete != nil, encode(l.EndsWithRun()))
 }
 
@@ -151,6 +152,21 @@ func (all leaves) addSettings(prefix string, settings sdk.Settings, schema sdk.S
 func (all leaves) addWorkspace(w model.Workspace) {
 	if w.Source != "" {
 		all["workspace.source"] = leaf{value: encode(w.Source), replaces: w.Mount}
+	}
+	add := func(name, value string, replaces bool) {
+		if value != "" {
+			all["workspace."+name] = leaf{value: encode(value), replaces: replaces}
+		}
+	}
+	add("git.url", w.Git.URL, true)
+	add("git.ref", w.Git.Ref, false)
+	add("branch", w.Head.Branch, false)
+	add("commit", w.Head.Commit, false)
+	if w.Git.Depth > 0 {
+		all["workspace.git.depth"] = leaf{value: encode(float64(w.Git.Depth)), replaces: true}
+	}
+	if w.History {
+		all["workspace.history"] = leaf{value: encode(true), replaces: true}
 	}
 	all.addList("workspace.exclude", w.Exclude, false)
 	if w.Mount {

@@ -39,6 +39,9 @@ type Change struct {
 	// Contents counts the files that will be copied in or removed.
 	Contents Contents
 
+	// SetupCache is set for a new sandbox that asks for its setup to be cached.
+	SetupCache *SetupCache
+
 	// Enforcement says what holds each rule of the policy in force.
 	Enforcement []Rule
 
@@ -70,8 +73,17 @@ type Attribute struct {
 type Contents struct {
 	Added, Changed, Removed int
 
+	// History says that there is git history to copy in.
+	History bool
+
 	// Differs can be true with no file counted, as for an empty folder.
 	Differs bool
+}
+
+// SetupCache is whether a snapshot will stand in for a sandbox's setup.
+type SetupCache struct {
+	Hit    bool   `json:"hit"`
+	Reason string `json:"reason,omitempty"` // completes "it will not, because"
 }
 
 // Rule is one part of a policy, with the mechanism that enforces it.

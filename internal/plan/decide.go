@@ -17,6 +17,8 @@ type Desired struct {
 	Spec     model.Spec
 	Contents Contents
 
+	SetupCache *SetupCache
+
 	Plugin sdk.Description
 	Host   sdk.Host
 	Review sdk.Review
@@ -27,7 +29,7 @@ type Desired struct {
 
 // Decide returns the change that turns have, which may be nil, into want.
 func Decide(want Desired, have *model.Observed) Change {
-	change := Change{Address: want.Address, Before: have, After: &want.Spec, Contents: want.Contents, Warnings: want.Review.Warnings}
+	change := Change{Address: want.Address, Before: have, After: &want.Spec, Contents: want.Contents, SetupCache: want.SetupCache, Warnings: want.Review.Warnings}
 	switch {
 	case have == nil:
 		change.Action = Create

@@ -13,6 +13,8 @@ import (
 // fileLocks is a folder of files that the kernel locks.
 type fileLocks string
 
+func locksIn(home string) fileLocks { return fileLocks(filepath.Join(home, "locks")) }
+
 func (dir fileLocks) try(_ context.Context, key [sha256.Size]byte, shared bool, note string) (release func(), holder string, err error) {
 	if err := os.MkdirAll(string(dir), 0o700); err != nil {
 		return nil, "", err

@@ -36,6 +36,18 @@ func UseLock(id string) LockName { return LockName("use\x00" + id) }
 // TurnLock is held by the one command that a serialized sandbox is running.
 func TurnLock(id string) LockName { return LockName("turn\x00" + id) }
 
+// SnapshotLock guards a snapshot, or a name for one.
+func SnapshotLock(id string) LockName { return LockName("snapshot\x00" + id) }
+
+// SetupLock is held by whoever is running a setup that others could start from.
+func SetupLock(key string) LockName { return LockName("setup\x00" + key) }
+
+// LockFolder waits for the sole use of a folder in sbx's home, whatever the state.
+func LockFolder(ctx context.Context, home, folder string) (unlock func(), err error) {
+	local := &Store{locks: locksIn(home)}
+	return local.Lock(ctx, LockRequest{Name: LockName("folder\x00" + folder), Timeout: Forever})
+}
+
 // LockRequest asks for a lock.
 type LockRequest struct {
 	Name      LockName

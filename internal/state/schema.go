@@ -32,6 +32,12 @@ CREATE TABLE sbx_sandboxes (
 );
 CREATE INDEX sbx_sandboxes_by_block ON sbx_sandboxes (project, instance, block);
 CREATE INDEX sbx_sandboxes_by_manifest ON sbx_sandboxes (manifest);
+CREATE TABLE sbx_snapshots (
+	id       TEXT PRIMARY KEY,
+	project  TEXT NOT NULL,
+	manifest TEXT NOT NULL,
+	record   TEXT NOT NULL
+);
 CREATE TABLE sbx_manifests (
 	key  TEXT PRIMARY KEY,
 	data %s NOT NULL

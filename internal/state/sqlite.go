@@ -17,7 +17,7 @@ import (
 )
 
 func openSQLite(ctx context.Context, home string) (*Store, error) {
-	s := &Store{location: filepath.Join(home, "state.db"), locks: fileLocks(filepath.Join(home, "locks"))}
+	s := &Store{location: filepath.Join(home, "state.db"), locks: locksIn(home)}
 	if _, err := os.Stat(s.location); err != nil {
 		if errors.Is(err, fs.ErrNotExist) {
 			err = s.create(ctx)

@@ -131,16 +131,10 @@ func (s *Store) Put(ctx context.Context, record model.Record, manifest []byte) e
 		return s.fail("recording "+record.Address.String(), err)
 	}
 	return s.fail("recording "+record.Address.String(), s.transact(ctx, func(ctx context.Context, tx *sql.Tx) error {
-		if manifest != nil {
-			if err := s.lockManifests(ctx, tx); err != nil {
-				return err
-			}
-			const insert = `INSERT INTO sbx_manifests (key, data) VALUES ($1, $2) ON CONFLICT DO NOTHING`
-			if _, err := tx.ExecContext(ctx, insert, record.Manifest, manifest); err != nil {
-				return err
-			}
+		if err := s.addManifest(ctx, tx, record.Manifest, manifest); err != nil {
+			return err
 		}
-		return s.replaceRow(ctx, tx, record.ID, func() error {
+		return s.replaceRow(ctx, tx, "sbx_sandboxes", record.ID, func() error {
 			const insert = `INSERT INTO sbx_sandboxes (id, project, instance, block, manifest, record) VALUES ($1, $2, $3, $4, $5, $6)`
 			_, err := tx.ExecContext(ctx, insert, record.ID, record.Project, record.Key, record.Address.Block, record.Manifest, string(document))
 			return err
@@ -151,15 +145,26 @@ func (s *Store) Put(ctx context.Context, record model.Record, manifest []byte) e
 // Delete forgets a record. One that is missing is success.
 func (s *Store) Delete(ctx context.Context, id string) error {
 	return s.fail("forgetting sandbox "+id, s.transact(ctx, func(ctx context.Context, tx *sql.Tx) error {
-		return s.replaceRow(ctx, tx, id, func() error { return nil })
+		return s.replaceRow(ctx, tx, "sbx_sandboxes", id, func() error { return nil })
 	}))
 }
 
-// replaceRow deletes a sandbox's row, lets insert add another, and drops the
+func (s *Store) addManifest(ctx context.Context, tx *sql.Tx, key string, manifest []byte) error {
+	if manifest == nil {
+		return nil
+	}
+	if err := s.lockManifests(ctx, tx); err != nil {
+		return err
+	}
+	_, err := tx.ExecContext(ctx, `INSERT INTO sbx_manifests (key, data) VALUES ($1, $2) ON CONFLICT DO NOTHING`, key, manifest)
+	return err
+}
+
+// replaceRow deletes a record's row, lets insert add another, and drops the
 // old manifest if nothing uses it then.
-func (s *Store) replaceRow(ctx context.Context, tx *sql.Tx, id string, insert func() error) error {
+func (s *Store) replaceRow(ctx context.Context, tx *sql.Tx, table, id string, insert func() error) error {
 	var old string
-	err := tx.QueryRowContext(ctx, `DELETE FROM sbx_sandboxes WHERE id = $1 RETURNING manifest`, id).Scan(&old)
+	err := tx.QueryRowContext(ctx, `DELETE FROM `+table+` WHERE id = $1 RETURNING manifest`, id).Scan(&old)
 	if err != nil && !errors.Is(err, sql.ErrNoRows) {
 		return err
 	}
@@ -169,7 +174,10 @@ func (s *Store) replaceRow(ctx context.Context, tx *sql.Tx, id string, insert fu
 	if err := s.lockManifests(ctx, tx); err != nil {
 		return err
 	}
-	_, err = tx.ExecContext(ctx, `DELETE FROM sbx_manifests WHERE key = $1 AND NOT EXISTS (SELECT 1 FROM sbx_sandboxes WHERE manifest = $1)`, old)
+	const dropUnused = `DELETE FROM sbx_manifests WHERE key = $1
+		AND NOT EXISTS (SELECT 1 FROM sbx_sandboxes WHERE manifest = $1)
+		AND NOT EXISTS (SELECT 1 FROM sbx_snapshots WHERE manifest = $1)`
+	_, err = tx.ExecContext(ctx, dropUnused, old)
 	return err
 }
 
@@ -215,6 +223,15 @@ func (s *Store) Block(ctx context.Context, in model.Instance, block string) ([]m
 
 // records returns what a query selects, sorted by instance and address.
 func (s *Store) records(ctx context.Context, query string, args ...any) ([]model.Record, error) {
+	records, err := documents[model.Record](ctx, s, "sandbox", query, args...)
+	slices.SortFunc(records, func(a, b model.Record) int {
+		return cmp.Or(cmp.Compare(a.Project, b.Project), cmp.Compare(a.Key, b.Key), a.Address.Compare(b.Address), a.CreatedAt.Compare(b.CreatedAt))
+	})
+	return records, err
+}
+
+// documents decodes the rows of a query that selects an id and a record.
+func documents[Record model.Record | model.Snapshot](ctx context.Context, s *Store, kind, query string, args ...any) ([]Record, error) {
 	ctx, cancel := bounded(ctx)
 	defer cancel()
 	rows, err := s.db.QueryContext(ctx, query, args...)
@@ -222,25 +239,22 @@ func (s *Store) records(ctx context.Context, query string, args ...any) ([]model
 		return nil, s.fail("reading records", err)
 	}
 	defer rows.Close()
-	var records []model.Record
+	var records []Record
 	for rows.Next() {
 		var id string
 		var document sql.RawBytes
-		var record model.Record
+		var record Record
 		if err := rows.Scan(&id, &document); err != nil {
 			return nil, s.fail("reading records", err)
 		}
 		if err := json.Unmarshal(document, &record); err != nil {
-			return nil, s.fail("reading the damaged record of sandbox "+id, err)
+			return nil, s.fail("reading the damaged record of "+kind+" "+id, err)
 		}
 		records = append(records, record)
 	}
 	if err := rows.Err(); err != nil {
 		return nil, s.fail("reading records", err)
 	}
-	slices.SortFunc(records, func(a, b model.Record) int {
-		return cmp.Or(cmp.Compare(a.Project, b.Project), cmp.Compare(a.Key, b.Key), a.Address.Compare(b.Address), a.CreatedAt.Compare(b.CreatedAt))
-	})
 	return records, nil
 }
 

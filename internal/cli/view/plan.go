@@ -49,6 +49,15 @@ type changeJSON struct {
 	Reason     string          `json:"reason"`
 	Attributes []attributeJSON `json:"attributes"`
 	Warnings   []string        `json:"warnings,omitempty"`
+
+	Files      filesJSON        `json:"files,omitzero"`
+	SetupCache *plan.SetupCache `json:"setup_cache,omitempty"`
+}
+
+type filesJSON struct {
+	Added   int `json:"added"`
+	Changed int `json:"changed"`
+	Removed int `json:"removed"`
 }
 
 type attributeJSON struct {
@@ -66,7 +75,8 @@ func newPlanJSON(p *engine.Plan) planJSON {
 		for i, a := range change.Attributes {
 			attributes[i] = attributeJSON{a.Path, a.Before, a.After, a.ForcesReplacement, a.Widens}
 		}
-		object.Changes = append(object.Changes, changeJSON{change.Address, change.Action, change.Reason, attributes, change.Warnings})
+		files := filesJSON{change.Contents.Added, change.Contents.Changed, change.Contents.Removed}
+		object.Changes = append(object.Changes, changeJSON{change.Address, change.Action, change.Reason, attributes, change.Warnings, files, change.SetupCache})
 	}
 	for _, output := range p.Outputs {
 		object.Outputs = append(object.Outputs, output.Name)
@@ -147,8 +157,13 @@ func identity(c plan.Change) []plan.Attribute {
 func (w *planWriter) notes(c plan.Change) []string {
 	var notes []string
 	files := tallies(tally{c.Contents.Added, "to add"}, tally{c.Contents.Changed, "to change"}, tally{c.Contents.Removed, "to remove"})
-	if files != "" || c.Contents.Differs {
+	if files != "" || c.Contents.Differs && !c.Contents.History {
 		notes = append(notes, "# Files: "+cmp.Or(files, "only folders change"))
+	}
+	if cache := c.SetupCache; cache != nil && cache.Hit {
+		notes = append(notes, "# Setup: from cache")
+	} else if cache != nil {
+		notes = append(notes, "# Setup: not cached, because "+escape(cache.Reason))
 	}
 	if c.Restarts {
 		notes = append(notes, w.colors.paint(yellow, "# Its processes will be restarted; its files are kept."))

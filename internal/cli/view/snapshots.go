@@ -1,0 +1,79 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/docker/go-units"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
+)
+
+type snapshotJSON struct {
+	ID        string             `json:"id"`
+	Name      string             `json:"name"`
+	Kind      model.SnapshotKind `json:"kind"`
+	Status    model.Phase        `json:"status"`
+	Address   model.Address      `json:"address"`
+	Instance  string             `json:"instance"`
+	Backend   string             `json:"backend"`
+	Size      int64              `json:"size,omitempty"`
+	CreatedAt time.Time          `json:"created_at"`
+	UsedAt    time.Time          `json:"used_at"`
+}
+
+func newSnapshotJSON(s model.Snapshot) snapshotJSON {
+	return snapshotJSON{s.ID, s.Name, s.Kind, s.Phase, s.Of.Address, s.Of.Key, s.Of.Spec.Backend.Name, s.Size, s.CreatedAt, s.UsedAt}
+}
+
+// Snapshot reports one that was just taken.
+func (v *View) Snapshot(s model.Snapshot) {
+	if v.JSON {
+		v.emit(struct {
+			header
+			snapshotJSON
+		}{newHeader(), newSnapshotJSON(s)})
+		return
+	}
+	fmt.Fprintln(v.Out, s.Label())
+}
+
+// Snapshots lists them.
+func (v *View) Snapshots(snapshots []model.Snapshot) {
+	objects := make([]snapshotJSON, len(snapshots))
+	rows := [][]string{{"ID", "NAME", "KIND", "STATUS", "SANDBOX", "INSTANCE", "BACKEND", "SIZE", "AGE"}}
+	for i, s := range snapshots {
+		size := "-"
+		if s.Size > 0 {
+			size = units.BytesSize(float64(s.Size))
+		}
+		objects[i] = newSnapshotJSON(s)
+		rows = append(rows, []string{
+			s.ID, cmp.Or(s.Name, "-"), string(s.Kind), string(s.Phase), s.Of.Address.Short(), s.Of.Key, s.Of.Spec.Backend.Name, size, age(time.Since(s.CreatedAt)),
+		})
+	}
+	switch {
+	case v.JSON:
+		v.emit(struct {
+			header
+			Snapshots []snapshotJSON `json:"snapshots"`
+		}{newHeader(), objects})
+	case len(snapshots) == 0:
+		v.Notice("No snapshots. `sbx snapshot create NAME` takes one.")
+	default:
+		table(v.Out, "", rows)
+	}
+}
+
+// Copy reports a sandbox that was made from a snapshot.
+func (v *View) Copy(record model.Record) {
+	if v.JSON {
+		v.emit(struct {
+			header
+			Sandbox sandboxJSON `json:"sandbox"`
+		}{newHeader(), newSandboxJSON(model.Observed{Record: record, Status: model.StatusRunning})})
+		return
+	}
+	fmt.Fprintln(v.Out, escape(fmt.Sprintf("%s is ready in instance %s, with the id %s.", record.Address, record.Key, record.ID)))
+}

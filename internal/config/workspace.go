@@ -1,0 +1,69 @@
+package config
+
+import (
+	"io/fs"
+	"net/url"
+	"strings"
+
+	"github.com/zclconf/go-cty/cty"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
+)
+
+func (s scope) decodeWorkspace(b *block) (w model.Workspace) {
+	if b == nil {
+		return w
+	}
+	const summary = "Invalid workspace block"
+	source, git, history := b.attributes["source"], b.child("git"), b.attributes["history"]
+	failures := s.failures
+	var hasSource, hasHistory bool
+	w.Source, hasSource = decode(s, source, existing("a folder", fs.FileMode.IsDir))
+	w.Exclude, _ = decode(s, b.attributes["exclude"], field.words)
+	w.Mount, _ = decode(s, b.attributes["mount"], field.boolean)
+	w.History, hasHistory = decode(s, history, field.boolean)
+	if git != nil {
+		w.Git.URL, _ = decode(s, git.attributes["url"], field.gitURL)
+		w.Git.Ref, _ = decode(s, git.attributes["ref"], field.gitRef)
+		w.Git.Depth, _ = decode(s, git.attributes["depth"], positive(field.integer))
+	}
+	switch explained := b.misread || s.failures > failures || s.doubts(source); {
+	case hasSource == (git != nil) && !explained:
+		s.errorf(b.header, summary, "Give exactly one of source, which is a folder, and a git block.")
+	case w.Mount && git != nil:
+		s.errorf(b.attributes["mount"].Range(), summary, "Only a folder can be mounted. Clone the repository yourself, and give that as source.")
+	case w.Mount && w.History:
+		s.errorf(history.Range(), summary, "A mounted folder shows its own .git, read-only. Leave history out, or copy the workspace.")
+	case git != nil && hasHistory && !w.History:
+		s.errorf(history.Range(), summary, "A git workspace always has its history. For only the last commit, set depth = 1 in the git block.")
+	}
+	w.History = w.History || git != nil
+	return w
+}
+
+// gitURL tells a folder from an address as git does: by a colon before any slash.
+func (f field) gitURL(value cty.Value) string {
+	address := f.word(value)
+	if before, _, found := strings.Cut(address, ":"); !found || strings.Contains(before, "/") {
+		return f.hostPath(value)
+	}
+	if parsed, err := url.Parse(address); err == nil {
+		if _, hasPassword := parsed.User.Password(); hasPassword {
+			// The line itself is not shown.
+			*f.failed = true
+			f.errorf(f.node.block.header, "Password in a git URL", "The URL would be stored. Leave the password out: git gets it from your credential helper or ssh agent.")
+		}
+	}
+	if strings.HasPrefix(address, "-") {
+		f.failf("A URL cannot start with a hyphen.")
+	}
+	return address
+}
+
+func (f field) gitRef(value cty.Value) string {
+	ref := f.word(value)
+	if strings.ContainsAny(ref, " \t\n~^:?*[\\") || strings.HasPrefix(ref, "-") {
+		f.failf("Give a branch, a tag or a commit's full name.")
+	}
+	return ref
+}

@@ -1,0 +1,146 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/sbx-provisioner/sbx/internal/history"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/plan"
+	"github.com/sbx-provisioner/sbx/internal/state"
+	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+func (e *Engine) clones() history.Cache {
+	dir := filepath.Join(e.home, "git")
+	return history.Cache{Dir: dir, Lock: func(ctx context.Context, name string) (func(), error) {
+		return state.LockFolder(ctx, e.home, filepath.Join(dir, name))
+	}}
+}
+
+// openRepository finds the commit that a workspace with history is to have.
+func (r *resolver) openRepository(ctx context.Context, d *desire, have *model.Observed) (err error) {
+	w := &d.Spec.Workspace
+	if !w.History || have != nil && plan.Ignores(d.declared.Ignore, model.FieldWorkspace, "") {
+		return nil
+	}
+	d.repository, err = r.repositories.Get(repositoryKey{w.Source, w.Git}, func() (*history.Repository, error) {
+		if w.Git.URL != "" {
+			return r.project.engine.clones().Fetch(ctx, w.Git)
+		}
+		return history.Open(ctx, w.Source)
+	})
+	if err != nil {
+		return err
+	}
+	if w.Head = d.repository.Head; w.Git.URL != "" {
+		d.checkout = d.repository.WorkTree
+	}
+	return nil
+}
+
+type repositoryKey struct {
+	source string
+	git    model.GitSource
+}
+
+// compareHistory notes whether there is history to send to a sandbox that has sent.
+func (d *desire) compareHistory(sent model.Head) {
+	if d.sent = sent; d.repository != nil && d.repository.Head != sent {
+		d.Contents.History, d.Contents.Differs = true, true
+	}
+}
+
+// withheld reports whether the host has, or could have, a file that the sandbox does not get.
+func (d *desire) withheld() func(path string) bool {
+	excluded := workspace.Excludes(d.Spec.Workspace.Exclude)
+	return func(path string) bool {
+		if _, _, copied := d.files.manifest.Lookup(path); copied {
+			return false
+		}
+		_, err := os.Lstat(filepath.Join(d.repository.WorkTree, path))
+		return err == nil || excluded(path)
+	}
+}
+
+// reviewHistory warns of what the history gives away, and of a branch that cannot follow it.
+func (r *resolver) reviewHistory(ctx context.Context, d *desire, have *model.Observed) error {
+	if d.repository == nil || !d.Contents.History && have != nil && slices.Equal(have.Spec.Workspace.Exclude, d.Spec.Workspace.Exclude) {
+		return nil
+	}
+	exposed, err := r.exposures.Get(parcelKey{repository: d.repository, files: d.files}, func() ([]string, error) {
+		paths, err := d.repository.Paths(ctx)
+		withheld := d.withheld()
+		return slices.DeleteFunc(paths, func(path string) bool { return !withheld(path) }), err
+	})
+	if err != nil {
+		return err
+	}
+	if len(exposed) > 0 {
+		d.warn("the sandbox can read excluded files from the git history: " + someOf(exposed))
+	}
+	if have == nil || have.Status != model.StatusRunning || !d.Contents.History {
+		return nil
+	}
+	// It is only for a warning: the apply looks again.
+	if standing, err := d.standing(ctx, refOf(r.store.Owner(), have.Record)); err == nil && standing.Moved {
+		d.warn("the sandbox has commits or a branch of its own, so its HEAD stays; git there will know the new commit as `host`")
+	}
+	return nil
+}
+
+func (d *desire) warn(warning string) {
+	d.Review.Warnings = append(slices.Clip(d.Review.Warnings), warning)
+}
+
+func (d *desire) standing(ctx context.Context, ref sdk.Ref) (standing history.Standing, err error) {
+	if d.sent == (model.Head{}) {
+		return standing, nil
+	}
+	err = d.backend.withRuntime(ctx, ref, func(runtime sdk.Runtime) (err error) {
+		standing, err = history.Look(ctx, runtime, d.sent, d.repository.Head)
+		return err
+	})
+	return standing, err
+}
+
+// parcelKey is all that a parcel depends on.
+type parcelKey struct {
+	repository *history.Repository
+	files      *contents
+	standing   history.Standing
+}
+
+// fill copies in the files and the history that the workspace lacks.
+func (t *task) fill(ctx context.Context, want *desire) error {
+	if err := t.copyFiles(ctx, want); err != nil || !want.Contents.History {
+		return err
+	}
+	t.progress("copying the git history")
+	standing, err := want.standing(ctx, t.ref())
+	if err != nil {
+		return fmt.Errorf("reading its git repository: %w", err)
+	}
+	parcel, err := t.resolver.parcels.Get(parcelKey{want.repository, want.files, standing}, func() (history.Parcel, error) {
+		return t.project.engine.clones().Pack(ctx, want.repository, standing, want.withheld())
+	})
+	if err == nil {
+		err = want.backend.withRuntime(ctx, t.ref(), func(runtime sdk.Runtime) error { return parcel.Send(ctx, runtime) })
+	}
+	if err != nil {
+		return fmt.Errorf("copying the git history in: %w", err)
+	}
+	return nil
+}
+
+func (g *collector) collectClones(ctx context.Context, e *Engine) error {
+	removed, err := e.clones().Collect(ctx, cacheLifetime, g.DryRun)
+	for _, dir := range removed {
+		g.result.Garbage = append(g.result.Garbage, Garbage{Backend: "git", What: "the clone " + dir, Reason: "it has not been used for 30 days"})
+	}
+	return err
+}

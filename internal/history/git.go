@@ -1,0 +1,94 @@
+// Package history gives a workspace its git history, and fetches the workspaces
+// that come from a git URL. It runs the host's git, and needs none in the sandbox.
+package history
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// git runs commands in one folder.
+type git struct {
+	dir string
+	env []string
+}
+
+// with adds to the commands' environment.
+func (g git) with(env ...string) git { return git{g.dir, slices.Concat(g.env, env)} }
+
+// plain leaves out the user's settings, whose filters and hooks would shape the result.
+func (g git) plain() git { return g.with("GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_CONFIG_NOSYSTEM=1") }
+
+// repositoryVariables would point git at the repository of a hook that runs sbx.
+var repositoryVariables = []string{
+	"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY",
+	"GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_NAMESPACE", "GIT_PREFIX", "GIT_SHALLOW_FILE", "GIT_GRAFT_FILE",
+}
+
+// run returns the command's output without its last newline.
+func (g git) run(ctx context.Context, stdin string, args ...string) (string, error) {
+	cmd := exec.CommandContext(ctx, "git", args...)
+	inherited := slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return slices.Contains(repositoryVariables, name)
+	})
+	var stdout, stderr bytes.Buffer
+	cmd.Dir, cmd.Env = g.dir, slices.Concat(inherited, []string{"GIT_NO_REPLACE_OBJECTS=1"}, g.env)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(stdin), &stdout, &stderr
+	cmd.WaitDelay = time.Second // a shared ssh connection may keep the pipes open
+	switch err := cmd.Run(); {
+	case ctx.Err() != nil:
+		return "", ctx.Err()
+	case errors.Is(err, exec.ErrNotFound):
+		return "", sdk.Errorf(sdk.CodeUnsupported, "this takes git, which is not on PATH; install it")
+	case err != nil && !errors.Is(err, exec.ErrWaitDelay):
+		return "", &gitError{fmt.Sprintf("git %s: %s", args[0], cmp.Or(strings.TrimSpace(stderr.String()), err.Error())), err}
+	}
+	return strings.TrimSuffix(stdout.String(), "\n"), nil
+}
+
+type gitError struct {
+	message string
+	exit    error
+}
+
+func (e *gitError) Error() string { return e.message }
+func (e *gitError) Unwrap() error { return e.exit }
+
+// ask runs a command whose exit code 1 means that there is no answer.
+func (g git) ask(ctx context.Context, args ...string) (string, error) {
+	answer, err := g.run(ctx, "", args...)
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == 1 {
+		return "", nil
+	}
+	return answer, err
+}
+
+// isObjectName reports whether text is a whole SHA-1 or SHA-256 name.
+func isObjectName(text string) bool {
+	return (len(text) == sha1Digits || len(text) == sha256Digits) && strings.Trim(text, "0123456789abcdef") == ""
+}
+
+const sha1Digits, sha256Digits = 40, 64
+
+func objectFormat(commit string) string {
+	if len(commit) == sha256Digits {
+		return "sha256"
+	}
+	return "sha1"
+}
+
+// fields splits output that separator ends each item of.
+func fields(output string, separator rune) []string {
+	return strings.FieldsFunc(output, func(r rune) bool { return r == separator })
+}

@@ -1,0 +1,67 @@
+package history
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// Repository is a commit on the host, and the folder that has its files.
+type Repository struct {
+	Head     model.Head
+	WorkTree string
+
+	git git
+}
+
+// Open finds the HEAD of the repository whose top is dir.
+func Open(ctx context.Context, dir string) (*Repository, error) {
+	r := &Repository{WorkTree: dir, git: git{dir: dir}}
+	top, err := r.git.run(ctx, "", "rev-parse", "--show-toplevel")
+	if sdk.CodeOf(err) == sdk.CodeInternal {
+		return nil, sdk.Errorf(sdk.CodeInvalid, "history = true needs a git repository, and %s is not one that git can use (%w)", dir, err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if !sameFolder(top, dir) {
+		return nil, sdk.Errorf(sdk.CodeInvalid, "history = true would also bring in all else that is in the repository %s; make that the source, or leave history out", top)
+	}
+	branch, err := r.git.ask(ctx, "symbolic-ref", "--quiet", "HEAD")
+	if err != nil {
+		return nil, err
+	}
+	r.Head.Branch = strings.TrimPrefix(branch, branchPrefix)
+	r.Head.Commit, err = r.git.ask(ctx, "rev-parse", "--quiet", "--verify", "HEAD^{commit}")
+	return r, err
+}
+
+func sameFolder(a, b string) bool {
+	first, errFirst := os.Stat(a)
+	second, errSecond := os.Stat(b)
+	return errFirst == nil && errSecond == nil && os.SameFile(first, second)
+}
+
+// Paths lists, sorted, every file that any commit of the history has.
+func (r *Repository) Paths(ctx context.Context) ([]string, error) {
+	if r.Head.Commit == "" {
+		return nil, nil
+	}
+	// Unlike git log, these two take nothing from the user's settings.
+	commits, err := r.git.run(ctx, "", "rev-list", r.Head.Commit)
+	if err != nil {
+		return nil, fmt.Errorf("listing the history: %w", err)
+	}
+	names, err := r.git.run(ctx, commits+"\n", "diff-tree", "--stdin", "--root", "-r", "-c", "--no-commit-id", "--name-only", "-z")
+	if err != nil {
+		return nil, fmt.Errorf("listing the files of the history: %w", err)
+	}
+	paths := fields(names, 0)
+	slices.Sort(paths)
+	return slices.Compact(paths), nil
+}

@@ -1,0 +1,103 @@
+package history
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const (
+	branchPrefix = "refs/heads/"
+
+	// hostRef is always the commit that sbx last sent. Git knows it as "host".
+	hostRef = "refs/remotes/host/HEAD"
+)
+
+// Standing is how a sandbox's repository relates to what sbx last sent it.
+type Standing struct {
+	// Moved says that the sandbox has commits or a branch of its own, so a new
+	// commit from the host must not take the place of its HEAD.
+	Moved bool
+
+	exists  bool
+	base    string // a commit whose whole history it has, if any
+	shallow string
+}
+
+// Look reads a sandbox's repository, which was sent one head and is due the next.
+func Look(ctx context.Context, rt sdk.Runtime, sent, next model.Head) (Standing, error) {
+	r := &refReader{rt: rt}
+	head := strings.TrimSpace(r.read(ctx, "HEAD"))
+	if head == "" {
+		return Standing{}, r.err
+	}
+	s := Standing{exists: true, shallow: r.read(ctx, "shallow")}
+	last := r.resolve(ctx, hostRef)
+	if last == sent.Commit {
+		s.base = last
+	}
+	// An update that was cut off may have left any of these.
+	ours := func(commit string) bool {
+		return commit == "" || commit == sent.Commit || commit == last || commit == next.Commit
+	}
+	branch, onBranch := strings.CutPrefix(head, "ref: "+branchPrefix)
+	switch {
+	case !onBranch:
+		s.Moved = !ours(head)
+	case branch != sent.Branch && branch != next.Branch:
+		s.Moved = true
+	default:
+		s.Moved = !ours(r.resolve(ctx, branchPrefix+branch))
+	}
+	if next.Branch != "" && next.Branch != branch && !s.Moved {
+		// The branch to switch to may hold work, unless sbx itself left it there.
+		at := r.resolve(ctx, branchPrefix+next.Branch)
+		s.Moved = !ours(at) && at != r.resolve(ctx, sentPrefix+next.Branch)
+	}
+	return s, r.err
+}
+
+// sentPrefix begins the refs that remember where sbx last put each branch.
+const sentPrefix = "refs/sbx/"
+
+// refReader reads a sandbox's .git, and keeps the first error.
+type refReader struct {
+	rt  sdk.Runtime
+	err error
+}
+
+// read returns nothing for a file that is not there.
+func (r *refReader) read(ctx context.Context, name string) string {
+	var content boundedBuffer
+	err := r.rt.ReadFile(ctx, sdk.ReadRequest{Path: ".git/" + name, To: &content})
+	if code := sdk.CodeOf(err); r.err == nil && code != sdk.CodeNotFound && code != sdk.CodeInvalid {
+		r.err = err
+	}
+	return content.text.String()
+}
+
+func (r *refReader) resolve(ctx context.Context, ref string) string {
+	if loose := r.read(ctx, ref); loose != "" {
+		return strings.TrimSpace(loose)
+	}
+	for line := range strings.Lines(r.read(ctx, "packed-refs")) {
+		if object, found := strings.CutSuffix(line, " "+ref+"\n"); found {
+			return object
+		}
+	}
+	return ""
+}
+
+type boundedBuffer struct{ text bytes.Buffer }
+
+func (b *boundedBuffer) Write(p []byte) (int, error) {
+	const limit = 32 << 20
+	if b.text.Len()+len(p) > limit {
+		return 0, errors.New("a file of the sandbox's .git is too large to be git's")
+	}
+	return b.text.Write(p)
+}
