@@ -1,3 +1,102 @@
 package conformance
 
-func surveyChecks() []check { return nil }
+import (
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+func surveyChecks() []check {
+	return []check{
+		{"survey/lists-as-read-dir-does", "A survey describes each folder as ReadDir does, whether it is empty or large, and leaves out what is missing or no folder.", inShared(surveyLists)},
+		{"survey/digests-are-of-the-content", "A digest, if a survey gives one, is of what ReadFile gives now, and only a regular file has one.", inShared(surveyDigests)},
+		{"survey/stays-in-the-workspace", "A survey tells nothing of what a relative path reaches by leaving the workspace.", inShared(surveyStaysInside)},
+		{"survey/names-what-is-denied", "A folder that ReadDir may not read is listed as denied, and the others are still described.", inShared(surveyNamesDenied)},
+	}
+}
+
+func (b *box) trySurvey(folders, files []string) (sdk.Survey, error) {
+	surveyor, ok := b.rt.(sdk.Surveyor)
+	if !ok {
+		b.failf("expected the SDK's client to take surveys")
+	}
+	return surveyor.Survey(b.ctx, sdk.SurveyRequest{Folders: b.paths(folders...), Files: b.paths(files...)})
+}
+
+func (b *box) survey(folders, files []string) sdk.Survey {
+	survey, err := b.trySurvey(folders, files)
+	b.ok("Survey", err)
+	return survey
+}
+
+func (b *box) paths(names ...string) (paths []string) {
+	for _, name := range names {
+		paths = append(paths, b.path(name))
+	}
+	return paths
+}
+
+func describeFiles(entries []sdk.FileInfo) (lines []string) {
+	for _, e := range entries {
+		lines = append(lines, fmt.Sprintf("%q %s %d %d %q", e.Name, e.Mode, e.Size, e.ModTime.UnixNano(), e.LinkTarget))
+	}
+	return lines
+}
+
+func surveyLists(b *box) {
+	b.sh(`mkdir -p dir/sub empty large; printf content >dir/file; chmod 751 dir/file; ln -s file dir/link; touch "dir/a b" dir/.hidden
+		cd large; i=0; while [ $i -lt 2500 ]; do : >$i; i=$((i + 1)); done`)
+	folders := []string{"dir", "dir/sub", "empty", "large"}
+	survey := b.survey(append([]string{"missing", "dir/file"}, folders...), nil)
+	equalLists(b.trial, "the folders described", slices.Sorted(maps.Keys(survey.Folders)), b.paths(folders...))
+	equalLists(b.trial, "the folders denied", survey.Denied, nil)
+	equal(b.trial, "the number of entries in the large folder", len(survey.Folders[b.path("large")]), 2500)
+	for _, folder := range folders {
+		entries, err := b.tryList(folder)
+		b.ok("ReadDir", err)
+		equalLists(b.trial, "the entries of "+folder, describeFiles(survey.Folders[b.path(folder)]), describeFiles(entries))
+	}
+}
+
+func surveyDigests(b *box) {
+	b.sh("mkdir dir; mkfifo fifo; : >empty")
+	// The second content has the size and the time of the first.
+	for _, content := range []string{"first", "other"} {
+		b.sh("printf " + content + " >file; touch -t 200102030405 file")
+		digests := b.survey(nil, []string{"file", "empty", "dir", "fifo", "missing"}).Digests
+		if len(digests) == 0 {
+			b.end(StatusSkip, "the backend gives no digests, so sbx reads the files")
+		}
+		for path, digest := range digests {
+			read, err := b.tryRead(b.info.WorkspacePath + "/" + path)
+			b.ok(fmt.Sprintf("ReadFile of %q, which has a digest", path), err)
+			equal(b.trial, "the digest of "+path, digest, sha256.Sum256([]byte(read)))
+		}
+	}
+}
+
+func surveyStaysInside(b *box) {
+	outside := b.outside()
+	b.sh(fmt.Sprintf("ln -s %q out", outside))
+	equal(b.trial, "the number of entries outside, by an absolute path", len(b.survey([]string{outside}, nil).Folders[outside]), 1)
+	for _, folder := range []string{"out", "../.."} {
+		survey, err := b.trySurvey([]string{folder}, []string{folder + "/secret"})
+		if err != nil {
+			b.refused("Survey of "+folder, err, sdk.CodeDenied)
+		}
+		equal(b.trial, "the number of answers about "+folder, len(survey.Folders)+len(survey.Digests), 0)
+	}
+}
+
+func surveyNamesDenied(b *box) {
+	b.sh("mkdir closed open; touch closed/file open/file; chmod 0 closed")
+	if sdk.CodeOf(errorOf(b.tryList("closed"))) != sdk.CodeDenied {
+		b.end(StatusSkip, "the sandbox's user can read any folder")
+	}
+	survey := b.survey([]string{"closed", "open"}, nil)
+	equalLists(b.trial, "the folders denied", survey.Denied, b.paths("closed"))
+	equalLists(b.trial, "the folders described", slices.Sorted(maps.Keys(survey.Folders)), b.paths("open"))
+}

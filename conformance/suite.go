@@ -111,7 +111,7 @@ func (s *suite) run(ctx context.Context, c check) Result {
 
 	ctx, cancel = cleanupContext(ctx)
 	defer cancel()
-	for _, cleanup := range slices.Backward(t.cleanups) {
+	for _, cleanup := range slices.Backward(slices.Concat(t.lastCleanups, t.cleanups)) {
 		if err := cleanup(ctx); err != nil {
 			t.result.Status = StatusFail
 			t.result.Reason = strings.TrimSpace(t.result.Reason + "\ncleaning up: " + err.Error())
@@ -124,16 +124,21 @@ func cleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), cleanupDeadline)
 }
 
-// destroy removes a sandbox, through a new process if the plugin has crashed.
-func (s *suite) destroy(ctx context.Context, req sdk.DestroyRequest) error {
-	err := s.plugin.Destroy(ctx, req)
+// despiteCrash repeats a call with a new process if the plugin has crashed.
+func (s *suite) despiteCrash(ctx context.Context, call func() error) error {
+	err := call()
 	if sdk.CodeOf(err) == sdk.CodeUnavailable {
 		if fresh, launchErr := s.launch(ctx); launchErr == nil {
 			s.plugin.client.Close()
 			s.plugin = fresh
-			err = s.plugin.Destroy(ctx, req)
+			err = call()
 		}
 	}
+	return err
+}
+
+func (s *suite) destroy(ctx context.Context, req sdk.DestroyRequest) error {
+	err := s.despiteCrash(ctx, func() error { return s.plugin.Destroy(ctx, req) })
 	if err == nil {
 		if _, err = s.plugin.Inspect(ctx, req.Ref); sdk.CodeOf(err) == sdk.CodeNotFound {
 			return nil

@@ -27,6 +27,8 @@ type trial struct {
 	stage      string // goes before the reason for a failure
 	cleanups   []func(context.Context) error
 	background sync.WaitGroup // ends with ctx, before the cleanups
+
+	lastCleanups []func(context.Context) error // run after the others
 }
 
 func (t *trial) end(status Status, format string, args ...any) {

@@ -59,7 +59,12 @@ func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbo
 		return sdk.Sandbox{}, err
 	}
 	spec.CreatedAt = time.Now().UTC()
-	if err = x.furnish(spec); err == nil {
+	if req.Snapshot == "" {
+		err = x.furnish(spec)
+	} else {
+		spec, err = b.restore(ctx, x, spec, req)
+	}
+	if err == nil {
 		err = b.start(ctx, x, held, spec)
 	}
 	if err != nil {
@@ -77,15 +82,17 @@ func (b *backend) Inspect(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error)
 }
 
 // boxes lists the sandboxes of every owner.
-func (b *backend) boxes() ([]box, error) {
-	entries, err := os.ReadDir(b.root)
+func (b *backend) boxes() ([]box, error) { return boxesIn(b.root) }
+
+func boxesIn(root string) ([]box, error) {
+	entries, err := os.ReadDir(root)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, sdk.Errorf(sdk.CodeUnavailable, "listing sandboxes: %w", err)
 	}
 	var boxes []box
 	for _, entry := range entries {
 		if id, isSandbox := strings.CutSuffix(entry.Name(), privateSuffix); isSandbox && entry.IsDir() {
-			boxes = append(boxes, b.box(id))
+			boxes = append(boxes, box{root: root, id: id})
 		}
 	}
 	return boxes, nil

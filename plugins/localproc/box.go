@@ -118,9 +118,21 @@ func makePassable(dir string) error {
 	return os.Chmod(dir, passable)
 }
 
+// folders are all that the sandbox's commands can write of it.
+func (x box) folders() []string {
+	return []string{x.workspace(), x.path(homeDir), x.path(tmpDir), x.path(varTmpDir)}
+}
+
 // furnish makes the sandbox's folders, and then records its spec.
 func (x box) furnish(spec boxSpec) error {
-	for _, dir := range []string{x.workspace(), x.path(homeDir), x.path(tmpDir), x.path(varTmpDir)} {
+	if err := x.makeFolders(spec); err != nil {
+		return err
+	}
+	return x.writeSpec(spec, false)
+}
+
+func (x box) makeFolders(spec boxSpec) error {
+	for _, dir := range x.folders() {
 		err := os.MkdirAll(dir, 0o700)
 		if err == nil && spec.confined() {
 			err = giveToSandbox(dir, spec.Isolation)
@@ -134,7 +146,7 @@ func (x box) furnish(spec boxSpec) error {
 			return fmt.Errorf("making the sandbox's folders: %w", err)
 		}
 	}
-	return x.writeSpec(spec, false)
+	return nil
 }
 
 // writeSpec replaces the spec in one step. A durable one is on the disk when it
@@ -227,7 +239,11 @@ func (x box) destroy(ctx context.Context) error {
 	if err := x.endProcesses(ctx); err != nil {
 		return err
 	}
-	paths := []string{x.path(specFile), x.workspace(), x.path(homeDir), x.path(tmpDir), x.path(varTmpDir)}
+	return x.removeFiles()
+}
+
+func (x box) removeFiles() error {
+	paths := append([]string{x.path(specFile)}, x.folders()...)
 	entries, _ := os.ReadDir(x.private()) // what this misses goes with the folder
 	for _, entry := range entries {
 		if entry.Name() != ownerLink {

@@ -67,7 +67,7 @@ func (c cacheStore) make() error { return os.MkdirAll(string(c), 0o700) }
 func (c cacheStore) hold(ctx context.Context) (hold, error) {
 	dir, err := os.OpenFile(string(c), os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err == nil {
-		err = lock(ctx, dir)
+		err = lock(ctx, dir, unix.LOCK_EX)
 	}
 	return hold{dir: dir}, err
 }

@@ -36,7 +36,10 @@ func (x box) makeAndHold(ctx context.Context) (hold, error) {
 	}
 }
 
-func (x box) hold(ctx context.Context) (hold, error) {
+func (x box) hold(ctx context.Context) (hold, error) { return x.holdAs(ctx, unix.LOCK_EX) }
+
+// holdAs takes LOCK_SH for a hold that only keeps changes off.
+func (x box) holdAs(ctx context.Context, kind int) (hold, error) {
 	for {
 		dir, err := os.OpenFile(x.private(), os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
 		if errors.Is(err, fs.ErrNotExist) {
@@ -45,7 +48,7 @@ func (x box) hold(ctx context.Context) (hold, error) {
 		if err != nil {
 			return hold{}, x.errUnreadable(err)
 		}
-		if err := lock(ctx, dir); err != nil {
+		if err := lock(ctx, dir, kind); err != nil {
 			return hold{}, fmt.Errorf("waiting for another change to sandbox %s: %w", x.id, err)
 		}
 		// The last holder may have removed the folder.
@@ -58,12 +61,12 @@ func (x box) hold(ctx context.Context) (hold, error) {
 }
 
 // lock closes the file if it fails.
-func lock(ctx context.Context, file *os.File) error {
+func lock(ctx context.Context, file *os.File, kind int) error {
 	locked := make(chan error)
 	go func() {
 		err := error(unix.EINTR)
 		for errors.Is(err, unix.EINTR) {
-			err = unix.Flock(int(file.Fd()), unix.LOCK_EX)
+			err = unix.Flock(int(file.Fd()), kind)
 		}
 		if err != nil {
 			_ = file.Close()

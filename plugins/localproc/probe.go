@@ -48,6 +48,8 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 		sdk.CapKeepAlive:           sdk.Supported("a timer in the guest"),
 		sdk.CapStop:                sdk.Supported("processes end and files stay"),
 		sdk.CapUpdate:              sdk.Supported("a restart over the same files"),
+		sdk.CapSnapshot:            sdk.Supported("a copy of its folders, by reflinks where the file system has them"),
+		sdk.CapSnapshotSecrets:     sdk.Supported("only files are saved"),
 		sdk.CapTerminal:            sdk.Supported("a pseudo-terminal"),
 		sdk.CapUser:                sdk.Unsupported("a localproc sandbox has one user", "leave the user out"),
 		sdk.CapKillTree:            guest.KillTreeSupport(),

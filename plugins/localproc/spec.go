@@ -151,7 +151,7 @@ func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (sdk.Review
 	if err != nil {
 		return sdk.Review{}, err
 	}
-	review := sdk.Review{Warnings: warnings(spec)}
+	review := sdk.Review{Warnings: warnings(spec), OwnPaths: !spec.namespaced()}
 	if spec.namespaced() { // a host that has lost them is no reason for a weaker sandbox
 		review.Fingerprints = spec.fingerprints()
 	}

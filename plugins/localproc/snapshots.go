@@ -1,0 +1,247 @@
+package localproc
+
+import (
+	"bytes"
+	"context"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sbx-provisioner/sbx/plugins/localproc/internal/treecopy"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const (
+	// snapshotsDir, in the root, cannot be an id.
+	snapshotsDir = "_snapshots"
+
+	contentsFile = "contents" // a snapshot's treecopy.Result
+	scratchDir   = "scratch"  // exists while files are being copied in
+)
+
+var _ sdk.Snapshotter = (*backend)(nil)
+
+// snapshot is laid out, owned and held as a sandbox is. It is whole once it has
+// a spec, which is that of its sandbox with the time of the snapshot.
+type snapshot struct{ box }
+
+func (b *backend) snapshotsRoot() string { return filepath.Join(b.root, snapshotsDir) }
+
+func (b *backend) snapshot(id string) snapshot {
+	return snapshot{box{root: b.snapshotsRoot(), id: id}}
+}
+
+func (b *backend) Snapshot(ctx context.Context, req sdk.SnapshotRequest) (sdk.Snapshot, error) {
+	x, s := b.box(req.Ref.ID), b.snapshot(req.ID)
+	if made, err := s.describe(); err == nil && !made.Partial && s.requireOwner(req.Ref.Owner) == nil {
+		return made, nil
+	}
+	_, err := b.change(ctx, req.Ref, func(x box, _ hold) (sdk.Sandbox, error) {
+		sandbox, err := x.inspect(ctx)
+		switch {
+		case err != nil:
+			return sandbox, err
+		case sandbox.Status != sdk.StatusRunning:
+			return sandbox, x.errMissing()
+		}
+		return sandbox, s.take(ctx, x, req.Ref.Owner)
+	})
+	if sdk.CodeOf(err) == sdk.CodeNotFound {
+		return sdk.Snapshot{}, sdk.Errorf(sdk.CodeDied, "sandbox %s is not running", x.id)
+	}
+	if err != nil {
+		return sdk.Snapshot{}, err
+	}
+	return s.describe()
+}
+
+// take saves a held sandbox.
+func (s snapshot) take(ctx context.Context, x box, owner string) error {
+	spec, err := x.readSpec()
+	if err != nil {
+		return err
+	}
+	if spec.Mount != nil {
+		return sdk.Errorf(sdk.CodeInvalid, "a snapshot cannot hold a mounted workspace; copy the workspace in instead")
+	}
+	held, err := s.makeAndHold(ctx)
+	if err != nil {
+		return err
+	}
+	defer held.release()
+	if current, _ := s.owner(); current != "" && current != owner {
+		return sdk.Errorf(sdk.CodeDenied, "snapshot %s belongs to another state", s.id)
+	}
+	if err := s.claim(owner); err != nil {
+		return err
+	}
+	if _, err := s.readSpec(); !errors.Is(err, errIncomplete) {
+		return err
+	}
+	spec.CreatedAt = time.Now().UTC()
+	if err = s.fill(ctx, x); err == nil {
+		err = s.writeSpec(spec, false)
+	}
+	if err != nil {
+		return errors.Join(fmt.Errorf("saving the sandbox's files: %w", err), s.removeFiles())
+	}
+	return nil
+}
+
+func (s snapshot) fill(ctx context.Context, x box) error {
+	if err := s.clear(); err != nil {
+		return err
+	}
+	for _, dir := range s.folders() {
+		if err := os.Mkdir(dir, 0o700); err != nil {
+			return err
+		}
+	}
+	contents, err := treecopy.Copy(ctx, treecopy.Request{Trees: trees(x, s.box), Scratch: s.path(scratchDir), Archive: true})
+	if err != nil {
+		return err
+	}
+	var encoded bytes.Buffer // not JSON, since file names need not be text
+	if err := gob.NewEncoder(&encoded).Encode(contents); err != nil {
+		return err
+	}
+	return os.WriteFile(s.path(contentsFile), encoded.Bytes(), 0o600)
+}
+
+func trees(from, to box) []treecopy.Tree {
+	var all []treecopy.Tree
+	for i, dir := range from.folders() {
+		tree := treecopy.Tree{From: dir, To: to.folders()[i]}
+		if dir == from.path(tmpDir) {
+			tree.Omit = sdk.OwnFolder
+		}
+		all = append(all, tree)
+	}
+	return all
+}
+
+// clear removes what a copy that was cut off has left.
+func (x box) clear() error {
+	for _, dir := range append(x.folders(), x.path(scratchDir)) {
+		if err := removeTree(dir); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s snapshot) contents() (contents treecopy.Result, err error) {
+	encoded, err := os.ReadFile(s.path(contentsFile))
+	if err == nil {
+		err = gob.NewDecoder(bytes.NewReader(encoded)).Decode(&contents)
+	}
+	return contents, err
+}
+
+func (s snapshot) describe() (sdk.Snapshot, error) {
+	found := sdk.Snapshot{ID: s.id, BackendID: s.workspace()}
+	spec, err := s.readSpec()
+	if err != nil && !errors.Is(err, errIncomplete) {
+		return sdk.Snapshot{}, err
+	}
+	if contents, unreadable := s.contents(); err == nil && unreadable == nil {
+		found.Size, found.CreatedAt = contents.Size, spec.CreatedAt
+		return found, nil
+	}
+	found.Partial = true
+	if info, err := os.Lstat(s.path(ownerLink)); err == nil {
+		found.CreatedAt = info.ModTime()
+	}
+	return found, nil
+}
+
+func (b *backend) Snapshots(_ context.Context, req sdk.ListRequest) ([]sdk.Snapshot, error) {
+	boxes, err := boxesIn(b.snapshotsRoot())
+	if err != nil {
+		return nil, err
+	}
+	var snapshots []sdk.Snapshot
+	for _, x := range boxes {
+		if err := x.requireOwner(req.Owner); sdk.CodeOf(err) == sdk.CodeNotFound {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		found, err := snapshot{x}.describe()
+		if err != nil {
+			return nil, err
+		}
+		snapshots = append(snapshots, found)
+	}
+	return snapshots, nil
+}
+
+func (b *backend) RemoveSnapshot(ctx context.Context, req sdk.RemoveSnapshotRequest) error {
+	s := b.snapshot(req.ID)
+	held, err := s.hold(ctx) // waits for whoever is making or copying it
+	if sdk.CodeOf(err) == sdk.CodeNotFound {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer held.release()
+	switch owner, err := s.owner(); {
+	case err != nil:
+		return err
+	case owner == "":
+		s.removeIfUnclaimed()
+	case owner == req.Owner:
+		return s.removeFiles()
+	}
+	return nil
+}
+
+// restore furnishes a held sandbox from a snapshot, and returns its spec.
+func (b *backend) restore(ctx context.Context, x box, spec boxSpec, req sdk.CreateRequest) (boxSpec, error) {
+	s := b.snapshot(req.Snapshot)
+	held, err := s.holdAs(ctx, unix.LOCK_SH)
+	if err == nil {
+		defer held.release()
+		err = s.requireOwner(req.Ref.Owner)
+	}
+	var original boxSpec
+	if err == nil {
+		original, err = s.readSpec()
+	}
+	if sdk.CodeOf(err) == sdk.CodeNotFound || errors.Is(err, errIncomplete) {
+		return spec, sdk.Errorf(sdk.CodeNotFound, "there is no whole snapshot %s in %s", s.id, s.root)
+	}
+	if err != nil {
+		return spec, err
+	}
+	if spec.confined() && original.confined() && spec.Isolation.Landlock != original.Isolation.Landlock {
+		spec.Isolation = original.Isolation // which decides its paths and its fingerprint
+		if err := b.check(ctx, spec); err != nil {
+			return spec, err
+		}
+	}
+	if err := s.copyTo(ctx, x, spec); err != nil {
+		return spec, fmt.Errorf("copying snapshot %s: %w", s.id, err)
+	}
+	return spec, x.writeSpec(spec, false)
+}
+
+func (s snapshot) copyTo(ctx context.Context, x box, spec boxSpec) error {
+	contents, err := s.contents()
+	if err == nil {
+		err = x.clear()
+	}
+	if err == nil {
+		err = x.makeFolders(spec)
+	}
+	if err == nil {
+		_, err = treecopy.Copy(ctx, treecopy.Request{Trees: trees(s.box, x), Scratch: x.path(scratchDir), Modes: contents.Modes, Adopt: true})
+	}
+	return err
+}
