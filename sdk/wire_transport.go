@@ -27,6 +27,7 @@ func serverOptions(around func(method string, call func() error) error) []grpc.S
 		around = func(_ string, call func() error) error { return call() }
 	}
 	return []grpc.ServerOption{
+		grpc.ForceServerCodecV2(newChunkCodec()),
 		grpc.StaticStreamWindowSize(windowSize),
 		grpc.StaticConnWindowSize(4 * windowSize),
 		grpc.UnaryInterceptor(func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (resp any, err error) {
@@ -44,6 +45,8 @@ func serverOptions(around func(method string, call func() error) error) []grpc.S
 
 func dialOptions() []grpc.DialOption {
 	return []grpc.DialOption{
+		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(newChunkCodec())),
+		grpc.WithWriteBufferSize(chunkSize / 2),
 		grpc.WithStaticStreamWindowSize(windowSize),
 		grpc.WithStaticConnWindowSize(4 * windowSize),
 		grpc.WithDisableRetry(),
@@ -132,14 +135,16 @@ func (send chunkWriter) Write(p []byte) (int, error) {
 
 // chunkReader reads the messages of a stream as bytes.
 type chunkReader struct {
-	receive func() ([]byte, error)
-	rest    []byte
+	receive     func() ([]byte, error) // hands over a chunk for good
+	chunk, rest []byte
 }
 
 func (r *chunkReader) Read(p []byte) (int, error) {
 	for len(r.rest) == 0 {
+		chunkBuffers.Put(&r.chunk)
 		var err error
-		if r.rest, err = r.receive(); err != nil {
+		r.chunk, err = r.receive()
+		if r.rest = r.chunk; err != nil {
 			return 0, err
 		}
 	}
@@ -148,16 +153,14 @@ func (r *chunkReader) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-var chunkBuffers = sync.Pool{New: func() any { return new([chunkSize]byte) }}
-
 // sendAll sends what it reads until the source ends or the stream does, and
 // returns only the source's error: a stream gives its own to whoever receives.
 func sendAll(source io.Reader, send func(chunk []byte) error) error {
-	buffer := chunkBuffers.Get().(*[chunkSize]byte)
+	buffer := chunkBuffers.Get(chunkSize)
 	defer chunkBuffers.Put(buffer)
 	for {
-		n, err := source.Read(buffer[:])
-		if n > 0 && send(buffer[:n]) != nil {
+		n, err := source.Read(*buffer)
+		if n > 0 && send((*buffer)[:n]) != nil {
 			return nil
 		}
 		if err == io.EOF { // a wrapped EOF is a failure, not an end

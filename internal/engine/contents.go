@@ -29,7 +29,7 @@ type storedManifest struct {
 
 func newContents(manifest workspace.Manifest) *contents {
 	return &contents{manifest: manifest, encoded: sync.OnceValues(func() (storedManifest, error) {
-		if manifest.Digest() == "" {
+		if manifest.Empty() {
 			return storedManifest{}, nil
 		}
 		data, err := manifest.MarshalBinary()
@@ -77,7 +77,7 @@ func (r *resolver) readContents(ctx context.Context, d *desire, have *model.Obse
 		changes := workspace.Diff(d.held.manifest, d.files.manifest)
 		return plan.Contents{
 			Added: len(changes.Added), Changed: len(changes.Changed), Removed: len(changes.Removed),
-			Differs: d.held.manifest.Digest() != d.files.manifest.Digest(),
+			Differs: !d.held.manifest.Equal(d.files.manifest),
 		}, nil
 	})
 	return err

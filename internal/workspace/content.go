@@ -27,6 +27,16 @@ func copyHashed(ctx context.Context, w io.Writer, r io.Reader) (sum digest, size
 	return sum, size, err
 }
 
+// readExpecting reads a file that should have size bytes into a larger buffer,
+// usually with one call. It returns one byte more if the file has grown.
+func readExpecting(file descriptor, buffer []byte, size int64) ([]byte, error) {
+	n, err := io.ReadAtLeast(file, buffer[:size+1], max(int(size), 1))
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		err = nil
+	}
+	return buffer[:n], err
+}
+
 type cancellable struct {
 	ctx context.Context
 	r   io.Reader

@@ -5,8 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path"
-	"path/filepath"
+	"strings"
 )
 
 // The stored form is this version, the number of entries, and for each:
@@ -25,7 +24,9 @@ var errDamaged = errors.New("the recorded list of workspace files is damaged")
 
 // MarshalBinary encodes the manifest for state. It holds no file's content.
 func (m Manifest) MarshalBinary() ([]byte, error) {
-	out := binary.AppendUvarint([]byte{formatVersion}, uint64(len(m.entries)))
+	const usualEntry = 64
+	out := append(make([]byte, 0, len(m.entries)*usualEntry), formatVersion)
+	out = binary.AppendUvarint(out, uint64(len(m.entries)))
 	last := &entry{}
 	for i := range m.entries {
 		e := &m.entries[i]
@@ -93,18 +94,24 @@ func (m *Manifest) UnmarshalBinary(data []byte) error {
 }
 
 func isEntryPath(name string) bool {
-	return name != "." && filepath.IsLocal(name) && path.Clean(name) == name
+	for part := range strings.SplitSeq(name, "/") {
+		if part == "" || part == "." || part == ".." {
+			return false
+		}
+	}
+	return true
 }
 
 // decoder returns zeros once it has met damage.
 type decoder struct {
 	rest    []byte
 	damaged bool
+	paths   strings.Builder // many paths share one allocation
 }
 
 func (d *decoder) entry(e, last *entry) {
 	shared := last.path[:d.number(len(last.path))]
-	e.path = shared + string(d.bytes(d.number(len(d.rest))))
+	e.path = d.join(shared, d.bytes(d.number(len(d.rest))))
 	tag := d.bytes(1)[0]
 	e.kind, e.unsure = kind(tag&^unsureFlag), tag&unsureFlag != 0
 	e.mode = fs.FileMode(d.number(int(fs.ModePerm)))
@@ -120,6 +127,18 @@ func (d *decoder) entry(e, last *entry) {
 	e.size = d.signed()
 	e.mtime = last.mtime + d.signed()
 	e.ctime = last.ctime + d.signed()
+}
+
+func (d *decoder) join(shared string, rest []byte) string {
+	const block = 64 << 10
+	if size := len(shared) + len(rest); size > d.paths.Cap()-d.paths.Len() {
+		d.paths.Reset()
+		d.paths.Grow(size + min(block, len(d.rest)))
+	}
+	start := d.paths.Len()
+	d.paths.WriteString(shared)
+	d.paths.Write(rest)
+	return d.paths.String()[start:]
 }
 
 func (d *decoder) bytes(n int) []byte {

@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"iter"
 	"slices"
+	"sort"
 	"strings"
 )
 
@@ -56,19 +57,48 @@ func (e *entry) sameAs(other *entry) bool {
 		e.kind == other.kind && e.mode == other.mode && e.digest == other.digest && e.target == other.target
 }
 
+// hasModTime is false for what the configuration made up: inline content, and
+// the folders above it. A file on the host may well date from 1970.
+func (e *entry) hasModTime() bool {
+	if e.overlay != nil {
+		return e.overlay.Source != ""
+	}
+	return e.mtime != 0 || e.kind != kindFolder
+}
+
 func sortEntries(entries []entry) {
 	slices.SortFunc(entries, func(a, b entry) int { return strings.Compare(a.path, b.path) })
 }
 
 // find returns the entry at path, or nil.
 func (m Manifest) find(path string) *entry {
-	i, found := slices.BinarySearchFunc(m.entries, path, func(e entry, path string) int {
-		return strings.Compare(e.path, path)
-	})
-	if !found {
-		return nil
+	if rest := m.from(path).entries; len(rest) > 0 && rest[0].path == path {
+		return &rest[0]
 	}
-	return &m.entries[i]
+	return nil
+}
+
+// from returns the entries that do not sort before path.
+func (m Manifest) from(path string) Manifest {
+	return Manifest{m.entries[sort.Search(len(m.entries), func(i int) bool { return m.entries[i].path >= path }):]}
+}
+
+// below returns the entries inside a folder, at any depth.
+func (m Manifest) below(folder string) Manifest {
+	rest := m.from(folder + "/")
+	after := rest.from(folder + string('/'+1))
+	return Manifest{rest.entries[:len(rest.entries)-len(after.entries)]}
+}
+
+// Empty reports whether there is no entry at all.
+func (m Manifest) Empty() bool { return len(m.entries) == 0 }
+
+// Equal reports whether two manifests have the same [Manifest.Digest], at a
+// fraction of the cost.
+func (m Manifest) Equal(other Manifest) bool {
+	return slices.EqualFunc(m.entries, other.entries, func(a, b entry) bool {
+		return a.path == b.path && a.unsure == b.unsure && a.kind == b.kind && a.mode == b.mode && a.digest == b.digest && a.target == b.target
+	})
 }
 
 // Digest identifies the paths, kinds, modes and contents, but not the times.
@@ -124,7 +154,7 @@ type Changes struct {
 }
 
 // Diff compares two manifests for people. It leaves folders out, so only
-// [Manifest.Digest] tells whether there is anything to sync.
+// [Manifest.Equal] tells whether there is anything to sync.
 func Diff(from, to Manifest) Changes {
 	var changes Changes
 	for before, after := range pairs(from, to) {

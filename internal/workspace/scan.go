@@ -1,7 +1,10 @@
 package workspace
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +16,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -44,7 +48,6 @@ func (s *scanner) manifest(ctx context.Context, dir string, exclude, skip []stri
 	if err != nil {
 		return Manifest{}, fmt.Errorf("scanning %s: %w", dir, err)
 	}
-	sortEntries(entries)
 	return Manifest{entries}, nil
 }
 
@@ -57,9 +60,7 @@ type scanner struct {
 	began    time.Time
 	workers  chan struct{}
 	fail     context.CancelCauseFunc
-
-	mu    sync.Mutex
-	found [][]entry
+	count    atomic.Int64 // of the entries found
 }
 
 type fileID struct{ device, inode uint64 }
@@ -70,10 +71,11 @@ func idOf(stat *unix.Stat_t) fileID {
 
 // folder is an open folder, and what is needed to judge its entries.
 type folder struct {
-	file  *os.File
-	path  string   // from the scanned folder; empty for that one
-	names []string // from the top of the outermost rules
-	rules *rules
+	descriptor
+	path     string   // from the scanned folder; empty for that one
+	names    []string // from the top of the outermost rules
+	rules    *rules
+	previous Manifest // what it held before
 }
 
 func (s *scanner) scan(ctx context.Context, dir string, exclude, skip []string) ([]entry, error) {
@@ -84,11 +86,11 @@ func (s *scanner) scan(ctx context.Context, dir string, exclude, skip []string) 
 	if err != nil {
 		return nil, err
 	}
-	var top folder
-	if top.file, err = os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0); err != nil {
+	top := folder{previous: s.previous}
+	if top.descriptor, err = openFolder(dir); err != nil {
 		return nil, err
 	}
-	defer top.file.Close()
+	defer top.close()
 	if s.useGit {
 		if top.rules, top.names, err = inheritedRules(dir); err != nil {
 			return nil, err
@@ -109,74 +111,76 @@ func (s *scanner) scan(ctx context.Context, dir string, exclude, skip []string) 
 	if unix.Stat(dir, &stat) == nil && slices.Contains(s.skip, idOf(&stat)) {
 		return nil, errors.New("this folder is sbx's own, and no sandbox may see it; choose another source")
 	}
-	if _, err := s.walk(ctx, top); err != nil {
+	found, err := s.walk(ctx, top)
+	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 		return nil, err
 	}
-	return slices.Concat(s.found...), context.Cause(ctx)
+	return found.appendTo(make([]entry, 0, s.count.Load())), nil
 }
 
-// walk records a folder's contents, and reports whether to keep the folder.
-func (s *scanner) walk(ctx context.Context, in folder) (keep bool, err error) {
-	children, err := in.file.ReadDir(-1)
+// walk lists a folder's contents.
+func (s *scanner) walk(ctx context.Context, in folder) (*listing, error) {
+	children, err := in.list()
 	if err != nil {
-		return false, err
+		return nil, err
 	}
+	slices.Sort(children)
 	if in.rules, err = s.rulesOf(in, children); err != nil {
-		return false, err
+		return nil, err
 	}
 
 	var pending sync.WaitGroup
-	entries := make([]entry, len(children)) // one that is left out keeps no kind
+	found := &listing{make([]entry, len(children)), make([]*listing, len(children))}
 	names := append(slices.Clip(in.names), "")
 	for i, child := range children {
 		if ctx.Err() != nil {
 			break
 		}
-		names[len(names)-1] = child.Name()
-		if child.Name() == gitFolder || s.exclude.ignores(names, child.IsDir()) || in.rules.ignores(names, child.IsDir()) {
-			continue
-		}
-		s.visit(ctx, in, child.Name(), &entries[i], &pending)
+		names[len(names)-1] = child
+		s.visit(ctx, &in, names, &found.entries[i], &found.inner[i], &pending)
 	}
 	pending.Wait()
-
-	entries = slices.DeleteFunc(entries, func(e entry) bool { return e.kind == 0 })
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.found = append(s.found, entries)
-	return len(entries) > 0 || len(children) == 0, nil
+	s.count.Add(int64(len(children)))
+	return found, nil
 }
 
-func (s *scanner) rulesOf(in folder, children []fs.DirEntry) (_ *rules, err error) {
+func (s *scanner) rulesOf(in folder, children []string) (_ *rules, err error) {
 	if !s.useGit {
 		return nil, nil
 	}
-	has := func(name string) bool {
-		return slices.ContainsFunc(children, func(child fs.DirEntry) bool { return child.Name() == name })
-	}
-	if in.path != "" && has(gitFolder) {
+	if in.path != "" && slices.Contains(children, gitFolder) {
 		if in.rules, err = repositoryRules(filepath.Join(s.dir, in.path), len(in.names)); err != nil {
 			return nil, err
 		}
 	}
-	if !has(ignoreFile) {
+	if !slices.Contains(children, ignoreFile) {
 		return in.rules, nil
 	}
 	return in.rules.withFile(filepath.Join(s.dir, in.path, ignoreFile), len(in.names))
 }
 
-// visit fills in one entry, by the time that pending is done.
-func (s *scanner) visit(ctx context.Context, in folder, name string, e *entry, pending *sync.WaitGroup) {
+// visit fills in the entry that names lead to, and a folder's contents, by the
+// time that pending is done.
+func (s *scanner) visit(ctx context.Context, in *folder, names []string, e *entry, inner **listing, pending *sync.WaitGroup) {
+	name := names[len(names)-1]
+	ignored := func(isFolder bool) bool {
+		return s.exclude.ignores(names, isFolder) || in.rules.ignores(names, isFolder)
+	}
+	ignoredAsFile := ignored(false)
+	if name == gitFolder || ignoredAsFile && ignored(true) {
+		return
+	}
 	e.path = name
 	if in.path != "" {
 		e.path = in.path + "/" + name
 	}
 	var stat unix.Stat_t
-	if err := unix.Fstatat(int(in.file.Fd()), name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+	if err := unix.Fstatat(int(in.descriptor), name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 		s.settle(e, err)
 		return
 	}
-	if slices.Contains(s.skip, idOf(&stat)) {
+	isFolder := stat.Mode&unix.S_IFMT == unix.S_IFDIR
+	if isFolder && ignored(true) || !isFolder && ignoredAsFile || slices.Contains(s.skip, idOf(&stat)) {
 		return
 	}
 	e.mode, e.mtime = fs.FileMode(stat.Mode)&fs.ModePerm, stat.Mtim.Nano()
@@ -188,15 +192,15 @@ func (s *scanner) visit(ctx context.Context, in folder, name string, e *entry, p
 		e.target, err = os.Readlink(filepath.Join(s.dir, e.path))
 		s.settle(e, err)
 	case unix.S_IFDIR:
-		s.spread(pending, func() { s.settle(e, s.descend(ctx, in, e)) })
+		s.spread(pending, func() { s.settle(e, s.descend(ctx, in, e, inner)) })
 	case unix.S_IFREG:
 		e.kind, e.size, e.ctime = kindFile, stat.Size, s.trusted(stat.Ctim)
-		old := s.previous.find(e.path)
+		old := in.previous.find(e.path)
 		if old != nil && !old.unsure && old.ctime != 0 && old.ctime == e.ctime && old.mtime == e.mtime && old.size == e.size {
 			e.digest = old.digest
 			return
 		}
-		s.spread(pending, func() { s.settle(e, hashEntry(ctx, in, e)) })
+		s.spread(pending, func() { s.settle(e, hashEntry(ctx, in.descriptor, e)) })
 	}
 }
 
@@ -237,39 +241,37 @@ func (s *scanner) settle(e *entry, err error) {
 	}
 }
 
-func (s *scanner) descend(ctx context.Context, in folder, e *entry) error {
+func (s *scanner) descend(ctx context.Context, in *folder, e *entry, inner **listing) error {
 	name := path.Base(e.path)
-	file, err := in.open(name, unix.O_DIRECTORY)
+	opened, err := in.open(name, unix.O_DIRECTORY)
 	if err != nil {
 		return err
 	}
-	defer file.Close()
-	keep, err := s.walk(ctx, folder{file, e.path, append(slices.Clip(in.names), name), in.rules})
-	if keep {
-		e.kind = kindFolder
+	defer opened.close()
+	found, err := s.walk(ctx, folder{opened, e.path, append(slices.Clip(in.names), name), in.rules, in.previous.below(e.path)})
+	if err == nil && (len(found.entries) == 0 || slices.ContainsFunc(found.entries, func(e entry) bool { return e.kind != 0 })) {
+		e.kind, *inner = kindFolder, found
 	}
 	return err
 }
 
-// open follows no link and waits for no FIFO, whatever the entry has become.
-func (f folder) open(name string, flags int) (*os.File, error) {
-	for {
-		fd, err := unix.Openat(int(f.file.Fd()), name, flags|unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-		switch {
-		case err == nil:
-			return os.NewFile(uintptr(fd), filepath.Join(f.file.Name(), name)), nil
-		case !errors.Is(err, unix.EINTR):
-			return nil, err
-		}
-	}
-}
-
-func hashEntry(ctx context.Context, in folder, e *entry) error {
+func hashEntry(ctx context.Context, in descriptor, e *entry) error {
 	file, err := in.open(path.Base(e.path), 0)
 	if err != nil {
 		return err
 	}
-	defer file.Close()
-	e.digest, e.size, err = copyHashed(ctx, io.Discard, file)
+	defer file.close()
+	var content io.Reader = file
+	if e.size < bufferSize {
+		buffer := buffers.Get().(*[bufferSize]byte)
+		defer buffers.Put(buffer)
+		start, err := readExpecting(file, buffer[:], e.size)
+		if err != nil || int64(len(start)) == e.size {
+			e.digest = sha256.Sum256(start)
+			return err
+		}
+		content = io.MultiReader(bytes.NewReader(start), file)
+	}
+	e.digest, e.size, err = copyHashed(ctx, io.Discard, content)
 	return err
 }

@@ -60,7 +60,7 @@ func Interrupted(from, to Manifest) Manifest {
 // syncPlan is the work of a sync, in order.
 type syncPlan struct {
 	unlock []entry  // read-only folders to remove from, made writable
-	remove []string // contents before their folder
+	remove []*entry // contents before their folder
 	send   []entry
 }
 
@@ -71,6 +71,9 @@ func planSync(from, to Manifest) syncPlan {
 		// Naming the parents lets an archive into those that are read-only.
 		set[name] = true
 		for parent := range parents(name) {
+			if set[parent] {
+				break
+			}
 			set[parent] = true
 		}
 	}
@@ -82,7 +85,7 @@ func planSync(from, to Manifest) syncPlan {
 		if before == nil || after != nil && (before.kind != kindFolder || after.kind == kindFolder) {
 			continue
 		}
-		work.remove = append(work.remove, before.path)
+		work.remove = append(work.remove, before)
 		for parent := range parents(before.path) {
 			if e := from.find(parent); e != nil && e.mode&0o700 != 0o700 {
 				include(unlock, parent)
@@ -97,6 +100,7 @@ func planSync(from, to Manifest) syncPlan {
 			work.unlock = append(work.unlock, e)
 		}
 	}
+	work.send = make([]entry, 0, len(send))
 	for _, e := range to.entries {
 		if send[e.path] {
 			work.send = append(work.send, e)
@@ -105,7 +109,17 @@ func planSync(from, to Manifest) syncPlan {
 	return work
 }
 
-func remove(ctx context.Context, rt sdk.Runtime, paths []string) error {
+func remove(ctx context.Context, rt sdk.Runtime, entries []*entry) error {
+	var paths []string
+	for _, e := range entries {
+		replaced, err := folderReplaced(ctx, rt, e)
+		if err != nil {
+			return err
+		}
+		if !replaced {
+			paths = append(paths, e.path)
+		}
+	}
 	// Even of the longest paths, this many stay well within one message.
 	const batchSize = 256
 	for batch := range slices.Chunk(paths, batchSize) {
@@ -114,4 +128,21 @@ func remove(ctx context.Context, rt sdk.Runtime, paths []string) error {
 		}
 	}
 	return nil
+}
+
+// folderReplaced reports whether the sandbox has put a file or link of its own
+// in the place of a folder that was copied in.
+func folderReplaced(ctx context.Context, rt sdk.Runtime, e *entry) (bool, error) {
+	if e.kind != kindFolder || e.unsure {
+		return false, nil
+	}
+	info, err := rt.Stat(ctx, sdk.StatRequest{Path: e.path})
+	switch sdk.CodeOf(err) {
+	case "":
+		return !info.Mode.IsDir(), nil
+	case sdk.CodeNotFound, sdk.CodeInvalid, sdk.CodeDenied:
+		return false, nil
+	default:
+		return false, err
+	}
 }

@@ -24,7 +24,8 @@ type folderRuntime struct {
 	sdk.Runtime
 	root   *os.Root
 	calls  int
-	budget int64 // 512-byte blocks and removals left before the cut
+	latest bytes.Buffer // the archive of the last upload
+	budget int64        // 512-byte blocks and removals left before the cut
 }
 
 func tempDir(t testing.TB) string {
@@ -51,7 +52,16 @@ func newRuntime(t testing.TB) *folderRuntime {
 
 func (r *folderRuntime) Upload(_ context.Context, req sdk.UploadRequest) error {
 	r.calls++
-	return archive.Unpack(io.LimitReader(req.Archive, r.budget*512), r.root)
+	r.latest.Reset()
+	return archive.Unpack(io.TeeReader(io.LimitReader(req.Archive, r.budget*512), &r.latest), r.root)
+}
+
+func (r *folderRuntime) Stat(_ context.Context, req sdk.StatRequest) (sdk.FileInfo, error) {
+	info, err := r.root.Lstat(req.Path)
+	if err != nil {
+		return sdk.FileInfo{}, sdk.Errorf(sdk.CodeNotFound, "%w", err)
+	}
+	return sdk.FileInfo{Name: info.Name(), Mode: info.Mode(), Size: info.Size(), ModTime: info.ModTime()}, nil
 }
 
 func (r *folderRuntime) Remove(_ context.Context, req sdk.RemoveRequest) error {
@@ -150,6 +160,7 @@ func TestSyncFailsOnAFileThatChangedSinceTheScan(t *testing.T) {
 	for name, after := range map[string]tree{
 		"edited": {"d/f": "two"}, "grown": {"d/f": "three"}, "shrunk": {"d/f": ""},
 		"removed": {}, "now a folder": {"d/f/": ""}, "parent now a file": {"d": ""},
+		"now a link": {"d/f": "->g", "d/g": "one"}, "parent now a link": {"d": "->e", "e/f": "one"},
 	} {
 		dir := tree{"d/f": "one"}.into(t, t.TempDir())
 		m := scanned(t, dir)

@@ -10,6 +10,7 @@ package archive
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 
@@ -22,15 +23,48 @@ const bufferSize = 128 << 10
 
 // openAt opens an entry of a folder, unless it is a link.
 func openAt(folder *os.File, name string, flags int, mode uint32) (*os.File, error) {
+	fd, err := openBare(folder, name, flags, mode)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), name), nil
+}
+
+// bareFile is a file descriptor. For a small file, making an os.File of it
+// would cost nearly as much as the writing.
+type bareFile int
+
+func openBare(folder *os.File, name string, flags int, mode uint32) (bareFile, error) {
 	for {
 		fd, err := unix.Openat(fdOf(folder), name, flags|unix.O_NOFOLLOW|unix.O_CLOEXEC, mode)
-		switch {
-		case err == nil:
-			return os.NewFile(uintptr(fd), name), nil
-		case !errors.Is(err, unix.EINTR):
-			return nil, err
+		if !errors.Is(err, unix.EINTR) {
+			return bareFile(fd), err
 		}
 	}
+}
+
+func (f bareFile) Write(p []byte) (written int, err error) {
+	for written < len(p) {
+		switch n, err := unix.Write(int(f), p[written:]); {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return written, err
+		case n == 0:
+			return written, io.ErrShortWrite
+		default:
+			written += n
+		}
+	}
+	return written, nil
+}
+
+// setMode looks first, which is cheaper than a change that changes nothing.
+func (f bareFile) setMode(mode uint32) error {
+	var stat unix.Stat_t
+	if err := unix.Fstat(int(f), &stat); err != nil || uint32(stat.Mode)&0o7777 == mode { //nolint:unconvert // Mode's type differs by system.
+		return err
+	}
+	return unix.Fchmod(int(f), mode)
 }
 
 func statAt(folder *os.File, name string) (unix.Stat_t, error) {

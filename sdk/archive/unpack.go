@@ -25,7 +25,7 @@ func localName(name string) (string, error) {
 		return "", sdk.Errorf(sdk.CodeInvalid, "a file's name is empty")
 	case len(name) > longest:
 		return "", sdk.Errorf(sdk.CodeInvalid, "the name %.60q… is longer than %d bytes", name, longest)
-	case path.IsAbs(name) || slices.Contains(strings.Split(name, "/"), ".."):
+	case path.IsAbs(name) || strings.Contains(name, "..") && slices.Contains(strings.Split(name, "/"), ".."):
 		return "", sdk.Errorf(sdk.CodeDenied, "%q may lead outside the folder: names must be relative, without \"..\"", name)
 	}
 	return path.Clean(name), nil
@@ -155,16 +155,15 @@ func (u *unpacker) put(name string, create func(folder *os.File, base string) er
 }
 
 func (u *unpacker) writeFile(folder *os.File, base string, attrs attributes) error {
-	file, err := openAt(folder, base, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
+	file, err := openBare(folder, base, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, attrs.mode)
 	if err != nil {
 		return err
 	}
-	// Hiding the file's ReadFrom keeps it from allocating a buffer each time.
-	_, err = io.CopyBuffer(struct{ io.Writer }{file}, u.in, u.buffer)
+	_, err = io.CopyBuffer(file, u.in, u.buffer)
 	if err == nil {
-		err = unix.Fchmod(fdOf(file), attrs.mode)
+		err = file.setMode(attrs.mode)
 	}
-	if err = errors.Join(err, file.Close()); err != nil {
+	if err = errors.Join(err, unix.Close(int(file))); err != nil {
 		_ = unix.Unlinkat(fdOf(folder), base, 0)
 		return err
 	}

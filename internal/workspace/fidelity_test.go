@@ -1,0 +1,131 @@
+package workspace
+
+import (
+	"archive/tar"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+func setTime(t *testing.T, name string, nanoseconds int64) {
+	when := unix.NsecToTimespec(nanoseconds)
+	must(t, unix.UtimesNanoAt(unix.AT_FDCWD, name, []unix.Timespec{when, when}, unix.AT_SYMLINK_NOFOLLOW))
+}
+
+// attributesIn describes a folder's contents without the help of a scan.
+func attributesIn(t *testing.T, dir string) map[string]string {
+	found := map[string]string{}
+	must(t, filepath.Walk(dir, func(name string, info fs.FileInfo, err error) error {
+		if err == nil && name != dir {
+			target, _ := os.Readlink(name)
+			found[name[len(dir):]] = fmt.Sprint(info.Mode(), info.ModTime().UnixNano(), target)
+		}
+		return err
+	}))
+	return found
+}
+
+func namesIn(t *testing.T, packed io.Reader) (names []string) {
+	for archive := tar.NewReader(packed); ; {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return names
+		}
+		must(t, err)
+		names = append(names, header.Name)
+	}
+}
+
+func TestSyncKeepsModesLinksAndTimes(t *testing.T) {
+	dir := tree{
+		"a/b/run": "1", "a/b.txt": "1", "a/shared": "1", "a.b/secret": "1", "empty/": "", "epoch": "1", "locked/file": "1",
+		"link": "->a/b/run", "dangling": "->/no/such/file",
+	}.into(t, tempDir(t))
+	for name, mode := range map[string]fs.FileMode{"a/b/run": 0o755, "a/shared": 0o666, "a.b/secret": 0o400, "a.b": 0o700, "empty": 0o777, "locked": 0o555} {
+		must(t, os.Chmod(filepath.Join(dir, name), mode))
+	}
+	when := time.Date(2001, 2, 3, 4, 5, 6, 7, time.UTC).UnixNano()
+	for name := range attributesIn(t, dir) {
+		when += 1e9 + 1
+		setTime(t, dir+name, when)
+	}
+	setTime(t, dir+"/epoch", 0)
+	rt, first := newRuntime(t), scanned(t, dir)
+	must(t, Sync(t.Context(), rt, dir, Manifest{}, first))
+	same(t, attributesIn(t, rt.root.Name()), attributesIn(t, dir))
+
+	must(t, os.Remove(dir+"/link"))
+	tree{"link": "->epoch", "locked/file": "2"}.into(t, dir)
+	must(t, os.Chmod(dir+"/a/b/run", 0o700))
+	must(t, Sync(t.Context(), rt, dir, first, scanned(t, dir)))
+	same(t, attributesIn(t, rt.root.Name()), attributesIn(t, dir))
+	same(t, namesIn(t, &rt.latest), []string{"a/", "a/b/", "a/b/run", "link", "locked/", "locked/file"})
+}
+
+func TestSyncSparesWhatReplacedAFolder(t *testing.T) {
+	dir := tree{"a/file": "1", "b/c/file": "1", "d/file": "1"}.into(t, t.TempDir())
+	rt, first := newRuntime(t), scanned(t, dir)
+	must(t, Sync(t.Context(), rt, dir, Manifest{}, first))
+	must(t, errors.Join(rt.root.RemoveAll("a"), rt.root.RemoveAll("b/c")))
+	theirs := tree{"a": "->moved", "moved/file": "1", "b/c": "theirs"}
+	theirs.into(t, rt.root.Name())
+	must(t, Sync(t.Context(), rt, dir, first, Manifest{}))
+	same(t, scanned(t, rt.root.Name()).Digest(), scanned(t, theirs.into(t, t.TempDir())).Digest())
+}
+
+func TestSyncChecksFilesOfEverySize(t *testing.T) {
+	for _, size := range []int{0, bufferSize - 1, bufferSize, maxBaselineFile, maxBaselineFile + 1} {
+		content := strings.Repeat("x", size)
+		dir, rt := tree{"f": content}.into(t, t.TempDir()), newRuntime(t)
+		m := scanned(t, dir)
+		must(t, Sync(t.Context(), rt, dir, Manifest{}, m))
+		copied, err := rt.root.ReadFile("f")
+		if err != nil || string(copied) != content {
+			t.Errorf("%d bytes were copied as %d: %v", size, len(copied), err)
+		}
+		for _, edited := range []string{content + "x", content[:max(size-1, 0)] + "y"} {
+			err := Sync(t.Context(), rt, tree{"f": edited}.into(t, dir), Manifest{}, m)
+			if err == nil || !strings.Contains(err.Error(), "f changed while being copied") {
+				t.Errorf("%d bytes, then %d: got %v", size, len(edited), err)
+			}
+		}
+	}
+}
+
+func TestScanSortsByPath(t *testing.T) {
+	given := tree{}
+	for _, outer := range []string{"a", "a b", "a.b", "a.b.c", "a-", "a0", "ab"} {
+		given[outer+"/a/x"], given[outer+"/a.x"], given[outer+"!"] = "", "", ""
+	}
+	m := scanned(t, given.into(t, t.TempDir()))
+	same(t, m.Files(), len(given))
+	if !slices.IsSortedFunc(m.entries, func(a, b entry) int { return strings.Compare(a.path, b.path) }) {
+		t.Errorf("out of order: %v", files(m))
+	}
+	same(t, files(m.below("a")), []string{"a/a.x", "a/a/x"})
+}
+
+func TestEqualAgreesWithDigest(t *testing.T) {
+	var all []Manifest
+	for _, given := range []tree{{}, {"a": "1"}, {"a": "2"}, {"b": "1"}, {"a": "->1"}, {"a": "->2"}, {"a/": ""}} {
+		dir := given.into(t, t.TempDir())
+		all = append(all, scanned(t, dir), scanned(t, given.into(t, t.TempDir())), Interrupted(Manifest{}, scanned(t, dir)))
+		if os.Chmod(dir+"/a", 0o700) == nil {
+			all = append(all, scanned(t, dir))
+		}
+	}
+	for _, a := range all {
+		for _, b := range all {
+			same(t, a.Equal(b), a.Digest() == b.Digest())
+		}
+	}
+}

@@ -1,0 +1,98 @@
+package sdk
+
+import (
+	"bytes"
+	"io"
+	"sync"
+
+	"google.golang.org/grpc/encoding"
+	grpcproto "google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
+)
+
+const (
+	// gRPC clears a whole megabyte for each message of more than smallMessage
+	// bytes, on both sides.
+	smallMessage = 32 << 10
+	// chunkRoom holds a message with a whole chunk in it.
+	chunkRoom = chunkSize + 64
+	// writeDataField is the number of WriteRequest's data.
+	writeDataField = 4
+)
+
+// chunkCodec speaks plain protobuf, but moves the chunks of a large transfer
+// through buffers that it reuses.
+type chunkCodec struct{ encoding.CodecV2 }
+
+func newChunkCodec() chunkCodec { return chunkCodec{encoding.GetCodecV2(grpcproto.Name)} }
+
+func (c chunkCodec) Marshal(v any) (mem.BufferSlice, error) {
+	message, ok := v.(proto.Message)
+	if !ok || !isChunky(proto.Size(message)) {
+		return c.CodecV2.Marshal(v)
+	}
+	encoded, err := proto.MarshalOptions{}.MarshalAppend(*chunkBuffers.Get(0), message)
+	if err != nil {
+		return nil, err
+	}
+	return mem.BufferSlice{mem.NewBuffer(&encoded, &chunkBuffers)}, nil
+}
+
+func (c chunkCodec) Unmarshal(data mem.BufferSlice, v any) error {
+	message, ok := v.(proto.Message)
+	if !ok || !isChunky(data.Len()) {
+		return c.CodecV2.Unmarshal(data, v)
+	}
+	if write, ok := v.(*pb.WriteRequest); ok {
+		if chunk, ok := loneField(data, writeDataField); ok {
+			write.Reset()
+			write.Data = chunk // a chunkReader gives it back
+			return nil
+		}
+	}
+	encoded := data.MaterializeToBuffer(&chunkBuffers)
+	defer encoded.Free()
+	return proto.Unmarshal(encoded.ReadOnlyData(), message)
+}
+
+func isChunky(size int) bool { return size > smallMessage && size <= chunkRoom }
+
+// loneField returns a field's bytes, if a chunky message has nothing else.
+func loneField(data mem.BufferSlice, field protowire.Number) ([]byte, bool) {
+	var prefix [4]byte // a tag, and a length of this order
+	size := data.Len() - len(prefix)
+	want := protowire.AppendVarint(protowire.AppendTag(nil, field, protowire.BytesType), uint64(size))
+	reader := data.Reader()
+	defer reader.Close()
+	if _, err := io.ReadFull(reader, prefix[:]); err != nil || !bytes.Equal(prefix[:], want) {
+		return nil, false
+	}
+	chunk := *chunkBuffers.Get(size)
+	_, err := io.ReadFull(reader, chunk)
+	return chunk, err == nil
+}
+
+var chunkBuffers chunkPool
+
+// chunkPool lends buffers of up to chunkRoom bytes. They are not cleared, so a
+// borrower passes on only what it has written.
+type chunkPool struct{ free sync.Pool }
+
+func (p *chunkPool) Get(length int) *[]byte {
+	room, ok := p.free.Get().(*[chunkRoom]byte)
+	if !ok {
+		room = new([chunkRoom]byte)
+	}
+	return new(room[:length])
+}
+
+// Put takes any buffer that nothing else refers to, and keeps it if it fits.
+func (p *chunkPool) Put(buffer *[]byte) {
+	if cap(*buffer) == chunkRoom {
+		p.free.Put((*[chunkRoom]byte)((*buffer)[:chunkRoom]))
+	}
+}
