@@ -29,6 +29,7 @@ in every member at once. The exit code is as for exec: with several members,
 the first that is not zero.`,
 		Example: `  sbx run test
   sbx run py.3.12 --keep -- pytest -x
+  sbx run box --pull -- gofmt -w .
   sbx run shard --copy-out 'reports/*.xml:out'`,
 		Annotations:       map[string]string{runsCommand: ""},
 		Args:              takes(1, many),
@@ -43,6 +44,7 @@ the first that is not zero.`,
 	}
 	flags.addAll(cmd)
 	cmd.Flags().BoolVar(&options.Keep, "keep", false, "keep the sandbox afterwards")
+	cmd.Flags().BoolVar(&options.Pull, "pull", false, "bring the changes back to the source folder, and keep the sandbox if that fails")
 	cmd.Flags().BoolVar(&options.Force, "force", false, "apply pending changes even if that loses work in the sandbox or interrupts another run")
 	cmd.Flags().Func("copy-out", "fetch `PATH:DEST` before cleaning up; PATH may be a glob (repeatable)", func(text string) error {
 		artifact, err := engine.ParseCopyOut(text)

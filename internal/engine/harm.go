@@ -4,13 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
 	"github.com/sbx-provisioner/sbx/internal/state"
-	"github.com/sbx-provisioner/sbx/internal/workspace"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -50,6 +52,35 @@ func (p *Project) checkHarmless(ctx context.Context, planned *Plan, wayOn string
 		}
 	}
 	return problems.Err()
+}
+
+// warnOfOverwrites tells of the files that a sandbox has changed and its update
+// would replace. A plan starts nothing, so it cannot look into one that is stopped.
+func (p *Project) warnOfOverwrites(ctx context.Context, planned *Plan) error {
+	var lookers errgroup.Group
+	lookers.SetLimit(DefaultParallelism)
+	for i := range planned.Changes {
+		change := &planned.Changes[i]
+		if change.Action != plan.Update || !change.Contents.Differs || change.Before.Spec.Workspace.Mount {
+			continue
+		}
+		warn := func(format string, args ...any) {
+			change.Warnings = append(slices.Clip(change.Warnings), fmt.Sprintf(format, args...))
+		}
+		if change.Before.Status != model.StatusRunning {
+			warn("it is not running, so sbx cannot tell whether this overwrites files that it changed")
+			continue
+		}
+		lookers.Go(func() error {
+			if lost, err := p.discarded(ctx, planned.work, *change); err != nil {
+				warn("sbx cannot tell whether this overwrites files that the sandbox changed: %v", err)
+			} else if len(lost) > 0 {
+				warn("this overwrites or removes what the sandbox changed in %s; `sbx diff` shows that, and `sbx pull` keeps it", someOf(lost))
+			}
+			return ctx.Err()
+		})
+	}
+	return lookers.Wait()
 }
 
 // sweepAllowance outlasts the instant for which gc holds a lock that it sweeps.
@@ -94,11 +125,10 @@ func (p *Project) discarded(ctx context.Context, work planWork, change plan.Chan
 		}()
 	}
 	err = b.withRuntime(ctx, ref, func(runtime sdk.Runtime) (err error) {
-		if change.Loses() {
-			from := have.Spec.Workspace
-			lost, err = workspace.Edited(ctx, runtime, held.manifest, from.Source, from.Exclude, have.SetUpAt)
+		if inside := p.engine.copyIn(have.Record, runtime, held.manifest); change.Loses() {
+			lost, err = inside.Edited(ctx, have.SetUpAt)
 		} else {
-			lost, err = workspace.Overwritten(ctx, runtime, held.manifest, work.desires[change.Address].files.manifest, have.SetUpAt)
+			lost, err = inside.Overwritten(ctx, work.desires[change.Address].files.manifest, have.SetUpAt)
 		}
 		return err
 	})

@@ -28,6 +28,7 @@ type planWork struct {
 	// private instance tethers is set too, and keeps those alive until it ends.
 	transient func(model.Spec) bool
 	tethers   context.Context
+	mayKeep   bool // the run may have to untie them
 
 	// doomed are the sandboxes that an earlier run meant to destroy.
 	doomed []*model.Observed
@@ -49,7 +50,11 @@ func (p *Project) Plan(ctx context.Context, options PlanOptions) (*Plan, error) 
 		}
 		return p.planDestroy(ctx, targets)
 	}
-	return p.planApply(ctx, &planner{targets: targets, replace: replace, omit: options.File})
+	planned, err := p.planApply(ctx, &planner{targets: targets, replace: replace, omit: options.File})
+	if err != nil {
+		return planned, err
+	}
+	return planned, p.warnOfOverwrites(ctx, planned)
 }
 
 // planApply runs a planner that has only its options set.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/diag"
@@ -20,6 +21,7 @@ type RunOptions struct {
 	Keep    bool // destroy nothing afterwards
 	Force   bool // apply changes that lose work or interrupt another run
 	Private bool // make everything afresh and destroy it, whatever its lifecycle
+	Pull    bool // bring the members' changes back, or else keep them
 	CopyOut []CopyOut
 
 	// Command returns what to run in a member, given how many there are. With
@@ -46,6 +48,7 @@ type MemberResult struct {
 // preparations; commands that have begun end by their signals.
 func (p *Project) Run(ctx context.Context, options RunOptions) (result RunResult, err error) {
 	r := &run{options: options, shared: p, private: p.sibling(runInstancePrefix + newID()), actions: map[string]plan.Action{}}
+	r.keepAlive, r.kept = map[model.Address]time.Duration{}, map[string]bool{}
 	if err := r.survey(ctx); err != nil {
 		return result, err
 	}
@@ -83,6 +86,9 @@ type run struct {
 	held    []func()               // releases each lock that the run holds
 	using   []model.Record         // the sandboxes that are ready
 	actions map[string]plan.Action // by id: what it took to make them so
+
+	keepAlive map[model.Address]time.Duration // as declared, whatever the tether
+	kept      map[string]bool                 // by id: those that a failed pull spares
 }
 
 // A stage is blocks that can be applied together. The instance's lock is held
@@ -145,6 +151,11 @@ func (r *run) settleCommands(members []config.Sandbox) error {
 	for _, member := range members {
 		command := r.options.Command(member.Address, len(members))
 		r.commands[member.Address] = command
+		if r.options.Pull {
+			if err := checkPullable(member.Address, member.Spec.Workspace); err != nil {
+				return err
+			}
+		}
 		switch {
 		case command.IsZero() && member.Spec.Command.IsZero():
 			return diag.Errorf(sdk.CodeInvalid, "No command to run", "Give one after --, or set command in %s.", member.Address)
@@ -182,7 +193,10 @@ func (r *run) provision(ctx context.Context, s stage) error {
 	}
 	if p == r.private {
 		r.noteApplied(ctx, s)
-		planned.work.tethers = r.tethers
+		planned.work.tethers, planned.work.mayKeep = r.tethers, r.options.Pull
+		for address, want := range planned.work.desires {
+			r.keepAlive[address] = want.Spec.Lifecycle.KeepAlive
+		}
 	}
 	planned.work.transient = func(spec model.Spec) bool { return r.transient(p, spec) }
 	_, applyErr := p.Apply(ctx, planned, ApplyOptions{})
@@ -255,7 +269,7 @@ func (r *run) work(interruptible context.Context) (RunResult, error) {
 	}
 	running.Wait()
 	r.showServices(ctx, results)
-	return RunResult{Members: results}, errors.Join(artifactErrs...)
+	return RunResult{Members: results}, errors.Join(append(artifactErrs, r.pull(ctx, records))...)
 }
 
 // showServices shows those of the members that failed, and of what they depend on.

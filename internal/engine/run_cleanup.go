@@ -78,10 +78,10 @@ func (r *run) cleanUp(ctx context.Context) error {
 func (r *run) cleanUpIn(ctx context.Context, p *Project) error {
 	ends := func(record model.Record) bool {
 		if p == r.private {
-			return record.Transient || !record.Phase.Whole()
+			return record.Transient && !r.kept[record.ID] || !record.Phase.Whole()
 		}
 		_, used := r.actions[record.ID]
-		return used && r.transient(p, record.Spec)
+		return used && !r.kept[record.ID] && r.transient(p, record.Spec)
 	}
 	if p == r.shared && !slices.ContainsFunc(r.using, func(record model.Record) bool { return record.Instance == p.instance && ends(record) }) {
 		return nil

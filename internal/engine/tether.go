@@ -18,7 +18,28 @@ const (
 
 // tethered reports whether this apply ties a sandbox to its run.
 func (w planWork) tethered(spec model.Spec, host sdk.Host) bool {
-	return w.tethers != nil && w.transient(spec) && host.Support(sdk.CapKeepAlive).Available
+	return w.tethers != nil && w.transient(spec) && host.Support(sdk.CapKeepAlive).Available &&
+		(!w.mayKeep || host.Support(sdk.CapUpdate).Available)
+}
+
+// untether makes a sandbox outlast its run, with the keep_alive that was declared.
+func (p *Project) untether(ctx context.Context, record model.Record, declared time.Duration) error {
+	store, err := p.engine.store(ctx)
+	if err != nil {
+		return err
+	}
+	t := &task{applier: &applier{project: p, store: store}, address: record.Address, record: record}
+	if t.record.Transient = false; record.Tethered() && record.Spec.Lifecycle.KeepAlive != declared {
+		b, err := p.recordedBackend(ctx, record)
+		if err != nil {
+			return err
+		}
+		t.record.Spec.Lifecycle.KeepAlive = declared
+		if err := t.reshape(ctx, b, t.record.Spec.ForBackend()); err != nil {
+			return err
+		}
+	}
+	return t.save(ctx, record.Phase, nil)
 }
 
 func withTether(want *desire) *desire {

@@ -1,0 +1,247 @@
+package view
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/patch"
+	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// DiffForm is how much a diff says of each file.
+type DiffForm int
+
+// The forms of a diff.
+const (
+	DiffPatch DiffForm = iota
+	DiffStat
+	DiffNames
+)
+
+type fileChangeJSON struct {
+	Type    workspace.ChangeType `json:"type"`
+	Path    string               `json:"path"`
+	OldPath string               `json:"old_path,omitempty"`
+	Outcome workspace.Outcome    `json:"outcome,omitempty"`
+	*statJSON
+	Patch string `json:"patch,omitempty"`
+}
+
+type statJSON struct {
+	Added      int  `json:"added"`
+	Removed    int  `json:"removed"`
+	Binary     bool `json:"binary"`
+	Incomplete bool `json:"incomplete,omitempty"`
+}
+
+func newFileChange(c workspace.Change, prefix string) fileChangeJSON {
+	object := fileChangeJSON{Type: c.Type(), Path: prefix + c.Path()}
+	if c.Type() == workspace.Renamed {
+		object.OldPath = prefix + c.OldPath()
+	}
+	return object
+}
+
+// status is git's letter for the change and its paths, between tabs.
+func (c fileChangeJSON) status() string {
+	letters := map[workspace.ChangeType]string{workspace.Created: "A", workspace.Modified: "M", workspace.Deleted: "D", workspace.Renamed: "R"}
+	if c.OldPath != "" {
+		return letters[c.Type] + "\t" + patch.Quote(c.OldPath) + "\t" + patch.Quote(c.Path)
+	}
+	return letters[c.Type] + "\t" + patch.Quote(c.Path)
+}
+
+func (c fileChangeJSON) statRow() []string {
+	name, size := patch.Quote(c.Path), fmt.Sprintf("+%d -%d", c.Added, c.Removed)
+	if c.OldPath != "" {
+		name = patch.Quote(c.OldPath) + " => " + name
+	}
+	switch {
+	case c.Incomplete:
+		size = "unknown"
+	case c.Binary:
+		size = "binary"
+	}
+	return []string{name, size}
+}
+
+// Diff shows a sandbox's changes, a file at a time, and reports whether it
+// could show them in full.
+func (v *View) Diff(ctx context.Context, work *workspace.Work, form DiffForm, problems diag.List) (whole bool, err error) {
+	if form != DiffNames {
+		if err := work.Fetch(ctx); err != nil {
+			return false, err
+		}
+	}
+	if v.JSON {
+		fmt.Fprintf(v.Out, `{"format":%d,"changes":[`, formatVersion)
+	}
+	var rows [][]string
+	var incomplete []string
+	var added, removed int
+	for i, c := range work.Changes {
+		object, err := v.diffOne(ctx, work, c, form)
+		if err != nil {
+			problems = append(problems, diag.From(err)...)
+			break
+		}
+		switch {
+		case v.JSON:
+			fmt.Fprint(v.Out, strings.Repeat(",", min(i, 1)), strings.TrimSpace(encode(object, "")))
+		case form == DiffNames:
+			fmt.Fprintln(v.Out, object.status())
+		case form == DiffStat:
+			rows, added, removed = append(rows, object.statRow()), added+object.Added, removed+object.Removed
+		}
+		if form == DiffPatch && object.Incomplete {
+			incomplete = append(incomplete, "  "+patch.Quote(object.Path))
+		}
+	}
+	if len(rows) > 0 {
+		table(v.Out, "", rows)
+		fmt.Fprintf(v.Out, "%s changed, +%d -%d\n", fileCount(len(rows)), added, removed)
+	}
+	if len(incomplete) > 0 {
+		problems = append(problems, diag.Errorf(sdk.CodeNotFound, "The patch is incomplete",
+			"The old content of these files is not on this machine, so it says only that they differ:\n%s\n`sbx cp` fetches the sandbox's version.", strings.Join(incomplete, "\n"))...)
+	}
+	if v.JSON {
+		fmt.Fprintf(v.Out, "],\"diagnostics\":%s}\n", strings.TrimSpace(encode(orEmpty(problems), "")))
+	} else if v.Out.Failure() == nil {
+		v.diagnostics(problems)
+	}
+	return !problems.HasErrors(), nil
+}
+
+// diffOne also prints the change's patch, if that is the output.
+func (v *View) diffOne(ctx context.Context, work *workspace.Work, c workspace.Change, form DiffForm) (fileChangeJSON, error) {
+	object := newFileChange(c, work.Prefix)
+	var text strings.Builder
+	to := io.Discard
+	switch {
+	case form == DiffNames:
+		return object, nil
+	case form == DiffPatch && !v.JSON:
+		var flush func()
+		to, flush = v.patchWriter()
+		defer flush()
+	case c.Large():
+		object.statJSON = &statJSON{Binary: true}
+		return object, nil
+	case form == DiffPatch:
+		to = &text
+	}
+	written, err := work.WritePatch(ctx, to, c, v.JSON)
+	object.statJSON, object.Patch = &statJSON{written.Added, written.Removed, written.Binary, written.Incomplete}, text.String()
+	return object, err
+}
+
+// patchWriter passes a patch on exactly, except to a terminal.
+func (v *View) patchWriter() (to io.Writer, flush func()) {
+	if !v.Out.IsTerminal() {
+		return v.Out, func() {}
+	}
+	colors, inHunk, binary := v.palette(v.Out), false, false
+	lines := &LineWriter{to: v.Out, format: func(raw []byte) string {
+		line := escape(string(raw))
+		inHunk = !binary && strings.HasPrefix(line, "@@") || inHunk && !strings.HasPrefix(line, "diff ")
+		binary = line == "GIT binary patch" || binary && line != ""
+		switch {
+		case binary || strings.HasPrefix(line, "@@"):
+			return colors.paint(faint, line)
+		case !inHunk:
+			return colors.paint(bold, line)
+		case strings.HasPrefix(line, "+"):
+			return colors.paint(green, line)
+		case strings.HasPrefix(line, "-"):
+			return colors.paint(red, line)
+		default:
+			return line
+		}
+	}}
+	return lines, lines.Flush
+}
+
+func fileCount(n int) string {
+	if n == 1 {
+		return "1 file"
+	}
+	return fmt.Sprintf("%d files", n)
+}
+
+// Pulled reports what a pull did, or with dryRun would do.
+func (v *View) Pulled(result engine.PullResult, dryRun bool) {
+	objects := make([]fileChangeJSON, len(result.Pulled))
+	for i, pulled := range result.Pulled {
+		objects[i] = newFileChange(pulled.Change, "")
+		objects[i].Outcome = pulled.Outcome
+	}
+	if v.JSON {
+		v.emit(struct {
+			header
+			Source      string           `json:"source"`
+			DryRun      bool             `json:"dry_run"`
+			Changes     []fileChangeJSON `json:"changes"`
+			Diagnostics diag.List        `json:"diagnostics"`
+		}{newHeader(), result.Source, dryRun, objects, orEmpty(result.Warnings)})
+		return
+	}
+	notes := map[workspace.Outcome]string{workspace.Merged: " (merged)", workspace.Present: " (already there)"}
+	for _, object := range objects {
+		fmt.Fprintln(v.Out, object.status()+notes[object.Outcome])
+	}
+	switch {
+	case len(objects) == 0:
+		fmt.Fprintln(v.Out, "Nothing to pull.")
+	case dryRun:
+		fmt.Fprintf(v.Out, "Would pull %s into %s.\n", fileCount(len(objects)), escape(result.Source))
+	default:
+		fmt.Fprintf(v.Out, "Pulled %s into %s.\n", fileCount(len(objects)), escape(result.Source))
+	}
+	v.diagnostics(result.Warnings)
+}
+
+type watchJSON struct {
+	header
+	Type        string    `json:"type"`
+	Time        time.Time `json:"time"`
+	Path        string    `json:"path,omitempty"`
+	Patch       string    `json:"patch,omitempty"`
+	Diagnostics diag.List `json:"diagnostics,omitempty"`
+}
+
+// Watch returns the options of a watch that shows its events.
+func (v *View) Watch(address model.Address, patches bool) workspace.WatchOptions {
+	return workspace.WatchOptions{
+		Patches: patches, UTF8: v.JSON,
+		Begun:  func() { v.Notice(fmt.Sprintf("Watching %s. Interrupt to stop.", address)) },
+		Unread: func(paths []string) { v.Notice("Warning: changes are not seen in what cannot be read: " + strings.Join(paths, ", ")) },
+		Event: func(e workspace.Event) error {
+			if v.JSON {
+				v.emit(watchJSON{header: newHeader(), Type: string(e.Type()), Time: e.Time.UTC(), Path: e.Path(), Patch: e.Patch})
+				return v.Out.Failure()
+			}
+			fmt.Fprintf(v.Out, "%s %s %s\n", e.Time.Format(time.TimeOnly), e.Type(), patch.Quote(e.Path()))
+			to, flush := v.patchWriter()
+			fmt.Fprint(to, e.Patch)
+			flush()
+			return v.Out.Failure()
+		},
+	}
+}
+
+// WatchEnded says why a watch cannot go on.
+func (v *View) WatchEnded(problems diag.List) {
+	if v.JSON {
+		v.emit(watchJSON{header: newHeader(), Type: "end", Time: time.Now().UTC(), Diagnostics: problems})
+		return
+	}
+	v.diagnostics(problems)
+}

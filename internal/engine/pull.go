@@ -1,0 +1,130 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/sbx-provisioner/sbx/internal/config"
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// PullResult is what a pull did, or would do.
+type PullResult struct {
+	Source   string
+	Pulled   []workspace.Pulled
+	Warnings diag.List
+}
+
+// Pull applies a sandbox's changes to its source folder, all or nothing.
+func (p *Project) Pull(ctx context.Context, name string, dryRun bool) (result PullResult, err error) {
+	unlock, err := p.Lock(ctx, "pull")
+	if err != nil {
+		return result, err
+	}
+	defer unlock()
+	s, err := p.Open(ctx, name)
+	if err != nil {
+		return result, err
+	}
+	from := s.record.Spec.Workspace
+	if result.Source = from.Source; from.Mount {
+		p.notice("%s has a mounted workspace, so its changes are already in %s.", s.record.Address, from.Source)
+		return result, nil
+	}
+	if err := checkPullable(s.record.Address, from); err != nil {
+		return result, err
+	}
+	err = s.withWork(ctx, func(work *workspace.Work) error {
+		if len(work.Unread) > 0 {
+			return sdk.Errorf(sdk.CodeDenied, "%s cannot be read, so nothing was changed; in the sandbox, make that readable or name it in .gitignore", someOf(work.Unread))
+		}
+		pull, err := work.PlanPull(ctx)
+		if err != nil {
+			return err
+		}
+		defer pull.Close()
+		if len(pull.Conflicts) > 0 {
+			return s.conflicts(pull.Conflicts)
+		}
+		result.Pulled, result.Warnings = pull.Pulled, append(s.leftOut(work), s.pointOut(pull)...)
+		if dryRun || len(pull.Pulled) == 0 {
+			return nil
+		}
+		if err := pull.Apply(ctx); err != nil {
+			return err
+		}
+		if err := s.recordPull(context.WithoutCancel(ctx), pull); err != nil {
+			return fmt.Errorf("the files were pulled, but that could not be recorded: %w; pull again", err)
+		}
+		return nil
+	})
+	return result, failure("pull from", s.record.Address, err)
+}
+
+func checkPullable(address model.Address, from model.Workspace) error {
+	switch {
+	case from.Git.URL != "":
+		return diag.Errorf(sdk.CodeInvalid, address.String()+" has no folder to pull into",
+			"Its workspace comes from a git block. `sbx diff %s` prints the changes as a patch, for `git apply` in a clone.", address.Short())
+	case from.Source == "":
+		return diag.Errorf(sdk.CodeInvalid, address.String()+" has no folder to pull into",
+			"Its workspace has no source. Fetch files with `sbx cp` or `sbx run --copy-out`, or as a patch with `sbx diff`.")
+	default:
+		return nil
+	}
+}
+
+func (s *Sandbox) conflicts(conflicts []workspace.Conflict) error {
+	var list strings.Builder
+	for _, c := range conflicts {
+		fmt.Fprintf(&list, "  %s: %s\n", c.Path, c.Reason)
+	}
+	problems := diag.Errorf(codeConflict, "The changes of "+s.record.Address.String()+" conflict with the host's",
+		"%sNothing was changed. Make these files agree, or undo one side's edits, and pull again. `sbx diff` shows the sandbox's side.", list.String())
+	problems[0].Address = s.record.Address.String()
+	return problems
+}
+
+// pointOut tells of what deserves a look before the host acts on it.
+func (s *Sandbox) pointOut(pull *workspace.Pull) diag.List {
+	p, source := s.project, realPath(s.record.Spec.Workspace.Source)
+	var inUse []string
+	for _, file := range slices.Concat(p.source.Files, p.options.VarFiles) {
+		inUse = append(inUse, filepath.Join(realPath(filepath.Dir(file)), filepath.Base(file)), realPath(file))
+	}
+	own := slices.DeleteFunc(pull.Touched(), func(at string) bool {
+		return !config.Discoverable(strings.ToLower(path.Base(at))) && !slices.Contains(inUse, filepath.Join(source, at))
+	})
+	// These are named in full, or a few harmless ones could hide another.
+	all := func(paths []string) []string {
+		if len(paths) == 0 {
+			return nil
+		}
+		return []string{strings.Join(paths, ", ")}
+	}
+	return slices.Concat(
+		s.warning(sdk.CodeDenied, "Changes to excluded paths are left out", "A pull never writes to %s.", pull.Excluded),
+		s.warning(sdk.CodeDenied, "The sandbox changed sbx's own files", "Read %s before the next apply or run: they decide what a sandbox may do.", all(own)),
+		s.warning(sdk.CodeDenied, "The sandbox changed git hooks", "Read %s before git runs them on this machine.", all(pull.Hooks())),
+		s.warning(sdk.CodeDenied, "The sandbox made links that lead out of the folder", "Check %s: a program on this machine would follow them.", all(pull.LinksOut())),
+	)
+}
+
+func (s *Sandbox) recordPull(ctx context.Context, pull *workspace.Pull) error {
+	if err := pull.KeepContents(); err != nil {
+		s.project.engine.logger.Debug("keeping what was pulled", "error", err) // a later diff says if it misses any
+	}
+	store, err := s.project.engine.store(ctx)
+	if err != nil {
+		return err
+	}
+	t := &task{applier: &applier{project: s.project, store: store}, record: s.record}
+	return t.save(ctx, s.record.Phase, newContents(pull.Held()))
+}

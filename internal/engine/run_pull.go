@@ -1,0 +1,70 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/workspace"
+)
+
+// pull brings back the members' changes in address order, so that each merges
+// with those before it. A member whose pull fails is kept.
+func (r *run) pull(ctx context.Context, members []model.Record) error {
+	if !r.options.Pull {
+		return nil
+	}
+	var errs []error
+	for _, record := range slices.SortedFunc(slices.Values(members), func(a, b model.Record) int { return a.Address.Compare(b.Address) }) {
+		p := r.projectOf(record)
+		result, err := p.Pull(ctx, record.Address.String(), false)
+		if err != nil {
+			errs = append(errs, err, r.keep(ctx, record))
+			p.notice("%s is kept, since its changes were not pulled. See them with `sbx diff %[1]s --instance %s`.", record.Address.Short(), p.instance.Key)
+			continue
+		}
+		var paths []string
+		for _, pulled := range result.Pulled {
+			if pulled.Outcome != workspace.Present {
+				paths = append(paths, pulled.Path())
+			}
+		}
+		if len(paths) > 0 {
+			p.notice("Pulled %s from %s.", someOf(paths), record.Address.Short())
+		}
+		for _, warning := range result.Warnings {
+			p.notice("Warning: %s. %s", warning.Summary, warning.Detail)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// keep spares a member, and what it depends on, from the cleanup.
+func (r *run) keep(ctx context.Context, member model.Record) error {
+	var errs []error
+	for _, record := range r.using {
+		if !r.kept[record.ID] && (record.ID == member.ID || slices.Contains(member.Spec.DependsOn, record.Address.Block)) {
+			r.kept[record.ID] = true
+			errs = append(errs, failure("keep", record.Address, r.keepOne(ctx, record)))
+			if record.ID != member.ID {
+				errs = append(errs, r.keep(ctx, record))
+			}
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (r *run) keepOne(ctx context.Context, record model.Record) error {
+	p := r.projectOf(record)
+	unlock, err := p.Lock(ctx, "run")
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	records, err := p.Records(ctx)
+	if i := slices.IndexFunc(records, func(now model.Record) bool { return now.ID == record.ID && now.Transient }); i >= 0 {
+		return p.untether(ctx, records[i], r.keepAlive[record.Address])
+	}
+	return err
+}

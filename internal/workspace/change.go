@@ -1,0 +1,97 @@
+package workspace
+
+import (
+	"cmp"
+
+	"github.com/sbx-provisioner/sbx/internal/patch"
+)
+
+// Change is what a sandbox did to one file or link.
+type Change struct {
+	before, after *entry // nil where there is none
+	similarity    int    // of a rename, in percent
+}
+
+// ChangeType is a kind of Change.
+type ChangeType string
+
+// The kinds of change.
+const (
+	Created  ChangeType = "create"
+	Modified ChangeType = "change"
+	Deleted  ChangeType = "delete"
+	Renamed  ChangeType = "rename"
+)
+
+// Type is the kind of change.
+func (c Change) Type() ChangeType {
+	switch {
+	case c.before == nil:
+		return Created
+	case c.after == nil:
+		return Deleted
+	case c.before.path != c.after.path:
+		return Renamed
+	default:
+		return Modified
+	}
+}
+
+// Path is where the file is in the workspace, or was if it is deleted.
+func (c Change) Path() string { return cmp.Or(c.after, c.before).path }
+
+// OldPath is where a renamed file was, and is otherwise empty.
+func (c Change) OldPath() string {
+	if c.Type() != Renamed {
+		return ""
+	}
+	return c.before.path
+}
+
+// changesBetween compares as git does: not folders, and of a file's mode only
+// whether it can be run. It leaves out what an interrupted sync may have done.
+func changesBetween(from, to Manifest) []Change {
+	var changes []Change
+	for before, after := range pairs(from, to) {
+		if before != nil && before.unsure {
+			continue
+		}
+		if c := (Change{before: unlessFolder(before), after: unlessFolder(after)}); !alike(c.before, c.after) {
+			changes = append(changes, c)
+		}
+	}
+	return changes
+}
+
+func unlessFolder(e *entry) *entry {
+	if e == nil || e.kind == kindFolder {
+		return nil
+	}
+	return e
+}
+
+// These take nil for no file.
+
+func sameContent(a, b *entry) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return a.kind == b.kind && a.digest == b.digest && a.target == b.target
+}
+
+func alike(a, b *entry) bool { return sameContent(a, b) && gitMode(a) == gitMode(b) }
+
+func isFile(e *entry) bool { return e != nil && e.kind == kindFile }
+
+func gitMode(e *entry) patch.Mode {
+	switch {
+	case e == nil:
+		return ""
+	case e.kind == kindLink:
+		return patch.Link
+	case e.mode&0o100 != 0:
+		return patch.Executable
+	default:
+		return patch.Regular
+	}
+}

@@ -1,0 +1,298 @@
+package workspace
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// Copy is a sandbox's workspace, with what is known of where it came from.
+type Copy struct {
+	Runtime  sdk.Runtime // also an [sdk.Surveyor]
+	Held     Manifest    // what sbx copied in
+	Baseline Baseline
+
+	Source  string // the host's folder, if there is one
+	Exclude []string
+	Skip    []string // paths that are no part of it, such as caches
+	Managed []string // paths that the configuration supplies
+}
+
+// Bounds on what a sandbox can make sbx hold.
+const (
+	mostEntries = 1_000_000
+	longestPath = 4096
+	mostRules   = 1 << 20 // bytes, of all its .gitignore files together
+)
+
+// looker describes a sandbox's workspace as a manifest. Wherever it does not
+// look or cannot, it repeats what was known, so nothing seems deleted there.
+type looker struct {
+	Copy
+	known Manifest
+
+	only  map[string]bool // if set, the paths to look at, ignored or not
+	setUp time.Time       // if set, files no newer than this are passed over
+
+	exclude   *rules
+	rulesRead int
+	found     []entry
+	passed    map[string]bool
+	unread    []string // the files and folders that it could not read
+}
+
+// place is a folder that is yet to be listed.
+type place struct {
+	path    string
+	names   []string // from the top of the outermost rules
+	rules   *rules
+	ignored bool // it is entered only for the files that are known there
+}
+
+func (l *looker) look(ctx context.Context) (Manifest, error) {
+	top, err := l.top()
+	if err != nil {
+		return Manifest{}, err
+	}
+	l.exclude, l.passed = (*rules)(nil).with(strings.Join(l.Exclude, "\n"), len(top.names)), map[string]bool{}
+	for level := []place{top}; len(level) > 0; {
+		if level, err = l.list(ctx, level); err != nil {
+			return Manifest{}, err
+		}
+	}
+	if err := l.digest(ctx); err != nil {
+		return Manifest{}, err
+	}
+	entries := slices.DeleteFunc(l.found, func(e entry) bool { return l.passed[e.path] })
+	for _, e := range l.known.entries {
+		if atOrBelow(e.path, func(at string) bool { return l.passed[at] }) {
+			entries = append(entries, e)
+		}
+	}
+	sortEntries(entries)
+	slices.Sort(l.unread)
+	return Manifest{entries: entries}, nil
+}
+
+func atOrBelow(at string, matches func(string) bool) bool {
+	for parent := range parents(at) {
+		if matches(parent) {
+			return true
+		}
+	}
+	return matches(at)
+}
+
+func (c Copy) top() (top place, err error) {
+	top.path = "."
+	if c.Source == "" {
+		return top, nil
+	}
+	dir, err := filepath.EvalSymlinks(c.Source)
+	if err == nil {
+		top.rules, top.names, err = inheritedRules(dir)
+	}
+	if isMissing(err) {
+		err = nil // with shared state, it may be on another machine
+	}
+	return top, err
+}
+
+func (l *looker) survey(ctx context.Context, req sdk.SurveyRequest) (sdk.Survey, error) {
+	return l.Runtime.(sdk.Surveyor).Survey(ctx, req)
+}
+
+func (l *looker) cannotRead(at string) {
+	l.passed[at], l.unread = true, append(l.unread, at)
+}
+
+// list takes in one level of the tree, and returns the next.
+func (l *looker) list(ctx context.Context, level []place) (next []place, err error) {
+	var req sdk.SurveyRequest
+	for _, in := range level {
+		req.Folders = append(req.Folders, in.path)
+	}
+	survey, err := l.survey(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	for _, in := range level {
+		children, listed := survey.Folders[in.path]
+		if listed {
+			if in.rules, err = l.rulesOf(ctx, in, children); isUnreadable(err) {
+				listed = false
+			} else if err != nil {
+				return nil, err
+			}
+		}
+		switch {
+		case !listed && in.path == ".":
+			return nil, sdk.Errorf(sdk.CodeDenied, "its workspace, or the .gitignore there, cannot be read")
+		case !listed:
+			l.cannotRead(in.path)
+			continue
+		}
+		seen := make(map[string]bool, len(children))
+		for _, child := range children {
+			name := child.Name
+			if name == "" || name == "." || name == ".." || strings.ContainsAny(name, "/\x00") || seen[name] {
+				return nil, sdk.Errorf(sdk.CodeInternal, "the sandbox gave a false listing, with a file named %q", name)
+			}
+			seen[name] = true
+			if inner, enter := l.visit(in, child); enter {
+				next = append(next, inner)
+			}
+		}
+		if len(l.found) > mostEntries {
+			return nil, sdk.Errorf(sdk.CodeInvalid, "its workspace has over %d files; name the largest folders in a .gitignore there", mostEntries)
+		}
+	}
+	return next, nil
+}
+
+func (l *looker) visit(in place, child sdk.FileInfo) (inner place, enter bool) {
+	at, isFolder := path.Join(in.path, child.Name), child.Mode.IsDir()
+	inner = place{path: at, names: append(slices.Clip(in.names), child.Name), rules: in.rules}
+	old := l.known.find(at)
+	if isGit(child.Name) || slices.Contains(l.Skip, at) || l.only != nil && !l.only[at] {
+		l.passed[at] = true
+		return inner, false
+	}
+	inner.ignored = l.only == nil && (in.ignored || l.exclude.ignores(inner.names, isFolder) || in.rules.ignores(inner.names, isFolder))
+	e := entry{path: at, mode: child.Mode.Perm(), mtime: child.ModTime.UnixNano()}
+	switch {
+	case inner.ignored && old == nil && l.Held.find(at) == nil:
+	case len(at) > longestPath || len(child.LinkTarget) > longestPath:
+		l.cannotRead(at)
+	case isFolder:
+		e.kind = kindFolder
+	case !l.setUp.IsZero() && !child.ModTime.After(l.setUp) && (old == nil || old.mtime != e.mtime):
+		l.passed[at] = true
+	case child.Mode.Type() == fs.ModeSymlink:
+		e.kind, e.mode, e.target = kindLink, 0, child.LinkTarget
+	case child.Mode.IsRegular():
+		e.kind, e.size = kindFile, child.Size
+	}
+	if e.kind != 0 {
+		l.found = append(l.found, e)
+	}
+	return inner, e.kind == kindFolder
+}
+
+// isGit reports whether some file system takes a name for .git.
+func isGit(name string) bool {
+	visible := strings.Map(func(r rune) rune {
+		if r > unicode.MaxASCII && unicode.Is(unicode.Cf, r) {
+			return -1
+		}
+		return r
+	}, name)
+	visible = strings.TrimRight(visible, ". ")
+	return strings.EqualFold(visible, gitFolder) || strings.EqualFold(visible, "git~1")
+}
+
+func (l *looker) rulesOf(ctx context.Context, in place, children []sdk.FileInfo) (_ *rules, err error) {
+	if in.ignored || l.only != nil {
+		return nil, nil
+	}
+	// As in a scan, a repository that is nested in the source has only its own.
+	if l.Source != "" && l.Held.find(in.path) != nil {
+		if _, err := os.Lstat(filepath.Join(l.Source, in.path, gitFolder)); err == nil {
+			if in.rules, err = repositoryRules(filepath.Join(l.Source, in.path), len(in.names)); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if !slices.ContainsFunc(children, func(child sdk.FileInfo) bool { return child.Name == ignoreFile && child.Mode.IsRegular() }) {
+		return in.rules, nil
+	}
+	var text strings.Builder
+	at := path.Join(in.path, ignoreFile)
+	limited := &limitedWriter{to: &text, left: int64(mostRules - l.rulesRead)}
+	err = l.Runtime.ReadFile(ctx, sdk.ReadRequest{Path: at, To: limited})
+	if limited.left < 0 {
+		return nil, fmt.Errorf("with %s, its .gitignore files come to over %d KiB; shorten them", at, mostRules>>10)
+	}
+	l.rulesRead += text.Len()
+	return in.rules.with(text.String(), len(in.names)), err
+}
+
+// digest fills in the digests of the files that were found.
+func (l *looker) digest(ctx context.Context) error {
+	var req sdk.SurveyRequest
+	for _, e := range l.found {
+		if e.kind == kindFile {
+			req.Files = append(req.Files, e.path)
+		}
+	}
+	survey, err := l.survey(ctx, req)
+	if err != nil {
+		return err
+	}
+	for i := range l.found {
+		e := &l.found[i]
+		sum, given := survey.Digests[e.path]
+		switch old := l.known.find(e.path); {
+		case given || e.kind != kindFile:
+			e.digest = sum
+		case old != nil && old.kind == kindFile && !old.unsure && old.size == e.size && old.mtime == e.mtime:
+			e.digest = old.digest
+		default:
+			if err := l.read(ctx, e, io.Discard); isUnreadable(err) {
+				l.cannotRead(e.path)
+			} else if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+var errChanging = errors.New("it changed while being read")
+
+// isUnreadable tells a fault of one file from a fault of the sandbox.
+func isUnreadable(err error) bool {
+	code := sdk.CodeOf(err)
+	return errors.Is(err, errChanging) || code == sdk.CodeNotFound || code == sdk.CodeInvalid || code == sdk.CodeDenied
+}
+
+// read copies a file of the sandbox, and makes e describe what was read.
+func (c Copy) read(ctx context.Context, e *entry, to io.Writer) error {
+	const growth = 16 << 20 // as of a log, since it was listed
+	hash, most := sha256.New(), min(max(e.size, 0), 1<<62)+growth
+	limited := &limitedWriter{to: io.MultiWriter(to, hash), left: most}
+	err := c.Runtime.ReadFile(ctx, sdk.ReadRequest{Path: e.path, To: limited})
+	if limited.left < 0 {
+		err = errChanging
+	}
+	if err != nil {
+		return fmt.Errorf("reading %s: %w", e.path, err)
+	}
+	e.digest, e.size = digest(hash.Sum(nil)), most-limited.left
+	return nil
+}
+
+// limitedWriter fails once left is negative.
+type limitedWriter struct {
+	to   io.Writer
+	left int64
+}
+
+func (w *limitedWriter) Write(data []byte) (int, error) {
+	if w.left -= int64(len(data)); w.left < 0 {
+		return 0, io.ErrShortWrite
+	}
+	return w.to.Write(data)
+}

@@ -1,0 +1,198 @@
+package workspace
+
+import (
+	"context"
+	"encoding/hex"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sbx-provisioner/sbx/internal/patch"
+)
+
+// versions keeps the contents of files in a temporary folder, by digest, so
+// that they hold still while they are compared and take no memory.
+type versions struct {
+	Copy
+	dir      string
+	host     *os.Root        // nil if there is no such folder
+	baseline *BaselineReader // nil if there is none
+}
+
+func (c Copy) openVersions() (*versions, error) {
+	dir, err := os.MkdirTemp("", "sbx-changes-")
+	if err != nil {
+		return nil, err
+	}
+	v := &versions{Copy: c, dir: dir}
+	// Without these there is less old content to find, which its users report.
+	v.host, _ = os.OpenRoot(c.Source)
+	v.baseline, _ = c.Baseline.Open()
+	return v, nil
+}
+
+func (v *versions) close() error {
+	if v.host != nil {
+		_ = v.host.Close()
+	}
+	if v.baseline != nil {
+		_ = v.baseline.Close()
+	}
+	return os.RemoveAll(v.dir)
+}
+
+func (v *versions) file(sum digest) string { return filepath.Join(v.dir, hex.EncodeToString(sum[:])) }
+
+func (v *versions) has(sum digest) bool {
+	_, err := os.Stat(v.file(sum))
+	return err == nil
+}
+
+// add keeps what write writes, under the digest that it returns.
+func (v *versions) add(write func(io.Writer) (digest, error)) error {
+	file, err := os.CreateTemp(v.dir, "partial-")
+	if err != nil {
+		return err
+	}
+	sum, err := write(file)
+	if err = errors.Join(err, file.Close()); err != nil {
+		_ = os.Remove(file.Name())
+		return err
+	}
+	return os.Rename(file.Name(), v.file(sum))
+}
+
+// fetch gets a file from the sandbox, and updates e if that has changed again.
+func (v *versions) fetch(ctx context.Context, e *entry) error {
+	if !isFile(e) || v.has(e.digest) {
+		return nil
+	}
+	return v.add(func(w io.Writer) (digest, error) {
+		err := v.read(ctx, e, w)
+		return e.digest, err
+	})
+}
+
+func (v *versions) fetchAll(ctx context.Context, entries []*entry) error {
+	const atOnce = 4
+	readers, ctx := errgroup.WithContext(ctx)
+	readers.SetLimit(atOnce)
+	for _, e := range entries {
+		readers.Go(func() error { return v.fetch(ctx, e) })
+	}
+	return readers.Wait()
+}
+
+// recall looks on this machine for the content that e describes.
+func (v *versions) recall(ctx context.Context, e *entry) (found bool, err error) {
+	if !isFile(e) || v.has(e.digest) {
+		return true, nil
+	}
+	if v.baseline != nil {
+		if content, found := v.baseline.Read(e.digest); found {
+			return true, os.WriteFile(v.file(e.digest), content, 0o600)
+		}
+	}
+	if v.host == nil {
+		return false, nil
+	}
+	file, info, err := openRegular(v.host.OpenFile, e.path)
+	if err != nil {
+		return false, nil
+	}
+	defer file.Close()
+	if info.Size() != e.size {
+		return false, nil
+	}
+	err = v.add(func(w io.Writer) (digest, error) {
+		sum, _, err := copyHashed(ctx, w, file)
+		return sum, err
+	})
+	return v.has(e.digest), err
+}
+
+// open returns nil if the content cannot be recalled, or e is nil.
+func (v *versions) open(ctx context.Context, e *entry) (content *io.SectionReader, done func(), err error) {
+	done = func() {}
+	if e == nil {
+		return nil, done, nil
+	}
+	if e.kind == kindLink {
+		return io.NewSectionReader(strings.NewReader(e.target), 0, int64(len(e.target))), done, nil
+	}
+	if found, err := v.recall(ctx, e); !found || err != nil {
+		return nil, done, err
+	}
+	file, info, err := openRegular(os.OpenFile, v.file(e.digest))
+	if err != nil {
+		return nil, done, err
+	}
+	return io.NewSectionReader(file, 0, info.Size()), func() { _ = file.Close() }, nil
+}
+
+// text reports false unless the content is at hand, and is text.
+func (v *versions) text(ctx context.Context, e *entry) (text string, ok bool, err error) {
+	if e.size > patch.MaxText {
+		return "", false, nil
+	}
+	content, done, err := v.open(ctx, e)
+	defer done()
+	if content == nil {
+		return "", false, err
+	}
+	return patch.Text(content)
+}
+
+// PatchOptions say how to write a patch.
+type PatchOptions struct {
+	Prefix string // of every path
+	UTF8   bool   // the patch must be valid UTF-8
+}
+
+// Patched describes a patch that was written.
+type Patched struct {
+	patch.Stat
+
+	// Incomplete says that the old content is not to be had, so that the patch
+	// says only that there is a change.
+	Incomplete bool
+}
+
+func (v *versions) writePatch(ctx context.Context, w io.Writer, c Change, options PatchOptions) (result Patched, err error) {
+	if !sameContent(c.before, c.after) {
+		if err := v.fetch(ctx, c.after); err != nil {
+			return result, err
+		}
+	}
+	if c.Type() == Modified && alike(c.before, c.after) {
+		return result, nil // it was changed back a moment ago
+	}
+	f := patch.File{SameContent: sameContent(c.before, c.after), Similarity: c.similarity, UTF8: options.UTF8}
+	for version, e := range map[*patch.Version]*entry{&f.Old: c.before, &f.New: c.after} {
+		if e == nil {
+			continue
+		}
+		version.Path, version.Mode = options.Prefix+e.path, gitMode(e)
+		if f.SameContent {
+			continue
+		}
+		var done func()
+		if version.Content, done, err = v.open(ctx, e); err != nil {
+			return result, err
+		}
+		defer done()
+		result.Incomplete = result.Incomplete || version.Content == nil
+	}
+	result.Stat, err = f.Write(w)
+	return result, err
+}
+
+// Large reports whether a patch of the change is too big to hold in memory.
+func (c Change) Large() bool {
+	large := func(e *entry) bool { return e != nil && e.size > patch.MaxText }
+	return !sameContent(c.before, c.after) && (large(c.before) || large(c.after))
+}

@@ -1,0 +1,144 @@
+package workspace
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Event is a change between two looks at a workspace.
+type Event struct {
+	Change
+	Time  time.Time
+	Patch string // empty unless asked for, and if the file is large or gone again
+}
+
+// WatchOptions say what a watch reports, and to whom.
+type WatchOptions struct {
+	Patches bool
+	UTF8    bool // as in PatchOptions
+
+	Begun  func()               // every change from now on is reported
+	Unread func(paths []string) // these have become unreadable
+	Event  func(Event) error
+}
+
+// A watch rests for several times as long as a look took, so that it costs a
+// sandbox little whatever the size of its workspace.
+const (
+	shortestRest = 200 * time.Millisecond
+	restFactor   = 4
+)
+
+// Watch reports changes until ctx ends, or there is an error.
+func (c Copy) Watch(ctx context.Context, options WatchOptions) error {
+	w := watcher{WatchOptions: options}
+	var err error
+	if w.prefix, err = c.prefix(); err != nil {
+		return err
+	}
+	if w.versions, err = c.openVersions(); err != nil {
+		return err
+	}
+	defer w.versions.close() //nolint:errcheck // they are only temporary files
+	var unread []string
+	for known, first := c.Held, true; ; first = false {
+		began := time.Now()
+		l := looker{Copy: c, known: known}
+		found, err := l.look(ctx)
+		if err != nil {
+			return err
+		}
+		rest := max(shortestRest, restFactor*time.Since(began))
+		// What fails only once was most likely being removed.
+		if lasting := w.lasting(l.unread, unread); len(lasting) > 0 {
+			w.Unread(lasting)
+		}
+		if first {
+			err = w.begin(ctx, known, found)
+		} else {
+			err = w.report(ctx, known, found)
+		}
+		if err != nil {
+			return err
+		}
+		known, unread = found, l.unread
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(rest):
+		}
+	}
+}
+
+type watcher struct {
+	WatchOptions
+	prefix   string
+	versions *versions
+	warned   []string
+}
+
+func (w *watcher) lasting(now, before []string) (news []string) {
+	for _, at := range now {
+		if _, again := slices.BinarySearch(before, at); again && !slices.Contains(w.warned, at) {
+			news = append(news, at)
+		}
+	}
+	w.warned = append(w.warned, news...)
+	return news
+}
+
+// begin keeps the contents that only the sandbox has, for the first patches.
+func (w *watcher) begin(ctx context.Context, held, found Manifest) error {
+	for i := range found.entries {
+		found.entries[i].unsure = false
+	}
+	for _, c := range changesBetween(held, found) {
+		if w.Patches && !c.Large() {
+			if err := w.versions.fetch(ctx, c.after); err != nil && !isUnreadable(err) {
+				return err
+			}
+		}
+	}
+	w.Begun()
+	return nil
+}
+
+func (w *watcher) report(ctx context.Context, known, found Manifest) error {
+	changes := changesBetween(known, found)
+	for _, c := range changes {
+		event := Event{Change: c, Time: time.Now()}
+		if w.Patches && !c.Large() {
+			var text strings.Builder
+			if _, err := w.versions.writePatch(ctx, &text, c, PatchOptions{w.prefix, w.UTF8}); err != nil && !isUnreadable(err) {
+				return err
+			}
+			event.Patch = text.String()
+		}
+		if err := w.Event(event); err != nil {
+			return err
+		}
+	}
+	if w.Patches && len(changes) > 0 {
+		return w.versions.keepOnly(found)
+	}
+	return nil
+}
+
+// keepOnly removes the contents that no file has any more.
+func (v *versions) keepOnly(m Manifest) error {
+	wanted := map[string]bool{}
+	for _, e := range m.entries {
+		wanted[v.file(e.digest)] = true
+	}
+	kept, err := os.ReadDir(v.dir)
+	for _, file := range kept {
+		if name := filepath.Join(v.dir, file.Name()); err == nil && !wanted[name] {
+			err = os.Remove(name)
+		}
+	}
+	return err
+}

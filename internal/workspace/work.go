@@ -1,0 +1,166 @@
+package workspace
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/sbx-provisioner/sbx/internal/patch"
+)
+
+// Work is what a sandbox has changed since sbx last copied in. It needs the
+// Copy's Runtime until it is closed.
+type Work struct {
+	Changes []Change // by path
+
+	// Prefix leads from the top of the source's repository to the source.
+	Prefix string
+
+	// What Changes leaves out.
+	Unread  []string // files and folders that could not be read
+	Unsure  []string // files that an interrupted sync may have touched
+	Managed []string // changed files that the configuration supplies
+
+	found    Manifest
+	versions *versions
+}
+
+// Work compares the workspace with what was copied in.
+func (c Copy) Work(ctx context.Context) (*Work, error) {
+	l := looker{Copy: c, known: c.Held}
+	found, err := l.look(ctx)
+	if err != nil {
+		return nil, err
+	}
+	w := &Work{Unread: l.unread, found: found}
+	if w.Prefix, err = c.prefix(); err != nil {
+		return nil, err
+	}
+	for _, e := range c.Held.entries {
+		if e.unsure && e.kind != kindFolder {
+			w.Unsure = append(w.Unsure, e.path)
+		}
+	}
+	for _, change := range changesBetween(c.Held, found) {
+		switch at := change.Path(); {
+		case slices.Contains(c.Managed, at):
+			w.Managed = append(w.Managed, at)
+		case !atOrBelow(at, func(at string) bool { return isGit(path.Base(at)) }):
+			w.Changes = append(w.Changes, change)
+		}
+	}
+	if w.versions, err = c.openVersions(); err != nil {
+		return nil, err
+	}
+	if err := w.findRenames(ctx); err != nil {
+		return nil, errors.Join(err, w.Close())
+	}
+	return w, nil
+}
+
+func (c Copy) prefix() (string, error) {
+	top, err := c.top()
+	if len(top.names) == 0 {
+		return "", err
+	}
+	return strings.Join(top.names, "/") + "/", err
+}
+
+// Close removes the temporary files.
+func (w *Work) Close() error { return w.versions.close() }
+
+// Fetch gets the contents that patches need, faster than one at a time.
+func (w *Work) Fetch(ctx context.Context) error {
+	var entries []*entry
+	for _, c := range w.Changes {
+		if !sameContent(c.before, c.after) {
+			entries = append(entries, c.after)
+		}
+	}
+	return w.versions.fetchAll(ctx, entries)
+}
+
+// WritePatch writes one of the changes in git's format.
+func (w *Work) WritePatch(ctx context.Context, to io.Writer, c Change, utf8 bool) (Patched, error) {
+	return w.versions.writePatch(ctx, to, c, PatchOptions{Prefix: w.Prefix, UTF8: utf8})
+}
+
+// findRenames pairs deleted files with new ones: the same, and then similar.
+func (w *Work) findRenames(ctx context.Context) error {
+	var deleted, created []*Change
+	byDigest := map[digest][]*Change{}
+	for i := range w.Changes {
+		if c := &w.Changes[i]; c.after == nil && c.before.size > 0 && isFile(c.before) {
+			deleted, byDigest[c.before.digest] = append(deleted, c), append(byDigest[c.before.digest], c)
+		}
+	}
+	for i := range w.Changes {
+		c := &w.Changes[i]
+		if c.before != nil || !isFile(c.after) {
+			continue
+		}
+		if same := byDigest[c.after.digest]; len(same) > 0 {
+			pair(same[0], c, 100)
+			byDigest[c.after.digest] = same[1:]
+		} else {
+			created = append(created, c)
+		}
+	}
+	paired := func(c *Change) bool { return *c == Change{} }
+	err := w.pairSimilar(ctx, slices.DeleteFunc(deleted, paired), created)
+	w.Changes = slices.DeleteFunc(w.Changes, func(c Change) bool { return paired(&c) })
+	return err
+}
+
+func pair(deleted, created *Change, similarity int) {
+	created.before, created.similarity = deleted.before, similarity
+	*deleted = Change{}
+}
+
+func (w *Work) pairSimilar(ctx context.Context, deleted, created []*Change) error {
+	// Beyond these bounds a rename shows as a deletion and a creation.
+	const leastSimilarity, mostPairs, mostBytes = 50, 250_000, 32 << 20
+	if pairs := len(deleted) * len(created); pairs == 0 || pairs > mostPairs {
+		return nil
+	}
+	sketches, left := map[*Change]patch.Sketch{}, int64(mostBytes)
+	for _, c := range slices.Concat(deleted, created) {
+		e := cmp.Or(c.before, c.after)
+		if e.size > min(left, patch.MaxText) {
+			continue
+		}
+		if err := w.versions.fetch(ctx, c.after); err != nil && !isUnreadable(err) {
+			return err
+		}
+		text, isText, err := w.versions.text(ctx, e)
+		if err != nil {
+			return err
+		}
+		if isText {
+			sketches[c], left = patch.NewSketch(text), left-e.size
+		}
+	}
+	type match struct {
+		from, to   *Change
+		similarity int
+	}
+	var matches []match
+	for _, from := range deleted {
+		for _, to := range created {
+			if similarity := sketches[from].Similarity(sketches[to]); similarity >= leastSimilarity {
+				matches = append(matches, match{from, to, min(similarity, 99)})
+			}
+		}
+	}
+	slices.SortStableFunc(matches, func(a, b match) int { return b.similarity - a.similarity })
+	for _, m := range matches {
+		if m.from.before != nil && m.to.before == nil {
+			pair(m.from, m.to, m.similarity)
+		}
+	}
+	return nil
+}
