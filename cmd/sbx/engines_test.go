@@ -67,6 +67,11 @@ func controlEngine(ts *testscript.TestScript, args []string) {
 			ts.Setenv("DOCKER_HOST", rig.Docker(testOf(ts), image))
 			ts.Setenv(name, image)
 		}
+	case "docker debian":
+		if ts.Getenv("SBX_VAR_backend") == "docker" {
+			ts.Setenv("DOCKER_HOST", rig.Docker(testOf(ts), rig.Debian))
+			ts.Setenv("IMAGE", rig.Debian)
+		}
 	case "docker new":
 		own.docker = rig.OwnDocker(testOf(ts))
 		ts.Setenv("DOCKER_HOST", own.docker.Host)
