@@ -57,5 +57,8 @@ func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (garbage 
 			b.guestSeen.Store(false)
 		}
 	}
-	return garbage, nil
+	if req.DryRun {
+		return garbage, nil
+	}
+	return garbage, e.sweep(ctx, req.Owner, "")
 }

@@ -63,9 +63,13 @@ func (b *backend) overSocket(ctx context.Context, ref sdk.Ref, conn net.Conn) (s
 func (b *backend) findRunning(ctx context.Context, ref sdk.Ref) (*engine, box, error) {
 	e, x, err := b.find(ctx, ref)
 	if err == nil && x.state != container.StateRunning {
-		err = sdk.Errorf(sdk.CodeDied, "the container of sandbox %s is %s", ref.ID, x.state)
+		err = errNotRunning(x)
 	}
 	return e, x, asDeath(err)
+}
+
+func errNotRunning(x box) error {
+	return sdk.Errorf(sdk.CodeDied, "the container of sandbox %s is %s", x.ref().ID, x.state)
 }
 
 func asDeath(err error) error {

@@ -54,8 +54,8 @@ type blueprint struct {
 	guest      guestProgram
 	generation int
 	created    time.Time // of the sandbox, not of this container
-	image      string    // the origin's, or a commit of the previous container
-	previous   box       // zero for the first
+	image      string    // the origin's, a snapshot's, or a commit of the previous container
+	previous   box       // zero for the first, unless a snapshot stands in
 
 	home    string  // if it is a volume
 	shared  string  // the folder for the guest's socket, if there is one
@@ -191,9 +191,9 @@ func (p blueprint) folders() map[string]bool {
 func (p blueprint) volumes() (mounts []mount.Mount) {
 	folders := p.folders()
 	for _, target := range slices.Sorted(maps.Keys(folders)) {
-		name, role := folderVolume(p.claim.ref.ID, target), roleFolder
+		name, role := volumeAt(p.claim.ref.ID, target), roleFolder
 		if target == workspacePath {
-			name, role = workspaceVolume(p.claim.ref.ID), roleWorkspace
+			role = roleWorkspace
 		}
 		// It stays empty then, but still marks the container as the claim's.
 		if role == roleWorkspace && p.mount != nil {

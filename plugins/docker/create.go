@@ -27,6 +27,14 @@ func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbo
 	if err != nil {
 		return sdk.Sandbox{}, err
 	}
+	if req.Snapshot != "" {
+		// A second call must not fill the volumes again under the first one's container.
+		unlock, err := b.lockSandbox(ctx, req.Ref)
+		if err != nil {
+			return sdk.Sandbox{}, err
+		}
+		defer unlock()
+	}
 	boxes, err := e.boxes(ctx, selector{labelID: req.Ref.ID, labelRole: roleSandbox})
 	if err != nil {
 		return sdk.Sandbox{}, err
@@ -42,21 +50,30 @@ func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbo
 	if p.guest, err = e.guest(ctx); err != nil {
 		return sdk.Sandbox{}, err
 	}
-	if p.origin, err = b.obtainImage(ctx, e, s, req); err != nil {
+	if req.Snapshot != "" {
+		err = e.followSnapshot(ctx, &p, req.Ref, req.Snapshot)
+	} else {
+		p.origin, err = b.obtainImage(ctx, e, s, req)
+	}
+	if err != nil {
 		return sdk.Sandbox{}, err
 	}
 	if err := s.checkOutsideMount(p.origin.Volumes, "use an image without that VOLUME, or copy the workspace"); err != nil {
 		return sdk.Sandbox{}, err
 	}
-	p.image, p.created = p.origin.Image, time.Now()
+	p.image, p.created = cmp.Or(p.image, p.origin.Image), time.Now()
 
 	var sandbox sdk.Sandbox
-	p.claim, err = e.stake(ctx, claim{ref: req.Ref, name: readableName(req.Name, req.Ref.ID), image: p.image})
+	p.claim, err = e.stake(ctx, claim{ref: req.Ref, name: readableName(req.Name, req.Ref.ID), image: p.image, snapshot: req.Snapshot})
 	if sdk.CodeOf(err) == sdk.CodeDenied {
 		return sandbox, err
 	}
 	if err == nil && s.mount != nil {
 		err = b.proveFolder(ctx, e, p.claim, s.mount.Source)
+	}
+	if err == nil && req.Snapshot != "" {
+		p.claim.image, p.claim.snapshot = p.image, req.Snapshot
+		err = b.restore(ctx, e, p)
 	}
 	if err == nil {
 		sandbox, err = b.launch(ctx, e, p)

@@ -27,6 +27,7 @@ const removalPatience = 20 * time.Second
 type parts struct {
 	boxes   []box    // the latest first
 	images  []string // the latest first
+	pinned  []string // instead of images, if a snapshot may rest on them
 	volumes []string // but for the workspace
 	claim   *claim   // if the workspace is there
 
@@ -72,16 +73,21 @@ func (e *engine) partsOf(ctx context.Context, ref sdk.Ref) (found parts, err err
 		return err
 	})
 	group.Go(func() error {
-		listed, err := e.ImageList(ctx, image.ListOptions{All: true, Filters: withID.filters()})
+		listed, err := e.images(ctx, commits)
 		slices.SortFunc(listed, func(a, b image.Summary) int {
 			return cmp.Compare(box{labels: b.Labels}.generation(), box{labels: a.Labels}.generation())
 		})
 		for _, summary := range listed {
-			if commits.matches(summary.Labels) {
-				found.images = append(found.images, summary.ID)
-			}
+			found.images = append(found.images, summary.ID)
 		}
-		return e.failed(err, "listing images")
+		if len(listed) == 0 {
+			return err
+		}
+		saved, err := e.images(ctx, selector{labelSource: ref.ID, labelOwner: ref.Owner, labelRole: roleSnapshot})
+		if len(saved) > 0 {
+			found.images, found.pinned = nil, found.images
+		}
+		return err
 	})
 	err = group.Wait()
 	return found, err
@@ -183,6 +189,14 @@ func (b *backend) removeParts(ctx context.Context, e *engine, ref sdk.Ref, found
 	}
 	for _, id := range found.images {
 		if err := e.removeImage(ctx, id); err != nil {
+			return err
+		}
+	}
+	for _, id := range found.pinned {
+		_ = e.removeImage(ctx, id) // what is refused goes with the snapshot
+	}
+	if found.claim != nil && found.claim.snapshot != "" {
+		if err := e.sweep(ctx, ref.Owner, ""); err != nil {
 			return err
 		}
 	}

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -18,6 +20,7 @@ import (
 	"github.com/docker/docker/api/types/volume"
 	"golang.org/x/sys/unix"
 
+	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
 
@@ -28,13 +31,17 @@ type helper struct {
 	claim   claim
 	command []string // it is only started if it has one
 	mounts  []mount.Mount
+	env     []string
+	labels  map[string]string // besides the claim's
 }
 
 func (h helper) create(ctx context.Context, e *engine, name string) (id string, err error) {
 	config := &container.Config{
 		Image: h.claim.image, Entrypoint: h.command, User: "0:0", WorkingDir: "/", Labels: h.claim.labels(roleHelper),
-		Healthcheck: noHealthcheck(),
+		Healthcheck: noHealthcheck(), Env: h.env,
+		NetworkDisabled: !e.podman, // which spares Docker setting up even a loopback
 	}
+	maps.Copy(config.Labels, h.labels)
 	if h.command == nil {
 		config.Entrypoint = []string{"none"}
 	}
@@ -42,10 +49,41 @@ func (h helper) create(ctx context.Context, e *engine, name string) (id string, 
 	return id, err
 }
 
+// onErrand has the helper run the guest's executable, in an image of that origin.
+func (h helper) onErrand(program guestProgram, o origin, args []string) helper {
+	h.command, h.mounts = append(program.command(), args...), append(h.mounts, program.mount(true))
+	for name := range o.steering() {
+		h.env = append(h.env, name+"=")
+	}
+	return h
+}
+
+func plainVolume(name, target string, readOnly bool) mount.Mount {
+	return mount.Mount{Type: mount.TypeVolume, Source: name, Target: target, ReadOnly: readOnly, VolumeOptions: &mount.VolumeOptions{NoCopy: true}}
+}
+
+// runHelper returns once a helper's errand has succeeded.
+func (b *backend) runHelper(ctx context.Context, e *engine, id string, c claim, doing string) error {
+	x := box{id: id, labels: c.labels(roleHelper)}
+	if err := b.startContainer(ctx, e, x, c); err != nil {
+		return err
+	}
+	ended, failed := e.ContainerWait(ctx, id, container.WaitConditionNotRunning)
+	select {
+	case end := <-ended:
+		if end.StatusCode != 0 {
+			return fmt.Errorf("%s ended with status %d: %s", doing, end.StatusCode, e.lastWords(ctx, id))
+		}
+		return nil
+	case err := <-failed:
+		return e.failed(err, "%s", doing)
+	}
+}
+
 // withHelper lends out a helper. The processes of one home take turns, so that
 // twenty sandboxes do a shared job once.
 func (b *backend) withHelper(ctx context.Context, e *engine, h helper, done func() bool, use func(id string) error) error {
-	lock, err := b.lock(ctx)
+	lock, err := lockFolder(ctx, filepath.Join(b.home, pluginName))
 	if err != nil {
 		return err
 	}
@@ -60,8 +98,30 @@ func (b *backend) withHelper(ctx context.Context, e *engine, h helper, done func
 	return cmp.Or(use(id), e.removeContainer(ctx, id))
 }
 
-func (b *backend) lock(ctx context.Context) (*os.File, error) {
-	dir := filepath.Join(b.home, pluginName)
+// lockSandbox keeps this home's other processes from saving or filling a sandbox.
+func (b *backend) lockSandbox(ctx context.Context, ref sdk.Ref) (unlock func(), err error) {
+	for dir := string(b.socketsOf(ref)); ; {
+		lock, err := lockFolder(ctx, dir)
+		if errors.Is(err, fs.ErrNotExist) && ctx.Err() == nil {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		// The last holder may have removed the folder.
+		held, _ := lock.Stat()
+		if now, err := os.Stat(dir); err == nil && os.SameFile(held, now) {
+			return func() {
+				_ = os.Remove(dir) // refused if the sandbox has files there
+				_ = lock.Close()
+			}, nil
+		}
+		_ = lock.Close()
+	}
+}
+
+// lockFolder tries at least once, even if ctx has ended.
+func lockFolder(ctx context.Context, dir string) (*os.File, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}

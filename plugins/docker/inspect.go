@@ -99,8 +99,17 @@ func notFound(id string) error {
 	return sdk.Errorf(sdk.CodeNotFound, "the engine has no container for sandbox %s", id)
 }
 
-// find returns the container that a sandbox is in now.
+// find is locate, once no snapshot has the container paused.
 func (b *backend) find(ctx context.Context, ref sdk.Ref) (*engine, box, error) {
+	e, x, err := b.locate(ctx, ref)
+	if err == nil {
+		x, err = b.outlastSnapshot(ctx, ctx, e, x)
+	}
+	return e, x, err
+}
+
+// locate returns the container that a sandbox is in now.
+func (b *backend) locate(ctx context.Context, ref sdk.Ref) (*engine, box, error) {
 	e, err := b.engine(ctx)
 	if err != nil {
 		return nil, box{}, err
@@ -150,8 +159,14 @@ func (e *engine) describe(ctx context.Context, x box) (sdk.Sandbox, error) {
 
 // report is describe, with the time that an idle sandbox has left.
 func (b *backend) report(ctx context.Context, e *engine, x box) (sdk.Sandbox, error) {
-	sandbox, err := e.describe(ctx, x)
-	if sandbox.Status == sdk.StatusRunning {
+	noPatience, cancel := context.WithCancel(ctx)
+	cancel()
+	now, err := b.outlastSnapshot(ctx, noPatience, e, x)
+	if err != nil {
+		return sdk.Sandbox{}, err
+	}
+	sandbox, err := e.describe(ctx, now)
+	if sandbox.Status == sdk.StatusRunning && x.state != container.StatePaused {
 		sandbox.ExpiresAt = x.expiry().Deadline(ctx, func() (sdk.Guest, error) { return b.guest(ctx, x.ref()) })
 	}
 	return sandbox, err
@@ -188,7 +203,7 @@ func interpret(state *container.State) (sdk.Status, sdk.Cause, string) {
 
 func (b *backend) Inspect(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 	for vanished := ""; ; {
-		e, x, err := b.find(ctx, ref)
+		e, x, err := b.locate(ctx, ref)
 		if err != nil {
 			return sdk.Sandbox{}, err
 		}

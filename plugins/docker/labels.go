@@ -30,6 +30,12 @@ const (
 	labelBinding    = "sbx.binding"    // with labelMount: a digest of the binding
 	labelSpec       = "sbx.spec"       // with labelMount: what a start needs to bind it anew
 	labelBuild      = "sbx.build"      // on a built image: the digest of what went into it
+
+	labelSnapshot = "sbx.snapshot" // its id; on a workspace, that of the one that it was made from
+	labelSource   = "sbx.source"   // on a snapshot: the id of the sandbox that was saved
+	labelSerial   = "sbx.serial"   // see snapshot
+	labelFolders  = "sbx.folders"  // on a snapshot's commit: the paths that were volumes
+	labelSaving   = "sbx.saving"   // on a helper: the id of the snapshot that it works on
 )
 
 // The values of labelRole.
@@ -39,6 +45,7 @@ const (
 	roleWorkspace = "workspace" // the volume at /workspace, or at claimPath
 	roleFolder    = "folder"    // any other volume of one sandbox
 	roleRoot      = "root"      // an image of the container before an update
+	roleSnapshot  = "snapshot"  // the volume and the commits of one
 	roleGuest     = "guest"     // the volume with the guest, which all sandboxes share
 )
 
@@ -71,6 +78,8 @@ type claim struct {
 	ref   sdk.Ref
 	name  string
 	image string
+
+	snapshot string // that the sandbox was made from, if any
 }
 
 func (c claim) labels(role string) map[string]string {
@@ -95,6 +104,13 @@ func workspaceVolume(id string) string { return "sbx_" + id + "_workspace" }
 
 func folderVolume(id, target string) string { return "sbx_" + id + "_" + digestOf(target) }
 
+func volumeAt(id, target string) string {
+	if target == workspacePath {
+		return workspaceVolume(id)
+	}
+	return folderVolume(id, target)
+}
+
 // readableName makes a name that the engine takes, such as sbx-shop-web-ID.
 func readableName(name, id string) string {
 	words := regexp.MustCompile(`[^A-Za-z0-9_.]+`).ReplaceAllString(name, "-")
@@ -107,7 +123,7 @@ func readableName(name, id string) string {
 // stake makes the claim, or returns the one that is there.
 func (e *engine) stake(ctx context.Context, want claim) (claim, error) {
 	labels := want.labels(roleWorkspace)
-	labels[labelImage] = want.image
+	labels[labelImage], labels[labelSnapshot] = want.image, want.snapshot
 	name := workspaceVolume(want.ref.ID)
 	made, err := e.VolumeCreate(ctx, volume.CreateOptions{Name: name, Labels: labels})
 	if says(err, "already exists") {
@@ -120,7 +136,7 @@ func (e *engine) stake(ctx context.Context, want claim) (claim, error) {
 }
 
 func claimOf(ref sdk.Ref, labels map[string]string) claim {
-	return claim{ref: ref, name: labels[labelName], image: labels[labelImage]}
+	return claim{ref: ref, name: labels[labelName], image: labels[labelImage], snapshot: labels[labelSnapshot]}
 }
 
 func checkOwner(ref sdk.Ref, labels map[string]string) error {

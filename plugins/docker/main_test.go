@@ -176,6 +176,9 @@ func newSite(t *testing.T, host string) *site {
 		for _, sandbox := range must(s.List(s.ctx, sdk.ListRequest{Owner: s.owner}))(t) {
 			check(t, s.Destroy(s.ctx, sdk.DestroyRequest{Ref: sdk.Ref{ID: sandbox.ID, Owner: s.owner}}))
 		}
+		for _, snapshot := range s.snapshots() {
+			s.removeSnapshot(snapshot.ID)
+		}
 		s.wantNothingLeft()
 		check(t, s.engine.Close())
 	})
@@ -221,7 +224,7 @@ func (s *site) held() (things []string) {
 	for _, i := range retried(s.t, func() ([]image.Summary, error) {
 		return s.engine.ImageList(s.ctx, image.ListOptions{All: true, Filters: own})
 	}) {
-		if strings.HasPrefix(i.Labels["sbx.id"], s.owner) && i.Labels["sbx.owner"] == s.owner {
+		if strings.HasPrefix(i.Labels["sbx.id"]+i.Labels["sbx.snapshot"], s.owner) && i.Labels["sbx.owner"] == s.owner {
 			things = append(things, "image "+i.ID)
 		}
 	}

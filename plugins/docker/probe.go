@@ -58,6 +58,8 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 			sdk.CapServices:            sdk.Supported("processes of the guest"),
 			sdk.CapServiceImages:       sdk.Supported("containers on the sandbox's loopback"),
 			sdk.CapCaches:              sdk.Supported("volumes that no sandbox owns"),
+			sdk.CapSnapshot:            sdk.Supported("a commit, and a copy of the volumes"),
+			sdk.CapSnapshotSecrets:     sdk.Supported("only files are saved"),
 			sdk.CapStop:                sdk.Supported("stopping the container"),
 			sdk.CapUpdate:              sdk.Supported("a new container with the same files"),
 			sdk.CapTerminal:            sdk.Supported("a pseudo-terminal in the container"),

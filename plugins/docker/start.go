@@ -181,17 +181,21 @@ func (e *engine) whyDead(ctx context.Context, x box, failure error) error {
 	if hasExpired(details.State) {
 		return errExpired(x)
 	}
-	var words excerpt
-	if logs, err := e.ContainerLogs(ctx, x.id, container.LogsOptions{ShowStderr: true, Tail: "10"}); err == nil {
-		defer logs.Close()
-		_, _ = stdcopy.StdCopy(&words, &words, logs) // not every log driver can be read
-	}
 	_, _, detail := interpret(details.State)
 	// The log has the complaints of earlier starts too.
-	if complaints := strings.Split(words.String(), "sbx guest: "); details.State.ExitCode > 0 && details.State.ExitCode < 128 {
+	if complaints := strings.Split(e.lastWords(ctx, x.id), "sbx guest: "); details.State.ExitCode > 0 && details.State.ExitCode < 128 {
 		detail = cmp.Or(complaints[len(complaints)-1], detail)
 	}
 	return invalid("the sandbox ended as it started: %s", detail)
+}
+
+func (e *engine) lastWords(ctx context.Context, id string) string {
+	var words excerpt
+	if logs, err := e.ContainerLogs(ctx, id, container.LogsOptions{ShowStderr: true, Tail: "10"}); err == nil {
+		defer logs.Close()
+		_, _ = stdcopy.StdCopy(&words, &words, logs) // not every log driver can be read
+	}
+	return words.String()
 }
 
 func (b *backend) Stop(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {

@@ -3,6 +3,7 @@ package docker
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/docker/docker/api/types/container"
 
@@ -138,7 +139,7 @@ func (e *engine) removeSuperseded(ctx context.Context, current box) error {
 			return err
 		}
 	}
-	for _, id := range found.images {
+	for _, id := range slices.Concat(found.images, found.pinned) {
 		_ = e.removeImage(ctx, id) // refused for those that the container rests on
 	}
 	return nil

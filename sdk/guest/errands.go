@@ -16,6 +16,10 @@ const (
 	errandRelay = "relay"
 	errandCheck = "check"
 	errandEmpty = "empty"
+
+	errandSave    = "save"
+	errandRestore = "restore"
+	errandRemove  = "remove"
 )
 
 // RelayArgs starts a process that joins its standard input and output to the
@@ -29,6 +33,19 @@ func CheckArgs() []string { return []string{modeWord, errandCheck} }
 // EmptyArgs starts a process that removes a folder's contents.
 func EmptyArgs(dir string) []string { return []string{modeWord, errandEmpty, dir} }
 
+// SaveArgs starts a process that copies each folder in live into saved, with
+// owners, modes, links and times, but for the paths in leftOut.
+func SaveArgs(live, saved string, leftOut ...string) []string {
+	return append([]string{modeWord, errandSave, live, saved}, leftOut...)
+}
+
+// RestoreArgs starts a process that gives each folder in live the contents of
+// its namesake in saved. It fails if there is none.
+func RestoreArgs(saved, live string) []string { return []string{modeWord, errandRestore, saved, live} }
+
+// RemoveArgs starts a process that removes a path and all below it.
+func RemoveArgs(path string) []string { return []string{modeWord, errandRemove, path} }
+
 func runErrand(args []string) error {
 	switch {
 	case len(args) == 2 && args[0] == errandRelay:
@@ -37,6 +54,12 @@ func runErrand(args []string) error {
 		return nil
 	case len(args) == 2 && args[0] == errandEmpty:
 		return empty(args[1])
+	case len(args) >= 3 && args[0] == errandSave:
+		return copyFolders(args[1], args[1], args[2], args[3:])
+	case len(args) == 3 && args[0] == errandRestore:
+		return copyFolders(args[2], args[1], args[2], nil)
+	case len(args) == 2 && args[0] == errandRemove:
+		return os.RemoveAll(args[1])
 	default:
 		return fmt.Errorf("this guest does not know the arguments %q", args)
 	}

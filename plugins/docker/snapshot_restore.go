@@ -1,0 +1,88 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"encoding/base32"
+	"encoding/json"
+	"fmt"
+	"path"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/mount"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest"
+)
+
+// labelEncoding is for a value in a commit's changes, whose quoting the engines
+// read differently.
+var labelEncoding = base32.StdEncoding.WithPadding(base32.NoPadding)
+
+func noSnapshot(id string) error {
+	return sdk.Errorf(sdk.CodeNotFound, "the engine has no whole snapshot %s", id)
+}
+
+// followSnapshot makes a blueprint a copy's. The snapshot takes the place of a
+// previous container, so a path that was a volume stays one at any level.
+func (e *engine) followSnapshot(ctx context.Context, p *blueprint, ref sdk.Ref, id string) error {
+	if p.mount != nil {
+		return invalid("a sandbox whose workspace is mounted cannot start from a snapshot; copy the workspace instead")
+	}
+	s, err := e.findSnapshot(ctx, id, ref.Owner)
+	if s == nil {
+		return cmp.Or(err, noSnapshot(id))
+	}
+	root, err := e.rootOf(ctx, *s)
+	if root == nil || root.Config == nil {
+		return cmp.Or(err, noSnapshot(id))
+	}
+	p.image, p.previous = root.ID, box{id: root.ID, labels: root.Config.Labels}
+	var folders []string
+	encoded, err := labelEncoding.DecodeString(root.Config.Labels[labelFolders])
+	if err = cmp.Or(err, json.Unmarshal(encoded, &folders)); err != nil {
+		return fmt.Errorf("reading the label %s of snapshot %s: %w", labelFolders, id, err)
+	}
+	for _, target := range folders {
+		p.previous.mounts = append(p.previous.mounts, container.MountPoint{Name: volumeAt(ref.ID, target)})
+	}
+	p.origin, err = p.previous.origin()
+	return err
+}
+
+// restore fills a copy's volumes before it has a container, so that a sandbox
+// that can be found has all its files.
+func (b *backend) restore(ctx context.Context, e *engine, p blueprint) error {
+	if err := b.provideGuest(ctx, e, p.claim, p.guest); err != nil {
+		return err
+	}
+	p.home = p.previous.labels[labelHome]
+	h := helper{claim: p.claim}
+	for _, m := range p.volumes() {
+		if p.previous.hasVolume(m.Source) {
+			m.Target, m.ReadOnly = path.Join(livePath, digestOf(m.Target)), false
+			h.mounts = append(h.mounts, m)
+		}
+	}
+	if e.podman {
+		if err := e.prepareMounts(ctx, p.claim, h.mounts); err != nil {
+			return err
+		}
+	}
+	h.mounts = append([]mount.Mount{plainVolume(snapshotVolume(p.claim.snapshot), savedPath, true)}, h.mounts...)
+	id, err := h.onErrand(p.guest, p.origin, guest.RestoreArgs(savedPath, livePath)).create(ctx, e, p.claim.helperName())
+	if err = e.failed(err, "making a helper container"); err == nil {
+		err = cmp.Or(b.runHelper(ctx, e, id, p.claim, "copying the snapshot's volumes"), e.removeContainer(ctx, id))
+	}
+	if err == nil {
+		return nil
+	}
+	// If it has just been removed, the engine has made an empty volume in its place.
+	if v, findErr := e.VolumeInspect(ctx, snapshotVolume(p.claim.snapshot)); findErr == nil && v.Labels[labelOwner] == "" {
+		_ = e.VolumeRemove(ctx, v.Name, false) // refused while another such helper has it
+	}
+	if s, findErr := e.findSnapshot(ctx, p.claim.snapshot, p.claim.ref.Owner); s == nil && findErr == nil {
+		return noSnapshot(p.claim.snapshot)
+	}
+	return err
+}

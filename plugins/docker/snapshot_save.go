@@ -1,0 +1,213 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/mount"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest"
+)
+
+// Where a helper has a sandbox's volumes and a snapshot's. In both, a folder is
+// named by the digest of its path in the sandbox.
+const (
+	livePath  = ownPath + "/live"
+	savedPath = ownPath + "/saved"
+)
+
+// The saver copies the volumes. It is there for as long as the sandbox is
+// paused, which tells that pause from the user's.
+func (s snapshot) saverName() string { return "sbx-snapshot-" + s.id + ".saver" }
+
+// The scrubber removes [sdk.OwnFolder] from the root.
+func (s snapshot) scrubberName() string { return "sbx-snapshot-" + s.id + ".scrubber" }
+
+func (s snapshot) helper(image string) helper {
+	return helper{claim: claim{ref: s.source, image: image}, labels: map[string]string{labelSaving: s.id}}
+}
+
+func (b *backend) Snapshot(ctx context.Context, req sdk.SnapshotRequest) (sdk.Snapshot, error) {
+	e, _, err := b.locate(ctx, req.Ref)
+	if err != nil {
+		return sdk.Snapshot{}, asDeath(err)
+	}
+	unlock, err := b.lockSandbox(ctx, req.Ref)
+	if err != nil {
+		return sdk.Snapshot{}, err
+	}
+	defer unlock()
+	s, x, details, err := b.beginSnapshot(ctx, e, req)
+	if err != nil {
+		return sdk.Snapshot{}, asDeath(err)
+	}
+	if root, err := e.rootOf(ctx, s); err != nil || root != nil {
+		return s.describe(true), err
+	}
+	if err = b.save(ctx, e, s, x, details); err == nil {
+		return s.describe(true), nil
+	}
+	cleanupCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+	defer cancel()
+	cutOff := ctx.Err() != nil || sdk.CodeOf(err) == sdk.CodeUnavailable
+	if cleanupErr := b.RemoveSnapshot(cleanupCtx, sdk.RemoveSnapshotRequest{ID: s.id, Owner: req.Ref.Owner, Unsettled: cutOff}); cleanupErr != nil && !cutOff {
+		return sdk.Snapshot{}, sdk.Errorf(sdk.CodeInternal, "%w\nIts parts could not be removed: %w", err, cleanupErr)
+	}
+	if _, now, findErr := b.locate(cleanupCtx, req.Ref); sdk.CodeOf(findErr) == sdk.CodeNotFound || findErr == nil && now.state == container.StateExited {
+		err = sdk.Errorf(sdk.CodeDied, "the sandbox ended while it was being saved: %w", err)
+	}
+	return sdk.Snapshot{}, err
+}
+
+// beginSnapshot returns the snapshot if it is whole, and else a new one in the
+// place of what an earlier call has left.
+func (b *backend) beginSnapshot(ctx context.Context, e *engine, req sdk.SnapshotRequest) (s snapshot, x box, details container.InspectResponse, err error) {
+	earlier, err := e.findSnapshot(ctx, req.ID, req.Ref.Owner)
+	if earlier != nil {
+		if root, err := e.rootOf(ctx, *earlier); err != nil || root != nil {
+			return *earlier, x, details, err
+		}
+		err = b.removeSnapshot(ctx, e, *earlier, true)
+	}
+	if err = cmp.Or(err, e.dismissSavers(ctx, req.Ref)); err != nil {
+		return s, x, details, err
+	}
+	if _, x, err = b.locate(ctx, req.Ref); err != nil {
+		return s, x, details, err
+	}
+	if x.state != container.StateRunning {
+		return s, x, details, errNotRunning(x)
+	}
+	if x.labels[labelMount] != "" {
+		return s, x, details, invalid("a sandbox whose workspace is mounted cannot be saved; copy the workspace instead")
+	}
+	if details, err = e.details(ctx, x); err != nil {
+		return s, x, details, err
+	}
+	s, err = e.stakeSnapshot(ctx, snapshot{id: req.ID, source: x.ref(), serial: strings.ToLower(rand.Text()[:8]), image: details.Image})
+	if err == nil && s.source.Owner != req.Ref.Owner {
+		err = sdk.Errorf(sdk.CodeDenied, "on this engine the snapshot id %s belongs to another owner", req.ID)
+	}
+	return s, x, details, err
+}
+
+func (b *backend) save(ctx context.Context, e *engine, s snapshot, x box, details container.InspectResponse) error {
+	o, err := x.origin()
+	if err != nil {
+		return err
+	}
+	// The original's guest may be too old to know the errands.
+	program, err := e.guest(ctx)
+	if err == nil {
+		err = b.provideGuest(ctx, e, x.claim(s.image), program)
+	}
+	if err != nil {
+		return err
+	}
+	own := path.Join("/", cmp.Or(o.variables()["TMPDIR"], tempPath), sdk.OwnFolder)
+	saver := s.helper(s.image)
+	saver.mounts = []mount.Mount{plainVolume(snapshotVolume(s.id), savedPath, false)}
+	var folders, leftOut []string
+	ownInRoot := !details.HostConfig.ReadonlyRootfs
+	for _, m := range details.Mounts {
+		rest, holdsOwn := strings.CutPrefix(own, m.Destination+"/")
+		ownInRoot = ownInRoot && !holdsOwn && own != m.Destination
+		if m.Name != volumeAt(s.source.ID, m.Destination) {
+			continue
+		}
+		staged := path.Join(livePath, digestOf(m.Destination))
+		folders, saver.mounts = append(folders, m.Destination), append(saver.mounts, plainVolume(m.Name, staged, true))
+		if holdsOwn {
+			leftOut = append(leftOut, path.Join(staged, rest))
+		}
+	}
+	saverID, err := saver.onErrand(program, o, guest.SaveArgs(livePath, savedPath, leftOut...)).create(ctx, e, s.saverName())
+	if err != nil {
+		return e.failed(err, "making a helper container")
+	}
+
+	if err := e.ContainerPause(ctx, x.id); err != nil {
+		return e.failed(err, "pausing the container")
+	}
+	var (
+		work errgroup.Group // with no context, so that a failure cuts off no request
+		root string
+	)
+	work.Go(func() error { return b.runHelper(ctx, e, saverID, x.claim(s.image), "copying the sandbox's volumes") })
+	work.Go(func() (err error) {
+		if ownInRoot {
+			_, err := e.ContainerStatPath(ctx, x.id, own)
+			ownInRoot = !errdefs.IsNotFound(err)
+		}
+		root, err = e.commitSnapshot(ctx, x.id, s, forgetting(details.Config, folders))
+		return err
+	})
+	if err := work.Wait(); err != nil {
+		return err
+	}
+	// This fails if something has resumed it meanwhile, and the files may then disagree.
+	if err := cmp.Or(e.failed(e.ContainerUnpause(ctx, x.id), "resuming the container, which had to stay paused"), e.removeContainer(ctx, saverID)); err != nil {
+		return err
+	}
+	if ownInRoot {
+		if root, err = b.scrub(ctx, e, s, s.helper(root).onErrand(program, o, guest.RemoveArgs(own))); err != nil {
+			return err
+		}
+	}
+	return e.failed(e.ImageTag(ctx, root, s.tag()), "naming the snapshot")
+}
+
+// scrub returns a commit of what a helper leaves of its image.
+func (b *backend) scrub(ctx context.Context, e *engine, s snapshot, scrubber helper) (root string, err error) {
+	id, err := scrubber.create(ctx, e, s.scrubberName())
+	if err != nil {
+		return "", e.failed(err, "making a helper container")
+	}
+	if err = b.runHelper(ctx, e, id, scrubber.claim, "leaving out services' data and journals"); err == nil {
+		root, err = e.commitSnapshot(ctx, id, s, nil)
+	}
+	return root, cmp.Or(err, e.removeContainer(ctx, id))
+}
+
+// forgetting returns the changes that keep a container's settings out of its
+// commit, but for what a copy needs. A commit can only empty them.
+func forgetting(config *container.Config, folders []string) []string {
+	slices.Sort(folders)
+	encoded, _ := json.Marshal(folders) // strings always encode
+	changes := []string{"LABEL " + labelFolders + "=" + labelEncoding.EncodeToString(encoded)}
+	for _, name := range slices.Sorted(maps.Keys(config.Labels)) {
+		_, ofCompose := composeLabels("", "", "")[name]
+		if ofCompose || slices.Contains([]string{labelShape, labelLimits, labelCreated, labelLifetime}, name) {
+			changes = append(changes, "LABEL "+name+"=")
+		}
+	}
+	for _, entry := range config.Env {
+		if name, value, _ := strings.Cut(entry, "="); value != "" && name != "PATH" && !strings.ContainsAny(name, " \t\n\"'\\$") {
+			changes = append(changes, "ENV "+name+"=")
+		}
+	}
+	return changes
+}
+
+// commitSnapshot leaves pausing to its caller.
+func (e *engine) commitSnapshot(ctx context.Context, id string, s snapshot, changes []string) (string, error) {
+	labels := s.labels()
+	labels[labelID], labels[labelName], labels[labelSaving] = "", "", ""
+	for _, name := range slices.Sorted(maps.Keys(labels)) {
+		changes = append(changes, "LABEL "+name+"="+labels[name])
+	}
+	committed, err := e.ContainerCommit(ctx, id, container.CommitOptions{
+		Config: &container.Config{}, Changes: append(changes, `ENTRYPOINT ["none"]`, `CMD ["none"]`),
+	})
+	return committed.ID, e.failed(err, "saving the container's files")
+}

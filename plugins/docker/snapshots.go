@@ -1,0 +1,237 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/image"
+	"github.com/docker/docker/api/types/volume"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// A snapshot is a volume with a copy of each of a sandbox's volumes, and a
+// commit of its root. The volume is made first, and its labels are these. The
+// commit is tagged last, which makes the snapshot whole.
+type snapshot struct {
+	id      string
+	source  sdk.Ref
+	serial  string // tells its commits from those of a removed one that had its id
+	image   string // of the source's container, for helpers
+	created time.Time
+}
+
+func snapshotVolume(id string) string { return "sbx_" + id + "_snapshot" }
+
+func (s snapshot) tag() string { return "sbx-snapshot:" + s.id + "." + s.serial }
+
+func (s snapshot) labels() map[string]string {
+	return map[string]string{
+		labelOwner: s.source.Owner, labelRole: roleSnapshot, labelSnapshot: s.id, labelSource: s.source.ID, labelSerial: s.serial, labelImage: s.image,
+	}
+}
+
+func snapshotOf(v volume.Volume) snapshot {
+	created, _ := time.Parse(time.RFC3339, v.CreatedAt) // zero says that it is unknown
+	return snapshot{
+		id: v.Labels[labelSnapshot], source: sdk.Ref{ID: v.Labels[labelSource], Owner: v.Labels[labelOwner]},
+		serial: v.Labels[labelSerial], image: v.Labels[labelImage], created: created,
+	}
+}
+
+func (s snapshot) describe(whole bool) sdk.Snapshot {
+	return sdk.Snapshot{ID: s.id, BackendID: s.tag(), Partial: !whole, CreatedAt: s.created}
+}
+
+// stakeSnapshot makes the volume, or returns the snapshot that has it, which
+// may be another owner's.
+func (e *engine) stakeSnapshot(ctx context.Context, want snapshot) (snapshot, error) {
+	made, err := e.VolumeCreate(ctx, volume.CreateOptions{Name: snapshotVolume(want.id), Labels: want.labels()})
+	if says(err, "already exists") {
+		made, err = e.VolumeInspect(ctx, snapshotVolume(want.id))
+	}
+	return snapshotOf(made), e.failed(err, "making the snapshot's volume")
+}
+
+// findSnapshot returns nil if the owner has none.
+func (e *engine) findSnapshot(ctx context.Context, id, owner string) (*snapshot, error) {
+	found, err := e.VolumeInspect(ctx, snapshotVolume(id))
+	if errdefs.IsNotFound(err) || err == nil && found.Labels[labelOwner] != owner {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, e.failed(err, "looking for snapshot %s", id)
+	}
+	return new(snapshotOf(found)), nil
+}
+
+// rootOf is nil unless the snapshot is whole.
+func (e *engine) rootOf(ctx context.Context, s snapshot) (*image.InspectResponse, error) {
+	return e.localImage(ctx, s.tag(), source{})
+}
+
+func (e *engine) images(ctx context.Context, selected selector) ([]image.Summary, error) {
+	listed, err := e.ImageList(ctx, image.ListOptions{All: true, Filters: selected.filters()})
+	// Podman fails a listing during which an image is removed.
+	for try := 0; e.podman && try < 10 && says(err, "not known"); try++ {
+		listed, err = e.ImageList(ctx, image.ListOptions{All: true, Filters: selected.filters()})
+	}
+	return slices.DeleteFunc(listed, func(i image.Summary) bool { return !selected.matches(i.Labels) }), e.failed(err, "listing images")
+}
+
+func (e *engine) volumes(ctx context.Context, selected selector) ([]*volume.Volume, error) {
+	listed, err := e.VolumeList(ctx, volume.ListOptions{Filters: selected.filters()})
+	// And so for volumes.
+	for try := 0; e.podman && try < 10 && says(err, "no such volume"); try++ {
+		listed, err = e.VolumeList(ctx, volume.ListOptions{Filters: selected.filters()})
+	}
+	return slices.DeleteFunc(listed.Volumes, func(v *volume.Volume) bool { return !selected.matches(v.Labels) }), e.failed(err, "listing volumes")
+}
+
+func (b *backend) Snapshots(ctx context.Context, req sdk.ListRequest) (snapshots []sdk.Snapshot, err error) {
+	e, err := b.engine(ctx)
+	if err != nil {
+		return nil, err
+	}
+	volumes, err := e.volumes(ctx, selector{labelOwner: req.Owner, labelRole: roleSnapshot})
+	if err != nil {
+		return nil, err
+	}
+	for _, v := range volumes {
+		s := snapshotOf(*v)
+		root, err := e.rootOf(ctx, s)
+		if err != nil {
+			return nil, err
+		}
+		snapshots = append(snapshots, s.describe(root != nil))
+	}
+	return snapshots, nil
+}
+
+func (b *backend) RemoveSnapshot(ctx context.Context, req sdk.RemoveSnapshotRequest) error {
+	e, err := b.engine(ctx)
+	if err != nil {
+		return err
+	}
+	if req.Unsettled {
+		// This waits for a request for the volume, or shuts it out.
+		if _, err := e.stakeSnapshot(ctx, snapshot{id: req.ID, source: sdk.Ref{Owner: req.Owner}}); err != nil {
+			return err
+		}
+	}
+	s, err := e.findSnapshot(ctx, req.ID, req.Owner)
+	if s != nil {
+		err = b.removeSnapshot(ctx, e, *s, req.Unsettled)
+	}
+	if err != nil {
+		return err
+	}
+	return e.sweep(ctx, req.Owner, "")
+}
+
+func (b *backend) removeSnapshot(ctx context.Context, e *engine, s snapshot, unsettled bool) error {
+	if unsettled && s.image != "" {
+		if err := b.settleSnapshot(ctx, e, s); err != nil {
+			return err
+		}
+	}
+	savers, err := e.boxes(ctx, selector{labelOwner: s.source.Owner, labelSaving: s.id})
+	if err == nil {
+		err = e.dismiss(ctx, savers)
+	}
+	// Commits go first where they can, so that what a kill leaves is still listed.
+	if err = cmp.Or(err, e.sweep(ctx, s.source.Owner, s.serial)); err != nil {
+		return err
+	}
+	for began := time.Now(); ; {
+		err := e.VolumeRemove(ctx, snapshotVolume(s.id), false)
+		switch {
+		case errdefs.IsNotFound(err):
+			return nil
+		case !errdefs.IsConflict(err):
+			return e.failed(err, "removing the snapshot's volume")
+		case time.Since(began) > removalPatience:
+			return sdk.Errorf(sdk.CodeDenied, "a sandbox is still being made from snapshot %s; wait for it, or destroy it", s.id)
+		}
+		if err := pause(ctx, 20*time.Millisecond); err != nil {
+			return errors.Join(errors.New("waiting for a copy of the snapshot to be made"), err)
+		}
+	}
+}
+
+// settleSnapshot returns once no request that was cut off can still make
+// something, in the way of [engine.settle].
+func (b *backend) settleSnapshot(ctx context.Context, e *engine, s snapshot) error {
+	savers, err := e.boxes(ctx, selector{labelOwner: s.source.Owner, labelSaving: s.id})
+	if err != nil {
+		return err
+	}
+	boxes, err := e.boxes(ctx, selector{labelID: s.source.ID, labelOwner: s.source.Owner, labelRole: roleSandbox})
+	if err != nil {
+		return err
+	}
+	if root, err := e.rootOf(ctx, s); err != nil || root != nil {
+		return err // the tag was the last request
+	}
+	for _, x := range slices.Concat(boxes, savers) {
+		if x.isSandbox() || x.labels[labelSerial] == s.serial && x.state == container.StateExited {
+			_, _ = e.commitSnapshot(ctx, x.id, s, nil) // a full disk must not stop a removal
+		}
+	}
+	if err := e.dismiss(ctx, savers); err != nil {
+		return err
+	}
+	for _, name := range []string{s.saverName(), s.scrubberName()} {
+		id, err := s.helper(s.image).create(ctx, e, name)
+		if err == nil && name == s.scrubberName() {
+			err = e.removeContainer(ctx, id)
+		}
+		// If the image is gone, that request has failed as well.
+		if err != nil && !errdefs.IsNotFound(err) {
+			return e.failed(err, "settling an earlier request")
+		}
+	}
+	return nil
+}
+
+// sweep removes the owner's commits that have outlived their snapshot or sandbox,
+// and those with the given serial. The engine keeps any that a container or
+// another commit rests on, and whatever removes that one sweeps again.
+func (e *engine) sweep(ctx context.Context, owner, serial string) error {
+	for before := -1; ; {
+		// Images first, since a volume is older than its commits.
+		images, err := e.images(ctx, selector{labelOwner: owner})
+		images = slices.DeleteFunc(images, func(i image.Summary) bool {
+			return i.Labels[labelRole] != roleSnapshot && i.Labels[labelRole] != roleRoot
+		})
+		if len(images) == 0 {
+			return err
+		}
+		volumes, err := e.volumes(ctx, selector{labelOwner: owner})
+		if err != nil {
+			return err
+		}
+		spare := slices.DeleteFunc(images, func(i image.Summary) bool {
+			return slices.ContainsFunc(volumes, func(v *volume.Volume) bool {
+				if i.Labels[labelRole] == roleRoot {
+					return v.Name == workspaceVolume(i.Labels[labelID])
+				}
+				return v.Labels[labelSerial] == i.Labels[labelSerial] && v.Labels[labelSerial] != serial
+			})
+		})
+		if len(spare) == 0 || len(spare) == before {
+			return nil
+		}
+		before = len(spare)
+		for _, i := range spare {
+			if err := e.removeImage(ctx, i.ID); sdk.CodeOf(err) == sdk.CodeUnavailable {
+				return err
+			}
+		}
+	}
+}

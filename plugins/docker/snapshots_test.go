@@ -1,0 +1,178 @@
+package docker_test
+
+import (
+	"encoding/json"
+	"maps"
+	"strings"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+func (s *site) snapshots() []sdk.Snapshot {
+	s.t.Helper()
+	return must(s.Snapshots(s.ctx, sdk.ListRequest{Owner: s.owner}))(s.t)
+}
+
+func (s *site) removeSnapshot(id string) {
+	s.t.Helper()
+	check(s.t, s.RemoveSnapshot(s.ctx, sdk.RemoveSnapshotRequest{ID: id, Owner: s.owner}))
+}
+
+func (x *sandbox) save() sdk.Snapshot {
+	x.t.Helper()
+	return must(x.Snapshot(x.ctx, sdk.SnapshotRequest{Ref: x.ref, ID: x.newRef().ID}))(x.t)
+}
+
+func (s *site) copyOf(snapshot sdk.Snapshot, spec sdk.Spec) *sandbox {
+	s.t.Helper()
+	ref := s.newRef()
+	return &sandbox{site: s, ref: ref, info: must(s.Create(s.ctx, sdk.CreateRequest{Ref: ref, Spec: spec, Snapshot: snapshot.ID}))(s.t)}
+}
+
+func TestSnapshotKeepsFilesExactly(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		settings := object{"image": s.derive("RUN mkdir /data /workspace && touch /data/old /workspace/old", "VOLUME /data"), "compose_project": "shop"}
+		x := s.create(closed, settings)
+		x.sh(`rm /data/old old; mkdir -p /tmp/.sbx/jobs /srv/app; touch /tmp/.sbx/jobs/log
+			for dir in /workspace /data /srv/app /tmp; do cd $dir
+				mkdir sub; echo text >sub/file; ln sub/file hard; ln -s nowhere soft; mkfifo pipe
+				chown -h 12:34 sub hard soft; chmod 4751 hard; chmod 2750 sub; touch -d '2001-02-03 04:05:06' hard sub pipe
+			done
+			cd /workspace; truncate -s 1G sparse; echo end >>sparse; truncate -s 2G sparse; chmod 750 .`)
+		const listing = `for dir in /workspace /data /srv/app /tmp; do cd $dir; stat -c '%N %A %u:%g %h %Y' * sub/*; done
+			cd /workspace; stat -c '%A %y' . sparse; stat -c '%s %b' sparse; dd if=sparse bs=4 skip=268435456 count=1 2>/dev/null`
+		want, snapshot := x.sh(listing), x.save()
+		x.want("ls /tmp/.sbx/jobs", "log")
+
+		root := string(must(json.Marshal(must(s.engine.ImageInspect(s.ctx, snapshot.BackendID))(t).Config))(t))
+		for what, text := range map[string]string{"the guest's settings": "guest.sock", "the Compose project": `"shop"`} {
+			equal(t, "the original's having "+what, strings.Contains(string(must(json.Marshal(x.container().Config))(t)), text), true)
+			equal(t, "the snapshot's having "+what, strings.Contains(root, text), false)
+		}
+
+		delete(settings, "compose_project")
+		policy := at(sdk.LevelReadOnly)
+		y := s.copyOf(snapshot, specOf(policy, settings))
+		y.want(listing, want)
+		y.want("ls -A /tmp | grep -c sbx || true", "0")
+		y.refuses("touch /data/new", "Read-only")
+		equal(t, "the fingerprints' being the same", maps.Equal(y.info.Fingerprints, s.review(policy, settings).Fingerprints), true)
+	})
+}
+
+// Each sandbox and snapshot here rests on the commits of those before it.
+func TestSnapshotsOutliveEachOther(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		sealed := at(sdk.LevelWorkspaceWrite)
+		x := s.create(closed, nil)
+		x.sh("echo a >/kept")
+		x.update(sealed, nil)
+		x.sh("echo b >~/kept; echo c >/tmp/kept; echo d >kept; mkdir /tmp/.sbx")
+		first := x.save()
+		x.destroy()
+
+		y := s.copyOf(first, specOf(closed, nil))
+		s.removeSnapshot(first.ID)
+		y.sh("test ! -e /tmp/.sbx && echo e >>/kept")
+		y.update(closed, object{"shm_size": "1MiB"})
+		second := y.save()
+		y.destroy()
+
+		z := s.copyOf(second, specOf(sealed, nil))
+		s.removeSnapshot(second.ID)
+		equal(t, "the number of snapshots", len(s.snapshots()), 0)
+		z.want("cat /kept ~/kept /tmp/kept kept", "a\ne\nb\nc\nd")
+		z.destroy()
+		s.wantNothingLeft()
+	})
+}
+
+func TestSnapshotLeavesOutMounts(t *testing.T) {
+	s := onDocker(t)
+	folder := t.TempDir()
+	writeFile(t, folder+"/file", "the user's", 0o644)
+	x := s.create(closed, object{"mounts": []object{{"source": folder, "target": "/workspace/shown"}}})
+	x.want("ls shown", "file")
+	s.copyOf(x.save(), specOf(closed, nil)).want("ls shown", "")
+}
+
+func TestCopiesAtOnce(t *testing.T) {
+	s := onDocker(t)
+	x := s.create(closed, nil)
+	x.sh("echo yes >kept")
+	snapshot, refs := x.save(), []sdk.Ref{s.newRef(), s.newRef(), s.newRef()}
+	var creates errgroup.Group
+	for _, ref := range append(refs, refs[0]) {
+		creates.Go(func() error {
+			return errorOf(s.Create(s.ctx, sdk.CreateRequest{Ref: ref, Spec: specOf(closed, nil), Snapshot: snapshot.ID}))
+		})
+	}
+	check(t, creates.Wait())
+	for _, ref := range refs {
+		(&sandbox{site: s, ref: ref}).want("cat kept", "yes")
+	}
+}
+
+func TestSnapshotRespectsTheUsersPause(t *testing.T) {
+	s := onDocker(t)
+	x := s.create(closed, nil)
+	check(t, s.engine.ContainerPause(s.ctx, x.info.BackendID))
+	wantError(t, errorOf(s.Snapshot(s.ctx, sdk.SnapshotRequest{Ref: x.ref, ID: s.newRef().ID})), sdk.CodeDied, "paused")
+	equal(t, "its being paused", x.container().State.Paused, true)
+}
+
+func TestKilledSnapshot(t *testing.T) {
+	s := onDocker(t)
+	x := s.create(closed, nil)
+	x.sh("echo yes >kept; mkdir /tmp/.sbx")
+	before, wasPaused := strings.Join(s.held(), "\n"), 0
+	for step, cut := int32(1), true; cut; step++ {
+		req := sdk.SnapshotRequest{Ref: x.ref, ID: s.newRef().ID}
+		var landed func()
+		cut, landed = s.cutAt(step, func(doomed *site) error { return errorOf(doomed.Snapshot(s.ctx, req)) })
+		if !cut && step < 12 {
+			t.Fatalf("a snapshot took only %d steps", step-1)
+		}
+		// Steps 3 to 6 fall in the pause.
+		if step == 3 || step == 6 {
+			landed()
+			if x.container().State.Paused {
+				wasPaused++
+			}
+			equal(t, "its being partial", s.snapshots()[0].Partial, true)
+		}
+		switch step {
+		case 3:
+			x.want("cat kept", "yes")
+		case 6:
+			equal(t, "the repeated one's being partial", must(s.Snapshot(s.ctx, req))(t).Partial, false)
+		}
+		check(t, s.RemoveSnapshot(s.ctx, sdk.RemoveSnapshotRequest{ID: req.ID, Owner: s.owner, Unsettled: true}))
+		landed()
+		equal(t, "its being paused", x.container().State.Paused, false)
+		equal(t, "what is held", strings.Join(s.held(), "\n"), before)
+	}
+	equal(t, "the number of pauses that were left", wasPaused, 2)
+}
+
+func TestKilledCopy(t *testing.T) {
+	s := onDocker(t)
+	x := s.create(closed, nil)
+	x.sh("echo yes >kept")
+	snapshot := x.save()
+	x.destroy()
+	// These are the claim, and the helper's creation, start and end.
+	for step := int32(1); step <= 4; step++ {
+		req := sdk.CreateRequest{Ref: s.newRef(), Spec: specOf(closed, nil), Snapshot: snapshot.ID}
+		cut, landed := s.cutAt(step, func(doomed *site) error { return errorOf(doomed.Create(s.ctx, req)) })
+		equal(t, "its being cut off", cut, true)
+		if step > 2 {
+			(&sandbox{site: s, ref: req.Ref, info: must(s.Create(s.ctx, req))(t)}).want("cat kept", "yes")
+		}
+		check(t, s.Destroy(s.ctx, sdk.DestroyRequest{Ref: req.Ref, Unsettled: true}))
+		landed()
+	}
+}

@@ -1,0 +1,160 @@
+package guest
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// copyFolders copies the folders that are named like those in listed.
+func copyFolders(listed, from, to string, leftOut []string) error {
+	folders, err := os.ReadDir(listed)
+	if err != nil {
+		return err
+	}
+	for _, folder := range folders {
+		if err := copyFolder(filepath.Join(from, folder.Name()), filepath.Join(to, folder.Name()), leftOut); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// copyFolder replaces the contents of to. Nothing may change from meanwhile.
+func copyFolder(from, to string, leftOut []string) error {
+	if err := cmp.Or(os.MkdirAll(to, 0o700), empty(to)); err != nil {
+		return err
+	}
+	return exactCopy{leftOut: leftOut, linked: map[uint64]string{}}.entry(from, to)
+}
+
+// exactCopy copies one folder, which has no mount below it, as root.
+type exactCopy struct {
+	leftOut []string
+	linked  map[uint64]string // the first copy of each file with several names
+}
+
+func (c exactCopy) entry(from, to string) (err error) {
+	var stat unix.Stat_t
+	if err := unix.Lstat(from, &stat); err != nil {
+		return &fs.PathError{Op: "lstat", Path: from, Err: err}
+	}
+	kind := stat.Mode & unix.S_IFMT
+	if kind == unix.S_IFSOCK || slices.Contains(c.leftOut, from) {
+		return nil
+	}
+	if kind != unix.S_IFDIR && stat.Nlink > 1 {
+		if first, ok := c.linked[stat.Ino]; ok {
+			return os.Link(first, to)
+		}
+		c.linked[stat.Ino] = to
+	}
+	switch kind {
+	case unix.S_IFDIR:
+		err = c.folder(from, to)
+	case unix.S_IFREG:
+		err = copyContent(from, to, stat.Size)
+	case unix.S_IFLNK:
+		var target string
+		if target, err = os.Readlink(from); err == nil {
+			err = os.Symlink(target, to)
+		}
+	default:
+		err = os.NewSyscallError("mknod "+to, unix.Mknod(to, uint32(kind), int(stat.Rdev)))
+	}
+	if err != nil {
+		return err
+	}
+	// A change of owner clears setuid bits and capabilities, so it comes first.
+	if err = unix.Lchown(to, int(stat.Uid), int(stat.Gid)); err == nil && kind != unix.S_IFLNK {
+		err = cmp.Or(copyAttributes(from, to), unix.Chmod(to, uint32(stat.Mode&0o7777)))
+	}
+	if err = cmp.Or(err, unix.UtimesNanoAt(unix.AT_FDCWD, to, []unix.Timespec{stat.Atim, stat.Mtim}, unix.AT_SYMLINK_NOFOLLOW)); err != nil {
+		return fmt.Errorf("giving %s its owner, mode and times: %w", to, err)
+	}
+	return nil
+}
+
+func (c exactCopy) folder(from, to string) error {
+	if err := os.Mkdir(to, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	entries, err := os.ReadDir(from)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if err := c.entry(filepath.Join(from, entry.Name()), filepath.Join(to, entry.Name())); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// copyContent keeps holes. The kernel shares the blocks where it can.
+func copyContent(from, to string, size int64) (err error) {
+	source, err := os.OpenFile(from, os.O_RDONLY|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	target, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	defer func() { err = cmp.Or(err, target.Close()) }()
+	for end := int64(0); end < size; {
+		start, err := source.Seek(end, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) {
+			return target.Truncate(size) // the rest is a hole
+		}
+		if err != nil {
+			return err
+		}
+		if end, err = source.Seek(start, unix.SEEK_HOLE); err != nil {
+			return err
+		}
+		for _, file := range []*os.File{source, target} {
+			if _, err := file.Seek(start, io.SeekStart); err != nil {
+				return err
+			}
+		}
+		if _, err := io.CopyN(target, source, end-start); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// copyAttributes copies extended attributes, but not a security module's labels.
+func copyAttributes(from, to string) error {
+	const most = 64 << 10 // for a list of names, and for a value
+	if size, _ := unix.Llistxattr(from, nil); size <= 0 {
+		return nil
+	}
+	buffer := make([]byte, most)
+	size, err := unix.Llistxattr(from, buffer)
+	if err != nil {
+		return err
+	}
+	for name := range strings.SplitSeq(string(buffer[:size]), "\x00") {
+		if !strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, "system.posix_acl_") && name != "security.capability" {
+			continue
+		}
+		if size, err = unix.Lgetxattr(from, name, buffer); err == nil {
+			err = unix.Lsetxattr(to, name, buffer[:size], 0)
+		}
+		if err != nil {
+			return fmt.Errorf("copying the attribute %s: %w", name, err)
+		}
+	}
+	return nil
+}
