@@ -52,17 +52,23 @@ func (e *engine) followSnapshot(ctx context.Context, p *blueprint, ref sdk.Ref, 
 
 // restore fills a copy's volumes before it has a container, so that a sandbox
 // that can be found has all its files.
-func (b *backend) restore(ctx context.Context, e *engine, p blueprint) error {
+func (b *backend) restore(ctx context.Context, e *engine, p blueprint) (err error) {
 	if err := b.provideGuest(ctx, e, p.claim, p.guest); err != nil {
 		return err
 	}
-	p.home = p.previous.labels[labelHome]
+	if p.home, err = b.homeFor(ctx, e, p); err != nil {
+		return err
+	}
 	h := helper{claim: p.claim}
+	var copies []guest.FolderCopy
 	for _, m := range p.volumes() {
-		if p.previous.hasVolume(m.Source) {
-			m.Target, m.ReadOnly = path.Join(livePath, digestOf(m.Target)), false
-			h.mounts = append(h.mounts, m)
+		c := guest.FolderCopy{From: path.Join(savedPath, digestOf(m.Target)), To: path.Join(livePath, digestOf(m.Target))}
+		// It was in the root. Docker would fill it from there too, but lose its folders' times.
+		if !p.previous.hasVolume(m.Source) {
+			c.From, c.Optional = m.Target, true
 		}
+		m.Target, m.ReadOnly = c.To, false
+		copies, h.mounts = append(copies, c), append(h.mounts, m)
 	}
 	if e.podman {
 		if err := e.prepareMounts(ctx, p.claim, h.mounts); err != nil {
@@ -70,7 +76,7 @@ func (b *backend) restore(ctx context.Context, e *engine, p blueprint) error {
 		}
 	}
 	h.mounts = append([]mount.Mount{plainVolume(snapshotVolume(p.claim.snapshot), savedPath, true)}, h.mounts...)
-	id, err := h.onErrand(p.guest, p.origin, guest.RestoreArgs(savedPath, livePath)).create(ctx, e, p.claim.helperName())
+	id, err := h.onErrand(p.guest, p.origin, guest.CopyArgs(copies)).create(ctx, e, p.claim.helperName())
 	if err = e.failed(err, "making a helper container"); err == nil {
 		err = cmp.Or(b.runHelper(ctx, e, id, p.claim, "copying the snapshot's volumes"), e.removeContainer(ctx, id))
 	}

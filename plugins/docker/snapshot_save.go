@@ -117,7 +117,10 @@ func (b *backend) save(ctx context.Context, e *engine, s snapshot, x box, detail
 	own := path.Join("/", cmp.Or(o.variables()["TMPDIR"], tempPath), sdk.OwnFolder)
 	saver := s.helper(s.image)
 	saver.mounts = []mount.Mount{plainVolume(snapshotVolume(s.id), savedPath, false)}
-	var folders, leftOut []string
+	var (
+		folders []string
+		copies  []guest.FolderCopy
+	)
 	ownInRoot := !details.HostConfig.ReadonlyRootfs
 	for _, m := range details.Mounts {
 		rest, holdsOwn := strings.CutPrefix(own, m.Destination+"/")
@@ -125,13 +128,13 @@ func (b *backend) save(ctx context.Context, e *engine, s snapshot, x box, detail
 		if m.Name != volumeAt(s.source.ID, m.Destination) {
 			continue
 		}
-		staged := path.Join(livePath, digestOf(m.Destination))
-		folders, saver.mounts = append(folders, m.Destination), append(saver.mounts, plainVolume(m.Name, staged, true))
+		c := guest.FolderCopy{From: path.Join(livePath, digestOf(m.Destination)), To: path.Join(savedPath, digestOf(m.Destination))}
 		if holdsOwn {
-			leftOut = append(leftOut, path.Join(staged, rest))
+			c.LeftOut = path.Join(c.From, rest)
 		}
+		folders, copies, saver.mounts = append(folders, m.Destination), append(copies, c), append(saver.mounts, plainVolume(m.Name, c.From, true))
 	}
-	saverID, err := saver.onErrand(program, o, guest.SaveArgs(livePath, savedPath, leftOut...)).create(ctx, e, s.saverName())
+	saverID, err := saver.onErrand(program, o, guest.CopyArgs(copies)).create(ctx, e, s.saverName())
 	if err != nil {
 		return e.failed(err, "making a helper container")
 	}

@@ -77,7 +77,7 @@ func TestSnapshotsOutliveEachOther(t *testing.T) {
 		y := s.copyOf(first, specOf(closed, nil))
 		s.removeSnapshot(first.ID)
 		y.sh("test ! -e /tmp/.sbx && echo e >>/kept")
-		y.update(closed, object{"shm_size": "1MiB"})
+		y.update(closed, object{"shm_size": 1 << 20})
 		second := y.save()
 		y.destroy()
 

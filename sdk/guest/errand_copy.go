@@ -2,44 +2,48 @@ package guest
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
-// copyFolders copies the folders that are named like those in listed.
-func copyFolders(listed, from, to string, leftOut []string) error {
-	folders, err := os.ReadDir(listed)
-	if err != nil {
-		return err
+func copyFolders(encoded string) error {
+	var copies []FolderCopy
+	if err := json.Unmarshal([]byte(encoded), &copies); err != nil {
+		return fmt.Errorf("reading which folders to copy: %w", err)
 	}
-	for _, folder := range folders {
-		if err := copyFolder(filepath.Join(from, folder.Name()), filepath.Join(to, folder.Name()), leftOut); err != nil {
+	for _, c := range copies {
+		from, err := filepath.EvalSymlinks(c.From)
+		if c.Optional && errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		// An earlier attempt may have left a part.
+		if err := cmp.Or(os.MkdirAll(c.To, 0o700), empty(c.To)); err != nil {
+			return err
+		}
+		if err := (exactCopy{leftOut: c.LeftOut, linked: map[inode]string{}}).entry(from, c.To); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// copyFolder replaces the contents of to. Nothing may change from meanwhile.
-func copyFolder(from, to string, leftOut []string) error {
-	if err := cmp.Or(os.MkdirAll(to, 0o700), empty(to)); err != nil {
-		return err
-	}
-	return exactCopy{leftOut: leftOut, linked: map[uint64]string{}}.entry(from, to)
-}
+type inode struct{ device, number uint64 }
 
-// exactCopy copies one folder, which has no mount below it, as root.
+// exactCopy copies one folder, as root. It leaves out sockets.
 type exactCopy struct {
-	leftOut []string
-	linked  map[uint64]string // the first copy of each file with several names
+	leftOut string
+	linked  map[inode]string // the first copy of each file with several names
 }
 
 func (c exactCopy) entry(from, to string) (err error) {
@@ -48,14 +52,15 @@ func (c exactCopy) entry(from, to string) (err error) {
 		return &fs.PathError{Op: "lstat", Path: from, Err: err}
 	}
 	kind := stat.Mode & unix.S_IFMT
-	if kind == unix.S_IFSOCK || slices.Contains(c.leftOut, from) {
+	if kind == unix.S_IFSOCK || from == c.leftOut {
 		return nil
 	}
 	if kind != unix.S_IFDIR && stat.Nlink > 1 {
-		if first, ok := c.linked[stat.Ino]; ok {
+		file := inode{uint64(stat.Dev), stat.Ino} //nolint:unconvert // its type depends on the system
+		if first, ok := c.linked[file]; ok {
 			return os.Link(first, to)
 		}
-		c.linked[stat.Ino] = to
+		c.linked[file] = to
 	}
 	switch kind {
 	case unix.S_IFDIR:

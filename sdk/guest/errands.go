@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,13 +14,11 @@ import (
 // Errands are small jobs that the guest's executable does for a backend, since
 // an image may have no other program.
 const (
-	errandRelay = "relay"
-	errandCheck = "check"
-	errandEmpty = "empty"
-
-	errandSave    = "save"
-	errandRestore = "restore"
-	errandRemove  = "remove"
+	errandRelay  = "relay"
+	errandCheck  = "check"
+	errandEmpty  = "empty"
+	errandCopy   = "copy"
+	errandRemove = "remove"
 )
 
 // RelayArgs starts a process that joins its standard input and output to the
@@ -33,15 +32,18 @@ func CheckArgs() []string { return []string{modeWord, errandCheck} }
 // EmptyArgs starts a process that removes a folder's contents.
 func EmptyArgs(dir string) []string { return []string{modeWord, errandEmpty, dir} }
 
-// SaveArgs starts a process that copies each folder in live into saved, with
-// owners, modes, links and times, but for the paths in leftOut.
-func SaveArgs(live, saved string, leftOut ...string) []string {
-	return append([]string{modeWord, errandSave, live, saved}, leftOut...)
+// FolderCopy gives To the contents of From, with owners, modes, links and times.
+type FolderCopy struct {
+	From, To string
+	LeftOut  string // a path below From, if any
+	Optional bool   // From may be missing
 }
 
-// RestoreArgs starts a process that gives each folder in live the contents of
-// its namesake in saved. It fails if there is none.
-func RestoreArgs(saved, live string) []string { return []string{modeWord, errandRestore, saved, live} }
+// CopyArgs starts a process that copies folders, which must not change meanwhile.
+func CopyArgs(copies []FolderCopy) []string {
+	encoded, _ := json.Marshal(copies) // strings always encode
+	return []string{modeWord, errandCopy, string(encoded)}
+}
 
 // RemoveArgs starts a process that removes a path and all below it.
 func RemoveArgs(path string) []string { return []string{modeWord, errandRemove, path} }
@@ -54,10 +56,8 @@ func runErrand(args []string) error {
 		return nil
 	case len(args) == 2 && args[0] == errandEmpty:
 		return empty(args[1])
-	case len(args) >= 3 && args[0] == errandSave:
-		return copyFolders(args[1], args[1], args[2], args[3:])
-	case len(args) == 3 && args[0] == errandRestore:
-		return copyFolders(args[2], args[1], args[2], nil)
+	case len(args) == 2 && args[0] == errandCopy:
+		return copyFolders(args[1])
 	case len(args) == 2 && args[0] == errandRemove:
 		return os.RemoveAll(args[1])
 	default:
