@@ -91,15 +91,17 @@ func (g *collector) collectSnapshots(ctx context.Context, p *Project) error {
 
 // unused judges a snapshot. One that the user has named is theirs to remove.
 func (g *collector) unused(s model.Snapshot, all []model.Snapshot, records []model.Record) string {
-	sameAddress := func(r model.Record) bool { return r.Project == s.Of.Project && r.Address == s.Of.Address }
 	supersedes := func(other model.Snapshot) bool {
-		return other.Kind == model.SnapshotSetup && other.Phase == model.PhaseReady && sameAddress(other.Of) && other.UsedAt.After(s.UsedAt)
+		// Any member of a count may be the one that runs their setup.
+		mine, theirs := s.Of.Address, other.Of.Address
+		peers := mine == theirs || mine.Block == theirs.Block && mine.Kind == model.IntKey
+		return other.Kind == model.SnapshotSetup && other.Phase == model.PhaseReady && other.Of.Project == s.Of.Project && peers && other.CreatedAt.After(s.UsedAt)
 	}
 	switch idle := time.Since(s.UsedAt); {
 	case abandoned(s) != "" || s.Name != "" || idle < g.Grace:
 		return abandoned(s)
 	case s.Kind == model.SnapshotSaved:
-		if !slices.ContainsFunc(records, func(r model.Record) bool { return sameAddress(r) && r.Key == s.Of.Key }) {
+		if !slices.ContainsFunc(records, func(r model.Record) bool { return r.Instance == s.Of.Instance && r.Address == s.Of.Address }) {
 			return "it has no name, and its sandbox is gone"
 		}
 	case idle >= setupLifetime:
