@@ -94,7 +94,7 @@ func (g *collector) unused(s model.Snapshot, all []model.Snapshot, records []mod
 	supersedes := func(other model.Snapshot) bool {
 		// Any member of a count may be the one that runs their setup.
 		mine, theirs := s.Of.Address, other.Of.Address
-		peers := mine == theirs || mine.Block == theirs.Block && mine.Kind == model.IntKey
+		peers := mine == theirs || mine.Block == theirs.Block && mine.Kind == model.IndexKey
 		return other.Kind == model.SnapshotSetup && other.Phase == model.PhaseReady && other.Of.Project == s.Of.Project && peers && other.CreatedAt.After(s.UsedAt)
 	}
 	switch idle := time.Since(s.UsedAt); {
