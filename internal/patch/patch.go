@@ -224,7 +224,8 @@ func Quote(path string) string {
 			quoted.WriteByte(c)
 		}
 	}
-	if quoted.Len() == len(path) {
+	// Git leaves a folder that ends in a space bare, but cannot always read that back.
+	if quoted.Len() == len(path) && !strings.Contains(path, " /") {
 		return path
 	}
 	return `"` + quoted.String() + `"`
