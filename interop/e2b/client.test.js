@@ -134,6 +134,25 @@ test('snapshots and forks', async (t) => {
   assert.equal(await Sandbox.deleteSnapshot(snapshotId), true)
 })
 
+test('finds a snapshot by its name, and keeps it while a copy exists', async (t) => {
+  const source = await create(t, { metadata: { role: 'source' } })
+  await source.commands.run('echo first >file')
+  const name = 'sbx_0123456789abcdef_snap-1'
+  const { snapshotId, names } = await source.createSnapshot({ name })
+  assert.match(snapshotId, new RegExp(`^[a-z0-9-]+/${name}:default$`))
+  assert.deepEqual(names, [snapshotId])
+  await source.commands.run('echo second >file')
+  await source.kill()
+
+  const named = async (name) => (await Sandbox.listSnapshots({ name }).nextItems()).map((s) => s.snapshotId)
+  assert.deepEqual([await named(name), await named('other')], [[snapshotId], []])
+  const copy = await Sandbox.create(snapshotId, { metadata: { role: 'copy' } })
+  assert.deepEqual([await copy.files.read('file'), (await copy.getInfo()).metadata], ['first\n', { role: 'copy' }])
+  await assert.rejects(Sandbox.deleteSnapshot(snapshotId), /400/)
+  await copy.kill()
+  assert.deepEqual([await Sandbox.deleteSnapshot(snapshotId), await Sandbox.deleteSnapshot(snapshotId)], [true, false])
+})
+
 test('runs code', async (t) => {
   const sandbox = await create(t, { network: { allowPublicTraffic: false } }, Interpreter)
   await sandbox.runCode('x = 6')

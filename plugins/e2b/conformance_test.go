@@ -15,6 +15,7 @@ func target(t *testing.T, backend object, noTraffic string) conformance.Target {
 	executable := must(os.Executable())(t)
 	const noProxy = "it is a check of sbx's proxy, and E2B applies rules of its own"
 	unprovable := map[string]string{"network/": noTraffic, "seal/open-to-none": noTraffic, "allowlist/is-the-only-route": noTraffic, "seal/allowlist-to-none": noProxy}
+	unprovable["snapshot/copy-has-its-own-network"] = noTraffic
 	for _, name := range []string{"carries", "empty", "keeps-to-ports", "deny-wins", "guards", "refuses-another-host", "lists", "updates"} {
 		unprovable["allowlist/"+name] = noProxy
 	}

@@ -95,6 +95,10 @@ func (b *backend) awaitCreates(ctx context.Context, ref sdk.Ref) ([]control.Sand
 // have made meanwhile.
 func (b *backend) sendCreate(ctx context.Context, req sdk.CreateRequest, plan blueprint) ([]control.Sandbox, error) {
 	id := req.Ref.ID
+	template, egress, err := b.origin(ctx, req, plan)
+	if err != nil {
+		return nil, err
+	}
 	attempt, err := b.journal.begin(id)
 	if err != nil {
 		return nil, err
@@ -103,7 +107,7 @@ func (b *backend) sendCreate(ctx context.Context, req sdk.CreateRequest, plan bl
 	sending, cancel := outlast(ctx, createPatience)
 	defer cancel()
 	made, err := b.api.Create(sending, control.NewSandbox{
-		Template: plan.Template, Lifetime: probation, Egress: plan.egress, AutoPause: plan.AutoPause, PublicPorts: plan.PublicPorts,
+		Template: template, Lifetime: probation, Egress: egress, AutoPause: plan.AutoPause, PublicPorts: plan.PublicPorts,
 		Metadata: map[string]string{
 			keyID: id, keyOwner: req.Ref.Owner, keyName: fmt.Sprintf("%.100s", req.Name), keyAttempt: attempt,
 			keyCreated: time.Now().UTC().Format(time.RFC3339Nano), keyLifetime: encode(req.Spec.Lifetime), keyPorts: encode(req.Spec.Ports),
@@ -114,6 +118,8 @@ func (b *backend) sendCreate(ctx context.Context, req sdk.CreateRequest, plan bl
 		b.journal.settle(id, attempt)
 	}
 	switch {
+	case control.StatusOf(err) == http.StatusNotFound && req.Snapshot != "":
+		return nil, errNoSnapshot(req.Snapshot)
 	case control.StatusOf(err) == http.StatusNotFound:
 		return nil, sdk.Errorf(sdk.CodeInvalid, "E2B has no template %q for this account; check its name, or build it first", plan.Template)
 	case sdk.CodeOf(err) == sdk.CodeUnavailable:
@@ -152,6 +158,11 @@ func (b *backend) furnish(ctx context.Context, req sdk.CreateRequest, plan bluep
 	}
 	if envdTooOld(m.EnvdVersion) {
 		return sdk.Sandbox{}, sdk.Errorf(sdk.CodeUnsupported, "template %q has envd %s, and sbx needs 0.5.2 or later; rebuild the template", plan.Template, m.EnvdVersion)
+	}
+	if req.Snapshot != "" {
+		if err := b.link(m).detach(ctx, plan.egress); err != nil {
+			return sdk.Sandbox{}, err
+		}
 	}
 	if err := b.link(m).prepare(ctx); err != nil {
 		return sdk.Sandbox{}, fmt.Errorf("preparing template %q: %w", plan.Template, err)

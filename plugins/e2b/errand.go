@@ -18,13 +18,15 @@ var (
 	errandsScript string
 	//go:embed scripts/services.bash
 	serviceErrandsScript string
+	//go:embed scripts/snapshots.bash
+	snapshotErrandsScript string
 	//go:embed scripts/supervise.bash
 	superviseScript string
 	//go:embed scripts/launch.bash
 	launchScript string
 )
 
-// errand is a call of one function in errands.bash or services.bash. Files go
+// errand is a call of one function in errands.bash or its companions. Files go
 // that way because envd's own file calls have root's rights, whoever asks.
 type errand struct {
 	name   string
@@ -45,7 +47,7 @@ func (l *link) run(ctx context.Context, e errand) error {
 	for _, arg := range e.args {
 		args = append(args, escape(arg))
 	}
-	r, err := l.start(ctx, invocation{user: user, script: commonScript + serviceErrandsScript + errandsScript, args: args, input: e.input != nil})
+	r, err := l.start(ctx, invocation{user: user, script: commonScript + serviceErrandsScript + snapshotErrandsScript + errandsScript, args: args, input: e.input != nil})
 	if err != nil {
 		return err
 	}

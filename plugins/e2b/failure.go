@@ -77,6 +77,8 @@ func knownFailure(line string) error {
 		return errNoSecret(subject)
 	case "not a name that a secret can have here":
 		return sdk.Errorf(sdk.CodeInvalid, "on E2B, a secret needs a name that bash can export, and %.100q is not one; rename it", subject)
+	case "has held secrets":
+		return sdk.Errorf(sdk.CodeUnsupported, "%s, and this one has been given some since it started; %s", secretsInMemory, secretsWayOut)
 	case "missing from the template":
 		return sdk.Errorf(sdk.CodeUnsupported, "the template lacks %.100s; build one on Debian or Ubuntu", subject)
 	default:

@@ -10,6 +10,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -49,17 +50,47 @@ func (r *runtime) Interpret(ctx context.Context, req sdk.InterpretRequest) (eval
 	if err != nil {
 		return evaluation, err
 	}
-	// Nothing else gives the traffic token, and sbx does not store it.
-	access, err := r.backend.api.Connect(ctx, r.machine.ID, time.Second)
+	service, err := r.interpreter(ctx)
 	if err != nil {
-		return evaluation, r.explain(ctx, err)
+		return evaluation, err
 	}
-	service := interpreter{port{r.link, envd.InterpreterPort}, access.TrafficToken}
 	k, err := service.kernelFor(ctx, req.Language)
 	if err != nil {
 		return evaluation, err
 	}
 	return service.execute(ctx, k, env, req)
+}
+
+// interpreter would resume a sandbox that is paused.
+func (l *link) interpreter(ctx context.Context) (interpreter, error) {
+	// Nothing else gives the traffic token, and sbx does not store it.
+	access, err := l.backend.api.Connect(ctx, l.machine.ID, time.Second)
+	if err != nil {
+		return interpreter{}, l.explain(ctx, err)
+	}
+	return interpreter{port{l, envd.InterpreterPort}, access.TrafficToken}, nil
+}
+
+// dropKernels ends those that kernelFor has started, if the template has any.
+func (l *link) dropKernels(ctx context.Context) error {
+	service, err := l.interpreter(ctx)
+	if err != nil {
+		return err
+	}
+	var kernels []kernel
+	err = service.exchange(ctx, http.MethodGet, nil, &kernels)
+	if refusal, ok := errors.AsType[*control.Refusal](err); ok && (refusal.PortClosed || refusal.Status == http.StatusNotFound) {
+		return nil
+	}
+	for _, k := range kernels {
+		if err == nil && k.Dir == workspace {
+			var stream io.ReadCloser
+			if stream, err = service.open(ctx, http.MethodDelete, "/contexts/"+url.PathEscape(k.ID), nil); err == nil {
+				err = stream.Close()
+			}
+		}
+	}
+	return err
 }
 
 // environment is what a command would get on top of the template's variables.

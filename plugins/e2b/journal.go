@@ -17,7 +17,7 @@ import (
 
 // journal makes up, on this machine, for E2B's create having no idempotency
 // key. It lets one process at a time create or destroy an id, and remembers the
-// requests that were never answered and may yet make a sandbox.
+// requests that were never answered and may yet make a sandbox, or a snapshot.
 type journal struct {
 	dir string
 }
@@ -25,7 +25,16 @@ type journal struct {
 // lock is released by the kernel if the process dies. Ids share a fixed set of
 // files, so that none has to be removed.
 func (j journal) lock(ctx context.Context, id string) (unlock func(), err error) {
-	locks := filepath.Join(j.dir, "locks")
+	return lockIn(ctx, filepath.Join(j.dir, "locks"), id)
+}
+
+// lockCheckpoint is for the sandbox of a snapshot that is locked. It has files
+// of its own, since the two ids could share one.
+func (j journal) lockCheckpoint(ctx context.Context, id string) (unlock func(), err error) {
+	return lockIn(ctx, filepath.Join(j.dir, "locks", "checkpoints"), id)
+}
+
+func lockIn(ctx context.Context, locks, id string) (unlock func(), err error) {
 	if err := os.MkdirAll(locks, 0o700); err != nil {
 		return nil, err
 	}
@@ -58,6 +67,26 @@ func (j journal) settle(id, attempt string) {
 	if !strings.Contains(attempt, "/") { // it may come from E2B's metadata
 		_ = os.Remove(filepath.Join(j.dir, id+"."+attempt)) // if it stays, it only costs a wait
 	}
+}
+
+func (j journal) settleAll(id string) {
+	entries, _ := os.ReadDir(j.dir) // lock has made it
+	for _, entry := range entries {
+		if attempt, ok := strings.CutPrefix(entry.Name(), id+"."); ok {
+			j.settle(id, attempt)
+		}
+	}
+}
+
+// unsettled returns the ids with a prefix whose attempts may yet take effect.
+func (j journal) unsettled(prefix string) (ids []string) {
+	entries, _ := os.ReadDir(j.dir) // missing before the first lock
+	for _, entry := range entries {
+		if id, _, _ := strings.Cut(entry.Name(), "."); strings.HasPrefix(id, prefix) && j.pending(id, control.RequestLife) {
+			ids = append(ids, id)
+		}
+	}
+	return ids
 }
 
 // pending reports whether an attempt younger than age is unsettled. It forgets

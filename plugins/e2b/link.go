@@ -75,6 +75,8 @@ func asUser[Message any](user string, message *Message) *connect.Request[Message
 func (l *link) newMark() string { return fmt.Sprintf("%s%09d", l.markPrefix(), rand.N(1_000_000_000)) }
 func (l *link) anyMark() string { return l.markPrefix() + "[0-9]{9}" }
 
+const anySandboxsMark = "7[0-9]{17}"
+
 func (l *link) markPrefix() string {
 	return fmt.Sprintf("7%08d", crc32.ChecksumIEEE([]byte(l.machine.ID))%100_000_000)
 }

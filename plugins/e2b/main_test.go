@@ -63,6 +63,7 @@ type backend interface {
 	sdk.Reviewer
 	sdk.Stopper
 	sdk.Updater
+	sdk.Snapshotter
 }
 
 func configure(t *testing.T, settings object) backend {

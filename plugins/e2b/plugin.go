@@ -144,6 +144,8 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 			sdk.CapServices:            sdk.Supported("processes that a script supervises"),
 			sdk.CapServiceImages:       sdk.Unsupported("an E2B sandbox runs only its template", "give the service a command, and install it in the template"),
 			sdk.CapCaches:              sdk.Unsupported("sbx keeps no folder at E2B that outlives a sandbox", "leave the cache out, or build its contents into the template"),
+			sdk.CapSnapshot:            sdk.Supported("E2B's snapshots"),
+			sdk.CapSnapshotSecrets:     sdk.Unsupported(secretsInMemory, secretsWayOut),
 			sdk.CapMount:               sdk.Unsupported("the sandbox is on another machine", "leave mount out, and the folder is copied"),
 			sdk.CapStop:                sdk.Supported("a pause that keeps the disk"),
 			sdk.CapUpdate:              sdk.Supported("network rules and lifetime change in place"),

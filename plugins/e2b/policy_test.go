@@ -98,7 +98,7 @@ func TestSecretsStayOutOfSight(t *testing.T) {
 		Line:    `echo "$TOKEN $STEP"; stat -c %a /dev/shm/*; stat -f -c %T /dev/shm/*; cat /proc/*/cmdline 2>/dev/null | grep -c 'canar[y]-'`,
 		Secrets: []string{"TOKEN"}, Env: map[string]string{"STEP": "canary-2"},
 	}
-	a.wantOutput(req, "canary-1 canary-2\n600\ntmpfs\n0\n")
+	a.wantOutput(req, "canary-1 canary-2\n600\n600\ntmpfs\ntmpfs\n0\n")
 	carried := false
 	for _, request := range a.Requests() {
 		if bytes.Contains(request.Body, []byte("canary-")) {

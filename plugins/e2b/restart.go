@@ -12,14 +12,14 @@ import (
 
 // settled repeats a step, which begins by reading the sandbox's state, while E2B
 // says that the state has changed or is changing. For a paused sandbox that is 404.
-func settled(ctx context.Context, step func() (sdk.Sandbox, error)) (sdk.Sandbox, error) {
+func settled[Result any](ctx context.Context, step func() (Result, error)) (Result, error) {
 	for giveUp := time.Now().Add(30 * time.Second); ; {
-		sandbox, err := step()
+		result, err := step()
 		if status := control.StatusOf(err); status != http.StatusConflict && status != http.StatusNotFound || time.Now().After(giveUp) {
-			return sandbox, err
+			return result, err
 		}
 		if err := pause(ctx, searchInterval); err != nil {
-			return sdk.Sandbox{}, err
+			return result, err
 		}
 	}
 }
@@ -98,6 +98,9 @@ func (b *backend) resume(ctx context.Context, m machine) (machine, error) {
 	}
 	if err != nil {
 		return m, fmt.Errorf("resuming the sandbox: %w", err)
+	}
+	if err := b.link(m).refuseCheckpoint(ctx); err != nil {
+		return m, err
 	}
 	// A pause from elsewhere, or by an older server, has kept the memory.
 	return m, b.link(m).reset(ctx)

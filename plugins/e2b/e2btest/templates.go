@@ -121,8 +121,8 @@ func (t *template) snapshotView(tag string) snapshotView {
 	if t.Name == "" {
 		return snapshotView{t.id + ":" + tag, []string{}, t.taken}
 	}
-	name := teamSlug + "/" + t.Name
-	return snapshotView{name + ":" + tag, []string{name}, t.taken}
+	name := teamSlug + "/" + t.Name + ":" + tag
+	return snapshotView{name, []string{name}, t.taken}
 }
 
 // checkpoint renews the image of a sandbox that then runs on.

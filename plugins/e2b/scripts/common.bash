@@ -2,6 +2,7 @@
 # of the system's own messages, or one that failure.go knows.
 workspace=/workspace
 secrets=/dev/shm/sbx-secrets
+had_secrets=/dev/shm/sbx-had-secrets # since memory keeps what a file has lost
 services=/dev/shm/sbx-services
 
 fail() {

@@ -20,7 +20,7 @@ prepare() {
 }
 
 flush() {
-	rm -f "$secrets"
+	rm -f "$secrets" "$checkpoint"
 	sync -f "$workspace"
 }
 
@@ -77,6 +77,7 @@ set_secrets() {
 		exportable "$name" || fail "$name: not a name that a secret can have here"
 	done
 	[[ $(stat -f -c %T "${secrets%/*}") == tmpfs ]] || fail "a tmpfs at ${secrets%/*}: missing from the template"
+	(($# == 0)) || (umask 077 && : >"$had_secrets") || exit
 	scratch=$(mktemp "$secrets.XXXXXXXX") && cat >"$scratch" && mv -fT "$scratch" "$secrets"
 }
 

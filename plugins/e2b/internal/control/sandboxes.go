@@ -114,25 +114,36 @@ func (c *Client) Get(ctx context.Context, id string) (sandbox Sandbox, err error
 // The server decodes the filter three times, so both parts must be text that
 // needs no escaping.
 func (c *Client) List(ctx context.Context, key, value string) ([]Sandbox, error) {
-	var all []Sandbox
-	query := url.Values{"metadata": {key + "=" + value}}
+	// What is listed may be deleted, so the filter is not taken on trust. One
+	// with no proper id is kept to be reported.
+	all, err := listAll(ctx, c, "/v2/sandboxes", url.Values{"metadata": {key + "=" + value}}, func(s Sandbox) bool {
+		return s.Metadata[key] == value || !ValidID(s.ID)
+	})
+	if err := checked(err, all...); err != nil {
+		return nil, err
+	}
+	return all, nil
+}
+
+// listAll reads every page of a list.
+func listAll[Item any](ctx context.Context, c *Client, path string, query url.Values, keep func(Item) bool) ([]Item, error) {
+	var all []Item
 	for seen := map[string]bool{}; ; {
-		var page []Sandbox
-		header, err := c.call(ctx, http.MethodGet, "/v2/sandboxes?"+query.Encode(), nil, &page)
-		if err := checked(err, page...); err != nil {
+		var page []Item
+		header, err := c.call(ctx, http.MethodGet, path+"?"+query.Encode(), nil, &page)
+		if err != nil {
 			return nil, err
 		}
-		for _, sandbox := range page {
-			// What is listed may be deleted, so the filter is not taken on trust.
-			if sandbox.Metadata[key] == value {
-				all = append(all, sandbox)
+		for _, item := range page {
+			if keep(item) {
+				all = append(all, item)
 			}
 		}
 		switch next := header.Get("X-Next-Token"); {
 		case next == "":
 			return all, nil
 		case seen[next]:
-			return nil, sdk.Errorf(sdk.CodeUnavailable, "E2B's list of sandboxes goes round in a circle; try again later")
+			return nil, sdk.Errorf(sdk.CodeUnavailable, "E2B's list goes round in a circle; try again later")
 		default:
 			seen[next] = true
 			query.Set("nextToken", next)

@@ -8,11 +8,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
-// save archives the machine's own folders, files and links.
+// save archives the machine's own folders, files, links and hard links.
 func save(memory bool) (*os.File, error) {
 	fd, err := unix.MemfdCreate("image", unix.MFD_CLOEXEC)
 	if err != nil {
@@ -20,6 +21,7 @@ func save(memory bool) (*os.File, error) {
 	}
 	image := os.NewFile(uintptr(fd), "image")
 	archive := tar.NewWriter(image)
+	firstNames := map[[2]uint64]string{} // by device and inode
 	roots, leftOut := []string{"/"}, slices.Concat(borrowed, inMemory, []string{"/dev", "/proc"})
 	if memory {
 		roots = append(roots, inMemory...)
@@ -30,7 +32,7 @@ func save(memory bool) (*os.File, error) {
 			case err != nil || path == root:
 				return err
 			case !slices.Contains(leftOut, path):
-				return saveEntry(archive, path)
+				return saveEntry(archive, path, firstNames)
 			case entry.IsDir():
 				return fs.SkipDir
 			default:
@@ -41,7 +43,7 @@ func save(memory bool) (*os.File, error) {
 	return image, errors.Join(err, archive.Close())
 }
 
-func saveEntry(archive *tar.Writer, path string) error {
+func saveEntry(archive *tar.Writer, path string, firstNames map[[2]uint64]string) error {
 	info, err := os.Lstat(path)
 	if err != nil || info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
 		return err
@@ -52,7 +54,14 @@ func saveEntry(archive *tar.Writer, path string) error {
 		return err
 	}
 	header.Name, header.Format = path, tar.FormatPAX
-	if err := archive.WriteHeader(header); err != nil || !info.Mode().IsRegular() {
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok && info.Mode().IsRegular() && stat.Nlink > 1 {
+		if id := [2]uint64{stat.Dev, stat.Ino}; firstNames[id] == "" {
+			firstNames[id] = path
+		} else {
+			header.Typeflag, header.Linkname, header.Size = tar.TypeLink, firstNames[id], 0
+		}
+	}
+	if err := archive.WriteHeader(header); err != nil || header.Typeflag != tar.TypeReg {
 		return err
 	}
 	file, err := os.Open(path)
@@ -67,10 +76,11 @@ func saveEntry(archive *tar.Writer, path string) error {
 // restore runs after the host's files are out of reach, so it can trust any name.
 func restore(image io.Reader) error {
 	archive := tar.NewReader(image)
+	var folders []*tar.Header
 	for {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
-			return nil
+			break
 		}
 		if err != nil && !errors.Is(err, tar.ErrInsecurePath) {
 			return err
@@ -78,7 +88,16 @@ func restore(image io.Reader) error {
 		if err := restoreEntry(header, archive); err != nil {
 			return err
 		}
+		if header.Typeflag == tar.TypeDir {
+			folders = append(folders, header)
+		}
 	}
+	for _, folder := range folders { // filling them has changed their times
+		if err := os.Chtimes(folder.Name, folder.ModTime, folder.ModTime); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func restoreEntry(header *tar.Header, content io.Reader) error {
@@ -87,6 +106,8 @@ func restoreEntry(header *tar.Header, content io.Reader) error {
 	switch header.Typeflag {
 	case tar.TypeSymlink:
 		return errors.Join(os.RemoveAll(path), os.Symlink(header.Linkname, path), os.Lchown(path, header.Uid, header.Gid))
+	case tar.TypeLink:
+		return errors.Join(os.RemoveAll(path), os.Link(header.Linkname, path))
 	case tar.TypeDir:
 		err = os.MkdirAll(path, 0o755)
 	default:

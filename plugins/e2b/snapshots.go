@@ -1,0 +1,210 @@
+package e2b
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/control"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+var _ sdk.Snapshotter = (*backend)(nil)
+
+const (
+	secretsInMemory = "E2B's snapshots hold the sandbox's memory, and so its secrets"
+	secretsWayOut   = "take the snapshot of a sandbox that has no secrets, or use another backend"
+)
+
+// snapshotPrefix begins the names of an owner's snapshots, which have no metadata.
+// No id has an underscore, so the journal cannot take one for a sandbox.
+func snapshotPrefix(owner string) string {
+	return fmt.Sprintf("sbx_%.8x_", sha256.Sum256([]byte(owner)))
+}
+
+func (b *backend) Snapshot(ctx context.Context, req sdk.SnapshotRequest) (sdk.Snapshot, error) {
+	name := snapshotPrefix(req.Ref.Owner) + req.ID
+	unlock, err := b.journal.lock(ctx, name)
+	if err != nil {
+		return sdk.Snapshot{}, err
+	}
+	defer unlock()
+	made, err := settled(ctx, func() (control.Snapshot, error) {
+		switch found, err := b.awaitSnapshot(ctx, name); {
+		case err != nil:
+			return control.Snapshot{}, err
+		case len(found) > 0:
+			return found[0], nil
+		default:
+			return b.takeSnapshot(ctx, req.Ref, name)
+		}
+	})
+	if err != nil {
+		return sdk.Snapshot{}, err
+	}
+	return sdk.Snapshot{ID: req.ID, BackendID: made.ID}, nil
+}
+
+// awaitSnapshot gives an unanswered request all the time that E2B does. So no
+// second one is ever under way, to bring back a snapshot that was removed.
+func (b *backend) awaitSnapshot(ctx context.Context, name string) ([]control.Snapshot, error) {
+	for {
+		found, err := b.api.Snapshots(ctx, name)
+		if len(found) > 0 {
+			b.journal.settleAll(name)
+		}
+		if err != nil || len(found) > 0 || !b.journal.pending(name, control.RequestLife) {
+			return found, err
+		}
+		if err := pause(ctx, searchInterval); err != nil {
+			return nil, fmt.Errorf("waiting for a snapshot that E2B never answered, which can take %s: %w", control.RequestLife, err)
+		}
+	}
+}
+
+func (b *backend) takeSnapshot(ctx context.Context, ref sdk.Ref, name string) (made control.Snapshot, err error) {
+	m, err := b.find(ctx, ref)
+	switch {
+	case sdk.CodeOf(err) == sdk.CodeNotFound:
+		return made, sdk.Errorf(sdk.CodeDied, "%w", err)
+	case err != nil:
+		return made, err
+	case m.Paused():
+		return made, errPaused()
+	}
+	l := b.link(m)
+	// Two snapshots at once would remove each other's checkpoint file.
+	unlock, err := b.journal.lockCheckpoint(ctx, ref.ID)
+	if err != nil {
+		return made, err
+	}
+	defer unlock()
+	if err := l.run(ctx, errand{name: "before_snapshot", asRoot: true}); err != nil {
+		return made, err
+	}
+	defer func() {
+		ctx, cancel := cleanupContext(ctx)
+		defer cancel()
+		_ = l.run(ctx, errand{name: "after_snapshot", asRoot: true}) // a stop does it too
+	}()
+
+	attempt, err := b.journal.begin(name)
+	if err != nil {
+		return made, err
+	}
+	sending, cancel := outlast(ctx, createPatience)
+	defer cancel()
+	made, err = b.api.Snapshot(sending, m.ID, name)
+	if !control.Unanswered(err) {
+		b.journal.settle(name, attempt)
+	}
+	if sdk.CodeOf(err) == sdk.CodeUnavailable { // which it may have done all the same
+		if found, _ := b.awaitSnapshot(ctx, name); len(found) > 0 {
+			return found[0], nil
+		}
+	}
+	return made, err
+}
+
+func (b *backend) Snapshots(ctx context.Context, req sdk.ListRequest) ([]sdk.Snapshot, error) {
+	prefix := snapshotPrefix(req.Owner)
+	unanswered := b.journal.unsettled(prefix) // first, so that one which lands meanwhile is in either
+	found, err := b.api.Snapshots(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	var snapshots []sdk.Snapshot
+	seen := map[string]bool{}
+	add := func(name string, s sdk.Snapshot) {
+		if id, owned := strings.CutPrefix(name, prefix); owned && !seen[id] {
+			s.ID, seen[id] = id, true
+			snapshots = append(snapshots, s)
+		}
+	}
+	for _, s := range found {
+		add(s.Name(), sdk.Snapshot{BackendID: s.ID})
+	}
+	for _, name := range unanswered {
+		add(name, sdk.Snapshot{BackendID: name, Partial: true})
+	}
+	return snapshots, nil
+}
+
+// RemoveSnapshot goes by the journal, as Destroy does.
+func (b *backend) RemoveSnapshot(ctx context.Context, req sdk.RemoveSnapshotRequest) error {
+	name := snapshotPrefix(req.Owner) + req.ID
+	unlock, err := b.journal.lock(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	found, err := b.awaitSnapshot(ctx, name)
+	if err != nil || len(found) == 0 {
+		return err
+	}
+	if err = b.api.DeleteSnapshot(ctx, found[0]); control.StatusOf(err) == http.StatusBadRequest {
+		return sdk.Errorf(sdk.CodeDenied, "E2B keeps a snapshot while a sandbox that was made from it exists; destroy those first: %w", err)
+	}
+	return err
+}
+
+func errNoSnapshot(id string) error {
+	return sdk.Errorf(sdk.CodeNotFound, "E2B has no snapshot %s", id)
+}
+
+// origin returns the template and the rules to create a sandbox with. A copy
+// wakes with its original's processes, so it has no network until those are dead.
+func (b *backend) origin(ctx context.Context, req sdk.CreateRequest, plan blueprint) (string, control.Egress, error) {
+	if req.Snapshot == "" {
+		return plan.Template, plan.egress, nil
+	}
+	found, err := b.api.Snapshots(ctx, snapshotPrefix(req.Ref.Owner)+req.Snapshot)
+	if err == nil && len(found) == 0 {
+		err = errNoSnapshot(req.Snapshot)
+	}
+	if err != nil {
+		return "", control.Egress{}, err
+	}
+	closed, _, err := egressFor(sdk.Network{Mode: sdk.NetworkNone})
+	return found[0].ID, closed, err
+}
+
+// detach makes a copy a sandbox of its own. Repeating it disturbs nothing.
+func (l *link) detach(ctx context.Context, egress control.Egress) error {
+	inherited, err := l.ask(ctx, "disinherit", l.machine.ID, anySandboxsMark, serviceData(""), sdk.OwnFolder)
+	if err == nil && inherited {
+		if err = l.dropKernels(ctx); err == nil {
+			err = l.run(ctx, errand{name: "record_identity", args: []string{l.machine.ID}, asRoot: true})
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("ending what the copy has of its original: %w", err)
+	}
+	if err := l.backend.api.SetEgress(ctx, l.machine.ID, egress); err != nil {
+		return fmt.Errorf("setting the network rules: %w", err)
+	}
+	return nil
+}
+
+// refuseCheckpoint pauses a sandbox again if it has resumed from the image of
+// a snapshot, which E2B offers in place of one that has expired since.
+func (l *link) refuseCheckpoint(ctx context.Context) error {
+	if l.machine.autoPauses() { // and so saves a newer image as it expires
+		return nil
+	}
+	if stale, err := l.ask(ctx, "is_checkpoint"); err != nil || !stale {
+		return err
+	}
+	expired := sdk.Errorf(sdk.CodeExpired, "the sandbox has expired: its timeout ran out, and E2B has only its files from its last snapshot; restore that, or destroy the sandbox")
+	return errors.Join(expired, l.backend.api.Pause(ctx, l.machine.ID))
+}
+
+// ask runs an errand as root, and reports whether it printed anything.
+func (l *link) ask(ctx context.Context, name string, args ...string) (bool, error) {
+	var answer excerpt
+	err := l.run(ctx, errand{name: name, args: args, output: &answer, asRoot: true})
+	return len(answer) > 0, err
+}
