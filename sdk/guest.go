@@ -19,6 +19,7 @@ import (
 type Guest interface {
 	Runtime
 	Surveyor
+	JobRunner
 
 	// SetExpiry replaces the one that the guest started with, until it restarts.
 	// The sandbox's idle time starts again.
@@ -82,6 +83,7 @@ func ServeGuest(l net.Listener, runtime Guest, use func() (done func())) error {
 	server := grpc.NewServer(serverOptions(func(method string, call func() error) error {
 		switch method {
 		case pb.GuestService_GetDeadline_FullMethodName, pb.RuntimeService_Services_FullMethodName,
+			pb.RuntimeService_Jobs_FullMethodName, pb.RuntimeService_ReadJob_FullMethodName,
 			pb.RuntimeService_Listen_FullMethodName, pb.RuntimeService_Accept_FullMethodName, pb.RuntimeService_Dial_FullMethodName:
 			// Neither looking at a sandbox nor carrying its traffic is using it.
 		default:

@@ -147,6 +147,10 @@ const (
 	ExitNormal  ExitReason = "exited"
 	ExitSignal  ExitReason = "signal"
 	ExitTimeout ExitReason = "timeout"
+
+	// ExitOutputLimit comes with the code 1. Exec never gives it, since its
+	// caller counts the output.
+	ExitOutputLimit ExitReason = "output_limit"
 )
 
 // Signal is a signal's name without "SIG", since numbers differ by system.
@@ -162,6 +166,11 @@ const (
 	SignalUser1     Signal = "USR1"
 	SignalUser2     Signal = "USR2"
 )
+
+// Signals lists them.
+func Signals() []Signal {
+	return []Signal{SignalHangup, SignalInterrupt, SignalQuit, SignalKill, SignalTerminate, SignalUser1, SignalUser2}
+}
 
 // WindowSize is a terminal's size in characters.
 type WindowSize struct {

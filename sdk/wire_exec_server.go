@@ -48,12 +48,7 @@ func (s *runtimeServer) Exec(stream grpc.BidiStreamingServer[pb.ExecRequest, pb.
 	if err := req.check(); err != nil {
 		return err
 	}
-	if s.prepare != nil {
-		if err := s.prepare(ctx, command.GetTarget(), &req); err != nil {
-			return err
-		}
-	}
-	runtime, err := s.connect(ctx, command.GetTarget(), req.requires()...)
+	runtime, err := s.connectFor(ctx, command.GetTarget(), &req)
 	if err != nil {
 		return err
 	}
@@ -86,8 +81,21 @@ func (s *runtimeServer) Exec(stream grpc.BidiStreamingServer[pb.ExecRequest, pb.
 	if err != nil {
 		return err
 	}
-	exit := &pb.Exit{Code: int32(result.ExitCode), Reason: string(result.Reason), Limit: string(result.Limit)}
-	return out.send(&pb.ExecResponse{Event: &pb.ExecResponse_Exit{Exit: exit}})
+	return out.send(&pb.ExecResponse{Event: &pb.ExecResponse_Exit{Exit: exitToWire(result)}})
+}
+
+// connectFor prepares a command, and returns a Runtime that can run it.
+func (s *runtimeServer) connectFor(ctx context.Context, target *pb.Target, req *ExecRequest) (Runtime, error) {
+	if s.prepare != nil {
+		if err := s.prepare(ctx, target, req); err != nil {
+			return nil, err
+		}
+	}
+	return s.connect(ctx, target, req.requires()...)
+}
+
+func exitToWire(r ExecResult) *pb.Exit {
+	return &pb.Exit{Code: int32(r.ExitCode), Reason: string(r.Reason), Limit: string(r.Limit)}
 }
 
 func execWithTimeout(ctx context.Context, runtime Runtime, req ExecRequest, c *controls) (ExecResult, error) {

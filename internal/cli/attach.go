@@ -37,6 +37,7 @@ func (f *commandFlags) addAll(cmd *cobra.Command) {
 	flags.Var(durationFlag{&f.command.Timeout}, "timeout", "kill the command after this long, such as 90s")
 	flags.Var(sizeFlag{&f.command.OutputLimit}, "output-limit", "kill the command after this much output, such as 10MiB")
 	flags.BoolVarP(&f.terminal, "tty", "t", false, "give the command a terminal")
+	flags.BoolVar(&f.command.Detach, "detach", false, "leave the command running, and print its id for logs, wait and kill")
 }
 
 // resolve completes the command with its argv and environment.
@@ -46,6 +47,11 @@ func (f *commandFlags) resolve(cmd *cobra.Command, argv []string) error {
 		return usageError(cmd, "Two commands were given", fmt.Sprintf("Use either -c LINE or -- ARGV. If %q is part of the line, quote the whole line.", argv[0]))
 	case hasLine && f.command.Line == "":
 		return usageError(cmd, "The line given with -c is empty", "")
+	}
+	if f.command.Detach {
+		if err := f.resolveDetach(cmd); err != nil {
+			return err
+		}
 	}
 	f.command.Argv, f.command.Env = argv, map[string]string{}
 	if f.terminal {
@@ -66,6 +72,23 @@ func (f *commandFlags) resolve(cmd *cobra.Command, argv []string) error {
 	return nil
 }
 
+// resolveDetach refuses the flags that need sbx to stay, and implies run's --keep.
+func (f *commandFlags) resolveDetach(cmd *cobra.Command) error {
+	flags := cmd.Flags()
+	if f.terminal {
+		return usageError(cmd, "A detached command cannot have a terminal", "Leave out -t or --detach.")
+	}
+	for name, instead := range map[string]string{"copy-out": "cp", "pull": "pull"} {
+		if flags.Changed(name) {
+			return usageError(cmd, "--"+name+" cannot go with --detach", fmt.Sprintf("It needs the command to be over. Use `sbx wait`, and then `sbx %s`.", instead))
+		}
+	}
+	if flags.Lookup("keep") == nil {
+		return nil
+	}
+	return flags.Set("keep", "true")
+}
+
 // attachment joins commands in sandboxes to sbx's own streams and signals.
 type attachment struct {
 	app   *app
@@ -79,6 +102,9 @@ type attachment struct {
 // sole returns a command that has stdin and the terminal to itself.
 func (t *attachment) sole(ctx context.Context) engine.Command {
 	command := t.command(t.app.view.Out, t.app.view.Err)
+	if command.Detach {
+		return command
+	}
 	command.Stdin = commandStdin()
 	if t.flags.terminal && !command.Capture {
 		command.Resizes = followWindow(ctx)

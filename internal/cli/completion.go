@@ -100,6 +100,27 @@ func (a *app) completeFirst(source nameSource) cobra.CompletionFunc {
 	}
 }
 
+// completeJob completes a sandbox's name, and then one of its jobs or services.
+func (a *app) completeJob(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	if len(args) != 1 {
+		return a.completeFirst(recordedNames)(cmd, args, typed)
+	}
+	return a.complete(func(ctx context.Context, project *engine.Project) (names []string) {
+		sandbox, err := project.Open(ctx, args[0])
+		if err != nil {
+			return nil
+		}
+		running, _ := sandbox.Processes(ctx)
+		for _, job := range running.Jobs {
+			names = append(names, job.ID)
+		}
+		for _, service := range running.Services {
+			names = append(names, service.Name)
+		}
+		return names
+	})(cmd, args, typed)
+}
+
 func (a *app) completeFlag(cmd *cobra.Command, flag string, source nameSource) {
 	if err := cmd.RegisterFlagCompletionFunc(flag, a.complete(source)); err != nil {
 		panic(err) // the flag is not defined

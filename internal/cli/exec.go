@@ -16,7 +16,8 @@ func (a *app) execCommand() *cobra.Command {
 The exit code is the command's own; 124 after a timeout; 125 if sbx or the
 sandbox failed. exec does not sync the workspace: apply does.`,
 		Example: `  sbx exec box -- go test ./...
-  sbx exec shard.2 --timeout 90s -e CI=1 -c 'make test | tail'`,
+  sbx exec shard.2 --timeout 90s -e CI=1 -c 'make test | tail'
+  sbx exec box --detach -- ./train.sh`,
 		Annotations:       map[string]string{runsCommand: ""},
 		Args:              takes(1, many),
 		ValidArgsFunction: a.completeFirst(recordedNames),

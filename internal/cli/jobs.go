@@ -1,5 +1,174 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
 
-func (a *app) jobCommands() []*cobra.Command { return nil }
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+func (a *app) jobCommands() []*cobra.Command {
+	return []*cobra.Command{a.psCommand(), a.logsCommand(), a.killCommand()}
+}
+
+// inSandbox makes a command's RunE from a function that needs the sandbox that
+// the first argument names. It gets the other arguments.
+func (a *app) inSandbox(run func(ctx context.Context, sandbox *engine.Sandbox, args []string) error) func(*cobra.Command, []string) error {
+	return a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
+		sandbox, err := project.Open(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		return run(ctx, sandbox, args[1:])
+	})
+}
+
+func (a *app) psCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "ps NAME",
+		Short:             "List a sandbox's jobs and services",
+		Example:           "  sbx ps box",
+		SuggestFor:        []string{"jobs"},
+		Args:              takes(1, 1),
+		ValidArgsFunction: a.completeFirst(recordedNames),
+		RunE: a.inSandbox(func(ctx context.Context, sandbox *engine.Sandbox, _ []string) error {
+			all, err := sandbox.Processes(ctx)
+			if err == nil {
+				a.view.Processes(all)
+			}
+			return err
+		}),
+	}
+}
+
+func (a *app) logsCommand() *cobra.Command {
+	var req sdk.ReadJobRequest
+	cmd := &cobra.Command{
+		Use:   "logs NAME ID",
+		Short: "Show what a job or a service wrote",
+		Long: `Show what a job wrote, its stdout on stdout and its stderr on stderr.
+
+Offsets count the bytes of both. Where old output was dropped, a notice says so.
+Ctrl-C leaves the job running, and says which offset goes on from there.
+
+With a service's name for ID, it shows the last few KiB of its output.`,
+		Example: `  sbx logs box k3x7q2ma -F
+  sbx logs box k3x7q2ma --offset 4096 --json
+  sbx logs box db`,
+		Args:              takes(2, 2),
+		ValidArgsFunction: a.completeJob,
+	}
+	cmd.RunE = a.inSandbox(func(ctx context.Context, sandbox *engine.Sandbox, args []string) error {
+		req.ID = args[0]
+		service := sandbox.ServiceIndex(req.ID)
+		switch {
+		case req.Offset < 0:
+			return usageError(cmd, "--offset is negative", "Give the number of bytes to skip.")
+		case service < 0:
+			return a.showJob(ctx, sandbox, req)
+		case req.Follow || req.Offset > 0:
+			return usageError(cmd, req.ID+" is a service", "Only the end of its output is kept, so leave out -F and --offset.")
+		}
+		services, err := sandbox.Services(ctx)
+		if err == nil {
+			a.view.ServiceOutput(services[service])
+		}
+		return err
+	})
+	cmd.Flags().BoolVarP(&req.Follow, "follow", "F", false, "go on until the job ends")
+	cmd.Flags().Int64Var(&req.Offset, "offset", 0, "skip the first `BYTES` of the job's output")
+	return cmd
+}
+
+func (a *app) showJob(ctx context.Context, sandbox *engine.Sandbox, req sdk.ReadJobRequest) error {
+	a.signals.onlyWatches()
+	next := req.Offset
+	req.Output = func(piece sdk.JobOutput) error {
+		next = piece.End()
+		return a.view.JobOutput(piece)
+	}
+	job, err := sandbox.ReadJob(ctx, req)
+	if err != nil {
+		return leftRunning(ctx, err, fmt.Sprintf(" --offset %d goes on from here.", next))
+	}
+	a.view.EndOfJobOutput(job, next)
+	return nil
+}
+
+// leftRunning explains an interrupt of a command that only watches a job.
+func leftRunning(ctx context.Context, err error, advice string) error {
+	if ctx.Err() == nil {
+		return err
+	}
+	return diag.Errorf(sdk.CodeCanceled, "Interrupted", "The job is left alone.%s", advice)
+}
+
+func (a *app) killCommand() *cobra.Command {
+	var name string
+	cmd := &cobra.Command{
+		Use:   "kill NAME ID",
+		Short: "Signal a job, or stop a service",
+		Long: `Send a signal to a job's process group. KILL goes to all that the job started,
+and returns once that is dead.
+
+With a service's name for ID, it does what "sbx service stop" does.`,
+		Example: `  sbx kill box k3x7q2ma
+  sbx kill box k3x7q2ma --signal KILL`,
+		Args:              takes(2, 2),
+		ValidArgsFunction: a.completeJob,
+	}
+	cmd.RunE = a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
+		signal, ok := parseSignal(name)
+		if !ok {
+			return usageError(cmd, fmt.Sprintf("Unknown signal %q", name), "Use one of "+strings.Join(signalNames(), ", ")+".")
+		}
+		sandbox, err := project.Open(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		running := true
+		switch id := args[1]; {
+		case sandbox.ServiceIndex(id) < 0:
+			running, err = sandbox.SignalJob(ctx, id, signal)
+		case signal != sdk.SignalTerminate:
+			return usageError(cmd, id+" is a service", "It is stopped with TERM and then KILL, so leave out --signal.")
+		default:
+			err = project.StopService(ctx, args[0], id)
+		}
+		if err != nil {
+			return err
+		}
+		if !running {
+			a.view.Notice("Job " + args[1] + " is no longer running.")
+		}
+		a.view.Done()
+		return nil
+	})
+	cmd.Flags().StringVarP(&name, "signal", "s", string(sdk.SignalTerminate), "send this `SIGNAL`: "+strings.Join(signalNames(), ", "))
+	return cmd
+}
+
+func signalNames() (names []string) {
+	for _, signal := range sdk.Signals() {
+		names = append(names, string(signal))
+	}
+	return names
+}
+
+// parseSignal takes TERM, SIGTERM, term or 15.
+func parseSignal(text string) (sdk.Signal, bool) {
+	if number, err := strconv.Atoi(text); err == nil {
+		text = unix.SignalName(syscall.Signal(number))
+	}
+	signal := sdk.Signal(strings.TrimPrefix(strings.ToUpper(text), "SIG"))
+	return signal, slices.Contains(sdk.Signals(), signal)
+}

@@ -98,6 +98,16 @@ func (r *relay) announce() {
 	}
 }
 
+// onlyWatches leaves out that announcement, for work with nothing to clean up.
+func (r *relay) onlyWatches() { r.announced.Do(func() {}) }
+
+// exitsAsCommand makes sbx's own failures exit as they do for exec.
+func (r *relay) exitsAsCommand() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.runsCommand = true
+}
+
 func signalName(received syscall.Signal) sdk.Signal {
 	switch received {
 	case syscall.SIGINT:

@@ -10,19 +10,26 @@ import (
 
 func (a *app) waitCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "wait NAME",
-		Short: "Wait until a sandbox ends, and say why",
-		Long: `Wait until a sandbox ends, and say why.
+		Use:   "wait NAME [ID]",
+		Short: "Wait until a job or a sandbox ends",
+		Long: `Wait until a job ends, or with no ID until the sandbox does, and say why.
 
-The exit code is 0 if it was stopped, removed or has expired, and 1 if it
+For a job the exit code is as for exec, and 125 if the job was lost. Ctrl-C
+leaves the job running.
+
+For a sandbox it is 0 if that was stopped, removed or has expired, and 1 if it
 crashed or ran out of memory, or if nobody can tell.`,
-		Example:           "  sbx wait web",
-		Args:              takes(1, 1),
-		ValidArgsFunction: a.completeFirst(recordedNames),
-		RunE: a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
-			sandbox, err := project.Open(ctx, args[0])
-			if err != nil {
-				return err
+		Example: "  sbx wait box k3x7q2ma\n  sbx wait web",
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 1 {
+				a.signals.exitsAsCommand()
+			}
+			return takes(1, 2)(cmd, args)
+		},
+		ValidArgsFunction: a.completeJob,
+		RunE: a.inSandbox(func(ctx context.Context, sandbox *engine.Sandbox, args []string) error {
+			if len(args) > 0 {
+				return a.waitForJob(ctx, sandbox, args[0])
 			}
 			ended, err := sandbox.Wait(ctx)
 			if err != nil {
@@ -35,4 +42,14 @@ crashed or ran out of memory, or if nobody can tell.`,
 			return nil
 		}),
 	}
+}
+
+func (a *app) waitForJob(ctx context.Context, sandbox *engine.Sandbox, id string) error {
+	a.signals.onlyWatches()
+	job, err := sandbox.WaitForJob(ctx, id)
+	if err != nil {
+		return leftRunning(ctx, err, "")
+	}
+	a.view.JobEnded(job)
+	return exitCode(job.Result.ExitCode)
 }

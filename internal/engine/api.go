@@ -138,6 +138,10 @@ type Command struct {
 	// Timeout and OutputLimit defaults.
 	Capture bool
 
+	// Detach starts a job, and returns only its id. Capture and all that
+	// follows here then count for nothing.
+	Detach bool
+
 	Terminal       *sdk.WindowSize
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
@@ -151,7 +155,7 @@ type Command struct {
 }
 
 // ExitOutputLimit is the reason of a command that wrote too much.
-const ExitOutputLimit sdk.ExitReason = "output_limit"
+const ExitOutputLimit = sdk.ExitOutputLimit
 
 // Result is how a command ended.
 type Result struct {
@@ -171,6 +175,9 @@ type Result struct {
 	PartialStdout, PartialStderr string
 
 	Snippet *SnippetResult // for a command made by WithSnippet
+
+	// Job is all that is set for a command that was detached.
+	Job *StartedJob
 }
 
 // Cut reports whether sbx stopped the command, so that its output is not whole.

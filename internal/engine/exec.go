@@ -32,6 +32,9 @@ const (
 // Exec runs a command. How the command ended is in the result: an error means
 // that sbx or the sandbox failed.
 func (s *Sandbox) Exec(ctx context.Context, command Command) (Result, error) {
+	if command.Detach {
+		return s.startJob(ctx, command)
+	}
 	judged := command.Command
 	if command.Shell {
 		judged, command.Command = model.Command{Argv: []string{"sh"}}, model.Command{Line: `exec "${SHELL:-sh}"`}

@@ -65,6 +65,25 @@ func (r runtime) StopService(ctx context.Context, req sdk.StopServiceRequest) er
 	return r.do(ctx, changeDeadline, "stop a service", func(ctx context.Context) error { return r.Runtime.StopService(ctx, req) })
 }
 
+// jobs is the client, which always runs them.
+func (r runtime) jobs() sdk.JobRunner { return r.Runtime.(sdk.JobRunner) }
+
+func (r runtime) StartJob(ctx context.Context, req sdk.JobRequest) error {
+	return r.do(ctx, changeDeadline, "start a job", func(ctx context.Context) error { return r.jobs().StartJob(ctx, req) })
+}
+
+func (r runtime) Jobs(ctx context.Context) ([]sdk.Job, error) {
+	return within(ctx, lookDeadline, r.plugin, "list jobs", r.jobs().Jobs)
+}
+
+func (r runtime) ReadJob(ctx context.Context, req sdk.ReadJobRequest) (sdk.Job, error) {
+	return r.jobs().ReadJob(ctx, req)
+}
+
+func (r runtime) SignalJob(ctx context.Context, req sdk.SignalJobRequest) error {
+	return r.do(ctx, changeDeadline, "signal a job", func(ctx context.Context) error { return r.jobs().SignalJob(ctx, req) })
+}
+
 func (r runtime) Services(ctx context.Context) ([]sdk.ServiceStatus, error) {
 	return within(ctx, lookDeadline, r.plugin, "list services", r.Runtime.Services)
 }

@@ -29,6 +29,7 @@ type server struct {
 	limits    limitEvents
 	writable  []string // see Hooks
 	services  serviceTable
+	jobs      jobTable
 
 	mu      sync.Mutex
 	secrets map[string]string
@@ -75,12 +76,15 @@ func (s *server) SetSecrets(_ context.Context, req sdk.SetSecretsRequest) error 
 }
 
 func (s *server) KillAll(ctx context.Context) error {
-	services := s.services.all()
+	services, jobs := s.services.all(), s.jobs.all()
 	if err := s.children.killAll(); err != nil {
 		return fmt.Errorf("ending the sandbox's processes: %w", err)
 	}
 	for _, run := range services {
-		run.awaitEnd(ctx) // so that none is reported as running afterwards
+		awaitEnd(ctx, run.ended) // so that none is reported as running afterwards
+	}
+	for _, j := range jobs {
+		awaitEnd(ctx, j.ended)
 	}
 	return nil
 }

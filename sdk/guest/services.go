@@ -140,18 +140,18 @@ func (s *server) halt(ctx context.Context, run *service) error {
 		return nil
 	}
 	s.children.signal(run.process, syscall.SIGTERM)
-	run.awaitEnd(ctx)
+	awaitEnd(ctx, run.ended)
 	if err := s.children.kill(run.process); err != nil {
 		return fmt.Errorf("stopping service %s: %w", run.name, err)
 	}
-	run.awaitEnd(ctx)
+	awaitEnd(ctx, run.ended)
 	return nil
 }
 
 // awaitEnd gives up after stopGrace.
-func (run *service) awaitEnd(ctx context.Context) {
+func awaitEnd(ctx context.Context, ended <-chan struct{}) {
 	select {
-	case <-run.ended:
+	case <-ended:
 	case <-ctx.Done():
 	case <-time.After(stopGrace):
 	}
@@ -173,10 +173,12 @@ func (s *server) Services(context.Context) ([]sdk.ServiceStatus, error) {
 	return report, nil
 }
 
-// dataDir is in the temp folder, which every level can write and a restart keeps.
-func (s *server) dataDir(name string) string {
-	return filepath.Join(cmp.Or(s.env["TMPDIR"], "/tmp"), sdk.OwnFolder, "services", name)
+// ownDir is in the temp folder, which every level can write and a restart keeps.
+func (s *server) ownDir() string {
+	return filepath.Join(cmp.Or(s.env["TMPDIR"], "/tmp"), sdk.OwnFolder)
 }
+
+func (s *server) dataDir(name string) string { return filepath.Join(s.ownDir(), "services", name) }
 
 // removeData also removes folders that their owner may not read or write.
 func removeData(dir string) error {

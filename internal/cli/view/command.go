@@ -13,6 +13,8 @@ import (
 type commandJSON struct {
 	header
 	*resultJSON
+	Job         string      `json:"id,omitempty"`
+	Instance    string      `json:"instance,omitempty"` // of the job
 	Sandbox     *memberJSON `json:"sandbox,omitempty"`
 	Diagnostics diag.List   `json:"diagnostics,omitempty"`
 }
@@ -44,11 +46,21 @@ func newResultJSON(r engine.Result) *resultJSON {
 	return object
 }
 
-// Result reports how a command ended.
+func newCommandJSON(r engine.Result) commandJSON {
+	if r.Job != nil {
+		return commandJSON{header: newHeader(), Job: r.Job.ID, Instance: r.Job.Instance}
+	}
+	return commandJSON{header: newHeader(), resultJSON: newResultJSON(r)}
+}
+
+// Result reports how a command ended, or that it was detached.
 func (v *View) Result(r engine.Result) {
 	if v.JSON {
-		v.emit(commandJSON{header: newHeader(), resultJSON: newResultJSON(r)})
+		v.emit(newCommandJSON(r))
 		return
+	}
+	if r.Job != nil {
+		v.jobStarted(*r.Job)
 	}
 	v.snippet("", r.Snippet)
 	if r.Notice != "" {
@@ -72,6 +84,8 @@ func (v *View) RunResult(members []engine.MemberResult, problems diag.List) {
 		switch name := member.Address.Short(); {
 		case len(members) == 1:
 			v.Result(member.Result)
+		case member.Job != nil:
+			fmt.Fprintln(v.Out, escape(name), member.Job.ID)
 		case member.Notice != "":
 			v.Notice(name + ": " + member.Notice)
 		case member.ExitCode != 0:
@@ -83,14 +97,11 @@ func (v *View) RunResult(members []engine.MemberResult, problems diag.List) {
 
 func (v *View) runJSON(members []engine.MemberResult, problems diag.List) {
 	for i, member := range members {
-		object := commandJSON{
-			header:      newHeader(),
-			Sandbox:     &memberJSON{member.ID, member.Action, member.Address},
-			Diagnostics: diag.From(member.Err),
-		}
+		object := commandJSON{header: newHeader()}
 		if member.Err == nil {
-			object.resultJSON = newResultJSON(member.Result)
+			object = newCommandJSON(member.Result)
 		}
+		object.Sandbox, object.Diagnostics = &memberJSON{member.ID, member.Action, member.Address}, diag.From(member.Err)
 		if i == len(members)-1 {
 			object.Diagnostics = append(object.Diagnostics, problems...)
 		}

@@ -481,7 +481,7 @@ func (*ExecResponse_Exit) isExecResponse_Event() {}
 type Exit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Code  int32                  `protobuf:"varint,1,opt,name=code" json:"code,omitempty"`
-	// exited, signal or timeout.
+	// exited, signal or timeout, or for a job also output_limit.
 	Reason string `protobuf:"bytes,2,opt,name=reason" json:"reason,omitempty"`
 	// limits.memory, limits.pids, or empty.
 	Limit         string `protobuf:"bytes,3,opt,name=limit" json:"limit,omitempty"`
@@ -1994,6 +1994,490 @@ func (x *ServiceStatus) GetOutput() string {
 	return ""
 }
 
+type JobRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Target        *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
+	Id            string                 `protobuf:"bytes,2,opt,name=id" json:"id,omitempty"`
+	Process       *Command               `protobuf:"bytes,3,opt,name=process" json:"process,omitempty"`
+	OutputLimit   int64                  `protobuf:"varint,4,opt,name=output_limit,json=outputLimit" json:"output_limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JobRequest) Reset() {
+	*x = JobRequest{}
+	mi := &file_sbx_v1_runtime_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JobRequest) ProtoMessage() {}
+
+func (x *JobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_runtime_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JobRequest.ProtoReflect.Descriptor instead.
+func (*JobRequest) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *JobRequest) GetTarget() *Target {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+func (x *JobRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *JobRequest) GetProcess() *Command {
+	if x != nil {
+		return x.Process
+	}
+	return nil
+}
+
+func (x *JobRequest) GetOutputLimit() int64 {
+	if x != nil {
+		return x.OutputLimit
+	}
+	return 0
+}
+
+type JobsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Jobs          []*Job                 `protobuf:"bytes,1,rep,name=jobs" json:"jobs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JobsResponse) Reset() {
+	*x = JobsResponse{}
+	mi := &file_sbx_v1_runtime_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JobsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JobsResponse) ProtoMessage() {}
+
+func (x *JobsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_runtime_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JobsResponse.ProtoReflect.Descriptor instead.
+func (*JobsResponse) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *JobsResponse) GetJobs() []*Job {
+	if x != nil {
+		return x.Jobs
+	}
+	return nil
+}
+
+type Job struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Id      string                 `protobuf:"bytes,1,opt,name=id" json:"id,omitempty"`
+	Command string                 `protobuf:"bytes,2,opt,name=command" json:"command,omitempty"`
+	// running, ended or lost.
+	Status          string `protobuf:"bytes,3,opt,name=status" json:"status,omitempty"`
+	StartedAtMillis int64  `protobuf:"varint,4,opt,name=started_at_millis,json=startedAtMillis" json:"started_at_millis,omitempty"`
+	EndedAtMillis   int64  `protobuf:"varint,5,opt,name=ended_at_millis,json=endedAtMillis" json:"ended_at_millis,omitempty"`
+	Exit            *Exit  `protobuf:"bytes,6,opt,name=exit" json:"exit,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *Job) Reset() {
+	*x = Job{}
+	mi := &file_sbx_v1_runtime_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Job) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Job) ProtoMessage() {}
+
+func (x *Job) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_runtime_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Job.ProtoReflect.Descriptor instead.
+func (*Job) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *Job) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Job) GetCommand() string {
+	if x != nil {
+		return x.Command
+	}
+	return ""
+}
+
+func (x *Job) GetStatus() string {
+	if x != nil {
+		return x.Status
+	}
+	return ""
+}
+
+func (x *Job) GetStartedAtMillis() int64 {
+	if x != nil {
+		return x.StartedAtMillis
+	}
+	return 0
+}
+
+func (x *Job) GetEndedAtMillis() int64 {
+	if x != nil {
+		return x.EndedAtMillis
+	}
+	return 0
+}
+
+func (x *Job) GetExit() *Exit {
+	if x != nil {
+		return x.Exit
+	}
+	return nil
+}
+
+type ReadJobRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Target        *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
+	Id            string                 `protobuf:"bytes,2,opt,name=id" json:"id,omitempty"`
+	Offset        int64                  `protobuf:"varint,3,opt,name=offset" json:"offset,omitempty"`
+	Follow        bool                   `protobuf:"varint,4,opt,name=follow" json:"follow,omitempty"`
+	WantsOutput   bool                   `protobuf:"varint,5,opt,name=wants_output,json=wantsOutput" json:"wants_output,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadJobRequest) Reset() {
+	*x = ReadJobRequest{}
+	mi := &file_sbx_v1_runtime_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadJobRequest) ProtoMessage() {}
+
+func (x *ReadJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_runtime_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadJobRequest.ProtoReflect.Descriptor instead.
+func (*ReadJobRequest) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *ReadJobRequest) GetTarget() *Target {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+func (x *ReadJobRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ReadJobRequest) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *ReadJobRequest) GetFollow() bool {
+	if x != nil {
+		return x.Follow
+	}
+	return false
+}
+
+func (x *ReadJobRequest) GetWantsOutput() bool {
+	if x != nil {
+		return x.WantsOutput
+	}
+	return false
+}
+
+type ReadJobResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Event:
+	//
+	//	*ReadJobResponse_Output
+	//	*ReadJobResponse_Job
+	Event         isReadJobResponse_Event `protobuf_oneof:"event"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadJobResponse) Reset() {
+	*x = ReadJobResponse{}
+	mi := &file_sbx_v1_runtime_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadJobResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadJobResponse) ProtoMessage() {}
+
+func (x *ReadJobResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_runtime_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadJobResponse.ProtoReflect.Descriptor instead.
+func (*ReadJobResponse) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *ReadJobResponse) GetEvent() isReadJobResponse_Event {
+	if x != nil {
+		return x.Event
+	}
+	return nil
+}
+
+func (x *ReadJobResponse) GetOutput() *JobOutput {
+	if x != nil {
+		if x, ok := x.Event.(*ReadJobResponse_Output); ok {
+			return x.Output
+		}
+	}
+	return nil
+}
+
+func (x *ReadJobResponse) GetJob() *Job {
+	if x != nil {
+		if x, ok := x.Event.(*ReadJobResponse_Job); ok {
+			return x.Job
+		}
+	}
+	return nil
+}
+
+type isReadJobResponse_Event interface {
+	isReadJobResponse_Event()
+}
+
+type ReadJobResponse_Output struct {
+	Output *JobOutput `protobuf:"bytes,1,opt,name=output,oneof"`
+}
+
+type ReadJobResponse_Job struct {
+	Job *Job `protobuf:"bytes,2,opt,name=job,oneof"`
+}
+
+func (*ReadJobResponse_Output) isReadJobResponse_Event() {}
+
+func (*ReadJobResponse_Job) isReadJobResponse_Event() {}
+
+// It has either data or dropped.
+type JobOutput struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Offset        int64                  `protobuf:"varint,1,opt,name=offset" json:"offset,omitempty"`
+	Stderr        bool                   `protobuf:"varint,2,opt,name=stderr" json:"stderr,omitempty"`
+	Data          []byte                 `protobuf:"bytes,3,opt,name=data" json:"data,omitempty"`
+	Dropped       int64                  `protobuf:"varint,4,opt,name=dropped" json:"dropped,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JobOutput) Reset() {
+	*x = JobOutput{}
+	mi := &file_sbx_v1_runtime_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JobOutput) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JobOutput) ProtoMessage() {}
+
+func (x *JobOutput) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_runtime_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JobOutput.ProtoReflect.Descriptor instead.
+func (*JobOutput) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *JobOutput) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *JobOutput) GetStderr() bool {
+	if x != nil {
+		return x.Stderr
+	}
+	return false
+}
+
+func (x *JobOutput) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *JobOutput) GetDropped() int64 {
+	if x != nil {
+		return x.Dropped
+	}
+	return 0
+}
+
+type SignalJobRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Target        *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
+	Id            string                 `protobuf:"bytes,2,opt,name=id" json:"id,omitempty"`
+	Signal        string                 `protobuf:"bytes,3,opt,name=signal" json:"signal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SignalJobRequest) Reset() {
+	*x = SignalJobRequest{}
+	mi := &file_sbx_v1_runtime_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignalJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignalJobRequest) ProtoMessage() {}
+
+func (x *SignalJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_runtime_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignalJobRequest.ProtoReflect.Descriptor instead.
+func (*SignalJobRequest) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *SignalJobRequest) GetTarget() *Target {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+func (x *SignalJobRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *SignalJobRequest) GetSignal() string {
+	if x != nil {
+		return x.Signal
+	}
+	return ""
+}
+
 var File_sbx_v1_runtime_proto protoreflect.FileDescriptor
 
 const file_sbx_v1_runtime_proto_rawDesc = "" +
@@ -2147,7 +2631,41 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"\brevision\x18\x02 \x01(\tR\brevision\x12\x18\n" +
 	"\arunning\x18\x03 \x01(\bR\arunning\x12\x1b\n" +
 	"\texit_code\x18\x04 \x01(\x05R\bexitCode\x12\x16\n" +
-	"\x06output\x18\x05 \x01(\tR\x06output*`\n" +
+	"\x06output\x18\x05 \x01(\tR\x06output\"\x92\x01\n" +
+	"\n" +
+	"JobRequest\x12&\n" +
+	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12)\n" +
+	"\aprocess\x18\x03 \x01(\v2\x0f.sbx.v1.CommandR\aprocess\x12!\n" +
+	"\foutput_limit\x18\x04 \x01(\x03R\voutputLimit\"/\n" +
+	"\fJobsResponse\x12\x1f\n" +
+	"\x04jobs\x18\x01 \x03(\v2\v.sbx.v1.JobR\x04jobs\"\xbd\x01\n" +
+	"\x03Job\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
+	"\acommand\x18\x02 \x01(\tR\acommand\x12\x16\n" +
+	"\x06status\x18\x03 \x01(\tR\x06status\x12*\n" +
+	"\x11started_at_millis\x18\x04 \x01(\x03R\x0fstartedAtMillis\x12&\n" +
+	"\x0fended_at_millis\x18\x05 \x01(\x03R\rendedAtMillis\x12 \n" +
+	"\x04exit\x18\x06 \x01(\v2\f.sbx.v1.ExitR\x04exit\"\x9b\x01\n" +
+	"\x0eReadJobRequest\x12&\n" +
+	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x16\n" +
+	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x16\n" +
+	"\x06follow\x18\x04 \x01(\bR\x06follow\x12!\n" +
+	"\fwants_output\x18\x05 \x01(\bR\vwantsOutput\"h\n" +
+	"\x0fReadJobResponse\x12+\n" +
+	"\x06output\x18\x01 \x01(\v2\x11.sbx.v1.JobOutputH\x00R\x06output\x12\x1f\n" +
+	"\x03job\x18\x02 \x01(\v2\v.sbx.v1.JobH\x00R\x03jobB\a\n" +
+	"\x05event\"i\n" +
+	"\tJobOutput\x12\x16\n" +
+	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x16\n" +
+	"\x06stderr\x18\x02 \x01(\bR\x06stderr\x12\x12\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\x12\x18\n" +
+	"\adropped\x18\x04 \x01(\x03R\adropped\"b\n" +
+	"\x10SignalJobRequest\x12&\n" +
+	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x16\n" +
+	"\x06signal\x18\x03 \x01(\tR\x06signal*`\n" +
 	"\bFileKind\x12\x13\n" +
 	"\x0fFILE_KIND_OTHER\x10\x00\x12\x15\n" +
 	"\x11FILE_KIND_REGULAR\x10\x01\x12\x14\n" +
@@ -2157,7 +2675,8 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"RemoveMode\x12\x16\n" +
 	"\x12REMOVE_MODE_SINGLE\x10\x00\x12\x14\n" +
 	"\x10REMOVE_MODE_TREE\x10\x01\x12\x15\n" +
-	"\x11REMOVE_MODE_PRUNE\x10\x022\xc4\b\n" +
+	"\x11REMOVE_MODE_PRUNE\x10\x022\x93\n" +
+	"\n" +
 	"\x0eRuntimeService\x125\n" +
 	"\x04Exec\x12\x13.sbx.v1.ExecRequest\x1a\x14.sbx.v1.ExecResponse(\x010\x01\x12/\n" +
 	"\aControl\x12\x16.sbx.v1.ControlRequest\x1a\f.sbx.v1.Done\x125\n" +
@@ -2167,7 +2686,11 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"\fStartService\x12\x16.sbx.v1.ServiceRequest\x1a\f.sbx.v1.Done\x127\n" +
 	"\vStopService\x12\x1a.sbx.v1.StopServiceRequest\x1a\f.sbx.v1.Done\x124\n" +
 	"\bServices\x12\x0e.sbx.v1.Target\x1a\x18.sbx.v1.ServicesResponse\x12B\n" +
-	"\tInterpret\x12\x18.sbx.v1.InterpretRequest\x1a\x19.sbx.v1.InterpretResponse0\x01\x12-\n" +
+	"\tInterpret\x12\x18.sbx.v1.InterpretRequest\x1a\x19.sbx.v1.InterpretResponse0\x01\x12,\n" +
+	"\bStartJob\x12\x12.sbx.v1.JobRequest\x1a\f.sbx.v1.Done\x12,\n" +
+	"\x04Jobs\x12\x0e.sbx.v1.Target\x1a\x14.sbx.v1.JobsResponse\x12<\n" +
+	"\aReadJob\x12\x16.sbx.v1.ReadJobRequest\x1a\x17.sbx.v1.ReadJobResponse0\x01\x123\n" +
+	"\tSignalJob\x12\x18.sbx.v1.SignalJobRequest\x1a\f.sbx.v1.Done\x12-\n" +
 	"\x04Stat\x12\x13.sbx.v1.StatRequest\x1a\x10.sbx.v1.FileInfo\x129\n" +
 	"\aReadDir\x12\x13.sbx.v1.PathRequest\x1a\x17.sbx.v1.ReadDirResponse0\x01\x129\n" +
 	"\x06Survey\x12\x15.sbx.v1.SurveyRequest\x1a\x16.sbx.v1.SurveyResponse0\x01\x12,\n" +
@@ -2195,7 +2718,7 @@ func file_sbx_v1_runtime_proto_rawDescGZIP() []byte {
 }
 
 var file_sbx_v1_runtime_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_sbx_v1_runtime_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_sbx_v1_runtime_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_sbx_v1_runtime_proto_goTypes = []any{
 	(FileKind)(0),              // 0: sbx.v1.FileKind
 	(RemoveMode)(0),            // 1: sbx.v1.RemoveMode
@@ -2226,95 +2749,118 @@ var file_sbx_v1_runtime_proto_goTypes = []any{
 	(*StopServiceRequest)(nil), // 26: sbx.v1.StopServiceRequest
 	(*ServicesResponse)(nil),   // 27: sbx.v1.ServicesResponse
 	(*ServiceStatus)(nil),      // 28: sbx.v1.ServiceStatus
-	nil,                        // 29: sbx.v1.Command.EnvEntry
-	nil,                        // 30: sbx.v1.InterpretRequest.EnvEntry
-	nil,                        // 31: sbx.v1.SetSecretsRequest.SecretsEntry
-	nil,                        // 32: sbx.v1.SurveyResponse.DigestsEntry
-	nil,                        // 33: sbx.v1.ServiceImage.EnvEntry
-	(*Target)(nil),             // 34: sbx.v1.Target
-	(*Done)(nil),               // 35: sbx.v1.Done
-	(*Settings)(nil),           // 36: sbx.v1.Settings
+	(*JobRequest)(nil),         // 29: sbx.v1.JobRequest
+	(*JobsResponse)(nil),       // 30: sbx.v1.JobsResponse
+	(*Job)(nil),                // 31: sbx.v1.Job
+	(*ReadJobRequest)(nil),     // 32: sbx.v1.ReadJobRequest
+	(*ReadJobResponse)(nil),    // 33: sbx.v1.ReadJobResponse
+	(*JobOutput)(nil),          // 34: sbx.v1.JobOutput
+	(*SignalJobRequest)(nil),   // 35: sbx.v1.SignalJobRequest
+	nil,                        // 36: sbx.v1.Command.EnvEntry
+	nil,                        // 37: sbx.v1.InterpretRequest.EnvEntry
+	nil,                        // 38: sbx.v1.SetSecretsRequest.SecretsEntry
+	nil,                        // 39: sbx.v1.SurveyResponse.DigestsEntry
+	nil,                        // 40: sbx.v1.ServiceImage.EnvEntry
+	(*Target)(nil),             // 41: sbx.v1.Target
+	(*Done)(nil),               // 42: sbx.v1.Done
+	(*Settings)(nil),           // 43: sbx.v1.Settings
 }
 var file_sbx_v1_runtime_proto_depIdxs = []int32{
 	3,  // 0: sbx.v1.ExecRequest.command:type_name -> sbx.v1.Command
-	34, // 1: sbx.v1.Command.target:type_name -> sbx.v1.Target
-	29, // 2: sbx.v1.Command.env:type_name -> sbx.v1.Command.EnvEntry
+	41, // 1: sbx.v1.Command.target:type_name -> sbx.v1.Target
+	36, // 2: sbx.v1.Command.env:type_name -> sbx.v1.Command.EnvEntry
 	4,  // 3: sbx.v1.Command.terminal:type_name -> sbx.v1.WindowSize
-	35, // 4: sbx.v1.ExecResponse.started:type_name -> sbx.v1.Done
+	42, // 4: sbx.v1.ExecResponse.started:type_name -> sbx.v1.Done
 	6,  // 5: sbx.v1.ExecResponse.exit:type_name -> sbx.v1.Exit
 	4,  // 6: sbx.v1.ControlRequest.resize:type_name -> sbx.v1.WindowSize
-	34, // 7: sbx.v1.InterpretRequest.target:type_name -> sbx.v1.Target
-	30, // 8: sbx.v1.InterpretRequest.env:type_name -> sbx.v1.InterpretRequest.EnvEntry
-	34, // 9: sbx.v1.SetSecretsRequest.target:type_name -> sbx.v1.Target
-	31, // 10: sbx.v1.SetSecretsRequest.secrets:type_name -> sbx.v1.SetSecretsRequest.SecretsEntry
-	34, // 11: sbx.v1.PathRequest.target:type_name -> sbx.v1.Target
-	34, // 12: sbx.v1.StatRequest.target:type_name -> sbx.v1.Target
+	41, // 7: sbx.v1.InterpretRequest.target:type_name -> sbx.v1.Target
+	37, // 8: sbx.v1.InterpretRequest.env:type_name -> sbx.v1.InterpretRequest.EnvEntry
+	41, // 9: sbx.v1.SetSecretsRequest.target:type_name -> sbx.v1.Target
+	38, // 10: sbx.v1.SetSecretsRequest.secrets:type_name -> sbx.v1.SetSecretsRequest.SecretsEntry
+	41, // 11: sbx.v1.PathRequest.target:type_name -> sbx.v1.Target
+	41, // 12: sbx.v1.StatRequest.target:type_name -> sbx.v1.Target
 	0,  // 13: sbx.v1.FileInfo.kind:type_name -> sbx.v1.FileKind
 	13, // 14: sbx.v1.ReadDirResponse.entries:type_name -> sbx.v1.FileInfo
-	34, // 15: sbx.v1.SurveyRequest.target:type_name -> sbx.v1.Target
+	41, // 15: sbx.v1.SurveyRequest.target:type_name -> sbx.v1.Target
 	13, // 16: sbx.v1.SurveyResponse.entries:type_name -> sbx.v1.FileInfo
-	32, // 17: sbx.v1.SurveyResponse.digests:type_name -> sbx.v1.SurveyResponse.DigestsEntry
-	34, // 18: sbx.v1.MoveRequest.target:type_name -> sbx.v1.Target
-	34, // 19: sbx.v1.RemoveRequest.target:type_name -> sbx.v1.Target
+	39, // 17: sbx.v1.SurveyResponse.digests:type_name -> sbx.v1.SurveyResponse.DigestsEntry
+	41, // 18: sbx.v1.MoveRequest.target:type_name -> sbx.v1.Target
+	41, // 19: sbx.v1.RemoveRequest.target:type_name -> sbx.v1.Target
 	1,  // 20: sbx.v1.RemoveRequest.mode:type_name -> sbx.v1.RemoveMode
-	34, // 21: sbx.v1.WriteRequest.target:type_name -> sbx.v1.Target
-	34, // 22: sbx.v1.ListenRequest.target:type_name -> sbx.v1.Target
-	34, // 23: sbx.v1.DialRequest.target:type_name -> sbx.v1.Target
+	41, // 21: sbx.v1.WriteRequest.target:type_name -> sbx.v1.Target
+	41, // 22: sbx.v1.ListenRequest.target:type_name -> sbx.v1.Target
+	41, // 23: sbx.v1.DialRequest.target:type_name -> sbx.v1.Target
 	22, // 24: sbx.v1.Segment.dial:type_name -> sbx.v1.DialRequest
-	34, // 25: sbx.v1.ServiceRequest.target:type_name -> sbx.v1.Target
+	41, // 25: sbx.v1.ServiceRequest.target:type_name -> sbx.v1.Target
 	3,  // 26: sbx.v1.ServiceRequest.process:type_name -> sbx.v1.Command
 	25, // 27: sbx.v1.ServiceRequest.image:type_name -> sbx.v1.ServiceImage
-	36, // 28: sbx.v1.ServiceRequest.settings:type_name -> sbx.v1.Settings
-	33, // 29: sbx.v1.ServiceImage.env:type_name -> sbx.v1.ServiceImage.EnvEntry
-	34, // 30: sbx.v1.StopServiceRequest.target:type_name -> sbx.v1.Target
+	43, // 28: sbx.v1.ServiceRequest.settings:type_name -> sbx.v1.Settings
+	40, // 29: sbx.v1.ServiceImage.env:type_name -> sbx.v1.ServiceImage.EnvEntry
+	41, // 30: sbx.v1.StopServiceRequest.target:type_name -> sbx.v1.Target
 	28, // 31: sbx.v1.ServicesResponse.services:type_name -> sbx.v1.ServiceStatus
-	2,  // 32: sbx.v1.RuntimeService.Exec:input_type -> sbx.v1.ExecRequest
-	7,  // 33: sbx.v1.RuntimeService.Control:input_type -> sbx.v1.ControlRequest
-	10, // 34: sbx.v1.RuntimeService.SetSecrets:input_type -> sbx.v1.SetSecretsRequest
-	34, // 35: sbx.v1.RuntimeService.KillAll:input_type -> sbx.v1.Target
-	24, // 36: sbx.v1.RuntimeService.StartService:input_type -> sbx.v1.ServiceRequest
-	26, // 37: sbx.v1.RuntimeService.StopService:input_type -> sbx.v1.StopServiceRequest
-	34, // 38: sbx.v1.RuntimeService.Services:input_type -> sbx.v1.Target
-	8,  // 39: sbx.v1.RuntimeService.Interpret:input_type -> sbx.v1.InterpretRequest
-	12, // 40: sbx.v1.RuntimeService.Stat:input_type -> sbx.v1.StatRequest
-	11, // 41: sbx.v1.RuntimeService.ReadDir:input_type -> sbx.v1.PathRequest
-	15, // 42: sbx.v1.RuntimeService.Survey:input_type -> sbx.v1.SurveyRequest
-	11, // 43: sbx.v1.RuntimeService.MakeDir:input_type -> sbx.v1.PathRequest
-	17, // 44: sbx.v1.RuntimeService.Move:input_type -> sbx.v1.MoveRequest
-	18, // 45: sbx.v1.RuntimeService.Remove:input_type -> sbx.v1.RemoveRequest
-	11, // 46: sbx.v1.RuntimeService.ReadFile:input_type -> sbx.v1.PathRequest
-	20, // 47: sbx.v1.RuntimeService.WriteFile:input_type -> sbx.v1.WriteRequest
-	11, // 48: sbx.v1.RuntimeService.Download:input_type -> sbx.v1.PathRequest
-	20, // 49: sbx.v1.RuntimeService.Upload:input_type -> sbx.v1.WriteRequest
-	21, // 50: sbx.v1.RuntimeService.Listen:input_type -> sbx.v1.ListenRequest
-	23, // 51: sbx.v1.RuntimeService.Accept:input_type -> sbx.v1.Segment
-	23, // 52: sbx.v1.RuntimeService.Dial:input_type -> sbx.v1.Segment
-	5,  // 53: sbx.v1.RuntimeService.Exec:output_type -> sbx.v1.ExecResponse
-	35, // 54: sbx.v1.RuntimeService.Control:output_type -> sbx.v1.Done
-	35, // 55: sbx.v1.RuntimeService.SetSecrets:output_type -> sbx.v1.Done
-	35, // 56: sbx.v1.RuntimeService.KillAll:output_type -> sbx.v1.Done
-	35, // 57: sbx.v1.RuntimeService.StartService:output_type -> sbx.v1.Done
-	35, // 58: sbx.v1.RuntimeService.StopService:output_type -> sbx.v1.Done
-	27, // 59: sbx.v1.RuntimeService.Services:output_type -> sbx.v1.ServicesResponse
-	9,  // 60: sbx.v1.RuntimeService.Interpret:output_type -> sbx.v1.InterpretResponse
-	13, // 61: sbx.v1.RuntimeService.Stat:output_type -> sbx.v1.FileInfo
-	14, // 62: sbx.v1.RuntimeService.ReadDir:output_type -> sbx.v1.ReadDirResponse
-	16, // 63: sbx.v1.RuntimeService.Survey:output_type -> sbx.v1.SurveyResponse
-	35, // 64: sbx.v1.RuntimeService.MakeDir:output_type -> sbx.v1.Done
-	35, // 65: sbx.v1.RuntimeService.Move:output_type -> sbx.v1.Done
-	35, // 66: sbx.v1.RuntimeService.Remove:output_type -> sbx.v1.Done
-	19, // 67: sbx.v1.RuntimeService.ReadFile:output_type -> sbx.v1.Chunk
-	35, // 68: sbx.v1.RuntimeService.WriteFile:output_type -> sbx.v1.Done
-	19, // 69: sbx.v1.RuntimeService.Download:output_type -> sbx.v1.Chunk
-	35, // 70: sbx.v1.RuntimeService.Upload:output_type -> sbx.v1.Done
-	35, // 71: sbx.v1.RuntimeService.Listen:output_type -> sbx.v1.Done
-	23, // 72: sbx.v1.RuntimeService.Accept:output_type -> sbx.v1.Segment
-	23, // 73: sbx.v1.RuntimeService.Dial:output_type -> sbx.v1.Segment
-	53, // [53:74] is the sub-list for method output_type
-	32, // [32:53] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	41, // 32: sbx.v1.JobRequest.target:type_name -> sbx.v1.Target
+	3,  // 33: sbx.v1.JobRequest.process:type_name -> sbx.v1.Command
+	31, // 34: sbx.v1.JobsResponse.jobs:type_name -> sbx.v1.Job
+	6,  // 35: sbx.v1.Job.exit:type_name -> sbx.v1.Exit
+	41, // 36: sbx.v1.ReadJobRequest.target:type_name -> sbx.v1.Target
+	34, // 37: sbx.v1.ReadJobResponse.output:type_name -> sbx.v1.JobOutput
+	31, // 38: sbx.v1.ReadJobResponse.job:type_name -> sbx.v1.Job
+	41, // 39: sbx.v1.SignalJobRequest.target:type_name -> sbx.v1.Target
+	2,  // 40: sbx.v1.RuntimeService.Exec:input_type -> sbx.v1.ExecRequest
+	7,  // 41: sbx.v1.RuntimeService.Control:input_type -> sbx.v1.ControlRequest
+	10, // 42: sbx.v1.RuntimeService.SetSecrets:input_type -> sbx.v1.SetSecretsRequest
+	41, // 43: sbx.v1.RuntimeService.KillAll:input_type -> sbx.v1.Target
+	24, // 44: sbx.v1.RuntimeService.StartService:input_type -> sbx.v1.ServiceRequest
+	26, // 45: sbx.v1.RuntimeService.StopService:input_type -> sbx.v1.StopServiceRequest
+	41, // 46: sbx.v1.RuntimeService.Services:input_type -> sbx.v1.Target
+	8,  // 47: sbx.v1.RuntimeService.Interpret:input_type -> sbx.v1.InterpretRequest
+	29, // 48: sbx.v1.RuntimeService.StartJob:input_type -> sbx.v1.JobRequest
+	41, // 49: sbx.v1.RuntimeService.Jobs:input_type -> sbx.v1.Target
+	32, // 50: sbx.v1.RuntimeService.ReadJob:input_type -> sbx.v1.ReadJobRequest
+	35, // 51: sbx.v1.RuntimeService.SignalJob:input_type -> sbx.v1.SignalJobRequest
+	12, // 52: sbx.v1.RuntimeService.Stat:input_type -> sbx.v1.StatRequest
+	11, // 53: sbx.v1.RuntimeService.ReadDir:input_type -> sbx.v1.PathRequest
+	15, // 54: sbx.v1.RuntimeService.Survey:input_type -> sbx.v1.SurveyRequest
+	11, // 55: sbx.v1.RuntimeService.MakeDir:input_type -> sbx.v1.PathRequest
+	17, // 56: sbx.v1.RuntimeService.Move:input_type -> sbx.v1.MoveRequest
+	18, // 57: sbx.v1.RuntimeService.Remove:input_type -> sbx.v1.RemoveRequest
+	11, // 58: sbx.v1.RuntimeService.ReadFile:input_type -> sbx.v1.PathRequest
+	20, // 59: sbx.v1.RuntimeService.WriteFile:input_type -> sbx.v1.WriteRequest
+	11, // 60: sbx.v1.RuntimeService.Download:input_type -> sbx.v1.PathRequest
+	20, // 61: sbx.v1.RuntimeService.Upload:input_type -> sbx.v1.WriteRequest
+	21, // 62: sbx.v1.RuntimeService.Listen:input_type -> sbx.v1.ListenRequest
+	23, // 63: sbx.v1.RuntimeService.Accept:input_type -> sbx.v1.Segment
+	23, // 64: sbx.v1.RuntimeService.Dial:input_type -> sbx.v1.Segment
+	5,  // 65: sbx.v1.RuntimeService.Exec:output_type -> sbx.v1.ExecResponse
+	42, // 66: sbx.v1.RuntimeService.Control:output_type -> sbx.v1.Done
+	42, // 67: sbx.v1.RuntimeService.SetSecrets:output_type -> sbx.v1.Done
+	42, // 68: sbx.v1.RuntimeService.KillAll:output_type -> sbx.v1.Done
+	42, // 69: sbx.v1.RuntimeService.StartService:output_type -> sbx.v1.Done
+	42, // 70: sbx.v1.RuntimeService.StopService:output_type -> sbx.v1.Done
+	27, // 71: sbx.v1.RuntimeService.Services:output_type -> sbx.v1.ServicesResponse
+	9,  // 72: sbx.v1.RuntimeService.Interpret:output_type -> sbx.v1.InterpretResponse
+	42, // 73: sbx.v1.RuntimeService.StartJob:output_type -> sbx.v1.Done
+	30, // 74: sbx.v1.RuntimeService.Jobs:output_type -> sbx.v1.JobsResponse
+	33, // 75: sbx.v1.RuntimeService.ReadJob:output_type -> sbx.v1.ReadJobResponse
+	42, // 76: sbx.v1.RuntimeService.SignalJob:output_type -> sbx.v1.Done
+	13, // 77: sbx.v1.RuntimeService.Stat:output_type -> sbx.v1.FileInfo
+	14, // 78: sbx.v1.RuntimeService.ReadDir:output_type -> sbx.v1.ReadDirResponse
+	16, // 79: sbx.v1.RuntimeService.Survey:output_type -> sbx.v1.SurveyResponse
+	42, // 80: sbx.v1.RuntimeService.MakeDir:output_type -> sbx.v1.Done
+	42, // 81: sbx.v1.RuntimeService.Move:output_type -> sbx.v1.Done
+	42, // 82: sbx.v1.RuntimeService.Remove:output_type -> sbx.v1.Done
+	19, // 83: sbx.v1.RuntimeService.ReadFile:output_type -> sbx.v1.Chunk
+	42, // 84: sbx.v1.RuntimeService.WriteFile:output_type -> sbx.v1.Done
+	19, // 85: sbx.v1.RuntimeService.Download:output_type -> sbx.v1.Chunk
+	42, // 86: sbx.v1.RuntimeService.Upload:output_type -> sbx.v1.Done
+	42, // 87: sbx.v1.RuntimeService.Listen:output_type -> sbx.v1.Done
+	23, // 88: sbx.v1.RuntimeService.Accept:output_type -> sbx.v1.Segment
+	23, // 89: sbx.v1.RuntimeService.Dial:output_type -> sbx.v1.Segment
+	65, // [65:90] is the sub-list for method output_type
+	40, // [40:65] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_sbx_v1_runtime_proto_init() }
@@ -2338,13 +2884,17 @@ func file_sbx_v1_runtime_proto_init() {
 		(*InterpretResponse_Stderr)(nil),
 		(*InterpretResponse_Evaluation)(nil),
 	}
+	file_sbx_v1_runtime_proto_msgTypes[31].OneofWrappers = []any{
+		(*ReadJobResponse_Output)(nil),
+		(*ReadJobResponse_Job)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sbx_v1_runtime_proto_rawDesc), len(file_sbx_v1_runtime_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   32,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

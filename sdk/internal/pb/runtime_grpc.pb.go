@@ -31,6 +31,10 @@ const (
 	RuntimeService_StopService_FullMethodName  = "/sbx.v1.RuntimeService/StopService"
 	RuntimeService_Services_FullMethodName     = "/sbx.v1.RuntimeService/Services"
 	RuntimeService_Interpret_FullMethodName    = "/sbx.v1.RuntimeService/Interpret"
+	RuntimeService_StartJob_FullMethodName     = "/sbx.v1.RuntimeService/StartJob"
+	RuntimeService_Jobs_FullMethodName         = "/sbx.v1.RuntimeService/Jobs"
+	RuntimeService_ReadJob_FullMethodName      = "/sbx.v1.RuntimeService/ReadJob"
+	RuntimeService_SignalJob_FullMethodName    = "/sbx.v1.RuntimeService/SignalJob"
 	RuntimeService_Stat_FullMethodName         = "/sbx.v1.RuntimeService/Stat"
 	RuntimeService_ReadDir_FullMethodName      = "/sbx.v1.RuntimeService/ReadDir"
 	RuntimeService_Survey_FullMethodName       = "/sbx.v1.RuntimeService/Survey"
@@ -65,6 +69,11 @@ type RuntimeServiceClient interface {
 	Services(ctx context.Context, in *Target, opts ...grpc.CallOption) (*ServicesResponse, error)
 	// Interpret sends output, then the evaluation. It needs code.interpreter.
 	Interpret(ctx context.Context, in *InterpretRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[InterpretResponse], error)
+	StartJob(ctx context.Context, in *JobRequest, opts ...grpc.CallOption) (*Done, error)
+	Jobs(ctx context.Context, in *Target, opts ...grpc.CallOption) (*JobsResponse, error)
+	// ReadJob sends output, then the job. A stream with no job is never a success.
+	ReadJob(ctx context.Context, in *ReadJobRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadJobResponse], error)
+	SignalJob(ctx context.Context, in *SignalJobRequest, opts ...grpc.CallOption) (*Done, error)
 	Stat(ctx context.Context, in *StatRequest, opts ...grpc.CallOption) (*FileInfo, error)
 	ReadDir(ctx context.Context, in *PathRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadDirResponse], error)
 	Survey(ctx context.Context, in *SurveyRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[SurveyResponse], error)
@@ -186,6 +195,55 @@ func (c *runtimeServiceClient) Interpret(ctx context.Context, in *InterpretReque
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type RuntimeService_InterpretClient = grpc.ServerStreamingClient[InterpretResponse]
 
+func (c *runtimeServiceClient) StartJob(ctx context.Context, in *JobRequest, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, RuntimeService_StartJob_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *runtimeServiceClient) Jobs(ctx context.Context, in *Target, opts ...grpc.CallOption) (*JobsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(JobsResponse)
+	err := c.cc.Invoke(ctx, RuntimeService_Jobs_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *runtimeServiceClient) ReadJob(ctx context.Context, in *ReadJobRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadJobResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[2], RuntimeService_ReadJob_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ReadJobRequest, ReadJobResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type RuntimeService_ReadJobClient = grpc.ServerStreamingClient[ReadJobResponse]
+
+func (c *runtimeServiceClient) SignalJob(ctx context.Context, in *SignalJobRequest, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, RuntimeService_SignalJob_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *runtimeServiceClient) Stat(ctx context.Context, in *StatRequest, opts ...grpc.CallOption) (*FileInfo, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(FileInfo)
@@ -198,7 +256,7 @@ func (c *runtimeServiceClient) Stat(ctx context.Context, in *StatRequest, opts .
 
 func (c *runtimeServiceClient) ReadDir(ctx context.Context, in *PathRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadDirResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[2], RuntimeService_ReadDir_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[3], RuntimeService_ReadDir_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -217,7 +275,7 @@ type RuntimeService_ReadDirClient = grpc.ServerStreamingClient[ReadDirResponse]
 
 func (c *runtimeServiceClient) Survey(ctx context.Context, in *SurveyRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[SurveyResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[3], RuntimeService_Survey_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[4], RuntimeService_Survey_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -266,7 +324,7 @@ func (c *runtimeServiceClient) Remove(ctx context.Context, in *RemoveRequest, op
 
 func (c *runtimeServiceClient) ReadFile(ctx context.Context, in *PathRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[4], RuntimeService_ReadFile_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[5], RuntimeService_ReadFile_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -285,7 +343,7 @@ type RuntimeService_ReadFileClient = grpc.ServerStreamingClient[Chunk]
 
 func (c *runtimeServiceClient) WriteFile(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[WriteRequest, Done], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[5], RuntimeService_WriteFile_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[6], RuntimeService_WriteFile_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -298,7 +356,7 @@ type RuntimeService_WriteFileClient = grpc.ClientStreamingClient[WriteRequest, D
 
 func (c *runtimeServiceClient) Download(ctx context.Context, in *PathRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[6], RuntimeService_Download_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[7], RuntimeService_Download_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -317,7 +375,7 @@ type RuntimeService_DownloadClient = grpc.ServerStreamingClient[Chunk]
 
 func (c *runtimeServiceClient) Upload(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[WriteRequest, Done], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[7], RuntimeService_Upload_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[8], RuntimeService_Upload_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -330,7 +388,7 @@ type RuntimeService_UploadClient = grpc.ClientStreamingClient[WriteRequest, Done
 
 func (c *runtimeServiceClient) Listen(ctx context.Context, in *ListenRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Done], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[8], RuntimeService_Listen_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[9], RuntimeService_Listen_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -349,7 +407,7 @@ type RuntimeService_ListenClient = grpc.ServerStreamingClient[Done]
 
 func (c *runtimeServiceClient) Accept(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Segment, Segment], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[9], RuntimeService_Accept_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[10], RuntimeService_Accept_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -362,7 +420,7 @@ type RuntimeService_AcceptClient = grpc.BidiStreamingClient[Segment, Segment]
 
 func (c *runtimeServiceClient) Dial(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Segment, Segment], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[10], RuntimeService_Dial_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[11], RuntimeService_Dial_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -392,6 +450,11 @@ type RuntimeServiceServer interface {
 	Services(context.Context, *Target) (*ServicesResponse, error)
 	// Interpret sends output, then the evaluation. It needs code.interpreter.
 	Interpret(*InterpretRequest, grpc.ServerStreamingServer[InterpretResponse]) error
+	StartJob(context.Context, *JobRequest) (*Done, error)
+	Jobs(context.Context, *Target) (*JobsResponse, error)
+	// ReadJob sends output, then the job. A stream with no job is never a success.
+	ReadJob(*ReadJobRequest, grpc.ServerStreamingServer[ReadJobResponse]) error
+	SignalJob(context.Context, *SignalJobRequest) (*Done, error)
 	Stat(context.Context, *StatRequest) (*FileInfo, error)
 	ReadDir(*PathRequest, grpc.ServerStreamingServer[ReadDirResponse]) error
 	Survey(*SurveyRequest, grpc.ServerStreamingServer[SurveyResponse]) error
@@ -444,6 +507,18 @@ func (UnimplementedRuntimeServiceServer) Services(context.Context, *Target) (*Se
 }
 func (UnimplementedRuntimeServiceServer) Interpret(*InterpretRequest, grpc.ServerStreamingServer[InterpretResponse]) error {
 	return status.Error(codes.Unimplemented, "method Interpret not implemented")
+}
+func (UnimplementedRuntimeServiceServer) StartJob(context.Context, *JobRequest) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method StartJob not implemented")
+}
+func (UnimplementedRuntimeServiceServer) Jobs(context.Context, *Target) (*JobsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Jobs not implemented")
+}
+func (UnimplementedRuntimeServiceServer) ReadJob(*ReadJobRequest, grpc.ServerStreamingServer[ReadJobResponse]) error {
+	return status.Error(codes.Unimplemented, "method ReadJob not implemented")
+}
+func (UnimplementedRuntimeServiceServer) SignalJob(context.Context, *SignalJobRequest) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method SignalJob not implemented")
 }
 func (UnimplementedRuntimeServiceServer) Stat(context.Context, *StatRequest) (*FileInfo, error) {
 	return nil, status.Error(codes.Unimplemented, "method Stat not implemented")
@@ -630,6 +705,71 @@ func _RuntimeService_Interpret_Handler(srv interface{}, stream grpc.ServerStream
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type RuntimeService_InterpretServer = grpc.ServerStreamingServer[InterpretResponse]
+
+func _RuntimeService_StartJob_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(JobRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RuntimeServiceServer).StartJob(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: RuntimeService_StartJob_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RuntimeServiceServer).StartJob(ctx, req.(*JobRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _RuntimeService_Jobs_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Target)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RuntimeServiceServer).Jobs(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: RuntimeService_Jobs_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RuntimeServiceServer).Jobs(ctx, req.(*Target))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _RuntimeService_ReadJob_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ReadJobRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(RuntimeServiceServer).ReadJob(m, &grpc.GenericServerStream[ReadJobRequest, ReadJobResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type RuntimeService_ReadJobServer = grpc.ServerStreamingServer[ReadJobResponse]
+
+func _RuntimeService_SignalJob_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SignalJobRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RuntimeServiceServer).SignalJob(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: RuntimeService_SignalJob_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RuntimeServiceServer).SignalJob(ctx, req.(*SignalJobRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
 
 func _RuntimeService_Stat_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(StatRequest)
@@ -818,6 +958,18 @@ var RuntimeService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _RuntimeService_Services_Handler,
 		},
 		{
+			MethodName: "StartJob",
+			Handler:    _RuntimeService_StartJob_Handler,
+		},
+		{
+			MethodName: "Jobs",
+			Handler:    _RuntimeService_Jobs_Handler,
+		},
+		{
+			MethodName: "SignalJob",
+			Handler:    _RuntimeService_SignalJob_Handler,
+		},
+		{
 			MethodName: "Stat",
 			Handler:    _RuntimeService_Stat_Handler,
 		},
@@ -844,6 +996,11 @@ var RuntimeService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Interpret",
 			Handler:       _RuntimeService_Interpret_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "ReadJob",
+			Handler:       _RuntimeService_ReadJob_Handler,
 			ServerStreams: true,
 		},
 		{

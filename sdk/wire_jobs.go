@@ -1,0 +1,168 @@
+package sdk
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"google.golang.org/grpc"
+
+	"github.com/sbx-provisioner/sbx/sdk/internal/journal"
+	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
+)
+
+// Both ends of the calls about jobs.
+
+func jobRunner(r Runtime) JobRunner {
+	if runner, ok := r.(JobRunner); ok {
+		return runner
+	}
+	return shellJobs{r}
+}
+
+func checkJobID(id string) error {
+	if !journal.ValidID(id) {
+		return Errorf(CodeInvalid, "a job's id is 1 to 32 lower-case letters and digits, which %q is not", id)
+	}
+	return nil
+}
+
+func (r *runtimeClient) StartJob(ctx context.Context, req JobRequest) error {
+	_, err := r.service.StartJob(ctx, &pb.JobRequest{Target: r.target, Id: req.ID, Process: commandToWire(req.Process), OutputLimit: req.OutputLimit})
+	return r.broken.fail(ctx, err)
+}
+
+func (s *runtimeServer) StartJob(ctx context.Context, m *pb.JobRequest) (*pb.Done, error) {
+	req := JobRequest{ID: m.GetId(), Process: commandFromWire(m.GetProcess()), OutputLimit: m.GetOutputLimit()}
+	switch err := cmp.Or(checkJobID(req.ID), req.Process.check()); {
+	case err != nil:
+		return nil, err
+	case req.Process.Terminal != nil || m.GetProcess().GetHasStdin():
+		return nil, Errorf(CodeInvalid, "a job has no terminal and no input")
+	case req.OutputLimit < 0:
+		return nil, Errorf(CodeInvalid, "the output limit %d is negative", req.OutputLimit)
+	}
+	runtime, err := s.connectFor(ctx, m.GetTarget(), &req.Process)
+	if err != nil {
+		return nil, err
+	}
+	defer runtime.Close()
+	return &pb.Done{}, jobRunner(runtime).StartJob(ctx, req)
+}
+
+func (r *runtimeClient) Jobs(ctx context.Context) ([]Job, error) {
+	m, err := r.service.Jobs(ctx, cmp.Or(r.target, &pb.Target{}))
+	if err != nil {
+		return nil, r.broken.fail(ctx, err)
+	}
+	jobs := make([]Job, len(m.GetJobs()))
+	for i, job := range m.GetJobs() {
+		if jobs[i], err = r.job(job); err != nil {
+			return nil, err
+		}
+	}
+	return jobs, nil
+}
+
+func (s *runtimeServer) Jobs(ctx context.Context, m *pb.Target) (*pb.JobsResponse, error) {
+	var jobs []Job
+	err := s.with(ctx, m, nil, func(r Runtime) (err error) {
+		jobs, err = jobRunner(r).Jobs(ctx)
+		return err
+	})
+	return &pb.JobsResponse{Jobs: mapSlice(jobs, jobToWire)}, err
+}
+
+func (r *runtimeClient) ReadJob(ctx context.Context, req ReadJobRequest) (Job, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := r.service.ReadJob(ctx, &pb.ReadJobRequest{Target: r.target, Id: req.ID, Offset: req.Offset, Follow: req.Follow, WantsOutput: req.Output != nil})
+	if err != nil {
+		return Job{}, r.broken.fail(ctx, err)
+	}
+	var last *pb.Job
+	err = receiveAll(ctx, r.broken, stream, func(m *pb.ReadJobResponse) error {
+		last = m.GetJob()
+		if piece := m.GetOutput(); piece != nil && req.Output != nil {
+			return req.Output(JobOutput{Offset: piece.GetOffset(), Stderr: piece.GetStderr(), Data: piece.GetData(), Dropped: piece.GetDropped()})
+		}
+		return nil
+	})
+	switch {
+	case err != nil:
+		return Job{}, err
+	case last == nil || req.Follow && JobStatus(last.GetStatus()) == JobRunning:
+		return Job{}, r.broken(errors.New("the job's stream ended early"))
+	}
+	return r.job(last)
+}
+
+func (s *runtimeServer) ReadJob(m *pb.ReadJobRequest, stream grpc.ServerStreamingServer[pb.ReadJobResponse]) error {
+	req := ReadJobRequest{ID: m.GetId(), Offset: m.GetOffset(), Follow: m.GetFollow()}
+	if err := checkJobID(req.ID); err != nil {
+		return err
+	}
+	if req.Offset < 0 {
+		return Errorf(CodeInvalid, "the offset %d is negative", req.Offset)
+	}
+	if m.GetWantsOutput() {
+		req.Output = func(piece JobOutput) error { return sendJobOutput(stream, piece) }
+	}
+	return s.with(stream.Context(), m.GetTarget(), nil, func(r Runtime) error {
+		job, err := jobRunner(r).ReadJob(stream.Context(), req)
+		if err != nil {
+			return err
+		}
+		return stream.Send(&pb.ReadJobResponse{Event: &pb.ReadJobResponse_Job{Job: jobToWire(job)}})
+	})
+}
+
+func sendJobOutput(stream grpc.ServerStreamingServer[pb.ReadJobResponse], piece JobOutput) error {
+	send := func(chunk []byte) error {
+		m := &pb.JobOutput{Offset: piece.Offset, Stderr: piece.Stderr, Data: chunk, Dropped: piece.Dropped}
+		piece.Offset += int64(len(chunk))
+		return stream.Send(&pb.ReadJobResponse{Event: &pb.ReadJobResponse_Output{Output: m}})
+	}
+	if piece.Dropped > 0 {
+		return send(nil)
+	}
+	_, err := chunkWriter(send).Write(piece.Data)
+	return err
+}
+
+func (r *runtimeClient) SignalJob(ctx context.Context, req SignalJobRequest) error {
+	_, err := r.service.SignalJob(ctx, &pb.SignalJobRequest{Target: r.target, Id: req.ID, Signal: string(req.Signal)})
+	return r.broken.fail(ctx, err)
+}
+
+func (s *runtimeServer) SignalJob(ctx context.Context, m *pb.SignalJobRequest) (*pb.Done, error) {
+	req := SignalJobRequest{ID: m.GetId(), Signal: Signal(m.GetSignal())}
+	if err := checkJobID(req.ID); err != nil {
+		return nil, err
+	}
+	if !slices.Contains(Signals(), req.Signal) {
+		return nil, Errorf(CodeInvalid, "the signal %q is not one of %s", req.Signal, Signals())
+	}
+	return &pb.Done{}, s.with(ctx, m.GetTarget(), nil, func(r Runtime) error { return jobRunner(r).SignalJob(ctx, req) })
+}
+
+func jobToWire(j Job) *pb.Job {
+	return &pb.Job{
+		Id: j.ID, Command: j.Command, Status: string(j.Status), Exit: exitToWire(j.Result),
+		StartedAtMillis: timeToWire(j.StartedAt), EndedAtMillis: timeToWire(j.EndedAt),
+	}
+}
+
+func (r *runtimeClient) job(m *pb.Job) (job Job, err error) {
+	job = Job{ID: m.GetId(), Command: m.GetCommand(), Status: JobStatus(m.GetStatus()), StartedAt: timeFromWire(m.GetStartedAtMillis())}
+	switch job.Status {
+	case JobRunning, JobLost:
+	case JobEnded:
+		job.EndedAt = timeFromWire(m.GetEndedAtMillis())
+		job.Result, err = r.result(m.GetExit())
+	default:
+		err = Errorf(CodeInternal, "the job's status %q makes no sense", job.Status)
+	}
+	return job, err
+}
