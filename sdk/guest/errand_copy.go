@@ -73,14 +73,14 @@ func (c exactCopy) entry(from, to string) (err error) {
 			err = os.Symlink(target, to)
 		}
 	default:
-		err = os.NewSyscallError("mknod "+to, unix.Mknod(to, uint32(kind), int(stat.Rdev)))
+		err = os.NewSyscallError("mknod "+to, unix.Mknod(to, uint32(kind), int(stat.Rdev))) //nolint:unconvert // as above
 	}
 	if err != nil {
 		return err
 	}
 	// A change of owner clears setuid bits and capabilities, so it comes first.
 	if err = unix.Lchown(to, int(stat.Uid), int(stat.Gid)); err == nil && kind != unix.S_IFLNK {
-		err = cmp.Or(copyAttributes(from, to), unix.Chmod(to, uint32(stat.Mode&0o7777)))
+		err = cmp.Or(copyAttributes(from, to), unix.Chmod(to, uint32(stat.Mode&0o7777))) //nolint:unconvert // as above
 	}
 	if err = cmp.Or(err, unix.UtimesNanoAt(unix.AT_FDCWD, to, []unix.Timespec{stat.Atim, stat.Mtim}, unix.AT_SYMLINK_NOFOLLOW)); err != nil {
 		return fmt.Errorf("giving %s its owner, mode and times: %w", to, err)
