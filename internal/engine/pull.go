@@ -43,7 +43,7 @@ func (p *Project) Pull(ctx context.Context, name string, dryRun bool) (result Pu
 	}
 	err = s.withWork(ctx, func(work *workspace.Work) error {
 		if len(work.Unread) > 0 {
-			return sdk.Errorf(sdk.CodeDenied, "%s cannot be read, so nothing was changed; in the sandbox, make that readable or name it in .gitignore", someOf(work.Unread))
+			return sdk.Errorf(sdk.CodeDenied, "sbx cannot read %s, so nothing was changed; in the sandbox, make that readable or name it in .gitignore", someOf(work.Unread))
 		}
 		pull, err := work.PlanPull(ctx)
 		if err != nil {

@@ -16,6 +16,9 @@ import (
 // compared by lines. A larger one counts as binary, and is streamed.
 const MaxText = 8 << 20
 
+// mostLines is a like bound, since each line takes memory of its own.
+const mostLines = 500_000
+
 // Mode is a file's kind, as git writes it.
 type Mode string
 
@@ -57,7 +60,8 @@ func Text(content *io.SectionReader) (text string, ok bool, err error) {
 	var all strings.Builder
 	all.Grow(int(content.Size()))
 	_, err = io.Copy(&all, fromStart(content))
-	return all.String(), err == nil && !strings.Contains(all.String(), "\x00"), err
+	text = all.String()
+	return text, err == nil && !strings.Contains(text, "\x00") && strings.Count(text, "\n") <= mostLines, err
 }
 
 func fromStart(content *io.SectionReader) io.Reader {

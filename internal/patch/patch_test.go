@@ -58,8 +58,10 @@ func (endless) ReadAt(p []byte, _ int64) (int, error) {
 }
 
 func TestLargeTextIsStreamedAsBinary(t *testing.T) {
-	stat, err := File{New: Version{"f", Regular, io.NewSectionReader(endless{}, 0, MaxText+1)}}.Write(io.Discard)
-	if err != nil || stat != (Stat{Binary: true}) {
-		t.Errorf("got %+v, %v", stat, err)
+	for size, want := range map[int64]Stat{10: {Added: 10}, mostLines + 1: {Binary: true}, MaxText + 1: {Binary: true}} {
+		stat, err := File{New: Version{"f", Regular, io.NewSectionReader(endless{}, 0, size)}}.Write(io.Discard)
+		if err != nil || stat != want {
+			t.Errorf("%d lines: got %+v, %v", size, stat, err)
+		}
 	}
 }

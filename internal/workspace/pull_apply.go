@@ -105,7 +105,7 @@ func (t *transaction) commit() error {
 	return nil
 }
 
-func changedMeanwhile(at string) error { return fmt.Errorf("%s changed on the host during the pull", at) }
+func changedMeanwhile(at string) error { return fmt.Errorf("the host changed %s during the pull", at) }
 
 // setAside keeps a file for a rollback, if it is still as it was.
 func (t *transaction) setAside(at string, was fs.FileInfo, keep func(from, to string) error) error {

@@ -49,7 +49,7 @@ func TestPullRollsBack(t *testing.T) {
 	tree{"a": "22", "folder": "x", "link": "->z", "new/er/file": "y", "z": "22"}.into(t, inside)
 	p := pullOf(t, c)
 	before := scanned(t, tree{"z": "meanwhile"}.into(t, dir))
-	if err := p.Apply(t.Context()); err == nil || !strings.Contains(err.Error(), "z changed on the host") {
+	if err := p.Apply(t.Context()); err == nil || !strings.Contains(err.Error(), "the host changed z") {
 		t.Fatalf("got %v", err)
 	}
 	same(t, scanned(t, dir).Digest(), before.Digest())
