@@ -2,10 +2,12 @@ package conformance_test
 
 import (
 	"context"
+	"crypto/sha256"
 	"os"
 	"os/exec"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -75,6 +77,11 @@ func TestEachFaultFailsItsCheck(t *testing.T) {
 		{"drops-guards", "mount/hides", "cat secret"},
 		{"drops-guards", "mount/protects", "but it succeeded"},
 		{"spares-processes", "seal/kill-all", "still grow"},
+		{"copies-nothing", "snapshot/keeps-files", "ReadDir"},
+		{"retakes-snapshots", "snapshot/is-idempotent-and-owned", `expected "first", got "second"`},
+		{"hands-down-secrets", "snapshot/holds-no-secrets", "Exec with the secret in the copy"},
+		{"surveys-no-dotfiles", "survey/lists-as-read-dir-does", "the entries of dir"},
+		{"digests-names", "survey/digests-are-of-the-content", "the digest of"},
 		{"ignores-its-host", "plugin/exits-with-its-host", "still ran"},
 	} {
 		t.Run(c.fault, func(t *testing.T) {
@@ -100,6 +107,15 @@ func TestSkipGivesTheBackendsReason(t *testing.T) {
 	}
 }
 
+func TestDeclinedSnapshotsAreRefused(t *testing.T) {
+	if got := runOne(t, "cannot-snapshot", "capability/snapshot"); got.Status != conformance.StatusPass {
+		t.Errorf("got %+v", got)
+	}
+	if got := runOne(t, "cannot-snapshot", "snapshot/keeps-files"); got.Status != conformance.StatusSkip || !strings.Contains(got.Reason, "it has no camera") {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func TestFailedCleanupFailsTheCheck(t *testing.T) {
 	broken := target(t, "fails-after-destroy")
 	broken.Home = t.TempDir()
@@ -117,6 +133,7 @@ type faultyPlugin struct {
 type backend interface {
 	sdk.Backend
 	sdk.Stopper
+	sdk.Snapshotter
 }
 
 func (p faultyPlugin) Configure(ctx context.Context, req sdk.ConfigureRequest) (sdk.Backend, error) {
@@ -137,7 +154,17 @@ func (b faultyBackend) Probe(ctx context.Context) (sdk.Host, error) {
 	if err == nil && b.fault == "cannot-stop" {
 		host.Capabilities[sdk.CapStop] = sdk.Unsupported("it has no brakes", "")
 	}
+	if err == nil && b.fault == "cannot-snapshot" {
+		host.Capabilities[sdk.CapSnapshot] = sdk.Unsupported("it has no camera", "")
+	}
 	return host, err
+}
+
+func (b faultyBackend) Snapshot(ctx context.Context, req sdk.SnapshotRequest) (sdk.Snapshot, error) {
+	if b.fault == "retakes-snapshots" {
+		_ = b.RemoveSnapshot(ctx, sdk.RemoveSnapshotRequest{ID: req.ID, Owner: req.Ref.Owner})
+	}
+	return b.backend.Snapshot(ctx, req)
 }
 
 func (b faultyBackend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbox, error) {
@@ -152,8 +179,18 @@ func (b faultyBackend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.S
 		req.Spec.Policy.Limits = sdk.Limits{}
 	case "drops-guards":
 		req.Spec.Mount.Guards = nil
+	case "copies-nothing":
+		req.Snapshot = ""
 	}
-	return b.backend.Create(ctx, req)
+	made, err := b.backend.Create(ctx, req)
+	if err == nil && b.fault == "hands-down-secrets" && req.Snapshot != "" {
+		var rt sdk.Runtime
+		if rt, err = b.backend.Connect(ctx, req.Ref); err == nil {
+			defer rt.Close()
+			err = rt.SetSecrets(ctx, sdk.SetSecretsRequest{Secrets: map[string]string{"TOKEN": "inherited"}})
+		}
+	}
+	return made, err
 }
 
 func (b faultyBackend) List(ctx context.Context, req sdk.ListRequest) ([]sdk.Sandbox, error) {
@@ -215,6 +252,21 @@ func (r faultyRuntime) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecR
 		return sdk.ExecResult{Reason: sdk.ExitNormal}, nil
 	}
 	return result, err
+}
+
+func (r faultyRuntime) Survey(ctx context.Context, req sdk.SurveyRequest) (sdk.Survey, error) {
+	survey, err := r.Runtime.(sdk.Surveyor).Survey(ctx, req)
+	switch r.fault {
+	case "surveys-no-dotfiles":
+		for folder, entries := range survey.Folders {
+			survey.Folders[folder] = slices.DeleteFunc(entries, func(e sdk.FileInfo) bool { return e.Name[0] == '.' })
+		}
+	case "digests-names":
+		for path := range survey.Digests {
+			survey.Digests[path] = sha256.Sum256([]byte(path))
+		}
+	}
+	return survey, err
 }
 
 func (r faultyRuntime) KillAll(ctx context.Context) error {

@@ -90,7 +90,7 @@ func newNamespacesMachine(t *testing.T) *machine {
 func TestWithoutUserNamespaces(t *testing.T) {
 	newNamespacesMachine(t)
 	t.Parallel()
-	const tests = "-test.run=Conformance(Confined)|Landlock|Seals|Limit|Bomb|Cgroup|Killed|DestroyLeaves|Concurrent"
+	const tests = "-test.run=Conformance(Confined)|Landlock|Seals|Limit|Bomb|Cgroup|Killed|DestroyLeaves|Concurrent|Snapshot"
 	for _, host := range []struct {
 		who identity
 		abi string

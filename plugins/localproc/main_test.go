@@ -79,6 +79,7 @@ type fullBackend interface {
 	sdk.Updater
 	sdk.Waiter
 	sdk.Collector
+	sdk.Snapshotter
 }
 
 // machine is a plugin process with a user's home and an sbx folder of its own.

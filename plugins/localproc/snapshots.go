@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -80,7 +81,7 @@ func (s snapshot) take(ctx context.Context, x box, owner string) error {
 	if err := s.claim(owner); err != nil {
 		return err
 	}
-	if _, err := s.readSpec(); !errors.Is(err, errIncomplete) {
+	if found, err := s.describe(); err != nil || !found.Partial {
 		return err
 	}
 	spec.CreatedAt = time.Now().UTC()
@@ -127,8 +128,8 @@ func trees(from, to box) []treecopy.Tree {
 
 // clear removes what a copy that was cut off has left.
 func (x box) clear() error {
-	for _, dir := range append(x.folders(), x.path(scratchDir)) {
-		if err := removeTree(dir); err != nil {
+	for _, path := range slices.Concat([]string{x.path(specFile), x.path(scratchDir)}, x.folders()) {
+		if err := removeTree(path); err != nil {
 			return err
 		}
 	}
@@ -214,7 +215,8 @@ func (b *backend) restore(ctx context.Context, x box, spec boxSpec, req sdk.Crea
 	if err == nil {
 		original, err = s.readSpec()
 	}
-	if sdk.CodeOf(err) == sdk.CodeNotFound || errors.Is(err, errIncomplete) {
+	contents, unreadable := s.contents()
+	if sdk.CodeOf(err) == sdk.CodeNotFound || errors.Is(err, errIncomplete) || err == nil && unreadable != nil {
 		return spec, sdk.Errorf(sdk.CodeNotFound, "there is no whole snapshot %s in %s", s.id, s.root)
 	}
 	if err != nil {
@@ -226,17 +228,14 @@ func (b *backend) restore(ctx context.Context, x box, spec boxSpec, req sdk.Crea
 			return spec, err
 		}
 	}
-	if err := s.copyTo(ctx, x, spec); err != nil {
+	if err := s.copyTo(ctx, x, spec, contents); err != nil {
 		return spec, fmt.Errorf("copying snapshot %s: %w", s.id, err)
 	}
 	return spec, x.writeSpec(spec, false)
 }
 
-func (s snapshot) copyTo(ctx context.Context, x box, spec boxSpec) error {
-	contents, err := s.contents()
-	if err == nil {
-		err = x.clear()
-	}
+func (s snapshot) copyTo(ctx context.Context, x box, spec boxSpec, contents treecopy.Result) error {
+	err := x.clear()
 	if err == nil {
 		err = x.makeFolders(spec)
 	}

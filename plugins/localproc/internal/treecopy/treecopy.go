@@ -274,8 +274,8 @@ func (c *copier) setOwner(dir folder, name string, from source) error {
 		return nil
 	}
 	err := unix.Fchownat(dir.to, name, int(want.uid), int(want.gid), unix.AT_SYMLINK_NOFOLLOW)
-	if errors.Is(err, unix.EPERM) {
-		return nil // a root with no capabilities is an ordinary user
+	if errors.Is(err, unix.EPERM) || errors.Is(err, unix.EINVAL) {
+		return nil // a root that lacks the capability or the id is as any other user
 	}
 	return err
 }
