@@ -221,8 +221,10 @@ type watchJSON struct {
 func (v *View) Watch(address model.Address, patches bool) workspace.WatchOptions {
 	return workspace.WatchOptions{
 		Patches: patches, UTF8: v.JSON,
-		Begun:  func() { v.Notice(fmt.Sprintf("Watching %s. Interrupt to stop.", address)) },
-		Unread: func(paths []string) { v.Notice("Warning: changes are not seen in what cannot be read: " + strings.Join(paths, ", ")) },
+		Begun: func() { v.Notice(fmt.Sprintf("Watching %s. Interrupt to stop.", address)) },
+		Unread: func(paths []string) {
+			v.Notice("Warning: changes are not seen in what cannot be read: " + strings.Join(paths, ", "))
+		},
 		Event: func(e workspace.Event) error {
 			if v.JSON {
 				v.emit(watchJSON{header: newHeader(), Type: string(e.Type()), Time: e.Time.UTC(), Path: e.Path(), Patch: e.Patch})
