@@ -35,6 +35,7 @@ variable "word" { default = "one" }
 variable "step" { default = "first" }
 variable "level" { default = "workspace-write" }
 variable "mode" { default = "none" }
+variable "snapshot" { default = "none" }
 variable "base" { default = 1 }
 variable "served" {
   type    = list(number)
@@ -62,6 +63,7 @@ sandbox "box" {
   config "docker" { image = var.image }
   file "word" { content = var.word }
   setup "step" { run = "echo ${var.step} > step" }
+  lifecycle { snapshot = var.snapshot }
 
   dynamic "service" {
     for_each = var.served
@@ -84,27 +86,36 @@ sandbox "box" {
 type operation struct {
 	name    string
 	exists  bool     // the sandboxes are there beforehand
-	command string   // apply or destroy
+	command string   // its words
 	vars    []string // of the command, and of the apply that follows
 	expect  string   // the word, the secret and the step afterwards
+	saved   bool     // so is a snapshot, named kept
 	keeps   bool     // the sandbox and its own files must survive
 }
 
-var operations = []operation{
-	{name: "create", command: "apply", expect: "one one first"},
-	{name: "abandoned create", command: "apply"}, // a destroy comes next, with no apply
-	{name: "update", exists: true, command: "apply", vars: []string{"word=two"}, expect: "two two first", keeps: true},
-	{name: "sealing", exists: true, command: "apply", vars: []string{"word=two", "level=readonly", "mode=allowlist"}, expect: "two two first", keeps: true},
-	{name: "replace", exists: true, command: "apply", vars: []string{"step=second"}, expect: "one one second"},
-	{name: "destroy", exists: true, command: "destroy", expect: "one one first"},
+var usualOperations = []operation{
+	{name: "create", command: "apply --auto-approve", expect: "one one first"},
+	{name: "abandoned create", command: "apply --auto-approve"}, // a destroy comes next, with no apply
+	{name: "update", exists: true, command: "apply --auto-approve", vars: []string{"word=two"}, expect: "two two first", keeps: true},
+	{name: "sealing", exists: true, command: "apply --auto-approve", vars: []string{"word=two", "level=readonly", "mode=allowlist"}, expect: "two two first", keeps: true},
+	{name: "replace", exists: true, command: "apply --auto-approve", vars: []string{"step=second"}, expect: "one one second"},
+	{name: "destroy", exists: true, command: "destroy --auto-approve", expect: "one one first"},
+}
+
+// In these, the setup is cached as well.
+var snapshotOperations = []operation{
+	{name: "caching a setup", command: "apply --auto-approve", expect: "one one first"},
+	{name: "fork", exists: true, command: "fork box --to other", expect: "one one first", keeps: true},
+	{name: "replace from the cache", exists: true, command: "apply --auto-approve --replace box", expect: "one one first"},
+	{name: "restore", exists: true, saved: true, command: "snapshot restore box kept", expect: "one one first"},
 }
 
 func TestKills(t *testing.T) {
 	for _, backend := range []string{"localproc", "docker"} {
-		for stream, variant := range []string{"sqlite", "postgres", "services"} {
+		for stream, variant := range []string{"sqlite", "postgres", "services", "snapshots"} {
 			t.Run(backend+"/"+variant, func(t *testing.T) {
 				t.Parallel()
-				w, rounds := newWorld(t, t.TempDir()), *localRounds
+				w, rounds, operations := newWorld(t, t.TempDir()), *localRounds, usualOperations
 				if backend == "docker" {
 					w.useDocker()
 					rounds = *dockerRounds
@@ -114,10 +125,13 @@ func TestKills(t *testing.T) {
 					w.env = append(w.env, "SBX_STATE="+rig.Postgres(t))
 				case "services":
 					w.useServices()
+				case "snapshots":
+					w.env, operations = append(w.env, "SBX_VAR_snapshot=after_setup"), snapshotOperations
+					rounds = rounds * len(snapshotOperations) / len(usualOperations) // each operation as often as the others
 				}
 				k := &killer{world: w, random: rand.New(rand.NewPCG(*seed, uint64(stream))), usual: map[string]time.Duration{}, hits: map[string]int{}}
 				w.must("apply", "--auto-approve") // the first one also makes state and the guest's volume
-				w.must("destroy", "--auto-approve")
+				w.must("destroy", "--auto-approve", "--caches")
 				for round := range rounds {
 					w.doing = fmt.Sprintf("seed %d, round %d", *seed, round)
 					k.round(operations[round%len(operations)])
@@ -149,11 +163,20 @@ func (k *killer) round(op operation) {
 		if op.keeps {
 			k.must("exec", "box", "-c", "echo $SBX_SANDBOX_ID > mine")
 		}
-		hit = k.interrupt(op, append([]string{op.command, "--auto-approve"}, vars...))
+		if op.saved {
+			k.must("snapshot", "create", "box", "kept")
+		}
+		hit = k.interrupt(op, append(strings.Fields(op.command), vars...))
+		if op.name == "fork" {
+			k.must("destroy", "--auto-approve", "--instance", "other")
+		}
 		if op.expect != "" {
 			k.converge(op, vars)
 		}
-		k.must("destroy", "--auto-approve")
+		if op.saved {
+			k.must("snapshot", "rm", "kept")
+		}
+		k.must("destroy", "--auto-approve", "--caches")
 		k.expectNothingLeft()
 	}
 }

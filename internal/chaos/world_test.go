@@ -130,7 +130,7 @@ func (w *world) sandboxes() []string {
 	if w.engine == nil {
 		entries, _ := os.ReadDir(filepath.Join(w.home, "localproc")) // none before the first
 		for _, entry := range entries {
-			if !strings.Contains(entry.Name(), ".") {
+			if !strings.ContainsAny(entry.Name(), "._") {
 				found = append(found, entry.Name())
 			}
 		}
@@ -175,6 +175,7 @@ func (w *world) leftovers() []string {
 		w.check(filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 			// The home keeps its database, and an empty folder for each purpose.
 			kept := path == root || root == w.home && filepath.Dir(path) == root && (entry.IsDir() || strings.HasPrefix(entry.Name(), "state.db"))
+			kept = kept || path == filepath.Join(w.home, "localproc", "_snapshots")
 			if err == nil && !kept {
 				left = append(left, path)
 				if entry.IsDir() {

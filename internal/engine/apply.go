@@ -32,7 +32,7 @@ func (p *Project) Apply(ctx context.Context, planned *Plan, options ApplyOptions
 		return a.do(ctx, step.Kind, planned.Changes[step.Change])
 	})
 
-	if slices.ContainsFunc(planned.Changes, plan.Change.Deletes) {
+	if destroys := a.resolver == nil; destroys || slices.ContainsFunc(planned.Changes, plan.Change.Deletes) {
 		p.sweepAbandoned(context.WithoutCancel(ctx))
 	}
 	summary, problems := a.report(planned.Changes, steps, outcomes)
