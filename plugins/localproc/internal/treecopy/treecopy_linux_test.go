@@ -54,7 +54,7 @@ func TestSourceThatKeepsChanging(t *testing.T) {
 				kinds[entry.Type()] = true
 			}
 			if entry.Type().IsRegular() {
-				if content, _ := os.ReadFile(path); !strings.HasPrefix("inside", string(content)) {
+				if content, _ := os.ReadFile(path); len(content) > 0 && string(content) != "inside" {
 					t.Errorf("%s holds %q", path, content)
 				}
 			}
