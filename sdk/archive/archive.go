@@ -22,8 +22,8 @@ import (
 const bufferSize = 128 << 10
 
 // openAt opens an entry of a folder, unless it is a link.
-func openAt(folder *os.File, name string, flags int, mode uint32) (*os.File, error) {
-	fd, err := openBare(folder, name, flags, mode)
+func openAt(folder *os.File, name string, flags int) (*os.File, error) {
+	fd, err := openBare(folder, name, flags, 0)
 	if err != nil {
 		return nil, err
 	}

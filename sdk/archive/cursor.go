@@ -107,7 +107,7 @@ func (c *cursor) enter(base string) error {
 	if err != nil {
 		return err
 	}
-	file, err := openAt(parent, base, unix.O_RDONLY|unix.O_DIRECTORY, 0)
+	file, err := openAt(parent, base, unix.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {
 		return err
 	}

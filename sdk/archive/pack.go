@@ -97,7 +97,7 @@ func unlessVanished(name string, err error) error {
 
 func (p *packer) addFolder(parent *os.File, name string, header *tar.Header) error {
 	as := header.Name
-	folder, err := openAt(parent, name, unix.O_RDONLY|unix.O_DIRECTORY, 0)
+	folder, err := openAt(parent, name, unix.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {
 		return unlessVanished(as, err)
 	}
@@ -130,7 +130,7 @@ func (p *packer) addLink(parent *os.File, name string, header *tar.Header) error
 
 func (p *packer) addFile(parent *os.File, name string, header *tar.Header) error {
 	// Should it have become a FIFO, opening it must not block.
-	file, err := openAt(parent, name, unix.O_RDONLY|unix.O_NONBLOCK, 0)
+	file, err := openAt(parent, name, unix.O_RDONLY|unix.O_NONBLOCK)
 	if err != nil {
 		return err
 	}

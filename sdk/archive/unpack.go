@@ -179,7 +179,7 @@ func (u *unpacker) writeHardLink(name, target string) error {
 	if err != nil {
 		return err
 	}
-	source, err := openAt(visited, ".", unix.O_RDONLY|unix.O_DIRECTORY, 0)
+	source, err := openAt(visited, ".", unix.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {
 		return err
 	}
