@@ -94,7 +94,7 @@ func snapshotKeepsFiles(t *trial) {
 	for i := range from {
 		dir := to[i] + "/" + name
 		equalLists(t, "the files in "+dir, copied.describeTree(dir), original.describeTree(from[i]+"/"+name))
-		copied.wantOutput(fmt.Sprintf(`cd %q; printf + >>twin; touch dir/new; cat link "odd name" fixed/file; ./tool`, dir), "one+twothreeran")
+		copied.wantOutput(fmt.Sprintf(`cd %q; [ twin -ef dir/file ] && printf + >>dir/file; touch dir/new; cat link "odd name" fixed/file; ./tool`, dir), "one+twothreeran")
 	}
 }
 

@@ -295,15 +295,17 @@ func (b *servedBackend) withGateway(sandbox Sandbox, owner string) Sandbox {
 	return sandbox
 }
 
-// prepareExec points a command at its sandbox's gateway, if it has an
+// prepareExec points commands at their sandbox's gateway, if it has an
 // allowlist, and restarts a dead gateway.
-func (b *servedBackend) prepareExec(ctx context.Context, ref Ref, req *ExecRequest) error {
+func (b *servedBackend) prepareExec(ctx context.Context, ref Ref, commands ...*ExecRequest) error {
 	folder, record, err := b.gatewayOf(ref)
 	if record == nil {
 		return err
 	}
 	if record.Allowlist {
-		req.Env = withProxyVariables(req.Env, req.Secrets)
+		for _, req := range commands {
+			req.Env = withProxyVariables(req.Env, req.Secrets)
+		}
 	}
 	if running, err := folder.Running(); running || err != nil {
 		return err

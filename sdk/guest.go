@@ -27,6 +27,9 @@ type Guest interface {
 
 	// Deadline is when the sandbox ends if nobody uses it, or zero for never.
 	Deadline(ctx context.Context) (time.Time, error)
+
+	// Hold returns once the sandbox counts as in use, which lasts until ctx ends.
+	Hold(ctx context.Context) error
 }
 
 // DialGuest returns the guest at the far end of conn, which can
@@ -76,6 +79,14 @@ func (g guestClient) Deadline(ctx context.Context) (time.Time, error) {
 	return timeFromWire(m.GetAtMillis()), g.broken.fail(ctx, err)
 }
 
+func (g guestClient) Hold(ctx context.Context) error {
+	stream, err := g.guest.Hold(ctx, &pb.Done{})
+	if err == nil {
+		_, err = stream.Recv()
+	}
+	return g.broken.fail(ctx, err)
+}
+
 // ServeGuest is the far end of [DialGuest]. It serves runtime on the
 // connections of l, until l is closed. It calls use for as long as each command
 // or file call lasts.
@@ -121,4 +132,15 @@ func (s guestServer) SetExpiry(ctx context.Context, m *pb.Expiry) (*pb.Done, err
 func (s guestServer) GetDeadline(ctx context.Context, _ *pb.Done) (*pb.Deadline, error) {
 	deadline, err := s.guest.Deadline(ctx)
 	return &pb.Deadline{AtMillis: timeToWire(deadline)}, err
+}
+
+func (s guestServer) Hold(_ *pb.Done, stream grpc.ServerStreamingServer[pb.Done]) error {
+	err := s.guest.Hold(stream.Context())
+	if err == nil {
+		err = stream.Send(&pb.Done{})
+	}
+	if err == nil {
+		<-stream.Context().Done()
+	}
+	return err
 }

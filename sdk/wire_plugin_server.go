@@ -91,12 +91,12 @@ func (s *pluginServer) connect(ctx context.Context, target *pb.Target, needs ...
 	return b.Connect(ctx, ref)
 }
 
-func (s *pluginServer) prepare(ctx context.Context, target *pb.Target, req *ExecRequest) error {
+func (s *pluginServer) prepare(ctx context.Context, target *pb.Target, commands ...*ExecRequest) error {
 	b, ref, err := s.target(target)
 	if err != nil {
 		return err
 	}
-	return b.prepareExec(ctx, ref, req)
+	return b.prepareExec(ctx, ref, commands...)
 }
 
 // answer returns the function that completes a call's sandbox for the wire.

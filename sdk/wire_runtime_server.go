@@ -18,8 +18,8 @@ type runtimeServer struct {
 	pb.UnimplementedRuntimeServiceServer
 	connect func(ctx context.Context, target *pb.Target, needs ...Capability) (Runtime, error)
 
-	// prepare, if set, may change a command before it runs.
-	prepare func(ctx context.Context, target *pb.Target, req *ExecRequest) error
+	// prepare, if set, may change commands before they run.
+	prepare func(ctx context.Context, target *pb.Target, commands ...*ExecRequest) error
 
 	listeners sync.Map // each Listener, by its id
 

@@ -39,7 +39,7 @@ func (s *runtimeServer) StartService(ctx context.Context, m *pb.ServiceRequest) 
 	if s.prepare != nil {
 		// Whichever way it runs, a service finds the gateway as a command does.
 		asImage := ExecRequest{Env: req.Image.Env}
-		if err := cmp.Or(s.prepare(ctx, m.GetTarget(), &req.Process), s.prepare(ctx, m.GetTarget(), &asImage)); err != nil {
+		if err := s.prepare(ctx, m.GetTarget(), &req.Process, &asImage); err != nil {
 			return nil, err
 		}
 		req.Image.Env = asImage.Env

@@ -3,6 +3,7 @@ package sdk
 import (
 	"cmp"
 	"context"
+	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
 )
@@ -23,8 +24,29 @@ func (s *pluginServer) Snapshot(ctx context.Context, m *pb.SnapshotRequest) (*pb
 	if err != nil {
 		return nil, err
 	}
+	defer b.hold(ctx, ref)()
 	snapshot, err := snapshotter.Snapshot(ctx, SnapshotRequest{Ref: ref, ID: m.GetId()})
 	return snapshotToWire(snapshot), err
+}
+
+// hold keeps a sandbox from idling to its end, as it would during a long
+// snapshot. If it cannot be reached, the snapshot says why.
+func (b *servedBackend) hold(ctx context.Context, ref Ref) (release func()) {
+	runtime, err := b.Connect(ctx, ref)
+	if err != nil {
+		return func() {}
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	if guest, ok := runtime.(Guest); ok {
+		// It may be frozen by an earlier snapshot that was cut off.
+		patience := time.AfterFunc(2*time.Second, cancel)
+		_ = guest.Hold(ctx)
+		patience.Stop()
+	}
+	return func() {
+		cancel()
+		_ = runtime.Close()
+	}
 }
 
 func (b *backendClient) Snapshots(ctx context.Context, req ListRequest) ([]Snapshot, error) {

@@ -55,6 +55,9 @@ func scriptProgram(ts *testscript.TestScript, argv []string) *exec.Cmd {
 	for _, name := range []string{"PATH", "HOME", "SBX_HOME", "SBX_STATE", "DOCKER_HOST", "IMAGE", "TMPDIR", "TERM", "MARK", "NO_COLOR"} {
 		cmd.Env = append(cmd.Env, name+"="+ts.Getenv(name))
 	}
+	if backend := ts.Getenv("SBX_VAR_backend"); backend != "" {
+		cmd.Env = append(cmd.Env, "SBX_VAR_backend="+backend)
+	}
 	return cmd
 }
 

@@ -105,14 +105,18 @@ func (g *collector) collectInstance(ctx context.Context, p *Project) error {
 
 	teardown := p.teardown()
 	for i, o := range observed {
-		user, err := p.engine.userOf(ctx, o.Record)
+		reason := garbageBecause(o)
+		if reason == "" {
+			continue
+		}
+		user, err := p.workerIn(ctx, o.Record)
 		if err != nil {
 			return err
 		}
 		// In shared state a live run can be without its lock for a moment. If it
 		// is dead, its sandbox is about to show that by ending.
 		inDoubt := p.engine.stateURL != "" && o.Tethered() && o.Status == model.StatusRunning
-		if reason := garbageBecause(o); reason != "" && user == "" && !inDoubt {
+		if user == "" && !inDoubt {
 			teardown.add(plan.Remove(&observed[i], reason))
 		}
 	}

@@ -34,7 +34,7 @@ func (p *Project) checkHarmless(ctx context.Context, planned *Plan, wayOn string
 			continue
 		}
 		if change.Loses() || change.Restarts {
-			user, err := p.engine.userOf(ctx, change.Before.Record)
+			user, err := p.workerIn(ctx, change.Before.Record)
 			if err != nil {
 				return err
 			}
@@ -81,6 +81,30 @@ func (p *Project) warnOfOverwrites(ctx context.Context, planned *Plan) error {
 		})
 	}
 	return lookers.Wait()
+}
+
+// workerIn is userOf, but also counts a job that is running.
+func (p *Project) workerIn(ctx context.Context, record model.Record) (string, error) {
+	user, err := p.engine.userOf(ctx, record)
+	if user != "" || err != nil || record.Private && record.Transient || !record.Phase.Whole() {
+		return user, err
+	}
+	s, err := p.open(ctx, record)
+	if err != nil {
+		return "", err
+	}
+	var jobs []sdk.Job
+	// A sandbox that does not answer has no job that could be saved.
+	_ = s.backend.withRuntime(ctx, s.ref, func(runtime sdk.Runtime) (err error) {
+		jobs, err = jobsOf(runtime).Jobs(ctx)
+		return err
+	})
+	for _, job := range jobs {
+		if job.Status == sdk.JobRunning {
+			return "job " + job.ID, nil
+		}
+	}
+	return "", nil
 }
 
 // sweepAllowance outlasts the instant for which gc holds a lock that it sweeps.

@@ -29,7 +29,7 @@ func (p *Project) Restore(ctx context.Context, name, label string, force bool) (
 		return model.Record{}, diag.Errorf(sdk.CodeInvalid, "The snapshot "+label+" is not whole", "sbx was %s it. `sbx gc` removes what is left.", snapshot.Phase)
 	}
 	return p.copyOf(ctx, name, snapshot, func(old *model.Observed) error {
-		user, err := p.engine.userOf(ctx, old.Record)
+		user, err := p.workerIn(ctx, old.Record)
 		if err == nil && user != "" && !force {
 			err = diag.Errorf(codeConflict, "Another run would be interrupted", "Restoring %s would end the command of %s. --force goes on with it.", old.Address, user)
 		}

@@ -156,6 +156,11 @@ func (r *run) settleCommands(members []config.Sandbox) error {
 				return err
 			}
 		}
+		if command.Detach {
+			if err := checkDetachable(member.Address, member.Spec.Policy.Exec); err != nil {
+				return err
+			}
+		}
 		switch {
 		case command.IsZero() && member.Spec.Command.IsZero():
 			return diag.Errorf(sdk.CodeInvalid, "No command to run", "Give one after --, or set command in %s.", member.Address)

@@ -102,7 +102,7 @@ func (r *run) cleanUpIn(ctx context.Context, p *Project) error {
 			continue
 		}
 		// The last run to leave is the one that destroys.
-		user, err := p.engine.userOf(ctx, record)
+		user, err := p.workerIn(ctx, record)
 		if err != nil {
 			return err
 		}

@@ -88,6 +88,11 @@ func (l *lease) use() (done func()) {
 	return func() { l.change(func() { l.users, l.lastUse = l.users-1, time.Now() }) }
 }
 
+func (l *lease) Hold(ctx context.Context) error {
+	context.AfterFunc(ctx, l.use())
+	return nil
+}
+
 func (l *lease) SetExpiry(_ context.Context, expiry sdk.Expiry) error {
 	l.change(func() { l.expiry, l.lastUse = expiry, time.Now() })
 	return nil

@@ -23,6 +23,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	GuestService_SetExpiry_FullMethodName   = "/sbx.v1.GuestService/SetExpiry"
 	GuestService_GetDeadline_FullMethodName = "/sbx.v1.GuestService/GetDeadline"
+	GuestService_Hold_FullMethodName        = "/sbx.v1.GuestService/Hold"
 )
 
 // GuestServiceClient is the client API for GuestService service.
@@ -31,6 +32,8 @@ const (
 type GuestServiceClient interface {
 	SetExpiry(ctx context.Context, in *Expiry, opts ...grpc.CallOption) (*Done, error)
 	GetDeadline(ctx context.Context, in *Done, opts ...grpc.CallOption) (*Deadline, error)
+	// Hold sends one message. The sandbox is in use for as long as the call lasts.
+	Hold(ctx context.Context, in *Done, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Done], error)
 }
 
 type guestServiceClient struct {
@@ -61,12 +64,33 @@ func (c *guestServiceClient) GetDeadline(ctx context.Context, in *Done, opts ...
 	return out, nil
 }
 
+func (c *guestServiceClient) Hold(ctx context.Context, in *Done, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Done], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &GuestService_ServiceDesc.Streams[0], GuestService_Hold_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[Done, Done]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type GuestService_HoldClient = grpc.ServerStreamingClient[Done]
+
 // GuestServiceServer is the server API for GuestService service.
 // All implementations must embed UnimplementedGuestServiceServer
 // for forward compatibility.
 type GuestServiceServer interface {
 	SetExpiry(context.Context, *Expiry) (*Done, error)
 	GetDeadline(context.Context, *Done) (*Deadline, error)
+	// Hold sends one message. The sandbox is in use for as long as the call lasts.
+	Hold(*Done, grpc.ServerStreamingServer[Done]) error
 	mustEmbedUnimplementedGuestServiceServer()
 }
 
@@ -82,6 +106,9 @@ func (UnimplementedGuestServiceServer) SetExpiry(context.Context, *Expiry) (*Don
 }
 func (UnimplementedGuestServiceServer) GetDeadline(context.Context, *Done) (*Deadline, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetDeadline not implemented")
+}
+func (UnimplementedGuestServiceServer) Hold(*Done, grpc.ServerStreamingServer[Done]) error {
+	return status.Error(codes.Unimplemented, "method Hold not implemented")
 }
 func (UnimplementedGuestServiceServer) mustEmbedUnimplementedGuestServiceServer() {}
 func (UnimplementedGuestServiceServer) testEmbeddedByValue()                      {}
@@ -140,6 +167,17 @@ func _GuestService_GetDeadline_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _GuestService_Hold_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(Done)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(GuestServiceServer).Hold(m, &grpc.GenericServerStream[Done, Done]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type GuestService_HoldServer = grpc.ServerStreamingServer[Done]
+
 // GuestService_ServiceDesc is the grpc.ServiceDesc for GuestService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -156,6 +194,12 @@ var GuestService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _GuestService_GetDeadline_Handler,
 		},
 	},
-	Streams:  []grpc.StreamDesc{},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "Hold",
+			Handler:       _GuestService_Hold_Handler,
+			ServerStreams: true,
+		},
+	},
 	Metadata: "sbx/v1/guest.proto",
 }
