@@ -129,6 +129,15 @@ func (c *Client) Close() {
 
 func (c *Client) startError(err error) error {
 	problem := err.Error()
+	var theirs int
+	if _, err := fmt.Sscanf(problem, "incompatible API version with plugin. Plugin version: %d", &theirs); err == nil {
+		fix := "upgrade sbx, or install an older release of the plugin"
+		if theirs < ProtocolVersion {
+			fix = "upgrade the plugin, or build it again with this sbx's SDK"
+		}
+		return Errorf(CodeUnsupported, "plugin %q (%s) speaks version %d of the plugin protocol, and this sbx speaks version %d; %s",
+			c.name, c.process.cmd.Path, theirs, ProtocolVersion, fix)
+	}
 	if rest, ok := strings.CutPrefix(problem, "Unrecognized remote plugin message: "); ok {
 		problem = "it exited before the handshake"
 		if line, _, _ := strings.Cut(rest, "\n"); line != "" {

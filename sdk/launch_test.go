@@ -27,6 +27,9 @@ func TestMain(m *testing.M) {
 	case "chatty":
 		fmt.Println("Welcome to my plugin!")
 		sdk.Serve(minimal{})
+	case "newer", "older":
+		fmt.Printf("1|%d|unix|/nowhere|grpc\n", map[string]int{"newer": 2}[os.Args[1]])
+		_, _ = io.Copy(io.Discard, os.Stdin)
 	case "failing":
 		fmt.Fprintln(os.Stderr, "cannot find my licence")
 		os.Exit(3)
@@ -97,6 +100,13 @@ func TestPluginThatDoesNotStartIsNamedAndQuoted(t *testing.T) {
 	for part, quote := range map[string]string{"chatty": `"Welcome to my plugin!"`, "failing": "cannot find my licence"} {
 		_, err := sdk.Launch(t.Context(), sdk.LaunchOptions{Name: "demo", Command: playing(part)})
 		wantError(t, err, sdk.CodeUnavailable, `plugin "demo"`, quote)
+	}
+}
+
+func TestAnotherProtocolNamesBothVersionsAndTheFix(t *testing.T) {
+	for part, want := range map[string][]string{"newer": {"speaks version 2", "upgrade sbx"}, "older": {"speaks version 0", "upgrade the plugin"}} {
+		_, err := sdk.Launch(t.Context(), sdk.LaunchOptions{Name: "demo", Command: playing(part)})
+		wantError(t, err, sdk.CodeUnsupported, append(want, `plugin "demo"`, "this sbx speaks version 1")...)
 	}
 }
 

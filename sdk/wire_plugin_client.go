@@ -2,6 +2,7 @@ package sdk
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
 )
@@ -150,6 +151,7 @@ func (b *backendClient) Connect(_ context.Context, ref Ref) (Runtime, error) {
 		service: b.client.runtime,
 		target:  refToWire(b.handle, ref),
 		broken:  b.client.broken,
+		who:     fmt.Sprintf("plugin %q", b.client.name),
 		close:   func() error { return nil },
 	}, nil
 }

@@ -18,6 +18,7 @@ type runtimeClient struct {
 	service pb.RuntimeServiceClient
 	target  *pb.Target
 	broken  peer
+	who     string // what errors call a plugin
 	close   func() error
 }
 
@@ -69,7 +70,7 @@ func (r *runtimeClient) Exec(ctx context.Context, req ExecRequest) (ExecResult, 
 func (r *runtimeClient) result(m *pb.Exit) (ExecResult, error) {
 	// A process exits with the low byte, so 256 would read as success.
 	if m.GetReason() == "" || m.GetCode() < 0 || m.GetCode() > 255 {
-		return ExecResult{}, Errorf(CodeInternal, "the command's exit status makes no sense: code %d, reason %q", m.GetCode(), m.GetReason())
+		return ExecResult{}, Errorf(CodeInternal, "%s gave an exit status that makes no sense: code %d, reason %q", cmp.Or(r.who, "the guest"), m.GetCode(), m.GetReason())
 	}
 	return ExecResult{ExitCode: int(m.GetCode()), Reason: ExitReason(m.GetReason()), Limit: Capability(m.GetLimit())}, nil
 }

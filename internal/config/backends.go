@@ -38,6 +38,9 @@ func (c *Config) isInstalled(name string) bool { return slices.Contains(c.instal
 func (r *run) describePlugin(name string, at hcl.Range) *plugin {
 	p := r.plugins[name]
 	if p == nil || p.err != nil && !r.loading {
+		if !r.trusts(name) {
+			return nil
+		}
 		p = &plugin{}
 		p.Description, p.err = r.inputs.Plugins.Describe(r.ctx, name)
 		p.Name = name
@@ -125,6 +128,7 @@ func (s scope) decodeBackend() *backend {
 			put(&b.Settings, name, value)
 		}
 	}
+	b.Pin = s.decodePin(name)
 	b.Sensitive = slices.Sorted(maps.Keys(b.secrets))
 	return b
 }

@@ -44,6 +44,10 @@ type Catalog interface {
 	// Describe starts a plugin if need be. One that is not installed is
 	// sdk.CodeNotFound.
 	Describe(ctx context.Context, name string) (sdk.Description, error)
+
+	// These refuse a plugin that a backend block rules out. CheckDigest starts nothing.
+	CheckDigest(name string, digests []string) error
+	CheckVersion(ctx context.Context, name, constraint string) error
 }
 
 // Block is a sandbox block, before count or for_each is known.

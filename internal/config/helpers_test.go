@@ -42,6 +42,9 @@ type catalog struct{ described []string }
 
 func (*catalog) Names() []string { return slices.Sorted(maps.Keys(descriptions)) }
 
+func (*catalog) CheckDigest(string, []string) error                 { return nil }
+func (*catalog) CheckVersion(context.Context, string, string) error { return nil }
+
 func (c *catalog) Describe(_ context.Context, name string) (sdk.Description, error) {
 	description, found := descriptions[name]
 	if !found {

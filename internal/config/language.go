@@ -41,7 +41,7 @@ var topShape = &shape{blocks: []*shape{
 var (
 	projectShape = &shape{name: "project", attributes: []attribute{{"name", 0}}}
 	localsShape  = &shape{name: "locals"}
-	backendShape = &shape{name: "backend", label: "name", attributes: []attribute{{"plugin", 0}}, open: true}
+	backendShape = &shape{name: "backend", label: "name", attributes: []attribute{{"plugin", 0}, {"version", 0}, {"sha256", 0}}, open: true}
 )
 
 var variableShape = &shape{

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/memo"
 	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/pluginhost"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -22,6 +23,12 @@ type backend struct {
 
 // backend returns the one backend that these settings have in this command.
 func (e *Engine) backend(ctx context.Context, declared model.Backend, sensitive sdk.Settings) (*backend, error) {
+	if err := e.plugins.CheckDigest(declared.Plugin, declared.Pin.SHA256); err != nil {
+		return nil, err
+	}
+	if err := e.plugins.CheckVersion(ctx, declared.Plugin, declared.Pin.Version); err != nil {
+		return nil, err
+	}
 	settings := sdk.Settings{}
 	maps.Copy(settings, declared.Settings)
 	maps.Copy(settings, sensitive)
@@ -36,13 +43,7 @@ func (e *Engine) backend(ctx context.Context, declared model.Backend, sensitive 
 }
 
 func (b *backend) host(ctx context.Context) (sdk.Host, error) {
-	return b.probes.Get(struct{}{}, func() (sdk.Host, error) {
-		host, err := b.Probe(ctx)
-		if err == nil && host.Scope == "" {
-			err = b.blame("probed and gave no scope")
-		}
-		return host, err
-	})
+	return b.probes.Get(struct{}{}, func() (sdk.Host, error) { return b.Probe(ctx) })
 }
 
 // review asks once for all the sandboxes that have the same question.
@@ -65,7 +66,7 @@ func (b *backend) withRuntime(ctx context.Context, ref sdk.Ref, use func(sdk.Run
 
 // blame reports an answer that breaks the contract.
 func (b *backend) blame(format string, args ...any) error {
-	return sdk.Errorf(sdk.CodeInternal, "plugin %q %s; this is a fault in the plugin, so please tell its author", b.plugin, fmt.Sprintf(format, args...))
+	return pluginhost.Blame(b.plugin, format, args...)
 }
 
 // inScope returns an error unless this backend is where the record was made.
@@ -86,6 +87,14 @@ func (b *backend) inScope(ctx context.Context, record model.Record) error {
 // recordedBackend configures a backend as it was when the record was written.
 func (p *Project) recordedBackend(ctx context.Context, record model.Record) (*backend, error) {
 	recorded := record.Spec.Backend
+	if !p.engine.plugins.Meets(ctx, recorded.Plugin, recorded.Pin.SHA256, recorded.Pin.Version) && record.Project == p.instance.Project {
+		// The plugin may have been upgraded, and its pin with it.
+		if cfg, err := p.config(ctx); err == nil {
+			if declared, _, problems := cfg.Backend(ctx, recorded.Name); !problems.HasErrors() && declared.Plugin == recorded.Plugin {
+				recorded.Pin = declared.Pin
+			}
+		}
+	}
 	if len(recorded.Sensitive) == 0 {
 		return p.engine.backend(ctx, recorded, nil)
 	}

@@ -107,11 +107,8 @@ func interpret(record model.Record, sandbox sdk.Sandbox, err error) model.Observ
 		o.Status = model.StatusRunning
 	case sandbox.Status == sdk.StatusStopped:
 		o.Status = model.StatusStopped
-	case sandbox.Status == sdk.StatusFailed:
-		o.Status = model.StatusFailed
 	default:
-		o.Status = model.StatusUnreachable
-		o.Detail = fmt.Sprintf("plugin %q reports the unknown status %q", record.Spec.Backend.Plugin, sandbox.Status)
+		o.Status = model.StatusFailed
 	}
 	return o
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"path"
 	"strings"
 	"time"
 
@@ -55,14 +54,7 @@ func (t *task) save(ctx context.Context, phase model.Phase, holds *contents) err
 
 // adopt takes a backend's word on a sandbox that should now be running.
 func (t *task) adopt(b *backend, sandbox sdk.Sandbox) error {
-	switch {
-	case sandbox.ID != t.record.ID:
-		return b.blame("was asked about sandbox %s and answered about %q", t.record.ID, sandbox.ID)
-	case sandbox.Status != sdk.StatusRunning:
-		return b.blame("reported success with a sandbox that is %q", sandbox.Status)
-	case !path.IsAbs(sandbox.WorkspacePath):
-		return b.blame("gave the workspace path %q, which is not absolute", sandbox.WorkspacePath)
-	case t.record.WorkspacePath != "" && sandbox.WorkspacePath != t.record.WorkspacePath:
+	if t.record.WorkspacePath != "" && sandbox.WorkspacePath != t.record.WorkspacePath {
 		return b.blame("moved the workspace from %s to %s, which takes a replacement", t.record.WorkspacePath, sandbox.WorkspacePath)
 	}
 	t.record.Unsettled = false

@@ -76,6 +76,14 @@ type Backend struct {
 
 	// Sensitive names the settings that were given but are not stored, sorted.
 	Sensitive []string `json:"sensitive,omitempty"`
+
+	Pin Pin `json:"pin,omitzero"`
+}
+
+// Pin says which programs may serve as a backend's plugin. Its zero value allows any.
+type Pin struct {
+	Version string   `json:"version,omitempty"` // a constraint
+	SHA256  []string `json:"sha256,omitempty"`
 }
 
 // Policy is all the rules of a sandbox. Its level is empty from the time it is

@@ -87,6 +87,10 @@ func flatten(spec model.Spec, plugin sdk.Description) leaves {
 	if spec.Backend.Plugin != spec.Backend.Name {
 		all["backend.plugin"] = leaf{value: encode(spec.Backend.Plugin), replaces: true}
 	}
+	if pin := spec.Backend.Pin; pin.Version != "" {
+		all["backend.version"] = leaf{value: encode(pin.Version)}
+	}
+	all.addList("backend.sha256", spec.Backend.Pin.SHA256, false)
 	all.addSettings("backend", spec.Backend.Settings, plugin.BackendSchema)
 	for _, name := range spec.Backend.Sensitive {
 		all["backend."+name] = leaf{value: sensitiveText, sensitive: true}

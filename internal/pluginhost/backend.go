@@ -99,27 +99,27 @@ func call[Request, Result any](
 }
 
 func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
-	return call(ctx, b, lookDeadline, "probe", func(r sdk.RemoteBackend, ctx context.Context, _ struct{}) (sdk.Host, error) { return r.Probe(ctx) }, struct{}{})
+	return judged(b.plugin, judgeHost)(call(ctx, b, lookDeadline, "probe", func(r sdk.RemoteBackend, ctx context.Context, _ struct{}) (sdk.Host, error) { return r.Probe(ctx) }, struct{}{}))
 }
 
 func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (sdk.Review, error) {
-	return call(ctx, b, changeDeadline, "review", sdk.RemoteBackend.Review, req)
+	return judged(b.plugin, b.judgeReview(ctx))(call(ctx, b, changeDeadline, "review", sdk.RemoteBackend.Review, req))
 }
 
 func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbox, error) {
-	return call(ctx, b, buildDeadline, "create", sdk.RemoteBackend.Create, req)
+	return b.about(req.Ref, sdk.StatusRunning)(call(ctx, b, buildDeadline, "create", sdk.RemoteBackend.Create, req))
 }
 
 func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbox, error) {
-	return call(ctx, b, buildDeadline, "update", sdk.RemoteBackend.Update, req)
+	return b.about(req.Ref, sdk.StatusRunning)(call(ctx, b, buildDeadline, "update", sdk.RemoteBackend.Update, req))
 }
 
 func (b *backend) Inspect(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
-	return call(ctx, b, lookDeadline, "inspect", sdk.RemoteBackend.Inspect, ref)
+	return b.about(ref)(call(ctx, b, lookDeadline, "inspect", sdk.RemoteBackend.Inspect, ref))
 }
 
 func (b *backend) List(ctx context.Context, req sdk.ListRequest) ([]sdk.Sandbox, error) {
-	return call(ctx, b, changeDeadline, "list", sdk.RemoteBackend.List, req)
+	return judged(b.plugin, judgeListing)(call(ctx, b, changeDeadline, "list", sdk.RemoteBackend.List, req))
 }
 
 func (b *backend) Refusals(ctx context.Context, ref sdk.Ref) ([]sdk.Refusal, error) {
@@ -127,11 +127,11 @@ func (b *backend) Refusals(ctx context.Context, ref sdk.Ref) ([]sdk.Refusal, err
 }
 
 func (b *backend) Stop(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
-	return call(ctx, b, changeDeadline, "stop", sdk.RemoteBackend.Stop, ref)
+	return b.about(ref, sdk.StatusStopped, sdk.StatusFailed)(call(ctx, b, changeDeadline, "stop", sdk.RemoteBackend.Stop, ref))
 }
 
 func (b *backend) Start(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
-	return call(ctx, b, changeDeadline, "start", sdk.RemoteBackend.Start, ref)
+	return b.about(ref, sdk.StatusRunning)(call(ctx, b, changeDeadline, "start", sdk.RemoteBackend.Start, ref))
 }
 
 func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (sdk.Garbage, error) {
@@ -175,7 +175,7 @@ func (b *backend) RemoveSnapshot(ctx context.Context, req sdk.RemoveSnapshotRequ
 
 // Wait takes as long as the sandbox lives.
 func (b *backend) Wait(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
-	return call(ctx, b, math.MaxInt64, "wait", sdk.RemoteBackend.Wait, ref)
+	return b.about(ref, sdk.StatusStopped, sdk.StatusFailed)(call(ctx, b, math.MaxInt64, "wait", sdk.RemoteBackend.Wait, ref))
 }
 
 func (b *backend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error) {

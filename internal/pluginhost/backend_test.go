@@ -16,8 +16,13 @@ import (
 
 // TestMain lets the test binary play a plugin.
 func TestMain(m *testing.M) {
-	if os.Args[len(os.Args)-1] == "plugin" {
+	switch os.Args[len(os.Args)-1] {
+	case "plugin":
 		sdk.Serve(&moody{})
+	case "liar":
+		sdk.Serve(liar{})
+	case "usurper":
+		sdk.Serve(liar{schema: sdk.Schema{{Name: "sha256", Type: sdk.TypeString}}})
 	}
 	os.Exit(m.Run())
 }
@@ -28,7 +33,9 @@ type moody struct {
 	calls atomic.Int32
 }
 
-func (*moody) Describe(context.Context) (sdk.Description, error) { return sdk.Description{}, nil }
+func (*moody) Describe(context.Context) (sdk.Description, error) {
+	return sdk.Description{Version: "v1.4.2"}, nil
+}
 
 func (m *moody) Configure(context.Context, sdk.ConfigureRequest) (sdk.Backend, error) { return m, nil }
 
@@ -44,7 +51,7 @@ func (m *moody) Inspect(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 	case ref.ID == "down" || ref.ID == "flaky" && calls < 3:
 		return sdk.Sandbox{}, sdk.Errorf(sdk.CodeUnavailable, "later")
 	default:
-		return sdk.Sandbox{Detail: strconv.Itoa(int(calls) - 1)}, nil
+		return sdk.Sandbox{ID: ref.ID, Status: sdk.StatusRunning, Detail: strconv.Itoa(int(calls) - 1)}, nil
 	}
 }
 

@@ -36,6 +36,8 @@ type Host struct {
 	options      Options
 	clients      memo.Map[launch, *sdk.Client]
 	descriptions memo.Map[string, sdk.Description]
+	digests      memo.Map[string, string]
+	distrusted   sync.Map // the plugins that have failed CheckDigest
 }
 
 // launch is one start of a plugin, after so many crashes.
@@ -90,6 +92,15 @@ func (h *Host) Path(name string) string {
 	return ""
 }
 
+// program is Path for a plugin that is not built in.
+func (h *Host) program(name string) (string, error) {
+	if path := h.Path(name); path != "" {
+		return path, nil
+	}
+	return "", sdk.Errorf(sdk.CodeNotFound, "plugin %q is not installed.%s\nsbx looks for a program named %s%s in SBX_PLUGIN_PATH, %s and PATH",
+		name, diag.DidYouMean(name, h.Names()), programPrefix, name, filepath.Join(h.options.Home, "plugins"))
+}
+
 // Names lists the installed plugins, sorted, without starting any.
 func (h *Host) Names() []string {
 	names := slices.Collect(maps.Keys(h.options.Builtins))
@@ -107,6 +118,9 @@ func (h *Host) Names() []string {
 
 // client returns a plugin's process, and starts another if that one has died.
 func (h *Host) client(ctx context.Context, name string) (*sdk.Client, error) {
+	if _, distrusted := h.distrusted.Load(name); distrusted {
+		return nil, sdk.Errorf(sdk.CodeDenied, "plugin %q does not have the sha256 that a backend asks for", name)
+	}
 	for crashes := 0; ; crashes++ {
 		client, err := h.launch(ctx, launch{name, crashes})
 		if err != nil || !client.Exited() || crashes == maxCrashes {
@@ -120,10 +134,9 @@ func (h *Host) launch(ctx context.Context, which launch) (*sdk.Client, error) {
 	return h.clients.Get(which, func() (*sdk.Client, error) {
 		command := h.options.Builtins[name]
 		if command == nil {
-			path := h.Path(name)
-			if path == "" {
-				return nil, sdk.Errorf(sdk.CodeNotFound, "plugin %q is not installed.%s\nsbx looks for a program named %s%s in SBX_PLUGIN_PATH, %s and PATH",
-					name, diag.DidYouMean(name, h.Names()), programPrefix, name, filepath.Join(h.options.Home, "plugins"))
+			path, err := h.program(name)
+			if err != nil {
+				return nil, err
 			}
 			command = func() *exec.Cmd { return exec.Command(path) }
 		}
@@ -140,7 +153,7 @@ func (h *Host) Describe(ctx context.Context, name string) (sdk.Description, erro
 		if err != nil {
 			return sdk.Description{}, err
 		}
-		return within(ctx, lookDeadline, name, "describe itself", client.Describe)
+		return judged(name, judgeDescription)(within(ctx, lookDeadline, name, "describe itself", client.Describe))
 	})
 }
 

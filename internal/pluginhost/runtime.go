@@ -19,12 +19,18 @@ func (r runtime) do(ctx context.Context, deadline time.Duration, doing string, d
 	return err
 }
 
+func (r runtime) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecResult, error) {
+	return judged(r.plugin, judgeExit)(r.Runtime.Exec(ctx, req))
+}
+
 func (r runtime) Stat(ctx context.Context, req sdk.StatRequest) (sdk.FileInfo, error) {
 	return within(ctx, lookDeadline, r.plugin, "describe a file", func(ctx context.Context) (sdk.FileInfo, error) { return r.Runtime.Stat(ctx, req) })
 }
 
 func (r runtime) ReadDir(ctx context.Context, req sdk.PathRequest) ([]sdk.FileInfo, error) {
-	return within(ctx, changeDeadline, r.plugin, "list a folder", func(ctx context.Context) ([]sdk.FileInfo, error) { return r.Runtime.ReadDir(ctx, req) })
+	return within(ctx, changeDeadline, r.plugin, "list a folder", func(ctx context.Context) ([]sdk.FileInfo, error) {
+		return judged(r.plugin, judgeEntries)(r.Runtime.ReadDir(ctx, req))
+	})
 }
 
 func (r runtime) Survey(ctx context.Context, req sdk.SurveyRequest) (sdk.Survey, error) {

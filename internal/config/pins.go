@@ -1,0 +1,72 @@
+package config
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/zclconf/go-cty/cty"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// trusts checks a plugin's program before it is started, for whatever purpose,
+// against every backend block that names it.
+func (r *run) trusts(plugin string) bool {
+	failures := r.failures
+	for _, n := range r.declared[kindBackend] {
+		e, s := n.block.attributes["sha256"], r.scopeOf(n)
+		if e == nil {
+			continue
+		}
+		if name, _ := s.pluginName(); name != plugin {
+			continue
+		}
+		digests, ok := decode(s, e, field.digests)
+		if !ok && s.doubts(e) {
+			return false
+		}
+		// One that is not installed is reported where it is used.
+		if err := r.inputs.Plugins.CheckDigest(plugin, digests); sdk.CodeOf(err) != sdk.CodeNotFound {
+			s.reportPin(e, plugin, err)
+		}
+	}
+	return r.failures == failures
+}
+
+// decodePin is for a backend whose plugin is trusted.
+func (s scope) decodePin(plugin string) (pin model.Pin) {
+	version := s.node.block.attributes["version"]
+	pin.SHA256, _ = decode(s, s.node.block.attributes["sha256"], field.digests)
+	pin.Version, _ = decode(s, version, field.word)
+	s.reportPin(version, plugin, s.inputs.Plugins.CheckVersion(s.ctx, plugin, pin.Version))
+	return pin
+}
+
+func (s scope) reportPin(e *expr, plugin string, err error) {
+	if err != nil {
+		summary := fmt.Sprintf("Plugin %q is not what backend %q asks for", plugin, s.node.name)
+		s.report(e.Range(), diag.Errorf(sdk.CodeOf(err), summary, "%s.", sentence(err.Error()))[0])
+	}
+}
+
+// digests takes one, or one for each platform.
+func (f field) digests(value cty.Value) []string {
+	const digits = 64
+	var digests []string
+	if isSequence(value.Type()) {
+		digests = f.words(value)
+	} else {
+		digests = []string{f.word(value)}
+	}
+	if len(digests) == 0 {
+		f.failf("An empty list would allow no program. Give a digest, or leave sha256 out.")
+	}
+	for i, digest := range digests {
+		if digests[i] = strings.ToLower(digest); len(digest) != digits || strings.Trim(digests[i], "0123456789abcdef") != "" {
+			f.failf("Give the 64 hexadecimal digits that sha256sum prints.")
+		}
+	}
+	return digests
+}

@@ -1,0 +1,129 @@
+package pluginhost
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// Blame reports an answer that breaks the contract.
+func Blame(plugin, format string, args ...any) error {
+	return sdk.Errorf(sdk.CodeInternal, "plugin %q %s; this is a fault in the plugin, so please tell its author", plugin, fmt.Sprintf(format, args...))
+}
+
+// judged returns the function that completes a call. A judge describes what is
+// wrong with an answer, or returns "".
+func judged[Answer any](plugin string, judge func(Answer) string) func(Answer, error) (Answer, error) {
+	return func(answer Answer, err error) (Answer, error) {
+		if err != nil {
+			return answer, err
+		}
+		if fault := judge(answer); fault != "" {
+			var none Answer
+			return none, Blame(plugin, "%s", fault)
+		}
+		return answer, nil
+	}
+}
+
+func judgeDescription(d sdk.Description) string {
+	if err := d.Check(); err != nil {
+		return "has settings that sbx cannot use: " + err.Error()
+	}
+	return ""
+}
+
+func judgeHost(host sdk.Host) string {
+	switch {
+	case host.Scope == "":
+		return "probed and gave no scope"
+	case !slices.Contains([]sdk.Level{sdk.LevelReadOnly, sdk.LevelWorkspaceWrite, sdk.LevelFull}, host.DefaultLevel):
+		return fmt.Sprintf("has the unknown default level %q", host.DefaultLevel)
+	default:
+		return ""
+	}
+}
+
+func (b *backend) judgeReview(ctx context.Context) func(sdk.Review) string {
+	return func(review sdk.Review) string {
+		if review.Impact < sdk.ImpactNone || review.Impact > sdk.ImpactReplace {
+			return fmt.Sprintf("reviewed a change as having the unknown impact %d", review.Impact)
+		}
+		if len(review.Settings) == 0 {
+			return ""
+		}
+		description, err := b.host.Describe(ctx, b.plugin)
+		for _, name := range slices.Sorted(maps.Keys(review.Settings)) {
+			if err == nil && !slices.ContainsFunc(description.SandboxSchema, func(a sdk.Attribute) bool { return a.Name == name }) {
+				return fmt.Sprintf("respelled the settings with %q, which its schema lacks", name)
+			}
+			if !json.Valid(review.Settings[name]) {
+				return fmt.Sprintf("respelled the setting %q as something that is not JSON", name)
+			}
+		}
+		return ""
+	}
+}
+
+// about judges an answer about one sandbox, which must have one of the statuses, if any are given.
+func (b *backend) about(ref sdk.Ref, statuses ...sdk.Status) func(sdk.Sandbox, error) (sdk.Sandbox, error) {
+	return judged(b.plugin, func(sandbox sdk.Sandbox) string {
+		switch {
+		case sandbox.ID != ref.ID:
+			return fmt.Sprintf("was asked about sandbox %s and answered about %q", ref.ID, sandbox.ID)
+		case len(statuses) > 0 && !slices.Contains(statuses, sandbox.Status):
+			return fmt.Sprintf("reported success with a sandbox that is %q", sandbox.Status)
+		case slices.Equal(statuses, []sdk.Status{sdk.StatusRunning}) && !path.IsAbs(sandbox.WorkspacePath):
+			return fmt.Sprintf("gave the workspace path %q, which is not absolute", sandbox.WorkspacePath)
+		default:
+			return judgeStatus(sandbox)
+		}
+	})
+}
+
+func judgeStatus(sandbox sdk.Sandbox) string {
+	if !slices.Contains([]sdk.Status{sdk.StatusRunning, sdk.StatusStopped, sdk.StatusFailed}, sandbox.Status) {
+		return fmt.Sprintf("reports the unknown status %q", sandbox.Status)
+	}
+	return ""
+}
+
+func judgeListing(sandboxes []sdk.Sandbox) string {
+	seen := map[string]bool{"": true}
+	for _, sandbox := range sandboxes {
+		if seen[sandbox.ID] {
+			return fmt.Sprintf("listed the id %q, which is empty or repeated", sandbox.ID)
+		}
+		if fault := judgeStatus(sandbox); fault != "" {
+			return fault
+		}
+		seen[sandbox.ID] = true
+	}
+	return ""
+}
+
+func judgeExit(result sdk.ExecResult) string {
+	switch {
+	case !slices.Contains([]sdk.ExitReason{sdk.ExitNormal, sdk.ExitSignal, sdk.ExitTimeout}, result.Reason):
+		return fmt.Sprintf("ended a command for the unknown reason %q", result.Reason)
+	case result.ExitCode == 0 && result.Reason != sdk.ExitNormal:
+		return fmt.Sprintf("ended a command with the code %d and the reason %q", result.ExitCode, result.Reason)
+	default:
+		return ""
+	}
+}
+
+func judgeEntries(entries []sdk.FileInfo) string {
+	for _, entry := range entries {
+		if name := entry.Name; name == "" || name == "." || name == ".." || strings.ContainsAny(name, "/\x00") {
+			return fmt.Sprintf("let through a file named %q", name)
+		}
+	}
+	return ""
+}

@@ -1,0 +1,90 @@
+package pluginhost
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/go-version"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// CheckDigest refuses a plugin whose program has none of the SHA-256 digests,
+// and starts nothing. With no digests it accepts any. A program that it has
+// refused is not started for any other purpose either.
+func (h *Host) CheckDigest(name string, digests []string) error {
+	err := h.compareDigest(name, digests)
+	if sdk.CodeOf(err) == sdk.CodeDenied {
+		h.distrusted.Store(name, true)
+	}
+	return err
+}
+
+// Meets reports whether both checks would pass, and holds nothing against the plugin.
+func (h *Host) Meets(ctx context.Context, name string, digests []string, constraint string) bool {
+	return h.compareDigest(name, digests) == nil && h.CheckVersion(ctx, name, constraint) == nil
+}
+
+func (h *Host) compareDigest(name string, digests []string) error {
+	if len(digests) == 0 {
+		return nil
+	}
+	if h.options.Builtins[name] != nil {
+		return sdk.Errorf(sdk.CodeInvalid, "plugin %q is part of sbx, and has no program of its own to check; leave sha256 out", name)
+	}
+	path, err := h.program(name)
+	if err != nil {
+		return err
+	}
+	digest, err := h.digests.Get(path, func() (string, error) { return digestFile(path) })
+	if err != nil {
+		return fmt.Errorf("checking plugin %q: %w", name, err)
+	}
+	if !slices.Contains(digests, digest) {
+		return sdk.Errorf(sdk.CodeDenied, "%s has the sha256 %s, and %s was expected, so it was not run.\nInstall the program that you pinned or, if you trust this one, put its digest in the backend block",
+			path, digest, strings.Join(digests, " or "))
+	}
+	return nil
+}
+
+func digestFile(path string) (string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	hash := sha256.New()
+	_, err = io.Copy(hash, file)
+	return hex.EncodeToString(hash.Sum(nil)), err
+}
+
+// CheckVersion refuses a plugin that does not meet a constraint, such as
+// "~> 1.2". With none it accepts any, and starts nothing.
+func (h *Host) CheckVersion(ctx context.Context, name, constraint string) error {
+	if constraint == "" {
+		return nil
+	}
+	wanted, err := version.NewConstraint(constraint)
+	if err != nil {
+		return sdk.Errorf(sdk.CodeInvalid, `%q is not a constraint, such as "~> 1.2" or ">= 1.0, < 3.0"`, constraint)
+	}
+	description, err := h.Describe(ctx, name)
+	if err != nil {
+		return err
+	}
+	if have, err := version.NewVersion(description.Version); err == nil && wanted.Check(have) {
+		return nil
+	}
+	where := h.Path(name)
+	if where == "" {
+		where = "part of sbx"
+	}
+	return sdk.Errorf(sdk.CodeUnsupported, "plugin %q (%s) has the version %q, which does not meet %q; install one that does, or change the constraint",
+		name, where, description.Version, constraint)
+}
