@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -68,6 +69,8 @@ type Result struct {
 	Rule   string // what the check demands
 	Status Status
 	Reason string // why it failed or was skipped
+
+	Duration time.Duration
 }
 
 // Report holds the results of a run, in order.
@@ -84,6 +87,18 @@ func (r Report) Count(status Status) int {
 		}
 	}
 	return count
+}
+
+// Check describes one check, as [Result] does.
+type Check struct{ Name, Rule string }
+
+// Checks lists every check, in the order of a report.
+func Checks() []Check {
+	var all []Check
+	for _, c := range checks() {
+		all = append(all, Check{c.name, c.rule})
+	}
+	return all
 }
 
 type check struct {

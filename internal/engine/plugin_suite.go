@@ -1,0 +1,197 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"net/netip"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/sbx-provisioner/sbx/conformance"
+	"github.com/sbx-provisioner/sbx/internal/config"
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/pluginhost"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// SuiteRequest asks for a run of the conformance suite.
+type SuiteRequest struct {
+	Plugin string // a name, or a path if it has a slash
+	Run    string // a regular expression that selects checks
+
+	// These are as in [conformance.Target].
+	HostAddress netip.Addr
+	Unprovable  map[string]string
+
+	Progress func(conformance.Result)
+}
+
+// SuiteReport is what a run found.
+type SuiteReport struct {
+	Plugin string
+	conformance.Report
+}
+
+// Checks lists the checks that a request selects, which must be some.
+func (r SuiteRequest) Checks() ([]conformance.Check, error) {
+	match, err := regexp.Compile(r.Run)
+	if err != nil {
+		return nil, diag.Errorf(sdk.CodeInvalid, "Invalid pattern", "--run takes a regular expression: %v.", err)
+	}
+	const advice = "`sbx plugin test --list` shows the names."
+	all := conformance.Checks()
+	for _, prefix := range slices.Sorted(maps.Keys(r.Unprovable)) {
+		if !slices.ContainsFunc(all, func(c conformance.Check) bool { return strings.HasPrefix(c.Name, prefix) }) {
+			return nil, diag.Errorf(sdk.CodeNotFound, "No check matches", "No name starts with %q. %s", prefix, advice)
+		}
+	}
+	chosen := slices.DeleteFunc(all, func(c conformance.Check) bool { return !match.MatchString(c.Name) })
+	if len(chosen) == 0 {
+		return nil, diag.Errorf(sdk.CodeNotFound, "No check matches", "No name matches %q. %s", r.Run, advice)
+	}
+	return chosen, nil
+}
+
+// TestPlugin runs the suite, in a home of its own and with no state. It reads
+// the configuration only if files were named. Even with an error, the report
+// has the checks that were finished.
+func (p *Project) TestPlugin(ctx context.Context, req SuiteRequest) (report SuiteReport, err error) {
+	if _, err := req.Checks(); err != nil {
+		return report, err
+	}
+	target, err := p.engine.findTarget(ctx, req.Plugin)
+	if err != nil {
+		return report, err
+	}
+	target.HostAddress, target.Unprovable = req.HostAddress, req.Unprovable
+	if len(p.options.Files) > 0 {
+		if err := p.configureTarget(ctx, &target); err != nil {
+			return report, err
+		}
+	}
+	report.Plugin = target.Name
+	report.Report, err = conformance.Run(ctx, target, conformance.Options{Match: regexp.MustCompile(req.Run), Progress: req.Progress})
+	return report, err
+}
+
+func (e *Engine) findTarget(ctx context.Context, plugin string) (target conformance.Target, err error) {
+	target.Name = plugin
+	if !strings.Contains(plugin, "/") {
+		target.Command, err = e.plugins.Program(ctx, plugin)
+		if _, local := exec.LookPath("./" + plugin); err != nil && local == nil {
+			err = sdk.Errorf(sdk.CodeNotFound, "plugin %q is not installed; for the program in this folder, write ./%[1]s", plugin)
+		}
+		return target, err
+	}
+	path, err := filepath.Abs(plugin)
+	if err == nil {
+		_, err = exec.LookPath(path)
+	}
+	if err != nil {
+		code := sdk.CodeInvalid
+		if errors.Is(err, fs.ErrNotExist) {
+			code = sdk.CodeNotFound
+		}
+		return target, diag.Errorf(code, "Cannot run the plugin", "%s: %v. Give the path of the plugin's built program.", plugin, errors.Unwrap(err))
+	}
+	target.Command = func() *exec.Cmd { return exec.Command(path) }
+	// sbx knows a plugin by its file's name, so that is what it must call itself.
+	var named bool
+	if target.Name, named = strings.CutPrefix(filepath.Base(path), "sbx-plugin-"); !named {
+		description, err := describeTarget(ctx, target)
+		target.Name = description.Name
+		return target, err
+	}
+	return target, nil
+}
+
+func describeTarget(ctx context.Context, target conformance.Target) (sdk.Description, error) {
+	client, err := sdk.Launch(ctx, sdk.LaunchOptions{Name: target.Name, Command: target.Command})
+	if err != nil {
+		return sdk.Description{}, err
+	}
+	defer client.Close()
+	return client.Describe(ctx)
+}
+
+// targetCatalog puts the plugin under test in the place of any installed one.
+type targetCatalog struct {
+	*pluginhost.Host
+	target conformance.Target
+}
+
+func (c targetCatalog) Names() []string {
+	return slices.Compact(slices.Sorted(slices.Values(append(c.Host.Names(), c.target.Name))))
+}
+
+func (c targetCatalog) Describe(ctx context.Context, name string) (sdk.Description, error) {
+	if name == c.target.Name {
+		return describeTarget(ctx, c.target)
+	}
+	return c.Host.Describe(ctx, name)
+}
+
+// configureTarget takes the settings of the first sandbox that uses the
+// plugin, or else of the first such backend.
+func (p *Project) configureTarget(ctx context.Context, target *conformance.Target) error {
+	if err := p.checkTrust(); err != nil {
+		return err
+	}
+	inputs := p.inputs()
+	inputs.Plugins = targetCatalog{p.engine.plugins, *target}
+	cfg, problems := config.Load(ctx, p.source, inputs)
+	if problems.HasErrors() {
+		return problems
+	}
+	for _, block := range cfg.Blocks() {
+		members, problems := cfg.Expand(ctx, block.Name)
+		if problems.HasErrors() {
+			return problems
+		}
+		if i := slices.IndexFunc(members, func(s config.Sandbox) bool { return s.Spec.Backend.Plugin == target.Name }); i >= 0 {
+			p.notice("Using the settings of %s.", members[i].Address)
+			return adoptSandbox(target, members[i])
+		}
+	}
+	var unread diag.List
+	for _, name := range cfg.Backends() {
+		declared, sensitive, problems := cfg.Backend(ctx, name)
+		if unread = append(unread, problems...); declared.Plugin == target.Name {
+			p.notice("Using the settings of backend %q.", name)
+			target.BackendSettings = allSettings(declared, sensitive)
+			return nil
+		}
+	}
+	if unread.HasErrors() {
+		return unread
+	}
+	return diag.Errorf(sdk.CodeNotFound, "The configuration does not use this plugin",
+		"Add a backend %q block or a sandbox with backend = %[1]q, or leave out -f.", target.Name)
+}
+
+func adoptSandbox(target *conformance.Target, sandbox config.Sandbox) error {
+	for name, value := range sandbox.Spec.Settings {
+		if model.IsUnknown(value) {
+			return diag.Errorf(sdk.CodeInvalid, "A setting is not known", "In %s, %s is known only after an apply. Give it a plain value.", sandbox.Address, name)
+		}
+	}
+	target.BackendSettings, target.SandboxSettings = allSettings(sandbox.Spec.Backend, sandbox.BackendSecrets), sandbox.Spec.Settings
+	// A host that cannot confine refuses its default level, so the file must be able to name another.
+	if policy := sandbox.Spec.Policy; policy.Level != "" && policy.Level != sdk.LevelReadOnly && policy.Network.Mode != sdk.NetworkAllowlist {
+		target.Policy = &sdk.Policy{Level: policy.Level, Network: sdk.Network{Mode: policy.Network.Mode}}
+	}
+	return nil
+}
+
+func allSettings(declared model.Backend, sensitive sdk.Settings) sdk.Settings {
+	settings := sdk.Settings{}
+	maps.Copy(settings, declared.Settings)
+	maps.Copy(settings, sensitive)
+	return settings
+}
