@@ -31,6 +31,9 @@ func openImage(image, debianTar string) (archive io.ReadCloser, changes []string
 	case Busybox:
 		err = writeBusybox(&buffer, func(*tar.Writer) error { return nil })
 		return io.NopCloser(&buffer), []string{path, `CMD ["sh"]`}, err
+	case pauseImage:
+		err = writeBusybox(&buffer, func(*tar.Writer) error { return nil })
+		return io.NopCloser(&buffer), []string{path, `ENTRYPOINT ["sh", "-c", "while :; do sleep 1000000 & wait; done"]`}, err
 	case Debian:
 		archive, err = os.Open(debianTar)
 		return archive, []string{path, `CMD ["bash"]`}, err

@@ -36,6 +36,10 @@ func ownNetwork() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
 }
 
+func ownMounts() *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
+}
+
 // canIsolate says why this process cannot make the rig's namespaces, if it cannot.
 func canIsolate() error {
 	if os.Geteuid() != 0 {

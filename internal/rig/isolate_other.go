@@ -21,3 +21,5 @@ func endsWithParent() *syscall.SysProcAttr { return nil }
 func contained() *syscall.SysProcAttr { return nil }
 
 func ownNetwork() *syscall.SysProcAttr { return nil }
+
+func ownMounts() *syscall.SysProcAttr { return nil }

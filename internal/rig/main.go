@@ -108,7 +108,7 @@ func (m *manifest) download(ctx context.Context) {
 			fmt.Fprintf(os.Stderr, "rig: go mod download: %v\n%s", err, output)
 		}
 	}
-	if m.Missing[dockerName] == "" || m.Missing[podmanName] == "" {
+	if m.Missing[dockerName] == "" || m.Missing[podmanName] == "" || m.Missing[kubernetesName] == "" {
 		var err error
 		if m.DebianTar, err = debianTarball(ctx); err != nil {
 			m.Missing[Debian] = err.Error()

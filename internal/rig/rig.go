@@ -5,6 +5,7 @@
 package rig
 
 import (
+	"context"
 	"encoding/json"
 	"os"
 	"testing"
@@ -51,10 +52,15 @@ func sharedEngine(t testing.TB, name string, images []string) string {
 	return engine.address()
 }
 
-func provide(t testing.TB, engine engine, images []string) {
+// An imageStore is an engine or a node.
+type imageStore interface {
+	ensure(ctx context.Context, image, debianTar string) error
+}
+
+func provide(t testing.TB, store imageStore, images []string) {
 	t.Helper()
 	for _, image := range images {
-		if err := engine.ensure(t.Context(), image, require(t, image).DebianTar); err != nil {
+		if err := store.ensure(t.Context(), image, require(t, image).DebianTar); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -27,6 +27,7 @@ var services = []service{
 	{podmanName, startPodman},
 	{registryName, startRegistry},
 	{postgresName, startPostgres},
+	{kubernetesName, startKubernetes},
 }
 
 func serviceNames() []string {
@@ -85,7 +86,7 @@ func supervise(ctx context.Context, command []string) (int, error) {
 	return m.run(ctx, command)
 }
 
-// run runs the command with the rig's engine as the only one that it can find.
+// run runs the command with the rig's engine and cluster as the only ones that it can find.
 func (m manifest) run(ctx context.Context, command []string) (int, error) {
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
 	cmd.Env = append(cleanEnvironment(),
@@ -93,6 +94,7 @@ func (m manifest) run(ctx context.Context, command []string) (int, error) {
 		// Set even when nothing listens there, so that no client falls back on the user's engine.
 		"DOCKER_HOST="+engineIn(m.folder(dockerName)).address(),
 		"DOCKER_CONFIG="+m.folder("docker-config"),
+		"KUBECONFIG="+cluster(m.folder(kubernetesName)).kubeconfig(clusterUser),
 	)
 	cmd.SysProcAttr = endsWithParent()
 	cmd.WaitDelay = 10 * time.Second
@@ -116,7 +118,7 @@ func runAttached(cmd *exec.Cmd) (int, error) {
 // cleanEnvironment is the environment without the user's engine settings.
 func cleanEnvironment() []string {
 	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		return slices.ContainsFunc([]string{"DOCKER_", "CONTAINER_", "CONTAINERS_", stageVariable + "="}, func(prefix string) bool {
+		return slices.ContainsFunc([]string{"DOCKER_", "CONTAINER_", "CONTAINERS_", "KUBECONFIG=", "KUBERNETES_", stageVariable + "="}, func(prefix string) bool {
 			return strings.HasPrefix(variable, prefix)
 		})
 	})
