@@ -1,0 +1,194 @@
+package local
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest"
+)
+
+const (
+	// stopPatience is how long a guest gets to end its sandbox by itself.
+	stopPatience = 5 * time.Second
+
+	// maxSocketPath is what a socket's address holds on every system.
+	maxSocketPath = 103
+)
+
+// Start returns once the sandbox's guest runs, and does nothing if it already
+// does. The guest is this executable, so main must call [guest.RunIfRequested].
+// Start sets the config's ID and descriptors, and its Workspace if it has none.
+//
+// A wrapper is the start of the guest's command line, such as a program that
+// confines it, with its options. It must pass on the environment and the open
+// descriptors, and keep none of those itself.
+func (f Folder) Start(ctx context.Context, config guest.Config, wrapper ...string) error {
+	return f.whileHeld(ctx, func(hold *os.File) error {
+		if err := f.checkOwner(); err != nil {
+			return err
+		}
+		if running, err := f.Running(); running || err != nil {
+			return err
+		}
+		if _, err := os.Lstat(f.path(lockFile)); err == nil {
+			if err := guest.Sweep(f.dir); err != nil {
+				return fmt.Errorf("ending the processes that outlived the last guest: %w", err)
+			}
+		}
+		if err := f.launch(ctx, hold, config, wrapper); err != nil {
+			return fmt.Errorf("starting sandbox %s: %w", f.ID, err)
+		}
+		return nil
+	})
+}
+
+func (f Folder) launch(ctx context.Context, hold *os.File, config guest.Config, wrapper []string) error {
+	self, err := os.Executable()
+	if err := errors.Join(err, os.MkdirAll(f.Workspace, 0o700), os.MkdirAll(f.Home, 0o700), os.MkdirAll(f.Temp, 0o700)); err != nil {
+		return err
+	}
+	lock, err := os.OpenFile(f.path(lockFile), os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	listener, err := f.listen()
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	ready, report, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer ready.Close()
+
+	config.ID, config.Workspace = f.dir, cmp.Or(config.Workspace, f.Workspace)
+	config.ListenFD, config.LockFD, config.ReadyFD = 3, 4, 5
+	argv := slices.Concat(wrapper, []string{self}, config.Args())
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.Env, cmd.Dir, cmd.SysProcAttr = config.Environ(), "/", &syscall.SysProcAttr{Setsid: true}
+	// The guest has the hold too until it is ready. So if this process is killed,
+	// the next call still waits to see how the start turns out.
+	cmd.ExtraFiles = []*os.File{listener, lock, report, hold}
+	err = cmd.Start()
+	_ = report.Close() // it is the guest's now
+	if err != nil {
+		return err
+	}
+	stop := context.AfterFunc(ctx, func() { _ = ready.Close() })
+	defer stop()
+	if err := guest.AwaitReady(ready); err != nil {
+		_ = cmd.Process.Kill() // it may have exited already
+		_ = cmd.Wait()
+		return cmp.Or(ctx.Err(), fmt.Errorf("%w (%s)", err, cmd.ProcessState))
+	}
+	go func() { _ = cmd.Wait() }() // only so that it leaves no zombie
+	return nil
+}
+
+// Running reports whether the sandbox's guest lives, without disturbing it.
+func (f Folder) Running() (bool, error) {
+	lock, err := os.Open(f.path(lockFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	if err != nil {
+		return false, f.errUnreadable(err)
+	}
+	defer lock.Close()
+	holder := unix.Flock_t{Type: unix.F_WRLCK}
+	if err := unix.FcntlFlock(lock.Fd(), unix.F_GETLK, &holder); err != nil {
+		return false, f.errUnreadable(err)
+	}
+	return holder.Type != unix.F_UNLCK, nil
+}
+
+// Stop returns once the sandbox's processes are dead. Its files stay.
+func (f Folder) Stop(ctx context.Context) error {
+	return f.whileHeld(ctx, func(*os.File) error {
+		if err := f.checkOwner(); err != nil {
+			return err
+		}
+		return f.endProcesses(ctx)
+	})
+}
+
+// endProcesses asks the guest, which takes no process id, and then sweeps for
+// one that was frozen or killed.
+func (f Folder) endProcesses(ctx context.Context) error {
+	if g, err := f.Dial(); err == nil {
+		patient, cancel := context.WithTimeout(ctx, stopPatience)
+		_ = g.SetExpiry(patient, sdk.Expiry{At: time.Unix(1, 0)}) // it ends instead of answering
+		cancel()
+		_ = g.Close()
+	}
+	err := guest.Sweep(f.dir)
+	if err == nil {
+		err = poll(ctx, func() (bool, error) {
+			running, err := f.Running()
+			return !running, err
+		})
+	}
+	if err != nil {
+		return fmt.Errorf("ending the processes of sandbox %s: %w", f.ID, err)
+	}
+	return nil
+}
+
+// Dial connects to the sandbox's guest. If none runs, that is [sdk.CodeDied].
+func (f Folder) Dial() (sdk.Guest, error) {
+	var conn net.Conn
+	err := f.withSocket(func(address *net.UnixAddr) (err error) {
+		conn, err = net.DialUnix("unix", nil, address)
+		return err
+	})
+	switch {
+	case errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist):
+		return nil, sdk.Errorf(sdk.CodeDied, "sandbox %s is not running", f.ID)
+	case err != nil:
+		return nil, sdk.Errorf(sdk.CodeUnavailable, "connecting to sandbox %s: %w", f.ID, err)
+	}
+	return sdk.DialGuest(conn)
+}
+
+func (f Folder) listen() (file *os.File, err error) {
+	_ = os.Remove(f.path(socketFile)) // the last guest's; ListenUnix reports one that stays
+	err = f.withSocket(func(address *net.UnixAddr) error {
+		listener, err := net.ListenUnix("unix", address)
+		if err != nil {
+			return err
+		}
+		defer listener.Close()
+		listener.SetUnlinkOnClose(false)
+		file, err = listener.File()
+		return err
+	})
+	return file, err
+}
+
+func (f Folder) withSocket(use func(*net.UnixAddr) error) error {
+	dir := f.dir
+	if len(f.path(socketFile)) > maxSocketPath {
+		alias, release, err := shortAlias(dir)
+		if err != nil {
+			return err
+		}
+		defer release()
+		dir = alias
+	}
+	return use(&net.UnixAddr{Net: "unix", Name: filepath.Join(dir, socketFile)})
+}
