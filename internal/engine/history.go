@@ -97,12 +97,18 @@ func (d *desire) warn(warning string) {
 	d.Review.Warnings = append(slices.Clip(d.Review.Warnings), warning)
 }
 
+// standing reads the sandbox's repository. One from a cached setup is first rid
+// of history that this sandbox is not to have.
 func (d *desire) standing(ctx context.Context, ref sdk.Ref) (standing history.Standing, err error) {
 	if d.sent == (model.Head{}) {
 		return standing, nil
 	}
 	err = d.backend.withRuntime(ctx, ref, func(runtime sdk.Runtime) (err error) {
-		standing, err = history.Look(ctx, runtime, d.sent, d.repository.Head)
+		if d.from != nil {
+			standing, err = d.repository.Inherit(ctx, runtime, d.sent)
+		} else {
+			standing, err = history.Look(ctx, runtime, d.sent, d.repository.Head)
+		}
 		return err
 	})
 	return standing, err

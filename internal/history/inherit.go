@@ -1,0 +1,34 @@
+package history
+
+import (
+	"context"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// Inherit is [Look] for a .git that was made for another sandbox, which was sent
+// another head. Unless that leads to this one, its commits are none of this
+// sandbox's business, and go. Settings and hooks stay.
+func (r *Repository) Inherit(ctx context.Context, rt sdk.Runtime, sent model.Head) (Standing, error) {
+	standing, err := Look(ctx, rt, sent, r.Head)
+	if err != nil || !standing.exists || r.follows(ctx, sent) {
+		return standing, err
+	}
+	for _, name := range []string{"objects", "refs", "packed-refs", "logs", "shallow", "index", "ORIG_HEAD", "FETCH_HEAD"} {
+		err := rt.Remove(ctx, sdk.RemoveRequest{Paths: []string{".git/" + name}, Mode: sdk.RemoveTree})
+		if err != nil && sdk.CodeOf(err) != sdk.CodeNotFound {
+			return standing, err
+		}
+	}
+	return Standing{exists: true}, nil
+}
+
+// follows reports whether the head is further along the same branch.
+func (r *Repository) follows(ctx context.Context, earlier model.Head) bool {
+	if earlier.Branch != r.Head.Branch || !isObjectName(earlier.Commit) {
+		return false
+	}
+	_, err := r.git.run(ctx, "", "merge-base", "--is-ancestor", earlier.Commit, r.Head.Commit)
+	return err == nil // it also fails for a commit that the host has dropped
+}
