@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/sbx-provisioner/sbx/internal/history"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
 	"github.com/sbx-provisioner/sbx/internal/state"
@@ -29,7 +30,7 @@ func (r *resolver) planSetupCache(ctx context.Context, d *desire) error {
 		d.SetupCache = &plan.SetupCache{Reason: unknown + " is known only after apply"}
 	default:
 		d.key = key
-		verdict, err := r.setups.Get(fmt.Sprint(key, d.Review.Fingerprints), func() (plan.SetupCache, error) {
+		verdict, err := r.setups.Get(fmt.Sprint(key, d.Review.Fingerprints, d.Spec.Workspace.Head), func() (plan.SetupCache, error) {
 			found, reason, err := r.findSetup(ctx, d, d.Review.Fingerprints)
 			if err == nil && found != nil {
 				var exists bool
@@ -54,6 +55,9 @@ func (r *resolver) findSetup(ctx context.Context, d *desire, fingerprints map[st
 			continue
 		}
 		parts := differences(snapshot, d.key, fingerprints)
+		if snapshot.Pinned && snapshot.Of.Spec.Workspace.Head != d.Spec.Workspace.Head {
+			parts = append(parts, "the commit (setup moves git's HEAD)")
+		}
 		if len(parts) == 0 {
 			return &snapshot, "", nil
 		}
@@ -149,6 +153,13 @@ func (t *task) saveSetup(ctx context.Context, want *desire, key model.SetupKey) 
 	t.progress("caching the setup")
 	snapshot := model.Snapshot{ID: newID(), Kind: model.SnapshotSetup, Key: key}
 	manifest, err := want.files.encoded()
+	if err == nil && want.repository != nil {
+		err = want.backend.withRuntime(ctx, t.ref(), func(runtime sdk.Runtime) error {
+			untouched, err := history.Untouched(ctx, runtime, want.repository.Head)
+			snapshot.Pinned = !untouched
+			return err
+		})
+	}
 	var unlock func()
 	if err == nil {
 		unlock, err = t.project.lockSnapshot(ctx, snapshot.ID, false)

@@ -24,6 +24,12 @@ func (r *Repository) Inherit(ctx context.Context, rt sdk.Runtime, sent model.Hea
 	return Standing{exists: true}, nil
 }
 
+// Untouched reports whether a sandbox's HEAD is still the one that it was sent.
+func Untouched(ctx context.Context, rt sdk.Runtime, sent model.Head) (bool, error) {
+	standing, err := Look(ctx, rt, sent, sent)
+	return standing.exists && !standing.Moved, err
+}
+
 // follows reports whether the head is further along the same branch.
 func (r *Repository) follows(ctx context.Context, earlier model.Head) bool {
 	if earlier.Branch != r.Head.Branch || !isObjectName(earlier.Commit) {

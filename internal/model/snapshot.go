@@ -16,8 +16,10 @@ type Snapshot struct {
 	// Of is the sandbox as it was, less what its passwords are made from.
 	Of Record `json:"of"`
 
-	// Key is set for a cached setup.
-	Key SetupKey `json:"key,omitempty"`
+	// Key is set for a cached setup. Pinned says that the setup moved git's HEAD,
+	// so that it serves only the commit that it began with.
+	Key    SetupKey `json:"key,omitempty"`
+	Pinned bool     `json:"pinned,omitempty"`
 
 	Size      int64     `json:"size,omitempty"`
 	CreatedAt time.Time `json:"created_at"`
