@@ -48,9 +48,10 @@ type repositoryKey struct {
 	git    model.GitSource
 }
 
-// compareHistory notes whether there is history to send to a sandbox that has sent.
-func (d *desire) compareHistory(sent model.Head) {
-	if d.sent = sent; d.repository != nil && d.repository.Head != sent {
+// compareHistory notes whether there is history to send to a sandbox that has had.
+// Its index marks the excluded files, so that is sent again when they change.
+func (d *desire) compareHistory(had model.Workspace) {
+	if d.sent = had.Head; d.repository != nil && (d.repository.Head != had.Head || !slices.Equal(had.Exclude, d.Spec.Workspace.Exclude)) {
 		d.Contents.History, d.Contents.Differs = true, true
 	}
 }
@@ -69,7 +70,7 @@ func (d *desire) withheld() func(path string) bool {
 
 // reviewHistory warns of what the history gives away, and of a branch that cannot follow it.
 func (r *resolver) reviewHistory(ctx context.Context, d *desire, have *model.Observed) error {
-	if d.repository == nil || !d.Contents.History && have != nil && slices.Equal(have.Spec.Workspace.Exclude, d.Spec.Workspace.Exclude) {
+	if d.repository == nil || !d.Contents.History && have != nil {
 		return nil
 	}
 	exposed, err := r.exposures.Get(parcelKey{repository: d.repository, files: d.files}, func() ([]string, error) {
@@ -83,7 +84,7 @@ func (r *resolver) reviewHistory(ctx context.Context, d *desire, have *model.Obs
 	if len(exposed) > 0 {
 		d.warn("the sandbox can read excluded files from the git history: " + someOf(exposed))
 	}
-	if have == nil || have.Status != model.StatusRunning || !d.Contents.History {
+	if have == nil || have.Status != model.StatusRunning || d.sent == d.repository.Head {
 		return nil
 	}
 	// It is only for a warning: the apply looks again.

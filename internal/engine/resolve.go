@@ -155,11 +155,11 @@ func (r *resolver) readHost(ctx context.Context, d *desire, have *model.Observed
 	if err := r.readContents(ctx, d, have); err != nil {
 		return r.locate(d, "workspace", "Cannot read the files for "+d.Address.String(), err)
 	}
-	var sent model.Head
+	var had model.Workspace
 	if have != nil {
-		sent = have.Spec.Workspace.Head
+		had = have.Spec.Workspace
 	}
-	d.compareHistory(sent)
+	d.compareHistory(had)
 	return nil
 }
 

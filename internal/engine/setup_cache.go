@@ -143,7 +143,7 @@ func (t *task) cached(ctx context.Context, want *desire, snapshot *model.Snapsho
 	}
 	from.from = snapshot
 	from.Contents = plan.Contents{Differs: from.held.manifest.Digest() != from.files.manifest.Digest()}
-	from.compareHistory(snapshot.Of.Spec.Workspace.Head)
+	from.compareHistory(snapshot.Of.Spec.Workspace)
 	return &from, nil
 }
 
