@@ -11,11 +11,7 @@ import (
 // Sync brings a workspace that holds from up to to, which was scanned in dir.
 // It removes only what from lists, sends only what differs, and makes no call
 // if nothing does. Record [Interrupted] before it, and to once it succeeds.
-func Sync(ctx context.Context, rt sdk.Runtime, dir string, from, to Manifest) error {
-	return Baseline{}.Sync(ctx, rt, dir, from, to)
-}
-
-// Sync is [Sync] that also keeps what it sends, as far as it can.
+// The baseline keeps what is sent, as far as it can.
 func (b Baseline) Sync(ctx context.Context, rt sdk.Runtime, dir string, from, to Manifest) error {
 	work, kept := planSync(from, to), &packWriter{dir: b.Dir}
 	if err := upload(ctx, rt, dir, work.unlock, kept); err != nil {

@@ -95,18 +95,18 @@ func stored(t testing.TB, m Manifest) (loaded Manifest) {
 func TestSyncSendsOnlyChangesAndSparesTheSandboxsFiles(t *testing.T) {
 	dir := tree{"same": "1", "edited": "1", "gone/file": "1", "link": "->same"}.into(t, t.TempDir())
 	rt, first := newRuntime(t), scanned(t, dir)
-	must(t, Sync(t.Context(), rt, dir, Manifest{}, first))
+	must(t, Baseline{}.Sync(t.Context(), rt, dir, Manifest{}, first))
 	copied := scanned(t, rt.root.Name())
 	same(t, copied.Digest(), first.Digest())
 	same(t, copied.find("same").mtime, first.find("same").mtime)
-	must(t, Sync(t.Context(), rt, dir, first, scanned(t, dir)))
+	must(t, Baseline{}.Sync(t.Context(), rt, dir, first, scanned(t, dir)))
 	same(t, rt.calls, 1)
 
 	tree{"same": "theirs", "gone/made": "theirs"}.into(t, rt.root.Name())
 	must(t, os.RemoveAll(dir+"/gone"))
 	second := scanned(t, tree{"edited": "2", "new": "2"}.into(t, dir))
 	same(t, Diff(first, second), Changes{Added: []string{"new"}, Changed: []string{"edited"}, Removed: []string{"gone/file"}})
-	must(t, Sync(t.Context(), rt, dir, first, second))
+	must(t, Baseline{}.Sync(t.Context(), rt, dir, first, second))
 	want := tree{"same": "theirs", "edited": "2", "new": "2", "gone/made": "theirs", "link": "->same"}
 	same(t, scanned(t, rt.root.Name()).Digest(), scanned(t, want.into(t, t.TempDir())).Digest())
 }
@@ -142,7 +142,7 @@ func TestSyncConvergesAfterAnyInterruptions(t *testing.T) {
 		interrupted := stored(t, Interrupted(recorded, to))
 		rt.budget = []int64{unlimited, random.Int64N(8), random.Int64N(50)}[random.IntN(3)]
 		cuttable := rt.budget != unlimited
-		err := Sync(t.Context(), rt, dir, recorded, to)
+		err := Baseline{}.Sync(t.Context(), rt, dir, recorded, to)
 		if err != nil && cuttable {
 			recorded, cuts = interrupted, cuts+1
 			continue
@@ -165,7 +165,7 @@ func TestSyncFailsOnAFileThatChangedSinceTheScan(t *testing.T) {
 		dir := tree{"d/f": "one"}.into(t, t.TempDir())
 		m := scanned(t, dir)
 		must(t, os.RemoveAll(dir+"/d"))
-		err := Sync(t.Context(), newRuntime(t), after.into(t, dir), Manifest{}, m)
+		err := Baseline{}.Sync(t.Context(), newRuntime(t), after.into(t, dir), Manifest{}, m)
 		if err == nil || !strings.Contains(err.Error(), "d/f changed while being copied") {
 			t.Errorf("%s: got %v", name, err)
 		}
@@ -180,7 +180,7 @@ func TestOverlays(t *testing.T) {
 	m, err := base.With([]Overlay{{Path: "./f", Content: "inline text"}, {Path: "x/y/z", Source: source}, {Path: "d/h", Mode: 0o600}})
 	must(t, err)
 	rt := newRuntime(t)
-	must(t, Sync(t.Context(), rt, dir, Manifest{}, m))
+	must(t, Baseline{}.Sync(t.Context(), rt, dir, Manifest{}, m))
 	same(t, scanned(t, rt.root.Name()).Digest(), m.Digest())
 	same(t, Diff(base, m), Changes{Added: []string{"d/h", "x/y/z"}, Changed: []string{"f"}})
 	for name, want := range map[string]fs.FileMode{"f": 0o644, "x/y/z": 0o700, "d/h": 0o600, "x": fs.ModeDir | 0o755} {
