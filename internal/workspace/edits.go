@@ -10,12 +10,14 @@ import (
 // setUp, unless that is zero, are setup's, and can be made again. What cannot
 // be read is listed too, since it may be work.
 
-// Overwritten lists the edited files that a sync would replace or remove.
+// Overwritten lists the edited files that a sync would replace or remove, and
+// those in a folder that is in the way of a file.
 func (c Copy) Overwritten(ctx context.Context, to Manifest, setUp time.Time) ([]string, error) {
-	l := looker{Copy: c, known: c.Held, only: map[string]bool{}, setUp: setUp}
+	l := looker{Copy: c, known: c.Held, only: map[string]bool{}, whole: map[string]bool{}, setUp: setUp}
 	for before, after := range pairs(c.Held, to) {
 		if either := cmp.Or(before, after); before == nil || after == nil || !before.sameAs(after) {
 			l.only[either.path] = true
+			l.whole[either.path] = unlessFolder(after) != nil // the sandbox may have a folder there
 			for parent := range parents(either.path) {
 				l.only[parent] = true
 			}

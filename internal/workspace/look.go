@@ -44,6 +44,7 @@ type looker struct {
 	known Manifest
 
 	only  map[string]bool // if set, the paths to look at, ignored or not
+	whole map[string]bool // those of them whose contents count too
 	setUp time.Time       // if set, files no newer than this are passed over
 
 	exclude   *rules
@@ -166,7 +167,7 @@ func (l *looker) visit(in place, child sdk.FileInfo) (inner place, enter bool) {
 	at, isFolder := path.Join(in.path, child.Name), child.Mode.IsDir()
 	inner = place{path: at, names: append(slices.Clip(in.names), child.Name), rules: in.rules}
 	old := l.known.find(at)
-	if isGit(child.Name) || slices.Contains(l.Skip, at) || l.only != nil && !l.only[at] {
+	if isGit(child.Name) || slices.Contains(l.Skip, at) || l.only != nil && !l.only[at] && !atOrBelow(at, func(at string) bool { return l.whole[at] }) {
 		l.passed[at] = true
 		return inner, false
 	}

@@ -271,3 +271,19 @@ func TestOverwrittenLooksOnlyWhereASyncWouldWrite(t *testing.T) {
 	same(t, lost, []string{"both", "new", "removed"})
 	same(t, slices.Compact(rt.listed), []string{"."})
 }
+
+func TestOverwrittenSeesFoldersAndFilesChangePlaces(t *testing.T) {
+	dir := tree{"filed/a": "1", "linked/a": "1", "file": "1", "folder/a": "1"}.into(t, t.TempDir())
+	c, _, inside := copied(t, dir)
+	must(t, os.RemoveAll(dir+"/folder"))
+	tree{"filed/a": "22", "linked/a": "22", "file": "22", "folder": "22"}.into(t, dir)
+	must(t, os.Mkdir(dir+"/empty", 0o755))
+	for _, name := range []string{"filed", "linked", "file"} {
+		must(t, os.RemoveAll(inside+"/"+name))
+	}
+	tree{"filed": "333", "empty": "333", "file/d/mine": "333", "folder/mine": "333"}.into(t, inside)
+	must(t, os.Symlink("folder", inside+"/linked"))
+	lost, err := c.Overwritten(t.Context(), scanned(t, dir), time.Time{})
+	must(t, err)
+	same(t, lost, []string{"empty", "file/d/mine", "filed", "folder/mine", "linked"})
+}
