@@ -96,7 +96,11 @@ func (w *watcher) begin(ctx context.Context, held, found Manifest) error {
 	for i := range found.entries {
 		found.entries[i].unsure = false
 	}
-	for _, c := range changesBetween(held, found) {
+	changes := changesBetween(held, found)
+	for _, at := range w.versions.Managed { // no baseline has these
+		changes = append(changes, Change{after: found.find(at)})
+	}
+	for _, c := range changes {
 		if w.Patches && !c.Large() {
 			if err := w.versions.fetch(ctx, c.after); err != nil && !isUnreadable(err) {
 				return err
