@@ -75,12 +75,24 @@ func (p *Project) warnOfOverwrites(ctx context.Context, planned *Plan) error {
 			if lost, err := p.discarded(ctx, planned.work, *change); err != nil {
 				warn("sbx cannot tell whether this overwrites files that the sandbox changed: %v", err)
 			} else if len(lost) > 0 {
-				warn("this overwrites or removes what the sandbox changed in %s; `sbx diff` shows that, and `sbx pull` keeps it", someOf(lost))
+				warn("this overwrites or removes what the sandbox changed in %s; %s", someOf(lost), wayToKeep(change.Before.Spec, lost))
 			}
 			return ctx.Err()
 		})
 	}
 	return lookers.Wait()
+}
+
+// wayToKeep names a command that saves all of these files of a sandbox.
+func wayToKeep(spec model.Spec, paths []string) string {
+	switch {
+	case slices.ContainsFunc(paths, func(path string) bool { _, supplied := spec.Files[path]; return supplied }):
+		return "`sbx cp` fetches that, but a diff or a pull leaves out file blocks"
+	case spec.Workspace.Source == "":
+		return "`sbx diff` prints that as a patch"
+	default:
+		return "`sbx diff` shows that, and `sbx pull` keeps it"
+	}
 }
 
 // workerIn is userOf, but also counts a job that is running.
