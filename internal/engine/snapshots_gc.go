@@ -95,6 +95,8 @@ func (g *collector) unused(s model.Snapshot, all []model.Snapshot, records []mod
 		// Any member of a count may be the one that runs their setup.
 		mine, theirs := s.Of.Address, other.Of.Address
 		peers := mine == theirs || mine.Block == theirs.Block && mine.Kind == model.IndexKey
+		// Another backend's, or with shared state another machine's, is of no use in its place.
+		peers = peers && other.Of.Spec.Backend.Plugin == s.Of.Spec.Backend.Plugin && other.Of.Scope == s.Of.Scope
 		return other.Kind == model.SnapshotSetup && other.Phase == model.PhaseReady && other.Of.Project == s.Of.Project && peers && other.CreatedAt.After(s.UsedAt)
 	}
 	switch idle := time.Since(s.UsedAt); {
