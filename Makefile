@@ -17,24 +17,43 @@ export CGO_ENABLED ?= 0
 
 RIG := $(CURDIR)/.cache/rig
 
-.PHONY: build rig test lint generate interop chaos bench
+# The Kubernetes plugin is a module of its own, so that sbx does not carry client-go.
+MODULES := . $(dir $(wildcard plugins/*/go.mod))
+in_each_module = for module in $(MODULES); do (cd $$module && $(1)) || exit; done
+
+.PHONY: build kubernetes rig test tidy vet lint macos generators generate interop chaos bench
 
 build:
 	go build -o bin/sbx ./cmd/sbx
+
+kubernetes:
+	go -C plugins/kubernetes build -o $(CURDIR)/bin/sbx-plugin-kubernetes .
 
 # Built, since go run passes on neither SIGTERM nor the exit code.
 rig:
 	go build -o $(RIG) ./internal/rig/cmd/rig
 
 # A cached result says nothing about today's engines, and records no skip.
+# The modules run together, since a test of pods mostly waits.
 test: rig
-	$(RIG) -- go test -count=1 -timeout=15m ./...
+	printf '%s\n' $(MODULES) | $(RIG) -- xargs -P 2 -I MODULE go -C MODULE test -count=1 -timeout=15m ./...
+
+tidy:
+	$(call in_each_module,go mod tidy -diff)
+
+vet:
+	$(call in_each_module,go vet ./...)
 
 lint: $(GOLANGCI_LINT)
-	$(GOLANGCI_LINT)/golangci-lint run ./...
-	go vet ./...
+	$(call in_each_module,$(GOLANGCI_LINT)/golangci-lint run ./... && go vet ./...)
 
-generate: $(BUF) $(PROTOC_GO) $(PROTOC_GRPC) $(CONNECT_GO)
+macos:
+	GOOS=darwin GOARCH=arm64 go vet ./...
+	GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/sbx
+
+generators: $(BUF) $(PROTOC_GO) $(PROTOC_GRPC) $(CONNECT_GO)
+
+generate: generators
 	export PATH="$(BUF):$(PROTOC_GO):$(PROTOC_GRPC):$(CONNECT_GO):$$PATH" && \
 	for module in sdk/proto plugins/e2b/internal/envd; do (cd $$module && buf lint && buf generate) || exit; done
 

@@ -4,6 +4,7 @@ import (
 	"go/parser"
 	"go/token"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -25,6 +26,8 @@ func forbidden(pkg, imported string) string {
 		return "only internal/config knows HCL"
 	case under(pkg, "internal/plan", "internal/model") && under(imported, "os", "net", "syscall", "context", "database/sql"):
 		return "the planner does no I/O"
+	case under(imported, "k8s.io", "sigs.k8s.io") && !under(pkg, "plugins/kubernetes"):
+		return "only its plugin knows Kubernetes"
 	case !ours:
 		return ""
 	case under(pkg, "sdk") && !under(local, "sdk"):
@@ -73,5 +76,18 @@ func TestImportRules(t *testing.T) {
 	})
 	if err != nil || checked == 0 {
 		t.Fatalf("checked %d imports: %v", checked, err)
+	}
+}
+
+// Tests' imports are here too, and so is whatever a dependency brings.
+func TestModuleCarriesNoKubernetes(t *testing.T) {
+	requirements, err := os.ReadFile("go.mod")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for line := range strings.Lines(string(requirements)) {
+		if strings.Contains(line, "k8s.io/") || strings.Contains(line, module+"plugins/kubernetes") {
+			t.Errorf("go.mod has %s, which belongs in plugins/kubernetes", strings.TrimSpace(line))
+		}
 	}
 }
