@@ -15,6 +15,7 @@ import (
 const (
 	kubernetesName     = "kubernetes"
 	kubernetesPrograms = "/opt/sbx-kubernetes/bin" // where .ci/install puts them
+	kubernetesModule   = "plugins/kubernetes"
 	clusterNamespace   = "sbx-test"
 	clusterUser        = "tester"
 	clusterAdmin       = "admin"
@@ -39,9 +40,15 @@ type Cluster struct {
 // and the images named, which a pod finds only if its pull policy is not Always.
 func Kubernetes(t testing.TB, images ...string) Cluster {
 	t.Helper()
+	c := sharedCluster(t, images...)
+	return Cluster{c.kubeconfig(clusterUser), c.kubeconfig(clusterAdmin), clusterNamespace, nodeAddress}
+}
+
+func sharedCluster(t testing.TB, images ...string) cluster {
+	t.Helper()
 	c := cluster(require(t, kubernetesName).folder(kubernetesName))
 	provide(t, c, images)
-	return Cluster{c.kubeconfig(clusterUser), c.kubeconfig(clusterAdmin), clusterNamespace, nodeAddress}
+	return c
 }
 
 // A cluster is the folder that has a cluster's files.
@@ -71,7 +78,7 @@ func startKubernetes(ctx context.Context, dir string) (stop func(), err error) {
 		}
 		running = append(running, p)
 	}
-	return stop, c.furnish(ctx)
+	return stop, c.furnish(ctx, clusterNamespace)
 }
 
 // findKubernetes says what is not installed, before anything is started.

@@ -28,9 +28,8 @@ const (
 	certificateFile = "certificate.pem"
 	keyFile         = "key.pem"
 	tokensFile      = "tokens.csv"
-	rbacFile        = "plugins/kubernetes/rbac.yaml"
+	rbacFile        = kubernetesModule + "/rbac.yaml"
 	rbacAPI         = "/apis/rbac.authorization.k8s.io/v1"
-	namespacePath   = "/namespaces/" + clusterNamespace
 )
 
 const kubeconfigFormat = `apiVersion: v1
@@ -50,9 +49,20 @@ contexts:
   context:
     cluster: rig
     user: %[2]s
-    namespace: ` + clusterNamespace + "\n"
+    namespace: %[4]s
+`
 
 func (c cluster) kubeconfig(user string) string { return c.file(user + ".kubeconfig") }
+
+func (c cluster) writeKubeconfig(path, user, namespace string) error {
+	certificate, err := os.ReadFile(c.file(certificateFile))
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, fmt.Appendf(nil, kubeconfigFormat, base64.StdEncoding.EncodeToString(certificate), user, tokenOf(user), namespace), 0o600)
+}
+
+func podsPath(namespace string) string { return "/api/v1/namespaces/" + namespace + "/pods" }
 
 func tokenOf(user string) string { return "rig-token-of-" + user }
 
@@ -76,16 +86,13 @@ func (c cluster) writeLogins() error {
 	if err != nil {
 		return err
 	}
-	certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: signed})
-	for _, user := range []string{clusterUser, clusterAdmin} {
-		content := fmt.Appendf(nil, kubeconfigFormat, base64.StdEncoding.EncodeToString(certificate), user, tokenOf(user))
-		err = errors.Join(err, os.WriteFile(c.kubeconfig(user), content, 0o600))
-	}
 	tokens := fmt.Appendf(nil, "%s,%s,1\n%s,%s,2,system:masters\n", tokenOf(clusterUser), clusterUser, tokenOf(clusterAdmin), clusterAdmin)
-	return errors.Join(err,
-		os.WriteFile(c.file(certificateFile), certificate, 0o600),
+	return errors.Join(
+		os.WriteFile(c.file(certificateFile), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: signed}), 0o600),
 		os.WriteFile(c.file(keyFile), pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: private}), 0o600),
 		os.WriteFile(c.file(tokensFile), tokens, 0o600),
+		c.writeKubeconfig(c.kubeconfig(clusterUser), clusterUser, clusterNamespace),
+		c.writeKubeconfig(c.kubeconfig(clusterAdmin), clusterAdmin, clusterNamespace),
 	)
 }
 
@@ -127,9 +134,9 @@ func (c cluster) has(path, text string) func(context.Context) error {
 	}
 }
 
-// furnish makes the tests' namespace, and returns once their user can have a pod there.
-func (c cluster) furnish(ctx context.Context) error {
-	if _, err := c.call(ctx, clusterAdmin, http.MethodPost, "/api/v1/namespaces", "metadata: {name: "+clusterNamespace+"}"); err != nil {
+// furnish makes a namespace, and returns once the tests' user can have a pod there.
+func (c cluster) furnish(ctx context.Context, namespace string) error {
+	if _, err := c.call(ctx, clusterAdmin, http.MethodPost, "/api/v1/namespaces", "metadata: {name: "+namespace+"}"); err != nil {
 		return err
 	}
 	rbac, err := readRBAC()
@@ -137,25 +144,28 @@ func (c cluster) furnish(ctx context.Context) error {
 		return err
 	}
 	for _, document := range regexp.MustCompile(`(?m)^---.*$`).Split(rbac, -1) {
-		if err := c.grant(ctx, document); err != nil {
+		if err := c.grant(ctx, namespace, document); err != nil {
 			return fmt.Errorf("granting %s: %w", rbacFile, err)
 		}
 	}
 	return await(ctx, func(ctx context.Context) error {
-		_, err := c.call(ctx, clusterUser, http.MethodPost, "/api/v1"+namespacePath+"/pods?dryRun=All",
+		_, err := c.call(ctx, clusterUser, http.MethodPost, podsPath(namespace)+"?dryRun=All",
 			"{metadata: {name: probe}, spec: {containers: [{name: probe, image: probe}]}}")
 		return err
 	})
 }
 
 // grant gives the tests' user a document's Role or ClusterRole. Any other document gives nothing.
-func (c cluster) grant(ctx context.Context, document string) error {
+func (c cluster) grant(ctx context.Context, namespace, document string) error {
 	kind := regexp.MustCompile(`(?m)^kind: (Role|ClusterRole)\b`).FindStringSubmatch(document)
 	if kind == nil {
 		return nil
 	}
-	path := rbacAPI + namespacePath + "/role"
+	path := rbacAPI + "/namespaces/" + namespace + "/role"
 	if kind[1] == "ClusterRole" {
+		if namespace != clusterNamespace {
+			return nil // It came with the first namespace.
+		}
 		path = rbacAPI + "/clusterrole"
 	}
 	reply, err := c.call(ctx, clusterAdmin, http.MethodPost, path+"s", document)

@@ -1,7 +1,6 @@
 package rig
 
 import (
-	"context"
 	"fmt"
 	"net"
 	"net/http"
@@ -10,14 +9,8 @@ import (
 	"testing"
 )
 
-func testCluster(t *testing.T, images ...string) cluster {
-	t.Helper()
-	Kubernetes(t, images...)
-	return cluster(require(t, kubernetesName).folder(kubernetesName))
-}
-
 func TestPodReachesTheRig(t *testing.T) {
-	c := testCluster(t, RedisImage)
+	c := sharedCluster(t, RedisImage)
 	listener, err := net.Listen("tcp", net.JoinHostPort(Kubernetes(t).HostAddress, "0"))
 	if err != nil {
 		t.Fatal(err)
@@ -27,8 +20,9 @@ func TestPodReachesTheRig(t *testing.T) {
 		_ = http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "from the rig") }))
 	}()
 
-	const pods = "/api/v1" + namespacePath + "/pods"
-	reply, err := c.call(t.Context(), clusterUser, http.MethodPost, pods, fmt.Sprintf(`
+	namespace := OwnNamespace(t)
+	pods := podsPath(namespace.Name)
+	_, err = c.call(t.Context(), clusterUser, http.MethodPost, pods, fmt.Sprintf(`
 metadata: {name: rig-test}
 spec:
   restartPolicy: Never
@@ -36,13 +30,8 @@ spec:
   - {name: client, image: %q, imagePullPolicy: Never, command: [wget, -qO-, "http://%s"]}
   - {name: server, image: %q, imagePullPolicy: Never}`, Busybox, listener.Addr(), RedisImage))
 	if err != nil {
-		t.Fatal(err, string(reply))
+		t.Fatal(err)
 	}
-	defer func() {
-		if _, err := c.call(context.Background(), clusterAdmin, http.MethodDelete, pods+"/rig-test?gracePeriodSeconds=0", ""); err != nil {
-			t.Error(err)
-		}
-	}()
 	for container, want := range map[string]string{"client": "from the rig", "server": "Ready to accept connections"} {
 		if err := await(t.Context(), c.has(pods+"/rig-test/log?container="+container, want)); err != nil {
 			t.Error(err)
@@ -51,11 +40,11 @@ spec:
 }
 
 func TestClusterUserHasOnlyItsRole(t *testing.T) {
-	c := testCluster(t)
+	c := sharedCluster(t)
 	if got, want := os.Getenv("KUBECONFIG"), Kubernetes(t).Kubeconfig; got != want {
 		t.Errorf("KUBECONFIG is %q, want %q", got, want)
 	}
-	for _, path := range []string{"/api/v1/namespaces/default/pods", rbacAPI + namespacePath + "/roles"} {
+	for _, path := range []string{podsPath("default"), rbacAPI + "/namespaces/" + clusterNamespace + "/roles"} {
 		if _, err := c.call(t.Context(), clusterAdmin, http.MethodGet, path, ""); err != nil {
 			t.Error(err)
 		}

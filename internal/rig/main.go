@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -103,8 +104,12 @@ func launch(ctx context.Context, args []string) (code int, err error) {
 
 // download fetches what cannot be had once the network is gone.
 func (m *manifest) download(ctx context.Context) {
-	if _, err := os.Stat("go.mod"); err == nil {
-		if output, err := exec.CommandContext(ctx, "go", "mod", "download").CombinedOutput(); err != nil {
+	// Not even a test that skips can be compiled without its module's dependencies.
+	for _, module := range []string{".", kubernetesModule} {
+		if _, err := os.Stat(filepath.Join(module, "go.mod")); err != nil {
+			continue
+		}
+		if output, err := exec.CommandContext(ctx, "go", "-C", module, "mod", "download").CombinedOutput(); err != nil {
 			fmt.Fprintf(os.Stderr, "rig: go mod download: %v\n%s", err, output)
 		}
 	}
