@@ -4,19 +4,16 @@ import (
 	"archive/tar"
 	"cmp"
 	"crypto/rand"
-	"crypto/sha256"
 	"debug/elf"
 	"fmt"
 	"io"
 	"maps"
 	"os"
 	"path"
-	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 
-	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
 
 // Names in the guest's volume.
@@ -27,74 +24,14 @@ const (
 )
 
 // guestProgram is an executable that can be the guest on some engine.
-type guestProgram struct {
-	path   string
-	digest string
-	loader string // for one that is linked dynamically
-}
+type guestProgram guest.Program
 
-func findGuest(architecture string) (guestProgram, error) {
-	if runtime.GOOS == "linux" && runtime.GOARCH == architecture {
-		return readGuest("/proc/self/exe") // right even if the file has been replaced since
-	}
-	executable, err := os.Executable()
-	if err != nil {
-		return guestProgram{}, fmt.Errorf("finding sbx's own executable: %w", err)
-	}
-	return guestBeside(resolved(executable), architecture)
-}
-
-func guestBeside(executable, architecture string) (guestProgram, error) {
-	file := filepath.Join(filepath.Dir(executable), "sbx-guest-linux-"+architecture)
-	program, err := readGuest(file)
-	if err == nil && program.loader != "" {
-		err = fmt.Errorf("%s is not linked statically", file)
-	}
-	if err != nil {
-		return program, sdk.Errorf(sdk.CodeUnsupported, "the engine needs a guest for linux/%s: %w; take it from a release archive, or build it in sbx's source with `CGO_ENABLED=0 GOOS=linux GOARCH=%[1]s go build -o %[3]s ./cmd/sbx-guest`",
-			architecture, err, file)
-	}
-	return program, nil
-}
-
-func readGuest(path string) (guestProgram, error) {
-	program := guestProgram{path: path}
-	file, err := os.Open(path)
-	if err != nil {
-		return program, err
-	}
-	defer file.Close()
-	binary, err := elf.NewFile(file)
-	if err != nil {
-		return program, fmt.Errorf("reading %s: %w", path, err)
-	}
-	if section := binary.Section(".interp"); section != nil {
-		name, err := section.Data()
-		if err != nil {
-			return program, fmt.Errorf("reading %s: %w", path, err)
-		}
-		program.loader = strings.TrimRight(string(name), "\x00")
-	}
-	// Go's build id ends in a hash of the content, which saves reading it all.
-	// An id that a packager has fixed is shorter.
-	var content io.Reader = file
-	if id := binary.Section(".note.go.buildid"); id != nil && id.Size >= 80 {
-		content = id.Open()
-	}
-	hash := sha256.New()
-	if _, err := io.Copy(hash, content); err != nil {
-		return program, fmt.Errorf("reading %s: %w", path, err)
-	}
-	program.digest = fmt.Sprintf("%.8x", hash.Sum(nil))
-	return program, nil
-}
-
-func (g guestProgram) volume() string { return "sbx-guest-" + g.digest }
+func (g guestProgram) volume() string { return "sbx-guest-" + g.Digest }
 
 // command starts the program in a container, whatever C library its image has.
 func (g guestProgram) command() []string {
 	dir := path.Join(guestPath, currentLink)
-	if g.loader == "" {
+	if g.Loader == "" {
 		return []string{path.Join(dir, guestName)}
 	}
 	return []string{path.Join(dir, loaderName), "--library-path", dir, path.Join(dir, guestName)}
@@ -104,14 +41,14 @@ func (g guestProgram) command() []string {
 // writes to, and the link to it comes last, so no part is taken for the whole.
 func (g guestProgram) pack(w io.Writer) error {
 	files := map[string]string{}
-	if g.loader != "" {
+	if g.Loader != "" {
 		var err error
 		if files, err = loadedLibraries(); err != nil {
 			return fmt.Errorf("finding sbx's own libraries: %w", err)
 		}
-		files[loaderName] = g.loader
+		files[loaderName] = g.Loader
 	}
-	files[guestName] = g.path
+	files[guestName] = g.Path
 
 	archive, dir := tar.NewWriter(w), rand.Text()[:8]
 	if err := archive.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: dir + "/", Mode: 0o755}); err != nil {

@@ -243,5 +243,6 @@ func (e *engine) guest(ctx context.Context) (guestProgram, error) {
 	if err != nil {
 		return guestProgram{}, err
 	}
-	return findGuest(goArch(info.Architecture))
+	program, err := guest.FindProgram(guest.Architecture(info.Architecture))
+	return guestProgram(program), err
 }

@@ -4,7 +4,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -27,25 +26,6 @@ func TestUsualSocketsInOrder(t *testing.T) {
 		if found, err := findEndpoint(backendSettings{}); err != nil || found.address != "unix://"+path {
 			t.Errorf("found %q (%v), want %s", found.address, err, path)
 		}
-	}
-}
-
-func TestGuestForAnotherSystem(t *testing.T) {
-	dir := t.TempDir()
-	_, err := guestBeside(dir+"/sbx", "riscv64")
-	if want := "GOOS=linux GOARCH=riscv64 go build -o " + dir + "/sbx-guest-linux-riscv64 ./cmd/sbx-guest"; err == nil || !strings.Contains(err.Error(), want) {
-		t.Errorf("got %v, want an error that says %q", err, want)
-	}
-
-	own, err := readGuest("/proc/self/exe")
-	if err != nil || own.loader != "" {
-		t.Skip("this test binary is not a static one for Linux")
-	}
-	if err := os.Symlink(own.path, dir+"/sbx-guest-linux-riscv64"); err != nil {
-		t.Fatal(err)
-	}
-	if found, err := guestBeside(dir+"/sbx", "riscv64"); err != nil || found.digest != own.digest {
-		t.Errorf("found %+v (%v), want the digest %s", found, err, own.digest)
 	}
 }
 

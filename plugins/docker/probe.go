@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
 
 func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
@@ -36,7 +37,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 	}
 	return sdk.Host{
 		Scope:        scope,
-		Summary:      fmt.Sprintf("%s %s, linux/%s, at %s", product, info.ServerVersion, goArch(info.Architecture), e.endpoint.address),
+		Summary:      fmt.Sprintf("%s %s, linux/%s, at %s", product, info.ServerVersion, guest.Architecture(info.Architecture), e.endpoint.address),
 		DefaultLevel: sdk.LevelFull,
 		Suggested:    sdk.Settings{"image": []byte(`"` + defaultImage + `"`)},
 		Capabilities: map[sdk.Capability]sdk.Support{
@@ -67,22 +68,4 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 			sdk.CapKillTree:            sdk.Supported("a mark that every descendant inherits"),
 		},
 	}, nil
-}
-
-// goArch translates the kernel's name for an architecture.
-func goArch(machine string) string {
-	switch machine {
-	case "x86_64":
-		return "amd64"
-	case "aarch64":
-		return "arm64"
-	case "armv6l", "armv7l", "armv8l":
-		return "arm"
-	case "i386", "i686":
-		return "386"
-	case "loongarch64":
-		return "loong64"
-	default:
-		return machine
-	}
 }

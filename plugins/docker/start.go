@@ -64,7 +64,7 @@ func (b *backend) start(ctx context.Context, e *engine, x box) (sdk.Sandbox, err
 // guestCommand returns the guest of the version that made a container.
 func guestCommand(details container.InspectResponse) []string {
 	if strings.HasSuffix(details.Path, "/"+loaderName) {
-		return guestProgram{loader: loaderName}.command()
+		return guestProgram{Loader: loaderName}.command()
 	}
 	return guestProgram{}.command()
 }
