@@ -4,11 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 )
@@ -33,9 +36,43 @@ type Container struct {
 	// machine, whose owner the guest leaves as it is.
 	SharedWorkspace bool `json:"shared_workspace,omitempty"`
 
+	// InheritEnv puts the guest's own variables beneath [Config.Env], and
+	// UserFile, from [NoteUserArgs], stands in for an empty [Config.User]. Both
+	// are for a backend that cannot read an image's configuration.
+	InheritEnv bool   `json:"inherit_env,omitempty"`
+	UserFile   string `json:"user_file,omitempty"`
+
 	// Threads is how many the guest starts ahead of need. A Go program dies if
 	// it wants one when commands have used up the limit on processes.
 	Threads int `json:"threads,omitempty"`
+}
+
+// complete adds to a configuration what only the container knows.
+func (c *Container) complete(config Config) (Config, error) {
+	if config.User == "" && c.UserFile != "" {
+		user, err := os.ReadFile(c.UserFile)
+		if err != nil {
+			return config, fmt.Errorf("finding the image's user: %w", err)
+		}
+		config.User = string(user)
+	}
+	if !c.InheritEnv {
+		return config, nil
+	}
+	env := map[string]string{}
+	for _, entry := range os.Environ() {
+		// A runtime sets HOME for the guest's user, and a kubelet adds its cluster's address.
+		name, value, _ := strings.Cut(entry, "=")
+		if !slices.Contains([]string{configVariable, "GOMAXPROCS", "HOME"}, name) && !strings.HasPrefix(name, "KUBERNETES_") {
+			env[name] = value
+		}
+	}
+	if user, err := findAccount(config.User); err == nil && user.home == "" && c.Home != "" {
+		env["HOME"] = c.Home
+	}
+	maps.Copy(env, config.Env)
+	config.Env = env
+	return config, nil
 }
 
 func (c *Container) prepare(user account) error {

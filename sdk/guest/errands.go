@@ -3,7 +3,6 @@ package guest
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"os"
@@ -61,18 +60,23 @@ func runErrand(args []string) error {
 	case len(args) == 2 && args[0] == errandRemove:
 		return os.RemoveAll(args[1])
 	default:
-		return fmt.Errorf("this guest does not know the arguments %q", args)
+		return runPodErrand(args)
+	}
+}
+
+// dialPatiently waits for a guest that is still starting.
+func dialPatiently(socket string) (net.Conn, error) {
+	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(time.Millisecond) {
+		if conn, err := net.Dial("unix", socket); err == nil || time.Now().After(deadline) {
+			return conn, err
+		}
 	}
 }
 
 func relay(socket string) error {
-	const patience = 30 * time.Second
-	conn, err := net.Dial("unix", socket)
-	for deadline := time.Now().Add(patience); err != nil; conn, err = net.Dial("unix", socket) {
-		if time.Now().After(deadline) {
-			return err
-		}
-		time.Sleep(time.Millisecond)
+	conn, err := dialPatiently(socket)
+	if err != nil {
+		return err
 	}
 	ended := make(chan error, 2)
 	pass := func(to io.Writer, from io.Reader) {

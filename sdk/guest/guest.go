@@ -165,6 +165,12 @@ func prepare(config Config, hooks Hooks) (*server, net.Listener, error) {
 		return nil, nil, err
 	}
 	unix.Umask(0o022)
+	if c := config.Container; c != nil {
+		var err error
+		if config, err = c.complete(config); err != nil {
+			return nil, nil, err
+		}
+	}
 	server, err := newServer(config, superviseChildren(config))
 	if err != nil {
 		return nil, nil, err

@@ -1,0 +1,198 @@
+package guest
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// These errands are for a backend that can do nothing to a container but run
+// a program in it.
+const (
+	errandInstall      = "install"
+	errandNoteUser     = "note-user"
+	errandReach        = "reach"
+	errandEndOthers    = "end-others"
+	errandEndContainer = "end-container"
+	errandFollow       = "follow"
+	errandFollowing    = "following"
+)
+
+// InstallArgs starts a process that moves its own executable to path, if that
+// has the SHA-256 that its last argument, still to be added, gives in hex.
+func InstallArgs(path string) []string { return []string{modeWord, errandInstall, path} }
+
+// NoteUserArgs starts a process that writes who it is, for [Container.UserFile].
+func NoteUserArgs(file string) []string { return []string{modeWord, errandNoteUser, file} }
+
+// ReachArgs starts a process that tries a TCP connection for a second, and
+// prints true or false.
+func ReachArgs(address netip.AddrPort) []string {
+	return []string{modeWord, errandReach, address.String()}
+}
+
+// EndOthersArgs starts a process that kills all in its PID namespace but the
+// guest, which is PID 1. Unlike KillAll, that takes relays too.
+func EndOthersArgs() []string { return []string{modeWord, errandEndOthers} }
+
+// EndContainerArgs starts a process that ends its own container, which has
+// joined a guest's PID namespace: by SIGTERM, and after grace by SIGKILL.
+func EndContainerArgs(grace time.Duration) []string {
+	return []string{modeWord, errandEndContainer, grace.String()}
+}
+
+// FollowArgs starts a process in the background of a guest's container, which
+// sends that guest its [Config.StopSignal] once the one at socket has ended.
+func FollowArgs(socket string) []string { return []string{modeWord, errandFollow, socket} }
+
+func runPodErrand(args []string) error {
+	switch {
+	case len(args) == 3 && args[0] == errandInstall:
+		return install(args[1], args[2])
+	case len(args) == 2 && args[0] == errandNoteUser:
+		return noteUser(args[1])
+	case len(args) == 2 && args[0] == errandReach:
+		return reach(args[1])
+	case len(args) == 1 && args[0] == errandEndOthers:
+		return besideGuest(endOthers)
+	case len(args) == 2 && args[0] == errandEndContainer:
+		return besideGuest(func() error { return endContainer(args[1]) })
+	case len(args) == 2 && args[0] == errandFollow:
+		follower := exec.CommandContext(context.Background(), ownExecutable, modeWord, errandFollowing, args[1])
+		follower.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+		return besideGuest(follower.Start)
+	case len(args) == 2 && args[0] == errandFollowing:
+		return besideGuest(func() error { return follow(args[1]) })
+	default:
+		return fmt.Errorf("this guest does not know the arguments %q", args)
+	}
+}
+
+// besideGuest keeps errands that send signals from running outside a sandbox.
+func besideGuest(errand func() error) error {
+	if first, _ := os.ReadFile("/proc/1/cmdline"); !bytes.HasSuffix(first, []byte("\x00"+modeWord+"\x00")) {
+		return errors.New("PID 1 is not a guest, so this is not a sandbox's PID namespace")
+	}
+	return errand()
+}
+
+func install(path, digest string) error {
+	file, err := os.Open(os.Args[0])
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	hash := sha256.New()
+	if _, err := io.Copy(hash, file); err != nil {
+		return err
+	}
+	if got := fmt.Sprintf("%x", hash.Sum(nil)); got != digest {
+		return fmt.Errorf("it arrived with the SHA-256 %s instead of %s", got, digest)
+	}
+	return os.Rename(os.Args[0], path)
+}
+
+func noteUser(file string) error {
+	// Without a group, the user also gets those that /etc/group lists.
+	spec := strconv.Itoa(os.Geteuid())
+	if user, err := parseAccount(spec, readTable("/etc/passwd"), nil); err != nil || user.gid != os.Getegid() {
+		spec += ":" + strconv.Itoa(os.Getegid())
+	}
+	draft := file + "." + strconv.Itoa(os.Getpid())
+	if err := os.WriteFile(draft, []byte(spec), 0o644); err != nil {
+		return err
+	}
+	return os.Rename(draft, file)
+}
+
+func reach(address string) error {
+	dialer := net.Dialer{Timeout: time.Second}
+	conn, err := dialer.DialContext(context.Background(), "tcp", address)
+	if err == nil {
+		defer conn.Close()
+	}
+	_, err = fmt.Println(err == nil)
+	return err
+}
+
+func endOthers() error {
+	if err := syscall.Kill(-1, syscall.SIGKILL); !errors.Is(err, syscall.ESRCH) {
+		return err
+	}
+	return nil
+}
+
+func endContainer(patience string) error {
+	grace, err := time.ParseDuration(patience)
+	if err != nil {
+		return err
+	}
+	cgroup := func(pid string) string {
+		content, _ := os.ReadFile("/proc/" + pid + "/cgroup") // one that has ended is in none
+		return string(content)
+	}
+	own := cgroup("self")
+	if own == "" || own == cgroup("1") {
+		return errors.New("this runtime does not tell the container's processes from the sandbox's")
+	}
+	signal := func(number syscall.Signal, leadersOnly bool) (found bool) {
+		entries, _ := os.ReadDir("/proc") // it was readable a moment ago
+		for _, entry := range entries {
+			pid, err := strconv.Atoi(entry.Name())
+			if err != nil || pid == os.Getpid() || cgroup(entry.Name()) != own {
+				continue
+			}
+			// The parent of what a runtime starts is outside the namespace.
+			if status, _ := os.ReadFile("/proc/" + entry.Name() + "/status"); !leadersOnly || strings.Contains(string(status), "\nPPid:\t0\n") {
+				found = syscall.Kill(pid, number) == nil || found
+			}
+		}
+		return found
+	}
+	signal(syscall.SIGTERM, true)
+	for deadline := time.Now().Add(grace); time.Now().Before(deadline) && signal(0, true); {
+		time.Sleep(20 * time.Millisecond)
+	}
+	signal(syscall.SIGKILL, false)
+	return nil
+}
+
+func follow(socket string) error {
+	var config Config
+	if err := json.Unmarshal([]byte(os.Getenv(configVariable)), &config); err != nil {
+		return fmt.Errorf("reading %s: %w", configVariable, err)
+	}
+	// One that cannot be reached has ended already.
+	return errors.Join(awaitGuestEnd(socket), syscall.Kill(1, config.StopSignal))
+}
+
+func awaitGuestEnd(socket string) error {
+	conn, err := dialPatiently(socket)
+	if err != nil {
+		return err
+	}
+	other, err := sdk.DialGuest(conn)
+	if err != nil {
+		return err
+	}
+	defer other.Close()
+	listener, err := other.Listen(context.Background(), sdk.ListenRequest{})
+	if err == nil {
+		<-listener.Done()
+	}
+	return err
+}
