@@ -16,16 +16,20 @@ rules:
     verbs: [create, get]
   # Why a pod does not start.
   - apiGroups: [""]
-    resources: [pods/log]
-    verbs: [get]
-  - apiGroups: [""]
     resources: [events]
     verbs: [list]
-  # For services that have an image.
+  # For services that have an image, and for sealing a readonly sandbox.
   - apiGroups: [""]
     resources: [pods/ephemeralcontainers]
     verbs: [patch]
+  # For services that have an image: their output, and their variables while they start.
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create, delete]
   # For a closed network or an allowlist.
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
-    verbs: [create, get, delete]
+    verbs: [create, list, delete]

@@ -1,0 +1,194 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const (
+	cleanupTimeout = time.Minute
+
+	// settleTime is how long a request may take to land after its sender has
+	// gone. The API server abandons one as soon as it notices that.
+	settleTime = 2 * time.Second
+)
+
+func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbox, error) {
+	s, err := parseSpec(req.Spec)
+	if err != nil {
+		return sdk.Sandbox{}, err
+	}
+	c, err := b.cluster()
+	if err != nil {
+		return sdk.Sandbox{}, err
+	}
+	x, err := c.claim(ctx, req.Ref, req.Name, s)
+	if err != nil {
+		return sdk.Sandbox{}, err
+	}
+	if x.ready() {
+		return b.describe(ctx, c, x), x.errIfEnded()
+	}
+	if x, err = b.finish(ctx, c, x, req.Progress); err != nil {
+		return sdk.Sandbox{}, errors.Join(err, b.discard(ctx, c, x))
+	}
+	return b.describe(ctx, c, x), nil
+}
+
+func errStranger(ref sdk.Ref) error {
+	return sdk.Errorf(sdk.CodeDenied, "pod %s has another owner", podName(ref.ID))
+}
+
+// claim makes a sandbox's pod, or finds the one that an earlier call made.
+func (c *cluster) claim(ctx context.Context, ref sdk.Ref, name string, s spec) (box, error) {
+	for {
+		pod, err := c.get(ctx, podName(ref.ID))
+		switch {
+		case err != nil:
+			return box{}, err
+		case pod == nil:
+			s.Created = time.Now().UTC()
+			if pod, err = c.pods.Create(ctx, s.pod(ref, name), metav1.CreateOptions{}); err == nil {
+				return boxOf(pod), nil
+			}
+			// A conflict is two pods being counted against a quota at once.
+			if !apierrors.IsAlreadyExists(err) && !apierrors.IsConflict(err) {
+				return box{}, c.failed(err, "create", "pods")
+			}
+		case !isOf(pod, ref):
+			return box{}, errStranger(ref)
+		default:
+			x := boxOf(pod)
+			if x.errIfEnded() == nil || x.ready() && x.DeletionTimestamp == nil {
+				return x, nil
+			}
+			if err := c.remove(ctx, x); err != nil {
+				return box{}, err
+			}
+		}
+	}
+}
+
+// finish takes a pod from wherever it has got to, until commands may run in it.
+func (b *backend) finish(ctx context.Context, c *cluster, x box, progress func(string)) (_ box, err error) {
+	b.relays.forget(x.ref()) // it may lead to an earlier pod
+	if x, err = b.awaitStart(ctx, c, x, receiverContainer, progress); err != nil {
+		return x, err
+	}
+	if x.state(receiverContainer).Running != nil {
+		if err := c.deliver(ctx, x); err != nil {
+			return x, err
+		}
+	}
+	if x, err = b.awaitStart(ctx, c, x, mainContainer, progress); err != nil {
+		return x, err
+	}
+	// Not pooled, since Connect would find it before the network is closed.
+	client, err := c.relay(ctx, x, mainContainer)
+	if err != nil {
+		return x, c.explain(ctx, x, err)
+	}
+	defer func() {
+		if err != nil || !b.relays.adopt(ctx, x.ref(), client) {
+			_ = client.Close() // nobody is left to tell
+		}
+	}()
+	// None of this is idle time.
+	held, release := context.WithCancel(ctx)
+	defer release()
+	if err := client.Hold(held); err != nil {
+		return x, c.explain(ctx, x, err)
+	}
+	if x.spec.closed() {
+		if x, err = c.closeNetwork(ctx, x); err != nil {
+			return x, err
+		}
+	}
+	return c.patch(ctx, x, object{noteReady: "true"}, nil)
+}
+
+// explain prefers the pod's own account of a guest that has ended, which its
+// status takes a moment to give.
+func (c *cluster) explain(ctx context.Context, x box, failure error) error {
+	if sdk.CodeOf(failure) != sdk.CodeDied {
+		return failure
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	var reason error
+	_ = c.await(ctx, x.Name, func(pod *corev1.Pod) (bool, error) { // failure will do without it
+		if pod != nil {
+			reason = boxOf(pod).errIfEnded()
+		}
+		return pod == nil || reason != nil, nil
+	})
+	return cmp.Or(reason, failure)
+}
+
+// discard removes a pod that did not become ready, even if ctx has ended. It
+// spares one that another Create has finished meanwhile.
+func (b *backend) discard(ctx context.Context, c *cluster, x box) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+	defer cancel()
+	pod, err := c.get(ctx, x.Name)
+	if pod != nil && pod.UID == x.UID && !boxOf(pod).ready() {
+		err = c.remove(ctx, boxOf(pod))
+	}
+	if err != nil {
+		return fmt.Errorf("removing pod %s: %w", x.Name, err)
+	}
+	return nil
+}
+
+func (b *backend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
+	c, err := b.cluster()
+	if err != nil {
+		return err
+	}
+	defer b.relays.forget(req.Ref)
+	pod, err := c.get(ctx, podName(req.Ref.ID))
+	if pod == nil && err == nil && req.Unsettled {
+		settling, cancel := context.WithTimeout(ctx, settleTime)
+		defer cancel()
+		_ = c.await(settling, podName(req.Ref.ID), func(pod *corev1.Pod) (bool, error) { return pod != nil, nil }) // the next call tells
+		pod, err = c.get(ctx, podName(req.Ref.ID))
+	}
+	switch {
+	case pod == nil:
+		return err
+	case !isOf(pod, req.Ref):
+		return errStranger(req.Ref)
+	}
+	return c.remove(ctx, boxOf(pod))
+}
+
+// remove returns once the kubelet has confirmed that a pod's processes are gone.
+func (c *cluster) remove(ctx context.Context, x box) error {
+	err := c.pods.Delete(ctx, x.Name, *metav1.NewPreconditionDeleteOptions(string(x.UID)))
+	if err != nil && !isMissing(err) && !apierrors.IsConflict(err) {
+		return c.failed(err, "delete", "pods")
+	}
+	err = c.await(ctx, x.Name, func(pod *corev1.Pod) (bool, error) { return pod == nil || pod.UID != x.UID, nil })
+	if errors.Is(err, context.DeadlineExceeded) {
+		return sdk.Errorf(sdk.CodeUnavailable, "pod %s is still being deleted; see whether its node, %s, is up", x.Name, x.Spec.NodeName)
+	}
+	// The cluster would remove these too, but later.
+	for _, service := range x.services() {
+		if err == nil && !service.started() {
+			err = c.dropSecret(ctx, x, service.Name)
+		}
+	}
+	if err == nil && x.Annotations[noteReached] != "" {
+		err = c.dropPolicy(ctx, x)
+	}
+	return err
+}

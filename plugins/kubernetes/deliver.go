@@ -1,0 +1,119 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest"
+)
+
+// awaitGuestScript is the receiving container. It fails, and so ends the pod,
+// if the plugin that should bring the guest has been killed.
+const awaitGuestScript = `trap 'exit 0' USR1; trap 'exit 1' TERM
+[ -e ` + guestPath + ` ] && exit 0
+sleep 300 & wait $! && echo "sbx sent no guest for 5 minutes" >&2
+exit 1`
+
+// receiveScript prints the node's architecture, and reads a digest and a guest.
+// Several may run at once, and the first to finish ends the container.
+func (s spec) receiveScript() string {
+	steps := []string{"set -e", "uname -m", "read -r digest", "new=" + guestPath + ".$$", "cat >$new", "chmod 755 $new"}
+	if volume, folder := s.workspace(); volume != folder {
+		steps = append(steps, "mkdir -p "+folder)
+	}
+	if s.HelperImage == "" && s.wantsImageUser() {
+		steps = append(steps, "$new "+strings.Join(guest.NoteUserArgs(userPath), " "))
+	}
+	return strings.Join(append(steps, "$new "+strings.Join(guest.InstallArgs(guestPath), " ")+` "$digest"`, "kill -USR1 1"), "\n")
+}
+
+// deliver brings the guest to a pod whose receiver is running.
+func (c *cluster) deliver(ctx context.Context, x box) (err error) {
+	for range 3 {
+		if err = c.send(ctx, x); sdk.CodeOf(err) != sdk.CodeDied && sdk.CodeOf(err) != sdk.CodeUnavailable {
+			return err
+		}
+		// A receiver that ends, as it should, may take the exec's status with it.
+		briefly, cancel := context.WithTimeout(ctx, 5*time.Second)
+		ended := c.await(briefly, x.Name, func(pod *corev1.Pod) (bool, error) {
+			return pod == nil || boxOf(pod).state(receiverContainer).Running == nil, nil
+		})
+		cancel()
+		if ended == nil || ctx.Err() != nil {
+			return ctx.Err()
+		}
+	}
+	if sdk.CodeOf(err) == sdk.CodeDied {
+		return invalid("sending the guest: %w; if the image lacks a program, set helper_image to one such as busybox", err)
+	}
+	return err
+}
+
+func (c *cluster) send(ctx context.Context, x box) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stdin, feed := io.Pipe()
+	answers, stdout := io.Pipe()
+	defer stdin.Close()
+	defer stdout.Close()
+	go func() {
+		machine, err := bufio.NewReader(io.LimitReader(answers, 64)).ReadString('\n')
+		go func() { _, _ = io.Copy(io.Discard, answers) }()
+		if err == nil {
+			var payload io.ReadCloser
+			if payload, err = openGuest(strings.TrimSpace(machine)); err != nil {
+				cancel(err)
+				return
+			}
+			defer payload.Close()
+			_, _ = io.Copy(feed, payload) // the receiver checks what it got
+		}
+		_ = feed.Close() // a pipe always closes
+	}()
+	err := c.exec(ctx, x, receiverContainer, []string{"/bin/sh", "-c", x.spec.receiveScript()}, stdin, stdout)
+	return cmp.Or(context.Cause(ctx), err)
+}
+
+// digests holds each guest's SHA-256, by [guest.Program.Digest].
+var digests sync.Map
+
+// openGuest returns what receiveScript reads.
+func openGuest(machine string) (io.ReadCloser, error) {
+	if !regexp.MustCompile(`^\w+$`).MatchString(machine) { // it becomes part of a path
+		return nil, invalid("`uname -m` in the image prints %q; set helper_image to one such as busybox", machine)
+	}
+	program, err := guest.FindStaticProgram(guest.Architecture(machine))
+	if err != nil {
+		return nil, err
+	}
+	file, err := os.Open(program.Path)
+	if err != nil {
+		return nil, fmt.Errorf("reading the guest: %w", err)
+	}
+	digest, known := digests.Load(program.Digest)
+	if !known {
+		hash := sha256.New()
+		if _, err := io.Copy(hash, io.NewSectionReader(file, 0, 1<<40)); err != nil {
+			return nil, errors.Join(fmt.Errorf("reading the guest: %w", err), file.Close())
+		}
+		digest = hash.Sum(nil)
+		digests.Store(program.Digest, digest)
+	}
+	return struct {
+		io.Reader
+		io.Closer
+	}{io.MultiReader(strings.NewReader(fmt.Sprintf("%x\n", digest)), file), file}, nil
+}

@@ -1,0 +1,263 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"time"
+
+	networkingv1 "k8s.io/api/networking/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest"
+)
+
+const (
+	// policyPatience is how long a network may take to follow a change.
+	policyPatience = 10 * time.Second
+
+	// probeTimeout leaves room in the minute that sbx gives a probe.
+	probeTimeout = 45 * time.Second
+	probeOwner   = "network-probe"
+
+	// How long a probe's verdict stands. Each sandbox is proved again anyway.
+	trustEnforced   = 24 * time.Hour
+	trustUnenforced = time.Minute
+
+	openInstead = `set network.mode = "open"`
+)
+
+var errUnenforced = errors.New("the cluster does not enforce NetworkPolicy")
+
+type probeSettings struct {
+	placement
+	Image string `json:"image"`
+}
+
+// verdict is what a probe found, as it is kept in sbx's folder.
+type verdict struct {
+	Enforced bool      `json:"enforced"`
+	At       time.Time `json:"at"`
+}
+
+func (v verdict) stands() bool {
+	return time.Since(v.At) < trustUnenforced || v.Enforced && time.Since(v.At) < trustEnforced
+}
+
+// closedNetwork says whether a pod has been shown to lose its network here.
+func (b *backend) closedNetwork(ctx context.Context, c *cluster, scope string) sdk.Support {
+	if b.settings.NetworkProbe == nil {
+		return sdk.Unsupported("many clusters accept a NetworkPolicy and enforce nothing, and this one has not been shown to differ",
+			"add network_probe {} to the backend block, which lets sbx find out with a pod, or "+openInstead)
+	}
+	file := filepath.Join(b.home, pluginName, fmt.Sprintf("network-%.8x.json", sha256.Sum256([]byte(scope))))
+	var found verdict
+	if content, err := os.ReadFile(file); err != nil || json.Unmarshal(content, &found) != nil || !found.stands() {
+		err := b.probeNetwork(ctx, c)
+		if err != nil && !errors.Is(err, errUnenforced) {
+			return sdk.Unsupported("the network probe failed: "+err.Error(), "mend that, or "+openInstead)
+		}
+		found = verdict{Enforced: err == nil, At: time.Now()}
+		if content, err := json.Marshal(found); err == nil && filepath.IsAbs(file) && os.MkdirAll(filepath.Dir(file), 0o700) == nil {
+			_ = os.WriteFile(file, content, 0o600) // without it, the next process probes again
+		}
+	}
+	if !found.Enforced {
+		return sdk.Unsupported(errUnenforced.Error()+": a pod under a deny-all policy still reached the API server",
+			"install a network plugin that does, such as Calico or Cilium, or "+openInstead)
+	}
+	return sdk.Supported("a deny-all NetworkPolicy, shown to hold for each pod")
+}
+
+// probeNetwork makes a sandbox with a closed network, and removes it.
+func (b *backend) probeNetwork(ctx context.Context, c *cluster) error {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	if _, err := c.addresses(ctx); err != nil {
+		return err
+	}
+	probe := b.settings.NetworkProbe
+	ref := sdk.Ref{ID: randomID("probe"), Owner: probeOwner}
+	x, err := c.claim(ctx, ref, "network probe", spec{
+		sandboxSettings: sandboxSettings{placement: probe.placement, Image: cmp.Or(probe.Image, defaultImage), RunAs: "65534", Requests: map[string]string{"cpu": "10m"}},
+		Policy:          sdk.Policy{Level: sdk.LevelReadOnly, Network: sdk.Network{Mode: sdk.NetworkNone}, Limits: sdk.Limits{CPU: 1, Memory: 128 << 20}},
+		Lifetime:        sdk.Lifetime{TTL: 2 * probeTimeout},
+	})
+	if err != nil {
+		return err
+	}
+	x, err = b.finish(ctx, c, x, func(string) {})
+	b.relays.forget(ref)
+	cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
+	_ = c.remove(cleanup, x) // its ttl ends it, and gc removes it
+	return err
+}
+
+// addresses are those of the API server, which is all that a proof dials.
+func (c *cluster) addresses(ctx context.Context) (addresses []netip.AddrPort, err error) {
+	server := c.core.Get().URL()
+	port, err := strconv.ParseUint(cmp.Or(server.Port(), map[string]string{"http": "80"}[server.Scheme], "443"), 10, 16)
+	if err != nil {
+		return nil, invalid("the cluster's address, %s, has a bad port: %w", c.config.Host, err)
+	}
+	hosts, err := net.DefaultResolver.LookupNetIP(ctx, "ip", server.Hostname())
+	if err != nil {
+		return nil, sdk.Errorf(sdk.CodeUnavailable, "finding the API server's address: %w", err)
+	}
+	for _, host := range hosts {
+		if host = host.Unmap(); !host.IsLoopback() && !host.IsUnspecified() {
+			addresses = append(addresses, netip.AddrPortFrom(host, uint16(port)))
+		}
+	}
+	if len(addresses) == 0 {
+		return nil, sdk.Errorf(sdk.CodeUnsupported, "a closed network is proved by a pod dialling the API server, and %s is this machine's loopback; give the kubeconfig an address that pods reach too", c.config.Host)
+	}
+	return addresses, nil
+}
+
+func (c *cluster) reaches(ctx context.Context, x box, address netip.AddrPort) (bool, error) {
+	answer, err := c.errand(ctx, x, mainContainer, guest.ReachArgs(address))
+	if err != nil {
+		return false, err
+	}
+	reached, err := strconv.ParseBool(answer)
+	if err != nil {
+		return false, fmt.Errorf("trying the network of pod %s: %w", x.Name, err)
+	}
+	return reached, nil
+}
+
+// within repeats a test for policyPatience, and reports whether it came true.
+func within(ctx context.Context, test func() (bool, error)) (bool, error) {
+	for deadline := time.Now().Add(policyPatience); ; {
+		if met, err := test(); met || err != nil || time.Now().After(deadline) {
+			return met, err
+		}
+		if err := pause(ctx); err != nil {
+			return false, err
+		}
+	}
+}
+
+func (x box) policyName() string { return "sbx-" + string(x.UID) }
+
+// closeNetwork shows that a pod reaches the API server, puts it under a deny-all
+// policy, and shows that it no longer does. The first step is noted on the pod,
+// so that no repeat has to open the network again.
+func (c *cluster) closeNetwork(ctx context.Context, x box) (_ box, err error) {
+	if err := c.refuseExceptions(ctx, x); err != nil {
+		return x, err
+	}
+	if x, err = c.control(ctx, x); err != nil {
+		return x, err
+	}
+	address, err := netip.ParseAddrPort(x.Annotations[noteReached])
+	if err != nil {
+		return x, fmt.Errorf("reading the annotation %s of pod %s: %w", noteReached, x.Name, err)
+	}
+	_, err = c.policies.Create(ctx, &networkingv1.NetworkPolicy{
+		ObjectMeta: ownedBy(x.Pod, x.policyName()),
+		Spec: networkingv1.NetworkPolicySpec{
+			PodSelector: metav1.LabelSelector{MatchLabels: labelsOf(x.ref())},
+			PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeIngress, networkingv1.PolicyTypeEgress},
+		},
+	}, metav1.CreateOptions{})
+	if err != nil && !apierrors.IsAlreadyExists(err) {
+		return x, c.failed(err, "create", "networkpolicies")
+	}
+	closed, err := within(ctx, func() (bool, error) {
+		// One failure could be a lost packet.
+		for range 3 {
+			if reached, err := c.reaches(ctx, x, address); reached || err != nil {
+				return false, err
+			}
+		}
+		return true, nil
+	})
+	if err == nil && !closed {
+		err = sdk.Errorf(sdk.CodeUnsupported, "%w on node %s: pod %s still reaches %s under a deny-all policy; mend its network plugin, or %s", errUnenforced, x.Spec.NodeName, x.Name, address, openInstead)
+	}
+	return x, err
+}
+
+// control notes on the pod an address that it reaches while it is open.
+func (c *cluster) control(ctx context.Context, x box) (box, error) {
+	addresses, err := c.addresses(ctx)
+	if err != nil {
+		return x, err
+	}
+	shown, err := within(ctx, func() (bool, error) {
+		// Another Create may have got further, and closed it.
+		pod, err := c.get(ctx, x.Name)
+		if pod == nil || pod.UID != x.UID {
+			return false, cmp.Or(err, sdk.Errorf(sdk.CodeDied, "pod %s was deleted", x.Name))
+		}
+		if x = boxOf(pod); x.Annotations[noteReached] != "" {
+			return true, nil
+		}
+		for _, address := range addresses {
+			reached, err := c.reaches(ctx, x, address)
+			if reached {
+				x, err = c.patch(ctx, x, object{noteReached: address.String()}, nil)
+			}
+			if reached || err != nil {
+				return reached, err
+			}
+		}
+		return false, nil
+	})
+	if err == nil && !shown {
+		err = sdk.Errorf(sdk.CodeUnsupported, "pod %s does not reach the API server at %v even while it is open, so closing it would prove nothing; let pods reach that address, or %s", x.Name, addresses, openInstead)
+	}
+	return x, err
+}
+
+// refuseExceptions is needed because policies add up: a rule of any other
+// would open a way that one failed connection does not show.
+func (c *cluster) refuseExceptions(ctx context.Context, x box) error {
+	policies, err := c.policies.List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return c.failed(err, "list", "networkpolicies")
+	}
+	for _, policy := range policies.Items {
+		allows := len(policy.Spec.Ingress) > 0 && slices.Contains(policy.Spec.PolicyTypes, networkingv1.PolicyTypeIngress) ||
+			len(policy.Spec.Egress) > 0 && slices.Contains(policy.Spec.PolicyTypes, networkingv1.PolicyTypeEgress)
+		if selector, err := metav1.LabelSelectorAsSelector(&policy.Spec.PodSelector); allows && (err != nil || selector.Matches(labels.Set(x.Labels))) {
+			return sdk.Errorf(sdk.CodeUnsupported, "the NetworkPolicy %s allows traffic of sbx's pods, and no policy can take that back; have it leave out pods with the label %s, or use another namespace", policy.Name, labelID)
+		}
+	}
+	return nil
+}
+
+func (c *cluster) dropPolicy(ctx context.Context, x box) error {
+	if err := c.policies.Delete(ctx, x.policyName(), metav1.DeleteOptions{}); !isMissing(err) {
+		return c.failed(err, "delete", "networkpolicies")
+	}
+	return nil
+}
+
+// openNetwork gives the network time to follow, so that the next command has it.
+func (c *cluster) openNetwork(ctx context.Context, x box) (box, error) {
+	if err := c.dropPolicy(ctx, x); err != nil {
+		return x, err
+	}
+	if address, err := netip.ParseAddrPort(x.Annotations[noteReached]); err == nil {
+		if _, err := within(ctx, func() (bool, error) { return c.reaches(ctx, x, address) }); err != nil {
+			return x, err
+		}
+	}
+	return c.patch(ctx, x, object{noteReached: nil}, nil)
+}

@@ -1,0 +1,223 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"math"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest"
+)
+
+const (
+	labelID    = "sbx.id"
+	labelOwner = "sbx.owner"
+
+	noteName    = "sbx.name"    // for people
+	noteSpec    = "sbx.spec"    // a spec, as JSON
+	noteReady   = "sbx.ready"   // Create has finished
+	noteReached = "sbx.reached" // see closeNetwork
+)
+
+// The containers of a pod, besides its services.
+const (
+	receiverContainer = "receive-guest"
+	userContainer     = "find-user"
+	mainContainer     = "sandbox"
+	twinContainer     = "twin" // see activeContainer
+)
+
+// Paths in a container.
+const (
+	tempPath = "/tmp"
+	homePath = "/home/sbx"
+
+	binPath   = "/.sbx/bin"
+	guestPath = binPath + "/sbx"
+	userPath  = binPath + "/user"
+
+	privatePath = "/.sbx/run"
+	socketName  = "/guest.sock"
+	twinPath    = privatePath + "/twin" // the twin's privatePath, from the main container
+)
+
+// stopSignal is SIGRTMIN+3, which commands do not send by accident.
+const stopSignal = syscall.Signal(37)
+
+func podName(id string) string { return "sbx-" + id }
+
+func labelsOf(ref sdk.Ref) map[string]string {
+	return map[string]string{labelID: ref.ID, labelOwner: ref.Owner, "app.kubernetes.io/managed-by": "sbx"}
+}
+
+func refOf(pod *corev1.Pod) sdk.Ref {
+	return sdk.Ref{ID: pod.Labels[labelID], Owner: pod.Labels[labelOwner]}
+}
+
+// literal keeps the kubelet from expanding $(NAME) in a command or a variable.
+func literal(text string) string { return strings.ReplaceAll(text, "$", "$$") }
+
+func guestCommand(args []string) []string { return append([]string{guestPath}, args...) }
+
+// workspace is a folder inside its volume under run_as, since a volume belongs
+// to root and git refuses a repository of another user's.
+func (s spec) workspace() (volume, folder string) {
+	if s.RunAs != "" {
+		return "/sandbox", "/sandbox/workspace"
+	}
+	return "/workspace", "/workspace"
+}
+
+func (s spec) encode() string {
+	encoded, _ := json.Marshal(s) // it arrived encoded
+	return string(encoded)
+}
+
+func (s spec) deadlineSeconds() *int64 {
+	if s.Lifetime.TTL == 0 {
+		return nil
+	}
+	return new(int64(min(math.Ceil(s.Lifetime.TTL.Seconds()), math.MaxInt32)))
+}
+
+func (s spec) pod(ref sdk.Ref, name string) *corev1.Pod {
+	sandbox := s.guestContainer(ref, mainContainer, "run", s.expiry())
+	sandbox.VolumeMounts = append(sandbox.VolumeMounts, corev1.VolumeMount{Name: "twin-run", MountPath: twinPath, ReadOnly: true})
+	volumes := []string{"bin", "run", "twin-run", "workspace", "tmp", "home"}
+	for slot := range dataSlots {
+		volumes = append(volumes, dataVolume(slot))
+		sandbox.VolumeMounts = append(sandbox.VolumeMounts, corev1.VolumeMount{Name: dataVolume(slot), MountPath: dataPath(dataVolume(slot))})
+	}
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: podName(ref.ID), Labels: labelsOf(ref), Annotations: map[string]string{noteName: name, noteSpec: s.encode()}},
+		Spec: corev1.PodSpec{
+			InitContainers: s.initContainers(), Containers: []corev1.Container{sandbox},
+			Hostname: ref.ID, NodeSelector: s.NodeSelector, OS: &corev1.PodOS{Name: corev1.Linux},
+			RestartPolicy: corev1.RestartPolicyNever, ActiveDeadlineSeconds: s.deadlineSeconds(),
+			// Zero would remove the pod's record without waiting for its processes.
+			TerminationGracePeriodSeconds: new(int64(1)),
+			AutomountServiceAccountToken:  new(false), EnableServiceLinks: new(false),
+			SecurityContext: &corev1.PodSecurityContext{SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}},
+		},
+	}
+	// A pod's cgroup, which bounds its services too, has limits only if all of these do.
+	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
+		for i := range containers {
+			containers[i].Resources, _ = s.resources() // parseSpec has checked them
+		}
+	}
+	for _, volume := range volumes {
+		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: volume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
+	}
+	if s.RuntimeClass != "" {
+		pod.Spec.RuntimeClassName = &s.RuntimeClass
+	}
+	for _, t := range s.Tolerations {
+		operator := corev1.TolerationOpEqual
+		if t.Value == "" {
+			operator = corev1.TolerationOpExists
+		}
+		pod.Spec.Tolerations = append(pod.Spec.Tolerations, corev1.Toleration{Key: t.Key, Operator: operator, Value: t.Value, Effect: corev1.TaintEffect(t.Effect)})
+	}
+	for _, secret := range s.PullSecrets {
+		pod.Spec.ImagePullSecrets = append(pod.Spec.ImagePullSecrets, corev1.LocalObjectReference{Name: secret})
+	}
+	return pod
+}
+
+// container is what all of a pod's have in common.
+func (s spec) container(name, image string, dropped ...corev1.Capability) corev1.Container {
+	security := &corev1.SecurityContext{
+		AllowPrivilegeEscalation: new(false),
+		Capabilities:             &corev1.Capabilities{Drop: append([]corev1.Capability{"NET_RAW", "MKNOD"}, dropped...)},
+	}
+	if uid, gid, _ := s.runAs(); uid != 0 { // parseSpec has checked it
+		security.RunAsUser, security.RunAsGroup, security.RunAsNonRoot = &uid, &gid, new(true)
+		security.Capabilities.Drop = []corev1.Capability{"ALL"}
+	}
+	return corev1.Container{
+		Name: name, Image: image, ImagePullPolicy: pullPolicy(s.Pull), SecurityContext: security,
+		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
+		VolumeMounts:             []corev1.VolumeMount{{Name: "bin", MountPath: binPath, ReadOnly: true}},
+	}
+}
+
+// wantsImageUser says that an init container must find out who that is, since
+// the API does not tell.
+func (s spec) wantsImageUser() bool { return s.User == "" && s.RunAs == "" }
+
+func (s spec) initContainers() []corev1.Container {
+	step := func(name, image string, command ...string) corev1.Container {
+		c := s.container(name, image)
+		c.Command, c.WorkingDir, c.VolumeMounts[0].ReadOnly = command, "/", false
+		return c
+	}
+	receiver := step(receiverContainer, cmp.Or(s.HelperImage, s.Image), "/bin/sh", "-c", literal(awaitGuestScript))
+	if volume, folder := s.workspace(); volume != folder {
+		receiver.VolumeMounts = append(receiver.VolumeMounts, corev1.VolumeMount{Name: "workspace", MountPath: volume})
+	}
+	if s.HelperImage == "" || !s.wantsImageUser() {
+		return []corev1.Container{receiver}
+	}
+	return []corev1.Container{receiver, step(userContainer, s.Image, guestCommand(guest.NoteUserArgs(userPath))...)}
+}
+
+// guestContainer runs a guest under the spec's level, with its socket in a volume.
+func (s spec) guestContainer(ref sdk.Ref, name, private string, expiry sdk.Expiry) corev1.Container {
+	volume, workspace := s.workspace()
+	config := guest.Config{
+		ID: ref.ID, Workspace: workspace, Shell: s.Shell, User: s.User, Env: map[string]string{},
+		SocketPath: privatePath + socketName, StopSignal: stopSignal, Expiry: expiry,
+		Container: &guest.Container{InheritEnv: true, Home: homePath},
+	}
+	if s.strict() || s.RunAs != "" {
+		config.Env["HOME"] = homePath
+	}
+	if s.wantsImageUser() {
+		config.Container.UserFile = userPath
+	}
+	c := s.container(name, s.Image)
+	if s.RunAs == "" {
+		config.Container.PrivateDir, config.Container.TempDir = privatePath, tempPath
+		c.SecurityContext.RunAsUser, c.SecurityContext.RunAsGroup = new(int64(0)), new(int64(0))
+	}
+	c.Command, c.WorkingDir, c.SecurityContext.ReadOnlyRootFilesystem = guestCommand(config.Args()), "/", new(s.strict())
+	for _, entry := range config.Environ() {
+		variable, value, _ := strings.Cut(entry, "=")
+		c.Env = append(c.Env, corev1.EnvVar{Name: variable, Value: literal(value)})
+	}
+	c.VolumeMounts = append(c.VolumeMounts,
+		corev1.VolumeMount{Name: private, MountPath: privatePath},
+		corev1.VolumeMount{Name: "workspace", MountPath: volume, ReadOnly: s.readOnly()},
+		corev1.VolumeMount{Name: "tmp", MountPath: tempPath},
+		corev1.VolumeMount{Name: "home", MountPath: homePath},
+	)
+	return c
+}
+
+// activeContainer is where commands run under a spec. A container's mounts are
+// fixed, so moving between readonly and workspace-write adds a twin, with the
+// workspace mounted the other way. Neither can see the other's guest's processes,
+// and the twin cannot see the other's socket.
+func (s spec) activeContainer(pod *corev1.Pod) string {
+	for _, c := range pod.Spec.Containers {
+		if c.Name == mainContainer && slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == "workspace" && m.ReadOnly != s.readOnly() }) {
+			return twinContainer
+		}
+	}
+	return mainContainer
+}
+
+// dataSlots is how many services can keep data. A running pod takes no more volumes.
+const dataSlots = 6
+
+func dataVolume(slot int) string    { return "data-" + strconv.Itoa(slot) }
+func dataPath(volume string) string { return path.Join(privatePath, volume) }

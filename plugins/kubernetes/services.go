@@ -1,0 +1,290 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest"
+)
+
+const (
+	// A container cannot be taken out of a pod. This note, before its name, says
+	// that it no longer counts.
+	noteForgotten = "sbx.forgotten."
+
+	serviceVariable  = "SBX_SERVICE"
+	revisionVariable = "SBX_SERVICE_REVISION"
+
+	stopGrace         = 3 * time.Second
+	serviceOutputSize = 4096
+)
+
+type serviceSettings struct {
+	Image string `json:"image"`
+	Pull  string `json:"pull"`
+	Data  string `json:"data"`
+}
+
+func serviceSchema() sdk.Schema {
+	return sdk.Schema{
+		{Name: "image", Type: sdk.TypeString, Description: "Runs the service as a container of this image. A preset's default is its official image."},
+		pullAttribute(),
+		{Name: "data", Type: sdk.TypeString, Description: "A folder of the container to keep when the service restarts."},
+	}
+}
+
+// serviceRun is one container of a service.
+type serviceRun struct {
+	corev1.EphemeralContainer
+	state             corev1.ContainerState
+	service, revision string
+	data              string // its volume, if any
+	forgotten         bool
+}
+
+func (r serviceRun) started() bool { return r.state.Running != nil || r.state.Terminated != nil }
+
+// services returns every run that the pod has had, oldest first.
+func (x box) services() (runs []serviceRun) {
+	for _, c := range x.Spec.EphemeralContainers {
+		run := serviceRun{EphemeralContainer: c, state: x.state(c.Name), forgotten: x.Annotations[noteForgotten+c.Name] != ""}
+		for _, variable := range c.Env {
+			switch value := strings.ReplaceAll(variable.Value, "$$", "$"); variable.Name {
+			case serviceVariable:
+				run.service = value
+			case revisionVariable:
+				run.revision = value
+			}
+		}
+		for _, mount := range c.VolumeMounts {
+			if strings.HasPrefix(mount.Name, "data-") {
+				run.data = mount.Name
+			}
+		}
+		if run.service != "" {
+			runs = append(runs, run)
+		}
+	}
+	return runs
+}
+
+func (x box) runsOf(service string) []serviceRun {
+	return slices.DeleteFunc(x.services(), func(r serviceRun) bool { return r.service != service })
+}
+
+// dataVolumeOf returns the volume that a service has had, or else one that none has.
+func (x box) dataVolumeOf(service string) (string, error) {
+	users := map[string]string{}
+	for _, run := range x.services() {
+		users[run.data] = run.service
+	}
+	for _, wanted := range []string{service, ""} {
+		for slot := range dataSlots {
+			if users[dataVolume(slot)] == wanted {
+				return dataVolume(slot), nil
+			}
+		}
+	}
+	return "", sdk.Errorf(sdk.CodeUnsupported, "a pod keeps the data of %d services, and %s would be one more; replace the sandbox if some are gone, or run it as a command", dataSlots, service)
+}
+
+// withServices adds the services that are containers to a guest's Runtime.
+type withServices struct {
+	sdk.Guest
+	backend *backend
+	ref     sdk.Ref
+}
+
+func (r withServices) StartService(ctx context.Context, req sdk.ServiceRequest) error {
+	var settings serviceSettings
+	if err := req.Settings.Decode(&settings); err != nil {
+		return err
+	}
+	settings.Image, settings.Data = cmp.Or(settings.Image, req.Image.Name), cmp.Or(settings.Data, req.Image.Data)
+	if settings.Data != "" && (!path.IsAbs(settings.Data) || path.Clean(settings.Data) == "/") {
+		return invalid("service %s cannot keep its data in %q; give the absolute path of a folder", req.Name, settings.Data)
+	}
+	c, x, err := r.backend.findRunning(ctx, r.ref)
+	if err != nil {
+		return err
+	}
+	if err := c.endRuns(ctx, x, x.runsOf(req.Name), stopGrace); err != nil {
+		return err
+	}
+	if err := c.forget(ctx, x, req.Name); err != nil {
+		return err
+	}
+	if settings.Image == "" {
+		return r.Guest.StartService(ctx, req)
+	}
+	if err := r.Guest.StopService(ctx, sdk.StopServiceRequest{Name: req.Name}); err != nil {
+		return err
+	}
+	return r.backend.runService(ctx, c, x, req, settings)
+}
+
+// secretName is of the Secret that carries a container's variables and
+// arguments, which may hold a password. It lasts only until the container has
+// started, and one that has not by then never can.
+func (x box) secretName(container string) string { return x.Name + "-" + container }
+
+func (c *cluster) dropSecret(ctx context.Context, x box, container string) error {
+	if err := c.secrets.Delete(ctx, x.secretName(container), metav1.DeleteOptions{}); !isMissing(err) {
+		return c.failed(err, "delete", "secrets")
+	}
+	return nil
+}
+
+func (b *backend) runService(ctx context.Context, c *cluster, x box, req sdk.ServiceRequest, settings serviceSettings) (err error) {
+	// The kernel lets no process look into one that has a capability which it
+	// lacks. SETFCAP is that for the sandbox's, which may hold secrets.
+	container := x.spec.container(randomID("service"), settings.Image, "SETFCAP")
+	container.ImagePullPolicy = pullPolicy(settings.Pull)
+	container.TerminationMessagePolicy = corev1.TerminationMessageReadFile
+	container.Env = []corev1.EnvVar{{Name: serviceVariable, Value: literal(req.Name)}, {Name: revisionVariable, Value: literal(req.Revision)}}
+	if settings.Data != "" {
+		volume, err := x.dataVolumeOf(req.Name)
+		if err != nil {
+			return err
+		}
+		container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{Name: volume, MountPath: settings.Data})
+	}
+	secret := &corev1.Secret{ObjectMeta: ownedBy(x.Pod, x.secretName(container.Name)), Immutable: new(true), StringData: map[string]string{}}
+	for name, value := range req.Image.Env {
+		secret.StringData[name] = value
+	}
+	for i, arg := range req.Image.Args {
+		name := fmt.Sprint("SBX_ARG_", i)
+		secret.StringData[name], container.Args = arg, append(container.Args, "$("+name+")")
+	}
+	container.EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: secret.Name}}}}
+
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+		defer cancel()
+		err = cmp.Or(err, c.dropSecret(ctx, x, container.Name))
+	}()
+	if _, err := c.secrets.Create(ctx, secret, metav1.CreateOptions{}); err != nil {
+		return c.failed(err, "create", "secrets")
+	}
+	if err := c.addContainer(ctx, x, container, x.active()); err != nil {
+		return err
+	}
+	if _, err := b.awaitStart(ctx, c, x, container.Name, func(string) {}); err != nil {
+		return fmt.Errorf("starting service %s: %w", req.Name, err)
+	}
+	return nil
+}
+
+// endRuns returns once none of these containers is running.
+func (c *cluster) endRuns(ctx context.Context, x box, runs []serviceRun, grace time.Duration) error {
+	for _, run := range runs {
+		if !run.started() {
+			if err := c.dropSecret(ctx, x, run.Name); err != nil {
+				return err
+			}
+		}
+		if run.state.Running == nil {
+			continue
+		}
+		// The errand ends with its container, so its own failure proves nothing.
+		_, failure := c.errand(ctx, x, run.Name, guest.EndContainerArgs(grace))
+		limited, cancel := context.WithTimeout(ctx, 30*time.Second)
+		err := c.await(limited, x.Name, func(pod *corev1.Pod) (bool, error) {
+			return pod == nil || boxOf(pod).state(run.Name).Running == nil, nil
+		})
+		cancel()
+		if err != nil {
+			return fmt.Errorf("stopping service %s: %w", run.service, errors.Join(failure, err))
+		}
+	}
+	return nil
+}
+
+func (c *cluster) forget(ctx context.Context, x box, service string) (err error) {
+	notes := object{}
+	for _, run := range x.runsOf(service) {
+		if !run.forgotten {
+			notes[noteForgotten+run.Name] = "true"
+		}
+	}
+	if len(notes) > 0 {
+		_, err = c.patch(ctx, x, notes, nil)
+	}
+	return err
+}
+
+func (r withServices) StopService(ctx context.Context, req sdk.StopServiceRequest) error {
+	if err := r.Guest.StopService(ctx, req); err != nil {
+		return err
+	}
+	c, x, err := r.backend.findRunning(ctx, r.ref)
+	if err != nil {
+		return err
+	}
+	runs := x.runsOf(req.Name)
+	if err := c.endRuns(ctx, x, runs, stopGrace); err != nil || !req.Remove {
+		return err
+	}
+	if i := slices.IndexFunc(runs, func(r serviceRun) bool { return r.data != "" }); i >= 0 {
+		if _, err := c.errand(ctx, x, mainContainer, guest.EmptyArgs(dataPath(runs[i].data))); err != nil {
+			return fmt.Errorf("removing the data of service %s: %w", req.Name, err)
+		}
+	}
+	return c.forget(ctx, x, req.Name)
+}
+
+func (r withServices) KillAll(ctx context.Context) error {
+	c, x, err := r.backend.findRunning(ctx, r.ref)
+	if err == nil {
+		err = c.endRuns(ctx, x, x.services(), 0)
+	}
+	return cmp.Or(r.Guest.KillAll(ctx), err)
+}
+
+func (r withServices) Services(ctx context.Context) ([]sdk.ServiceStatus, error) {
+	statuses, err := r.Guest.Services(ctx)
+	if err != nil {
+		return nil, err
+	}
+	c, x, err := r.backend.findRunning(ctx, r.ref)
+	if err != nil {
+		return nil, err
+	}
+	for _, run := range x.services() {
+		if run.forgotten || !run.started() {
+			continue
+		}
+		status := sdk.ServiceStatus{Name: run.service, Revision: run.revision, Running: run.state.Running != nil, Output: c.lastOutput(ctx, x, run.Name)}
+		if end := run.state.Terminated; end != nil {
+			status.ExitCode, status.Output = int(end.ExitCode), cmp.Or(status.Output, printable(end.Message))
+		}
+		// The guest remembers a process that the container has replaced.
+		statuses = append(slices.DeleteFunc(statuses, func(s sdk.ServiceStatus) bool { return s.Name == status.Name }), status)
+	}
+	slices.SortFunc(statuses, func(a, b sdk.ServiceStatus) int { return cmp.Compare(a.Name, b.Name) })
+	return statuses, nil
+}
+
+// lastOutput is empty if the log cannot be read.
+func (c *cluster) lastOutput(ctx context.Context, x box, container string) string {
+	options := &corev1.PodLogOptions{Container: container, TailLines: new(int64(100))}
+	log, err := c.core.Get().Namespace(c.namespace).Resource("pods").Name(x.Name).SubResource("log").VersionedParams(options, c.parameters).Stream(ctx)
+	if err != nil {
+		return ""
+	}
+	defer log.Close()
+	output, _ := io.ReadAll(io.LimitReader(log, 4<<20))
+	return strings.ToValidUTF8(string(output[max(0, len(output)-serviceOutputSize):]), "")
+}

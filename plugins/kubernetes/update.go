@@ -1,0 +1,199 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest"
+)
+
+func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (review sdk.Review, err error) {
+	want, err := parseSpec(req.Spec)
+	if err != nil {
+		return review, err
+	}
+	if review.Settings, err = sdk.EncodeSettings(want.sandboxSettings); err != nil {
+		return review, err
+	}
+	if req.Current != nil {
+		// What an older version accepted can still be compared.
+		have, _ := parseSpec(*req.Current)
+		if review.Impact, review.Reason = impact(have, want); review.Impact != sdk.ImpactReplace {
+			return review, nil
+		}
+	}
+	c, err := b.cluster()
+	if err != nil {
+		return review, err
+	}
+	// Admission has its say now, before any old pod is destroyed for this one.
+	rehearsal := want.pod(sdk.Ref{ID: randomID("review"), Owner: "review"}, "")
+	_, err = c.pods.Create(ctx, rehearsal, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	if err = c.failed(err, "create", "pods"); sdk.CodeOf(err) == sdk.CodeQuota {
+		err = nil // the plan may also free some
+	}
+	return review, err
+}
+
+func randomID(prefix string) string { return prefix + "-" + strings.ToLower(rand.Text()[:10]) }
+
+// impact tells what Update would do.
+func impact(have, want spec) (sdk.Impact, string) {
+	switch was, will := have.Lifetime.TTL, want.Lifetime.TTL; {
+	case spec{sandboxSettings: have.sandboxSettings}.encode() != spec{sandboxSettings: want.sandboxSettings}.encode():
+		return sdk.ImpactReplace, "a pod's settings are fixed"
+	case have.Policy.Limits != want.Policy.Limits:
+		return sdk.ImpactReplace, "a pod's limits are fixed"
+	case have.strict() != want.strict():
+		return sdk.ImpactReplace, "a pod cannot move to or from level full, since its root filesystem cannot be carried over"
+	case was > 0 && (will == 0 || will > was):
+		return sdk.ImpactReplace, "a pod's deadline can only be brought forward"
+	case have.readOnly() != want.readOnly():
+		return sdk.ImpactRestart, "commands move to a container that mounts the workspace the other way"
+	case want.closed() && !have.closed():
+		return sdk.ImpactRestart, "a NetworkPolicy may spare connections that are open"
+	default:
+		return sdk.ImpactNone, ""
+	}
+}
+
+// Update tightens before it writes the new spec on the pod, and loosens after.
+// So a repeat finds out from the pod what is left to do.
+func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbox, error) {
+	want, err := parseSpec(req.Spec)
+	if err != nil {
+		return sdk.Sandbox{}, err
+	}
+	c, x, err := b.find(ctx, req.Ref)
+	if err == nil {
+		err = cmp.Or(x.errIfEnded(), x.errUnlessRunning())
+	}
+	if err != nil {
+		return sdk.Sandbox{}, err
+	}
+	want.Created = x.spec.Created
+	effect, reason := impact(x.spec, want)
+	if effect == sdk.ImpactReplace {
+		return sdk.Sandbox{}, sdk.Errorf(sdk.CodeUnsupported, "%s; replace the sandbox instead", reason)
+	}
+	if x, err = b.tighten(ctx, c, x, want, effect); err != nil {
+		return sdk.Sandbox{}, err
+	}
+	if x, err = c.patch(ctx, x, object{noteSpec: want.encode()}, object{"activeDeadlineSeconds": cmp.Or(want.deadlineSeconds(), x.Spec.ActiveDeadlineSeconds)}); err != nil {
+		return sdk.Sandbox{}, err
+	}
+	if effect == sdk.ImpactRestart {
+		b.relays.forget(req.Ref)
+	}
+	if err := b.activate(ctx, c, x); err != nil {
+		return sdk.Sandbox{}, err
+	}
+	if !want.closed() && x.Annotations[noteReached] != "" {
+		if x, err = c.openNetwork(ctx, x); err != nil {
+			return sdk.Sandbox{}, err
+		}
+	}
+	return b.describe(ctx, c, x), nil
+}
+
+func (x box) hasTwin() bool {
+	return slices.ContainsFunc(x.Spec.EphemeralContainers, func(c corev1.EphemeralContainer) bool { return c.Name == twinContainer })
+}
+
+// tighten prepares a pod for a spec, and ends its processes if that restarts it.
+func (b *backend) tighten(ctx context.Context, c *cluster, x box, want spec, effect sdk.Impact) (_ box, err error) {
+	if effect != sdk.ImpactRestart {
+		return x, nil
+	}
+	client, err := b.guestOf(ctx, c, x)
+	if err != nil {
+		return x, err
+	}
+	held, release := context.WithCancel(ctx)
+	defer release()
+	if err := client.Hold(held); err != nil {
+		return x, err
+	}
+	if want.activeContainer(x.Pod) == twinContainer {
+		if !x.hasTwin() {
+			twin := want.guestContainer(x.ref(), twinContainer, "twin-run", sdk.Expiry{})
+			twin.ImagePullPolicy = corev1.PullIfNotPresent
+			if err := c.addContainer(ctx, x, twin, ""); err != nil {
+				return x, err
+			}
+		}
+		if x, err = b.awaitStart(ctx, c, x, twinContainer, func(string) {}); err != nil {
+			return x, err
+		}
+		if x.state(twinContainer).Running == nil {
+			return x, invalid("container %s of pod %s has ended, and cannot be started again; replace the sandbox", twinContainer, x.Name)
+		}
+	}
+	if want.closed() && !x.spec.closed() {
+		if x, err = c.closeNetwork(ctx, x); err != nil {
+			// The sandbox stays as it was.
+			undo, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+			defer cancel()
+			return x, cmp.Or(c.dropPolicy(undo, x), err)
+		}
+	}
+	return x, withServices{Guest: client, backend: b, ref: x.ref()}.KillAll(ctx)
+}
+
+// activate gives the lifetime to the guest that runs commands, and leaves the
+// other, if there is one, with no secrets, no processes and no clients.
+func (b *backend) activate(ctx context.Context, c *cluster, x box) error {
+	if x.hasTwin() {
+		idle := twinContainer
+		if x.active() == twinContainer {
+			idle = mainContainer
+		}
+		if x.state(idle).Running != nil {
+			if err := c.retire(ctx, x, idle); err != nil {
+				return err
+			}
+		}
+		// A pod lasts as long as its main container, which must end with the twin.
+		if idle == mainContainer {
+			if _, err := c.errand(ctx, x, mainContainer, guest.FollowArgs(twinPath+socketName)); err != nil {
+				return err
+			}
+		}
+	}
+	client, err := b.guestOf(ctx, c, x)
+	if err != nil {
+		return err
+	}
+	return client.SetExpiry(ctx, x.spec.expiry())
+}
+
+func (c *cluster) retire(ctx context.Context, x box, container string) error {
+	client, err := c.relay(ctx, x, container)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	if err := cmp.Or(client.SetSecrets(ctx, sdk.SetSecretsRequest{}), client.SetExpiry(ctx, sdk.Expiry{At: x.spec.expiry().At})); err != nil {
+		return err
+	}
+	_, err = c.errand(ctx, x, container, guest.EndOthersArgs())
+	return err
+}
+
+// addContainer adds one to a running pod, in the PID namespace of target if
+// that is not empty.
+func (c *cluster) addContainer(ctx context.Context, x box, container corev1.Container, target string) error {
+	added := corev1.EphemeralContainer{EphemeralContainerCommon: corev1.EphemeralContainerCommon(container), TargetContainerName: target}
+	encoded, _ := json.Marshal(object{"metadata": object{"uid": x.UID}, "spec": object{"ephemeralContainers": []any{added}}}) // the API's types always encode
+	_, err := c.pods.Patch(ctx, x.Name, types.StrategicMergePatchType, encoded, metav1.PatchOptions{}, "ephemeralcontainers")
+	return c.failed(err, "patch", "pods/ephemeralcontainers")
+}

@@ -1,0 +1,194 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const (
+	// outagePatience is how long a wait that has begun outlasts an outage.
+	outagePatience = 30 * time.Second
+
+	retryPause = 250 * time.Millisecond
+
+	// reminder is how often a pod that does not change is judged again.
+	reminder = 2 * time.Second
+)
+
+// A judge gets a pod as it is now, or nil if there is none.
+type judge func(*corev1.Pod) (done bool, err error)
+
+func pause(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(retryPause):
+		return nil
+	}
+}
+
+// await watches one pod until judge is done or fails. A watch that ends, for
+// whatever reason, is begun again from a new listing.
+func (c *cluster) await(ctx context.Context, name string, judge judge) error {
+	options := metav1.ListOptions{FieldSelector: "metadata.name=" + name}
+	var answered time.Time
+	for {
+		listed, err := c.pods.List(ctx, options)
+		if err = c.failed(err, "list", "pods"); err == nil {
+			var done bool
+			if done, err = c.follow(ctx, options, listed, judge); done {
+				return err
+			}
+			answered = time.Now()
+		}
+		if err != nil && (sdk.CodeOf(err) != sdk.CodeUnavailable || time.Since(answered) > outagePatience) {
+			return err
+		}
+		if err := pause(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// follow is done if judge has had the last word.
+func (c *cluster) follow(ctx context.Context, options metav1.ListOptions, listed *corev1.PodList, judge judge) (done bool, err error) {
+	var pod *corev1.Pod
+	if len(listed.Items) > 0 {
+		pod = &listed.Items[0]
+	}
+	if done, err := judge(pod); done || err != nil {
+		return true, err
+	}
+	options.ResourceVersion, options.TimeoutSeconds = listed.ResourceVersion, new(int64(300))
+	watcher, err := c.pods.Watch(ctx, options)
+	if err = c.failed(err, "watch", "pods"); err != nil {
+		if sdk.CodeOf(err) == sdk.CodeInvalid {
+			err = nil // the listing has expired already
+		}
+		return false, err
+	}
+	defer watcher.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return true, ctx.Err()
+		case <-time.After(reminder):
+		case event := <-watcher.ResultChan():
+			var isPod bool
+			if pod, isPod = event.Object.(*corev1.Pod); !isPod {
+				return false, nil
+			}
+			if event.Type == watch.Deleted {
+				pod = nil
+			}
+		}
+		if done, err := judge(pod); done || err != nil {
+			return true, err
+		}
+	}
+}
+
+// awaitStart returns once a container has started, or else why it will not.
+func (b *backend) awaitStart(ctx context.Context, c *cluster, x box, container string, progress func(string)) (box, error) {
+	limited, cancel := context.WithTimeout(ctx, b.settings.StartTimeout)
+	defer cancel()
+	began, asked, news := time.Now(), time.Now(), "the cluster gives no reason"
+	tell := func(line string) {
+		if line = printable(line); line != news {
+			news = line
+			progress(line)
+		}
+	}
+	err := c.await(limited, x.Name, func(pod *corev1.Pod) (bool, error) {
+		if pod == nil || pod.UID != x.UID {
+			return false, sdk.Errorf(sdk.CodeDied, "pod %s was deleted while container %s was starting", x.Name, container)
+		}
+		x = boxOf(pod)
+		if state := x.state(container); state.Running != nil || state.Terminated != nil {
+			return true, nil
+		}
+		if err := x.obstacle(container); err != nil {
+			return false, err
+		}
+		if reason := x.unschedulable(); reason != "" && time.Since(began) >= b.settings.ScheduleTimeout {
+			code := sdk.CodeInvalid
+			if strings.Contains(reason, "Insufficient") || strings.Contains(reason, "Too many pods") {
+				code = sdk.CodeQuota
+			}
+			return false, sdk.Errorf(code, "no node will take the pod: %s; check node_selector, tolerations and limits, or set schedule_timeout if the cluster adds nodes", reason)
+		}
+		if time.Since(asked) < reminder {
+			return false, nil
+		}
+		asked = time.Now()
+		return false, c.readEvents(limited, x, tell)
+	})
+	if err != nil && ctx.Err() == nil && errors.Is(limited.Err(), context.DeadlineExceeded) {
+		err = invalid("container %s of pod %s did not start within %s (%s); raise start_timeout if it only needs longer", container, x.Name, b.settings.StartTimeout, news)
+	}
+	return x, err
+}
+
+func (x box) unschedulable() string {
+	for _, condition := range x.Status.Conditions {
+		if condition.Type == corev1.PodScheduled && condition.Reason == corev1.PodReasonUnschedulable {
+			return printable(condition.Message)
+		}
+	}
+	return ""
+}
+
+// obstacle says what keeps a container from ever starting.
+func (x box) obstacle(container string) error {
+	if err := x.errIfEnded(); err != nil {
+		return err
+	}
+	for _, name := range []string{userContainer, container} {
+		switch waiting := cmp.Or(x.state(name).Waiting, &corev1.ContainerStateWaiting{}); waiting.Reason {
+		case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError", "RegistryUnavailable", "SignatureValidationFailed":
+			return invalid("the node cannot get the image: %s: %s; check image, pull and pull_secrets", waiting.Reason, printable(waiting.Message))
+		case "CreateContainerError", "RunContainerError":
+			return invalid("the node cannot start container %s: %s", name, printable(waiting.Message))
+		}
+	}
+	return nil
+}
+
+func (x box) errIfEnded() error {
+	switch cause, detail := x.ending(); {
+	case detail == "":
+		return nil
+	case cause == sdk.CauseExpired:
+		return sdk.Errorf(sdk.CodeExpired, "pod %s has ended: %s", x.Name, detail)
+	case cause == sdk.CauseCrashed && strings.Contains(detail, receiverContainer):
+		return invalid("pod %s cannot receive the guest: %s; for an image with no shell, set helper_image to one such as busybox", x.Name, detail)
+	default:
+		return sdk.Errorf(sdk.CodeDied, "pod %s has ended: %s", x.Name, detail)
+	}
+}
+
+// readEvents tells the latest, and fails for trouble that a pod's status does not show.
+func (c *cluster) readEvents(ctx context.Context, x box, tell func(string)) error {
+	events, err := c.events.List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(x.UID)})
+	if err != nil || len(events.Items) == 0 {
+		return nil //nolint:nilerr // they only explain, and the watch reports an outage
+	}
+	slices.SortStableFunc(events.Items, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
+	last := events.Items[len(events.Items)-1]
+	// Other such failures pass, as when a new node has no addresses yet.
+	if last.Reason == "FailedCreatePodSandBox" && (strings.Contains(last.Message, "no runtime for") || strings.Contains(last.Message, "runtime handler")) {
+		return invalid("the node cannot start the pod: %s; check runtime_class", printable(last.Message))
+	}
+	tell(last.Message)
+	return nil
+}
