@@ -50,25 +50,47 @@ func (r *resolver) planSetupCache(ctx context.Context, d *desire) error {
 func (r *resolver) findSetup(ctx context.Context, d *desire, fingerprints map[string]string) (_ *model.Snapshot, reason string, _ error) {
 	snapshots, err := r.store.Snapshots(ctx, r.project.instance.Project)
 	var nearest []string
+	var least int // of the parts of the key that differ
 	for _, snapshot := range slices.Backward(snapshots) {
 		if snapshot.Kind != model.SnapshotSetup || snapshot.Phase != model.PhaseReady {
 			continue
 		}
 		parts := differences(snapshot, d.key, fingerprints)
-		if snapshot.Pinned && snapshot.Of.Spec.Workspace.Head != d.Spec.Workspace.Head {
-			parts = append(parts, "the commit (setup moves git's HEAD)")
+		distance := len(parts)
+		if distance == 0 {
+			if parts, err = r.undone(ctx, d, snapshot); err != nil {
+				return nil, "", err
+			}
 		}
 		if len(parts) == 0 {
 			return &snapshot, "", nil
 		}
-		if snapshot.Of.Address.Block == d.Address.Block && (nearest == nil || len(parts) < len(nearest)) {
-			nearest = parts
+		if snapshot.Of.Address.Block == d.Address.Block && (nearest == nil || distance < least) {
+			nearest, least = parts, distance
 		}
 	}
 	if nearest == nil {
 		return nil, "it has not run yet", err
 	}
 	return nil, "of a change to " + someOf(nearest), err
+}
+
+// undone names what a cached setup changed, and a sync would change again.
+func (r *resolver) undone(ctx context.Context, d *desire, cached model.Snapshot) (parts []string, _ error) {
+	if cached.Pinned && cached.Of.Spec.Workspace.Head != d.Spec.Workspace.Head {
+		return []string{"the commit (setup moves git's HEAD)"}, nil
+	}
+	if len(cached.Altered) == 0 {
+		return nil, nil
+	}
+	held, err := r.storedContents(ctx, cached.Of.Manifest)
+	if err != nil {
+		return nil, err
+	}
+	for _, path := range held.manifest.Differing(d.files.manifest, cached.Altered) {
+		parts = append(parts, path+" (setup changes it)")
+	}
+	return parts, nil
 }
 
 // claimSetup returns a snapshot of the sandbox's setup, or else the turn to make
@@ -153,12 +175,8 @@ func (t *task) saveSetup(ctx context.Context, want *desire, key model.SetupKey) 
 	t.progress("caching the setup")
 	snapshot := model.Snapshot{ID: newID(), Kind: model.SnapshotSetup, Key: key}
 	manifest, err := want.files.encoded()
-	if err == nil && want.repository != nil {
-		err = want.backend.withRuntime(ctx, t.ref(), func(runtime sdk.Runtime) error {
-			untouched, err := history.Untouched(ctx, runtime, want.repository.Head)
-			snapshot.Pinned = !untouched
-			return err
-		})
+	if err == nil {
+		err = t.noteAlterations(ctx, want, &snapshot)
 	}
 	var unlock func()
 	if err == nil {
@@ -173,4 +191,20 @@ func (t *task) saveSetup(ctx context.Context, want *desire, key model.SetupKey) 
 	if err != nil && ctx.Err() == nil {
 		t.project.notice("%s: its setup could not be cached: %v", t.address, err)
 	}
+}
+
+// noteAlterations records what setup did to that which sbx had copied in.
+func (t *task) noteAlterations(ctx context.Context, want *desire, snapshot *model.Snapshot) error {
+	if slices.ContainsFunc(want.Spec.Setup, func(step model.Step) bool { return len(step.Inputs) == 0 }) {
+		return nil // the key covers all of it
+	}
+	return want.backend.withRuntime(ctx, t.ref(), func(runtime sdk.Runtime) (err error) {
+		snapshot.Altered, err = t.project.engine.copyIn(t.record, runtime, want.files.manifest).Altered(ctx)
+		if err != nil || want.repository == nil {
+			return err
+		}
+		untouched, err := history.Untouched(ctx, runtime, want.repository.Head)
+		snapshot.Pinned = !untouched
+		return err
+	})
 }

@@ -16,10 +16,12 @@ type Snapshot struct {
 	// Of is the sandbox as it was, less what its passwords are made from.
 	Of Record `json:"of"`
 
-	// Key is set for a cached setup. Pinned says that the setup moved git's HEAD,
-	// so that it serves only the commit that it began with.
-	Key    SetupKey `json:"key,omitempty"`
-	Pinned bool     `json:"pinned,omitempty"`
+	// Key is set for a cached setup. A sync would undo what that did to the files
+	// in Altered, or to git's HEAD if it is Pinned, so it serves only while the
+	// host's are as they were.
+	Key     SetupKey `json:"key,omitempty"`
+	Altered []string `json:"altered,omitempty"`
+	Pinned  bool     `json:"pinned,omitempty"`
 
 	Size      int64     `json:"size,omitempty"`
 	CreatedAt time.Time `json:"created_at"`

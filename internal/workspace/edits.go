@@ -3,6 +3,7 @@ package workspace
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 )
 
@@ -45,4 +46,33 @@ func (l *looker) edited(ctx context.Context, host Manifest) ([]string, error) {
 		}
 	}
 	return append(paths, l.unread...), nil
+}
+
+// Altered lists the files and links of sbx's copying that are no longer as they
+// were copied in, or cannot be read.
+func (c Copy) Altered(ctx context.Context) ([]string, error) {
+	l := looker{Copy: c, known: c.Held, only: make(map[string]bool, len(c.Held.entries))}
+	for _, e := range c.Held.entries {
+		l.only[e.path] = true
+	}
+	found, err := l.look(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var paths []string
+	for _, e := range c.Held.entries {
+		unread := atOrBelow(e.path, func(at string) bool { return slices.Contains(l.unread, at) })
+		if now := found.find(e.path); e.kind != kindFolder && (unread || now == nil || !alike(&e, now)) {
+			paths = append(paths, e.path)
+		}
+	}
+	return paths, nil
+}
+
+// Differing returns those of the paths that a sync from m to other would touch.
+func (m Manifest) Differing(other Manifest, paths []string) []string {
+	return slices.DeleteFunc(slices.Clone(paths), func(at string) bool {
+		before, after := m.find(at), other.find(at)
+		return before == after || before != nil && after != nil && before.sameAs(after)
+	})
 }
