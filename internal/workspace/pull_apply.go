@@ -87,12 +87,12 @@ func (t *transaction) commit() error {
 	removed := slices.Sorted(maps.Keys(t.removes))
 	for _, at := range removed {
 		if err := t.setAside(at, t.removes[at], t.root.Rename); err != nil {
-			return err
+			return onHost("removing", at, err)
 		}
 	}
 	for i, w := range t.writes {
 		if err := t.put(t.staged(i), w); err != nil {
-			return err
+			return onHost("writing", w.path, err)
 		}
 	}
 	for _, at := range removed {
@@ -103,6 +103,14 @@ func (t *transaction) commit() error {
 		}
 	}
 	return nil
+}
+
+// onHost words a failed rename by the user's file, and not by the staged one.
+func onHost(doing, at string, err error) error {
+	if rename, ok := errors.AsType[*os.LinkError](err); ok {
+		return fmt.Errorf("%s the host's %s: %w", doing, at, rename.Err)
+	}
+	return err
 }
 
 func changedMeanwhile(at string) error { return fmt.Errorf("the host changed %s during the pull", at) }
