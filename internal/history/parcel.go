@@ -39,7 +39,7 @@ func (c Cache) Pack(ctx context.Context, r *Repository, to Standing, withheld fu
 	if err != nil {
 		return parcel, err
 	}
-	defer os.RemoveAll(dir)
+	defer os.RemoveAll(dir) //nolint:errcheck // what is left goes once it is idle
 	d := draft{Repository: r, dir: filepath.Join(dir, ".git"), to: to, files: map[string]string{}}
 	if err := d.fill(ctx, withheld); err != nil {
 		return parcel, err

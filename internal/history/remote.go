@@ -147,7 +147,7 @@ func (r *Repository) checkOut(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(draft)
+	defer os.RemoveAll(draft) //nolint:errcheck // what is left goes once it is idle
 	files := filepath.Join(draft, "files")
 	if err := os.Mkdir(files, 0o700); err != nil {
 		return err
