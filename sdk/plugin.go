@@ -1,13 +1,3 @@
-// Package sdk is the contract between sbx and its backend plugins.
-//
-// A plugin is a program that passes a [Plugin] to [Serve]. sbx starts it,
-// configures one [Backend] for each set of settings in use, and asks that
-// backend to create, inspect and destroy sandboxes. Commands and files go
-// through a [Runtime], which a backend that can start the guest gets for free
-// from [DialGuest].
-//
-// Every method may be called concurrently. Errors should come from [Errorf],
-// so that sbx can tell "gone" from "cannot tell".
 package sdk
 
 import "context"

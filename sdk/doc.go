@@ -1,0 +1,57 @@
+// Package sdk is the contract between sbx and its backend plugins.
+//
+// A plugin is a program named sbx-plugin-NAME that passes a [Plugin] to [Serve].
+// sbx starts it for one command and ends it afterwards, while its sandboxes run
+// on. `sbx plugin new NAME` writes a whole one to start from.
+//
+// # What to write
+//
+// A [Plugin] describes its settings with a [Schema], and binds them to a
+// [Backend]. A backend has six methods, which sbx calls like this:
+//
+//	sbx plan      Probe, then Inspect or List
+//	sbx apply     the same, then Create, and Connect for files and setup
+//	sbx exec      Connect
+//	sbx destroy   Destroy
+//
+// Connect returns a [Runtime], for commands and files. Few plugins write one. The
+// guest, in package [github.com/sbx-provisioner/sbx/sdk/guest], is a Runtime that
+// runs inside the sandbox, so a backend that can start it and open a byte stream
+// to it returns [DialGuest] of that stream. For sandboxes on sbx's own machine,
+// package [github.com/sbx-provisioner/sbx/sdk/local] does both.
+//
+// # Four rules
+//
+// Keep nothing only in memory. Every method may be called concurrently, from
+// several processes, and any of them may be killed. sbx picks a sandbox's id
+// before it exists, so mark all that you make with the [Ref] and find it by that.
+//
+// Tell "gone" from "cannot tell". sbx replaces a sandbox that is [CodeNotFound],
+// and tries again after [CodeUnavailable]. Errors get their kind from [Errorf].
+//
+// Declare only what you enforce. Probe lists each [Capability] that works here
+// and now, and a request that needs another is refused before it reaches you.
+//
+// Trust nothing that comes from inside a sandbox, and write down no secret.
+//
+// # Growing a backend
+//
+// Each of these is optional. Most go with a capability that Probe declares.
+//
+//   - [Reviewer] refuses, warns and respells settings at plan time.
+//   - [Stopper] and [Updater] keep a sandbox's files where sbx would replace it.
+//   - [Snapshotter] and [CacheKeeper] keep files beyond one sandbox.
+//   - [Waiter] saves polling, and [Collector] finds garbage for `sbx gc`.
+//   - [SupportedByGateway] gives allowlists, ports and links to a backend that
+//     uses the guest.
+//   - [Lifetime] ends a sandbox with no sbx running.
+//
+// Workspace sync, setup steps, hooks and exec rules are built by sbx on these
+// calls, so no plugin has code for them.
+//
+// # Testing
+//
+// Package [github.com/sbx-provisioner/sbx/conformance] and `sbx plugin test`
+// check a plugin against all of this. [Launch] starts one as sbx does, for tests
+// of your own.
+package sdk
