@@ -54,6 +54,7 @@ func scriptCommands() map[string]scriptCommand {
 		"postgres":     positive(1, postgres),
 		"mongodb":      positive(1, mongodb),
 		"engine":       positive(2, controlEngine),
+		"cluster":      positive(1, clusterCommand),
 		"restore":      positive(1, restore),
 		"serve":        positive(2, serve),
 		"needs":        positive(1, needs),

@@ -49,8 +49,9 @@ func mongodb(ts *testscript.TestScript, args []string) {
 
 // ownEngines are the servers that one script may stop.
 type ownEngines struct {
-	docker   *rig.Daemon
-	postgres *rig.Database
+	docker    *rig.Daemon
+	postgres  *rig.Database
+	namespace *rig.Namespace
 }
 
 type enginesKey struct{}

@@ -77,6 +77,7 @@ func setUp(env *testscript.Env, variables map[string]string) error {
 	env.Setenv("MARK", "mark-"+rand.Text())
 	// Never an engine that the tests did not start.
 	env.Setenv("DOCKER_HOST", "unix://"+filepath.Join(home, "no-engine.sock"))
+	env.Setenv("KUBECONFIG", filepath.Join(home, "no-cluster"))
 	for name, value := range variables {
 		env.Setenv(name, value)
 	}
