@@ -78,11 +78,12 @@ func (c *cluster) makeClients() error {
 	if err != nil {
 		return err
 	}
-	client := func(root string, group schema.GroupVersion) (*rest.RESTClient, error) {
+	client := func(root string, group schema.GroupVersion) (rest.Interface, error) {
 		config := rest.CopyConfig(c.config)
 		config.APIPath, config.GroupVersion = root, &group
 		config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-		return rest.RESTClientForConfigAndClient(config, shared)
+		plain, err := rest.RESTClientForConfigAndClient(config, shared)
+		return impatient{plain}, err
 	}
 	networking, err := client("/apis", networkingv1.SchemeGroupVersion)
 	if err != nil {
@@ -98,6 +99,11 @@ func (c *cluster) makeClients() error {
 	c.policies = gentype.NewClientWithList("networkpolicies", networking, c.parameters, c.namespace, fresh[networkingv1.NetworkPolicy], fresh[networkingv1.NetworkPolicyList])
 	return nil
 }
+
+// impatient tells of an outage in a second rather than ten, since sbx repeats calls itself.
+type impatient struct{ rest.Interface }
+
+func (i impatient) Get() *rest.Request { return i.Interface.Get().MaxRetries(1) }
 
 // identify goes by the namespace's UID, which no other cluster has, and which
 // is the same by whatever address the cluster is reached.

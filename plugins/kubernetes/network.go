@@ -67,7 +67,7 @@ func (b *backend) closedNetwork(ctx context.Context, c *cluster, scope string) s
 	if content, err := os.ReadFile(file); err != nil || json.Unmarshal(content, &found) != nil || !found.stands() {
 		err := b.probeNetwork(ctx, c)
 		if err != nil && !errors.Is(err, errUnenforced) {
-			return sdk.Unsupported("the network probe failed: "+err.Error(), "mend that, or "+openInstead)
+			return sdk.Unsupported("the network probe failed: "+err.Error(), "try again, or "+openInstead)
 		}
 		found = verdict{Enforced: err == nil, At: time.Now()}
 		if content, err := json.Marshal(found); err == nil && filepath.IsAbs(file) && os.MkdirAll(filepath.Dir(file), 0o700) == nil {
@@ -99,6 +99,9 @@ func (b *backend) probeNetwork(ctx context.Context, c *cluster) error {
 		return err
 	}
 	x, err = b.finish(ctx, c, x, func(string) {})
+	if err != nil && ctx.Err() != nil {
+		err = fmt.Errorf("its pod did not finish within %s, as may happen while a node first pulls its image", probeTimeout)
+	}
 	b.relays.forget(ref)
 	cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()

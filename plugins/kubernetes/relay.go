@@ -180,6 +180,17 @@ func (b *backend) guestOf(ctx context.Context, c *cluster, x box) (sdk.Guest, er
 	return b.relays.get(ctx, x.ref(), func() (*relay, error) { return c.relay(ctx, x, x.active()) })
 }
 
+// Exec does not take a stream that an outage has cut for the sandbox's death.
+func (r withServices) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecResult, error) {
+	result, err := r.Guest.Exec(ctx, req)
+	if sdk.CodeOf(err) == sdk.CodeDied {
+		if _, _, outage := r.backend.find(ctx, r.ref); sdk.CodeOf(outage) == sdk.CodeUnavailable {
+			err = outage
+		}
+	}
+	return result, err
+}
+
 func (b *backend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error) {
 	client, err := b.relays.get(ctx, ref, func() (*relay, error) {
 		c, x, err := b.findRunning(ctx, ref)
