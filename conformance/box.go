@@ -98,6 +98,13 @@ func (b *box) start(req sdk.ExecRequest) *command {
 	return c
 }
 
+// startLong steps aside once a command runs, and no sooner, since its sandbox
+// may expire if the machine is too busy to start it.
+func (b *box) startLong(req sdk.ExecRequest) *command {
+	req.Started = b.stepAside
+	return b.start(req)
+}
+
 // await waits for text on standard output.
 func (c *command) await(text string) *command {
 	c.eventually(fmt.Sprintf("%s to print %q", c.name, text), func() bool { return strings.Contains(c.stdout.String(), text) })

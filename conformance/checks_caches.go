@@ -19,7 +19,9 @@ func cacheChecks() []check {
 // that the check makes from now on.
 func (t *trial) newCacheKey() string {
 	key := newName()
-	t.cleanup(func(ctx context.Context) error { return t.plugin.RemoveCache(ctx, sdk.RemoveCacheRequest{Key: key}) })
+	t.cleanup(func(ctx context.Context) error {
+		return t.despiteCrash(ctx, func(p *plugin) error { return p.RemoveCache(ctx, sdk.RemoveCacheRequest{Key: key}) })
+	})
 	return key
 }
 
@@ -50,21 +52,8 @@ func (t *trial) wantCache(key, want string) {
 }
 
 func cacheBothWays(t *trial) {
-	req := t.cacheRequest(t.newCacheKey(), "/sbx-conformance/cache")
-	if !t.host.Support(sdk.CapCaches).Available {
-		t.refused("Create", errorOf(t.plugin.Create(t.ctx, req)), sdk.CodeUnsupported)
-		t.wantGone(req.Ref)
-		return
-	}
-	// A backend may offer caches at only some levels.
-	var refusal error
-	for _, req.Spec.Policy = range t.policies() {
-		if refusal = errorOf(t.plugin.Review(t.ctx, sdk.ReviewRequest{Spec: req.Spec})); refusal == nil {
-			t.createWith(t.plugin, req).sh("touch /sbx-conformance/cache/file")
-			return
-		}
-	}
-	t.failf("expected Review to accept a cache under some policy, got %s", describeError(refusal))
+	caches := []sdk.Cache{{Key: t.newCacheKey(), Path: "/sbx-conformance/cache"}}
+	t.specBothWays(sdk.CapCaches, func(s *sdk.Spec) { s.Caches = caches }, func(b *box) { b.sh("touch /sbx-conformance/cache/file") })
 }
 
 func cacheIsSharedAndKept(t *trial) {

@@ -1,20 +1,32 @@
 package conformance
 
 import (
+	"cmp"
+	"os"
+	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// capabilityChecks try each capability that a request can ask for, whichever
-// way the backend has answered. So none of them is ever skipped.
+// capabilityChecks try capabilities whichever way the backend has answered.
+// Those that are not here are beside the other checks of their subject.
 func capabilityChecks() []check {
 	const rule = " works if it is declared, and is refused as unsupported if not."
 	policy := func(capability sdk.Capability, ask func(*sdk.Policy)) check {
 		return check{
 			"capability/" + string(capability), "Creating a sandbox whose policy needs " + string(capability) + rule,
-			func(t *trial) { policyBothWays(t, capability, ask) },
+			func(t *trial) { t.specBothWays(capability, func(s *sdk.Spec) { ask(&s.Policy) }, isUp) },
 		}
+	}
+	lifetime := func(capability sdk.Capability, lifetime sdk.Lifetime) check {
+		return check{"capability/" + string(capability), "Creating a sandbox that expires by " + string(capability) + rule, func(t *trial) {
+			t.specBothWays(capability, func(s *sdk.Spec) { s.Lifetime = lifetime }, func(b *box) {
+				isUp(b)
+				equal(t, "whether Inspect gives an expiry", !b.inspect().ExpiresAt.IsZero(), true)
+			})
+		}}
 	}
 	return []check{
 		policy(sdk.CapLevelReadOnly, func(p *sdk.Policy) { p.Level = sdk.LevelReadOnly }),
@@ -27,8 +39,27 @@ func capabilityChecks() []check {
 		policy(sdk.CapLimitMemory, func(p *sdk.Policy) { p.Limits.Memory = 256 << 20 }),
 		policy(sdk.CapLimitPIDs, func(p *sdk.Policy) { p.Limits.PIDs = 256 }),
 		{"capability/unknown-policy", "A level that the backend has never heard of is refused as unsupported.", func(t *trial) {
-			policyBothWays(t, "level.unheard-of", func(p *sdk.Policy) { p.Level = "unheard-of" })
+			t.specBothWays("level.unheard-of", level("unheard-of"), isUp)
 		}},
+		lifetime(sdk.CapTTL, sdk.Lifetime{TTL: 30 * time.Minute}),
+		lifetime(sdk.CapKeepAlive, sdk.Lifetime{KeepAlive: 30 * time.Minute}),
+		{"capability/port", "Creating a sandbox with a port" + rule, func(t *trial) {
+			t.specBothWays(sdk.CapPorts, withPort, func(b *box) {
+				equal(t, "whether the port has an endpoint", b.info.Ports["web"] != sdk.Endpoint{}, true)
+			})
+		}},
+		{"capability/link", "Creating a sandbox with a link" + rule, linkBothWays},
+		{"capability/workspace.mount", "Creating a sandbox whose workspace is a folder of this machine" + rule, func(t *trial) {
+			dir := t.hostFolder()
+			t.ok("writing a file", os.WriteFile(filepath.Join(dir, "given"), []byte("yes"), 0o644))
+			t.specBothWays(sdk.CapMount, func(s *sdk.Spec) { s.Mount = &sdk.Mount{Source: dir} }, func(b *box) { b.wantContent("given", "yes") })
+		}},
+		{"capability/service.image", "Starting a service that is only an image" + rule, inShared(serviceImageBothWays)},
+		{"capability/snapshot.secrets", "Taking a snapshot of a sandbox that holds secrets" + rule, inOwn(func(b *box) {
+			b.setSecrets(map[string]string{"TOKEN": "held"})
+			b.bothWays(sdk.CapSnapshotSecrets, "Snapshot", errorOf(b.trySnapshot(b.newSnapshotID())))
+		})},
+		{"capability/exec.kill_tree", "KILL ends a command whose daemon holds its output open, and the daemon too if that is declared.", inShared(killTreeBothWays)},
 		{"capability/stop", "Stopping and starting" + rule, inOwn(func(b *box) {
 			b.bothWays(sdk.CapStop, "Stop", errorOf(b.plugin.Stop(b.ctx, b.ref)))
 			b.bothWays(sdk.CapStop, "Start", errorOf(b.plugin.Start(b.ctx, b.ref)))
@@ -66,26 +97,74 @@ func (b *box) execBothWays(capability sdk.Capability, req sdk.ExecRequest, outpu
 	equal(b.trial, "the output", strings.TrimSpace(c.stdout.String()), output)
 }
 
-func policyBothWays(t *trial, capability sdk.Capability, ask func(*sdk.Policy)) {
-	req := t.createRequest(t.newRef())
-	ask(&req.Spec.Policy)
-	if !t.host.Support(capability).Available {
-		t.refused("Review", errorOf(t.plugin.Review(t.ctx, sdk.ReviewRequest{Spec: req.Spec})), sdk.CodeUnsupported)
-		t.refused("Create", errorOf(t.plugin.Create(t.ctx, req)), sdk.CodeUnsupported)
-		t.wantGone(req.Ref)
+func isUp(b *box) { b.wantOutput("echo up", "up") }
+
+// specBothWays tries a capability that a spec asks for.
+func (t *trial) specBothWays(capability sdk.Capability, ask ask, prove func(*box)) {
+	if t.host.Support(capability).Available {
+		prove(t.createFrom(t.accepted(capability, ask)))
 		return
 	}
-	// A backend may offer a level with only one kind of network, or the reverse.
+	req := t.createRequest(t.newRef())
+	ask(&req.Spec)
+	t.refused("Review", errorOf(t.plugin.Review(t.ctx, sdk.ReviewRequest{Spec: req.Spec})), sdk.CodeUnsupported)
+	t.refused("Create", errorOf(t.plugin.Create(t.ctx, req)), sdk.CodeUnsupported)
+	t.wantGone(req.Ref)
+}
+
+// accepted tries each policy, since a backend may offer a capability at only
+// one level, or with only one kind of network.
+func (t *trial) accepted(capability sdk.Capability, ask ask) (spec sdk.Spec) {
 	var refusal error
 	for _, policy := range t.policies() {
-		ask(&policy)
-		req.Spec.Policy = policy
-		if refusal = errorOf(t.plugin.Review(t.ctx, sdk.ReviewRequest{Spec: req.Spec})); refusal == nil {
-			t.createWith(t.plugin, req).wantOutput("echo up", "up")
-			return
+		spec = sdk.Spec{Settings: t.spec.Settings, Policy: policy}
+		ask(&spec)
+		if refusal = errorOf(t.plugin.Review(t.ctx, sdk.ReviewRequest{Spec: spec})); refusal == nil {
+			return spec
 		}
 	}
-	t.failf("expected Review to accept some policy with %s, got %s", capability, describeError(refusal))
+	t.failf("expected Review to accept %s under some policy, got %s", capability, describeError(refusal))
+	return spec
+}
+
+func withPort(s *sdk.Spec) { s.Ports = []sdk.Port{{Name: "web", Port: 8000}} }
+
+func linkBothWays(t *trial) {
+	server := newName()
+	if t.host.Support(sdk.CapLinks).Available {
+		server = t.createFrom(t.accepted(sdk.CapPorts, withPort)).ref.ID
+	}
+	t.specBothWays(sdk.CapLinks, func(s *sdk.Spec) {
+		s.Links = []sdk.Link{{Name: "web", Port: t.freePort(), Sandbox: server, To: "web"}}
+	}, isUp)
+}
+
+func serviceImageBothWays(b *box) {
+	declared := b.host.Support(sdk.CapServiceImages).Available
+	if declared && b.target.ServiceImage == "" {
+		b.end(StatusSkip, "no image was named to run as a service (--service-image, or Target.ServiceImage)")
+	}
+	b.bothWays(sdk.CapServiceImages, "StartService", b.rt.StartService(b.ctx, sdk.ServiceRequest{Name: b.dir, Image: sdk.ServiceImage{
+		Name: cmp.Or(b.target.ServiceImage, "example.invalid/none"),
+		Args: shell(`trap exit TERM; echo "$WORD"; ` + forever).Argv, Env: map[string]string{"WORD": b.dir},
+	}}))
+	if declared {
+		b.awaitService(b.dir, "to print its variable", func(s sdk.ServiceStatus) bool { return strings.Contains(s.Output, b.dir) })
+		b.stopService(b.dir, true)
+	}
+}
+
+// killTreeBothWays has no refusal to look for, since no request asks for this.
+func killTreeBothWays(b *box) {
+	h := b.daemon()
+	h.script = strings.Replace(h.script, silenced, "", 1)
+	c := b.start(h.stubborn())
+	h.wantAlive()
+	c.signals <- sdk.SignalKill
+	c.ends(128+9, sdk.ExitSignal)
+	if b.host.Support(sdk.CapKillTree).Available {
+		h.wantStill()
+	}
 }
 
 // policies returns the target's policy, then the others with a writable

@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"bytes"
 	"io/fs"
 	"os"
 	"strings"
@@ -108,14 +107,14 @@ func secretsAreNotWritten(b *box) {
 	secret := newName()
 	b.setSecrets(map[string]string{"TOKEN": secret})
 	b.output(withSecret("TOKEN", `test -n "$TOKEN"`))
+	secrets := b.withSensitiveSettings(secret)
 	b.walkHome(func(name string, entry fs.DirEntry) {
 		const largest = 8 << 20
 		if info, err := entry.Info(); err != nil || !info.Mode().IsRegular() || info.Size() > largest {
 			return
 		}
-		if content, _ := os.ReadFile(name); bytes.Contains(content, []byte(secret)) {
-			b.failf("expected the secret to stay in memory, but %s holds it", name)
-		}
+		content, _ := os.ReadFile(name) // it may have gone since
+		b.wantNone(secrets, name, string(content))
 	})
 	found := b.output(withSecret("TOKEN", `echo "$TOKEN" >control; grep -rlF "$TOKEN" .`))
 	equal(b.trial, "the files with the secret, after a command wrote it to one", found, "./control\n")

@@ -133,6 +133,7 @@ func jobHasLimits(b *box) {
 	h := b.children()
 	slow := shell(h.script + forever)
 	slow.Timeout = time.Second
+	b.stepAside()
 	b.detach(sdk.JobRequest{Process: slow}).ends(124, sdk.ExitTimeout)
 	loud := b.detach(sdk.JobRequest{Process: shell(h.script + untilFile("go") + "yes"), OutputLimit: 1001})
 	h.wantAlive()
@@ -211,6 +212,8 @@ func jobOutlivesARestart(b *box) {
 
 func jobIsUse(t *trial) {
 	b := t.createLasting(sdk.Lifetime{KeepAlive: briefly})
-	equal(t, "the output", b.detachScript("sleep 7; echo done").ends(0, sdk.ExitNormal), "done\n")
+	j := b.detachScript("sleep 7; echo done")
+	t.stepAside()
+	equal(t, "the output", j.ends(0, sdk.ExitNormal), "done\n")
 	b.sh("true")
 }

@@ -49,7 +49,7 @@ func (b *box) awaitExpiry() {
 func endsAtTTL(t *trial) {
 	control := t.create()
 	b := t.createLasting(sdk.Lifetime{TTL: 2 * briefly})
-	t.refused("a command that outlasts the ttl", b.execError(sdk.ExecRequest{Line: "sleep 1000"}), sdk.CodeDied)
+	t.refused("a command that outlasts the ttl", errorOf(b.startLong(sdk.ExecRequest{Line: "sleep 1000"}).wait()), sdk.CodeDied)
 	b.awaitExpiry()
 	control.sh("true")
 
@@ -63,7 +63,7 @@ func endsAtTTL(t *trial) {
 
 func endsWhenIdle(t *trial) {
 	b := t.createLasting(sdk.Lifetime{KeepAlive: briefly})
-	b.sh("sleep 7; sleep 1000 &")
+	b.startLong(shell("set -e; sleep 7; sleep 1000 &")).ends(0, sdk.ExitNormal)
 	b.sh("true")
 	b.awaitExpiry()
 }

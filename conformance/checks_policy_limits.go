@@ -59,7 +59,7 @@ func limitsCPU(t *trial) {
 	const cores, atLeast = 0.4, 1500 * time.Millisecond // 2.5 s, less a wide margin
 	t.createUnder(limited(sdk.Limits{CPU: cores})).always(func(b *box) {
 		began := time.Now()
-		b.start(shell("ulimit -t 1; while :; do :; done")).ends(128+9, sdk.ExitSignal)
+		b.startLong(shell("ulimit -t 1; while :; do :; done")).ends(128+9, sdk.ExitSignal)
 		if took := time.Since(began); took < atLeast {
 			b.failf("expected a second of processor time to take over %s on %g cores, but it took %s", atLeast, cores, took)
 		}

@@ -85,7 +85,7 @@ func endByTimeout(h heartbeats) {
 	// The timeout must be long enough for every heartbeat to be seen alive.
 	req := h.stubborn()
 	for req.Timeout = 250 * time.Millisecond; req.Timeout < patience/2; req.Timeout *= 2 {
-		h.start(req).ends(124, sdk.ExitTimeout)
+		h.startLong(req).ends(124, sdk.ExitTimeout)
 		h.wantStill()
 		if slices.Min(h.counts()) > 1 {
 			return

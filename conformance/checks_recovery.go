@@ -28,6 +28,7 @@ func recoveryChecks() []check {
 		{"recovery/cancelled-create-is-destroyed", "An unsettled Destroy leaves nothing of a Create that was cancelled.", func(t *trial) {
 			interruptCreates(t, func(_ *plugin, cancel context.CancelFunc) { cancel() }, func(sdk.Ref) {})
 		}},
+		{"recovery/killed-destroy-converges", "Repeating a Destroy whose plugin was killed leaves nothing, and frees the id.", inOwn(killedDestroyConverges)},
 	}
 }
 
@@ -68,6 +69,25 @@ func cutStreamIsNoSuccess(b *box) {
 	b.sh("true")
 }
 
+func killedDestroyConverges(b *box) {
+	began := time.Now()
+	b.destroyNow()
+	took := time.Since(began)
+
+	b = b.createWith(b.plugin, b.createRequest(b.ref))
+	b.write("old", "")
+	doomed := b.launchAnother()
+	b.ok("Probe", errorOf(doomed.Probe(b.ctx)))
+	timer := time.AfterFunc(took/2, doomed.kill)
+	_ = doomed.Destroy(b.ctx, sdk.DestroyRequest{Ref: b.ref}) // it may have won the race
+	timer.Stop()
+
+	b.ref.BackendID = ""
+	b.destroyNow()
+	b.wantGone(b.ref)
+	b.createWith(b.plugin, b.createRequest(b.ref)).wantNames(".")
+}
+
 // interruptCreates cuts creates off at several points of the time that a whole
 // one takes. Wherever the cut falls, mend and then a Destroy must succeed.
 func interruptCreates(t *trial, interrupt func(*plugin, context.CancelFunc), mend func(sdk.Ref)) {
@@ -76,6 +96,7 @@ func interruptCreates(t *trial, interrupt func(*plugin, context.CancelFunc), men
 	whole := t.create()
 	took := time.Since(began)
 	whole.destroyNow()
+	t.stepAside() // a backend may have to wait out a request that was cut off
 
 	for _, after := range []time.Duration{took / 8, took / 3, took * 3 / 4} {
 		ref, p := t.newRef(), t.launchAnother()

@@ -263,6 +263,7 @@ func killedSnapshotConverges(b *box) {
 	began := time.Now()
 	whole := []string{b.snapshot()}
 	took := time.Since(began)
+	b.stepAside() // a backend may have to wait out a request that was cut off
 
 	cut := func(after time.Duration) string {
 		id, p := b.newSnapshotID(), b.launchAnother()

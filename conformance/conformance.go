@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"regexp"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -42,6 +43,33 @@ type Target struct {
 	// prove nothing here, such as those of the network against a stand-in. Each
 	// is reported as skipped, with that reason.
 	Unprovable map[string]string
+
+	// ServiceImage names an image that has sh and no entrypoint, for a backend
+	// with [sdk.CapServiceImages].
+	ServiceImage string
+
+	// Outage, if it has settings, lets the suite see a backend that is down.
+	Outage Outage
+
+	// Records, if set, returns all that the service behind the backend keeps
+	// about a sandbox, such as its labels, as text that has the sandbox's id in
+	// it. The suite looks there for secrets.
+	Records func(context.Context, sdk.Ref) (string, error)
+
+	// Serial runs one check at a time, for a backend with room for only 6
+	// sandboxes. Otherwise a check that is waiting lets the next one start.
+	Serial bool
+}
+
+// Outage is a way to make a backend unreachable for one process of its plugin.
+type Outage struct {
+	// Settings replace the target's BackendSettings in that process.
+	Settings sdk.Settings
+
+	// Cut, if set, breaks the route by which Settings reach the target's
+	// backend, and no other, until mend is called. Without it, Settings must
+	// lead to where nothing answers.
+	Cut func() (mend func())
 }
 
 // Options adjust a [Run].
@@ -49,7 +77,7 @@ type Options struct {
 	// Match, if set, selects checks by name.
 	Match *regexp.Regexp
 
-	// Progress, if set, gets each result as soon as it is known.
+	// Progress, if set, gets each result as soon as it is known, one at a time.
 	Progress func(Result)
 }
 
@@ -75,6 +103,7 @@ type Result struct {
 
 // Report holds the results of a run, in order.
 type Report struct {
+	Host    sdk.Host // what the backend declared
 	Results []Result
 }
 
@@ -108,8 +137,8 @@ type check struct {
 
 func checks() []check {
 	return slices.Concat(
-		pluginChecks(), capabilityChecks(), lifecycleChecks(), ownerChecks(), recoveryChecks(), restartChecks(),
-		execChecks(), envChecks(), streamChecks(), processChecks(), terminalChecks(),
+		pluginChecks(), capabilityChecks(), lifecycleChecks(), ownerChecks(), recoveryChecks(), outageChecks(), restartChecks(),
+		execChecks(), envChecks(), leakChecks(), streamChecks(), processChecks(), terminalChecks(),
 		fileChecks(), pathChecks(), archiveChecks(), codeChecks(),
 		levelChecks(), networkChecks(), allowlistChecks(), portChecks(), limitChecks(), sealChecks(), mountChecks(), lifetimeChecks(),
 		serviceChecks(), cacheChecks(), surveyChecks(), jobChecks(), snapshotChecks(),
@@ -117,31 +146,33 @@ func checks() []check {
 }
 
 // Run carries out the checks, and destroys what they made even if ctx is
-// cancelled. A check that fails is part of the report. An error means that the
-// plugin could not be started, the run was cut short, or something was left.
-func Run(ctx context.Context, target Target, options Options) (report Report, err error) {
+// cancelled. A check that fails is part of the report, and one that was
+// interrupted is not. An error means that the plugin could not be started, the
+// run was cut short, or something was left.
+func Run(ctx context.Context, target Target, options Options) (Report, error) {
 	s, err := newSuite(ctx, target)
 	if err != nil {
-		return report, err
+		return Report{}, err
 	}
-	for _, c := range checks() {
-		if ctx.Err() != nil || options.Match != nil && !options.Match.MatchString(c.name) {
-			continue
+	var reporting sync.Mutex
+	report := s.runAll(ctx, func(name string, run func() Result) {
+		if options.Match != nil && !options.Match.MatchString(name) {
+			return
 		}
-		result := s.run(ctx, c)
-		report.Results = append(report.Results, result)
-		if options.Progress != nil {
+		if result := run(); options.Progress != nil && result.Status != interrupted {
+			reporting.Lock()
+			defer reporting.Unlock()
 			options.Progress(result)
 		}
-	}
+	})
 	if err := s.close(ctx); err != nil {
 		return report, err
 	}
 	return report, context.Cause(ctx)
 }
 
-// Test runs each check as a subtest.
-func Test(t *testing.T, target Target) {
+// Test runs each check as a subtest, and reports on those that were selected.
+func Test(t *testing.T, target Target) Report {
 	s, err := newSuite(t.Context(), target)
 	if err != nil {
 		t.Fatal(err)
@@ -151,15 +182,15 @@ func Test(t *testing.T, target Target) {
 			t.Fatal(err)
 		}
 	})
-	for _, c := range checks() {
-		t.Run(c.name, func(t *testing.T) {
-			switch result := s.run(t.Context(), c); result.Status {
-			case StatusFail:
-				t.Fatalf("%s\n%s", result.Rule, result.Reason)
+	return s.runAll(t.Context(), func(name string, run func() Result) {
+		t.Run(name, func(t *testing.T) {
+			switch result := run(); result.Status {
+			case StatusPass:
 			case StatusSkip:
 				t.Skip(result.Reason)
-			case StatusPass:
+			default:
+				t.Fatalf("%s\n%s", result.Rule, result.Reason)
 			}
 		})
-	}
+	})
 }

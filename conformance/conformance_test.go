@@ -2,17 +2,21 @@ package conformance_test
 
 import (
 	"context"
-	"crypto/sha256"
+	"crypto/rand"
+	"errors"
+	"maps"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/sbx-provisioner/sbx/conformance"
-	"github.com/sbx-provisioner/sbx/internal/rig"
 	"github.com/sbx-provisioner/sbx/plugins/localproc"
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
@@ -42,10 +46,26 @@ func target(t *testing.T, fault string) conformance.Target {
 	if err != nil {
 		t.Fatal(err)
 	}
-	target := conformance.Target{Name: "localproc", Command: func() *exec.Cmd { return exec.Command(self, serveWord, fault) }}
+	service := t.TempDir()
+	route := filepath.Join(service, "cut")
+	target := conformance.Target{
+		Name: "localproc", Command: func() *exec.Cmd { return exec.Command(self, serveWord, fault) },
+		BackendSettings: sdk.Settings{"service": []byte(strconv.Quote(service)), "key": []byte(`"` + rand.Text() + `"`)},
+		ServiceImage:    "example.com/image",
+		Records: func(_ context.Context, ref sdk.Ref) (string, error) {
+			labels, err := os.ReadFile(filepath.Join(service, ref.ID))
+			return string(labels), err
+		},
+	}
 	if runtime.GOOS != "linux" {
-		target.BackendSettings = sdk.Settings{"unconfined": []byte("true")}
+		target.BackendSettings["unconfined"] = []byte("true")
 		target.Policy = &sdk.Policy{Level: sdk.LevelFull, Network: sdk.Network{Mode: sdk.NetworkOpen}}
+	}
+	target.Outage.Settings = maps.Clone(target.BackendSettings)
+	target.Outage.Settings["down_if"] = []byte(strconv.Quote(route))
+	target.Outage.Cut = func() func() {
+		_ = os.Mkdir(route, 0o700) // a failure fails the check
+		return func() { _ = os.Remove(route) }
 	}
 	return target
 }
@@ -60,58 +80,8 @@ func runOne(t *testing.T, fault, name string) conformance.Result {
 	return report.Results[0]
 }
 
-func TestEachFaultFailsItsCheck(t *testing.T) {
-	for _, c := range []struct{ fault, check, reason string }{
-		{"recreates", "lifecycle/create-is-idempotent", "kept"},
-		{"hides-denials", "owner/destroy-is-denied", `expected the error "denied", got success`},
-		{"omits-stopped", "stop/is-reported", "the owner's sandboxes"},
-		{"kills-only-the-shell", "process/kill-takes-the-tree", "still grow"},
-		{"leaks-its-environment", "env/host-does-not-leak", "clean environment"},
-		{"reads-death-as-success", "lifecycle/destroy-ends-commands", `expected the error "died", got success`},
-		{"truncates-before-writing", "files/cut-write-keeps-the-old", `the size of "file"`},
-		{"opens-the-network", "network/none", "a TCP connection reached it"},
-		{"opens-the-network", "allowlist/is-the-only-route", "a TCP connection reached it"},
-		{"ignores-the-level", "level/readonly", "it wrote there"},
-		{"ignores-limits", "limits/memory", "but it succeeded"},
-		{"ignores-limits", "limits/pids", "but it succeeded"},
-		{"drops-guards", "mount/hides", "cat secret"},
-		{"drops-guards", "mount/protects", "but it succeeded"},
-		{"spares-processes", "seal/kill-all", "still grow"},
-		{"copies-nothing", "snapshot/keeps-files", "ReadDir"},
-		{"retakes-snapshots", "snapshot/is-idempotent-and-owned", `expected "first", got "second"`},
-		{"hands-down-secrets", "snapshot/holds-no-secrets", "Exec with the secret in the copy"},
-		{"surveys-no-dotfiles", "survey/lists-as-read-dir-does", "the entries of dir"},
-		{"digests-names", "survey/digests-are-of-the-content", "the digest of"},
-		{"ignores-its-host", "plugin/exits-with-its-host", "still ran"},
-	} {
-		t.Run(c.fault, func(t *testing.T) {
-			t.Parallel()
-			if sound := runOne(t, "none", c.check); sound.Status == conformance.StatusSkip {
-				rig.Skip(t, c.check, sound.Reason)
-			} else if sound.Status != conformance.StatusPass {
-				t.Fatalf("without the fault: %+v", sound)
-			}
-			if got := runOne(t, c.fault, c.check); got.Status != conformance.StatusFail || !strings.Contains(got.Reason, c.reason) {
-				t.Errorf("got %+v, want a failure that mentions %q", got, c.reason)
-			}
-		})
-	}
-}
-
 func TestSkipGivesTheBackendsReason(t *testing.T) {
-	if got := runOne(t, "cannot-stop", "stop/keeps-files"); got.Status != conformance.StatusSkip || !strings.Contains(got.Reason, "it has no brakes") {
-		t.Errorf("got %+v", got)
-	}
-	if got := runOne(t, "cannot-stop", "capability/stop"); got.Status != conformance.StatusPass {
-		t.Errorf("got %+v", got)
-	}
-}
-
-func TestDeclinedSnapshotsAreRefused(t *testing.T) {
-	if got := runOne(t, "cannot-snapshot", "capability/snapshot"); got.Status != conformance.StatusPass {
-		t.Errorf("got %+v", got)
-	}
-	if got := runOne(t, "cannot-snapshot", "snapshot/keeps-files"); got.Status != conformance.StatusSkip || !strings.Contains(got.Reason, "it has no camera") {
+	if got := runOne(t, "declines-stop", "stop/keeps-files"); got.Status != conformance.StatusSkip || !strings.Contains(got.Reason, declined) {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -125,160 +95,93 @@ func TestFailedCleanupFailsTheCheck(t *testing.T) {
 	}
 }
 
-type faultyPlugin struct {
-	sdk.Plugin
-	fault string
-}
-
-type backend interface {
-	sdk.Backend
-	sdk.Stopper
-	sdk.Snapshotter
-}
-
-func (p faultyPlugin) Configure(ctx context.Context, req sdk.ConfigureRequest) (sdk.Backend, error) {
-	sound, err := p.Plugin.Configure(ctx, req)
-	if err != nil || p.fault == "none" {
-		return sound, err
+func TestNamesAreStable(t *testing.T) {
+	const golden = "testdata/checks.txt"
+	var names []string
+	rules := map[string]string{}
+	for _, c := range conformance.Checks() {
+		if other, taken := rules[c.Rule]; taken || slices.Contains(names, c.Name) {
+			t.Errorf("%s repeats a name, or the rule of %q", c.Name, other)
+		}
+		names, rules[c.Rule] = append(names, c.Name), c.Name
 	}
-	return faultyBackend{sound.(backend), p.fault}, nil
-}
-
-type faultyBackend struct {
-	backend
-	fault string
-}
-
-func (b faultyBackend) Probe(ctx context.Context) (sdk.Host, error) {
-	host, err := b.backend.Probe(ctx)
-	if err == nil && b.fault == "cannot-stop" {
-		host.Capabilities[sdk.CapStop] = sdk.Unsupported("it has no brakes", "")
+	text, err := os.ReadFile(golden)
+	if err != nil {
+		t.Fatal(err)
 	}
-	if err == nil && b.fault == "cannot-snapshot" {
-		host.Capabilities[sdk.CapSnapshot] = sdk.Unsupported("it has no camera", "")
-	}
-	return host, err
-}
-
-func (b faultyBackend) Snapshot(ctx context.Context, req sdk.SnapshotRequest) (sdk.Snapshot, error) {
-	if b.fault == "retakes-snapshots" {
-		_ = b.RemoveSnapshot(ctx, sdk.RemoveSnapshotRequest{ID: req.ID, Owner: req.Ref.Owner})
-	}
-	return b.backend.Snapshot(ctx, req)
-}
-
-func (b faultyBackend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbox, error) {
-	switch b.fault {
-	case "recreates":
-		_ = b.backend.Destroy(ctx, sdk.DestroyRequest{Ref: req.Ref})
-	case "opens-the-network":
-		req.Spec.Policy.Network.Mode = sdk.NetworkOpen
-	case "ignores-the-level":
-		req.Spec.Policy.Level = sdk.LevelWorkspaceWrite
-	case "ignores-limits":
-		req.Spec.Policy.Limits = sdk.Limits{}
-	case "drops-guards":
-		req.Spec.Mount.Guards = nil
-	case "copies-nothing":
-		req.Snapshot = ""
-	}
-	made, err := b.backend.Create(ctx, req)
-	if err == nil && b.fault == "hands-down-secrets" && req.Snapshot != "" {
-		var rt sdk.Runtime
-		if rt, err = b.backend.Connect(ctx, req.Ref); err == nil {
-			defer rt.Close()
-			err = rt.SetSecrets(ctx, sdk.SetSecretsRequest{Secrets: map[string]string{"TOKEN": "inherited"}})
+	listed := strings.Fields(string(text))
+	for _, name := range listed {
+		if !slices.Contains(names, name) {
+			t.Errorf("%s has gone, but plugins' tests and reports depend on that name", name)
 		}
 	}
-	return made, err
-}
-
-func (b faultyBackend) List(ctx context.Context, req sdk.ListRequest) ([]sdk.Sandbox, error) {
-	sandboxes, err := b.backend.List(ctx, req)
-	if b.fault == "omits-stopped" && len(sandboxes) > 0 && sandboxes[0].Status == sdk.StatusStopped {
-		sandboxes = sandboxes[1:]
-	}
-	return sandboxes, err
-}
-
-func (b faultyBackend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
-	err := b.backend.Destroy(ctx, req)
-	switch {
-	case b.fault == "hides-denials" && sdk.CodeOf(err) == sdk.CodeDenied:
-		return nil
-	case b.fault == "fails-after-destroy":
-		return sdk.Errorf(sdk.CodeInternal, "something is still attached")
-	}
-	return err
-}
-
-func (b faultyBackend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error) {
-	rt, err := b.backend.Connect(ctx, ref)
-	return faultyRuntime{rt, b.fault}, err
-}
-
-type faultyRuntime struct {
-	sdk.Runtime
-	fault string
-}
-
-func (r faultyRuntime) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecResult, error) {
-	switch r.fault {
-	case "leaks-its-environment":
-		if req.Env == nil {
-			break
+	for _, name := range names {
+		if !slices.Contains(listed, name) {
+			t.Errorf("%s is new; add it to %s", name, golden)
 		}
-		for _, variable := range os.Environ() {
-			name, value, _ := strings.Cut(variable, "=")
-			req.Env[name] = value
-		}
-	case "kills-only-the-shell":
-		// Heartbeats ignore HUP, and the shell does not.
-		signals, sent := req.Signals, make(chan sdk.Signal, 1)
-		req.Signals = sent
-		go func() {
-			select {
-			case <-signals:
-				sent <- sdk.SignalHangup
-			case <-ctx.Done():
+	}
+}
+
+// Each capability's check meets a plugin that has it and one that declines it,
+// and then each of those as if it had said the opposite.
+func TestEveryCapabilityIsCheckedBothWays(t *testing.T) {
+	for _, capability := range sdk.Capabilities() {
+		t.Run(string(capability), func(t *testing.T) {
+			t.Parallel()
+			name := "capability/" + string(capability)
+			for _, fault := range []string{"none", "declines-" + string(capability)} {
+				truthful, lying, declared := conformance.RunTruthAndLie(t, target(t, fault), name, capability)
+				if truthful.Status == conformance.StatusSkip && runtime.GOOS != "linux" {
+					t.Skip(truthful.Reason)
+				}
+				if truthful.Status != conformance.StatusPass {
+					t.Errorf("with the fault %s: %+v", fault, truthful)
+				}
+				switch {
+				case capability == sdk.CapKillTree: // nothing asks for it, so nothing is refused without it
+				case capability == sdk.CapInterpreter && lying.Status == conformance.StatusSkip: // one sandbox may lack it
+				case lying.Status != conformance.StatusFail:
+					t.Errorf("a plugin that says %t, and acts as if %t: %+v", !declared, declared, lying)
+				}
 			}
-		}()
+		})
 	}
-	result, err := r.Runtime.Exec(ctx, req)
-	switch {
-	case r.fault == "kills-only-the-shell" && result.Reason == sdk.ExitSignal:
-		result.ExitCode = 128 + 9
-	case r.fault == "reads-death-as-success" && sdk.CodeOf(err) == sdk.CodeDied:
-		return sdk.ExecResult{Reason: sdk.ExitNormal}, nil
-	}
-	return result, err
 }
 
-func (r faultyRuntime) Survey(ctx context.Context, req sdk.SurveyRequest) (sdk.Survey, error) {
-	survey, err := r.Runtime.(sdk.Surveyor).Survey(ctx, req)
-	switch r.fault {
-	case "surveys-no-dotfiles":
-		for folder, entries := range survey.Folders {
-			survey.Folders[folder] = slices.DeleteFunc(entries, func(e sdk.FileInfo) bool { return e.Name[0] == '.' })
-		}
-	case "digests-names":
-		for path := range survey.Digests {
-			survey.Digests[path] = sha256.Sum256([]byte(path))
-		}
+func TestCrashFailsOnlyItsCheck(t *testing.T) {
+	t.Parallel()
+	crashing := target(t, "crashes-on-move")
+	crashing.Serial = true
+	report, err := conformance.Run(t.Context(), crashing, conformance.Options{Match: regexp.MustCompile("^files/(move|remove-single)$")})
+	if err != nil || len(report.Results) != 2 || !strings.Contains(report.Results[0].Reason, "crashed") || report.Results[1].Status != conformance.StatusPass {
+		t.Errorf("got %+v and %v", report.Results, err)
 	}
-	return survey, err
 }
 
-func (r faultyRuntime) KillAll(ctx context.Context) error {
-	if r.fault == "spares-processes" {
-		return nil
+// The second check's end cancels the run, which finds the first still waiting
+// only if it has stepped aside.
+func TestInterruptedRunLeavesNothing(t *testing.T) {
+	t.Parallel()
+	sound := target(t, "none")
+	sound.Home = t.TempDir()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	var during atomic.Int32
+	sandboxes := func() int32 {
+		found, _ := filepath.Glob(filepath.Join(sound.Home, "localproc", "cf-????????????"))
+		return int32(len(found))
 	}
-	return r.Runtime.KillAll(ctx)
-}
-
-func (r faultyRuntime) WriteFile(ctx context.Context, req sdk.WriteRequest) error {
-	if r.fault == "truncates-before-writing" {
-		_ = r.Runtime.WriteFile(ctx, sdk.WriteRequest{Path: req.Path, Content: strings.NewReader("")})
+	report, err := conformance.Run(ctx, sound, conformance.Options{
+		Match: regexp.MustCompile("^(lifetime/ttl|survey/stays-in-the-workspace)$"),
+		Progress: func(conformance.Result) {
+			during.Store(sandboxes())
+			cancel()
+		},
+	})
+	if !errors.Is(err, context.Canceled) || len(report.Results) != 1 || report.Results[0].Name != "survey/stays-in-the-workspace" {
+		t.Errorf("got %+v and %v", report.Results, err)
 	}
-	return r.Runtime.WriteFile(ctx, req)
+	if during.Load() != 3 || sandboxes() != 0 {
+		t.Errorf("%d sandboxes during the run and %d after it, want 3 and 0", during.Load(), sandboxes())
+	}
 }

@@ -77,6 +77,7 @@ func (h heartbeats) wantAlive() {
 // survivors names the heartbeats that grow while a new one beats quietBeats times.
 func (h heartbeats) survivors() []string {
 	before := h.counts()
+	h.stepAside()
 	h.wantOutput(fmt.Sprintf(": >control.beat; sh beat.sh control %d; cat control.beat", quietBeats), strings.Repeat("x", quietBeats))
 	return h.grownSince(before)
 }

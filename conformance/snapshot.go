@@ -20,18 +20,20 @@ func (t *trial) newSnapshotID() string {
 }
 
 func (s *suite) removeSnapshot(ctx context.Context, req sdk.RemoveSnapshotRequest) error {
-	err := s.despiteCrash(ctx, func() error { return s.plugin.RemoveSnapshot(ctx, req) })
-	if err == nil {
-		var left []sdk.Snapshot
-		left, err = s.plugin.Snapshots(ctx, sdk.ListRequest{Owner: req.Owner})
-		if slices.ContainsFunc(left, func(s sdk.Snapshot) bool { return s.ID == req.ID }) {
-			err = errors.New("it is still listed after RemoveSnapshot")
+	err := s.despiteCrash(ctx, func(p *plugin) error {
+		if err := p.RemoveSnapshot(ctx, req); err != nil {
+			return err
 		}
-	}
+		left, err := p.Snapshots(ctx, sdk.ListRequest{Owner: req.Owner})
+		if slices.ContainsFunc(left, func(s sdk.Snapshot) bool { return s.ID == req.ID }) {
+			return errors.New("it is still listed after RemoveSnapshot")
+		}
+		return err
+	})
 	if err == nil {
 		return nil
 	}
-	s.leaked = true
+	s.leaked.Store(true)
 	return fmt.Errorf("snapshot %s of owner %s, in home %s, may be left: %w", req.ID, req.Owner, s.target.Home, err)
 }
 

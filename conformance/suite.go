@@ -1,16 +1,20 @@
 package conformance
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"maps"
+	"io"
 	"os"
 	"os/exec"
-	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/hashicorp/go-hclog"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -34,16 +38,19 @@ type plugin struct {
 type suite struct {
 	target   Target
 	tempHome bool
-	plugin   *plugin
 	host     sdk.Host
 	spec     sdk.Spec
 
+	mainMu sync.Mutex
+	main   *plugin // see mainPlugin
+
 	// The sandbox of the checks that need none of their own, made on first use.
+	sharedOnce sync.Once
 	sharedRef  sdk.Ref
 	sharedInfo sdk.Sandbox
 	sharedErr  error
 
-	leaked bool
+	leaked atomic.Bool
 }
 
 func newSuite(ctx context.Context, target Target) (_ *suite, err error) {
@@ -58,8 +65,8 @@ func newSuite(ctx context.Context, target Target) (_ *suite, err error) {
 	}
 	probeCtx, cancel := context.WithTimeout(ctx, checkDeadline)
 	defer cancel()
-	if s.plugin, err = s.launch(probeCtx); err == nil {
-		s.host, err = s.plugin.Probe(probeCtx)
+	if s.main, err = s.launch(probeCtx); err == nil {
+		s.host, err = s.main.Probe(probeCtx)
 	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("preparing plugin %q: %w", target.Name, err), s.close(ctx))
@@ -77,13 +84,23 @@ func newSuite(ctx context.Context, target Target) (_ *suite, err error) {
 }
 
 func (s *suite) launch(ctx context.Context) (*plugin, error) {
+	return s.launchWith(ctx, s.target.BackendSettings, nil)
+}
+
+// launchWith has the plugin log all that it can to log, unless that is nil.
+func (s *suite) launchWith(ctx context.Context, settings sdk.Settings, log io.Writer) (*plugin, error) {
 	cmd := s.target.Command()
 	cmd.Env = append(cmd.Environ(), canary+"=leaked")
-	client, err := sdk.Launch(ctx, sdk.LaunchOptions{Name: s.target.Name, Command: func() *exec.Cmd { return cmd }})
+	options := sdk.LaunchOptions{Name: s.target.Name, Command: func() *exec.Cmd { return cmd }}
+	if log != nil {
+		cmd.Env = append(cmd.Env, "SBX_LOG=trace")
+		options.Logger = hclog.New(&hclog.LoggerOptions{Level: hclog.Trace, Output: log})
+	}
+	client, err := sdk.Launch(ctx, options)
 	if err != nil {
 		return nil, err
 	}
-	configured, err := client.Configure(ctx, sdk.ConfigureRequest{Settings: s.target.BackendSettings, Home: s.target.Home})
+	configured, err := client.Configure(ctx, sdk.ConfigureRequest{Settings: settings, Home: s.target.Home})
 	if err != nil {
 		client.Close()
 		return nil, err
@@ -91,62 +108,50 @@ func (s *suite) launch(ctx context.Context) (*plugin, error) {
 	return &plugin{configured.(sdk.RemoteBackend), client, cmd}, nil
 }
 
-func (s *suite) run(ctx context.Context, c check) Result {
-	// In reverse, so that the longest match gives the reason.
-	for _, prefix := range slices.Backward(slices.Sorted(maps.Keys(s.target.Unprovable))) {
-		if strings.HasPrefix(c.name, prefix) {
-			return Result{Name: c.name, Rule: c.rule, Status: StatusSkip, Reason: "cannot be proved here: " + s.target.Unprovable[prefix]}
+// mainPlugin returns the process that checks share, and replaces one that has
+// crashed. If that fails too, calls to the old one say what became of it.
+func (s *suite) mainPlugin(ctx context.Context) *plugin {
+	s.mainMu.Lock()
+	defer s.mainMu.Unlock()
+	if s.main.client.Exited() {
+		if fresh, err := s.launch(ctx); err == nil {
+			s.main.client.Close()
+			s.main = fresh
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, checkDeadline)
-	t := &trial{suite: s, ctx: ctx, owner: newName(), result: Result{Name: c.name, Rule: c.rule, Status: StatusPass}}
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		c.run(t)
-	}()
-	<-ended
-	cancel()
-	t.background.Wait()
-
-	ctx, cancel = cleanupContext(ctx)
-	defer cancel()
-	for _, cleanup := range slices.Backward(slices.Concat(t.lastCleanups, t.cleanups)) {
-		if err := cleanup(ctx); err != nil {
-			t.result.Status = StatusFail
-			t.result.Reason = strings.TrimSpace(t.result.Reason + "\ncleaning up: " + err.Error())
-		}
-	}
-	return t.result
+	return s.main
 }
 
 func cleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), cleanupDeadline)
 }
 
-// despiteCrash repeats a call with a new process if the plugin has crashed.
-func (s *suite) despiteCrash(ctx context.Context, call func() error) error {
-	err := call()
+// despiteCrash repeats a call with a new process if the plugin gives no answer.
+func (s *suite) despiteCrash(ctx context.Context, call func(*plugin) error) error {
+	err := call(s.mainPlugin(ctx))
 	if sdk.CodeOf(err) == sdk.CodeUnavailable {
 		if fresh, launchErr := s.launch(ctx); launchErr == nil {
-			s.plugin.client.Close()
-			s.plugin = fresh
-			err = call()
+			defer fresh.client.Close()
+			err = call(fresh)
 		}
 	}
 	return err
 }
 
 func (s *suite) destroy(ctx context.Context, req sdk.DestroyRequest) error {
-	err := s.despiteCrash(ctx, func() error { return s.plugin.Destroy(ctx, req) })
-	if err == nil {
-		if _, err = s.plugin.Inspect(ctx, req.Ref); sdk.CodeOf(err) == sdk.CodeNotFound {
-			return nil
-		} else if err == nil {
-			err = errors.New("it still exists after Destroy")
+	err := s.despiteCrash(ctx, func(p *plugin) error {
+		if err := p.Destroy(ctx, req); err != nil {
+			return err
 		}
+		if _, err := p.Inspect(ctx, req.Ref); sdk.CodeOf(err) != sdk.CodeNotFound {
+			return cmp.Or(err, errors.New("it still exists after Destroy"))
+		}
+		return nil
+	})
+	if err == nil {
+		return nil
 	}
-	s.leaked = true
+	s.leaked.Store(true)
 	return fmt.Errorf("sandbox %s of owner %s, in home %s, may be left: %w", req.Ref.ID, req.Ref.Owner, s.target.Home, err)
 }
 
@@ -156,11 +161,11 @@ func (s *suite) close(ctx context.Context) (err error) {
 	if s.sharedRef.ID != "" {
 		err = s.destroy(ctx, sdk.DestroyRequest{Ref: s.sharedRef, Unsettled: s.sharedErr != nil})
 	}
-	if s.plugin != nil {
-		s.plugin.client.Close()
+	if s.main != nil {
+		s.main.client.Close()
 	}
 	// The home may be all that can still find a sandbox that was left.
-	if s.tempHome && !s.leaked {
+	if s.tempHome && !s.leaked.Load() {
 		err = errors.Join(err, os.RemoveAll(s.target.Home))
 	}
 	return err

@@ -3,6 +3,7 @@ package conformance
 import (
 	"context"
 	"fmt"
+	"io"
 	"runtime"
 	"slices"
 	"sync"
@@ -13,8 +14,10 @@ import (
 
 const (
 	// patience bounds the wait for what should happen at once.
-	patience     = 30 * time.Second
-	pollInterval = 10 * time.Millisecond
+	patience = 30 * time.Second
+
+	// Polling slows down from the one to the other as a wait goes on.
+	shortestPoll, longestPoll = 10 * time.Millisecond, 200 * time.Millisecond
 )
 
 // trial is one check in progress. Its methods end the check when they fail, so
@@ -22,6 +25,7 @@ const (
 type trial struct {
 	*suite
 	ctx        context.Context
+	plugin     *plugin
 	owner      string
 	result     Result
 	stage      string // goes before the reason for a failure
@@ -29,6 +33,11 @@ type trial struct {
 	background sync.WaitGroup // ends with ctx, before the cleanups
 
 	lastCleanups []func(context.Context) error // run after the others
+
+	// stepAside may let the next check start, beside the rest of this one, which
+	// must from then on leave the shared sandbox's secrets alone. A check calls
+	// it once it has little to do but wait.
+	stepAside func()
 }
 
 func (t *trial) end(status Status, format string, args ...any) {
@@ -83,12 +92,12 @@ func errorOf[V any](_ V, err error) error { return err }
 
 // eventually polls until a condition holds.
 func (t *trial) eventually(expected string, holds func() bool) {
-	deadline := time.Now().Add(patience)
+	began := time.Now()
 	for !holds() {
-		if time.Now().After(deadline) || t.ctx.Err() != nil {
+		if time.Since(began) > patience || t.ctx.Err() != nil {
 			t.failf("expected %s, but that did not happen within %s", expected, patience)
 		}
-		time.Sleep(pollInterval)
+		time.Sleep(min(max(time.Since(began)/8, shortestPoll), longestPoll))
 	}
 }
 
@@ -123,8 +132,10 @@ func together(n int, call func(i int) error) []error {
 }
 
 // launchAnother starts one more process of the plugin.
-func (t *trial) launchAnother() *plugin {
-	p, err := t.launch(t.ctx)
+func (t *trial) launchAnother() *plugin { return t.launchAs(t.target.BackendSettings, nil) }
+
+func (t *trial) launchAs(settings sdk.Settings, log io.Writer) *plugin {
+	p, err := t.launchWith(t.ctx, settings, log)
 	t.ok("starting another plugin process", err)
 	t.cleanup(func(context.Context) error {
 		p.client.Close()
@@ -169,11 +180,11 @@ func (t *trial) connect(p *plugin, ref sdk.Ref, info sdk.Sandbox) *box {
 
 // shared returns a folder of this check's own in the shared sandbox.
 func (t *trial) shared() *box {
-	if t.sharedRef.ID == "" {
+	t.sharedOnce.Do(func() {
 		t.sharedRef = sdk.Ref{ID: newName(), Owner: newName()}
 		t.sharedInfo, t.sharedErr = t.plugin.Create(t.ctx, t.createRequest(t.sharedRef))
 		t.sharedRef.BackendID = t.sharedInfo.BackendID
-	}
+	})
 	t.ok("creating the shared sandbox", t.sharedErr)
 	b := t.connect(t.plugin, t.sharedRef, t.sharedInfo)
 	dir := newName()

@@ -75,6 +75,10 @@ backend, that uses the plugin; without it, no configuration is read.`,
 	flags.StringVar(&junit, "junit", "", "also write the results to `FILE` as JUnit XML")
 	flags.StringVar(&hostAddress, "host-address", "", "the `IP` at which a sandbox with an open network reaches this machine (default 127.0.0.1)")
 	flags.StringArrayVar(&unprovable, "unprovable", nil, "skip checks that would prove nothing here, by the start of their names (`PREFIX=REASON`; repeatable)")
+	flags.StringVar(&req.ServiceImage, "service-image", "", "an `IMAGE` with sh and no entrypoint, for a backend that runs services as images")
+	flags.StringVar(&req.Unreachable, "unreachable", "", "a `BACKEND` of the configuration whose address nothing answers at, for the checks of outages")
+	flags.StringVar(&req.Records, "records", "", "a shell `LINE` that prints what the backend's service keeps about the sandbox with id $1 and backend id $2, to be searched for secrets")
+	flags.BoolVar(&req.Serial, "serial", false, "run one check at a time, for a backend with room for few sandboxes")
 	cmd.MarkFlagsMutuallyExclusive("list", "junit")
 	return cmd
 }

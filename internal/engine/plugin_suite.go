@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"net/netip"
@@ -11,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sbx-provisioner/sbx/conformance"
 	"github.com/sbx-provisioner/sbx/internal/config"
@@ -26,8 +28,17 @@ type SuiteRequest struct {
 	Run    string // a regular expression that selects checks
 
 	// These are as in [conformance.Target].
-	HostAddress netip.Addr
-	Unprovable  map[string]string
+	HostAddress  netip.Addr
+	Unprovable   map[string]string
+	ServiceImage string
+	Serial       bool
+
+	// Unreachable names a backend of the configuration that leads nowhere.
+	Unreachable string
+
+	// Records is a line for sh that prints what the backend's service keeps
+	// about the sandbox with the id $1 and the backend id $2.
+	Records string
 
 	Progress func(conformance.Result)
 }
@@ -65,13 +76,20 @@ func (p *Project) TestPlugin(ctx context.Context, req SuiteRequest) (report Suit
 	if _, err := req.Checks(); err != nil {
 		return report, err
 	}
+	if req.Unreachable != "" && len(p.options.Files) == 0 {
+		return report, diag.Errorf(sdk.CodeInvalid, "--unreachable needs a configuration", "It names a backend block. Give that block's file with -f.")
+	}
 	target, err := p.engine.findTarget(ctx, req.Plugin)
 	if err != nil {
 		return report, err
 	}
 	target.HostAddress, target.Unprovable = req.HostAddress, req.Unprovable
+	target.ServiceImage, target.Serial = req.ServiceImage, req.Serial
+	if req.Records != "" {
+		target.Records = req.readRecords
+	}
 	if len(p.options.Files) > 0 {
-		if err := p.configureTarget(ctx, &target); err != nil {
+		if err := p.configureTarget(ctx, &target, req); err != nil {
 			return report, err
 		}
 	}
@@ -80,9 +98,21 @@ func (p *Project) TestPlugin(ctx context.Context, req SuiteRequest) (report Suit
 	return report, err
 }
 
+func (r SuiteRequest) readRecords(ctx context.Context, ref sdk.Ref) (string, error) {
+	cmd := exec.CommandContext(ctx, "sh", "-c", r.Records, "records", ref.ID, ref.BackendID)
+	cmd.WaitDelay = time.Second // a child may hold its output open
+	text, err := cmd.Output()
+	if failed, ok := errors.AsType[*exec.ExitError](err); ok {
+		err = fmt.Errorf("the command of --records: %w: %.300q", err, failed.Stderr)
+	}
+	return string(text), err
+}
+
+func isPath(plugin string) bool { return strings.Contains(plugin, "/") }
+
 func (e *Engine) findTarget(ctx context.Context, plugin string) (target conformance.Target, err error) {
 	target.Name = plugin
-	if !strings.Contains(plugin, "/") {
+	if !isPath(plugin) {
 		target.Command, err = e.plugins.Program(ctx, plugin)
 		if _, local := exec.LookPath("./" + plugin); err != nil && local == nil {
 			err = sdk.Errorf(sdk.CodeNotFound, "plugin %q is not installed; for the program in this folder, write ./%[1]s", plugin)
@@ -120,7 +150,8 @@ func describeTarget(ctx context.Context, target conformance.Target) (sdk.Descrip
 	return client.Describe(ctx)
 }
 
-// targetCatalog puts the plugin under test in the place of any installed one.
+// targetCatalog puts a program that was named by its path in the place of any
+// installed one, which is what a backend block's pins are about.
 type targetCatalog struct {
 	*pluginhost.Host
 	target conformance.Target
@@ -137,24 +168,51 @@ func (c targetCatalog) Describe(ctx context.Context, name string) (sdk.Descripti
 	return c.Host.Describe(ctx, name)
 }
 
+func (c targetCatalog) CheckDigest(name string, digests []string) error {
+	if name == c.target.Name {
+		return nil
+	}
+	return c.Host.CheckDigest(name, digests)
+}
+
+func (c targetCatalog) CheckVersion(ctx context.Context, name, constraint string) error {
+	if name == c.target.Name {
+		return nil
+	}
+	return c.Host.CheckVersion(ctx, name, constraint)
+}
+
 // configureTarget takes the settings of the first sandbox that uses the
 // plugin, or else of the first such backend.
-func (p *Project) configureTarget(ctx context.Context, target *conformance.Target) error {
+func (p *Project) configureTarget(ctx context.Context, target *conformance.Target, req SuiteRequest) error {
 	if err := p.checkTrust(); err != nil {
 		return err
 	}
-	inputs := p.inputs()
-	inputs.Plugins = targetCatalog{p.engine.plugins, *target}
+	inputs, unreachable := p.inputs(), req.Unreachable
+	if isPath(req.Plugin) {
+		inputs.Plugins = targetCatalog{p.engine.plugins, *target}
+	}
 	cfg, problems := config.Load(ctx, p.source, inputs)
 	if problems.HasErrors() {
 		return problems
 	}
+	if unreachable != "" {
+		declared, sensitive, problems := cfg.Backend(ctx, unreachable)
+		if problems.HasErrors() {
+			return problems
+		}
+		if declared.Plugin != target.Name {
+			return diag.Errorf(sdk.CodeInvalid, "--unreachable names another plugin's backend", "Give backend %q the setting plugin = %q.", unreachable, target.Name)
+		}
+		target.Outage.Settings = allSettings(declared, sensitive)
+	}
+	usesTarget := func(b model.Backend) bool { return b.Plugin == target.Name && b.Name != unreachable }
 	for _, block := range cfg.Blocks() {
 		members, problems := cfg.Expand(ctx, block.Name)
 		if problems.HasErrors() {
 			return problems
 		}
-		if i := slices.IndexFunc(members, func(s config.Sandbox) bool { return s.Spec.Backend.Plugin == target.Name }); i >= 0 {
+		if i := slices.IndexFunc(members, func(s config.Sandbox) bool { return usesTarget(s.Spec.Backend) }); i >= 0 {
 			p.notice("Using the settings of %s.", members[i].Address)
 			return adoptSandbox(target, members[i])
 		}
@@ -162,7 +220,7 @@ func (p *Project) configureTarget(ctx context.Context, target *conformance.Targe
 	var unread diag.List
 	for _, name := range cfg.Backends() {
 		declared, sensitive, problems := cfg.Backend(ctx, name)
-		if unread = append(unread, problems...); declared.Plugin == target.Name {
+		if unread = append(unread, problems...); usesTarget(declared) {
 			p.notice("Using the settings of backend %q.", name)
 			target.BackendSettings = allSettings(declared, sensitive)
 			return nil

@@ -1,0 +1,98 @@
+package conformance_test
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/sbx-provisioner/sbx/conformance"
+	"github.com/sbx-provisioner/sbx/internal/rig"
+)
+
+// faults are each localproc with one thing wrong, the check that must catch
+// that, and a part of the reason that it must give.
+var faults = []struct{ fault, check, reason string }{
+	{"recreates", "lifecycle/create-is-idempotent", "kept"},
+	{"hides-denials", "owner/destroy-is-denied", `expected the error "denied", got success`},
+	{"omits-stopped", "stop/is-reported", "the owner's sandboxes"},
+	{"kills-only-the-shell", "process/kill-takes-the-tree", "still grow"},
+	{"leaks-its-environment", "env/host-does-not-leak", "clean environment"},
+	{"reads-death-as-success", "lifecycle/destroy-ends-commands", `expected the error "died", got success`},
+	{"truncates-before-writing", "files/cut-write-keeps-the-old", `the size of "file"`},
+	{"opens-the-network", "network/none", "a TCP connection reached it"},
+	{"opens-the-network", "allowlist/is-the-only-route", "a TCP connection reached it"},
+	{"ignores-the-level", "level/readonly", "it wrote there"},
+	{"ignores-limits", "limits/memory", "but it succeeded"},
+	{"ignores-limits", "limits/pids", "but it succeeded"},
+	{"drops-guards", "mount/hides", "cat secret"},
+	{"drops-guards", "mount/protects", "but it succeeded"},
+	{"spares-processes", "seal/kill-all", "still grow"},
+	{"copies-nothing", "snapshot/keeps-files", "ReadDir"},
+	{"retakes-snapshots", "snapshot/is-idempotent-and-owned", `expected "first", got "second"`},
+	{"hands-down-secrets", "snapshot/holds-no-secrets", "Exec with the secret in the copy"},
+	{"surveys-no-dotfiles", "survey/lists-as-read-dir-does", "the entries of dir"},
+	{"digests-names", "survey/digests-are-of-the-content", "the digest of"},
+	{"ignores-its-host", "plugin/exits-with-its-host", "still ran"},
+	{"duplicates-on-retry", "lifecycle/create-is-idempotent", "the backend id"},
+	{"trusts-the-backend-id", "lifecycle/backend-id-is-a-hint", `got the error "not_found"`},
+	{"remembers-only-in-memory", "recovery/killed-plugin-is-resumed", `Inspect: expected success, got the error "not_found"`},
+	{"ignores-owners", "owner/others-are-unseen", `expected the error "not_found", got success`},
+	{"reads-an-outage-as-gone", "outage/is-not-gone", `Inspect: expected the error "unavailable", got the error "not_found"`},
+	{"reads-an-outage-as-empty", "outage/is-not-gone", `List: expected the error "unavailable", got success`},
+	{"reads-an-outage-as-death", "outage/is-not-death", `got the error "died"`},
+	{"reads-an-outage-as-destroyed", "outage/destroy-is-no-success", `expected the error "unavailable", got success`},
+	{"labels-with-secrets", "secrets/are-in-no-record", "it is in the backend's records"},
+	{"logs-secrets", "secrets/are-in-no-log", "it is in the plugin's log"},
+	{"notes-secrets", "secrets/are-in-no-answer", "it is in the answer to Inspect"},
+	{"shows-its-key", "secrets/are-in-no-answer", "the setting key to stay in memory, but it is in the answer to Probe"},
+	{"passes-secrets-as-arguments", "secrets/are-in-no-arguments", "it is in the arguments of a process"},
+	{"saves-secrets", "secrets/are-not-written-down", "saved-secrets"},
+	{"runs-one-command-at-a-time", "exec/concurrent-commands", "busy"},
+	{"merges-streams", "streams/are-separate", "stdout: expected"},
+	{"updates-nothing", "seal/writable-to-readonly", "it wrote there"},
+	{"loses-service-exit-codes", "service/reports-its-end", "the exit code of a service"},
+	{"kills-services-unasked", "service/stop-takes-the-tree", "farewell"},
+	{"wipes-service-data", "service/keeps-its-data", "the run after a restart"},
+	{"mounts-no-caches", "cache/is-shared-and-kept", "expected status 0"},
+	{"pretends-to-remove-caches", "cache/is-shared-and-kept", `expected the error "denied", got success`},
+	{"replays-jobs-from-the-start", "job/journal-is-bounded", "offset"},
+	{"loses-job-exit-codes", "job/outlives-its-plugin", "expected the job to end with 3"},
+	{"dials-the-next-port", "port/lasts-as-its-sandbox", "127.0.0.1:"},
+	{"drops-half-closes", "capability/forward", ": expected "},
+	{"ignores-lifetimes", "capability/lifecycle.ttl", "whether Inspect gives an expiry"},
+	{"doubles-the-ttl", "lifetime/is-reported", "expected it to expire about 50m"},
+	{"expires-while-in-use", "job/is-use", "died"},
+}
+
+func TestEachFaultFailsItsCheck(t *testing.T) {
+	t.Parallel()
+	var names []string
+	for _, c := range faults {
+		names = append(names, regexp.QuoteMeta(c.check))
+	}
+	unbroken := target(t, "none")
+	control := sync.OnceValues(func() (conformance.Report, error) {
+		return conformance.Run(t.Context(), unbroken, conformance.Options{Match: regexp.MustCompile("^(" + strings.Join(names, "|") + ")$")})
+	})
+	for _, c := range faults {
+		t.Run(c.fault, func(t *testing.T) {
+			t.Parallel()
+			got := runOne(t, c.fault, c.check)
+			report, err := control()
+			if err != nil {
+				t.Fatal(err)
+			}
+			sound := report.Results[slices.IndexFunc(report.Results, func(r conformance.Result) bool { return r.Name == c.check })]
+			if sound.Status == conformance.StatusSkip {
+				rig.Skip(t, c.check, sound.Reason)
+			} else if sound.Status != conformance.StatusPass {
+				t.Fatalf("without the fault: %+v", sound)
+			}
+			if got.Status != conformance.StatusFail || !strings.Contains(got.Reason, c.reason) {
+				t.Errorf("got %+v, want a failure that mentions %q", got, c.reason)
+			}
+		})
+	}
+}

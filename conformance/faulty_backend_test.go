@@ -1,0 +1,241 @@
+package conformance_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+type faultyPlugin struct {
+	sdk.Plugin
+	fault string
+}
+
+type backend interface {
+	sdk.Backend
+	sdk.Reviewer
+	sdk.Stopper
+	sdk.Updater
+	sdk.Collector
+	sdk.CacheKeeper
+	sdk.Snapshotter
+}
+
+// remoteSettings give localproc the parts of a remote backend that it lacks.
+type remoteSettings struct {
+	Service string `json:"service"` // a folder with a file of labels for each sandbox
+	Key     string `json:"key"`
+	DownIf  string `json:"down_if"` // the backend is unreachable while this exists
+}
+
+func (p faultyPlugin) Describe(ctx context.Context) (sdk.Description, error) {
+	description, err := p.Plugin.Describe(ctx)
+	description.BackendSchema = append(description.BackendSchema, sdk.Attribute{Name: "key", Type: sdk.TypeString, Sensitive: true})
+	return description, err
+}
+
+func (p faultyPlugin) Configure(ctx context.Context, req sdk.ConfigureRequest) (sdk.Backend, error) {
+	b := &faultyBackend{fault: p.fault, home: req.Home}
+	remote := maps.Clone(req.Settings)
+	delete(remote, "unconfined")
+	if err := remote.Decode(&b.remoteSettings); err != nil {
+		return nil, err
+	}
+	req.Settings = maps.Clone(req.Settings)
+	maps.DeleteFunc(req.Settings, func(name string, _ json.RawMessage) bool { return remote[name] != nil })
+	sound, err := p.Plugin.Configure(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	b.backend = sound.(backend)
+	return b, nil
+}
+
+// faultyBackend is sound under a fault that it does not know, such as "none".
+type faultyBackend struct {
+	backend
+	remoteSettings
+	fault, home string
+
+	owners   sync.Map // by id, of what this process has created
+	secrets  sync.Map // by id
+	commands atomic.Int32
+}
+
+const (
+	declined = "it was told to decline"
+	again    = "-again" // ends the id of a duplicate
+)
+
+// outage is the error of a backend that is down, which one fault replaces.
+func (b *faultyBackend) outage(fault string, instead error) (down bool, err error) {
+	if _, err := os.Stat(b.DownIf); err != nil {
+		return false, nil
+	}
+	if b.fault == fault {
+		return true, instead
+	}
+	return true, sdk.Errorf(sdk.CodeUnavailable, "nothing answers")
+}
+
+func (b *faultyBackend) label(id, text string) error {
+	return os.WriteFile(filepath.Join(b.Service, id), []byte("id="+id+" "+text), 0o600)
+}
+
+func (b *faultyBackend) Probe(ctx context.Context) (sdk.Host, error) {
+	host, err := b.backend.Probe(ctx)
+	if capability, ok := strings.CutPrefix(b.fault, "declines-"); ok && err == nil {
+		host.Capabilities[sdk.Capability(capability)] = sdk.Unsupported(declined, "")
+	}
+	if b.fault == "shows-its-key" {
+		host.Scope += b.Key
+	}
+	return host, err
+}
+
+func (b *faultyBackend) Inspect(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
+	gone := sdk.Errorf(sdk.CodeNotFound, "there is no such sandbox")
+	if down, err := b.outage("reads-an-outage-as-gone", gone); down {
+		return sdk.Sandbox{}, err
+	}
+	owner, known := b.owners.Load(ref.ID)
+	if b.fault == "ignores-owners" && known {
+		ref.Owner = owner.(string)
+	}
+	found, err := b.backend.Inspect(ctx, ref)
+	switch {
+	case b.fault == "remembers-only-in-memory" && !known, b.fault == "trusts-the-backend-id" && ref.BackendID != found.BackendID:
+		return sdk.Sandbox{}, gone
+	case b.fault == "notes-secrets":
+		found.Notes += b.secretsOf(ref)
+	}
+	return found, err
+}
+
+func (b *faultyBackend) secretsOf(ref sdk.Ref) string {
+	held, _ := b.secrets.Load(ref.ID)
+	return fmt.Sprint(held)
+}
+
+func (b *faultyBackend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbox, error) {
+	if b.fault == "updates-nothing" {
+		return b.Inspect(ctx, req.Ref)
+	}
+	return b.backend.Update(ctx, req)
+}
+
+func (b *faultyBackend) RemoveCache(ctx context.Context, req sdk.RemoveCacheRequest) error {
+	if err := b.backend.RemoveCache(ctx, req); b.fault != "pretends-to-remove-caches" {
+		return err
+	}
+	return nil
+}
+
+func (b *faultyBackend) Snapshots(ctx context.Context, req sdk.ListRequest) ([]sdk.Snapshot, error) {
+	if down, err := b.outage("", nil); down {
+		return nil, err
+	}
+	return b.backend.Snapshots(ctx, req)
+}
+
+func (b *faultyBackend) Snapshot(ctx context.Context, req sdk.SnapshotRequest) (sdk.Snapshot, error) {
+	if _, holds := b.secrets.Load(req.Ref.ID); holds && b.fault == "declines-"+string(sdk.CapSnapshotSecrets) {
+		return sdk.Snapshot{}, sdk.Errorf(sdk.CodeUnsupported, declined) // the SDK leaves this refusal to the backend
+	}
+	if b.fault == "retakes-snapshots" {
+		_ = b.RemoveSnapshot(ctx, sdk.RemoveSnapshotRequest{ID: req.ID, Owner: req.Ref.Owner})
+	}
+	return b.backend.Snapshot(ctx, req)
+}
+
+func (b *faultyBackend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbox, error) {
+	switch b.fault {
+	case "recreates":
+		_ = b.backend.Destroy(ctx, sdk.DestroyRequest{Ref: req.Ref})
+	case "opens-the-network":
+		req.Spec.Policy.Network.Mode = sdk.NetworkOpen
+	case "ignores-the-level":
+		req.Spec.Policy.Level = sdk.LevelWorkspaceWrite
+	case "ignores-limits":
+		req.Spec.Policy.Limits = sdk.Limits{}
+	case "drops-guards":
+		req.Spec.Mount.Guards = nil
+	case "copies-nothing":
+		req.Snapshot = ""
+	case "mounts-no-caches":
+		req.Spec.Caches = nil
+	case "ignores-lifetimes":
+		req.Spec.Lifetime = sdk.Lifetime{}
+	case "doubles-the-ttl":
+		req.Spec.Lifetime.TTL *= 2
+	case "expires-while-in-use":
+		req.Spec.Lifetime.TTL = req.Spec.Lifetime.KeepAlive
+	case "duplicates-on-retry":
+		if _, err := b.Inspect(ctx, req.Ref); err == nil {
+			req.Ref.ID += again
+		}
+	}
+	made, err := b.backend.Create(ctx, req)
+	if err == nil {
+		made.ID = strings.TrimSuffix(made.ID, again)
+		if _, known := b.owners.LoadOrStore(made.ID, req.Ref.Owner); !known {
+			err = b.label(made.ID, "")
+		}
+	}
+	if err == nil && b.fault == "hands-down-secrets" && req.Snapshot != "" {
+		var rt sdk.Runtime
+		if rt, err = b.backend.Connect(ctx, req.Ref); err == nil {
+			defer rt.Close()
+			err = rt.SetSecrets(ctx, sdk.SetSecretsRequest{Secrets: map[string]string{"TOKEN": "inherited"}})
+		}
+	}
+	return made, err
+}
+
+func (b *faultyBackend) List(ctx context.Context, req sdk.ListRequest) ([]sdk.Sandbox, error) {
+	if down, err := b.outage("reads-an-outage-as-empty", nil); down {
+		return nil, err
+	}
+	sandboxes, err := b.backend.List(ctx, req)
+	if b.fault == "omits-stopped" && len(sandboxes) > 0 && sandboxes[0].Status == sdk.StatusStopped {
+		sandboxes = sandboxes[1:]
+	}
+	return sandboxes, err
+}
+
+func (b *faultyBackend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
+	if down, err := b.outage("reads-an-outage-as-destroyed", nil); down {
+		return err
+	}
+	err := b.backend.Destroy(ctx, req)
+	switch {
+	case b.fault == "duplicates-on-retry":
+		req.Ref.ID += again
+		return errors.Join(err, b.backend.Destroy(ctx, req))
+	case b.fault == "hides-denials" && sdk.CodeOf(err) == sdk.CodeDenied:
+		return nil
+	case b.fault == "fails-after-destroy":
+		return sdk.Errorf(sdk.CodeInternal, "something is still attached")
+	}
+	return err
+}
+
+func (b *faultyBackend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error) {
+	if down, err := b.outage("reads-an-outage-as-death", sdk.Errorf(sdk.CodeDied, "the sandbox has ended")); down {
+		return nil, err
+	}
+	rt, err := b.backend.Connect(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	return faultyRuntime{rt.(sdk.Guest), b, ref, b.fault}, nil
+}

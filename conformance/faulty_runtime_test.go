@@ -1,0 +1,167 @@
+package conformance_test
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+type faultyRuntime struct {
+	sdk.Guest
+	backend *faultyBackend
+	ref     sdk.Ref
+	fault   string
+}
+
+func (r faultyRuntime) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecResult, error) {
+	switch r.fault {
+	case "merges-streams":
+		req.Stderr = req.Stdout
+	case "passes-secrets-as-arguments":
+		if len(req.Secrets) > 0 {
+			req.Argv = append(req.Argv, r.backend.secretsOf(r.ref))
+		}
+	case "runs-one-command-at-a-time":
+		defer r.backend.commands.Add(-1)
+		if r.backend.commands.Add(1) > 1 {
+			return sdk.ExecResult{}, sdk.Errorf(sdk.CodeInternal, "the sandbox is busy")
+		}
+	case "leaks-its-environment":
+		if req.Env == nil {
+			break
+		}
+		for _, variable := range os.Environ() {
+			name, value, _ := strings.Cut(variable, "=")
+			req.Env[name] = value
+		}
+	case "kills-only-the-shell":
+		// Heartbeats ignore HUP, and the shell does not.
+		signals, sent := req.Signals, make(chan sdk.Signal, 1)
+		req.Signals = sent
+		go func() {
+			select {
+			case <-signals:
+				sent <- sdk.SignalHangup
+			case <-ctx.Done():
+			}
+		}()
+	}
+	result, err := r.Guest.Exec(ctx, req)
+	switch {
+	case r.fault == "kills-only-the-shell" && result.Reason == sdk.ExitSignal:
+		result.ExitCode = 128 + 9
+	case r.fault == "reads-death-as-success" && sdk.CodeOf(err) == sdk.CodeDied:
+		return sdk.ExecResult{Reason: sdk.ExitNormal}, nil
+	}
+	return result, err
+}
+
+func (r faultyRuntime) Survey(ctx context.Context, req sdk.SurveyRequest) (sdk.Survey, error) {
+	survey, err := r.Guest.Survey(ctx, req)
+	switch r.fault {
+	case "surveys-no-dotfiles":
+		for folder, entries := range survey.Folders {
+			survey.Folders[folder] = slices.DeleteFunc(entries, func(e sdk.FileInfo) bool { return e.Name[0] == '.' })
+		}
+	case "digests-names":
+		for path := range survey.Digests {
+			survey.Digests[path] = sha256.Sum256([]byte(path))
+		}
+	}
+	return survey, err
+}
+
+func (r faultyRuntime) KillAll(ctx context.Context) error {
+	if r.fault == "spares-processes" {
+		return nil
+	}
+	return r.Guest.KillAll(ctx)
+}
+
+func (r faultyRuntime) WriteFile(ctx context.Context, req sdk.WriteRequest) error {
+	if r.fault == "truncates-before-writing" {
+		_ = r.Guest.WriteFile(ctx, sdk.WriteRequest{Path: req.Path, Content: strings.NewReader("")})
+	}
+	return r.Guest.WriteFile(ctx, req)
+}
+
+func (r faultyRuntime) Move(ctx context.Context, req sdk.MoveRequest) error {
+	if r.fault == "crashes-on-move" {
+		os.Exit(3)
+	}
+	return r.Guest.Move(ctx, req)
+}
+
+func (r faultyRuntime) SetSecrets(ctx context.Context, req sdk.SetSecretsRequest) (err error) {
+	r.backend.secrets.Store(r.ref.ID, req.Secrets)
+	switch text := fmt.Sprint(req.Secrets); r.fault {
+	case "labels-with-secrets":
+		err = r.backend.label(r.ref.ID, text)
+	case "saves-secrets":
+		err = os.WriteFile(filepath.Join(r.backend.home, "saved-secrets"), []byte(text), 0o600)
+	case "logs-secrets":
+		hclog.Default().Debug("setting secrets", "secrets", text)
+	}
+	if err != nil {
+		return err
+	}
+	return r.Guest.SetSecrets(ctx, req)
+}
+
+func (r faultyRuntime) StartService(ctx context.Context, req sdk.ServiceRequest) error {
+	if r.fault == "wipes-service-data" {
+		_ = r.Guest.StopService(ctx, sdk.StopServiceRequest{Name: req.Name, Remove: true})
+	}
+	return r.Guest.StartService(ctx, req)
+}
+
+func (r faultyRuntime) StopService(ctx context.Context, req sdk.StopServiceRequest) error {
+	if r.fault == "kills-services-unasked" {
+		_ = r.KillAll(ctx)
+	}
+	return r.Guest.StopService(ctx, req)
+}
+
+func (r faultyRuntime) Services(ctx context.Context) ([]sdk.ServiceStatus, error) {
+	services, err := r.Guest.Services(ctx)
+	if r.fault == "loses-service-exit-codes" {
+		for i := range services {
+			services[i].ExitCode = 0
+		}
+	}
+	return services, err
+}
+
+func (r faultyRuntime) ReadJob(ctx context.Context, req sdk.ReadJobRequest) (sdk.Job, error) {
+	if r.fault == "replays-jobs-from-the-start" {
+		req.Offset = 0
+	}
+	job, err := r.Guest.ReadJob(ctx, req)
+	if r.fault == "loses-job-exit-codes" {
+		job.Result.ExitCode = 0
+	}
+	return job, err
+}
+
+func (r faultyRuntime) Dial(ctx context.Context, req sdk.DialRequest) (sdk.Conn, error) {
+	if r.fault == "dials-the-next-port" {
+		req.Port++
+	}
+	conn, err := r.Guest.Dial(ctx, req)
+	if err == nil && r.fault == "drops-half-closes" {
+		conn = closesWhole{conn}
+	}
+	return conn, err
+}
+
+type closesWhole struct{ sdk.Conn }
+
+func (c closesWhole) CloseWrite() error { return c.Close() }
