@@ -1,11 +1,16 @@
 package e2b_test
 
 import (
+	"context"
+	"fmt"
 	"os"
 	"os/exec"
+	"strings"
 	"testing"
 
 	"github.com/sbx-provisioner/sbx/conformance"
+	"github.com/sbx-provisioner/sbx/internal/rig"
+	"github.com/sbx-provisioner/sbx/internal/rig/captable"
 	"github.com/sbx-provisioner/sbx/plugins/e2b/e2btest"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -30,11 +35,28 @@ func target(t *testing.T, backend object, noTraffic string) conformance.Target {
 func TestConformance(t *testing.T) {
 	server := standIn(t, e2btest.Options{})
 	target := target(t, settingsFor(server), "the stand-in records network rules and enforces none")
+	target.Command = func() *exec.Cmd { return exec.Command(must(os.Executable())(t), serveForStandInWord) }
 	if !server.SeparateUsers() {
 		target.Unprovable["capability/exec.user"] = "the stand-in has only one uid unless it runs as root"
 		target.Unprovable["exec/user-by-name"] = target.Unprovable["capability/exec.user"]
 	}
-	conformance.Test(t, target)
+	route, byRoute := rig.NewRoute(t, "tcp", strings.TrimPrefix(server.APIURL, "http://")), settingsFor(server)
+	byRoute["api_url"] = "http://" + route.Address
+	target.Outage = conformance.Outage{Settings: must(sdk.EncodeSettings(byRoute))(t), Cut: route.Cut}
+	target.Records = func(context.Context, sdk.Ref) (string, error) { return records(server), nil }
+	captable.Check(t, "E2B stand-in", conformance.Test(t, target))
+}
+
+// records is all that E2B could have kept, apart from the streams to sandboxes.
+func records(server *e2btest.Server) string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "%+v\n", server.Sandboxes())
+	for _, r := range server.Requests() {
+		if fmt.Fprintln(&text, r.URL.String()); !r.ToSandbox {
+			text.Write(r.Body)
+		}
+	}
+	return text.String()
 }
 
 // TestHosted spends the account's money, so a key alone does not start it.

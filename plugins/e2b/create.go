@@ -131,7 +131,7 @@ func (b *backend) sendCreate(ctx context.Context, req sdk.CreateRequest, plan bl
 		return nil, err
 	}
 	var strays []control.Sandbox
-	if b.journal.pending(id, control.RequestLife) {
+	if b.journal.pending(id, b.journal.requestLife) {
 		strays, _ = b.claim(ctx, req.Ref) // what this misses ends with its probation, or with Destroy
 	}
 	return slices.Insert(slices.DeleteFunc(strays, func(s control.Sandbox) bool { return s.ID == made.ID }), 0, made), nil
@@ -200,11 +200,11 @@ func (b *backend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
 		if err == nil {
 			err = b.deleteAll(ctx, found)
 		}
-		if err != nil || !b.journal.pending(req.Ref.ID, control.RequestLife) {
+		if err != nil || !b.journal.pending(req.Ref.ID, b.journal.requestLife) {
 			return err
 		}
 		if err := pause(ctx, searchInterval); err != nil {
-			return fmt.Errorf("waiting for a create that E2B never answered, which can take %s: %w", control.RequestLife, err)
+			return fmt.Errorf("waiting for a create that E2B never answered, which can take %s: %w", b.journal.requestLife, err)
 		}
 	}
 }

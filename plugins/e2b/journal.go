@@ -11,8 +11,6 @@ import (
 	"strings"
 	"syscall"
 	"time"
-
-	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/control"
 )
 
 // journal makes up, on this machine, for E2B's create having no idempotency
@@ -20,6 +18,9 @@ import (
 // requests that were never answered and may yet make a sandbox, or a snapshot.
 type journal struct {
 	dir string
+
+	// requestLife is how long an unanswered request may still take effect.
+	requestLife time.Duration
 }
 
 // lock is released by the kernel if the process dies. Ids share a fixed set of
@@ -82,7 +83,7 @@ func (j journal) settleAll(id string) {
 func (j journal) unsettled(prefix string) (ids []string) {
 	entries, _ := os.ReadDir(j.dir) // missing before the first lock
 	for _, entry := range entries {
-		if id, _, _ := strings.Cut(entry.Name(), "."); strings.HasPrefix(id, prefix) && j.pending(id, control.RequestLife) {
+		if id, _, _ := strings.Cut(entry.Name(), "."); strings.HasPrefix(id, prefix) && j.pending(id, j.requestLife) {
 			ids = append(ids, id)
 		}
 	}
@@ -98,7 +99,7 @@ func (j journal) pending(id string, age time.Duration) (found bool) {
 		if !ok {
 			continue
 		}
-		if info, err := entry.Info(); err != nil || time.Since(info.ModTime()).Abs() > control.RequestLife {
+		if info, err := entry.Info(); err != nil || time.Since(info.ModTime()).Abs() > j.requestLife {
 			j.settle(id, attempt)
 		} else if time.Since(info.ModTime()) < age {
 			found = true

@@ -12,11 +12,14 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-const serveWord = "serve-e2b"
+const serveWord, serveForStandInWord = "serve-e2b", "serve-for-stand-in"
 
 func TestMain(m *testing.M) {
 	if len(os.Args) > 1 && os.Args[1] == serveWord {
 		sdk.Serve(e2b.New("test"))
+	}
+	if len(os.Args) > 1 && os.Args[1] == serveForStandInWord {
+		sdk.Serve(e2b.NewForStandIn())
 	}
 	os.Exit(m.Run())
 }

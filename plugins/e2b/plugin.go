@@ -16,6 +16,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/control"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -27,10 +28,13 @@ const (
 )
 
 // New returns the plugin.
-func New(version string) sdk.Plugin { return plugin{version: version} }
+func New(version string) sdk.Plugin {
+	return plugin{version: version, requestLife: control.RequestLife}
+}
 
 type plugin struct {
-	version string
+	requestLife time.Duration
+	version     string
 }
 
 type backendSettings struct {
@@ -66,7 +70,7 @@ func (p plugin) Describe(context.Context) (sdk.Description, error) {
 	}, nil
 }
 
-func (plugin) Configure(_ context.Context, req sdk.ConfigureRequest) (sdk.Backend, error) {
+func (p plugin) Configure(_ context.Context, req sdk.ConfigureRequest) (sdk.Backend, error) {
 	s := backendSettings{
 		APIKey: os.Getenv("E2B_API_KEY"), APIURL: os.Getenv("E2B_API_URL"),
 		Domain: os.Getenv("E2B_DOMAIN"), SandboxURL: os.Getenv("E2B_SANDBOX_URL"),
@@ -98,7 +102,7 @@ func (plugin) Configure(_ context.Context, req sdk.ConfigureRequest) (sdk.Backen
 		http:       client,
 		domain:     s.Domain,
 		sandboxURL: strings.TrimRight(s.SandboxURL, "/"),
-		journal:    journal{dir: filepath.Join(req.Home, pluginName)},
+		journal:    journal{dir: filepath.Join(req.Home, pluginName), requestLife: p.requestLife},
 	}, nil
 }
 

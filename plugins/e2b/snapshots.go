@@ -56,11 +56,11 @@ func (b *backend) awaitSnapshot(ctx context.Context, name string) ([]control.Sna
 		if len(found) > 0 {
 			b.journal.settleAll(name)
 		}
-		if err != nil || len(found) > 0 || !b.journal.pending(name, control.RequestLife) {
+		if err != nil || len(found) > 0 || !b.journal.pending(name, b.journal.requestLife) {
 			return found, err
 		}
 		if err := pause(ctx, searchInterval); err != nil {
-			return nil, fmt.Errorf("waiting for a snapshot that E2B never answered, which can take %s: %w", control.RequestLife, err)
+			return nil, fmt.Errorf("waiting for a snapshot that E2B never answered, which can take %s: %w", b.journal.requestLife, err)
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/conformance"
 	"github.com/sbx-provisioner/sbx/internal/rig"
+	"github.com/sbx-provisioner/sbx/internal/rig/captable"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -28,7 +29,7 @@ func target(t *testing.T, policy sdk.Policy) conformance.Target {
 func TestConformanceConfined(t *testing.T) {
 	t.Parallel()
 	newMachine(t).spec(closed, paths{}) // skips on a host that cannot confine
-	conformance.Test(t, target(t, closed))
+	captable.Check(t, "localproc", conformance.Test(t, target(t, closed)))
 }
 
 func TestConformanceUnconfined(t *testing.T) {
