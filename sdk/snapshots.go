@@ -56,6 +56,6 @@ type RemoveSnapshotRequest struct {
 	Unsettled bool
 }
 
-// OwnFolder, in a sandbox's temporary folder, holds services' data and jobs'
-// journals. A snapshot leaves it out.
+// OwnFolder is in a sandbox's temporary folder, and holds services' data and
+// jobs' journals. A snapshot leaves it out.
 const OwnFolder = ".sbx"

@@ -243,7 +243,8 @@ func (r *runtimeClient) write(ctx context.Context, first *pb.WriteRequest, conte
 				return
 			}
 		}
-		_ = stream.CloseSend() // always nil
+		_ = stream.Send(&pb.WriteRequest{End: true}) // RecvMsg tells of a stream that has ended
+		_ = stream.CloseSend()
 	}()
 	return r.broken.fail(ctx, stream.RecvMsg(&pb.Done{}))
 }

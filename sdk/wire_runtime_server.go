@@ -2,6 +2,7 @@ package sdk
 
 import (
 	"context"
+	"errors"
 	"io"
 	"io/fs"
 	"slices"
@@ -130,8 +131,16 @@ func (s *runtimeServer) write(stream grpc.ClientStreamingServer[pb.WriteRequest,
 	if err != nil {
 		return err
 	}
+	ended := first.GetEnd()
 	content := &chunkReader{rest: first.GetData(), receive: func() ([]byte, error) {
+		if ended {
+			return nil, io.EOF
+		}
 		m, err := stream.Recv()
+		if ended = m.GetEnd(); errors.Is(err, io.EOF) {
+			// Some gRPC libraries close a stream on their way to cancelling it.
+			err = Errorf(CodeCanceled, "the content was cut off")
+		}
 		return m.GetData(), err
 	}}
 	err = s.with(stream.Context(), first.GetTarget(), []string{first.GetPath()}, func(r Runtime) error {

@@ -47,10 +47,7 @@ function relay(name, first, call, target) {
   const onward = guest[name]()
   call.on('cancelled', () => {
     call.unpipe(onward)
-    // Node ends a stream before it resets it, which the guest would take for the
-    // end of the content. A message that cannot be decoded fails the call instead.
-    if (name === 'WriteFile' || name === 'Upload') onward.write(Buffer.of(0xff))
-    else onward.cancel()
+    onward.cancel()
   })
   onward.write(first)
   // A cancelled call also ends, and the guest must not take cut input for the whole.

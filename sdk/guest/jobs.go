@@ -107,7 +107,8 @@ func (s *server) runJob(j *job, req sdk.ExecRequest, started chan<- error) {
 	}
 	result, err := s.Exec(context.Background(), req)
 	if !running {
-		started <- err
+		started <- err // and StartJob discards the journal, so nothing more may be written
+		return
 	}
 
 	defer close(j.ended)

@@ -1412,9 +1412,11 @@ type WriteRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Target *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
 	// The file to write, or the folder to unpack into.
-	Path          string `protobuf:"bytes,2,opt,name=path" json:"path,omitempty"`
-	Permissions   uint32 `protobuf:"varint,3,opt,name=permissions" json:"permissions,omitempty"`
-	Data          []byte `protobuf:"bytes,4,opt,name=data" json:"data,omitempty"`
+	Path        string `protobuf:"bytes,2,opt,name=path" json:"path,omitempty"`
+	Permissions uint32 `protobuf:"varint,3,opt,name=permissions" json:"permissions,omitempty"`
+	Data        []byte `protobuf:"bytes,4,opt,name=data" json:"data,omitempty"`
+	// Set in the last message. Content whose stream closes without it was cut off.
+	End           bool `protobuf:"varint,5,opt,name=end" json:"end,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1475,6 +1477,13 @@ func (x *WriteRequest) GetData() []byte {
 		return x.Data
 	}
 	return nil
+}
+
+func (x *WriteRequest) GetEnd() bool {
+	if x != nil {
+		return x.End
+	}
+	return false
 }
 
 type ListenRequest struct {
@@ -2585,12 +2594,13 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"\x05paths\x18\x02 \x03(\tR\x05paths\x12&\n" +
 	"\x04mode\x18\x03 \x01(\x0e2\x12.sbx.v1.RemoveModeR\x04mode\"\x1b\n" +
 	"\x05Chunk\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"\x80\x01\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\x92\x01\n" +
 	"\fWriteRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12 \n" +
 	"\vpermissions\x18\x03 \x01(\rR\vpermissions\x12\x12\n" +
-	"\x04data\x18\x04 \x01(\fR\x04data\"l\n" +
+	"\x04data\x18\x04 \x01(\fR\x04data\x12\x10\n" +
+	"\x03end\x18\x05 \x01(\bR\x03end\"l\n" +
 	"\rListenRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x1f\n" +
 	"\vlistener_id\x18\x02 \x01(\tR\n" +

@@ -55,7 +55,7 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // In a stream from the client, the first message says what to do, the others
-// carry bytes, and closing the stream is the end of input.
+// carry bytes, and closing the stream is the end of a command's input.
 type RuntimeServiceClient interface {
 	// Exec sends started, then output, then exit. A command that could not start
 	// leaves out started. A stream with no exit is never a success.
@@ -436,7 +436,7 @@ type RuntimeService_DialClient = grpc.BidiStreamingClient[Segment, Segment]
 // for forward compatibility.
 //
 // In a stream from the client, the first message says what to do, the others
-// carry bytes, and closing the stream is the end of input.
+// carry bytes, and closing the stream is the end of a command's input.
 type RuntimeServiceServer interface {
 	// Exec sends started, then output, then exit. A command that could not start
 	// leaves out started. A stream with no exit is never a success.
