@@ -160,6 +160,9 @@ type Review struct {
 	// Warnings are shown in the plan, such as a setting that weakens isolation.
 	Warnings []string
 
+	// Environment is what sbx tells an agent of the sandbox.
+	Environment Environment
+
 	// OwnPaths says that the workspace or the home would be at a path that no
 	// other sandbox has, so that a file which names it would not work in a copy.
 	OwnPaths bool
@@ -167,6 +170,13 @@ type Review struct {
 	// Impact is what moving from Current to Spec takes, and Reason says why.
 	Impact Impact
 	Reason string
+}
+
+// Environment describes a sandbox, in a few words each. Any may be empty.
+type Environment struct {
+	System    string // such as "Linux, from the image python:3.13"
+	Shell     string // what runs a line, such as "/bin/sh -c"
+	Workspace string // its path, unless each sandbox has its own
 }
 
 // Impact is how much an update disturbs a sandbox.

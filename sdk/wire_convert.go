@@ -189,6 +189,7 @@ func reviewToWire(r Review) *pb.ReviewResponse {
 	return &pb.ReviewResponse{
 		Settings: settingsToWire(r.Settings), Fingerprints: r.Fingerprints,
 		Warnings: r.Warnings, Impact: pb.Impact(r.Impact), Reason: r.Reason, OwnPaths: r.OwnPaths,
+		Environment: &pb.Environment{System: r.Environment.System, Shell: r.Environment.Shell, Workspace: r.Environment.Workspace},
 	}
 }
 
@@ -196,6 +197,7 @@ func reviewFromWire(m *pb.ReviewResponse) Review {
 	return Review{
 		Settings: settingsFromWire(m.GetSettings()), Fingerprints: m.GetFingerprints(),
 		Warnings: m.GetWarnings(), Impact: Impact(m.GetImpact()), Reason: m.GetReason(), OwnPaths: m.GetOwnPaths(),
+		Environment: Environment{System: m.GetEnvironment().GetSystem(), Shell: m.GetEnvironment().GetShell(), Workspace: m.GetEnvironment().GetWorkspace()},
 	}
 }
 

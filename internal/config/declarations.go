@@ -66,6 +66,9 @@ type Sandbox struct {
 	// read-only.
 	Spec model.Spec
 
+	// Description is for agents, and is not recorded.
+	Description string
+
 	// Secrets are the secrets attribute and the sensitive values of env.
 	Secrets map[string]string
 

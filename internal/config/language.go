@@ -78,6 +78,7 @@ var sandboxShape = &shape{
 		{"count", expands},
 		{"for_each", expands | late | marked},
 		{"depends_on", static},
+		{"description", 0},
 		{"backend", 0},
 		{"policy", 0},
 		{"setup_policy", 0},

@@ -31,6 +31,7 @@ func (s scope) decodeSandbox(address model.Address) Sandbox {
 	if policy, ok := decode(s, b.attributes["setup_policy"], field.policy); ok {
 		spec.SetupPolicy = &policy
 	}
+	sandbox.Description, _ = decode(s, b.attributes["description"], field.text)
 	spec.Command, _ = decode(s, b.attributes["command"], field.command)
 	spec.Path, _ = decode(s, b.attributes["path"], field.searchPath)
 	spec.Labels, _ = decode(s, b.attributes["labels"], field.stringMap)

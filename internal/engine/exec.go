@@ -18,10 +18,14 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
+// The defaults of a command whose output is captured.
 const (
-	capturedTimeout     = 120 * time.Second
-	capturedOutputLimit = 2 << 20
-	partialBytes        = 16 << 10
+	CapturedTimeout     = 120 * time.Second
+	CapturedOutputLimit = 2 << 20
+)
+
+const (
+	partialBytes = 16 << 10
 
 	outputLimitExitCode = 1
 
@@ -50,8 +54,8 @@ func (s *Sandbox) Exec(ctx context.Context, command Command) (Result, error) {
 	var stdout, stderr bytes.Buffer
 	if command.Capture {
 		command.Stdout, command.Stderr = &stdout, &stderr
-		command.Timeout = cmp.Or(command.Timeout, capturedTimeout)
-		command.OutputLimit = cmp.Or(command.OutputLimit, capturedOutputLimit)
+		command.Timeout = cmp.Or(command.Timeout, CapturedTimeout)
+		command.OutputLimit = cmp.Or(command.OutputLimit, CapturedOutputLimit)
 	}
 	req := s.request(command)
 	ctx, cancel := context.WithCancel(ctx)

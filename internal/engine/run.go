@@ -47,9 +47,12 @@ type MemberResult struct {
 // each member, and cleans up as their lifecycles say. Cancelling ctx stops the
 // preparations; commands that have begun end by their signals.
 func (p *Project) Run(ctx context.Context, options RunOptions) (result RunResult, err error) {
-	r := &run{options: options, shared: p, private: p.sibling(runInstancePrefix + newID()), actions: map[string]plan.Action{}}
-	r.keepAlive, r.kept = map[model.Address]time.Duration{}, map[string]bool{}
-	if err := r.survey(ctx); err != nil {
+	r := newRun(p, p.sibling(runInstancePrefix+newID()), options)
+	members, err := r.survey(ctx)
+	if err == nil {
+		err = r.settleCommands(members)
+	}
+	if err != nil {
 		return result, err
 	}
 	lasting := context.WithoutCancel(ctx)
@@ -58,15 +61,10 @@ func (p *Project) Run(ctx context.Context, options RunOptions) (result RunResult
 	defer untether()
 	defer func() { err = errors.Join(err, r.cleanUp(lasting)) }()
 
-	for _, stage := range r.stages {
-		if err := r.provision(ctx, stage); err != nil {
-			return result, err
-		}
-	}
-	if err := ctx.Err(); err != nil {
+	if err := r.provisionAll(ctx); err != nil {
 		return result, err
 	}
-	defer r.keepClaims(lasting)()
+	r.keepClaims(lasting)
 	return r.work(ctx)
 }
 
@@ -82,6 +80,12 @@ type run struct {
 	commands map[model.Address]Command // of the members
 	stages   []stage
 
+	// spare, if set, picks sandboxes to leave as they are.
+	spare func(*model.Observed) bool
+
+	wayOn       string // what goes on with a change that would do harm
+	stopKeeping func() // ends keepClaims
+
 	tethers context.Context
 	held    []func()               // releases each lock that the run holds
 	using   []model.Record         // the sandboxes that are ready
@@ -91,6 +95,13 @@ type run struct {
 	kept      map[string]bool                 // by id: those that a failed pull spares
 }
 
+func newRun(shared, private *Project, options RunOptions) *run {
+	return &run{
+		options: options, shared: shared, private: private, wayOn: "--force", stopKeeping: func() {},
+		actions: map[string]plan.Action{}, keepAlive: map[model.Address]time.Duration{}, kept: map[string]bool{},
+	}
+}
+
 // A stage is blocks that can be applied together. The instance's lock is held
 // only for its own, so that private sandboxes never make runs wait in line.
 type stage struct {
@@ -98,14 +109,14 @@ type stage struct {
 	blocks  map[string]bool
 }
 
-// survey works out what the run needs, and checks what it can before anything exists.
-func (r *run) survey(ctx context.Context) (err error) {
+// survey works out what the run needs, and returns the members that it names.
+func (r *run) survey(ctx context.Context) (members []config.Sandbox, err error) {
 	if r.named, err = parseSelection("The command", []string{r.options.Name}); err != nil {
-		return err
+		return nil, err
 	}
 	cfg, err := r.private.config(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	blocks, dependsOn := cfg.Blocks(), map[string][]string{}
 	for _, block := range blocks {
@@ -113,12 +124,11 @@ func (r *run) survey(ctx context.Context) (err error) {
 	}
 	needed := reachable(r.named.blocks(), dependsOn)
 
-	var members []config.Sandbox
 	stageOf := map[string]int{}
 	for _, block := range blocks {
 		declared, problems := cfg.Expand(ctx, block.Name)
 		if problems.HasErrors() {
-			return problems
+			return nil, problems
 		}
 		matched := slices.DeleteFunc(slices.Clone(declared), func(s config.Sandbox) bool { return !r.named.matches(s.Address) })
 		if members = append(members, matched...); len(matched) == 0 && !needed[block.Name] {
@@ -140,12 +150,10 @@ func (r *run) survey(ctx context.Context) (err error) {
 		}
 		r.stages[at].blocks[block.Name], stageOf[block.Name] = true, at
 	}
-	if err := r.named.unmatched().Err(); err != nil {
-		return err
-	}
-	return r.settleCommands(members)
+	return members, r.named.unmatched().Err()
 }
 
+// settleCommands checks what it can before anything exists.
 func (r *run) settleCommands(members []config.Sandbox) error {
 	r.commands = map[model.Address]Command{}
 	for _, member := range members {
@@ -175,6 +183,15 @@ func (r *run) settleCommands(members []config.Sandbox) error {
 	return nil
 }
 
+func (r *run) provisionAll(ctx context.Context) error {
+	for _, stage := range r.stages {
+		if err := r.provision(ctx, stage); err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
 // provision applies one stage, and claims its sandboxes before it lets go of the lock.
 func (r *run) provision(ctx context.Context, s stage) error {
 	p := s.project
@@ -187,12 +204,12 @@ func (r *run) provision(ctx context.Context, s stage) error {
 	covers := func(address model.Address) bool {
 		return s.blocks[address.Block] && (address.Block != r.named.selectors[0].Block() || r.named.matches(address))
 	}
-	planned, err := p.planApply(ctx, &planner{only: covers, known: r.using})
+	planned, err := p.planApply(ctx, &planner{only: covers, spare: r.spare, known: r.using})
 	if err != nil {
 		return err
 	}
 	if p == r.shared && !r.options.Force {
-		if err := p.checkHarmless(ctx, planned, "--force"); err != nil {
+		if err := p.checkHarmless(ctx, planned, r.wayOn); err != nil {
 			return err
 		}
 	}

@@ -35,7 +35,7 @@ func (r *run) releaseClaims() {
 
 // keepClaims takes them again whenever shared state has dropped them, as it
 // does when it restarts.
-func (r *run) keepClaims(ctx context.Context) (stop func()) {
+func (r *run) keepClaims(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	var keeper sync.WaitGroup
 	keeper.Go(func() {
@@ -54,16 +54,21 @@ func (r *run) keepClaims(ctx context.Context) (stop func()) {
 			}
 		}
 	})
-	return func() {
+	r.stopKeeping = func() {
 		cancel()
 		keeper.Wait()
 	}
 }
 
+func (r *run) releaseAll() {
+	r.stopKeeping()
+	r.releaseClaims()
+}
+
 // cleanUp destroys what ends with the run. It lets go of every lock first and
 // takes them anew, so that it also works after state was unreachable for a while.
 func (r *run) cleanUp(ctx context.Context) error {
-	r.releaseClaims()
+	r.releaseAll()
 	var errs []error
 	done := map[*Project]bool{}
 	for _, s := range slices.Backward(r.stages) {

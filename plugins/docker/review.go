@@ -23,7 +23,11 @@ func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (review sdk
 		return review, err
 	}
 	review.Warnings = want.warnings(e.endpoint)
+	review.Environment = sdk.Environment{
+		System: "Linux, in a container of the image " + want.Image, Shell: cmp.Or(strings.Join(want.Shell, " "), "/bin/sh -c"), Workspace: workspacePath,
+	}
 	if want.Build != nil {
+		review.Environment.System = "Linux, in a container of the project's own image"
 		digest, err := want.digestBuild(ctx)
 		if err != nil {
 			return review, err

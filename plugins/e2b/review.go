@@ -101,6 +101,7 @@ func (*backend) Review(_ context.Context, req sdk.ReviewRequest) (review sdk.Rev
 		}
 	}
 	review.Warnings = wanted.warnings
+	review.Environment = sdk.Environment{System: "Linux, in a virtual machine of the E2B template " + wanted.Template, Shell: "/bin/sh -c", Workspace: workspace}
 	review.Settings, err = sdk.EncodeSettings(wanted.sandboxSettings)
 	return review, err
 }

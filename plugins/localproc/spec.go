@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"reflect"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -152,8 +153,9 @@ func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (sdk.Review
 		return sdk.Review{}, err
 	}
 	review := sdk.Review{Warnings: warnings(spec), OwnPaths: !spec.namespaced()}
+	review.Environment = sdk.Environment{System: runtime.GOOS + "/" + runtime.GOARCH + ", with the programs of the user's machine", Shell: "/bin/sh -c"}
 	if spec.namespaced() { // a host that has lost them is no reason for a weaker sandbox
-		review.Fingerprints = spec.fingerprints()
+		review.Fingerprints, review.Environment.Workspace = spec.fingerprints(), insideWorkspace
 	}
 	if review.Settings, err = sdk.EncodeSettings(spec.sandboxSettings); err != nil || req.Current == nil {
 		return review, err

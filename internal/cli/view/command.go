@@ -2,6 +2,7 @@ package view
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
@@ -52,6 +53,9 @@ func newCommandJSON(r engine.Result) commandJSON {
 	}
 	return commandJSON{header: newHeader(), resultJSON: newResultJSON(r)}
 }
+
+// CapturedJSON is a command's result as --json gives it.
+func CapturedJSON(r engine.Result) string { return strings.TrimSpace(encode(newCommandJSON(r), "")) }
 
 // Result reports how a command ended, or that it was detached.
 func (v *View) Result(r engine.Result) {

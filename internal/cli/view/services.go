@@ -4,19 +4,27 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/engine"
 	"github.com/sbx-provisioner/sbx/internal/model"
 )
 
+type serviceAccessJSON struct {
+	header
+	Name string `json:"name"`
+	model.Access
+}
+
+// ServiceJSON is a started service as --json gives it.
+func ServiceJSON(s engine.StartedService) string {
+	return strings.TrimSpace(encode(serviceAccessJSON{newHeader(), s.Name, s.Access}, ""))
+}
+
 // Service says how to connect to a service from inside its sandbox.
 func (v *View) Service(s engine.StartedService) {
 	if v.JSON {
-		v.emit(struct {
-			header
-			Name string `json:"name"`
-			model.Access
-		}{newHeader(), s.Name, s.Access})
+		v.emit(serviceAccessJSON{newHeader(), s.Name, s.Access})
 		return
 	}
 	if s.Port == 0 {

@@ -1623,6 +1623,7 @@ type ReviewResponse struct {
 	Impact        Impact                 `protobuf:"varint,4,opt,name=impact,enum=sbx.v1.Impact" json:"impact,omitempty"`
 	Reason        string                 `protobuf:"bytes,5,opt,name=reason" json:"reason,omitempty"`
 	OwnPaths      bool                   `protobuf:"varint,6,opt,name=own_paths,json=ownPaths" json:"own_paths,omitempty"`
+	Environment   *Environment           `protobuf:"bytes,7,opt,name=environment" json:"environment,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1699,6 +1700,73 @@ func (x *ReviewResponse) GetOwnPaths() bool {
 	return false
 }
 
+func (x *ReviewResponse) GetEnvironment() *Environment {
+	if x != nil {
+		return x.Environment
+	}
+	return nil
+}
+
+type Environment struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	System        string                 `protobuf:"bytes,1,opt,name=system" json:"system,omitempty"`
+	Shell         string                 `protobuf:"bytes,2,opt,name=shell" json:"shell,omitempty"`
+	Workspace     string                 `protobuf:"bytes,3,opt,name=workspace" json:"workspace,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Environment) Reset() {
+	*x = Environment{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Environment) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Environment) ProtoMessage() {}
+
+func (x *Environment) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Environment.ProtoReflect.Descriptor instead.
+func (*Environment) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *Environment) GetSystem() string {
+	if x != nil {
+		return x.System
+	}
+	return ""
+}
+
+func (x *Environment) GetShell() string {
+	if x != nil {
+		return x.Shell
+	}
+	return ""
+}
+
+func (x *Environment) GetWorkspace() string {
+	if x != nil {
+		return x.Workspace
+	}
+	return ""
+}
+
 type CreateRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Target *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
@@ -1712,7 +1780,7 @@ type CreateRequest struct {
 
 func (x *CreateRequest) Reset() {
 	*x = CreateRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[25]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1724,7 +1792,7 @@ func (x *CreateRequest) String() string {
 func (*CreateRequest) ProtoMessage() {}
 
 func (x *CreateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[25]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1737,7 +1805,7 @@ func (x *CreateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateRequest.ProtoReflect.Descriptor instead.
 func (*CreateRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{25}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *CreateRequest) GetTarget() *Target {
@@ -1781,7 +1849,7 @@ type CreateResponse struct {
 
 func (x *CreateResponse) Reset() {
 	*x = CreateResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[26]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1793,7 +1861,7 @@ func (x *CreateResponse) String() string {
 func (*CreateResponse) ProtoMessage() {}
 
 func (x *CreateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[26]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1806,7 +1874,7 @@ func (x *CreateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateResponse.ProtoReflect.Descriptor instead.
 func (*CreateResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{26}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *CreateResponse) GetEvent() isCreateResponse_Event {
@@ -1860,7 +1928,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[27]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1872,7 +1940,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[27]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1885,7 +1953,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{27}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListRequest) GetBackend() uint32 {
@@ -1911,7 +1979,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[28]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1923,7 +1991,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[28]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1936,7 +2004,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{28}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListResponse) GetSandboxes() []*Sandbox {
@@ -1956,7 +2024,7 @@ type UpdateRequest struct {
 
 func (x *UpdateRequest) Reset() {
 	*x = UpdateRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[29]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1968,7 +2036,7 @@ func (x *UpdateRequest) String() string {
 func (*UpdateRequest) ProtoMessage() {}
 
 func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[29]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1981,7 +2049,7 @@ func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateRequest.ProtoReflect.Descriptor instead.
 func (*UpdateRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{29}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *UpdateRequest) GetTarget() *Target {
@@ -2009,7 +2077,7 @@ type DestroyRequest struct {
 
 func (x *DestroyRequest) Reset() {
 	*x = DestroyRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[30]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2021,7 +2089,7 @@ func (x *DestroyRequest) String() string {
 func (*DestroyRequest) ProtoMessage() {}
 
 func (x *DestroyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[30]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2034,7 +2102,7 @@ func (x *DestroyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DestroyRequest.ProtoReflect.Descriptor instead.
 func (*DestroyRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{30}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *DestroyRequest) GetTarget() *Target {
@@ -2068,7 +2136,7 @@ type RefusalsResponse struct {
 
 func (x *RefusalsResponse) Reset() {
 	*x = RefusalsResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[31]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2080,7 +2148,7 @@ func (x *RefusalsResponse) String() string {
 func (*RefusalsResponse) ProtoMessage() {}
 
 func (x *RefusalsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[31]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2093,7 +2161,7 @@ func (x *RefusalsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RefusalsResponse.ProtoReflect.Descriptor instead.
 func (*RefusalsResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{31}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *RefusalsResponse) GetRefusals() []*Refusal {
@@ -2116,7 +2184,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[32]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2128,7 +2196,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[32]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2141,7 +2209,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{32}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Refusal) GetUnixNanos() int64 {
@@ -2191,7 +2259,7 @@ type CollectRequest struct {
 
 func (x *CollectRequest) Reset() {
 	*x = CollectRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[33]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2203,7 +2271,7 @@ func (x *CollectRequest) String() string {
 func (*CollectRequest) ProtoMessage() {}
 
 func (x *CollectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[33]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2216,7 +2284,7 @@ func (x *CollectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectRequest.ProtoReflect.Descriptor instead.
 func (*CollectRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{33}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *CollectRequest) GetBackend() uint32 {
@@ -2257,7 +2325,7 @@ type CollectResponse struct {
 
 func (x *CollectResponse) Reset() {
 	*x = CollectResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[34]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2269,7 +2337,7 @@ func (x *CollectResponse) String() string {
 func (*CollectResponse) ProtoMessage() {}
 
 func (x *CollectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[34]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2282,7 +2350,7 @@ func (x *CollectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectResponse.ProtoReflect.Descriptor instead.
 func (*CollectResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{34}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *CollectResponse) GetSandboxes() []*Target {
@@ -2310,7 +2378,7 @@ type CacheRequest struct {
 
 func (x *CacheRequest) Reset() {
 	*x = CacheRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2322,7 +2390,7 @@ func (x *CacheRequest) String() string {
 func (*CacheRequest) ProtoMessage() {}
 
 func (x *CacheRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2335,7 +2403,7 @@ func (x *CacheRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CacheRequest.ProtoReflect.Descriptor instead.
 func (*CacheRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{35}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *CacheRequest) GetBackend() uint32 {
@@ -2361,7 +2429,7 @@ type CachesResponse struct {
 
 func (x *CachesResponse) Reset() {
 	*x = CachesResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2373,7 +2441,7 @@ func (x *CachesResponse) String() string {
 func (*CachesResponse) ProtoMessage() {}
 
 func (x *CachesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2386,7 +2454,7 @@ func (x *CachesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CachesResponse.ProtoReflect.Descriptor instead.
 func (*CachesResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{36}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *CachesResponse) GetCaches() []*CacheInfo {
@@ -2408,7 +2476,7 @@ type CacheInfo struct {
 
 func (x *CacheInfo) Reset() {
 	*x = CacheInfo{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2420,7 +2488,7 @@ func (x *CacheInfo) String() string {
 func (*CacheInfo) ProtoMessage() {}
 
 func (x *CacheInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2433,7 +2501,7 @@ func (x *CacheInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CacheInfo.ProtoReflect.Descriptor instead.
 func (*CacheInfo) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{37}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *CacheInfo) GetKey() string {
@@ -2474,7 +2542,7 @@ type SnapshotRequest struct {
 
 func (x *SnapshotRequest) Reset() {
 	*x = SnapshotRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2486,7 +2554,7 @@ func (x *SnapshotRequest) String() string {
 func (*SnapshotRequest) ProtoMessage() {}
 
 func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2499,7 +2567,7 @@ func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRequest.ProtoReflect.Descriptor instead.
 func (*SnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{38}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *SnapshotRequest) GetTarget() *Target {
@@ -2529,7 +2597,7 @@ type SnapshotInfo struct {
 
 func (x *SnapshotInfo) Reset() {
 	*x = SnapshotInfo{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2541,7 +2609,7 @@ func (x *SnapshotInfo) String() string {
 func (*SnapshotInfo) ProtoMessage() {}
 
 func (x *SnapshotInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2554,7 +2622,7 @@ func (x *SnapshotInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotInfo.ProtoReflect.Descriptor instead.
 func (*SnapshotInfo) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{39}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *SnapshotInfo) GetId() string {
@@ -2601,7 +2669,7 @@ type SnapshotsResponse struct {
 
 func (x *SnapshotsResponse) Reset() {
 	*x = SnapshotsResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2613,7 +2681,7 @@ func (x *SnapshotsResponse) String() string {
 func (*SnapshotsResponse) ProtoMessage() {}
 
 func (x *SnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2626,7 +2694,7 @@ func (x *SnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*SnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{40}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *SnapshotsResponse) GetSnapshots() []*SnapshotInfo {
@@ -2648,7 +2716,7 @@ type RemoveSnapshotRequest struct {
 
 func (x *RemoveSnapshotRequest) Reset() {
 	*x = RemoveSnapshotRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2660,7 +2728,7 @@ func (x *RemoveSnapshotRequest) String() string {
 func (*RemoveSnapshotRequest) ProtoMessage() {}
 
 func (x *RemoveSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2673,7 +2741,7 @@ func (x *RemoveSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*RemoveSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{41}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *RemoveSnapshotRequest) GetBackend() uint32 {
@@ -2833,17 +2901,22 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\rReviewRequest\x12\x18\n" +
 	"\abackend\x18\x01 \x01(\rR\abackend\x12 \n" +
 	"\x04spec\x18\x02 \x01(\v2\f.sbx.v1.SpecR\x04spec\x12&\n" +
-	"\acurrent\x18\x03 \x01(\v2\f.sbx.v1.SpecR\acurrent\"\xc6\x02\n" +
+	"\acurrent\x18\x03 \x01(\v2\f.sbx.v1.SpecR\acurrent\"\xfd\x02\n" +
 	"\x0eReviewResponse\x12,\n" +
 	"\bsettings\x18\x01 \x01(\v2\x10.sbx.v1.SettingsR\bsettings\x12L\n" +
 	"\ffingerprints\x18\x02 \x03(\v2(.sbx.v1.ReviewResponse.FingerprintsEntryR\ffingerprints\x12\x1a\n" +
 	"\bwarnings\x18\x03 \x03(\tR\bwarnings\x12&\n" +
 	"\x06impact\x18\x04 \x01(\x0e2\x0e.sbx.v1.ImpactR\x06impact\x12\x16\n" +
 	"\x06reason\x18\x05 \x01(\tR\x06reason\x12\x1b\n" +
-	"\town_paths\x18\x06 \x01(\bR\bownPaths\x1a?\n" +
+	"\town_paths\x18\x06 \x01(\bR\bownPaths\x125\n" +
+	"\venvironment\x18\a \x01(\v2\x13.sbx.v1.EnvironmentR\venvironment\x1a?\n" +
 	"\x11FingerprintsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x89\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"Y\n" +
+	"\vEnvironment\x12\x16\n" +
+	"\x06system\x18\x01 \x01(\tR\x06system\x12\x14\n" +
+	"\x05shell\x18\x02 \x01(\tR\x05shell\x12\x1c\n" +
+	"\tworkspace\x18\x03 \x01(\tR\tworkspace\"\x89\x01\n" +
 	"\rCreateRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12 \n" +
 	"\x04spec\x18\x02 \x01(\v2\f.sbx.v1.SpecR\x04spec\x12\x12\n" +
@@ -2948,7 +3021,7 @@ func file_sbx_v1_plugin_proto_rawDescGZIP() []byte {
 }
 
 var file_sbx_v1_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
+var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
 var file_sbx_v1_plugin_proto_goTypes = []any{
 	(Impact)(0),                   // 0: sbx.v1.Impact
 	(*Error)(nil),                 // 1: sbx.v1.Error
@@ -2976,37 +3049,38 @@ var file_sbx_v1_plugin_proto_goTypes = []any{
 	(*Sandbox)(nil),               // 23: sbx.v1.Sandbox
 	(*ReviewRequest)(nil),         // 24: sbx.v1.ReviewRequest
 	(*ReviewResponse)(nil),        // 25: sbx.v1.ReviewResponse
-	(*CreateRequest)(nil),         // 26: sbx.v1.CreateRequest
-	(*CreateResponse)(nil),        // 27: sbx.v1.CreateResponse
-	(*ListRequest)(nil),           // 28: sbx.v1.ListRequest
-	(*ListResponse)(nil),          // 29: sbx.v1.ListResponse
-	(*UpdateRequest)(nil),         // 30: sbx.v1.UpdateRequest
-	(*DestroyRequest)(nil),        // 31: sbx.v1.DestroyRequest
-	(*RefusalsResponse)(nil),      // 32: sbx.v1.RefusalsResponse
-	(*Refusal)(nil),               // 33: sbx.v1.Refusal
-	(*CollectRequest)(nil),        // 34: sbx.v1.CollectRequest
-	(*CollectResponse)(nil),       // 35: sbx.v1.CollectResponse
-	(*CacheRequest)(nil),          // 36: sbx.v1.CacheRequest
-	(*CachesResponse)(nil),        // 37: sbx.v1.CachesResponse
-	(*CacheInfo)(nil),             // 38: sbx.v1.CacheInfo
-	(*SnapshotRequest)(nil),       // 39: sbx.v1.SnapshotRequest
-	(*SnapshotInfo)(nil),          // 40: sbx.v1.SnapshotInfo
-	(*SnapshotsResponse)(nil),     // 41: sbx.v1.SnapshotsResponse
-	(*RemoveSnapshotRequest)(nil), // 42: sbx.v1.RemoveSnapshotRequest
-	nil,                           // 43: sbx.v1.Settings.ValuesEntry
-	nil,                           // 44: sbx.v1.ProbeResponse.CapabilitiesEntry
-	nil,                           // 45: sbx.v1.Sandbox.FingerprintsEntry
-	nil,                           // 46: sbx.v1.Sandbox.PortsEntry
-	nil,                           // 47: sbx.v1.ReviewResponse.FingerprintsEntry
+	(*Environment)(nil),           // 26: sbx.v1.Environment
+	(*CreateRequest)(nil),         // 27: sbx.v1.CreateRequest
+	(*CreateResponse)(nil),        // 28: sbx.v1.CreateResponse
+	(*ListRequest)(nil),           // 29: sbx.v1.ListRequest
+	(*ListResponse)(nil),          // 30: sbx.v1.ListResponse
+	(*UpdateRequest)(nil),         // 31: sbx.v1.UpdateRequest
+	(*DestroyRequest)(nil),        // 32: sbx.v1.DestroyRequest
+	(*RefusalsResponse)(nil),      // 33: sbx.v1.RefusalsResponse
+	(*Refusal)(nil),               // 34: sbx.v1.Refusal
+	(*CollectRequest)(nil),        // 35: sbx.v1.CollectRequest
+	(*CollectResponse)(nil),       // 36: sbx.v1.CollectResponse
+	(*CacheRequest)(nil),          // 37: sbx.v1.CacheRequest
+	(*CachesResponse)(nil),        // 38: sbx.v1.CachesResponse
+	(*CacheInfo)(nil),             // 39: sbx.v1.CacheInfo
+	(*SnapshotRequest)(nil),       // 40: sbx.v1.SnapshotRequest
+	(*SnapshotInfo)(nil),          // 41: sbx.v1.SnapshotInfo
+	(*SnapshotsResponse)(nil),     // 42: sbx.v1.SnapshotsResponse
+	(*RemoveSnapshotRequest)(nil), // 43: sbx.v1.RemoveSnapshotRequest
+	nil,                           // 44: sbx.v1.Settings.ValuesEntry
+	nil,                           // 45: sbx.v1.ProbeResponse.CapabilitiesEntry
+	nil,                           // 46: sbx.v1.Sandbox.FingerprintsEntry
+	nil,                           // 47: sbx.v1.Sandbox.PortsEntry
+	nil,                           // 48: sbx.v1.ReviewResponse.FingerprintsEntry
 }
 var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	6,  // 0: sbx.v1.DescribeResponse.backend_schema:type_name -> sbx.v1.Attribute
 	6,  // 1: sbx.v1.DescribeResponse.sandbox_schema:type_name -> sbx.v1.Attribute
 	6,  // 2: sbx.v1.DescribeResponse.service_schema:type_name -> sbx.v1.Attribute
 	6,  // 3: sbx.v1.Attribute.attributes:type_name -> sbx.v1.Attribute
-	43, // 4: sbx.v1.Settings.values:type_name -> sbx.v1.Settings.ValuesEntry
+	44, // 4: sbx.v1.Settings.values:type_name -> sbx.v1.Settings.ValuesEntry
 	7,  // 5: sbx.v1.ConfigureRequest.settings:type_name -> sbx.v1.Settings
-	44, // 6: sbx.v1.ProbeResponse.capabilities:type_name -> sbx.v1.ProbeResponse.CapabilitiesEntry
+	45, // 6: sbx.v1.ProbeResponse.capabilities:type_name -> sbx.v1.ProbeResponse.CapabilitiesEntry
 	7,  // 7: sbx.v1.ProbeResponse.suggested:type_name -> sbx.v1.Settings
 	7,  // 8: sbx.v1.Spec.settings:type_name -> sbx.v1.Settings
 	20, // 9: sbx.v1.Spec.policy:type_name -> sbx.v1.Policy
@@ -3017,70 +3091,71 @@ var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	19, // 14: sbx.v1.Mount.guards:type_name -> sbx.v1.Guard
 	21, // 15: sbx.v1.Policy.network:type_name -> sbx.v1.Network
 	22, // 16: sbx.v1.Policy.limits:type_name -> sbx.v1.Limits
-	45, // 17: sbx.v1.Sandbox.fingerprints:type_name -> sbx.v1.Sandbox.FingerprintsEntry
-	46, // 18: sbx.v1.Sandbox.ports:type_name -> sbx.v1.Sandbox.PortsEntry
+	46, // 17: sbx.v1.Sandbox.fingerprints:type_name -> sbx.v1.Sandbox.FingerprintsEntry
+	47, // 18: sbx.v1.Sandbox.ports:type_name -> sbx.v1.Sandbox.PortsEntry
 	13, // 19: sbx.v1.ReviewRequest.spec:type_name -> sbx.v1.Spec
 	13, // 20: sbx.v1.ReviewRequest.current:type_name -> sbx.v1.Spec
 	7,  // 21: sbx.v1.ReviewResponse.settings:type_name -> sbx.v1.Settings
-	47, // 22: sbx.v1.ReviewResponse.fingerprints:type_name -> sbx.v1.ReviewResponse.FingerprintsEntry
+	48, // 22: sbx.v1.ReviewResponse.fingerprints:type_name -> sbx.v1.ReviewResponse.FingerprintsEntry
 	0,  // 23: sbx.v1.ReviewResponse.impact:type_name -> sbx.v1.Impact
-	3,  // 24: sbx.v1.CreateRequest.target:type_name -> sbx.v1.Target
-	13, // 25: sbx.v1.CreateRequest.spec:type_name -> sbx.v1.Spec
-	23, // 26: sbx.v1.CreateResponse.sandbox:type_name -> sbx.v1.Sandbox
-	23, // 27: sbx.v1.ListResponse.sandboxes:type_name -> sbx.v1.Sandbox
-	3,  // 28: sbx.v1.UpdateRequest.target:type_name -> sbx.v1.Target
-	13, // 29: sbx.v1.UpdateRequest.spec:type_name -> sbx.v1.Spec
-	3,  // 30: sbx.v1.DestroyRequest.target:type_name -> sbx.v1.Target
-	33, // 31: sbx.v1.RefusalsResponse.refusals:type_name -> sbx.v1.Refusal
-	3,  // 32: sbx.v1.CollectResponse.sandboxes:type_name -> sbx.v1.Target
-	38, // 33: sbx.v1.CachesResponse.caches:type_name -> sbx.v1.CacheInfo
-	3,  // 34: sbx.v1.SnapshotRequest.target:type_name -> sbx.v1.Target
-	40, // 35: sbx.v1.SnapshotsResponse.snapshots:type_name -> sbx.v1.SnapshotInfo
-	12, // 36: sbx.v1.ProbeResponse.CapabilitiesEntry.value:type_name -> sbx.v1.Support
-	15, // 37: sbx.v1.Sandbox.PortsEntry.value:type_name -> sbx.v1.Endpoint
-	4,  // 38: sbx.v1.PluginService.Describe:input_type -> sbx.v1.DescribeRequest
-	8,  // 39: sbx.v1.PluginService.Configure:input_type -> sbx.v1.ConfigureRequest
-	10, // 40: sbx.v1.PluginService.Probe:input_type -> sbx.v1.ProbeRequest
-	24, // 41: sbx.v1.PluginService.Review:input_type -> sbx.v1.ReviewRequest
-	26, // 42: sbx.v1.PluginService.Create:input_type -> sbx.v1.CreateRequest
-	3,  // 43: sbx.v1.PluginService.Inspect:input_type -> sbx.v1.Target
-	28, // 44: sbx.v1.PluginService.List:input_type -> sbx.v1.ListRequest
-	30, // 45: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
-	3,  // 46: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
-	3,  // 47: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
-	3,  // 48: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
-	34, // 49: sbx.v1.PluginService.Collect:input_type -> sbx.v1.CollectRequest
-	36, // 50: sbx.v1.PluginService.Caches:input_type -> sbx.v1.CacheRequest
-	36, // 51: sbx.v1.PluginService.RemoveCache:input_type -> sbx.v1.CacheRequest
-	39, // 52: sbx.v1.PluginService.Snapshot:input_type -> sbx.v1.SnapshotRequest
-	28, // 53: sbx.v1.PluginService.Snapshots:input_type -> sbx.v1.ListRequest
-	42, // 54: sbx.v1.PluginService.RemoveSnapshot:input_type -> sbx.v1.RemoveSnapshotRequest
-	31, // 55: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
-	3,  // 56: sbx.v1.PluginService.Refusals:input_type -> sbx.v1.Target
-	5,  // 57: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
-	9,  // 58: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
-	11, // 59: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
-	25, // 60: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
-	27, // 61: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
-	23, // 62: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
-	29, // 63: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
-	23, // 64: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
-	23, // 65: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
-	23, // 66: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
-	23, // 67: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
-	35, // 68: sbx.v1.PluginService.Collect:output_type -> sbx.v1.CollectResponse
-	37, // 69: sbx.v1.PluginService.Caches:output_type -> sbx.v1.CachesResponse
-	2,  // 70: sbx.v1.PluginService.RemoveCache:output_type -> sbx.v1.Done
-	40, // 71: sbx.v1.PluginService.Snapshot:output_type -> sbx.v1.SnapshotInfo
-	41, // 72: sbx.v1.PluginService.Snapshots:output_type -> sbx.v1.SnapshotsResponse
-	2,  // 73: sbx.v1.PluginService.RemoveSnapshot:output_type -> sbx.v1.Done
-	2,  // 74: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
-	32, // 75: sbx.v1.PluginService.Refusals:output_type -> sbx.v1.RefusalsResponse
-	57, // [57:76] is the sub-list for method output_type
-	38, // [38:57] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	26, // 24: sbx.v1.ReviewResponse.environment:type_name -> sbx.v1.Environment
+	3,  // 25: sbx.v1.CreateRequest.target:type_name -> sbx.v1.Target
+	13, // 26: sbx.v1.CreateRequest.spec:type_name -> sbx.v1.Spec
+	23, // 27: sbx.v1.CreateResponse.sandbox:type_name -> sbx.v1.Sandbox
+	23, // 28: sbx.v1.ListResponse.sandboxes:type_name -> sbx.v1.Sandbox
+	3,  // 29: sbx.v1.UpdateRequest.target:type_name -> sbx.v1.Target
+	13, // 30: sbx.v1.UpdateRequest.spec:type_name -> sbx.v1.Spec
+	3,  // 31: sbx.v1.DestroyRequest.target:type_name -> sbx.v1.Target
+	34, // 32: sbx.v1.RefusalsResponse.refusals:type_name -> sbx.v1.Refusal
+	3,  // 33: sbx.v1.CollectResponse.sandboxes:type_name -> sbx.v1.Target
+	39, // 34: sbx.v1.CachesResponse.caches:type_name -> sbx.v1.CacheInfo
+	3,  // 35: sbx.v1.SnapshotRequest.target:type_name -> sbx.v1.Target
+	41, // 36: sbx.v1.SnapshotsResponse.snapshots:type_name -> sbx.v1.SnapshotInfo
+	12, // 37: sbx.v1.ProbeResponse.CapabilitiesEntry.value:type_name -> sbx.v1.Support
+	15, // 38: sbx.v1.Sandbox.PortsEntry.value:type_name -> sbx.v1.Endpoint
+	4,  // 39: sbx.v1.PluginService.Describe:input_type -> sbx.v1.DescribeRequest
+	8,  // 40: sbx.v1.PluginService.Configure:input_type -> sbx.v1.ConfigureRequest
+	10, // 41: sbx.v1.PluginService.Probe:input_type -> sbx.v1.ProbeRequest
+	24, // 42: sbx.v1.PluginService.Review:input_type -> sbx.v1.ReviewRequest
+	27, // 43: sbx.v1.PluginService.Create:input_type -> sbx.v1.CreateRequest
+	3,  // 44: sbx.v1.PluginService.Inspect:input_type -> sbx.v1.Target
+	29, // 45: sbx.v1.PluginService.List:input_type -> sbx.v1.ListRequest
+	31, // 46: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
+	3,  // 47: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
+	3,  // 48: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
+	3,  // 49: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
+	35, // 50: sbx.v1.PluginService.Collect:input_type -> sbx.v1.CollectRequest
+	37, // 51: sbx.v1.PluginService.Caches:input_type -> sbx.v1.CacheRequest
+	37, // 52: sbx.v1.PluginService.RemoveCache:input_type -> sbx.v1.CacheRequest
+	40, // 53: sbx.v1.PluginService.Snapshot:input_type -> sbx.v1.SnapshotRequest
+	29, // 54: sbx.v1.PluginService.Snapshots:input_type -> sbx.v1.ListRequest
+	43, // 55: sbx.v1.PluginService.RemoveSnapshot:input_type -> sbx.v1.RemoveSnapshotRequest
+	32, // 56: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
+	3,  // 57: sbx.v1.PluginService.Refusals:input_type -> sbx.v1.Target
+	5,  // 58: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
+	9,  // 59: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
+	11, // 60: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
+	25, // 61: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
+	28, // 62: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
+	23, // 63: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
+	30, // 64: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
+	23, // 65: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
+	23, // 66: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
+	23, // 67: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
+	23, // 68: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
+	36, // 69: sbx.v1.PluginService.Collect:output_type -> sbx.v1.CollectResponse
+	38, // 70: sbx.v1.PluginService.Caches:output_type -> sbx.v1.CachesResponse
+	2,  // 71: sbx.v1.PluginService.RemoveCache:output_type -> sbx.v1.Done
+	41, // 72: sbx.v1.PluginService.Snapshot:output_type -> sbx.v1.SnapshotInfo
+	42, // 73: sbx.v1.PluginService.Snapshots:output_type -> sbx.v1.SnapshotsResponse
+	2,  // 74: sbx.v1.PluginService.RemoveSnapshot:output_type -> sbx.v1.Done
+	2,  // 75: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
+	33, // 76: sbx.v1.PluginService.Refusals:output_type -> sbx.v1.RefusalsResponse
+	58, // [58:77] is the sub-list for method output_type
+	39, // [39:58] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_sbx_v1_plugin_proto_init() }
@@ -3088,7 +3163,7 @@ func file_sbx_v1_plugin_proto_init() {
 	if File_sbx_v1_plugin_proto != nil {
 		return
 	}
-	file_sbx_v1_plugin_proto_msgTypes[26].OneofWrappers = []any{
+	file_sbx_v1_plugin_proto_msgTypes[27].OneofWrappers = []any{
 		(*CreateResponse_Progress)(nil),
 		(*CreateResponse_Sandbox)(nil),
 	}
@@ -3098,7 +3173,7 @@ func file_sbx_v1_plugin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sbx_v1_plugin_proto_rawDesc), len(file_sbx_v1_plugin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   47,
+			NumMessages:   48,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1,0 +1,76 @@
+package mcp
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/patch"
+	"github.com/sbx-provisioner/sbx/internal/workspace"
+)
+
+type diffArguments struct {
+	target
+	Path string `json:"path,omitempty" jsonschema:"Only this file or folder, relative to the workspace."`
+}
+
+func (s *server) addDiffTool() error {
+	// A mounted folder has no copy to differ from.
+	offers := slices.DeleteFunc(slices.Clone(s.session.Offers), func(o engine.Offer) bool { return o.Spec.Workspace.Mount })
+	return tool[diffArguments]{
+		name: "get_diff", offers: offers, readOnly: true, call: s.getDiff,
+		description: "Get what has changed in a sandbox's workspace since it was copied in, committed or not, as a git patch. Ignored files are left out.",
+	}.addTo(s)
+}
+
+func (s *server) getDiff(ctx context.Context, address model.Address, in diffArguments) (result *mcp.CallToolResult, err error) {
+	sandbox, err := s.session.Open(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	only := path.Clean(in.Path)
+	within := func(name string) bool { return only == "." || name == only || strings.HasPrefix(name, only+"/") }
+	err = sandbox.Diff(ctx, func(work *workspace.Work, warnings diag.List) error {
+		var whole strings.Builder
+		var leftOut []string
+		for _, change := range work.Changes {
+			if !within(change.Path()) {
+				continue
+			}
+			// Each file's patch is there whole or not at all.
+			one := capped{limit: maxText - whole.Len(), full: change.Large() || len(leftOut) >= maxEntries}
+			var err error
+			if !one.full {
+				_, err = work.WritePatch(ctx, &one, change, true)
+			}
+			switch {
+			case one.full:
+				leftOut = append(leftOut, fmt.Sprint(change.Type(), " ", patch.Quote(change.Path())))
+			case err != nil:
+				return err
+			default:
+				whole.Write(one.held.Bytes())
+			}
+		}
+		result = text(whole.String())
+		if whole.Len()+len(leftOut) == 0 {
+			result = text("Nothing has changed.")
+		}
+		if len(leftOut) > 0 {
+			note := fmt.Sprintf("%d more changes did not fit. Ask for them by path:\n%s", len(leftOut), strings.Join(leftOut[:min(len(leftOut), maxEntries)], "\n"))
+			result.Content = append(result.Content, &mcp.TextContent{Text: note})
+		}
+		if len(warnings) > 0 {
+			result.Content = append(result.Content, &mcp.TextContent{Text: warnings.Error()})
+		}
+		return nil
+	})
+	return result, err
+}

@@ -1,0 +1,150 @@
+// Package mcp serves a project's sandboxes to an agent, over the Model Context
+// Protocol. The agent can work in them, and has no way to change what they are.
+package mcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/google/jsonschema-go/jsonschema"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// Serve answers one client until it leaves or ctx ends. It leaves the session open.
+func Serve(ctx context.Context, session *engine.Session, version string, in io.ReadCloser, out io.Writer) error {
+	ctx, leave := context.WithCancel(ctx)
+	defer leave()
+	s := &server{
+		Server:  mcp.NewServer(&mcp.Implementation{Name: "sbx", Version: version}, &mcp.ServerOptions{Instructions: instructions}),
+		session: session, serving: ctx,
+	}
+	if err := errors.Join(s.addCommandTools(), s.addFileTools(), s.addServiceTool(), s.addDiffTool()); err != nil {
+		return err
+	}
+	err := s.Run(ctx, &mcp.IOTransport{Reader: departure{in, leave}, Writer: keptOpen{out}})
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+const instructions = "These tools work in sandboxes that the user has declared. A sandbox is made on the first call that names it, " +
+	"which can take a while. Its policy cannot be changed from here: if it refuses something that you need, tell the user."
+
+// departure tells when the client has left, so that its commands end too.
+type departure struct {
+	io.ReadCloser
+	left func()
+}
+
+func (d departure) Read(p []byte) (int, error) {
+	n, err := d.ReadCloser.Read(p)
+	if err != nil {
+		d.left()
+	}
+	return n, err
+}
+
+type keptOpen struct{ io.Writer }
+
+func (keptOpen) Close() error { return nil }
+
+type server struct {
+	*mcp.Server
+	session *engine.Session
+	serving context.Context
+
+	editing sync.Mutex // so that edits of one file do not lose each other
+}
+
+// target is the argument that every tool has.
+type target struct {
+	Sandbox string `json:"sandbox,omitempty" jsonschema:"The sandbox to use."`
+}
+
+func (t target) name() string { return t.Sandbox }
+
+// tool is one that takes the arguments In, for some of the offered sandboxes.
+type tool[In interface{ name() string }] struct {
+	name, description string
+	readOnly          bool
+	offers            []engine.Offer
+	choices           map[string][]string // all that an argument may be
+	call              func(context.Context, model.Address, In) (*mcp.CallToolResult, error)
+}
+
+// addTo leaves out a tool that no sandbox has a use for.
+func (t tool[In]) addTo(s *server) error {
+	if len(t.offers) == 0 {
+		return nil
+	}
+	schema, err := jsonschema.For[In](nil)
+	if err != nil {
+		return fmt.Errorf("describing the tool %s: %w", t.name, err)
+	}
+	var names []string
+	for _, offer := range t.offers {
+		names = append(names, offer.Address.Short())
+	}
+	restrict(schema.Properties["sandbox"], names)
+	if len(s.session.Offers) > 1 {
+		schema.Required = append(schema.Required, "sandbox")
+	}
+	for argument, choices := range t.choices {
+		restrict(schema.Properties[argument], choices)
+	}
+	reachesOut := !t.readOnly && slices.ContainsFunc(t.offers, func(o engine.Offer) bool { return o.Spec.Policy.Network.Mode != sdk.NetworkNone })
+	described := &mcp.Tool{
+		Name: t.name, Description: t.description, InputSchema: schema,
+		Annotations: &mcp.ToolAnnotations{ReadOnlyHint: t.readOnly, OpenWorldHint: &reachesOut},
+	}
+	mcp.AddTool(s.Server, described, func(ctx context.Context, _ *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(s.serving, cancel)()
+		// The schema admits no other name, and none only if there is one sandbox.
+		result, err := t.call(ctx, t.offers[max(0, slices.Index(names, in.name()))].Address, in)
+		if err != nil {
+			result = failure(err)
+		}
+		return result, nil, nil
+	})
+	return nil
+}
+
+func restrict(schema *jsonschema.Schema, choices []string) {
+	for _, choice := range choices {
+		schema.Enum = append(schema.Enum, choice)
+	}
+}
+
+// failure is a result, not an error of the protocol, so that the model gets to read it.
+func failure(err error) *mcp.CallToolResult {
+	problems := slices.Clone(diag.From(err))
+	for i := range problems {
+		problems[i].Location = nil // the user's files are not the agent's business
+	}
+	message := problems.Error()
+	if code := problems[0].Code; code == sdk.CodeDied || code == sdk.CodeExpired || code == sdk.CodeNotFound && strings.HasSuffix(problems[0].Summary, " is gone") {
+		message += "\nNo tool can bring the sandbox back. Tell the user."
+	}
+	result := text(message)
+	result.IsError = true
+	return result
+}
+
+func text(message string) *mcp.CallToolResult {
+	return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: message}}}
+}
+
+func invalid(format string, args ...any) error { return sdk.Errorf(sdk.CodeInvalid, format, args...) }
