@@ -77,6 +77,9 @@ func Main(args []string, options Options) int {
 		JSON:    line.json,
 		NoColor: line.noColor || os.Getenv("NO_COLOR") != "" || os.Getenv("TERM") == "dumb",
 		Plain:   os.Getenv("SBX_LOG") != "" || os.Getenv("TERM") == "dumb",
+
+		Annotate:   os.Getenv("GITHUB_ACTIONS") == "true",
+		Repository: os.Getenv("GITHUB_WORKSPACE"),
 	}
 
 	ctx, cancel := context.WithCancel(context.Background())

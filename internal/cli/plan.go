@@ -5,13 +5,16 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 func (a *app) planCommand() *cobra.Command {
 	var (
 		options  engine.PlanOptions
 		detailed bool
+		markdown bool
 	)
 	cmd := &cobra.Command{
 		Use:   "plan",
@@ -20,6 +23,9 @@ func (a *app) planCommand() *cobra.Command {
   sbx plan --target web --detailed-exitcode`,
 		Args: takes(0, 0),
 		RunE: a.inProject(func(ctx context.Context, project *engine.Project, _ []string) error {
+			if markdown && a.view.JSON {
+				return diag.Errorf(sdk.CodeInvalid, "Two forms were asked for", "Use either --markdown or --json.")
+			}
 			planned, err := project.Plan(ctx, options)
 			if err != nil {
 				return err
@@ -30,7 +36,11 @@ func (a *app) planCommand() *cobra.Command {
 				}
 				defer a.view.Notice("\nSaved. To make exactly these changes: sbx apply " + options.File)
 			}
-			a.view.Plan(planned, options.Destroy)
+			if markdown {
+				a.view.PlanMarkdown(planned, project.Instance())
+			} else {
+				a.view.Plan(planned, options.Destroy)
+			}
 			if detailed && !planned.Empty() {
 				return exitCode(exitChanges)
 			}
@@ -39,6 +49,7 @@ func (a *app) planCommand() *cobra.Command {
 	}
 	a.addSelectors(cmd, &options)
 	cmd.Flags().StringVar(&options.File, "out", "", "save the plan in `FILE`, for apply")
+	cmd.Flags().BoolVar(&markdown, "markdown", false, "write Markdown, for a comment on a pull request")
 	cmd.Flags().BoolVar(&detailed, "detailed-exitcode", false, "exit with 2 if there are changes")
 	return cmd
 }

@@ -63,6 +63,7 @@ func (v *View) ApplyPlan(p *engine.Plan, destroy bool) {
 		planJSON
 		stamp
 	}{newPlanJSON(p), stamp{eventPlan, time.Now().UTC()}})
+	v.annotate(p.Warnings)
 }
 
 // Prompt asks for approval. The caller reads the answer.
@@ -86,6 +87,7 @@ func (v *View) Summary(s engine.Summary, destroy bool, problems diag.List) {
 			OK: !problems.HasErrors(), Done: s.Done, Failed: s.Failed, Skipped: s.Skipped,
 			ElapsedMS: s.Elapsed.Milliseconds(), Outputs: newOutputsJSON(s.Outputs), Diagnostics: orEmpty(problems),
 		})
+		v.annotate(problems)
 		return
 	}
 	operation := "Apply"

@@ -2,6 +2,7 @@ package view
 
 import (
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -18,6 +19,7 @@ type diagnosticsJSON struct {
 func (v *View) Failure(problems diag.List) {
 	if v.JSON && v.Out.Failure() == nil {
 		v.emit(diagnosticsJSON{newHeader(), problems})
+		v.annotate(problems)
 		return
 	}
 	v.diagnostics(problems)
@@ -27,6 +29,7 @@ func (v *View) Failure(problems diag.List) {
 func (v *View) Valid(warnings diag.List) {
 	if v.JSON {
 		v.emit(diagnosticsJSON{newHeader(), orEmpty(warnings)})
+		v.annotate(warnings)
 		return
 	}
 	v.diagnostics(warnings)
@@ -41,6 +44,7 @@ func (v *View) diagnostics(problems diag.List) {
 	if len(problems) == 0 {
 		return
 	}
+	defer v.annotate(problems)
 	// Away from a terminal a sentence stays on one line, where grep finds it.
 	width := 0
 	if v.Err.IsTerminal() {
@@ -52,7 +56,12 @@ func (v *View) diagnostics(problems diag.List) {
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.printAbove(strings.Join(texts, "\n"))
+	text := strings.Join(texts, "\n")
+	if v.Annotate {
+		// A detail may quote a sandbox's output, and the runner obeys such a line.
+		text = regexp.MustCompile(`(?m)^(\s*):(:)`).ReplaceAllString(text, "$1: $2")
+	}
+	v.printAbove(text)
 }
 
 // formatDiagnostic wraps the detail at width, unless that is zero.

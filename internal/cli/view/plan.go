@@ -88,6 +88,7 @@ func newPlanJSON(p *engine.Plan) planJSON {
 func (v *View) Plan(p *engine.Plan, destroy bool) {
 	if v.JSON {
 		v.emit(newPlanJSON(p))
+		v.annotate(p.Warnings)
 		return
 	}
 	fmt.Fprint(v.Out, formatPlan(p, destroy, v.palette(v.Out)))
@@ -113,12 +114,16 @@ func formatPlan(p *engine.Plan, destroy bool, colors palette) string {
 		w.attributes("  ", outputAttributes(p.Outputs))
 		w.WriteString("\n")
 	}
+	fmt.Fprintf(&w, "%s %s.\n", colors.paint(bold, "Plan:"), planTotal(p))
+	return w.String()
+}
+
+func planTotal(p *engine.Plan) string {
 	total := tallies(
 		tally{p.Counts.Create, "to create"}, tally{p.Counts.Update, "to update"}, tally{p.Counts.Replace, "to replace"},
 		tally{p.Counts.Start, "to start"}, tally{p.Counts.Delete, "to destroy"},
 	)
-	fmt.Fprintf(&w, "%s %s.\n", colors.paint(bold, "Plan:"), cmp.Or(total, "only outputs change"))
-	return w.String()
+	return cmp.Or(total, "only outputs change")
 }
 
 type planWriter struct {

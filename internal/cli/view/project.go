@@ -3,8 +3,11 @@ package view
 import (
 	"fmt"
 	"runtime"
+	"runtime/debug"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
+
+	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 type pathsJSON struct {
@@ -36,17 +39,31 @@ func (v *View) Formatted(files []string, problems diag.List) {
 
 // Version reports the build.
 func (v *View) Version(version string) {
-	platform := runtime.GOOS + "/" + runtime.GOARCH
-	if !v.JSON {
-		fmt.Fprintf(v.Out, "sbx %s (%s, %s)\n", version, platform, runtime.Version())
+	build := struct {
+		header
+		Version     string `json:"version"`
+		Commit      string `json:"commit,omitempty"`
+		CommittedAt string `json:"committed_at,omitempty"`
+		Modified    bool   `json:"modified,omitempty"`
+		Platform    string `json:"platform"`
+		Go          string `json:"go"`
+		Protocol    int    `json:"plugin_protocol"`
+	}{header: newHeader(), Version: version, Platform: runtime.GOOS + "/" + runtime.GOARCH, Go: runtime.Version(), Protocol: sdk.ProtocolVersion}
+	if info, ok := debug.ReadBuildInfo(); ok {
+		settings := map[string]string{}
+		for _, setting := range info.Settings {
+			settings[setting.Key] = setting.Value
+		}
+		build.Commit, build.CommittedAt, build.Modified = settings["vcs.revision"], settings["vcs.time"], settings["vcs.modified"] == "true"
+	}
+	if v.JSON {
+		v.emit(build)
 		return
 	}
-	v.emit(struct {
-		header
-		Version  string `json:"version"`
-		Platform string `json:"platform"`
-		Go       string `json:"go"`
-	}{newHeader(), version, platform, runtime.Version()})
+	fmt.Fprintf(v.Out, "sbx %s (%s, %s, plugin protocol %d)\n", version, build.Platform, build.Go, build.Protocol)
+	if build.Commit != "" {
+		fmt.Fprintf(v.Out, "commit %.12s of %s%s\n", build.Commit, build.CommittedAt, map[bool]string{true: ", with changes"}[build.Modified])
+	}
 }
 
 // Script prints a completion script.

@@ -26,6 +26,10 @@ type Options struct {
 	JSON    bool
 	NoColor bool
 	Plain   bool // never redraw lines, even on a terminal
+
+	// Annotate adds GitHub Actions' annotations, for the files of Repository.
+	Annotate   bool
+	Repository string
 }
 
 // View writes to a pair of streams.
