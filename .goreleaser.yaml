@@ -22,6 +22,7 @@ builds:
     dir: plugins/kubernetes
     main: .
     binary: sbx-plugin-kubernetes
+    ldflags: ["-s -w -X main.version={{ .Version }}"]
 
 archives:
   - formats: [tar.gz]

@@ -21,7 +21,7 @@ RIG := $(CURDIR)/.cache/rig
 MODULES := . $(dir $(wildcard plugins/*/go.mod))
 in_each_module = for module in $(MODULES); do (cd $$module && $(1)) || exit; done
 
-.PHONY: build kubernetes rig test tidy vet lint macos generators generate interop chaos bench
+.PHONY: build kubernetes rig test tidy vet lint macos generators generate reference interop chaos bench dist dist-extras check-dist
 
 build:
 	go build -o bin/sbx ./cmd/sbx
@@ -57,10 +57,16 @@ generate: generators
 	export PATH="$(BUF):$(PROTOC_GO):$(PROTOC_GRPC):$(CONNECT_GO):$$PATH" && \
 	for module in sdk/proto plugins/e2b/internal/envd; do (cd $$module && buf lint && buf generate) || exit; done
 
-# E2B's own JavaScript client, against the stand-in that the plugin is tested with.
-interop:
-	cd interop/e2b && npm ci
+reference:
+	go test ./internal/cli -run TestReferenceIsCurrent -update
+
+# Other people's programs against ours: E2B's client and the stand-in, a plugin in JavaScript, and the MCP client.
+interop: build rig
+	for peer in e2b plugin mcp; do (cd interop/$$peer && npm ci) || exit; done
 	go run ./plugins/e2b/e2btest/cmd/e2btest node --test --test-timeout=120000 interop/e2b/client.test.js
+	go build -o bin/sbx-guest ./cmd/sbx-guest
+	PATH="$(CURDIR)/bin:$$PATH" bin/sbx plugin test interop/plugin/sbx-plugin-js --run '^(plugin|lifecycle|owner|capability)/|cut'
+	SBX_TEST_STRICT=1 $(RIG) -only docker -- go test -v -count=1 -tags interop ./interop/mcp
 
 # SEED=N chooses other moments.
 chaos: rig
@@ -71,6 +77,20 @@ bench: build rig
 	go build -o bin/ping ./bench/ping
 	go build -o bin/bench ./bench
 	$(RIG) -only docker -- bin/bench -sbx bin/sbx -ping bin/ping -run '$(ROWS)' -runs $(or $(RUNS),0)
+
+dist:
+	@command -v goreleaser >/dev/null || { echo "make dist needs GoReleaser 2 on PATH: see https://goreleaser.com" >&2; exit 1; }
+	goreleaser release --snapshot --clean
+
+# What each archive has beside the programs. GoReleaser asks for it.
+dist-extras:
+	rm -rf .cache/dist && mkdir -p .cache/dist/completions
+	for arch in amd64 arm64; do \
+		GOOS=linux GOARCH=$$arch go build -trimpath -ldflags='-s -w' -o .cache/dist/sbx-guest-linux-$$arch ./cmd/sbx-guest || exit; done
+	for shell in bash zsh fish; do go run -trimpath ./cmd/sbx completion $$shell >.cache/dist/completions/sbx.$$shell || exit; done
+
+check-dist: dist rig
+	OUTSIDE=$$(readlink /proc/self/ns/mnt) IMAGE=sbx.test/busybox $(RIG) -only docker -- .ci/check-dist
 
 $(TOOLS)/%:
 	GOBIN=$@.new go install $(PACKAGE)@v$(lastword $(subst -v, ,$*))

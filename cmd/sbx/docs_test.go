@@ -1,0 +1,89 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func manualPages(t *testing.T) map[string]string {
+	top, _ := filepath.Glob("../../docs/*.md") // these patterns are well formed
+	below, _ := filepath.Glob("../../docs/*/*.md")
+	pages := map[string]string{}
+	for _, name := range append(append(top, below...), "../../README.md") {
+		text, err := os.ReadFile(name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		pages[name] = string(text)
+	}
+	return pages
+}
+
+// TestManualsHCLIsValid takes each block as a whole configuration.
+func TestManualsHCLIsValid(t *testing.T) {
+	t.Parallel()
+	plugins, err := kubernetesPlugin()
+	if err != nil {
+		t.Fatal(err)
+	}
+	validate := func(block string) error {
+		dir := t.TempDir()
+		if err := os.WriteFile(filepath.Join(dir, "sbx.hcl"), []byte(block), 0o600); err != nil {
+			return err
+		}
+		cmd := exec.Command(filepath.Join(binDir, "sbx"), "validate", "-C", dir)
+		cmd.Env = []string{"HOME=" + dir, "PATH=" + plugins}
+		if output, err := cmd.CombinedOutput(); err != nil {
+			return fmt.Errorf("%w\n%s", err, output)
+		}
+		return nil
+	}
+	if validate(`sandbox "box" { comand = "true" }`) == nil {
+		t.Fatal("a mistake passes")
+	}
+	checked := 0
+	for name, text := range manualPages(t) {
+		if strings.HasSuffix(name, "plugin-tutorial.md") {
+			continue // its blocks need its own plugin, and the test that follows it applies them
+		}
+		for _, block := range regexp.MustCompile("(?ms)^```hcl\n(.*?)^```").FindAllStringSubmatch(text, -1) {
+			checked++
+			if err := validate(block[1]); err != nil {
+				t.Errorf("%s:\n%s\n%v", name, block[1], err)
+			}
+		}
+	}
+	if checked == 0 {
+		t.Error("found no block")
+	}
+}
+
+func TestManualsLinksLeadSomewhere(t *testing.T) {
+	pages := manualPages(t)
+	anchors := func(text string) (all []string) {
+		for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(text, -1) {
+			words := regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(heading[1]), "")
+			all = append(all, strings.ReplaceAll(words, " ", "-"))
+		}
+		return all
+	}
+	for name, text := range pages {
+		for _, link := range regexp.MustCompile(`\]\(([^():# ]*)(?:#([^) ]+))?\)`).FindAllStringSubmatch(text, -1) {
+			target := name
+			if link[1] != "" {
+				target = filepath.Join(filepath.Dir(name), link[1])
+			}
+			if _, err := os.Stat(target); err != nil || link[2] != "" && !slices.Contains(anchors(pages[target]), link[2]) {
+				t.Errorf("%s links to %s#%s, which is not there", name, link[1], link[2])
+			}
+		}
+	}
+}
