@@ -3,9 +3,12 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -15,26 +18,29 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/rig"
 )
 
-// kubernetesPlugin builds the plugin, only if a script has a cluster, and returns its folder.
-// That is not binDir itself, so what other scripts find does not depend on their order.
-var kubernetesPlugin = sync.OnceValues(func() (string, error) {
-	dir := filepath.Join(binDir, "kubernetes")
-	build := exec.Command("go", "-C", "../../plugins/kubernetes", "build", "-o", filepath.Join(dir, "sbx-plugin-kubernetes"), ".")
-	if output, err := build.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("building the Kubernetes plugin: %w\n%s", err, output)
+// buildKubernetes builds the plugin, only if a script has a cluster, into two folders of binDir.
+// In "release" the small guest is beside it. In "alone" it has to send its own executable to pods.
+var buildKubernetes = sync.OnceValue(func() error {
+	const plugin = "sbx-plugin-kubernetes"
+	release, alone := filepath.Join(binDir, "release"), filepath.Join(binDir, "alone")
+	for source, program := range map[string]string{"../../plugins/kubernetes": plugin, "../sbx-guest": "sbx-guest-linux-" + runtime.GOARCH} {
+		build := exec.Command("go", "-C", source, "build", "-ldflags=-s", "-o", filepath.Join(release, program), ".")
+		build.Env = append(os.Environ(), "CGO_ENABLED=0")
+		if output, err := build.CombinedOutput(); err != nil {
+			return fmt.Errorf("building %s: %w\n%s", program, err, output)
+		}
 	}
-	return dir, nil
+	return errors.Join(os.Mkdir(alone, 0o755), os.Link(filepath.Join(release, plugin), filepath.Join(alone, plugin)))
 })
 
 // clusterCommand gives a script a namespace in the rig's cluster, and looks into it without sbx.
 func clusterCommand(ts *testscript.TestScript, args []string) {
 	own := ts.Value(enginesKey{}).(*ownEngines)
 	switch {
-	case args[0] == "new":
+	case args[0] == "new" && len(args) == 2:
 		own.namespace = rig.OwnNamespace(testOf(ts))
-		dir, err := kubernetesPlugin()
-		ts.Check(err)
-		ts.Setenv("PATH", dir+string(filepath.ListSeparator)+ts.Getenv("PATH"))
+		ts.Check(buildKubernetes())
+		ts.Setenv("PATH", filepath.Join(binDir, args[1])+string(filepath.ListSeparator)+ts.Getenv("PATH"))
 		ts.Setenv("KUBECONFIG", own.namespace.Kubeconfig)
 		ts.Setenv("IMAGE", rig.Busybox)
 	case own.namespace == nil:

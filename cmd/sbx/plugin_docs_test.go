@@ -32,7 +32,7 @@ type reader struct {
 
 func newReader(t *testing.T) *reader {
 	t.Parallel()
-	// Go's own folders stay where they are, so that nothing is compiled twice.
+	// Go's own folders and flags stay as they are, so that nothing is compiled twice.
 	listing, err := exec.Command("go", "env", "-json", "GOCACHE", "GOMODCACHE", "GOPATH", "GOROOT", "CGO_ENABLED").Output()
 	var goEnv map[string]string
 	home, homeErr := os.MkdirTemp("", "sbx-home-")
@@ -44,9 +44,10 @@ func newReader(t *testing.T) *reader {
 		"HOME=" + home, "SBX_HOME=" + filepath.Join(home, "state"), "GOBIN=" + bin,
 		"PATH=" + strings.Join([]string{binDir, bin, filepath.Join(goEnv["GOROOT"], "bin"), os.Getenv("PATH")}, ":"),
 		"DOCKER_HOST=unix://" + filepath.Join(home, "no-engine.sock"),
+		"KUBECONFIG=" + filepath.Join(home, "no-cluster"),
 		"GOPROXY=off", "GOTOOLCHAIN=local",
 		// The whole suite runs on the same code in internal/scaffold/skeleton.
-		"GOFLAGS=-buildvcs=false -run=TestConformance/(plugin|owner)/",
+		"GOFLAGS=" + os.Getenv("GOFLAGS") + " -buildvcs=false -run=TestConformance/(plugin|owner)/",
 	}}
 	for name, value := range goEnv {
 		r.env = append(r.env, name+"="+value)
