@@ -30,8 +30,7 @@ func manualPages(t *testing.T) map[string]string {
 // TestManualsHCLIsValid takes each block as a whole configuration.
 func TestManualsHCLIsValid(t *testing.T) {
 	t.Parallel()
-	plugins, err := kubernetesPlugin()
-	if err != nil {
+	if err := buildKubernetes(); err != nil {
 		t.Fatal(err)
 	}
 	validate := func(block string) error {
@@ -40,7 +39,7 @@ func TestManualsHCLIsValid(t *testing.T) {
 			return err
 		}
 		cmd := exec.Command(filepath.Join(binDir, "sbx"), "validate", "-C", dir)
-		cmd.Env = []string{"HOME=" + dir, "PATH=" + plugins}
+		cmd.Env = []string{"HOME=" + dir, "PATH=" + filepath.Join(binDir, "release")}
 		if output, err := cmd.CombinedOutput(); err != nil {
 			return fmt.Errorf("%w\n%s", err, output)
 		}

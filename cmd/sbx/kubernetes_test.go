@@ -18,7 +18,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/rig"
 )
 
-// buildKubernetes builds the plugin, only if a script has a cluster, into two folders of binDir.
+// buildKubernetes builds the plugin, only if a test needs it, into two folders of binDir.
 // In "release" the small guest is beside it. In "alone" it has to send its own executable to pods.
 var buildKubernetes = sync.OnceValue(func() error {
 	const plugin = "sbx-plugin-kubernetes"
