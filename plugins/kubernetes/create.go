@@ -31,6 +31,8 @@ func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbo
 	if err != nil {
 		return sdk.Sandbox{}, err
 	}
+	// The ttl counts from when it is ready. Until then, this bounds the pod.
+	s.Created = time.Now().UTC().Add(b.settings.StartTimeout)
 	x, err := c.claim(ctx, req.Ref, req.Name, s)
 	if err != nil {
 		return sdk.Sandbox{}, err
@@ -56,7 +58,6 @@ func (c *cluster) claim(ctx context.Context, ref sdk.Ref, name string, s spec) (
 		case err != nil:
 			return box{}, err
 		case pod == nil:
-			s.Created = time.Now().UTC()
 			if pod, err = c.pods.Create(ctx, s.pod(ref, name), metav1.CreateOptions{}); err == nil {
 				return boxOf(pod), nil
 			}
@@ -113,7 +114,18 @@ func (b *backend) finish(ctx context.Context, c *cluster, x box, progress func(s
 			return x, err
 		}
 	}
-	return c.patch(ctx, x, object{noteReady: "true"}, nil)
+	born := x.spec
+	born.Created = time.Now().UTC()
+	if err := client.SetExpiry(ctx, born.expiry()); err != nil {
+		return x, err
+	}
+	if x, err = c.record(ctx, x, born); sdk.CodeOf(err) == sdk.CodeInvalid {
+		// Another Create may have been first, with an earlier deadline.
+		if pod, _ := c.get(ctx, x.Name); pod != nil && pod.UID == x.UID && boxOf(pod).ready() {
+			return boxOf(pod), nil
+		}
+	}
+	return x, err
 }
 
 // explain prefers the pod's own account of a guest that has ended, which its

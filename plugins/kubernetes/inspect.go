@@ -93,7 +93,7 @@ func (x box) report() sdk.Sandbox {
 	case !x.ready():
 		s.Detail = "its creation has not finished"
 	default:
-		s.Status, s.ExpiresAt = sdk.StatusRunning, x.spec.expiry().At
+		s.Status, s.CreatedAt, s.ExpiresAt = sdk.StatusRunning, x.spec.Created, x.spec.expiry().At
 	}
 	return s
 }
@@ -159,6 +159,16 @@ func (c *cluster) patch(ctx context.Context, x box, notes, podSpec object) (box,
 		return x, c.failed(err, "patch", "pods")
 	}
 	return boxOf(pod), nil
+}
+
+// record writes a spec on a running pod, which then counts as ready.
+func (c *cluster) record(ctx context.Context, x box, s spec) (box, error) {
+	change := object{}
+	deadline, old := s.deadlineSeconds(cmp.Or(x.Status.StartTime, &x.CreationTimestamp).Time), x.Spec.ActiveDeadlineSeconds
+	if deadline != nil && (old == nil || *deadline < *old) {
+		change["activeDeadlineSeconds"] = deadline
+	}
+	return c.patch(ctx, x, object{noteSpec: s.encode(), noteReady: "true"}, change)
 }
 
 func (b *backend) Inspect(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {

@@ -57,8 +57,8 @@ func TestMain(m *testing.M) {
 	if programs, err = os.MkdirTemp("", "sbx-"); err != nil {
 		panic(err)
 	}
-	defer os.RemoveAll(programs)
 	m.Run()
+	_ = os.RemoveAll(programs)
 }
 
 func pluginCommand() *exec.Cmd { return exec.Command(filepath.Join(programs, "plugin"), serveWord) }
@@ -106,9 +106,9 @@ type site struct {
 	home      string
 }
 
-func newSite(t *testing.T, images ...string) *site {
+func newSite(t *testing.T) *site {
 	t.Parallel()
-	shared, namespace := rig.Kubernetes(t), rig.OwnNamespace(t, images...)
+	shared, namespace := rig.Kubernetes(t), rig.OwnNamespace(t)
 	check(t, buildPrograms())
 	s := &site{T: t, namespace: namespace, node: shared.HostAddress, home: t.TempDir()}
 	s.admin = must(backendSettings{Kubeconfig: shared.AdminKubeconfig, Namespace: namespace.Name}.login())(t)

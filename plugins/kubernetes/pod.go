@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -81,11 +82,12 @@ func (s spec) encode() string {
 	return string(encoded)
 }
 
-func (s spec) deadlineSeconds() *int64 {
+// deadlineSeconds is the expiry as a kubelet counts it, from a pod's start.
+func (s spec) deadlineSeconds(start time.Time) *int64 {
 	if s.Lifetime.TTL == 0 {
 		return nil
 	}
-	return new(int64(min(math.Ceil(s.Lifetime.TTL.Seconds()), math.MaxInt32)))
+	return new(int64(max(1, min(math.Ceil(s.expiry().At.Sub(start).Seconds()), math.MaxInt32))))
 }
 
 func (s spec) pod(ref sdk.Ref, name string) *corev1.Pod {
@@ -101,7 +103,7 @@ func (s spec) pod(ref sdk.Ref, name string) *corev1.Pod {
 		Spec: corev1.PodSpec{
 			InitContainers: s.initContainers(), Containers: []corev1.Container{sandbox},
 			Hostname: ref.ID, NodeSelector: s.NodeSelector, OS: &corev1.PodOS{Name: corev1.Linux},
-			RestartPolicy: corev1.RestartPolicyNever, ActiveDeadlineSeconds: s.deadlineSeconds(),
+			RestartPolicy: corev1.RestartPolicyNever, ActiveDeadlineSeconds: s.deadlineSeconds(time.Now()),
 			// Zero would remove the pod's record without waiting for its processes.
 			TerminationGracePeriodSeconds: new(int64(1)),
 			AutomountServiceAccountToken:  new(false), EnableServiceLinks: new(false),

@@ -31,17 +31,24 @@ func TestSettingsReachThePod(t *testing.T) {
 
 	pod := b.pod().Spec
 	main, first, second := pod.Containers[0], pod.Tolerations[0], pod.Tolerations[1]
-	got := fmt.Sprintln(*pod.RuntimeClassName, pod.NodeSelector, pod.ImagePullSecrets, *pod.ActiveDeadlineSeconds, main.ImagePullPolicy,
+	got := fmt.Sprintln(*pod.RuntimeClassName, pod.NodeSelector, pod.ImagePullSecrets, main.ImagePullPolicy,
 		main.Resources.Limits.Cpu(), main.Resources.Limits.Memory(), main.Resources.Requests.Cpu(), first.Key, first.Operator, second.Value, second.Effect)
-	if want := class + " map[kubernetes.io/os:linux] [{login}] 3600 Never 1500m 256Mi 10m sandboxes Exists a NoSchedule\n"; got != want {
+	if want := class + " map[kubernetes.io/os:linux] [{login}] Never 1500m 256Mi 10m sandboxes Exists a NoSchedule\n"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 
-	spec.Lifetime.TTL = time.Minute
-	b.update(spec)
-	if got := *b.pod().Spec.ActiveDeadlineSeconds; got != 60 {
-		t.Errorf("after an update the deadline is %d s, want 60", got)
+	wantDeadline := func() {
+		t.Helper()
+		pod, info := b.pod(), must(b.Inspect(t.Context(), b.ref))(t)
+		deadline := pod.Status.StartTime.Add(time.Duration(*pod.Spec.ActiveDeadlineSeconds) * time.Second)
+		if want := info.CreatedAt.Add(spec.Lifetime.TTL); deadline.Sub(want).Abs() > time.Second {
+			t.Errorf("the pod's deadline is %s, want %s", deadline, want)
+		}
 	}
+	wantDeadline()
+	spec.Lifetime.TTL /= 2
+	b.update(spec)
+	wantDeadline()
 }
 
 func TestImageGivesItsUserAndVariables(t *testing.T) {

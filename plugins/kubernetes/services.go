@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -161,9 +162,7 @@ func (b *backend) runService(ctx context.Context, c *cluster, x box, req sdk.Ser
 		container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{Name: volume, MountPath: settings.Data})
 	}
 	secret := &corev1.Secret{ObjectMeta: ownedBy(x.Pod, x.secretName(container.Name)), Immutable: new(true), StringData: map[string]string{}}
-	for name, value := range req.Image.Env {
-		secret.StringData[name] = value
-	}
+	maps.Copy(secret.StringData, req.Image.Env)
 	for i, arg := range req.Image.Args {
 		name := fmt.Sprint("SBX_ARG_", i)
 		secret.StringData[name], container.Args = arg, append(container.Args, "$("+name+")")

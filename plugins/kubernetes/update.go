@@ -88,7 +88,7 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 	if x, err = b.tighten(ctx, c, x, want, effect); err != nil {
 		return sdk.Sandbox{}, err
 	}
-	if x, err = c.patch(ctx, x, object{noteSpec: want.encode()}, object{"activeDeadlineSeconds": cmp.Or(want.deadlineSeconds(), x.Spec.ActiveDeadlineSeconds)}); err != nil {
+	if x, err = c.record(ctx, x, want); err != nil {
 		return sdk.Sandbox{}, err
 	}
 	if effect == sdk.ImpactRestart {
