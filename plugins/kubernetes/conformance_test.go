@@ -1,10 +1,13 @@
 package main
 
 import (
+	"context"
 	"net/netip"
 	"testing"
 
 	"github.com/sbx-provisioner/sbx/conformance"
+	"github.com/sbx-provisioner/sbx/internal/rig"
+	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 func (s *site) target(settings object) conformance.Target {
@@ -16,5 +19,12 @@ func (s *site) target(settings object) conformance.Target {
 
 func TestConformance(t *testing.T) {
 	s := newSite(t)
-	conformance.Test(t, s.target(nil))
+	target, w := s.target(nil), s.newWire()
+	target.ServiceImage = rig.Busybox
+	target.Outage = conformance.Outage{Settings: s.settings(object{"kubeconfig": s.at(w.address)}), Cut: w.cut}
+	target.Records = func(ctx context.Context, ref sdk.Ref) (string, error) {
+		pod, err := s.admin.core.Get().Namespace(s.namespace.Name).Resource("pods").Name(podName(ref.ID)).DoRaw(ctx)
+		return string(pod), err
+	}
+	conformance.Test(t, target)
 }
