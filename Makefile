@@ -26,8 +26,10 @@ in_each_module = for module in $(MODULES); do (cd $$module && $(1)) || exit; don
 build:
 	go build -o bin/sbx ./cmd/sbx
 
+# With no guest beside it, the plugin sends its whole self to each pod.
 kubernetes:
 	go -C plugins/kubernetes build -o $(CURDIR)/bin/sbx-plugin-kubernetes .
+	GOOS=linux go build -ldflags='-s -w' -o bin/sbx-guest-linux-$$(go env GOARCH) ./cmd/sbx-guest
 
 # Built, since go run passes on neither SIGTERM nor the exit code.
 rig:

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 	"time"
@@ -38,39 +37,7 @@ func describesItself(t *trial) {
 func schemasAreSound(t *trial) {
 	description, err := t.plugin.client.Describe(t.ctx)
 	t.ok("Describe", err)
-	t.ok("the backend schema", checkSchema(description.BackendSchema, true))
-	t.ok("the sandbox schema", checkSchema(description.SandboxSchema, false))
-}
-
-func checkSchema(schema sdk.Schema, maybeSensitive bool) error {
-	seen := map[string]bool{"": true}
-	for _, attribute := range schema {
-		var err error
-		switch attribute.Type {
-		case sdk.TypeBlock, sdk.TypeObjectList:
-			err = checkSchema(attribute.Attributes, false)
-		case sdk.TypeString, sdk.TypeBool, sdk.TypeInt, sdk.TypeSize, sdk.TypeDuration,
-			sdk.TypePath, sdk.TypeStringList, sdk.TypePathList, sdk.TypeStringMap:
-			if len(attribute.Attributes) > 0 {
-				err = errors.New("its type has no members")
-			}
-		default:
-			err = fmt.Errorf("its type %q is unknown", attribute.Type)
-		}
-		switch {
-		case seen[attribute.Name]:
-			err = errors.New("its name is empty or repeated")
-		case attribute.Sensitive && !maybeSensitive:
-			err = errors.New("it cannot be sensitive here")
-		case len(attribute.OneOf) > 0 && attribute.Type != sdk.TypeString:
-			err = errors.New("only a string can list its values")
-		}
-		if err != nil {
-			return fmt.Errorf("setting %q: %w", attribute.Name, err)
-		}
-		seen[attribute.Name] = true
-	}
-	return nil
+	t.ok("the schemas", description.Check())
 }
 
 func scopeIsStable(t *trial) {
