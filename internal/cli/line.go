@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -52,7 +53,7 @@ func (l *commandLine) readFlag(i int) bool {
 	name, value, hasValue := strings.Cut(strings.TrimLeft(arg, "-"), "=")
 	flag := l.lookup(func(set *pflag.FlagSet) *pflag.Flag { return set.Lookup(name) })
 	if arg[1] != '-' {
-		if flag == nil && (len(name) < 2 || l.shorthand(arg[1]) != nil) {
+		if flag == nil && (len(name) <= 2 && arg[1] < utf8.RuneSelf || l.shorthand(arg[1]) != nil) {
 			return l.endsInValueFlag(arg[1:])
 		}
 		l.args[i] = "-" + arg

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -58,7 +59,7 @@ func unknownCommand(parent *cobra.Command, given string) error {
 	if related := parent.SuggestionsFor(given); len(related) > 0 {
 		advice = fmt.Sprintf("Did you mean %q?", related[0])
 	}
-	return usageError(parent, fmt.Sprintf("Unknown command %q", given), advice)
+	return usageError(parent, fmt.Sprintf("Unknown command %q", given), cmp.Or(habit(parent, given), advice))
 }
 
 func flagError(cmd *cobra.Command, err error) error {
@@ -69,7 +70,13 @@ func flagError(cmd *cobra.Command, err error) error {
 	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
 		var names []string
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
-		if nearest := diag.Nearest(unknown.GetSpecifiedName(), names); nearest != "" {
+		dashes := "--"
+		if unknown.GetSpecifiedShortnames() != "" {
+			dashes = "-"
+		}
+		if known := habit(cmd, dashes+unknown.GetSpecifiedName()); known != "" {
+			advice = known
+		} else if nearest := diag.Nearest(unknown.GetSpecifiedName(), names); nearest != "" {
 			advice = "Did you mean --" + nearest + "?"
 		} else if has(cmd, runsCommand) && !has(cmd, takesNoArgv) {
 			advice = "Put -- before the command to run."
