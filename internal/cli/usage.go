@@ -27,13 +27,30 @@ func takes(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		usage := "Usage: " + cmd.Parent().CommandPath() + " " + cmd.Use + "."
 		switch {
+		case has(cmd, runsCommand) && most == many && cmd.ArgsLenAtDash() == 0:
+			return usageError(cmd, "No sandbox was named", "Its name goes before the --. "+usage)
 		case len(args) < least:
+			if len(args) == 0 && strings.HasPrefix(cmd.Use, cmd.Name()+" NAME") {
+				usage += " NAME is a sandbox; `sbx ls` lists those that exist."
+			}
 			return usageError(cmd, "Missing argument", usage)
 		case len(args) > most:
-			return usageError(cmd, fmt.Sprintf("Unexpected argument %q", args[most]), usage)
+			return usageError(cmd, fmt.Sprintf("Unexpected argument %q", args[most]), cmp.Or(flagFor(cmd, args[most]), usage))
 		default:
 			return nil
 		}
+	}
+}
+
+// flagFor names the flag that an unexpected argument was probably meant for.
+func flagFor(cmd *cobra.Command, arg string) string {
+	switch {
+	case strings.HasSuffix(arg, ".hcl"):
+		return "To choose a configuration, write -f " + arg + "."
+	case cmd.Flags().Lookup("target") != nil:
+		return "To choose one sandbox, write --target " + arg + "."
+	default:
+		return ""
 	}
 }
 
