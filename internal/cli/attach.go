@@ -72,6 +72,14 @@ func (f *commandFlags) resolve(cmd *cobra.Command, argv []string) error {
 	return nil
 }
 
+// explainQuotedLine speaks up when a whole line was taken for a program's name.
+func (a *app) explainQuotedLine(command engine.Command, exitCode int) {
+	const notFound = 127
+	if exitCode == notFound && !a.view.JSON && len(command.Argv) == 1 && strings.Contains(command.Argv[0], " ") {
+		a.view.Notice("sbx: all of that was taken as a program's name; put -c before it to run it as a line of shell")
+	}
+}
+
 // resolveDetach refuses the flags that need sbx to stay, and implies run's --keep.
 func (f *commandFlags) resolveDetach(cmd *cobra.Command) error {
 	flags := cmd.Flags()

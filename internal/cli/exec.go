@@ -77,5 +77,6 @@ func (a *app) exec(ctx context.Context, name string, flags *commandFlags) error 
 		return err
 	}
 	a.view.Result(result)
+	a.explainQuotedLine(flags.command, result.ExitCode)
 	return exitCode(result.ExitCode)
 }

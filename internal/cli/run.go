@@ -83,6 +83,7 @@ func (a *app) run(ctx context.Context, options engine.RunOptions, flags *command
 			return exitCode(a.failureCode(member.Err))
 		}
 		if member.ExitCode != 0 {
+			a.explainQuotedLine(flags.command, member.ExitCode)
 			return exitCode(member.ExitCode)
 		}
 	}
