@@ -274,7 +274,9 @@ func (r *run) reportStray(parent *block, s stray, hint string) {
 	if s.isBlock || harmless {
 		parent.doc.reveal(s.value)
 	}
-	switch {
+	switch habit := habits[[2]string{parent.shape.name, s.name}]; {
+	case habit != "":
+		r.errorf(s.at, "Unknown "+what, "%s", habit)
 	case nearest == s.name && s.isBlock:
 		r.errorf(s.at, "Unexpected "+what, "This is a setting: write %s = … with an equals sign.", s.name)
 	case nearest == s.name:
