@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -57,7 +58,8 @@ func (r *run) describePlugin(name string, at hcl.Range) *plugin {
 		choices := slices.Concat(r.installedPlugins(), r.namesOf(kindBackend))
 		choices = slices.DeleteFunc(choices, func(choice string) bool { return choice == name })
 		r.report(at, diag.Errorf(sdk.CodeNotFound, fmt.Sprintf("Unknown backend %q", name),
-			"No plugin of that name is installed; `sbx plugin ls` lists those that are.%s", diag.DidYouMean(name, choices))[0])
+			"No plugin of that name is installed; `sbx plugin ls` lists those that are.%s",
+			cmp.Or(diag.DidYouMean(name, choices), " To install it, put the program sbx-plugin-"+name+" on PATH."))[0])
 	default:
 		for _, d := range diag.From(p.err) {
 			r.report(at, d)

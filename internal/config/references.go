@@ -2,8 +2,10 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/zclconf/go-cty/cty"
@@ -106,6 +108,9 @@ func (r reader) reportUnknownRoot(e *expr, root string, at hcl.Range) {
 	if root == "backend" {
 		hint = ` A backend is chosen by its name, as in backend = "NAME".`
 	}
+	if root == strings.ToUpper(root) && bytes.Contains(e.doc.text(e.Range()), []byte("${"+root)) {
+		hint += " To leave a variable to the shell, write $NAME or $${NAME}."
+	}
 	summary := fmt.Sprintf("Unknown name %q", root)
 	if e.hidesLiterals() {
 		summary = "Unknown name"
@@ -121,9 +126,17 @@ func (r *run) lookUp(k kind, name string, at hcl.Range) *node {
 	}
 	target := r.nodes[nodeID{k, name}]
 	if target == nil {
-		r.errorf(at, fmt.Sprintf("Unknown %s %q", k.noun(), name), "No %s of that name is declared.%s", k.noun(), r.suggest(k, name))
+		r.errorf(at, fmt.Sprintf("Unknown %s %q", k.noun(), name), "No %s of that name is declared.%s", k.noun(),
+			cmp.Or(r.suggest(k, name), howToDeclare(k, name)))
 	}
 	return target
+}
+
+func howToDeclare(k kind, name string) string {
+	if k == kindLocal {
+		return fmt.Sprintf(" Declare it with locals { %s = … }.", name)
+	}
+	return fmt.Sprintf(" Declare it with %s %q { … }.", k.noun(), name)
 }
 
 // suggest gives up after many problems, since each search reads every name.
