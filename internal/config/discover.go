@@ -2,6 +2,7 @@ package config
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -48,7 +49,7 @@ func discoverUpwards(start string) (Source, error) {
 		case err != nil && (dir == start || !errors.Is(err, fs.ErrPermission)):
 			return Source{}, cannotRead(dir, err)
 		case dir == filepath.Dir(dir):
-			return Source{}, noConfiguration(start + " or a folder above it")
+			return Source{}, noConfiguration(start, " or a folder above it")
 		}
 	}
 }
@@ -78,7 +79,7 @@ func chosenFiles(dir, name string) ([]string, error) {
 		return nil, cannotRead(name, err)
 	}
 	if len(files) == 0 {
-		return nil, noConfiguration(path)
+		return nil, noConfiguration(path, "")
 	}
 	return files, nil
 }
@@ -131,9 +132,20 @@ func realPath(path string) (string, error) {
 	return resolved, nil
 }
 
-func noConfiguration(where string) diag.List {
+func noConfiguration(dir, beyond string) diag.List {
+	advice := "Run `sbx init` to write one, or choose a file with -f."
+	entries, _ := os.ReadDir(dir) // only for better advice
+	if at := slices.IndexFunc(entries, looksMisnamed); at >= 0 {
+		advice = fmt.Sprintf("To use %s, choose it with -f or rename it. `sbx init` writes a new one.", entries[at].Name())
+	}
 	return diag.Errorf(sdk.CodeNotFound, "No configuration found",
-		"There is no sbx.hcl, *.sbx.hcl or *.sbx.json in %s. Run `sbx init` to write one, or choose a file with -f.", where)
+		"There is no sbx.hcl, *.sbx.hcl or *.sbx.json in %s%s. %s", dir, beyond, advice)
+}
+
+// looksMisnamed is true of main.hcl, and of the sbx.hcl.txt that some editors save.
+func looksMisnamed(entry fs.DirEntry) bool {
+	name := strings.TrimSuffix(strings.ToLower(entry.Name()), ".txt")
+	return !entry.IsDir() && !strings.HasPrefix(name, ".") && strings.HasSuffix(name, ".hcl")
 }
 
 func cannotRead(name string, err error) diag.List {
