@@ -174,6 +174,10 @@ func (s scope) checkUnusedConfigs() {
 			continue
 		}
 		if s.isInstalled(b.label) {
+			if !s.validating && s.node.block.attributes["backend"] == nil && len(s.node.group.members) > 0 {
+				s.warnf(b.header, fmt.Sprintf("config %q is not used", b.label),
+					"This sandbox sets no backend, so it runs on %s. Add backend = %q, or remove the block.", model.DefaultBackend, b.label)
+			}
 			if !s.validating {
 				continue
 			}

@@ -176,8 +176,8 @@ sandbox "b" {; count = length(sandbox.a); workspace { source = var.v }; }
 sandbox "c" {; for_each = { k = var.v }; backend = each.value; }
 sandbox "d" {; dynamic "setup" {; for_each = var.v; labels = [setup.key]; content { run = setup.value }; }; }`), nil)
 	for src, want := range map[string]string{
-		`backend "docker" { hots = "x" }`:         `Did you mean "host"?`,
-		inSandbox(`config "docker" { imag = 1 }`): `Did you mean "image"?`,
+		`backend "docker" { hots = "x" }`:                                `Did you mean "host"?`,
+		inSandbox(`backend = "localproc"; config "docker" { imag = 1 }`): `Did you mean "image"?`,
 	} {
 		wantOne(t, validate(src), want)
 		load(t, lines(src))
