@@ -12,6 +12,8 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
+const offlineSetup = `Setup had no network. If it downloads anything, declare policy "online" with network { mode = "open" }, and set setup_policy = policy.online in the sandbox.`
+
 // runSetup runs the steps, and leaves nothing of theirs running. They do not get
 // the withheld variables.
 func (t *task) runSetup(ctx context.Context, want *desire, withheld []string) error {
@@ -30,6 +32,9 @@ func (t *task) runSetup(ctx context.Context, want *desire, withheld []string) er
 	for i, step := range want.Spec.Setup {
 		command := Command{Command: step.Run, Env: merged(step.Env, want.declared.Steps[i].Secrets), Timeout: step.Timeout}
 		if err := t.runStage(ctx, box, want, fmt.Sprintf("setup %q", step.Name), command); err != nil {
+			if sdk.CodeOf(err) == codeFailed && want.buildPolicy().Network.Mode == sdk.NetworkNone {
+				return sdk.Errorf(codeFailed, "%v\n%s", err, offlineSetup)
+			}
 			return err
 		}
 	}
