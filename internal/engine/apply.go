@@ -35,8 +35,9 @@ func (p *Project) Apply(ctx context.Context, planned *Plan, options ApplyOptions
 	if destroys := a.resolver == nil; destroys || slices.ContainsFunc(planned.Changes, plan.Change.Deletes) {
 		p.sweepAbandoned(context.WithoutCancel(ctx))
 	}
-	summary, problems := a.report(planned.Changes, steps, outcomes)
-	if ctx.Err() != nil && summary.Failed+summary.Skipped > 0 {
+	interrupted := ctx.Err() != nil
+	summary, problems := a.report(planned.Changes, steps, outcomes, interrupted)
+	if interrupted && summary.Failed+summary.Skipped > 0 {
 		problems = append(problems, diag.Errorf(sdk.CodeCanceled, "Interrupted", "What was finished is recorded. Run the command again to go on.")...)
 	}
 	summary.Outputs, err = a.recordOutputs(context.WithoutCancel(ctx))
@@ -97,7 +98,7 @@ func (a *applier) do(ctx context.Context, kind plan.StepKind, change plan.Change
 }
 
 // report folds the steps' outcomes into one for each change.
-func (a *applier) report(changes []plan.Change, steps []plan.Step, outcomes []outcome) (Summary, diag.List) {
+func (a *applier) report(changes []plan.Change, steps []plan.Step, outcomes []outcome, interrupted bool) (Summary, diag.List) {
 	worst, destroyed := make([]outcome, len(changes)), make([]bool, len(changes))
 	for i, step := range steps {
 		// A change's destroy comes before its apply, and explains it.
@@ -129,7 +130,7 @@ func (a *applier) report(changes []plan.Change, steps []plan.Step, outcomes []ou
 			summary.Done.Add(change.Action)
 		}
 	}
-	if summary.Failed > 0 && len(problems) == 0 {
+	if summary.Failed > 0 && len(problems) == 0 && !interrupted {
 		problems = diag.From(worst[slices.IndexFunc(worst, func(o outcome) bool { return o.err != nil })].err)
 	}
 	return summary, problems
