@@ -47,7 +47,7 @@ type editArguments struct {
 	fileArguments
 	OldText    string `json:"old_text" jsonschema:"The exact text to replace. It must occur once, unless replace_all is set."`
 	NewText    string `json:"new_text" jsonschema:"What takes its place."`
-	ReplaceAll bool   `json:"replace_all,omitempty"`
+	ReplaceAll bool   `json:"replace_all,omitempty" jsonschema:"Replace every occurrence."`
 }
 
 type listArguments struct {
