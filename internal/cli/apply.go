@@ -26,6 +26,10 @@ func (a *app) applyCommand() *cobra.Command {
 	cmd := a.applying(&flags, &cobra.Command{
 		Use:   "apply [PLAN]",
 		Short: "Make the sandboxes match the configuration",
+		Long: `Make the sandboxes match the configuration: show the plan, ask for "yes", and
+apply it. Without a terminal, or under --json, it needs --auto-approve.
+
+PLAN is a file from sbx plan --out, which is applied without asking.`,
 		Example: `  sbx apply
   sbx apply --auto-approve --var python=3.13 --instance pr-42
   sbx plan --out ci.plan && sbx apply ci.plan`,
@@ -41,6 +45,8 @@ func (a *app) destroyCommand() *cobra.Command {
 	cmd := a.applying(&flags, &cobra.Command{
 		Use:   "destroy",
 		Short: "Destroy the sandboxes, even if the configuration is broken or gone",
+		Long: `Destroy the sandboxes. It works from state alone, so the configuration may be
+broken or gone. It asks first, as apply does.`,
 		Example: `  sbx destroy
   sbx destroy --auto-approve --target web
   sbx destroy --project /src/shop --all-instances`,

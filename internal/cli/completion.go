@@ -19,6 +19,7 @@ func (a *app) completionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "completion (bash | zsh | fish)",
 		Short: "Print a shell's completion script",
+		Long:  `Print a shell's completion script, which completes sandbox names too.`,
 		Example: `  source <(sbx completion bash)
   sbx completion fish > ~/.config/fish/completions/sbx.fish`,
 		Args:      takes(1, 1),

@@ -20,8 +20,9 @@ func (a *app) cpCommand() *cobra.Command {
 		Short: "Copy files and folders into, out of or between sandboxes",
 		Long: `Copy files and folders as cp -r does, keeping modes and links.
 
-NAME:PATH is in a sandbox, where a relative path starts at the workspace. "-" is
-stdin or stdout. Write ./a:b for a file on the host with a colon in its name.`,
+Either side or both are NAME:PATH, in a sandbox, where a relative path starts at
+the workspace. "-" is stdin or stdout. Write ./a:b for a file on the host with a
+colon in its name.`,
 		Example: `  sbx cp ./fixtures box:testdata
   sbx cp box:coverage.out .
   sbx cp box:report.json - | jq .`,

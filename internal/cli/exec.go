@@ -39,8 +39,10 @@ sandbox failed. exec does not sync the workspace: apply does.`,
 func (a *app) shellCommand() *cobra.Command {
 	var flags commandFlags
 	cmd := &cobra.Command{
-		Use:               "shell NAME",
-		Short:             "Open an interactive shell in a sandbox",
+		Use:   "shell NAME",
+		Short: "Open an interactive shell in a sandbox",
+		Long: `Open the sandbox's $SHELL, or sh. If stdin is not a terminal, the shell reads it
+as a script.`,
 		Example:           "  sbx shell box",
 		SuggestFor:        []string{"ssh", "attach", "sh"},
 		Annotations:       map[string]string{runsCommand: ""},

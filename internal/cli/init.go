@@ -21,8 +21,10 @@ func (a *app) initCommand() *cobra.Command {
 		Use:         "init",
 		Annotations: map[string]string{stateless: ""},
 		Short:       "Write a commented sbx.hcl that works on this host",
-		Example:     "  sbx init && sbx apply",
-		Args:        takes(0, 0),
+		Long: `Write a commented sbx.hcl that works on this host. A folder that has a
+configuration already is refused.`,
+		Example: "  sbx init && sbx apply",
+		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if len(a.flags.files) > 0 {
 				return usageError(cmd, "init does not take -f", "It writes "+starterName+" in the current folder; choose another folder with -C.")

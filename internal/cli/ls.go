@@ -14,6 +14,7 @@ func (a *app) lsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "ls",
 		Short: "List the sandboxes that exist",
+		Long:  `List the sandboxes that exist, and when they expire.`,
 		Example: `  sbx ls
   sbx ls --all --json`,
 		SuggestFor: []string{"list", "status"},
@@ -50,6 +51,7 @@ func (a *app) showCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "show NAME",
 		Short:             "Show a sandbox's status and settings",
+		Long:              `Show a sandbox's status and settings, and what its allowlist refused lately.`,
 		Example:           "  sbx show web",
 		SuggestFor:        []string{"inspect", "describe"},
 		Args:              takes(1, 1),

@@ -36,7 +36,7 @@ func (a *app) rootCommand() *cobra.Command {
 		Short: "sbx makes sandboxes match a description",
 		Example: `  sbx init
   sbx apply
-  sbx exec box -- make test
+  sbx exec dev -- make test
   sbx destroy`,
 		SilenceErrors:     true,
 		SilenceUsage:      true,

@@ -10,8 +10,10 @@ import (
 
 func (a *app) serviceCommand() *cobra.Command {
 	start := &cobra.Command{
-		Use:               "start NAME SERVICE",
-		Short:             "Start a service, wait until it is ready, and say how to connect",
+		Use:   "start NAME SERVICE",
+		Short: "Start a service, wait until it is ready, and say how to connect",
+		Long: `Start a service unless it is running, wait until it is ready, and say how to
+connect.`,
 		Example:           "  sbx service start box db",
 		Args:              takes(2, 2),
 		ValidArgsFunction: a.completeFirst(recordedNames),

@@ -13,6 +13,7 @@ func (a *app) validateCommand() *cobra.Command {
 		Use:         "validate",
 		Annotations: map[string]string{stateless: ""},
 		Short:       "Check the configuration, contacting no backend",
+		Long:        `Check the configuration against the plugins' schemas, contacting no backend.`,
 		Example:     "  sbx validate -f ci.hcl",
 		Args:        takes(0, 0),
 		RunE: a.inProject(func(ctx context.Context, project *engine.Project, _ []string) error {
