@@ -96,6 +96,7 @@ until it ends or you interrupt. It leaves out what sbx diff does.`,
 			if err != nil {
 				return err
 			}
+			a.signals.onlyWatches()
 			err = sandbox.Watch(ctx, a.view.Watch(sandbox.Record().Address, patches))
 			if ctx.Err() != nil || a.view.Out.Failure() != nil {
 				return nil // lost output has its own exit code
