@@ -79,8 +79,10 @@ func reportsExpiry(t *trial) {
 	want(b, 50*time.Minute)
 	t.need(sdk.CapUpdate)
 	t.need(sdk.CapKeepAlive)
-	spec := b.spec
+	current := b.spec
+	current.Lifetime.TTL = 50 * time.Minute
+	spec := current
 	spec.Lifetime.KeepAlive = 20 * time.Minute
-	t.inPlace(b.spec, spec)
+	t.inPlace(current, spec)
 	want(b.update(spec), 20*time.Minute)
 }

@@ -3,6 +3,7 @@
 package service
 
 import (
+	"cmp"
 	"maps"
 	"strconv"
 
@@ -62,13 +63,16 @@ func Request(s model.Service, access model.Access, command sdk.ExecRequest) sdk.
 	case model.Postgres:
 		script = postgresScript
 		req.Image.Name, req.Image.Args = "postgres:17", []string{"postgres", "-p", port}
+		// Named, since its default differs between the image's versions.
+		req.Image.Data = cmp.Or(s.Env["PGDATA"], "/var/lib/postgresql/data")
+		req.Image.Env["PGDATA"] = req.Image.Data
 		maps.Copy(req.Image.Env, map[string]string{"POSTGRES_USER": access.User, "POSTGRES_PASSWORD": access.Password, "POSTGRES_DB": access.Database})
 	case model.Redis:
 		script = redisScript
 		req.Image.Name, req.Image.Data = "redis:7", "/data"
 		req.Image.Args = []string{"redis-server", "--bind", model.Loopback, "--port", port, "--requirepass", access.Password, "--appendonly", "yes"}
 	case model.Mongo:
-		script = mongoScript
+		script, req.Image.Data = mongoScript, "/data/db"
 		req.Image.Name, req.Image.Args = "mongo:8", []string{"mongod", "--bind_ip", model.Loopback, "--port", port, "--auth", "--quiet"}
 	default:
 		if req.Image.Args = s.Command.Argv; s.Command.Line != "" {

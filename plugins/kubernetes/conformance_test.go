@@ -7,6 +7,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/conformance"
 	"github.com/sbx-provisioner/sbx/internal/rig"
+	"github.com/sbx-provisioner/sbx/internal/rig/captable"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -26,5 +27,5 @@ func TestConformance(t *testing.T) {
 		pod, err := s.admin.core.Get().Namespace(s.namespace.Name).Resource("pods").Name(podName(ref.ID)).DoRaw(ctx)
 		return string(pod), err
 	}
-	conformance.Test(t, target)
+	captable.Check(t, "Kubernetes", conformance.Test(t, target))
 }

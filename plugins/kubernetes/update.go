@@ -24,6 +24,10 @@ func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (review sdk
 	if review.Settings, err = sdk.EncodeSettings(want.sandboxSettings); err != nil {
 		return review, err
 	}
+	review.Environment = sdk.Environment{
+		System: "Linux, in a pod of the image " + want.Image, Shell: cmp.Or(strings.Join(want.Shell, " "), "/bin/sh -c"),
+	}
+	_, review.Environment.Workspace = want.workspace()
 	if req.Current != nil {
 		// What an older version accepted can still be compared.
 		have, _ := parseSpec(*req.Current)
