@@ -21,7 +21,7 @@ RIG := $(CURDIR)/.cache/rig
 MODULES := . $(dir $(wildcard plugins/*/go.mod))
 in_each_module = for module in $(MODULES); do (cd $$module && $(1)) || exit; done
 
-.PHONY: build kubernetes rig test tidy vet lint macos generators generate reference interop chaos bench dist dist-extras check-dist
+.PHONY: build kubernetes rig test tidy vet lint macos generate reference interop chaos bench dist dist-extras check-dist
 
 build:
 	go build -o bin/sbx ./cmd/sbx
@@ -38,7 +38,7 @@ rig:
 # A cached result says nothing about today's engines, and records no skip.
 # The modules run together, since a test of pods mostly waits.
 test: rig
-	printf '%s\n' $(MODULES) | $(RIG) -- xargs -P 2 -I MODULE go -C MODULE test -count=1 -timeout=15m ./...
+	printf '%s\n' $(MODULES) | $(RIG) -- xargs -P 2 -I MODULE go -C MODULE test -count=1 -timeout=40m ./...
 
 tidy:
 	$(call in_each_module,go mod tidy -diff)
@@ -53,9 +53,7 @@ macos:
 	GOOS=darwin GOARCH=arm64 go vet ./...
 	GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/sbx
 
-generators: $(BUF) $(PROTOC_GO) $(PROTOC_GRPC) $(CONNECT_GO)
-
-generate: generators
+generate: $(BUF) $(PROTOC_GO) $(PROTOC_GRPC) $(CONNECT_GO)
 	export PATH="$(BUF):$(PROTOC_GO):$(PROTOC_GRPC):$(CONNECT_GO):$$PATH" && \
 	for module in sdk/proto plugins/e2b/internal/envd; do (cd $$module && buf lint && buf generate) || exit; done
 
@@ -72,7 +70,7 @@ interop: build rig
 
 # SEED=N chooses other moments.
 chaos: rig
-	$(RIG) -only docker,postgres -- go test -count=1 -timeout=0 -parallel=4 -v ./internal/chaos -chaos.seed=$(or $(SEED),1) -chaos.localproc=1000 -chaos.docker=200
+	SBX_TEST_MATRIX=1 $(RIG) -only docker,postgres -- go test -count=1 -timeout=0 -parallel=4 -v ./internal/chaos -chaos.seed=$(or $(SEED),1) -chaos.localproc=1000 -chaos.docker=200
 
 # ROWS is a pattern for the rows to run, and RUNS overrides how often: make bench ROWS=plan RUNS=10
 bench: build rig

@@ -17,7 +17,7 @@ import (
 func portChecks() []check {
 	return []check{
 		{"capability/forward", "Dial carries both ways past a half-close if it is declared, and is refused as unsupported if not.", inShared(dialsBothWays)},
-		{"port/lasts-as-its-sandbox", "With no network, a port leads in from one address through stops and updates, until Destroy.", portLasts},
+		{"port/lasts-as-its-sandbox", "Even with no network, a port leads in from one address through stops and updates, until Destroy.", portLasts},
 		{"port/refuses-a-taken-one", "A host port that something else has is refused as invalid, and nothing changes.", refusesTakenPort},
 		{"port/keeps-its-number", "With an open network, a port can have the same number on the host.", portKeepsNumber},
 		{"link/reaches-one-port", "A link reaches its port and no other, of the same owner only, and follows an update.", linkReachesOnePort},
@@ -26,6 +26,14 @@ func portChecks() []check {
 
 func exposing(mode sdk.NetworkMode, ports ...sdk.Port) ask {
 	return func(s *sdk.Spec) { s.Policy.Network, s.Ports = sdk.Network{Mode: mode}, ports }
+}
+
+// tightest is the network under which a port or a link has the most to prove.
+func (t *trial) tightest() sdk.NetworkMode {
+	if t.host.Support(sdk.CapNetworkNone).Available {
+		return sdk.NetworkNone
+	}
+	return sdk.NetworkOpen
 }
 
 // freePort is below the ephemeral range, so no client is given it by chance.
@@ -118,7 +126,7 @@ func dialsBothWays(b *box) {
 
 func portLasts(t *trial) {
 	web, api := sdk.Port{Name: "web", Port: 8000}, sdk.Port{Name: "api", Port: 8001}
-	specs := t.specs(exposing(sdk.NetworkNone, web), exposing(sdk.NetworkNone, api, web))
+	specs := t.specs(exposing(t.tightest(), web), exposing(t.tightest(), api, web))
 	b := t.createFrom(specs[0])
 	endpoint := b.info.Ports[web.Name]
 	prove := func(b *box) {
@@ -160,7 +168,7 @@ func (t *trial) pinned(mode sdk.NetworkMode, port sdk.Port) sdk.Spec {
 
 func refusesTakenPort(t *trial) {
 	port := sdk.Port{Name: "web", Port: 8000, HostPort: t.freePort()}
-	own := t.pinned(sdk.NetworkNone, port)
+	own := t.pinned(t.tightest(), port)
 	taken := t.createRequest(t.newRef())
 	taken.Spec = own
 	taken.Spec.Ports = []sdk.Port{{Name: port.Name, Port: port.Port, HostPort: t.listen(loopback()).tcp.Port()}}
@@ -189,7 +197,7 @@ func portKeepsNumber(t *trial) {
 func linkReachesOnePort(t *trial) {
 	t.need(sdk.CapLinks)
 	admin, api := sdk.Port{Name: "admin", Port: 8001}, sdk.Port{Name: "api", Port: 8000}
-	serverSpec := t.specs(exposing(sdk.NetworkNone, admin, api))[0]
+	serverSpec := t.specs(exposing(t.tightest(), admin, api))[0]
 	linkedTo := func(server *box) sdk.Spec {
 		spec := serverSpec
 		spec.Ports, spec.Links = nil, []sdk.Link{{Name: "api", Port: api.Port, Sandbox: server.ref.ID, To: api.Name}}

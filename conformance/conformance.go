@@ -56,6 +56,9 @@ type Target struct {
 	// it. The suite looks there for secrets.
 	Records func(context.Context, sdk.Ref) (string, error)
 
+	// Only, if set, selects checks by name, for a second run with other settings.
+	Only *regexp.Regexp
+
 	// Serial runs one check at a time, for a backend with room for only 6
 	// sandboxes. Otherwise a check that is waiting lets the next one start.
 	Serial bool

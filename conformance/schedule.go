@@ -18,7 +18,7 @@ const interrupted Status = ""
 // runAll starts each check when the one before it has ended or stepped aside.
 // It leaves it to offer whether a check is run.
 func (s *suite) runAll(ctx context.Context, offer func(name string, run func() Result)) Report {
-	all := checks()
+	all := slices.DeleteFunc(checks(), func(c check) bool { return s.target.Only != nil && !s.target.Only.MatchString(c.name) })
 	results := make([]Result, len(all))
 	places := make(chan struct{}, mostAside)
 	if s.target.Serial {

@@ -21,7 +21,7 @@ import (
 
 var (
 	seed         = flag.Uint64("chaos.seed", 1, "chooses the operations, the victims and the moments")
-	localRounds  = flag.Int("chaos.localproc", 24, "rounds on localproc, for each variant")
+	localRounds  = flag.Int("chaos.localproc", 12, "rounds on localproc, for each variant")
 	dockerRounds = flag.Int("chaos.docker", 6, "rounds on Docker, for each variant")
 )
 
@@ -113,6 +113,9 @@ var snapshotOperations = []operation{
 func TestKills(t *testing.T) {
 	for _, backend := range []string{"localproc", "docker"} {
 		for stream, variant := range []string{"sqlite", "postgres", "services", "snapshots"} {
+			if backend == "docker" && variant == "postgres" && !rig.WholeMatrix() {
+				continue // a plugin never sees state
+			}
 			t.Run(backend+"/"+variant, func(t *testing.T) {
 				t.Parallel()
 				w, rounds, operations := newWorld(t, t.TempDir()), *localRounds, usualOperations

@@ -129,10 +129,15 @@ func (a *app) apply(ctx context.Context, operation string, flags *applyFlags) er
 	}
 	a.view.ApplyPlan(planned, flags.plan.Destroy)
 	if !flags.autoApprove && !planned.Empty() {
+		a.signals.setIdle(true)
 		a.view.Prompt(project.Instance(), flags.plan.Destroy)
 		if !approved(ctx) {
+			if ctx.Err() != nil {
+				a.view.Notice("") // ends the prompt's line
+			}
 			return diag.Errorf(sdk.CodeCanceled, "Not approved", "Nothing was changed.")
 		}
+		a.signals.setIdle(false)
 	}
 
 	a.view.BeginProgress(0)

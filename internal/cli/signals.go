@@ -27,6 +27,7 @@ type relay struct {
 	forwarding bool
 	interrupts int
 	canceledBy syscall.Signal
+	idle       bool // there is nothing to clean up yet
 	beforeExit func()
 }
 
@@ -91,7 +92,7 @@ func (r *relay) handle(received syscall.Signal) {
 // announce says, once, that sbx was interrupted, if it was.
 func (r *relay) announce() {
 	r.mu.Lock()
-	canceled := r.canceledBy != 0
+	canceled := r.canceledBy != 0 && !r.idle
 	r.mu.Unlock()
 	if canceled {
 		r.announced.Do(func() { r.view.Notice("\nInterrupted: stopping and cleaning up. Interrupt again to exit at once.") })
@@ -100,6 +101,13 @@ func (r *relay) announce() {
 
 // onlyWatches leaves out that announcement, for work with nothing to clean up.
 func (r *relay) onlyWatches() { r.announced.Do(func() {}) }
+
+// setIdle leaves it out for a while, as at a prompt.
+func (r *relay) setIdle(idle bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.idle = idle
+}
 
 // exitsAsCommand makes sbx's own failures exit as they do for exec.
 func (r *relay) exitsAsCommand() {

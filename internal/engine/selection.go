@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -67,7 +68,7 @@ func (s *selection) unmatched() diag.List {
 // suggest offers the nearest of the names that exist, or else a few of them.
 func suggest(selector model.Selector, names []string) string {
 	if len(names) == 0 {
-		return ""
+		return fmt.Sprintf(" There is no sandbox at all: `sandbox %q {}` declares one, and `sbx apply` creates it.", selector.Block())
 	}
 	choices := slices.Clone(names)
 	for _, name := range names {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -20,7 +21,7 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-func conform(t *testing.T, host, transport, image string) conformance.Report {
+func conform(t *testing.T, host, transport, image string, only *regexp.Regexp) conformance.Report {
 	// Podman has its bridge only while a container is on it.
 	bridged := newSite(t, host).create(open, nil)
 	executable := must(os.Executable())(t)
@@ -37,6 +38,7 @@ func conform(t *testing.T, host, transport, image string) conformance.Report {
 			Cut:      route.Cut,
 		},
 		Records: bridged.records,
+		Only:    only,
 		// Too long for a socket's address.
 		Home: filepath.Join(t.TempDir(), strings.Repeat("long", 30)),
 	})
@@ -62,20 +64,20 @@ func (s *site) records(ctx context.Context, ref sdk.Ref) (string, error) {
 
 func TestConformanceSocket(t *testing.T) {
 	t.Parallel()
-	captable.Check(t, "Docker", conform(t, rig.Docker(t), "socket", rig.Busybox))
+	captable.Check(t, "Docker", conform(t, rig.Docker(t), "socket", rig.Busybox, nil))
 }
 
 func TestConformanceEngine(t *testing.T) {
 	t.Parallel()
-	conform(t, rig.Docker(t), "engine", rig.Busybox)
+	conform(t, rig.Docker(t), "engine", rig.Busybox, rig.Repeating("exec|streams|process|terminal|files|archive|survey|job|stop|port|link|outage|limits"))
 }
 
 func TestConformanceDebian(t *testing.T) {
 	t.Parallel() // first, so that no other test waits for the image's import
-	conform(t, rig.Docker(t, rig.Debian), "auto", rig.Debian)
+	conform(t, rig.Docker(t, rig.Debian), "auto", rig.Debian, rig.Repeating("exec|env|process|terminal|paths|level|network|seal"))
 }
 
 func TestConformancePodman(t *testing.T) {
 	t.Parallel()
-	captable.Check(t, "Podman", conform(t, rig.Podman(t), "auto", rig.Busybox))
+	captable.Check(t, "Podman", conform(t, rig.Podman(t), "auto", rig.Busybox, nil))
 }

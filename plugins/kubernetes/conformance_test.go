@@ -2,7 +2,11 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"net/netip"
+	"regexp"
+	"strings"
+	"sync"
 	"testing"
 
 	"github.com/sbx-provisioner/sbx/conformance"
@@ -18,14 +22,30 @@ func (s *site) target(settings object) conformance.Target {
 	}
 }
 
+// TestConformance runs the suite in shards, since most checks wait for a pod.
 func TestConformance(t *testing.T) {
 	s := newSite(t)
-	target, w := s.target(nil), s.newWire()
-	target.ServiceImage = rig.Busybox
-	target.Outage = conformance.Outage{Settings: s.settings(object{"kubeconfig": s.at(w.address)}), Cut: w.cut}
-	target.Records = func(ctx context.Context, ref sdk.Ref) (string, error) {
-		pod, err := s.admin.core.Get().Namespace(s.namespace.Name).Resource("pods").Name(podName(ref.ID)).DoRaw(ctx)
-		return string(pod), err
+	var names [3][]string
+	for i, c := range conformance.Checks() {
+		names[i%len(names)] = append(names[i%len(names)], regexp.QuoteMeta(c.Name))
 	}
-	captable.Check(t, "Kubernetes", conformance.Test(t, target))
+	var reports [len(names)]conformance.Report
+	var shards sync.WaitGroup
+	for i := range names {
+		target, w := s.target(nil), s.newWire()
+		target.Only, target.ServiceImage = regexp.MustCompile("^("+strings.Join(names[i], "|")+")$"), rig.Busybox
+		target.Home = t.TempDir()
+		target.Outage = conformance.Outage{Settings: s.settings(object{"kubeconfig": s.at(w.address)}), Cut: w.cut}
+		target.Records = func(ctx context.Context, ref sdk.Ref) (string, error) {
+			pod, err := s.admin.core.Get().Namespace(s.namespace.Name).Resource("pods").Name(podName(ref.ID)).DoRaw(ctx)
+			return string(pod), err
+		}
+		shards.Go(func() { t.Run(fmt.Sprint("shard", i), func(t *testing.T) { reports[i] = conformance.Test(t, target) }) })
+	}
+	shards.Wait()
+	whole := reports[0]
+	for _, report := range reports[1:] {
+		whole.Results = append(whole.Results, report.Results...)
+	}
+	captable.Check(t, "Kubernetes", whole)
 }

@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 	"syscall"
@@ -15,9 +16,17 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
+// repeatVariable names the groups of checks that a run of these tests within a test repeats.
+const repeatVariable = "SBX_TEST_REPEAT"
+
 func target(t *testing.T, policy sdk.Policy) conformance.Target {
 	executable := must(os.Executable())(t)
+	var only *regexp.Regexp
+	if groups := os.Getenv(repeatVariable); groups != "" {
+		only = rig.Repeating(groups)
+	}
 	return conformance.Target{
+		Only:    only,
 		Name:    "localproc",
 		Command: func() *exec.Cmd { return exec.Command(executable, serveWord) },
 		Policy:  &policy,
@@ -52,7 +61,11 @@ func TestAsOrdinaryUser(t *testing.T) {
 	executable := writeFile(t, dir+"/tests", string(must(os.ReadFile(must(os.Executable())(t)))(t)), 0o755)
 	t.Parallel() // only now: a fork during the copy would keep the file open, and unable to run
 
-	cmd := exec.CommandContext(t.Context(), executable, "-test.v", "-test.skip=AsOrdinaryUser|UnderRoot|WithoutUserNamespaces")
+	skipped := "-test.skip=AsOrdinaryUser|UnderRoot|WithoutUserNamespaces"
+	if !rig.WholeMatrix() {
+		skipped += "|ConformanceUnconfined"
+	}
+	cmd := exec.CommandContext(t.Context(), executable, "-test.v", skipped)
 	cmd.Dir, cmd.Env = dir, []string{"PATH=/usr/bin:/bin", "HOME=" + dir}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	output, err := cmd.CombinedOutput()

@@ -103,6 +103,9 @@ func TestWithoutUserNamespaces(t *testing.T) {
 			cmd := exec.CommandContext(t.Context(), must(os.Executable())(t), "-test.v", tests)
 			// What such a host lacks, it lacks on purpose: its skips are not the rig's.
 			cmd.Env = append(os.Environ(), abiVariable+"="+host.abi, "SBX_RIG=", "SBX_TEST_STRICT=")
+			if host.who != ordinaryUser {
+				cmd.Env = append(cmd.Env, repeatVariable+"=exec|process|terminal|files|paths|archive|level|network|limits|seal|stop")
+			}
 			withoutNamespaces(cmd, host.who)
 			output, err := cmd.CombinedOutput()
 			switch {

@@ -1,0 +1,19 @@
+package rig
+
+import (
+	"os"
+	"regexp"
+)
+
+// WholeMatrix reports whether SBX_TEST_MATRIX=1 asks for every check in every
+// variation of a backend, which takes longer than CI may.
+func WholeMatrix() bool { return os.Getenv("SBX_TEST_MATRIX") == "1" }
+
+// Repeating selects the groups of conformance checks that a variation bears on,
+// for a backend that has passed them all in another. For the whole matrix it is nil.
+func Repeating(groups string) *regexp.Regexp {
+	if WholeMatrix() {
+		return nil
+	}
+	return regexp.MustCompile("^(" + groups + ")/")
+}
