@@ -27,14 +27,13 @@ func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbo
 	if err != nil {
 		return sdk.Sandbox{}, err
 	}
-	if req.Snapshot != "" {
-		// A second call must not fill the volumes again under the first one's container.
-		unlock, err := b.lockSandbox(ctx, req.Ref)
-		if err != nil {
-			return sdk.Sandbox{}, err
-		}
-		defer unlock()
+	// A second call must not fill the volumes again under the first one's container,
+	// or take what that one is still making for a failure and clear it away.
+	unlock, err := b.lockSandbox(ctx, req.Ref)
+	if err != nil {
+		return sdk.Sandbox{}, err
 	}
+	defer unlock()
 	boxes, err := e.boxes(ctx, selector{labelID: req.Ref.ID, labelRole: roleSandbox})
 	if err != nil {
 		return sdk.Sandbox{}, err

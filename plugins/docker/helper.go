@@ -98,7 +98,7 @@ func (b *backend) withHelper(ctx context.Context, e *engine, h helper, done func
 	return cmp.Or(use(id), e.removeContainer(ctx, id))
 }
 
-// lockSandbox keeps this home's other processes from saving or filling a sandbox.
+// lockSandbox keeps this home's other processes from making or saving a sandbox.
 func (b *backend) lockSandbox(ctx context.Context, ref sdk.Ref) (unlock func(), err error) {
 	for dir := string(b.socketsOf(ref)); ; {
 		lock, err := lockFolder(ctx, dir)
