@@ -42,18 +42,29 @@ func (s spec) receiveScript() string {
 
 // deliver brings the guest to a pod whose receiver is running.
 func (c *cluster) deliver(ctx context.Context, x box) (err error) {
+	// An exec need not end when its container does, as when another Create was first.
+	receiving, stop := context.WithCancel(ctx)
+	defer stop()
+	go func() {
+		if c.await(receiving, x.Name, func(pod *corev1.Pod) (bool, error) {
+			return pod == nil || boxOf(pod).state(receiverContainer).Running == nil, nil
+		}) == nil {
+			stop()
+		}
+	}()
 	for range 3 {
-		if err = c.send(ctx, x); sdk.CodeOf(err) != sdk.CodeDied && sdk.CodeOf(err) != sdk.CodeUnavailable {
+		err = c.send(receiving, x)
+		if receiving.Err() != nil {
+			return ctx.Err()
+		}
+		if sdk.CodeOf(err) != sdk.CodeDied && sdk.CodeOf(err) != sdk.CodeUnavailable {
 			return err
 		}
 		// A receiver that ends, as it should, may take the exec's status with it.
-		briefly, cancel := context.WithTimeout(ctx, 5*time.Second)
-		ended := c.await(briefly, x.Name, func(pod *corev1.Pod) (bool, error) {
-			return pod == nil || boxOf(pod).state(receiverContainer).Running == nil, nil
-		})
-		cancel()
-		if ended == nil || ctx.Err() != nil {
+		select {
+		case <-receiving.Done():
 			return ctx.Err()
+		case <-time.After(5 * time.Second):
 		}
 	}
 	if sdk.CodeOf(err) == sdk.CodeDied {
