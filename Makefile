@@ -74,9 +74,9 @@ chaos: rig
 
 # ROWS is a pattern for the rows to run, and RUNS overrides how often: make bench ROWS=plan RUNS=10
 bench: build rig
-	go build -o bin/ping ./bench/ping
+	go build -o bin/sbx-plugin-idle ./bench/idle
 	go build -o bin/bench ./bench
-	$(RIG) -only docker -- bin/bench -sbx bin/sbx -ping bin/ping -run '$(ROWS)' -runs $(or $(RUNS),0)
+	$(RIG) -only docker -- bin/bench -run '$(ROWS)' -runs $(or $(RUNS),0)
 
 dist:
 	@command -v goreleaser >/dev/null || { echo "make dist needs GoReleaser 2 on PATH: see https://goreleaser.com" >&2; exit 1; }

@@ -4,44 +4,66 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
+	"strings"
 	"text/tabwriter"
 )
 
+// A row is some work to measure.
+type row struct {
+	name  string
+	runs  int
+	needs []need
+
+	measure func(p *project, runs int) ([]figure, error)
+}
+
 func main() {
-	sbx := flag.String("sbx", "bin/sbx", "the sbx to measure")
-	ping := flag.String("ping", "bin/ping", "the build of ./bench/ping")
+	bin := flag.String("bin", "bin", "the folder with sbx and with sbx-plugin-idle, the build of ./bench/idle")
 	runs := flag.Int("runs", 0, "timed runs of each command (default: each row's own number)")
 	only := flag.String("run", "", "a pattern for the rows to run")
 	flag.Parse()
 	log.SetFlags(0)
-	chosen, err := regexp.Compile(*only)
-	if err != nil {
-		log.Fatalf("-run: %v", err)
+	programs, pathErr := filepath.Abs(*bin)
+	chosen, patternErr := regexp.Compile(*only)
+	if err := errors.Join(pathErr, patternErr); err != nil {
+		log.Fatal(err)
 	}
 
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, "WORK\tSBX\tPEER\t\tRUNS\tRATIO\tTARGET\t")
+	fmt.Fprintln(table, "ROW\tWORK\tRUNS\tSBX\tPEER\t\tRATIO\tTARGET\t")
+	var names []string
 	var matched, failed bool
-	for _, r := range rows(absolute(*ping)) {
-		if !chosen.MatchString(r.work) {
+	for _, r := range slices.Concat(commandRows(), fleetRows(), transferRows(), workspaceRows(), restRows()) {
+		if names = append(names, r.name); !chosen.MatchString(r.name) {
 			continue
 		}
 		matched, r.runs = true, cmp.Or(max(*runs, 0), r.runs)
-		line, err := r.report(absolute(*sbx))
+		if reason := firstUnmet(r.needs); reason != "" {
+			fmt.Fprintf(table, "%s\t-\t-\t-\t-\t-\t-\t-\tskipped: %s\n", r.name, reason)
+			continue
+		}
+		log.Printf("measuring %s", r.name)
+		figures, err := r.run(programs)
 		if err != nil {
 			failed = true
-			log.Printf("%s: %v", r.work, err)
+			log.Printf("%s: %v", r.name, err)
+			fmt.Fprintf(table, "%s\t-\t-\t-\t-\t-\t-\t-\tFAILED\n", r.name)
+			continue
 		}
-		fmt.Fprintln(table, line)
+		for _, f := range figures {
+			fmt.Fprintf(table, "%s\t%s\t%d\t%s\n", r.name, f.work, r.runs, f.cells())
+		}
 	}
 	if !matched {
-		log.Fatalf("no row matches %q; try exec, plan, copy, setup, localproc or Docker", *only)
+		log.Fatalf("no row matches %q; the rows are %s", *only, strings.Join(names, ", "))
 	}
 	if err := table.Flush(); err != nil {
 		log.Fatal(err)
@@ -51,35 +73,11 @@ func main() {
 	}
 }
 
-// report measures a row, and returns its line of the table.
-func (r row) report(sbx string) (string, error) {
-	unmeasured := fmt.Sprintf("%s\t-\t%s\t-\t-\t-\t-\t", r.work, r.peer)
-	if r.missing != nil {
-		if reason := r.missing(); reason != "" {
-			return unmeasured + "skipped: " + reason, nil
-		}
-	}
-	log.Printf("measuring %s", r.work)
-	ours, theirs, err := measure(sbx, r)
+func (r row) run(bin string) (figures []figure, err error) {
+	p, err := newProject(bin)
 	if err != nil {
-		return unmeasured + "FAILED", err
+		return nil, err
 	}
-	ratio, verdict := ours.Seconds()/theirs.Seconds(), "met"
-	target := fmt.Sprint(r.target)
-	switch {
-	case r.target == 0:
-		target, verdict = "-", ""
-	case ratio > r.target:
-		verdict = "MISSED"
-	}
-	return fmt.Sprintf("%s\t%.1f ms\t%s\t%.1f ms\t%d\t%.3f\t%s\t%s",
-		r.work, ours.Seconds()*1000, r.peer, theirs.Seconds()*1000, r.runs, ratio, target, verdict), nil
-}
-
-func absolute(path string) string {
-	path, err := filepath.Abs(path)
-	if err != nil {
-		log.Fatal(err)
-	}
-	return path
+	defer func() { err = errors.Join(err, p.remove()) }()
+	return r.measure(p, r.runs)
 }

@@ -3,153 +3,122 @@ package main
 import (
 	"bufio"
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
-	"path/filepath"
+	"runtime"
 	"slices"
 	"syscall"
 	"time"
 )
 
-// A row is one comparison.
-type row struct {
-	work, peer    string
-	target        float64 // the most that sbx may take, as a multiple of the peer; zero for none
-	warmups, runs int
-	config        string
+// A step is one command of a round. Its output is thrown away.
+type step struct {
+	in   *project
+	argv []string
 
-	// prepare readies the project, and returns the two commands of each round.
-	// The peer's runs first.
-	prepare func(p *project) (round, error)
-
-	// flush writes out the disk cache before each command, so that none pays for
-	// what the one before it wrote.
-	flush bool
+	stdin string // a file of the project
 
 	// until, if set, is a line of output that stops the clock before the command ends.
 	until string
 
-	// missing says why the row cannot run here, if it cannot.
-	missing func() string
+	// flush writes out the disk cache first, so that the command does not pay for
+	// what the one before it wrote.
+	flush bool
 }
 
-type round func(number int) (ours, theirs []string)
-
-func always(ours, theirs []string) round {
-	return func(int) (_, _ []string) { return ours, theirs }
+func (s step) flushed() step {
+	s.flush = true
+	return s
 }
 
-// project is a folder with a configuration and a state of its own.
-type project struct {
-	sbx, dir  string
-	instances []string // to destroy at the end
+// A sample is what a step took.
+type sample struct {
+	took time.Duration
+	peak int64 // bytes resident in the largest of its processes
 }
 
-func (p *project) command(argv ...string) *exec.Cmd {
-	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Dir = p.dir
-	// The user's settings for git could speed it up or slow it down.
-	cmd.Env = append(os.Environ(), "SBX_HOME="+filepath.Join(p.dir, "home"), "SBX_INSTANCE=default",
-		"GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_CONFIG_NOSYSTEM=1")
-	return cmd
+// repeat is rounds for steps that are the same each time.
+func repeat(warmups, runs int, steps ...step) ([]sample, error) {
+	return rounds(warmups, runs, func(int) []step { return steps })
 }
 
-func (p *project) output(argv ...string) ([]byte, error) {
-	out, err := p.command(argv...).Output()
-	if failed, ok := errors.AsType[*exec.ExitError](err); ok {
-		return nil, fmt.Errorf("%q: %w\n%s", argv, err, failed.Stderr)
-	}
-	return out, err
-}
-
-// applying returns the command that applies an instance.
-func (p *project) applying(instance string) []string {
-	p.instances = append(p.instances, instance)
-	return []string{p.sbx, "apply", "--auto-approve", "--instance", instance}
-}
-
-func (p *project) apply() error {
-	_, err := p.output(p.applying("default")...)
-	return err
-}
-
-func (p *project) remove() (err error) {
-	for _, instance := range p.instances {
-		_, destroyErr := p.output(p.sbx, "destroy", "--auto-approve", "--instance", instance)
-		err = errors.Join(err, destroyErr)
-	}
-	return errors.Join(err, os.RemoveAll(p.dir))
-}
-
-// measure returns the median time of each of a row's commands.
-func measure(sbx string, r row) (ours, theirs time.Duration, err error) {
-	p := &project{sbx: sbx}
-	if p.dir, err = os.MkdirTemp("", "sbx-bench"); err != nil {
-		return 0, 0, err
-	}
-	defer func() { err = errors.Join(err, p.remove()) }()
-	if err := os.WriteFile(filepath.Join(p.dir, "sbx.hcl"), []byte(r.config), 0o600); err != nil {
-		return 0, 0, err
-	}
-	commands, err := r.prepare(p)
-	if err != nil {
-		return 0, 0, err
-	}
-
-	var times [2][]time.Duration
-	for number := range r.warmups + r.runs {
-		var argvs [2][]string
-		argvs[1], argvs[0] = commands(number)
-		for side, argv := range argvs {
-			if r.flush {
-				syscall.Sync() //nolint:errcheck,nolintlint // Only macOS has an error to return.
+// rounds takes each round's steps in order. For each place in a round, it
+// returns the median time and the highest peak.
+func rounds(warmups, runs int, round func(number int) []step) ([]sample, error) {
+	var times [][]time.Duration
+	var samples []sample
+	for number := range warmups + runs {
+		for i, s := range round(number) {
+			if number == 0 {
+				times, samples = append(times, nil), append(samples, sample{})
 			}
-			took, err := clock(p.command(argv...), r.until)
+			taken, err := s.take()
 			if err != nil {
-				return 0, 0, fmt.Errorf("%q: %w", argv, err)
+				return nil, fmt.Errorf("%q: %w", s.argv, err)
 			}
-			times[side] = append(times[side], took)
+			times[i], samples[i].peak = append(times[i], taken.took), max(samples[i].peak, taken.peak)
 		}
 	}
-	return median(times[1][r.warmups:]), median(times[0][r.warmups:]), nil
+	for i := range samples {
+		timed := slices.Sorted(slices.Values(times[i][warmups:]))
+		samples[i].took = (timed[(runs-1)/2] + timed[runs/2]) / 2
+	}
+	return samples, nil
 }
 
-// clock runs a command, and times it to its end or to a line of its output.
-func clock(cmd *exec.Cmd, until string) (took time.Duration, err error) {
+func (s step) take() (taken sample, err error) {
+	cmd := s.in.command(s.argv...)
 	var stderr bytes.Buffer
-	var stdout io.Reader
-	if until != "" {
-		cmd.Stderr = &stderr
+	cmd.Stderr = &stderr
+	if s.stdin != "" {
+		file, err := os.Open(s.in.path(s.stdin))
+		if err != nil {
+			return taken, err
+		}
+		defer file.Close()
+		cmd.Stdin = file
+	}
+	var stdout io.Reader = &bytes.Reader{}
+	if s.until != "" {
 		if stdout, err = cmd.StdoutPipe(); err != nil {
-			return 0, err
+			return taken, err
 		}
 	}
+	if s.flush {
+		syscall.Sync() //nolint:errcheck,nolintlint // Only macOS has an error to return.
+	}
+
 	began := time.Now()
 	if err := cmd.Start(); err != nil {
-		return 0, err
-	}
-	if until == "" {
-		err = cmd.Wait()
-		return time.Since(began), err
+		return taken, err
 	}
 	for lines := bufio.NewScanner(stdout); lines.Scan(); {
-		if lines.Text() == until {
-			took = time.Since(began)
+		if lines.Text() == s.until {
+			taken.took = time.Since(began)
 		}
 	}
-	if err = cmd.Wait(); err == nil && took == 0 {
-		err = fmt.Errorf("it never printed %q", until)
+	err = cmd.Wait()
+	switch {
+	case err != nil:
+		return taken, fmt.Errorf("%w\n%s", err, &stderr)
+	case s.until == "":
+		taken.took = time.Since(began)
+	case taken.took == 0:
+		return taken, fmt.Errorf("it never printed %q\n%s", s.until, &stderr)
 	}
-	if err != nil {
-		return 0, fmt.Errorf("%w\n%s", err, &stderr)
+	// This covers the children that it waited for, such as plugins.
+	if taken.peak = cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss; runtime.GOOS == "linux" {
+		taken.peak *= 1024
 	}
-	return took, nil
+	return taken, nil
 }
 
-func median(times []time.Duration) time.Duration {
-	slices.Sort(times)
-	return times[len(times)/2]
+// compare times one command beside one peer.
+func compare(warmups, runs int, work string, ours step, peer string, theirs step, target float64) ([]figure, error) {
+	samples, err := repeat(warmups, runs, theirs, ours)
+	if err != nil {
+		return nil, err
+	}
+	return []figure{timeBeside(work, samples[1], peer, samples[0], target)}, nil
 }

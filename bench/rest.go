@@ -1,0 +1,112 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// settling is how long a sandbox is left alone before it counts as idle.
+const settling = 5 * time.Second
+
+// restRows watch sandboxes that do nothing. A run is a second of that.
+func restRows() []row {
+	return []row{
+		{"rest/localproc", 10, localproc.needs, atRest(localproc, "", 8)},
+		{"rest/docker", 10, docker.and(onLinux), atRest(docker, "", 8)},
+		{"rest/gateway", 10, localproc.needs, atRest(localproc, "policy = policy.listed", 0)},
+	}
+}
+
+// atRest has two sandboxes, since the pages of a program that only one process
+// runs would count as private.
+func atRest(b backend, body string, megabytes float64) func(*project, int) ([]figure, error) {
+	const count = 2
+	const policy = `policy "listed" {
+		network {
+			mode  = "allowlist"
+			allow = ["example.com:443"]
+		}
+	}
+	`
+	return func(p *project, seconds int) ([]figure, error) {
+		others := sbxProcesses()
+		if err := p.apply(policy + b.sandbox("box", fmt.Sprintf("count = %d\n%s", count, body))); err != nil {
+			return nil, err
+		}
+		for i := range count {
+			// One that has done some work must give its memory back.
+			if _, err := p.step(p.sbx, "exec", fmt.Sprint("box.", i), "--", "dd", "if=/dev/zero", "bs=1M", "count=100").take(); err != nil {
+				return nil, err
+			}
+		}
+		ours := slices.DeleteFunc(sbxProcesses(), func(pid process) bool { return slices.Contains(others, pid) })
+		if len(ours) < count {
+			return nil, fmt.Errorf("found %d processes for %d sandboxes", len(ours), count)
+		}
+
+		sum := func(pattern string, fields ...string) (sum int64, err error) {
+			for _, pid := range ours {
+				one, failure := pid.total(pattern, fields...)
+				sum, err = sum+one, errors.Join(err, failure)
+			}
+			return sum, err
+		}
+		switches := func() (int64, error) {
+			return sum("task/*/status", "voluntary_ctxt_switches", "nonvoluntary_ctxt_switches")
+		}
+		time.Sleep(settling)
+		before, beforeErr := switches()
+		time.Sleep(time.Duration(seconds) * time.Second)
+		after, afterErr := switches()
+		kibibytes, err := sum("smaps_rollup", "Private_Clean", "Private_Dirty")
+		return []figure{
+			memoryUnder("private memory", kibibytes*1024/count, megabytes),
+			{work: "wake-ups", unit: "a second", ours: float64(after-before) / count / float64(seconds), target: 1},
+		}, errors.Join(beforeErr, afterErr, err)
+	}
+}
+
+// A process is its folder's name in /proc.
+type process string
+
+// sbxProcesses finds guests and gateways, whatever namespaces they are in.
+func sbxProcesses() (found []process) {
+	links, _ := filepath.Glob("/proc/[0-9]*/exe") // the pattern is well formed
+	for _, link := range links {
+		if program, _ := os.Readlink(link); strings.HasPrefix(filepath.Base(program), "sbx") {
+			found = append(found, process(filepath.Base(filepath.Dir(link))))
+		}
+	}
+	return found
+}
+
+// total adds up some fields of the process's files that match a pattern.
+func (pid process) total(pattern string, fields ...string) (total int64, err error) {
+	paths, _ := filepath.Glob(filepath.Join("/proc", string(pid), pattern)) // none is the error below
+	found := false
+	for _, path := range paths {
+		text, err := os.ReadFile(path)
+		if err != nil {
+			return 0, err
+		}
+		for line := range strings.Lines(string(text)) {
+			if name, value, _ := strings.Cut(line, ":"); slices.Contains(fields, name) {
+				number, err := strconv.ParseInt(strings.Fields(value)[0], 10, 64)
+				if err != nil {
+					return 0, fmt.Errorf("reading %s: %w", path, err)
+				}
+				total, found = total+number, true
+			}
+		}
+	}
+	if !found {
+		return 0, fmt.Errorf("process %s has no %s in %s", pid, fields[0], pattern)
+	}
+	return total, nil
+}
