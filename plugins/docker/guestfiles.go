@@ -3,6 +3,7 @@ package docker
 import (
 	"archive/tar"
 	"cmp"
+	"context"
 	"crypto/rand"
 	"debug/elf"
 	"fmt"
@@ -12,6 +13,12 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/mount"
+	"github.com/docker/docker/api/types/volume"
 
 	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
@@ -95,4 +102,57 @@ func loadedLibraries() (map[string]string, error) {
 		_ = library.Close()
 	}
 	return libraries, err
+}
+
+func (g guestProgram) mount(readOnly bool) mount.Mount {
+	return mount.Mount{Type: mount.TypeVolume, Source: g.volume(), Target: guestPath, ReadOnly: readOnly, VolumeOptions: &mount.VolumeOptions{
+		NoCopy: true, Labels: map[string]string{labelRole: roleGuest},
+	}}
+}
+
+// provideGuest fills the guest's volume if the engine has none. One that exists
+// is taken to be whole until a container fails to start from it.
+func (b *backend) provideGuest(ctx context.Context, e *engine, c claim, program guestProgram) error {
+	if b.guestSeen.Load() {
+		return nil
+	}
+	_, err := e.VolumeInspect(ctx, program.volume())
+	if errdefs.IsNotFound(err) {
+		return b.fillGuest(ctx, e, c, program)
+	}
+	b.guestSeen.Store(err == nil)
+	return e.failed(err, "looking for the guest's volume")
+}
+
+func (b *backend) fillGuest(ctx context.Context, e *engine, c claim, program guestProgram) error {
+	_, err := e.VolumeCreate(ctx, volume.CreateOptions{Name: program.volume(), Labels: map[string]string{labelOwner: c.ref.Owner, labelRole: roleGuest}})
+	if err != nil && !says(err, "already exists") {
+		return e.failed(err, "making the guest's volume")
+	}
+	asked := time.Now()
+	filled := func() bool { return b.guestChecked.After(asked) }
+	return b.withHelper(ctx, e, helper{claim: c, mounts: []mount.Mount{program.mount(false)}}, filled, func(id string) error {
+		_, err := e.ContainerStatPath(ctx, id, path.Join(guestPath, currentLink, guestName))
+		if err != nil {
+			archive, packing := io.Pipe()
+			defer archive.Close()
+			go func() { packing.CloseWithError(program.pack(packing)) }()
+			err = e.CopyToContainer(ctx, id, guestPath, archive, container.CopyToContainerOptions{})
+		}
+		if err == nil {
+			b.guestChecked = time.Now()
+		}
+		return e.failed(err, "copying the guest to the engine")
+	})
+}
+
+// guest finds the program that runs natively on the engine, as it does even
+// among the emulated programs of another platform's image.
+func (e *engine) guest(ctx context.Context) (guestProgram, error) {
+	info, err := e.facts(ctx, false)
+	if err != nil {
+		return guestProgram{}, err
+	}
+	program, err := guest.FindProgram(guest.Architecture(info.Architecture))
+	return guestProgram(program), err
 }

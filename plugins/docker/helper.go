@@ -4,24 +4,17 @@ import (
 	"archive/tar"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"maps"
-	"os"
-	"path"
 	"path/filepath"
-	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
-	"github.com/docker/docker/api/types/volume"
-	"golang.org/x/sys/unix"
 
-	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 // A helper is a container of a moment, since the engine reaches the files of
@@ -83,11 +76,11 @@ func (b *backend) runHelper(ctx context.Context, e *engine, id string, c claim, 
 // withHelper lends out a helper. The processes of one home take turns, so that
 // twenty sandboxes do a shared job once.
 func (b *backend) withHelper(ctx context.Context, e *engine, h helper, done func() bool, use func(id string) error) error {
-	lock, err := lockFolder(ctx, filepath.Join(b.home, pluginName))
+	turn, err := hostfs.MakeAndHold(ctx, filepath.Join(b.home, pluginName))
 	if err != nil {
 		return err
 	}
-	defer lock.Close()
+	defer turn.Release()
 	if done() {
 		return nil
 	}
@@ -96,92 +89,6 @@ func (b *backend) withHelper(ctx context.Context, e *engine, h helper, done func
 		return e.failed(err, "making a helper container")
 	}
 	return cmp.Or(use(id), e.removeContainer(ctx, id))
-}
-
-// lockSandbox keeps this home's other processes from making or saving a sandbox.
-func (b *backend) lockSandbox(ctx context.Context, ref sdk.Ref) (unlock func(), err error) {
-	for dir := string(b.socketsOf(ref)); ; {
-		lock, err := lockFolder(ctx, dir)
-		if errors.Is(err, fs.ErrNotExist) && ctx.Err() == nil {
-			continue
-		}
-		if err != nil {
-			return nil, err
-		}
-		// The last holder may have removed the folder.
-		held, _ := lock.Stat()
-		if now, err := os.Stat(dir); err == nil && os.SameFile(held, now) {
-			return func() {
-				_ = os.Remove(dir) // refused if the sandbox has files there
-				_ = lock.Close()
-			}, nil
-		}
-		_ = lock.Close()
-	}
-}
-
-// lockFolder tries at least once, even if ctx has ended.
-func lockFolder(ctx context.Context, dir string) (*os.File, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, err
-	}
-	file, err := os.Open(dir) // the folder itself, so that no file stays behind
-	if err != nil {
-		return nil, err
-	}
-	for {
-		if err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
-			return file, nil
-		}
-		if errors.Is(err, unix.EWOULDBLOCK) {
-			err = pause(ctx, 5*time.Millisecond)
-		}
-		if err != nil {
-			return nil, errors.Join(fmt.Errorf("locking %s: %w", file.Name(), err), file.Close())
-		}
-	}
-}
-
-func (g guestProgram) mount(readOnly bool) mount.Mount {
-	return mount.Mount{Type: mount.TypeVolume, Source: g.volume(), Target: guestPath, ReadOnly: readOnly, VolumeOptions: &mount.VolumeOptions{
-		NoCopy: true, Labels: map[string]string{labelRole: roleGuest},
-	}}
-}
-
-// provideGuest fills the guest's volume if the engine has none. One that exists
-// is taken to be whole until a container fails to start from it.
-func (b *backend) provideGuest(ctx context.Context, e *engine, c claim, program guestProgram) error {
-	if b.guestSeen.Load() {
-		return nil
-	}
-	_, err := e.VolumeInspect(ctx, program.volume())
-	if errdefs.IsNotFound(err) {
-		return b.fillGuest(ctx, e, c, program)
-	}
-	b.guestSeen.Store(err == nil)
-	return e.failed(err, "looking for the guest's volume")
-}
-
-func (b *backend) fillGuest(ctx context.Context, e *engine, c claim, program guestProgram) error {
-	_, err := e.VolumeCreate(ctx, volume.CreateOptions{Name: program.volume(), Labels: map[string]string{labelOwner: c.ref.Owner, labelRole: roleGuest}})
-	if err != nil && !says(err, "already exists") {
-		return e.failed(err, "making the guest's volume")
-	}
-	asked := time.Now()
-	filled := func() bool { return b.guestChecked.After(asked) }
-	return b.withHelper(ctx, e, helper{claim: c, mounts: []mount.Mount{program.mount(false)}}, filled, func(id string) error {
-		_, err := e.ContainerStatPath(ctx, id, path.Join(guestPath, currentLink, guestName))
-		if err != nil {
-			archive, packing := io.Pipe()
-			defer archive.Close()
-			go func() { packing.CloseWithError(program.pack(packing)) }()
-			err = e.CopyToContainer(ctx, id, guestPath, archive, container.CopyToContainerOptions{})
-		}
-		if err == nil {
-			b.guestChecked = time.Now()
-		}
-		return e.failed(err, "copying the guest to the engine")
-	})
 }
 
 // passwdHome returns the home that an image's /etc/passwd gives to a user.
@@ -234,15 +141,4 @@ func (b *backend) emptyAsRoot(ctx context.Context, e *engine, c claim, dir strin
 		}
 		return e.awaitExit(ctx, id)
 	})
-}
-
-// guest finds the program that runs natively on the engine, as it does even
-// among the emulated programs of another platform's image.
-func (e *engine) guest(ctx context.Context) (guestProgram, error) {
-	info, err := e.facts(ctx, false)
-	if err != nil {
-		return guestProgram{}, err
-	}
-	program, err := guest.FindProgram(guest.Architecture(info.Architecture))
-	return guestProgram(program), err
 }

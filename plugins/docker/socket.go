@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 const socketName = "guest.sock"
@@ -24,6 +26,12 @@ type sockets string
 
 func (b *backend) socketsOf(ref sdk.Ref) sockets {
 	return sockets(filepath.Join(b.home, pluginName, ref.ID+"."+ref.Owner))
+}
+
+// lockSandbox keeps this home's other processes from making or saving a sandbox.
+func (b *backend) lockSandbox(ctx context.Context, ref sdk.Ref) (unlock func(), err error) {
+	held, err := hostfs.MakeAndHold(ctx, string(b.socketsOf(ref)))
+	return held.ReleaseAndTidy, err
 }
 
 func (s sockets) shared() string { return filepath.Join(string(s), "shared") }

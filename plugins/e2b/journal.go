@@ -3,14 +3,14 @@ package e2b
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"hash/crc32"
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"time"
+
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 // journal makes up, on this machine, for E2B's create having no idempotency
@@ -24,37 +24,20 @@ type journal struct {
 }
 
 // lock is released by the kernel if the process dies. Ids share a fixed set of
-// files, so that none has to be removed.
+// folders, so that none has to be removed.
 func (j journal) lock(ctx context.Context, id string) (unlock func(), err error) {
 	return lockIn(ctx, filepath.Join(j.dir, "locks"), id)
 }
 
-// lockCheckpoint is for the sandbox of a snapshot that is locked. It has files
+// lockCheckpoint is for the sandbox of a snapshot that is locked. It has folders
 // of its own, since the two ids could share one.
 func (j journal) lockCheckpoint(ctx context.Context, id string) (unlock func(), err error) {
 	return lockIn(ctx, filepath.Join(j.dir, "locks", "checkpoints"), id)
 }
 
 func lockIn(ctx context.Context, locks, id string) (unlock func(), err error) {
-	if err := os.MkdirAll(locks, 0o700); err != nil {
-		return nil, err
-	}
-	file, err := os.OpenFile(filepath.Join(locks, fmt.Sprintf("%02x", byte(crc32.ChecksumIEEE([]byte(id))))), os.O_CREATE|os.O_RDWR, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	for {
-		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
-		if err == nil {
-			return func() { _ = file.Close() }, nil
-		}
-		if errors.Is(err, syscall.EWOULDBLOCK) {
-			err = pause(ctx, 20*time.Millisecond)
-		}
-		if err != nil {
-			return nil, errors.Join(fmt.Errorf("locking %s: %w", file.Name(), err), file.Close())
-		}
-	}
+	held, err := hostfs.MakeAndHold(ctx, filepath.Join(locks, fmt.Sprintf("%02x", byte(crc32.ChecksumIEEE([]byte(id))))))
+	return held.Release, err
 }
 
 // begin records a create that is about to be sent, and returns its name.

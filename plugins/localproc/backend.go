@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 // backend keeps all that it knows of sandboxes under root.
@@ -48,7 +49,7 @@ func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbo
 	if err != nil {
 		return sdk.Sandbox{}, err
 	}
-	defer held.release()
+	defer held.Release()
 	if err := x.claim(req.Ref.Owner); err != nil {
 		return sdk.Sandbox{}, err
 	}
@@ -125,7 +126,7 @@ func (b *backend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
 	if err != nil {
 		return err
 	}
-	defer held.release()
+	defer held.Release()
 	switch owner, err := x.owner(); {
 	case err != nil:
 		return err
@@ -157,7 +158,7 @@ func (b *backend) Connect(_ context.Context, ref sdk.Ref) (sdk.Runtime, error) {
 }
 
 func (b *backend) Stop(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
-	return b.change(ctx, ref, func(x box, _ hold) (sdk.Sandbox, error) {
+	return b.change(ctx, ref, func(x box, _ hostfs.Hold) (sdk.Sandbox, error) {
 		if err := x.stop(ctx); err != nil {
 			return sdk.Sandbox{}, err
 		}
@@ -166,7 +167,7 @@ func (b *backend) Stop(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 }
 
 func (b *backend) Start(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
-	return b.change(ctx, ref, func(x box, held hold) (sdk.Sandbox, error) {
+	return b.change(ctx, ref, func(x box, held hostfs.Hold) (sdk.Sandbox, error) {
 		spec, err := x.readSpec()
 		if err != nil {
 			return sdk.Sandbox{}, err
@@ -176,7 +177,7 @@ func (b *backend) Start(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 }
 
 func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbox, error) {
-	return b.change(ctx, req.Ref, func(x box, held hold) (sdk.Sandbox, error) {
+	return b.change(ctx, req.Ref, func(x box, held hostfs.Hold) (sdk.Sandbox, error) {
 		current, err := x.readSpec()
 		if err != nil {
 			return sdk.Sandbox{}, err
@@ -211,20 +212,20 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 }
 
 // change runs work on the caller's own sandbox, while no other process can.
-func (b *backend) change(ctx context.Context, ref sdk.Ref, work func(box, hold) (sdk.Sandbox, error)) (sdk.Sandbox, error) {
+func (b *backend) change(ctx context.Context, ref sdk.Ref, work func(box, hostfs.Hold) (sdk.Sandbox, error)) (sdk.Sandbox, error) {
 	x := b.box(ref.ID)
 	held, err := x.hold(ctx)
 	if err != nil {
 		return sdk.Sandbox{}, err
 	}
-	defer held.release()
+	defer held.Release()
 	if err := x.requireOwner(ref.Owner); err != nil {
 		return sdk.Sandbox{}, err
 	}
 	return work(x, held)
 }
 
-func (b *backend) ensureRunning(ctx context.Context, x box, held hold, spec boxSpec) (sdk.Sandbox, error) {
+func (b *backend) ensureRunning(ctx context.Context, x box, held hostfs.Hold, spec boxSpec) (sdk.Sandbox, error) {
 	sandbox, err := x.inspect(ctx)
 	if err != nil || sandbox.Status == sdk.StatusRunning {
 		return sandbox, err
@@ -251,7 +252,7 @@ func (b *backend) ensureRunning(ctx context.Context, x box, held hold, spec boxS
 func (b *backend) Wait(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 	for {
 		// Holding lets a destroy or a restart that ended the guest finish first.
-		sandbox, err := b.change(ctx, ref, func(x box, _ hold) (sdk.Sandbox, error) { return x.inspect(ctx) })
+		sandbox, err := b.change(ctx, ref, func(x box, _ hostfs.Hold) (sdk.Sandbox, error) { return x.inspect(ctx) })
 		if err != nil || sandbox.Status != sdk.StatusRunning {
 			return sandbox, err
 		}

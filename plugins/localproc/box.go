@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 // box is one sandbox's files: the workspace <root>/<id>, and beside it a
@@ -251,43 +252,9 @@ func (x box) removeFiles() error {
 		}
 	}
 	for _, path := range append(paths, x.private()) {
-		if err := removeTree(path); err != nil {
+		if err := hostfs.RemoveTree(path); err != nil {
 			return fmt.Errorf("removing the sandbox's files: %w", err)
 		}
 	}
 	return nil
-}
-
-// removeTree also removes folders that their owner may not read or write.
-func removeTree(path string) error {
-	err := os.RemoveAll(path)
-	if !errors.Is(err, fs.ErrPermission) {
-		return err
-	}
-	parent, err := os.OpenRoot(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	defer parent.Close()
-	openUp(parent, filepath.Base(path))
-	return os.RemoveAll(path)
-}
-
-// openUp does what it can: the removal that follows reports the rest.
-func openUp(parent *os.Root, name string) {
-	if info, err := parent.Lstat(name); err != nil || !info.IsDir() {
-		return
-	}
-	_ = parent.Chmod(name, 0o700)
-	dir, err := parent.OpenRoot(name)
-	if err != nil {
-		return
-	}
-	defer dir.Close()
-	entries, _ := fs.ReadDir(dir.FS(), ".")
-	for _, entry := range entries {
-		if entry.IsDir() {
-			openUp(dir, entry.Name())
-		}
-	}
 }

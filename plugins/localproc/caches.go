@@ -14,9 +14,8 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 const (
@@ -64,12 +63,8 @@ func checkCacheKey(key string) error {
 
 func (c cacheStore) make() error { return os.MkdirAll(string(c), 0o700) }
 
-func (c cacheStore) hold(ctx context.Context) (hold, error) {
-	dir, err := os.OpenFile(string(c), os.O_RDONLY|unix.O_DIRECTORY, 0)
-	if err == nil {
-		err = lock(ctx, dir, unix.LOCK_EX)
-	}
-	return hold{dir: dir}, err
+func (c cacheStore) hold(ctx context.Context) (hostfs.Hold, error) {
+	return hostfs.HoldFolder(ctx, string(c)+"/.") // the user may have made it a link
 }
 
 // lend readies the caches of a sandbox whose spec is recorded. From then on
@@ -80,7 +75,7 @@ func (c cacheStore) lend(ctx context.Context, x box, spec boxSpec) error {
 	if err != nil {
 		return sdk.Errorf(sdk.CodeUnavailable, "opening the folder for caches: %w; check %s", cmp.Or(made, err), cacheDirVariable)
 	}
-	defer held.release()
+	defer held.Release()
 	for _, cache := range spec.Caches {
 		if err := c.lendOne(cache.Key, x); err != nil {
 			return sdk.Errorf(sdk.CodeUnavailable, "preparing the cache %s: %w; make %s your own, or remove it", cache.Key, err, c.path(cache.Key))
@@ -193,7 +188,7 @@ func (b *backend) RemoveCache(ctx context.Context, req sdk.RemoveCacheRequest) e
 		if !strings.HasPrefix(entry.Name(), removedPrefix) {
 			continue
 		}
-		if err := removeTree(b.caches.path(entry.Name())); err != nil && strings.HasPrefix(entry.Name(), removedPrefix+req.Key+".") {
+		if err := hostfs.RemoveTree(b.caches.path(entry.Name())); err != nil && strings.HasPrefix(entry.Name(), removedPrefix+req.Key+".") {
 			return fmt.Errorf("removing the files of the cache %s: %w", req.Key, err)
 		}
 	}
@@ -206,7 +201,7 @@ func (c cacheStore) withdraw(ctx context.Context, key string) error {
 	if err != nil {
 		return err
 	}
-	defer held.release()
+	defer held.Release()
 	if ids, _ := c.users(key); len(ids) > 0 {
 		return sdk.Errorf(sdk.CodeDenied, "sandbox %s has it; destroy that first", ids[0])
 	}

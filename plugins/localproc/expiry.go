@@ -7,6 +7,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 func (s boxSpec) expiry() sdk.Expiry { return s.Lifetime.From(s.CreatedAt) }
@@ -21,7 +22,7 @@ func (x box) expired(spec boxSpec) bool {
 }
 
 func (x box) guest() (sdk.Guest, error) {
-	conn, err := x.dial()
+	conn, err := hostfs.Dial(x.path(socketFile))
 	if err != nil {
 		return nil, err
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 // The descriptors that a sandbox's first process inherits, in order.
@@ -51,7 +52,7 @@ func (s *stage) close() {
 const stopGrace = 5 * time.Second
 
 // start runs the guest of a held sandbox, detached from this process.
-func (b *backend) start(ctx context.Context, x box, held hold, spec boxSpec) error {
+func (b *backend) start(ctx context.Context, x box, held hostfs.Hold, spec boxSpec) error {
 	if err := b.readyCaches(ctx, x, spec); err != nil {
 		return err
 	}
@@ -61,13 +62,13 @@ func (b *backend) start(ctx context.Context, x box, held hold, spec boxSpec) err
 	return b.startHere(ctx, x, held, spec)
 }
 
-func (b *backend) startHere(ctx context.Context, x box, held hold, spec boxSpec) error {
+func (b *backend) startHere(ctx context.Context, x box, held hostfs.Hold, spec boxSpec) error {
 	var first stage
 	defer first.close()
 	if err := b.prepare(&first, x, spec); err != nil {
 		return err
 	}
-	listener, err := x.listen()
+	listener, err := hostfs.Listen(x.path(socketFile))
 	if err != nil {
 		return fmt.Errorf("making the sandbox's socket: %w", err)
 	}
@@ -80,7 +81,7 @@ func (b *backend) startHere(ctx context.Context, x box, held hold, spec boxSpec)
 
 	// The child shares the hold until it is ready. If this process is killed
 	// before then, the child exits, and nobody else acts until it has.
-	if err := first.launch(ctx, listener, lock, held.dir); err != nil {
+	if err := first.launch(ctx, listener, lock, held.Dir); err != nil {
 		if x.expired(spec) {
 			return x.errExpired()
 		}
@@ -151,19 +152,10 @@ func (s *stage) launch(ctx context.Context, descriptors ...*os.File) error {
 
 // lockHolder asks the kernel whether the guest lives, and for its pid.
 func (x box) lockHolder() (pid int, held bool, err error) {
-	file, err := os.Open(x.path(lockFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		return 0, false, nil
+	if pid, held, err = hostfs.LockHolder(x.path(lockFile)); err != nil {
+		err = x.errUnreadable(err)
 	}
-	if err != nil {
-		return 0, false, x.errUnreadable(err)
-	}
-	defer file.Close()
-	lock := unix.Flock_t{Type: unix.F_WRLCK}
-	if err := unix.FcntlFlock(file.Fd(), unix.F_GETLK, &lock); err != nil {
-		return 0, false, x.errUnreadable(err)
-	}
-	return int(lock.Pid), lock.Type != unix.F_UNLCK, nil
+	return pid, held, err
 }
 
 // findGuest returns nil if no guest runs.

@@ -2,25 +2,19 @@ package localproc
 
 import (
 	"context"
-	"crypto/sha256"
 	"fmt"
 	"maps"
-	"os"
 	"runtime"
-	"strings"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
+	"github.com/sbx-provisioner/sbx/sdk/local"
 )
 
 const unconfinedFix = `use another backend, or run with no isolation: unconfined = true in backend "localproc", with level = "full" and network.mode = "open"`
 
 func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 	found, err := b.probeAgain(ctx)
-	if err != nil {
-		return sdk.Host{}, err
-	}
-	scope, err := b.scope()
 	if err != nil {
 		return sdk.Host{}, err
 	}
@@ -79,7 +73,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 		capabilities[sdk.CapNetworkOpen] = sdk.Supported("the host's network")
 	}
 	return sdk.Host{
-		Scope:        scope,
+		Scope:        local.Root(b.root).Scope(),
 		Summary:      fmt.Sprintf("this machine (%s/%s), in %s", runtime.GOOS, runtime.GOARCH, b.root),
 		DefaultLevel: sdk.LevelWorkspaceWrite,
 		Capabilities: capabilities,
@@ -94,17 +88,4 @@ func (b *backend) fullSupport() sdk.Support {
 		return sdk.Supported("plain processes, with no isolation")
 	}
 	return sdk.Unsupported("on localproc it lets commands change this machine", `set unconfined = true in backend "localproc" to accept that`)
-}
-
-// scope digests the machine's identity, which is meant to stay on the machine.
-func (b *backend) scope() (string, error) {
-	machine := strings.TrimSpace(machineID())
-	if machine == "" {
-		var err error
-		if machine, err = os.Hostname(); err != nil {
-			return "", sdk.Errorf(sdk.CodeUnavailable, "identifying this machine: %w", err)
-		}
-	}
-	digest := sha256.Sum256([]byte("sbx localproc " + machine))
-	return fmt.Sprintf("%x:%s", digest[:8], b.root), nil
 }

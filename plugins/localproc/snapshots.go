@@ -11,10 +11,9 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/sbx-provisioner/sbx/plugins/localproc/internal/treecopy"
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 const (
@@ -42,7 +41,7 @@ func (b *backend) Snapshot(ctx context.Context, req sdk.SnapshotRequest) (sdk.Sn
 	if made, err := s.describe(); err == nil && !made.Partial && s.requireOwner(req.Ref.Owner) == nil {
 		return made, nil
 	}
-	_, err := b.change(ctx, req.Ref, func(x box, _ hold) (sdk.Sandbox, error) {
+	_, err := b.change(ctx, req.Ref, func(x box, _ hostfs.Hold) (sdk.Sandbox, error) {
 		sandbox, err := x.inspect(ctx)
 		switch {
 		case err != nil:
@@ -74,7 +73,7 @@ func (s snapshot) take(ctx context.Context, x box, owner string) error {
 	if err != nil {
 		return err
 	}
-	defer held.release()
+	defer held.Release()
 	if current, _ := s.owner(); current != "" && current != owner {
 		return sdk.Errorf(sdk.CodeDenied, "snapshot %s belongs to another state", s.id)
 	}
@@ -129,7 +128,7 @@ func trees(from, to box) []treecopy.Tree {
 // clear removes what a copy that was cut off has left.
 func (x box) clear() error {
 	for _, path := range slices.Concat([]string{x.path(specFile), x.path(scratchDir)}, x.folders()) {
-		if err := removeTree(path); err != nil {
+		if err := hostfs.RemoveTree(path); err != nil {
 			return err
 		}
 	}
@@ -191,7 +190,7 @@ func (b *backend) RemoveSnapshot(ctx context.Context, req sdk.RemoveSnapshotRequ
 	if err != nil {
 		return err
 	}
-	defer held.release()
+	defer held.Release()
 	switch owner, err := s.owner(); {
 	case err != nil:
 		return err
@@ -206,9 +205,9 @@ func (b *backend) RemoveSnapshot(ctx context.Context, req sdk.RemoveSnapshotRequ
 // restore furnishes a held sandbox from a snapshot, and returns its spec.
 func (b *backend) restore(ctx context.Context, x box, spec boxSpec, req sdk.CreateRequest) (boxSpec, error) {
 	s := b.snapshot(req.Snapshot)
-	held, err := s.holdAs(ctx, unix.LOCK_SH)
+	held, err := s.share(ctx)
 	if err == nil {
-		defer held.release()
+		defer held.Release()
 		err = s.requireOwner(req.Ref.Owner)
 	}
 	var original boxSpec

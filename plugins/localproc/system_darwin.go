@@ -3,15 +3,13 @@ package localproc
 import (
 	"context"
 	"errors"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 const (
@@ -31,7 +29,9 @@ func (*stage) confine(box, boxSpec, view, string, guest.Config) error {
 	return sdk.Errorf(sdk.CodeUnsupported, "macOS has no namespaces to confine processes with; %s", unconfinedFix)
 }
 
-func (*backend) startInScope(context.Context, box, hold, boxSpec) error { return errors.ErrUnsupported }
+func (*backend) startInScope(context.Context, box, hostfs.Hold, boxSpec) error {
+	return errors.ErrUnsupported
+}
 
 func probeLimits() map[sdk.Capability]sdk.Support { return nil }
 func checkLimits(context.Context, boxSpec) error  { return nil }
@@ -96,30 +96,4 @@ func (p *process) wait(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// shortAlias returns a short path that leads to dir until it is released.
-func shortAlias(dir string) (alias string, release func(), err error) {
-	parent, err := os.MkdirTemp("/tmp", "sbx-")
-	if err != nil {
-		return "", nil, err
-	}
-	alias, release = filepath.Join(parent, "d"), func() { _ = os.RemoveAll(parent) }
-	if err := os.Symlink(dir, alias); err != nil {
-		release()
-		return "", nil, err
-	}
-	return alias, release, nil
-}
-
-// machineID is empty if the machine has none. A Mac's host name will not do,
-// since it changes with the network.
-func machineID() string {
-	id, _ := unix.Sysctl("kern.hostuuid")
-	if id == "" {
-		// The user's temp folder is named after their account's UUID.
-		folder, _ := exec.Command("/usr/bin/getconf", "DARWIN_USER_DIR").Output()
-		return string(folder)
-	}
-	return id
 }

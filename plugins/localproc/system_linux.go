@@ -75,19 +75,4 @@ func hasEnded(pidfd uintptr) bool {
 	}
 }
 
-// shortAlias returns a short path that leads to dir until it is released.
-func shortAlias(dir string) (alias string, release func(), err error) {
-	file, err := os.Open(dir)
-	if err != nil {
-		return "", nil, err
-	}
-	return descriptorPath(int(file.Fd())), func() { _ = file.Close() }, nil
-}
-
 func descriptorPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
-
-// machineID is empty if the machine has none.
-func machineID() string {
-	id, _ := os.ReadFile("/etc/machine-id")
-	return string(id)
-}

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 // Where systemd manages cgroup v2, only it may hand out a subtree. A sandbox
@@ -76,7 +77,7 @@ func tryScope(ctx context.Context) error {
 	return nil
 }
 
-func (b *backend) startInScope(ctx context.Context, x box, held hold, spec boxSpec) error {
+func (b *backend) startInScope(ctx context.Context, x box, held hostfs.Hold, spec boxSpec) error {
 	executable, err := os.Executable()
 	if err != nil {
 		return err
@@ -88,7 +89,7 @@ func (b *backend) startInScope(ctx context.Context, x box, held hold, spec boxSp
 		err = starter.feed(scopeOrders{Root: b.root, StateHome: b.stateHome, ID: x.id, Caches: b.caches, Spec: spec})
 	}
 	if err == nil {
-		err = starter.launch(ctx, held.dir)
+		err = starter.launch(ctx, held.Dir)
 	}
 	if err != nil {
 		return fmt.Errorf("in the sandbox's systemd scope: %w", err)
@@ -121,5 +122,5 @@ func startFromScope() error {
 		}
 	}
 	b := &backend{root: orders.Root, stateHome: orders.StateHome, caches: orders.Caches}
-	return b.startHere(context.Background(), b.box(orders.ID), hold{dir: os.NewFile(heldFD, "hold")}, orders.Spec)
+	return b.startHere(context.Background(), b.box(orders.ID), hostfs.Hold{Dir: os.NewFile(heldFD, "hold")}, orders.Spec)
 }

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 	"github.com/sbx-provisioner/sbx/sdk/internal/journal"
 )
 
@@ -53,7 +54,7 @@ func (f journalFiles) remove(name string) {
 }
 
 func (f journalFiles) discard() {
-	_ = f.user.do(func() error { return removeData(f.dir) }) // the next job tries again
+	_ = f.user.do(func() error { return hostfs.RemoveTree(f.dir) }) // the next job tries again
 }
 
 func (f journalFiles) names() (names []string) {

@@ -3,9 +3,7 @@ package guest
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -16,6 +14,7 @@ import (
 	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 const (
@@ -127,7 +126,7 @@ func (s *server) StopService(ctx context.Context, req sdk.StopServiceRequest) er
 			return last, err
 		}
 		// Also with no run: the data may be from before a restart.
-		if err := s.user.do(func() error { return removeData(s.dataDir(req.Name)) }); err != nil {
+		if err := s.user.do(func() error { return hostfs.RemoveTree(s.dataDir(req.Name)) }); err != nil {
 			return nil, fmt.Errorf("removing the data of service %s: %w", req.Name, err)
 		}
 		return nil, nil
@@ -179,20 +178,6 @@ func (s *server) ownDir() string {
 }
 
 func (s *server) dataDir(name string) string { return filepath.Join(s.ownDir(), "services", name) }
-
-// removeData also removes folders that their owner may not read or write.
-func removeData(dir string) error {
-	if err := os.RemoveAll(dir); !errors.Is(err, fs.ErrPermission) {
-		return err
-	}
-	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() {
-			_ = os.Chmod(path, 0o700) // the removal reports what stays shut
-		}
-		return nil
-	})
-	return os.RemoveAll(dir)
-}
 
 // recentOutput keeps the last keptOutput bytes that were written to it.
 type recentOutput struct {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 // Folder is one sandbox of a [Root].
@@ -85,35 +86,17 @@ func (f Folder) claim() error {
 
 // whileHeld runs work while no other call, in any process, changes the sandbox.
 func (f Folder) whileHeld(ctx context.Context, work func(hold *os.File) error) error {
-	hold, err := os.Open(f.dir)
-	if errors.Is(err, fs.ErrNotExist) {
+	hold, err := hostfs.HoldFolder(ctx, f.dir)
+	switch _, unopened := errors.AsType[*fs.PathError](err); {
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENOTDIR), errors.Is(err, syscall.ELOOP):
 		return f.errMissing()
-	}
-	if err != nil {
+	case unopened:
 		return f.errUnreadable(err)
+	case err != nil:
+		return err
 	}
-	defer hold.Close()
-	err = poll(ctx, func() (bool, error) {
-		err := syscall.Flock(int(hold.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
-		if errors.Is(err, syscall.EWOULDBLOCK) {
-			return false, nil
-		}
-		return true, err
-	})
-	if err != nil {
-		return fmt.Errorf("waiting for another change of sandbox %s: %w", f.ID, err)
-	}
-	// Closing is not enough if a child still has the descriptor.
-	defer func() { _ = syscall.Flock(int(hold.Fd()), syscall.LOCK_UN) }()
-
-	held, err := hold.Stat()
-	if err != nil {
-		return f.errUnreadable(err)
-	}
-	if current, err := os.Stat(f.dir); err != nil || !os.SameFile(held, current) {
-		return f.whileHeld(ctx, work) // it was removed meanwhile, and perhaps made again
-	}
-	return work(hold)
+	defer hold.Release()
+	return work(hold.Dir)
 }
 
 func poll(ctx context.Context, done func() (bool, error)) error {
@@ -128,16 +111,10 @@ func poll(ctx context.Context, done func() (bool, error)) error {
 
 // removeFiles goes in an order that a later call can carry on with.
 func (f Folder) removeFiles() error {
-	root, err := os.OpenRoot(f.dir)
-	if err != nil {
-		return f.errUnreadable(err)
-	}
-	defer root.Close()
-	entries, err := fs.ReadDir(root.FS(), ".")
+	entries, err := os.ReadDir(f.dir)
 	for _, entry := range entries {
-		if name := entry.Name(); name != ownerLink && root.RemoveAll(name) != nil {
-			openUp(root, name)
-			err = errors.Join(err, root.RemoveAll(name))
+		if entry.Name() != ownerLink {
+			err = errors.Join(err, hostfs.RemoveTree(f.path(entry.Name())))
 		}
 	}
 	if err == nil {
@@ -147,22 +124,4 @@ func (f Folder) removeFiles() error {
 		return fmt.Errorf("removing the sandbox's files: %w", err)
 	}
 	return nil
-}
-
-// openUp lets their owner into the folders of a tree. The removal that follows
-// reports what it could not do.
-func openUp(root *os.Root, name string) {
-	if info, err := root.Lstat(name); err != nil || !info.IsDir() {
-		return
-	}
-	_ = root.Chmod(name, 0o700)
-	dir, err := root.OpenRoot(name)
-	if err != nil {
-		return
-	}
-	defer dir.Close()
-	entries, _ := fs.ReadDir(dir.FS(), ".")
-	for _, entry := range entries {
-		openUp(dir, entry.Name())
-	}
 }

@@ -6,27 +6,19 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
-const (
-	// stopPatience is how long a guest gets to end its sandbox by itself.
-	stopPatience = 5 * time.Second
-
-	// maxSocketPath is what a socket's address holds on every system.
-	maxSocketPath = 103
-)
+// stopPatience is how long a guest gets to end its sandbox by itself.
+const stopPatience = 5 * time.Second
 
 // Start returns once the sandbox's guest runs, and does nothing if it already
 // does. The guest is this executable, so main must call [guest.RunIfRequested].
@@ -65,7 +57,7 @@ func (f Folder) launch(ctx context.Context, hold *os.File, config guest.Config, 
 		return err
 	}
 	defer lock.Close()
-	listener, err := f.listen()
+	listener, err := hostfs.Listen(f.path(socketFile))
 	if err != nil {
 		return err
 	}
@@ -102,19 +94,11 @@ func (f Folder) launch(ctx context.Context, hold *os.File, config guest.Config, 
 
 // Running reports whether the sandbox's guest lives, without disturbing it.
 func (f Folder) Running() (bool, error) {
-	lock, err := os.Open(f.path(lockFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	}
+	_, held, err := hostfs.LockHolder(f.path(lockFile))
 	if err != nil {
 		return false, f.errUnreadable(err)
 	}
-	defer lock.Close()
-	holder := unix.Flock_t{Type: unix.F_WRLCK}
-	if err := unix.FcntlFlock(lock.Fd(), unix.F_GETLK, &holder); err != nil {
-		return false, f.errUnreadable(err)
-	}
-	return holder.Type != unix.F_UNLCK, nil
+	return held, nil
 }
 
 // Stop returns once the sandbox's processes are dead. Its files stay.
@@ -151,11 +135,7 @@ func (f Folder) endProcesses(ctx context.Context) error {
 
 // Dial connects to the sandbox's guest. If none runs, that is [sdk.CodeDied].
 func (f Folder) Dial() (sdk.Guest, error) {
-	var conn net.Conn
-	err := f.withSocket(func(address *net.UnixAddr) (err error) {
-		conn, err = net.DialUnix("unix", nil, address)
-		return err
-	})
+	conn, err := hostfs.Dial(f.path(socketFile))
 	switch {
 	case errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist):
 		return nil, sdk.Errorf(sdk.CodeDied, "sandbox %s is not running", f.ID)
@@ -163,32 +143,4 @@ func (f Folder) Dial() (sdk.Guest, error) {
 		return nil, sdk.Errorf(sdk.CodeUnavailable, "connecting to sandbox %s: %w", f.ID, err)
 	}
 	return sdk.DialGuest(conn)
-}
-
-func (f Folder) listen() (file *os.File, err error) {
-	_ = os.Remove(f.path(socketFile)) // the last guest's; ListenUnix reports one that stays
-	err = f.withSocket(func(address *net.UnixAddr) error {
-		listener, err := net.ListenUnix("unix", address)
-		if err != nil {
-			return err
-		}
-		defer listener.Close()
-		listener.SetUnlinkOnClose(false)
-		file, err = listener.File()
-		return err
-	})
-	return file, err
-}
-
-func (f Folder) withSocket(use func(*net.UnixAddr) error) error {
-	dir := f.dir
-	if len(f.path(socketFile)) > maxSocketPath {
-		alias, release, err := shortAlias(dir)
-		if err != nil {
-			return err
-		}
-		defer release()
-		dir = alias
-	}
-	return use(&net.UnixAddr{Net: "unix", Name: filepath.Join(dir, socketFile)})
 }

@@ -18,6 +18,7 @@ import (
 	"syscall"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 // Root is the absolute path of a folder that holds sandboxes. It is made when
@@ -41,15 +42,12 @@ func (r Root) folder(ref sdk.Ref) Folder {
 // another owner's, or holds files and is no sandbox's, is [sdk.CodeDenied].
 func (r Root) Claim(ctx context.Context, ref sdk.Ref) (Folder, error) {
 	f := r.folder(ref)
-	for {
-		if err := os.MkdirAll(f.dir, 0o700); err != nil {
-			return Folder{}, fmt.Errorf("making the sandbox's folder: %w", err)
-		}
-		// Not found means that it was removed while this call waited for it.
-		if err := f.whileHeld(ctx, func(*os.File) error { return f.claim() }); sdk.CodeOf(err) != sdk.CodeNotFound {
-			return f, err
-		}
+	hold, err := hostfs.MakeAndHold(ctx, f.dir)
+	if err != nil {
+		return Folder{}, fmt.Errorf("making the sandbox's folder: %w", err)
 	}
+	defer hold.Release()
+	return f, f.claim()
 }
 
 // Find returns a sandbox's folder. One that is missing or is another owner's is

@@ -11,9 +11,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 const (
@@ -97,73 +96,28 @@ func (f Folder) write(name string, value any) error {
 // The kernel releases it if its holder dies.
 type Hold struct {
 	Folder
-	dir *os.File
+	held hostfs.Hold
 }
 
 // Hold waits for the folder. If there is none, it makes one when asked to and
 // otherwise returns nil.
 func (f Folder) Hold(ctx context.Context, create bool) (*Hold, error) {
-	for {
-		if create {
-			if err := os.MkdirAll(string(f), 0o700); err != nil {
-				return nil, err
-			}
-		}
-		dir, err := os.Open(string(f))
-		switch missing := errors.Is(err, fs.ErrNotExist); {
-		case missing && create:
-			continue
-		case missing:
-			return nil, nil
-		case err != nil:
-			return nil, err
-		}
-		if err := lockFolder(ctx, dir); err != nil {
-			return nil, errors.Join(err, dir.Close())
-		}
-		// The last holder may have removed it.
-		locked, _ := dir.Stat()
-		if current, err := os.Stat(string(f)); err == nil && os.SameFile(locked, current) {
-			return &Hold{Folder: f, dir: dir}, nil
-		}
-		_ = dir.Close()
+	take := hostfs.HoldFolder
+	if create {
+		take = hostfs.MakeAndHold
 	}
-}
-
-func lockFolder(ctx context.Context, dir *os.File) error {
-	return until(ctx, func() (bool, error) {
-		err := unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB)
-		if errors.Is(err, unix.EWOULDBLOCK) {
-			return false, nil
-		}
-		return true, err
-	})
-}
-
-// until polls, since a wait for a lock cannot be cancelled.
-func until(ctx context.Context, done func() (bool, error)) error {
-	for pause := 200 * time.Microsecond; ; pause = min(2*pause, 20*time.Millisecond) {
-		if ok, err := done(); ok || err != nil {
-			return err
-		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+	switch held, err := take(ctx, string(f)); {
+	case err == nil:
+		return &Hold{Folder: f, held: held}, nil
+	case errors.Is(err, fs.ErrNotExist) && !create:
+		return nil, nil
+	default:
+		return nil, err
 	}
 }
 
 // Release gives up the hold, and removes a folder that was left empty.
-func (h *Hold) Release() {
-	if locked, err := h.dir.Stat(); err == nil {
-		// After Remove, the path may be the next holder's.
-		if current, err := os.Stat(string(h.Folder)); err == nil && os.SameFile(locked, current) {
-			_ = unix.Rmdir(string(h.Folder))
-		}
-	}
-	_ = h.dir.Close()
-}
+func (h *Hold) Release() { h.held.ReleaseAndTidy() }
 
 // Save replaces the record. A power cut cannot bring back an earlier one, whose
 // rules may have been wider.
@@ -177,7 +131,7 @@ func (h *Hold) Save(record Record) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(file.Sync(), file.Close(), h.dir.Sync())
+	return errors.Join(file.Sync(), file.Close(), h.held.Dir.Sync())
 }
 
 // ForgetRefusals empties the log. The gateway must not be running.

@@ -3,14 +3,13 @@ package gateway
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"os/exec"
 	"syscall"
+	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 // Variable is set in the environment of a process that is to be a gateway.
@@ -41,7 +40,7 @@ func (h *Hold) Launch(ctx context.Context, input []byte) (report []byte, err err
 	cmd.Args, cmd.Dir, cmd.Env = os.Args, "/", append(os.Environ(), Variable+"=1")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	// It shares the hold until it has its lock, so it is never out of sight.
-	cmd.ExtraFiles = []*os.File{childEnd, h.dir}
+	cmd.ExtraFiles = []*os.File{childEnd, h.held.Dir}
 	stdin, err := cmd.StdinPipe()
 	if err != nil {
 		return nil, err
@@ -61,19 +60,7 @@ func (h *Hold) Launch(ctx context.Context, input []byte) (report []byte, err err
 
 // holder asks the kernel whether the gateway lives, and for its pid.
 func (f Folder) holder() (pid int, held bool, err error) {
-	file, err := os.Open(f.path(lockFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		return 0, false, nil
-	}
-	if err != nil {
-		return 0, false, err
-	}
-	defer file.Close()
-	lock := unix.Flock_t{Type: unix.F_WRLCK}
-	if err := unix.FcntlFlock(file.Fd(), unix.F_GETLK, &lock); err != nil {
-		return 0, false, fmt.Errorf("testing %s: %w", file.Name(), err)
-	}
-	return int(lock.Pid), lock.Type != unix.F_UNLCK, nil
+	return hostfs.LockHolder(f.path(lockFile))
 }
 
 // Running reports whether a gateway is serving.
@@ -105,4 +92,18 @@ func (h *Hold) End(ctx context.Context) error {
 		}
 		return false, nil
 	})
+}
+
+// until polls, since a process that is not a child gives no notice of its end.
+func until(ctx context.Context, done func() (bool, error)) error {
+	for pause := 200 * time.Microsecond; ; pause = min(2*pause, 20*time.Millisecond) {
+		if ok, err := done(); ok || err != nil {
+			return err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 }

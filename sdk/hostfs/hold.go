@@ -1,0 +1,129 @@
+// Package hostfs is for a plugin that keeps files on sbx's machine, where any
+// number of its processes may act at once, and any may be killed halfway.
+package hostfs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Hold is a lock on a folder itself, so that no lock file outlasts what it
+// guards. The kernel releases it once its holder has died, and with it any child
+// that was given Dir.
+type Hold struct {
+	Dir *os.File
+}
+
+// HoldFolder waits for the sole use of a folder. One that is missing, or is
+// removed meanwhile, is [fs.ErrNotExist]. A link is refused, unless the path ends
+// in "/.". It tries once even if ctx has ended.
+func HoldFolder(ctx context.Context, path string) (Hold, error) { return hold(ctx, path, unix.LOCK_EX) }
+
+// ShareFolder is [HoldFolder] for a reader: it keeps off only those who want sole use.
+func ShareFolder(ctx context.Context, path string) (Hold, error) {
+	return hold(ctx, path, unix.LOCK_SH)
+}
+
+// MakeAndHold is [HoldFolder], but makes the folder, as a private one, if need be.
+func MakeAndHold(ctx context.Context, path string) (Hold, error) {
+	for {
+		if err := os.MkdirAll(path, 0o700); err != nil {
+			// MkdirAll also fails if the last holder removes the folder under it.
+			if _, gone := os.Lstat(path); !errors.Is(err, fs.ErrExist) || !errors.Is(gone, fs.ErrNotExist) {
+				return Hold{}, err
+			}
+		}
+		if held, err := HoldFolder(ctx, path); !errors.Is(err, fs.ErrNotExist) {
+			return held, err
+		}
+	}
+}
+
+func hold(ctx context.Context, path string, kind int) (Hold, error) {
+	for {
+		dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+		if err != nil {
+			return Hold{}, err
+		}
+		if err := lock(ctx, dir, kind); err != nil {
+			return Hold{}, fmt.Errorf("waiting for the lock on %s: %w", path, err)
+		}
+		if held := (Hold{dir}); held.isCurrent() {
+			return held, nil
+		}
+		_ = dir.Close()
+	}
+}
+
+// lock closes the file if it fails.
+func lock(ctx context.Context, file *os.File, kind int) error {
+	if unix.Flock(int(file.Fd()), kind|unix.LOCK_NB) == nil {
+		return nil
+	}
+	locked := make(chan error)
+	go func() { // a wait for a lock cannot be cancelled
+		err := error(unix.EINTR)
+		for errors.Is(err, unix.EINTR) {
+			err = unix.Flock(int(file.Fd()), kind)
+		}
+		if err != nil {
+			_ = file.Close()
+		}
+		select {
+		case locked <- err:
+		case <-ctx.Done():
+			Hold{file}.Release()
+		}
+	}()
+	select {
+	case err := <-locked:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// isCurrent reports whether the path still leads to the folder that is locked.
+func (h Hold) isCurrent() bool {
+	locked, lockedErr := h.Dir.Stat()
+	named, namedErr := os.Lstat(h.Dir.Name())
+	return lockedErr == nil && namedErr == nil && os.SameFile(locked, named)
+}
+
+// Release gives up the hold.
+func (h Hold) Release() {
+	// Closing is not enough while a child has a copy of the descriptor.
+	_ = unix.Flock(int(h.Dir.Fd()), unix.LOCK_UN)
+	_ = h.Dir.Close()
+}
+
+// ReleaseAndTidy gives up a sole hold, and first removes the folder if it is empty.
+func (h Hold) ReleaseAndTidy() {
+	if h.isCurrent() { // if the holder has removed it, the path may be the next one's
+		_ = unix.Rmdir(h.Dir.Name())
+	}
+	h.Release()
+}
+
+// LockHolder asks the kernel who has an fcntl lock on a file, as a guest has on
+// its LockFD for as long as it lives. Nobody has one on a file that is missing.
+// The pid of a process that this one cannot see is not positive.
+func LockHolder(path string) (pid int, held bool, err error) {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if errors.Is(err, unix.ENOENT) {
+		return 0, false, nil
+	}
+	lock := unix.Flock_t{Type: unix.F_WRLCK}
+	if err == nil {
+		err = errors.Join(unix.FcntlFlock(uintptr(fd), unix.F_GETLK, &lock), unix.Close(fd))
+	}
+	if err != nil {
+		return 0, false, fmt.Errorf("testing the lock on %s: %w", path, err)
+	}
+	return int(lock.Pid), lock.Type != unix.F_UNLCK, nil
+}
