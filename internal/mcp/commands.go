@@ -14,6 +14,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/cli/view"
 	"github.com/sbx-provisioner/sbx/internal/engine"
 	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 type commandArguments struct {
@@ -55,7 +56,7 @@ func (s *server) addCommandTools() error {
 
 func (s *server) runCommand(ctx context.Context, address model.Address, in commandArguments) (*mcp.CallToolResult, error) {
 	if (in.Command == "") == (len(in.Args) == 0) {
-		return nil, invalid("give exactly one of command and args")
+		return nil, sdk.Errorf(sdk.CodeInvalid, "give exactly one of command and args")
 	}
 	command := engine.Command{Command: model.Command{Line: in.Command, Argv: in.Args}, Dir: in.WorkingDirectory}
 	if in.Stdin != "" {
@@ -66,7 +67,7 @@ func (s *server) runCommand(ctx context.Context, address model.Address, in comma
 
 func (s *server) runCode(ctx context.Context, address model.Address, in codeArguments) (*mcp.CallToolResult, error) {
 	if len(in.Code) > engine.MaxSnippet {
-		return nil, invalid("the code is too long; write it to a file, and run that")
+		return nil, sdk.Errorf(sdk.CodeInvalid, "the code is too long; write it to a file, and run that")
 	}
 	snippet := engine.Snippet{Language: cmp.Or(in.Language, "python"), Source: in.Code}
 	return s.run(ctx, address, engine.Command{}.WithSnippet(snippet), in.timeLimit)
@@ -75,7 +76,7 @@ func (s *server) runCode(ctx context.Context, address model.Address, in codeArgu
 func (s *server) run(ctx context.Context, address model.Address, command engine.Command, limit timeLimit) (*mcp.CallToolResult, error) {
 	const longest = 365 * 24 * time.Hour // far from overflowing
 	if limit.Timeout < 0 || limit.Timeout > longest.Seconds() {
-		return nil, invalid("the timeout is a positive number of seconds")
+		return nil, sdk.Errorf(sdk.CodeInvalid, "the timeout is a positive number of seconds")
 	}
 	sandbox, err := s.session.Open(ctx, address)
 	if err != nil {

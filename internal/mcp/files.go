@@ -111,7 +111,7 @@ func load(ctx context.Context, runtime sdk.Runtime, name string) ([]byte, error)
 	content := capped{limit: maxFile}
 	err := runtime.ReadFile(ctx, sdk.ReadRequest{Path: name, To: &content})
 	if content.full {
-		err = invalid("%s is larger than %d MiB; use run_command, with head, sed or grep", name, maxFile>>20)
+		err = sdk.Errorf(sdk.CodeInvalid, "%s is larger than %d MiB; use run_command, with head, sed or grep", name, maxFile>>20)
 	}
 	return content.held.Bytes(), err
 }
@@ -126,9 +126,9 @@ func readFile(ctx context.Context, runtime sdk.Runtime, in readArguments) (*mcp.
 	case isImage && len(content) <= maxImage:
 		return &mcp.CallToolResult{Content: []mcp.Content{&mcp.ImageContent{MIMEType: kind, Data: content}}}, nil
 	case isImage:
-		return nil, invalid("%s is an image of more than %d MiB; make a smaller one", in.Path, maxImage>>20)
+		return nil, sdk.Errorf(sdk.CodeInvalid, "%s is an image of more than %d MiB; make a smaller one", in.Path, maxImage>>20)
 	case !utf8.Valid(content) || bytes.IndexByte(content, 0) >= 0:
-		return nil, invalid("%s is not UTF-8 text; use run_command, with file, iconv or od", in.Path)
+		return nil, sdk.Errorf(sdk.CodeInvalid, "%s is not UTF-8 text; use run_command, with file, iconv or od", in.Path)
 	}
 	first, total, next := max(in.StartLine, 1), uint(0), uint(0)
 	var part bytes.Buffer
@@ -143,9 +143,9 @@ func readFile(ctx context.Context, runtime sdk.Runtime, in readArguments) (*mcp.
 	}
 	switch {
 	case first > max(total, 1):
-		return nil, invalid("%s has only %d lines", in.Path, total)
+		return nil, sdk.Errorf(sdk.CodeInvalid, "%s has only %d lines", in.Path, total)
 	case next == first:
-		return nil, invalid("line %d of %s is too long to return; use run_command, with cut", first, in.Path)
+		return nil, sdk.Errorf(sdk.CodeInvalid, "line %d of %s is too long to return; use run_command, with cut", first, in.Path)
 	}
 	result := text(part.String())
 	if next > 0 {
@@ -163,7 +163,7 @@ func (s *server) writeFile(ctx context.Context, runtime sdk.Runtime, in writeArg
 
 func (s *server) editFile(ctx context.Context, runtime sdk.Runtime, in editArguments) (*mcp.CallToolResult, error) {
 	if in.OldText == "" {
-		return nil, invalid("old_text is empty; to make a file, use write_file")
+		return nil, sdk.Errorf(sdk.CodeInvalid, "old_text is empty; to make a file, use write_file")
 	}
 	s.editing.Lock()
 	defer s.editing.Unlock()
@@ -174,13 +174,13 @@ func (s *server) editFile(ctx context.Context, runtime sdk.Runtime, in editArgum
 	count := bytes.Count(content, []byte(in.OldText))
 	switch {
 	case count == 0 && bytes.Contains(content, []byte(strings.ReplaceAll(in.OldText, "\n", "\r\n"))):
-		return nil, invalid(`the lines of %s end in \r\n, so those of old_text and new_text must too`, in.Path)
+		return nil, sdk.Errorf(sdk.CodeInvalid, `the lines of %s end in \r\n, so those of old_text and new_text must too`, in.Path)
 	case count == 0:
-		return nil, invalid("old_text is not in %s; read the file, and copy the text exactly, with its spaces", in.Path)
+		return nil, sdk.Errorf(sdk.CodeInvalid, "old_text is not in %s; read the file, and copy the text exactly, with its spaces", in.Path)
 	case count > 1 && !in.ReplaceAll:
-		return nil, invalid("old_text is in %s %d times; give more of the text around it, or set replace_all", in.Path, count)
+		return nil, sdk.Errorf(sdk.CodeInvalid, "old_text is in %s %d times; give more of the text around it, or set replace_all", in.Path, count)
 	case len(content)+count*(len(in.NewText)-len(in.OldText)) > maxFile:
-		return nil, invalid("%s would be larger than %d MiB; use run_command", in.Path, maxFile>>20)
+		return nil, sdk.Errorf(sdk.CodeInvalid, "%s would be larger than %d MiB; use run_command", in.Path, maxFile>>20)
 	}
 	edited := bytes.ReplaceAll(content, []byte(in.OldText), []byte(in.NewText))
 	err = runtime.WriteFile(ctx, sdk.WriteRequest{Path: in.Path, Content: bytes.NewReader(edited)})

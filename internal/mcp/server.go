@@ -146,5 +146,3 @@ func failure(err error) *mcp.CallToolResult {
 func text(message string) *mcp.CallToolResult {
 	return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: message}}}
 }
-
-func invalid(format string, args ...any) error { return sdk.Errorf(sdk.CodeInvalid, format, args...) }

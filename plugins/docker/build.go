@@ -19,6 +19,8 @@ import (
 	"github.com/docker/docker/api/types/image"
 	"github.com/moby/patternmatcher"
 	"github.com/moby/patternmatcher/ignorefile"
+
+	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 const (
@@ -34,7 +36,7 @@ func (s source) digestBuild(ctx context.Context) (string, error) {
 	hash := sha256.New()
 	fmt.Fprintln(hash, digestOf(s.Build.Args), s.Platform)
 	if err := s.Build.pack(ctx, hash, false); err != nil {
-		return "", cmp.Or(ctx.Err(), invalid("reading the build context: %w", err))
+		return "", cmp.Or(ctx.Err(), sdk.Errorf(sdk.CodeInvalid, "reading the build context: %w", err))
 	}
 	return fmt.Sprintf("sha256:%x", hash.Sum(nil)), nil
 }
@@ -90,7 +92,7 @@ func (e *engine) runBuild(ctx context.Context, s spec, tag string, labels map[st
 	if err == nil {
 		err = follow(answer.Body, func(r report) {
 			for line := range strings.Lines(r.Stream) {
-				var clean excerpt
+				var clean sdk.Excerpt
 				fmt.Fprint(&clean, line)
 				if line = clean.String(); line == "" {
 					continue
@@ -109,7 +111,7 @@ func (e *engine) runBuild(ctx context.Context, s spec, tag string, labels map[st
 	case isOutage(err):
 		return e.endpoint.unreachable(err)
 	default:
-		return invalid("building %s failed: %s", s.Build.Context, strings.Join(slices.Insert(output, 0, engineText(err)), "\n"))
+		return sdk.Errorf(sdk.CodeInvalid, "building %s failed: %s", s.Build.Context, strings.Join(slices.Insert(output, 0, engineText(err)), "\n"))
 	}
 }
 

@@ -57,14 +57,14 @@ func (s spec) checkCaches(home string) error {
 		overlaps := func(other string) bool { return within(target, other) || within(other, target) }
 		switch {
 		case slices.Contains(strings.Split(cache.Path, "/"), ".."):
-			return invalid(`the cache's path %s has ".." in it; give a direct one`, cache.Path)
+			return sdk.Errorf(sdk.CodeInvalid, `the cache's path %s has ".." in it; give a direct one`, cache.Path)
 		case within(home, target) || within(workspacePath, target) || target == tempPath || slices.ContainsFunc([]string{ownPath, "/proc", "/sys", "/dev"}, overlaps):
-			return invalid("a cache cannot be at %q, where it would cover what the sandbox needs; give it a folder of its own", cache.Path)
+			return sdk.Errorf(sdk.CodeInvalid, "a cache cannot be at %q, where it would cover what the sandbox needs; give it a folder of its own", cache.Path)
 		case slices.ContainsFunc(s.given.Caches[:i], func(other sdk.Cache) bool { return other.Key == cache.Key || overlaps(cacheTarget(other, home)) }):
-			return invalid("the cache at %s has the key of another, or overlaps it; keep one", cache.Path)
+			return sdk.Errorf(sdk.CodeInvalid, "the cache at %s has the key of another, or overlaps it; keep one", cache.Path)
 		case slices.ContainsFunc(s.Mounts, func(m mountSettings) bool { return overlaps(m.Target) }),
 			slices.ContainsFunc(s.Tmpfs, func(t tmpfsSettings) bool { return within(t.Target, target) }):
-			return invalid("the cache at %s overlaps a target of mounts or tmpfs; move one of them", cache.Path)
+			return sdk.Errorf(sdk.CodeInvalid, "the cache at %s overlaps a target of mounts or tmpfs; move one of them", cache.Path)
 		}
 		if err := s.checkOutsideMount([]string{target}, "put the cache outside the workspace"); err != nil {
 			return err

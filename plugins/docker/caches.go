@@ -29,7 +29,7 @@ func cacheLabels() selector { return selector{labelRole: roleCache} }
 
 func checkCacheKey(key string) error {
 	if !regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`).MatchString(key) {
-		return invalid("%q cannot be a cache's key; use up to 63 lower-case letters, digits and inner hyphens", key)
+		return sdk.Errorf(sdk.CodeInvalid, "%q cannot be a cache's key; use up to 63 lower-case letters, digits and inner hyphens", key)
 	}
 	return nil
 }
@@ -120,7 +120,7 @@ func (e *engine) ensureCache(ctx context.Context, key string) error {
 		made, err = e.VolumeInspect(ctx, name)
 	}
 	if err == nil && !cacheLabels().matches(made.Labels) {
-		return invalid("the volume %s is not a cache that sbx made; remove it, or rename the cache", name)
+		return sdk.Errorf(sdk.CodeInvalid, "the volume %s is not a cache that sbx made; remove it, or rename the cache", name)
 	}
 	return e.failed(err, "making the cache %s", key)
 }

@@ -238,7 +238,7 @@ func (e *engine) createContainer(ctx context.Context, name string, config *conta
 			}
 			continue
 		}
-		if err := pause(ctx, 5*time.Millisecond); err != nil {
+		if err := sdk.Sleep(ctx, 5*time.Millisecond); err != nil {
 			return "", false, errors.Join(fmt.Errorf("waiting for the engine to finish container %s", name), err)
 		}
 	}

@@ -119,7 +119,7 @@ func (b *backend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
 			return refusal
 		}
 		if refusal != nil || round > 0 {
-			if err := pause(ctx, min(time.Second, 5*time.Millisecond+time.Since(began)/8)); err != nil {
+			if err := sdk.Sleep(ctx, min(time.Second, 5*time.Millisecond+time.Since(began)/8)); err != nil {
 				return errors.Join(refusal, err)
 			}
 		}
@@ -221,7 +221,7 @@ func (e *engine) removeContainer(ctx context.Context, id string) error {
 		if !says(err, "already in progress") || time.Since(began) > removalPatience {
 			return e.failed(err, "removing container %.12s", id)
 		}
-		if err := pause(ctx, 5*time.Millisecond); err != nil {
+		if err := sdk.Sleep(ctx, 5*time.Millisecond); err != nil {
 			return err
 		}
 	}

@@ -119,7 +119,7 @@ func (p endpoint) dialer() (dial dialer, host string, err error) {
 	case address.Scheme == "tcp" && address.Hostname() != "":
 		return p.tcpDialer(address)
 	}
-	return nil, "", invalid("%q, from %s, is not an engine's address; give unix:///PATH, tcp://HOST:PORT or ssh://USER@HOST", p.address, p.origin)
+	return nil, "", sdk.Errorf(sdk.CodeInvalid, "%q, from %s, is not an engine's address; give unix:///PATH, tcp://HOST:PORT or ssh://USER@HOST", p.address, p.origin)
 }
 
 func (p endpoint) tcpDialer(address *url.URL) (dialer, string, error) {
@@ -135,7 +135,7 @@ func (p endpoint) tcpDialer(address *url.URL) (dialer, string, error) {
 	}
 	config, err := tlsconfig.Client(files)
 	if err != nil {
-		return nil, "", invalid("reading the certificates in %s: %w", p.tlsDir, err)
+		return nil, "", sdk.Errorf(sdk.CodeInvalid, "reading the certificates in %s: %w", p.tlsDir, err)
 	}
 	host := net.JoinHostPort(address.Hostname(), cmp.Or(address.Port(), "2376"))
 	return func(ctx context.Context) (net.Conn, error) {

@@ -59,7 +59,7 @@ func greet(ctx context.Context, at endpoint) (*engine, error) {
 	}}
 	e := &engine{endpoint: at}
 	if e.Client, err = client.NewClientWithOpts(client.WithHost("tcp://"+host), client.WithHTTPClient(web), client.WithVersionFromEnv()); err != nil {
-		return nil, invalid("using the engine's address %s: %w", at.address, err)
+		return nil, sdk.Errorf(sdk.CodeInvalid, "using the engine's address %s: %w", at.address, err)
 	}
 
 	// The client's own ping hides both why it failed and who answered.
@@ -74,8 +74,8 @@ func greet(ctx context.Context, at endpoint) (*engine, error) {
 		return nil, cmp.Or(ctx.Err(), at.unreachable(err))
 	}
 	defer answer.Body.Close()
-	var text excerpt
-	_, _ = io.Copy(&text, io.LimitReader(answer.Body, excerptSize)) // it only explains a refusal
+	var text sdk.Excerpt
+	_, _ = io.Copy(&text, io.LimitReader(answer.Body, 2<<10)) // it only explains a refusal
 	version := answer.Header.Get("Api-Version")
 	if answer.StatusCode != http.StatusOK || version == "" {
 		return nil, at.unreachable(fmt.Errorf("what listens there answers %s %q", answer.Status, text.String()))
@@ -139,36 +139,4 @@ func says(err error, phrases ...string) bool {
 // gives a server error for one that is removed during the call.
 func containerGone(err error) bool {
 	return errdefs.IsNotFound(err) || says(err, "no such container", "has already been removed")
-}
-
-// pause waits between two looks at something that gives no notice.
-func pause(ctx context.Context, length time.Duration) error {
-	select {
-	case <-time.After(length):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-const excerptSize = 2048
-
-// excerpt keeps the start of a program's complaints.
-type excerpt struct {
-	kept []byte
-}
-
-func (x *excerpt) Write(p []byte) (int, error) {
-	x.kept = append(x.kept, p[:min(len(p), excerptSize-len(x.kept))]...)
-	return len(p), nil
-}
-
-// String is safe to show, though a sandbox may have written it.
-func (x *excerpt) String() string {
-	return strings.TrimSpace(strings.Map(func(r rune) rune {
-		if r < ' ' && r != '\n' || r >= 0x7f && r < 0xa0 {
-			return -1
-		}
-		return r
-	}, string(x.kept)))
 }

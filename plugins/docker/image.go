@@ -110,15 +110,15 @@ func (b *backend) obtainImage(ctx context.Context, e *engine, s spec, req sdk.Cr
 		case local != nil && (s.Pull != pullAlways || isID):
 			return originOf(local), nil
 		case isID:
-			return origin{}, invalid("the engine has no image %s, and an id cannot be pulled; load it, or give a name", name)
+			return origin{}, sdk.Errorf(sdk.CodeInvalid, "the engine has no image %s, and an id cannot be pulled; load it, or give a name", name)
 		case s.Pull == pullNever:
-			return origin{}, invalid(`the engine has no image %s, and pull is "never"; pull or load it yourself, or remove that setting`, name)
+			return origin{}, sdk.Errorf(sdk.CodeInvalid, `the engine has no image %s, and pull is "never"; pull or load it yourself, or remove that setting`, name)
 		}
 		if err := e.pull(ctx, s.source, b.settings.PullTimeout, req.Progress); err != nil {
 			return origin{}, err
 		}
 		if local, err = e.localImage(ctx, s.Image, s.source); local == nil {
-			return origin{}, cmp.Or(err, invalid("the registry has no image %s; check platform", name))
+			return origin{}, cmp.Or(err, sdk.Errorf(sdk.CodeInvalid, "the registry has no image %s; check platform", name))
 		}
 		return originOf(local), nil
 	})
@@ -142,7 +142,7 @@ func (b *backend) once(ctx context.Context, key string, fetch func() (origin, er
 func (e *engine) pull(ctx context.Context, from source, timeout time.Duration, progress func(string)) error {
 	name, err := reference.ParseNormalizedNamed(from.Image)
 	if err != nil {
-		return invalid("reading the image's name: %w", err)
+		return sdk.Errorf(sdk.CodeInvalid, "reading the image's name: %w", err)
 	}
 	progress("pulling " + from.Image)
 	login, loginErr := encodedLogin(reference.Domain(name))
@@ -157,7 +157,7 @@ func (e *engine) pull(ctx context.Context, from source, timeout time.Duration, p
 		return ctx.Err()
 	case pullCtx.Err() != nil:
 		// Not an outage, or sbx would begin the same pull again.
-		return invalid("pulling %s took more than %s; raise the backend's pull_timeout, or pull it beforehand", from.Image, timeout)
+		return sdk.Errorf(sdk.CodeInvalid, "pulling %s took more than %s; raise the backend's pull_timeout, or pull it beforehand", from.Image, timeout)
 	case isOutage(err) && !errdefs.IsUnavailable(err): // that one is the registry's
 		return e.endpoint.unreachable(err)
 	case errdefs.IsResourceExhausted(err) || says(err, "toomanyrequests", "too many requests", "rate limit"):
@@ -171,7 +171,7 @@ func (e *engine) pull(ctx context.Context, from source, timeout time.Duration, p
 		}
 		return sdk.Errorf(sdk.CodeDenied, "cannot pull %s: %s; %s", from.Image, engineText(err), fix)
 	case errdefs.IsNotFound(err) || says(err, "manifest unknown", "not found", "no matching manifest"):
-		return invalid("cannot pull %s: %s; check its name, tag and platform", from.Image, engineText(err))
+		return sdk.Errorf(sdk.CodeInvalid, "cannot pull %s: %s; check its name, tag and platform", from.Image, engineText(err))
 	default:
 		return sdk.Errorf(sdk.CodeUnavailable, "cannot pull %s: %s; check that the engine can reach %s", from.Image, engineText(err), reference.Domain(name))
 	}

@@ -252,7 +252,7 @@ func (b *backend) Wait(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 			return sandbox, err
 		}
 		// It has been restarted, or the engine dropped the request.
-		if err := pause(ctx, 100*time.Millisecond); err != nil {
+		if err := sdk.Sleep(ctx, 100*time.Millisecond); err != nil {
 			return sdk.Sandbox{}, err
 		}
 	}

@@ -53,7 +53,7 @@ func (s spec) mountSource() string {
 }
 
 func (s spec) cannotMount(format string, args ...any) error {
-	return invalid("the workspace cannot mount %s: %s", s.mount.Source, fmt.Sprintf(format, args...))
+	return sdk.Errorf(sdk.CodeInvalid, "the workspace cannot mount %s: %s", s.mount.Source, fmt.Sprintf(format, args...))
 }
 
 // checkMount refuses the settings that would be a way around the guards, or

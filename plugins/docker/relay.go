@@ -44,7 +44,7 @@ func (e *engine) relay(ctx context.Context, id string, command []string) (*relay
 	}
 	output, demultiplexed := io.Pipe()
 	conn := &relayConn{peekedConn: peekedConn{Conn: stream.Conn, reader: bufio.NewReader(output)}, output: output}
-	var complaints excerpt
+	var complaints sdk.Excerpt
 	go func() {
 		_, err := stdcopy.StdCopy(demultiplexed, &complaints, stream.Reader)
 		conn.ended.Store(true)
@@ -58,7 +58,7 @@ func (e *engine) relay(ctx context.Context, id string, command []string) (*relay
 		return conn, nil
 	}
 	stream.Close()
-	var words excerpt
+	var words sdk.Excerpt
 	_, _ = io.Copy(&words, conn.reader) // ends when the copying above does
 	return nil, cmp.Or(ctx.Err(), sdk.Errorf(sdk.CodeDied, "the sandbox does not answer through the engine: %s", cmp.Or(words.String(), complaints.String(), "its relay ended")))
 }

@@ -81,7 +81,7 @@ func (b *backend) admit(ctx context.Context, from sdk.Spec) (*engine, spec, erro
 func (b *backend) admitMount(ctx context.Context, e *engine, m mountSettings) error {
 	if m.Source != "" {
 		if source, home := resolved(m.Source), resolved(b.home); within(source, home) || within(home, source) {
-			return invalid("mounting %s would show sbx's own folder, %s, which holds its state; mount something narrower", m.Source, b.home)
+			return sdk.Errorf(sdk.CodeInvalid, "mounting %s would show sbx's own folder, %s, which holds its state; mount something narrower", m.Source, b.home)
 		}
 		return nil
 	}
@@ -89,9 +89,9 @@ func (b *backend) admitMount(ctx context.Context, e *engine, m mountSettings) er
 	found, err := e.VolumeInspect(ctx, m.Volume)
 	switch {
 	case errdefs.IsNotFound(err):
-		return invalid("the engine has no volume %q; make it with `docker volume create`", m.Volume)
+		return sdk.Errorf(sdk.CodeInvalid, "the engine has no volume %q; make it with `docker volume create`", m.Volume)
 	case found.Labels[labelOwner] != "":
-		return invalid("the volume %s is sbx's own, and cannot be mounted; make another with `docker volume create`", m.Volume)
+		return sdk.Errorf(sdk.CodeInvalid, "the volume %s is sbx's own, and cannot be mounted; make another with `docker volume create`", m.Volume)
 	}
 	return e.failed(err, "looking for the volume %s", m.Volume)
 }

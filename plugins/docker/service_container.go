@@ -40,7 +40,7 @@ func (c claim) serviceName(service string) string { return c.name + ".service." 
 
 func (b *backend) planService(ctx context.Context, e *engine, x box, req sdk.ServiceRequest, settings serviceSettings) (s servicePlan, err error) {
 	if req.Image.Data != "" && (!path.IsAbs(req.Image.Data) || path.Clean(req.Image.Data) == "/") {
-		return s, invalid("service %s cannot keep its data in %q; give the absolute path of a folder", req.Name, req.Image.Data)
+		return s, sdk.Errorf(sdk.CodeInvalid, "service %s cannot keep its data in %q; give the absolute path of a folder", req.Name, req.Image.Data)
 	}
 	var from spec
 	from.Image, from.Pull = settings.Image, settings.Pull

@@ -42,7 +42,7 @@ type withServices struct {
 
 func (r withServices) StartService(ctx context.Context, req sdk.ServiceRequest) error {
 	if !regexp.MustCompile(`^[A-Za-z0-9_-]+$`).MatchString(req.Name) {
-		return invalid("%q cannot name a service; use letters, digits, _ and -", req.Name)
+		return sdk.Errorf(sdk.CodeInvalid, "%q cannot name a service; use letters, digits, _ and -", req.Name)
 	}
 	var settings serviceSettings
 	if err := req.Settings.Decode(&settings); err != nil {

@@ -121,8 +121,6 @@ type spec struct {
 	given    sdk.Spec
 }
 
-func invalid(format string, args ...any) error { return sdk.Errorf(sdk.CodeInvalid, format, args...) }
-
 func parseSpec(from sdk.Spec) (spec, error) {
 	s := spec{policy: from.Policy, lifetime: from.Lifetime, mount: from.Mount, given: from}
 	if err := from.Settings.Decode(&s.sandboxSettings); err != nil {
@@ -134,9 +132,9 @@ func parseSpec(from sdk.Spec) (spec, error) {
 func (s *spec) respellSource() error {
 	switch {
 	case s.Build != nil && s.Image != "":
-		return invalid("image and build are both set; keep one")
+		return sdk.Errorf(sdk.CodeInvalid, "image and build are both set; keep one")
 	case s.Build != nil && s.Pull == pullNever:
-		return invalid(`pull = "never" cannot be kept for a build, which pulls the base images that are missing; remove it`)
+		return sdk.Errorf(sdk.CodeInvalid, `pull = "never" cannot be kept for a build, which pulls the base images that are missing; remove it`)
 	case s.Build != nil:
 		if s.Build.Dockerfile = path.Clean(cmp.Or(s.Build.Dockerfile, defaultDockerfile)); s.Build.Dockerfile == defaultDockerfile {
 			s.Build.Dockerfile = ""
@@ -144,7 +142,7 @@ func (s *spec) respellSource() error {
 	case !strings.HasPrefix(s.Image, "sha256:"): // an image's id has no other spelling
 		name, err := reference.ParseNormalizedNamed(cmp.Or(s.Image, defaultImage))
 		if err != nil {
-			return invalid("image %q is not a name such as python:3.13 (%w)", s.Image, err)
+			return sdk.Errorf(sdk.CodeInvalid, "image %q is not a name such as python:3.13 (%w)", s.Image, err)
 		}
 		s.Image = reference.FamiliarString(name)
 		if _, pinned := name.(reference.Digested); !pinned {
@@ -155,7 +153,7 @@ func (s *spec) respellSource() error {
 		s.Pull = ""
 	}
 	if s.Platform != "" && !regexp.MustCompile(`^linux/\w+(/\w+)?$`).MatchString(s.Platform) {
-		return invalid("platform %q is not of the form linux/amd64 or linux/arm/v7", s.Platform)
+		return sdk.Errorf(sdk.CodeInvalid, "platform %q is not of the form linux/amd64 or linux/arm/v7", s.Platform)
 	}
 	return nil
 }
@@ -173,7 +171,7 @@ func (s *spec) respellTargets() error {
 	var targets []*string
 	for i, m := range s.Mounts {
 		if (m.Source == "") == (m.Volume == "") {
-			return invalid("the mount at %s needs a source or a volume, and not both", m.Target)
+			return sdk.Errorf(sdk.CodeInvalid, "the mount at %s needs a source or a volume, and not both", m.Target)
 		}
 		targets = append(targets, &s.Mounts[i].Target)
 	}
@@ -184,11 +182,11 @@ func (s *spec) respellTargets() error {
 	for _, target := range targets {
 		switch *target = path.Clean(*target); {
 		case !path.IsAbs(*target):
-			return invalid("the target %q is not an absolute path", *target)
+			return sdk.Errorf(sdk.CodeInvalid, "the target %q is not an absolute path", *target)
 		case *target == "/" || *target == workspacePath || within(*target, ownPath):
-			return invalid("nothing can be mounted at %s, which sbx provides; choose another target", *target)
+			return sdk.Errorf(sdk.CodeInvalid, "nothing can be mounted at %s, which sbx provides; choose another target", *target)
 		case taken[*target]:
-			return invalid("two mounts have the target %s; keep one", *target)
+			return sdk.Errorf(sdk.CodeInvalid, "two mounts have the target %s; keep one", *target)
 		}
 		taken[*target] = true
 	}
@@ -206,14 +204,14 @@ func (s *spec) respellOptions() error {
 	s.CapAdd = slices.Compact(slices.Sorted(slices.Values(s.CapAdd)))
 	for name, address := range s.ExtraHosts {
 		if _, err := netip.ParseAddr(address); err != nil && address != hostGateway {
-			return invalid("extra_hosts gives %s the address %q; give an IP address, or %s", name, address, hostGateway)
+			return sdk.Errorf(sdk.CodeInvalid, "extra_hosts gives %s the address %q; give an IP address, or %s", name, address, hostGateway)
 		}
 		if name == "" || strings.ContainsAny(name, ": \t\r\n") {
-			return invalid("extra_hosts has %q, which is not a host name", name)
+			return sdk.Errorf(sdk.CodeInvalid, "extra_hosts has %q, which is not a host name", name)
 		}
 	}
 	if s.ComposeProject != "" && !regexp.MustCompile(`^[a-z0-9][a-z0-9_-]*$`).MatchString(s.ComposeProject) {
-		return invalid("compose_project %q is not a Compose project's name, which has lower-case letters, digits, - and _", s.ComposeProject)
+		return sdk.Errorf(sdk.CodeInvalid, "compose_project %q is not a Compose project's name, which has lower-case letters, digits, - and _", s.ComposeProject)
 	}
 	_, err := s.devices()
 	return err
@@ -233,7 +231,7 @@ func (o options) devices() ([]container.DeviceRequest, error) {
 	case err == nil && count > 0:
 		request.Count = count
 	default:
-		return nil, invalid(`gpus is %q; give "all", a count, or "device=0,1"`, o.GPUs)
+		return nil, sdk.Errorf(sdk.CodeInvalid, `gpus is %q; give "all", a count, or "device=0,1"`, o.GPUs)
 	}
 	return []container.DeviceRequest{request}, nil
 }
@@ -242,11 +240,11 @@ func (s *spec) checkPolicy() error {
 	limits, level := s.policy.Limits, s.policy.Level
 	switch {
 	case limits.Memory > 0 && limits.Memory < minMemory:
-		return invalid("limits.memory leaves no room for a command; give at least %d MiB", minMemory>>20)
+		return sdk.Errorf(sdk.CodeInvalid, "limits.memory leaves no room for a command; give at least %d MiB", minMemory>>20)
 	case limits.PIDs > 0 && limits.PIDs < minPIDs:
-		return invalid("limits.pids leaves no room for a command; give at least %d", minPIDs)
+		return sdk.Errorf(sdk.CodeInvalid, "limits.pids leaves no room for a command; give at least %d", minPIDs)
 	case limits.CPU > 0 && limits.CPU < minCPU:
-		return invalid("limits.cpu is less than the kernel can grant; give at least %v", minCPU)
+		return sdk.Errorf(sdk.CodeInvalid, "limits.cpu is less than the kernel can grant; give at least %v", minCPU)
 	}
 	for _, name := range s.CapAdd {
 		if level != sdk.LevelFull && (name == "SYS_ADMIN" || name == "ALL") {

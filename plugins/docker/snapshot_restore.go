@@ -27,7 +27,7 @@ func noSnapshot(id string) error {
 // previous container, so a path that was a volume stays one at any level.
 func (e *engine) followSnapshot(ctx context.Context, p *blueprint, ref sdk.Ref, id string) error {
 	if p.mount != nil {
-		return invalid("a sandbox whose workspace is mounted cannot start from a snapshot; copy the workspace instead")
+		return sdk.Errorf(sdk.CodeInvalid, "a sandbox whose workspace is mounted cannot start from a snapshot; copy the workspace instead")
 	}
 	s, err := e.findSnapshot(ctx, id, ref.Owner)
 	if s == nil {

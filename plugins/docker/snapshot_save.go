@@ -89,7 +89,7 @@ func (b *backend) beginSnapshot(ctx context.Context, e *engine, req sdk.Snapshot
 		return s, x, details, errNotRunning(x)
 	}
 	if x.labels[labelMount] != "" {
-		return s, x, details, invalid("a sandbox whose workspace is mounted cannot be saved; copy the workspace instead")
+		return s, x, details, sdk.Errorf(sdk.CodeInvalid, "a sandbox whose workspace is mounted cannot be saved; copy the workspace instead")
 	}
 	if details, err = e.details(ctx, x); err != nil {
 		return s, x, details, err

@@ -158,7 +158,7 @@ func (b *backend) removeSnapshot(ctx context.Context, e *engine, s snapshot, uns
 		case time.Since(began) > removalPatience:
 			return sdk.Errorf(sdk.CodeDenied, "a sandbox is still being made from snapshot %s; wait for it, or destroy it", s.id)
 		}
-		if err := pause(ctx, 20*time.Millisecond); err != nil {
+		if err := sdk.Sleep(ctx, 20*time.Millisecond); err != nil {
 			return errors.Join(errors.New("waiting for a copy of the snapshot to be made"), err)
 		}
 	}

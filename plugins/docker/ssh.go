@@ -11,13 +11,15 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 // sshDialer reaches an engine as the docker command does: through the user's
 // own ssh, and `docker system dial-stdio` at the far end.
 func sshDialer(address *url.URL) (dialer, error) {
 	if _, given := address.User.Password(); given {
-		return nil, invalid("an ssh:// address cannot hold a password; use a key or an agent")
+		return nil, sdk.Errorf(sdk.CodeInvalid, "an ssh:// address cannot hold a password; use a key or an agent")
 	}
 	args := []string{"-T", "-o", "ConnectTimeout=30"}
 	if user := address.User.Username(); user != "" {
@@ -55,7 +57,7 @@ func startSSH(args []string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	var complaints excerpt
+	var complaints sdk.Excerpt
 	cmd := exec.Command("ssh", args...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = far, far, &complaints
 	cmd.WaitDelay = 100 * time.Millisecond // a control master keeps stderr open

@@ -128,7 +128,7 @@ func (b *backend) awaitGuest(ctx context.Context, e *engine, x box, ref sdk.Ref,
 		if conn, err := sockets.dial(); err == nil {
 			return conn, nil
 		}
-		if err := pause(ctx, time.Millisecond); err != nil {
+		if err := sdk.Sleep(ctx, time.Millisecond); err != nil {
 			return nil, err
 		}
 	}
@@ -159,12 +159,12 @@ func check(ctx context.Context, conn net.Conn, x box, command []string) error {
 	if err != nil {
 		return err
 	}
-	var complaints excerpt
+	var complaints sdk.Excerpt
 	env := o.steering()
 	env["GOMAXPROCS"] = "1"
 	result, err := runtime.Exec(ctx, sdk.ExecRequest{Argv: slices.Concat(command, guest.CheckArgs()), Env: env, Stderr: &complaints})
 	if err == nil && result.ExitCode != 0 {
-		return invalid("no command can run in the sandbox, where the first ended with status %d; check its user, runtime and limits\n%s", result.ExitCode, complaints.String())
+		return sdk.Errorf(sdk.CodeInvalid, "no command can run in the sandbox, where the first ended with status %d; check its user, runtime and limits\n%s", result.ExitCode, complaints.String())
 	}
 	return err
 }
@@ -186,11 +186,11 @@ func (e *engine) whyDead(ctx context.Context, x box, failure error) error {
 	if complaints := strings.Split(e.lastWords(ctx, x.id), "sbx guest: "); details.State.ExitCode > 0 && details.State.ExitCode < 128 {
 		detail = cmp.Or(complaints[len(complaints)-1], detail)
 	}
-	return invalid("the sandbox ended as it started: %s", detail)
+	return sdk.Errorf(sdk.CodeInvalid, "the sandbox ended as it started: %s", detail)
 }
 
 func (e *engine) lastWords(ctx context.Context, id string) string {
-	var words excerpt
+	var words sdk.Excerpt
 	if logs, err := e.ContainerLogs(ctx, id, container.LogsOptions{ShowStderr: true, Tail: "10"}); err == nil {
 		defer logs.Close()
 		_, _ = stdcopy.StdCopy(&words, &words, logs) // not every log driver can be read

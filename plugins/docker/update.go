@@ -36,7 +36,7 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 			return sdk.Sandbox{}, errExpired(x)
 		}
 		if x.labels[labelMount] != want.mountSource() {
-			return sdk.Sandbox{}, invalid("an update cannot change which folder the workspace is; replace the sandbox")
+			return sdk.Sandbox{}, sdk.Errorf(sdk.CodeInvalid, "an update cannot change which folder the workspace is; replace the sandbox")
 		}
 		if err := b.renewGuards(ctx, e, x, want.mount); err != nil {
 			return sdk.Sandbox{}, err

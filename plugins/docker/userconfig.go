@@ -16,6 +16,8 @@ import (
 	keychain "github.com/docker/docker-credential-helpers/client"
 	"github.com/docker/docker-credential-helpers/credentials"
 	"github.com/docker/docker/api/types/registry"
+
+	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 // Logins for Docker Hub are filed under an address of its first protocol.
@@ -44,7 +46,7 @@ func readUserConfig() (config userConfig, err error) {
 		err = json.Unmarshal(content, &config)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return config, invalid("reading %s: %w; mend it, or name another folder with DOCKER_CONFIG", path, err)
+		return config, sdk.Errorf(sdk.CodeInvalid, "reading %s: %w; mend it, or name another folder with DOCKER_CONFIG", path, err)
 	}
 	return config, nil
 }

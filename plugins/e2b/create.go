@@ -85,7 +85,7 @@ func (b *backend) awaitCreates(ctx context.Context, ref sdk.Ref) ([]control.Sand
 		if err != nil || len(found) > 0 || !b.journal.pending(ref.ID, createPatience) {
 			return found, err
 		}
-		if err := pause(ctx, searchInterval); err != nil {
+		if err := sdk.Sleep(ctx, searchInterval); err != nil {
 			return nil, err
 		}
 	}
@@ -203,7 +203,7 @@ func (b *backend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
 		if err != nil || !b.journal.pending(req.Ref.ID, b.journal.requestLife) {
 			return err
 		}
-		if err := pause(ctx, searchInterval); err != nil {
+		if err := sdk.Sleep(ctx, searchInterval); err != nil {
 			return fmt.Errorf("waiting for a create that E2B never answered, which can take %s: %w", b.journal.requestLife, err)
 		}
 	}

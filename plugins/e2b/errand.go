@@ -66,7 +66,7 @@ func (l *link) run(ctx context.Context, e errand) error {
 		e.output = io.Discard
 	}
 
-	var complaint excerpt
+	complaint := sdk.Excerpt{Limit: longestComplaint}
 	result, err := r.relay(ctx, e.output, &complaint)
 	switch {
 	case err != nil && mark != "" && sdk.CodeOf(err) != sdk.CodeDied:
@@ -75,7 +75,7 @@ func (l *link) run(ctx context.Context, e errand) error {
 	case err != nil || result.ExitCode == 0:
 		return err
 	default:
-		return l.failure(ctx, result, complaint)
+		return l.failure(ctx, result, complaint.String())
 	}
 }
 

@@ -29,7 +29,7 @@ type command struct {
 	mark string
 
 	// These belong to the goroutine that relays.
-	complaint excerpt // all output before the command starts
+	complaint sdk.Excerpt // all output before the command starts
 	sent      bool
 	started   bool
 	open      int // streams
@@ -42,7 +42,7 @@ type command struct {
 
 func (r *runtime) Exec(ctx context.Context, req sdk.ExecRequest) (result sdk.ExecResult, err error) {
 	defer r.use(ctx, &err)()
-	c := &command{req: req, mark: r.newMark(), open: 2, over: make(chan struct{})}
+	c := &command{req: req, mark: r.newMark(), complaint: sdk.Excerpt{Limit: longestComplaint}, open: 2, over: make(chan struct{})}
 	user, mode, nonce := r.machine.user(), "input", rand.Text()
 	if req.User != "" {
 		user = root
@@ -92,7 +92,7 @@ func (c *command) follow(ctx context.Context, nonce string) (sdk.ExecResult, err
 
 // refusal is why the scripts gave no exit status of the command's own.
 func (c *command) refusal(ctx context.Context, result sdk.ExecResult) error {
-	err := c.failure(ctx, result, c.complaint)
+	err := c.failure(ctx, result, c.complaint.String())
 	if code := sdk.CodeOf(err); c.req.Dir != "" && (code == sdk.CodeNotFound || code == sdk.CodeDenied || code == sdk.CodeInvalid) {
 		return fmt.Errorf("starting in %q: %w", c.req.Dir, err)
 	}

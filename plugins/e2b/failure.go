@@ -8,23 +8,17 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// excerpt keeps the start of what a script complains of.
-type excerpt []byte
-
-func (e *excerpt) Write(p []byte) (int, error) {
-	const most = 16 << 10
-	*e = append(*e, p[:min(len(p), most-len(*e))]...)
-	return len(p), nil
-}
+// longestComplaint has room for the longest paths, which come before the reason.
+const longestComplaint = 16 << 10
 
 // failure is the error of a script that did not succeed.
-func (l *link) failure(ctx context.Context, result sdk.ExecResult, complaint excerpt) error {
-	for line := range strings.Lines(string(complaint)) {
+func (l *link) failure(ctx context.Context, result sdk.ExecResult, complaint string) error {
+	for line := range strings.Lines(complaint) {
 		if err := knownFailure(strings.TrimSpace(line)); err != nil {
 			return err
 		}
 	}
-	err := fmt.Errorf("sbx's script in the sandbox ended with status %d: %.500q", result.ExitCode, strings.TrimSpace(string(complaint)))
+	err := fmt.Errorf("sbx's script in the sandbox ended with status %d: %.500q", result.ExitCode, complaint)
 	if result.Reason == sdk.ExitSignal {
 		// Perhaps with the whole sandbox.
 		if ended := l.explain(ctx, err); sdk.CodeOf(ended) == sdk.CodeDied {

@@ -139,7 +139,7 @@ func (i interpreter) kernelFor(ctx context.Context, language string) (kernel, er
 		if time.Now().After(giveUp) {
 			return kernel{}, sdk.Errorf(sdk.CodeUnavailable, "the template's code interpreter has not started in %s; replace the sandbox", interpreterPatience)
 		}
-		if err := pause(ctx, searchInterval); err != nil {
+		if err := sdk.Sleep(ctx, searchInterval); err != nil {
 			return kernel{}, err
 		}
 	}

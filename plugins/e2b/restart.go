@@ -18,7 +18,7 @@ func settled[Result any](ctx context.Context, step func() (Result, error)) (Resu
 		if status := control.StatusOf(err); status != http.StatusConflict && status != http.StatusNotFound || time.Now().After(giveUp) {
 			return result, err
 		}
-		if err := pause(ctx, searchInterval); err != nil {
+		if err := sdk.Sleep(ctx, searchInterval); err != nil {
 			return result, err
 		}
 	}

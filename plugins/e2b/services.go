@@ -28,7 +28,7 @@ func (r *runtime) StartService(ctx context.Context, req sdk.ServiceRequest) erro
 	if err := r.StopService(ctx, sdk.StopServiceRequest{Name: req.Name}); err != nil {
 		return err
 	}
-	var complaint excerpt
+	complaint := sdk.Excerpt{Limit: longestComplaint}
 	starter := []string{"/bin/bash", "--norc", "-p", "-c", serviceScript, "sbx", serviceState(req.Name), serviceData(req.Name), req.Revision}
 	result, err := r.Exec(ctx, sdk.ExecRequest{
 		Argv: append(starter, asked.Argv...), Env: asked.Env, Secrets: asked.Secrets, Path: asked.Path,
@@ -37,15 +37,15 @@ func (r *runtime) StartService(ctx context.Context, req sdk.ServiceRequest) erro
 	if err != nil || result.ExitCode == 0 {
 		return err
 	}
-	return r.failure(ctx, result, complaint)
+	return r.failure(ctx, result, complaint.String())
 }
 
 func (r *runtime) StopService(ctx context.Context, req sdk.StopServiceRequest) (err error) {
 	defer r.use(ctx, &err)()
-	var mark excerpt
+	var mark sdk.Excerpt
 	err = r.run(ctx, errand{name: "end_service", args: []string{serviceState(req.Name)}, output: &mark})
-	if err == nil && regexp.MustCompile("^"+r.anyMark()+"$").Match(mark) {
-		err = r.kill(ctx, string(mark))
+	if err == nil && regexp.MustCompile("^"+r.anyMark()+"$").MatchString(mark.String()) {
+		err = r.kill(ctx, mark.String())
 	}
 	if err != nil || !req.Remove {
 		return err

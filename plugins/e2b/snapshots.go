@@ -59,7 +59,7 @@ func (b *backend) awaitSnapshot(ctx context.Context, name string) ([]control.Sna
 		if err != nil || len(found) > 0 || !b.journal.pending(name, b.journal.requestLife) {
 			return found, err
 		}
-		if err := pause(ctx, searchInterval); err != nil {
+		if err := sdk.Sleep(ctx, searchInterval); err != nil {
 			return nil, fmt.Errorf("waiting for a snapshot that E2B never answered, which can take %s: %w", b.journal.requestLife, err)
 		}
 	}
@@ -204,7 +204,7 @@ func (l *link) refuseCheckpoint(ctx context.Context) error {
 
 // ask runs an errand as root, and reports whether it printed anything.
 func (l *link) ask(ctx context.Context, name string, args ...string) (bool, error) {
-	var answer excerpt
+	var answer sdk.Excerpt
 	err := l.run(ctx, errand{name: name, args: args, output: &answer, asRoot: true})
-	return len(answer) > 0, err
+	return answer.String() != "", err
 }

@@ -56,15 +56,15 @@ func (s backendSettings) login() (*cluster, error) {
 	case clientcmd.IsEmptyConfig(err):
 		return nil, sdk.Errorf(sdk.CodeUnavailable, "no cluster is configured; set KUBECONFIG, or kubeconfig in the backend block")
 	case err != nil:
-		return nil, invalid("reading the login to the cluster: %w; check kubeconfig and context in the backend block", err)
+		return nil, sdk.Errorf(sdk.CodeInvalid, "reading the login to the cluster: %w; check kubeconfig and context in the backend block", err)
 	case len(validation.IsDNS1123Label(c.namespace)) > 0:
-		return nil, invalid("%q cannot name a namespace; use lower-case letters, digits and hyphens", c.namespace)
+		return nil, sdk.Errorf(sdk.CodeInvalid, "%q cannot name a namespace; use lower-case letters, digits and hyphens", c.namespace)
 	}
 	// The default, 5 calls a second, would spread 50 pods over minutes.
 	c.config.QPS, c.config.Burst = 200, 400
 	c.config.UserAgent, c.config.WarningHandler = "sbx-plugin-kubernetes", rest.NoWarnings{}
 	if err := c.makeClients(); err != nil {
-		return nil, invalid("preparing the login to %s: %w", c.config.Host, err)
+		return nil, sdk.Errorf(sdk.CodeInvalid, "preparing the login to %s: %w", c.config.Host, err)
 	}
 	return c, nil
 }
@@ -111,7 +111,7 @@ func (c *cluster) identify(ctx context.Context) (scope, release string, err erro
 	var namespace corev1.Namespace
 	err = c.core.Get().Resource("namespaces").Name(c.namespace).Do(ctx).Into(&namespace)
 	if isMissing(err) {
-		return "", "", invalid("the cluster at %s has no namespace %q; create it, or set namespace in the backend block", c.config.Host, c.namespace)
+		return "", "", sdk.Errorf(sdk.CodeInvalid, "the cluster at %s has no namespace %q; create it, or set namespace in the backend block", c.config.Host, c.namespace)
 	}
 	if err != nil {
 		return "", "", c.failed(err, "get", "namespaces")
@@ -146,13 +146,13 @@ func (c *cluster) failed(err error, verb, resource string) error {
 	case isMissing(err):
 		return sdk.Errorf(sdk.CodeNotFound, "%w", refusal)
 	case !apierrors.IsForbidden(err):
-		return invalid("%w", refusal)
+		return sdk.Errorf(sdk.CodeInvalid, "%w", refusal)
 	case says("exceeded quota"):
 		return sdk.Errorf(sdk.CodeQuota, "%w; destroy some sandboxes, or have the quota raised", refusal)
 	case says("failed quota"):
-		return invalid("%w; set limits in the policy, or requests in the config block", refusal)
+		return sdk.Errorf(sdk.CodeInvalid, "%w; set limits in the policy, or requests in the config block", refusal)
 	case says("RuntimeClass"):
-		return invalid("%w; `kubectl get runtimeclasses` lists those that runtime_class can name", refusal)
+		return sdk.Errorf(sdk.CodeInvalid, "%w; `kubectl get runtimeclasses` lists those that runtime_class can name", refusal)
 	case says("violates PodSecurity"):
 		return sdk.Errorf(sdk.CodeDenied, `%w; set run_as, such as "1000", in the config block`, refusal)
 	case says("cannot " + verb + " resource"):
@@ -169,5 +169,3 @@ func ownedBy(pod *corev1.Pod, name string) metav1.ObjectMeta {
 		OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID}},
 	}
 }
-
-func invalid(format string, args ...any) error { return sdk.Errorf(sdk.CodeInvalid, format, args...) }

@@ -68,7 +68,7 @@ func (c *cluster) deliver(ctx context.Context, x box) (err error) {
 		}
 	}
 	if sdk.CodeOf(err) == sdk.CodeDied {
-		return invalid("sending the guest: %w; if the image lacks a program, set helper_image to one such as busybox", err)
+		return sdk.Errorf(sdk.CodeInvalid, "sending the guest: %w; if the image lacks a program, set helper_image to one such as busybox", err)
 	}
 	return err
 }
@@ -104,7 +104,7 @@ var digests sync.Map
 // openGuest returns what receiveScript reads.
 func openGuest(machine string) (io.ReadCloser, error) {
 	if !regexp.MustCompile(`^\w+$`).MatchString(machine) { // it becomes part of a path
-		return nil, invalid("`uname -m` in the image prints %q; set helper_image to one such as busybox", machine)
+		return nil, sdk.Errorf(sdk.CodeInvalid, "`uname -m` in the image prints %q; set helper_image to one such as busybox", machine)
 	}
 	program, err := guest.FindStaticProgram(guest.Architecture(machine))
 	if err != nil {

@@ -115,7 +115,7 @@ func (c *cluster) addresses(ctx context.Context) (addresses []netip.AddrPort, er
 	server := c.core.Get().URL()
 	port, err := strconv.ParseUint(cmp.Or(server.Port(), map[string]string{"http": "80"}[server.Scheme], "443"), 10, 16)
 	if err != nil {
-		return nil, invalid("the cluster's address, %s, has a bad port: %w", c.config.Host, err)
+		return nil, sdk.Errorf(sdk.CodeInvalid, "the cluster's address, %s, has a bad port: %w", c.config.Host, err)
 	}
 	hosts, err := net.DefaultResolver.LookupNetIP(ctx, "ip", server.Hostname())
 	if err != nil {
@@ -150,7 +150,7 @@ func within(ctx context.Context, test func() (bool, error)) (bool, error) {
 		if met, err := test(); met || err != nil || time.Now().After(deadline) {
 			return met, err
 		}
-		if err := pause(ctx); err != nil {
+		if err := sdk.Sleep(ctx, retryPause); err != nil {
 			return false, err
 		}
 	}

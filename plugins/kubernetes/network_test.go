@@ -50,7 +50,7 @@ func (s *site) enforce() (on *atomic.Bool) {
 	s.Cleanup(running.Wait)
 	running.Go(func() {
 		closed := map[string]bool{}
-		for ctx := s.Context(); pause(ctx) == nil; {
+		for ctx := s.Context(); sdk.Sleep(ctx, retryPause) == nil; {
 			policies, err := s.admin.policies.List(ctx, metav1.ListOptions{})
 			if err != nil || !on.Load() {
 				continue

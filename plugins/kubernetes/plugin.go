@@ -59,7 +59,7 @@ func (plugin) Configure(_ context.Context, req sdk.ConfigureRequest) (sdk.Backen
 		return nil, err
 	}
 	if settings.StartTimeout <= 0 {
-		return nil, invalid(`start_timeout leaves a pod no time to start; give one such as "10m"`)
+		return nil, sdk.Errorf(sdk.CodeInvalid, `start_timeout leaves a pod no time to start; give one such as "10m"`)
 	}
 	return &backend{settings: settings, home: req.Home, cluster: sync.OnceValues(settings.login)}, nil
 }

@@ -20,25 +20,6 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
 
-// excerpt keeps the start of what a container writes.
-type excerpt struct {
-	mu   sync.Mutex
-	text []byte
-}
-
-func (e *excerpt) Write(p []byte) (int, error) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.text = append(e.text, p[:min(len(p), 1000-len(e.text))]...)
-	return len(p), nil
-}
-
-func (e *excerpt) String() string {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return printable(string(e.text))
-}
-
 // exec runs a program in a container. It is [sdk.CodeDied] if the program
 // fails or the container has ended.
 func (c *cluster) exec(ctx context.Context, x box, container string, command []string, stdin io.Reader, stdout io.Writer) error {
@@ -50,9 +31,9 @@ func (c *cluster) exec(ctx context.Context, x box, container string, command []s
 		return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
 	})
 	if err = errors.Join(modernErr, olderErr, err); err != nil {
-		return invalid("preparing the login to %s: %w", c.config.Host, err)
+		return sdk.Errorf(sdk.CodeInvalid, "preparing the login to %s: %w", c.config.Host, err)
 	}
-	var complaints excerpt
+	var complaints sdk.Excerpt
 	err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: &complaints})
 	if err == nil || ctx.Err() != nil {
 		return ctx.Err()
@@ -63,7 +44,7 @@ func (c *cluster) exec(ctx context.Context, x box, container string, command []s
 		exited = exited || strings.Contains(err.Error(), words)
 	}
 	if exited || isMissing(err) {
-		return sdk.Errorf(sdk.CodeDied, "in container %s of pod %s: %s", container, x.Name, cmp.Or(complaints.String(), printable(err.Error())))
+		return sdk.Errorf(sdk.CodeDied, "in container %s of pod %s: %s", container, x.Name, printable(cmp.Or(complaints.String(), err.Error())))
 	}
 	if strings.Contains(err.Error(), "is forbidden") && sdk.CodeOf(c.failed(err, "create", "pods/exec")) != sdk.CodeDenied {
 		return sdk.Errorf(sdk.CodeDenied, "the cluster refused to create pods/exec in namespace %s: %w", c.namespace, err)
@@ -73,7 +54,7 @@ func (c *cluster) exec(ctx context.Context, x box, container string, command []s
 
 // errand runs the guest's executable, and returns what it printed.
 func (c *cluster) errand(ctx context.Context, x box, container string, args []string) (string, error) {
-	var output excerpt
+	var output sdk.Excerpt
 	err := c.exec(ctx, x, container, guestCommand(args), nil, &output)
 	return output.String(), err
 }

@@ -114,7 +114,7 @@ func (r withServices) StartService(ctx context.Context, req sdk.ServiceRequest) 
 	}
 	settings.Image, settings.Data = cmp.Or(settings.Image, req.Image.Name), cmp.Or(settings.Data, req.Image.Data)
 	if settings.Data != "" && (!path.IsAbs(settings.Data) || path.Clean(settings.Data) == "/") {
-		return invalid("service %s cannot keep its data in %q; give the absolute path of a folder", req.Name, settings.Data)
+		return sdk.Errorf(sdk.CodeInvalid, "service %s cannot keep its data in %q; give the absolute path of a folder", req.Name, settings.Data)
 	}
 	c, x, err := r.backend.findRunning(ctx, r.ref)
 	if err != nil {

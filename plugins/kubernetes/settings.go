@@ -106,13 +106,13 @@ func parseSpec(from sdk.Spec) (spec, error) {
 	_, resourcesErr := s.resources()
 	switch limits := s.Policy.Limits; {
 	case strings.ContainsAny(s.Image+s.HelperImage, " \t\n"):
-		return s, invalid("an image's name has no spaces; give one such as python:3.13")
+		return s, sdk.Errorf(sdk.CodeInvalid, "an image's name has no spaces; give one such as python:3.13")
 	case s.User != "" && s.RunAs != "":
-		return s, invalid("user and run_as are both set, but a pod with run_as has only that user; keep one")
+		return s, sdk.Errorf(sdk.CodeInvalid, "user and run_as are both set, but a pod with run_as has only that user; keep one")
 	case limits.Memory > 0 && limits.Memory < minMemory:
-		return s, invalid("limits.memory leaves no room for the guest; give at least %dMiB", minMemory>>20)
+		return s, sdk.Errorf(sdk.CodeInvalid, "limits.memory leaves no room for the guest; give at least %dMiB", minMemory>>20)
 	case limits.CPU > 0 && limits.CPU < minCPU:
-		return s, invalid("limits.cpu is less than the kernel can enforce; give at least %g", minCPU)
+		return s, sdk.Errorf(sdk.CodeInvalid, "limits.cpu is less than the kernel can enforce; give at least %g", minCPU)
 	}
 	return s, cmp.Or(runAsErr, resourcesErr)
 }
@@ -128,7 +128,7 @@ func (s spec) runAs() (uid, gid int64, err error) {
 		gid, err = strconv.ParseInt(group, 10, 32)
 	}
 	if err != nil || uid <= 0 || gid < 0 {
-		return 0, 0, invalid(`run_as %q is not the number of a user other than root; give one such as "1000" or "1000:100"`, s.RunAs)
+		return 0, 0, sdk.Errorf(sdk.CodeInvalid, `run_as %q is not the number of a user other than root; give one such as "1000" or "1000:100"`, s.RunAs)
 	}
 	return uid, gid, nil
 }
@@ -144,7 +144,7 @@ func (s spec) resources() (corev1.ResourceRequirements, error) {
 	for _, name := range slices.Sorted(maps.Keys(s.Requests)) {
 		amount, err := resource.ParseQuantity(s.Requests[name])
 		if err != nil {
-			return r, invalid(`requests: %s is %q, which is not a quantity such as "100m" or "256Mi"`, name, s.Requests[name])
+			return r, sdk.Errorf(sdk.CodeInvalid, `requests: %s is %q, which is not a quantity such as "100m" or "256Mi"`, name, s.Requests[name])
 		}
 		r.Requests[corev1.ResourceName(name)] = amount
 	}

@@ -139,7 +139,7 @@ func (b *backend) tighten(ctx context.Context, c *cluster, x box, want spec, eff
 			return x, err
 		}
 		if x.state(twinContainer).Running == nil {
-			return x, invalid("container %s of pod %s has ended, and cannot be started again; replace the sandbox", twinContainer, x.Name)
+			return x, sdk.Errorf(sdk.CodeInvalid, "container %s of pod %s has ended, and cannot be started again; replace the sandbox", twinContainer, x.Name)
 		}
 	}
 	if want.closed() && !x.spec.closed() {

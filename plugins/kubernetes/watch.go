@@ -28,15 +28,6 @@ const (
 // A judge gets a pod as it is now, or nil if there is none.
 type judge func(*corev1.Pod) (done bool, err error)
 
-func pause(ctx context.Context) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(retryPause):
-		return nil
-	}
-}
-
 // await watches one pod until judge is done or fails. A watch that ends, for
 // whatever reason, is begun again from a new listing.
 func (c *cluster) await(ctx context.Context, name string, judge judge) error {
@@ -54,7 +45,7 @@ func (c *cluster) await(ctx context.Context, name string, judge judge) error {
 		if err != nil && (sdk.CodeOf(err) != sdk.CodeUnavailable || time.Since(answered) > outagePatience) {
 			return err
 		}
-		if err := pause(ctx); err != nil {
+		if err := sdk.Sleep(ctx, retryPause); err != nil {
 			return err
 		}
 	}
@@ -134,7 +125,7 @@ func (b *backend) awaitStart(ctx context.Context, c *cluster, x box, container s
 		return false, c.readEvents(limited, x, tell)
 	})
 	if err != nil && ctx.Err() == nil && errors.Is(limited.Err(), context.DeadlineExceeded) {
-		err = invalid("container %s of pod %s did not start within %s (%s); raise start_timeout if it only needs longer", container, x.Name, b.settings.StartTimeout, news)
+		err = sdk.Errorf(sdk.CodeInvalid, "container %s of pod %s did not start within %s (%s); raise start_timeout if it only needs longer", container, x.Name, b.settings.StartTimeout, news)
 	}
 	return x, err
 }
@@ -156,9 +147,9 @@ func (x box) obstacle(container string) error {
 	for _, name := range []string{userContainer, container} {
 		switch waiting := cmp.Or(x.state(name).Waiting, &corev1.ContainerStateWaiting{}); waiting.Reason {
 		case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError", "RegistryUnavailable", "SignatureValidationFailed":
-			return invalid("the node cannot get the image: %s: %s; check image, pull and pull_secrets", waiting.Reason, printable(waiting.Message))
+			return sdk.Errorf(sdk.CodeInvalid, "the node cannot get the image: %s: %s; check image, pull and pull_secrets", waiting.Reason, printable(waiting.Message))
 		case "CreateContainerError", "RunContainerError":
-			return invalid("the node cannot start container %s: %s", name, printable(waiting.Message))
+			return sdk.Errorf(sdk.CodeInvalid, "the node cannot start container %s: %s", name, printable(waiting.Message))
 		}
 	}
 	return nil
@@ -171,7 +162,7 @@ func (x box) errIfEnded() error {
 	case cause == sdk.CauseExpired:
 		return sdk.Errorf(sdk.CodeExpired, "pod %s has ended: %s", x.Name, detail)
 	case cause == sdk.CauseCrashed && strings.Contains(detail, receiverContainer):
-		return invalid("pod %s cannot receive the guest: %s; for an image with no shell, set helper_image to one such as busybox", x.Name, detail)
+		return sdk.Errorf(sdk.CodeInvalid, "pod %s cannot receive the guest: %s; for an image with no shell, set helper_image to one such as busybox", x.Name, detail)
 	default:
 		return sdk.Errorf(sdk.CodeDied, "pod %s has ended: %s", x.Name, detail)
 	}
@@ -187,7 +178,7 @@ func (c *cluster) readEvents(ctx context.Context, x box, tell func(string)) erro
 	last := events.Items[len(events.Items)-1]
 	// Other such failures pass, as when a new node has no addresses yet.
 	if last.Reason == "FailedCreatePodSandBox" && (strings.Contains(last.Message, "no runtime for") || strings.Contains(last.Message, "runtime handler")) {
-		return invalid("the node cannot start the pod: %s; check runtime_class", printable(last.Message))
+		return sdk.Errorf(sdk.CodeInvalid, "the node cannot start the pod: %s; check runtime_class", printable(last.Message))
 	}
 	tell(last.Message)
 	return nil

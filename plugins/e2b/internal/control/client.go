@@ -99,10 +99,8 @@ func (c *Client) call(ctx context.Context, method, path string, body, reply any)
 		if time.Now().Add(delay).After(giveUp) {
 			return nil, sdk.Errorf(sdk.CodeQuota, "E2B's rate limit lasts beyond %s; try again later: %w", ratePatience, err)
 		}
-		select {
-		case <-time.After(delay):
-		case <-ctx.Done():
-			return nil, fmt.Errorf("%w while waiting after %w", ctx.Err(), err)
+		if cut := sdk.Sleep(ctx, delay); cut != nil {
+			return nil, fmt.Errorf("%w while waiting after %w", cut, err)
 		}
 	}
 }
