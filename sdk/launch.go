@@ -91,6 +91,7 @@ func Launch(ctx context.Context, options LaunchOptions) (*Client, error) {
 		},
 	})
 
+	go warmCodec()
 	abandon := context.AfterFunc(ctx, process.kill)
 	protocol, err := c.host.Client()
 	abandon()
@@ -123,6 +124,7 @@ func (c *Client) Exited() bool {
 
 // Close ends the plugin and waits for it. Its sandboxes run on.
 func (c *Client) Close() {
+	_ = c.process.lifeline.Close() // sooner heard than go-plugin's call, which not every plugin serves
 	c.host.Kill()
 	c.process.release()
 }

@@ -56,6 +56,7 @@ func Serve(p Plugin) {
 		fmt.Fprintf(os.Stderr, "%s is a plugin for sbx, which starts it when needed.\nPut it on PATH as sbx-plugin-NAME and check with `sbx plugin ls`.\n", filepath.Base(os.Args[0]))
 		os.Exit(1)
 	}
+	go warmCodec()
 	level := hclog.LevelFromString(os.Getenv(envLogLevel))
 	if level == hclog.NoLevel {
 		level = hclog.Error

@@ -59,6 +59,14 @@ func (c chunkCodec) Unmarshal(data mem.BufferSlice, v any) error {
 	return proto.Unmarshal(encoded.ReadOnlyData(), message)
 }
 
+// warmCodec builds the tables that protobuf would otherwise build during the
+// first calls. That takes a millisecond, which a plugin's start has to spare.
+func warmCodec() {
+	for _, message := range []proto.Message{&pb.ConfigureRequest{}, &pb.ConfigureResponse{}, &pb.Target{}, &pb.ExecRequest{}, &pb.ExecResponse{}} {
+		proto.Size(message)
+	}
+}
+
 func isChunky(size int) bool { return size > smallMessage && size <= chunkRoom }
 
 // loneField returns a field's bytes, if a chunky message has nothing else.

@@ -34,6 +34,7 @@ var builtins = map[string]func(version string) sdk.Plugin{
 func main() {
 	guest.RunIfRequested()
 	localproc.RunIfRequested()
+	postponeFirstCollection()
 	if len(os.Args) == 3 && os.Args[1] == pluginMode {
 		servePlugin(os.Args[2])
 	}

@@ -120,21 +120,30 @@ func (g *collector) collectInstance(ctx context.Context, p *Project) error {
 			teardown.add(plan.Remove(&observed[i], reason))
 		}
 	}
-	var left []model.Record
+	left := map[string]bool{}
 	if !g.DryRun && len(teardown.Changes) > 0 {
 		_, err = p.Apply(ctx, teardown, ApplyOptions{})
-		var readErr error
-		if left, readErr = p.Records(ctx); readErr != nil {
+		records, readErr := p.Records(ctx)
+		if readErr != nil {
 			return errors.Join(err, readErr)
 		}
+		left = idsOf(records)
 	}
 	for _, change := range teardown.Changes {
-		if o := change.Before; !slices.ContainsFunc(left, func(record model.Record) bool { return record.ID == o.ID }) {
+		if o := change.Before; !left[o.ID] {
 			what := fmt.Sprintf("%s of %s, instance %s", o.Address, o.Project, o.Key)
 			g.result.Garbage = append(g.result.Garbage, Garbage{o.Spec.Backend.Name, what, change.Reason, o.ID})
 		}
 	}
 	return err
+}
+
+func idsOf(records []model.Record) map[string]bool {
+	ids := make(map[string]bool, len(records))
+	for _, record := range records {
+		ids[record.ID] = true
+	}
+	return ids
 }
 
 // garbageBecause judges a sandbox that no command is working on.
@@ -203,10 +212,7 @@ func (g *collector) collectBackend(ctx context.Context, b *backend) error {
 	if err != nil {
 		return err
 	}
-	recorded := map[string]bool{}
-	for _, record := range records {
-		recorded[record.ID] = true
-	}
+	recorded := idsOf(records)
 	for _, sandbox := range listed {
 		old := !sandbox.CreatedAt.IsZero() && time.Since(sandbox.CreatedAt) >= g.Grace
 		if old || g.Grace == 0 || sandbox.Cause == sdk.CauseExpired {

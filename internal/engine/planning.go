@@ -59,16 +59,21 @@ func (p *Project) Plan(ctx context.Context, options PlanOptions) (*Plan, error) 
 
 // planApply runs a planner that has only its options set.
 func (p *Project) planApply(ctx context.Context, pl *planner) (*Plan, error) {
-	cfg, err := p.configWithFacts(ctx)
+	cfg, err := p.config(ctx)
 	if err != nil {
 		return nil, err
 	}
+	records, err := p.Records(ctx)
+	if err != nil {
+		return nil, err
+	}
+	cfg.learn(records)
 	for _, record := range pl.known {
 		cfg.SetFacts(record.Address, factsOf(record))
 	}
 	pl.project, pl.cfg, pl.result = p, cfg, &Plan{Warnings: cfg.warnings}
 	pl.targets, pl.replace = cmp.Or(pl.targets, &selection{}), cmp.Or(pl.replace, &selection{})
-	if err := pl.refresh(ctx); err != nil {
+	if err := pl.refresh(ctx, records); err != nil {
 		return nil, err
 	}
 	for _, block := range cfg.Blocks() {
@@ -120,7 +125,7 @@ type planner struct {
 }
 
 // refresh observes the records that the plan covers.
-func (pl *planner) refresh(ctx context.Context) error {
+func (pl *planner) refresh(ctx context.Context, records []model.Record) error {
 	p := pl.project
 	store, err := p.engine.store(ctx)
 	if err != nil {
@@ -138,12 +143,10 @@ func (pl *planner) refresh(ctx context.Context) error {
 	pl.result.work, pl.protected, pl.hostPorts = work, map[string]bool{}, map[uint16]model.Address{}
 	pl.needed = reachable(pl.targets.blocks(), work.dependsOn)
 
-	records, err := p.Records(ctx)
-	if err != nil {
-		return err
-	}
 	pl.result.work.records = records
-	records = slices.DeleteFunc(slices.Clone(records), func(record model.Record) bool { return !pl.covers(record.Address) })
+	if uncovered := func(record model.Record) bool { return !pl.covers(record.Address) }; slices.ContainsFunc(records, uncovered) {
+		records = slices.DeleteFunc(slices.Clone(records), uncovered)
+	}
 	observed, err := p.engine.observe(ctx, records, work.reach)
 	if err != nil {
 		return err

@@ -72,12 +72,16 @@ func (p *Project) configWithFacts(ctx context.Context) (loaded, error) {
 		return cfg, err
 	}
 	records, err := p.Records(ctx)
+	cfg.learn(records)
+	return cfg, err
+}
+
+func (cfg loaded) learn(records []model.Record) {
 	for _, record := range records {
 		if record.Phase.Whole() {
 			cfg.SetFacts(record.Address, factsOf(record))
 		}
 	}
-	return cfg, err
 }
 
 func factsOf(record model.Record) config.Facts {

@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/memo"
@@ -43,21 +43,24 @@ func (e *Engine) observe(ctx context.Context, records []model.Record, reach rout
 	}
 
 	observed := make([]model.Observed, len(records))
-	var group errgroup.Group
-	group.SetLimit(DefaultParallelism)
-	for i, record := range records {
-		group.Go(func() error {
-			sandbox, err := look(record)
-			o := interpret(record, sandbox, err)
-			if o.Status == model.StatusRunning && o.Impaired == "" && len(wanted(record)) > 0 {
-				b, _ := reach(ctx, record) // look has just done so
-				o.Impaired = missingServices(ctx, b, refOf(store.Owner(), record), record)
+	var next atomic.Int64
+	var workers sync.WaitGroup
+	for range min(DefaultParallelism, len(records)) {
+		workers.Go(func() {
+			for i := int(next.Add(1) - 1); i < len(records); i = int(next.Add(1) - 1) {
+				record := records[i]
+				sandbox, err := look(record)
+				o := interpret(record, sandbox, err)
+				if o.Status == model.StatusRunning && o.Impaired == "" && len(wanted(record)) > 0 {
+					b, _ := reach(ctx, record) // look has just done so
+					o.Impaired = missingServices(ctx, b, refOf(store.Owner(), record), record)
+				}
+				observed[i] = o
 			}
-			observed[i] = o
-			return ctx.Err()
 		})
 	}
-	return observed, group.Wait()
+	workers.Wait()
+	return observed, ctx.Err()
 }
 
 func (b *backend) listByID(ctx context.Context, owner string) (map[string]sdk.Sandbox, error) {

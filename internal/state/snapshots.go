@@ -47,8 +47,11 @@ func (s *Store) AllSnapshots(ctx context.Context) ([]model.Snapshot, error) {
 
 func (s *Store) snapshots(ctx context.Context, query string, args ...any) ([]model.Snapshot, error) {
 	snapshots, err := documents[model.Snapshot](ctx, s, "snapshot", query, args...)
-	slices.SortFunc(snapshots, func(a, b model.Snapshot) int {
+	if err != nil {
+		return nil, err
+	}
+	slices.SortFunc(snapshots, func(a, b *model.Snapshot) int {
 		return cmp.Or(a.CreatedAt.Compare(b.CreatedAt), cmp.Compare(a.ID, b.ID))
 	})
-	return snapshots, err
+	return values(snapshots), nil
 }

@@ -3,14 +3,12 @@
 package state
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"database/sql"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
-	"slices"
 	"strings"
 	"time"
 
@@ -219,43 +217,6 @@ func (s *Store) Project(ctx context.Context, project string) ([]model.Record, er
 // Block returns the records of one block's members.
 func (s *Store) Block(ctx context.Context, in model.Instance, block string) ([]model.Record, error) {
 	return s.records(ctx, `SELECT id, record FROM sbx_sandboxes WHERE project = $1 AND instance = $2 AND block = $3`, in.Project, in.Key, block)
-}
-
-// records returns what a query selects, sorted by instance and address.
-func (s *Store) records(ctx context.Context, query string, args ...any) ([]model.Record, error) {
-	records, err := documents[model.Record](ctx, s, "sandbox", query, args...)
-	slices.SortFunc(records, func(a, b model.Record) int {
-		return cmp.Or(cmp.Compare(a.Project, b.Project), cmp.Compare(a.Key, b.Key), a.Address.Compare(b.Address), a.CreatedAt.Compare(b.CreatedAt))
-	})
-	return records, err
-}
-
-// documents decodes the rows of a query that selects an id and a record.
-func documents[Record model.Record | model.Snapshot](ctx context.Context, s *Store, kind, query string, args ...any) ([]Record, error) {
-	ctx, cancel := bounded(ctx)
-	defer cancel()
-	rows, err := s.db.QueryContext(ctx, query, args...)
-	if err != nil {
-		return nil, s.fail("reading records", err)
-	}
-	defer rows.Close()
-	var records []Record
-	for rows.Next() {
-		var id string
-		var document sql.RawBytes
-		var record Record
-		if err := rows.Scan(&id, &document); err != nil {
-			return nil, s.fail("reading records", err)
-		}
-		if err := json.Unmarshal(document, &record); err != nil {
-			return nil, s.fail("reading the damaged record of "+kind+" "+id, err)
-		}
-		records = append(records, record)
-	}
-	if err := rows.Err(); err != nil {
-		return nil, s.fail("reading records", err)
-	}
-	return records, nil
 }
 
 // Outputs returns the outputs of an instance's last apply.

@@ -1,0 +1,82 @@
+package state
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"runtime"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
+)
+
+// records returns what a query selects, sorted by instance and address.
+func (s *Store) records(ctx context.Context, query string, args ...any) ([]model.Record, error) {
+	records, err := documents[model.Record](ctx, s, "sandbox", query, args...)
+	if err != nil {
+		return nil, err
+	}
+	// A record is a kilobyte, so it is moved only once.
+	slices.SortFunc(records, func(a, b *model.Record) int {
+		return cmp.Or(cmp.Compare(a.Project, b.Project), cmp.Compare(a.Key, b.Key), a.Address.Compare(b.Address), a.CreatedAt.Compare(b.CreatedAt))
+	})
+	return values(records), nil
+}
+
+// A row is a document that is still to be decoded.
+type row struct {
+	id       string
+	document []byte
+}
+
+// documents decodes the rows of a query that selects an id and a record. That
+// is most of a large plan's work, so every processor takes a share.
+func documents[Record model.Record | model.Snapshot](ctx context.Context, s *Store, kind, query string, args ...any) ([]*Record, error) {
+	rows, err := s.rows(ctx, query, args...)
+	if err != nil {
+		return nil, s.fail("reading records", err)
+	}
+	records := make([]*Record, len(rows))
+	var decoders errgroup.Group
+	shares := min(runtime.GOMAXPROCS(0), len(rows))
+	for share := range shares {
+		decoders.Go(func() error {
+			for i := share; i < len(rows); i += shares {
+				records[i] = new(Record)
+				if err := json.Unmarshal(rows[i].document, records[i]); err != nil {
+					return s.fail("reading the damaged record of "+kind+" "+rows[i].id, err)
+				}
+			}
+			return nil
+		})
+	}
+	return records, decoders.Wait()
+}
+
+func (s *Store) rows(ctx context.Context, query string, args ...any) (all []row, err error) {
+	ctx, cancel := bounded(ctx)
+	defer cancel()
+	rows, err := s.db.QueryContext(ctx, query, args...)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		var r row
+		if err := rows.Scan(&r.id, &r.document); err != nil {
+			return nil, err
+		}
+		all = append(all, r)
+	}
+	return all, rows.Err()
+}
+
+func values[Value any](pointers []*Value) []Value {
+	all := slices.Grow([]Value(nil), len(pointers))
+	for _, pointer := range pointers {
+		all = append(all, *pointer)
+	}
+	return all
+}
