@@ -47,5 +47,6 @@ func (p *project) container() (string, error) {
 	if err := p.apply(docker.sandbox("box", "")); err != nil {
 		return "", err
 	}
-	return p.backendID("box")
+	shown, err := p.show("box")
+	return shown.BackendID, err
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"os"
 	"os/exec"
 	"runtime"
 
@@ -31,6 +32,13 @@ func installed(program string) need {
 func onLinux() string {
 	if runtime.GOOS != "linux" {
 		return "it takes Linux"
+	}
+	return ""
+}
+
+func asRoot() string {
+	if os.Geteuid() != 0 {
+		return "only root may look into a guest"
 	}
 	return ""
 }

@@ -87,17 +87,18 @@ func (p *project) apply(config string) error {
 	return err
 }
 
-func (p *project) backendID(name string) (string, error) {
-	var shown struct {
-		Sandboxes [1]struct {
-			BackendID string `json:"backend_id"`
-		}
-	}
+type shownSandbox struct {
+	ID        string `json:"id"`
+	BackendID string `json:"backend_id"`
+}
+
+func (p *project) show(name string) (shownSandbox, error) {
+	var shown struct{ Sandboxes [1]shownSandbox }
 	output, err := p.output(p.sbx, "show", name, "--json")
 	if err == nil {
 		err = json.Unmarshal(output, &shown)
 	}
-	return shown.Sandboxes[0].BackendID, err
+	return shown.Sandboxes[0], err
 }
 
 // remove keeps the folder if a cleanup fails, since its state leads to what is left.

@@ -17,9 +17,9 @@ const settling = 5 * time.Second
 // restRows watch sandboxes that do nothing. A run is a second of that.
 func restRows() []row {
 	return []row{
-		{"rest/localproc", 10, localproc.needs, atRest(localproc, "", 8)},
+		{"rest/localproc", 10, localproc.and(asRoot), atRest(localproc, "", 8)},
 		{"rest/docker", 10, docker.and(onLinux), atRest(docker, "", 8)},
-		{"rest/gateway", 10, localproc.needs, atRest(localproc, "policy = policy.listed", 0)},
+		{"rest/gateway", 10, localproc.and(asRoot), atRest(localproc, "policy = policy.listed", 0)},
 	}
 }
 
@@ -35,17 +35,23 @@ func atRest(b backend, body string, megabytes float64) func(*project, int) ([]fi
 	}
 	`
 	return func(p *project, seconds int) ([]figure, error) {
-		others := sbxProcesses()
 		if err := p.apply(policy + b.sandbox("box", fmt.Sprintf("count = %d\n%s", count, body))); err != nil {
 			return nil, err
 		}
+		marks := []string{p.dir}
 		for i := range count {
+			name := fmt.Sprint("box.", i)
+			shown, err := p.show(name)
+			if err != nil {
+				return nil, err
+			}
+			marks = append(marks, shown.ID)
 			// One that has done some work must give its memory back.
-			if _, err := p.step(p.sbx, "exec", fmt.Sprint("box.", i), "--", "dd", "if=/dev/zero", "bs=1M", "count=100").take(); err != nil {
+			if _, err := p.step(p.sbx, "exec", name, "--", "dd", "if=/dev/zero", "bs=1M", "count=100").take(); err != nil {
 				return nil, err
 			}
 		}
-		ours := slices.DeleteFunc(sbxProcesses(), func(pid process) bool { return slices.Contains(others, pid) })
+		ours := processesWith(marks)
 		if len(ours) < count {
 			return nil, fmt.Errorf("found %d processes for %d sandboxes", len(ours), count)
 		}
@@ -75,12 +81,14 @@ func atRest(b backend, body string, megabytes float64) func(*project, int) ([]fi
 // A process is its folder's name in /proc.
 type process string
 
-// sbxProcesses finds guests and gateways, whatever namespaces they are in.
-func sbxProcesses() (found []process) {
-	links, _ := filepath.Glob("/proc/[0-9]*/exe") // the pattern is well formed
-	for _, link := range links {
-		if program, _ := os.Readlink(link); strings.HasPrefix(filepath.Base(program), "sbx") {
-			found = append(found, process(filepath.Base(filepath.Dir(link))))
+// processesWith finds guests and gateways, whatever namespaces they are in, by a
+// sandbox's id or its home in their environment.
+func processesWith(marks []string) (found []process) {
+	paths, _ := filepath.Glob("/proc/[0-9]*/environ") // the pattern is well formed
+	for _, path := range paths {
+		environ, _ := os.ReadFile(path) // somebody else's
+		if slices.ContainsFunc(marks, func(mark string) bool { return strings.Contains(string(environ), mark) }) {
+			found = append(found, process(filepath.Base(filepath.Dir(path))))
 		}
 	}
 	return found
