@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -95,6 +96,14 @@ func TestLoginFromInsideAPod(t *testing.T) {
 	}
 }
 
+// tripwire calls a function for whatever is written to it.
+type tripwire func()
+
+func (trip tripwire) Write(p []byte) (int, error) {
+	trip()
+	return len(p), nil
+}
+
 func TestOutage(t *testing.T) {
 	s := newSite(t)
 	w := s.newWire()
@@ -106,7 +115,18 @@ func TestOutage(t *testing.T) {
 	}()
 	b.want("touch kept; sleep 1; ls", "kept")
 
-	mend := w.cut()
+	// A call that is under way, whether the outage outlasts it or is over at once.
+	b.want("dd if=/dev/zero of=/tmp/large bs=1M seek=256 count=0 && echo made", "made")
+	cutRead := func(cut func()) {
+		t.Helper()
+		err := b.runtime().ReadFile(t.Context(), sdk.ReadRequest{Path: "/tmp/large", To: tripwire(sync.OnceFunc(cut))})
+		wantError(t, err, sdk.CodeUnavailable)
+	}
+	cutRead(func() { w.cut()() })
+	eventually(t, "a new stream", func() bool { return b.runtime().MakeDir(t.Context(), sdk.PathRequest{Path: "."}) == nil })
+	var mend func()
+	cutRead(func() { mend = w.cut() })
+
 	_, err := b.Inspect(t.Context(), b.ref)
 	wantError(t, err, sdk.CodeUnavailable, w.address)
 	_, err = b.List(t.Context(), sdk.ListRequest{Owner: b.ref.Owner})

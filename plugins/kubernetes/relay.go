@@ -4,65 +4,18 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"errors"
-	"io"
 	"net"
-	"net/http"
-	"strings"
 	"sync"
-
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/tools/remotecommand"
-	"k8s.io/client-go/util/exec"
-	"k8s.io/streaming/pkg/httpstream"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
 
-// exec runs a program in a container. It is [sdk.CodeDied] if the program
-// fails or the container has ended.
-func (c *cluster) exec(ctx context.Context, x box, container string, command []string, stdin io.Reader, stdout io.Writer) error {
-	options := &corev1.PodExecOptions{Container: container, Command: command, Stdin: stdin != nil, Stdout: true, Stderr: true}
-	address := c.core.Post().Namespace(c.namespace).Resource("pods").Name(x.Name).SubResource("exec").VersionedParams(options, c.parameters).URL()
-	modern, modernErr := remotecommand.NewWebSocketExecutor(c.config, http.MethodGet, address.String())
-	older, olderErr := remotecommand.NewSPDYExecutor(c.config, http.MethodPost, address)
-	executor, err := remotecommand.NewFallbackExecutor(modern, older, func(err error) bool {
-		return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
-	})
-	if err = errors.Join(modernErr, olderErr, err); err != nil {
-		return sdk.Errorf(sdk.CodeInvalid, "preparing the login to %s: %w", c.config.Host, err)
-	}
-	var complaints sdk.Excerpt
-	err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: &complaints})
-	if err == nil || ctx.Err() != nil {
-		return ctx.Err()
-	}
-	_, exited := errors.AsType[exec.CodeExitError](err)
-	// The kubelet's refusals arrive as text, with the status of an outage.
-	for _, words := range []string{"container not found", "pod does not exist", "completed pod", "is not running", "CONTAINER_EXITED", "failed to exec in container"} {
-		exited = exited || strings.Contains(err.Error(), words)
-	}
-	if exited || isMissing(err) {
-		return sdk.Errorf(sdk.CodeDied, "in container %s of pod %s: %s", container, x.Name, printable(cmp.Or(complaints.String(), err.Error())))
-	}
-	if strings.Contains(err.Error(), "is forbidden") && sdk.CodeOf(c.failed(err, "create", "pods/exec")) != sdk.CodeDenied {
-		return sdk.Errorf(sdk.CodeDenied, "the cluster refused to create pods/exec in namespace %s: %w", c.namespace, err)
-	}
-	return c.failed(err, "create", "pods/exec")
-}
-
-// errand runs the guest's executable, and returns what it printed.
-func (c *cluster) errand(ctx context.Context, x box, container string, args []string) (string, error) {
-	var output sdk.Excerpt
-	err := c.exec(ctx, x, container, guestCommand(args), nil, &output)
-	return output.String(), err
-}
-
 // relay is a guest at the far end of an exec stream.
 type relay struct {
 	sdk.Guest
-	ended <-chan struct{}
+	ended   chan struct{}
+	failure error // the stream's, once it has ended
 }
 
 // peekedConn is a connection whose first bytes have been looked at.
@@ -77,22 +30,22 @@ func (c peekedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
 func (c *cluster) relay(ctx context.Context, x box, container string) (*relay, error) {
 	near, far := net.Pipe()
 	streaming, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	var failure error
-	ended := make(chan struct{})
+	r := &relay{ended: make(chan struct{})}
 	go func() {
 		defer cancel()
-		failure = c.exec(streaming, x, container, guestCommand(guest.RelayArgs(privatePath+socketName)), far, far)
-		close(ended)
+		r.failure = c.exec(streaming, x, container, guestCommand(guest.RelayArgs(privatePath+socketName)), far, far)
+		close(r.ended)
 		_ = far.Close() // a pipe always closes
 	}()
 	defer context.AfterFunc(ctx, cancel)()
 	conn := peekedConn{near, bufio.NewReader(near)}
 	if _, err := conn.reader.Peek(1); err != nil {
-		<-ended
-		return nil, cmp.Or(ctx.Err(), failure, sdk.Errorf(sdk.CodeDied, "the guest of pod %s does not answer", x.Name))
+		<-r.ended
+		return nil, cmp.Or(ctx.Err(), r.failure, sdk.Errorf(sdk.CodeDied, "the guest of pod %s does not answer", x.Name))
 	}
-	client, err := sdk.DialGuest(conn)
-	return &relay{Guest: client, ended: ended}, err
+	var err error
+	r.Guest, err = sdk.DialGuest(conn)
+	return r, err
 }
 
 func (r *relay) alive() bool {
@@ -115,14 +68,9 @@ type relaySlot struct {
 	relay *relay
 }
 
-// pooled is a relay that outlives its user.
-type pooled struct{ sdk.Guest }
-
-func (pooled) Close() error { return nil }
-
 func poolKey(ref sdk.Ref) sdk.Ref { return sdk.Ref{ID: ref.ID, Owner: ref.Owner} }
 
-func (p *relayPool) get(ctx context.Context, ref sdk.Ref, open func() (*relay, error)) (sdk.Guest, error) {
+func (p *relayPool) get(ctx context.Context, ref sdk.Ref, open func() (*relay, error)) (*relay, error) {
 	found, _ := p.slots.LoadOrStore(poolKey(ref), &relaySlot{turn: make(chan struct{}, 1)})
 	slot := found.(*relaySlot)
 	select {
@@ -142,7 +90,7 @@ func (p *relayPool) get(ctx context.Context, ref sdk.Ref, open func() (*relay, e
 		}()
 		slot.relay = opened
 	}
-	return pooled{slot.relay.Guest}, nil
+	return slot.relay, nil
 }
 
 // adopt takes a relay, unless there is one already.
@@ -156,32 +104,3 @@ func (p *relayPool) adopt(ctx context.Context, ref sdk.Ref, r *relay) (taken boo
 
 // forget keeps later calls off a relay whose process has been ended.
 func (p *relayPool) forget(ref sdk.Ref) { p.slots.Delete(poolKey(ref)) }
-
-func (b *backend) guestOf(ctx context.Context, c *cluster, x box) (sdk.Guest, error) {
-	return b.relays.get(ctx, x.ref(), func() (*relay, error) { return c.relay(ctx, x, x.active()) })
-}
-
-// Exec does not take a stream that an outage has cut for the sandbox's death.
-func (r withServices) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecResult, error) {
-	result, err := r.Guest.Exec(ctx, req)
-	if sdk.CodeOf(err) == sdk.CodeDied {
-		if _, _, outage := r.backend.find(ctx, r.ref); sdk.CodeOf(outage) == sdk.CodeUnavailable {
-			err = outage
-		}
-	}
-	return result, err
-}
-
-func (b *backend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error) {
-	client, err := b.relays.get(ctx, ref, func() (*relay, error) {
-		c, x, err := b.findRunning(ctx, ref)
-		if err != nil {
-			return nil, err
-		}
-		return c.relay(ctx, x, x.active())
-	})
-	if err != nil {
-		return nil, err
-	}
-	return withServices{Guest: client, backend: b, ref: ref}, nil
-}
