@@ -99,7 +99,7 @@ func (b *backend) finish(ctx context.Context, c *cluster, x box, progress func(s
 		return x, c.explain(ctx, x, err)
 	}
 	defer func() {
-		if err != nil || !b.relays.adopt(ctx, x.ref(), client) {
+		if err != nil || x.spec.readOnly() || !b.relays.adopt(ctx, x.ref(), client) {
 			_ = client.Close() // nobody is left to tell
 		}
 	}()
@@ -109,6 +109,11 @@ func (b *backend) finish(ctx context.Context, c *cluster, x box, progress func(s
 	if err := client.Hold(held); err != nil {
 		return x, c.explain(ctx, x, err)
 	}
+	if x.spec.readOnly() {
+		if x, err = b.startTwin(ctx, c, x); err != nil {
+			return x, err
+		}
+	}
 	if x.spec.closed() {
 		if x, err = c.closeNetwork(ctx, x); err != nil {
 			return x, err
@@ -116,7 +121,14 @@ func (b *backend) finish(ctx context.Context, c *cluster, x box, progress func(s
 	}
 	born := x.spec
 	born.Created = time.Now().UTC()
-	if err := client.SetExpiry(ctx, born.expiry()); err != nil {
+	expiry := born.expiry()
+	if born.readOnly() {
+		if err := c.handOver(ctx, x, expiry); err != nil {
+			return x, err
+		}
+		expiry.KeepAlive = 0 // nobody uses the main container
+	}
+	if err := client.SetExpiry(ctx, expiry); err != nil {
 		return x, err
 	}
 	if x, err = c.record(ctx, x, born); sdk.CodeOf(err) == sdk.CodeInvalid {

@@ -30,7 +30,7 @@ func boxOf(pod *corev1.Pod) box {
 }
 
 func (x box) ref() sdk.Ref   { return refOf(x.Pod) }
-func (x box) active() string { return x.spec.activeContainer(x.Pod) }
+func (x box) active() string { return x.spec.activeContainer() }
 func (x box) ready() bool    { return x.Annotations[noteReady] != "" }
 
 // isOf is false for a pod that only copies a sandbox's labels.

@@ -92,7 +92,7 @@ func (b *backend) probeNetwork(ctx context.Context, c *cluster) error {
 	ref := sdk.Ref{ID: randomID("probe"), Owner: probeOwner}
 	x, err := c.claim(ctx, ref, "network probe", spec{
 		sandboxSettings: sandboxSettings{placement: probe.placement, Image: cmp.Or(probe.Image, defaultImage), RunAs: "65534", Requests: map[string]string{"cpu": "10m"}},
-		Policy:          sdk.Policy{Level: sdk.LevelReadOnly, Network: sdk.Network{Mode: sdk.NetworkNone}, Limits: sdk.Limits{CPU: 1, Memory: 128 << 20}},
+		Policy:          sdk.Policy{Level: sdk.LevelWorkspaceWrite, Network: sdk.Network{Mode: sdk.NetworkNone}, Limits: sdk.Limits{CPU: 1, Memory: 128 << 20}},
 		Lifetime:        sdk.Lifetime{TTL: 2 * probeTimeout},
 		Created:         time.Now(),
 	})

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"math"
 	"path"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -33,7 +32,7 @@ const (
 	receiverContainer = "receive-guest"
 	userContainer     = "find-user"
 	mainContainer     = "sandbox"
-	twinContainer     = "twin" // see activeContainer
+	twinContainer     = "twin" // see twin.go
 )
 
 // Paths in a container.
@@ -172,7 +171,7 @@ func (s spec) initContainers() []corev1.Container {
 	return []corev1.Container{receiver, step(userContainer, s.Image, guestCommand(guest.NoteUserArgs(userPath))...)}
 }
 
-// guestContainer runs a guest under the spec's level, with its socket in a volume.
+// guestContainer runs a guest, with its socket in a volume.
 func (s spec) guestContainer(ref sdk.Ref, name, private string, expiry sdk.Expiry) corev1.Container {
 	volume, workspace := s.workspace()
 	config := guest.Config{
@@ -198,24 +197,11 @@ func (s spec) guestContainer(ref sdk.Ref, name, private string, expiry sdk.Expir
 	}
 	c.VolumeMounts = append(c.VolumeMounts,
 		corev1.VolumeMount{Name: private, MountPath: privatePath},
-		corev1.VolumeMount{Name: "workspace", MountPath: volume, ReadOnly: s.readOnly()},
+		corev1.VolumeMount{Name: "workspace", MountPath: volume, ReadOnly: name == twinContainer},
 		corev1.VolumeMount{Name: "tmp", MountPath: tempPath},
 		corev1.VolumeMount{Name: "home", MountPath: homePath},
 	)
 	return c
-}
-
-// activeContainer is where commands run under a spec. A container's mounts are
-// fixed, so moving between readonly and workspace-write adds a twin, with the
-// workspace mounted the other way. Neither can see the other's guest's processes,
-// and the twin cannot see the other's socket.
-func (s spec) activeContainer(pod *corev1.Pod) string {
-	for _, c := range pod.Spec.Containers {
-		if c.Name == mainContainer && slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == "workspace" && m.ReadOnly != s.readOnly() }) {
-			return twinContainer
-		}
-	}
-	return mainContainer
 }
 
 // dataSlots is how many services can keep data. A running pod takes no more volumes.

@@ -144,6 +144,26 @@ func TestSealedSandbox(t *testing.T) {
 	}
 }
 
+// That is what sbx does to copy a first file into a readonly sandbox.
+func TestReadOnlyFromTheStartIsSealedAgain(t *testing.T) {
+	s := newSite(t)
+	sealed, open := s.spec(nil), s.spec(nil)
+	sealed.Policy.Level, open.Policy.Level = sdk.LevelReadOnly, sdk.LevelWorkspaceWrite
+	b := s.create(sealed)
+	b.want(`touch early || echo refused`, "refused")
+	b.update(open)
+	b.want(`touch kept && echo wrote`, "wrote")
+	b.update(sealed)
+	b.want(`touch late || ls; find /.sbx -type s`, "kept "+privatePath+socketName)
+
+	sealed.Lifetime.KeepAlive = 2 * time.Second
+	idle := s.create(sealed)
+	eventually(t, "an idle pod to end", func() bool { return boxOf(idle.pod()).state(mainContainer).Terminated != nil })
+	if got := must(idle.Inspect(t.Context(), idle.ref))(t); got.Cause != sdk.CauseExpired {
+		t.Errorf("got %+v, want it expired", got)
+	}
+}
+
 func TestServiceIsAContainer(t *testing.T) {
 	s := newSite(t)
 	b := s.create(s.spec(nil))

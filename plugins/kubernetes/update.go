@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/sbx-provisioner/sbx/sdk"
-	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
 
 func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (review sdk.Review, err error) {
@@ -109,10 +107,6 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 	return b.describe(ctx, c, x), nil
 }
 
-func (x box) hasTwin() bool {
-	return slices.ContainsFunc(x.Spec.EphemeralContainers, func(c corev1.EphemeralContainer) bool { return c.Name == twinContainer })
-}
-
 // tighten prepares a pod for a spec, and ends its processes if that restarts it.
 func (b *backend) tighten(ctx context.Context, c *cluster, x box, want spec, effect sdk.Impact) (_ box, err error) {
 	if effect != sdk.ImpactRestart {
@@ -127,19 +121,9 @@ func (b *backend) tighten(ctx context.Context, c *cluster, x box, want spec, eff
 	if err := client.Hold(held); err != nil {
 		return x, err
 	}
-	if want.activeContainer(x.Pod) == twinContainer {
-		if !x.hasTwin() {
-			twin := want.guestContainer(x.ref(), twinContainer, "twin-run", sdk.Expiry{})
-			twin.ImagePullPolicy = corev1.PullIfNotPresent
-			if err := c.addContainer(ctx, x, twin, ""); err != nil {
-				return x, err
-			}
-		}
-		if x, err = b.awaitStart(ctx, c, x, twinContainer, func(string) {}); err != nil {
+	if want.readOnly() {
+		if x, err = b.startTwin(ctx, c, x); err != nil {
 			return x, err
-		}
-		if x.state(twinContainer).Running == nil {
-			return x, sdk.Errorf(sdk.CodeInvalid, "container %s of pod %s has ended, and cannot be started again; replace the sandbox", twinContainer, x.Name)
 		}
 	}
 	if want.closed() && !x.spec.closed() {
@@ -151,46 +135,6 @@ func (b *backend) tighten(ctx context.Context, c *cluster, x box, want spec, eff
 		}
 	}
 	return x, withServices{Guest: client, backend: b, ref: x.ref()}.KillAll(ctx)
-}
-
-// activate gives the lifetime to the guest that runs commands, and leaves the
-// other, if there is one, with no secrets, no processes and no clients.
-func (b *backend) activate(ctx context.Context, c *cluster, x box) error {
-	if x.hasTwin() {
-		idle := twinContainer
-		if x.active() == twinContainer {
-			idle = mainContainer
-		}
-		if x.state(idle).Running != nil {
-			if err := c.retire(ctx, x, idle); err != nil {
-				return err
-			}
-		}
-		// A pod lasts as long as its main container, which must end with the twin.
-		if idle == mainContainer {
-			if _, err := c.errand(ctx, x, mainContainer, guest.FollowArgs(twinPath+socketName)); err != nil {
-				return err
-			}
-		}
-	}
-	client, err := b.guestOf(ctx, c, x)
-	if err != nil {
-		return err
-	}
-	return client.SetExpiry(ctx, x.spec.expiry())
-}
-
-func (c *cluster) retire(ctx context.Context, x box, container string) error {
-	client, err := c.relay(ctx, x, container)
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-	if err := cmp.Or(client.SetSecrets(ctx, sdk.SetSecretsRequest{}), client.SetExpiry(ctx, sdk.Expiry{At: x.spec.expiry().At})); err != nil {
-		return err
-	}
-	_, err = c.errand(ctx, x, container, guest.EndOthersArgs())
-	return err
 }
 
 // addContainer adds one to a running pod, in the PID namespace of target if
