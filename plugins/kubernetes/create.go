@@ -207,7 +207,7 @@ func (c *cluster) remove(ctx context.Context, x box) error {
 	}
 	// The cluster would remove these too, but later.
 	for _, service := range x.services() {
-		if err == nil && !service.started() {
+		if err == nil && !service.forgotten {
 			err = c.dropSecret(ctx, x, service.Name)
 		}
 	}

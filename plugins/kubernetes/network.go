@@ -30,6 +30,7 @@ const (
 
 	// probeTimeout leaves room in the minute that sbx gives a probe.
 	probeTimeout = 45 * time.Second
+	probeTTL     = 2 * probeTimeout
 	probeOwner   = "network-probe"
 
 	// How long a probe's verdict stands. Each sandbox is proved again anyway.
@@ -93,7 +94,7 @@ func (b *backend) probeNetwork(ctx context.Context, c *cluster) error {
 	x, err := c.claim(ctx, ref, "network probe", spec{
 		sandboxSettings: sandboxSettings{placement: probe.placement, Image: cmp.Or(probe.Image, defaultImage), RunAs: "65534", Requests: map[string]string{"cpu": "10m"}},
 		Policy:          sdk.Policy{Level: sdk.LevelWorkspaceWrite, Network: sdk.Network{Mode: sdk.NetworkNone}, Limits: sdk.Limits{CPU: 1, Memory: 128 << 20}},
-		Lifetime:        sdk.Lifetime{TTL: 2 * probeTimeout},
+		Lifetime:        sdk.Lifetime{TTL: probeTTL},
 		Created:         time.Now(),
 	})
 	if err != nil {

@@ -179,6 +179,9 @@ func TestServiceIsAContainer(t *testing.T) {
 		b.want(`for i in $(seq 300); do wget -qO- 127.0.0.1:8080/page && break; sleep 0.1; done`, "hunter2 $(hunter2) "+runs)
 	}
 	start("x")
+	// A plugin that is killed just as a container starts leaves its Secret.
+	x := boxOf(b.pod())
+	s.make("/api/v1/NS/secrets", `{metadata: {name: `+x.secretName(x.services()[0].Name)+`}}`)
 	start("xx")
 	check(t, runtime.StopService(ctx, sdk.StopServiceRequest{Name: "web"}))
 	if got, want := status(), "[{web $1 false 7 hunter2 $(hunter2) xx\n}]"; got != want {

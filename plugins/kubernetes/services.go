@@ -189,7 +189,8 @@ func (b *backend) runService(ctx context.Context, c *cluster, x box, req sdk.Ser
 // endRuns returns once none of these containers is running.
 func (c *cluster) endRuns(ctx context.Context, x box, runs []serviceRun, grace time.Duration) error {
 	for _, run := range runs {
-		if !run.started() {
+		// A plugin that was killed may have left it, even if the container started.
+		if !run.forgotten {
 			if err := c.dropSecret(ctx, x, run.Name); err != nil {
 				return err
 			}

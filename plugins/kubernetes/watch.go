@@ -155,19 +155,6 @@ func (x box) obstacle(container string) error {
 	return nil
 }
 
-func (x box) errIfEnded() error {
-	switch cause, detail := x.ending(); {
-	case detail == "":
-		return nil
-	case cause == sdk.CauseExpired:
-		return sdk.Errorf(sdk.CodeExpired, "pod %s has ended: %s", x.Name, detail)
-	case cause == sdk.CauseCrashed && strings.Contains(detail, receiverContainer):
-		return sdk.Errorf(sdk.CodeInvalid, "pod %s cannot receive the guest: %s; for an image with no shell, set helper_image to one such as busybox", x.Name, detail)
-	default:
-		return sdk.Errorf(sdk.CodeDied, "pod %s has ended: %s", x.Name, detail)
-	}
-}
-
 // readEvents tells the latest, and fails for trouble that a pod's status does not show.
 func (c *cluster) readEvents(ctx context.Context, x box, tell func(string)) error {
 	events, err := c.events.List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(x.UID)})

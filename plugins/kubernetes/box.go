@@ -1,0 +1,114 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest"
+)
+
+// box is a sandbox's pod, as it was when it was read.
+type box struct {
+	*corev1.Pod
+	spec spec
+}
+
+func boxOf(pod *corev1.Pod) box {
+	x := box{Pod: pod}
+	_ = json.Unmarshal([]byte(pod.Annotations[noteSpec]), &x.spec) // report tells of one that is damaged
+	return x
+}
+
+func (x box) ref() sdk.Ref   { return refOf(x.Pod) }
+func (x box) active() string { return x.spec.activeContainer() }
+func (x box) ready() bool    { return x.Annotations[noteReady] != "" }
+
+// isOf is false for a pod that only copies a sandbox's labels.
+func isOf(pod *corev1.Pod, ref sdk.Ref) bool {
+	return pod != nil && pod.Name == podName(ref.ID) && refOf(pod) == sdk.Ref{ID: ref.ID, Owner: ref.Owner}
+}
+
+func (x box) state(container string) corev1.ContainerState {
+	for _, status := range slices.Concat(x.Status.InitContainerStatuses, x.Status.ContainerStatuses, x.Status.EphemeralContainerStatuses) {
+		if status.Name == container {
+			return status.State
+		}
+	}
+	return corev1.ContainerState{}
+}
+
+// ending says why no command can ever run in the pod again. The detail is
+// empty if one may.
+func (x box) ending() (cause sdk.Cause, detail string) {
+	if x.DeletionTimestamp != nil {
+		return sdk.CauseRequested, "its pod is being deleted"
+	}
+	if x.Status.Reason == "DeadlineExceeded" {
+		return sdk.CauseExpired, "its ttl is over"
+	}
+	finished := x.Status.Phase == corev1.PodFailed || x.Status.Phase == corev1.PodSucceeded
+	if finished && x.Status.Reason != "" {
+		return "", x.Status.Reason + ": " + printable(x.Status.Message) // the kubelet's, such as an eviction
+	}
+	for _, name := range []string{receiverContainer, userContainer, x.active(), mainContainer} {
+		switch end := x.state(name).Terminated; {
+		case end == nil, end.ExitCode == 0 && (name == receiverContainer || name == userContainer):
+		case end.ExitCode == guest.ExitExpired:
+			return sdk.CauseExpired, "its lifetime is over"
+		case end.Reason == "OOMKilled":
+			return sdk.CauseOutOfMemory, "container " + name + " ran out of memory"
+		default:
+			return sdk.CauseCrashed, strings.TrimSuffix(fmt.Sprintf("container %s ended with status %d: %s", name, end.ExitCode, printable(end.Message)), ": ")
+		}
+	}
+	if finished {
+		return "", "its pod has ended"
+	}
+	return "", ""
+}
+
+// printable makes one short line of text that a sandbox may have written.
+func printable(text string) string {
+	words := strings.FieldsFunc(strings.ToValidUTF8(text, "?"), func(r rune) bool { return r <= ' ' || r >= 0x7f && r <= 0x9f })
+	return fmt.Sprintf("%.1000s", strings.Join(words, " "))
+}
+
+func (x box) report() sdk.Sandbox {
+	s := sdk.Sandbox{ID: x.ref().ID, BackendID: x.Name, Status: sdk.StatusFailed, CreatedAt: x.CreationTimestamp.Time}
+	_, s.WorkspacePath = x.spec.workspace()
+	switch s.Cause, s.Detail = x.ending(); {
+	case s.Detail != "":
+	case x.spec.Policy.Level == "":
+		s.Detail = "its pod's annotation " + noteSpec + " is damaged"
+	case !x.ready():
+		s.Detail = "its creation has not finished"
+	default:
+		s.Status, s.CreatedAt, s.ExpiresAt = sdk.StatusRunning, x.spec.Created, x.spec.expiry().At
+	}
+	return s
+}
+
+func (x box) errUnlessRunning() error {
+	if s := x.report(); s.Status != sdk.StatusRunning {
+		return sdk.Errorf(sdk.CodeDied, "sandbox %s is not running: %s", s.ID, s.Detail)
+	}
+	return nil
+}
+
+func (x box) errIfEnded() error {
+	switch cause, detail := x.ending(); {
+	case detail == "":
+		return nil
+	case cause == sdk.CauseExpired:
+		return sdk.Errorf(sdk.CodeExpired, "pod %s has ended: %s", x.Name, detail)
+	case cause == sdk.CauseCrashed && strings.Contains(detail, receiverContainer):
+		return sdk.Errorf(sdk.CodeInvalid, "pod %s cannot receive the guest: %s; for an image with no shell, set helper_image to one such as busybox", x.Name, detail)
+	default:
+		return sdk.Errorf(sdk.CodeDied, "pod %s has ended: %s", x.Name, detail)
+	}
+}
