@@ -211,6 +211,13 @@ func useEveryTool(a *agent, system string) {
 	a.expect(works, "run_command", arguments{"command": "seq 200000 >big"})
 	a.expect(works, "get_diff", arguments{}, "+++ b/new/b.txt", "did not fit", "big")
 	a.expect(works, "get_diff", arguments{"path": "other"}, "Nothing has changed")
+	a.expect(fails, "get_diff", arguments{"path": "big"}, "too large", "read_file")
+	a.expect(fails, "get_diff", arguments{"path": "/etc"}, "outside the workspace")
+	a.expect(fails, "get_diff", arguments{"path": "src/../.."}, "outside the workspace")
+	where := a.expect(works, "run_command", arguments{"command": `printf %s "$SBX_WORKSPACE"`}).StructuredContent.(map[string]any)["stdout"]
+	a.expect(works, "get_diff", arguments{"path": fmt.Sprint(where, "/new/")}, "+++ b/new/b.txt")
+	a.expect(works, "run_command", arguments{"command": `printf 'one\ntwo\ntwo\n' >moved && rm src/a.txt`})
+	a.expect(works, "get_diff", arguments{"path": "src"}, "rename to moved")
 
 	const png = "\x89PNG\r\n\x1a\nimage"
 	drawing := "class Plot:\n  def _repr_png_(self): return b'\\x89PNG\\r\\n\\x1a\\nimage'\nopen('plot.png', 'wb').write(Plot()._repr_png_())\nprint('drawn')\nPlot()"
@@ -225,6 +232,7 @@ func useEveryTool(a *agent, system string) {
 			a.Errorf("no image among %v", result.Content)
 		}
 	}
+	a.expect(works, "run_code", arguments{"code": "class Plot:\n  def _repr_png_(self): return bytes(5<<20)\nPlot()"}, "make a smaller one")
 	a.expect(works, "run_code", arguments{"code": "1/0"}, `"name":"ZeroDivisionError"`)
 
 	fetch := arguments{"command": "curl -sf http://127.0.0.1:8000/new/b.txt"}

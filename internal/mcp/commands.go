@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -100,13 +101,18 @@ func takeImages(snippet *engine.SnippetResult) (images []mcp.Content) {
 		return nil
 	}
 	for i := range snippet.Results {
-		switch r := &snippet.Results[i]; {
-		case len(r.PNG) > 0:
-			images = append(images, &mcp.ImageContent{MIMEType: "image/png", Data: r.PNG})
-		case len(r.JPEG) > 0:
-			images = append(images, &mcp.ImageContent{MIMEType: "image/jpeg", Data: r.JPEG})
+		r := &snippet.Results[i]
+		image := &mcp.ImageContent{MIMEType: "image/png", Data: r.PNG}
+		if len(r.PNG) == 0 {
+			image.MIMEType, image.Data = "image/jpeg", r.JPEG
 		}
-		snippet.Results[i].PNG, snippet.Results[i].JPEG, snippet.Results[i].PDF = nil, nil, nil
+		switch {
+		case len(image.Data) > maxImage:
+			images = append(images, &mcp.TextContent{Text: fmt.Sprintf("Result %d is an image of more than %d MiB; make a smaller one.", i+1, maxImage>>20)})
+		case len(image.Data) > 0:
+			images = append(images, image)
+		}
+		r.PNG, r.JPEG, r.PDF = nil, nil, nil
 	}
 	return images
 }

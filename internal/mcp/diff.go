@@ -1,9 +1,10 @@
 package mcp
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -14,11 +15,12 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/patch"
 	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 type diffArguments struct {
 	target
-	Path string `json:"path,omitempty" jsonschema:"Only this file or folder, relative to the workspace."`
+	Path string `json:"path,omitempty" jsonschema:"Only this file or folder of the workspace."`
 }
 
 func (s *server) addDiffTool() error {
@@ -35,13 +37,16 @@ func (s *server) getDiff(ctx context.Context, address model.Address, in diffArgu
 	if err != nil {
 		return nil, err
 	}
-	only := path.Clean(in.Path)
+	only, err := inWorkspace(sandbox.Record().WorkspacePath, in.Path)
+	if err != nil {
+		return nil, err
+	}
 	within := func(name string) bool { return only == "." || name == only || strings.HasPrefix(name, only+"/") }
 	err = sandbox.Diff(ctx, func(work *workspace.Work, warnings diag.List) error {
 		var whole strings.Builder
 		var leftOut []string
 		for _, change := range work.Changes {
-			if !within(change.Path()) {
+			if !within(change.Path()) && !within(change.OldPath()) {
 				continue
 			}
 			// Each file's patch is there whole or not at all.
@@ -51,6 +56,8 @@ func (s *server) getDiff(ctx context.Context, address model.Address, in diffArgu
 				_, err = work.WritePatch(ctx, &one, change, true)
 			}
 			switch {
+			case one.full && change.Path() == only && len(leftOut)+whole.Len() == 0:
+				return sdk.Errorf(sdk.CodeInvalid, "the patch of %s is too large to return; use read_file", in.Path)
 			case one.full:
 				leftOut = append(leftOut, fmt.Sprint(change.Type(), " ", patch.Quote(change.Path())))
 			case err != nil:
@@ -59,9 +66,9 @@ func (s *server) getDiff(ctx context.Context, address model.Address, in diffArgu
 				whole.Write(one.held.Bytes())
 			}
 		}
-		result = text(whole.String())
-		if whole.Len()+len(leftOut) == 0 {
-			result = text("Nothing has changed.")
+		result = &mcp.CallToolResult{}
+		if whole.Len() > 0 || len(leftOut) == 0 {
+			result = text(cmp.Or(whole.String(), "Nothing has changed."))
 		}
 		if len(leftOut) > 0 {
 			note := fmt.Sprintf("%d more changes did not fit. Ask for them by path:\n%s", len(leftOut), strings.Join(leftOut[:min(len(leftOut), maxEntries)], "\n"))
@@ -73,4 +80,17 @@ func (s *server) getDiff(ctx context.Context, address model.Address, in diffArgu
 		return nil
 	})
 	return result, err
+}
+
+// inWorkspace spells a path as a change does. Any other would match no change,
+// and so seem unchanged.
+func inWorkspace(root, name string) (string, error) {
+	relative, err := filepath.Clean(name), error(nil)
+	if filepath.IsAbs(name) {
+		relative, err = filepath.Rel(root, name)
+	}
+	if err != nil || !filepath.IsLocal(relative) {
+		return "", sdk.Errorf(sdk.CodeInvalid, "%s is outside the workspace, %s, and only that has a diff", name, root)
+	}
+	return relative, nil
 }

@@ -64,11 +64,11 @@ func (s *server) addFileTools() error {
 			description: "Read a text file of a sandbox, or look at a PNG, JPEG, GIF or WebP image.",
 		}.addTo(s),
 		tool[writeArguments]{
-			name: "write_file", offers: offers, call: onFiles(s, s.writeFile),
+			name: "write_file", offers: offers, call: inTurn(s, onFiles(s, writeFile)),
 			description: "Create or replace a text file in a sandbox, with any folders that it needs. A file that exists keeps its mode.",
 		}.addTo(s),
 		tool[editArguments]{
-			name: "edit_file", offers: offers, call: onFiles(s, s.editFile),
+			name: "edit_file", offers: offers, call: inTurn(s, onFiles(s, editFile)),
 			description: "Replace text in a file of a sandbox.",
 		}.addTo(s),
 		tool[listArguments]{
@@ -79,7 +79,7 @@ func (s *server) addFileTools() error {
 }
 
 // onFiles makes a tool's call from one that needs the sandbox's files.
-func onFiles[In any](s *server, call func(context.Context, sdk.Runtime, In) (*mcp.CallToolResult, error)) func(context.Context, model.Address, In) (*mcp.CallToolResult, error) {
+func onFiles[In any](s *server, call func(context.Context, sdk.Runtime, In) (*mcp.CallToolResult, error)) handler[In] {
 	return func(ctx context.Context, address model.Address, in In) (result *mcp.CallToolResult, err error) {
 		sandbox, err := s.session.Open(ctx, address)
 		if err != nil {
@@ -90,6 +90,22 @@ func onFiles[In any](s *server, call func(context.Context, sdk.Runtime, In) (*mc
 			return err
 		})
 		return result, err
+	}
+}
+
+// inTurn runs one call at a time in each sandbox, so that edits of one file do
+// not lose each other.
+func inTurn[In any](s *server, call handler[In]) handler[In] {
+	return func(ctx context.Context, address model.Address, in In) (*mcp.CallToolResult, error) {
+		found, _ := s.turns.LoadOrStore(address, make(chan struct{}, 1))
+		turn := found.(chan struct{})
+		select {
+		case turn <- struct{}{}:
+			defer func() { <-turn }()
+			return call(ctx, address, in)
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
 	}
 }
 
@@ -154,19 +170,15 @@ func readFile(ctx context.Context, runtime sdk.Runtime, in readArguments) (*mcp.
 	return result, nil
 }
 
-func (s *server) writeFile(ctx context.Context, runtime sdk.Runtime, in writeArguments) (*mcp.CallToolResult, error) {
-	s.editing.Lock()
-	defer s.editing.Unlock()
+func writeFile(ctx context.Context, runtime sdk.Runtime, in writeArguments) (*mcp.CallToolResult, error) {
 	err := runtime.WriteFile(ctx, sdk.WriteRequest{Path: in.Path, Content: strings.NewReader(in.Content)})
 	return text(fmt.Sprintf("Wrote %d bytes to %s.", len(in.Content), in.Path)), err
 }
 
-func (s *server) editFile(ctx context.Context, runtime sdk.Runtime, in editArguments) (*mcp.CallToolResult, error) {
+func editFile(ctx context.Context, runtime sdk.Runtime, in editArguments) (*mcp.CallToolResult, error) {
 	if in.OldText == "" {
 		return nil, sdk.Errorf(sdk.CodeInvalid, "old_text is empty; to make a file, use write_file")
 	}
-	s.editing.Lock()
-	defer s.editing.Unlock()
 	content, err := load(ctx, runtime, in.Path)
 	if err != nil {
 		return nil, err

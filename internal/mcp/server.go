@@ -64,7 +64,7 @@ type server struct {
 	session *engine.Session
 	serving context.Context
 
-	editing sync.Mutex // so that edits of one file do not lose each other
+	turns sync.Map // by address; see inTurn
 }
 
 // target is the argument that every tool has.
@@ -80,8 +80,10 @@ type tool[In interface{ name() string }] struct {
 	readOnly          bool
 	offers            []engine.Offer
 	choices           map[string][]string // all that an argument may be
-	call              func(context.Context, model.Address, In) (*mcp.CallToolResult, error)
+	call              handler[In]
 }
+
+type handler[In any] func(context.Context, model.Address, In) (*mcp.CallToolResult, error)
 
 // addTo leaves out a tool that no sandbox has a use for.
 func (t tool[In]) addTo(s *server) error {
@@ -136,7 +138,8 @@ func failure(err error) *mcp.CallToolResult {
 	}
 	message := problems.Error()
 	if code := problems[0].Code; code == sdk.CodeDied || code == sdk.CodeExpired || code == sdk.CodeNotFound && strings.HasSuffix(problems[0].Summary, " is gone") {
-		message += "\nNo tool can bring the sandbox back. Tell the user."
+		// A restart looks the same while it lasts, and a creation is tried again.
+		message += "\nIf the next call fails too, no tool can bring the sandbox back. Tell the user."
 	}
 	result := text(message)
 	result.IsError = true
