@@ -3,25 +3,9 @@ package sdk
 import (
 	"errors"
 	"fmt"
-	"maps"
 
 	"github.com/sbx-provisioner/sbx/sdk/internal/gateway"
 )
-
-// describeGateway words the capabilities that were declared by [SupportedByGateway].
-func describeGateway(host Host) Host {
-	host.Capabilities = maps.Clone(host.Capabilities)
-	for capability, detail := range map[Capability]string{
-		CapPorts: "a gateway that listens on this machine's loopback",
-		CapLinks: "a private socket between two gateways",
-	} {
-		if support := host.Support(capability); support.byGateway {
-			support.Detail = detail
-			host.Capabilities[capability] = support
-		}
-	}
-	return host
-}
 
 // checkPortsAndLinks refuses what no machine could carry out.
 func checkPortsAndLinks(record gateway.Record) error {
@@ -124,18 +108,4 @@ func (b *servedBackend) admit(held *gateway.Hold, record gateway.Record, old *ga
 		old = nil // whoever has its ports now is somebody else
 	}
 	return b.checkHostPorts(record, old)
-}
-
-// withEndpoints adds the ports that a gateway has opened to a backend's own.
-func withEndpoints(sandbox Sandbox, record gateway.Record) Sandbox {
-	endpoints := map[string]Endpoint{}
-	maps.Copy(endpoints, sandbox.Ports)
-	for _, port := range record.Ports {
-		if port.HostPort != 0 {
-			address := fmt.Sprint("127.0.0.1:", port.HostPort)
-			endpoints[port.Name] = Endpoint{URL: "http://" + address, Address: address}
-		}
-	}
-	sandbox.Ports = endpoints
-	return sandbox
 }

@@ -1,0 +1,58 @@
+package sdk
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// prepareExec points commands at their sandbox's gateway, if it has an
+// allowlist, and restarts a dead gateway.
+func (b *servedBackend) prepareExec(ctx context.Context, ref Ref, commands ...*ExecRequest) error {
+	folder, record, err := b.gatewayOf(ref)
+	if record == nil {
+		return err
+	}
+	if record.Allowlist {
+		for _, req := range commands {
+			req.Env = withProxyVariables(req.Env, req.Secrets)
+		}
+	}
+	if running, err := folder.Running(); running || err != nil {
+		return err
+	}
+	held, record, err := b.holdGateway(ctx, ref, false)
+	if held == nil {
+		return err
+	}
+	defer held.Release()
+	if record == nil || record.Suspended {
+		return nil
+	}
+	return b.ensureGateway(ctx, held, ref)
+}
+
+// withProxyVariables adds the variables that a command does not set itself.
+func withProxyVariables(own map[string]string, secrets []string) map[string]string {
+	// ALL_PROXY is not SOCKS, for which some clients need a library or fail.
+	proxy := "http://127.0.0.1:" + strconv.Itoa(gatewayPort)
+	env := map[string]string{"NODE_USE_ENV_PROXY": "1"}
+	for upper, value := range map[string]string{
+		"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "ALL_PROXY": proxy, "NO_PROXY": "localhost,127.0.0.1,::1",
+	} {
+		// Programs differ in which spelling they prefer, so one stands for both.
+		lower := strings.ToLower(upper)
+		for _, name := range []string{upper, lower} {
+			if given, ok := own[name]; ok {
+				value = given
+			}
+		}
+		if !slices.Contains(secrets, upper) && !slices.Contains(secrets, lower) {
+			env[upper], env[lower] = value, value
+		}
+	}
+	maps.Copy(env, own)
+	return env
+}
