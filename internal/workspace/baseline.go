@@ -24,17 +24,17 @@ const (
 // overlays, which can hold secrets, always is. The zero value keeps nothing.
 type Baseline struct{ Dir string }
 
-// BaselineReader reads a baseline as it was when opened. It is safe for
+// baselineReader reads a baseline as it was when opened. It is safe for
 // concurrent use.
-type BaselineReader struct {
+type baselineReader struct {
 	packs []*os.File
 	index map[digest]extent
 }
 
-// Open reads the baseline's index. A missing folder is an empty baseline, and
+// open reads the baseline's index. A missing folder is an empty baseline, and
 // a damaged pack an empty pack.
-func (b Baseline) Open() (*BaselineReader, error) {
-	r := &BaselineReader{index: map[digest]extent{}}
+func (b Baseline) open() (*baselineReader, error) {
+	r := &baselineReader{index: map[digest]extent{}}
 	err := b.eachPack(func(name string) error {
 		file, err := os.Open(filepath.Join(b.Dir, name))
 		if err != nil {
@@ -50,7 +50,7 @@ func (b Baseline) Open() (*BaselineReader, error) {
 }
 
 // Read returns the content that has this SHA-256, if it is there and intact.
-func (r *BaselineReader) Read(sum [sha256.Size]byte) (content []byte, found bool) {
+func (r *baselineReader) Read(sum [sha256.Size]byte) (content []byte, found bool) {
 	at, ok := r.index[sum]
 	if !ok {
 		return nil, false
@@ -63,7 +63,7 @@ func (r *BaselineReader) Read(sum [sha256.Size]byte) (content []byte, found bool
 }
 
 // Close releases the packs.
-func (r *BaselineReader) Close() (err error) {
+func (r *baselineReader) Close() (err error) {
 	for _, pack := range r.packs {
 		err = errors.Join(err, pack.Close())
 	}
@@ -141,7 +141,7 @@ func (b Baseline) compact(live Manifest) error {
 	if err != nil || len(old) <= maxPacks {
 		return err
 	}
-	reader, err := b.Open()
+	reader, err := b.open()
 	if err != nil {
 		return err
 	}

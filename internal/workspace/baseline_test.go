@@ -17,7 +17,7 @@ func newBaseline(t testing.TB) Baseline {
 
 // kept returns those of the contents that a baseline has.
 func kept(t *testing.T, b Baseline, contents ...string) (found []string) {
-	reader, err := b.Open()
+	reader, err := b.open()
 	must(t, err)
 	defer reader.Close()
 	for _, want := range contents {

@@ -14,9 +14,8 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/sbx-provisioner/sbx/internal/patch"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 // Pull is a plan for bringing a sandbox's work to the source folder.
@@ -27,7 +26,7 @@ type Pull struct {
 
 	work    *Work
 	root    *os.Root
-	lock    *os.File
+	unlock  func()
 	removes map[string]fs.FileInfo // as each was when the plan was made
 	writes  []write
 }
@@ -85,10 +84,14 @@ func (w *Work) PlanPull(ctx context.Context) (_ *Pull, err error) {
 	if err := w.versions.fetchAll(ctx, contents); err != nil {
 		return nil, err
 	}
-	if p.lock, err = p.root.Open("."); err != nil {
+	switch held, err := hostfs.HoldFolder(ctx, p.root.Name()+"/."); {
+	case err == nil:
+		p.unlock = held.Release
+	case ctx.Err() != nil:
 		return nil, err
+	default:
+		p.unlock = func() {} // where there are no locks, Apply still checks each file
 	}
-	_ = unix.Flock(int(p.lock.Fd()), unix.LOCK_EX) // where it fails, Apply still checks each file
 	for _, c := range changes {
 		if err := p.plan(ctx, c); err != nil {
 			return nil, errors.Join(fmt.Errorf("%s: %w", c.Path(), err), p.Close())
@@ -104,7 +107,10 @@ func (w *Work) PlanPull(ctx context.Context) (_ *Pull, err error) {
 }
 
 // Close lets other pulls go on.
-func (p *Pull) Close() error { return p.lock.Close() }
+func (p *Pull) Close() error {
+	p.unlock()
+	return nil
+}
 
 func (c Copy) excluded() func(*entry) bool {
 	fold := func(text string) string { return text }

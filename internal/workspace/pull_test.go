@@ -1,6 +1,8 @@
 package workspace
 
 import (
+	"context"
+	"errors"
 	"os"
 	"strings"
 	"testing"
@@ -72,4 +74,17 @@ func TestPullPointsOutLinksAndHooksAndSparesExcludedPaths(t *testing.T) {
 	same(t, p.Excluded, []string{"secret"})
 	must(t, p.Apply(t.Context()))
 	same(t, scanned(t, dir).find("secret").size, 1)
+}
+
+func TestPullThatWaitsForAnotherCanBeCancelled(t *testing.T) {
+	c, _, _ := copied(t, tree{"a": "1"}.into(t, t.TempDir()))
+	first, err := workOf(t, c).PlanPull(t.Context())
+	must(t, err)
+	cancelled, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := workOf(t, c).PlanPull(cancelled); !errors.Is(err, context.Canceled) || !strings.Contains(err.Error(), "waiting for the lock") {
+		t.Errorf("got %v", err)
+	}
+	must(t, first.Close())
+	pullOf(t, c)
 }

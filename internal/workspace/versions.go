@@ -20,7 +20,7 @@ type versions struct {
 	Copy
 	dir      string
 	host     *os.Root        // nil if there is no such folder
-	baseline *BaselineReader // nil if there is none
+	baseline *baselineReader // nil if there is none
 }
 
 func (c Copy) openVersions() (*versions, error) {
@@ -31,7 +31,7 @@ func (c Copy) openVersions() (*versions, error) {
 	v := &versions{Copy: c, dir: dir}
 	// Without these there is less old content to find, which its users report.
 	v.host, _ = os.OpenRoot(c.Source)
-	v.baseline, _ = c.Baseline.Open()
+	v.baseline, _ = c.Baseline.open()
 	return v, nil
 }
 
@@ -147,8 +147,8 @@ func (v *versions) text(ctx context.Context, e *entry) (text string, ok bool, er
 	return patch.Text(content)
 }
 
-// PatchOptions say how to write a patch.
-type PatchOptions struct {
+// patchOptions say how to write a patch.
+type patchOptions struct {
 	Prefix string // of every path
 	UTF8   bool   // the patch must be valid UTF-8
 }
@@ -162,7 +162,7 @@ type Patched struct {
 	Incomplete bool
 }
 
-func (v *versions) writePatch(ctx context.Context, w io.Writer, c Change, options PatchOptions) (result Patched, err error) {
+func (v *versions) writePatch(ctx context.Context, w io.Writer, c Change, options patchOptions) (result Patched, err error) {
 	if !sameContent(c.before, c.after) {
 		if err := v.fetch(ctx, c.after); err != nil {
 			return result, err

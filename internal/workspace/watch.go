@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 // Event is a change between two looks at a workspace.
@@ -19,7 +21,7 @@ type Event struct {
 // WatchOptions say what a watch reports, and to whom.
 type WatchOptions struct {
 	Patches bool
-	UTF8    bool // as in PatchOptions
+	UTF8    bool // as in patchOptions
 
 	Begun  func()               // every change from now on is reported
 	Unread func(paths []string) // these have become unreadable
@@ -66,10 +68,8 @@ func (c Copy) Watch(ctx context.Context, options WatchOptions) error {
 			return err
 		}
 		known, unread = found, l.unread
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(rest):
+		if err := sdk.Sleep(ctx, rest); err != nil {
+			return err
 		}
 	}
 }
@@ -117,7 +117,7 @@ func (w *watcher) report(ctx context.Context, known, found Manifest) error {
 		event := Event{Change: c, Time: time.Now()}
 		if w.Patches && !c.Large() {
 			var text strings.Builder
-			if _, err := w.versions.writePatch(ctx, &text, c, PatchOptions{w.prefix, w.UTF8}); err != nil && !isUnreadable(err) {
+			if _, err := w.versions.writePatch(ctx, &text, c, patchOptions{w.prefix, w.UTF8}); err != nil && !isUnreadable(err) {
 				return err
 			}
 			event.Patch = text.String()
