@@ -4,66 +4,40 @@ import (
 	"archive/tar"
 	"bufio"
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"path"
-	"slices"
 	"strings"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/archive"
 )
-
-// uncut makes the stream's end an error. A whole archive ends with a marker, at
-// which reading stops, but package tar also accepts one without it.
-type uncut struct{ io.Reader }
-
-func (u uncut) Read(p []byte) (int, error) {
-	n, err := u.Reader.Read(p)
-	if errors.Is(err, io.EOF) {
-		err = sdk.Errorf(sdk.CodeInvalid, "the archive is cut short: %w", io.ErrUnexpectedEOF)
-	}
-	return n, err
-}
 
 // rewrite copies the entries that edit keeps, with no more than their kinds,
 // permission bits and times. The caller closes the copy.
 func rewrite(to *tar.Writer, from io.Reader, edit func(*tar.Header) (keep bool, err error)) error {
-	entries := tar.NewReader(bufio.NewReaderSize(uncut{from}, inputChunk))
-	for {
-		old, err := entries.Next()
-		switch {
-		case errors.Is(err, io.EOF):
-			return nil
-		case errors.Is(err, tar.ErrHeader):
-			return sdk.Errorf(sdk.CodeInvalid, "reading the archive: %w", err)
-		case err != nil && !errors.Is(err, tar.ErrInsecurePath):
-			return err
-		case old.Typeflag == tar.TypeXGlobalHeader:
-			continue
-		}
+	return archive.Walk(from, func(old *tar.Header, content io.Reader) error {
 		entry := &tar.Header{Typeflag: old.Typeflag, Name: old.Name, Linkname: old.Linkname, Mode: old.Mode & 0o777, ModTime: old.ModTime, Format: tar.FormatPAX}
 		if old.Typeflag == tar.TypeReg || old.Typeflag == tar.TypeGNUSparse {
 			entry.Typeflag, entry.Size = tar.TypeReg, old.Size
 		}
-		keep, err := edit(entry)
-		if keep && err == nil {
-			if err = to.WriteHeader(entry); err == nil {
-				_, err = io.Copy(to, entries)
-			}
-		}
-		if err != nil {
+		if keep, err := edit(entry); !keep || err != nil {
 			return err
 		}
-	}
+		if err := to.WriteHeader(entry); err != nil {
+			return err
+		}
+		_, err := io.Copy(to, content)
+		return err
+	})
 }
 
 // repack turns the sandbox's archive into Download's, whose top-level entry is
 // called top if that is not empty.
 func repack(to io.Writer, from io.Reader, top string) error {
 	buffered := bufio.NewWriterSize(to, inputChunk)
-	archive := tar.NewWriter(buffered)
-	err := rewrite(archive, from, func(entry *tar.Header) (bool, error) {
+	packed := tar.NewWriter(buffered)
+	err := rewrite(packed, from, func(entry *tar.Header) (bool, error) {
 		first, _, _ := strings.Cut(entry.Name, "/")
 		entry.Name = cmp.Or(top, first) + entry.Name[len(first):]
 		return entry.Typeflag == tar.TypeReg || entry.Typeflag == tar.TypeDir || entry.Typeflag == tar.TypeSymlink, nil
@@ -75,7 +49,7 @@ func repack(to io.Writer, from io.Reader, top string) error {
 	if _, err := io.Copy(io.Discard, from); err != nil {
 		return err
 	}
-	return cmp.Or(archive.Close(), buffered.Flush())
+	return cmp.Or(packed.Close(), buffered.Flush())
 }
 
 // vet writes what the upload errand reads: an archive that cannot leave its
@@ -83,12 +57,12 @@ func repack(to io.Writer, from io.Reader, top string) error {
 // can look for links that are already there.
 func vet(to io.Writer, from io.Reader) error {
 	buffered := bufio.NewWriterSize(to, inputChunk)
-	archive := tar.NewWriter(buffered)
+	packed := tar.NewWriter(buffered)
 	v := vetter{kinds: map[string]byte{".": tar.TypeDir}}
-	if err := rewrite(archive, from, v.admit); err != nil {
+	if err := rewrite(packed, from, v.admit); err != nil {
 		return err
 	}
-	if err := archive.Close(); err != nil {
+	if err := packed.Close(); err != nil {
 		return err
 	}
 	list := terminated(v.folders)
@@ -102,7 +76,7 @@ type vetter struct {
 }
 
 func (v *vetter) admit(entry *tar.Header) (keep bool, err error) {
-	if entry.Name, err = localName(entry.Name); err != nil {
+	if entry.Name, err = archive.LocalName(entry.Name); err != nil {
 		return false, err
 	}
 	if entry.Name == "." && entry.Typeflag != tar.TypeDir {
@@ -150,15 +124,4 @@ func (v *vetter) passThrough(folder string) error {
 		return sdk.Errorf(sdk.CodeInvalid, "the archive has entries below %q, which is a file", folder)
 	}
 	return nil
-}
-
-// localName cleans a name that is relative and has no "..".
-func localName(name string) (string, error) {
-	switch {
-	case name == "" || len(name) > 4096:
-		return "", sdk.Errorf(sdk.CodeInvalid, "%.60q is too short or too long for a file's name", name)
-	case path.IsAbs(name) || slices.Contains(strings.Split(name, "/"), ".."):
-		return "", sdk.Errorf(sdk.CodeDenied, `%q may lead outside the folder: names must be relative, without ".."`, name)
-	}
-	return path.Clean(name), nil
 }

@@ -24,11 +24,11 @@ import (
 // A file that grows is cut at the size it had when opened. A large one that
 // shrinks is entered again, so that its last entry, which wins, is true.
 func Pack(w io.Writer, root *os.Root, name, as string) error {
-	name, err := localName(name)
+	name, err := LocalName(name)
 	if err != nil {
 		return err
 	}
-	if as, err = localName(as); err != nil {
+	if as, err = LocalName(as); err != nil {
 		return err
 	}
 	parent, err := root.OpenFile(path.Dir(name), os.O_RDONLY|unix.O_DIRECTORY, 0)

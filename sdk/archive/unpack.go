@@ -2,14 +2,11 @@ package archive
 
 import (
 	"archive/tar"
-	"bufio"
 	"crypto/rand"
 	"errors"
 	"io"
 	"os"
 	"path"
-	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -17,34 +14,7 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// localName cleans a name that is relative and has no "..".
-func localName(name string) (string, error) {
-	const longest = 4096 // also bounds the folders that are open at once
-	switch {
-	case name == "":
-		return "", sdk.Errorf(sdk.CodeInvalid, "a file's name is empty")
-	case len(name) > longest:
-		return "", sdk.Errorf(sdk.CodeInvalid, "the name %.60q… is longer than %d bytes", name, longest)
-	case path.IsAbs(name) || strings.Contains(name, "..") && slices.Contains(strings.Split(name, "/"), ".."):
-		return "", sdk.Errorf(sdk.CodeDenied, "%q may lead outside the folder: names must be relative, without \"..\"", name)
-	}
-	return path.Clean(name), nil
-}
-
-// uncut makes the stream's end an error. A whole archive ends with a marker,
-// at which reading stops, but package tar also accepts one without it.
-type uncut struct{ io.Reader }
-
-func (u uncut) Read(p []byte) (int, error) {
-	n, err := u.Reader.Read(p)
-	if errors.Is(err, io.EOF) {
-		err = sdk.Errorf(sdk.CodeInvalid, "the archive is cut short: %w", io.ErrUnexpectedEOF)
-	}
-	return n, err
-}
-
 type unpacker struct {
-	in      *tar.Reader
 	at      *cursor
 	buffer  []byte
 	scratch string // the name under which a replacement is prepared
@@ -65,37 +35,20 @@ func Unpack(r io.Reader, root *os.Root) (err error) {
 	}
 	defer func() { err = errors.Join(err, at.close()) }()
 
-	u := unpacker{
-		in:      tar.NewReader(bufio.NewReaderSize(uncut{r}, bufferSize)),
-		at:      at,
-		buffer:  make([]byte, bufferSize),
-		scratch: ".sbx-" + rand.Text(),
-	}
-	for {
-		header, err := u.in.Next()
-		switch {
-		case errors.Is(err, io.EOF):
-			return nil
-		case err != nil && !errors.Is(err, tar.ErrInsecurePath):
-			code := sdk.CodeOf(err)
-			if code == sdk.CodeInternal {
-				code = sdk.CodeInvalid
-			}
-			return sdk.Errorf(code, "reading the archive: %w", err)
-		case header.Typeflag == tar.TypeXGlobalHeader:
-			continue
-		}
-		name, err := localName(header.Name)
+	u := unpacker{at: at, buffer: make([]byte, bufferSize), scratch: ".sbx-" + rand.Text()}
+	return Walk(r, func(header *tar.Header, content io.Reader) error {
+		name, err := LocalName(header.Name)
 		if err != nil {
 			return err
 		}
-		if err := u.write(name, header); err != nil {
+		if err := u.write(name, header, content); err != nil {
 			return failure("unpacking", name, err)
 		}
-	}
+		return nil
+	})
 }
 
-func (u *unpacker) write(name string, header *tar.Header) error {
+func (u *unpacker) write(name string, header *tar.Header, content io.Reader) error {
 	attrs := attributes{mode: uint32(header.Mode & 0o777), modTime: header.ModTime}
 	switch {
 	case header.Typeflag == tar.TypeDir:
@@ -106,7 +59,7 @@ func (u *unpacker) write(name string, header *tar.Header) error {
 	switch header.Typeflag {
 	case tar.TypeReg, tar.TypeGNUSparse:
 		return u.put(name, func(folder *os.File, base string) error {
-			return u.writeFile(folder, base, attrs)
+			return u.writeFile(folder, base, attrs, content)
 		})
 	case tar.TypeSymlink:
 		if header.Linkname == "" {
@@ -154,12 +107,12 @@ func (u *unpacker) put(name string, create func(folder *os.File, base string) er
 	return unix.Renameat(fd, u.scratch, fd, base)
 }
 
-func (u *unpacker) writeFile(folder *os.File, base string, attrs attributes) error {
+func (u *unpacker) writeFile(folder *os.File, base string, attrs attributes, content io.Reader) error {
 	file, err := openBare(folder, base, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, attrs.mode)
 	if err != nil {
 		return err
 	}
-	_, err = io.CopyBuffer(file, u.in, u.buffer)
+	_, err = io.CopyBuffer(file, content, u.buffer)
 	if err == nil {
 		err = file.setMode(attrs.mode)
 	}
@@ -171,7 +124,7 @@ func (u *unpacker) writeFile(folder *os.File, base string, attrs attributes) err
 }
 
 func (u *unpacker) writeHardLink(name, target string) error {
-	target, err := localName(target)
+	target, err := LocalName(target)
 	if err != nil {
 		return err
 	}
