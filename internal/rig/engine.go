@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -32,6 +33,11 @@ func (e engine) call(ctx context.Context, method, path string, body io.Reader) (
 			return new(net.Dialer).DialContext(ctx, "unix", e.socket)
 		},
 	}}
+	return exchange(&client, request)
+}
+
+// exchange returns the body of a reply, or makes an error of a refusal.
+func exchange(client *http.Client, request *http.Request) ([]byte, error) {
 	response, err := client.Do(request)
 	if err != nil {
 		return nil, err
@@ -39,7 +45,7 @@ func (e engine) call(ctx context.Context, method, path string, body io.Reader) (
 	defer response.Body.Close()
 	reply, err := io.ReadAll(response.Body)
 	if response.StatusCode >= http.StatusBadRequest {
-		return nil, fmt.Errorf("%s: %s", response.Status, strings.TrimSpace(string(reply)))
+		return nil, fmt.Errorf("%s %s: %s: %s", request.Method, request.URL.Path, response.Status, bytes.TrimSpace(reply))
 	}
 	return reply, err
 }

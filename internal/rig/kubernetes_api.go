@@ -14,7 +14,6 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"os"
@@ -111,16 +110,7 @@ func (c cluster) call(ctx context.Context, user, method, path, body string) ([]b
 	request.Header.Set("Authorization", "Bearer "+tokenOf(user))
 	request.Header.Set("Content-Type", "application/yaml")
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{RootCAs: trusted}}}
-	response, err := client.Do(request)
-	if err != nil {
-		return nil, err
-	}
-	defer response.Body.Close()
-	reply, err := io.ReadAll(response.Body)
-	if response.StatusCode >= http.StatusBadRequest {
-		return nil, fmt.Errorf("%s %s: %s: %s", method, path, response.Status, bytes.TrimSpace(reply))
-	}
-	return reply, err
+	return exchange(&client, request)
 }
 
 // has makes a check that the object at path is there and holds text.

@@ -90,12 +90,3 @@ func (j journal) pending(id string, age time.Duration) (found bool) {
 	}
 	return found
 }
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}

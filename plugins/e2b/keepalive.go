@@ -8,6 +8,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/control"
+	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 // lease keeps a sandbox with a keep_alive from expiring while it is used. To
@@ -31,7 +32,7 @@ func (l *lease) hold(ctx context.Context) (release func()) {
 		interval := min(max(keep, control.ShortestExtension)/4, time.Minute)
 		for {
 			l.renew(ctx, max(keep, 2*interval))
-			if pause(holding, interval) != nil {
+			if sdk.Sleep(holding, interval) != nil {
 				return
 			}
 		}

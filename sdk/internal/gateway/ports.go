@@ -62,24 +62,24 @@ func (r *Record) KeepChoices(old Record) {
 	}
 }
 
-// Serves reports whether the sandbox's own servers are to have a port of the
+// serves reports whether the sandbox's own servers are to have a port of the
 // host's loopback.
-func (r Record) Serves(number uint16) bool {
+func (r Record) serves(number uint16) bool {
 	return r.SharedLoopback && slices.ContainsFunc(r.Ports, func(p Port) bool { return p.Port == number })
 }
 
 // Occupies reports whether the sandbox or its gateway may have a port of the
 // host's loopback.
 func (r Record) Occupies(number uint16) bool {
-	return r.Serves(number) || slices.ContainsFunc(r.Ports, func(p Port) bool { return p.HostPort == number }) || r.linksFrom(number)
+	return r.serves(number) || slices.ContainsFunc(r.Ports, func(p Port) bool { return p.HostPort == number }) || r.linksFrom(number)
 }
 
 func (r Record) linksFrom(number uint16) bool {
 	return r.SharedLoopback && slices.ContainsFunc(r.Links, func(l Link) bool { return l.Port == number })
 }
 
-// ErrTaken marks a port of the host that something else has.
-var ErrTaken = errors.New("in use")
+// errTaken marks a port of the host that something else has.
+var errTaken = errors.New("in use")
 
 // Bind opens a port of the host's loopback, or a free one for zero.
 func Bind(number uint16) (*net.TCPListener, error) {
@@ -89,7 +89,7 @@ func Bind(number uint16) (*net.TCPListener, error) {
 			return listener, err
 		}
 		if time.Now().After(deadline) {
-			return nil, ErrTaken
+			return nil, errTaken
 		}
 	}
 }
@@ -101,7 +101,7 @@ type BindError struct {
 }
 
 func (e *BindError) Error() string {
-	if errors.Is(e.Err, ErrTaken) {
+	if errors.Is(e.Err, errTaken) {
 		return fmt.Sprintf("port %q: 127.0.0.1:%d is in use on this machine; end what listens there, choose another host_port, or leave it out for a free one", e.Port.Name, e.Port.HostPort)
 	}
 	return fmt.Sprintf("port %q: %v; choose another host_port, or leave it out for a free one", e.Port.Name, e.Err)
@@ -155,7 +155,7 @@ func (r *Record) bindAll() ([]*net.TCPListener, error) {
 	listeners := make([]*net.TCPListener, len(r.Ports))
 	// Demands come before earlier choices, and those before new ones.
 	for i, port := range r.Ports {
-		if port.Free || r.Serves(port.HostPort) {
+		if port.Free || r.serves(port.HostPort) {
 			continue
 		}
 		var err error
@@ -163,7 +163,7 @@ func (r *Record) bindAll() ([]*net.TCPListener, error) {
 			return nil, &BindError{port, err}
 		}
 	}
-	wantedInside := func(number uint16) bool { return r.Serves(number) || r.linksFrom(number) }
+	wantedInside := func(number uint16) bool { return r.serves(number) || r.linksFrom(number) }
 	for i, port := range r.Ports {
 		if port.Free && port.HostPort != 0 && !wantedInside(port.HostPort) {
 			listeners[i], _ = Bind(port.HostPort) // if it has been taken, another will do

@@ -60,13 +60,13 @@ func ParseTarget(text string, defaultPort uint16) (Target, error) {
 	if port == 0 {
 		return Target{}, errors.New("it has no port")
 	}
-	host, err := ParseHost(text)
+	host, err := parseHost(text)
 	return Target{Host: host, Port: port}, err
 }
 
-// ParseHost canonicalises a name or an address. It refuses whatever two
+// parseHost canonicalises a name or an address. It refuses whatever two
 // programs could read differently, such as 0x7f.1 or an address with a zone.
-func ParseHost(text string) (Host, error) {
+func parseHost(text string) (Host, error) {
 	if strings.Contains(text, ":") {
 		addr, err := netip.ParseAddr(text)
 		switch {

@@ -67,7 +67,7 @@ func readRule(text string) (rule, error) {
 	if strings.Contains(body, "*") {
 		return rule{}, errors.New("a * can only be the whole first part of a name")
 	}
-	host, err := ParseHost(body)
+	host, err := parseHost(body)
 	switch {
 	case err != nil:
 		return rule{}, err
@@ -86,7 +86,7 @@ func readRange(text string) (netip.Prefix, error) {
 	prefix, err := netip.ParsePrefix(text)
 	if err != nil {
 		before, _, _ := strings.Cut(text, "/")
-		if host, err := ParseHost(before); err == nil && host.name != "" {
+		if host, err := parseHost(before); err == nil && host.name != "" {
 			return netip.Prefix{}, respelling(fmt.Sprintf("a rule has no path; write %q", before))
 		}
 		return netip.Prefix{}, errors.New("it is not a range of addresses")

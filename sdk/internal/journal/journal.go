@@ -30,7 +30,7 @@ const (
 const (
 	SegmentSize  = 1 << 20 // a segment that has reached this takes no more
 	KeptSegments = 8
-	KeptJobs     = 32 // that no longer run
+	keptJobs     = 32 // that no longer run
 
 	// LargestSegment and LargestNote are the most to read of a file.
 	LargestSegment = 4 * SegmentSize
@@ -137,7 +137,7 @@ func Sort(entries []Entry) {
 	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Or(a.StartedAt.Compare(b.StartedAt), cmp.Compare(a.ID, b.ID)) })
 }
 
-// Surplus names the jobs beyond [KeptJobs]: those that ended longest ago.
+// Surplus names the jobs beyond keptJobs: those that ended longest ago.
 func Surplus(entries []Entry) (ids []string) {
 	last := func(e Entry) time.Time {
 		if e.Exit != nil {
@@ -148,7 +148,7 @@ func Surplus(entries []Entry) (ids []string) {
 	over := slices.DeleteFunc(slices.Clone(entries), func(e Entry) bool { return e.Running })
 	Sort(over)
 	slices.SortStableFunc(over, func(a, b Entry) int { return last(a).Compare(last(b)) })
-	for _, e := range over[:max(0, len(over)-KeptJobs)] {
+	for _, e := range over[:max(0, len(over)-keptJobs)] {
 		ids = append(ids, e.ID)
 	}
 	return ids
