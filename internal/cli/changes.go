@@ -91,13 +91,9 @@ until it ends or you interrupt. It leaves out what sbx diff does.`,
   sbx watch agent --json`,
 		Args:              takes(1, 1),
 		ValidArgsFunction: a.completeFirst(recordedNames),
-		RunE: a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
-			sandbox, err := project.Open(ctx, args[0])
-			if err != nil {
-				return err
-			}
+		RunE: a.inSandbox(func(ctx context.Context, sandbox *engine.Sandbox, _ []string) error {
 			a.signals.onlyWatches()
-			err = sandbox.Watch(ctx, a.view.Watch(sandbox.Record().Address, patches))
+			err := sandbox.Watch(ctx, a.view.Watch(sandbox.Record().Address, patches))
 			if ctx.Err() != nil || a.view.Out.Failure() != nil {
 				return nil // lost output has its own exit code
 			}

@@ -8,12 +8,9 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"sync"
 	"syscall"
 
-	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/sbx-provisioner/sbx/internal/cli/view"
 	"github.com/sbx-provisioner/sbx/internal/diag"
@@ -127,104 +124,4 @@ func (a *app) explain(err error) diag.List {
 		return diag.Errorf(sdk.CodeCanceled, "Interrupted", "")
 	}
 	return problems
-}
-
-func (a *app) engine() (*engine.Engine, error) {
-	if a.core != nil {
-		return a.core, nil
-	}
-	logger, err := newLogger(os.Getenv("SBX_LOG"))
-	if err != nil {
-		return nil, err
-	}
-	home, err := engine.DefaultHome()
-	if err != nil {
-		return nil, err
-	}
-	a.plugins = pluginhost.New(pluginhost.Options{Home: home, Builtins: a.Builtins, Logger: logger})
-	a.core = engine.New(engine.Options{Home: home, StateURL: os.Getenv("SBX_STATE"), Plugins: a.plugins, Logger: logger})
-	return a.core, nil
-}
-
-// project opens the project that the flags choose.
-func (a *app) project(ctx context.Context) (*engine.Project, error) {
-	return a.observedProject(ctx, a.view.Event)
-}
-
-func (a *app) observedProject(ctx context.Context, observer func(engine.Event)) (*engine.Project, error) {
-	core, err := a.engine()
-	if err != nil {
-		return nil, err
-	}
-	dir, err := os.Getwd()
-	if err != nil && a.flags.project == "" {
-		return nil, fmt.Errorf("finding the current folder: %w", err)
-	}
-	return core.Project(ctx, engine.ProjectOptions{
-		Dir:          dir,
-		Files:        a.flags.files,
-		Instance:     a.flags.instance,
-		Vars:         a.flags.vars,
-		VarFiles:     a.flags.varFiles,
-		Environ:      os.Environ(),
-		LockTimeout:  a.flags.lockTimeout,
-		Observer:     observer,
-		Saved:        a.flags.saved,
-		ID:           a.flags.project,
-		AllInstances: a.flags.allInstances,
-		Stateless:    a.flags.stateless,
-	})
-}
-
-// addEnsure lets a command that opens a sandbox make sure of it first.
-func (a *app) addEnsure(flags *pflag.FlagSet) {
-	flags.BoolVar(&a.flags.ensure, "ensure", false, "first resume or create the instance's sandbox")
-}
-
-// open finds a sandbox, as --ensure says.
-func (a *app) open(ctx context.Context, project *engine.Project, name string) (*engine.Sandbox, error) {
-	if !a.flags.ensure {
-		return project.Open(ctx, name)
-	}
-	a.view.BeginProgress(runProgressDelay)
-	defer a.view.EndProgress()
-	sandbox, action, err := project.Ensure(ctx, name)
-	if err == nil {
-		a.view.Ensured(sandbox.Record(), action)
-	}
-	return sandbox, err
-}
-
-// inProject makes a command's RunE from a function that needs the project.
-func (a *app) inProject(run func(ctx context.Context, project *engine.Project, args []string) error) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
-		project, err := a.project(cmd.Context())
-		if err != nil {
-			return err
-		}
-		return run(cmd.Context(), project, args)
-	}
-}
-
-func (a *app) close() {
-	if a.core == nil {
-		return
-	}
-	var closing sync.WaitGroup
-	defer closing.Wait()
-	closing.Go(a.plugins.Close)
-	if err := a.core.Close(); err != nil {
-		a.view.Notice("Warning: " + err.Error())
-	}
-}
-
-func newLogger(level string) (hclog.Logger, error) {
-	if level == "" {
-		return hclog.NewNullLogger(), nil
-	}
-	parsed := hclog.LevelFromString(level)
-	if parsed == hclog.NoLevel {
-		return nil, diag.Errorf(sdk.CodeInvalid, "Invalid SBX_LOG", "%q is not a level. Use trace, debug, info, warn, error or off.", level)
-	}
-	return hclog.New(&hclog.LoggerOptions{Name: "sbx", Level: parsed, Output: os.Stderr}), nil
 }

@@ -61,7 +61,7 @@ code is 1 if the snippet raised an error, and otherwise as for exec.`,
 	set.StringVarP(&snippet.Language, "language", "l", "", "the snippet is in `LANGUAGE` (default: by the file's extension, or python)")
 	set.StringVar(&snippet.OutDir, "out", "", "save the images among the results in `DIR`")
 	set.BoolVar(&remove, "rm", false, "run in a new private sandbox, and always destroy it")
-	set.StringArrayVarP(&flags.env, "env", "e", nil, "set a variable (`NAME=VALUE`), or pass on the host's (NAME); repeatable")
+	flags.addEnv(cmd)
 	set.Var(durationFlag{&flags.command.Timeout}, "timeout", "stop the snippet after this long, such as 90s")
 	set.Var(sizeFlag{&flags.command.OutputLimit}, "output-limit", "stop the snippet after this much output, such as 1MiB")
 	a.addEnsure(set)

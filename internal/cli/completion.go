@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sbx-provisioner/sbx/internal/engine"
-	"github.com/sbx-provisioner/sbx/internal/model"
 )
 
 func (a *app) completionCommand() *cobra.Command {
@@ -53,16 +52,11 @@ func declaredNames(ctx context.Context, project *engine.Project) []string {
 	return project.Declared(ctx)
 }
 
-// recordedNames spells members with a dot, which needs no quoting.
 func recordedNames(ctx context.Context, project *engine.Project) []string {
 	records, _ := project.Records(ctx)
 	var names []string
 	for _, record := range records {
-		name := record.Address.Block
-		if record.Address.Kind != model.NoKey {
-			name += "." + record.Address.KeyText()
-		}
-		names = append(names, name)
+		names = append(names, record.Address.Dotted())
 	}
 	return names
 }

@@ -2,8 +2,11 @@ package cli
 
 import (
 	"context"
+	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/sbx-provisioner/sbx/internal/engine"
 )
 
 func (a *app) execCommand() *cobra.Command {
@@ -81,4 +84,12 @@ func (a *app) exec(ctx context.Context, name string, flags *commandFlags) error 
 	a.view.Result(result)
 	a.explainQuotedLine(flags.command, result.ExitCode)
 	return exitCode(result.ExitCode)
+}
+
+// explainQuotedLine speaks up when a whole line was taken for a program's name.
+func (a *app) explainQuotedLine(command engine.Command, exitCode int) {
+	const notFound = 127
+	if exitCode == notFound && !a.view.JSON && len(command.Argv) == 1 && strings.Contains(command.Argv[0], " ") {
+		a.view.Notice("sbx: all of that was taken as a program's name; put -c before it to run it as a line of shell")
+	}
 }

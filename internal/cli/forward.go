@@ -34,11 +34,7 @@ It works under any network mode. LOCAL is PORT by default, and 0 is a free port.
 			}
 			return nil
 		},
-		RunE: a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
-			sandbox, err := project.Open(ctx, args[0])
-			if err != nil {
-				return err
-			}
+		RunE: a.inSandbox(func(ctx context.Context, sandbox *engine.Sandbox, _ []string) error {
 			return sandbox.Forward(ctx, uint16(local), uint16(remote), func(address string) { a.view.Forwarding(address, uint16(remote)) })
 		}),
 	}

@@ -20,18 +20,6 @@ func (a *app) jobCommands() []*cobra.Command {
 	return []*cobra.Command{a.psCommand(), a.logsCommand(), a.killCommand()}
 }
 
-// inSandbox makes a command's RunE from a function that needs the sandbox that
-// the first argument names. It gets the other arguments.
-func (a *app) inSandbox(run func(ctx context.Context, sandbox *engine.Sandbox, args []string) error) func(*cobra.Command, []string) error {
-	return a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
-		sandbox, err := project.Open(ctx, args[0])
-		if err != nil {
-			return err
-		}
-		return run(ctx, sandbox, args[1:])
-	})
-}
-
 func (a *app) psCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "ps NAME",

@@ -5,7 +5,6 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/sbx-provisioner/sbx/internal/mcp"
 )
@@ -30,7 +29,7 @@ the client leaves. The agent can change neither the sandboxes nor their policy.`
 			if err != nil {
 				return err
 			}
-			if term.IsTerminal(int(os.Stdin.Fd())) {
+			if stdinIsTerminal() {
 				a.view.Notice("Waiting for an MCP client on standard input. This command belongs in an agent's settings; Ctrl-D ends it.")
 			}
 			return errors.Join(mcp.Serve(ctx, session, a.Version, os.Stdin, os.Stdout), session.Close(ctx))

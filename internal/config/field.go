@@ -1,10 +1,8 @@
 package config
 
 import (
-	"fmt"
 	"math"
 	"math/big"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -307,34 +305,8 @@ func put[M ~map[K]V, K ~string, V any](into *M, key K, value V) {
 	(*into)[key] = value
 }
 
-// hostPath reads a path on this machine, and makes it absolute.
-func (f field) hostPath(value cty.Value) string {
-	path := f.word(value)
-	if path == model.Unknown {
-		return path
-	}
-	path, err := f.absolute(f.expr.doc.dir, path)
-	if err != nil {
-		f.failf("%s.", sentence(err.Error()))
-	}
-	return path
-}
-
-func (c *Config) absolute(dir, path string) (string, error) {
-	path, err := c.expandHome(path)
-	if err == nil && !filepath.IsAbs(path) {
-		path = filepath.Join(dir, path)
-	}
-	return filepath.Clean(path), err
-}
-
-func (c *Config) expandHome(path string) (string, error) {
-	if path != "~" && !strings.HasPrefix(path, "~/") {
-		return path, nil
-	}
-	home := c.environ["HOME"]
-	if home == "" {
-		return "", fmt.Errorf("cannot expand the ~ in %q, because HOME is not set", path)
-	}
-	return filepath.Join(home, path[1:]), nil
+// doubts reports whether e may lack a value for a reason that is not its own,
+// or that another member has reported.
+func (s scope) doubts(e *expr) bool {
+	return e != nil && (e.broken || e.refersToVague() || s.phantom && len(e.bound) > 0 || s.node.shared[e].failed)
 }

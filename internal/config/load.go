@@ -203,3 +203,18 @@ func (r *run) evaluateLocal(n *node) {
 	// A failure under these Facts is reported to each caller that meets it.
 	n.fresh = r.loading || !result.vague
 }
+
+// ProjectName reads project.name, and needs only what that refers to: no
+// plugin, and no other variable. It is "" if there is none.
+func ProjectName(ctx context.Context, source Source, inputs Inputs) (string, diag.List) {
+	r := &run{Config: newConfig(source, inputs), ctx: ctx, loading: true, validating: true}
+	if r.declareAll() {
+		for _, n := range r.declared[kindProject] {
+			r.visit(n)
+		}
+	}
+	if r.name != "" {
+		return r.name, nil
+	}
+	return "", r.diagnostics()
+}

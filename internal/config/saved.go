@@ -1,14 +1,10 @@
 package config
 
 import (
-	"bytes"
-	"context"
 	"encoding/json"
 
 	"github.com/zclconf/go-cty/cty"
 	ctyjson "github.com/zclconf/go-cty/cty/json"
-
-	"github.com/sbx-provisioner/sbx/internal/diag"
 )
 
 // Variables returns, for [Inputs.Saved], the value of each variable that can be
@@ -55,7 +51,7 @@ func (s secretSources) fromBlock(owner *node, b *block) {
 }
 
 func (s secretSources) fromExpr(owner *node, e *expr) {
-	if !e.has(hidden) && !bytes.Contains(e.Range().SliceBytes(e.doc.src), []byte("sensitive(")) {
+	if !e.hidesLiterals() {
 		return
 	}
 	sources := e.nodes
@@ -82,19 +78,4 @@ func savedValue(encoded json.RawMessage) (cty.Value, error) {
 		return cty.NilVal, errTooDeep
 	}
 	return ctyjson.Unmarshal(encoded, cty.DynamicPseudoType)
-}
-
-// ProjectName reads project.name, and needs only what that refers to: no
-// plugin, and no other variable. It is "" if there is none.
-func ProjectName(ctx context.Context, source Source, inputs Inputs) (string, diag.List) {
-	r := &run{Config: newConfig(source, inputs), ctx: ctx, loading: true, validating: true}
-	if r.declareAll() {
-		for _, n := range r.declared[kindProject] {
-			r.visit(n)
-		}
-	}
-	if r.name != "" {
-		return r.name, nil
-	}
-	return "", r.diagnostics()
 }

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"iter"
 	"maps"
 	"slices"
 
@@ -148,93 +147,4 @@ func missingAttribute(p *hcl.Diagnostic) (name string, choices []string) {
 		value = next
 	}
 	return "", nil
-}
-
-// instance is a nested block, written out or made by a dynamic block.
-type instance struct {
-	scope
-	*block
-	label string
-}
-
-// instances yields parent's blocks of one type, in order. A phantom among them
-// has no label.
-func (s scope) instances(parent *block, name string) iter.Seq[instance] {
-	return func(yield func(instance) bool) {
-		for _, b := range parent.blocks {
-			if b.shape.name != name {
-				continue
-			}
-			if b.generator == nil {
-				if !yield(instance{s, b, b.label}) {
-					return
-				}
-				continue
-			}
-			for _, made := range s.generate(b) {
-				if !yield(made) {
-					return
-				}
-			}
-		}
-	}
-}
-
-func (s scope) generate(b *block) []instance {
-	g := b.generator
-	items, ok := decode(s, g.forEach, field.items)
-	if !ok {
-		s.phantom, items = true, []cty.Value{keyAndValue(cty.DynamicVal, cty.DynamicVal)}
-	}
-	made := make([]instance, len(items))
-	for i, item := range items {
-		made[i] = instance{scope: s.with(g.iterator, item), block: b}
-		if g.labels != nil {
-			made[i].label, ok = decode(made[i].scope, g.labels, field.label)
-			made[i].phantom = made[i].phantom || !ok
-		}
-	}
-	return made
-}
-
-func keyAndValue(key, value cty.Value) cty.Value {
-	return cty.ObjectVal(map[string]cty.Value{"key": key, "value": value})
-}
-
-// items reads the for_each of a dynamic block.
-func (f field) items(value cty.Value) []cty.Value {
-	if !f.listable(value) {
-		return nil
-	}
-	if !value.CanIterateElements() {
-		f.failf("It must be a list, set or map, not %s.", describe(value))
-		return nil
-	}
-	var items []cty.Value
-	for key, element := range value.Elements() {
-		items = append(items, keyAndValue(key, element))
-	}
-	return items
-}
-
-// listable reports whether a for_each's keys are known and can be stored.
-func (f field) listable(value cty.Value) bool {
-	switch {
-	case value.IsMarked():
-		f.refuseSensitive()
-	case !value.IsKnown() || value.Type().IsSetType() && !value.IsWhollyKnown():
-		f.refuseUnknown()
-	default:
-		return true
-	}
-	return false
-}
-
-func (f field) label(value cty.Value) string {
-	labels := f.list(value)
-	if len(labels) != 1 {
-		f.failf("It must be a list of one string.")
-		return ""
-	}
-	return labels[0]
 }

@@ -11,7 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hashicorp/hcl/v2"
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
@@ -24,19 +23,12 @@ const defaultReadyTimeout = time.Minute
 // named yields the blocks of one type whose names are fit for variables, and differ there.
 func (s scope) named(sandbox *block, kind string) iter.Seq[instance] {
 	return func(yield func(instance) bool) {
-		var headers map[string]hcl.Range
+		const rule = "A name starts with a letter, and has up to 63 letters, digits, _ and -."
+		names := labelSet{}
 		for b := range s.instances(sandbox, kind) {
 			name := model.VariableName(b.label)
-			switch first, taken := headers[name]; {
-			case b.phantom && b.label == "":
-			case !validVariableName(name) || len(name) > 63:
-				s.errorf(b.header, "Invalid "+kind+" name", "A name starts with a letter, and has up to 63 letters, digits, _ and -.")
-			case taken:
-				s.reportDuplicate(b.header, fmt.Sprintf("%s %q", kind, b.label), first)
-			default:
-				if put(&headers, name, b.header); !yield(b) {
-					return
-				}
+			if names.admit(b, name, validVariableName(name) && len(name) <= 63, rule) && !yield(b) {
+				return
 			}
 		}
 	}

@@ -28,20 +28,6 @@ type block struct {
 	misread    bool       // it has strays, so it may not say what was meant
 }
 
-// generator is a dynamic block, less its content.
-type generator struct {
-	iterator        string
-	forEach, labels *expr
-}
-
-// stray is an attribute or block that its parent's shape does not have.
-type stray struct {
-	name    string
-	isBlock bool
-	at      hcl.Range // its name
-	value   hcl.Range // an attribute's value or a block's header
-}
-
 func (b *block) locateHeader() *diag.Location {
 	if b.location == nil {
 		b.location = b.doc.locate(b.header)
@@ -191,15 +177,6 @@ func (r reader) read(b *block) {
 	}
 }
 
-// explainsMissing reports whether a stray stands in for a required attribute,
-// which would make two errors of one mistake.
-func explainsMissing(s *shape, strays []stray) bool {
-	return slices.ContainsFunc(strays, func(stray stray) bool {
-		nearest := diag.Nearest(stray.name, s.names())
-		return slices.ContainsFunc(s.attributes, func(a attribute) bool { return a.name == nearest && a.traits&required != 0 })
-	})
-}
-
 func (r reader) readAttributes(b *block, given hcl.Attributes, mayLack bool) {
 	b.attributes = make(map[string]*expr, len(given))
 	for _, a := range b.shape.attributes {
@@ -208,85 +185,6 @@ func (r reader) readAttributes(b *block, given hcl.Attributes, mayLack bool) {
 		} else if a.traits&required != 0 && !mayLack {
 			r.reportMissing(b.header, a.name, "This "+b.shape.name+" block")
 		}
-	}
-}
-
-func (r reader) readDynamic(parent *shape, syntax *hcl.Block) *block {
-	outerShape := *dynamicShape
-	outerShape.blocks = []*shape{{name: "content"}}
-	outer := newBlock(r.doc, &outerShape, syntax)
-	made := parent.child(outer.label)
-	if made == nil || !made.dynamic {
-		var choices []string
-		for _, child := range parent.blocks {
-			if child.dynamic {
-				choices = append(choices, child.name)
-			}
-		}
-		r.errorf(outer.header, "Invalid dynamic block", "Here, dynamic can make %s blocks.%s", oneOf(choices), diag.DidYouMean(outer.label, choices))
-		return nil
-	}
-	content, strays := r.content(outer)
-	for _, s := range strays {
-		r.reportStray(outer, s, "")
-	}
-	g := &generator{iterator: made.name}
-	if iterator := content.Attributes["iterator"]; iterator != nil {
-		if g.iterator = hcl.ExprAsKeyword(iterator.Expr); g.iterator == "" {
-			r.errorf(iterator.Expr.Range(), "Invalid iterator", "Write a bare name, as in iterator = item.")
-			return nil
-		}
-	}
-	inner := r
-	inner.bound = append(slices.Clip(r.bound), g.iterator)
-	if labels := content.Attributes["labels"]; labels != nil {
-		g.labels = inner.compile(labels, required)
-		delete(content.Attributes, "labels")
-	}
-	r.readAttributes(outer, content.Attributes, false)
-	g.forEach = outer.attributes["for_each"]
-	switch {
-	case len(content.Blocks) != 1:
-		r.errorf(outer.header, "Invalid dynamic block", "A dynamic block holds exactly one content block.")
-	case made.label != "" && g.labels == nil:
-		r.errorf(outer.header, "Invalid dynamic block", "Give each block its %s, as in labels = [%s.key].", made.label, g.iterator)
-	case made.label == "" && g.labels != nil:
-		r.errorf(g.labels.Range(), "Invalid dynamic block", "A %s block takes no label. Remove labels.", made.name)
-	case g.forEach != nil:
-		b := newBlock(r.doc, made, content.Blocks[0])
-		b.header, b.generator = outer.header, g
-		inner.read(b)
-		return b
-	}
-	return nil
-}
-
-// reportStray gives hint if it has nothing better to say.
-func (r *run) reportStray(parent *block, s stray, hint string) {
-	parent.doc.reveal(s.at)
-	kind := "setting"
-	if s.isBlock {
-		kind = "block"
-	}
-	what := fmt.Sprintf("%s %q", kind, s.name)
-	nearest := diag.Nearest(s.name, parent.shape.names())
-	harmless := slices.ContainsFunc(parent.shape.attributes, func(a attribute) bool { return a.name == nearest && a.traits&hidden == 0 })
-	if s.isBlock || harmless {
-		parent.doc.reveal(s.value)
-	}
-	switch habit := habits[[2]string{parent.shape.name, s.name}]; {
-	case habit != "":
-		r.errorf(s.at, "Unknown "+what, "%s", habit)
-	case nearest == s.name && s.isBlock:
-		r.errorf(s.at, "Unexpected "+what, "This is a setting: write %s = … with an equals sign.", s.name)
-	case nearest == s.name:
-		r.errorf(s.at, "Unexpected "+what, "This is a block: write %s { … } with no equals sign.", s.name)
-	case nearest != "":
-		r.errorf(s.at, "Unknown "+what, "Did you mean %q?", nearest)
-	case len(parent.shape.names()) == 0:
-		r.errorf(s.at, "Unknown "+what, "Nothing can be set here.%s", hint)
-	default:
-		r.errorf(s.at, "Unknown "+what, "Expected here: %s.%s", oneOf(parent.shape.names()), hint)
 	}
 }
 

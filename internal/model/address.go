@@ -47,6 +47,14 @@ func (a Address) Short() string {
 	}
 }
 
+// Dotted is Short as people type it, with a dot, so that a shell needs no quotes.
+func (a Address) Dotted() string {
+	if a.Kind == NoKey {
+		return a.Block
+	}
+	return a.Block + "." + a.KeyText()
+}
+
 // KeyText is the member's key with no quoting, or "" if it has none.
 func (a Address) KeyText() string {
 	if a.Kind == IndexKey {

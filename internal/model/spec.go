@@ -246,3 +246,21 @@ type Output struct {
 	Type      json.RawMessage `json:"type,omitempty"`
 	Sensitive bool            `json:"sensitive,omitempty"`
 }
+
+// ForBackend is the part of the spec that a plugin carries out.
+func (s Spec) ForBackend() sdk.Spec {
+	spec := sdk.Spec{Settings: s.Settings, Policy: s.Policy.Policy, Lifetime: s.Lifecycle.Lifetime, Ports: s.Ports}
+	for _, link := range s.Links {
+		if link.Sandbox == Unknown {
+			link.Sandbox = ""
+		}
+		spec.Links = append(spec.Links, link.Link)
+	}
+	for _, cache := range s.Caches {
+		spec.Caches = append(spec.Caches, cache.Cache)
+	}
+	if s.Workspace.Mount {
+		spec.Mount = &sdk.Mount{Source: s.Workspace.Source, Guards: s.Workspace.Guards}
+	}
+	return spec
+}

@@ -5,11 +5,9 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
-	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/patch"
 	"github.com/sbx-provisioner/sbx/internal/workspace"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -94,7 +92,7 @@ func (v *View) Diff(ctx context.Context, work *workspace.Work, form DiffForm, pr
 		}
 		switch {
 		case v.JSON:
-			fmt.Fprint(v.Out, strings.Repeat(",", min(i, 1)), strings.TrimSpace(encode(object, "")))
+			fmt.Fprint(v.Out, strings.Repeat(",", min(i, 1)), inline(object))
 		case form == DiffNames:
 			fmt.Fprintln(v.Out, object.status())
 		case form == DiffStat:
@@ -113,7 +111,7 @@ func (v *View) Diff(ctx context.Context, work *workspace.Work, form DiffForm, pr
 			"The old content of these files is not on this machine, so it says only that they differ:\n%s\n`sbx cp` fetches the sandbox's version.", strings.Join(incomplete, "\n"))...)
 	}
 	if v.JSON {
-		fmt.Fprintf(v.Out, "],\"diagnostics\":%s}\n", strings.TrimSpace(encode(orEmpty(problems), "")))
+		fmt.Fprintf(v.Out, "],\"diagnostics\":%s}\n", inline(orEmpty(problems)))
 	} else if v.Out.Failure() == nil {
 		v.diagnostics(problems)
 	}
@@ -206,44 +204,4 @@ func (v *View) Pulled(result engine.PullResult, dryRun bool) {
 		fmt.Fprintf(v.Out, "Pulled %s into %s.\n", fileCount(len(objects)), escape(result.Source))
 	}
 	v.diagnostics(result.Warnings)
-}
-
-type watchJSON struct {
-	header
-	Type        string    `json:"type"`
-	Time        time.Time `json:"time"`
-	Path        string    `json:"path,omitempty"`
-	Patch       string    `json:"patch,omitempty"`
-	Diagnostics diag.List `json:"diagnostics,omitempty"`
-}
-
-// Watch returns the options of a watch that shows its events.
-func (v *View) Watch(address model.Address, patches bool) workspace.WatchOptions {
-	return workspace.WatchOptions{
-		Patches: patches, UTF8: v.JSON,
-		Begun: func() { v.Notice(fmt.Sprintf("Watching %s. Interrupt to stop.", address)) },
-		Unread: func(paths []string) {
-			v.Notice("Warning: changes are not seen in what cannot be read: " + strings.Join(paths, ", "))
-		},
-		Event: func(e workspace.Event) error {
-			if v.JSON {
-				v.emit(watchJSON{header: newHeader(), Type: string(e.Type()), Time: e.Time.UTC(), Path: e.Path(), Patch: e.Patch})
-				return v.Out.Failure()
-			}
-			fmt.Fprintf(v.Out, "%s %s %s\n", e.Time.Format(time.TimeOnly), e.Type(), patch.Quote(e.Path()))
-			to, flush := v.patchWriter()
-			fmt.Fprint(to, e.Patch)
-			flush()
-			return v.Out.Failure()
-		},
-	}
-}
-
-// WatchEnded says why a watch cannot go on.
-func (v *View) WatchEnded(problems diag.List) {
-	if v.JSON {
-		v.emit(watchJSON{header: newHeader(), Type: "end", Time: time.Now().UTC(), Diagnostics: problems})
-		return
-	}
-	v.diagnostics(problems)
 }

@@ -2,7 +2,6 @@ package view
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
@@ -55,7 +54,7 @@ func newCommandJSON(r engine.Result) commandJSON {
 }
 
 // CapturedJSON is a command's result as --json gives it.
-func CapturedJSON(r engine.Result) string { return strings.TrimSpace(encode(newCommandJSON(r), "")) }
+func CapturedJSON(r engine.Result) string { return inline(newCommandJSON(r)) }
 
 // Result reports how a command ended, or that it was detached.
 func (v *View) Result(r engine.Result) {

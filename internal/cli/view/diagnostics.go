@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
-	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 type diagnosticsJSON struct {
@@ -34,10 +33,6 @@ func (v *View) Valid(warnings diag.List) {
 	}
 	v.diagnostics(warnings)
 	fmt.Fprintln(v.Out, v.palette(v.Out).paint(green, "The configuration is valid."))
-}
-
-func encodingFailure(err error) diag.List {
-	return diag.Errorf(sdk.CodeInternal, "The result cannot be written as JSON", "%v", err)
 }
 
 func (v *View) diagnostics(problems diag.List) {

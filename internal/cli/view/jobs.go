@@ -52,15 +52,11 @@ func newServiceJSON(s engine.Service) serviceJSON {
 
 func (v *View) jobStarted(job engine.StartedJob) {
 	fmt.Fprintln(v.Out, job.ID)
-	name := job.Address.Block
-	if job.Address.Kind != model.NoKey {
-		name += "." + job.Address.KeyText()
-	}
 	instance := ""
 	if job.Instance != model.DefaultInstance {
 		instance = " --instance " + job.Instance
 	}
-	v.Notice(fmt.Sprintf("Detached. Follow it with `sbx logs %s %s -F%s`.", name, job.ID, instance))
+	v.Notice(fmt.Sprintf("Detached. Follow it with `sbx logs %s %s -F%s`.", job.Address.Dotted(), job.ID, instance))
 }
 
 // Processes lists a sandbox's jobs and services.

@@ -183,7 +183,7 @@ func detailRows(s model.Observed) [][]string {
 	add("policy.exec.allow", strings.Join(s.Spec.Policy.Exec.Allow, ", "))
 	add("policy.exec.deny", strings.Join(s.Spec.Policy.Exec.Deny, ", "))
 	if limits := s.Spec.Policy.Limits; limits != (sdk.Limits{}) {
-		add("policy.limits", strings.TrimSpace(encode(limits, "")))
+		add("policy.limits", inline(limits))
 	}
 	add("command", formatCommand(s.Spec.Command))
 	add("path", strings.Join(s.Spec.Path, ":"))
@@ -209,45 +209,7 @@ func appendMap[M ~map[string]V, V any](rows [][]string, name string, values M, f
 
 func formatCommand(command model.Command) string {
 	if len(command.Argv) > 0 {
-		return strings.TrimSpace(encode(command.Argv, ""))
+		return inline(command.Argv)
 	}
 	return command.Line
-}
-
-type recordJSON struct {
-	model.Record
-	Spec specJSON `json:"spec"`
-}
-
-type recordsJSON struct {
-	header
-	Records []recordJSON `json:"records"`
-}
-
-func newRecordsJSON(records []model.Record) recordsJSON {
-	objects := make([]recordJSON, len(records))
-	for i, record := range records {
-		objects[i] = recordJSON{record, newSpecJSON(record.Spec)}
-	}
-	return recordsJSON{newHeader(), objects}
-}
-
-// Records prints state, which is JSON for people too.
-func (v *View) Records(records []model.Record) {
-	if v.JSON {
-		v.emit(newRecordsJSON(records))
-		return
-	}
-	fmt.Fprint(v.Out, encode(newRecordsJSON(records), "  "))
-}
-
-// Forgotten reports records that were removed from state.
-func (v *View) Forgotten(records []model.Record) {
-	if v.JSON {
-		v.emit(newRecordsJSON(records))
-		return
-	}
-	for _, record := range records {
-		fmt.Fprintf(v.Out, "Forgot %s [id=%s]. The sandbox itself was not touched.\n", escape(record.Address.String()), escape(record.ID))
-	}
 }

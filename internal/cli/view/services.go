@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/engine"
 	"github.com/sbx-provisioner/sbx/internal/model"
@@ -18,7 +17,7 @@ type serviceAccessJSON struct {
 
 // ServiceJSON is a started service as --json gives it.
 func ServiceJSON(s engine.StartedService) string {
-	return strings.TrimSpace(encode(serviceAccessJSON{newHeader(), s.Name, s.Access}, ""))
+	return inline(serviceAccessJSON{newHeader(), s.Name, s.Access})
 }
 
 // Service says how to connect to a service from inside its sandbox.

@@ -6,20 +6,11 @@
 package view
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
 	"sync"
-	"unicode/utf16"
-
-	"github.com/sbx-provisioner/sbx/internal/model"
-	"github.com/sbx-provisioner/sbx/internal/plan"
 )
-
-// formatVersion is the "format" of every JSON object.
-const formatVersion = 1
 
 // Options choose how a View writes.
 type Options struct {
@@ -43,13 +34,6 @@ type View struct {
 	ensured *memberJSON
 }
 
-// header begins every JSON object.
-type header struct {
-	Format int `json:"format"`
-}
-
-func newHeader() header { return header{Format: formatVersion} }
-
 // Done reports a success that has no result.
 func (v *View) Done() {
 	if v.JSON {
@@ -62,53 +46,6 @@ func (v *View) Notice(message string) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.printAbove(escapeLines(message) + "\n")
-}
-
-func (v *View) emit(object any) {
-	line := encode(object, "")
-	if v.ensured != nil {
-		line = strings.TrimSuffix(line, "}\n") + `,"sandbox":` + strings.TrimSpace(encode(v.ensured, "")) + "}\n"
-	}
-	fmt.Fprint(v.Out, line)
-}
-
-// Ensured adds, to every JSON object from now on, what --ensure did.
-func (v *View) Ensured(record model.Record, action plan.Action) {
-	v.ensured = &memberJSON{record.ID, action, record.Address}
-}
-
-// htmlUnescaper respells values that arrive already encoded. Its first pair
-// steps over escaped backslashes.
-var htmlUnescaper = strings.NewReplacer(`\\`, `\\`, `\u003c`, "<", `\u003e`, ">", `\u0026`, "&")
-
-// encode returns JSON and a newline, with nothing in it that a terminal obeys.
-func encode(object any, indent string) string {
-	var encoded bytes.Buffer
-	encoder := json.NewEncoder(&encoded)
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", indent)
-	if err := encoder.Encode(object); err != nil {
-		return encode(map[string]any{"format": formatVersion, "diagnostics": encodingFailure(err)}, indent)
-	}
-	var safe strings.Builder
-	for _, r := range htmlUnescaper.Replace(encoded.String()) {
-		if r == '\n' || !isControl(r) {
-			safe.WriteRune(r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&safe, `\u%04x`, unit)
-		}
-	}
-	return safe.String()
-}
-
-// orEmpty makes a nil list encode as [].
-func orEmpty[S ~[]E, E any](list S) S {
-	if list == nil {
-		return S{}
-	}
-	return list
 }
 
 // table writes rows in aligned columns.

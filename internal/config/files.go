@@ -1,0 +1,50 @@
+package config
+
+import (
+	"io/fs"
+	"path"
+	"strconv"
+
+	"github.com/zclconf/go-cty/cty"
+)
+
+func (s scope) decodeFiles(sandbox *block) (files map[string]File) {
+	headers := labelSet{}
+	for b := range s.instances(sandbox, "file") {
+		file := b.decodeFile(b.block)
+		name, inside := workspacePath(b.label)
+		if headers.admit(b, name, inside, strconv.Quote(b.label)+" must name a file inside the workspace, by a relative path.") {
+			put(&files, name, file)
+		}
+	}
+	for name, header := range headers {
+		for folder := path.Dir(name); folder != "."; folder = path.Dir(folder) {
+			if other, taken := headers[folder]; taken {
+				s.errorf(header, "Invalid file path", "%q needs a folder where %s puts the file %q.", name, position(other), folder)
+			}
+		}
+	}
+	return files
+}
+
+func (s scope) decodeFile(b *block) (file File) {
+	content, source := b.attributes["content"], b.attributes["source"]
+	failures := s.failures
+	var hasContent, hasSource bool
+	file.Content, hasContent = decode(s, content, field.text)
+	file.Source, hasSource = decode(s, source, existing("a regular file", fs.FileMode.IsRegular))
+	explained := b.misread || s.failures > failures || s.doubts(content) || s.doubts(source)
+	if hasContent == hasSource && !explained {
+		s.errorf(b.header, "Invalid file block", "Set exactly one of content and source.")
+	}
+	file.Mode, _ = decode(s, b.attributes["mode"], field.fileMode)
+	return file
+}
+
+func (f field) fileMode(value cty.Value) uint32 {
+	mode, err := strconv.ParseUint(f.text(value), 8, 32)
+	if err != nil || mode == 0 || mode > uint64(fs.ModePerm) {
+		f.failf(`Write permissions in octal, from "0001" to "0777", as in "0755".`)
+	}
+	return uint32(mode)
+}

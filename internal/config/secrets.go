@@ -1,0 +1,61 @@
+package config
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/zclconf/go-cty/cty"
+)
+
+// secretSet is the sensitive values seen so far.
+type secretSet struct {
+	texts    map[string]bool
+	replacer *strings.Replacer // nil when texts has changed
+}
+
+func (s *secretSet) addValue(value cty.Value) {
+	value, _ = value.UnmarkDeep()
+	for _, part := range cty.DeepValues(value) {
+		if part.IsKnown() && !part.IsNull() && part.Type() == cty.String {
+			s.add(part.AsString())
+		}
+	}
+}
+
+func (s *secretSet) add(secret string) {
+	if s.texts == nil {
+		s.texts = map[string]bool{}
+	}
+	for line := range strings.Lines(secret) {
+		line = strings.TrimSpace(line)
+		quoted := strconv.Quote(line)
+		spellings := []string{line, quoted[1 : len(quoted)-1]}
+		if len(line) < 4 {
+			// So short a text is also part of ordinary words.
+			spellings = []string{quoted}
+		}
+		for _, spelling := range spellings {
+			if line != "" && !s.texts[spelling] {
+				s.texts[spelling], s.replacer = true, nil
+			}
+		}
+	}
+}
+
+func (s *secretSet) scrub(text string) string {
+	if s.replacer == nil {
+		var pairs []string
+		longestFirst := func(a, b string) int { return cmp.Compare(len(b), len(a)) }
+		for _, secret := range slices.SortedFunc(maps.Keys(s.texts), longestFirst) {
+			pairs = append(pairs, secret, stars(secret))
+		}
+		s.replacer = strings.NewReplacer(pairs...)
+	}
+	return s.replacer.Replace(text)
+}
+
+func stars(text string) string { return strings.Repeat("*", utf8.RuneCountInString(text)) }

@@ -1,0 +1,56 @@
+package config
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/bmatcuk/doublestar/v4"
+	"github.com/zclconf/go-cty/cty"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/model"
+)
+
+const defaultSetupTimeout = 30 * time.Minute
+
+func (s scope) decodeSetup(sandbox *block) (stored []model.Step, steps []Step) {
+	names := labelSet{}
+	for b := range s.instances(sandbox, "setup") {
+		kept := model.Step{Name: b.label, Timeout: defaultSetupTimeout}
+		step := Step{Dir: b.doc.dir, Location: b.locateHeader()}
+		kept.Run, _ = decode(b.scope, b.attributes["run"], field.command)
+		kept.Env, step.Secrets = b.decodeEnvironment(b.block)
+		kept.Inputs, _ = decode(b.scope, b.attributes["inputs"], field.globs)
+		if timeout, ok := decode(b.scope, b.attributes["timeout"], positive(field.duration)); ok {
+			kept.Timeout = timeout
+		}
+		shown := strings.TrimSpace(b.label) != "" && !strings.Contains(b.label, "\x00")
+		if names.admit(b, b.label, shown, "A step needs a name that can be shown.") {
+			stored, steps = append(stored, kept), append(steps, step)
+		}
+	}
+	return stored, steps
+}
+
+func (s scope) decodeHooks(sandbox *block) (hooks map[model.Hook]model.Command) {
+	events := []string{string(model.OnReady), string(model.OnError), string(model.OnDestroy)}
+	names := labelSet{}
+	for b := range s.instances(sandbox, "hook") {
+		run, _ := decode(b.scope, b.attributes["run"], field.command)
+		if names.admit(b, b.label, slices.Contains(events, b.label), "A hook is "+oneOf(events)+"."+diag.DidYouMean(b.label, events)) {
+			put(&hooks, model.Hook(b.label), run)
+		}
+	}
+	return hooks
+}
+
+func (f field) globs(value cty.Value) []string {
+	globs := f.words(value)
+	for _, glob := range globs {
+		if !doublestar.ValidatePattern(glob) {
+			f.failf("%q is not a valid glob.", glob)
+		}
+	}
+	return globs
+}
