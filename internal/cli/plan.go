@@ -34,7 +34,7 @@ func (a *app) planCommand() *cobra.Command {
 				if err := project.SavePlan(ctx, planned, options); err != nil {
 					return err
 				}
-				defer a.view.Notice("\nSaved. To make exactly these changes: sbx apply " + options.File)
+				defer a.view.Notice("\nSaved. To make exactly these changes: `sbx apply " + options.File + "`")
 			}
 			if markdown {
 				a.view.PlanMarkdown(planned, project.Instance())

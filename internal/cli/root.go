@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -54,6 +55,13 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SetOut(a.view.Out)
 	root.SetErr(a.view.Err)
 	root.SetFlagErrorFunc(flagError)
+	writeHelp := root.HelpFunc()
+	root.SetHelpFunc(func(cmd *cobra.Command, args []string) {
+		var help strings.Builder
+		cmd.SetOut(&help)
+		writeHelp(cmd, args)
+		a.view.Help(help.String())
+	})
 
 	a.flags.lockTimeout = defaultLockTimeout
 	flags := root.PersistentFlags()

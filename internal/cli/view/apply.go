@@ -76,7 +76,7 @@ func (v *View) Prompt(instance model.Instance, destroy bool) {
 		question += fmt.Sprintf(", in instance %q", instance.Key)
 	}
 	colors := v.palette(v.Err)
-	fmt.Fprintf(v.Err, "\n%s\n  Only \"yes\" is accepted.\n\n  %s ", colors.paint(bold, question+"?"), colors.paint(bold, "Enter a value:"))
+	fmt.Fprintf(v.Err, "\n%s\n  Only \"yes\" is accepted.\n\n  %s ", wrap(colors.paint(bold, question+"?"), v.Err.width()), colors.paint(bold, "Enter a value:"))
 }
 
 // Summary ends an apply or a destroy, whether or not it succeeded.
@@ -101,12 +101,12 @@ func (v *View) Summary(s engine.Summary, destroy bool, problems diag.List) {
 	colors := v.palette(v.Out)
 	if problems.HasErrors() {
 		if counts != "" {
-			fmt.Fprintf(v.Out, "\n%s %s.\n\n", colors.paint(red, operation+" incomplete:"), counts)
+			v.say("\n%s %s.\n\n", colors.paint(red, operation+" incomplete:"), counts)
 		}
 		v.diagnostics(problems)
 		return
 	}
-	fmt.Fprintf(v.Out, "\n%s %s in %s.\n", colors.paint(green, operation+" complete!"), cmp.Or(counts, "No sandbox changed"), elapsed(s.Elapsed))
+	v.say("\n%s %s in %s.\n", colors.paint(green, operation+" complete!"), cmp.Or(counts, "No sandbox changed"), elapsed(s.Elapsed))
 	if len(s.Outputs) > 0 {
 		fmt.Fprintf(v.Out, "\n%s\n\n%s", colors.paint(bold, "Outputs:"), formatOutputs(s.Outputs))
 	}

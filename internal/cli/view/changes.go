@@ -199,9 +199,9 @@ func (v *View) Pulled(result engine.PullResult, dryRun bool) {
 	case len(objects) == 0:
 		fmt.Fprintln(v.Out, "Nothing to pull.")
 	case dryRun:
-		fmt.Fprintf(v.Out, "Would pull %s into %s.\n", fileCount(len(objects)), escape(result.Source))
+		v.say("Would pull %s into %s.\n", fileCount(len(objects)), escape(result.Source))
 	default:
-		fmt.Fprintf(v.Out, "Pulled %s into %s.\n", fileCount(len(objects)), escape(result.Source))
+		v.say("Pulled %s into %s.\n", fileCount(len(objects)), escape(result.Source))
 	}
 	v.diagnostics(result.Warnings)
 }

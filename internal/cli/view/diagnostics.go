@@ -9,6 +9,8 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/diag"
 )
 
+const longestSnippet = 200
+
 type diagnosticsJSON struct {
 	header
 	Diagnostics diag.List `json:"diagnostics"`
@@ -40,14 +42,9 @@ func (v *View) diagnostics(problems diag.List) {
 		return
 	}
 	defer v.annotate(problems)
-	// Away from a terminal a sentence stays on one line, where grep finds it.
-	width := 0
-	if v.Err.IsTerminal() {
-		width, _ = v.Err.size()
-	}
 	texts := make([]string, len(problems))
 	for i, problem := range problems {
-		texts[i] = formatDiagnostic(problem, v.palette(v.Err), width)
+		texts[i] = formatDiagnostic(problem, v.palette(v.Err), v.Err.width())
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -59,7 +56,6 @@ func (v *View) diagnostics(problems diag.List) {
 	v.printAbove(text)
 }
 
-// formatDiagnostic wraps the detail at width, unless that is zero.
 func formatDiagnostic(d diag.Diagnostic, colors palette, width int) string {
 	label, color := "Error:", red
 	if d.Severity == diag.Warning {
@@ -75,32 +71,31 @@ func formatDiagnostic(d diag.Diagnostic, colors palette, width int) string {
 		}
 		text.WriteString(":\n")
 		if d.Location.Snippet != "" {
-			line, marks := underline(*d.Location)
-			number := strconv.Itoa(d.Location.Line)
+			number, room := strconv.Itoa(d.Location.Line), longestSnippet
+			if width > 0 { // a line that the terminal wraps would part from its carets
+				room = max(width-length("  "+number+" | ……"), leastRoom)
+			}
+			line, marks := underline(*d.Location, room)
 			fmt.Fprintf(&text, "  %s | %s\n  %s | %s\n", number, line, pad("", len(number)), colors.paint(color, marks))
 		}
 	case d.Address != "" && !strings.Contains(d.Summary, d.Address):
 		fmt.Fprintf(&text, "\n  in %s\n", escape(d.Address))
 	}
 	if detail := escapeLines(strings.Trim(d.Detail, "\n")); detail != "" {
-		if width > 0 {
-			detail = wrap(detail, width)
-		}
 		text.WriteString("\n" + detail + "\n")
 	}
-	return text.String()
+	return wrap(text.String(), width)
 }
 
-// underline returns the snippet, cut around the place if it is very long, and
+// underline returns the snippet, cut around the place if it is too long, and
 // a line of carets that points at that place.
-func underline(at diag.Location) (line, marks string) {
-	const before, longest = 80, 200
+func underline(at diag.Location, longest int) (line, marks string) {
 	snippet := []rune(at.Snippet)
 	start := min(max(at.Column-1, 0), len(snippet))
 	end := min(max(at.EndColumn-1, start), len(snippet))
 	from, to := 0, len(snippet)
 	if to > longest {
-		from = max(0, start-before)
+		from = min(max(0, start-longest/3), to-longest)
 		to = min(to, from+longest)
 		end = min(end, to)
 	}

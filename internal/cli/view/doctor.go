@@ -89,7 +89,7 @@ func (v *View) Doctor(c Checkup) {
 	if c.StateErr != nil {
 		health = "unusable"
 	}
-	fmt.Fprintf(v.Out, "%s %s (%s)\n", colors.paint(bold, "State:"), escape(c.State), health)
+	v.say("%s %s (%s)\n", colors.paint(bold, "State:"), escape(c.State), health)
 	for _, backend := range backends {
 		title := "Backend " + backend.Name
 		if backend.Plugin != backend.Name {
@@ -98,7 +98,7 @@ func (v *View) Doctor(c Checkup) {
 		if backend.Error != "" {
 			backend.Summary = "unusable: " + backend.Error
 		}
-		fmt.Fprintf(v.Out, "\n%s %s\n", colors.paint(bold, escape(title)+":"), escapeLines(backend.Summary))
+		v.say("\n%s %s\n", colors.paint(bold, escape(title)+":"), escapeLines(backend.Summary))
 		table(v.Out, "  ", capabilityRows(backend.Capabilities))
 	}
 	if len(c.Problems) > 0 {

@@ -36,7 +36,7 @@ func (v *View) Garbage(result engine.GCResult, dryRun bool, problems diag.List) 
 		verb = "Would remove"
 	}
 	for _, g := range result.Garbage {
-		fmt.Fprintln(v.Out, escape(fmt.Sprintf("%s %s (%s): %s.", verb, g.What, g.Backend, g.Reason)))
+		v.say("%s\n", escape(fmt.Sprintf("%s %s (%s): %s.", verb, g.What, g.Backend, g.Reason)))
 	}
 	if len(result.Garbage) == 0 && !problems.HasErrors() {
 		fmt.Fprintln(v.Out, "Nothing to remove.")

@@ -91,7 +91,7 @@ func (v *View) Plan(p *engine.Plan, destroy bool) {
 		v.annotate(p.Warnings)
 		return
 	}
-	fmt.Fprint(v.Out, formatPlan(p, destroy, v.palette(v.Out)))
+	fmt.Fprint(v.Out, fold(formatPlan(p, destroy, v.palette(v.Out)), v.Out.width()))
 	v.diagnostics(p.Warnings)
 }
 

@@ -88,6 +88,9 @@ func (v *View) Event(e engine.Event) {
 		return
 	}
 	line := formatEvent(e, v.palette(v.Err))
+	if e.Type != engine.EventOutput {
+		line = wrap(line, v.Err.width())
+	}
 	if p.hidden {
 		p.held = append(p.held[max(0, len(p.held)+1-mostHeldLines):], line)
 		return

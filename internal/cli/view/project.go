@@ -22,7 +22,7 @@ func (v *View) Initialized(file string) {
 		v.emit(pathsJSON{header: newHeader(), Files: []string{file}})
 		return
 	}
-	fmt.Fprintf(v.Out, "Wrote %s. Edit it, then run `sbx apply`.\n", escape(file))
+	v.say("Wrote %s. Edit it, then run `sbx apply`.\n", escape(file))
 }
 
 // Formatted lists the files whose layout was, or would be, changed.

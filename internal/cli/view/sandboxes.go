@@ -148,7 +148,7 @@ func (v *View) Ended(s model.Observed) {
 	if s.Detail != "" {
 		how += " (" + s.Detail + ")"
 	}
-	fmt.Fprintln(v.Out, escape(s.Address.String()+" "+how+"."))
+	v.say("%s\n", escape(s.Address.String()+" "+how+"."))
 }
 
 func detailRows(s model.Observed) [][]string {

@@ -46,7 +46,7 @@ func (v *View) Forwarding(address string, port uint16) {
 		}{newHeader(), address, port})
 		return
 	}
-	fmt.Fprintf(v.Out, "Forwarding %s to port %d of the sandbox. Ctrl-C ends it.\n", address, port)
+	v.say("Forwarding %s to port %d of the sandbox. Ctrl-C ends it.\n", address, port)
 }
 
 // attachmentRows describes a sandbox's services, ports, links and caches.

@@ -75,5 +75,5 @@ func (v *View) Copy(record model.Record) {
 		}{newHeader(), newSandboxJSON(model.Observed{Record: record, Status: model.StatusRunning})})
 		return
 	}
-	fmt.Fprintln(v.Out, escape(fmt.Sprintf("%s is ready in instance %s, with the id %s.", record.Address, record.Key, record.ID)))
+	v.say("%s\n", escape(fmt.Sprintf("%s is ready in instance %s, with the id %s.", record.Address, record.Key, record.ID)))
 }

@@ -40,6 +40,6 @@ func (v *View) Forgotten(records []model.Record) {
 		return
 	}
 	for _, record := range records {
-		fmt.Fprintf(v.Out, "Forgot %s [id=%s]. The sandbox itself was not touched.\n", escape(record.Address.String()), escape(record.ID))
+		v.say("Forgot %s [id=%s]. The sandbox itself was not touched.\n", escape(record.Address.String()), escape(record.ID))
 	}
 }

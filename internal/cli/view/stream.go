@@ -48,6 +48,15 @@ func (s *Stream) size() (columns, rows int) {
 	return columns, rows
 }
 
+// width is what text has to fit in, or zero away from a terminal.
+func (s *Stream) width() int {
+	if !s.IsTerminal() {
+		return 0
+	}
+	columns, _ := s.size()
+	return columns
+}
+
 // longestLine bounds what a LineWriter holds back.
 const longestLine = 64 << 10
 

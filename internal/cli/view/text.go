@@ -64,7 +64,16 @@ func escapeLines(text string) string {
 	return strings.Join(lines, "\n")
 }
 
-func length(text string) int { return utf8.RuneCountInString(text) }
+// length counts the characters that are shown, and so not those that paint them.
+func length(text string) (shown int) {
+	for text != "" {
+		var before string
+		before, text, _ = strings.Cut(text, "\x1b[")
+		shown += utf8.RuneCountInString(before)
+		_, text, _ = strings.Cut(text, "m")
+	}
+	return shown
+}
 
 func pad(text string, width int) string {
 	return text + strings.Repeat(" ", max(0, width-length(text)))
@@ -75,28 +84,6 @@ func truncate(text string, width int) string {
 		return text
 	}
 	return string([]rune(text)[:max(0, width-1)]) + "…"
-}
-
-// wrap breaks lines between words. Indented ones are code or output, and stay.
-func wrap(text string, width int) string {
-	var wrapped []string
-	for line := range strings.SplitSeq(text, "\n") {
-		if length(line) <= width || line[0] == ' ' || line[0] == '\t' {
-			wrapped = append(wrapped, line)
-			continue
-		}
-		words := strings.Split(line, " ")
-		current := words[0]
-		for _, word := range words[1:] {
-			if length(current)+1+length(word) > width {
-				wrapped, current = append(wrapped, current), word
-			} else {
-				current += " " + word
-			}
-		}
-		wrapped = append(wrapped, current)
-	}
-	return strings.Join(wrapped, "\n")
 }
 
 // elapsed rounds a duration to what is worth reading.

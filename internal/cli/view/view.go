@@ -7,8 +7,6 @@ package view
 
 import (
 	"fmt"
-	"io"
-	"strings"
 	"sync"
 )
 
@@ -45,27 +43,13 @@ func (v *View) Done() {
 func (v *View) Notice(message string) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.printAbove(escapeLines(message) + "\n")
+	v.printAbove(wrap(escapeLines(message), v.Err.width()) + "\n")
 }
 
-// table writes rows in aligned columns.
-func table(w io.Writer, indent string, rows [][]string) {
-	var widths []int
-	for _, row := range rows {
-		for i, cell := range row {
-			if i == len(widths) {
-				widths = append(widths, 0)
-			}
-			widths[i] = max(widths[i], length(escape(cell)))
-		}
-	}
-	var text strings.Builder
-	for _, row := range rows {
-		cells := make([]string, len(row))
-		for i, cell := range row {
-			cells[i] = pad(escape(cell), widths[i])
-		}
-		text.WriteString(strings.TrimRight(indent+strings.Join(cells, "  "), " ") + "\n")
-	}
-	fmt.Fprint(w, text.String())
+// Help shows a command's help.
+func (v *View) Help(text string) { fmt.Fprint(v.Out, fold(text, v.Out.width())) }
+
+// say writes sentences as a result.
+func (v *View) say(format string, args ...any) {
+	fmt.Fprint(v.Out, wrap(fmt.Sprintf(format, args...), v.Out.width()))
 }

@@ -55,7 +55,7 @@ line.
 
 func TestUnderlineStaysOnAPlaceInALongLine(t *testing.T) {
 	filler := strings.Repeat(".", 1000)
-	line, marks := underline(diag.Location{Column: 1001, EndColumn: 1004, Snippet: filler + "bad" + filler})
+	line, marks := underline(diag.Location{Column: 1001, EndColumn: 1004, Snippet: filler + "bad" + filler}, longestSnippet)
 	check(t, string([]rune(line)[strings.Index(marks, "^"):len(marks)]), "bad")
 	if length(line) > 202 {
 		t.Errorf("the line has %d characters", length(line))

@@ -1,0 +1,144 @@
+package view
+
+import (
+	"fmt"
+	"strings"
+)
+
+// What is here fits text to a terminal by breaking it between words. A width of
+// zero, as for a pipe, leaves each line whole, where grep finds it.
+
+const (
+	gutter       = "  "
+	continuation = "    "
+	leastRoom    = 24 // a narrower column is not worth wrapping in
+)
+
+// wrap fits prose. Indented lines are code or output, and stay.
+func wrap(text string, width int) string {
+	return eachLongLine(text, width, func(line string) string {
+		if line[0] == ' ' || line[0] == '\t' {
+			return line
+		}
+		return flow("", line, "", width)
+	})
+}
+
+// fold fits text that is laid out in indented settings and columns.
+func fold(text string, width int) string {
+	return eachLongLine(text, width, func(line string) string {
+		rest := strings.TrimLeft(line, " ")
+		indent := line[:len(line)-len(rest)]
+		if name, value, found := strings.Cut(rest, " = "); found && indent != "" {
+			return flow(indent, strings.TrimRight(name, " ")+" = "+value, indent+continuation, width)
+		}
+		if gap := strings.LastIndex(rest, gutter); gap >= 0 {
+			end := len(indent) + gap + len(gutter)
+			return beside(line[:end], line[end:], indent+continuation, width)
+		}
+		if indent == "" {
+			return flow("", rest, "", width)
+		}
+		return flow(indent, rest, indent+continuation, width)
+	})
+}
+
+func eachLongLine(text string, width int, fit func(line string) string) string {
+	if width == 0 {
+		return text
+	}
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		if length(line) > width {
+			lines[i] = fit(line)
+		}
+	}
+	return strings.Join(lines, "\n")
+}
+
+// beside puts a last column after head if there is room, and otherwise below it.
+func beside(head, text, below string, width int) string {
+	room := width - length(head)
+	if width == 0 || length(text) <= max(room, 0) {
+		return strings.TrimRight(head+text, " ")
+	}
+	longest := 0
+	for word := range strings.SplitSeq(text, " ") {
+		longest = max(longest, length(word))
+	}
+	// A word that fits nowhere is left for the terminal to break, so it can be copied.
+	if room >= leastRoom && (longest <= room || longest > width-len(below)) || len(below) >= length(head) {
+		return flow(head, text, pad("", length(head)), width)
+	}
+	return strings.TrimLeft(strings.TrimRight(head, " ")+"\n", "\n") + flow(below, text, below, width)
+}
+
+// flow writes text after head, and further lines after indent.
+func flow(head, text, indent string, width int) string {
+	var out strings.Builder
+	out.WriteString(head)
+	column := length(head)
+	for i, word := range phrases(text, width-len(indent)) {
+		if i > 0 && column+1+length(word) > width {
+			if word == "" {
+				continue
+			}
+			out.WriteString("\n" + indent)
+			column = len(indent)
+		} else if i > 0 {
+			word = " " + word
+		}
+		out.WriteString(word)
+		column += length(word)
+	}
+	return out.String()
+}
+
+// phrases splits text at spaces, but keeps a `command` whole if it fits in room.
+func phrases(text string, room int) (parts []string) {
+	words := strings.Split(text, " ")
+	for i := 0; i < len(words); i++ {
+		phrase := words[i]
+		for j := i + 1; j < len(words) && strings.Count(phrase, "`")%2 == 1 && length(phrase) <= room; j++ {
+			if phrase += " " + words[j]; strings.Contains(words[j], "`") && length(phrase) <= room {
+				words[j], i = phrase, j
+				break
+			}
+		}
+		parts = append(parts, words[i])
+	}
+	return parts
+}
+
+// table writes rows in aligned columns.
+func table(s *Stream, indent string, rows [][]string) {
+	fmt.Fprint(s, formatTable(indent, rows, s.width()))
+}
+
+// formatTable takes rows of equal length. Columns that do not fit go on a
+// further line of each row, where they are aligned too.
+func formatTable(indent string, rows [][]string, width int) string {
+	if len(rows) == 0 {
+		return ""
+	}
+	last := len(rows[0]) - 1
+	widths := make([]int, last)
+	for _, row := range rows {
+		for i, cell := range row[:last] {
+			widths[i] = max(widths[i], length(escape(cell)))
+		}
+	}
+	var text strings.Builder
+	for _, row := range rows {
+		line := indent
+		for i, cell := range row[:last] {
+			if width > 0 && i > 0 && length(line)+widths[i] > width {
+				text.WriteString(strings.TrimRight(line, " ") + "\n")
+				line = indent + continuation
+			}
+			line += pad(escape(cell), widths[i]) + gutter
+		}
+		text.WriteString(beside(line, escape(row[last]), indent+continuation, width) + "\n")
+	}
+	return text.String()
+}

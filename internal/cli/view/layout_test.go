@@ -1,0 +1,54 @@
+package view
+
+import "testing"
+
+func TestWrapKeepsACommandWhole(t *testing.T) {
+	check(t, wrap("Follow it with `sbx logs box` now", 24), "Follow it with\n`sbx logs box` now")
+	check(t, wrap("Run `sbx logs box -F` now", 12), "Run `sbx\nlogs box -F`\nnow")
+	check(t, wrap("\x1b[31mError:\x1b[0m it fits not", 14), "\x1b[31mError:\x1b[0m it fits\nnot")
+}
+
+func TestFold(t *testing.T) {
+	const plan = `  # sandbox.web["a long key"] will be updated in place
+      ~ id                  = "abc"
+      ~ env.A               = "one" -> "two"
+      ~ policy.network.mode = "none" -> "open" # widens the policy
+      #   level.full    user, mount and PID namespaces
+`
+	check(t, fold(plan, 0), plan)
+	check(t, fold(plan, 40), `  # sandbox.web["a long key"] will be
+      updated in place
+      ~ id                  = "abc"
+      ~ env.A = "one" -> "two"
+      ~ policy.network.mode = "none" ->
+          "open" # widens the policy
+      #   level.full
+          user, mount and PID namespaces
+`)
+}
+
+func TestTable(t *testing.T) {
+	rows := [][]string{
+		{"NAME", "STATUS", "ID", "COMMAND"},
+		{"web", "running", "abcdefghijkl", "make test lint build && ./serve --port 80"},
+	}
+	for width, want := range map[int]string{
+		0: `
+NAME  STATUS   ID            COMMAND
+web   running  abcdefghijkl  make test lint build && ./serve --port 80
+`, 60: `
+NAME  STATUS   ID            COMMAND
+web   running  abcdefghijkl  make test lint build && ./serve
+                             --port 80
+`, 26: `
+NAME  STATUS
+    ID            COMMAND
+web   running
+    abcdefghijkl
+    make test lint build
+    && ./serve --port 80
+`,
+	} {
+		check(t, "\n"+formatTable("", rows, width), want)
+	}
+}
