@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -88,6 +89,10 @@ func (r *run) parse(name, dir string, raw []byte, kind fileKind) (*document, hcl
 	}
 	if !problems.HasErrors() {
 		return doc, file.Body
+	}
+	stopped, _ := doc.clamp(*cmp.Or(problems[0].Subject, &hcl.Range{}))
+	if r.explainForeignText(doc, kind, stopped) {
+		problems = nil
 	}
 	if kind == configurationFile && !mayHoldSecrets(src) {
 		doc.reveal(hcl.Range{End: hcl.Pos{Byte: len(src)}})

@@ -19,3 +19,17 @@ var habits = map[[2]string]string{
 	{"sandbox", "provisioner"}: `Write setup "NAME" { run = … }.`,
 	{"sandbox", "volumes"}:     `workspace { source = "." } copies a folder in, and shares it with mount = true. A cache block outlives the sandbox.`,
 }
+
+// absentFunction answers for the functions of Terraform that sbx leaves out.
+func absentFunction(name string) string {
+	switch name {
+	case "timestamp", "plantimestamp", "uuid", "bcrypt":
+		return "sbx has no function that reads a clock or makes random values, since no plan would ever be empty. Pass the value in a variable."
+	case "yamlencode":
+		return "sbx has no YAML functions. Use jsonencode: JSON is valid YAML."
+	case "yamldecode":
+		return "sbx has no YAML functions. Keep the data as JSON, and use jsondecode."
+	default:
+		return ""
+	}
+}

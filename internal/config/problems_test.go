@@ -41,7 +41,23 @@ var mistakes = []struct{ src, want string }{
 	{`locals {; a = local.b; b = local.a; }`, "local.a -> local.b -> local.a"},
 	{`backend "localproc" { unconfined = sandbox.a.backend == "" }; sandbox "a" {}`, "Dependency cycle"},
 	{`output "o" { value = [sensitive("x")] }`, "sensitive = true"},
-	{`output "o" { value = timestamp() }`, "unknown function"},
+	{`output "o" { value = timestamp() }`, "reads a clock"},
+	{`output "o" { value = yamlencode({}) }`, "Use jsonencode"},
+	{`output "o" { value = uper("a") }`, `Did you mean "upper"?`},
+	{inSandbox("\u00a0\u00a0count\u00a0= 1"), "U+00A0, which comes with text from a web page or a word processor. Replace it with a plain space. The file has 2 more."},
+	{inSandbox("count = \u200b1"), "sbx.hcl:2: Invisible character"},
+	{`sandbox “a” {}`, `straight one ("). The file has 1 more.`},
+	{inSandbox(`description = "“kept”"; command = "make”; path = ["–"]`), "sbx.hcl:3: Typographic quotation mark"},
+	{`locals { a = –1 }`, "Replace it with a hyphen"},
+	{"# “a”\u00a0; " + inSandbox(`description = "“a” – b"; count =`), "Invalid expression"},
+	{`# a; sandbox:;   box:;     command: make`, "sbx.hcl:2: This looks like YAML"},
+	{`---; services:`, "looks like YAML"},
+	{inSandbox(`  command: "make"`), `name = "value"`},
+	{inSandbox(`env = {; A: 1 2; }`), "Missing attribute separator"},
+	{`{"sandbox": {"a": {}}}`, "NAME.sbx.json"},
+	{`{\rtf1\ansi sandbox}`, "plain text"},
+	{"```hcl; sandbox \"a\" {}; ```", "Markdown fence"},
+	{inSandbox(`<<<<<<< HEAD; count = 1; =======; count = 2; >>>>>>> main`), "merge conflict"},
 	{`output "o" { value = 1 / 0 }`, "cannot be written as JSON"},
 	{`policy "p" { level = "ful" }`, `Did you mean "full"?`},
 	{`policy "p" {; network { allow = ["example.com"] }; }`, `unless mode = "allowlist"`},
@@ -159,6 +175,10 @@ func TestBadVariableInputs(t *testing.T) {
 	wantOne(t, problemsOf(t, src, "name=[]"), `Did you mean "names"?`)
 	wantOne(t, problemsOf(t, src, "names"), "NAME=VALUE")
 	wantOne(t, problemsOf(t, src, "names=[a]"), "strings in quotes")
+	src["vars.hcl"] = "names:\n  - a\n"
+	wantOne(t, problemsOf(t, src), "A variable file is HCL or JSON")
+	src["vars.hcl"] = `{“names”: []}`
+	wantOne(t, problemsOf(t, src), "Typographic quotation mark")
 	src["vars.hcl"] = "name = []"
 	problems := problemsOf(t, src)
 	wantOne(t, problems, `Did you mean "names"?`)
@@ -198,6 +218,8 @@ func TestNoSecretLeaks(t *testing.T) {
 	for _, src := range []string{
 		inSandbox(`secrets = { "A-" = "hunter2" }`),
 		inSandbox(`secrets = { A = hunter2 }`),
+		inSandbox(`secrets = { A = “hunter2” }`),
+		`secrets:;   A: hunter2`,
 		inSandbox(`secrets = { A = "hunter2 }`),
 		inSandbox(`secrets = { A = tonumber("hunter2") } # was hunter2`),
 		inSandbox(`secret = { A = "hunter2" }`),

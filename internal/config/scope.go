@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -103,6 +104,9 @@ func (s scope) reportEvaluation(e *expr, context *hcl.EvalContext, p *hcl.Diagno
 	}
 	if name, choices := missingAttribute(p); name != "" {
 		p.Detail += diag.DidYouMean(name, choices)
+	}
+	if unknown, ok := hcl.DiagnosticExtra[hclsyntax.FunctionCallUnknownDiagExtra](p); ok {
+		p.Detail = cmp.Or(absentFunction(unknown.CalledFunctionName()), p.Detail)
 	}
 	if quotesValues(p) && (e.hidesLiterals() || cty.ObjectVal(context.Variables).ContainsMarked()) {
 		p.Detail = "The reason is not shown, because it could give away a sensitive value."
