@@ -42,8 +42,12 @@ type command struct {
 
 func (r *runtime) Exec(ctx context.Context, req sdk.ExecRequest) (result sdk.ExecResult, err error) {
 	defer r.use(ctx, &err)()
-	c := &command{req: req, mark: r.newMark(), complaint: sdk.Excerpt{Limit: longestComplaint}, open: 2, over: make(chan struct{})}
-	user, mode, nonce := r.machine.user(), "input", rand.Text()
+	return r.exec(ctx, req, rand.Text())
+}
+
+func (l *link) exec(ctx context.Context, req sdk.ExecRequest, nonce string) (result sdk.ExecResult, err error) {
+	c := &command{req: req, mark: l.newMark(), complaint: sdk.Excerpt{Limit: longestComplaint}, open: 2, over: make(chan struct{})}
+	user, mode := l.machine.user(), "input"
 	if req.User != "" {
 		user = root
 	}
@@ -52,7 +56,7 @@ func (r *runtime) Exec(ctx context.Context, req sdk.ExecRequest) (result sdk.Exe
 	} else if req.Stdin == nil {
 		mode = "no-input"
 	}
-	c.remote, err = r.start(ctx, invocation{
+	c.remote, err = l.start(ctx, invocation{
 		user: user, script: commonScript + superviseScript, input: true, terminal: req.Terminal,
 		args: []string{nonce, mode, c.mark, strings.ToValidUTF8(req.User, "?"), commonScript + launchScript},
 	})
