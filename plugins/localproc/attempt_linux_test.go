@@ -79,6 +79,7 @@ func attempt(client, name string, argument any) string {
 
 func playIfRequested() {
 	forbidNamespacesIfRequested()
+	coverIfRequested()
 	if len(os.Args) != 4 || os.Args[1] != attemptWord {
 		return
 	}

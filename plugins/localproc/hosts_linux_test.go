@@ -69,6 +69,42 @@ func forbidNamespacesIfRequested() {
 	os.Exit(1)
 }
 
+const coverWord = "__cover"
+
+// covering makes the test binary start in namespaces of its own, with a file
+// hidden as containers hide some.
+func covering(file string) func(*exec.Cmd) {
+	return func(cmd *exec.Cmd) {
+		withoutNamespaces(cmd, ordinaryUser)
+		cmd.Args[1], cmd.Args[2] = coverWord, file
+		cmd.SysProcAttr.Cloneflags |= unix.CLONE_NEWNS
+		cmd.SysProcAttr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN}
+	}
+}
+
+func coverIfRequested() {
+	if len(os.Args) < 3 || os.Args[1] != coverWord {
+		return
+	}
+	runtime.LockOSThread()
+	err := errors.Join(unix.Mount(os.DevNull, os.Args[2], "", unix.MS_BIND, ""), unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0))
+	if err == nil {
+		err = unix.Exec(os.Args[0], append(os.Args[:1], os.Args[3:]...), os.Environ())
+	}
+	fmt.Println(err)
+	os.Exit(1)
+}
+
+func TestCoveredProcRulesOutNamespaces(t *testing.T) {
+	m := newNamespacesMachine(t)
+	for file, want := range map[string]bool{"/etc/group": true, "/proc/uptime": false} {
+		covered := m.changed(covering(file))
+		if got := covered.levels().Available && !covered.usesLandlock(); got != want {
+			t.Errorf("with %s covered, the levels are: %+v", file, covered.levels())
+		}
+	}
+}
+
 func (m *machine) levels() sdk.Support {
 	return must(m.Probe(m.t.Context()))(m.t).Support(sdk.CapLevelWorkspaceWrite)
 }

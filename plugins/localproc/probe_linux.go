@@ -34,14 +34,10 @@ func probeConfinement(ctx context.Context, root string) confinement {
 	return found
 }
 
-// probeNamespaces builds a small sandbox, since a host can allow namespaces
-// and still forbid mounting in them.
 func probeNamespaces(ctx context.Context) sdk.Support {
-	var trial stage
-	defer trial.close()
-	err := trial.inNamespaces(blueprint{Hostname: "probe", Mounts: kernelMounts(0)})
-	if err == nil {
-		err = trial.launch(ctx)
+	var err error
+	if !isOrdinaryHost() || !mountsInNamespaces() {
+		err = buildTrialSandbox(ctx)
 	}
 	if err == nil {
 		return sdk.Supported("user, mount, PID and IPC namespaces")
@@ -50,6 +46,61 @@ func probeNamespaces(ctx context.Context) sdk.Support {
 		err = fmt.Errorf("making one: %w", errno)
 	}
 	return sdk.Unsupported("this host does not let sbx use user namespaces ("+err.Error()+")", hostFix())
+}
+
+// isOrdinaryHost reports whether a sandbox's mounts will be allowed if any is. A
+// container may filter the calls, and by covering parts of /proc it forbids a new one.
+func isOrdinaryHost() bool {
+	filtered, err := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0)
+	if err != nil || filtered != 0 {
+		return false
+	}
+	// The youngest of the calls. It finds no such descriptor, or no right to mount.
+	err = unix.MountSetattr(-1, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+	if !errors.Is(err, unix.EBADF) && !errors.Is(err, unix.EPERM) {
+		return false
+	}
+	mounts, _ := os.ReadFile("/proc/self/mountinfo")
+	return allowsNewRoot(string(mounts))
+}
+
+// allowsNewRoot reports whether a table of mounts shows all of /proc, under a
+// root that can be left.
+func allowsNewRoot(mounts string) (whole bool) {
+	for mount := range strings.Lines(mounts) {
+		switch fields := strings.Fields(mount); {
+		case len(fields) < 6, fields[4] == "/" && strings.Contains(mount, " - rootfs "):
+			return false
+		case fields[4] == "/proc":
+			// A new one may not differ in these from the one that is there.
+			whole = fields[3] == "/" && strings.HasPrefix(fields[5], "rw") && strings.Contains(fields[5], "relatime") && !strings.Contains(fields[5], "nodiratime")
+		case strings.HasPrefix(fields[4], "/proc/") && fields[4] != "/proc/sys/fs/binfmt_misc": // always empty beneath
+			return false
+		}
+	}
+	return whole
+}
+
+// mountsInNamespaces has a child make a sandbox's namespaces and change a mount
+// in them. That takes a quarter of the time of a trial, as no program starts.
+func mountsInNamespaces() bool {
+	var trial stage
+	defer trial.close()
+	if trial.inNamespaces(blueprint{}) != nil {
+		return false
+	}
+	trial.SysProcAttr.Unshareflags = unix.CLONE_NEWNS // with which Go makes the mounts private
+	_, err := syscall.ForkExec(os.DevNull+"/nothing", nil, &syscall.ProcAttr{Sys: trial.SysProcAttr})
+	return errors.Is(err, unix.ENOTDIR) // from exec, the last step
+}
+
+func buildTrialSandbox(ctx context.Context) error {
+	var trial stage
+	defer trial.close()
+	if err := trial.inNamespaces(blueprint{Hostname: "probe", Mounts: kernelMounts(0)}); err != nil {
+		return err
+	}
+	return trial.launch(ctx)
 }
 
 func probeLandlock(ctx context.Context, uid int) error {
