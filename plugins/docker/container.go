@@ -95,7 +95,7 @@ func (p blueprint) config() *container.Config {
 	}
 	// The engine adds the image's variables to these, unless they are overridden.
 	var env []string
-	for _, name := range slices.Sorted(maps.Keys(p.origin.steering())) {
+	for _, name := range p.origin.steering() {
 		if name != "GOMAXPROCS" {
 			env = append(env, name+"=")
 		}
@@ -117,18 +117,17 @@ func (o origin) variables() map[string]string {
 	return variables
 }
 
-// steering returns, emptied, the image's variables that would change how the
-// guest's executable is loaded or runs.
-func (o origin) steering() map[string]string {
-	emptied := map[string]string{}
-	for name := range o.variables() {
+// steering names the image's variables that would change how the guest's
+// executable is loaded or runs.
+func (o origin) steering() (names []string) {
+	for _, name := range slices.Sorted(maps.Keys(o.variables())) {
 		for _, prefix := range []string{"LD_", "GLIBC_", "MALLOC_", "GRPC_", "GODEBUG", "GOGC", "GOMAXPROCS", "GOMEMLIMIT", "GOTRACEBACK"} {
 			if strings.HasPrefix(name, prefix) {
-				emptied[name] = ""
+				names = append(names, name)
 			}
 		}
 	}
-	return emptied
+	return names
 }
 
 func (p blueprint) labels() map[string]string {

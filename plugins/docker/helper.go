@@ -45,7 +45,7 @@ func (h helper) create(ctx context.Context, e *engine, name string) (id string, 
 // onErrand has the helper run the guest's executable, in an image of that origin.
 func (h helper) onErrand(program guestProgram, o origin, args []string) helper {
 	h.command, h.mounts = append(program.command(), args...), append(h.mounts, program.mount(true))
-	for name := range o.steering() {
+	for _, name := range o.steering() {
 		h.env = append(h.env, name+"=")
 	}
 	return h

@@ -212,6 +212,9 @@ func TestProcessLimitFailsOnlyTheCommand(t *testing.T) {
 		}()
 		<-started
 		x.refuses("true", "resource temporarily unavailable")
+		if _, err := x.Start(s.ctx, x.ref); err == nil || !strings.Contains(err.Error(), "no command can run in the sandbox (resource temporarily") {
+			t.Errorf("a start, which promises that commands can run, gave %v", err)
+		}
 		for range 100 {
 			check(t, runtime.WriteFile(s.ctx, sdk.WriteRequest{Path: "file", Content: strings.NewReader("yes")}))
 		}

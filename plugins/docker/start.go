@@ -5,15 +5,16 @@ import (
 	"context"
 	"errors"
 	"net"
+	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/pkg/stdcopy"
 
 	"github.com/sbx-provisioner/sbx/sdk"
-	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
 
 const (
@@ -93,7 +94,7 @@ func (b *backend) boot(ctx context.Context, e *engine, x box, how startup) (sdk.
 	}
 	conn, err := b.awaitGuest(ctx, e, x, ref, how)
 	if err == nil {
-		err = check(ctx, conn, x, how.command)
+		err = check(ctx, conn)
 	}
 	if sdk.CodeOf(err) == sdk.CodeDied {
 		err = e.whyDead(ctx, x, err)
@@ -147,24 +148,18 @@ func (b *backend) awaitGuest(ctx context.Context, e *engine, x box, ref sdk.Ref,
 	return relayed, nil
 }
 
-// check runs a command as the sandbox's user. It is the guest's executable,
-// since an image may have no other.
-func check(ctx context.Context, conn net.Conn, x box, command []string) error {
+// check takes a command of the sandbox's user through every step but the last,
+// since an image may have no program to run.
+func check(ctx context.Context, conn net.Conn) error {
 	runtime, err := sdk.DialGuest(conn)
 	if err != nil {
 		return err
 	}
 	defer runtime.Close()
-	o, err := x.origin()
-	if err != nil {
-		return err
-	}
-	var complaints sdk.Excerpt
-	env := o.steering()
-	env["GOMAXPROCS"] = "1"
-	result, err := runtime.Exec(ctx, sdk.ExecRequest{Argv: slices.Concat(command, guest.CheckArgs()), Env: env, Stderr: &complaints})
-	if err == nil && result.ExitCode != 0 {
-		return sdk.Errorf(sdk.CodeInvalid, "no command can run in the sandbox, where the first ended with status %d; check its user, runtime and limits\n%s", result.ExitCode, complaints.String())
+	var complaint sdk.Excerpt
+	_, err = runtime.Exec(ctx, sdk.ExecRequest{Argv: []string{os.DevNull}, Stderr: &complaint})
+	if reason := strings.TrimPrefix(complaint.String(), "sbx: "+os.DevNull+": "); err == nil && reason != syscall.EACCES.Error() {
+		return sdk.Errorf(sdk.CodeInvalid, "no command can run in the sandbox (%s); check its user, runtime and limits", reason)
 	}
 	return err
 }

@@ -25,7 +25,7 @@ const (
 // something in it. It waits for a guest that is still starting.
 func RelayArgs(socket string) []string { return []string{modeWord, errandRelay, socket} }
 
-// CheckArgs starts a process that only succeeds, to prove that commands can run.
+// CheckArgs starts a process that only succeeds.
 func CheckArgs() []string { return []string{modeWord, errandCheck} }
 
 // EmptyArgs starts a process that removes a folder's contents.
