@@ -65,7 +65,7 @@ type app struct {
 }
 
 // Main runs sbx with the arguments that follow the program's name, and
-// returns its exit code.
+// returns the code to exit with. It handles signals until the process ends.
 func Main(args []string, options Options) int {
 	a := &app{Options: options, view: &view.View{Out: view.NewStream(os.Stdout), Err: view.NewStream(os.Stderr)}}
 	root := a.rootCommand()
@@ -82,7 +82,6 @@ func Main(args []string, options Options) int {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	a.signals = listen(a.view, cancel, has(line.command, runsCommand))
-	defer a.signals.stop()
 	defer a.close()
 
 	root.SetArgs(line.args)

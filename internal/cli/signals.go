@@ -57,12 +57,6 @@ func listen(v *view.View, cancel func(), runsCommand bool) *relay {
 	return r
 }
 
-func (r *relay) stop() {
-	signal.Stop(r.incoming)
-	signal.Stop(r.brokenPipes)
-	close(r.incoming)
-}
-
 func (r *relay) handle(received syscall.Signal) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
