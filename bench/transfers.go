@@ -2,10 +2,10 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"os"
-	"strings"
 )
 
 const (
@@ -65,11 +65,15 @@ func transfers(p *project, runs int) ([]figure, error) {
 		figures, peak = append(figures, timeBeside(way.work, samples[3], way.peer, samples[1], 1)), max(peak, samples[3].peak)
 	}
 
-	pid, err := p.output("docker", "inspect", "--format", "{{.State.Pid}}", container)
+	shown, err := p.show("box")
 	if err != nil {
 		return nil, err
 	}
-	guestPeak, err := process(strings.TrimSpace(string(pid))).total("status", "VmHWM")
+	guests := processesWith([]string{shown.ID})
+	if len(guests) != 1 {
+		return nil, fmt.Errorf("found %d processes in an idle sandbox", len(guests))
+	}
+	guestPeak, err := guests[0].total("status", "VmHWM")
 	return append(figures, memoryUnder("memory: sbx or its plugin", peak, 64), memoryUnder("memory: the guest", guestPeak*1024, 64)), err
 }
 

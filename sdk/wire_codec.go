@@ -20,8 +20,6 @@ const (
 	smallMessage = 32 << 10
 	// chunkRoom holds a message with a whole chunk in it.
 	chunkRoom = chunkSize + 64
-	// writeDataField is the number of WriteRequest's data.
-	writeDataField = 4
 )
 
 // chunkCodec speaks plain protobuf, but moves the chunks of a large transfer
@@ -47,16 +45,33 @@ func (c chunkCodec) Unmarshal(data mem.BufferSlice, v any) error {
 	if !ok || !isChunky(data.Len()) {
 		return c.CodecV2.Unmarshal(data, v)
 	}
-	if write, ok := v.(*pb.WriteRequest); ok {
-		if chunk, ok := loneField(data, writeDataField); ok {
-			write.Reset()
-			write.Data = chunk // a chunkReader gives it back
+	if field, fill := bulkField(message); fill != nil {
+		if chunk, ok := loneField(data, field); ok {
+			proto.Reset(message)
+			fill(chunk)
 			return nil
 		}
 	}
 	encoded := data.MaterializeToBuffer(&chunkBuffers)
 	defer encoded.Free()
 	return proto.Unmarshal(encoded.ReadOnlyData(), message)
+}
+
+// bulkField is where a message carries a transfer. Whoever receives one gives
+// that field's bytes back to chunkBuffers.
+func bulkField(message proto.Message) (field protowire.Number, fill func(chunk []byte)) {
+	switch m := message.(type) {
+	case *pb.WriteRequest:
+		return 4, func(chunk []byte) { m.Data = chunk }
+	case *pb.Chunk:
+		return 1, func(chunk []byte) { m.Data = chunk }
+	case *pb.ExecRequest:
+		return 2, func(chunk []byte) { m.Stdin = chunk }
+	case *pb.ExecResponse:
+		return 2, func(chunk []byte) { m.Event = &pb.ExecResponse_Stdout{Stdout: chunk} }
+	default:
+		return 0, nil
+	}
 }
 
 // warmCodec builds the tables that protobuf would otherwise build during the

@@ -17,7 +17,10 @@ func TestChunkCodecSpeaksPlainProtobuf(t *testing.T) {
 	for _, size := range []int{0, 1, smallMessage - 4, smallMessage - 3, chunkSize, chunkRoom - 4, chunkRoom - 3} {
 		data := make([]byte, size)
 		_, _ = rand.Read(data)
-		for _, sent := range []proto.Message{&pb.WriteRequest{Data: data}, &pb.WriteRequest{Path: "p", Data: data}, &pb.Chunk{Data: data}} {
+		for _, sent := range []proto.Message{
+			&pb.WriteRequest{Data: data}, &pb.WriteRequest{Path: "p", Data: data}, &pb.Chunk{Data: data}, &pb.ExecRequest{Stdin: data},
+			&pb.ExecResponse{Event: &pb.ExecResponse_Stdout{Stdout: data}}, &pb.ExecResponse{Event: &pb.ExecResponse_Stderr{Stderr: data}},
+		} {
 			plain, err := proto.Marshal(sent)
 			if err != nil {
 				t.Fatal(err)

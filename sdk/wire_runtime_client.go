@@ -76,6 +76,7 @@ func (r *runtimeClient) result(m *pb.Exit) (ExecResult, error) {
 }
 
 func writeOutput(to io.Writer, chunk []byte) error {
+	defer chunkBuffers.Put(&chunk)
 	if to == nil {
 		return nil
 	}
@@ -210,6 +211,7 @@ func (r *runtimeClient) read(ctx context.Context, req ReadRequest, call readCall
 		return r.broken.fail(ctx, err)
 	}
 	return receiveAll(ctx, r.broken, stream, func(m *pb.Chunk) error {
+		defer chunkBuffers.Put(&m.Data)
 		_, err := req.To.Write(m.GetData())
 		return err
 	})

@@ -28,6 +28,7 @@ func serverOptions(around func(method string, call func() error) error) []grpc.S
 	}
 	return []grpc.ServerOption{
 		grpc.ForceServerCodecV2(newChunkCodec()),
+		grpc.ReadBufferSize(chunkSize / 2),
 		grpc.StaticStreamWindowSize(windowSize),
 		grpc.StaticConnWindowSize(4 * windowSize),
 		grpc.UnaryInterceptor(func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (resp any, err error) {
@@ -140,17 +141,33 @@ type chunkReader struct {
 }
 
 func (r *chunkReader) Read(p []byte) (int, error) {
+	if err := r.fill(); err != nil {
+		return 0, err
+	}
+	n := copy(p, r.rest)
+	r.rest = r.rest[n:]
+	return n, nil
+}
+
+// take returns what has arrived, which is good until the next call.
+func (r *chunkReader) take() (chunk []byte, err error) {
+	if err = r.fill(); err == nil {
+		n := min(len(r.rest), chunkSize)
+		chunk, r.rest = r.rest[:n], r.rest[n:]
+	}
+	return chunk, err
+}
+
+func (r *chunkReader) fill() error {
 	for len(r.rest) == 0 {
 		chunkBuffers.Put(&r.chunk)
 		var err error
 		r.chunk, err = r.receive()
 		if r.rest = r.chunk; err != nil {
-			return 0, err
+			return err
 		}
 	}
-	n := copy(p, r.rest)
-	r.rest = r.rest[n:]
-	return n, nil
+	return nil
 }
 
 // sendAll sends what it reads until the source ends or the stream does, and
@@ -158,9 +175,16 @@ func (r *chunkReader) Read(p []byte) (int, error) {
 func sendAll(source io.Reader, send func(chunk []byte) error) error {
 	buffer := chunkBuffers.Get(chunkSize)
 	defer chunkBuffers.Put(buffer)
-	for {
+	next := func() ([]byte, error) {
 		n, err := source.Read(*buffer)
-		if n > 0 && send((*buffer)[:n]) != nil {
+		return (*buffer)[:n], err
+	}
+	if relayed, ok := source.(*chunkReader); ok {
+		next = relayed.take
+	}
+	for {
+		chunk, err := next()
+		if len(chunk) > 0 && send(chunk) != nil {
 			return nil
 		}
 		if err == io.EOF { // a wrapped EOF is a failure, not an end

@@ -16,7 +16,9 @@ import (
 )
 
 const (
+	// A stream gets buffers of bulkSize once it has filled one of chunkSize.
 	chunkSize = 32 << 10
+	bulkSize  = 256 << 10
 
 	// maxPending is the most that a pipe or a terminal can hold. It keeps a
 	// background child that never stops writing from holding up the result.
@@ -166,7 +168,7 @@ func (s *streams) feed(stdin io.Reader) {
 			if _, err := s.input.Write(buffer[:n]); err != nil {
 				return // the command wants no more
 			}
-			last = buffer[n-1]
+			last, buffer = buffer[n-1], widen(buffer, n, s.input)
 		}
 		if errors.Is(err, io.EOF) {
 			break
@@ -229,7 +231,7 @@ func (o *output) deliver() error {
 		if errors.Is(readErr, os.ErrDeadlineExceeded) {
 			data = o.pending(buffer)
 		}
-		for chunk := range slices.Chunk(data, chunkSize) {
+		for chunk := range slices.Chunk(data, len(buffer)) {
 			if _, err := o.to.Write(chunk); err != nil {
 				return err
 			}
@@ -237,7 +239,18 @@ func (o *output) deliver() error {
 		if readErr != nil {
 			return nil // a pipe ends with EOF, and a terminal with EIO
 		}
+		buffer = widen(buffer, n, o.from)
 	}
+}
+
+// widen returns the buffer for a stream's next read. Only a busy pipe grows,
+// since all of a user's pipes share one allowance.
+func widen(buffer []byte, filled int, pipe *os.File) []byte {
+	if filled < len(buffer) || len(buffer) == bulkSize {
+		return buffer
+	}
+	withDescriptor(pipe, func(fd int) { growPipe(fd, 2*bulkSize) })
+	return make([]byte, bulkSize)
 }
 
 // drain discards later output, so that background children neither block nor

@@ -10,3 +10,6 @@ func adoptRole() error { return nil }
 func assumeFileRights(account) error {
 	return sdk.Errorf(sdk.CodeUnsupported, "the guest cannot act as another user on macOS")
 }
+
+// growPipe does nothing: macOS sizes pipes by itself.
+func growPipe(int, int) {}

@@ -54,3 +54,6 @@ func assumeFileRights(user account) error {
 	}
 	return nil
 }
+
+// growPipe does nothing to a terminal, or beyond the user's allowance.
+func growPipe(fd, size int) { _, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, size) }
