@@ -51,7 +51,8 @@ func (s *runtimeServer) Accept(stream segmentStream) error {
 	}
 	listener, open := s.listeners.Load(first.GetListenerId())
 	if !open {
-		return Errorf(CodeInvalid, "the listener has been closed")
+		// Its client may ask before it has heard so from Listen.
+		return Errorf(CodeDied, "the sandbox has ended, or the port was taken over")
 	}
 	conn, err := listener.(Listener).Accept()
 	if err != nil {
