@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/diag"
@@ -112,4 +113,27 @@ func merged(sets ...map[string]string) map[string]string {
 		maps.Copy(all, set)
 	}
 	return all
+}
+
+// fileClock returns a time that no file of the sandbox is newer than, and that
+// every file written from now on is. It asks the file system, whose clock is
+// coarse and need not be this machine's.
+func fileClock(ctx context.Context, runtime sdk.Runtime, id string) (time.Time, error) {
+	probe := "/tmp/.sbx-" + id
+	var first time.Time
+	for range 1000 {
+		if err := runtime.WriteFile(ctx, sdk.WriteRequest{Path: probe}); err != nil {
+			return first, err
+		}
+		info, err := runtime.Stat(ctx, sdk.StatRequest{Path: probe})
+		if err != nil {
+			return first, err
+		}
+		if first.IsZero() {
+			first = info.ModTime
+		} else if info.ModTime.After(first) {
+			break
+		}
+	}
+	return first.UTC(), runtime.Remove(ctx, sdk.RemoveRequest{Paths: []string{probe}})
 }
