@@ -151,6 +151,8 @@ func looksMisnamed(entry fs.DirEntry) bool {
 func cannotRead(name string, err error) diag.List {
 	code := sdk.CodeInvalid
 	switch {
+	case errors.Is(err, errTooLarge):
+		return diag.Errorf(code, "Cannot read "+name, "%s.", sentence(err.Error()))
 	case errors.Is(err, fs.ErrNotExist):
 		code = sdk.CodeNotFound
 	case errors.Is(err, fs.ErrPermission):

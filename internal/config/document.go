@@ -84,6 +84,7 @@ func (r *run) parse(name, dir string, raw []byte, kind fileKind) (*document, hcl
 	var problems hcl.Diagnostics
 	if doc.json {
 		file, problems = hcljson.Parse(src, name)
+		problems = withoutRootComplaint(problems)
 	} else {
 		file, problems = hclsyntax.ParseConfig(src, name, hcl.InitialPos)
 	}
@@ -104,6 +105,15 @@ func (r *run) parse(name, dir string, raw []byte, kind fileKind) (*document, hcl
 }
 
 func isJSON(name string) bool { return strings.EqualFold(filepath.Ext(name), ".json") }
+
+// withoutRootComplaint drops what the JSON parser adds to any other mistake,
+// which would come first and blame a root that is an object.
+func withoutRootComplaint(problems hcl.Diagnostics) hcl.Diagnostics {
+	if len(problems) < 2 {
+		return problems
+	}
+	return slices.DeleteFunc(problems, func(p *hcl.Diagnostic) bool { return p.Summary == "Root value must be object" })
+}
 
 // mayHoldSecrets judges a file that could not be parsed.
 func mayHoldSecrets(src []byte) bool {

@@ -39,7 +39,11 @@ func (r *run) reportOtherLanguage(doc *document, kind fileKind, stopped int) {
 		r.errorf(at, "Unresolved merge conflict", "Keep one side, and remove the marker lines.")
 	case bytes.HasPrefix(line, []byte("```")):
 		r.errorf(at, "This is a Markdown fence", "Remove the lines of backticks, and keep what is between them.")
+	case doc.json && regexp.MustCompile(`^(//|/\*|#)`).Match(doc.src[stopped:]):
+		r.errorf(at, "JSON has no comments", "Remove the comment, or write the file in HCL.")
 	case doc.json:
+	case regexp.MustCompile(`^<<-?[\w-]+[ \t]+\n`).Match(doc.src[stopped:]):
+		r.errorf(at, "Space after a heredoc's marker", "The marker must end its line. Delete the spaces that follow it.")
 	case isYAML && kind == variableFile:
 		r.errorf(at, "This looks like YAML", `A variable file is HCL or JSON. Write name = "value".`)
 	case isYAML:

@@ -58,6 +58,7 @@ var mistakes = []struct{ src, want string }{
 	{`{\rtf1\ansi sandbox}`, "plain text"},
 	{"```hcl; sandbox \"a\" {}; ```", "Markdown fence"},
 	{inSandbox(`<<<<<<< HEAD; count = 1; =======; count = 2; >>>>>>> main`), "merge conflict"},
+	{inSandbox("command = <<-EOT \t; make; make test; EOT"), "sbx.hcl:2: Space after a heredoc's marker"},
 	{`output "o" { value = 1 / 0 }`, "cannot be written as JSON"},
 	{`policy "p" { level = "ful" }`, `Did you mean "full"?`},
 	{`policy "p" {; network { allow = ["example.com"] }; }`, `unless mode = "allowlist"`},
@@ -179,10 +180,19 @@ func TestBadVariableInputs(t *testing.T) {
 	wantOne(t, problemsOf(t, src), "A variable file is HCL or JSON")
 	src["vars.hcl"] = `{“names”: []}`
 	wantOne(t, problemsOf(t, src), "Typographic quotation mark")
+	src["vars.hcl"] = `{"names": [],}`
+	wantOne(t, problemsOf(t, src), "Trailing comma")
+	src["vars.hcl"] = "{\n  // none yet\n  \"names\": []\n}"
+	wantOne(t, problemsOf(t, src), "vars.hcl:2: JSON has no comments")
 	src["vars.hcl"] = "name = []"
 	problems := problemsOf(t, src)
 	wantOne(t, problems, `Did you mean "names"?`)
 	equal(t, problems.HasErrors(), false)
+}
+
+func TestUnquotedSecretInAVariableFile(t *testing.T) {
+	src := files{"sbx.hcl": `variable "token" { sensitive = true }`, "vars.hcl": "token=hunter2"}
+	wantOne(t, problemsOf(t, src), "The value from vars.hcl is not valid; write a constant, with strings in quotes.")
 }
 
 func TestValidate(t *testing.T) {
@@ -297,7 +307,7 @@ func TestNesting(t *testing.T) {
 }
 
 func TestUnreadableFiles(t *testing.T) {
-	wantOne(t, problemsOf(t, files{"sbx.hcl": strings.Repeat(" ", 16<<20+1)}), "16 MiB")
+	wantOne(t, problemsOf(t, files{"sbx.hcl": strings.Repeat(" ", 16<<20+1)}), "It is larger than the limit of 16 MiB")
 	wantOne(t, problemsOf(t, files{"sbx.hcl": "# a\n# \xe9\n"}), "Line 2")
 }
 

@@ -2,6 +2,7 @@ package config
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -14,6 +15,8 @@ import (
 )
 
 const variablePrefix = "SBX_VAR_"
+
+var errNotConstant = errors.New("write a constant, with strings in quotes")
 
 // variable is what a variable block declares.
 type variable struct {
@@ -173,11 +176,17 @@ func (r *run) assign(n *node, a *assignment) (cty.Value, bool) {
 		return value, true
 	}
 	reason := ": " + strings.TrimSuffix(err.Error(), ".")
-	if v.sensitive {
+	switch {
+	case v.sensitive && errors.Is(err, errNotConstant):
+		reason = "; " + errNotConstant.Error()
+	case v.sensitive:
 		reason = ""
 	}
-	r.errorf(at, fmt.Sprintf("Invalid value for variable %q", n.name),
-		"The value from %s is not a valid %s%s.", a.origin, typeexpr.TypeString(v.ty), reason)
+	wanted := "a valid " + typeexpr.TypeString(v.ty)
+	if v.ty == cty.DynamicPseudoType {
+		wanted = "valid"
+	}
+	r.errorf(at, fmt.Sprintf("Invalid value for variable %q", n.name), "The value from %s is not %s%s.", a.origin, wanted, reason)
 	return cty.NilVal, false
 }
 
@@ -201,7 +210,7 @@ func (a *assignment) value(parsed bool) (cty.Value, error) {
 		value, problems = syntax.Value(nil)
 	}
 	if problems.HasErrors() {
-		return cty.NilVal, fmt.Errorf("%s; write a constant, with strings in quotes", strings.ToLower(problems[0].Summary))
+		return cty.NilVal, fmt.Errorf("%s; %w", strings.ToLower(problems[0].Summary), errNotConstant)
 	}
 	return value, nil
 }
