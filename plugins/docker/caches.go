@@ -13,7 +13,6 @@ import (
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
-	"github.com/docker/docker/api/types/volume"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -62,9 +61,9 @@ func (b *backend) Caches(ctx context.Context) ([]sdk.CacheInfo, error) {
 	if err != nil {
 		return nil, err
 	}
-	listed, err := e.VolumeList(ctx, volume.ListOptions{Filters: cacheLabels().filters()})
+	listed, err := e.volumes(ctx, cacheLabels())
 	if err != nil {
-		return nil, e.failed(err, "listing volumes")
+		return nil, err
 	}
 	users, err := e.containers(ctx, selector{}, func(container.Summary, box) bool { return true })
 	if err != nil {
@@ -72,9 +71,9 @@ func (b *backend) Caches(ctx context.Context) ([]sdk.CacheInfo, error) {
 	}
 	var caches []sdk.CacheInfo
 	inUse := cacheKeys(users)
-	for _, v := range listed.Volumes {
+	for _, v := range listed {
 		key, named := strings.CutPrefix(v.Name, cachePrefix)
-		if !named || !cacheLabels().matches(v.Labels) {
+		if !named {
 			continue
 		}
 		cache := sdk.CacheInfo{Key: key, Location: "volume " + v.Name, InUse: slices.Contains(inUse, key)}
@@ -115,10 +114,7 @@ func (b *backend) RemoveCache(ctx context.Context, req sdk.RemoveCacheRequest) e
 // ensureCache makes a cache's volume, unless it is there.
 func (e *engine) ensureCache(ctx context.Context, key string) error {
 	name := cacheVolume(key)
-	made, err := e.VolumeCreate(ctx, volume.CreateOptions{Name: name, Labels: cacheLabels()})
-	if says(err, "already exists") {
-		made, err = e.VolumeInspect(ctx, name)
-	}
+	made, err := e.ensureVolume(ctx, name, cacheLabels())
 	if err == nil && !cacheLabels().matches(made.Labels) {
 		return sdk.Errorf(sdk.CodeInvalid, "the volume %s is not a cache that sbx made; remove it, or rename the cache", name)
 	}

@@ -6,8 +6,6 @@ import (
 	"time"
 
 	"github.com/docker/docker/api/types/container"
-	"github.com/docker/docker/api/types/filters"
-	"github.com/docker/docker/api/types/volume"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -19,9 +17,9 @@ func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (garbage 
 	}
 	// Volumes first: a sandbox that is made between the two listings then has
 	// its container seen, not just its workspace.
-	volumes, err := e.VolumeList(ctx, volume.ListOptions{Filters: filters.NewArgs(filters.Arg("label", labelRole))})
+	volumes, err := e.volumes(ctx, selector{})
 	if err != nil {
-		return garbage, e.failed(err, "listing volumes")
+		return garbage, err
 	}
 	boxes, err := e.boxes(ctx, selector{labelRole: roleSandbox})
 	if err != nil {
@@ -42,7 +40,7 @@ func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (garbage 
 		}
 	}
 
-	for _, v := range volumes.Volumes {
+	for _, v := range volumes {
 		made, err := time.Parse(time.RFC3339, v.CreatedAt)
 		if req.Grace > 0 && (err != nil || time.Since(made) < req.Grace) {
 			continue

@@ -13,7 +13,6 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/image"
-	"github.com/docker/docker/api/types/volume"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -56,12 +55,8 @@ func (e *engine) partsOf(ctx context.Context, ref sdk.Ref) (found parts, err err
 		return err
 	})
 	group.Go(func() error {
-		listed, err := e.VolumeList(ctx, volume.ListOptions{Filters: withID.filters()})
-		err = e.failed(err, "listing volumes")
-		for _, v := range listed.Volumes {
-			if !withID.matches(v.Labels) {
-				continue
-			}
+		listed, err := e.volumes(ctx, withID)
+		for _, v := range listed {
 			if err = cmp.Or(err, checkOwner(ref, v.Labels)); v.Name == workspaceVolume(ref.ID) {
 				found.claim = new(claimOf(ref, v.Labels))
 			} else if v.Labels[labelRole] == roleService {

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/docker/docker/api/types/filters"
-	"github.com/docker/docker/api/types/volume"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -124,11 +123,7 @@ func readableName(name, id string) string {
 func (e *engine) stake(ctx context.Context, want claim) (claim, error) {
 	labels := want.labels(roleWorkspace)
 	labels[labelImage], labels[labelSnapshot] = want.image, want.snapshot
-	name := workspaceVolume(want.ref.ID)
-	made, err := e.VolumeCreate(ctx, volume.CreateOptions{Name: name, Labels: labels})
-	if says(err, "already exists") {
-		made, err = e.VolumeInspect(ctx, name)
-	}
+	made, err := e.ensureVolume(ctx, workspaceVolume(want.ref.ID), labels)
 	if err != nil {
 		return want, e.failed(err, "making the workspace's volume")
 	}

@@ -147,14 +147,8 @@ func (e *engine) removeService(ctx context.Context, ref sdk.Ref, name string) er
 	if err := e.eachService(ctx, selected, e.retireService); err != nil {
 		return err
 	}
-	listed, err := e.VolumeList(ctx, volume.ListOptions{Filters: selected.filters()})
-	if err != nil {
-		return e.failed(err, "listing volumes")
-	}
-	for _, v := range listed.Volumes {
-		if !selected.matches(v.Labels) {
-			continue
-		}
+	listed, err := e.volumes(ctx, selected)
+	for _, v := range listed {
 		if refusal := e.VolumeRemove(ctx, v.Name, false); !errdefs.IsNotFound(refusal) {
 			err = cmp.Or(err, e.failed(refusal, "removing the data of service %s", name))
 		}

@@ -51,10 +51,7 @@ func (s snapshot) describe(whole bool) sdk.Snapshot {
 // stakeSnapshot makes the volume, or returns the snapshot that has it, which
 // may be another owner's.
 func (e *engine) stakeSnapshot(ctx context.Context, want snapshot) (snapshot, error) {
-	made, err := e.VolumeCreate(ctx, volume.CreateOptions{Name: snapshotVolume(want.id), Labels: want.labels()})
-	if says(err, "already exists") {
-		made, err = e.VolumeInspect(ctx, snapshotVolume(want.id))
-	}
+	made, err := e.ensureVolume(ctx, snapshotVolume(want.id), want.labels())
 	return snapshotOf(made), e.failed(err, "making the snapshot's volume")
 }
 
@@ -82,15 +79,6 @@ func (e *engine) images(ctx context.Context, selected selector) ([]image.Summary
 		listed, err = e.ImageList(ctx, image.ListOptions{All: true, Filters: selected.filters()})
 	}
 	return slices.DeleteFunc(listed, func(i image.Summary) bool { return !selected.matches(i.Labels) }), e.failed(err, "listing images")
-}
-
-func (e *engine) volumes(ctx context.Context, selected selector) ([]*volume.Volume, error) {
-	listed, err := e.VolumeList(ctx, volume.ListOptions{Filters: selected.filters()})
-	// And so for volumes.
-	for try := 0; e.podman && try < 10 && says(err, "no such volume"); try++ {
-		listed, err = e.VolumeList(ctx, volume.ListOptions{Filters: selected.filters()})
-	}
-	return slices.DeleteFunc(listed.Volumes, func(v *volume.Volume) bool { return !selected.matches(v.Labels) }), e.failed(err, "listing volumes")
 }
 
 func (b *backend) Snapshots(ctx context.Context, req sdk.ListRequest) (snapshots []sdk.Snapshot, err error) {

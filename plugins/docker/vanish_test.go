@@ -10,15 +10,30 @@ import (
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/client"
+
+	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// A real Podman answers so only in a race, so this one is scripted.
+// scriptedPodman gives answers that a real one gives only in a race.
+func scriptedPodman(t *testing.T, answer http.HandlerFunc) *engine {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		answer(w, r)
+	}))
+	t.Cleanup(server.Close)
+	api, err := client.NewClientWithOpts(client.WithHost("tcp://" + server.Listener.Addr().String()))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = api.Close() })
+	return &engine{Client: api, podman: true}
+}
+
 func TestCreateOutlastsAHolderOfItsNameThatVanishes(t *testing.T) {
 	const vanished = "container be38 does not exist in database: no such container"
 	refusals := []string{"that name is already in use", vanished}
 	var creates atomic.Int64
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Type", "application/json")
+	e := scriptedPodman(t, func(w http.ResponseWriter, r *http.Request) {
 		message := vanished
 		if strings.HasSuffix(r.URL.Path, "/create") {
 			turn := int(creates.Add(1)) - 1
@@ -30,19 +45,43 @@ func TestCreateOutlastsAHolderOfItsNameThatVanishes(t *testing.T) {
 		}
 		w.WriteHeader(http.StatusInternalServerError)
 		fmt.Fprintf(w, `{"message":%q}`, message)
-	}))
-	defer server.Close()
-	api, err := client.NewClientWithOpts(client.WithHost("tcp://" + server.Listener.Addr().String()))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer api.Close()
-
-	e := &engine{Client: api, podman: true}
+	})
 	if id, made, err := e.createContainer(t.Context(), "name", &container.Config{}, nil, nil); id != "mine" || !made || err != nil {
 		t.Errorf("got %q, %t, %v", id, made, err)
 	}
 	if err := e.removeContainer(t.Context(), "be38"); err != nil {
 		t.Errorf("removing what has vanished: %v", err)
+	}
+}
+
+func TestListingsOutlastAVolumeThatVanishes(t *testing.T) {
+	ctx, ref := t.Context(), sdk.Ref{ID: "a", Owner: "me"}
+	for name, call := range map[string]func(*backend) error{
+		"destroy":          func(b *backend) error { return b.Destroy(ctx, sdk.DestroyRequest{Ref: ref}) },
+		"remove a service": func(b *backend) error { return b.connected.removeService(ctx, ref, "db") },
+		"list caches": func(b *backend) error {
+			_, err := b.Caches(ctx)
+			return err
+		},
+		"collect": func(b *backend) error {
+			_, err := b.Collect(ctx, sdk.CollectRequest{Owner: ref.Owner})
+			return err
+		},
+	} {
+		var failed atomic.Bool
+		e := scriptedPodman(t, func(w http.ResponseWriter, r *http.Request) {
+			switch {
+			case !strings.HasSuffix(r.URL.Path, "/volumes"):
+				fmt.Fprint(w, `[]`)
+			case failed.Swap(true):
+				fmt.Fprint(w, `{}`)
+			default:
+				w.WriteHeader(http.StatusInternalServerError)
+				fmt.Fprint(w, `{"message":"volume other does not exist: no such volume"}`)
+			}
+		})
+		if err := call(&backend{connected: e, home: t.TempDir()}); err != nil || !failed.Load() {
+			t.Errorf("%s: %v; whether a listing failed: %t", name, err, failed.Load())
+		}
 	}
 }
