@@ -12,7 +12,7 @@ func (b *backendClient) Caches(ctx context.Context) ([]CacheInfo, error) {
 	m, err := b.client.plugin.Caches(ctx, &pb.CacheRequest{Backend: b.handle})
 	return mapSlice(m.GetCaches(), func(m *pb.CacheInfo) CacheInfo {
 		return CacheInfo{Key: m.GetKey(), Location: m.GetLocation(), InUse: m.GetInUse(), LastUsed: timeFromWire(m.GetLastUsedMillis())}
-	}), b.client.broken.fail(ctx, err)
+	}), b.client.broken.failIfServed(ctx, err)
 }
 
 func (s *pluginServer) Caches(ctx context.Context, m *pb.CacheRequest) (*pb.CachesResponse, error) {
@@ -32,7 +32,7 @@ func (s *pluginServer) Caches(ctx context.Context, m *pb.CacheRequest) (*pb.Cach
 
 func (b *backendClient) RemoveCache(ctx context.Context, req RemoveCacheRequest) error {
 	_, err := b.client.plugin.RemoveCache(ctx, &pb.CacheRequest{Backend: b.handle, Key: req.Key})
-	return b.client.broken.fail(ctx, err)
+	return b.client.broken.failIfServed(ctx, err)
 }
 
 func (s *pluginServer) RemoveCache(ctx context.Context, m *pb.CacheRequest) (*pb.Done, error) {

@@ -7,8 +7,8 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
 )
 
-// RemoteBackend is a backend in a plugin's process. The SDK on the far side
-// stands in for a Reviewer, Waiter, Collector or CacheKeeper that is missing, and answers
+// RemoteBackend is a backend in a plugin's process. The SDK stands in for a
+// Reviewer, Waiter, Collector or CacheKeeper that is missing, and answers
 // [CodeUnsupported] for a Stopper, Updater or Snapshotter.
 type RemoteBackend interface {
 	Backend
@@ -126,12 +126,15 @@ func (b *backendClient) Start(ctx context.Context, ref Ref) (Sandbox, error) {
 
 func (b *backendClient) Wait(ctx context.Context, ref Ref) (Sandbox, error) {
 	m, err := b.client.plugin.Wait(ctx, refToWire(b.handle, ref))
+	if isUnserved(err) {
+		return waitByInspecting(ctx, b, ref)
+	}
 	return sandboxFromWire(m), b.client.broken.fail(ctx, err)
 }
 
 func (b *backendClient) Collect(ctx context.Context, req CollectRequest) (Garbage, error) {
 	m, err := b.client.plugin.Collect(ctx, &pb.CollectRequest{Backend: b.handle, Owner: req.Owner, GraceNanos: int64(req.Grace), DryRun: req.DryRun})
-	return Garbage{Sandboxes: mapSlice(m.GetSandboxes(), refFromWire), Removed: m.GetRemoved()}, b.client.broken.fail(ctx, err)
+	return Garbage{Sandboxes: mapSlice(m.GetSandboxes(), refFromWire), Removed: m.GetRemoved()}, b.client.broken.failIfServed(ctx, err)
 }
 
 func (b *backendClient) Destroy(ctx context.Context, req DestroyRequest) error {
@@ -141,7 +144,7 @@ func (b *backendClient) Destroy(ctx context.Context, req DestroyRequest) error {
 
 func (b *backendClient) Refusals(ctx context.Context, ref Ref) ([]Refusal, error) {
 	m, err := b.client.plugin.Refusals(ctx, refToWire(b.handle, ref))
-	return mapSlice(m.GetRefusals(), refusalFromWire), b.client.broken.fail(ctx, err)
+	return mapSlice(m.GetRefusals(), refusalFromWire), b.client.broken.failIfServed(ctx, err)
 }
 
 // Connect costs nothing here: the plugin connects for each call, so it is the

@@ -279,15 +279,17 @@ func (s *pluginServer) Wait(ctx context.Context, m *pb.Target) (*pb.Sandbox, err
 	if waiter, ok := b.Backend.(Waiter); ok {
 		return b.answer(ref)(waiter.Wait(ctx, ref))
 	}
+	return b.answer(ref)(waitByInspecting(ctx, b, ref))
+}
+
+func waitByInspecting(ctx context.Context, b Backend, ref Ref) (Sandbox, error) {
 	for {
 		sandbox, err := b.Inspect(ctx, ref)
 		if err != nil || sandbox.Status != StatusRunning {
-			return b.answer(ref)(sandbox, err)
+			return sandbox, err
 		}
-		select {
-		case <-time.After(pollInterval):
-		case <-ctx.Done():
-			return nil, ctx.Err()
+		if err := Sleep(ctx, pollInterval); err != nil {
+			return Sandbox{}, err
 		}
 	}
 }

@@ -57,7 +57,7 @@ func checkServiceName(name string) error {
 
 func (r *runtimeClient) StopService(ctx context.Context, req StopServiceRequest) error {
 	_, err := r.service.StopService(ctx, &pb.StopServiceRequest{Target: r.target, Name: req.Name, Remove: req.Remove})
-	return r.broken.fail(ctx, err)
+	return r.broken.failIfServed(ctx, err)
 }
 
 func (s *runtimeServer) StopService(ctx context.Context, m *pb.StopServiceRequest) (*pb.Done, error) {
@@ -73,7 +73,7 @@ func (r *runtimeClient) Services(ctx context.Context) ([]ServiceStatus, error) {
 	m, err := r.service.Services(ctx, cmp.Or(r.target, &pb.Target{}))
 	return mapSlice(m.GetServices(), func(m *pb.ServiceStatus) ServiceStatus {
 		return ServiceStatus{Name: m.GetName(), Revision: m.GetRevision(), Running: m.GetRunning(), ExitCode: int(m.GetExitCode()), Output: m.GetOutput()}
-	}), r.broken.fail(ctx, err)
+	}), r.broken.failIfServed(ctx, err)
 }
 
 func (s *runtimeServer) Services(ctx context.Context, m *pb.Target) (*pb.ServicesResponse, error) {

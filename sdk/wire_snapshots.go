@@ -51,7 +51,7 @@ func (b *servedBackend) hold(ctx context.Context, ref Ref) (release func()) {
 
 func (b *backendClient) Snapshots(ctx context.Context, req ListRequest) ([]Snapshot, error) {
 	m, err := b.client.plugin.Snapshots(ctx, &pb.ListRequest{Backend: b.handle, Owner: req.Owner})
-	return mapSlice(m.GetSnapshots(), snapshotFromWire), b.client.broken.fail(ctx, err)
+	return mapSlice(m.GetSnapshots(), snapshotFromWire), b.client.broken.failIfServed(ctx, err)
 }
 
 func (s *pluginServer) Snapshots(ctx context.Context, m *pb.ListRequest) (*pb.SnapshotsResponse, error) {
@@ -69,7 +69,7 @@ func (s *pluginServer) Snapshots(ctx context.Context, m *pb.ListRequest) (*pb.Sn
 
 func (b *backendClient) RemoveSnapshot(ctx context.Context, req RemoveSnapshotRequest) error {
 	_, err := b.client.plugin.RemoveSnapshot(ctx, &pb.RemoveSnapshotRequest{Backend: b.handle, Id: req.ID, Owner: req.Owner, Unsettled: req.Unsettled})
-	return b.client.broken.fail(ctx, err)
+	return b.client.broken.failIfServed(ctx, err)
 }
 
 func (s *pluginServer) RemoveSnapshot(ctx context.Context, m *pb.RemoveSnapshotRequest) (*pb.Done, error) {

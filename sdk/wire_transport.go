@@ -98,6 +98,21 @@ func (broken peer) fail(ctx context.Context, err error) error {
 	}
 }
 
+// failIfServed is fail for a call that the other side may leave out, which is
+// then as good as an empty answer.
+func (broken peer) failIfServed(ctx context.Context, err error) error {
+	if isUnserved(err) {
+		return nil
+	}
+	return broken.fail(ctx, err)
+}
+
+// isUnserved tells a call that is missing from one that gave an error of the contract.
+func isUnserved(err error) bool {
+	answer := status.Convert(err)
+	return answer.Code() == codes.Unimplemented && len(answer.Details()) == 0
+}
+
 // sharedSender lets several goroutines send on one stream, and turns away
 // those that outlive its handler.
 type sharedSender[Message any] struct {
