@@ -113,7 +113,7 @@ func isPath(plugin string) bool { return strings.Contains(plugin, "/") }
 func (e *Engine) findTarget(ctx context.Context, plugin string) (target conformance.Target, err error) {
 	target.Name = plugin
 	if !isPath(plugin) {
-		target.Command, err = e.plugins.Program(ctx, plugin)
+		target.Command, err = e.plugins.Program(plugin)
 		if _, local := exec.LookPath("./" + plugin); err != nil && local == nil {
 			err = sdk.Errorf(sdk.CodeNotFound, "plugin %q is not installed; for the program in this folder, write ./%[1]s", plugin)
 		}

@@ -90,9 +90,8 @@ func call[Request, Result any](
 			return result, err
 		}
 		b.host.options.Logger.Debug("retrying", "plugin", b.plugin, "call", doing, "error", err)
-		select {
-		case <-time.After(pause/2 + rand.N(pause/2)): // so that parallel jobs fall out of step
-		case <-ctx.Done():
+		// At random, so that parallel jobs fall out of step.
+		if sdk.Sleep(ctx, pause/2+rand.N(pause/2)) != nil {
 			return result, err
 		}
 	}

@@ -4,22 +4,14 @@ package pluginhost
 
 import (
 	"context"
-	"maps"
-	"os"
 	"os/exec"
-	"path/filepath"
-	"slices"
-	"strings"
 	"sync"
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/memo"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
-
-const programPrefix = "sbx-plugin-"
 
 // Options say where plugins come from.
 type Options struct {
@@ -67,55 +59,6 @@ func (h *Host) Close() {
 	sweepSockets(h.options.Home)
 }
 
-// folders lists where plugins are looked for. Relative entries are left out:
-// they would let a cloned project supply a program that sbx runs.
-func (h *Host) folders() []string {
-	folders := slices.Concat(
-		filepath.SplitList(os.Getenv("SBX_PLUGIN_PATH")),
-		[]string{filepath.Join(h.options.Home, "plugins")},
-		filepath.SplitList(os.Getenv("PATH")),
-	)
-	return slices.DeleteFunc(folders, func(folder string) bool { return !filepath.IsAbs(folder) })
-}
-
-// Path returns a plugin's program, or "" for one that is built in or missing.
-func (h *Host) Path(name string) string {
-	// The name becomes part of a path, so it must not be able to leave a folder.
-	if h.options.Builtins[name] != nil || name == "" || strings.ContainsAny(name, "/.") {
-		return ""
-	}
-	for _, folder := range h.folders() {
-		if path, err := exec.LookPath(filepath.Join(folder, programPrefix+name)); err == nil {
-			return path
-		}
-	}
-	return ""
-}
-
-// program is Path for a plugin that is not built in.
-func (h *Host) program(name string) (string, error) {
-	if path := h.Path(name); path != "" {
-		return path, nil
-	}
-	return "", sdk.Errorf(sdk.CodeNotFound, "plugin %q is not installed.%s\nsbx looks for a program named %s%s in SBX_PLUGIN_PATH, %s and PATH",
-		name, diag.DidYouMean(name, h.Names()), programPrefix, name, filepath.Join(h.options.Home, "plugins"))
-}
-
-// Names lists the installed plugins, sorted, without starting any.
-func (h *Host) Names() []string {
-	names := slices.Collect(maps.Keys(h.options.Builtins))
-	for _, folder := range h.folders() {
-		entries, _ := os.ReadDir(folder) // PATH often names folders that are not there
-		for _, entry := range entries {
-			if name, ok := strings.CutPrefix(entry.Name(), programPrefix); ok && h.Path(name) != "" {
-				names = append(names, name)
-			}
-		}
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
-}
-
 // client returns a plugin's process, and starts another if that one has died.
 func (h *Host) client(ctx context.Context, name string) (*sdk.Client, error) {
 	if _, distrusted := h.distrusted.Load(name); distrusted {
@@ -132,13 +75,9 @@ func (h *Host) client(ctx context.Context, name string) (*sdk.Client, error) {
 func (h *Host) launch(ctx context.Context, which launch) (*sdk.Client, error) {
 	name := which.plugin
 	return h.clients.Get(which, func() (*sdk.Client, error) {
-		command := h.options.Builtins[name]
-		if command == nil {
-			path, err := h.program(name)
-			if err != nil {
-				return nil, err
-			}
-			command = func() *exec.Cmd { return exec.Command(path) }
+		command, err := h.Program(name)
+		if err != nil {
+			return nil, err
 		}
 		sockets, done := socketFolder(h.options.Home)
 		defer done()

@@ -38,7 +38,7 @@ func (h *Host) compareDigest(name string, digests []string) error {
 	if h.options.Builtins[name] != nil {
 		return sdk.Errorf(sdk.CodeInvalid, "plugin %q is part of sbx, and has no program of its own to check; leave sha256 out", name)
 	}
-	path, err := h.program(name)
+	path, err := h.installed(name)
 	if err != nil {
 		return err
 	}
