@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/image"
+	"github.com/docker/docker/api/types/volume"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -59,4 +61,41 @@ func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (garbage 
 		return garbage, nil
 	}
 	return garbage, e.sweep(ctx, req.Owner, "")
+}
+
+// sweep removes the owner's commits that have outlived their snapshot or sandbox,
+// and those with the given serial. The engine keeps any that a container or
+// another commit rests on, and whatever removes that one sweeps again.
+func (e *engine) sweep(ctx context.Context, owner, serial string) error {
+	for before := -1; ; {
+		// Images first, since a volume is older than its commits.
+		images, err := e.images(ctx, selector{labelOwner: owner})
+		images = slices.DeleteFunc(images, func(i image.Summary) bool {
+			return i.Labels[labelRole] != roleSnapshot && i.Labels[labelRole] != roleRoot
+		})
+		if len(images) == 0 {
+			return err
+		}
+		volumes, err := e.volumes(ctx, selector{labelOwner: owner})
+		if err != nil {
+			return err
+		}
+		spare := slices.DeleteFunc(images, func(i image.Summary) bool {
+			return slices.ContainsFunc(volumes, func(v *volume.Volume) bool {
+				if i.Labels[labelRole] == roleRoot {
+					return v.Name == workspaceVolume(i.Labels[labelID])
+				}
+				return v.Labels[labelSerial] == i.Labels[labelSerial] && v.Labels[labelSerial] != serial
+			})
+		})
+		if len(spare) == 0 || len(spare) == before {
+			return nil
+		}
+		before = len(spare)
+		for _, i := range spare {
+			if err := e.removeImage(ctx, i.ID); sdk.CodeOf(err) == sdk.CodeUnavailable {
+				return err
+			}
+		}
+	}
 }

@@ -121,42 +121,6 @@ func (b *backend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
 	}
 }
 
-// settle returns once no request that was cut off can still make something.
-// The engine carries such a request out to its end, but lets only one have a
-// name. So asking for the same names either waits for it or shuts it out.
-func (e *engine) settle(ctx context.Context, ref sdk.Ref) error {
-	found, err := e.partsOf(ctx, ref)
-	if err != nil {
-		return err
-	}
-	c, err := e.stake(ctx, claim{ref: ref})
-	if err != nil || c.image == "" {
-		return err // without a claim, no container was asked for
-	}
-	generation := 0
-	if len(found.boxes) > 0 && found.boxes[0].isSandbox() {
-		latest := found.boxes[0]
-		generation = latest.generation()
-		// A commit has no name, but a second one ends after the first.
-		if latest.state == container.StateExited {
-			_, _ = e.commit(ctx, latest) // a full disk must not stop a destroy
-		}
-	}
-	return e.occupyNames(ctx, c, generation+1)
-}
-
-// occupyNames gives to helpers the names that making a generation asks for,
-// unless an earlier request takes one first.
-func (e *engine) occupyNames(ctx context.Context, c claim, generation int) error {
-	for _, name := range []string{c.helperName(), c.containerName(generation)} {
-		// If the image is gone, that request has failed as well.
-		if _, err := (helper{claim: c}).create(ctx, e, name); err != nil && !errdefs.IsNotFound(err) {
-			return e.failed(err, "settling an earlier request")
-		}
-	}
-	return nil
-}
-
 // removeParts removes the claim last, so that what a kill leaves is still held.
 func (b *backend) removeParts(ctx context.Context, e *engine, ref sdk.Ref, found parts) error {
 	settled, err := e.settleServices(ctx, found)

@@ -224,3 +224,12 @@ func downloads(name string, progress func(string)) func(report) {
 		}
 	}
 }
+
+func (e *engine) images(ctx context.Context, selected selector) ([]image.Summary, error) {
+	listed, err := e.ImageList(ctx, image.ListOptions{All: true, Filters: selected.filters()})
+	// Podman fails a listing during which an image is removed.
+	for try := 0; e.podman && try < 10 && says(err, "not known"); try++ {
+		listed, err = e.ImageList(ctx, image.ListOptions{All: true, Filters: selected.filters()})
+	}
+	return slices.DeleteFunc(listed, func(i image.Summary) bool { return !selected.matches(i.Labels) }), e.failed(err, "listing images")
+}

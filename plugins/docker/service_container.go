@@ -155,21 +155,3 @@ func (e *engine) removeService(ctx context.Context, ref sdk.Ref, name string) er
 	}
 	return err
 }
-
-// settleServices does as settle does, for each service that has a volume and
-// no container. It reports whether there was one.
-func (e *engine) settleServices(ctx context.Context, found parts) (settled bool, err error) {
-	if found.claim == nil || found.claim.image == "" {
-		return false, nil
-	}
-	for _, name := range slices.Compact(slices.Sorted(maps.Values(found.serviceVolumes))) {
-		if slices.ContainsFunc(found.services, func(x box) bool { return x.labels[labelService] == name }) {
-			continue
-		}
-		if _, err := (helper{claim: *found.claim}).create(ctx, e, found.claim.serviceName(name)); err != nil && !errdefs.IsNotFound(err) {
-			return false, e.failed(err, "settling an earlier start of service %s", name)
-		}
-		settled = true
-	}
-	return settled, nil
-}

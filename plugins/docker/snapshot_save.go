@@ -77,7 +77,7 @@ func (b *backend) beginSnapshot(ctx context.Context, e *engine, req sdk.Snapshot
 		if root, err := e.rootOf(ctx, *earlier); err != nil || root != nil {
 			return *earlier, x, details, err
 		}
-		err = b.removeSnapshot(ctx, e, *earlier, true)
+		err = e.removeSnapshot(ctx, *earlier, true)
 	}
 	if err = cmp.Or(err, e.dismissSavers(ctx, req.Ref)); err != nil {
 		return s, x, details, err

@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/containerd/errdefs"
-	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/api/types/volume"
 
@@ -72,15 +70,6 @@ func (e *engine) rootOf(ctx context.Context, s snapshot) (*image.InspectResponse
 	return e.localImage(ctx, s.tag(), source{})
 }
 
-func (e *engine) images(ctx context.Context, selected selector) ([]image.Summary, error) {
-	listed, err := e.ImageList(ctx, image.ListOptions{All: true, Filters: selected.filters()})
-	// Podman fails a listing during which an image is removed.
-	for try := 0; e.podman && try < 10 && says(err, "not known"); try++ {
-		listed, err = e.ImageList(ctx, image.ListOptions{All: true, Filters: selected.filters()})
-	}
-	return slices.DeleteFunc(listed, func(i image.Summary) bool { return !selected.matches(i.Labels) }), e.failed(err, "listing images")
-}
-
 func (b *backend) Snapshots(ctx context.Context, req sdk.ListRequest) (snapshots []sdk.Snapshot, err error) {
 	e, err := b.engine(ctx)
 	if err != nil {
@@ -114,7 +103,7 @@ func (b *backend) RemoveSnapshot(ctx context.Context, req sdk.RemoveSnapshotRequ
 	}
 	s, err := e.findSnapshot(ctx, req.ID, req.Owner)
 	if s != nil {
-		err = b.removeSnapshot(ctx, e, *s, req.Unsettled)
+		err = e.removeSnapshot(ctx, *s, req.Unsettled)
 	}
 	if err != nil {
 		return err
@@ -122,9 +111,9 @@ func (b *backend) RemoveSnapshot(ctx context.Context, req sdk.RemoveSnapshotRequ
 	return e.sweep(ctx, req.Owner, "")
 }
 
-func (b *backend) removeSnapshot(ctx context.Context, e *engine, s snapshot, unsettled bool) error {
+func (e *engine) removeSnapshot(ctx context.Context, s snapshot, unsettled bool) error {
 	if unsettled && s.image != "" {
-		if err := b.settleSnapshot(ctx, e, s); err != nil {
+		if err := e.settleSnapshot(ctx, s); err != nil {
 			return err
 		}
 	}
@@ -148,78 +137,6 @@ func (b *backend) removeSnapshot(ctx context.Context, e *engine, s snapshot, uns
 		}
 		if err := sdk.Sleep(ctx, 20*time.Millisecond); err != nil {
 			return errors.Join(errors.New("waiting for a copy of the snapshot to be made"), err)
-		}
-	}
-}
-
-// settleSnapshot returns once no request that was cut off can still make
-// something, in the way of [engine.settle].
-func (b *backend) settleSnapshot(ctx context.Context, e *engine, s snapshot) error {
-	savers, err := e.boxes(ctx, selector{labelOwner: s.source.Owner, labelSaving: s.id})
-	if err != nil {
-		return err
-	}
-	boxes, err := e.boxes(ctx, selector{labelID: s.source.ID, labelOwner: s.source.Owner, labelRole: roleSandbox})
-	if err != nil {
-		return err
-	}
-	if root, err := e.rootOf(ctx, s); err != nil || root != nil {
-		return err // the tag was the last request
-	}
-	for _, x := range slices.Concat(boxes, savers) {
-		if x.isSandbox() || x.labels[labelSerial] == s.serial && x.state == container.StateExited {
-			_, _ = e.commitSnapshot(ctx, x.id, s, nil) // a full disk must not stop a removal
-		}
-	}
-	if err := e.dismiss(ctx, savers); err != nil {
-		return err
-	}
-	for _, name := range []string{s.saverName(), s.scrubberName()} {
-		id, err := s.helper(s.image).create(ctx, e, name)
-		if err == nil && name == s.scrubberName() {
-			err = e.removeContainer(ctx, id)
-		}
-		// If the image is gone, that request has failed as well.
-		if err != nil && !errdefs.IsNotFound(err) {
-			return e.failed(err, "settling an earlier request")
-		}
-	}
-	return nil
-}
-
-// sweep removes the owner's commits that have outlived their snapshot or sandbox,
-// and those with the given serial. The engine keeps any that a container or
-// another commit rests on, and whatever removes that one sweeps again.
-func (e *engine) sweep(ctx context.Context, owner, serial string) error {
-	for before := -1; ; {
-		// Images first, since a volume is older than its commits.
-		images, err := e.images(ctx, selector{labelOwner: owner})
-		images = slices.DeleteFunc(images, func(i image.Summary) bool {
-			return i.Labels[labelRole] != roleSnapshot && i.Labels[labelRole] != roleRoot
-		})
-		if len(images) == 0 {
-			return err
-		}
-		volumes, err := e.volumes(ctx, selector{labelOwner: owner})
-		if err != nil {
-			return err
-		}
-		spare := slices.DeleteFunc(images, func(i image.Summary) bool {
-			return slices.ContainsFunc(volumes, func(v *volume.Volume) bool {
-				if i.Labels[labelRole] == roleRoot {
-					return v.Name == workspaceVolume(i.Labels[labelID])
-				}
-				return v.Labels[labelSerial] == i.Labels[labelSerial] && v.Labels[labelSerial] != serial
-			})
-		})
-		if len(spare) == 0 || len(spare) == before {
-			return nil
-		}
-		before = len(spare)
-		for _, i := range spare {
-			if err := e.removeImage(ctx, i.ID); sdk.CodeOf(err) == sdk.CodeUnavailable {
-				return err
-			}
 		}
 	}
 }
