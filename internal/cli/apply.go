@@ -71,15 +71,19 @@ func (a *app) applying(flags *applyFlags, cmd *cobra.Command) *cobra.Command {
 				return err
 			}
 		}
+		review := "Review the changes with `sbx plan`, then pass --auto-approve."
+		if flags.plan.Destroy {
+			review = "See what would go with `sbx plan --destroy`, then pass --auto-approve."
+		}
 		switch {
 		case a.flags.allInstances && cmd.Flags().Changed("instance"):
 			return usageError(cmd, "--instance cannot be used with --all-instances", "")
 		case flags.apply.Parallelism < 1:
 			return usageError(cmd, "--parallelism must be at least 1", "")
 		case !flags.autoApprove && a.view.JSON:
-			return usageError(cmd, "Cannot ask for approval under --json", "Review the changes with `sbx plan`, then pass --auto-approve.")
+			return usageError(cmd, "Cannot ask for approval under --json", review)
 		case !flags.autoApprove && !stdinIsTerminal():
-			return usageError(cmd, "Cannot ask for approval without a terminal", "Review the changes with `sbx plan`, then pass --auto-approve.")
+			return usageError(cmd, "Cannot ask for approval without a terminal", review)
 		}
 		return a.apply(cmd.Context(), cmd.Name(), flags)
 	}
