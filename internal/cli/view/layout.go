@@ -34,7 +34,11 @@ func fold(text string, width int) string {
 		}
 		if gap := strings.LastIndex(rest, gutter); gap >= 0 {
 			end := len(indent) + gap + len(gutter)
-			return beside(line[:end], line[end:], indent+continuation, width)
+			below := indent + continuation
+			if rest[0] == '-' && strings.Index(rest, ", --") == len("-x") {
+				below += pad("", len("-x, ")) // as under a flag that has no short form
+			}
+			return beside(line[:end], line[end:], below, width)
 		}
 		if indent == "" {
 			return flow("", rest, "", width)

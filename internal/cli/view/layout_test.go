@@ -27,6 +27,16 @@ func TestFold(t *testing.T) {
 `)
 }
 
+func TestFoldIndentsEveryFlagsTextAlike(t *testing.T) {
+	check(t, fold(`  -t, --tty           give the command a terminal
+      --user USER     run as USER, if it can
+`, 40), `  -t, --tty
+          give the command a terminal
+      --user USER
+          run as USER, if it can
+`)
+}
+
 func TestTable(t *testing.T) {
 	rows := [][]string{
 		{"NAME", "STATUS", "ID", "COMMAND"},
