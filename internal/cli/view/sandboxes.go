@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/docker/go-units"
+
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -103,7 +105,7 @@ func timeLeft(s model.Observed) string {
 	if s.ExpiresAt.IsZero() || s.Ended() {
 		return "-"
 	}
-	return "in " + age(max(0, time.Until(s.ExpiresAt)))
+	return "in " + remaining(time.Until(s.ExpiresAt))
 }
 
 // Details shows all that is known of each sandbox.
@@ -182,9 +184,7 @@ func detailRows(s model.Observed) [][]string {
 	add("policy.network.deny", strings.Join(s.Spec.Policy.Network.Deny, ", "))
 	add("policy.exec.allow", strings.Join(s.Spec.Policy.Exec.Allow, ", "))
 	add("policy.exec.deny", strings.Join(s.Spec.Policy.Exec.Deny, ", "))
-	if limits := s.Spec.Policy.Limits; limits != (sdk.Limits{}) {
-		add("policy.limits", inline(limits))
-	}
+	rows = append(rows, boundRows(s.Spec.Policy)...)
 	add("command", formatCommand(s.Spec.Command))
 	add("path", strings.Join(s.Spec.Path, ":"))
 	rows = appendMap(rows, "config", s.Spec.Settings, func(value json.RawMessage) string { return string(value) })
@@ -197,6 +197,23 @@ func detailRows(s model.Observed) [][]string {
 	}
 	rows = append(rows, attachmentRows(s)...)
 	add("depends_on", strings.Join(s.Spec.DependsOn, ", "))
+	return rows
+}
+
+// boundRows spells a policy's bounds as a plan does.
+func boundRows(p model.Policy) [][]string {
+	var rows [][]string
+	add := func(set bool, name, value string) {
+		if set {
+			rows = append(rows, []string{"policy." + name, value})
+		}
+	}
+	add(p.Exec.Timeout > 0, "exec.timeout", p.Exec.Timeout.String())
+	add(p.Exec.OutputLimit > 0, "exec.output_limit", units.BytesSize(float64(p.Exec.OutputLimit)))
+	add(p.Exec.Serialize, "exec.serialize", "true")
+	add(p.Limits.CPU > 0, "limits.cpu", fmt.Sprint(p.Limits.CPU))
+	add(p.Limits.Memory > 0, "limits.memory", units.BytesSize(float64(p.Limits.Memory)))
+	add(p.Limits.PIDs > 0, "limits.pids", fmt.Sprint(p.Limits.PIDs))
 	return rows
 }
 

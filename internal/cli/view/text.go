@@ -98,9 +98,10 @@ func elapsed(d time.Duration) string {
 	}
 }
 
+const day = 24 * time.Hour
+
 // age gives a duration in its largest unit.
 func age(d time.Duration) string {
-	const day = 24 * time.Hour
 	switch {
 	case d < time.Minute:
 		return fmt.Sprintf("%ds", max(0, d/time.Second))
@@ -110,6 +111,20 @@ func age(d time.Duration) string {
 		return fmt.Sprintf("%dh", d/time.Hour)
 	default:
 		return fmt.Sprintf("%dd", d/day)
+	}
+}
+
+// remaining is age to the nearest unit, so that a new ttl of 2h is not told as 1h.
+func remaining(d time.Duration) string {
+	switch {
+	case d >= 2*day:
+		return age(d.Round(day))
+	case d >= time.Hour:
+		return age(d.Round(time.Hour))
+	case d >= time.Minute:
+		return age(d.Round(time.Minute))
+	default:
+		return age(d)
 	}
 }
 

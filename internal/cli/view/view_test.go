@@ -35,6 +35,15 @@ func TestEncodedValuesLoseHTMLEscapes(t *testing.T) {
 	check(t, encode(json.RawMessage(`"\u0026 \\u0026"`), ""), `"& \\u0026"`+"\n")
 }
 
+func TestRemainingTimeIsRounded(t *testing.T) {
+	for left, want := range map[time.Duration]string{
+		7*day - time.Second: "7d", 2*time.Hour - time.Second: "2h", time.Hour - time.Second: "1h",
+		80 * time.Second: "1m", 59 * time.Second: "59s", -time.Second: "0s",
+	} {
+		check(t, remaining(left), want)
+	}
+}
+
 func TestDiagnostic(t *testing.T) {
 	check(t, formatDiagnostic(diag.Diagnostic{
 		Severity: diag.Error, Summary: "Bad value", Address: "sandbox.box",
