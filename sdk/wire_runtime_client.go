@@ -150,8 +150,19 @@ func (r *runtimeClient) Stat(ctx context.Context, req StatRequest) (FileInfo, er
 	return fileInfoFromWire(m), nil
 }
 
-// maxListing bounds what a sandbox can make this side hold in memory.
-const maxListing = 256 << 20
+const (
+	// maxListing bounds what a sandbox can make this side hold in memory.
+	maxListing = 256 << 20
+
+	entryOverhead = 80 // what an entry takes besides its strings
+)
+
+func listingSize(entries []*pb.FileInfo) (size int) {
+	for _, entry := range entries {
+		size += entryOverhead + len(entry.GetName()) + len(entry.GetLinkTarget())
+	}
+	return size
+}
 
 func (r *runtimeClient) ReadDir(ctx context.Context, req PathRequest) ([]FileInfo, error) {
 	ctx, cancel := context.WithCancel(ctx)
@@ -160,16 +171,13 @@ func (r *runtimeClient) ReadDir(ctx context.Context, req PathRequest) ([]FileInf
 	if err != nil {
 		return nil, r.broken.fail(ctx, err)
 	}
-	const entryOverhead = 80
 	var entries []FileInfo
 	size := 0
 	err = receiveAll(ctx, r.broken, stream, func(m *pb.ReadDirResponse) error {
-		for _, entry := range m.GetEntries() {
-			if size += entryOverhead + len(entry.GetName()) + len(entry.GetLinkTarget()); size > maxListing {
-				return Errorf(CodeInvalid, "%s has too many entries to list", req.Path)
-			}
-			entries = append(entries, fileInfoFromWire(entry))
+		if size += listingSize(m.GetEntries()); size > maxListing {
+			return Errorf(CodeInvalid, "%s has too many entries to list", req.Path)
 		}
+		entries = append(entries, mapSlice(m.GetEntries(), fileInfoFromWire)...)
 		return nil
 	})
 	if err != nil {
