@@ -9,7 +9,7 @@ import (
 // once, and can write to it at every level. It is made on first use, and has no
 // owner, so that a state that was thrown away does not take it along.
 type Cache struct {
-	// Key is 1 to 63 lower-case letters, digits and inner hyphens.
+	// Key is 1 to 63 lower-case letters, digits and inner hyphens, which the SDK checks.
 	Key string `json:"key"`
 
 	// Path is absolute, or starts with "~/" for the sandbox's home, or else is

@@ -15,6 +15,11 @@ func (b *servedBackend) accept(ctx context.Context, spec Spec) (Spec, *gateway.R
 	if err := b.require(ctx, spec.Requires()...); err != nil {
 		return Spec{}, nil, err
 	}
+	for _, cache := range spec.Caches {
+		if err := checkName("cache key", cache.Key); err != nil {
+			return Spec{}, nil, err
+		}
+	}
 	network := spec.Policy.Network
 	if network.Mode == NetworkOpen && len(network.Deny) > 0 {
 		return Spec{}, nil, Errorf(CodeInvalid, `nothing would enforce network.deny on an open network; use mode = "allowlist"`)

@@ -62,7 +62,7 @@ func (minimal) Configure(context.Context, sdk.ConfigureRequest) (sdk.Backend, er
 func (minimal) Probe(context.Context) (sdk.Host, error) {
 	return sdk.Host{Capabilities: map[sdk.Capability]sdk.Support{
 		sdk.CapLevelFull: sdk.Supported("nothing"), sdk.CapNetworkOpen: sdk.Supported("nothing"),
-		sdk.CapNetworkNone: sdk.Unsupported("no firewall", "install one"),
+		sdk.CapNetworkNone: sdk.Unsupported("no firewall", "install one"), sdk.CapCaches: sdk.Supported("nothing"),
 	}}, nil
 }
 
@@ -136,6 +136,11 @@ func TestSDKRefusesBeforeThePluginIsAsked(t *testing.T) {
 	wantError(t, err, sdk.CodeUnsupported, "network.none", "no firewall", "install one")
 
 	open := sdk.Spec{Policy: sdk.Policy{Level: sdk.LevelFull, Network: sdk.Network{Mode: sdk.NetworkOpen}}}
+	cached := sdk.Spec{Policy: open.Policy, Caches: []sdk.Cache{{Key: "../up", Path: "/cache"}}}
+	_, err = backend.Create(t.Context(), sdk.CreateRequest{Ref: ref, Spec: cached})
+	wantError(t, err, sdk.CodeInvalid, `cache key "../up"`)
+	wantError(t, backend.RemoveCache(t.Context(), sdk.RemoveCacheRequest{Key: "../up"}), sdk.CodeInvalid, `cache key "../up"`)
+
 	for current, want := range map[*sdk.Spec]sdk.Impact{&open: sdk.ImpactNone, &closed: sdk.ImpactReplace} {
 		review, err := backend.Review(t.Context(), sdk.ReviewRequest{Spec: open, Current: current})
 		if err != nil || review.Impact != want {

@@ -50,9 +50,6 @@ func (s spec) cacheShape() string {
 // checkCaches runs again once the user's home is known.
 func (s spec) checkCaches(home string) error {
 	for i, cache := range s.given.Caches {
-		if err := checkCacheKey(cache.Key); err != nil {
-			return err
-		}
 		target := cacheTarget(cache, home)
 		overlaps := func(other string) bool { return within(target, other) || within(other, target) }
 		switch {

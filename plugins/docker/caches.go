@@ -6,7 +6,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -25,13 +24,6 @@ const (
 func cacheVolume(key string) string { return cachePrefix + key }
 
 func cacheLabels() selector { return selector{labelRole: roleCache} }
-
-func checkCacheKey(key string) error {
-	if !regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`).MatchString(key) {
-		return sdk.Errorf(sdk.CodeInvalid, "%q cannot be a cache's key; use up to 63 lower-case letters, digits and inner hyphens", key)
-	}
-	return nil
-}
 
 // cacheKeys returns those of the caches that containers have.
 func cacheKeys(boxes []box) (keys []string) {
@@ -90,9 +82,6 @@ func (b *backend) Caches(ctx context.Context) ([]sdk.CacheInfo, error) {
 }
 
 func (b *backend) RemoveCache(ctx context.Context, req sdk.RemoveCacheRequest) error {
-	if err := checkCacheKey(req.Key); err != nil {
-		return err
-	}
 	e, err := b.engine(ctx)
 	if err != nil {
 		return err

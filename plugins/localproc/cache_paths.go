@@ -44,9 +44,6 @@ func checkCaches(spec boxSpec, v view) error {
 		if spec.Isolation.Landlock {
 			return sdk.Errorf(sdk.CodeUnsupported, "a cache takes a mount, and this sandbox is confined by Landlock, which has none; use the Docker backend, or allow user namespaces and replace the sandbox")
 		}
-		if err := checkCacheKey(cache.Key); err != nil {
-			return err
-		}
 		if reason := whyNoCacheAt(cache, spec.Caches[:i], spec, v); reason != "" {
 			return sdk.Errorf(sdk.CodeInvalid, "a cache cannot be at %q: %s; choose another path, such as one under ~/.cache", cache.Path, reason)
 		}

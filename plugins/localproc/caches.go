@@ -54,13 +54,6 @@ func isCacheKey(key string) bool {
 	return key != "" && len(key) <= 63 && strings.Trim(key, "-") == key && strings.Trim(key, "abcdefghijklmnopqrstuvwxyz0123456789-") == ""
 }
 
-func checkCacheKey(key string) error {
-	if isCacheKey(key) {
-		return nil
-	}
-	return sdk.Errorf(sdk.CodeInvalid, "the cache key %q is not 1 to 63 lower-case letters, digits and inner hyphens", key)
-}
-
 func (c cacheStore) make() error { return os.MkdirAll(string(c), 0o700) }
 
 func (c cacheStore) hold(ctx context.Context) (hostfs.Hold, error) {
@@ -176,9 +169,6 @@ func (b *backend) Caches(context.Context) ([]sdk.CacheInfo, error) {
 }
 
 func (b *backend) RemoveCache(ctx context.Context, req sdk.RemoveCacheRequest) error {
-	if err := checkCacheKey(req.Key); err != nil {
-		return err
-	}
 	if err := b.caches.withdraw(ctx, req.Key); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("removing the cache %s: %w", req.Key, err)
 	}
