@@ -24,43 +24,6 @@ type pluginServer struct {
 	backends []*servedBackend
 }
 
-type servedBackend struct {
-	Backend
-	config ConfigureRequest
-
-	mu   sync.Mutex
-	host *Host // the last probe
-}
-
-// require refuses what the backend has not declared.
-func (b *servedBackend) require(ctx context.Context, needs ...Capability) error {
-	if len(needs) == 0 {
-		return nil
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.host == nil {
-		host, err := b.Probe(ctx)
-		if err != nil {
-			return err
-		}
-		b.host = &host
-	}
-	return b.host.Require(needs...)
-}
-
-// optional returns the interface behind a capability.
-func optional[Interface any](ctx context.Context, b *servedBackend, capability Capability) (Interface, error) {
-	extra, ok := b.Backend.(Interface)
-	if err := b.require(ctx, capability); err != nil {
-		return extra, err
-	}
-	if !ok {
-		return extra, Errorf(CodeUnsupported, "the plugin declares %s but lacks its methods; tell its author", capability)
-	}
-	return extra, nil
-}
-
 func (s *pluginServer) backend(handle uint32) (*servedBackend, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -83,18 +83,6 @@ func (s *pluginServer) RemoveSnapshot(ctx context.Context, m *pb.RemoveSnapshotR
 	return &pb.Done{}, err
 }
 
-// acceptSnapshot checks a request to create a sandbox from a snapshot, if it is one.
-func (b *servedBackend) acceptSnapshot(ctx context.Context, id string, spec Spec) error {
-	switch {
-	case id == "":
-		return nil
-	case spec.Mount != nil:
-		return Errorf(CodeInvalid, "a sandbox with a mounted workspace cannot be made from a snapshot")
-	default:
-		return cmp.Or(checkName("snapshot id", id), b.require(ctx, CapSnapshot))
-	}
-}
-
 func snapshotToWire(s Snapshot) *pb.SnapshotInfo {
 	return &pb.SnapshotInfo{Id: s.ID, BackendId: s.BackendID, Partial: s.Partial, Size: s.Size, CreatedAtMillis: timeToWire(s.CreatedAt)}
 }
