@@ -144,7 +144,7 @@ func withDetail(reason, detail string) string {
 	if detail == "" {
 		return reason
 	}
-	return reason + " (" + strings.TrimSpace(detail) + ")"
+	return reason + ": " + strings.TrimSpace(detail)
 }
 
 // Current picks, from the records of one address, the one that a plan should

@@ -75,6 +75,7 @@ func TestDecide(t *testing.T) {
 		"mounted":         {func(w want, _ have) { w.Spec.Workspace.Mount = true }, plan.Replace, `workspace.mount:>true replaces`, ""},
 		"dead gateway":    {func(_ want, h have) { h.Impaired = "its gateway is down" }, plan.Start, "", "gateway"},
 		"stopped":         {func(_ want, h have) { h.Status = model.StatusStopped }, plan.Start, "", "it has stopped"},
+		"stopped, why":    {func(_ want, h have) { h.Status, h.Detail = model.StatusStopped, "it was paused" }, plan.Start, "", "it has stopped: it was paused"},
 		"cannot start":    {func(w want, h have) { h.Status, w.Host.Capabilities = model.StatusStopped, nil }, plan.Replace, "", "cannot start it"},
 		"half updated":    {func(_ want, h have) { h.Phase = model.PhaseUpdating }, plan.Update, "", "did not finish"},
 		"half made":       {func(_ want, h have) { h.Phase = model.PhaseCreating }, plan.Replace, "", "did not finish"},
