@@ -132,6 +132,7 @@ var mistakes = []struct{ src, want string }{
 	{inSandbox(`setup "s" {; run = "x"; timeout = "999999d"; }`), "not a duration"},
 	{inSandbox(`dynamic "file" {; for_each = []; content {}; }`), "labels"},
 	{inSandbox(`lifecycle { ignore_changes = [evn, ] }`), "It can name"},
+	{inSandbox(`evn = {}`), `Did you mean "env"?`},
 	{inDocker(`pull = "nevr"`), `Did you mean "never"?`},
 	{inDocker(`args = [sensitive("x")]`), "Sensitive"},
 	{inDocker(`volumes = [{ targt = "x" }]`), `Did you mean "target"?`},

@@ -101,11 +101,23 @@ func (l List) Error() string {
 func Nearest(given string, choices []string) string {
 	nearest, least := "", min(3, len(given)/2+1)
 	for _, choice := range choices {
-		if distance := levenshtein.Distance(strings.ToLower(given), strings.ToLower(choice), nil); distance < least {
+		if distance := slips(strings.ToLower(given), strings.ToLower(choice)); distance < least {
 			nearest, least = choice, distance
 		}
 	}
 	return nearest
+}
+
+// slips is the edit distance, but two neighbours that are swapped count as one.
+func slips(a, b string) int {
+	i := 0
+	for i < min(len(a), len(b)) && a[i] == b[i] {
+		i++
+	}
+	if len(a) == len(b) && i+1 < len(a) && a[i] == b[i+1] && a[i+1] == b[i] && a[i+2:] == b[i+2:] {
+		return 1
+	}
+	return levenshtein.Distance(a, b, nil)
 }
 
 // DidYouMean returns a sentence, with a space in front, that suggests the
