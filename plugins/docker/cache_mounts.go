@@ -112,7 +112,7 @@ func (b *backend) prepareCaches(ctx context.Context, e *engine, p blueprint) err
 		if err := cmp.Or(e.prepareMounts(ctx, p.claim, h.mounts), b.fillGuest(ctx, e, h.claim, p.guest)); err != nil {
 			return err
 		}
-		h.command, h.mounts = append(p.guest.command(), guest.CheckArgs()...), append(h.mounts, p.guest.mount(true))
+		h.command, h.mounts = append(p.guest.command(), guest.CheckArgs()...), append(h.mounts, p.guest.mount(p.claim, true))
 	}
 	return b.withHelper(ctx, e, h, func() bool { return false }, func(id string) error {
 		// Podman resets a volume's owner and mode when a container first runs with it.

@@ -19,7 +19,7 @@ func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (garbage 
 	}
 	// Volumes first: a sandbox that is made between the two listings then has
 	// its container seen, not just its workspace.
-	volumes, err := e.volumes(ctx, selector{})
+	volumes, err := e.volumes(ctx, selector{labelOwner: req.Owner})
 	if err != nil {
 		return garbage, err
 	}
@@ -48,7 +48,7 @@ func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (garbage 
 			continue
 		}
 		switch role := v.Labels[labelRole]; {
-		case role == roleWorkspace && v.Labels[labelOwner] == req.Owner && !seen[v.Labels[labelID]]:
+		case role == roleWorkspace && !seen[v.Labels[labelID]]:
 			garbage.Sandboxes = append(garbage.Sandboxes, sdk.Ref{ID: v.Labels[labelID], Owner: req.Owner})
 		case role != roleGuest || slices.ContainsFunc(boxes, func(x box) bool { return x.hasVolume(v.Name) }):
 		// The engine refuses if a container has come to use it meanwhile.

@@ -31,27 +31,31 @@ func TestCollect(t *testing.T) {
 	host := rig.OwnDocker(t).Host
 	s, other := newSite(t, host), newSite(t, host)
 
+	orphan := s.create(closed, nil) // the first, so the guest's volume has its owner
 	brief := specOf(closed, nil)
 	brief.Lifetime.KeepAlive = 5 * time.Second
 	expired := must(other.try(brief))(t)
 	live, stopped := other.create(closed, nil), other.create(closed, nil)
 	must(other.Stop(s.ctx, stopped.ref))(t)
-	orphan, othersOrphan := s.create(closed, nil), other.create(closed, nil)
+	othersOrphan := other.create(closed, nil)
 	for _, x := range []*sandbox{orphan, othersOrphan} {
 		check(t, s.engine.ContainerRemove(s.ctx, x.info.BackendID, container.RemoveOptions{Force: true}))
 	}
-	const unused = "sbx-guest-0123456789abcdef"
+	const unused, othersUnused = "sbx-guest-0123456789abcdef", "sbx-guest-fedcba9876543210"
 	used := s.guestVolumes()[0].Name
-	must(s.engine.VolumeCreate(s.ctx, volume.CreateOptions{Name: unused, Labels: map[string]string{"sbx.role": "guest"}}))(t)
+	for name, owner := range map[string]string{unused: s.owner, othersUnused: other.owner} {
+		must(s.engine.VolumeCreate(s.ctx, volume.CreateOptions{Name: name, Labels: map[string]string{"sbx.role": "guest", "sbx.owner": owner}}))(t)
+	}
 	equal(t, "the cause", must(other.Wait(s.ctx, expired.ref))(t).Cause, sdk.CauseExpired)
 
 	s.wantGarbage(sdk.CollectRequest{Grace: time.Hour}, []sdk.Ref{expired.ref})
 	other.wantGarbage(sdk.CollectRequest{Grace: time.Hour}, nil) // List shows an owner its own
 	both := []sdk.Ref{expired.ref, orphan.ref}
 	s.wantGarbage(sdk.CollectRequest{DryRun: true}, both, "the guest's volume "+unused)
-	equal(t, "the number of guest volumes after a dry run", len(s.guestVolumes()), 2)
+	equal(t, "the number of guest volumes after a dry run", len(s.guestVolumes()), 3)
 	s.wantGarbage(sdk.CollectRequest{}, both, "the guest's volume "+unused)
-	equal(t, "the number of guest volumes", len(s.guestVolumes()), 1)
+	equal(t, "the number of guest volumes", len(s.guestVolumes()), 2)
+	other.wantGarbage(sdk.CollectRequest{}, []sdk.Ref{othersOrphan.ref}, "the guest's volume "+othersUnused)
 
 	for _, ref := range both {
 		check(t, s.Destroy(s.ctx, sdk.DestroyRequest{Ref: ref}))
@@ -67,4 +71,5 @@ func TestCollect(t *testing.T) {
 	// The other process still believes that the engine has the guest.
 	s.wantGarbage(sdk.CollectRequest{}, nil, "the guest's volume "+used)
 	other.create(closed, nil).want("echo up", "up")
+	equal(t, "the owner of the guest's new volume", s.guestVolumes()[0].Labels["sbx.owner"], other.owner)
 }

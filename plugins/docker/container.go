@@ -213,7 +213,7 @@ func (p blueprint) hostConfig() *container.HostConfig {
 		NetworkMode: "none", IpcMode: container.IPCModePrivate, Init: new(false), ReadonlyRootfs: p.strict(),
 		SecurityOpt: []string{noNewPrivileges}, CapAdd: p.CapAdd, Runtime: p.Runtime, ShmSize: p.ShmSize,
 		Resources: resources(p.policy.Limits),
-		Mounts:    append(slices.Concat(p.volumes(), p.bound.Mounts, p.cacheMounts()), p.guest.mount(true)),
+		Mounts:    append(slices.Concat(p.volumes(), p.bound.Mounts, p.cacheMounts()), p.guest.mount(p.claim, true)),
 		Tmpfs:     map[string]string{privatePath: "size=64k,mode=700"},
 	}
 	if p.policy.Network.Mode == sdk.NetworkOpen {

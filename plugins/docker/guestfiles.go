@@ -104,9 +104,13 @@ func loadedLibraries() (map[string]string, error) {
 	return libraries, err
 }
 
-func (g guestProgram) mount(readOnly bool) mount.Mount {
+func guestLabels(c claim) map[string]string {
+	return map[string]string{labelOwner: c.ref.Owner, labelRole: roleGuest}
+}
+
+func (g guestProgram) mount(c claim, readOnly bool) mount.Mount {
 	return mount.Mount{Type: mount.TypeVolume, Source: g.volume(), Target: guestPath, ReadOnly: readOnly, VolumeOptions: &mount.VolumeOptions{
-		NoCopy: true, Labels: map[string]string{labelRole: roleGuest},
+		NoCopy: true, Labels: guestLabels(c),
 	}}
 }
 
@@ -125,13 +129,13 @@ func (b *backend) provideGuest(ctx context.Context, e *engine, c claim, program 
 }
 
 func (b *backend) fillGuest(ctx context.Context, e *engine, c claim, program guestProgram) error {
-	_, err := e.VolumeCreate(ctx, volume.CreateOptions{Name: program.volume(), Labels: map[string]string{labelOwner: c.ref.Owner, labelRole: roleGuest}})
+	_, err := e.VolumeCreate(ctx, volume.CreateOptions{Name: program.volume(), Labels: guestLabels(c)})
 	if err != nil && !says(err, "already exists") {
 		return e.failed(err, "making the guest's volume")
 	}
 	asked := time.Now()
 	filled := func() bool { return b.guestChecked.After(asked) }
-	return b.withHelper(ctx, e, helper{claim: c, mounts: []mount.Mount{program.mount(false)}}, filled, func(id string) error {
+	return b.withHelper(ctx, e, helper{claim: c, mounts: []mount.Mount{program.mount(c, false)}}, filled, func(id string) error {
 		_, err := e.ContainerStatPath(ctx, id, path.Join(guestPath, currentLink, guestName))
 		if err != nil {
 			archive, packing := io.Pipe()

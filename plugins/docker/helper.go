@@ -44,7 +44,7 @@ func (h helper) create(ctx context.Context, e *engine, name string) (id string, 
 
 // onErrand has the helper run the guest's executable, in an image of that origin.
 func (h helper) onErrand(program guestProgram, o origin, args []string) helper {
-	h.command, h.mounts = append(program.command(), args...), append(h.mounts, program.mount(true))
+	h.command, h.mounts = append(program.command(), args...), append(h.mounts, program.mount(h.claim, true))
 	for _, name := range o.steering() {
 		h.env = append(h.env, name+"=")
 	}
@@ -133,7 +133,7 @@ func (b *backend) emptyAsRoot(ctx context.Context, e *engine, c claim, dir strin
 	h := helper{
 		claim:   c,
 		command: append(program.command(), guest.EmptyArgs(sharedPath)...),
-		mounts:  []mount.Mount{program.mount(true), {Type: mount.TypeBind, Source: dir, Target: sharedPath}},
+		mounts:  []mount.Mount{program.mount(c, true), {Type: mount.TypeBind, Source: dir, Target: sharedPath}},
 	}
 	return b.withHelper(ctx, e, h, func() bool { return false }, func(id string) error {
 		if err := e.ContainerStart(ctx, id, container.StartOptions{}); err != nil {
