@@ -11,6 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// Landlock and seccomp are called directly: their libraries bind a whole process,
+// and the guest binds only the thread that starts commands.
+
 // The versions of Landlock that matter here.
 const (
 	leastABI   = 3 // the first to cover truncation
