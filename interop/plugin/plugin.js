@@ -2,13 +2,11 @@
 import fs from 'node:fs'
 import os from 'node:os'
 import path from 'node:path'
-import { setTimeout as sleep } from 'node:timers/promises'
 
 import * as sandboxes from './sandboxes.js'
 import { Failure, streamed, unary } from './wire.js'
 
 const BACKEND = 1 // it has no settings, so there is only one
-const WAIT_MILLIS = 200
 
 const capabilities = {
   'level.full': { available: true, detail: 'commands run as you' },
@@ -105,21 +103,7 @@ export const handlers = {
     return { sandboxes: await Promise.all(sandboxes.idsOf(owner).map((id) => sandboxes.inspect({ id, owner }))) }
   }),
 
-  Wait: unary(async (target, call) => {
-    for (checkTarget(target); !call.cancelled; await sleep(WAIT_MILLIS)) {
-      const sandbox = await sandboxes.inspect(target)
-      if (sandbox.status !== 'running') return sandbox
-    }
-  }),
-
   Destroy: unary(({ target }) => sandboxes.destroy(checkTarget(target))),
 
-  // It has none of these to report or remove. Stop, Start, Update and Snapshot
-  // are left out, and gRPC's UNIMPLEMENTED reads as unsupported.
-  Collect: unary((request) => void checkOwner(request)),
-  Snapshots: unary((request) => void checkOwner(request)),
-  RemoveSnapshot: unary((request) => void checkOwner(request)),
-  Caches: unary(checkBackend),
-  RemoveCache: unary(checkBackend),
-  Refusals: unary((target) => void checkTarget(target)),
+  // The other calls are optional. sbx takes gRPC's UNIMPLEMENTED for their answer.
 }
