@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"path"
 	"slices"
 	"strconv"
@@ -106,9 +107,12 @@ func (c *command) refusal(ctx context.Context, result sdk.ExecResult) error {
 // watch follows one stream through the records that frame the command's output.
 func (c *command) watch(ctx context.Context, nonce string, output io.Writer) *watcher {
 	w := &watcher{marker: []byte(recordLead + nonce), to: &c.complaint}
+	ended := false
 	w.record = func(text string) error {
-		kind, detail, _ := strings.Cut(text, " ")
-		number, _ := strconv.Atoi(detail)
+		kind, number, err := readRecord(text)
+		if ended || err != nil {
+			return err
+		}
 		switch kind {
 		case "ready":
 			if !c.sent {
@@ -121,7 +125,7 @@ func (c *command) watch(ctx context.Context, nonce string, output io.Writer) *wa
 				c.begin(ctx, number)
 			}
 		case "exit", "signal":
-			w.to, c.result = io.Discard, sdk.ExecResult{ExitCode: number, Reason: sdk.ExitNormal}
+			ended, w.to, c.result = true, io.Discard, sdk.ExecResult{ExitCode: number, Reason: sdk.ExitNormal}
 			if kind == "signal" {
 				c.result = bySignal(number)
 			}
@@ -132,6 +136,18 @@ func (c *command) watch(ctx context.Context, nonce string, output io.Writer) *wa
 		return nil
 	}
 	return w
+}
+
+// readRecord takes a number only as the scripts write it, so that nonsense is
+// never a status of zero.
+func readRecord(text string) (kind string, number int, err error) {
+	kind, detail, _ := strings.Cut(text, " ")
+	most, numbered := map[string]int{"started": math.MaxInt32, "exit": 255, "signal": 127}[kind]
+	number, _ = strconv.Atoi(detail)
+	if numbered && (strconv.Itoa(number) != detail || number < 0 || number > most) {
+		return "", 0, sdk.Errorf(sdk.CodeInternal, "the sandbox reported %q of a command, which makes no sense", text)
+	}
+	return kind, number, nil
 }
 
 func (c *command) begin(ctx context.Context, pid int) {

@@ -112,6 +112,9 @@ func FuzzProcessStream(f *testing.F) {
 	f.Add(begun+"o@signal 9;\ne@signal 9;\nksignal: killed\nz", []byte{}, false)
 	f.Add("s1\nt@ready;@ready;@started 7;@started 7;hi@ex\ntit 0;\nx\nz", []byte{}, true)
 	f.Add("s1\nework: Permission denied\no@exit 1;\ne@exit 1;\nx1\nz", []byte{}, false)
+	for _, ending := range []string{"o@exit ;\ne@exit ;", "o@exit 256;\ne@exit 256;", "o@signal -1;\ne@signal -1;", "e@exit 0;@exit 0;"} {
+		f.Add(begun+ending, []byte{}, false)
+	}
 	f.Add(begun, []byte("\x00\x00\x00\x00\x08\x0a\x06\x1a\x04\x08\x06\x10\x01"+lastFrame), false)
 	f.Fuzz(func(t *testing.T, script string, raw []byte, terminal bool) {
 		stream := append(frames(t, script), raw...)
