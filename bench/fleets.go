@@ -50,11 +50,11 @@ func composeInstalled() string { return installed(compose()[0])() }
 
 func besideCompose(p *project, runs int) ([]figure, error) {
 	const count = 20
-	services := "name: sbx-bench\nservices:\n"
+	services := []byte("name: sbx-bench\nservices:\n")
 	for i := range count {
-		services += fmt.Sprintf("  box%d: {image: %s, command: [sleep, '86400'], init: true, network_mode: none}\n", i, rig.Busybox)
+		services = fmt.Appendf(services, "  box%d: {image: %s, command: [sleep, '86400'], init: true, network_mode: none}\n", i, rig.Busybox)
 	}
-	if err := errors.Join(p.declare(docker.flat(count)), p.write("compose.yaml", services)); err != nil {
+	if err := errors.Join(p.declare(docker.flat(count)), p.write("compose.yaml", string(services))); err != nil {
 		return nil, err
 	}
 	program := slices.Clip(compose())

@@ -202,7 +202,7 @@ func sendAll(source io.Reader, send func(chunk []byte) error) error {
 		if len(chunk) > 0 && send(chunk) != nil {
 			return nil
 		}
-		if err == io.EOF { // a wrapped EOF is a failure, not an end
+		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a failure, not an end
 			return nil
 		}
 		if err != nil {
