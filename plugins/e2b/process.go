@@ -63,7 +63,9 @@ func (l *link) start(ctx context.Context, i invocation) (*remote, error) {
 		for r.pid == 0 && err == nil {
 			var event *process.ProcessEvent
 			event, err = r.next()
-			r.pid = event.GetStart().GetPid()
+			if r.pid = event.GetStart().GetPid(); event.GetData() != nil || event.GetEnd() != nil {
+				err = errors.New("the stream told of a process that had not started")
+			}
 		}
 	}
 	if err != nil {

@@ -115,6 +115,7 @@ func FuzzProcessStream(f *testing.F) {
 	for _, ending := range []string{"o@exit ;\ne@exit ;", "o@exit 256;\ne@exit 256;", "o@signal -1;\ne@signal -1;", "e@exit 0;@exit 0;"} {
 		f.Add(begun+ending, []byte{}, false)
 	}
+	f.Add("x1\ns1\nx", []byte{}, false)
 	f.Add(begun, []byte("\x00\x00\x00\x00\x08\x0a\x06\x1a\x04\x08\x06\x10\x01"+lastFrame), false)
 	f.Fuzz(func(t *testing.T, script string, raw []byte, terminal bool) {
 		stream := append(frames(t, script), raw...)
