@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
@@ -20,9 +19,8 @@ const (
 	chunkSize = 32 << 10
 	bulkSize  = 256 << 10
 
-	// maxPending is the most that a pipe or a terminal can hold. It keeps a
-	// background child that never stops writing from holding up the result.
-	maxPending = 1 << 20
+	// maxUncounted is the most that a terminal can hold, which it does not tell.
+	maxUncounted = 1 << 20
 
 	endOfFile = "\x04" // as typed on a terminal
 )
@@ -227,12 +225,11 @@ func (o *output) deliver() error {
 	buffer := make([]byte, chunkSize)
 	for {
 		n, readErr := o.from.Read(buffer)
-		data := buffer[:n]
 		if errors.Is(readErr, os.ErrDeadlineExceeded) {
-			data = o.pending(buffer)
+			return o.deliverPending(buffer)
 		}
-		for chunk := range slices.Chunk(data, len(buffer)) {
-			if _, err := o.to.Write(chunk); err != nil {
+		if n > 0 {
+			if _, err := o.to.Write(buffer[:n]); err != nil {
 				return err
 			}
 		}
@@ -265,18 +262,21 @@ func (o *output) drain() {
 	}
 }
 
-// pending takes what can be read without waiting.
-func (o *output) pending(buffer []byte) (data []byte) {
+// deliverPending passes on what has been written so far. It has a bound, so that
+// a background child that never stops writing does not hold up the result.
+func (o *output) deliverPending(buffer []byte) (err error) {
 	withDescriptor(o.from, func(fd int) {
-		for len(data) < maxPending {
-			switch n, err := unix.Read(fd, buffer); {
-			case errors.Is(err, unix.EINTR):
+		// A pipe that was spliced into holds many times its size.
+		for left := max(queued(fd), maxUncounted); left > 0 && err == nil; {
+			switch n, readErr := unix.Read(fd, buffer); {
+			case errors.Is(readErr, unix.EINTR):
 			case n <= 0:
 				return
 			default:
-				data = append(data, buffer[:n]...)
+				left -= n
+				_, err = o.to.Write(buffer[:n])
 			}
 		}
 	})
-	return data
+	return err
 }

@@ -13,3 +13,6 @@ func assumeFileRights(account) error {
 
 // growPipe does nothing: macOS sizes pipes by itself.
 func growPipe(int, int) {}
+
+// queued does not ask, since no pipe here holds more than a terminal might.
+func queued(int) int { return 0 }

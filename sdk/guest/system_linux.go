@@ -57,3 +57,9 @@ func assumeFileRights(user account) error {
 
 // growPipe does nothing to a terminal, or beyond the user's allowance.
 func growPipe(fd, size int) { _, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, size) }
+
+// queued is how many bytes a pipe holds.
+func queued(fd int) int {
+	count, _ := unix.IoctlGetUint32(fd, unix.TIOCINQ) // zero, if it is no pipe
+	return int(count)
+}
