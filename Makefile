@@ -1,7 +1,7 @@
 # Development tools are pinned here, outside go.mod, and built on first use.
 TOOLS         := $(CURDIR)/.cache/tools
 BUF           := $(TOOLS)/buf-v1.75.0
-GOLANGCI_LINT := $(TOOLS)/golangci-lint-v2.15.0
+GOLANGCI_LINT := $(TOOLS)/golangci-lint-v2.12.2
 PROTOC_GO     := $(TOOLS)/protoc-gen-go-v1.36.12
 PROTOC_GRPC   := $(TOOLS)/protoc-gen-go-grpc-v1.6.2
 CONNECT_GO    := $(TOOLS)/protoc-gen-connect-go-v1.21.1

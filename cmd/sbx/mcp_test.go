@@ -135,12 +135,13 @@ func (a *agent) expect(fails bool, tool string, with arguments, parts ...string)
 		a.Errorf("%s %v: %v", tool, with, err)
 		return &mcp.CallToolResult{}
 	}
-	var text string
+	var texts []string
 	for _, content := range result.Content {
 		if content, ok := content.(*mcp.TextContent); ok {
-			text += content.Text
+			texts = append(texts, content.Text)
 		}
 	}
+	text := strings.Join(texts, "")
 	if result.IsError != fails || slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(text, part) }) {
 		a.Errorf("%s %.200v gave (error: %t) %.2000s\nwant (error: %t) %q", tool, with, result.IsError, text, fails, parts)
 	}

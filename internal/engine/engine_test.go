@@ -60,7 +60,7 @@ func TestTranscriptMasksSecretsHoweverTheyArrive(t *testing.T) {
 	output := newTranscript([]string{token, key, "2-token-more", ""}, func(line string) { lines = append(lines, line) })
 	stream := output.stream()
 	padding := strings.Repeat("x", maxLine-3)
-	for _, b := range []byte(fmt.Sprintf("a %s b\r%s%s-more\n%s\n%s%s\nlast", token, key, token, base64.StdEncoding.EncodeToString([]byte(token+"\n")), padding, token)) {
+	for _, b := range fmt.Appendf(nil, "a %s b\r%s%s-more\n%s\n%s%s\nlast", token, key, token, base64.StdEncoding.EncodeToString([]byte(token+"\n")), padding, token) {
 		if _, err := stream.Write([]byte{b}); err != nil {
 			t.Fatal(err)
 		}

@@ -38,8 +38,8 @@ func (r *rules) with(text string, depth int) *rules {
 // matches, in the innermost file that has one, decides.
 func (r *rules) ignores(names []string, isFolder bool) bool {
 	for ; r != nil; r = r.outer {
-		for i := len(r.patterns) - 1; i >= 0; i-- {
-			if p := &r.patterns[i]; p.matches(names[r.depth:], isFolder) {
+		for _, p := range slices.Backward(r.patterns) {
+			if p.matches(names[r.depth:], isFolder) {
 				return !p.negated
 			}
 		}

@@ -112,11 +112,11 @@ func TestIgnoreRulesAgreeWithGit(t *testing.T) {
 	}
 	random := rand.New(rand.NewPCG(1, 2))
 	lines := func() string {
-		text := []string{"", "\ufeff"}[random.IntN(2)]
+		parts := []string{[]string{"", "\ufeff"}[random.IntN(2)]}
 		for range random.IntN(5) {
-			text += []string{"", "", "!"}[random.IntN(3)] + patterns[random.IntN(len(patterns))] + []string{"\n", "\r\n"}[random.IntN(2)]
+			parts = append(parts, []string{"", "", "!"}[random.IntN(3)], patterns[random.IntN(len(patterns))], []string{"\n", "\r\n"}[random.IntN(2)])
 		}
-		return text
+		return strings.Join(parts, "")
 	}
 	for range 100 {
 		check(tree{".gitignore": lines(), "a/.gitignore": lines(), "a/b/.gitignore": lines(), ".git/info/exclude": lines()}, ".", "a/b")
