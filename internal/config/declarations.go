@@ -34,6 +34,9 @@ type Inputs struct {
 
 	// Saved is from [Config.Variables]. It wins over Environ only.
 	Saved map[string]json.RawMessage
+
+	// Texts, if set, keeps the configuration and variable files for other loads.
+	Texts *Texts
 }
 
 // Catalog gives the schemas of the installed plugins.

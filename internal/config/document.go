@@ -44,7 +44,7 @@ func (r *run) parseFile(path string, kind fileKind) (*document, hcl.Body) {
 	if relative, err := filepath.Rel(r.source.Root, path); err == nil && filepath.IsLocal(relative) {
 		name = relative
 	}
-	raw, err := readLimited(path)
+	raw, err := r.inputs.Texts.read(path)
 	if err != nil {
 		r.reportList(cannotRead(name, err))
 		return nil, nil

@@ -30,7 +30,7 @@ func (e *Engine) Project(ctx context.Context, options ProjectOptions) (*Project,
 	if err := checkInstanceKey(key); err != nil {
 		return nil, err
 	}
-	p := &Project{engine: e, options: options, instance: model.Instance{Key: key}}
+	p := &Project{engine: e, options: options, instance: model.Instance{Key: key}, texts: &config.Texts{}}
 	if options.ID != "" {
 		return p, p.identifyByID(ctx)
 	}
@@ -121,7 +121,7 @@ func projectsOf(sorted []model.Record) []string {
 // sibling is the same configuration under another instance's key.
 func (p *Project) sibling(key string) *Project {
 	return &Project{
-		engine: p.engine, options: p.options, source: p.source, sourceErr: p.sourceErr,
+		engine: p.engine, options: p.options, source: p.source, sourceErr: p.sourceErr, texts: p.texts,
 		instance: model.Instance{Project: p.instance.Project, Key: key},
 	}
 }

@@ -25,6 +25,7 @@ type Project struct {
 
 	source    config.Source
 	sourceErr error
+	texts     *config.Texts // shared with its siblings
 	loads     memo.Map[struct{}, loaded]
 
 	// locked is the instances that Lock took.
@@ -47,7 +48,7 @@ func (p *Project) Files() ([]string, error) { return p.source.Files, p.sourceErr
 
 func (p *Project) inputs() config.Inputs {
 	return config.Inputs{
-		Instance: p.instance.Key, Environ: p.options.Environ,
+		Instance: p.instance.Key, Environ: p.options.Environ, Texts: p.texts,
 		Vars: p.options.Vars, VarFiles: p.options.VarFiles, Saved: p.options.Saved, Plugins: p.engine.plugins,
 	}
 }
