@@ -66,6 +66,15 @@ func (p *Project) config(ctx context.Context) (loaded, error) {
 	})
 }
 
+func (p *Project) members(ctx context.Context, block string) ([]config.Sandbox, error) {
+	cfg, err := p.config(ctx)
+	if err != nil {
+		return nil, err
+	}
+	members, problems := cfg.Expand(ctx, block)
+	return members, problems.Err()
+}
+
 // configWithFacts is the configuration, told about the sandboxes that exist.
 func (p *Project) configWithFacts(ctx context.Context) (loaded, error) {
 	cfg, err := p.config(ctx)

@@ -113,7 +113,7 @@ func (r *run) survey(ctx context.Context) (members []config.Sandbox, err error) 
 	if r.named, err = parseSelection("The command", []string{r.options.Name}); err != nil {
 		return nil, err
 	}
-	cfg, err := r.private.config(ctx)
+	cfg, err := r.shared.config(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -125,17 +125,13 @@ func (r *run) survey(ctx context.Context) (members []config.Sandbox, err error) 
 
 	stageOf := map[string]int{}
 	for _, block := range blocks {
-		declared, problems := cfg.Expand(ctx, block.Name)
-		if problems.HasErrors() {
-			return nil, problems
+		project, declared, err := r.place(ctx, block.Name)
+		if err != nil {
+			return nil, err
 		}
-		matched := slices.DeleteFunc(slices.Clone(declared), func(s config.Sandbox) bool { return !r.named.matches(s.Address) })
+		matched := slices.DeleteFunc(declared, func(s config.Sandbox) bool { return !r.named.matches(s.Address) })
 		if members = append(members, matched...); len(matched) == 0 && !needed[block.Name] {
 			continue
-		}
-		project := r.private
-		if len(declared) > 0 && declared[0].Spec.Lifecycle.Reuse == model.ReuseInstance && !r.options.Private {
-			project = r.shared
 		}
 		at := 0
 		for _, dependency := range block.DependsOn {
@@ -150,6 +146,17 @@ func (r *run) survey(ctx context.Context) (members []config.Sandbox, err error) 
 		r.stages[at].blocks[block.Name], stageOf[block.Name] = true, at
 	}
 	return members, r.named.unmatched().Err()
+}
+
+// place chooses the instance for a block, and returns the members that it has
+// there: they, like its reuse, may depend on sbx.instance.
+func (r *run) place(ctx context.Context, block string) (*Project, []config.Sandbox, error) {
+	members, err := r.shared.members(ctx, block)
+	if err != nil || len(members) > 0 && members[0].Spec.Lifecycle.Reuse == model.ReuseInstance && !r.options.Private {
+		return r.shared, members, err
+	}
+	members, err = r.private.members(ctx, block)
+	return r.private, members, err
 }
 
 // settleCommands checks what it can before anything exists.
