@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
@@ -28,42 +29,54 @@ func (p *Project) Ensure(ctx context.Context, name string) (*Sandbox, plan.Actio
 	}
 	defer unlock()
 
-	actions := map[model.Address]plan.Action{}
-	var stopped []model.Record
-	planned, err := p.planApply(ctx, &planner{targets: targets, spare: func(have *model.Observed) bool {
-		if (have.Status == model.StatusStopped || have.Impaired != "") && !have.Unsettled {
-			stopped, actions[have.Address] = append(stopped, have.Record), plan.Start
-		}
-		return !have.Unsettled && (have.Status == model.StatusRunning || have.Status == model.StatusStopped)
-	}})
+	planned, down, err := p.planEnsure(ctx, targets, &selection{})
 	if err != nil {
 		return nil, "", err
 	}
-	members, _ := planned.work.resolver.cfg.Expand(ctx, targets.selectors[0].Block()) // the plan has reported its problems
+	members, _ := p.members(ctx, targets.selectors[0].Block()) // the plan has reported its problems
 	if !targets.selectors[0].HasKey() && len(members) > 1 {
 		return nil, "", whichSandbox(name, len(members), members[0].Address)
 	}
-	for _, record := range stopped {
-		s, err := p.open(ctx, record)
-		if err == nil {
-			err = s.start(ctx)
-		}
-		if err != nil {
-			return nil, "", failure("start", record.Address, err)
-		}
-	}
-	if err := p.checkHarmless(ctx, planned, "`sbx apply`"); err != nil {
+	if err := p.applyEnsure(ctx, planned, down, planned.Changes); err != nil {
 		return nil, "", err
-	}
-	if _, err := p.Apply(ctx, planned, ApplyOptions{}); err != nil {
-		return nil, "", err
-	}
-	for _, change := range planned.Changes {
-		actions[change.Address] = change.Action
 	}
 	s, err := p.Open(ctx, name)
 	if err != nil {
 		return nil, "", err
 	}
-	return s, cmp.Or(actions[s.record.Address], plan.None), nil
+	if slices.ContainsFunc(down, func(record model.Record) bool { return record.ID == s.record.ID }) {
+		return s, plan.Start, nil
+	}
+	return s, cmp.Or(planned.actions()[s.record.Address], plan.None), nil
+}
+
+// planEnsure plans the targets and all that they depend on, but leaves out what
+// is usable and not to be replaced. Of that, down is what needs starting.
+func (p *Project) planEnsure(ctx context.Context, targets, replace *selection) (planned *Plan, down []model.Record, err error) {
+	planned, err = p.planApply(ctx, &planner{targets: targets, replace: replace, spare: func(have *model.Observed) bool {
+		spared := !replace.matches(have.Address) && !have.Unsettled && intact(have)
+		if spared && (have.Status == model.StatusStopped || have.Impaired != "") {
+			down = append(down, have.Record)
+		}
+		return spared
+	}})
+	return planned, down, err
+}
+
+// applyEnsure refuses if one of the changes that nobody asked for would do harm.
+func (p *Project) applyEnsure(ctx context.Context, planned *Plan, down []model.Record, unasked []plan.Change) error {
+	if err := p.checkHarmless(ctx, planned.work, unasked, "`sbx apply`"); err != nil {
+		return err
+	}
+	for _, record := range down {
+		s, err := p.open(ctx, record)
+		if err == nil {
+			err = s.start(ctx)
+		}
+		if err != nil {
+			return failure("start", record.Address, err)
+		}
+	}
+	_, err := p.Apply(ctx, planned, ApplyOptions{})
+	return err
 }

@@ -19,9 +19,9 @@ import (
 // codeConflict is for a change that would harm somebody's work.
 const codeConflict sdk.Code = "conflict"
 
-// checkHarmless refuses a plan that nobody has approved if it would interrupt
+// checkHarmless refuses changes that nobody has approved if they would interrupt
 // another run, or discard what was done in a sandbox's workspace.
-func (p *Project) checkHarmless(ctx context.Context, planned *Plan, wayOn string) error {
+func (p *Project) checkHarmless(ctx context.Context, work planWork, changes []plan.Change, wayOn string) error {
 	var problems diag.List
 	refuse := func(change plan.Change, summary, detail string) {
 		problems = append(problems, diag.Diagnostic{
@@ -29,8 +29,8 @@ func (p *Project) checkHarmless(ctx context.Context, planned *Plan, wayOn string
 			Detail: fmt.Sprintf("A pending %s of %s %s. `sbx plan` shows the change, and %s goes on with it.", change.Action, change.Address, detail, wayOn),
 		})
 	}
-	for _, change := range planned.Changes {
-		if change.Before == nil || change.Before.Status != model.StatusRunning && change.Before.Status != model.StatusStopped {
+	for _, change := range changes {
+		if change.Before == nil || !intact(change.Before) {
 			continue
 		}
 		if change.Loses() || change.Restarts {
@@ -43,7 +43,7 @@ func (p *Project) checkHarmless(ctx context.Context, planned *Plan, wayOn string
 				continue
 			}
 		}
-		lost, err := p.discarded(ctx, planned.work, change)
+		lost, err := p.discarded(ctx, work, change)
 		if err != nil {
 			return failure("look for changes in", change.Address, err)
 		}

@@ -279,6 +279,14 @@ func (p *Plan) add(change plan.Change) {
 	p.Counts.Add(change.Action)
 }
 
+func (p *Plan) actions() map[model.Address]plan.Action {
+	actions := make(map[model.Address]plan.Action, len(p.Changes))
+	for _, change := range p.Changes {
+		actions[change.Address] = change.Action
+	}
+	return actions
+}
+
 func (p *Plan) sortChanges() {
 	slices.SortStableFunc(p.Changes, func(a, b plan.Change) int { return a.Address.Compare(b.Address) })
 }

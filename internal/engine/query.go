@@ -96,7 +96,7 @@ func (p *Project) Show(ctx context.Context, name string) ([]model.Observed, erro
 		return nil, err
 	}
 	for i, o := range observed {
-		if o.Status != model.StatusRunning && o.Status != model.StatusStopped {
+		if !intact(&o) {
 			continue
 		}
 		s, err := p.open(ctx, o.Record)

@@ -116,6 +116,11 @@ func interpret(record model.Record, sandbox sdk.Sandbox, err error) model.Observ
 	return o
 }
 
+// intact reports whether a sandbox is there with its files, running or not.
+func intact(o *model.Observed) bool {
+	return o.Status == model.StatusRunning || o.Status == model.StatusStopped
+}
+
 // unreachable has one error for each outage, however many sandboxes it hides.
 func unreachable(observed []model.Observed) error {
 	var problems diag.List

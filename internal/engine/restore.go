@@ -93,20 +93,21 @@ func (p *Project) copyOf(ctx context.Context, name string, snapshot model.Snapsh
 	}
 	p.origin = &origin{address, snapshot}
 	defer func() { p.origin = nil }()
-	planned, err := p.planApply(ctx, &planner{targets: only(), replace: only(), spare: func(have *model.Observed) bool {
-		return have.Address != address && !have.Unsettled && (have.Status == model.StatusRunning || have.Status == model.StatusStopped)
-	}})
+	planned, down, err := p.planEnsure(ctx, only(), only())
 	if err != nil {
 		return model.Record{}, err
 	}
+	var ofDependencies []plan.Change
 	for _, change := range planned.Changes {
-		if change.Address == address && change.Loses() {
+		if change.Address != address {
+			ofDependencies = append(ofDependencies, change)
+		} else if change.Loses() {
 			if err := mayReplace(change.Before); err != nil {
 				return model.Record{}, err
 			}
 		}
 	}
-	if _, err := p.Apply(ctx, planned, ApplyOptions{}); err != nil {
+	if err := p.applyEnsure(ctx, planned, down, ofDependencies); err != nil {
 		return model.Record{}, err
 	}
 	s, err := p.Open(ctx, address.String())

@@ -215,7 +215,7 @@ func (r *run) provision(ctx context.Context, s stage) error {
 		return err
 	}
 	if p == r.shared && !r.options.Force {
-		if err := p.checkHarmless(ctx, planned, r.wayOn); err != nil {
+		if err := p.checkHarmless(ctx, planned.work, planned.Changes, r.wayOn); err != nil {
 			return err
 		}
 	}
@@ -232,10 +232,7 @@ func (r *run) provision(ctx context.Context, s stage) error {
 	// Also after a failure, so that cleanup knows of what was finished.
 	ctx = context.WithoutCancel(ctx)
 	records, err := p.Records(ctx)
-	actions := map[model.Address]plan.Action{}
-	for _, change := range planned.Changes {
-		actions[change.Address] = change.Action
-	}
+	actions := planned.actions()
 	for _, record := range records {
 		if !covers(record.Address) || err != nil {
 			continue
