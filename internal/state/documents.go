@@ -1,7 +1,6 @@
 package state
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"runtime"
@@ -11,19 +10,6 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/model"
 )
-
-// records returns what a query selects, sorted by instance and address.
-func (s *Store) records(ctx context.Context, query string, args ...any) ([]model.Record, error) {
-	records, err := documents[model.Record](ctx, s, "sandbox", query, args...)
-	if err != nil {
-		return nil, err
-	}
-	// A record is a kilobyte, so it is moved only once.
-	slices.SortFunc(records, func(a, b *model.Record) int {
-		return cmp.Or(cmp.Compare(a.Project, b.Project), cmp.Compare(a.Key, b.Key), a.Address.Compare(b.Address), a.CreatedAt.Compare(b.CreatedAt))
-	})
-	return values(records), nil
-}
 
 // A row is a document that is still to be decoded.
 type row struct {

@@ -4,16 +4,11 @@ package state
 
 import (
 	"context"
-	"crypto/sha256"
 	"database/sql"
-	"encoding/hex"
-	"encoding/json"
-	"errors"
 	"strings"
 	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
-	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -113,141 +108,4 @@ func (s *Store) transact(ctx context.Context, work func(context.Context, *sql.Tx
 		return err
 	}
 	return tx.Commit()
-}
-
-// ManifestKey is the key that Put stores a manifest under.
-func ManifestKey(manifest []byte) string {
-	sum := sha256.Sum256(manifest)
-	return hex.EncodeToString(sum[:])
-}
-
-// Put replaces a whole record, durably. If it has a new manifest, that comes
-// along; records with the same manifest share one copy.
-func (s *Store) Put(ctx context.Context, record model.Record, manifest []byte) error {
-	document, err := json.Marshal(record)
-	if err != nil {
-		return s.fail("recording "+record.Address.String(), err)
-	}
-	return s.fail("recording "+record.Address.String(), s.transact(ctx, func(ctx context.Context, tx *sql.Tx) error {
-		if err := s.addManifest(ctx, tx, record.Manifest, manifest); err != nil {
-			return err
-		}
-		return s.replaceRow(ctx, tx, "sbx_sandboxes", record.ID, func() error {
-			const insert = `INSERT INTO sbx_sandboxes (id, project, instance, block, manifest, record) VALUES ($1, $2, $3, $4, $5, $6)`
-			_, err := tx.ExecContext(ctx, insert, record.ID, record.Project, record.Key, record.Address.Block, record.Manifest, string(document))
-			return err
-		})
-	}))
-}
-
-// Delete forgets a record. One that is missing is success.
-func (s *Store) Delete(ctx context.Context, id string) error {
-	return s.fail("forgetting sandbox "+id, s.transact(ctx, func(ctx context.Context, tx *sql.Tx) error {
-		return s.replaceRow(ctx, tx, "sbx_sandboxes", id, func() error { return nil })
-	}))
-}
-
-func (s *Store) addManifest(ctx context.Context, tx *sql.Tx, key string, manifest []byte) error {
-	if manifest == nil {
-		return nil
-	}
-	if err := s.lockManifests(ctx, tx); err != nil {
-		return err
-	}
-	_, err := tx.ExecContext(ctx, `INSERT INTO sbx_manifests (key, data) VALUES ($1, $2) ON CONFLICT DO NOTHING`, key, manifest)
-	return err
-}
-
-// replaceRow deletes a record's row, lets insert add another, and drops the
-// old manifest if nothing uses it then.
-func (s *Store) replaceRow(ctx context.Context, tx *sql.Tx, table, id string, insert func() error) error {
-	var old string
-	err := tx.QueryRowContext(ctx, `DELETE FROM `+table+` WHERE id = $1 RETURNING manifest`, id).Scan(&old)
-	if err != nil && !errors.Is(err, sql.ErrNoRows) {
-		return err
-	}
-	if err := insert(); err != nil || old == "" {
-		return err
-	}
-	if err := s.lockManifests(ctx, tx); err != nil {
-		return err
-	}
-	const dropUnused = `DELETE FROM sbx_manifests WHERE key = $1
-		AND NOT EXISTS (SELECT 1 FROM sbx_sandboxes WHERE manifest = $1)
-		AND NOT EXISTS (SELECT 1 FROM sbx_snapshots WHERE manifest = $1)`
-	_, err = tx.ExecContext(ctx, dropUnused, old)
-	return err
-}
-
-func (s *Store) lockManifests(ctx context.Context, tx *sql.Tx) error {
-	if !s.shared {
-		return nil
-	}
-	_, err := tx.ExecContext(ctx, `SELECT pg_advisory_xact_lock($1)`, int64(manifestsLock))
-	return err
-}
-
-// Manifest returns what Put stored under a key, or nil if no record has it now.
-func (s *Store) Manifest(ctx context.Context, key string) ([]byte, error) {
-	ctx, cancel := bounded(ctx)
-	defer cancel()
-	var manifest []byte
-	err := s.db.QueryRowContext(ctx, `SELECT data FROM sbx_manifests WHERE key = $1`, key).Scan(&manifest)
-	if errors.Is(err, sql.ErrNoRows) {
-		return nil, nil
-	}
-	return manifest, s.fail("reading a workspace's manifest", err)
-}
-
-// All returns the records of every project and instance.
-func (s *Store) All(ctx context.Context) ([]model.Record, error) {
-	return s.records(ctx, `SELECT id, record FROM sbx_sandboxes`)
-}
-
-// Records returns the records of one instance.
-func (s *Store) Records(ctx context.Context, in model.Instance) ([]model.Record, error) {
-	return s.records(ctx, `SELECT id, record FROM sbx_sandboxes WHERE project = $1 AND instance = $2`, in.Project, in.Key)
-}
-
-// Project returns the records of every instance of a project.
-func (s *Store) Project(ctx context.Context, project string) ([]model.Record, error) {
-	return s.records(ctx, `SELECT id, record FROM sbx_sandboxes WHERE project = $1`, project)
-}
-
-// Block returns the records of one block's members.
-func (s *Store) Block(ctx context.Context, in model.Instance, block string) ([]model.Record, error) {
-	return s.records(ctx, `SELECT id, record FROM sbx_sandboxes WHERE project = $1 AND instance = $2 AND block = $3`, in.Project, in.Key, block)
-}
-
-// Outputs returns the outputs of an instance's last apply.
-func (s *Store) Outputs(ctx context.Context, in model.Instance) (map[string]model.Output, error) {
-	ctx, cancel := bounded(ctx)
-	defer cancel()
-	var document []byte
-	err := s.db.QueryRowContext(ctx, `SELECT outputs FROM sbx_outputs WHERE project = $1 AND instance = $2`, in.Project, in.Key).Scan(&document)
-	outputs := map[string]model.Output{}
-	switch {
-	case errors.Is(err, sql.ErrNoRows):
-		return outputs, nil
-	case err == nil:
-		err = json.Unmarshal(document, &outputs)
-	}
-	return outputs, s.fail("reading outputs", err)
-}
-
-// PutOutputs replaces an instance's outputs.
-func (s *Store) PutOutputs(ctx context.Context, in model.Instance, outputs map[string]model.Output) error {
-	ctx, cancel := bounded(ctx)
-	defer cancel()
-	if len(outputs) == 0 {
-		_, err := s.db.ExecContext(ctx, `DELETE FROM sbx_outputs WHERE project = $1 AND instance = $2`, in.Project, in.Key)
-		return s.fail("clearing outputs", err)
-	}
-	document, err := json.Marshal(outputs)
-	if err == nil {
-		const upsert = `INSERT INTO sbx_outputs (project, instance, outputs) VALUES ($1, $2, $3)
-			ON CONFLICT (project, instance) DO UPDATE SET outputs = excluded.outputs`
-		_, err = s.db.ExecContext(ctx, upsert, in.Project, in.Key, string(document))
-	}
-	return s.fail("recording outputs", err)
 }
