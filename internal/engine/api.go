@@ -154,9 +154,6 @@ type Command struct {
 	snippet *Snippet
 }
 
-// ExitOutputLimit is the reason of a command that wrote too much.
-const ExitOutputLimit = sdk.ExitOutputLimit
-
 // Result is how a command ended.
 type Result struct {
 	ExitCode int
@@ -181,7 +178,7 @@ type Result struct {
 }
 
 // Cut reports whether sbx stopped the command, so that its output is not whole.
-func (r Result) Cut() bool { return r.Reason == sdk.ExitTimeout || r.Reason == ExitOutputLimit }
+func (r Result) Cut() bool { return r.Reason == sdk.ExitTimeout || r.Reason == sdk.ExitOutputLimit }
 
 // BackendReport is what a backend can do on this host.
 type BackendReport struct {

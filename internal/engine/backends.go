@@ -4,7 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
+	"slices"
 	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/memo"
@@ -29,9 +29,7 @@ func (e *Engine) backend(ctx context.Context, declared model.Backend, sensitive 
 	if err := e.plugins.CheckVersion(ctx, declared.Plugin, declared.Pin.Version); err != nil {
 		return nil, err
 	}
-	settings := sdk.Settings{}
-	maps.Copy(settings, declared.Settings)
-	maps.Copy(settings, sensitive)
+	settings := merged(declared.Settings, sensitive)
 	key, err := json.Marshal(settings)
 	if err != nil {
 		return nil, fmt.Errorf("encoding the settings of backend %q: %w", declared.Name, err)
@@ -155,4 +153,10 @@ func (p *Project) asDeclared(cfg loaded) route {
 
 func refOf(owner string, record model.Record) sdk.Ref {
 	return sdk.Ref{ID: record.ID, Owner: owner, BackendID: record.BackendID, Notes: record.Notes}
+}
+
+// snapshotExists asks the backend, whose own tools can remove one.
+func (b *backend) snapshotExists(ctx context.Context, owner, id string) (bool, error) {
+	listed, err := b.Snapshots(ctx, sdk.ListRequest{Owner: owner})
+	return slices.ContainsFunc(listed, func(s sdk.Snapshot) bool { return s.ID == id && !s.Partial }), err
 }

@@ -39,12 +39,12 @@ func (s *Sandbox) withCopy(ctx context.Context, use func(workspace.Copy) error) 
 	if err != nil {
 		return err
 	}
-	held, err := (&resolver{store: store}).storedContents(ctx, s.record.Manifest)
+	held, err := readManifest(ctx, store, s.record.Manifest)
 	if err != nil {
 		return err
 	}
 	return s.Files(ctx, func(runtime sdk.Runtime) error {
-		return use(s.project.engine.copyIn(s.record, runtime, held.manifest))
+		return use(s.project.engine.copyIn(s.record, runtime, held))
 	})
 }
 

@@ -85,16 +85,20 @@ func (r *resolver) readContents(ctx context.Context, d *desire, have *model.Obse
 
 func (r *resolver) storedContents(ctx context.Context, key string) (*contents, error) {
 	return r.stored.Get(key, func() (*contents, error) {
-		var manifest workspace.Manifest
-		if key == "" {
-			return newContents(manifest), nil
-		}
-		data, err := r.store.Manifest(ctx, key)
-		if err == nil {
-			err = manifest.UnmarshalBinary(data)
-		}
+		manifest, err := readManifest(ctx, r.store, key)
 		return newContents(manifest), err
 	})
+}
+
+func readManifest(ctx context.Context, store *state.Store, key string) (manifest workspace.Manifest, err error) {
+	if key == "" {
+		return manifest, nil
+	}
+	data, err := store.Manifest(ctx, key)
+	if err == nil {
+		err = manifest.UnmarshalBinary(data)
+	}
+	return manifest, err
 }
 
 func (r *resolver) hostContents(ctx context.Context, d *desire) (*contents, error) {

@@ -3,12 +3,10 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -107,17 +105,6 @@ func (p *Project) eachNamed(ctx context.Context, verb, name string, act func(*Sa
 		})
 	}
 	return errors.Join(append(failures, group.Wait())...)
-}
-
-// failure names the sandbox and what was being done to it.
-func failure(verb string, address model.Address, err error) error {
-	if _, explained := errors.AsType[diag.List](err); err == nil || explained {
-		return err
-	}
-	return diag.List{{
-		Severity: diag.Error, Code: sdk.CodeOf(err), Address: address.String(),
-		Summary: fmt.Sprintf("Could not %s %s", verb, address), Detail: sentence(err.Error()),
-	}}
 }
 
 // Forget drops the records that a name means, and leaves their sandboxes be.

@@ -46,7 +46,7 @@ func (t *task) create(ctx context.Context) error {
 		t.sandbox(want.backend).runHook(ctx, model.OnError, secretValues(want.declared))
 	}
 	if cleanupErr := t.remove(ctx, want.backend); cleanupErr != nil {
-		return sdk.Errorf(sdk.CodeInternal, "%v\nIt could not be removed either: %w\nIts record is kept, and the next apply or destroy tries again", err, cleanupErr)
+		return sdk.Errorf(sdk.CodeInternal, "%v\nIt could not be removed either: %w\nIts record is kept, and the next apply or destroy tries again.", err, cleanupErr)
 	}
 	return err
 }

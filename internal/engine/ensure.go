@@ -19,7 +19,7 @@ func (p *Project) Ensure(ctx context.Context, name string) (*Sandbox, plan.Actio
 			return s, plan.None, nil
 		}
 	}
-	targets, err := parseSelection("The command", []string{name})
+	targets, err := parseNames(name)
 	if err != nil {
 		return nil, "", err
 	}

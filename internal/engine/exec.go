@@ -5,11 +5,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/docker/go-units"
@@ -67,7 +65,7 @@ func (s *Sandbox) Exec(ctx context.Context, command Command) (Result, error) {
 	result := Result{ExitCode: ended.ExitCode, Reason: ended.Reason, Duration: time.Since(began), Snippet: snippet}
 	switch {
 	case limit.tripped():
-		result.ExitCode, result.Reason = outputLimitExitCode, ExitOutputLimit
+		result.ExitCode, result.Reason = outputLimitExitCode, sdk.ExitOutputLimit
 		result.Notice = fmt.Sprintf("the command was stopped at its output limit of %s", units.BytesSize(float64(command.OutputLimit)))
 	case err != nil:
 		return Result{}, err
@@ -124,93 +122,11 @@ func (s *Sandbox) exec(ctx context.Context, req sdk.ExecRequest) (result sdk.Exe
 	return result, err
 }
 
-// withSecrets gives a sandbox that has restarted its secrets again, if it asks.
-func (s *Sandbox) withSecrets(ctx context.Context, call func(sdk.Runtime) error) error {
-	return s.Files(ctx, func(runtime sdk.Runtime) error {
-		if err := call(runtime); sdk.CodeOf(err) != sdk.CodeNoSecret {
-			return err
-		}
-		secrets, err := s.readSecrets(ctx)
-		if err != nil {
-			return err
-		}
-		if err := runtime.SetSecrets(ctx, sdk.SetSecretsRequest{Secrets: secrets}); err != nil {
-			return err
-		}
-		return call(runtime)
-	})
-}
-
-// outputLimit is an allowance that a command's two streams share.
-type outputLimit struct {
-	mu       sync.Mutex
-	left     int64
-	exceeded chan struct{}
-}
-
-// limitOutput makes req pass on no more than limit bytes, and kills the command
-// at the first byte beyond. With no limit it returns nil.
-func limitOutput(ctx context.Context, giveUp context.CancelFunc, req *sdk.ExecRequest, limit int64) *outputLimit {
-	if limit <= 0 {
-		return nil
+// merged joins sets of variables or settings; later wins.
+func merged[Set ~map[string]Value, Value any](sets ...Set) Set {
+	all := Set{}
+	for _, set := range sets {
+		maps.Copy(all, set)
 	}
-	l := &outputLimit{left: limit, exceeded: make(chan struct{})}
-	req.Stdout, req.Stderr = limitedWriter{l, req.Stdout}, limitedWriter{l, req.Stderr}
-
-	theirs, merged := req.Signals, make(chan sdk.Signal)
-	req.Signals = merged
-	go func() {
-		for exceeded := l.exceeded; ; {
-			signal, open := sdk.SignalKill, true
-			select {
-			case signal, open = <-theirs:
-			case <-exceeded:
-				exceeded = nil
-				defer time.AfterFunc(killGrace, giveUp).Stop()
-			case <-ctx.Done():
-				return
-			}
-			if !open {
-				theirs = nil
-				continue
-			}
-			select {
-			case merged <- signal:
-			case <-ctx.Done():
-			}
-		}
-	}()
-	return l
-}
-
-func (l *outputLimit) tripped() bool {
-	if l == nil {
-		return false
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.left < 0
-}
-
-type limitedWriter struct {
-	*outputLimit
-	to io.Writer
-}
-
-func (w limitedWriter) Write(p []byte) (int, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.left < 0 {
-		return len(p), nil
-	}
-	allowed := p[:min(int64(len(p)), w.left)]
-	if w.left -= int64(len(p)); w.left < 0 {
-		close(w.exceeded)
-	}
-	if w.to != nil {
-		if _, err := w.to.Write(allowed); err != nil {
-			return 0, err
-		}
-	}
-	return len(p), nil
+	return all
 }

@@ -16,18 +16,13 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// codeConflict is for a change that would harm somebody's work.
-const codeConflict sdk.Code = "conflict"
-
 // checkHarmless refuses changes that nobody has approved if they would interrupt
 // another run, or discard what was done in a sandbox's workspace.
 func (p *Project) checkHarmless(ctx context.Context, work planWork, changes []plan.Change, wayOn string) error {
 	var problems diag.List
 	refuse := func(change plan.Change, summary, detail string) {
-		problems = append(problems, diag.Diagnostic{
-			Severity: diag.Error, Code: codeConflict, Address: change.Address.String(), Summary: summary,
-			Detail: fmt.Sprintf("A pending %s of %s %s. `sbx plan` shows the change, and %s goes on with it.", change.Action, change.Address, detail, wayOn),
-		})
+		problems = append(problems, problemWith(change.Address, codeConflict, summary,
+			"A pending %s of %s %s. `sbx plan` shows the change, and %s goes on with it.", change.Action, change.Address, detail, wayOn)...)
 	}
 	for _, change := range changes {
 		if change.Before == nil || !intact(change.Before) {

@@ -3,12 +3,9 @@ package engine
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 
-	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -44,31 +41,4 @@ func (s *Sandbox) runHook(ctx context.Context, hook model.Hook, secrets []string
 		summary, _, _ := strings.Cut(err.Error(), "\n")
 		s.project.notice("%s: %s. Carrying on.", s.record.Address, summary)
 	}
-}
-
-// heldSecrets returns the values of the sandbox's and its setup's secrets, if the
-// configuration still gives the ones that it was last given.
-func (s *Sandbox) heldSecrets(ctx context.Context) (values []string, known bool) {
-	if len(s.record.Spec.Secrets)+len(s.record.SetupSecrets) == 0 {
-		return nil, true
-	}
-	store, err := s.project.engine.store(ctx)
-	if err != nil || s.record.Instance != s.project.instance {
-		return nil, false
-	}
-	if _, err := s.readSecrets(ctx); err != nil {
-		return nil, false
-	}
-	cfg, _ := s.project.config(ctx) // readSecrets has just read and evaluated it
-	declared, _ := cfg.Evaluate(ctx, s.record.Address)
-	return secretValues(declared), slices.Equal(setupDigests(store.DigestKey(), declared), s.record.SetupSecrets)
-}
-
-func setupDigests(key []byte, declared config.Sandbox) []string {
-	var digests []string
-	for _, step := range declared.Steps {
-		digests = slices.AppendSeq(digests, maps.Values(digestSecrets(key, step.Secrets)))
-	}
-	slices.Sort(digests)
-	return digests
 }

@@ -32,23 +32,14 @@ type Processes struct {
 	Services []Service // all that are declared
 }
 
-// Service is the state of a declared service.
-type Service struct {
-	sdk.ServiceStatus
-	Declared model.Service
-	Started  bool // since its sandbox last was
-}
-
 // checkDetachable refuses a job under exec.serialize, since a turn is a lock
 // that ends with the sbx that holds it.
 func checkDetachable(address model.Address, rules model.ExecRules) error {
 	if !rules.Serialize {
 		return nil
 	}
-	problems := diag.Errorf(sdk.CodeDenied, "The policy of "+address.String()+" refuses detached commands",
-		"It has exec.serialize, and only a command with an sbx attached can hold its turn. Leave out --detach, or turn serialize off.")
-	problems[0].Address = address.String()
-	return RefusedError{problems}
+	return RefusedError{problemWith(address, sdk.CodeDenied, "The policy of "+address.String()+" refuses detached commands",
+		"It has exec.serialize, and only a command with an sbx attached can hold its turn. Leave out --detach, or turn serialize off.")}
 }
 
 func (s *Sandbox) startJob(ctx context.Context, c Command) (Result, error) {
@@ -88,28 +79,6 @@ func (s *Sandbox) Processes(ctx context.Context) (all Processes, err error) {
 		all.Services, err = s.Services(ctx)
 	}
 	return all, failure("list the jobs of", s.record.Address, err)
-}
-
-// Services reports on the sandbox's services, in the order declared.
-func (s *Sandbox) Services(ctx context.Context) (services []Service, err error) {
-	if len(s.record.Spec.Services) == 0 {
-		return nil, nil
-	}
-	err = s.Files(ctx, func(runtime sdk.Runtime) error {
-		statuses, err := runtime.Services(ctx)
-		for _, declared := range s.record.Spec.Services {
-			status, started := statusOf(statuses, declared.Name)
-			status.Name = declared.Name
-			services = append(services, Service{status, declared, started})
-		}
-		return err
-	})
-	return services, err
-}
-
-// ServiceIndex is where [Sandbox.Services] has the service of that name, or -1.
-func (s *Sandbox) ServiceIndex(name string) int {
-	return slices.IndexFunc(s.record.Spec.Services, func(service model.Service) bool { return service.Name == name })
 }
 
 // ReadJob passes on a job's output, and says how the job is.

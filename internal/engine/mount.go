@@ -29,6 +29,19 @@ func realPath(path string) string {
 	return path
 }
 
+// realName is realPath, but a file that is itself a link keeps its name.
+func realName(file string) string {
+	return filepath.Join(realPath(filepath.Dir(file)), filepath.Base(file))
+}
+
+// ownFiles are the configuration and variable files, and what they lead to if they are links.
+func (p *Project) ownFiles() (paths []string) {
+	for _, file := range slices.Concat(p.source.Files, p.options.VarFiles) {
+		paths = append(paths, realName(file), realPath(file))
+	}
+	return paths
+}
+
 // guardMount works out what a mounted workspace must protect.
 func (r *resolver) guardMount(ctx context.Context, d *desire, have *model.Observed) error {
 	w := &d.Spec.Workspace
@@ -47,12 +60,9 @@ func (r *resolver) guardMount(ctx context.Context, d *desire, have *model.Observ
 		hidden, readOnly = have.Spec.Workspace.Guarded(sdk.GuardHidden), have.Spec.Workspace.Guarded(sdk.GuardReadOnly)
 		d.exposed = slices.DeleteFunc(slices.Clone(survey.Excluded), func(path string) bool { return slices.Contains(hidden, path) })
 	}
-	for _, file := range slices.Concat(r.project.source.Files, r.project.options.VarFiles) {
-		// Both the name and, if that is a link, what it leads to.
-		for _, path := range []string{filepath.Join(realPath(filepath.Dir(file)), filepath.Base(file)), realPath(file)} {
-			if relative, inside := workspace.Within(w.Source, path); inside {
-				readOnly = append(readOnly, relative)
-			}
+	for _, path := range r.project.ownFiles() {
+		if relative, inside := workspace.Within(w.Source, path); inside {
+			readOnly = append(readOnly, relative)
 		}
 	}
 	w.Guards, err = workspace.Guards(w.Source, hidden, readOnly)

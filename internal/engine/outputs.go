@@ -83,11 +83,7 @@ func (a *applier) recordOutputs(ctx context.Context) (map[string]model.Output, e
 }
 
 func (a *applier) clearOutputs(ctx context.Context) error {
-	instances := []model.Instance{a.project.instance}
-	if a.project.options.AllInstances {
-		instances = a.project.locked
-	}
-	for _, in := range instances {
+	for _, in := range a.project.covered() {
 		left, err := a.store.Records(ctx, in)
 		if err == nil && len(left) == 0 {
 			err = a.store.PutOutputs(ctx, in, nil)

@@ -59,15 +59,10 @@ func (p *Project) Plan(ctx context.Context, options PlanOptions) (*Plan, error) 
 
 // planApply runs a planner that has only its options set.
 func (p *Project) planApply(ctx context.Context, pl *planner) (*Plan, error) {
-	cfg, err := p.config(ctx)
+	cfg, records, err := p.configWithFacts(ctx)
 	if err != nil {
 		return nil, err
 	}
-	records, err := p.Records(ctx)
-	if err != nil {
-		return nil, err
-	}
-	cfg.learn(records)
 	for _, record := range pl.known {
 		cfg.SetFacts(record.Address, factsOf(record))
 	}
@@ -135,10 +130,7 @@ func (pl *planner) refresh(ctx context.Context, records []model.Record) error {
 		resolver: &resolver{project: p, store: store, cfg: pl.cfg, omit: pl.omit},
 		reach:    p.asDeclared(pl.cfg),
 		partial:  pl.only != nil || pl.spare != nil,
-		desires:  map[model.Address]*desire{}, dependsOn: map[string][]string{},
-	}
-	for _, block := range pl.cfg.Blocks() {
-		work.dependsOn[block.Name] = block.DependsOn
+		desires:  map[model.Address]*desire{}, dependsOn: pl.cfg.dependsOn(),
 	}
 	pl.result.work, pl.protected, pl.hostPorts = work, map[string]bool{}, map[uint16]model.Address{}
 	pl.needed = reachable(pl.targets.blocks(), work.dependsOn)
@@ -268,9 +260,9 @@ func (pl *planner) planDeletes() {
 }
 
 func (pl *planner) refuseDestroy(change plan.Change, verb string) diag.List {
-	problems := diag.Errorf(sdk.CodeDenied, "Sandbox cannot be destroyed",
+	problems := problemWith(change.Address, sdk.CodeDenied, "Sandbox cannot be destroyed",
 		"%s has lifecycle.prevent_destroy set, but this plan would %s it. Undo that change, or turn prevent_destroy off.", change.Address, verb)
-	problems[0].Address, problems[0].Location = change.Address.String(), pl.cfg.Locate(change.Address.Block, "lifecycle")
+	problems[0].Location = pl.cfg.Locate(change.Address.Block, "lifecycle")
 	return problems
 }
 

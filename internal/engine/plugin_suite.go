@@ -204,7 +204,7 @@ func (p *Project) configureTarget(ctx context.Context, target *conformance.Targe
 		if declared.Plugin != target.Name {
 			return diag.Errorf(sdk.CodeInvalid, "--unreachable names another plugin's backend", "Give backend %q the setting plugin = %q.", unreachable, target.Name)
 		}
-		target.Outage.Settings = allSettings(declared, sensitive)
+		target.Outage.Settings = merged(declared.Settings, sensitive)
 	}
 	usesTarget := func(b model.Backend) bool { return b.Plugin == target.Name && b.Name != unreachable }
 	for _, block := range cfg.Blocks() {
@@ -222,7 +222,7 @@ func (p *Project) configureTarget(ctx context.Context, target *conformance.Targe
 		declared, sensitive, problems := cfg.Backend(ctx, name)
 		if unread = append(unread, problems...); usesTarget(declared) {
 			p.notice("Using the settings of backend %q.", name)
-			target.BackendSettings = allSettings(declared, sensitive)
+			target.BackendSettings = merged(declared.Settings, sensitive)
 			return nil
 		}
 	}
@@ -239,17 +239,10 @@ func adoptSandbox(target *conformance.Target, sandbox config.Sandbox) error {
 			return diag.Errorf(sdk.CodeInvalid, "A setting is not known", "In %s, %s is known only after an apply. Give it a plain value.", sandbox.Address, name)
 		}
 	}
-	target.BackendSettings, target.SandboxSettings = allSettings(sandbox.Spec.Backend, sandbox.BackendSecrets), sandbox.Spec.Settings
+	target.BackendSettings, target.SandboxSettings = merged(sandbox.Spec.Backend.Settings, sandbox.BackendSecrets), sandbox.Spec.Settings
 	// A host that cannot confine refuses its default level, so the file must be able to name another.
 	if policy := sandbox.Spec.Policy; policy.Level != "" && policy.Level != sdk.LevelReadOnly && policy.Network.Mode != sdk.NetworkAllowlist {
 		target.Policy = &sdk.Policy{Level: policy.Level, Network: sdk.Network{Mode: policy.Network.Mode}}
 	}
 	return nil
-}
-
-func allSettings(declared model.Backend, sensitive sdk.Settings) sdk.Settings {
-	settings := sdk.Settings{}
-	maps.Copy(settings, declared.Settings)
-	maps.Copy(settings, sensitive)
-	return settings
 }

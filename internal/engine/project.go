@@ -28,7 +28,6 @@ type Project struct {
 	texts     *config.Texts // shared with its siblings
 	loads     memo.Map[struct{}, loaded]
 
-	// locked is the instances that Lock took.
 	locked []model.Instance
 
 	// origin is set while a snapshot is being restored.
@@ -75,23 +74,28 @@ func (p *Project) members(ctx context.Context, block string) ([]config.Sandbox, 
 	return members, problems.Err()
 }
 
-// configWithFacts is the configuration, told about the sandboxes that exist.
-func (p *Project) configWithFacts(ctx context.Context) (loaded, error) {
+// configWithFacts is the configuration, told about the sandboxes of these records.
+func (p *Project) configWithFacts(ctx context.Context) (loaded, []model.Record, error) {
 	cfg, err := p.config(ctx)
 	if err != nil {
-		return cfg, err
+		return cfg, nil, err
 	}
 	records, err := p.Records(ctx)
-	cfg.learn(records)
-	return cfg, err
-}
-
-func (cfg loaded) learn(records []model.Record) {
 	for _, record := range records {
 		if record.Phase.Whole() {
 			cfg.SetFacts(record.Address, factsOf(record))
 		}
 	}
+	return cfg, records, err
+}
+
+// dependsOn has the blocks that each block refers to.
+func (cfg loaded) dependsOn() map[string][]string {
+	edges := map[string][]string{}
+	for _, block := range cfg.Blocks() {
+		edges[block.Name] = block.DependsOn
+	}
+	return edges
 }
 
 func factsOf(record model.Record) config.Facts {
@@ -153,6 +157,14 @@ func (p *Project) Lock(ctx context.Context, operation string) (unlock func(), er
 	}
 	p.locked = instances
 	return unlock, nil
+}
+
+// covered is the instance, or with AllInstances those that Lock took.
+func (p *Project) covered() []model.Instance {
+	if p.options.AllInstances {
+		return p.locked
+	}
+	return []model.Instance{p.instance}
 }
 
 // instances lists those of the project that have records, in the one order that

@@ -86,19 +86,13 @@ func (s *Sandbox) conflicts(conflicts []workspace.Conflict) error {
 	for _, c := range conflicts {
 		fmt.Fprintf(&list, "  %s: %s\n", c.Path, c.Reason)
 	}
-	problems := diag.Errorf(codeConflict, "The changes of "+s.record.Address.String()+" conflict with the host's",
+	return problemWith(s.record.Address, codeConflict, "The changes of "+s.record.Address.String()+" conflict with the host's",
 		"%sNothing was changed. Make these files agree, or undo one side's edits, and pull again. `sbx diff` shows the sandbox's side.", list.String())
-	problems[0].Address = s.record.Address.String()
-	return problems
 }
 
 // pointOut tells of what deserves a look before the host acts on it.
 func (s *Sandbox) pointOut(pull *workspace.Pull) diag.List {
-	p, source := s.project, realPath(s.record.Spec.Workspace.Source)
-	var inUse []string
-	for _, file := range slices.Concat(p.source.Files, p.options.VarFiles) {
-		inUse = append(inUse, filepath.Join(realPath(filepath.Dir(file)), filepath.Base(file)), realPath(file))
-	}
+	source, inUse := realPath(s.record.Spec.Workspace.Source), s.project.ownFiles()
 	own := slices.DeleteFunc(pull.Touched(), func(at string) bool {
 		return !config.Discoverable(strings.ToLower(path.Base(at))) && !slices.Contains(inUse, filepath.Join(source, at))
 	})
@@ -121,10 +115,9 @@ func (s *Sandbox) recordPull(ctx context.Context, pull *workspace.Pull) error {
 	if err := pull.KeepContents(); err != nil {
 		s.project.engine.logger.Debug("keeping what was pulled", "error", err) // a later diff says if it misses any
 	}
-	store, err := s.project.engine.store(ctx)
+	t, err := s.project.taskOn(ctx, s.record)
 	if err != nil {
 		return err
 	}
-	t := &task{applier: &applier{project: s.project, store: store}, record: s.record}
 	return t.save(ctx, s.record.Phase, newContents(pull.Held()))
 }

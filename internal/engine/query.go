@@ -20,7 +20,7 @@ func (p *Project) Records(ctx context.Context) ([]model.Record, error) {
 
 // find returns the records that a name means, of which there is at least one.
 func (p *Project) find(ctx context.Context, name string) ([]model.Record, error) {
-	named, err := parseSelection("The command", []string{name})
+	named, err := parseNames(name)
 	if err != nil {
 		return nil, err
 	}
@@ -124,7 +124,7 @@ func (p *Project) Outputs(ctx context.Context, reveal ...string) (map[string]mod
 	if err != nil || !slices.ContainsFunc(reveal, func(name string) bool { return outputs[name].Sensitive }) {
 		return outputs, err
 	}
-	cfg, err := p.configWithFacts(ctx)
+	cfg, _, err := p.configWithFacts(ctx)
 	if err != nil {
 		return nil, err
 	}

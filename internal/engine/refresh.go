@@ -2,8 +2,6 @@ package engine
 
 import (
 	"context"
-	"fmt"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -139,32 +137,4 @@ func unreachable(observed []model.Observed) error {
 		problems[i].Detail = sentence(problems[i].Detail)
 	}
 	return problems.Err()
-}
-
-// someOf lists the first few names.
-func someOf(names []string) string {
-	const shown = 3
-	if len(names) > shown+1 {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
-	}
-	return strings.Join(names, ", ")
-}
-
-// sentence turns an error's text into a diagnostic's detail.
-func sentence(text string) string {
-	first, rest, more := strings.Cut(text, "\n")
-	if first == "" {
-		return text
-	}
-	// Only a plain word is capitalised: settings and paths keep their spelling.
-	if word, _, _ := strings.Cut(first, " "); strings.Trim(word, "abcdefghijklmnopqrstuvwxyz") == "" && word != "sbx" {
-		first = strings.ToUpper(first[:1]) + first[1:]
-	}
-	if !strings.ContainsAny(first[len(first)-1:], ".?:") {
-		first += "."
-	}
-	if more {
-		return first + "\n" + rest
-	}
-	return first
 }

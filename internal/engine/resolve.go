@@ -3,9 +3,6 @@ package engine
 import (
 	"cmp"
 	"context"
-	"crypto/hmac"
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"maps"
 	"slices"
@@ -165,10 +162,9 @@ func (r *resolver) readHost(ctx context.Context, d *desire, have *model.Observed
 
 // locate makes an error a diagnostic that points at an attribute.
 func (r *resolver) locate(d *desire, attribute, summary string, err error) diag.List {
-	return diag.List{{
-		Severity: diag.Error, Code: sdk.CodeOf(err), Summary: summary, Detail: sentence(err.Error()),
-		Address: d.Address.String(), Location: r.cfg.Locate(d.Address.Block, attribute),
-	}}
+	problems := problemWith(d.Address, sdk.CodeOf(err), summary, "%s", sentence(err.Error()))
+	problems[0].Location = r.cfg.Locate(d.Address.Block, attribute)
+	return problems
 }
 
 func (r *resolver) probe(ctx context.Context, d *desire) (err error) {
@@ -218,23 +214,6 @@ func (r *resolver) review(ctx context.Context, d *desire, have *model.Observed) 
 		})
 	}
 	return nil
-}
-
-func digestSecrets(key []byte, secrets map[string]string) map[string]string {
-	if len(secrets) == 0 {
-		return nil
-	}
-	digests := make(map[string]string, len(secrets))
-	for name, value := range secrets {
-		if value == model.Unknown {
-			digests[name] = model.Unknown
-			continue
-		}
-		mac := hmac.New(sha256.New, key)
-		mac.Write([]byte(name + "=" + value))
-		digests[name] = hex.EncodeToString(mac.Sum(nil))
-	}
-	return digests
 }
 
 func (r *resolver) digestInputs(ctx context.Context, d *desire) error {

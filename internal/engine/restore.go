@@ -88,7 +88,7 @@ func (p *Project) copyOf(ctx context.Context, name string, snapshot model.Snapsh
 	}
 	defer unlock()
 	only := func() *selection {
-		s, _ := parseSelection("The command", []string{address.String()}) // an address always parses
+		s, _ := parseNames(address.String()) // an address always parses
 		return s
 	}
 	p.origin = &origin{address, snapshot}
@@ -125,11 +125,11 @@ func (p *Project) copyOf(ctx context.Context, name string, snapshot model.Snapsh
 
 // declaredAddress finds the one declared sandbox that a name means.
 func (p *Project) declaredAddress(ctx context.Context, name string) (model.Address, error) {
-	named, err := parseSelection("The command", []string{name})
+	named, err := parseNames(name)
 	if err != nil {
 		return model.Address{}, err
 	}
-	cfg, err := p.configWithFacts(ctx)
+	cfg, _, err := p.configWithFacts(ctx)
 	if err != nil {
 		return model.Address{}, err
 	}

@@ -24,9 +24,7 @@ func checkCommand(address model.Address, rules model.ExecRules, command model.Co
 	if err == nil {
 		return nil
 	}
-	problems := diag.Errorf(sdk.CodeDenied, "The policy of "+address.String()+" refuses this command", "%s", sentence(err.Error()))
-	problems[0].Address = address.String()
-	return RefusedError{problems}
+	return RefusedError{problemWith(address, sdk.CodeDenied, "The policy of "+address.String()+" refuses this command", "%s", sentence(err.Error()))}
 }
 
 // ceiling is what a call asks for, if the policy allows that much. Zero is no bound.

@@ -110,21 +110,17 @@ type stage struct {
 
 // survey works out what the run needs, and returns the members that it names.
 func (r *run) survey(ctx context.Context) (members []config.Sandbox, err error) {
-	if r.named, err = parseSelection("The command", []string{r.options.Name}); err != nil {
+	if r.named, err = parseNames(r.options.Name); err != nil {
 		return nil, err
 	}
 	cfg, err := r.shared.config(ctx)
 	if err != nil {
 		return nil, err
 	}
-	blocks, dependsOn := cfg.Blocks(), map[string][]string{}
-	for _, block := range blocks {
-		dependsOn[block.Name] = block.DependsOn
-	}
-	needed := reachable(r.named.blocks(), dependsOn)
+	needed := reachable(r.named.blocks(), cfg.dependsOn())
 
 	stageOf := map[string]int{}
-	for _, block := range blocks {
+	for _, block := range cfg.Blocks() {
 		project, declared, err := r.place(ctx, block.Name)
 		if err != nil {
 			return nil, err

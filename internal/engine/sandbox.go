@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -99,72 +98,43 @@ func (s *Sandbox) Wait(ctx context.Context) (model.Observed, error) {
 const deathGrace = 3 * time.Second
 
 // explainDeath asks the backend what became of a sandbox that did not answer.
-func (s *Sandbox) explainDeath(ctx context.Context, failure error) error {
+func (s *Sandbox) explainDeath(ctx context.Context, silence error) error {
 	// A backend hears of a sandbox's end a moment after its connections do.
 	settling, cancel := context.WithTimeout(pluginhost.WithoutRetries(ctx), deathGrace)
 	defer cancel()
 	_, _ = s.backend.Wait(settling, s.ref) // the look that follows tells
 	observed, err := s.project.engine.observe(ctx, []model.Record{s.record}, s.project.asRecorded)
 	if err != nil {
-		return failure
+		return silence
 	}
 	o := observed[0]
-	detail := sentence(o.Detail) + " "
-	var problems diag.List
+	it := func(code sdk.Code, state, detail string) error {
+		return problemWith(o.Address, code, o.Address.String()+" "+state, "%s", strings.TrimSpace(detail))
+	}
 	switch o.Status {
 	case model.StatusUnreachable:
 		return unreachable(observed)
 	case model.StatusGone:
-		problems = diag.Errorf(sdk.CodeNotFound, o.Address.String()+" is gone", "It was removed from its backend. `sbx apply` creates it again.")
+		return it(sdk.CodeNotFound, "is gone", "It was removed from its backend. `sbx apply` creates it again.")
 	case model.StatusExpired:
 		if o.Tethered() {
-			return diag.Errorf(sdk.CodeExpired, o.Address.String()+" has ended", "A run's private sandbox ends once it has not heard from its sbx for %s, as when that is suspended.", tetherKeepAlive)
+			return it(sdk.CodeExpired, "has ended", fmt.Sprintf("A run's private sandbox ends once it has not heard from its sbx for %s, as when that is suspended.", tetherKeepAlive))
 		}
-		problems = diag.Errorf(sdk.CodeExpired, o.Address.String()+" has expired", "Its ttl or keep_alive has run out. `sbx apply` or --ensure creates a new one.")
+		return it(sdk.CodeExpired, "has expired", "Its ttl or keep_alive has run out. `sbx apply` or --ensure creates a new one.")
 	case model.StatusStopped:
-		problems = diag.Errorf(sdk.CodeDied, o.Address.String()+" has stopped", "%sIts files are kept: `sbx start` or `sbx apply` starts it again.", detail)
+		return it(sdk.CodeDied, "has stopped", sentence(o.Detail)+" Its files are kept: `sbx start` or `sbx apply` starts it again.")
 	case model.StatusFailed:
-		problems = diag.Errorf(sdk.CodeDied, o.Address.String()+" has failed", "%s`sbx apply` replaces it.", detail)
+		return it(sdk.CodeDied, "has failed", sentence(o.Detail)+" `sbx apply` replaces it.")
 	default:
-		problems = diag.Errorf(sdk.CodeDied, o.Address.String()+" did not answer", "%s It may have been stopped or restarted just now; `sbx ls` shows how it is.", sentence(failure.Error()))
+		return it(sdk.CodeDied, "did not answer", sentence(silence.Error())+" It may have been stopped or restarted just now; `sbx ls` shows how it is.")
 	}
-	problems[0].Address, problems[0].Detail = o.Address.String(), strings.TrimSpace(problems[0].Detail)
-	return problems
 }
 
-// readSecrets reads the sandbox's secrets from the configuration again, since
-// state has only their names.
-func (s *Sandbox) readSecrets(ctx context.Context) (map[string]string, error) {
-	names := slices.Sorted(maps.Keys(s.record.Spec.Secrets))
-	missing := func(why error) error {
-		return append(diag.Errorf(sdk.CodeInvalid, s.record.Address.String()+" needs its secrets again",
-			"Secrets are not stored, so after a restart sbx reads %s from the configuration, with the variables that `sbx apply` takes.", strings.Join(names, ", ")),
-			diag.From(why)...)
-	}
-	cfg, err := s.project.configWithFacts(ctx)
-	if err != nil {
-		return nil, missing(err)
-	}
-	declared, problems := cfg.Evaluate(ctx, s.record.Address)
-	if problems.HasErrors() {
-		return nil, missing(problems)
-	}
+// save records what has changed in a sandbox that is otherwise as it was applied.
+func (s *Sandbox) save(ctx context.Context) error {
 	store, err := s.project.engine.store(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	digests := digestSecrets(store.DigestKey(), declared.Secrets)
-	secrets := map[string]string{}
-	for _, name := range names {
-		value, ok := declared.Secrets[name]
-		if !ok || value == model.Unknown {
-			return nil, missing(fmt.Errorf("%s is no longer in the configuration; run `sbx apply`", name))
-		}
-		// A forgotten variable may have a default, and no plan would show the swap.
-		if digests[name] != s.record.Spec.Secrets[name] {
-			return nil, missing(sdk.Errorf(sdk.CodeInvalid, "%s does not have the value that was applied; give that one, or change it with `sbx apply`", name))
-		}
-		secrets[name] = value
-	}
-	return secrets, nil
+	return store.Put(ctx, s.record, nil)
 }

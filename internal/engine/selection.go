@@ -32,6 +32,9 @@ func parseSelection(origin string, names []string) (*selection, error) {
 	return s, nil
 }
 
+// parseNames takes a command's own arguments.
+func parseNames(names ...string) (*selection, error) { return parseSelection("The command", names) }
+
 func (s *selection) matches(address model.Address) bool {
 	if len(s.selectors) == 0 {
 		return false

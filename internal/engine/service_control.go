@@ -60,11 +60,31 @@ func (p *Project) changeService(ctx context.Context, verb, sandbox, name string,
 	return errors.Join(failure(verb+" a service of", box.record.Address, err), box.save(ctx))
 }
 
-// save records what has changed in a sandbox that is otherwise as it was applied.
-func (s *Sandbox) save(ctx context.Context) error {
-	store, err := s.project.engine.store(ctx)
-	if err != nil {
-		return err
+// Service is the state of a declared service.
+type Service struct {
+	sdk.ServiceStatus
+	Declared model.Service
+	Started  bool // since its sandbox last was
+}
+
+// Services reports on the sandbox's services, in the order declared.
+func (s *Sandbox) Services(ctx context.Context) (services []Service, err error) {
+	if len(s.record.Spec.Services) == 0 {
+		return nil, nil
 	}
-	return store.Put(ctx, s.record, nil)
+	err = s.Files(ctx, func(runtime sdk.Runtime) error {
+		statuses, err := runtime.Services(ctx)
+		for _, declared := range s.record.Spec.Services {
+			status, started := statusOf(statuses, declared.Name)
+			status.Name = declared.Name
+			services = append(services, Service{status, declared, started})
+		}
+		return err
+	})
+	return services, err
+}
+
+// ServiceIndex is where [Sandbox.Services] has the service of that name, or -1.
+func (s *Sandbox) ServiceIndex(name string) int {
+	return slices.IndexFunc(s.record.Spec.Services, func(service model.Service) bool { return service.Name == name })
 }

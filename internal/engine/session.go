@@ -56,7 +56,7 @@ type attempt struct {
 // NewSession offers the sandboxes that the names mean, or with no name all. It
 // reads the configuration now, so that later edits change nothing for the client.
 func (p *Project) NewSession(ctx context.Context, names []string) (*Session, error) {
-	named, err := parseSelection("The command", names)
+	named, err := parseNames(names...)
 	if err != nil {
 		return nil, err
 	}

@@ -4,10 +4,8 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"slices"
 	"time"
 
-	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -62,16 +60,6 @@ func (t *task) noteSetUp(ctx context.Context, want *desire) {
 	}
 }
 
-// secretValues includes those of every step: an earlier one may have left its
-// secrets where a later one prints them.
-func secretValues(declared config.Sandbox) []string {
-	secrets := slices.AppendSeq([]string{}, maps.Values(declared.Secrets))
-	for _, step := range declared.Steps {
-		secrets = slices.AppendSeq(secrets, maps.Values(step.Secrets))
-	}
-	return secrets
-}
-
 // runStage runs a command as a stage of a creation, with its output as events.
 func (t *task) runStage(ctx context.Context, box *Sandbox, want *desire, name string, command Command) error {
 	t.progress(name)
@@ -101,18 +89,6 @@ func (s *Sandbox) runShown(ctx context.Context, name string, command Command, ou
 	default:
 		return nil
 	}
-}
-
-// codeFailed is for a command of the user's that failed.
-const codeFailed sdk.Code = "failed"
-
-// merged joins sets of variables; later wins.
-func merged(sets ...map[string]string) map[string]string {
-	all := map[string]string{}
-	for _, set := range sets {
-		maps.Copy(all, set)
-	}
-	return all
 }
 
 // fileClock returns a time that no file of the sandbox is newer than, and that

@@ -29,7 +29,7 @@ func (p *Project) Snapshots(ctx context.Context, name string) ([]model.Snapshot,
 	if err != nil || name == "" {
 		return snapshots, err
 	}
-	named, err := parseSelection("The command", []string{name})
+	named, err := parseNames(name)
 	if err != nil {
 		return nil, err
 	}
@@ -224,10 +224,4 @@ func (p *Project) removeSnapshots(ctx context.Context, snapshots []model.Snapsho
 		unlock()
 	}
 	return errors.Join(errs...)
-}
-
-// snapshotExists asks the backend, whose own tools can remove one.
-func (b *backend) snapshotExists(ctx context.Context, owner, id string) (bool, error) {
-	listed, err := b.Snapshots(ctx, sdk.ListRequest{Owner: owner})
-	return slices.ContainsFunc(listed, func(s sdk.Snapshot) bool { return s.ID == id && !s.Partial }), err
 }

@@ -26,6 +26,12 @@ type task struct {
 	record  model.Record
 }
 
+// taskOn is a task that belongs to no plan, and so can only reshape and save.
+func (p *Project) taskOn(ctx context.Context, record model.Record) (*task, error) {
+	store, err := p.engine.store(ctx)
+	return &task{applier: &applier{project: p, store: store}, address: record.Address, record: record}, err
+}
+
 func newID() string { return strings.ToLower(rand.Text()[:12]) }
 
 func (t *task) emit(event Event) {
@@ -80,20 +86,6 @@ func (t *task) sandbox(b *backend) *Sandbox {
 	return &Sandbox{project: t.project, record: t.record, backend: b, ref: t.ref()}
 }
 
-// giveSecrets replaces the secrets that the sandbox had, by name, with those it should have.
-func (t *task) giveSecrets(ctx context.Context, want *desire, had map[string]string) error {
-	if len(want.declared.Secrets)+len(had) == 0 {
-		return nil
-	}
-	err := want.backend.withRuntime(ctx, t.ref(), func(runtime sdk.Runtime) error {
-		return runtime.SetSecrets(ctx, sdk.SetSecretsRequest{Secrets: want.declared.Secrets})
-	})
-	if err != nil {
-		return fmt.Errorf("passing on its secrets: %w", err)
-	}
-	return nil
-}
-
 func (t *task) copyFiles(ctx context.Context, want *desire) error {
 	if !want.Contents.Differs {
 		return nil
@@ -112,7 +104,7 @@ func (t *task) copyFiles(ctx context.Context, want *desire) error {
 func (t *task) destroy(ctx context.Context) error {
 	b, err := t.reach(ctx, t.record)
 	if err != nil {
-		return fmt.Errorf("%w\nIts record is kept", err)
+		return sdk.Errorf(sdk.CodeOf(err), "%w\nIts record is kept.", err)
 	}
 	if t.record.Phase.Whole() {
 		t.sandbox(b).runHook(ctx, model.OnDestroy, nil)

@@ -13,12 +13,8 @@ import (
 // planDestroy needs state alone, and leaves asking the backends to the apply,
 // so that one that is down does not keep the others' sandboxes alive.
 func (p *Project) planDestroy(ctx context.Context, targets *selection) (*Plan, error) {
-	instances := []model.Instance{p.instance}
-	if p.options.AllInstances {
-		instances = p.locked
-	}
 	var records []model.Record
-	for _, in := range instances {
+	for _, in := range p.covered() {
 		more, err := p.other(in).Records(ctx)
 		if err != nil {
 			return nil, err

@@ -24,11 +24,10 @@ func (w planWork) tethered(spec model.Spec, host sdk.Host) bool {
 
 // untether makes a sandbox outlast its run, with the keep_alive that was declared.
 func (p *Project) untether(ctx context.Context, record model.Record, declared time.Duration) error {
-	store, err := p.engine.store(ctx)
+	t, err := p.taskOn(ctx, record)
 	if err != nil {
 		return err
 	}
-	t := &task{applier: &applier{project: p, store: store}, address: record.Address, record: record}
 	if t.record.Transient = false; record.Tethered() && record.Spec.Lifecycle.KeepAlive != declared {
 		b, err := p.recordedBackend(ctx, record)
 		if err != nil {

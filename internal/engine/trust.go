@@ -46,7 +46,7 @@ func suspects(w state.Watch, file string) bool {
 
 // Trust confirms a configuration file, and reports whether it was in doubt.
 func (e *Engine) Trust(ctx context.Context, file string) (doubted bool, err error) {
-	file = filepath.Join(realPath(filepath.Dir(file)), filepath.Base(file))
+	file = realName(file)
 	if _, err := os.Lstat(file); err != nil {
 		return false, sdk.Errorf(sdk.CodeNotFound, "cannot trust it: %w", err)
 	}

@@ -135,7 +135,9 @@ func resultOf(status syscall.WaitStatus) sdk.ExecResult {
 	return sdk.ExecResult{ExitCode: status.ExitStatus(), Reason: sdk.ExitNormal}
 }
 
-// reportFailure answers as a shell does for a program that did not start.
+// reportFailure answers as a shell does for a program that did not start. The
+// wording is part of the protocol: the Docker plugin reads the reason, also from
+// the guests of earlier releases.
 func reportFailure(req sdk.ExecRequest, program string, err error) sdk.ExecResult {
 	result := sdk.ExecResult{ExitCode: 126, Reason: sdk.ExitNormal}
 	if errors.Is(err, errNoProgram) || errors.Is(err, errNoInterpreter) {

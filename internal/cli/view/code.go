@@ -22,7 +22,7 @@ func newSnippetJSON(r engine.Result) *snippetJSON {
 	object := &snippetJSON{r.Snippet.Evaluation, r.Snippet.Files}
 	object.Results = orEmpty(object.Results)
 	// A caller that looks only at error must not take a part for the whole.
-	if name, cut := map[sdk.ExitReason]string{sdk.ExitTimeout: "Timeout", sdk.ExitSignal: "Signal", engine.ExitOutputLimit: "OutputLimit"}[r.Reason]; cut {
+	if name, cut := map[sdk.ExitReason]string{sdk.ExitTimeout: "Timeout", sdk.ExitSignal: "Signal", sdk.ExitOutputLimit: "OutputLimit"}[r.Reason]; cut {
 		object.Error = &sdk.Exception{Name: name, Value: cmp.Or(r.Notice, fmt.Sprintf("the snippet was ended by signal %d", r.ExitCode-128))}
 	}
 	return object

@@ -1,0 +1,84 @@
+package engine
+
+import (
+	"context"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// outputLimit is an allowance that a command's two streams share.
+type outputLimit struct {
+	mu       sync.Mutex
+	left     int64
+	exceeded chan struct{}
+}
+
+// limitOutput makes req pass on no more than limit bytes, and kills the command
+// at the first byte beyond. With no limit it returns nil.
+func limitOutput(ctx context.Context, giveUp context.CancelFunc, req *sdk.ExecRequest, limit int64) *outputLimit {
+	if limit <= 0 {
+		return nil
+	}
+	l := &outputLimit{left: limit, exceeded: make(chan struct{})}
+	req.Stdout, req.Stderr = limitedWriter{l, req.Stdout}, limitedWriter{l, req.Stderr}
+
+	theirs, merged := req.Signals, make(chan sdk.Signal)
+	req.Signals = merged
+	go func() {
+		for exceeded := l.exceeded; ; {
+			signal, open := sdk.SignalKill, true
+			select {
+			case signal, open = <-theirs:
+			case <-exceeded:
+				exceeded = nil
+				defer time.AfterFunc(killGrace, giveUp).Stop()
+			case <-ctx.Done():
+				return
+			}
+			if !open {
+				theirs = nil
+				continue
+			}
+			select {
+			case merged <- signal:
+			case <-ctx.Done():
+			}
+		}
+	}()
+	return l
+}
+
+func (l *outputLimit) tripped() bool {
+	if l == nil {
+		return false
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.left < 0
+}
+
+type limitedWriter struct {
+	*outputLimit
+	to io.Writer
+}
+
+func (w limitedWriter) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.left < 0 {
+		return len(p), nil
+	}
+	allowed := p[:min(int64(len(p)), w.left)]
+	if w.left -= int64(len(p)); w.left < 0 {
+		close(w.exceeded)
+	}
+	if w.to != nil {
+		if _, err := w.to.Write(allowed); err != nil {
+			return 0, err
+		}
+	}
+	return len(p), nil
+}
