@@ -63,7 +63,10 @@ func openPostgres(ctx context.Context, url string) (*Store, error) {
 	if err := s.db.PingContext(ctx); err != nil {
 		return s, cmp.Or(ctx.Err(), error(diag.Errorf(sdk.CodeUnavailable, "Cannot connect to state", "%s: %v\nCheck SBX_STATE, and that the server is up.", s.location, err)))
 	}
-	return s, s.fail("making the tables", s.createTables(ctx))
+	if err := s.createTables(ctx); err != nil {
+		return s, diag.Errorf(sdk.CodeUnavailable, "State cannot be created", "%s: %v\nThe first user of a database must be allowed to create tables in it.", s.location, err)
+	}
+	return s, nil
 }
 
 func (s *Store) createTables(ctx context.Context) error {

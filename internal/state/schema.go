@@ -57,8 +57,11 @@ func (s *Store) readMeta(ctx context.Context) error {
 	var version int
 	switch err := s.db.QueryRowContext(ctx, `SELECT version, owner, digest_key FROM sbx_meta`).Scan(&version, &s.owner, &s.digestKey); {
 	case err != nil:
-		return diag.Errorf(sdk.CodeInternal, "State cannot be read",
-			"%s: %v\nIf it is damaged, restore it from a backup. Moving it away starts afresh, but sbx then forgets the sandboxes that it recorded.", s.location, err)
+		advice := "If it is damaged, restore it from a backup. Moving it away starts afresh, but sbx then forgets the sandboxes that it recorded."
+		if s.shared {
+			advice = "The user in SBX_STATE must be allowed to read and write the tables named sbx_*."
+		}
+		return diag.Errorf(sdk.CodeInternal, "State cannot be read", "%s: %v\n%s", s.location, err, advice)
 	case version > schemaVersion:
 		return diag.Errorf(sdk.CodeUnsupported, "State is from a newer sbx",
 			"%s has schema version %d, and this sbx reads up to %d. Upgrade sbx.", s.location, version, schemaVersion)

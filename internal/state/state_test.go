@@ -169,6 +169,18 @@ func TestDamagedStateIsNeverEmpty(t *testing.T) {
 	}
 }
 
+func TestUserWithoutRightsIsToldWhatIsNeeded(t *testing.T) {
+	fresh, made := rig.Postgres(t), rig.Postgres(t)
+	// One of PostgreSQL's own roles, which may do nothing to tables.
+	const asNobody = "&role=pg_monitor"
+	open(t, place{url: made})
+	for url, advice := range map[string]string{fresh + "&search_path=pg_catalog": "create tables", made: "read and write the tables"} {
+		if _, err := Open(t.Context(), "", url+asNobody); err == nil || !strings.Contains(err.Error(), advice) {
+			t.Errorf("got %v; want advice to %s", err, advice)
+		}
+	}
+}
+
 func TestNewerStateIsRefused(t *testing.T) {
 	onBoth(t, func(t *testing.T, at place) {
 		_, err := open(t, at).db.Exec(`UPDATE sbx_meta SET version = version + 1`)
