@@ -37,6 +37,9 @@ type LaunchOptions struct {
 	// Command returns the program, not yet started and with no streams set.
 	Command func() *exec.Cmd
 
+	// Start, if set, takes the place of [exec.Cmd.Start].
+	Start func(*exec.Cmd) error
+
 	// SocketDir holds the plugin's socket until it is connected. The default, also
 	// for a path that is too long for sockets, is the temporary folder.
 	SocketDir string
@@ -64,7 +67,7 @@ func Launch(ctx context.Context, options LaunchOptions) (*Client, error) {
 	if logger == nil {
 		logger = hclog.NewNullLogger()
 	}
-	process, err := newPluginProcess(options.Command())
+	process, err := newPluginProcess(options.Command(), options.Start)
 	if err != nil {
 		return nil, fmt.Errorf("starting plugin %q: %w", options.Name, err)
 	}

@@ -17,6 +17,7 @@ import (
 // this process's standard input and leave it running if this process is killed.
 type pluginProcess struct {
 	cmd            *exec.Cmd
+	start          func(*exec.Cmd) error
 	stdout, stderr io.ReadCloser
 	lastWords      stderrTail
 	exited         chan struct{}
@@ -29,7 +30,10 @@ type pluginProcess struct {
 	killed bool
 }
 
-func newPluginProcess(cmd *exec.Cmd) (*pluginProcess, error) {
+func newPluginProcess(cmd *exec.Cmd, start func(*exec.Cmd) error) (*pluginProcess, error) {
+	if start == nil {
+		start = (*exec.Cmd).Start
+	}
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
 	}
@@ -37,7 +41,7 @@ func newPluginProcess(cmd *exec.Cmd) (*pluginProcess, error) {
 	// survive them, to clean up for its host.
 	cmd.SysProcAttr.Setsid = true
 
-	p := &pluginProcess{cmd: cmd, exited: make(chan struct{})}
+	p := &pluginProcess{cmd: cmd, start: start, exited: make(chan struct{})}
 	var err error
 	if p.lifeline, err = cmd.StdinPipe(); err != nil {
 		return nil, err
@@ -55,7 +59,7 @@ func (p *pluginProcess) Start(context.Context) error {
 	if p.killed {
 		return os.ErrProcessDone
 	}
-	return p.cmd.Start()
+	return p.start(p.cmd)
 }
 
 func (p *pluginProcess) Wait(context.Context) error {

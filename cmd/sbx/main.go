@@ -13,6 +13,7 @@ import (
 	"runtime/debug"
 
 	"github.com/sbx-provisioner/sbx/internal/cli"
+	"github.com/sbx-provisioner/sbx/internal/standby"
 	"github.com/sbx-provisioner/sbx/plugins/docker"
 	"github.com/sbx-provisioner/sbx/plugins/e2b"
 	"github.com/sbx-provisioner/sbx/plugins/localproc"
@@ -32,6 +33,7 @@ var builtins = map[string]func(version string) sdk.Plugin{
 }
 
 func main() {
+	standby.AwaitIfRequested()
 	guest.RunIfRequested()
 	localproc.RunIfRequested()
 	postponeFirstCollection()
@@ -39,11 +41,13 @@ func main() {
 		servePlugin(os.Args[2])
 	}
 
-	options := cli.Options{Version: version(), Builtins: map[string]func() *exec.Cmd{}}
+	options := cli.Options{Version: version(), Builtins: map[string]func() *exec.Cmd{}, Start: standby.Start}
 	for name := range builtins {
 		options.Builtins[name] = func() *exec.Cmd { return self(pluginMode, name) }
 	}
-	os.Exit(cli.Main(os.Args[1:], options))
+	code := cli.Main(os.Args[1:], options)
+	standby.Dismiss()
+	os.Exit(code)
 }
 
 func servePlugin(name string) {
