@@ -20,7 +20,7 @@ func fleetRows() []row {
 		{"plan/localproc", 15, localproc.and(installed("tofu")), planLive},
 		{"plan/idle", 3, idle.and(installed("tofu")), planIdle},
 		{"growth/localproc/flat", 1, localproc.needs, growth(localproc.flat, 100)},
-		{"growth/localproc/chained", 1, localproc.needs, growth(localproc.chained, 100)},
+		{"growth/localproc/chained", 3, localproc.needs, growth(localproc.chained, 100)},
 		{"growth/idle/flat", 3, idle.needs, growth(idle.flat, 1000)},
 		{"growth/idle/chained", 3, idle.needs, growth(idle.chained, 1000)},
 	}
