@@ -7,9 +7,9 @@ import (
 	"time"
 )
 
-// These two find the work that was done in a sandbox. Files no newer than
-// setUp, unless that is zero, are setup's, and can be made again. What cannot
-// be read is listed too, since it may be work.
+// Overwritten and Edited find the work that was done in a sandbox. Files no
+// newer than setUp, unless that is zero, are setup's, and can be made again.
+// What cannot be read is listed too, since it may be work.
 
 // Overwritten lists the edited files that a sync would replace or remove, and
 // those in a folder that is in the way of a file.

@@ -107,7 +107,7 @@ func TestScanSortsByPath(t *testing.T) {
 		given[outer+"/a/x"], given[outer+"/a.x"], given[outer+"!"] = "", "", ""
 	}
 	m := scanned(t, given.into(t, t.TempDir()))
-	same(t, m.Files(), len(given))
+	same(t, len(files(m)), len(given))
 	if !slices.IsSortedFunc(m.entries, func(a, b entry) int { return strings.Compare(a.path, b.path) }) {
 		t.Errorf("out of order: %v", files(m))
 	}

@@ -47,6 +47,26 @@ func (r *rules) ignores(names []string, isFolder bool) bool {
 	return false
 }
 
+// excludeRules are those of a workspace's exclude, whose folder is depth names down.
+func excludeRules(patterns []string, depth int) *rules {
+	return (*rules)(nil).with(strings.Join(patterns, "\n"), depth)
+}
+
+// Excludes returns a test of whether patterns leave a file out, by its own
+// name or by that of a folder above it.
+func Excludes(patterns []string) func(path string) bool {
+	excluded := excludeRules(patterns, 0)
+	return func(path string) bool {
+		names := strings.Split(path, "/")
+		for end := 1; end <= len(names); end++ {
+			if excluded.ignores(names[:end], end < len(names)) {
+				return true
+			}
+		}
+		return false
+	}
+}
+
 // withFile adds a file's patterns, if it exists. Like git, it passes over a
 // .gitignore that is a link.
 func (r *rules) withFile(file string, depth int) (*rules, error) {

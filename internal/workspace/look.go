@@ -67,7 +67,7 @@ func (l *looker) look(ctx context.Context) (Manifest, error) {
 	if err != nil {
 		return Manifest{}, err
 	}
-	l.exclude, l.passed = (*rules)(nil).with(strings.Join(l.Exclude, "\n"), len(top.names)), map[string]bool{}
+	l.exclude, l.passed = excludeRules(l.Exclude, len(top.names)), map[string]bool{}
 	for level := []place{top}; len(level) > 0; {
 		if level, err = l.list(ctx, level); err != nil {
 			return Manifest{}, err
@@ -87,15 +87,6 @@ func (l *looker) look(ctx context.Context) (Manifest, error) {
 	return Manifest{entries: entries}, nil
 }
 
-func atOrBelow(at string, matches func(string) bool) bool {
-	for parent := range parents(at) {
-		if matches(parent) {
-			return true
-		}
-	}
-	return matches(at)
-}
-
 func (c Copy) top() (top place, err error) {
 	top.path = "."
 	if c.Source == "" {
@@ -109,6 +100,14 @@ func (c Copy) top() (top place, err error) {
 		err = nil // with shared state, it may be on another machine
 	}
 	return top, err
+}
+
+func (c Copy) prefix() (string, error) {
+	top, err := c.top()
+	if len(top.names) == 0 {
+		return "", err
+	}
+	return strings.Join(top.names, "/") + "/", err
 }
 
 func (l *looker) survey(ctx context.Context, req sdk.SurveyRequest) (sdk.Survey, error) {

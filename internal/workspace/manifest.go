@@ -1,9 +1,13 @@
-// Package workspace copies a host folder into a sandbox and keeps it in sync.
+// Package workspace copies a host folder into a sandbox, keeps it in sync, and
+// brings the sandbox's changes back.
 //
 // [Scan] describes the folder as a [Manifest], and state keeps the manifest
 // that a sandbox last received. Comparing the two gives the plan ([Diff]) and
-// the least work that brings the sandbox up to date ([Sync]), without asking
-// the sandbox and without touching what it made itself.
+// the least work that brings the sandbox up to date ([Baseline.Sync]), without
+// listing the sandbox and without touching what it made itself.
+//
+// A [Copy] compares the sandbox with that manifest, for a patch ([Work]), a
+// [Pull] or a watch. A folder that is mounted instead needs [Guards].
 package workspace
 
 import (
@@ -116,17 +120,6 @@ func (m Manifest) Digest() string {
 	return hex.EncodeToString(hash.Sum(nil))
 }
 
-// Files counts the files and links.
-func (m Manifest) Files() int {
-	count := 0
-	for i := range m.entries {
-		if m.entries[i].kind != kindFolder {
-			count++
-		}
-	}
-	return count
-}
-
 // Lookup describes one entry. The digest is the SHA-256 of a file's content or
 // a link's target, and is empty for a folder or after an interrupted sync.
 func (m Manifest) Lookup(path string) (digest string, mode fs.FileMode, ok bool) {
@@ -189,6 +182,15 @@ func pairs(from, to Manifest) iter.Seq2[*entry, *entry] {
 			}
 		}
 	}
+}
+
+func atOrBelow(at string, matches func(string) bool) bool {
+	for parent := range parents(at) {
+		if matches(parent) {
+			return true
+		}
+	}
+	return matches(at)
 }
 
 // parents yields the folders above a path, the nearest first.

@@ -124,6 +124,11 @@ func (t *transaction) setAside(at string, was fs.FileInfo, keep func(from, to st
 	if now.info == nil || !os.SameFile(now.info, was) || now.info.Size() != was.Size() || !now.info.ModTime().Equal(was.ModTime()) {
 		return changedMeanwhile(at)
 	}
+	return t.stash(at, keep)
+}
+
+// stash has keep put what is at a path into the stage, from where a rollback takes it.
+func (t *transaction) stash(at string, keep func(from, to string) error) error {
 	kept := fmt.Sprintf("%s/old-%d", t.stage, len(t.undo))
 	if err := keep(at, kept); err != nil {
 		return err
@@ -169,11 +174,9 @@ func (t *transaction) makeRoom(at string) error {
 		if empties, err := t.empties(at); !empties || !there.info.IsDir() {
 			return errors.Join(changedMeanwhile(at), err)
 		}
-		kept := fmt.Sprintf("%s/old-%d", t.stage, len(t.undo))
-		if err := t.root.Rename(at, kept); err != nil {
+		if err := t.stash(at, t.root.Rename); err != nil {
 			return err
 		}
-		t.undo = append(t.undo, func() error { return t.root.Rename(kept, at) })
 	}
 	for _, parent := range slices.Backward(slices.Collect(parents(at))) {
 		switch err := t.root.Mkdir(parent, 0o777); {

@@ -14,7 +14,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -100,7 +99,7 @@ func (s *scanner) scan(ctx context.Context, dir string, exclude, skip []string) 
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	s.dir, s.began, s.fail = dir, time.Now(), fail
-	s.exclude = (*rules)(nil).with(strings.Join(exclude, "\n"), len(top.names))
+	s.exclude = excludeRules(exclude, len(top.names))
 	s.workers = make(chan struct{}, 4*runtime.GOMAXPROCS(0)) // some only wait for others
 	var stat unix.Stat_t
 	for _, name := range skip {

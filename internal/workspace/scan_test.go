@@ -142,7 +142,6 @@ func TestWhatScanLeavesOut(t *testing.T) {
 	m, err := Scan(t.Context(), dir, []string{".env*", "!.env.example", "!a.o"}, []string{dir + "/link"}, Manifest{})
 	must(t, err)
 	same(t, files(m), []string{".env.example", ".gitignore", "link", "nested/own.o"})
-	same(t, m.Files(), 4)
 	same(t, []bool{m.find("empty") != nil, m.find("cache") != nil}, []bool{true, false})
 
 	// A source that its repository ignores was still asked for.

@@ -23,7 +23,7 @@ type Survey struct {
 // It leaves out excluded links: what they lead to is judged by its own name.
 func SurveyFolder(ctx context.Context, dir string, exclude, skip []string, named func(name string) bool) (Survey, error) {
 	var survey Survey
-	excluded := (*rules)(nil).with(strings.Join(exclude, "\n"), 0)
+	excluded := excludeRules(exclude, 0)
 	err := filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		switch {
 		case isMissing(err) && path != dir:

@@ -2,8 +2,6 @@ package workspace
 
 import (
 	"context"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -130,19 +128,4 @@ func (w *watcher) report(ctx context.Context, known, found Manifest) error {
 		return w.versions.keepOnly(found)
 	}
 	return nil
-}
-
-// keepOnly removes the contents that no file has any more.
-func (v *versions) keepOnly(m Manifest) error {
-	wanted := map[string]bool{}
-	for _, e := range m.entries {
-		wanted[v.file(e.digest)] = true
-	}
-	kept, err := os.ReadDir(v.dir)
-	for _, file := range kept {
-		if name := filepath.Join(v.dir, file.Name()); err == nil && !wanted[name] {
-			err = os.Remove(name)
-		}
-	}
-	return err
 }

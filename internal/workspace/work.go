@@ -7,7 +7,6 @@ import (
 	"io"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/patch"
 )
@@ -60,14 +59,6 @@ func (c Copy) Work(ctx context.Context) (*Work, error) {
 		return nil, errors.Join(err, w.Close())
 	}
 	return w, nil
-}
-
-func (c Copy) prefix() (string, error) {
-	top, err := c.top()
-	if len(top.names) == 0 {
-		return "", err
-	}
-	return strings.Join(top.names, "/") + "/", err
 }
 
 // Close removes the temporary files.
