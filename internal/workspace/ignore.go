@@ -11,10 +11,7 @@ import (
 	"syscall"
 )
 
-const (
-	gitFolder  = ".git"
-	ignoreFile = ".gitignore"
-)
+const ignoreFile = ".gitignore"
 
 // rules holds the patterns of one file, on top of those that they override.
 // Nil ignores nothing.
@@ -92,40 +89,16 @@ func isMissing(err error) bool {
 
 // repositoryRules returns the rules of info/exclude for a work tree's top.
 func repositoryRules(top string, depth int) (*rules, error) {
-	// In a submodule or a linked work tree, small files say where git's is.
-	follow := func(file, prefix, base, fallback string) string {
-		if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() {
-			return fallback
-		}
-		text, err := os.ReadFile(file)
-		target, ok := strings.CutPrefix(strings.TrimSpace(string(text)), prefix)
-		switch {
-		case err != nil || !ok:
-			return fallback
-		case filepath.IsAbs(target):
-			return target
-		}
-		return filepath.Join(base, target)
-	}
-	git := filepath.Join(top, gitFolder)
-	git = follow(git, "gitdir: ", top, git)
-	git = follow(filepath.Join(git, "commondir"), "", git, git)
-	return (*rules)(nil).withFile(filepath.Join(git, "info", "exclude"), depth)
+	return (*rules)(nil).withFile(filepath.Join(commonFolder(top), "info", "exclude"), depth)
 }
 
 // inheritedRules returns the rules that reach dir from the repository above
 // it, and the names that lead from that repository's top to dir. A folder that
 // the repository ignores is no part of it, and inherits nothing.
 func inheritedRules(dir string) (*rules, []string, error) {
-	top, names := dir, []string(nil)
-	for {
-		if _, err := os.Lstat(filepath.Join(top, gitFolder)); err == nil {
-			break
-		}
-		if top == filepath.Dir(top) {
-			return nil, nil, nil
-		}
-		top, names = filepath.Dir(top), slices.Insert(names, 0, filepath.Base(top))
+	top, names := repositoryOf(dir)
+	if top == "" {
+		return nil, nil, nil
 	}
 	inherited, err := repositoryRules(top, 0)
 	if err != nil {

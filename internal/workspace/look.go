@@ -7,13 +7,11 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -191,28 +189,14 @@ func (l *looker) visit(in place, child sdk.FileInfo) (inner place, enter bool) {
 	return inner, e.kind == kindFolder
 }
 
-// isGit reports whether some file system takes a name for .git.
-func isGit(name string) bool {
-	visible := strings.Map(func(r rune) rune {
-		if r > unicode.MaxASCII && unicode.Is(unicode.Cf, r) {
-			return -1
-		}
-		return r
-	}, name)
-	visible = strings.TrimRight(visible, ". ")
-	return strings.EqualFold(visible, gitFolder) || strings.EqualFold(visible, "git~1")
-}
-
 func (l *looker) rulesOf(ctx context.Context, in place, children []sdk.FileInfo) (_ *rules, err error) {
 	if in.ignored || l.only != nil {
 		return nil, nil
 	}
 	// As in a scan, a repository that is nested in the source has only its own.
-	if l.Source != "" && l.Held.find(in.path) != nil {
-		if _, err := os.Lstat(filepath.Join(l.Source, in.path, gitFolder)); err == nil {
-			if in.rules, err = repositoryRules(filepath.Join(l.Source, in.path), len(in.names)); err != nil {
-				return nil, err
-			}
+	if onHost := filepath.Join(l.Source, in.path); l.Source != "" && l.Held.find(in.path) != nil && isRepository(onHost) {
+		if in.rules, err = repositoryRules(onHost, len(in.names)); err != nil {
+			return nil, err
 		}
 	}
 	if !slices.ContainsFunc(children, func(child sdk.FileInfo) bool { return child.Name == ignoreFile && child.Mode.IsRegular() }) {

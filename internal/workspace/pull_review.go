@@ -24,9 +24,20 @@ func (p *Pull) Hooks() []string {
 	if err != nil {
 		return nil
 	}
-	top := filepath.Join(dir, strings.Repeat("../", strings.Count(p.work.Prefix, "/")))
-	places := hooksElsewhere(dir, filepath.Join(top, gitFolder))
-	return slices.DeleteFunc(p.Touched(), func(at string) bool {
+	var places []string
+	if top, _ := repositoryOf(dir); top != "" {
+		places = hooksIn(dir, top)
+	}
+	touched, seen := p.Touched(), map[string]bool{}
+	for _, at := range touched {
+		for parent := range parents(at) {
+			if nested := filepath.Join(dir, parent); !seen[parent] && isRepository(nested) {
+				places = append(places, hooksIn(dir, nested)...)
+			}
+			seen[parent] = true
+		}
+	}
+	return slices.DeleteFunc(touched, func(at string) bool {
 		return !atOrBelow(at, func(at string) bool { return slices.Contains(places, at) })
 	})
 }
@@ -48,7 +59,6 @@ func (p *Pull) LinksOut() []string {
 }
 
 func (p *Pull) leadsOut(link string, written map[string]string) bool {
-	const mostHops = 40
 	at, rest := ".", strings.Split(link, "/")
 	for hops := 0; len(rest) > 0 && hops < mostHops; {
 		next := path.Join(at, rest[0])

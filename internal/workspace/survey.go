@@ -4,9 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -15,7 +13,7 @@ import (
 // paths are relative, with slashes.
 type Survey struct {
 	Excluded []string // what exclude matches, and the folders to skip
-	Git      []string // repositories' own folders, and the hooks that they name
+	Git      []string // repositories' own folders, and their hooks, which need not exist
 	Named    []string // files with a name that was asked for
 }
 
@@ -23,6 +21,9 @@ type Survey struct {
 // It leaves out excluded links: what they lead to is judged by its own name.
 func SurveyFolder(ctx context.Context, dir string, exclude, skip []string, named func(name string) bool) (Survey, error) {
 	var survey Survey
+	if top, names := repositoryOf(dir); len(names) > 0 {
+		survey.Git = hooksIn(dir, top)
+	}
 	excluded := excludeRules(exclude, 0)
 	err := filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		switch {
@@ -38,7 +39,7 @@ func SurveyFolder(ctx context.Context, dir string, exclude, skip []string, named
 		case !isLink && (slices.Contains(skip, path) || excluded.ignores(strings.Split(relative, "/"), entry.IsDir())):
 			survey.Excluded = append(survey.Excluded, relative)
 		case entry.Name() == gitFolder:
-			survey.Git = append(append(survey.Git, relative), hooksElsewhere(dir, path)...)
+			survey.Git = append(append(survey.Git, relative), hooksIn(dir, filepath.Dir(path))...)
 		case !entry.IsDir() && named(entry.Name()):
 			survey.Named = append(survey.Named, relative)
 			return nil
@@ -57,36 +58,6 @@ func SurveyFolder(ctx context.Context, dir string, exclude, skip []string, named
 func Within(dir, path string) (string, bool) {
 	relative, err := filepath.Rel(dir, path)
 	return filepath.ToSlash(relative), err == nil && relative != "." && filepath.IsLocal(relative)
-}
-
-// hooksElsewhere finds the hooks that a repository keeps among its working
-// files: behind links in its hooks folder, or where core.hooksPath points.
-func hooksElsewhere(dir, git string) []string {
-	places := []string{filepath.Join(git, "hooks")}
-	settings, _ := os.ReadFile(filepath.Join(git, "config")) // a worktree has none here
-	for _, match := range regexp.MustCompile(`(?im)^\s*hooksPath\s*=\s*"?([^"\r\n]*[^"\s])`).FindAllSubmatch(settings, -1) {
-		// Husky points at .husky/_, whose scripts run those in the folder above.
-		place := strings.TrimSuffix(string(match[1]), "/_")
-		if !filepath.IsAbs(place) {
-			place = filepath.Join(filepath.Dir(git), place)
-		}
-		places = append(places, place)
-	}
-	for _, place := range slices.Clone(places) {
-		hooks, _ := os.ReadDir(place) // it need not exist
-		for _, hook := range hooks {
-			places = append(places, filepath.Join(place, hook.Name()))
-		}
-	}
-	var found []string
-	for _, place := range places {
-		if target, err := filepath.EvalSymlinks(place); err == nil {
-			if relative, inside := Within(dir, target); inside {
-				found = append(found, relative)
-			}
-		}
-	}
-	return found
 }
 
 // FindNamed lists the files below dir whose names are asked for, and reports
