@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -21,11 +22,35 @@ import (
 type Parcel struct {
 	file *os.File
 	size int64
+	refs []string
 }
 
 // Send unpacks the parcel in a workspace. Several may take it at once.
 func (p Parcel) Send(ctx context.Context, rt sdk.Runtime) error {
-	return rt.Upload(ctx, sdk.UploadRequest{Dir: ".", Archive: io.NewSectionReader(p.file, 0, p.size)})
+	upload := func() error {
+		return rt.Upload(ctx, sdk.UploadRequest{Dir: ".", Archive: io.NewSectionReader(p.file, 0, p.size)})
+	}
+	err := upload()
+	if err != nil && p.makeRoom(ctx, rt) {
+		return upload()
+	}
+	return err
+}
+
+// makeRoom removes the folders that have a ref's name, as after the host has
+// replaced fix/a with fix, and reports whether there were any. [Look] has seen
+// to it that no branch of the sandbox's own is in one.
+func (p Parcel) makeRoom(ctx context.Context, rt sdk.Runtime) bool {
+	var folders []string
+	for _, ref := range p.refs {
+		switch info, err := rt.Stat(ctx, sdk.StatRequest{Path: ".git/" + ref}); {
+		case err == nil && info.Mode.IsDir():
+			folders = append(folders, ".git/"+ref)
+		case err != nil && !isAbsent(err):
+			return false
+		}
+	}
+	return len(folders) > 0 && rt.Remove(ctx, sdk.RemoveRequest{Paths: folders, Mode: sdk.RemoveTree}) == nil
 }
 
 // Pack makes the parcel for a sandbox, which for a new one has the zero
@@ -44,6 +69,7 @@ func (c Cache) Pack(ctx context.Context, r *Repository, to Standing, withheld fu
 	if err := d.fill(ctx, withheld); err != nil {
 		return parcel, err
 	}
+	parcel.refs = slices.DeleteFunc(slices.Sorted(maps.Keys(d.files)), func(name string) bool { return !strings.HasPrefix(name, "refs/") })
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return parcel, err

@@ -4,6 +4,9 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
+	"path"
+	"slices"
 	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/model"
@@ -54,9 +57,11 @@ func Look(ctx context.Context, rt sdk.Runtime, sent, next model.Head) (Standing,
 		s.Moved = !ours(r.resolve(ctx, branchPrefix+branch))
 	}
 	if next.Branch != "" && next.Branch != branch && !s.Moved {
-		// The branch to switch to may hold work, unless sbx itself left it there.
-		at := r.resolve(ctx, branchPrefix+next.Branch)
-		s.Moved = !ours(at) && at != r.resolve(ctx, sentPrefix+next.Branch)
+		// A branch that the switch displaces may hold work, unless sbx itself left it there.
+		s.Moved = slices.ContainsFunc(r.displacedBy(ctx, next.Branch), func(name string) bool {
+			at := r.resolve(ctx, branchPrefix+name)
+			return !ours(at) && at != r.resolve(ctx, sentPrefix+name)
+		})
 	}
 	return s, r.err
 }
@@ -74,10 +79,42 @@ type refReader struct {
 func (r *refReader) read(ctx context.Context, name string) string {
 	var content boundedBuffer
 	err := r.rt.ReadFile(ctx, sdk.ReadRequest{Path: ".git/" + name, To: &content})
-	if code := sdk.CodeOf(err); r.err == nil && code != sdk.CodeNotFound && code != sdk.CodeInvalid {
+	r.keep(err)
+	return content.text.String()
+}
+
+func (r *refReader) keep(err error) {
+	if r.err == nil && !isAbsent(err) {
 		r.err = err
 	}
-	return content.text.String()
+}
+
+// isAbsent reports whether a call found nothing, or a file for a folder or the reverse.
+func isAbsent(err error) bool {
+	code := sdk.CodeOf(err)
+	return code == sdk.CodeNotFound || code == sdk.CodeInvalid
+}
+
+// displacedBy names the branches whose files cannot stay once a branch is
+// written: its own, and for fix/a also fix and fix/a/b. Some may not exist.
+func (r *refReader) displacedBy(ctx context.Context, branch string) []string {
+	const most = 10_000
+	names := []string{branch}
+	for i := 0; i < len(names) && r.err == nil; i++ {
+		entries, err := r.rt.ReadDir(ctx, sdk.PathRequest{Path: ".git/" + branchPrefix + names[i]})
+		r.keep(err)
+		for _, entry := range entries {
+			names = append(names, names[i]+"/"+entry.Name)
+		}
+		if len(names) > most {
+			r.keep(fmt.Errorf("it has over %d branches below %s", most, branch))
+			return nil
+		}
+	}
+	for above := path.Dir(branch); above != "."; above = path.Dir(above) {
+		names = append(names, above)
+	}
+	return names
 }
 
 func (r *refReader) resolve(ctx context.Context, ref string) string {
