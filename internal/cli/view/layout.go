@@ -24,27 +24,43 @@ func wrap(text string, width int) string {
 	})
 }
 
-// fold fits text that is laid out in indented settings and columns.
+// fold fits text that is laid out in indented settings, columns and comments.
 func fold(text string, width int) string {
 	return eachLongLine(text, width, func(line string) string {
 		rest := strings.TrimLeft(line, " ")
 		indent := line[:len(line)-len(rest)]
-		if name, value, found := strings.Cut(rest, " = "); found && indent != "" {
+		name, value, isSetting := strings.Cut(rest, " = ")
+		switch {
+		case indent != "" && isComment(rest):
+			return strings.ReplaceAll(foldColumns(indent, rest, width), "\n"+indent+" ", "\n"+indent+"#")
+		case indent != "" && isSetting:
 			return flow(indent, strings.TrimRight(name, " ")+" = "+value, indent+continuation, width)
+		default:
+			return foldColumns(indent, rest, width)
 		}
-		if gap := strings.LastIndex(rest, gutter); gap >= 0 {
-			end := len(indent) + gap + len(gutter)
-			below := indent + continuation
-			if rest[0] == '-' && strings.Index(rest, ", --") == len("-x") {
-				below += pad("", len("-x, ")) // as under a flag that has no short form
-			}
-			return beside(line[:end], line[end:], below, width)
-		}
-		if indent == "" {
-			return flow("", rest, "", width)
-		}
-		return flow(indent, rest, indent+continuation, width)
 	})
+}
+
+// isComment looks past the colour that text may begin with.
+func isComment(text string) bool {
+	before, _, found := strings.Cut(text, "#")
+	return found && length(before) == 0
+}
+
+// foldColumns breaks the last column of a line, which may be its only one.
+func foldColumns(indent, rest string, width int) string {
+	below := indent + continuation
+	if gap := strings.LastIndex(rest, gutter); gap >= 0 {
+		end := gap + len(gutter)
+		if rest[0] == '-' && strings.Index(rest, ", --") == len("-x") {
+			below += pad("", len("-x, ")) // as under a flag that has no short form
+		}
+		return beside(indent+rest[:end], rest[end:], below, width)
+	}
+	if indent == "" {
+		below = ""
+	}
+	return flow(indent, rest, below, width)
 }
 
 func eachLongLine(text string, width int, fit func(line string) string) string {
@@ -98,11 +114,22 @@ func flow(head, text, indent string, width int) string {
 	return out.String()
 }
 
-// phrases splits text at spaces, but keeps a `command` whole if it fits in room.
+// phrases splits text at spaces, but keeps a `command`, or a # comment after
+// other words, whole if it fits in room.
 func phrases(text string, room int) (parts []string) {
 	words := strings.Split(text, " ")
 	for i := 0; i < len(words); i++ {
 		phrase := words[i]
+		if i > 0 && phrase == "#" {
+			end := i + 1
+			for end < len(words) && words[end] != "#" {
+				end++
+			}
+			if comment := strings.Join(words[i:end], " "); length(comment) <= room {
+				parts, i = append(parts, comment), end-1
+				continue
+			}
+		}
 		for j := i + 1; j < len(words) && strings.Count(phrase, "`")%2 == 1 && length(phrase) <= room; j++ {
 			if phrase += " " + words[j]; strings.Contains(words[j], "`") && length(phrase) <= room {
 				words[j], i = phrase, j

@@ -17,14 +17,24 @@ func TestFold(t *testing.T) {
 `
 	check(t, fold(plan, 0), plan)
 	check(t, fold(plan, 40), `  # sandbox.web["a long key"] will be
-      updated in place
+  #   updated in place
       ~ id                  = "abc"
       ~ env.A = "one" -> "two"
       ~ policy.network.mode = "none" ->
           "open" # widens the policy
       #   level.full
-          user, mount and PID namespaces
+      #   user, mount and PID namespaces
 `)
+}
+
+func TestFoldLeavesNoPartOfACommentBare(t *testing.T) {
+	check(t, fold("      #   level.full  user, mount, PID and IPC namespaces", 50),
+		"      #   level.full  user, mount, PID and IPC\n      #               namespaces")
+	check(t, fold("  \x1b[33m# Warning: set a = true, or else\x1b[0m", 26), "  \x1b[33m# Warning: set a = true,\n  #   or else\x1b[0m")
+	check(t, fold(`  ~ a = "one" -> "two" # forces replacement # widens the policy`, 32),
+		`  ~ a = "one" -> "two"
+      # forces replacement
+      # widens the policy`)
 }
 
 func TestFoldIndentsEveryFlagsTextAlike(t *testing.T) {
