@@ -59,11 +59,10 @@ func (v *View) ApplyPlan(p *engine.Plan, destroy bool) {
 		v.Plan(p, destroy)
 		return
 	}
-	v.emit(struct {
+	v.emitWith(p.Warnings, struct {
 		planJSON
 		stamp
 	}{newPlanJSON(p), stamp{eventPlan, time.Now().UTC()}})
-	v.annotate(p.Warnings)
 }
 
 // Prompt asks for approval. The caller reads the answer.
@@ -82,12 +81,11 @@ func (v *View) Prompt(instance model.Instance, destroy bool) {
 // Summary ends an apply or a destroy, whether or not it succeeded.
 func (v *View) Summary(s engine.Summary, destroy bool, problems diag.List) {
 	if v.JSON {
-		v.emit(summaryJSON{
+		v.emitWith(problems, summaryJSON{
 			header: newHeader(), stamp: stamp{eventSummary, time.Now().UTC()},
 			OK: !problems.HasErrors(), Done: s.Done, Failed: s.Failed, Skipped: s.Skipped,
 			ElapsedMS: s.Elapsed.Milliseconds(), Outputs: newOutputsJSON(s.Outputs), Diagnostics: orEmpty(problems),
 		})
-		v.annotate(problems)
 		return
 	}
 	operation := "Apply"

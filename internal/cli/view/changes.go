@@ -112,6 +112,7 @@ func (v *View) Diff(ctx context.Context, work *workspace.Work, form DiffForm, pr
 	}
 	if v.JSON {
 		fmt.Fprintf(v.Out, "],\"diagnostics\":%s}\n", inline(orEmpty(problems)))
+		v.annotate(problems)
 	} else if v.Out.Failure() == nil {
 		v.diagnostics(problems)
 	}
@@ -182,7 +183,7 @@ func (v *View) Pulled(result engine.PullResult, dryRun bool) {
 		objects[i].Outcome = pulled.Outcome
 	}
 	if v.JSON {
-		v.emit(struct {
+		v.emitWith(result.Warnings, struct {
 			header
 			Source      string           `json:"source"`
 			DryRun      bool             `json:"dry_run"`

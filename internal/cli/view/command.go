@@ -108,6 +108,6 @@ func (v *View) runJSON(members []engine.MemberResult, problems diag.List) {
 		if i == len(members)-1 {
 			object.Diagnostics = append(object.Diagnostics, problems...)
 		}
-		v.emit(object)
+		v.emitWith(object.Diagnostics, object)
 	}
 }

@@ -19,8 +19,7 @@ type diagnosticsJSON struct {
 // Failure reports what stopped a command.
 func (v *View) Failure(problems diag.List) {
 	if v.JSON && v.Out.Failure() == nil {
-		v.emit(diagnosticsJSON{newHeader(), problems})
-		v.annotate(problems)
+		v.emitWith(problems, diagnosticsJSON{newHeader(), problems})
 		return
 	}
 	v.diagnostics(problems)
@@ -29,8 +28,7 @@ func (v *View) Failure(problems diag.List) {
 // Valid reports a configuration that has, at worst, warnings.
 func (v *View) Valid(warnings diag.List) {
 	if v.JSON {
-		v.emit(diagnosticsJSON{newHeader(), orEmpty(warnings)})
-		v.annotate(warnings)
+		v.emitWith(warnings, diagnosticsJSON{newHeader(), orEmpty(warnings)})
 		return
 	}
 	v.diagnostics(warnings)

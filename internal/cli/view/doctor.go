@@ -76,7 +76,7 @@ func (v *View) Doctor(c Checkup) {
 		backends[i] = backendJSON{report.Backend.Name, report.Backend.Plugin, report.Host.Summary, newProbeJSON(report)}
 	}
 	if v.JSON {
-		v.emit(struct {
+		v.emitWith(c.Problems, struct {
 			header
 			OK          bool          `json:"ok"`
 			State       stateJSON     `json:"state"`

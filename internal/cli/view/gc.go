@@ -23,7 +23,7 @@ func (v *View) Garbage(result engine.GCResult, dryRun bool, problems diag.List) 
 		for i, g := range result.Garbage {
 			removed[i] = garbageJSON(g)
 		}
-		v.emit(struct {
+		v.emitWith(problems, struct {
 			header
 			DryRun      bool          `json:"dry_run"`
 			Removed     []garbageJSON `json:"removed"`

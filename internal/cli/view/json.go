@@ -31,6 +31,12 @@ func (v *View) emit(object any) {
 	fmt.Fprint(v.Out, line)
 }
 
+// emitWith is emit for an object that holds problems.
+func (v *View) emitWith(problems diag.List, object any) {
+	v.emit(object)
+	v.annotate(problems)
+}
+
 // Ensured adds, to every JSON object from now on, what --ensure did.
 func (v *View) Ensured(record model.Record, action plan.Action) {
 	v.ensured = &memberJSON{record.ID, action, record.Address}

@@ -87,8 +87,7 @@ func newPlanJSON(p *engine.Plan) planJSON {
 // Plan shows what an apply, or a destroy, would do.
 func (v *View) Plan(p *engine.Plan, destroy bool) {
 	if v.JSON {
-		v.emit(newPlanJSON(p))
-		v.annotate(p.Warnings)
+		v.emitWith(p.Warnings, newPlanJSON(p))
 		return
 	}
 	fmt.Fprint(v.Out, fold(formatPlan(p, destroy, v.palette(v.Out)), v.Out.width()))

@@ -6,7 +6,6 @@ import (
 	"runtime/debug"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
-
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -28,7 +27,7 @@ func (v *View) Initialized(file string) {
 // Formatted lists the files whose layout was, or would be, changed.
 func (v *View) Formatted(files []string, problems diag.List) {
 	if v.JSON {
-		v.emit(pathsJSON{newHeader(), orEmpty(files), problems})
+		v.emitWith(problems, pathsJSON{newHeader(), orEmpty(files), problems})
 		return
 	}
 	for _, file := range files {

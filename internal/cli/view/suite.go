@@ -52,7 +52,7 @@ func (v *View) Suite(report engine.SuiteReport, problems diag.List) {
 		for i, r := range report.Results {
 			checks[i] = checkResultJSON{checkJSON{r.Name, r.Rule}, r.Status, r.Reason, r.Duration.Milliseconds()}
 		}
-		v.emit(struct {
+		v.emitWith(problems, struct {
 			header
 			Plugin      string            `json:"plugin"`
 			Checks      []checkResultJSON `json:"checks"`
@@ -79,7 +79,5 @@ func (v *View) Suite(report engine.SuiteReport, problems diag.List) {
 	}
 	fmt.Fprintf(v.Out, "%s\nPlugin %s: %d passed, %d failed, %d skipped.\n", &failures, escape(report.Plugin),
 		report.Count(conformance.StatusPass), report.Count(conformance.StatusFail), len(skipped))
-	if len(problems) > 0 {
-		v.diagnostics(problems)
-	}
+	v.diagnostics(problems)
 }

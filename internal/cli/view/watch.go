@@ -45,7 +45,7 @@ func (v *View) Watch(address model.Address, patches bool) workspace.WatchOptions
 // WatchEnded says why a watch cannot go on.
 func (v *View) WatchEnded(problems diag.List) {
 	if v.JSON {
-		v.emit(watchJSON{header: newHeader(), Type: "end", Time: time.Now().UTC(), Diagnostics: problems})
+		v.emitWith(problems, watchJSON{header: newHeader(), Type: "end", Time: time.Now().UTC(), Diagnostics: problems})
 		return
 	}
 	v.diagnostics(problems)
