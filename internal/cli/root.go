@@ -94,17 +94,20 @@ func (a *app) rootCommand() *cobra.Command {
 
 // prepare acts on the common flags.
 func (a *app) prepare(cmd *cobra.Command) error {
+	// An unset shell variable must not send a destroy to the default instance or
+	// the current folder, nor pass for a file that was written.
+	for _, name := range []string{"chdir", "instance", "project", "out", "junit"} {
+		if flag := cmd.Flags().Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "" {
+			return usageError(cmd, "--"+name+" is empty", "Give it a value, or leave it out.")
+		}
+	}
+	if slices.Contains(a.flags.files, "") {
+		return usageError(cmd, "--file is empty", "Give it a value, or leave it out.")
+	}
 	if a.flags.chdir != "" {
 		if err := os.Chdir(a.flags.chdir); err != nil {
 			return diag.Errorf(sdk.CodeInvalid, "Cannot change to the folder given with -C", "%v", err)
 		}
-	}
-	// An unset shell variable must not send a destroy to the default instance.
-	if cmd.Flags().Changed("instance") && a.flags.instance == "" {
-		return usageError(cmd, "--instance is empty", "Give a key, or leave the flag out.")
-	}
-	if cmd.Flags().Changed("project") && a.flags.project == "" {
-		return usageError(cmd, "--project is empty", "Give a project as `sbx ls --all` shows it, or leave the flag out.")
 	}
 	a.flags.stateless = has(cmd, stateless)
 	a.flags.instance = cmp.Or(a.flags.instance, os.Getenv("SBX_INSTANCE"), model.DefaultInstance)
