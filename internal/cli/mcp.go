@@ -17,7 +17,7 @@ func (a *app) mcpCommand() *cobra.Command {
 Each is made on its first use, as sbx run would, and follows its lifecycle when
 the client leaves. The agent can change neither the sandboxes nor their policy.`,
 		Example:           `  sbx mcp agent -C ~/src/shop`,
-		ValidArgsFunction: a.completeFirst(declaredNames),
+		ValidArgsFunction: a.complete(declaredNames),
 		RunE: func(cmd *cobra.Command, names []string) error {
 			a.view.JSON = false // stdout is the protocol's alone
 			ctx := cmd.Context()

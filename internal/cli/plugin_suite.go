@@ -27,11 +27,12 @@ func (a *app) pluginTestCommand() *cobra.Command {
 		Use:         "test NAME|PATH",
 		Annotations: map[string]string{stateless: ""},
 		Short:       "Check that a plugin keeps the contract",
-		Long: `Check that a plugin keeps the contract, by running the conformance suite against it.
+		Long: `Check that a plugin keeps the contract, by running the conformance suite on it.
 
-The suite makes real sandboxes and destroys them again. It uses none of your state and touches
-none of your sandboxes. With -f, the settings are those of the first sandbox, or else the first
-backend, that uses the plugin; without it, no configuration is read.`,
+The suite makes real sandboxes and destroys them again. It uses none of your
+state and touches none of your sandboxes. With -f, the settings are those of the
+first sandbox, or else the first backend, that uses the plugin; without it, no
+configuration is read.`,
 		Example: `  sbx plugin test ./sbx-plugin-example
   sbx plugin test docker -f sbx.hcl --run '^files/' --junit report.xml
   sbx plugin test --list`,
@@ -42,6 +43,9 @@ backend, that uses the plugin; without it, no configuration is read.`,
 			return takes(1, 1)(cmd, args)
 		},
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if list && junit != "" {
+				return usageError(cmd, "--junit cannot be used with --list", "")
+			}
 			if cmd.Flags().Changed("host-address") {
 				if req.HostAddress, err = netip.ParseAddr(hostAddress); err != nil {
 					return usageError(cmd, "Invalid --host-address", "Give an IP address of this machine, such as 172.17.0.1.")
@@ -79,7 +83,6 @@ backend, that uses the plugin; without it, no configuration is read.`,
 	flags.StringVar(&req.Unreachable, "unreachable", "", "a `BACKEND` of the configuration whose address nothing answers at, for the checks of outages")
 	flags.StringVar(&req.Records, "records", "", "a shell `LINE` that prints what the backend's service keeps about the sandbox with id $1 and backend id $2, to be searched for secrets")
 	flags.BoolVar(&req.Serial, "serial", false, "run one check at a time, for a backend with room for few sandboxes")
-	cmd.MarkFlagsMutuallyExclusive("list", "junit")
 	return cmd
 }
 

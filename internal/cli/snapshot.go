@@ -85,7 +85,7 @@ func (a *app) snapshotRmCommand() *cobra.Command {
 		Example:           "  sbx snapshot rm before-upgrade",
 		SuggestFor:        []string{"remove", "delete"},
 		Args:              takes(1, many),
-		ValidArgsFunction: a.completeFirst(snapshotLabels),
+		ValidArgsFunction: a.complete(snapshotLabels),
 		RunE: a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
 			if err := project.RemoveSnapshots(ctx, args); err != nil {
 				return err

@@ -30,7 +30,7 @@ func takes(least, most int) cobra.PositionalArgs {
 		case has(cmd, runsCommand) && most == many && cmd.ArgsLenAtDash() == 0:
 			return usageError(cmd, "No sandbox was named", "Its name goes before the --. "+usage)
 		case len(args) < least:
-			if len(args) == 0 && strings.HasPrefix(cmd.Use, cmd.Name()+" NAME") {
+			if len(args) == 0 && strings.HasPrefix(cmd.Use, cmd.Name()+" NAME") && cmd.Parent().Name() != "plugin" {
 				usage += " NAME is a sandbox; `sbx ls` lists those that exist."
 			}
 			return usageError(cmd, "Missing argument", usage)
@@ -95,7 +95,7 @@ func flagError(cmd *cobra.Command, err error) error {
 			advice = known
 		} else if nearest := diag.Nearest(unknown.GetSpecifiedName(), names); nearest != "" {
 			advice = "Did you mean --" + nearest + "?"
-		} else if has(cmd, runsCommand) && !has(cmd, takesNoArgv) {
+		} else if cmd.Flags().Lookup("command") != nil {
 			advice = "Put -- before the command to run."
 		}
 	}
