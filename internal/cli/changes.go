@@ -92,7 +92,7 @@ until it ends or you interrupt. It leaves out what sbx diff does.`,
 		Args:              takes(1, 1),
 		ValidArgsFunction: a.completeFirst(recordedNames),
 		RunE: a.inSandbox(func(ctx context.Context, sandbox *engine.Sandbox, _ []string) error {
-			a.signals.onlyWatches()
+			a.signals.setIdle(true)
 			err := sandbox.Watch(ctx, a.view.Watch(sandbox.Record().Address, patches))
 			if ctx.Err() != nil || a.view.Out.Failure() != nil {
 				return nil // lost output has its own exit code

@@ -35,6 +35,7 @@ It works under any network mode. LOCAL is PORT by default, and 0 is a free port.
 			return nil
 		},
 		RunE: a.inSandbox(func(ctx context.Context, sandbox *engine.Sandbox, _ []string) error {
+			a.signals.setIdle(true)
 			return sandbox.Forward(ctx, uint16(local), uint16(remote), func(address string) { a.view.Forwarding(address, uint16(remote)) })
 		}),
 	}

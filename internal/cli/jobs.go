@@ -78,7 +78,7 @@ With a service's name for ID, it shows the last few KiB of its output.`,
 }
 
 func (a *app) showJob(ctx context.Context, sandbox *engine.Sandbox, req sdk.ReadJobRequest) error {
-	a.signals.onlyWatches()
+	a.signals.setIdle(true)
 	next := req.Offset
 	req.Output = func(piece sdk.JobOutput) error {
 		next = piece.End()

@@ -27,7 +27,7 @@ type relay struct {
 	forwarding bool
 	interrupts int
 	canceledBy syscall.Signal
-	idle       bool // there is nothing to clean up yet
+	idle       bool // there is nothing to clean up
 	beforeExit func()
 }
 
@@ -93,10 +93,8 @@ func (r *relay) announce() {
 	}
 }
 
-// onlyWatches leaves out that announcement, for work with nothing to clean up.
-func (r *relay) onlyWatches() { r.announced.Do(func() {}) }
-
-// setIdle leaves it out for a while, as at a prompt.
+// setIdle leaves out that announcement while there is nothing to clean up: at a
+// prompt, or in a command that only watches.
 func (r *relay) setIdle(idle bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

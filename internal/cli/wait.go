@@ -28,6 +28,7 @@ crashed or ran out of memory, or if nobody can tell.`,
 		},
 		ValidArgsFunction: a.completeJob,
 		RunE: a.inSandbox(func(ctx context.Context, sandbox *engine.Sandbox, args []string) error {
+			a.signals.setIdle(true)
 			if len(args) > 0 {
 				return a.waitForJob(ctx, sandbox, args[0])
 			}
@@ -45,7 +46,6 @@ crashed or ran out of memory, or if nobody can tell.`,
 }
 
 func (a *app) waitForJob(ctx context.Context, sandbox *engine.Sandbox, id string) error {
-	a.signals.onlyWatches()
 	job, err := sandbox.WaitForJob(ctx, id)
 	if err != nil {
 		return leftRunning(ctx, err, "")
