@@ -13,7 +13,6 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
 	"github.com/sbx-provisioner/sbx/internal/model"
-	"github.com/sbx-provisioner/sbx/internal/patch"
 	"github.com/sbx-provisioner/sbx/internal/workspace"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -59,7 +58,7 @@ func (s *server) getDiff(ctx context.Context, address model.Address, in diffArgu
 			case one.full && change.Path() == only && len(leftOut)+whole.Len() == 0:
 				return sdk.Errorf(sdk.CodeInvalid, "the patch of %s is too large to return; use read_file", in.Path)
 			case one.full:
-				leftOut = append(leftOut, fmt.Sprint(change.Type(), " ", patch.Quote(change.Path())))
+				leftOut = append(leftOut, fmt.Sprint(change.Type(), " ", spell(change.Path())))
 			case err != nil:
 				return err
 			default:

@@ -10,13 +10,13 @@ import (
 	"net/http"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/sbx-provisioner/sbx/internal/model"
-	"github.com/sbx-provisioner/sbx/internal/patch"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -228,12 +228,21 @@ func listFiles(ctx context.Context, runtime sdk.Runtime, in listArguments) (*mcp
 }
 
 func entryLine(name string, entry sdk.FileInfo) string {
-	switch name = patch.Quote(name); entry.Mode.Type() {
+	switch name = spell(name); entry.Mode.Type() {
 	case fs.ModeDir:
 		return name + "/\n"
 	case fs.ModeSymlink:
-		return name + " -> " + patch.Quote(entry.LinkTarget) + "\n"
+		return name + " -> " + spell(entry.LinkTarget) + "\n"
 	default:
 		return fmt.Sprintf("%s\t%d\n", name, entry.Size)
 	}
+}
+
+// spell gives a path as a model has to write it in a call, and so quotes only
+// one that would not show as it is.
+func spell(name string) string {
+	if quoted := strconv.Quote(name); quoted[1:len(quoted)-1] != name {
+		return quoted
+	}
+	return name
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 func TestStuckWriteHoldsUpOnlyItsOwnSandbox(t *testing.T) {
@@ -28,5 +29,13 @@ func TestStuckWriteHoldsUpOnlyItsOwnSandbox(t *testing.T) {
 	})
 	if err != nil {
 		t.Fatal(err)
+	}
+}
+
+func TestListedNamesCanBePassedBack(t *testing.T) {
+	for name, want := range map[string]string{"café 日本.txt": "café 日本.txt\t0\n", "two\nlinés": `"two\nlinés"` + "\t0\n"} {
+		if got := entryLine(name, sdk.FileInfo{}); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
 	}
 }
