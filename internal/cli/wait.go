@@ -27,8 +27,8 @@ crashed or ran out of memory, or if nobody can tell.`,
 			return takes(1, 2)(cmd, args)
 		},
 		ValidArgsFunction: a.completeJob,
+		PreRun:            func(*cobra.Command, []string) { a.signals.setIdle(true) },
 		RunE: a.inSandbox(func(ctx context.Context, sandbox *engine.Sandbox, args []string) error {
-			a.signals.setIdle(true)
 			if len(args) > 0 {
 				return a.waitForJob(ctx, sandbox, args[0])
 			}
