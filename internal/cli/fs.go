@@ -107,6 +107,9 @@ func (a *app) listFiles(ctx context.Context, files sdk.Runtime, paths []string) 
 	var listed []view.File
 	for _, name := range paths {
 		info, err := files.Stat(ctx, sdk.StatRequest{Path: name, FollowLink: true})
+		if sdk.CodeOf(err) == sdk.CodeNotFound { // it may be a link to nothing
+			info, err = files.Stat(ctx, sdk.StatRequest{Path: name})
+		}
 		if err != nil {
 			return err
 		}
