@@ -70,8 +70,8 @@ func (r *baselineReader) Close() (err error) {
 	return err
 }
 
-// Add keeps more contents, but for those that are too large.
-func (b Baseline) Add(contents iter.Seq[[]byte]) error {
+// add keeps more contents, but for those that are too large.
+func (b Baseline) add(contents iter.Seq[[]byte]) error {
 	pack := packWriter{dir: b.Dir}
 	for content := range contents {
 		pack.add(sha256.Sum256(content), content)

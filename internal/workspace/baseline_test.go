@@ -45,7 +45,7 @@ func TestBaselineKeepsWhatWasCopied(t *testing.T) {
 
 	must(t, b.CopyTo(fork))
 	must(t, b.CopyTo(fork))
-	must(t, fork.Add(slices.Values([][]byte{[]byte("two")})))
+	must(t, fork.add(slices.Values([][]byte{[]byte("two")})))
 	same(t, kept(t, b, "one", "two"), []string{"one"})
 	must(t, b.Remove())
 	same(t, len(kept(t, b, "one")), 0)
@@ -71,14 +71,14 @@ func TestUnwritableBaselineFailsNoSync(t *testing.T) {
 	b := Baseline{Dir: filepath.Join(dir, "a", "below")}
 	must(t, b.Sync(t.Context(), rt, dir, Manifest{}, scanned(t, dir)))
 	same(t, scanned(t, rt.root.Name()).Digest(), scanned(t, dir).Digest())
-	if b.Add(slices.Values([][]byte{{1}})) == nil {
+	if b.add(slices.Values([][]byte{{1}})) == nil {
 		t.Error("the baseline was writable")
 	}
 }
 
 func TestDamagedPackGivesNoWrongContent(t *testing.T) {
 	b := newBaseline(t)
-	must(t, b.Add(slices.Values([][]byte{[]byte("one")})))
+	must(t, b.add(slices.Values([][]byte{[]byte("one")})))
 	packs, err := filepath.Glob(b.Dir + "/*")
 	must(t, err)
 	whole, err := os.ReadFile(packs[0])

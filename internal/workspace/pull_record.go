@@ -59,7 +59,7 @@ func (p *Pull) withHostMode(e entry) entry {
 // KeepContents adds the sandbox's versions to the baseline, for later merges.
 func (p *Pull) KeepContents() error {
 	v := p.work.versions
-	return v.Baseline.Add(func(yield func([]byte) bool) {
+	return v.Baseline.add(func(yield func([]byte) bool) {
 		for _, c := range p.Pulled {
 			if !isFile(c.after) || c.after.size > maxBaselineFile {
 				continue

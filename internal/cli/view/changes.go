@@ -144,7 +144,7 @@ func (v *View) diffOne(ctx context.Context, work *workspace.Work, c workspace.Ch
 
 // patchWriter passes a patch on exactly, except to a terminal.
 func (v *View) patchWriter() (to io.Writer, flush func()) {
-	if !v.Out.IsTerminal() {
+	if !v.Out.isTerminal() {
 		return v.Out, func() {}
 	}
 	colors, inHunk, binary := v.palette(v.Out), false, false

@@ -86,7 +86,7 @@ func (v *View) Content(path string, read func(to io.Writer) error) error {
 		}
 		v.emit(object)
 		return nil
-	case v.Out.IsTerminal():
+	case v.Out.isTerminal():
 		lines := &LineWriter{to: v.Out, format: func(line []byte) string { return escapeLines(string(line)) }}
 		defer lines.Flush()
 		return read(lines)

@@ -40,7 +40,7 @@ func (v *View) BeginProgress(delay time.Duration) {
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	p := &progress{live: !v.Plain && v.Err.IsTerminal(), hidden: delay > 0}
+	p := &progress{live: !v.Plain && v.Err.isTerminal(), hidden: delay > 0}
 	v.progress = p
 	if p.live || p.hidden {
 		p.timer = time.AfterFunc(delay, func() { v.tick(p) })

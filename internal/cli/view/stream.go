@@ -36,8 +36,8 @@ func (s *Stream) Failure() error {
 	return nil
 }
 
-// IsTerminal reports whether the stream is a terminal.
-func (s *Stream) IsTerminal() bool { return term.IsTerminal(int(s.file.Fd())) }
+// isTerminal reports whether the stream is a terminal.
+func (s *Stream) isTerminal() bool { return term.IsTerminal(int(s.file.Fd())) }
 
 // size is the terminal's, or the customary one if it does not tell.
 func (s *Stream) size() (columns, rows int) {
@@ -50,7 +50,7 @@ func (s *Stream) size() (columns, rows int) {
 
 // width is what text has to fit in, or zero away from a terminal.
 func (s *Stream) width() int {
-	if !s.IsTerminal() {
+	if !s.isTerminal() {
 		return 0
 	}
 	columns, _ := s.size()

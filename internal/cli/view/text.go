@@ -23,7 +23,7 @@ const (
 // palette colours text, if it is true.
 type palette bool
 
-func (v *View) palette(s *Stream) palette { return palette(!v.NoColor && s.IsTerminal()) }
+func (v *View) palette(s *Stream) palette { return palette(!v.NoColor && s.isTerminal()) }
 
 func (p palette) paint(s style, text string) string {
 	if !p || text == "" {
