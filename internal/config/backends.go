@@ -173,24 +173,32 @@ func (s scope) checkUnusedConfigs() {
 		if s.node.group.configs[b.label] != nil {
 			continue
 		}
-		if s.isInstalled(b.label) {
-			if !s.validating && s.node.block.attributes["backend"] == nil && len(s.node.group.members) > 0 {
-				s.warnf(b.header, fmt.Sprintf("config %q is not used", b.label),
-					"This sandbox sets no backend, so it runs on %s. Add backend = %q, or remove the block.", model.DefaultBackend, b.label)
-			}
-			if !s.validating {
-				continue
-			}
-			if p := s.describePlugin(b.label, b.header); p != nil {
-				s.decodeConfig(p)
-			}
-		} else if nearest := diag.Nearest(b.label, s.installedPlugins()); nearest != "" {
-			s.errorf(b.header, fmt.Sprintf("Unknown plugin %q", b.label), "Did you mean %q?", nearest)
-		} else if n := s.nodes[nodeID{kindBackend, b.label}]; n != nil && n.backend != nil {
-			s.errorf(b.header, fmt.Sprintf("Unknown plugin %q", b.label),
-				"A config block is labelled by plugin, not by backend. Write config %q.", n.backend.Plugin)
+		if p := b.unusedPlugin(); p != nil {
+			s.decodeConfig(p)
+		}
+		if !s.validating && s.isInstalled(b.label) && s.node.block.attributes["backend"] == nil && len(s.node.group.members) > 0 {
+			s.warnf(b.header, fmt.Sprintf("config %q is not used", b.label),
+				"This sandbox sets no backend, so it runs on %s. Add backend = %q, or remove the block.", model.DefaultBackend, b.label)
 		}
 	}
+}
+
+// unusedPlugin checks the label of a config block that is not in use. Only in
+// Validate does it return the plugin, for the block to be checked against.
+func (b instance) unusedPlugin() *plugin {
+	if b.isInstalled(b.label) {
+		if b.validating {
+			return b.describePlugin(b.label, b.header)
+		}
+		return nil
+	}
+	summary := fmt.Sprintf("Unknown plugin %q", b.label)
+	if nearest := diag.Nearest(b.label, b.installedPlugins()); nearest != "" {
+		b.errorf(b.header, summary, "Did you mean %q?", nearest)
+	} else if n := b.nodes[nodeID{kindBackend, b.label}]; n != nil && n.backend != nil {
+		b.errorf(b.header, summary, "A config block is labelled by plugin, not by backend. Write config %q.", n.backend.Plugin)
+	}
+	return nil
 }
 
 func (r *run) checkUnusedBackends() {

@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"strings"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/model"
 )
 
 // instance is a nested block, written out or made by a dynamic block.
@@ -16,10 +18,13 @@ type instance struct {
 	scope
 	*block
 	label string
+
+	// unsure says that its dynamic block's for_each or labels gave no answer. Its
+	// own mistakes count, but it may not exist, so it clashes with no other.
+	unsure bool
 }
 
-// instances yields parent's blocks of one type, in order. A phantom among them
-// has no label.
+// instances yields parent's blocks of one type, in order.
 func (s scope) instances(parent *block, name string) iter.Seq[instance] {
 	return func(yield func(instance) bool) {
 		for _, b := range parent.blocks {
@@ -27,7 +32,7 @@ func (s scope) instances(parent *block, name string) iter.Seq[instance] {
 				continue
 			}
 			if b.generator == nil {
-				if !yield(instance{s, b, b.label}) {
+				if !yield(instance{scope: s, block: b, label: b.label}) {
 					return
 				}
 				continue
@@ -43,17 +48,18 @@ func (s scope) instances(parent *block, name string) iter.Seq[instance] {
 
 func (s scope) generate(b *block) []instance {
 	g := b.generator
-	items, ok := decode(s, g.forEach, field.items)
-	if !ok {
+	items, listed := decode(s, g.forEach, field.items)
+	if !listed {
 		s.phantom, items = true, []cty.Value{keyAndValue(cty.DynamicVal, cty.DynamicVal)}
 	}
-	made := make([]instance, len(items))
+	made, doubted := make([]instance, len(items)), s.doubts(g.forEach)
 	for i, item := range items {
-		made[i] = instance{scope: s.with(g.iterator, item), block: b}
+		inner, label, labelled := s.with(g.iterator, item), "", true
+		inner.phantom = inner.phantom || doubted && !item.IsWhollyKnown()
 		if g.labels != nil {
-			made[i].label, ok = decode(made[i].scope, g.labels, field.label)
-			made[i].phantom = made[i].phantom || !ok
+			label, labelled = decode(inner, g.labels, field.label)
 		}
+		made[i] = instance{scope: inner, block: b, label: label, unsure: !listed || !labelled}
 	}
 	return made
 }
@@ -159,11 +165,11 @@ func (r reader) readDynamic(parent *shape, syntax *hcl.Block) *block {
 // labelSet holds the labels of one type of block apart, by their keys.
 type labelSet map[string]hcl.Range
 
-// admit reports whether b's label is valid and the first with its key. If it is
-// not valid, rule says what would be.
+// admit reports whether b is sure to exist, and its label is valid and the first
+// with its key. If it is not valid, rule says what would be.
 func (l labelSet) admit(b instance, key string, valid bool, rule string) bool {
 	switch first, taken := l[key]; {
-	case b.phantom && b.label == "":
+	case b.unsure && (valid || b.label == ""):
 	case !valid:
 		b.errorf(b.header, fmt.Sprintf("Invalid %s %s", b.shape.name, b.shape.label), "%s", rule)
 	case taken:
@@ -173,4 +179,23 @@ func (l labelSet) admit(b instance, key string, valid bool, rule string) bool {
 		return true
 	}
 	return false
+}
+
+// named yields the blocks of one type whose names are fit for variables, and
+// differ there. It yields the unsure ones too.
+func (s scope) named(sandbox *block, blockType string) iter.Seq[instance] {
+	return func(yield func(instance) bool) {
+		const rule = "A name starts with a letter, and has up to 63 letters, digits, _ and -."
+		names := labelSet{}
+		for b := range s.instances(sandbox, blockType) {
+			plain := strings.ReplaceAll(b.label, "-", "_")
+			admitted := names.admit(b, model.VariableName(b.label), validVariableName(plain) && plain[0] != '_' && len(plain) <= 63, rule)
+			if !admitted {
+				s.giveUpOn(blockType)
+			}
+			if (admitted || b.unsure) && !yield(b) {
+				return
+			}
+		}
+	}
 }

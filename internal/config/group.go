@@ -19,6 +19,19 @@ type group struct {
 	listed   bool              // false if count or for_each gave no answer
 	configs  map[string]*block // the config blocks that were read, by plugin
 	services map[*block]*block // and those of services, by the block as written
+
+	// vague holds the types of block, such as "port", that are not all known.
+	// See node.vague.
+	vague map[string]bool
+}
+
+// giveUpOn makes unknown all that a sandbox's blocks of one type expose, so that
+// references to them give no false errors.
+func (s scope) giveUpOn(blockType string) {
+	if s.loading {
+		put(&s.node.group.vague, blockType, true)
+		s.node.vague = true
+	}
 }
 
 func (s scope) loadGroup() {
@@ -175,7 +188,7 @@ func (c *Config) groupValue(g *group) cty.Value {
 	}
 	values := make([]cty.Value, len(g.members))
 	for i := range g.members {
-		values[i] = c.memberValue(&g.members[i], cty.NewValueMarks(hostMark))
+		values[i] = c.memberValue(g, &g.members[i], cty.NewValueMarks(hostMark))
 	}
 	switch g.keys {
 	case model.IndexKey:
@@ -192,14 +205,21 @@ func (c *Config) groupValue(g *group) cty.Value {
 }
 
 // memberValue is what one sandbox exposes.
-func (c *Config) memberValue(member *Sandbox, hostMarks ...cty.ValueMarks) cty.Value {
+func (c *Config) memberValue(g *group, member *Sandbox, hostMarks ...cty.ValueMarks) cty.Value {
 	facts := c.facts[member.Address]
+	ports, services := cty.DynamicVal, cty.DynamicVal
+	if !g.vague["port"] {
+		ports = portsValue(member, facts, hostMarks...)
+	}
+	if !g.vague["service"] {
+		services = servicesValue(member.Spec.Services, facts.Seed)
+	}
 	return cty.ObjectVal(map[string]cty.Value{
 		"id":             orUnknown(facts.ID),
 		"backend":        orUnknown(member.Spec.Backend.Name),
 		"workspace_path": orUnknown(facts.WorkspacePath),
-		"ports":          portsValue(member, facts, hostMarks...),
-		"services":       servicesValue(member.Spec.Services, facts.Seed),
+		"ports":          ports,
+		"services":       services,
 	})
 }
 

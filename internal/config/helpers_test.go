@@ -22,6 +22,7 @@ var descriptions = map[string]sdk.Description{
 	},
 	"docker": {
 		BackendSchema: sdk.Schema{{Name: "host", Type: sdk.TypeString}, {Name: "key", Type: sdk.TypeString, Sensitive: true}},
+		ServiceSchema: sdk.Schema{{Name: "image", Type: sdk.TypeString}},
 		SandboxSchema: sdk.Schema{
 			{Name: "image", Type: sdk.TypeString, Required: true},
 			{Name: "pull", Type: sdk.TypeString, OneOf: []string{"always", "never"}},

@@ -18,8 +18,10 @@ func (s scope) output() (output model.Output, ok bool) {
 	result := s.evaluate(e)
 	value, marks := result.value.UnmarkDeep()
 	if len(marks) > 0 && !output.Sensitive {
-		s.errorf(e.Range(), "Output holds a sensitive value",
-			"Add sensitive = true to this output, so that it is neither stored nor shown unless asked for.")
+		if !s.doubts(attributes["sensitive"]) {
+			s.errorf(e.Range(), "Output holds a sensitive value",
+				"Add sensitive = true to this output, so that it is neither stored nor shown unless asked for.")
+		}
 		return output, false
 	}
 	f := field{scope: s, expr: e, failed: new(bool)}

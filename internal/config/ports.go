@@ -18,6 +18,9 @@ func (s scope) decodePorts(sandbox *block) (ports []sdk.Port) {
 	for b := range s.named(sandbox, "port") {
 		port := sdk.Port{Name: b.label}
 		port.Port, _ = decode(b.scope, b.attributes["port"], field.port)
+		if port.Port == 0 { // It is required, so it is wrong or not known.
+			s.giveUpOn("port")
+		}
 		port.HostPort, _ = decode(b.scope, b.attributes["host_port"], field.port)
 		ports = append(ports, port)
 	}
@@ -62,8 +65,10 @@ func (s scope) forHost(e *expr, value cty.Value) cty.Value {
 func (s scope) decodeLinks(sandbox *block, taken loopback) (links []model.Link) {
 	for b := range s.named(sandbox, "link") {
 		link, ok := decode(b.scope, b.attributes["to"], field.linkTarget)
-		port, _ := decode(b.scope, b.attributes["port"], field.port)
-		if link.Name, link.Port = b.label, cmp.Or(port, link.Port); ok {
+		failures := s.failures
+		port, given := decode(b.scope, b.attributes["port"], field.port)
+		portKnown := given || s.failures == failures && !b.doubts(b.attributes["port"])
+		if link.Name, link.Port = b.label, cmp.Or(port, link.Port); ok && portKnown {
 			taken.claim(b, link.Port)
 			links = append(links, link)
 		}

@@ -76,6 +76,10 @@ var mistakes = []struct{ src, want string }{
 	{inSandbox(`service "db" {; preset = "redis"; extensions = ["a"]; }`), "only for preset"},
 	{inSandbox(`service "a" {; command = "x"; ready { http = "http://example.com" }; }`), "Invalid http"},
 	{inSandbox(`port "web" { port = 70000 }`), "1 to 65535"},
+	{`sandbox "b" {; port "p" { port = 0 }; }; ` + inSandbox(`link "l" { to = sandbox.b.ports.p }`), "1 to 65535"},
+	{inSandbox(`env = { A = "${self.services.s.url}/" }; service "s" {; command = "x"; port = 0; ready { tcp = true }; }`), "1 to 65535"},
+	{inSandbox(`service "a" { preset = "redis" }; service "b" { preset = "redis" }`), "Port used twice"},
+	{inSandbox(`service "-a" { preset = "redis" }`), "starts with a letter"},
 	{inSandbox(`link "api" { to = "server:80" }`), "sandbox.server.ports.api"},
 	{inSandbox(`cache "up" { path = "../x" }`), "Name a folder below"},
 
@@ -207,13 +211,37 @@ sandbox "b" {; count = length(sandbox.a); workspace { source = var.v }; }
 sandbox "c" {; for_each = { k = var.v }; backend = each.value; }
 sandbox "d" {; dynamic "setup" {; for_each = var.v; labels = [setup.key]; content { run = setup.value }; }; }`), nil)
 	for src, want := range map[string]string{
-		`backend "docker" { hots = "x" }`:                                `Did you mean "host"?`,
-		inSandbox(`backend = "localproc"; config "docker" { imag = 1 }`): `Did you mean "image"?`,
+		inSandbox(`service "s" {; command = "x"; config "docker" { imag = 1 }; }`): `Did you mean "image"?`,
+		`backend "docker" { hots = "x" }`:                                          `Did you mean "host"?`,
+		inSandbox(`backend = "localproc"; config "docker" { imag = 1 }`):           `Did you mean "image"?`,
 	} {
 		wantOne(t, validate(src), want)
 		load(t, lines(src))
 	}
 	wantOne(t, validate(inSandbox(`image = "x"`)), `config "docker"`)
+
+	const unset = `variable "v" {}; sandbox "b" {; port "p" { port = 80 }; }; `
+	either := func(kind, content string) string {
+		return strings.Repeat(`dynamic "`+kind+`" {; for_each = var.v; labels = ["x"]; content { `+content+` }; }; `, 2)
+	}
+	for _, src := range []string{
+		inSandbox(`service "s" {; command = "x"; port = var.v; ready { http = "/" }; }`),
+		inSandbox(`service "s" {; command = "x"; port = var.v; ready { tcp = true }; }`),
+		inSandbox(`service "s" {; preset = "redis"; port = var.v; }; service "t" { preset = "redis" }`),
+		inSandbox(`env = { A = "${self.services.s.url}/" }; service "s" { preset = var.v }`),
+		inSandbox(`env = { A = self.services.s.url }; dynamic "service" {; for_each = var.v; labels = [service.key]; content { preset = "redis" }; }`),
+		inSandbox(`port "p" { port = var.v }`) + `; sandbox "c" {; link "l" { to = sandbox.a.ports.p }; }`,
+		inSandbox(`link "l" { to = sandbox.b.ports.p }; link "m" {; to = sandbox.b.ports.p; port = var.v; }`),
+		inSandbox(`dynamic "file" {; for_each = [var.v]; labels = [file.value]; content { source = file.value }; }`),
+		inSandbox(either("service", `preset = "redis"`) + either("cache", `path = "x"`) + either("file", `content = ""`)),
+		inDocker(`dynamic "build" {; for_each = var.v; content { context = "." }; }; build { context = "." }`),
+		`output "o" {; value = sensitive("x"); sensitive = var.v; }`,
+	} {
+		if problems := validate(unset + src); problems != nil {
+			t.Errorf("with no value for the variable, %s has:\n%v", src, problems)
+		}
+	}
+	wantOne(t, validate(unset+inSandbox(`dynamic "service" {; for_each = var.v; labels = [service.key]; content { preset = "reddis" }; }`)), `"redis"?`)
 }
 
 func TestNoSecretLeaks(t *testing.T) {

@@ -38,7 +38,7 @@ func (s scope) decodeSandbox(address model.Address) Sandbox {
 
 	withSelf := s
 	if env := b.attributes["env"]; env != nil && slices.Contains(env.bound, "self") {
-		withSelf, sandbox.UsesSelf = s.with("self", s.memberValue(&sandbox)), env.facts
+		withSelf, sandbox.UsesSelf = s.with("self", s.memberValue(s.node.group, &sandbox)), env.facts
 	}
 	spec.Env, sandbox.Secrets = withSelf.decodeEnvironment(b)
 

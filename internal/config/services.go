@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"fmt"
-	"iter"
 	"maps"
 	"net/url"
 	"slices"
@@ -13,26 +12,11 @@ import (
 
 	"github.com/zclconf/go-cty/cty"
 
-	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 const defaultReadyTimeout = time.Minute
-
-// named yields the blocks of one type whose names are fit for variables, and differ there.
-func (s scope) named(sandbox *block, kind string) iter.Seq[instance] {
-	return func(yield func(instance) bool) {
-		const rule = "A name starts with a letter, and has up to 63 letters, digits, _ and -."
-		names := labelSet{}
-		for b := range s.instances(sandbox, kind) {
-			name := model.VariableName(b.label)
-			if names.admit(b, name, validVariableName(name) && len(name) <= 63, rule) && !yield(b) {
-				return
-			}
-		}
-	}
-}
 
 func (f field) port(value cty.Value) uint16 {
 	number := f.integer(value)
@@ -46,6 +30,9 @@ func (f field) port(value cty.Value) uint16 {
 type loopback map[uint16]string
 
 func (taken loopback) claim(b instance, port uint16) {
+	if b.unsure {
+		return
+	}
 	if other := taken[port]; other != "" {
 		b.errorf(b.header, "Port used twice", "%s already has port %d of the sandbox's loopback. Give this %s another with port = ….", other, port, b.shape.name)
 	} else if port != 0 {
@@ -58,14 +45,15 @@ func (s scope) decodeServices(sandbox *block, p *plugin, taken loopback) (servic
 		failures := s.failures
 		service := model.Service{Name: b.label}
 		service.Preset, _ = decode(b.scope, b.attributes["preset"], choice(model.Postgres, model.Redis, model.Mongo))
-		service.Command, _ = decode(b.scope, b.attributes["command"], field.command)
 		service.Port, _ = decode(b.scope, b.attributes["port"], field.port)
 		service.Port = cmp.Or(service.Port, service.Preset.DefaultPort())
+		portKnown := !b.misread && s.failures == failures && !b.doubts(b.attributes["preset"]) && !b.doubts(b.attributes["port"])
+		service.Command, _ = decode(b.scope, b.attributes["command"], field.command)
 		env, _ := decode(b.scope, b.attributes["env"], field.environment)
 		service.Env = env.plain
 		service.OnDemand, _ = decode(b.scope, b.attributes["on_demand"], field.boolean)
 		service.Extensions, _ = decode(b.scope, b.attributes["extensions"], field.words)
-		service.Ready = b.decodeReadiness(b.child("ready"), service.Port)
+		service.Ready = b.decodeReadiness(b.child("ready"), service.Port, portKnown)
 		service.Settings = b.decodeServiceConfig(p)
 
 		switch explained := b.misread || s.failures > failures || b.doubts(b.attributes["preset"]) || b.doubts(b.attributes["command"]); {
@@ -77,18 +65,23 @@ func (s scope) decodeServices(sandbox *block, p *plugin, taken loopback) (servic
 		case len(service.Extensions) > 0 && service.Preset != model.Postgres:
 			s.errorf(b.attributes["extensions"].Range(), "Invalid extensions", `They are only for preset = "postgres".`)
 		}
-		taken.claim(b, service.Port)
+		if portKnown {
+			taken.claim(b, service.Port)
+		} else {
+			s.giveUpOn("service")
+		}
 		services = append(services, service)
 	}
 	return services
 }
 
-func (s scope) decodeReadiness(b *block, port uint16) model.Readiness {
+func (s scope) decodeReadiness(b *block, port uint16, portKnown bool) model.Readiness {
 	ready := model.Readiness{Timeout: defaultReadyTimeout}
 	if b == nil {
 		return ready
 	}
 	var tcp, http, command bool
+	portless := port == 0 && portKnown
 	ready.TCP, tcp = decode(s, b.attributes["tcp"], func(f field, value cty.Value) uint16 {
 		if value.Type() == cty.Bool && f.boolean(value) {
 			return 0
@@ -96,13 +89,13 @@ func (s scope) decodeReadiness(b *block, port uint16) model.Readiness {
 		return f.port(value)
 	})
 	if ready.TCP == 0 && tcp {
-		if ready.TCP = port; port == 0 {
+		if ready.TCP = port; portless {
 			s.errorf(b.attributes["tcp"].Range(), "Invalid tcp", "The service has no port. Set one, or give the number here.")
 		}
 	}
 	var target string
 	if target, http = decode(s, b.attributes["http"], field.word); http {
-		if strings.HasPrefix(target, "/") && port != 0 {
+		if strings.HasPrefix(target, "/") && !portless {
 			target = "http://" + model.Loopback + ":" + strconv.Itoa(int(port)) + target
 		}
 		if parsed, err := url.Parse(target); err != nil || parsed.Scheme != "http" || !slices.Contains([]string{"localhost", model.Loopback}, parsed.Hostname()) {
@@ -121,19 +114,20 @@ func (s scope) decodeReadiness(b *block, port uint16) model.Readiness {
 }
 
 // decodeServiceConfig reads the config block of the plugin in use, if there is one.
-func (service instance) decodeServiceConfig(p *plugin) (settings sdk.Settings) {
+func (service instance) decodeServiceConfig(inUse *plugin) (settings sdk.Settings) {
 	s := service.scope
+	read := func(b *block, p *plugin) sdk.Settings {
+		if s.node.group.services[b] == nil {
+			s.node.group.services[b] = s.reread(b, p.serviceShape, slices.Collect(maps.Keys(s.bound)))
+		}
+		return s.decodeSettings(s.node.group.services[b], p.ServiceSchema)
+	}
 	for b := range s.instances(service.block, "config") {
-		if p == nil || b.label != p.Name {
-			if nearest := diag.Nearest(b.label, s.installedPlugins()); nearest != "" && !s.isInstalled(b.label) {
-				s.errorf(b.header, fmt.Sprintf("Unknown plugin %q", b.label), "Did you mean %q?", nearest)
-			}
-			continue
+		if inUse != nil && b.label == inUse.Name {
+			settings = read(b.block, inUse)
+		} else if p := b.unusedPlugin(); p != nil {
+			read(b.block, p)
 		}
-		if s.node.group.services[b.block] == nil {
-			s.node.group.services[b.block] = s.reread(b.block, p.serviceShape, slices.Collect(maps.Keys(s.bound)))
-		}
-		settings = s.decodeSettings(s.node.group.services[b.block], p.ServiceSchema)
 	}
 	return settings
 }

@@ -72,15 +72,19 @@ func (s scope) decodeSettings(b *block, schema sdk.Schema) (settings sdk.Setting
 func (s scope) decodeSettingsBlock(parent *block, setting sdk.Attribute) (value json.RawMessage) {
 	var first *block
 	for b := range s.instances(parent, setting.Name) {
-		if first != nil && !b.phantom {
+		switch {
+		case b.unsure:
+		case first != nil:
 			s.errorf(b.header, "Duplicate "+setting.Name+" block", "There can be only one, and %s makes another.", position(first.header))
+		default:
+			first = b.block
 		}
-		first, value = b.block, json.RawMessage("{}")
+		value = json.RawMessage("{}")
 		if settings := b.decodeSettings(b.block, setting.Attributes); settings != nil {
 			value = encode(settings)
 		}
 	}
-	if first == nil && setting.Required {
+	if value == nil && setting.Required {
 		s.errorf(parent.header, "Missing "+setting.Name+" block", "This %s block needs one.", parent.shape.name)
 	}
 	return value
