@@ -10,8 +10,14 @@ import (
 )
 
 // Write swaps in new content at once. A file that exists keeps its mode, its
-// owner and the links to it; a new one gets mode.
+// owner and the symbolic links to it; a new one gets mode. A device or a pipe
+// is written to, never replaced.
 func Write(path string, content []byte, mode fs.FileMode) error {
+	old, err := os.Stat(path)
+	exists := err == nil
+	if exists && !old.Mode().IsRegular() {
+		return os.WriteFile(path, content, mode)
+	}
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}
@@ -19,7 +25,7 @@ func Write(path string, content []byte, mode fs.FileMode) error {
 	if err != nil {
 		return err
 	}
-	if old, err := os.Stat(path); err == nil {
+	if exists {
 		mode = old.Mode().Perm()
 		if owner, ok := old.Sys().(*syscall.Stat_t); ok {
 			_ = temporary.Chown(int(owner.Uid), int(owner.Gid)) // only root can give a file away
