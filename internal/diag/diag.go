@@ -53,18 +53,25 @@ func Errorf(code sdk.Code, summary, detail string, args ...any) List {
 
 // From returns the problems in err, which may be a List, a join or any error.
 func From(err error) List {
-	if err == nil {
+	_, holdsList := errors.AsType[List](err)
+	switch e := err.(type) { //nolint:errorlint // it unwraps one layer at a time
+	case nil:
 		return nil
-	}
-	if joined, ok := err.(interface{ Unwrap() []error }); ok {
-		var all List
-		for _, part := range joined.Unwrap() {
-			all = append(all, From(part)...)
+	case List:
+		return e
+	case interface{ Unwrap() error }:
+		if holdsList {
+			return From(e.Unwrap())
 		}
-		return all
-	}
-	if list, ok := errors.AsType[List](err); ok {
-		return list
+	case interface{ Unwrap() []error }:
+		// A format with several %w has this method too, and words of its own to keep.
+		if holdsList || err.Error() == fmt.Sprint(errors.Join(e.Unwrap()...)) {
+			var all List
+			for _, part := range e.Unwrap() {
+				all = append(all, From(part)...)
+			}
+			return all
+		}
 	}
 	summary, detail, _ := strings.Cut(err.Error(), "\n")
 	return List{{Severity: Error, Code: sdk.CodeOf(err), Summary: summary, Detail: detail}}
