@@ -108,9 +108,15 @@ func (spec Spec) Revision(s Service) string {
 }
 
 func digest(values ...any) string {
-	encoded, _ := json.Marshal(values) // they come from JSON
-	// An empty map or list comes back from state as none.
-	sum := sha256.Sum256([]byte(strings.NewReplacer("{}", "null", "[]", "null").Replace(string(encoded))))
+	parts := make([]string, len(values))
+	for i, value := range values {
+		encoded, _ := json.Marshal(value) // it comes from JSON
+		// An empty map or list comes back from state as none.
+		if parts[i] = string(encoded); parts[i] == "{}" || parts[i] == "[]" {
+			parts[i] = "null"
+		}
+	}
+	sum := sha256.Sum256([]byte("[" + strings.Join(parts, ",") + "]"))
 	return hex.EncodeToString(sum[:])
 }
 
