@@ -11,17 +11,20 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
+// neutralSettings overrule the user's PG* variables, which are for other servers.
+const neutralSettings = "&sslrootcert=&sslcertmode=disable&sslnegotiation=postgres&channel_binding=disable&require_auth=" +
+	"&target_session_attrs=any&min_protocol_version=3.0&max_protocol_version=3.0&connect_timeout=0"
+
 // withPostgres logs in over TCP, which the server that an image runs while it
 // initialises does not listen on.
 func withPostgres(ctx context.Context, runtime sdk.Runtime, access model.Access, use func(*pgx.Conn) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	config, err := pgx.ParseConfig(access.URL)
+	config, err := pgx.ParseConfig(access.URL + neutralSettings)
 	if err != nil {
 		return err
 	}
-	// The user's PG* variables are for other servers.
-	config.RuntimeParams, config.ValidateConnect, config.Fallbacks = map[string]string{}, nil, nil
+	config.RuntimeParams = map[string]string{}
 	config.MaxProtocolMessageBodyLen = maxReply
 	config.DialFunc = func(context.Context, string, string) (net.Conn, error) { return dial(ctx, runtime, access.Port) }
 	conn, err := pgx.ConnectConfig(ctx, config)

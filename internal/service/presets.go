@@ -14,7 +14,7 @@ import (
 // The scripts below run an installed server. They get the password in a variable,
 // and keep it off their command lines.
 const (
-	// need finds a program on PATH or in the folders that follow its name.
+	// prelude defines need, which finds a program on PATH or in the folders that follow its package.
 	prelude = `set -e
 need() {
 	program=$1 package=$2; shift 2
