@@ -26,15 +26,12 @@ const (
 // Postgres returns the URL of a new, empty database on the rig's server.
 func Postgres(t testing.TB) string {
 	t.Helper()
-	link, err := os.Readlink(filepath.Join(require(t, postgresName).folder(postgresName), "server"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	server := postgresIn(require(t, postgresName).folder(postgresName))
 	name := "test_" + strings.ToLower(rand.Text())
-	if err := postgresServer(link).run(t.Context(), "CREATE DATABASE "+name); err != nil {
+	if err := server.run(t.Context(), "CREATE DATABASE "+name); err != nil {
 		t.Fatal(err)
 	}
-	return postgresServer(link).url(name)
+	return server.url(name)
 }
 
 // A Database is a PostgreSQL server that belongs to one test.
@@ -49,10 +46,12 @@ type Database struct {
 // OwnPostgres starts a server that the test may restart, and that ends with it.
 func OwnPostgres(t testing.TB) *Database {
 	t.Helper()
-	require(t, postgresName)
-	server, err := newPostgresServer(t.Context())
-	t.Cleanup(server.remove)
+	dir, err := os.MkdirTemp(require(t, postgresName).Dir, "p")
 	if err != nil {
+		t.Fatal(err)
+	}
+	server := postgresServer(dir)
+	if err := server.initialise(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	d := &Database{URL: server.url("postgres"), t: t, server: server}
@@ -81,45 +80,40 @@ func crash(p *process) {
 }
 
 func startPostgres(ctx context.Context, dir string) (stop func(), err error) {
-	server, err := newPostgresServer(ctx)
-	var process *process
-	if err == nil {
-		err = os.Symlink(string(server), filepath.Join(dir, "server"))
-	}
-	if err == nil {
-		process, err = server.start(ctx)
-	}
-	if err != nil {
-		server.remove()
+	server := postgresIn(dir)
+	if err := os.Mkdir(string(server), 0o700); err != nil {
 		return nil, err
 	}
-	return func() {
-		crash(process)
-		server.remove()
-	}, nil
+	if err := server.initialise(ctx); err != nil {
+		return nil, err
+	}
+	process, err := server.start(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return func() { crash(process) }, nil
 }
 
-// postgresServer is a server's folder, which holds its socket. It is outside the
-// rig's own, where only root may go.
+// postgresServer is a server's folder, which holds its socket. It is inside the
+// rig's own, and goes with that.
 type postgresServer string
 
-func newPostgresServer(ctx context.Context) (postgresServer, error) {
-	dir, err := os.MkdirTemp("", "sbx-pg")
-	s := postgresServer(dir)
-	if err == nil && os.Getuid() == 0 {
-		err = os.Chown(dir, postgresUser, postgresUser)
-	}
-	if err != nil {
-		return s, err
+func postgresIn(dir string) postgresServer { return postgresServer(filepath.Join(dir, "server")) }
+
+func (s postgresServer) initialise(ctx context.Context) error {
+	if os.Getuid() == 0 {
+		if err := os.Chown(string(s), postgresUser, postgresUser); err != nil {
+			return err
+		}
 	}
 	initdb := s.command(ctx, "initdb", "--pgdata=data", "--username=rig", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
 	output, err := initdb.CombinedOutput()
 	if errors.Is(err, exec.ErrNotFound) {
-		return s, errors.New("PostgreSQL is not installed")
+		return errors.New("PostgreSQL is not installed")
 	} else if err != nil {
-		return s, fmt.Errorf("initdb: %w\n%s", err, output)
+		return fmt.Errorf("initdb: %w\n%s", err, output)
 	}
-	return s, nil
+	return nil
 }
 
 func (s postgresServer) command(ctx context.Context, program string, args ...string) *exec.Cmd {
@@ -152,8 +146,4 @@ func (s postgresServer) run(ctx context.Context, statement string) error {
 	}
 	_, err = conn.Exec(ctx, statement)
 	return errors.Join(err, conn.Close(ctx))
-}
-
-func (s postgresServer) remove() {
-	_ = os.RemoveAll(string(s)) // It is in the temporary folder.
 }

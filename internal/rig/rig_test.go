@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net"
 	"net/http"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -167,5 +168,12 @@ func TestFindMirror(t *testing.T) {
 		if got, err := findMirror(sources, "one"); got != want || (err != nil) != (want == "") {
 			t.Errorf("%q: got %q, %v, want %q", sources, got, err, want)
 		}
+	}
+}
+
+// Only what is in the rig's folder is removed after the rig has been killed.
+func TestPostgresIsInTheRigsFolder(t *testing.T) {
+	if address := Postgres(t); !strings.Contains(address, url.QueryEscape(require(t, postgresName).Dir)) {
+		t.Errorf("it is at %s", address)
 	}
 }
