@@ -59,11 +59,7 @@ func compare(have *model.Spec, want Desired) []Attribute {
 		}
 		if have != nil {
 			a.ForcesReplacement = old.replaces || now.replaces
-			a.Widens = all[path].widens(old, now)
-		}
-		// Rules that go with their allowlist widen nothing; the mode says that.
-		if strings.HasPrefix(path, "policy.network.") && now.value == nil && want.Spec.Policy.Network.Mode != sdk.NetworkAllowlist {
-			a.Widens = false
+			a.Widens = all[path].widens(old, now) && !after.droppedAllowlist(path)
 		}
 		differences = append(differences, a)
 	}

@@ -70,20 +70,24 @@ func TestDecide(t *testing.T) {
 		"another host":    {func(w want, h have) { h.Spec.Policy.Network, w.Spec.Policy.Network = allowing("a"), allowing("b") }, plan.Update, `policy.network.allow:["a"]>["b"] widens`, ""},
 		"fewer hosts":     {func(w want, h have) { h.Spec.Policy.Network, w.Spec.Policy.Network = allowing("a"), allowing() }, plan.Update, `policy.network.allow:["a"]>[]`, ""},
 		"closed":          {func(_ want, h have) { h.Spec.Policy.Network = allowing("a") }, plan.Update, `policy.network.allow:["a"]>; policy.network.mode:"allowlist">"none"`, ""},
-		"lifted deny":     {func(_ want, h have) { h.Spec.Policy.Exec.Deny = []string{"rm *"} }, plan.Update, `policy.exec.deny:["rm *"]> widens`, ""},
-		"lifted allow":    {func(_ want, h have) { h.Spec.Policy.Exec.Restricted = true }, plan.Update, `policy.exec.allow:[]> widens`, ""},
-		"mounted":         {func(w want, _ have) { w.Spec.Workspace.Mount = true }, plan.Replace, `workspace.mount:>true replaces`, ""},
-		"dead gateway":    {func(_ want, h have) { h.Impaired = "its gateway is down" }, plan.Start, "", "gateway"},
-		"stopped":         {func(_ want, h have) { h.Status = model.StatusStopped }, plan.Start, "", "it has stopped"},
-		"stopped, why":    {func(_ want, h have) { h.Status, h.Detail = model.StatusStopped, "it was paused" }, plan.Start, "", "it has stopped: it was paused"},
-		"cannot start":    {func(w want, h have) { h.Status, w.Host.Capabilities = model.StatusStopped, nil }, plan.Replace, "", "cannot start it"},
-		"half updated":    {func(_ want, h have) { h.Phase = model.PhaseUpdating }, plan.Update, "", "did not finish"},
-		"half made":       {func(_ want, h have) { h.Phase = model.PhaseCreating }, plan.Replace, "", "did not finish"},
-		"forced":          {func(w want, _ have) { w.ForceReplace = true }, plan.Replace, "", "--replace"},
-		"another scope":   {func(w want, _ have) { w.Host.Scope = "there" }, plan.Replace, "", "another place"},
-		"moved tag":       {func(w want, _ have) { w.Review.Fingerprints = map[string]string{"image": "new"} }, plan.Replace, "", "config.image"},
-		"same tag":        {func(w want, _ have) { w.Review.Fingerprints = map[string]string{"image": "old"} }, plan.None, "", ""},
-		"plugin says so":  {func(w want, _ have) { w.Review = sdk.Review{Impact: sdk.ImpactReplace, Reason: "pods are fixed"} }, plan.Replace, "", "pods are fixed"},
+		"closed for setup": {func(w want, h have) {
+			h.Spec.SetupPolicy, w.Spec.SetupPolicy = new(h.Spec.Policy), new(w.Spec.Policy)
+			h.Spec.SetupPolicy.Network = allowing("a")
+		}, plan.Replace, `setup_policy.network.allow:["a"]> replaces; setup_policy.network.mode:"allowlist">"none" replaces`, ""},
+		"lifted deny":    {func(_ want, h have) { h.Spec.Policy.Exec.Deny = []string{"rm *"} }, plan.Update, `policy.exec.deny:["rm *"]> widens`, ""},
+		"lifted allow":   {func(_ want, h have) { h.Spec.Policy.Exec.Restricted = true }, plan.Update, `policy.exec.allow:[]> widens`, ""},
+		"mounted":        {func(w want, _ have) { w.Spec.Workspace.Mount = true }, plan.Replace, `workspace.mount:>true replaces`, ""},
+		"dead gateway":   {func(_ want, h have) { h.Impaired = "its gateway is down" }, plan.Start, "", "gateway"},
+		"stopped":        {func(_ want, h have) { h.Status = model.StatusStopped }, plan.Start, "", "it has stopped"},
+		"stopped, why":   {func(_ want, h have) { h.Status, h.Detail = model.StatusStopped, "it was paused" }, plan.Start, "", "it has stopped: it was paused"},
+		"cannot start":   {func(w want, h have) { h.Status, w.Host.Capabilities = model.StatusStopped, nil }, plan.Replace, "", "cannot start it"},
+		"half updated":   {func(_ want, h have) { h.Phase = model.PhaseUpdating }, plan.Update, "", "did not finish"},
+		"half made":      {func(_ want, h have) { h.Phase = model.PhaseCreating }, plan.Replace, "", "did not finish"},
+		"forced":         {func(w want, _ have) { w.ForceReplace = true }, plan.Replace, "", "--replace"},
+		"another scope":  {func(w want, _ have) { w.Host.Scope = "there" }, plan.Replace, "", "another place"},
+		"moved tag":      {func(w want, _ have) { w.Review.Fingerprints = map[string]string{"image": "new"} }, plan.Replace, "", "config.image"},
+		"same tag":       {func(w want, _ have) { w.Review.Fingerprints = map[string]string{"image": "old"} }, plan.None, "", ""},
+		"plugin says so": {func(w want, _ have) { w.Review = sdk.Review{Impact: sdk.ImpactReplace, Reason: "pods are fixed"} }, plan.Replace, "", "pods are fixed"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			desired := plan.Desired{Spec: baseSpec(), Plugin: testPlugin, Host: testHost}
@@ -104,5 +108,19 @@ func TestGoneSandboxIsCreatedAndLosesNothing(t *testing.T) {
 	change := plan.Decide(plan.Desired{Spec: baseSpec(), Host: testHost}, gone)
 	if change.Action != plan.Create || !change.Deletes() || change.Loses() {
 		t.Errorf("action %s, sweeps %v, loses %v; want a create that sweeps and loses nothing", change.Action, change.Deletes(), change.Loses())
+	}
+}
+
+func TestWhatIgnoringAllDoesNotKeep(t *testing.T) {
+	all := []model.Ignored{{Field: model.FieldAll}}
+	have, want := baseSpec(), baseSpec()
+	have.Links, want.Links = []model.Link{{Link: sdk.Link{Sandbox: "old"}}}, []model.Link{{Link: sdk.Link{Sandbox: "new"}}}
+	want.Policy.Level = sdk.LevelFull
+	if kept := plan.KeepIgnored(want, have, all); kept.Links[0].Sandbox != "new" || kept.Policy.Level != have.Policy.Level {
+		t.Errorf("the link leads to %q, and the level is %s", kept.Links[0].Sandbox, kept.Policy.Level)
+	}
+	want.Backend.Plugin = "other"
+	if kept := plan.KeepIgnored(want, have, all); kept.Policy.Level != sdk.LevelFull {
+		t.Errorf("another plugin is asked for the level %s", kept.Policy.Level)
 	}
 }

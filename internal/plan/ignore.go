@@ -10,13 +10,18 @@ import (
 // KeepIgnored returns want with the recorded value of all that ignore_changes
 // names. It applies to a sandbox that stays: a new one gets what is declared.
 func KeepIgnored(want, have model.Spec, ignored []model.Ignored) model.Spec {
+	if want.Backend.Plugin != have.Backend.Plugin {
+		// It cannot stay, and the new plugin may refuse the old one's settings or level.
+		return want
+	}
 	for _, entry := range ignored {
 		switch entry.Field {
 		case model.FieldAll:
 			// Like Terraform, "all" does not cover where the sandbox lives, what
 			// it follows, or the lifecycle block that says it. Nor can it cover
-			// secrets, whose old values are not stored.
-			have.Secrets = want.Secrets
+			// secrets, whose old values are not stored, or links, which would lead
+			// nowhere once their targets were replaced.
+			have.Secrets, have.Links = want.Secrets, want.Links
 			have.Backend, have.DependsOn, have.Lifecycle = want.Backend, want.DependsOn, want.Lifecycle
 			return have
 		case model.FieldConfig:

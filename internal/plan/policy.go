@@ -3,6 +3,7 @@ package plan
 import (
 	"encoding/json"
 	"slices"
+	"strings"
 
 	"github.com/docker/go-units"
 
@@ -46,6 +47,13 @@ func (l looseness) widens(old, now leaf) bool {
 	default:
 		return false
 	}
+}
+
+// droppedAllowlist reports whether path is a network rule of a policy that has no
+// allowlist now. Rules that go with it widen nothing; the mode says that.
+func (all leaves) droppedAllowlist(path string) bool {
+	policy, _, isRule := strings.Cut(path, ".network.")
+	return isRule && all[policy+".network.allow"].value == nil
 }
 
 func (all leaves) addPolicy(prefix string, policy model.Policy, replaces bool) {
