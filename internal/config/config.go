@@ -42,6 +42,9 @@ type Config struct {
 	folders   map[string]*hcl.EvalContext // the functions, by where their paths start
 	facts     map[model.Address]Facts
 	secrets   secretSet
+
+	// secretExprs are the expressions that make secrets, with their declarations.
+	secretExprs map[*expr]*node
 }
 
 // Name is the project's name, or "" if it has none.

@@ -256,6 +256,12 @@ output "id" { value = local.id }`))
 	}
 }
 
+func TestOnlyAPortsAddressIsForTheHost(t *testing.T) {
+	c := load(t, lines(withPort+inSandbox(`env = { A = one(sandbox.b).id, B = tolist(sandbox.b)[0].id, C = tomap({ k = sandbox.b[0] }).k.id }`)))
+	c.SetFacts(model.Address{Block: "b", Kind: model.IndexKey}, config.Facts{ID: "b"})
+	equal(t, expand(t, c, "a")[0].Spec.Env, map[string]string{"A": "b", "B": "b", "C": "b"})
+}
+
 func TestEachCallerHearsOfALateFailure(t *testing.T) {
 	c := load(t, lines(`sandbox "db" {}; locals { n = tonumber(sandbox.db.id) }
 sandbox "app" {; count = 2; env = { N = local.n }; }`))
@@ -318,6 +324,22 @@ func TestVariables(t *testing.T) {
 			equal(t, outputs(t, mustLoad(t, source, inputs)), want)
 		})
 	}
+}
+
+func TestVariablesThatMakeSecretsAreNotSaved(t *testing.T) {
+	saved, withheld := load(t, lines(`variable "plain" { default = "open" }
+variable "encoded" { default = "aHVudGVyMg==" }
+variable "copy" { default = "hunter&3" }
+variable "item" { default = "hunter4" }
+backend "docker" { key = base64decode(var.encoded) }
+sandbox "a" {
+backend = "docker"
+secrets = { A = "hunter&3" }
+config "docker" { image = var.plain }
+dynamic "setup" {; for_each = [sensitive(upper(var.item))]; labels = ["s"]; content {; run = "x"; env = { B = setup.value }; }; }
+}`)).Variables()
+	equal(t, withheld, []string{"encoded", "copy", "item"})
+	equal(t, len(saved), 1)
 }
 
 func TestFunctions(t *testing.T) {

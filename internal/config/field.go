@@ -298,7 +298,7 @@ func (f field) stringMap(value cty.Value) map[string]string {
 }
 
 // put keeps empty maps nil, as they are when they come back from state.
-func put[M ~map[K]V, K ~string, V any](into *M, key K, value V) {
+func put[M ~map[K]V, K comparable, V any](into *M, key K, value V) {
 	if *into == nil {
 		*into = M{}
 	}

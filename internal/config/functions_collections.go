@@ -12,10 +12,6 @@ import (
 
 // These are the functions that cty lacks, or defines otherwise than Terraform.
 
-func collectionParam() function.Parameter {
-	return function.Parameter{Name: "collection", Type: cty.DynamicPseudoType}
-}
-
 // uniform turns a tuple or object whose elements have one type into a list or
 // map, on its way to the collection type target. cty's own search for a common
 // type is quadratic: over a second for 10,000 strings.
@@ -37,10 +33,15 @@ func uniform(value cty.Value, target cty.Type) cty.Value {
 	return cty.ListVal(elements)
 }
 
+// toCollection leaves each mark on its element. cty's own function, which words
+// the errors, would spread them over the whole.
 func toCollection(target cty.Type) function.Function {
 	to := stdlib.MakeToFunc(target)
 	return define(cty.DynamicPseudoType, func(args []cty.Value) (cty.Value, error) {
-		return to.Call([]cty.Value{uniform(args[0], target)})
+		if converted, err := convert.Convert(uniform(args[0], target), target); err == nil {
+			return converted, nil
+		}
+		return to.Call(args)
 	}, anyParam("value"))
 }
 
@@ -135,20 +136,20 @@ func indexFunction() function.Function {
 			}
 		}
 		return cty.NilVal, function.NewArgErrorf(1, "it is not in the list")
-	}, collectionParam(), function.Parameter{Name: "value", Type: cty.DynamicPseudoType})
+	}, function.Parameter{Name: "list", Type: cty.DynamicPseudoType}, function.Parameter{Name: "value", Type: cty.DynamicPseudoType})
 }
 
 func oneFunction() function.Function {
 	return define(cty.DynamicPseudoType, func(args []cty.Value) (cty.Value, error) {
-		switch list := args[0]; {
-		case isSequence(list.Type()) && !list.Length().IsKnown():
-			return cty.DynamicVal, nil
-		case !isSequence(list.Type()) || list.LengthInt() > 1:
+		switch list, marks := args[0].Unmark(); {
+		case !list.IsKnown() || !list.IsNull() && isSequence(list.Type()) && !list.Length().IsKnown():
+			return cty.DynamicVal.WithMarks(marks), nil
+		case list.IsNull() || !isSequence(list.Type()) || list.LengthInt() > 1:
 			return cty.NilVal, function.NewArgErrorf(0, "expected a list or set of at most one element")
 		case list.LengthInt() == 0:
-			return cty.NullVal(cty.DynamicPseudoType), nil
+			return cty.NullVal(cty.DynamicPseudoType).WithMarks(marks), nil
 		default:
-			return list.AsValueSlice()[0], nil
+			return list.AsValueSlice()[0].WithMarks(marks), nil
 		}
-	}, collectionParam())
+	}, anyParam("list"))
 }

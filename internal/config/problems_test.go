@@ -30,6 +30,8 @@ func inDocker(body string) string {
 	return inSandbox(`backend = "docker"; config "docker" {; image = "i"; ` + body + `; }`)
 }
 
+const withPort = `sandbox "b" {; count = 1; port "p" { port = 80 }; }; `
+
 var mistakes = []struct{ src, want string }{
 	{`sandbx "a" {}`, `Did you mean "sandbox"?`},
 	{`sandbox "a" {}; sandbox "a" {}`, `Duplicate sandbox "a"`},
@@ -78,6 +80,9 @@ var mistakes = []struct{ src, want string }{
 	{inSandbox(`port "web" { port = 70000 }`), "1 to 65535"},
 	{`sandbox "b" {; port "p" { port = 0 }; }; ` + inSandbox(`link "l" { to = sandbox.b.ports.p }`), "1 to 65535"},
 	{inSandbox(`env = { A = "${self.services.s.url}/" }; service "s" {; command = "x"; port = 0; ready { tcp = true }; }`), "1 to 65535"},
+	{withPort + inSandbox(`env = { A = one(sandbox.b).ports.p.url }`), "for the host"},
+	{withPort + inSandbox(`env = { A = tolist(sandbox.b)[0].ports.p.url }`), "for the host"},
+	{withPort + inSandbox(`count = tonumber(sandbox.b[0].backend)`), `cannot convert "localproc"`},
 	{inSandbox(`service "a" { preset = "redis" }; service "b" { preset = "redis" }`), "Port used twice"},
 	{inSandbox(`service "-a" { preset = "redis" }`), "starts with a letter"},
 	{inSandbox(`link "api" { to = "server:80" }`), "sandbox.server.ports.api"},
@@ -90,6 +95,7 @@ var mistakes = []struct{ src, want string }{
 	{inSandbox(`workspace {; history = false; git { url = "." }; }`), "depth = 1"},
 	{inSandbox(`workspace {; source = "."; mount = true; history = true; }`), "its own .git"},
 	{inSandbox(`workspace {; git { url = "https://me:word@example.com/a" }; }`), "credential helper"},
+	{inSandbox(`workspace {; git { url = "https://me:100%^@example.com/a" }; }`), "credential helper"},
 	{inSandbox(`workspace {; git {; url = "."; ref = "main~1"; }; }`), "full name"},
 	{inSandbox(`lifecycle { snapshot = "after-setup" }`), "after_setup"},
 	{inSandbox(`lifecycle { ignore_changes = [secrets] }`), "cannot keep an old one"},
@@ -120,6 +126,10 @@ var mistakes = []struct{ src, want string }{
 	{inSandbox(`env = { A = "\u0000unknown" }`), "NUL"},
 	{inSandbox(`secrets = { A = env("MISSING") }`), "MISSING is not set"},
 	{inSandbox(`labels = { a = sensitive("x") }`), "Sensitive"},
+	{inSandbox(`command = one(sensitive(["x"]))`), "Sensitive"},
+	{inSandbox(`command = tolist([1, sensitive("x")])`), "Sensitive"},
+	{inSandbox(`labels = tomap({ a = sensitive("x") })`), "Sensitive"},
+	{inSandbox(`command = tolist([1, []])`), "cannot convert"},
 	{inSandbox(`command = []`), "start with a program"},
 	{inSandbox(`depends_on = ["b"]`), "Invalid depends_on"},
 	{inSandbox(`workspace { source = "sbx.hcl" }`), "not a folder"},
@@ -249,6 +259,7 @@ func TestNoSecretLeaks(t *testing.T) {
 	tests := []files{
 		{"a.sbx.json": `{"sandbox": {"a": {"count": -1, "secrets": {"A": "hunter2"}}}}`},
 		{"a.sbx.json": `{"sandbox": {"a": {"secrets": {"A": hunter2}}}}`},
+		{"a.sbx.json": `{"sandbox": {"a": {"workspace": {"git": {"url": "https://me:hunter2@example.com/a"}}}}}`},
 		{"a.sbx.json": `{"backend": {"docker": {"key": "hunter2"}}, "bad": 1}`},
 		{"sbx.hcl": `variable "t" { type = number }`, "vars.hcl": `t = "hunter2"`},
 		{"sbx.hcl": `variable "t" {}`, "vars.hcl": `t = hunter2`},

@@ -46,7 +46,9 @@ func memberNames(count, forEach bool) []string {
 func (r reader) compile(syntax *hcl.Attribute, traits trait) *expr {
 	e := &expr{Expression: syntax.Expr, name: syntax.Name, traits: traits, doc: r.doc}
 	r.doc.reveal(syntax.NameRange)
-	if !e.hidesLiterals() {
+	if e.hidesLiterals() {
+		put(&r.secretExprs, e, r.owner)
+	} else {
 		r.doc.reveal(e.Range())
 	}
 	if e.has(static) {

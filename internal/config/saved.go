@@ -13,12 +13,13 @@ func (c *Config) Variables() (saved map[string]json.RawMessage, withheld []strin
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	feeds := secretSources{}
-	for _, n := range c.nodes {
-		if n.expr != nil {
-			feeds.fromExpr(n, n.expr)
+	for e, owner := range c.secretExprs {
+		sources := e.nodes
+		if len(e.bound) > 0 {
+			sources = owner.needs // each.value could be any of them
 		}
-		if n.block != nil {
-			feeds.fromBlock(n, n.block)
+		for _, n := range sources {
+			feeds.add(n)
 		}
 	}
 	saved = map[string]json.RawMessage{}
@@ -40,28 +41,6 @@ func (c *Config) Variables() (saved map[string]json.RawMessage, withheld []strin
 
 // secretSources are the declarations that some secret is made from.
 type secretSources map[*node]bool
-
-func (s secretSources) fromBlock(owner *node, b *block) {
-	for _, e := range b.attributes {
-		s.fromExpr(owner, e)
-	}
-	for _, child := range b.blocks {
-		s.fromBlock(owner, child)
-	}
-}
-
-func (s secretSources) fromExpr(owner *node, e *expr) {
-	if !e.hidesLiterals() {
-		return
-	}
-	sources := e.nodes
-	if len(e.bound) > 0 {
-		sources = owner.needs // each.value could be any of them
-	}
-	for _, n := range sources {
-		s.add(n)
-	}
-}
 
 func (s secretSources) add(n *node) {
 	if s[n] || n.kind == kindSandbox {

@@ -108,7 +108,7 @@ func (s scope) reportEvaluation(e *expr, context *hcl.EvalContext, p *hcl.Diagno
 	if unknown, ok := hcl.DiagnosticExtra[hclsyntax.FunctionCallUnknownDiagExtra](p); ok {
 		p.Detail = cmp.Or(absentFunction(unknown.CalledFunctionName()), p.Detail)
 	}
-	if quotesValues(p) && (e.hidesLiterals() || cty.ObjectVal(context.Variables).ContainsMarked()) {
+	if quotesValues(p) && (e.hidesLiterals() || cty.ObjectVal(context.Variables).HasMarkDeep(sensitiveMark)) {
 		p.Detail = "The reason is not shown, because it could give away a sensitive value."
 	}
 	s.reportHCL(hcl.Diagnostics{p})

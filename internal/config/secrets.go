@@ -33,10 +33,11 @@ func (s *secretSet) add(secret string) {
 	for line := range strings.Lines(secret) {
 		line = strings.TrimSpace(line)
 		quoted := strconv.Quote(line)
-		spellings := []string{line, quoted[1 : len(quoted)-1]}
+		inJSON := string(encode(line))
+		spellings := []string{line, quoted[1 : len(quoted)-1], inJSON[1 : len(inJSON)-1]}
 		if len(line) < 4 {
 			// So short a text is also part of ordinary words.
-			spellings = []string{quoted}
+			spellings = []string{quoted, inJSON}
 		}
 		for _, spelling := range spellings {
 			if line != "" && !s.texts[spelling] {

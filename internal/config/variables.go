@@ -110,6 +110,7 @@ func (r *run) decodeVariable(n *node) *variable {
 	nullable, ok := decode(s, constant("nullable"), field.boolean)
 	v.nullable = nullable || !ok
 	sensitive, ok := decode(s, constant("sensitive"), field.boolean)
+	// A setting that is wrong, or null, may have been meant as true.
 	v.sensitive = sensitive || !ok && attributes["sensitive"] != nil
 	if e := attributes["default"]; e != nil && !v.sensitive && !n.block.misread {
 		e.doc.reveal(e.Range())

@@ -2,7 +2,6 @@ package config
 
 import (
 	"io/fs"
-	"net/url"
 	"strings"
 
 	"github.com/zclconf/go-cty/cty"
@@ -47,17 +46,24 @@ func (f field) gitURL(value cty.Value) string {
 	if before, _, found := strings.Cut(address, ":"); !found || strings.Contains(before, "/") {
 		return f.hostPath(value)
 	}
-	if parsed, err := url.Parse(address); err == nil {
-		if _, hasPassword := parsed.User.Password(); hasPassword {
-			// The line itself is not shown.
-			*f.failed = true
-			f.errorf(f.node.block.header, "Password in a git URL", "The URL would be stored. Leave the password out: git gets it from your credential helper or ssh agent.")
-		}
+	if login := loginOf(address); strings.Contains(login, ":") {
+		// The line itself is not shown, but in JSON it may be the header's.
+		f.secrets.add(login)
+		*f.failed = true
+		f.errorf(f.node.block.header, "Password in a git URL", "The URL would be stored. Leave the password out: git gets it from your credential helper or ssh agent.")
 	}
 	if strings.HasPrefix(address, "-") {
 		f.failf("A URL cannot start with a hyphen.")
 	}
 	return address
+}
+
+// loginOf returns what is before a URL's host. net/url would refuse the
+// unescaped passwords that git takes.
+func loginOf(address string) string {
+	_, rest, _ := strings.Cut(address, "://")
+	authority, _, _ := strings.Cut(rest, "/")
+	return authority[:max(strings.LastIndexByte(authority, '@'), 0)]
 }
 
 func (f field) gitRef(value cty.Value) string {
