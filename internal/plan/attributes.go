@@ -59,7 +59,7 @@ func compare(have *model.Spec, want Desired) []Attribute {
 		}
 		if have != nil {
 			a.ForcesReplacement = old.replaces || now.replaces
-			a.Widens = all[path].widens(old, now) && !after.droppedAllowlist(path)
+			a.Widens = all[path].widens(old, now) && (now.value != nil || !after.droppedAllowlist(path))
 		}
 		differences = append(differences, a)
 	}
