@@ -152,7 +152,7 @@ func (b *backend) furnish(ctx context.Context, req sdk.CreateRequest, plan bluep
 	if err := b.deleteAll(ctx, strays); err != nil {
 		return sdk.Sandbox{}, err
 	}
-	m, err := b.running(ctx, req.Ref)
+	m, err := b.wake(ctx, req.Ref)
 	if err != nil {
 		return sdk.Sandbox{}, err
 	}

@@ -1,6 +1,8 @@
 package e2b
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	_ "embed" // for the scripts
 	"fmt"
@@ -36,6 +38,20 @@ type errand struct {
 
 	// asRoot errands are brief, and wear no mark, so that no kill reaches them.
 	asRoot bool
+}
+
+// reply is an errand's output, which a sandbox could make endless.
+type reply struct {
+	text   bytes.Buffer
+	most   int    // in MiB; zero means 64
+	wayOut string // ends the error for a longer one
+}
+
+func (r *reply) Write(p []byte) (int, error) {
+	if most := cmp.Or(r.most, 64); r.text.Len()+len(p) > most<<20 {
+		return 0, fmt.Errorf("the sandbox's answer is longer than %d MiB%s", most, r.wayOut)
+	}
+	return r.text.Write(p)
 }
 
 func (l *link) run(ctx context.Context, e errand) error {
@@ -77,6 +93,13 @@ func (l *link) run(ctx context.Context, e errand) error {
 	default:
 		return l.failure(ctx, result, complaint.String())
 	}
+}
+
+// ask runs an errand as root, and reports whether it printed anything.
+func (l *link) ask(ctx context.Context, name string, args ...string) (bool, error) {
+	var answer sdk.Excerpt
+	err := l.run(ctx, errand{name: name, args: args, output: &answer, asRoot: true})
+	return answer.String() != "", err
 }
 
 // abandon kills a script and what it started, as far as the sandbox can be reached.

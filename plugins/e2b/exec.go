@@ -216,16 +216,19 @@ func (c *command) signal(ctx context.Context, signal sdk.Signal, pid int) error 
 
 // encodeCommand writes a request as launch.bash reads it.
 func encodeCommand(req sdk.ExecRequest) []byte {
-	argv := req.Argv
-	if req.Line != "" {
-		argv = []string{"/bin/sh", "-c", req.Line}
-	}
-	lists := [][]string{req.Secrets, assignments(req.Env), {pathPrefix(req.Path)}, argv}
+	lists := [][]string{req.Secrets, assignments(req.Env), {pathPrefix(req.Path)}, argvOf(req)}
 	head := []string{cmp.Or(req.Dir, ".")}
 	for _, list := range lists {
 		head = append(head, strconv.Itoa(len(list)))
 	}
 	return []byte(terminated(append(head, slices.Concat(lists...)...)))
+}
+
+func argvOf(req sdk.ExecRequest) []string {
+	if req.Line != "" {
+		return []string{"/bin/sh", "-c", req.Line}
+	}
+	return req.Argv
 }
 
 // pathPrefix is what goes before PATH.

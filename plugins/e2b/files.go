@@ -1,7 +1,6 @@
 package e2b
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -25,16 +24,6 @@ func fileError(doing, name string, err error) error {
 		return nil
 	}
 	return fmt.Errorf("%s %q: %w", doing, name, err)
-}
-
-// reply is an errand's output, which a sandbox could make endless.
-type reply struct{ text bytes.Buffer }
-
-func (r *reply) Write(p []byte) (int, error) {
-	if r.text.Len()+len(p) > 64<<20 {
-		return 0, errors.New("the sandbox's answer is longer than 64 MiB")
-	}
-	return r.text.Write(p)
 }
 
 func (r *runtime) Stat(ctx context.Context, req sdk.StatRequest) (sdk.FileInfo, error) {

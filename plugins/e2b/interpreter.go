@@ -197,10 +197,7 @@ func (i interpreter) open(ctx context.Context, method, path string, body any) (i
 }
 
 func (i interpreter) execute(ctx context.Context, k kernel, env map[string]string, req sdk.InterpretRequest) (sdk.Evaluation, error) {
-	// Closing the connection is what interrupts the kernel.
-	streaming, hangUp := context.WithCancel(ctx)
-	defer hangUp()
-	stream, err := i.open(streaming, http.MethodPost, "/execute", struct {
+	stream, err := i.open(ctx, http.MethodPost, "/execute", struct {
 		Code   string            `json:"code"`
 		Kernel string            `json:"context_id"`
 		Env    map[string]string `json:"env_vars"`
@@ -208,7 +205,7 @@ func (i interpreter) execute(ctx context.Context, k kernel, env map[string]strin
 	if err != nil {
 		return sdk.Evaluation{}, err
 	}
-	defer stream.Close()
+	defer stream.Close() // which interrupts the kernel, if the snippet still runs
 	evaluation, err := readEvaluation(stream, req.Stdout, req.Stderr)
 	if errors.Is(err, errCutShort) {
 		err = i.explain(ctx, err)

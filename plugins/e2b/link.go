@@ -37,7 +37,6 @@ type link struct {
 }
 
 func (b *backend) link(m machine, options ...connect.ClientOption) *link {
-	m.defaultDomain = b.domain
 	l := &link{backend: b, machine: m}
 	options = append(options, connect.WithReadMaxBytes(largestMessage), connect.WithAcceptCompression("gzip", nil, nil))
 	l.processes = process.NewProcessClient(port{l, envd.Port}, l.url(envd.Port), options...)

@@ -189,6 +189,18 @@ func (b *backend) find(ctx context.Context, ref sdk.Ref) (machine, error) {
 	return m, err
 }
 
+// findRunning is [sdk.CodeDied] for a sandbox that is paused or missing.
+func (b *backend) findRunning(ctx context.Context, ref sdk.Ref) (machine, error) {
+	m, err := b.find(ctx, ref)
+	switch {
+	case sdk.CodeOf(err) == sdk.CodeNotFound:
+		err = sdk.Errorf(sdk.CodeDied, "%w", err)
+	case err == nil && m.Paused():
+		err = errPaused()
+	}
+	return m, err
+}
+
 func ownedBy(owner string) func(control.Sandbox) bool {
 	return func(s control.Sandbox) bool { return s.Metadata[keyOwner] == owner }
 }

@@ -66,7 +66,7 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 		return sdk.Sandbox{}, err
 	}
 	return settled(ctx, func() (sdk.Sandbox, error) {
-		m, err := b.running(ctx, req.Ref)
+		m, err := b.wake(ctx, req.Ref)
 		if err != nil {
 			return sdk.Sandbox{}, err
 		}
@@ -78,8 +78,8 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 	})
 }
 
-// running finds a sandbox, and resumes it if need be.
-func (b *backend) running(ctx context.Context, ref sdk.Ref) (machine, error) {
+// wake finds a sandbox, and resumes it if need be.
+func (b *backend) wake(ctx context.Context, ref sdk.Ref) (machine, error) {
 	m, err := b.find(ctx, ref)
 	if err != nil || !m.Paused() {
 		return m, err

@@ -20,14 +20,9 @@ func (b *backend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error)
 	if known, ok := b.runtimes.Load(ref); ok {
 		return known.(*runtime), nil
 	}
-	m, err := b.find(ctx, ref)
-	switch {
-	case sdk.CodeOf(err) == sdk.CodeNotFound:
-		return nil, sdk.Errorf(sdk.CodeDied, "%w", err)
-	case err != nil:
+	m, err := b.findRunning(ctx, ref)
+	if err != nil {
 		return nil, err
-	case m.Paused():
-		return nil, errPaused()
 	}
 	r := &runtime{link: b.link(m), ref: ref, lease: lease{api: b.api, machine: m}}
 	if m.ID == ref.BackendID { // any other ref may come to mean a new sandbox

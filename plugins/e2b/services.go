@@ -3,7 +3,6 @@ package e2b
 import (
 	"context"
 	_ "embed" // for the script
-	"errors"
 	"io"
 	"regexp"
 	"slices"
@@ -22,16 +21,13 @@ func serviceData(name string) string  { return "/var/tmp/sbx-services/" + name }
 
 func (r *runtime) StartService(ctx context.Context, req sdk.ServiceRequest) error {
 	asked := req.Process
-	if asked.Line != "" {
-		asked.Argv = []string{"/bin/sh", "-c", asked.Line}
-	}
 	if err := r.StopService(ctx, sdk.StopServiceRequest{Name: req.Name}); err != nil {
 		return err
 	}
 	complaint := sdk.Excerpt{Limit: longestComplaint}
 	starter := []string{"/bin/bash", "--norc", "-p", "-c", serviceScript, "sbx", serviceState(req.Name), serviceData(req.Name), req.Revision}
 	result, err := r.Exec(ctx, sdk.ExecRequest{
-		Argv: append(starter, asked.Argv...), Env: asked.Env, Secrets: asked.Secrets, Path: asked.Path,
+		Argv: append(starter, argvOf(asked)...), Env: asked.Env, Secrets: asked.Secrets, Path: asked.Path,
 		Stdout: io.Discard, Stderr: &complaint, Started: func() {},
 	})
 	if err != nil || result.ExitCode == 0 {
@@ -55,26 +51,15 @@ func (r *runtime) StopService(ctx context.Context, req sdk.StopServiceRequest) (
 
 func (r *runtime) Services(ctx context.Context) (services []sdk.ServiceStatus, err error) {
 	defer r.forgetIfDead(&err)
-	var listing serviceListing
+	listing := reply{most: 2, wayOut: "; stop and start the sandbox"} // it must fit in one message to sbx
 	if err := r.run(ctx, errand{name: "list_services", output: &listing}); err != nil {
 		return nil, err
 	}
-	fields := strings.Split(strings.ToValidUTF8(string(listing), "?"), "\x00")
+	fields := strings.Split(strings.ToValidUTF8(listing.text.String(), "?"), "\x00")
 	for ; len(fields) > 4; fields = fields[4:] {
 		code, _ := strconv.Atoi(fields[2]) // empty while it runs
 		services = append(services, sdk.ServiceStatus{Name: fields[0], Revision: fields[1], Running: fields[2] == "", ExitCode: code, Output: fields[3]})
 	}
 	slices.SortFunc(services, func(a, b sdk.ServiceStatus) int { return strings.Compare(a.Name, b.Name) })
 	return services, nil
-}
-
-// serviceListing is bounded, since a sandbox can put anything in the state.
-type serviceListing []byte
-
-func (l *serviceListing) Write(p []byte) (int, error) {
-	if len(*l)+len(p) > largestMessage/2 {
-		return 0, errors.New("the sandbox's report on its services is too long; stop and start the sandbox")
-	}
-	*l = append(*l, p...)
-	return len(p), nil
 }

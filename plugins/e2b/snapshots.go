@@ -66,14 +66,9 @@ func (b *backend) awaitSnapshot(ctx context.Context, name string) ([]control.Sna
 }
 
 func (b *backend) takeSnapshot(ctx context.Context, ref sdk.Ref, name string) (made control.Snapshot, err error) {
-	m, err := b.find(ctx, ref)
-	switch {
-	case sdk.CodeOf(err) == sdk.CodeNotFound:
-		return made, sdk.Errorf(sdk.CodeDied, "%w", err)
-	case err != nil:
+	m, err := b.findRunning(ctx, ref)
+	if err != nil {
 		return made, err
-	case m.Paused():
-		return made, errPaused()
 	}
 	l := b.link(m)
 	// Two snapshots at once would remove each other's checkpoint file.
@@ -200,11 +195,4 @@ func (l *link) refuseCheckpoint(ctx context.Context) error {
 	}
 	expired := sdk.Errorf(sdk.CodeExpired, "the sandbox has expired: its timeout ran out, and E2B has only its files from its last snapshot; restore that, or destroy the sandbox")
 	return errors.Join(expired, l.backend.api.Pause(ctx, l.machine.ID))
-}
-
-// ask runs an errand as root, and reports whether it printed anything.
-func (l *link) ask(ctx context.Context, name string, args ...string) (bool, error) {
-	var answer sdk.Excerpt
-	err := l.run(ctx, errand{name: name, args: args, output: &answer, asRoot: true})
-	return answer.String() != "", err
 }

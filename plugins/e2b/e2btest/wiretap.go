@@ -36,7 +36,6 @@ const (
 	RouteStart    Route = "POST " + process.ProcessStartProcedure
 	RouteUpload   Route = "POST /files"
 	RouteDownload Route = "GET /files"
-	RouteHealth   Route = "GET /health"
 	RouteExecute  Route = "POST /execute"
 )
 
