@@ -65,6 +65,8 @@ func knownFailure(line string) error {
 		return sdk.Errorf(sdk.CodeInvalid, "it is not a regular file")
 	case "no such user":
 		return sdk.Errorf(sdk.CodeInvalid, "the sandbox has no user %.100q", subject)
+	case "no such group":
+		return sdk.Errorf(sdk.CodeInvalid, "the sandbox has no group %.100q", subject)
 	case "nothing listens":
 		return sdk.Errorf(sdk.CodeUnavailable, "nothing listens on port %.5s in the sandbox", subject)
 	case "no such secret":

@@ -116,9 +116,15 @@ func TestSecretsStayOutOfSight(t *testing.T) {
 func TestAnyVariableReachesTheCommand(t *testing.T) {
 	a := newAccount(t, e2btest.Options{})
 	a.record(a.create())
-	for _, name := range []string{"a.b", "UID", "IFS", "mode", "at", "secrets", "workspace"} {
+	for _, name := range []string{"a.b", "UID", "IFS", "mode", "at", "secrets", "workspace", "LC_ALL", "OPTIND", "SHLVL", "FUNCNAME", "BASH_COMPAT"} {
 		a.wantOutput(sdk.ExecRequest{Argv: []string{"printenv", name}, Env: map[string]string{name: "mine"}}, "mine\n")
 	}
+}
+
+func TestUnknownGroupIsNamed(t *testing.T) {
+	a := newAccount(t, e2btest.Options{})
+	a.record(a.create())
+	wantError(t, errorOf(a.exec(sdk.ExecRequest{Line: "true", User: "user:ghosts"})), sdk.CodeInvalid, `no group "ghosts"`)
 }
 
 // A peer that waits for an answer must get it, however that ends.

@@ -64,5 +64,7 @@ say() {
 
 # exportable is false for names that bash refuses, or keeps for itself.
 exportable() {
-	[[ $1 =~ ^[A-Za-z_][A-Za-z0-9_]*$ && ! $1 =~ ^(_|BASH(OPTS|PID|_VERSINFO)|E?UID|PPID|GROUPS|SHELLOPTS|S?RANDOM|SECONDS|LINENO)$ ]]
+	local own='_|BASH(OPTS|PID|_.*)|E?UID|PPID|GROUPS|SHELLOPTS|SHLVL|S?RANDOM|SECONDS|EPOCH(SECONDS|REALTIME)'
+	own+='|LINENO|FUNCNAME|HISTCMD|OPTIND|DIRSTACK|PIPESTATUS'
+	[[ $1 =~ ^[A-Za-z_][A-Za-z0-9_]*$ && ! $1 =~ ^($own)$ ]]
 }

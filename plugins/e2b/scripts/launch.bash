@@ -47,7 +47,7 @@ take() { (($1 == 0)) || mapfile -d '' -t -n "$1" "$2"; }
 
 launch "$@"
 set -- "${sbx_argv[@]}"
-export -- "${sbx_exports[@]}"
+export -- "${sbx_exports[@]}" 2>/dev/null # bash warns of a locale that is missing
 # bash's own messages would give a line of this script, and another path.
 if [[ $1 == */* && -e $1 && (-d $1 || ! -x $1) ]]; then
 	printf 'sbx: %s: permission denied\n' "$1" >&2

@@ -10,6 +10,7 @@ if [[ $account ]]; then
 	groups=--init-groups
 	[[ $login && $account != *:* ]] || groups=--clear-groups
 	[[ $account != *:* ]] || gid=${account#*:}
+	[[ $gid =~ ^[0-9]*$ ]] || getent group -- "$gid" >/dev/null || fail "$gid: no such group"
 	become=(setpriv --reuid "${uid:-$name}" --regid "${gid:-$name}" "$groups" --)
 	export HOME=${home:-/} USER=${login:-$name} LOGNAME=${login:-$name}
 fi
