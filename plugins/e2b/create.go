@@ -99,24 +99,18 @@ func (b *backend) sendCreate(ctx context.Context, req sdk.CreateRequest, plan bl
 	if err != nil {
 		return nil, err
 	}
-	attempt, err := b.journal.begin(id)
-	if err != nil {
-		return nil, err
-	}
-	// A cancelled request would carry on unseen, so it gets time to finish.
-	sending, cancel := outlast(ctx, createPatience)
-	defer cancel()
-	made, err := b.api.Create(sending, control.NewSandbox{
-		Template: template, Lifetime: probation, Egress: egress, AutoPause: plan.AutoPause, PublicPorts: plan.PublicPorts,
-		Metadata: map[string]string{
-			keyID: id, keyOwner: req.Ref.Owner, keyName: fmt.Sprintf("%.100s", req.Name), keyAttempt: attempt,
-			keyCreated: time.Now().UTC().Format(time.RFC3339Nano), keyLifetime: encode(req.Spec.Lifetime), keyPorts: encode(req.Spec.Ports),
-			keyTemplate: plan.Template, keyUser: plan.User, keyAutoPause: strconv.FormatBool(plan.AutoPause),
-		},
+	var made control.Sandbox
+	err = b.journal.send(ctx, id, func(ctx context.Context, attempt string) (err error) {
+		made, err = b.api.Create(ctx, control.NewSandbox{
+			Template: template, Lifetime: probation, Egress: egress, AutoPause: plan.AutoPause, PublicPorts: plan.PublicPorts,
+			Metadata: map[string]string{
+				keyID: id, keyOwner: req.Ref.Owner, keyName: fmt.Sprintf("%.100s", req.Name), keyAttempt: attempt,
+				keyCreated: time.Now().UTC().Format(time.RFC3339Nano), keyLifetime: encode(req.Spec.Lifetime), keyPorts: encode(req.Spec.Ports),
+				keyTemplate: plan.Template, keyUser: plan.User, keyAutoPause: strconv.FormatBool(plan.AutoPause),
+			},
+		})
+		return err
 	})
-	if !control.Unanswered(err) {
-		b.journal.settle(id, attempt)
-	}
 	switch {
 	case control.StatusOf(err) == http.StatusNotFound && req.Snapshot != "":
 		return nil, errNoSnapshot(req.Snapshot)

@@ -5,11 +5,13 @@ import (
 	"crypto/rand"
 	"fmt"
 	"hash/crc32"
+	"net/http/httptrace"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
 
+	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/control"
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
@@ -40,10 +42,23 @@ func lockIn(ctx context.Context, locks, id string) (unlock func(), err error) {
 	return held.Release, err
 }
 
-// begin records a create that is about to be sent, and returns its name.
-func (j journal) begin(id string) (attempt string, err error) {
-	attempt = rand.Text()
-	return attempt, os.WriteFile(filepath.Join(j.dir, id+"."+attempt), nil, 0o600)
+// send makes a request, which is on record under the name that it is given
+// until its outcome is known. The caller holds the id's lock.
+func (j journal) send(ctx context.Context, id string, request func(ctx context.Context, attempt string) error) error {
+	attempt := rand.Text()
+	note := func() error { return os.WriteFile(filepath.Join(j.dir, id+"."+attempt), nil, 0o600) }
+	if err := note(); err != nil {
+		return err
+	}
+	// A cancelled request would carry on unseen, so it gets time to finish.
+	ctx, cancel := outlast(ctx, createPatience)
+	defer cancel()
+	// After a rate limit it is sent again, and its age counts from then.
+	err := request(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GetConn: func(string) { _ = note() }}), attempt)
+	if !control.Unanswered(err) {
+		j.settle(id, attempt)
+	}
+	return err
 }
 
 // settle forgets an attempt whose outcome is known.

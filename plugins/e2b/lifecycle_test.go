@@ -4,9 +4,12 @@ import (
 	"context"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/sbx-provisioner/sbx/plugins/e2b/e2btest"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -137,6 +140,22 @@ func TestDestroyWaitsForALateCreate(t *testing.T) {
 	if len(a.Requests(e2btest.RouteDelete)) != 1 {
 		t.Fatal("the late sandbox was not deleted")
 	}
+}
+
+func TestTimeSpentUnderARateLimitDoesNotAgeACreate(t *testing.T) {
+	a, home := newAccount(t, e2btest.Options{}), t.TempDir()
+	a.backend = configureIn(t, home, settingsFor(a.Server))
+	a.Inject(e2btest.RouteCreate, 1, func(w http.ResponseWriter, r *http.Request, next http.HandlerFunc) {
+		// As if the wait had been long.
+		noted, _ := filepath.Glob(filepath.Join(home, "e2b", a.ref.ID+".*"))
+		if len(noted) != 1 || os.Chtimes(noted[0], time.Time{}, time.Now().Add(-2*time.Minute)) != nil {
+			t.Errorf("cannot age the attempts %v", noted)
+		}
+		e2btest.RateLimited(0)(w, r, next)
+	})
+	a.afterNextList(a.outlivedCreate())
+	check(t, a.destroy())
+	a.wantCount(0)
 }
 
 func TestCreateAdoptsALateCreate(t *testing.T) {

@@ -110,7 +110,7 @@ func TestExpiryIsNotTakenForAnEarlierPause(t *testing.T) {
 	must(a.Stop(a.ctx, a.ref))(t)
 	a.wantStopped(sdk.CauseRequested)
 	a.record(a.Start(a.ctx, a.ref))
-	a.Elapse(61 * time.Minute)
+	a.expire()
 	if a.only().State != e2btest.Paused {
 		t.Fatal("the stand-in shows no earlier pause")
 	}

@@ -2,6 +2,7 @@ package e2b_test
 
 import (
 	"context"
+	"net/http"
 	"os"
 	"strings"
 	"testing"
@@ -69,8 +70,10 @@ type backend interface {
 	sdk.Snapshotter
 }
 
-func configure(t *testing.T, settings object) backend {
-	req := sdk.ConfigureRequest{Settings: must(sdk.EncodeSettings(settings))(t), Home: t.TempDir()}
+func configure(t *testing.T, settings object) backend { return configureIn(t, t.TempDir(), settings) }
+
+func configureIn(t *testing.T, home string, settings object) backend {
+	req := sdk.ConfigureRequest{Settings: must(sdk.EncodeSettings(settings))(t), Home: home}
 	return must(e2b.New("test").Configure(t.Context(), req))(t).(backend)
 }
 
@@ -131,6 +134,14 @@ func (a *account) wantOutput(req sdk.ExecRequest, want string) {
 	if got := must(a.exec(req))(a.T); got != want {
 		a.Fatalf("%s%q printed %q, want %q", req.Line, req.Argv, got, want)
 	}
+}
+
+// expire ends the sandbox's run now. Elapse would also move the times that its
+// notes are compared with.
+func (a *account) expire() {
+	request := must(http.NewRequestWithContext(a.ctx, http.MethodPost, a.APIURL+"/sandboxes/"+a.only().ID+"/timeout", strings.NewReader(`{"timeout":0}`)))(a.T)
+	request.Header = http.Header{"X-Api-Key": {a.APIKey}, "Content-Type": {"application/json"}}
+	check(a.T, must(http.DefaultClient.Do(request))(a.T).Body.Close())
 }
 
 func (a *account) wantCount(want int) {

@@ -86,16 +86,10 @@ func (b *backend) takeSnapshot(ctx context.Context, ref sdk.Ref, name string) (m
 		_ = l.run(ctx, errand{name: "after_snapshot", asRoot: true}) // a stop does it too
 	}()
 
-	attempt, err := b.journal.begin(name)
-	if err != nil {
-		return made, err
-	}
-	sending, cancel := outlast(ctx, createPatience)
-	defer cancel()
-	made, err = b.api.Snapshot(sending, m.ID, name)
-	if !control.Unanswered(err) {
-		b.journal.settle(name, attempt)
-	}
+	err = b.journal.send(ctx, name, func(ctx context.Context, _ string) (err error) {
+		made, err = b.api.Snapshot(ctx, m.ID, name)
+		return err
+	})
 	if sdk.CodeOf(err) == sdk.CodeUnavailable { // which it may have done all the same
 		if found, _ := b.awaitSnapshot(ctx, name); len(found) > 0 {
 			return found[0], nil
@@ -184,8 +178,9 @@ func (l *link) detach(ctx context.Context, egress control.Egress) error {
 	return nil
 }
 
-// refuseCheckpoint pauses a sandbox again if it has resumed from the image of
-// a snapshot, which E2B offers in place of one that has expired since.
+// refuseCheckpoint deletes a sandbox that has resumed from the image of a
+// snapshot, which E2B offers in place of one that has expired since. Nothing
+// tells that from outside, so if it stayed it would pass for stopped for ever.
 func (l *link) refuseCheckpoint(ctx context.Context) error {
 	if l.machine.autoPauses() { // and so saves a newer image as it expires
 		return nil
@@ -193,6 +188,8 @@ func (l *link) refuseCheckpoint(ctx context.Context) error {
 	if stale, err := l.ask(ctx, "is_checkpoint"); err != nil || !stale {
 		return err
 	}
-	expired := sdk.Errorf(sdk.CodeExpired, "the sandbox has expired: its timeout ran out, and E2B has only its files from its last snapshot; restore that, or destroy the sandbox")
-	return errors.Join(expired, l.backend.api.Pause(ctx, l.machine.ID))
+	ctx, cancel := cleanupContext(ctx)
+	defer cancel()
+	expired := sdk.Errorf(sdk.CodeExpired, "the sandbox has expired: its timeout ran out, and E2B had only its files from its last snapshot; try again for a new one")
+	return errors.Join(expired, l.backend.api.Delete(ctx, l.machine.ID))
 }

@@ -129,14 +129,24 @@ func TestExpiredSandboxDoesNotResumeFromItsSnapshot(t *testing.T) {
 	a.record(a.Start(a.ctx, a.ref))
 
 	must(a.Snapshot(a.ctx, sdk.SnapshotRequest{Ref: a.ref, ID: "later"}))(t)
-	a.Elapse(2 * time.Hour)
-	a.ref.Notes = "" // whose times Elapse has not moved
-	for range 2 {
-		wantError(t, errorOf(a.Start(a.ctx, a.ref)), sdk.CodeExpired, "from its last snapshot")
-		if got := a.only().State; got != e2btest.Paused {
-			t.Fatalf("it is %s", got)
-		}
+	a.expire()
+	wantError(t, errorOf(a.Start(a.ctx, a.ref)), sdk.CodeExpired, "from its last snapshot")
+	// Or else every plan would try to start it again.
+	wantError(t, errorOf(a.Inspect(a.ctx, a.ref)), sdk.CodeNotFound, "")
+	if got := a.snapshots(); len(got) != 2 {
+		t.Fatalf("left the snapshots %+v", got)
 	}
+}
+
+func TestStopAfterAnUnfinishedSnapshotIsNoExpiry(t *testing.T) {
+	a := newAccount(t, e2btest.Options{})
+	a.record(a.create())
+	a.Inject(e2btest.RouteStart, 1, e2btest.Pass())
+	a.Inject(e2btest.RouteStart, e2btest.Always, e2btest.Fail(502))
+	must(a.snapshot())(t)
+	must(a.Stop(a.ctx, a.ref))(t)
+	a.Heal()
+	a.record(a.Start(a.ctx, a.ref))
 }
 
 func TestAmbiguousSnapshotIsFound(t *testing.T) {

@@ -55,6 +55,7 @@ type sandbox struct {
 
 	// image is from the last pause, snapshot or fork. Only a delete drops it.
 	image        machine.Image
+	imageRun     time.Time // the start of the run that it is from
 	imageTime    time.Time
 	snapshotting bool
 }
@@ -76,7 +77,9 @@ func (s *Server) Elapse(d time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, b := range s.sandboxes {
-		b.StartedAt, b.EndAt, b.imageTime = b.StartedAt.Add(-d), b.EndAt.Add(-d), b.imageTime.Add(-d)
+		for _, moment := range []*time.Time{&b.StartedAt, &b.EndAt, &b.imageRun, &b.imageTime} {
+			*moment = moment.Add(-d)
+		}
 		if b.State == Running {
 			s.expireAt(b, b.EndAt)
 		}
@@ -183,7 +186,7 @@ func (s *Server) expireIfDue(b *sandbox) {
 	case b.AutoPause && b.pause(b.pauseMemory) == nil:
 	case b.image != nil: // it passes for paused, and will resume from the past
 		b.halt()
-		b.State, b.EndAt = Paused, b.imageTime
+		b.State, b.StartedAt, b.EndAt = Paused, b.imageRun, b.imageTime
 	default:
 		s.kill(b)
 	}
@@ -200,7 +203,7 @@ func (b *sandbox) capture(memory bool) error {
 	if err != nil {
 		return errors.Join(err, b.machine.Thaw())
 	}
-	b.image, b.imageTime = image, time.Now()
+	b.image, b.imageRun, b.imageTime = image, b.StartedAt, time.Now()
 	return nil
 }
 

@@ -1,8 +1,10 @@
 # The errands about snapshots, which run as root.
 
-# Both are on the disk, and so in every image of it.
-checkpoint=/var/lib/sbx/checkpoint # exists only in the image that a snapshot takes
-identity=/var/lib/sbx/sandbox      # E2B's id for the last copy that was made ready
+# This exists while a snapshot is taken. It is in memory, which a snapshot keeps
+# and a stop drops, even if sbx never got to remove it.
+checkpoint=/run/sbx/checkpoint
+
+identity=/var/lib/sbx/sandbox # E2B's id for the last copy that was made ready
 
 before_snapshot() {
 	[[ ! -e $had_secrets ]] || fail 'has held secrets'
