@@ -3,12 +3,10 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -50,33 +48,6 @@ func (b *backend) findRunning(ctx context.Context, ref sdk.Ref) (*cluster, box, 
 		err = x.errUnlessRunning()
 	}
 	return c, x, err
-}
-
-// object is part of a patch.
-type object = map[string]any
-
-// patch changes this pod, and no later one of its name. A nil note is removed.
-func (c *cluster) patch(ctx context.Context, x box, notes, podSpec object) (box, error) {
-	change := object{"metadata": object{"uid": x.UID, "annotations": notes}}
-	if podSpec != nil {
-		change["spec"] = podSpec
-	}
-	encoded, _ := json.Marshal(change) // strings and numbers always encode
-	pod, err := c.pods.Patch(ctx, x.Name, types.MergePatchType, encoded, metav1.PatchOptions{})
-	if err != nil {
-		return x, c.failed(err, "patch", "pods")
-	}
-	return boxOf(pod), nil
-}
-
-// record writes a spec on a running pod, which then counts as ready.
-func (c *cluster) record(ctx context.Context, x box, s spec) (box, error) {
-	change := object{}
-	deadline, old := s.deadlineSeconds(cmp.Or(x.Status.StartTime, &x.CreationTimestamp).Time), x.Spec.ActiveDeadlineSeconds
-	if deadline != nil && (old == nil || *deadline < *old) {
-		change["activeDeadlineSeconds"] = deadline
-	}
-	return c.patch(ctx, x, object{noteSpec: s.encode(), noteReady: "true"}, change)
 }
 
 func (b *backend) Inspect(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {

@@ -4,12 +4,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -135,13 +132,4 @@ func (b *backend) tighten(ctx context.Context, c *cluster, x box, want spec, eff
 		}
 	}
 	return x, withServices{Guest: client, backend: b, ref: x.ref()}.KillAll(ctx)
-}
-
-// addContainer adds one to a running pod, in the PID namespace of target if
-// that is not empty.
-func (c *cluster) addContainer(ctx context.Context, x box, container corev1.Container, target string) error {
-	added := corev1.EphemeralContainer{EphemeralContainerCommon: corev1.EphemeralContainerCommon(container), TargetContainerName: target}
-	encoded, _ := json.Marshal(object{"metadata": object{"uid": x.UID}, "spec": object{"ephemeralContainers": []any{added}}}) // the API's types always encode
-	_, err := c.pods.Patch(ctx, x.Name, types.StrategicMergePatchType, encoded, metav1.PatchOptions{}, "ephemeralcontainers")
-	return c.failed(err, "patch", "pods/ephemeralcontainers")
 }
