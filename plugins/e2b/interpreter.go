@@ -205,7 +205,8 @@ func (i interpreter) execute(ctx context.Context, k kernel, env map[string]strin
 	if err != nil {
 		return sdk.Evaluation{}, err
 	}
-	defer stream.Close() // which interrupts the kernel, if the snippet still runs
+	// Closing the connection is what interrupts the kernel.
+	defer stream.Close()
 	evaluation, err := readEvaluation(stream, req.Stdout, req.Stderr)
 	if errors.Is(err, errCutShort) {
 		err = i.explain(ctx, err)

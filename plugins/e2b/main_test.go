@@ -141,7 +141,9 @@ func (a *account) wantOutput(req sdk.ExecRequest, want string) {
 func (a *account) expire() {
 	request := must(http.NewRequestWithContext(a.ctx, http.MethodPost, a.APIURL+"/sandboxes/"+a.only().ID+"/timeout", strings.NewReader(`{"timeout":0}`)))(a.T)
 	request.Header = http.Header{"X-Api-Key": {a.APIKey}, "Content-Type": {"application/json"}}
-	check(a.T, must(http.DefaultClient.Do(request))(a.T).Body.Close())
+	response, err := http.DefaultClient.Do(request)
+	check(a.T, err)
+	check(a.T, response.Body.Close())
 }
 
 func (a *account) wantCount(want int) {
