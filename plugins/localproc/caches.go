@@ -173,16 +173,23 @@ func (b *backend) RemoveCache(ctx context.Context, req sdk.RemoveCacheRequest) e
 		return fmt.Errorf("removing the cache %s: %w", req.Key, err)
 	}
 	// Outside the lock, since it is slow. This also finishes removals that were cut off.
-	entries, _ := os.ReadDir(string(b.caches))
-	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), removedPrefix) {
-			continue
-		}
-		if err := hostfs.RemoveTree(b.caches.path(entry.Name())); err != nil && strings.HasPrefix(entry.Name(), removedPrefix+req.Key+".") {
+	for _, name := range b.caches.withdrawn() {
+		if err := hostfs.RemoveTree(b.caches.path(name)); err != nil && strings.HasPrefix(name, removedPrefix+req.Key+".") {
 			return fmt.Errorf("removing the files of the cache %s: %w", req.Key, err)
 		}
 	}
 	return nil
+}
+
+// withdrawn names the folders of removed caches whose files are still there.
+func (c cacheStore) withdrawn() (names []string) {
+	entries, _ := os.ReadDir(string(c))
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), removedPrefix) {
+			names = append(names, entry.Name())
+		}
+	}
+	return names
 }
 
 // withdraw frees a key in one step, so that no sandbox gets half of a cache.

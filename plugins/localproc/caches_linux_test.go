@@ -131,3 +131,17 @@ func TestCacheRemovalRacesWithStarts(t *testing.T) {
 		}
 	}
 }
+
+func TestCollectFinishesARemovalOfACache(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	kept := writeFile(t, m.state+"/localproc-caches/key0/data/file", "", 0o644)
+	left := writeFile(t, m.state+"/localproc-caches/.removed-key0.ABC/data/file", "", 0o644)
+	for _, dryRun := range []bool{true, false} {
+		garbage := must(m.Collect(t.Context(), sdk.CollectRequest{Owner: "tests", DryRun: dryRun}))(t)
+		if _, err := os.Stat(left); len(garbage.Removed) != 1 || (err == nil) != dryRun {
+			t.Errorf("with DryRun %v it reports %q, and looking for the file gives %v", dryRun, garbage.Removed, err)
+		}
+	}
+	must(os.Stat(kept))(t)
+}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (sdk.Garbage, error) {
@@ -23,6 +24,11 @@ func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (sdk.Garb
 			if sandbox, err := x.inspect(ctx); err == nil && sandbox.Cause == sdk.CauseExpired {
 				garbage.Sandboxes = append(garbage.Sandboxes, sdk.Ref{ID: x.id, Owner: owner})
 			}
+		}
+	}
+	for _, name := range b.caches.withdrawn() {
+		if path := b.caches.path(name); req.DryRun || hostfs.RemoveTree(path) == nil {
+			garbage.Removed = append(garbage.Removed, "the remains of a removed cache, "+path)
 		}
 	}
 	return garbage, err

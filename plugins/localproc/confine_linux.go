@@ -89,7 +89,7 @@ func (s *stage) withMounts(x box, spec boxSpec, v view, executable string, plan 
 	mounts := append(kernelMounts(spec.Policy.Limits.Memory),
 		workspace,
 		mount{mountWritable, insideHome, x.path(homeDir)},
-		mount{mountWritable, "/tmp", x.path(tmpDir)},
+		mount{mountWritable, v.tempPath(), x.path(tmpDir)},
 		mount{mountWritable, "/var/tmp", x.path(varTmpDir)},
 		// Started from a read-only mount, the guest is no way to change sbx itself.
 		mount{mountReadOnly, insideGuest, executable},

@@ -75,7 +75,7 @@ func abbreviate(path string) string {
 
 func confinedEnv(v view) map[string]string {
 	env := hostEnv(v.shows)
-	env["HOME"], env["TMPDIR"] = insideHome, "/tmp"
+	env["HOME"], env["TMPDIR"] = insideHome, v.tempPath()
 	env["USER"], env["LOGNAME"] = sandboxUser, sandboxUser
 	return env
 }

@@ -240,3 +240,17 @@ func TestHiddenProgramIsExplained(t *testing.T) {
 	must(m.Update(t.Context(), sdk.UpdateRequest{Ref: s.ref, Spec: m.spec(closed, paths{Read: []string{m.dir + "/tools"}})}))(t)
 	s.succeeds("tool")
 }
+
+func TestShowingTheHostsTmpLeavesATempFolderOfItsOwn(t *testing.T) {
+	m := newNamespacesMachine(t)
+	if must(filepath.EvalSymlinks("/tmp"))(t) != "/tmp" {
+		t.Skip("this host's /tmp is a link")
+	}
+	s := m.create(closed, paths{})
+	s.succeeds("touch $TMPDIR/kept")
+	s.update(m.spec(closed, paths{Read: []string{"/tmp"}}))
+	s.succeeds("ls $TMPDIR/kept && touch $TMPDIR/new")
+	s.fails("touch /tmp/"+s.ID, "Read-only")
+	s.update(m.spec(closed, paths{}))
+	s.succeeds("ls /tmp/kept /tmp/new")
+}

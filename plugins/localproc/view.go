@@ -18,6 +18,7 @@ const (
 	insideSbx       = "/sbx"
 	insideHome      = insideSbx + "/home"
 	insideGuest     = insideSbx + "/guest"
+	insideTemp      = insideSbx + "/tmp" // if the host's takes the place of /tmp
 )
 
 // systemPaths are shown read-only where they exist. Of Nix and Guix only the
@@ -108,6 +109,15 @@ func (v view) writable() []string {
 		}
 	}
 	return paths
+}
+
+// tempPath is where the sandbox finds its own temp folder. That holds services'
+// data and jobs' journals, so it is never the host's.
+func (v view) tempPath() string {
+	if v.accessTo("/tmp") != hidden {
+		return insideTemp
+	}
+	return "/tmp"
 }
 
 func (v *view) hide(path string) {
