@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/docker/docker/api/types/build"
 	"github.com/docker/docker/api/types/image"
@@ -191,7 +192,7 @@ func addEntry(archive *tar.Writer, root *os.Root, name string, withTimes bool) e
 	if err != nil {
 		return err
 	}
-	header := tar.Header{Name: name, Mode: int64(info.Mode().Perm())}
+	header := tar.Header{Name: name, Mode: int64(info.Sys().(*syscall.Stat_t).Mode & 0o7777)}
 	if withTimes {
 		header.ModTime = info.ModTime()
 	}

@@ -59,6 +59,9 @@ func TestCachesAreChecked(t *testing.T) {
 		spec.Caches = caches
 		wantError(t, errorOf(s.Review(s.ctx, sdk.ReviewRequest{Spec: spec})), sdk.CodeInvalid, complaint)
 	}
+	spec := specOf(closed, object{"image": s.derive("VOLUME /store/db")})
+	spec.Caches = []sdk.Cache{{Key: newName(), Path: "/store"}}
+	wantError(t, errorOf(s.try(spec)), sdk.CodeInvalid, "VOLUME /store/db")
 }
 
 func TestCacheIsMadeByManyAtOnce(t *testing.T) {

@@ -11,17 +11,27 @@ import (
 const (
 	composeAuto         = "auto"
 	labelComposeProject = "com.docker.compose.project"
+	labelComposeHash    = "com.docker.compose.config-hash"
 )
 
 // composeLabels make a container an orphan of a Compose project: a service
 // that its file does not have.
 func composeLabels(project, service, hash string) map[string]string {
 	return map[string]string{
-		labelComposeProject:              project,
-		"com.docker.compose.service":     service,
-		"com.docker.compose.oneoff":      "False",
-		"com.docker.compose.config-hash": hash,
+		labelComposeProject:          project,
+		"com.docker.compose.service": service,
+		"com.docker.compose.oneoff":  "False",
+		labelComposeHash:             hash,
 	}
+}
+
+// projectOf is empty for a container that only inherits the project's label,
+// which Compose also puts on the images that it builds.
+func projectOf(labels map[string]string) string {
+	if labels[labelComposeHash] == "" {
+		return ""
+	}
+	return labels[labelComposeProject]
 }
 
 // composeProject returns the project that the setting means, if any.
@@ -41,7 +51,7 @@ func (e *engine) composeProject(ctx context.Context, setting string) (string, er
 	if err != nil {
 		return "", e.failed(err, "inspecting the container that sbx runs in")
 	}
-	return own.Config.Labels[labelComposeProject], nil
+	return projectOf(own.Config.Labels), nil
 }
 
 // ownContainer finds a container's id in the source of its /etc/hostname.

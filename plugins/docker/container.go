@@ -137,7 +137,8 @@ func (p blueprint) labels() map[string]string {
 	lifetime, _ := json.Marshal(p.lifetime) // and so do numbers
 	labels[labelCreated], labels[labelLifetime] = p.created.UTC().Format(time.RFC3339Nano), string(lifetime)
 	labels[labelShape], labels[labelLimits], labels[labelHome] = p.shape(), digestOf(p.policy.Limits), p.home
-	labels[labelMount] = p.mountSource() // even if empty, or an image could give one
+	// Even if empty, or an image could give them.
+	labels[labelMount], labels[labelCovered] = p.mountSource(), strings.Join(p.covered(), " ")
 	if p.mount != nil {
 		given, _ := json.Marshal(p.given) // it arrived encoded
 		labels[labelSpec], labels[labelBinding] = string(given), digestOf(p.bound)
@@ -161,8 +162,10 @@ func (p blueprint) folders() map[string]bool {
 	for _, target := range p.origin.Volumes {
 		folders[path.Join("/", target)] = !p.strict()
 	}
-	if p.strict() || p.previous.hasVolume(folderVolume(p.claim.ref.ID, tempPath)) {
-		folders[tempPath] = true
+	for _, temp := range p.tempFolders() {
+		if p.strict() || p.previous.hasVolume(folderVolume(p.claim.ref.ID, temp)) {
+			folders[temp] = true
+		}
 	}
 	if p.home != "" && !within(p.home, workspacePath) {
 		folders[p.home] = true
@@ -185,6 +188,36 @@ func (p blueprint) folders() map[string]bool {
 		maps.DeleteFunc(folders, func(target string, _ bool) bool { return within(target, cache.Target) })
 	}
 	return folders
+}
+
+// tempFolders has the image's TMPDIR too, unless that lies in another mount.
+func (p blueprint) tempFolders() []string {
+	named := path.Clean(p.origin.variables()["TMPDIR"])
+	holds := func(folder string) bool { return folder != "" && within(named, folder) }
+	if !path.IsAbs(named) || isSystemFolder(named) || slices.ContainsFunc([]string{tempPath, p.home, workspacePath}, holds) ||
+		slices.ContainsFunc(p.Mounts, func(m mountSettings) bool { return holds(m.Target) }) ||
+		slices.ContainsFunc(p.Tmpfs, func(t tmpfsSettings) bool { return holds(t.Target) }) {
+		return []string{tempPath}
+	}
+	return []string{tempPath, named}
+}
+
+// covered names the sandbox's volumes that a mount, a tmpfs or a cache has taken
+// the place of. They keep their files until it goes.
+func (p blueprint) covered() (names []string) {
+	if p.generation == 1 {
+		return nil
+	}
+	names = strings.Fields(p.previous.labels[labelCovered])
+	for _, m := range p.previous.mounts {
+		if m.Name == folderVolume(p.claim.ref.ID, m.Destination) {
+			names = append(names, m.Name)
+		}
+	}
+	for _, m := range p.volumes() {
+		names = slices.DeleteFunc(names, func(name string) bool { return name == m.Source })
+	}
+	return names
 }
 
 func (p blueprint) volumes() (mounts []mount.Mount) {

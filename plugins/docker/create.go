@@ -106,7 +106,7 @@ func (b *backend) launch(ctx context.Context, e *engine, p blueprint) (sandbox s
 	if err := b.provideGuest(ctx, e, p.claim, p.guest); err != nil {
 		return sandbox, err
 	}
-	if err := b.prepareCaches(ctx, e, p); err != nil {
+	if err := b.prepareVolumes(ctx, e, p); err != nil {
 		return sandbox, err
 	}
 	// Only Linux can share a socket with a Linux container.
@@ -144,14 +144,17 @@ func (b *backend) homeFor(ctx context.Context, e *engine, p blueprint) (home str
 		}
 	}
 	// Service accounts are given folders of the system, which must not open up.
-	home = path.Join("/", home)
-	inHome := func(folder string) bool { return within(folder, home) }
-	around := func(folder string) bool { return within(home, folder) }
-	if slices.ContainsFunc([]string{"/usr/bin", "/usr/sbin", "/usr/lib", "/usr/local/bin", "/var/lib"}, inHome) ||
-		slices.ContainsFunc([]string{"/bin", "/sbin", "/lib", "/etc", "/dev", "/proc", "/sys", ownPath}, around) {
+	if home = path.Join("/", home); isSystemFolder(home) {
 		return spareHome, nil
 	}
 	return home, nil
+}
+
+func isSystemFolder(name string) bool {
+	inside := func(folder string) bool { return within(folder, name) }
+	around := func(folder string) bool { return within(name, folder) }
+	return slices.ContainsFunc([]string{"/usr/bin", "/usr/sbin", "/usr/lib", "/usr/local/bin", "/var/lib"}, inside) ||
+		slices.ContainsFunc([]string{"/bin", "/sbin", "/lib", "/etc", "/dev", "/proc", "/sys", ownPath}, around)
 }
 
 func (b *backend) assemble(ctx context.Context, e *engine, p blueprint, share bool) (sdk.Sandbox, error) {

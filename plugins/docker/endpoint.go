@@ -13,6 +13,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/docker/go-connections/tlsconfig"
 
@@ -27,6 +28,8 @@ type endpoint struct {
 	tlsDir     string
 	skipVerify bool
 }
+
+func (p endpoint) isLocal() bool { return strings.HasPrefix(p.address, "unix://") }
 
 // findEndpoint looks in the order that the docker command does.
 func findEndpoint(settings backendSettings) (endpoint, error) {

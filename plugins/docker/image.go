@@ -77,7 +77,7 @@ func (e *engine) reviewImage(ctx context.Context, s spec, review *sdk.Review) er
 	}
 	review.Fingerprints = map[string]string{"image": local.ID}
 	name, err := reference.ParseNormalizedNamed(s.Image)
-	if s.Pull != pullAlways || err != nil {
+	if s.Pull != pullAlways || s.isID() || err != nil {
 		return nil
 	}
 	askCtx, cancel := context.WithTimeout(ctx, 20*time.Second)
@@ -104,12 +104,12 @@ func (b *backend) obtainImage(ctx context.Context, e *engine, s spec, req sdk.Cr
 	return b.once(ctx, digestOf([]any{s.Image, s.Platform, s.Pull}), func() (origin, error) {
 		local, err := e.localImage(ctx, s.Image, s.source)
 		name := strings.TrimSuffix(s.Image+" for "+s.Platform, " for ")
-		switch isID := strings.HasPrefix(s.Image, "sha256:"); {
+		switch {
 		case err != nil:
 			return origin{}, err
-		case local != nil && (s.Pull != pullAlways || isID):
+		case local != nil && (s.Pull != pullAlways || s.isID()):
 			return originOf(local), nil
-		case isID:
+		case s.isID():
 			return origin{}, sdk.Errorf(sdk.CodeInvalid, "the engine has no image %s, and an id cannot be pulled; load it, or give a name", name)
 		case s.Pull == pullNever:
 			return origin{}, sdk.Errorf(sdk.CodeInvalid, `the engine has no image %s, and pull is "never"; pull or load it yourself, or remove that setting`, name)

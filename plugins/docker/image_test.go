@@ -3,6 +3,7 @@ package docker_test
 import (
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -195,6 +196,7 @@ func TestBuild(t *testing.T) {
 		for _, name := range []string{"code", "noise.log", "vendor/kept", "vendor/dropped"} {
 			writeFile(t, dir+"/"+name, s.owner, 0o644)
 		}
+		check(t, errors.Join(os.Mkdir(dir+"/spool", 0o755), os.Chmod(dir+"/spool", 0o777|os.ModeSticky)))
 		settings := func(word string) object {
 			return object{"build": object{"context": dir, "dockerfile": "build/Recipe", "args": object{"WORD": word}}}
 		}
@@ -202,6 +204,7 @@ func TestBuild(t *testing.T) {
 
 		first := s.create(closed, settings("one"))
 		first.want("echo $WORD $(find /app -type f | sort)", "one /app/code /app/vendor/kept")
+		first.want("stat -c %a /app/spool", "1777")
 		equal(t, "the fingerprint", fingerprint("one"), first.info.Fingerprints["build"])
 		equal(t, "the image's owner", must(s.engine.ImageInspect(s.ctx, first.container().Image))(t).Config.Labels["sbx.owner"], s.owner)
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/docker/docker/api/types/container"
@@ -63,8 +64,10 @@ func errExpired(x box) error {
 	return sdk.Errorf(sdk.CodeExpired, "sandbox %s has expired", x.labels[labelID])
 }
 
+// hasVolume counts one that is covered.
 func (x box) hasVolume(name string) bool {
-	return slices.ContainsFunc(x.mounts, func(m container.MountPoint) bool { return m.Name == name })
+	return slices.ContainsFunc(x.mounts, func(m container.MountPoint) bool { return m.Name == name }) ||
+		slices.Contains(strings.Fields(x.labels[labelCovered]), name)
 }
 
 // isSandbox is false for a container that only inherits the labels, from a

@@ -23,6 +23,7 @@ const (
 	labelShape      = "sbx.shape"      // see spec.shape
 	labelLimits     = "sbx.limits"     // a digest of those that the container was made with
 	labelHome       = "sbx.home"       // the home, once it is a volume
+	labelCovered    = "sbx.covered"    // see blueprint.covered
 	labelCreated    = "sbx.created"    // when the sandbox's first container was asked for
 	labelLifetime   = "sbx.lifetime"   // what this container's guest was given; only its exit says that it expired
 	labelMount      = "sbx.mount"      // the folder that is the workspace, if one is

@@ -36,7 +36,7 @@ func hasSecurityOption(info *system.Info, name string) bool {
 // mountSupport goes by the address. Only proveFolder finds out for sure.
 func (e *engine) mountSupport(info *system.Info) sdk.Support {
 	switch {
-	case !strings.HasPrefix(e.endpoint.address, "unix://"):
+	case !e.endpoint.isLocal():
 		return sdk.Unsupported("the engine at "+e.endpoint.address+" may not have this machine's files", "use an engine's unix:// address, or remove mount from the workspace to copy it")
 	case hasSecurityOption(info, "userns"):
 		return sdk.Unsupported("the engine remaps users, so none of a container's can own your files", "use an engine without userns-remap, or remove mount from the workspace to copy it")

@@ -56,6 +56,24 @@ func TestImageWithSeveralPlatforms(t *testing.T) {
 	}
 }
 
+func TestAnImagesIDIsSoughtInNoRegistry(t *testing.T) {
+	id := "sha256:" + strings.Repeat("a", 64)
+	e := newerEngine(t, func(w http.ResponseWriter, r *http.Request) {
+		if !strings.Contains(r.URL.Path, "/images/") {
+			t.Errorf("asked for %s", r.URL.Path)
+		}
+		fmt.Fprintf(w, `{"Id":%q}`, id)
+	})
+	var (
+		s      spec
+		review sdk.Review
+	)
+	s.Image, s.Pull = id, pullAlways
+	if err := e.reviewImage(t.Context(), s, &review); err != nil || review.Fingerprints["image"] != id {
+		t.Errorf("got %+v (%v), want the id as the fingerprint", review, err)
+	}
+}
+
 // Only a failure that may pass is an outage, since sbx repeats those.
 func TestKindsOfPullFailure(t *testing.T) {
 	for _, c := range []struct {

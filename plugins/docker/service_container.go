@@ -81,7 +81,7 @@ func (s servicePlan) config() *container.Config {
 		config.Env = append(config.Env, name+"="+s.Image.Env[name])
 	}
 	config.Labels[labelRevision], config.Labels[labelStart] = s.Revision, startOf(s.sandbox)
-	if project := s.sandbox.Config.Labels[labelComposeProject]; project != "" {
+	if project := projectOf(s.sandbox.Config.Labels); project != "" {
 		maps.Copy(config.Labels, composeLabels(project, s.claim.serviceName(s.Name), s.Revision))
 	}
 	return config

@@ -126,7 +126,7 @@ func parseSpec(from sdk.Spec) (spec, error) {
 	if err := from.Settings.Decode(&s.sandboxSettings); err != nil {
 		return s, err
 	}
-	return s, cmp.Or(s.respellSource(), s.respellTargets(), s.respellOptions(), s.checkPolicy(), s.checkMount(), s.checkCaches(spareHome))
+	return s, cmp.Or(s.respellSource(), s.respellTargets(), s.respellOptions(), s.checkPolicy(), s.checkMount(), s.checkCaches(spareHome, nil))
 }
 
 func (s *spec) respellSource() error {
@@ -139,7 +139,7 @@ func (s *spec) respellSource() error {
 		if s.Build.Dockerfile = path.Clean(cmp.Or(s.Build.Dockerfile, defaultDockerfile)); s.Build.Dockerfile == defaultDockerfile {
 			s.Build.Dockerfile = ""
 		}
-	case !strings.HasPrefix(s.Image, "sha256:"): // an image's id has no other spelling
+	case !s.isID(): // an image's id has no other spelling
 		name, err := reference.ParseNormalizedNamed(cmp.Or(s.Image, defaultImage))
 		if err != nil {
 			return sdk.Errorf(sdk.CodeInvalid, "image %q is not a name such as python:3.13 (%w)", s.Image, err)
@@ -157,6 +157,9 @@ func (s *spec) respellSource() error {
 	}
 	return nil
 }
+
+// isID reports whether the image is given by its id, which no registry knows.
+func (s source) isID() bool { return strings.HasPrefix(s.Image, "sha256:") }
 
 // platform is nil for the engine's own.
 func (s source) platform() *ocispec.Platform {

@@ -266,4 +266,9 @@ func TestCompose(t *testing.T) {
 
 	member.update(closed, nil)
 	equal(t, "the project once the setting is removed", project(member), "")
+
+	// Compose leaves this label on the images that it builds.
+	outsider := s.create(closed, object{"image": s.derive("LABEL com.docker.compose.project=" + s.owner)})
+	outsider.serve("web", script("exec sleep 1000"))
+	equal(t, "the project of an outsider's service", outsider.serviceContainer("web").Config.Labels["com.docker.compose.project"], "")
 }

@@ -190,7 +190,7 @@ func forgetting(config *container.Config, folders []string) []string {
 	changes := []string{"LABEL " + labelFolders + "=" + labelEncoding.EncodeToString(encoded)}
 	for _, name := range slices.Sorted(maps.Keys(config.Labels)) {
 		_, ofCompose := composeLabels("", "", "")[name]
-		if ofCompose || slices.Contains([]string{labelShape, labelLimits, labelCreated, labelLifetime}, name) {
+		if ofCompose || slices.Contains([]string{labelShape, labelLimits, labelCreated, labelLifetime, labelCovered}, name) {
 			changes = append(changes, "LABEL "+name+"=")
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/http/httputil"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -21,13 +22,14 @@ func (s *site) impact(from, to sdk.Spec) sdk.Impact {
 
 func TestLevels(t *testing.T) {
 	onBoth(t, func(_ *testing.T, s *site) {
-		settings := object{"image": s.derive("VOLUME /data")}
+		settings := object{"image": s.derive("VOLUME /data", "ENV TMPDIR=/scratch", "RUN mkdir /scratch")}
 		x := s.create(closed, settings)
 		want := map[string]string{}
 		for _, level := range []sdk.Level{sdk.LevelFull, sdk.LevelWorkspaceWrite, sdk.LevelReadOnly, sdk.LevelFull, sdk.LevelReadOnly} {
 			x.update(at(level), settings)
 			for folder, writable := range map[string]bool{
-				"/etc": level == sdk.LevelFull, "/data": level == sdk.LevelFull, "/workspace": level != sdk.LevelReadOnly, "/root": true, "/tmp": true,
+				"/etc": level == sdk.LevelFull, "/data": level == sdk.LevelFull, "/workspace": level != sdk.LevelReadOnly,
+				"/root": true, "/tmp": true, "/scratch": true,
 			} {
 				if write := fmt.Sprintf("echo %s >>%s/log", level, folder); writable {
 					x.sh(write)
@@ -200,4 +202,34 @@ func TestKilledCreate(t *testing.T) {
 		landed()
 		s.wantNothingLeft()
 	}
+}
+
+func TestMountsInOwnVolumes(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		shown := t.TempDir()
+		file := writeFile(t, shown+"/file", "shown\n", 0o644)
+		check(t, os.Chmod(shown, 0o755))
+		settings := object{
+			"user": "1234", "tmpfs": []object{{"target": "/workspace/app/modules"}},
+			"mounts": []object{{"source": shown, "target": "/home/sbx/.config/tool"}, {"source": file, "target": "/workspace/file"}},
+		}
+		x := s.create(at(sdk.LevelReadOnly), settings)
+		x.want("cat file ~/.config/tool/file && touch app/modules/new ~/new ~/.config/new", "shown\nshown")
+		x.refuses("touch app/new", "Read-only")
+		x.update(at(sdk.LevelWorkspaceWrite), settings)
+		x.sh("touch app/new")
+	})
+}
+
+func TestCoveredVolumeKeepsItsFiles(t *testing.T) {
+	s := onDocker(t)
+	level := at(sdk.LevelWorkspaceWrite)
+	x := s.create(level, nil)
+	x.sh("echo kept >~/file")
+	for _, size := range []int{1 << 20, 2 << 20} {
+		x.update(level, object{"tmpfs": []object{{"target": "/root", "size": size}}})
+		x.refuses("cat ~/file", "No such file")
+	}
+	x.update(level, nil)
+	x.want("cat ~/file", "kept")
 }
