@@ -2,6 +2,7 @@ package pluginhost
 
 import (
 	"context"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -124,8 +125,8 @@ func TestCrashIsReportedAndTheNextCallGetsANewPlugin(t *testing.T) {
 
 func TestClosingSweepsWhatAKilledLaunchLeft(t *testing.T) {
 	home := t.TempDir()
-	left := filepath.Join(home, "run", "plugin-dir1")
-	if err := os.MkdirAll(left, 0o700); err != nil {
+	left, foreign := filepath.Join(home, "run", "plugin-dir1"), filepath.Join(home, "run", "results")
+	if err := errors.Join(os.MkdirAll(left, 0o700), os.Mkdir(foreign, 0o700)); err != nil {
 		t.Fatal(err)
 	}
 	_, launching := socketFolder(home)
@@ -137,5 +138,8 @@ func TestClosingSweepsWhatAKilledLaunchLeft(t *testing.T) {
 	New(Options{Home: home}).Close()
 	if _, err := os.Stat(left); err == nil {
 		t.Error("it is still there")
+	}
+	if _, err := os.Stat(foreign); err != nil {
+		t.Errorf("what sbx did not make was swept: %v", err)
 	}
 }

@@ -3,12 +3,18 @@ package pluginhost
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
-const socketsName = "run"
+const (
+	socketsName = "run"
+
+	// launchPrefix is how go-plugin's name for the folder of one launch begins.
+	launchPrefix = "plugin-dir"
+)
 
 // socketFolder returns where a plugin's socket should be for the moment that
 // connecting takes, or "" for the temporary folder.
@@ -38,6 +44,9 @@ func sweepSockets(home string) {
 	}
 	names, _ := folder.Readdirnames(0) // it is only litter
 	for _, name := range names {
-		_ = os.RemoveAll(filepath.Join(folder.Name(), name))
+		// SBX_HOME may be a folder that had a "run" of its own.
+		if strings.HasPrefix(name, launchPrefix) {
+			_ = os.RemoveAll(filepath.Join(folder.Name(), name))
+		}
 	}
 }
