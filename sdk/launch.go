@@ -89,7 +89,7 @@ func Launch(ctx context.Context, options LaunchOptions) (*Client, error) {
 		GRPCDialOptions:  append(dialOptions(), grpc.WithUnaryInterceptor(logCalls(logger))),
 		RunnerFunc: func(_ hclog.Logger, handshake *exec.Cmd, dir string) (runner.Runner, error) {
 			socketDir = dir
-			process.cmd.Env = append(process.cmd.Environ(), handshake.Env...)
+			process.cmd.Env = append(slices.DeleteFunc(process.cmd.Environ(), changesHandshake), handshake.Env...)
 			return process, nil
 		},
 	})
@@ -110,6 +110,13 @@ func Launch(ctx context.Context, options LaunchOptions) (*Client, error) {
 	conn := protocol.(*plugin.GRPCClient).Conn
 	c.plugin, c.runtime = pb.NewPluginServiceClient(conn), pb.NewRuntimeServiceClient(conn)
 	return c, nil
+}
+
+// changesHandshake picks out the variables that this process inherits when it
+// runs below another user of go-plugin, such as a Terraform provider.
+func changesHandshake(variable string) bool {
+	name, _, _ := strings.Cut(variable, "=")
+	return name == "PLUGIN_CLIENT_CERT" || name == "PLUGIN_MULTIPLEX_GRPC" || name == plugin.EnvUnixSocketGroup
 }
 
 // Pid is the plugin's process id.

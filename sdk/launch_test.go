@@ -110,6 +110,13 @@ func TestAnotherProtocolNamesBothVersionsAndTheFix(t *testing.T) {
 	}
 }
 
+func TestHostThatAnotherProgramsPluginStarted(t *testing.T) {
+	t.Setenv("PLUGIN_CLIENT_CERT", "theirs")
+	t.Setenv("PLUGIN_MULTIPLEX_GRPC", "true")
+	t.Setenv("PLUGIN_UNIX_SOCKET_GROUP", "no such group")
+	launch(t)
+}
+
 func TestCrashIsAnOutageWithTheLastOutput(t *testing.T) {
 	client, _ := launch(t)
 	_, err := client.Describe(t.Context())
