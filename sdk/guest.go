@@ -38,7 +38,6 @@ func DialGuest(conn net.Conn) (Guest, error) {
 	var used atomic.Bool
 	client, err := grpc.NewClient("passthrough:///guest", append(dialOptions(),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithIdleTimeout(0),
 		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
 			if used.Swap(true) {
 				return nil, net.ErrClosed

@@ -50,6 +50,7 @@ func dialOptions() []grpc.DialOption {
 		grpc.WithWriteBufferSize(chunkSize / 2),
 		grpc.WithStaticStreamWindowSize(windowSize),
 		grpc.WithStaticConnWindowSize(4 * windowSize),
+		grpc.WithIdleTimeout(0), // neither a plugin nor a guest can be dialled again
 		grpc.WithDisableRetry(),
 		grpc.WithDisableServiceConfig(),
 	}
