@@ -3,6 +3,7 @@ package sdk
 import (
 	"context"
 	"errors"
+	"io"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -19,6 +20,9 @@ const (
 	// killGrace is how long a sandbox gets to confirm a kill. It is not
 	// trusted to answer, and a timeout must return all the same.
 	killGrace = 10 * time.Second
+
+	// maxBacklog is more output than can be on its way when a command ends.
+	maxBacklog = 8 * windowSize
 )
 
 // controls are the way into one running command.
@@ -107,14 +111,16 @@ func execWithTimeout(ctx context.Context, runtime Runtime, req ExecRequest, c *c
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
+	var output outflow
+	req.Stdout, req.Stderr = output.watch(req.Stdout), output.watch(req.Stderr)
 	var expired atomic.Bool
 	kill := time.AfterFunc(timeout, func() {
 		expired.Store(true)
-		deliver(ctx, c.signals, SignalKill, c.ended)
+		go deliver(ctx, c.signals, SignalKill, c.ended)
+		output.sleep(ctx, killGrace)
+		cancel()
 	})
 	defer kill.Stop()
-	giveUp := time.AfterFunc(max(timeout, timeout+killGrace), cancel)
-	defer giveUp.Stop()
 
 	result, err := runtime.Exec(ctx, req)
 	// A command that exited by itself keeps its code, however slowly its
@@ -124,6 +130,30 @@ func execWithTimeout(ctx context.Context, runtime Runtime, req ExecRequest, c *c
 		return ExecResult{ExitCode: timeoutExitCode, Reason: ExitTimeout, Limit: result.Limit}, nil
 	}
 	return result, err
+}
+
+// outflow follows a command's output on its way to the caller.
+type outflow struct{ waiting, bytes atomic.Int64 }
+
+func (o *outflow) watch(to io.Writer) io.Writer {
+	return chunkWriter(func(chunk []byte) error {
+		o.bytes.Add(int64(len(chunk)))
+		o.waiting.Add(1)
+		defer o.waiting.Add(-1)
+		_, err := to.Write(chunk)
+		return err
+	})
+}
+
+// sleep does not count the time for which a slow caller holds up the backlog,
+// since a sandbox's answer comes behind that.
+func (o *outflow) sleep(ctx context.Context, length time.Duration) {
+	const step = 100 * time.Millisecond
+	for before := o.bytes.Load(); length > 0 && Sleep(ctx, step) == nil; {
+		if o.waiting.Load() == 0 || o.bytes.Load()-before > maxBacklog {
+			length -= step
+		}
+	}
 }
 
 func (s *runtimeServer) register(id string, c *controls) (unregister func()) {
