@@ -142,8 +142,10 @@ func (t *stderrTail) quote() string {
 		return ""
 	}
 	lines := strings.Split(text, "\n")
-	// A panic says the most in its first lines.
-	first := slices.IndexFunc(lines, func(line string) bool { return strings.HasPrefix(line, "panic: ") })
+	// A Go program that crashes says the most in its first lines.
+	first := slices.IndexFunc(lines, func(line string) bool {
+		return strings.HasPrefix(line, "panic: ") || strings.HasPrefix(line, "fatal error: ")
+	})
 	if first < 0 {
 		first = max(0, len(lines)-tailLines)
 	}

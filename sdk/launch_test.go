@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -54,6 +55,12 @@ func playing(part string) func() *exec.Cmd {
 type minimal struct{ sdk.Backend }
 
 func (minimal) Describe(context.Context) (sdk.Description, error) { panic("out of cheese") }
+
+// List dies of an error that no panic announces, as concurrent writes to a map do.
+func (minimal) List(context.Context, sdk.ListRequest) ([]sdk.Sandbox, error) {
+	new(sync.Mutex).Unlock()
+	return nil, nil
+}
 
 func (minimal) Configure(context.Context, sdk.ConfigureRequest) (sdk.Backend, error) {
 	return minimal{}, nil
@@ -121,6 +128,10 @@ func TestCrashIsAnOutageWithTheLastOutput(t *testing.T) {
 	client, _ := launch(t)
 	_, err := client.Describe(t.Context())
 	wantError(t, err, sdk.CodeUnavailable, `plugin "demo" crashed`, "panic: out of cheese")
+
+	_, backend := launch(t)
+	_, err = backend.List(t.Context(), sdk.ListRequest{Owner: "a"})
+	wantError(t, err, sdk.CodeUnavailable, `plugin "demo" crashed`, "fatal error: sync: unlock of unlocked mutex")
 }
 
 func TestErrorsKeepTheirKindAndText(t *testing.T) {
