@@ -3,6 +3,8 @@ package sdk
 import (
 	"errors"
 	"fmt"
+	"os"
+	"slices"
 
 	"github.com/sbx-provisioner/sbx/sdk/internal/gateway"
 )
@@ -91,6 +93,29 @@ func (b *servedBackend) checkHostPorts(record gateway.Record, current *gateway.R
 		}
 	}
 	return nil
+}
+
+// recallChoices completes current, which was made from a spec, with each free
+// port that record pins at the number that a gateway chose for it. A review names
+// no sandbox, so that gateway may be a sibling's, which admit then finds out.
+func (b *servedBackend) recallChoices(current *gateway.Record, record gateway.Record) {
+	if current == nil {
+		return
+	}
+	for i, port := range current.Ports {
+		pinned, found := record.Port(port.Name)
+		if !port.Free || !found || pinned.Free {
+			continue
+		}
+		port.HostPort = pinned.HostPort
+		// Whatever cannot be read leaves the port to be tried.
+		folders, _ := os.ReadDir(string(gateway.FolderOf(b.config.Home, "")))
+		for _, folder := range folders {
+			if other, _ := gateway.FolderOf(b.config.Home, folder.Name()).Record(); other != nil && slices.Contains(other.Ports, port) {
+				current.Ports[i] = port
+			}
+		}
+	}
 }
 
 // admit is the last check before a Create or an Update changes anything.

@@ -86,6 +86,25 @@ func TestFreePortOutlivesItsGatewayUnlessTaken(t *testing.T) {
 	eventually(t, "the gateway to exit", func() bool { return g.gateways() == nil })
 }
 
+func TestFreePortCanBePinnedWhereItIs(t *testing.T) {
+	g := newExposed(t)
+	pinnedAt := func(address string) sdk.Spec {
+		spec := g.spec
+		spec.Ports = []sdk.Port{{Name: "web", Port: 8000, HostPort: netip.MustParseAddrPort(address).Port()}}
+		return spec
+	}
+	squatter := must(net.Listen("tcp", "127.0.0.1:0"))(t)
+	defer squatter.Close()
+	_, err := g.Review(t.Context(), sdk.ReviewRequest{Spec: pinnedAt(squatter.Addr().String()), Current: &g.spec})
+	wantError(t, err, sdk.CodeInvalid, "is in use")
+
+	web := g.info.Ports["web"]
+	must(g.Review(t.Context(), sdk.ReviewRequest{Spec: pinnedAt(web.Address), Current: &g.spec}))(t)
+	if info := must(g.Update(t.Context(), sdk.UpdateRequest{Ref: g.ref, Spec: pinnedAt(web.Address)}))(t); info.Ports["web"] != web {
+		t.Errorf("got %v, want %v", info.Ports["web"], web)
+	}
+}
+
 func TestLinkCarriesAHalfCloseAndResetsWhenNobodyAnswers(t *testing.T) {
 	server := newExposed(t)
 	spec := server.spec

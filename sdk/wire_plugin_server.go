@@ -123,6 +123,7 @@ func (s *pluginServer) Review(ctx context.Context, m *pb.ReviewRequest) (*pb.Rev
 		req.Current = &currentInner
 	}
 	if record != nil {
+		b.recallChoices(currentRecord, *record)
 		if err := b.checkHostPorts(*record, currentRecord); err != nil {
 			return nil, err
 		}
