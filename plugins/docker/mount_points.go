@@ -141,27 +141,29 @@ func (f helperFiles) prepareVolumes(ctx context.Context, p blueprint, points []m
 }
 
 func (f helperFiles) makePoint(ctx context.Context, point mountPoint, users tar.Header) error {
+	if err := f.ensure(ctx, path.Dir(point.target), users); err != nil {
+		return err
+	}
 	like := users
 	switch source, err := os.Stat(point.source); {
 	case point.tmpfs:
 		like.Mode = 0o1777 // an old runc gives a tmpfs the mode of what it covers
 	case point.source == "":
 	case err != nil || !f.engine.endpoint.isLocal():
-		// Only the engine knows whether it takes a file or a folder.
-		return f.ensure(ctx, path.Dir(point.target), users, users)
+		return nil // only the engine knows whether it takes a file or a folder
 	case !source.IsDir():
 		like.Typeflag, like.Mode = tar.TypeReg, users.Mode&0o666
 	}
-	return f.ensure(ctx, point.target, like, users)
+	return f.ensure(ctx, point.target, like)
 }
 
 // ensure makes an entry and its parents, and leaves alone those that exist.
-func (f helperFiles) ensure(ctx context.Context, name string, like, parents tar.Header) error {
+func (f helperFiles) ensure(ctx context.Context, name string, like tar.Header) error {
 	_, err := f.engine.ContainerStatPath(ctx, f.id, name)
 	if !errdefs.IsNotFound(err) || name == "/" {
 		return err
 	}
-	if err := f.ensure(ctx, path.Dir(name), parents, parents); err != nil {
+	if err := f.ensure(ctx, path.Dir(name), like); err != nil {
 		return err
 	}
 	return f.put(ctx, path.Dir(name), like, path.Base(name))

@@ -74,6 +74,18 @@ func TestAnImagesIDIsSoughtInNoRegistry(t *testing.T) {
 	}
 }
 
+// The words are runc's, on cgroup v1.
+func TestMemoryLimitBelowUse(t *testing.T) {
+	e := newerEngine(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusInternalServerError)
+		fmt.Fprint(w, `{"message":"runc did not terminate successfully: exit status 1: unable to set memory limit to 33554432 (current usage: 65241088)"}`)
+	})
+	err := e.limit(t.Context(), "id", "the sandbox", sdk.Limits{Memory: 32 << 20})
+	if sdk.CodeOf(err) != sdk.CodeInvalid || !strings.Contains(err.Error(), "sbx stop") {
+		t.Errorf("got %q error %v, want one that gives the way out", sdk.CodeOf(err), err)
+	}
+}
+
 // Only a failure that may pass is an outage, since sbx repeats those.
 func TestKindsOfPullFailure(t *testing.T) {
 	for _, c := range []struct {

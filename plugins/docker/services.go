@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -215,10 +216,6 @@ func (e *engine) retireService(ctx context.Context, id string) error {
 // limitServices gives a sandbox's running services its new limits.
 func (e *engine) limitServices(ctx context.Context, ref sdk.Ref, limits sdk.Limits) error {
 	return e.eachService(ctx, servicesOf(ref), func(ctx context.Context, id string) error {
-		_, err := e.ContainerUpdate(ctx, id, container.UpdateConfig{Resources: resources(limits)})
-		if containerGone(err) {
-			return nil
-		}
-		return e.failed(err, "changing the limits of the service in container %.12s", id)
+		return e.limit(ctx, id, fmt.Sprintf("the service in container %.12s", id), limits)
 	})
 }

@@ -52,8 +52,8 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 			if err := e.limitServices(ctx, req.Ref, want.policy.Limits); err != nil {
 				return sdk.Sandbox{}, err
 			}
-			if _, err := e.ContainerUpdate(ctx, x.id, container.UpdateConfig{Resources: resources(want.policy.Limits)}); err != nil {
-				return sdk.Sandbox{}, e.failed(err, "changing the container's limits")
+			if err := e.limit(ctx, x.id, "the sandbox", want.policy.Limits); err != nil {
+				return sdk.Sandbox{}, err
 			}
 		case rebuilds > 1:
 			return sdk.Sandbox{}, fmt.Errorf("the engine did not give container %.12s the limits that were asked for", x.id)
@@ -68,6 +68,18 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 			return sandbox, err
 		}
 		return sandbox, e.removeSuperseded(ctx, x)
+	}
+}
+
+// limit changes a container's limits in place. One that is gone needs none.
+func (e *engine) limit(ctx context.Context, id, what string, limits sdk.Limits) error {
+	switch _, err := e.ContainerUpdate(ctx, id, container.UpdateConfig{Resources: resources(limits)}); {
+	case containerGone(err):
+		return nil
+	case says(err, "unable to set memory limit"):
+		return sdk.Errorf(sdk.CodeInvalid, "%s uses more memory than the new limits.memory; free some, or run `sbx stop` first", what)
+	default:
+		return e.failed(err, "changing the limits of %s", what)
 	}
 }
 
