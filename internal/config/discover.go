@@ -17,9 +17,12 @@ import (
 // files or folders, relative to dir. With none, the configuration is in dir or
 // in its nearest parent that has one. Errors are a [diag.List].
 func Discover(dir string, chosen []string) (Source, error) {
-	dir, err := realPath(dir)
-	if err != nil {
-		return Source{}, cannotRead(dir, err)
+	// After sudo -u, the current folder may be out of the user's reach.
+	if len(chosen) == 0 || slices.ContainsFunc(chosen, func(name string) bool { return !filepath.IsAbs(name) }) {
+		var err error
+		if dir, err = realPath(dir); err != nil {
+			return Source{}, cannotRead(dir, err)
+		}
 	}
 	if len(chosen) == 0 {
 		return discoverUpwards(dir)
