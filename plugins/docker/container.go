@@ -91,7 +91,11 @@ func (p blueprint) config() *container.Config {
 		settings.Container.Home = p.home
 	}
 	if folders[tempPath] {
-		settings.Container.TempDir = tempPath
+		settings.Container.TempDirs = []string{tempPath}
+	}
+	// An old runc gives a tmpfs the mode of the folder that it covers.
+	for _, t := range p.Tmpfs {
+		settings.Container.TempDirs = append(settings.Container.TempDirs, t.Target)
 	}
 	// The engine adds the image's variables to these, unless they are overridden.
 	var env []string

@@ -30,7 +30,6 @@ const stagingPath = ownPath + "/caches"
 type mountPoint struct {
 	target string
 	source string // on the engine's machine, if it is a bind
-	tmpfs  bool
 }
 
 // mountPoints leaves out those of mounts and tmpfs that the engine makes well
@@ -49,7 +48,7 @@ func (p blueprint) mountPoints() (points []mountPoint) {
 		points = append(points, mountPoint{target: m.Target, source: m.Source})
 	}
 	for _, t := range p.Tmpfs {
-		points = append(points, mountPoint{target: t.Target, tmpfs: true})
+		points = append(points, mountPoint{target: t.Target})
 	}
 	name, _, _ := strings.Cut(p.user(), ":")
 	isRoot := name == "" || name == "0" || name == "root"
@@ -146,8 +145,6 @@ func (f helperFiles) makePoint(ctx context.Context, point mountPoint, users tar.
 	}
 	like := users
 	switch source, err := os.Stat(point.source); {
-	case point.tmpfs:
-		like.Mode = 0o1777 // an old runc gives a tmpfs the mode of what it covers
 	case point.source == "":
 	case err != nil || !f.engine.endpoint.isLocal():
 		return nil // only the engine knows whether it takes a file or a folder

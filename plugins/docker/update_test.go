@@ -210,7 +210,7 @@ func TestMountsInOwnVolumes(t *testing.T) {
 		file := writeFile(t, shown+"/file", "shown\n", 0o644)
 		check(t, os.Chmod(shown, 0o755))
 		settings := object{
-			"user": "1234", "tmpfs": []object{{"target": "/workspace/app/modules"}},
+			"user": "1234", "tmpfs": []object{{"target": "/workspace/app/modules"}, {"target": "/scratch"}},
 			"mounts": []object{{"source": shown, "target": "/home/sbx/.config/tool"}, {"source": file, "target": "/workspace/file"}},
 		}
 		x := s.create(at(sdk.LevelReadOnly), settings)
@@ -218,6 +218,9 @@ func TestMountsInOwnVolumes(t *testing.T) {
 		x.refuses("touch app/new", "Read-only")
 		x.update(at(sdk.LevelWorkspaceWrite), settings)
 		x.sh("touch app/new")
+		must(x.Stop(s.ctx, x.ref))(t)
+		must(x.Start(s.ctx, x.ref))(t)
+		x.sh("touch /scratch/new")
 	})
 }
 

@@ -187,7 +187,7 @@ func (s spec) guestContainer(ref sdk.Ref, name, private string, expiry sdk.Expir
 	}
 	c := s.container(name, s.Image)
 	if s.RunAs == "" {
-		config.Container.PrivateDir, config.Container.TempDir = privatePath, tempPath
+		config.Container.PrivateDir, config.Container.TempDirs = privatePath, []string{tempPath}
 		c.SecurityContext.RunAsUser, c.SecurityContext.RunAsGroup = new(int64(0)), new(int64(0))
 	}
 	c.Command, c.WorkingDir, c.SecurityContext.ReadOnlyRootFilesystem = guestCommand(config.Args()), "/", new(s.strict())

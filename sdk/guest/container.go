@@ -28,9 +28,9 @@ type Container struct {
 	// is there, it may be moved.
 	SharedSocket string `json:"shared_socket,omitempty"`
 
-	// Home is given to the user if it is empty, and TempDir to everybody.
-	Home    string `json:"home,omitempty"`
-	TempDir string `json:"temp_dir,omitempty"`
+	// Home is given to the user if it is empty, and TempDirs to everybody.
+	Home     string   `json:"home,omitempty"`
+	TempDirs []string `json:"temp_dirs,omitempty"`
 
 	// SharedWorkspace says that the workspace is a folder of the plugin's
 	// machine, whose owner the guest leaves as it is.
@@ -81,9 +81,9 @@ func (c *Container) prepare(user account) error {
 			return fmt.Errorf("hiding the guest's sockets: %w", err)
 		}
 	}
-	if c.TempDir != "" {
-		if err := os.Chmod(c.TempDir, 0o777|fs.ModeSticky); err != nil {
-			return fmt.Errorf("preparing the temporary folder: %w", err)
+	for _, dir := range c.TempDirs {
+		if err := os.Chmod(dir, 0o777|fs.ModeSticky); err != nil {
+			return fmt.Errorf("preparing a temporary folder: %w", err)
 		}
 	}
 	if entries, err := os.ReadDir(c.Home); err == nil && len(entries) == 0 {
