@@ -17,7 +17,8 @@ const Mode = "__standby"
 // OrdersFD is that process's end of Waiting.Orders.
 const OrdersFD = 3
 
-// Process, unless its Pid is zero, waits for orders, and exits if it gets none.
+// Process waits for orders, and exits if it gets none. Its Pid is zero if none
+// was started.
 var Process Waiting
 
 // Waiting is a process that stands by.
