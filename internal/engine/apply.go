@@ -32,8 +32,12 @@ func (p *Project) Apply(ctx context.Context, planned *Plan, options ApplyOptions
 		return a.do(ctx, step.Kind, planned.Changes[step.Change])
 	})
 
-	if destroys := a.resolver == nil; destroys || slices.ContainsFunc(planned.Changes, plan.Change.Deletes) {
+	destroys := a.resolver == nil
+	if destroys || slices.ContainsFunc(planned.Changes, plan.Change.Deletes) {
 		p.sweepAbandoned(context.WithoutCancel(ctx))
+	}
+	if destroys {
+		store.Sweep()
 	}
 	interrupted := ctx.Err() != nil
 	summary, problems := a.report(planned.Changes, steps, outcomes, interrupted)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -114,13 +113,10 @@ func (p *Project) workerIn(ctx context.Context, record model.Record) (string, er
 	return "", nil
 }
 
-// sweepAllowance outlasts the instant for which gc holds a lock that it sweeps.
-const sweepAllowance = 5 * time.Millisecond
-
 // userOf describes a run that is using a sandbox, or is "" if none is. The
 // answer holds for as long as the caller has the instance's lock.
 func (e *Engine) userOf(ctx context.Context, record model.Record) (string, error) {
-	unlock, err := e.lock(ctx, state.LockRequest{Name: state.UseLock(record.ID), Operation: "run", Timeout: sweepAllowance})
+	unlock, err := e.lock(ctx, state.LockRequest{Name: state.UseLock(record.ID), Operation: "run"})
 	if locked, ok := errors.AsType[*state.LockedError](err); ok {
 		return locked.Holder, nil
 	}

@@ -13,7 +13,11 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/model"
 )
 
-const maxLockPoll = 50 * time.Millisecond
+const (
+	maxLockPoll = 50 * time.Millisecond
+	// sweepAllowance outlasts the instant for which Sweep holds a free lock.
+	sweepAllowance = 5 * time.Millisecond
+)
 
 // Forever is a timeout that only a context ends.
 const Forever = time.Duration(math.MaxInt64)
@@ -53,7 +57,7 @@ type LockRequest struct {
 	Name      LockName
 	Shared    bool          // others may share it, but nobody may have it alone
 	Operation string        // what others are told this process is doing
-	Timeout   time.Duration // zero tries once
+	Timeout   time.Duration // zero does not wait for a holder
 
 	// Waiting, if set, is told once who has the lock, if anybody does.
 	Waiting func(holder string)
@@ -85,9 +89,9 @@ func (s *Store) Lock(ctx context.Context, req LockRequest) (unlock func(), err e
 			return nil, fmt.Errorf("taking a lock: %w", err)
 		case release != nil:
 			return sync.OnceFunc(release), nil
-		case time.Since(began) >= req.Timeout:
+		case time.Since(began) >= max(req.Timeout, sweepAllowance):
 			return nil, &LockedError{Holder: cmp.Or(holder, "another sbx")}
-		case holder != "" && req.Waiting != nil:
+		case holder != "" && req.Waiting != nil && req.Timeout > 0:
 			req.Waiting(holder)
 			req.Waiting = nil
 		}
