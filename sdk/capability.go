@@ -49,6 +49,8 @@ const (
 	CapUser     Capability = "exec.user"       // commands can run as another user
 	CapKillTree Capability = "exec.kill_tree"  // a kill reaches daemonised children too
 
+	CapStoppedFiles Capability = "files.stopped" // it is a [FileKeeper]
+
 	CapPorts         Capability = "port"          // it takes a [Port]
 	CapLinks         Capability = "link"          // it can be either end of a [Link]
 	CapDial          Capability = "forward"       // its Runtime can Dial
@@ -71,7 +73,7 @@ func Capabilities() []Capability {
 		CapTTL, CapKeepAlive,
 		CapPorts, CapLinks, CapDial, CapServices, CapServiceImages, CapCaches,
 		CapSnapshot, CapSnapshotSecrets,
-		CapMount, CapStop, CapUpdate, CapTerminal, CapUser, CapKillTree, CapInterpreter,
+		CapMount, CapStop, CapStoppedFiles, CapUpdate, CapTerminal, CapUser, CapKillTree, CapInterpreter,
 	}
 }
 

@@ -90,14 +90,16 @@ func (g guestClient) Hold(ctx context.Context) error {
 // connections of l, until l is closed. It calls use for as long as each command
 // or file call lasts.
 func ServeGuest(l net.Listener, runtime Guest, use func() (done func())) error {
-	server := grpc.NewServer(serverOptions(func(method string, call func() error) error {
+	server := grpc.NewServer(serverOptions(func(ctx context.Context, method string, call func() error) error {
 		switch method {
 		case pb.GuestService_GetDeadline_FullMethodName, pb.RuntimeService_Services_FullMethodName,
 			pb.RuntimeService_Jobs_FullMethodName, pb.RuntimeService_ReadJob_FullMethodName,
 			pb.RuntimeService_Listen_FullMethodName, pb.RuntimeService_Accept_FullMethodName, pb.RuntimeService_Dial_FullMethodName:
 			// Neither looking at a sandbox nor carrying its traffic is using it.
 		default:
-			defer use()()
+			if !isPassive(ctx) {
+				defer use()()
+			}
 		}
 		return call()
 	})...)

@@ -33,7 +33,8 @@ type ConfigureRequest struct {
 }
 
 // Backend makes and ends sandboxes. It may also implement [Reviewer],
-// [Stopper], [Updater], [Waiter], [Collector], [CacheKeeper] and [Snapshotter].
+// [Stopper], [FileKeeper], [Updater], [Waiter], [Collector], [CacheKeeper] and
+// [Snapshotter].
 //
 // The process can be killed at any moment and a new one must carry on, so a
 // backend finds everything by [Ref.ID] and keeps nothing only in memory. An
@@ -78,6 +79,22 @@ type Reviewer interface {
 type Stopper interface {
 	Stop(ctx context.Context, ref Ref) (Sandbox, error)
 	Start(ctx context.Context, ref Ref) (Sandbox, error)
+}
+
+// FileKeeper is a backend that can read a sandbox that is not running.
+type FileKeeper interface {
+	// ConnectFiles opens a sandbox in any status for Stat, ReadDir, Survey,
+	// ReadFile and Download, with the view and the rights that it runs with.
+	// The SDK refuses every other call with [CodeDenied]. Nothing of the
+	// sandbox's own starts, its status, cause and expiry stay, and nothing is
+	// left once the Runtime is closed or the plugin is killed. An open Runtime
+	// holds up neither another one nor a change of the sandbox.
+	//
+	// [CodeDied] means that the files are gone, or are another owner's, and
+	// never anything else: sbx takes it as leave to destroy the sandbox. A
+	// backend's Runtime may still give it for a lost connection, since the SDK
+	// then calls ConnectFiles again. A backend's ctx lasts as long as its Runtime.
+	ConnectFiles(ctx context.Context, ref Ref) (Runtime, error)
 }
 
 // Updater is a backend that can change a sandbox and keep its files.

@@ -189,6 +189,10 @@ type FileInfo struct {
 	Size       int64
 	ModTime    time.Time
 	LinkTarget string
+
+	// Stamp, of a regular file, differs whenever its content may. It is zero if
+	// the backend cannot vouch for that. See [FileStatus.Stamp].
+	Stamp uint64
 }
 
 // PathRequest names a folder.

@@ -87,7 +87,7 @@ func Serve(p Plugin) {
 		Plugins:         plugin.PluginSet{pluginKey: &grpcPlugin{served: p}},
 		Logger:          logger,
 		GRPCServer: func(options []grpc.ServerOption) *grpc.Server {
-			return grpc.NewServer(append(options, serverOptions(func(method string, call func() error) error {
+			return grpc.NewServer(append(options, serverOptions(func(_ context.Context, method string, call func() error) error {
 				if strings.HasPrefix(method, "/sbx.") {
 					calls.RLock()
 					defer calls.RUnlock()

@@ -29,6 +29,13 @@ type Survey struct {
 	Denied []string
 }
 
+func surveyOf(ctx context.Context, r Runtime, req SurveyRequest) (Survey, error) {
+	if surveyor, ok := r.(Surveyor); ok {
+		return surveyor.Survey(ctx, req)
+	}
+	return SurveyFolders(ctx, r, req.Folders)
+}
+
 // SurveyFolders is the part of a survey that ReadDir can do.
 func SurveyFolders(ctx context.Context, r Runtime, folders []string) (Survey, error) {
 	const atOnce = 4

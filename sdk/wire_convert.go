@@ -243,7 +243,7 @@ func commandFromWire(m *pb.Command) ExecRequest {
 
 func fileInfoToWire(f FileInfo) *pb.FileInfo {
 	m := &pb.FileInfo{
-		Name: f.Name, Permissions: uint32(f.Mode.Perm()), Size: f.Size, LinkTarget: f.LinkTarget,
+		Name: f.Name, Permissions: uint32(f.Mode.Perm()), Size: f.Size, LinkTarget: f.LinkTarget, Stamp: f.Stamp,
 		ModifiedSeconds: f.ModTime.Unix(), ModifiedNanos: int32(f.ModTime.Nanosecond()),
 	}
 	switch {
@@ -264,6 +264,7 @@ func fileInfoFromWire(m *pb.FileInfo) FileInfo {
 	}
 	switch m.GetKind() {
 	case pb.FileKind_FILE_KIND_REGULAR:
+		f.Stamp = m.GetStamp()
 	case pb.FileKind_FILE_KIND_FOLDER:
 		f.Mode |= fs.ModeDir
 	case pb.FileKind_FILE_KIND_LINK:

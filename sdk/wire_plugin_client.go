@@ -9,11 +9,12 @@ import (
 
 // RemoteBackend is a backend in a plugin's process. The SDK stands in for a
 // Reviewer, Waiter, Collector or CacheKeeper that is missing, and answers
-// [CodeUnsupported] for a Stopper, Updater or Snapshotter.
+// [CodeUnsupported] for a Stopper, FileKeeper, Updater or Snapshotter.
 type RemoteBackend interface {
 	Backend
 	Reviewer
 	Stopper
+	FileKeeper
 	Updater
 	Waiter
 	Collector
@@ -150,11 +151,15 @@ func (b *backendClient) Refusals(ctx context.Context, ref Ref) ([]Refusal, error
 // Connect costs nothing here: the plugin connects for each call, so it is the
 // calls that answer CodeDied.
 func (b *backendClient) Connect(_ context.Context, ref Ref) (Runtime, error) {
+	return b.runtimeAt(refToWire(b.handle, ref), func() error { return nil }), nil
+}
+
+func (b *backendClient) runtimeAt(target *pb.Target, release func() error) *runtimeClient {
 	return &runtimeClient{
 		service: b.client.runtime,
-		target:  refToWire(b.handle, ref),
+		target:  target,
 		broken:  b.client.broken,
 		who:     fmt.Sprintf("plugin %q", b.client.name),
-		close:   func() error { return nil },
-	}, nil
+		close:   release,
+	}
 }

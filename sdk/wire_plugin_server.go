@@ -20,6 +20,8 @@ type pluginServer struct {
 	pb.UnimplementedPluginServiceServer
 	plugin Plugin
 
+	readers sync.Map // each *fileReader, by its name
+
 	mu       sync.Mutex
 	backends []*servedBackend
 }
@@ -48,6 +50,9 @@ func (s *pluginServer) connect(ctx context.Context, target *pb.Target, needs ...
 	if err != nil {
 		return nil, err
 	}
+	if target.GetReader() != "" {
+		return s.reader(target.GetReader())
+	}
 	if err := b.require(ctx, needs...); err != nil {
 		return nil, err
 	}
@@ -58,6 +63,9 @@ func (s *pluginServer) prepare(ctx context.Context, target *pb.Target, commands 
 	b, ref, err := s.target(target)
 	if err != nil {
 		return err
+	}
+	if target.GetReader() != "" {
+		return errOnlyReads
 	}
 	return b.prepareExec(ctx, ref, commands...)
 }

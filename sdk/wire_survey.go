@@ -67,11 +67,7 @@ func surveySize(m *pb.SurveyResponse) int {
 func (s *runtimeServer) Survey(m *pb.SurveyRequest, stream grpc.ServerStreamingServer[pb.SurveyResponse]) error {
 	var survey Survey
 	err := s.with(stream.Context(), m.GetTarget(), slices.Concat(m.GetFolders(), m.GetFiles()), func(r Runtime) (err error) {
-		if surveyor, ok := r.(Surveyor); ok {
-			survey, err = surveyor.Survey(stream.Context(), SurveyRequest{Folders: m.GetFolders(), Files: m.GetFiles()})
-		} else {
-			survey, err = SurveyFolders(stream.Context(), r, m.GetFolders())
-		}
+		survey, err = surveyOf(stream.Context(), r, SurveyRequest{Folders: m.GetFolders(), Files: m.GetFiles()})
 		return err
 	})
 	if err != nil {

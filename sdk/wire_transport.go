@@ -22,9 +22,9 @@ const (
 
 // serverOptions wraps every handler in around, which may be nil, and sends
 // errors with their kind.
-func serverOptions(around func(method string, call func() error) error) []grpc.ServerOption {
+func serverOptions(around func(ctx context.Context, method string, call func() error) error) []grpc.ServerOption {
 	if around == nil {
-		around = func(_ string, call func() error) error { return call() }
+		around = func(_ context.Context, _ string, call func() error) error { return call() }
 	}
 	return []grpc.ServerOption{
 		grpc.ForceServerCodecV2(newChunkCodec()),
@@ -32,14 +32,14 @@ func serverOptions(around func(method string, call func() error) error) []grpc.S
 		grpc.StaticStreamWindowSize(windowSize),
 		grpc.StaticConnWindowSize(4 * windowSize),
 		grpc.UnaryInterceptor(func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (resp any, err error) {
-			err = around(info.FullMethod, func() error {
+			err = around(ctx, info.FullMethod, func() error {
 				resp, err = handle(ctx, req)
 				return err
 			})
 			return resp, errorToWire(err)
 		}),
 		grpc.StreamInterceptor(func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
-			return errorToWire(around(info.FullMethod, func() error { return handle(server, stream) }))
+			return errorToWire(around(stream.Context(), info.FullMethod, func() error { return handle(server, stream) }))
 		}),
 	}
 }

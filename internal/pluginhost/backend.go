@@ -185,3 +185,11 @@ func (b *backend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error)
 	connected, err := remote.Connect(ctx, ref)
 	return runtime{Runtime: connected, plugin: b.plugin}, err
 }
+
+func (b *backend) ConnectFiles(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error) {
+	connected, err := call(ctx, b, changeDeadline, "open a sandbox's files", sdk.RemoteBackend.ConnectFiles, ref)
+	if err != nil {
+		return nil, err
+	}
+	return runtime{Runtime: connected, plugin: b.plugin}, nil
+}

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -44,13 +45,17 @@ func lastElement(requested string, p place) string {
 }
 
 func describe(root *os.Root, name string) (sdk.FileInfo, error) {
+	now := time.Now()
 	stat, err := root.Lstat(name)
 	if err != nil {
 		return sdk.FileInfo{}, err
 	}
 	info := sdk.FileInfo{Name: name, Mode: stat.Mode().Perm(), Size: stat.Size(), ModTime: stat.ModTime()}
 	switch kind := stat.Mode().Type(); kind {
-	case 0, fs.ModeDir:
+	case 0:
+		raw := stat.Sys().(*syscall.Stat_t)
+		info.Stamp = sdk.FileStatus{Inode: raw.Ino, Size: info.Size, Modified: info.ModTime, Changed: changeTime(raw)}.Stamp(now)
+	case fs.ModeDir:
 		info.Mode |= kind
 	case fs.ModeSymlink:
 		info.Mode |= kind

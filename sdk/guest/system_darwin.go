@@ -1,6 +1,11 @@
 package guest
 
-import "github.com/sbx-provisioner/sbx/sdk"
+import (
+	"syscall"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
 
 const lastSignal = 31
 
@@ -16,3 +21,5 @@ func growPipe(int, int) {}
 
 // queued does not ask, since no pipe here holds more than a terminal might.
 func queued(int) int { return 0 }
+
+func changeTime(stat *syscall.Stat_t) time.Time { return time.Unix(stat.Ctimespec.Unix()) }

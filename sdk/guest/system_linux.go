@@ -2,6 +2,8 @@ package guest
 
 import (
 	"fmt"
+	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -63,3 +65,5 @@ func queued(fd int) int {
 	count, _ := unix.IoctlGetUint32(fd, unix.TIOCINQ) // zero, if it is no pipe
 	return int(count)
 }
+
+func changeTime(stat *syscall.Stat_t) time.Time { return time.Unix(stat.Ctim.Unix()) }

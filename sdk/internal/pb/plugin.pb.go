@@ -169,11 +169,13 @@ func (*Done) Descriptor() ([]byte, []int) {
 type Target struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// From ConfigureResponse.
-	Backend       uint32 `protobuf:"varint,1,opt,name=backend" json:"backend,omitempty"`
-	Id            string `protobuf:"bytes,2,opt,name=id" json:"id,omitempty"`
-	Owner         string `protobuf:"bytes,3,opt,name=owner" json:"owner,omitempty"`
-	BackendId     string `protobuf:"bytes,4,opt,name=backend_id,json=backendId" json:"backend_id,omitempty"`
-	Notes         string `protobuf:"bytes,5,opt,name=notes" json:"notes,omitempty"`
+	Backend   uint32 `protobuf:"varint,1,opt,name=backend" json:"backend,omitempty"`
+	Id        string `protobuf:"bytes,2,opt,name=id" json:"id,omitempty"`
+	Owner     string `protobuf:"bytes,3,opt,name=owner" json:"owner,omitempty"`
+	BackendId string `protobuf:"bytes,4,opt,name=backend_id,json=backendId" json:"backend_id,omitempty"`
+	Notes     string `protobuf:"bytes,5,opt,name=notes" json:"notes,omitempty"`
+	// From ConnectFiles, in the calls of RuntimeService that read through it.
+	Reader        string `protobuf:"bytes,6,opt,name=reader" json:"reader,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -243,6 +245,57 @@ func (x *Target) GetNotes() string {
 	return ""
 }
 
+func (x *Target) GetReader() string {
+	if x != nil {
+		return x.Reader
+	}
+	return ""
+}
+
+type Reader struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reader) Reset() {
+	*x = Reader{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reader) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reader) ProtoMessage() {}
+
+func (x *Reader) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reader.ProtoReflect.Descriptor instead.
+func (*Reader) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Reader) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
 type DescribeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -251,7 +304,7 @@ type DescribeRequest struct {
 
 func (x *DescribeRequest) Reset() {
 	*x = DescribeRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[3]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -263,7 +316,7 @@ func (x *DescribeRequest) String() string {
 func (*DescribeRequest) ProtoMessage() {}
 
 func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[3]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -276,7 +329,7 @@ func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeRequest.ProtoReflect.Descriptor instead.
 func (*DescribeRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{3}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{4}
 }
 
 type DescribeResponse struct {
@@ -293,7 +346,7 @@ type DescribeResponse struct {
 
 func (x *DescribeResponse) Reset() {
 	*x = DescribeResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[4]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -305,7 +358,7 @@ func (x *DescribeResponse) String() string {
 func (*DescribeResponse) ProtoMessage() {}
 
 func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[4]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -318,7 +371,7 @@ func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeResponse.ProtoReflect.Descriptor instead.
 func (*DescribeResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{4}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *DescribeResponse) GetName() string {
@@ -379,7 +432,7 @@ type Attribute struct {
 
 func (x *Attribute) Reset() {
 	*x = Attribute{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[5]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -391,7 +444,7 @@ func (x *Attribute) String() string {
 func (*Attribute) ProtoMessage() {}
 
 func (x *Attribute) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[5]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -404,7 +457,7 @@ func (x *Attribute) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attribute.ProtoReflect.Descriptor instead.
 func (*Attribute) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{5}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Attribute) GetName() string {
@@ -473,7 +526,7 @@ type Settings struct {
 
 func (x *Settings) Reset() {
 	*x = Settings{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[6]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -485,7 +538,7 @@ func (x *Settings) String() string {
 func (*Settings) ProtoMessage() {}
 
 func (x *Settings) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[6]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -498,7 +551,7 @@ func (x *Settings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settings.ProtoReflect.Descriptor instead.
 func (*Settings) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{6}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Settings) GetValues() map[string][]byte {
@@ -518,7 +571,7 @@ type ConfigureRequest struct {
 
 func (x *ConfigureRequest) Reset() {
 	*x = ConfigureRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[7]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -530,7 +583,7 @@ func (x *ConfigureRequest) String() string {
 func (*ConfigureRequest) ProtoMessage() {}
 
 func (x *ConfigureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[7]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -543,7 +596,7 @@ func (x *ConfigureRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigureRequest.ProtoReflect.Descriptor instead.
 func (*ConfigureRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{7}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ConfigureRequest) GetSettings() *Settings {
@@ -570,7 +623,7 @@ type ConfigureResponse struct {
 
 func (x *ConfigureResponse) Reset() {
 	*x = ConfigureResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[8]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -582,7 +635,7 @@ func (x *ConfigureResponse) String() string {
 func (*ConfigureResponse) ProtoMessage() {}
 
 func (x *ConfigureResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[8]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -595,7 +648,7 @@ func (x *ConfigureResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigureResponse.ProtoReflect.Descriptor instead.
 func (*ConfigureResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{8}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ConfigureResponse) GetBackend() uint32 {
@@ -614,7 +667,7 @@ type ProbeRequest struct {
 
 func (x *ProbeRequest) Reset() {
 	*x = ProbeRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[9]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -626,7 +679,7 @@ func (x *ProbeRequest) String() string {
 func (*ProbeRequest) ProtoMessage() {}
 
 func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[9]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -639,7 +692,7 @@ func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeRequest.ProtoReflect.Descriptor instead.
 func (*ProbeRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{9}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ProbeRequest) GetBackend() uint32 {
@@ -662,7 +715,7 @@ type ProbeResponse struct {
 
 func (x *ProbeResponse) Reset() {
 	*x = ProbeResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[10]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -674,7 +727,7 @@ func (x *ProbeResponse) String() string {
 func (*ProbeResponse) ProtoMessage() {}
 
 func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[10]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -687,7 +740,7 @@ func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeResponse.ProtoReflect.Descriptor instead.
 func (*ProbeResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{10}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ProbeResponse) GetScope() string {
@@ -736,7 +789,7 @@ type Support struct {
 
 func (x *Support) Reset() {
 	*x = Support{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[11]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -748,7 +801,7 @@ func (x *Support) String() string {
 func (*Support) ProtoMessage() {}
 
 func (x *Support) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[11]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -761,7 +814,7 @@ func (x *Support) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Support.ProtoReflect.Descriptor instead.
 func (*Support) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{11}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Support) GetAvailable() bool {
@@ -801,7 +854,7 @@ type Spec struct {
 
 func (x *Spec) Reset() {
 	*x = Spec{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[12]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -813,7 +866,7 @@ func (x *Spec) String() string {
 func (*Spec) ProtoMessage() {}
 
 func (x *Spec) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[12]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -826,7 +879,7 @@ func (x *Spec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Spec.ProtoReflect.Descriptor instead.
 func (*Spec) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{12}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Spec) GetSettings() *Settings {
@@ -896,7 +949,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[13]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -908,7 +961,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[13]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -921,7 +974,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{13}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Port) GetName() string {
@@ -955,7 +1008,7 @@ type Endpoint struct {
 
 func (x *Endpoint) Reset() {
 	*x = Endpoint{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[14]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -967,7 +1020,7 @@ func (x *Endpoint) String() string {
 func (*Endpoint) ProtoMessage() {}
 
 func (x *Endpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[14]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -980,7 +1033,7 @@ func (x *Endpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Endpoint.ProtoReflect.Descriptor instead.
 func (*Endpoint) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{14}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Endpoint) GetUrl() string {
@@ -1009,7 +1062,7 @@ type Link struct {
 
 func (x *Link) Reset() {
 	*x = Link{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[15]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1021,7 +1074,7 @@ func (x *Link) String() string {
 func (*Link) ProtoMessage() {}
 
 func (x *Link) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[15]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1034,7 +1087,7 @@ func (x *Link) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Link.ProtoReflect.Descriptor instead.
 func (*Link) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{15}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Link) GetName() string {
@@ -1075,7 +1128,7 @@ type Cache struct {
 
 func (x *Cache) Reset() {
 	*x = Cache{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[16]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1087,7 +1140,7 @@ func (x *Cache) String() string {
 func (*Cache) ProtoMessage() {}
 
 func (x *Cache) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[16]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1100,7 +1153,7 @@ func (x *Cache) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cache.ProtoReflect.Descriptor instead.
 func (*Cache) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{16}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Cache) GetKey() string {
@@ -1127,7 +1180,7 @@ type Mount struct {
 
 func (x *Mount) Reset() {
 	*x = Mount{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[17]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1139,7 +1192,7 @@ func (x *Mount) String() string {
 func (*Mount) ProtoMessage() {}
 
 func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[17]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1152,7 +1205,7 @@ func (x *Mount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mount.ProtoReflect.Descriptor instead.
 func (*Mount) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{17}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Mount) GetSource() string {
@@ -1181,7 +1234,7 @@ type Guard struct {
 
 func (x *Guard) Reset() {
 	*x = Guard{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[18]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1193,7 +1246,7 @@ func (x *Guard) String() string {
 func (*Guard) ProtoMessage() {}
 
 func (x *Guard) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[18]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1206,7 +1259,7 @@ func (x *Guard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Guard.ProtoReflect.Descriptor instead.
 func (*Guard) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{18}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Guard) GetPath() string {
@@ -1242,7 +1295,7 @@ type Policy struct {
 
 func (x *Policy) Reset() {
 	*x = Policy{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[19]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1254,7 +1307,7 @@ func (x *Policy) String() string {
 func (*Policy) ProtoMessage() {}
 
 func (x *Policy) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[19]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1267,7 +1320,7 @@ func (x *Policy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Policy.ProtoReflect.Descriptor instead.
 func (*Policy) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{19}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Policy) GetLevel() string {
@@ -1303,7 +1356,7 @@ type Network struct {
 
 func (x *Network) Reset() {
 	*x = Network{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[20]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1315,7 +1368,7 @@ func (x *Network) String() string {
 func (*Network) ProtoMessage() {}
 
 func (x *Network) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[20]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1328,7 +1381,7 @@ func (x *Network) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Network.ProtoReflect.Descriptor instead.
 func (*Network) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{20}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Network) GetMode() string {
@@ -1363,7 +1416,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[21]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1375,7 +1428,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[21]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1388,7 +1441,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{21}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Limits) GetCpu() float64 {
@@ -1436,7 +1489,7 @@ type Sandbox struct {
 
 func (x *Sandbox) Reset() {
 	*x = Sandbox{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[22]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1448,7 +1501,7 @@ func (x *Sandbox) String() string {
 func (*Sandbox) ProtoMessage() {}
 
 func (x *Sandbox) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[22]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1461,7 +1514,7 @@ func (x *Sandbox) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sandbox.ProtoReflect.Descriptor instead.
 func (*Sandbox) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{22}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Sandbox) GetId() string {
@@ -1566,7 +1619,7 @@ type ReviewRequest struct {
 
 func (x *ReviewRequest) Reset() {
 	*x = ReviewRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[23]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1578,7 +1631,7 @@ func (x *ReviewRequest) String() string {
 func (*ReviewRequest) ProtoMessage() {}
 
 func (x *ReviewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[23]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1591,7 +1644,7 @@ func (x *ReviewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewRequest.ProtoReflect.Descriptor instead.
 func (*ReviewRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{23}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ReviewRequest) GetBackend() uint32 {
@@ -1630,7 +1683,7 @@ type ReviewResponse struct {
 
 func (x *ReviewResponse) Reset() {
 	*x = ReviewResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[24]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1642,7 +1695,7 @@ func (x *ReviewResponse) String() string {
 func (*ReviewResponse) ProtoMessage() {}
 
 func (x *ReviewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[24]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1655,7 +1708,7 @@ func (x *ReviewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewResponse.ProtoReflect.Descriptor instead.
 func (*ReviewResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{24}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ReviewResponse) GetSettings() *Settings {
@@ -1718,7 +1771,7 @@ type Environment struct {
 
 func (x *Environment) Reset() {
 	*x = Environment{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[25]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1730,7 +1783,7 @@ func (x *Environment) String() string {
 func (*Environment) ProtoMessage() {}
 
 func (x *Environment) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[25]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1743,7 +1796,7 @@ func (x *Environment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Environment.ProtoReflect.Descriptor instead.
 func (*Environment) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{25}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Environment) GetSystem() string {
@@ -1780,7 +1833,7 @@ type CreateRequest struct {
 
 func (x *CreateRequest) Reset() {
 	*x = CreateRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[26]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1792,7 +1845,7 @@ func (x *CreateRequest) String() string {
 func (*CreateRequest) ProtoMessage() {}
 
 func (x *CreateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[26]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1805,7 +1858,7 @@ func (x *CreateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateRequest.ProtoReflect.Descriptor instead.
 func (*CreateRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{26}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *CreateRequest) GetTarget() *Target {
@@ -1849,7 +1902,7 @@ type CreateResponse struct {
 
 func (x *CreateResponse) Reset() {
 	*x = CreateResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[27]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1861,7 +1914,7 @@ func (x *CreateResponse) String() string {
 func (*CreateResponse) ProtoMessage() {}
 
 func (x *CreateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[27]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1874,7 +1927,7 @@ func (x *CreateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateResponse.ProtoReflect.Descriptor instead.
 func (*CreateResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{27}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *CreateResponse) GetEvent() isCreateResponse_Event {
@@ -1928,7 +1981,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[28]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1940,7 +1993,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[28]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1953,7 +2006,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{28}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListRequest) GetBackend() uint32 {
@@ -1979,7 +2032,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[29]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1991,7 +2044,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[29]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2004,7 +2057,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{29}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ListResponse) GetSandboxes() []*Sandbox {
@@ -2024,7 +2077,7 @@ type UpdateRequest struct {
 
 func (x *UpdateRequest) Reset() {
 	*x = UpdateRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[30]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2036,7 +2089,7 @@ func (x *UpdateRequest) String() string {
 func (*UpdateRequest) ProtoMessage() {}
 
 func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[30]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2049,7 +2102,7 @@ func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateRequest.ProtoReflect.Descriptor instead.
 func (*UpdateRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{30}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *UpdateRequest) GetTarget() *Target {
@@ -2077,7 +2130,7 @@ type DestroyRequest struct {
 
 func (x *DestroyRequest) Reset() {
 	*x = DestroyRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[31]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2089,7 +2142,7 @@ func (x *DestroyRequest) String() string {
 func (*DestroyRequest) ProtoMessage() {}
 
 func (x *DestroyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[31]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2102,7 +2155,7 @@ func (x *DestroyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DestroyRequest.ProtoReflect.Descriptor instead.
 func (*DestroyRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{31}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *DestroyRequest) GetTarget() *Target {
@@ -2136,7 +2189,7 @@ type RefusalsResponse struct {
 
 func (x *RefusalsResponse) Reset() {
 	*x = RefusalsResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[32]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2148,7 +2201,7 @@ func (x *RefusalsResponse) String() string {
 func (*RefusalsResponse) ProtoMessage() {}
 
 func (x *RefusalsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[32]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2161,7 +2214,7 @@ func (x *RefusalsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RefusalsResponse.ProtoReflect.Descriptor instead.
 func (*RefusalsResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{32}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *RefusalsResponse) GetRefusals() []*Refusal {
@@ -2184,7 +2237,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[33]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2196,7 +2249,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[33]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2209,7 +2262,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{33}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Refusal) GetUnixNanos() int64 {
@@ -2259,7 +2312,7 @@ type CollectRequest struct {
 
 func (x *CollectRequest) Reset() {
 	*x = CollectRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[34]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2271,7 +2324,7 @@ func (x *CollectRequest) String() string {
 func (*CollectRequest) ProtoMessage() {}
 
 func (x *CollectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[34]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2284,7 +2337,7 @@ func (x *CollectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectRequest.ProtoReflect.Descriptor instead.
 func (*CollectRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{34}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *CollectRequest) GetBackend() uint32 {
@@ -2325,7 +2378,7 @@ type CollectResponse struct {
 
 func (x *CollectResponse) Reset() {
 	*x = CollectResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2337,7 +2390,7 @@ func (x *CollectResponse) String() string {
 func (*CollectResponse) ProtoMessage() {}
 
 func (x *CollectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2350,7 +2403,7 @@ func (x *CollectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectResponse.ProtoReflect.Descriptor instead.
 func (*CollectResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{35}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *CollectResponse) GetSandboxes() []*Target {
@@ -2378,7 +2431,7 @@ type CacheRequest struct {
 
 func (x *CacheRequest) Reset() {
 	*x = CacheRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2390,7 +2443,7 @@ func (x *CacheRequest) String() string {
 func (*CacheRequest) ProtoMessage() {}
 
 func (x *CacheRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2403,7 +2456,7 @@ func (x *CacheRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CacheRequest.ProtoReflect.Descriptor instead.
 func (*CacheRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{36}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *CacheRequest) GetBackend() uint32 {
@@ -2429,7 +2482,7 @@ type CachesResponse struct {
 
 func (x *CachesResponse) Reset() {
 	*x = CachesResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2441,7 +2494,7 @@ func (x *CachesResponse) String() string {
 func (*CachesResponse) ProtoMessage() {}
 
 func (x *CachesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2454,7 +2507,7 @@ func (x *CachesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CachesResponse.ProtoReflect.Descriptor instead.
 func (*CachesResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{37}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *CachesResponse) GetCaches() []*CacheInfo {
@@ -2476,7 +2529,7 @@ type CacheInfo struct {
 
 func (x *CacheInfo) Reset() {
 	*x = CacheInfo{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2488,7 +2541,7 @@ func (x *CacheInfo) String() string {
 func (*CacheInfo) ProtoMessage() {}
 
 func (x *CacheInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2501,7 +2554,7 @@ func (x *CacheInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CacheInfo.ProtoReflect.Descriptor instead.
 func (*CacheInfo) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{38}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *CacheInfo) GetKey() string {
@@ -2542,7 +2595,7 @@ type SnapshotRequest struct {
 
 func (x *SnapshotRequest) Reset() {
 	*x = SnapshotRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2554,7 +2607,7 @@ func (x *SnapshotRequest) String() string {
 func (*SnapshotRequest) ProtoMessage() {}
 
 func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2567,7 +2620,7 @@ func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRequest.ProtoReflect.Descriptor instead.
 func (*SnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{39}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *SnapshotRequest) GetTarget() *Target {
@@ -2597,7 +2650,7 @@ type SnapshotInfo struct {
 
 func (x *SnapshotInfo) Reset() {
 	*x = SnapshotInfo{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2609,7 +2662,7 @@ func (x *SnapshotInfo) String() string {
 func (*SnapshotInfo) ProtoMessage() {}
 
 func (x *SnapshotInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2622,7 +2675,7 @@ func (x *SnapshotInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotInfo.ProtoReflect.Descriptor instead.
 func (*SnapshotInfo) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{40}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *SnapshotInfo) GetId() string {
@@ -2669,7 +2722,7 @@ type SnapshotsResponse struct {
 
 func (x *SnapshotsResponse) Reset() {
 	*x = SnapshotsResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2681,7 +2734,7 @@ func (x *SnapshotsResponse) String() string {
 func (*SnapshotsResponse) ProtoMessage() {}
 
 func (x *SnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2694,7 +2747,7 @@ func (x *SnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*SnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{41}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *SnapshotsResponse) GetSnapshots() []*SnapshotInfo {
@@ -2716,7 +2769,7 @@ type RemoveSnapshotRequest struct {
 
 func (x *RemoveSnapshotRequest) Reset() {
 	*x = RemoveSnapshotRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2728,7 +2781,7 @@ func (x *RemoveSnapshotRequest) String() string {
 func (*RemoveSnapshotRequest) ProtoMessage() {}
 
 func (x *RemoveSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2741,7 +2794,7 @@ func (x *RemoveSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*RemoveSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{42}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *RemoveSnapshotRequest) GetBackend() uint32 {
@@ -2780,14 +2833,17 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x05Error\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\"\x06\n" +
-	"\x04Done\"}\n" +
+	"\x04Done\"\x95\x01\n" +
 	"\x06Target\x12\x18\n" +
 	"\abackend\x18\x01 \x01(\rR\abackend\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x14\n" +
 	"\x05owner\x18\x03 \x01(\tR\x05owner\x12\x1d\n" +
 	"\n" +
 	"backend_id\x18\x04 \x01(\tR\tbackendId\x12\x14\n" +
-	"\x05notes\x18\x05 \x01(\tR\x05notes\"\x11\n" +
+	"\x05notes\x18\x05 \x01(\tR\x05notes\x12\x16\n" +
+	"\x06reader\x18\x06 \x01(\tR\x06reader\"\x1c\n" +
+	"\x06Reader\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\x11\n" +
 	"\x0fDescribeRequest\"\x88\x02\n" +
 	"\x10DescribeResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
@@ -2986,7 +3042,7 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x06Impact\x12\x0f\n" +
 	"\vIMPACT_NONE\x10\x00\x12\x12\n" +
 	"\x0eIMPACT_RESTART\x10\x01\x12\x12\n" +
-	"\x0eIMPACT_REPLACE\x10\x022\x8e\b\n" +
+	"\x0eIMPACT_REPLACE\x10\x022\xc2\b\n" +
 	"\rPluginService\x12=\n" +
 	"\bDescribe\x12\x17.sbx.v1.DescribeRequest\x1a\x18.sbx.v1.DescribeResponse\x12@\n" +
 	"\tConfigure\x12\x18.sbx.v1.ConfigureRequest\x1a\x19.sbx.v1.ConfigureResponse\x124\n" +
@@ -2997,7 +3053,8 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x04List\x12\x13.sbx.v1.ListRequest\x1a\x14.sbx.v1.ListResponse0\x01\x120\n" +
 	"\x06Update\x12\x15.sbx.v1.UpdateRequest\x1a\x0f.sbx.v1.Sandbox\x12'\n" +
 	"\x04Stop\x12\x0e.sbx.v1.Target\x1a\x0f.sbx.v1.Sandbox\x12(\n" +
-	"\x05Start\x12\x0e.sbx.v1.Target\x1a\x0f.sbx.v1.Sandbox\x12'\n" +
+	"\x05Start\x12\x0e.sbx.v1.Target\x1a\x0f.sbx.v1.Sandbox\x122\n" +
+	"\fConnectFiles\x12\x0e.sbx.v1.Target\x1a\x0e.sbx.v1.Reader(\x010\x01\x12'\n" +
 	"\x04Wait\x12\x0e.sbx.v1.Target\x1a\x0f.sbx.v1.Sandbox\x12:\n" +
 	"\aCollect\x12\x16.sbx.v1.CollectRequest\x1a\x17.sbx.v1.CollectResponse\x126\n" +
 	"\x06Caches\x12\x14.sbx.v1.CacheRequest\x1a\x16.sbx.v1.CachesResponse\x121\n" +
@@ -3021,138 +3078,141 @@ func file_sbx_v1_plugin_proto_rawDescGZIP() []byte {
 }
 
 var file_sbx_v1_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
+var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
 var file_sbx_v1_plugin_proto_goTypes = []any{
 	(Impact)(0),                   // 0: sbx.v1.Impact
 	(*Error)(nil),                 // 1: sbx.v1.Error
 	(*Done)(nil),                  // 2: sbx.v1.Done
 	(*Target)(nil),                // 3: sbx.v1.Target
-	(*DescribeRequest)(nil),       // 4: sbx.v1.DescribeRequest
-	(*DescribeResponse)(nil),      // 5: sbx.v1.DescribeResponse
-	(*Attribute)(nil),             // 6: sbx.v1.Attribute
-	(*Settings)(nil),              // 7: sbx.v1.Settings
-	(*ConfigureRequest)(nil),      // 8: sbx.v1.ConfigureRequest
-	(*ConfigureResponse)(nil),     // 9: sbx.v1.ConfigureResponse
-	(*ProbeRequest)(nil),          // 10: sbx.v1.ProbeRequest
-	(*ProbeResponse)(nil),         // 11: sbx.v1.ProbeResponse
-	(*Support)(nil),               // 12: sbx.v1.Support
-	(*Spec)(nil),                  // 13: sbx.v1.Spec
-	(*Port)(nil),                  // 14: sbx.v1.Port
-	(*Endpoint)(nil),              // 15: sbx.v1.Endpoint
-	(*Link)(nil),                  // 16: sbx.v1.Link
-	(*Cache)(nil),                 // 17: sbx.v1.Cache
-	(*Mount)(nil),                 // 18: sbx.v1.Mount
-	(*Guard)(nil),                 // 19: sbx.v1.Guard
-	(*Policy)(nil),                // 20: sbx.v1.Policy
-	(*Network)(nil),               // 21: sbx.v1.Network
-	(*Limits)(nil),                // 22: sbx.v1.Limits
-	(*Sandbox)(nil),               // 23: sbx.v1.Sandbox
-	(*ReviewRequest)(nil),         // 24: sbx.v1.ReviewRequest
-	(*ReviewResponse)(nil),        // 25: sbx.v1.ReviewResponse
-	(*Environment)(nil),           // 26: sbx.v1.Environment
-	(*CreateRequest)(nil),         // 27: sbx.v1.CreateRequest
-	(*CreateResponse)(nil),        // 28: sbx.v1.CreateResponse
-	(*ListRequest)(nil),           // 29: sbx.v1.ListRequest
-	(*ListResponse)(nil),          // 30: sbx.v1.ListResponse
-	(*UpdateRequest)(nil),         // 31: sbx.v1.UpdateRequest
-	(*DestroyRequest)(nil),        // 32: sbx.v1.DestroyRequest
-	(*RefusalsResponse)(nil),      // 33: sbx.v1.RefusalsResponse
-	(*Refusal)(nil),               // 34: sbx.v1.Refusal
-	(*CollectRequest)(nil),        // 35: sbx.v1.CollectRequest
-	(*CollectResponse)(nil),       // 36: sbx.v1.CollectResponse
-	(*CacheRequest)(nil),          // 37: sbx.v1.CacheRequest
-	(*CachesResponse)(nil),        // 38: sbx.v1.CachesResponse
-	(*CacheInfo)(nil),             // 39: sbx.v1.CacheInfo
-	(*SnapshotRequest)(nil),       // 40: sbx.v1.SnapshotRequest
-	(*SnapshotInfo)(nil),          // 41: sbx.v1.SnapshotInfo
-	(*SnapshotsResponse)(nil),     // 42: sbx.v1.SnapshotsResponse
-	(*RemoveSnapshotRequest)(nil), // 43: sbx.v1.RemoveSnapshotRequest
-	nil,                           // 44: sbx.v1.Settings.ValuesEntry
-	nil,                           // 45: sbx.v1.ProbeResponse.CapabilitiesEntry
-	nil,                           // 46: sbx.v1.Sandbox.FingerprintsEntry
-	nil,                           // 47: sbx.v1.Sandbox.PortsEntry
-	nil,                           // 48: sbx.v1.ReviewResponse.FingerprintsEntry
+	(*Reader)(nil),                // 4: sbx.v1.Reader
+	(*DescribeRequest)(nil),       // 5: sbx.v1.DescribeRequest
+	(*DescribeResponse)(nil),      // 6: sbx.v1.DescribeResponse
+	(*Attribute)(nil),             // 7: sbx.v1.Attribute
+	(*Settings)(nil),              // 8: sbx.v1.Settings
+	(*ConfigureRequest)(nil),      // 9: sbx.v1.ConfigureRequest
+	(*ConfigureResponse)(nil),     // 10: sbx.v1.ConfigureResponse
+	(*ProbeRequest)(nil),          // 11: sbx.v1.ProbeRequest
+	(*ProbeResponse)(nil),         // 12: sbx.v1.ProbeResponse
+	(*Support)(nil),               // 13: sbx.v1.Support
+	(*Spec)(nil),                  // 14: sbx.v1.Spec
+	(*Port)(nil),                  // 15: sbx.v1.Port
+	(*Endpoint)(nil),              // 16: sbx.v1.Endpoint
+	(*Link)(nil),                  // 17: sbx.v1.Link
+	(*Cache)(nil),                 // 18: sbx.v1.Cache
+	(*Mount)(nil),                 // 19: sbx.v1.Mount
+	(*Guard)(nil),                 // 20: sbx.v1.Guard
+	(*Policy)(nil),                // 21: sbx.v1.Policy
+	(*Network)(nil),               // 22: sbx.v1.Network
+	(*Limits)(nil),                // 23: sbx.v1.Limits
+	(*Sandbox)(nil),               // 24: sbx.v1.Sandbox
+	(*ReviewRequest)(nil),         // 25: sbx.v1.ReviewRequest
+	(*ReviewResponse)(nil),        // 26: sbx.v1.ReviewResponse
+	(*Environment)(nil),           // 27: sbx.v1.Environment
+	(*CreateRequest)(nil),         // 28: sbx.v1.CreateRequest
+	(*CreateResponse)(nil),        // 29: sbx.v1.CreateResponse
+	(*ListRequest)(nil),           // 30: sbx.v1.ListRequest
+	(*ListResponse)(nil),          // 31: sbx.v1.ListResponse
+	(*UpdateRequest)(nil),         // 32: sbx.v1.UpdateRequest
+	(*DestroyRequest)(nil),        // 33: sbx.v1.DestroyRequest
+	(*RefusalsResponse)(nil),      // 34: sbx.v1.RefusalsResponse
+	(*Refusal)(nil),               // 35: sbx.v1.Refusal
+	(*CollectRequest)(nil),        // 36: sbx.v1.CollectRequest
+	(*CollectResponse)(nil),       // 37: sbx.v1.CollectResponse
+	(*CacheRequest)(nil),          // 38: sbx.v1.CacheRequest
+	(*CachesResponse)(nil),        // 39: sbx.v1.CachesResponse
+	(*CacheInfo)(nil),             // 40: sbx.v1.CacheInfo
+	(*SnapshotRequest)(nil),       // 41: sbx.v1.SnapshotRequest
+	(*SnapshotInfo)(nil),          // 42: sbx.v1.SnapshotInfo
+	(*SnapshotsResponse)(nil),     // 43: sbx.v1.SnapshotsResponse
+	(*RemoveSnapshotRequest)(nil), // 44: sbx.v1.RemoveSnapshotRequest
+	nil,                           // 45: sbx.v1.Settings.ValuesEntry
+	nil,                           // 46: sbx.v1.ProbeResponse.CapabilitiesEntry
+	nil,                           // 47: sbx.v1.Sandbox.FingerprintsEntry
+	nil,                           // 48: sbx.v1.Sandbox.PortsEntry
+	nil,                           // 49: sbx.v1.ReviewResponse.FingerprintsEntry
 }
 var file_sbx_v1_plugin_proto_depIdxs = []int32{
-	6,  // 0: sbx.v1.DescribeResponse.backend_schema:type_name -> sbx.v1.Attribute
-	6,  // 1: sbx.v1.DescribeResponse.sandbox_schema:type_name -> sbx.v1.Attribute
-	6,  // 2: sbx.v1.DescribeResponse.service_schema:type_name -> sbx.v1.Attribute
-	6,  // 3: sbx.v1.Attribute.attributes:type_name -> sbx.v1.Attribute
-	44, // 4: sbx.v1.Settings.values:type_name -> sbx.v1.Settings.ValuesEntry
-	7,  // 5: sbx.v1.ConfigureRequest.settings:type_name -> sbx.v1.Settings
-	45, // 6: sbx.v1.ProbeResponse.capabilities:type_name -> sbx.v1.ProbeResponse.CapabilitiesEntry
-	7,  // 7: sbx.v1.ProbeResponse.suggested:type_name -> sbx.v1.Settings
-	7,  // 8: sbx.v1.Spec.settings:type_name -> sbx.v1.Settings
-	20, // 9: sbx.v1.Spec.policy:type_name -> sbx.v1.Policy
-	18, // 10: sbx.v1.Spec.mount:type_name -> sbx.v1.Mount
-	14, // 11: sbx.v1.Spec.ports:type_name -> sbx.v1.Port
-	16, // 12: sbx.v1.Spec.links:type_name -> sbx.v1.Link
-	17, // 13: sbx.v1.Spec.caches:type_name -> sbx.v1.Cache
-	19, // 14: sbx.v1.Mount.guards:type_name -> sbx.v1.Guard
-	21, // 15: sbx.v1.Policy.network:type_name -> sbx.v1.Network
-	22, // 16: sbx.v1.Policy.limits:type_name -> sbx.v1.Limits
-	46, // 17: sbx.v1.Sandbox.fingerprints:type_name -> sbx.v1.Sandbox.FingerprintsEntry
-	47, // 18: sbx.v1.Sandbox.ports:type_name -> sbx.v1.Sandbox.PortsEntry
-	13, // 19: sbx.v1.ReviewRequest.spec:type_name -> sbx.v1.Spec
-	13, // 20: sbx.v1.ReviewRequest.current:type_name -> sbx.v1.Spec
-	7,  // 21: sbx.v1.ReviewResponse.settings:type_name -> sbx.v1.Settings
-	48, // 22: sbx.v1.ReviewResponse.fingerprints:type_name -> sbx.v1.ReviewResponse.FingerprintsEntry
+	7,  // 0: sbx.v1.DescribeResponse.backend_schema:type_name -> sbx.v1.Attribute
+	7,  // 1: sbx.v1.DescribeResponse.sandbox_schema:type_name -> sbx.v1.Attribute
+	7,  // 2: sbx.v1.DescribeResponse.service_schema:type_name -> sbx.v1.Attribute
+	7,  // 3: sbx.v1.Attribute.attributes:type_name -> sbx.v1.Attribute
+	45, // 4: sbx.v1.Settings.values:type_name -> sbx.v1.Settings.ValuesEntry
+	8,  // 5: sbx.v1.ConfigureRequest.settings:type_name -> sbx.v1.Settings
+	46, // 6: sbx.v1.ProbeResponse.capabilities:type_name -> sbx.v1.ProbeResponse.CapabilitiesEntry
+	8,  // 7: sbx.v1.ProbeResponse.suggested:type_name -> sbx.v1.Settings
+	8,  // 8: sbx.v1.Spec.settings:type_name -> sbx.v1.Settings
+	21, // 9: sbx.v1.Spec.policy:type_name -> sbx.v1.Policy
+	19, // 10: sbx.v1.Spec.mount:type_name -> sbx.v1.Mount
+	15, // 11: sbx.v1.Spec.ports:type_name -> sbx.v1.Port
+	17, // 12: sbx.v1.Spec.links:type_name -> sbx.v1.Link
+	18, // 13: sbx.v1.Spec.caches:type_name -> sbx.v1.Cache
+	20, // 14: sbx.v1.Mount.guards:type_name -> sbx.v1.Guard
+	22, // 15: sbx.v1.Policy.network:type_name -> sbx.v1.Network
+	23, // 16: sbx.v1.Policy.limits:type_name -> sbx.v1.Limits
+	47, // 17: sbx.v1.Sandbox.fingerprints:type_name -> sbx.v1.Sandbox.FingerprintsEntry
+	48, // 18: sbx.v1.Sandbox.ports:type_name -> sbx.v1.Sandbox.PortsEntry
+	14, // 19: sbx.v1.ReviewRequest.spec:type_name -> sbx.v1.Spec
+	14, // 20: sbx.v1.ReviewRequest.current:type_name -> sbx.v1.Spec
+	8,  // 21: sbx.v1.ReviewResponse.settings:type_name -> sbx.v1.Settings
+	49, // 22: sbx.v1.ReviewResponse.fingerprints:type_name -> sbx.v1.ReviewResponse.FingerprintsEntry
 	0,  // 23: sbx.v1.ReviewResponse.impact:type_name -> sbx.v1.Impact
-	26, // 24: sbx.v1.ReviewResponse.environment:type_name -> sbx.v1.Environment
+	27, // 24: sbx.v1.ReviewResponse.environment:type_name -> sbx.v1.Environment
 	3,  // 25: sbx.v1.CreateRequest.target:type_name -> sbx.v1.Target
-	13, // 26: sbx.v1.CreateRequest.spec:type_name -> sbx.v1.Spec
-	23, // 27: sbx.v1.CreateResponse.sandbox:type_name -> sbx.v1.Sandbox
-	23, // 28: sbx.v1.ListResponse.sandboxes:type_name -> sbx.v1.Sandbox
+	14, // 26: sbx.v1.CreateRequest.spec:type_name -> sbx.v1.Spec
+	24, // 27: sbx.v1.CreateResponse.sandbox:type_name -> sbx.v1.Sandbox
+	24, // 28: sbx.v1.ListResponse.sandboxes:type_name -> sbx.v1.Sandbox
 	3,  // 29: sbx.v1.UpdateRequest.target:type_name -> sbx.v1.Target
-	13, // 30: sbx.v1.UpdateRequest.spec:type_name -> sbx.v1.Spec
+	14, // 30: sbx.v1.UpdateRequest.spec:type_name -> sbx.v1.Spec
 	3,  // 31: sbx.v1.DestroyRequest.target:type_name -> sbx.v1.Target
-	34, // 32: sbx.v1.RefusalsResponse.refusals:type_name -> sbx.v1.Refusal
+	35, // 32: sbx.v1.RefusalsResponse.refusals:type_name -> sbx.v1.Refusal
 	3,  // 33: sbx.v1.CollectResponse.sandboxes:type_name -> sbx.v1.Target
-	39, // 34: sbx.v1.CachesResponse.caches:type_name -> sbx.v1.CacheInfo
+	40, // 34: sbx.v1.CachesResponse.caches:type_name -> sbx.v1.CacheInfo
 	3,  // 35: sbx.v1.SnapshotRequest.target:type_name -> sbx.v1.Target
-	41, // 36: sbx.v1.SnapshotsResponse.snapshots:type_name -> sbx.v1.SnapshotInfo
-	12, // 37: sbx.v1.ProbeResponse.CapabilitiesEntry.value:type_name -> sbx.v1.Support
-	15, // 38: sbx.v1.Sandbox.PortsEntry.value:type_name -> sbx.v1.Endpoint
-	4,  // 39: sbx.v1.PluginService.Describe:input_type -> sbx.v1.DescribeRequest
-	8,  // 40: sbx.v1.PluginService.Configure:input_type -> sbx.v1.ConfigureRequest
-	10, // 41: sbx.v1.PluginService.Probe:input_type -> sbx.v1.ProbeRequest
-	24, // 42: sbx.v1.PluginService.Review:input_type -> sbx.v1.ReviewRequest
-	27, // 43: sbx.v1.PluginService.Create:input_type -> sbx.v1.CreateRequest
+	42, // 36: sbx.v1.SnapshotsResponse.snapshots:type_name -> sbx.v1.SnapshotInfo
+	13, // 37: sbx.v1.ProbeResponse.CapabilitiesEntry.value:type_name -> sbx.v1.Support
+	16, // 38: sbx.v1.Sandbox.PortsEntry.value:type_name -> sbx.v1.Endpoint
+	5,  // 39: sbx.v1.PluginService.Describe:input_type -> sbx.v1.DescribeRequest
+	9,  // 40: sbx.v1.PluginService.Configure:input_type -> sbx.v1.ConfigureRequest
+	11, // 41: sbx.v1.PluginService.Probe:input_type -> sbx.v1.ProbeRequest
+	25, // 42: sbx.v1.PluginService.Review:input_type -> sbx.v1.ReviewRequest
+	28, // 43: sbx.v1.PluginService.Create:input_type -> sbx.v1.CreateRequest
 	3,  // 44: sbx.v1.PluginService.Inspect:input_type -> sbx.v1.Target
-	29, // 45: sbx.v1.PluginService.List:input_type -> sbx.v1.ListRequest
-	31, // 46: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
+	30, // 45: sbx.v1.PluginService.List:input_type -> sbx.v1.ListRequest
+	32, // 46: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
 	3,  // 47: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
 	3,  // 48: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
-	3,  // 49: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
-	35, // 50: sbx.v1.PluginService.Collect:input_type -> sbx.v1.CollectRequest
-	37, // 51: sbx.v1.PluginService.Caches:input_type -> sbx.v1.CacheRequest
-	37, // 52: sbx.v1.PluginService.RemoveCache:input_type -> sbx.v1.CacheRequest
-	40, // 53: sbx.v1.PluginService.Snapshot:input_type -> sbx.v1.SnapshotRequest
-	29, // 54: sbx.v1.PluginService.Snapshots:input_type -> sbx.v1.ListRequest
-	43, // 55: sbx.v1.PluginService.RemoveSnapshot:input_type -> sbx.v1.RemoveSnapshotRequest
-	32, // 56: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
-	3,  // 57: sbx.v1.PluginService.Refusals:input_type -> sbx.v1.Target
-	5,  // 58: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
-	9,  // 59: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
-	11, // 60: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
-	25, // 61: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
-	28, // 62: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
-	23, // 63: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
-	30, // 64: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
-	23, // 65: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
-	23, // 66: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
-	23, // 67: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
-	23, // 68: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
-	36, // 69: sbx.v1.PluginService.Collect:output_type -> sbx.v1.CollectResponse
-	38, // 70: sbx.v1.PluginService.Caches:output_type -> sbx.v1.CachesResponse
-	2,  // 71: sbx.v1.PluginService.RemoveCache:output_type -> sbx.v1.Done
-	41, // 72: sbx.v1.PluginService.Snapshot:output_type -> sbx.v1.SnapshotInfo
-	42, // 73: sbx.v1.PluginService.Snapshots:output_type -> sbx.v1.SnapshotsResponse
-	2,  // 74: sbx.v1.PluginService.RemoveSnapshot:output_type -> sbx.v1.Done
-	2,  // 75: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
-	33, // 76: sbx.v1.PluginService.Refusals:output_type -> sbx.v1.RefusalsResponse
-	58, // [58:77] is the sub-list for method output_type
-	39, // [39:58] is the sub-list for method input_type
+	3,  // 49: sbx.v1.PluginService.ConnectFiles:input_type -> sbx.v1.Target
+	3,  // 50: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
+	36, // 51: sbx.v1.PluginService.Collect:input_type -> sbx.v1.CollectRequest
+	38, // 52: sbx.v1.PluginService.Caches:input_type -> sbx.v1.CacheRequest
+	38, // 53: sbx.v1.PluginService.RemoveCache:input_type -> sbx.v1.CacheRequest
+	41, // 54: sbx.v1.PluginService.Snapshot:input_type -> sbx.v1.SnapshotRequest
+	30, // 55: sbx.v1.PluginService.Snapshots:input_type -> sbx.v1.ListRequest
+	44, // 56: sbx.v1.PluginService.RemoveSnapshot:input_type -> sbx.v1.RemoveSnapshotRequest
+	33, // 57: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
+	3,  // 58: sbx.v1.PluginService.Refusals:input_type -> sbx.v1.Target
+	6,  // 59: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
+	10, // 60: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
+	12, // 61: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
+	26, // 62: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
+	29, // 63: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
+	24, // 64: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
+	31, // 65: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
+	24, // 66: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
+	24, // 67: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
+	24, // 68: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
+	4,  // 69: sbx.v1.PluginService.ConnectFiles:output_type -> sbx.v1.Reader
+	24, // 70: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
+	37, // 71: sbx.v1.PluginService.Collect:output_type -> sbx.v1.CollectResponse
+	39, // 72: sbx.v1.PluginService.Caches:output_type -> sbx.v1.CachesResponse
+	2,  // 73: sbx.v1.PluginService.RemoveCache:output_type -> sbx.v1.Done
+	42, // 74: sbx.v1.PluginService.Snapshot:output_type -> sbx.v1.SnapshotInfo
+	43, // 75: sbx.v1.PluginService.Snapshots:output_type -> sbx.v1.SnapshotsResponse
+	2,  // 76: sbx.v1.PluginService.RemoveSnapshot:output_type -> sbx.v1.Done
+	2,  // 77: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
+	34, // 78: sbx.v1.PluginService.Refusals:output_type -> sbx.v1.RefusalsResponse
+	59, // [59:79] is the sub-list for method output_type
+	39, // [39:59] is the sub-list for method input_type
 	39, // [39:39] is the sub-list for extension type_name
 	39, // [39:39] is the sub-list for extension extendee
 	0,  // [0:39] is the sub-list for field type_name
@@ -3163,7 +3223,7 @@ func file_sbx_v1_plugin_proto_init() {
 	if File_sbx_v1_plugin_proto != nil {
 		return
 	}
-	file_sbx_v1_plugin_proto_msgTypes[27].OneofWrappers = []any{
+	file_sbx_v1_plugin_proto_msgTypes[28].OneofWrappers = []any{
 		(*CreateResponse_Progress)(nil),
 		(*CreateResponse_Sandbox)(nil),
 	}
@@ -3173,7 +3233,7 @@ func file_sbx_v1_plugin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sbx_v1_plugin_proto_rawDesc), len(file_sbx_v1_plugin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   48,
+			NumMessages:   49,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -32,6 +32,7 @@ const (
 	PluginService_Update_FullMethodName         = "/sbx.v1.PluginService/Update"
 	PluginService_Stop_FullMethodName           = "/sbx.v1.PluginService/Stop"
 	PluginService_Start_FullMethodName          = "/sbx.v1.PluginService/Start"
+	PluginService_ConnectFiles_FullMethodName   = "/sbx.v1.PluginService/ConnectFiles"
 	PluginService_Wait_FullMethodName           = "/sbx.v1.PluginService/Wait"
 	PluginService_Collect_FullMethodName        = "/sbx.v1.PluginService/Collect"
 	PluginService_Caches_FullMethodName         = "/sbx.v1.PluginService/Caches"
@@ -60,6 +61,9 @@ type PluginServiceClient interface {
 	Update(ctx context.Context, in *UpdateRequest, opts ...grpc.CallOption) (*Sandbox, error)
 	Stop(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Sandbox, error)
 	Start(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Sandbox, error)
+	// ConnectFiles takes one target, and answers with the name of a reader, which
+	// lasts until the client closes the stream. It needs files.stopped.
+	ConnectFiles(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Target, Reader], error)
 	Wait(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Sandbox, error)
 	Collect(ctx context.Context, in *CollectRequest, opts ...grpc.CallOption) (*CollectResponse, error)
 	Caches(ctx context.Context, in *CacheRequest, opts ...grpc.CallOption) (*CachesResponse, error)
@@ -197,6 +201,19 @@ func (c *pluginServiceClient) Start(ctx context.Context, in *Target, opts ...grp
 	return out, nil
 }
 
+func (c *pluginServiceClient) ConnectFiles(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Target, Reader], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &PluginService_ServiceDesc.Streams[2], PluginService_ConnectFiles_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[Target, Reader]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type PluginService_ConnectFilesClient = grpc.BidiStreamingClient[Target, Reader]
+
 func (c *pluginServiceClient) Wait(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Sandbox, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Sandbox)
@@ -304,6 +321,9 @@ type PluginServiceServer interface {
 	Update(context.Context, *UpdateRequest) (*Sandbox, error)
 	Stop(context.Context, *Target) (*Sandbox, error)
 	Start(context.Context, *Target) (*Sandbox, error)
+	// ConnectFiles takes one target, and answers with the name of a reader, which
+	// lasts until the client closes the stream. It needs files.stopped.
+	ConnectFiles(grpc.BidiStreamingServer[Target, Reader]) error
 	Wait(context.Context, *Target) (*Sandbox, error)
 	Collect(context.Context, *CollectRequest) (*CollectResponse, error)
 	Caches(context.Context, *CacheRequest) (*CachesResponse, error)
@@ -352,6 +372,9 @@ func (UnimplementedPluginServiceServer) Stop(context.Context, *Target) (*Sandbox
 }
 func (UnimplementedPluginServiceServer) Start(context.Context, *Target) (*Sandbox, error) {
 	return nil, status.Error(codes.Unimplemented, "method Start not implemented")
+}
+func (UnimplementedPluginServiceServer) ConnectFiles(grpc.BidiStreamingServer[Target, Reader]) error {
+	return status.Error(codes.Unimplemented, "method ConnectFiles not implemented")
 }
 func (UnimplementedPluginServiceServer) Wait(context.Context, *Target) (*Sandbox, error) {
 	return nil, status.Error(codes.Unimplemented, "method Wait not implemented")
@@ -566,6 +589,13 @@ func _PluginService_Start_Handler(srv interface{}, ctx context.Context, dec func
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _PluginService_ConnectFiles_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(PluginServiceServer).ConnectFiles(&grpc.GenericServerStream[Target, Reader]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type PluginService_ConnectFilesServer = grpc.BidiStreamingServer[Target, Reader]
 
 func _PluginService_Wait_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(Target)
@@ -815,6 +845,12 @@ var PluginService_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "List",
 			Handler:       _PluginService_List_Handler,
 			ServerStreams: true,
+		},
+		{
+			StreamName:    "ConnectFiles",
+			Handler:       _PluginService_ConnectFiles_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
 		},
 	},
 	Metadata: "sbx/v1/plugin.proto",

@@ -987,8 +987,10 @@ type FileInfo struct {
 	ModifiedSeconds int64                  `protobuf:"varint,5,opt,name=modified_seconds,json=modifiedSeconds" json:"modified_seconds,omitempty"`
 	ModifiedNanos   int32                  `protobuf:"varint,6,opt,name=modified_nanos,json=modifiedNanos" json:"modified_nanos,omitempty"`
 	LinkTarget      string                 `protobuf:"bytes,7,opt,name=link_target,json=linkTarget" json:"link_target,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Of a regular file: differs whenever its content may. Zero promises nothing.
+	Stamp         uint64 `protobuf:"fixed64,8,opt,name=stamp" json:"stamp,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FileInfo) Reset() {
@@ -1068,6 +1070,13 @@ func (x *FileInfo) GetLinkTarget() string {
 		return x.LinkTarget
 	}
 	return ""
+}
+
+func (x *FileInfo) GetStamp() uint64 {
+	if x != nil {
+		return x.Stamp
+	}
+	return 0
 }
 
 type ReadDirResponse struct {
@@ -2561,7 +2570,7 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x1f\n" +
 	"\vfollow_link\x18\x03 \x01(\bR\n" +
-	"followLink\"\xed\x01\n" +
+	"followLink\"\x83\x02\n" +
 	"\bFileInfo\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12$\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x10.sbx.v1.FileKindR\x04kind\x12 \n" +
@@ -2570,7 +2579,8 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"\x10modified_seconds\x18\x05 \x01(\x03R\x0fmodifiedSeconds\x12%\n" +
 	"\x0emodified_nanos\x18\x06 \x01(\x05R\rmodifiedNanos\x12\x1f\n" +
 	"\vlink_target\x18\a \x01(\tR\n" +
-	"linkTarget\"=\n" +
+	"linkTarget\x12\x14\n" +
+	"\x05stamp\x18\b \x01(\x06R\x05stamp\"=\n" +
 	"\x0fReadDirResponse\x12*\n" +
 	"\aentries\x18\x01 \x03(\v2\x10.sbx.v1.FileInfoR\aentries\"g\n" +
 	"\rSurveyRequest\x12&\n" +
