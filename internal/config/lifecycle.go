@@ -1,6 +1,7 @@
 package config
 
 import (
+	"context"
 	"slices"
 
 	"github.com/hashicorp/hcl/v2"
@@ -29,6 +30,28 @@ func (s scope) decodeLifecycle(b *block) (lifecycle model.Lifecycle, ignored []m
 		ignored = s.ignoredFields(e)
 	}
 	return lifecycle, ignored
+}
+
+// PreventDestroy returns the prevent_destroy that any member of a block would have.
+// It is not uniform if that depends on the member, or if there is no such block.
+func (c *Config) PreventDestroy(ctx context.Context, block string) (prevent, uniform bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	n := c.nodes[nodeID{kindSandbox, block}]
+	if n == nil {
+		return false, false
+	}
+	lifecycle := n.block.child("lifecycle")
+	if lifecycle == nil {
+		return false, true
+	}
+	e := lifecycle.attributes["prevent_destroy"]
+	if e != nil && len(e.bound) > 0 {
+		return false, false
+	}
+	r := &run{Config: c, ctx: ctx}
+	prevent, _ = decode(r.scopeOf(n), e, field.boolean)
+	return prevent, r.failures == 0
 }
 
 var (

@@ -75,7 +75,7 @@ func (p *Project) planApply(ctx context.Context, pl *planner) (*Plan, error) {
 		pl.planBlock(ctx, block)
 	}
 	if !pl.result.work.partial {
-		pl.planDeletes()
+		pl.planDeletes(ctx)
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -113,7 +113,6 @@ type planner struct {
 	needed    map[string]bool                     // blocks that targets depend on
 	unclaimed map[model.Address][]*model.Observed // records that no declaration has taken yet
 	hostPorts map[uint16]model.Address
-	protected map[string]bool // blocks with prevent_destroy
 
 	result   *Plan
 	problems diag.List
@@ -132,7 +131,7 @@ func (pl *planner) refresh(ctx context.Context, records []model.Record) error {
 		partial:  pl.only != nil || pl.spare != nil,
 		desires:  map[model.Address]*desire{}, dependsOn: pl.cfg.dependsOn(),
 	}
-	pl.result.work, pl.protected, pl.hostPorts = work, map[string]bool{}, map[uint16]model.Address{}
+	pl.result.work, pl.hostPorts = work, map[uint16]model.Address{}
 	pl.needed = reachable(pl.targets.blocks(), work.dependsOn)
 
 	pl.result.work.records = records
@@ -164,7 +163,6 @@ func (pl *planner) planBlock(ctx context.Context, block config.Block) {
 		return
 	}
 	for _, member := range members {
-		pl.protected[block.Name] = member.Spec.Lifecycle.PreventDestroy
 		if !pl.covers(member.Address) {
 			continue
 		}
@@ -224,7 +222,7 @@ func (pl *planner) planMember(ctx context.Context, member config.Sandbox) error 
 		return err
 	}
 	if change.Loses() && member.Spec.Lifecycle.PreventDestroy {
-		return pl.refuseDestroy(change, "replace")
+		return pl.refuseDestroy(change, "replace", "Undo that change, or turn prevent_destroy off.")
 	}
 	if len(want.exposed) > 0 {
 		pl.result.Warnings = append(pl.result.Warnings, diag.Diagnostic{
@@ -240,28 +238,26 @@ func (pl *planner) planMember(ctx context.Context, member config.Sandbox) error 
 	return nil
 }
 
-func (pl *planner) planDeletes() {
+func (pl *planner) planDeletes(ctx context.Context) {
 	if pl.problems.HasErrors() {
 		return // a block that failed has claimed nothing
 	}
 	for _, address := range slices.SortedFunc(maps.Keys(pl.unclaimed), model.Address.Compare) {
 		for _, o := range pl.unclaimed[address] {
 			change := plan.Remove(o, "it is no longer in the configuration")
-			protected, hasMembers := pl.protected[address.Block]
-			if _, declared := pl.result.work.dependsOn[address.Block]; declared && !hasMembers {
-				protected = o.Spec.Lifecycle.PreventDestroy // count = 0
-			}
-			if change.Loses() && protected {
-				pl.problems = append(pl.problems, pl.refuseDestroy(change, "destroy")...)
+			// A block that is removed takes its prevent_destroy with it.
+			if _, declared := pl.result.work.dependsOn[address.Block]; declared && change.Loses() && pl.cfg.protects(ctx, o.Record) {
+				pl.problems = append(pl.problems, pl.refuseDestroy(change, "destroy",
+					"To keep it, undo that change. To remove it, first put it back with prevent_destroy off for it, and apply.")...)
 			}
 			pl.result.add(change)
 		}
 	}
 }
 
-func (pl *planner) refuseDestroy(change plan.Change, verb string) diag.List {
+func (pl *planner) refuseDestroy(change plan.Change, verb, advice string) diag.List {
 	problems := problemWith(change.Address, sdk.CodeDenied, "Sandbox cannot be destroyed",
-		"%s has lifecycle.prevent_destroy set, but this plan would %s it. Undo that change, or turn prevent_destroy off.", change.Address, verb)
+		"%s has lifecycle.prevent_destroy set, but this plan would %s it. %s", change.Address, verb, advice)
 	problems[0].Location = pl.cfg.Locate(change.Address.Block, "lifecycle")
 	return problems
 }

@@ -51,7 +51,7 @@ func (p *Project) planDestroy(ctx context.Context, targets *selection) (*Plan, e
 	}
 	if len(protected) > 0 {
 		return nil, diag.Errorf(sdk.CodeDenied, "Sandbox cannot be destroyed",
-			"lifecycle.prevent_destroy is set on %s. Turn it off, or leave it out with --target. If the configuration is gone, `sbx state rm` and then `sbx gc` remove it.", someOf(protected))
+			"lifecycle.prevent_destroy is set on %s. Turn it off, or leave it out with --target. One that is no longer declared must first be put back with it off, and applied. If the configuration is gone, `sbx state rm` and then `sbx gc` remove it.", someOf(protected))
 	}
 	return result, targets.unmatched().Err()
 }
@@ -64,16 +64,26 @@ func (p *Project) teardown() *Plan { return &Plan{work: planWork{reach: p.asReco
 func (p *Project) protection(ctx context.Context) func(model.Record) bool {
 	cfg, unreadable := p.config(ctx)
 	return func(record model.Record) bool {
-		lifecycle := record.Spec.Lifecycle
+		protected := record.Spec.Lifecycle.PreventDestroy
 		if unreadable == nil && record.Instance == p.instance {
-			if declared, problems := cfg.Evaluate(ctx, record.Address); !problems.HasErrors() {
-				lifecycle = declared.Spec.Lifecycle
-			}
+			protected = cfg.protects(ctx, record)
 		}
-		if !lifecycle.PreventDestroy || record.Private {
+		if !protected || record.Private {
 			return false
 		}
 		observed, err := p.engine.observe(ctx, []model.Record{record}, p.asRecorded)
 		return err != nil || !observed[0].Ended()
 	}
+}
+
+// protects is a sandbox's own prevent_destroy. A member that is no longer
+// declared has no count or each to work that out from, so its record may have to tell.
+func (cfg loaded) protects(ctx context.Context, record model.Record) bool {
+	if declared, problems := cfg.Evaluate(ctx, record.Address); !problems.HasErrors() {
+		return declared.Spec.Lifecycle.PreventDestroy
+	}
+	if prevent, uniform := cfg.PreventDestroy(ctx, record.Address.Block); uniform {
+		return prevent
+	}
+	return record.Spec.Lifecycle.PreventDestroy
 }
