@@ -24,6 +24,9 @@ type planWork struct {
 	// partial says that the plan is a command's own, and deletes nothing undeclared.
 	partial bool
 
+	// saved says that the plan came from a file, so only the files that it saw may be sent.
+	saved bool
+
 	// transient, in a run, says which sandboxes it means to destroy. For its
 	// private instance tethers is set too, and keeps those alive until it ends.
 	transient func(model.Spec) bool

@@ -31,6 +31,9 @@ type desire struct {
 	// what it does hold.
 	files, held *contents
 
+	// drifted are the files that changed on the host between the plan and the sync.
+	drifted []string
+
 	// checkout is the folder that the files of a git workspace come from.
 	checkout string
 

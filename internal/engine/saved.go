@@ -123,6 +123,7 @@ func (p *Project) Replan(ctx context.Context, saved *SavedPlan) (*Plan, error) {
 	case now.Changes != saved.Digests.Changes:
 		return nil, stale("The configuration, a sandbox or a secret has changed.")
 	}
+	planned.work.saved = true
 	return planned, nil
 }
 

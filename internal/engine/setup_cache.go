@@ -172,6 +172,10 @@ func (t *task) cached(ctx context.Context, want *desire, snapshot *model.Snapsho
 // saveSetup caches a setup that has just run. The sandbox is of use without
 // that, so a failure is only reported.
 func (t *task) saveSetup(ctx context.Context, want *desire, key model.SetupKey) {
+	if len(want.drifted) > 0 {
+		t.project.notice("%s: its setup is not cached, since %s changed after the plan", t.address, someOf(want.drifted))
+		return
+	}
 	t.progress("caching the setup")
 	snapshot := model.Snapshot{ID: newID(), Kind: model.SnapshotSetup, Key: key}
 	manifest, err := want.files.encoded()

@@ -5,12 +5,14 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
+	"github.com/sbx-provisioner/sbx/internal/workspace"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -86,6 +88,7 @@ func (t *task) sandbox(b *backend) *Sandbox {
 	return &Sandbox{project: t.project, record: t.record, backend: b, ref: t.ref()}
 }
 
+// copyFiles syncs the workspace, and leaves in want.files what that then holds.
 func (t *task) copyFiles(ctx context.Context, want *desire) error {
 	if !want.Contents.Differs {
 		return nil
@@ -93,7 +96,13 @@ func (t *task) copyFiles(ctx context.Context, want *desire) error {
 	t.progress("copying files")
 	err := want.backend.withRuntime(ctx, t.ref(), func(runtime sdk.Runtime) error {
 		dir := cmp.Or(want.checkout, want.declared.Spec.Workspace.Source)
-		return t.project.engine.baseline(t.record.ID).Sync(ctx, runtime, dir, want.held.manifest, want.files.manifest)
+		options := workspace.SyncOptions{Exact: t.saved}
+		sent, err := t.project.engine.baseline(t.record.ID).Sync(ctx, runtime, dir, want.held.manifest, want.files.manifest, options)
+		if err == nil && !sent.Equal(want.files.manifest) {
+			changes := workspace.Diff(want.files.manifest, sent)
+			want.files, want.drifted = newContents(sent), slices.Concat(changes.Changed, changes.Removed)
+		}
+		return err
 	})
 	if err != nil {
 		return fmt.Errorf("copying files in: %w", err)

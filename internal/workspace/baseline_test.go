@@ -35,7 +35,7 @@ func TestBaselineKeepsWhatWasCopied(t *testing.T) {
 	must(t, err)
 	b, fork := newBaseline(t), newBaseline(t)
 	same(t, len(kept(t, b, "one")), 0)
-	must(t, b.Sync(t.Context(), newRuntime(t), dir, Manifest{}, m))
+	synced(t, b, newRuntime(t), dir, Manifest{}, m)
 	tree{"a": "two"}.into(t, dir)
 	same(t, kept(t, b, "one", "two", "", "private", largest+"x"), []string{"one", ""})
 	same(t, len(kept(t, b, largest)), 1)
@@ -57,7 +57,7 @@ func TestBaselineIsPrunedToTheLiveManifest(t *testing.T) {
 	var held Manifest
 	for i := range maxPacks + 1 {
 		next := scanned(t, tree{"edited": fmt.Sprint(i)}.into(t, dir))
-		must(t, b.Sync(t.Context(), rt, dir, held, next))
+		synced(t, b, rt, dir, held, next)
 		held = next
 	}
 	same(t, kept(t, b, "same", "0", fmt.Sprint(maxPacks)), []string{"same", fmt.Sprint(maxPacks)})
@@ -69,7 +69,7 @@ func TestBaselineIsPrunedToTheLiveManifest(t *testing.T) {
 func TestUnwritableBaselineFailsNoSync(t *testing.T) {
 	dir, rt := tree{"a": "one"}.into(t, t.TempDir()), newRuntime(t)
 	b := Baseline{Dir: filepath.Join(dir, "a", "below")}
-	must(t, b.Sync(t.Context(), rt, dir, Manifest{}, scanned(t, dir)))
+	synced(t, b, rt, dir, Manifest{}, scanned(t, dir))
 	same(t, scanned(t, rt.root.Name()).Digest(), scanned(t, dir).Digest())
 	if b.add(slices.Values([][]byte{{1}})) == nil {
 		t.Error("the baseline was writable")

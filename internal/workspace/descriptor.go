@@ -46,6 +46,11 @@ func (d descriptor) Read(p []byte) (int, error) {
 	return n, err
 }
 
+func (d descriptor) stat() (stat unix.Stat_t, err error) {
+	err = unix.Fstat(int(d), &stat)
+	return stat, err
+}
+
 // list returns the names in a folder, in no order.
 func (d descriptor) list() (names []string, err error) {
 	buffer := buffers.Get().(*[bufferSize]byte)

@@ -60,13 +60,13 @@ func TestSyncKeepsModesLinksAndTimes(t *testing.T) {
 	}
 	setTime(t, dir+"/epoch", 0)
 	rt, first := newRuntime(t), scanned(t, dir)
-	must(t, Baseline{}.Sync(t.Context(), rt, dir, Manifest{}, first))
+	synced(t, Baseline{}, rt, dir, Manifest{}, first)
 	same(t, attributesIn(t, rt.root.Name()), attributesIn(t, dir))
 
 	must(t, os.Remove(dir+"/link"))
 	tree{"link": "->epoch", "locked/file": "2"}.into(t, dir)
 	must(t, os.Chmod(dir+"/a/b/run", 0o700))
-	must(t, Baseline{}.Sync(t.Context(), rt, dir, first, scanned(t, dir)))
+	synced(t, Baseline{}, rt, dir, first, scanned(t, dir))
 	same(t, attributesIn(t, rt.root.Name()), attributesIn(t, dir))
 	same(t, namesIn(t, &rt.latest), []string{"a/", "a/b/", "a/b/run", "link", "locked/", "locked/file"})
 }
@@ -74,11 +74,11 @@ func TestSyncKeepsModesLinksAndTimes(t *testing.T) {
 func TestSyncSparesWhatReplacedAFolder(t *testing.T) {
 	dir := tree{"a/file": "1", "b/c/file": "1", "d/file": "1"}.into(t, t.TempDir())
 	rt, first := newRuntime(t), scanned(t, dir)
-	must(t, Baseline{}.Sync(t.Context(), rt, dir, Manifest{}, first))
+	synced(t, Baseline{}, rt, dir, Manifest{}, first)
 	must(t, errors.Join(rt.root.RemoveAll("a"), rt.root.RemoveAll("b/c")))
 	theirs := tree{"a": "->moved", "moved/file": "1", "b/c": "theirs"}
 	theirs.into(t, rt.root.Name())
-	must(t, Baseline{}.Sync(t.Context(), rt, dir, first, Manifest{}))
+	synced(t, Baseline{}, rt, dir, first, Manifest{})
 	same(t, scanned(t, rt.root.Name()).Digest(), scanned(t, theirs.into(t, t.TempDir())).Digest())
 }
 
@@ -87,16 +87,17 @@ func TestSyncChecksFilesOfEverySize(t *testing.T) {
 		content := strings.Repeat("x", size)
 		dir, rt := tree{"f": content}.into(t, t.TempDir()), newRuntime(t)
 		m := scanned(t, dir)
-		must(t, Baseline{}.Sync(t.Context(), rt, dir, Manifest{}, m))
+		synced(t, Baseline{}, rt, dir, Manifest{}, m)
 		copied, err := rt.root.ReadFile("f")
 		if err != nil || string(copied) != content {
 			t.Errorf("%d bytes were copied as %d: %v", size, len(copied), err)
 		}
 		for _, edited := range []string{content + "x", content[:max(size-1, 0)] + "y"} {
-			err := Baseline{}.Sync(t.Context(), rt, tree{"f": edited}.into(t, dir), Manifest{}, m)
-			if err == nil || !strings.Contains(err.Error(), "f changed while being copied") {
-				t.Errorf("%d bytes, then %d: got %v", size, len(edited), err)
+			held := synced(t, Baseline{}, rt, tree{"f": edited}.into(t, dir), Manifest{}, m)
+			if copied, err := rt.root.ReadFile("f"); err != nil || string(copied) != edited {
+				t.Errorf("%d bytes, then %d, were copied as %d: %v", size, len(edited), len(copied), err)
 			}
+			same(t, held.Digest(), scanned(t, dir).Digest())
 		}
 	}
 }

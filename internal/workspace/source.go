@@ -1,7 +1,6 @@
 package workspace
 
 import (
-	"archive/tar"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -17,8 +16,13 @@ import (
 // source reads the content of entries from the folder that was scanned. It
 // opens that only if an entry needs it, and follows no link below it.
 type source struct {
-	dir  string
-	kept *packWriter
+	dir   string
+	kept  *packWriter
+	exact bool
+
+	// drift has the files that were not as scanned: what was sent instead, or
+	// nil for one that is gone.
+	drift map[string]*entry
 
 	// open leads from dir down to the latest file, for its neighbours.
 	open  []sourceFolder
@@ -30,85 +34,58 @@ type sourceFolder struct {
 	prefix string // its path and a slash; empty for the top
 }
 
-var errChanged = errors.New("changed")
+// beginFunc starts an entry of an archive, which then takes its size in bytes.
+type beginFunc func(*entry) (io.Writer, error)
 
-// copy writes an entry's content, and fails unless it is what was scanned.
-func (s *source) copy(ctx context.Context, w io.Writer, e *entry) (err error) {
-	if e.overlay != nil {
-		err = copyOverlay(ctx, w, e)
-	} else {
-		err = s.copyFile(ctx, w, e)
-	}
+var (
+	errChanged = errors.New("changed")
+	errGone    = errors.New("gone")
+)
+
+// copy sends a file as it was scanned, or else as it is now.
+func (s *source) copy(ctx context.Context, begin beginFunc, e *entry) error {
+	err := s.copyFile(ctx, begin, e)
 	switch {
 	case err == nil:
+		return ctx.Err()
+	case errors.Is(err, errGone) && !s.exact:
+		s.drift[e.path] = nil
 		return nil
-	case isMissing(err), errors.Is(err, errChanged), errors.Is(err, errNotRegular), errors.Is(err, unix.ELOOP), errors.Is(err, tar.ErrWriteTooLong):
-		return fmt.Errorf("%s changed while being copied; run it again", e.path)
+	case errors.Is(err, errGone), errors.Is(err, errChanged):
+		return fmt.Errorf("%s has changed since the plan was saved; run `sbx plan` again", e.path)
 	default:
 		return fmt.Errorf("%s: %w", e.path, err)
 	}
 }
 
-func copyOverlay(ctx context.Context, w io.Writer, e *entry) error {
-	if e.overlay.Source == "" {
-		return copyVerified(ctx, w, strings.NewReader(e.overlay.Content), e.digest)
+func (s *source) copyFile(ctx context.Context, begin beginFunc, e *entry) error {
+	var file descriptor
+	switch {
+	case e.overlay == nil:
+		var err error
+		if file, err = s.openFile(e.path); err != nil {
+			return err
+		}
+		defer file.close()
+	case e.overlay.Source == "":
+		return s.sendWhole(begin, e, []byte(e.overlay.Content))
+	default:
+		opened, _, err := openRegular(os.OpenFile, e.overlay.Source)
+		if err != nil {
+			return err
+		}
+		defer opened.Close()
+		file = descriptor(opened.Fd())
 	}
-	file, _, err := openRegular(os.OpenFile, e.overlay.Source)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return copyVerified(ctx, w, file, e.digest)
-}
-
-func copyVerified(ctx context.Context, w io.Writer, r io.Reader, want digest) error {
-	sum, _, err := copyHashed(ctx, w, r)
-	if err == nil && sum != want {
-		return errChanged
+	err := s.sendScanned(ctx, begin, file, e)
+	if errors.Is(err, errChanged) && !s.exact {
+		return s.sendCurrent(ctx, begin, file, *e)
 	}
 	return err
 }
 
-func (s *source) copyFile(ctx context.Context, w io.Writer, e *entry) error {
-	prefix, name := path.Split(e.path)
-	parent, err := s.enter(prefix)
-	if err != nil {
-		return err
-	}
-	file, err := parent.open(name, 0)
-	if err != nil {
-		return err
-	}
-	defer file.close()
-	var stat unix.Stat_t
-	switch err := unix.Fstat(int(file), &stat); {
-	case err != nil:
-		return err
-	case stat.Mode&unix.S_IFMT != unix.S_IFREG:
-		return errNotRegular
-	case e.size < 0 || e.size > maxBaselineFile:
-		return copyVerified(ctx, w, file, e.digest)
-	}
-
-	if s.whole == nil {
-		s.whole = make([]byte, maxBaselineFile+1)
-	}
-	content, err := readExpecting(file, s.whole, e.size)
-	if err != nil {
-		return err
-	}
-	if sha256.Sum256(content) != e.digest {
-		return errChanged
-	}
-	s.kept.add(e.digest, content)
-	if _, err := w.Write(content); err != nil {
-		return err
-	}
-	return ctx.Err()
-}
-
-// enter returns the folder with this prefix, valid until the next call.
-func (s *source) enter(prefix string) (descriptor, error) {
+// openFile fails with errGone if the path no longer has a regular file.
+func (s *source) openFile(at string) (descriptor, error) {
 	if len(s.open) == 0 {
 		top, err := openFolder(s.dir)
 		if err != nil {
@@ -116,6 +93,134 @@ func (s *source) enter(prefix string) (descriptor, error) {
 		}
 		s.open = append(s.open, sourceFolder{descriptor: top})
 	}
+	prefix, name := path.Split(at)
+	file, err := s.enter(prefix)
+	if err == nil {
+		file, err = file.open(name, 0)
+	}
+	if isMissing(err) || errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENXIO) {
+		return 0, errGone
+	} else if err != nil {
+		return 0, err
+	}
+	stat, err := file.stat()
+	if err == nil && stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		err = errGone
+	}
+	if err != nil {
+		file.close()
+	}
+	return file, err
+}
+
+// sendScanned fails with errChanged unless the content is what e describes. By
+// then it may have sent a wrong entry, which a later one of that name replaces.
+func (s *source) sendScanned(ctx context.Context, begin beginFunc, file descriptor, e *entry) error {
+	if e.size >= 0 && e.size <= maxBaselineFile {
+		if s.whole == nil {
+			s.whole = make([]byte, maxBaselineFile+1)
+		}
+		content, err := readExpecting(file, s.whole, e.size)
+		if err != nil {
+			return err
+		}
+		if sha256.Sum256(content) != e.digest {
+			return errChanged
+		}
+		return s.sendWhole(begin, e, content)
+	}
+	if stat, err := file.stat(); err != nil {
+		return err
+	} else if stat.Size != e.size {
+		return errChanged
+	}
+	w, err := begin(e)
+	if err != nil {
+		return err
+	}
+	sum, size, err := copyHashed(ctx, w, io.LimitReader(file, e.size))
+	if err != nil || sum == e.digest {
+		return err
+	}
+	if _, err := io.CopyN(w, zeros{}, e.size-size); err != nil {
+		return err
+	}
+	return errChanged
+}
+
+func (s *source) sendWhole(begin beginFunc, e *entry, content []byte) error {
+	if e.overlay == nil {
+		s.kept.add(e.digest, content)
+	}
+	w, err := begin(e)
+	if err == nil {
+		_, err = w.Write(content)
+	}
+	return err
+}
+
+// sendCurrent sends a file that has changed since the scan. An archive needs
+// the size first, so it goes by way of a copy, which holds still.
+func (s *source) sendCurrent(ctx context.Context, begin beginFunc, file descriptor, e entry) error {
+	if s.kept.dir != "" {
+		if err := os.MkdirAll(s.kept.dir, 0o700); err != nil {
+			return err
+		}
+	}
+	still, err := os.CreateTemp(s.kept.dir, "*.part")
+	if err != nil {
+		return err
+	}
+	defer still.Close()
+	if err := os.Remove(still.Name()); err != nil {
+		return err
+	}
+	if err := readSteady(ctx, still, file, &e); err != nil {
+		return err
+	}
+	s.drift[e.path] = &e
+	if _, err := still.Seek(0, io.SeekStart); err != nil {
+		return err
+	}
+	return s.sendScanned(ctx, begin, descriptor(still.Fd()), &e)
+}
+
+// readSteady copies a file, and makes e describe the copy. It tries for a
+// reading during which nobody writes, but a busy log may never allow one.
+func readSteady(ctx context.Context, to *os.File, file descriptor, e *entry) error {
+	const tries = 3
+	for range tries {
+		before, err := file.stat()
+		if err != nil {
+			return err
+		}
+		if _, err := unix.Seek(int(file), 0, io.SeekStart); err != nil {
+			return err
+		}
+		if e.digest, e.size, err = copyHashed(ctx, io.NewOffsetWriter(to, 0), io.LimitReader(file, before.Size)); err != nil {
+			return err
+		}
+		e.mtime, e.ctime = before.Mtim.Nano(), 0
+		after, err := file.stat()
+		if err != nil {
+			return err
+		}
+		if after.Size == before.Size && after.Ctim == before.Ctim {
+			break
+		}
+	}
+	return to.Truncate(e.size)
+}
+
+type zeros struct{}
+
+func (zeros) Read(p []byte) (int, error) {
+	clear(p)
+	return len(p), nil
+}
+
+// enter returns the folder with this prefix, valid until the next call.
+func (s *source) enter(prefix string) (descriptor, error) {
 	for {
 		last := s.open[len(s.open)-1]
 		rest, below := strings.CutPrefix(prefix, last.prefix)

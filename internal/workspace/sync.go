@@ -8,24 +8,62 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
+// SyncOptions adjust a [Baseline.Sync].
+type SyncOptions struct {
+	// Exact fails on a file that is no longer as it was scanned.
+	Exact bool
+}
+
 // Sync brings a workspace that holds from up to to, which was scanned in dir.
 // It removes only what from lists, sends only what differs, and makes no call
-// if nothing does. Record [Interrupted] before it, and to once it succeeds.
-// The baseline keeps what is sent, as far as it can.
-func (b Baseline) Sync(ctx context.Context, rt sdk.Runtime, dir string, from, to Manifest) error {
-	work, kept := planSync(from, to), &packWriter{dir: b.Dir}
-	if err := upload(ctx, rt, dir, work.unlock, kept); err != nil {
-		return err
+// if nothing does. The baseline keeps what is sent, as far as it can.
+//
+// A file that has changed since the scan is sent as it is now, and one that is
+// gone is not sent. So Sync returns what the workspace then holds. Record
+// [Interrupted] before it, and that once it succeeds.
+func (b Baseline) Sync(ctx context.Context, rt sdk.Runtime, dir string, from, to Manifest, options SyncOptions) (Manifest, error) {
+	work := planSync(from, to)
+	files := &source{dir: dir, kept: &packWriter{dir: b.Dir}, exact: options.Exact, drift: map[string]*entry{}}
+	defer files.close()
+	if err := upload(ctx, rt, files, work.unlock); err != nil {
+		return Manifest{}, err
 	}
 	if err := remove(ctx, rt, work.remove); err != nil {
-		return fmt.Errorf("removing old files from the workspace: %w", err)
+		return Manifest{}, fmt.Errorf("removing old files from the workspace: %w", err)
 	}
-	err := upload(ctx, rt, dir, work.send, kept)
+	err := upload(ctx, rt, files, work.send)
 	// A gap in the baseline costs only the old side of a diff.
-	if kept.finish() == nil && err == nil {
-		_ = b.compact(to)
+	keptAll := files.kept.finish() == nil
+	if err != nil {
+		return Manifest{}, err
 	}
-	return err
+	held := afterDrift(from, to, files.drift)
+	if keptAll {
+		_ = b.compact(held)
+	}
+	return held, nil
+}
+
+// afterDrift is to, with what was sent in the place of the files that had changed.
+func afterDrift(from, to Manifest, drift map[string]*entry) Manifest {
+	if len(drift) == 0 {
+		return to
+	}
+	entries := make([]entry, 0, len(to.entries))
+	for _, e := range to.entries {
+		switch sent, drifted := drift[e.path]; {
+		case !drifted:
+			entries = append(entries, e)
+		case sent != nil:
+			entries = append(entries, *sent)
+		default:
+			// The old version is still there, for the next sync to remove.
+			if old := from.find(e.path); old != nil && (old.kind != kindFolder || old.unsure) {
+				entries = append(entries, *old)
+			}
+		}
+	}
+	return Manifest{entries: entries}
 }
 
 // Interrupted describes a workspace at any moment of a sync. A later sync from

@@ -85,6 +85,13 @@ func (r *folderRuntime) Remove(_ context.Context, req sdk.RemoveRequest) error {
 	return nil
 }
 
+func synced(t testing.TB, b Baseline, rt sdk.Runtime, dir string, from, to Manifest) Manifest {
+	t.Helper()
+	held, err := b.Sync(t.Context(), rt, dir, from, to, SyncOptions{})
+	must(t, err)
+	return held
+}
+
 func stored(t testing.TB, m Manifest) (loaded Manifest) {
 	data, err := m.MarshalBinary()
 	must(t, err)
@@ -95,18 +102,18 @@ func stored(t testing.TB, m Manifest) (loaded Manifest) {
 func TestSyncSendsOnlyChangesAndSparesTheSandboxsFiles(t *testing.T) {
 	dir := tree{"same": "1", "edited": "1", "gone/file": "1", "link": "->same"}.into(t, t.TempDir())
 	rt, first := newRuntime(t), scanned(t, dir)
-	must(t, Baseline{}.Sync(t.Context(), rt, dir, Manifest{}, first))
+	synced(t, Baseline{}, rt, dir, Manifest{}, first)
 	copied := scanned(t, rt.root.Name())
 	same(t, copied.Digest(), first.Digest())
 	same(t, copied.find("same").mtime, first.find("same").mtime)
-	must(t, Baseline{}.Sync(t.Context(), rt, dir, first, scanned(t, dir)))
+	synced(t, Baseline{}, rt, dir, first, scanned(t, dir))
 	same(t, rt.calls, 1)
 
 	tree{"same": "theirs", "gone/made": "theirs"}.into(t, rt.root.Name())
 	must(t, os.RemoveAll(dir+"/gone"))
 	second := scanned(t, tree{"edited": "2", "new": "2"}.into(t, dir))
 	same(t, Diff(first, second), Changes{Added: []string{"new"}, Changed: []string{"edited"}, Removed: []string{"gone/file"}})
-	must(t, Baseline{}.Sync(t.Context(), rt, dir, first, second))
+	synced(t, Baseline{}, rt, dir, first, second)
 	want := tree{"same": "theirs", "edited": "2", "new": "2", "gone/made": "theirs", "link": "->same"}
 	same(t, scanned(t, rt.root.Name()).Digest(), scanned(t, want.into(t, t.TempDir())).Digest())
 }
@@ -142,7 +149,7 @@ func TestSyncConvergesAfterAnyInterruptions(t *testing.T) {
 		interrupted := stored(t, Interrupted(recorded, to))
 		rt.budget = []int64{unlimited, random.Int64N(8), random.Int64N(50)}[random.IntN(3)]
 		cuttable := rt.budget != unlimited
-		err := Baseline{}.Sync(t.Context(), rt, dir, recorded, to)
+		_, err := Baseline{}.Sync(t.Context(), rt, dir, recorded, to, SyncOptions{})
 		if err != nil && cuttable {
 			recorded, cuts = interrupted, cuts+1
 			continue
@@ -156,19 +163,68 @@ func TestSyncConvergesAfterAnyInterruptions(t *testing.T) {
 	}
 }
 
-func TestSyncFailsOnAFileThatChangedSinceTheScan(t *testing.T) {
+func TestSyncOfAFileThatChangedSinceTheScan(t *testing.T) {
 	for name, after := range map[string]tree{
 		"edited": {"d/f": "two"}, "grown": {"d/f": "three"}, "shrunk": {"d/f": ""},
 		"removed": {}, "now a folder": {"d/f/": ""}, "parent now a file": {"d": ""},
 		"now a link": {"d/f": "->g", "d/g": "one"}, "parent now a link": {"d": "->e", "e/f": "one"},
 	} {
-		dir := tree{"d/f": "one"}.into(t, t.TempDir())
-		m := scanned(t, dir)
-		must(t, os.RemoveAll(dir+"/d"))
-		err := Baseline{}.Sync(t.Context(), newRuntime(t), after.into(t, dir), Manifest{}, m)
-		if err == nil || !strings.Contains(err.Error(), "d/f changed while being copied") {
-			t.Errorf("%s: got %v", name, err)
+		for _, before := range []tree{{}, {"d/f": "old"}, {"d/f/g": "old"}} {
+			t.Run(fmt.Sprint(name, before), func(t *testing.T) {
+				old, rt := before.into(t, t.TempDir()), newRuntime(t)
+				from := synced(t, Baseline{}, rt, old, Manifest{}, scanned(t, old))
+				dir := tree{"d/f": "one"}.into(t, t.TempDir())
+				to := scanned(t, dir)
+				must(t, os.RemoveAll(dir+"/d"))
+				after.into(t, dir)
+
+				_, err := Baseline{}.Sync(t.Context(), newRuntime(t), dir, Manifest{}, to, SyncOptions{Exact: true})
+				if err == nil || !strings.Contains(err.Error(), "d/f has changed since the plan was saved") {
+					t.Errorf("an exact sync gave %v", err)
+				}
+				held := stored(t, synced(t, Baseline{}, rt, dir, from, to))
+				same(t, scanned(t, rt.root.Name()).Digest(), held.Digest())
+				if now := scanned(t, dir).find("d/f"); isFile(now) {
+					same(t, held.find("d/f").digest, now.digest)
+				}
+				synced(t, Baseline{}, rt, dir, held, scanned(t, dir))
+				same(t, scanned(t, rt.root.Name()).Digest(), scanned(t, dir).Digest())
+			})
 		}
+	}
+}
+
+func TestSyncFailsIfTheSourceIsGone(t *testing.T) {
+	dir := tree{"f": "one"}.into(t, t.TempDir())
+	_, err := Baseline{}.Sync(t.Context(), newRuntime(t), dir+"/moved", Manifest{}, scanned(t, dir), SyncOptions{})
+	if !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("got %v", err)
+	}
+}
+
+// meddler calls a function once an upload is under way.
+type meddler struct {
+	*folderRuntime
+	meddle func()
+}
+
+func (m meddler) Upload(ctx context.Context, req sdk.UploadRequest) error {
+	var start bytes.Buffer
+	if _, err := io.CopyN(&start, req.Archive, 4096); err != nil {
+		return err
+	}
+	m.meddle()
+	req.Archive = io.MultiReader(&start, req.Archive)
+	return m.folderRuntime.Upload(ctx, req)
+}
+
+func TestSyncOfALargeFileThatChangesUnderWay(t *testing.T) {
+	large := strings.Repeat("x", 2*maxBaselineFile)
+	for _, edited := range []string{"short", strings.Repeat("y", len(large)), strings.Repeat("y", len(large)+1)} {
+		dir, rt := tree{"f": large, "g": "after"}.into(t, t.TempDir()), newRuntime(t)
+		held := synced(t, Baseline{Dir: t.TempDir()}, meddler{rt, func() { tree{"f": edited}.into(t, dir) }}, dir, Manifest{}, scanned(t, dir))
+		same(t, scanned(t, rt.root.Name()).Digest(), held.Digest())
+		same(t, held.Digest(), scanned(t, dir).Digest())
 	}
 }
 
@@ -180,7 +236,7 @@ func TestOverlays(t *testing.T) {
 	m, err := base.With([]Overlay{{Path: "./f", Content: "inline text"}, {Path: "x/y/z", Source: source}, {Path: "d/h", Mode: 0o600}})
 	must(t, err)
 	rt := newRuntime(t)
-	must(t, Baseline{}.Sync(t.Context(), rt, dir, Manifest{}, m))
+	synced(t, Baseline{}, rt, dir, Manifest{}, m)
 	same(t, scanned(t, rt.root.Name()).Digest(), m.Digest())
 	same(t, Diff(base, m), Changes{Added: []string{"d/h", "x/y/z"}, Changed: []string{"f"}})
 	for name, want := range map[string]fs.FileMode{"f": 0o644, "x/y/z": 0o700, "d/h": 0o600, "x": fs.ModeDir | 0o755} {

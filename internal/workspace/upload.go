@@ -13,14 +13,14 @@ import (
 )
 
 // upload streams entries into the workspace as one archive.
-func upload(ctx context.Context, rt sdk.Runtime, dir string, entries []entry, kept *packWriter) error {
+func upload(ctx context.Context, rt sdk.Runtime, files *source, entries []entry) error {
 	if len(entries) == 0 {
 		return nil
 	}
 	reader, writer := io.Pipe()
 	packed := make(chan error, 1)
 	go func() {
-		err := pack(ctx, writer, dir, entries, kept)
+		err := pack(ctx, writer, files, entries)
 		writer.CloseWithError(err)
 		packed <- err
 	}()
@@ -37,29 +37,17 @@ func upload(ctx context.Context, rt sdk.Runtime, dir string, entries []entry, ke
 	return nil
 }
 
-func pack(ctx context.Context, w io.Writer, dir string, entries []entry, kept *packWriter) error {
-	files := source{dir: dir, kept: kept}
-	defer files.close()
+func pack(ctx context.Context, w io.Writer, files *source, entries []entry) error {
 	buffered := bufio.NewWriterSize(w, 2*bufferSize)
 	archive := tar.NewWriter(buffered)
 	now := time.Now()
+	begin := func(e *entry) (io.Writer, error) { return archive, archive.WriteHeader(headerOf(e, now)) }
 	for i := range entries {
-		e := &entries[i]
-		header := &tar.Header{Name: e.path, Mode: int64(e.mode), ModTime: now, Format: tar.FormatPAX}
-		if e.hasModTime() {
-			header.ModTime = time.Unix(0, e.mtime)
-		}
-		switch e.kind {
-		case kindFile:
-			header.Typeflag, header.Size = tar.TypeReg, e.size
-		case kindLink:
-			header.Typeflag, header.Linkname, header.Mode = tar.TypeSymlink, e.target, 0o777
-		case kindFolder:
-			header.Typeflag, header.Name = tar.TypeDir, e.path+"/"
-		}
-		err := archive.WriteHeader(header)
-		if err == nil && e.kind == kindFile {
-			err = files.copy(ctx, archive, e)
+		var err error
+		if e := &entries[i]; e.kind == kindFile {
+			err = files.copy(ctx, begin, e)
+		} else {
+			_, err = begin(e)
 		}
 		if err != nil {
 			return err
@@ -69,4 +57,20 @@ func pack(ctx context.Context, w io.Writer, dir string, entries []entry, kept *p
 		return err
 	}
 	return buffered.Flush()
+}
+
+func headerOf(e *entry, now time.Time) *tar.Header {
+	header := &tar.Header{Name: e.path, Mode: int64(e.mode), ModTime: now, Format: tar.FormatPAX}
+	if e.hasModTime() {
+		header.ModTime = time.Unix(0, e.mtime)
+	}
+	switch e.kind {
+	case kindFile:
+		header.Typeflag, header.Size = tar.TypeReg, e.size
+	case kindLink:
+		header.Typeflag, header.Linkname, header.Mode = tar.TypeSymlink, e.target, 0o777
+	case kindFolder:
+		header.Typeflag, header.Name = tar.TypeDir, e.path+"/"
+	}
+	return header
 }

@@ -72,7 +72,7 @@ func (r *surveyed) ReadFile(_ context.Context, req sdk.ReadRequest) error {
 func copied(t *testing.T, dir string) (Copy, *surveyed, string) {
 	rt := &surveyed{folderRuntime: newRuntime(t)}
 	c := Copy{Runtime: rt, Held: scanned(t, dir), Source: dir, Baseline: Baseline{Dir: t.TempDir()}}
-	must(t, c.Baseline.Sync(t.Context(), rt, dir, Manifest{}, c.Held))
+	synced(t, c.Baseline, rt, dir, Manifest{}, c.Held)
 	return c, rt, rt.root.Name()
 }
 
