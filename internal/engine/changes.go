@@ -19,7 +19,7 @@ import (
 func (e *Engine) copyIn(record model.Record, runtime sdk.Runtime, held workspace.Manifest) workspace.Copy {
 	from := record.Spec.Workspace
 	inside := workspace.Copy{
-		Runtime: runtime, Held: held, Baseline: e.baseline(record.ID),
+		Runtime: runtime, Held: held, Baseline: e.baseline(record.ID), Journals: e.journals(),
 		Source: from.Source, Exclude: from.Exclude, Managed: slices.Collect(maps.Keys(record.Spec.Files)),
 	}
 	for _, cache := range record.Spec.Caches {

@@ -50,6 +50,7 @@ func (p *Project) Pull(ctx context.Context, name string, dryRun bool) (result Pu
 			return err
 		}
 		defer pull.Close()
+		p.notices(pull.Notes)
 		if len(pull.Conflicts) > 0 {
 			return s.conflicts(pull.Conflicts)
 		}
@@ -61,6 +62,7 @@ func (p *Project) Pull(ctx context.Context, name string, dryRun bool) (result Pu
 			return err
 		}
 		if err := s.recordPull(context.WithoutCancel(ctx), pull); err != nil {
+			pull.Unrecorded()
 			return fmt.Errorf("the files were pulled, but that could not be recorded: %w; pull again", err)
 		}
 		return nil
@@ -112,9 +114,6 @@ func (s *Sandbox) pointOut(pull *workspace.Pull) diag.List {
 }
 
 func (s *Sandbox) recordPull(ctx context.Context, pull *workspace.Pull) error {
-	if err := pull.KeepContents(); err != nil {
-		s.project.engine.logger.Debug("keeping what was pulled", "error", err) // a later diff says if it misses any
-	}
 	t, err := s.project.taskOn(ctx, s.record)
 	if err != nil {
 		return err

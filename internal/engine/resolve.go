@@ -63,6 +63,7 @@ type resolver struct {
 
 	omit string
 
+	mended   memo.Map[string, struct{}]
 	inputs   memo.Map[string, string]
 	scans    memo.Map[string, workspace.Manifest]
 	surveys  memo.Map[string, workspace.Survey]
@@ -145,6 +146,10 @@ func (r *resolver) resolve(ctx context.Context, declared config.Sandbox, have *m
 
 // readHost reads the inputs, the files and the history that a sandbox is to get.
 func (r *resolver) readHost(ctx context.Context, d *desire, have *model.Observed) error {
+	source := d.Spec.Workspace.Source
+	if _, err := r.mended.Get(source, func() (struct{}, error) { return struct{}{}, r.project.mendSource(ctx, source) }); err != nil {
+		return r.locate(d, "workspace", "Cannot read the files for "+d.Address.String(), err)
+	}
 	if err := r.digestInputs(ctx, d); err != nil {
 		return err
 	}

@@ -21,6 +21,7 @@ type Copy struct {
 	Runtime  sdk.Runtime // also an [sdk.Surveyor]
 	Held     Manifest    // what sbx copied in
 	Baseline Baseline
+	Journals string // a folder that no sandbox can write, which a pull needs
 
 	Source  string // the host's folder, if there is one
 	Exclude []string

@@ -7,11 +7,10 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"runtime"
 	"slices"
 	"strings"
-
-	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 // Pull is a plan for bringing a sandbox's work to the source folder.
@@ -19,12 +18,17 @@ type Pull struct {
 	Pulled    []Pulled
 	Conflicts []Conflict // with any, it cannot be applied
 	Excluded  []string   // changed, but not to be written
+	Notes     []string   // for the user: what became of pulls that were cut off
 
+	hostFolder
 	work    *Work
-	root    *os.Root
 	unlock  func()
-	removes map[string]fs.FileInfo // as each was when the plan was made
-	writes  []write
+	receipt receipt
+	applied bool
+
+	actions []action
+	removes map[string]fs.FileInfo // of the actions
+	writes  []write                // likewise
 }
 
 // Pulled is a change, and what it takes on the host.
@@ -46,17 +50,26 @@ const (
 // Conflict is a change that the host cannot take.
 type Conflict struct{ Path, Reason string }
 
+// action is what one change takes on the host.
+type action struct {
+	Change
+	outcome  Outcome
+	conflict *Conflict
+	remove   hostFile // as it was when the plan was made; zero for none
+	write    *write
+}
+
 // write is a file or link to put on the host.
 type write struct {
 	entry
-	replaces fs.FileInfo // nil if the path is free
-	exact    bool        // the mode is a host file's, and not for the umask to narrow
+	replaces hostFile // zero if the path is free
+	exact    bool     // the mode is a host file's, and not for the umask to narrow
 }
 
-// PlanPull writes nothing. Until the plan is closed, other pulls into the same
-// folder wait.
+// PlanPull first does what [RecoverFolder] does, and otherwise writes nothing.
+// Until the plan is closed, other pulls into the same folder wait.
 func (w *Work) PlanPull(ctx context.Context) (_ *Pull, err error) {
-	p := &Pull{work: w, root: w.versions.host, removes: map[string]fs.FileInfo{}}
+	p := &Pull{work: w, hostFolder: hostFolder{w.versions.host}, removes: map[string]fs.FileInfo{}}
 	if p.root == nil {
 		return nil, fmt.Errorf("its source folder %s cannot be opened on this machine; `sbx diff` prints the changes as a patch", w.versions.Source)
 	}
@@ -73,14 +86,10 @@ func (w *Work) PlanPull(ctx context.Context) (_ *Pull, err error) {
 	if err := w.versions.fetchAll(ctx, contents); err != nil {
 		return nil, err
 	}
-	switch held, err := hostfs.HoldFolder(ctx, p.root.Name()+"/."); {
-	case err == nil:
-		p.unlock = held.Release
-	case ctx.Err() != nil:
+	if p.Notes, p.unlock, err = p.holdRecovered(ctx, w.versions.Journals); err != nil {
 		return nil, err
-	default:
-		p.unlock = func() {} // where there are no locks, Apply still checks each file
 	}
+	p.receipt = readReceipt(w.versions.Baseline).unrecorded(w.versions.Held)
 	for _, c := range changes {
 		if err := p.plan(ctx, c); err != nil {
 			return nil, errors.Join(fmt.Errorf("%s: %w", c.Path(), err), p.Close())
@@ -95,11 +104,18 @@ func (w *Work) PlanPull(ctx context.Context) (_ *Pull, err error) {
 	return p, nil
 }
 
-// Close lets other pulls go on.
+// Close lets other pulls go on. After Apply, it says that [Pull.Held] has been
+// recorded: until then a receipt tells the next pull what this one brought.
 func (p *Pull) Close() error {
-	p.unlock()
-	return nil
+	defer p.unlock()
+	if !p.applied {
+		return nil
+	}
+	return p.receipt.without(p.Pulled).write(p.work.versions.Baseline)
 }
+
+// Unrecorded makes Close keep the receipt.
+func (p *Pull) Unrecorded() { p.applied = false }
 
 // offLimits returns a test of whether a pull must leave an entry's path alone.
 func (c Copy) offLimits() func(*entry) bool {
@@ -109,23 +125,50 @@ func (c Copy) offLimits() func(*entry) bool {
 	}
 	excluded := Excludes([]string{fold(strings.Join(c.Exclude, "\n"))})
 	skipped := func(at string) bool {
-		return slices.ContainsFunc(c.Skip, func(skip string) bool { return fold(skip) == at })
+		return stageName.MatchString(path.Base(at)) || slices.ContainsFunc(c.Skip, func(skip string) bool { return fold(skip) == at })
 	}
 	return func(e *entry) bool { return e != nil && (excluded(fold(e.path)) || atOrBelow(fold(e.path), skipped)) }
 }
 
 func (p *Pull) conflict(at, reason string) { p.Conflicts = append(p.Conflicts, Conflict{at, reason}) }
 
-// plan decides what one change takes.
+// plan adds what one change takes.
 func (p *Pull) plan(ctx context.Context, c Change) error {
-	there, err := p.inspect(ctx, c.Path())
+	actions, err := p.decideOnce(ctx, c)
 	if err != nil {
 		return err
+	}
+	outcome := Present
+	for _, a := range actions {
+		if a.conflict != nil {
+			p.Conflicts = append(p.Conflicts, *a.conflict)
+			return nil
+		}
+		if outcome != Merged && a.outcome != Present {
+			outcome = a.outcome
+		}
+		if a.remove.entry != nil {
+			p.removes[a.remove.entry.path] = a.remove.info
+		}
+		if a.write != nil {
+			p.writes = append(p.writes, *a.write)
+		}
+		p.actions = append(p.actions, a)
+	}
+	p.Pulled = append(p.Pulled, Pulled{c, outcome})
+	return nil
+}
+
+func (p *Pull) decide(ctx context.Context, c Change) (action, error) {
+	a := action{Change: c, outcome: Applied}
+	there, err := p.inspect(ctx, c.Path())
+	if err != nil {
+		return a, err
 	}
 	base, ours := c.before, there
 	if c.Type() == Renamed {
 		if ours, err = p.inspect(ctx, c.before.path); err != nil {
-			return err
+			return a, err
 		}
 		switch {
 		case ours.entry == nil && there.entry == nil:
@@ -133,7 +176,7 @@ func (p *Pull) plan(ctx context.Context, c Change) error {
 		case ours.entry == nil:
 			ours = there // the host has renamed it too
 		default:
-			p.removes[c.before.path] = ours.info
+			a.remove = ours
 			if there.entry != nil && os.SameFile(there.info, ours.info) {
 				there = hostFile{} // the file system takes both names for one
 			}
@@ -142,32 +185,29 @@ func (p *Pull) plan(ctx context.Context, c Change) error {
 	want, reason, err := p.combine(ctx, base, ours.entry, c.after)
 	switch {
 	case err != nil:
-		return err
+		return a, err
 	case reason != "":
-		p.conflict(cmp.Or(ours.entry, c.before, c.after).path, reason)
-		return nil
+		a.conflict = &Conflict{cmp.Or(ours.entry, c.before, c.after).path, reason}
+		return a, nil
 	case there.entry != nil && there.entry != ours.entry && !alike(there.entry, want):
-		p.conflict(c.Path(), createdTwice)
-		return nil
+		a.conflict = &Conflict{c.Path(), createdTwice}
+		return a, nil
 	}
-	outcome := Applied
 	if !alike(want, c.after) {
-		outcome = Merged
+		a.outcome = Merged
 	}
 	switch {
 	case alike(there.entry, want):
 		if ours.entry == nil || ours.entry == there.entry {
-			outcome = Present
+			a.outcome = Present
 		}
 	case want == nil:
-		p.removes[c.Path()] = there.info
+		a.remove = there
 	default:
-		w := write{entry: *want, exact: isFile(ours.entry) && isFile(want)}
-		if w.path = c.Path(); there.entry != nil {
-			w.replaces = there.info
+		a.write = &write{entry: *want, exact: isFile(ours.entry) && isFile(want)}
+		if a.write.path = c.Path(); there.entry != nil {
+			a.write.replaces = there
 		}
-		p.writes = append(p.writes, w)
 	}
-	p.Pulled = append(p.Pulled, Pulled{c, outcome})
-	return nil
+	return a, nil
 }

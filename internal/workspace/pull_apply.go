@@ -6,103 +6,199 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"maps"
 	"os"
-	"path"
+	"path/filepath"
 	"slices"
-	"strconv"
 )
 
 // Apply changes the source folder, entirely or not at all. It prepares every
-// file in a folder of its own there, and then only renames.
+// file in a stage, writes a journal, and then only renames. If it is cut off,
+// [RecoverFolder] or the next plan sees to the rest.
 func (p *Pull) Apply(ctx context.Context) error {
 	if len(p.Conflicts) > 0 {
 		return errors.New("there are conflicts")
 	}
-	if len(p.writes)+len(p.removes) == 0 {
+	_ = p.KeepContents() // a later diff or merge says if it misses any
+	p.actions = slices.DeleteFunc(p.actions, func(a action) bool { return a.write == nil && a.remove.entry == nil })
+	if len(p.actions) == 0 {
+		p.applied = true
 		return nil
 	}
-	t := &transaction{Pull: p, stage: ".sbx-pull-" + rand.Text()[:8]}
-	if err := p.root.Mkdir(t.stage, 0o700); err != nil {
+	t, err := p.begin()
+	if err != nil {
 		return err
 	}
-	err := t.prepare(ctx)
-	if err == nil {
-		err = t.commit()
+	if err = p.prepare(ctx, t); err == nil {
+		err = p.commit(t)
 	}
 	if err != nil {
-		if undoErr := t.rollBack(); undoErr != nil {
-			return fmt.Errorf("%w, and undoing the pull failed too: %w; the files that it replaced are in %s", err, undoErr, path.Join(p.root.Name(), t.stage))
+		if undoErr := t.recover(context.WithoutCancel(ctx)); undoErr != nil {
+			return fmt.Errorf("%w, and undoing the pull failed too: %w; the next pull tries again, with the files in %s", err, undoErr, filepath.Join(t.Source, t.Stage))
 		}
-		err = fmt.Errorf("%w; nothing was changed", err)
+		if len(t.Arrived)+len(t.beside) > 0 {
+			return fmt.Errorf("%w; %s", err, t.undone())
+		}
+		return fmt.Errorf("%w; nothing was changed", err)
 	}
-	if removeErr := p.root.RemoveAll(t.stage); err == nil {
-		err = removeErr
+	arrived := receipt{}
+	for _, m := range t.Moves {
+		maps.Copy(arrived, m.Brings)
+	}
+	if err = t.settle(arrived, p.emptied()); err == nil {
+		err = t.finish()
+	}
+	if err != nil {
+		return fmt.Errorf("finishing the pull: %w; pull again", err)
+	}
+	maps.Copy(p.receipt, arrived)
+	p.applied = true
+	return nil
+}
+
+func (p *Pull) begin() (*transaction, error) {
+	v := p.work.versions
+	if v.Journals == "" {
+		return nil, errors.New("there is no folder for the pull's journal")
+	}
+	source, err := resolved(p.root.Name())
+	if err != nil {
+		return nil, err
+	}
+	for _, dir := range []string{v.Journals, v.Baseline.Dir} {
+		if _, err := os.Stat(dir); dir != "" && isMissing(err) {
+			if err := errors.Join(os.MkdirAll(dir, 0o700), flush(os.Open(filepath.Dir(dir)))); err != nil {
+				return nil, err
+			}
+		}
+	}
+	t := &transaction{hostFolder: p.hostFolder, journals: v.Journals}
+	t.journal = journal{Source: source, Stage: stagePrefix + rand.Text()[:8], Baseline: v.Baseline}
+	if err := t.mkdir(t.Stage, 0o700); err != nil {
+		return nil, err
+	}
+	t.Identity = identity(filepath.Join(source, t.Stage))
+	return t, nil
+}
+
+// prepare fills the stage, and then writes the journal.
+func (p *Pull) prepare(ctx context.Context, t *transaction) error {
+	// Neither git nor a sync is to take up what is there.
+	if err := p.root.WriteFile(t.Stage+"/"+ignoreFile, []byte("*\n"), 0o600); err != nil {
+		return err
+	}
+	var moves []move
+	made := map[string]bool{}
+	for i, a := range p.actions {
+		m := move{Removes: versionOf(a.remove.entry), Brings: p.brings(a)}
+		if w := a.write; w != nil {
+			if err := p.stage(ctx, t, t.staged(incoming, i), w); err != nil {
+				return fmt.Errorf("preparing %s: %w", w.path, err)
+			}
+			m.Writes, m.Replaces = versionOf(&w.entry), versionOf(w.replaces.entry)
+			for parent := range parents(w.path) {
+				if _, seen := made[parent]; !seen {
+					made[parent] = !p.isFolder(parent)
+				}
+			}
+		}
+		moves = append(moves, m)
+	}
+	if err := errors.Join(ctx.Err(), t.flush()); err != nil {
+		return err
+	}
+	maps.DeleteFunc(made, func(_ string, missing bool) bool { return !missing })
+	t.Moves, t.Made = moves, slices.Sorted(maps.Keys(made))
+	err := t.save()
+	if err != nil {
+		t.Moves = nil // nothing has moved, and an undo would have to write too
 	}
 	return err
 }
 
-type transaction struct {
-	*Pull
-	stage string
-	undo  []func() error
-}
-
-func (t *transaction) staged(i int) string { return t.stage + "/new-" + strconv.Itoa(i) }
-
-func (t *transaction) prepare(ctx context.Context) error {
-	// If sbx is killed, neither git nor a sync takes up what is left.
-	if err := t.root.WriteFile(path.Join(t.stage, ignoreFile), []byte("*\n"), 0o600); err != nil {
-		return err
-	}
-	for i, w := range t.writes {
-		if err := t.prepareOne(ctx, t.staged(i), w); err != nil {
-			return fmt.Errorf("preparing %s: %w", w.path, err)
-		}
-	}
-	return ctx.Err()
-}
-
-func (t *transaction) prepareOne(ctx context.Context, name string, w write) error {
+func (p *Pull) stage(ctx context.Context, t *transaction, name string, w *write) error {
+	checkpoint("stage", name)
+	t.touch(t.Stage)
 	if w.kind == kindLink {
-		return t.root.Symlink(w.target, name)
+		return p.root.Symlink(w.target, name)
 	}
-	content, done, err := t.work.versions.open(ctx, &w.entry)
+	content, done, err := p.work.versions.open(ctx, &w.entry)
 	defer done()
 	if content == nil {
 		return errors.Join(errChanging, err)
 	}
-	file, err := t.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, w.mode|0o600)
+	file, err := p.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, w.mode|0o600)
 	if err != nil {
 		return err
 	}
+	t.touch(name)
 	if _, err = io.Copy(file, cancellable{ctx, content}); err == nil && w.exact {
 		err = file.Chmod(w.mode)
 	}
 	return errors.Join(err, file.Close())
 }
 
-func (t *transaction) commit() error {
-	removed := slices.Sorted(maps.Keys(t.removes))
-	for _, at := range removed {
-		if err := t.setAside(at, t.removes[at], t.root.Rename); err != nil {
-			return onHost("removing", at, err)
+// commit has the host's files safe in the stage before it replaces any.
+func (p *Pull) commit(t *transaction) error {
+	stillThere := map[int]bool{}
+	for i, a := range p.actions {
+		if old := a.remove.entry; old != nil {
+			if err := p.unchanged(a.remove); err != nil {
+				return err
+			}
+			if err := t.rename(old.path, t.staged(removed, i)); err != nil {
+				return onHost("removing", old.path, err)
+			}
 		}
-	}
-	for i, w := range t.writes {
-		if err := t.put(t.staged(i), w); err != nil {
-			return onHost("writing", w.path, err)
+		if a.write == nil || a.write.replaces.entry == nil {
+			continue
 		}
-	}
-	for _, at := range removed {
-		for parent := range parents(at) {
-			if there, _ := t.lstat(parent); t.work.found.find(parent) == nil && there.info != nil && there.info.IsDir() {
-				_ = t.root.Remove(parent) // one that has other files stays
+		at := a.write.path
+		if err := p.unchanged(a.write.replaces); err != nil {
+			return err
+		}
+		if stillThere[i] = isFile(a.write.replaces.entry) && t.link(at, t.staged(linked, i)) == nil; !stillThere[i] {
+			if err := t.rename(at, t.staged(displaced, i)); err != nil {
+				return onHost("writing", at, err)
 			}
 		}
 	}
-	return nil
+	if err := t.flush(); err != nil {
+		return err
+	}
+	for i, a := range p.actions {
+		if a.write == nil {
+			continue
+		}
+		var err error
+		if stillThere[i] {
+			err = p.unchanged(a.write.replaces)
+		} else {
+			err = p.makeRoom(t, a.write.path, t.staged(hollow, i))
+		}
+		if err == nil {
+			err = t.rename(t.staged(incoming, i), a.write.path)
+		}
+		if err != nil {
+			return onHost("writing", a.write.path, err)
+		}
+	}
+	return t.flush()
+}
+
+// emptied lists the folders of removed files that the sandbox no longer has.
+func (p *Pull) emptied() []string {
+	folders := map[string]bool{}
+	for at := range p.removes {
+		for parent := range parents(at) {
+			if p.work.found.find(parent) == nil {
+				folders[parent] = true
+			}
+		}
+	}
+	innermostFirst := slices.Sorted(maps.Keys(folders))
+	slices.Reverse(innermostFirst)
+	return innermostFirst
 }
 
 // onHost words a failed rename by the user's file, and not by the staged one.
@@ -115,84 +211,32 @@ func onHost(doing, at string, err error) error {
 
 func changedMeanwhile(at string) error { return fmt.Errorf("the host changed %s during the pull", at) }
 
-// setAside keeps a file for a rollback, if it is still as it was.
-func (t *transaction) setAside(at string, was fs.FileInfo, keep func(from, to string) error) error {
-	now, err := t.lstat(at)
+func (p *Pull) unchanged(was hostFile) error {
+	now, err := p.lstat(was.entry.path)
 	if err != nil {
 		return err
 	}
-	if now.info == nil || !os.SameFile(now.info, was) || now.info.Size() != was.Size() || !now.info.ModTime().Equal(was.ModTime()) {
-		return changedMeanwhile(at)
+	if now.info == nil || !os.SameFile(now.info, was.info) || now.info.Size() != was.info.Size() || !now.info.ModTime().Equal(was.info.ModTime()) {
+		return changedMeanwhile(was.entry.path)
 	}
-	return t.stash(at, keep)
-}
-
-// stash has keep put what is at a path into the stage, from where a rollback takes it.
-func (t *transaction) stash(at string, keep func(from, to string) error) error {
-	kept := fmt.Sprintf("%s/old-%d", t.stage, len(t.undo))
-	if err := keep(at, kept); err != nil {
-		return err
-	}
-	t.undo = append(t.undo, func() error { return t.root.Rename(kept, at) })
-	return nil
-}
-
-func (t *transaction) put(staged string, w write) error {
-	if w.replaces != nil {
-		// With a second link to the old file, the path is never empty.
-		err := t.setAside(w.path, w.replaces, func(from, to string) error {
-			if w.replaces.Mode().IsRegular() && t.root.Link(from, to) == nil {
-				return nil
-			}
-			return t.root.Rename(from, to)
-		})
-		if err != nil {
-			return err
-		}
-		return t.root.Rename(staged, w.path)
-	}
-	if err := t.makeRoom(w.path); err != nil {
-		return err
-	}
-	if err := t.root.Rename(staged, w.path); err != nil {
-		return err
-	}
-	t.undo = append(t.undo, func() error { return t.root.Remove(w.path) })
 	return nil
 }
 
 // makeRoom looks again, since on a file system that folds names, a link that
 // this very pull made may be in the way.
-func (t *transaction) makeRoom(at string) error {
-	there, err := t.lstat(at)
+func (p *Pull) makeRoom(t *transaction, at, aside string) error {
+	there, err := p.lstat(at)
 	switch {
 	case err != nil:
 		return err
 	case there.blocker != "":
 		return changedMeanwhile(there.blocker)
 	case there.info != nil:
-		if empties, err := t.empties(at); !empties || !there.info.IsDir() {
+		if empties, err := p.empties(at, nil); !empties {
 			return errors.Join(changedMeanwhile(at), err)
 		}
-		if err := t.stash(at, t.root.Rename); err != nil {
-			return err
-		}
+		return t.rename(at, aside)
+	default:
+		return t.makeParents(at)
 	}
-	for _, parent := range slices.Backward(slices.Collect(parents(at))) {
-		switch err := t.root.Mkdir(parent, 0o777); {
-		case err == nil:
-			t.undo = append(t.undo, func() error { return t.root.Remove(parent) })
-		case !errors.Is(err, fs.ErrExist):
-			return err
-		}
-	}
-	return nil
-}
-
-func (t *transaction) rollBack() error {
-	var errs []error
-	for _, undo := range slices.Backward(t.undo) {
-		errs = append(errs, undo())
-	}
-	return errors.Join(errs...)
 }

@@ -4,9 +4,13 @@ import (
 	"context"
 	"io"
 	"io/fs"
+	"os"
 	"path"
 	"slices"
 )
+
+// hostFolder is a source folder, which no path leads out of.
+type hostFolder struct{ root *os.Root }
 
 // hostFile is what the host has at a path.
 type hostFile struct {
@@ -16,9 +20,9 @@ type hostFile struct {
 }
 
 // lstat follows no link, among the parents either.
-func (p *Pull) lstat(at string) (file hostFile, err error) {
+func (h hostFolder) lstat(at string) (file hostFile, err error) {
 	for _, parent := range slices.Backward(slices.Collect(parents(at))) {
-		switch info, err := p.root.Lstat(parent); {
+		switch info, err := h.root.Lstat(parent); {
 		case isMissing(err):
 			return file, nil
 		case err != nil:
@@ -27,21 +31,31 @@ func (p *Pull) lstat(at string) (file hostFile, err error) {
 			return hostFile{blocker: parent}, nil
 		}
 	}
-	if file.info, err = p.root.Lstat(at); isMissing(err) {
+	if file.info, err = h.root.Lstat(at); isMissing(err) {
 		return hostFile{}, nil
 	}
 	return file, err
 }
 
-func (p *Pull) inspect(ctx context.Context, at string) (hostFile, error) {
-	file, err := p.lstat(at)
+func (h hostFolder) isFolder(at string) bool {
+	there, _ := h.lstat(at)
+	return there.info != nil && there.info.IsDir()
+}
+
+func (h hostFolder) isFree(at string) bool {
+	there, err := h.lstat(at)
+	return err == nil && there == hostFile{}
+}
+
+func (h hostFolder) inspect(ctx context.Context, at string) (hostFile, error) {
+	file, err := h.lstat(at)
 	switch {
 	case err != nil || file.info == nil:
 	case file.info.Mode().Type() == fs.ModeSymlink:
 		file.entry = &entry{path: at, kind: kindLink}
-		file.entry.target, err = p.root.Readlink(at)
+		file.entry.target, err = h.root.Readlink(at)
 	case file.info.Mode().IsRegular():
-		content, _, openErr := openRegular(p.root.OpenFile, at)
+		content, _, openErr := openRegular(h.root.OpenFile, at)
 		if openErr != nil {
 			return file, openErr
 		}
@@ -62,7 +76,7 @@ func (p *Pull) checkRoom(at string) error {
 	case there.info == nil || there.info.Mode().IsRegular() || there.info.Mode().Type() == fs.ModeSymlink:
 	default:
 		var empties bool
-		if empties, err = p.empties(at); !empties {
+		if empties, err = p.empties(at, p.removes); !empties {
 			p.conflict(at, "the host has a folder with other files, or a special file, there")
 		}
 	}
@@ -70,21 +84,21 @@ func (p *Pull) checkRoom(at string) error {
 }
 
 // empties reports whether the removals leave nothing but folders at a path.
-func (p *Pull) empties(at string) (bool, error) {
-	if info, err := p.root.Lstat(at); err != nil || !info.IsDir() {
-		return p.removes[at] != nil, err
+func (h hostFolder) empties(at string, removes map[string]fs.FileInfo) (bool, error) {
+	if info, err := h.root.Lstat(at); err != nil || !info.IsDir() {
+		return removes[at] != nil, err
 	}
-	names, err := p.names(at)
+	names, err := h.names(at)
 	for _, name := range names {
-		if empties, err := p.empties(path.Join(at, name)); !empties {
+		if empties, err := h.empties(path.Join(at, name), removes); !empties {
 			return false, err
 		}
 	}
 	return err == nil, err
 }
 
-func (p *Pull) names(folder string) ([]string, error) {
-	file, err := p.root.Open(folder)
+func (h hostFolder) names(folder string) ([]string, error) {
+	file, err := h.root.Open(folder)
 	if err != nil {
 		return nil, err
 	}

@@ -71,7 +71,7 @@ func (r *surveyed) ReadFile(_ context.Context, req sdk.ReadRequest) error {
 // copied syncs a folder into a new sandbox, and returns that one's folder too.
 func copied(t *testing.T, dir string) (Copy, *surveyed, string) {
 	rt := &surveyed{folderRuntime: newRuntime(t)}
-	c := Copy{Runtime: rt, Held: scanned(t, dir), Source: dir, Baseline: Baseline{Dir: t.TempDir()}}
+	c := Copy{Runtime: rt, Held: scanned(t, dir), Source: dir, Baseline: Baseline{Dir: t.TempDir()}, Journals: t.TempDir()}
 	synced(t, c.Baseline, rt, dir, Manifest{}, c.Held)
 	return c, rt, rt.root.Name()
 }
