@@ -29,6 +29,7 @@ var _ interface {
 	sdk.Backend
 	sdk.Reviewer
 	sdk.Stopper
+	sdk.FileKeeper
 	sdk.Updater
 	sdk.Waiter
 	sdk.Collector

@@ -92,7 +92,7 @@ func (b *blueprint) build() error {
 			return fmt.Errorf("bringing up loopback: %w", err)
 		}
 	}
-	if b.Guest != nil { // a lack of keys must not pass for a lack of namespaces
+	if b.Guest != nil && b.Guest.Reader == nil { // a lack of keys must not pass for a lack of namespaces
 		if err := leaveKeyring(); err != nil {
 			return err
 		}

@@ -65,7 +65,8 @@ func (b *backend) start(ctx context.Context, x box, held hostfs.Hold, spec boxSp
 func (b *backend) startHere(ctx context.Context, x box, held hostfs.Hold, spec boxSpec) error {
 	var first stage
 	defer first.close()
-	if err := b.prepare(&first, x, spec); err != nil {
+	config := guest.Config{ListenFD: listenFD, LockFD: lockFD, Expiry: spec.expiry()}
+	if err := b.prepare(&first, x, spec, config); err != nil {
 		return err
 	}
 	listener, err := hostfs.Listen(x.path(socketFile))
@@ -93,12 +94,12 @@ func (b *backend) startHere(ctx context.Context, x box, held hostfs.Hold, spec b
 	return nil
 }
 
-func (b *backend) prepare(first *stage, x box, spec boxSpec) error {
+func (b *backend) prepare(first *stage, x box, spec boxSpec, config guest.Config) error {
 	executable, err := os.Executable()
 	if err != nil {
 		return fmt.Errorf("finding the executable that serves as the guest: %w", err)
 	}
-	config := guest.Config{ID: x.workspace(), ReadyFD: readyFD, ListenFD: listenFD, LockFD: lockFD, Expiry: spec.expiry()}
+	config.ID, config.ReadyFD = x.workspace(), readyFD
 	if spec.confined() {
 		view, err := b.view(spec)
 		if err != nil {

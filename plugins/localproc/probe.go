@@ -41,6 +41,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 		sdk.CapTTL:                 sdk.Supported("a timer in the guest"),
 		sdk.CapKeepAlive:           sdk.Supported("a timer in the guest"),
 		sdk.CapStop:                sdk.Supported("processes end and files stay"),
+		sdk.CapStoppedFiles:        sdk.Supported("a guest that only reads, confined as the sandbox is"),
 		sdk.CapUpdate:              sdk.Supported("a restart over the same files"),
 		sdk.CapSnapshot:            sdk.Supported("a copy of its folders, by reflinks where the file system has them"),
 		sdk.CapSnapshotSecrets:     sdk.Supported("only files are saved"),

@@ -14,6 +14,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -73,6 +74,24 @@ type Config struct {
 
 	// Container is set for a guest that is root and PID 1 of one.
 	Container *Container `json:"container,omitempty"`
+
+	// Reader is set for a guest that only reads the sandbox's files. Of the
+	// fields above it heeds only Workspace, User and ReadyFD.
+	Reader *Reader `json:"reader,omitempty"`
+}
+
+// ConfigIn is the reverse of [Config.Environ].
+func ConfigIn(environ []string) (config Config, err error) {
+	var encoded string
+	for _, entry := range environ {
+		if value, found := strings.CutPrefix(entry, configVariable+"="); found {
+			encoded = value
+		}
+	}
+	if err := json.Unmarshal([]byte(encoded), &config); err != nil {
+		return config, fmt.Errorf("reading %s: %w", configVariable, err)
+	}
+	return config, nil
 }
 
 // Args returns what follows the executable's name on a guest's command line.
@@ -138,9 +157,12 @@ type Hooks struct {
 // Run becomes the guest, in a process that has [Config.Environ]. It returns
 // only if the guest cannot carry on.
 func Run(hooks Hooks) error {
-	var config Config
-	if err := json.Unmarshal([]byte(os.Getenv(configVariable)), &config); err != nil {
-		return fmt.Errorf("reading %s: %w; only a plugin can start the guest", configVariable, err)
+	config, err := ConfigIn(os.Environ())
+	if err != nil {
+		return fmt.Errorf("%w; only a plugin can start the guest", err)
+	}
+	if config.Reader != nil {
+		return runReader(config)
 	}
 	return run(config, hooks)
 }

@@ -24,8 +24,9 @@ const (
 const maxLinks = 40
 
 var (
-	errLinkedParent = errors.New("a link is among its parents")
-	errEscapes      = sdk.Errorf(sdk.CodeDenied, "the path leaves the workspace; use an absolute path to reach the rest of the sandbox")
+	errLinkedParent  = errors.New("a link is among its parents")
+	errOnlyWorkspace = sdk.Errorf(sdk.CodeDenied, "only this sandbox's workspace can still be read; use a path relative to it")
+	errEscapes       = sdk.Errorf(sdk.CodeDenied, "the path leaves the workspace; use an absolute path to reach the rest of the sandbox")
 )
 
 // resolve returns an absolute path with no link in it; its end need not exist.
@@ -36,6 +37,8 @@ func (s *server) resolve(name string, follow following) (string, error) {
 	w := walker{at: "/"}
 	if relative {
 		w.at = s.workspace
+	} else if s.insideOnly {
+		return "", errOnlyWorkspace
 	}
 	elements := splitPath(name)
 	for i, element := range elements {

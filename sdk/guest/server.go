@@ -21,15 +21,16 @@ const (
 // server is the guest's [sdk.Runtime]. [sdk.ServeGuest] has checked its requests.
 type server struct {
 	*lease
-	workspace string // with no link in it
-	shell     []string
-	env       map[string]string
-	user      account
-	children  *supervisor
-	limits    limitEvents
-	writable  []string // see Hooks
-	services  serviceTable
-	jobs      jobTable
+	workspace  string // with no link in it
+	shell      []string
+	env        map[string]string
+	user       account
+	children   *supervisor
+	limits     limitEvents
+	writable   []string // see Hooks
+	insideOnly bool     // see Reader.WorkspaceOnly
+	services   serviceTable
+	jobs       jobTable
 
 	mu      sync.Mutex
 	secrets map[string]string

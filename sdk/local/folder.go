@@ -29,7 +29,7 @@ const (
 	// because that is written in one step.
 	ownerLink = "owner"
 
-	lockFile   = "lock" // locked by the guest for as long as it lives
+	lockFile   = "lock" // locked by the guest for as long as it lives, and removed before its files
 	socketFile = "socket"
 
 	pollInterval = 5 * time.Millisecond
@@ -111,6 +111,7 @@ func poll(ctx context.Context, done func() (bool, error)) error {
 
 // removeFiles goes in an order that a later call can carry on with.
 func (f Folder) removeFiles() error {
+	_ = os.Remove(f.path(lockFile)) // first, which tells readers; if it stays, the loop says so
 	entries, err := os.ReadDir(f.dir)
 	for _, entry := range entries {
 		if entry.Name() != ownerLink {

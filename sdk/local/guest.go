@@ -48,8 +48,7 @@ func (f Folder) Start(ctx context.Context, config guest.Config, wrapper ...strin
 }
 
 func (f Folder) launch(ctx context.Context, hold *os.File, config guest.Config, wrapper []string) error {
-	self, err := os.Executable()
-	if err := errors.Join(err, os.MkdirAll(f.Workspace, 0o700), os.MkdirAll(f.Home, 0o700), os.MkdirAll(f.Temp, 0o700)); err != nil {
+	if err := errors.Join(os.MkdirAll(f.Workspace, 0o700), os.MkdirAll(f.Home, 0o700), os.MkdirAll(f.Temp, 0o700)); err != nil {
 		return err
 	}
 	lock, err := os.OpenFile(f.path(lockFile), os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
@@ -62,20 +61,35 @@ func (f Folder) launch(ctx context.Context, hold *os.File, config guest.Config, 
 		return err
 	}
 	defer listener.Close()
+	config.ListenFD, config.LockFD = firstFD, firstFD+1
+	// The guest has the hold too until it is ready. So if this process is killed,
+	// the next call still waits to see how the start turns out.
+	return f.spawn(ctx, config, wrapper, listener, lock, hold)
+}
+
+// The descriptors of a guest: its ReadyFD, and then the files that spawn is given.
+const (
+	readyFD = 3 + iota
+	firstFD
+)
+
+// spawn returns once a guest is ready.
+func (f Folder) spawn(ctx context.Context, config guest.Config, wrapper []string, files ...*os.File) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
 	ready, report, err := os.Pipe()
 	if err != nil {
 		return err
 	}
 	defer ready.Close()
 
-	config.ID, config.Workspace = f.dir, cmp.Or(config.Workspace, f.Workspace)
-	config.ListenFD, config.LockFD, config.ReadyFD = 3, 4, 5
+	config.ID, config.Workspace, config.ReadyFD = f.dir, cmp.Or(config.Workspace, f.Workspace), readyFD
 	argv := slices.Concat(wrapper, []string{self}, config.Args())
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Env, cmd.Dir, cmd.SysProcAttr = config.Environ(), "/", &syscall.SysProcAttr{Setsid: true}
-	// The guest has the hold too until it is ready. So if this process is killed,
-	// the next call still waits to see how the start turns out.
-	cmd.ExtraFiles = []*os.File{listener, lock, report, hold}
+	cmd.ExtraFiles = append([]*os.File{report}, files...)
 	err = cmd.Start()
 	_ = report.Close() // it is the guest's now
 	if err != nil {

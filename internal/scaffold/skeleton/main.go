@@ -46,10 +46,11 @@ func (b backend) Probe(context.Context) (sdk.Host, error) {
 		Summary:      "folders in " + string(b.root),
 		DefaultLevel: sdk.LevelFull,
 		Capabilities: map[sdk.Capability]sdk.Support{
-			sdk.CapLevelFull:   sdk.Supported("commands run as you"),
-			sdk.CapNetworkOpen: sdk.Supported("this machine's network"),
-			sdk.CapTerminal:    sdk.Supported("the guest"),
-			sdk.CapKillTree:    guest.KillTreeSupport(),
+			sdk.CapLevelFull:    sdk.Supported("commands run as you"),
+			sdk.CapNetworkOpen:  sdk.Supported("this machine's network"),
+			sdk.CapStoppedFiles: sdk.Supported("a guest that only reads"),
+			sdk.CapTerminal:     sdk.Supported("the guest"),
+			sdk.CapKillTree:     guest.KillTreeSupport(),
 		},
 	}, nil
 }
@@ -95,14 +96,29 @@ func (b backend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
 
 // Connect hands commands and files over to the guest.
 func (b backend) Connect(_ context.Context, ref sdk.Ref) (sdk.Runtime, error) {
-	folder, err := b.root.Find(ref)
-	switch {
-	case sdk.CodeOf(err) == sdk.CodeNotFound: // here that would mean a missing file
-		return nil, sdk.Errorf(sdk.CodeDied, "%w", err)
-	case err != nil:
+	folder, err := b.findToConnect(ref)
+	if err != nil {
 		return nil, err
 	}
 	return folder.Dial()
+}
+
+// ConnectFiles lets sbx save the work in a sandbox that is no longer running.
+// It takes the program that start puts before the guest, if there is one.
+func (b backend) ConnectFiles(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error) {
+	folder, err := b.findToConnect(ref)
+	if err != nil {
+		return nil, err
+	}
+	return folder.ConnectFiles(ctx, guest.Config{})
+}
+
+func (b backend) findToConnect(ref sdk.Ref) (local.Folder, error) {
+	folder, err := b.root.Find(ref)
+	if sdk.CodeOf(err) == sdk.CodeNotFound { // to a file call that would mean a missing file
+		err = sdk.Errorf(sdk.CodeDied, "%w", err)
+	}
+	return folder, err
 }
 
 // start is where isolation would go: Start can put a program before the guest.

@@ -1,0 +1,107 @@
+package guest
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/internal/inherited"
+)
+
+// Reader makes a guest one for [sdk.FileKeeper], which a backend starts with
+// the sandbox's view of files. It changes nothing and starts nothing. It serves
+// one connection, and exits when that ends.
+type Reader struct {
+	// ConnFD is that connection. The default is standard input and output.
+	ConnFD int `json:"conn_fd,omitempty"`
+
+	// WitnessFD is a file that the backend removes before the sandbox's files.
+	// From then on every call is [sdk.CodeDied], so none reports a part as the whole.
+	WitnessFD int `json:"witness_fd,omitempty"`
+
+	// WorkspaceOnly refuses absolute paths, for a backend that cannot give the
+	// reader the rest of the sandbox's view.
+	WorkspaceOnly bool `json:"workspace_only,omitempty"`
+}
+
+// firstCallPatience ends a reader whose plugin was killed before it had connected.
+const firstCallPatience = time.Minute
+
+// ConnectReader has start run a reader on this machine, with conn as its
+// [Reader.ConnFD], and returns the other end.
+func ConnectReader(start func(conn *os.File) error) (sdk.Runtime, error) {
+	syscall.ForkLock.RLock() // a child that got our end would keep the reader alive
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	if err == nil {
+		unix.CloseOnExec(pair[0])
+		unix.CloseOnExec(pair[1])
+	}
+	syscall.ForkLock.RUnlock()
+	if err != nil {
+		return nil, os.NewSyscallError("socketpair", err)
+	}
+	ours, theirs := os.NewFile(uintptr(pair[0]), "reader"), os.NewFile(uintptr(pair[1]), "reader")
+	defer ours.Close()
+	defer theirs.Close()
+	if err := start(theirs); err != nil {
+		return nil, err
+	}
+	conn, err := net.FileConn(ours)
+	if err != nil {
+		return nil, err
+	}
+	return sdk.DialGuest(conn)
+}
+
+// runReader returns only if the reader cannot start.
+func runReader(config Config) error {
+	files, err := newReader(config)
+	if config.ReadyFD != 0 {
+		err = errors.Join(err, Report(config.ReadyFD, err))
+	}
+	if err != nil {
+		return err
+	}
+	from, to, witness := os.Stdin, os.Stdout, config.Reader.WitnessFD
+	if fd := config.Reader.ConnFD; fd != 0 {
+		unix.CloseOnExec(fd)
+		from = os.NewFile(uintptr(fd), "connection")
+		to = from
+	}
+	if witness != 0 {
+		unix.CloseOnExec(witness)
+	}
+	inherited.Close()
+
+	unused := time.AfterFunc(firstCallPatience, func() { os.Exit(0) })
+	sdk.ServeReader(from, to, files, func() error {
+		unused.Stop()
+		var stat unix.Stat_t
+		if witness != 0 && (unix.Fstat(witness, &stat) != nil || stat.Nlink == 0) {
+			return sdk.Errorf(sdk.CodeDied, "the sandbox was changed or removed while it was being read")
+		}
+		return nil
+	})
+	os.Exit(0)
+	return nil
+}
+
+func newReader(config Config) (*server, error) {
+	user, err := findAccount(config.User)
+	if err := cmp.Or(adoptRole(), err); err != nil {
+		return nil, err
+	}
+	workspace, err := filepath.EvalSymlinks(config.Workspace)
+	if err != nil {
+		return nil, fmt.Errorf("finding the workspace: %w", err)
+	}
+	return &server{workspace: workspace, user: user, insideOnly: config.Reader.WorkspaceOnly}, nil
+}
