@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -15,6 +16,7 @@ func surveyChecks() []check {
 		{"survey/digests-are-of-the-content", "A digest, if a survey gives one, is of what ReadFile gives now, and only a regular file has one.", inShared(surveyDigests)},
 		{"survey/stays-in-the-workspace", "A survey tells nothing of what a relative path reaches by leaving the workspace.", inShared(surveyStaysInside)},
 		{"survey/names-what-is-denied", "A folder that ReadDir may not read is listed as denied, and the others are still described.", inShared(surveyNamesDenied)},
+		{"survey/stamps-follow-the-content", "A file keeps its stamp, if it has one, while it is left alone. An edit that keeps its size and time does not, nor does a swap of two folders.", inShared(stampsFollowContent)},
 	}
 }
 
@@ -99,4 +101,48 @@ func surveyNamesDenied(b *box) {
 	survey := b.survey([]string{"closed", "open"}, nil)
 	equalLists(b.trial, "the folders denied", survey.Denied, b.paths("closed"))
 	equalLists(b.trial, "the folders described", slices.Sorted(maps.Keys(survey.Folders)), b.paths("open"))
+}
+
+// settledStamp waits for a file to be old enough for a stamp. It is zero for a
+// backend that gives none.
+func (b *box) settledStamp(name string) uint64 {
+	const coarsestTick = 2 * time.Second
+	for began := time.Now(); ; time.Sleep(2 * shortestPoll) {
+		late := time.Since(began) > coarsestTick+longestPoll
+		if stamp := b.stat(name).Stamp; stamp != 0 || late {
+			return stamp
+		}
+	}
+}
+
+// stampsOf returns what each call gives for the only file in a folder.
+func (b *box) stampsOf(folder string) map[string]uint64 {
+	listed, err := b.tryList(folder)
+	b.ok("ReadDir", err)
+	surveyed := b.survey([]string{folder}, nil).Folders[b.path(folder)]
+	equal(b.trial, "the numbers of entries in "+folder, [2]int{len(listed), len(surveyed)}, [2]int{1, 1})
+	return map[string]uint64{"Stat": b.stat(folder + "/file").Stamp, "ReadDir": listed[0].Stamp, "Survey": surveyed[0].Stamp}
+}
+
+func stampsFollowContent(b *box) {
+	const sameTime = "; touch -t 200102030405 one/file two/file"
+	b.sh("mkdir one two; printf first >one/file; printf other >two/file" + sameTime)
+	for _, change := range []string{"mv one spare; mv two one; mv spare two", "printf third 1<>one/file" + sameTime} {
+		before := b.settledStamp("one/file")
+		if before == 0 {
+			b.end(StatusSkip, "the backend gives no stamps, so sbx digests every file")
+		}
+		for call, stamp := range b.stampsOf("one") {
+			equal(b.trial, "the stamp that "+call+" gives of an untouched file", stamp, before)
+		}
+		b.sh(change)
+		for range 2 { // at once, and when it is old enough for a stamp again
+			for call, stamp := range b.stampsOf("one") {
+				if stamp == before {
+					b.failf("expected another stamp from %s after `%s`, got the same", call, change)
+				}
+			}
+			b.settledStamp("one/file")
+		}
+	}
 }

@@ -140,7 +140,7 @@ type check struct {
 
 func checks() []check {
 	return slices.Concat(
-		pluginChecks(), capabilityChecks(), lifecycleChecks(), ownerChecks(), recoveryChecks(), outageChecks(), restartChecks(),
+		pluginChecks(), capabilityChecks(), lifecycleChecks(), ownerChecks(), recoveryChecks(), outageChecks(), restartChecks(), stoppedFileChecks(),
 		execChecks(), envChecks(), leakChecks(), streamChecks(), processChecks(), terminalChecks(),
 		fileChecks(), pathChecks(), archiveChecks(), codeChecks(),
 		levelChecks(), networkChecks(), allowlistChecks(), portChecks(), limitChecks(), sealChecks(), mountChecks(), lifetimeChecks(),

@@ -24,6 +24,7 @@ type backend interface {
 	sdk.Backend
 	sdk.Reviewer
 	sdk.Stopper
+	sdk.FileKeeper
 	sdk.Updater
 	sdk.Collector
 	sdk.CacheKeeper
@@ -238,4 +239,25 @@ func (b *faultyBackend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, 
 		return nil, err
 	}
 	return faultyRuntime{rt.(sdk.Guest), b, ref, b.fault}, nil
+}
+
+func (b *faultyBackend) ConnectFiles(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error) {
+	gone := sdk.Errorf(sdk.CodeDied, "the sandbox has ended")
+	if down, err := b.outage("reads-an-outage-as-death", gone); down {
+		return nil, err
+	}
+	switch found, _ := b.backend.Inspect(ctx, ref); {
+	case b.fault == "starts-to-read":
+		_, _ = b.Start(ctx, ref)
+	case b.fault == "gives-up-expired-files" && found.Cause == sdk.CauseExpired:
+		return nil, gone
+	case b.fault == "ignores-owners":
+		if owner, known := b.owners.Load(ref.ID); known {
+			ref.Owner = owner.(string)
+		}
+	case b.fault == "reads-from-the-host" && found.Status == sdk.StatusStopped:
+		rt, err := b.backend.ConnectFiles(ctx, ref)
+		return hostReader{rt, found}, err
+	}
+	return b.backend.ConnectFiles(ctx, ref)
 }

@@ -71,12 +71,50 @@ func (r faultyRuntime) Survey(ctx context.Context, req sdk.SurveyRequest) (sdk.S
 		for folder, entries := range survey.Folders {
 			survey.Folders[folder] = slices.DeleteFunc(entries, func(e sdk.FileInfo) bool { return e.Name[0] == '.' })
 		}
+	case "stamps-by-size-and-time":
+		for _, entries := range survey.Folders {
+			r.stamped(entries...)
+		}
 	case "digests-names":
 		for path := range survey.Digests {
 			survey.Digests[path] = sha256.Sum256([]byte(path))
 		}
 	}
 	return survey, err
+}
+
+func (r faultyRuntime) Stat(ctx context.Context, req sdk.StatRequest) (sdk.FileInfo, error) {
+	info, err := r.Guest.Stat(ctx, req)
+	return r.stamped(info)[0], err
+}
+
+func (r faultyRuntime) ReadDir(ctx context.Context, req sdk.PathRequest) ([]sdk.FileInfo, error) {
+	entries, err := r.Guest.ReadDir(ctx, req)
+	return r.stamped(entries...), err
+}
+
+func (r faultyRuntime) stamped(entries ...sdk.FileInfo) []sdk.FileInfo {
+	for i, e := range entries {
+		if r.fault == "stamps-by-size-and-time" {
+			entries[i].Stamp = uint64(e.Size + e.ModTime.UnixNano())
+		}
+	}
+	return entries
+}
+
+// hostReader reads a workspace's files where they lie on this machine.
+type hostReader struct {
+	sdk.Runtime
+	sandbox sdk.Sandbox
+}
+
+func (r hostReader) ReadFile(ctx context.Context, req sdk.ReadRequest) error {
+	content, err := os.ReadFile(filepath.Join(r.sandbox.HostPath, req.Path))
+	if err != nil {
+		return r.Runtime.ReadFile(ctx, req)
+	}
+	_, err = req.To.Write(content)
+	return err
 }
 
 func (r faultyRuntime) KillAll(ctx context.Context) error {

@@ -1,6 +1,7 @@
 package sdk
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net"
@@ -13,15 +14,15 @@ import (
 )
 
 // ServeReader is [ServeGuest] for a guest that only reads files. It serves one
-// connection, and returns when that ends. After each call it asks vouch, whose
-// error takes the place of the answer.
+// connection, and returns when that ends. Before and after each call it asks
+// vouch, whose error takes the place of the answer.
 func ServeReader(from io.Reader, to io.Writer, files Runtime, vouch func() error) {
 	server := grpc.NewServer(serverOptions(func(_ context.Context, _ string, call func() error) error {
-		failure := call()
 		if err := vouch(); err != nil {
 			return err
 		}
-		return failure
+		failure := call()
+		return cmp.Or(vouch(), failure)
 	})...)
 	reader := &fileReader{connect: func() (Runtime, error) { return files, nil }}
 	pb.RegisterRuntimeServiceServer(server, &runtimeServer{

@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -60,7 +61,7 @@ func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (garbage 
 	if req.DryRun {
 		return garbage, nil
 	}
-	return garbage, e.sweep(ctx, req.Owner, "")
+	return garbage, cmp.Or(e.sweepReaders(ctx, req.Owner, req.Grace), e.sweep(ctx, req.Owner, ""))
 }
 
 // sweep removes the owner's commits that have outlived their snapshot or sandbox,

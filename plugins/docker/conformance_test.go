@@ -69,7 +69,7 @@ func TestConformanceSocket(t *testing.T) {
 
 func TestConformanceEngine(t *testing.T) {
 	t.Parallel()
-	conform(t, rig.Docker(t), "engine", rig.Busybox, rig.Repeating("exec|streams|process|terminal|files|archive|survey|job|stop|port|link|outage|limits"))
+	conform(t, rig.Docker(t), "engine", rig.Busybox, rig.Repeating("exec|streams|process|terminal|files|archive|survey|job|stop|stopped-files|port|link|outage|limits"))
 }
 
 func TestConformanceDebian(t *testing.T) {

@@ -29,6 +29,12 @@ type helper struct {
 }
 
 func (h helper) create(ctx context.Context, e *engine, name string) (id string, err error) {
+	config, host := h.settings(e)
+	id, _, err = e.createContainer(ctx, name, config, host, nil)
+	return id, err
+}
+
+func (h helper) settings(e *engine) (*container.Config, *container.HostConfig) {
 	config := &container.Config{
 		Image: h.claim.image, Entrypoint: h.command, User: "0:0", WorkingDir: "/", Labels: h.claim.labels(roleHelper),
 		Healthcheck: noHealthcheck(), Env: h.env,
@@ -38,8 +44,7 @@ func (h helper) create(ctx context.Context, e *engine, name string) (id string, 
 	if h.command == nil {
 		config.Entrypoint = []string{"none"}
 	}
-	id, _, err = e.createContainer(ctx, name, config, &container.HostConfig{NetworkMode: "none", Mounts: h.mounts, SecurityOpt: []string{noNewPrivileges}}, nil)
-	return id, err
+	return config, &container.HostConfig{NetworkMode: "none", Mounts: h.mounts, SecurityOpt: []string{noNewPrivileges}}
 }
 
 // onErrand has the helper run the guest's executable, in an image of that origin.

@@ -36,6 +36,8 @@ const (
 	labelSerial   = "sbx.serial"   // see snapshot
 	labelFolders  = "sbx.folders"  // on a snapshot's commit: the paths that were volumes
 	labelSaving   = "sbx.saving"   // on a helper: the id of the snapshot that it works on
+
+	labelReading = "sbx.reading" // on a reader, and on an image that was made for one
 )
 
 // The values of labelRole.

@@ -198,18 +198,23 @@ func asUnshared(err error, path string) error {
 	return sdk.Errorf(sdk.CodeUnsupported, "the workspace cannot be mounted, because the engine does not see this machine's files (%s); %s", err.Error(), copyInstead)
 }
 
-// rebind prepares the start of a container whose workspace is mounted. Its
-// mounts are fixed, so if the folder now calls for others, rebind starts the
-// next generation instead.
-func (b *backend) rebind(ctx context.Context, e *engine, x box, details container.InspectResponse) (replaced bool, err error) {
+// mountedSpec returns the spec of a container whose workspace is mounted.
+func (e *engine) mountedSpec(x box, details container.InspectResponse) (spec, error) {
 	var made sdk.Spec
 	if err := json.Unmarshal([]byte(x.labels[labelSpec]), &made); err != nil {
-		return false, fmt.Errorf("reading the label %s of container %.12s: %w", labelSpec, x.id, err)
+		return spec{}, fmt.Errorf("reading the label %s of container %.12s: %w", labelSpec, x.id, err)
 	}
 	if !e.podman { // where limits change in place
 		made.Policy.Limits = limitsOf(details.HostConfig.Resources)
 	}
-	s, err := parseSpec(made)
+	return parseSpec(made)
+}
+
+// rebind prepares the start of a container whose workspace is mounted. Its
+// mounts are fixed, so if the folder now calls for others, rebind starts the
+// next generation instead.
+func (b *backend) rebind(ctx context.Context, e *engine, x box, details container.InspectResponse) (replaced bool, err error) {
+	s, err := e.mountedSpec(x, details)
 	if err != nil {
 		return false, err
 	}

@@ -62,6 +62,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 			sdk.CapSnapshot:            sdk.Supported("a commit, and a copy of the volumes"),
 			sdk.CapSnapshotSecrets:     sdk.Supported("only files are saved"),
 			sdk.CapStop:                sdk.Supported("stopping the container"),
+			sdk.CapStoppedFiles:        sdk.Supported("a helper container with the sandbox's volumes"),
 			sdk.CapUpdate:              sdk.Supported("a new container with the same files"),
 			sdk.CapTerminal:            sdk.Supported("a pseudo-terminal in the container"),
 			sdk.CapUser:                sdk.Supported("the guest, which is the container's root"),

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/docker/docker/api/types"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/pkg/stdcopy"
 
@@ -42,6 +43,11 @@ func (e *engine) relay(ctx context.Context, id string, command []string) (*relay
 	if err != nil {
 		return nil, refused(err)
 	}
+	return awaitGreeting(ctx, stream)
+}
+
+// awaitGreeting takes over the streams of a process that is or relays a guest.
+func awaitGreeting(ctx context.Context, stream types.HijackedResponse) (*relayConn, error) {
 	output, demultiplexed := io.Pipe()
 	conn := &relayConn{peekedConn: peekedConn{Conn: stream.Conn, reader: bufio.NewReader(output)}, output: output}
 	var complaints sdk.Excerpt

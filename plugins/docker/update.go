@@ -128,10 +128,10 @@ func (b *backend) rebuild(ctx context.Context, e *engine, old box, details conta
 	return err
 }
 
-func (e *engine) commit(ctx context.Context, x box) (image string, err error) {
+func (e *engine) commit(ctx context.Context, x box, changes ...string) (image string, err error) {
 	// The image inherits the container's other labels. Podman insists on a Config.
 	committed, err := e.ContainerCommit(ctx, x.id, container.CommitOptions{
-		Config: &container.Config{}, Changes: []string{"LABEL " + labelRole + "=" + roleRoot},
+		Config: &container.Config{}, Changes: append(changes, "LABEL "+labelRole+"="+roleRoot),
 	})
 	return committed.ID, e.failed(err, "saving the container's files")
 }

@@ -140,7 +140,7 @@ func TestWithoutUserNamespaces(t *testing.T) {
 			// What such a host lacks, it lacks on purpose: its skips are not the rig's.
 			cmd.Env = append(os.Environ(), abiVariable+"="+host.abi, "SBX_RIG=", "SBX_TEST_STRICT=")
 			if host.who != ordinaryUser {
-				cmd.Env = append(cmd.Env, repeatVariable+"=exec|process|terminal|files|paths|archive|level|network|limits|seal|stop")
+				cmd.Env = append(cmd.Env, repeatVariable+"=exec|process|terminal|files|paths|archive|level|network|limits|seal|stop|stopped-files")
 			}
 			withoutNamespaces(cmd, host.who)
 			output, err := cmd.CombinedOutput()
