@@ -91,7 +91,7 @@ var sandboxShape = &shape{
 	blocks: []*shape{
 		{name: "config", label: "plugin", open: true},
 		{
-			name: "workspace", attributes: []attribute{{"source", 0}, {"exclude", 0}, {"mount", 0}, {"history", 0}},
+			name: "workspace", attributes: []attribute{{"source", 0}, {"exclude", 0}, {"include", 0}, {"mount", 0}, {"history", 0}},
 			blocks: []*shape{{name: "git", attributes: []attribute{{"url", required}, {"ref", 0}, {"depth", 0}}}},
 		},
 		{name: "file", label: "path", dynamic: true, attributes: []attribute{{"content", late}, {"source", 0}, {"mode", 0}}},

@@ -45,9 +45,10 @@ const starterConfined = `# Commands write only to the workspace and have no netw
 const starterSandbox = `sandbox %q {
 %s
 
-# A copy of this folder, less .git and what .gitignore names.
+# A copy of this folder, less .git and what git ignores.
 workspace {
 source = "."
+exclude = [".env*"]
 }
 %s
 # What "sbx run %[1]s" runs.

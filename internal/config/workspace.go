@@ -2,6 +2,7 @@ package config
 
 import (
 	"io/fs"
+	"slices"
 	"strings"
 
 	"github.com/zclconf/go-cty/cty"
@@ -19,6 +20,7 @@ func (s scope) decodeWorkspace(b *block) (w model.Workspace) {
 	var hasSource, hasHistory bool
 	w.Source, hasSource = decode(s, source, existing("a folder", fs.FileMode.IsDir))
 	w.Exclude, _ = decode(s, b.attributes["exclude"], field.words)
+	w.Include, _ = decode(s, b.attributes["include"], field.includes)
 	w.Mount, _ = decode(s, b.attributes["mount"], field.boolean)
 	w.History, hasHistory = decode(s, history, field.boolean)
 	if git != nil {
@@ -33,11 +35,30 @@ func (s scope) decodeWorkspace(b *block) (w model.Workspace) {
 		s.errorf(b.attributes["mount"].Range(), summary, "Only a folder can be mounted. Clone the repository yourself, and give that as source.")
 	case w.Mount && w.History:
 		s.errorf(history.Range(), summary, "A mounted folder shows its own .git, read-only. Leave history out, or copy the workspace.")
+	case len(w.Include) > 0 && w.Mount:
+		s.errorf(b.attributes["include"].Range(), summary, "A mounted folder shows its ignored files already. Leave include out, or copy the workspace.")
+	case len(w.Include) > 0 && git != nil:
+		s.errorf(b.attributes["include"].Range(), summary, "A git workspace has every file of its commit, and there are no others. Leave include out; a file block adds a file of the host.")
 	case git != nil && hasHistory && !w.History:
 		s.errorf(history.Range(), summary, "A git workspace always has its history. For only the last commit, set depth = 1 in the git block.")
 	}
 	w.History = w.History || git != nil
 	return w
+}
+
+// includes refuses the paths that look as if they could add a file from elsewhere.
+func (f field) includes(value cty.Value) []string {
+	patterns := f.words(value)
+	for _, pattern := range patterns {
+		if names := strings.Split(strings.TrimPrefix(pattern, "!"), "/"); slices.Contains(names, "..") || names[0] == "~" && len(names) > 1 {
+			f.failf("%q is outside the source. A file block adds a file from elsewhere.", pattern)
+		} else if slices.Contains(names, ".") {
+			f.failf("%q matches nothing in gitignore's syntax, where a leading / stands for the source.", pattern)
+		} else if slices.Contains(names, ".git") {
+			f.failf("%q matches nothing, since .git is never copied. For a repository, set history = true.", pattern)
+		}
+	}
+	return patterns
 }
 
 // gitURL tells a folder from an address as git does: by a colon before any slash.

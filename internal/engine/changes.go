@@ -20,7 +20,7 @@ func (e *Engine) copyIn(record model.Record, runtime sdk.Runtime, held workspace
 	from := record.Spec.Workspace
 	inside := workspace.Copy{
 		Runtime: runtime, Held: held, Baseline: e.baseline(record.ID), Journals: e.journals(),
-		Source: from.Source, Exclude: from.Exclude, Managed: slices.Collect(maps.Keys(record.Spec.Files)),
+		Source: from.Source, Exclude: from.Exclude, Include: from.Include, Managed: slices.Collect(maps.Keys(record.Spec.Files)),
 	}
 	for _, cache := range record.Spec.Caches {
 		at := path.Clean(cache.Path)

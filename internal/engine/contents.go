@@ -111,16 +111,20 @@ func (r *resolver) hostContents(ctx context.Context, d *desire) (*contents, erro
 	if from.Mount {
 		from = model.Workspace{} // nothing is copied
 	}
-	scanKey := fmt.Sprintf("%q%q%q", from.Source, d.checkout, from.Exclude)
+	scanKey := fmt.Sprintf("%q%q%q%q", from.Source, d.checkout, from.Exclude, from.Include)
 	return r.overlaid.Get(fmt.Sprintf("%s%q", scanKey, overlays), func() (*contents, error) {
 		manifest, err := r.scans.Get(scanKey, func() (workspace.Manifest, error) {
-			if d.checkout != "" {
-				return workspace.ScanAll(ctx, d.checkout, from.Exclude, d.held.manifest)
+			options := workspace.ScanOptions{Exclude: from.Exclude, Include: from.Include, Previous: d.held.manifest}
+			if options.All = d.checkout != ""; options.All {
+				return workspace.Scan(ctx, d.checkout, options)
 			}
 			if from.Source == "" {
 				return workspace.Manifest{}, nil
 			}
-			return workspace.Scan(ctx, from.Source, from.Exclude, []string{r.project.engine.home, r.omit}, d.held.manifest)
+			options.Skip = []string{r.project.engine.home, r.omit}
+			// A notice, since `run` shows no plan.
+			options.Warn = func(warning string) { r.project.notice("Warning: %s.", warning) }
+			return workspace.Scan(ctx, from.Source, options)
 		})
 		if err == nil {
 			manifest, err = manifest.With(overlays)

@@ -45,7 +45,11 @@ func setupKey(d *desire, root string) (key model.SetupKey, unknown string) {
 	add("the policy of setup", d.setupPolicy())
 	add("env", env, slices.Sorted(maps.Keys(spec.Secrets)), spec.Path, links)
 	add("a file block", spec.Files)
-	add("the workspace block", source, w.Git.URL, w.Git.Depth, w.History, w.Exclude, caches)
+	block := []any{source, w.Git.URL, w.Git.Depth, w.History, w.Exclude, caches}
+	if len(w.Include) > 0 { // keys are stored, and those without it stay as they are
+		block = append(block, w.Include)
+	}
+	add("the workspace block", block...)
 	var order []string
 	for i, step := range spec.Setup {
 		name := fmt.Sprintf("setup %q", step.Name)

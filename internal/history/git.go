@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sbx-provisioner/sbx/internal/hostgit"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -29,21 +30,11 @@ func (g git) with(env ...string) git { return git{g.dir, slices.Concat(g.env, en
 // plain leaves out the user's settings, whose filters and hooks would shape the result.
 func (g git) plain() git { return g.with("GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_CONFIG_NOSYSTEM=1") }
 
-// repositoryVariables would point git at the repository of a hook that runs sbx.
-var repositoryVariables = []string{
-	"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY",
-	"GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_NAMESPACE", "GIT_PREFIX", "GIT_SHALLOW_FILE", "GIT_GRAFT_FILE",
-}
-
 // run returns the command's output without its last newline.
 func (g git) run(ctx context.Context, stdin string, args ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, "git", args...)
-	inherited := slices.DeleteFunc(os.Environ(), func(entry string) bool {
-		name, _, _ := strings.Cut(entry, "=")
-		return slices.Contains(repositoryVariables, name)
-	})
 	var stdout, stderr bytes.Buffer
-	cmd.Dir, cmd.Env = g.dir, slices.Concat(inherited, []string{"GIT_NO_REPLACE_OBJECTS=1"}, g.env)
+	cmd.Dir, cmd.Env = g.dir, slices.Concat(hostgit.Environ(), []string{"GIT_NO_REPLACE_OBJECTS=1"}, g.env)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(stdin), &stdout, &stderr
 	cmd.WaitDelay = time.Second // a shared ssh connection may keep the pipes open
 	switch err := cmd.Run(); {

@@ -118,6 +118,7 @@ func (c Command) IsZero() bool { return len(c.Argv) == 0 && c.Line == "" }
 type Workspace struct {
 	Source  string   `json:"source,omitempty"` // an absolute folder, or "" for none
 	Exclude []string `json:"exclude,omitempty"`
+	Include []string `json:"include,omitempty"` // files that git ignores, to be copied all the same
 
 	// Git, if it has a URL, takes the place of Source.
 	Git GitSource `json:"git,omitzero"`

@@ -169,6 +169,7 @@ func (all leaves) addWorkspace(w model.Workspace) {
 		all["workspace.history"] = leaf{value: encode(true), replaces: true}
 	}
 	all.addList("workspace.exclude", w.Exclude, false)
+	all.addList("workspace.include", w.Include, false)
 	if w.Mount {
 		all["workspace.mount"] = leaf{value: encode(true), replaces: true}
 	}

@@ -95,7 +95,7 @@ func TestDamagedPackGivesNoWrongContent(t *testing.T) {
 
 func TestScanAllAppliesOnlyExclude(t *testing.T) {
 	dir := tree{".git/info/exclude": "a", ".gitignore": "b", "a": "", "b": "", "c": "", "d/.gitignore": "*"}.into(t, t.TempDir())
-	m, err := ScanAll(t.Context(), dir, []string{"/c"}, Manifest{})
+	m, err := Scan(t.Context(), dir, ScanOptions{All: true, Exclude: []string{"/c"}})
 	must(t, err)
 	same(t, Diff(Manifest{}, m).Added, []string{".gitignore", "a", "b", "d/.gitignore"})
 }

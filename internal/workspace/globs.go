@@ -83,7 +83,7 @@ func addMatch(ctx context.Context, found map[string]entry, name, onHost string) 
 		found[name], err = describeFile(ctx, onHost)
 		return err
 	}
-	contents, err := Scan(ctx, onHost, nil, nil, Manifest{})
+	contents, err := Scan(ctx, onHost, ScanOptions{})
 	found[name] = entry{kind: kindFolder}
 	for _, e := range contents.entries {
 		// A link that a glob names counts by what it leads to, in any order.

@@ -25,6 +25,7 @@ type Copy struct {
 
 	Source  string // the host's folder, if there is one
 	Exclude []string
+	Include []string
 	Skip    []string // paths that are no part of it, such as caches
 	Managed []string // paths that the configuration supplies
 }
@@ -46,7 +47,6 @@ type looker struct {
 	whole map[string]bool // those of them whose contents count too
 	setUp time.Time       // if set, files no newer than this are passed over
 
-	exclude   *rules
 	rulesRead int
 	found     []entry
 	passed    map[string]bool
@@ -55,18 +55,17 @@ type looker struct {
 
 // place is a folder that is yet to be listed.
 type place struct {
+	filter
 	path    string
-	names   []string // from the top of the outermost rules
-	rules   *rules
-	ignored bool // it is entered only for the files that are known there
+	ignored bool // it is entered only for files that are known, tracked or included
 }
 
 func (l *looker) look(ctx context.Context) (Manifest, error) {
-	top, err := l.top()
+	top, err := l.top(ctx)
 	if err != nil {
 		return Manifest{}, err
 	}
-	l.exclude, l.passed = excludeRules(l.Exclude, len(top.names)), map[string]bool{}
+	l.passed = map[string]bool{}
 	for level := []place{top}; len(level) > 0; {
 		if level, err = l.list(ctx, level); err != nil {
 			return Manifest{}, err
@@ -86,23 +85,21 @@ func (l *looker) look(ctx context.Context) (Manifest, error) {
 	return Manifest{entries: entries}, nil
 }
 
-func (c Copy) top() (top place, err error) {
+func (c Copy) top(ctx context.Context) (top place, err error) {
+	var dir string
+	if c.Source != "" {
+		// With shared state, it may be on another machine.
+		if dir, err = filepath.EvalSymlinks(c.Source); err != nil && !isMissing(err) {
+			return top, err
+		}
+	}
 	top.path = "."
-	if c.Source == "" {
-		return top, nil
-	}
-	dir, err := filepath.EvalSymlinks(c.Source)
-	if err == nil {
-		top.rules, top.names, err = inheritedRules(dir)
-	}
-	if isMissing(err) {
-		err = nil // with shared state, it may be on another machine
-	}
+	top.filter, err = newFilter(ctx, dir, c.Exclude, c.Include)
 	return top, err
 }
 
-func (c Copy) prefix() (string, error) {
-	top, err := c.top()
+func (c Copy) prefix(ctx context.Context) (string, error) {
+	top, err := c.top(ctx)
 	if len(top.names) == 0 {
 		return "", err
 	}
@@ -130,7 +127,7 @@ func (l *looker) list(ctx context.Context, level []place) (next []place, err err
 	for _, in := range level {
 		children, listed := survey.Folders[in.path]
 		if listed {
-			if in.rules, err = l.rulesOf(ctx, in, children); isUnreadable(err) {
+			if in.filter, err = l.rulesOf(ctx, in, children); isUnreadable(err) {
 				listed = false
 			} else if err != nil {
 				return nil, err
@@ -139,6 +136,8 @@ func (l *looker) list(ctx context.Context, level []place) (next []place, err err
 		switch {
 		case !listed && in.path == ".":
 			return nil, sdk.Errorf(sdk.CodeDenied, "its workspace, or the .gitignore there, cannot be read")
+		case !listed && in.optional() && l.only == nil && l.known.find(in.path) == nil:
+			continue
 		case !listed:
 			l.cannotRead(in.path)
 			continue
@@ -163,16 +162,17 @@ func (l *looker) list(ctx context.Context, level []place) (next []place, err err
 
 func (l *looker) visit(in place, child sdk.FileInfo) (inner place, enter bool) {
 	at, isFolder := path.Join(in.path, child.Name), child.Mode.IsDir()
-	inner = place{path: at, names: append(slices.Clip(in.names), child.Name), rules: in.rules}
+	verdict := in.judge(child.Name, isFolder)
+	inner = place{path: at, filter: in.below(child.Name, verdict)}
 	old := l.known.find(at)
 	if isGit(child.Name) || slices.Contains(l.Skip, at) || l.only != nil && !l.only[at] && !atOrBelow(at, func(at string) bool { return l.whole[at] }) {
 		l.passed[at] = true
 		return inner, false
 	}
-	inner.ignored = l.only == nil && (in.ignored || l.exclude.ignores(inner.names, isFolder) || in.rules.ignores(inner.names, isFolder))
+	inner.ignored = l.only == nil && !verdict.wanted
 	e := entry{path: at, mode: child.Mode.Perm(), mtime: child.ModTime.UnixNano()}
 	switch {
-	case inner.ignored && old == nil && l.Held.find(at) == nil:
+	case inner.ignored && !verdict.searched && old == nil && l.Held.find(at) == nil:
 	case len(at) > longestPath || len(child.LinkTarget) > longestPath:
 		l.cannotRead(at)
 	case isFolder:
@@ -190,28 +190,27 @@ func (l *looker) visit(in place, child sdk.FileInfo) (inner place, enter bool) {
 	return inner, e.kind == kindFolder
 }
 
-func (l *looker) rulesOf(ctx context.Context, in place, children []sdk.FileInfo) (_ *rules, err error) {
-	if in.ignored || l.only != nil {
-		return nil, nil
+func (l *looker) rulesOf(ctx context.Context, in place, children []sdk.FileInfo) (f filter, err error) {
+	if f = in.filter; l.only != nil {
+		return f, nil
 	}
-	// As in a scan, a repository that is nested in the source has only its own.
-	if onHost := filepath.Join(l.Source, in.path); l.Source != "" && l.Held.find(in.path) != nil && isRepository(onHost) {
-		if in.rules, err = repositoryRules(onHost, len(in.names)); err != nil {
-			return nil, err
+	if l.Source != "" && l.Held.find(in.path) != nil {
+		if f, err = f.inFolder(ctx, filepath.Join(l.Source, in.path)); err != nil {
+			return f, err
 		}
 	}
-	if !slices.ContainsFunc(children, func(child sdk.FileInfo) bool { return child.Name == ignoreFile && child.Mode.IsRegular() }) {
-		return in.rules, nil
+	if !f.needsRules() || !slices.ContainsFunc(children, func(child sdk.FileInfo) bool { return child.Name == ignoreFile && child.Mode.IsRegular() }) {
+		return f, nil
 	}
 	var text strings.Builder
 	at := path.Join(in.path, ignoreFile)
 	limited := &limitedWriter{to: &text, left: int64(mostRules - l.rulesRead)}
 	err = l.Runtime.ReadFile(ctx, sdk.ReadRequest{Path: at, To: limited})
 	if limited.left < 0 {
-		return nil, fmt.Errorf("with %s, its .gitignore files come to over %d KiB; shorten them", at, mostRules>>10)
+		return f, fmt.Errorf("with %s, its .gitignore files come to over %d KiB; shorten them", at, mostRules>>10)
 	}
 	l.rulesRead += text.Len()
-	return in.rules.with(text.String(), len(in.names)), err
+	return f.withIgnoreText(text.String()), err
 }
 
 // digest fills in the digests of the files that were found.

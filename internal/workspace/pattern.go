@@ -30,9 +30,24 @@ func (s *byteSet) add(low, high byte) {
 	}
 }
 
+// addRange, if case is ignored, also adds the lower case of the letters in it.
+func (s *byteSet) addRange(low, high byte, ignoreCase bool) {
+	s.add(low, high)
+	if low, high = max(low, 'A'), min(high, 'Z'); ignoreCase && low <= high {
+		s.add(low+'a'-'A', high+'a'-'A')
+	}
+}
+
+// fold makes a capital match if its lower case does. So as in git, one that is
+// escaped or stands alone in brackets matches nothing.
+func (s *byteSet) fold() {
+	const capitals = (1<<26 - 1) << ('A' - 64)
+	s[1] = s[1]&^capitals | s[1]>>('a'-'A')&capitals
+}
+
 // parsePattern fails on a blank line, a comment or a malformed pattern, none
 // of which git matches against anything.
-func parsePattern(line string) (p pattern, ok bool) {
+func parsePattern(line string, ignoreCase bool) (p pattern, ok bool) {
 	if strings.HasPrefix(line, "#") {
 		return p, false
 	}
@@ -47,13 +62,16 @@ func parsePattern(line string) (p pattern, ok bool) {
 	for line != "" {
 		var next token
 		first := line[0]
+		if ignoreCase {
+			first = lowerASCII(line[:1])[0]
+		}
 		switch line = line[1:]; first {
 		case '*':
 			next.star = true
 		case '?':
 			next.set.add(0, 255)
 		case '[':
-			if next.set, line, ok = parseBracket(line); !ok {
+			if next.set, line, ok = parseBracket(line, ignoreCase); !ok {
 				return p, false
 			}
 		case '\\':
@@ -68,6 +86,9 @@ func parsePattern(line string) (p pattern, ok bool) {
 				continue
 			}
 			next.set.add(first, first)
+		}
+		if ignoreCase {
+			next.set.fold()
 		}
 		current = append(current, next)
 	}
@@ -89,7 +110,7 @@ func trimUnescapedSpaces(line string) string {
 }
 
 // parseBracket reads a set of bytes, starting after its "[".
-func parseBracket(text string) (set byteSet, rest string, ok bool) {
+func parseBracket(text string, ignoreCase bool) (set byteSet, rest string, ok bool) {
 	negated := strings.HasPrefix(text, "!") || strings.HasPrefix(text, "^")
 	if negated {
 		text = text[1:]
@@ -102,7 +123,7 @@ func parseBracket(text string) (set byteSet, rest string, ok bool) {
 				return set, "", false
 			}
 			for ; ranges != ""; ranges = ranges[2:] {
-				set.add(ranges[0], ranges[1])
+				set.addRange(ranges[0], ranges[1], ignoreCase)
 			}
 			low, text = 0, after
 			continue
@@ -115,7 +136,7 @@ func parseBracket(text string) (set byteSet, rest string, ok bool) {
 			return set, "", false
 		}
 		if isRange {
-			set.add(low, text[0])
+			set.addRange(low, text[0], ignoreCase)
 			low = 0
 		} else {
 			low = text[0]
@@ -159,6 +180,22 @@ func (p *pattern) matches(names []string, isFolder bool) bool {
 	return matchSequence(len(p.segments), len(names),
 		func(i int) bool { return p.segments[i].spansFolders() },
 		func(i, j int) bool { return p.segments[i].matches(names[j]) })
+}
+
+// mayMatchBelow reports whether a path in a folder could match.
+func (p *pattern) mayMatchBelow(folder []string) bool {
+	if !p.anchored {
+		return true
+	}
+	for i, name := range folder {
+		switch {
+		case p.segments[i].spansFolders():
+			return true
+		case i == len(p.segments)-1 || !p.segments[i].matches(name):
+			return false
+		}
+	}
+	return true
 }
 
 func (s segment) spansFolders() bool {

@@ -21,45 +21,44 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Scan describes a folder as it would be copied. It leaves out:
-//
-//   - .git, at any depth;
-//   - what git's rules ignore: .gitignore files, from the repository's top down,
-//     and info/exclude. A nested repository has only its own rules;
-//   - what exclude matches, in the same syntax, whatever those files say;
-//   - the files and folders in skip, sockets, devices and FIFOs;
-//   - folders all of whose contents are left out.
-//
-// Links are kept as links. A file that has not changed since the previous
-// manifest was scanned is not read again.
-func Scan(ctx context.Context, dir string, exclude, skip []string, previous Manifest) (Manifest, error) {
-	return (&scanner{useGit: true, previous: previous}).manifest(ctx, dir, exclude, skip)
+// ScanOptions adjust a [Scan]. Patterns are in gitignore's syntax.
+type ScanOptions struct {
+	Exclude []string // left out, whatever else says
+	Include []string // copied, though git ignores them
+	Skip    []string // files and folders of the host that are left out
+
+	// All leaves git out of it, for a fresh checkout: all that is there was committed.
+	All bool
+
+	// Previous spares reading the files that have not changed since it was scanned.
+	Previous Manifest
+
+	// Warn is told of each repository that git could not be asked about.
+	Warn func(warning string)
 }
 
-// ScanAll is a [Scan] without git's rules, for a fresh checkout: all that is
-// there was committed.
-func ScanAll(ctx context.Context, dir string, exclude []string, previous Manifest) (Manifest, error) {
-	return (&scanner{previous: previous}).manifest(ctx, dir, exclude, nil)
-}
-
-func (s *scanner) manifest(ctx context.Context, dir string, exclude, skip []string) (Manifest, error) {
-	entries, err := s.scan(ctx, dir, exclude, skip)
+// Scan describes a folder as it would be copied: what `git ls-files --cached
+// --others --exclude-standard` lists, there and in each nested repository, and
+// empty folders. Links are kept as links. It leaves out .git at any depth,
+// sockets, devices and FIFOs, and folders all of whose contents are left out.
+func Scan(ctx context.Context, dir string, options ScanOptions) (Manifest, error) {
+	entries, err := (&scanner{ScanOptions: options}).scan(ctx, dir)
 	if err != nil {
 		return Manifest{}, fmt.Errorf("scanning %s: %w", dir, err)
 	}
-	return Manifest{entries}, nil
+	return Manifest{entries: entries}, nil
 }
 
 type scanner struct {
-	dir      string
-	useGit   bool // whether git's ignore rules apply
-	exclude  *rules
-	skip     []fileID
-	previous Manifest
-	began    time.Time
-	workers  chan struct{}
-	fail     context.CancelCauseFunc
-	count    atomic.Int64 // of the entries found
+	ScanOptions
+	dir     string
+	skip    []fileID
+	began   time.Time
+	workers chan struct{}
+	fail    context.CancelCauseFunc
+	count   atomic.Int64 // of the entries found
+
+	repositories sync.Map // those that were met, as keys
 }
 
 type fileID struct{ device, inode uint64 }
@@ -71,13 +70,12 @@ func idOf(stat *unix.Stat_t) fileID {
 // folder is an open folder, and what is needed to judge its entries.
 type folder struct {
 	descriptor
-	path     string   // from the scanned folder; empty for that one
-	names    []string // from the top of the outermost rules
-	rules    *rules
+	path     string // from the scanned folder; empty for that one
+	filter   filter
 	previous Manifest // what it held before
 }
 
-func (s *scanner) scan(ctx context.Context, dir string, exclude, skip []string) ([]entry, error) {
+func (s *scanner) scan(ctx context.Context, dir string) ([]entry, error) {
 	dir, err := filepath.Abs(dir)
 	if err == nil {
 		dir, err = filepath.EvalSymlinks(dir)
@@ -85,24 +83,26 @@ func (s *scanner) scan(ctx context.Context, dir string, exclude, skip []string) 
 	if err != nil {
 		return nil, err
 	}
-	top := folder{previous: s.previous}
+	top := folder{previous: s.Previous}
 	if top.descriptor, err = openFolder(dir); err != nil {
 		return nil, err
 	}
 	defer top.close()
-	if s.useGit {
-		if top.rules, top.names, err = inheritedRules(dir); err != nil {
-			return nil, err
-		}
-	}
 
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
+	source := dir
+	if s.All {
+		source = ""
+	}
+	if top.filter, err = newFilter(ctx, source, s.Exclude, s.Include); err != nil {
+		return nil, err
+	}
+	s.repositories.Store(top.filter.repository, nil)
 	s.dir, s.began, s.fail = dir, time.Now(), fail
-	s.exclude = excludeRules(exclude, len(top.names))
 	s.workers = make(chan struct{}, 4*runtime.GOMAXPROCS(0)) // some only wait for others
 	var stat unix.Stat_t
-	for _, name := range skip {
+	for _, name := range s.Skip {
 		if unix.Stat(name, &stat) == nil {
 			s.skip = append(s.skip, idOf(&stat))
 		}
@@ -111,10 +111,28 @@ func (s *scanner) scan(ctx context.Context, dir string, exclude, skip []string) 
 		return nil, errors.New("this folder is sbx's own, and no sandbox may see it; choose another source")
 	}
 	found, err := s.walk(ctx, top)
+	warnings := s.warnings()
 	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 		return nil, err
 	}
+	if s.Warn != nil {
+		for _, warning := range warnings {
+			s.Warn(warning)
+		}
+	}
 	return found.appendTo(make([]entry, 0, s.count.Load())), nil
+}
+
+func (s *scanner) warnings() (warnings []string) {
+	for key := range s.repositories.Range {
+		if r := key.(*repository); r != nil {
+			if _, err := r.index(); err != nil {
+				warnings = append(warnings, err.Error())
+			}
+		}
+	}
+	slices.Sort(warnings)
+	return warnings
 }
 
 // walk lists a folder's contents.
@@ -124,49 +142,43 @@ func (s *scanner) walk(ctx context.Context, in folder) (*listing, error) {
 		return nil, err
 	}
 	slices.Sort(children)
-	if in.rules, err = s.rulesOf(in, children); err != nil {
+	if in.filter, err = s.filterOf(ctx, in, children); err != nil {
 		return nil, err
 	}
 
 	var pending sync.WaitGroup
 	found := &listing{make([]entry, len(children)), make([]*listing, len(children))}
-	names := append(slices.Clip(in.names), "")
 	for i, child := range children {
 		if ctx.Err() != nil {
 			break
 		}
-		names[len(names)-1] = child
-		s.visit(ctx, &in, names, &found.entries[i], &found.inner[i], &pending)
+		s.visit(ctx, &in, child, &found.entries[i], &found.inner[i], &pending)
 	}
 	pending.Wait()
 	s.count.Add(int64(len(children)))
 	return found, nil
 }
 
-func (s *scanner) rulesOf(in folder, children []string) (_ *rules, err error) {
-	if !s.useGit {
-		return nil, nil
+func (s *scanner) filterOf(ctx context.Context, in folder, children []string) (f filter, err error) {
+	if f = in.filter; s.All {
+		return f, nil
 	}
 	if in.path != "" && slices.Contains(children, gitFolder) {
-		if in.rules, err = repositoryRules(filepath.Join(s.dir, in.path), len(in.names)); err != nil {
-			return nil, err
+		if f, err = f.inFolder(ctx, filepath.Join(s.dir, in.path)); err != nil {
+			return f, err
 		}
+		s.repositories.Store(f.repository, nil)
 	}
 	if !slices.Contains(children, ignoreFile) {
-		return in.rules, nil
+		return f, nil
 	}
-	return in.rules.withFile(filepath.Join(s.dir, in.path, ignoreFile), len(in.names))
+	return f.withIgnoreFile(filepath.Join(s.dir, in.path, ignoreFile))
 }
 
-// visit fills in the entry that names lead to, and a folder's contents, by the
-// time that pending is done.
-func (s *scanner) visit(ctx context.Context, in *folder, names []string, e *entry, inner **listing, pending *sync.WaitGroup) {
-	name := names[len(names)-1]
-	ignored := func(isFolder bool) bool {
-		return s.exclude.ignores(names, isFolder) || in.rules.ignores(names, isFolder)
-	}
-	ignoredAsFile := ignored(false)
-	if name == gitFolder || ignoredAsFile && ignored(true) {
+// visit fills in an entry, and a folder's contents, by the time that pending is done.
+func (s *scanner) visit(ctx context.Context, in *folder, name string, e *entry, inner **listing, pending *sync.WaitGroup) {
+	v := in.filter.judge(name, false)
+	if name == gitFolder || !v.wanted && !in.filter.judge(name, true).matters() {
 		return
 	}
 	e.path = name
@@ -178,8 +190,10 @@ func (s *scanner) visit(ctx context.Context, in *folder, names []string, e *entr
 		s.settle(e, err)
 		return
 	}
-	isFolder := stat.Mode&unix.S_IFMT == unix.S_IFDIR
-	if isFolder && ignored(true) || !isFolder && ignoredAsFile || slices.Contains(s.skip, idOf(&stat)) {
+	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
+		v = in.filter.judge(name, true)
+	}
+	if !v.matters() || slices.Contains(s.skip, idOf(&stat)) {
 		return
 	}
 	e.mode, e.mtime = fs.FileMode(stat.Mode)&fs.ModePerm, stat.Mtim.Nano()
@@ -191,7 +205,8 @@ func (s *scanner) visit(ctx context.Context, in *folder, names []string, e *entr
 		e.target, err = os.Readlink(filepath.Join(s.dir, e.path))
 		s.settle(e, err)
 	case unix.S_IFDIR:
-		s.spread(pending, func() { s.settle(e, s.descend(ctx, in, e, inner)) })
+		f := in.filter.below(name, v)
+		s.spread(pending, func() { s.settle(e, s.descend(ctx, in, f, e, inner)) })
 	case unix.S_IFREG:
 		e.kind, e.size, e.ctime = kindFile, stat.Size, s.trusted(stat.Ctim)
 		old := in.previous.find(e.path)
@@ -240,15 +255,16 @@ func (s *scanner) settle(e *entry, err error) {
 	}
 }
 
-func (s *scanner) descend(ctx context.Context, in *folder, e *entry, inner **listing) error {
-	name := path.Base(e.path)
-	opened, err := in.open(name, unix.O_DIRECTORY)
-	if err != nil {
+func (s *scanner) descend(ctx context.Context, in *folder, f filter, e *entry, inner **listing) error {
+	opened, err := in.open(path.Base(e.path), unix.O_DIRECTORY)
+	if errors.Is(err, fs.ErrPermission) && f.optional() {
+		return nil
+	} else if err != nil {
 		return err
 	}
 	defer opened.close()
-	found, err := s.walk(ctx, folder{opened, e.path, append(slices.Clip(in.names), name), in.rules, in.previous.below(e.path)})
-	if err == nil && (len(found.entries) == 0 || slices.ContainsFunc(found.entries, func(e entry) bool { return e.kind != 0 })) {
+	found, err := s.walk(ctx, folder{opened, e.path, f, in.previous.below(e.path)})
+	if err == nil && (len(found.entries) == 0 && f.own.wanted || slices.ContainsFunc(found.entries, func(e entry) bool { return e.kind != 0 })) {
 		e.kind, *inner = kindFolder, found
 	}
 	return err

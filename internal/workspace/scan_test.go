@@ -50,7 +50,7 @@ func (files tree) into(t testing.TB, dir string) string {
 
 func scanned(t testing.TB, dir string) Manifest {
 	t.Helper()
-	m, err := Scan(t.Context(), dir, nil, nil, Manifest{})
+	m, err := Scan(t.Context(), dir, ScanOptions{})
 	must(t, err)
 	return m
 }
@@ -134,22 +134,24 @@ func TestLinkedWorkTreeUsesTheCommonExcludeFile(t *testing.T) {
 
 func TestWhatScanLeavesOut(t *testing.T) {
 	dir := tree{
-		".git/HEAD": "", ".gitignore": "*.o\n!.env\nbuild/\n", ".env": "", ".env.example": "", "a.o": "", "empty/": "",
+		".gitignore": "*.o\n!.env\nbuild/\n", ".env": "", ".env.example": "", "a.o": "", "empty/": "",
 		"cache/only.o": "", "home/state.db": "", "link": "->home", "build/made.o": "",
-		"nested/.git": "gitdir: elsewhere", "nested/own.o": "", "nested/.env": "",
+		"nested/own.o": "", "nested/.env": "", "broken/.git": "gitdir: elsewhere", "broken/b.o": "",
 	}.into(t, t.TempDir())
+	git(t, dir, "init", "-q")
+	git(t, dir+"/nested", "init", "-q")
 	must(t, unix.Mkfifo(dir+"/fifo", 0o600))
-	m, err := Scan(t.Context(), dir, []string{".env*", "!.env.example", "!a.o"}, []string{dir + "/link"}, Manifest{})
+	m, err := Scan(t.Context(), dir, ScanOptions{Exclude: []string{".env*", "!.env.example", "!a.o"}, Skip: []string{dir + "/link"}})
 	must(t, err)
 	same(t, files(m), []string{".env.example", ".gitignore", "link", "nested/own.o"})
 	same(t, []bool{m.find("empty") != nil, m.find("cache") != nil}, []bool{true, false})
 
 	// A source that its repository ignores was still asked for.
 	same(t, files(scanned(t, dir+"/build")), []string{"made.o"})
-	if _, err := Scan(t.Context(), dir, nil, []string{dir}, Manifest{}); err == nil {
+	if _, err := Scan(t.Context(), dir, ScanOptions{Skip: []string{dir}}); err == nil {
 		t.Error("scanned a folder that must be skipped")
 	}
-	if _, err := Scan(t.Context(), dir+"/missing", nil, nil, Manifest{}); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := Scan(t.Context(), dir+"/missing", ScanOptions{}); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("got %v for a missing folder", err)
 	}
 }
@@ -181,7 +183,7 @@ func TestScanReusesOnlyDigestsThatTimesVouchFor(t *testing.T) {
 	}
 	previous.entries[0].digest = digest{1}
 	rescan := func() digest {
-		m, err := Scan(t.Context(), dir, nil, nil, previous)
+		m, err := Scan(t.Context(), dir, ScanOptions{Previous: previous})
 		must(t, err)
 		return m.entries[0].digest
 	}
@@ -198,8 +200,9 @@ func TestScanReusesOnlyDigestsThatTimesVouchFor(t *testing.T) {
 
 func TestDigestGlobs(t *testing.T) {
 	dir := tree{
-		"app/go.mod": "", "app/src/a/b.go": "", "app/other": "", "common.lock": "", ".git/HEAD": "", ".gitignore": "*.pyc",
+		"app/go.mod": "", "app/src/a/b.go": "", "app/other": "", "common.lock": "", ".gitignore": "*.pyc",
 	}.into(t, t.TempDir())
+	git(t, dir, "init", "-q")
 	digestOf := func(globs ...string) string {
 		sum, err := DigestGlobs(t.Context(), dir+"/app", globs)
 		must(t, err)
@@ -240,7 +243,7 @@ func BenchmarkUnchanged20000Files(b *testing.B) {
 		for b.Loop() {
 			var previous Manifest
 			must(b, previous.UnmarshalBinary(stored))
-			m, err := Scan(b.Context(), dir, nil, nil, previous)
+			m, err := Scan(b.Context(), dir, ScanOptions{Previous: previous})
 			must(b, err)
 			same(b, m.Digest(), previous.Digest())
 		}

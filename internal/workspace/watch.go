@@ -37,7 +37,7 @@ const (
 func (c Copy) Watch(ctx context.Context, options WatchOptions) error {
 	w := watcher{WatchOptions: options}
 	var err error
-	if w.prefix, err = c.prefix(); err != nil {
+	if w.prefix, err = c.prefix(ctx); err != nil {
 		return err
 	}
 	if w.versions, err = c.openVersions(); err != nil {

@@ -36,7 +36,7 @@ func (c Copy) Work(ctx context.Context) (*Work, error) {
 		return nil, err
 	}
 	w := &Work{Unread: l.unread, found: found}
-	if w.Prefix, err = c.prefix(); err != nil {
+	if w.Prefix, err = c.prefix(ctx); err != nil {
 		return nil, err
 	}
 	for _, e := range c.Held.entries {
