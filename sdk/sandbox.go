@@ -50,7 +50,8 @@ type Spec struct {
 	Links  []Link  `json:"links,omitempty"`
 	Caches []Cache `json:"caches,omitempty"`
 
-	// Mount, if set, is the workspace. Only its guards ever change by an update.
+	// Mount, if set, is the workspace. An update changes its guards, and its
+	// source only if the backend's own [Review] has said that it can.
 	Mount *Mount `json:"mount,omitempty"`
 }
 

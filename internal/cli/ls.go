@@ -44,6 +44,7 @@ func (a *app) list(ctx context.Context, all bool) ([]model.Observed, error) {
 	if err != nil {
 		return nil, err
 	}
+	project.NoteMoves(ctx)
 	return project.List(ctx)
 }
 

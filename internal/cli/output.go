@@ -32,6 +32,7 @@ The list hides sensitive values. Naming an output, or --json, reveals them.`,
 			return nil
 		},
 		RunE: a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
+			project.NoteMoves(ctx)
 			if len(args) == 0 {
 				return a.allOutputs(ctx, project)
 			}

@@ -87,9 +87,18 @@ func (a *app) rootCommand() *cobra.Command {
 	group("Work that lasts", slices.Concat(a.jobCommands(), a.changeCommands(), a.snapshotCommands())...)
 	group("Inspect and manage", a.lsCommand(), a.showCommand(), a.outputCommand(), a.stopCommand(), a.startCommand(), a.waitCommand(), a.stateCommand(), a.gcCommand())
 	root.AddCommand(a.doctorCommand(), a.trustCommand(), a.pluginCommand(), a.completionCommand(), a.versionCommand())
+	a.addProject(root)
 	root.SetHelpCommand(helpCommand())
 	root.InitDefaultHelpCmd()
 	return root
+}
+
+// addProject lets the commands that need only records reach a project whose folder is gone.
+func (a *app) addProject(root *cobra.Command) {
+	for _, name := range []string{"ls", "show", "output", "exec", "shell", "cp", "diff", "pull", "ps", "logs", "kill", "stop", "start", "snapshot ls", "snapshot rm", "state pull", "state rm"} {
+		cmd, _, _ := root.Find(strings.Fields(name))
+		cmd.Flags().StringVar(&a.flags.project, "project", "", "use the project with this `ID`, as ls --all shows it, from anywhere")
+	}
 }
 
 // prepare acts on the common flags.

@@ -51,6 +51,7 @@ func (a *app) snapshotLsCommand() *cobra.Command {
 		Args:              takes(0, 1),
 		ValidArgsFunction: a.completeFirst(declaredNames),
 		RunE: a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
+			project.NoteMoves(ctx)
 			snapshots, err := project.Snapshots(ctx, append(args, "")[0])
 			if err == nil {
 				a.view.Snapshots(snapshots)

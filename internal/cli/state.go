@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -15,6 +16,7 @@ func (a *app) stateCommand() *cobra.Command {
 		Example: "  sbx state pull > records.json",
 		Args:    takes(0, 0),
 		RunE: a.inProject(func(ctx context.Context, project *engine.Project, _ []string) error {
+			project.NoteMoves(ctx)
 			records, err := project.Records(ctx)
 			if err != nil {
 				return err
@@ -38,5 +40,32 @@ func (a *app) stateCommand() *cobra.Command {
 			return nil
 		}),
 	}
-	return family(&cobra.Command{Use: "state", Short: "Read and edit sbx's records", Example: pull.Example}, pull, rm)
+	relocate := &cobra.Command{
+		Use:   "relocate OLD NEW",
+		Short: "Give the sandboxes of a folder that was moved to its new path",
+		Long: `Give the sandboxes of a folder that was moved or renamed to its new path: those
+of every instance of every project in it, with their snapshots and outputs.
+
+A sandbox that mounts the folder, or has a path setting that leads into it, is
+restarted. It refuses if the configuration is still at the old path.`,
+		Example:     "  sbx state relocate ~/shop ~/src/shop",
+		SuggestFor:  []string{"mv", "move"},
+		Annotations: map[string]string{stateless: ""},
+		Args:        takes(2, 2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if slices.Contains(args, "") {
+				return usageError(cmd, "A folder's name is empty", "Give the old path, and then the new one.")
+			}
+			project, err := a.project(cmd.Context())
+			if err != nil {
+				return err
+			}
+			moved, err := project.Relocate(cmd.Context(), args[0], args[1])
+			if err == nil {
+				a.view.Relocated(moved)
+			}
+			return err
+		},
+	}
+	return family(&cobra.Command{Use: "state", Short: "Read and edit sbx's records", Example: pull.Example}, pull, rm, relocate)
 }

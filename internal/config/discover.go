@@ -40,7 +40,7 @@ func Discover(dir string, chosen []string) (Source, error) {
 		}
 	}
 	root := filepath.Dir(files[0])
-	return Source{Root: root, Files: files, Project: projectID(root, files)}, nil
+	return Source{Root: root, Files: files, Project: placeOf(root, files).ID()}, nil
 }
 
 func discoverUpwards(start string) (Source, error) {
@@ -103,24 +103,6 @@ func filesIn(dir string) ([]string, error) {
 func Discoverable(name string) bool {
 	return !strings.HasPrefix(name, ".") &&
 		(name == "sbx.hcl" || strings.HasSuffix(name, ".sbx.hcl") || strings.HasSuffix(name, ".sbx.json"))
-}
-
-func projectID(root string, files []string) string {
-	var others []string
-	for _, file := range files {
-		if filepath.Dir(file) == root && Discoverable(filepath.Base(file)) {
-			continue
-		}
-		if relative, err := filepath.Rel(root, file); err == nil {
-			file = relative
-		}
-		others = append(others, filepath.ToSlash(file))
-	}
-	if len(others) == 0 {
-		return root
-	}
-	slices.Sort(others)
-	return root + "#" + strings.Join(others, ",")
 }
 
 // realPath returns path as it was given when it fails.

@@ -36,7 +36,11 @@ func (r *resolver) checkAttachments(ctx context.Context, d *desire) error {
 	}
 	d.Spec.Caches = slices.Clone(d.Spec.Caches)
 	for i, cache := range d.Spec.Caches {
-		d.Spec.Caches[i].Key = model.CacheKey(r.project.instance.Project, cache.Name)
+		prefix, err := r.cachePrefixes.Get(struct{}{}, func() (string, error) { return r.project.cachePrefix(ctx) })
+		if err != nil {
+			return err
+		}
+		d.Spec.Caches[i].Key = model.CacheKey(prefix, cache.Name)
 	}
 	slices.SortFunc(d.Spec.Caches, func(a, b model.Cache) int { return cmp.Compare(a.Key, b.Key) })
 	return nil

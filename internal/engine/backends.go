@@ -85,7 +85,7 @@ func (b *backend) inScope(ctx context.Context, record model.Record) error {
 // recordedBackend configures a backend as it was when the record was written.
 func (p *Project) recordedBackend(ctx context.Context, record model.Record) (*backend, error) {
 	recorded := record.Spec.Backend
-	if !p.engine.plugins.Meets(ctx, recorded.Plugin, recorded.Pin.SHA256, recorded.Pin.Version) && record.Project == p.instance.Project {
+	if !p.engine.plugins.Meets(ctx, recorded.Plugin, recorded.Pin.SHA256, recorded.Pin.Version) && p.owns(record) {
 		// The plugin may have been upgraded, and its pin with it.
 		if cfg, err := p.config(ctx); err == nil {
 			if declared, _, problems := cfg.Backend(ctx, recorded.Name); !problems.HasErrors() && declared.Plugin == recorded.Plugin {
@@ -100,7 +100,7 @@ func (p *Project) recordedBackend(ctx context.Context, record model.Record) (*ba
 		return sdk.Errorf(sdk.CodeInvalid, "backend %q needs %s, which sbx does not store and cannot read from the configuration: %w",
 			recorded.Name, strings.Join(recorded.Sensitive, ", "), why)
 	}
-	if record.Project != p.instance.Project {
+	if !p.owns(record) {
 		return nil, missing(fmt.Errorf("that is in %s", record.Folder))
 	}
 	cfg, err := p.config(ctx)

@@ -20,12 +20,16 @@ const cacheLifetime = 30 * 24 * time.Hour
 // from its records. One that another instance's sandbox has is kept.
 func (p *Project) RemoveCaches(ctx context.Context, destroyed *Plan) error {
 	snapshots, err := p.Snapshots(ctx, "")
+	prefixes := cachePrefixes(destroyed.work.records, snapshots)
+	for _, id := range p.names() {
+		prefixes = append(prefixes, model.CachePrefix(id))
+	}
 	errs := []error{err, p.removeSnapshots(ctx, slices.DeleteFunc(snapshots, func(s model.Snapshot) bool { return s.Kind != model.SnapshotSetup }))}
 	for _, b := range p.knownBackends(ctx, destroyed.work.records) {
 		caches, err := b.Caches(ctx)
 		errs = append(errs, err)
 		for _, cache := range caches {
-			if !strings.HasPrefix(cache.Key, model.CachePrefix(p.instance.Project)) {
+			if !slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(cache.Key, prefix) }) {
 				continue
 			}
 			switch err := b.RemoveCache(ctx, sdk.RemoveCacheRequest{Key: cache.Key}); {
@@ -39,6 +43,28 @@ func (p *Project) RemoveCaches(ctx context.Context, destroyed *Plan) error {
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// cachePrefix begins the keys of the project's caches. A backend cannot rename
+// those, so after a move they keep the old one for as long as a record has it.
+func (p *Project) cachePrefix(ctx context.Context) (string, error) {
+	records, recordsErr := p.projectRecords(ctx)
+	snapshots, snapshotsErr := p.Snapshots(ctx, "")
+	own := slices.DeleteFunc(slices.Clone(records), func(r model.Record) bool { return r.Instance != p.instance })
+	return append(cachePrefixes(append(own, records...), snapshots), model.CachePrefix(p.instance.Project))[0], errors.Join(recordsErr, snapshotsErr)
+}
+
+func cachePrefixes(records []model.Record, snapshots []model.Snapshot) (prefixes []string) {
+	records = slices.Clip(records)
+	for _, snapshot := range snapshots {
+		records = append(records, snapshot.Of)
+	}
+	for _, record := range records {
+		for _, cache := range record.Spec.Caches {
+			prefixes = append(prefixes, cache.Prefix())
+		}
+	}
+	return slices.Compact(prefixes)
 }
 
 func (g *collector) collectCaches(ctx context.Context, b *backend) error {

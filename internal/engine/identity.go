@@ -47,10 +47,74 @@ func (e *Engine) Project(ctx context.Context, options ProjectOptions) (*Project,
 		p.source = config.Source{Root: folder, Project: folder}
 	}
 	p.instance.Project = p.source.Project
-	if e.stateURL != "" && !options.Stateless {
+	if options.Stateless {
+		return p, nil
+	}
+	if e.stateURL != "" {
 		return p, p.identifyByName(ctx)
 	}
-	return p, nil
+	if ids := p.spellings(); len(ids) > 1 {
+		p.aliases = ids
+	}
+	others, err := p.identifyByRecords(ctx)
+	for _, id := range others {
+		p.notice("The same files, given in another order, have sandboxes of their own in this instance. --project reaches those, as in:\n  %s",
+			commandLine("destroy", "--project", id, "--instance", key))
+	}
+	return p, err
+}
+
+// spellings are the ids that the configuration's files have in any order, this order's first.
+func (p *Project) spellings() (ids []string) {
+	for _, place := range p.source.Places() {
+		ids = append(ids, place.ID())
+	}
+	return ids
+}
+
+// names are all that the project's records can be under.
+func (p *Project) names() []string {
+	if p.aliases != nil {
+		return p.aliases
+	}
+	return []string{p.instance.Project}
+}
+
+func (p *Project) owns(record model.Record) bool { return slices.Contains(p.names(), record.Project) }
+
+// identifyByRecords takes, of a project's aliases, the first that has the instance,
+// or else the first that has anything. It returns the others that have the instance.
+// No one order could stand for all: each leaves its own root's files out of its id,
+// so two projects that differ in one order can be the same in another.
+func (p *Project) identifyByRecords(ctx context.Context) (others []string, _ error) {
+	if p.aliases == nil {
+		return nil, nil
+	}
+	records, err := p.projectRecords(ctx)
+	if err != nil {
+		return nil, err
+	}
+	snapshots, err := p.Snapshots(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	used := projectsOf(records)
+	for _, snapshot := range snapshots {
+		used = append(used, snapshot.Of.Project)
+	}
+	holders := projectsOf(slices.DeleteFunc(records, func(r model.Record) bool { return r.Key != p.instance.Key }))
+	if id := slices.Concat(holders, used, []string{p.instance.Project})[0]; id != p.instance.Project {
+		p.instance.Project = id
+	}
+	return holders[min(1, len(holders)):], nil
+}
+
+// folder is what a new record says of where its project is.
+func (p *Project) folder() string {
+	if p.aliases != nil {
+		return p.instance.Project
+	}
+	return p.source.Project
 }
 
 // identifyByName gives the project the identity that it has on every machine.
@@ -69,7 +133,7 @@ func (p *Project) identifyByName(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	projects := projectsOf(slices.DeleteFunc(records, func(r model.Record) bool { return r.Folder != p.source.Project }))
+	projects := projectsOf(slices.DeleteFunc(records, func(r model.Record) bool { return !slices.Contains(p.spellings(), r.Folder) }))
 	if problem == nil {
 		// Only now, so that what needs no configuration goes on without the name.
 		problem = diag.Errorf(sdk.CodeInvalid, "The project needs a name",
@@ -91,7 +155,15 @@ func (p *Project) identifyByID(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	id, projects := p.options.ID, projectsOf(records)
+	store, err := p.engine.store(ctx)
+	if err != nil {
+		return err
+	}
+	projects, err := store.Projects(ctx)
+	if err != nil {
+		return err
+	}
+	id := p.options.ID
 	if !slices.Contains(projects, id) && slices.Contains(projects, realPath(id)) {
 		id = realPath(id)
 	}
@@ -103,7 +175,9 @@ func (p *Project) identifyByID(ctx context.Context) error {
 	p.sourceErr = diag.Errorf(sdk.CodeNotFound, "No configuration found", "The project was chosen by --project, and its files are not here.")
 	for _, dir := range []string{id, p.options.Dir} {
 		source, err := config.Discover(dir, p.options.Files)
-		if err == nil && slices.ContainsFunc(records, func(r model.Record) bool { return r.Project == id && r.Folder == source.Project }) {
+		if err == nil && slices.ContainsFunc(records, func(r model.Record) bool {
+			return r.Project == id && slices.ContainsFunc(source.Places(), func(place config.Place) bool { return place.ID() == r.Folder })
+		}) {
 			p.source, p.sourceErr = source, nil
 		}
 	}
@@ -121,7 +195,7 @@ func projectsOf(sorted []model.Record) []string {
 // sibling is the same configuration under another instance's key.
 func (p *Project) sibling(key string) *Project {
 	return &Project{
-		engine: p.engine, options: p.options, source: p.source, sourceErr: p.sourceErr, texts: p.texts,
+		engine: p.engine, options: p.options, source: p.source, sourceErr: p.sourceErr, texts: p.texts, aliases: p.aliases,
 		instance: model.Instance{Project: p.instance.Project, Key: key},
 	}
 }
@@ -129,8 +203,8 @@ func (p *Project) sibling(key string) *Project {
 // other is any instance that state knows. Only this project's has a configuration.
 func (p *Project) other(in model.Instance) *Project {
 	other := p.sibling(in.Key)
-	if in.Project != p.instance.Project {
-		other.instance, other.source = in, config.Source{}
+	if other.instance, other.aliases = in, nil; !slices.Contains(p.names(), in.Project) {
+		other.source = config.Source{}
 		other.sourceErr = fmt.Errorf("it belongs to the project %s; run sbx there", in.Project)
 	}
 	return other

@@ -66,6 +66,9 @@ func (p *Project) planApply(ctx context.Context, pl *planner) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
+	if !pl.private {
+		p.noteMoves(ctx, records)
+	}
 	for _, record := range pl.known {
 		cfg.SetFacts(record.Address, factsOf(record))
 	}
@@ -112,6 +115,8 @@ type planner struct {
 
 	// known are sandboxes of another instance that this one's may refer to.
 	known []model.Record
+
+	private bool // the instance is a run's own
 
 	needed    map[string]bool                     // blocks that targets depend on
 	unclaimed map[model.Address][]*model.Observed // records that no declaration has taken yet

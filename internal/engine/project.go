@@ -23,6 +23,9 @@ type Project struct {
 	options  ProjectOptions
 	instance model.Instance
 
+	// aliases is set if state may know the project by several ids: see spellings.
+	aliases []string
+
 	source    config.Source
 	sourceErr error
 	texts     *config.Texts // shared with its siblings
@@ -128,12 +131,33 @@ func (p *Project) Declared(ctx context.Context) []string {
 // Lock takes the instance's lock, which whoever plans and then applies must
 // hold throughout.
 func (p *Project) Lock(ctx context.Context, operation string) (unlock func(), err error) {
-	instances := []model.Instance{p.instance}
+	var instances []model.Instance
 	if p.options.AllInstances {
 		if instances, err = p.instances(ctx); err != nil {
 			return nil, err
 		}
+	} else {
+		for _, id := range p.names() {
+			instances = append(instances, model.Instance{Project: id, Key: p.instance.Key})
+		}
 	}
+	if unlock, err = p.lockInstances(ctx, operation, instances); err != nil {
+		return nil, err
+	}
+	p.locked = instances
+	// Whoever had the lock may have made the instance under another name.
+	if _, err := p.identifyByRecords(ctx); err != nil {
+		unlock()
+		return nil, err
+	}
+	return unlock, nil
+}
+
+// lockInstances takes locks in the one order that every sbx does.
+func (p *Project) lockInstances(ctx context.Context, operation string, instances []model.Instance) (unlock func(), err error) {
+	instances = slices.Compact(slices.SortedFunc(slices.Values(instances), func(a, b model.Instance) int {
+		return cmp.Or(cmp.Compare(a.Project, b.Project), cmp.Compare(a.Key, b.Key))
+	}))
 	var held []func()
 	unlock = func() {
 		for _, release := range held {
@@ -155,7 +179,6 @@ func (p *Project) Lock(ctx context.Context, operation string) (unlock func(), er
 		}
 		held = append(held, release)
 	}
-	p.locked = instances
 	return unlock, nil
 }
 
@@ -167,19 +190,30 @@ func (p *Project) covered() []model.Instance {
 	return []model.Instance{p.instance}
 }
 
-// instances lists those of the project that have records, in the one order that
-// every sbx locks them in.
+// instances lists those of the project that have records.
 func (p *Project) instances(ctx context.Context) ([]model.Instance, error) {
-	store, err := p.engine.store(ctx)
-	if err != nil {
-		return nil, err
-	}
-	records, err := store.Project(ctx, p.instance.Project)
+	records, err := p.projectRecords(ctx)
 	instances := make([]model.Instance, len(records))
 	for i, record := range records {
 		instances[i] = record.Instance
 	}
 	return slices.Compact(instances), err
+}
+
+// projectRecords returns those of every instance.
+func (p *Project) projectRecords(ctx context.Context) (records []model.Record, _ error) {
+	store, err := p.engine.store(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, id := range p.names() {
+		more, err := store.Project(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		records = append(records, more...)
+	}
+	return records, nil
 }
 
 func (p *Project) emit(event Event) {

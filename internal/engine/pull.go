@@ -41,6 +41,9 @@ func (p *Project) Pull(ctx context.Context, name string, dryRun bool) (result Pu
 	if err := checkPullable(s.record.Address, from); err != nil {
 		return result, err
 	}
+	if err := p.checkSource(s.record); err != nil {
+		return result, err
+	}
 	err = s.withWork(ctx, func(work *workspace.Work) error {
 		if len(work.Unread) > 0 {
 			return sdk.Errorf(sdk.CodeDenied, "sbx cannot read %s, so nothing was changed; in the sandbox, make that readable or name it in .gitignore", someOf(work.Unread))

@@ -44,6 +44,11 @@ func (p *Project) explainMissing(ctx context.Context, selector model.Selector) e
 	if err != nil {
 		return err
 	}
+	if len(records) == 0 {
+		if hints := p.moveHints(ctx); hints != "" {
+			return diag.Errorf(sdk.CodeNotFound, "No such sandbox", "Nothing has been created from this folder, so there is no %s. `sbx apply` creates what is declared.\n%s", selector, hints)
+		}
+	}
 	var names []string
 	blockExists := false
 	for _, record := range records {

@@ -76,6 +76,8 @@ type resolver struct {
 	parcels      memo.Map[parcelKey, history.Parcel]
 	setups       memo.Map[string, plan.SetupCache]
 	setupsTried  sync.Map
+
+	cachePrefixes memo.Map[struct{}, string]
 }
 
 // resolveAgain evaluates a sandbox afresh, after facts that it reads have changed.

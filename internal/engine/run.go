@@ -206,7 +206,7 @@ func (r *run) provision(ctx context.Context, s stage) error {
 	covers := func(address model.Address) bool {
 		return s.blocks[address.Block] && (address.Block != r.named.selectors[0].Block() || r.named.matches(address))
 	}
-	planned, err := p.planApply(ctx, &planner{only: covers, spare: r.spare, known: r.using})
+	planned, err := p.planApply(ctx, &planner{only: covers, spare: r.spare, known: r.using, private: p == r.private})
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/atomicfile"
@@ -97,7 +98,7 @@ func (p *Project) Replan(ctx context.Context, saved *SavedPlan) (*Plan, error) {
 	stale := func(why string, args ...any) error {
 		return diag.Errorf(codeConflict, "The saved plan is stale", why+" Nothing was changed; run `sbx plan` again.", args...)
 	}
-	if saved.Instance != p.instance {
+	if saved.Key != p.instance.Key || !slices.Contains(p.names(), saved.Project) {
 		return nil, diag.Errorf(sdk.CodeInvalid, "The saved plan is for somewhere else",
 			"It is for instance %q of %s, and this is instance %q of %s.", saved.Key, saved.Project, p.instance.Key, p.instance.Project)
 	}

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -11,6 +10,12 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/model"
 )
 
+const configPart = "config"
+
+func keyPart(values ...any) string {
+	return fmt.Sprintf("%.16x", sha256.Sum256([]byte(jsonText(values))))
+}
+
 // setupKey covers all that a sandbox's setup reads, but for what its settings
 // refer to, which fingerprints tell. Secrets count by their names alone. If a
 // part is known only after apply, that is named too.
@@ -18,8 +23,7 @@ func setupKey(d *desire, root string) (key model.SetupKey, unknown string) {
 	spec, w := d.Spec, d.Spec.Workspace
 	key = model.SetupKey{}
 	add := func(part string, values ...any) {
-		encoded, _ := json.Marshal(values) // they are all stored as JSON
-		if key[part] = fmt.Sprintf("%.16x", sha256.Sum256(encoded)); model.IsUnknown(encoded) {
+		if key[part] = keyPart(values...); model.IsUnknown([]byte(jsonText(values))) {
 			unknown = part
 		}
 	}
@@ -41,7 +45,7 @@ func setupKey(d *desire, root string) (key model.SetupKey, unknown string) {
 	source, _ := filepath.Rel(root, w.Source) // it is empty for none
 
 	add("the backend", spec.Backend.Plugin, spec.Backend.Settings, d.Host.Scope)
-	add("config", spec.Settings)
+	add(configPart, spec.Settings)
 	add("the policy of setup", d.setupPolicy())
 	add("env", env, slices.Sorted(maps.Keys(spec.Secrets)), spec.Path, links)
 	add("a file block", spec.Files)

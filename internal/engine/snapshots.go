@@ -25,9 +25,16 @@ func (p *Project) Snapshots(ctx context.Context, name string) ([]model.Snapshot,
 	if err != nil {
 		return nil, err
 	}
-	snapshots, err := store.Snapshots(ctx, p.instance.Project)
-	if err != nil || name == "" {
-		return snapshots, err
+	var snapshots []model.Snapshot
+	for _, id := range p.names() {
+		more, err := store.Snapshots(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		snapshots = append(snapshots, more...)
+	}
+	if name == "" {
+		return snapshots, nil
 	}
 	named, err := parseNames(name)
 	if err != nil {

@@ -24,6 +24,9 @@ func (p *Project) planDestroy(ctx context.Context, targets *selection) (*Plan, e
 	if len(records) == 0 && p.sourceErr != nil && p.options.ID == "" {
 		p.notice("There is no configuration in %s, and no sandbox is recorded for it. `sbx ls --all` shows every project's.", p.source.Root)
 	}
+	if len(records) == 0 {
+		p.noteMoves(ctx, nil)
+	}
 	dependents := map[string][]string{}
 	for _, record := range records {
 		for _, dependency := range record.Spec.DependsOn {

@@ -110,3 +110,24 @@ func (e *Engine) endWatchIfQuiet(ctx context.Context, w state.Watch) error {
 	}
 	return w.Remove(e.home)
 }
+
+// moveWatches carries the doubts about mounted folders to where those are now,
+// and returns where they were.
+func (e *Engine) moveWatches(ctx context.Context, m move, records []model.Record) (left []string, err error) {
+	err = e.withWatches(ctx, func(watches []state.Watch) error {
+		for _, w := range watches {
+			old := w.Folder
+			if w.Folder = m.path(old); atOrIn(m.from, old) {
+				w.Folder = m.beside(old)
+			} else if w.Folder == old || !slices.ContainsFunc(records, func(r model.Record) bool { return r.Spec.Workspace.Source == old }) {
+				continue
+			}
+			if err := w.Save(e.home); err != nil {
+				return err
+			}
+			left = append(left, old)
+		}
+		return nil
+	})
+	return left, err
+}

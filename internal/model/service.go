@@ -141,8 +141,14 @@ type Cache struct {
 // CachePrefix begins the keys of a project's caches.
 func CachePrefix(project string) string { return digest(project)[:12] + "-" }
 
+// Prefix is the [CachePrefix] that the cache was made under.
+func (c Cache) Prefix() string {
+	prefix, _, _ := strings.Cut(c.Key, "-")
+	return prefix + "-"
+}
+
 // CacheKey identifies one of a project's caches, readably.
-func CacheKey(project, name string) string {
+func CacheKey(prefix, name string) string {
 	readable := strings.ToLower(strings.ReplaceAll(name, "_", "-"))
-	return CachePrefix(project) + readable[:min(len(readable), 32)] + "-" + digest(name)[:6]
+	return prefix + readable[:min(len(readable), 32)] + "-" + digest(name)[:6]
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/containerd/errdefs"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (review sdk.Review, err error) {
@@ -136,7 +137,7 @@ func (e *engine) impact(have, want spec) (sdk.Impact, string) {
 	switch {
 	case digestOf(have.source) != digestOf(want.source):
 		return sdk.ImpactReplace, "its files depend on the image and the user"
-	case have.mountSource() != want.mountSource():
+	case have.mountSource() != want.mountSource() && !hostfs.Moved(have.mountSource(), want.mountSource()):
 		return sdk.ImpactReplace, "its workspace is another folder"
 	case digestOf(have.mount) != digestOf(want.mount):
 		return sdk.ImpactRestart, "guards are set up when the container starts"

@@ -8,6 +8,7 @@ import (
 	"github.com/docker/docker/api/types/container"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 // Update changes limits in place where it can. Otherwise it stops the
@@ -35,7 +36,8 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 		if hasExpired(details.State) {
 			return sdk.Sandbox{}, errExpired(x)
 		}
-		if x.labels[labelMount] != want.mountSource() {
+		sameFolder := x.labels[labelMount] == want.mountSource()
+		if !sameFolder && !hostfs.Moved(x.labels[labelMount], want.mountSource()) {
 			return sdk.Sandbox{}, sdk.Errorf(sdk.CodeInvalid, "an update cannot change which folder the workspace is; replace the sandbox")
 		}
 		if err := b.renewGuards(ctx, e, x, want.mount); err != nil {
@@ -45,7 +47,7 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 		if e.podman { // which fills in limits of its own
 			sameLimits = x.labels[labelLimits] == digestOf(want.policy.Limits)
 		}
-		switch sameShape := x.labels[labelShape] == want.shape(); {
+		switch sameShape := sameFolder && x.labels[labelShape] == want.shape(); {
 		case sameShape && sameLimits:
 		case sameShape && !e.podman && e.canChange(limitsOf(details.HostConfig.Resources), want.policy.Limits):
 			// First, since only the sandbox's own limits show that this is done.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 // boxSpec is an [sdk.Spec] with its settings decoded and in one spelling.
@@ -42,7 +43,7 @@ func (s boxSpec) whyReplace(next boxSpec) string {
 	switch {
 	case s.confined() != next.confined():
 		return "it changes between confined and unconfined, which moves the workspace"
-	case s.mountSource() != next.mountSource():
+	case s.mountSource() != next.mountSource() && !hostfs.Moved(s.mountSource(), next.mountSource()):
 		return "its workspace becomes another folder"
 	default:
 		return ""

@@ -3,6 +3,7 @@ package view
 import (
 	"fmt"
 
+	"github.com/sbx-provisioner/sbx/internal/engine"
 	"github.com/sbx-provisioner/sbx/internal/model"
 )
 
@@ -42,4 +43,26 @@ func (v *View) Forgotten(records []model.Record) {
 	for _, record := range records {
 		v.say("Forgot %s [id=%s]. The sandbox itself was not touched.\n", escape(record.Address.String()), escape(record.ID))
 	}
+}
+
+// Relocated reports what a folder took along to its new path.
+func (v *View) Relocated(moved engine.Relocated) {
+	if v.JSON {
+		snapshots := make([]snapshotJSON, len(moved.Snapshots))
+		for i, snapshot := range moved.Snapshots {
+			snapshots[i] = newSnapshotJSON(snapshot)
+		}
+		v.emit(struct {
+			recordsJSON
+			Snapshots []snapshotJSON `json:"snapshots"`
+		}{newRecordsJSON(moved.Records), snapshots})
+		return
+	}
+	for _, record := range moved.Records {
+		v.say("%s\n", escape(fmt.Sprintf("Moved %s of instance %q [id=%s].", record.Address, record.Key, record.ID)))
+	}
+	for _, snapshot := range moved.Snapshots {
+		v.say("Moved the snapshot %s.\n", escape(snapshot.Label()))
+	}
+	v.say("%s\n", escape(fmt.Sprintf("What was recorded for %s now belongs to %s.", moved.From, moved.To)))
 }
