@@ -5,8 +5,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -30,6 +28,9 @@ type desire struct {
 	// files is what the workspace should hold of sbx's copying, and held is
 	// what it does hold.
 	files, held *contents
+
+	// inputs are those of each setup step.
+	inputs []workspace.Inputs
 
 	// drifted are the files that changed on the host between the plan and the sync.
 	drifted []string
@@ -64,7 +65,7 @@ type resolver struct {
 	omit string
 
 	mended   memo.Map[string, struct{}]
-	inputs   memo.Map[string, string]
+	inputs   memo.Map[string, workspace.Inputs]
 	scans    memo.Map[string, workspace.Manifest]
 	surveys  memo.Map[string, workspace.Survey]
 	overlaid memo.Map[string, *contents]
@@ -133,6 +134,9 @@ func (r *resolver) resolve(ctx context.Context, declared config.Sandbox, have *m
 		return nil, r.locate(d, "config", fmt.Sprintf("Backend %q refuses %s", d.Spec.Backend.Name, d.Address), err)
 	}
 	if have == nil {
+		for _, warning := range d.uncopiedInputs() {
+			d.warn(warning)
+		}
 		if err := r.reviewSealing(ctx, d); err != nil {
 			return nil, r.locate(d, "setup_policy", fmt.Sprintf("%s cannot be set up and sealed", d.Address), err)
 		}
@@ -152,15 +156,15 @@ func (r *resolver) readHost(ctx context.Context, d *desire, have *model.Observed
 	if _, err := r.mended.Get(source, func() (struct{}, error) { return struct{}{}, r.project.mendSource(ctx, source) }); err != nil {
 		return r.locate(d, "workspace", "Cannot read the files for "+d.Address.String(), err)
 	}
-	if err := r.digestInputs(ctx, d); err != nil {
-		return err
-	}
 	excludeCaches(&d.Spec)
 	if err := r.openRepository(ctx, d, have); err != nil {
 		return r.locate(d, "workspace", "Cannot read the git history for "+d.Address.String(), err)
 	}
 	if err := r.readContents(ctx, d, have); err != nil {
 		return r.locate(d, "workspace", "Cannot read the files for "+d.Address.String(), err)
+	}
+	if err := r.readInputs(ctx, d); err != nil {
+		return err
 	}
 	var had model.Workspace
 	if have != nil {
@@ -222,26 +226,6 @@ func (r *resolver) review(ctx context.Context, d *desire, have *model.Observed) 
 		maps.DeleteFunc(d.Review.Fingerprints, func(setting, _ string) bool {
 			return plan.Ignores(d.declared.Ignore, model.FieldConfig, setting)
 		})
-	}
-	return nil
-}
-
-func (r *resolver) digestInputs(ctx context.Context, d *desire) error {
-	d.Spec.Setup = slices.Clone(d.Spec.Setup)
-	for i, step := range d.Spec.Setup {
-		if len(step.Inputs) == 0 {
-			continue
-		}
-		declared := d.declared.Steps[i]
-		digest, err := r.inputs.Get(declared.Dir+"\x00"+strings.Join(step.Inputs, "\x00"), func() (string, error) {
-			return workspace.DigestGlobs(ctx, declared.Dir, step.Inputs)
-		})
-		if err != nil {
-			problems := r.locate(d, "setup", fmt.Sprintf("Cannot read the inputs of setup %q", step.Name), err)
-			problems[0].Location = cmp.Or(declared.Location, problems[0].Location)
-			return problems
-		}
-		d.Spec.Setup[i].InputsDigest = digest
 	}
 	return nil
 }

@@ -19,6 +19,11 @@ func (t *task) runSetup(ctx context.Context, want *desire, withheld []string) er
 	if !want.setsUp() {
 		return nil
 	}
+	if t.partial { // no plan was shown
+		for _, warning := range want.uncopiedInputs() {
+			t.project.notice("Warning: in %s, %s.", t.address, warning)
+		}
+	}
 	if err := t.giveSecrets(ctx, want, nil); err != nil {
 		return err
 	}

@@ -172,8 +172,8 @@ func (t *task) cached(ctx context.Context, want *desire, snapshot *model.Snapsho
 // saveSetup caches a setup that has just run. The sandbox is of use without
 // that, so a failure is only reported.
 func (t *task) saveSetup(ctx context.Context, want *desire, key model.SetupKey) {
-	if len(want.drifted) > 0 {
-		t.project.notice("%s: its setup is not cached, since %s changed after the plan", t.address, someOf(want.drifted))
+	if drifted := slices.DeleteFunc(slices.Clone(want.drifted), func(path string) bool { return !want.inKey(path) }); len(drifted) > 0 {
+		t.project.notice("%s: its setup is not cached, since %s changed after the plan", t.address, someOf(drifted))
 		return
 	}
 	t.progress("caching the setup")

@@ -90,14 +90,25 @@ func (t *task) sandbox(b *backend) *Sandbox {
 
 // copyFiles syncs the workspace, and leaves in want.files what that then holds.
 func (t *task) copyFiles(ctx context.Context, want *desire) error {
-	if !want.Contents.Differs {
+	// A cache may hold what other sandboxes built, from other versions of the files.
+	hasCaches := len(want.Spec.Caches) > 0
+	var rewritten []string
+	if hasCaches && want.from != nil {
+		rewritten = slices.DeleteFunc(want.held.manifest.Rewritten(want.files.manifest), want.isInput)
+	}
+	if !want.Contents.Differs && len(rewritten) == 0 {
 		return nil
 	}
 	t.progress("copying files")
 	err := want.backend.withRuntime(ctx, t.ref(), func(runtime sdk.Runtime) error {
 		dir := cmp.Or(want.checkout, want.declared.Spec.Workspace.Source)
 		options := workspace.SyncOptions{Exact: t.saved}
-		sent, err := t.project.engine.baseline(t.record.ID).Sync(ctx, runtime, dir, want.held.manifest, want.files.manifest, options)
+		options.Renew = hasCaches || t.action != plan.Create || want.from != nil
+		held, err := want.held.manifest.Resending(ctx, runtime, rewritten)
+		if err != nil {
+			return err
+		}
+		sent, err := t.project.engine.baseline(t.record.ID).Sync(ctx, runtime, dir, held, want.files.manifest, options)
 		if err == nil && !sent.Equal(want.files.manifest) {
 			changes := workspace.Diff(want.files.manifest, sent)
 			want.files, want.drifted = newContents(sent), slices.Concat(changes.Changed, changes.Removed)

@@ -198,15 +198,15 @@ func TestScanReusesOnlyDigestsThatTimesVouchFor(t *testing.T) {
 	same(t, []int64{s.trusted(unix.NsecToTimespec(100e9 + 1)), s.trusted(unix.NsecToTimespec(99e9))}, []int64{0, 0})
 }
 
-func TestDigestGlobs(t *testing.T) {
+func TestDigestOfInputs(t *testing.T) {
 	dir := tree{
 		"app/go.mod": "", "app/src/a/b.go": "", "app/other": "", "common.lock": "", ".gitignore": "*.pyc",
 	}.into(t, t.TempDir())
 	git(t, dir, "init", "-q")
 	digestOf := func(globs ...string) string {
-		sum, err := DigestGlobs(t.Context(), dir+"/app", globs)
+		inputs, err := ReadInputs(t.Context(), dir+"/app", globs, InputsOptions{})
 		must(t, err)
-		return sum
+		return inputs.Digest
 	}
 	globs := []string{"./*.mod", "src", "../common.lock"}
 	last := digestOf(globs...)
@@ -222,8 +222,37 @@ func TestDigestGlobs(t *testing.T) {
 		last = next
 	}
 	for _, glob := range []string{"*.txt", "missing/**", "[", ""} {
-		if _, err := DigestGlobs(t.Context(), dir, []string{"app", glob}); err == nil || !strings.Contains(err.Error(), fmt.Sprintf("%q", glob)) {
+		if _, err := ReadInputs(t.Context(), dir, []string{"app", glob}, InputsOptions{}); err == nil || !strings.Contains(err.Error(), fmt.Sprintf("%q", glob)) {
 			t.Errorf("%q: got %v", glob, err)
+		}
+	}
+}
+
+func TestInputsAndTheWorkspace(t *testing.T) {
+	dir := tree{
+		"src/.gitignore": "*.lock\nvendor\n*.local", "src/deps.lock": "1", "src/vendor/a": "2", "src/conf/a": "3", "src/conf/a.local": "4",
+		"src/key": "5", "src/link": "->deps.lock", "src/go.mod": "6", "outside": "7", "supplied": "8",
+	}.into(t, t.TempDir())
+	source := dir + "/src"
+	read := func(globs ...string) (Inputs, Manifest) {
+		m, err := Scan(t.Context(), source, ScanOptions{Exclude: []string{"key"}, Include: []string{"*.local"}})
+		must(t, err)
+		m, err = m.With([]Overlay{{Path: "other-name", Source: dir + "/supplied"}})
+		must(t, err)
+		inputs, err := ReadInputs(t.Context(), dir, globs, InputsOptions{Source: source, Included: m})
+		must(t, err)
+		return inputs, m
+	}
+	all, m := read("src/*", "outside", "supplied")
+	same(t, all.NotIn(m), []string{"outside", "src/deps.lock", "src/key", "src/link", "src/vendor"})
+
+	for i, glob := range []string{"src/conf", "src"} {
+		before, _ := read(glob)
+		same(t, before.NotIn(m), nil)
+		same(t, []bool{before.Cover("conf/a"), before.Cover("config")}, []bool{true, glob == "src"})
+		tree{"src/conf/a.local": fmt.Sprint("edit", i)}.into(t, dir)
+		if after, _ := read(glob); after.Digest == before.Digest {
+			t.Errorf("%s: editing an included file kept the digest", glob)
 		}
 	}
 }

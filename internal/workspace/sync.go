@@ -10,6 +10,10 @@ import (
 
 // SyncOptions adjust a [Baseline.Sync].
 type SyncOptions struct {
+	// Renew dates what is sent by the sandbox's clock, instead of keeping the
+	// host's times. It is for a sandbox that may have built something.
+	Renew bool
+
 	// Exact fails on a file that is no longer as it was scanned.
 	Exact bool
 }
@@ -25,13 +29,17 @@ func (b Baseline) Sync(ctx context.Context, rt sdk.Runtime, dir string, from, to
 	work := planSync(from, to)
 	files := &source{dir: dir, kept: &packWriter{dir: b.Dir}, exact: options.Exact, drift: map[string]*entry{}}
 	defer files.close()
-	if err := upload(ctx, rt, files, work.unlock); err != nil {
+	if err := upload(ctx, rt, files, work.unlock, asOnHost()); err != nil {
 		return Manifest{}, err
 	}
 	if err := remove(ctx, rt, work.remove); err != nil {
 		return Manifest{}, fmt.Errorf("removing old files from the workspace: %w", err)
 	}
-	err := upload(ctx, rt, files, work.send)
+	date := asOnHost()
+	if options.Renew && len(work.send) > 0 {
+		date = asNew(ctx, rt, work.send)
+	}
+	err := upload(ctx, rt, files, work.send, date)
 	// A gap in the baseline costs only the old side of a diff.
 	keptAll := files.kept.finish() == nil
 	if err != nil {

@@ -13,14 +13,14 @@ import (
 )
 
 // upload streams entries into the workspace as one archive.
-func upload(ctx context.Context, rt sdk.Runtime, files *source, entries []entry) error {
+func upload(ctx context.Context, rt sdk.Runtime, files *source, entries []entry, date dating) error {
 	if len(entries) == 0 {
 		return nil
 	}
 	reader, writer := io.Pipe()
 	packed := make(chan error, 1)
 	go func() {
-		err := pack(ctx, writer, files, entries)
+		err := pack(ctx, writer, files, entries, date)
 		writer.CloseWithError(err)
 		packed <- err
 	}()
@@ -37,11 +37,10 @@ func upload(ctx context.Context, rt sdk.Runtime, files *source, entries []entry)
 	return nil
 }
 
-func pack(ctx context.Context, w io.Writer, files *source, entries []entry) error {
+func pack(ctx context.Context, w io.Writer, files *source, entries []entry, date dating) error {
 	buffered := bufio.NewWriterSize(w, 2*bufferSize)
 	archive := tar.NewWriter(buffered)
-	now := time.Now()
-	begin := func(e *entry) (io.Writer, error) { return archive, archive.WriteHeader(headerOf(e, now)) }
+	begin := func(e *entry) (io.Writer, error) { return archive, archive.WriteHeader(headerOf(e, date(e))) }
 	for i := range entries {
 		var err error
 		if e := &entries[i]; e.kind == kindFile {
@@ -59,11 +58,8 @@ func pack(ctx context.Context, w io.Writer, files *source, entries []entry) erro
 	return buffered.Flush()
 }
 
-func headerOf(e *entry, now time.Time) *tar.Header {
-	header := &tar.Header{Name: e.path, Mode: int64(e.mode), ModTime: now, Format: tar.FormatPAX}
-	if e.hasModTime() {
-		header.ModTime = time.Unix(0, e.mtime)
-	}
+func headerOf(e *entry, modTime time.Time) *tar.Header {
+	header := &tar.Header{Name: e.path, Mode: int64(e.mode), ModTime: modTime, Format: tar.FormatPAX}
 	switch e.kind {
 	case kindFile:
 		header.Typeflag, header.Size = tar.TypeReg, e.size

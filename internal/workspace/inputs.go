@@ -1,0 +1,170 @@
+package workspace
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+)
+
+// Inputs are the host's files that a setup step depends on.
+type Inputs struct {
+	// Digest identifies their paths, their content, and whether they are
+	// executable. It is empty for no globs.
+	Digest string
+
+	named []input // what the globs matched, without the contents of folders
+}
+
+type input struct {
+	entry         // its path is as the glob spells it
+	inside string // its path in the source, after links; "." for that itself, empty if elsewhere
+}
+
+// InputsOptions say how inputs relate to a workspace.
+type InputsOptions struct {
+	Source string // its folder, if it has one
+
+	// Included is its scan, if that may have files that git ignores.
+	Included Manifest
+}
+
+// ReadInputs finds what globs match from dir. A matched folder counts with what
+// [Scan] finds in it, so the caches that git ignores there change nothing. A
+// glob that matches nothing is an error.
+func ReadInputs(ctx context.Context, dir string, globs []string, options InputsOptions) (Inputs, error) {
+	r := inputReader{InputsOptions: options, found: map[string]entry{}}
+	if r.Source != "" {
+		r.Source, _ = destination(r.Source)
+	}
+	for _, glob := range globs {
+		if err := r.addMatches(ctx, dir, glob); err != nil {
+			return Inputs{}, fmt.Errorf("input %q: %w", glob, err)
+		}
+	}
+	entries := make([]entry, 0, len(r.found))
+	for name, e := range r.found {
+		e.path, e.mode = name, e.mode&0o100 // the rest depends on a checkout's umask
+		entries = append(entries, e)
+	}
+	sortEntries(entries)
+	return Inputs{Digest: Manifest{entries: entries}.Digest(), named: r.named}, nil
+}
+
+// Cover reports whether a path of the source is among the inputs.
+func (in Inputs) Cover(at string) bool {
+	return slices.ContainsFunc(in.named, func(i input) bool {
+		return i.inside == "." || atOrBelow(at, func(at string) bool { return at == i.inside })
+	})
+}
+
+// NotIn lists the inputs that a workspace does not get: not at their own path,
+// nor by way of a file block or a clone, which have the same content.
+func (in Inputs) NotIn(m Manifest) (names []string) {
+	for _, i := range in.named {
+		if i.inside == "." || m.find(i.inside) != nil {
+			continue
+		}
+		if i.kind != kindFile || !slices.ContainsFunc(m.entries, func(e entry) bool {
+			return e.digest == i.digest && (e.overlay != nil || i.inside == "" && path.Base(e.path) == path.Base(i.path))
+		}) {
+			names = append(names, i.path)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+type inputReader struct {
+	InputsOptions
+	found map[string]entry
+	named []input
+}
+
+func (r *inputReader) addMatches(ctx context.Context, dir, glob string) error {
+	if glob == "" || !doublestar.ValidatePattern(glob) {
+		return errors.New("it is not a valid glob")
+	}
+	base, rest := doublestar.SplitPattern(path.Clean(glob))
+	onHost := base
+	if !filepath.IsAbs(base) {
+		onHost = filepath.Join(dir, base)
+	}
+	matches, err := doublestar.Glob(os.DirFS(onHost), rest, doublestar.WithNoFollow(), doublestar.WithFailOnIOErrors())
+	if err != nil && !isMissing(err) {
+		return err
+	}
+	if len(matches) == 0 {
+		return fmt.Errorf("it matches nothing in %s; correct it or remove it", dir)
+	}
+
+	slices.Sort(matches)
+	if slices.Contains(matches, ".") {
+		matches = []string{"."}
+	}
+	for _, match := range matches {
+		covered := false
+		for parent := range parents(match) {
+			_, matched := slices.BinarySearch(matches, parent)
+			covered = covered || matched
+		}
+		if covered {
+			continue
+		}
+		if err := r.addMatch(ctx, path.Join(base, match), filepath.Join(onHost, match)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *inputReader) addMatch(ctx context.Context, name, onHost string) error {
+	var i input
+	if target, ok := destination(onHost); ok && target == r.Source {
+		i.inside = "."
+	} else if inside, within := Within(r.Source, target); ok && within {
+		i.inside = inside
+	}
+	info, err := os.Stat(onHost)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		target, err := os.Readlink(onHost) // a link to nothing
+		r.found[name] = entry{kind: kindLink, target: target}
+		return err
+	case err != nil:
+		return err
+	case info.IsDir():
+		i.kind, err = kindFolder, r.addContents(ctx, name, onHost, i.inside)
+	default:
+		i.entry, err = describeFile(ctx, onHost)
+	}
+	i.path = name
+	r.found[name], r.named = i.entry, append(r.named, i)
+	return err
+}
+
+func (r *inputReader) addContents(ctx context.Context, name, onHost, inside string) error {
+	add := func(at string, e entry) {
+		// A link that a glob names counts by what it leads to, in any order.
+		if inner := path.Join(name, at); r.found[inner].kind == 0 {
+			r.found[inner] = e
+		}
+	}
+	contents, err := Scan(ctx, onHost, ScanOptions{})
+	for _, e := range contents.entries {
+		add(e.path, e)
+	}
+	for _, e := range r.Included.entries {
+		if at, below := strings.CutPrefix(e.path, inside+"/"); e.overlay == nil && (below || inside == ".") {
+			add(at, e)
+		}
+	}
+	return err
+}

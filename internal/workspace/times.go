@@ -1,0 +1,112 @@
+package workspace
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// dating gives an entry that is sent its modification time.
+type dating func(*entry) time.Time
+
+// asOnHost keeps the host's times.
+func asOnHost() dating {
+	now := time.Now()
+	return func(e *entry) time.Time {
+		if !e.hasModTime() {
+			return now
+		}
+		return time.Unix(0, e.mtime)
+	}
+}
+
+// asNew makes entries newer than all that the sandbox has built, and no newer
+// than what it builds next. Among themselves they keep the host's order, so a
+// generated file is no more out of date than it is there.
+func asNew(ctx context.Context, rt sdk.Runtime, entries []entry) dating {
+	before, after, err := fileClock(ctx, rt)
+	if err != nil {
+		// Without a /tmp to ask, this machine's clock is the best there is.
+		after = time.Now()
+		before = after.Add(-time.Millisecond)
+	}
+	hostTime := func(e *entry) int64 {
+		if !e.hasModTime() {
+			return math.MaxInt64
+		}
+		return e.mtime
+	}
+	order := make([]int64, len(entries))
+	for i := range entries {
+		order[i] = hostTime(&entries[i])
+	}
+	slices.Sort(order)
+	order = slices.Compact(order)
+	step := after.Sub(before) / time.Duration(len(order))
+	if after.Nanosecond() == 0 {
+		step = 0 // it keeps whole seconds, and would round them down to before
+	}
+	return func(e *entry) time.Time {
+		rank, _ := slices.BinarySearch(order, hostTime(e))
+		return after.Add(-step * time.Duration(max(len(order)-1-rank, 0)))
+	}
+}
+
+// fileClock returns a time that no file of the sandbox is newer than, and a
+// later one that no file written from now on is older than. It asks the file
+// system, whose clock is coarse and need not be this machine's.
+func fileClock(ctx context.Context, rt sdk.Runtime) (before, after time.Time, err error) {
+	probe := "/tmp/.sbx-" + rand.Text()
+	read := func() (time.Time, error) {
+		if err := rt.WriteFile(ctx, sdk.WriteRequest{Path: probe}); err != nil {
+			return time.Time{}, err
+		}
+		info, err := rt.Stat(ctx, sdk.StatRequest{Path: probe})
+		return info.ModTime, err
+	}
+	if before, err = read(); err != nil {
+		return before, after, err
+	}
+	defer rt.Remove(ctx, sdk.RemoveRequest{Paths: []string{probe}}) //nolint:errcheck // it is an empty file
+	const longestTick = 2 * time.Second
+	for pause := time.Millisecond; pause < 2*longestTick; pause *= 2 {
+		if after, err = read(); err != nil || after.After(before) {
+			return before, after, err
+		}
+		if err := sdk.Sleep(ctx, pause); err != nil {
+			return before, after, err
+		}
+	}
+	return before, after, errors.New("the sandbox's clock stands still")
+}
+
+// Rewritten lists the files that the host has written since m was scanned, though
+// in to they are as they were. A cache may hold what was built in between.
+func (m Manifest) Rewritten(to Manifest) (paths []string) {
+	for before, after := range pairs(m, to) {
+		if isFile(before) && after != nil && before.sameAs(after) && before.mtime != after.mtime {
+			paths = append(paths, after.path)
+		}
+	}
+	return paths
+}
+
+// Resending returns m, which a workspace holds, such that a sync from it sends
+// these files again. It spares those that have been changed there.
+func (m Manifest) Resending(ctx context.Context, rt sdk.Runtime, paths []string) (Manifest, error) {
+	if len(paths) == 0 {
+		return m, nil
+	}
+	survey, err := rt.(sdk.Surveyor).Survey(ctx, sdk.SurveyRequest{Files: paths})
+	doubted := Manifest{entries: slices.Clone(m.entries)}
+	for _, at := range paths {
+		e := doubted.find(at)
+		e.unsure = survey.Digests[at] == e.digest
+	}
+	return doubted, err
+}
