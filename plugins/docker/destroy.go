@@ -177,7 +177,8 @@ func (e *engine) removeContainer(ctx context.Context, id string) error {
 		if containerGone(err) {
 			return nil
 		}
-		if !says(err, "already in progress") || time.Since(began) > removalPatience {
+		// The second is Podman's answer for one that exits during the call.
+		if !says(err, "already in progress", "container state improper") || time.Since(began) > removalPatience {
 			return e.failed(err, "removing container %.12s", id)
 		}
 		if err := sdk.Sleep(ctx, 5*time.Millisecond); err != nil {

@@ -76,6 +76,7 @@ type fullBackend interface {
 	sdk.Backend
 	sdk.Reviewer
 	sdk.Stopper
+	sdk.FileKeeper
 	sdk.Updater
 	sdk.Waiter
 	sdk.Collector
