@@ -20,7 +20,7 @@ func archiveChecks() []check {
 		{"archive/upload-replaces-and-merges", "Entries replace files and links, without writing through those, and merge into folders.", inShared(uploadReplacesAndMerges)},
 		{"archive/upload-into-read-only-folders", "An archive fills and refills folders that it makes read-only.", inShared(uploadReadOnly)},
 		{"archive/upload-cannot-leave", "An entry that leaves the folder by .., an absolute name, a link or a hard link is denied.", inShared(uploadCannotLeave)},
-		{"archive/cut-upload-fails", "An archive that ends early, even between entries, or that is no archive, is an error.", inShared(cutUploadFails)},
+		{"archive/cut-upload-fails", "An archive that ends early, even between entries, or that is no archive, is an error and leaves no part of a file.", inShared(cutUploadFails)},
 		{"archive/download-of-a-folder", "Download gives one top-level entry, with modes and times, and follows no link inside.", inShared(downloadFolder)},
 		{"archive/download-of-a-file", "A downloaded file is one entry, named as the path's last element.", inShared(func(b *box) {
 			b.sh("mkdir dir; printf one >dir/file; chmod 600 dir/file")
@@ -177,6 +177,8 @@ func cutUploadFails(b *box) {
 	}
 	wantError("text", bytes.Repeat([]byte("no archive "), 200))
 	wantError("an archive cut inside a file", whole[:3*block])
+	b.wantOnlyOldFile()
+	wantError("an archive cut inside a new file", b.pack(tarFile("new", content))[:3*block])
 	b.wantOnlyOldFile()
 	wantError("an archive cut between entries", whole[:5*block])
 	b.ok("Upload of the whole archive", b.tryUploadBytes(".", whole))

@@ -58,7 +58,8 @@ type Runtime interface {
 	// Upload unpacks a tar archive into a folder, which it makes if need be,
 	// keeping modes, links and modification times. Entries replace files and
 	// links, merge into folders, and cannot leave the folder ([CodeDenied]).
-	// An archive that is cut off is an error, even between two entries.
+	// An archive that is cut off is an error, even between two entries, and
+	// leaves no file half written.
 	Upload(ctx context.Context, req UploadRequest) error
 
 	// Listen opens a TCP port on the sandbox's loopback, taking it over from an

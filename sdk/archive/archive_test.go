@@ -283,3 +283,35 @@ func BenchmarkUnpack20000Files(b *testing.B) {
 		must(b, archive.Unpack(bytes.NewReader(packed), newRoot(b)))
 	}
 }
+
+// watchedReader looks at the destination each time that the archive is waited for.
+type watchedReader struct {
+	io.Reader
+	look func()
+}
+
+func (r watchedReader) Read(p []byte) (int, error) {
+	r.look()
+	return r.Reader.Read(p[:min(len(p), 8<<10)])
+}
+
+// A guest may be read, or killed, while it waits for the rest of a file.
+func TestNoPartOfAFileEverHasItsName(t *testing.T) {
+	for _, size := range []int{20 << 10, 300 << 10} {
+		root, packed := newRoot(t), build(t, file("new", strings.Repeat("n", size)))
+		look := func() {
+			if info, err := root.Lstat("new"); err == nil && info.Size() != int64(size) {
+				t.Fatalf("%d of %d bytes are there", info.Size(), size)
+			}
+		}
+		if err := archive.Unpack(watchedReader{bytes.NewReader(packed[:size]), look}, root); sdk.CodeOf(err) != sdk.CodeInvalid {
+			t.Errorf("a cut archive gave %v", err)
+		}
+		if left := describe(t, root.Name()); len(left) > 0 {
+			t.Errorf("a cut archive left %q", left)
+		}
+		must(t, archive.Unpack(watchedReader{bytes.NewReader(packed), look}, root))
+		_, err := root.Lstat("new")
+		must(t, err)
+	}
+}

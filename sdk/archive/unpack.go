@@ -2,6 +2,7 @@ package archive
 
 import (
 	"archive/tar"
+	"bytes"
 	"crypto/rand"
 	"errors"
 	"io"
@@ -58,9 +59,7 @@ func (u *unpacker) write(name string, header *tar.Header, content io.Reader) err
 	}
 	switch header.Typeflag {
 	case tar.TypeReg, tar.TypeGNUSparse:
-		return u.put(name, func(folder *os.File, base string) error {
-			return u.writeFile(folder, base, attrs, content)
-		})
+		return u.putFile(name, attrs, header.Size, content)
 	case tar.TypeSymlink:
 		if header.Linkname == "" {
 			return sdk.Errorf(sdk.CodeInvalid, "the link has no target")
@@ -78,6 +77,21 @@ func (u *unpacker) write(name string, header *tar.Header, content io.Reader) err
 	}
 }
 
+// putFile never waits for the archive while a part of a file has its name. A
+// small one is read first, which spares it a rename.
+func (u *unpacker) putFile(name string, attrs attributes, size int64, content io.Reader) error {
+	if size > int64(len(u.buffer)) {
+		return u.replace(name, func(folder *os.File, base string) error { return u.writeFile(folder, base, attrs, content) })
+	}
+	whole := u.buffer[:size]
+	if _, err := io.ReadFull(content, whole); err != nil {
+		return err
+	}
+	return u.put(name, func(folder *os.File, base string) error {
+		return u.writeFile(folder, base, attrs, bytes.NewReader(whole))
+	})
+}
+
 // put has create make an entry, which must fail if the name is taken. The old
 // entry then stays until the new one is whole, and is never written through.
 func (u *unpacker) put(name string, create func(folder *os.File, base string) error) error {
@@ -85,11 +99,19 @@ func (u *unpacker) put(name string, create func(folder *os.File, base string) er
 	if err != nil {
 		return err
 	}
-	fd, base := fdOf(folder), path.Base(name)
-	if err := create(folder, base); !errors.Is(err, unix.EEXIST) {
+	if err := create(folder, path.Base(name)); !errors.Is(err, unix.EEXIST) {
 		return err
 	}
+	return u.replace(name, create)
+}
 
+// replace has create make an entry under another name, and then renames it.
+func (u *unpacker) replace(name string, create func(folder *os.File, base string) error) error {
+	folder, err := u.at.moveTo(path.Dir(name))
+	if err != nil {
+		return err
+	}
+	fd, base := fdOf(folder), path.Base(name)
 	// Renaming leaves the scratch name if both are links to the same file.
 	defer func() { _ = unix.Unlinkat(fd, u.scratch, 0) }()
 	if err := create(folder, u.scratch); err != nil {
