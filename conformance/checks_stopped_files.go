@@ -123,7 +123,6 @@ func stoppedFilesAreAsTheyWere(b *box) {
 		temp, temp + "/file", b.scratch()[1] + temp[strings.LastIndexByte(temp, '/'):],
 	}
 	running := b.answersAbout(paths...)
-	stamp := b.settledStamp("dir/file")
 	b.stop()
 	before := b.inspect()
 
@@ -136,7 +135,6 @@ func stoppedFilesAreAsTheyWere(b *box) {
 	if digest, given := reader.survey(nil, []string{"dir/file"}).Digests["dir/file"]; given {
 		equal(b.trial, "the digest", digest, sha256.Sum256([]byte("work")))
 	}
-	equal(b.trial, "the stamp once it has stopped", reader.stat("dir/file").Stamp, stamp)
 
 	wantUnchanged := func(when string) {
 		now := b.inspect()

@@ -194,6 +194,9 @@ func (b *backend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
 		if err == nil {
 			err = b.deleteAll(ctx, found)
 		}
+		if err == nil {
+			b.journal.reading(req.Ref.ID).end()
+		}
 		if err != nil || !b.journal.pending(req.Ref.ID, b.journal.requestLife) {
 			return err
 		}

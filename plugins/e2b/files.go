@@ -59,17 +59,26 @@ func lastElement(path string) string {
 
 func (r *runtime) ReadDir(ctx context.Context, req sdk.PathRequest) ([]sdk.FileInfo, error) {
 	entries, err := r.describe(ctx, "read_dir", req.Path)
-	slices.SortFunc(entries, func(a, b sdk.FileInfo) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(entries, byName)
 	return entries, fileError("listing", req.Path, err)
 }
 
-func (r *runtime) describe(ctx context.Context, name string, args ...string) (entries []sdk.FileInfo, err error) {
+func byName(a, b sdk.FileInfo) int { return strings.Compare(a.Name, b.Name) }
+
+func (r *runtime) describe(ctx context.Context, name string, args ...string) ([]sdk.FileInfo, error) {
 	var listing reply
 	if err := r.do(ctx, errand{name: name, args: args, output: &listing}); err != nil {
 		return nil, err
 	}
-	for fields := strings.Split(listing.text.String(), "\x00"); len(fields) > 2; fields = fields[2:] {
-		entry, err := parseEntry(fields[0], fields[1])
+	return parseListing(listing.text.String())
+}
+
+// parseListing reads what the script's describe prints.
+func parseListing(listing string) (entries []sdk.FileInfo, err error) {
+	fields := strings.Split(listing, "\x00")
+	now, _ := parseTime(fields[0]) // without the sandbox's clock there are no stamps
+	for fields = fields[1:]; len(fields) > 2; fields = fields[2:] {
+		entry, err := parseEntry(fields[0], fields[1], now)
 		if err != nil {
 			return nil, fmt.Errorf("the sandbox describes a file as %.100q: %w", fields[0], err)
 		}
@@ -78,20 +87,21 @@ func (r *runtime) describe(ctx context.Context, name string, args ...string) (en
 	return entries, nil
 }
 
-// parseEntry reads what find prints for "%y %m %s %T@ %f".
-func parseEntry(text, linkTarget string) (sdk.FileInfo, error) {
-	fields := strings.SplitN(text, " ", 5)
-	if len(fields) < 5 {
+// parseEntry reads what find prints for "%y %m %s %i %T@ %C@ %f".
+func parseEntry(text, linkTarget string, now time.Time) (sdk.FileInfo, error) {
+	fields := strings.SplitN(text, " ", 7)
+	if len(fields) < 7 {
 		return sdk.FileInfo{}, errors.New("fields are missing")
 	}
-	whole, fraction, _ := strings.Cut(fields[3], ".")
 	mode, modeErr := strconv.ParseUint(fields[1], 8, 32)
 	size, sizeErr := strconv.ParseInt(fields[2], 10, 64)
-	seconds, secondsErr := strconv.ParseInt(whole, 10, 64)
-	nanos, nanosErr := strconv.ParseInt((fraction + "000000000")[:9], 10, 64)
-	info := sdk.FileInfo{Name: fields[4], Mode: fs.FileMode(mode).Perm(), Size: size, ModTime: time.Unix(seconds, nanos), LinkTarget: linkTarget}
+	inode, inodeErr := strconv.ParseUint(fields[3], 10, 64)
+	modified, modifiedErr := parseTime(fields[4])
+	changed, changedErr := parseTime(fields[5])
+	info := sdk.FileInfo{Name: fields[6], Mode: fs.FileMode(mode).Perm(), Size: size, ModTime: modified, LinkTarget: linkTarget}
 	switch fields[0] {
 	case "f":
+		info.Stamp = sdk.FileStatus{Inode: inode, Size: size, Modified: modified, Changed: changed}.Stamp(now)
 	case "d":
 		info.Mode |= fs.ModeDir
 	case "l":
@@ -99,7 +109,15 @@ func parseEntry(text, linkTarget string) (sdk.FileInfo, error) {
 	default:
 		info.Mode |= fs.ModeIrregular
 	}
-	return info, errors.Join(modeErr, sizeErr, secondsErr, nanosErr)
+	return info, errors.Join(modeErr, sizeErr, inodeErr, modifiedErr, changedErr)
+}
+
+// parseTime reads seconds since 1970, with any fraction.
+func parseTime(text string) (time.Time, error) {
+	whole, fraction, _ := strings.Cut(text, ".")
+	seconds, secondsErr := strconv.ParseInt(whole, 10, 64)
+	nanos, nanosErr := strconv.ParseInt((fraction + "000000000")[:9], 10, 64)
+	return time.Unix(seconds, nanos), errors.Join(secondsErr, nanosErr)
 }
 
 func (r *runtime) MakeDir(ctx context.Context, req sdk.PathRequest) error {

@@ -109,12 +109,19 @@ func (m machine) expiry() string {
 		return ""
 	case !deadline.IsZero() && time.Now().After(deadline):
 		return fmt.Sprintf("its ttl of %s is over", m.notes.Lifetime.TTL)
-	case !m.autoPauses() && m.StartedAt.Before(m.notes.Started) && m.EndAt.Before(m.notes.Started):
-		// Expiry leaves the image of an earlier pause, which E2B then reports.
-		return "its timeout ran out, and E2B has only its files from an earlier stop"
+	case m.outdated():
+		return onlyEarlierFiles
 	default:
 		return ""
 	}
+}
+
+const onlyEarlierFiles = "its timeout ran out, and E2B has only its files from an earlier stop"
+
+// outdated judges a paused sandbox. Expiry leaves the image of an earlier pause,
+// which E2B then reports.
+func (m machine) outdated() bool {
+	return !m.autoPauses() && m.StartedAt.Before(m.notes.Started) && m.EndAt.Before(m.notes.Started)
 }
 
 func (m machine) report() sdk.Sandbox {
@@ -173,6 +180,16 @@ func (b *backend) get(ctx context.Context, id string, ref sdk.Ref) (control.Sand
 
 // find describes a sandbox in full, and wakes nothing.
 func (b *backend) find(ctx context.Context, ref sdk.Ref) (machine, error) {
+	read := b.journal.reading(ref.ID).isOn()
+	m, err := b.findAsItIs(ctx, ref)
+	if read || b.journal.reading(ref.ID).isOn() {
+		m.State = control.StatePaused
+	}
+	return m, err
+}
+
+// findAsItIs does not take a sandbox that runs only to be read for a paused one.
+func (b *backend) findAsItIs(ctx context.Context, ref sdk.Ref) (machine, error) {
 	sandbox, ok, err := b.get(ctx, ref.BackendID, ref)
 	if err == nil && !ok {
 		var found []control.Sandbox
@@ -224,6 +241,9 @@ func (b *backend) List(ctx context.Context, req sdk.ListRequest) ([]sdk.Sandbox,
 	for _, sandbox := range found {
 		if id := sandbox.Metadata[keyID]; !seen[id] {
 			seen[id] = true
+			if b.journal.reading(id).isOn() {
+				sandbox.State = control.StatePaused
+			}
 			// With no notes, it claims no expiry: an update may have changed the lifetime.
 			report := machine{Sandbox: sandbox}.report()
 			report.Notes, report.Cause = "", ""

@@ -66,6 +66,7 @@ type backend interface {
 	sdk.Backend
 	sdk.Reviewer
 	sdk.Stopper
+	sdk.FileKeeper
 	sdk.Updater
 	sdk.Snapshotter
 }

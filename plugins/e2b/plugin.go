@@ -152,6 +152,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 			sdk.CapSnapshotSecrets:     sdk.Unsupported(secretsInMemory, secretsWayOut),
 			sdk.CapMount:               sdk.Unsupported("the sandbox is on another machine", "leave mount out, and the folder is copied"),
 			sdk.CapStop:                sdk.Supported("a pause that keeps the disk"),
+			sdk.CapStoppedFiles:        sdk.Supported("resuming a paused sandbox for as long as it is read"),
 			sdk.CapUpdate:              sdk.Supported("network rules and lifetime change in place"),
 			sdk.CapTerminal:            sdk.Supported("envd's terminals"),
 			sdk.CapUser:                sdk.Supported("setpriv, in the sandbox"),

@@ -37,7 +37,7 @@ func (b *backend) Stop(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 		if err := b.api.Pause(ctx, m.ID); err != nil {
 			return sdk.Sandbox{}, err
 		}
-		m.State = "paused"
+		m.State = control.StatePaused
 		return m.report(), nil
 	})
 }
@@ -91,8 +91,21 @@ func (b *backend) resume(ctx context.Context, m machine) (machine, error) {
 	if why := m.expiry(); why != "" {
 		return m, sdk.Errorf(sdk.CodeExpired, "the sandbox has expired: %s", why)
 	}
+	// If it runs for its readers, it is theirs no longer.
+	reading := b.journal.reading(m.Metadata[keyID])
+	unlock, err := reading.lock(ctx)
+	if err != nil {
+		return m, err
+	}
+	defer unlock()
+	reading.end()
 	// With the lifetime that it keeps if sbx is cut off here.
-	_, err := b.api.Connect(ctx, m.ID, min(m.allowance(), defaultLifetime))
+	return b.boot(ctx, m, min(m.allowance(), defaultLifetime))
+}
+
+// boot leaves a paused sandbox running, with none of its earlier processes.
+func (b *backend) boot(ctx context.Context, m machine, lifetime time.Duration) (machine, error) {
+	_, err := b.api.Connect(ctx, m.ID, lifetime)
 	if err == nil {
 		m.Sandbox, err = b.api.Get(ctx, m.ID)
 	}

@@ -17,7 +17,7 @@ type runtime struct {
 }
 
 func (b *backend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error) {
-	if known, ok := b.runtimes.Load(ref); ok {
+	if known, ok := b.runtimes.Load(ref); ok && !b.journal.reading(ref.ID).isOn() {
 		return known.(*runtime), nil
 	}
 	m, err := b.findRunning(ctx, ref)

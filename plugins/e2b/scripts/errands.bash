@@ -87,18 +87,52 @@ environment() {
 	[[ ! -f $secrets || -L $secrets ]] || cat "$secrets"
 }
 
-describe() { find "$@" -ignore_readdir_race -printf '%y %m %s %T@ %f\0%l\0'; }
+# describe NAME ARGUMENT... prints the time, then what find finds. NAME is find's
+# directive for a file's name.
+describe() {
+	printf '%s\0' "${EPOCHREALTIME:-$(date +%s.%N)}"
+	find "${@:2}" -ignore_readdir_race -printf "%y %m %s %i %T@ %C@ $1\\0%l\\0"
+}
 
 stat_file() {
 	resolve "$1" "$2"
 	exists
-	describe "$at" -maxdepth 0
+	describe %f "$at" -maxdepth 0
 }
 
 read_dir() {
 	resolve "$1" all
 	is_folder
-	describe "$at" -mindepth 1 -maxdepth 1
+	describe %f "$at" -mindepth 1 -maxdepth 1
+}
+
+# is_direct PATH holds if no link is on the way to "./" and a clean relative path.
+is_direct() {
+	local path=$1
+	while [[ $path == */* ]]; do
+		[[ ! -L $path ]] || return
+		path=${path%/*}
+	done
+}
+
+# The two surveys take such paths, and pass over those that need a closer look.
+survey_folders() {
+	local path folders=()
+	cd "$workspace" || exit
+	for path; do
+		[[ -d $path && -r $path && -x $path ]] && is_direct "$path" && folders+=("$path")
+	done
+	((${#folders[@]} == 0)) || describe '%d%p' "${folders[@]}" -maxdepth 1
+}
+
+survey_files() {
+	local path files=()
+	cd "$workspace" || exit
+	for path; do
+		[[ -f $path ]] && is_direct "$path" && files+=("$path")
+	done
+	((${#files[@]} == 0)) || sha256sum --zero -- "${files[@]}" 2>/dev/null
+	return 0
 }
 
 make_dir() {

@@ -30,8 +30,11 @@ type Sandbox struct {
 	TrafficToken string `json:"trafficAccessToken"` // only from Create and Connect
 }
 
+// StatePaused is the State of a sandbox that does not run.
+const StatePaused = "paused"
+
 // Paused reports whether the sandbox is an image and runs nothing.
-func (s Sandbox) Paused() bool { return s.State == "paused" }
+func (s Sandbox) Paused() bool { return s.State == StatePaused }
 
 // Egress is a sandbox's outbound rules. Allow beats deny.
 type Egress struct {
