@@ -76,6 +76,7 @@ func TestCallsThatAPluginLeavesOut(t *testing.T) {
 		"StopService":    {CodeOf(runtime.StopService(ctx, StopServiceRequest{})), ""},
 		"Snapshot":       {codeOfCall(b.Snapshot(ctx, SnapshotRequest{})), CodeUnsupported},
 		"Review":         {codeOfCall(b.Review(ctx, ReviewRequest{})), CodeUnsupported},
+		"ConnectFiles":   {codeOfCall(b.ConnectFiles(ctx, ref)), CodeUnsupported},
 		"List":           {codeOfCall(b.List(ctx, ListRequest{})), CodeUnsupported},
 		"Destroy":        {CodeOf(b.Destroy(ctx, DestroyRequest{})), CodeUnsupported},
 	} {

@@ -35,6 +35,10 @@ func TestReadersLeaveNothing(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		x := s.create(closed, object{"user": "nobody"})
 		x.sh("printf work >file; printf temporary >/tmp/file")
+		stampIn := func(files sdk.Runtime) uint64 { return must(files.Stat(s.ctx, sdk.StatRequest{Path: "file"}))(t).Stamp }
+		running := x.files()
+		eventually(t, "the file has a stamp", func() bool { return stampIn(running) != 0 })
+		stamp := stampIn(running)
 		must(s.Stop(s.ctx, x.ref))(t)
 		before := s.held()
 		added := func() []string {
@@ -43,6 +47,7 @@ func TestReadersLeaveNothing(t *testing.T) {
 
 		files := x.files()
 		x.wantRead(files, "/workspace/file", "work")
+		equal(t, "the stamp once it has stopped", stampIn(files), stamp)
 		equal(t, "the number of things that reading the workspace takes", len(added()), 1)
 		x.wantRead(files, "/tmp/file", "temporary")
 		check(t, files.Close())
