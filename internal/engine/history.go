@@ -28,11 +28,15 @@ func (r *resolver) openRepository(ctx context.Context, d *desire, have *model.Ob
 	if !w.History || have != nil && plan.Ignores(d.declared.Ignore, model.FieldWorkspace, "") {
 		return nil
 	}
-	d.repository, err = r.repositories.Get(repositoryKey{w.Source, w.Git}, func() (*history.Repository, error) {
+	d.repository, err = r.repositories.Get(repositoryKey{w.Source, w.Git, len(w.Include) > 0}, func() (*history.Repository, error) {
 		if w.Git.URL != "" {
 			return r.project.engine.clones().Fetch(ctx, w.Git)
 		}
-		return history.Open(ctx, w.Source)
+		repository, err := history.Open(ctx, w.Source)
+		if err == nil && len(w.Include) > 0 {
+			repository.ShareIgnoreRules()
+		}
+		return repository, err
 	})
 	if err != nil {
 		return err
@@ -44,14 +48,24 @@ func (r *resolver) openRepository(ctx context.Context, d *desire, have *model.Ob
 }
 
 type repositoryKey struct {
-	source string
-	git    model.GitSource
+	source   string
+	git      model.GitSource
+	includes bool
 }
 
 // compareHistory notes whether there is history to send to a sandbox that has had.
 // Its index marks the excluded files, so that is sent again when they change.
 func (d *desire) compareHistory(had model.Workspace) {
-	if d.sent = had.Head; d.repository != nil && (d.repository.Head != had.Head || !slices.Equal(had.Exclude, d.Spec.Workspace.Exclude)) {
+	if d.sent = had.Head; d.repository == nil {
+		return
+	}
+	w := &d.Spec.Workspace
+	w.Checkout = d.repository.Checkout(func(path string) string {
+		digest, _, _ := d.files.manifest.Lookup(path)
+		return digest
+	})
+	d.keepsIndex = d.repository.Head == had.Head && slices.Equal(had.Exclude, w.Exclude) && had.Checkout.Marks == w.Checkout.Marks
+	if !d.keepsIndex || had.Checkout != w.Checkout {
 		d.Contents.History, d.Contents.Differs = true, true
 	}
 }
@@ -132,6 +146,7 @@ func (t *task) fill(ctx context.Context, want *desire) error {
 	if err != nil {
 		return fmt.Errorf("reading its git repository: %w", err)
 	}
+	standing.KeepIndex = want.keepsIndex
 	parcel, err := t.resolver.parcels.Get(parcelKey{want.repository, want.files, standing}, func() (history.Parcel, error) {
 		return t.project.engine.clones().Pack(ctx, want.repository, standing, want.withheld())
 	})

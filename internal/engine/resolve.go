@@ -42,6 +42,7 @@ type desire struct {
 	// what it does have.
 	repository *history.Repository
 	sent       model.Head
+	keepsIndex bool // the index that it was sent is still right
 
 	// key is set if the setup of a new sandbox is to be cached, and from if a
 	// snapshot takes its place.

@@ -15,7 +15,7 @@ func (r *Repository) Inherit(ctx context.Context, rt sdk.Runtime, sent model.Hea
 	if err != nil || !standing.exists || r.follows(ctx, sent) {
 		return standing, err
 	}
-	for _, name := range []string{"objects", "refs", "packed-refs", "logs", "shallow", "index", "ORIG_HEAD", "FETCH_HEAD"} {
+	for _, name := range []string{"objects", "refs", "packed-refs", "logs", "shallow", "index", "ORIG_HEAD", "FETCH_HEAD", storedFolder} {
 		err := rt.Remove(ctx, sdk.RemoveRequest{Paths: []string{".git/" + name}, Mode: sdk.RemoveTree})
 		if err != nil && sdk.CodeOf(err) != sdk.CodeNotFound {
 			return standing, err

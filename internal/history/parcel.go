@@ -119,7 +119,10 @@ func (d *draft) fill(ctx context.Context, withheld func(string) bool) error {
 			return err
 		}
 	}
-	if head.Commit != "" && !d.to.Moved {
+	if err := d.addCheckout(ctx, withheld); err != nil {
+		return err
+	}
+	if head.Commit != "" && !d.to.Moved && (!d.to.KeepIndex || d.to.base != head.Commit) {
 		if err := d.writeIndex(ctx, withheld); err != nil {
 			return err
 		}
@@ -139,7 +142,7 @@ func settings(commit string) string {
 	if objectFormat(commit) != "sha1" {
 		format = "\trepositoryformatversion = 1\n[extensions]\n\tobjectformat = " + objectFormat(commit) + "\n"
 	}
-	return "[core]\n\tbare = false\n\tfilemode = true\n" + format + "[user]\n\tname = sandbox\n\temail = sandbox@localhost"
+	return "[include]\n\tpath = " + configFile + "\n[core]\n\tbare = false\n" + format + "[user]\n\tname = sandbox\n\temail = sandbox@localhost"
 }
 
 // packObjects adds what the sandbox lacks of the head's history, and its tags.
@@ -188,10 +191,10 @@ func quote(path string) string {
 }
 
 // path finds a file of the host's repository, which may be a linked work tree.
-func (d *draft) path(ctx context.Context, name string) (string, error) {
-	path, err := d.git.run(ctx, "", "rev-parse", "--git-path", name)
+func (r *Repository) path(ctx context.Context, name string) (string, error) {
+	path, err := r.git.run(ctx, "", "rev-parse", "--git-path", name)
 	if !filepath.IsAbs(path) {
-		path = filepath.Join(d.git.dir, path)
+		path = filepath.Join(r.git.dir, path)
 	}
 	return path, err
 }
@@ -229,12 +232,12 @@ func (d *draft) writeIndex(ctx context.Context, withheld func(string) bool) erro
 	if err != nil {
 		return err
 	}
-	absent := slices.DeleteFunc(fields(tracked, 0), func(path string) bool { return !withheld(path) })
+	absent := slices.DeleteFunc(fields(tracked, 0), func(path string) bool { return !withheld(path) && !d.checkout.assumes(path) })
 	if len(absent) == 0 {
 		return nil
 	}
 	if _, err := indexer.run(ctx, strings.Join(absent, "\x00")+"\x00", "update-index", "--skip-worktree", "-z", "--stdin"); err != nil {
-		return fmt.Errorf("marking excluded files: %w", err)
+		return fmt.Errorf("marking the files to take as unchanged: %w", err)
 	}
 	return nil
 }

@@ -16,7 +16,9 @@ type Repository struct {
 	Head     model.Head
 	WorkTree string
 
-	git git
+	git      git
+	info     string // its folder of that name
+	checkout checkout
 }
 
 // Open finds the HEAD of the repository whose top is dir.
@@ -38,6 +40,12 @@ func Open(ctx context.Context, dir string) (*Repository, error) {
 	}
 	r.Head.Branch = strings.TrimPrefix(branch, branchPrefix)
 	r.Head.Commit, err = r.git.ask(ctx, "rev-parse", "--quiet", "--verify", "HEAD^{commit}")
+	if err == nil {
+		r.info, err = r.path(ctx, "info")
+	}
+	if err == nil {
+		err = r.readCheckout(ctx)
+	}
 	return r, err
 }
 

@@ -26,6 +26,9 @@ type Standing struct {
 	// commit from the host must not take the place of its HEAD.
 	Moved bool
 
+	// KeepIndex is for the caller to set, if the index that was last sent is still right.
+	KeepIndex bool
+
 	exists  bool
 	base    string // a commit whose whole history it has, if any
 	shallow string

@@ -71,6 +71,21 @@ func (s Settings) Bool(name string, unset bool) bool {
 	return !slices.Contains([]string{"", "false", "no", "off", "0"}, strings.ToLower(value))
 }
 
+// HasFilter reports whether a filter of this name changes what is committed.
+func (s Settings) HasFilter(name string) bool {
+	return s.values["filter."+name+".clean"] != "" || s.values["filter."+name+".process"] != ""
+}
+
+// HasFilters reports whether any could.
+func (s Settings) HasFilters() bool {
+	for name := range s.values {
+		if strings.HasPrefix(name, "filter.") {
+			return true
+		}
+	}
+	return false
+}
+
 // ExcludesFile is the user's own ignore file, which need not exist.
 func (s Settings) ExcludesFile() string { return s.file("core.excludesfile", "ignore") }
 

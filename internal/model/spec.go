@@ -124,8 +124,9 @@ type Workspace struct {
 	Git GitSource `json:"git,omitzero"`
 
 	// History adds a .git, with the history of Head.
-	History bool `json:"history,omitempty"`
-	Head    Head `json:"head,omitzero"`
+	History  bool     `json:"history,omitempty"`
+	Head     Head     `json:"head,omitzero"`
+	Checkout Checkout `json:"checkout,omitzero"`
 
 	// Mount shares Source instead of copying it, under Guards.
 	Mount  bool        `json:"mount,omitempty"`
@@ -144,6 +145,12 @@ type GitSource struct {
 type Head struct {
 	Branch string `json:"branch,omitempty"`
 	Commit string `json:"commit,omitempty"`
+}
+
+// Checkout has digests of what makes a work tree clean besides its commit.
+type Checkout struct {
+	Marks string `json:"marks,omitempty"` // the files that git takes as unchanged, as in a sparse checkout
+	Rules string `json:"rules,omitempty"` // line endings, attributes and filters
 }
 
 // Guarded lists the paths that have one kind of guard.

@@ -98,6 +98,8 @@ func revise(want Desired, have *model.Observed, differences []Attribute) (Action
 		reason = have.Impaired
 	}
 	switch {
+	case len(differences) == 0 && reason == "" && want.Contents == (Contents{History: true, Differs: true}):
+		return Update, "how the host's git checks its files out has changed"
 	case len(differences) > 0 || want.Contents.Differs:
 		return Update, reason
 	case !slices.Equal(have.Spec.Workspace.Guards, want.Spec.Workspace.Guards):
