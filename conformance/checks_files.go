@@ -125,7 +125,9 @@ func readDirAgreesWithStat(b *box) {
 	entries, err := b.tryList(".")
 	b.ok("ReadDir", err)
 	for _, entry := range entries {
-		equal(b.trial, "the entry "+entry.Name, fmt.Sprint(entry), fmt.Sprint(b.stat(entry.Name)))
+		stat := b.stat(entry.Name)
+		entry.Stamp = stat.Stamp // a new file may have got one between the calls
+		equal(b.trial, "the entry "+entry.Name, fmt.Sprint(entry), fmt.Sprint(stat))
 	}
 }
 
