@@ -33,8 +33,8 @@ type ConfigureRequest struct {
 }
 
 // Backend makes and ends sandboxes. It may also implement [Reviewer],
-// [Stopper], [FileKeeper], [Updater], [Waiter], [Collector], [CacheKeeper] and
-// [Snapshotter].
+// [Stopper], [FileKeeper], [Updater], [Waiter], [Collector], [OwnerLister],
+// [CacheKeeper] and [Snapshotter].
 //
 // The process can be killed at any moment and a new one must carry on, so a
 // backend finds everything by [Ref.ID] and keeps nothing only in memory. An

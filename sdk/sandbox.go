@@ -137,6 +137,9 @@ type Sandbox struct {
 
 	// Fingerprints identify what the sandbox was made from. See [Review].
 	Fingerprints map[string]string
+
+	// Name tells people what it was made for, if the backend keeps [CreateRequest.Name].
+	Name string
 }
 
 // Status is whether a sandbox can run commands.

@@ -168,7 +168,7 @@ func specFromWire(m *pb.Spec) Spec {
 
 func sandboxToWire(s Sandbox) *pb.Sandbox {
 	return &pb.Sandbox{
-		Id: s.ID, BackendId: s.BackendID, Status: string(s.Status), Cause: string(s.Cause), Detail: s.Detail, Impaired: s.Impaired,
+		Id: s.ID, BackendId: s.BackendID, Name: s.Name, Status: string(s.Status), Cause: string(s.Cause), Detail: s.Detail, Impaired: s.Impaired,
 		WorkspacePath: s.WorkspacePath, HostPath: s.HostPath, Fingerprints: s.Fingerprints,
 		CreatedAtMillis: timeToWire(s.CreatedAt), ExpiresAtMillis: timeToWire(s.ExpiresAt), Notes: s.Notes,
 		Ports: mapValues(s.Ports, func(e Endpoint) *pb.Endpoint { return &pb.Endpoint{Url: e.URL, Address: e.Address} }),
@@ -177,7 +177,7 @@ func sandboxToWire(s Sandbox) *pb.Sandbox {
 
 func sandboxFromWire(m *pb.Sandbox) Sandbox {
 	return Sandbox{
-		ID: m.GetId(), BackendID: m.GetBackendId(),
+		ID: m.GetId(), BackendID: m.GetBackendId(), Name: m.GetName(),
 		Status: Status(m.GetStatus()), Cause: Cause(m.GetCause()), Detail: m.GetDetail(), Impaired: m.GetImpaired(),
 		WorkspacePath: m.GetWorkspacePath(), HostPath: m.GetHostPath(), Fingerprints: m.GetFingerprints(),
 		CreatedAt: timeFromWire(m.GetCreatedAtMillis()), ExpiresAt: timeFromWire(m.GetExpiresAtMillis()), Notes: m.GetNotes(),

@@ -78,6 +78,7 @@ func TestCallsThatAPluginLeavesOut(t *testing.T) {
 		"Review":         {codeOfCall(b.Review(ctx, ReviewRequest{})), CodeUnsupported},
 		"ConnectFiles":   {codeOfCall(b.ConnectFiles(ctx, ref)), CodeUnsupported},
 		"List":           {codeOfCall(b.List(ctx, ListRequest{})), CodeUnsupported},
+		"Owners":         {codeOfCall(b.Owners(ctx, ListRequest{})), CodeUnsupported},
 		"Destroy":        {CodeOf(b.Destroy(ctx, DestroyRequest{})), CodeUnsupported},
 	} {
 		if code.got != code.want {

@@ -9,7 +9,7 @@ import (
 
 // RemoteBackend is a backend in a plugin's process. The SDK stands in for a
 // Reviewer, Waiter, Collector or CacheKeeper that is missing, and answers
-// [CodeUnsupported] for a Stopper, FileKeeper, Updater or Snapshotter.
+// [CodeUnsupported] for a Stopper, FileKeeper, Updater, OwnerLister or Snapshotter.
 type RemoteBackend interface {
 	Backend
 	Reviewer
@@ -18,6 +18,7 @@ type RemoteBackend interface {
 	Updater
 	Waiter
 	Collector
+	OwnerLister
 	CacheKeeper
 	Snapshotter
 

@@ -37,5 +37,6 @@ record, and what no sandbox uses any more. A live sandbox is never removed.`,
 	}
 	cmd.Flags().BoolVar(&options.DryRun, "dry-run", false, "only list what would be removed")
 	cmd.Flags().Var(durationFlag{&options.Grace}, "grace", "spare what has no record but is younger than this")
+	cmd.Flags().StringVar(&options.Owner, "owner", "", "remove instead all that doctor lists under this `LABEL`, even if it is running or young")
 	return cmd
 }

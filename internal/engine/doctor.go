@@ -2,13 +2,69 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"github.com/sbx-provisioner/sbx/internal/config"
+	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/pluginhost"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
+
+// Checkup is what is wrong on this host, and what is stranded.
+type Checkup struct {
+	State     string
+	StateErr  error
+	Backends  []BackendReport
+	Leftovers []Leftovers
+
+	// Problems has errors only if state, the default backend or one in use is unusable.
+	Problems diag.List
+}
+
+// Examine changes nothing on any backend.
+func (p *Project) Examine(ctx context.Context) Checkup {
+	var checkup Checkup
+	checkup.State, checkup.StateErr = p.engine.checkState(ctx)
+	checkup.Problems = diag.From(checkup.StateErr)
+
+	inUse, err := p.backends(ctx)
+	for _, problem := range diag.From(err) {
+		problem.Severity = diag.Warning // a mistake in the configuration is no fault of the host
+		checkup.Problems = append(checkup.Problems, problem)
+	}
+	checkup.Backends = inUse
+	for _, plugin := range p.engine.Plugins(ctx) {
+		if !slices.ContainsFunc(inUse, func(r BackendReport) bool { return r.Backend.Name == plugin.Backend.Name }) {
+			checkup.Backends = append(checkup.Backends, plugin.BackendReport)
+		}
+	}
+	for i, report := range checkup.Backends {
+		if needed := i < len(inUse) || report.Backend.Name == model.DefaultBackend; needed {
+			checkup.Problems = append(checkup.Problems, unusable(report)...)
+		}
+	}
+	if checkup.StateErr == nil {
+		var warnings diag.List
+		checkup.Leftovers, warnings = p.leftovers(ctx)
+		checkup.Problems = slices.Concat(checkup.Problems, warnings, p.vacatedWarnings(ctx))
+	}
+	return checkup
+}
+
+// unusable says why a backend can make no sandbox at all, if that is so.
+func unusable(report BackendReport) diag.List {
+	err := report.Err
+	levels := []sdk.Capability{sdk.CapLevelReadOnly, sdk.CapLevelWorkspaceWrite, sdk.CapLevelFull}
+	if err == nil && !slices.ContainsFunc(levels, func(c sdk.Capability) bool { return report.Host.Support(c).Available }) {
+		err = report.Host.Require(sdk.CapLevelWorkspaceWrite)
+	}
+	if err == nil {
+		return nil
+	}
+	return diag.Errorf(sdk.CodeOf(err), "Backend "+report.Backend.Name+" is unusable", "%v", err)
+}
 
 func (e *Engine) probe(ctx context.Context, declared model.Backend, sensitive sdk.Settings) BackendReport {
 	ctx = pluginhost.WithoutRetries(ctx)
@@ -36,8 +92,8 @@ func (e *Engine) Plugins(ctx context.Context) []PluginReport {
 	return reports
 }
 
-// Backends probes the backends of the configuration, if there is one.
-func (p *Project) Backends(ctx context.Context) ([]BackendReport, error) {
+// backends probes the backends of the configuration, if there is one.
+func (p *Project) backends(ctx context.Context) ([]BackendReport, error) {
 	if p.sourceErr != nil {
 		return nil, nil
 	}

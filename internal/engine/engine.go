@@ -84,8 +84,8 @@ func (e *Engine) allRecords(ctx context.Context) ([]model.Record, error) {
 	return store.All(ctx)
 }
 
-// CheckState reads all of state, and says where it is.
-func (e *Engine) CheckState(ctx context.Context) (where string, err error) {
+// checkState reads all of state, and says where it is.
+func (e *Engine) checkState(ctx context.Context) (where string, err error) {
 	store, err := e.store(ctx)
 	if err != nil {
 		return e.home, err

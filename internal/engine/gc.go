@@ -23,6 +23,9 @@ const DefaultGrace = 10 * time.Minute
 type GCOptions struct {
 	DryRun bool
 	Grace  time.Duration
+
+	// Owner, if set, narrows it to that owner's [Leftovers], and spares none of them.
+	Owner string
 }
 
 // Garbage is one thing that a collection removed, or would.
@@ -55,6 +58,9 @@ func (p *Project) GC(ctx context.Context, options GCOptions) (GCResult, error) {
 	g := &collector{GCOptions: options, store: store}
 	// Found first, since the last record of a backend may be about to go.
 	backends := p.knownBackends(ctx, records)
+	if options.Owner != "" {
+		return g.collectNamed(ctx, backends)
+	}
 	for _, record := range slices.CompactFunc(records, func(a, b model.Record) bool { return a.Instance == b.Instance }) {
 		g.note(g.collectInstance(ctx, p.other(record.Instance)))
 	}
@@ -229,8 +235,8 @@ func (g *collector) collectBackend(ctx context.Context, b *backend) error {
 
 func (g *collector) destroyUnrecorded(ctx context.Context, b *backend, ref sdk.Ref) error {
 	reason := "it has no record"
-	if ref.Owner != g.store.Owner() {
-		// The one case in which sbx removes what is not its own, so it looks for itself.
+	if ref.Owner != g.store.Owner() && ref.Owner != g.Owner {
+		// The one case in which sbx removes what is not its own unasked, so it looks for itself.
 		if now, err := b.Inspect(ctx, ref); err != nil || now.Status == sdk.StatusRunning || now.Cause != sdk.CauseExpired {
 			return nil
 		}

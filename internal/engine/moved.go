@@ -14,6 +14,7 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 
 	"github.com/sbx-provisioner/sbx/internal/config"
+	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/workspace"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -24,6 +25,9 @@ import (
 
 // maxMoveHints keeps a runner that deletes its checkouts from listing them all.
 const maxMoveHints = 3
+
+// unknownFolder is for the user to fill in.
+const unknownFolder = "NEW_FOLDER"
 
 // commandLine spells a command of sbx's so that a shell takes each word as it is.
 func commandLine(words ...string) string {
@@ -43,8 +47,9 @@ func relocateCommand(from, to string) string { return commandLine("state", "relo
 // vacated is a project whose configuration has left its folder.
 type vacated struct {
 	config.Place
-	held   []string // for people
-	blocks []string
+	held      []string // for people
+	blocks    []string
+	snapshots []string
 }
 
 // vacatedProjects finds those that still have something to lose. Shared state
@@ -78,6 +83,7 @@ func (e *Engine) vacatedProjects(ctx context.Context, near string) ([]vacated, e
 		for _, snapshot := range snapshots {
 			if snapshot.Name != "" {
 				v.held, v.blocks = append(v.held, "the snapshot "+snapshot.Name), append(v.blocks, snapshot.Of.Address.Block)
+				v.snapshots = append(v.snapshots, snapshot.Name)
 			}
 		}
 		if len(v.held) > 0 {
@@ -85,6 +91,21 @@ func (e *Engine) vacatedProjects(ctx context.Context, near string) ([]vacated, e
 		}
 	}
 	return found, nil
+}
+
+func (p *Project) vacatedWarnings(ctx context.Context) (warnings diag.List) {
+	projects, _ := p.engine.vacatedProjects(ctx, p.source.Root) // state has been checked
+	for _, v := range projects {
+		remove := commandLine("destroy", "--project", v.ID(), "--all-instances")
+		if len(v.snapshots) > 0 {
+			remove += "\n  " + commandLine(slices.Concat([]string{"snapshot", "rm", "--project", v.ID()}, v.snapshots)...)
+		}
+		warnings = append(warnings, diag.Diagnostic{
+			Severity: diag.Warning, Code: sdk.CodeNotFound, Summary: "A project is no longer in " + v.Root,
+			Detail: fmt.Sprintf("It still has %s. If it was moved, say where to:\n  %s\nIf it is gone for good:\n  %s", someOf(v.held), relocateCommand(v.Root, unknownFolder), remove),
+		})
+	}
+	return warnings
 }
 
 // counterpart is the folder of a configuration that takes the part of an old root.
@@ -179,7 +200,7 @@ func (p *Project) leftBehind(record model.Record) string {
 		return ""
 	}
 	if !found {
-		root = "NEW_FOLDER"
+		root = unknownFolder
 	}
 	return fmt.Sprintf("%s was made from %s, and its project is no longer in %s. If that was moved, say where to:\n  %s",
 		record.Address, source, place.Root, relocateCommand(place.Root, root))

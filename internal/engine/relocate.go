@@ -76,7 +76,7 @@ func (p *Project) Relocate(ctx context.Context, from, to string) (Relocated, err
 		if err := s.update(ctx); ctx.Err() != nil {
 			return Relocated{}, ctx.Err()
 		} else if err != nil {
-			p.notice("%s of instance %q could not be given its new paths, and is left for `sbx apply`: %v", s.address, s.record.Key, err)
+			p.notice("%s of instance %q is left for `sbx apply` to finish: %v", s.address, s.record.Key, err)
 		}
 		done.Records = append(done.Records, r.rehome(s.record))
 	}

@@ -128,15 +128,20 @@ func (g *collector) collectUnrecordedSnapshots(ctx context.Context, b *backend) 
 		if slices.ContainsFunc(recorded, func(s model.Snapshot) bool { return s.ID == found.ID }) || time.Since(found.CreatedAt) < g.Grace {
 			continue
 		}
-		var refusal error
-		if !g.DryRun {
-			refusal = b.RemoveSnapshot(ctx, sdk.RemoveSnapshotRequest{ID: found.ID, Owner: g.store.Owner()})
-		}
-		if refusal == nil {
-			g.result.Garbage = append(g.result.Garbage, Garbage{b.plugin, "snapshot " + found.ID, "it has no record", found.ID})
-		} else if sdk.CodeOf(refusal) != sdk.CodeDenied {
-			err = errors.Join(err, fmt.Errorf("removing the snapshot %s of %s: %w", found.ID, b.plugin, refusal))
-		}
+		err = errors.Join(err, g.removeUnrecordedSnapshot(ctx, b, found.ID, g.store.Owner()))
 	}
 	return err
+}
+
+// removeUnrecordedSnapshot passes over one that its backend needs for a copy, unless it was asked for by name.
+func (g *collector) removeUnrecordedSnapshot(ctx context.Context, b *backend, id, owner string) (err error) {
+	if !g.DryRun {
+		err = b.RemoveSnapshot(ctx, sdk.RemoveSnapshotRequest{ID: id, Owner: owner})
+	}
+	if err == nil {
+		g.result.Garbage = append(g.result.Garbage, Garbage{b.plugin, "snapshot " + id, "it has no record", id})
+	} else if sdk.CodeOf(err) != sdk.CodeDenied || g.Owner != "" {
+		return fmt.Errorf("removing the snapshot %s of %s: %w", id, b.plugin, err)
+	}
+	return nil
 }

@@ -121,6 +121,10 @@ func (b *backend) List(ctx context.Context, req sdk.ListRequest) ([]sdk.Sandbox,
 	return judged(b.plugin, judgeListing)(call(ctx, b, changeDeadline, "list", sdk.RemoteBackend.List, req))
 }
 
+func (b *backend) Owners(ctx context.Context, req sdk.ListRequest) ([]string, error) {
+	return call(ctx, b, changeDeadline, "list owners", sdk.RemoteBackend.Owners, req)
+}
+
 func (b *backend) Refusals(ctx context.Context, ref sdk.Ref) ([]sdk.Refusal, error) {
 	return call(ctx, b, lookDeadline, "list refusals", sdk.RemoteBackend.Refusals, ref)
 }

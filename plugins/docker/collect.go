@@ -64,6 +64,21 @@ func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (garbage 
 	return garbage, cmp.Or(e.sweepReaders(ctx, req.Owner, req.Grace), e.sweep(ctx, req.Owner, ""))
 }
 
+// Owners goes by volumes, which are made first and removed last.
+func (b *backend) Owners(ctx context.Context, _ sdk.ListRequest) (owners []string, _ error) {
+	e, err := b.engine(ctx)
+	if err != nil {
+		return nil, err
+	}
+	volumes, err := e.volumes(ctx, selector{})
+	for _, v := range volumes {
+		if owner := v.Labels[labelOwner]; owner != "" {
+			owners = append(owners, owner)
+		}
+	}
+	return owners, err
+}
+
 // sweep removes the owner's commits that have outlived their snapshot or sandbox,
 // and those with the given serial. The engine keeps any that a container or
 // another commit rests on, and whatever removes that one sweeps again.

@@ -135,7 +135,7 @@ func (e *engine) details(ctx context.Context, x box) (container.InspectResponse,
 
 // running describes a container that is known to run.
 func (x box) running() sdk.Sandbox {
-	sandbox := sdk.Sandbox{ID: x.labels[labelID], BackendID: fmt.Sprintf("%.12s", x.id), Status: sdk.StatusRunning, WorkspacePath: workspacePath}
+	sandbox := sdk.Sandbox{ID: x.labels[labelID], BackendID: fmt.Sprintf("%.12s", x.id), Name: x.labels[labelName], Status: sdk.StatusRunning, WorkspacePath: workspacePath}
 	sandbox.CreatedAt, sandbox.ExpiresAt, sandbox.HostPath = x.created(), x.expiry().At, x.labels[labelMount]
 	switch o, err := x.origin(); {
 	case err != nil: // what is not known is no difference

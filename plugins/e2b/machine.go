@@ -126,7 +126,7 @@ func (m machine) outdated() bool {
 
 func (m machine) report() sdk.Sandbox {
 	s := sdk.Sandbox{
-		ID: m.Metadata[keyID], BackendID: m.ID, Status: sdk.StatusRunning, WorkspacePath: workspace,
+		ID: m.Metadata[keyID], BackendID: m.ID, Name: m.Metadata[keyName], Status: sdk.StatusRunning, WorkspacePath: workspace,
 		CreatedAt: m.created(), ExpiresAt: m.deadline(), Notes: encode(m.notes), Ports: m.endpoints(),
 	}
 	if m.Paused() {

@@ -22,6 +22,9 @@ const (
 // snapshotPrefix begins the names of an owner's snapshots, which have no metadata.
 // No id has an underscore, so the journal cannot take one for a sandbox.
 func snapshotPrefix(owner string) string {
+	if digest, found := strings.CutPrefix(owner, digestOwner); found {
+		return "sbx_" + digest + "_"
+	}
 	return fmt.Sprintf("sbx_%.8x_", sha256.Sum256([]byte(owner)))
 }
 

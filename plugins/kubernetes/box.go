@@ -79,7 +79,7 @@ func printable(text string) string {
 }
 
 func (x box) report() sdk.Sandbox {
-	s := sdk.Sandbox{ID: x.ref().ID, BackendID: x.Name, Status: sdk.StatusFailed, CreatedAt: x.CreationTimestamp.Time}
+	s := sdk.Sandbox{ID: x.ref().ID, BackendID: x.Name, Name: x.Annotations[noteName], Status: sdk.StatusFailed, CreatedAt: x.CreationTimestamp.Time}
 	_, s.WorkspacePath = x.spec.workspace()
 	switch s.Cause, s.Detail = x.ending(); {
 	case s.Detail != "":

@@ -121,6 +121,17 @@ func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (garbage 
 	return garbage, err
 }
 
+// Owners covers the backend's namespace.
+func (b *backend) Owners(ctx context.Context, _ sdk.ListRequest) (owners []string, err error) {
+	boxes, err := b.list(ctx, labelOwner)
+	for _, x := range boxes {
+		if owner := x.ref().Owner; owner != probeOwner {
+			owners = append(owners, owner)
+		}
+	}
+	return owners, err
+}
+
 func (x box) isGarbage(req sdk.CollectRequest) bool {
 	cause, detail := x.ending()
 	age := time.Since(x.CreationTimestamp.Time)

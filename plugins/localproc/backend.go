@@ -101,6 +101,9 @@ func boxesIn(root string) ([]box, error) {
 }
 
 func (b *backend) List(ctx context.Context, req sdk.ListRequest) ([]sdk.Sandbox, error) {
+	if req.Owner == lostOwner {
+		return b.lost(), nil
+	}
 	boxes, err := b.boxes()
 	if err != nil {
 		return nil, err
@@ -122,7 +125,7 @@ func (b *backend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
 	// Holding the sandbox settles a create that was cut off: see start.
 	held, err := x.hold(ctx)
 	if sdk.CodeOf(err) == sdk.CodeNotFound {
-		return nil
+		return x.endIfLost(ctx)
 	}
 	if err != nil {
 		return err
@@ -133,7 +136,7 @@ func (b *backend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
 		return err
 	case owner == "":
 		x.removeIfUnclaimed()
-		return nil
+		return x.endIfLost(ctx)
 	case owner != req.Ref.Owner:
 		return x.errForeign()
 	}

@@ -103,7 +103,6 @@ func (s *stage) limit(x box, spec boxSpec, orders *launchOrders) error {
 		return nil
 	}
 	own := findOwnCgroups()
-	digest := sha256.Sum256([]byte(x.root))
 	groups := map[sdk.Capability]cgroup{}
 	var dirs, joined []string
 	for _, which := range spec.limits() {
@@ -111,7 +110,7 @@ func (s *stage) limit(x box, spec boxSpec, orders *launchOrders) error {
 		if err != nil {
 			return sdk.Errorf(sdk.CodeUnsupported, "%w; %s", err, limitsFix)
 		}
-		group := parent.child(fmt.Sprintf("sbx-%s-%x", x.id, digest[:4]))
+		group := parent.child(x.cgroupName())
 		groups[which] = group
 		dirs, joined = append(dirs, group.dir, group.members().dir), append(joined, group.members().dir)
 	}
@@ -151,6 +150,10 @@ func (s *stage) limit(x box, spec boxSpec, orders *launchOrders) error {
 }
 
 // removeCgroups follows the killing of the sandbox's processes.
+func (x box) cgroupName() string {
+	return fmt.Sprintf("sbx-%s-%.4x", x.id, sha256.Sum256([]byte(x.root)))
+}
+
 func (x box) removeCgroups(ctx context.Context) error {
 	record, err := os.ReadFile(x.path(cgroupsFile))
 	if errors.Is(err, fs.ErrNotExist) {

@@ -33,15 +33,17 @@ func (*backend) startInScope(context.Context, box, hostfs.Hold, boxSpec) error {
 	return errors.ErrUnsupported
 }
 
-func probeLimits() map[sdk.Capability]sdk.Support { return nil }
-func checkLimits(context.Context, boxSpec) error  { return nil }
-func needsScope(boxSpec) bool                     { return false }
-func (box) removeCgroups(context.Context) error   { return nil }
-func giveToSandbox(string, isolation) error       { return nil }
-func adoptCache(string) error                     { return nil }
-func checkShared(boxSpec, view) error             { return nil }
-func mountSupport() sdk.Support                   { return sdk.Support{} }
-func confinementWarnings(boxSpec) []string        { return nil }
+func probeLimits() map[sdk.Capability]sdk.Support       { return nil }
+func checkLimits(context.Context, boxSpec) error        { return nil }
+func needsScope(boxSpec) bool                           { return false }
+func (box) removeCgroups(context.Context) error         { return nil }
+func (box) removeUnlistedCgroups(context.Context) error { return nil }
+func idsInUse() []string                                { return nil }
+func giveToSandbox(string, isolation) error             { return nil }
+func adoptCache(string) error                           { return nil }
+func checkShared(boxSpec, view) error                   { return nil }
+func mountSupport() sdk.Support                         { return sdk.Support{} }
+func confinementWarnings(boxSpec) []string              { return nil }
 
 // process is a pid, with a queue that tells when it stops being the process's.
 type process struct {

@@ -71,6 +71,13 @@ func Sweep(id string) error {
 	return killSelected(func(p process) bool { return tagOf(p.pid)&^commandMask == sandbox })
 }
 
+// Marked reports whether [Sweep] would find any process.
+func Marked(id string) bool {
+	sandbox := sandboxTag(id)
+	found, _ := findSelected(func(p process) bool { return tagOf(p.pid)&^commandMask == sandbox })
+	return len(found) > 0
+}
+
 // forest hands out the trees of one sandbox. It is not safe for concurrent use.
 type forest struct {
 	sandbox, planted tag

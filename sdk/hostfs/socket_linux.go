@@ -3,13 +3,23 @@ package hostfs
 import (
 	"fmt"
 	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
 )
 
 // shortAlias returns a short path that leads to dir until it is released.
 func shortAlias(dir string) (alias string, release func(), err error) {
-	file, err := os.Open(dir)
+	// The folder's name stays in it where that fits, since the kernel's list of
+	// sockets may one day be all that is left to tell whose this is.
+	const longestName = 48
+	parent, name := filepath.Split(dir)
+	if parent == "" || len(name) > longestName {
+		parent, name = dir, ""
+	}
+	file, err := os.OpenFile(parent, unix.O_PATH|unix.O_DIRECTORY, 0)
 	if err != nil {
 		return "", nil, err
 	}
-	return fmt.Sprintf("/proc/self/fd/%d", file.Fd()), func() { _ = file.Close() }, nil
+	return fmt.Sprintf("/proc/self/fd/%d/%s", file.Fd(), name), func() { _ = file.Close() }, nil
 }

@@ -10,14 +10,6 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// Checkup is what doctor found.
-type Checkup struct {
-	State    string
-	StateErr error
-	Backends []engine.BackendReport
-	Problems diag.List
-}
-
 type capabilityJSON struct {
 	Name      sdk.Capability `json:"name"`
 	Available bool           `json:"available"`
@@ -70,7 +62,7 @@ func newProbeJSON(report engine.BackendReport) probeJSON {
 }
 
 // Doctor shows what works on this host, and the fix for what does not.
-func (v *View) Doctor(c Checkup) {
+func (v *View) Doctor(c engine.Checkup) {
 	backends := make([]backendJSON, len(c.Backends))
 	for i, report := range c.Backends {
 		backends[i] = backendJSON{report.Backend.Name, report.Backend.Plugin, report.Host.Summary, newProbeJSON(report)}
@@ -78,11 +70,12 @@ func (v *View) Doctor(c Checkup) {
 	if v.JSON {
 		v.emitWith(c.Problems, struct {
 			header
-			OK          bool          `json:"ok"`
-			State       stateJSON     `json:"state"`
-			Backends    []backendJSON `json:"backends"`
-			Diagnostics diag.List     `json:"diagnostics"`
-		}{newHeader(), !c.Problems.HasErrors(), stateJSON{c.State, errorText(c.StateErr)}, backends, orEmpty(c.Problems)})
+			OK          bool            `json:"ok"`
+			State       stateJSON       `json:"state"`
+			Backends    []backendJSON   `json:"backends"`
+			Diagnostics diag.List       `json:"diagnostics"`
+			Leftovers   []leftoversJSON `json:"leftovers"`
+		}{newHeader(), !c.Problems.HasErrors(), stateJSON{c.State, errorText(c.StateErr)}, backends, orEmpty(c.Problems), newLeftoversJSON(c.Leftovers)})
 		return
 	}
 	colors, health := v.palette(v.Out), "ok"
@@ -101,6 +94,7 @@ func (v *View) Doctor(c Checkup) {
 		v.say("\n%s %s\n", colors.paint(bold, escape(title)+":"), escapeLines(backend.Summary))
 		table(v.Out, "  ", capabilityRows(backend.Capabilities))
 	}
+	v.leftovers(c.Leftovers)
 	if len(c.Problems) > 0 {
 		fmt.Fprintln(v.Out)
 		v.diagnostics(c.Problems)

@@ -1483,6 +1483,7 @@ type Sandbox struct {
 	ExpiresAtMillis int64                `protobuf:"varint,11,opt,name=expires_at_millis,json=expiresAtMillis" json:"expires_at_millis,omitempty"`
 	Notes           string               `protobuf:"bytes,12,opt,name=notes" json:"notes,omitempty"`
 	Ports           map[string]*Endpoint `protobuf:"bytes,13,rep,name=ports" json:"ports,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Name            string               `protobuf:"bytes,14,opt,name=name" json:"name,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -1606,6 +1607,13 @@ func (x *Sandbox) GetPorts() map[string]*Endpoint {
 		return x.Ports
 	}
 	return nil
+}
+
+func (x *Sandbox) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
 }
 
 type ReviewRequest struct {
@@ -2067,6 +2075,50 @@ func (x *ListResponse) GetSandboxes() []*Sandbox {
 	return nil
 }
 
+type OwnersResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Owners        []string               `protobuf:"bytes,1,rep,name=owners" json:"owners,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OwnersResponse) Reset() {
+	*x = OwnersResponse{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OwnersResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OwnersResponse) ProtoMessage() {}
+
+func (x *OwnersResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OwnersResponse.ProtoReflect.Descriptor instead.
+func (*OwnersResponse) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *OwnersResponse) GetOwners() []string {
+	if x != nil {
+		return x.Owners
+	}
+	return nil
+}
+
 type UpdateRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Target        *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
@@ -2077,7 +2129,7 @@ type UpdateRequest struct {
 
 func (x *UpdateRequest) Reset() {
 	*x = UpdateRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[31]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2089,7 +2141,7 @@ func (x *UpdateRequest) String() string {
 func (*UpdateRequest) ProtoMessage() {}
 
 func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[31]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2102,7 +2154,7 @@ func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateRequest.ProtoReflect.Descriptor instead.
 func (*UpdateRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{31}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *UpdateRequest) GetTarget() *Target {
@@ -2130,7 +2182,7 @@ type DestroyRequest struct {
 
 func (x *DestroyRequest) Reset() {
 	*x = DestroyRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[32]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2142,7 +2194,7 @@ func (x *DestroyRequest) String() string {
 func (*DestroyRequest) ProtoMessage() {}
 
 func (x *DestroyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[32]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2155,7 +2207,7 @@ func (x *DestroyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DestroyRequest.ProtoReflect.Descriptor instead.
 func (*DestroyRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{32}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *DestroyRequest) GetTarget() *Target {
@@ -2189,7 +2241,7 @@ type RefusalsResponse struct {
 
 func (x *RefusalsResponse) Reset() {
 	*x = RefusalsResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[33]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2201,7 +2253,7 @@ func (x *RefusalsResponse) String() string {
 func (*RefusalsResponse) ProtoMessage() {}
 
 func (x *RefusalsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[33]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2214,7 +2266,7 @@ func (x *RefusalsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RefusalsResponse.ProtoReflect.Descriptor instead.
 func (*RefusalsResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{33}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *RefusalsResponse) GetRefusals() []*Refusal {
@@ -2237,7 +2289,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[34]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2249,7 +2301,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[34]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2262,7 +2314,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{34}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Refusal) GetUnixNanos() int64 {
@@ -2312,7 +2364,7 @@ type CollectRequest struct {
 
 func (x *CollectRequest) Reset() {
 	*x = CollectRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2324,7 +2376,7 @@ func (x *CollectRequest) String() string {
 func (*CollectRequest) ProtoMessage() {}
 
 func (x *CollectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2337,7 +2389,7 @@ func (x *CollectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectRequest.ProtoReflect.Descriptor instead.
 func (*CollectRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{35}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *CollectRequest) GetBackend() uint32 {
@@ -2378,7 +2430,7 @@ type CollectResponse struct {
 
 func (x *CollectResponse) Reset() {
 	*x = CollectResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2390,7 +2442,7 @@ func (x *CollectResponse) String() string {
 func (*CollectResponse) ProtoMessage() {}
 
 func (x *CollectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2403,7 +2455,7 @@ func (x *CollectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectResponse.ProtoReflect.Descriptor instead.
 func (*CollectResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{36}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *CollectResponse) GetSandboxes() []*Target {
@@ -2431,7 +2483,7 @@ type CacheRequest struct {
 
 func (x *CacheRequest) Reset() {
 	*x = CacheRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2443,7 +2495,7 @@ func (x *CacheRequest) String() string {
 func (*CacheRequest) ProtoMessage() {}
 
 func (x *CacheRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2456,7 +2508,7 @@ func (x *CacheRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CacheRequest.ProtoReflect.Descriptor instead.
 func (*CacheRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{37}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *CacheRequest) GetBackend() uint32 {
@@ -2482,7 +2534,7 @@ type CachesResponse struct {
 
 func (x *CachesResponse) Reset() {
 	*x = CachesResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2494,7 +2546,7 @@ func (x *CachesResponse) String() string {
 func (*CachesResponse) ProtoMessage() {}
 
 func (x *CachesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2507,7 +2559,7 @@ func (x *CachesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CachesResponse.ProtoReflect.Descriptor instead.
 func (*CachesResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{38}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *CachesResponse) GetCaches() []*CacheInfo {
@@ -2529,7 +2581,7 @@ type CacheInfo struct {
 
 func (x *CacheInfo) Reset() {
 	*x = CacheInfo{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2541,7 +2593,7 @@ func (x *CacheInfo) String() string {
 func (*CacheInfo) ProtoMessage() {}
 
 func (x *CacheInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2554,7 +2606,7 @@ func (x *CacheInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CacheInfo.ProtoReflect.Descriptor instead.
 func (*CacheInfo) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{39}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *CacheInfo) GetKey() string {
@@ -2595,7 +2647,7 @@ type SnapshotRequest struct {
 
 func (x *SnapshotRequest) Reset() {
 	*x = SnapshotRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2607,7 +2659,7 @@ func (x *SnapshotRequest) String() string {
 func (*SnapshotRequest) ProtoMessage() {}
 
 func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2620,7 +2672,7 @@ func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRequest.ProtoReflect.Descriptor instead.
 func (*SnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{40}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *SnapshotRequest) GetTarget() *Target {
@@ -2650,7 +2702,7 @@ type SnapshotInfo struct {
 
 func (x *SnapshotInfo) Reset() {
 	*x = SnapshotInfo{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2662,7 +2714,7 @@ func (x *SnapshotInfo) String() string {
 func (*SnapshotInfo) ProtoMessage() {}
 
 func (x *SnapshotInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2675,7 +2727,7 @@ func (x *SnapshotInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotInfo.ProtoReflect.Descriptor instead.
 func (*SnapshotInfo) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{41}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *SnapshotInfo) GetId() string {
@@ -2722,7 +2774,7 @@ type SnapshotsResponse struct {
 
 func (x *SnapshotsResponse) Reset() {
 	*x = SnapshotsResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2734,7 +2786,7 @@ func (x *SnapshotsResponse) String() string {
 func (*SnapshotsResponse) ProtoMessage() {}
 
 func (x *SnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2747,7 +2799,7 @@ func (x *SnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*SnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{42}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *SnapshotsResponse) GetSnapshots() []*SnapshotInfo {
@@ -2769,7 +2821,7 @@ type RemoveSnapshotRequest struct {
 
 func (x *RemoveSnapshotRequest) Reset() {
 	*x = RemoveSnapshotRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[43]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2781,7 +2833,7 @@ func (x *RemoveSnapshotRequest) String() string {
 func (*RemoveSnapshotRequest) ProtoMessage() {}
 
 func (x *RemoveSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[43]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2794,7 +2846,7 @@ func (x *RemoveSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*RemoveSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{43}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *RemoveSnapshotRequest) GetBackend() uint32 {
@@ -2930,7 +2982,7 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x06Limits\x12\x10\n" +
 	"\x03cpu\x18\x01 \x01(\x01R\x03cpu\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\x03R\x06memory\x12\x12\n" +
-	"\x04pids\x18\x03 \x01(\x03R\x04pids\"\xd2\x04\n" +
+	"\x04pids\x18\x03 \x01(\x03R\x04pids\"\xe6\x04\n" +
 	"\aSandbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
@@ -2946,7 +2998,8 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	" \x01(\x03R\x0fcreatedAtMillis\x12*\n" +
 	"\x11expires_at_millis\x18\v \x01(\x03R\x0fexpiresAtMillis\x12\x14\n" +
 	"\x05notes\x18\f \x01(\tR\x05notes\x120\n" +
-	"\x05ports\x18\r \x03(\v2\x1a.sbx.v1.Sandbox.PortsEntryR\x05ports\x1a?\n" +
+	"\x05ports\x18\r \x03(\v2\x1a.sbx.v1.Sandbox.PortsEntryR\x05ports\x12\x12\n" +
+	"\x04name\x18\x0e \x01(\tR\x04name\x1a?\n" +
 	"\x11FingerprintsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aJ\n" +
@@ -2986,7 +3039,9 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\abackend\x18\x01 \x01(\rR\abackend\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\"=\n" +
 	"\fListResponse\x12-\n" +
-	"\tsandboxes\x18\x01 \x03(\v2\x0f.sbx.v1.SandboxR\tsandboxes\"Y\n" +
+	"\tsandboxes\x18\x01 \x03(\v2\x0f.sbx.v1.SandboxR\tsandboxes\"(\n" +
+	"\x0eOwnersResponse\x12\x16\n" +
+	"\x06owners\x18\x01 \x03(\tR\x06owners\"Y\n" +
 	"\rUpdateRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12 \n" +
 	"\x04spec\x18\x02 \x01(\v2\f.sbx.v1.SpecR\x04spec\"j\n" +
@@ -3042,7 +3097,7 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x06Impact\x12\x0f\n" +
 	"\vIMPACT_NONE\x10\x00\x12\x12\n" +
 	"\x0eIMPACT_RESTART\x10\x01\x12\x12\n" +
-	"\x0eIMPACT_REPLACE\x10\x022\xc2\b\n" +
+	"\x0eIMPACT_REPLACE\x10\x022\xf9\b\n" +
 	"\rPluginService\x12=\n" +
 	"\bDescribe\x12\x17.sbx.v1.DescribeRequest\x1a\x18.sbx.v1.DescribeResponse\x12@\n" +
 	"\tConfigure\x12\x18.sbx.v1.ConfigureRequest\x1a\x19.sbx.v1.ConfigureResponse\x124\n" +
@@ -3056,7 +3111,8 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x05Start\x12\x0e.sbx.v1.Target\x1a\x0f.sbx.v1.Sandbox\x122\n" +
 	"\fConnectFiles\x12\x0e.sbx.v1.Target\x1a\x0e.sbx.v1.Reader(\x010\x01\x12'\n" +
 	"\x04Wait\x12\x0e.sbx.v1.Target\x1a\x0f.sbx.v1.Sandbox\x12:\n" +
-	"\aCollect\x12\x16.sbx.v1.CollectRequest\x1a\x17.sbx.v1.CollectResponse\x126\n" +
+	"\aCollect\x12\x16.sbx.v1.CollectRequest\x1a\x17.sbx.v1.CollectResponse\x125\n" +
+	"\x06Owners\x12\x13.sbx.v1.ListRequest\x1a\x16.sbx.v1.OwnersResponse\x126\n" +
 	"\x06Caches\x12\x14.sbx.v1.CacheRequest\x1a\x16.sbx.v1.CachesResponse\x121\n" +
 	"\vRemoveCache\x12\x14.sbx.v1.CacheRequest\x1a\f.sbx.v1.Done\x129\n" +
 	"\bSnapshot\x12\x17.sbx.v1.SnapshotRequest\x1a\x14.sbx.v1.SnapshotInfo\x12;\n" +
@@ -3078,7 +3134,7 @@ func file_sbx_v1_plugin_proto_rawDescGZIP() []byte {
 }
 
 var file_sbx_v1_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
+var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
 var file_sbx_v1_plugin_proto_goTypes = []any{
 	(Impact)(0),                   // 0: sbx.v1.Impact
 	(*Error)(nil),                 // 1: sbx.v1.Error
@@ -3112,33 +3168,34 @@ var file_sbx_v1_plugin_proto_goTypes = []any{
 	(*CreateResponse)(nil),        // 29: sbx.v1.CreateResponse
 	(*ListRequest)(nil),           // 30: sbx.v1.ListRequest
 	(*ListResponse)(nil),          // 31: sbx.v1.ListResponse
-	(*UpdateRequest)(nil),         // 32: sbx.v1.UpdateRequest
-	(*DestroyRequest)(nil),        // 33: sbx.v1.DestroyRequest
-	(*RefusalsResponse)(nil),      // 34: sbx.v1.RefusalsResponse
-	(*Refusal)(nil),               // 35: sbx.v1.Refusal
-	(*CollectRequest)(nil),        // 36: sbx.v1.CollectRequest
-	(*CollectResponse)(nil),       // 37: sbx.v1.CollectResponse
-	(*CacheRequest)(nil),          // 38: sbx.v1.CacheRequest
-	(*CachesResponse)(nil),        // 39: sbx.v1.CachesResponse
-	(*CacheInfo)(nil),             // 40: sbx.v1.CacheInfo
-	(*SnapshotRequest)(nil),       // 41: sbx.v1.SnapshotRequest
-	(*SnapshotInfo)(nil),          // 42: sbx.v1.SnapshotInfo
-	(*SnapshotsResponse)(nil),     // 43: sbx.v1.SnapshotsResponse
-	(*RemoveSnapshotRequest)(nil), // 44: sbx.v1.RemoveSnapshotRequest
-	nil,                           // 45: sbx.v1.Settings.ValuesEntry
-	nil,                           // 46: sbx.v1.ProbeResponse.CapabilitiesEntry
-	nil,                           // 47: sbx.v1.Sandbox.FingerprintsEntry
-	nil,                           // 48: sbx.v1.Sandbox.PortsEntry
-	nil,                           // 49: sbx.v1.ReviewResponse.FingerprintsEntry
+	(*OwnersResponse)(nil),        // 32: sbx.v1.OwnersResponse
+	(*UpdateRequest)(nil),         // 33: sbx.v1.UpdateRequest
+	(*DestroyRequest)(nil),        // 34: sbx.v1.DestroyRequest
+	(*RefusalsResponse)(nil),      // 35: sbx.v1.RefusalsResponse
+	(*Refusal)(nil),               // 36: sbx.v1.Refusal
+	(*CollectRequest)(nil),        // 37: sbx.v1.CollectRequest
+	(*CollectResponse)(nil),       // 38: sbx.v1.CollectResponse
+	(*CacheRequest)(nil),          // 39: sbx.v1.CacheRequest
+	(*CachesResponse)(nil),        // 40: sbx.v1.CachesResponse
+	(*CacheInfo)(nil),             // 41: sbx.v1.CacheInfo
+	(*SnapshotRequest)(nil),       // 42: sbx.v1.SnapshotRequest
+	(*SnapshotInfo)(nil),          // 43: sbx.v1.SnapshotInfo
+	(*SnapshotsResponse)(nil),     // 44: sbx.v1.SnapshotsResponse
+	(*RemoveSnapshotRequest)(nil), // 45: sbx.v1.RemoveSnapshotRequest
+	nil,                           // 46: sbx.v1.Settings.ValuesEntry
+	nil,                           // 47: sbx.v1.ProbeResponse.CapabilitiesEntry
+	nil,                           // 48: sbx.v1.Sandbox.FingerprintsEntry
+	nil,                           // 49: sbx.v1.Sandbox.PortsEntry
+	nil,                           // 50: sbx.v1.ReviewResponse.FingerprintsEntry
 }
 var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	7,  // 0: sbx.v1.DescribeResponse.backend_schema:type_name -> sbx.v1.Attribute
 	7,  // 1: sbx.v1.DescribeResponse.sandbox_schema:type_name -> sbx.v1.Attribute
 	7,  // 2: sbx.v1.DescribeResponse.service_schema:type_name -> sbx.v1.Attribute
 	7,  // 3: sbx.v1.Attribute.attributes:type_name -> sbx.v1.Attribute
-	45, // 4: sbx.v1.Settings.values:type_name -> sbx.v1.Settings.ValuesEntry
+	46, // 4: sbx.v1.Settings.values:type_name -> sbx.v1.Settings.ValuesEntry
 	8,  // 5: sbx.v1.ConfigureRequest.settings:type_name -> sbx.v1.Settings
-	46, // 6: sbx.v1.ProbeResponse.capabilities:type_name -> sbx.v1.ProbeResponse.CapabilitiesEntry
+	47, // 6: sbx.v1.ProbeResponse.capabilities:type_name -> sbx.v1.ProbeResponse.CapabilitiesEntry
 	8,  // 7: sbx.v1.ProbeResponse.suggested:type_name -> sbx.v1.Settings
 	8,  // 8: sbx.v1.Spec.settings:type_name -> sbx.v1.Settings
 	21, // 9: sbx.v1.Spec.policy:type_name -> sbx.v1.Policy
@@ -3149,12 +3206,12 @@ var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	20, // 14: sbx.v1.Mount.guards:type_name -> sbx.v1.Guard
 	22, // 15: sbx.v1.Policy.network:type_name -> sbx.v1.Network
 	23, // 16: sbx.v1.Policy.limits:type_name -> sbx.v1.Limits
-	47, // 17: sbx.v1.Sandbox.fingerprints:type_name -> sbx.v1.Sandbox.FingerprintsEntry
-	48, // 18: sbx.v1.Sandbox.ports:type_name -> sbx.v1.Sandbox.PortsEntry
+	48, // 17: sbx.v1.Sandbox.fingerprints:type_name -> sbx.v1.Sandbox.FingerprintsEntry
+	49, // 18: sbx.v1.Sandbox.ports:type_name -> sbx.v1.Sandbox.PortsEntry
 	14, // 19: sbx.v1.ReviewRequest.spec:type_name -> sbx.v1.Spec
 	14, // 20: sbx.v1.ReviewRequest.current:type_name -> sbx.v1.Spec
 	8,  // 21: sbx.v1.ReviewResponse.settings:type_name -> sbx.v1.Settings
-	49, // 22: sbx.v1.ReviewResponse.fingerprints:type_name -> sbx.v1.ReviewResponse.FingerprintsEntry
+	50, // 22: sbx.v1.ReviewResponse.fingerprints:type_name -> sbx.v1.ReviewResponse.FingerprintsEntry
 	0,  // 23: sbx.v1.ReviewResponse.impact:type_name -> sbx.v1.Impact
 	27, // 24: sbx.v1.ReviewResponse.environment:type_name -> sbx.v1.Environment
 	3,  // 25: sbx.v1.CreateRequest.target:type_name -> sbx.v1.Target
@@ -3164,11 +3221,11 @@ var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	3,  // 29: sbx.v1.UpdateRequest.target:type_name -> sbx.v1.Target
 	14, // 30: sbx.v1.UpdateRequest.spec:type_name -> sbx.v1.Spec
 	3,  // 31: sbx.v1.DestroyRequest.target:type_name -> sbx.v1.Target
-	35, // 32: sbx.v1.RefusalsResponse.refusals:type_name -> sbx.v1.Refusal
+	36, // 32: sbx.v1.RefusalsResponse.refusals:type_name -> sbx.v1.Refusal
 	3,  // 33: sbx.v1.CollectResponse.sandboxes:type_name -> sbx.v1.Target
-	40, // 34: sbx.v1.CachesResponse.caches:type_name -> sbx.v1.CacheInfo
+	41, // 34: sbx.v1.CachesResponse.caches:type_name -> sbx.v1.CacheInfo
 	3,  // 35: sbx.v1.SnapshotRequest.target:type_name -> sbx.v1.Target
-	42, // 36: sbx.v1.SnapshotsResponse.snapshots:type_name -> sbx.v1.SnapshotInfo
+	43, // 36: sbx.v1.SnapshotsResponse.snapshots:type_name -> sbx.v1.SnapshotInfo
 	13, // 37: sbx.v1.ProbeResponse.CapabilitiesEntry.value:type_name -> sbx.v1.Support
 	16, // 38: sbx.v1.Sandbox.PortsEntry.value:type_name -> sbx.v1.Endpoint
 	5,  // 39: sbx.v1.PluginService.Describe:input_type -> sbx.v1.DescribeRequest
@@ -3178,41 +3235,43 @@ var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	28, // 43: sbx.v1.PluginService.Create:input_type -> sbx.v1.CreateRequest
 	3,  // 44: sbx.v1.PluginService.Inspect:input_type -> sbx.v1.Target
 	30, // 45: sbx.v1.PluginService.List:input_type -> sbx.v1.ListRequest
-	32, // 46: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
+	33, // 46: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
 	3,  // 47: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
 	3,  // 48: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
 	3,  // 49: sbx.v1.PluginService.ConnectFiles:input_type -> sbx.v1.Target
 	3,  // 50: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
-	36, // 51: sbx.v1.PluginService.Collect:input_type -> sbx.v1.CollectRequest
-	38, // 52: sbx.v1.PluginService.Caches:input_type -> sbx.v1.CacheRequest
-	38, // 53: sbx.v1.PluginService.RemoveCache:input_type -> sbx.v1.CacheRequest
-	41, // 54: sbx.v1.PluginService.Snapshot:input_type -> sbx.v1.SnapshotRequest
-	30, // 55: sbx.v1.PluginService.Snapshots:input_type -> sbx.v1.ListRequest
-	44, // 56: sbx.v1.PluginService.RemoveSnapshot:input_type -> sbx.v1.RemoveSnapshotRequest
-	33, // 57: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
-	3,  // 58: sbx.v1.PluginService.Refusals:input_type -> sbx.v1.Target
-	6,  // 59: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
-	10, // 60: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
-	12, // 61: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
-	26, // 62: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
-	29, // 63: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
-	24, // 64: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
-	31, // 65: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
-	24, // 66: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
-	24, // 67: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
-	24, // 68: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
-	4,  // 69: sbx.v1.PluginService.ConnectFiles:output_type -> sbx.v1.Reader
-	24, // 70: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
-	37, // 71: sbx.v1.PluginService.Collect:output_type -> sbx.v1.CollectResponse
-	39, // 72: sbx.v1.PluginService.Caches:output_type -> sbx.v1.CachesResponse
-	2,  // 73: sbx.v1.PluginService.RemoveCache:output_type -> sbx.v1.Done
-	42, // 74: sbx.v1.PluginService.Snapshot:output_type -> sbx.v1.SnapshotInfo
-	43, // 75: sbx.v1.PluginService.Snapshots:output_type -> sbx.v1.SnapshotsResponse
-	2,  // 76: sbx.v1.PluginService.RemoveSnapshot:output_type -> sbx.v1.Done
-	2,  // 77: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
-	34, // 78: sbx.v1.PluginService.Refusals:output_type -> sbx.v1.RefusalsResponse
-	59, // [59:79] is the sub-list for method output_type
-	39, // [39:59] is the sub-list for method input_type
+	37, // 51: sbx.v1.PluginService.Collect:input_type -> sbx.v1.CollectRequest
+	30, // 52: sbx.v1.PluginService.Owners:input_type -> sbx.v1.ListRequest
+	39, // 53: sbx.v1.PluginService.Caches:input_type -> sbx.v1.CacheRequest
+	39, // 54: sbx.v1.PluginService.RemoveCache:input_type -> sbx.v1.CacheRequest
+	42, // 55: sbx.v1.PluginService.Snapshot:input_type -> sbx.v1.SnapshotRequest
+	30, // 56: sbx.v1.PluginService.Snapshots:input_type -> sbx.v1.ListRequest
+	45, // 57: sbx.v1.PluginService.RemoveSnapshot:input_type -> sbx.v1.RemoveSnapshotRequest
+	34, // 58: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
+	3,  // 59: sbx.v1.PluginService.Refusals:input_type -> sbx.v1.Target
+	6,  // 60: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
+	10, // 61: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
+	12, // 62: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
+	26, // 63: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
+	29, // 64: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
+	24, // 65: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
+	31, // 66: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
+	24, // 67: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
+	24, // 68: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
+	24, // 69: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
+	4,  // 70: sbx.v1.PluginService.ConnectFiles:output_type -> sbx.v1.Reader
+	24, // 71: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
+	38, // 72: sbx.v1.PluginService.Collect:output_type -> sbx.v1.CollectResponse
+	32, // 73: sbx.v1.PluginService.Owners:output_type -> sbx.v1.OwnersResponse
+	40, // 74: sbx.v1.PluginService.Caches:output_type -> sbx.v1.CachesResponse
+	2,  // 75: sbx.v1.PluginService.RemoveCache:output_type -> sbx.v1.Done
+	43, // 76: sbx.v1.PluginService.Snapshot:output_type -> sbx.v1.SnapshotInfo
+	44, // 77: sbx.v1.PluginService.Snapshots:output_type -> sbx.v1.SnapshotsResponse
+	2,  // 78: sbx.v1.PluginService.RemoveSnapshot:output_type -> sbx.v1.Done
+	2,  // 79: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
+	35, // 80: sbx.v1.PluginService.Refusals:output_type -> sbx.v1.RefusalsResponse
+	60, // [60:81] is the sub-list for method output_type
+	39, // [39:60] is the sub-list for method input_type
 	39, // [39:39] is the sub-list for extension type_name
 	39, // [39:39] is the sub-list for extension extendee
 	0,  // [0:39] is the sub-list for field type_name
@@ -3233,7 +3292,7 @@ func file_sbx_v1_plugin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sbx_v1_plugin_proto_rawDesc), len(file_sbx_v1_plugin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   49,
+			NumMessages:   50,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

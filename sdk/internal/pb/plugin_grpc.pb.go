@@ -35,6 +35,7 @@ const (
 	PluginService_ConnectFiles_FullMethodName   = "/sbx.v1.PluginService/ConnectFiles"
 	PluginService_Wait_FullMethodName           = "/sbx.v1.PluginService/Wait"
 	PluginService_Collect_FullMethodName        = "/sbx.v1.PluginService/Collect"
+	PluginService_Owners_FullMethodName         = "/sbx.v1.PluginService/Owners"
 	PluginService_Caches_FullMethodName         = "/sbx.v1.PluginService/Caches"
 	PluginService_RemoveCache_FullMethodName    = "/sbx.v1.PluginService/RemoveCache"
 	PluginService_Snapshot_FullMethodName       = "/sbx.v1.PluginService/Snapshot"
@@ -66,6 +67,7 @@ type PluginServiceClient interface {
 	ConnectFiles(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Target, Reader], error)
 	Wait(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Sandbox, error)
 	Collect(ctx context.Context, in *CollectRequest, opts ...grpc.CallOption) (*CollectResponse, error)
+	Owners(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*OwnersResponse, error)
 	Caches(ctx context.Context, in *CacheRequest, opts ...grpc.CallOption) (*CachesResponse, error)
 	RemoveCache(ctx context.Context, in *CacheRequest, opts ...grpc.CallOption) (*Done, error)
 	Snapshot(ctx context.Context, in *SnapshotRequest, opts ...grpc.CallOption) (*SnapshotInfo, error)
@@ -234,6 +236,16 @@ func (c *pluginServiceClient) Collect(ctx context.Context, in *CollectRequest, o
 	return out, nil
 }
 
+func (c *pluginServiceClient) Owners(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*OwnersResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(OwnersResponse)
+	err := c.cc.Invoke(ctx, PluginService_Owners_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *pluginServiceClient) Caches(ctx context.Context, in *CacheRequest, opts ...grpc.CallOption) (*CachesResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CachesResponse)
@@ -326,6 +338,7 @@ type PluginServiceServer interface {
 	ConnectFiles(grpc.BidiStreamingServer[Target, Reader]) error
 	Wait(context.Context, *Target) (*Sandbox, error)
 	Collect(context.Context, *CollectRequest) (*CollectResponse, error)
+	Owners(context.Context, *ListRequest) (*OwnersResponse, error)
 	Caches(context.Context, *CacheRequest) (*CachesResponse, error)
 	RemoveCache(context.Context, *CacheRequest) (*Done, error)
 	Snapshot(context.Context, *SnapshotRequest) (*SnapshotInfo, error)
@@ -381,6 +394,9 @@ func (UnimplementedPluginServiceServer) Wait(context.Context, *Target) (*Sandbox
 }
 func (UnimplementedPluginServiceServer) Collect(context.Context, *CollectRequest) (*CollectResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Collect not implemented")
+}
+func (UnimplementedPluginServiceServer) Owners(context.Context, *ListRequest) (*OwnersResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Owners not implemented")
 }
 func (UnimplementedPluginServiceServer) Caches(context.Context, *CacheRequest) (*CachesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Caches not implemented")
@@ -633,6 +649,24 @@ func _PluginService_Collect_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _PluginService_Owners_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PluginServiceServer).Owners(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PluginService_Owners_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PluginServiceServer).Owners(ctx, req.(*ListRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _PluginService_Caches_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(CacheRequest)
 	if err := dec(in); err != nil {
@@ -805,6 +839,10 @@ var PluginService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Collect",
 			Handler:    _PluginService_Collect_Handler,
+		},
+		{
+			MethodName: "Owners",
+			Handler:    _PluginService_Owners_Handler,
 		},
 		{
 			MethodName: "Caches",

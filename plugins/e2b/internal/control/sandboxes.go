@@ -128,6 +128,11 @@ func (c *Client) List(ctx context.Context, key, value string) ([]Sandbox, error)
 	return all, nil
 }
 
+// ListLabelled returns the sandboxes that have any value for a key of their metadata.
+func (c *Client) ListLabelled(ctx context.Context, key string) ([]Sandbox, error) {
+	return listAll(ctx, c, "/v2/sandboxes", url.Values{}, func(s Sandbox) bool { return s.Metadata[key] != "" })
+}
+
 // listAll reads every page of a list.
 func listAll[Item any](ctx context.Context, c *Client, path string, query url.Values, keep func(Item) bool) ([]Item, error) {
 	var all []Item
