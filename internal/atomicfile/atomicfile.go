@@ -40,3 +40,20 @@ func Write(path string, content []byte, mode fs.FileMode) error {
 	}
 	return nil
 }
+
+// WriteCache is [Write] for a private file that can be made again, and so is not
+// flushed to disk.
+func WriteCache(path string, content []byte) error {
+	temporary, err := os.CreateTemp(filepath.Dir(path), ".sbx-*")
+	if err != nil {
+		return err
+	}
+	_, err = temporary.Write(content)
+	if err = errors.Join(err, temporary.Close()); err == nil {
+		err = os.Rename(temporary.Name(), path)
+	}
+	if err != nil {
+		return errors.Join(err, os.Remove(temporary.Name()))
+	}
+	return nil
+}

@@ -64,6 +64,7 @@ func (a *app) applying(flags *applyFlags, cmd *cobra.Command) *cobra.Command {
 	cmd.Annotations = map[string]string{streamsEvents: ""}
 	cmd.Args = takes(0, 0)
 	cmd.Flags().BoolVar(&flags.autoApprove, "auto-approve", false, "do not ask before making changes")
+	a.addDiscard(cmd)
 	cmd.Flags().IntVar(&flags.apply.Parallelism, "parallelism", engine.DefaultParallelism, "work on up to `N` sandboxes at once")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(args) > 0 {

@@ -12,22 +12,35 @@ import (
 )
 
 func (a *app) changeCommands() []*cobra.Command {
-	return []*cobra.Command{a.diffCommand(), a.pullCommand(), a.watchCommand()}
+	return []*cobra.Command{a.diffCommand(), a.pullCommand(), a.watchCommand(), a.recoverCommand()}
 }
 
 func (a *app) diffCommand() *cobra.Command {
-	var stat, nameStatus bool
-	cmd := &cobra.Command{
-		Use:   "diff NAME",
+	return a.diffing(&cobra.Command{
+		Use:   "diff NAME [PATH...]",
 		Short: "Show what a sandbox changed in its workspace, as a patch",
 		Long: `Show what a sandbox changed since sbx last copied in, or pulled, as a patch for
-git apply. Paths start at the top of the source's repository. Excluded and
-ignored files, caches and .git are left out.`,
+git apply. Its paths start at the top of the source's repository. Excluded and
+ignored files, caches and .git are left out. The sandbox may have stopped or expired.
+
+Each PATH is a file or folder of the workspace, to which the patch is limited.`,
 		Example: `  sbx diff agent --stat
+  sbx diff agent src go.mod
   sbx diff agent > work.patch`,
-		Args:              takes(1, 1),
 		ValidArgsFunction: a.completeFirst(recordedNames),
-	}
+	}, func(ctx context.Context, project *engine.Project, name string, paths []string, show engine.DiffFunc) error {
+		sandbox, err := project.OpenToRead(ctx, name)
+		if err != nil {
+			return err
+		}
+		return sandbox.Diff(ctx, paths, show)
+	})
+}
+
+// diffing completes a command whose arguments say whose changes to show, and which.
+func (a *app) diffing(cmd *cobra.Command, diff func(ctx context.Context, project *engine.Project, of string, paths []string, show engine.DiffFunc) error) *cobra.Command {
+	var stat, nameStatus bool
+	cmd.Args = takes(1, many)
 	cmd.RunE = a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
 		form := view.DiffPatch
 		switch {
@@ -38,12 +51,8 @@ ignored files, caches and .git are left out.`,
 		case nameStatus:
 			form = view.DiffNames
 		}
-		sandbox, err := project.Open(ctx, args[0])
-		if err != nil {
-			return err
-		}
 		var whole bool
-		err = sandbox.Diff(ctx, func(work *workspace.Work, warnings diag.List) (err error) {
+		err := diff(ctx, project, args[0], args[1:], func(work *workspace.Work, warnings diag.List) (err error) {
 			whole, err = a.view.Diff(ctx, work, form, warnings)
 			return err
 		})
@@ -58,25 +67,39 @@ ignored files, caches and .git are left out.`,
 }
 
 func (a *app) pullCommand() *cobra.Command {
-	var dryRun bool
-	cmd := &cobra.Command{
-		Use:   "pull NAME",
-		Short: "Apply a sandbox's changes to its source folder",
+	return a.pulling(&cobra.Command{
+		Use:   "pull NAME [PATH...]",
+		Short: "Apply a sandbox's changes to its source folder, or make a branch of them",
 		Long: `Apply what sbx diff shows to the source folder, merging it with edits that were
-made there. If anything conflicts, nothing is changed.`,
+made there. If anything conflicts, nothing is changed.
+
+With --branch, the folder's files stay as they are. Its repository gets a new branch
+with the sandbox's commits, and what is uncommitted as a last one.`,
 		Example: `  sbx pull agent --dry-run
-  sbx pull agent`,
-		Args:              takes(1, 1),
+  sbx pull agent docs
+  sbx pull agent --branch agent-work`,
 		ValidArgsFunction: a.completeFirst(recordedNames),
-		RunE: a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
-			result, err := project.Pull(ctx, args[0], dryRun)
-			if err == nil {
-				a.view.Pulled(result, dryRun)
-			}
-			return err
-		}),
-	}
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "say what would be pulled, and change nothing")
+	}, func(ctx context.Context, project *engine.Project, name string, options engine.PullOptions) (engine.PullResult, error) {
+		return project.Pull(ctx, name, options)
+	})
+}
+
+// pulling completes a command whose arguments say whose changes to bring back, and which.
+func (a *app) pulling(cmd *cobra.Command, pull func(ctx context.Context, project *engine.Project, of string, options engine.PullOptions) (engine.PullResult, error)) *cobra.Command {
+	var options engine.PullOptions
+	cmd.Args = takes(1, many)
+	cmd.RunE = a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
+		if options.Paths = args[1:]; options.Branch != "" && len(options.Paths) > 0 {
+			return usageError(cmd, "--branch cannot be used with paths", "A branch has whole commits. Leave out one or the other.")
+		}
+		result, err := pull(ctx, project, args[0], options)
+		if err == nil || len(result.Branches) > 0 {
+			a.view.Pulled(result, options.DryRun)
+		}
+		return err
+	})
+	cmd.Flags().BoolVar(&options.DryRun, "dry-run", false, "say what would be pulled, and change nothing")
+	cmd.Flags().StringVar(&options.Branch, "branch", "", "make a new `BRANCH` in the source's repository instead")
 	return cmd
 }
 

@@ -40,7 +40,7 @@ colon in its name.`,
 		RunE: a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
 			from, to := parsePlace(args[0]), parsePlace(args[1])
 			if to.isStream() {
-				return a.withFiles(ctx, project, from.sandbox, func(files sdk.Runtime) error { return a.cat(ctx, files, from.path) })
+				return a.readFiles(ctx, project, from.sandbox, func(files sdk.Runtime) error { return a.cat(ctx, files, from.path) })
 			}
 			if err := a.transfer(ctx, project, from, to); err != nil {
 				return err
@@ -81,7 +81,11 @@ func (a *app) transfer(ctx context.Context, project *engine.Project, from, to pl
 			return files.WriteFile(ctx, sdk.WriteRequest{Path: to.path, Content: stdinUntil(ctx)})
 		})
 	}
-	first, err := a.open(ctx, project, cmp.Or(from.sandbox, to.sandbox))
+	open := a.openToRead
+	if from.onHost() {
+		open = a.open
+	}
+	first, err := open(ctx, project, cmp.Or(from.sandbox, to.sandbox))
 	switch {
 	case err != nil:
 		return err

@@ -23,32 +23,32 @@ func (a *app) fsCommand() *cobra.Command {
 		mode      modeFlag
 		recursive bool
 	)
-	ls := a.fileCommand(a.listFiles, &cobra.Command{
+	ls := a.fileCommand(a.readFiles, a.listFiles, &cobra.Command{
 		Use: "ls NAME [PATH...]", Short: "List folders", Example: "  sbx fs ls box src", Args: takes(1, many),
 	})
-	stat := a.fileCommand(a.statFiles, &cobra.Command{
+	stat := a.fileCommand(a.readFiles, a.statFiles, &cobra.Command{
 		Use: "stat NAME PATH...", Short: "Describe files", Example: "  sbx fs stat box go.mod --json", Args: takes(2, many),
 	})
-	cat := a.fileCommand(func(ctx context.Context, files sdk.Runtime, paths []string) error {
+	cat := a.fileCommand(a.readFiles, func(ctx context.Context, files sdk.Runtime, paths []string) error {
 		return a.cat(ctx, files, paths...)
 	}, &cobra.Command{
 		Use: "cat NAME PATH...", Short: "Print files", Example: "  sbx fs cat box go.mod", Args: takes(2, many),
 	})
-	write := a.fileCommand(a.silent(func(ctx context.Context, files sdk.Runtime, paths []string) error {
+	write := a.fileCommand(a.withFiles, a.silent(func(ctx context.Context, files sdk.Runtime, paths []string) error {
 		return files.WriteFile(ctx, sdk.WriteRequest{Path: paths[0], Mode: fs.FileMode(mode), Content: stdinUntil(ctx)})
 	}), &cobra.Command{
 		Use: "write NAME PATH", Short: "Write stdin to a file", Example: "  sbx fs write box bin/check --mode 755 < check.sh", Args: takes(2, 2),
 	})
 	write.Flags().Var(&mode, "mode", "permissions in octal (default: those of the old file, or 644)")
-	mkdir := a.fileCommand(a.silent(makeDirs), &cobra.Command{
+	mkdir := a.fileCommand(a.withFiles, a.silent(makeDirs), &cobra.Command{
 		Use: "mkdir NAME PATH...", Short: "Make folders, with their parents", Example: "  sbx fs mkdir box out/logs", Args: takes(2, many),
 	})
-	mv := a.fileCommand(a.silent(func(ctx context.Context, files sdk.Runtime, paths []string) error {
+	mv := a.fileCommand(a.withFiles, a.silent(func(ctx context.Context, files sdk.Runtime, paths []string) error {
 		return files.Move(ctx, sdk.MoveRequest{From: paths[0], To: paths[1]})
 	}), &cobra.Command{
 		Use: "mv NAME FROM TO", Short: "Rename a file or folder", Example: "  sbx fs mv box out old/out", Args: takes(3, 3),
 	})
-	rm := a.fileCommand(a.silent(func(ctx context.Context, files sdk.Runtime, paths []string) error {
+	rm := a.fileCommand(a.withFiles, a.silent(func(ctx context.Context, files sdk.Runtime, paths []string) error {
 		request := sdk.RemoveRequest{Paths: paths, Mode: sdk.RemoveSingle}
 		if recursive {
 			request.Mode = sdk.RemoveTree
@@ -73,10 +73,10 @@ view, subject to its policy.`,
 }
 
 // fileCommand completes a command whose arguments are a sandbox and paths.
-func (a *app) fileCommand(call fileCall, cmd *cobra.Command) *cobra.Command {
+func (a *app) fileCommand(with fileAccess, call fileCall, cmd *cobra.Command) *cobra.Command {
 	cmd.ValidArgsFunction = a.completeFirst(recordedNames)
 	cmd.RunE = a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
-		return a.withFiles(ctx, project, args[0], func(files sdk.Runtime) error { return call(ctx, files, args[1:]) })
+		return with(ctx, project, args[0], func(files sdk.Runtime) error { return call(ctx, files, args[1:]) })
 	})
 	return cmd
 }
@@ -90,6 +90,17 @@ func (a *app) silent(call fileCall) fileCall {
 		}
 		return err
 	}
+}
+
+// fileAccess lends out the files of the sandbox that a name means.
+type fileAccess func(ctx context.Context, project *engine.Project, name string, use func(sdk.Runtime) error) error
+
+func (a *app) readFiles(ctx context.Context, project *engine.Project, name string, use func(sdk.Runtime) error) error {
+	sandbox, err := a.openToRead(ctx, project, name)
+	if err != nil {
+		return err
+	}
+	return sandbox.Read(ctx, use)
 }
 
 func (a *app) withFiles(ctx context.Context, project *engine.Project, name string, use func(sdk.Runtime) error) error {

@@ -13,7 +13,8 @@ func (a *app) gcCommand() *cobra.Command {
 		Short: "Remove what has expired or was left behind, in every project",
 		Long: `Remove what has expired or was left behind, in every project: expired
 sandboxes, those of runs that died, those that have this state's label but no
-record, and what no sandbox uses any more. A live sandbox is never removed.`,
+record, and what no sandbox uses any more. A live sandbox is never removed,
+and the work in the others is saved first.`,
 		Example:     "  sbx gc --dry-run",
 		SuggestFor:  []string{"prune", "clean"},
 		Annotations: map[string]string{stateless: ""},
@@ -38,5 +39,6 @@ record, and what no sandbox uses any more. A live sandbox is never removed.`,
 	cmd.Flags().BoolVar(&options.DryRun, "dry-run", false, "only list what would be removed")
 	cmd.Flags().Var(durationFlag{&options.Grace}, "grace", "spare what has no record but is younger than this")
 	cmd.Flags().StringVar(&options.Owner, "owner", "", "remove instead all that doctor lists under this `LABEL`, even if it is running or young")
+	a.addDiscard(cmd)
 	return cmd
 }

@@ -10,7 +10,7 @@ import (
 )
 
 func (a *app) mcpCommand() *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "mcp [NAME...]",
 		Short: "Serve sandboxes to an agent, as an MCP server on stdio",
 		Long: `Serve the named sandboxes, or all, to an agent: an MCP client starts this command.
@@ -35,4 +35,6 @@ the client leaves. The agent can change neither the sandboxes nor their policy.`
 			return errors.Join(mcp.Serve(ctx, session, a.Version, os.Stdin, os.Stdout), session.Close(ctx))
 		},
 	}
+	a.addDiscard(cmd)
+	return cmd
 }

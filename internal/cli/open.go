@@ -70,6 +70,7 @@ func (a *app) observedProject(ctx context.Context, observer func(engine.Event)) 
 		Saved:        a.flags.saved,
 		ID:           a.flags.project,
 		AllInstances: a.flags.allInstances,
+		Discard:      a.flags.discard,
 		Stateless:    a.flags.stateless,
 	})
 }
@@ -100,6 +101,14 @@ func (a *app) inSandbox(run func(ctx context.Context, sandbox *engine.Sandbox, a
 // addEnsure lets a command that opens a sandbox make sure of it first.
 func (a *app) addEnsure(flags *pflag.FlagSet) {
 	flags.BoolVar(&a.flags.ensure, "ensure", false, "first resume or create the instance's sandbox")
+}
+
+// openToRead is open for a command that only reads.
+func (a *app) openToRead(ctx context.Context, project *engine.Project, name string) (*engine.Sandbox, error) {
+	if a.flags.ensure {
+		return a.open(ctx, project, name)
+	}
+	return project.OpenToRead(ctx, name)
 }
 
 // open finds a sandbox, as --ensure says.

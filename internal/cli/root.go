@@ -26,7 +26,7 @@ type commonFlags struct {
 	// These are only some commands'.
 	project              string
 	allInstances, ensure bool
-	stateless            bool
+	stateless, discard   bool
 	saved                map[string]json.RawMessage
 }
 
@@ -105,7 +105,7 @@ func (a *app) addProject(root *cobra.Command) {
 func (a *app) prepare(cmd *cobra.Command) error {
 	// An unset shell variable must not send a destroy to the default instance or
 	// the current folder, nor pass for a file that was written.
-	for _, name := range []string{"chdir", "instance", "project", "owner", "out", "junit"} {
+	for _, name := range []string{"chdir", "instance", "project", "owner", "out", "junit", "branch", "to"} {
 		if flag := cmd.Flags().Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "" {
 			return usageError(cmd, "--"+name+" is empty", "Give it a value, or leave it out.")
 		}

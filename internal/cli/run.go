@@ -51,6 +51,7 @@ the first that is not zero.`,
 		options.CopyOut = append(options.CopyOut, artifact)
 		return err
 	})
+	a.addDiscard(cmd)
 	return cmd
 }
 

@@ -66,8 +66,9 @@ func (a *app) snapshotRestoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "restore NAME SNAPSHOT",
 		Short: "Replace a sandbox by one with a snapshot's files",
-		Long: `Replace a sandbox by one with a snapshot's files. What it has done since is lost.
-The new one has today's policy, variables, secrets and services.`,
+		Long: `Replace a sandbox by one with a snapshot's files. Its work is saved first, and it
+goes only once the new one is ready. That has today's policy, variables, secrets
+and services.`,
 		Example:           "  sbx snapshot restore box before-upgrade",
 		Args:              takes(2, 2),
 		ValidArgsFunction: a.completeFirst(declaredNames),
@@ -76,6 +77,7 @@ The new one has today's policy, variables, secrets and services.`,
 		}),
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "go on even if that interrupts another run")
+	a.addDiscard(cmd)
 	return cmd
 }
 

@@ -47,6 +47,9 @@ type ProjectOptions struct {
 
 	LockTimeout time.Duration
 
+	// Discard lets changes remove and overwrite work without saving it.
+	Discard bool
+
 	// Observer, if set, is told of progress, one event at a time.
 	Observer func(Event)
 }

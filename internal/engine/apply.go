@@ -9,6 +9,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/plan"
+	"github.com/sbx-provisioner/sbx/internal/recovery"
 	"github.com/sbx-provisioner/sbx/internal/state"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -60,6 +61,7 @@ type applier struct {
 func (a *applier) reprieve(ctx context.Context) error {
 	for _, o := range a.doomed {
 		if o.Transient = a.transient != nil && a.transient(o.Spec); !o.Transient {
+			o.Throwaway = false
 			if err := a.store.Put(ctx, o.Record, nil); err != nil {
 				return err
 			}
@@ -70,7 +72,7 @@ func (a *applier) reprieve(ctx context.Context) error {
 
 // do takes one step and reports it.
 func (a *applier) do(ctx context.Context, kind plan.StepKind, change plan.Change) error {
-	t := &task{applier: a, address: change.Address, action: change.Action}
+	t := &task{applier: a, address: change.Address, action: change.Action, reason: cmp.Or(a.reason, reasonFor(change))}
 	if err := a.store.Holding(ctx); err != nil {
 		return failure(string(change.Action), change.Address, err)
 	}
@@ -83,6 +85,9 @@ func (a *applier) do(ctx context.Context, kind plan.StepKind, change plan.Change
 		return failure("clean up after", t.address, t.destroy(ctx))
 	case kind == plan.Destroy:
 		verb, t.action, t.record, work = "destroy", plan.Delete, change.Before.Record, t.destroy
+	case change.CreatesFirst:
+		verb, t.action, t.record.ID = "create", plan.Create, newID()
+		work = func(ctx context.Context) error { return t.swap(ctx, change.Before) }
 	case change.Creates():
 		verb, t.action, t.record.ID, work = "create", plan.Create, newID(), t.create
 	default:
@@ -99,6 +104,20 @@ func (a *applier) do(ctx context.Context, kind plan.StepKind, change plan.Change
 	}
 	t.emit(Event{Type: EventDone, Elapsed: time.Since(began)})
 	return nil
+}
+
+// reasonFor is why a change of an apply would save work.
+func reasonFor(change plan.Change) recovery.Reason {
+	switch change.Action {
+	case plan.Create:
+		return recovery.Expired
+	case plan.Replace:
+		return recovery.Replace
+	case plan.Delete:
+		return recovery.Removed
+	default:
+		return recovery.Sync
+	}
 }
 
 // report folds the steps' outcomes into one for each change.

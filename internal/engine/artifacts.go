@@ -68,7 +68,7 @@ func (s *Sandbox) fetch(ctx context.Context, want CopyOut) error {
 	}
 	base, pattern := doublestar.SplitPattern(want.Pattern)
 	var matches []string
-	err := s.Files(ctx, func(runtime sdk.Runtime) (err error) {
+	err := s.Read(ctx, func(runtime sdk.Runtime) (err error) {
 		matches, err = doublestar.Glob(sandboxFS{ctx, runtime, base}, pattern, doublestar.WithNoFollow(), doublestar.WithFailOnIOErrors())
 		return err
 	})

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -16,10 +17,10 @@ import (
 )
 
 // copyIn describes a sandbox's workspace for comparing.
-func (e *Engine) copyIn(record model.Record, runtime sdk.Runtime, held workspace.Manifest) workspace.Copy {
+func (e *Engine) copyIn(record model.Record, runtime sdk.Runtime, held *contents) workspace.Copy {
 	from := record.Spec.Workspace
 	inside := workspace.Copy{
-		Runtime: runtime, Held: held, Baseline: e.baseline(record.ID), Journals: e.journals(),
+		Runtime: runtime, Held: held.manifest, Notes: held.notes, Baseline: e.baseline(record.ID), Journals: e.journals(),
 		Source: from.Source, Exclude: from.Exclude, Include: from.Include, Managed: slices.Collect(maps.Keys(record.Spec.Files)),
 	}
 	for _, cache := range record.Spec.Caches {
@@ -34,59 +35,91 @@ func (e *Engine) copyIn(record model.Record, runtime sdk.Runtime, held workspace
 	return inside
 }
 
-func (s *Sandbox) withCopy(ctx context.Context, use func(workspace.Copy) error) error {
+// copyOn is copyIn with what state says that the sandbox holds.
+func (s *Sandbox) copyOn(ctx context.Context, runtime sdk.Runtime) (workspace.Copy, error) {
 	store, err := s.project.engine.store(ctx)
 	if err != nil {
-		return err
+		return workspace.Copy{}, err
 	}
-	held, err := readManifest(ctx, store, s.record.Manifest)
+	held, err := loadContents(ctx, store, s.record.Manifest)
+	if err != nil {
+		return workspace.Copy{}, err
+	}
+	return s.project.engine.copyIn(s.record, runtime, held), nil
+}
+
+// withChanges lends out the sandbox's changes at or below some paths, or with none, all.
+func (s *Sandbox) withChanges(ctx context.Context, runtime sdk.Runtime, paths []string, use func(*workspace.Work) error) error {
+	inside, err := s.copyOn(ctx, runtime)
 	if err != nil {
 		return err
 	}
-	return s.Files(ctx, func(runtime sdk.Runtime) error {
-		return use(s.project.engine.copyIn(s.record, runtime, held))
-	})
+	files, err := inside.Work(ctx)
+	if err != nil {
+		return err
+	}
+	if err = narrow(files, s.record.WorkspacePath, paths); err == nil {
+		err = use(files)
+	}
+	return errors.Join(err, files.Close())
 }
 
-func (s *Sandbox) withWork(ctx context.Context, use func(*workspace.Work) error) error {
-	return s.withCopy(ctx, func(inside workspace.Copy) error {
-		work, err := inside.Work(ctx)
-		if err != nil {
-			return err
+// narrow takes paths as people write them, in a workspace whose own path is root.
+func narrow(files *workspace.Work, root string, paths []string) error {
+	clean := make([]string, len(paths))
+	for i, given := range paths {
+		clean[i] = path.Clean(given)
+		if rest, inside := strings.CutPrefix(clean[i]+"/", root+"/"); inside && root != "" {
+			clean[i] = path.Clean(rest)
 		}
-		return errors.Join(use(work), work.Close())
-	})
+		if given == "" || !filepath.IsLocal(clean[i]) {
+			return diag.Errorf(sdk.CodeInvalid, "Invalid path", "%q is not in the workspace. A path starts there, as in src/main.go.", given)
+		}
+	}
+	if unknown := files.Narrow(clean); len(unknown) > 0 {
+		return diag.Errorf(sdk.CodeNotFound, "No such path", "Nothing that can count as a change is at %s. A path starts at the workspace, and is no pattern.", someOf(unknown))
+	}
+	return nil
 }
 
-func (s *Sandbox) warning(code sdk.Code, summary, detail string, paths []string) diag.List {
+// warning is about some of a sandbox's paths, and is nothing if there are none.
+func warning(address string, code sdk.Code, summary, detail string, paths []string) diag.List {
 	if len(paths) == 0 {
 		return nil
 	}
-	return diag.List{{Severity: diag.Warning, Code: code, Address: s.record.Address.String(), Summary: summary, Detail: fmt.Sprintf(detail, someOf(paths))}}
+	return diag.List{{Severity: diag.Warning, Code: code, Address: address, Summary: summary, Detail: fmt.Sprintf(detail, someOf(paths))}}
 }
 
 // leftOut tells of the changes that neither a diff nor a pull has.
-func (s *Sandbox) leftOut(work *workspace.Work) diag.List {
+func leftOut(address string, files *workspace.Work) diag.List {
 	return slices.Concat(
-		s.warning(sdk.CodeDenied, "Some of the workspace could not be read", "Changes to %s are left out.", work.Unread),
-		s.warning(sdk.CodeUnavailable, "An update did not finish", "It may have touched %s, so changes there are left out. `sbx apply` finishes it, and overwrites them.", work.Unsure),
-		s.warning(sdk.CodeInvalid, "Changes to file blocks are left out", "The configuration supplies %s. `sbx cp` fetches the sandbox's version.", work.Managed),
+		warning(address, sdk.CodeDenied, "Some of the workspace could not be read", "Changes to %s are left out.", files.Unread),
+		warning(address, sdk.CodeInvalid, "Changes to file blocks are left out", "The configuration supplies %s. `sbx cp` fetches the sandbox's version.", files.Managed),
 	)
 }
 
-// Diff lends out what the sandbox has changed since sbx last copied in, with
-// warnings of what is left out.
-func (s *Sandbox) Diff(ctx context.Context, use func(*workspace.Work, diag.List) error) error {
+// DiffFunc is given changes, and warnings of what they leave out.
+type DiffFunc func(*workspace.Work, diag.List) error
+
+// Diff lends out what the sandbox has changed since sbx last copied in, at or below
+// the paths if there are any.
+func (s *Sandbox) Diff(ctx context.Context, paths []string, use DiffFunc) error {
 	if from := s.record.Spec.Workspace; from.Mount {
 		return diag.Errorf(sdk.CodeInvalid, s.record.Address.String()+" has a mounted workspace",
 			"It works in %s itself, so there is no copy to compare with. Use `git diff` there, or `sbx watch`.", from.Source)
 	}
-	return failure("compare the files of", s.record.Address, s.withWork(ctx, func(work *workspace.Work) error {
-		return use(work, s.leftOut(work))
+	return failure("compare the files of", s.record.Address, s.Read(ctx, func(runtime sdk.Runtime) error {
+		return s.withChanges(ctx, runtime, paths, func(files *workspace.Work) error { return use(files, leftOut(s.address(), files)) })
 	}))
 }
 
 // Watch reports changes to the workspace until ctx ends or the sandbox does.
 func (s *Sandbox) Watch(ctx context.Context, options workspace.WatchOptions) error {
-	return failure("watch", s.record.Address, s.withCopy(ctx, func(inside workspace.Copy) error { return inside.Watch(ctx, options) }))
+	return failure("watch", s.record.Address, s.Files(ctx, func(runtime sdk.Runtime) error {
+		inside, err := s.copyOn(ctx, runtime)
+		if err != nil {
+			return err
+		}
+		return inside.Watch(ctx, options)
+	}))
 }

@@ -15,10 +15,12 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/workspace"
 )
 
-// contents is a manifest, shared by the sandboxes that have the same one.
+// contents is a manifest, shared by the sandboxes that have the same one. Only one
+// that a sandbox holds has notes.
 type contents struct {
 	manifest workspace.Manifest
-	encoded  func() (storedManifest, error)
+	notes    workspace.Notes
+	encoded  func() storedManifest
 }
 
 // storedManifest is a manifest as state takes it. An empty one has no key.
@@ -27,14 +29,23 @@ type storedManifest struct {
 	data []byte
 }
 
-func newContents(manifest workspace.Manifest) *contents {
-	return &contents{manifest: manifest, encoded: sync.OnceValues(func() (storedManifest, error) {
-		if manifest.Empty() {
-			return storedManifest{}, nil
+func newContents(manifest workspace.Manifest) *contents { return noted(manifest, workspace.Notes{}) }
+
+func noted(manifest workspace.Manifest, notes workspace.Notes) *contents {
+	return &contents{manifest: manifest, notes: notes, encoded: sync.OnceValue(func() storedManifest {
+		if manifest.Empty() && notes.Empty() {
+			return storedManifest{}
 		}
-		data, err := manifest.MarshalBinary()
-		return storedManifest{key: state.ManifestKey(data), data: data}, err
+		data := workspace.Encode(manifest, notes)
+		return storedManifest{key: state.ManifestKey(data), data: data}
 	})}
+}
+
+func (c *contents) with(notes workspace.Notes) *contents {
+	if notes.Empty() && c.notes.Empty() {
+		return c
+	}
+	return noted(c.manifest, notes)
 }
 
 // baseline holds the content that was copied into a sandbox.
@@ -73,32 +84,32 @@ func (r *resolver) readContents(ctx context.Context, d *desire, have *model.Obse
 			return plan.Ignores(d.declared.Ignore, model.FieldWorkspace, "")
 		}))
 	}
-	d.Contents, err = r.diffs.Get([2]*contents{d.held, d.files}, func() (plan.Contents, error) {
-		changes := workspace.Diff(d.held.manifest, d.files.manifest)
-		return plan.Contents{
-			Added: len(changes.Added), Changed: len(changes.Changed), Removed: len(changes.Removed),
-			Differs: !d.held.manifest.Equal(d.files.manifest),
-		}, nil
-	})
+	d.Contents, err = r.diffs.Get([2]*contents{d.held, d.files}, func() (plan.Contents, error) { return compareContents(d.held, d.files), nil })
 	return err
 }
 
-func (r *resolver) storedContents(ctx context.Context, key string) (*contents, error) {
-	return r.stored.Get(key, func() (*contents, error) {
-		manifest, err := readManifest(ctx, r.store, key)
-		return newContents(manifest), err
-	})
+func compareContents(held, files *contents) plan.Contents {
+	changes := workspace.Diff(held.manifest, files.manifest)
+	return plan.Contents{
+		Added: len(changes.Added), Changed: len(changes.Changed), Removed: len(changes.Removed),
+		Differs: !held.manifest.Equal(files.manifest),
+	}
 }
 
-func readManifest(ctx context.Context, store *state.Store, key string) (manifest workspace.Manifest, err error) {
+func (r *resolver) storedContents(ctx context.Context, key string) (*contents, error) {
+	return r.stored.Get(key, func() (*contents, error) { return loadContents(ctx, r.store, key) })
+}
+
+func loadContents(ctx context.Context, store *state.Store, key string) (*contents, error) {
 	if key == "" {
-		return manifest, nil
+		return newContents(workspace.Manifest{}), nil
 	}
 	data, err := store.Manifest(ctx, key)
-	if err == nil {
-		err = manifest.UnmarshalBinary(data)
+	if err != nil {
+		return nil, err
 	}
-	return manifest, err
+	manifest, notes, err := workspace.Decode(data)
+	return noted(manifest, notes), err
 }
 
 func (r *resolver) hostContents(ctx context.Context, d *desire) (*contents, error) {

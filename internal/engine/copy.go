@@ -152,7 +152,7 @@ func renameTop(to io.Writer, from io.Reader, name string) error {
 }
 
 func (s *Sandbox) isDir(ctx context.Context, name string) (isDir bool, err error) {
-	err = s.Files(ctx, func(runtime sdk.Runtime) error {
+	err = s.Read(ctx, func(runtime sdk.Runtime) error {
 		info, err := runtime.Stat(ctx, sdk.StatRequest{Path: name, FollowLink: true})
 		isDir = info.Mode.IsDir()
 		return err
@@ -161,7 +161,7 @@ func (s *Sandbox) isDir(ctx context.Context, name string) (isDir bool, err error
 }
 
 func (s *Sandbox) pack(ctx context.Context, name string, to io.Writer) error {
-	return s.Files(ctx, func(runtime sdk.Runtime) error { return runtime.Download(ctx, sdk.ReadRequest{Path: name, To: to}) })
+	return s.Read(ctx, func(runtime sdk.Runtime) error { return runtime.Download(ctx, sdk.ReadRequest{Path: name, To: to}) })
 }
 
 func (s *Sandbox) unpack(ctx context.Context, dir string, from io.Reader) error {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/workspace"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -33,6 +34,7 @@ func (t *task) create(ctx context.Context) error {
 		Transient: t.transient != nil && t.transient(want.Spec),
 		Unsettled: true, Spec: want.Spec, Scope: want.Host.Scope, CreatedAt: time.Now().UTC().Truncate(time.Millisecond),
 	}
+	t.record.Throwaway = t.throwaway && t.record.Transient
 	if want.from != nil {
 		t.record.SetupSecrets = want.from.Of.SetupSecrets
 	}
@@ -75,6 +77,10 @@ func (t *task) build(ctx context.Context, want *desire, setUp func()) (err error
 	if err := t.fill(ctx, want); err != nil {
 		return err
 	}
+	notes := want.held.notes // a copy of a snapshot has its original's
+	if want.from == nil {
+		notes = t.noteSetup(ctx, want, workspace.Copy.NoteSent)
+	}
 	if err := t.runSetup(ctx, want, withheld); err != nil {
 		return err
 	}
@@ -99,8 +105,11 @@ func (t *task) build(ctx context.Context, want *desire, setUp func()) (err error
 			return err
 		}
 	}
-	t.noteSetUp(ctx, want)
-	return t.save(ctx, model.PhaseReady, want.files)
+	_, hasHook := want.Spec.Hooks[model.OnReady]
+	if key != nil || want.from == nil && (want.setsUp() || hasHook || len(want.Spec.Services) > 0) {
+		notes = t.noteSetup(ctx, want, workspace.Copy.NoteSetup)
+	}
+	return t.save(ctx, model.PhaseReady, want.files.with(notes))
 }
 
 // bringIntoBeing has the backend create the sandbox, from its snapshot if it has one.

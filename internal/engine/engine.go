@@ -28,6 +28,7 @@ type Engine struct {
 	backends memo.Map[string, *backend]
 
 	observing sync.Mutex // observers get one event at a time
+	announced sync.Map   // the ids of the saved work that they were told of
 }
 
 // New returns an engine that has opened nothing.
@@ -40,6 +41,7 @@ func New(options Options) *Engine {
 
 // Close releases state. The plugins are the caller's to close.
 func (e *Engine) Close() error {
+	e.savedWork().Prune() // here, so that it needs no gc
 	var errs []error
 	for _, store := range e.stores.Drain() {
 		errs = append(errs, store.Close())

@@ -12,6 +12,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
 	"github.com/sbx-provisioner/sbx/internal/pluginhost"
+	"github.com/sbx-provisioner/sbx/internal/recovery"
 	"github.com/sbx-provisioner/sbx/internal/state"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -55,7 +56,7 @@ func (p *Project) GC(ctx context.Context, options GCOptions) (GCResult, error) {
 	if err != nil {
 		return GCResult{}, err
 	}
-	g := &collector{GCOptions: options, store: store}
+	g := &collector{GCOptions: options, project: p, store: store}
 	// Found first, since the last record of a backend may be about to go.
 	backends := p.knownBackends(ctx, records)
 	if options.Owner != "" {
@@ -79,9 +80,10 @@ func (p *Project) GC(ctx context.Context, options GCOptions) (GCResult, error) {
 
 type collector struct {
 	GCOptions
-	store  *state.Store
-	result GCResult
-	errs   []error
+	project *Project
+	store   *state.Store
+	result  GCResult
+	errs    []error
 }
 
 func (g *collector) note(err error) { g.errs = append(g.errs, err) }
@@ -109,7 +111,7 @@ func (g *collector) collectInstance(ctx context.Context, p *Project) error {
 	}
 	g.warn(unreachable(observed))
 
-	teardown := p.teardown()
+	teardown := p.teardown(recovery.GC)
 	for i, o := range observed {
 		reason := garbageBecause(o)
 		if reason == "" {
@@ -243,6 +245,11 @@ func (g *collector) destroyUnrecorded(ctx context.Context, b *backend, ref sdk.R
 		reason = "it is another state's, and has expired"
 	}
 	if !g.DryRun {
+		// With no record of what it was sent, all that is in its workspace may be work.
+		box := &Sandbox{project: g.project, record: model.Record{ID: ref.ID, Phase: model.PhaseReady}, backend: b, ref: ref}
+		if _, err := box.saveWork(ctx, recovery.GC, nil); err != nil {
+			return err
+		}
 		if err := b.Destroy(ctx, sdk.DestroyRequest{Ref: ref}); err != nil {
 			return fmt.Errorf("destroying sandbox %s of %s: %w", ref.ID, b.plugin, err)
 		}

@@ -82,7 +82,7 @@ func (d *desire) withheld() func(path string) bool {
 	}
 }
 
-// reviewHistory warns of what the history gives away, and of a branch that cannot follow it.
+// reviewHistory warns of what the history gives away.
 func (r *resolver) reviewHistory(ctx context.Context, d *desire, have *model.Observed) error {
 	if d.repository == nil || !d.Contents.History && have != nil {
 		return nil
@@ -97,13 +97,6 @@ func (r *resolver) reviewHistory(ctx context.Context, d *desire, have *model.Obs
 	}
 	if len(exposed) > 0 {
 		d.warn("the sandbox can read excluded files from the git history: " + someOf(exposed))
-	}
-	if have == nil || have.Status != model.StatusRunning || d.sent == d.repository.Head {
-		return nil
-	}
-	// It is only for a warning: the apply looks again.
-	if standing, err := d.standing(ctx, refOf(r.store.Owner(), have.Record)); err == nil && standing.Moved {
-		d.warn("the sandbox has commits or a branch of its own, so its HEAD stays; git there will know the new commit as `host`")
 	}
 	return nil
 }

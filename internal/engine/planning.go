@@ -10,6 +10,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
+	"github.com/sbx-provisioner/sbx/internal/recovery"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -33,6 +34,12 @@ type planWork struct {
 	tethers   context.Context
 	mayKeep   bool // the run may have to untie them
 
+	// throwaway says that the run has no use for the files of those that it destroys.
+	throwaway bool
+
+	// reason, if set, is why work is saved, in place of what each change says.
+	reason recovery.Reason
+
 	// doomed are the sandboxes that an earlier run meant to destroy.
 	doomed []*model.Observed
 }
@@ -47,17 +54,19 @@ func (p *Project) Plan(ctx context.Context, options PlanOptions) (*Plan, error) 
 	if err != nil {
 		return nil, err
 	}
-	if options.Destroy {
-		if len(replace.selectors) > 0 {
-			return nil, diag.Errorf(sdk.CodeInvalid, "--replace does not go with a destroy", "Use --target to destroy some sandboxes only.")
-		}
-		return p.planDestroy(ctx, targets)
+	if options.Destroy && len(replace.selectors) > 0 {
+		return nil, diag.Errorf(sdk.CodeInvalid, "--replace does not go with a destroy", "Use --target to destroy some sandboxes only.")
 	}
-	planned, err := p.planApply(ctx, &planner{targets: targets, replace: replace, omit: options.File})
+	var planned *Plan
+	if options.Destroy {
+		planned, err = p.planDestroy(ctx, targets)
+	} else {
+		planned, err = p.planApply(ctx, &planner{targets: targets, replace: replace, omit: options.File})
+	}
 	if err != nil {
 		return planned, err
 	}
-	return planned, p.warnOfOverwrites(ctx, planned)
+	return planned, p.nameWork(ctx, planned)
 }
 
 // planApply runs a planner that has only its options set.
@@ -239,6 +248,7 @@ func (pl *planner) planMember(ctx context.Context, member config.Sandbox) error 
 			Detail:  someOf(want.exposed) + " appeared after the workspace was mounted. If the sandbox did not make them, hide them with --replace.",
 		})
 	}
+	pl.result.Warnings = append(pl.result.Warnings, want.notSynced()...)
 	if change.Action != plan.None {
 		pl.result.add(change)
 		pl.result.work.desires[member.Address] = want

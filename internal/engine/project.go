@@ -229,3 +229,10 @@ func (p *Project) emit(event Event) {
 func (p *Project) notice(format string, args ...any) {
 	p.emit(Event{Type: EventNotice, Message: fmt.Sprintf(format, args...)})
 }
+
+// noticeWarnings is for commands that show no diagnostics unless they fail.
+func (p *Project) noticeWarnings(warnings diag.List) {
+	for _, warning := range warnings {
+		p.notice("Warning: %s. %s", warning.Summary, warning.Detail)
+	}
+}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path"
@@ -10,67 +11,109 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/history"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/workspace"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
+// PullOptions choose what a pull brings, and where to.
+type PullOptions struct {
+	Paths  []string // of the workspace; none is all
+	DryRun bool
+
+	// Branch, if set, is made in the source's repository, whose files stay as they are.
+	Branch string
+}
+
 // PullResult is what a pull did, or would do.
 type PullResult struct {
 	Source   string
 	Pulled   []workspace.Pulled
+	Branches []history.Branch
 	Warnings diag.List
 }
 
 // Pull applies a sandbox's changes to its source folder, all or nothing.
-func (p *Project) Pull(ctx context.Context, name string, dryRun bool) (result PullResult, err error) {
+func (p *Project) Pull(ctx context.Context, name string, options PullOptions) (result PullResult, err error) {
 	unlock, err := p.Lock(ctx, "pull")
 	if err != nil {
 		return result, err
 	}
 	defer unlock()
-	s, err := p.Open(ctx, name)
+	s, err := p.OpenToRead(ctx, name)
 	if err != nil {
 		return result, err
 	}
 	from := s.record.Spec.Workspace
-	if result.Source = from.Source; from.Mount {
+	if result.Source = from.Source; from.Mount && options.Branch != "" {
+		return result, diag.Errorf(sdk.CodeInvalid, s.record.Address.String()+" has a mounted workspace", "Its changes are already in %s. Commit them there.", from.Source)
+	} else if from.Mount {
 		p.notice("%s has a mounted workspace, so its changes are already in %s.", s.record.Address, from.Source)
 		return result, nil
 	}
-	if err := checkPullable(s.record.Address, from); err != nil {
+	if from.Git.URL != "" && options.Branch != "" {
+		result.Source = p.source.Root // a clone of the same repository, if it is to be of use
+	} else if err := checkPullable(s.record.Address, from); err != nil {
 		return result, err
 	}
 	if err := p.checkSource(s.record); err != nil {
 		return result, err
 	}
-	err = s.withWork(ctx, func(work *workspace.Work) error {
-		if len(work.Unread) > 0 {
-			return sdk.Errorf(sdk.CodeDenied, "sbx cannot read %s, so nothing was changed; in the sandbox, make that readable or name it in .gitignore", someOf(work.Unread))
+	if options.Branch != "" {
+		if err := history.CheckBranch(ctx, result.Source, options.Branch); err != nil {
+			return result, failure("pull from", s.record.Address, explainBranch(err))
 		}
-		pull, err := work.PlanPull(ctx)
-		if err != nil {
-			return err
-		}
-		defer pull.Close()
-		p.notices(pull.Notes)
-		if len(pull.Conflicts) > 0 {
-			return s.conflicts(pull.Conflicts)
-		}
-		result.Pulled, result.Warnings = pull.Pulled, append(s.leftOut(work), s.pointOut(pull)...)
-		if dryRun || len(pull.Pulled) == 0 {
-			return nil
-		}
-		if err := pull.Apply(ctx); err != nil {
-			return err
-		}
-		if err := s.recordPull(context.WithoutCancel(ctx), pull); err != nil {
-			pull.Unrecorded()
-			return fmt.Errorf("the files were pulled, but that could not be recorded: %w; pull again", err)
-		}
-		return nil
+	}
+	err = s.readAfterTrying(ctx, s.readLocked, func(runtime sdk.Runtime) error {
+		return s.withChanges(ctx, runtime, options.Paths, func(files *workspace.Work) error {
+			if len(files.Unread) > 0 {
+				return sdk.Errorf(sdk.CodeDenied, "sbx cannot read %s, so nothing was changed; in the sandbox, make that readable or name it in .gitignore", someOf(files.Unread))
+			}
+			result.Warnings = leftOut(s.address(), files)
+			if options.Branch != "" {
+				return s.pullBranch(ctx, runtime, files, options, &result)
+			}
+			return p.pullFiles(ctx, files, filePull{
+				address: s.address(), dryRun: options.DryRun, wayOn: "`sbx diff` shows the sandbox's side.",
+				record: func(pull *workspace.Pull) error { return s.recordPull(context.WithoutCancel(ctx), pull) },
+			}, &result)
+		})
 	})
 	return result, failure("pull from", s.record.Address, err)
+}
+
+// filePull is what differs between a pull from a sandbox and one of saved work.
+type filePull struct {
+	address string
+	dryRun  bool
+	wayOn   string                      // after a conflict
+	record  func(*workspace.Pull) error // may be nil
+}
+
+// pullFiles merges changes into result.Source.
+func (p *Project) pullFiles(ctx context.Context, files *workspace.Work, how filePull, result *PullResult) error {
+	pull, err := files.PlanPull(ctx)
+	if err != nil {
+		return err
+	}
+	defer pull.Close()
+	p.notices(pull.Notes)
+	if len(pull.Conflicts) > 0 {
+		return how.conflicts(pull.Conflicts)
+	}
+	result.Pulled, result.Warnings = pull.Pulled, append(result.Warnings, p.pointOut(how.address, result.Source, pull)...)
+	if how.dryRun || len(pull.Pulled) == 0 {
+		return nil
+	}
+	if err := pull.Apply(ctx); err != nil || how.record == nil {
+		return err
+	}
+	if err := how.record(pull); err != nil {
+		pull.Unrecorded()
+		return fmt.Errorf("the files were pulled, but that could not be recorded: %w; pull again", err)
+	}
+	return nil
 }
 
 func checkPullable(address model.Address, from model.Workspace) error {
@@ -86,18 +129,20 @@ func checkPullable(address model.Address, from model.Workspace) error {
 	}
 }
 
-func (s *Sandbox) conflicts(conflicts []workspace.Conflict) error {
+func (how filePull) conflicts(conflicts []workspace.Conflict) error {
 	var list strings.Builder
 	for _, c := range conflicts {
 		fmt.Fprintf(&list, "  %s: %s\n", c.Path, c.Reason)
 	}
-	return problemWith(s.record.Address, codeConflict, "The changes of "+s.record.Address.String()+" conflict with the host's",
-		"%sNothing was changed. Make these files agree, or undo one side's edits, and pull again. `sbx diff` shows the sandbox's side.", list.String())
+	problems := diag.Errorf(codeConflict, "The changes of "+cmp.Or(how.address, "the sandbox")+" conflict with the host's",
+		"%sNothing was changed. Make these files agree, or undo one side's edits, and pull again. %s", list.String(), how.wayOn)
+	problems[0].Address = how.address
+	return problems
 }
 
 // pointOut tells of what deserves a look before the host acts on it.
-func (s *Sandbox) pointOut(pull *workspace.Pull) diag.List {
-	source, inUse := realPath(s.record.Spec.Workspace.Source), s.project.ownFiles()
+func (p *Project) pointOut(address, source string, pull *workspace.Pull) diag.List {
+	source, inUse := realPath(source), p.ownFiles()
 	own := slices.DeleteFunc(pull.Touched(), func(at string) bool {
 		return !config.Discoverable(strings.ToLower(path.Base(at))) && !slices.Contains(inUse, filepath.Join(source, at))
 	})
@@ -109,10 +154,10 @@ func (s *Sandbox) pointOut(pull *workspace.Pull) diag.List {
 		return []string{strings.Join(paths, ", ")}
 	}
 	return slices.Concat(
-		s.warning(sdk.CodeDenied, "Changes to excluded paths are left out", "A pull never writes to %s.", pull.Excluded),
-		s.warning(sdk.CodeDenied, "The sandbox changed sbx's own files", "Read %s before the next apply or run: they decide what a sandbox may do.", all(own)),
-		s.warning(sdk.CodeDenied, "The sandbox changed git hooks", "Read %s before git runs them on this machine.", all(pull.Hooks())),
-		s.warning(sdk.CodeDenied, "The sandbox made links that lead out of the folder", "Check %s: a program on this machine would follow them.", all(pull.LinksOut())),
+		warning(address, sdk.CodeDenied, "Changes to excluded paths are left out", "A pull never writes to %s.", pull.Excluded),
+		warning(address, sdk.CodeDenied, "The sandbox changed sbx's own files", "Read %s before the next apply or run: they decide what a sandbox may do.", all(own)),
+		warning(address, sdk.CodeDenied, "The sandbox changed git hooks", "Read %s before git runs them on this machine.", all(pull.Hooks())),
+		warning(address, sdk.CodeDenied, "The sandbox made links that lead out of the folder", "Check %s: a program on this machine would follow them.", all(pull.LinksOut())),
 	)
 }
 
@@ -121,5 +166,5 @@ func (s *Sandbox) recordPull(ctx context.Context, pull *workspace.Pull) error {
 	if err != nil {
 		return err
 	}
-	return t.save(ctx, s.record.Phase, newContents(pull.Held()))
+	return t.save(ctx, s.record.Phase, noted(pull.Held(), pull.HeldNotes()))
 }

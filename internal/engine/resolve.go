@@ -32,6 +32,9 @@ type desire struct {
 	// inputs are those of each setup step.
 	inputs []workspace.Inputs
 
+	// offered is files as it would be if the sandbox had no branch of its own.
+	offered *contents
+
 	// drifted are the files that changed on the host between the plan and the sync.
 	drifted []string
 
@@ -148,6 +151,7 @@ func (r *resolver) resolve(ctx context.Context, declared config.Sandbox, have *m
 	if err := r.reviewHistory(ctx, d, have); err != nil {
 		return nil, r.locate(d, "workspace", "Cannot read the git history for "+d.Address.String(), err)
 	}
+	r.planOwnBranch(ctx, d, have)
 	return d, nil
 }
 

@@ -98,7 +98,10 @@ func (p *Project) copyOf(ctx context.Context, name string, snapshot model.Snapsh
 		return model.Record{}, err
 	}
 	var ofDependencies []plan.Change
-	for _, change := range planned.Changes {
+	for i, change := range planned.Changes {
+		if change.Address == address && change.Creates() && change.Deletes() && change.Before.Phase.Whole() {
+			planned.Changes[i].CreatesFirst = true
+		}
 		if change.Address != address {
 			ofDependencies = append(ofDependencies, change)
 		} else if change.Loses() {

@@ -11,6 +11,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
+	"github.com/sbx-provisioner/sbx/internal/recovery"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -82,6 +83,8 @@ type run struct {
 	// spare, if set, picks sandboxes to leave as they are.
 	spare func(*model.Observed) bool
 
+	reason recovery.Reason // for the work that its cleanup saves
+
 	wayOn       string // what goes on with a change that would do harm
 	stopKeeping func() // ends keepClaims
 
@@ -96,7 +99,7 @@ type run struct {
 
 func newRun(shared, private *Project, options RunOptions) *run {
 	return &run{
-		options: options, shared: shared, private: private, wayOn: "--force", stopKeeping: func() {},
+		options: options, shared: shared, private: private, reason: recovery.Run, wayOn: "--force", stopKeeping: func() {},
 		actions: map[string]plan.Action{}, keepAlive: map[model.Address]time.Duration{}, kept: map[string]bool{},
 	}
 }
@@ -215,8 +218,11 @@ func (r *run) provision(ctx context.Context, s stage) error {
 			return err
 		}
 	}
+	p.noticeWarnings(slices.DeleteFunc(slices.Clone(planned.Warnings), func(d diag.Diagnostic) bool { return d.Code != codeConflict }))
 	if p == r.private {
 		r.noteApplied(ctx, s)
+		// If sbx is killed before it has pulled, gc saves what it would have.
+		planned.work.throwaway = r.reason == recovery.Run && !r.options.Pull
 		planned.work.tethers, planned.work.mayKeep = r.tethers, r.options.Pull
 		for address, want := range planned.work.desires {
 			r.keepAlive[address] = want.Spec.Lifecycle.KeepAlive

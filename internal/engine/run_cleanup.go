@@ -9,6 +9,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
+	"github.com/sbx-provisioner/sbx/internal/recovery"
 	"github.com/sbx-provisioner/sbx/internal/state"
 )
 
@@ -100,7 +101,8 @@ func (r *run) cleanUpIn(ctx context.Context, p *Project) error {
 	if err != nil {
 		return err
 	}
-	teardown, kept := p.teardown(), false
+	teardown, kept := p.teardown(r.reason), false
+	teardown.work.throwaway = p == r.private && r.reason == recovery.Run
 	for _, record := range records {
 		if !ends(record) {
 			kept = true

@@ -18,7 +18,7 @@ func (r *run) pull(ctx context.Context, members []model.Record) error {
 	var errs []error
 	for _, record := range slices.SortedFunc(slices.Values(members), func(a, b model.Record) int { return a.Address.Compare(b.Address) }) {
 		p := r.projectOf(record)
-		result, err := p.Pull(ctx, record.Address.String(), false)
+		result, err := p.Pull(ctx, record.Address.String(), PullOptions{})
 		if err != nil {
 			errs = append(errs, err, r.keep(ctx, record))
 			p.notice("%s is kept, since its changes were not pulled. See them with `sbx diff %[1]s --instance %s`.", record.Address.Short(), p.instance.Key)
@@ -33,9 +33,7 @@ func (r *run) pull(ctx context.Context, members []model.Record) error {
 		if len(paths) > 0 {
 			p.notice("Pulled %s from %s.", someOf(paths), record.Address.Short())
 		}
-		for _, warning := range result.Warnings {
-			p.notice("Warning: %s. %s", warning.Summary, warning.Detail)
-		}
+		p.noticeWarnings(result.Warnings)
 	}
 	return errors.Join(errs...)
 }

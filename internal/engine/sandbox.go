@@ -28,6 +28,15 @@ type Sandbox struct {
 
 // Open finds the one sandbox that a name means.
 func (p *Project) Open(ctx context.Context, name string) (*Sandbox, error) {
+	return p.openOne(ctx, name, usable)
+}
+
+// OpenToRead is Open for [Sandbox.Read], which an unfinished update does not rule out.
+func (p *Project) OpenToRead(ctx context.Context, name string) (*Sandbox, error) {
+	return p.openOne(ctx, name, readable)
+}
+
+func (p *Project) openOne(ctx context.Context, name string, pick func([]model.Record) (model.Record, error)) (*Sandbox, error) {
 	records, err := p.find(ctx, name)
 	if err != nil {
 		return nil, err
@@ -35,26 +44,31 @@ func (p *Project) Open(ctx context.Context, name string) (*Sandbox, error) {
 	if records[0].Address != records[len(records)-1].Address {
 		return nil, whichSandbox(name, len(records), records[0].Address)
 	}
-	record, err := usable(records)
+	record, err := pick(records)
 	if err != nil {
 		return nil, err
 	}
 	return p.open(ctx, record)
 }
 
-// usable picks, from the records of one address, the one that commands may enter.
-func usable(records []model.Record) (model.Record, error) {
-	i := slices.IndexFunc(records, func(record model.Record) bool { return record.Phase.Whole() })
-	switch {
-	case i < 0:
+// readable picks, from the records of one address, the newest that was finished.
+func readable(records []model.Record) (model.Record, error) {
+	whole := slices.DeleteFunc(slices.Clone(records), func(record model.Record) bool { return !record.Phase.Whole() })
+	if len(whole) == 0 {
 		return model.Record{}, diag.Errorf(sdk.CodeDied, records[0].Address.String()+" is not ready",
 			"sbx is %s it, or was cut off doing so. If no other sbx is at work, `sbx apply` replaces it.", records[0].Phase)
-	case records[i].Unsettled:
-		return model.Record{}, diag.Errorf(sdk.CodeUnavailable, records[i].Address.String()+" is between two policies",
-			"sbx is updating it, or was cut off doing so. If no other sbx is at work, `sbx apply` finishes the update.")
-	default:
-		return records[i], nil
 	}
+	return slices.MaxFunc(whole, func(a, b model.Record) int { return a.CreatedAt.Compare(b.CreatedAt) }), nil
+}
+
+// usable is readable, if commands may enter that one.
+func usable(records []model.Record) (model.Record, error) {
+	record, err := readable(records)
+	if err == nil && record.Unsettled {
+		return model.Record{}, diag.Errorf(sdk.CodeUnavailable, record.Address.String()+" is between two policies",
+			"sbx is updating it, or was cut off doing so. If no other sbx is at work, `sbx apply` finishes the update.")
+	}
+	return record, err
 }
 
 func whichSandbox(name string, members int, first model.Address) error {
@@ -62,11 +76,15 @@ func whichSandbox(name string, members int, first model.Address) error {
 }
 
 func (p *Project) open(ctx context.Context, record model.Record) (*Sandbox, error) {
+	return p.openBy(ctx, p.recordedBackend, record)
+}
+
+func (p *Project) openBy(ctx context.Context, reach route, record model.Record) (*Sandbox, error) {
 	store, err := p.engine.store(ctx)
 	if err != nil {
 		return nil, err
 	}
-	b, err := p.recordedBackend(ctx, record)
+	b, err := reach(ctx, record)
 	if err != nil {
 		return nil, err
 	}
@@ -78,11 +96,20 @@ func (s *Sandbox) Record() model.Record { return s.record }
 
 // Files lends out the sandbox's Runtime, and explains if the sandbox has died.
 func (s *Sandbox) Files(ctx context.Context, use func(sdk.Runtime) error) error {
-	err := s.backend.withRuntime(ctx, s.ref, use)
-	if code := sdk.CodeOf(err); code == sdk.CodeDied || code == sdk.CodeExpired {
+	return s.explain(ctx, s.backend.withRuntime(ctx, s.ref, use))
+}
+
+func (s *Sandbox) explain(ctx context.Context, err error) error {
+	if ended(err) {
 		return s.explainDeath(ctx, err)
 	}
 	return err
+}
+
+// ended reports whether a call failed because its sandbox is not running.
+func ended(err error) bool {
+	code := sdk.CodeOf(err)
+	return code == sdk.CodeDied || code == sdk.CodeExpired
 }
 
 // Wait returns once the sandbox has ended.
@@ -91,8 +118,8 @@ func (s *Sandbox) Wait(ctx context.Context) (model.Observed, error) {
 		return model.Observed{}, failure("wait for", s.record.Address, err)
 	}
 	sandbox, err := s.backend.Wait(ctx, s.ref)
-	ended := interpret(s.record, sandbox, err)
-	return ended, cmp.Or(ctx.Err(), unreachable([]model.Observed{ended}))
+	now := interpret(s.record, sandbox, err)
+	return now, cmp.Or(ctx.Err(), unreachable([]model.Observed{now}))
 }
 
 const deathGrace = 3 * time.Second
@@ -120,7 +147,7 @@ func (s *Sandbox) explainDeath(ctx context.Context, silence error) error {
 		if o.Tethered() {
 			return it(sdk.CodeExpired, "has ended", fmt.Sprintf("A run's private sandbox ends once it has not heard from its sbx for %s, as when that is suspended.", tetherKeepAlive))
 		}
-		return it(sdk.CodeExpired, "has expired", "Its ttl or keep_alive has run out. `sbx apply` or --ensure creates a new one.")
+		return it(sdk.CodeExpired, "has expired", "Its ttl or keep_alive has run out. `sbx apply` or --ensure creates a new one, and first saves any work that its backend still has.")
 	case model.StatusStopped:
 		return it(sdk.CodeDied, "has stopped", sentence(o.Detail)+" Its files are kept: `sbx start` or `sbx apply` starts it again.")
 	case model.StatusFailed:

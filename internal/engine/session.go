@@ -13,6 +13,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/pluginhost"
+	"github.com/sbx-provisioner/sbx/internal/recovery"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -169,7 +170,7 @@ func (s *Session) make(address model.Address) (*Project, error) {
 	// What the backends said may be hours old, or an outage that is over.
 	s.shared.engine.backends.Drain()
 	r := newRun(s.shared, s.private, RunOptions{Name: address.String()})
-	r.tethers, r.wayOn = s.lasting, "`sbx apply`"
+	r.tethers, r.wayOn, r.reason = s.lasting, "`sbx apply`", recovery.MCP
 	// A sandbox that the client is working in must not be synced under it.
 	r.spare = func(have *model.Observed) bool {
 		return have.Phase.Whole() && slices.ContainsFunc(s.runs, func(earlier *run) bool { return earlier != r && earlier.actions[have.ID] != "" })

@@ -4,10 +4,8 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
-	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -45,26 +43,6 @@ func (t *task) runSetup(ctx context.Context, want *desire, withheld []string) er
 	return want.backend.withRuntime(ctx, t.ref(), func(runtime sdk.Runtime) error { return runtime.KillAll(ctx) })
 }
 
-// noteSetUp marks where setup's files end and somebody's work begins. Only a
-// sandbox that runs share has need of that, and without it all counts as work.
-func (t *task) noteSetUp(ctx context.Context, want *desire) {
-	if want.from != nil && want.from.Kind != model.SnapshotSetup {
-		t.record.SetUpAt = want.from.Of.SetUpAt // a copy keeps its files' times
-		return
-	}
-	_, hasHook := want.Spec.Hooks[model.OnReady]
-	if want.Spec.Lifecycle.Reuse != model.ReuseInstance || len(want.Spec.Setup) == 0 && !hasHook {
-		return
-	}
-	err := want.backend.withRuntime(ctx, t.ref(), func(runtime sdk.Runtime) (err error) {
-		t.record.SetUpAt, err = fileClock(ctx, runtime, t.record.ID)
-		return err
-	})
-	if err != nil {
-		t.project.engine.logger.Debug("reading the sandbox's clock", "error", err)
-	}
-}
-
 // runStage runs a command as a stage of a creation, with its output as events.
 func (t *task) runStage(ctx context.Context, box *Sandbox, want *desire, name string, command Command) error {
 	t.progress(name)
@@ -94,27 +72,4 @@ func (s *Sandbox) runShown(ctx context.Context, name string, command Command, ou
 	default:
 		return nil
 	}
-}
-
-// fileClock returns a time that no file of the sandbox is newer than, and that
-// every file written from now on is. It asks the file system, whose clock is
-// coarse and need not be this machine's.
-func fileClock(ctx context.Context, runtime sdk.Runtime, id string) (time.Time, error) {
-	probe := "/tmp/.sbx-" + id
-	var first time.Time
-	for range 1000 {
-		if err := runtime.WriteFile(ctx, sdk.WriteRequest{Path: probe}); err != nil {
-			return first, err
-		}
-		info, err := runtime.Stat(ctx, sdk.StatRequest{Path: probe})
-		if err != nil {
-			return first, err
-		}
-		if first.IsZero() {
-			first = info.ModTime
-		} else if info.ModTime.After(first) {
-			break
-		}
-	}
-	return first.UTC(), runtime.Remove(ctx, sdk.RemoveRequest{Paths: []string{probe}})
 }

@@ -178,10 +178,7 @@ func (t *task) saveSetup(ctx context.Context, want *desire, key model.SetupKey) 
 	}
 	t.progress("caching the setup")
 	snapshot := model.Snapshot{ID: newID(), Kind: model.SnapshotSetup, Key: key}
-	manifest, err := want.files.encoded()
-	if err == nil {
-		err = t.noteAlterations(ctx, want, &snapshot)
-	}
+	manifest, err := want.files.encoded(), t.noteAlterations(ctx, want, &snapshot)
 	var unlock func()
 	if err == nil {
 		unlock, err = t.project.lockSnapshot(ctx, snapshot.ID, false)
@@ -203,7 +200,7 @@ func (t *task) noteAlterations(ctx context.Context, want *desire, snapshot *mode
 		return nil // the key covers all of it
 	}
 	return want.backend.withRuntime(ctx, t.ref(), func(runtime sdk.Runtime) (err error) {
-		snapshot.Altered, err = t.project.engine.copyIn(t.record, runtime, want.files.manifest).Altered(ctx)
+		snapshot.Altered, err = t.project.engine.copyIn(t.record, runtime, want.files).Altered(ctx)
 		if err != nil || want.repository == nil {
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
+	"github.com/sbx-provisioner/sbx/internal/recovery"
 	"github.com/sbx-provisioner/sbx/internal/workspace"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -26,6 +27,7 @@ type task struct {
 	address model.Address
 	action  plan.Action
 	record  model.Record
+	reason  recovery.Reason // for the work that it saves
 }
 
 // taskOn is a task that belongs to no plan, and so can only reshape and save.
@@ -51,10 +53,7 @@ func (t *task) save(ctx context.Context, phase model.Phase, holds *contents) err
 	t.record.Phase = phase
 	var manifest storedManifest
 	if holds != nil {
-		var err error
-		if manifest, err = holds.encoded(); err != nil {
-			return err
-		}
+		manifest = holds.encoded()
 		t.record.Manifest = manifest.key
 	}
 	return t.store.Put(context.WithoutCancel(ctx), t.record, manifest.data)
@@ -102,7 +101,7 @@ func (t *task) copyFiles(ctx context.Context, want *desire) error {
 	t.progress("copying files")
 	err := want.backend.withRuntime(ctx, t.ref(), func(runtime sdk.Runtime) error {
 		dir := cmp.Or(want.checkout, want.declared.Spec.Workspace.Source)
-		options := workspace.SyncOptions{Exact: t.saved}
+		options := workspace.SyncOptions{Exact: t.saved, Notes: want.held.notes}
 		options.Renew = hasCaches || t.action != plan.Create || want.from != nil
 		held, err := want.held.manifest.Resending(ctx, runtime, rewritten)
 		if err != nil {
@@ -127,7 +126,9 @@ func (t *task) destroy(ctx context.Context) error {
 		return sdk.Errorf(sdk.CodeOf(err), "%w\nIts record is kept.", err)
 	}
 	if t.record.Phase.Whole() {
-		t.sandbox(b).runHook(ctx, model.OnDestroy, nil)
+		if err := t.takeLeave(ctx, t.sandbox(b)); err != nil {
+			return err
+		}
 		// Half a sandbox must not pass for a stopped one. But when state cannot be
 		// written, destroying may be just what frees the disk, so only a lost
 		// lock is a reason to stop.
@@ -136,6 +137,21 @@ func (t *task) destroy(ctx context.Context) error {
 		}
 	}
 	return t.remove(ctx, b)
+}
+
+// takeLeave saves a sandbox's work and runs its hook. It looks again if time has passed
+// in which there can be more.
+func (t *task) takeLeave(ctx context.Context, box *Sandbox) error {
+	box.record.Throwaway = box.record.Throwaway || t.throwaway
+	saved, err := box.saveWork(ctx, t.reason, nil)
+	if err != nil {
+		return err
+	}
+	box.runHook(ctx, model.OnDestroy, nil)
+	if _, hasHook := t.record.Spec.Hooks[model.OnDestroy]; saved || hasHook {
+		_, err = box.saveWork(ctx, t.reason, nil)
+	}
+	return err
 }
 
 // remove destroys the sandbox, and forgets it only once it is gone.

@@ -7,6 +7,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
+	"github.com/sbx-provisioner/sbx/internal/recovery"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -35,7 +36,7 @@ func (p *Project) planDestroy(ctx context.Context, targets *selection) (*Plan, e
 	}
 	alsoGoes := reachable(targets.blocks(), dependents)
 
-	result := p.teardown()
+	result := p.teardown(recovery.Destroy)
 	result.work.records = records
 	var protected []string
 	protects := p.protection(ctx)
@@ -60,7 +61,9 @@ func (p *Project) planDestroy(ctx context.Context, targets *selection) (*Plan, e
 }
 
 // teardown is a plan that takes only deletes.
-func (p *Project) teardown() *Plan { return &Plan{work: planWork{reach: p.asRecorded}} }
+func (p *Project) teardown(reason recovery.Reason) *Plan {
+	return &Plan{work: planWork{reach: p.asRecorded, reason: reason}}
+}
 
 // protection tells whether prevent_destroy covers a sandbox: by the
 // configuration if that loads and declares it, and otherwise by its record.

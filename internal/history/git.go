@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"slices"
@@ -22,30 +23,51 @@ import (
 type git struct {
 	dir string
 	env []string
+
+	options []string // before the command's name
 }
 
 // with adds to the commands' environment.
-func (g git) with(env ...string) git { return git{g.dir, slices.Concat(g.env, env)} }
+func (g git) with(env ...string) git {
+	g.env = slices.Concat(g.env, env)
+	return g
+}
+
+// setting overrides the repository's settings, each given as NAME=VALUE.
+func (g git) setting(settings ...string) git {
+	for _, setting := range settings {
+		g.options = slices.Concat(g.options, []string{"-c", setting})
+	}
+	return g
+}
 
 // plain leaves out the user's settings, whose filters and hooks would shape the result.
 func (g git) plain() git { return g.with("GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_CONFIG_NOSYSTEM=1") }
 
 // run returns the command's output without its last newline.
 func (g git) run(ctx context.Context, stdin string, args ...string) (string, error) {
-	cmd := exec.CommandContext(ctx, "git", args...)
-	var stdout, stderr bytes.Buffer
+	var stdout strings.Builder
+	if err := g.stream(ctx, strings.NewReader(stdin), &stdout, args...); err != nil {
+		return "", err
+	}
+	return strings.TrimSuffix(stdout.String(), "\n"), nil
+}
+
+func (g git) stream(ctx context.Context, stdin io.Reader, stdout io.Writer, args ...string) error {
+	cmd := exec.CommandContext(ctx, "git", slices.Concat(g.options, args)...)
+	var stderr bytes.Buffer
 	cmd.Dir, cmd.Env = g.dir, slices.Concat(hostgit.Environ(), []string{"GIT_NO_REPLACE_OBJECTS=1"}, g.env)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(stdin), &stdout, &stderr
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, stdout, &stderr
 	cmd.WaitDelay = time.Second // a shared ssh connection may keep the pipes open
 	switch err := cmd.Run(); {
 	case ctx.Err() != nil:
-		return "", ctx.Err()
+		return ctx.Err()
 	case errors.Is(err, exec.ErrNotFound):
-		return "", sdk.Errorf(sdk.CodeUnsupported, "this takes git, which is not on PATH; install it")
+		return sdk.Errorf(sdk.CodeUnsupported, "this takes git, which is not on PATH; install it")
 	case err != nil && !errors.Is(err, exec.ErrWaitDelay):
-		return "", &gitError{fmt.Sprintf("git %s: %s", args[0], cmp.Or(strings.TrimSpace(stderr.String()), err.Error())), err}
+		return &gitError{fmt.Sprintf("git %s: %s", args[0], cmp.Or(strings.TrimSpace(stderr.String()), err.Error())), err}
 	}
-	return strings.TrimSuffix(stdout.String(), "\n"), nil
+	return nil
 }
 
 type gitError struct {
@@ -68,6 +90,11 @@ func (g git) ask(ctx context.Context, args ...string) (string, error) {
 // isObjectName reports whether text is a whole SHA-1 or SHA-256 name.
 func isObjectName(text string) bool {
 	return (len(text) == sha1Digits || len(text) == sha256Digits) && strings.Trim(text, "0123456789abcdef") == ""
+}
+
+// objectNames leaves out the texts that are none.
+func objectNames(texts []string) []string {
+	return slices.DeleteFunc(slices.Clone(texts), func(text string) bool { return !isObjectName(text) })
 }
 
 const sha1Digits, sha256Digits = 40, 64

@@ -33,10 +33,19 @@ const (
 	checkoutLifetime = 24 * time.Hour
 )
 
+func cloneName(source model.GitSource) string {
+	return fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%q %q %d", source.URL, source.Ref, source.Depth)))
+}
+
+// Bare is where the repository of a source is, if it has been fetched.
+func (c Cache) Bare(source model.GitSource) string {
+	return filepath.Join(c.Dir, cloneName(source), bareFolder)
+}
+
 // Fetch brings the cache up to date with a source, with the user's own git
 // settings and credentials.
 func (c Cache) Fetch(ctx context.Context, source model.GitSource) (*Repository, error) {
-	name := fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%q %q %d", source.URL, source.Ref, source.Depth)))
+	name := cloneName(source)
 	unlock, err := c.Lock(ctx, name)
 	if err != nil {
 		return nil, err

@@ -75,13 +75,14 @@ const sentPrefix = "refs/sbx/"
 // refReader reads a sandbox's .git, and keeps the first error.
 type refReader struct {
 	rt  sdk.Runtime
+	dir string // of its work tree; empty for the top
 	err error
 }
 
 // read returns nothing for a file that is not there.
 func (r *refReader) read(ctx context.Context, name string) string {
 	var content boundedBuffer
-	err := r.rt.ReadFile(ctx, sdk.ReadRequest{Path: ".git/" + name, To: &content})
+	err := r.rt.ReadFile(ctx, sdk.ReadRequest{Path: path.Join(r.dir, ".git", name), To: &content})
 	r.keep(err)
 	return content.text.String()
 }

@@ -41,7 +41,7 @@ func (s *server) getDiff(ctx context.Context, address model.Address, in diffArgu
 		return nil, err
 	}
 	within := func(name string) bool { return only == "." || name == only || strings.HasPrefix(name, only+"/") }
-	err = sandbox.Diff(ctx, func(work *workspace.Work, warnings diag.List) error {
+	err = sandbox.Diff(ctx, nil, func(work *workspace.Work, warnings diag.List) error {
 		var whole strings.Builder
 		var leftOut []string
 		for _, change := range work.Changes {

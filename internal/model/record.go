@@ -35,6 +35,9 @@ type Record struct {
 	Private   bool `json:"private,omitempty"`
 	Transient bool `json:"transient,omitempty"`
 
+	// Throwaway says that its run has no use for its files, so they are never saved.
+	Throwaway bool `json:"throwaway,omitempty"`
+
 	// SetupSecrets are the digests of the secrets that its setup steps had.
 	SetupSecrets []string `json:"setup_secrets,omitempty"`
 
@@ -61,10 +64,6 @@ type Record struct {
 
 	// ExpiresAt is when it ends if nobody uses it, as last seen; zero is never.
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
-
-	// SetUpAt is when setup ended by the sandbox's clock, if it had any: files
-	// that are newer are somebody's work.
-	SetUpAt time.Time `json:"set_up_at,omitzero"`
 }
 
 // Tethered reports whether the sandbox ends by itself soon after its run does.

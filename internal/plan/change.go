@@ -36,6 +36,12 @@ type Change struct {
 	// Restarts says that an update ends the sandbox's processes.
 	Restarts bool
 
+	// CreatesFirst says that the old sandbox goes only once the new one is ready.
+	CreatesFirst bool
+
+	// Work is what the change would remove or overwrite, as it was at plan time.
+	Work Work
+
 	// Contents counts the files that will be copied in or removed.
 	Contents Contents
 
@@ -78,6 +84,28 @@ type Contents struct {
 
 	// Differs can be true with no file counted, as for an empty folder.
 	Differs bool
+}
+
+// Work is what only a sandbox has.
+type Work struct {
+	Files   []string `json:"files,omitempty"` // created, changed or deleted
+	Commits int      `json:"commits,omitempty"`
+	Refs    []string `json:"refs,omitempty"` // the branches, tags and stashes that lead to those
+
+	// These cannot be saved.
+	FileBlocks []string `json:"file_blocks,omitempty"`
+	Unreadable []string `json:"unreadable,omitempty"`
+}
+
+// LostServices names the services whose data goes with the sandbox.
+func (c Change) LostServices() (names []string) {
+	if !c.Deletes() || !c.Before.Phase.Whole() || c.Before.Status == model.StatusGone {
+		return nil
+	}
+	for _, service := range c.Before.Spec.Services {
+		names = append(names, service.Name)
+	}
+	return names
 }
 
 // SetupCache is whether a snapshot will stand in for a sandbox's setup.

@@ -38,7 +38,7 @@ func Order(changes []Change, dependsOn map[string][]string) []Step {
 	backwards := recordedCycles(changes)
 	for i, change := range changes {
 		block, destroy := change.Address.Block, -1
-		if change.Deletes() {
+		if change.Deletes() && !change.CreatesFirst {
 			destroy = g.add(Step{Kind: Destroy, Change: i})
 			g.edge(g.barrier(g.released, block), destroy)
 			for _, dependency := range change.Before.Spec.DependsOn {

@@ -3,6 +3,7 @@
 package quantity
 
 import (
+	"fmt"
 	"math"
 	"strconv"
 	"strings"
@@ -52,4 +53,12 @@ func Size(text string) (int64, bool) {
 	}
 	size := math.Ldexp(number, 10*power)
 	return int64(size), size < math.MaxInt64
+}
+
+// Count writes a number of things, whose noun takes an s for several.
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
 }

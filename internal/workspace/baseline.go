@@ -8,6 +8,7 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -136,8 +137,9 @@ func (b Baseline) eachPack(visit func(name string) error) error {
 
 // compact replaces many packs, and what killed writers left, with one pack of
 // the content that live lists.
-func (b Baseline) compact(live Manifest) error {
+func (b Baseline) compact(live ...Manifest) error {
 	old, err := os.ReadDir(b.Dir)
+	old = slices.DeleteFunc(old, func(file fs.DirEntry) bool { return file.Name() == stampsFile })
 	if err != nil || len(old) <= maxPacks {
 		return err
 	}
@@ -147,10 +149,11 @@ func (b Baseline) compact(live Manifest) error {
 	}
 	defer reader.Close()
 	merged := packWriter{dir: b.Dir}
-	for i := range live.entries {
-		sum := live.entries[i].digest
-		if content, found := reader.Read(sum); found {
-			merged.add(sum, content)
+	for _, m := range live {
+		for _, e := range m.entries {
+			if content, found := reader.Read(e.digest); found {
+				merged.add(e.digest, content)
+			}
 		}
 	}
 	if err := merged.finish(); err != nil {

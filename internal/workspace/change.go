@@ -10,6 +10,7 @@ import (
 type Change struct {
 	before, after *entry // nil where there is none
 	similarity    int    // of a rename, in percent
+	pulled        bool   // a pull brought it, but the host no longer has it
 }
 
 // ChangeType is a kind of Change.
@@ -61,6 +62,32 @@ func changesBetween(from, to Manifest) []Change {
 		}
 	}
 	return changes
+}
+
+// changes is what the sandbox did to the files that it was given.
+func (c Copy) changes(found Manifest) []Change {
+	var changes []Change
+	for held, now := range pairs(c.Held, found) {
+		now = unlessFolder(now)
+		if given := c.given(held, now); !alike(given, now) {
+			changes = append(changes, Change{before: given, after: now})
+		}
+	}
+	return changes
+}
+
+// given is the version that the sandbox's file counts as having come from. After an
+// unfinished sync, an edit counts from the older one: a merge from there may
+// conflict, but cannot undo the host's edits.
+func (c Copy) given(held, now *entry) *entry {
+	switch {
+	case held == nil || !held.unsure:
+		return unlessFolder(held)
+	case alike(unlessFolder(held), now) || c.Notes.offered.has(held.path, now):
+		return now
+	default:
+		return unlessAbsent(c.Notes.beforeSync.find(held.path))
+	}
 }
 
 func unlessFolder(e *entry) *entry {

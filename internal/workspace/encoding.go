@@ -23,7 +23,9 @@ const (
 var errDamaged = errors.New("the recorded list of workspace files is damaged")
 
 // MarshalBinary encodes the manifest for state. It holds no file's content.
-func (m Manifest) MarshalBinary() ([]byte, error) {
+func (m Manifest) MarshalBinary() ([]byte, error) { return m.encode(), nil }
+
+func (m Manifest) encode() []byte {
 	const usualEntry = 64
 	out := append(make([]byte, 0, len(m.entries)*usualEntry), formatVersion)
 	out = binary.AppendUvarint(out, uint64(len(m.entries)))
@@ -41,7 +43,7 @@ func (m Manifest) MarshalBinary() ([]byte, error) {
 		out = binary.AppendVarint(out, e.ctime-last.ctime)
 		last = e
 	}
-	return out, nil
+	return out
 }
 
 func appendString(out []byte, s string) []byte {
@@ -60,7 +62,7 @@ func appendContent(out []byte, e *entry) []byte {
 		out = append(out, e.digest[:]...)
 	case kindLink:
 		out = appendString(out, e.target)
-	case kindFolder:
+	case kindFolder, kindAbsent:
 	}
 	return out
 }
@@ -72,7 +74,7 @@ func (m *Manifest) UnmarshalBinary(data []byte) error {
 		return nil
 	}
 	if data[0] != formatVersion {
-		return fmt.Errorf("the recorded list of workspace files has format %d, and this sbx reads format %d; upgrade sbx", data[0], formatVersion)
+		return fmt.Errorf("the recorded list of workspace files has format %d, which this sbx cannot read; upgrade sbx", data[0])
 	}
 	d := decoder{rest: data[1:]}
 	const smallestEntry = 8
@@ -120,7 +122,7 @@ func (d *decoder) entry(e, last *entry) {
 		e.digest = digest(d.bytes(len(e.digest)))
 	case kindLink:
 		e.target = string(d.bytes(d.number(len(d.rest))))
-	case kindFolder:
+	case kindFolder, kindAbsent:
 	default:
 		d.damaged = true
 	}

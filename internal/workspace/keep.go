@@ -9,10 +9,7 @@ func (m Manifest) Keeping(held Manifest, keep func(path string) bool) Manifest {
 	for before, after := range pairs(held, m) {
 		switch {
 		case before != nil && keep(before.path):
-			// What an interrupted sync left can no longer be sent again.
-			if !before.unsure {
-				chosen[before.path] = *before
-			}
+			chosen[before.path] = *before
 		case after != nil && !keep(after.path):
 			chosen[after.path] = *after
 		}

@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -20,6 +19,7 @@ import (
 type Copy struct {
 	Runtime  sdk.Runtime // also an [sdk.Surveyor]
 	Held     Manifest    // what sbx copied in
+	Notes    Notes
 	Baseline Baseline
 	Journals string // a folder that no sandbox can write, which a pull needs
 
@@ -45,12 +45,40 @@ type looker struct {
 
 	only  map[string]bool // if set, the paths to look at, ignored or not
 	whole map[string]bool // those of them whose contents count too
-	setUp time.Time       // if set, files no newer than this are passed over
+
+	// fresh says that nothing has run since the files were sent, so they need no hashing.
+	fresh bool
+
+	// polling lets size and time stand for a file's content, where there is no digest.
+	polling bool
+
+	// rescuing goes on without the host's ignore rules if those cannot be read.
+	rescuing bool
 
 	rulesRead int
 	found     []entry
 	passed    map[string]bool
 	unread    []string // the files and folders that it could not read
+
+	prefix       string   // as in Work
+	repositories []string // the folders that have a .git folder
+}
+
+// lookAt looks only at these paths, whether or not they are ignored.
+func (c Copy) lookAt(paths []string) *looker {
+	l := &looker{Copy: c, known: c.Held, only: make(map[string]bool, len(paths)), whole: map[string]bool{}}
+	for _, at := range paths {
+		l.only[at] = true
+		for parent := range parents(at) {
+			l.only[parent] = true
+		}
+	}
+	return l
+}
+
+// covers reports whether a path is among those to look at.
+func (l *looker) covers(at string) bool {
+	return l.only == nil || l.only[at] || atOrBelow(at, func(at string) bool { return l.whole[at] })
 }
 
 // place is a folder that is yet to be listed.
@@ -62,10 +90,13 @@ type place struct {
 
 func (l *looker) look(ctx context.Context) (Manifest, error) {
 	top, err := l.top(ctx)
+	if err != nil && l.rescuing {
+		top.filter, err = newFilter(ctx, "", l.Exclude, l.Include)
+	}
 	if err != nil {
 		return Manifest{}, err
 	}
-	l.passed = map[string]bool{}
+	l.passed, l.prefix = map[string]bool{}, top.prefix()
 	for level := []place{top}; len(level) > 0; {
 		if level, err = l.list(ctx, level); err != nil {
 			return Manifest{}, err
@@ -86,6 +117,7 @@ func (l *looker) look(ctx context.Context) (Manifest, error) {
 }
 
 func (c Copy) top(ctx context.Context) (top place, err error) {
+	top.path = "."
 	var dir string
 	if c.Source != "" {
 		// With shared state, it may be on another machine.
@@ -93,17 +125,15 @@ func (c Copy) top(ctx context.Context) (top place, err error) {
 			return top, err
 		}
 	}
-	top.path = "."
 	top.filter, err = newFilter(ctx, dir, c.Exclude, c.Include)
 	return top, err
 }
 
-func (c Copy) prefix(ctx context.Context) (string, error) {
-	top, err := c.top(ctx)
-	if len(top.names) == 0 {
-		return "", err
+func (p place) prefix() string {
+	if len(p.names) == 0 {
+		return ""
 	}
-	return strings.Join(top.names, "/") + "/", err
+	return strings.Join(p.names, "/") + "/"
 }
 
 func (l *looker) survey(ctx context.Context, req sdk.SurveyRequest) (sdk.Survey, error) {
@@ -165,7 +195,10 @@ func (l *looker) visit(in place, child sdk.FileInfo) (inner place, enter bool) {
 	verdict := in.judge(child.Name, isFolder)
 	inner = place{path: at, filter: in.below(child.Name, verdict)}
 	old := l.known.find(at)
-	if isGit(child.Name) || slices.Contains(l.Skip, at) || l.only != nil && !l.only[at] && !atOrBelow(at, func(at string) bool { return l.whole[at] }) {
+	if child.Name == gitFolder && isFolder && !in.ignored {
+		l.repositories = append(l.repositories, in.path)
+	}
+	if isGit(child.Name) || slices.Contains(l.Skip, at) || !l.covers(at) {
 		l.passed[at] = true
 		return inner, false
 	}
@@ -177,12 +210,10 @@ func (l *looker) visit(in place, child sdk.FileInfo) (inner place, enter bool) {
 		l.cannotRead(at)
 	case isFolder:
 		e.kind = kindFolder
-	case !l.setUp.IsZero() && !child.ModTime.After(l.setUp) && (old == nil || old.mtime != e.mtime):
-		l.passed[at] = true
 	case child.Mode.Type() == fs.ModeSymlink:
 		e.kind, e.mode, e.target = kindLink, 0, child.LinkTarget
 	case child.Mode.IsRegular():
-		e.kind, e.size = kindFile, child.Size
+		e.kind, e.size, e.ctime = kindFile, child.Size, int64(child.Stamp)
 	}
 	if e.kind != 0 {
 		l.found = append(l.found, e)
@@ -195,7 +226,9 @@ func (l *looker) rulesOf(ctx context.Context, in place, children []sdk.FileInfo)
 		return f, nil
 	}
 	if l.Source != "" && l.Held.find(in.path) != nil {
-		if f, err = f.inFolder(ctx, filepath.Join(l.Source, in.path)); err != nil {
+		if nested, err := f.inFolder(ctx, filepath.Join(l.Source, in.path)); err == nil {
+			f = nested
+		} else if !l.rescuing {
 			return f, err
 		}
 	}
@@ -211,37 +244,6 @@ func (l *looker) rulesOf(ctx context.Context, in place, children []sdk.FileInfo)
 	}
 	l.rulesRead += text.Len()
 	return f.withIgnoreText(text.String()), err
-}
-
-// digest fills in the digests of the files that were found.
-func (l *looker) digest(ctx context.Context) error {
-	var req sdk.SurveyRequest
-	for _, e := range l.found {
-		if e.kind == kindFile {
-			req.Files = append(req.Files, e.path)
-		}
-	}
-	survey, err := l.survey(ctx, req)
-	if err != nil {
-		return err
-	}
-	for i := range l.found {
-		e := &l.found[i]
-		sum, given := survey.Digests[e.path]
-		switch old := l.known.find(e.path); {
-		case given || e.kind != kindFile:
-			e.digest = sum
-		case old != nil && old.kind == kindFile && !old.unsure && old.size == e.size && old.mtime == e.mtime:
-			e.digest = old.digest
-		default:
-			if err := l.read(ctx, e, io.Discard); isUnreadable(err) {
-				l.cannotRead(e.path)
-			} else if err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }
 
 var errChanging = errors.New("it changed while being read")

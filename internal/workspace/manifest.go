@@ -33,6 +33,7 @@ const (
 	kindFile   kind = 1
 	kindLink   kind = 2
 	kindFolder kind = 3
+	kindAbsent kind = 4 // only in notes and saved work: there is no file
 )
 
 type digest = [sha256.Size]byte
@@ -46,7 +47,7 @@ type entry struct {
 	target string // of a link
 
 	// Nanoseconds since 1970. A zero ctime says that the times do not vouch
-	// for the digest.
+	// for the digest. For a file that was found in a sandbox, ctime is its stamp.
 	mtime, ctime int64
 
 	// unsure says that a sync may have left anything at this path.
@@ -129,7 +130,7 @@ func (m Manifest) Lookup(path string) (digest string, mode fs.FileMode, ok bool)
 	}
 	sum, mode := e.digest, e.mode
 	switch e.kind {
-	case kindFile:
+	case kindFile, kindAbsent:
 	case kindLink:
 		sum, mode = sha256.Sum256([]byte(e.target)), fs.ModeSymlink
 	case kindFolder:
@@ -153,6 +154,7 @@ func Diff(from, to Manifest) Changes {
 	for before, after := range pairs(from, to) {
 		was, is := before != nil && before.kind != kindFolder, after != nil && after.kind != kindFolder
 		switch {
+		case after != nil && after.unsure: // a sync leaves it alone
 		case was && is && !before.sameAs(after):
 			changes.Changed = append(changes.Changed, after.path)
 		case was && !is:

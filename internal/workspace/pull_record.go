@@ -48,6 +48,24 @@ func (p *Pull) Held() Manifest {
 	return Manifest{entries: kept}
 }
 
+// HeldNotes go with [Pull.Held]. They keep the versions that the pull replaced.
+func (p *Pull) HeldNotes() Notes {
+	var replaced, renamed []entry
+	for _, c := range p.Pulled {
+		if c.Type() != Renamed {
+			replaced = append(replaced, versionAt(c.Path(), c.before))
+			continue
+		}
+		replaced = append(replaced, versionAt(c.OldPath(), c.before), versionAt(c.Path(), nil))
+		renamed = append(renamed, versionAt(c.Path(), c.before)) // what the host's edits were merged from
+	}
+	notes, pulled := p.work.copy.Notes, manifestOf(slices.Clone(replaced))
+	isPulled := func(at string) bool { return pulled.find(at) != nil }
+	notes.beforeSync, notes.offered = notes.beforeSync.without(isPulled), notes.offered.without(isPulled)
+	notes.beforePull = notes.beforePull.with(replaced).with(renamed)
+	return notes
+}
+
 // withHostMode spares the next sync a difference that is only the umask's.
 func (p *Pull) withHostMode(e entry) entry {
 	if info, err := p.root.Lstat(e.path); err == nil && e.kind != kindLink && info.Mode()&0o100 == e.mode&0o100 {

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -16,6 +17,9 @@ type SyncOptions struct {
 
 	// Exact fails on a file that is no longer as it was scanned.
 	Exact bool
+
+	// Notes list older versions whose content the baseline must keep.
+	Notes Notes
 }
 
 // Sync brings a workspace that holds from up to to, which was scanned in dir.
@@ -47,7 +51,7 @@ func (b Baseline) Sync(ctx context.Context, rt sdk.Runtime, dir string, from, to
 	}
 	held := afterDrift(from, to, files.drift)
 	if keptAll {
-		_ = b.compact(held)
+		_ = b.compact(slices.Concat([]Manifest{held, options.Notes.beforeSync}, options.Notes.beforePull)...)
 	}
 	return held, nil
 }
@@ -93,10 +97,19 @@ func Interrupted(from, to Manifest) Manifest {
 				e.mode &= after.mode
 			}
 		}
-		e.unsure = after == nil || sent.find(e.path) != nil
+		e.unsure = after == nil || after.unsure || sent.find(e.path) != nil
 		entries = append(entries, e)
 	}
 	return Manifest{entries}
+}
+
+// touches reports whether a sync sends or removes a path. It leaves alone one that
+// is to stay unsure, since it has no content for that.
+func touches(before, after *entry) (at string, touched bool) {
+	if after == nil {
+		return cmp.Or(before, &entry{}).path, before != nil
+	}
+	return after.path, !after.unsure && (before == nil || !before.sameAs(after))
 }
 
 // syncPlan is the work of a sync, in order.
@@ -120,7 +133,10 @@ func planSync(from, to Manifest) syncPlan {
 		}
 	}
 	for before, after := range pairs(from, to) {
-		if after != nil && (before == nil || !before.sameAs(after)) {
+		if _, touched := touches(before, after); !touched {
+			continue
+		}
+		if after != nil {
 			include(send, after.path)
 		}
 		// An archive replaces files and links by itself, but not folders.

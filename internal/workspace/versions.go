@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -12,21 +13,23 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sbx-provisioner/sbx/internal/patch"
+	"github.com/sbx-provisioner/sbx/internal/scratch"
 )
 
 // versions keeps the contents of files in a temporary folder, by digest, so
 // that they hold still while they are compared and take no memory.
 type versions struct {
 	Copy
-	dir      string
+	dir      *scratch.Folder
+	saved    *savedFiles     // set for saved work, which has no sandbox
 	host     *os.Root        // nil if there is no such folder
 	baseline *baselineReader // nil if there is none
 }
 
-func (c Copy) openVersions() (*versions, error) {
-	dir, err := os.MkdirTemp("", "sbx-changes-")
+func (c Copy) openVersions(ctx context.Context) (*versions, error) {
+	dir, err := scratch.New(ctx, os.TempDir())
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("making a temporary folder: %w", err)
 	}
 	v := &versions{Copy: c, dir: dir}
 	// Without these there is less old content to find, which its users report.
@@ -42,10 +45,12 @@ func (v *versions) close() error {
 	if v.baseline != nil {
 		_ = v.baseline.Close()
 	}
-	return os.RemoveAll(v.dir)
+	return v.dir.Remove()
 }
 
-func (v *versions) file(sum digest) string { return filepath.Join(v.dir, hex.EncodeToString(sum[:])) }
+func (v *versions) file(sum digest) string {
+	return filepath.Join(v.dir.Path, hex.EncodeToString(sum[:]))
+}
 
 func (v *versions) has(sum digest) bool {
 	_, err := os.Stat(v.file(sum))
@@ -54,7 +59,7 @@ func (v *versions) has(sum digest) bool {
 
 // add keeps what write writes, under the digest that it returns.
 func (v *versions) add(write func(io.Writer) (digest, error)) error {
-	file, err := os.CreateTemp(v.dir, "partial-")
+	file, err := os.CreateTemp(v.dir.Path, "partial-")
 	if err != nil {
 		return err
 	}
@@ -70,6 +75,9 @@ func (v *versions) add(write func(io.Writer) (digest, error)) error {
 func (v *versions) fetch(ctx context.Context, e *entry) error {
 	if !isFile(e) || v.has(e.digest) {
 		return nil
+	}
+	if v.saved != nil {
+		return v.unpack(ctx, e)
 	}
 	return v.add(func(w io.Writer) (digest, error) {
 		err := v.read(ctx, e, w)
@@ -90,6 +98,9 @@ func (v *versions) fetchAll(ctx context.Context, entries []*entry) error {
 // recall looks on this machine for the content that e describes.
 func (v *versions) recall(ctx context.Context, e *entry) (found bool, err error) {
 	if !isFile(e) || v.has(e.digest) {
+		return true, nil
+	}
+	if v.saved != nil && v.unpack(ctx, e) == nil {
 		return true, nil
 	}
 	if v.baseline != nil {
@@ -113,6 +124,15 @@ func (v *versions) recall(ctx context.Context, e *entry) (found bool, err error)
 		return sum, err
 	})
 	return v.has(e.digest), err
+}
+
+// onHost describes the source folder's file or link at a path, if it can tell.
+func (v *versions) onHost(ctx context.Context, at string) (_ *entry, known bool) {
+	if v.host == nil {
+		return nil, false
+	}
+	file, err := hostFolder{v.host}.inspect(ctx, at)
+	return file.entry, err == nil
 }
 
 // open returns nil if the content cannot be recalled, or e is nil.
@@ -153,9 +173,9 @@ func (v *versions) keepOnly(m Manifest) error {
 	for _, e := range m.entries {
 		wanted[v.file(e.digest)] = true
 	}
-	kept, err := os.ReadDir(v.dir)
+	kept, err := os.ReadDir(v.dir.Path)
 	for _, file := range kept {
-		if name := filepath.Join(v.dir, file.Name()); err == nil && !wanted[name] {
+		if name := filepath.Join(v.dir.Path, file.Name()); err == nil && !wanted[name] {
 			err = os.Remove(name)
 		}
 	}

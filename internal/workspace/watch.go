@@ -37,21 +37,19 @@ const (
 func (c Copy) Watch(ctx context.Context, options WatchOptions) error {
 	w := watcher{WatchOptions: options}
 	var err error
-	if w.prefix, err = c.prefix(ctx); err != nil {
-		return err
-	}
-	if w.versions, err = c.openVersions(); err != nil {
+	if w.versions, err = c.openVersions(ctx); err != nil {
 		return err
 	}
 	defer w.versions.close() //nolint:errcheck // they are only temporary files
 	var unread []string
 	for known, first := c.Held, true; ; first = false {
 		began := time.Now()
-		l := looker{Copy: c, known: known}
+		l := looker{Copy: c, known: known, polling: true}
 		found, err := l.look(ctx)
 		if err != nil {
 			return err
 		}
+		w.prefix = l.prefix
 		rest := max(shortestRest, restFactor*time.Since(began))
 		// What fails only once was most likely being removed.
 		if lasting := w.lasting(l.unread, unread); len(lasting) > 0 {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/patch"
 )
@@ -21,38 +22,29 @@ type Work struct {
 
 	// What Changes leaves out.
 	Unread  []string // files and folders that could not be read
-	Unsure  []string // files that an interrupted sync may have touched
 	Managed []string // changed files that the configuration supplies
 
+	// Repositories are the folders that have a .git, with "." for the top.
+	Repositories []string
+
+	copy     Copy
 	found    Manifest
-	versions *versions
+	tracked  Manifest  // see Track
+	versions *versions // nil until a content is needed
 }
 
 // Work compares the workspace with what was copied in.
 func (c Copy) Work(ctx context.Context) (*Work, error) {
-	l := looker{Copy: c, known: c.Held}
+	l := &looker{Copy: c, known: c.Held}
 	found, err := l.look(ctx)
 	if err != nil {
 		return nil, err
 	}
-	w := &Work{Unread: l.unread, found: found}
-	if w.Prefix, err = c.prefix(ctx); err != nil {
-		return nil, err
+	w := c.newWork(l, found)
+	for _, change := range c.changes(found) {
+		w.add(change)
 	}
-	for _, e := range c.Held.entries {
-		if e.unsure && e.kind != kindFolder {
-			w.Unsure = append(w.Unsure, e.path)
-		}
-	}
-	for _, change := range changesBetween(c.Held, found) {
-		switch at := change.Path(); {
-		case slices.Contains(c.Managed, at):
-			w.Managed = append(w.Managed, at)
-		case !atOrBelow(at, func(at string) bool { return isGit(path.Base(at)) }):
-			w.Changes = append(w.Changes, change)
-		}
-	}
-	if w.versions, err = c.openVersions(); err != nil {
+	if err := w.open(ctx); err != nil {
 		return nil, err
 	}
 	if err := w.findRenames(ctx); err != nil {
@@ -61,8 +53,63 @@ func (c Copy) Work(ctx context.Context) (*Work, error) {
 	return w, nil
 }
 
+func (c Copy) newWork(l *looker, found Manifest) *Work {
+	return &Work{Prefix: l.prefix, Unread: l.unread, Repositories: l.repositories, copy: c, found: found}
+}
+
+func (w *Work) add(change Change) {
+	switch at := change.Path(); {
+	case slices.Contains(w.copy.Managed, at):
+		w.Managed = append(w.Managed, at)
+	case !inGit(at):
+		w.Changes = append(w.Changes, change)
+	}
+}
+
+func inGit(at string) bool {
+	return atOrBelow(at, func(at string) bool { return isGit(path.Base(at)) })
+}
+
+func (w *Work) open(ctx context.Context) (err error) {
+	if w.versions == nil {
+		w.versions, err = w.copy.openVersions(ctx)
+	}
+	return err
+}
+
+// Of is the workspace that has the work.
+func (w *Work) Of() Copy { return w.copy }
+
 // Close removes the temporary files.
-func (w *Work) Close() error { return w.versions.close() }
+func (w *Work) Close() error {
+	if w.versions == nil {
+		return nil
+	}
+	return w.versions.close()
+}
+
+// Narrow keeps only what is at or below these clean paths of the workspace, or with
+// none, all. It returns those that name no file, before or after the changes.
+func (w *Work) Narrow(paths []string) (unknown []string) {
+	if len(paths) == 0 || slices.Contains(paths, ".") {
+		return nil
+	}
+	for _, at := range paths {
+		named := func(m Manifest) bool { return m.find(at) != nil || !m.below(at).Empty() }
+		if !named(w.found) && !named(w.copy.Held) {
+			unknown = append(unknown, at)
+		}
+	}
+	outside := func(at string) bool {
+		return !atOrBelow(at, func(at string) bool { return slices.Contains(paths, at) })
+	}
+	w.Changes = slices.DeleteFunc(w.Changes, func(c Change) bool { return outside(c.Path()) && outside(c.OldPath()) })
+	w.Managed = slices.DeleteFunc(w.Managed, outside)
+	w.Unread = slices.DeleteFunc(w.Unread, func(unread string) bool {
+		return outside(unread) && !slices.ContainsFunc(paths, func(at string) bool { return strings.HasPrefix(at, unread+"/") })
+	})
+	return unknown
+}
 
 // Fetch gets the contents that patches need, faster than one at a time.
 func (w *Work) Fetch(ctx context.Context) error {

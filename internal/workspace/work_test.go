@@ -5,13 +5,13 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"io/fs"
 	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -26,11 +26,13 @@ type surveyed struct {
 	falsify   func(*sdk.Survey)
 	endless   string // a file that never ends
 	listed    []string
+	hashed    []string
+	stamps    bool
 }
 
 func (r *surveyed) Survey(_ context.Context, req sdk.SurveyRequest) (sdk.Survey, error) {
 	survey := sdk.Survey{Folders: map[string][]sdk.FileInfo{}, Digests: map[string]digest{}}
-	r.listed = append(r.listed, req.Folders...)
+	r.listed, r.hashed = append(r.listed, req.Folders...), append(r.hashed, req.Files...)
 	for _, folder := range req.Folders {
 		children, err := os.ReadDir(filepath.Join(r.root.Name(), folder))
 		if err != nil {
@@ -43,7 +45,7 @@ func (r *surveyed) Survey(_ context.Context, req sdk.SurveyRequest) (sdk.Survey,
 				return survey, err
 			}
 			target, _ := r.root.Readlink(folder + "/" + child.Name())
-			survey.Folders[folder] = append(survey.Folders[folder], sdk.FileInfo{Name: child.Name(), Mode: info.Mode(), Size: info.Size(), ModTime: info.ModTime(), LinkTarget: target})
+			survey.Folders[folder] = append(survey.Folders[folder], sdk.FileInfo{Name: child.Name(), Mode: info.Mode(), Size: info.Size(), ModTime: info.ModTime(), LinkTarget: target, Stamp: r.stamp(folder + "/" + child.Name())})
 		}
 	}
 	for _, file := range req.Files {
@@ -55,6 +57,14 @@ func (r *surveyed) Survey(_ context.Context, req sdk.SurveyRequest) (sdk.Survey,
 		r.falsify(&survey)
 	}
 	return survey, nil
+}
+
+// stamp changes with a file's content, as a real one would, but needs no tick to pass.
+func (r *surveyed) stamp(name string) uint64 {
+	if content, err := r.root.ReadFile(name); err == nil && r.stamps {
+		return uint64(crc32.ChecksumIEEE(content)) + 1
+	}
+	return 0
 }
 
 func (r *surveyed) ReadFile(_ context.Context, req sdk.ReadRequest) error {
@@ -219,17 +229,7 @@ func TestWhatCountsAsAChange(t *testing.T) {
 	same(t, rt.listed, []string{".", "d", "out"})
 
 	rt.noDigests = true
-	same(t, summary(workOf(t, c)), []string{"create .gitignore", "change out/held"})
-}
-
-func TestAnInterruptedSyncIsNotTheSandboxsWork(t *testing.T) {
-	dir := tree{"d/synced": "1", "d/edited": "1"}.into(t, t.TempDir())
-	c, _, inside := copied(t, dir)
-	c.Held = Interrupted(c.Held, scanned(t, tree{"d/synced": "22", "unsent": "1"}.into(t, dir)))
-	tree{"d/edited": "22"}.into(t, inside)
-	w := workOf(t, c)
-	same(t, summary(w), []string{"change d/edited"})
-	same(t, w.Unsure, []string{"d/synced", "unsent"})
+	same(t, summary(workOf(t, c)), []string{"create .gitignore", "change out/held", "change stealthy"})
 }
 
 func TestFalseAnswersFromTheSandbox(t *testing.T) {
@@ -258,32 +258,4 @@ func TestFalseAnswersFromTheSandbox(t *testing.T) {
 	if _, err := workOf(t, c).PlanPull(t.Context()); err == nil || !strings.Contains(err.Error(), "changed while being read") {
 		t.Errorf("got %v for an endless file", err)
 	}
-}
-
-func TestOverwrittenLooksOnlyWhereASyncWouldWrite(t *testing.T) {
-	dir := tree{"both": "1", "agreed": "1", "host": "1", "removed": "1", "d/sandbox": "1"}.into(t, t.TempDir())
-	c, rt, inside := copied(t, dir)
-	tree{"both": "22", "agreed": "22", "host": "22", "new": "22"}.into(t, dir)
-	must(t, os.Remove(dir+"/removed"))
-	tree{"both": "333", "agreed": "22", "removed": "333", "new": "333", "d/sandbox": "333", ".gitignore": "new"}.into(t, inside)
-	lost, err := c.Overwritten(t.Context(), scanned(t, dir), time.Time{})
-	must(t, err)
-	same(t, lost, []string{"both", "new", "removed"})
-	same(t, slices.Compact(rt.listed), []string{"."})
-}
-
-func TestOverwrittenSeesFoldersAndFilesChangePlaces(t *testing.T) {
-	dir := tree{"filed/a": "1", "linked/a": "1", "file": "1", "folder/a": "1"}.into(t, t.TempDir())
-	c, _, inside := copied(t, dir)
-	must(t, os.RemoveAll(dir+"/folder"))
-	tree{"filed/a": "22", "linked/a": "22", "file": "22", "folder": "22"}.into(t, dir)
-	must(t, os.Mkdir(dir+"/empty", 0o755))
-	for _, name := range []string{"filed", "linked", "file"} {
-		must(t, os.RemoveAll(inside+"/"+name))
-	}
-	tree{"filed": "333", "empty": "333", "file/d/mine": "333", "folder/mine": "333"}.into(t, inside)
-	must(t, os.Symlink("folder", inside+"/linked"))
-	lost, err := c.Overwritten(t.Context(), scanned(t, dir), time.Time{})
-	must(t, err)
-	same(t, lost, []string{"empty", "file/d/mine", "filed", "folder/mine", "linked"})
 }

@@ -8,7 +8,9 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/history"
 	"github.com/sbx-provisioner/sbx/internal/patch"
+	"github.com/sbx-provisioner/sbx/internal/quantity"
 	"github.com/sbx-provisioner/sbx/internal/workspace"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -104,7 +106,7 @@ func (v *View) Diff(ctx context.Context, work *workspace.Work, form DiffForm, pr
 	}
 	if len(rows) > 0 {
 		table(v.Out, "", rows)
-		fmt.Fprintf(v.Out, "%s changed, +%d -%d\n", fileCount(len(rows)), added, removed)
+		fmt.Fprintf(v.Out, "%s changed, +%d -%d\n", quantity.Count(len(rows), "file"), added, removed)
 	}
 	if len(incomplete) > 0 {
 		problems = append(problems, diag.Errorf(sdk.CodeNotFound, "The patch is incomplete",
@@ -168,13 +170,6 @@ func (v *View) patchWriter() (to io.Writer, flush func()) {
 	return lines, lines.Flush
 }
 
-func fileCount(n int) string {
-	if n == 1 {
-		return "1 file"
-	}
-	return fmt.Sprintf("%d files", n)
-}
-
 // Pulled reports what a pull did, or with dryRun would do.
 func (v *View) Pulled(result engine.PullResult, dryRun bool) {
 	objects := make([]fileChangeJSON, len(result.Pulled))
@@ -188,21 +183,30 @@ func (v *View) Pulled(result engine.PullResult, dryRun bool) {
 			Source      string           `json:"source"`
 			DryRun      bool             `json:"dry_run"`
 			Changes     []fileChangeJSON `json:"changes"`
+			Branches    []history.Branch `json:"branches,omitempty"`
 			Diagnostics diag.List        `json:"diagnostics"`
-		}{newHeader(), result.Source, dryRun, objects, orEmpty(result.Warnings)})
+		}{newHeader(), result.Source, dryRun, objects, result.Branches, orEmpty(result.Warnings)})
 		return
 	}
 	notes := map[workspace.Outcome]string{workspace.Merged: " (merged)", workspace.Present: " (already there)"}
 	for _, object := range objects {
 		fmt.Fprintln(v.Out, object.status()+notes[object.Outcome])
 	}
+	for _, b := range result.Branches {
+		verb := "Made"
+		if dryRun {
+			verb = "Would make"
+		}
+		v.say("%s the branch %s in %s, with %s.\n", verb, escape(b.Name), escape(result.Source), quantity.Count(b.Commits, "new commit"))
+	}
 	switch {
+	case len(result.Branches) > 0:
 	case len(objects) == 0:
 		fmt.Fprintln(v.Out, "Nothing to pull.")
 	case dryRun:
-		v.say("Would pull %s into %s.\n", fileCount(len(objects)), escape(result.Source))
+		v.say("Would pull %s into %s.\n", quantity.Count(len(objects), "file"), escape(result.Source))
 	default:
-		v.say("Pulled %s into %s.\n", fileCount(len(objects)), escape(result.Source))
+		v.say("Pulled %s into %s.\n", quantity.Count(len(objects), "file"), escape(result.Source))
 	}
 	v.diagnostics(result.Warnings)
 }

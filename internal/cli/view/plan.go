@@ -52,6 +52,9 @@ type changeJSON struct {
 
 	Files      filesJSON        `json:"files,omitzero"`
 	SetupCache *plan.SetupCache `json:"setup_cache,omitempty"`
+
+	Work         plan.Work `json:"work,omitzero"`
+	LostServices []string  `json:"lost_services,omitempty"`
 }
 
 type filesJSON struct {
@@ -76,7 +79,9 @@ func newPlanJSON(p *engine.Plan) planJSON {
 			attributes[i] = attributeJSON{a.Path, a.Before, a.After, a.ForcesReplacement, a.Widens}
 		}
 		files := filesJSON{change.Contents.Added, change.Contents.Changed, change.Contents.Removed}
-		object.Changes = append(object.Changes, changeJSON{change.Address, change.Action, change.Reason, attributes, change.Warnings, files, change.SetupCache})
+		object.Changes = append(object.Changes, changeJSON{
+			change.Address, change.Action, change.Reason, attributes, change.Warnings, files, change.SetupCache, change.Work, change.LostServices(),
+		})
 	}
 	for _, output := range p.Outputs {
 		object.Outputs = append(object.Outputs, output.Name)

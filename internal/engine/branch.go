@@ -1,0 +1,69 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/history"
+	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// pullBranch makes a branch of the host's from the sandbox's HEAD and files.
+func (s *Sandbox) pullBranch(ctx context.Context, runtime sdk.Runtime, files *workspace.Work, options PullOptions, result *PullResult) (err error) {
+	commits, notes := s.noRepository(), files.Of().Notes
+	if slices.Contains(files.Repositories, ".") {
+		if commits, err = s.findCommits(ctx, runtime, ".", notes); err != nil {
+			return err
+		}
+	}
+	defer commits.Close()
+	if err := commits.FetchHead(ctx, runtime, s.origin(notes)); err != nil {
+		return err
+	}
+	if err := s.track(ctx, files, commits); err != nil {
+		return err
+	}
+	result.Warnings = append(result.Warnings, warning(s.address(), sdk.CodeInvalid, "The sandbox has other commits too",
+		"The branch leaves out %s. Check that out or apply it in the sandbox, and pull again.", commits.Beside().Names())...)
+	return branch(ctx, commits, files, s.name(), history.BranchRequest{Dir: result.Source, Name: options.Branch, DryRun: options.DryRun}, result)
+}
+
+// track adds the files that the sandbox's commits touch to its work, since a file that
+// is back to what sbx sent is no change, and yet is uncommitted.
+func (s *Sandbox) track(ctx context.Context, files *workspace.Work, commits *history.Commits) error {
+	touched, err := commits.Touched(ctx, s.origin(files.Of().Notes).Known)
+	if err != nil {
+		return err
+	}
+	return files.Track(ctx, touched)
+}
+
+// branch completes a request with the files as its last commit, unless those are nil.
+func branch(ctx context.Context, commits *history.Commits, files *workspace.Work, of string, req history.BranchRequest, result *PullResult) error {
+	if files != nil {
+		req.Message = "Uncommitted changes of " + of
+		req.Uncommitted = func(dir string) ([]string, error) { return files.Export(ctx, dir) }
+	}
+	made, err := commits.Branch(ctx, req)
+	if err != nil {
+		return explainBranch(err)
+	}
+	result.Branches = append(result.Branches, made.Branches...)
+	result.Warnings = append(result.Warnings, warning("", sdk.CodeInvalid, "Changes in submodules are left out",
+		"A commit of this repository cannot hold %s. A pull without --branch brings those.", made.InSubmodules)...)
+	return nil
+}
+
+func explainBranch(err error) error {
+	if errors.Is(err, history.ErrBranchExists) {
+		return diag.Errorf(codeConflict, "The branch exists", "%s", sentence(err.Error()))
+	}
+	if err != nil {
+		return fmt.Errorf("making the branch: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,196 @@
+package history
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/sbx-provisioner/sbx/internal/scratch"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// hostRepository is a repository of the user's, or one of sbx's clones.
+type hostRepository struct {
+	git     git
+	gitDir  string
+	objects string
+	shallow string
+	tips    []string // what its refs and HEAD lead to
+}
+
+func openHost(ctx context.Context, dir string) (*hostRepository, error) {
+	h := &hostRepository{git: git{dir: dir}}
+	var paths [3]string
+	for i, args := range [][]string{{"--git-dir"}, {"--git-path", "objects"}, {"--git-path", "shallow"}} {
+		found, err := h.git.run(ctx, "", append([]string{"rev-parse"}, args...)...)
+		if err != nil {
+			return nil, err
+		}
+		if paths[i] = found; !filepath.IsAbs(found) {
+			paths[i] = realFolder(dir) + "/" + found
+		}
+	}
+	shallow, _ := os.ReadFile(paths[2]) // most have none
+	tips, err := h.git.ask(ctx, "show-ref", "--head", "--hash")
+	h.gitDir, h.objects, h.shallow, h.tips = paths[0], paths[1], string(shallow), fields(tips, '\n')
+	return h, err
+}
+
+func realFolder(dir string) string {
+	if real, err := filepath.EvalSymlinks(dir); err == nil {
+		return real
+	}
+	return dir
+}
+
+// quarantine is a temporary repository of sbx's own making, which gets a sandbox's
+// objects and nothing else of its .git. Git there has none of the user's settings.
+type quarantine struct {
+	git    git
+	folder *scratch.Folder
+
+	alternates, shallow []string
+}
+
+func newQuarantine(ctx context.Context, format, shallow string) (*quarantine, error) {
+	folder, err := scratch.New(ctx, os.TempDir())
+	if err != nil {
+		return nil, fmt.Errorf("making a temporary folder: %w", err)
+	}
+	q := &quarantine{folder: folder, git: git{dir: folder.Path}.plain().with("GIT_DIR=" + filepath.Join(folder.Path, "repository"))}
+	if _, err = q.git.run(ctx, "", "init", "--bare", "--template=", "--object-format="+format); err == nil {
+		err = q.addShallow(shallow)
+	}
+	if err != nil {
+		return nil, errors.Join(err, folder.Remove())
+	}
+	return q, nil
+}
+
+func (q *quarantine) path(name string) string {
+	return filepath.Join(q.folder.Path, "repository", name)
+}
+
+func (q *quarantine) addShallow(lines string) error {
+	q.shallow = append(q.shallow, objectNames(fields(lines, '\n'))...)
+	if len(q.shallow) == 0 {
+		return nil
+	}
+	return os.WriteFile(q.path("shallow"), []byte(lineEach("", q.shallow)), 0o600)
+}
+
+// borrow lets git in the quarantine read a repository's objects.
+func (q *quarantine) borrow(h *hostRepository) error {
+	q.alternates = append(q.alternates, quote(h.objects))
+	return errors.Join(q.addShallow(h.shallow), os.WriteFile(q.path("objects/info/alternates"), []byte(lineEach("", q.alternates)), 0o600))
+}
+
+func lineEach(prefix string, items []string) string {
+	var text strings.Builder
+	for _, item := range items {
+		text.WriteString(prefix + item + "\n")
+	}
+	return text.String()
+}
+
+// fetch copies a sandbox's loose objects, or else its packs, and takes from left
+// what they come to. Indexes are made anew, and all other files are passed over.
+func (q *quarantine) fetch(ctx context.Context, rt sdk.Runtime, dir string, packs bool, left *int64) error {
+	objects := path.Join(dir, ".git/objects")
+	folders, wanted := []string{"pack"}, regexp.MustCompile(`^pack/[\w-]+\.pack$`)
+	if !packs {
+		listed, err := rt.ReadDir(ctx, sdk.PathRequest{Path: objects})
+		if err != nil && !isAbsent(err) {
+			return err
+		}
+		folders, wanted = nil, regexp.MustCompile(`^[0-9a-f]{2}/([0-9a-f]{38}|[0-9a-f]{62})$`)
+		for _, folder := range listed {
+			if wanted.MatchString(folder.Name + "/" + strings.Repeat("0", sha1Digits-2)) {
+				folders = append(folders, folder.Name)
+			}
+		}
+	}
+	for _, folder := range folders {
+		err := download(ctx, rt, path.Join(objects, folder), *left, func(name string, content io.Reader) error {
+			if !wanted.MatchString(name) {
+				return nil
+			}
+			counted := &io.LimitedReader{R: content, N: *left}
+			defer func() { *left = counted.N }()
+			if packs {
+				return q.addPack(ctx, counted)
+			}
+			return writeNew(q.path("objects/"+name), counted)
+		})
+		if err != nil && !isAbsent(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (q *quarantine) addPack(ctx context.Context, pack io.Reader) error {
+	return q.git.stream(ctx, pack, io.Discard, "index-pack", "--stdin")
+}
+
+func writeNew(name string, content io.Reader) error {
+	if err := os.MkdirAll(filepath.Dir(name), 0o700); err != nil {
+		return err
+	}
+	file, err := os.Create(name)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, content)
+	return errors.Join(err, file.Close())
+}
+
+// commits returns the commit that each object leads to, or "" if it is missing or
+// leads to none.
+func (q *quarantine) commits(ctx context.Context, objects []string) ([]string, error) {
+	var questions strings.Builder
+	for _, object := range objects {
+		questions.WriteString(object + "^{commit}\n")
+	}
+	text, err := q.git.run(ctx, questions.String(), "cat-file", "--batch-check=%(objectname)")
+	answers := fields(text, '\n')
+	if err != nil || len(answers) != len(objects) {
+		return nil, cmp.Or(err, errors.New("git cat-file gave too few answers"))
+	}
+	for i, answer := range answers {
+		if !isObjectName(answer) {
+			answers[i] = ""
+		}
+	}
+	return answers, nil
+}
+
+// list runs rev-list for what the tips lead to and the others do not.
+func (q *quarantine) list(ctx context.Context, tips, others []string, flags ...string) (string, error) {
+	others, err := q.commits(ctx, others)
+	if err != nil {
+		return "", err
+	}
+	others = slices.DeleteFunc(others, func(commit string) bool { return commit == "" })
+	return q.git.run(ctx, lineEach("", tips)+lineEach("^", others), slices.Concat([]string{"rev-list"}, flags, []string{"--stdin"})...)
+}
+
+// pack writes all that the tips lead to and the others do not, as far as it is there.
+func (q *quarantine) pack(ctx context.Context, to io.Writer, tips, others []string) error {
+	objects, err := q.list(ctx, tips, others, "--objects", "--missing=allow-any")
+	if err != nil {
+		return err
+	}
+	if objects != "" {
+		objects += "\n"
+	}
+	return q.git.stream(ctx, strings.NewReader(objects), to, "pack-objects", "--quiet", "--stdout", "--delta-base-offset")
+}
