@@ -20,6 +20,10 @@ type Host struct {
 	// that of sbx's machine. Only the plugin's own gateway reads it.
 	OpenSharesLoopback bool
 
+	// Remote says that its sandboxes run on while sbx's machine sleeps. Only the
+	// plugin's own SDK reads it, for [TetherRequest.Grace].
+	Remote bool
+
 	// Suggested holds sandbox settings that suit this host, for `sbx init`.
 	Suggested Settings
 }

@@ -79,7 +79,7 @@ func (g guestClient) Deadline(ctx context.Context) (time.Time, error) {
 }
 
 func (g guestClient) Hold(ctx context.Context) error {
-	stream, err := g.guest.Hold(ctx, &pb.Done{})
+	stream, err := g.guest.Hold(ctx, &pb.HoldRequest{GraceNanos: int64(GraceOf(ctx))})
 	if err == nil {
 		_, err = stream.Recv()
 	}
@@ -135,8 +135,8 @@ func (s guestServer) GetDeadline(ctx context.Context, _ *pb.Done) (*pb.Deadline,
 	return &pb.Deadline{AtMillis: timeToWire(deadline)}, err
 }
 
-func (s guestServer) Hold(_ *pb.Done, stream grpc.ServerStreamingServer[pb.Done]) error {
-	err := s.guest.Hold(stream.Context())
+func (s guestServer) Hold(m *pb.HoldRequest, stream grpc.ServerStreamingServer[pb.Done]) error {
+	err := s.guest.Hold(context.WithValue(stream.Context(), graceKey{}, time.Duration(m.GetGraceNanos())))
 	if err == nil {
 		err = stream.Send(&pb.Done{})
 	}

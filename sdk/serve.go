@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -16,6 +17,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/go-plugin"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/keepalive"
 
 	"github.com/sbx-provisioner/sbx/sdk/internal/gateway"
 	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
@@ -57,6 +59,7 @@ func Serve(p Plugin) {
 		os.Exit(1)
 	}
 	go warmCodec()
+	wakeWithHost()
 	level := hclog.LevelFromString(os.Getenv(envLogLevel))
 	if level == hclog.NoLevel {
 		level = hclog.Error
@@ -87,6 +90,8 @@ func Serve(p Plugin) {
 		Plugins:         plugin.PluginSet{pluginKey: &grpcPlugin{served: p}},
 		Logger:          logger,
 		GRPCServer: func(options []grpc.ServerOption) *grpc.Server {
+			// By default gRPC hangs up on a host that has been suspended for two hours.
+			options = append(options, grpc.KeepaliveParams(keepalive.ServerParameters{Time: math.MaxInt64}))
 			return grpc.NewServer(append(options, serverOptions(func(_ context.Context, method string, call func() error) error {
 				if strings.HasPrefix(method, "/sbx.") {
 					calls.RLock()

@@ -16,6 +16,8 @@ type servedBackend struct {
 	Backend
 	config ConfigureRequest
 
+	tethers sync.Map // each *tether, by tetherKey
+
 	mu   sync.Mutex
 	host *Host // the last probe
 }

@@ -22,6 +22,11 @@ type RemoteBackend interface {
 	CacheKeeper
 	Snapshotter
 
+	// Tether keeps a sandbox in use until ctx ends or this process dies, also while
+	// it is suspended. Wait returns nil once the sandbox has been destroyed. A
+	// plugin that lacks the call answers [CodeUnsupported].
+	Tether(ctx context.Context, req TetherRequest) (wait func() error, err error)
+
 	// Refusals returns what a sandbox's gateway has refused lately under its
 	// present rules, newest last. A sandbox with no gateway has none.
 	Refusals(ctx context.Context, ref Ref) ([]Refusal, error)

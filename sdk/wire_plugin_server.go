@@ -77,6 +77,16 @@ func (b *servedBackend) answer(ref Ref) func(Sandbox, error) (*pb.Sandbox, error
 	}
 }
 
+// answerAndFollow is answer for a call that may have started a new guest.
+func (b *servedBackend) answerAndFollow(ref Ref) func(Sandbox, error) (*pb.Sandbox, error) {
+	return func(sandbox Sandbox, err error) (*pb.Sandbox, error) {
+		if err == nil {
+			b.follow(ref, sandbox)
+		}
+		return b.answer(ref)(sandbox, err)
+	}
+}
+
 func (s *pluginServer) Describe(ctx context.Context, _ *pb.DescribeRequest) (*pb.DescribeResponse, error) {
 	d, err := s.plugin.Describe(ctx)
 	return &pb.DescribeResponse{
@@ -178,6 +188,7 @@ func (s *pluginServer) Create(m *pb.CreateRequest, stream grpc.ServerStreamingSe
 	if err != nil {
 		return err
 	}
+	b.follow(ref, sandbox)
 	return out.send(&pb.CreateResponse{Event: &pb.CreateResponse_Sandbox{Sandbox: sandboxToWire(b.withGateway(sandbox, ref.Owner))}})
 }
 
@@ -224,7 +235,7 @@ func (s *pluginServer) Update(ctx context.Context, m *pb.UpdateRequest) (*pb.San
 		return nil, err
 	}
 	update := func() (Sandbox, error) { return updater.Update(ctx, UpdateRequest{Ref: ref, Spec: spec}) }
-	return b.answer(ref)(b.underRules(ctx, ref, rules, update, nil))
+	return b.answerAndFollow(ref)(b.underRules(ctx, ref, rules, update, nil))
 }
 
 func (s *pluginServer) Stop(ctx context.Context, m *pb.Target) (*pb.Sandbox, error) {
@@ -240,7 +251,7 @@ func (s *pluginServer) Start(ctx context.Context, m *pb.Target) (*pb.Sandbox, er
 	if err != nil {
 		return nil, err
 	}
-	return b.answer(ref)(b.start(ctx, ref))
+	return b.answerAndFollow(ref)(b.start(ctx, ref))
 }
 
 func (s *pluginServer) Wait(ctx context.Context, m *pb.Target) (*pb.Sandbox, error) {
@@ -287,7 +298,10 @@ func (s *pluginServer) Destroy(ctx context.Context, m *pb.DestroyRequest) (*pb.D
 	if err != nil {
 		return nil, err
 	}
-	return &pb.Done{}, b.destroy(ctx, DestroyRequest{Ref: ref, Unsettled: m.GetUnsettled(), Name: m.GetName()})
+	if err = b.destroy(ctx, DestroyRequest{Ref: ref, Unsettled: m.GetUnsettled(), Name: m.GetName()}); err == nil {
+		b.dropTether(ref)
+	}
+	return &pb.Done{}, err
 }
 
 func (s *pluginServer) Refusals(_ context.Context, m *pb.Target) (*pb.RefusalsResponse, error) {

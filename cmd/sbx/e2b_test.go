@@ -3,6 +3,7 @@
 package main
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -37,6 +38,12 @@ func e2bCommand(ts *testscript.TestScript, args []string) {
 		d, err := time.ParseDuration(args[1])
 		ts.Check(err)
 		server.Elapse(d)
+	case args[0] == "lasts" && len(args) == 3:
+		d, err := time.ParseDuration(args[2])
+		ts.Check(err)
+		waitFor(ts, func() string { return "a timeout " + args[1] + " " + args[2] }, func() bool {
+			return slices.ContainsFunc(server.Sandboxes(), func(s e2btest.Sandbox) bool { return time.Until(s.EndAt) > d }) == (args[1] == "over")
+		})
 	case args[0] == "has" && len(args) == 2:
 		if got := strconv.Itoa(len(server.Sandboxes())); got != args[1] {
 			ts.Fatalf("E2B has %s sandboxes, want %s", got, args[1])

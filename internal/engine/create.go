@@ -134,6 +134,7 @@ func (t *task) bringIntoBeing(ctx context.Context, want *desire, spec sdk.Spec) 
 		}
 		t.project.engine.shareBaseline(used.ID, t.record.ID)
 	}
+	created := t.tether(want)
 	sandbox, err := want.backend.Create(ctx, req)
 	if err != nil {
 		t.record.Unsettled = !refused(err)
@@ -142,9 +143,7 @@ func (t *task) bringIntoBeing(ctx context.Context, want *desire, spec sdk.Spec) 
 	if err := t.adopt(want.backend, sandbox); err != nil {
 		return err
 	}
-	if t.tethered(want.Spec, want.Host) {
-		go touch(t.tethers, want.backend, t.ref())
-	}
+	created(t.ref())
 	t.resolver.cfg.SetFacts(t.address, factsOf(t.record))
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sbx-provisioner/sbx/internal/awake"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -24,7 +25,7 @@ func (s *Sandbox) runHook(ctx context.Context, hook model.Hook, secrets []string
 	if !declared || s.record.Unsettled {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewellTimeout+killGrace)
+	ctx, cancel := awake.WithTimeout(context.WithoutCancel(ctx), farewellTimeout+killGrace)
 	defer cancel()
 	name := fmt.Sprintf("hook %q", hook)
 	maskable := true

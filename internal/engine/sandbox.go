@@ -3,7 +3,6 @@ package engine
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -145,7 +144,7 @@ func (s *Sandbox) explainDeath(ctx context.Context, silence error) error {
 		return it(sdk.CodeNotFound, "is gone", "It was removed from its backend. `sbx apply` creates it again.")
 	case model.StatusExpired:
 		if o.Tethered() {
-			return it(sdk.CodeExpired, "has ended", fmt.Sprintf("A run's private sandbox ends once it has not heard from its sbx for %s, as when that is suspended.", tetherKeepAlive))
+			return it(sdk.CodeExpired, "has ended", "A run's private sandbox ends at its ttl, or once its plugin is gone. On a remote backend it waits for a machine that is asleep or offline for its keep_alive, or else for an hour.")
 		}
 		return it(sdk.CodeExpired, "has expired", "Its ttl or keep_alive has run out. `sbx apply` or --ensure creates a new one, and first saves any work that its backend still has.")
 	case model.StatusStopped:

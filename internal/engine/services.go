@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sbx-provisioner/sbx/internal/awake"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/service"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -169,6 +170,8 @@ func (m *serviceManager) launch(ctx context.Context, s model.Service) error {
 func (m *serviceManager) awaitReady(ctx context.Context, s model.Service) error {
 	record := &m.box.record
 	deadline, access := time.Now().Add(s.Ready.Timeout), s.Access(record.Seed)
+	patience, cancel := awake.WithTimeout(context.WithoutCancel(ctx), s.Ready.Timeout)
+	defer cancel()
 	for pause := 5 * time.Millisecond; ; pause = min(pause*3/2, maxProbePause) {
 		notReady := m.probe(ctx, s, access, time.Until(deadline))
 		statuses, err := m.runtime.Services(ctx)
@@ -185,7 +188,7 @@ func (m *serviceManager) awaitReady(ctx context.Context, s model.Service) error 
 				return sdk.Errorf(codeFailed, "in service %q, %w", s.Name, err)
 			}
 			return nil
-		case time.Now().After(deadline):
+		case patience.Err() != nil:
 			return sdk.Errorf(codeFailed, "service %q was not ready after %s (%v); ready { timeout } gives it longer%s", s.Name, s.Ready.Timeout, notReady, m.lastOutput(status))
 		}
 		select {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sbx-provisioner/sbx/internal/awake"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/state"
@@ -174,7 +175,7 @@ func (e *Engine) shareBaseline(from, to string) {
 // dropSnapshot removes a snapshot whose lock the caller holds alone. If its
 // backend needs it for a copy, it stays as one to be removed later.
 func (p *Project) dropSnapshot(ctx context.Context, snapshot model.Snapshot) (gone bool, err error) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+	ctx, cancel := awake.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
 	store, err := p.engine.store(ctx)
 	if err != nil {

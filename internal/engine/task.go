@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sbx-provisioner/sbx/internal/awake"
 	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
@@ -156,7 +157,7 @@ func (t *task) takeLeave(ctx context.Context, box *Sandbox) error {
 
 // remove destroys the sandbox, and forgets it only once it is gone.
 func (t *task) remove(ctx context.Context, b *backend) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+	ctx, cancel := awake.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
 	if t.resolver != nil && t.action == plan.Create {
 		t.resolver.cfg.SetFacts(t.address, config.Facts{})

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -9,11 +10,15 @@ import (
 )
 
 // A run's private sandbox is tethered to it: the sandbox gets a short
-// keep_alive, and the run keeps touching it. If sbx is killed, the touching
-// stops and the sandbox ends by itself.
+// keep_alive, and its plugin keeps it in use for as long as sbx lives, running
+// or not. If sbx is killed, the sandbox ends by itself.
 const (
 	tetherKeepAlive = 10 * time.Second
 	tetherInterval  = 2 * time.Second
+
+	// tetherGrace is how long a remote sandbox that declares no keep_alive waits
+	// for a machine that has gone silent. E2B's smallest plan allows no more.
+	tetherGrace = time.Hour
 )
 
 // tethered reports whether this apply ties a sandbox to its run.
@@ -47,22 +52,41 @@ func withTether(want *desire) *desire {
 	return &tethered
 }
 
-// touch keeps a sandbox in use until ctx ends.
-func touch(ctx context.Context, b *backend, ref sdk.Ref) {
-	ticker := time.NewTicker(tetherInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
-		attempt, cancel := context.WithTimeout(ctx, tetherKeepAlive/2)
-		// It fails while the sandbox restarts, and whoever uses it finds out if it is gone.
-		_ = b.withRuntime(attempt, ref, func(runtime sdk.Runtime) error {
-			_, err := runtime.Stat(attempt, sdk.StatRequest{Path: "."})
-			return err
-		})
-		cancel()
+// tether begins before the sandbox is created, since sbx may be suspended just
+// then. The function that it returns takes the sandbox's whole ref.
+func (t *task) tether(want *desire) (created func(sdk.Ref)) {
+	if !t.tethered(want.Spec, want.Host) {
+		return func(sdk.Ref) {}
 	}
+	ctx, b := t.tethers, want.backend
+	grace := max(cmp.Or(want.declared.Spec.Lifecycle.KeepAlive, tetherGrace), tetherKeepAlive)
+	wait, err := b.Tether(ctx, sdk.TetherRequest{Ref: t.ref(), Pending: true, Grace: grace})
+	return func(ref sdk.Ref) {
+		go func() {
+			// A plugin that has crashed is started afresh, and one that lacks the call
+			// leaves it to sbx.
+			for err != nil || wait() != nil {
+				if sdk.Sleep(ctx, tetherInterval) != nil {
+					return
+				}
+				if sdk.CodeOf(err) != sdk.CodeUnsupported {
+					wait, err = b.Tether(ctx, sdk.TetherRequest{Ref: ref, Grace: grace})
+				}
+				if err != nil {
+					touch(ctx, b, ref)
+				}
+			}
+		}()
+	}
+}
+
+// touch resets a sandbox's keep_alive.
+func touch(ctx context.Context, b *backend, ref sdk.Ref) {
+	ctx, cancel := context.WithTimeout(ctx, tetherKeepAlive/2)
+	defer cancel()
+	// It fails while the sandbox restarts, and whoever uses it finds out if it is gone.
+	_ = b.withRuntime(ctx, ref, func(runtime sdk.Runtime) error {
+		_, err := runtime.Stat(ctx, sdk.StatRequest{Path: "."})
+		return err
+	})
 }

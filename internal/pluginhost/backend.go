@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sbx-provisioner/sbx/internal/awake"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -66,10 +67,10 @@ type overdue struct{ error }
 func (o overdue) Unwrap() error { return o.error }
 
 func within[Result any](ctx context.Context, deadline time.Duration, plugin, doing string, do func(context.Context) (Result, error)) (Result, error) {
-	bounded, cancel := context.WithTimeout(ctx, deadline)
+	bounded, cancel := awake.WithTimeout(ctx, deadline)
 	defer cancel()
 	result, err := do(bounded)
-	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+	if err != nil && ctx.Err() == nil && (bounded.Err() != nil || errors.Is(err, context.DeadlineExceeded)) {
 		err = overdue{sdk.Errorf(sdk.CodeUnavailable, "plugin %q was asked to %s, and gave no answer in %s", plugin, doing, deadline)}
 	}
 	return result, err
@@ -174,6 +175,23 @@ func (b *backend) RemoveSnapshot(ctx context.Context, req sdk.RemoveSnapshotRequ
 		return struct{}{}, r.RemoveSnapshot(ctx, req)
 	}, req)
 	return err
+}
+
+// Tether lasts as long as ctx, which the deadline of its first answer must not end.
+func (b *backend) Tether(ctx context.Context, req sdk.TetherRequest) (wait func() error, err error) {
+	lasting, giveUp := context.WithCancelCause(ctx)
+	ended, err := call(ctx, b, lookDeadline, "tether a sandbox", func(r sdk.RemoteBackend, bounded context.Context, req sdk.TetherRequest) (func() error, error) {
+		defer context.AfterFunc(bounded, func() { giveUp(context.Cause(bounded)) })()
+		return r.Tether(lasting, req)
+	}, req)
+	if err != nil {
+		giveUp(err)
+		return nil, err
+	}
+	return func() error {
+		defer giveUp(nil)
+		return ended()
+	}, nil
 }
 
 // Wait takes as long as the sandbox lives.

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sbx-provisioner/sbx/internal/awake"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -55,7 +56,7 @@ func Open(ctx context.Context, home, url string) (*Store, error) {
 // bounded is the context of a query. The user's cancellation is left out: it
 // would close the connection, and lose the lock that cleaning up needs.
 func bounded(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), queryTimeout)
+	return awake.WithTimeout(context.WithoutCancel(ctx), queryTimeout)
 }
 
 // Holding returns an error if the locks that were taken have been lost.

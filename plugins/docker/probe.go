@@ -39,6 +39,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 		Scope:        scope,
 		Summary:      fmt.Sprintf("%s %s, linux/%s, at %s", product, info.ServerVersion, guest.Architecture(info.Architecture), e.endpoint.address),
 		DefaultLevel: sdk.LevelFull,
+		Remote:       !e.endpoint.isLocal(),
 		Suggested:    sdk.Settings{"image": []byte(`"` + defaultImage + `"`)},
 		Capabilities: map[sdk.Capability]sdk.Support{
 			sdk.CapLevelReadOnly:       sdk.Supported("a read-only root and workspace"),

@@ -73,3 +73,26 @@ func (l *lease) extend(ctx context.Context, allowance time.Duration) error {
 	}
 	return l.api.SetLifetime(ctx, l.machine.ID, allowance)
 }
+
+var _ sdk.Postponer = (*backend)(nil)
+
+func (b *backend) Postpone(ctx context.Context, ref sdk.Ref, by time.Duration) error {
+	connected, err := b.Connect(ctx, ref)
+	if err != nil {
+		return err
+	}
+	l := &connected.(*runtime).lease
+	keep := l.machine.notes.Lifetime.KeepAlive
+	length := max(by, keep)
+	if deadline := l.machine.deadline(); !deadline.IsZero() {
+		length = min(length, time.Until(deadline))
+	}
+	switch {
+	case keep == 0 || length <= 0:
+		return nil
+	case by == 0:
+		return l.api.SetLifetime(ctx, l.machine.ID, length)
+	default:
+		return l.extend(ctx, length)
+	}
+}

@@ -130,6 +130,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 		Scope:        fmt.Sprintf("e2b:%x", account[:12]),
 		Summary:      "E2B at " + b.api.URL,
 		DefaultLevel: sdk.LevelFull,
+		Remote:       true,
 		Capabilities: map[sdk.Capability]sdk.Support{
 			sdk.CapLevelReadOnly:       level,
 			sdk.CapLevelWorkspaceWrite: level,

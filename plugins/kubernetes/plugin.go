@@ -83,6 +83,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 		Scope:        scope,
 		Summary:      fmt.Sprintf("Kubernetes %s, namespace %s, at %s", release, c.namespace, c.config.Host),
 		DefaultLevel: sdk.LevelFull,
+		Remote:       true,
 		Suggested:    sdk.Settings{"image": []byte(`"` + defaultImage + `"`)},
 		Capabilities: map[sdk.Capability]sdk.Support{
 			sdk.CapLevelReadOnly:       sdk.Supported("a read-only root and workspace"),

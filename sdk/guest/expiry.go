@@ -33,6 +33,11 @@ type lease struct {
 	users   int
 	lastUse time.Time
 	timer   *time.Timer
+
+	// A holder on another machine renews its hold. Without word from it, calls
+	// that are still open prove nothing, and nor does their end.
+	renewals int
+	graceEnd time.Time // for the next renewal; zero with no such holder
 }
 
 func newLease(config Config, children *supervisor) *lease {
@@ -57,7 +62,7 @@ func (l *lease) change(apply func()) {
 		l.timer.Stop()
 	}
 	deadline := l.expiry.At
-	if l.users == 0 {
+	if l.users == 0 || !l.graceEnd.IsZero() {
 		deadline = l.deadline()
 	}
 	if deadline.IsZero() {
@@ -76,6 +81,9 @@ func (l *lease) deadline() time.Time {
 		idleSince = time.Now()
 	}
 	idleUntil := idleSince.Add(l.expiry.KeepAlive)
+	if !l.graceEnd.IsZero() {
+		idleUntil = l.graceEnd
+	}
 	if l.expiry.KeepAlive == 0 || !l.expiry.At.IsZero() && l.expiry.At.Before(idleUntil) {
 		return l.expiry.At
 	}
@@ -89,12 +97,35 @@ func (l *lease) use() (done func()) {
 }
 
 func (l *lease) Hold(ctx context.Context) error {
-	context.AfterFunc(ctx, l.use())
+	l.hold(ctx, sdk.GraceOf(ctx))
 	return nil
 }
 
+func (l *lease) hold(ctx context.Context, grace time.Duration) {
+	done := l.use()
+	if grace == 0 {
+		context.AfterFunc(ctx, done)
+		return
+	}
+	var renewal int
+	began := time.Now()
+	l.change(func() {
+		l.renewals++
+		renewal, l.graceEnd = l.renewals, began.Add(grace)
+	})
+	context.AfterFunc(ctx, func() {
+		defer done()
+		l.change(func() {
+			// One that dies closes its connection while it is still being heard from.
+			if renewal == l.renewals && time.Since(began) < sdk.TetherSilence {
+				l.graceEnd = time.Time{}
+			}
+		})
+	})
+}
+
 func (l *lease) SetExpiry(_ context.Context, expiry sdk.Expiry) error {
-	l.change(func() { l.expiry, l.lastUse = expiry, time.Now() })
+	l.change(func() { l.expiry, l.lastUse, l.graceEnd = expiry, time.Now(), time.Time{} })
 	return nil
 }
 

@@ -23,6 +23,52 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type HoldRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// If set, the holder renews the hold with another every 2 seconds. Once it has
+	// missed 3, the sandbox ends this long after the last, whatever becomes of the call.
+	GraceNanos    int64 `protobuf:"varint,1,opt,name=grace_nanos,json=graceNanos" json:"grace_nanos,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HoldRequest) Reset() {
+	*x = HoldRequest{}
+	mi := &file_sbx_v1_guest_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HoldRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HoldRequest) ProtoMessage() {}
+
+func (x *HoldRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_guest_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HoldRequest.ProtoReflect.Descriptor instead.
+func (*HoldRequest) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_guest_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *HoldRequest) GetGraceNanos() int64 {
+	if x != nil {
+		return x.GraceNanos
+	}
+	return 0
+}
+
 // Times are milliseconds since 1970, and zero is none.
 type Expiry struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
@@ -34,7 +80,7 @@ type Expiry struct {
 
 func (x *Expiry) Reset() {
 	*x = Expiry{}
-	mi := &file_sbx_v1_guest_proto_msgTypes[0]
+	mi := &file_sbx_v1_guest_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -46,7 +92,7 @@ func (x *Expiry) String() string {
 func (*Expiry) ProtoMessage() {}
 
 func (x *Expiry) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_guest_proto_msgTypes[0]
+	mi := &file_sbx_v1_guest_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -59,7 +105,7 @@ func (x *Expiry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expiry.ProtoReflect.Descriptor instead.
 func (*Expiry) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_guest_proto_rawDescGZIP(), []int{0}
+	return file_sbx_v1_guest_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *Expiry) GetAtMillis() int64 {
@@ -85,7 +131,7 @@ type Deadline struct {
 
 func (x *Deadline) Reset() {
 	*x = Deadline{}
-	mi := &file_sbx_v1_guest_proto_msgTypes[1]
+	mi := &file_sbx_v1_guest_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -97,7 +143,7 @@ func (x *Deadline) String() string {
 func (*Deadline) ProtoMessage() {}
 
 func (x *Deadline) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_guest_proto_msgTypes[1]
+	mi := &file_sbx_v1_guest_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -110,7 +156,7 @@ func (x *Deadline) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deadline.ProtoReflect.Descriptor instead.
 func (*Deadline) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_guest_proto_rawDescGZIP(), []int{1}
+	return file_sbx_v1_guest_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Deadline) GetAtMillis() int64 {
@@ -124,16 +170,19 @@ var File_sbx_v1_guest_proto protoreflect.FileDescriptor
 
 const file_sbx_v1_guest_proto_rawDesc = "" +
 	"\n" +
-	"\x12sbx/v1/guest.proto\x12\x06sbx.v1\x1a\x13sbx/v1/plugin.proto\"O\n" +
+	"\x12sbx/v1/guest.proto\x12\x06sbx.v1\x1a\x13sbx/v1/plugin.proto\".\n" +
+	"\vHoldRequest\x12\x1f\n" +
+	"\vgrace_nanos\x18\x01 \x01(\x03R\n" +
+	"graceNanos\"O\n" +
 	"\x06Expiry\x12\x1b\n" +
 	"\tat_millis\x18\x01 \x01(\x03R\batMillis\x12(\n" +
 	"\x10keep_alive_nanos\x18\x02 \x01(\x03R\x0ekeepAliveNanos\"'\n" +
 	"\bDeadline\x12\x1b\n" +
-	"\tat_millis\x18\x01 \x01(\x03R\batMillis2\x8e\x01\n" +
+	"\tat_millis\x18\x01 \x01(\x03R\batMillis2\x95\x01\n" +
 	"\fGuestService\x12)\n" +
 	"\tSetExpiry\x12\x0e.sbx.v1.Expiry\x1a\f.sbx.v1.Done\x12-\n" +
-	"\vGetDeadline\x12\f.sbx.v1.Done\x1a\x10.sbx.v1.Deadline\x12$\n" +
-	"\x04Hold\x12\f.sbx.v1.Done\x1a\f.sbx.v1.Done0\x01B5Z.github.com/sbx-provisioner/sbx/sdk/internal/pb\x92\x03\x02\b\x02b\beditionsp\xe8\a"
+	"\vGetDeadline\x12\f.sbx.v1.Done\x1a\x10.sbx.v1.Deadline\x12+\n" +
+	"\x04Hold\x12\x13.sbx.v1.HoldRequest\x1a\f.sbx.v1.Done0\x01B5Z.github.com/sbx-provisioner/sbx/sdk/internal/pb\x92\x03\x02\b\x02b\beditionsp\xe8\a"
 
 var (
 	file_sbx_v1_guest_proto_rawDescOnce sync.Once
@@ -147,19 +196,20 @@ func file_sbx_v1_guest_proto_rawDescGZIP() []byte {
 	return file_sbx_v1_guest_proto_rawDescData
 }
 
-var file_sbx_v1_guest_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_sbx_v1_guest_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_sbx_v1_guest_proto_goTypes = []any{
-	(*Expiry)(nil),   // 0: sbx.v1.Expiry
-	(*Deadline)(nil), // 1: sbx.v1.Deadline
-	(*Done)(nil),     // 2: sbx.v1.Done
+	(*HoldRequest)(nil), // 0: sbx.v1.HoldRequest
+	(*Expiry)(nil),      // 1: sbx.v1.Expiry
+	(*Deadline)(nil),    // 2: sbx.v1.Deadline
+	(*Done)(nil),        // 3: sbx.v1.Done
 }
 var file_sbx_v1_guest_proto_depIdxs = []int32{
-	0, // 0: sbx.v1.GuestService.SetExpiry:input_type -> sbx.v1.Expiry
-	2, // 1: sbx.v1.GuestService.GetDeadline:input_type -> sbx.v1.Done
-	2, // 2: sbx.v1.GuestService.Hold:input_type -> sbx.v1.Done
-	2, // 3: sbx.v1.GuestService.SetExpiry:output_type -> sbx.v1.Done
-	1, // 4: sbx.v1.GuestService.GetDeadline:output_type -> sbx.v1.Deadline
-	2, // 5: sbx.v1.GuestService.Hold:output_type -> sbx.v1.Done
+	1, // 0: sbx.v1.GuestService.SetExpiry:input_type -> sbx.v1.Expiry
+	3, // 1: sbx.v1.GuestService.GetDeadline:input_type -> sbx.v1.Done
+	0, // 2: sbx.v1.GuestService.Hold:input_type -> sbx.v1.HoldRequest
+	3, // 3: sbx.v1.GuestService.SetExpiry:output_type -> sbx.v1.Done
+	2, // 4: sbx.v1.GuestService.GetDeadline:output_type -> sbx.v1.Deadline
+	3, // 5: sbx.v1.GuestService.Hold:output_type -> sbx.v1.Done
 	3, // [3:6] is the sub-list for method output_type
 	0, // [0:3] is the sub-list for method input_type
 	0, // [0:0] is the sub-list for extension type_name
@@ -179,7 +229,7 @@ func file_sbx_v1_guest_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sbx_v1_guest_proto_rawDesc), len(file_sbx_v1_guest_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

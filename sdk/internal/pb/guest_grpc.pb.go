@@ -33,7 +33,7 @@ type GuestServiceClient interface {
 	SetExpiry(ctx context.Context, in *Expiry, opts ...grpc.CallOption) (*Done, error)
 	GetDeadline(ctx context.Context, in *Done, opts ...grpc.CallOption) (*Deadline, error)
 	// Hold sends one message. The sandbox is in use for as long as the call lasts.
-	Hold(ctx context.Context, in *Done, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Done], error)
+	Hold(ctx context.Context, in *HoldRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Done], error)
 }
 
 type guestServiceClient struct {
@@ -64,13 +64,13 @@ func (c *guestServiceClient) GetDeadline(ctx context.Context, in *Done, opts ...
 	return out, nil
 }
 
-func (c *guestServiceClient) Hold(ctx context.Context, in *Done, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Done], error) {
+func (c *guestServiceClient) Hold(ctx context.Context, in *HoldRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Done], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &GuestService_ServiceDesc.Streams[0], GuestService_Hold_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
-	x := &grpc.GenericClientStream[Done, Done]{ClientStream: stream}
+	x := &grpc.GenericClientStream[HoldRequest, Done]{ClientStream: stream}
 	if err := x.ClientStream.SendMsg(in); err != nil {
 		return nil, err
 	}
@@ -90,7 +90,7 @@ type GuestServiceServer interface {
 	SetExpiry(context.Context, *Expiry) (*Done, error)
 	GetDeadline(context.Context, *Done) (*Deadline, error)
 	// Hold sends one message. The sandbox is in use for as long as the call lasts.
-	Hold(*Done, grpc.ServerStreamingServer[Done]) error
+	Hold(*HoldRequest, grpc.ServerStreamingServer[Done]) error
 	mustEmbedUnimplementedGuestServiceServer()
 }
 
@@ -107,7 +107,7 @@ func (UnimplementedGuestServiceServer) SetExpiry(context.Context, *Expiry) (*Don
 func (UnimplementedGuestServiceServer) GetDeadline(context.Context, *Done) (*Deadline, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetDeadline not implemented")
 }
-func (UnimplementedGuestServiceServer) Hold(*Done, grpc.ServerStreamingServer[Done]) error {
+func (UnimplementedGuestServiceServer) Hold(*HoldRequest, grpc.ServerStreamingServer[Done]) error {
 	return status.Error(codes.Unimplemented, "method Hold not implemented")
 }
 func (UnimplementedGuestServiceServer) mustEmbedUnimplementedGuestServiceServer() {}
@@ -168,11 +168,11 @@ func _GuestService_GetDeadline_Handler(srv interface{}, ctx context.Context, dec
 }
 
 func _GuestService_Hold_Handler(srv interface{}, stream grpc.ServerStream) error {
-	m := new(Done)
+	m := new(HoldRequest)
 	if err := stream.RecvMsg(m); err != nil {
 		return err
 	}
-	return srv.(GuestServiceServer).Hold(m, &grpc.GenericServerStream[Done, Done]{ServerStream: stream})
+	return srv.(GuestServiceServer).Hold(m, &grpc.GenericServerStream[HoldRequest, Done]{ServerStream: stream})
 }
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.

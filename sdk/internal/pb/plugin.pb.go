@@ -10,12 +10,11 @@
 package pb
 
 import (
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
-
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -297,6 +296,66 @@ func (x *Reader) GetName() string {
 	return ""
 }
 
+type TetherRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Target        *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
+	Pending       bool                   `protobuf:"varint,2,opt,name=pending" json:"pending,omitempty"`
+	GraceNanos    int64                  `protobuf:"varint,3,opt,name=grace_nanos,json=graceNanos" json:"grace_nanos,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TetherRequest) Reset() {
+	*x = TetherRequest{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TetherRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TetherRequest) ProtoMessage() {}
+
+func (x *TetherRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TetherRequest.ProtoReflect.Descriptor instead.
+func (*TetherRequest) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *TetherRequest) GetTarget() *Target {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+func (x *TetherRequest) GetPending() bool {
+	if x != nil {
+		return x.Pending
+	}
+	return false
+}
+
+func (x *TetherRequest) GetGraceNanos() int64 {
+	if x != nil {
+		return x.GraceNanos
+	}
+	return 0
+}
+
 type DescribeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -305,7 +364,7 @@ type DescribeRequest struct {
 
 func (x *DescribeRequest) Reset() {
 	*x = DescribeRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[4]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -317,7 +376,7 @@ func (x *DescribeRequest) String() string {
 func (*DescribeRequest) ProtoMessage() {}
 
 func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[4]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -330,7 +389,7 @@ func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeRequest.ProtoReflect.Descriptor instead.
 func (*DescribeRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{4}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{5}
 }
 
 type DescribeResponse struct {
@@ -347,7 +406,7 @@ type DescribeResponse struct {
 
 func (x *DescribeResponse) Reset() {
 	*x = DescribeResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[5]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -359,7 +418,7 @@ func (x *DescribeResponse) String() string {
 func (*DescribeResponse) ProtoMessage() {}
 
 func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[5]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -372,7 +431,7 @@ func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeResponse.ProtoReflect.Descriptor instead.
 func (*DescribeResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{5}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *DescribeResponse) GetName() string {
@@ -433,7 +492,7 @@ type Attribute struct {
 
 func (x *Attribute) Reset() {
 	*x = Attribute{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[6]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -445,7 +504,7 @@ func (x *Attribute) String() string {
 func (*Attribute) ProtoMessage() {}
 
 func (x *Attribute) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[6]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -458,7 +517,7 @@ func (x *Attribute) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attribute.ProtoReflect.Descriptor instead.
 func (*Attribute) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{6}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Attribute) GetName() string {
@@ -527,7 +586,7 @@ type Settings struct {
 
 func (x *Settings) Reset() {
 	*x = Settings{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[7]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -539,7 +598,7 @@ func (x *Settings) String() string {
 func (*Settings) ProtoMessage() {}
 
 func (x *Settings) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[7]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -552,7 +611,7 @@ func (x *Settings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settings.ProtoReflect.Descriptor instead.
 func (*Settings) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{7}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Settings) GetValues() map[string][]byte {
@@ -572,7 +631,7 @@ type ConfigureRequest struct {
 
 func (x *ConfigureRequest) Reset() {
 	*x = ConfigureRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[8]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -584,7 +643,7 @@ func (x *ConfigureRequest) String() string {
 func (*ConfigureRequest) ProtoMessage() {}
 
 func (x *ConfigureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[8]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -597,7 +656,7 @@ func (x *ConfigureRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigureRequest.ProtoReflect.Descriptor instead.
 func (*ConfigureRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{8}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ConfigureRequest) GetSettings() *Settings {
@@ -624,7 +683,7 @@ type ConfigureResponse struct {
 
 func (x *ConfigureResponse) Reset() {
 	*x = ConfigureResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[9]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -636,7 +695,7 @@ func (x *ConfigureResponse) String() string {
 func (*ConfigureResponse) ProtoMessage() {}
 
 func (x *ConfigureResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[9]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -649,7 +708,7 @@ func (x *ConfigureResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigureResponse.ProtoReflect.Descriptor instead.
 func (*ConfigureResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{9}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ConfigureResponse) GetBackend() uint32 {
@@ -668,7 +727,7 @@ type ProbeRequest struct {
 
 func (x *ProbeRequest) Reset() {
 	*x = ProbeRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[10]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -680,7 +739,7 @@ func (x *ProbeRequest) String() string {
 func (*ProbeRequest) ProtoMessage() {}
 
 func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[10]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -693,7 +752,7 @@ func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeRequest.ProtoReflect.Descriptor instead.
 func (*ProbeRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{10}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ProbeRequest) GetBackend() uint32 {
@@ -716,7 +775,7 @@ type ProbeResponse struct {
 
 func (x *ProbeResponse) Reset() {
 	*x = ProbeResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[11]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -728,7 +787,7 @@ func (x *ProbeResponse) String() string {
 func (*ProbeResponse) ProtoMessage() {}
 
 func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[11]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -741,7 +800,7 @@ func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeResponse.ProtoReflect.Descriptor instead.
 func (*ProbeResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{11}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ProbeResponse) GetScope() string {
@@ -790,7 +849,7 @@ type Support struct {
 
 func (x *Support) Reset() {
 	*x = Support{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[12]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -802,7 +861,7 @@ func (x *Support) String() string {
 func (*Support) ProtoMessage() {}
 
 func (x *Support) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[12]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -815,7 +874,7 @@ func (x *Support) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Support.ProtoReflect.Descriptor instead.
 func (*Support) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{12}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Support) GetAvailable() bool {
@@ -855,7 +914,7 @@ type Spec struct {
 
 func (x *Spec) Reset() {
 	*x = Spec{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[13]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -867,7 +926,7 @@ func (x *Spec) String() string {
 func (*Spec) ProtoMessage() {}
 
 func (x *Spec) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[13]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -880,7 +939,7 @@ func (x *Spec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Spec.ProtoReflect.Descriptor instead.
 func (*Spec) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{13}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Spec) GetSettings() *Settings {
@@ -950,7 +1009,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[14]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -962,7 +1021,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[14]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -975,7 +1034,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{14}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Port) GetName() string {
@@ -1009,7 +1068,7 @@ type Endpoint struct {
 
 func (x *Endpoint) Reset() {
 	*x = Endpoint{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[15]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1021,7 +1080,7 @@ func (x *Endpoint) String() string {
 func (*Endpoint) ProtoMessage() {}
 
 func (x *Endpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[15]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1034,7 +1093,7 @@ func (x *Endpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Endpoint.ProtoReflect.Descriptor instead.
 func (*Endpoint) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{15}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Endpoint) GetUrl() string {
@@ -1063,7 +1122,7 @@ type Link struct {
 
 func (x *Link) Reset() {
 	*x = Link{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[16]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1075,7 +1134,7 @@ func (x *Link) String() string {
 func (*Link) ProtoMessage() {}
 
 func (x *Link) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[16]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1088,7 +1147,7 @@ func (x *Link) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Link.ProtoReflect.Descriptor instead.
 func (*Link) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{16}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Link) GetName() string {
@@ -1129,7 +1188,7 @@ type Cache struct {
 
 func (x *Cache) Reset() {
 	*x = Cache{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[17]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1141,7 +1200,7 @@ func (x *Cache) String() string {
 func (*Cache) ProtoMessage() {}
 
 func (x *Cache) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[17]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1154,7 +1213,7 @@ func (x *Cache) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cache.ProtoReflect.Descriptor instead.
 func (*Cache) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{17}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Cache) GetKey() string {
@@ -1181,7 +1240,7 @@ type Mount struct {
 
 func (x *Mount) Reset() {
 	*x = Mount{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[18]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1193,7 +1252,7 @@ func (x *Mount) String() string {
 func (*Mount) ProtoMessage() {}
 
 func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[18]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1206,7 +1265,7 @@ func (x *Mount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mount.ProtoReflect.Descriptor instead.
 func (*Mount) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{18}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Mount) GetSource() string {
@@ -1235,7 +1294,7 @@ type Guard struct {
 
 func (x *Guard) Reset() {
 	*x = Guard{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[19]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1247,7 +1306,7 @@ func (x *Guard) String() string {
 func (*Guard) ProtoMessage() {}
 
 func (x *Guard) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[19]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1260,7 +1319,7 @@ func (x *Guard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Guard.ProtoReflect.Descriptor instead.
 func (*Guard) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{19}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Guard) GetPath() string {
@@ -1296,7 +1355,7 @@ type Policy struct {
 
 func (x *Policy) Reset() {
 	*x = Policy{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[20]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1308,7 +1367,7 @@ func (x *Policy) String() string {
 func (*Policy) ProtoMessage() {}
 
 func (x *Policy) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[20]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1321,7 +1380,7 @@ func (x *Policy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Policy.ProtoReflect.Descriptor instead.
 func (*Policy) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{20}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Policy) GetLevel() string {
@@ -1357,7 +1416,7 @@ type Network struct {
 
 func (x *Network) Reset() {
 	*x = Network{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[21]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1369,7 +1428,7 @@ func (x *Network) String() string {
 func (*Network) ProtoMessage() {}
 
 func (x *Network) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[21]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1382,7 +1441,7 @@ func (x *Network) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Network.ProtoReflect.Descriptor instead.
 func (*Network) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{21}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Network) GetMode() string {
@@ -1417,7 +1476,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[22]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1429,7 +1488,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[22]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1442,7 +1501,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{22}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Limits) GetCpu() float64 {
@@ -1491,7 +1550,7 @@ type Sandbox struct {
 
 func (x *Sandbox) Reset() {
 	*x = Sandbox{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[23]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1503,7 +1562,7 @@ func (x *Sandbox) String() string {
 func (*Sandbox) ProtoMessage() {}
 
 func (x *Sandbox) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[23]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1516,7 +1575,7 @@ func (x *Sandbox) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sandbox.ProtoReflect.Descriptor instead.
 func (*Sandbox) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{23}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Sandbox) GetId() string {
@@ -1628,7 +1687,7 @@ type ReviewRequest struct {
 
 func (x *ReviewRequest) Reset() {
 	*x = ReviewRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[24]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1640,7 +1699,7 @@ func (x *ReviewRequest) String() string {
 func (*ReviewRequest) ProtoMessage() {}
 
 func (x *ReviewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[24]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1653,7 +1712,7 @@ func (x *ReviewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewRequest.ProtoReflect.Descriptor instead.
 func (*ReviewRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{24}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ReviewRequest) GetBackend() uint32 {
@@ -1692,7 +1751,7 @@ type ReviewResponse struct {
 
 func (x *ReviewResponse) Reset() {
 	*x = ReviewResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[25]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1704,7 +1763,7 @@ func (x *ReviewResponse) String() string {
 func (*ReviewResponse) ProtoMessage() {}
 
 func (x *ReviewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[25]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1717,7 +1776,7 @@ func (x *ReviewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewResponse.ProtoReflect.Descriptor instead.
 func (*ReviewResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{25}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ReviewResponse) GetSettings() *Settings {
@@ -1780,7 +1839,7 @@ type Environment struct {
 
 func (x *Environment) Reset() {
 	*x = Environment{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[26]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1792,7 +1851,7 @@ func (x *Environment) String() string {
 func (*Environment) ProtoMessage() {}
 
 func (x *Environment) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[26]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1805,7 +1864,7 @@ func (x *Environment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Environment.ProtoReflect.Descriptor instead.
 func (*Environment) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{26}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Environment) GetSystem() string {
@@ -1842,7 +1901,7 @@ type CreateRequest struct {
 
 func (x *CreateRequest) Reset() {
 	*x = CreateRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[27]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1854,7 +1913,7 @@ func (x *CreateRequest) String() string {
 func (*CreateRequest) ProtoMessage() {}
 
 func (x *CreateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[27]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1867,7 +1926,7 @@ func (x *CreateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateRequest.ProtoReflect.Descriptor instead.
 func (*CreateRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{27}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *CreateRequest) GetTarget() *Target {
@@ -1911,7 +1970,7 @@ type CreateResponse struct {
 
 func (x *CreateResponse) Reset() {
 	*x = CreateResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[28]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1923,7 +1982,7 @@ func (x *CreateResponse) String() string {
 func (*CreateResponse) ProtoMessage() {}
 
 func (x *CreateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[28]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1936,7 +1995,7 @@ func (x *CreateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateResponse.ProtoReflect.Descriptor instead.
 func (*CreateResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{28}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *CreateResponse) GetEvent() isCreateResponse_Event {
@@ -1990,7 +2049,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[29]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2002,7 +2061,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[29]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2015,7 +2074,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{29}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ListRequest) GetBackend() uint32 {
@@ -2041,7 +2100,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[30]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2053,7 +2112,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[30]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2066,7 +2125,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{30}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ListResponse) GetSandboxes() []*Sandbox {
@@ -2085,7 +2144,7 @@ type OwnersResponse struct {
 
 func (x *OwnersResponse) Reset() {
 	*x = OwnersResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[31]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2097,7 +2156,7 @@ func (x *OwnersResponse) String() string {
 func (*OwnersResponse) ProtoMessage() {}
 
 func (x *OwnersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[31]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2110,7 +2169,7 @@ func (x *OwnersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OwnersResponse.ProtoReflect.Descriptor instead.
 func (*OwnersResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{31}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *OwnersResponse) GetOwners() []string {
@@ -2130,7 +2189,7 @@ type UpdateRequest struct {
 
 func (x *UpdateRequest) Reset() {
 	*x = UpdateRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[32]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2142,7 +2201,7 @@ func (x *UpdateRequest) String() string {
 func (*UpdateRequest) ProtoMessage() {}
 
 func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[32]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2155,7 +2214,7 @@ func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateRequest.ProtoReflect.Descriptor instead.
 func (*UpdateRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{32}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *UpdateRequest) GetTarget() *Target {
@@ -2183,7 +2242,7 @@ type DestroyRequest struct {
 
 func (x *DestroyRequest) Reset() {
 	*x = DestroyRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[33]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2195,7 +2254,7 @@ func (x *DestroyRequest) String() string {
 func (*DestroyRequest) ProtoMessage() {}
 
 func (x *DestroyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[33]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2208,7 +2267,7 @@ func (x *DestroyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DestroyRequest.ProtoReflect.Descriptor instead.
 func (*DestroyRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{33}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *DestroyRequest) GetTarget() *Target {
@@ -2242,7 +2301,7 @@ type RefusalsResponse struct {
 
 func (x *RefusalsResponse) Reset() {
 	*x = RefusalsResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[34]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2254,7 +2313,7 @@ func (x *RefusalsResponse) String() string {
 func (*RefusalsResponse) ProtoMessage() {}
 
 func (x *RefusalsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[34]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2267,7 +2326,7 @@ func (x *RefusalsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RefusalsResponse.ProtoReflect.Descriptor instead.
 func (*RefusalsResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{34}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *RefusalsResponse) GetRefusals() []*Refusal {
@@ -2290,7 +2349,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2302,7 +2361,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2315,7 +2374,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{35}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Refusal) GetUnixNanos() int64 {
@@ -2365,7 +2424,7 @@ type CollectRequest struct {
 
 func (x *CollectRequest) Reset() {
 	*x = CollectRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2377,7 +2436,7 @@ func (x *CollectRequest) String() string {
 func (*CollectRequest) ProtoMessage() {}
 
 func (x *CollectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2390,7 +2449,7 @@ func (x *CollectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectRequest.ProtoReflect.Descriptor instead.
 func (*CollectRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{36}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *CollectRequest) GetBackend() uint32 {
@@ -2431,7 +2490,7 @@ type CollectResponse struct {
 
 func (x *CollectResponse) Reset() {
 	*x = CollectResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2443,7 +2502,7 @@ func (x *CollectResponse) String() string {
 func (*CollectResponse) ProtoMessage() {}
 
 func (x *CollectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2456,7 +2515,7 @@ func (x *CollectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectResponse.ProtoReflect.Descriptor instead.
 func (*CollectResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{37}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *CollectResponse) GetSandboxes() []*Target {
@@ -2484,7 +2543,7 @@ type CacheRequest struct {
 
 func (x *CacheRequest) Reset() {
 	*x = CacheRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2496,7 +2555,7 @@ func (x *CacheRequest) String() string {
 func (*CacheRequest) ProtoMessage() {}
 
 func (x *CacheRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2509,7 +2568,7 @@ func (x *CacheRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CacheRequest.ProtoReflect.Descriptor instead.
 func (*CacheRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{38}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *CacheRequest) GetBackend() uint32 {
@@ -2535,7 +2594,7 @@ type CachesResponse struct {
 
 func (x *CachesResponse) Reset() {
 	*x = CachesResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2547,7 +2606,7 @@ func (x *CachesResponse) String() string {
 func (*CachesResponse) ProtoMessage() {}
 
 func (x *CachesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2560,7 +2619,7 @@ func (x *CachesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CachesResponse.ProtoReflect.Descriptor instead.
 func (*CachesResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{39}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *CachesResponse) GetCaches() []*CacheInfo {
@@ -2582,7 +2641,7 @@ type CacheInfo struct {
 
 func (x *CacheInfo) Reset() {
 	*x = CacheInfo{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2594,7 +2653,7 @@ func (x *CacheInfo) String() string {
 func (*CacheInfo) ProtoMessage() {}
 
 func (x *CacheInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2607,7 +2666,7 @@ func (x *CacheInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CacheInfo.ProtoReflect.Descriptor instead.
 func (*CacheInfo) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{40}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *CacheInfo) GetKey() string {
@@ -2648,7 +2707,7 @@ type SnapshotRequest struct {
 
 func (x *SnapshotRequest) Reset() {
 	*x = SnapshotRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2660,7 +2719,7 @@ func (x *SnapshotRequest) String() string {
 func (*SnapshotRequest) ProtoMessage() {}
 
 func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2673,7 +2732,7 @@ func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRequest.ProtoReflect.Descriptor instead.
 func (*SnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{41}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *SnapshotRequest) GetTarget() *Target {
@@ -2703,7 +2762,7 @@ type SnapshotInfo struct {
 
 func (x *SnapshotInfo) Reset() {
 	*x = SnapshotInfo{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2715,7 +2774,7 @@ func (x *SnapshotInfo) String() string {
 func (*SnapshotInfo) ProtoMessage() {}
 
 func (x *SnapshotInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2728,7 +2787,7 @@ func (x *SnapshotInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotInfo.ProtoReflect.Descriptor instead.
 func (*SnapshotInfo) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{42}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *SnapshotInfo) GetId() string {
@@ -2775,7 +2834,7 @@ type SnapshotsResponse struct {
 
 func (x *SnapshotsResponse) Reset() {
 	*x = SnapshotsResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[43]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2787,7 +2846,7 @@ func (x *SnapshotsResponse) String() string {
 func (*SnapshotsResponse) ProtoMessage() {}
 
 func (x *SnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[43]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2800,7 +2859,7 @@ func (x *SnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*SnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{43}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *SnapshotsResponse) GetSnapshots() []*SnapshotInfo {
@@ -2822,7 +2881,7 @@ type RemoveSnapshotRequest struct {
 
 func (x *RemoveSnapshotRequest) Reset() {
 	*x = RemoveSnapshotRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[44]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2834,7 +2893,7 @@ func (x *RemoveSnapshotRequest) String() string {
 func (*RemoveSnapshotRequest) ProtoMessage() {}
 
 func (x *RemoveSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[44]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2847,7 +2906,7 @@ func (x *RemoveSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*RemoveSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{44}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *RemoveSnapshotRequest) GetBackend() uint32 {
@@ -2896,7 +2955,12 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x05notes\x18\x05 \x01(\tR\x05notes\x12\x16\n" +
 	"\x06reader\x18\x06 \x01(\tR\x06reader\"\x1c\n" +
 	"\x06Reader\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\x11\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"r\n" +
+	"\rTetherRequest\x12&\n" +
+	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x18\n" +
+	"\apending\x18\x02 \x01(\bR\apending\x12\x1f\n" +
+	"\vgrace_nanos\x18\x03 \x01(\x03R\n" +
+	"graceNanos\"\x11\n" +
 	"\x0fDescribeRequest\"\x88\x02\n" +
 	"\x10DescribeResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
@@ -3098,7 +3162,7 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x06Impact\x12\x0f\n" +
 	"\vIMPACT_NONE\x10\x00\x12\x12\n" +
 	"\x0eIMPACT_RESTART\x10\x01\x12\x12\n" +
-	"\x0eIMPACT_REPLACE\x10\x022\xf9\b\n" +
+	"\x0eIMPACT_REPLACE\x10\x022\xaa\t\n" +
 	"\rPluginService\x12=\n" +
 	"\bDescribe\x12\x17.sbx.v1.DescribeRequest\x1a\x18.sbx.v1.DescribeResponse\x12@\n" +
 	"\tConfigure\x12\x18.sbx.v1.ConfigureRequest\x1a\x19.sbx.v1.ConfigureResponse\x124\n" +
@@ -3110,7 +3174,8 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x06Update\x12\x15.sbx.v1.UpdateRequest\x1a\x0f.sbx.v1.Sandbox\x12'\n" +
 	"\x04Stop\x12\x0e.sbx.v1.Target\x1a\x0f.sbx.v1.Sandbox\x12(\n" +
 	"\x05Start\x12\x0e.sbx.v1.Target\x1a\x0f.sbx.v1.Sandbox\x122\n" +
-	"\fConnectFiles\x12\x0e.sbx.v1.Target\x1a\x0e.sbx.v1.Reader(\x010\x01\x12'\n" +
+	"\fConnectFiles\x12\x0e.sbx.v1.Target\x1a\x0e.sbx.v1.Reader(\x010\x01\x12/\n" +
+	"\x06Tether\x12\x15.sbx.v1.TetherRequest\x1a\f.sbx.v1.Done0\x01\x12'\n" +
 	"\x04Wait\x12\x0e.sbx.v1.Target\x1a\x0f.sbx.v1.Sandbox\x12:\n" +
 	"\aCollect\x12\x16.sbx.v1.CollectRequest\x1a\x17.sbx.v1.CollectResponse\x125\n" +
 	"\x06Owners\x12\x13.sbx.v1.ListRequest\x1a\x16.sbx.v1.OwnersResponse\x126\n" +
@@ -3135,147 +3200,151 @@ func file_sbx_v1_plugin_proto_rawDescGZIP() []byte {
 }
 
 var file_sbx_v1_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
+var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
 var file_sbx_v1_plugin_proto_goTypes = []any{
 	(Impact)(0),                   // 0: sbx.v1.Impact
 	(*Error)(nil),                 // 1: sbx.v1.Error
 	(*Done)(nil),                  // 2: sbx.v1.Done
 	(*Target)(nil),                // 3: sbx.v1.Target
 	(*Reader)(nil),                // 4: sbx.v1.Reader
-	(*DescribeRequest)(nil),       // 5: sbx.v1.DescribeRequest
-	(*DescribeResponse)(nil),      // 6: sbx.v1.DescribeResponse
-	(*Attribute)(nil),             // 7: sbx.v1.Attribute
-	(*Settings)(nil),              // 8: sbx.v1.Settings
-	(*ConfigureRequest)(nil),      // 9: sbx.v1.ConfigureRequest
-	(*ConfigureResponse)(nil),     // 10: sbx.v1.ConfigureResponse
-	(*ProbeRequest)(nil),          // 11: sbx.v1.ProbeRequest
-	(*ProbeResponse)(nil),         // 12: sbx.v1.ProbeResponse
-	(*Support)(nil),               // 13: sbx.v1.Support
-	(*Spec)(nil),                  // 14: sbx.v1.Spec
-	(*Port)(nil),                  // 15: sbx.v1.Port
-	(*Endpoint)(nil),              // 16: sbx.v1.Endpoint
-	(*Link)(nil),                  // 17: sbx.v1.Link
-	(*Cache)(nil),                 // 18: sbx.v1.Cache
-	(*Mount)(nil),                 // 19: sbx.v1.Mount
-	(*Guard)(nil),                 // 20: sbx.v1.Guard
-	(*Policy)(nil),                // 21: sbx.v1.Policy
-	(*Network)(nil),               // 22: sbx.v1.Network
-	(*Limits)(nil),                // 23: sbx.v1.Limits
-	(*Sandbox)(nil),               // 24: sbx.v1.Sandbox
-	(*ReviewRequest)(nil),         // 25: sbx.v1.ReviewRequest
-	(*ReviewResponse)(nil),        // 26: sbx.v1.ReviewResponse
-	(*Environment)(nil),           // 27: sbx.v1.Environment
-	(*CreateRequest)(nil),         // 28: sbx.v1.CreateRequest
-	(*CreateResponse)(nil),        // 29: sbx.v1.CreateResponse
-	(*ListRequest)(nil),           // 30: sbx.v1.ListRequest
-	(*ListResponse)(nil),          // 31: sbx.v1.ListResponse
-	(*OwnersResponse)(nil),        // 32: sbx.v1.OwnersResponse
-	(*UpdateRequest)(nil),         // 33: sbx.v1.UpdateRequest
-	(*DestroyRequest)(nil),        // 34: sbx.v1.DestroyRequest
-	(*RefusalsResponse)(nil),      // 35: sbx.v1.RefusalsResponse
-	(*Refusal)(nil),               // 36: sbx.v1.Refusal
-	(*CollectRequest)(nil),        // 37: sbx.v1.CollectRequest
-	(*CollectResponse)(nil),       // 38: sbx.v1.CollectResponse
-	(*CacheRequest)(nil),          // 39: sbx.v1.CacheRequest
-	(*CachesResponse)(nil),        // 40: sbx.v1.CachesResponse
-	(*CacheInfo)(nil),             // 41: sbx.v1.CacheInfo
-	(*SnapshotRequest)(nil),       // 42: sbx.v1.SnapshotRequest
-	(*SnapshotInfo)(nil),          // 43: sbx.v1.SnapshotInfo
-	(*SnapshotsResponse)(nil),     // 44: sbx.v1.SnapshotsResponse
-	(*RemoveSnapshotRequest)(nil), // 45: sbx.v1.RemoveSnapshotRequest
-	nil,                           // 46: sbx.v1.Settings.ValuesEntry
-	nil,                           // 47: sbx.v1.ProbeResponse.CapabilitiesEntry
-	nil,                           // 48: sbx.v1.Sandbox.FingerprintsEntry
-	nil,                           // 49: sbx.v1.Sandbox.PortsEntry
-	nil,                           // 50: sbx.v1.ReviewResponse.FingerprintsEntry
+	(*TetherRequest)(nil),         // 5: sbx.v1.TetherRequest
+	(*DescribeRequest)(nil),       // 6: sbx.v1.DescribeRequest
+	(*DescribeResponse)(nil),      // 7: sbx.v1.DescribeResponse
+	(*Attribute)(nil),             // 8: sbx.v1.Attribute
+	(*Settings)(nil),              // 9: sbx.v1.Settings
+	(*ConfigureRequest)(nil),      // 10: sbx.v1.ConfigureRequest
+	(*ConfigureResponse)(nil),     // 11: sbx.v1.ConfigureResponse
+	(*ProbeRequest)(nil),          // 12: sbx.v1.ProbeRequest
+	(*ProbeResponse)(nil),         // 13: sbx.v1.ProbeResponse
+	(*Support)(nil),               // 14: sbx.v1.Support
+	(*Spec)(nil),                  // 15: sbx.v1.Spec
+	(*Port)(nil),                  // 16: sbx.v1.Port
+	(*Endpoint)(nil),              // 17: sbx.v1.Endpoint
+	(*Link)(nil),                  // 18: sbx.v1.Link
+	(*Cache)(nil),                 // 19: sbx.v1.Cache
+	(*Mount)(nil),                 // 20: sbx.v1.Mount
+	(*Guard)(nil),                 // 21: sbx.v1.Guard
+	(*Policy)(nil),                // 22: sbx.v1.Policy
+	(*Network)(nil),               // 23: sbx.v1.Network
+	(*Limits)(nil),                // 24: sbx.v1.Limits
+	(*Sandbox)(nil),               // 25: sbx.v1.Sandbox
+	(*ReviewRequest)(nil),         // 26: sbx.v1.ReviewRequest
+	(*ReviewResponse)(nil),        // 27: sbx.v1.ReviewResponse
+	(*Environment)(nil),           // 28: sbx.v1.Environment
+	(*CreateRequest)(nil),         // 29: sbx.v1.CreateRequest
+	(*CreateResponse)(nil),        // 30: sbx.v1.CreateResponse
+	(*ListRequest)(nil),           // 31: sbx.v1.ListRequest
+	(*ListResponse)(nil),          // 32: sbx.v1.ListResponse
+	(*OwnersResponse)(nil),        // 33: sbx.v1.OwnersResponse
+	(*UpdateRequest)(nil),         // 34: sbx.v1.UpdateRequest
+	(*DestroyRequest)(nil),        // 35: sbx.v1.DestroyRequest
+	(*RefusalsResponse)(nil),      // 36: sbx.v1.RefusalsResponse
+	(*Refusal)(nil),               // 37: sbx.v1.Refusal
+	(*CollectRequest)(nil),        // 38: sbx.v1.CollectRequest
+	(*CollectResponse)(nil),       // 39: sbx.v1.CollectResponse
+	(*CacheRequest)(nil),          // 40: sbx.v1.CacheRequest
+	(*CachesResponse)(nil),        // 41: sbx.v1.CachesResponse
+	(*CacheInfo)(nil),             // 42: sbx.v1.CacheInfo
+	(*SnapshotRequest)(nil),       // 43: sbx.v1.SnapshotRequest
+	(*SnapshotInfo)(nil),          // 44: sbx.v1.SnapshotInfo
+	(*SnapshotsResponse)(nil),     // 45: sbx.v1.SnapshotsResponse
+	(*RemoveSnapshotRequest)(nil), // 46: sbx.v1.RemoveSnapshotRequest
+	nil,                           // 47: sbx.v1.Settings.ValuesEntry
+	nil,                           // 48: sbx.v1.ProbeResponse.CapabilitiesEntry
+	nil,                           // 49: sbx.v1.Sandbox.FingerprintsEntry
+	nil,                           // 50: sbx.v1.Sandbox.PortsEntry
+	nil,                           // 51: sbx.v1.ReviewResponse.FingerprintsEntry
 }
 var file_sbx_v1_plugin_proto_depIdxs = []int32{
-	7,  // 0: sbx.v1.DescribeResponse.backend_schema:type_name -> sbx.v1.Attribute
-	7,  // 1: sbx.v1.DescribeResponse.sandbox_schema:type_name -> sbx.v1.Attribute
-	7,  // 2: sbx.v1.DescribeResponse.service_schema:type_name -> sbx.v1.Attribute
-	7,  // 3: sbx.v1.Attribute.attributes:type_name -> sbx.v1.Attribute
-	46, // 4: sbx.v1.Settings.values:type_name -> sbx.v1.Settings.ValuesEntry
-	8,  // 5: sbx.v1.ConfigureRequest.settings:type_name -> sbx.v1.Settings
-	47, // 6: sbx.v1.ProbeResponse.capabilities:type_name -> sbx.v1.ProbeResponse.CapabilitiesEntry
-	8,  // 7: sbx.v1.ProbeResponse.suggested:type_name -> sbx.v1.Settings
-	8,  // 8: sbx.v1.Spec.settings:type_name -> sbx.v1.Settings
-	21, // 9: sbx.v1.Spec.policy:type_name -> sbx.v1.Policy
-	19, // 10: sbx.v1.Spec.mount:type_name -> sbx.v1.Mount
-	15, // 11: sbx.v1.Spec.ports:type_name -> sbx.v1.Port
-	17, // 12: sbx.v1.Spec.links:type_name -> sbx.v1.Link
-	18, // 13: sbx.v1.Spec.caches:type_name -> sbx.v1.Cache
-	20, // 14: sbx.v1.Mount.guards:type_name -> sbx.v1.Guard
-	22, // 15: sbx.v1.Policy.network:type_name -> sbx.v1.Network
-	23, // 16: sbx.v1.Policy.limits:type_name -> sbx.v1.Limits
-	48, // 17: sbx.v1.Sandbox.fingerprints:type_name -> sbx.v1.Sandbox.FingerprintsEntry
-	49, // 18: sbx.v1.Sandbox.ports:type_name -> sbx.v1.Sandbox.PortsEntry
-	14, // 19: sbx.v1.ReviewRequest.spec:type_name -> sbx.v1.Spec
-	14, // 20: sbx.v1.ReviewRequest.current:type_name -> sbx.v1.Spec
-	8,  // 21: sbx.v1.ReviewResponse.settings:type_name -> sbx.v1.Settings
-	50, // 22: sbx.v1.ReviewResponse.fingerprints:type_name -> sbx.v1.ReviewResponse.FingerprintsEntry
-	0,  // 23: sbx.v1.ReviewResponse.impact:type_name -> sbx.v1.Impact
-	27, // 24: sbx.v1.ReviewResponse.environment:type_name -> sbx.v1.Environment
-	3,  // 25: sbx.v1.CreateRequest.target:type_name -> sbx.v1.Target
-	14, // 26: sbx.v1.CreateRequest.spec:type_name -> sbx.v1.Spec
-	24, // 27: sbx.v1.CreateResponse.sandbox:type_name -> sbx.v1.Sandbox
-	24, // 28: sbx.v1.ListResponse.sandboxes:type_name -> sbx.v1.Sandbox
-	3,  // 29: sbx.v1.UpdateRequest.target:type_name -> sbx.v1.Target
-	14, // 30: sbx.v1.UpdateRequest.spec:type_name -> sbx.v1.Spec
-	3,  // 31: sbx.v1.DestroyRequest.target:type_name -> sbx.v1.Target
-	36, // 32: sbx.v1.RefusalsResponse.refusals:type_name -> sbx.v1.Refusal
-	3,  // 33: sbx.v1.CollectResponse.sandboxes:type_name -> sbx.v1.Target
-	41, // 34: sbx.v1.CachesResponse.caches:type_name -> sbx.v1.CacheInfo
-	3,  // 35: sbx.v1.SnapshotRequest.target:type_name -> sbx.v1.Target
-	43, // 36: sbx.v1.SnapshotsResponse.snapshots:type_name -> sbx.v1.SnapshotInfo
-	13, // 37: sbx.v1.ProbeResponse.CapabilitiesEntry.value:type_name -> sbx.v1.Support
-	16, // 38: sbx.v1.Sandbox.PortsEntry.value:type_name -> sbx.v1.Endpoint
-	5,  // 39: sbx.v1.PluginService.Describe:input_type -> sbx.v1.DescribeRequest
-	9,  // 40: sbx.v1.PluginService.Configure:input_type -> sbx.v1.ConfigureRequest
-	11, // 41: sbx.v1.PluginService.Probe:input_type -> sbx.v1.ProbeRequest
-	25, // 42: sbx.v1.PluginService.Review:input_type -> sbx.v1.ReviewRequest
-	28, // 43: sbx.v1.PluginService.Create:input_type -> sbx.v1.CreateRequest
-	3,  // 44: sbx.v1.PluginService.Inspect:input_type -> sbx.v1.Target
-	30, // 45: sbx.v1.PluginService.List:input_type -> sbx.v1.ListRequest
-	33, // 46: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
-	3,  // 47: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
-	3,  // 48: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
-	3,  // 49: sbx.v1.PluginService.ConnectFiles:input_type -> sbx.v1.Target
-	3,  // 50: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
-	37, // 51: sbx.v1.PluginService.Collect:input_type -> sbx.v1.CollectRequest
-	30, // 52: sbx.v1.PluginService.Owners:input_type -> sbx.v1.ListRequest
-	39, // 53: sbx.v1.PluginService.Caches:input_type -> sbx.v1.CacheRequest
-	39, // 54: sbx.v1.PluginService.RemoveCache:input_type -> sbx.v1.CacheRequest
-	42, // 55: sbx.v1.PluginService.Snapshot:input_type -> sbx.v1.SnapshotRequest
-	30, // 56: sbx.v1.PluginService.Snapshots:input_type -> sbx.v1.ListRequest
-	45, // 57: sbx.v1.PluginService.RemoveSnapshot:input_type -> sbx.v1.RemoveSnapshotRequest
-	34, // 58: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
-	3,  // 59: sbx.v1.PluginService.Refusals:input_type -> sbx.v1.Target
-	6,  // 60: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
-	10, // 61: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
-	12, // 62: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
-	26, // 63: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
-	29, // 64: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
-	24, // 65: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
-	31, // 66: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
-	24, // 67: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
-	24, // 68: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
-	24, // 69: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
-	4,  // 70: sbx.v1.PluginService.ConnectFiles:output_type -> sbx.v1.Reader
-	24, // 71: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
-	38, // 72: sbx.v1.PluginService.Collect:output_type -> sbx.v1.CollectResponse
-	32, // 73: sbx.v1.PluginService.Owners:output_type -> sbx.v1.OwnersResponse
-	40, // 74: sbx.v1.PluginService.Caches:output_type -> sbx.v1.CachesResponse
-	2,  // 75: sbx.v1.PluginService.RemoveCache:output_type -> sbx.v1.Done
-	43, // 76: sbx.v1.PluginService.Snapshot:output_type -> sbx.v1.SnapshotInfo
-	44, // 77: sbx.v1.PluginService.Snapshots:output_type -> sbx.v1.SnapshotsResponse
-	2,  // 78: sbx.v1.PluginService.RemoveSnapshot:output_type -> sbx.v1.Done
-	2,  // 79: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
-	35, // 80: sbx.v1.PluginService.Refusals:output_type -> sbx.v1.RefusalsResponse
-	60, // [60:81] is the sub-list for method output_type
-	39, // [39:60] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	3,  // 0: sbx.v1.TetherRequest.target:type_name -> sbx.v1.Target
+	8,  // 1: sbx.v1.DescribeResponse.backend_schema:type_name -> sbx.v1.Attribute
+	8,  // 2: sbx.v1.DescribeResponse.sandbox_schema:type_name -> sbx.v1.Attribute
+	8,  // 3: sbx.v1.DescribeResponse.service_schema:type_name -> sbx.v1.Attribute
+	8,  // 4: sbx.v1.Attribute.attributes:type_name -> sbx.v1.Attribute
+	47, // 5: sbx.v1.Settings.values:type_name -> sbx.v1.Settings.ValuesEntry
+	9,  // 6: sbx.v1.ConfigureRequest.settings:type_name -> sbx.v1.Settings
+	48, // 7: sbx.v1.ProbeResponse.capabilities:type_name -> sbx.v1.ProbeResponse.CapabilitiesEntry
+	9,  // 8: sbx.v1.ProbeResponse.suggested:type_name -> sbx.v1.Settings
+	9,  // 9: sbx.v1.Spec.settings:type_name -> sbx.v1.Settings
+	22, // 10: sbx.v1.Spec.policy:type_name -> sbx.v1.Policy
+	20, // 11: sbx.v1.Spec.mount:type_name -> sbx.v1.Mount
+	16, // 12: sbx.v1.Spec.ports:type_name -> sbx.v1.Port
+	18, // 13: sbx.v1.Spec.links:type_name -> sbx.v1.Link
+	19, // 14: sbx.v1.Spec.caches:type_name -> sbx.v1.Cache
+	21, // 15: sbx.v1.Mount.guards:type_name -> sbx.v1.Guard
+	23, // 16: sbx.v1.Policy.network:type_name -> sbx.v1.Network
+	24, // 17: sbx.v1.Policy.limits:type_name -> sbx.v1.Limits
+	49, // 18: sbx.v1.Sandbox.fingerprints:type_name -> sbx.v1.Sandbox.FingerprintsEntry
+	50, // 19: sbx.v1.Sandbox.ports:type_name -> sbx.v1.Sandbox.PortsEntry
+	15, // 20: sbx.v1.ReviewRequest.spec:type_name -> sbx.v1.Spec
+	15, // 21: sbx.v1.ReviewRequest.current:type_name -> sbx.v1.Spec
+	9,  // 22: sbx.v1.ReviewResponse.settings:type_name -> sbx.v1.Settings
+	51, // 23: sbx.v1.ReviewResponse.fingerprints:type_name -> sbx.v1.ReviewResponse.FingerprintsEntry
+	0,  // 24: sbx.v1.ReviewResponse.impact:type_name -> sbx.v1.Impact
+	28, // 25: sbx.v1.ReviewResponse.environment:type_name -> sbx.v1.Environment
+	3,  // 26: sbx.v1.CreateRequest.target:type_name -> sbx.v1.Target
+	15, // 27: sbx.v1.CreateRequest.spec:type_name -> sbx.v1.Spec
+	25, // 28: sbx.v1.CreateResponse.sandbox:type_name -> sbx.v1.Sandbox
+	25, // 29: sbx.v1.ListResponse.sandboxes:type_name -> sbx.v1.Sandbox
+	3,  // 30: sbx.v1.UpdateRequest.target:type_name -> sbx.v1.Target
+	15, // 31: sbx.v1.UpdateRequest.spec:type_name -> sbx.v1.Spec
+	3,  // 32: sbx.v1.DestroyRequest.target:type_name -> sbx.v1.Target
+	37, // 33: sbx.v1.RefusalsResponse.refusals:type_name -> sbx.v1.Refusal
+	3,  // 34: sbx.v1.CollectResponse.sandboxes:type_name -> sbx.v1.Target
+	42, // 35: sbx.v1.CachesResponse.caches:type_name -> sbx.v1.CacheInfo
+	3,  // 36: sbx.v1.SnapshotRequest.target:type_name -> sbx.v1.Target
+	44, // 37: sbx.v1.SnapshotsResponse.snapshots:type_name -> sbx.v1.SnapshotInfo
+	14, // 38: sbx.v1.ProbeResponse.CapabilitiesEntry.value:type_name -> sbx.v1.Support
+	17, // 39: sbx.v1.Sandbox.PortsEntry.value:type_name -> sbx.v1.Endpoint
+	6,  // 40: sbx.v1.PluginService.Describe:input_type -> sbx.v1.DescribeRequest
+	10, // 41: sbx.v1.PluginService.Configure:input_type -> sbx.v1.ConfigureRequest
+	12, // 42: sbx.v1.PluginService.Probe:input_type -> sbx.v1.ProbeRequest
+	26, // 43: sbx.v1.PluginService.Review:input_type -> sbx.v1.ReviewRequest
+	29, // 44: sbx.v1.PluginService.Create:input_type -> sbx.v1.CreateRequest
+	3,  // 45: sbx.v1.PluginService.Inspect:input_type -> sbx.v1.Target
+	31, // 46: sbx.v1.PluginService.List:input_type -> sbx.v1.ListRequest
+	34, // 47: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
+	3,  // 48: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
+	3,  // 49: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
+	3,  // 50: sbx.v1.PluginService.ConnectFiles:input_type -> sbx.v1.Target
+	5,  // 51: sbx.v1.PluginService.Tether:input_type -> sbx.v1.TetherRequest
+	3,  // 52: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
+	38, // 53: sbx.v1.PluginService.Collect:input_type -> sbx.v1.CollectRequest
+	31, // 54: sbx.v1.PluginService.Owners:input_type -> sbx.v1.ListRequest
+	40, // 55: sbx.v1.PluginService.Caches:input_type -> sbx.v1.CacheRequest
+	40, // 56: sbx.v1.PluginService.RemoveCache:input_type -> sbx.v1.CacheRequest
+	43, // 57: sbx.v1.PluginService.Snapshot:input_type -> sbx.v1.SnapshotRequest
+	31, // 58: sbx.v1.PluginService.Snapshots:input_type -> sbx.v1.ListRequest
+	46, // 59: sbx.v1.PluginService.RemoveSnapshot:input_type -> sbx.v1.RemoveSnapshotRequest
+	35, // 60: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
+	3,  // 61: sbx.v1.PluginService.Refusals:input_type -> sbx.v1.Target
+	7,  // 62: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
+	11, // 63: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
+	13, // 64: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
+	27, // 65: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
+	30, // 66: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
+	25, // 67: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
+	32, // 68: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
+	25, // 69: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
+	25, // 70: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
+	25, // 71: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
+	4,  // 72: sbx.v1.PluginService.ConnectFiles:output_type -> sbx.v1.Reader
+	2,  // 73: sbx.v1.PluginService.Tether:output_type -> sbx.v1.Done
+	25, // 74: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
+	39, // 75: sbx.v1.PluginService.Collect:output_type -> sbx.v1.CollectResponse
+	33, // 76: sbx.v1.PluginService.Owners:output_type -> sbx.v1.OwnersResponse
+	41, // 77: sbx.v1.PluginService.Caches:output_type -> sbx.v1.CachesResponse
+	2,  // 78: sbx.v1.PluginService.RemoveCache:output_type -> sbx.v1.Done
+	44, // 79: sbx.v1.PluginService.Snapshot:output_type -> sbx.v1.SnapshotInfo
+	45, // 80: sbx.v1.PluginService.Snapshots:output_type -> sbx.v1.SnapshotsResponse
+	2,  // 81: sbx.v1.PluginService.RemoveSnapshot:output_type -> sbx.v1.Done
+	2,  // 82: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
+	36, // 83: sbx.v1.PluginService.Refusals:output_type -> sbx.v1.RefusalsResponse
+	62, // [62:84] is the sub-list for method output_type
+	40, // [40:62] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_sbx_v1_plugin_proto_init() }
@@ -3283,7 +3352,7 @@ func file_sbx_v1_plugin_proto_init() {
 	if File_sbx_v1_plugin_proto != nil {
 		return
 	}
-	file_sbx_v1_plugin_proto_msgTypes[28].OneofWrappers = []any{
+	file_sbx_v1_plugin_proto_msgTypes[29].OneofWrappers = []any{
 		(*CreateResponse_Progress)(nil),
 		(*CreateResponse_Sandbox)(nil),
 	}
@@ -3293,7 +3362,7 @@ func file_sbx_v1_plugin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sbx_v1_plugin_proto_rawDesc), len(file_sbx_v1_plugin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   50,
+			NumMessages:   51,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -11,7 +11,6 @@ package pb
 
 import (
 	context "context"
-
 	grpc "google.golang.org/grpc"
 	codes "google.golang.org/grpc/codes"
 	status "google.golang.org/grpc/status"
@@ -34,6 +33,7 @@ const (
 	PluginService_Stop_FullMethodName           = "/sbx.v1.PluginService/Stop"
 	PluginService_Start_FullMethodName          = "/sbx.v1.PluginService/Start"
 	PluginService_ConnectFiles_FullMethodName   = "/sbx.v1.PluginService/ConnectFiles"
+	PluginService_Tether_FullMethodName         = "/sbx.v1.PluginService/Tether"
 	PluginService_Wait_FullMethodName           = "/sbx.v1.PluginService/Wait"
 	PluginService_Collect_FullMethodName        = "/sbx.v1.PluginService/Collect"
 	PluginService_Owners_FullMethodName         = "/sbx.v1.PluginService/Owners"
@@ -66,6 +66,9 @@ type PluginServiceClient interface {
 	// ConnectFiles takes one target, and answers with the name of a reader, which
 	// lasts until the client closes the stream. It needs files.stopped.
 	ConnectFiles(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Target, Reader], error)
+	// Tether sends one message, and then keeps the sandbox from idling to its end
+	// until the call is cancelled. It ends by itself if the sandbox is destroyed.
+	Tether(ctx context.Context, in *TetherRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Done], error)
 	Wait(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Sandbox, error)
 	Collect(ctx context.Context, in *CollectRequest, opts ...grpc.CallOption) (*CollectResponse, error)
 	Owners(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*OwnersResponse, error)
@@ -217,6 +220,25 @@ func (c *pluginServiceClient) ConnectFiles(ctx context.Context, opts ...grpc.Cal
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type PluginService_ConnectFilesClient = grpc.BidiStreamingClient[Target, Reader]
 
+func (c *pluginServiceClient) Tether(ctx context.Context, in *TetherRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Done], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &PluginService_ServiceDesc.Streams[3], PluginService_Tether_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[TetherRequest, Done]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type PluginService_TetherClient = grpc.ServerStreamingClient[Done]
+
 func (c *pluginServiceClient) Wait(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Sandbox, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Sandbox)
@@ -337,6 +359,9 @@ type PluginServiceServer interface {
 	// ConnectFiles takes one target, and answers with the name of a reader, which
 	// lasts until the client closes the stream. It needs files.stopped.
 	ConnectFiles(grpc.BidiStreamingServer[Target, Reader]) error
+	// Tether sends one message, and then keeps the sandbox from idling to its end
+	// until the call is cancelled. It ends by itself if the sandbox is destroyed.
+	Tether(*TetherRequest, grpc.ServerStreamingServer[Done]) error
 	Wait(context.Context, *Target) (*Sandbox, error)
 	Collect(context.Context, *CollectRequest) (*CollectResponse, error)
 	Owners(context.Context, *ListRequest) (*OwnersResponse, error)
@@ -389,6 +414,9 @@ func (UnimplementedPluginServiceServer) Start(context.Context, *Target) (*Sandbo
 }
 func (UnimplementedPluginServiceServer) ConnectFiles(grpc.BidiStreamingServer[Target, Reader]) error {
 	return status.Error(codes.Unimplemented, "method ConnectFiles not implemented")
+}
+func (UnimplementedPluginServiceServer) Tether(*TetherRequest, grpc.ServerStreamingServer[Done]) error {
+	return status.Error(codes.Unimplemented, "method Tether not implemented")
 }
 func (UnimplementedPluginServiceServer) Wait(context.Context, *Target) (*Sandbox, error) {
 	return nil, status.Error(codes.Unimplemented, "method Wait not implemented")
@@ -613,6 +641,17 @@ func _PluginService_ConnectFiles_Handler(srv interface{}, stream grpc.ServerStre
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type PluginService_ConnectFilesServer = grpc.BidiStreamingServer[Target, Reader]
+
+func _PluginService_Tether_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(TetherRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(PluginServiceServer).Tether(m, &grpc.GenericServerStream[TetherRequest, Done]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type PluginService_TetherServer = grpc.ServerStreamingServer[Done]
 
 func _PluginService_Wait_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(Target)
@@ -890,6 +929,11 @@ var PluginService_ServiceDesc = grpc.ServiceDesc{
 			Handler:       _PluginService_ConnectFiles_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
+		},
+		{
+			StreamName:    "Tether",
+			Handler:       _PluginService_Tether_Handler,
+			ServerStreams: true,
 		},
 	},
 	Metadata: "sbx/v1/plugin.proto",

@@ -1,0 +1,39 @@
+package sdk
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
+)
+
+// Both ends of Tether.
+
+func (b *backendClient) Tether(ctx context.Context, req TetherRequest) (wait func() error, err error) {
+	stream, err := b.client.plugin.Tether(ctx, &pb.TetherRequest{Target: refToWire(b.handle, req.Ref), Pending: req.Pending, GraceNanos: int64(req.Grace)})
+	if err == nil {
+		_, err = stream.Recv()
+	}
+	if err != nil {
+		return nil, b.client.broken.fail(ctx, err)
+	}
+	return func() error {
+		if _, err := stream.Recv(); !errors.Is(err, io.EOF) {
+			return b.client.broken.fail(ctx, err)
+		}
+		return nil
+	}, nil
+}
+
+func (s *pluginServer) Tether(m *pb.TetherRequest, stream grpc.ServerStreamingServer[pb.Done]) error {
+	b, ref, err := s.target(m.GetTarget())
+	if err != nil {
+		return err
+	}
+	req := TetherRequest{Ref: ref, Pending: m.GetPending(), Grace: time.Duration(m.GetGraceNanos())}
+	return b.tether(stream.Context(), req, func() error { return stream.Send(&pb.Done{}) })
+}
