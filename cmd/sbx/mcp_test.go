@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -101,11 +102,13 @@ func (a *agent) command(args ...string) *exec.Cmd {
 	return cmd
 }
 
-func (a *agent) sbx(args ...string) {
+func (a *agent) sbx(args ...string) string {
 	a.Helper()
-	if output, err := a.command(args...).CombinedOutput(); err != nil {
+	output, err := a.command(args...).CombinedOutput()
+	if err != nil {
 		a.Fatalf("sbx %q: %v\n%s", args, err, output)
 	}
+	return string(output)
 }
 
 // connect starts a server. Closing the session waits for it to end.
@@ -277,6 +280,9 @@ func TestMCPLifecycles(t *testing.T) {
 	a.check(a.Close())
 	if left := fmt.Sprint(a.sandboxes()); left != "[{sandbox.lasting default}]" {
 		t.Errorf("got %s, want only the instance's", left)
+	}
+	if saved := a.sbx("recover", "ls", "--json"); !regexp.MustCompile(`"address":"sandbox.work","instance":"run-\w+","reason":"mcp","created_at":"[^"]+","files":1,`).MatchString(saved) {
+		t.Errorf("the private sandbox's edit is not among %s", saved)
 	}
 	a.connect("lasting")
 	a.expect(works, "read_file", arguments{"path": "note"}, "kept")

@@ -13,9 +13,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/rig"
 )
 
-// TestFullDisk leaves a little less room each time, so that the disk fills at a
-// different write of the apply.
-func TestFullDisk(t *testing.T) {
+func smallDisk(t *testing.T) string {
 	if os.Getenv("SBX_RIG") == "" {
 		rig.Skip(t, "a small disk", "not in the rig: run 'make test'")
 	}
@@ -24,6 +22,13 @@ func TestFullDisk(t *testing.T) {
 		rig.Skip(t, "a small disk", "mounting one needs root")
 	}
 	t.Cleanup(func() { _ = syscall.Unmount(disk, syscall.MNT_DETACH) })
+	return disk
+}
+
+// TestFullDisk leaves a little less room each time, so that the disk fills at a
+// different write of the apply.
+func TestFullDisk(t *testing.T) {
+	disk := smallDisk(t)
 	w := newWorld(t, disk)
 	filler := filepath.Join(disk, "filler")
 	fillLeaving := func(room int64) {
@@ -64,4 +69,21 @@ func TestFullDisk(t *testing.T) {
 	if t.Logf("%d applies met a full disk", failures); failures < 3 {
 		t.Error("too few for the test to prove anything")
 	}
+}
+
+func TestWorkThatDoesNotFitOnTheDisk(t *testing.T) {
+	w := newWorld(t, smallDisk(t))
+	w.must("apply", "--auto-approve")
+	w.must("exec", "box", "-c", "head -c 1200000 /dev/urandom >large")
+	output, err := w.command("apply", "--auto-approve", "--replace", "box").CombinedOutput()
+	if err == nil || !strings.Contains(string(output), "no space left") {
+		t.Fatalf("the replacement gave %v:\n%s", err, output)
+	}
+	w.must("exec", "box", "--", "test", "-s", "large")
+
+	output, err = w.command("destroy", "--auto-approve").CombinedOutput()
+	if err != nil || !strings.Contains(string(output), "could not save large") {
+		t.Fatalf("the destroy gave %v:\n%s", err, output)
+	}
+	w.expectNothingLeft()
 }

@@ -202,7 +202,7 @@ func (c *Commits) commitOnTop(ctx context.Context, target *hostRepository, req B
 	index := "GIT_INDEX_FILE=" + filepath.Join(q.folder.Path, "index")
 	own := q.git.with(index)
 	if _, err := own.run(ctx, "", "read-tree", cmp.Or(tip, "--empty")); err != nil {
-		return "", nil, err
+		return "", nil, refused(ctx, err)
 	}
 	staged, err := own.run(ctx, "", "ls-files", "--stage", "-z")
 	if err != nil {
@@ -253,7 +253,7 @@ func (c *Commits) send(ctx context.Context, target *hostRepository, tips []strin
 	}
 	defer pack.Close()
 	if err := q.pack(ctx, pack, tips, target.tips); err != nil {
-		return sdk.Errorf(sdk.CodeInvalid, "its commits are damaged: %w", err)
+		return refused(ctx, err)
 	}
 	size, err := pack.Seek(0, io.SeekCurrent)
 	trial := filepath.Join(q.folder.Path, "trial")
@@ -268,10 +268,14 @@ func (c *Commits) send(ctx context.Context, target *hostRepository, tips []strin
 	const emptyPack = 12 + sha256Digits/2 // a header and a checksum
 	switch {
 	case err != nil:
-		return cmp.Or(ctx.Err(), sdk.Errorf(sdk.CodeInvalid, "git refuses its commits, so nothing was changed: %w", err))
+		return refused(ctx, err)
 	case dryRun || size <= emptyPack:
 		return nil
 	default:
 		return target.git.stream(ctx, io.NewSectionReader(pack, 0, size), io.Discard, "index-pack", "--stdin")
 	}
+}
+
+func refused(ctx context.Context, err error) error {
+	return cmp.Or(ctx.Err(), sdk.Errorf(sdk.CodeInvalid, "git refuses its commits, so nothing was changed: %w", err))
 }
