@@ -16,6 +16,7 @@ func snapshotChecks() []check {
 		{"snapshot/keeps-files", "A copy has the original's fingerprints, and its workspace, home, temporary folder and writable root, with modes, links and times.", snapshotKeepsFiles},
 		{"snapshot/copies-are-independent", "Nothing that the original or a copy does reaches the others or the snapshot, which outlives them; copies can be made at once, and saved in turn.", inOwn(copiesAreIndependent, sdk.CapSnapshot)},
 		{"snapshot/leaves-processes-behind", "The original runs on, and a copy has none of its processes, its services or its " + sdk.OwnFolder + " folder.", inOwn(snapshotLeavesProcesses, sdk.CapSnapshot)},
+		{"snapshot/is-of-one-moment", "A durable snapshot has two files in step that a process keeps so. That process goes on, also if the plugin is killed, and one that was stopped stays stopped.", inOwn(snapshotIsOfOneMoment, sdk.CapSnapshot)},
 		{"snapshot/holds-no-secrets", "A copy has none of the original's secrets; a backend that cannot promise that refuses a sandbox which has any.", inOwn(snapshotHoldsNoSecrets, sdk.CapSnapshot)},
 		{"snapshot/holds-no-caches", "A snapshot has nothing of a cache, and does not keep it in use.", snapshotHoldsNoCaches},
 		{"snapshot/copy-has-its-own-level", "A copy of a writable sandbox can be read-only, and a copy of that writable again.", copyHasItsOwnLevel},
@@ -153,6 +154,60 @@ func snapshotLeavesProcesses(original *box) {
 		copied.wantServices()
 		copied.runService("db", shell(`test ! -e "$SBX_SERVICE_DATA/row"`), 0)
 	}
+}
+
+// pairScript adds a byte to a and then to z, so a is never more than one ahead.
+// Like a heartbeat, it ends when its script is removed or after a while.
+const pairScript = `i=0
+while [ "$i" -lt 20000000 ] && [ -e pair.sh ]; do
+	printf x >>a; printf x >>z
+	i=$((i + 1))
+done
+`
+
+func snapshotIsOfOneMoment(b *box) {
+	// What copies in the order of names or of creation reads these in between.
+	b.sh(`: >a; i=0; while [ $i -lt 1000 ]; do echo $i >m$i; i=$((i + 1)); done; : >z`)
+	sizes := func(in *box) (a, z int) {
+		_, err := fmt.Sscan(in.sh("wc -c <a; cat m* >/dev/null; wc -c <z"), &a, &z)
+		in.ok("measuring the files", err)
+		return a, z
+	}
+	wantWriting := func() {
+		_, before := sizes(b)
+		b.eventually("the writer to go on", func() bool { _, now := sizes(b); return now > before })
+	}
+	b.write("beat.sh", heartbeatScript)
+	b.write("pair.sh", pairScript)
+	stopped := heartbeats{box: b, names: []string{"stopped"}}
+	b.sh("sh beat.sh stopped" + silenced + " & echo $! >stopped.pid; sh pair.sh" + silenced + " &")
+	stopped.wantAlive()
+	b.sh("kill -STOP $(cat stopped.pid)")
+	b.eventually("the files to look out of step when nothing holds their writer", func() bool { a, z := sizes(b); return z > a })
+
+	began := time.Now()
+	made, err := b.plugin.Snapshot(b.ctx, sdk.SnapshotRequest{Ref: b.ref, ID: b.newSnapshotID(), Durable: true})
+	took := time.Since(began)
+	b.ok("Snapshot", err)
+	wantWriting()
+	if a, z := sizes(b.copyOf(made.ID)); z == 0 || a != z && a != z+1 {
+		b.failf("expected the files of one moment, but they are out of step: %d and %d bytes", a, z)
+	}
+
+	doomed, id := b.launchAnother(), b.newSnapshotID()
+	b.ok("Probe", errorOf(doomed.Probe(b.ctx)))
+	defer time.AfterFunc(took/3, doomed.kill).Stop()
+	_, _ = doomed.Snapshot(b.ctx, sdk.SnapshotRequest{Ref: b.ref, ID: id, Durable: true}) // it may have won the race
+	b.stepAside()                                                                         // a backend may have to wait out a request that was cut off
+	b.ok("the unsettled RemoveSnapshot", b.plugin.RemoveSnapshot(b.ctx, sdk.RemoveSnapshotRequest{ID: id, Owner: b.owner, Unsettled: true}))
+	wantWriting()
+
+	b.sh("rm pair.sh")
+	if stopped.survivors() != nil {
+		b.failf("expected a process that was stopped to stay so, but it runs again")
+	}
+	b.sh("kill -CONT $(cat stopped.pid)")
+	stopped.wantAlive()
 }
 
 func snapshotHoldsNoSecrets(original *box) {

@@ -31,6 +31,8 @@ var faults = []struct{ fault, check, reason string }{
 	{"spares-processes", "seal/kill-all", "still grow"},
 	{"copies-nothing", "snapshot/keeps-files", "ReadDir"},
 	{"retakes-snapshots", "snapshot/is-idempotent-and-owned", `expected "first", got "second"`},
+	{"holds-no-processes", "snapshot/is-of-one-moment", "out of step:"},
+	{"resumes-every-process", "snapshot/is-of-one-moment", "stopped to stay so"},
 	{"hands-down-secrets", "snapshot/holds-no-secrets", "Exec with the secret in the copy"},
 	{"surveys-no-dotfiles", "survey/lists-as-read-dir-does", "the entries of dir"},
 	{"digests-names", "survey/digests-are-of-the-content", "the digest of"},

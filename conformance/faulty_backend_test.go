@@ -155,7 +155,16 @@ func (b *faultyBackend) Snapshot(ctx context.Context, req sdk.SnapshotRequest) (
 	if b.fault == "retakes-snapshots" {
 		_ = b.RemoveSnapshot(ctx, sdk.RemoveSnapshotRequest{ID: req.ID, Owner: req.Ref.Owner})
 	}
-	return b.backend.Snapshot(ctx, req)
+	req.Durable = req.Durable && b.fault != "holds-no-processes"
+	made, err := b.backend.Snapshot(ctx, req)
+	if err == nil && b.fault == "resumes-every-process" {
+		var rt sdk.Runtime
+		if rt, err = b.backend.Connect(ctx, req.Ref); err == nil {
+			defer rt.Close()
+			_, err = rt.Exec(ctx, sdk.ExecRequest{Line: "kill -CONT $(cat stopped.pid)"})
+		}
+	}
+	return made, err
 }
 
 func (b *faultyBackend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbox, error) {

@@ -86,6 +86,14 @@ func (g guestClient) Hold(ctx context.Context) error {
 	return g.broken.fail(ctx, err)
 }
 
+func (g guestClient) Freeze(ctx context.Context) error {
+	stream, err := g.guest.Freeze(ctx, &pb.Done{})
+	if err == nil {
+		_, err = stream.Recv()
+	}
+	return g.broken.fail(ctx, err)
+}
+
 // ServeGuest is the far end of [DialGuest]. It serves runtime on the
 // connections of l, until l is closed. It calls use for as long as each command
 // or file call lasts.
@@ -136,7 +144,19 @@ func (s guestServer) GetDeadline(ctx context.Context, _ *pb.Done) (*pb.Deadline,
 }
 
 func (s guestServer) Hold(m *pb.HoldRequest, stream grpc.ServerStreamingServer[pb.Done]) error {
-	err := s.guest.Hold(context.WithValue(stream.Context(), graceKey{}, time.Duration(m.GetGraceNanos())))
+	return keepUp(stream, s.guest.Hold(context.WithValue(stream.Context(), graceKey{}, time.Duration(m.GetGraceNanos()))))
+}
+
+func (s guestServer) Freeze(_ *pb.Done, stream grpc.ServerStreamingServer[pb.Done]) error {
+	freezer, ok := s.guest.(Freezer)
+	if !ok {
+		return Errorf(CodeUnsupported, "this guest cannot hold its processes")
+	}
+	return keepUp(stream, freezer.Freeze(stream.Context()))
+}
+
+// keepUp confirms what lasts as long as a call, unless that failed, and waits for its end.
+func keepUp(stream grpc.ServerStreamingServer[pb.Done], err error) error {
 	if err == nil {
 		err = stream.Send(&pb.Done{})
 	}

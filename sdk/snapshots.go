@@ -34,6 +34,20 @@ type SnapshotRequest struct {
 
 	// ID is the snapshot's. sbx chooses it, and it is spelled as a [Ref.ID] is.
 	ID string
+
+	// Durable is for one that cannot be made again, as a cached setup can. It has
+	// the files of one moment, so the sandbox's processes are held meanwhile, and it
+	// is on disk when Snapshot returns. They go on even if the plugin is killed, but
+	// for those that were stopped before. A [Freezer] holds them in that way.
+	Durable bool
+}
+
+// Freezer is the guest that [DialGuest] returns.
+type Freezer interface {
+	// Freeze returns once the sandbox's processes are stopped. Until ctx ends or the
+	// connection closes they stay so, and new commands and writes wait. A guest that
+	// predates the call answers [CodeUnsupported].
+	Freeze(ctx context.Context) error
 }
 
 // Snapshot is what a backend sees of one.

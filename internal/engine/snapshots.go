@@ -146,7 +146,7 @@ func (p *Project) takeSnapshot(ctx context.Context, s *Sandbox, snapshot *model.
 	if err := store.PutSnapshot(ctx, *snapshot, manifest); err != nil {
 		return err
 	}
-	taken, err := s.backend.Snapshot(ctx, sdk.SnapshotRequest{Ref: s.ref, ID: snapshot.ID})
+	taken, err := s.backend.Snapshot(ctx, sdk.SnapshotRequest{Ref: s.ref, ID: snapshot.ID, Durable: snapshot.Kind != model.SnapshotSetup})
 	snapshot.Unsettled = err != nil && !refused(err) && sdk.CodeOf(err) != sdk.CodeDied
 	if err == nil && (taken.ID != snapshot.ID || taken.Partial) {
 		err = s.backend.blame("reported success without the whole snapshot %s", snapshot.ID)

@@ -96,6 +96,8 @@ type lease struct {
 	release func()
 }
 
+func (l lease) Freeze(ctx context.Context) error { return l.Guest.(sdk.Freezer).Freeze(ctx) }
+
 func (l lease) Close() error {
 	l.release()
 	return nil

@@ -84,11 +84,13 @@ func (e *engine) settleSnapshot(ctx context.Context, s snapshot) error {
 	if err != nil {
 		return err
 	}
-	if root, err := e.rootOf(ctx, s); err != nil || root != nil {
-		return err // the tag was the last request
+	root, err := e.rootOf(ctx, s)
+	if err != nil {
+		return err
 	}
 	for _, x := range slices.Concat(boxes, savers) {
-		if x.isSandbox() || x.labels[labelSerial] == s.serial && x.state == container.StateExited {
+		// The tag comes after every commit.
+		if root == nil && (x.isSandbox() || x.labels[labelSerial] == s.serial && x.state == container.StateExited) {
 			_, _ = e.commitSnapshot(ctx, x.id, s, nil) // a full disk must not stop a removal
 		}
 	}

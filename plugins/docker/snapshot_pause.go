@@ -4,12 +4,50 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/docker/docker/api/types/container"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
+
+// holdStill stops a sandbox's processes. Resume fails if they have not stayed so,
+// and the files may then disagree.
+//
+// The guest does it for a durable snapshot, since it lets go by itself when ctx
+// ends or the plugin is killed. The engine's pause lasts until sbx comes by.
+func (b *backend) holdStill(ctx context.Context, e *engine, x box, durable bool) (resume func() error, err error) {
+	if durable {
+		if resume, err := b.freeze(ctx, x); sdk.CodeOf(err) != sdk.CodeUnsupported {
+			return resume, err
+		}
+	}
+	return func() error {
+		return e.failed(e.ContainerUnpause(ctx, x.id), "resuming the container, which had to stay paused")
+	}, e.failed(e.ContainerPause(ctx, x.id), "pausing the container")
+}
+
+func (b *backend) freeze(ctx context.Context, x box) (resume func() error, err error) {
+	inside, err := b.guest(ctx, x.ref())
+	if err != nil {
+		return nil, err
+	}
+	frozen, thaw := context.WithCancel(ctx)
+	context.AfterFunc(frozen, func() { _ = inside.Close() }) // nobody is left to tell
+	if err := inside.(sdk.Freezer).Freeze(frozen); err != nil {
+		thaw()
+		return nil, err
+	}
+	return func() error {
+		defer thaw()
+		// A connection is never dialled again, so any answer shows that it has lasted.
+		if _, err := inside.Deadline(frozen); err != nil {
+			return fmt.Errorf("holding the sandbox's processes: %w", err)
+		}
+		return nil
+	}, nil
+}
 
 // savers lists the helpers that snapshots of a sandbox have at work, or have left.
 func (e *engine) savers(ctx context.Context, ref sdk.Ref) ([]box, error) {

@@ -27,7 +27,7 @@ const (
 )
 
 // The saver copies the volumes. It is there for as long as the sandbox is
-// paused, which tells that pause from the user's.
+// paused, which tells that pause from the user's. The flusher has its name later.
 func (s snapshot) saverName() string { return "sbx-snapshot-" + s.id + ".saver" }
 
 // The scrubber removes [sdk.OwnFolder] from the root.
@@ -54,7 +54,7 @@ func (b *backend) Snapshot(ctx context.Context, req sdk.SnapshotRequest) (sdk.Sn
 	if root, err := e.rootOf(ctx, s); err != nil || root != nil {
 		return s.describe(true), err
 	}
-	if err = b.save(ctx, e, s, x, details); err == nil {
+	if err = b.save(ctx, e, s, x, details, req.Durable); err == nil {
 		return s.describe(true), nil
 	}
 	cleanupCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
@@ -101,7 +101,7 @@ func (b *backend) beginSnapshot(ctx context.Context, e *engine, req sdk.Snapshot
 	return s, x, details, err
 }
 
-func (b *backend) save(ctx context.Context, e *engine, s snapshot, x box, details container.InspectResponse) error {
+func (b *backend) save(ctx context.Context, e *engine, s snapshot, x box, details container.InspectResponse, durable bool) error {
 	o, err := x.origin()
 	if err != nil {
 		return err
@@ -139,8 +139,11 @@ func (b *backend) save(ctx context.Context, e *engine, s snapshot, x box, detail
 		return e.failed(err, "making a helper container")
 	}
 
-	if err := e.ContainerPause(ctx, x.id); err != nil {
-		return e.failed(err, "pausing the container")
+	holding, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	resume, err := b.holdStill(holding, e, x, durable)
+	if err != nil {
+		return err
 	}
 	var (
 		work errgroup.Group // with no context, so that a failure cuts off no request
@@ -158,8 +161,7 @@ func (b *backend) save(ctx context.Context, e *engine, s snapshot, x box, detail
 	if err := work.Wait(); err != nil {
 		return err
 	}
-	// This fails if something has resumed it meanwhile, and the files may then disagree.
-	if err := cmp.Or(e.failed(e.ContainerUnpause(ctx, x.id), "resuming the container, which had to stay paused"), e.removeContainer(ctx, saverID)); err != nil {
+	if err := cmp.Or(resume(), e.removeContainer(ctx, saverID)); err != nil {
 		return err
 	}
 	if ownInRoot {
@@ -167,7 +169,17 @@ func (b *backend) save(ctx context.Context, e *engine, s snapshot, x box, detail
 			return err
 		}
 	}
-	return e.failed(e.ImageTag(ctx, root, s.tag()), "naming the snapshot")
+	if err := e.ImageTag(ctx, root, s.tag()); err != nil || !durable {
+		return e.failed(err, "naming the snapshot")
+	}
+	// The engine flushes no layer, and a container's root is on the same disk as those.
+	flusher := s.helper(s.image)
+	flusher.mounts = []mount.Mount{plainVolume(snapshotVolume(s.id), savedPath, false)}
+	id, err := flusher.onErrand(program, o, guest.FlushArgs("/", savedPath)).create(ctx, e, s.saverName())
+	if err != nil {
+		return e.failed(err, "making a helper container")
+	}
+	return cmp.Or(b.runHelper(ctx, e, id, flusher.claim, "flushing the snapshot"), e.removeContainer(ctx, id))
 }
 
 // scrub returns a commit of what a helper leaves of its image.

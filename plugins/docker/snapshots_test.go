@@ -176,3 +176,26 @@ func TestKilledCopy(t *testing.T) {
 		landed()
 	}
 }
+
+func TestKilledDurableSnapshotLetsGoByItself(t *testing.T) {
+	s := onDocker(t)
+	x := s.create(closed, nil)
+	x.sh("(while :; do printf x >>beats; sleep 0.01; done) >/dev/null 2>&1 &")
+	// Asking the plugin anything could itself resume the sandbox.
+	beats := func() int64 {
+		stat, _ := s.engine.ContainerStatPath(s.ctx, x.info.BackendID, "/workspace/beats")
+		return stat.Size
+	}
+	before := strings.Join(s.held(), "\n")
+	// These are the start of the copy or the commit, and the flusher's creation and start.
+	for _, step := range []int32{3, 8, 9} {
+		req := sdk.SnapshotRequest{Ref: x.ref, ID: s.newRef().ID, Durable: true}
+		cut, landed := s.cutAt(step, func(doomed *site) error { return errorOf(doomed.Snapshot(s.ctx, req)) })
+		equal(t, "its being cut off", cut, true)
+		sofar := beats()
+		eventually(t, "the writer to go on", func() bool { return beats() > sofar+1 })
+		check(t, s.RemoveSnapshot(s.ctx, sdk.RemoveSnapshotRequest{ID: req.ID, Owner: s.owner, Unsettled: true}))
+		landed()
+		equal(t, "what is held", strings.Join(s.held(), "\n"), before)
+	}
+}

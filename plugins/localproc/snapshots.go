@@ -49,7 +49,7 @@ func (b *backend) Snapshot(ctx context.Context, req sdk.SnapshotRequest) (sdk.Sn
 		case sandbox.Status != sdk.StatusRunning:
 			return sandbox, x.errMissing()
 		}
-		return sandbox, s.take(ctx, x, req.Ref.Owner)
+		return sandbox, s.take(ctx, x, req)
 	})
 	if sdk.CodeOf(err) == sdk.CodeNotFound {
 		return sdk.Snapshot{}, sdk.Errorf(sdk.CodeDied, "sandbox %s is not running", x.id)
@@ -61,7 +61,8 @@ func (b *backend) Snapshot(ctx context.Context, req sdk.SnapshotRequest) (sdk.Sn
 }
 
 // take saves a held sandbox.
-func (s snapshot) take(ctx context.Context, x box, owner string) error {
+func (s snapshot) take(ctx context.Context, x box, req sdk.SnapshotRequest) error {
+	owner := req.Ref.Owner
 	spec, err := x.readSpec()
 	if err != nil {
 		return err
@@ -84,13 +85,36 @@ func (s snapshot) take(ctx context.Context, x box, owner string) error {
 		return err
 	}
 	spec.CreatedAt = time.Now().UTC()
-	if err = s.fill(ctx, x); err == nil {
-		err = s.writeSpec(spec, false)
+	if req.Durable {
+		err = s.fillDurably(ctx, x)
+	} else {
+		err = s.fill(ctx, x)
+	}
+	if err == nil {
+		err = s.writeSpec(spec, req.Durable)
 	}
 	if err != nil {
 		return errors.Join(fmt.Errorf("saving the sandbox's files: %w", err), s.removeFiles())
 	}
 	return nil
+}
+
+// fillDurably holds the sandbox's processes for the copy, and not for the flush.
+func (s snapshot) fillDurably(ctx context.Context, x box) error {
+	inside, err := x.guest()
+	if err != nil {
+		return sdk.Errorf(sdk.CodeDied, "connecting to sandbox %s: %w", x.id, err)
+	}
+	frozen, thaw := context.WithCancel(ctx)
+	if err = inside.(sdk.Freezer).Freeze(frozen); err == nil || sdk.CodeOf(err) == sdk.CodeUnsupported {
+		err = s.fill(ctx, x)
+	}
+	thaw()
+	_ = inside.Close() // it has nothing more to say
+	if err != nil {
+		return err
+	}
+	return hostfs.FlushAll(s.private())
 }
 
 func (s snapshot) fill(ctx context.Context, x box) error {

@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 // Errands are small jobs that the guest's executable does for a backend, since
@@ -18,6 +20,7 @@ const (
 	errandEmpty  = "empty"
 	errandCopy   = "copy"
 	errandRemove = "remove"
+	errandFlush  = "flush"
 )
 
 // RelayArgs starts a process that joins its standard input and output to the
@@ -47,6 +50,9 @@ func CopyArgs(copies []FolderCopy) []string {
 // RemoveArgs starts a process that removes a path and all below it.
 func RemoveArgs(path string) []string { return []string{modeWord, errandRemove, path} }
 
+// FlushArgs starts a process that ends once the file systems of two folders are on disk.
+func FlushArgs(one, other string) []string { return []string{modeWord, errandFlush, one, other} }
+
 func runErrand(args []string) error {
 	switch {
 	case len(args) == 2 && args[0] == errandRelay:
@@ -59,6 +65,8 @@ func runErrand(args []string) error {
 		return copyFolders(args[1])
 	case len(args) == 2 && args[0] == errandRemove:
 		return os.RemoveAll(args[1])
+	case len(args) == 3 && args[0] == errandFlush:
+		return errors.Join(hostfs.FlushAll(args[1]), hostfs.FlushAll(args[2]))
 	default:
 		return runPodErrand(args)
 	}

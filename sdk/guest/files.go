@@ -97,11 +97,13 @@ func (s *server) ReadDir(_ context.Context, req sdk.PathRequest) (entries []sdk.
 }
 
 func (s *server) MakeDir(_ context.Context, req sdk.PathRequest) error {
+	defer s.children.gate.enter()()
 	err := s.at(req.Path, followAll, func(p place) error { return p.root.MkdirAll(p.name, 0o755) })
 	return fileError("making the folder", req.Path, err)
 }
 
 func (s *server) Move(_ context.Context, req sdk.MoveRequest) error {
+	defer s.children.gate.enter()()
 	return s.user.do(func() error {
 		from, err := s.resolve(req.From, followParents)
 		if err != nil {
@@ -191,6 +193,7 @@ func (s *server) moveAcrossMounts(from, to place) error {
 func temporaryName() string { return ".sbx-" + rand.Text() }
 
 func (s *server) Remove(ctx context.Context, req sdk.RemoveRequest) error {
+	defer s.children.gate.enter()()
 	follow := followParents
 	if req.Mode == sdk.RemovePrune {
 		follow = followNone
@@ -257,6 +260,7 @@ func requireRegular(info fs.FileInfo, err error) error {
 }
 
 func (s *server) WriteFile(ctx context.Context, req sdk.WriteRequest) error {
+	defer s.children.gate.enter()()
 	err := s.at(req.Path, followAll, func(p place) error {
 		mode := fs.FileMode(0o644)
 		old, err := p.root.Lstat(p.name)
@@ -309,6 +313,7 @@ func (s *server) Download(_ context.Context, req sdk.ReadRequest) error {
 }
 
 func (s *server) Upload(_ context.Context, req sdk.UploadRequest) error {
+	defer s.children.gate.enter()()
 	err := s.at(req.Dir, followAll, func(p place) error {
 		if s.writable != nil && !slices.ContainsFunc(s.writable, func(dir string) bool { return contains(dir, p.path) }) {
 			return sdk.Errorf(sdk.CodeDenied, "the sandbox may not write there")

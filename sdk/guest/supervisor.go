@@ -19,6 +19,9 @@ type supervisor struct {
 	running map[int]*child
 	trees   *forest
 	fork    func(program string, argv []string, attr *syscall.ProcAttr) (pid int, err error)
+
+	gate        gate
+	inContainer bool
 }
 
 // child is a command's own process, which leads a session and a process group.
@@ -31,7 +34,7 @@ type child struct {
 func superviseChildren(config Config) *supervisor {
 	s := &supervisor{running: map[int]*child{}, trees: newForest(config.ID), fork: syscall.ForkExec}
 	if config.Container != nil {
-		s.fork = forkExpendable
+		s.fork, s.inContainer = forkExpendable, true
 	}
 
 	// Catching a signal, unlike ignoring it, does not carry over to commands.
@@ -120,6 +123,7 @@ func (s *supervisor) killUntilChildless(ended func(pid int, status syscall.WaitS
 }
 
 func (s *supervisor) start(program string, argv []string, attr *syscall.ProcAttr) (*child, error) {
+	defer s.gate.enter()()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	pid, tree, err := s.trees.plant(func() (int, error) { return s.fork(program, argv, attr) })

@@ -178,11 +178,12 @@ const file_sbx_v1_guest_proto_rawDesc = "" +
 	"\tat_millis\x18\x01 \x01(\x03R\batMillis\x12(\n" +
 	"\x10keep_alive_nanos\x18\x02 \x01(\x03R\x0ekeepAliveNanos\"'\n" +
 	"\bDeadline\x12\x1b\n" +
-	"\tat_millis\x18\x01 \x01(\x03R\batMillis2\x95\x01\n" +
+	"\tat_millis\x18\x01 \x01(\x03R\batMillis2\xbd\x01\n" +
 	"\fGuestService\x12)\n" +
 	"\tSetExpiry\x12\x0e.sbx.v1.Expiry\x1a\f.sbx.v1.Done\x12-\n" +
 	"\vGetDeadline\x12\f.sbx.v1.Done\x1a\x10.sbx.v1.Deadline\x12+\n" +
-	"\x04Hold\x12\x13.sbx.v1.HoldRequest\x1a\f.sbx.v1.Done0\x01B5Z.github.com/sbx-provisioner/sbx/sdk/internal/pb\x92\x03\x02\b\x02b\beditionsp\xe8\a"
+	"\x04Hold\x12\x13.sbx.v1.HoldRequest\x1a\f.sbx.v1.Done0\x01\x12&\n" +
+	"\x06Freeze\x12\f.sbx.v1.Done\x1a\f.sbx.v1.Done0\x01B5Z.github.com/sbx-provisioner/sbx/sdk/internal/pb\x92\x03\x02\b\x02b\beditionsp\xe8\a"
 
 var (
 	file_sbx_v1_guest_proto_rawDescOnce sync.Once
@@ -207,11 +208,13 @@ var file_sbx_v1_guest_proto_depIdxs = []int32{
 	1, // 0: sbx.v1.GuestService.SetExpiry:input_type -> sbx.v1.Expiry
 	3, // 1: sbx.v1.GuestService.GetDeadline:input_type -> sbx.v1.Done
 	0, // 2: sbx.v1.GuestService.Hold:input_type -> sbx.v1.HoldRequest
-	3, // 3: sbx.v1.GuestService.SetExpiry:output_type -> sbx.v1.Done
-	2, // 4: sbx.v1.GuestService.GetDeadline:output_type -> sbx.v1.Deadline
-	3, // 5: sbx.v1.GuestService.Hold:output_type -> sbx.v1.Done
-	3, // [3:6] is the sub-list for method output_type
-	0, // [0:3] is the sub-list for method input_type
+	3, // 3: sbx.v1.GuestService.Freeze:input_type -> sbx.v1.Done
+	3, // 4: sbx.v1.GuestService.SetExpiry:output_type -> sbx.v1.Done
+	2, // 5: sbx.v1.GuestService.GetDeadline:output_type -> sbx.v1.Deadline
+	3, // 6: sbx.v1.GuestService.Hold:output_type -> sbx.v1.Done
+	3, // 7: sbx.v1.GuestService.Freeze:output_type -> sbx.v1.Done
+	4, // [4:8] is the sub-list for method output_type
+	0, // [0:4] is the sub-list for method input_type
 	0, // [0:0] is the sub-list for extension type_name
 	0, // [0:0] is the sub-list for extension extendee
 	0, // [0:0] is the sub-list for field type_name

@@ -24,6 +24,7 @@ const (
 	GuestService_SetExpiry_FullMethodName   = "/sbx.v1.GuestService/SetExpiry"
 	GuestService_GetDeadline_FullMethodName = "/sbx.v1.GuestService/GetDeadline"
 	GuestService_Hold_FullMethodName        = "/sbx.v1.GuestService/Hold"
+	GuestService_Freeze_FullMethodName      = "/sbx.v1.GuestService/Freeze"
 )
 
 // GuestServiceClient is the client API for GuestService service.
@@ -34,6 +35,9 @@ type GuestServiceClient interface {
 	GetDeadline(ctx context.Context, in *Done, opts ...grpc.CallOption) (*Deadline, error)
 	// Hold sends one message. The sandbox is in use for as long as the call lasts.
 	Hold(ctx context.Context, in *HoldRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Done], error)
+	// Freeze sends one message once the sandbox's processes are stopped. They go on
+	// when the call ends.
+	Freeze(ctx context.Context, in *Done, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Done], error)
 }
 
 type guestServiceClient struct {
@@ -83,6 +87,25 @@ func (c *guestServiceClient) Hold(ctx context.Context, in *HoldRequest, opts ...
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type GuestService_HoldClient = grpc.ServerStreamingClient[Done]
 
+func (c *guestServiceClient) Freeze(ctx context.Context, in *Done, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Done], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &GuestService_ServiceDesc.Streams[1], GuestService_Freeze_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[Done, Done]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type GuestService_FreezeClient = grpc.ServerStreamingClient[Done]
+
 // GuestServiceServer is the server API for GuestService service.
 // All implementations must embed UnimplementedGuestServiceServer
 // for forward compatibility.
@@ -91,6 +114,9 @@ type GuestServiceServer interface {
 	GetDeadline(context.Context, *Done) (*Deadline, error)
 	// Hold sends one message. The sandbox is in use for as long as the call lasts.
 	Hold(*HoldRequest, grpc.ServerStreamingServer[Done]) error
+	// Freeze sends one message once the sandbox's processes are stopped. They go on
+	// when the call ends.
+	Freeze(*Done, grpc.ServerStreamingServer[Done]) error
 	mustEmbedUnimplementedGuestServiceServer()
 }
 
@@ -109,6 +135,9 @@ func (UnimplementedGuestServiceServer) GetDeadline(context.Context, *Done) (*Dea
 }
 func (UnimplementedGuestServiceServer) Hold(*HoldRequest, grpc.ServerStreamingServer[Done]) error {
 	return status.Error(codes.Unimplemented, "method Hold not implemented")
+}
+func (UnimplementedGuestServiceServer) Freeze(*Done, grpc.ServerStreamingServer[Done]) error {
+	return status.Error(codes.Unimplemented, "method Freeze not implemented")
 }
 func (UnimplementedGuestServiceServer) mustEmbedUnimplementedGuestServiceServer() {}
 func (UnimplementedGuestServiceServer) testEmbeddedByValue()                      {}
@@ -178,6 +207,17 @@ func _GuestService_Hold_Handler(srv interface{}, stream grpc.ServerStream) error
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type GuestService_HoldServer = grpc.ServerStreamingServer[Done]
 
+func _GuestService_Freeze_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(Done)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(GuestServiceServer).Freeze(m, &grpc.GenericServerStream[Done, Done]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type GuestService_FreezeServer = grpc.ServerStreamingServer[Done]
+
 // GuestService_ServiceDesc is the grpc.ServiceDesc for GuestService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -198,6 +238,11 @@ var GuestService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Hold",
 			Handler:       _GuestService_Hold_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Freeze",
+			Handler:       _GuestService_Freeze_Handler,
 			ServerStreams: true,
 		},
 	},

@@ -2701,6 +2701,7 @@ type SnapshotRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Target        *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
 	Id            string                 `protobuf:"bytes,2,opt,name=id" json:"id,omitempty"`
+	Durable       bool                   `protobuf:"varint,3,opt,name=durable" json:"durable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2747,6 +2748,13 @@ func (x *SnapshotRequest) GetId() string {
 		return x.Id
 	}
 	return ""
+}
+
+func (x *SnapshotRequest) GetDurable() bool {
+	if x != nil {
+		return x.Durable
+	}
+	return false
 }
 
 type SnapshotInfo struct {
@@ -3141,10 +3149,11 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x1a\n" +
 	"\blocation\x18\x02 \x01(\tR\blocation\x12\x15\n" +
 	"\x06in_use\x18\x03 \x01(\bR\x05inUse\x12(\n" +
-	"\x10last_used_millis\x18\x04 \x01(\x03R\x0elastUsedMillis\"I\n" +
+	"\x10last_used_millis\x18\x04 \x01(\x03R\x0elastUsedMillis\"c\n" +
 	"\x0fSnapshotRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\tR\x02id\"\x97\x01\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x18\n" +
+	"\adurable\x18\x03 \x01(\bR\adurable\"\x97\x01\n" +
 	"\fSnapshotInfo\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +

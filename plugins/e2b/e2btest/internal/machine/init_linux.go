@@ -199,7 +199,8 @@ func (o order) carryOut() (*os.File, error) {
 	case verbFreeze:
 		return nil, freeze()
 	case verbThaw:
-		return nil, syscall.Kill(-1, syscall.SIGCONT)
+		thaw()
+		return nil, nil
 	case verbSave:
 		return save(o.Memory)
 	default:
@@ -207,7 +208,32 @@ func (o order) carryOut() (*os.File, error) {
 	}
 }
 
+// stoppedBefore has the stat files of the processes that a thaw leaves stopped,
+// as a virtual machine would.
+var stoppedBefore map[string]bool
+
+func processes() []string {
+	stats, _ := filepath.Glob("/proc/[0-9]*/stat")
+	return stats
+}
+
+func thaw() {
+	for _, stat := range processes() {
+		if pid, err := strconv.Atoi(filepath.Base(filepath.Dir(stat))); err == nil && !stoppedBefore[stat] {
+			_ = syscall.Kill(pid, syscall.SIGCONT) // it may have been killed
+		}
+	}
+	stoppedBefore = nil
+}
+
 func freeze() error {
+	if stoppedBefore == nil {
+		stoppedBefore = map[string]bool{}
+		for _, name := range processes() {
+			stat, _ := os.ReadFile(name)
+			stoppedBefore[name] = bytes.HasPrefix(stat[bytes.LastIndexByte(stat, ')')+1:], []byte(" T"))
+		}
+	}
 	for {
 		if err := syscall.Kill(-1, syscall.SIGSTOP); err != nil {
 			return err

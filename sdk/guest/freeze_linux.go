@@ -1,0 +1,166 @@
+package guest
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const (
+	// stuckPatience is the wait for a process that is in the kernel. With a stop
+	// pending, it runs none of its own code when it comes back.
+	stuckPatience = 2 * time.Second
+
+	// repeatPause is the wait before stopping again one that has been resumed.
+	repeatPause = 100 * time.Millisecond
+
+	freezePatience = 30 * time.Second
+)
+
+// freeze stops processes with SIGSTOP, since cgroups cannot be had everywhere.
+type freeze struct {
+	began time.Time
+	sent  map[int]*stopped // by pid
+	order []*stopped
+}
+
+type stopped struct {
+	process
+	since time.Time
+	times int
+}
+
+// stopAll stops the sandbox's processes, but for those that are stopped already.
+// Resume is needed after an error too.
+func (s *supervisor) stopAll(ctx context.Context) (resume func(), err error) {
+	f := &freeze{began: time.Now(), sent: map[int]*stopped{}}
+	// One search can miss a process that forks and exits meanwhile.
+	for quiet := 0; quiet < 2; {
+		found, err := findSelected(s.isTop)
+		if err != nil {
+			return f.resume, err
+		}
+		switch all, err := f.stop(found); {
+		case err != nil:
+			return f.resume, err
+		case all:
+			quiet++
+		case time.Since(f.began) > freezePatience:
+			return f.resume, errors.New("some keep starting others, or resuming each other")
+		default:
+			if quiet, err = 0, sdk.Sleep(ctx, time.Millisecond); err != nil {
+				return f.resume, err
+			}
+		}
+	}
+	return f.resume, nil
+}
+
+// stop goes one generation further. Parents stop first and go on last, so that no
+// shell finds its job stopped.
+func (f *freeze) stop(parentsFirst []process) (all bool, err error) {
+	running := map[int]bool{}
+	for _, p := range parentsFirst {
+		ours := f.sent[p.pid]
+		if ours == nil || ours.started != p.started {
+			ours = &stopped{process: p, since: f.began}
+		}
+		// Once one thread has taken the signal, the others must follow.
+		pending := slices.Contains(p.pendingStops(), unix.SIGSTOP)
+		some, every := p.stillness()
+		stopping := pending || some && ours.times > 0
+		if every || stopping && time.Since(ours.since) > stuckPatience {
+			continue
+		}
+		running[p.pid] = true
+		// Between taking a signal and stopping, it shows neither.
+		if stopping || running[p.parent] || ours.times > 0 && time.Since(ours.since) < repeatPause {
+			continue
+		}
+		if err := p.signal(unix.SIGSTOP); err != nil {
+			return false, fmt.Errorf("stopping process %d: %w", p.pid, err)
+		}
+		if ours.times, ours.since = ours.times+1, time.Now(); ours.times == 1 {
+			f.sent[p.pid], f.order = ours, append(f.order, ours)
+		}
+	}
+	return len(running) == 0, nil
+}
+
+// resume keeps the stops that others have asked for meanwhile.
+func (f *freeze) resume() {
+	for _, p := range slices.Backward(f.order) {
+		_, still := p.stillness()
+		pending := p.pendingStops()
+		if still && p.times == 1 && slices.Contains(pending, unix.SIGSTOP) {
+			continue // it has taken ours, so this is another's
+		}
+		_ = p.signal(unix.SIGCONT) // it took the same right to stop it
+		for _, number := range pending {
+			if number != unix.SIGSTOP {
+				_ = p.signal(number)
+			}
+		}
+	}
+}
+
+// isTop selects the guest's children and, in a container, what the engine has
+// started there. Services' containers have cgroups of their own.
+func (s *supervisor) isTop(p process) bool {
+	if p.parent != 0 || !s.inContainer || os.Getpid() != 1 {
+		return p.parent == os.Getpid()
+	}
+	own, _ := os.ReadFile("/proc/self/cgroup")
+	relays := bytes.Contains(p.read("cmdline"), []byte("\x00"+modeWord+"\x00"+errandRelay+"\x00"))
+	return !relays && bytes.Equal(p.read("cgroup"), own)
+}
+
+// read gives nothing for a process that is gone.
+func (p process) read(file string) []byte {
+	content, _ := os.ReadFile("/proc/" + strconv.Itoa(p.pid) + "/" + file)
+	return content
+}
+
+// stillness reports whether some thread is stopped, and whether none is running.
+func (p process) stillness() (some, every bool) {
+	threads, _ := os.ReadDir("/proc/" + strconv.Itoa(p.pid) + "/task")
+	every = true
+	for _, thread := range threads {
+		stat := p.read("task/" + thread.Name() + "/stat")
+		state, _, _ := strings.Cut(strings.TrimSpace(string(stat[bytes.LastIndexByte(stat, ')')+1:])), " ")
+		some = some || state == "T" || state == "t"
+		every = every && strings.Contains("TtZX", state)
+	}
+	return some, every
+}
+
+// pendingStops lists the signals that SIGCONT would discard.
+func (p process) pendingStops() []unix.Signal {
+	_, rest, _ := strings.Cut(string(p.read("status")), "\nShdPnd:")
+	text, _, _ := strings.Cut(rest, "\n")
+	mask, _ := strconv.ParseUint(strings.TrimSpace(text), 16, 64)
+	return slices.DeleteFunc([]unix.Signal{unix.SIGSTOP, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU}, func(number unix.Signal) bool {
+		return mask&(1<<(number-1)) == 0
+	})
+}
+
+// signal sends nothing if the pid has passed on.
+func (p process) signal(number unix.Signal) error {
+	if now, ok := readProcess(p.pid); !ok || now.started != p.started {
+		return nil
+	}
+	if err := unix.Kill(p.pid, number); !errors.Is(err, unix.ESRCH) {
+		return err
+	}
+	return nil
+}
