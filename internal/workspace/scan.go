@@ -244,11 +244,12 @@ func (s *scanner) spread(pending *sync.WaitGroup, work func()) {
 	}
 }
 
-// settle drops an entry that has vanished, and ends the scan on other errors.
+// settle drops an entry that has vanished or just become another kind, and ends
+// the scan on other errors.
 func (s *scanner) settle(e *entry, err error) {
 	switch {
 	case err == nil:
-	case isMissing(err):
+	case isMissing(err), errors.Is(err, unix.ELOOP), errors.Is(err, unix.EISDIR), e.kind == kindLink && errors.Is(err, unix.EINVAL):
 		e.kind = 0
 	default:
 		s.fail(fmt.Errorf("reading %s: %w; make it readable or exclude it", e.path, err))

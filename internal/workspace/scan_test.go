@@ -198,6 +198,28 @@ func TestScanReusesOnlyDigestsThatTimesVouchFor(t *testing.T) {
 	same(t, []int64{s.trusted(unix.NsecToTimespec(100e9 + 1)), s.trusted(unix.NsecToTimespec(99e9))}, []int64{0, 0})
 }
 
+func TestScanOfAFileThatKeepsChangingItsKind(t *testing.T) {
+	dir, done := t.TempDir(), make(chan struct{})
+	go func() {
+		defer close(done)
+		for range 1000 {
+			_ = errors.Join(os.WriteFile(dir+"/new", nil, 0o644), os.Rename(dir+"/new", dir+"/f"), os.Symlink("x", dir+"/new"), os.Rename(dir+"/new", dir+"/f"))
+		}
+	}()
+	for {
+		_, err := Scan(t.Context(), dir, ScanOptions{All: true})
+		if err != nil {
+			<-done
+			t.Fatal(err)
+		}
+		select {
+		case <-done:
+			return
+		default:
+		}
+	}
+}
+
 func TestDigestOfInputs(t *testing.T) {
 	dir := tree{
 		"app/go.mod": "", "app/src/a/b.go": "", "app/other": "", "common.lock": "", ".gitignore": "*.pyc",
