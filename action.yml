@@ -1,6 +1,6 @@
 # A composite action cannot run anything when the job ends, so follow it with:
 #
-#   - run: sbx destroy --auto-approve
+#   - run: sbx destroy --auto-approve --discard
 #     if: always()
 name: sbx
 description: Build sbx, put it on PATH, and apply the repository's sandboxes.

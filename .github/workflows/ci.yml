@@ -46,5 +46,5 @@ jobs:
       - uses: ./
         with:
           args: -f examples/hello.hcl
-      - run: sbx destroy --auto-approve -f examples/hello.hcl
+      - run: sbx destroy --auto-approve --discard -f examples/hello.hcl
         if: always()

@@ -120,6 +120,20 @@ func (r *run) cleanUpIn(ctx context.Context, p *Project) error {
 	if kept && p == r.private {
 		p.notice("Kept. Reach it with --instance %s, and remove it with `sbx destroy --instance %[1]s`.", p.instance.Key)
 	}
-	_, err = p.Apply(ctx, teardown, ApplyOptions{})
+	if _, err = p.Apply(ctx, teardown, ApplyOptions{}); err != nil && p == r.private && !teardown.work.throwaway {
+		err = errors.Join(err, r.keepUnsaved(ctx))
+	}
+	return err
+}
+
+// keepUnsaved lets the private sandboxes whose work could not be saved outlast the run.
+func (r *run) keepUnsaved(ctx context.Context) error {
+	records, err := r.private.Records(ctx)
+	for _, record := range records {
+		if record.Transient && record.Phase.Whole() {
+			err = errors.Join(err, failure("keep", record.Address, r.private.untether(ctx, record, r.keepAlive[record.Address])))
+			r.private.notice("%s is kept. Reach it with --instance %s.", record.Address, record.Key)
+		}
+	}
 	return err
 }

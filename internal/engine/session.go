@@ -29,8 +29,9 @@ type Session struct {
 	making, lasting         context.Context
 	stopMaking, stopLasting context.CancelFunc
 
-	changing sync.Mutex // held by whatever plans or writes records; guards runs
-	runs     []*run
+	changing  sync.Mutex // held by whatever plans or writes records; guards these
+	runs      []*run
+	keepAlive map[model.Address]time.Duration
 
 	mu       sync.Mutex
 	attempts map[model.Address]*attempt
@@ -61,7 +62,7 @@ func (p *Project) NewSession(ctx context.Context, names []string) (*Session, err
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{shared: p, private: p.sibling(runInstancePrefix + newID()), attempts: map[model.Address]*attempt{}}
+	s := &Session{shared: p, private: p.sibling(runInstancePrefix + newID()), attempts: map[model.Address]*attempt{}, keepAlive: map[model.Address]time.Duration{}}
 	if _, err := s.private.config(ctx); err != nil {
 		return nil, err
 	}
@@ -170,6 +171,7 @@ func (s *Session) make(address model.Address) (*Project, error) {
 	// What the backends said may be hours old, or an outage that is over.
 	s.shared.engine.backends.Drain()
 	r := newRun(s.shared, s.private, RunOptions{Name: address.String()})
+	r.keepAlive = s.keepAlive // any of the runs may be the one that cleans up
 	r.tethers, r.wayOn, r.reason = s.lasting, "`sbx apply`", recovery.MCP
 	// A sandbox that the client is working in must not be synced under it.
 	r.spare = func(have *model.Observed) bool {

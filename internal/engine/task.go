@@ -126,6 +126,11 @@ func (t *task) destroy(ctx context.Context) error {
 	if err != nil {
 		return sdk.Errorf(sdk.CodeOf(err), "%w\nIts record is kept.", err)
 	}
+	// No later command may look at that folder, and what a half-done pull has put there
+	// must not pass for work that the host has.
+	if err := t.project.mendSource(ctx, t.record.Spec.Workspace.Source); err != nil {
+		t.project.notice("Warning: %v.", err)
+	}
 	if t.record.Phase.Whole() {
 		if err := t.takeLeave(ctx, t.sandbox(b)); err != nil {
 			return err
@@ -164,10 +169,6 @@ func (t *task) remove(ctx context.Context, b *backend) error {
 	}
 	if err := b.Destroy(ctx, sdk.DestroyRequest{Ref: t.ref(), Unsettled: t.record.Unsettled, Name: t.record.Name}); err != nil {
 		return err
-	}
-	// No later command may look at that folder. A failure must not leave the sandbox half removed.
-	if err := t.project.mendSource(ctx, t.record.Spec.Workspace.Source); err != nil {
-		t.project.notice("Warning: %v.", err)
 	}
 	// The record goes last, so that after a kill it still leads to what is left.
 	if err := t.project.engine.baseline(t.record.ID).Remove(); err != nil {

@@ -40,6 +40,10 @@ type overwrite struct{ from, to *contents }
 
 // findWork returns what would be lost with the sandbox, or if there is a sync, by that.
 func (s *Sandbox) findWork(ctx context.Context, runtime sdk.Runtime, sync *overwrite) (_ *work, err error) {
+	// A sandbox that hangs fails this call long before it would fail a survey.
+	if _, err := runtime.Stat(ctx, sdk.StatRequest{Path: "."}); err != nil {
+		return nil, err
+	}
 	w := &work{repositories: []*history.Commits{s.noRepository()}}
 	if sync != nil {
 		w.files, err = s.project.engine.copyIn(s.record, runtime, sync.from).Overwritten(ctx, sync.to.manifest)
