@@ -186,9 +186,8 @@ func (c *Commits) commitOnTop(ctx context.Context, target *hostRepository, req B
 	}
 	var prefix string
 	if tip = found[0]; tip == "" {
-		if tip, err = target.git.ask(ctx, "rev-parse", "--quiet", "--verify", "HEAD^{commit}"); err == nil {
-			prefix, err = target.git.run(ctx, "", "rev-parse", "--show-prefix")
-		}
+		prefix = target.prefix
+		tip, err = target.git.ask(ctx, "rev-parse", "--quiet", "--verify", "HEAD^{commit}")
 	}
 	files := filepath.Join(q.folder.Path, "files")
 	if err := errors.Join(err, os.MkdirAll(filepath.Join(files, prefix), 0o700)); err != nil {

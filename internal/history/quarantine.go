@@ -23,24 +23,30 @@ type hostRepository struct {
 	gitDir  string
 	objects string
 	shallow string
+	prefix  string   // from its top to the folder that it was opened in
 	tips    []string // what its refs and HEAD lead to
 }
 
 func openHost(ctx context.Context, dir string) (*hostRepository, error) {
-	h := &hostRepository{git: git{dir: dir}}
-	var paths [3]string
-	for i, args := range [][]string{{"--git-dir"}, {"--git-path", "objects"}, {"--git-path", "shallow"}} {
-		found, err := h.git.run(ctx, "", append([]string{"rev-parse"}, args...)...)
-		if err != nil {
+	var answers [4]string
+	for i, args := range [][]string{{"--git-dir"}, {"--git-path", "objects"}, {"--git-path", "shallow"}, {"--show-prefix"}} {
+		var err error
+		if answers[i], err = (git{dir: dir}).run(ctx, "", append([]string{"rev-parse"}, args...)...); err != nil {
 			return nil, err
 		}
-		if paths[i] = found; !filepath.IsAbs(found) {
-			paths[i] = realFolder(dir) + "/" + found
-		}
 	}
-	shallow, _ := os.ReadFile(paths[2]) // most have none
+	absolute := func(name string) string {
+		if filepath.IsAbs(name) {
+			return name
+		}
+		return filepath.Join(realFolder(dir), name)
+	}
+	shallow, _ := os.ReadFile(absolute(answers[2])) // most have none
+	h := &hostRepository{gitDir: absolute(answers[0]), objects: absolute(answers[1]), shallow: string(shallow), prefix: answers[3]}
+	// In a subfolder, index-pack would otherwise write to a .git there.
+	h.git = git{dir: dir}.with("GIT_DIR=" + h.gitDir)
 	tips, err := h.git.ask(ctx, "show-ref", "--head", "--hash")
-	h.gitDir, h.objects, h.shallow, h.tips = paths[0], paths[1], string(shallow), fields(tips, '\n')
+	h.tips = fields(tips, '\n')
 	return h, err
 }
 
