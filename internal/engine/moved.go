@@ -31,15 +31,15 @@ const unknownFolder = "NEW_FOLDER"
 
 // commandLine spells a command of sbx's so that a shell takes each word as it is.
 func commandLine(words ...string) string {
-	line := "sbx"
+	line := []string{"sbx"}
 	for _, word := range words {
 		quoted, err := syntax.Quote(word, syntax.LangBash)
 		if err != nil { // for a NUL, which no path has
 			quoted = strconv.Quote(word)
 		}
-		line += " " + quoted
+		line = append(line, quoted)
 	}
-	return line
+	return strings.Join(line, " ")
 }
 
 func relocateCommand(from, to string) string { return commandLine("state", "relocate", from, to) }
