@@ -33,8 +33,10 @@ func ShareFolder(ctx context.Context, path string) (Hold, error) {
 func MakeAndHold(ctx context.Context, path string) (Hold, error) {
 	for {
 		if err := os.MkdirAll(path, 0o700); err != nil {
-			// MkdirAll also fails if the last holder removes the folder under it.
-			if _, gone := os.Lstat(path); !errors.Is(err, fs.ErrExist) || !errors.Is(gone, fs.ErrNotExist) {
+			// MkdirAll also fails if the last holder removes the folder under it, and
+			// the next may have made it again by now.
+			now, gone := os.Lstat(path)
+			if raced := errors.Is(gone, fs.ErrNotExist) || gone == nil && now.IsDir(); !raced || !errors.Is(err, fs.ErrExist) {
 				return Hold{}, err
 			}
 		}
