@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/history"
 	"github.com/sbx-provisioner/sbx/internal/recovery"
@@ -24,8 +25,7 @@ import (
 func (p *Project) SavedWork(all bool) (listed []recovery.Entry, others int, _ error) {
 	entries, err := p.engine.savedWork().List()
 	for _, entry := range entries {
-		_, missing := os.Stat(entry.Folder)
-		if all || p.sourceErr != nil || entry.Folder == p.source.Project || missing != nil {
+		if all || p.sourceErr != nil || slices.Contains(p.spellings(), entry.Folder) || entry.Folder == "" || config.ParsePlace(entry.Folder, p.source.Root).Vacant() {
 			listed = append(listed, entry)
 		}
 	}
