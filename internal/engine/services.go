@@ -159,7 +159,7 @@ func (m *serviceManager) launch(ctx context.Context, s model.Service) error {
 		return sdk.Errorf(sdk.CodeInvalid, "service %q cannot have port %d: something already listens there on the sandbox's loopback; give it another", s.Name, s.Port)
 	}
 	record := m.box.record
-	req := service.Request(s, s.Access(record.Seed), m.box.request(Command{Command: s.Command, Env: s.Env}))
+	req := service.Request(s, record, m.box.request(Command{Command: s.Command, Env: s.Env}))
 	req.Revision = record.Spec.Revision(s)
 	if err := m.box.withSecrets(ctx, func(runtime sdk.Runtime) error { return runtime.StartService(ctx, req) }); err != nil {
 		return fmt.Errorf("starting service %q: %w", s.Name, err)
@@ -184,7 +184,7 @@ func (m *serviceManager) awaitReady(ctx context.Context, s model.Service) error 
 			if !slices.Contains(record.Services, s.Name) {
 				record.Services = append(slices.Clip(record.Services), s.Name)
 			}
-			if err := service.EnableExtensions(ctx, m.runtime, s, access); err != nil {
+			if err := service.Prepare(ctx, m.runtime, s, *record); err != nil {
 				return sdk.Errorf(codeFailed, "in service %q, %w", s.Name, err)
 			}
 			return nil

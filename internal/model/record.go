@@ -57,6 +57,10 @@ type Record struct {
 	Seed     string   `json:"seed,omitempty"`
 	Services []string `json:"services,omitempty"`
 
+	// NestedData says that a PostgreSQL image has its cluster in a subfolder of
+	// its volume. The first release's sandboxes have it at the top.
+	NestedData bool `json:"nested_data,omitempty"`
+
 	// Manifest is the key, in state, of the list of what sbx has copied in.
 	Manifest string `json:"manifest,omitempty"`
 

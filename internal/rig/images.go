@@ -29,10 +29,10 @@ func openImage(image, debianTar string) (archive io.ReadCloser, changes []string
 	var buffer bytes.Buffer
 	switch image {
 	case Busybox:
-		err = writeBusybox(&buffer, func(*tar.Writer) error { return nil })
+		err = writeBusybox(&buffer, 0o644, func(*tar.Writer) error { return nil })
 		return io.NopCloser(&buffer), []string{path, `CMD ["sh"]`}, err
 	case pauseImage:
-		err = writeBusybox(&buffer, func(*tar.Writer) error { return nil })
+		err = writeBusybox(&buffer, 0o644, func(*tar.Writer) error { return nil })
 		return io.NopCloser(&buffer), []string{path, `ENTRYPOINT ["sh", "-c", "while :; do sleep 1000000 & wait; done"]`}, err
 	case Debian:
 		archive, err = os.Open(debianTar)
@@ -48,7 +48,7 @@ func openImage(image, debianTar string) (archive io.ReadCloser, changes []string
 }
 
 // writeBusybox writes the files of [Busybox], and then those that more adds.
-func writeBusybox(w io.Writer, more func(*tar.Writer) error) error {
+func writeBusybox(w io.Writer, passwdMode int64, more func(*tar.Writer) error) error {
 	path, err := exec.LookPath("busybox")
 	if err != nil || !isStatic(path) {
 		return errors.New("busybox-static is not installed")
@@ -74,7 +74,7 @@ func writeBusybox(w io.Writer, more func(*tar.Writer) error) error {
 	}
 	add(tar.Header{Name: "root/", Mode: 0o700}, nil)
 	add(tar.Header{Name: "tmp/", Mode: 0o1777}, nil)
-	add(tar.Header{Name: "etc/passwd", Mode: 0o644}, []byte("root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/home:/bin/false\n"))
+	add(tar.Header{Name: "etc/passwd", Mode: passwdMode}, []byte("root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/home:/bin/false\n"))
 	add(tar.Header{Name: "etc/group", Mode: 0o644}, []byte("root:x:0:\nnogroup:x:65534:\n"))
 	add(tar.Header{Name: "bin/busybox", Mode: 0o755}, program)
 	add(tar.Header{Name: "usr/bin/env", Typeflag: tar.TypeSymlink, Linkname: "../../bin/busybox", Mode: 0o777}, nil)

@@ -17,33 +17,42 @@ import (
 // Stand-ins for the official images, made of [Busybox] and this machine's own
 // servers. An engine has one only once a test names it.
 const (
-	// PostgresImage honours POSTGRES_USER, POSTGRES_PASSWORD, POSTGRES_DB and
-	// PGDATA, and takes arguments such as "postgres -p 5433".
+	// PostgresImage honours POSTGRES_USER, _PASSWORD, _DB, _INITDB_ARGS and
+	// _HOST_AUTH_METHOD, and PGDATA, and takes arguments such as "postgres -p 5433".
 	PostgresImage = "sbx.test/postgres:latest"
 	// RedisImage takes arguments such as "redis-server --port 6380", and keeps its data in /data.
 	RedisImage = "sbx.test/redis:latest"
 )
 
-// The entrypoints start as root, and run their server as nobody.
+// The entrypoints are no kinder than the official ones. They start as root or as
+// any other user, and root runs the server as nobody.
 const (
 	entrypointHead = `#!/bin/sh -e
 case "$1" in -*) set -- "$server" "$@" ;; esac
 [ "$1" = "$server" ] || exec "$@"
+mkdir -p $folders
 if [ "$(id -u)" = 0 ]; then
-  mkdir -p $folders
-  chown -R nobody:nogroup $folders
+  chown -R nobody $folders
   exec su -p -s /bin/sh -- nobody -c 'exec "$0" "$@"' /entrypoint "$@"
 fi
 `
-	postgresStart = `user=${POSTGRES_USER:-postgres}
+	// Left to itself, initdb trusts loopback. It also fails on a folder that is
+	// not its user's, where the entrypoint's own chmod is only an attempt.
+	postgresStart = `chmod 700 "$PGDATA" || :
+user=${POSTGRES_USER:-postgres}
 database=${POSTGRES_DB:-$user}
 if [ ! -s "$PGDATA/PG_VERSION" ]; then
-  : "${POSTGRES_PASSWORD:?must be set for a new database}"
-  printf '%s\n' "$POSTGRES_PASSWORD" >/tmp/password
-  initdb --username="$user" --pwfile=/tmp/password --auth-local=trust --auth-host=scram-sha-256 --encoding=UTF8 --no-locale --no-sync
-  rm /tmp/password
+  [ "$POSTGRES_HOST_AUTH_METHOD" = trust ] || : "${POSTGRES_PASSWORD:?must be set for a new database}"
+  # initdb needs a name for its uid. The official image makes one up, too.
+  whoami >/dev/null 2>&1 || echo "postgres:x:$(id -u):$(id -g)::/:/bin/false" >>/etc/passwd
+  printf '%s\n' "${POSTGRES_PASSWORD:-unused}" |
+    eval 'initdb --username="$user" --pwfile=/dev/stdin --encoding=UTF8 --no-locale --no-sync' "$POSTGRES_INITDB_ARGS"
   echo "listen_addresses = '*'" >>"$PGDATA/postgresql.conf"
-  [ "$database" = postgres ] || echo "CREATE DATABASE \"$database\"" | postgres --single -F postgres >/dev/null
+  echo "host all all all ${POSTGRES_HOST_AUTH_METHOD:-scram-sha-256}" >>"$PGDATA/pg_hba.conf"
+  # A first server gets the same arguments, but is to listen only on its socket.
+  (shift; pg_ctl -w -o "$* -F -c listen_addresses='' -p 5432" start >/dev/null)
+  [ "$database" = postgres ] || PGPASSWORD=$POSTGRES_PASSWORD psql -U "$user" -d postgres -c "CREATE DATABASE \"$database\""
+  pg_ctl -w -m fast stop
 fi
 # The official image stops on SIGINT, which waits for no client. An import cannot set that.
 trap 'kill -INT $!; wait $!; exit' TERM
@@ -59,6 +68,7 @@ type serverImage struct {
 	start    string   // shell lines that start it, as its user
 	programs []string // which need their libraries
 	files    []string // and folders
+	open     []string // folders that every user may write to
 	changes  []string
 }
 
@@ -69,12 +79,13 @@ func postgresImage() (serverImage, error) {
 	}
 	bin := filepath.Dir(installed[len(installed)-1])
 	programs, _ := filepath.Glob(filepath.Dir(bin) + "/lib/*.so")
-	for _, name := range []string{"postgres", "initdb", "psql", "pg_isready"} {
+	for _, name := range []string{"postgres", "initdb", "pg_ctl", "psql", "pg_isready"} {
 		programs = append(programs, filepath.Join(bin, name))
 	}
 	return serverImage{
 		server: "postgres", folders: `"$PGDATA" /var/run/postgresql`, start: postgresStart, programs: programs,
 		files: []string{"/usr/share/postgresql/" + filepath.Base(filepath.Dir(bin)), "/usr/share/zoneinfo"},
+		open:  []string{"/var/lib/postgresql/data", "/var/run/postgresql"},
 		changes: []string{
 			"ENV PATH=" + bin + ":/usr/bin:/bin", "ENV PGDATA=/var/lib/postgresql/data", "VOLUME /var/lib/postgresql/data",
 		},
@@ -101,7 +112,7 @@ func openServerImage(image string) (archive io.ReadCloser, changes []string, err
 		return nil, nil, err
 	}
 	reader, writer := io.Pipe()
-	go func() { writer.CloseWithError(writeBusybox(writer, s.write)) }()
+	go func() { writer.CloseWithError(writeBusybox(writer, 0o666, s.write)) }()
 	return reader, append(s.changes, `ENTRYPOINT ["/entrypoint"]`, `CMD ["`+s.server+`"]`), nil
 }
 
@@ -134,6 +145,12 @@ func (s serverImage) write(archive *tar.Writer) error {
 			}
 			return err
 		}))
+	}
+	for _, name := range []string{"var/lib/", "var/lib/postgresql/", "var/run/"} {
+		err = errors.Join(err, archive.WriteHeader(&tar.Header{Name: name, Mode: 0o755}))
+	}
+	for _, name := range s.open {
+		err = errors.Join(err, archive.WriteHeader(&tar.Header{Name: name[1:] + "/", Mode: 0o1777, Uid: 65534, Gid: 65534}))
 	}
 	shebang, rest, _ := strings.Cut(entrypointHead, "\n")
 	script := shebang + "\nserver=" + s.server + "\n" + strings.ReplaceAll(rest, "$folders", s.folders) + s.start

@@ -1,9 +1,11 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
+	"regexp"
 
 	"github.com/jackc/pgx/v5"
 
@@ -38,8 +40,50 @@ func withPostgres(ctx context.Context, runtime sdk.Runtime, access model.Access,
 	return use(conn)
 }
 
-// EnableExtensions creates a ready service's extensions, and checks that it has them.
-func EnableExtensions(ctx context.Context, runtime sdk.Runtime, s model.Service, access model.Access) error {
+// authMethod is how clients log in to an image's server.
+func authMethod(s model.Service) string {
+	return cmp.Or(s.Env["POSTGRES_HOST_AUTH_METHOD"], "scram-sha-256")
+}
+
+// Prepare does what is left to do once a service is ready.
+func Prepare(ctx context.Context, runtime sdk.Runtime, s model.Service, record model.Record) error {
+	access := s.Access(record.Seed)
+	if s.Preset == model.Postgres && !record.NestedData && authMethod(s) != "trust" {
+		if err := withPostgres(ctx, runtime, access, func(conn *pgx.Conn) error { return endTrust(ctx, conn) }); err != nil {
+			return fmt.Errorf("making the server ask for its password: %w", err)
+		}
+	}
+	return enableExtensions(ctx, runtime, s, access)
+}
+
+// endTrust mends the pg_hba.conf of a cluster that was made to trust loopback.
+func endTrust(ctx context.Context, conn *pgx.Conn) error {
+	var rules string
+	if err := conn.QueryRow(ctx, "SELECT pg_read_file(current_setting('hba_file'))").Scan(&rules); err != nil {
+		return err
+	}
+	// md5 means SCRAM for a password that is stored so, and older servers' are not.
+	mended := regexp.MustCompile(`(?m)^(host.*[ \t])trust[ \t]*$`).ReplaceAllString(rules, "${1}md5")
+	if mended == rules {
+		return nil
+	}
+	tx, err := conn.Begin(ctx)
+	if err != nil {
+		return err
+	}
+	// Only a large object can be written to a file as it is. The rollback drops it.
+	var object uint32
+	if err = tx.QueryRow(ctx, "SELECT lo_from_bytea(0, $1)", []byte(mended)).Scan(&object); err == nil {
+		_, err = tx.Exec(ctx, "SELECT lo_export($1, current_setting('hba_file'))", object)
+	}
+	if err = cmp.Or(err, tx.Rollback(ctx)); err == nil {
+		_, err = conn.Exec(ctx, "SELECT pg_reload_conf()")
+	}
+	return err
+}
+
+// enableExtensions creates a service's extensions, and checks that it has them.
+func enableExtensions(ctx context.Context, runtime sdk.Runtime, s model.Service, access model.Access) error {
 	if len(s.Extensions) == 0 {
 		return nil
 	}

@@ -5,6 +5,7 @@ package service
 import (
 	"cmp"
 	"maps"
+	"path"
 	"strconv"
 
 	"github.com/sbx-provisioner/sbx/internal/model"
@@ -54,7 +55,8 @@ exec mongod --dbpath . --bind_ip 127.0.0.1 --port "$PORT" --auth --nounixsocket 
 
 // Request is how to start a service. command is the service's own, in the
 // sandbox's environment, and is unused by a preset.
-func Request(s model.Service, access model.Access, command sdk.ExecRequest) sdk.ServiceRequest {
+func Request(s model.Service, record model.Record, command sdk.ExecRequest) sdk.ServiceRequest {
+	access := s.Access(record.Seed)
 	req := sdk.ServiceRequest{Name: s.Name, Settings: s.Settings, Image: sdk.ServiceImage{Env: map[string]string{}}}
 	maps.Copy(req.Image.Env, s.Env)
 	port := strconv.Itoa(int(s.Port))
@@ -62,10 +64,15 @@ func Request(s model.Service, access model.Access, command sdk.ExecRequest) sdk.
 	switch s.Preset {
 	case model.Postgres:
 		script = postgresScript
-		req.Image.Name, req.Image.Args = "postgres:17", []string{"postgres", "-p", port}
+		req.Image.Name, req.Image.Args = "postgres:17", []string{"postgres", "-h", model.Loopback, "-p", port}
 		// Named, since its default differs between the image's versions.
 		req.Image.Data = cmp.Or(s.Env["PGDATA"], "/var/lib/postgresql/data")
-		req.Image.Env["PGDATA"] = req.Image.Data
+		if req.Image.Env["PGDATA"] = req.Image.Data; record.NestedData {
+			// initdb must own its folder, and the top of a pod's volume is root's.
+			req.Image.Env["PGDATA"] = path.Join(req.Image.Data, "cluster")
+		}
+		// Or the image would trust loopback, where ports and links arrive too.
+		req.Image.Env["POSTGRES_INITDB_ARGS"] = "--auth-host=" + authMethod(s) + " " + s.Env["POSTGRES_INITDB_ARGS"]
 		maps.Copy(req.Image.Env, map[string]string{"POSTGRES_USER": access.User, "POSTGRES_PASSWORD": access.Password, "POSTGRES_DB": access.Database})
 	case model.Redis:
 		script = redisScript

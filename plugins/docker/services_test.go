@@ -128,12 +128,13 @@ func TestServiceContainersOfRealServers(t *testing.T) {
 	x := onDocker(t, rig.PostgresImage, rig.RedisImage).create(closed, object{"image": rig.PostgresImage})
 	x.serve("db", sdk.ServiceImage{
 		Name: rig.PostgresImage, Args: []string{"postgres", "-p", "5433"},
-		Env: map[string]string{"POSTGRES_USER": "app", "POSTGRES_PASSWORD": "secret", "POSTGRES_DB": "shop"},
+		Env: map[string]string{"POSTGRES_USER": "app", "POSTGRES_PASSWORD": "secret", "POSTGRES_DB": "shop", "POSTGRES_INITDB_ARGS": "--auth-host=scram-sha-256"},
 	})
 	x.serve("queue", sdk.ServiceImage{Name: rig.RedisImage, Args: []string{"redis-server", "--port", "6380", "--save", ""}})
 	x.awaitOutput("queue", "Ready to accept connections")
 	x.want("printf 'PING\\r\\nQUIT\\r\\n' | nc 127.0.0.1 6380 | head -n 1", "+PONG")
-	x.awaitOutput("db", "ready to accept connections")
+	x.awaitOutput("db", "port 5433")
+	eventually(t, "it accepts connections", func() bool { return x.sh("pg_isready -q -h 127.0.0.1 -p 5433; echo $?") == "0" })
 	x.want(`psql -qAt postgres://app:secret@127.0.0.1:5433/shop -c 'CREATE EXTENSION pgcrypto' -c 'SELECT length(gen_random_bytes(4))'`, "4")
 	x.refuses(`psql postgres://app:wrong@127.0.0.1:5433/shop -c ''`, "password authentication failed")
 }
