@@ -16,6 +16,8 @@ import (
 
 var sequences = flag.Int("chaos.sequences", 10, "sequences of edits and commands in which no work may be lost")
 
+const exitSbxFailure = 125
+
 const workConfiguration = `
 variable "step" { default = 0 }
 variable "keep_alive" { default = "1h" }
@@ -31,7 +33,7 @@ sandbox "box" {
 `
 
 // TestNoWorkIsLost mixes edits and commits on both sides with all that removes or
-// overwrites them. After each step, every edit must be on the host, in a sandbox or saved.
+// overwrites them. After each command, every edit must be on the host, in a sandbox or saved.
 func TestNoWorkIsLost(t *testing.T) {
 	for n := range *sequences {
 		t.Run(fmt.Sprint(n), func(t *testing.T) {
@@ -119,7 +121,10 @@ func (s *sequence) steps() []step {
 
 func (s *sequence) take(next step) {
 	s.doing += "\n" + next.name
-	next.take()
+	made := s.made
+	if next.take(); s.made > made {
+		return // an edit is looked for after the next command
+	}
 	if lost := s.lost(); len(lost) > 0 {
 		s.t.Fatalf("lost %q after:%s", lost, s.doing)
 	}
@@ -170,11 +175,13 @@ func (s *sequence) editLine(mark string) string {
 
 // inside runs a line in the sandbox, which it first brings back if that has ended.
 func (s *sequence) inside(line string) bool {
-	if s.command("exec", "box", "--", "true").Run() != nil {
-		s.try("apply", "--auto-approve")
-	}
 	s.doing += "\n  " + line
-	return s.command("exec", "box", "-c", line).Run() == nil
+	cmd := s.command("exec", "box", "-c", line)
+	if _ = cmd.Run(); cmd.ProcessState.ExitCode() == exitSbxFailure {
+		s.try("apply", "--auto-approve")
+		return s.command("exec", "box", "-c", line).Run() == nil
+	}
+	return cmd.ProcessState.Success()
 }
 
 func (s *sequence) editInside() {
@@ -202,7 +209,7 @@ func (s *sequence) editOnHost() { s.onHost(s.editLine(s.mark(true))) }
 
 // undoOnHost gives up the host's uncommitted edits, and those that it alone has.
 func (s *sequence) undoOnHost() {
-	s.try("plan") // which finishes a pull that was killed
+	s.take(step{"plan", func() { s.try("plan") }}) // which finishes a pull that was killed
 	s.onHost("git checkout -q . && git clean -qfd")
 	for _, mark := range s.lost() {
 		delete(s.edits, mark)
