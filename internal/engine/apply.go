@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
 	"github.com/sbx-provisioner/sbx/internal/recovery"
 	"github.com/sbx-provisioner/sbx/internal/state"
@@ -108,15 +109,15 @@ func (a *applier) do(ctx context.Context, kind plan.StepKind, change plan.Change
 
 // reasonFor is why a change of an apply would save work.
 func reasonFor(change plan.Change) recovery.Reason {
-	switch change.Action {
-	case plan.Create:
-		return recovery.Expired
-	case plan.Replace:
-		return recovery.Replace
-	case plan.Delete:
-		return recovery.Removed
-	default:
+	switch {
+	case !change.Deletes():
 		return recovery.Sync
+	case change.Action == plan.Delete:
+		return recovery.Removed
+	case change.Before.Status == model.StatusExpired:
+		return recovery.Expired
+	default:
+		return recovery.Replace
 	}
 }
 

@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
 	"github.com/sbx-provisioner/sbx/internal/pluginhost"
 	"github.com/sbx-provisioner/sbx/internal/quantity"
@@ -81,7 +80,7 @@ func (p *Project) withWorkAtRisk(ctx context.Context, planned planWork, change p
 	read func(*Sandbox, context.Context, func(sdk.Runtime) error) error, use func(*work),
 ) error {
 	have := change.Before
-	if have == nil || !hasWork(have.Record) || have.Status == model.StatusGone {
+	if have == nil || !hasWork(have.Record) {
 		return nil
 	}
 	var sync *overwrite

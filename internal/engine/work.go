@@ -122,29 +122,3 @@ func (w *work) id(sandbox string) string {
 	}
 	return strings.ToLower(base32.StdEncoding.EncodeToString(hash.Sum(nil))[:10])
 }
-
-// unreadableRepository begins the note of a folder whose .git setup left unreadable.
-const unreadableRepository = "unreadable "
-
-// noteSetup records what a new sandbox has that is nobody's work. If that fails, all
-// counts as work.
-func (t *task) noteSetup(ctx context.Context, want *desire, note func(workspace.Copy, context.Context) (workspace.Notes, []string, error)) (notes workspace.Notes) {
-	if t.record.Throwaway || want.Spec.Workspace.Mount {
-		return notes
-	}
-	err := want.backend.withRuntime(ctx, t.ref(), func(runtime sdk.Runtime) (err error) {
-		var repositories []string
-		notes, repositories, err = note(t.project.engine.copyIn(t.record, runtime, newContents(want.files.manifest)), ctx)
-		for _, dir := range repositories {
-			refs, err := history.ReadRefs(ctx, runtime, dir)
-			if notes.SetupRefs = append(notes.SetupRefs, refs.Targets()...); sdk.CodeOf(err) == sdk.CodeDenied {
-				notes.SetupRefs = append(notes.SetupRefs, unreadableRepository+dir)
-			}
-		}
-		return err
-	})
-	if err != nil {
-		t.project.engine.logger.Debug("noting what setup made", "error", err)
-	}
-	return notes
-}

@@ -22,9 +22,7 @@ const (
 
 var errDamaged = errors.New("the recorded list of workspace files is damaged")
 
-// MarshalBinary encodes the manifest for state. It holds no file's content.
-func (m Manifest) MarshalBinary() ([]byte, error) { return m.encode(), nil }
-
+// encode gives the stored form, which holds no file's content.
 func (m Manifest) encode() []byte {
 	const usualEntry = 64
 	out := append(make([]byte, 0, len(m.entries)*usualEntry), formatVersion)
@@ -67,7 +65,7 @@ func appendContent(out []byte, e *entry) []byte {
 	return out
 }
 
-// UnmarshalBinary decodes what MarshalBinary wrote. No data is no entries.
+// UnmarshalBinary decodes what encode wrote. No data is no entries.
 func (m *Manifest) UnmarshalBinary(data []byte) error {
 	if len(data) == 0 {
 		*m = Manifest{}

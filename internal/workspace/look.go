@@ -46,6 +46,9 @@ type looker struct {
 	only  map[string]bool // if set, the paths to look at, ignored or not
 	whole map[string]bool // those of them whose contents count too
 
+	// creating says that the sandbox is being created, so no destroy is removing its baseline.
+	creating bool
+
 	// fresh says that nothing has run since the files were sent, so they need no hashing.
 	fresh bool
 

@@ -288,8 +288,7 @@ func BenchmarkUnchanged20000Files(b *testing.B) {
 	git(b, dir, "init", "-q")
 	git(b, dir, "add", ".")
 	git(b, dir, "commit", "-qm", "start")
-	stored, err := scanned(b, dir).MarshalBinary()
-	must(b, err)
+	stored := scanned(b, dir).encode()
 	b.Run("scan", func(b *testing.B) {
 		for b.Loop() {
 			var previous Manifest

@@ -2,16 +2,12 @@ package workspace
 
 import (
 	"context"
-	"os"
 	"slices"
 )
 
 // NoteSent takes the stamps of the files that a first sync has just sent, before
 // anything can have changed them. It spares later looks from hashing those.
 func (c Copy) NoteSent(ctx context.Context) (Notes, []string, error) {
-	if !c.Held.Empty() {
-		_ = os.MkdirAll(c.Baseline.Dir, 0o700) // without it, they are hashed
-	}
 	return c.noteSetup(ctx, &looker{Copy: c, known: c.Held, fresh: true})
 }
 
@@ -22,6 +18,7 @@ func (c Copy) NoteSetup(ctx context.Context) (_ Notes, repositories []string, _ 
 }
 
 func (c Copy) noteSetup(ctx context.Context, l *looker) (Notes, []string, error) {
+	l.creating = true
 	found, err := l.look(ctx)
 	if err != nil {
 		return Notes{}, nil, err

@@ -22,12 +22,13 @@ func (b Baseline) stamps() (m Manifest) {
 	return m
 }
 
-// keepStamps makes no folder, so that a look beside a destroy leaves nothing.
-func (b Baseline) keepStamps(found []entry) {
-	if b.Dir != "" {
-		stamped := slices.DeleteFunc(slices.Clone(found), func(e entry) bool { return e.ctime == 0 })
-		_ = atomicfile.WriteCache(filepath.Join(b.Dir, stampsFile), manifestOf(stamped).encode())
+// keepStamps does what it can, since without them files are only hashed again.
+func (l *looker) keepStamps() {
+	if l.Baseline.Dir == "" || l.creating && os.MkdirAll(l.Baseline.Dir, 0o700) != nil {
+		return
 	}
+	stamped := slices.DeleteFunc(slices.Clone(l.found), func(e entry) bool { return e.ctime == 0 })
+	_ = atomicfile.WriteCache(filepath.Join(l.Baseline.Dir, stampsFile), manifestOf(stamped).encode())
 }
 
 // digest fills in the digests of the files that were found, and hashes only those
@@ -54,7 +55,7 @@ func (l *looker) digest(ctx context.Context) error {
 	}
 	err := l.hash(ctx, unknown)
 	if err == nil && newStamps && l.only == nil {
-		l.Baseline.keepStamps(l.found)
+		l.keepStamps()
 	}
 	return err
 }

@@ -93,8 +93,7 @@ func synced(t testing.TB, b Baseline, rt sdk.Runtime, dir string, from, to Manif
 }
 
 func stored(t testing.TB, m Manifest) (loaded Manifest) {
-	data, err := m.MarshalBinary()
-	must(t, err)
+	data := m.encode()
 	must(t, loaded.UnmarshalBinary(data))
 	return loaded
 }
@@ -243,7 +242,7 @@ func TestOverlays(t *testing.T) {
 		_, mode, _ := m.Lookup(name)
 		same(t, mode, want)
 	}
-	if data, _ := m.MarshalBinary(); bytes.Contains(data, []byte("inline text")) {
+	if data := m.encode(); bytes.Contains(data, []byte("inline text")) {
 		t.Error("the stored manifest holds content")
 	}
 	for _, bad := range [][]Overlay{
@@ -274,8 +273,7 @@ func TestStoredFormat(t *testing.T) {
 		{path: "d/f", kind: kindFile, mode: 0o644, size: 3, digest: digest{7}, mtime: 2, ctime: 2, unsure: true},
 		{path: "l", kind: kindLink, target: "d"},
 	}}
-	data, err := want.MarshalBinary()
-	must(t, err)
+	data := want.encode()
 	same(t, hex.EncodeToString(data), formatOne)
 	same(t, fmt.Sprint(stored(t, want)), fmt.Sprint(want))
 	for size := 1; size < len(data); size++ {
