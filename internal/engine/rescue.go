@@ -31,15 +31,11 @@ func (s *Sandbox) saveWork(ctx context.Context, reason recovery.Reason, sync *ov
 	if s.project.options.Discard || !hasWork(s.record) {
 		return false, nil
 	}
-	r := rescue{Sandbox: s, reason: reason}
-	err := s.readLocked(ctx, func(runtime sdk.Runtime) error {
-		w, err := s.findWork(ctx, runtime, sync)
-		if err != nil {
-			return err
-		}
-		defer w.close() //nolint:errcheck // they are only temporary files
-		return r.save(ctx, w)
-	})
+	r, err := s.rescue(ctx, reason, sync)
+	if sdk.CodeOf(err) == sdk.CodeUnavailable {
+		// A destroy goes on regardless, and must not lose work to a plugin that crashed once.
+		r, err = s.rescue(ctx, reason, sync)
+	}
 	switch name := s.name(); {
 	case ctx.Err() != nil:
 		return false, ctx.Err()
@@ -57,6 +53,18 @@ func (s *Sandbox) saveWork(ctx context.Context, reason recovery.Reason, sync *ov
 		problems[0].Address = s.address()
 		return true, problems
 	}
+}
+
+func (s *Sandbox) rescue(ctx context.Context, reason recovery.Reason, sync *overwrite) (*rescue, error) {
+	r := &rescue{Sandbox: s, reason: reason}
+	return r, s.readLocked(ctx, func(runtime sdk.Runtime) error {
+		w, err := s.findWork(ctx, runtime, sync)
+		if err != nil {
+			return err
+		}
+		defer w.close() //nolint:errcheck // they are only temporary files
+		return r.save(ctx, w)
+	})
 }
 
 // name is what messages call the sandbox, which may have had no record.
@@ -108,7 +116,7 @@ func (r *rescue) save(ctx context.Context, w *work) error {
 	if err := r.leaveOut(w.files.Unread, cannotRead); err != nil || len(summary.Files)+summary.Commits == 0 {
 		return err
 	}
-	r.tried, w.files.Unread = slices.Concat(summary.Files, summary.Refs), nil
+	r.tried, w.files.Unread = slices.Concat(summary.Files, commitsOn(summary.Refs)), nil
 	if err := r.track(ctx, w.files, w.repositories[0]); err != nil {
 		return err
 	}
@@ -133,6 +141,13 @@ func (r *rescue) save(ctx context.Context, w *work) error {
 		r.project.notice("%s: saved %s. To bring that back: %s", r.name(), amount(entry.Files, entry.Commits()), wayBack(ctx, entry))
 	}
 	return nil
+}
+
+func commitsOn(refs []string) []string {
+	if len(refs) == 0 {
+		return nil
+	}
+	return []string{"the commits on " + someOf(refs)}
 }
 
 const cannotRead = " (unreadable, or changing)"
@@ -163,7 +178,7 @@ func (r *rescue) write(ctx context.Context, w *work, to recovery.Writer) (recove
 			}
 			limited := &boundedWriter{to: pack, left: &left}
 			if err = commits.Save(ctx, limited); left < 0 {
-				err, commits.Tips, commits.Count = r.leaveOut(commits.Names(), overLimit()), nil, 0
+				err, commits.Tips, commits.Count = r.leaveOut(commitsOn(commits.Names()), overLimit()), nil, 0
 			}
 			if err != nil {
 				return entry, cmp.Or(limited.err, err)

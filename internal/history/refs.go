@@ -127,12 +127,12 @@ func download(ctx context.Context, rt sdk.Runtime, folder string, limit int64, v
 	switch sendErr := <-sent; {
 	case limited.N <= 0:
 		return ErrTooLarge
-	case sdk.CodeOf(sendErr) == sdk.CodeNotFound:
+	case slices.Contains([]sdk.Code{sdk.CodeNotFound, sdk.CodeDenied, sdk.CodeDied, sdk.CodeExpired, sdk.CodeUnavailable}, sdk.CodeOf(sendErr)):
 		return sendErr
-	case err != nil && sdk.CodeOf(err) != sdk.CodeDied:
+	case err != nil:
 		// Not the archive's own code, which would pass for a missing folder.
 		return sdk.Errorf(sdk.CodeInternal, "%w", err)
 	default:
-		return err
+		return nil
 	}
 }
