@@ -58,9 +58,13 @@ func (t *task) tether(want *desire) (created func(sdk.Ref)) {
 	if !t.tethered(want.Spec, want.Host) {
 		return func(sdk.Ref) {}
 	}
-	ctx, b := t.tethers, want.backend
 	grace := max(cmp.Or(want.declared.Spec.Lifecycle.KeepAlive, tetherGrace), tetherKeepAlive)
-	wait, err := b.Tether(ctx, sdk.TetherRequest{Ref: t.ref(), Pending: true, Grace: grace})
+	return want.backend.tether(t.tethers, t.ref(), grace)
+}
+
+// tether keeps a sandbox in use until ctx ends or the sandbox is destroyed.
+func (b *backend) tether(ctx context.Context, pending sdk.Ref, grace time.Duration) (created func(sdk.Ref)) {
+	wait, err := b.Tether(ctx, sdk.TetherRequest{Ref: pending, Pending: true, Grace: grace})
 	return func(ref sdk.Ref) {
 		go func() {
 			// A plugin that has crashed is started afresh, and one that lacks the call
