@@ -39,10 +39,10 @@ func atStep(n int) func(string, string) bool {
 	}
 }
 
-func afterRenameTo(at string) func(string, string) bool {
+func afterLastMove() func(string, string) bool {
 	var done bool
 	return func(step, name string) (stop bool) {
-		stop, done = done, step == "rename" && name == at
+		stop, done = done, step == "rename" && name == "n/renamed"
 		return stop
 	}
 }
@@ -139,7 +139,7 @@ func TestPullCutOffAtEveryStep(t *testing.T) {
 func TestRecoveryCutOffAtEveryStep(t *testing.T) {
 	for n, cut := 0, true; cut; n++ {
 		g := newTangle(t)
-		same(t, g.pullUntil(t, afterRenameTo("n/renamed")), true) // the last to move
+		same(t, g.pullUntil(t, afterLastMove()), true)
 		root, err := os.OpenRoot(g.Source)
 		must(t, err)
 		h := hostFolder{root}
@@ -178,7 +178,7 @@ func TestEditsAfterACutOffPullAreKept(t *testing.T) {
 
 func TestRecoveryOverwritesNothingAndDropsNothing(t *testing.T) {
 	g := newTangle(t)
-	g.pullUntil(t, afterRenameTo("n/renamed"))
+	g.pullUntil(t, afterLastMove())
 	must(t, os.RemoveAll(g.Source+"/n"))
 	tree{"renamed": "another"}.into(t, g.Source)
 	note := g.recovered(t)
@@ -218,7 +218,7 @@ func TestCutOffPullIsFoundFromOtherFolders(t *testing.T) {
 		},
 	} {
 		g := newTangle(t)
-		g.pullUntil(t, afterRenameTo("n/renamed"))
+		g.pullUntil(t, afterLastMove())
 		notes, err := RecoverFolder(t.Context(), from(g), g.Journals)
 		must(t, err)
 		if len(notes) != 1 || !slices.Equal(state(t, g.Source), g.before) {
@@ -229,7 +229,7 @@ func TestCutOffPullIsFoundFromOtherFolders(t *testing.T) {
 
 func TestStageWithoutAJournalIsNeverObeyed(t *testing.T) {
 	genuine := newTangle(t)
-	genuine.pullUntil(t, afterRenameTo("n/renamed"))
+	genuine.pullUntil(t, afterLastMove())
 	stage := filepath.Base(genuine.leftovers(t)[0])
 
 	g := newTangle(t)

@@ -139,7 +139,7 @@ func (p process) stillness() (some, every bool) {
 		stat := p.read("task/" + thread.Name() + "/stat")
 		state, _, _ := strings.Cut(strings.TrimSpace(string(stat[bytes.LastIndexByte(stat, ')')+1:])), " ")
 		some = some || state == "T" || state == "t"
-		every = every && strings.Contains("TtZX", state)
+		every = every && slices.Contains([]string{"T", "t", "Z", "X", ""}, state)
 	}
 	return some, every
 }
