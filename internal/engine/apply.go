@@ -41,6 +41,9 @@ func (p *Project) Apply(ctx context.Context, planned *Plan, options ApplyOptions
 	if destroys {
 		store.Sweep()
 	}
+	if a.reason == recovery.Destroy {
+		p.engine.sweepScratch()
+	}
 	interrupted := ctx.Err() != nil
 	summary, problems := a.report(planned.Changes, steps, outcomes, interrupted)
 	if interrupted && summary.Failed+summary.Skipped > 0 {

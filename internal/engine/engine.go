@@ -13,6 +13,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/memo"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/pluginhost"
+	"github.com/sbx-provisioner/sbx/internal/scratch"
 	"github.com/sbx-provisioner/sbx/internal/state"
 )
 
@@ -94,4 +95,10 @@ func (e *Engine) checkState(ctx context.Context) (where string, err error) {
 	}
 	_, err = store.All(ctx)
 	return store.Location(), err
+}
+
+// sweepScratch removes the temporary folders that killed commands left.
+func (e *Engine) sweepScratch() {
+	scratch.Sweep(os.TempDir())
+	scratch.Sweep(e.clones().Dir)
 }

@@ -74,6 +74,7 @@ func (p *Project) GC(ctx context.Context, options GCOptions) (GCResult, error) {
 	}
 	if !options.DryRun {
 		store.Sweep()
+		p.engine.sweepScratch()
 	}
 	return g.result, cmp.Or(ctx.Err(), errors.Join(g.errs...))
 }

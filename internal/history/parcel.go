@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sbx-provisioner/sbx/internal/scratch"
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/archive"
 )
@@ -60,11 +61,12 @@ func (c Cache) Pack(ctx context.Context, r *Repository, to Standing, withheld fu
 	if err := os.MkdirAll(c.Dir, 0o700); err != nil {
 		return parcel, err
 	}
-	dir, err := os.MkdirTemp(c.Dir, "parcel-")
+	folder, err := scratch.New(ctx, c.Dir)
 	if err != nil {
 		return parcel, err
 	}
-	defer os.RemoveAll(dir) //nolint:errcheck // what is left goes once it is idle
+	defer folder.Remove() //nolint:errcheck // the next sweep takes what is left
+	dir := folder.Path
 	d := draft{Repository: r, dir: filepath.Join(dir, ".git"), to: to, files: map[string]string{}}
 	if err := d.fill(ctx, withheld); err != nil {
 		return parcel, err
