@@ -7,6 +7,11 @@ type Host struct {
 	// secret. sbx trusts "not found" only from the scope that made a sandbox.
 	Scope string
 
+	// ScopeIsCredential is for a service that does not say whose account a key
+	// opens, so that Scope changes with the key. sbx then takes two scopes for one
+	// place once either lists a sandbox or snapshot that the other made.
+	ScopeIsCredential bool
+
 	// Summary describes the place for people, such as an engine's version.
 	Summary string
 

@@ -30,6 +30,11 @@ func e2bCommand(ts *testscript.TestScript, args []string) {
 		ts.Fatalf("`e2b start` comes first")
 	}
 	switch server := found.(*e2btest.Server); {
+	case args[0] == "rotate-key":
+		server.RotateKey()
+		ts.Setenv("E2B_API_KEY", server.APIKey)
+	case args[0] == "other-team":
+		ts.Setenv("E2B_API_KEY", e2btest.OtherTeamKey)
 	case args[0] == "lose-create":
 		server.Inject(e2btest.RouteCreate, 1, e2btest.LoseReply())
 	case args[0] == "cut-code":

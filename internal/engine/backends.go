@@ -16,8 +16,10 @@ import (
 // backend is a plugin with its settings, and what it has told this command.
 type backend struct {
 	sdk.RemoteBackend
+	engine  *Engine
 	plugin  string
 	probes  memo.Map[struct{}, sdk.Host]
+	aliases memo.Map[struct{}, []string]
 	reviews memo.Map[string, sdk.Review]
 }
 
@@ -36,7 +38,7 @@ func (e *Engine) backend(ctx context.Context, declared model.Backend, sensitive 
 	}
 	return e.backends.Get(declared.Plugin+string(key), func() (*backend, error) {
 		remote, err := e.plugins.Configure(ctx, declared.Plugin, settings)
-		return &backend{RemoteBackend: remote, plugin: declared.Plugin}, err
+		return &backend{RemoteBackend: remote, engine: e, plugin: declared.Plugin}, err
 	})
 }
 
@@ -65,21 +67,6 @@ func (b *backend) withRuntime(ctx context.Context, ref sdk.Ref, use func(sdk.Run
 // blame reports an answer that breaks the contract.
 func (b *backend) blame(format string, args ...any) error {
 	return pluginhost.Blame(b.plugin, format, args...)
-}
-
-// inScope returns an error unless this backend is where the record was made.
-// Anywhere else, "not found" would prove nothing.
-func (b *backend) inScope(ctx context.Context, record model.Record) error {
-	host, err := b.host(ctx)
-	if err != nil {
-		return err
-	}
-	if host.Scope != record.Scope {
-		return sdk.Errorf(sdk.CodeUnavailable,
-			"it was made in %s, but backend %q now reaches %s; switch back, or if it is lost for good, forget it with `sbx state rm`",
-			record.Scope, record.Spec.Backend.Name, host.Scope)
-	}
-	return nil
 }
 
 // recordedBackend configures a backend as it was when the record was written.

@@ -23,11 +23,14 @@ func (e *Engine) observe(ctx context.Context, records []model.Record, reach rout
 		return nil, err
 	}
 	var listings memo.Map[*backend, map[string]sdk.Sandbox]
-	look := func(record model.Record) (sdk.Sandbox, error) {
-		b, err := reach(ctx, record)
+	look := func(record *model.Record) (sdk.Sandbox, error) {
+		b, err := reach(ctx, *record)
 		if err != nil {
 			// Not this error's own kind: a missing plugin is "not found" too.
 			return sdk.Sandbox{}, sdk.Errorf(sdk.CodeUnavailable, "%w", err)
+		}
+		if host, err := b.host(ctx); err == nil && host.ScopeIsCredential && b.inScope(ctx, *record) == nil {
+			record.Scope = host.Scope // it may have been made under another key
 		}
 		if len(records) >= listFrom {
 			listing, err := listings.Get(b, func() (map[string]sdk.Sandbox, error) { return b.listByID(ctx, store.Owner()) })
@@ -37,7 +40,7 @@ func (e *Engine) observe(ctx context.Context, records []model.Record, reach rout
 				return sandbox, err
 			}
 		}
-		return b.Inspect(ctx, refOf(store.Owner(), record))
+		return b.Inspect(ctx, refOf(store.Owner(), *record))
 	}
 
 	observed := make([]model.Observed, len(records))
@@ -47,7 +50,7 @@ func (e *Engine) observe(ctx context.Context, records []model.Record, reach rout
 		workers.Go(func() {
 			for i := int(next.Add(1) - 1); i < len(records); i = int(next.Add(1) - 1) {
 				record := records[i]
-				sandbox, err := look(record)
+				sandbox, err := look(&record)
 				o := interpret(record, sandbox, err)
 				if o.Status == model.StatusRunning && o.Impaired == "" && len(wanted(record)) > 0 {
 					b, _ := reach(ctx, record) // look has just done so

@@ -77,7 +77,7 @@ func (r *relocation) prepare(ctx context.Context, record model.Record) (*movingS
 // as when it keeps its sandboxes in the folder that was moved.
 func elsewhere(ctx context.Context, p *Project, record model.Record) (_ *backend, scope string) {
 	if b, err := p.recordedBackend(ctx, record); err == nil {
-		if host, err := b.host(ctx); err == nil && host.Scope != record.Scope {
+		if host, err := b.host(ctx); err == nil && b.inScope(ctx, record) != nil {
 			return b, host.Scope
 		}
 	}

@@ -161,7 +161,7 @@ func (p *Project) declaredAddress(ctx context.Context, name string) (model.Addre
 // has moved on. The rest, and above all the policy, is today's.
 func (r *resolver) resume(ctx context.Context, d *desire, snapshot model.Snapshot) (err error) {
 	saved := snapshot.Of.Spec
-	if saved.Backend.Plugin != d.Spec.Backend.Plugin || snapshot.Of.Scope != d.Host.Scope {
+	if saved.Backend.Plugin != d.Spec.Backend.Plugin || d.backend.inScope(ctx, snapshot.Of) != nil {
 		return sdk.Errorf(sdk.CodeInvalid, "it is kept by backend %q in %s, and the sandbox would be made by %q in %s",
 			saved.Backend.Name, snapshot.Of.Scope, d.Spec.Backend.Name, d.Host.Scope)
 	}

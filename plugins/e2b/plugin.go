@@ -131,6 +131,8 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 		Summary:      "E2B at " + b.api.URL,
 		DefaultLevel: sdk.LevelFull,
 		Remote:       true,
+		// The API does not say which team a key is of.
+		ScopeIsCredential: true,
 		Capabilities: map[sdk.Capability]sdk.Support{
 			sdk.CapLevelReadOnly:       level,
 			sdk.CapLevelWorkspaceWrite: level,

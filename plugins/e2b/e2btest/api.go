@@ -105,14 +105,18 @@ func (s *Server) controlPlane() http.Handler {
 func (s *Server) answer(w http.ResponseWriter, r *http.Request, handle func(call) (answer, error)) {
 	var a answer
 	body, err := io.ReadAll(r.Body)
-	if r.Header.Get("X-API-Key") != s.APIKey {
+	s.mu.Lock()
+	switch r.Header.Get("X-API-Key") {
+	case s.APIKey:
+	case OtherTeamKey:
+		handle = asOtherTeam
+	default:
 		err = refusal(http.StatusUnauthorized, "the API key is missing or invalid")
 	}
 	if err == nil {
-		s.mu.Lock()
 		a, err = handle(call{r, body})
-		s.mu.Unlock()
 	}
+	s.mu.Unlock()
 	maps.Copy(w.Header(), a.header)
 	switch {
 	case err != nil:
@@ -122,6 +126,13 @@ func (s *Server) answer(w http.ResponseWriter, r *http.Request, handle func(call
 	default:
 		writeJSON(w, a.status, a.body)
 	}
+}
+
+func asOtherTeam(c call) (answer, error) {
+	if c.Method == http.MethodGet && (strings.HasSuffix(c.URL.Path, "/sandboxes") || c.URL.Path == "/snapshots") {
+		return answer{status: http.StatusOK, body: []struct{}{}}, nil
+	}
+	return answer{}, notFound(c.PathValue("id"))
 }
 
 // decode reads a body that must be there, over the defaults in into.

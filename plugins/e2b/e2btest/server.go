@@ -40,6 +40,9 @@ import (
 // there: clients need [Server.SandboxURL].
 const Domain = "e2b.localhost"
 
+// OtherTeamKey is the API key of a team that has nothing, and can make nothing.
+const OtherTeamKey = "e2b_0123456789abcdef0123456789abcdef01234567"
+
 // A Generation picks the routes for create and connect. The others answer 404.
 type Generation int
 
@@ -107,10 +110,8 @@ func New(options Options) (*Server, error) {
 	}
 	options.MaxRunning = cmp.Or(options.MaxRunning, 20)
 	options.MaxLifetime = cmp.Or(options.MaxLifetime, time.Hour)
-	key := make([]byte, 20)
-	rand.Read(key)
 	s := &Server{
-		APIKey: "e2b_" + hex.EncodeToString(key), options: options, secret: rand.Text(),
+		APIKey: newKey(), options: options, secret: rand.Text(),
 		sandboxes: map[string]*sandbox{}, templates: initialTemplates(options.Templates),
 	}
 	var err error
@@ -122,6 +123,19 @@ func New(options Options) (*Server, error) {
 		return nil, fmt.Errorf("starting the E2B stand-in: %w", err)
 	}
 	return s, nil
+}
+
+func newKey() string {
+	key := make([]byte, 20)
+	rand.Read(key)
+	return "e2b_" + hex.EncodeToString(key)
+}
+
+// RotateKey gives the team a new APIKey, and revokes the old one.
+func (s *Server) RotateKey() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.APIKey = newKey()
 }
 
 // quiet takes complaints about broken connections, which are part of the job.

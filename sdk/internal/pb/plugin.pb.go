@@ -10,12 +10,11 @@
 package pb
 
 import (
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
-
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -764,14 +763,16 @@ func (x *ProbeRequest) GetBackend() uint32 {
 }
 
 type ProbeResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Scope         string                 `protobuf:"bytes,1,opt,name=scope" json:"scope,omitempty"`
-	Summary       string                 `protobuf:"bytes,2,opt,name=summary" json:"summary,omitempty"`
-	DefaultLevel  string                 `protobuf:"bytes,3,opt,name=default_level,json=defaultLevel" json:"default_level,omitempty"`
-	Capabilities  map[string]*Support    `protobuf:"bytes,4,rep,name=capabilities" json:"capabilities,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Suggested     *Settings              `protobuf:"bytes,5,opt,name=suggested" json:"suggested,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Scope        string                 `protobuf:"bytes,1,opt,name=scope" json:"scope,omitempty"`
+	Summary      string                 `protobuf:"bytes,2,opt,name=summary" json:"summary,omitempty"`
+	DefaultLevel string                 `protobuf:"bytes,3,opt,name=default_level,json=defaultLevel" json:"default_level,omitempty"`
+	Capabilities map[string]*Support    `protobuf:"bytes,4,rep,name=capabilities" json:"capabilities,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Suggested    *Settings              `protobuf:"bytes,5,opt,name=suggested" json:"suggested,omitempty"`
+	// The scope names a credential, and others may lead to the same sandboxes.
+	ScopeIsCredential bool `protobuf:"varint,6,opt,name=scope_is_credential,json=scopeIsCredential" json:"scope_is_credential,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *ProbeResponse) Reset() {
@@ -837,6 +838,13 @@ func (x *ProbeResponse) GetSuggested() *Settings {
 		return x.Suggested
 	}
 	return nil
+}
+
+func (x *ProbeResponse) GetScopeIsCredential() bool {
+	if x != nil {
+		return x.ScopeIsCredential
+	}
+	return false
 }
 
 type Support struct {
@@ -3000,13 +3008,14 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x11ConfigureResponse\x12\x18\n" +
 	"\abackend\x18\x01 \x01(\rR\abackend\"(\n" +
 	"\fProbeRequest\x12\x18\n" +
-	"\abackend\x18\x01 \x01(\rR\abackend\"\xb3\x02\n" +
+	"\abackend\x18\x01 \x01(\rR\abackend\"\xe3\x02\n" +
 	"\rProbeResponse\x12\x14\n" +
 	"\x05scope\x18\x01 \x01(\tR\x05scope\x12\x18\n" +
 	"\asummary\x18\x02 \x01(\tR\asummary\x12#\n" +
 	"\rdefault_level\x18\x03 \x01(\tR\fdefaultLevel\x12K\n" +
 	"\fcapabilities\x18\x04 \x03(\v2'.sbx.v1.ProbeResponse.CapabilitiesEntryR\fcapabilities\x12.\n" +
-	"\tsuggested\x18\x05 \x01(\v2\x10.sbx.v1.SettingsR\tsuggested\x1aP\n" +
+	"\tsuggested\x18\x05 \x01(\v2\x10.sbx.v1.SettingsR\tsuggested\x12.\n" +
+	"\x13scope_is_credential\x18\x06 \x01(\bR\x11scopeIsCredential\x1aP\n" +
 	"\x11CapabilitiesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12%\n" +
 	"\x05value\x18\x02 \x01(\v2\x0f.sbx.v1.SupportR\x05value:\x028\x01\"Q\n" +
