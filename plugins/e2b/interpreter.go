@@ -11,6 +11,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -18,12 +19,13 @@ import (
 	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/control"
 	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/envd"
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 const (
 	longestEvaluation = 10 << 20
 
-	// interpreterPatience is how long the interpreter gets to come up after a reboot.
+	// interpreterPatience is how long the interpreter gets to come up.
 	interpreterPatience = time.Minute
 )
 
@@ -41,7 +43,7 @@ type kernel struct {
 }
 
 func (r *runtime) Interpret(ctx context.Context, req sdk.InterpretRequest) (evaluation sdk.Evaluation, err error) {
-	if !slices.Contains([]string{"python", "javascript", "typescript", "r", "java", "bash"}, req.Language) {
+	if _, known := dialectOf(req.Language); !known {
 		return evaluation, sdk.Errorf(sdk.CodeUnsupported, "E2B's interpreter does not know %q", req.Language)
 	}
 	defer r.use(ctx, &err)()
@@ -54,11 +56,17 @@ func (r *runtime) Interpret(ctx context.Context, req sdk.InterpretRequest) (eval
 	if err != nil {
 		return evaluation, err
 	}
+	// The kernel would run another snippet between this one's cells.
+	turn, err := hostfs.MakeAndHold(ctx, filepath.Join(r.backend.journal.dir, "locks", "kernels", r.machine.ID+"-"+req.Language))
+	if err != nil {
+		return evaluation, err
+	}
+	defer turn.ReleaseAndTidy()
 	k, err := service.kernelFor(ctx, req.Language)
 	if err != nil {
 		return evaluation, err
 	}
-	return service.execute(ctx, k, env, req)
+	return service.evaluate(ctx, k, env, req)
 }
 
 // interpreter would resume a sandbox that is paused.
@@ -121,33 +129,45 @@ func (r *runtime) environment(ctx context.Context, req sdk.InterpretRequest) (ma
 	return env, nil
 }
 
+// kernels lists those that run, and first starts the interpreter if need be.
+func (i interpreter) kernels(ctx context.Context) (kernels []kernel, err error) {
+	isDown := func() bool {
+		err = i.exchange(ctx, http.MethodGet, nil, &kernels)
+		refusal, ok := errors.AsType[*control.Refusal](err)
+		return ok && refusal.PortClosed
+	}
+	if !isDown() {
+		return kernels, err
+	}
+	switch started, err := i.ask(ctx, "start_interpreter"); {
+	case err != nil:
+		return nil, fmt.Errorf("starting the code interpreter: %w", err)
+	case !started:
+		return nil, sdk.Errorf(sdk.CodeUnsupported, "the template runs no code interpreter")
+	}
+	for giveUp := time.Now().Add(interpreterPatience); isDown(); {
+		if time.Now().After(giveUp) {
+			return nil, sdk.Errorf(sdk.CodeUnavailable, "the template's code interpreter has not started in %s; `journalctl -u jupyter -u code-interpreter` in the sandbox may say why", interpreterPatience)
+		}
+		if err := sdk.Sleep(ctx, searchInterval); err != nil {
+			return nil, err
+		}
+	}
+	return kernels, err
+}
+
 // kernelFor finds or starts the language's kernel in the workspace. E2B's
 // default ones run in the user's home.
 func (i interpreter) kernelFor(ctx context.Context, language string) (kernel, error) {
-	var kernels []kernel
-	for giveUp := time.Now().Add(interpreterPatience); ; {
-		err := i.exchange(ctx, http.MethodGet, nil, &kernels)
-		if refusal, ok := errors.AsType[*control.Refusal](err); !ok || !refusal.PortClosed {
-			if err != nil {
-				return kernel{}, err
-			}
-			break
-		}
-		if !strings.HasPrefix(i.machine.Metadata[keyTemplate], defaultTemplate) {
-			return kernel{}, sdk.Errorf(sdk.CodeUnsupported, "the template runs no code interpreter")
-		}
-		if time.Now().After(giveUp) {
-			return kernel{}, sdk.Errorf(sdk.CodeUnavailable, "the template's code interpreter has not started in %s; replace the sandbox", interpreterPatience)
-		}
-		if err := sdk.Sleep(ctx, searchInterval); err != nil {
-			return kernel{}, err
-		}
+	kernels, err := i.kernels(ctx)
+	if err != nil {
+		return kernel{}, err
 	}
 	if at := slices.IndexFunc(kernels, func(k kernel) bool { return k.Language == language && k.Dir == workspace }); at >= 0 {
 		return kernels[at], nil
 	}
 	k := kernel{Language: language, Dir: workspace}
-	err := i.exchange(ctx, http.MethodPost, k, &k)
+	err = i.exchange(ctx, http.MethodPost, k, &k)
 	return k, err
 }
 
@@ -196,18 +216,14 @@ func (i interpreter) open(ctx context.Context, method, path string, body any) (i
 	return nil, fmt.Errorf("asking the code interpreter: %w", refusal)
 }
 
-func (i interpreter) execute(ctx context.Context, k kernel, env map[string]string, req sdk.InterpretRequest) (sdk.Evaluation, error) {
-	stream, err := i.open(ctx, http.MethodPost, "/execute", struct {
-		Code   string            `json:"code"`
-		Kernel string            `json:"context_id"`
-		Env    map[string]string `json:"env_vars"`
-	}{req.Source, k.ID, env})
+func (i interpreter) execute(ctx context.Context, k kernel, code string, stdout, stderr io.Writer) (sdk.Evaluation, error) {
+	stream, err := i.open(ctx, http.MethodPost, "/execute", map[string]string{"code": code, "context_id": k.ID})
 	if err != nil {
 		return sdk.Evaluation{}, err
 	}
 	// Closing the connection is what interrupts the kernel.
 	defer stream.Close()
-	evaluation, err := readEvaluation(stream, req.Stdout, req.Stderr)
+	evaluation, err := readEvaluation(stream, stdout, stderr)
 	if errors.Is(err, errCutShort) {
 		err = i.explain(ctx, err)
 	}

@@ -43,6 +43,7 @@ func egressFor(network sdk.Network) (egress control.Egress, warnings []string, e
 	for _, hole := range denied {
 		allowed = without(allowed, hole)
 	}
+	allowed = withoutUnspecified(allowed)
 
 	egress.Allow = names
 	if len(names) > 0 {
@@ -55,6 +56,22 @@ func egressFor(network sdk.Network) (egress control.Egress, warnings []string, e
 		warnings = append(warnings, fmt.Sprintf("E2B blocks private, loopback and link-local addresses by itself, so allowing %s may have no effect", allowed[i]))
 	}
 	return egress, warnings, nil
+}
+
+// withoutUnspecified is needed because E2B refuses every range but [everywhere]
+// that begins at 0.0.0.0 or ::. What it cuts out is reserved, and leads nowhere.
+func withoutUnspecified(ranges []netip.Prefix) (rest []netip.Prefix) {
+	for _, r := range ranges {
+		switch r = r.Masked(); {
+		case !r.Addr().IsUnspecified() || r.String() == everywhere:
+			rest = append(rest, r)
+		case r.Addr().Is4():
+			rest = append(rest, without([]netip.Prefix{r}, netip.PrefixFrom(r.Addr(), 8))...)
+		default:
+			rest = append(rest, without([]netip.Prefix{r}, netip.PrefixFrom(r.Addr(), 16))...)
+		}
+	}
+	return rest
 }
 
 func isInternal(prefix netip.Prefix) bool {

@@ -37,6 +37,10 @@ func TestNetworkRulesChangeInPlace(t *testing.T) {
 		{allowing(""), "{[] [0.0.0.0/0]}"},
 		{allowing("Example.COM. *.bücher.example 192.0.2.7 ::ffff:192.0.2.8"), "{[example.com *.xn--bcher-kva.example 192.0.2.7/32 192.0.2.8/32] [0.0.0.0/0]}"},
 		{allowing("192.0.2.0/24 198.51.100.1", "192.0.2.64/26", "198.51.100.0/24"), "{[192.0.2.128/25 192.0.2.0/26] [0.0.0.0/0]}"},
+		// E2B takes only one range that begins at the unspecified address.
+		{allowing("0.0.0.0/0"), "{[0.0.0.0/0] [0.0.0.0/0]}"},
+		{allowing("0.0.0.0/0", "128.0.0.0/2"), "{[64.0.0.0/2 32.0.0.0/3 16.0.0.0/4 8.0.0.0/5 4.0.0.0/6 2.0.0.0/7 1.0.0.0/8 192.0.0.0/2] [0.0.0.0/0]}"},
+		{allowing("0.0.0.0 ::/14"), "{[2::/15 1::/16] [0.0.0.0/0]}"},
 		{sdk.Network{Mode: sdk.NetworkNone}, "{[] [0.0.0.0/0]}"},
 	} {
 		a.spec.Policy.Network = c.network

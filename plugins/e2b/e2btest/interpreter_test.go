@@ -72,7 +72,7 @@ func TestPython(t *testing.T) {
 func TestOtherLanguages(t *testing.T) {
 	b := newBox(t, withInterpreter)
 	b.execute(object{"language": "bash", "code": "x='it'\\''s'"})
-	lines := b.execute(object{"language": "bash", "code": `printenv A; echo "$x"; (exit 3)`, "env_vars": object{"A": "a'b"}})
+	lines := b.execute(object{"language": "bash", "code": `printenv A; echo "$x"; (exit 3)`, "env_vars": object{"A": `a'\''b`}}) // it is pasted between quotes
 	same(t, "bash", []any{lines["stdout"]["text"], lines["error"]["value"]}, []any{"a'b\nit's\n", "3"})
 	same(t, "a language that is missing", b.interpreter().call("POST /execute", `{"language":"r","code":"1"}`).status, 500)
 
@@ -89,11 +89,11 @@ func TestOtherLanguages(t *testing.T) {
 func TestContexts(t *testing.T) {
 	b := newBox(t, withInterpreter).interpreter()
 	id := decode[object](t, b.call("POST /contexts", `{"cwd":"/tmp"}`).body)["id"].(string)
-	same(t, "cwd", b.execute(object{"context_id": id, "code": "import os; os.getcwd()"})["result"]["text"], "/tmp")
+	same(t, "cwd", b.execute(object{"context_id": id, "code": "import os as kept; kept.getcwd()"})["result"]["text"], "/tmp")
 	same(t, "listed", len(decode[[]object](t, b.call("GET /contexts", "").body)), 2)
 	same(t, "with a language too", b.call("POST /execute", `{"code":"1","language":"python","context_id":"`+id+`"}`).status, 400)
 	same(t, "restart", b.call("POST /contexts/"+id+"/restart", "").status, 200)
-	same(t, "after it", b.execute(object{"context_id": id, "code": "os"})["error"]["name"], "NameError")
+	same(t, "after it", b.execute(object{"context_id": id, "code": "kept"})["error"]["name"], "NameError")
 	same(t, "delete", b.call("DELETE /contexts/"+id, "").status, 200)
 	same(t, "after it", b.call("POST /execute", `{"code":"1","context_id":"`+id+`"}`).status, 404)
 }

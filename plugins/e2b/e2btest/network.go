@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"regexp"
 	"slices"
+	"strings"
 )
 
 const everywhere = "0.0.0.0/0"
@@ -36,17 +37,26 @@ func isAddress(entry string) bool {
 	return addressErr == nil || prefixErr == nil
 }
 
+// isUnspecified is true of 0.0.0.0 and ::, and of each range but one that begins there.
+func isUnspecified(entry string) bool {
+	first, _, _ := strings.Cut(entry, "/")
+	address, err := netip.ParseAddr(first)
+	return err == nil && address.Unmap().IsUnspecified() && entry != everywhere
+}
+
 func (n *networkConfig) validate() error {
 	if len(n.Rules) > 0 || n.EgressProxy != nil {
 		return errFeatureGated
 	}
 	for _, entry := range n.DenyOut {
-		if !isAddress(entry) {
+		if !isAddress(entry) || isUnspecified(entry) {
 			return invalid("invalid denied CIDR %s", entry)
 		}
 	}
 	for _, entry := range n.AllowOut {
 		switch {
+		case isUnspecified(entry):
+			return invalid("invalid allowed address %s", entry)
 		case isAddress(entry):
 		case !domainPattern.MatchString(entry):
 			return invalid("invalid allowed address or domain %s", entry)

@@ -48,6 +48,7 @@ type sandbox struct {
 	allowInternet *bool
 
 	machine *machine.Machine // frozen while paused, or nil if the next start is a boot
+	ran     bool
 	expiry  *time.Timer
 	// traffic lasts until the open streams are cut.
 	traffic    context.Context
@@ -108,7 +109,7 @@ func (s *Server) token(purpose, id string) string {
 
 // admit names a new sandbox and boots it from an image.
 func (s *Server) admit(b *sandbox, secure, public bool, image machine.Image) error {
-	b.ID, b.AccessToken, b.TrafficToken = "i"+randomID(), "", ""
+	b.ID, b.AccessToken, b.TrafficToken, b.ran = "i"+randomID(), "", "", false
 	if secure {
 		b.AccessToken = s.token("envd", b.ID)
 	}
@@ -144,7 +145,7 @@ func (s *Server) run(b *sandbox, image machine.Image, lifetime time.Duration) (e
 	if err != nil {
 		return err
 	}
-	b.State, b.StartedAt = Running, time.Now()
+	b.State, b.StartedAt, b.ran = Running, time.Now(), true
 	b.traffic, b.cutTraffic = context.WithCancel(context.Background())
 	s.expireAt(b, b.StartedAt.Add(lifetime))
 	return nil
@@ -156,7 +157,7 @@ func (b *sandbox) spec() machine.Spec {
 	env["E2B_SANDBOX"], env["E2B_SANDBOX_ID"], env["E2B_TEMPLATE_ID"] = "true", b.ID, b.template.id
 	return machine.Spec{
 		EnvdVersion: b.template.EnvdVersion, AccessToken: b.AccessToken, Env: env,
-		Workdir: b.template.Workdir, Interpreter: b.template.Interpreter,
+		Workdir: b.template.Workdir, Interpreter: b.template.Interpreter, Rebooted: b.ran,
 	}
 }
 

@@ -87,6 +87,13 @@ environment() {
 	[[ ! -f $secrets || -L $secrets ]] || cat "$secrets"
 }
 
+# start_interpreter does what the template's start command did, which a boot does
+# not repeat. It prints nothing in a template that has no such unit.
+start_interpreter() {
+	[[ -e /etc/systemd/system/jupyter.service ]] || return 0
+	systemctl start jupyter && printf yes
+}
+
 # describe NAME ARGUMENT... prints the time, then what find finds. NAME is find's
 # directive for a file's name.
 describe() {

@@ -5,19 +5,13 @@
   process.on('SIGINT', () => {});
   report();
   for await (const request of readline.createInterface({ input: fs.createReadStream(null, { fd: 3 }) })) {
-    const cell = JSON.parse(request), before = { ...process.env };
-    Object.assign(process.env, cell.env_vars);
     try {
-      const value = await vm.runInThisContext(cell.code, { filename: 'cell', breakOnSigint: true });
+      const value = await vm.runInThisContext(JSON.parse(request), { filename: 'cell', breakOnSigint: true });
       if (value !== undefined) {
         report({ type: 'result', is_main_result: true, text: typeof value === 'string' ? value : util.inspect(value) });
       }
     } catch (error) {
       report({ type: 'error', name: error?.name ?? 'Error', value: String(error?.message ?? error), traceback: error?.stack ?? '' });
-    }
-    for (const name in cell.env_vars) {
-      if (name in before) process.env[name] = before[name];
-      else delete process.env[name];
     }
     report();
   }

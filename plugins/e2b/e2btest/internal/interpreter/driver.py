@@ -43,17 +43,10 @@ builtins.display = show
 signal.signal(signal.SIGINT, signal.SIG_IGN)
 print(file=reports)
 for count, request in enumerate(cells, 1):
-    cell = json.loads(request)
-    added = cell["env_vars"] or {}
-    hidden = {name: os.environ[name] for name in added if name in os.environ}
     try:
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        os.environ.update(added)
-        run(cell["code"], f"Cell In[{count}]")
+        run(json.loads(request), f"Cell In[{count}]")
     except BaseException as error:
         fail(error)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    for name in added:
-        os.environ.pop(name, None)
-    os.environ.update(hidden)
     print(file=reports)

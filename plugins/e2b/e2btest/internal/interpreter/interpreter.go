@@ -15,7 +15,8 @@ import (
 const home = "/home/user"
 
 type server struct {
-	env []string
+	env       []string
+	variables map[string]string // the sandbox's
 
 	mu       sync.Mutex
 	contexts []*codeContext
@@ -24,10 +25,7 @@ type server struct {
 
 // New returns the interpreter's routes. Code sees the variables in env.
 func New(env map[string]string) http.Handler {
-	s := &server{env: []string{"PATH=/usr/local/bin:/usr/bin:/bin", "HOME=/root", "LANG=C.UTF-8"}, defaults: map[string]*codeContext{}}
-	for name, value := range env {
-		s.env = append(s.env, name+"="+value)
-	}
+	s := &server{env: []string{"PATH=/usr/local/bin:/usr/bin:/bin", "HOME=/root", "LANG=C.UTF-8"}, variables: env, defaults: map[string]*codeContext{}}
 	s.defaultContext("python")
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { reply(w, "OK") })
@@ -159,7 +157,7 @@ func (s *server) execute(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.Header()["Content-Type"] = nil
-	k.run(r.Context(), request.cell, func(l any) {
+	k.execute(r.Context(), request.cell, s.variables, func(l any) {
 		_ = json.NewEncoder(w).Encode(l) // a caller that has gone also ends the context
 		_ = http.NewResponseController(w).Flush()
 	})

@@ -42,33 +42,30 @@ var (
 // error lines as the client gets them, then an empty line.
 type driver struct {
 	argv   []string
-	encode func(cell) []byte
+	encode func(code string) []byte
+
+	set, unset string // formats of a line of code about one variable
 }
 
 var drivers = map[string]driver{
-	"python":     {[]string{"python3", "-u", "-c", pythonDriver}, cell.asJSON},
-	"javascript": {[]string{"node", "-e", nodeDriver}, cell.asJSON},
-	"bash":       {[]string{"bash", "-c", bashDriver, "bash"}, cell.asShell},
+	"python":     {[]string{"python3", "-u", "-c", pythonDriver}, asJSON, "import os; os.environ['%s'] = '%s'", "import os; del os.environ['%s']"},
+	"javascript": {[]string{"node", "-e", nodeDriver}, asJSON, "process.env['%s'] = '%s'", "delete process.env['%s']"},
+	"bash":       {[]string{"bash", "-c", bashDriver, "bash"}, asShell, "export %s='%s'", "unset %s"},
 }
 
-type cell struct {
-	Code string            `json:"code"`
-	Env  map[string]string `json:"env_vars"`
-}
-
-func (c cell) asJSON() []byte {
-	encoded, _ := json.Marshal(c)
+func asJSON(code string) []byte {
+	encoded, _ := json.Marshal(code)
 	return append(encoded, '\n')
 }
 
-func (c cell) asShell() []byte {
-	quote := func(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
-	var script bytes.Buffer
-	for name, value := range c.Env {
-		fmt.Fprintf(&script, "local -x %s\n", quote(name+"="+value))
+func asShell(code string) []byte { return []byte(strings.ReplaceAll(code, "\x00", "") + "\x00") }
+
+// assignments escapes nothing, as the service does not.
+func (d driver) assignments(env map[string]string) (code string) {
+	for name, value := range env {
+		code += fmt.Sprintf(d.set+"\n", name, value)
 	}
-	fmt.Fprintf(&script, "eval %s\x00", quote(strings.ReplaceAll(c.Code, "\x00", "")))
-	return script.Bytes()
+	return code
 }
 
 // A kernel is one running driver.
@@ -137,8 +134,36 @@ func (k *kernel) readReports(lines *bufio.Reader) {
 
 type line = map[string]any
 
-// run interrupts the cell when ctx ends.
-func (k *kernel) run(ctx context.Context, c cell, send func(any)) {
+type cell struct {
+	Code string            `json:"code"`
+	Env  map[string]string `json:"env_vars"`
+}
+
+// execute pastes the cell's variables before its code, and in a kernel's first
+// cell the sandbox's too. Unless the caller has gone, it then removes the cell's.
+func (k *kernel) execute(ctx context.Context, c cell, sandbox map[string]string, send func(any)) {
+	code := k.assignments(c.Env) + c.Code
+	if k.executions++; k.executions == 1 {
+		code = k.assignments(sandbox) + code
+	}
+	send(line{"type": "number_of_executions", "execution_count": k.executions})
+	k.run(ctx, code, send)
+	var cleanup string
+	for name := range c.Env {
+		if value, ok := sandbox[name]; ok {
+			cleanup += fmt.Sprintf(k.set+"\n", name, value)
+		} else {
+			cleanup += fmt.Sprintf(k.unset+"\n", name)
+		}
+	}
+	if cleanup != "" && ctx.Err() == nil {
+		k.run(context.WithoutCancel(ctx), cleanup, func(any) {})
+	}
+	send(line{"type": "end_of_execution"})
+}
+
+// run interrupts the code when ctx ends.
+func (k *kernel) run(ctx context.Context, code string, send func(any)) {
 	silence := time.NewTicker(keepaliveInterval)
 	emit := func(l any) {
 		send(l)
@@ -151,13 +176,10 @@ func (k *kernel) run(ctx context.Context, c cell, send func(any)) {
 			}
 		}
 	}
-	k.executions++
-	emit(line{"type": "number_of_executions", "execution_count": k.executions})
-	defer emit(line{"type": "end_of_execution"})
 	for _, o := range k.outputs {
 		o.discard()
 	}
-	_, _ = k.cells.Write(k.encode(c)) // fails only for a kernel that has ended
+	_, _ = k.cells.Write(k.encode(code)) // fails only for a kernel that has ended
 
 	hungUp, poll := ctx.Done(), time.Tick(outputInterval)
 	var overdue <-chan time.Time

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -118,26 +119,19 @@ func prepare(s settings) error {
 	if err := restore(os.Stdin); err != nil {
 		return fmt.Errorf("restoring the image: %w", err)
 	}
-	ports := map[string]int{envdName: envd.Port}
-	if s.Interpreter {
-		ports[interpreterName] = envd.InterpreterPort
+	running := &services{byPID: map[int]service{}}
+	if err := running.start(envdName, envd.Port); err != nil {
+		return err
 	}
-	services := map[int]service{}
-	for name, port := range ports {
-		listener, err := net.ListenTCP("tcp4", loopback(port))
-		if err != nil {
-			return err
-		}
-		file, err := listener.File()
-		if err := errors.Join(err, listener.Close()); err != nil {
-			return err
-		}
-		if err := (service{name, file}).start(services); err != nil {
-			return err
-		}
+	go running.supervise()
+	if !s.Interpreter {
+		return nil
 	}
-	go supervise(services)
-	return nil
+	startInterpreter := sync.OnceValue(func() error { return running.start(interpreterName, envd.InterpreterPort) })
+	if err := installUnit(startInterpreter); err != nil || s.Rebooted {
+		return err
+	}
+	return startInterpreter()
 }
 
 // closeStrays closes what the host process had itself inherited. Go's own descriptors close on exec.
@@ -153,39 +147,6 @@ func closeStrays() error {
 }
 
 func loopback(port int) *net.TCPAddr { return &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port} }
-
-// A service's listener stays open here, so callers wait for it to start.
-type service struct {
-	name     string
-	listener *os.File
-}
-
-func (s service) start(byPID map[int]service) error {
-	pid, err := syscall.ForkExec(self, []string{s.name}, &syscall.ProcAttr{
-		Env:   os.Environ(),
-		Files: []uintptr{0, 1, 2, s.listener.Fd()},
-		Sys:   &syscall.SysProcAttr{Setsid: true},
-	})
-	if err != nil {
-		return fmt.Errorf("starting %s: %w", s.name, err)
-	}
-	byPID[pid] = s
-	return nil
-}
-
-// supervise reaps orphans, and restarts a service that has ended.
-func supervise(byPID map[int]service) {
-	for {
-		pid, _ := syscall.Wait4(-1, nil, 0, nil)
-		if s, ok := byPID[pid]; ok {
-			delete(byPID, pid)
-			if err := s.start(byPID); err != nil {
-				fmt.Fprintln(os.Stderr, err)
-				os.Exit(1)
-			}
-		}
-	}
-}
 
 func (o order) carryOut() (*os.File, error) {
 	switch o.Verb {

@@ -11,6 +11,8 @@ type Spec struct {
 	Env         map[string]string
 	Workdir     string
 	Interpreter bool
+	// Rebooted leaves out the template's start command, which starts the interpreter.
+	Rebooted bool
 }
 
 // An Image is a machine's files, from which others can boot.
