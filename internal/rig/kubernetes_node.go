@@ -76,6 +76,7 @@ authorization: {mode: AlwaysAllow}
 podLogsDir: %[1]s/pod-logs
 volumePluginDir: %[1]s/volume-plugins
 resolvConf: ""
+clusterDNS: [` + nodeAddress + `]
 makeIPTablesUtilChains: false
 cgroupDriver: cgroupfs
 cgroupRoot: /%[2]s

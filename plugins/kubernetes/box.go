@@ -30,7 +30,7 @@ func (x box) ready() bool    { return x.Annotations[noteReady] != "" }
 
 // isOf is false for a pod that only copies a sandbox's labels.
 func isOf(pod *corev1.Pod, ref sdk.Ref) bool {
-	return pod != nil && pod.Name == podName(ref.ID) && refOf(pod) == sdk.Ref{ID: ref.ID, Owner: ref.Owner}
+	return pod != nil && (pod.Name == podName(ref.ID) || pod.Name == eksPodName(ref.ID)) && refOf(pod) == sdk.Ref{ID: ref.ID, Owner: ref.Owner}
 }
 
 func (x box) state(container string) corev1.ContainerState {

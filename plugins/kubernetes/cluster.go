@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -108,19 +109,32 @@ func (i impatient) Get() *rest.Request { return i.Interface.Get().MaxRetries(1) 
 // identify goes by the namespace's UID, which no other cluster has, and which
 // is the same by whatever address the cluster is reached.
 func (c *cluster) identify(ctx context.Context) (scope, release string, err error) {
-	var namespace corev1.Namespace
-	err = c.core.Get().Resource("namespaces").Name(c.namespace).Do(ctx).Into(&namespace)
-	if isMissing(err) {
-		return "", "", sdk.Errorf(sdk.CodeInvalid, "the cluster at %s has no namespace %q; create it, or set namespace in the backend block", c.config.Host, c.namespace)
-	}
+	namespace, err := c.ownNamespace(ctx)
 	if err != nil {
-		return "", "", c.failed(err, "get", "namespaces")
+		return "", "", err
 	}
-	server := struct{ GitVersion string }{"of an unknown version"}
-	if body, err := c.core.Get().AbsPath("/version").DoRaw(ctx); err == nil {
-		_ = json.Unmarshal(body, &server) // it is only shown
+	release, _ = c.release(ctx) // it is only shown
+	return fmt.Sprintf("Kubernetes namespace %s (%s)", c.namespace, namespace.UID), cmp.Or(release, "of an unknown version"), nil
+}
+
+func (c *cluster) ownNamespace(ctx context.Context) (*corev1.Namespace, error) {
+	namespace := &corev1.Namespace{}
+	err := c.core.Get().Resource("namespaces").Name(c.namespace).Do(ctx).Into(namespace)
+	if isMissing(err) {
+		return nil, sdk.Errorf(sdk.CodeInvalid, "the cluster at %s has no namespace %q; create it, or set namespace in the backend block", c.config.Host, c.namespace)
 	}
-	return fmt.Sprintf("Kubernetes namespace %s (%s)", c.namespace, namespace.UID), server.GitVersion, nil
+	return namespace, c.failed(err, "get", "namespaces")
+}
+
+// release is the API server's version, or empty.
+func (c *cluster) release(ctx context.Context) (string, error) {
+	var server struct{ GitVersion string }
+	body, err := c.core.Get().AbsPath("/version").DoRaw(ctx)
+	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+		return "", nil // a proxy may keep it back
+	}
+	_ = json.Unmarshal(body, &server)
+	return server.GitVersion, c.failed(err, "get", "its version")
 }
 
 // isMissing is false for a 404 from anything but the API server, such as a proxy.

@@ -50,7 +50,7 @@ func (c connection) explain(ctx context.Context, err error) error {
 	}
 	switch _, again := c.backend.relayTo(ctx, c.ref); {
 	case again == nil:
-		return sdk.Errorf(sdk.CodeUnavailable, "the stream to pod %s was cut, and the sandbox runs on", podName(c.ref.ID))
+		return sdk.Errorf(sdk.CodeUnavailable, "the stream to the pod of %s was cut, and the sandbox runs on", c.ref.ID)
 	case sdk.CodeOf(c.relay.failure) == sdk.CodeDied:
 		return err // the cluster saw the relay end
 	default:

@@ -53,17 +53,21 @@ func errStranger(ref sdk.Ref) error {
 // claim makes a sandbox's pod, or finds the one that an earlier call made.
 func (c *cluster) claim(ctx context.Context, ref sdk.Ref, name string, s spec) (box, error) {
 	for {
-		pod, err := c.get(ctx, podName(ref.ID))
+		pod, err := c.podOf(ctx, ref.ID)
 		switch {
 		case err != nil:
 			return box{}, err
 		case pod == nil:
-			if pod, err = c.pods.Create(ctx, s.pod(ref, name), metav1.CreateOptions{}); err == nil {
-				return boxOf(pod), nil
+			r, err := c.admit(ctx, ref, name, s)
+			if err == nil {
+				if pod, err = c.pods.Create(ctx, r.asked, metav1.CreateOptions{}); err == nil {
+					return boxOf(pod), nil
+				}
+				err = c.failed(err, "create", "pods")
 			}
 			// A conflict is two pods being counted against a quota at once.
 			if !apierrors.IsAlreadyExists(err) && !apierrors.IsConflict(err) {
-				return box{}, c.failed(err, "create", "pods")
+				return box{}, err
 			}
 		case !isOf(pod, ref):
 			return box{}, errStranger(ref)
@@ -179,12 +183,13 @@ func (b *backend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
 		return err
 	}
 	defer b.relays.forget(req.Ref)
-	pod, err := c.get(ctx, podName(req.Ref.ID))
+	pod, err := c.podOf(ctx, req.Ref.ID)
 	if pod == nil && err == nil && req.Unsettled {
 		settling, cancel := context.WithTimeout(ctx, settleTime)
 		defer cancel()
-		_ = c.await(settling, podName(req.Ref.ID), func(pod *corev1.Pod) (bool, error) { return pod != nil, nil }) // the next call tells
-		pod, err = c.get(ctx, podName(req.Ref.ID))
+		name, _ := c.newPodName(settling, req.Ref.ID)
+		_ = c.await(settling, name, func(pod *corev1.Pod) (bool, error) { return pod != nil, nil }) // the next call tells
+		pod, err = c.podOf(ctx, req.Ref.ID)
 	}
 	switch {
 	case pod == nil:

@@ -27,12 +27,24 @@ func (c *cluster) get(ctx context.Context, name string) (*corev1.Pod, error) {
 	return pod, c.failed(err, "get", "pods")
 }
 
+// podOf returns the pod that has a sandbox's name, whoever owns it, or nil.
+func (c *cluster) podOf(ctx context.Context, id string) (*corev1.Pod, error) {
+	pod, err := c.get(ctx, podName(id))
+	if pod != nil || err != nil {
+		return pod, err
+	}
+	if pod, err = c.get(ctx, eksPodName(id)); pod != nil && refOf(pod).ID != id {
+		pod = nil
+	}
+	return pod, err
+}
+
 func (b *backend) find(ctx context.Context, ref sdk.Ref) (*cluster, box, error) {
 	c, err := b.cluster()
 	if err != nil {
 		return nil, box{}, err
 	}
-	pod, err := c.get(ctx, podName(ref.ID))
+	pod, err := c.podOf(ctx, ref.ID)
 	if err != nil || !isOf(pod, ref) {
 		return nil, box{}, cmp.Or(err, errNoSandbox(ref))
 	}
@@ -96,11 +108,11 @@ func (b *backend) List(ctx context.Context, req sdk.ListRequest) (sandboxes []sd
 }
 
 func (b *backend) Wait(ctx context.Context, ref sdk.Ref) (last sdk.Sandbox, err error) {
-	c, err := b.cluster()
+	c, x, err := b.find(ctx, ref)
 	if err != nil {
 		return last, err
 	}
-	err = c.await(ctx, podName(ref.ID), func(pod *corev1.Pod) (bool, error) {
+	err = c.await(ctx, x.Name, func(pod *corev1.Pod) (bool, error) {
 		if !isOf(pod, ref) {
 			return false, errNoSandbox(ref)
 		}

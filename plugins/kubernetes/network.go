@@ -29,7 +29,7 @@ const (
 
 var errUnenforced = errors.New("the cluster does not enforce NetworkPolicy")
 
-// addresses are those of the API server, which is all that a proof dials.
+// addresses are those of the API server, which a proof dials.
 func (c *cluster) addresses(ctx context.Context) (addresses []netip.AddrPort, err error) {
 	server := c.core.Get().URL()
 	port, err := strconv.ParseUint(cmp.Or(server.Port(), map[string]string{"http": "80"}[server.Scheme], "443"), 10, 16)
@@ -113,7 +113,28 @@ func (c *cluster) closeNetwork(ctx context.Context, x box) (_ box, err error) {
 	if err == nil && !closed {
 		err = sdk.Errorf(sdk.CodeUnsupported, "%w on node %s: pod %s still reaches %s under a deny-all policy; mend its network plugin, or %s", errUnenforced, x.Spec.NodeName, x.Name, address, openInstead)
 	}
-	return x, err
+	if err != nil {
+		return x, err
+	}
+	return x, c.refuseOpenDNS(ctx, x)
+}
+
+// refuseOpenDNS finds the commonest exception in policies that sbx cannot list,
+// such as Cilium's own. DNS is a way out for data.
+func (c *cluster) refuseOpenDNS(ctx context.Context, x box) error {
+	if x.serviceHost() != anchorContainer {
+		return nil // its guest is from before this errand
+	}
+	var server string
+	silent, err := within(ctx, func() (_ bool, err error) {
+		server, err = c.errand(ctx, x, mainContainer, guest.AskDNSArgs())
+		return server == "", err
+	})
+	if err == nil && !silent {
+		err = sdk.Errorf(sdk.CodeUnsupported, "pod %s still gets answers from the DNS server %s under a deny-all policy; have the network plugin's own policies, such as a CiliumClusterwideNetworkPolicy, leave out pods with the label %s, or %s",
+			x.Name, printable(server), labelID, openInstead)
+	}
+	return err
 }
 
 // control notes on the pod an address that it reaches while it is open.

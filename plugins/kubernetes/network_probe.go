@@ -25,6 +25,8 @@ const (
 	trustUnenforced = time.Minute
 )
 
+var errNoPodInTime = errors.New("the network probe did not finish, since its pod was still waiting for a node or its image")
+
 type probeSettings struct {
 	placement
 	Image string `json:"image"`
@@ -50,6 +52,10 @@ func (b *backend) closedNetwork(ctx context.Context, c *cluster, scope string) s
 	var found verdict
 	if content, err := os.ReadFile(file); err != nil || json.Unmarshal(content, &found) != nil || !found.stands() {
 		err := b.probeNetwork(ctx, c)
+		if errors.Is(err, errNoPodInTime) {
+			// A sandbox has longer to start, and is refused before its first command if it fails.
+			return sdk.Supported("a deny-all NetworkPolicy, which each pod must be shown to obey: " + err.Error())
+		}
 		if err != nil && !errors.Is(err, errUnenforced) {
 			return sdk.Unsupported("the network probe failed: "+err.Error(), "try again, or "+openInstead)
 		}
@@ -72,10 +78,14 @@ func (b *backend) probeNetwork(ctx context.Context, c *cluster) error {
 	if _, err := c.addresses(ctx); err != nil {
 		return err
 	}
-	probe := b.settings.NetworkProbe
+	namespace, err := c.ownNamespace(ctx)
+	if err != nil {
+		return err
+	}
+	probe, user := b.settings.NetworkProbe, cmp.Or(firstUID(namespace), "65534")
 	ref := sdk.Ref{ID: randomID("probe"), Owner: probeOwner}
 	x, err := c.claim(ctx, ref, "network probe", spec{
-		sandboxSettings: sandboxSettings{placement: probe.placement, Image: cmp.Or(probe.Image, defaultImage), RunAs: "65534", Requests: map[string]string{"cpu": "10m"}},
+		sandboxSettings: sandboxSettings{placement: probe.placement, Image: cmp.Or(probe.Image, defaultImage), RunAs: user, Requests: map[string]string{"cpu": "10m"}},
 		Policy:          sdk.Policy{Level: sdk.LevelWorkspaceWrite, Network: sdk.Network{Mode: sdk.NetworkNone}, Limits: sdk.Limits{CPU: 1, Memory: 128 << 20}},
 		Lifetime:        sdk.Lifetime{TTL: probeTTL},
 		Created:         time.Now(),
@@ -85,7 +95,9 @@ func (b *backend) probeNetwork(ctx context.Context, c *cluster) error {
 	}
 	x, err = b.finish(ctx, c, x, func(string) {})
 	if err != nil && ctx.Err() != nil {
-		err = fmt.Errorf("its pod did not finish within %s, as may happen while a node first pulls its image", probeTimeout)
+		if err = errNoPodInTime; x.state(mainContainer).Running != nil {
+			err = fmt.Errorf("its pod did not finish within %s", probeTimeout)
+		}
 	}
 	b.relays.forget(ref)
 	cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)

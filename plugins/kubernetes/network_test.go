@@ -42,8 +42,8 @@ func (s *site) closedSpec() sdk.Spec {
 
 // enforce stands in for a network plugin, which the rig's bridge is not. It
 // rejects all but loopback in the network namespace of each pod that a policy
-// of the site selects by id, while on is true.
-func (s *site) enforce() (on *atomic.Bool) {
+// of the site selects by id, while on is true. Exceptions are iptables matches.
+func (s *site) enforce(exceptions ...string) (on *atomic.Bool) {
 	on = &atomic.Bool{}
 	on.Store(true)
 	var running sync.WaitGroup
@@ -59,6 +59,9 @@ func (s *site) enforce() (on *atomic.Bool) {
 			for _, policy := range policies.Items {
 				id := policy.Spec.PodSelector.MatchLabels[labelID]
 				if selected[id] = len(policy.Spec.PolicyTypes) == 2 && len(policy.Spec.Egress) == 0; selected[id] && !closed[id] {
+					for _, match := range exceptions {
+						inPod(ctx, id, "iptables -w -A OUTPUT "+match+" -j ACCEPT")
+					}
 					closed[id] = inPod(ctx, id, "iptables -w -A OUTPUT ! -o lo -j REJECT")
 				}
 			}
@@ -132,4 +135,23 @@ func TestClosedNetworkUnderAStandInEnforcer(t *testing.T) {
 	if passed := report.Count(conformance.StatusPass); passed != 7 {
 		t.Errorf("%d checks passed, want 7: %+v", passed, report.Results)
 	}
+}
+
+// A network plugin's own policies add up with sbx's, and sbx cannot list them.
+func TestDNSThatStaysOpenFailsTheProof(t *testing.T) {
+	s := newSite(t)
+	resolver := must(net.ListenPacket("udp", net.JoinHostPort(s.node, "53")))(t)
+	defer resolver.Close()
+	go func() {
+		for message := make([]byte, 512); ; {
+			n, from, err := resolver.ReadFrom(message)
+			if err != nil {
+				return
+			}
+			message[2], message[3] = 0x81, 3 // a reply: no such name
+			_, _ = resolver.WriteTo(message[:n], from)
+		}
+	}()
+	s.enforce("-p udp --dport 53")
+	wantError(t, must(s.probed().Probe(t.Context()))(t).Require(sdk.CapNetworkNone), sdk.CodeUnsupported, "DNS", s.node)
 }

@@ -42,7 +42,7 @@ func (plugin) Describe(context.Context) (sdk.Description, error) {
 			{Name: "context", Type: sdk.TypeString, Description: "A context of that file. The default is its current one."},
 			{Name: "namespace", Type: sdk.TypeString, Description: "Where the pods go. The default is the context's, or that of the pod that sbx runs in."},
 			{Name: "start_timeout", Type: sdk.TypeDuration, Description: "How long a pod or a service's container may take to start, with its pull. The default is 10 minutes."},
-			{Name: "schedule_timeout", Type: sdk.TypeDuration, Description: "How long to wait when no node will take a pod, for a cluster that adds nodes. The default is not to wait."},
+			{Name: "schedule_timeout", Type: sdk.TypeDuration, Description: "How long to wait when no node will take a pod, for a cluster that adds nodes. The default is not to wait, except on GKE Autopilot."},
 			{
 				Name: "network_probe", Type: sdk.TypeBlock, Description: "Lets sbx run a pod that shows whether the cluster enforces NetworkPolicy. A closed network and an allowlist need it.",
 				Attributes: append(sdk.Schema{{Name: "image", Type: sdk.TypeString, Description: "An image with a shell. The default is " + defaultImage + "."}}, placementSchema()...),

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"math"
-	"path"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -32,7 +30,8 @@ const (
 	receiverContainer = "receive-guest"
 	userContainer     = "find-user"
 	mainContainer     = "sandbox"
-	twinContainer     = "twin" // see twin.go
+	twinContainer     = "twin"     // see twin.go
+	anchorContainer   = "services" // see anchor.go
 )
 
 // Paths in a container.
@@ -53,6 +52,10 @@ const (
 const stopSignal = syscall.Signal(37)
 
 func podName(id string) string { return "sbx-" + id }
+
+// eksPodName is for Amazon's VPC CNI, which has one set of rules for all pods
+// whose names agree up to the last hyphen.
+func eksPodName(id string) string { return podName(id) + "-0" }
 
 func labelsOf(ref sdk.Ref) map[string]string {
 	return map[string]string{labelID: ref.ID, labelOwner: ref.Owner, "app.kubernetes.io/managed-by": "sbx"}
@@ -95,7 +98,6 @@ func (s spec) pod(ref sdk.Ref, name string) *corev1.Pod {
 	volumes := []string{"bin", "run", "twin-run", "workspace", "tmp", "home"}
 	for slot := range dataSlots {
 		volumes = append(volumes, dataVolume(slot))
-		sandbox.VolumeMounts = append(sandbox.VolumeMounts, corev1.VolumeMount{Name: dataVolume(slot), MountPath: dataPath(dataVolume(slot))})
 	}
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Name: podName(ref.ID), Labels: labelsOf(ref), Annotations: map[string]string{noteName: name, noteSpec: s.encode()}},
@@ -115,6 +117,7 @@ func (s spec) pod(ref sdk.Ref, name string) *corev1.Pod {
 			containers[i].Resources, _ = s.resources() // parseSpec has checked them
 		}
 	}
+	pod.Spec.Containers = append(pod.Spec.Containers, s.anchor())
 	for _, volume := range volumes {
 		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: volume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
 	}
@@ -182,6 +185,9 @@ func (s spec) guestContainer(ref sdk.Ref, name, private string, expiry sdk.Expir
 	if s.strict() || s.RunAs != "" {
 		config.Env["HOME"] = homePath
 	}
+	if name == mainContainer {
+		config.Container.Lifeline = lifeline
+	}
 	if s.wantsImageUser() {
 		config.Container.UserFile = userPath
 	}
@@ -203,9 +209,3 @@ func (s spec) guestContainer(ref sdk.Ref, name, private string, expiry sdk.Expir
 	)
 	return c
 }
-
-// dataSlots is how many services can keep data. A running pod takes no more volumes.
-const dataSlots = 6
-
-func dataVolume(slot int) string    { return "data-" + strconv.Itoa(slot) }
-func dataPath(volume string) string { return path.Join(privatePath, volume) }

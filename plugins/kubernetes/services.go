@@ -148,8 +148,16 @@ func (c *cluster) dropSecret(ctx context.Context, x box, container string) error
 }
 
 func (b *backend) runService(ctx context.Context, c *cluster, x box, req sdk.ServiceRequest, settings serviceSettings) (err error) {
+	if x.state(x.serviceHost()).Running == nil {
+		if x, err = b.awaitStart(ctx, c, x, x.serviceHost(), func(string) {}); err != nil {
+			return err
+		}
+		if x.state(x.serviceHost()).Running == nil {
+			return sdk.Errorf(sdk.CodeInvalid, "container %s of pod %s has ended, and services need it; replace the sandbox", x.serviceHost(), x.Name)
+		}
+	}
 	// The kernel lets no process look into one that has a capability which it
-	// lacks. SETFCAP is that for the sandbox's, which may hold secrets.
+	// lacks. SETFCAP is that for the serviceHost's.
 	container := x.spec.container(randomID("service"), settings.Image, "SETFCAP")
 	container.ImagePullPolicy = pullPolicy(settings.Pull)
 	container.TerminationMessagePolicy = corev1.TerminationMessageReadFile
@@ -177,7 +185,7 @@ func (b *backend) runService(ctx context.Context, c *cluster, x box, req sdk.Ser
 	if _, err := c.secrets.Create(ctx, secret, metav1.CreateOptions{}); err != nil {
 		return c.failed(err, "create", "secrets")
 	}
-	if err := c.addContainer(ctx, x, container, x.active()); err != nil {
+	if err := c.addContainer(ctx, x, container, x.serviceHost()); err != nil {
 		return err
 	}
 	if _, err := b.awaitStart(ctx, c, x, container.Name, func(string) {}); err != nil {
@@ -238,7 +246,7 @@ func (r withServices) StopService(ctx context.Context, req sdk.StopServiceReques
 		return err
 	}
 	if i := slices.IndexFunc(runs, func(r serviceRun) bool { return r.data != "" }); i >= 0 {
-		if _, err := c.errand(ctx, x, mainContainer, guest.EmptyArgs(dataPath(runs[i].data))); err != nil {
+		if _, err := c.errand(ctx, x, x.serviceHost(), guest.EmptyArgs(dataPath(runs[i].data))); err != nil {
 			return fmt.Errorf("removing the data of service %s: %w", req.Name, err)
 		}
 	}

@@ -6,8 +6,6 @@ import (
 	"crypto/rand"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -35,9 +33,8 @@ func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (review sdk
 		return review, err
 	}
 	// Admission has its say now, before any old pod is destroyed for this one.
-	rehearsal := want.pod(sdk.Ref{ID: randomID("review"), Owner: "review"}, "")
-	_, err = c.pods.Create(ctx, rehearsal, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
-	if err = c.failed(err, "create", "pods"); sdk.CodeOf(err) == sdk.CodeQuota {
+	r, err := c.admit(ctx, sdk.Ref{ID: randomID("review"), Owner: "review"}, "", want)
+	if review.Warnings = r.warnings; sdk.CodeOf(err) == sdk.CodeQuota {
 		err = nil // the plan may also free some
 	}
 	return review, err

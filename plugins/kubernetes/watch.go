@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -108,10 +109,14 @@ func (b *backend) awaitStart(ctx context.Context, c *cluster, x box, container s
 		if state := x.state(container); state.Running != nil || state.Terminated != nil {
 			return true, nil
 		}
-		if err := x.obstacle(container); err != nil {
+		if err := x.obstacle(container, tell); err != nil {
 			return false, err
 		}
-		if reason := x.unschedulable(); reason != "" && time.Since(began) >= b.settings.ScheduleTimeout {
+		patience := b.settings.ScheduleTimeout
+		if patience == 0 && isAutopilot(pod) {
+			patience = b.settings.StartTimeout // it adds nodes only for pods that wait
+		}
+		if reason := x.unschedulable(); reason != "" && time.Since(began) >= patience {
 			code := sdk.CodeInvalid
 			if strings.Contains(reason, "Insufficient") || strings.Contains(reason, "Too many pods") {
 				code = sdk.CodeQuota
@@ -139,20 +144,44 @@ func (x box) unschedulable() string {
 	return ""
 }
 
-// obstacle says what keeps a container from ever starting.
-func (x box) obstacle(container string) error {
+// obstacle says what keeps a container from ever starting, and tells of what may pass.
+func (x box) obstacle(container string, tell func(string)) error {
 	if err := x.errIfEnded(); err != nil {
 		return err
 	}
 	for _, name := range []string{userContainer, container} {
 		switch waiting := cmp.Or(x.state(name).Waiting, &corev1.ContainerStateWaiting{}); waiting.Reason {
 		case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError", "RegistryUnavailable", "SignatureValidationFailed":
+			if pullMayPass(waiting) {
+				tell(waiting.Message)
+				continue
+			}
 			return sdk.Errorf(sdk.CodeInvalid, "the node cannot get the image: %s: %s; check image, pull and pull_secrets", waiting.Reason, printable(waiting.Message))
 		case "CreateContainerError", "RunContainerError":
 			return sdk.Errorf(sdk.CodeInvalid, "the node cannot start container %s: %s", name, printable(waiting.Message))
 		}
 	}
 	return nil
+}
+
+var (
+	quotedText     = regexp.MustCompile(`"[^"]*"`)
+	passingTrouble = regexp.MustCompile(`(?i)\b(QPS exceeded|toomanyrequests|too many requests|rate exceeded|i/o timeout|handshake timeout|timed out|deadline exceeded|context canceled|` +
+		`connection reset|EOF|server misbehaving|internal server error|bad gateway|service unavailable|gateway time-?out)\b`)
+)
+
+// pullMayPass reports whether the kubelet's next attempt may do better.
+func pullMayPass(waiting *corev1.ContainerStateWaiting) bool {
+	message := quotedText.ReplaceAllString(waiting.Message, "") // names and addresses
+	switch waiting.Reason {
+	case "ImagePullBackOff":
+		// An older kubelet gives the cause only while it is ErrImagePull.
+		return !strings.Contains(message, ":") || strings.Contains(message, "RegistryUnavailable") || passingTrouble.MatchString(message)
+	case "ErrImagePull":
+		return passingTrouble.MatchString(message)
+	default:
+		return waiting.Reason == "RegistryUnavailable"
+	}
 }
 
 // readEvents tells the latest, and fails for trouble that a pod's status does not show.

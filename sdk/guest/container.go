@@ -42,6 +42,10 @@ type Container struct {
 	InheritEnv bool   `json:"inherit_env,omitempty"`
 	UserFile   string `json:"user_file,omitempty"`
 
+	// Lifeline names an abstract socket that is open for as long as the guest lives.
+	// It carries nothing. All containers of a pod can reach it: see [AnchorArgs].
+	Lifeline string `json:"lifeline,omitempty"`
+
 	// Threads is how many the guest starts ahead of need. A Go program dies if
 	// it wants one when commands have used up the limit on processes.
 	Threads int `json:"threads,omitempty"`
@@ -91,9 +95,18 @@ func (c *Container) prepare(user account) error {
 			return fmt.Errorf("preparing the home: %w", err)
 		}
 	}
+	if c.Lifeline != "" {
+		var err error
+		if lifeline, err = net.ListenUnix("unix", &net.UnixAddr{Name: "@" + c.Lifeline}); err != nil {
+			return fmt.Errorf("opening the lifeline: %w", err)
+		}
+	}
 	reserveThreads(c.Threads)
 	return nil
 }
+
+// lifeline is kept from the garbage collector, which would close it.
+var lifeline *net.UnixListener //nolint:unused // its peers wait in its backlog
 
 // listenShared gives the socket its name only once it accepts connections.
 func (c *Container) listenShared() (net.Listener, error) {

@@ -12,6 +12,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"os/signal"
 	"strconv"
 	"strings"
 	"syscall"
@@ -26,6 +27,8 @@ const (
 	errandInstall      = "install"
 	errandNoteUser     = "note-user"
 	errandReach        = "reach"
+	errandAskDNS       = "ask-dns"
+	errandAnchor       = "anchor"
 	errandEndOthers    = "end-others"
 	errandEndContainer = "end-container"
 	errandFollow       = "follow"
@@ -45,12 +48,20 @@ func ReachArgs(address netip.AddrPort) []string {
 	return []string{modeWord, errandReach, address.String()}
 }
 
+// AskDNSArgs starts a process that sends queries to the servers in /etc/resolv.conf,
+// and prints the address of one that answers within two seconds, or nothing.
+func AskDNSArgs() []string { return []string{modeWord, errandAskDNS} }
+
+// AnchorArgs starts a container's PID 1 that only keeps its PID namespace for others
+// to join. It ends, and they with it, when the guest with this [Container.Lifeline] has.
+func AnchorArgs(lifeline string) []string { return []string{modeWord, errandAnchor, lifeline} }
+
 // EndOthersArgs starts a process that kills all in its PID namespace but the
 // guest, which is PID 1. Unlike KillAll, that takes relays too.
 func EndOthersArgs() []string { return []string{modeWord, errandEndOthers} }
 
 // EndContainerArgs starts a process that ends its own container, which has
-// joined a guest's PID namespace: by SIGTERM, and after grace by SIGKILL.
+// joined a guest's or an anchor's PID namespace: by SIGTERM, and after grace by SIGKILL.
 func EndContainerArgs(grace time.Duration) []string {
 	return []string{modeWord, errandEndContainer, grace.String()}
 }
@@ -67,6 +78,10 @@ func runPodErrand(args []string) error {
 		return noteUser(args[1])
 	case len(args) == 2 && args[0] == errandReach:
 		return reach(args[1])
+	case len(args) == 1 && args[0] == errandAskDNS:
+		return askDNS()
+	case len(args) == 2 && args[0] == errandAnchor:
+		return anchor(args[1])
 	case len(args) == 1 && args[0] == errandEndOthers:
 		return besideGuest(endOthers)
 	case len(args) == 2 && args[0] == errandEndContainer:
@@ -84,7 +99,8 @@ func runPodErrand(args []string) error {
 
 // besideGuest keeps errands that send signals from running outside a sandbox.
 func besideGuest(errand func() error) error {
-	if first, _ := os.ReadFile("/proc/1/cmdline"); !bytes.HasSuffix(first, []byte("\x00"+modeWord+"\x00")) {
+	first, _ := os.ReadFile("/proc/1/cmdline")
+	if mode := "\x00" + modeWord + "\x00"; !bytes.HasSuffix(first, []byte(mode)) && !bytes.Contains(first, []byte(mode+errandAnchor+"\x00")) {
 		return errors.New("PID 1 is not a guest, so this is not a sandbox's PID namespace")
 	}
 	return errand()
@@ -129,6 +145,58 @@ func reach(address string) error {
 	return err
 }
 
+func askDNS() error {
+	// The first is answered at once in most clusters, and the second by most other servers.
+	names := []string{"\x0akubernetes\x07default\x03svc\x07cluster\x05local", "\x09localhost"}
+	ask := func(server netip.Addr) bool {
+		conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(server, 53)))
+		if err != nil {
+			return false
+		}
+		defer conn.Close()
+		for range 4 {
+			for _, name := range names {
+				const header, typeAndClass = "sb\x01\x00\x00\x01\x00\x00\x00\x00\x00\x00", "\x00\x00\x01\x00\x01"
+				if _, err := conn.Write([]byte(header + name + typeAndClass)); err != nil {
+					return false
+				}
+			}
+			_ = conn.SetReadDeadline(time.Now().Add(500 * time.Millisecond)) // it is open
+			if _, err := conn.Read(make([]byte, 512)); !errors.Is(err, os.ErrDeadlineExceeded) {
+				return err == nil
+			}
+		}
+		return false
+	}
+	settings, err := os.ReadFile("/etc/resolv.conf")
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	for line := range strings.Lines(string(settings)) {
+		if words := strings.Fields(line); len(words) > 1 && words[0] == "nameserver" {
+			if server, err := netip.ParseAddr(words[1]); err == nil && !server.IsLoopback() && ask(server) {
+				_, err = fmt.Println(server)
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func anchor(lifeline string) error {
+	signal.Ignore(syscall.SIGCHLD) // which has the kernel reap orphans
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(100 * time.Millisecond) {
+		conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: "@" + lifeline})
+		if err == nil {
+			_, _ = conn.Read(make([]byte, 1)) // fails once the guest has ended
+			return conn.Close()
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("waiting for the sandbox's guest: %w", err)
+		}
+	}
+}
+
 func endOthers() error {
 	if err := syscall.Kill(-1, syscall.SIGKILL); !errors.Is(err, syscall.ESRCH) {
 		return err
@@ -149,7 +217,7 @@ func endContainer(patience string) error {
 	if own == "" || own == cgroup("1") {
 		return errors.New("this runtime does not tell the container's processes from the sandbox's")
 	}
-	signal := func(number syscall.Signal, leadersOnly bool) (found bool) {
+	send := func(number syscall.Signal, leadersOnly bool) (found bool) {
 		entries, _ := os.ReadDir("/proc") // it was readable a moment ago
 		for _, entry := range entries {
 			pid, err := strconv.Atoi(entry.Name())
@@ -163,11 +231,11 @@ func endContainer(patience string) error {
 		}
 		return found
 	}
-	signal(syscall.SIGTERM, true)
-	for deadline := time.Now().Add(grace); time.Now().Before(deadline) && signal(0, true); {
+	send(syscall.SIGTERM, true)
+	for deadline := time.Now().Add(grace); time.Now().Before(deadline) && send(0, true); {
 		time.Sleep(20 * time.Millisecond)
 	}
-	signal(syscall.SIGKILL, false)
+	send(syscall.SIGKILL, false)
 	return nil
 }
 

@@ -1,0 +1,73 @@
+package main
+
+import (
+	"path"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/sbx-provisioner/sbx/sdk/guest"
+)
+
+// A service's container must not share the commands' PID namespace, and cannot
+// have its own: no API call stops one container, and nothing inside can kill
+// PID 1. So services join the anchor's, which has their data too. It is in every
+// pod, since only a container that a pod is made with can be joined.
+
+const (
+	lifeline = "sbx-lifeline"
+
+	// dataSlots is how many services can keep data. A running pod takes no more volumes.
+	dataSlots = 6
+)
+
+func dataVolume(slot int) string    { return "data-" + strconv.Itoa(slot) }
+func dataPath(volume string) string { return path.Join(privatePath, volume) }
+
+func amounts(cpu, memory string) corev1.ResourceList {
+	return corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu), corev1.ResourceMemory: resource.MustParse(memory)}
+}
+
+// anchorLimits add to the pod's. With less CPU, it would be slow to start.
+func anchorLimits() corev1.ResourceList { return amounts("100m", "32Mi") }
+
+func (s spec) anchor() corev1.Container {
+	c := s.container(anchorContainer, s.Image)
+	c.Command, c.WorkingDir, c.SecurityContext.ReadOnlyRootFilesystem = guestCommand(guest.AnchorArgs(lifeline)), "/", new(true)
+	if c.ImagePullPolicy == corev1.PullAlways {
+		c.ImagePullPolicy = corev1.PullIfNotPresent // the main container has just pulled it
+	}
+	if s.RunAs == "" {
+		c.SecurityContext.RunAsUser, c.SecurityContext.RunAsGroup = new(int64(0)), new(int64(0))
+	}
+	for slot := range dataSlots {
+		c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: dataVolume(slot), MountPath: dataPath(dataVolume(slot))})
+	}
+	main, _ := s.resources() // parseSpec has checked them
+	c.Resources = corev1.ResourceRequirements{Limits: corev1.ResourceList{}, Requests: amounts("1m", "8Mi")}
+	for name := range main.Limits {
+		c.Resources.Limits[name] = anchorLimits()[name]
+	}
+	if len(main.Limits) == len(anchorLimits()) && len(main.Requests) == 0 {
+		c.Resources.Requests = anchorLimits() // so that the pod's class is still Guaranteed
+	}
+	return c
+}
+
+// containerNamed returns nil if the pod has none.
+func containerNamed(pod *corev1.Pod, name string) *corev1.Container {
+	if i := slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == name }); i >= 0 {
+		return &pod.Spec.Containers[i]
+	}
+	return nil
+}
+
+// serviceHost is the container whose PID namespace services join, and which mounts their data.
+func (x box) serviceHost() string {
+	if containerNamed(x.Pod, anchorContainer) == nil {
+		return mainContainer // of a pod that an earlier version made
+	}
+	return anchorContainer
+}
