@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
@@ -33,7 +34,13 @@ func failure(verb string, address model.Address, err error) error {
 
 // someOf lists the first few names.
 func someOf(names []string) string {
-	const shown = 3
+	const shown, longest = 3, 1000
+	names = slices.Clone(names)
+	for i, name := range names {
+		if len(name) > longest { // a path of a deep tree
+			names[i] = strings.ToValidUTF8(name[:60]+"…"+name[len(name)-60:], "")
+		}
+	}
 	if len(names) > shown+1 {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 	}

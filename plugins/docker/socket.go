@@ -80,4 +80,4 @@ func (s sockets) dialAdopted() (net.Conn, error) {
 	return net.Dial("unix", fmt.Sprintf("/proc/self/fd/%d", socket.Fd()))
 }
 
-func (s sockets) remove() error { return os.RemoveAll(string(s)) }
+func (s sockets) remove() error { return hostfs.RemoveTree(string(s)) }

@@ -64,7 +64,7 @@ func runErrand(args []string) error {
 	case len(args) == 2 && args[0] == errandCopy:
 		return copyFolders(args[1])
 	case len(args) == 2 && args[0] == errandRemove:
-		return os.RemoveAll(args[1])
+		return hostfs.RemoveTree(args[1])
 	case len(args) == 3 && args[0] == errandFlush:
 		return errors.Join(hostfs.FlushAll(args[1]), hostfs.FlushAll(args[2]))
 	default:
@@ -100,7 +100,7 @@ func relay(socket string) error {
 func empty(dir string) error {
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
-		err = errors.Join(err, os.RemoveAll(filepath.Join(dir, entry.Name())))
+		err = errors.Join(err, hostfs.RemoveTree(filepath.Join(dir, entry.Name())))
 	}
 	return err
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/archive"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 var (
@@ -171,7 +172,7 @@ func (s *server) moveAcrossMounts(from, to place) error {
 	}
 	defer parent.Close()
 	temporary := temporaryName()
-	defer func() { _ = parent.RemoveAll(temporary) }()
+	defer func() { _ = hostfs.RemoveIn(parent, temporary) }()
 
 	reader, writer := io.Pipe()
 	defer reader.Close()
@@ -187,7 +188,7 @@ func (s *server) moveAcrossMounts(from, to place) error {
 	if err := parent.Rename(temporary, filepath.Base(to.name)); err != nil {
 		return err
 	}
-	return from.root.RemoveAll(from.name)
+	return hostfs.RemoveIn(from.root, from.name)
 }
 
 func temporaryName() string { return ".sbx-" + rand.Text() }
@@ -205,7 +206,7 @@ func (s *server) Remove(ctx context.Context, req sdk.RemoveRequest) error {
 			}
 			err := p.root.Remove(p.name)
 			if req.Mode == sdk.RemoveTree && errors.Is(err, syscall.ENOTEMPTY) {
-				return p.root.RemoveAll(p.name)
+				return hostfs.RemoveIn(p.root, p.name)
 			}
 			return err
 		})

@@ -135,9 +135,40 @@ func (s *server) open(path string) (place, error) {
 	}
 }
 
+// shortcut opens a deep path in the workspace that has no link in it. Resolving costs
+// the square of the depth, and so a survey of a deep tree would cost the cube.
+func (s *server) shortcut(name string) (place, bool) {
+	const deep = 16
+	if strings.Count(name, "/") < deep || !filepath.IsLocal(name) || filepath.Clean(name) != name {
+		return place{}, false
+	}
+	path := filepath.Join(s.workspace, name)
+	parent, err := openWithoutLinks(filepath.Dir(path))
+	if err != nil {
+		return place{}, false
+	}
+	defer parent.Close()
+	// A Root cannot be made of a descriptor.
+	root, err := os.OpenRoot(filepath.Dir(path) + "/")
+	if err != nil {
+		return place{}, false
+	}
+	want, _ := parent.Stat() // nil is the same as no file
+	got, _ := root.Stat(".")
+	if last, err := root.Lstat(filepath.Base(path)); err != nil || last.Mode().Type() == fs.ModeSymlink || !os.SameFile(got, want) {
+		_ = root.Close()
+		return place{}, false
+	}
+	return place{root: root, name: filepath.Base(path), path: path}, true
+}
+
 // at runs work on one path, with the rights of the sandbox's user.
 func (s *server) at(name string, follow following, work func(place) error) error {
 	return s.user.do(func() error {
+		if p, ok := s.shortcut(name); ok {
+			defer p.root.Close()
+			return work(p)
+		}
 		path, err := s.resolve(name, follow)
 		if err != nil {
 			return err

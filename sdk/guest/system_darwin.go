@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"os"
 	"syscall"
 	"time"
 
@@ -23,3 +24,9 @@ func growPipe(int, int) {}
 func queued(int) int { return 0 }
 
 func changeTime(stat *syscall.Stat_t) time.Time { return time.Unix(stat.Ctimespec.Unix()) }
+
+// openWithoutLinks opens a folder whose absolute path has no link.
+func openWithoutLinks(dir string) (*os.File, error) {
+	const noFollowAny = 0x20000000 // O_NOFOLLOW_ANY, in sys/fcntl.h
+	return os.OpenFile(dir, os.O_RDONLY|syscall.O_DIRECTORY|noFollowAny, 0)
+}

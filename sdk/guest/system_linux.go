@@ -1,7 +1,9 @@
 package guest
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"syscall"
 	"time"
 	"unsafe"
@@ -67,3 +69,21 @@ func queued(fd int) int {
 }
 
 func changeTime(stat *syscall.Stat_t) time.Time { return time.Unix(stat.Ctim.Unix()) }
+
+// openWithoutLinks opens a folder whose absolute path has no link.
+func openWithoutLinks(dir string) (*os.File, error) {
+	const flags = unix.O_PATH | unix.O_DIRECTORY | unix.O_NOFOLLOW | unix.O_CLOEXEC
+	fd, err := unix.Openat2(unix.AT_FDCWD, dir, &unix.OpenHow{Flags: flags, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) { // an old kernel, or a filter
+		fd, err = unix.Open("/", flags, 0)
+		for elements := splitPath(dir); err == nil && len(elements) > 0; elements = elements[1:] {
+			parent := fd
+			fd, err = unix.Openat(parent, elements[0], flags, 0)
+			_ = unix.Close(parent)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), dir), nil
+}

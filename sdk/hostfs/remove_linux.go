@@ -1,0 +1,19 @@
+package hostfs
+
+import (
+	"os"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+// openUp gives a folder's owner all rights, and follows no link. Before Linux 6.6,
+// fchmodat cannot promise that.
+func openUp(parent *os.File, name string) error {
+	fd, err := unix.Openat(int(parent.Fd()), name, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = unix.Close(fd) }()
+	return unix.Chmod("/proc/self/fd/"+strconv.Itoa(fd), 0o700)
+}
