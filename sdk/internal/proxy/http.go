@@ -40,6 +40,7 @@ func (p *Proxy) newTransport() *http.Transport {
 func (p *Proxy) serveHTTP(ctx context.Context, c *client) {
 	for patience := handshakeTimeout; ; patience = idleTimeout {
 		stop := c.within(patience)
+		c.awaitInput()
 		head, err := peekLines(c.in)
 		stop()
 		if errors.Is(err, io.EOF) {
@@ -73,12 +74,13 @@ func (p *Proxy) connect(ctx context.Context, c *client, req request) error {
 	if err != nil {
 		return err
 	}
+	c.target.Store(&target)
 	// The Host of a CONNECT goes nowhere, and some clients name the proxy in it.
 	server, err := p.dial(ctx, target)
 	if err != nil {
 		return err
 	}
-	p.tunnel(c, server, target, []byte("HTTP/1.1 200 Connection established\r\n\r\n"))
+	p.tunnel(ctx, c, server, target, []byte("HTTP/1.1 200 Connection established\r\n\r\n"))
 	return nil
 }
 
@@ -111,6 +113,7 @@ func (p *Proxy) forward(ctx context.Context, c *client, req request) (again bool
 		_, _ = io.WriteString(c, "HTTP/1.1 100 Continue\r\n\r\n") // if it is broken, so is the body
 	}
 
+	c.target.Store(&target)
 	out := req.Clone(ctx)
 	out.RequestURI, out.URL.Host, out.URL.User, out.Close = "", target.String(), nil, false
 	dropHopHeaders(out.Header)
@@ -121,9 +124,9 @@ func (p *Proxy) forward(ctx context.Context, c *client, req request) (again bool
 	if out.Header["User-Agent"] == nil {
 		out.Header.Set("User-Agent", "") // or net/http adds its own
 	}
-	body := &requestBody{Reader: req.Body, left: req.ContentLength}
+	body := &requestBody{Reader: req.Body, left: req.ContentLength, client: c}
 	if req.Body == http.NoBody {
-		body.whole.Store(true)
+		body.end()
 	} else {
 		out.Body = body
 	}
@@ -137,6 +140,7 @@ func (p *Proxy) forward(ctx context.Context, c *client, req request) (again bool
 		if out.Header["Upgrade"] == nil || !body.whole.Load() {
 			return false, errors.New("the server switched protocols unasked")
 		}
+		defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 		joinUpgraded(c, resp, server)
 		return false, nil
 	}
@@ -174,6 +178,7 @@ func joinUpgraded(c *client, resp *http.Response, server io.ReadWriteCloser) {
 	_ = resp.Header.Write(&head) // a Builder takes everything
 	head.WriteString("\r\n")
 	go func() {
+		c.awaitInput()
 		_, _ = io.Copy(server, c.in) // either way, the client is done
 		_ = server.Close()
 	}()
@@ -195,8 +200,9 @@ func dropHopHeaders(header http.Header) {
 // requestBody notes when all of a body has left the client's connection.
 type requestBody struct {
 	io.Reader
-	left  int64 // negative if the length is unknown
-	whole atomic.Bool
+	client *client
+	left   int64 // negative if the length is unknown
+	whole  atomic.Bool
 }
 
 func (b *requestBody) Read(p []byte) (int, error) {
@@ -205,9 +211,14 @@ func (b *requestBody) Read(p []byte) (int, error) {
 	}
 	n, err := b.Reader.Read(p)
 	if b.left -= int64(n); b.left == 0 || errors.Is(err, io.EOF) {
-		b.whole.Store(true)
+		b.end()
 	}
 	return n, err
+}
+
+func (b *requestBody) end() {
+	b.client.watch()
+	b.whole.Store(true)
 }
 
 // Close leaves the rest unread, which net/http's own body would wait for.

@@ -3,11 +3,9 @@
 package proxy
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/netip"
@@ -20,8 +18,7 @@ import (
 )
 
 const (
-	maxConnections = 256      // further ones wait
-	maxHead        = 64 << 10 // bytes of a request's line and headers
+	maxHead = 64 << 10 // bytes of a request's line and headers
 
 	handshakeTimeout = 30 * time.Second
 	idleTimeout      = 2 * time.Minute // between two plain HTTP requests
@@ -37,36 +34,39 @@ type Proxy struct {
 	rules     hostrule.List
 	refused   func(*hostrule.Refusal)
 	transport *http.Transport
+	crowd     *crowd
 
 	lookup func(ctx context.Context, network, name string) ([]netip.Addr, error)
 }
 
 // New returns a proxy that calls refused before a client hears of a refusal.
 func New(rules hostrule.List, refused func(*hostrule.Refusal)) *Proxy {
-	p := &Proxy{rules: rules, refused: refused, lookup: net.DefaultResolver.LookupNetIP}
+	p := &Proxy{rules: rules, refused: refused, crowd: newCrowd(maxConnections, sweepInterval), lookup: net.DefaultResolver.LookupNetIP}
 	p.transport = p.newTransport()
 	return p
 }
 
 // Serve carries connections until accept fails, and returns that error.
 func (p *Proxy) Serve(ctx context.Context, accept func() (duplex.Conn, error)) error {
-	slots := make(chan struct{}, maxConnections)
-	for {
-		select {
-		case slots <- struct{}{}:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
+	for ctx.Err() == nil {
 		conn, err := accept()
 		if err != nil {
 			return err
 		}
+		serving, cancel := context.WithCancel(ctx)
+		c := newClient(conn, cancel)
+		if err := p.crowd.admit(ctx, c); err != nil {
+			cancel()
+			return errors.Join(err, conn.Close())
+		}
 		go func() {
-			defer func() { <-slots }()
+			defer p.crowd.leave(c)
+			defer cancel()
 			defer conn.Close()
-			p.serve(ctx, &client{Conn: conn, in: bufio.NewReaderSize(conn, maxHead)})
+			p.serve(serving, c)
 		}()
 	}
+	return context.Cause(ctx)
 }
 
 func (p *Proxy) serve(ctx context.Context, c *client) {
@@ -79,26 +79,6 @@ func (p *Proxy) serve(ctx context.Context, c *client) {
 		p.serveSOCKS(ctx, c)
 	default:
 		p.serveHTTP(ctx, c)
-	}
-}
-
-// client is a connection from the sandbox. All reading goes through in.
-type client struct {
-	duplex.Conn
-	in *bufio.Reader
-}
-
-// within cuts the connection unless stop is called in time.
-func (c *client) within(limit time.Duration) (stop func() bool) {
-	return time.AfterFunc(limit, func() { _ = c.Close() }).Stop
-}
-
-// finish sends the last answer. It reads on for a while, since closing on
-// unread input would reset the connection, and could lose that answer.
-func (c *client) finish(answer []byte) {
-	defer c.within(lingerTimeout)()
-	if _, err := c.Write(answer); err == nil && c.CloseWrite() == nil {
-		_, _ = io.Copy(io.Discard, c.Conn)
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk/internal/duplex"
@@ -65,7 +66,7 @@ func listen(t *testing.T) *net.TCPListener {
 	return l
 }
 
-func newBench(t *testing.T) *bench {
+func newBench(t *testing.T, changes ...func(*Proxy)) *bench {
 	l := listen(t)
 	b := &bench{t: t, address: l.Addr().String()}
 	rules := must(hostrule.Parse([]string{"*.example.com", "127.0.0.1"}, []string{"ads.example.com"}))(t)
@@ -73,6 +74,9 @@ func newBench(t *testing.T) *bench {
 	p.lookup = func(_ context.Context, _, name string) ([]netip.Addr, error) {
 		b.lookups.add(name)
 		return []netip.Addr{netip.MustParseAddr("127.0.0.3"), netip.MustParseAddr("127.0.0.1")}, nil
+	}
+	for _, change := range changes {
+		change(p)
 	}
 	go func() {
 		_ = p.Serve(t.Context(), func() (duplex.Conn, error) {
@@ -376,18 +380,21 @@ func TestSOCKS(t *testing.T) {
 }
 
 func TestAcceptsNoMoreThanItsBound(t *testing.T) {
-	ctx, cancel := context.WithCancel(t.Context())
+	synctest.Test(t, acceptsNoMoreThanItsBound)
+}
+
+func acceptsNoMoreThanItsBound(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), crowdedPatience*sweepInterval/2)
+	defer cancel()
 	silence, never := io.Pipe()
 	defer never.Close()
 	accepted := 0
 	_ = New(hostrule.List{}, nil).Serve(ctx, func() (duplex.Conn, error) {
-		if accepted++; accepted >= maxConnections {
-			cancel()
-		}
+		accepted++
 		return silent{Reader: silence}, nil
 	})
-	if accepted != maxConnections {
-		t.Errorf("accepted %d connections, want %d", accepted, maxConnections)
+	if accepted != maxConnections+1 { // the last waits for a place
+		t.Errorf("accepted %d connections, want %d", accepted, maxConnections+1)
 	}
 }
 

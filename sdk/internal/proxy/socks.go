@@ -51,11 +51,12 @@ func (p *Proxy) serveSOCKS(ctx context.Context, c *client) {
 	target, err := parseTarget(address, 0)
 	var server *net.TCPConn
 	if err == nil {
+		c.target.Store(&target)
 		server, err = p.dial(ctx, target)
 	}
 	switch _, refused := errors.AsType[*hostrule.Refusal](p.note(err)); {
 	case err == nil:
-		p.tunnel(c, server, target, socksReply(replyOK))
+		p.tunnel(ctx, c, server, target, socksReply(replyOK))
 	case refused:
 		c.finish(socksReply(replyNotAllowed))
 	case errors.Is(err, syscall.ECONNREFUSED):
