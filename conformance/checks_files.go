@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -36,6 +37,16 @@ func fileChecks() []check {
 		{"files/move", "Move renames files, folders and links, making the new name's parents.", inShared(moveRenames)},
 		{"files/remove-single", "A plain Remove takes files and empty folders in order, and refuses a folder with contents.", inShared(removeSingle)},
 		{"files/remove-tree", "Removing a tree takes its contents, and links but not their targets.", inShared(removeTree)},
+		{"files/remove-deep-tree", "Removing a tree takes one of any depth.", inShared(func(b *box) {
+			b.nest("tree")
+			b.ok("Remove", b.remove(sdk.RemoveTree, "tree"))
+			b.wantNames(".")
+		})},
+		{"files/deep-tree-is-destroyed", "Destroy takes a sandbox whose workspace holds a tree of any depth.", inOwn(func(b *box) {
+			b.nest("tree")
+			b.destroyNow()
+			b.wantGone(b.ref)
+		})},
 		{"files/remove-prune", "Pruning skips folders with contents, missing paths and paths behind links.", inShared(removePrune)},
 		{"files/workspace-cannot-be-removed", "Removing the workspace itself is invalid, however it is spelled.", inOwn(workspaceStays)},
 		{"files/missing-is-not-found", "A call on a missing file is not found.", inShared(missingIsNotFound)},
@@ -164,6 +175,12 @@ func removeTree(b *box) {
 	b.ok("Remove", b.remove(sdk.RemoveTree, "tree", "link"))
 	b.wantNames(".", "kept")
 	b.wantNames("kept", "file")
+}
+
+// nest makes a tree that is deeper than the usual limit on open files, and than the
+// longest path.
+func (b *box) nest(name string) {
+	b.sh(fmt.Sprintf("mkdir %[1]s; for round in 1 2 3 4 5 6; do mkdir -p new/%[2]s; mv %[1]s new/%[2]s; mv new %[1]s; done", name, strings.Repeat("dir/", 200)))
 }
 
 func removePrune(b *box) {

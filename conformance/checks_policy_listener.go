@@ -62,7 +62,8 @@ func (t *trial) listen(addr netip.Addr) *listener {
 	return l
 }
 
-// answer serves one request. For the path /hold it keeps the connection open.
+// answer serves one request. For the path /hold it keeps the connection open, and
+// for /silence it does so with no answer.
 func (l *listener) answer(ctx context.Context, conn net.Conn) {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
@@ -71,8 +72,10 @@ func (l *listener) answer(ctx context.Context, conn net.Conn) {
 		return
 	}
 	fmt.Fprintln(&l.heard, req.URL.Path)
-	fmt.Fprintf(conn, "HTTP/1.0 200 OK\r\n\r\n%s\n", served)
-	if req.URL.Path == "/hold" {
+	if req.URL.Path != "/silence" {
+		fmt.Fprintf(conn, "HTTP/1.0 200 OK\r\n\r\n%s\n", served)
+	}
+	if req.URL.Path == "/hold" || req.URL.Path == "/silence" {
 		<-ctx.Done()
 	}
 }

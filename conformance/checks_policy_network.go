@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"fmt"
+	"io"
 	"net/netip"
 	"slices"
 	"strings"
@@ -42,6 +43,7 @@ func allowlistChecks() []check {
 		{"allowlist/refuses-bad-rules", "A rule that makes no sense is refused as invalid.", refusesBadRules},
 		{"allowlist/lists-refusals", "Refusals are listed, newest last, with the rule to add, and only to the owner.", listsRefusals},
 		{"allowlist/updates-in-place", "New rules hold once Update returns, cut what the old ones let through, and disturb no process.", updatesInPlace},
+		{"allowlist/outlasts-a-silent-server", "Hundreds of requests that were abandoned to a server that never answers keep nobody from another.", outlastsASilentServer},
 	}
 }
 
@@ -111,6 +113,23 @@ func carriesWhatIsAllowed(t *trial) {
 			Env:  map[string]string{"no_proxy": "", "NO_PROXY": ""},
 		})
 	})
+}
+
+func outlastsASilentServer(t *trial) {
+	const requests = 300
+	t.need(sdk.CapDial)
+	silent, sound := t.listen(loopback()), t.listen(loopback())
+	b := t.createUnder(allowing([]string{silent.tcp.String(), sound.tcp.String()}))
+	proxy := b.proxy()
+	for range requests {
+		// A request that is turned away holds nothing up.
+		if conn, err := b.rt.Dial(t.ctx, sdk.DialRequest{Port: proxy.Port()}); err == nil {
+			_, _ = io.WriteString(conn, get("http://"+silent.tcp.String()+"/silence"))
+			_, _ = conn.CloseWrite(), conn.Close()
+		}
+	}
+	b.wantAllowed(sound, sound.tcp.String())
+	t.eventually("the silent server to get a request", func() bool { return silent.hasHeard("/silence") })
 }
 
 func emptyAllowsNothing(t *trial) {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -226,8 +227,15 @@ func (b *faultyBackend) Destroy(ctx context.Context, req sdk.DestroyRequest) err
 	if down, err := b.outage("reads-an-outage-as-destroyed", nil); down {
 		return err
 	}
+	var tooDeep error
+	if b.fault == "destroys-by-path" {
+		found, _ := b.backend.Inspect(ctx, req.Ref)
+		tooDeep = walkByPath(found.HostPath)
+	}
 	err := b.backend.Destroy(ctx, req)
 	switch {
+	case errors.Is(tooDeep, syscall.ENAMETOOLONG):
+		return syscall.ENAMETOOLONG
 	case b.fault == "duplicates-on-retry":
 		req.Ref.ID += again
 		return errors.Join(err, b.backend.Destroy(ctx, req))

@@ -4,10 +4,12 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -136,6 +138,58 @@ func (r faultyRuntime) Move(ctx context.Context, req sdk.MoveRequest) error {
 		os.Exit(3)
 	}
 	return r.Guest.Move(ctx, req)
+}
+
+func (r faultyRuntime) Remove(ctx context.Context, req sdk.RemoveRequest) error {
+	if r.fault == "removes-by-path" {
+		found, _ := r.backend.Inspect(ctx, r.ref)
+		if err := walkByPath(filepath.Join(found.HostPath, req.Paths[0])); err != nil {
+			return err
+		}
+	}
+	return r.Guest.Remove(ctx, req)
+}
+
+func walkByPath(top string) error {
+	return filepath.WalkDir(top, func(_ string, _ fs.DirEntry, err error) error { return err })
+}
+
+func (r faultyRuntime) Listen(ctx context.Context, req sdk.ListenRequest) (sdk.Listener, error) {
+	listener, err := r.Guest.Listen(ctx, req)
+	if err == nil && r.fault == "carries-few-connections" {
+		listener = &narrowListener{Listener: listener}
+	}
+	return listener, err
+}
+
+// narrowListener turns clients away while 256 of its connections are open.
+type narrowListener struct {
+	sdk.Listener
+	open atomic.Int32
+}
+
+func (l *narrowListener) Accept() (sdk.Conn, error) {
+	for {
+		conn, err := l.Listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		if counted := (countedConn{conn, &l.open}); l.open.Add(1) <= 256 {
+			return counted, nil
+		} else if err := counted.Close(); err != nil {
+			return nil, err
+		}
+	}
+}
+
+type countedConn struct {
+	sdk.Conn
+	open *atomic.Int32
+}
+
+func (c countedConn) Close() error {
+	c.open.Add(-1)
+	return c.Conn.Close()
 }
 
 func (r faultyRuntime) SetSecrets(ctx context.Context, req sdk.SetSecretsRequest) (err error) {
