@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
@@ -33,21 +34,28 @@ type Guest interface {
 }
 
 // DialGuest returns the guest at the far end of conn, which can
-// be any reliable byte stream. Closing the guest closes conn.
+// be any reliable byte stream. Closing the guest closes conn. A call that
+// waits 10 s for a guest that shows no sign of life is [CodeUnavailable].
 func DialGuest(conn net.Conn) (Guest, error) {
 	var used atomic.Bool
+	pulse := &guestPulse{Conn: conn}
 	client, err := grpc.NewClient("passthrough:///guest", append(dialOptions(),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
 			if used.Swap(true) {
 				return nil, net.ErrClosed
 			}
-			return conn, nil
+			return pulse, nil
 		}),
+		grpc.WithUnaryInterceptor(pulse.unary),
+		grpc.WithStreamInterceptor(pulse.stream),
+		// Or a guest that is slow to greet would pass for dead, and its files for lost.
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: 365 * 24 * time.Hour}),
 	)...)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("connecting to the guest: %w", err), conn.Close())
 	}
+	pulse.Ping = func(ctx context.Context) { _ = client.Invoke(ctx, pingMethod, &pb.Done{}, &pb.Done{}) }
 	return guestClient{pb.NewGuestServiceClient(client), &runtimeClient{
 		service: pb.NewRuntimeServiceClient(client),
 		broken: func(transport error) error {

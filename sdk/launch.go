@@ -25,6 +25,9 @@ const (
 	// crashGrace is how long a broken call waits to learn whether the plugin died.
 	crashGrace = time.Second
 
+	// frozenPatience is how long a plugin may be stopped while its host runs.
+	frozenPatience = 5 * time.Second
+
 	// maxTempDir keeps a socket's path within the 104 bytes that macOS allows.
 	maxTempDir = 60
 )
@@ -135,11 +138,19 @@ func (c *Client) Exited() bool {
 // Close ends the plugin and waits for it. Its sandboxes run on.
 func (c *Client) Close() {
 	_ = c.process.lifeline.Close() // sooner heard than go-plugin's call, which not every plugin serves
+	if c.process.stopped() {
+		c.process.kill()
+	}
+	// go-plugin would wait for ever for the answer to that call.
+	defer time.AfterFunc(exitGrace+crashGrace, c.process.kill).Stop()
 	c.host.Kill()
 	c.process.release()
 }
 
 func (c *Client) startError(err error) error {
+	if c.process.frozen.Load() {
+		return c.errFrozen()
+	}
 	problem := err.Error()
 	var theirs int
 	if _, err := fmt.Sscanf(problem, "incompatible API version with plugin. Plugin version: %d", &theirs); err == nil {
@@ -163,10 +174,17 @@ func (c *Client) startError(err error) error {
 func (c *Client) explain(transport error) error {
 	select {
 	case <-c.process.exited:
+		if c.process.frozen.Load() {
+			return c.errFrozen()
+		}
 		return Errorf(CodeUnavailable, "plugin %q crashed (%s)%s", c.name, c.process.cmd.ProcessState, c.process.lastWords.quote())
 	case <-time.After(crashGrace):
 		return Errorf(CodeUnavailable, "plugin %q gave no proper answer: %w", c.name, transport)
 	}
+}
+
+func (c *Client) errFrozen() error {
+	return Errorf(CodeUnavailable, "plugin %q was frozen: a signal had stopped its process for %s, so sbx ended it", c.name, frozenPatience)
 }
 
 // logCalls logs no arguments, since some are secrets.

@@ -9,8 +9,11 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 // pluginProcess runs a plugin for go-plugin, whose own runner would hand it
@@ -21,6 +24,7 @@ type pluginProcess struct {
 	stdout, stderr io.ReadCloser
 	lastWords      stderrTail
 	exited         chan struct{}
+	frozen         atomic.Bool // it was killed for that
 
 	// lifeline is the plugin's standard input. The kernel closes it when this
 	// process dies, which tells a plugin in any language to exit.
@@ -59,7 +63,33 @@ func (p *pluginProcess) Start(context.Context) error {
 	if p.killed {
 		return os.ErrProcessDone
 	}
-	return p.start(p.cmd)
+	if err := p.start(p.cmd); err != nil {
+		return err
+	}
+	go p.killIfFrozen()
+	return nil
+}
+
+// killIfFrozen fails the calls of a plugin that stays stopped, and makes way for
+// another. It asks the system, since a plugin that is only busy need not answer.
+func (p *pluginProcess) killIfFrozen() {
+	const step = time.Second
+	for stopped := time.Duration(0); stopped < frozenPatience; {
+		select {
+		case <-p.exited:
+			return
+		case <-time.After(step):
+		}
+		if stopped += step; !p.stopped() {
+			stopped = 0
+		}
+	}
+	p.frozen.Store(true)
+	p.kill()
+}
+
+func (p *pluginProcess) stopped() bool {
+	return p.cmd.Process != nil && hostfs.Stopped(p.cmd.Process.Pid)
 }
 
 func (p *pluginProcess) Wait(context.Context) error {

@@ -92,7 +92,7 @@ func (r *runtimeClient) attach(ctx context.Context, abort context.CancelCauseFun
 		req.Started()
 	}
 	if req.Signals != nil || req.Resizes != nil {
-		go r.control(ctx, id, req.Signals, req.Resizes)
+		go r.control(ctx, abort, id, req.Signals, req.Resizes)
 	}
 	if req.Stdin == nil {
 		return
@@ -108,7 +108,7 @@ func (r *runtimeClient) attach(ctx context.Context, abort context.CancelCauseFun
 	}()
 }
 
-func (r *runtimeClient) control(ctx context.Context, id string, signals <-chan Signal, resizes <-chan WindowSize) {
+func (r *runtimeClient) control(ctx context.Context, abort context.CancelCauseFunc, id string, signals <-chan Signal, resizes <-chan WindowSize) {
 	for {
 		m := &pb.ControlRequest{ExecId: id}
 		select {
@@ -127,8 +127,10 @@ func (r *runtimeClient) control(ctx context.Context, id string, signals <-chan S
 		case <-ctx.Done():
 			return
 		}
-		// Whatever breaks this call breaks the command's stream, which reports it.
-		_, _ = r.service.Control(ctx, m)
+		// Whatever else breaks this call breaks the command's stream, which reports it.
+		if _, err := r.service.Control(ctx, m); errors.Is(err, frozenOnWire()) && m.GetResize() == nil {
+			abort(ErrGuestFrozen)
+		}
 	}
 }
 

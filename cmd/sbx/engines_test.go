@@ -79,6 +79,10 @@ func controlEngine(ts *testscript.TestScript, args []string) {
 		ts.Setenv("IMAGE", rig.Busybox)
 	case "docker stop":
 		own.docker.Stop()
+	case "docker freeze":
+		own.docker.Freeze()
+	case "docker thaw":
+		own.docker.Thaw()
 	case "docker start":
 		own.docker.Start()
 	case "postgres new":

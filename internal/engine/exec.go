@@ -67,6 +67,9 @@ func (s *Sandbox) Exec(ctx context.Context, command Command) (Result, error) {
 	case limit.tripped():
 		result.ExitCode, result.Reason = outputLimitExitCode, sdk.ExitOutputLimit
 		result.Notice = fmt.Sprintf("the command was stopped at its output limit of %s", units.BytesSize(float64(command.OutputLimit)))
+	case sdk.CodeOf(err) == sdk.CodeUnavailable && command.Timeout > 0 && result.Duration >= command.Timeout:
+		result.ExitCode, result.Reason = timeoutExitCode, sdk.ExitTimeout
+		result.Notice = fmt.Sprintf("the command's timeout of %s has passed, and it may still be running: %v", command.Timeout, err)
 	case err != nil:
 		return Result{}, err
 	case ended.Reason == sdk.ExitTimeout:

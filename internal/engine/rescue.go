@@ -48,8 +48,12 @@ func (s *Sandbox) saveWork(ctx context.Context, reason recovery.Reason, sync *ov
 		s.project.notice("%s: could not save %s.", name, r.explain(err))
 		return false, nil
 	default:
+		remedy := "Fetch or remove those with `sbx pull`, `sbx cp` or `sbx fs rm`"
+		if sdk.CodeOf(err) == sdk.CodeUnavailable {
+			remedy = "Try again once it answers"
+		}
 		problems := diag.Errorf(codeConflict, "The work in "+name+" cannot be saved",
-			"sbx could not save %s, so the sandbox keeps its files. Fetch or remove those with `sbx pull`, `sbx cp` or `sbx fs rm`, or give them up with --discard.", r.explain(err))
+			"sbx could not save %s, so the sandbox keeps its files. %s, or give them up with --discard.", r.explain(err), remedy)
 		problems[0].Address = s.address()
 		return true, problems
 	}

@@ -22,7 +22,12 @@ const (
 const (
 	attempts   = 5
 	firstPause = 100 * time.Millisecond // doubled each time
+
+	// slowFailure tells a call that waited for something frozen, and would again.
+	slowFailure = 5 * time.Second
 )
+
+const creating, waiting = "create", "wait"
 
 type oneTryKey struct{}
 
@@ -85,8 +90,11 @@ func call[Request, Result any](
 		return result, err
 	}
 	for attempt, pause := 1, firstPause; ; attempt, pause = attempt+1, 2*pause {
+		began := time.Now()
 		result, err = within(ctx, deadline, b.plugin, doing, func(ctx context.Context) (Result, error) { return method(remote, ctx, req) })
 		_, hung := errors.AsType[overdue](err)
+		// A pull that breaks off, or a wait, is worth another try however long it took.
+		hung = hung || time.Since(began) >= slowFailure && doing != creating && doing != waiting
 		if sdk.CodeOf(err) != sdk.CodeUnavailable || hung || client.Exited() || attempt == attempts || ctx.Value(oneTryKey{}) != nil {
 			return result, err
 		}
@@ -107,7 +115,7 @@ func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (sdk.Review
 }
 
 func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbox, error) {
-	return b.about(req.Ref, sdk.StatusRunning)(call(ctx, b, buildDeadline, "create", sdk.RemoteBackend.Create, req))
+	return b.about(req.Ref, sdk.StatusRunning)(call(ctx, b, buildDeadline, creating, sdk.RemoteBackend.Create, req))
 }
 
 func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbox, error) {
@@ -196,7 +204,7 @@ func (b *backend) Tether(ctx context.Context, req sdk.TetherRequest) (wait func(
 
 // Wait takes as long as the sandbox lives.
 func (b *backend) Wait(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
-	return b.about(ref, sdk.StatusStopped, sdk.StatusFailed)(call(ctx, b, math.MaxInt64, "wait", sdk.RemoteBackend.Wait, ref))
+	return b.about(ref, sdk.StatusStopped, sdk.StatusFailed)(call(ctx, b, math.MaxInt64, waiting, sdk.RemoteBackend.Wait, ref))
 }
 
 func (b *backend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error) {

@@ -2,6 +2,7 @@ package docker
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -16,6 +17,9 @@ import (
 // greetingPatience is how long a guest may be silent before the engine is asked
 // whether it is paused.
 const greetingPatience = 250 * time.Millisecond
+
+// relayPatience is how long a running guest gets to greet a relay, which has to start first.
+const relayPatience = 20 * time.Second
 
 func (b *backend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error) {
 	guest, err := b.guest(ctx, ref)
@@ -41,7 +45,14 @@ func (b *backend) guest(ctx context.Context, ref sdk.Ref) (sdk.Guest, error) {
 		if err != nil {
 			return nil, asDeath(err)
 		}
-		return e.relay(ctx, x.id, guestCommand(details))
+		ctx, cancel := context.WithCancelCause(ctx)
+		defer cancel(nil)
+		new(sdk.Pulse).Watch(ctx, relayPatience, cancel, sdk.ErrGuestFrozen)
+		conn, err := e.relay(ctx, x.id, guestCommand(details))
+		if err != nil {
+			return nil, cmp.Or(context.Cause(ctx), err)
+		}
+		return conn, nil
 	})
 }
 

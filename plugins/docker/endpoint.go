@@ -155,6 +155,9 @@ func (p endpoint) unreachable(cause error) error {
 	if errors.Is(cause, fs.ErrPermission) {
 		fix = "give your user access to that socket, usually by joining the docker group, or use a rootless engine"
 	}
+	if errors.Is(cause, errEngineFrozen) {
+		cause, fix = errEngineFrozen, "try again, or restart the engine"
+	}
 	if request, ok := errors.AsType[*url.Error](cause); ok {
 		cause = request.Err
 	}

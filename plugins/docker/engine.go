@@ -20,9 +20,6 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// greetingTimeout bounds the wait for an engine that accepts and never answers.
-const greetingTimeout = 45 * time.Second
-
 // engine is a client that has agreed on an API version.
 type engine struct {
 	*client.Client
@@ -63,9 +60,13 @@ func greet(ctx context.Context, at endpoint) (*engine, error) {
 	}
 
 	// The client's own ping hides both why it failed and who answered.
-	pingCtx, cancel := context.WithTimeout(ctx, greetingTimeout)
-	defer cancel()
-	ping, err := http.NewRequestWithContext(pingCtx, http.MethodGet, "http://"+host+"/_ping", nil)
+	patience := enginePatience
+	if strings.HasPrefix(at.address, "ssh:") {
+		patience = sshPatience
+	}
+	// The client has to be made with a plain transport, whose dialer it keeps.
+	web.Transport = watchEngine(web.Transport, "http://"+host+"/_ping", patience, at.unreachable(errEngineFrozen))
+	ping, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+host+"/_ping", nil)
 	if err != nil {
 		return nil, at.unreachable(err)
 	}
@@ -102,6 +103,9 @@ func (e *engine) facts(ctx context.Context, afresh bool) (*system.Info, error) {
 // failed gives an error of the client its kind. None is [sdk.CodeNotFound]:
 // only a listing shows that a sandbox is gone. It passes nil on.
 func (e *engine) failed(err error, doing string, args ...any) error {
+	if errors.Is(err, errEngineFrozen) {
+		return e.endpoint.unreachable(err)
+	}
 	if err == nil || sdk.CodeOf(err) != sdk.CodeInternal {
 		return err
 	}
@@ -117,7 +121,7 @@ func (e *engine) failed(err error, doing string, args ...any) error {
 
 func isOutage(err error) bool {
 	_, broken := errors.AsType[*net.OpError](err)
-	return broken || client.IsErrConnectionFailed(err) || errdefs.IsUnavailable(err) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF)
+	return broken || errors.Is(err, errEngineFrozen) || client.IsErrConnectionFailed(err) || errdefs.IsUnavailable(err) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF)
 }
 
 func engineText(err error) string {

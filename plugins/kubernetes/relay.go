@@ -6,6 +6,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
@@ -26,6 +27,9 @@ type peekedConn struct {
 
 func (c peekedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
 
+// greetingPatience outlasts the wait of a relay for a guest that is still starting.
+const greetingPatience = 40 * time.Second
+
 // relay returns once the guest has answered. The stream then outlives ctx.
 func (c *cluster) relay(ctx context.Context, x box, container string) (*relay, error) {
 	near, far := net.Pipe()
@@ -37,11 +41,14 @@ func (c *cluster) relay(ctx context.Context, x box, container string) (*relay, e
 		close(r.ended)
 		_ = far.Close() // a pipe always closes
 	}()
+	ctx, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	new(sdk.Pulse).Watch(ctx, greetingPatience, giveUp, sdk.ErrGuestFrozen)
 	defer context.AfterFunc(ctx, cancel)()
 	conn := peekedConn{near, bufio.NewReader(near)}
 	if _, err := conn.reader.Peek(1); err != nil {
 		<-r.ended
-		return nil, cmp.Or(ctx.Err(), r.failure, sdk.Errorf(sdk.CodeDied, "the guest of pod %s does not answer", x.Name))
+		return nil, cmp.Or(context.Cause(ctx), r.failure, sdk.Errorf(sdk.CodeDied, "the guest of pod %s does not answer", x.Name))
 	}
 	var err error
 	r.Guest, err = sdk.DialGuest(conn)

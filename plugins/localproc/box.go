@@ -210,7 +210,7 @@ func (x box) inspect(ctx context.Context) (sdk.Sandbox, error) {
 	if info, err := os.Lstat(x.path(ownerLink)); specErr != nil && err == nil {
 		sandbox.CreatedAt = info.ModTime()
 	}
-	_, running, err := x.lockHolder()
+	pid, running, err := x.lockHolder()
 	switch {
 	case err != nil:
 		return sdk.Sandbox{}, err
@@ -218,6 +218,8 @@ func (x box) inspect(ctx context.Context) (sdk.Sandbox, error) {
 		sandbox.Status, sandbox.Detail = sdk.StatusFailed, specErr.Error()
 	case isMissing(sandbox.HostPath):
 		sandbox.Status, sandbox.Detail = sdk.StatusFailed, "its workspace, "+sandbox.HostPath+", was removed"
+	case running && hostfs.Stopped(pid):
+		sandbox.Status, sandbox.Detail = sdk.StatusRunning, "its guest is frozen: a signal has stopped it"
 	case running:
 		sandbox.Status, sandbox.ExpiresAt = sdk.StatusRunning, spec.expiry().Deadline(ctx, x.guest)
 	case x.expired(spec):

@@ -99,6 +99,13 @@ func (v *View) Sandboxes(sandboxes []model.Observed, all bool) {
 		}
 	}
 	table(v.Out, "", rows)
+	told := map[string]bool{} // an outage hides many
+	for _, s := range sandboxes {
+		if (s.Status == model.StatusUnreachable || s.Status == model.StatusRunning) && s.Detail != "" && !told[s.Detail] {
+			told[s.Detail] = true
+			v.Notice(s.Address.Short() + ": " + s.Detail)
+		}
+	}
 }
 
 func timeLeft(s model.Observed) string {
