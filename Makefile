@@ -70,7 +70,7 @@ interop: build rig
 
 # SEED=N chooses other moments.
 chaos: rig
-	SBX_TEST_MATRIX=1 $(RIG) -only docker,postgres -- go test -count=1 -timeout=0 -parallel=4 -v ./internal/chaos -chaos.seed=$(or $(SEED),1) -chaos.localproc=1000 -chaos.docker=200 -chaos.sequences=2000
+	SBX_TEST_MATRIX=1 $(RIG) -only docker,postgres -- go test -count=1 -timeout=0 -parallel=4 -v ./internal/chaos -chaos.seed=$(or $(SEED),1) -chaos.localproc=1000 -chaos.docker=200 -chaos.engine=50 -chaos.sequences=2000
 
 # ROWS is a pattern for the rows to run, and RUNS overrides how often: make bench ROWS=plan RUNS=10
 bench: build rig

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -23,6 +24,7 @@ var (
 	seed         = flag.Uint64("chaos.seed", 1, "chooses the operations, the victims and the moments")
 	localRounds  = flag.Int("chaos.localproc", 12, "rounds on localproc, for each variant")
 	dockerRounds = flag.Int("chaos.docker", 6, "rounds on Docker, for each variant")
+	engineRounds = flag.Int("chaos.engine", 1, "rounds that kill the Docker engine, for each variant")
 )
 
 // The second sandbox depends on the first, has files and a secret, and is sealed
@@ -110,6 +112,30 @@ var snapshotOperations = []operation{
 	{name: "restore", exists: true, saved: true, command: "snapshot restore box kept", expect: "one one first"},
 }
 
+// After those that expect nothing, the one more command is a destroy.
+var engineOperations = []operation{
+	usualOperations[0],
+	usualOperations[3],
+	{name: "snapshot", exists: true, command: "snapshot create box kept", expect: "one one first", keeps: true},
+	{name: "finished destroy", exists: true, command: "destroy --auto-approve"},
+	usualOperations[1],
+	{name: "abandoned snapshot", exists: true, command: "snapshot create box kept"},
+}
+
+func TestEngineKills(t *testing.T) {
+	for stream, variant := range []string{"plain", "services"} {
+		t.Run(variant, func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t, t.TempDir())
+			if w.useDocker(); variant == "services" {
+				w.useServices()
+			}
+			// The variants start apart, so that few rounds cover more.
+			newKiller(w, stream, "engine").play(*engineRounds, slices.Concat(engineOperations[stream:], engineOperations[:stream]))
+		})
+	}
+}
+
 func TestKills(t *testing.T) {
 	for _, backend := range []string{"localproc", "docker"} {
 		for stream, variant := range []string{"sqlite", "postgres", "services", "snapshots"} {
@@ -132,14 +158,7 @@ func TestKills(t *testing.T) {
 					w.env, operations = append(w.env, "SBX_VAR_snapshot=after_setup"), snapshotOperations
 					rounds = rounds * len(snapshotOperations) / len(usualOperations) // each operation as often as the others
 				}
-				k := &killer{world: w, random: rand.New(rand.NewPCG(*seed, uint64(stream))), usual: map[string]time.Duration{}, hits: map[string]int{}}
-				w.must("apply", "--auto-approve") // the first one also makes state and the guest's volume
-				w.must("destroy", "--auto-approve", "--caches")
-				for round := range rounds {
-					w.doing = fmt.Sprintf("seed %d, round %d", *seed, round)
-					k.round(operations[round%len(operations)])
-				}
-				t.Logf("%d rounds, %d tries; killed: %v", rounds, k.tries, k.hits)
+				newKiller(w, stream, "sbx", "plugin").play(rounds, operations)
 			})
 		}
 	}
@@ -151,6 +170,22 @@ type killer struct {
 	usual  map[string]time.Duration // how long each operation takes, as far as is known
 	hits   map[string]int
 	tries  int
+
+	victims []string
+}
+
+func newKiller(w *world, stream int, victims ...string) *killer {
+	return &killer{world: w, victims: victims, random: rand.New(rand.NewPCG(*seed, uint64(stream))), usual: map[string]time.Duration{}, hits: map[string]int{}}
+}
+
+func (k *killer) play(rounds int, operations []operation) {
+	k.must("apply", "--auto-approve") // the first one also makes state and the guest's volume
+	k.must("destroy", "--auto-approve", "--caches")
+	for round := range rounds {
+		k.doing = fmt.Sprintf("seed %d, round %d", *seed, round)
+		k.round(operations[round%len(operations)])
+	}
+	k.t.Logf("%d rounds, %d tries; killed: %v", rounds, k.tries, k.hits)
 }
 
 // round repeats an operation until a kill has landed in it.
@@ -180,13 +215,17 @@ func (k *killer) round(op operation) {
 			k.must("snapshot", "rm", "kept")
 		}
 		k.must("destroy", "--auto-approve", "--caches")
+		// A whole one outlives its sandbox.
+		if strings.HasPrefix(op.command, "snapshot create") && strings.Contains(k.must("snapshot", "ls"), "kept") {
+			k.must("snapshot", "rm", "kept")
+		}
 		k.expectNothingLeft()
 	}
 }
 
-// interrupt runs sbx and kills it or its plugin. It reports whether it was in time.
+// interrupt runs sbx and kills a victim. It reports whether it was in time.
 func (k *killer) interrupt(op operation, args []string) bool {
-	victim := []string{"sbx", "plugin"}[k.random.IntN(2)]
+	victim := k.victims[k.random.IntN(len(k.victims))]
 	usual, measured := k.usual[op.name]
 	delay := time.Duration(k.random.Float64() * float64(usual))
 	if !measured {
@@ -206,9 +245,14 @@ func (k *killer) interrupt(op operation, args []string) bool {
 	case err = <-ended:
 		k.usual[op.name] = time.Since(began)
 	case <-time.After(delay):
-		if victim == "plugin" {
+		switch victim {
+		case "plugin":
 			hit = killChild(cmd.Process.Pid)
-		} else {
+		case "engine":
+			k.daemon.Kill()
+			hit = len(ended) == 0
+			k.daemon.Start() // as a service manager would
+		default:
 			_ = cmd.Process.Kill() // it may have exited
 		}
 		err = <-ended

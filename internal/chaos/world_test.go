@@ -51,6 +51,7 @@ type world struct {
 	served              bool
 	doing               string
 
+	daemon *rig.Daemon
 	engine *client.Client
 	images int
 }
@@ -75,7 +76,8 @@ func newWorld(t *testing.T, disk string) *world {
 }
 
 func (w *world) useDocker() {
-	host := rig.OwnDocker(w.t).Host
+	w.daemon = rig.OwnDocker(w.t)
+	host := w.daemon.Host
 	// One container is enough to go through every step, and twice as quick.
 	w.declared = 1
 	w.env = append(w.env, "DOCKER_HOST="+host, "SBX_VAR_backend=docker", "SBX_VAR_image="+rig.Busybox, "SBX_VAR_base=0")

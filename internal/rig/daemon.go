@@ -47,6 +47,14 @@ func (d *Daemon) Stop() {
 	}
 }
 
+// Kill ends the engine with SIGKILL. Its containerd and its containers run on.
+func (d *Daemon) Kill() {
+	if d.dockerd != nil {
+		d.dockerd.kill()
+		d.dockerd = nil
+	}
+}
+
 // Start brings a stopped engine back with its images, containers and volumes, and
 // returns once it answers. It does nothing if the engine is running.
 func (d *Daemon) Start() {

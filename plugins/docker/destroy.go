@@ -84,7 +84,13 @@ func (e *engine) partsOf(ctx context.Context, ref sdk.Ref) (found parts, err err
 		}
 		return err
 	})
+	var unlabelled []string
+	group.Go(func() (err error) {
+		unlabelled, err = e.unlabelled(ctx, ref.ID)
+		return err
+	})
 	err = group.Wait()
+	found.volumes = append(found.volumes, unlabelled...)
 	return found, err
 }
 
@@ -132,13 +138,18 @@ func (b *backend) removeParts(ctx context.Context, e *engine, ref sdk.Ref, found
 	}
 	b.noteUse(cacheKeys(found.boxes)...)
 	found.volumes = slices.AppendSeq(found.volumes, maps.Keys(found.serviceVolumes))
+	sockets := b.socketsOf(ref)
+	if len(found.boxes) > 0 && (found.boxes[0].state == container.StateCreated || found.boxes[0].state == container.StateExited) {
+		if stray, err := sockets.dial(); err == nil {
+			endStray(ctx, stray)
+		}
+	}
 	// Services go first: Podman keeps a container whose namespaces another has.
 	for _, x := range slices.Backward(slices.Concat(found.boxes, found.services)) {
 		if err := e.removeContainer(ctx, x.id); err != nil {
 			return err
 		}
 	}
-	sockets := b.socketsOf(ref)
 	err = sockets.remove()
 	if errors.Is(err, fs.ErrPermission) && found.claim != nil {
 		err = cmp.Or(b.emptyAsRoot(ctx, e, *found.claim, string(sockets)), sockets.remove())

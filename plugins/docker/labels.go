@@ -126,7 +126,7 @@ func readableName(name, id string) string {
 func (e *engine) stake(ctx context.Context, want claim) (claim, error) {
 	labels := want.labels(roleWorkspace)
 	labels[labelImage], labels[labelSnapshot] = want.image, want.snapshot
-	made, err := e.ensureVolume(ctx, workspaceVolume(want.ref.ID), labels)
+	made, err := e.ownVolume(ctx, workspaceVolume(want.ref.ID), labels)
 	if err != nil {
 		return want, e.failed(err, "making the workspace's volume")
 	}

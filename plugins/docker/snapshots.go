@@ -49,7 +49,7 @@ func (s snapshot) describe(whole bool) sdk.Snapshot {
 // stakeSnapshot makes the volume, or returns the snapshot that has it, which
 // may be another owner's.
 func (e *engine) stakeSnapshot(ctx context.Context, want snapshot) (snapshot, error) {
-	made, err := e.ensureVolume(ctx, snapshotVolume(want.id), want.labels())
+	made, err := e.ownVolume(ctx, snapshotVolume(want.id), want.labels())
 	return snapshotOf(made), e.failed(err, "making the snapshot's volume")
 }
 

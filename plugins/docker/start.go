@@ -50,6 +50,12 @@ func (b *backend) start(ctx context.Context, e *engine, x box) (sdk.Sandbox, err
 		return sdk.Sandbox{}, errExpired(x)
 	}
 	x.state = details.State.Status
+	// A snapshot that its end has cut off cannot go on.
+	if x.state == container.StateExited {
+		if err := e.dismissSavers(ctx, x.ref()); err != nil {
+			return sdk.Sandbox{}, err
+		}
+	}
 	if x.labels[labelMount] != "" && x.state != container.StateRunning && x.state != container.StatePaused {
 		switch replaced, err := b.rebind(ctx, e, x, details); {
 		case err != nil:
@@ -83,12 +89,8 @@ func (b *backend) boot(ctx context.Context, e *engine, x box, how startup) (sdk.
 			return sdk.Sandbox{}, e.failed(err, "resuming the container")
 		}
 	default:
-		if how.shared {
-			if err := b.socketsOf(ref).prepare(); err != nil {
-				return sdk.Sandbox{}, err
-			}
-		}
-		if err := b.startContainer(ctx, e, x, x.claim(how.image)); err != nil {
+		var err error
+		if x, err = b.startSandbox(ctx, e, x, how); err != nil {
 			return sdk.Sandbox{}, err
 		}
 	}
@@ -100,6 +102,37 @@ func (b *backend) boot(ctx context.Context, e *engine, x box, how startup) (sdk.
 		err = e.whyDead(ctx, x, err)
 	}
 	return x.running(), err
+}
+
+// startSandbox returns the container that has started, which is a new one if x was stuck.
+func (b *backend) startSandbox(ctx context.Context, e *engine, x box, how startup) (box, error) {
+	sockets := b.socketsOf(x.ref())
+	stray, noStray := sockets.dial()
+	if noStray == nil {
+		defer stray.Close()
+	}
+	start := func() error {
+		if how.shared {
+			if err := sockets.prepare(); err != nil {
+				return err
+			}
+		}
+		return b.startContainer(ctx, e, x, x.claim(how.image))
+	}
+	err := start()
+	if !isStuck(x, err) {
+		return x, err
+	}
+	if x, err = e.succeed(ctx, x); err != nil {
+		return x, err
+	}
+	if noStray == nil {
+		endStray(ctx, stray)
+	}
+	if err := start(); err != nil {
+		return x, err
+	}
+	return x, e.removeSuperseded(ctx, x)
 }
 
 func (b *backend) startContainer(ctx context.Context, e *engine, x box, c claim) error {

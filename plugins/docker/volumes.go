@@ -3,7 +3,10 @@ package docker
 import (
 	"context"
 	"slices"
+	"strings"
 
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/api/types/volume"
 )
 
@@ -20,8 +23,37 @@ func (e *engine) volumes(ctx context.Context, selected selector) ([]*volume.Volu
 // that one's labels are.
 func (e *engine) ensureVolume(ctx context.Context, name string, labels map[string]string) (volume.Volume, error) {
 	made, err := e.VolumeCreate(ctx, volume.CreateOptions{Name: name, Labels: labels})
-	if says(err, "already exists") {
+	// After a restart, Docker 20.10 answers without the labels of one that it has.
+	if says(err, "already exists") || err == nil && len(made.Labels) == 0 {
 		return e.VolumeInspect(ctx, name)
 	}
 	return made, err
+}
+
+// ownVolume is ensureVolume for a name with one of sbx's ids. The engine makes a
+// volume before it stores the labels, so one with none is what its crash has left.
+func (e *engine) ownVolume(ctx context.Context, name string, labels map[string]string) (volume.Volume, error) {
+	made, err := e.ensureVolume(ctx, name, labels)
+	if err != nil || len(made.Labels) > 0 {
+		return made, err
+	}
+	if err := e.VolumeRemove(ctx, name, false); err != nil && !errdefs.IsNotFound(err) {
+		return made, err
+	}
+	return e.ensureVolume(ctx, name, labels)
+}
+
+// unlabelled names the volumes of a sandbox that a crash has left so.
+func (e *engine) unlabelled(ctx context.Context, id string) (names []string, _ error) {
+	if e.podman { // which stores both at once
+		return nil, nil
+	}
+	prefix := "sbx_" + id + "_"
+	listed, err := e.VolumeList(ctx, volume.ListOptions{Filters: filters.NewArgs(filters.Arg("name", prefix))})
+	for _, v := range listed.Volumes {
+		if len(v.Labels) == 0 && strings.HasPrefix(v.Name, prefix) {
+			names = append(names, v.Name)
+		}
+	}
+	return names, e.failed(err, "listing volumes")
 }

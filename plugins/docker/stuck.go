@@ -1,0 +1,51 @@
+package docker
+
+import (
+	"context"
+	"net"
+	"strconv"
+	"time"
+
+	"github.com/docker/docker/api/types/container"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// An engine that is killed while it starts a container leaves a task in
+// containerd that it knows nothing of. That container may never start again.
+
+func isStuck(x box, startErr error) bool {
+	return says(startErr, "id already in use", "already exists", x.id+": file exists")
+}
+
+// succeed makes the next generation of a container, with its settings and files.
+func (e *engine) succeed(ctx context.Context, old box) (box, error) {
+	details, err := e.details(ctx, old)
+	if err != nil {
+		return box{}, err
+	}
+	config, host := details.Config, details.HostConfig
+	if config.Image = details.Image; !host.ReadonlyRootfs {
+		if config.Image, err = e.commit(ctx, old); err != nil {
+			return box{}, err
+		}
+	}
+	config.Labels[labelGeneration] = strconv.Itoa(old.generation() + 1)
+	for _, m := range host.Mounts {
+		if m.VolumeOptions != nil {
+			m.VolumeOptions.NoCopy = true // one that was emptied stays empty
+		}
+	}
+	id, _, err := e.createContainer(ctx, old.claim("").containerName(old.generation()+1), config, host, nil)
+	return box{id: id, labels: config.Labels, state: container.StateCreated}, e.failed(err, "replacing a container that cannot start")
+}
+
+// endStray ends a guest that such a task is running, out of the engine's reach.
+func endStray(ctx context.Context, conn net.Conn) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	if stray, err := sdk.DialGuest(conn); err == nil {
+		defer stray.Close()
+		_ = stray.SetExpiry(ctx, sdk.Expiry{At: time.Unix(1, 0)}) // it ends instead of answering
+	}
+}
