@@ -36,7 +36,7 @@ const (
 func (s source) digestBuild(ctx context.Context) (string, error) {
 	hash := sha256.New()
 	fmt.Fprintln(hash, digestOf(s.Build.Args), s.Platform)
-	if err := s.Build.pack(ctx, hash, false); err != nil {
+	if err := s.Build.pack(ctx, hash, false, sentDockerfile); err != nil {
 		return "", cmp.Or(ctx.Err(), sdk.Errorf(sdk.CodeInvalid, "reading the build context: %w", err))
 	}
 	return fmt.Sprintf("sha256:%x", hash.Sum(nil)), nil
@@ -82,17 +82,30 @@ func (e *engine) runBuild(ctx context.Context, s spec, tag string, labels map[st
 		args[name] = &value
 	}
 	progress("building " + s.Build.Context)
-	archive, packing := io.Pipe()
-	defer archive.Close()
-	go func() { packing.CloseWithError(s.Build.pack(ctx, packing, true)) }()
-	answer, err := e.ImageBuild(ctx, archive, build.ImageBuildOptions{
+	options := build.ImageBuildOptions{
 		Version: build.BuilderV1, Dockerfile: sentDockerfile, Tags: []string{tag}, Labels: labels, BuildArgs: args,
 		Platform: s.Platform, PullParent: s.Pull == pullAlways, AuthConfigs: config.logins(), Remove: true, ForceRemove: true,
-	})
+	}
+	switch needed, err := e.needsBuildKit(ctx, s.source); {
+	case err != nil:
+		return err
+	case needed:
+		session, end, err := e.openSession(ctx, config)
+		if err != nil {
+			return err
+		}
+		defer end()
+		options.Version, options.SessionID, options.Dockerfile = build.BuilderBuildKit, session, s.Build.dockerfileInContext()
+	}
+	archive, packing := io.Pipe()
+	defer archive.Close()
+	go func() { packing.CloseWithError(s.Build.pack(ctx, packing, true, options.Dockerfile)) }()
+	answer, err := e.ImageBuild(ctx, archive, options)
 	var output []string
 	if err == nil {
+		begun := map[string]bool{}
 		err = follow(answer.Body, func(r report) {
-			for line := range strings.Lines(r.Stream) {
+			for line := range strings.Lines(r.Stream + traceText(r, begun)) {
 				var clean sdk.Excerpt
 				fmt.Fprint(&clean, line)
 				if line = clean.String(); line == "" {
@@ -116,9 +129,18 @@ func (e *engine) runBuild(ctx context.Context, s spec, tag string, labels map[st
 	}
 }
 
+// dockerfileInContext names the Dockerfile for BuildKit, which drops nothing
+// from an archive, so that COPY would see a copy under another name.
+func (b *buildSettings) dockerfileInContext() string {
+	if name := filepath.Clean(cmp.Or(b.Dockerfile, defaultDockerfile)); filepath.IsLocal(name) {
+		return name
+	}
+	return sentDockerfile
+}
+
 // pack writes the context as a tar archive. Times are left out for a digest,
 // so that a fresh checkout builds nothing.
-func (b *buildSettings) pack(ctx context.Context, w io.Writer, withTimes bool) error {
+func (b *buildSettings) pack(ctx context.Context, w io.Writer, withTimes bool, dockerfileName string) error {
 	dockerfilePath := cmp.Or(b.Dockerfile, defaultDockerfile)
 	if !filepath.IsAbs(dockerfilePath) {
 		dockerfilePath = filepath.Join(b.Context, dockerfilePath)
@@ -140,13 +162,17 @@ func (b *buildSettings) pack(ctx context.Context, w io.Writer, withTimes bool) e
 	archive := tar.NewWriter(w)
 	// The engine drops the files that the archive's own ignore file names, so
 	// that COPY does not see these two.
-	for _, file := range [][2]string{{sentDockerfile, string(dockerfile)}, {ignoreFile, sentDockerfile + "\n" + ignoreFile + "\n"}} {
+	added := [][2]string{{dockerfileName, string(dockerfile)}}
+	if dockerfileName == sentDockerfile {
+		added = append(added, [2]string{ignoreFile, sentDockerfile + "\n" + ignoreFile + "\n"})
+	}
+	for _, file := range added {
 		if err := addFile(archive, tar.Header{Name: file[0], Mode: 0o644, Size: int64(len(file[1]))}, strings.NewReader(file[1])); err != nil {
 			return err
 		}
 	}
 	err = fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || name == "." || name == ignoreFile || name == sentDockerfile {
+		if err != nil || name == "." || name == ignoreFile || name == dockerfileName {
 			return err
 		}
 		switch skip, err := ignored.MatchesOrParentMatches(name); {

@@ -1,0 +1,135 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/types/known/emptypb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/sbx-provisioner/sbx/sdk/guest"
+)
+
+// BuildKit's own client is larger than sbx, and a build takes only these few
+// fields of its messages.
+const (
+	authService = "moby.filesync.v1.Auth"
+	traceID     = "moby.buildkit.trace"
+
+	loginUser, loginSecret = 1, 2 // of CredentialsResponse
+	traceSteps, traceLogs  = 1, 3 // of StatusResponse
+	stepName, stepStarted  = 3, 5 // of Vertex
+	logText                = 4    // of VertexLog
+)
+
+// needsBuildKit is true where the classic builder fails: in containerd's store
+// it looks for a base image of the engine's own platform.
+func (e *engine) needsBuildKit(ctx context.Context, s source) (bool, error) {
+	info, err := e.facts(ctx, false)
+	if err != nil || s.platform() == nil {
+		return false, err
+	}
+	return s.platform().Architecture != guest.Architecture(info.Architecture) &&
+		slices.Contains(info.DriverStatus, [2]string{"driver-type", "io.containerd.snapshotter.v1"}), nil
+}
+
+// openSession serves the user's logins to BuildKit, which pulls nothing without one.
+func (e *engine) openSession(ctx context.Context, config userConfig) (id string, end func(), err error) {
+	id = rand.Text()
+	conn, err := e.DialHijack(ctx, "/session", "h2c", map[string][]string{
+		"X-Docker-Expose-Session-Uuid":        {id},
+		"X-Docker-Expose-Session-Grpc-Method": {"/" + authService + "/Credentials", grpc_health_v1.Health_Check_FullMethodName},
+	})
+	if err != nil {
+		return "", nil, e.failed(err, "opening a session with BuildKit")
+	}
+	credentials := func(_ any, _ context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
+		var host wrapperspb.StringValue // laid out as CredentialsRequest is
+		if err := decode(&host); err != nil {
+			return nil, err
+		}
+		// The image may be public, so a login that cannot be read is none.
+		login, _ := config.login(serverOf(strings.Replace(host.GetValue(), "registry-1."+hubDomain, hubDomain, 1)))
+		if login.IdentityToken != "" {
+			login.Username = ""
+		}
+		fields := protowire.AppendString(protowire.AppendTag(nil, loginUser, protowire.BytesType), login.Username)
+		fields = protowire.AppendString(protowire.AppendTag(fields, loginSecret, protowire.BytesType), cmp.Or(login.IdentityToken, login.Password))
+		answer := &emptypb.Empty{}
+		answer.ProtoReflect().SetUnknown(fields)
+		return answer, nil
+	}
+	server := grpc.NewServer()
+	grpc_health_v1.RegisterHealthServer(server, health.NewServer())
+	server.RegisterService(&grpc.ServiceDesc{ServiceName: authService, Methods: []grpc.MethodDesc{{MethodName: "Credentials", Handler: credentials}}}, nil)
+	listener := oneConnection{make(chan net.Conn, 1), conn.LocalAddr()}
+	listener.waiting <- conn
+	go func() { _ = server.Serve(listener) }() // if it fails, so does the build
+	return id, func() { _ = conn.Close(); server.Stop() }, nil
+}
+
+// oneConnection is a listener for a connection that is already made.
+type oneConnection struct {
+	waiting chan net.Conn
+	address net.Addr
+}
+
+func (l oneConnection) Accept() (net.Conn, error) {
+	if conn, open := <-l.waiting; open {
+		return conn, nil
+	}
+	return nil, net.ErrClosed
+}
+
+func (l oneConnection) Close() error { close(l.waiting); return nil }
+
+func (l oneConnection) Addr() net.Addr { return l.address }
+
+// traceText writes one of BuildKit's reports as the classic builder would, and
+// notes in begun the steps that it has named.
+func traceText(r report, begun map[string]bool) string {
+	var (
+		trace []byte
+		text  strings.Builder
+	)
+	if r.ID != traceID || json.Unmarshal(r.Aux, &trace) != nil {
+		return ""
+	}
+	for _, step := range fieldsOf(trace, traceSteps) {
+		for _, name := range fieldsOf(step, stepName) {
+			if len(fieldsOf(step, stepStarted)) > 0 && !begun[string(name)] {
+				begun[string(name)] = true
+				fmt.Fprintf(&text, "Step %s\n", name)
+			}
+		}
+	}
+	for _, log := range fieldsOf(trace, traceLogs) {
+		text.Write(slices.Concat(fieldsOf(log, logText)...))
+	}
+	return text.String()
+}
+
+// fieldsOf returns a message's strings or messages with that number.
+func fieldsOf(message []byte, wanted protowire.Number) (values [][]byte) {
+	for {
+		number, kind, size := protowire.ConsumeField(message)
+		if size < 0 {
+			return values
+		}
+		if number == wanted && kind == protowire.BytesType {
+			value, _ := protowire.ConsumeBytes(message[protowire.SizeTag(number):])
+			values = append(values, value)
+		}
+		message = message[size:]
+	}
+}
