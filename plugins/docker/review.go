@@ -3,11 +3,16 @@ package docker
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
+	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/containerd/errdefs"
 
@@ -84,6 +89,9 @@ func (b *backend) admitMount(ctx context.Context, e *engine, m mountSettings) er
 		if source, home := resolved(m.Source), resolved(b.home); within(source, home) || within(home, source) {
 			return sdk.Errorf(sdk.CodeInvalid, "mounting %s would show sbx's own folder, %s, which holds its state; mount something narrower", m.Source, b.home)
 		}
+		if _, err := os.Stat(m.Source); (errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)) && e.seesAsHere(ctx, m.Source) {
+			return sdk.Errorf(sdk.CodeInvalid, "%s, a source in mounts, does not exist; make it, or correct the path", m.Source)
+		}
 		return nil
 	}
 	// The engine would make one that is missing, and nothing would remove it.
@@ -95,6 +103,21 @@ func (b *backend) admitMount(ctx context.Context, e *engine, m mountSettings) er
 		return sdk.Errorf(sdk.CodeInvalid, "the volume %s is sbx's own, and cannot be mounted; make another with `docker volume create`", m.Volume)
 	}
 	return e.failed(err, "looking for the volume %s", m.Volume)
+}
+
+// seesAsHere reports whether a path is the same to the engine as to sbx. A local
+// socket may lead out of sbx's container, or into a virtual machine.
+func (e *engine) seesAsHere(ctx context.Context, path string) bool {
+	info, err := e.facts(ctx, false)
+	if err != nil || !e.endpoint.isLocal() {
+		return false
+	}
+	if runtime.GOOS == "darwin" {
+		return within(path, "/Users") // which such a machine shares
+	}
+	name, _ := os.Hostname() // without one, only the engine can tell
+	_, err = os.Stat(info.DockerRootDir)
+	return name == info.Name && !errors.Is(err, fs.ErrNotExist)
 }
 
 // resolved follows the links of a path, as far as it exists on this machine.

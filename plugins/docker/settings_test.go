@@ -168,6 +168,8 @@ func TestFailureToStartLeavesNothing(t *testing.T) {
 func TestMissingSourceIsNotMade(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		missing := t.TempDir() + "/missing"
+		_, err := s.Review(s.ctx, sdk.ReviewRequest{Spec: specOf(closed, object{"mounts": []object{{"source": missing, "target": "/a"}}})})
+		wantError(t, err, sdk.CodeInvalid, missing, "does not exist")
 		if _, err := s.try(specOf(closed, object{"mounts": []object{{"source": missing, "target": "/a"}}})); err == nil || !strings.Contains(err.Error(), missing) {
 			t.Errorf("got %v, want an error that names %s", err, missing)
 		}
