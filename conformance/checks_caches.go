@@ -11,6 +11,7 @@ func cacheChecks() []check {
 	return []check{
 		{"capability/cache", "Creating a sandbox with a cache works if it is declared, and is refused as unsupported if not.", cacheBothWays},
 		{"cache/is-shared-and-kept", "Sandboxes that name a cache share it, others do not see it, and it outlives them until it is removed, which is denied while one has it.", cacheIsSharedAndKept},
+		{"cache/is-writable-by-its-users", "The sandbox's user can write to a new cache, and so can any other user that commands run as.", cacheIsWritableByItsUsers},
 		{"cache/is-writable-when-readonly", "A cache is writable even in a workspace that is not.", cacheIsWritableWhenReadOnly},
 	}
 }
@@ -81,6 +82,25 @@ func cacheIsSharedAndKept(t *trial) {
 	destroy(later)
 	t.ok("RemoveCache", remove())
 	t.wantCache(key, "absent")
+}
+
+func cacheIsWritableByItsUsers(t *trial) {
+	req := t.cacheRequest(t.newCacheKey(), "cache")
+	t.needCaches(req.Spec)
+	b := t.createWith(t.plugin, req)
+	users := []string{""}
+	// Root writes anywhere, and is the user of many a target.
+	if t.host.Support(sdk.CapUser).Available {
+		users = append(users, "65534:65534")
+	}
+	for _, user := range users {
+		write := shell("touch cache/by-" + user)
+		write.User = user
+		result, err := b.rt.Exec(b.ctx, write)
+		if b.ok("Exec", err); result.ExitCode != 0 {
+			t.failf("expected the user %q to be able to write to the cache, but it is %s", user, b.sh("ls -ldn cache/."))
+		}
+	}
 }
 
 func cacheIsWritableWhenReadOnly(t *trial) {

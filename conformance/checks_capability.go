@@ -55,6 +55,7 @@ func capabilityChecks() []check {
 			t.specBothWays(sdk.CapMount, func(s *sdk.Spec) { s.Mount = &sdk.Mount{Source: dir} }, func(b *box) { b.wantContent("given", "yes") })
 		}},
 		{"capability/service.image", "Starting a service that is only an image" + rule, inShared(serviceImageBothWays)},
+		{"capability/service.isolation", "If it is declared, commands and a service with an image see none of each other's processes.", inShared(serviceIsolationIfDeclared)},
 		{"capability/snapshot.secrets", "Taking a snapshot of a sandbox that holds secrets" + rule, inOwn(func(b *box) {
 			b.setSecrets(map[string]string{"TOKEN": "held"})
 			b.bothWays(sdk.CapSnapshotSecrets, "Snapshot", errorOf(b.trySnapshot(b.newSnapshotID())))
@@ -152,6 +153,31 @@ func serviceImageBothWays(b *box) {
 		b.awaitService(b.dir, "to print its variable", func(s sdk.ServiceStatus) bool { return strings.Contains(s.Output, b.dir) })
 		b.stopService(b.dir, true)
 	}
+}
+
+// serviceIsolationIfDeclared has no refusal to look for, since no request asks for this.
+func serviceIsolationIfDeclared(b *box) {
+	if !b.host.Support(sdk.CapServiceIsolation).Available {
+		return
+	}
+	if b.target.ServiceImage == "" {
+		b.end(StatusSkip, "no image was named to run as a service (--service-image, or Target.ServiceImage)")
+	}
+	// Each side must find its own mark, which shows that the search works.
+	mark := newName()
+	search := `echo "sees" $(cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\0' '\n' | grep -o '` + mark + `[-][a-z]*' | sort -u); `
+	command := b.start(shell(": " + mark + "-command; " + forever)).await("ready")
+	service := shell(": " + mark + "-service; trap exit TERM; " + search + forever)
+	b.ok("StartService", b.rt.StartService(b.ctx, sdk.ServiceRequest{
+		Name: b.dir, Process: service, Image: sdk.ServiceImage{Name: b.target.ServiceImage, Args: service.Argv},
+	}))
+	status := b.awaitService(b.dir, "to print ready", func(s sdk.ServiceStatus) bool { return strings.Contains(s.Output, "ready") })
+	seen := b.sh(search)
+	b.stopService(b.dir, true)
+	command.signals <- sdk.SignalKill
+	command.ends(128+9, sdk.ExitSignal)
+	equal(b.trial, "the processes that the service sees", status.Output, "sees "+mark+"-service\nready\n")
+	equal(b.trial, "the processes that a command sees", seen, "sees "+mark+"-command")
 }
 
 // killTreeBothWays has no refusal to look for, since no request asks for this.

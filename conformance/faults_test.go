@@ -67,6 +67,8 @@ var faults = []struct{ fault, check, reason string }{
 	{"loses-service-exit-codes", "service/reports-its-end", "the exit code of a service"},
 	{"kills-services-unasked", "service/stop-takes-the-tree", "farewell"},
 	{"wipes-service-data", "service/keeps-its-data", "the run after a restart"},
+	{"shares-processes-with-services", "capability/service.isolation", "the processes that the service sees"},
+	{"closes-caches", "cache/is-writable-by-its-users", "to be able to write to the cache"},
 	{"mounts-no-caches", "cache/is-shared-and-kept", "expected status 0"},
 	{"pretends-to-remove-caches", "cache/is-shared-and-kept", `expected the error "denied", got success`},
 	{"replays-jobs-from-the-start", "job/journal-is-bounded", "offset"},

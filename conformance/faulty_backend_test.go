@@ -98,6 +98,9 @@ func (b *faultyBackend) Probe(ctx context.Context) (sdk.Host, error) {
 	if capability, ok := strings.CutPrefix(b.fault, "declines-"); ok && err == nil {
 		host.Capabilities[sdk.Capability(capability)] = sdk.Unsupported(declined, "")
 	}
+	if b.fault == "shares-processes-with-services" && err == nil {
+		host.Capabilities[sdk.CapServiceIsolation] = sdk.Supported("nothing")
+	}
 	if b.fault == "shows-its-key" {
 		host.Scope += b.Key
 	}
@@ -200,6 +203,12 @@ func (b *faultyBackend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.
 		made.ID = strings.TrimSuffix(made.ID, again)
 		if _, known := b.owners.LoadOrStore(made.ID, req.Ref.Owner); !known {
 			err = b.label(made.ID, "")
+		}
+	}
+	if err == nil && b.fault == "closes-caches" {
+		caches, _ := b.Caches(ctx) // without them the fault goes unseen, which fails the test
+		for _, cache := range caches {
+			_ = os.Chmod(cache.Location, 0o555)
 		}
 	}
 	if err == nil && b.fault == "hands-down-secrets" && req.Snapshot != "" {

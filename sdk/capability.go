@@ -67,6 +67,10 @@ const (
 	CapServiceImages Capability = "service.image" // and as containers
 	CapCaches        Capability = "cache"         // it takes a [Cache], and is a [CacheKeeper]
 
+	// CapServiceIsolation says that services with images and commands cannot see
+	// each other's processes, nor through those their variables and files.
+	CapServiceIsolation Capability = "service.isolation"
+
 	CapSnapshot        Capability = "snapshot"         // it is a [Snapshotter]
 	CapSnapshotSecrets Capability = "snapshot.secrets" // which leaves out memory, and so a sandbox's secrets
 
@@ -80,7 +84,7 @@ func Capabilities() []Capability {
 		CapNetworkNone, CapNetworkAllowlist, CapNetworkOpen,
 		CapLimitCPU, CapLimitMemory, CapLimitPIDs,
 		CapTTL, CapKeepAlive,
-		CapPorts, CapLinks, CapDial, CapServices, CapServiceImages, CapCaches,
+		CapPorts, CapLinks, CapDial, CapServices, CapServiceImages, CapServiceIsolation, CapCaches,
 		CapSnapshot, CapSnapshotSecrets,
 		CapMount, CapStop, CapStoppedFiles, CapUpdate, CapTerminal, CapUser, CapKillTree, CapInterpreter,
 	}

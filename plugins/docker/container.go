@@ -99,7 +99,7 @@ func (p blueprint) config() *container.Config {
 	}
 	// The engine adds the image's variables to these, unless they are overridden.
 	var env []string
-	for _, name := range p.origin.steering() {
+	for _, name := range steering(p.origin.variables()) {
 		if name != "GOMAXPROCS" {
 			env = append(env, name+"=")
 		}
@@ -121,10 +121,10 @@ func (o origin) variables() map[string]string {
 	return variables
 }
 
-// steering names the image's variables that would change how the guest's
+// steering names the variables that would change how the guest's
 // executable is loaded or runs.
-func (o origin) steering() (names []string) {
-	for _, name := range slices.Sorted(maps.Keys(o.variables())) {
+func steering(variables map[string]string) (names []string) {
+	for _, name := range slices.Sorted(maps.Keys(variables)) {
 		for _, prefix := range []string{"LD_", "GLIBC_", "MALLOC_", "GRPC_", "GODEBUG", "GOGC", "GOMAXPROCS", "GOMEMLIMIT", "GOTRACEBACK"} {
 			if strings.HasPrefix(name, prefix) {
 				names = append(names, name)
@@ -166,10 +166,9 @@ func (p blueprint) folders() map[string]bool {
 	for _, target := range p.origin.Volumes {
 		folders[path.Join("/", target)] = !p.strict()
 	}
+	// At every level, so that no commit has the jobs' journals and the services' data.
 	for _, temp := range p.tempFolders() {
-		if p.strict() || p.previous.hasVolume(folderVolume(p.claim.ref.ID, temp)) {
-			folders[temp] = true
-		}
+		folders[temp] = true
 	}
 	if p.home != "" && !within(p.home, workspacePath) {
 		folders[p.home] = true

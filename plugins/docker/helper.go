@@ -50,7 +50,7 @@ func (h helper) settings(e *engine) (*container.Config, *container.HostConfig) {
 // onErrand has the helper run the guest's executable, in an image of that origin.
 func (h helper) onErrand(program guestProgram, o origin, args []string) helper {
 	h.command, h.mounts = append(program.command(), args...), append(h.mounts, program.mount(h.claim, true))
-	for _, name := range o.steering() {
+	for _, name := range steering(o.variables()) {
 		h.env = append(h.env, name+"=")
 	}
 	return h
@@ -75,6 +75,20 @@ func (b *backend) runHelper(ctx context.Context, e *engine, id string, c claim, 
 		return nil
 	case err := <-failed:
 		return e.failed(err, "%s", doing)
+	}
+}
+
+// runErrand makes a helper, runs it and removes it.
+func (b *backend) runErrand(ctx context.Context, e *engine, h helper, doing string) error {
+	for again := false; ; again = true {
+		id, err := h.create(ctx, e, h.claim.helperName())
+		if err != nil {
+			return e.failed(err, "making a helper container")
+		}
+		// If the guest's volume had to be filled, that helper has taken the name.
+		if err = cmp.Or(b.runHelper(ctx, e, id, h.claim, doing), e.removeContainer(ctx, id)); again || !containerGone(err) {
+			return err
+		}
 	}
 }
 

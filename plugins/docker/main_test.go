@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -228,6 +229,7 @@ func (s *site) held() (things []string) {
 			things = append(things, "image "+i.ID)
 		}
 	}
+	slices.Sort(things) // the engine lists volumes in any order
 	return append(things, must(filepath.Glob(filepath.Join(s.home, "docker", s.owner+"*")))(s.t)...)
 }
 

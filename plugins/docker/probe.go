@@ -59,6 +59,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 			sdk.CapDial:                sdk.Supported("the guest, on the container's loopback"),
 			sdk.CapServices:            sdk.Supported("processes of the guest"),
 			sdk.CapServiceImages:       sdk.Supported("containers on the sandbox's loopback"),
+			sdk.CapServiceIsolation:    sdk.Supported("a PID namespace for each container"),
 			sdk.CapCaches:              sdk.Supported("volumes that no sandbox owns"),
 			sdk.CapSnapshot:            sdk.Supported("a commit, and a copy of the volumes"),
 			sdk.CapSnapshotSecrets:     sdk.Supported("only files are saved"),

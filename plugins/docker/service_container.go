@@ -10,9 +10,9 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
-	"github.com/docker/docker/api/types/volume"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
 
 const (
@@ -29,6 +29,8 @@ type servicePlan struct {
 	claim   claim
 	origin  origin
 	sandbox container.InspectResponse
+	guest   guestProgram
+	argv    []string // the image's entrypoint, and its arguments
 }
 
 // startOf tells apart the starts of a sandbox, each of which has new namespaces.
@@ -51,8 +53,22 @@ func (b *backend) planService(ctx context.Context, e *engine, x box, req sdk.Ser
 	if s.origin, err = b.obtainImage(ctx, e, from, sdk.CreateRequest{Progress: func(string) {}}); err != nil {
 		return s, err
 	}
+	if s.argv, err = e.commandOf(ctx, s.origin.Image, req.Image.Args); err != nil {
+		return s, err
+	}
+	if len(s.argv) == 0 {
+		return s, sdk.Errorf(sdk.CodeInvalid, "the image %s has no command; give service %s one", settings.Image, req.Name)
+	}
 	if s.sandbox, err = e.details(ctx, x); err != nil {
 		return s, asDeath(err)
+	}
+	s.claim.image = s.sandbox.Image
+	// The sandbox's own guest may be too old to escort a service.
+	if s.guest, err = e.guest(ctx); err == nil {
+		err = b.provideGuest(ctx, e, s.claim, s.guest)
+	}
+	if err != nil {
+		return s, err
 	}
 	info, err := e.facts(ctx, false)
 	if err != nil {
@@ -63,6 +79,18 @@ func (b *backend) planService(ctx context.Context, e *engine, x box, req sdk.Ser
 		return s, sdk.Errorf(sdk.CodeUnsupported, "service %s cannot be a container beside a sandbox whose runtime is %s; run it as a command, or remove runtime", req.Name, runtime)
 	}
 	return s, nil
+}
+
+// commandOf returns what the engine would run in an image, given these arguments.
+func (e *engine) commandOf(ctx context.Context, image string, args []string) ([]string, error) {
+	found, err := e.ImageInspect(ctx, image)
+	if err != nil || found.Config == nil {
+		return args, e.failed(err, "inspecting the image %s", image)
+	}
+	if len(args) == 0 {
+		args = found.Config.Cmd
+	}
+	return slices.Concat(found.Config.Entrypoint, args), nil
 }
 
 func (s servicePlan) labels() map[string]string {
@@ -76,9 +104,18 @@ func (s servicePlan) volume(target string) string {
 }
 
 func (s servicePlan) config() *container.Config {
-	config := &container.Config{Image: s.origin.Image, Cmd: s.Image.Args, Labels: s.labels(), Healthcheck: noHealthcheck()}
-	for _, name := range slices.Sorted(maps.Keys(s.Image.Env)) {
-		config.Env = append(config.Env, name+"="+s.Image.Env[name])
+	escort := guest.Escort{Socket: relaySocket, Unset: []string{"GOMAXPROCS"}, Threads: guestThreads / 2}
+	env := s.origin.variables()
+	maps.Copy(env, s.Image.Env)
+	for _, name := range steering(env) {
+		escort.Env, env[name] = append(escort.Env, name+"="+env[name]), ""
+	}
+	env["GOMAXPROCS"] = "1"
+	config := &container.Config{
+		Image: s.origin.Image, Entrypoint: s.guest.command(), Cmd: guest.EscortArgs(escort, s.argv), Labels: s.labels(), Healthcheck: noHealthcheck(),
+	}
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		config.Env = append(config.Env, name+"="+env[name])
 	}
 	config.Labels[labelRevision], config.Labels[labelStart] = s.Revision, startOf(s.sandbox)
 	if project := projectOf(s.sandbox.Config.Labels); project != "" {
@@ -88,14 +125,10 @@ func (s servicePlan) config() *container.Config {
 }
 
 func (s servicePlan) hostConfig() *container.HostConfig {
-	beside := "container:" + s.sandbox.ID
 	host := &container.HostConfig{
-		// The kernel ends a PID namespace with its first process, which is the
-		// guest. So no service outlives its sandbox, whatever ends that.
-		NetworkMode: container.NetworkMode(beside), PidMode: container.PidMode(beside), IpcMode: container.IPCModePrivate,
+		// It shares only the network. Its escort sees the guest there, and ends it with that.
+		NetworkMode: container.NetworkMode("container:" + s.sandbox.ID), IpcMode: container.IPCModePrivate,
 		Init: new(false), SecurityOpt: []string{noNewPrivileges},
-		// The kernel lets no process look into one that has a capability which it
-		// lacks. SETFCAP is that for the guest, which holds the secrets.
 		CapDrop:   []string{"NET_RAW", "MKNOD", "SETFCAP"},
 		Resources: resources(limitsOf(s.sandbox.HostConfig.Resources)),
 	}
@@ -114,7 +147,7 @@ func (s servicePlan) hostConfig() *container.HostConfig {
 }
 
 // runService replaces a service's container, over the same volumes.
-func (e *engine) runService(ctx context.Context, s servicePlan) error {
+func (b *backend) runService(ctx context.Context, e *engine, s servicePlan) error {
 	config, host := s.config(), s.hostConfig()
 	// A volume comes first, if only an empty one, and tells settleServices which
 	// container may have been asked for.
@@ -123,17 +156,18 @@ func (e *engine) runService(ctx context.Context, s servicePlan) error {
 		volumes = []mount.Mount{{Source: s.volume("")}}
 	}
 	for _, m := range volumes {
-		if _, err := e.VolumeCreate(ctx, volume.CreateOptions{Name: m.Source, Labels: s.labels()}); err != nil && !says(err, "already exists") {
+		if _, err := e.ownVolume(ctx, m.Source, s.labels()); err != nil {
 			return e.failed(err, "making a volume for service %s", s.Name)
 		}
 	}
+	host.Mounts = append(host.Mounts, s.guest.mount(s.claim, true))
 	for {
 		id, made, err := e.createContainer(ctx, s.claim.serviceName(s.Name), config, host, nil)
 		if err != nil {
 			return e.failed(err, "making the container of service %s", s.Name)
 		}
 		if made {
-			return e.failed(e.ContainerStart(ctx, id, container.StartOptions{}), "starting service %s", s.Name)
+			return b.startContainer(ctx, e, box{id: id}, s.claim)
 		}
 		if err := e.retireService(ctx, id); err != nil {
 			return err

@@ -67,7 +67,7 @@ func (r withServices) StartService(ctx context.Context, req sdk.ServiceRequest) 
 	if err := r.Guest.StopService(ctx, sdk.StopServiceRequest{Name: req.Name}); err != nil {
 		return err
 	}
-	if err = e.runService(ctx, s); err == nil {
+	if err = r.backend.runService(ctx, e, s); err == nil {
 		return nil
 	}
 	// A Destroy that ran meanwhile has not seen what was made after it.

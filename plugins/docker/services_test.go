@@ -1,8 +1,10 @@
 package docker_test
 
 import (
+	"context"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/docker/docker/api/types/container"
 
@@ -91,15 +93,64 @@ func TestServiceMovesBetweenProcessAndContainer(t *testing.T) {
 	x := onDocker(t).create(closed, nil)
 	process := sdk.ServiceRequest{Name: "web", Process: sdk.ExecRequest{Line: "echo process; exec sleep 1001"}}
 	const sleepers = "ps -o args | grep '^sleep 100'"
+	containers := func() int { return strings.Count(strings.Join(x.held(), " "), ".service.web") }
 	for range 2 {
 		check(t, x.runtime().StartService(x.ctx, process))
 		x.awaitOutput("web", "process")
-		x.want(sleepers+" | grep -c 1002; true", "0")
+		eventually(t, "the process runs", func() bool { return x.sh(sleepers+"; true") == "sleep 1001" })
+		equal(t, "the number of its containers", containers(), 0)
 		x.serve("web", script("echo container; exec sleep 1002"))
 		x.awaitOutput("web", "container")
-		eventually(t, "only the container runs", func() bool { return x.sh(sleepers+"; true") == "sleep 1002" })
+		x.want(sleepers+"; true", "")
+		equal(t, "the number of its containers", containers(), 1)
 		equal(t, "the number of services", len(x.services()), 1)
 	}
+}
+
+func TestServiceContainerIsApart(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		x := s.create(at(sdk.LevelReadOnly), object{"user": "nobody"})
+		const secrets, files = `cat /proc/[0-9]*/environ 2>/dev/null | tr '\0' '\n' | grep -c ^TOKEN=`, `ls /proc/[0-9]*/root/data/own 2>/dev/null | head -n 1 | wc -l`
+		check(t, x.runtime().StartService(x.ctx, sdk.ServiceRequest{
+			Name: "holder", Process: sdk.ExecRequest{Line: "echo up; exec sleep 1000", Env: map[string]string{"TOKEN": "hush"}},
+		}))
+		x.awaitOutput("holder", "up")
+		x.want(secrets, "1")
+
+		// The same uid on both sides is all that a shared PID namespace would ask for.
+		image := script("touch /data/own; echo secrets $(" + secrets + ") files $(" + files + ") $GOGC/$GOMAXPROCS; exec sleep 1000")
+		image.Name, image.Env["GOGC"] = s.derive("RUN mkdir -m 777 /data", "USER nobody"), "7"
+		x.serve("db", image)
+		equal(t, "what the service sees", x.awaitOutput("db", "\n").Output, "secrets 0 files 1 7/\n")
+		x.want(files, "0")
+	})
+}
+
+func TestServiceContainerEndsAtExpiry(t *testing.T) {
+	s := onDocker(t)
+	spec := specOf(closed, nil)
+	spec.Lifetime.KeepAlive = 5 * time.Second
+	x := must(s.try(spec))(t)
+	using, stop := context.WithCancel(s.ctx)
+	defer stop()
+	inUse := x.runtime()
+	go func() { _, _ = inUse.Exec(using, sdk.ExecRequest{Line: "sleep 1000"}) }() // it ends by being cancelled
+	x.serve("stubborn", script("kill -STOP 1; trap '' TERM; echo up; sleep 1000"))
+	x.awaitOutput("stubborn", "up")
+	stop()
+	eventually(t, "the service ends", func() bool { return !x.serviceContainer("stubborn").State.Running })
+	equal(t, "the cause", must(s.Wait(s.ctx, x.ref))(t).Cause, sdk.CauseExpired)
+}
+
+func TestServiceContainerGetsItsStopSignal(t *testing.T) {
+	s := onDocker(t)
+	x := s.create(closed, nil)
+	x.serve("web", sdk.ServiceImage{Name: s.derive(
+		"STOPSIGNAL SIGUSR1", `ENTRYPOINT ["sh", "-c"]`, `CMD ["trap 'exit 7' USR1; echo up; sleep 1000 & wait"]`,
+	)})
+	x.awaitOutput("web", "up")
+	check(t, x.runtime().StopService(x.ctx, sdk.StopServiceRequest{Name: "web"}))
+	equal(t, "the exit code", x.services()[0].ExitCode, 7)
 }
 
 func TestServiceContainerIsConfined(t *testing.T) {

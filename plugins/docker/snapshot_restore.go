@@ -76,11 +76,7 @@ func (b *backend) restore(ctx context.Context, e *engine, p blueprint) (err erro
 		}
 	}
 	h.mounts = append([]mount.Mount{plainVolume(snapshotVolume(p.claim.snapshot), savedPath, true)}, h.mounts...)
-	id, err := h.onErrand(p.guest, p.origin, guest.CopyArgs(copies)).create(ctx, e, p.claim.helperName())
-	if err = e.failed(err, "making a helper container"); err == nil {
-		err = cmp.Or(b.runHelper(ctx, e, id, p.claim, "copying the snapshot's volumes"), e.removeContainer(ctx, id))
-	}
-	if err == nil {
+	if err = b.runErrand(ctx, e, h.onErrand(p.guest, p.origin, guest.CopyArgs(copies)), "copying the snapshot's volumes"); err == nil {
 		return nil
 	}
 	// If it has just been removed, the engine has made an empty volume in its place.

@@ -30,7 +30,7 @@ const (
 // paused, which tells that pause from the user's. The flusher has its name later.
 func (s snapshot) saverName() string { return "sbx-snapshot-" + s.id + ".saver" }
 
-// The scrubber removes [sdk.OwnFolder] from the root.
+// The scrubber removes [sdk.OwnFolder] from the root, where the temporary folder is no volume.
 func (s snapshot) scrubberName() string { return "sbx-snapshot-" + s.id + ".scrubber" }
 
 func (s snapshot) helper(image string) helper {

@@ -2,6 +2,7 @@ package docker_test
 
 import (
 	"encoding/json"
+	"io"
 	"maps"
 	"strings"
 	"testing"
@@ -61,6 +62,19 @@ func TestSnapshotKeepsFilesExactly(t *testing.T) {
 		y.refuses("touch /data/new", "Read-only")
 		equal(t, "the fingerprints' being the same", maps.Equal(y.info.Fingerprints, s.review(policy, settings).Fingerprints), true)
 	})
+}
+
+func TestNoLayerOfASnapshotHasJournals(t *testing.T) {
+	s := onDocker(t)
+	x := s.create(closed, nil)
+	x.sh("mkdir -p /tmp/.sbx/jobs; echo printed-$((6*7)) >/tmp/.sbx/jobs/log; echo installed-$((6*7)) >/srv")
+	x.update(open, nil) // which puts a commit beneath the snapshot's
+	x.want("cat /tmp/.sbx/jobs/log", "printed-42")
+	saved := must(s.engine.ImageSave(s.ctx, []string{x.save().BackendID}))(t)
+	defer saved.Close()
+	layers := string(must(io.ReadAll(saved))(t))
+	equal(t, "the layers' having the root's file", strings.Contains(layers, "installed-42"), true)
+	equal(t, "the layers' having the journal", strings.Contains(layers, "printed-42"), false)
 }
 
 // Each sandbox and snapshot here rests on the commits of those before it.

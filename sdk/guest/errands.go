@@ -67,6 +67,10 @@ func runErrand(args []string) error {
 		return hostfs.RemoveTree(args[1])
 	case len(args) == 3 && args[0] == errandFlush:
 		return errors.Join(hostfs.FlushAll(args[1]), hostfs.FlushAll(args[2]))
+	case len(args) == 2 && args[0] == errandPrepare:
+		return prepareVolumes(args[1])
+	case len(args) > 2 && args[0] == errandEscort:
+		return escort(args[1], args[2:])
 	default:
 		return runPodErrand(args)
 	}

@@ -1,0 +1,145 @@
+package guest
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+const errandEscort = "escort"
+
+// Escort describes a service in a container that has a sandbox's network
+// namespace, and a PID namespace of its own.
+type Escort struct {
+	// Socket is the [Config.SocketPath] of the sandbox's guest. It is only
+	// watched, and must be out of the container's reach.
+	Socket string
+
+	// Env has the service's values of the variables that would steer the
+	// guest's executable. Those in Unset are the executable's alone.
+	Env, Unset []string
+
+	Threads int // see [Container.Threads]
+}
+
+// EscortArgs starts the PID 1 of such a container. It runs argv, passes on
+// signals, and exits with argv's status. It also exits once the guest has ended,
+// and the kernel then kills all else in the container.
+func EscortArgs(e Escort, argv []string) []string {
+	encoded, _ := json.Marshal(e) // strings always encode
+	return append([]string{modeWord, errandEscort, string(encoded)}, argv...)
+}
+
+// escort returns only if it cannot begin.
+func escort(encoded string, argv []string) error {
+	var e Escort
+	if err := json.Unmarshal([]byte(encoded), &e); err != nil {
+		return fmt.Errorf("reading which service to run: %w", err)
+	}
+	if os.Getpid() != 1 {
+		return errors.New("a service must have a PID namespace of its own")
+	}
+	if err := adoptRole(); err != nil {
+		return err
+	}
+	var guests []string
+	if !holdsAtTimes(func() bool { guests = listenersAt(e.Socket); return len(guests) > 0 }) {
+		return errors.New("the service's sandbox is not running")
+	}
+	reserveThreads(e.Threads)
+	// Apart, so that neither kind crowds out the other.
+	signals, exits := make(chan os.Signal, lastSignal), make(chan os.Signal, 1)
+	for number := syscall.Signal(1); number <= lastSignal; number++ {
+		if number != syscall.SIGCHLD && number != syscall.SIGURG { // Go's runtime sends itself the second
+			signal.Notify(signals, number)
+		}
+	}
+	signal.Notify(exits, syscall.SIGCHLD)
+
+	pid, err := e.start(argv)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "sbx:", err)
+		os.Exit(127)
+	}
+	guestRuns := func() bool {
+		now := listenersAt(e.Socket)
+		return !slices.ContainsFunc(guests, func(inode string) bool { return !slices.Contains(now, inode) })
+	}
+	for look := time.Tick(250 * time.Millisecond); ; {
+		select {
+		case received := <-signals:
+			_ = syscall.Kill(pid, received.(syscall.Signal)) // it may have just ended
+		case <-exits:
+			exitWith(pid)
+		case <-look:
+			if !holdsAtTimes(guestRuns) {
+				os.Exit(128 + int(syscall.SIGKILL))
+			}
+		}
+	}
+}
+
+func (e Escort) start(argv []string) (pid int, err error) {
+	for _, name := range e.Unset {
+		err = errors.Join(err, os.Unsetenv(name))
+	}
+	for _, entry := range e.Env {
+		name, value, _ := strings.Cut(entry, "=")
+		err = errors.Join(err, os.Setenv(name, value))
+	}
+	program, findErr := exec.LookPath(argv[0])
+	if err = errors.Join(err, findErr); err != nil {
+		return 0, err
+	}
+	if pid, err = forkExpendable(program, argv, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}}); err != nil {
+		return 0, fmt.Errorf("%s: %w", argv[0], err)
+	}
+	return pid, nil
+}
+
+// exitWith reaps the children that have ended, and exits as pid did if it is one.
+func exitWith(pid int) {
+	for {
+		var status syscall.WaitStatus
+		switch ended, _ := syscall.Wait4(-1, &status, syscall.WNOHANG, nil); {
+		case ended <= 0:
+			return
+		case ended != pid:
+		case status.Signaled():
+			os.Exit(128 + int(status.Signal()))
+		default:
+			os.Exit(status.ExitStatus())
+		}
+	}
+}
+
+// listenersAt returns the inodes of the network namespace's sockets that listen
+// at a path, in whichever container.
+func listenersAt(path string) (inodes []string) {
+	const flags, inode, name, listening = 3, 6, 7, "00010000"
+	table, _ := os.ReadFile("/proc/net/unix") // without it, no guest is seen
+	for line := range strings.Lines(string(table)) {
+		if row := strings.Fields(line); len(row) == name+1 && row[name] == path && row[flags] == listening {
+			inodes = append(inodes, row[inode])
+		}
+	}
+	return inodes
+}
+
+// holdsAtTimes asks again, since the kernel's table can skip a row while it changes.
+func holdsAtTimes(holds func() bool) bool {
+	for range 5 {
+		if holds() {
+			return true
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+	return false
+}

@@ -1,0 +1,71 @@
+package guest
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+const errandPrepare = "prepare"
+
+// Preparation is what a sandbox's volumes need before they are mounted.
+type Preparation struct {
+	Open []string // folders that every user may write to
+
+	// Folders and Files are made with their parents, unless they exist, and
+	// belong to User. So does Home, if it is empty until then.
+	Folders, Files []string
+	User, Home     string
+}
+
+// PrepareArgs starts a process that carries out a preparation, as root.
+func PrepareArgs(p Preparation) []string {
+	encoded, _ := json.Marshal(p) // strings always encode
+	return []string{modeWord, errandPrepare, string(encoded)}
+}
+
+func prepareVolumes(encoded string) error {
+	var p Preparation
+	if err := json.Unmarshal([]byte(encoded), &p); err != nil {
+		return fmt.Errorf("reading what to prepare: %w", err)
+	}
+	user, _ := findAccount(p.User) // the guest itself refuses one that the image lacks
+	var err error
+	for _, dir := range p.Open {
+		err = cmp.Or(err, os.Chmod(dir, 0o777))
+	}
+	// The guest gives the user a home that is empty, which it will be no longer.
+	inHome := func(name string) bool { return strings.HasPrefix(name+"/", p.Home+"/") }
+	if entries, readErr := os.ReadDir(p.Home); readErr == nil && len(entries) == 0 && slices.ContainsFunc(slices.Concat(p.Folders, p.Files), inHome) {
+		err = cmp.Or(err, user.claim(p.Home))
+	}
+	for _, dir := range p.Folders {
+		err = cmp.Or(err, user.ensure(dir, makeFolder))
+	}
+	for _, file := range p.Files {
+		err = cmp.Or(err, user.ensure(file, func(name string) error { return os.WriteFile(name, nil, 0o644) }))
+	}
+	return err
+}
+
+func makeFolder(name string) error { return os.Mkdir(name, 0o755) }
+
+// ensure makes an entry and its parents for the user, and leaves alone those that exist.
+func (a account) ensure(name string, create func(string) error) error {
+	if _, err := os.Lstat(name); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := a.ensure(filepath.Dir(name), makeFolder); err != nil {
+		return err
+	}
+	if err := create(name); err != nil {
+		return err
+	}
+	return os.Lchown(name, a.uid, a.gid)
+}
