@@ -197,7 +197,9 @@ func (p blueprint) folders() map[string]bool {
 func (p blueprint) tempFolders() []string {
 	named := path.Clean(p.origin.variables()["TMPDIR"])
 	holds := func(folder string) bool { return folder != "" && within(named, folder) }
-	if !path.IsAbs(named) || isSystemFolder(named) || slices.ContainsFunc([]string{tempPath, p.home, workspacePath}, holds) ||
+	// It keeps its volume when the home around it gets one.
+	inHome := holds(p.home) && !p.previous.hasVolume(folderVolume(p.claim.ref.ID, named))
+	if !path.IsAbs(named) || isSystemFolder(named) || inHome || holds(tempPath) || holds(workspacePath) ||
 		slices.ContainsFunc(p.Mounts, func(m mountSettings) bool { return holds(m.Target) }) ||
 		slices.ContainsFunc(p.Tmpfs, func(t tmpfsSettings) bool { return holds(t.Target) }) {
 		return []string{tempPath}

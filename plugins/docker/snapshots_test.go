@@ -77,6 +77,18 @@ func TestNoLayerOfASnapshotHasJournals(t *testing.T) {
 	equal(t, "the layers' having the journal", strings.Contains(layers, "printed-42"), false)
 }
 
+func TestImagesTemporaryFolder(t *testing.T) {
+	s := onDocker(t)
+	for _, dir := range []string{"/root/tmp", "/etc/tmp"} { // a volume of its own, and a part of the root
+		settings := object{"image": s.derive("RUN mkdir "+dir, "ENV TMPDIR="+dir)}
+		x := s.create(closed, settings)
+		x.sh("cd $TMPDIR; mkdir -p .sbx; touch .sbx/log kept")
+		s.copyOf(x.save(), specOf(closed, settings)).want("ls -A $TMPDIR", "kept")
+		x.update(at(sdk.LevelWorkspaceWrite), settings)
+		x.want("echo $(ls $TMPDIR $TMPDIR/.sbx | grep -x -e kept -e log)", "kept log")
+	}
+}
+
 // Each sandbox and snapshot here rests on the commits of those before it.
 func TestSnapshotsOutliveEachOther(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
