@@ -43,7 +43,7 @@ func allowlistChecks() []check {
 		{"allowlist/refuses-bad-rules", "A rule that makes no sense is refused as invalid.", refusesBadRules},
 		{"allowlist/lists-refusals", "Refusals are listed, newest last, with the rule to add, and only to the owner.", listsRefusals},
 		{"allowlist/updates-in-place", "New rules hold once Update returns, cut what the old ones let through, and disturb no process.", updatesInPlace},
-		{"allowlist/outlasts-a-silent-server", "Hundreds of requests that were abandoned to a server that never answers keep nobody from another.", outlastsASilentServer},
+		{"allowlist/carries-despite-a-silent-server", "Hundreds of requests that were abandoned to a server that never answers keep nobody from another.", carriesDespiteASilentServer},
 	}
 }
 
@@ -115,7 +115,7 @@ func carriesWhatIsAllowed(t *trial) {
 	})
 }
 
-func outlastsASilentServer(t *trial) {
+func carriesDespiteASilentServer(t *trial) {
 	const requests = 300
 	t.need(sdk.CapDial)
 	silent, sound := t.listen(loopback()), t.listen(loopback())

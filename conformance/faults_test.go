@@ -23,7 +23,7 @@ var faults = []struct{ fault, check, reason string }{
 	{"truncates-before-writing", "files/cut-write-keeps-the-old", `the size of "file"`},
 	{"removes-by-path", "files/remove-deep-tree", "Remove: expected success"},
 	{"destroys-by-path", "files/deep-tree-is-destroyed", "file name too long"},
-	{"carries-few-connections", "allowlist/outlasts-a-silent-server", "expected the proxy to carry"},
+	{"carries-few-connections", "allowlist/carries-despite-a-silent-server", "expected the proxy to carry"},
 	{"opens-the-network", "network/none", "a TCP connection reached it"},
 	{"opens-the-network", "allowlist/is-the-only-route", "a TCP connection reached it"},
 	{"ignores-the-level", "level/readonly", "it wrote there"},
