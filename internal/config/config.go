@@ -42,6 +42,7 @@ type Config struct {
 	folders   map[string]*hcl.EvalContext // the functions, by where their paths start
 	facts     map[model.Address]Facts
 	secrets   secretSet
+	spending  *budget // of the run that is evaluating, for templatefile
 
 	// secretExprs are the expressions that make secrets, with their declarations.
 	secretExprs map[*expr]*node

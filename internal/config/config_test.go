@@ -344,17 +344,19 @@ dynamic "setup" {; for_each = [sensitive(upper(var.item))]; labels = ["s"]; cont
 
 func TestFunctions(t *testing.T) {
 	for call, want := range map[string]string{
-		`[length("héé"), length({ a = 1 }), length([sensitive(1)])]`:                        `[3,1,1]`,
-		`[coalesce(null, "", "a"), lookup({ a = 1 }, "b", null), lookup({ a = 1 }, "a")]`:   `["a",null,1]`,
-		`[sum([1, 2]), alltrue([true, false]), anytrue([true, false]), index(["a"], "a")]`:  `[3,false,true,0]`,
-		`[one([]), one(["a"]), replace("a.b", ".", "-"), replace("ab", "/(a)/", "$1$1")]`:   `[null,"a","a-b","aab"]`,
-		`[env("HOME"), env("NO", "d"), env("NO", null), pathexpand("~/x")]`:                 `["/home/me","d",null,"/home/me/x"]`,
-		`[file("d/a.txt"), fileexists("d/a.txt"), fileexists("no"), fileset("d", "*.txt")]`: `["abc",true,false,["a.txt"]]`,
-		`[filemd5("d/a.txt"), filesha256("d/a.txt") == sha256("abc")]`:                      `["900150983cd24fb0d6963f7d28e17f72",true]`,
-		`[templatefile("t.tpl", { n = "x" }), base64decode(filebase64("d/a.txt"))]`:         `["X\n","abc"]`,
-		`[nonsensitive(sensitive("a")), try(tonumber("x"), 0), abspath(".") == path.root]`:  `["a",0,true]`,
-		`[toset(["b", "a", "b"]), tolist([1, "a"]), tomap({ a = 1 }), toset([])]`:           `[["a","b"],["1","a"],{"a":1},[]]`,
-		`[jsondecode("[1]"), startswith("ab", "a"), urlencode("a b"), basename("a/b")]`:     `[[1],true,"a+b","b"]`,
+		`[length("héé"), length({ a = 1 }), length([sensitive(1)])]`:                            `[3,1,1]`,
+		`[coalesce(null, "", "a"), lookup({ a = 1 }, "b", null), lookup({ a = 1 }, "a")]`:       `["a",null,1]`,
+		`[sum([1, 2]), alltrue([true, false]), anytrue([true, false]), index(["a"], "a")]`:      `[3,false,true,0]`,
+		`[one([]), one(["a"]), replace("a.b", ".", "-"), replace("ab", "/(a)/", "$1$1")]`:       `[null,"a","a-b","aab"]`,
+		`[env("HOME"), env("NO", "d"), env("NO", null), pathexpand("~/x")]`:                     `["/home/me","d",null,"/home/me/x"]`,
+		`[file("d/a.txt"), fileexists("d/a.txt"), fileexists("no"), fileset("d", "*.txt")]`:     `["abc",true,false,["a.txt"]]`,
+		`[filemd5("d/a.txt"), filesha256("d/a.txt") == sha256("abc")]`:                          `["900150983cd24fb0d6963f7d28e17f72",true]`,
+		`[templatefile("t.tpl", { n = "x" }), base64decode(filebase64("d/a.txt"))]`:             `["X\n","abc"]`,
+		`[nonsensitive(sensitive("a")), try(tonumber("x"), 0), abspath(".") == path.root]`:      `["a",0,true]`,
+		`[toset(["b", "a", "b"]), tolist([1, "a"]), tomap({ a = 1 }), toset([])]`:               `[["a","b"],["1","a"],{"a":1},[]]`,
+		`[distinct(["b", "a", "b"]), distinct([]), distinct([[1], [1.0]]), element([1], 3)]`:    `[["b","a"],[],[[1]],1]`,
+		`[contains(["a"], "a"), contains(["a"], "b"), contains([1, "a"], "1"), max([1, 2]...)]`: `[true,false,false,2]`,
+		`[jsondecode("[1]"), startswith("ab", "a"), urlencode("a b"), basename("a/b")]`:         `[[1],true,"a+b","b"]`,
 	} {
 		source, inputs := project(t, files{"sbx.hcl": `output "o" { value = ` + call + ` }`, "d/a.txt": "abc", "t.tpl": "\ufeff${upper(n)}\r\n"})
 		equal(t, outputs(t, mustLoad(t, source, inputs))["o"], want)

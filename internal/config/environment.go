@@ -68,7 +68,7 @@ func (f field) environment(value cty.Value) (env environment) {
 func (f field) keyRange(name string) hcl.Range {
 	pairs, _ := hcl.ExprMap(f.expr.Expression)
 	for _, pair := range pairs {
-		if key, _ := pair.Key.Value(nil); key.RawEquals(cty.StringVal(name)) {
+		if key, _ := new(budget).evaluate(pair.Key, nil); key.RawEquals(cty.StringVal(name)) {
 			return pair.Key.Range()
 		}
 	}

@@ -83,7 +83,7 @@ func pureFunctions() map[string]function.Function {
 		"compact":         stdlib.CompactFunc,
 		"concat":          stdlib.ConcatFunc,
 		"contains":        stdlib.ContainsFunc,
-		"distinct":        stdlib.DistinctFunc,
+		"distinct":        distinctFunction(),
 		"element":         stdlib.ElementFunc,
 		"flatten":         stdlib.FlattenFunc,
 		"index":           indexFunction(),
@@ -127,8 +127,10 @@ func pureFunctions() map[string]function.Function {
 		"tostring": stdlib.MakeToFunc(cty.String),
 
 		"nonsensitive": markFunction(func(value cty.Value) cty.Value {
-			value, _ = value.UnmarkDeep()
-			return value
+			// What is sensitive inside it, for a reason of its own, stays so.
+			value, marks := value.Unmark()
+			delete(marks, sensitiveMark)
+			return value.WithMarks(marks)
 		}),
 	}
 }
@@ -199,11 +201,18 @@ func base64Decode(text string) (string, error) {
 // replaceFunction takes a search string between slashes for a regular expression.
 func replaceFunction() function.Function {
 	return define(cty.String, func(args []cty.Value) (cty.Value, error) {
-		if search := args[1].AsString(); len(search) > 1 && search[0] == '/' && search[len(search)-1] == '/' {
-			return stdlib.RegexReplace(args[0], cty.StringVal(search[1:len(search)-1]), args[2])
+		if pattern, ok := betweenSlashes(args[1].AsString()); ok {
+			return stdlib.RegexReplace(args[0], cty.StringVal(pattern), args[2])
 		}
 		return stdlib.Replace(args[0], args[1], args[2])
 	}, stringParam("string"), stringParam("search"), stringParam("replacement"))
+}
+
+func betweenSlashes(search string) (string, bool) {
+	if len(search) > 1 && search[0] == '/' && search[len(search)-1] == '/' {
+		return search[1 : len(search)-1], true
+	}
+	return search, false
 }
 
 func jsonDecodeFunction() function.Function {

@@ -82,22 +82,49 @@ func lookupFunction() function.Function {
 		Params:   []function.Parameter{anyParam("map"), stringParam("key")},
 		VarParam: &fallback,
 		Type:     function.StaticReturnType(cty.DynamicPseudoType),
-		Impl: func(args []cty.Value, _ cty.Type) (cty.Value, error) {
-			switch {
-			case len(args) > 3:
-				return cty.NilVal, function.NewArgErrorf(3, "lookup takes a map, a key and one default")
-			case !args[0].IsKnown():
-				return cty.DynamicVal.WithSameMarks(args...), nil
-			case args[0].IsNull() || !isMapping(args[0].Type()):
-				return cty.NilVal, function.NewArgErrorf(0, "expected a map, but found %s", describe(args[0]))
+		Impl:     func(args []cty.Value, _ cty.Type) (cty.Value, error) { return lookup(args) },
+	})
+}
+
+func lookup(args []cty.Value) (cty.Value, error) {
+	switch {
+	case len(args) > 3:
+		return cty.NilVal, function.NewArgErrorf(3, "lookup takes a map, a key and one default")
+	case !args[0].IsKnown():
+		return cty.DynamicVal.WithSameMarks(args...), nil
+	case args[0].IsNull() || !isMapping(args[0].Type()):
+		return cty.NilVal, function.NewArgErrorf(0, "expected a map, but found %s", describe(args[0]))
+	}
+	if value, problems := hcl.Index(args[0], args[1], nil); !problems.HasErrors() {
+		return value, nil
+	}
+	if len(args) == 3 {
+		return args[2].WithSameMarks(args[0]), nil
+	}
+	return cty.NilVal, function.NewArgErrorf(1, "the map has no such key, and there is no default")
+}
+
+// distinctFunction compares only the elements whose hashes agree. cty's compares every pair.
+func distinctFunction() function.Function {
+	return function.New(&function.Spec{
+		Params: stdlib.DistinctFunc.Params(),
+		Type:   func(args []cty.Value) (cty.Type, error) { return args[0].Type(), nil },
+		Impl: func(args []cty.Value, ty cty.Type) (cty.Value, error) {
+			if !args[0].IsWhollyKnown() {
+				return cty.UnknownVal(ty), nil
 			}
-			if value, problems := hcl.Index(args[0], args[1], nil); !problems.HasErrors() {
-				return value, nil
+			var kept []cty.Value
+			seen := cty.NewValueSet(ty.ElementType())
+			for _, element := range args[0].Elements() {
+				if !seen.Has(element) {
+					seen.Add(element)
+					kept = append(kept, element)
+				}
 			}
-			if len(args) == 3 {
-				return args[2].WithSameMarks(args[0]), nil
+			if kept == nil {
+				return args[0], nil
 			}
-			return cty.NilVal, function.NewArgErrorf(1, "the map has no such key, and there is no default")
+			return cty.ListVal(kept), nil
 		},
 	})
 }

@@ -60,7 +60,7 @@ func (f *folder) addFunctions(functions map[string]function.Function) {
 		if err != nil {
 			return cty.NilVal, function.NewArgError(0, err)
 		}
-		return render(template, args[1], inTemplates)
+		return f.config.spending.render(template, args[1], inTemplates)
 	}, stringParam("path"), function.Parameter{Name: "variables", Type: cty.DynamicPseudoType})
 }
 
@@ -170,13 +170,13 @@ func (f *folder) parseTemplate(name string) (hcl.Expression, error) {
 	return template, nil
 }
 
-func render(template hcl.Expression, variables cty.Value, functions map[string]function.Function) (cty.Value, error) {
+func (b *budget) render(template hcl.Expression, variables cty.Value, functions map[string]function.Function) (cty.Value, error) {
 	if !isMapping(variables.Type()) {
 		return cty.NilVal, function.NewArgErrorf(1, "expected a map, but found %s", describe(variables))
 	}
 	context := &hcl.EvalContext{Variables: map[string]cty.Value{}, Functions: functions}
 	maps.Copy(context.Variables, variables.AsValueMap())
-	value, problems := template.Value(context)
+	value, problems := b.evaluate(template, context)
 	if problems.HasErrors() {
 		return cty.NilVal, templateError(problems)
 	}

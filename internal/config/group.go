@@ -156,6 +156,7 @@ func (r *run) current(n *node, loaded *Sandbox) Sandbox {
 }
 
 func (s scope) member(address model.Address) Sandbox {
+	s.budget.admitSandbox()
 	switch address.Kind {
 	case model.IndexKey:
 		s = s.with("count", countValue(cty.NumberIntVal(int64(address.Index))))

@@ -20,6 +20,7 @@ type run struct {
 	loading    bool
 	validating bool
 
+	budget   budget
 	stack    []*node
 	problems []problem
 	reported map[problemKey]bool

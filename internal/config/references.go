@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -63,8 +64,12 @@ func (r reader) compile(syntax *hcl.Attribute, traits trait) *expr {
 }
 
 func (e *expr) hidesLiterals() bool {
-	return e.has(hidden) || bytes.Contains(e.doc.text(e.Range()), []byte("sensitive("))
+	text := e.doc.text(e.Range())
+	return e.has(hidden) || bytes.Contains(text, []byte("sensitive")) && callsSensitive.Match(text)
 }
+
+// callsSensitive leaves out nonsensitive(. In JSON an escape such as \n may come before the name.
+var callsSensitive = regexp.MustCompile(`(?:^|[^n]|[^o]n)sensitive\s*\(`)
 
 func (r reader) resolve(e *expr, reference hcl.Traversal) bool {
 	root, name, at := reference.RootName(), stepName(reference, 1), reference.SourceRange()

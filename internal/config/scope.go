@@ -45,6 +45,10 @@ type result struct {
 // evaluate gives e only what it refers to, which keeps a load linear.
 func (s scope) evaluate(e *expr) (out result) {
 	failed := result{cty.DynamicVal, true}
+	if s.budget.passed != "" { // it has been reported, where it happened
+		s.failures++
+		return failed
+	}
 	if e.broken {
 		return failed
 	}
@@ -61,15 +65,26 @@ func (s scope) evaluate(e *expr) (out result) {
 		}
 	}()
 	var problems hcl.Diagnostics
-	out.value, problems = e.Value(context)
+	s.spending = &s.budget
+	out.value, problems = s.budget.evaluate(e.Expression, context)
 	for _, p := range problems {
 		s.reportEvaluation(e, context, p)
 	}
 	if problems.HasErrors() {
 		return failed
 	}
+	if !out.vague && !s.awaitsFacts(e) && !out.value.IsWhollyKnown() {
+		s.errorf(e.Range(), "Expression has no value", "It depends on no sandbox, so no apply would give it one. Look for a null among what it uses.")
+		return failed
+	}
 	out.value = s.forHost(e, out.value)
 	return out
+}
+
+// awaitsFacts reports whether e reads anything that may be unknown until an apply.
+func (s scope) awaitsFacts(e *expr) bool {
+	return slices.ContainsFunc(e.nodes, func(n *node) bool { return n.kind == kindSandbox || len(n.dependsOn) > 0 }) ||
+		slices.ContainsFunc(e.bound, func(name string) bool { return !s.bound[name].IsWhollyKnown() })
 }
 
 func (s scope) variablesFor(e *expr) (variables map[string]cty.Value, vague bool) {
@@ -102,6 +117,10 @@ func (s scope) reportEvaluation(e *expr, context *hcl.EvalContext, p *hcl.Diagno
 	if p.Subject == nil {
 		p.Subject = e.Range().Ptr()
 	}
+	if s.reported[problemKey{*p.Subject, p.Summary}] { // as by each turn of a loop
+		s.failures++
+		return
+	}
 	if name, choices := missingAttribute(p); name != "" {
 		p.Detail += diag.DidYouMean(name, choices)
 	}
@@ -121,7 +140,8 @@ func quotesValues(p *hcl.Diagnostic) bool {
 	case "Invalid function argument":
 		// The name of a file or of an environment variable, written out, is no secret.
 		call, ok := hcl.DiagnosticExtra[hclsyntax.FunctionCallDiagExtra](p)
-		literal, isTemplate := p.Expression.(*hclsyntax.TemplateExpr)
+		argument, _ := p.Expression.(evaluated)
+		literal, isTemplate := argument.Expression.(*hclsyntax.TemplateExpr)
 		return !ok || !isTemplate || !literal.IsStringLiteral() ||
 			!slices.Contains([]string{"env", "file", "filebase64", "templatefile"}, call.CalledFunctionName())
 	case "Error in function call", "Duplicate object key", "Duplicate object attribute":
@@ -140,7 +160,7 @@ func missingAttribute(p *hcl.Diagnostic) (name string, choices []string) {
 		value, _ = e.Traversal[:1].TraverseAbs(p.EvalContext)
 		steps = e.Traversal[1:]
 	case *hclsyntax.RelativeTraversalExpr:
-		value, _ = e.Source.Value(p.EvalContext)
+		value, _ = new(budget).evaluate(e.Source.(metered).Expression, p.EvalContext)
 		steps = e.Traversal
 	}
 	for i, step := range steps {

@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 
 	"github.com/hashicorp/hcl/v2"
@@ -26,6 +27,27 @@ func explainsMissing(s *shape, strays []stray) bool {
 	})
 }
 
+var (
+	secretName = regexp.MustCompile(`(?i)secret|sensitive|token|pass|pwd|key|credential|auth`)
+	secretText = regexp.MustCompile(`(?i)(?:secret|token|pass|pwd|key|credential|auth)[\w-]*\\?"?\s*[=:]|://[^/\s]*@`)
+)
+
+// mayBeSecret judges a stray attribute's value by the setting that was probably
+// meant, and with none by where it is and how it reads.
+func (s stray) mayBeSecret(parent *block, nearest string) bool {
+	text := parent.doc.text(s.value)
+	// A backend's credentials go by any name.
+	if callsSensitive.Match(text) || parent.shape.name == string(kindBackend) {
+		return true
+	}
+	if i := slices.IndexFunc(parent.shape.attributes, func(a attribute) bool { return a.name == nearest }); i >= 0 {
+		return parent.shape.attributes[i].traits&hidden != 0
+	}
+	// So does a variable's value, and in JSON a stray may be a whole block.
+	return parent.shape == variableShape || parent.shape == topShape ||
+		secretName.MatchString(s.name) || secretText.Match(text)
+}
+
 // reportStray gives hint if it has nothing better to say.
 func (r *run) reportStray(parent *block, s stray, hint string) {
 	parent.doc.reveal(s.at)
@@ -35,8 +57,7 @@ func (r *run) reportStray(parent *block, s stray, hint string) {
 	}
 	what := fmt.Sprintf("%s %q", kind, s.name)
 	nearest := diag.Nearest(s.name, parent.shape.names())
-	harmless := slices.ContainsFunc(parent.shape.attributes, func(a attribute) bool { return a.name == nearest && a.traits&hidden == 0 })
-	if s.isBlock || harmless {
+	if s.isBlock || !s.mayBeSecret(parent, nearest) {
 		parent.doc.reveal(s.value)
 	}
 	switch habit := habits[[2]string{parent.shape.name, s.name}]; {

@@ -16,7 +16,10 @@ import (
 
 const variablePrefix = "SBX_VAR_"
 
-var errNotConstant = errors.New("write a constant, with strings in quotes")
+var (
+	errNotConstant = errors.New("write a constant, with strings in quotes")
+	errOverBudget  = errors.New("it is over budget")
+)
 
 // variable is what a variable block declares.
 type variable struct {
@@ -120,6 +123,7 @@ func (r *run) decodeVariable(n *node) *variable {
 	if e == nil {
 		return v
 	}
+	syntax, _ := e.Expression.(hclsyntax.Expression)
 	if e.doc.json {
 		// JSON holds a type as a string, which is parsed as an expression.
 		text, _ := e.Value(nil)
@@ -127,11 +131,30 @@ func (r *run) decodeVariable(n *node) *variable {
 			r.errorf(e.Range(), "Nesting is too deep", tooDeepDetail)
 			return v
 		}
+		if text.Type() == cty.String {
+			syntax, _ = hclsyntax.ParseExpression([]byte(text.AsString()), e.doc.name, e.Range().Start) // typeexpr reports its mistakes
+		}
+	}
+	if syntax != nil && r.reportHCL(checkDefaults(syntax)) {
+		return v
 	}
 	if ty, defaults, problems := typeexpr.TypeConstraintWithDefaults(e.Expression); !r.reportHCL(problems) {
 		v.ty, v.defaults, v.parsed = ty, defaults, !ty.IsPrimitiveType()
 	}
 	return v
+}
+
+// checkDefaults holds the defaults in a type to the budget, which typeexpr knows nothing of.
+func checkDefaults(ty hclsyntax.Expression) hcl.Diagnostics {
+	var b budget
+	return hclsyntax.VisitAll(ty, func(node hclsyntax.Node) hcl.Diagnostics {
+		if call, ok := node.(*hclsyntax.FunctionCallExpr); ok && call.Name == "optional" && len(call.Args) == 2 && b.passed == "" {
+			if _, problems := b.evaluate(call.Args[1], nil); b.passed != "" {
+				return problems
+			}
+		}
+		return nil
+	})
 }
 
 func (r *run) variableValue(n *node, given *assignment, complete bool) (value cty.Value, ok bool) {
@@ -174,6 +197,12 @@ func (r *run) assign(n *node, a *assignment) (cty.Value, bool) {
 		value, err = convert.Convert(uniform(value, v.ty), v.ty)
 	}
 	if err == nil {
+		// Text may have become a number.
+		if _, problems := new(budget).evaluate(&hclsyntax.LiteralValueExpr{Val: value}, nil); problems.HasErrors() {
+			err = fmt.Errorf("%w. %s", errOverBudget, problems[0].Detail)
+		}
+	}
+	if err == nil {
 		return value, true
 	}
 	reason := ": " + strings.TrimSuffix(err.Error(), ".")
@@ -208,7 +237,10 @@ func (a *assignment) value(parsed bool) (cty.Value, error) {
 	}
 	value := cty.NilVal
 	if !problems.HasErrors() {
-		value, problems = syntax.Value(nil)
+		value, problems = new(budget).evaluate(syntax, nil)
+	}
+	if problems.HasErrors() && problems[0].Summary == overBudget {
+		return cty.NilVal, fmt.Errorf("%w. %s", errOverBudget, problems[0].Detail)
 	}
 	if problems.HasErrors() {
 		return cty.NilVal, fmt.Errorf("%s; %w", strings.ToLower(problems[0].Summary), errNotConstant)

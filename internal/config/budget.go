@@ -1,0 +1,161 @@
+package config
+
+import (
+	"math/bits"
+
+	"github.com/zclconf/go-cty/cty"
+)
+
+// The budget is counted, not timed, so that a configuration is valid on every
+// machine or on none. A step is about a fifth of a microsecond, or 16 bytes.
+const (
+	stepsPerSandbox = 2_000
+	maxElements     = 1_000_000
+	maxText         = 32 << 20
+	maxExponent     = 3325 // in bits: a little over 1e1000
+	maxDigits       = 10_000
+
+	bytesPerStep = 16
+	pairsPerStep = 16 // of the types that cty compares to find a common one
+	nodeSteps    = 2
+	elementSteps = 2
+	callSteps    = 10
+	turnSteps    = 12 // of a loop
+	problemSteps = 20
+)
+
+var maxSteps int64 = 10_000_000 // tests lower it
+
+// overrun is a limit that was passed, as a sentence.
+type overrun string
+
+const (
+	tooManySteps    overrun = "The configuration takes more than 10,000,000 steps to evaluate, and ran out here. Loop over less, or compute what repeats once, in a local."
+	tooManyElements overrun = "A value may hold 1,000,000 elements, at all depths together."
+	tooMuchText     overrun = "A value may hold 32 MiB of text. Copy a large file with the source of a file block."
+	numberTooLarge  overrun = "A number may have 10,000 digits, and an exponent between -1000 and 1000."
+)
+
+// budget is what one run has spent on expressions. HCL has no way to stop an
+// evaluation, so its methods panic with an overrun, which [budget.evaluate] recovers.
+type budget struct {
+	spent int64
+
+	// passed stays set, since try() and can() swallow the panic.
+	passed overrun
+}
+
+func (b *budget) require(holds bool, limit overrun) {
+	if !holds && b.passed == "" {
+		b.passed = limit
+	}
+	if b.passed != "" {
+		panic(b.passed)
+	}
+}
+
+func (b *budget) spend(steps int64) {
+	b.spent += steps
+	b.require(b.spent <= maxSteps, tooManySteps)
+}
+
+// admitSandbox lets the budget grow with the work that was asked for.
+func (b *budget) admitSandbox() { b.spent = max(b.spent-stepsPerSandbox, 0) }
+
+// size is how much a value holds. A part that is shared counts each time, as it
+// does for whatever goes through the value.
+type size struct {
+	elements, text int64
+	numeralSteps   int64 // to write its numbers in decimal
+	pairs          int64 // of the elements of each tuple and object
+	unknown        bool
+}
+
+func (b *budget) admit(s size) {
+	b.require(s.elements <= maxElements, tooManyElements)
+	b.require(s.text <= maxText, tooMuchText)
+}
+
+// measure charges for going through a value, and holds it to the limits.
+func (b *budget) measure(value cty.Value) (s size) {
+	b.add(&s, value, elementSteps)
+	return s
+}
+
+func (b *budget) add(s *size, value cty.Value, steps int64) {
+	b.spend(steps)
+	value, _ = value.Unmark()
+	switch ty := value.Type(); {
+	case !value.IsKnown():
+		s.unknown = true
+	case value.IsNull():
+	case ty == cty.String:
+		s.text += int64(len(value.AsString()))
+	case ty == cty.Number:
+		s.numeralSteps += numeralSteps(value)
+		b.admitNumber(value)
+		if !value.AsBigFloat().IsInt() { // cty compares those in decimal
+			b.spend(numeralSteps(value))
+		}
+	case value.CanIterateElements():
+		length := int64(value.LengthInt())
+		s.elements += length
+		b.admit(*s)
+		if ty.IsSetType() {
+			steps += sortSteps(value)
+			b.spend(length * steps)
+		} else if !ty.IsCollectionType() {
+			s.pairs += length * length
+		}
+		for key, element := range value.Elements() {
+			if isMapping(ty) {
+				s.text += int64(len(key.AsString()))
+				b.spend(elementSteps)
+			}
+			b.add(s, element, steps)
+		}
+	}
+	b.admit(*s)
+}
+
+// sortSteps is what each element adds to going through a set, which cty sorts every time.
+func sortSteps(set cty.Value) int64 {
+	comparisons := int64(bits.Len(uint(set.LengthInt())))
+	if set.Type().ElementType() == cty.String {
+		return comparisons / 2
+	}
+	return comparisons * 4
+}
+
+// numeralSteps follows math/big, which works out every digit that the precision allows.
+func numeralSteps(number cty.Value) int64 {
+	float := number.AsBigFloat()
+	exponent := int64(float.MantExp(nil))
+	width := int64(float.Prec()) + max(exponent, -exponent)
+	return callSteps + width*width/2048
+}
+
+func (b *budget) admitNumber(number cty.Value) {
+	exponent := number.AsBigFloat().MantExp(nil)
+	b.require(-maxExponent <= exponent && exponent <= maxExponent, numberTooLarge)
+}
+
+// admitNumeral checks a value that is about to be taken as a number, if it is text.
+func (b *budget) admitNumeral(value cty.Value) {
+	if text, ok := textOf(value); ok {
+		b.require(len(text) <= maxDigits, numberTooLarge)
+		b.spend(int64(len(text)))
+		if number, err := cty.ParseNumberVal(text); err == nil {
+			b.admitNumber(number)
+		}
+	}
+}
+
+// textOf returns a string that is known, whatever its marks.
+func textOf(value cty.Value) (string, bool) {
+	value, _ = value.Unmark()
+	if value.Type() != cty.String || !value.IsKnown() || value.IsNull() {
+		return "", false
+	}
+	return value.AsString(), true
+}
