@@ -7,6 +7,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
+
+	"golang.org/x/text/unicode/norm"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -49,5 +52,31 @@ func Guards(dir string, hidden, readOnly []string) ([]sdk.Guard, error) {
 	for _, path := range slices.Sorted(maps.Keys(guards)) {
 		sorted = append(sorted, guards[path])
 	}
-	return sorted, nil
+	return sorted, checkSpellings(dir, os.DirFS(dir), sorted)
+}
+
+// checkSpellings refuses guards that another spelling would get past. A guard
+// covers one name, and a name of n letters has 2^n spellings.
+func checkSpellings(dir string, folder fs.FS, guards []sdk.Guard) error {
+	for _, guard := range guards {
+		parent, name := filepath.Split(guard.Path)
+		for _, other := range []string{strings.ToUpper(name), strings.ToLower(name), norm.NFC.String(name), norm.NFD.String(name)} {
+			if other == name {
+				continue
+			}
+			if _, err := fs.Lstat(folder, parent+other); err != nil {
+				continue
+			}
+			// Two files may differ only by case. Their inodes do not tell, since FUSE makes them up.
+			entries, err := fs.ReadDir(folder, filepath.Clean(parent))
+			if err != nil {
+				return err
+			}
+			if len(slices.DeleteFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() != name && entry.Name() != other })) < 2 {
+				return fmt.Errorf("%s ignores how names are spelt, so a sandbox could get past the guard of %s by opening %s; "+
+					"copy the workspace instead, or move the folder to a case-sensitive volume", dir, guard.Path, parent+other)
+			}
+		}
+	}
+	return nil
 }
