@@ -1,14 +1,10 @@
 package view
 
 import (
-	"bytes"
-	"encoding/base64"
 	"fmt"
-	"io"
 	"io/fs"
 	"strconv"
 	"time"
-	"unicode/utf8"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -63,34 +59,4 @@ func (v *View) Files(files []File) {
 		header
 		Files []fileJSON `json:"files"`
 	}{newHeader(), objects})
-}
-
-type contentJSON struct {
-	header
-	Path     string `json:"path"`
-	Encoding string `json:"encoding"`
-	Content  string `json:"content"`
-}
-
-// Content shows the bytes that read writes: exactly, except on a terminal.
-func (v *View) Content(path string, read func(to io.Writer) error) error {
-	switch {
-	case v.JSON:
-		var content bytes.Buffer
-		if err := read(&content); err != nil {
-			return err
-		}
-		object := contentJSON{newHeader(), path, "utf-8", content.String()}
-		if !utf8.Valid(content.Bytes()) {
-			object.Encoding, object.Content = "base64", base64.StdEncoding.EncodeToString(content.Bytes())
-		}
-		v.emit(object)
-		return nil
-	case v.Out.isTerminal():
-		lines := &LineWriter{to: v.Out, format: func(line []byte) string { return escapeLines(string(line)) }}
-		defer lines.Flush()
-		return read(lines)
-	default:
-		return read(v.Out)
-	}
 }

@@ -23,12 +23,14 @@ type header struct {
 
 func newHeader() header { return header{Format: formatVersion} }
 
-func (v *View) emit(object any) {
+func (v *View) emit(object any) { fmt.Fprint(v.Out, v.line(object)) }
+
+func (v *View) line(object any) string {
 	line := encode(object, "")
 	if v.ensured != nil {
 		line = strings.TrimSuffix(line, "}\n") + `,"sandbox":` + inline(v.ensured) + "}\n"
 	}
-	fmt.Fprint(v.Out, line)
+	return line
 }
 
 // emitWith is emit for an object that holds problems.
