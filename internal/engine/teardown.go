@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"strconv"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
@@ -27,6 +28,9 @@ func (p *Project) planDestroy(ctx context.Context, targets *selection) (*Plan, e
 	}
 	if len(records) == 0 {
 		p.noteMoves(ctx, nil)
+		if err := p.noteOtherInstances(ctx); err != nil {
+			return nil, err
+		}
 	}
 	dependents := map[string][]string{}
 	for _, record := range records {
@@ -92,4 +96,19 @@ func (cfg loaded) protects(ctx context.Context, record model.Record) bool {
 		return prevent
 	}
 	return record.Spec.Lifecycle.PreventDestroy
+}
+
+// noteOtherInstances is for a destroy that found nothing, perhaps for want of --instance.
+func (p *Project) noteOtherInstances(ctx context.Context) error {
+	instances, err := p.instances(ctx)
+	if err != nil || len(instances) == 0 || p.options.AllInstances {
+		return err
+	}
+	keys := make([]string, len(instances))
+	for i, in := range instances {
+		keys[i] = strconv.Quote(in.Key)
+	}
+	p.notice("Instance %q has no sandboxes, but others of this project do: %s. Choose one with --instance, or destroy them all with --all-instances.",
+		p.instance.Key, someOf(keys))
+	return nil
 }
