@@ -62,4 +62,5 @@ runs:
         ARGS: ${{ inputs.args }}
       run: |
         read -r -d '' -a args <<<"$ARGS" || true
-        sbx apply --auto-approve "${args[@]}"
+        # The runner signals only the step's own process when a job is cancelled.
+        exec sbx apply --auto-approve "${args[@]}"
