@@ -28,9 +28,13 @@ func (t *task) create(ctx context.Context) error {
 			return err
 		}
 	}
+	setupSecrets, err := setupDigests(t.store, want.declared)
+	if err != nil {
+		return err
+	}
 	t.record = model.Record{
 		ID: t.record.ID, Instance: t.project.instance, Address: t.address, Folder: t.project.folder(), Name: t.name(),
-		Seed: rand.Text(), NestedData: true, Private: t.tethers != nil, SetupSecrets: setupDigests(t.store.DigestKey(), want.declared),
+		Seed: rand.Text(), NestedData: true, Private: t.tethers != nil, SetupSecrets: setupSecrets,
 		Transient: t.transient != nil && t.transient(want.Spec),
 		Unsettled: true, Spec: want.Spec, Scope: want.Host.Scope, CreatedAt: time.Now().UTC().Truncate(time.Millisecond),
 	}

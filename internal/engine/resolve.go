@@ -105,7 +105,11 @@ func (r *resolver) resolve(ctx context.Context, declared config.Sandbox, have *m
 		d.Spec.SetupPolicy = new(*declared.Spec.SetupPolicy)
 		d.Spec.SetupPolicy.Level = cmp.Or(d.Spec.SetupPolicy.Level, d.Host.DefaultLevel)
 	}
-	d.Spec.Secrets = digestSecrets(r.store.DigestKey(), declared.Secrets)
+	digests, err := digestSecrets(r.store, declared.Secrets)
+	if err != nil {
+		return nil, err
+	}
+	d.Spec.Secrets = digests
 	if from := r.project.origin; from != nil && from.address == d.Address {
 		if err := r.resume(ctx, d, from.snapshot); err != nil {
 			return nil, r.locate(d, "backend", "Cannot use the snapshot "+from.snapshot.Label(), err)

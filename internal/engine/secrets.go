@@ -2,9 +2,6 @@ package engine
 
 import (
 	"context"
-	"crypto/hmac"
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,36 +10,43 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/state"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 // State has only keyed digests of secrets. Their values come from the
 // configuration, and go to the sandbox again whenever it has lost them.
 
-func digestSecrets(key []byte, secrets map[string]string) map[string]string {
-	if len(secrets) == 0 {
-		return nil
+func digestSecrets(store *state.Store, secrets map[string]string) (digests map[string]string, err error) {
+	if len(secrets) > 0 {
+		digests = maps.Clone(secrets)
 	}
-	digests := make(map[string]string, len(secrets))
 	for name, value := range secrets {
 		if value == model.Unknown {
-			digests[name] = model.Unknown
 			continue
 		}
-		mac := hmac.New(sha256.New, key)
-		mac.Write([]byte(name + "=" + value))
-		digests[name] = hex.EncodeToString(mac.Sum(nil))
+		if digests[name], err = store.Digest(name, value); err != nil {
+			return nil, err
+		}
 	}
-	return digests
+	return digests, nil
 }
 
-func setupDigests(key []byte, declared config.Sandbox) []string {
-	var digests []string
+func setupDigests(store *state.Store, declared config.Sandbox) ([]string, error) {
+	var all []string
 	for _, step := range declared.Steps {
-		digests = slices.AppendSeq(digests, maps.Values(digestSecrets(key, step.Secrets)))
+		digests, err := digestSecrets(store, step.Secrets)
+		if err != nil {
+			return nil, err
+		}
+		all = slices.AppendSeq(all, maps.Values(digests))
 	}
-	slices.Sort(digests)
-	return digests
+	slices.Sort(all)
+	return all, nil
+}
+
+func setupHasSecrets(declared config.Sandbox) bool {
+	return len(secretValues(declared)) > len(declared.Secrets)
 }
 
 // secretValues includes those of every step: an earlier one may have left its
@@ -107,7 +111,10 @@ func (s *Sandbox) readSecrets(ctx context.Context) (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	digests := digestSecrets(store.DigestKey(), declared.Secrets)
+	digests, err := digestSecrets(store, declared.Secrets)
+	if err != nil {
+		return nil, err
+	}
 	secrets := map[string]string{}
 	for _, name := range names {
 		value, ok := declared.Secrets[name]
@@ -138,5 +145,6 @@ func (s *Sandbox) heldSecrets(ctx context.Context) (values []string, known bool)
 	}
 	cfg, _ := s.project.config(ctx) // readSecrets has just read and evaluated it
 	declared, _ := cfg.Evaluate(ctx, s.record.Address)
-	return secretValues(declared), slices.Equal(setupDigests(store.DigestKey(), declared), s.record.SetupSecrets)
+	digests, err := setupDigests(store, declared)
+	return secretValues(declared), err == nil && slices.Equal(digests, s.record.SetupSecrets)
 }

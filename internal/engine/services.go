@@ -122,10 +122,19 @@ func (m *serviceManager) start(ctx context.Context, services []model.Service) er
 	if err != nil {
 		return err
 	}
+	store, err := m.box.project.engine.store(ctx)
+	if err != nil {
+		return err
+	}
 	var stale, presets []model.Service
 	var turns [][]model.Service
 	for _, s := range services {
-		if status, _ := statusOf(statuses, s.Name); !status.Running || status.Revision != m.box.record.Spec.Revision(s) {
+		status, _ := statusOf(statuses, s.Name)
+		current, unsure := store.IsCurrent(m.box.record, s, status.Revision)
+		if unsure != nil {
+			return unsure
+		}
+		if !status.Running || !current {
 			// All are stopped first, since two may be swapping ports.
 			if stale = append(stale, s); status.Running {
 				err = errors.Join(err, m.stop(ctx, s.Name, false))

@@ -19,7 +19,7 @@ func (r *resolver) planSetupCache(ctx context.Context, d *desire) error {
 		return nil
 	}
 	key, unknown := setupKey(d, r.project.source.Root)
-	switch refusal := snapshotRefusal(d.Host, d.Spec, len(setupDigests(nil, d.declared)) > 0); {
+	switch refusal := snapshotRefusal(d.Host, d.Spec, setupHasSecrets(d.declared)); {
 	case len(d.Spec.Setup) == 0:
 		d.SetupCache = &plan.SetupCache{Reason: "it has no setup steps"}
 	case refusal != nil:

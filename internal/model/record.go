@@ -61,6 +61,10 @@ type Record struct {
 	// its volume. The first release's sandboxes have it at the top.
 	NestedData bool `json:"nested_data,omitempty"`
 
+	// Revisions are those of the services that were started before the digests of
+	// secrets were hardened: from a digest of each old revision to its new spelling.
+	Revisions map[string]string `json:"revisions,omitempty"`
+
 	// Manifest is the key, in state, of the list of what sbx has copied in.
 	Manifest string `json:"manifest,omitempty"`
 

@@ -34,6 +34,42 @@ func Postgres(t testing.TB) string {
 	return server.url(name)
 }
 
+// Pooled returns the URL of a new database behind a PgBouncer that ends with the
+// test. Settings are lines of its configuration, such as "pool_mode = transaction".
+func Pooled(t testing.TB, settings ...string) string {
+	t.Helper()
+	database, err := pgx.ParseConfig(Postgres(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	dir, err := os.MkdirTemp(require(t, postgresName).Dir, "b")
+	if err == nil && os.Getuid() == 0 {
+		err = os.Chown(dir, postgresUser, postgresUser)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	config := fmt.Sprintf("[databases]\npostgres = host=%s dbname=%s user=rig\n[pgbouncer]\nlisten_port = 5432\nunix_socket_dir = %s\nauth_type = any\n%s\n",
+		database.Host, database.Database, dir, strings.Join(settings, "\n"))
+	if err := os.WriteFile(filepath.Join(dir, "pgbouncer.ini"), []byte(config), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	pooler, program := postgresServer(dir), "pgbouncer"
+	if _, err := exec.LookPath(program); err != nil {
+		program = "/usr/sbin/pgbouncer" // which a user's PATH lacks
+	}
+	process, err := startProcess(t.Context(), dir, pooler.command(context.WithoutCancel(t.Context()), program, "pgbouncer.ini"),
+		func(ctx context.Context) error { return pooler.run(ctx, "SELECT 1") })
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		_ = process.cmd.Process.Kill() // It may have ended already.
+		<-process.ended
+	})
+	return pooler.url("postgres")
+}
+
 // A Database is a PostgreSQL server that belongs to one test.
 type Database struct {
 	URL string

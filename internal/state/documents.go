@@ -34,6 +34,9 @@ func documents[Record model.Record | model.Snapshot](ctx context.Context, s *Sto
 				if err := json.Unmarshal(rows[i].document, records[i]); err != nil {
 					return s.fail("reading the damaged record of "+kind+" "+rows[i].id, err)
 				}
+				if _, err := s.upgrade(records[i]); err != nil {
+					return err
+				}
 			}
 			return nil
 		})

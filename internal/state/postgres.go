@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
@@ -55,12 +56,23 @@ func openPostgres(ctx context.Context, url string) (*Store, error) {
 		stdlib.OptionAfterConnect(func(ctx context.Context, conn *pgx.Conn) error {
 			// So that the locks of a machine that vanished go within half a minute.
 			_, err := conn.Exec(ctx, `SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3`)
+			if err == nil {
+				var session uint32
+				session, err = sessionOf(ctx, conn)
+				locks.session.Store(session)
+			}
+			if err != nil {
+				_ = conn.Close(ctx) // the first error is the one that explains
+			}
 			return err
 		}),
 	)
 	locks.db.SetMaxOpenConns(1)
 	s := &Store{db: locks.db, locks: locks, shared: true, location: fmt.Sprintf("postgres://%s:%d/%s", config.Host, config.Port, config.Database)}
-	if err := s.db.PingContext(ctx); err != nil {
+	if err := s.db.PingContext(ctx); errors.Is(err, errSharedSession) {
+		return s, diag.Errorf(sdk.CodeUnsupported, "State is behind a pooler in transaction mode",
+			"%s: %v.\nPoint SBX_STATE at the database itself, or at a pool in session mode.", s.location, errSharedSession)
+	} else if err != nil {
 		return s, cmp.Or(ctx.Err(), error(diag.Errorf(sdk.CodeUnavailable, "Cannot connect to state", "%s: %v\nCheck SBX_STATE, and that the server is up.", s.location, err)))
 	}
 	if err := s.createTables(ctx); err != nil {
@@ -87,10 +99,17 @@ func (s *Store) createTables(ctx context.Context) error {
 	})
 }
 
+// isReadOnly reports whether PostgreSQL refused a write for lack of rights, or as a standby.
+func isReadOnly(err error) bool {
+	refusal, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && (refusal.Code == "42501" || refusal.Code == "25006")
+}
+
 // advisoryLocks are the session locks of the store's one connection.
 type advisoryLocks struct {
-	db    *sql.DB
-	count atomic.Int32 // of the locks held
+	db      *sql.DB
+	count   atomic.Int32  // of the locks held
+	session atomic.Uint32 // the server's process
 
 	// A session can take its own locks again, so goroutines are kept apart here.
 	mu   sync.Mutex
@@ -121,8 +140,10 @@ func (l *advisoryLocks) try(ctx context.Context, name [sha256.Size]byte, shared 
 	host, _ := os.Hostname() // it is only a hint
 	var taken bool
 	var application string
-	query := `SELECT pg_try_advisory_lock` + mode + `($1), set_config('application_name', $2, false)`
-	if err := conn.QueryRowContext(ctx, query, key, note+" on "+host).Scan(&taken, &application); err != nil {
+	query := `SELECT pg_try_advisory_lock` + mode + `($1), set_config('application_name', $2, false) WHERE pg_backend_pid() = $3`
+	if err := conn.QueryRowContext(ctx, query, key, note+" on "+host, int64(l.session.Load())).Scan(&taken, &application); errors.Is(err, sql.ErrNoRows) {
+		return nil, "", errSharedSession
+	} else if err != nil {
 		return nil, "", err
 	}
 	if !taken {

@@ -12,7 +12,7 @@ import (
 
 // schemaVersion is the layout of the tables and of the documents in them. A new
 // one needs a migration from the last, and a fixture like state_v1.txtar.
-const schemaVersion = 1
+const schemaVersion = 2
 
 // schema makes the tables of a new state, given the database's type for bytes.
 func schema(bytesType string) string {
@@ -55,7 +55,7 @@ func (s *Store) readMeta(ctx context.Context) error {
 	ctx, cancel := bounded(ctx)
 	defer cancel()
 	var version int
-	switch err := s.db.QueryRowContext(ctx, `SELECT version, owner, digest_key FROM sbx_meta`).Scan(&version, &s.owner, &s.digestKey); {
+	switch err := s.db.QueryRowContext(ctx, `SELECT version, owner, digest_key FROM sbx_meta`).Scan(&version, &s.owner, &s.digests.salt); {
 	case err != nil:
 		advice := "If it is damaged, restore it from a backup. Moving it away starts afresh, but sbx then forgets the sandboxes that it recorded."
 		if s.shared {
@@ -65,6 +65,11 @@ func (s *Store) readMeta(ctx context.Context) error {
 	case version > schemaVersion:
 		return diag.Errorf(sdk.CodeUnsupported, "State is from a newer sbx",
 			"%s has schema version %d, and this sbx reads up to %d. Upgrade sbx.", s.location, version, schemaVersion)
+	case version < schemaVersion:
+		// A user who may only read still can, since records are upgraded as they are read.
+		if err := s.migrate(ctx); !isReadOnly(err) {
+			return s.fail("migrating records", err)
+		}
 	}
 	return nil
 }

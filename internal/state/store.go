@@ -21,8 +21,8 @@ type Store struct {
 	locks    locker
 	shared   bool
 
-	owner     string
-	digestKey []byte
+	owner   string
+	digests digester
 }
 
 // queryTimeout ends a query to a database that has stopped answering.
@@ -42,6 +42,7 @@ func Open(ctx context.Context, home, url string) (*Store, error) {
 		err = diag.Errorf(sdk.CodeInvalid, "Invalid SBX_STATE", "It takes a postgres:// URL. To keep state in another folder, set SBX_HOME.")
 	}
 	if err == nil {
+		s.digests.home = home
 		err = s.readMeta(ctx)
 	}
 	if err != nil {
@@ -70,8 +71,9 @@ func (s *Store) Holding(ctx context.Context) error {
 	return s.fail("checking the lock", err)
 }
 
-// Sweep removes what locks leave behind when their holders are killed.
+// Sweep removes what locks leave behind when their holders are killed, and old cached digests.
 func (s *Store) Sweep() {
+	s.digests.sweep()
 	if files, ok := s.locks.(fileLocks); ok {
 		files.sweep()
 	}
@@ -82,10 +84,6 @@ func (s *Store) Location() string { return s.location }
 
 // Owner is this state's label on all that is made for its sandboxes.
 func (s *Store) Owner() string { return s.owner }
-
-// DigestKey keys the digests that stand for secrets, so that a record alone
-// does not allow guessing at them.
-func (s *Store) DigestKey() []byte { return s.digestKey }
 
 // Close releases the database.
 func (s *Store) Close() error { return s.db.Close() }
