@@ -73,7 +73,7 @@ func (s scope) evaluate(e *expr) (out result) {
 	if problems.HasErrors() {
 		return failed
 	}
-	if !out.vague && !s.awaitsFacts(e) && !out.value.IsWhollyKnown() {
+	if !out.vague && !out.value.IsWhollyKnown() && !s.awaitsFacts(e) {
 		s.errorf(e.Range(), "Expression has no value", "It depends on no sandbox, so no apply would give it one. Look for a null among what it uses.")
 		return failed
 	}
