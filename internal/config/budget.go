@@ -127,6 +127,22 @@ func sortSteps(set cty.Value) int64 {
 	return comparisons * 4
 }
 
+// escapes is how much longer a value's text gets in JSON, which spells some bytes with six.
+func escapes(value cty.Value) (extra int64) {
+	for _, part := range cty.DeepValues(value) {
+		text, _ := textOf(part)
+		for _, c := range []byte(text) {
+			switch {
+			case c == '\n' || c == '\t' || c == '"' || c == '\\':
+				extra++
+			case c < ' ' || c == '<' || c == '>' || c == '&':
+				extra += 5
+			}
+		}
+	}
+	return extra
+}
+
 // numeralSteps follows math/big, which works out every digit that the precision allows.
 func numeralSteps(number cty.Value) int64 {
 	float := number.AsBigFloat()

@@ -56,6 +56,7 @@ func TestBudget(t *testing.T) {
 		"format":          {local(`format("%2000000000s", "a")`), text},
 		"repeated":        {local(`format(join("", [for a in range(1000) : "%[1]s"]), ` + megabyte + `)`), text},
 		"formatlist":      {local(`formatlist("%s%s", range(1000), ` + megabyte + `)`), text},
+		"escaped":         {local(`length(jsonencode(replace(format("%1000s", ""), " ", replace(format("%9000s", ""), " ", "<"))))`), text},
 		"indent":          {local(`indent(2000000000, "a\nb")`), text},
 		"join":            {local(`join(` + megabyte + `, range(1000))`), text},
 		"replace":         {local(`replace(` + megabyte + `, " ", ` + megabyte + `)`), text},

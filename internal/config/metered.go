@@ -20,7 +20,12 @@ func (b *budget) evaluate(e hcl.Expression, context *hcl.EvalContext) (value cty
 			problems = hcl.Diagnostics{{Severity: hcl.DiagError, Summary: overBudget, Detail: string(b.passed), Subject: e.Range().Ptr()}}
 		}
 	}()
-	return b.measured(b.native(e, context)).Value(context)
+	return b.checked(b.native(e, context), func(value cty.Value) {
+		if s := b.measure(value); s.text > maxText/6 { // outputs and records are JSON
+			b.spend(s.text / (16 * bytesPerStep))
+			b.admit(size{text: s.text + escapes(value)})
+		}
+	}).Value(context)
 }
 
 // metered evaluates a copy of its node whose operands are metered in turn. HCL

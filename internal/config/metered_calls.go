@@ -160,6 +160,8 @@ func (b *budget) foresee(name string, args []cty.Value, sizes []size) {
 		}
 	case name == "format" || name == "formatlist":
 		made.text = b.formatted(text(0), args[1:], sizes[1:], name == "formatlist")
+	case name == "jsonencode":
+		made.text = sizes[0].text + escapes(args[0])
 	case name == "indent":
 		made.text = wholeNumber(args[0]) * (count(1, "\n") + 1)
 	case name == "join":
@@ -237,7 +239,11 @@ func (b *budget) formatted(format string, args []cty.Value, sizes []size, list b
 			if strings.Contains("bdoxXeEfgG", verb[4]) {
 				b.admitNumerals(args[next])
 			}
-			if text := sizes[next].text + sizes[next].elements; list && isSequence(args[next].Type()) {
+			text := sizes[next].text + sizes[next].elements
+			if verb[4] == "q" || verb[4] == "v" {
+				text += escapes(args[next])
+			}
+			if list && isSequence(args[next].Type()) {
 				total += text
 			} else {
 				total += rows * text
