@@ -101,7 +101,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 			sdk.CapLinks:               sdk.SupportedByGateway(),
 			sdk.CapDial:                sdk.Supported("the guest, on the pod's loopback"),
 			sdk.CapServices:            sdk.Supported("processes of the guest"),
-			sdk.CapServiceIsolation:    sdk.Unsupported("a service's container has the sandbox's PID namespace", ""),
+			sdk.CapServiceIsolation:    sdk.Supported("a PID namespace that only services share"),
 			sdk.CapServiceImages:       sdk.Supported("ephemeral containers of the pod"),
 			sdk.CapCaches:              sdk.Unsupported("a pod's volumes end with it", "remove the cache, or build its content into the image"),
 			sdk.CapSnapshot:            noSnapshots,
