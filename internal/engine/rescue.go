@@ -15,6 +15,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/history"
+	"github.com/sbx-provisioner/sbx/internal/pluginhost"
 	"github.com/sbx-provisioner/sbx/internal/quantity"
 	"github.com/sbx-provisioner/sbx/internal/recovery"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -34,6 +35,9 @@ func (s *Sandbox) saveWork(ctx context.Context, reason recovery.Reason, sync *ov
 	r, err := s.rescue(ctx, reason, sync)
 	if sdk.CodeOf(err) == sdk.CodeUnavailable {
 		// A destroy goes on regardless, and must not lose work to a plugin that crashed once.
+		r, err = s.rescue(ctx, reason, sync)
+	}
+	if sdk.CodeOf(err) == sdk.CodeUnavailable && reason == recovery.Destroy && s.stopForReading(ctx) {
 		r, err = s.rescue(ctx, reason, sync)
 	}
 	switch name := s.name(); {
@@ -69,6 +73,16 @@ func (s *Sandbox) rescue(ctx context.Context, reason recovery.Reason, sync *over
 		defer w.close() //nolint:errcheck // they are only temporary files
 		return r.save(ctx, w)
 	})
+}
+
+// stopForReading ends a guest that does not answer, if the files can be read without it.
+func (s *Sandbox) stopForReading(ctx context.Context) bool {
+	host, err := s.backend.host(ctx)
+	if err == nil && host.Require(sdk.CapStop, sdk.CapStoppedFiles) == nil {
+		_, err = s.backend.Stop(pluginhost.WithoutRetries(ctx), s.ref)
+		return err == nil
+	}
+	return false
 }
 
 // name is what messages call the sandbox, which may have had no record.
