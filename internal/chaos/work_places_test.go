@@ -4,7 +4,6 @@ package chaos
 
 import (
 	"encoding/json"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -49,21 +48,6 @@ func (s *sequence) inSandboxes() (text string) {
 		}
 	}
 	return text
-}
-
-func (s *sequence) sandboxFiles() map[string]string {
-	files := map[string]string{}
-	for _, id := range s.sandboxes() {
-		_ = filepath.WalkDir(filepath.Join(s.home, "localproc", id), func(name string, entry fs.DirEntry, err error) error {
-			if err != nil || entry.Name() == ".git" {
-				return filepath.SkipDir // a killed destroy may be under way
-			}
-			text, _ := os.ReadFile(name)
-			files[name] = string(text)
-			return nil
-		})
-	}
-	return files
 }
 
 // inSaved brings each entry back once, as a user would.

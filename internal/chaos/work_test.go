@@ -133,7 +133,7 @@ func (s *sequence) take(next step) {
 // try runs a command that may fail, as a pull does with a conflict. One in four is killed.
 func (s *sequence) try(args ...string) {
 	if args[0] == "apply" {
-		defer s.noteMirrored(s.sandboxFiles())
+		defer s.noteMirrored(s.sandboxes())
 	}
 	cmd := s.command(append(args, "--var", fmt.Sprint("step=", s.step))...)
 	var output strings.Builder
@@ -222,15 +222,14 @@ func (s *sequence) undoOnHost() {
 	}
 }
 
-// noteMirrored finds the marks in the files that an apply may have sent.
-func (s *sequence) noteMirrored(before map[string]string) {
-	for name, text := range s.sandboxFiles() {
-		if before[name] == text {
-			continue
-		}
-		for mark, e := range s.edits {
-			e.mirrored = e.mirrored || strings.Contains(text, mark+"\n")
-		}
+// noteMirrored marks the edits that a new sandbox has got from the host.
+func (s *sequence) noteMirrored(before []string) {
+	if !slices.ContainsFunc(s.sandboxes(), func(id string) bool { return !slices.Contains(before, id) }) {
+		return
+	}
+	host := s.onHostNow()
+	for mark, e := range s.edits {
+		e.mirrored = e.mirrored || strings.Contains(host, mark+"\n")
 	}
 }
 

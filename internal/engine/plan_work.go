@@ -86,7 +86,7 @@ func (p *Project) withWorkAtRisk(ctx context.Context, planned planWork, change p
 	var sync *overwrite
 	if !change.Deletes() {
 		want := planned.desires[change.Address]
-		if sync = (&overwrite{want.held, want.files}); sync.from.manifest.Equal(sync.to.manifest) {
+		if sync = (&overwrite{from: want.held, to: want.files, offered: want.offered}); sync.from.manifest.Equal(sync.to.manifest) {
 			return nil
 		}
 	}

@@ -71,6 +71,9 @@ func (s *Sandbox) rescue(ctx context.Context, reason recovery.Reason, sync *over
 			return err
 		}
 		defer w.close() //nolint:errcheck // they are only temporary files
+		if sync != nil {
+			sync.notes = w.files.SyncNotes()
+		}
 		return r.save(ctx, w)
 	})
 }

@@ -95,7 +95,9 @@ func (t *task) prepareSync(ctx context.Context, want *desire, have *model.Observ
 	if want.held.manifest.Equal(want.files.manifest) {
 		return nil
 	}
-	_, err := box.saveWork(ctx, recovery.Sync, &overwrite{want.held, want.files})
+	sync := &overwrite{from: want.held, to: want.files, offered: want.offered, notes: want.held.notes.Discarding(want.held.manifest, want.files.manifest)}
+	_, err := box.saveWork(ctx, recovery.Sync, sync)
+	want.held = want.held.with(sync.notes)
 	return err
 }
 

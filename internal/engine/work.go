@@ -36,7 +36,10 @@ func hasWork(record model.Record) bool {
 }
 
 // overwrite is a sync that is yet to happen.
-type overwrite struct{ from, to *contents }
+type overwrite struct {
+	from, to, offered *contents
+	notes             workspace.Notes // set once its work is saved
+}
 
 // findWork returns what would be lost with the sandbox, or if there is a sync, by that.
 func (s *Sandbox) findWork(ctx context.Context, runtime sdk.Runtime, sync *overwrite) (_ *work, err error) {
@@ -46,7 +49,7 @@ func (s *Sandbox) findWork(ctx context.Context, runtime sdk.Runtime, sync *overw
 	}
 	w := &work{repositories: []*history.Commits{s.noRepository()}}
 	if sync != nil {
-		w.files, err = s.project.engine.copyIn(s.record, runtime, sync.from).Overwritten(ctx, sync.to.manifest)
+		w.files, err = s.project.engine.copyIn(s.record, runtime, sync.from).Overwritten(ctx, sync.to.manifest, sync.offered.manifest)
 		return w, err
 	}
 	inside, err := s.copyOn(ctx, runtime)

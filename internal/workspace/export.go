@@ -14,10 +14,8 @@ import (
 // where that is no change. A commit of what is uncommitted needs to know.
 func (w *Work) Track(ctx context.Context, paths []string) error {
 	paths = slices.Clone(paths)
-	for _, layer := range w.copy.Notes.beforePull {
-		for _, e := range layer.entries {
-			paths = append(paths, e.path)
-		}
+	for _, e := range w.copy.Notes.pulled.entries {
+		paths = append(paths, e.path)
 	}
 	offLimits := w.copy.offLimits()
 	paths = slices.DeleteFunc(paths, func(at string) bool {

@@ -69,7 +69,7 @@ type looker struct {
 
 // lookAt looks only at these paths, whether or not they are ignored.
 func (c Copy) lookAt(paths []string) *looker {
-	l := &looker{Copy: c, known: c.Held, only: make(map[string]bool, len(paths)), whole: map[string]bool{}}
+	l := &looker{Copy: c, known: c.Held, only: make(map[string]bool, len(paths))}
 	for _, at := range paths {
 		l.only[at] = true
 		for parent := range parents(at) {

@@ -21,7 +21,9 @@ type Notes struct {
 	beforeSync Manifest
 	offered    layers
 
-	// beforePull has the versions that pulls replaced, since the host may undo those.
+	// pulled has the sandbox's versions that the host took, and beforePull those that
+	// they replaced. The host may yet undo that.
+	pulled     Manifest
 	beforePull layers
 }
 
@@ -64,6 +66,8 @@ func manifestOf(entries []entry) Manifest {
 	sortEntries(entries)
 	return Manifest{entries: slices.CompactFunc(entries, func(a, b entry) bool { return a.path == b.path })}
 }
+
+func (m Manifest) has(at string) bool { return m.find(at) != nil }
 
 func (m Manifest) without(drop func(path string) bool) Manifest {
 	return Manifest{entries: slices.DeleteFunc(slices.Clone(m.entries), func(e entry) bool { return drop(e.path) })}
@@ -112,9 +116,40 @@ func (n Notes) Synced(from, to Manifest) Notes {
 		return touched
 	}
 	sure := func(at string) bool { return !cmp.Or(to.find(at), &entry{}).unsure }
-	n.setup, n.beforePull = n.setup.without(touched), n.beforePull.without(touched)
+	n.setup = n.setup.without(touched)
 	n.beforeSync, n.offered = n.beforeSync.without(sure), n.offered.without(sure)
 	return n
+}
+
+// withPulls notes changes that the host has taken.
+func (n Notes) withPulls(changes []Change) Notes {
+	var taken, replaced, renamed []entry
+	for _, c := range changes {
+		if taken = append(taken, versionAt(c.Path(), c.after)); c.Type() != Renamed {
+			replaced = append(replaced, versionAt(c.Path(), c.before))
+			continue
+		}
+		taken = append(taken, versionAt(c.OldPath(), nil))
+		replaced = append(replaced, versionAt(c.OldPath(), c.before), versionAt(c.Path(), nil))
+		renamed = append(renamed, versionAt(c.Path(), c.before)) // what the host's edits were merged from
+	}
+	latest := manifestOf(taken)
+	n.pulled = manifestOf(append(n.pulled.without(latest.has).entries, latest.entries...))
+	n.beforePull = n.beforePull.with(replaced).with(renamed)
+	return n
+}
+
+func (n Notes) withoutPulls(drop func(path string) bool) Notes {
+	n.pulled, n.beforePull = n.pulled.without(drop), n.beforePull.without(drop)
+	return n
+}
+
+// Discarding returns the notes for a sync that saves nothing.
+func (n Notes) Discarding(from, to Manifest) Notes {
+	return n.withoutPulls(func(at string) bool {
+		_, touched := touches(from.find(at), to.find(at))
+		return touched
+	})
 }
 
 // Empty reports whether there is nothing to store.
@@ -136,6 +171,7 @@ const (
 	sectionBeforeSync
 	sectionOffered
 	sectionBeforePull
+	sectionPulled
 )
 
 // Encode is the form in which state keeps a manifest and its notes.
@@ -154,6 +190,7 @@ func Encode(held Manifest, notes Notes) []byte {
 	add(sectionSetup, notes.setup)
 	add(sectionBeforeSync, notes.beforeSync)
 	add(sectionOffered, notes.offered...)
+	add(sectionPulled, notes.pulled)
 	add(sectionBeforePull, notes.beforePull...)
 	for _, ref := range notes.SetupRefs {
 		out = appendString(append(out, byte(sectionSetupRef)), ref)
@@ -185,6 +222,8 @@ func Decode(data []byte) (held Manifest, notes Notes, err error) {
 			notes.beforeSync = m
 		case sectionOffered:
 			notes.offered = append(notes.offered, m)
+		case sectionPulled:
+			notes.pulled = m
 		case sectionBeforePull:
 			notes.beforePull = append(notes.beforePull, m)
 		default:

@@ -48,21 +48,14 @@ func (p *Pull) Held() Manifest {
 	return Manifest{entries: kept}
 }
 
-// HeldNotes go with [Pull.Held]. They keep the versions that the pull replaced.
+// HeldNotes go with [Pull.Held].
 func (p *Pull) HeldNotes() Notes {
-	var replaced, renamed []entry
-	for _, c := range p.Pulled {
-		if c.Type() != Renamed {
-			replaced = append(replaced, versionAt(c.Path(), c.before))
-			continue
-		}
-		replaced = append(replaced, versionAt(c.OldPath(), c.before), versionAt(c.Path(), nil))
-		renamed = append(renamed, versionAt(c.Path(), c.before)) // what the host's edits were merged from
+	changes, paths := make([]Change, len(p.Pulled)), map[string]bool{}
+	for i, c := range p.Pulled {
+		changes[i], paths[c.Path()], paths[c.OldPath()] = c.Change, true, true
 	}
-	notes, pulled := p.work.copy.Notes, manifestOf(slices.Clone(replaced))
-	isPulled := func(at string) bool { return pulled.find(at) != nil }
+	notes, isPulled := p.work.copy.Notes.withPulls(changes), func(at string) bool { return paths[at] }
 	notes.beforeSync, notes.offered = notes.beforeSync.without(isPulled), notes.offered.without(isPulled)
-	notes.beforePull = notes.beforePull.with(replaced).with(renamed)
 	return notes
 }
 

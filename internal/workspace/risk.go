@@ -12,27 +12,39 @@ import (
 // AtRisk is the work that would be lost with the sandbox: its changes, but for
 // those that setup made and those that the host has too.
 func (c Copy) AtRisk(ctx context.Context) (*Work, error) {
-	return c.atRisk(ctx, &looker{Copy: c, known: c.Held}, Manifest{})
+	return c.atRisk(ctx, &looker{Copy: c, known: c.Held}, nil)
+}
+
+// nextSync is a sync that is yet to happen.
+type nextSync struct {
+	reach *looker  // covers what it may overwrite
+	host  Manifest // what the host has, of which it may hold back some
 }
 
 // Overwritten is the part of [Copy.AtRisk] that a sync would replace or remove,
 // ignored files included, and what is in a folder that is in the way of a file.
-func (c Copy) Overwritten(ctx context.Context, to Manifest) (*Work, error) {
-	var touched []string
-	for before, after := range pairs(c.Held, to) {
-		if at, ok := touches(before, after); ok {
-			touched = append(touched, at)
-		}
-	}
-	l := c.lookAt(touched)
-	for _, at := range touched {
-		l.whole[at] = unlessFolder(to.find(at)) != nil // the sandbox may have a folder there
-	}
-	return c.atRisk(ctx, l, to)
+// The host's files are the same as to, unless some are held back.
+func (c Copy) Overwritten(ctx context.Context, to, host Manifest) (*Work, error) {
+	return c.atRisk(ctx, c.lookAtSyncs(to, host), &nextSync{reach: c.lookAtSyncs(to), host: host})
 }
 
-// atRisk also leaves out the versions that the next sync would send anyway.
-func (c Copy) atRisk(ctx context.Context, l *looker, next Manifest) (*Work, error) {
+// lookAtSyncs looks where a sync to any of these would write.
+func (c Copy) lookAtSyncs(targets ...Manifest) *looker {
+	whole := map[string]bool{}
+	for _, to := range targets {
+		for before, after := range pairs(c.Held, to) {
+			if at, touched := touches(before, after); touched {
+				whole[at] = whole[at] || unlessFolder(after) != nil // the sandbox may have a folder there
+			}
+		}
+	}
+	l := c.lookAt(slices.Collect(maps.Keys(whole)))
+	l.whole = whole
+	return l
+}
+
+// atRisk takes nil for a sandbox that is to be removed.
+func (c Copy) atRisk(ctx context.Context, l *looker, sync *nextSync) (*Work, error) {
 	l.rescuing = true
 	found, err := l.look(ctx)
 	if err != nil {
@@ -47,42 +59,55 @@ func (c Copy) atRisk(ctx context.Context, l *looker, next Manifest) (*Work, erro
 	for _, change := range c.changes(found) {
 		suspects[change.Path()] = true
 	}
-	for _, layer := range c.Notes.beforePull {
-		for _, e := range layer.entries {
-			suspects[e.path] = true
-		}
+	for _, e := range c.Notes.pulled.entries {
+		suspects[e.path] = true
 	}
 	for _, at := range slices.Sorted(maps.Keys(suspects)) {
 		now := unlessFolder(found.find(at))
-		if !l.covers(at) || c.Notes.bySetup(at, now) || l.only != nil && alike(now, unlessFolder(next.find(at))) {
-			continue
-		}
-		if err := w.addIfAtRisk(ctx, at, now); err != nil {
-			return nil, errors.Join(err, w.Close())
+		change := Change{before: c.given(c.Held.find(at), now), after: now}
+		switch {
+		case !l.covers(at) || c.Notes.bySetup(at, now):
+		case sync != nil && alike(now, unlessFolder(sync.host.find(at))):
+			if !alike(change.before, change.after) {
+				w.agreed = append(w.agreed, change)
+			}
+		case sync == nil || sync.reach.covers(at):
+			if err := w.addIfAtRisk(ctx, at, change); err != nil {
+				return nil, errors.Join(err, w.Close())
+			}
 		}
 	}
 	return w, nil
 }
 
-func (w *Work) addIfAtRisk(ctx context.Context, at string, now *entry) error {
+func (w *Work) addIfAtRisk(ctx context.Context, at string, change Change) error {
 	if err := w.open(ctx); err != nil {
 		return err
 	}
 	host, known := w.versions.onHost(ctx, at)
-	if known && alike(host, now) {
+	if known && alike(host, change.after) {
 		return nil
 	}
-	given := w.copy.given(w.copy.Held.find(at), now)
-	change := Change{before: given, after: now}
-	if earlier := w.copy.Notes.beforePull.versions(at); len(earlier) > 0 && (!known || !w.versions.hasPulled(ctx, host, earlier, given)) {
+	pulled, earlier := w.copy.Notes.pulled.find(at), w.copy.Notes.beforePull.versions(at)
+	if pulled != nil && len(earlier) > 0 && (!known || !w.versions.hasPulled(ctx, host, earlier, unlessAbsent(pulled))) {
 		// The change starts where the host is again, or else before the first pull.
+		change.pulled = alike(change.before, change.after)
 		change.before = earlier[max(0, slices.IndexFunc(earlier, func(e *entry) bool { return alike(e, host) }))]
-		change.pulled = alike(given, now)
+		w.undone = append(w.undone, at)
 	}
 	if !alike(change.before, change.after) {
 		w.add(change)
 	}
 	return nil
+}
+
+// SyncNotes are the notes for the sync that overwrites this work, once it is saved. A
+// change that has reached the host in another way, as by a patch, counts as pulled.
+func (w *Work) SyncNotes() Notes {
+	return w.copy.Notes.withPulls(w.agreed).withoutPulls(func(at string) bool {
+		_, undone := slices.BinarySearch(w.undone, at)
+		return undone
+	})
 }
 
 // hasPulled reports whether the host's file still has what a pull brought, if need

@@ -3,6 +3,7 @@ package workspace
 import (
 	"archive/zip"
 	"bytes"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -31,7 +32,8 @@ func atRisk(t *testing.T, c Copy) *Work {
 
 func overwritten(t *testing.T, c Copy) *Work {
 	t.Helper()
-	w, err := c.Overwritten(t.Context(), scanned(t, c.Source))
+	host := scanned(t, c.Source)
+	w, err := c.Overwritten(t.Context(), host, host)
 	must(t, err)
 	t.Cleanup(func() { must(t, w.Close()) })
 	return w
@@ -137,6 +139,52 @@ func TestAPullThatIsUndoneIsWorkAgain(t *testing.T) {
 		pullAll(t, saveAndOpen(t, w, c.Source))
 		same(t, state(t, c.Source), state(t, inside))
 	}
+}
+
+// afterSync syncs as the engine does, and returns the paths that it had to save.
+func afterSync(t *testing.T, c Copy) (Copy, []string) {
+	t.Helper()
+	w, to := overwritten(t, c), scanned(t, c.Source)
+	sent, err := c.Baseline.Sync(t.Context(), c.Runtime, c.Source, c.Held, to, SyncOptions{Notes: w.SyncNotes()})
+	must(t, err)
+	return restored(t, c, sent, w.SyncNotes().Syncing(c.Held, to).Synced(c.Held, sent)), w.Paths()
+}
+
+func TestAChangeIsWorkAgainAfterItWasSyncedBack(t *testing.T) {
+	const base = "1\n2\n3\n4\n"
+	c, _, inside := copied(t, tree{"merged": base, "patched": base}.into(t, t.TempDir()))
+	tree{"merged": base + "work\n"}.into(t, inside)
+	c = afterPull(t, c)
+	tree{"patched": base + "work\n"}.into(t, inside)
+	var saved []string
+	for _, step := range []struct {
+		host tree
+		want []string
+	}{
+		{tree{"merged": "host\n" + base + "work\n", "patched": base + "work\n"}, nil},
+		{tree{"merged": "again\n" + base + "work\n"}, nil},
+		{tree{"merged": base, "patched": base}, []string{"merged", "patched"}},
+		{tree{"merged": "later\n", "patched": "later\n"}, nil},
+	} {
+		step.host.into(t, c.Source)
+		c, saved = afterSync(t, c)
+		same(t, saved, step.want)
+	}
+}
+
+func TestASyncThatHoldsBackOverwritesNothing(t *testing.T) {
+	c, _, inside := copied(t, tree{"both": "1", "patched": "1", "rebased": "1"}.into(t, t.TempDir()))
+	tree{"both": "sandbox", "patched": "work"}.into(t, inside)
+	host := scanned(t, tree{"both": "host", "patched": "work", "rebased": "2"}.into(t, c.Source))
+	to := host.Keeping(Interrupted(c.Held, host), func(string) bool { return true })
+	w, err := c.Overwritten(t.Context(), to, host)
+	must(t, errors.Join(err, w.Close()))
+	same(t, w.Paths(), nil)
+
+	c = restored(t, c, to, w.SyncNotes().Syncing(c.Held, host).Synced(c.Held, to))
+	tree{"rebased": "2"}.into(t, inside)
+	tree{"patched": "1", "rebased": "3"}.into(t, c.Source)
+	same(t, atRisk(t, c).Paths(), []string{"both", "patched"})
 }
 
 func TestEditsCountAfterAnUnfinishedSync(t *testing.T) {

@@ -51,7 +51,7 @@ func (b Baseline) Sync(ctx context.Context, rt sdk.Runtime, dir string, from, to
 	}
 	held := afterDrift(from, to, files.drift)
 	if keptAll {
-		_ = b.compact(slices.Concat([]Manifest{held, options.Notes.beforeSync}, options.Notes.beforePull)...)
+		_ = b.compact(slices.Concat([]Manifest{held, options.Notes.beforeSync, options.Notes.pulled}, options.Notes.beforePull)...)
 	}
 	return held, nil
 }

@@ -30,6 +30,8 @@ type Work struct {
 	copy     Copy
 	found    Manifest
 	tracked  Manifest  // see Track
+	agreed   []Change  // those that a sync would send as they are
+	undone   []string  // the paths whose pulled changes the host has undone, sorted
 	versions *versions // nil until a content is needed
 }
 
