@@ -11,11 +11,11 @@ import (
 
 // doubling is locals that each hold the one before twice.
 func doubling(first, twice string) string {
-	src := "locals {\n  a0 = " + first + "\n"
+	lines := []string{"locals {", "  a0 = " + first}
 	for i := range 60 {
-		src += fmt.Sprintf("  a%d = %s\n", i+1, strings.ReplaceAll(twice, "X", fmt.Sprint("local.a", i)))
+		lines = append(lines, fmt.Sprintf("  a%d = %s", i+1, strings.ReplaceAll(twice, "X", fmt.Sprint("local.a", i))))
 	}
-	return src + "}\n"
+	return strings.Join(lines, "\n") + "\n}\n"
 }
 
 func TestBudget(t *testing.T) {

@@ -236,7 +236,7 @@ func (b *budget) formatted(format string, args []cty.Value, sizes []size, list b
 			next = index - 1
 		}
 		if 0 <= next && next < len(args) {
-			if strings.Contains("bdoxXeEfgG", verb[4]) {
+			if strings.ContainsAny(verb[4], "bdoxXeEfgG") {
 				b.admitNumerals(args[next])
 			}
 			text := sizes[next].text + sizes[next].elements

@@ -278,7 +278,7 @@ func TestNoSecretLeaks(t *testing.T) {
 		inSandbox(`database = "postgres://me:hunter2@example.com"`),
 		inSandbox(`lables = { a = sensitive("hunter2") }`),
 		`variable "t" {; sensitive = true; default = ""; value = "hunter2"; }`,
-		`variable "t" {; sensitive = true; default = ""; defualt = "hunter2"; }`,
+		`variable "t" {; sensitive = true; default = ""; dafault = "hunter2"; }`,
 		`backend "docker" { login = "hunter2" }; ` + inDocker(""),
 		inSandbox(`secrets = { A = <<E; hunter2 ${var.no}; E; }`),
 		inSandbox(`labels = { a = sensitive("hunter2") }`),

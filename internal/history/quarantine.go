@@ -51,8 +51,8 @@ func openHost(ctx context.Context, dir string) (*hostRepository, error) {
 }
 
 func realFolder(dir string) string {
-	if real, err := filepath.EvalSymlinks(dir); err == nil {
-		return real
+	if resolved, err := filepath.EvalSymlinks(dir); err == nil {
+		return resolved
 	}
 	return dir
 }

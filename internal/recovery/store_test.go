@@ -14,7 +14,7 @@ import (
 const entrySize = 10_000
 
 // add saves an entry that is hours old, and returns the ids that it evicted.
-func add(t *testing.T, s Store, id string, reason Reason, hours time.Duration) (string, error) {
+func add(t *testing.T, s Store, id string, reason Reason, hours int) (string, error) {
 	t.Helper()
 	_, evicted, err := s.Add(t.Context(), func(w Writer) (Entry, error) {
 		out, err := w.Create("content")
@@ -23,7 +23,7 @@ func add(t *testing.T, s Store, id string, reason Reason, hours time.Duration) (
 		}
 		return Entry{ID: id, Reason: reason}, err
 	})
-	if then := time.Now().Add(-hours * time.Hour); err == nil {
+	if then := time.Now().Add(-time.Duration(hours) * time.Hour); err == nil {
 		err = os.Chtimes(s.file(id), then, then)
 	}
 	return ids(evicted), err
@@ -52,7 +52,7 @@ func TestWhatADestroySavedGoesFirst(t *testing.T) {
 		reason  Reason
 		evicted string
 	}{{Replace, ""}, {Destroy, ""}, {Destroy, ""}, {Destroy, "1"}, {Sync, "2"}, {GC, "3"}, {Sync, "0"}} {
-		if evicted, err := add(t, s, fmt.Sprint(i), step.reason, time.Duration(20-i)); evicted != step.evicted || err != nil {
+		if evicted, err := add(t, s, fmt.Sprint(i), step.reason, 20-i); evicted != step.evicted || err != nil {
 			t.Fatalf("entry %d evicted %q (%v), want %q", i, evicted, err, step.evicted)
 		}
 	}
@@ -64,7 +64,7 @@ func TestWhatADestroySavedGoesFirst(t *testing.T) {
 
 func TestEntriesLastSevenDays(t *testing.T) {
 	s := Store{Dir: t.TempDir(), Limit: MostAll}
-	for id, hours := range map[string]time.Duration{"kept": 167, "renewed": 167} {
+	for id, hours := range map[string]int{"kept": 167, "renewed": 167} {
 		if _, err := add(t, s, id, Replace, hours); err != nil {
 			t.Fatal(err)
 		}

@@ -26,7 +26,7 @@ func sessionOf(ctx context.Context, conn *pgx.Conn) (uint32, error) {
 	if err != nil {
 		return own, nil //nolint:nilerr // the pooler may be full; each lock checks its session too
 	}
-	defer other.Close(ctx)
+	defer other.Close(ctx) //nolint:errcheck // it only asked a question
 	// Out of step, so that a pool that takes turns cannot keep the two apart by chance.
 	for _, client := range []*pgx.Conn{other, conn, conn, other, other, conn} {
 		if client == conn {

@@ -67,6 +67,7 @@ func headerOf(e *entry, modTime time.Time) *tar.Header {
 		header.Typeflag, header.Linkname, header.Mode = tar.TypeSymlink, e.target, 0o777
 	case kindFolder:
 		header.Typeflag, header.Name = tar.TypeDir, e.path+"/"
+	case kindAbsent: // no scan gives it
 	}
 	return header
 }

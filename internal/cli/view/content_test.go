@@ -18,7 +18,7 @@ func jsonView(t *testing.T) (v *View, written func() []byte) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { out.Close() })
+	t.Cleanup(func() { _ = out.Close() })
 	return &View{Options: Options{JSON: true}, Out: NewStream(out)}, func() []byte {
 		text, _ := os.ReadFile(out.Name())
 		return text

@@ -148,16 +148,16 @@ func (k *kernel) execute(ctx context.Context, c cell, sandbox map[string]string,
 	}
 	send(line{"type": "number_of_executions", "execution_count": k.executions})
 	k.run(ctx, code, send)
-	var cleanup string
+	var cleanup strings.Builder
 	for name := range c.Env {
 		if value, ok := sandbox[name]; ok {
-			cleanup += fmt.Sprintf(k.set+"\n", name, value)
+			fmt.Fprintf(&cleanup, k.set+"\n", name, value)
 		} else {
-			cleanup += fmt.Sprintf(k.unset+"\n", name)
+			fmt.Fprintf(&cleanup, k.unset+"\n", name)
 		}
 	}
-	if cleanup != "" && ctx.Err() == nil {
-		k.run(context.WithoutCancel(ctx), cleanup, func(any) {})
+	if cleanup.String() != "" && ctx.Err() == nil {
+		k.run(context.WithoutCancel(ctx), cleanup.String(), func(any) {})
 	}
 	send(line{"type": "end_of_execution"})
 }
