@@ -175,10 +175,11 @@ func (w *world) leftovers() []string {
 	left := w.sandboxes()
 	for _, root := range []string{w.home, w.temp} {
 		w.check(filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
-			// The home keeps its database, saved work, and an empty folder for each purpose.
+			// The home keeps its database with its key and cached digests, saved work, and an empty folder for each purpose.
 			kept := path == root || root == w.home && filepath.Dir(path) == root && (entry.IsDir() || strings.HasPrefix(entry.Name(), "state.db"))
 			kept = kept || path == filepath.Join(w.home, "localproc", "_snapshots")
 			kept = kept || filepath.Dir(path) == filepath.Join(w.home, "saved") && filepath.Ext(path) == ".zip"
+			kept = kept || path == filepath.Join(w.home, "digest.key") || filepath.Dir(path) == filepath.Join(w.home, "digests")
 			if err == nil && !kept {
 				left = append(left, path)
 				if entry.IsDir() {

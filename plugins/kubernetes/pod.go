@@ -93,7 +93,12 @@ func (s spec) deadlineSeconds(start time.Time) *int64 {
 }
 
 func (s spec) pod(ref sdk.Ref, name string) *corev1.Pod {
-	sandbox := s.guestContainer(ref, mainContainer, "run", s.expiry())
+	expiry := s.expiry()
+	if expiry.KeepAlive > 0 {
+		// On a slow node, a short one would end the pod before Create has reached its guest and set it.
+		expiry.KeepAlive = max(expiry.KeepAlive, 10*time.Second)
+	}
+	sandbox := s.guestContainer(ref, mainContainer, "run", expiry)
 	sandbox.VolumeMounts = append(sandbox.VolumeMounts, corev1.VolumeMount{Name: "twin-run", MountPath: twinPath, ReadOnly: true})
 	volumes := []string{"bin", "run", "twin-run", "workspace", "tmp", "home"}
 	for slot := range dataSlots {
