@@ -152,8 +152,9 @@ func TestSnapshotRespectsTheUsersPause(t *testing.T) {
 
 func TestKilledSnapshot(t *testing.T) {
 	s := onDocker(t)
-	x := s.create(closed, nil)
-	x.sh("echo yes >kept; mkdir /tmp/.sbx")
+	// A temporary folder in the root takes the most steps, since it must be scrubbed.
+	x := s.create(closed, object{"image": s.derive("RUN mkdir /etc/tmp", "ENV TMPDIR=/etc/tmp")})
+	x.sh("echo yes >kept; mkdir $TMPDIR/.sbx")
 	before, wasPaused := strings.Join(s.held(), "\n"), 0
 	for step, cut := int32(1), true; cut; step++ {
 		req := sdk.SnapshotRequest{Ref: x.ref, ID: s.newRef().ID}
