@@ -63,4 +63,4 @@ runs:
       run: |
         read -r -d '' -a args <<<"$ARGS" || true
         # The runner signals only the step's own process when a job is cancelled.
-        exec sbx apply --auto-approve "${args[@]}"
+        exec sbx apply --auto-approve --discard "${args[@]}"
