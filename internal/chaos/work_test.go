@@ -104,7 +104,9 @@ func (s *sequence) steps() []step {
 		{"delete inside", s.deleteInside},
 		{"commit inside", s.commitInside},
 		{"switch or stash inside", func() {
-			s.inside([]string{"git stash -q", "git stash -qu", "git checkout -q main", "git rebase -q host || git rebase --abort"}[s.random.IntN(4)])
+			// A plain rebase would itself drop a commit whose patch the host has.
+			const rebase = "git rebase -q --reapply-cherry-picks --empty=keep host || git rebase --abort"
+			s.inside([]string{"git stash -q", "git stash -qu", "git checkout -q main", rebase}[s.random.IntN(4)])
 		}},
 		{"edit on the host", s.editOnHost},
 		{"edit on the host", s.editOnHost},
