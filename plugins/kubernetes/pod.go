@@ -96,7 +96,7 @@ func (s spec) pod(ref sdk.Ref, name string) *corev1.Pod {
 	expiry := s.expiry()
 	if expiry.KeepAlive > 0 {
 		// On a slow node, a short one would end the pod before Create has reached its guest and set it.
-		expiry.KeepAlive = max(expiry.KeepAlive, 10*time.Second)
+		expiry.KeepAlive = max(expiry.KeepAlive, time.Minute)
 	}
 	sandbox := s.guestContainer(ref, mainContainer, "run", expiry)
 	sandbox.VolumeMounts = append(sandbox.VolumeMounts, corev1.VolumeMount{Name: "twin-run", MountPath: twinPath, ReadOnly: true})
