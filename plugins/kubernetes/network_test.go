@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -59,10 +60,9 @@ func (s *site) enforce(exceptions ...string) (on *atomic.Bool) {
 			for _, policy := range policies.Items {
 				id := policy.Spec.PodSelector.MatchLabels[labelID]
 				if selected[id] = len(policy.Spec.PolicyTypes) == 2 && len(policy.Spec.Egress) == 0; selected[id] && !closed[id] {
-					for _, match := range exceptions {
-						inPod(ctx, id, "iptables -w -A OUTPUT "+match+" -j ACCEPT")
-					}
-					closed[id] = inPod(ctx, id, "iptables -w -A OUTPUT ! -o lo -j REJECT")
+					// A pod that starts between two of these must not be closed without its exceptions.
+					missed := slices.ContainsFunc(exceptions, func(match string) bool { return !inPod(ctx, id, "iptables -w -A OUTPUT "+match+" -j ACCEPT") })
+					closed[id] = !missed && inPod(ctx, id, "iptables -w -A OUTPUT ! -o lo -j REJECT")
 				}
 			}
 			for id := range closed {
