@@ -28,8 +28,6 @@ func forbidden(pkg, imported string) string {
 		return "the planner does no I/O"
 	case under(imported, "k8s.io", "sigs.k8s.io") && !under(pkg, "plugins/kubernetes"):
 		return "only its plugin knows Kubernetes"
-	case pkg == "internal/standby/early" && !slices.Contains([]string{"os", "runtime", "slices", "strings", "syscall"}, imported):
-		return "it must be initialised before the libraries"
 	case !ours:
 		return ""
 	case under(pkg, "sdk") && !under(local, "sdk"):
@@ -40,8 +38,6 @@ func forbidden(pkg, imported string) string {
 		return "the suite judges from outside"
 	case under(local, "plugins") && !under(pkg, "plugins", "cmd"):
 		return "only cmd/sbx knows the built-in plugins"
-	case under(local, "internal/standby") && !under(pkg, "internal/standby", "cmd/sbx"):
-		return "importing it may start a process"
 	case under(pkg, "internal/plan") && !under(local, "internal/model", "sdk"):
 		return "the planner works on plain values"
 	case under(pkg, "internal/cli") && under(local, "internal/state"):

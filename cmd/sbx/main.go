@@ -13,7 +13,6 @@ import (
 	"runtime/debug"
 
 	"github.com/sbx-provisioner/sbx/internal/cli"
-	"github.com/sbx-provisioner/sbx/internal/standby"
 	"github.com/sbx-provisioner/sbx/plugins/docker"
 	"github.com/sbx-provisioner/sbx/plugins/e2b"
 	"github.com/sbx-provisioner/sbx/plugins/localproc"
@@ -33,7 +32,6 @@ var builtins = map[string]func(version string) sdk.Plugin{
 }
 
 func main() {
-	standby.AwaitIfRequested()
 	guest.RunIfRequested()
 	localproc.RunIfRequested()
 	postponeFirstCollection()
@@ -41,13 +39,11 @@ func main() {
 		servePlugin(os.Args[2])
 	}
 
-	options := cli.Options{Version: version(), Builtins: map[string]func() *exec.Cmd{}, Start: standby.Start}
+	options := cli.Options{Version: version(), Builtins: map[string]func() *exec.Cmd{}}
 	for name := range builtins {
 		options.Builtins[name] = func() *exec.Cmd { return self(pluginMode, name) }
 	}
-	code := cli.Main(os.Args[1:], options)
-	standby.Dismiss()
-	os.Exit(code)
+	os.Exit(cli.Main(os.Args[1:], options))
 }
 
 func servePlugin(name string) {

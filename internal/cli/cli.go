@@ -23,7 +23,6 @@ import (
 type Options struct {
 	Version  string
 	Builtins map[string]func() *exec.Cmd // how to start each built-in plugin
-	Start    func(*exec.Cmd) error       // if set, starts every plugin
 }
 
 const (

@@ -28,7 +28,7 @@ func (a *app) engine() (*engine.Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	a.plugins = pluginhost.New(pluginhost.Options{Home: home, Builtins: a.Builtins, Start: a.Start, Logger: logger})
+	a.plugins = pluginhost.New(pluginhost.Options{Home: home, Builtins: a.Builtins, Logger: logger})
 	a.core = engine.New(engine.Options{Home: home, StateURL: os.Getenv("SBX_STATE"), Plugins: a.plugins, Logger: logger})
 	return a.core, nil
 }

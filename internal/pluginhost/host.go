@@ -20,7 +20,6 @@ type Options struct {
 	// Builtins start the plugins that live in sbx's own executable.
 	Builtins map[string]func() *exec.Cmd
 
-	Start  func(*exec.Cmd) error // as in [sdk.LaunchOptions]
 	Logger hclog.Logger
 }
 
@@ -82,7 +81,7 @@ func (h *Host) launch(ctx context.Context, which launch) (*sdk.Client, error) {
 		}
 		sockets, done := socketFolder(h.options.Home)
 		defer done()
-		return sdk.Launch(ctx, sdk.LaunchOptions{Name: name, Command: command, Start: h.options.Start, SocketDir: sockets, Logger: h.options.Logger.Named(name)})
+		return sdk.Launch(ctx, sdk.LaunchOptions{Name: name, Command: command, SocketDir: sockets, Logger: h.options.Logger.Named(name)})
 	})
 }
 
