@@ -60,7 +60,7 @@ type app struct {
 	signals *relay
 
 	// These are made on first use.
-	plugins *pluginhost.Host
+	plugins *pluginhost.Manager
 	core    *engine.Engine
 }
 

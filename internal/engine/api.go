@@ -3,8 +3,10 @@
 package engine
 
 import (
+	"context"
 	"encoding/json"
 	"io"
+	"os/exec"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -12,7 +14,6 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
-	"github.com/sbx-provisioner/sbx/internal/pluginhost"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -20,8 +21,23 @@ import (
 type Options struct {
 	Home     string // absolute
 	StateURL string // of shared state, if any
-	Plugins  *pluginhost.Host
+	Plugins  Plugins
 	Logger   hclog.Logger
+}
+
+// Plugins is what the engine needs of a plugin manager. pluginhost.Manager
+// documents the methods.
+type Plugins interface {
+	Names() []string
+	Path(name string) string
+	Program(name string) (func() *exec.Cmd, error)
+	Describe(ctx context.Context, name string) (sdk.Description, error)
+	CheckDigest(name string, digests []string) error
+	CheckVersion(ctx context.Context, name, constraint string) error
+	Meets(ctx context.Context, name string, digests []string, constraint string) bool
+
+	// Configure returns a backend whose runtimes are each a pluginhost.Runtime.
+	Configure(ctx context.Context, name string, settings sdk.Settings) (sdk.RemoteBackend, error)
 }
 
 // ProjectOptions choose a configuration and one instance of it.

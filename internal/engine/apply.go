@@ -64,7 +64,7 @@ type applier struct {
 // reprieve keeps gc from a sandbox that a dead run left, once it is wanted again.
 func (a *applier) reprieve(ctx context.Context) error {
 	for _, o := range a.doomed {
-		if o.Transient = a.transient != nil && a.transient(o.Spec); !o.Transient {
+		if o.DestroyAfterRun = a.transient != nil && a.transient(o.Spec); !o.DestroyAfterRun {
 			o.Throwaway = false
 			if err := a.store.Put(ctx, o.Record, nil); err != nil {
 				return err

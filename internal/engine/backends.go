@@ -66,7 +66,7 @@ func (b *backend) withRuntime(ctx context.Context, ref sdk.Ref, use func(sdk.Run
 
 // blame reports an answer that breaks the contract.
 func (b *backend) blame(format string, args ...any) error {
-	return pluginhost.Blame(b.plugin, format, args...)
+	return pluginhost.ContractError(b.plugin, format, args...)
 }
 
 // recordedBackend configures a backend as it was when the record was written.

@@ -80,7 +80,7 @@ func (p *Project) eachNamed(ctx context.Context, verb, name string, act func(*Sa
 		return err
 	}
 	one := func(record model.Record) error {
-		if !record.Phase.Whole() {
+		if !record.Phase.Provisioned() {
 			return sdk.Errorf(sdk.CodeInvalid, "sbx was cut off while %s it; `sbx apply` replaces it", record.Phase)
 		}
 		s, err := p.open(ctx, record)

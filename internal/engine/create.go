@@ -35,10 +35,10 @@ func (t *task) create(ctx context.Context) error {
 	t.record = model.Record{
 		ID: t.record.ID, Instance: t.project.instance, Address: t.address, Folder: t.project.folder(), Name: t.name(),
 		Seed: rand.Text(), NestedData: true, Private: t.tethers != nil, SetupSecrets: setupSecrets,
-		Transient: t.transient != nil && t.transient(want.Spec),
-		Unsettled: true, Spec: want.Spec, Scope: want.Host.Scope, CreatedAt: time.Now().UTC().Truncate(time.Millisecond),
+		DestroyAfterRun: t.transient != nil && t.transient(want.Spec),
+		Unsettled:       true, Spec: want.Spec, Scope: want.Host.Scope, CreatedAt: time.Now().UTC().Truncate(time.Millisecond),
 	}
-	t.record.Throwaway = t.throwaway && t.record.Transient
+	t.record.Throwaway = t.throwaway && t.record.DestroyAfterRun
 	if want.from != nil {
 		t.record.SetupSecrets = want.from.Of.SetupSecrets
 	}

@@ -12,7 +12,6 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/memo"
 	"github.com/sbx-provisioner/sbx/internal/model"
-	"github.com/sbx-provisioner/sbx/internal/pluginhost"
 	"github.com/sbx-provisioner/sbx/internal/scratch"
 	"github.com/sbx-provisioner/sbx/internal/state"
 )
@@ -22,7 +21,7 @@ import (
 type Engine struct {
 	home     string
 	stateURL string
-	plugins  *pluginhost.Host
+	plugins  Plugins
 	logger   hclog.Logger
 
 	stores   memo.Map[struct{}, *state.Store]

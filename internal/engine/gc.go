@@ -124,7 +124,7 @@ func (g *collector) collectInstance(ctx context.Context, p *Project) error {
 		}
 		// In shared state a live run can be without its lock for a moment. If it
 		// is dead, its sandbox is about to show that by ending.
-		inDoubt := p.engine.stateURL != "" && o.Tethered() && o.Status == model.StatusRunning
+		inDoubt := p.engine.stateURL != "" && o.Leased() && o.Status == model.StatusRunning
 		if user == "" && !inDoubt {
 			teardown.add(plan.Remove(&observed[i], reason))
 		}
@@ -160,11 +160,11 @@ func garbageBecause(o model.Observed) string {
 	switch {
 	case o.Status == model.StatusUnreachable:
 		return ""
-	case o.Transient:
+	case o.DestroyAfterRun:
 		return "its run died"
 	case o.Status == model.StatusExpired:
 		return "it has expired"
-	case !o.Phase.Whole():
+	case !o.Phase.Provisioned():
 		return fmt.Sprintf("sbx was cut off while %s it", o.Phase)
 	default:
 		return ""

@@ -52,7 +52,7 @@ func (p *Project) checkHarmless(ctx context.Context, planned planWork, changes [
 // workerIn is userOf, but also counts a job that is running.
 func (p *Project) workerIn(ctx context.Context, record model.Record) (string, error) {
 	user, err := p.engine.userOf(ctx, record)
-	if user != "" || err != nil || record.Private && record.Transient || !record.Phase.Whole() {
+	if user != "" || err != nil || record.Private && record.DestroyAfterRun || !record.Phase.Provisioned() {
 		return user, err
 	}
 	s, err := p.open(ctx, record)

@@ -75,7 +75,7 @@ func (e *Engine) vacatedProjects(ctx context.Context, near string) ([]vacated, e
 			return nil, err
 		}
 		for _, record := range records {
-			if !record.Transient {
+			if !record.DestroyAfterRun {
 				v.held, v.blocks = append(v.held, record.Address.String()), append(v.blocks, record.Address.Block)
 			}
 		}

@@ -198,14 +198,14 @@ func (pl *planner) planMember(ctx context.Context, member config.Sandbox) error 
 		pl.result.add(plan.Remove(o, "it is left over from an earlier apply"))
 	}
 
-	if have != nil && have.Transient {
+	if have != nil && have.DestroyAfterRun {
 		pl.result.work.doomed = append(pl.result.work.doomed, have)
 	}
 	if have != nil && pl.spare != nil && pl.spare(have) {
 		return nil
 	}
 
-	if have != nil && have.Phase.Whole() && len(have.Ports) > 0 {
+	if have != nil && have.Phase.Provisioned() && len(have.Ports) > 0 {
 		// A port that changes gets its address only at apply.
 		facts := factsOf(have.Record)
 		if !plan.Ignores(member.Ignore, model.FieldAll, "") {

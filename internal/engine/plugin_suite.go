@@ -18,7 +18,6 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
-	"github.com/sbx-provisioner/sbx/internal/pluginhost"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -153,33 +152,33 @@ func describeTarget(ctx context.Context, target conformance.Target) (sdk.Descrip
 // targetCatalog puts a program that was named by its path in the place of any
 // installed one, which is what a backend block's pins are about.
 type targetCatalog struct {
-	*pluginhost.Host
+	Plugins
 	target conformance.Target
 }
 
 func (c targetCatalog) Names() []string {
-	return slices.Compact(slices.Sorted(slices.Values(append(c.Host.Names(), c.target.Name))))
+	return slices.Compact(slices.Sorted(slices.Values(append(c.Plugins.Names(), c.target.Name))))
 }
 
 func (c targetCatalog) Describe(ctx context.Context, name string) (sdk.Description, error) {
 	if name == c.target.Name {
 		return describeTarget(ctx, c.target)
 	}
-	return c.Host.Describe(ctx, name)
+	return c.Plugins.Describe(ctx, name)
 }
 
 func (c targetCatalog) CheckDigest(name string, digests []string) error {
 	if name == c.target.Name {
 		return nil
 	}
-	return c.Host.CheckDigest(name, digests)
+	return c.Plugins.CheckDigest(name, digests)
 }
 
 func (c targetCatalog) CheckVersion(ctx context.Context, name, constraint string) error {
 	if name == c.target.Name {
 		return nil
 	}
-	return c.Host.CheckVersion(ctx, name, constraint)
+	return c.Plugins.CheckVersion(ctx, name, constraint)
 }
 
 // configureTarget takes the settings of the first sandbox that uses the

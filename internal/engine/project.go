@@ -85,7 +85,7 @@ func (p *Project) configWithFacts(ctx context.Context) (loaded, []model.Record, 
 	}
 	records, err := p.Records(ctx)
 	for _, record := range records {
-		if record.Phase.Whole() {
+		if record.Phase.Provisioned() {
 			cfg.SetFacts(record.Address, factsOf(record))
 		}
 	}

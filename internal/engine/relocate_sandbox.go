@@ -90,7 +90,7 @@ func (s *movingSandbox) reaches() bool { return !s.want.ForBackend().Equal(s.rec
 // update restarts a sandbox that reaches into the folder, with the new paths.
 // If it cannot, the record keeps the old ones, so that a plan shows the change.
 func (s *movingSandbox) update(ctx context.Context) error {
-	if !s.rescoped && !s.reaches() || !s.record.Phase.Whole() {
+	if !s.rescoped && !s.reaches() || !s.record.Phase.Provisioned() {
 		return nil
 	}
 	observed, err := s.project.engine.observe(ctx, []model.Record{s.record}, s.project.asRecorded)

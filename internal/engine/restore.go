@@ -99,7 +99,7 @@ func (p *Project) copyOf(ctx context.Context, name string, snapshot model.Snapsh
 	}
 	var ofDependencies []plan.Change
 	for i, change := range planned.Changes {
-		if change.Address == address && change.Creates() && change.Deletes() && change.Before.Phase.Whole() {
+		if change.Address == address && change.Creates() && change.Deletes() && change.Before.Phase.Provisioned() {
 			planned.Changes[i].CreatesFirst = true
 		}
 		if change.Address != address {

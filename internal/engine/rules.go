@@ -40,7 +40,7 @@ func ceiling[Bound ~int64](policy, call Bound) Bound {
 func (s *Sandbox) admit(ctx context.Context, command model.Command) (done func(), err error) {
 	check := func() error { return checkCommand(s.record.Address, s.record.Spec.Policy.Exec, command) }
 	// Nobody else can enter a sandbox that is still being made.
-	if err := check(); err != nil || !s.record.Spec.Policy.Exec.Serialize || !s.record.Phase.Whole() {
+	if err := check(); err != nil || !s.record.Spec.Policy.Exec.Serialize || !s.record.Phase.Provisioned() {
 		return func() {}, err
 	}
 	done, err = s.project.engine.lock(cmp.Or(s.patience, ctx), state.LockRequest{

@@ -84,7 +84,7 @@ func (r *run) cleanUp(ctx context.Context) error {
 func (r *run) cleanUpIn(ctx context.Context, p *Project) error {
 	ends := func(record model.Record) bool {
 		if p == r.private {
-			return record.Transient && !r.kept[record.ID] || !record.Phase.Whole()
+			return record.DestroyAfterRun && !r.kept[record.ID] || !record.Phase.Provisioned()
 		}
 		_, used := r.actions[record.ID]
 		return used && !r.kept[record.ID] && r.transient(p, record.Spec)
@@ -130,7 +130,7 @@ func (r *run) cleanUpIn(ctx context.Context, p *Project) error {
 func (r *run) keepUnsaved(ctx context.Context) error {
 	records, err := r.private.Records(ctx)
 	for _, record := range records {
-		if record.Transient && record.Phase.Whole() {
+		if record.DestroyAfterRun && record.Phase.Provisioned() {
 			err = errors.Join(err, failure("keep", record.Address, r.private.untether(ctx, record, r.keepAlive[record.Address])))
 			r.private.notice("%s is kept. Reach it with --instance %s.", record.Address, record.Key)
 		}

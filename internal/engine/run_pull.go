@@ -61,7 +61,7 @@ func (r *run) keepOne(ctx context.Context, record model.Record) error {
 	}
 	defer unlock()
 	records, err := p.Records(ctx)
-	if i := slices.IndexFunc(records, func(now model.Record) bool { return now.ID == record.ID && now.Transient }); i >= 0 {
+	if i := slices.IndexFunc(records, func(now model.Record) bool { return now.ID == record.ID && now.DestroyAfterRun }); i >= 0 {
 		return p.untether(ctx, records[i], r.keepAlive[record.Address])
 	}
 	return err

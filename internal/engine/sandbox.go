@@ -52,7 +52,7 @@ func (p *Project) openOne(ctx context.Context, name string, pick func([]model.Re
 
 // readable picks, from the records of one address, the newest that was finished.
 func readable(records []model.Record) (model.Record, error) {
-	whole := slices.DeleteFunc(slices.Clone(records), func(record model.Record) bool { return !record.Phase.Whole() })
+	whole := slices.DeleteFunc(slices.Clone(records), func(record model.Record) bool { return !record.Phase.Provisioned() })
 	if len(whole) == 0 {
 		return model.Record{}, diag.Errorf(sdk.CodeDied, records[0].Address.String()+" is not ready",
 			"sbx is %s it, or was cut off doing so. If no other sbx is at work, `sbx apply` replaces it.", records[0].Phase)
@@ -143,7 +143,7 @@ func (s *Sandbox) explainDeath(ctx context.Context, silence error) error {
 	case model.StatusGone:
 		return it(sdk.CodeNotFound, "is gone", "It was removed from its backend. `sbx apply` creates it again.")
 	case model.StatusExpired:
-		if o.Tethered() {
+		if o.Leased() {
 			return it(sdk.CodeExpired, "has ended", "A run's private sandbox ends at its ttl, or once its plugin is gone. On a remote backend it waits for a machine that is asleep or offline for its keep_alive, or else for an hour.")
 		}
 		return it(sdk.CodeExpired, "has expired", "Its ttl or keep_alive has run out. `sbx apply` or --ensure creates a new one, and first saves any work that its backend still has.")

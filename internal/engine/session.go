@@ -175,7 +175,7 @@ func (s *Session) make(address model.Address) (*Project, error) {
 	r.tethers, r.wayOn, r.reason = s.lasting, "`sbx apply`", recovery.MCP
 	// A sandbox that the client is working in must not be synced under it.
 	r.spare = func(have *model.Observed) bool {
-		return have.Phase.Whole() && slices.ContainsFunc(s.runs, func(earlier *run) bool { return earlier != r && earlier.actions[have.ID] != "" })
+		return have.Phase.Provisioned() && slices.ContainsFunc(s.runs, func(earlier *run) bool { return earlier != r && earlier.actions[have.ID] != "" })
 	}
 	s.runs = append(s.runs, r)
 	if _, err := r.survey(s.making); err != nil {

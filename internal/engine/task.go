@@ -131,7 +131,7 @@ func (t *task) destroy(ctx context.Context) error {
 	if err := t.project.mendSource(ctx, t.record.Spec.Workspace.Source); err != nil {
 		t.project.notice("Warning: %v.", err)
 	}
-	if t.record.Phase.Whole() {
+	if t.record.Phase.Provisioned() {
 		if err := t.takeLeave(ctx, t.sandbox(b)); err != nil {
 			return err
 		}

@@ -33,7 +33,7 @@ func (p *Project) untether(ctx context.Context, record model.Record, declared ti
 	if err != nil {
 		return err
 	}
-	if t.record.Transient = false; record.Tethered() && record.Spec.Lifecycle.KeepAlive != declared {
+	if t.record.DestroyAfterRun = false; record.Leased() && record.Spec.Lifecycle.KeepAlive != declared {
 		b, err := p.recordedBackend(ctx, record)
 		if err != nil {
 			return err

@@ -32,7 +32,7 @@ type work struct {
 // hasWork reports whether anything that a sandbox holds can be somebody's work.
 // Nobody can enter one that is being created, and a destroy begins by saving.
 func hasWork(record model.Record) bool {
-	return record.Phase.Whole() && !record.Spec.Workspace.Mount && !record.Throwaway
+	return record.Phase.Provisioned() && !record.Spec.Workspace.Mount && !record.Throwaway
 }
 
 // overwrite is a sync that is yet to happen.

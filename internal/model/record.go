@@ -30,10 +30,12 @@ type Record struct {
 	// Found set later, it means that the call was cut off.
 	Unsettled bool `json:"unsettled,omitempty"`
 
-	// Private says that a run made the sandbox for itself alone. Transient says
-	// that a run means to destroy it: if none is using it, that one died.
-	Private   bool `json:"private,omitempty"`
-	Transient bool `json:"transient,omitempty"`
+	// Private says that a run made the sandbox for itself alone.
+	Private bool `json:"private,omitempty"`
+
+	// DestroyAfterRun says that a run will destroy the sandbox when it ends. If it
+	// is set and no run is using the sandbox, that run died.
+	DestroyAfterRun bool `json:"transient,omitempty"`
 
 	// Throwaway says that its run has no use for its files, so they are never saved.
 	Throwaway bool `json:"throwaway,omitempty"`
@@ -74,8 +76,10 @@ type Record struct {
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
 }
 
-// Tethered reports whether the sandbox ends by itself soon after its run does.
-func (r Record) Tethered() bool { return r.Private && r.Transient && r.Spec.Lifecycle.KeepAlive > 0 }
+// Leased reports whether a run holds a lease on the sandbox, so that it expires soon after that run ends.
+func (r Record) Leased() bool {
+	return r.Private && r.DestroyAfterRun && r.Spec.Lifecycle.KeepAlive > 0
+}
 
 // Adopt takes in what a backend says of a sandbox that it has made or started.
 func (r *Record) Adopt(sandbox sdk.Sandbox) {
@@ -99,8 +103,8 @@ const (
 	PhaseDestroying Phase = "destroying"
 )
 
-// Whole reports whether the sandbox was finished and has not been torn at.
-func (p Phase) Whole() bool { return p == PhaseReady || p == PhaseUpdating }
+// Provisioned reports whether the sandbox's creation finished and no destroy has begun.
+func (p Phase) Provisioned() bool { return p == PhaseReady || p == PhaseUpdating }
 
 // Status is what users are told about a sandbox.
 type Status string

@@ -99,7 +99,7 @@ type Work struct {
 
 // LostServices names the services whose data goes with the sandbox.
 func (c Change) LostServices() (names []string) {
-	if !c.Deletes() || !c.Before.Phase.Whole() || c.Before.Status == model.StatusGone {
+	if !c.Deletes() || !c.Before.Phase.Provisioned() || c.Before.Status == model.StatusGone {
 		return nil
 	}
 	for _, service := range c.Before.Spec.Services {
@@ -132,7 +132,7 @@ func (c Change) Creates() bool { return c.Action == Create || c.Action == Replac
 // Loses reports whether the change destroys a sandbox that is still of use,
 // which is what prevent_destroy forbids.
 func (c Change) Loses() bool {
-	return c.Deletes() && c.Before.Phase.Whole() && !c.Before.Ended()
+	return c.Deletes() && c.Before.Phase.Provisioned() && !c.Before.Ended()
 }
 
 // Counts is the number of changes of each action.

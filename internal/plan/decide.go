@@ -33,7 +33,7 @@ func Decide(want Desired, have *model.Observed) Change {
 	switch {
 	case have == nil:
 		change.Action = Create
-	case have.Status == model.StatusGone && have.Phase.Whole():
+	case have.Status == model.StatusGone && have.Phase.Provisioned():
 		change.Action, change.Reason = Create, "it is gone from its backend"
 	case have.Status == model.StatusExpired:
 		change.Action, change.Reason = Create, "it has expired"
@@ -157,9 +157,9 @@ func Current(records []*model.Observed) (current *model.Observed, leftOver []*mo
 	}
 	sorted := slices.SortedFunc(slices.Values(records), func(a, b *model.Observed) int {
 		switch {
-		case a.Phase.Whole() == b.Phase.Whole():
+		case a.Phase.Provisioned() == b.Phase.Provisioned():
 			return b.CreatedAt.Compare(a.CreatedAt)
-		case a.Phase.Whole():
+		case a.Phase.Provisioned():
 			return -1
 		default:
 			return 1

@@ -12,8 +12,8 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// Blame reports an answer that breaks the contract.
-func Blame(plugin, format string, args ...any) error {
+// ContractError reports an answer that breaks the contract.
+func ContractError(plugin, format string, args ...any) error {
 	return sdk.Errorf(sdk.CodeInternal, "plugin %q %s; this is a fault in the plugin, so please tell its author", plugin, fmt.Sprintf(format, args...))
 }
 
@@ -26,7 +26,7 @@ func judged[Answer any](plugin string, judge func(Answer) string) func(Answer, e
 		}
 		if fault := judge(answer); fault != "" {
 			var none Answer
-			return none, Blame(plugin, "%s", fault)
+			return none, ContractError(plugin, "%s", fault)
 		}
 		return answer, nil
 	}
@@ -58,7 +58,7 @@ func (b *backend) judgeReview(ctx context.Context) func(sdk.Review) string {
 		if len(review.Settings) == 0 {
 			return ""
 		}
-		description, err := b.host.Describe(ctx, b.plugin)
+		description, err := b.manager.Describe(ctx, b.plugin)
 		for _, name := range slices.Sorted(maps.Keys(review.Settings)) {
 			if err == nil && !slices.ContainsFunc(description.SandboxSchema, func(a sdk.Attribute) bool { return a.Name == name }) {
 				return fmt.Sprintf("respelled the settings with %q, which its schema lacks", name)

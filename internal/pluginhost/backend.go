@@ -3,6 +3,7 @@ package pluginhost
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"sync"
@@ -40,7 +41,7 @@ func WithoutRetries(ctx context.Context) context.Context {
 // unavailable, which the contract makes safe for all but commands and files. A
 // plugin that crashes fails its calls, and is started afresh for the cleanup.
 type backend struct {
-	host     *Host
+	manager  *Manager
 	plugin   string
 	settings sdk.Settings
 
@@ -52,17 +53,21 @@ type backend struct {
 func (b *backend) current(ctx context.Context) (*sdk.Client, sdk.RemoteBackend, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	client, err := b.host.client(ctx, b.plugin)
+	client, err := b.manager.client(ctx, b.plugin)
 	if err != nil || client == b.client {
 		return client, b.remote, err
 	}
 	configured, err := within(ctx, lookDeadline, b.plugin, "configure", func(ctx context.Context) (sdk.Backend, error) {
-		return client.Configure(ctx, sdk.ConfigureRequest{Settings: b.settings, Home: b.host.options.Home})
+		return client.Configure(ctx, sdk.ConfigureRequest{Settings: b.settings, Home: b.manager.options.Home})
 	})
 	if err != nil {
 		return nil, nil, err
 	}
-	b.client, b.remote = client, configured.(sdk.RemoteBackend)
+	remote, ok := configured.(sdk.RemoteBackend)
+	if !ok {
+		return nil, nil, fmt.Errorf("configuring plugin %q: the SDK returned a %T, which is not a remote backend", b.plugin, configured)
+	}
+	b.client, b.remote = client, remote
 	return b.client, b.remote, nil
 }
 
@@ -98,7 +103,7 @@ func call[Request, Result any](
 		if sdk.CodeOf(err) != sdk.CodeUnavailable || hung || client.Exited() || attempt == attempts || ctx.Value(oneTryKey{}) != nil {
 			return result, err
 		}
-		b.host.options.Logger.Debug("retrying", "plugin", b.plugin, "call", doing, "error", err)
+		b.manager.options.Logger.Debug("retrying", "plugin", b.plugin, "call", doing, "error", err)
 		// At random, so that parallel jobs fall out of step.
 		if sdk.Sleep(ctx, pause/2+rand.N(pause/2)) != nil {
 			return result, err
@@ -213,7 +218,10 @@ func (b *backend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error)
 		return nil, err
 	}
 	connected, err := remote.Connect(ctx, ref)
-	return runtime{Runtime: connected, plugin: b.plugin}, err
+	if err != nil {
+		return nil, err
+	}
+	return newRuntime(b.plugin, connected)
 }
 
 func (b *backend) ConnectFiles(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error) {
@@ -221,5 +229,5 @@ func (b *backend) ConnectFiles(ctx context.Context, ref sdk.Ref) (sdk.Runtime, e
 	if err != nil {
 		return nil, err
 	}
-	return runtime{Runtime: connected, plugin: b.plugin}, nil
+	return newRuntime(b.plugin, connected)
 }

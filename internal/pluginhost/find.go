@@ -16,22 +16,22 @@ const programPrefix = "sbx-plugin-"
 
 // folders lists where plugins are looked for. Relative entries are left out:
 // they would let a cloned project supply a program that sbx runs.
-func (h *Host) folders() []string {
+func (m *Manager) folders() []string {
 	folders := slices.Concat(
 		filepath.SplitList(os.Getenv("SBX_PLUGIN_PATH")),
-		[]string{filepath.Join(h.options.Home, "plugins")},
+		[]string{filepath.Join(m.options.Home, "plugins")},
 		filepath.SplitList(os.Getenv("PATH")),
 	)
 	return slices.DeleteFunc(folders, func(folder string) bool { return !filepath.IsAbs(folder) })
 }
 
 // Path returns a plugin's program, or "" for one that is built in or missing.
-func (h *Host) Path(name string) string {
+func (m *Manager) Path(name string) string {
 	// The name becomes part of a path, so it must not be able to leave a folder.
-	if h.options.Builtins[name] != nil || name == "" || strings.ContainsAny(name, "/.") {
+	if m.options.Builtins[name] != nil || name == "" || strings.ContainsAny(name, "/.") {
 		return ""
 	}
-	for _, folder := range h.folders() {
+	for _, folder := range m.folders() {
 		if path, err := exec.LookPath(filepath.Join(folder, programPrefix+name)); err == nil {
 			return path
 		}
@@ -40,20 +40,20 @@ func (h *Host) Path(name string) string {
 }
 
 // installed is Path for a plugin that is not built in, and says where sbx has looked.
-func (h *Host) installed(name string) (string, error) {
-	if path := h.Path(name); path != "" {
+func (m *Manager) installed(name string) (string, error) {
+	if path := m.Path(name); path != "" {
 		return path, nil
 	}
 	return "", sdk.Errorf(sdk.CodeNotFound, "plugin %q is not installed.%s\nsbx looks for a program named %s%s in SBX_PLUGIN_PATH, %s and PATH",
-		name, diag.DidYouMean(name, h.Names()), programPrefix, name, filepath.Join(h.options.Home, "plugins"))
+		name, diag.DidYouMean(name, m.Names()), programPrefix, name, filepath.Join(m.options.Home, "plugins"))
 }
 
 // Program returns the way to start a plugin.
-func (h *Host) Program(name string) (func() *exec.Cmd, error) {
-	if builtin := h.options.Builtins[name]; builtin != nil {
+func (m *Manager) Program(name string) (func() *exec.Cmd, error) {
+	if builtin := m.options.Builtins[name]; builtin != nil {
 		return builtin, nil
 	}
-	path, err := h.installed(name)
+	path, err := m.installed(name)
 	if err != nil {
 		return nil, err
 	}
@@ -61,12 +61,12 @@ func (h *Host) Program(name string) (func() *exec.Cmd, error) {
 }
 
 // Names lists the installed plugins, sorted, without starting any.
-func (h *Host) Names() []string {
-	names := slices.Collect(maps.Keys(h.options.Builtins))
-	for _, folder := range h.folders() {
+func (m *Manager) Names() []string {
+	names := slices.Collect(maps.Keys(m.options.Builtins))
+	for _, folder := range m.folders() {
 		entries, _ := os.ReadDir(folder) // PATH often names folders that are not there
 		for _, entry := range entries {
-			if name, ok := strings.CutPrefix(entry.Name(), programPrefix); ok && h.Path(name) != "" {
+			if name, ok := strings.CutPrefix(entry.Name(), programPrefix); ok && m.Path(name) != "" {
 				names = append(names, name)
 			}
 		}

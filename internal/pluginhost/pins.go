@@ -18,31 +18,31 @@ import (
 // CheckDigest refuses a plugin whose program has none of the SHA-256 digests,
 // and starts nothing. With no digests it accepts any. A program that it has
 // refused is not started for any other purpose either.
-func (h *Host) CheckDigest(name string, digests []string) error {
-	err := h.compareDigest(name, digests)
+func (m *Manager) CheckDigest(name string, digests []string) error {
+	err := m.compareDigest(name, digests)
 	if sdk.CodeOf(err) == sdk.CodeDenied {
-		h.distrusted.Store(name, true)
+		m.distrusted.Store(name, true)
 	}
 	return err
 }
 
 // Meets reports whether both checks would pass, and holds nothing against the plugin.
-func (h *Host) Meets(ctx context.Context, name string, digests []string, constraint string) bool {
-	return h.compareDigest(name, digests) == nil && h.CheckVersion(ctx, name, constraint) == nil
+func (m *Manager) Meets(ctx context.Context, name string, digests []string, constraint string) bool {
+	return m.compareDigest(name, digests) == nil && m.CheckVersion(ctx, name, constraint) == nil
 }
 
-func (h *Host) compareDigest(name string, digests []string) error {
+func (m *Manager) compareDigest(name string, digests []string) error {
 	if len(digests) == 0 {
 		return nil
 	}
-	if h.options.Builtins[name] != nil {
+	if m.options.Builtins[name] != nil {
 		return sdk.Errorf(sdk.CodeInvalid, "plugin %q is part of sbx, and has no program of its own to check; leave sha256 out", name)
 	}
-	path, err := h.installed(name)
+	path, err := m.installed(name)
 	if err != nil {
 		return err
 	}
-	digest, err := h.digests.Get(path, func() (string, error) { return digestFile(path) })
+	digest, err := m.digests.Get(path, func() (string, error) { return digestFile(path) })
 	if err != nil {
 		return fmt.Errorf("checking plugin %q: %w", name, err)
 	}
@@ -66,7 +66,7 @@ func digestFile(path string) (string, error) {
 
 // CheckVersion refuses a plugin that does not meet a constraint, such as
 // "~> 1.2". With none it accepts any, and starts nothing.
-func (h *Host) CheckVersion(ctx context.Context, name, constraint string) error {
+func (m *Manager) CheckVersion(ctx context.Context, name, constraint string) error {
 	if constraint == "" {
 		return nil
 	}
@@ -74,14 +74,14 @@ func (h *Host) CheckVersion(ctx context.Context, name, constraint string) error 
 	if err != nil {
 		return sdk.Errorf(sdk.CodeInvalid, `%q is not a constraint, such as "~> 1.2" or ">= 1.0, < 3.0"`, constraint)
 	}
-	description, err := h.Describe(ctx, name)
+	description, err := m.Describe(ctx, name)
 	if err != nil {
 		return err
 	}
 	if have, err := version.NewVersion(description.Version); err == nil && wanted.Check(have) {
 		return nil
 	}
-	where := h.Path(name)
+	where := m.Path(name)
 	if where == "" {
 		where = "part of sbx"
 	}

@@ -2,16 +2,36 @@ package pluginhost
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
+// Runtime is what Connect and ConnectFiles of a [Manager]'s backend return. It has
+// every optional call: where a plugin lacks one, the SDK falls back or answers
+// [sdk.CodeUnsupported].
+type Runtime interface {
+	sdk.Runtime
+	sdk.JobRunner
+	sdk.Surveyor
+	sdk.Interpreter
+}
+
 // runtime puts a deadline on the calls that have an end of their own. Commands
 // and streams last as long as their user wants.
 type runtime struct {
-	sdk.Runtime
+	Runtime
 	plugin string
+}
+
+func newRuntime(plugin string, connected sdk.Runtime) (Runtime, error) {
+	full, ok := connected.(Runtime)
+	if !ok {
+		_ = connected.Close()
+		return nil, fmt.Errorf("connecting through plugin %q: the SDK returned a %T, which lacks optional calls", plugin, connected)
+	}
+	return runtime{Runtime: full, plugin: plugin}, nil
 }
 
 func (r runtime) do(ctx context.Context, deadline time.Duration, doing string, do func(context.Context) error) error {
@@ -35,16 +55,12 @@ func (r runtime) ReadDir(ctx context.Context, req sdk.PathRequest) ([]sdk.FileIn
 
 func (r runtime) Survey(ctx context.Context, req sdk.SurveyRequest) (sdk.Survey, error) {
 	return within(ctx, buildDeadline, r.plugin, "survey files", func(ctx context.Context) (sdk.Survey, error) {
-		return r.Runtime.(sdk.Surveyor).Survey(ctx, req) // as every plugin's client is
+		return r.Runtime.Survey(ctx, req)
 	})
 }
 
 func (r runtime) SetSecrets(ctx context.Context, req sdk.SetSecretsRequest) error {
 	return r.do(ctx, lookDeadline, "pass on secrets", func(ctx context.Context) error { return r.Runtime.SetSecrets(ctx, req) })
-}
-
-func (r runtime) Interpret(ctx context.Context, req sdk.InterpretRequest) (sdk.Evaluation, error) {
-	return r.Runtime.(sdk.Interpreter).Interpret(ctx, req) // as every plugin's client is
 }
 
 func (r runtime) KillAll(ctx context.Context) error {
@@ -71,23 +87,16 @@ func (r runtime) StopService(ctx context.Context, req sdk.StopServiceRequest) er
 	return r.do(ctx, changeDeadline, "stop a service", func(ctx context.Context) error { return r.Runtime.StopService(ctx, req) })
 }
 
-// jobs is the client, which always runs them.
-func (r runtime) jobs() sdk.JobRunner { return r.Runtime.(sdk.JobRunner) }
-
 func (r runtime) StartJob(ctx context.Context, req sdk.JobRequest) error {
-	return r.do(ctx, changeDeadline, "start a job", func(ctx context.Context) error { return r.jobs().StartJob(ctx, req) })
+	return r.do(ctx, changeDeadline, "start a job", func(ctx context.Context) error { return r.Runtime.StartJob(ctx, req) })
 }
 
 func (r runtime) Jobs(ctx context.Context) ([]sdk.Job, error) {
-	return within(ctx, lookDeadline, r.plugin, "list jobs", r.jobs().Jobs)
-}
-
-func (r runtime) ReadJob(ctx context.Context, req sdk.ReadJobRequest) (sdk.Job, error) {
-	return r.jobs().ReadJob(ctx, req)
+	return within(ctx, lookDeadline, r.plugin, "list jobs", r.Runtime.Jobs)
 }
 
 func (r runtime) SignalJob(ctx context.Context, req sdk.SignalJobRequest) error {
-	return r.do(ctx, changeDeadline, "signal a job", func(ctx context.Context) error { return r.jobs().SignalJob(ctx, req) })
+	return r.do(ctx, changeDeadline, "signal a job", func(ctx context.Context) error { return r.Runtime.SignalJob(ctx, req) })
 }
 
 func (r runtime) Services(ctx context.Context) ([]sdk.ServiceStatus, error) {

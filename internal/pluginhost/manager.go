@@ -23,8 +23,8 @@ type Options struct {
 	Logger hclog.Logger
 }
 
-// Host owns the plugin processes of one command.
-type Host struct {
+// Manager owns the plugin processes of one command.
+type Manager struct {
 	options      Options
 	clients      memo.Map[launch, *sdk.Client]
 	descriptions memo.Map[string, sdk.Description]
@@ -41,54 +41,54 @@ type launch struct {
 // maxCrashes is when a plugin is given up on.
 const maxCrashes = 3
 
-// New returns a host that has started nothing.
-func New(options Options) *Host {
+// New returns a manager that has started nothing.
+func New(options Options) *Manager {
 	if options.Logger == nil {
 		options.Logger = hclog.NewNullLogger()
 	}
-	return &Host{options: options}
+	return &Manager{options: options}
 }
 
 // Close stops the plugins that were started.
-func (h *Host) Close() {
+func (m *Manager) Close() {
 	var stopping sync.WaitGroup
-	for _, client := range h.clients.Drain() {
+	for _, client := range m.clients.Drain() {
 		stopping.Go(client.Close)
 	}
 	stopping.Wait()
-	sweepSockets(h.options.Home)
+	sweepSockets(m.options.Home)
 }
 
 // client returns a plugin's process, and starts another if that one has died.
-func (h *Host) client(ctx context.Context, name string) (*sdk.Client, error) {
-	if _, distrusted := h.distrusted.Load(name); distrusted {
+func (m *Manager) client(ctx context.Context, name string) (*sdk.Client, error) {
+	if _, distrusted := m.distrusted.Load(name); distrusted {
 		return nil, sdk.Errorf(sdk.CodeDenied, "plugin %q does not have the sha256 that a backend asks for", name)
 	}
 	for crashes := 0; ; crashes++ {
-		client, err := h.launch(ctx, launch{name, crashes})
+		client, err := m.launch(ctx, launch{name, crashes})
 		if err != nil || !client.Exited() || crashes == maxCrashes {
 			return client, err
 		}
 	}
 }
 
-func (h *Host) launch(ctx context.Context, which launch) (*sdk.Client, error) {
+func (m *Manager) launch(ctx context.Context, which launch) (*sdk.Client, error) {
 	name := which.plugin
-	return h.clients.Get(which, func() (*sdk.Client, error) {
-		command, err := h.Program(name)
+	return m.clients.Get(which, func() (*sdk.Client, error) {
+		command, err := m.Program(name)
 		if err != nil {
 			return nil, err
 		}
-		sockets, done := socketFolder(h.options.Home)
+		sockets, done := socketFolder(m.options.Home)
 		defer done()
-		return sdk.Launch(ctx, sdk.LaunchOptions{Name: name, Command: command, SocketDir: sockets, Logger: h.options.Logger.Named(name)})
+		return sdk.Launch(ctx, sdk.LaunchOptions{Name: name, Command: command, SocketDir: sockets, Logger: m.options.Logger.Named(name)})
 	})
 }
 
 // Describe returns what a plugin says about itself.
-func (h *Host) Describe(ctx context.Context, name string) (sdk.Description, error) {
-	return h.descriptions.Get(name, func() (sdk.Description, error) {
-		client, err := h.client(ctx, name)
+func (m *Manager) Describe(ctx context.Context, name string) (sdk.Description, error) {
+	return m.descriptions.Get(name, func() (sdk.Description, error) {
+		client, err := m.client(ctx, name)
 		if err != nil {
 			return sdk.Description{}, err
 		}
@@ -97,8 +97,8 @@ func (h *Host) Describe(ctx context.Context, name string) (sdk.Description, erro
 }
 
 // Configure returns a backend of a plugin.
-func (h *Host) Configure(ctx context.Context, name string, settings sdk.Settings) (sdk.RemoteBackend, error) {
-	b := &backend{host: h, plugin: name, settings: settings}
+func (m *Manager) Configure(ctx context.Context, name string, settings sdk.Settings) (sdk.RemoteBackend, error) {
+	b := &backend{manager: m, plugin: name, settings: settings}
 	_, _, err := b.current(ctx)
 	return b, err
 }
