@@ -29,7 +29,7 @@ const (
 
 // plugin is one process of the target.
 type plugin struct {
-	sdk.RemoteBackend
+	sdk.ClientBackend
 	client *sdk.Client
 	cmd    *exec.Cmd
 }
@@ -105,7 +105,7 @@ func (s *suite) launchWith(ctx context.Context, settings sdk.Settings, log io.Wr
 		client.Close()
 		return nil, err
 	}
-	return &plugin{configured.(sdk.RemoteBackend), client, cmd}, nil
+	return &plugin{configured.(sdk.ClientBackend), client, cmd}, nil
 }
 
 // mainPlugin returns the process that checks share, and replaces one that has

@@ -92,7 +92,7 @@ func eventually(t *testing.T, what string, holds func() bool) {
 
 // gated is a localproc sandbox with an allowlist.
 type gated struct {
-	sdk.RemoteBackend
+	sdk.ClientBackend
 	t       *testing.T
 	home    string
 	mark    string // an argument of its plugins and gateways, and of no others
@@ -108,7 +108,7 @@ func planGated(t *testing.T, shown ...string) *gated {
 		Settings: must(sdk.EncodeSettings(map[string][]string{"read_paths": append(shown, must(os.Executable())(t))}))(t),
 		Policy:   sdk.Policy{Level: sdk.LevelWorkspaceWrite, Network: sdk.Network{Mode: sdk.NetworkAllowlist, Allow: []string{outside, "*.example.com"}}},
 	}
-	_, g.RemoteBackend = g.launch()
+	_, g.ClientBackend = g.launch()
 	if err := must(g.Probe(t.Context()))(t).Require(g.spec.Requires()...); err != nil {
 		rig.Skip(t, "the gateway", err.Error())
 	}
@@ -122,7 +122,7 @@ func newGated(t *testing.T, shown ...string) *gated {
 	return g
 }
 
-func (g *gated) launch() (*sdk.Client, sdk.RemoteBackend) {
+func (g *gated) launch() (*sdk.Client, sdk.ClientBackend) {
 	t := g.t
 	client := must(sdk.Launch(t.Context(), sdk.LaunchOptions{Name: "localproc", Command: func() *exec.Cmd {
 		cmd := exec.Command(must(os.Executable())(t), localprocWord, g.mark)
@@ -132,7 +132,7 @@ func (g *gated) launch() (*sdk.Client, sdk.RemoteBackend) {
 	t.Cleanup(client.Close)
 	g.plugins[client.Pid()] = true
 	settings := must(sdk.EncodeSettings(map[string]string{"token": secret}))(t)
-	return client, must(client.Configure(t.Context(), sdk.ConfigureRequest{Home: g.home, Settings: settings}))(t).(sdk.RemoteBackend)
+	return client, must(client.Configure(t.Context(), sdk.ConfigureRequest{Home: g.home, Settings: settings}))(t).(sdk.ClientBackend)
 }
 
 func (g *gated) gateways() (pids []int) {

@@ -77,7 +77,7 @@ func (minimal) Inspect(_ context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 	return sdk.Sandbox{}, fmt.Errorf("looking: %w", sdk.Errorf(sdk.Code(ref.BackendID), "caf\xe9"))
 }
 
-func launch(t *testing.T) (*sdk.Client, sdk.RemoteBackend) {
+func launch(t *testing.T) (*sdk.Client, sdk.ClientBackend) {
 	t.Helper()
 	client, err := sdk.Launch(t.Context(), sdk.LaunchOptions{Name: "demo", Command: playing("plugin")})
 	if err != nil {
@@ -88,7 +88,7 @@ func launch(t *testing.T) (*sdk.Client, sdk.RemoteBackend) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return client, backend.(sdk.RemoteBackend)
+	return client, backend.(sdk.ClientBackend)
 }
 
 func wantError(t *testing.T, err error, code sdk.Code, parts ...string) {

@@ -9,27 +9,33 @@ import (
 
 // RemoteBackend is a backend in a plugin's process. The SDK stands in for a
 // Reviewer, Waiter, Collector or CacheKeeper that is missing, and answers
-// [CodeUnsupported] for a Stopper, FileKeeper, Updater, OwnerLister or Snapshotter.
+// [CodeUnsupported] for a Stopper, Updater or Snapshotter.
 type RemoteBackend interface {
 	Backend
 	Reviewer
 	Stopper
-	FileKeeper
 	Updater
 	Waiter
 	Collector
-	OwnerLister
 	CacheKeeper
 	Snapshotter
+
+	// Refusals returns what a sandbox's gateway has refused lately under its
+	// present rules, newest last. A sandbox with no gateway has none.
+	Refusals(ctx context.Context, ref Ref) ([]Refusal, error)
+}
+
+// ClientBackend is what [Client.Configure] returns: a [RemoteBackend] with more
+// optional calls. Each answers [CodeUnsupported] if the plugin lacks it.
+type ClientBackend interface {
+	RemoteBackend
+	FileKeeper
+	OwnerLister
 
 	// Tether keeps a sandbox in use until ctx ends or this process dies, also while
 	// it is suspended. Wait returns nil once the sandbox has been destroyed. A
 	// plugin that lacks the call answers [CodeUnsupported].
 	Tether(ctx context.Context, req TetherRequest) (wait func() error, err error)
-
-	// Refusals returns what a sandbox's gateway has refused lately under its
-	// present rules, newest last. A sandbox with no gateway has none.
-	Refusals(ctx context.Context, ref Ref) ([]Refusal, error)
 }
 
 // Describe implements [Plugin].
@@ -43,7 +49,7 @@ func (c *Client) Describe(ctx context.Context) (Description, error) {
 	}, c.broken.fail(ctx, err)
 }
 
-// Configure implements [Plugin]. The backend is a [RemoteBackend].
+// Configure implements [Plugin]. The backend is a [ClientBackend].
 func (c *Client) Configure(ctx context.Context, req ConfigureRequest) (Backend, error) {
 	m, err := c.plugin.Configure(ctx, &pb.ConfigureRequest{Settings: settingsToWire(req.Settings), Home: req.Home})
 	if err != nil {
@@ -57,7 +63,7 @@ type backendClient struct {
 	handle uint32
 }
 
-var _ RemoteBackend = (*backendClient)(nil)
+var _ ClientBackend = (*backendClient)(nil)
 
 func (b *backendClient) Probe(ctx context.Context) (Host, error) {
 	m, err := b.client.plugin.Probe(ctx, &pb.ProbeRequest{Backend: b.handle})

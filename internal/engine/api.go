@@ -37,7 +37,7 @@ type Plugins interface {
 	Meets(ctx context.Context, name string, digests []string, constraint string) bool
 
 	// Configure returns a backend whose runtimes are each a pluginhost.Runtime.
-	Configure(ctx context.Context, name string, settings sdk.Settings) (sdk.RemoteBackend, error)
+	Configure(ctx context.Context, name string, settings sdk.Settings) (sdk.ClientBackend, error)
 }
 
 // ProjectOptions choose a configuration and one instance of it.

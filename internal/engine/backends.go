@@ -15,7 +15,7 @@ import (
 
 // backend is a plugin with its settings, and what it has told this command.
 type backend struct {
-	sdk.RemoteBackend
+	sdk.ClientBackend
 	engine  *Engine
 	plugin  string
 	probes  memo.Map[struct{}, sdk.Host]
@@ -38,7 +38,7 @@ func (e *Engine) backend(ctx context.Context, declared model.Backend, sensitive 
 	}
 	return e.backends.Get(declared.Plugin+string(key), func() (*backend, error) {
 		remote, err := e.plugins.Configure(ctx, declared.Plugin, settings)
-		return &backend{RemoteBackend: remote, engine: e, plugin: declared.Plugin}, err
+		return &backend{ClientBackend: remote, engine: e, plugin: declared.Plugin}, err
 	})
 }
 

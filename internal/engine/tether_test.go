@@ -12,7 +12,7 @@ import (
 
 // plainBackend has keep_alive and nothing more.
 type plainBackend struct {
-	sdk.RemoteBackend
+	sdk.ClientBackend
 	tethers, stats atomic.Int32
 }
 
@@ -42,7 +42,7 @@ func TestPluginWithoutTetherIsTouchedInstead(t *testing.T) {
 		plain := &plainBackend{}
 		ctx, cancel := context.WithTimeout(t.Context(), 5*tetherInterval+time.Second)
 		defer cancel()
-		(&backend{RemoteBackend: plain}).tether(ctx, sdk.Ref{}, tetherGrace)(sdk.Ref{})
+		(&backend{ClientBackend: plain}).tether(ctx, sdk.Ref{}, tetherGrace)(sdk.Ref{})
 		<-time.After(time.Minute)
 		if tethers, stats := plain.tethers.Load(), plain.stats.Load(); tethers != 1 || stats != 5 {
 			t.Errorf("got %d calls of Tether and %d of Stat, want 1 and 5", tethers, stats)

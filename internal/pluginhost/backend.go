@@ -47,10 +47,10 @@ type backend struct {
 
 	mu     sync.Mutex
 	client *sdk.Client
-	remote sdk.RemoteBackend
+	remote sdk.ClientBackend
 }
 
-func (b *backend) current(ctx context.Context) (*sdk.Client, sdk.RemoteBackend, error) {
+func (b *backend) current(ctx context.Context) (*sdk.Client, sdk.ClientBackend, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	client, err := b.manager.client(ctx, b.plugin)
@@ -63,7 +63,7 @@ func (b *backend) current(ctx context.Context) (*sdk.Client, sdk.RemoteBackend, 
 	if err != nil {
 		return nil, nil, err
 	}
-	remote, ok := configured.(sdk.RemoteBackend)
+	remote, ok := configured.(sdk.ClientBackend)
 	if !ok {
 		return nil, nil, fmt.Errorf("configuring plugin %q: the SDK returned a %T, which is not a remote backend", b.plugin, configured)
 	}
@@ -88,7 +88,7 @@ func within[Result any](ctx context.Context, deadline time.Duration, plugin, doi
 
 func call[Request, Result any](
 	ctx context.Context, b *backend, deadline time.Duration, doing string,
-	method func(sdk.RemoteBackend, context.Context, Request) (Result, error), req Request,
+	method func(sdk.ClientBackend, context.Context, Request) (Result, error), req Request,
 ) (result Result, err error) {
 	client, remote, err := b.current(ctx)
 	if err != nil {
@@ -112,79 +112,79 @@ func call[Request, Result any](
 }
 
 func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
-	return judged(b.plugin, judgeHost)(call(ctx, b, lookDeadline, "probe", func(r sdk.RemoteBackend, ctx context.Context, _ struct{}) (sdk.Host, error) { return r.Probe(ctx) }, struct{}{}))
+	return judged(b.plugin, judgeHost)(call(ctx, b, lookDeadline, "probe", func(r sdk.ClientBackend, ctx context.Context, _ struct{}) (sdk.Host, error) { return r.Probe(ctx) }, struct{}{}))
 }
 
 func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (sdk.Review, error) {
-	return judged(b.plugin, b.judgeReview(ctx))(call(ctx, b, changeDeadline, "review", sdk.RemoteBackend.Review, req))
+	return judged(b.plugin, b.judgeReview(ctx))(call(ctx, b, changeDeadline, "review", sdk.ClientBackend.Review, req))
 }
 
 func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbox, error) {
-	return b.about(req.Ref, sdk.StatusRunning)(call(ctx, b, buildDeadline, creating, sdk.RemoteBackend.Create, req))
+	return b.about(req.Ref, sdk.StatusRunning)(call(ctx, b, buildDeadline, creating, sdk.ClientBackend.Create, req))
 }
 
 func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbox, error) {
-	return b.about(req.Ref, sdk.StatusRunning)(call(ctx, b, buildDeadline, "update", sdk.RemoteBackend.Update, req))
+	return b.about(req.Ref, sdk.StatusRunning)(call(ctx, b, buildDeadline, "update", sdk.ClientBackend.Update, req))
 }
 
 func (b *backend) Inspect(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
-	return b.about(ref)(call(ctx, b, lookDeadline, "inspect", sdk.RemoteBackend.Inspect, ref))
+	return b.about(ref)(call(ctx, b, lookDeadline, "inspect", sdk.ClientBackend.Inspect, ref))
 }
 
 func (b *backend) List(ctx context.Context, req sdk.ListRequest) ([]sdk.Sandbox, error) {
-	return judged(b.plugin, judgeListing)(call(ctx, b, changeDeadline, "list", sdk.RemoteBackend.List, req))
+	return judged(b.plugin, judgeListing)(call(ctx, b, changeDeadline, "list", sdk.ClientBackend.List, req))
 }
 
 func (b *backend) Owners(ctx context.Context, req sdk.ListRequest) ([]string, error) {
-	return call(ctx, b, changeDeadline, "list owners", sdk.RemoteBackend.Owners, req)
+	return call(ctx, b, changeDeadline, "list owners", sdk.ClientBackend.Owners, req)
 }
 
 func (b *backend) Refusals(ctx context.Context, ref sdk.Ref) ([]sdk.Refusal, error) {
-	return call(ctx, b, lookDeadline, "list refusals", sdk.RemoteBackend.Refusals, ref)
+	return call(ctx, b, lookDeadline, "list refusals", sdk.ClientBackend.Refusals, ref)
 }
 
 func (b *backend) Stop(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
-	return b.about(ref, sdk.StatusStopped, sdk.StatusFailed)(call(ctx, b, changeDeadline, "stop", sdk.RemoteBackend.Stop, ref))
+	return b.about(ref, sdk.StatusStopped, sdk.StatusFailed)(call(ctx, b, changeDeadline, "stop", sdk.ClientBackend.Stop, ref))
 }
 
 func (b *backend) Start(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
-	return b.about(ref, sdk.StatusRunning)(call(ctx, b, changeDeadline, "start", sdk.RemoteBackend.Start, ref))
+	return b.about(ref, sdk.StatusRunning)(call(ctx, b, changeDeadline, "start", sdk.ClientBackend.Start, ref))
 }
 
 func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (sdk.Garbage, error) {
-	return call(ctx, b, buildDeadline, "collect", sdk.RemoteBackend.Collect, req)
+	return call(ctx, b, buildDeadline, "collect", sdk.ClientBackend.Collect, req)
 }
 
 func (b *backend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
-	_, err := call(ctx, b, changeDeadline, "destroy", func(r sdk.RemoteBackend, ctx context.Context, req sdk.DestroyRequest) (struct{}, error) {
+	_, err := call(ctx, b, changeDeadline, "destroy", func(r sdk.ClientBackend, ctx context.Context, req sdk.DestroyRequest) (struct{}, error) {
 		return struct{}{}, r.Destroy(ctx, req)
 	}, req)
 	return err
 }
 
 func (b *backend) Caches(ctx context.Context) ([]sdk.CacheInfo, error) {
-	return call(ctx, b, lookDeadline, "list caches", func(r sdk.RemoteBackend, ctx context.Context, _ struct{}) ([]sdk.CacheInfo, error) {
+	return call(ctx, b, lookDeadline, "list caches", func(r sdk.ClientBackend, ctx context.Context, _ struct{}) ([]sdk.CacheInfo, error) {
 		return r.Caches(ctx)
 	}, struct{}{})
 }
 
 func (b *backend) RemoveCache(ctx context.Context, req sdk.RemoveCacheRequest) error {
-	_, err := call(ctx, b, buildDeadline, "remove a cache", func(r sdk.RemoteBackend, ctx context.Context, req sdk.RemoveCacheRequest) (struct{}, error) {
+	_, err := call(ctx, b, buildDeadline, "remove a cache", func(r sdk.ClientBackend, ctx context.Context, req sdk.RemoveCacheRequest) (struct{}, error) {
 		return struct{}{}, r.RemoveCache(ctx, req)
 	}, req)
 	return err
 }
 
 func (b *backend) Snapshot(ctx context.Context, req sdk.SnapshotRequest) (sdk.Snapshot, error) {
-	return call(ctx, b, buildDeadline, "take a snapshot", sdk.RemoteBackend.Snapshot, req)
+	return call(ctx, b, buildDeadline, "take a snapshot", sdk.ClientBackend.Snapshot, req)
 }
 
 func (b *backend) Snapshots(ctx context.Context, req sdk.ListRequest) ([]sdk.Snapshot, error) {
-	return call(ctx, b, changeDeadline, "list snapshots", sdk.RemoteBackend.Snapshots, req)
+	return call(ctx, b, changeDeadline, "list snapshots", sdk.ClientBackend.Snapshots, req)
 }
 
 func (b *backend) RemoveSnapshot(ctx context.Context, req sdk.RemoveSnapshotRequest) error {
-	_, err := call(ctx, b, buildDeadline, "remove a snapshot", func(r sdk.RemoteBackend, ctx context.Context, req sdk.RemoveSnapshotRequest) (struct{}, error) {
+	_, err := call(ctx, b, buildDeadline, "remove a snapshot", func(r sdk.ClientBackend, ctx context.Context, req sdk.RemoveSnapshotRequest) (struct{}, error) {
 		return struct{}{}, r.RemoveSnapshot(ctx, req)
 	}, req)
 	return err
@@ -193,7 +193,7 @@ func (b *backend) RemoveSnapshot(ctx context.Context, req sdk.RemoveSnapshotRequ
 // Tether lasts as long as ctx, which the deadline of its first answer must not end.
 func (b *backend) Tether(ctx context.Context, req sdk.TetherRequest) (wait func() error, err error) {
 	lasting, giveUp := context.WithCancelCause(ctx)
-	ended, err := call(ctx, b, lookDeadline, "tether a sandbox", func(r sdk.RemoteBackend, bounded context.Context, req sdk.TetherRequest) (func() error, error) {
+	ended, err := call(ctx, b, lookDeadline, "tether a sandbox", func(r sdk.ClientBackend, bounded context.Context, req sdk.TetherRequest) (func() error, error) {
 		defer context.AfterFunc(bounded, func() { giveUp(context.Cause(bounded)) })()
 		return r.Tether(lasting, req)
 	}, req)
@@ -209,7 +209,7 @@ func (b *backend) Tether(ctx context.Context, req sdk.TetherRequest) (wait func(
 
 // Wait takes as long as the sandbox lives.
 func (b *backend) Wait(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
-	return b.about(ref, sdk.StatusStopped, sdk.StatusFailed)(call(ctx, b, math.MaxInt64, waiting, sdk.RemoteBackend.Wait, ref))
+	return b.about(ref, sdk.StatusStopped, sdk.StatusFailed)(call(ctx, b, math.MaxInt64, waiting, sdk.ClientBackend.Wait, ref))
 }
 
 func (b *backend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error) {
@@ -225,7 +225,7 @@ func (b *backend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error)
 }
 
 func (b *backend) ConnectFiles(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error) {
-	connected, err := call(ctx, b, changeDeadline, "open a sandbox's files", sdk.RemoteBackend.ConnectFiles, ref)
+	connected, err := call(ctx, b, changeDeadline, "open a sandbox's files", sdk.ClientBackend.ConnectFiles, ref)
 	if err != nil {
 		return nil, err
 	}

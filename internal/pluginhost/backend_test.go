@@ -109,7 +109,7 @@ func TestCommandsAreNeverRepeated(t *testing.T) {
 }
 
 func TestCallThatHangsEndsAtItsDeadline(t *testing.T) {
-	_, err := call(t.Context(), configure(t, t.TempDir()), 50*time.Millisecond, "inspect", sdk.RemoteBackend.Inspect, named("hang"))
+	_, err := call(t.Context(), configure(t, t.TempDir()), 50*time.Millisecond, "inspect", sdk.ClientBackend.Inspect, named("hang"))
 	if sdk.CodeOf(err) != sdk.CodeUnavailable || !strings.Contains(err.Error(), `plugin "moody" was asked to inspect`) {
 		t.Errorf("got %v", err)
 	}

@@ -97,7 +97,7 @@ func (m *Manager) Describe(ctx context.Context, name string) (sdk.Description, e
 }
 
 // Configure returns a backend of a plugin.
-func (m *Manager) Configure(ctx context.Context, name string, settings sdk.Settings) (sdk.RemoteBackend, error) {
+func (m *Manager) Configure(ctx context.Context, name string, settings sdk.Settings) (sdk.ClientBackend, error) {
 	b := &backend{manager: m, plugin: name, settings: settings}
 	_, _, err := b.current(ctx)
 	return b, err

@@ -144,7 +144,7 @@ func specOf(policy sdk.Policy, settings object) sdk.Spec {
 // site is one owner's use of an engine. When its test ends, its sandboxes are
 // destroyed, and nothing of theirs may be left.
 type site struct {
-	sdk.RemoteBackend
+	sdk.ClientBackend
 	t       *testing.T
 	ctx     context.Context
 	host    string
@@ -199,7 +199,7 @@ func (s *site) with(settings object, changes ...func(*exec.Cmd)) *site {
 	plugin := must(sdk.Launch(s.ctx, sdk.LaunchOptions{Name: "docker", Command: func() *exec.Cmd { return other.process }}))(s.t)
 	s.t.Cleanup(plugin.Close)
 	configured := must(plugin.Configure(s.ctx, sdk.ConfigureRequest{Settings: must(sdk.EncodeSettings(settings))(s.t), Home: s.home}))(s.t)
-	other.RemoteBackend = configured.(sdk.RemoteBackend)
+	other.ClientBackend = configured.(sdk.ClientBackend)
 	return &other
 }
 

@@ -99,7 +99,7 @@ func eventually(t testing.TB, what string, holds func() bool) {
 // site is a test's own namespace, with a plugin that has only the Role's rights.
 type site struct {
 	*testing.T
-	sdk.RemoteBackend
+	sdk.ClientBackend
 	namespace *rig.Namespace
 	admin     *cluster
 	node      string
@@ -127,7 +127,7 @@ func (s *site) settings(more object) sdk.Settings {
 func (s site) launch(command func() *exec.Cmd, settings sdk.Settings) *site {
 	client := must(sdk.Launch(s.Context(), sdk.LaunchOptions{Name: pluginName, Command: command}))(s.T)
 	s.Cleanup(client.Close)
-	s.RemoteBackend = must(client.Configure(s.Context(), sdk.ConfigureRequest{Settings: settings, Home: s.home}))(s.T).(sdk.RemoteBackend)
+	s.ClientBackend = must(client.Configure(s.Context(), sdk.ConfigureRequest{Settings: settings, Home: s.home}))(s.T).(sdk.ClientBackend)
 	return &s
 }
 
