@@ -63,7 +63,7 @@ reference:
 # Other people's programs against ours: E2B's client and the stand-in, a plugin in JavaScript, and the MCP client.
 interop: build rig
 	for peer in e2b plugin mcp; do (cd interop/$$peer && npm ci) || exit; done
-	go run ./plugins/e2b/e2btest/cmd/e2btest node --test --test-timeout=120000 interop/e2b/client.test.js
+	go run ./plugins/e2b/internal/e2btest/cmd/e2btest node --test --test-timeout=120000 interop/e2b/client.test.js
 	go build -o bin/sbx-guest ./cmd/sbx-guest
 	PATH="$(CURDIR)/bin:$$PATH" bin/sbx plugin test interop/plugin/sbx-plugin-js --run '^(plugin|lifecycle|owner|capability)/|cut'
 	SBX_TEST_STRICT=1 $(RIG) -only docker -- go test -v -count=1 -tags interop ./interop/mcp

@@ -11,7 +11,7 @@ import (
 	"github.com/sbx-provisioner/sbx/conformance"
 	"github.com/sbx-provisioner/sbx/internal/rig"
 	"github.com/sbx-provisioner/sbx/internal/rig/captable"
-	"github.com/sbx-provisioner/sbx/plugins/e2b/e2btest"
+	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/e2btest"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 

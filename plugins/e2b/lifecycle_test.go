@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sbx-provisioner/sbx/plugins/e2b/e2btest"
+	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/e2btest"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/rig"
 	"github.com/sbx-provisioner/sbx/plugins/e2b"
-	"github.com/sbx-provisioner/sbx/plugins/e2b/e2btest"
+	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/e2btest"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 

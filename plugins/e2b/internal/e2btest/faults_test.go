@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sbx-provisioner/sbx/plugins/e2b/e2btest"
+	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/e2btest"
 )
 
 const plainCreate = `{"templateID":"base","timeout":300}`

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sbx-provisioner/sbx/plugins/e2b/e2btest/internal/machine"
+	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/e2btest/internal/machine"
 )
 
 // A State is what the control plane says of a sandbox that exists.

@@ -33,7 +33,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sbx-provisioner/sbx/plugins/e2b/e2btest/internal/machine"
+	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/e2btest/internal/machine"
 )
 
 // Domain is what responses give as their sandbox's domain. Nothing is served

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sbx-provisioner/sbx/plugins/e2b/e2btest/internal/agent"
-	"github.com/sbx-provisioner/sbx/plugins/e2b/e2btest/internal/machine"
+	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/e2btest/internal/agent"
+	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/e2btest/internal/machine"
 )
 
 const (

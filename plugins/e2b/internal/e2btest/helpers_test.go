@@ -16,7 +16,7 @@ import (
 	gocmp "github.com/google/go-cmp/cmp"
 
 	"github.com/sbx-provisioner/sbx/internal/rig"
-	"github.com/sbx-provisioner/sbx/plugins/e2b/e2btest"
+	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/e2btest"
 	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/envd"
 	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/envd/filesystem"
 	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/envd/process"

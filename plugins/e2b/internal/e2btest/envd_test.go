@@ -10,7 +10,7 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/sbx-provisioner/sbx/plugins/e2b/e2btest"
+	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/e2btest"
 	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/envd"
 	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/envd/filesystem"
 	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/envd/process"

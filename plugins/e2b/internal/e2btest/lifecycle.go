@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/sbx-provisioner/sbx/plugins/e2b/e2btest/internal/agent"
+	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/e2btest/internal/agent"
 )
 
 // The default timeouts of the two generations, in seconds.

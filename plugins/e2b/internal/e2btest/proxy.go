@@ -12,7 +12,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sbx-provisioner/sbx/plugins/e2b/e2btest/internal/machine"
+	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/e2btest/internal/machine"
 	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/envd"
 )
 

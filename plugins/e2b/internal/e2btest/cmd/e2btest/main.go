@@ -1,7 +1,9 @@
 // Command e2btest runs a command beside a stand-in for E2B, with the variables
 // that point E2B's clients at it:
 //
-//	go run ./plugins/e2b/e2btest/cmd/e2btest COMMAND [ARG...]
+//	go run ./plugins/e2b/internal/e2btest/cmd/e2btest COMMAND [ARG...]
+//
+// With -control, it runs the stand-in alone and takes commands on standard input.
 package main
 
 import (
@@ -12,7 +14,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sbx-provisioner/sbx/plugins/e2b/e2btest"
+	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/e2btest"
 )
 
 func main() {
@@ -29,6 +31,9 @@ func main() {
 func run(argv []string) error {
 	if len(argv) == 0 {
 		return errors.New("give a command to run: e2btest COMMAND [ARG...]")
+	}
+	if argv[0] == "-control" {
+		return control(os.Stdin, os.Stdout)
 	}
 	server, err := e2btest.New(e2btest.Options{})
 	if err != nil {

@@ -18,8 +18,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sbx-provisioner/sbx/plugins/e2b/e2btest/internal/agent"
-	"github.com/sbx-provisioner/sbx/plugins/e2b/e2btest/internal/interpreter"
+	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/e2btest/internal/agent"
+	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/e2btest/internal/interpreter"
 	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/envd"
 )
 
