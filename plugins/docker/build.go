@@ -21,7 +21,9 @@ import (
 	"github.com/moby/patternmatcher"
 	"github.com/moby/patternmatcher/ignorefile"
 
+	"github.com/sbx-provisioner/sbx/plugins/docker/internal/dockerclient"
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
 
 const (
@@ -73,7 +75,7 @@ func (e *engine) build(ctx context.Context, s spec, owner string, progress func(
 }
 
 func (e *engine) runBuild(ctx context.Context, s spec, tag string, labels map[string]string, progress func(string)) error {
-	config, err := readUserConfig()
+	config, err := dockerclient.ReadUserConfig()
 	if err != nil {
 		return err
 	}
@@ -84,13 +86,13 @@ func (e *engine) runBuild(ctx context.Context, s spec, tag string, labels map[st
 	progress("building " + s.Build.Context)
 	options := build.ImageBuildOptions{
 		Version: build.BuilderV1, Dockerfile: sentDockerfile, Tags: []string{tag}, Labels: labels, BuildArgs: args,
-		Platform: s.Platform, PullParent: s.Pull == pullAlways, AuthConfigs: config.logins(), Remove: true, ForceRemove: true,
+		Platform: s.Platform, PullParent: s.Pull == pullAlways, AuthConfigs: config.Logins(), Remove: true, ForceRemove: true,
 	}
 	switch needed, err := e.needsBuildKit(ctx, s.source); {
 	case err != nil:
 		return err
 	case needed:
-		session, end, err := e.openSession(ctx, config)
+		session, end, err := e.OpenSession(ctx, config)
 		if err != nil {
 			return err
 		}
@@ -104,8 +106,8 @@ func (e *engine) runBuild(ctx context.Context, s spec, tag string, labels map[st
 	var output []string
 	if err == nil {
 		begun := map[string]bool{}
-		err = follow(answer.Body, func(r report) {
-			for line := range strings.Lines(r.Stream + traceText(r, begun)) {
+		err = dockerclient.ReadProgress(answer.Body, func(r dockerclient.Progress) {
+			for line := range strings.Lines(r.Stream + r.BuildKitText(begun)) {
 				var clean sdk.Excerpt
 				fmt.Fprint(&clean, line)
 				if line = clean.String(); line == "" {
@@ -122,11 +124,22 @@ func (e *engine) runBuild(ctx context.Context, s spec, tag string, labels map[st
 	switch {
 	case err == nil || ctx.Err() != nil:
 		return ctx.Err()
-	case isOutage(err):
-		return e.endpoint.unreachable(err)
+	case dockerclient.IsOutage(err):
+		return e.Endpoint.Unreachable(err)
 	default:
-		return sdk.Errorf(sdk.CodeInvalid, "building %s failed: %s", s.Build.Context, strings.Join(slices.Insert(output, 0, engineText(err)), "\n"))
+		return sdk.Errorf(sdk.CodeInvalid, "building %s failed: %s", s.Build.Context, strings.Join(slices.Insert(output, 0, dockerclient.ErrorText(err)), "\n"))
 	}
+}
+
+// needsBuildKit is true where the classic builder fails: in containerd's store
+// it looks for a base image of the engine's own platform.
+func (e *engine) needsBuildKit(ctx context.Context, s source) (bool, error) {
+	info, err := e.CachedInfo(ctx, false)
+	if err != nil || s.platform() == nil {
+		return false, err
+	}
+	return s.platform().Architecture != guest.Architecture(info.Architecture) &&
+		slices.Contains(info.DriverStatus, [2]string{"driver-type", "io.containerd.snapshotter.v1"}), nil
 }
 
 // dockerfileInContext names the Dockerfile for BuildKit, which drops nothing
@@ -149,7 +162,11 @@ func (b *buildSettings) pack(ctx context.Context, w io.Writer, withTimes bool, d
 	if err != nil {
 		return err
 	}
-	ignored, err := readIgnored(cmp.Or(existing(dockerfilePath+ignoreFile), filepath.Join(b.Context, ignoreFile)))
+	ignorePath := dockerfilePath + ignoreFile
+	if !exists(ignorePath) {
+		ignorePath = filepath.Join(b.Context, ignoreFile)
+	}
+	ignored, err := readIgnored(ignorePath)
 	if err != nil {
 		return err
 	}

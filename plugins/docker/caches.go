@@ -13,6 +13,7 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 
+	"github.com/sbx-provisioner/sbx/plugins/docker/internal/dockerclient"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -91,10 +92,10 @@ func (b *backend) RemoveCache(ctx context.Context, req sdk.RemoveCacheRequest) e
 		err = e.VolumeRemove(ctx, found.Name, false)
 	}
 	switch {
-	case errdefs.IsConflict(err) || says(err, "in use", "being used"):
+	case dockerclient.IsVolumeInUse(err):
 		return sdk.Errorf(sdk.CodeDenied, "a sandbox has the cache %s; destroy that sandbox first", req.Key)
 	case err != nil && !errdefs.IsNotFound(err):
-		return e.failed(err, "removing the cache %s", req.Key)
+		return e.Wrap(err, "removing the cache %s", req.Key)
 	}
 	_ = os.Remove(b.useNote(req.Key)) // one that stays is older than the next volume
 	return nil
@@ -107,5 +108,5 @@ func (e *engine) ensureCache(ctx context.Context, key string) error {
 	if err == nil && !cacheLabels().matches(made.Labels) {
 		return sdk.Errorf(sdk.CodeInvalid, "the volume %s is not a cache that sbx made; remove it, or rename the cache", name)
 	}
-	return e.failed(err, "making the cache %s", key)
+	return e.Wrap(err, "making the cache %s", key)
 }

@@ -49,7 +49,7 @@ func (e *engine) composeProject(ctx context.Context, setting string) (string, er
 		return "", nil // it is another engine's
 	}
 	if err != nil {
-		return "", e.failed(err, "inspecting the container that sbx runs in")
+		return "", e.Wrap(err, "inspecting the container that sbx runs in")
 	}
 	return projectOf(own.Config.Labels), nil
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/docker/docker/api/types/volume"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/sbx-provisioner/sbx/plugins/docker/internal/dockerclient"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -171,14 +172,14 @@ func (b *backend) assemble(ctx context.Context, e *engine, p blueprint, share bo
 		}
 	}
 	config, host := p.config(), p.hostConfig()
-	if e.podman {
+	if e.Podman {
 		if err := e.prepareMounts(ctx, p.claim, host.Mounts); err != nil {
 			return sdk.Sandbox{}, err
 		}
 	}
 	id, made, err := e.createContainer(ctx, p.claim.containerName(p.generation), config, host, p.platform())
 	if err != nil {
-		return sdk.Sandbox{}, e.failed(err, "making the container")
+		return sdk.Sandbox{}, e.Wrap(err, "making the container")
 	}
 	x := box{id: id, labels: config.Labels, state: container.StateCreated}
 	if !made {
@@ -208,8 +209,8 @@ func (e *engine) prepareMounts(ctx context.Context, c claim, mounts []mount.Moun
 		case m.VolumeOptions.Labels[labelRole] == roleFolder:
 			_, err = e.VolumeCreate(ctx, volume.CreateOptions{Name: m.Source, Labels: m.VolumeOptions.Labels})
 		}
-		if err != nil && !says(err, "already exists") {
-			return e.failed(err, "preparing to mount %s", m.Source)
+		if err != nil && !dockerclient.IsVolumeExists(err) {
+			return e.Wrap(err, "preparing to mount %s", m.Source)
 		}
 	}
 	return nil
@@ -221,14 +222,13 @@ func (e *engine) prepareMounts(ctx context.Context, c claim, mounts []mount.Moun
 func (e *engine) createContainer(ctx context.Context, name string, config *container.Config, host *container.HostConfig, platform *ocispec.Platform) (id string, made bool, err error) {
 	for {
 		created, err := e.ContainerCreate(ctx, config, host, nil, platform, name)
-		// The second is Podman's answer if the name's holder is removed during the call.
-		if !says(err, "already in use", "does not exist in database") {
+		if !dockerclient.IsNameInUse(err) {
 			return created.ID, err == nil, err
 		}
 		// The engine reserves a name well before it shows the container.
 		own := selector{labelID: config.Labels[labelID], labelOwner: config.Labels[labelOwner]}
 		switch holder, err := e.ContainerInspect(ctx, name); {
-		case containerGone(err):
+		case dockerclient.IsContainerGone(err):
 		case err != nil:
 			return "", false, err
 		case !own.matches(holder.Config.Labels):

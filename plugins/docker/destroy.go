@@ -15,6 +15,7 @@ import (
 	"github.com/docker/docker/api/types/image"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sbx-provisioner/sbx/plugins/docker/internal/dockerclient"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -175,7 +176,7 @@ func (b *backend) removeParts(ctx context.Context, e *engine, ref sdk.Ref, found
 	}
 	for _, name := range found.volumes {
 		if err := e.VolumeRemove(ctx, name, false); err != nil && !errdefs.IsNotFound(err) {
-			return e.failed(err, "removing the volume %s", name)
+			return e.Wrap(err, "removing the volume %s", name)
 		}
 	}
 	return nil
@@ -185,12 +186,11 @@ func (b *backend) removeParts(ctx context.Context, e *engine, ref sdk.Ref, found
 func (e *engine) removeContainer(ctx context.Context, id string) error {
 	for began := time.Now(); ; {
 		err := e.ContainerRemove(ctx, id, container.RemoveOptions{Force: true, RemoveVolumes: true})
-		if containerGone(err) {
+		if dockerclient.IsContainerGone(err) {
 			return nil
 		}
-		// The second is Podman's answer for one that exits during the call.
-		if !says(err, "already in progress", "container state improper") || time.Since(began) > removalPatience {
-			return e.failed(err, "removing container %.12s", id)
+		if !dockerclient.IsRemovalBusy(err) || time.Since(began) > removalPatience {
+			return e.Wrap(err, "removing container %.12s", id)
 		}
 		if err := sdk.Sleep(ctx, 5*time.Millisecond); err != nil {
 			return err
@@ -204,5 +204,5 @@ func (e *engine) removeImage(ctx context.Context, id string) error {
 	if errdefs.IsNotFound(err) {
 		return nil
 	}
-	return e.failed(err, "removing the sandbox's image %.19s", id)
+	return e.Wrap(err, "removing the sandbox's image %.19s", id)
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/docker/docker/api/types/mount"
 	"github.com/docker/docker/api/types/volume"
 
+	"github.com/sbx-provisioner/sbx/plugins/docker/internal/dockerclient"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
 
@@ -125,13 +126,17 @@ func (b *backend) provideGuest(ctx context.Context, e *engine, c claim, program 
 		return b.fillGuest(ctx, e, c, program)
 	}
 	b.guestSeen.Store(err == nil)
-	return e.failed(err, "looking for the guest's volume")
+	return e.Wrap(err, "looking for the guest's volume")
 }
+
+// isGuestMissing reports whether a start failed because the guest's volume is still
+// being filled, or filling it was interrupted.
+func isGuestMissing(err error) bool { return dockerclient.Mentions(err, guestPath+"/"+currentLink) }
 
 func (b *backend) fillGuest(ctx context.Context, e *engine, c claim, program guestProgram) error {
 	_, err := e.VolumeCreate(ctx, volume.CreateOptions{Name: program.volume(), Labels: guestLabels(c)})
-	if err != nil && !says(err, "already exists") {
-		return e.failed(err, "making the guest's volume")
+	if err != nil && !dockerclient.IsVolumeExists(err) {
+		return e.Wrap(err, "making the guest's volume")
 	}
 	asked := time.Now()
 	filled := func() bool { return b.guestChecked.After(asked) }
@@ -146,14 +151,14 @@ func (b *backend) fillGuest(ctx context.Context, e *engine, c claim, program gue
 		if err == nil {
 			b.guestChecked = time.Now()
 		}
-		return e.failed(err, "copying the guest to the engine")
+		return e.Wrap(err, "copying the guest to the engine")
 	})
 }
 
 // guest finds the program that runs natively on the engine, as it does even
 // among the emulated programs of another platform's image.
 func (e *engine) guest(ctx context.Context) (guestProgram, error) {
-	info, err := e.facts(ctx, false)
+	info, err := e.CachedInfo(ctx, false)
 	if err != nil {
 		return guestProgram{}, err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
 
+	"github.com/sbx-provisioner/sbx/plugins/docker/internal/dockerclient"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
@@ -38,7 +39,7 @@ func (h helper) settings(e *engine) (*container.Config, *container.HostConfig) {
 	config := &container.Config{
 		Image: h.claim.image, Entrypoint: h.command, User: "0:0", WorkingDir: "/", Labels: h.claim.labels(roleHelper),
 		Healthcheck: noHealthcheck(), Env: h.env,
-		NetworkDisabled: !e.podman, // which spares Docker setting up even a loopback
+		NetworkDisabled: !e.Podman, // which spares Docker setting up even a loopback
 	}
 	maps.Copy(config.Labels, h.labels)
 	if h.command == nil {
@@ -74,7 +75,7 @@ func (b *backend) runHelper(ctx context.Context, e *engine, id string, c claim, 
 		}
 		return nil
 	case err := <-failed:
-		return e.failed(err, "%s", doing)
+		return e.Wrap(err, "%s", doing)
 	}
 }
 
@@ -83,10 +84,10 @@ func (b *backend) runErrand(ctx context.Context, e *engine, h helper, doing stri
 	for again := false; ; again = true {
 		id, err := h.create(ctx, e, h.claim.helperName())
 		if err != nil {
-			return e.failed(err, "making a helper container")
+			return e.Wrap(err, "making a helper container")
 		}
 		// If the guest's volume had to be filled, that helper has taken the name.
-		if err = cmp.Or(b.runHelper(ctx, e, id, h.claim, doing), e.removeContainer(ctx, id)); again || !containerGone(err) {
+		if err = cmp.Or(b.runHelper(ctx, e, id, h.claim, doing), e.removeContainer(ctx, id)); again || !dockerclient.IsContainerGone(err) {
 			return err
 		}
 	}
@@ -105,7 +106,7 @@ func (b *backend) withHelper(ctx context.Context, e *engine, h helper, done func
 	}
 	id, err := h.create(ctx, e, h.claim.helperName())
 	if err != nil {
-		return e.failed(err, "making a helper container")
+		return e.Wrap(err, "making a helper container")
 	}
 	return cmp.Or(use(id), e.removeContainer(ctx, id))
 }
@@ -121,7 +122,7 @@ func (b *backend) passwdHome(ctx context.Context, e *engine, c claim, user strin
 			return nil
 		}
 		if err != nil {
-			return e.failed(err, "reading the image's /etc/passwd")
+			return e.Wrap(err, "reading the image's /etc/passwd")
 		}
 		defer content.Close()
 		archive := tar.NewReader(content)
@@ -130,7 +131,7 @@ func (b *backend) passwdHome(ctx context.Context, e *engine, c claim, user strin
 		if err = cmp.Or(headerErr, err); err == nil {
 			b.homes.Store(key, guest.HomeOf(user, string(passwd)))
 		}
-		return e.failed(err, "reading the image's /etc/passwd")
+		return e.Wrap(err, "reading the image's /etc/passwd")
 	})
 	if err != nil {
 		return "", err
@@ -156,7 +157,7 @@ func (b *backend) emptyAsRoot(ctx context.Context, e *engine, c claim, dir strin
 	}
 	return b.withHelper(ctx, e, h, func() bool { return false }, func(id string) error {
 		if err := e.ContainerStart(ctx, id, container.StartOptions{}); err != nil {
-			return e.failed(err, "starting a helper container")
+			return e.Wrap(err, "starting a helper container")
 		}
 		return e.awaitExit(ctx, id)
 	})

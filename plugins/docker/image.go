@@ -3,10 +3,8 @@ package docker
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -19,6 +17,7 @@ import (
 	"github.com/docker/docker/client"
 	"github.com/docker/go-units"
 
+	"github.com/sbx-provisioner/sbx/plugins/docker/internal/dockerclient"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -47,7 +46,7 @@ func (e *engine) localImage(ctx context.Context, name string, from source) (*ima
 		return nil, nil
 	}
 	if err != nil {
-		return nil, e.failed(err, "looking for the image %s", name)
+		return nil, e.Wrap(err, "looking for the image %s", name)
 	}
 	p := from.platform()
 	if p == nil || found.Architecture == p.Architecture && (p.Variant == "" || found.Variant == "" || found.Variant == p.Variant) {
@@ -63,7 +62,7 @@ func (e *engine) localImage(ctx context.Context, name string, from source) (*ima
 		return nil, nil
 	}
 	if err != nil {
-		return nil, e.failed(err, "looking for the image %s for %s", name, from.Platform)
+		return nil, e.Wrap(err, "looking for the image %s for %s", name, from.Platform)
 	}
 	found.Config = other.Config // its id is a manifest's, from which no container can be made
 	return &found, nil
@@ -82,10 +81,10 @@ func (e *engine) reviewImage(ctx context.Context, s spec, review *sdk.Review) er
 	}
 	askCtx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
-	login, _ := encodedLogin(reference.Domain(name)) // a refusal is shown below
+	login, _ := dockerclient.EncodedLogin(reference.Domain(name)) // a refusal is shown below
 	remote, err := e.DistributionInspect(askCtx, reference.TagNameOnly(name).String(), login)
 	if err != nil {
-		review.Warnings = append(review.Warnings, fmt.Sprintf("cannot tell whether the registry has a newer %s: %s", s.Image, engineText(err)))
+		review.Warnings = append(review.Warnings, fmt.Sprintf("cannot tell whether the registry has a newer %s: %s", s.Image, dockerclient.ErrorText(err)))
 		return ctx.Err()
 	}
 	digest := remote.Descriptor.Digest.String()
@@ -145,12 +144,12 @@ func (e *engine) pull(ctx context.Context, from source, timeout time.Duration, p
 		return sdk.Errorf(sdk.CodeInvalid, "reading the image's name: %w", err)
 	}
 	progress("pulling " + from.Image)
-	login, loginErr := encodedLogin(reference.Domain(name))
+	login, loginErr := dockerclient.EncodedLogin(reference.Domain(name))
 	pullCtx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	stream, err := e.ImagePull(pullCtx, reference.TagNameOnly(name).String(), image.PullOptions{RegistryAuth: login, Platform: from.Platform})
 	if err == nil {
-		err = follow(stream, downloads(from.Image, progress))
+		err = dockerclient.ReadProgress(stream, downloads(from.Image, progress))
 	}
 	switch {
 	case err == nil || ctx.Err() != nil:
@@ -158,56 +157,30 @@ func (e *engine) pull(ctx context.Context, from source, timeout time.Duration, p
 	case pullCtx.Err() != nil:
 		// Not an outage, or sbx would begin the same pull again.
 		return sdk.Errorf(sdk.CodeInvalid, "pulling %s took more than %s; raise the backend's pull_timeout, or pull it beforehand", from.Image, timeout)
-	case isOutage(err) && !errdefs.IsUnavailable(err): // that one is the registry's
-		return e.endpoint.unreachable(err)
-	case errdefs.IsResourceExhausted(err) || says(err, "toomanyrequests", "too many requests", "rate limit"):
-		return sdk.Errorf(sdk.CodeQuota, "cannot pull %s: %s; try again later, or run `docker login %s` for a higher limit", from.Image, engineText(err), reference.Domain(name))
-	case says(err, "no space left on device"):
-		return sdk.Errorf(sdk.CodeInternal, "cannot pull %s: %s; make room on the engine's disk", from.Image, engineText(err))
-	case errdefs.IsUnauthorized(err) || errdefs.IsPermissionDenied(err) || says(err, "unauthorized", "denied", "forbidden", "credentials", "authentication required"):
+	case dockerclient.IsOutage(err) && !errdefs.IsUnavailable(err): // that one is the registry's
+		return e.Endpoint.Unreachable(err)
+	case dockerclient.IsRateLimited(err):
+		return sdk.Errorf(sdk.CodeQuota, "cannot pull %s: %s; try again later, or run `docker login %s` for a higher limit", from.Image, dockerclient.ErrorText(err), reference.Domain(name))
+	case dockerclient.IsDiskFull(err):
+		return sdk.Errorf(sdk.CodeInternal, "cannot pull %s: %s; make room on the engine's disk", from.Image, dockerclient.ErrorText(err))
+	case dockerclient.IsPullDenied(err):
 		fix := fmt.Sprintf("check the name, and if the image is private run `docker login %s`", reference.Domain(name))
 		if loginErr != nil {
 			fix = "your login could not be read: " + loginErr.Error()
 		}
-		return sdk.Errorf(sdk.CodeDenied, "cannot pull %s: %s; %s", from.Image, engineText(err), fix)
-	case errdefs.IsNotFound(err) || says(err, "manifest unknown", "not found", "no matching manifest"):
-		return sdk.Errorf(sdk.CodeInvalid, "cannot pull %s: %s; check its name, tag and platform", from.Image, engineText(err))
+		return sdk.Errorf(sdk.CodeDenied, "cannot pull %s: %s; %s", from.Image, dockerclient.ErrorText(err), fix)
+	case dockerclient.IsImageUnknown(err):
+		return sdk.Errorf(sdk.CodeInvalid, "cannot pull %s: %s; check its name, tag and platform", from.Image, dockerclient.ErrorText(err))
 	default:
-		return sdk.Errorf(sdk.CodeUnavailable, "cannot pull %s: %s; check that the engine can reach %s", from.Image, engineText(err), reference.Domain(name))
-	}
-}
-
-// report is one item of the stream that a pull or a build answers with.
-type report struct {
-	ID, Status, Stream, Error string
-
-	ProgressDetail struct{ Current, Total int64 }
-	ErrorDetail    struct{ Message string }
-	Aux            json.RawMessage
-}
-
-// follow reads such a stream to its end, where a failure is just another item.
-func follow(stream io.ReadCloser, see func(report)) error {
-	defer stream.Close()
-	for decoder := json.NewDecoder(stream); ; {
-		var r report
-		switch err := decoder.Decode(&r); {
-		case errors.Is(err, io.EOF):
-			return nil
-		case err != nil:
-			return err
-		case r.Error != "" || r.ErrorDetail.Message != "":
-			return errors.New(strings.TrimSpace(cmp.Or(r.ErrorDetail.Message, r.Error)))
-		}
-		see(r)
+		return sdk.Errorf(sdk.CodeUnavailable, "cannot pull %s: %s; check that the engine can reach %s", from.Image, dockerclient.ErrorText(err), reference.Domain(name))
 	}
 }
 
 // downloads sums up a pull's layers, once a second.
-func downloads(name string, progress func(string)) func(report) {
+func downloads(name string, progress func(string)) func(dockerclient.Progress) {
 	type layer struct{ done, size int64 }
 	layers, shown := map[string]layer{}, time.Now()
-	return func(r report) {
+	return func(r dockerclient.Progress) {
 		switch r.Status {
 		case "Downloading":
 			layers[r.ID] = layer{r.ProgressDetail.Current, max(r.ProgressDetail.Current, r.ProgressDetail.Total)}
@@ -226,10 +199,6 @@ func downloads(name string, progress func(string)) func(report) {
 }
 
 func (e *engine) images(ctx context.Context, selected selector) ([]image.Summary, error) {
-	listed, err := e.ImageList(ctx, image.ListOptions{All: true, Filters: selected.filters()})
-	// Podman fails a listing during which an image is removed.
-	for try := 0; e.podman && try < 10 && says(err, "not known"); try++ {
-		listed, err = e.ImageList(ctx, image.ListOptions{All: true, Filters: selected.filters()})
-	}
-	return slices.DeleteFunc(listed, func(i image.Summary) bool { return !selected.matches(i.Labels) }), e.failed(err, "listing images")
+	listed, err := dockerclient.List(ctx, e.ImageList, image.ListOptions{All: true, Filters: selected.filters()})
+	return slices.DeleteFunc(listed, func(i image.Summary) bool { return !selected.matches(i.Labels) }), e.Wrap(err, "listing images")
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/docker/docker/api/types/events"
 	"github.com/docker/docker/api/types/filters"
 
+	"github.com/sbx-provisioner/sbx/plugins/docker/internal/dockerclient"
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
@@ -82,11 +83,7 @@ func (e *engine) boxes(ctx context.Context, selected selector) ([]box, error) {
 }
 
 func (e *engine) containers(ctx context.Context, selected selector, wanted func(container.Summary, box) bool) ([]box, error) {
-	listed, err := e.ContainerList(ctx, container.ListOptions{All: true, Filters: selected.filters()})
-	// Podman fails a listing during which a container is removed.
-	for e.podman && ctx.Err() == nil && says(err, "no such container", "has already been removed") {
-		listed, err = e.ContainerList(ctx, container.ListOptions{All: true, Filters: selected.filters()})
-	}
+	listed, err := dockerclient.List(ctx, e.ContainerList, container.ListOptions{All: true, Filters: selected.filters()})
 	var boxes []box
 	for _, c := range listed {
 		x := box{id: c.ID, labels: c.Labels, mounts: c.Mounts, state: c.State}
@@ -95,7 +92,7 @@ func (e *engine) containers(ctx context.Context, selected selector, wanted func(
 		}
 	}
 	slices.SortFunc(boxes, func(a, b box) int { return cmp.Compare(b.generation(), a.generation()) })
-	return boxes, e.failed(err, "listing containers")
+	return boxes, e.Wrap(err, "listing containers")
 }
 
 func notFound(id string) error {
@@ -127,10 +124,10 @@ func (b *backend) locate(ctx context.Context, ref sdk.Ref) (*engine, box, error)
 // details looks closer at a container that was listed.
 func (e *engine) details(ctx context.Context, x box) (container.InspectResponse, error) {
 	details, err := e.ContainerInspect(ctx, x.id)
-	if containerGone(err) || err == nil && details.State.Status == container.StateRemoving {
+	if dockerclient.IsContainerGone(err) || err == nil && details.State.Status == container.StateRemoving {
 		return details, notFound(x.labels[labelID])
 	}
-	return details, e.failed(err, "inspecting container %.12s", x.id)
+	return details, e.Wrap(err, "inspecting container %.12s", x.id)
 }
 
 // running describes a container that is known to run.
@@ -267,7 +264,7 @@ func (e *engine) awaitChange(ctx context.Context, x box) {
 	defer cancel()
 	// The engine's wait sleeps through a pause. Podman may keep no events, and
 	// then does not answer at all.
-	if !e.podman {
+	if !e.Podman {
 		pauses, _ := e.Events(ctx, events.ListOptions{Filters: filters.NewArgs(filters.Arg("container", x.id), filters.Arg("event", "pause"))})
 		go func() {
 			defer cancel()
@@ -288,6 +285,6 @@ func (e *engine) awaitExit(ctx context.Context, id string) error {
 	case <-ended:
 		return nil
 	case err := <-failed:
-		return e.failed(err, "waiting for container %.12s", id)
+		return e.Wrap(err, "waiting for container %.12s", id)
 	}
 }

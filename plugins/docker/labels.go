@@ -128,7 +128,7 @@ func (e *engine) stake(ctx context.Context, want claim) (claim, error) {
 	labels[labelImage], labels[labelSnapshot] = want.image, want.snapshot
 	made, err := e.ownVolume(ctx, workspaceVolume(want.ref.ID), labels)
 	if err != nil {
-		return want, e.failed(err, "making the workspace's volume")
+		return want, e.Wrap(err, "making the workspace's volume")
 	}
 	return claimOf(want.ref, made.Labels), checkOwner(want.ref, made.Labels)
 }

@@ -36,8 +36,8 @@ func hasSecurityOption(info *system.Info, name string) bool {
 // mountSupport goes by the address. Only proveFolder finds out for sure.
 func (e *engine) mountSupport(info *system.Info) sdk.Support {
 	switch {
-	case !e.endpoint.isLocal():
-		return sdk.Unsupported("the engine at "+e.endpoint.address+" may not have this machine's files", "use an engine's unix:// address, or remove mount from the workspace to copy it")
+	case !e.Endpoint.IsLocal():
+		return sdk.Unsupported("the engine at "+e.Endpoint.Address+" may not have this machine's files", "use an engine's unix:// address, or remove mount from the workspace to copy it")
 	case hasSecurityOption(info, "userns"):
 		return sdk.Unsupported("the engine remaps users, so none of a container's can own your files", "use an engine without userns-remap, or remove mount from the workspace to copy it")
 	default:
@@ -94,7 +94,7 @@ func (b *backend) bind(ctx context.Context, e *engine, s spec, ref sdk.Ref) (bou
 	if s.mount == nil {
 		return bound, nil
 	}
-	info, err := e.facts(ctx, false)
+	info, err := e.CachedInfo(ctx, false)
 	if err != nil {
 		return bound, err
 	}
@@ -119,7 +119,7 @@ func (b *backend) bind(ctx context.Context, e *engine, s spec, ref sdk.Ref) (bou
 	}
 	for _, m := range bound.Mounts {
 		// Podman joins a mount's fields with commas, and parses them again.
-		if e.podman && strings.ContainsAny(m.Source+m.Target, ",\"\r\n") {
+		if e.Podman && strings.ContainsAny(m.Source+m.Target, ",\"\r\n") {
 			return bound, s.cannotMount("Podman cannot mount %q at %q, for the comma, quote or line break; rename it", m.Source, m.Target)
 		}
 	}
@@ -168,7 +168,7 @@ func (s spec) mountWarnings(sockets []string) (lines []string) {
 // container that sbx runs in. The folder's time tells, with nothing written.
 func (b *backend) proveFolder(ctx context.Context, e *engine, c claim, source string) error {
 	h := helper{claim: c, mounts: []mount.Mount{bindMount(source, workspacePath, true)}}
-	if e.podman {
+	if e.Podman {
 		if err := e.prepareMounts(ctx, c, h.mounts); err != nil {
 			return asUnshared(err, source)
 		}
@@ -180,7 +180,7 @@ func (b *backend) proveFolder(ctx context.Context, e *engine, c claim, source st
 		}
 		seen, err := e.ContainerStatPath(ctx, id, workspacePath)
 		if err != nil {
-			return e.failed(err, "looking at %s", source)
+			return e.Wrap(err, "looking at %s", source)
 		}
 		after, err := os.Stat(source)
 		if err == nil && (seen.Mtime.Before(before.ModTime()) || seen.Mtime.After(after.ModTime())) {
@@ -204,7 +204,7 @@ func (e *engine) mountedSpec(x box, details container.InspectResponse) (spec, er
 	if err := json.Unmarshal([]byte(x.labels[labelSpec]), &made); err != nil {
 		return spec{}, fmt.Errorf("reading the label %s of container %.12s: %w", labelSpec, x.id, err)
 	}
-	if !e.podman { // where limits change in place
+	if !e.Podman { // where limits change in place
 		made.Policy.Limits = limitsOf(details.HostConfig.Resources)
 	}
 	return parseSpec(made)

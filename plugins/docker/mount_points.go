@@ -80,7 +80,7 @@ func (b *backend) prepareVolumes(ctx context.Context, e *engine, p blueprint) er
 	}
 	for _, point := range points {
 		switch source, err := os.Stat(point.source); {
-		case point.source != "" && (err != nil || !e.endpoint.isLocal()):
+		case point.source != "" && (err != nil || !e.Endpoint.IsLocal()):
 			// Only the engine knows whether it takes a file or a folder.
 			wanted.Folders = append(wanted.Folders, path.Dir(point.target))
 		case point.source != "" && !source.IsDir():
@@ -89,7 +89,7 @@ func (b *backend) prepareVolumes(ctx context.Context, e *engine, p blueprint) er
 			wanted.Folders = append(wanted.Folders, point.target)
 		}
 	}
-	if e.podman {
+	if e.Podman {
 		if err := e.prepareMounts(ctx, p.claim, h.mounts); err != nil {
 			return err
 		}

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sbx-provisioner/sbx/plugins/docker/internal/dockerclient"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -24,11 +25,11 @@ func newerEngine(t *testing.T, answer http.HandlerFunc) *engine {
 		}
 	}))
 	t.Cleanup(server.Close)
-	e, err := greet(t.Context(), endpoint{address: "tcp://" + server.Listener.Addr().String()})
+	client, err := dockerclient.Connect(t.Context(), dockerclient.Endpoint{Address: "tcp://" + server.Listener.Addr().String()})
 	if err != nil {
 		t.Fatal(err)
 	}
-	return e
+	return &engine{client}
 }
 
 func TestImageWithSeveralPlatforms(t *testing.T) {

@@ -13,12 +13,12 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 	if err != nil {
 		return sdk.Host{}, err
 	}
-	info, err := e.facts(ctx, true)
+	info, err := e.CachedInfo(ctx, true)
 	if err != nil {
 		return sdk.Host{}, err
 	}
 	if info.OSType != "linux" {
-		return sdk.Host{}, sdk.Errorf(sdk.CodeUnsupported, "the engine at %s runs %s containers; switch it to Linux containers", e.endpoint.address, info.OSType)
+		return sdk.Host{}, sdk.Errorf(sdk.CodeUnsupported, "the engine at %s runs %s containers; switch it to Linux containers", e.Endpoint.Address, info.OSType)
 	}
 	limit := func(available bool, controller, mechanism string) sdk.Support {
 		if !available || info.CgroupDriver == "none" {
@@ -31,15 +31,15 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 		memory = "the container's memory cgroup, which on this engine does not count swap"
 	}
 	product, scope := "Docker", "Docker engine "+info.ID
-	if e.podman {
+	if e.Podman {
 		// Its id is new with every call.
 		product, scope = "Podman", fmt.Sprintf("Podman storage %s:%s", info.Name, info.DockerRootDir)
 	}
 	return sdk.Host{
 		Scope:        scope,
-		Summary:      fmt.Sprintf("%s %s, linux/%s, at %s", product, info.ServerVersion, guest.Architecture(info.Architecture), e.endpoint.address),
+		Summary:      fmt.Sprintf("%s %s, linux/%s, at %s", product, info.ServerVersion, guest.Architecture(info.Architecture), e.Endpoint.Address),
 		DefaultLevel: sdk.LevelFull,
-		Remote:       !e.endpoint.isLocal(),
+		Remote:       !e.Endpoint.IsLocal(),
 		Suggested:    sdk.Settings{"image": []byte(`"` + defaultImage + `"`)},
 		Capabilities: map[sdk.Capability]sdk.Support{
 			sdk.CapLevelReadOnly:       sdk.Supported("a read-only root and workspace"),

@@ -17,6 +17,7 @@ import (
 	"github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/api/types/mount"
 
+	"github.com/sbx-provisioner/sbx/plugins/docker/internal/dockerclient"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -59,7 +60,7 @@ func (b *backend) runReader(ctx context.Context, r *reader, view fileView) (err 
 		view.guest.User, view.guest.Reader.WorkspaceOnly = "", true
 		r.image, err = e.importNothing(ctx, view.claim)
 	default:
-		err = e.failed(inspectErr, "looking for the sandbox's image")
+		err = e.Wrap(inspectErr, "looking for the sandbox's image")
 	}
 	if err != nil {
 		return err
@@ -79,21 +80,21 @@ func (b *backend) runReader(ctx context.Context, r *reader, view fileView) (err 
 	if err != nil {
 		return err
 	}
-	if r.image != "" && !e.podman {
+	if r.image != "" && !e.Podman {
 		// Docker keeps the layers for as long as the container, and no longer.
 		_, _ = e.ImageRemove(ctx, r.image, image.RemoveOptions{Force: true}) // or else Close removes it
 	}
 
 	stream, err := e.ContainerAttach(ctx, r.id, container.AttachOptions{Stream: true, Stdin: true, Stdout: true, Stderr: true})
 	if err != nil {
-		return e.failed(err, "attaching to a helper container")
+		return e.Wrap(err, "attaching to a helper container")
 	}
 	if err := e.ContainerStart(ctx, r.id, container.StartOptions{}); err != nil {
 		stream.Close()
-		if says(err, guestPath+"/"+currentLink) { // see startContainer
+		if isGuestMissing(err) {
 			err = cmp.Or(b.fillGuest(ctx, e, view.claim, program), err)
 		}
-		return e.failed(err, "starting a helper container")
+		return e.Wrap(err, "starting a helper container")
 	}
 	conn, err := awaitGreeting(ctx, stream)
 	if err != nil {
@@ -113,15 +114,15 @@ func (e *engine) createReader(ctx context.Context, view fileView, program guestP
 		config.OpenStdin, config.StdinOnce, config.AttachStdin, config.AttachStdout, config.AttachStderr = true, true, true, true, true
 		host.AutoRemove, host.Init, host.Runtime, host.Tmpfs, host.ReadonlyRootfs = true, new(false), view.runtime, view.tmpfs, view.readOnlyRoot
 		host.LogConfig.Type = "none" // or the engine would log every file that is read
-		if err = nil; e.podman {
+		if err = nil; e.Podman {
 			err = e.prepareMounts(ctx, view.claim, view.optional)
 		}
 		if err == nil {
 			id, _, err = e.createContainer(ctx, view.claim.name+".reader."+strings.ToLower(rand.Text()[:8]), config, host, nil)
 		}
-		gone := slices.IndexFunc(view.optional, func(m mount.Mount) bool { return says(err, strings.ToLower(m.Source)) })
+		gone := slices.IndexFunc(view.optional, func(m mount.Mount) bool { return dockerclient.Mentions(err, m.Source) })
 		if gone < 0 {
-			return id, e.failed(err, "making a helper container")
+			return id, e.Wrap(err, "making a helper container")
 		}
 		view.optional = slices.Delete(slices.Clone(view.optional), gone, gone+1)
 	}
@@ -136,7 +137,7 @@ func (e *engine) checkVolumes(ctx context.Context, id string, view fileView) (er
 		}
 		switch found, inspectErr := e.VolumeInspect(ctx, m.Source); {
 		case inspectErr != nil:
-			err = e.failed(inspectErr, "looking for the volume %s", m.Source)
+			err = e.Wrap(inspectErr, "looking for the volume %s", m.Source)
 		case found.Labels[labelOwner] == "":
 			err = errors.Join(fmt.Errorf("the volume %s was removed", m.Source), e.removeContainer(ctx, id), e.VolumeRemove(ctx, m.Source, false))
 		}
@@ -154,7 +155,7 @@ func (e *engine) importNothing(ctx context.Context, c claim) (id string, err err
 	}
 	progress, err := e.ImageImport(ctx, image.ImportSource{Source: bytes.NewReader(make([]byte, emptyTar)), SourceName: "-"}, "", options)
 	if err != nil {
-		return "", e.failed(err, "making an empty image")
+		return "", e.Wrap(err, "making an empty image")
 	}
 	defer progress.Close()
 	var words sdk.Excerpt

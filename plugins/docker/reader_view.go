@@ -68,7 +68,7 @@ func (b *backend) viewOfVolume(ctx context.Context, ref sdk.Ref) (*engine, fileV
 	}
 	found, err := e.VolumeInspect(ctx, workspaceVolume(ref.ID))
 	if err != nil && !errdefs.IsNotFound(err) {
-		return nil, fileView{}, e.failed(err, "looking for the workspace's volume")
+		return nil, fileView{}, e.Wrap(err, "looking for the workspace's volume")
 	}
 	// A claim with no image has never had a container.
 	c := claimOf(ref, found.Labels)
@@ -94,7 +94,7 @@ func (b *backend) viewOfContainer(ctx context.Context, e *engine, x box, details
 	if scope == viewWhole && !view.readOnlyRoot {
 		view.commit = &x
 	}
-	if !e.podman { // which names none that it would take
+	if !e.Podman { // which names none that it would take
 		view.runtime = details.HostConfig.Runtime
 	}
 

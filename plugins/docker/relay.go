@@ -14,6 +14,7 @@ import (
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/pkg/stdcopy"
 
+	"github.com/sbx-provisioner/sbx/plugins/docker/internal/dockerclient"
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
@@ -28,10 +29,10 @@ type relayConn struct {
 // relay returns once the guest has answered.
 func (e *engine) relay(ctx context.Context, id string, command []string) (*relayConn, error) {
 	refused := func(err error) error {
-		if ctx.Err() != nil || isOutage(err) {
-			return cmp.Or(ctx.Err(), e.endpoint.unreachable(err))
+		if ctx.Err() != nil || dockerclient.IsOutage(err) {
+			return cmp.Or(ctx.Err(), e.Endpoint.Unreachable(err))
 		}
-		return sdk.Errorf(sdk.CodeDied, "reaching the sandbox through the engine: %s", engineText(err))
+		return sdk.Errorf(sdk.CodeDied, "reaching the sandbox through the engine: %s", dockerclient.ErrorText(err))
 	}
 	created, err := e.ContainerExecCreate(ctx, id, container.ExecOptions{
 		Cmd: slices.Concat(command, guest.RelayArgs(relaySocket)), User: "0:0", AttachStdin: true, AttachStdout: true, AttachStderr: true,

@@ -12,10 +12,10 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/containerd/errdefs"
 
+	"github.com/sbx-provisioner/sbx/plugins/docker/internal/dockerclient"
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
@@ -28,7 +28,7 @@ func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (review sdk
 	if review.Settings, err = sdk.EncodeSettings(want.sandboxSettings); err != nil {
 		return review, err
 	}
-	review.Warnings = want.warnings(e.endpoint)
+	review.Warnings = want.warnings(e.Endpoint)
 	review.Environment = sdk.Environment{
 		System: "Linux, in a container of the image " + want.Image, Shell: cmp.Or(strings.Join(want.Shell, " "), "/bin/sh -c"), Workspace: workspacePath,
 	}
@@ -60,16 +60,16 @@ func (b *backend) admit(ctx context.Context, from sdk.Spec) (*engine, spec, erro
 	if err != nil {
 		return nil, s, err
 	}
-	info, err := e.facts(ctx, false)
+	info, err := e.CachedInfo(ctx, false)
 	if err != nil {
 		return nil, s, err
 	}
 	_, listed := info.Runtimes[s.Runtime]
 	switch isShim := strings.HasPrefix(s.Runtime, "io.containerd."); {
-	case e.podman && s.GPUs != "":
+	case e.Podman && s.GPUs != "":
 		return nil, s, sdk.Errorf(sdk.CodeUnsupported, "Podman's API service may ignore gpus; remove it, or use a Docker engine")
 	case s.Runtime == "" || s.Runtime == info.DefaultRuntime:
-	case e.podman:
+	case e.Podman:
 		return nil, s, sdk.Errorf(sdk.CodeUnsupported, "Podman's API service ignores runtime, and would use %s; make %s the default in its containers.conf", info.DefaultRuntime, s.Runtime)
 	case !listed && !isShim: // the engine finds a shim on its PATH
 		return nil, s, sdk.Errorf(sdk.CodeUnsupported, "the engine has no runtime %q, only %s; install it and add it to the engine's daemon.json",
@@ -89,7 +89,7 @@ func (b *backend) admitMount(ctx context.Context, e *engine, m mountSettings) er
 		if source, home := resolved(m.Source), resolved(b.home); within(source, home) || within(home, source) {
 			return sdk.Errorf(sdk.CodeInvalid, "mounting %s would show sbx's own folder, %s, which holds its state; mount something narrower", m.Source, b.home)
 		}
-		if _, err := os.Stat(m.Source); (errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)) && e.seesAsHere(ctx, m.Source) {
+		if _, err := os.Stat(m.Source); isMissing(err) && e.seesAsHere(ctx, m.Source) {
 			return sdk.Errorf(sdk.CodeInvalid, "%s, a source in mounts, does not exist; make it, or correct the path", m.Source)
 		}
 		return nil
@@ -102,22 +102,21 @@ func (b *backend) admitMount(ctx context.Context, e *engine, m mountSettings) er
 	case found.Labels[labelOwner] != "":
 		return sdk.Errorf(sdk.CodeInvalid, "the volume %s is sbx's own, and cannot be mounted; make another with `docker volume create`", m.Volume)
 	}
-	return e.failed(err, "looking for the volume %s", m.Volume)
+	return e.Wrap(err, "looking for the volume %s", m.Volume)
 }
 
 // seesAsHere reports whether a path is the same to the engine as to sbx. A local
 // socket may lead out of sbx's container, or into a virtual machine.
 func (e *engine) seesAsHere(ctx context.Context, path string) bool {
-	info, err := e.facts(ctx, false)
-	if err != nil || !e.endpoint.isLocal() {
+	info, err := e.CachedInfo(ctx, false)
+	if err != nil || !e.Endpoint.IsLocal() {
 		return false
 	}
 	if runtime.GOOS == "darwin" {
 		return within(path, "/Users") // which such a machine shares
 	}
 	name, _ := os.Hostname() // without one, only the engine can tell
-	_, err = os.Stat(info.DockerRootDir)
-	return name == info.Name && !errors.Is(err, fs.ErrNotExist)
+	return name == info.Name && exists(info.DockerRootDir)
 }
 
 // resolved follows the links of a path, as far as it exists on this machine.
@@ -129,11 +128,11 @@ func resolved(path string) string {
 }
 
 // warnings has a line for each setting that weakens isolation.
-func (s spec) warnings(at endpoint) (lines []string) {
+func (s spec) warnings(at dockerclient.Endpoint) (lines []string) {
 	for _, name := range s.CapAdd {
 		lines = append(lines, fmt.Sprintf("cap_add gives the sandbox's root the capability %s", name))
 	}
-	sockets := append(usualSockets(), strings.TrimPrefix(at.address, "unix://"))
+	sockets := append(dockerclient.UsualSockets(), strings.TrimPrefix(at.Address, "unix://"))
 	for _, m := range s.Mounts {
 		what := cmp.Or(m.Source, "the volume "+m.Volume)
 		switch {
@@ -151,8 +150,13 @@ func (s spec) warnings(at endpoint) (lines []string) {
 	return append(lines, s.mountWarnings(sockets)...)
 }
 
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
 func holdsSocket(folder string, sockets []string) bool {
-	return slices.ContainsFunc(sockets, func(socket string) bool { return existing(socket) != "" && within(resolved(socket), resolved(folder)) })
+	return slices.ContainsFunc(sockets, func(socket string) bool { return exists(socket) && within(resolved(socket), resolved(folder)) })
 }
 
 // impact tells what Update would do.
@@ -177,5 +181,5 @@ func (e *engine) impact(have, want spec) (sdk.Impact, string) {
 // engine takes a zero for "as before", so it cannot lift one.
 func (e *engine) canChange(have, want sdk.Limits) bool {
 	lifts := have.CPU > 0 && want.CPU == 0 || have.Memory > 0 && want.Memory == 0 || have.PIDs > 0 && want.PIDs == 0
-	return have == want || !e.podman && !lifts
+	return have == want || !e.Podman && !lifts
 }

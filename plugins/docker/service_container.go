@@ -70,12 +70,12 @@ func (b *backend) planService(ctx context.Context, e *engine, x box, req sdk.Ser
 	if err != nil {
 		return s, err
 	}
-	info, err := e.facts(ctx, false)
+	info, err := e.CachedInfo(ctx, false)
 	if err != nil {
 		return s, err
 	}
 	// Such a runtime keeps its loopback and its processes from the host's kernel.
-	if runtime := s.sandbox.HostConfig.Runtime; !e.podman && runtime != "" && runtime != info.DefaultRuntime {
+	if runtime := s.sandbox.HostConfig.Runtime; !e.Podman && runtime != "" && runtime != info.DefaultRuntime {
 		return s, sdk.Errorf(sdk.CodeUnsupported, "service %s cannot be a container beside a sandbox whose runtime is %s; run it as a command, or remove runtime", req.Name, runtime)
 	}
 	return s, nil
@@ -85,7 +85,7 @@ func (b *backend) planService(ctx context.Context, e *engine, x box, req sdk.Ser
 func (e *engine) commandOf(ctx context.Context, image string, args []string) ([]string, error) {
 	found, err := e.ImageInspect(ctx, image)
 	if err != nil || found.Config == nil {
-		return args, e.failed(err, "inspecting the image %s", image)
+		return args, e.Wrap(err, "inspecting the image %s", image)
 	}
 	if len(args) == 0 {
 		args = found.Config.Cmd
@@ -157,14 +157,14 @@ func (b *backend) runService(ctx context.Context, e *engine, s servicePlan) erro
 	}
 	for _, m := range volumes {
 		if _, err := e.ownVolume(ctx, m.Source, s.labels()); err != nil {
-			return e.failed(err, "making a volume for service %s", s.Name)
+			return e.Wrap(err, "making a volume for service %s", s.Name)
 		}
 	}
 	host.Mounts = append(host.Mounts, s.guest.mount(s.claim, true))
 	for {
 		id, made, err := e.createContainer(ctx, s.claim.serviceName(s.Name), config, host, nil)
 		if err != nil {
-			return e.failed(err, "making the container of service %s", s.Name)
+			return e.Wrap(err, "making the container of service %s", s.Name)
 		}
 		if made {
 			return b.startContainer(ctx, e, box{id: id}, s.claim)
@@ -184,7 +184,7 @@ func (e *engine) removeService(ctx context.Context, ref sdk.Ref, name string) er
 	listed, err := e.volumes(ctx, selected)
 	for _, v := range listed {
 		if refusal := e.VolumeRemove(ctx, v.Name, false); !errdefs.IsNotFound(refusal) {
-			err = cmp.Or(err, e.failed(refusal, "removing the data of service %s", name))
+			err = cmp.Or(err, e.Wrap(refusal, "removing the data of service %s", name))
 		}
 	}
 	return err

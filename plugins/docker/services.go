@@ -13,6 +13,7 @@ import (
 	"github.com/docker/docker/pkg/stdcopy"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sbx-provisioner/sbx/plugins/docker/internal/dockerclient"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -201,10 +202,10 @@ func (e *engine) stopService(ctx context.Context, id string) error {
 
 func (e *engine) endService(ctx context.Context, id string, graceSeconds int) error {
 	err := e.ContainerStop(ctx, id, container.StopOptions{Timeout: &graceSeconds})
-	if containerGone(err) {
+	if dockerclient.IsContainerGone(err) {
 		return nil
 	}
-	return e.failed(err, "stopping the service in container %.12s", id)
+	return e.Wrap(err, "stopping the service in container %.12s", id)
 }
 
 // retireService gives a service time to save its data, and removes its container.

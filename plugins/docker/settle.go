@@ -21,7 +21,7 @@ func (h helper) occupy(ctx context.Context, e *engine, name string) (id string, 
 	if id, err = h.create(ctx, e, name); errdefs.IsNotFound(err) {
 		return "", nil
 	}
-	return id, e.failed(err, "settling an earlier request for %s", name)
+	return id, e.Wrap(err, "settling an earlier request for %s", name)
 }
 
 // settle returns once no request that was cut off can still make part of a sandbox.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/docker/docker/api/types/container"
 
+	"github.com/sbx-provisioner/sbx/plugins/docker/internal/dockerclient"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -24,8 +25,8 @@ func (b *backend) holdStill(ctx context.Context, e *engine, x box, durable bool)
 		}
 	}
 	return func() error {
-		return e.failed(e.ContainerUnpause(ctx, x.id), "resuming the container, which had to stay paused")
-	}, e.failed(e.ContainerPause(ctx, x.id), "pausing the container")
+		return e.Wrap(e.ContainerUnpause(ctx, x.id), "resuming the container, which had to stay paused")
+	}, e.Wrap(e.ContainerPause(ctx, x.id), "pausing the container")
 }
 
 func (b *backend) freeze(ctx context.Context, x box) (resume func() error, err error) {
@@ -65,12 +66,12 @@ func (e *engine) dismiss(ctx context.Context, savers []box) error {
 	for _, saver := range savers {
 		boxes, err := e.boxes(ctx, selector{labelID: saver.ref().ID, labelOwner: saver.ref().Owner, labelRole: roleSandbox})
 		if len(boxes) > 0 && boxes[0].state == container.StatePaused {
-			if err = e.ContainerUnpause(ctx, boxes[0].id); containerGone(err) || says(err, "not paused") {
+			if err = e.ContainerUnpause(ctx, boxes[0].id); dockerclient.IsContainerGone(err) || dockerclient.IsNotPaused(err) {
 				err = nil
 			}
 		}
 		if err != nil {
-			return e.failed(err, "resuming the container")
+			return e.Wrap(err, "resuming the container")
 		}
 		if err := e.removeContainer(ctx, saver.id); err != nil {
 			return err

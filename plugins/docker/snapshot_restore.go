@@ -70,7 +70,7 @@ func (b *backend) restore(ctx context.Context, e *engine, p blueprint) (err erro
 		m.Target, m.ReadOnly = c.To, false
 		copies, h.mounts = append(copies, c), append(h.mounts, m)
 	}
-	if e.podman {
+	if e.Podman {
 		if err := e.prepareMounts(ctx, p.claim, h.mounts); err != nil {
 			return err
 		}

@@ -136,7 +136,7 @@ func (b *backend) save(ctx context.Context, e *engine, s snapshot, x box, detail
 	}
 	saverID, err := saver.onErrand(program, o, guest.CopyArgs(copies)).create(ctx, e, s.saverName())
 	if err != nil {
-		return e.failed(err, "making a helper container")
+		return e.Wrap(err, "making a helper container")
 	}
 
 	holding, giveUp := context.WithCancel(ctx)
@@ -170,14 +170,14 @@ func (b *backend) save(ctx context.Context, e *engine, s snapshot, x box, detail
 		}
 	}
 	if err := e.ImageTag(ctx, root, s.tag()); err != nil || !durable {
-		return e.failed(err, "naming the snapshot")
+		return e.Wrap(err, "naming the snapshot")
 	}
 	// The engine flushes no layer, and a container's root is on the same disk as those.
 	flusher := s.helper(s.image)
 	flusher.mounts = []mount.Mount{plainVolume(snapshotVolume(s.id), savedPath, false)}
 	id, err := flusher.onErrand(program, o, guest.FlushArgs("/", savedPath)).create(ctx, e, s.saverName())
 	if err != nil {
-		return e.failed(err, "making a helper container")
+		return e.Wrap(err, "making a helper container")
 	}
 	return cmp.Or(b.runHelper(ctx, e, id, flusher.claim, "flushing the snapshot"), e.removeContainer(ctx, id))
 }
@@ -186,7 +186,7 @@ func (b *backend) save(ctx context.Context, e *engine, s snapshot, x box, detail
 func (b *backend) scrub(ctx context.Context, e *engine, s snapshot, scrubber helper) (root string, err error) {
 	id, err := scrubber.create(ctx, e, s.scrubberName())
 	if err != nil {
-		return "", e.failed(err, "making a helper container")
+		return "", e.Wrap(err, "making a helper container")
 	}
 	if err = b.runHelper(ctx, e, id, scrubber.claim, "leaving out services' data and journals"); err == nil {
 		root, err = e.commitSnapshot(ctx, id, s, nil)
@@ -224,5 +224,5 @@ func (e *engine) commitSnapshot(ctx context.Context, id string, s snapshot, chan
 	committed, err := e.ContainerCommit(ctx, id, container.CommitOptions{
 		Config: &container.Config{}, Changes: append(changes, `ENTRYPOINT ["none"]`, `CMD ["none"]`),
 	})
-	return committed.ID, e.failed(err, "saving the container's files")
+	return committed.ID, e.Wrap(err, "saving the container's files")
 }

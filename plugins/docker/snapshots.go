@@ -50,7 +50,7 @@ func (s snapshot) describe(whole bool) sdk.Snapshot {
 // may be another owner's.
 func (e *engine) stakeSnapshot(ctx context.Context, want snapshot) (snapshot, error) {
 	made, err := e.ownVolume(ctx, snapshotVolume(want.id), want.labels())
-	return snapshotOf(made), e.failed(err, "making the snapshot's volume")
+	return snapshotOf(made), e.Wrap(err, "making the snapshot's volume")
 }
 
 // findSnapshot returns nil if the owner has none.
@@ -60,7 +60,7 @@ func (e *engine) findSnapshot(ctx context.Context, id, owner string) (*snapshot,
 		return nil, nil
 	}
 	if err != nil {
-		return nil, e.failed(err, "looking for snapshot %s", id)
+		return nil, e.Wrap(err, "looking for snapshot %s", id)
 	}
 	return new(snapshotOf(found)), nil
 }
@@ -131,7 +131,7 @@ func (e *engine) removeSnapshot(ctx context.Context, s snapshot, unsettled bool)
 		case errdefs.IsNotFound(err):
 			return nil
 		case !errdefs.IsConflict(err):
-			return e.failed(err, "removing the snapshot's volume")
+			return e.Wrap(err, "removing the snapshot's volume")
 		case time.Since(began) > removalPatience:
 			return sdk.Errorf(sdk.CodeDenied, "a sandbox is still being made from snapshot %s; wait for it, or destroy it", s.id)
 		}

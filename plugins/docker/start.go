@@ -14,6 +14,7 @@ import (
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/pkg/stdcopy"
 
+	"github.com/sbx-provisioner/sbx/plugins/docker/internal/dockerclient"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -86,7 +87,7 @@ func (b *backend) boot(ctx context.Context, e *engine, x box, how startup) (sdk.
 	case container.StateRunning:
 	case container.StatePaused:
 		if err := e.ContainerUnpause(ctx, x.id); err != nil {
-			return sdk.Sandbox{}, e.failed(err, "resuming the container")
+			return sdk.Sandbox{}, e.Wrap(err, "resuming the container")
 		}
 	default:
 		var err error
@@ -120,7 +121,7 @@ func (b *backend) startSandbox(ctx context.Context, e *engine, x box, how startu
 		return b.startContainer(ctx, e, x, x.claim(how.image))
 	}
 	err := start()
-	if !isStuck(x, err) {
+	if !dockerclient.IsStaleTask(err, x.id) {
 		return x, err
 	}
 	if x, err = e.succeed(ctx, x); err != nil {
@@ -137,8 +138,7 @@ func (b *backend) startSandbox(ctx context.Context, e *engine, x box, how startu
 
 func (b *backend) startContainer(ctx context.Context, e *engine, x box, c claim) error {
 	err := e.ContainerStart(ctx, x.id, container.StartOptions{})
-	if says(err, guestPath+"/"+currentLink) {
-		// The volume is still being filled, or that was cut off.
+	if isGuestMissing(err) {
 		program, findErr := e.guest(ctx)
 		if findErr != nil {
 			return findErr
@@ -148,7 +148,7 @@ func (b *backend) startContainer(ctx context.Context, e *engine, x box, c claim)
 		}
 		err = e.ContainerStart(ctx, x.id, container.StartOptions{})
 	}
-	return e.failed(err, "starting the container")
+	return e.Wrap(err, "starting the container")
 }
 
 // awaitGuest connects to a guest that may still be starting, and so finds out
@@ -247,8 +247,8 @@ func (e *engine) stop(ctx context.Context, x box) error {
 		return err
 	}
 	err := e.ContainerStop(ctx, x.id, container.StopOptions{Timeout: new(stopSeconds)})
-	if containerGone(err) {
+	if dockerclient.IsContainerGone(err) {
 		return notFound(x.labels[labelID])
 	}
-	return e.failed(err, "stopping container %.12s", x.id)
+	return e.Wrap(err, "stopping container %.12s", x.id)
 }

@@ -14,10 +14,6 @@ import (
 // An engine that is killed while it starts a container leaves a task in
 // containerd that it knows nothing of. That container may never start again.
 
-func isStuck(x box, startErr error) bool {
-	return says(startErr, "id already in use", "already exists", x.id+": file exists")
-}
-
 // succeed makes the next generation of a container, with its settings and files.
 func (e *engine) succeed(ctx context.Context, old box) (box, error) {
 	details, err := e.details(ctx, old)
@@ -37,7 +33,7 @@ func (e *engine) succeed(ctx context.Context, old box) (box, error) {
 		}
 	}
 	id, _, err := e.createContainer(ctx, old.claim("").containerName(old.generation()+1), config, host, nil)
-	return box{id: id, labels: config.Labels, state: container.StateCreated}, e.failed(err, "replacing a container that cannot start")
+	return box{id: id, labels: config.Labels, state: container.StateCreated}, e.Wrap(err, "replacing a container that cannot start")
 }
 
 // endStray ends a guest that such a task is running, out of the engine's reach.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/docker/docker/api/types/container"
 
+	"github.com/sbx-provisioner/sbx/plugins/docker/internal/dockerclient"
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
@@ -44,12 +45,12 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 			return sdk.Sandbox{}, err
 		}
 		sameLimits := limitsOf(details.HostConfig.Resources) == limitsOf(resources(want.policy.Limits))
-		if e.podman { // which fills in limits of its own
+		if e.Podman { // which fills in limits of its own
 			sameLimits = x.labels[labelLimits] == digestOf(want.policy.Limits)
 		}
 		switch sameShape := sameFolder && x.labels[labelShape] == want.shape(); {
 		case sameShape && sameLimits:
-		case sameShape && !e.podman && e.canChange(limitsOf(details.HostConfig.Resources), want.policy.Limits):
+		case sameShape && !e.Podman && e.canChange(limitsOf(details.HostConfig.Resources), want.policy.Limits):
 			// First, since only the sandbox's own limits show that this is done.
 			if err := e.limitServices(ctx, req.Ref, want.policy.Limits); err != nil {
 				return sdk.Sandbox{}, err
@@ -76,12 +77,12 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 // limit changes a container's limits in place. One that is gone needs none.
 func (e *engine) limit(ctx context.Context, id, what string, limits sdk.Limits) error {
 	switch _, err := e.ContainerUpdate(ctx, id, container.UpdateConfig{Resources: resources(limits)}); {
-	case containerGone(err):
+	case dockerclient.IsContainerGone(err):
 		return nil
-	case says(err, "unable to set memory limit"):
+	case dockerclient.IsMemoryInUse(err):
 		return sdk.Errorf(sdk.CodeInvalid, "%s uses more memory than the new limits.memory; free some, or run `sbx stop` first", what)
 	default:
-		return e.failed(err, "changing the limits of %s", what)
+		return e.Wrap(err, "changing the limits of %s", what)
 	}
 }
 
@@ -135,7 +136,7 @@ func (e *engine) commit(ctx context.Context, x box, changes ...string) (image st
 	committed, err := e.ContainerCommit(ctx, x.id, container.CommitOptions{
 		Config: &container.Config{}, Changes: append(changes, "LABEL "+labelRole+"="+roleRoot),
 	})
-	return committed.ID, e.failed(err, "saving the container's files")
+	return committed.ID, e.Wrap(err, "saving the container's files")
 }
 
 // removeSuperseded removes the containers and commits that a running sandbox no

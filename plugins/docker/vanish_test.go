@@ -11,6 +11,7 @@ import (
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/client"
 
+	"github.com/sbx-provisioner/sbx/plugins/docker/internal/dockerclient"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -26,7 +27,7 @@ func scriptedPodman(t *testing.T, answer http.HandlerFunc) *engine {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = api.Close() })
-	return &engine{Client: api, podman: true}
+	return &engine{&dockerclient.Client{Client: api, Podman: true}}
 }
 
 func TestCreateOutlastsAHolderOfItsNameThatVanishes(t *testing.T) {

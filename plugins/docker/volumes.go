@@ -8,15 +8,13 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/api/types/volume"
+
+	"github.com/sbx-provisioner/sbx/plugins/docker/internal/dockerclient"
 )
 
 func (e *engine) volumes(ctx context.Context, selected selector) ([]*volume.Volume, error) {
-	listed, err := e.VolumeList(ctx, volume.ListOptions{Filters: selected.filters()})
-	// Podman fails a listing during which a volume is removed.
-	for try := 0; e.podman && try < 10 && says(err, "no such volume"); try++ {
-		listed, err = e.VolumeList(ctx, volume.ListOptions{Filters: selected.filters()})
-	}
-	return slices.DeleteFunc(listed.Volumes, func(v *volume.Volume) bool { return !selected.matches(v.Labels) }), e.failed(err, "listing volumes")
+	listed, err := dockerclient.List(ctx, e.VolumeList, volume.ListOptions{Filters: selected.filters()})
+	return slices.DeleteFunc(listed.Volumes, func(v *volume.Volume) bool { return !selected.matches(v.Labels) }), e.Wrap(err, "listing volumes")
 }
 
 // ensureVolume makes a volume, or returns the one that has its name, whatever
@@ -24,7 +22,7 @@ func (e *engine) volumes(ctx context.Context, selected selector) ([]*volume.Volu
 func (e *engine) ensureVolume(ctx context.Context, name string, labels map[string]string) (volume.Volume, error) {
 	made, err := e.VolumeCreate(ctx, volume.CreateOptions{Name: name, Labels: labels})
 	// After a restart, Docker 20.10 answers without the labels of one that it has.
-	if says(err, "already exists") || err == nil && len(made.Labels) == 0 {
+	if dockerclient.IsVolumeExists(err) || err == nil && len(made.Labels) == 0 {
 		return e.VolumeInspect(ctx, name)
 	}
 	return made, err
@@ -45,7 +43,7 @@ func (e *engine) ownVolume(ctx context.Context, name string, labels map[string]s
 
 // unlabelled names the volumes of a sandbox that a crash has left so.
 func (e *engine) unlabelled(ctx context.Context, id string) (names []string, _ error) {
-	if e.podman { // which stores both at once
+	if e.Podman { // which stores both at once
 		return nil, nil
 	}
 	prefix := "sbx_" + id + "_"
@@ -55,5 +53,5 @@ func (e *engine) unlabelled(ctx context.Context, id string) (names []string, _ e
 			names = append(names, v.Name)
 		}
 	}
-	return names, e.failed(err, "listing volumes")
+	return names, e.Wrap(err, "listing volumes")
 }

@@ -1,4 +1,4 @@
-package docker
+package dockerclient
 
 import (
 	"cmp"
@@ -20,49 +20,52 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// endpoint is where an engine listens.
-type endpoint struct {
-	address string
-	origin  string // what named it, for errors
+// Endpoint is where an engine listens.
+type Endpoint struct {
+	Address string
+	origin  string // where the address came from, for errors
 
 	tlsDir     string
 	skipVerify bool
 }
 
-func (p endpoint) isLocal() bool { return strings.HasPrefix(p.address, "unix://") }
+// IsLocal reports whether the address is a Unix socket.
+func (p Endpoint) IsLocal() bool { return strings.HasPrefix(p.Address, "unix://") }
 
-// findEndpoint looks in the order that the docker command does.
-func findEndpoint(settings backendSettings) (endpoint, error) {
-	found := endpoint{address: settings.Host, origin: "the backend's host setting", tlsDir: settings.TLSDir}
+// FindEndpoint searches in the same order as the docker command. The arguments are the
+// backend's settings, and may be empty.
+func FindEndpoint(host, tlsDir string) (Endpoint, error) {
+	found := Endpoint{Address: host, origin: "the backend's host setting", tlsDir: tlsDir}
 	if found.tlsDir == "" && cmp.Or(os.Getenv("DOCKER_TLS_VERIFY"), os.Getenv("DOCKER_CERT_PATH")) != "" {
 		found.tlsDir = cmp.Or(os.Getenv("DOCKER_CERT_PATH"), configDir())
 	}
-	if found.address == "" {
-		found.address, found.origin = os.Getenv("DOCKER_HOST"), "DOCKER_HOST"
+	if found.Address == "" {
+		found.Address, found.origin = os.Getenv("DOCKER_HOST"), "DOCKER_HOST"
 	}
-	if found.address != "" {
+	if found.Address != "" {
 		return found, nil
 	}
-	config, err := readUserConfig()
+	config, err := ReadUserConfig()
 	if err != nil {
 		return found, err
 	}
 	if name := cmp.Or(os.Getenv("DOCKER_CONTEXT"), config.CurrentContext); name != "" && name != "default" {
 		return contextEndpoint(name)
 	}
-	sockets := usualSockets()
+	sockets := UsualSockets()
 	for _, socket := range sockets {
 		if _, err := os.Stat(socket); err == nil {
-			return endpoint{address: "unix://" + socket, origin: "the first of the usual sockets that exists"}, nil
+			return Endpoint{Address: "unix://" + socket, origin: "the first of the usual sockets that exists"}, nil
 		}
 	}
-	return endpoint{address: "unix://" + sockets[0], origin: "the default; no rootless or Podman socket exists either"}, nil
+	return Endpoint{Address: "unix://" + sockets[0], origin: "the default; no rootless or Podman socket exists either"}, nil
 }
 
 // systemRun holds the sockets of engines that run as root.
 var systemRun = "/var/run"
 
-func usualSockets() []string {
+// UsualSockets lists where engines listen by default, in the order of preference.
+func UsualSockets() []string {
 	home, _ := os.UserHomeDir() // without one, its sockets are not found
 	userRun := cmp.Or(os.Getenv("XDG_RUNTIME_DIR"), fmt.Sprintf("/run/user/%d", os.Getuid()))
 	return []string{
@@ -75,7 +78,7 @@ func usualSockets() []string {
 	}
 }
 
-func contextEndpoint(name string) (endpoint, error) {
+func contextEndpoint(name string) (Endpoint, error) {
 	var meta struct {
 		Endpoints map[string]struct {
 			Host          string
@@ -88,10 +91,10 @@ func contextEndpoint(name string) (endpoint, error) {
 		err = json.Unmarshal(content, &meta)
 	}
 	if err != nil {
-		return endpoint{}, sdk.Errorf(sdk.CodeUnavailable, "cannot read the Docker context %q: %w; choose another with `docker context use`, or set the backend's host", name, err)
+		return Endpoint{}, sdk.Errorf(sdk.CodeUnavailable, "cannot read the Docker context %q: %w; choose another with `docker context use`, or set the backend's host", name, err)
 	}
 	docker := meta.Endpoints["docker"]
-	found := endpoint{address: docker.Host, origin: fmt.Sprintf("the Docker context %q", name), skipVerify: docker.SkipTLSVerify}
+	found := Endpoint{Address: docker.Host, origin: fmt.Sprintf("the Docker context %q", name), skipVerify: docker.SkipTLSVerify}
 	found.tlsDir = existing(filepath.Join(configDir(), "contexts", "tls", key, "docker"))
 	return found, nil
 }
@@ -107,25 +110,25 @@ func existing(path string) string {
 type dialer func(context.Context) (net.Conn, error)
 
 // dialer also returns the host that requests should name.
-func (p endpoint) dialer() (dial dialer, host string, err error) {
-	const nameless = "docker.localhost"
-	address, err := url.Parse(p.address)
+func (p Endpoint) dialer() (dial dialer, host string, err error) {
+	const placeholderHost = "docker.localhost"
+	address, err := url.Parse(p.Address)
 	switch {
 	case err != nil:
 	case address.Scheme == "unix" && address.Path != "":
 		return func(ctx context.Context) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", address.Host+address.Path)
-		}, nameless, nil
+		}, placeholderHost, nil
 	case address.Scheme == "ssh" && address.Hostname() != "":
 		dial, err := sshDialer(address)
-		return dial, nameless, err
+		return dial, placeholderHost, err
 	case address.Scheme == "tcp" && address.Hostname() != "":
 		return p.tcpDialer(address)
 	}
-	return nil, "", sdk.Errorf(sdk.CodeInvalid, "%q, from %s, is not an engine's address; give unix:///PATH, tcp://HOST:PORT or ssh://USER@HOST", p.address, p.origin)
+	return nil, "", sdk.Errorf(sdk.CodeInvalid, "%q, from %s, is not an engine's address; give unix:///PATH, tcp://HOST:PORT or ssh://USER@HOST", p.Address, p.origin)
 }
 
-func (p endpoint) tcpDialer(address *url.URL) (dialer, string, error) {
+func (p Endpoint) tcpDialer(address *url.URL) (dialer, string, error) {
 	if p.tlsDir == "" && !p.skipVerify {
 		host := net.JoinHostPort(address.Hostname(), cmp.Or(address.Port(), "2375"))
 		return func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "tcp", host) }, host, nil
@@ -146,8 +149,8 @@ func (p endpoint) tcpDialer(address *url.URL) (dialer, string, error) {
 	}, host, nil
 }
 
-// unreachable says where the engine was sought, and what to do.
-func (p endpoint) unreachable(cause error) error {
+// Unreachable returns an error that gives the address, its origin and what to do.
+func (p Endpoint) Unreachable(cause error) error {
 	fix := "start the engine, or name another with the backend's host setting or DOCKER_HOST"
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](cause); untrusted {
 		fix = "put the engine's ca.pem in the folder that tls_dir or DOCKER_CERT_PATH names"
@@ -164,5 +167,5 @@ func (p endpoint) unreachable(cause error) error {
 	if call, ok := errors.AsType[*os.SyscallError](cause); ok {
 		cause = call.Err
 	}
-	return sdk.Errorf(sdk.CodeUnavailable, "cannot connect to the Docker engine at %s (%s): %w; %s", p.address, p.origin, cause, fix)
+	return sdk.Errorf(sdk.CodeUnavailable, "cannot connect to the Docker engine at %s (%s): %w; %s", p.Address, p.origin, cause, fix)
 }

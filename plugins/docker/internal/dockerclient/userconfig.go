@@ -1,4 +1,4 @@
-package docker
+package dockerclient
 
 import (
 	"cmp"
@@ -20,14 +20,14 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// Logins for Docker Hub are filed under an address of its first protocol.
+// Logins for Docker Hub are stored under the address of its v1 API.
 const (
 	hubDomain = "docker.io"
 	hubServer = "https://index.docker.io/v1/"
 )
 
-// userConfig is what sbx uses of the docker command's config.json.
-type userConfig struct {
+// UserConfig is what sbx uses of the docker command's config.json.
+type UserConfig struct {
 	CurrentContext string                         `json:"currentContext"`
 	Auths          map[string]registry.AuthConfig `json:"auths"`
 	CredsStore     string                         `json:"credsStore"`
@@ -39,19 +39,20 @@ func configDir() string {
 	return cmp.Or(os.Getenv("DOCKER_CONFIG"), filepath.Join("/", home, ".docker"))
 }
 
-func readUserConfig() (config userConfig, err error) {
+// ReadUserConfig returns an empty one if the file is missing.
+func ReadUserConfig() (config UserConfig, err error) {
 	path := filepath.Join(configDir(), "config.json")
 	content, err := os.ReadFile(path)
 	if err == nil && len(content) > 0 {
 		err = json.Unmarshal(content, &config)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return config, sdk.Errorf(sdk.CodeInvalid, "reading %s: %w; mend it, or name another folder with DOCKER_CONFIG", path, err)
+		return config, sdk.Errorf(sdk.CodeInvalid, "reading %s: %w; correct it, or name another folder with DOCKER_CONFIG", path, err)
 	}
 	return config, nil
 }
 
-// serverOf returns the one spelling of a registry's address.
+// serverOf returns the canonical form of a registry's address.
 func serverOf(address string) string {
 	domain, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(address, "https://"), "http://"), "/")
 	if domain == hubDomain || domain == "index."+hubDomain {
@@ -73,7 +74,7 @@ func entryFor[T any](entries map[string]T, server string) T {
 }
 
 // login is anonymous for a registry where the user has none.
-func (c userConfig) login(server string) (registry.AuthConfig, error) {
+func (c UserConfig) login(server string) (registry.AuthConfig, error) {
 	login := entryFor(c.Auths, server)
 	login.ServerAddress = server
 	if login.Auth != "" {
@@ -100,21 +101,21 @@ func (c userConfig) login(server string) (registry.AuthConfig, error) {
 	return login, nil
 }
 
-// logins returns all that can be read, since a Dockerfile may name any registry.
-func (c userConfig) logins() map[string]registry.AuthConfig {
-	logins := map[string]registry.AuthConfig{}
+// Logins returns all that can be read, since a Dockerfile may name any registry.
+func (c UserConfig) Logins() map[string]registry.AuthConfig {
+	all := map[string]registry.AuthConfig{}
 	for _, address := range slices.AppendSeq(slices.Collect(maps.Keys(c.Auths)), maps.Keys(c.CredHelpers)) {
 		if login, err := c.login(serverOf(address)); err == nil {
-			logins[login.ServerAddress] = login
+			all[login.ServerAddress] = login
 		}
 	}
-	return logins
+	return all
 }
 
-// encodedLogin returns the user's login as the engine takes it. If that cannot
+// EncodedLogin returns the user's login as the engine takes it. If that cannot
 // be read, it returns an anonymous one with the error: the image may be public.
-func encodedLogin(domain string) (string, error) {
-	config, configErr := readUserConfig()
+func EncodedLogin(domain string) (string, error) {
+	config, configErr := ReadUserConfig()
 	login, loginErr := config.login(serverOf(domain))
 	encoded, err := registry.EncodeAuthConfig(login)
 	return encoded, cmp.Or(configErr, loginErr, err)

@@ -1,4 +1,4 @@
-package docker
+package dockerclient
 
 import (
 	"cmp"
@@ -30,7 +30,7 @@ func sshDialer(address *url.URL) (dialer, error) {
 	}
 	args = append(args, "--", address.Hostname(), "docker")
 	if strings.Trim(address.Path, "/") != "" {
-		// The far end's shell reads this.
+		// Quoted for the remote shell.
 		args = append(args, "--host", "'unix://"+strings.ReplaceAll(address.Path, "'", `'\''`)+"'")
 	}
 	args = append(args, "system", "dial-stdio")
@@ -57,9 +57,9 @@ func startSSH(args []string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	var complaints sdk.Excerpt
+	var stderr sdk.Excerpt
 	cmd := exec.Command("ssh", args...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = far, far, &complaints
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = far, far, &stderr
 	cmd.WaitDelay = 100 * time.Millisecond // a control master keeps stderr open
 	if err := cmd.Start(); err != nil {
 		_ = conn.Close()
@@ -69,7 +69,7 @@ func startSSH(args []string) (net.Conn, error) {
 	go func() {
 		defer close(c.exited)
 		if _ = cmd.Wait(); cmd.ProcessState.ExitCode() > 0 {
-			c.failure = fmt.Errorf("ssh failed: %s", cmp.Or(complaints.String(), cmd.ProcessState.String()))
+			c.failure = fmt.Errorf("ssh failed: %s", cmp.Or(stderr.String(), cmd.ProcessState.String()))
 		}
 	}()
 	return c, nil
@@ -97,7 +97,7 @@ func (c *sshConn) Write(p []byte) (int, error) {
 	return n, c.explain(err)
 }
 
-// explain prefers what ssh said to how its socket broke.
+// explain replaces an error of the socket with ssh's own message, if it left one.
 func (c *sshConn) explain(err error) error {
 	if err == nil || os.IsTimeout(err) {
 		return err

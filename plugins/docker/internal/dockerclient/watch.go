@@ -1,4 +1,4 @@
-package docker
+package dockerclient
 
 import (
 	"context"
@@ -10,24 +10,24 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// enginePatience is how long an engine may leave even a ping unanswered. Over SSH
+// pingTimeout is how long an engine may leave even a ping unanswered. Over SSH
 // that may need a login first.
-const enginePatience, sshPatience = 10 * time.Second, 45 * time.Second
+const pingTimeout, sshPingTimeout = 10 * time.Second, 45 * time.Second
 
 var errEngineFrozen = errors.New("it takes connections but does not answer, so it is frozen or overloaded")
 
-// watchedTransport fails the requests to a frozen engine. Any may take as long as it
-// likes while the engine answers pings.
+// watchedTransport fails the requests to a frozen engine. A request has no time limit as
+// long as the engine answers pings.
 type watchedTransport struct {
-	next     http.RoundTripper
-	pulse    sdk.Pulse
-	patience time.Duration
-	frozen   error
+	next    http.RoundTripper
+	health  sdk.Pulse
+	timeout time.Duration
+	frozen  error
 }
 
-func watchEngine(next http.RoundTripper, pingURL string, patience time.Duration, frozen error) *watchedTransport {
-	t := &watchedTransport{next: next, patience: patience, frozen: frozen}
-	t.pulse.Ping = func(ctx context.Context) {
+func watchEngine(next http.RoundTripper, pingURL string, timeout time.Duration, frozen error) *watchedTransport {
+	t := &watchedTransport{next: next, timeout: timeout, frozen: frozen}
+	t.health.Ping = func(ctx context.Context) {
 		if ping, err := http.NewRequestWithContext(ctx, http.MethodGet, pingURL, nil); err == nil {
 			if answer, err := next.RoundTrip(ping); err == nil {
 				_, _ = io.CopyN(io.Discard, answer.Body, 2<<10) // so that its connection is used again
@@ -40,27 +40,27 @@ func watchEngine(next http.RoundTripper, pingURL string, patience time.Duration,
 
 func (t *watchedTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancelCause(req.Context())
-	t.pulse.Watch(ctx, t.patience, cancel, t.frozen)
+	t.health.Watch(ctx, t.timeout, cancel, t.frozen)
 	answer, err := t.next.RoundTrip(req.WithContext(ctx)) // which fails with the cause
 	if err != nil {
 		cancel(nil)
 		return nil, err
 	}
-	t.pulse.Beat()
-	answer.Body = watchedBody{answer.Body, &t.pulse, cancel}
+	t.health.Beat()
+	answer.Body = watchedBody{answer.Body, &t.health, cancel}
 	return answer, nil
 }
 
 type watchedBody struct {
 	io.ReadCloser
-	pulse  *sdk.Pulse
+	health *sdk.Pulse
 	cancel context.CancelCauseFunc
 }
 
 func (b watchedBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	if n > 0 {
-		b.pulse.Beat()
+		b.health.Beat()
 	}
 	return n, err
 }

@@ -1,4 +1,4 @@
-package docker
+package dockerclient
 
 import (
 	"cmp"
@@ -16,8 +16,6 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/types/known/emptypb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
-
-	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
 
 // BuildKit's own client is larger than sbx, and a build takes only these few
@@ -32,33 +30,22 @@ const (
 	logText                = 4    // of VertexLog
 )
 
-// needsBuildKit is true where the classic builder fails: in containerd's store
-// it looks for a base image of the engine's own platform.
-func (e *engine) needsBuildKit(ctx context.Context, s source) (bool, error) {
-	info, err := e.facts(ctx, false)
-	if err != nil || s.platform() == nil {
-		return false, err
-	}
-	return s.platform().Architecture != guest.Architecture(info.Architecture) &&
-		slices.Contains(info.DriverStatus, [2]string{"driver-type", "io.containerd.snapshotter.v1"}), nil
-}
-
-// openSession serves the user's logins to BuildKit, which pulls nothing without one.
-func (e *engine) openSession(ctx context.Context, config userConfig) (id string, end func(), err error) {
+// OpenSession serves the user's logins to BuildKit, which cannot pull without a session.
+func (c *Client) OpenSession(ctx context.Context, config UserConfig) (id string, end func(), err error) {
 	id = rand.Text()
-	conn, err := e.DialHijack(ctx, "/session", "h2c", map[string][]string{
+	conn, err := c.DialHijack(ctx, "/session", "h2c", map[string][]string{
 		"X-Docker-Expose-Session-Uuid":        {id},
 		"X-Docker-Expose-Session-Grpc-Method": {"/" + authService + "/Credentials", grpc_health_v1.Health_Check_FullMethodName},
 	})
 	if err != nil {
-		return "", nil, e.failed(err, "opening a session with BuildKit")
+		return "", nil, c.Wrap(err, "opening a session with BuildKit")
 	}
 	credentials := func(_ any, _ context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
 		var host wrapperspb.StringValue // laid out as CredentialsRequest is
 		if err := decode(&host); err != nil {
 			return nil, err
 		}
-		// The image may be public, so a login that cannot be read is none.
+		// The image may be public, so an unreadable login falls back to anonymous.
 		login, _ := config.login(serverOf(strings.Replace(host.GetValue(), "registry-1."+hubDomain, hubDomain, 1)))
 		if login.IdentityToken != "" {
 			login.Username = ""
@@ -95,14 +82,14 @@ func (l oneConnection) Close() error { close(l.waiting); return nil }
 
 func (l oneConnection) Addr() net.Addr { return l.address }
 
-// traceText writes one of BuildKit's reports as the classic builder would, and
-// notes in begun the steps that it has named.
-func traceText(r report, begun map[string]bool) string {
+// BuildKitText formats a message of BuildKit's as the classic builder's output. It records
+// in begun the steps that it has already printed.
+func (p Progress) BuildKitText(begun map[string]bool) string {
 	var (
 		trace []byte
 		text  strings.Builder
 	)
-	if r.ID != traceID || json.Unmarshal(r.Aux, &trace) != nil {
+	if p.ID != traceID || json.Unmarshal(p.Aux, &trace) != nil {
 		return ""
 	}
 	for _, step := range fieldsOf(trace, traceSteps) {

@@ -1,4 +1,4 @@
-package docker
+package dockerclient
 
 import (
 	"errors"
@@ -22,7 +22,7 @@ func TestEngineThatAnswersPingsMayTakeItsTime(t *testing.T) {
 			case <-r.Context().Done():
 			}
 		case r.URL.Path == "/slow":
-			for range 7 { // which takes more than its patience
+			for range 7 { // which takes longer than the timeout
 				select {
 				case <-pings:
 				case <-r.Context().Done():
