@@ -8,7 +8,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/cli/view"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
-	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/internal/workspace/changes"
 )
 
 func (a *app) changeCommands() []*cobra.Command {
@@ -52,7 +52,7 @@ func (a *app) diffing(cmd *cobra.Command, diff func(ctx context.Context, project
 			form = view.DiffNames
 		}
 		var whole bool
-		err := diff(ctx, project, args[0], args[1:], func(work *workspace.Work, warnings diag.List) (err error) {
+		err := diff(ctx, project, args[0], args[1:], func(work *changes.Work, warnings diag.List) (err error) {
 			whole, err = a.view.Diff(ctx, work, form, warnings)
 			return err
 		})

@@ -77,7 +77,7 @@ func (a *applier) reprieve(ctx context.Context) error {
 // do takes one step and reports it.
 func (a *applier) do(ctx context.Context, kind plan.StepKind, change plan.Change) error {
 	t := &task{applier: a, address: change.Address, action: change.Action, reason: cmp.Or(a.reason, reasonFor(change))}
-	if err := a.store.Holding(ctx); err != nil {
+	if err := a.store.CheckLocks(ctx); err != nil {
 		return failure(string(change.Action), change.Address, err)
 	}
 	verb := string(change.Action)

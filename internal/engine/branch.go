@@ -8,13 +8,13 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/history"
-	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/internal/workspace/changes"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 // pullBranch makes a branch of the host's from the sandbox's HEAD and files.
-func (s *Sandbox) pullBranch(ctx context.Context, runtime sdk.Runtime, files *workspace.Work, options PullOptions, result *PullResult) (err error) {
-	commits, notes := s.noRepository(), files.Of().Notes
+func (s *Sandbox) pullBranch(ctx context.Context, runtime sdk.Runtime, files *changes.Work, options PullOptions, result *PullResult) (err error) {
+	commits, notes := s.noRepository(), files.Copy().Notes
 	if slices.Contains(files.Repositories, ".") {
 		if commits, err = s.findCommits(ctx, runtime, ".", notes); err != nil {
 			return err
@@ -28,14 +28,14 @@ func (s *Sandbox) pullBranch(ctx context.Context, runtime sdk.Runtime, files *wo
 		return err
 	}
 	result.Warnings = append(result.Warnings, warning(s.address(), sdk.CodeInvalid, "The sandbox has other commits too",
-		"The branch leaves out %s. Check that out or apply it in the sandbox, and pull again.", commits.Beside().Names())...)
+		"The branch leaves out %s. Check that out or apply it in the sandbox, and pull again.", commits.WithoutHead().Names())...)
 	return branch(ctx, commits, files, s.name(), history.BranchRequest{Dir: result.Source, Name: options.Branch, DryRun: options.DryRun}, result)
 }
 
 // track adds the files that the sandbox's commits touch to its work, since a file that
 // is back to what sbx sent is no change, and yet is uncommitted.
-func (s *Sandbox) track(ctx context.Context, files *workspace.Work, commits *history.Commits) error {
-	touched, err := commits.Touched(ctx, s.origin(files.Of().Notes).Known)
+func (s *Sandbox) track(ctx context.Context, files *changes.Work, commits *history.Commits) error {
+	touched, err := commits.Touched(ctx, s.origin(files.Copy().Notes).Known)
 	if err != nil {
 		return err
 	}
@@ -43,7 +43,7 @@ func (s *Sandbox) track(ctx context.Context, files *workspace.Work, commits *his
 }
 
 // branch completes a request with the files as its last commit, unless those are nil.
-func branch(ctx context.Context, commits *history.Commits, files *workspace.Work, of string, req history.BranchRequest, result *PullResult) error {
+func branch(ctx context.Context, commits *history.Commits, files *changes.Work, of string, req history.BranchRequest, result *PullResult) error {
 	if files != nil {
 		req.Message = "Uncommitted changes of " + of
 		req.Uncommitted = func(dir string) ([]string, error) { return files.Export(ctx, dir) }

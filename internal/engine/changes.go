@@ -11,15 +11,16 @@ import (
 	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
 	"github.com/sbx-provisioner/sbx/internal/model"
-	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/internal/workspace/changes"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 // copyIn describes a sandbox's workspace for comparing.
-func (e *Engine) copyIn(record model.Record, runtime sdk.Runtime, held *contents) workspace.Copy {
+func (e *Engine) copyIn(record model.Record, runtime sdk.Runtime, held *contents) changes.Copy {
 	from := record.Spec.Workspace
-	inside := workspace.Copy{
+	inside := changes.Copy{
 		Runtime: runtime, Held: held.manifest, Notes: held.notes, Baseline: e.baseline(record.ID), Journals: e.journals(),
 		Source: from.Source, Exclude: from.Exclude, Include: from.Include, Managed: slices.Collect(maps.Keys(record.Spec.Files)),
 	}
@@ -29,27 +30,27 @@ func (e *Engine) copyIn(record model.Record, runtime sdk.Runtime, held *contents
 			inside.Skip = append(inside.Skip, at)
 		}
 	}
-	if home, within := workspace.Within(realPath(from.Source), realPath(e.home)); within && from.Source != "" {
+	if home, within := hostpath.Within(hostpath.Real(from.Source), hostpath.Real(e.home)); within && from.Source != "" {
 		inside.Skip = append(inside.Skip, home)
 	}
 	return inside
 }
 
 // copyOn is copyIn with what state says that the sandbox holds.
-func (s *Sandbox) copyOn(ctx context.Context, runtime sdk.Runtime) (workspace.Copy, error) {
+func (s *Sandbox) copyOn(ctx context.Context, runtime sdk.Runtime) (changes.Copy, error) {
 	store, err := s.project.engine.store(ctx)
 	if err != nil {
-		return workspace.Copy{}, err
+		return changes.Copy{}, err
 	}
 	held, err := loadContents(ctx, store, s.record.Manifest)
 	if err != nil {
-		return workspace.Copy{}, err
+		return changes.Copy{}, err
 	}
 	return s.project.engine.copyIn(s.record, runtime, held), nil
 }
 
 // withChanges lends out the sandbox's changes at or below some paths, or with none, all.
-func (s *Sandbox) withChanges(ctx context.Context, runtime sdk.Runtime, paths []string, use func(*workspace.Work) error) error {
+func (s *Sandbox) withChanges(ctx context.Context, runtime sdk.Runtime, paths []string, use func(*changes.Work) error) error {
 	inside, err := s.copyOn(ctx, runtime)
 	if err != nil {
 		return err
@@ -65,7 +66,7 @@ func (s *Sandbox) withChanges(ctx context.Context, runtime sdk.Runtime, paths []
 }
 
 // narrow takes paths as people write them, in a workspace whose own path is root.
-func narrow(files *workspace.Work, root string, paths []string) error {
+func narrow(files *changes.Work, root string, paths []string) error {
 	clean := make([]string, len(paths))
 	for i, given := range paths {
 		clean[i] = path.Clean(given)
@@ -91,7 +92,7 @@ func warning(address string, code sdk.Code, summary, detail string, paths []stri
 }
 
 // leftOut tells of the changes that neither a diff nor a pull has.
-func leftOut(address string, files *workspace.Work) diag.List {
+func leftOut(address string, files *changes.Work) diag.List {
 	return slices.Concat(
 		warning(address, sdk.CodeDenied, "Some of the workspace could not be read", "Changes to %s are left out.", files.Unread),
 		warning(address, sdk.CodeInvalid, "Changes to file blocks are left out", "The configuration supplies %s. `sbx cp` fetches the sandbox's version.", files.Managed),
@@ -99,7 +100,7 @@ func leftOut(address string, files *workspace.Work) diag.List {
 }
 
 // DiffFunc is given changes, and warnings of what they leave out.
-type DiffFunc func(*workspace.Work, diag.List) error
+type DiffFunc func(*changes.Work, diag.List) error
 
 // Diff lends out what the sandbox has changed since sbx last copied in, at or below
 // the paths if there are any.
@@ -109,12 +110,12 @@ func (s *Sandbox) Diff(ctx context.Context, paths []string, use DiffFunc) error 
 			"It works in %s itself, so there is no copy to compare with. Use `git diff` there, or `sbx watch`.", from.Source)
 	}
 	return failure("compare the files of", s.record.Address, s.Read(ctx, func(runtime sdk.Runtime) error {
-		return s.withChanges(ctx, runtime, paths, func(files *workspace.Work) error { return use(files, leftOut(s.address(), files)) })
+		return s.withChanges(ctx, runtime, paths, func(files *changes.Work) error { return use(files, leftOut(s.address(), files)) })
 	}))
 }
 
 // Watch reports changes to the workspace until ctx ends or the sandbox does.
-func (s *Sandbox) Watch(ctx context.Context, options workspace.WatchOptions) error {
+func (s *Sandbox) Watch(ctx context.Context, options changes.WatchOptions) error {
 	return failure("watch", s.record.Address, s.Files(ctx, func(runtime sdk.Runtime) error {
 		inside, err := s.copyOn(ctx, runtime)
 		if err != nil {

@@ -13,13 +13,14 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/plan"
 	"github.com/sbx-provisioner/sbx/internal/state"
 	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/internal/workspace/changes"
 )
 
 // contents is a manifest, shared by the sandboxes that have the same one. Only one
 // that a sandbox holds has notes.
 type contents struct {
 	manifest workspace.Manifest
-	notes    workspace.Notes
+	notes    changes.Notes
 	encoded  func() storedManifest
 }
 
@@ -29,19 +30,19 @@ type storedManifest struct {
 	data []byte
 }
 
-func newContents(manifest workspace.Manifest) *contents { return noted(manifest, workspace.Notes{}) }
+func newContents(manifest workspace.Manifest) *contents { return noted(manifest, changes.Notes{}) }
 
-func noted(manifest workspace.Manifest, notes workspace.Notes) *contents {
+func noted(manifest workspace.Manifest, notes changes.Notes) *contents {
 	return &contents{manifest: manifest, notes: notes, encoded: sync.OnceValue(func() storedManifest {
 		if manifest.Empty() && notes.Empty() {
 			return storedManifest{}
 		}
-		data := workspace.Encode(manifest, notes)
+		data := changes.Encode(manifest, notes)
 		return storedManifest{key: state.ManifestKey(data), data: data}
 	})}
 }
 
-func (c *contents) with(notes workspace.Notes) *contents {
+func (c *contents) with(notes changes.Notes) *contents {
 	if notes.Empty() && c.notes.Empty() {
 		return c
 	}
@@ -108,7 +109,7 @@ func loadContents(ctx context.Context, store *state.Store, key string) (*content
 	if err != nil {
 		return nil, err
 	}
-	manifest, notes, err := workspace.Decode(data)
+	manifest, notes, err := changes.Decode(data)
 	return noted(manifest, notes), err
 }
 

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/model"
-	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/internal/workspace/changes"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -83,7 +83,7 @@ func (t *task) build(ctx context.Context, want *desire, setUp func()) (err error
 	}
 	notes := want.held.notes // a copy of a snapshot has its original's
 	if want.from == nil {
-		notes = t.noteSetup(ctx, want, workspace.Copy.NoteSent)
+		notes = t.noteSetup(ctx, want, changes.Copy.NoteSent)
 	}
 	if err := t.runSetup(ctx, want, withheld); err != nil {
 		return err
@@ -111,7 +111,7 @@ func (t *task) build(ctx context.Context, want *desire, setUp func()) (err error
 	}
 	_, hasHook := want.Spec.Hooks[model.OnReady]
 	if key != nil || want.from == nil && (want.setsUp() || hasHook || len(want.Spec.Services) > 0) {
-		notes = t.noteSetup(ctx, want, workspace.Copy.NoteSetup)
+		notes = t.noteSetup(ctx, want, changes.Copy.NoteSetup)
 	}
 	return t.save(ctx, model.PhaseReady, want.files.with(notes))
 }

@@ -7,11 +7,11 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/sbx-provisioner/sbx/internal/gitignore"
 	"github.com/sbx-provisioner/sbx/internal/history"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
 	"github.com/sbx-provisioner/sbx/internal/state"
-	"github.com/sbx-provisioner/sbx/internal/workspace"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -72,7 +72,7 @@ func (d *desire) compareHistory(had model.Workspace) {
 
 // withheld reports whether the host has, or could have, a file that the sandbox does not get.
 func (d *desire) withheld() func(path string) bool {
-	excluded := workspace.Excludes(d.Spec.Workspace.Exclude)
+	excluded := gitignore.Excludes(d.Spec.Workspace.Exclude)
 	return func(path string) bool {
 		if _, _, copied := d.files.manifest.Lookup(path); copied {
 			return false
@@ -107,7 +107,7 @@ func (d *desire) warn(warning string) {
 
 // standing reads the sandbox's repository. One from a cached setup is first rid
 // of history that this sandbox is not to have.
-func (d *desire) standing(ctx context.Context, ref sdk.Ref) (standing history.Standing, err error) {
+func (d *desire) standing(ctx context.Context, ref sdk.Ref) (standing history.RefState, err error) {
 	if d.sent == (model.Head{}) {
 		return standing, nil
 	}
@@ -115,7 +115,7 @@ func (d *desire) standing(ctx context.Context, ref sdk.Ref) (standing history.St
 		if d.from != nil {
 			standing, err = d.repository.Inherit(ctx, runtime, d.sent)
 		} else {
-			standing, err = history.Look(ctx, runtime, d.sent, d.repository.Head)
+			standing, err = history.ReadRefState(ctx, runtime, d.sent, d.repository.Head)
 		}
 		return err
 	})
@@ -126,7 +126,7 @@ func (d *desire) standing(ctx context.Context, ref sdk.Ref) (standing history.St
 type parcelKey struct {
 	repository *history.Repository
 	files      *contents
-	standing   history.Standing
+	standing   history.RefState
 }
 
 // fill copies in the files and the history that the workspace lacks.
@@ -140,8 +140,8 @@ func (t *task) fill(ctx context.Context, want *desire) error {
 		return fmt.Errorf("reading its git repository: %w", err)
 	}
 	standing.KeepIndex = want.keepsIndex
-	parcel, err := t.resolver.parcels.Get(parcelKey{want.repository, want.files, standing}, func() (history.Parcel, error) {
-		return t.project.engine.clones().Pack(ctx, want.repository, standing, want.withheld())
+	parcel, err := t.resolver.parcels.Get(parcelKey{want.repository, want.files, standing}, func() (history.Pack, error) {
+		return t.project.engine.clones().BuildPack(ctx, want.repository, standing, want.withheld())
 	})
 	if err == nil {
 		err = want.backend.withRuntime(ctx, t.ref(), func(runtime sdk.Runtime) error { return parcel.Send(ctx, runtime) })

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -164,8 +165,8 @@ func (p *Project) identifyByID(ctx context.Context) error {
 		return err
 	}
 	id := p.options.ID
-	if !slices.Contains(projects, id) && slices.Contains(projects, realPath(id)) {
-		id = realPath(id)
+	if !slices.Contains(projects, id) && slices.Contains(projects, hostpath.Real(id)) {
+		id = hostpath.Real(id)
 	}
 	p.instance.Project = id
 	if !slices.Contains(projects, id) {

@@ -56,7 +56,7 @@ func (d *desire) uncopiedInputs() (warnings []string) {
 
 // isInput reports whether a step names a path of the workspace among its inputs.
 func (d *desire) isInput(path string) bool {
-	return slices.ContainsFunc(d.inputs, func(inputs workspace.Inputs) bool { return inputs.Cover(path) })
+	return slices.ContainsFunc(d.inputs, func(inputs workspace.Inputs) bool { return inputs.Covers(path) })
 }
 
 // inKey reports whether the key of a cached setup covers a file of the workspace.

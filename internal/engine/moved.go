@@ -15,8 +15,8 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
 	"github.com/sbx-provisioner/sbx/internal/model"
-	"github.com/sbx-provisioner/sbx/internal/workspace"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -196,7 +196,7 @@ func (p *Project) leftBehind(record model.Record) string {
 	}
 	root, found := counterpart(here, place)
 	// What remains of a folder that was moved, such as an editor's files, is not the source.
-	if !isMissing(source) && (!found || p.options.ID != "" || !atOrIn(place.Root, realPath(source))) {
+	if !isMissing(source) && (!found || p.options.ID != "" || !atOrIn(place.Root, hostpath.Real(source))) {
 		return ""
 	}
 	if !found {
@@ -220,6 +220,6 @@ func isMissing(path string) bool {
 }
 
 func atOrIn(folder, path string) bool {
-	_, inside := workspace.Within(folder, path)
+	_, inside := hostpath.Within(folder, path)
 	return inside || path == folder
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/gitignore"
 	"github.com/sbx-provisioner/sbx/internal/history"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/workspace"
@@ -19,14 +20,14 @@ func (d *desire) mayHoldBack() bool {
 }
 
 func (d *desire) hasOwnBranch(ctx context.Context, runtime sdk.Runtime) (bool, error) {
-	standing, err := history.Look(ctx, runtime, d.sent, d.repository.Head)
+	standing, err := history.ReadRefState(ctx, runtime, d.sent, d.repository.Head)
 	return standing.Moved, err
 }
 
 // heldBack is the host's files, but with those of the source as they are in held. File
 // blocks are still written, and what is excluded is still removed.
 func (d *desire) heldBack(held workspace.Manifest, had model.Spec) *contents {
-	excluded := workspace.Excludes(d.Spec.Workspace.Exclude)
+	excluded := gitignore.Excludes(d.Spec.Workspace.Exclude)
 	return newContents(d.offered.manifest.Keeping(held, func(path string) bool {
 		_, declared := d.Spec.Files[path]
 		_, recorded := had.Files[path]

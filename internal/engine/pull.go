@@ -12,8 +12,9 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/history"
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
 	"github.com/sbx-provisioner/sbx/internal/model"
-	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/internal/workspace/changes"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -29,7 +30,7 @@ type PullOptions struct {
 // PullResult is what a pull did, or would do.
 type PullResult struct {
 	Source   string
-	Pulled   []workspace.Pulled
+	Pulled   []changes.Pulled
 	Branches []history.Branch
 	Warnings diag.List
 }
@@ -66,7 +67,7 @@ func (p *Project) Pull(ctx context.Context, name string, options PullOptions) (r
 		}
 	}
 	err = s.readAfterTrying(ctx, s.readLocked, func(runtime sdk.Runtime) error {
-		return s.withChanges(ctx, runtime, options.Paths, func(files *workspace.Work) error {
+		return s.withChanges(ctx, runtime, options.Paths, func(files *changes.Work) error {
 			if len(files.Unread) > 0 {
 				return sdk.Errorf(sdk.CodeDenied, "sbx cannot read %s, so nothing was changed; in the sandbox, make that readable or name it in .gitignore", someOf(files.Unread))
 			}
@@ -76,7 +77,7 @@ func (p *Project) Pull(ctx context.Context, name string, options PullOptions) (r
 			}
 			return p.pullFiles(ctx, files, filePull{
 				address: s.address(), dryRun: options.DryRun, wayOn: "`sbx diff` shows the sandbox's side.",
-				record: func(pull *workspace.Pull) error { return s.recordPull(context.WithoutCancel(ctx), pull) },
+				record: func(pull *changes.Pull) error { return s.recordPull(context.WithoutCancel(ctx), pull) },
 			}, &result)
 		})
 	})
@@ -87,12 +88,12 @@ func (p *Project) Pull(ctx context.Context, name string, options PullOptions) (r
 type filePull struct {
 	address string
 	dryRun  bool
-	wayOn   string                      // after a conflict
-	record  func(*workspace.Pull) error // may be nil
+	wayOn   string                    // after a conflict
+	record  func(*changes.Pull) error // may be nil
 }
 
 // pullFiles merges changes into result.Source.
-func (p *Project) pullFiles(ctx context.Context, files *workspace.Work, how filePull, result *PullResult) error {
+func (p *Project) pullFiles(ctx context.Context, files *changes.Work, how filePull, result *PullResult) error {
 	pull, err := files.PlanPull(ctx)
 	if err != nil {
 		return err
@@ -110,7 +111,7 @@ func (p *Project) pullFiles(ctx context.Context, files *workspace.Work, how file
 		return err
 	}
 	if err := how.record(pull); err != nil {
-		pull.Unrecorded()
+		pull.KeepReceipt()
 		return fmt.Errorf("the files were pulled, but that could not be recorded: %w; pull again", err)
 	}
 	return nil
@@ -129,7 +130,7 @@ func checkPullable(address model.Address, from model.Workspace) error {
 	}
 }
 
-func (how filePull) conflicts(conflicts []workspace.Conflict) error {
+func (how filePull) conflicts(conflicts []changes.Conflict) error {
 	var list strings.Builder
 	for _, c := range conflicts {
 		fmt.Fprintf(&list, "  %s: %s\n", c.Path, c.Reason)
@@ -141,8 +142,8 @@ func (how filePull) conflicts(conflicts []workspace.Conflict) error {
 }
 
 // pointOut tells of what deserves a look before the host acts on it.
-func (p *Project) pointOut(address, source string, pull *workspace.Pull) diag.List {
-	source, inUse := realPath(source), p.ownFiles()
+func (p *Project) pointOut(address, source string, pull *changes.Pull) diag.List {
+	source, inUse := hostpath.Real(source), p.ownFiles()
 	own := slices.DeleteFunc(pull.Touched(), func(at string) bool {
 		return !config.Discoverable(strings.ToLower(path.Base(at))) && !slices.Contains(inUse, filepath.Join(source, at))
 	})
@@ -161,7 +162,7 @@ func (p *Project) pointOut(address, source string, pull *workspace.Pull) diag.Li
 	)
 }
 
-func (s *Sandbox) recordPull(ctx context.Context, pull *workspace.Pull) error {
+func (s *Sandbox) recordPull(ctx context.Context, pull *changes.Pull) error {
 	t, err := s.project.taskOn(ctx, s.record)
 	if err != nil {
 		return err

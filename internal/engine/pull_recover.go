@@ -4,7 +4,7 @@ import (
 	"context"
 	"path/filepath"
 
-	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/internal/workspace/changes"
 )
 
 // journals is where pulls keep theirs.
@@ -15,7 +15,7 @@ func (p *Project) mendSource(ctx context.Context, source string) error {
 	if source == "" {
 		return nil
 	}
-	notes, err := workspace.RecoverFolder(ctx, source, p.engine.journals())
+	notes, err := changes.RecoverFolder(ctx, source, p.engine.journals())
 	p.notices(notes)
 	return err
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/history"
 	"github.com/sbx-provisioner/sbx/internal/recovery"
 	"github.com/sbx-provisioner/sbx/internal/scratch"
-	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/internal/workspace/changes"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -58,7 +58,7 @@ func (p *Project) RemoveSaved(ids []string) error {
 }
 
 // withSaved lends out saved files, to be compared with a folder, or else with their source.
-func (e *Engine) withSaved(ctx context.Context, id, dir string, paths []string, use func(*recovery.Saved, *workspace.Work) error) error {
+func (e *Engine) withSaved(ctx context.Context, id, dir string, paths []string, use func(*recovery.Saved, *changes.Work) error) error {
 	if err := e.findSaved(id); err != nil {
 		return err
 	}
@@ -67,7 +67,7 @@ func (e *Engine) withSaved(ctx context.Context, id, dir string, paths []string, 
 		return err
 	}
 	defer saved.Close()
-	into := workspace.Copy{Source: cmp.Or(dir, saved.Source), Exclude: saved.Exclude, Skip: saved.Skip, Journals: e.journals()}
+	into := changes.Copy{Source: cmp.Or(dir, saved.Source), Exclude: saved.Exclude, Skip: saved.Skip, Journals: e.journals()}
 	files, err := into.OpenSaved(ctx, saved, saved.Prefix)
 	if err != nil {
 		return err
@@ -81,7 +81,7 @@ func (e *Engine) withSaved(ctx context.Context, id, dir string, paths []string, 
 
 // DiffSaved is [Sandbox.Diff] for saved work.
 func (p *Project) DiffSaved(ctx context.Context, id string, paths []string, use DiffFunc) error {
-	return p.engine.withSaved(ctx, id, "", paths, func(saved *recovery.Saved, files *workspace.Work) error {
+	return p.engine.withSaved(ctx, id, "", paths, func(saved *recovery.Saved, files *changes.Work) error {
 		return use(files, commitsLeftOut(saved.Entry))
 	})
 }
@@ -109,7 +109,7 @@ func (p *Project) PullSaved(ctx context.Context, id, to string, options PullOpti
 			return result, diag.Errorf(sdk.CodeInvalid, "Cannot pull into "+to, "%s", sentence(err.Error()))
 		}
 	}
-	err = p.engine.withSaved(ctx, id, to, options.Paths, func(saved *recovery.Saved, files *workspace.Work) error {
+	err = p.engine.withSaved(ctx, id, to, options.Paths, func(saved *recovery.Saved, files *changes.Work) error {
 		result.Source = cmp.Or(to, saved.Source)
 		if _, err := os.Stat(result.Source); err != nil && !isNew {
 			why := saved.Source + " is gone."
@@ -135,9 +135,9 @@ func (p *Project) PullSaved(ctx context.Context, id, to string, options PullOpti
 }
 
 // export writes the saved version of each file into a folder that has nothing to merge with.
-func export(ctx context.Context, files *workspace.Work, dryRun bool, result *PullResult) error {
+func export(ctx context.Context, files *changes.Work, dryRun bool, result *PullResult) error {
 	for _, change := range files.Changes {
-		result.Pulled = append(result.Pulled, workspace.Pulled{Change: change, Outcome: workspace.Applied})
+		result.Pulled = append(result.Pulled, changes.Pulled{Change: change, Outcome: changes.Applied})
 	}
 	if dryRun {
 		return nil
@@ -149,7 +149,7 @@ func export(ctx context.Context, files *workspace.Work, dryRun bool, result *Pul
 	return err
 }
 
-func pullSavedBranches(ctx context.Context, saved *recovery.Saved, files *workspace.Work, isNew bool, options PullOptions, result *PullResult) (err error) {
+func pullSavedBranches(ctx context.Context, saved *recovery.Saved, files *changes.Work, isNew bool, options PullOptions, result *PullResult) (err error) {
 	dir := result.Source
 	if isNew {
 		// The folder appears only with the branch in it.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/state"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -42,7 +43,7 @@ func (p *Project) Relocate(ctx context.Context, from, to string) (Relocated, err
 	if err != nil {
 		return Relocated{}, err
 	}
-	r := &relocation{move: move{to: realPath(to)}, caller: p, store: store, readers: map[model.Instance]*Project{}}
+	r := &relocation{move: move{to: hostpath.Real(to)}, caller: p, store: store, readers: map[model.Instance]*Project{}}
 	if err := r.findHomes(ctx, from); err != nil {
 		return Relocated{}, err
 	}

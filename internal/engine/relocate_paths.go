@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/config"
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -31,7 +32,7 @@ func (m move) path(old string) string {
 		return old
 	}
 	now := m.beside(old)
-	if isMissing(old) && (atOrIn(m.from, old) || !isMissing(now)) || realPath(old) == now {
+	if isMissing(old) && (atOrIn(m.from, old) || !isMissing(now)) || hostpath.Real(old) == now {
 		return now
 	}
 	return old

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/docker/go-units"
 
+	"github.com/sbx-provisioner/sbx/internal/bounded"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/history"
 	"github.com/sbx-provisioner/sbx/internal/pluginhost"
@@ -22,7 +22,7 @@ import (
 )
 
 func (e *Engine) savedWork() recovery.Store {
-	return recovery.Store{Dir: filepath.Join(e.home, "saved"), Limit: recovery.MostAll}
+	return recovery.Store{Dir: filepath.Join(e.home, "saved"), Limit: recovery.MaxTotalSize}
 }
 
 // saveWork is the one place that decides what is saved before a sandbox is removed,
@@ -141,11 +141,11 @@ func (r *rescue) save(ctx context.Context, w *work) error {
 	if err := r.track(ctx, w.files, w.repositories[0]); err != nil {
 		return err
 	}
-	if err := r.leaveOut(w.files.Fit(recovery.MostWork), overLimit()); err != nil {
+	if err := r.leaveOut(w.files.Fit(recovery.MaxWorkSize), overLimit()); err != nil {
 		return err
 	}
 	store := r.project.engine.savedWork()
-	entry, repeated := store.Renew(w.id(r.record.ID))
+	entry, repeated := store.Touch(w.id(r.record.ID))
 	if !repeated && len(w.files.Changes)+summary.Commits > 0 {
 		var evicted []recovery.Entry
 		var err error
@@ -174,7 +174,7 @@ func commitsOn(refs []string) []string {
 const cannotRead = " (unreadable, or changing)"
 
 func overLimit() string {
-	return " (the work is over " + units.BytesSize(recovery.MostWork) + ")"
+	return " (the work is over " + units.BytesSize(recovery.MaxWorkSize) + ")"
 }
 
 func (r *rescue) write(ctx context.Context, w *work, to recovery.Writer) (recovery.Entry, error) {
@@ -184,25 +184,26 @@ func (r *rescue) write(ctx context.Context, w *work, to recovery.Writer) (recove
 	if err := r.leaveOut(w.files.Unread, cannotRead); err != nil {
 		return recovery.Entry{}, err
 	}
-	inside := w.files.Of()
+	inside := w.files.Copy()
 	entry := recovery.Entry{
 		Reason: r.reason, SandboxID: r.record.ID, Address: r.address(), Instance: r.record.Key, Folder: r.record.Folder,
 		Source: inside.Source, Prefix: w.files.Prefix, Exclude: inside.Exclude, Skip: inside.Skip, Origin: r.origin(inside.Notes).Dir,
 		Files: len(w.files.Changes),
 	}
-	left := recovery.MostWork - w.files.Size()
+	left := recovery.MaxWorkSize - w.files.Size()
 	for i, commits := range w.repositories {
 		if commits.Count > 0 {
 			pack, err := to.Create(packName(len(entry.Repositories)))
 			if err != nil {
 				return entry, err
 			}
-			limited := &boundedWriter{to: pack, left: &left}
-			if err = commits.Save(ctx, limited); left < 0 {
+			limited := &bounded.Writer{To: pack, Left: left}
+			err = commits.Save(ctx, limited)
+			if left = limited.Left; left < 0 {
 				err, commits.Tips, commits.Count = r.leaveOut(commitsOn(commits.Names()), overLimit()), nil, 0
 			}
 			if err != nil {
-				return entry, cmp.Or(limited.err, err)
+				return entry, cmp.Or(limited.Err, err)
 			}
 		} else if i > 0 {
 			continue
@@ -214,21 +215,6 @@ func (r *rescue) write(ctx context.Context, w *work, to recovery.Writer) (recove
 }
 
 func packName(repository int) string { return "commits/" + strconv.Itoa(repository) + ".pack" }
-
-// boundedWriter keeps the error of its writer, which a program that writes to it would hide.
-type boundedWriter struct {
-	to   io.Writer
-	left *int64
-	err  error
-}
-
-func (w *boundedWriter) Write(p []byte) (n int, _ error) {
-	if *w.left -= int64(len(p)); *w.left < 0 {
-		return 0, history.ErrTooLarge
-	}
-	n, w.err = w.to.Write(p)
-	return n, w.err
-}
 
 // wayBack is the command that brings all of an entry back.
 func wayBack(ctx context.Context, entry recovery.Entry) string {

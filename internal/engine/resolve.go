@@ -16,6 +16,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/plan"
 	"github.com/sbx-provisioner/sbx/internal/state"
 	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/internal/workspace/mount"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -71,14 +72,14 @@ type resolver struct {
 	mended   memo.Map[string, struct{}]
 	inputs   memo.Map[string, workspace.Inputs]
 	scans    memo.Map[string, workspace.Manifest]
-	surveys  memo.Map[string, workspace.Survey]
+	surveys  memo.Map[string, mount.Protected]
 	overlaid memo.Map[string, *contents]
 	stored   memo.Map[string, *contents]
 	diffs    memo.Map[[2]*contents, plan.Contents]
 
 	repositories memo.Map[repositoryKey, *history.Repository]
 	exposures    memo.Map[parcelKey, []string]
-	parcels      memo.Map[parcelKey, history.Parcel]
+	parcels      memo.Map[parcelKey, history.Pack]
 	setups       memo.Map[string, plan.SetupCache]
 	setupsTried  sync.Map
 

@@ -44,7 +44,7 @@ func (s *Sandbox) admit(ctx context.Context, command model.Command) (done func()
 		return func() {}, err
 	}
 	done, err = s.project.engine.lock(cmp.Or(s.patience, ctx), state.LockRequest{
-		Name: state.TurnLock(s.record.ID), Operation: "exec", Timeout: state.Forever,
+		Name: state.ExecLock(s.record.ID), Operation: "exec", Timeout: state.Forever,
 		Waiting: func(holder string) {
 			s.project.notice("%s runs one command at a time. Waiting for %s.", s.record.Address, holder)
 		},

@@ -47,7 +47,7 @@ func (r *run) keepClaims(ctx context.Context) {
 				return
 			case <-time.After(claimInterval):
 			}
-			if len(r.held) < len(r.using) || store.Holding(ctx) != nil {
+			if len(r.held) < len(r.using) || store.CheckLocks(ctx) != nil {
 				r.releaseClaims()
 				for _, record := range r.using {
 					_ = r.claim(ctx, record) // the next round tries again

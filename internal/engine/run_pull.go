@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/sbx-provisioner/sbx/internal/model"
-	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/internal/workspace/changes"
 )
 
 // pull brings back the members' changes in address order, so that each merges
@@ -26,7 +26,7 @@ func (r *run) pull(ctx context.Context, members []model.Record) error {
 		}
 		var paths []string
 		for _, pulled := range result.Pulled {
-			if pulled.Outcome != workspace.Present {
+			if pulled.Outcome != changes.Present {
 				paths = append(paths, pulled.Path())
 			}
 		}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/history"
-	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/internal/workspace/changes"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -81,7 +81,7 @@ const unreadableRepository = "unreadable "
 
 // noteSetup records what a new sandbox has that is nobody's work. If that fails, all
 // counts as work.
-func (t *task) noteSetup(ctx context.Context, want *desire, note func(workspace.Copy, context.Context) (workspace.Notes, []string, error)) (notes workspace.Notes) {
+func (t *task) noteSetup(ctx context.Context, want *desire, note func(changes.Copy, context.Context) (changes.Notes, []string, error)) (notes changes.Notes) {
 	if t.record.Throwaway || want.Spec.Workspace.Mount {
 		return notes
 	}

@@ -204,7 +204,7 @@ func (t *task) noteAlterations(ctx context.Context, want *desire, snapshot *mode
 		if err != nil || want.repository == nil {
 			return err
 		}
-		untouched, err := history.Untouched(ctx, runtime, want.repository.Head)
+		untouched, err := history.HeadUnchanged(ctx, runtime, want.repository.Head)
 		snapshot.Pinned = !untouched
 		return err
 	})

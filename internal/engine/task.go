@@ -102,8 +102,8 @@ func (t *task) copyFiles(ctx context.Context, want *desire) error {
 	t.progress("copying files")
 	err := want.backend.withRuntime(ctx, t.ref(), func(runtime sdk.Runtime) error {
 		dir := cmp.Or(want.checkout, want.declared.Spec.Workspace.Source)
-		options := workspace.SyncOptions{Exact: t.saved, Notes: want.held.notes}
-		options.Renew = hasCaches || t.action != plan.Create || want.from != nil
+		options := workspace.SyncOptions{Exact: t.saved, Keep: want.held.notes.OldVersions()}
+		options.Touch = hasCaches || t.action != plan.Create || want.from != nil
 		held, err := want.held.manifest.Resending(ctx, runtime, rewritten)
 		if err != nil {
 			return err
@@ -138,7 +138,7 @@ func (t *task) destroy(ctx context.Context) error {
 		// Half a sandbox must not pass for a stopped one. But when state cannot be
 		// written, destroying may be just what frees the disk, so only a lost
 		// lock is a reason to stop.
-		if err := t.save(ctx, model.PhaseDestroying, nil); err != nil && t.store.Holding(ctx) != nil {
+		if err := t.save(ctx, model.PhaseDestroying, nil); err != nil && t.store.CheckLocks(ctx) != nil {
 			return err
 		}
 	}

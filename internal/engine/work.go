@@ -14,13 +14,13 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
 	"github.com/sbx-provisioner/sbx/internal/recovery"
-	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/internal/workspace/changes"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 // work is what only a sandbox has. It needs the sandbox's Runtime until it is closed.
 type work struct {
-	files *workspace.Work
+	files *changes.Work
 
 	// repositories begins with the workspace's own, which may be an empty one.
 	repositories []*history.Commits
@@ -38,7 +38,7 @@ func hasWork(record model.Record) bool {
 // overwrite is a sync that is yet to happen.
 type overwrite struct {
 	from, to, offered *contents
-	notes             workspace.Notes // set once its work is saved
+	notes             changes.Notes // set once its work is saved
 }
 
 // findWork returns what would be lost with the sandbox, or if there is a sync, by that.
@@ -81,7 +81,7 @@ func (s *Sandbox) noRepository() *history.Commits {
 	return &history.Commits{Summary: history.Summary{Dir: ".", Head: s.record.Spec.Workspace.Head.Commit}}
 }
 
-func (s *Sandbox) findCommits(ctx context.Context, runtime sdk.Runtime, dir string, notes workspace.Notes) (*history.Commits, error) {
+func (s *Sandbox) findCommits(ctx context.Context, runtime sdk.Runtime, dir string, notes changes.Notes) (*history.Commits, error) {
 	refs, err := history.ReadRefs(ctx, runtime, dir)
 	if err != nil {
 		return nil, err
@@ -90,9 +90,9 @@ func (s *Sandbox) findCommits(ctx context.Context, runtime sdk.Runtime, dir stri
 }
 
 // origin is where the history that sbx sent came from.
-func (s *Sandbox) origin(notes workspace.Notes) history.Origin {
+func (s *Sandbox) origin(notes changes.Notes) history.Origin {
 	from := s.record.Spec.Workspace
-	origin := history.Origin{Dir: from.Source, Known: append([]string{from.Head.Commit}, notes.SetupRefs...), Limit: recovery.MostWork}
+	origin := history.Origin{Dir: from.Source, Known: append([]string{from.Head.Commit}, notes.SetupRefs...), Limit: recovery.MaxWorkSize}
 	if from.Git.URL != "" {
 		origin.Dir = s.project.engine.clones().Bare(from.Git)
 	}

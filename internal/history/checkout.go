@@ -143,7 +143,7 @@ func (r *Repository) ShareIgnoreRules() {
 	}
 }
 
-// Checkout identifies what a parcel has besides commits, for a workspace whose
+// Checkout identifies what a pack has besides commits, for a workspace whose
 // files have these digests. It is zero for a plain checkout.
 func (r *Repository) Checkout(digestOf func(path string) string) model.Checkout {
 	c := &r.checkout

@@ -38,8 +38,8 @@ func (s Summary) Names() (names []string) {
 	return names
 }
 
-// Beside is the summary less the tips of the commit that is checked out.
-func (s Summary) Beside() Summary {
+// WithoutHead is the summary less the tips of the commit that is checked out.
+func (s Summary) WithoutHead() Summary {
 	s.Tips = without(s.Tips, []string{s.Head})
 	return s
 }

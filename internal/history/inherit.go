@@ -7,27 +7,27 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// Inherit is [Look] for a .git that was made for another sandbox, which was sent
+// Inherit is [ReadRefState] for a .git that was made for another sandbox, which was sent
 // another head. Unless that leads to this one, its commits are none of this
 // sandbox's business, and go. Settings and hooks stay.
-func (r *Repository) Inherit(ctx context.Context, rt sdk.Runtime, sent model.Head) (Standing, error) {
-	standing, err := Look(ctx, rt, sent, r.Head)
-	if err != nil || !standing.exists || r.follows(ctx, sent) {
-		return standing, err
+func (r *Repository) Inherit(ctx context.Context, rt sdk.Runtime, sent model.Head) (RefState, error) {
+	state, err := ReadRefState(ctx, rt, sent, r.Head)
+	if err != nil || !state.exists || r.follows(ctx, sent) {
+		return state, err
 	}
 	for _, name := range []string{"objects", "refs", "packed-refs", "logs", "shallow", "index", "ORIG_HEAD", "FETCH_HEAD", storedFolder} {
 		err := rt.Remove(ctx, sdk.RemoveRequest{Paths: []string{".git/" + name}, Mode: sdk.RemoveTree})
 		if err != nil && sdk.CodeOf(err) != sdk.CodeNotFound {
-			return standing, err
+			return state, err
 		}
 	}
-	return Standing{exists: true}, nil
+	return RefState{exists: true}, nil
 }
 
-// Untouched reports whether a sandbox's HEAD is still the one that it was sent.
-func Untouched(ctx context.Context, rt sdk.Runtime, sent model.Head) (bool, error) {
-	standing, err := Look(ctx, rt, sent, sent)
-	return standing.exists && !standing.Moved, err
+// HeadUnchanged reports whether a sandbox's HEAD is still the one that it was sent.
+func HeadUnchanged(ctx context.Context, rt sdk.Runtime, sent model.Head) (bool, error) {
+	state, err := ReadRefState(ctx, rt, sent, sent)
+	return state.exists && !state.Moved, err
 }
 
 // follows reports whether the head is further along the same branch.

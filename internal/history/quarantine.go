@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
 	"github.com/sbx-provisioner/sbx/internal/scratch"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -39,7 +40,7 @@ func openHost(ctx context.Context, dir string) (*hostRepository, error) {
 		if filepath.IsAbs(name) {
 			return name
 		}
-		return filepath.Join(realFolder(dir), name)
+		return filepath.Join(hostpath.Real(dir), name)
 	}
 	shallow, _ := os.ReadFile(absolute(answers[2])) // most have none
 	h := &hostRepository{gitDir: absolute(answers[0]), objects: absolute(answers[1]), shallow: string(shallow), prefix: answers[3]}
@@ -48,13 +49,6 @@ func openHost(ctx context.Context, dir string) (*hostRepository, error) {
 	tips, err := h.git.ask(ctx, "show-ref", "--head", "--hash")
 	h.tips = fields(tips, '\n')
 	return h, err
-}
-
-func realFolder(dir string) string {
-	if resolved, err := filepath.EvalSymlinks(dir); err == nil {
-		return resolved
-	}
-	return dir
 }
 
 // quarantine is a temporary repository of sbx's own making, which gets a sandbox's

@@ -13,7 +13,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
 	"github.com/sbx-provisioner/sbx/internal/model"
-	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/internal/workspace/changes"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -41,7 +41,7 @@ func (s *server) getDiff(ctx context.Context, address model.Address, in diffArgu
 		return nil, err
 	}
 	within := func(name string) bool { return only == "." || name == only || strings.HasPrefix(name, only+"/") }
-	err = sandbox.Diff(ctx, nil, func(work *workspace.Work, warnings diag.List) error {
+	err = sandbox.Diff(ctx, nil, func(work *changes.Work, warnings diag.List) error {
 		var whole strings.Builder
 		var leftOut []string
 		for _, change := range work.Changes {

@@ -19,9 +19,9 @@ import (
 
 // The bounds that the manual states.
 const (
-	Lifetime = 7 * 24 * time.Hour
-	MostWork = 1 << 30 // bytes, of one sandbox's files and commits
-	MostAll  = 5 << 30
+	Lifetime     = 7 * 24 * time.Hour
+	MaxWorkSize  = 1 << 30 // bytes, of one sandbox's files and commits
+	MaxTotalSize = 5 << 30
 )
 
 const (
@@ -84,8 +84,8 @@ func (s Store) List() ([]Entry, error) {
 	return entries, err
 }
 
-// Renew gives an entry its whole lifetime again, and reports whether there is one.
-func (s Store) Renew(id string) (Entry, bool) {
+// Touch gives an entry its whole lifetime again, and reports whether there is one.
+func (s Store) Touch(id string) (Entry, bool) {
 	if now := time.Now(); os.Chtimes(s.file(id), now, now) != nil {
 		return Entry{}, false
 	}

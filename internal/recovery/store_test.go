@@ -63,7 +63,7 @@ func TestWhatADestroySavedGoesFirst(t *testing.T) {
 }
 
 func TestEntriesLastSevenDays(t *testing.T) {
-	s := Store{Dir: t.TempDir(), Limit: MostAll}
+	s := Store{Dir: t.TempDir(), Limit: MaxTotalSize}
 	for id, hours := range map[string]int{"kept": 167, "renewed": 167} {
 		if _, err := add(t, s, id, Replace, hours); err != nil {
 			t.Fatal(err)
@@ -76,14 +76,14 @@ func TestEntriesLastSevenDays(t *testing.T) {
 	if _, err := os.Stat(s.file("old")); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("the old entry is still there: %v", err)
 	}
-	if entry, found := s.Renew("renewed"); !found || time.Since(entry.CreatedAt) > time.Hour {
+	if entry, found := s.Touch("renewed"); !found || time.Since(entry.CreatedAt) > time.Hour {
 		t.Errorf("renewed %+v, %t", entry, found)
 	}
 	expect(t, s, "kept renewed")
 }
 
 func TestAFailedSaveLeavesNothingAndADamagedOneIsListed(t *testing.T) {
-	s := Store{Dir: t.TempDir(), Limit: MostAll}
+	s := Store{Dir: t.TempDir(), Limit: MaxTotalSize}
 	if _, _, err := s.Add(t.Context(), func(Writer) (Entry, error) { return Entry{ID: "a"}, fs.ErrClosed }); !errors.Is(err, fs.ErrClosed) {
 		t.Fatalf("got %v", err)
 	}
@@ -92,7 +92,7 @@ func TestAFailedSaveLeavesNothingAndADamagedOneIsListed(t *testing.T) {
 		t.Fatal(err)
 	}
 	expect(t, s, "cut")
-	if _, found := s.Renew("cut"); found {
+	if _, found := s.Touch("cut"); found {
 		t.Error("a damaged entry passed for saved work")
 	}
 }

@@ -37,8 +37,8 @@ func InstanceLock(in model.Instance) LockName {
 // UseLock is shared by the runs that are using a sandbox.
 func UseLock(id string) LockName { return LockName("use\x00" + id) }
 
-// TurnLock is held by the one command that a serialized sandbox is running.
-func TurnLock(id string) LockName { return LockName("turn\x00" + id) }
+// ExecLock is held by the one command that a serialized sandbox is running.
+func ExecLock(id string) LockName { return LockName("turn\x00" + id) }
 
 // SnapshotLock guards a snapshot, or a name for one.
 func SnapshotLock(id string) LockName { return LockName("snapshot\x00" + id) }

@@ -278,7 +278,7 @@ func TestNothingIsWrittenOnceTheLockIsLost(t *testing.T) {
 
 	server.Restart()
 	for range 3 {
-		if store.Holding(t.Context()) == nil || store.Put(t.Context(), record("after"), nil) == nil {
+		if store.CheckLocks(t.Context()) == nil || store.Put(t.Context(), record("after"), nil) == nil {
 			t.Fatal("the store carried on without its lock")
 		}
 	}

@@ -60,8 +60,8 @@ func bounded(ctx context.Context) (context.Context, context.CancelFunc) {
 	return awake.WithTimeout(context.WithoutCancel(ctx), queryTimeout)
 }
 
-// Holding returns an error if the locks that were taken have been lost.
-func (s *Store) Holding(ctx context.Context) error {
+// CheckLocks returns an error if the locks that were taken have been lost.
+func (s *Store) CheckLocks(ctx context.Context) error {
 	if !s.shared {
 		return nil
 	}

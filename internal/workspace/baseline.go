@@ -10,11 +10,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
 )
 
 const (
-	// maxBaselineFile is the size of the largest file that a baseline keeps.
-	maxBaselineFile = 1 << 20
+	// MaxBaselineFile is the size of the largest file that a baseline keeps.
+	MaxBaselineFile = 1 << 20
 	// maxPacks is how many packs a sync leaves unmerged.
 	maxPacks = 16
 )
@@ -25,17 +27,17 @@ const (
 // overlays, which can hold secrets, always is. The zero value keeps nothing.
 type Baseline struct{ Dir string }
 
-// baselineReader reads a baseline as it was when opened. It is safe for
+// BaselineReader reads a baseline as it was when opened. It is safe for
 // concurrent use.
-type baselineReader struct {
+type BaselineReader struct {
 	packs []*os.File
-	index map[digest]extent
+	index map[Digest]extent
 }
 
-// open reads the baseline's index. A missing folder is an empty baseline, and
+// Open reads the baseline's index. A missing folder is an empty baseline, and
 // a damaged pack an empty pack.
-func (b Baseline) open() (*baselineReader, error) {
-	r := &baselineReader{index: map[digest]extent{}}
+func (b Baseline) Open() (*BaselineReader, error) {
+	r := &BaselineReader{index: map[Digest]extent{}}
 	err := b.eachPack(func(name string) error {
 		file, err := os.Open(filepath.Join(b.Dir, name))
 		if err != nil {
@@ -51,7 +53,7 @@ func (b Baseline) open() (*baselineReader, error) {
 }
 
 // Read returns the content that has this SHA-256, if it is there and intact.
-func (r *baselineReader) Read(sum [sha256.Size]byte) (content []byte, found bool) {
+func (r *BaselineReader) Read(sum [sha256.Size]byte) (content []byte, found bool) {
 	at, ok := r.index[sum]
 	if !ok {
 		return nil, false
@@ -64,15 +66,15 @@ func (r *baselineReader) Read(sum [sha256.Size]byte) (content []byte, found bool
 }
 
 // Close releases the packs.
-func (r *baselineReader) Close() (err error) {
+func (r *BaselineReader) Close() (err error) {
 	for _, pack := range r.packs {
 		err = errors.Join(err, pack.Close())
 	}
 	return err
 }
 
-// add keeps more contents, but for those that are too large.
-func (b Baseline) add(contents iter.Seq[[]byte]) error {
+// Add keeps more contents, but for those that are too large.
+func (b Baseline) Add(contents iter.Seq[[]byte]) error {
 	pack := packWriter{dir: b.Dir}
 	for content := range contents {
 		pack.add(sha256.Sum256(content), content)
@@ -116,7 +118,7 @@ func (b Baseline) eachPack(visit func(name string) error) error {
 	for again := true; again; {
 		again = false
 		files, err := os.ReadDir(b.Dir)
-		if err != nil && !isMissing(err) {
+		if err != nil && !hostpath.IsMissing(err) {
 			return err
 		}
 		for _, file := range files {
@@ -139,20 +141,20 @@ func (b Baseline) eachPack(visit func(name string) error) error {
 // the content that live lists.
 func (b Baseline) compact(live ...Manifest) error {
 	old, err := os.ReadDir(b.Dir)
-	old = slices.DeleteFunc(old, func(file fs.DirEntry) bool { return file.Name() == stampsFile })
+	old = slices.DeleteFunc(old, func(file fs.DirEntry) bool { return file.Name() == StampsFile })
 	if err != nil || len(old) <= maxPacks {
 		return err
 	}
-	reader, err := b.open()
+	reader, err := b.Open()
 	if err != nil {
 		return err
 	}
 	defer reader.Close()
 	merged := packWriter{dir: b.Dir}
 	for _, m := range live {
-		for _, e := range m.entries {
-			if content, found := reader.Read(e.digest); found {
-				merged.add(e.digest, content)
+		for _, e := range m.Entries {
+			if content, found := reader.Read(e.Digest); found {
+				merged.add(e.Digest, content)
 			}
 		}
 	}
@@ -163,4 +165,15 @@ func (b Baseline) compact(live ...Manifest) error {
 		err = errors.Join(err, os.Remove(filepath.Join(b.Dir, file.Name())))
 	}
 	return err
+}
+
+// StampsFile is a manifest of the sandbox's files as they were last seen, with
+// their stamps. Like git's index it only saves hashing, so it may be missing.
+const StampsFile = "stamps"
+
+func (b Baseline) Stamps() (m Manifest) {
+	if data, err := os.ReadFile(filepath.Join(b.Dir, StampsFile)); b.Dir != "" && err == nil {
+		_ = m.UnmarshalBinary(data) // a damaged one stays empty
+	}
+	return m
 }

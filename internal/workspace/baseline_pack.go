@@ -34,12 +34,12 @@ type packWriter struct {
 	file  *os.File
 	out   *bufio.Writer
 	index []byte
-	has   map[digest]bool
+	has   map[Digest]bool
 	err   error
 }
 
-func (p *packWriter) add(sum digest, content []byte) {
-	if p.dir == "" || p.err != nil || len(content) > maxBaselineFile || p.has[sum] {
+func (p *packWriter) add(sum Digest, content []byte) {
+	if p.dir == "" || p.err != nil || len(content) > MaxBaselineFile || p.has[sum] {
 		return
 	}
 	if p.file == nil {
@@ -49,7 +49,7 @@ func (p *packWriter) add(sum digest, content []byte) {
 		if p.file, p.err = os.CreateTemp(p.dir, "*.part"); p.err != nil {
 			return
 		}
-		p.out, p.has = bufio.NewWriterSize(p.file, 1<<20), map[digest]bool{}
+		p.out, p.has = bufio.NewWriterSize(p.file, 1<<20), map[Digest]bool{}
 	}
 	_, p.err = p.out.Write(content)
 	p.has[sum] = true
@@ -73,7 +73,7 @@ func (p *packWriter) finish() error {
 }
 
 // readPackIndex adds a pack's contents to index, as far as they make sense.
-func readPackIndex(pack *os.File, index map[digest]extent) error {
+func readPackIndex(pack *os.File, index map[Digest]extent) error {
 	info, err := pack.Stat()
 	if err != nil {
 		return err
@@ -96,10 +96,10 @@ func readPackIndex(pack *os.File, index map[digest]extent) error {
 	}
 	for offset := int64(0); len(records) > 0; records = records[packRecordSize:] {
 		size := binary.BigEndian.Uint32(records[sha256.Size:])
-		if size > maxBaselineFile || offset+int64(size) > start {
+		if size > MaxBaselineFile || offset+int64(size) > start {
 			break
 		}
-		index[digest(records)] = extent{pack, offset, size}
+		index[Digest(records)] = extent{pack, offset, size}
 		offset += int64(size)
 	}
 	return nil

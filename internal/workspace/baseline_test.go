@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/sbx-provisioner/sbx/internal/workspace/internal/fixture"
 )
 
 func newBaseline(t testing.TB) Baseline {
@@ -17,7 +19,7 @@ func newBaseline(t testing.TB) Baseline {
 
 // kept returns those of the contents that a baseline has.
 func kept(t *testing.T, b Baseline, contents ...string) (found []string) {
-	reader, err := b.open()
+	reader, err := b.Open()
 	must(t, err)
 	defer reader.Close()
 	for _, want := range contents {
@@ -29,14 +31,14 @@ func kept(t *testing.T, b Baseline, contents ...string) (found []string) {
 }
 
 func TestBaselineKeepsWhatWasCopied(t *testing.T) {
-	largest := strings.Repeat("x", maxBaselineFile)
-	dir := tree{"a": "one", "twin": "one", "empty": "", "largest": largest, "large": largest + "x"}.into(t, t.TempDir())
+	largest := strings.Repeat("x", MaxBaselineFile)
+	dir := fixture.Tree{"a": "one", "twin": "one", "empty": "", "largest": largest, "large": largest + "x"}.Into(t, t.TempDir())
 	m, err := scanned(t, dir).With([]Overlay{{Path: "token", Content: "private"}})
 	must(t, err)
 	b, fork := newBaseline(t), newBaseline(t)
 	same(t, len(kept(t, b, "one")), 0)
-	synced(t, b, newRuntime(t), dir, Manifest{}, m)
-	tree{"a": "two"}.into(t, dir)
+	synced(t, b, fixture.NewRuntime(t), dir, Manifest{}, m)
+	fixture.Tree{"a": "two"}.Into(t, dir)
 	same(t, kept(t, b, "one", "two", "", "private", largest+"x"), []string{"one", ""})
 	same(t, len(kept(t, b, largest)), 1)
 	info, err := os.Stat(b.Dir)
@@ -45,7 +47,7 @@ func TestBaselineKeepsWhatWasCopied(t *testing.T) {
 
 	must(t, b.CopyTo(fork))
 	must(t, b.CopyTo(fork))
-	must(t, fork.add(slices.Values([][]byte{[]byte("two")})))
+	must(t, fork.Add(slices.Values([][]byte{[]byte("two")})))
 	same(t, kept(t, b, "one", "two"), []string{"one"})
 	must(t, b.Remove())
 	same(t, len(kept(t, b, "one")), 0)
@@ -53,10 +55,10 @@ func TestBaselineKeepsWhatWasCopied(t *testing.T) {
 }
 
 func TestBaselineIsPrunedToTheLiveManifest(t *testing.T) {
-	dir, rt, b := tree{"same": "same"}.into(t, t.TempDir()), newRuntime(t), newBaseline(t)
+	dir, rt, b := fixture.Tree{"same": "same"}.Into(t, t.TempDir()), fixture.NewRuntime(t), newBaseline(t)
 	var held Manifest
 	for i := range maxPacks + 1 {
-		next := scanned(t, tree{"edited": fmt.Sprint(i)}.into(t, dir))
+		next := scanned(t, fixture.Tree{"edited": fmt.Sprint(i)}.Into(t, dir))
 		synced(t, b, rt, dir, held, next)
 		held = next
 	}
@@ -67,18 +69,18 @@ func TestBaselineIsPrunedToTheLiveManifest(t *testing.T) {
 }
 
 func TestUnwritableBaselineFailsNoSync(t *testing.T) {
-	dir, rt := tree{"a": "one"}.into(t, t.TempDir()), newRuntime(t)
+	dir, rt := fixture.Tree{"a": "one"}.Into(t, t.TempDir()), fixture.NewRuntime(t)
 	b := Baseline{Dir: filepath.Join(dir, "a", "below")}
 	synced(t, b, rt, dir, Manifest{}, scanned(t, dir))
-	same(t, scanned(t, rt.root.Name()).Digest(), scanned(t, dir).Digest())
-	if b.add(slices.Values([][]byte{{1}})) == nil {
+	same(t, scanned(t, rt.Root.Name()).Digest(), scanned(t, dir).Digest())
+	if b.Add(slices.Values([][]byte{{1}})) == nil {
 		t.Error("the baseline was writable")
 	}
 }
 
 func TestDamagedPackGivesNoWrongContent(t *testing.T) {
 	b := newBaseline(t)
-	must(t, b.add(slices.Values([][]byte{[]byte("one")})))
+	must(t, b.Add(slices.Values([][]byte{[]byte("one")})))
 	packs, err := filepath.Glob(b.Dir + "/*")
 	must(t, err)
 	whole, err := os.ReadFile(packs[0])
@@ -94,7 +96,7 @@ func TestDamagedPackGivesNoWrongContent(t *testing.T) {
 }
 
 func TestScanAllAppliesOnlyExclude(t *testing.T) {
-	dir := tree{".git/info/exclude": "a", ".gitignore": "b", "a": "", "b": "", "c": "", "d/.gitignore": "*"}.into(t, t.TempDir())
+	dir := fixture.Tree{".git/info/exclude": "a", ".gitignore": "b", "a": "", "b": "", "c": "", "d/.gitignore": "*"}.Into(t, t.TempDir())
 	m, err := Scan(t.Context(), dir, ScanOptions{All: true, Exclude: []string{"/c"}})
 	must(t, err)
 	same(t, Diff(Manifest{}, m).Added, []string{".gitignore", "a", "b", "d/.gitignore"})

@@ -4,25 +4,24 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
-	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"sync"
 
-	"golang.org/x/sys/unix"
+	"github.com/sbx-provisioner/sbx/internal/bounded"
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
 )
 
 const bufferSize = 128 << 10
 
 var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
 
-// copyHashed copies r to w, and returns the digest and size of what passed.
-func copyHashed(ctx context.Context, w io.Writer, r io.Reader) (sum digest, size int64, err error) {
+// CopyHashed copies r to w, and returns the digest and size of what passed.
+func CopyHashed(ctx context.Context, w io.Writer, r io.Reader) (sum Digest, size int64, err error) {
 	buffer := buffers.Get().(*[bufferSize]byte)
 	defer buffers.Put(buffer)
 	hash := sha256.New()
-	size, err = io.CopyBuffer(io.MultiWriter(hash, w), cancellable{ctx, r}, buffer[:])
+	size, err = io.CopyBuffer(io.MultiWriter(hash, w), bounded.Reader(ctx, r), buffer[:])
 	hash.Sum(sum[:0])
 	return sum, size, err
 }
@@ -37,45 +36,14 @@ func readExpecting(file descriptor, buffer []byte, size int64) ([]byte, error) {
 	return buffer[:n], err
 }
 
-type cancellable struct {
-	ctx context.Context
-	r   io.Reader
-}
-
-func (c cancellable) Read(p []byte) (int, error) {
-	if err := c.ctx.Err(); err != nil {
-		return 0, err
-	}
-	return c.r.Read(p)
-}
-
-// openRegular opens a file through a function like os.OpenFile, and refuses
-// any other kind without waiting on it.
-func openRegular(open func(string, int, fs.FileMode) (*os.File, error), name string) (*os.File, fs.FileInfo, error) {
-	file, err := open(name, os.O_RDONLY|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, nil, err
-	}
-	info, err := file.Stat()
-	if err == nil && !info.Mode().IsRegular() {
-		err = fmt.Errorf("%s is %w", name, errNotRegular)
-	}
-	if err != nil {
-		return nil, nil, errors.Join(err, file.Close())
-	}
-	return file, info, nil
-}
-
-var errNotRegular = errors.New("not a regular file")
-
 // describeFile makes an entry, without a path, of any file on the host.
-func describeFile(ctx context.Context, name string) (entry, error) {
-	file, info, err := openRegular(os.OpenFile, name)
+func describeFile(ctx context.Context, name string) (Entry, error) {
+	file, info, err := hostpath.OpenRegular(os.OpenFile, name)
 	if err != nil {
-		return entry{}, err
+		return Entry{}, err
 	}
 	defer file.Close()
-	e := entry{kind: kindFile, mode: info.Mode().Perm(), mtime: info.ModTime().UnixNano()}
-	e.digest, e.size, err = copyHashed(ctx, io.Discard, file)
+	e := Entry{Kind: KindFile, Mode: info.Mode().Perm(), ModTime: info.ModTime().UnixNano()}
+	e.Digest, e.Size, err = CopyHashed(ctx, io.Discard, file)
 	return e, err
 }

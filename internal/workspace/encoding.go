@@ -20,25 +20,26 @@ const (
 	unsureFlag    = 0x80
 )
 
-var errDamaged = errors.New("the recorded list of workspace files is damaged")
+// ErrDamaged means that a stored manifest cannot be decoded.
+var ErrDamaged = errors.New("the recorded list of workspace files is damaged")
 
-// encode gives the stored form, which holds no file's content.
-func (m Manifest) encode() []byte {
+// Encode gives the stored form, which holds no file's content.
+func (m Manifest) Encode() []byte {
 	const usualEntry = 64
-	out := append(make([]byte, 0, len(m.entries)*usualEntry), formatVersion)
-	out = binary.AppendUvarint(out, uint64(len(m.entries)))
-	last := &entry{}
-	for i := range m.entries {
-		e := &m.entries[i]
+	out := append(make([]byte, 0, len(m.Entries)*usualEntry), formatVersion)
+	out = binary.AppendUvarint(out, uint64(len(m.Entries)))
+	last := &Entry{}
+	for i := range m.Entries {
+		e := &m.Entries[i]
 		shared := 0
-		for shared < min(len(e.path), len(last.path)) && e.path[shared] == last.path[shared] {
+		for shared < min(len(e.Path), len(last.Path)) && e.Path[shared] == last.Path[shared] {
 			shared++
 		}
 		out = binary.AppendUvarint(out, uint64(shared))
-		out = appendContent(appendString(out, e.path[shared:]), e)
-		out = binary.AppendVarint(out, e.size)
-		out = binary.AppendVarint(out, e.mtime-last.mtime)
-		out = binary.AppendVarint(out, e.ctime-last.ctime)
+		out = appendContent(appendString(out, e.Path[shared:]), e)
+		out = binary.AppendVarint(out, e.Size)
+		out = binary.AppendVarint(out, e.ModTime-last.ModTime)
+		out = binary.AppendVarint(out, e.ChangeTime-last.ChangeTime)
 		last = e
 	}
 	return out
@@ -49,18 +50,18 @@ func appendString(out []byte, s string) []byte {
 }
 
 // appendContent also feeds Manifest.Digest, which is stored too.
-func appendContent(out []byte, e *entry) []byte {
-	tag := byte(e.kind)
-	if e.unsure {
+func appendContent(out []byte, e *Entry) []byte {
+	tag := byte(e.Kind)
+	if e.Unsure {
 		tag |= unsureFlag
 	}
-	out = binary.AppendUvarint(append(out, tag), uint64(e.mode))
-	switch e.kind {
-	case kindFile:
-		out = append(out, e.digest[:]...)
-	case kindLink:
-		out = appendString(out, e.target)
-	case kindFolder, kindAbsent:
+	out = binary.AppendUvarint(append(out, tag), uint64(e.Mode))
+	switch e.Kind {
+	case KindFile:
+		out = append(out, e.Digest[:]...)
+	case KindLink:
+		out = appendString(out, e.Target)
+	case KindFolder, KindAbsent:
 	}
 	return out
 }
@@ -76,30 +77,21 @@ func (m *Manifest) UnmarshalBinary(data []byte) error {
 	}
 	d := decoder{rest: data[1:]}
 	const smallestEntry = 8
-	entries := make([]entry, d.number(len(data)/smallestEntry))
-	last := &entry{}
+	entries := make([]Entry, d.number(len(data)/smallestEntry))
+	last := &Entry{}
 	for i := range entries {
 		e := &entries[i]
 		d.entry(e, last)
-		if d.damaged || e.path <= last.path || !isEntryPath(e.path) {
-			return errDamaged
+		if d.damaged || e.Path <= last.Path || !IsEntryPath(e.Path) {
+			return ErrDamaged
 		}
 		last = e
 	}
 	if d.damaged || len(d.rest) > 0 {
-		return errDamaged
+		return ErrDamaged
 	}
-	m.entries = entries
+	m.Entries = entries
 	return nil
-}
-
-func isEntryPath(name string) bool {
-	for part := range strings.SplitSeq(name, "/") {
-		if part == "" || part == "." || part == ".." {
-			return false
-		}
-	}
-	return true
 }
 
 // decoder returns zeros once it has met damage.
@@ -109,24 +101,24 @@ type decoder struct {
 	paths   strings.Builder // many paths share one allocation
 }
 
-func (d *decoder) entry(e, last *entry) {
-	shared := last.path[:d.number(len(last.path))]
-	e.path = d.join(shared, d.bytes(d.number(len(d.rest))))
+func (d *decoder) entry(e, last *Entry) {
+	shared := last.Path[:d.number(len(last.Path))]
+	e.Path = d.join(shared, d.bytes(d.number(len(d.rest))))
 	tag := d.bytes(1)[0]
-	e.kind, e.unsure = kind(tag&^unsureFlag), tag&unsureFlag != 0
-	e.mode = fs.FileMode(d.number(int(fs.ModePerm)))
-	switch e.kind {
-	case kindFile:
-		e.digest = digest(d.bytes(len(e.digest)))
-	case kindLink:
-		e.target = string(d.bytes(d.number(len(d.rest))))
-	case kindFolder, kindAbsent:
+	e.Kind, e.Unsure = Kind(tag&^unsureFlag), tag&unsureFlag != 0
+	e.Mode = fs.FileMode(d.number(int(fs.ModePerm)))
+	switch e.Kind {
+	case KindFile:
+		e.Digest = Digest(d.bytes(len(e.Digest)))
+	case KindLink:
+		e.Target = string(d.bytes(d.number(len(d.rest))))
+	case KindFolder, KindAbsent:
 	default:
 		d.damaged = true
 	}
-	e.size = d.signed()
-	e.mtime = last.mtime + d.signed()
-	e.ctime = last.ctime + d.signed()
+	e.Size = d.signed()
+	e.ModTime = last.ModTime + d.signed()
+	e.ChangeTime = last.ChangeTime + d.signed()
 }
 
 func (d *decoder) join(shared string, rest []byte) string {

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sbx-provisioner/sbx/internal/workspace/internal/fixture"
 )
 
 func setTime(t *testing.T, name string, nanoseconds int64) {
@@ -46,10 +48,10 @@ func namesIn(t *testing.T, packed io.Reader) (names []string) {
 }
 
 func TestSyncKeepsModesLinksAndTimes(t *testing.T) {
-	dir := tree{
+	dir := fixture.Tree{
 		"a/b/run": "1", "a/b.txt": "1", "a/shared": "1", "a.b/secret": "1", "empty/": "", "epoch": "1", "locked/file": "1",
 		"link": "->a/b/run", "dangling": "->/no/such/file",
-	}.into(t, tempDir(t))
+	}.Into(t, fixture.TempDir(t))
 	for name, mode := range map[string]fs.FileMode{"a/b/run": 0o755, "a/shared": 0o666, "a.b/secret": 0o400, "a.b": 0o700, "empty": 0o777, "locked": 0o555} {
 		must(t, os.Chmod(filepath.Join(dir, name), mode))
 	}
@@ -59,42 +61,42 @@ func TestSyncKeepsModesLinksAndTimes(t *testing.T) {
 		setTime(t, dir+name, when)
 	}
 	setTime(t, dir+"/epoch", 0)
-	rt, first := newRuntime(t), scanned(t, dir)
+	rt, first := fixture.NewRuntime(t), scanned(t, dir)
 	synced(t, Baseline{}, rt, dir, Manifest{}, first)
-	same(t, attributesIn(t, rt.root.Name()), attributesIn(t, dir))
+	same(t, attributesIn(t, rt.Root.Name()), attributesIn(t, dir))
 
 	must(t, os.Remove(dir+"/link"))
-	tree{"link": "->epoch", "locked/file": "2"}.into(t, dir)
+	fixture.Tree{"link": "->epoch", "locked/file": "2"}.Into(t, dir)
 	must(t, os.Chmod(dir+"/a/b/run", 0o700))
 	synced(t, Baseline{}, rt, dir, first, scanned(t, dir))
-	same(t, attributesIn(t, rt.root.Name()), attributesIn(t, dir))
-	same(t, namesIn(t, &rt.latest), []string{"a/", "a/b/", "a/b/run", "link", "locked/", "locked/file"})
+	same(t, attributesIn(t, rt.Root.Name()), attributesIn(t, dir))
+	same(t, namesIn(t, &rt.Latest), []string{"a/", "a/b/", "a/b/run", "link", "locked/", "locked/file"})
 }
 
 func TestSyncSparesWhatReplacedAFolder(t *testing.T) {
-	dir := tree{"a/file": "1", "b/c/file": "1", "d/file": "1"}.into(t, t.TempDir())
-	rt, first := newRuntime(t), scanned(t, dir)
+	dir := fixture.Tree{"a/file": "1", "b/c/file": "1", "d/file": "1"}.Into(t, t.TempDir())
+	rt, first := fixture.NewRuntime(t), scanned(t, dir)
 	synced(t, Baseline{}, rt, dir, Manifest{}, first)
-	must(t, errors.Join(rt.root.RemoveAll("a"), rt.root.RemoveAll("b/c")))
-	theirs := tree{"a": "->moved", "moved/file": "1", "b/c": "theirs"}
-	theirs.into(t, rt.root.Name())
+	must(t, errors.Join(rt.Root.RemoveAll("a"), rt.Root.RemoveAll("b/c")))
+	theirs := fixture.Tree{"a": "->moved", "moved/file": "1", "b/c": "theirs"}
+	theirs.Into(t, rt.Root.Name())
 	synced(t, Baseline{}, rt, dir, first, Manifest{})
-	same(t, scanned(t, rt.root.Name()).Digest(), scanned(t, theirs.into(t, t.TempDir())).Digest())
+	same(t, scanned(t, rt.Root.Name()).Digest(), scanned(t, theirs.Into(t, t.TempDir())).Digest())
 }
 
 func TestSyncChecksFilesOfEverySize(t *testing.T) {
-	for _, size := range []int{0, bufferSize - 1, bufferSize, maxBaselineFile, maxBaselineFile + 1} {
+	for _, size := range []int{0, bufferSize - 1, bufferSize, MaxBaselineFile, MaxBaselineFile + 1} {
 		content := strings.Repeat("x", size)
-		dir, rt := tree{"f": content}.into(t, t.TempDir()), newRuntime(t)
+		dir, rt := fixture.Tree{"f": content}.Into(t, t.TempDir()), fixture.NewRuntime(t)
 		m := scanned(t, dir)
 		synced(t, Baseline{}, rt, dir, Manifest{}, m)
-		copied, err := rt.root.ReadFile("f")
+		copied, err := rt.Root.ReadFile("f")
 		if err != nil || string(copied) != content {
 			t.Errorf("%d bytes were copied as %d: %v", size, len(copied), err)
 		}
 		for _, edited := range []string{content + "x", content[:max(size-1, 0)] + "y"} {
-			held := synced(t, Baseline{}, rt, tree{"f": edited}.into(t, dir), Manifest{}, m)
-			if copied, err := rt.root.ReadFile("f"); err != nil || string(copied) != edited {
+			held := synced(t, Baseline{}, rt, fixture.Tree{"f": edited}.Into(t, dir), Manifest{}, m)
+			if copied, err := rt.Root.ReadFile("f"); err != nil || string(copied) != edited {
 				t.Errorf("%d bytes, then %d, were copied as %d: %v", size, len(edited), len(copied), err)
 			}
 			same(t, held.Digest(), scanned(t, dir).Digest())
@@ -103,23 +105,23 @@ func TestSyncChecksFilesOfEverySize(t *testing.T) {
 }
 
 func TestScanSortsByPath(t *testing.T) {
-	given := tree{}
+	given := fixture.Tree{}
 	for _, outer := range []string{"a", "a b", "a.b", "a.b.c", "a-", "a0", "ab"} {
 		given[outer+"/a/x"], given[outer+"/a.x"], given[outer+"!"] = "", "", ""
 	}
-	m := scanned(t, given.into(t, t.TempDir()))
+	m := scanned(t, given.Into(t, t.TempDir()))
 	same(t, len(files(m)), len(given))
-	if !slices.IsSortedFunc(m.entries, func(a, b entry) int { return strings.Compare(a.path, b.path) }) {
+	if !slices.IsSortedFunc(m.Entries, func(a, b Entry) int { return strings.Compare(a.Path, b.Path) }) {
 		t.Errorf("out of order: %v", files(m))
 	}
-	same(t, files(m.below("a")), []string{"a/a.x", "a/a/x"})
+	same(t, files(m.Below("a")), []string{"a/a.x", "a/a/x"})
 }
 
 func TestEqualAgreesWithDigest(t *testing.T) {
 	var all []Manifest
-	for _, given := range []tree{{}, {"a": "1"}, {"a": "2"}, {"b": "1"}, {"a": "->1"}, {"a": "->2"}, {"a/": ""}} {
-		dir := given.into(t, t.TempDir())
-		all = append(all, scanned(t, dir), scanned(t, given.into(t, t.TempDir())), Interrupted(Manifest{}, scanned(t, dir)))
+	for _, given := range []fixture.Tree{{}, {"a": "1"}, {"a": "2"}, {"b": "1"}, {"a": "->1"}, {"a": "->2"}, {"a/": ""}} {
+		dir := given.Into(t, t.TempDir())
+		all = append(all, scanned(t, dir), scanned(t, given.Into(t, t.TempDir())), Interrupted(Manifest{}, scanned(t, dir)))
 		if os.Chmod(dir+"/a", 0o700) == nil {
 			all = append(all, scanned(t, dir))
 		}

@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
+
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
 )
 
 // Inputs are the host's files that a setup step depends on.
@@ -24,7 +26,7 @@ type Inputs struct {
 }
 
 type input struct {
-	entry         // its path is as the glob spells it
+	Entry         // its path is as the glob spells it
 	inside string // its path in the source, after links; "." for that itself, empty if elsewhere
 }
 
@@ -40,28 +42,28 @@ type InputsOptions struct {
 // [Scan] finds in it, so the caches that git ignores there change nothing. A
 // glob that matches nothing is an error.
 func ReadInputs(ctx context.Context, dir string, globs []string, options InputsOptions) (Inputs, error) {
-	r := inputReader{InputsOptions: options, found: map[string]entry{}}
+	r := inputReader{InputsOptions: options, found: map[string]Entry{}}
 	if r.Source != "" {
-		r.Source, _ = destination(r.Source)
+		r.Source, _ = hostpath.Destination(r.Source)
 	}
 	for _, glob := range globs {
 		if err := r.addMatches(ctx, dir, glob); err != nil {
 			return Inputs{}, fmt.Errorf("input %q: %w", glob, err)
 		}
 	}
-	entries := make([]entry, 0, len(r.found))
+	entries := make([]Entry, 0, len(r.found))
 	for name, e := range r.found {
-		e.path, e.mode = name, e.mode&0o100 // the rest depends on a checkout's umask
+		e.Path, e.Mode = name, e.Mode&0o100 // the rest depends on a checkout's umask
 		entries = append(entries, e)
 	}
-	sortEntries(entries)
-	return Inputs{Digest: Manifest{entries: entries}.Digest(), named: r.named}, nil
+	SortEntries(entries)
+	return Inputs{Digest: Manifest{Entries: entries}.Digest(), named: r.named}, nil
 }
 
-// Cover reports whether a path of the source is among the inputs.
-func (in Inputs) Cover(at string) bool {
+// Covers reports whether a path of the source is among the inputs.
+func (in Inputs) Covers(at string) bool {
 	return slices.ContainsFunc(in.named, func(i input) bool {
-		return i.inside == "." || atOrBelow(at, func(at string) bool { return at == i.inside })
+		return i.inside == "." || AtOrBelow(at, func(at string) bool { return at == i.inside })
 	})
 }
 
@@ -69,13 +71,13 @@ func (in Inputs) Cover(at string) bool {
 // nor by way of a file block or a clone, which have the same content.
 func (in Inputs) NotIn(m Manifest) (names []string) {
 	for _, i := range in.named {
-		if i.inside == "." || m.find(i.inside) != nil {
+		if i.inside == "." || m.Find(i.inside) != nil {
 			continue
 		}
-		if i.kind != kindFile || !slices.ContainsFunc(m.entries, func(e entry) bool {
-			return e.digest == i.digest && (e.overlay != nil || i.inside == "" && path.Base(e.path) == path.Base(i.path))
+		if i.Kind != KindFile || !slices.ContainsFunc(m.Entries, func(e Entry) bool {
+			return e.Digest == i.Digest && (e.overlay != nil || i.inside == "" && path.Base(e.Path) == path.Base(i.Path))
 		}) {
-			names = append(names, i.path)
+			names = append(names, i.Path)
 		}
 	}
 	slices.Sort(names)
@@ -84,7 +86,7 @@ func (in Inputs) NotIn(m Manifest) (names []string) {
 
 type inputReader struct {
 	InputsOptions
-	found map[string]entry
+	found map[string]Entry
 	named []input
 }
 
@@ -98,7 +100,7 @@ func (r *inputReader) addMatches(ctx context.Context, dir, glob string) error {
 		onHost = filepath.Join(dir, base)
 	}
 	matches, err := doublestar.Glob(os.DirFS(onHost), rest, doublestar.WithNoFollow(), doublestar.WithFailOnIOErrors())
-	if err != nil && !isMissing(err) {
+	if err != nil && !hostpath.IsMissing(err) {
 		return err
 	}
 	if len(matches) == 0 {
@@ -111,7 +113,7 @@ func (r *inputReader) addMatches(ctx context.Context, dir, glob string) error {
 	}
 	for _, match := range matches {
 		covered := false
-		for parent := range parents(match) {
+		for parent := range Parents(match) {
 			_, matched := slices.BinarySearch(matches, parent)
 			covered = covered || matched
 		}
@@ -127,42 +129,42 @@ func (r *inputReader) addMatches(ctx context.Context, dir, glob string) error {
 
 func (r *inputReader) addMatch(ctx context.Context, name, onHost string) error {
 	var i input
-	if target, ok := destination(onHost); ok && target == r.Source {
+	if target, ok := hostpath.Destination(onHost); ok && target == r.Source {
 		i.inside = "."
-	} else if inside, within := Within(r.Source, target); ok && within {
+	} else if inside, within := hostpath.Within(r.Source, target); ok && within {
 		i.inside = inside
 	}
 	info, err := os.Stat(onHost)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		target, err := os.Readlink(onHost) // a link to nothing
-		r.found[name] = entry{kind: kindLink, target: target}
+		r.found[name] = Entry{Kind: KindLink, Target: target}
 		return err
 	case err != nil:
 		return err
 	case info.IsDir():
-		i.kind, err = kindFolder, r.addContents(ctx, name, onHost, i.inside)
+		i.Kind, err = KindFolder, r.addContents(ctx, name, onHost, i.inside)
 	default:
-		i.entry, err = describeFile(ctx, onHost)
+		i.Entry, err = describeFile(ctx, onHost)
 	}
-	i.path = name
-	r.found[name], r.named = i.entry, append(r.named, i)
+	i.Path = name
+	r.found[name], r.named = i.Entry, append(r.named, i)
 	return err
 }
 
 func (r *inputReader) addContents(ctx context.Context, name, onHost, inside string) error {
-	add := func(at string, e entry) {
+	add := func(at string, e Entry) {
 		// A link that a glob names counts by what it leads to, in any order.
-		if inner := path.Join(name, at); r.found[inner].kind == 0 {
+		if inner := path.Join(name, at); r.found[inner].Kind == 0 {
 			r.found[inner] = e
 		}
 	}
 	contents, err := Scan(ctx, onHost, ScanOptions{})
-	for _, e := range contents.entries {
-		add(e.path, e)
+	for _, e := range contents.Entries {
+		add(e.Path, e)
 	}
-	for _, e := range r.Included.entries {
-		if at, below := strings.CutPrefix(e.path, inside+"/"); e.overlay == nil && (below || inside == ".") {
+	for _, e := range r.Included.Entries {
+		if at, below := strings.CutPrefix(e.Path, inside+"/"); e.overlay == nil && (below || inside == ".") {
 			add(at, e)
 		}
 	}

@@ -5,32 +5,40 @@ import "slices"
 // Keeping returns m with the paths that keep selects as they are in held, so
 // that a sync from held leaves those alone.
 func (m Manifest) Keeping(held Manifest, keep func(path string) bool) Manifest {
-	chosen := map[string]entry{}
-	for before, after := range pairs(held, m) {
+	chosen := map[string]Entry{}
+	for before, after := range Pairs(held, m) {
 		switch {
-		case before != nil && keep(before.path):
-			chosen[before.path] = *before
-		case after != nil && !keep(after.path):
-			chosen[after.path] = *after
+		case before != nil && keep(before.Path):
+			chosen[before.Path] = *before
+		case after != nil && !keep(after.Path):
+			chosen[after.Path] = *after
 		}
 	}
-	var entries []entry
+	var entries []Entry
 	added := map[string]bool{}
 	for path, e := range chosen {
-		if slices.ContainsFunc(slices.Collect(parents(path)), func(parent string) bool {
+		if slices.ContainsFunc(slices.Collect(Parents(path)), func(parent string) bool {
 			above, ok := chosen[parent]
-			return ok && above.kind != kindFolder
+			return ok && above.Kind != KindFolder
 		}) {
 			continue
 		}
 		entries = append(entries, e)
-		for parent := range parents(path) {
+		for parent := range Parents(path) {
 			if _, ok := chosen[parent]; !ok && !added[parent] {
 				added[parent] = true
-				entries = append(entries, entry{path: parent, kind: kindFolder, mode: 0o755})
+				entries = append(entries, Entry{Path: parent, Kind: KindFolder, Mode: 0o755})
 			}
 		}
 	}
-	sortEntries(entries)
-	return Manifest{entries: entries}
+	SortEntries(entries)
+	return Manifest{Entries: entries}
+}
+
+// Differing returns those of the paths that a sync from m to other would touch.
+func (m Manifest) Differing(other Manifest, paths []string) []string {
+	return slices.DeleteFunc(slices.Clone(paths), func(at string) bool {
+		before, after := m.Find(at), other.Find(at)
+		return before == after || before != nil && after != nil && before.sameAs(after)
+	})
 }

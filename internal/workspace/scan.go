@@ -19,6 +19,10 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sbx-provisioner/sbx/internal/gitignore"
+	"github.com/sbx-provisioner/sbx/internal/hostgit"
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
 )
 
 // ScanOptions adjust a [Scan]. Patterns are in gitignore's syntax.
@@ -46,7 +50,7 @@ func Scan(ctx context.Context, dir string, options ScanOptions) (Manifest, error
 	if err != nil {
 		return Manifest{}, fmt.Errorf("scanning %s: %w", dir, err)
 	}
-	return Manifest{entries: entries}, nil
+	return Manifest{Entries: entries}, nil
 }
 
 type scanner struct {
@@ -58,7 +62,6 @@ type scanner struct {
 	fail    context.CancelCauseFunc
 	count   atomic.Int64 // of the entries found
 
-	repositories sync.Map // those that were met, as keys
 }
 
 type fileID struct{ device, inode uint64 }
@@ -71,11 +74,11 @@ func idOf(stat *unix.Stat_t) fileID {
 type folder struct {
 	descriptor
 	path     string // from the scanned folder; empty for that one
-	filter   filter
+	filter   gitignore.Filter
 	previous Manifest // what it held before
 }
 
-func (s *scanner) scan(ctx context.Context, dir string) ([]entry, error) {
+func (s *scanner) scan(ctx context.Context, dir string) ([]Entry, error) {
 	dir, err := filepath.Abs(dir)
 	if err == nil {
 		dir, err = filepath.EvalSymlinks(dir)
@@ -95,10 +98,9 @@ func (s *scanner) scan(ctx context.Context, dir string) ([]entry, error) {
 	if s.All {
 		source = ""
 	}
-	if top.filter, err = newFilter(ctx, source, s.Exclude, s.Include); err != nil {
+	if top.filter, err = gitignore.New(ctx, source, s.Exclude, s.Include); err != nil {
 		return nil, err
 	}
-	s.repositories.Store(top.filter.repository, nil)
 	s.dir, s.began, s.fail = dir, time.Now(), fail
 	s.workers = make(chan struct{}, 4*runtime.GOMAXPROCS(0)) // some only wait for others
 	var stat unix.Stat_t
@@ -111,7 +113,7 @@ func (s *scanner) scan(ctx context.Context, dir string) ([]entry, error) {
 		return nil, errors.New("this folder is sbx's own, and no sandbox may see it; choose another source")
 	}
 	found, err := s.walk(ctx, top)
-	warnings := s.warnings()
+	warnings := top.filter.Warnings()
 	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 		return nil, err
 	}
@@ -120,19 +122,7 @@ func (s *scanner) scan(ctx context.Context, dir string) ([]entry, error) {
 			s.Warn(warning)
 		}
 	}
-	return found.appendTo(make([]entry, 0, s.count.Load())), nil
-}
-
-func (s *scanner) warnings() (warnings []string) {
-	for key := range s.repositories.Range {
-		if r := key.(*repository); r != nil {
-			if _, err := r.index(); err != nil {
-				warnings = append(warnings, err.Error())
-			}
-		}
-	}
-	slices.Sort(warnings)
-	return warnings
+	return found.appendTo(make([]Entry, 0, s.count.Load())), nil
 }
 
 // walk lists a folder's contents.
@@ -147,7 +137,7 @@ func (s *scanner) walk(ctx context.Context, in folder) (*listing, error) {
 	}
 
 	var pending sync.WaitGroup
-	found := &listing{make([]entry, len(children)), make([]*listing, len(children))}
+	found := &listing{make([]Entry, len(children)), make([]*listing, len(children))}
 	for i, child := range children {
 		if ctx.Err() != nil {
 			break
@@ -159,31 +149,30 @@ func (s *scanner) walk(ctx context.Context, in folder) (*listing, error) {
 	return found, nil
 }
 
-func (s *scanner) filterOf(ctx context.Context, in folder, children []string) (f filter, err error) {
+func (s *scanner) filterOf(ctx context.Context, in folder, children []string) (f gitignore.Filter, err error) {
 	if f = in.filter; s.All {
 		return f, nil
 	}
-	if in.path != "" && slices.Contains(children, gitFolder) {
-		if f, err = f.inFolder(ctx, filepath.Join(s.dir, in.path)); err != nil {
+	if in.path != "" && slices.Contains(children, hostgit.Dir) {
+		if f, err = f.InFolder(ctx, filepath.Join(s.dir, in.path)); err != nil {
 			return f, err
 		}
-		s.repositories.Store(f.repository, nil)
 	}
-	if !slices.Contains(children, ignoreFile) {
+	if !slices.Contains(children, gitignore.FileName) {
 		return f, nil
 	}
-	return f.withIgnoreFile(filepath.Join(s.dir, in.path, ignoreFile))
+	return f.WithIgnoreFile(filepath.Join(s.dir, in.path, gitignore.FileName))
 }
 
 // visit fills in an entry, and a folder's contents, by the time that pending is done.
-func (s *scanner) visit(ctx context.Context, in *folder, name string, e *entry, inner **listing, pending *sync.WaitGroup) {
-	v := in.filter.judge(name, false)
-	if name == gitFolder || !v.wanted && !in.filter.judge(name, true).matters() {
+func (s *scanner) visit(ctx context.Context, in *folder, name string, e *Entry, inner **listing, pending *sync.WaitGroup) {
+	v := in.filter.Match(name, false)
+	if name == hostgit.Dir || !v.Wanted && !in.filter.Match(name, true).Relevant() {
 		return
 	}
-	e.path = name
+	e.Path = name
 	if in.path != "" {
-		e.path = in.path + "/" + name
+		e.Path = in.path + "/" + name
 	}
 	var stat unix.Stat_t
 	if err := unix.Fstatat(int(in.descriptor), name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
@@ -191,27 +180,27 @@ func (s *scanner) visit(ctx context.Context, in *folder, name string, e *entry, 
 		return
 	}
 	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
-		v = in.filter.judge(name, true)
+		v = in.filter.Match(name, true)
 	}
-	if !v.matters() || slices.Contains(s.skip, idOf(&stat)) {
+	if !v.Relevant() || slices.Contains(s.skip, idOf(&stat)) {
 		return
 	}
-	e.mode, e.mtime = fs.FileMode(stat.Mode)&fs.ModePerm, stat.Mtim.Nano()
+	e.Mode, e.ModTime = fs.FileMode(stat.Mode)&fs.ModePerm, stat.Mtim.Nano()
 
 	var err error
 	switch stat.Mode & unix.S_IFMT {
 	case unix.S_IFLNK:
-		e.kind, e.mode = kindLink, 0
-		e.target, err = os.Readlink(filepath.Join(s.dir, e.path))
+		e.Kind, e.Mode = KindLink, 0
+		e.Target, err = os.Readlink(filepath.Join(s.dir, e.Path))
 		s.settle(e, err)
 	case unix.S_IFDIR:
-		f := in.filter.below(name, v)
+		f := in.filter.Below(name, v)
 		s.spread(pending, func() { s.settle(e, s.descend(ctx, in, f, e, inner)) })
 	case unix.S_IFREG:
-		e.kind, e.size, e.ctime = kindFile, stat.Size, s.trusted(stat.Ctim)
-		old := in.previous.find(e.path)
-		if old != nil && !old.unsure && old.ctime != 0 && old.ctime == e.ctime && old.mtime == e.mtime && old.size == e.size {
-			e.digest = old.digest
+		e.Kind, e.Size, e.ChangeTime = KindFile, stat.Size, s.trusted(stat.Ctim)
+		old := in.previous.Find(e.Path)
+		if old != nil && !old.Unsure && old.ChangeTime != 0 && old.ChangeTime == e.ChangeTime && old.ModTime == e.ModTime && old.Size == e.Size {
+			e.Digest = old.Digest
 			return
 		}
 		s.spread(pending, func() { s.settle(e, hashEntry(ctx, in.descriptor, e)) })
@@ -246,48 +235,48 @@ func (s *scanner) spread(pending *sync.WaitGroup, work func()) {
 
 // settle drops an entry that has vanished or just become another kind, and ends
 // the scan on other errors.
-func (s *scanner) settle(e *entry, err error) {
+func (s *scanner) settle(e *Entry, err error) {
 	switch {
 	case err == nil:
-	case isMissing(err), errors.Is(err, unix.ELOOP), errors.Is(err, unix.EISDIR), e.kind == kindLink && errors.Is(err, unix.EINVAL):
-		e.kind = 0
+	case hostpath.IsMissing(err), errors.Is(err, unix.ELOOP), errors.Is(err, unix.EISDIR), e.Kind == KindLink && errors.Is(err, unix.EINVAL):
+		e.Kind = 0
 	default:
-		s.fail(fmt.Errorf("reading %s: %w; make it readable or exclude it", e.path, err))
+		s.fail(fmt.Errorf("reading %s: %w; make it readable or exclude it", e.Path, err))
 	}
 }
 
-func (s *scanner) descend(ctx context.Context, in *folder, f filter, e *entry, inner **listing) error {
-	opened, err := in.open(path.Base(e.path), unix.O_DIRECTORY)
-	if errors.Is(err, fs.ErrPermission) && f.optional() {
+func (s *scanner) descend(ctx context.Context, in *folder, f gitignore.Filter, e *Entry, inner **listing) error {
+	opened, err := in.open(path.Base(e.Path), unix.O_DIRECTORY)
+	if errors.Is(err, fs.ErrPermission) && f.Optional() {
 		return nil
 	} else if err != nil {
 		return err
 	}
 	defer opened.close()
-	found, err := s.walk(ctx, folder{opened, e.path, f, in.previous.below(e.path)})
-	if err == nil && (len(found.entries) == 0 && f.own.wanted || slices.ContainsFunc(found.entries, func(e entry) bool { return e.kind != 0 })) {
-		e.kind, *inner = kindFolder, found
+	found, err := s.walk(ctx, folder{opened, e.Path, f, in.previous.Below(e.Path)})
+	if err == nil && (len(found.entries) == 0 && f.Own.Wanted || slices.ContainsFunc(found.entries, func(e Entry) bool { return e.Kind != 0 })) {
+		e.Kind, *inner = KindFolder, found
 	}
 	return err
 }
 
-func hashEntry(ctx context.Context, in descriptor, e *entry) error {
-	file, err := in.open(path.Base(e.path), 0)
+func hashEntry(ctx context.Context, in descriptor, e *Entry) error {
+	file, err := in.open(path.Base(e.Path), 0)
 	if err != nil {
 		return err
 	}
 	defer file.close()
 	var content io.Reader = file
-	if e.size < bufferSize {
+	if e.Size < bufferSize {
 		buffer := buffers.Get().(*[bufferSize]byte)
 		defer buffers.Put(buffer)
-		start, err := readExpecting(file, buffer[:], e.size)
-		if err != nil || int64(len(start)) == e.size {
-			e.digest = sha256.Sum256(start)
+		start, err := readExpecting(file, buffer[:], e.Size)
+		if err != nil || int64(len(start)) == e.Size {
+			e.Digest = sha256.Sum256(start)
 			return err
 		}
 		content = io.MultiReader(bytes.NewReader(start), file)
 	}
-	e.digest, e.size, err = copyHashed(ctx, io.Discard, content)
+	e.Digest, e.Size, err = CopyHashed(ctx, io.Discard, content)
 	return err
 }

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -15,61 +14,13 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sys/unix"
+
+	"github.com/sbx-provisioner/sbx/internal/workspace/internal/fixture"
 )
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func same[V any](t testing.TB, got, want V) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Fatalf("(-want +got)\n%s", diff)
-	}
-}
-
-// tree maps paths to content. "->" starts a link's target, and a path that
-// ends in a slash is a folder.
-type tree map[string]string
-
-func (files tree) into(t testing.TB, dir string) string {
-	for name, content := range files {
-		path := dir + "/" + name
-		must(t, os.MkdirAll(filepath.Dir(path), 0o755))
-		if target, isLink := strings.CutPrefix(content, "->"); isLink {
-			must(t, os.Symlink(target, path))
-		} else if !strings.HasSuffix(name, "/") {
-			must(t, os.WriteFile(path, []byte(content), 0o644))
-		}
-	}
-	return dir
-}
-
-func scanned(t testing.TB, dir string) Manifest {
-	t.Helper()
-	m, err := Scan(t.Context(), dir, ScanOptions{})
-	must(t, err)
-	return m
-}
-
-func files(m Manifest) []string { return Diff(Manifest{}, m).Added }
-
-func git(t testing.TB, dir string, args ...string) string {
-	t.Helper()
-	cmd := exec.Command("git", append([]string{"-c", "core.ignoreCase=false", "-c", "user.name=test", "-c", "user.email=test@example.com"}, args...)...)
-	cmd.Dir = dir
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "GIT_CONFIG_NOSYSTEM=1"}
-	out, err := cmd.Output()
-	must(t, err)
-	return string(out)
-}
 
 func gitFiles(t testing.TB, dir string) []string {
 	var names []string
-	for name := range strings.SplitSeq(git(t, dir, "ls-files", "-z", "--others", "--exclude-standard"), "\x00") {
+	for name := range strings.SplitSeq(fixture.Git(t, dir, "ls-files", "-z", "--others", "--exclude-standard"), "\x00") {
 		if name != "" {
 			names = append(names, name)
 		}
@@ -79,15 +30,15 @@ func gitFiles(t testing.TB, dir string) []string {
 }
 
 func TestIgnoreRulesAgreeWithGit(t *testing.T) {
-	repo := tree{}
+	repo := fixture.Tree{}
 	for _, dir := range []string{"", "a/", "a/b/", "a/b/a/", "b/", "ab/c/", "sp ace/"} {
 		for _, name := range []string{"x", "x.log", "b.c", "Y1", "#h", "!n", "t ", "[x]", "{x,y}", "é", "-", `\`, "*"} {
 			repo[dir+name] = ""
 		}
 	}
 	repo["ab/a"], repo["ab/b"] = "", "->../a"
-	dir := repo.into(t, t.TempDir())
-	git(t, dir, "init", "-q")
+	dir := repo.Into(t, t.TempDir())
+	fixture.Git(t, dir, "init", "-q")
 
 	patterns := []string{
 		"x", "/x", "x/", "a", "a/", "/a/", "b/", "a/b", "a/*", "a/**", "a/**/", "**/a", "**/b/x", "a/**/x", "**", "*", "*/", "/*", "/**",
@@ -95,8 +46,8 @@ func TestIgnoreRulesAgreeWithGit(t *testing.T) {
 		"[x]", `\[x]`, "[a-c]*", "[!a-x]", "[^x]", "[]x]", "[x-]", "[-x]", "[x-a]", `[\\]`, `[\-]`, "[", "[x", "[[:upper:]][[:digit:]]",
 		"[[:punct:]]", "[[:nope:]x]", "[[:x]", "[[]x]", "a[/]x", "[a/x]", "{x,y}", "é", `x\`, `\\`, `\*`, `a\/x`, "a//x", "./x", "/", "sp ace", "",
 	}
-	check := func(ignores tree, sources ...string) {
-		ignores.into(t, dir)
+	check := func(ignores fixture.Tree, sources ...string) {
+		ignores.Into(t, dir)
 		for _, source := range sources {
 			source = filepath.Join(dir, source)
 			// Git lists nothing in a folder that is itself ignored.
@@ -108,7 +59,7 @@ func TestIgnoreRulesAgreeWithGit(t *testing.T) {
 		}
 	}
 	for _, pattern := range patterns {
-		check(tree{".gitignore": pattern}, ".")
+		check(fixture.Tree{".gitignore": pattern}, ".")
 	}
 	random := rand.New(rand.NewPCG(1, 2))
 	lines := func() string {
@@ -119,32 +70,32 @@ func TestIgnoreRulesAgreeWithGit(t *testing.T) {
 		return strings.Join(parts, "")
 	}
 	for range 100 {
-		check(tree{".gitignore": lines(), "a/.gitignore": lines(), "a/b/.gitignore": lines(), ".git/info/exclude": lines()}, ".", "a/b")
+		check(fixture.Tree{".gitignore": lines(), "a/.gitignore": lines(), "a/b/.gitignore": lines(), ".git/info/exclude": lines()}, ".", "a/b")
 	}
 }
 
 func TestLinkedWorkTreeUsesTheCommonExcludeFile(t *testing.T) {
 	main, linked := t.TempDir(), filepath.Join(t.TempDir(), "linked")
-	git(t, main, "init", "-q")
-	git(t, main, "commit", "-qm", "start", "--allow-empty")
-	git(t, main, "worktree", "add", "-q", linked)
-	tree{".git/info/exclude": "private"}.into(t, main)
-	same(t, files(scanned(t, tree{"private": "", "public": ""}.into(t, linked))), []string{"public"})
+	fixture.Git(t, main, "init", "-q")
+	fixture.Git(t, main, "commit", "-qm", "start", "--allow-empty")
+	fixture.Git(t, main, "worktree", "add", "-q", linked)
+	fixture.Tree{".git/info/exclude": "private"}.Into(t, main)
+	same(t, files(scanned(t, fixture.Tree{"private": "", "public": ""}.Into(t, linked))), []string{"public"})
 }
 
 func TestWhatScanLeavesOut(t *testing.T) {
-	dir := tree{
+	dir := fixture.Tree{
 		".gitignore": "*.o\n!.env\nbuild/\n", ".env": "", ".env.example": "", "a.o": "", "empty/": "",
 		"cache/only.o": "", "home/state.db": "", "link": "->home", "build/made.o": "",
 		"nested/own.o": "", "nested/.env": "", "broken/.git": "gitdir: elsewhere", "broken/b.o": "",
-	}.into(t, t.TempDir())
-	git(t, dir, "init", "-q")
-	git(t, dir+"/nested", "init", "-q")
+	}.Into(t, t.TempDir())
+	fixture.Git(t, dir, "init", "-q")
+	fixture.Git(t, dir+"/nested", "init", "-q")
 	must(t, unix.Mkfifo(dir+"/fifo", 0o600))
 	m, err := Scan(t.Context(), dir, ScanOptions{Exclude: []string{".env*", "!.env.example", "!a.o"}, Skip: []string{dir + "/link"}})
 	must(t, err)
 	same(t, files(m), []string{".env.example", ".gitignore", "link", "nested/own.o"})
-	same(t, []bool{m.find("empty") != nil, m.find("cache") != nil}, []bool{true, false})
+	same(t, []bool{m.Find("empty") != nil, m.Find("cache") != nil}, []bool{true, false})
 
 	// A source that its repository ignores was still asked for.
 	same(t, files(scanned(t, dir+"/build")), []string{"made.o"})
@@ -158,7 +109,7 @@ func TestWhatScanLeavesOut(t *testing.T) {
 
 func TestDigestCoversContentAndModeButNotTime(t *testing.T) {
 	same(t, scanned(t, t.TempDir()).Digest(), "")
-	dir := tree{"f": "one"}.into(t, t.TempDir())
+	dir := fixture.Tree{"f": "one"}.Into(t, t.TempDir())
 	first := scanned(t, dir).Digest()
 	must(t, os.Chtimes(dir+"/f", time.Unix(1, 0), time.Unix(1, 0)))
 	same(t, scanned(t, dir).Digest(), first)
@@ -176,23 +127,23 @@ func TestDigestCoversContentAndModeButNotTime(t *testing.T) {
 }
 
 func TestScanReusesOnlyDigestsThatTimesVouchFor(t *testing.T) {
-	dir := tree{"f": "one"}.into(t, t.TempDir())
+	dir := fixture.Tree{"f": "one"}.Into(t, t.TempDir())
 	previous := scanned(t, dir)
-	for previous.entries[0].ctime == 0 { // until the file is no longer fresh
+	for previous.Entries[0].ChangeTime == 0 { // until the file is no longer fresh
 		previous = scanned(t, dir)
 	}
-	previous.entries[0].digest = digest{1}
-	rescan := func() digest {
+	previous.Entries[0].Digest = Digest{1}
+	rescan := func() Digest {
 		m, err := Scan(t.Context(), dir, ScanOptions{Previous: previous})
 		must(t, err)
-		return m.entries[0].digest
+		return m.Entries[0].Digest
 	}
-	same(t, rescan(), digest{1})
+	same(t, rescan(), Digest{1})
 
 	must(t, os.WriteFile(dir+"/f", []byte("two"), 0))
-	then := time.Unix(0, previous.entries[0].mtime)
+	then := time.Unix(0, previous.Entries[0].ModTime)
 	must(t, os.Chtimes(dir+"/f", then, then))
-	same(t, rescan(), scanned(t, dir).entries[0].digest)
+	same(t, rescan(), scanned(t, dir).Entries[0].Digest)
 
 	s := scanner{began: time.Unix(100, 5e6)}
 	same(t, []int64{s.trusted(unix.NsecToTimespec(100e9 + 1)), s.trusted(unix.NsecToTimespec(99e9))}, []int64{0, 0})
@@ -221,10 +172,10 @@ func TestScanOfAFileThatKeepsChangingItsKind(t *testing.T) {
 }
 
 func TestDigestOfInputs(t *testing.T) {
-	dir := tree{
+	dir := fixture.Tree{
 		"app/go.mod": "", "app/src/a/b.go": "", "app/other": "", "common.lock": "", ".gitignore": "*.pyc",
-	}.into(t, t.TempDir())
-	git(t, dir, "init", "-q")
+	}.Into(t, t.TempDir())
+	fixture.Git(t, dir, "init", "-q")
 	digestOf := func(globs ...string) string {
 		inputs, err := ReadInputs(t.Context(), dir+"/app", globs, InputsOptions{})
 		must(t, err)
@@ -233,10 +184,10 @@ func TestDigestOfInputs(t *testing.T) {
 	globs := []string{"./*.mod", "src", "../common.lock"}
 	last := digestOf(globs...)
 	same(t, digestOf("../*.lock", "src/**", "go.mod", "**/go.mod"), last)
-	tree{"app/other": "edit", "app/src/cache.pyc": ""}.into(t, dir)
+	fixture.Tree{"app/other": "edit", "app/src/cache.pyc": ""}.Into(t, dir)
 	same(t, digestOf(globs...), last)
 	for _, name := range []string{"app/go.mod", "app/src/a/b.go", "app/src/new", "common.lock"} {
-		tree{name: "edit"}.into(t, dir)
+		fixture.Tree{name: "edit"}.Into(t, dir)
 		next := digestOf(globs...)
 		if next == last {
 			t.Errorf("editing %s kept the digest", name)
@@ -251,10 +202,10 @@ func TestDigestOfInputs(t *testing.T) {
 }
 
 func TestInputsAndTheWorkspace(t *testing.T) {
-	dir := tree{
+	dir := fixture.Tree{
 		"src/.gitignore": "*.lock\nvendor\n*.local", "src/deps.lock": "1", "src/vendor/a": "2", "src/conf/a": "3", "src/conf/a.local": "4",
 		"src/key": "5", "src/link": "->deps.lock", "src/go.mod": "6", "outside": "7", "supplied": "8",
-	}.into(t, t.TempDir())
+	}.Into(t, t.TempDir())
 	source := dir + "/src"
 	read := func(globs ...string) (Inputs, Manifest) {
 		m, err := Scan(t.Context(), source, ScanOptions{Exclude: []string{"key"}, Include: []string{"*.local"}})
@@ -271,8 +222,8 @@ func TestInputsAndTheWorkspace(t *testing.T) {
 	for i, glob := range []string{"src/conf", "src"} {
 		before, _ := read(glob)
 		same(t, before.NotIn(m), nil)
-		same(t, []bool{before.Cover("conf/a"), before.Cover("config")}, []bool{true, glob == "src"})
-		tree{"src/conf/a.local": fmt.Sprint("edit", i)}.into(t, dir)
+		same(t, []bool{before.Covers("conf/a"), before.Covers("config")}, []bool{true, glob == "src"})
+		fixture.Tree{"src/conf/a.local": fmt.Sprint("edit", i)}.Into(t, dir)
 		if after, _ := read(glob); after.Digest == before.Digest {
 			t.Errorf("%s: editing an included file kept the digest", glob)
 		}
@@ -280,15 +231,15 @@ func TestInputsAndTheWorkspace(t *testing.T) {
 }
 
 func BenchmarkUnchanged20000Files(b *testing.B) {
-	repo := tree{".gitignore": strings.Repeat("*.o\n/build/\nnode_modules\n**/gen/*.pb\n", 10)}
+	repo := fixture.Tree{".gitignore": strings.Repeat("*.o\n/build/\nnode_modules\n**/gen/*.pb\n", 10)}
 	for i := range 20_000 {
 		repo[fmt.Sprintf("src/m%d/p%d/f%d.go", i/1000, i/20, i)] = "package p\n"
 	}
-	dir := repo.into(b, b.TempDir())
-	git(b, dir, "init", "-q")
-	git(b, dir, "add", ".")
-	git(b, dir, "commit", "-qm", "start")
-	stored := scanned(b, dir).encode()
+	dir := repo.Into(b, b.TempDir())
+	fixture.Git(b, dir, "init", "-q")
+	fixture.Git(b, dir, "add", ".")
+	fixture.Git(b, dir, "commit", "-qm", "start")
+	stored := scanned(b, dir).Encode()
 	b.Run("scan", func(b *testing.B) {
 		for b.Loop() {
 			var previous Manifest
@@ -301,7 +252,7 @@ func BenchmarkUnchanged20000Files(b *testing.B) {
 	})
 	b.Run("git-status", func(b *testing.B) {
 		for b.Loop() {
-			git(b, dir, "status", "--short")
+			fixture.Git(b, dir, "status", "--short")
 		}
 	})
 }

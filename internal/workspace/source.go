@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
 )
 
 // source reads the content of entries from the folder that was scanned. It
@@ -22,7 +24,7 @@ type source struct {
 
 	// drift has the files that were not as scanned: what was sent instead, or
 	// nil for one that is gone.
-	drift map[string]*entry
+	drift map[string]*Entry
 
 	// open leads from dir down to the latest file, for its neighbours.
 	open  []sourceFolder
@@ -35,7 +37,7 @@ type sourceFolder struct {
 }
 
 // beginFunc starts an entry of an archive, which then takes its size in bytes.
-type beginFunc func(*entry) (io.Writer, error)
+type beginFunc func(*Entry) (io.Writer, error)
 
 var (
 	errChanged = errors.New("changed")
@@ -43,34 +45,34 @@ var (
 )
 
 // copy sends a file as it was scanned, or else as it is now.
-func (s *source) copy(ctx context.Context, begin beginFunc, e *entry) error {
+func (s *source) copy(ctx context.Context, begin beginFunc, e *Entry) error {
 	err := s.copyFile(ctx, begin, e)
 	switch {
 	case err == nil:
 		return ctx.Err()
 	case errors.Is(err, errGone) && !s.exact:
-		s.drift[e.path] = nil
+		s.drift[e.Path] = nil
 		return nil
 	case errors.Is(err, errGone), errors.Is(err, errChanged):
-		return fmt.Errorf("%s has changed since the plan was saved; run `sbx plan` again", e.path)
+		return fmt.Errorf("%s has changed since the plan was saved; run `sbx plan` again", e.Path)
 	default:
-		return fmt.Errorf("%s: %w", e.path, err)
+		return fmt.Errorf("%s: %w", e.Path, err)
 	}
 }
 
-func (s *source) copyFile(ctx context.Context, begin beginFunc, e *entry) error {
+func (s *source) copyFile(ctx context.Context, begin beginFunc, e *Entry) error {
 	var file descriptor
 	switch {
 	case e.overlay == nil:
 		var err error
-		if file, err = s.openFile(e.path); err != nil {
+		if file, err = s.openFile(e.Path); err != nil {
 			return err
 		}
 		defer file.close()
 	case e.overlay.Source == "":
 		return s.sendWhole(begin, e, []byte(e.overlay.Content))
 	default:
-		opened, _, err := openRegular(os.OpenFile, e.overlay.Source)
+		opened, _, err := hostpath.OpenRegular(os.OpenFile, e.overlay.Source)
 		if err != nil {
 			return err
 		}
@@ -98,7 +100,7 @@ func (s *source) openFile(at string) (descriptor, error) {
 	if err == nil {
 		file, err = file.open(name, 0)
 	}
-	if isMissing(err) || errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENXIO) {
+	if hostpath.IsMissing(err) || errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENXIO) {
 		return 0, errGone
 	} else if err != nil {
 		return 0, err
@@ -115,42 +117,42 @@ func (s *source) openFile(at string) (descriptor, error) {
 
 // sendScanned fails with errChanged unless the content is what e describes. By
 // then it may have sent a wrong entry, which a later one of that name replaces.
-func (s *source) sendScanned(ctx context.Context, begin beginFunc, file descriptor, e *entry) error {
-	if e.size >= 0 && e.size <= maxBaselineFile {
+func (s *source) sendScanned(ctx context.Context, begin beginFunc, file descriptor, e *Entry) error {
+	if e.Size >= 0 && e.Size <= MaxBaselineFile {
 		if s.whole == nil {
-			s.whole = make([]byte, maxBaselineFile+1)
+			s.whole = make([]byte, MaxBaselineFile+1)
 		}
-		content, err := readExpecting(file, s.whole, e.size)
+		content, err := readExpecting(file, s.whole, e.Size)
 		if err != nil {
 			return err
 		}
-		if sha256.Sum256(content) != e.digest {
+		if sha256.Sum256(content) != e.Digest {
 			return errChanged
 		}
 		return s.sendWhole(begin, e, content)
 	}
 	if stat, err := file.stat(); err != nil {
 		return err
-	} else if stat.Size != e.size {
+	} else if stat.Size != e.Size {
 		return errChanged
 	}
 	w, err := begin(e)
 	if err != nil {
 		return err
 	}
-	sum, size, err := copyHashed(ctx, w, io.LimitReader(file, e.size))
-	if err != nil || sum == e.digest {
+	sum, size, err := CopyHashed(ctx, w, io.LimitReader(file, e.Size))
+	if err != nil || sum == e.Digest {
 		return err
 	}
-	if _, err := io.CopyN(w, zeros{}, e.size-size); err != nil {
+	if _, err := io.CopyN(w, zeros{}, e.Size-size); err != nil {
 		return err
 	}
 	return errChanged
 }
 
-func (s *source) sendWhole(begin beginFunc, e *entry, content []byte) error {
+func (s *source) sendWhole(begin beginFunc, e *Entry, content []byte) error {
 	if e.overlay == nil {
-		s.kept.add(e.digest, content)
+		s.kept.add(e.Digest, content)
 	}
 	w, err := begin(e)
 	if err == nil {
@@ -161,7 +163,7 @@ func (s *source) sendWhole(begin beginFunc, e *entry, content []byte) error {
 
 // sendCurrent sends a file that has changed since the scan. An archive needs
 // the size first, so it goes by way of a copy, which holds still.
-func (s *source) sendCurrent(ctx context.Context, begin beginFunc, file descriptor, e entry) error {
+func (s *source) sendCurrent(ctx context.Context, begin beginFunc, file descriptor, e Entry) error {
 	if s.kept.dir != "" {
 		if err := os.MkdirAll(s.kept.dir, 0o700); err != nil {
 			return err
@@ -178,7 +180,7 @@ func (s *source) sendCurrent(ctx context.Context, begin beginFunc, file descript
 	if err := readSteady(ctx, still, file, &e); err != nil {
 		return err
 	}
-	s.drift[e.path] = &e
+	s.drift[e.Path] = &e
 	if _, err := still.Seek(0, io.SeekStart); err != nil {
 		return err
 	}
@@ -187,7 +189,7 @@ func (s *source) sendCurrent(ctx context.Context, begin beginFunc, file descript
 
 // readSteady copies a file, and makes e describe the copy. It tries for a
 // reading during which nobody writes, but a busy log may never allow one.
-func readSteady(ctx context.Context, to *os.File, file descriptor, e *entry) error {
+func readSteady(ctx context.Context, to *os.File, file descriptor, e *Entry) error {
 	const tries = 3
 	for range tries {
 		before, err := file.stat()
@@ -197,10 +199,10 @@ func readSteady(ctx context.Context, to *os.File, file descriptor, e *entry) err
 		if _, err := unix.Seek(int(file), 0, io.SeekStart); err != nil {
 			return err
 		}
-		if e.digest, e.size, err = copyHashed(ctx, io.NewOffsetWriter(to, 0), io.LimitReader(file, before.Size)); err != nil {
+		if e.Digest, e.Size, err = CopyHashed(ctx, io.NewOffsetWriter(to, 0), io.LimitReader(file, before.Size)); err != nil {
 			return err
 		}
-		e.mtime, e.ctime = before.Mtim.Nano(), 0
+		e.ModTime, e.ChangeTime = before.Mtim.Nano(), 0
 		after, err := file.stat()
 		if err != nil {
 			return err
@@ -209,7 +211,7 @@ func readSteady(ctx context.Context, to *os.File, file descriptor, e *entry) err
 			break
 		}
 	}
-	return to.Truncate(e.size)
+	return to.Truncate(e.Size)
 }
 
 type zeros struct{}

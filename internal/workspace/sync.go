@@ -11,15 +11,15 @@ import (
 
 // SyncOptions adjust a [Baseline.Sync].
 type SyncOptions struct {
-	// Renew dates what is sent by the sandbox's clock, instead of keeping the
+	// Touch dates what is sent by the sandbox's clock, instead of keeping the
 	// host's times. It is for a sandbox that may have built something.
-	Renew bool
+	Touch bool
 
 	// Exact fails on a file that is no longer as it was scanned.
 	Exact bool
 
-	// Notes list older versions whose content the baseline must keep.
-	Notes Notes
+	// Keep lists older versions whose content the baseline must keep.
+	Keep []Manifest
 }
 
 // Sync brings a workspace that holds from up to to, which was scanned in dir.
@@ -31,7 +31,7 @@ type SyncOptions struct {
 // [Interrupted] before it, and that once it succeeds.
 func (b Baseline) Sync(ctx context.Context, rt sdk.Runtime, dir string, from, to Manifest, options SyncOptions) (Manifest, error) {
 	work := planSync(from, to)
-	files := &source{dir: dir, kept: &packWriter{dir: b.Dir}, exact: options.Exact, drift: map[string]*entry{}}
+	files := &source{dir: dir, kept: &packWriter{dir: b.Dir}, exact: options.Exact, drift: map[string]*Entry{}}
 	defer files.close()
 	if err := upload(ctx, rt, files, work.unlock, asOnHost()); err != nil {
 		return Manifest{}, err
@@ -40,7 +40,7 @@ func (b Baseline) Sync(ctx context.Context, rt sdk.Runtime, dir string, from, to
 		return Manifest{}, fmt.Errorf("removing old files from the workspace: %w", err)
 	}
 	date := asOnHost()
-	if options.Renew && len(work.send) > 0 {
+	if options.Touch && len(work.send) > 0 {
 		date = asNew(ctx, rt, work.send)
 	}
 	err := upload(ctx, rt, files, work.send, date)
@@ -51,72 +51,72 @@ func (b Baseline) Sync(ctx context.Context, rt sdk.Runtime, dir string, from, to
 	}
 	held := afterDrift(from, to, files.drift)
 	if keptAll {
-		_ = b.compact(slices.Concat([]Manifest{held, options.Notes.beforeSync, options.Notes.pulled}, options.Notes.beforePull)...)
+		_ = b.compact(append([]Manifest{held}, options.Keep...)...)
 	}
 	return held, nil
 }
 
 // afterDrift is to, with what was sent in the place of the files that had changed.
-func afterDrift(from, to Manifest, drift map[string]*entry) Manifest {
+func afterDrift(from, to Manifest, drift map[string]*Entry) Manifest {
 	if len(drift) == 0 {
 		return to
 	}
-	entries := make([]entry, 0, len(to.entries))
-	for _, e := range to.entries {
-		switch sent, drifted := drift[e.path]; {
+	entries := make([]Entry, 0, len(to.Entries))
+	for _, e := range to.Entries {
+		switch sent, drifted := drift[e.Path]; {
 		case !drifted:
 			entries = append(entries, e)
 		case sent != nil:
 			entries = append(entries, *sent)
 		default:
 			// The old version is still there, for the next sync to remove.
-			if old := from.find(e.path); old != nil && (old.kind != kindFolder || old.unsure) {
+			if old := from.Find(e.Path); old != nil && (old.Kind != KindFolder || old.Unsure) {
 				entries = append(entries, *old)
 			}
 		}
 	}
-	return Manifest{entries: entries}
+	return Manifest{Entries: entries}
 }
 
 // Interrupted describes a workspace at any moment of a sync. A later sync from
 // it sends or removes every path that this one may have touched.
 func Interrupted(from, to Manifest) Manifest {
 	sent := Manifest{planSync(from, to).send}
-	var entries []entry
-	for before, after := range pairs(from, to) {
-		var e entry
+	var entries []Entry
+	for before, after := range Pairs(from, to) {
+		var e Entry
 		switch {
 		case after == nil:
 			e = *before
-		case before == nil || before.kind != kindFolder:
+		case before == nil || before.Kind != KindFolder:
 			e = *after
 		default:
 			// Whatever may be a folder, or a read-only one, is recorded as such.
 			e = *before
-			if after.kind == kindFolder {
-				e.mode &= after.mode
+			if after.Kind == KindFolder {
+				e.Mode &= after.Mode
 			}
 		}
-		e.unsure = after == nil || after.unsure || sent.find(e.path) != nil
+		e.Unsure = after == nil || after.Unsure || sent.Find(e.Path) != nil
 		entries = append(entries, e)
 	}
 	return Manifest{entries}
 }
 
-// touches reports whether a sync sends or removes a path. It leaves alone one that
+// Touches reports whether a sync sends or removes a path. It leaves alone one that
 // is to stay unsure, since it has no content for that.
-func touches(before, after *entry) (at string, touched bool) {
+func Touches(before, after *Entry) (at string, touched bool) {
 	if after == nil {
-		return cmp.Or(before, &entry{}).path, before != nil
+		return cmp.Or(before, &Entry{}).Path, before != nil
 	}
-	return after.path, !after.unsure && (before == nil || !before.sameAs(after))
+	return after.Path, !after.Unsure && (before == nil || !before.sameAs(after))
 }
 
 // syncPlan is the work of a sync, in order.
 type syncPlan struct {
-	unlock []entry  // read-only folders to remove from, made writable
-	remove []*entry // contents before their folder
-	send   []entry
+	unlock []Entry  // read-only folders to remove from, made writable
+	remove []*Entry // contents before their folder
+	send   []Entry
 }
 
 func planSync(from, to Manifest) syncPlan {
@@ -125,49 +125,49 @@ func planSync(from, to Manifest) syncPlan {
 	include := func(set map[string]bool, name string) {
 		// Naming the parents lets an archive into those that are read-only.
 		set[name] = true
-		for parent := range parents(name) {
+		for parent := range Parents(name) {
 			if set[parent] {
 				break
 			}
 			set[parent] = true
 		}
 	}
-	for before, after := range pairs(from, to) {
-		if _, touched := touches(before, after); !touched {
+	for before, after := range Pairs(from, to) {
+		if _, touched := Touches(before, after); !touched {
 			continue
 		}
 		if after != nil {
-			include(send, after.path)
+			include(send, after.Path)
 		}
 		// An archive replaces files and links by itself, but not folders.
-		if before == nil || after != nil && (before.kind != kindFolder || after.kind == kindFolder) {
+		if before == nil || after != nil && (before.Kind != KindFolder || after.Kind == KindFolder) {
 			continue
 		}
 		work.remove = append(work.remove, before)
-		for parent := range parents(before.path) {
-			if e := from.find(parent); e != nil && e.mode&0o700 != 0o700 {
+		for parent := range Parents(before.Path) {
+			if e := from.Find(parent); e != nil && e.Mode&0o700 != 0o700 {
 				include(unlock, parent)
 				include(send, parent)
 			}
 		}
 	}
 	slices.Reverse(work.remove)
-	for _, e := range from.entries {
-		if unlock[e.path] && e.kind == kindFolder {
-			e.mode |= 0o700
+	for _, e := range from.Entries {
+		if unlock[e.Path] && e.Kind == KindFolder {
+			e.Mode |= 0o700
 			work.unlock = append(work.unlock, e)
 		}
 	}
-	work.send = make([]entry, 0, len(send))
-	for _, e := range to.entries {
-		if send[e.path] {
+	work.send = make([]Entry, 0, len(send))
+	for _, e := range to.Entries {
+		if send[e.Path] {
 			work.send = append(work.send, e)
 		}
 	}
 	return work
 }
 
-func remove(ctx context.Context, rt sdk.Runtime, entries []*entry) error {
+func remove(ctx context.Context, rt sdk.Runtime, entries []*Entry) error {
 	var paths []string
 	for _, e := range entries {
 		replaced, err := folderReplaced(ctx, rt, e)
@@ -175,7 +175,7 @@ func remove(ctx context.Context, rt sdk.Runtime, entries []*entry) error {
 			return err
 		}
 		if !replaced {
-			paths = append(paths, e.path)
+			paths = append(paths, e.Path)
 		}
 	}
 	// Even of the longest paths, this many stay well within one message.
@@ -190,11 +190,11 @@ func remove(ctx context.Context, rt sdk.Runtime, entries []*entry) error {
 
 // folderReplaced reports whether the sandbox has put a file or link of its own
 // in the place of a folder that was copied in.
-func folderReplaced(ctx context.Context, rt sdk.Runtime, e *entry) (bool, error) {
-	if e.kind != kindFolder || e.unsure {
+func folderReplaced(ctx context.Context, rt sdk.Runtime, e *Entry) (bool, error) {
+	if e.Kind != KindFolder || e.Unsure {
 		return false, nil
 	}
-	info, err := rt.Stat(ctx, sdk.StatRequest{Path: e.path})
+	info, err := rt.Stat(ctx, sdk.StatRequest{Path: e.Path})
 	switch sdk.CodeOf(err) {
 	case "":
 		return !info.Mode.IsDir(), nil

@@ -12,34 +12,34 @@ import (
 )
 
 // dating gives an entry that is sent its modification time.
-type dating func(*entry) time.Time
+type dating func(*Entry) time.Time
 
 // asOnHost keeps the host's times.
 func asOnHost() dating {
 	now := time.Now()
-	return func(e *entry) time.Time {
+	return func(e *Entry) time.Time {
 		if !e.hasModTime() {
 			return now
 		}
-		return time.Unix(0, e.mtime)
+		return time.Unix(0, e.ModTime)
 	}
 }
 
 // asNew makes entries newer than all that the sandbox has built, and no newer
 // than what it builds next. Among themselves they keep the host's order, so a
 // generated file is no more out of date than it is there.
-func asNew(ctx context.Context, rt sdk.Runtime, entries []entry) dating {
+func asNew(ctx context.Context, rt sdk.Runtime, entries []Entry) dating {
 	before, after, err := fileClock(ctx, rt)
 	if err != nil {
 		// Without a /tmp to ask, this machine's clock is the best there is.
 		after = time.Now()
 		before = after.Add(-time.Millisecond)
 	}
-	hostTime := func(e *entry) int64 {
+	hostTime := func(e *Entry) int64 {
 		if !e.hasModTime() {
 			return math.MaxInt64
 		}
-		return e.mtime
+		return e.ModTime
 	}
 	order := make([]int64, len(entries))
 	for i := range entries {
@@ -51,7 +51,7 @@ func asNew(ctx context.Context, rt sdk.Runtime, entries []entry) dating {
 	if after.Nanosecond() == 0 {
 		step = 0 // it keeps whole seconds, and would round them down to before
 	}
-	return func(e *entry) time.Time {
+	return func(e *Entry) time.Time {
 		rank, _ := slices.BinarySearch(order, hostTime(e))
 		return after.Add(-step * time.Duration(max(len(order)-1-rank, 0)))
 	}
@@ -88,9 +88,9 @@ func fileClock(ctx context.Context, rt sdk.Runtime) (before, after time.Time, er
 // Rewritten lists the files that the host has written since m was scanned, though
 // in to they are as they were. A cache may hold what was built in between.
 func (m Manifest) Rewritten(to Manifest) (paths []string) {
-	for before, after := range pairs(m, to) {
-		if isFile(before) && after != nil && before.sameAs(after) && before.mtime != after.mtime {
-			paths = append(paths, after.path)
+	for before, after := range Pairs(m, to) {
+		if IsFile(before) && after != nil && before.sameAs(after) && before.ModTime != after.ModTime {
+			paths = append(paths, after.Path)
 		}
 	}
 	return paths
@@ -103,10 +103,10 @@ func (m Manifest) Resending(ctx context.Context, rt sdk.Runtime, paths []string)
 		return m, nil
 	}
 	survey, err := rt.(sdk.Surveyor).Survey(ctx, sdk.SurveyRequest{Files: paths})
-	doubted := Manifest{entries: slices.Clone(m.entries)}
+	doubted := Manifest{Entries: slices.Clone(m.Entries)}
 	for _, at := range paths {
-		e := doubted.find(at)
-		e.unsure = survey.Digests[at] == e.digest
+		e := doubted.Find(at)
+		e.Unsure = survey.Digests[at] == e.Digest
 	}
 	return doubted, err
 }

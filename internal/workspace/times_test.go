@@ -8,12 +8,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sbx-provisioner/sbx/internal/workspace/internal/fixture"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 // clocked is a sandbox whose clock ticks once for every three files written in /tmp.
 type clocked struct {
-	*folderRuntime
+	*fixture.FolderRuntime
 	start  time.Time
 	tick   time.Duration
 	writes int
@@ -42,22 +43,22 @@ func TestRenewedFilesAreDatedByTheSandbox(t *testing.T) {
 		{start: time.Date(2037, 1, 1, 0, 0, 0, 5, time.UTC), tick: 4 * time.Millisecond},
 		{start: time.Date(2037, 1, 1, 0, 0, 0, 0, time.UTC), tick: time.Second},
 	} {
-		rt.folderRuntime = newRuntime(t)
-		dir := tree{"same": "1", "reverted": "2", "mode": "1"}.into(t, t.TempDir())
+		rt.FolderRuntime = fixture.NewRuntime(t)
+		dir := fixture.Tree{"same": "1", "reverted": "2", "mode": "1"}.Into(t, t.TempDir())
 		first := synced(t, Baseline{}, rt, dir, Manifest{}, scanned(t, dir))
-		tree{"reverted": "1", "added": "1"}.into(t, dir)
+		fixture.Tree{"reverted": "1", "added": "1"}.Into(t, dir)
 		must(t, os.Chmod(dir+"/mode", 0o755))
 		setTime(t, dir+"/reverted", 1e9)
 		setTime(t, dir+"/added", 2e9)
-		_, err := Baseline{}.Sync(t.Context(), rt, dir, first, scanned(t, dir), SyncOptions{Renew: true})
+		_, err := Baseline{}.Sync(t.Context(), rt, dir, first, scanned(t, dir), SyncOptions{Touch: true})
 		must(t, err)
 
 		timeOf := func(name string) time.Time {
-			info, err := os.Stat(filepath.Join(rt.root.Name(), name))
+			info, err := os.Stat(filepath.Join(rt.Root.Name(), name))
 			must(t, err)
 			return info.ModTime()
 		}
-		same(t, timeOf("same").UnixNano(), first.find("same").mtime)
+		same(t, timeOf("same").UnixNano(), first.Find("same").ModTime)
 		for _, name := range []string{"reverted", "added", "mode"} {
 			at := timeOf(name)
 			if rt.tick == time.Second {

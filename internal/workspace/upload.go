@@ -13,7 +13,7 @@ import (
 )
 
 // upload streams entries into the workspace as one archive.
-func upload(ctx context.Context, rt sdk.Runtime, files *source, entries []entry, date dating) error {
+func upload(ctx context.Context, rt sdk.Runtime, files *source, entries []Entry, date dating) error {
 	if len(entries) == 0 {
 		return nil
 	}
@@ -37,13 +37,13 @@ func upload(ctx context.Context, rt sdk.Runtime, files *source, entries []entry,
 	return nil
 }
 
-func pack(ctx context.Context, w io.Writer, files *source, entries []entry, date dating) error {
+func pack(ctx context.Context, w io.Writer, files *source, entries []Entry, date dating) error {
 	buffered := bufio.NewWriterSize(w, 2*bufferSize)
 	archive := tar.NewWriter(buffered)
-	begin := func(e *entry) (io.Writer, error) { return archive, archive.WriteHeader(headerOf(e, date(e))) }
+	begin := func(e *Entry) (io.Writer, error) { return archive, archive.WriteHeader(headerOf(e, date(e))) }
 	for i := range entries {
 		var err error
-		if e := &entries[i]; e.kind == kindFile {
+		if e := &entries[i]; e.Kind == KindFile {
 			err = files.copy(ctx, begin, e)
 		} else {
 			_, err = begin(e)
@@ -58,16 +58,16 @@ func pack(ctx context.Context, w io.Writer, files *source, entries []entry, date
 	return buffered.Flush()
 }
 
-func headerOf(e *entry, modTime time.Time) *tar.Header {
-	header := &tar.Header{Name: e.path, Mode: int64(e.mode), ModTime: modTime, Format: tar.FormatPAX}
-	switch e.kind {
-	case kindFile:
-		header.Typeflag, header.Size = tar.TypeReg, e.size
-	case kindLink:
-		header.Typeflag, header.Linkname, header.Mode = tar.TypeSymlink, e.target, 0o777
-	case kindFolder:
-		header.Typeflag, header.Name = tar.TypeDir, e.path+"/"
-	case kindAbsent: // no scan gives it
+func headerOf(e *Entry, modTime time.Time) *tar.Header {
+	header := &tar.Header{Name: e.Path, Mode: int64(e.Mode), ModTime: modTime, Format: tar.FormatPAX}
+	switch e.Kind {
+	case KindFile:
+		header.Typeflag, header.Size = tar.TypeReg, e.Size
+	case KindLink:
+		header.Typeflag, header.Linkname, header.Mode = tar.TypeSymlink, e.Target, 0o777
+	case KindFolder:
+		header.Typeflag, header.Name = tar.TypeDir, e.Path+"/"
+	case KindAbsent: // no scan gives it
 	}
 	return header
 }

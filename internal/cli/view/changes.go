@@ -11,7 +11,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/history"
 	"github.com/sbx-provisioner/sbx/internal/patch"
 	"github.com/sbx-provisioner/sbx/internal/quantity"
-	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/internal/workspace/changes"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -26,10 +26,10 @@ const (
 )
 
 type fileChangeJSON struct {
-	Type    workspace.ChangeType `json:"type"`
-	Path    string               `json:"path"`
-	OldPath string               `json:"old_path,omitempty"`
-	Outcome workspace.Outcome    `json:"outcome,omitempty"`
+	Type    changes.ChangeType `json:"type"`
+	Path    string             `json:"path"`
+	OldPath string             `json:"old_path,omitempty"`
+	Outcome changes.Outcome    `json:"outcome,omitempty"`
 	*statJSON
 	Patch string `json:"patch,omitempty"`
 }
@@ -41,9 +41,9 @@ type statJSON struct {
 	Incomplete bool `json:"incomplete,omitempty"`
 }
 
-func newFileChange(c workspace.Change, prefix string) fileChangeJSON {
+func newFileChange(c changes.Change, prefix string) fileChangeJSON {
 	object := fileChangeJSON{Type: c.Type(), Path: prefix + c.Path()}
-	if c.Type() == workspace.Renamed {
+	if c.Type() == changes.Renamed {
 		object.OldPath = prefix + c.OldPath()
 	}
 	return object
@@ -51,7 +51,7 @@ func newFileChange(c workspace.Change, prefix string) fileChangeJSON {
 
 // status is git's letter for the change and its paths, between tabs.
 func (c fileChangeJSON) status() string {
-	letters := map[workspace.ChangeType]string{workspace.Created: "A", workspace.Modified: "M", workspace.Deleted: "D", workspace.Renamed: "R"}
+	letters := map[changes.ChangeType]string{changes.Created: "A", changes.Modified: "M", changes.Deleted: "D", changes.Renamed: "R"}
 	if c.OldPath != "" {
 		return letters[c.Type] + "\t" + patch.Quote(c.OldPath) + "\t" + patch.Quote(c.Path)
 	}
@@ -74,7 +74,7 @@ func (c fileChangeJSON) statRow() []string {
 
 // Diff shows a sandbox's changes, a file at a time, and reports whether it
 // could show them in full.
-func (v *View) Diff(ctx context.Context, work *workspace.Work, form DiffForm, problems diag.List) (whole bool, err error) {
+func (v *View) Diff(ctx context.Context, work *changes.Work, form DiffForm, problems diag.List) (whole bool, err error) {
 	if form != DiffNames {
 		if err := work.Fetch(ctx); err != nil {
 			return false, err
@@ -122,7 +122,7 @@ func (v *View) Diff(ctx context.Context, work *workspace.Work, form DiffForm, pr
 }
 
 // diffOne also prints the change's patch, if that is the output.
-func (v *View) diffOne(ctx context.Context, work *workspace.Work, c workspace.Change, form DiffForm) (fileChangeJSON, error) {
+func (v *View) diffOne(ctx context.Context, work *changes.Work, c changes.Change, form DiffForm) (fileChangeJSON, error) {
 	object := newFileChange(c, work.Prefix)
 	var text strings.Builder
 	to := io.Discard
@@ -188,7 +188,7 @@ func (v *View) Pulled(result engine.PullResult, dryRun bool) {
 		}{newHeader(), result.Source, dryRun, objects, result.Branches, orEmpty(result.Warnings)})
 		return
 	}
-	notes := map[workspace.Outcome]string{workspace.Merged: " (merged)", workspace.Present: " (already there)"}
+	notes := map[changes.Outcome]string{changes.Merged: " (merged)", changes.Present: " (already there)"}
 	for _, object := range objects {
 		fmt.Fprintln(v.Out, object.status()+notes[object.Outcome])
 	}

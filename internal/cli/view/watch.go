@@ -8,7 +8,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/patch"
-	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/internal/workspace/changes"
 )
 
 type watchJSON struct {
@@ -21,14 +21,14 @@ type watchJSON struct {
 }
 
 // Watch returns the options of a watch that shows its events.
-func (v *View) Watch(address model.Address, patches bool) workspace.WatchOptions {
-	return workspace.WatchOptions{
+func (v *View) Watch(address model.Address, patches bool) changes.WatchOptions {
+	return changes.WatchOptions{
 		Patches: patches, UTF8: v.JSON,
 		Begun: func() { v.Notice(fmt.Sprintf("Watching %s. Interrupt to stop.", address)) },
 		Unread: func(paths []string) {
 			v.Notice("Warning: changes are not seen in what cannot be read: " + strings.Join(paths, ", "))
 		},
-		Event: func(e workspace.Event) error {
+		Event: func(e changes.Event) error {
 			if v.JSON {
 				v.emit(watchJSON{header: newHeader(), Type: string(e.Type()), Time: e.Time.UTC(), Path: e.Path(), Patch: e.Patch})
 				return v.Out.Failure()

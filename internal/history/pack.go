@@ -1,0 +1,245 @@
+package history
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/sbx-provisioner/sbx/internal/scratch"
+	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/archive"
+)
+
+// Pack is an archive that brings a sandbox's .git up to a repository's head.
+// Its file has no name, so it goes with the process.
+type Pack struct {
+	file *os.File
+	size int64
+	refs []string
+}
+
+// Send unpacks the pack in a workspace. Several may take it at once.
+func (p Pack) Send(ctx context.Context, rt sdk.Runtime) error {
+	upload := func() error {
+		return rt.Upload(ctx, sdk.UploadRequest{Dir: ".", Archive: io.NewSectionReader(p.file, 0, p.size)})
+	}
+	err := upload()
+	if err != nil && p.makeRoom(ctx, rt) {
+		return upload()
+	}
+	return err
+}
+
+// makeRoom removes the folders that have a ref's name, as after the host has
+// replaced fix/a with fix, and reports whether there were any. [ReadRefState] has seen
+// to it that no branch of the sandbox's own is in one.
+func (p Pack) makeRoom(ctx context.Context, rt sdk.Runtime) bool {
+	var folders []string
+	for _, ref := range p.refs {
+		switch info, err := rt.Stat(ctx, sdk.StatRequest{Path: ".git/" + ref}); {
+		case err == nil && info.Mode.IsDir():
+			folders = append(folders, ".git/"+ref)
+		case err != nil && !isAbsent(err):
+			return false
+		}
+	}
+	return len(folders) > 0 && rt.Remove(ctx, sdk.RemoveRequest{Paths: folders, Mode: sdk.RemoveTree}) == nil
+}
+
+// BuildPack makes the pack for a sandbox, which for a new one has the zero
+// RefState. Git there takes the files that withheld reports as unchanged,
+// not as deleted.
+func (c Cache) BuildPack(ctx context.Context, r *Repository, to RefState, withheld func(path string) bool) (pack Pack, err error) {
+	if err := os.MkdirAll(c.Dir, 0o700); err != nil {
+		return pack, err
+	}
+	folder, err := scratch.New(ctx, c.Dir)
+	if err != nil {
+		return pack, err
+	}
+	defer folder.Remove() //nolint:errcheck // the next sweep takes what is left
+	dir := folder.Path
+	d := draft{Repository: r, dir: filepath.Join(dir, ".git"), to: to, files: map[string]string{}}
+	if err := d.fill(ctx, withheld); err != nil {
+		return pack, err
+	}
+	pack.refs = slices.DeleteFunc(slices.Sorted(maps.Keys(d.files)), func(name string) bool { return !strings.HasPrefix(name, "refs/") })
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return pack, err
+	}
+	defer root.Close()
+	if pack.file, err = root.Create("archive"); err != nil {
+		return pack, err
+	}
+	buffered := bufio.NewWriter(pack.file)
+	if err := errors.Join(archive.Pack(buffered, root, ".git", ".git"), buffered.Flush()); err != nil {
+		return pack, errors.Join(err, pack.file.Close())
+	}
+	pack.size, err = pack.file.Seek(0, io.SeekCurrent)
+	return pack, err
+}
+
+// draft is a .git that is written from nothing, so nothing of the host's is in it.
+type draft struct {
+	*Repository
+	dir   string
+	to    RefState
+	files map[string]string
+}
+
+func (d *draft) fill(ctx context.Context, withheld func(string) bool) error {
+	for _, folder := range []string{"objects/pack", "refs/heads", "refs/tags"} {
+		if err := os.MkdirAll(filepath.Join(d.dir, folder), 0o755); err != nil {
+			return err
+		}
+	}
+	head := d.Head
+	if !d.to.exists {
+		d.files["config"] = settings(head.Commit)
+	}
+	if !d.to.Moved {
+		d.files["HEAD"] = head.Commit
+		if head.Branch != "" {
+			d.files["HEAD"] = "ref: " + branchPrefix + head.Branch
+		}
+		if head.Branch != "" && head.Commit != "" {
+			d.files[branchPrefix+head.Branch], d.files[sentPrefix+head.Branch] = head.Commit, head.Commit
+		}
+	}
+	if head.Commit != "" {
+		d.files[hostRef] = head.Commit
+		if err := d.packObjects(ctx); err != nil {
+			return err
+		}
+	}
+	if err := d.addCheckout(ctx, withheld); err != nil {
+		return err
+	}
+	if head.Commit != "" && !d.to.Moved && (!d.to.KeepIndex || d.to.base != head.Commit) {
+		if err := d.writeIndex(ctx, withheld); err != nil {
+			return err
+		}
+	}
+	for name, content := range d.files {
+		path := filepath.Join(d.dir, name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(content+"\n"), 0o644)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// settings name an author, without whom git refuses to commit.
+func settings(commit string) string {
+	format := "\trepositoryformatversion = 0\n"
+	if objectFormat(commit) != "sha1" {
+		format = "\trepositoryformatversion = 1\n[extensions]\n\tobjectformat = " + objectFormat(commit) + "\n"
+	}
+	return "[include]\n\tpath = " + configFile + "\n[core]\n\tbare = false\n" + format + "[user]\n\tname = sandbox\n\temail = sandbox@localhost"
+}
+
+// packObjects adds what the sandbox lacks of the head's history, and its tags.
+func (d *draft) packObjects(ctx context.Context) error {
+	boundary, err := d.boundary(ctx)
+	if err != nil {
+		return err
+	}
+	wanted := []string{d.Head.Commit}
+	listTags := []string{"for-each-ref", "--format=%(objectname) %(refname)", "--merged=" + d.Head.Commit}
+	if len(boundary) > 0 {
+		// Where a shallow history was cut may have moved, so all of it goes again.
+		kept := slices.DeleteFunc(fields(d.to.shallow, '\n'), func(line string) bool { return !isObjectName(line) })
+		d.files["shallow"] = strings.Join(slices.Compact(slices.Sorted(slices.Values(append(boundary, kept...)))), "\n")
+	} else if d.to.base != "" {
+		if base, _ := d.git.ask(ctx, "rev-parse", "--quiet", "--verify", d.to.base+"^{commit}"); base != "" { // the host may have dropped it
+			wanted, listTags = append(wanted, "^"+base), append(listTags, "--no-merged="+base)
+		}
+	}
+	tags, err := d.git.run(ctx, "", append(listTags, "refs/tags")...)
+	if err != nil {
+		return err
+	}
+	for _, line := range fields(tags, '\n') {
+		object, ref, _ := strings.Cut(line, " ")
+		wanted, d.files[ref] = append(wanted, object), object
+	}
+	return d.writePack(ctx, strings.Join(wanted, "\n")+"\n")
+}
+
+// writePack has git write in the draft alone. By itself it would put its
+// temporary files among the host's objects, which may be on another disk.
+func (d *draft) writePack(ctx context.Context, revisions string) error {
+	objects, err := d.path(ctx, "objects")
+	if err != nil {
+		return err
+	}
+	packer := d.git.with("GIT_OBJECT_DIRECTORY="+filepath.Join(d.dir, "objects"), "GIT_ALTERNATE_OBJECT_DIRECTORIES="+quote(objects))
+	_, err = packer.run(ctx, revisions, "pack-objects", "--quiet", "--revs", "--non-empty", "--delta-base-offset", filepath.Join(d.dir, "objects", "pack", "pack"))
+	return err
+}
+
+// quote spells one entry of a list of folders, which may hold a colon.
+func quote(path string) string {
+	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(path) + `"`
+}
+
+// path finds a file of the host's repository, which may be a linked work tree.
+func (r *Repository) path(ctx context.Context, name string) (string, error) {
+	path, err := r.git.run(ctx, "", "rev-parse", "--git-path", name)
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(r.git.dir, path)
+	}
+	return path, err
+}
+
+// boundary lists the commits whose parents a shallow repository lacks.
+func (d *draft) boundary(ctx context.Context) ([]string, error) {
+	path, err := d.path(ctx, "shallow")
+	if err != nil {
+		return nil, err
+	}
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return fields(string(text), '\n'), err
+}
+
+// writeIndex stages the head's files and nothing else.
+func (d *draft) writeIndex(ctx context.Context, withheld func(string) bool) error {
+	objects, err := d.path(ctx, "objects")
+	if err != nil {
+		return err
+	}
+	// A repository of its own, since the host's settings could make an index that needs them.
+	scratch := filepath.Join(filepath.Dir(d.dir), "scratch")
+	indexer := git{dir: filepath.Dir(d.dir)}.plain()
+	if _, err := indexer.run(ctx, "", "init", "--template=", "--object-format="+objectFormat(d.Head.Commit), scratch); err != nil {
+		return err
+	}
+	indexer = git{dir: scratch}.plain().with("GIT_INDEX_FILE="+filepath.Join(d.dir, "index"), "GIT_ALTERNATE_OBJECT_DIRECTORIES="+quote(objects))
+	if _, err := indexer.run(ctx, "", "read-tree", d.Head.Commit); err != nil {
+		return err
+	}
+	tracked, err := indexer.run(ctx, "", "ls-files", "-z")
+	if err != nil {
+		return err
+	}
+	absent := slices.DeleteFunc(fields(tracked, 0), func(path string) bool { return !withheld(path) && !d.checkout.assumes(path) })
+	if len(absent) == 0 {
+		return nil
+	}
+	if _, err := indexer.run(ctx, strings.Join(absent, "\x00")+"\x00", "update-index", "--skip-worktree", "-z", "--stdin"); err != nil {
+		return fmt.Errorf("marking the files to take as unchanged: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,144 @@
+package history
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const (
+	branchPrefix = "refs/heads/"
+
+	// hostRef is always the commit that sbx last sent. Git knows it as "host".
+	hostRef = "refs/remotes/host/HEAD"
+)
+
+// RefState is how a sandbox's repository relates to what sbx last sent it.
+type RefState struct {
+	// Moved says that the sandbox has commits or a branch of its own, so a new
+	// commit from the host must not take the place of its HEAD.
+	Moved bool
+
+	// KeepIndex is for the caller to set, if the index that was last sent is still right.
+	KeepIndex bool
+
+	exists  bool
+	base    string // a commit whose whole history it has, if any
+	shallow string
+}
+
+// ReadRefState reads a sandbox's repository, which was sent one head and is due the next.
+func ReadRefState(ctx context.Context, rt sdk.Runtime, sent, next model.Head) (RefState, error) {
+	r := &refReader{rt: rt}
+	head := strings.TrimSpace(r.read(ctx, "HEAD"))
+	if head == "" {
+		return RefState{}, r.err
+	}
+	s := RefState{exists: true, shallow: r.read(ctx, "shallow")}
+	last := r.resolve(ctx, hostRef)
+	if last == sent.Commit {
+		s.base = last
+	}
+	// An update that was cut off may have left any of these.
+	ours := func(commit string) bool {
+		return commit == "" || commit == sent.Commit || commit == last || commit == next.Commit
+	}
+	branch, onBranch := strings.CutPrefix(head, "ref: "+branchPrefix)
+	switch {
+	case !onBranch:
+		s.Moved = !ours(head)
+	case branch != sent.Branch && branch != next.Branch:
+		s.Moved = true
+	default:
+		s.Moved = !ours(r.resolve(ctx, branchPrefix+branch))
+	}
+	if next.Branch != "" && next.Branch != branch && !s.Moved {
+		// A branch that the switch displaces may hold work, unless sbx itself left it there.
+		s.Moved = slices.ContainsFunc(r.displacedBy(ctx, next.Branch), func(name string) bool {
+			at := r.resolve(ctx, branchPrefix+name)
+			return !ours(at) && at != r.resolve(ctx, sentPrefix+name)
+		})
+	}
+	return s, r.err
+}
+
+// sentPrefix begins the refs that remember where sbx last put each branch.
+const sentPrefix = "refs/sbx/"
+
+// refReader reads a sandbox's .git, and keeps the first error.
+type refReader struct {
+	rt  sdk.Runtime
+	dir string // of its work tree; empty for the top
+	err error
+}
+
+// read returns nothing for a file that is not there.
+func (r *refReader) read(ctx context.Context, name string) string {
+	var content boundedBuffer
+	err := r.rt.ReadFile(ctx, sdk.ReadRequest{Path: path.Join(r.dir, ".git", name), To: &content})
+	r.keep(err)
+	return content.text.String()
+}
+
+func (r *refReader) keep(err error) {
+	if r.err == nil && !isAbsent(err) {
+		r.err = err
+	}
+}
+
+// isAbsent reports whether a call found nothing, or a file for a folder or the reverse.
+func isAbsent(err error) bool {
+	code := sdk.CodeOf(err)
+	return code == sdk.CodeNotFound || code == sdk.CodeInvalid
+}
+
+// displacedBy names the branches whose files cannot stay once a branch is
+// written: its own, and for fix/a also fix and fix/a/b. Some may not exist.
+func (r *refReader) displacedBy(ctx context.Context, branch string) []string {
+	const most = 10_000
+	names := []string{branch}
+	for i := 0; i < len(names) && r.err == nil; i++ {
+		entries, err := r.rt.ReadDir(ctx, sdk.PathRequest{Path: ".git/" + branchPrefix + names[i]})
+		r.keep(err)
+		for _, entry := range entries {
+			names = append(names, names[i]+"/"+entry.Name)
+		}
+		if len(names) > most {
+			r.keep(fmt.Errorf("it has over %d branches below %s", most, branch))
+			return nil
+		}
+	}
+	for above := path.Dir(branch); above != "."; above = path.Dir(above) {
+		names = append(names, above)
+	}
+	return names
+}
+
+func (r *refReader) resolve(ctx context.Context, ref string) string {
+	if loose := r.read(ctx, ref); loose != "" {
+		return strings.TrimSpace(loose)
+	}
+	for line := range strings.Lines(r.read(ctx, "packed-refs")) {
+		if object, found := strings.CutSuffix(line, " "+ref+"\n"); found {
+			return object
+		}
+	}
+	return ""
+}
+
+type boundedBuffer struct{ text bytes.Buffer }
+
+func (b *boundedBuffer) Write(p []byte) (int, error) {
+	const limit = 32 << 20
+	if b.text.Len()+len(p) > limit {
+		return 0, errors.New("a file of the sandbox's .git is too large to be git's")
+	}
+	return b.text.Write(p)
+}

@@ -1,0 +1,103 @@
+package changes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"slices"
+
+	"github.com/sbx-provisioner/sbx/internal/bounded"
+	"github.com/sbx-provisioner/sbx/internal/workspace"
+)
+
+// Track adds to the work how these paths, and those that were pulled, are now, even
+// where that is no change. A commit of what is uncommitted needs to know.
+func (w *Work) Track(ctx context.Context, paths []string) error {
+	paths = slices.Clone(paths)
+	for _, e := range w.copy.Notes.pulled.Entries {
+		paths = append(paths, e.Path)
+	}
+	offLimits := w.copy.offLimits()
+	paths = slices.DeleteFunc(paths, func(at string) bool {
+		return !workspace.IsEntryPath(at) || offLimits(&workspace.Entry{Path: at}) || slices.Contains(w.copy.Managed, at) || inGit(at)
+	})
+	if len(paths) == 0 {
+		return nil
+	}
+	l := w.copy.scannerFor(paths)
+	found, err := l.scan(ctx)
+	if err != nil {
+		return err
+	}
+	var tracked []workspace.Entry
+	for _, at := range paths {
+		// A folder may be a submodule, which is no deleted file.
+		if e := found.Find(at); (e == nil || e.Kind != workspace.KindFolder) && !workspace.AtOrBelow(at, func(at string) bool { return l.passed[at] }) {
+			tracked = append(tracked, versionAt(at, e))
+		}
+	}
+	w.tracked = workspace.NewManifest(tracked)
+	return nil
+}
+
+// Export writes the sandbox's version of each changed or tracked file into an empty
+// folder, and returns their paths, those of deleted files included.
+func (w *Work) Export(ctx context.Context, dir string) (paths []string, err error) {
+	if err := w.open(ctx); err != nil {
+		return nil, err
+	}
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	var entries []workspace.Entry
+	for _, c := range w.Changes {
+		if entries = append(entries, versionAt(c.Path(), c.after)); c.Type() == Renamed {
+			entries = append(entries, versionAt(c.OldPath(), nil))
+		}
+	}
+	changed := workspace.NewManifest(entries)
+	all := workspace.NewManifest(slices.Concat(changed.Entries, w.tracked.Without(func(at string) bool { return changed.Find(at) != nil }).Entries))
+	// Links come last, so that no file is written through one.
+	for _, kind := range []workspace.Kind{workspace.KindFile, workspace.KindLink} {
+		for _, e := range all.Entries {
+			if e.Kind != kind {
+				continue
+			}
+			if err := w.versions.export(ctx, root, &e); err != nil {
+				return nil, fmt.Errorf("writing %s: %w", e.Path, err)
+			}
+		}
+	}
+	for _, e := range all.Entries {
+		paths = append(paths, e.Path)
+	}
+	return paths, nil
+}
+
+func (v *versions) export(ctx context.Context, root *os.Root, e *workspace.Entry) error {
+	if err := root.MkdirAll(path.Dir(e.Path), 0o777); err != nil {
+		return err
+	}
+	if e.Kind == workspace.KindLink {
+		return root.Symlink(e.Target, e.Path)
+	}
+	if err := v.fetch(ctx, e); err != nil {
+		return err
+	}
+	content, err := os.Open(v.file(e.Digest))
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	file, err := root.OpenFile(e.Path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, e.Mode|0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, bounded.Reader(ctx, content))
+	return errors.Join(err, file.Close())
+}

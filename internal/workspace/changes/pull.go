@@ -1,0 +1,218 @@
+package changes
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/sbx-provisioner/sbx/internal/gitignore"
+	"github.com/sbx-provisioner/sbx/internal/workspace"
+)
+
+// Pull is a plan for bringing a sandbox's work to the source folder.
+type Pull struct {
+	Pulled    []Pulled
+	Conflicts []Conflict // with any, it cannot be applied
+	Excluded  []string   // changed, but not to be written
+	Notes     []string   // for the user: what became of pulls that were cut off
+
+	hostFolder
+	work    *Work
+	unlock  func()
+	receipt receipt
+	applied bool
+
+	actions []action
+	removes map[string]fs.FileInfo // of the actions
+	writes  []write                // likewise
+}
+
+// Pulled is a change, and what it takes on the host.
+type Pulled struct {
+	Change
+	Outcome Outcome
+}
+
+// Outcome is how a change reaches the host.
+type Outcome string
+
+// The outcomes.
+const (
+	Applied Outcome = "applied"
+	Merged  Outcome = "merged"  // with the host's own edits
+	Present Outcome = "present" // the host has it already
+)
+
+// Conflict is a change that the host cannot take.
+type Conflict struct{ Path, Reason string }
+
+// action is what one change takes on the host.
+type action struct {
+	Change
+	outcome  Outcome
+	conflict *Conflict
+	remove   hostFile // as it was when the plan was made; zero for none
+	write    *write
+}
+
+// write is a file or link to put on the host.
+type write struct {
+	workspace.Entry
+	replaces hostFile // zero if the path is free
+	exact    bool     // the mode is a host file's, and not for the umask to narrow
+}
+
+// PlanPull first does what [RecoverFolder] does, and otherwise writes nothing.
+// Until the plan is closed, other pulls into the same folder wait.
+func (w *Work) PlanPull(ctx context.Context) (_ *Pull, err error) {
+	p := &Pull{work: w, hostFolder: hostFolder{w.versions.host}, removes: map[string]fs.FileInfo{}}
+	if p.root == nil {
+		return nil, fmt.Errorf("its source folder %s cannot be opened on this machine; `sbx diff` prints the changes as a patch", w.versions.Source)
+	}
+	var changes []Change
+	var contents []*workspace.Entry
+	isExcluded := w.versions.offLimits()
+	for _, c := range w.Changes {
+		if isExcluded(c.before) || isExcluded(c.after) {
+			p.Excluded = append(p.Excluded, c.Path())
+		} else {
+			changes, contents = append(changes, c), append(contents, c.after)
+		}
+	}
+	if err := w.versions.fetchAll(ctx, contents); err != nil {
+		return nil, err
+	}
+	if p.Notes, p.unlock, err = p.holdRecovered(ctx, w.versions.Journals); err != nil {
+		return nil, err
+	}
+	p.receipt = readReceipt(w.versions.Baseline).unrecorded(w.versions.Held)
+	for _, c := range changes {
+		if err := p.plan(ctx, c); err != nil {
+			return nil, errors.Join(fmt.Errorf("%s: %w", c.Path(), err), p.Close())
+		}
+	}
+	for _, write := range p.writes {
+		if err := p.checkRoom(write.Path); err != nil {
+			return nil, errors.Join(err, p.Close())
+		}
+	}
+	slices.SortStableFunc(p.Conflicts, func(a, b Conflict) int { return strings.Compare(a.Path, b.Path) })
+	return p, nil
+}
+
+// Close lets other pulls go on. After Apply, it says that [Pull.Held] has been
+// recorded: until then a receipt tells the next pull what this one brought.
+func (p *Pull) Close() error {
+	defer p.unlock()
+	if !p.applied {
+		return nil
+	}
+	return p.receipt.without(p.Pulled).write(p.work.versions.Baseline)
+}
+
+// KeepReceipt makes Close keep the receipt.
+func (p *Pull) KeepReceipt() { p.applied = false }
+
+// offLimits returns a test of whether a pull must leave an entry's path alone.
+func (c Copy) offLimits() func(*workspace.Entry) bool {
+	fold := func(text string) string { return text }
+	if runtime.GOOS == "darwin" {
+		fold = strings.ToLower // as its file systems do
+	}
+	excluded := gitignore.Excludes([]string{fold(strings.Join(c.Exclude, "\n"))})
+	skipped := func(at string) bool {
+		return stageName.MatchString(path.Base(at)) || slices.ContainsFunc(c.Skip, func(skip string) bool { return fold(skip) == at })
+	}
+	return func(e *workspace.Entry) bool {
+		return e != nil && (excluded(fold(e.Path)) || workspace.AtOrBelow(fold(e.Path), skipped))
+	}
+}
+
+func (p *Pull) conflict(at, reason string) { p.Conflicts = append(p.Conflicts, Conflict{at, reason}) }
+
+// plan adds what one change takes.
+func (p *Pull) plan(ctx context.Context, c Change) error {
+	actions, err := p.decideOnce(ctx, c)
+	if err != nil {
+		return err
+	}
+	outcome := Present
+	for _, a := range actions {
+		if a.conflict != nil {
+			p.Conflicts = append(p.Conflicts, *a.conflict)
+			return nil
+		}
+		if outcome != Merged && a.outcome != Present {
+			outcome = a.outcome
+		}
+		if a.remove.entry != nil {
+			p.removes[a.remove.entry.Path] = a.remove.info
+		}
+		if a.write != nil {
+			p.writes = append(p.writes, *a.write)
+		}
+		p.actions = append(p.actions, a)
+	}
+	p.Pulled = append(p.Pulled, Pulled{c, outcome})
+	return nil
+}
+
+func (p *Pull) decide(ctx context.Context, c Change) (action, error) {
+	a := action{Change: c, outcome: Applied}
+	there, err := p.inspect(ctx, c.Path())
+	if err != nil {
+		return a, err
+	}
+	base, ours := c.before, there
+	if c.Type() == Renamed {
+		if ours, err = p.inspect(ctx, c.before.Path); err != nil {
+			return a, err
+		}
+		switch {
+		case ours.entry == nil && there.entry == nil:
+			base = nil
+		case ours.entry == nil:
+			ours = there // the host has renamed it too
+		default:
+			a.remove = ours
+			if there.entry != nil && os.SameFile(there.info, ours.info) {
+				there = hostFile{} // the file system takes both names for one
+			}
+		}
+	}
+	want, reason, err := p.combine(ctx, base, ours.entry, c.after)
+	switch {
+	case err != nil:
+		return a, err
+	case reason != "":
+		a.conflict = &Conflict{cmp.Or(ours.entry, c.before, c.after).Path, reason}
+		return a, nil
+	case there.entry != nil && there.entry != ours.entry && !alike(there.entry, want):
+		a.conflict = &Conflict{c.Path(), createdTwice}
+		return a, nil
+	}
+	if !alike(want, c.after) {
+		a.outcome = Merged
+	}
+	switch {
+	case alike(there.entry, want):
+		if ours.entry == nil || ours.entry == there.entry {
+			a.outcome = Present
+		}
+	case want == nil:
+		a.remove = there
+	default:
+		a.write = &write{Entry: *want, exact: workspace.IsFile(ours.entry) && workspace.IsFile(want)}
+		if a.write.Path = c.Path(); there.entry != nil {
+			a.write.replaces = there
+		}
+	}
+	return a, nil
+}

@@ -1,0 +1,185 @@
+package changes
+
+import (
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
+	"github.com/sbx-provisioner/sbx/internal/patch"
+	"github.com/sbx-provisioner/sbx/internal/scratch"
+	"github.com/sbx-provisioner/sbx/internal/workspace"
+)
+
+// versions keeps the contents of files in a temporary folder, by digest, so
+// that they hold still while they are compared and take no memory.
+type versions struct {
+	Copy
+	dir      *scratch.Folder
+	saved    *savedFiles               // set for saved work, which has no sandbox
+	host     *os.Root                  // nil if there is no such folder
+	baseline *workspace.BaselineReader // nil if there is none
+}
+
+func (c Copy) openVersions(ctx context.Context) (*versions, error) {
+	dir, err := scratch.New(ctx, os.TempDir())
+	if err != nil {
+		return nil, fmt.Errorf("making a temporary folder: %w", err)
+	}
+	v := &versions{Copy: c, dir: dir}
+	// Without these there is less old content to find, which its users report.
+	v.host, _ = os.OpenRoot(c.Source)
+	v.baseline, _ = c.Baseline.Open()
+	return v, nil
+}
+
+func (v *versions) close() error {
+	if v.host != nil {
+		_ = v.host.Close()
+	}
+	if v.baseline != nil {
+		_ = v.baseline.Close()
+	}
+	return v.dir.Remove()
+}
+
+func (v *versions) file(sum workspace.Digest) string {
+	return filepath.Join(v.dir.Path, hex.EncodeToString(sum[:]))
+}
+
+func (v *versions) has(sum workspace.Digest) bool {
+	_, err := os.Stat(v.file(sum))
+	return err == nil
+}
+
+// add keeps what write writes, under the digest that it returns.
+func (v *versions) add(write func(io.Writer) (workspace.Digest, error)) error {
+	file, err := os.CreateTemp(v.dir.Path, "partial-")
+	if err != nil {
+		return err
+	}
+	sum, err := write(file)
+	if err = errors.Join(err, file.Close()); err != nil {
+		_ = os.Remove(file.Name())
+		return err
+	}
+	return os.Rename(file.Name(), v.file(sum))
+}
+
+// fetch gets a file from the sandbox, and updates e if that has changed again.
+func (v *versions) fetch(ctx context.Context, e *workspace.Entry) error {
+	if !workspace.IsFile(e) || v.has(e.Digest) {
+		return nil
+	}
+	if v.saved != nil {
+		return v.unpack(ctx, e)
+	}
+	return v.add(func(w io.Writer) (workspace.Digest, error) {
+		err := v.read(ctx, e, w)
+		return e.Digest, err
+	})
+}
+
+func (v *versions) fetchAll(ctx context.Context, entries []*workspace.Entry) error {
+	const atOnce = 4
+	readers, ctx := errgroup.WithContext(ctx)
+	readers.SetLimit(atOnce)
+	for _, e := range entries {
+		readers.Go(func() error { return v.fetch(ctx, e) })
+	}
+	return readers.Wait()
+}
+
+// recall looks on this machine for the content that e describes.
+func (v *versions) recall(ctx context.Context, e *workspace.Entry) (found bool, err error) {
+	if !workspace.IsFile(e) || v.has(e.Digest) {
+		return true, nil
+	}
+	if v.saved != nil && v.unpack(ctx, e) == nil {
+		return true, nil
+	}
+	if v.baseline != nil {
+		if content, found := v.baseline.Read(e.Digest); found {
+			return true, os.WriteFile(v.file(e.Digest), content, 0o600)
+		}
+	}
+	if v.host == nil {
+		return false, nil
+	}
+	file, info, err := hostpath.OpenRegular(v.host.OpenFile, e.Path)
+	if err != nil {
+		return false, nil
+	}
+	defer file.Close()
+	if info.Size() != e.Size {
+		return false, nil
+	}
+	err = v.add(func(w io.Writer) (workspace.Digest, error) {
+		sum, _, err := workspace.CopyHashed(ctx, w, file)
+		return sum, err
+	})
+	return v.has(e.Digest), err
+}
+
+// onHost describes the source folder's file or link at a path, if it can tell.
+func (v *versions) onHost(ctx context.Context, at string) (_ *workspace.Entry, known bool) {
+	if v.host == nil {
+		return nil, false
+	}
+	file, err := hostFolder{v.host}.inspect(ctx, at)
+	return file.entry, err == nil
+}
+
+// open returns nil if the content cannot be recalled, or e is nil.
+func (v *versions) open(ctx context.Context, e *workspace.Entry) (content *io.SectionReader, done func(), err error) {
+	done = func() {}
+	if e == nil {
+		return nil, done, nil
+	}
+	if e.Kind == workspace.KindLink {
+		return io.NewSectionReader(strings.NewReader(e.Target), 0, int64(len(e.Target))), done, nil
+	}
+	if found, err := v.recall(ctx, e); !found || err != nil {
+		return nil, done, err
+	}
+	file, info, err := hostpath.OpenRegular(os.OpenFile, v.file(e.Digest))
+	if err != nil {
+		return nil, done, err
+	}
+	return io.NewSectionReader(file, 0, info.Size()), func() { _ = file.Close() }, nil
+}
+
+// text reports false unless the content is at hand, and is text.
+func (v *versions) text(ctx context.Context, e *workspace.Entry) (text string, ok bool, err error) {
+	if e.Size > patch.MaxText {
+		return "", false, nil
+	}
+	content, done, err := v.open(ctx, e)
+	defer done()
+	if content == nil {
+		return "", false, err
+	}
+	return patch.Text(content)
+}
+
+// keepOnly removes the contents that no file has any more.
+func (v *versions) keepOnly(m workspace.Manifest) error {
+	wanted := map[string]bool{}
+	for _, e := range m.Entries {
+		wanted[v.file(e.Digest)] = true
+	}
+	kept, err := os.ReadDir(v.dir.Path)
+	for _, file := range kept {
+		if name := filepath.Join(v.dir.Path, file.Name()); err == nil && !wanted[name] {
+			err = os.Remove(name)
+		}
+	}
+	return err
+}
