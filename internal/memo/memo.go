@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 )
 
 // Map remembers results by key. The zero value is ready to use.
@@ -14,15 +15,18 @@ type Map[Key comparable, Value any] struct {
 }
 
 type entry[Value any] struct {
-	mu    sync.Mutex
-	done  bool
-	value Value
-	err   error
+	mu      sync.Mutex
+	value   Value
+	err     error
+	ok      bool
+	retryAt time.Time // after a failure
 }
 
-// Get returns the result of the first compute for a key. A failure is kept
-// too, so that a thousand sandboxes do not each wait out one outage, unless it
-// is a cancellation: cleanup comes after those, and must get its own try.
+// Get returns the result of the first compute for a key that succeeds.
+//
+// A failure is kept for as long as it took, so that a thousand sandboxes do not
+// each wait out one outage, and a long-running process still gets over it. A
+// cancellation is not kept, since the cleanup that follows needs its own try.
 func (m *Map[Key, Value]) Get(key Key, compute func() (Value, error)) (Value, error) {
 	m.mu.Lock()
 	if m.entries == nil {
@@ -37,14 +41,16 @@ func (m *Map[Key, Value]) Get(key Key, compute func() (Value, error)) (Value, er
 
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if !e.done {
+	if began := time.Now(); !e.ok && !began.Before(e.retryAt) {
 		e.value, e.err = compute()
-		e.done = !errors.Is(e.err, context.Canceled)
+		if e.ok = e.err == nil; !e.ok && !errors.Is(e.err, context.Canceled) {
+			e.retryAt = time.Now().Add(time.Since(began))
+		}
 	}
 	return e.value, e.err
 }
 
-// Drain forgets everything, and returns the values that were computed well.
+// Drain forgets everything, and returns the values that were computed without error.
 func (m *Map[Key, Value]) Drain() []Value {
 	m.mu.Lock()
 	entries := m.entries
@@ -54,7 +60,7 @@ func (m *Map[Key, Value]) Drain() []Value {
 	var values []Value
 	for _, e := range entries {
 		e.mu.Lock()
-		if e.done && e.err == nil {
+		if e.ok {
 			values = append(values, e.value)
 		}
 		e.mu.Unlock()
