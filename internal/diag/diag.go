@@ -2,7 +2,6 @@
 package diag
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -45,37 +44,6 @@ type Location struct {
 
 // List is several problems. As an error it holds at least one of severity Error.
 type List []Diagnostic
-
-// Errorf returns a list of one error.
-func Errorf(code sdk.Code, summary, detail string, args ...any) List {
-	return List{{Severity: Error, Code: code, Summary: summary, Detail: fmt.Sprintf(detail, args...)}}
-}
-
-// From returns the problems in err, which may be a List, a join or any error.
-func From(err error) List {
-	_, holdsList := errors.AsType[List](err)
-	switch e := err.(type) { //nolint:errorlint // it unwraps one layer at a time
-	case nil:
-		return nil
-	case List:
-		return e
-	case interface{ Unwrap() error }:
-		if holdsList {
-			return From(e.Unwrap())
-		}
-	case interface{ Unwrap() []error }:
-		// A format with several %w has this method too, and words of its own to keep.
-		if holdsList || err.Error() == fmt.Sprint(errors.Join(e.Unwrap()...)) {
-			var all List
-			for _, part := range e.Unwrap() {
-				all = append(all, From(part)...)
-			}
-			return all
-		}
-	}
-	summary, detail, _ := strings.Cut(err.Error(), "\n")
-	return List{{Severity: Error, Code: sdk.CodeOf(err), Summary: summary, Detail: detail}}
-}
 
 // HasErrors reports whether anything in l stops the command.
 func (l List) HasErrors() bool {
