@@ -34,7 +34,7 @@ const (
 	sentDockerfile = ".sbx.dockerfile"
 )
 
-// digestBuild identifies all that goes into a build, bar its base images.
+// digestBuild hashes every input of a build except its base images.
 func (s source) digestBuild(ctx context.Context) (string, error) {
 	hash := sha256.New()
 	fmt.Fprintln(hash, digestOf(s.Build.Args), s.Platform)
@@ -44,8 +44,8 @@ func (s source) digestBuild(ctx context.Context) (string, error) {
 	return fmt.Sprintf("sha256:%x", hash.Sum(nil)), nil
 }
 
-// build keeps one image for each source, which later sandboxes reuse and later
-// builds draw on as a cache.
+// build keeps one image for each source, which later sandboxes reuse and later builds use
+// as a cache.
 func (e *engine) build(ctx context.Context, s spec, owner string, progress func(string)) (origin, error) {
 	digest, err := s.digestBuild(ctx)
 	if err != nil {
@@ -195,7 +195,7 @@ func (b *buildSettings) pack(ctx context.Context, w io.Writer, withTimes bool, d
 		switch skip, err := ignored.MatchesOrParentMatches(name); {
 		case err != nil || ctx.Err() != nil:
 			return cmp.Or(err, ctx.Err())
-		case skip && entry.IsDir() && !mayReturn(ignored, name):
+		case skip && entry.IsDir() && !mayReinclude(ignored, name):
 			return fs.SkipDir
 		case skip:
 			return nil
@@ -218,8 +218,8 @@ func readIgnored(path string) (*patternmatcher.PatternMatcher, error) {
 	return matcher, nil
 }
 
-// mayReturn reports whether a "!" pattern could match inside an ignored folder.
-func mayReturn(ignored *patternmatcher.PatternMatcher, folder string) bool {
+// mayReinclude reports whether a "!" pattern could match inside an ignored folder.
+func mayReinclude(ignored *patternmatcher.PatternMatcher, folder string) bool {
 	return slices.ContainsFunc(ignored.Patterns(), func(p *patternmatcher.Pattern) bool {
 		literal := p.String()
 		wild := strings.IndexAny(literal, `*?[\`)
@@ -235,7 +235,10 @@ func addEntry(archive *tar.Writer, root *os.Root, name string, withTimes bool) e
 	if err != nil {
 		return err
 	}
-	header := tar.Header{Name: name, Mode: int64(info.Sys().(*syscall.Stat_t).Mode & 0o7777)}
+	header := tar.Header{Name: name, Mode: int64(info.Mode().Perm())}
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
+		header.Mode = int64(stat.Mode & 0o7777) // with the setuid, setgid and sticky bits
+	}
 	if withTimes {
 		header.ModTime = info.ModTime()
 	}
@@ -256,7 +259,7 @@ func addEntry(archive *tar.Writer, root *os.Root, name string, withTimes bool) e
 		header.Size = info.Size()
 		return addFile(archive, header, file)
 	default:
-		return nil // an image has no use for sockets and devices
+		return nil // sockets and devices are left out
 	}
 	return archive.WriteHeader(&header)
 }
@@ -272,7 +275,7 @@ func addFile(archive *tar.Writer, header tar.Header, content io.Reader) error {
 	return err
 }
 
-// digestOf is a short name for plain data.
+// digestOf returns a short hash of a value's JSON.
 func digestOf(value any) string {
 	encoded, _ := json.Marshal(value) // strings, numbers and collections of them always encode
 	return fmt.Sprintf("%.8x", sha256.Sum256(encoded))

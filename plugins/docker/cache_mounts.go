@@ -21,7 +21,7 @@ func cacheTarget(cache sdk.Cache, home string) string {
 	return path.Join(workspacePath, cache.Path)
 }
 
-// sortedCaches is their one order, so that another takes no new container.
+// sortedCaches sorts by key, so that reordering them does not need a new container.
 func (s spec) sortedCaches() []sdk.Cache {
 	return slices.SortedFunc(slices.Values(s.given.Caches), func(a, b sdk.Cache) int { return cmp.Compare(a.Key, b.Key) })
 }

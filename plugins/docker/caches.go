@@ -26,9 +26,9 @@ func cacheVolume(key string) string { return cachePrefix + key }
 
 func cacheLabels() selector { return selector{labelRole: roleCache} }
 
-// cacheKeys returns those of the caches that containers have.
-func cacheKeys(boxes []box) (keys []string) {
-	for _, x := range boxes {
+// cacheKeys returns the keys of the caches that the containers mount.
+func cacheKeys(containers []containerInfo) (keys []string) {
+	for _, x := range containers {
 		for _, m := range x.mounts {
 			if key, found := strings.CutPrefix(m.Name, cachePrefix); found {
 				keys = append(keys, key)
@@ -38,14 +38,17 @@ func cacheKeys(boxes []box) (keys []string) {
 	return keys
 }
 
-// useNote is a file whose time is a cache's last use, which the engine does not keep.
-func (b *backend) useNote(key string) string { return filepath.Join(b.home, pluginName, "caches", key) }
+// lastUseFile has a cache's last use as its modification time, since the engine does not
+// track that.
+func (b *backend) lastUseFile(key string) string {
+	return filepath.Join(b.home, pluginName, "caches", key)
+}
 
-// noteUse may fail, since a cache then only looks older than it is.
-func (b *backend) noteUse(keys ...string) {
+// recordUse ignores errors: a cache then only looks older than it is.
+func (b *backend) recordUse(keys ...string) {
 	for _, key := range keys {
-		now, note := time.Now(), b.useNote(key)
-		_ = errors.Join(os.MkdirAll(filepath.Dir(note), 0o700), os.WriteFile(note, nil, 0o600), os.Chtimes(note, now, now))
+		now, file := time.Now(), b.lastUseFile(key)
+		_ = errors.Join(os.MkdirAll(filepath.Dir(file), 0o700), os.WriteFile(file, nil, 0o600), os.Chtimes(file, now, now))
 	}
 }
 
@@ -58,7 +61,7 @@ func (b *backend) Caches(ctx context.Context) ([]sdk.CacheInfo, error) {
 	if err != nil {
 		return nil, err
 	}
-	users, err := e.containers(ctx, selector{}, func(container.Summary, box) bool { return true })
+	users, err := e.listContainers(ctx, selector{}, func(container.Summary, containerInfo) bool { return true })
 	if err != nil {
 		return nil, err
 	}
@@ -73,8 +76,8 @@ func (b *backend) Caches(ctx context.Context) ([]sdk.CacheInfo, error) {
 		cache.LastUsed, _ = time.Parse(time.RFC3339, v.CreatedAt) // zero if the engine does not say
 		if cache.InUse {
 			cache.LastUsed = time.Now()
-		} else if note, err := os.Stat(b.useNote(key)); err == nil && note.ModTime().After(cache.LastUsed) {
-			cache.LastUsed = note.ModTime()
+		} else if file, err := os.Stat(b.lastUseFile(key)); err == nil && file.ModTime().After(cache.LastUsed) {
+			cache.LastUsed = file.ModTime()
 		}
 		caches = append(caches, cache)
 	}
@@ -97,7 +100,7 @@ func (b *backend) RemoveCache(ctx context.Context, req sdk.RemoveCacheRequest) e
 	case err != nil && !errdefs.IsNotFound(err):
 		return e.Wrap(err, "removing the cache %s", req.Key)
 	}
-	_ = os.Remove(b.useNote(req.Key)) // one that stays is older than the next volume
+	_ = os.Remove(b.lastUseFile(req.Key)) // a leftover is older than any new volume, and so ignored
 	return nil
 }
 

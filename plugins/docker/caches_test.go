@@ -49,7 +49,7 @@ func TestCachesOutliveSandboxes(t *testing.T) {
 
 func TestCachesAreChecked(t *testing.T) {
 	s := onDocker(t)
-	for complaint, caches := range map[string][]sdk.Cache{
+	for message, caches := range map[string][]sdk.Cache{
 		"key":         {{Key: "../x", Path: "/a"}},
 		`".."`:        {{Key: "a", Path: "../a"}},
 		"would cover": {{Key: "a", Path: "~"}},
@@ -57,7 +57,7 @@ func TestCachesAreChecked(t *testing.T) {
 	} {
 		spec := specOf(closed, nil)
 		spec.Caches = caches
-		wantError(t, errorOf(s.Review(s.ctx, sdk.ReviewRequest{Spec: spec})), sdk.CodeInvalid, complaint)
+		wantError(t, errorOf(s.Review(s.ctx, sdk.ReviewRequest{Spec: spec})), sdk.CodeInvalid, message)
 	}
 	spec := specOf(closed, object{"image": s.derive("VOLUME /store/db")})
 	spec.Caches = []sdk.Cache{{Key: newName(), Path: "/store"}}

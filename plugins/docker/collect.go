@@ -24,12 +24,12 @@ func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (garbage 
 	if err != nil {
 		return garbage, err
 	}
-	boxes, err := e.boxes(ctx, selector{labelRole: roleSandbox})
+	containers, err := e.sandboxContainers(ctx, selector{labelRole: roleSandbox})
 	if err != nil {
 		return garbage, err
 	}
 	seen := map[string]bool{}
-	for _, x := range boxes {
+	for _, x := range containers {
 		latest := !seen[x.ref().ID]
 		seen[x.ref().ID] = true
 		if !latest || x.ref().Owner == req.Owner || x.state == container.StateRunning {
@@ -51,7 +51,7 @@ func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (garbage 
 		switch role := v.Labels[labelRole]; {
 		case role == roleWorkspace && !seen[v.Labels[labelID]]:
 			garbage.Sandboxes = append(garbage.Sandboxes, sdk.Ref{ID: v.Labels[labelID], Owner: req.Owner})
-		case role != roleGuest || slices.ContainsFunc(boxes, func(x box) bool { return x.hasVolume(v.Name) }):
+		case role != roleGuest || slices.ContainsFunc(containers, func(x containerInfo) bool { return x.hasVolume(v.Name) }):
 		// The engine refuses if a container has come to use it meanwhile.
 		case req.DryRun || e.VolumeRemove(ctx, v.Name, false) == nil:
 			garbage.Removed = append(garbage.Removed, "the guest's volume "+v.Name)
@@ -61,10 +61,10 @@ func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (garbage 
 	if req.DryRun {
 		return garbage, nil
 	}
-	return garbage, cmp.Or(e.sweepReaders(ctx, req.Owner, req.Grace), e.sweep(ctx, req.Owner, ""))
+	return garbage, cmp.Or(e.sweepReaders(ctx, req.Owner, req.Grace), e.sweepCommits(ctx, req.Owner, ""))
 }
 
-// Owners goes by volumes, which are made first and removed last.
+// Owners reads the labels of volumes, which are made first and removed last.
 func (b *backend) Owners(ctx context.Context, _ sdk.ListRequest) (owners []string, _ error) {
 	e, err := b.engine(ctx)
 	if err != nil {
@@ -79,10 +79,10 @@ func (b *backend) Owners(ctx context.Context, _ sdk.ListRequest) (owners []strin
 	return owners, err
 }
 
-// sweep removes the owner's commits that have outlived their snapshot or sandbox,
-// and those with the given serial. The engine keeps any that a container or
-// another commit rests on, and whatever removes that one sweeps again.
-func (e *engine) sweep(ctx context.Context, owner, serial string) error {
+// sweepCommits removes the owner's commits whose snapshot or sandbox is gone, and those
+// with the given serial. The engine keeps any that a container or another commit is based
+// on; removing that one sweeps again.
+func (e *engine) sweepCommits(ctx context.Context, owner, serial string) error {
 	for before := -1; ; {
 		// Images first, since a volume is older than its commits.
 		images, err := e.images(ctx, selector{labelOwner: owner})
@@ -96,7 +96,7 @@ func (e *engine) sweep(ctx context.Context, owner, serial string) error {
 		if err != nil {
 			return err
 		}
-		spare := slices.DeleteFunc(images, func(i image.Summary) bool {
+		unused := slices.DeleteFunc(images, func(i image.Summary) bool {
 			return slices.ContainsFunc(volumes, func(v *volume.Volume) bool {
 				if i.Labels[labelRole] == roleRoot {
 					return v.Name == workspaceVolume(i.Labels[labelID])
@@ -104,11 +104,11 @@ func (e *engine) sweep(ctx context.Context, owner, serial string) error {
 				return v.Labels[labelSerial] == i.Labels[labelSerial] && v.Labels[labelSerial] != serial
 			})
 		})
-		if len(spare) == 0 || len(spare) == before {
+		if len(unused) == 0 || len(unused) == before {
 			return nil
 		}
-		before = len(spare)
-		for _, i := range spare {
+		before = len(unused)
+		for _, i := range unused {
 			if err := e.removeImage(ctx, i.ID); sdk.CodeOf(err) == sdk.CodeUnavailable {
 				return err
 			}

@@ -27,7 +27,7 @@ func (s *site) guestVolumes() []*volume.Volume {
 
 // A collection sees all that an engine holds, so this has one to itself.
 func TestCollect(t *testing.T) {
-	inTurn(t)
+	inSlot(t)
 	host := rig.OwnDocker(t).Host
 	s, other := newSite(t, host), newSite(t, host)
 

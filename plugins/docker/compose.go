@@ -34,12 +34,12 @@ func projectOf(labels map[string]string) string {
 	return labels[labelComposeProject]
 }
 
-// composeProject returns the project that the setting means, if any.
+// composeProject resolves the setting to a project's name, or "".
 func (e *engine) composeProject(ctx context.Context, setting string) (string, error) {
 	if setting != composeAuto {
 		return setting, nil
 	}
-	mounts, _ := os.ReadFile("/proc/self/mountinfo") // without it, this is no container
+	mounts, _ := os.ReadFile("/proc/self/mountinfo") // without it, sbx is not in a container
 	id := ownContainer(string(mounts))
 	if id == "" {
 		return "", nil

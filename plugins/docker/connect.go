@@ -14,12 +14,12 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// greetingPatience is how long a guest may be silent before the engine is asked
+// handshakeTimeout is how long a guest may be silent before the engine is asked
 // whether it is paused.
-const greetingPatience = 250 * time.Millisecond
+const handshakeTimeout = 250 * time.Millisecond
 
-// relayPatience is how long a running guest gets to greet a relay, which has to start first.
-const relayPatience = 20 * time.Second
+// relayTimeout is how long a running guest has to answer a new relay, including the relay's start.
+const relayTimeout = 20 * time.Second
 
 func (b *backend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error) {
 	guest, err := b.guest(ctx, ref)
@@ -29,10 +29,10 @@ func (b *backend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error)
 	return withServices{Guest: guest, backend: b, ref: ref}, nil
 }
 
-// guest asks the engine nothing if the sandbox's socket answers.
+// guest makes no call to the engine if the sandbox's socket answers.
 func (b *backend) guest(ctx context.Context, ref sdk.Ref) (sdk.Guest, error) {
 	if b.settings.Transport != transportEngine {
-		if conn, err := b.socketsOf(ref).dial(); err == nil {
+		if conn, err := b.hostDirOf(ref).dial(); err == nil {
 			return b.overSocket(ctx, ref, conn)
 		}
 	}
@@ -43,11 +43,11 @@ func (b *backend) guest(ctx context.Context, ref sdk.Ref) (sdk.Guest, error) {
 		}
 		details, err := e.details(ctx, x)
 		if err != nil {
-			return nil, asDeath(err)
+			return nil, notFoundAsDied(err)
 		}
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
-		new(sdk.Pulse).Watch(ctx, relayPatience, cancel, sdk.ErrGuestFrozen)
+		new(sdk.Pulse).Watch(ctx, relayTimeout, cancel, sdk.ErrGuestFrozen)
 		conn, err := e.relay(ctx, x.id, guestCommand(details))
 		if err != nil {
 			return nil, cmp.Or(context.Cause(ctx), err)
@@ -56,34 +56,34 @@ func (b *backend) guest(ctx context.Context, ref sdk.Ref) (sdk.Guest, error) {
 	})
 }
 
-// overSocket waits for the guest's greeting, since the socket of a paused
+// overSocket waits for the guest's handshake, since the socket of a paused
 // container accepts connections too.
 func (b *backend) overSocket(ctx context.Context, ref sdk.Ref, conn net.Conn) (sdk.Guest, error) {
-	greeted := &peekedConn{Conn: conn, reader: bufio.NewReader(conn)}
-	_ = conn.SetReadDeadline(time.Now().Add(greetingPatience)) // a broken connection fails the first call
-	_, err := greeted.reader.Peek(1)
+	peeked := &peekedConn{Conn: conn, reader: bufio.NewReader(conn)}
+	_ = conn.SetReadDeadline(time.Now().Add(handshakeTimeout)) // a broken connection fails the first call
+	_, err := peeked.reader.Peek(1)
 	_ = conn.SetReadDeadline(time.Time{})
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		if _, _, err := b.findRunning(ctx, ref); sdk.CodeOf(err) == sdk.CodeDied {
 			return nil, errors.Join(err, conn.Close())
 		}
 	}
-	return sdk.DialGuest(greeted)
+	return sdk.DialGuest(peeked)
 }
 
-func (b *backend) findRunning(ctx context.Context, ref sdk.Ref) (*engine, box, error) {
+func (b *backend) findRunning(ctx context.Context, ref sdk.Ref) (*engine, containerInfo, error) {
 	e, x, err := b.find(ctx, ref)
 	if err == nil && x.state != container.StateRunning {
 		err = errNotRunning(x)
 	}
-	return e, x, asDeath(err)
+	return e, x, notFoundAsDied(err)
 }
 
-func errNotRunning(x box) error {
+func errNotRunning(x containerInfo) error {
 	return sdk.Errorf(sdk.CodeDied, "the container of sandbox %s is %s", x.ref().ID, x.state)
 }
 
-func asDeath(err error) error {
+func notFoundAsDied(err error) error {
 	if sdk.CodeOf(err) == sdk.CodeNotFound {
 		return sdk.Errorf(sdk.CodeDied, "%w", err)
 	}

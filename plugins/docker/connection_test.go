@@ -108,7 +108,7 @@ func TestConnectionOrder(t *testing.T) {
 	wantError(t, errorOf(s.with(object{"host": "engine"}).Probe(s.ctx)), sdk.CodeInvalid, "unix:///PATH")
 }
 
-func TestCommandsOverTheSocketAskTheEngineNothing(t *testing.T) {
+func TestCommandsOverTheSocketDoNotUseTheEngine(t *testing.T) {
 	s := onDocker(t)
 	x := s.create(closed, nil)
 	host, connections := s.alias()
@@ -140,14 +140,14 @@ func selfSigned(t *testing.T, dirs ...string) *tls.Config {
 func TestTLS(t *testing.T) {
 	s := onDocker(t)
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))(t)
-	host, certificates, strangers, config := "tcp://"+listener.Addr().String(), t.TempDir(), t.TempDir(), t.TempDir()
+	host, certificates, untrusted, config := "tcp://"+listener.Addr().String(), t.TempDir(), t.TempDir(), t.TempDir()
 	s.forward(tls.NewListener(listener, selfSigned(t, certificates, writeContext(t, config, "secure", host))))
-	selfSigned(t, strangers)
+	selfSigned(t, untrusted)
 
 	s.with(object{"host": host, "tls_dir": certificates, "transport": "engine"}).create(closed, nil).want("echo up", "up")
 	must(s.with(nil, env("DOCKER_HOST="+host, "DOCKER_TLS_VERIFY=1", "DOCKER_CERT_PATH="+certificates)).Probe(s.ctx))(t)
 	must(s.with(nil, env("DOCKER_HOST=", "DOCKER_CONFIG="+config, "DOCKER_CONTEXT=secure")).Probe(s.ctx))(t)
-	wantError(t, errorOf(s.with(object{"host": host, "tls_dir": strangers}).Probe(s.ctx)), sdk.CodeUnavailable, host, "ca.pem")
+	wantError(t, errorOf(s.with(object{"host": host, "tls_dir": untrusted}).Probe(s.ctx)), sdk.CodeUnavailable, host, "ca.pem")
 	wantError(t, errorOf(s.with(object{"host": host}).Probe(s.ctx)), sdk.CodeUnavailable, host)
 }
 

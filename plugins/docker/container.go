@@ -24,14 +24,14 @@ import (
 const (
 	workspacePath = "/workspace"
 	tempPath      = "/tmp"
-	spareHome     = "/home/sbx" // for a user who has none
+	fallbackHome  = "/home/sbx" // for a user who has none
 
-	ownPath     = "/.sbx"
-	guestPath   = ownPath + "/bin"
-	claimPath   = ownPath + "/claim" // for the workspace's volume, when a folder takes its place
-	privatePath = ownPath + "/run"
-	relaySocket = privatePath + "/" + socketName
-	sharedPath  = privatePath + "/shared"
+	ownPath         = "/.sbx"
+	guestPath       = ownPath + "/bin"
+	reservationPath = ownPath + "/claim" // where the workspace's volume is mounted if a host folder is the workspace
+	privatePath     = ownPath + "/run"
+	relaySocket     = privatePath + "/" + socketName
+	sharedPath      = privatePath + "/shared"
 )
 
 const (
@@ -46,16 +46,16 @@ const (
 	noNewPrivileges = "no-new-privileges"
 )
 
-// blueprint is all that decides a sandbox's container.
+// blueprint has every input for creating a sandbox's container.
 type blueprint struct {
 	spec
-	claim      claim
-	origin     origin
-	guest      guestProgram
-	generation int
-	created    time.Time // of the sandbox, not of this container
-	image      string    // the origin's, a snapshot's, or a commit of the previous container
-	previous   box       // zero for the first, unless a snapshot stands in
+	reservation reservation
+	origin      origin
+	guest       guestProgram
+	generation  int
+	created     time.Time     // of the sandbox, not of this container
+	image       string        // the origin's, a snapshot's, or a commit of the previous container
+	previous    containerInfo // zero for the first, unless it starts from a snapshot
 
 	home    string  // if it is a volume
 	shared  string  // the folder for the guest's socket, if there is one
@@ -63,7 +63,7 @@ type blueprint struct {
 	bound   binding // zero unless the workspace is mounted
 }
 
-// shape identifies what only a new container can change.
+// shape is a digest of the settings that only a new container can change.
 func (s spec) shape() string {
 	return digestOf([]any{s.options, s.policy.Level, s.policy.Network, s.lifetime, s.guardKinds()}) + s.cacheShape()
 }
@@ -76,7 +76,7 @@ func noHealthcheck() *container.HealthConfig { return &container.HealthConfig{Te
 
 func (p blueprint) config() *container.Config {
 	settings := guest.Config{
-		ID: p.claim.ref.ID, Workspace: workspacePath, Env: p.origin.variables(), Shell: p.Shell, User: p.user(),
+		ID: p.reservation.ref.ID, Workspace: workspacePath, Env: p.origin.variables(), Shell: p.Shell, User: p.user(),
 		SocketPath: relaySocket, StopSignal: stopSignal, Expiry: p.lifetime.From(p.created),
 		Container: &guest.Container{PrivateDir: privatePath, Threads: guestThreads, SharedWorkspace: p.mount != nil},
 	}
@@ -99,14 +99,14 @@ func (p blueprint) config() *container.Config {
 	}
 	// The engine adds the image's variables to these, unless they are overridden.
 	var env []string
-	for _, name := range steering(p.origin.variables()) {
+	for _, name := range guestSensitiveVariables(p.origin.variables()) {
 		if name != "GOMAXPROCS" {
 			env = append(env, name+"=")
 		}
 	}
 	return &container.Config{
 		Image: p.image, Entrypoint: p.guest.command(), Cmd: settings.Args(), Env: append(env, settings.Environ()...),
-		Hostname: p.claim.ref.ID, User: "0:0", WorkingDir: "/", Labels: p.labels(),
+		Hostname: p.reservation.ref.ID, User: "0:0", WorkingDir: "/", Labels: p.labels(),
 		StopSignal: strconv.Itoa(int(stopSignal)), Healthcheck: noHealthcheck(),
 	}
 }
@@ -121,9 +121,9 @@ func (o origin) variables() map[string]string {
 	return variables
 }
 
-// steering names the variables that would change how the guest's
+// guestSensitiveVariables names the variables that would change how the guest's
 // executable is loaded or runs.
-func steering(variables map[string]string) (names []string) {
+func guestSensitiveVariables(variables map[string]string) (names []string) {
 	for _, name := range slices.Sorted(maps.Keys(variables)) {
 		for _, prefix := range []string{"LD_", "GLIBC_", "MALLOC_", "GRPC_", "GODEBUG", "GOGC", "GOMAXPROCS", "GOMEMLIMIT", "GOTRACEBACK"} {
 			if strings.HasPrefix(name, prefix) {
@@ -136,7 +136,7 @@ func steering(variables map[string]string) (names []string) {
 
 func (p blueprint) labels() map[string]string {
 	encoded, _ := json.Marshal(p.origin) // strings always encode
-	labels := p.claim.labels(roleSandbox)
+	labels := p.reservation.labels(roleSandbox)
 	labels[labelGeneration], labels[labelOrigin] = strconv.Itoa(p.generation), string(encoded)
 	lifetime, _ := json.Marshal(p.lifetime) // and so do numbers
 	labels[labelCreated], labels[labelLifetime] = p.created.UTC().Format(time.RFC3339Nano), string(lifetime)
@@ -144,10 +144,10 @@ func (p blueprint) labels() map[string]string {
 	// Even if empty, or an image could give them.
 	labels[labelMount], labels[labelCovered] = p.mountSource(), strings.Join(p.covered(), " ")
 	if p.mount != nil {
-		given, _ := json.Marshal(p.given) // it arrived encoded
+		given, _ := json.Marshal(p.given) // it was decoded from JSON
 		labels[labelSpec], labels[labelBinding] = string(given), digestOf(p.bound)
 	}
-	for name, value := range composeLabels(p.compose, p.claim.name, p.shape()) {
+	for name, value := range composeLabels(p.compose, p.reservation.name, p.shape()) {
 		switch {
 		case p.compose != "":
 			labels[name] = value
@@ -198,7 +198,7 @@ func (p blueprint) tempFolders() []string {
 	named := path.Clean(p.origin.variables()["TMPDIR"])
 	holds := func(folder string) bool { return folder != "" && within(named, folder) }
 	// It keeps its volume when the home around it gets one.
-	inHome := holds(p.home) && !p.previous.hasVolume(folderVolume(p.claim.ref.ID, named))
+	inHome := holds(p.home) && !p.previous.hasVolume(folderVolume(p.reservation.ref.ID, named))
 	if !path.IsAbs(named) || isSystemFolder(named) || inHome || holds(tempPath) || holds(workspacePath) ||
 		slices.ContainsFunc(p.Mounts, func(m mountSettings) bool { return holds(m.Target) }) ||
 		slices.ContainsFunc(p.Tmpfs, func(t tmpfsSettings) bool { return holds(t.Target) }) {
@@ -207,15 +207,15 @@ func (p blueprint) tempFolders() []string {
 	return []string{tempPath, named}
 }
 
-// covered names the sandbox's volumes that a mount, a tmpfs or a cache has taken
-// the place of. They keep their files until it goes.
+// covered names the sandbox's volumes whose path now has a mount, a tmpfs or a cache. They
+// keep their files until that is removed.
 func (p blueprint) covered() (names []string) {
 	if p.generation == 1 {
 		return nil
 	}
 	names = strings.Fields(p.previous.labels[labelCovered])
 	for _, m := range p.previous.mounts {
-		if m.Name == folderVolume(p.claim.ref.ID, m.Destination) {
+		if m.Name == folderVolume(p.reservation.ref.ID, m.Destination) {
 			names = append(names, m.Name)
 		}
 	}
@@ -228,19 +228,19 @@ func (p blueprint) covered() (names []string) {
 func (p blueprint) volumes() (mounts []mount.Mount) {
 	folders := p.folders()
 	for _, target := range slices.Sorted(maps.Keys(folders)) {
-		name, role := volumeAt(p.claim.ref.ID, target), roleFolder
+		name, role := volumeAt(p.reservation.ref.ID, target), roleFolder
 		if target == workspacePath {
 			role = roleWorkspace
 		}
-		// It stays empty then, but still marks the container as the claim's.
+		// It stays empty then, but isSandbox still looks for it.
 		if role == roleWorkspace && p.mount != nil {
-			target = claimPath
+			target = reservationPath
 		}
 		mounts = append(mounts, mount.Mount{
 			Type: mount.TypeVolume, Source: name, Target: target, ReadOnly: !folders[target],
 			// A new volume starts with what the image has there. An old one that
 			// was emptied stays empty.
-			VolumeOptions: &mount.VolumeOptions{Labels: p.claim.labels(role), NoCopy: p.previous.hasVolume(name)},
+			VolumeOptions: &mount.VolumeOptions{Labels: p.reservation.labels(role), NoCopy: p.previous.hasVolume(name)},
 		})
 	}
 	return mounts
@@ -251,7 +251,7 @@ func (p blueprint) hostConfig() *container.HostConfig {
 		NetworkMode: "none", IpcMode: container.IPCModePrivate, Init: new(false), ReadonlyRootfs: p.strict(),
 		SecurityOpt: []string{noNewPrivileges}, CapAdd: p.CapAdd, Runtime: p.Runtime, ShmSize: p.ShmSize,
 		Resources: resources(p.policy.Limits),
-		Mounts:    append(slices.Concat(p.volumes(), p.bound.Mounts, p.cacheMounts()), p.guest.mount(p.claim, true)),
+		Mounts:    append(slices.Concat(p.volumes(), p.bound.Mounts, p.cacheMounts()), p.guest.mount(p.reservation, true)),
 		Tmpfs:     map[string]string{privatePath: "size=64k,mode=700"},
 	}
 	if p.policy.Network.Mode == sdk.NetworkOpen {

@@ -24,26 +24,26 @@ import (
 const cleanupTimeout = 2 * time.Minute
 
 func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbox, error) {
-	e, s, err := b.admit(ctx, req.Spec)
+	e, s, err := b.validate(ctx, req.Spec)
 	if err != nil {
 		return sdk.Sandbox{}, err
 	}
 	// A second call must not fill the volumes again under the first one's container,
-	// or take what that one is still making for a failure and clear it away.
+	// or mistake the first one's unfinished work for a failure and remove it.
 	unlock, err := b.lockSandbox(ctx, req.Ref)
 	if err != nil {
 		return sdk.Sandbox{}, err
 	}
 	defer unlock()
-	boxes, err := e.boxes(ctx, selector{labelID: req.Ref.ID, labelRole: roleSandbox})
+	containers, err := e.sandboxContainers(ctx, selector{labelID: req.Ref.ID, labelRole: roleSandbox})
 	if err != nil {
 		return sdk.Sandbox{}, err
 	}
-	if len(boxes) > 0 {
-		if err := checkOwner(req.Ref, boxes[0].labels); err != nil {
+	if len(containers) > 0 {
+		if err := checkOwner(req.Ref, containers[0].labels); err != nil {
 			return sdk.Sandbox{}, err
 		}
-		return b.start(ctx, e, boxes[0])
+		return b.start(ctx, e, containers[0])
 	}
 
 	p := blueprint{spec: s, generation: 1}
@@ -51,7 +51,7 @@ func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbo
 		return sdk.Sandbox{}, err
 	}
 	if req.Snapshot != "" {
-		err = e.followSnapshot(ctx, &p, req.Ref, req.Snapshot)
+		err = e.startFromSnapshot(ctx, &p, req.Ref, req.Snapshot)
 	} else {
 		p.origin, err = b.obtainImage(ctx, e, s, req)
 	}
@@ -64,30 +64,30 @@ func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbo
 	p.image, p.created = cmp.Or(p.image, p.origin.Image), time.Now()
 
 	var sandbox sdk.Sandbox
-	p.claim, err = e.stake(ctx, claim{ref: req.Ref, name: readableName(req.Name, req.Ref.ID), image: p.image, snapshot: req.Snapshot})
+	p.reservation, err = e.reserve(ctx, reservation{ref: req.Ref, name: readableName(req.Name, req.Ref.ID), image: p.image, snapshot: req.Snapshot})
 	if sdk.CodeOf(err) == sdk.CodeDenied {
 		return sandbox, err
 	}
 	if err == nil && s.mount != nil {
-		err = b.proveFolder(ctx, e, p.claim, s.mount.Source)
+		err = b.verifySameFolder(ctx, e, p.reservation, s.mount.Source)
 	}
 	if err == nil && req.Snapshot != "" {
-		p.claim.image, p.claim.snapshot = p.image, req.Snapshot
+		p.reservation.image, p.reservation.snapshot = p.image, req.Snapshot
 		err = b.restore(ctx, e, p)
 	}
 	if err == nil {
 		sandbox, err = b.launch(ctx, e, p)
 	}
 	if err == nil {
-		err = b.socketsOf(req.Ref).noteGuards(s.mount)
+		err = b.hostDirOf(req.Ref).recordGuards(s.mount)
 	}
 	if err == nil {
 		return sandbox, nil
 	}
 	cleanupCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
-	cutOff := ctx.Err() != nil || sdk.CodeOf(err) == sdk.CodeUnavailable
-	if cleanupErr := b.Destroy(cleanupCtx, sdk.DestroyRequest{Ref: req.Ref, Unsettled: cutOff}); cleanupErr != nil && !cutOff {
+	interrupted := ctx.Err() != nil || sdk.CodeOf(err) == sdk.CodeUnavailable
+	if cleanupErr := b.Destroy(cleanupCtx, sdk.DestroyRequest{Ref: req.Ref, Unsettled: interrupted}); cleanupErr != nil && !interrupted {
 		return sandbox, sdk.Errorf(sdk.CodeInternal, "%w\nIts parts could not be removed: %w", err, cleanupErr)
 	}
 	return sandbox, err
@@ -98,13 +98,13 @@ func (b *backend) launch(ctx context.Context, e *engine, p blueprint) (sandbox s
 	if p.compose, err = e.composeProject(ctx, p.ComposeProject); err != nil {
 		return sandbox, err
 	}
-	if p.bound, err = b.bind(ctx, e, p.spec, p.claim.ref); err != nil {
+	if p.bound, err = b.bind(ctx, e, p.spec, p.reservation.ref); err != nil {
 		return sandbox, err
 	}
 	if p.home, err = b.homeFor(ctx, e, p); err != nil {
 		return sandbox, err
 	}
-	if err := b.provideGuest(ctx, e, p.claim, p.guest); err != nil {
+	if err := b.provideGuest(ctx, e, p.reservation, p.guest); err != nil {
 		return sandbox, err
 	}
 	if err := b.prepareVolumes(ctx, e, p); err != nil {
@@ -115,19 +115,19 @@ func (b *backend) launch(ctx context.Context, e *engine, p blueprint) (sandbox s
 	sandbox, err = b.assemble(ctx, e, p, share)
 	// An engine on another machine lacks the folder, and one that maps users may
 	// not enter it.
-	sockets := b.socketsOf(p.claim.ref)
-	if !share || err == nil || !strings.Contains(err.Error(), sockets.shared()) {
-		return sandbox, sockets.explainBlanks(err)
+	dir := b.hostDirOf(p.reservation.ref)
+	if !share || err == nil || !strings.Contains(err.Error(), dir.shared()) {
+		return sandbox, dir.explainPlaceholders(err)
 	}
 	if b.settings.Transport == transportSocket {
 		return sandbox, sdk.Errorf(sdk.CodeUnsupported, `transport is "socket", but the engine cannot use this machine's files (%w); remove that setting`, err)
 	}
 	b.cannotShare.Store(true)
-	if err := cmp.Or(e.removeContainer(ctx, p.claim.containerName(p.generation)), sockets.remove()); err != nil {
+	if err := cmp.Or(e.removeContainer(ctx, p.reservation.containerName(p.generation)), dir.remove()); err != nil {
 		return sandbox, err
 	}
 	sandbox, err = b.assemble(ctx, e, p, false)
-	return sandbox, sockets.explainBlanks(err)
+	return sandbox, dir.explainPlaceholders(err)
 }
 
 // homeFor returns the folder that stays writable as the user's home, or "" for
@@ -135,18 +135,18 @@ func (b *backend) launch(ctx context.Context, e *engine, p blueprint) (sandbox s
 // one at every level, since the image is unlikely to know that user. So does
 // a user with caches, which need a folder that can be prepared.
 func (b *backend) homeFor(ctx context.Context, e *engine, p blueprint) (home string, err error) {
-	stranger := p.mount != nil && !strings.HasPrefix(p.bound.User, "0:")
-	if home := p.previous.labels[labelHome]; home != "" || !p.strict() && !stranger && len(p.given.Caches) == 0 {
+	unknownUser := p.mount != nil && !strings.HasPrefix(p.bound.User, "0:")
+	if home := p.previous.labels[labelHome]; home != "" || !p.strict() && !unknownUser && len(p.given.Caches) == 0 {
 		return home, nil
 	}
 	if home = p.origin.variables()["HOME"]; home == "" {
-		if home, err = b.passwdHome(ctx, e, claim{ref: p.claim.ref, name: p.claim.name, image: p.image}, p.user()); err != nil {
+		if home, err = b.passwdHome(ctx, e, reservation{ref: p.reservation.ref, name: p.reservation.name, image: p.image}, p.user()); err != nil {
 			return "", err
 		}
 	}
-	// Service accounts are given folders of the system, which must not open up.
+	// Service accounts have system folders as homes, which must not become writable.
 	if home = path.Join("/", home); isSystemFolder(home) {
-		return spareHome, nil
+		return fallbackHome, nil
 	}
 	return home, nil
 }
@@ -160,30 +160,30 @@ func isSystemFolder(name string) bool {
 
 func (b *backend) assemble(ctx context.Context, e *engine, p blueprint, share bool) (sdk.Sandbox, error) {
 	if share {
-		sockets := b.socketsOf(p.claim.ref)
-		if err := sockets.prepare(); err != nil {
+		dir := b.hostDirOf(p.reservation.ref)
+		if err := dir.prepare(); err != nil {
 			return sdk.Sandbox{}, err
 		}
-		p.shared = sockets.shared()
+		p.shared = dir.shared()
 	}
 	if p.mount != nil {
-		if err := b.socketsOf(p.claim.ref).prepareBlanks(); err != nil {
+		if err := b.hostDirOf(p.reservation.ref).preparePlaceholders(); err != nil {
 			return sdk.Sandbox{}, err
 		}
 	}
 	config, host := p.config(), p.hostConfig()
 	if e.Podman {
-		if err := e.prepareMounts(ctx, p.claim, host.Mounts); err != nil {
+		if err := e.prepareMounts(ctx, p.reservation, host.Mounts); err != nil {
 			return sdk.Sandbox{}, err
 		}
 	}
-	id, made, err := e.createContainer(ctx, p.claim.containerName(p.generation), config, host, p.platform())
+	id, made, err := e.createContainer(ctx, p.reservation.containerName(p.generation), config, host, p.platform())
 	if err != nil {
 		return sdk.Sandbox{}, e.Wrap(err, "making the container")
 	}
-	x := box{id: id, labels: config.Labels, state: container.StateCreated}
+	x := containerInfo{id: id, labels: config.Labels, state: container.StateCreated}
 	if !made {
-		if _, x, err = b.find(ctx, p.claim.ref); err != nil {
+		if _, x, err = b.find(ctx, p.reservation.ref); err != nil {
 			return sdk.Sandbox{}, err
 		}
 		return b.start(ctx, e, x)
@@ -191,16 +191,16 @@ func (b *backend) assemble(ctx context.Context, e *engine, p blueprint, share bo
 	return b.boot(ctx, e, x, startup{shared: share, command: p.guest.command(), image: p.image})
 }
 
-// prepareMounts does for Podman what Docker does unasked. Podman drops the
+// prepareMounts does for Podman what Docker does by itself. Podman drops the
 // labels of a volume that it makes for a container, and makes a folder that is
 // missing instead of refusing. It does check the folder behind a volume.
-func (e *engine) prepareMounts(ctx context.Context, c claim, mounts []mount.Mount) error {
+func (e *engine) prepareMounts(ctx context.Context, res reservation, mounts []mount.Mount) error {
 	for _, m := range mounts {
 		var err error
 		switch {
 		case m.Type == mount.TypeBind:
 			trial := volume.CreateOptions{
-				Name: folderVolume(c.ref.ID, rand.Text()), Labels: c.labels(roleFolder),
+				Name: folderVolume(res.ref.ID, rand.Text()), Labels: res.labels(roleFolder),
 				DriverOpts: map[string]string{"type": "bind", "o": "bind", "device": m.Source},
 			}
 			if _, err = e.VolumeCreate(ctx, trial); err == nil {
@@ -216,9 +216,9 @@ func (e *engine) prepareMounts(ctx context.Context, c claim, mounts []mount.Moun
 	return nil
 }
 
-// createContainer makes a container, or finds the one that an earlier request
-// has made under that name, waiting for it if that request is still at work.
-// A helper that has the name gives way.
+// createContainer makes a container, or finds the one that an earlier request has made
+// under that name, waiting for it if that request is still in flight. A helper that has
+// the name is removed.
 func (e *engine) createContainer(ctx context.Context, name string, config *container.Config, host *container.HostConfig, platform *ocispec.Platform) (id string, made bool, err error) {
 	for {
 		created, err := e.ContainerCreate(ctx, config, host, nil, platform, name)

@@ -19,24 +19,24 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// removalPatience is how long Destroy keeps at something that will not go. A
-// removal can lose a race with another, or with an unmount.
-const removalPatience = 20 * time.Second
+// removalTimeout is how long Destroy retries a removal, which can lose a race with another
+// removal or with an unmount.
+const removalTimeout = 20 * time.Second
 
 // parts is all that the engine holds for one sandbox.
 type parts struct {
-	boxes   []box    // the latest first
-	images  []string // the latest first
-	pinned  []string // instead of images, if a snapshot may rest on them
-	volumes []string // but for the workspace
-	claim   *claim   // if the workspace is there
+	containers  []containerInfo // the latest first
+	images      []string        // the latest first
+	pinned      []string        // instead of images, if a snapshot may be based on them
+	volumes     []string        // except the workspace
+	reservation *reservation    // if the workspace is there
 
-	services       []box
+	services       []containerInfo
 	serviceVolumes map[string]string // the service of each
 }
 
 func (p parts) none() bool {
-	return len(p.boxes)+len(p.images)+len(p.volumes)+len(p.services)+len(p.serviceVolumes) == 0 && p.claim == nil
+	return len(p.containers)+len(p.images)+len(p.volumes)+len(p.services)+len(p.serviceVolumes) == 0 && p.reservation == nil
 }
 
 // partsOf is [sdk.CodeDenied] if another owner holds the id.
@@ -49,8 +49,8 @@ func (e *engine) partsOf(ctx context.Context, ref sdk.Ref) (found parts, err err
 		return err
 	})
 	group.Go(func() (err error) {
-		found.boxes, err = e.boxes(ctx, withID)
-		for _, x := range found.boxes {
+		found.containers, err = e.sandboxContainers(ctx, withID)
+		for _, x := range found.containers {
 			err = cmp.Or(err, checkOwner(ref, x.labels))
 		}
 		return err
@@ -59,7 +59,7 @@ func (e *engine) partsOf(ctx context.Context, ref sdk.Ref) (found parts, err err
 		listed, err := e.volumes(ctx, withID)
 		for _, v := range listed {
 			if err = cmp.Or(err, checkOwner(ref, v.Labels)); v.Name == workspaceVolume(ref.ID) {
-				found.claim = new(claimOf(ref, v.Labels))
+				found.reservation = new(reservationOf(ref, v.Labels))
 			} else if v.Labels[labelRole] == roleService {
 				found.serviceVolumes[v.Name] = v.Labels[labelService]
 			} else {
@@ -71,7 +71,7 @@ func (e *engine) partsOf(ctx context.Context, ref sdk.Ref) (found parts, err err
 	group.Go(func() error {
 		listed, err := e.images(ctx, commits)
 		slices.SortFunc(listed, func(a, b image.Summary) int {
-			return cmp.Compare(box{labels: b.Labels}.generation(), box{labels: a.Labels}.generation())
+			return cmp.Compare(containerInfo{labels: b.Labels}.generation(), containerInfo{labels: a.Labels}.generation())
 		})
 		for _, summary := range listed {
 			found.images = append(found.images, summary.ID)
@@ -101,59 +101,59 @@ func (b *backend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
 		return err
 	}
 	if req.Unsettled {
-		if err := e.settle(ctx, req.Ref); err != nil {
+		if err := e.awaitInFlight(ctx, req.Ref); err != nil {
 			return err
 		}
 	}
 	defer b.relays.forget(req.Ref)
-	var refusal error
+	var removeErr error
 	for began, round := time.Now(), 0; ; round++ {
 		found, err := e.partsOf(ctx, req.Ref)
 		switch {
 		case err != nil:
 			return err
 		case found.none():
-			return b.socketsOf(req.Ref).remove()
-		case round > 1 && time.Since(began) > removalPatience:
-			return cmp.Or(refusal, errors.New("the engine still lists parts of the sandbox that it has removed; try again"))
+			return b.hostDirOf(req.Ref).remove()
+		case round > 1 && time.Since(began) > removalTimeout:
+			return cmp.Or(removeErr, errors.New("the engine still lists parts of the sandbox that it has removed; try again"))
 		}
-		if refusal = b.removeParts(ctx, e, req.Ref, found); sdk.CodeOf(refusal) == sdk.CodeUnavailable {
-			return refusal
+		if removeErr = b.removeParts(ctx, e, req.Ref, found); sdk.CodeOf(removeErr) == sdk.CodeUnavailable {
+			return removeErr
 		}
-		if refusal != nil || round > 0 {
+		if removeErr != nil || round > 0 {
 			if err := sdk.Sleep(ctx, min(time.Second, 5*time.Millisecond+time.Since(began)/8)); err != nil {
-				return errors.Join(refusal, err)
+				return errors.Join(removeErr, err)
 			}
 		}
 	}
 }
 
-// removeParts removes the claim last, so that what a kill leaves is still held.
+// removeParts removes the reservation last, so that the id stays reserved if sbx is killed halfway.
 func (b *backend) removeParts(ctx context.Context, e *engine, ref sdk.Ref, found parts) error {
-	settled, err := e.settleServices(ctx, found)
-	if settled {
+	awaited, err := e.awaitInFlightServices(ctx, found)
+	if awaited {
 		found, err = e.partsOf(ctx, ref)
 	}
 	if err != nil {
 		return err
 	}
-	b.noteUse(cacheKeys(found.boxes)...)
+	b.recordUse(cacheKeys(found.containers)...)
 	found.volumes = slices.AppendSeq(found.volumes, maps.Keys(found.serviceVolumes))
-	sockets := b.socketsOf(ref)
-	if len(found.boxes) > 0 && (found.boxes[0].state == container.StateCreated || found.boxes[0].state == container.StateExited) {
-		if stray, err := sockets.dial(); err == nil {
-			endStray(ctx, stray)
+	dir := b.hostDirOf(ref)
+	if len(found.containers) > 0 && (found.containers[0].state == container.StateCreated || found.containers[0].state == container.StateExited) {
+		if orphan, err := dir.dial(); err == nil {
+			endOrphanedGuest(ctx, orphan)
 		}
 	}
 	// Services go first: Podman keeps a container whose namespaces another has.
-	for _, x := range slices.Backward(slices.Concat(found.boxes, found.services)) {
+	for _, x := range slices.Backward(slices.Concat(found.containers, found.services)) {
 		if err := e.removeContainer(ctx, x.id); err != nil {
 			return err
 		}
 	}
-	err = sockets.remove()
-	if errors.Is(err, fs.ErrPermission) && found.claim != nil {
-		err = cmp.Or(b.emptyAsRoot(ctx, e, *found.claim, string(sockets)), sockets.remove())
+	err = dir.remove()
+	if errors.Is(err, fs.ErrPermission) && found.reservation != nil {
+		err = cmp.Or(b.emptyAsRoot(ctx, e, *found.reservation, string(dir)), dir.remove())
 	}
 	if err != nil {
 		return fmt.Errorf("removing the folder of the sandbox's socket: %w", err)
@@ -164,14 +164,14 @@ func (b *backend) removeParts(ctx context.Context, e *engine, ref sdk.Ref, found
 		}
 	}
 	for _, id := range found.pinned {
-		_ = e.removeImage(ctx, id) // what is refused goes with the snapshot
+		_ = e.removeImage(ctx, id) // if the engine refuses, it is removed with the snapshot
 	}
-	if found.claim != nil && found.claim.snapshot != "" {
-		if err := e.sweep(ctx, ref.Owner, ""); err != nil {
+	if found.reservation != nil && found.reservation.snapshot != "" {
+		if err := e.sweepCommits(ctx, ref.Owner, ""); err != nil {
 			return err
 		}
 	}
-	if found.claim != nil {
+	if found.reservation != nil {
 		found.volumes = append(found.volumes, workspaceVolume(ref.ID))
 	}
 	for _, name := range found.volumes {
@@ -182,14 +182,14 @@ func (b *backend) removeParts(ctx context.Context, e *engine, ref sdk.Ref, found
 	return nil
 }
 
-// removeContainer takes along the anonymous volumes that an image gives a helper.
+// removeContainer also removes the anonymous volumes that an image gives a helper.
 func (e *engine) removeContainer(ctx context.Context, id string) error {
 	for began := time.Now(); ; {
 		err := e.ContainerRemove(ctx, id, container.RemoveOptions{Force: true, RemoveVolumes: true})
 		if dockerclient.IsContainerGone(err) {
 			return nil
 		}
-		if !dockerclient.IsRemovalBusy(err) || time.Since(began) > removalPatience {
+		if !dockerclient.IsRemovalBusy(err) || time.Since(began) > removalTimeout {
 			return e.Wrap(err, "removing container %.12s", id)
 		}
 		if err := sdk.Sleep(ctx, 5*time.Millisecond); err != nil {

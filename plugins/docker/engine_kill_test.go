@@ -15,12 +15,12 @@ import (
 
 // Each of these is what a kill at one moment leaves. Package chaos tries random ones.
 func TestWhatAKilledEngineLeaves(t *testing.T) {
-	inTurn(t)
+	inSlot(t)
 	daemon := rig.OwnDocker(t)
 	s := newSite(t, daemon.Host)
-	staked, abandoned, x := s.create(closed, nil), s.create(closed, nil), s.create(closed, nil)
-	for _, cutOff := range []*sandbox{staked, abandoned} {
-		check(t, s.engine.ContainerRemove(s.ctx, cutOff.info.BackendID, container.RemoveOptions{Force: true}))
+	reserved, abandoned, x := s.create(closed, nil), s.create(closed, nil), s.create(closed, nil)
+	for _, interrupted := range []*sandbox{reserved, abandoned} {
+		check(t, s.engine.ContainerRemove(s.ctx, interrupted.info.BackendID, container.RemoveOptions{Force: true}))
 	}
 	x.sh("echo root >/kept; echo workspace >kept")
 	must(s.Stop(s.ctx, x.ref))(t)
@@ -28,7 +28,7 @@ func TestWhatAKilledEngineLeaves(t *testing.T) {
 	daemon.Start()
 
 	// Volumes and no container.
-	must(s.Create(s.ctx, sdk.CreateRequest{Ref: staked.ref, Spec: specOf(closed, nil)}))(t)
+	must(s.Create(s.ctx, sdk.CreateRequest{Ref: reserved.ref, Spec: specOf(closed, nil)}))(t)
 	check(t, s.Destroy(s.ctx, sdk.DestroyRequest{Ref: abandoned.ref, Unsettled: true}))
 
 	// Volumes whose labels were not stored.

@@ -19,26 +19,26 @@ func (b *backend) ConnectFiles(ctx context.Context, ref sdk.Ref) (sdk.Runtime, e
 	if err != nil {
 		return nil, err
 	}
-	return &stoppedFiles{reader: workspace, startWhole: func() (*reader, error) { return b.startReader(ctx, ref, viewWhole) }}, nil
+	return &stoppedFiles{reader: workspace, startRoot: func() (*reader, error) { return b.startReader(ctx, ref, viewRoot) }}, nil
 }
 
 // stoppedFiles reads a sandbox whose guest does not run. It starts a second
 // reader only for a path outside the workspace, since that may take a commit.
 type stoppedFiles struct {
 	*reader
-	startWhole func() (*reader, error)
+	startRoot func() (*reader, error)
 
-	mu    sync.Mutex
-	whole *reader
+	mu   sync.Mutex
+	root *reader
 }
 
-func (f *stoppedFiles) wholeReader() (_ *reader, err error) {
+func (f *stoppedFiles) rootReader() (_ *reader, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.whole == nil {
-		f.whole, err = f.startWhole()
+	if f.root == nil {
+		f.root, err = f.startRoot()
 	}
-	return f.whole, err
+	return f.root, err
 }
 
 // route returns the reader for a path, and the path for that reader.
@@ -52,8 +52,8 @@ func (f *stoppedFiles) route(ctx context.Context, name string) (*reader, string,
 			return f.reader, relative, nil
 		}
 	}
-	whole, err := f.wholeReader()
-	return whole, name, err
+	root, err := f.rootReader()
+	return root, name, err
 }
 
 func (f *stoppedFiles) Stat(ctx context.Context, req sdk.StatRequest) (sdk.FileInfo, error) {
@@ -92,19 +92,19 @@ func (f *stoppedFiles) Survey(ctx context.Context, req sdk.SurveyRequest) (sdk.S
 	if !slices.ContainsFunc(req.Folders, path.IsAbs) && !slices.ContainsFunc(req.Files, path.IsAbs) {
 		return f.reader.Survey(ctx, req)
 	}
-	whole, err := f.wholeReader()
+	root, err := f.rootReader()
 	if err != nil {
 		return sdk.Survey{}, err
 	}
-	return whole.Survey(ctx, req)
+	return root.Survey(ctx, req)
 }
 
 func (f *stoppedFiles) Close() (err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.startWhole = func() (*reader, error) { return nil, sdk.Errorf(sdk.CodeDied, "the reader has been closed") }
-	if f.whole != nil {
-		err = f.whole.Close()
+	f.startRoot = func() (*reader, error) { return nil, sdk.Errorf(sdk.CodeDied, "the reader has been closed") }
+	if f.root != nil {
+		err = f.root.Close()
 	}
 	return errors.Join(err, f.reader.Close())
 }

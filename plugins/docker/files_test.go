@@ -53,9 +53,9 @@ func TestReadersLeaveNothing(t *testing.T) {
 		check(t, files.Close())
 		equal(t, "what a closed reader leaves", strings.Join(added(), ", "), "")
 
-		doomed := s.with(nil)
-		x.wantRead(x.through(doomed).files(), "/tmp/file", "temporary")
-		check(t, doomed.process.Process.Kill())
+		victim := s.with(nil)
+		x.wantRead(x.through(victim).files(), "/tmp/file", "temporary")
+		check(t, victim.process.Process.Kill())
 		eventually(t, "the engine has removed the readers of a killed plugin", func() bool {
 			return !slices.ContainsFunc(added(), func(thing string) bool { return strings.HasPrefix(thing, "container") })
 		})
@@ -66,7 +66,7 @@ func TestReadersLeaveNothing(t *testing.T) {
 	})
 }
 
-func TestFilesOutlastWhatElseIsRemoved(t *testing.T) {
+func TestWorkspaceIsReadableWithoutContainerOrImage(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		source := filepath.Dir(writeFile(t, t.TempDir()+"/shown/file", "shown", 0o644))
 		name := s.derive("RUN echo app:x:1234:1234::/home/app:/bin/sh >>/etc/passwd", "USER app")

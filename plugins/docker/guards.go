@@ -22,7 +22,7 @@ func bindMount(source, target string, readOnly bool) mount.Mount {
 	return mount.Mount{Type: mount.TypeBind, Source: source, Target: target, ReadOnly: readOnly, BindOptions: &mount.BindOptions{NonRecursive: readOnly}}
 }
 
-// guardKinds leaves out identities, which take no new container.
+// guardKinds leaves out the files' identities: a change of those needs no new container.
 func (s spec) guardKinds() map[string]sdk.GuardKind {
 	kinds := map[string]sdk.GuardKind{}
 	if s.mount != nil {
@@ -35,7 +35,7 @@ func (s spec) guardKinds() map[string]sdk.GuardKind {
 
 // guardedMounts returns the workspace's mount, and one for each guard whose
 // path is there: a mount point can be neither removed nor renamed.
-func (s spec) guardedMounts(home string, own sockets) ([]mount.Mount, error) {
+func (s spec) guardedMounts(home string, own hostDir) ([]mount.Mount, error) {
 	source, kinds := s.mount.Source, s.guardKinds()
 	// Sbx's own folder may not have existed when the guards were chosen.
 	if within(home, source) {
@@ -67,9 +67,9 @@ func (s spec) guardedMounts(home string, own sockets) ([]mount.Mount, error) {
 		case kind != sdk.GuardHidden:
 			mounts = append(mounts, bindMount(filepath.Join(source, name), target, readOnly || kind == sdk.GuardReadOnly || above[sdk.GuardReadOnly]))
 		case found.IsDir():
-			mounts = append(mounts, bindMount(own.blankFolder(), target, true))
+			mounts = append(mounts, bindMount(own.emptyFolder(), target, true))
 		default:
-			mounts = append(mounts, bindMount(own.blankFile(), target, true))
+			mounts = append(mounts, bindMount(own.emptyFile(), target, true))
 		}
 	}
 	return mounts, nil
@@ -92,48 +92,48 @@ func (s spec) findGuarded(name string) (found fs.FileInfo, err error) {
 	return found, nil
 }
 
-// The blanks are mounted over what is hidden.
-func (s sockets) blankFile() string   { return filepath.Join(string(s), "blank-file") }
-func (s sockets) blankFolder() string { return filepath.Join(string(s), "blank-folder") }
+// These empty placeholders are mounted over hidden paths.
+func (s hostDir) emptyFile() string   { return filepath.Join(string(s), "blank-file") }
+func (s hostDir) emptyFolder() string { return filepath.Join(string(s), "blank-folder") }
 
-func (s sockets) prepareBlanks() error {
+func (s hostDir) preparePlaceholders() error {
 	err := errors.Join(
-		os.MkdirAll(s.blankFolder(), 0o700), os.Chmod(s.blankFolder(), 0o755),
-		os.WriteFile(s.blankFile(), nil, 0o600), os.Chmod(s.blankFile(), 0o644),
+		os.MkdirAll(s.emptyFolder(), 0o700), os.Chmod(s.emptyFolder(), 0o755),
+		os.WriteFile(s.emptyFile(), nil, 0o600), os.Chmod(s.emptyFile(), 0o644),
 	)
 	if err != nil {
-		return fmt.Errorf("making the blanks that hide the workspace's excluded files: %w", err)
+		return fmt.Errorf("making the placeholders that hide the workspace's excluded files: %w", err)
 	}
 	return nil
 }
 
-func (s sockets) explainBlanks(err error) error {
-	return asUnshared(asUnshared(err, s.blankFile()), s.blankFolder())
+func (s hostDir) explainPlaceholders(err error) error {
+	return explainUnshared(explainUnshared(err, s.emptyFile()), s.emptyFolder())
 }
 
-// guardsNote holds a digest of the guards, identities included, that a
-// sandbox's start has put in force. Losing it costs only a restart.
-func (s sockets) guardsNote() string { return filepath.Join(string(s), "guards") }
+// guardsFile holds a digest of the guards, identities included, that the container was
+// last started with. Losing it costs only a restart.
+func (s hostDir) guardsFile() string { return filepath.Join(string(s), "guards") }
 
-func (s sockets) noteGuards(m *sdk.Mount) error {
+func (s hostDir) recordGuards(m *sdk.Mount) error {
 	if m == nil {
 		return nil
 	}
-	if err := errors.Join(os.MkdirAll(string(s), 0o700), os.WriteFile(s.guardsNote(), []byte(digestOf(m)), 0o600)); err != nil {
-		return fmt.Errorf("noting the workspace's guards: %w", err)
+	if err := errors.Join(os.MkdirAll(string(s), 0o700), os.WriteFile(s.guardsFile(), []byte(digestOf(m)), 0o600)); err != nil {
+		return fmt.Errorf("recording the workspace's guards: %w", err)
 	}
 	return nil
 }
 
 // renewGuards stops a container whose guards are on files that the host has
-// since replaced. Any start mounts the new ones, so no commit is spent on it.
-func (b *backend) renewGuards(ctx context.Context, e *engine, x box, want *sdk.Mount) error {
-	own := b.socketsOf(x.ref())
-	if noted, _ := os.ReadFile(own.guardsNote()); want == nil || string(noted) == digestOf(want) {
+// since replaced. Any start mounts the new ones, so no commit is needed.
+func (b *backend) renewGuards(ctx context.Context, e *engine, x containerInfo, want *sdk.Mount) error {
+	own := b.hostDirOf(x.ref())
+	if recorded, _ := os.ReadFile(own.guardsFile()); want == nil || string(recorded) == digestOf(want) {
 		return nil
 	}
 	if err := e.stop(ctx, x); err != nil {
 		return err
 	}
-	return own.noteGuards(want)
+	return own.recordGuards(want)
 }

@@ -46,7 +46,7 @@ func (g guestProgram) command() []string {
 }
 
 // pack writes the volume's contents. They go into a folder that nobody else
-// writes to, and the link to it comes last, so no part is taken for the whole.
+// writes to, and the link to it comes last, so a partial copy is never used.
 func (g guestProgram) pack(w io.Writer) error {
 	files := map[string]string{}
 	if g.Loader != "" {
@@ -105,25 +105,25 @@ func loadedLibraries() (map[string]string, error) {
 	return libraries, err
 }
 
-func guestLabels(c claim) map[string]string {
-	return map[string]string{labelOwner: c.ref.Owner, labelRole: roleGuest}
+func guestLabels(res reservation) map[string]string {
+	return map[string]string{labelOwner: res.ref.Owner, labelRole: roleGuest}
 }
 
-func (g guestProgram) mount(c claim, readOnly bool) mount.Mount {
+func (g guestProgram) mount(res reservation, readOnly bool) mount.Mount {
 	return mount.Mount{Type: mount.TypeVolume, Source: g.volume(), Target: guestPath, ReadOnly: readOnly, VolumeOptions: &mount.VolumeOptions{
-		NoCopy: true, Labels: guestLabels(c),
+		NoCopy: true, Labels: guestLabels(res),
 	}}
 }
 
 // provideGuest fills the guest's volume if the engine has none. One that exists
-// is taken to be whole until a container fails to start from it.
-func (b *backend) provideGuest(ctx context.Context, e *engine, c claim, program guestProgram) error {
+// is assumed to be complete until a container fails to start from it.
+func (b *backend) provideGuest(ctx context.Context, e *engine, res reservation, program guestProgram) error {
 	if b.guestSeen.Load() {
 		return nil
 	}
 	_, err := e.VolumeInspect(ctx, program.volume())
 	if errdefs.IsNotFound(err) {
-		return b.fillGuest(ctx, e, c, program)
+		return b.fillGuest(ctx, e, res, program)
 	}
 	b.guestSeen.Store(err == nil)
 	return e.Wrap(err, "looking for the guest's volume")
@@ -133,14 +133,14 @@ func (b *backend) provideGuest(ctx context.Context, e *engine, c claim, program 
 // being filled, or filling it was interrupted.
 func isGuestMissing(err error) bool { return dockerclient.Mentions(err, guestPath+"/"+currentLink) }
 
-func (b *backend) fillGuest(ctx context.Context, e *engine, c claim, program guestProgram) error {
-	_, err := e.VolumeCreate(ctx, volume.CreateOptions{Name: program.volume(), Labels: guestLabels(c)})
+func (b *backend) fillGuest(ctx context.Context, e *engine, res reservation, program guestProgram) error {
+	_, err := e.VolumeCreate(ctx, volume.CreateOptions{Name: program.volume(), Labels: guestLabels(res)})
 	if err != nil && !dockerclient.IsVolumeExists(err) {
 		return e.Wrap(err, "making the guest's volume")
 	}
 	asked := time.Now()
 	filled := func() bool { return b.guestChecked.After(asked) }
-	return b.withHelper(ctx, e, helper{claim: c, mounts: []mount.Mount{program.mount(c, false)}}, filled, func(id string) error {
+	return b.withHelper(ctx, e, helper{reservation: res, mounts: []mount.Mount{program.mount(res, false)}}, filled, func(id string) error {
 		_, err := e.ContainerStatPath(ctx, id, path.Join(guestPath, currentLink, guestName))
 		if err != nil {
 			archive, packing := io.Pipe()
@@ -155,8 +155,8 @@ func (b *backend) fillGuest(ctx context.Context, e *engine, c claim, program gue
 	})
 }
 
-// guest finds the program that runs natively on the engine, as it does even
-// among the emulated programs of another platform's image.
+// guest finds the program for the engine's architecture. It runs natively even in an
+// emulated image of another platform.
 func (e *engine) guest(ctx context.Context) (guestProgram, error) {
 	info, err := e.CachedInfo(ctx, false)
 	if err != nil {

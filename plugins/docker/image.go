@@ -81,7 +81,7 @@ func (e *engine) reviewImage(ctx context.Context, s spec, review *sdk.Review) er
 	}
 	askCtx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
-	login, _ := dockerclient.EncodedLogin(reference.Domain(name)) // a refusal is shown below
+	login, _ := dockerclient.EncodedLogin(reference.Domain(name)) // if the registry refuses, that becomes a warning below
 	remote, err := e.DistributionInspect(askCtx, reference.TagNameOnly(name).String(), login)
 	if err != nil {
 		review.Warnings = append(review.Warnings, fmt.Sprintf("cannot tell whether the registry has a newer %s: %s", s.Image, dockerclient.ErrorText(err)))
@@ -89,7 +89,7 @@ func (e *engine) reviewImage(ctx context.Context, s spec, review *sdk.Review) er
 	}
 	digest := remote.Descriptor.Digest.String()
 	if !slices.ContainsFunc(local.RepoDigests, func(pulled string) bool { return strings.HasSuffix(pulled, "@"+digest) }) {
-		// The id is unknown until it is pulled, but it is not the sandbox's.
+		// The new id is unknown until the pull. Any value but the old id plans a replacement.
 		review.Fingerprints["image"] = digest
 	}
 	return nil
@@ -98,9 +98,9 @@ func (e *engine) reviewImage(ctx context.Context, s spec, review *sdk.Review) er
 // obtainImage finds, pulls or builds the image of a new sandbox.
 func (b *backend) obtainImage(ctx context.Context, e *engine, s spec, req sdk.CreateRequest) (origin, error) {
 	if s.Build != nil {
-		return b.once(ctx, digestOf(s.source), func() (origin, error) { return e.build(ctx, s, req.Ref.Owner, req.Progress) })
+		return b.fetchOnce(ctx, digestOf(s.source), func() (origin, error) { return e.build(ctx, s, req.Ref.Owner, req.Progress) })
 	}
-	return b.once(ctx, digestOf([]any{s.Image, s.Platform, s.Pull}), func() (origin, error) {
+	return b.fetchOnce(ctx, digestOf([]any{s.Image, s.Platform, s.Pull}), func() (origin, error) {
 		local, err := e.localImage(ctx, s.Image, s.source)
 		name := strings.TrimSuffix(s.Image+" for "+s.Platform, " for ")
 		switch {
@@ -123,14 +123,15 @@ func (b *backend) obtainImage(ctx context.Context, e *engine, s spec, req sdk.Cr
 	})
 }
 
-// once shares one run of fetch among the callers that want the same image.
-func (b *backend) once(ctx context.Context, key string, fetch func() (origin, error)) (origin, error) {
+// fetchOnce shares one run of fetch among the callers that want the same image.
+func (b *backend) fetchOnce(ctx context.Context, key string, fetch func() (origin, error)) (origin, error) {
 	for {
 		select {
 		case result := <-b.fetches.DoChan(key, func() (any, error) { return fetch() }):
-			// The caller whose run it was may have given up.
+			// The caller that ran fetch may have been cancelled; then run it again.
 			if ctx.Err() != nil || !errors.Is(result.Err, context.Canceled) {
-				return result.Val.(origin), result.Err
+				fetched, _ := result.Val.(origin) // it is never anything else
+				return fetched, result.Err
 			}
 		case <-ctx.Done():
 			return origin{}, ctx.Err()

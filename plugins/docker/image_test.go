@@ -70,7 +70,7 @@ func TestImageSettings(t *testing.T) {
 	})
 }
 
-func TestImageNamesAreRespelled(t *testing.T) {
+func TestImageNamesAreNormalized(t *testing.T) {
 	s := onDocker(t)
 	for given, want := range map[string]string{
 		"docker.io/library/python:3.13": "python:3.13",

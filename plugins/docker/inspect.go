@@ -19,39 +19,41 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
 
-// box is one of a sandbox's containers. There are two only during an update,
+// containerInfo is one of a sandbox's containers. There are two only during an update,
 // and then the later one has all the files.
-type box struct {
+type containerInfo struct {
 	id     string
 	labels map[string]string
 	mounts []container.MountPoint
 	state  container.ContainerState
 }
 
-func (x box) ref() sdk.Ref { return sdk.Ref{ID: x.labels[labelID], Owner: x.labels[labelOwner]} }
-
-func (x box) claim(image string) claim {
-	return claim{ref: x.ref(), name: x.labels[labelName], image: image}
+func (x containerInfo) ref() sdk.Ref {
+	return sdk.Ref{ID: x.labels[labelID], Owner: x.labels[labelOwner]}
 }
 
-func (x box) generation() int {
+func (x containerInfo) reservation(image string) reservation {
+	return reservation{ref: x.ref(), name: x.labels[labelName], image: image}
+}
+
+func (x containerInfo) generation() int {
 	number, _ := strconv.Atoi(x.labels[labelGeneration]) // zero for a helper
 	return number
 }
 
-func (x box) origin() (o origin, err error) {
+func (x containerInfo) origin() (o origin, err error) {
 	if err := json.Unmarshal([]byte(x.labels[labelOrigin]), &o); err != nil {
 		return o, fmt.Errorf("reading the label %s of container %.12s: %w", labelOrigin, x.id, err)
 	}
 	return o, nil
 }
 
-func (x box) created() time.Time {
+func (x containerInfo) created() time.Time {
 	created, _ := time.Parse(time.RFC3339Nano, x.labels[labelCreated]) // zero for a helper
 	return created
 }
 
-func (x box) expiry() sdk.Expiry {
+func (x containerInfo) expiry() sdk.Expiry {
 	var lifetime sdk.Lifetime
 	_ = json.Unmarshal([]byte(x.labels[labelLifetime]), &lifetime) // none for a helper
 	return lifetime.From(x.created())
@@ -61,68 +63,71 @@ func hasExpired(state *container.State) bool {
 	return !state.Running && state.ExitCode == guest.ExitExpired
 }
 
-func errExpired(x box) error {
+func errExpired(x containerInfo) error {
 	return sdk.Errorf(sdk.CodeExpired, "sandbox %s has expired", x.labels[labelID])
 }
 
-// hasVolume counts one that is covered.
-func (x box) hasVolume(name string) bool {
+// hasVolume includes covered volumes; see blueprint.covered.
+func (x containerInfo) hasVolume(name string) bool {
 	return slices.ContainsFunc(x.mounts, func(m container.MountPoint) bool { return m.Name == name }) ||
 		slices.Contains(strings.Fields(x.labels[labelCovered]), name)
 }
 
 // isSandbox is false for a container that only inherits the labels, from a
 // commit that somebody made by hand.
-func (x box) isSandbox() bool {
+func (x containerInfo) isSandbox() bool {
 	return x.labels[labelRole] == roleSandbox && x.hasVolume(workspaceVolume(x.labels[labelID]))
 }
 
-// boxes lists sbx's containers, the latest generation first.
-func (e *engine) boxes(ctx context.Context, selected selector) ([]box, error) {
-	return e.containers(ctx, selected, func(_ container.Summary, x box) bool { return x.isSandbox() || x.labels[labelRole] == roleHelper })
+// sandboxContainers lists the containers of sandboxes and their helpers, the latest
+// generation first.
+func (e *engine) sandboxContainers(ctx context.Context, selected selector) ([]containerInfo, error) {
+	return e.listContainers(ctx, selected, func(_ container.Summary, x containerInfo) bool {
+		return x.isSandbox() || x.labels[labelRole] == roleHelper
+	})
 }
 
-func (e *engine) containers(ctx context.Context, selected selector, wanted func(container.Summary, box) bool) ([]box, error) {
+func (e *engine) listContainers(ctx context.Context, selected selector, wanted func(container.Summary, containerInfo) bool) ([]containerInfo, error) {
 	listed, err := dockerclient.List(ctx, e.ContainerList, container.ListOptions{All: true, Filters: selected.filters()})
-	var boxes []box
+	var containers []containerInfo
 	for _, c := range listed {
-		x := box{id: c.ID, labels: c.Labels, mounts: c.Mounts, state: c.State}
+		x := containerInfo{id: c.ID, labels: c.Labels, mounts: c.Mounts, state: c.State}
 		if selected.matches(c.Labels) && wanted(c, x) {
-			boxes = append(boxes, x)
+			containers = append(containers, x)
 		}
 	}
-	slices.SortFunc(boxes, func(a, b box) int { return cmp.Compare(b.generation(), a.generation()) })
-	return boxes, e.Wrap(err, "listing containers")
+	slices.SortFunc(containers, func(a, b containerInfo) int { return cmp.Compare(b.generation(), a.generation()) })
+	return containers, e.Wrap(err, "listing containers")
 }
 
 func notFound(id string) error {
 	return sdk.Errorf(sdk.CodeNotFound, "the engine has no container for sandbox %s", id)
 }
 
-// find is locate, once no snapshot has the container paused.
-func (b *backend) find(ctx context.Context, ref sdk.Ref) (*engine, box, error) {
+// find is locate, but waits for a snapshot that has paused the container.
+func (b *backend) find(ctx context.Context, ref sdk.Ref) (*engine, containerInfo, error) {
 	e, x, err := b.locate(ctx, ref)
 	if err == nil {
-		x, err = b.outlastSnapshot(ctx, ctx, e, x)
+		x, err = b.resumeAfterSnapshot(ctx, ctx, e, x)
 	}
 	return e, x, err
 }
 
 // locate returns the container that a sandbox is in now.
-func (b *backend) locate(ctx context.Context, ref sdk.Ref) (*engine, box, error) {
+func (b *backend) locate(ctx context.Context, ref sdk.Ref) (*engine, containerInfo, error) {
 	e, err := b.engine(ctx)
 	if err != nil {
-		return nil, box{}, err
+		return nil, containerInfo{}, err
 	}
-	boxes, err := e.boxes(ctx, selector{labelID: ref.ID, labelOwner: ref.Owner, labelRole: roleSandbox})
-	if len(boxes) == 0 {
-		return nil, box{}, cmp.Or(err, notFound(ref.ID))
+	containers, err := e.sandboxContainers(ctx, selector{labelID: ref.ID, labelOwner: ref.Owner, labelRole: roleSandbox})
+	if len(containers) == 0 {
+		return nil, containerInfo{}, cmp.Or(err, notFound(ref.ID))
 	}
-	return e, boxes[0], nil
+	return e, containers[0], nil
 }
 
-// details looks closer at a container that was listed.
-func (e *engine) details(ctx context.Context, x box) (container.InspectResponse, error) {
+// details inspects a container that was listed.
+func (e *engine) details(ctx context.Context, x containerInfo) (container.InspectResponse, error) {
 	details, err := e.ContainerInspect(ctx, x.id)
 	if dockerclient.IsContainerGone(err) || err == nil && details.State.Status == container.StateRemoving {
 		return details, notFound(x.labels[labelID])
@@ -131,11 +136,11 @@ func (e *engine) details(ctx context.Context, x box) (container.InspectResponse,
 }
 
 // running describes a container that is known to run.
-func (x box) running() sdk.Sandbox {
+func (x containerInfo) running() sdk.Sandbox {
 	sandbox := sdk.Sandbox{ID: x.labels[labelID], BackendID: fmt.Sprintf("%.12s", x.id), Name: x.labels[labelName], Status: sdk.StatusRunning, WorkspacePath: workspacePath}
 	sandbox.CreatedAt, sandbox.ExpiresAt, sandbox.HostPath = x.created(), x.expiry().At, x.labels[labelMount]
 	switch o, err := x.origin(); {
-	case err != nil: // what is not known is no difference
+	case err != nil: // with no fingerprint, no replacement is planned
 	case o.Build != "":
 		sandbox.Fingerprints = map[string]string{"build": o.Build}
 	default:
@@ -144,7 +149,7 @@ func (x box) running() sdk.Sandbox {
 	return sandbox
 }
 
-func (e *engine) describe(ctx context.Context, x box) (sdk.Sandbox, error) {
+func (e *engine) describe(ctx context.Context, x containerInfo) (sdk.Sandbox, error) {
 	sandbox := x.running()
 	if x.state == container.StateRunning {
 		return sandbox, nil
@@ -157,11 +162,11 @@ func (e *engine) describe(ctx context.Context, x box) (sdk.Sandbox, error) {
 	return sandbox, nil
 }
 
-// report is describe, with the time that an idle sandbox has left.
-func (b *backend) report(ctx context.Context, e *engine, x box) (sdk.Sandbox, error) {
-	noPatience, cancel := context.WithCancel(ctx)
+// reportWithDeadline is describe, with the time that an idle sandbox has left.
+func (b *backend) reportWithDeadline(ctx context.Context, e *engine, x containerInfo) (sdk.Sandbox, error) {
+	noWait, cancel := context.WithCancel(ctx)
 	cancel()
-	now, err := b.outlastSnapshot(ctx, noPatience, e, x)
+	now, err := b.resumeAfterSnapshot(ctx, noWait, e, x)
 	if err != nil {
 		return sdk.Sandbox{}, err
 	}
@@ -188,7 +193,7 @@ func interpret(state *container.State) (sdk.Status, sdk.Cause, string) {
 	case hasExpired(state):
 		return sdk.StatusStopped, sdk.CauseExpired, ""
 	case state.ExitCode == 0:
-		// First, since the engine also sets OOMKilled when a mere command is.
+		// First, since the engine also sets OOMKilled when only a command was killed.
 		return sdk.StatusStopped, sdk.CauseRequested, "its container was stopped, or the engine was shut down"
 	case state.OOMKilled:
 		return sdk.StatusStopped, sdk.CauseOutOfMemory, "it ran out of memory"
@@ -208,7 +213,7 @@ func (b *backend) Inspect(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error)
 			return sdk.Sandbox{}, err
 		}
 		// An update may have replaced the container between the two calls.
-		sandbox, err := b.report(ctx, e, x)
+		sandbox, err := b.reportWithDeadline(ctx, e, x)
 		if sdk.CodeOf(err) != sdk.CodeNotFound || x.id == vanished {
 			return sandbox, err
 		}
@@ -221,17 +226,17 @@ func (b *backend) List(ctx context.Context, req sdk.ListRequest) ([]sdk.Sandbox,
 	if err != nil {
 		return nil, err
 	}
-	boxes, err := e.boxes(ctx, selector{labelOwner: req.Owner, labelRole: roleSandbox})
+	containers, err := e.sandboxContainers(ctx, selector{labelOwner: req.Owner, labelRole: roleSandbox})
 	if err != nil {
 		return nil, err
 	}
 	var sandboxes []sdk.Sandbox
 	seen := map[string]bool{}
-	for _, x := range boxes {
+	for _, x := range containers {
 		if seen[x.labels[labelID]] {
 			continue
 		}
-		switch sandbox, err := b.report(ctx, e, x); {
+		switch sandbox, err := b.reportWithDeadline(ctx, e, x); {
 		case err == nil:
 			sandboxes, seen[sandbox.ID] = append(sandboxes, sandbox), true
 		case sdk.CodeOf(err) != sdk.CodeNotFound:
@@ -259,10 +264,10 @@ func (b *backend) Wait(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 }
 
 // awaitChange returns once a container may have stopped running.
-func (e *engine) awaitChange(ctx context.Context, x box) {
+func (e *engine) awaitChange(ctx context.Context, x containerInfo) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	// The engine's wait sleeps through a pause. Podman may keep no events, and
+	// The engine's wait does not return on a pause. Podman may keep no events, and
 	// then does not answer at all.
 	if !e.Podman {
 		pauses, _ := e.Events(ctx, events.ListOptions{Filters: filters.NewArgs(filters.Arg("container", x.id), filters.Arg("event", "pause"))})

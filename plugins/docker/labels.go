@@ -44,7 +44,7 @@ const (
 const (
 	roleSandbox   = "sandbox"   // a container that runs the guest
 	roleHelper    = "helper"    // see helper
-	roleWorkspace = "workspace" // the volume at /workspace, or at claimPath
+	roleWorkspace = "workspace" // the volume at /workspace, or at reservationPath
 	roleFolder    = "folder"    // any other volume of one sandbox
 	roleRoot      = "root"      // an image of the container before an update
 	roleSnapshot  = "snapshot"  // the volume and the commits of one
@@ -73,10 +73,10 @@ func (s selector) matches(labels map[string]string) bool {
 	return true
 }
 
-// A claim is a sandbox's hold on its id. It is the labels of the workspace's
-// volume, which is made first and removed last. So it says what a request that
-// was cut off may still be making.
-type claim struct {
+// A reservation gives a sandbox's id to one owner. It is stored as the labels of the
+// workspace's volume, which is made first and removed last, so it also names the
+// containers that an interrupted request may still be creating.
+type reservation struct {
 	ref   sdk.Ref
 	name  string
 	image string
@@ -84,22 +84,22 @@ type claim struct {
 	snapshot string // that the sandbox was made from, if any
 }
 
-func (c claim) labels(role string) map[string]string {
-	labels := map[string]string{labelID: c.ref.ID, labelOwner: c.ref.Owner, labelRole: role, labelName: c.name}
+func (res reservation) labels(role string) map[string]string {
+	labels := map[string]string{labelID: res.ref.ID, labelOwner: res.ref.Owner, labelRole: role, labelName: res.name}
 	if role == roleHelper {
 		labels[labelGeneration] = "0" // or it would inherit one from a commit
 	}
 	return labels
 }
 
-func (c claim) containerName(generation int) string {
+func (res reservation) containerName(generation int) string {
 	if generation == 1 {
-		return c.name
+		return res.name
 	}
-	return fmt.Sprintf("%s.%d", c.name, generation)
+	return fmt.Sprintf("%s.%d", res.name, generation)
 }
 
-func (c claim) helperName() string { return c.name + ".helper" }
+func (res reservation) helperName() string { return res.name + ".helper" }
 
 // An id has no underscore, so no two sandboxes share a volume's name.
 func workspaceVolume(id string) string { return "sbx_" + id + "_workspace" }
@@ -122,19 +122,19 @@ func readableName(name, id string) string {
 	return "sbx-" + words + "-" + id
 }
 
-// stake makes the claim, or returns the one that is there.
-func (e *engine) stake(ctx context.Context, want claim) (claim, error) {
+// reserve makes the reservation, or returns the existing one.
+func (e *engine) reserve(ctx context.Context, want reservation) (reservation, error) {
 	labels := want.labels(roleWorkspace)
 	labels[labelImage], labels[labelSnapshot] = want.image, want.snapshot
 	made, err := e.ownVolume(ctx, workspaceVolume(want.ref.ID), labels)
 	if err != nil {
 		return want, e.Wrap(err, "making the workspace's volume")
 	}
-	return claimOf(want.ref, made.Labels), checkOwner(want.ref, made.Labels)
+	return reservationOf(want.ref, made.Labels), checkOwner(want.ref, made.Labels)
 }
 
-func claimOf(ref sdk.Ref, labels map[string]string) claim {
-	return claim{ref: ref, name: labels[labelName], image: labels[labelImage], snapshot: labels[labelSnapshot]}
+func reservationOf(ref sdk.Ref, labels map[string]string) reservation {
+	return reservation{ref: ref, name: labels[labelName], image: labels[labelImage], snapshot: labels[labelSnapshot]}
 }
 
 func checkOwner(ref sdk.Ref, labels map[string]string) error {

@@ -131,7 +131,7 @@ func (s *site) inventory() string {
 }
 
 func TestEngineOfItsOwn(t *testing.T) {
-	inTurn(t)
+	inSlot(t)
 	daemon := rig.OwnDocker(t)
 	s := newSite(t, daemon.Host)
 	settings := object{"image": s.derive("VOLUME /data")}
@@ -161,7 +161,7 @@ func TestEngineOfItsOwn(t *testing.T) {
 	x.destroy()
 	equal(t, "what the engine holds", s.inventory(), before)
 
-	// A fill that was cut off leaves the guest's volume without its link.
+	// An interrupted fill leaves the guest's volume without its link.
 	guests := s.guestVolumes()
 	equal(t, "the number of guest volumes", len(guests), 1)
 	spoiler := must(s.engine.ContainerCreate(s.ctx, &container.Config{Image: rig.Busybox, Cmd: []string{"sh", "-c", "truncate -s 1000 /v/current/sbx && rm /v/current"}},

@@ -43,23 +43,23 @@ func TestMain(m *testing.M) {
 	}
 	flag.Parse()
 	parallel := flag.Lookup("test.parallel").Value
-	turns = make(chan struct{}, parallel.(flag.Getter).Get().(int))
+	slots = make(chan struct{}, parallel.(flag.Getter).Get().(int))
 	if err := parallel.Set("1000"); err != nil {
 		panic(err)
 	}
 	os.Exit(m.Run())
 }
 
-// turns takes over the limit of -parallel, so that the conformance runs can be
+// slots takes over the limit of -parallel, so that the conformance runs can be
 // free of it. They are the longest tests and often wait for a timer or an
 // engine, so all start at once, and the other tests fill the gaps.
-var turns chan struct{}
+var slots chan struct{}
 
-// inTurn stands in for t.Parallel, in a test that has no parallel subtests.
-func inTurn(t *testing.T) {
+// inSlot stands in for t.Parallel, in a test that has no parallel subtests.
+func inSlot(t *testing.T) {
 	t.Parallel()
-	turns <- struct{}{}
-	t.Cleanup(func() { <-turns })
+	slots <- struct{}{}
+	t.Cleanup(func() { <-slots })
 }
 
 func must[T any](value T, err error) func(testing.TB) T {
@@ -155,7 +155,7 @@ type site struct {
 }
 
 func onDocker(t *testing.T, images ...string) *site {
-	inTurn(t)
+	inSlot(t)
 	return newSite(t, rig.Docker(t, images...))
 }
 
@@ -164,7 +164,7 @@ func onBoth(t *testing.T, test func(*testing.T, *site)) {
 	t.Parallel()
 	t.Run("docker", func(t *testing.T) { test(t, onDocker(t)) })
 	t.Run("podman", func(t *testing.T) {
-		inTurn(t)
+		inSlot(t)
 		test(t, newSite(t, rig.Podman(t)))
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -23,9 +24,9 @@ import (
 
 const copyInstead = "use an engine on this machine, or remove mount from the workspace to copy it"
 
-// binding is how a container shows a mounted workspace, as the folder is now.
+// binding has the mounts for a mounted workspace, computed from the folder's current contents.
 type binding struct {
-	User   string // whose files are the folder's owner's
+	User   string // the container's user who writes as the folder's owner
 	Mounts []mount.Mount
 }
 
@@ -33,7 +34,7 @@ func hasSecurityOption(info *system.Info, name string) bool {
 	return slices.ContainsFunc(info.SecurityOptions, func(option string) bool { return strings.HasPrefix(option, "name="+name) })
 }
 
-// mountSupport goes by the address. Only proveFolder finds out for sure.
+// mountSupport decides from the engine's address. verifySameFolder makes the real check.
 func (e *engine) mountSupport(info *system.Info) sdk.Support {
 	switch {
 	case !e.Endpoint.IsLocal():
@@ -89,7 +90,7 @@ func (s spec) checkOutsideMount(targets []string, fix string) error {
 	return nil
 }
 
-// bind looks at a spec's folder. It changes nothing.
+// bind computes the binding of a spec's folder. It changes nothing.
 func (b *backend) bind(ctx context.Context, e *engine, s spec, ref sdk.Ref) (bound binding, err error) {
 	if s.mount == nil {
 		return bound, nil
@@ -114,7 +115,7 @@ func (b *backend) bind(ctx context.Context, e *engine, s spec, ref sdk.Ref) (bou
 	if bound.User, err = s.ownerInside(folder, hasSecurityOption(info, "rootless")); err != nil {
 		return bound, err
 	}
-	if bound.Mounts, err = s.guardedMounts(home, b.socketsOf(ref)); err != nil {
+	if bound.Mounts, err = s.guardedMounts(home, b.hostDirOf(ref)); err != nil {
 		return bound, err
 	}
 	for _, m := range bound.Mounts {
@@ -127,8 +128,10 @@ func (b *backend) bind(ctx context.Context, e *engine, s spec, ref sdk.Ref) (bou
 }
 
 func ownerOf(folder fs.FileInfo) (uid, gid uint32) {
-	stat := folder.Sys().(*syscall.Stat_t)
-	return stat.Uid, stat.Gid
+	if stat, ok := folder.Sys().(*syscall.Stat_t); ok {
+		return stat.Uid, stat.Gid
+	}
+	return math.MaxUint32, math.MaxUint32 // no user's
 }
 
 // ownerInside returns the container's user who writes as the folder's owner.
@@ -163,17 +166,17 @@ func (s spec) mountWarnings(sockets []string) (lines []string) {
 	return lines
 }
 
-// proveFolder makes sure that the engine means the same folder by the source's
-// path. Behind a local socket there may be another machine, or the host of a
-// container that sbx runs in. The folder's time tells, with nothing written.
-func (b *backend) proveFolder(ctx context.Context, e *engine, c claim, source string) error {
-	h := helper{claim: c, mounts: []mount.Mount{bindMount(source, workspacePath, true)}}
+// verifySameFolder checks that the source's path is the same folder for the engine as for
+// sbx. Behind a local socket there may be another machine, or the host of a container that
+// sbx runs in. It compares modification times, so that nothing has to be written.
+func (b *backend) verifySameFolder(ctx context.Context, e *engine, res reservation, source string) error {
+	h := helper{reservation: res, mounts: []mount.Mount{bindMount(source, workspacePath, true)}}
 	if e.Podman {
-		if err := e.prepareMounts(ctx, c, h.mounts); err != nil {
-			return asUnshared(err, source)
+		if err := e.prepareMounts(ctx, res, h.mounts); err != nil {
+			return explainUnshared(err, source)
 		}
 	}
-	return asUnshared(b.withHelper(ctx, e, h, func() bool { return false }, func(id string) error {
+	return explainUnshared(b.withHelper(ctx, e, h, func() bool { return false }, func(id string) error {
 		before, err := os.Stat(source)
 		if err != nil {
 			return err
@@ -190,8 +193,8 @@ func (b *backend) proveFolder(ctx context.Context, e *engine, c claim, source st
 	}), source)
 }
 
-// asUnshared explains an engine's complaint about a path of this machine.
-func asUnshared(err error, path string) error {
+// explainUnshared explains an engine's error about a path of this machine.
+func explainUnshared(err error, path string) error {
 	if code := sdk.CodeOf(err); err == nil || code == sdk.CodeUnavailable || code == sdk.CodeUnsupported || !strings.Contains(err.Error(), path) {
 		return err
 	}
@@ -199,7 +202,7 @@ func asUnshared(err error, path string) error {
 }
 
 // mountedSpec returns the spec of a container whose workspace is mounted.
-func (e *engine) mountedSpec(x box, details container.InspectResponse) (spec, error) {
+func (e *engine) mountedSpec(x containerInfo, details container.InspectResponse) (spec, error) {
 	var made sdk.Spec
 	if err := json.Unmarshal([]byte(x.labels[labelSpec]), &made); err != nil {
 		return spec{}, fmt.Errorf("reading the label %s of container %.12s: %w", labelSpec, x.id, err)
@@ -213,7 +216,7 @@ func (e *engine) mountedSpec(x box, details container.InspectResponse) (spec, er
 // rebind prepares the start of a container whose workspace is mounted. Its
 // mounts are fixed, so if the folder now calls for others, rebind starts the
 // next generation instead.
-func (b *backend) rebind(ctx context.Context, e *engine, x box, details container.InspectResponse) (replaced bool, err error) {
+func (b *backend) rebind(ctx context.Context, e *engine, x containerInfo, details container.InspectResponse) (replaced bool, err error) {
 	s, err := e.mountedSpec(x, details)
 	if err != nil {
 		return false, err
@@ -223,7 +226,7 @@ func (b *backend) rebind(ctx context.Context, e *engine, x box, details containe
 		return false, err
 	}
 	if digestOf(bound) == x.labels[labelBinding] {
-		return false, b.socketsOf(x.ref()).prepareBlanks()
+		return false, b.hostDirOf(x.ref()).preparePlaceholders()
 	}
 	if err := b.rebuild(ctx, e, x, details, s); err != nil {
 		return false, err

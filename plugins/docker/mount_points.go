@@ -23,8 +23,8 @@ type mountPoint struct {
 	source string // on the engine's machine, if it is a bind
 }
 
-// mountPoints leaves out those of mounts and tmpfs that the engine makes well
-// enough, which spares most sandboxes a helper.
+// mountPoints leaves out those of mounts and tmpfs that the engine can make itself, so
+// that most sandboxes need no helper.
 func (p blueprint) mountPoints() (points []mountPoint) {
 	volumes := p.volumes()
 	holder := func(target string) (deepest mount.Mount, found bool) {
@@ -64,7 +64,7 @@ func (b *backend) prepareVolumes(ctx context.Context, e *engine, p blueprint) er
 	if err := p.checkCaches(p.home, p.origin.Volumes); err != nil {
 		return err
 	}
-	h := helper{claim: claim{ref: p.claim.ref, name: p.claim.name, image: p.image}}
+	h := helper{reservation: reservation{ref: p.reservation.ref, name: p.reservation.name, image: p.image}}
 	for _, m := range p.volumes() {
 		m.ReadOnly = false
 		h.mounts = append(h.mounts, m)
@@ -74,7 +74,7 @@ func (b *backend) prepareVolumes(ctx context.Context, e *engine, p blueprint) er
 		if err := e.ensureCache(ctx, cache.Key); err != nil {
 			return err
 		}
-		b.noteUse(cache.Key)
+		b.recordUse(cache.Key)
 		staged := path.Join(stagingPath, cache.Key)
 		h.mounts, wanted.Open = append(h.mounts, cacheMount(cache.Key, staged)), append(wanted.Open, staged)
 	}
@@ -90,10 +90,10 @@ func (b *backend) prepareVolumes(ctx context.Context, e *engine, p blueprint) er
 		}
 	}
 	if e.Podman {
-		if err := e.prepareMounts(ctx, p.claim, h.mounts); err != nil {
+		if err := e.prepareMounts(ctx, p.reservation, h.mounts); err != nil {
 			return err
 		}
 	}
 	// Not by copying in an archive: engines differ in the owners and modes that they unpack.
-	return b.runErrand(ctx, e, h.onErrand(p.guest, p.origin, guest.PrepareArgs(wanted)), "preparing the caches and mount points")
+	return b.runSubcommand(ctx, e, h.withSubcommand(p.guest, p.origin, guest.PrepareArgs(wanted)), "preparing the caches and mount points")
 }

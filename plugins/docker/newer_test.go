@@ -57,7 +57,7 @@ func TestImageWithSeveralPlatforms(t *testing.T) {
 	}
 }
 
-func TestAnImagesIDIsSoughtInNoRegistry(t *testing.T) {
+func TestImageIDIsNotLookedUpInARegistry(t *testing.T) {
 	id := "sha256:" + strings.Repeat("a", 64)
 	e := newerEngine(t, func(w http.ResponseWriter, r *http.Request) {
 		if !strings.Contains(r.URL.Path, "/images/") {

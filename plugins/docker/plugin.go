@@ -42,7 +42,7 @@ type backendSettings struct {
 	PullTimeout time.Duration `json:"pull_timeout"`
 }
 
-// backend keeps nothing that it could not find out again.
+// backend holds only caches: all state is in the engine.
 type backend struct {
 	settings backendSettings
 	home     string // sbx's own folder
@@ -50,7 +50,7 @@ type backend struct {
 	connecting sync.Mutex
 	connected  *engine
 
-	guestChecked time.Time // when its volume was last seen whole; guarded by the lock on helpers
+	guestChecked time.Time // when its volume was last seen complete; guarded by withHelper's lock
 
 	relays      relayPool
 	fetches     singleflight.Group // pulls and builds

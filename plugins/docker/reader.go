@@ -30,8 +30,8 @@ type reader struct {
 	image  string // if one was made for it
 }
 
-// startReader looks at the sandbox anew for each attempt, since an update or a
-// destroy may take away what the last one found.
+// startReader inspects the sandbox again for each attempt, since an update or a destroy
+// may have removed its container.
 func (b *backend) startReader(ctx context.Context, ref sdk.Ref, scope viewScope) (*reader, error) {
 	const attempts = 3
 	for attempt := 1; ; attempt++ {
@@ -43,7 +43,7 @@ func (b *backend) startReader(ctx context.Context, ref sdk.Ref, scope viewScope)
 		if err = b.runReader(ctx, r, view); err == nil {
 			return r, nil
 		}
-		_ = r.Close() // what stays goes with the sandbox
+		_ = r.Close() // Destroy removes any leftovers
 		if sdk.CodeOf(err) != sdk.CodeInternal || attempt == attempts {
 			return nil, fmt.Errorf("opening the files of sandbox %s: %w", ref.ID, err)
 		}
@@ -52,24 +52,24 @@ func (b *backend) startReader(ctx context.Context, ref sdk.Ref, scope viewScope)
 
 func (b *backend) runReader(ctx context.Context, r *reader, view fileView) (err error) {
 	e := r.engine
-	switch _, inspectErr := e.ImageInspect(ctx, view.claim.image); {
+	switch _, inspectErr := e.ImageInspect(ctx, view.reservation.image); {
 	case view.commit != nil:
 		r.image, err = e.commit(ctx, *view.commit, "LABEL "+labelReading+"=true")
 	case errdefs.IsNotFound(inspectErr):
 		// It has been pruned, and with it the names of its users.
 		view.guest.User, view.guest.Reader.WorkspaceOnly = "", true
-		r.image, err = e.importNothing(ctx, view.claim)
+		r.image, err = e.importEmptyImage(ctx, view.reservation)
 	default:
 		err = e.Wrap(inspectErr, "looking for the sandbox's image")
 	}
 	if err != nil {
 		return err
 	}
-	view.claim.image = cmp.Or(r.image, view.claim.image)
+	view.reservation.image = cmp.Or(r.image, view.reservation.image)
 	// The sandbox's own guest may be too old to be a reader.
 	program, err := e.guest(ctx)
 	if err == nil {
-		err = b.provideGuest(ctx, e, view.claim, program)
+		err = b.provideGuest(ctx, e, view.reservation, program)
 	}
 	if err == nil {
 		r.id, err = e.createReader(ctx, view, program)
@@ -92,33 +92,33 @@ func (b *backend) runReader(ctx context.Context, r *reader, view fileView) (err 
 	if err := e.ContainerStart(ctx, r.id, container.StartOptions{}); err != nil {
 		stream.Close()
 		if isGuestMissing(err) {
-			err = cmp.Or(b.fillGuest(ctx, e, view.claim, program), err)
+			err = cmp.Or(b.fillGuest(ctx, e, view.reservation, program), err)
 		}
 		return e.Wrap(err, "starting a helper container")
 	}
-	conn, err := awaitGreeting(ctx, stream)
+	conn, err := awaitHandshake(ctx, stream)
 	if err != nil {
-		return cmp.Or(ctx.Err(), sdk.Errorf(sdk.CodeInternal, "%w", err)) // its death is not the sandbox's
+		return cmp.Or(ctx.Err(), sdk.Errorf(sdk.CodeInternal, "%w", err)) // not CodeDied, which would mean that the files are gone
 	}
 	r.Guest, err = sdk.DialGuest(conn)
 	return err
 }
 
-// createReader does without the user's mounts whose source is gone.
+// createReader leaves out the user's mounts whose source is gone.
 func (e *engine) createReader(ctx context.Context, view fileView, program guestProgram) (id string, err error) {
 	for {
-		h := helper{claim: view.claim, mounts: slices.Concat(view.mounts, view.optional), labels: map[string]string{labelReading: "true"}}
-		h = h.onErrand(program, view.origin, view.guest.Args())
+		h := helper{reservation: view.reservation, mounts: slices.Concat(view.mounts, view.optional), labels: map[string]string{labelReading: "true"}}
+		h = h.withSubcommand(program, view.origin, view.guest.Args())
 		h.env = append(h.env, view.guest.Environ()...)
 		config, host := h.settings(e)
 		config.OpenStdin, config.StdinOnce, config.AttachStdin, config.AttachStdout, config.AttachStderr = true, true, true, true, true
 		host.AutoRemove, host.Init, host.Runtime, host.Tmpfs, host.ReadonlyRootfs = true, new(false), view.runtime, view.tmpfs, view.readOnlyRoot
 		host.LogConfig.Type = "none" // or the engine would log every file that is read
 		if err = nil; e.Podman {
-			err = e.prepareMounts(ctx, view.claim, view.optional)
+			err = e.prepareMounts(ctx, view.reservation, view.optional)
 		}
 		if err == nil {
-			id, _, err = e.createContainer(ctx, view.claim.name+".reader."+strings.ToLower(rand.Text()[:8]), config, host, nil)
+			id, _, err = e.createContainer(ctx, view.reservation.name+".reader."+strings.ToLower(rand.Text()[:8]), config, host, nil)
 		}
 		gone := slices.IndexFunc(view.optional, func(m mount.Mount) bool { return dockerclient.Mentions(err, m.Source) })
 		if gone < 0 {
@@ -128,11 +128,11 @@ func (e *engine) createReader(ctx context.Context, view fileView, program guestP
 	}
 }
 
-// checkVolumes undoes the engine's making an empty volume in the place of one
-// that a destroy has just removed.
+// checkVolumes fails if a destroy has just removed one of the volumes, and removes the
+// empty one that the engine made in its place.
 func (e *engine) checkVolumes(ctx context.Context, id string, view fileView) (err error) {
 	for _, m := range view.mounts {
-		if m.Source != volumeAt(view.claim.ref.ID, m.Target) {
+		if m.Source != volumeAt(view.reservation.ref.ID, m.Target) {
 			continue
 		}
 		switch found, inspectErr := e.VolumeInspect(ctx, m.Source); {
@@ -145,10 +145,10 @@ func (e *engine) checkVolumes(ctx context.Context, id string, view fileView) (er
 	return err
 }
 
-// importNothing makes an image with no files, which goes with the sandbox at the latest.
-func (e *engine) importNothing(ctx context.Context, c claim) (id string, err error) {
+// importEmptyImage makes an image with no files, which is removed with the sandbox at the latest.
+func (e *engine) importEmptyImage(ctx context.Context, res reservation) (id string, err error) {
 	const emptyTar = 1024 // zeros
-	labels := selector{labelID: c.ref.ID, labelOwner: c.ref.Owner, labelRole: roleRoot, labelReading: "true", labelSerial: rand.Text()}
+	labels := selector{labelID: res.ref.ID, labelOwner: res.ref.Owner, labelRole: roleRoot, labelReading: "true", labelSerial: rand.Text()}
 	var options image.ImportOptions
 	for name, value := range labels {
 		options.Changes = append(options.Changes, "LABEL "+name+"="+value)
@@ -158,11 +158,11 @@ func (e *engine) importNothing(ctx context.Context, c claim) (id string, err err
 		return "", e.Wrap(err, "making an empty image")
 	}
 	defer progress.Close()
-	var words sdk.Excerpt
-	_, _ = io.Copy(&words, progress) // the listing tells how it went
+	var text sdk.Excerpt
+	_, _ = io.Copy(&text, progress) // the listing below shows whether it worked
 	made, err := e.images(ctx, labels)
 	if len(made) == 0 {
-		return "", cmp.Or(err, fmt.Errorf("making an empty image: %s", words.String()))
+		return "", cmp.Or(err, fmt.Errorf("making an empty image: %s", text.String()))
 	}
 	return made[0].ID, nil
 }
@@ -187,14 +187,16 @@ func (r *reader) Close() (err error) {
 func (e *engine) sweepReaders(ctx context.Context, owner string, grace time.Duration) error {
 	own := selector{labelOwner: owner, labelReading: "true"}
 	isOld := func(created int64) bool { return time.Since(time.Unix(created, 0)) >= grace }
-	idle, err := e.containers(ctx, own, func(c container.Summary, x box) bool { return x.state != container.StateRunning && isOld(c.Created) })
+	idle, err := e.listContainers(ctx, own, func(c container.Summary, x containerInfo) bool {
+		return x.state != container.StateRunning && isOld(c.Created)
+	})
 	for _, x := range idle {
 		err = cmp.Or(err, e.removeContainer(ctx, x.id))
 	}
 	images, listErr := e.images(ctx, own)
 	for _, i := range images {
 		if isOld(i.Created) {
-			_ = e.removeImage(ctx, i.ID) // refused if a reader is at work in it
+			_ = e.removeImage(ctx, i.ID) // refused while a reader uses it
 		}
 	}
 	return cmp.Or(err, listErr)

@@ -19,15 +19,15 @@ type viewScope string
 
 const (
 	viewWorkspace viewScope = workspacePath
-	viewWhole     viewScope = "/"
+	viewRoot      viewScope = "/"
 )
 
 // fileView is what a reader needs to see a sandbox's files as the sandbox does.
 type fileView struct {
-	claim  claim
-	origin origin
-	guest  guest.Config
-	commit *box // whose root has files that its image lacks
+	reservation reservation
+	origin      origin
+	guest       guest.Config
+	commit      *containerInfo // whose root has files that its image lacks
 
 	mounts   []mount.Mount // all read-only
 	optional []mount.Mount // the user's binds
@@ -70,19 +70,19 @@ func (b *backend) viewOfVolume(ctx context.Context, ref sdk.Ref) (*engine, fileV
 	if err != nil && !errdefs.IsNotFound(err) {
 		return nil, fileView{}, e.Wrap(err, "looking for the workspace's volume")
 	}
-	// A claim with no image has never had a container.
-	c := claimOf(ref, found.Labels)
-	if checkOwner(ref, found.Labels) != nil || c.image == "" {
+	// A reservation with no image has never had a container.
+	res := reservationOf(ref, found.Labels)
+	if checkOwner(ref, found.Labels) != nil || res.image == "" {
 		return nil, fileView{}, sdk.Errorf(sdk.CodeDied, "the engine has no files of sandbox %s", ref.ID)
 	}
 	return e, fileView{
-		claim: c, mounts: []mount.Mount{plainVolume(found.Name, workspacePath, true)},
+		reservation: res, mounts: []mount.Mount{plainVolume(found.Name, workspacePath, true)},
 		guest: guest.Config{Workspace: workspacePath, Reader: &guest.Reader{WorkspaceOnly: true}},
 	}, nil
 }
 
-func (b *backend) viewOfContainer(ctx context.Context, e *engine, x box, details container.InspectResponse, scope viewScope) (view fileView, err error) {
-	view = fileView{claim: x.claim(details.Image), readOnlyRoot: details.HostConfig.ReadonlyRootfs, tmpfs: map[string]string{}}
+func (b *backend) viewOfContainer(ctx context.Context, e *engine, x containerInfo, details container.InspectResponse, scope viewScope) (view fileView, err error) {
+	view = fileView{reservation: x.reservation(details.Image), readOnlyRoot: details.HostConfig.ReadonlyRootfs, tmpfs: map[string]string{}}
 	if view.origin, err = x.origin(); err != nil {
 		return view, err
 	}
@@ -91,10 +91,10 @@ func (b *backend) viewOfContainer(ctx context.Context, e *engine, x box, details
 		return view, fmt.Errorf("container %.12s: %w", x.id, err)
 	}
 	view.guest = guest.Config{Workspace: workspacePath, User: own.User, Reader: &guest.Reader{WorkspaceOnly: scope == viewWorkspace}}
-	if scope == viewWhole && !view.readOnlyRoot {
+	if scope == viewRoot && !view.readOnlyRoot {
 		view.commit = &x
 	}
-	if !e.Podman { // which names none that it would take
+	if !e.Podman { // which reports a runtime name that it would not accept
 		view.runtime = details.HostConfig.Runtime
 	}
 
@@ -105,7 +105,7 @@ func (b *backend) viewOfContainer(ctx context.Context, e *engine, x box, details
 		}
 	}
 	wanted := func(target string) bool {
-		return (scope == viewWhole || within(target, workspacePath)) && !within(target, ownPath) && (!mounted || !within(target, workspacePath))
+		return (scope == viewRoot || within(target, workspacePath)) && !within(target, ownPath) && (!mounted || !within(target, workspacePath))
 	}
 	for _, m := range details.Mounts {
 		switch {
@@ -128,8 +128,8 @@ func (b *backend) viewOfContainer(ctx context.Context, e *engine, x box, details
 	return view, nil
 }
 
-// guardsToRead binds a mounted workspace as a start would, by the folder as it is now.
-func (b *backend) guardsToRead(ctx context.Context, e *engine, x box, details container.InspectResponse) ([]mount.Mount, error) {
+// guardsToRead binds a mounted workspace read-only, with the guards that a start would compute now.
+func (b *backend) guardsToRead(ctx context.Context, e *engine, x containerInfo, details container.InspectResponse) ([]mount.Mount, error) {
 	if _, err := os.Lstat(x.labels[labelMount]); isMissing(err) {
 		return nil, sdk.Errorf(sdk.CodeDied, "the workspace of sandbox %s, %s, was removed", x.ref().ID, x.labels[labelMount])
 	}
@@ -144,5 +144,5 @@ func (b *backend) guardsToRead(ctx context.Context, e *engine, x box, details co
 	for i := range bound.Mounts {
 		bound.Mounts[i] = bindMount(bound.Mounts[i].Source, bound.Mounts[i].Target, true)
 	}
-	return bound.Mounts, b.socketsOf(x.ref()).prepareBlanks()
+	return bound.Mounts, b.hostDirOf(x.ref()).preparePlaceholders()
 }

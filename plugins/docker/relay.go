@@ -44,16 +44,16 @@ func (e *engine) relay(ctx context.Context, id string, command []string) (*relay
 	if err != nil {
 		return nil, refused(err)
 	}
-	return awaitGreeting(ctx, stream)
+	return awaitHandshake(ctx, stream)
 }
 
-// awaitGreeting takes over the streams of a process that is or relays a guest.
-func awaitGreeting(ctx context.Context, stream types.HijackedResponse) (*relayConn, error) {
+// awaitHandshake takes over the streams of a process that is or relays a guest.
+func awaitHandshake(ctx context.Context, stream types.HijackedResponse) (*relayConn, error) {
 	output, demultiplexed := io.Pipe()
 	conn := &relayConn{peekedConn: peekedConn{Conn: stream.Conn, reader: bufio.NewReader(output)}, output: output}
-	var complaints sdk.Excerpt
+	var stderr sdk.Excerpt
 	go func() {
-		_, err := stdcopy.StdCopy(demultiplexed, &complaints, stream.Reader)
+		_, err := stdcopy.StdCopy(demultiplexed, &stderr, stream.Reader)
 		conn.ended.Store(true)
 		demultiplexed.CloseWithError(err)
 	}()
@@ -67,7 +67,7 @@ func awaitGreeting(ctx context.Context, stream types.HijackedResponse) (*relayCo
 	stream.Close()
 	var words sdk.Excerpt
 	_, _ = io.Copy(&words, conn.reader) // ends when the copying above does
-	return nil, cmp.Or(ctx.Err(), sdk.Errorf(sdk.CodeDied, "the sandbox does not answer through the engine: %s", cmp.Or(words.String(), complaints.String(), "its relay ended")))
+	return nil, cmp.Or(ctx.Err(), sdk.Errorf(sdk.CodeDied, "the sandbox does not answer through the engine: %s", cmp.Or(words.String(), stderr.String(), "its relay ended")))
 }
 
 func (c *relayConn) Close() error {

@@ -21,7 +21,7 @@ import (
 )
 
 func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (review sdk.Review, err error) {
-	e, want, err := b.admit(ctx, req.Spec)
+	e, want, err := b.validate(ctx, req.Spec)
 	if err != nil {
 		return review, err
 	}
@@ -43,15 +43,15 @@ func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (review sdk
 		return review, err
 	}
 	if req.Current != nil {
-		// What an older version accepted can still be compared.
+		// The error is ignored: a spec that only an older version accepted can still be compared.
 		have, _ := parseSpec(*req.Current)
 		review.Impact, review.Reason = e.impact(have, want)
 	}
 	return review, nil
 }
 
-// admit refuses a spec that this engine cannot carry out in full.
-func (b *backend) admit(ctx context.Context, from sdk.Spec) (*engine, spec, error) {
+// validate refuses a spec that this engine cannot carry out in full.
+func (b *backend) validate(ctx context.Context, from sdk.Spec) (*engine, spec, error) {
 	s, err := parseSpec(from)
 	if err != nil {
 		return nil, s, err
@@ -76,7 +76,7 @@ func (b *backend) admit(ctx context.Context, from sdk.Spec) (*engine, spec, erro
 			s.Runtime, strings.Join(slices.Sorted(maps.Keys(info.Runtimes)), ", "))
 	}
 	for _, m := range s.Mounts {
-		if err := b.admitMount(ctx, e, m); err != nil {
+		if err := b.validateMount(ctx, e, m); err != nil {
 			return nil, s, err
 		}
 	}
@@ -84,12 +84,12 @@ func (b *backend) admit(ctx context.Context, from sdk.Spec) (*engine, spec, erro
 	return e, s, err
 }
 
-func (b *backend) admitMount(ctx context.Context, e *engine, m mountSettings) error {
+func (b *backend) validateMount(ctx context.Context, e *engine, m mountSettings) error {
 	if m.Source != "" {
 		if source, home := resolved(m.Source), resolved(b.home); within(source, home) || within(home, source) {
 			return sdk.Errorf(sdk.CodeInvalid, "mounting %s would show sbx's own folder, %s, which holds its state; mount something narrower", m.Source, b.home)
 		}
-		if _, err := os.Stat(m.Source); isMissing(err) && e.seesAsHere(ctx, m.Source) {
+		if _, err := os.Stat(m.Source); isMissing(err) && e.sharesPath(ctx, m.Source) {
 			return sdk.Errorf(sdk.CodeInvalid, "%s, a source in mounts, does not exist; make it, or correct the path", m.Source)
 		}
 		return nil
@@ -105,15 +105,15 @@ func (b *backend) admitMount(ctx context.Context, e *engine, m mountSettings) er
 	return e.Wrap(err, "looking for the volume %s", m.Volume)
 }
 
-// seesAsHere reports whether a path is the same to the engine as to sbx. A local
+// sharesPath reports whether a path is the same to the engine as to sbx. A local
 // socket may lead out of sbx's container, or into a virtual machine.
-func (e *engine) seesAsHere(ctx context.Context, path string) bool {
+func (e *engine) sharesPath(ctx context.Context, path string) bool {
 	info, err := e.CachedInfo(ctx, false)
 	if err != nil || !e.Endpoint.IsLocal() {
 		return false
 	}
 	if runtime.GOOS == "darwin" {
-		return within(path, "/Users") // which such a machine shares
+		return within(path, "/Users") // which the virtual machine shares
 	}
 	name, _ := os.Hostname() // without one, only the engine can tell
 	return name == info.Name && exists(info.DockerRootDir)

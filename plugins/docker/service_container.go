@@ -23,14 +23,14 @@ const (
 	labelStart    = "sbx.start"    // see startOf
 )
 
-// servicePlan is all that decides a service's container.
+// servicePlan has every input for creating a service's container.
 type servicePlan struct {
 	sdk.ServiceRequest
-	claim   claim
-	origin  origin
-	sandbox container.InspectResponse
-	guest   guestProgram
-	argv    []string // the image's entrypoint, and its arguments
+	reservation reservation
+	origin      origin
+	sandbox     container.InspectResponse
+	guest       guestProgram
+	argv        []string // the image's entrypoint, and its arguments
 }
 
 // startOf tells apart the starts of a sandbox, each of which has new namespaces.
@@ -38,18 +38,18 @@ func startOf(sandbox container.InspectResponse) string {
 	return digestOf([]string{sandbox.ID, sandbox.State.StartedAt})
 }
 
-func (c claim) serviceName(service string) string { return c.name + ".service." + service }
+func (res reservation) serviceName(service string) string { return res.name + ".service." + service }
 
-func (b *backend) planService(ctx context.Context, e *engine, x box, req sdk.ServiceRequest, settings serviceSettings) (s servicePlan, err error) {
+func (b *backend) planService(ctx context.Context, e *engine, x containerInfo, req sdk.ServiceRequest, settings serviceSettings) (s servicePlan, err error) {
 	if req.Image.Data != "" && (!path.IsAbs(req.Image.Data) || path.Clean(req.Image.Data) == "/") {
 		return s, sdk.Errorf(sdk.CodeInvalid, "service %s cannot keep its data in %q; give the absolute path of a folder", req.Name, req.Image.Data)
 	}
 	var from spec
 	from.Image, from.Pull = settings.Image, settings.Pull
-	if err := from.respellSource(); err != nil {
+	if err := from.normalizeSource(); err != nil {
 		return s, err
 	}
-	s = servicePlan{ServiceRequest: req, claim: x.claim("")}
+	s = servicePlan{ServiceRequest: req, reservation: x.reservation("")}
 	if s.origin, err = b.obtainImage(ctx, e, from, sdk.CreateRequest{Progress: func(string) {}}); err != nil {
 		return s, err
 	}
@@ -60,12 +60,12 @@ func (b *backend) planService(ctx context.Context, e *engine, x box, req sdk.Ser
 		return s, sdk.Errorf(sdk.CodeInvalid, "the image %s has no command; give service %s one", settings.Image, req.Name)
 	}
 	if s.sandbox, err = e.details(ctx, x); err != nil {
-		return s, asDeath(err)
+		return s, notFoundAsDied(err)
 	}
-	s.claim.image = s.sandbox.Image
-	// The sandbox's own guest may be too old to escort a service.
+	s.reservation.image = s.sandbox.Image
+	// The sandbox's own guest may be too old to be a service's PID 1.
 	if s.guest, err = e.guest(ctx); err == nil {
-		err = b.provideGuest(ctx, e, s.claim, s.guest)
+		err = b.provideGuest(ctx, e, s.reservation, s.guest)
 	}
 	if err != nil {
 		return s, err
@@ -74,7 +74,7 @@ func (b *backend) planService(ctx context.Context, e *engine, x box, req sdk.Ser
 	if err != nil {
 		return s, err
 	}
-	// Such a runtime keeps its loopback and its processes from the host's kernel.
+	// A runtime such as gVisor has its own network stack, which another container cannot join.
 	if runtime := s.sandbox.HostConfig.Runtime; !e.Podman && runtime != "" && runtime != info.DefaultRuntime {
 		return s, sdk.Errorf(sdk.CodeUnsupported, "service %s cannot be a container beside a sandbox whose runtime is %s; run it as a command, or remove runtime", req.Name, runtime)
 	}
@@ -94,20 +94,20 @@ func (e *engine) commandOf(ctx context.Context, image string, args []string) ([]
 }
 
 func (s servicePlan) labels() map[string]string {
-	labels := s.claim.labels(roleService)
+	labels := s.reservation.labels(roleService)
 	labels[labelService] = s.Name
 	return labels
 }
 
 func (s servicePlan) volume(target string) string {
-	return folderVolume(s.claim.ref.ID, s.Name+":"+target)
+	return folderVolume(s.reservation.ref.ID, s.Name+":"+target)
 }
 
 func (s servicePlan) config() *container.Config {
 	escort := guest.Escort{Socket: relaySocket, Unset: []string{"GOMAXPROCS"}, Threads: guestThreads / 2}
 	env := s.origin.variables()
 	maps.Copy(env, s.Image.Env)
-	for _, name := range steering(env) {
+	for _, name := range guestSensitiveVariables(env) {
 		escort.Env, env[name] = append(escort.Env, name+"="+env[name]), ""
 	}
 	env["GOMAXPROCS"] = "1"
@@ -119,14 +119,15 @@ func (s servicePlan) config() *container.Config {
 	}
 	config.Labels[labelRevision], config.Labels[labelStart] = s.Revision, startOf(s.sandbox)
 	if project := projectOf(s.sandbox.Config.Labels); project != "" {
-		maps.Copy(config.Labels, composeLabels(project, s.claim.serviceName(s.Name), s.Revision))
+		maps.Copy(config.Labels, composeLabels(project, s.reservation.serviceName(s.Name), s.Revision))
 	}
 	return config
 }
 
 func (s servicePlan) hostConfig() *container.HostConfig {
 	host := &container.HostConfig{
-		// It shares only the network. Its escort sees the guest there, and ends it with that.
+		// It shares only the network. Its PID 1 watches the guest's socket there, and exits when
+		// that closes.
 		NetworkMode: container.NetworkMode("container:" + s.sandbox.ID), IpcMode: container.IPCModePrivate,
 		Init: new(false), SecurityOpt: []string{noNewPrivileges},
 		CapDrop:   []string{"NET_RAW", "MKNOD", "SETFCAP"},
@@ -149,7 +150,7 @@ func (s servicePlan) hostConfig() *container.HostConfig {
 // runService replaces a service's container, over the same volumes.
 func (b *backend) runService(ctx context.Context, e *engine, s servicePlan) error {
 	config, host := s.config(), s.hostConfig()
-	// A volume comes first, if only an empty one, and tells settleServices which
+	// A volume comes first, if only an empty one, and tells awaitInFlightServices which
 	// container may have been asked for.
 	volumes := host.Mounts
 	if len(volumes) == 0 {
@@ -160,16 +161,16 @@ func (b *backend) runService(ctx context.Context, e *engine, s servicePlan) erro
 			return e.Wrap(err, "making a volume for service %s", s.Name)
 		}
 	}
-	host.Mounts = append(host.Mounts, s.guest.mount(s.claim, true))
+	host.Mounts = append(host.Mounts, s.guest.mount(s.reservation, true))
 	for {
-		id, made, err := e.createContainer(ctx, s.claim.serviceName(s.Name), config, host, nil)
+		id, made, err := e.createContainer(ctx, s.reservation.serviceName(s.Name), config, host, nil)
 		if err != nil {
 			return e.Wrap(err, "making the container of service %s", s.Name)
 		}
 		if made {
-			return b.startContainer(ctx, e, box{id: id}, s.claim)
+			return b.startContainer(ctx, e, containerInfo{id: id}, s.reservation)
 		}
-		if err := e.retireService(ctx, id); err != nil {
+		if err := e.removeServiceContainer(ctx, id); err != nil {
 			return err
 		}
 	}
@@ -178,13 +179,13 @@ func (b *backend) runService(ctx context.Context, e *engine, s servicePlan) erro
 // removeService removes a service's container and its data.
 func (e *engine) removeService(ctx context.Context, ref sdk.Ref, name string) error {
 	selected := serviceSelector(ref, name)
-	if err := e.eachService(ctx, selected, e.retireService); err != nil {
+	if err := e.eachService(ctx, selected, e.removeServiceContainer); err != nil {
 		return err
 	}
 	listed, err := e.volumes(ctx, selected)
 	for _, v := range listed {
-		if refusal := e.VolumeRemove(ctx, v.Name, false); !errdefs.IsNotFound(refusal) {
-			err = cmp.Or(err, e.Wrap(refusal, "removing the data of service %s", name))
+		if removeErr := e.VolumeRemove(ctx, v.Name, false); !errdefs.IsNotFound(removeErr) {
+			err = cmp.Or(err, e.Wrap(removeErr, "removing the data of service %s", name))
 		}
 	}
 	return err

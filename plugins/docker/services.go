@@ -35,7 +35,7 @@ func serviceSchema() sdk.Schema {
 }
 
 // withServices adds the services that are containers to a guest's Runtime.
-// Its other calls ask the engine nothing.
+// Its other calls do not use the engine.
 type withServices struct {
 	sdk.Guest
 	backend *backend
@@ -55,7 +55,7 @@ func (r withServices) StartService(ctx context.Context, req sdk.ServiceRequest) 
 		return err
 	}
 	if settings.Image = cmp.Or(settings.Image, req.Image.Name); settings.Image == "" {
-		if err := e.eachService(ctx, serviceSelector(r.ref, req.Name), e.retireService); err != nil {
+		if err := e.eachService(ctx, serviceSelector(r.ref, req.Name), e.removeServiceContainer); err != nil {
 			return err
 		}
 		return r.Guest.StartService(ctx, req)
@@ -76,7 +76,7 @@ func (r withServices) StartService(ctx context.Context, req sdk.ServiceRequest) 
 	defer cancel()
 	switch _, now, findErr := r.backend.find(ctx, r.ref); {
 	case sdk.CodeOf(findErr) == sdk.CodeNotFound:
-		return errors.Join(asDeath(findErr), e.removeService(ctx, r.ref, req.Name))
+		return errors.Join(notFoundAsDied(findErr), e.removeService(ctx, r.ref, req.Name))
 	case findErr == nil && now.state != container.StateRunning:
 		return sdk.Errorf(sdk.CodeDied, "the sandbox ended while service %s was starting", req.Name)
 	}
@@ -124,7 +124,7 @@ func (r withServices) Services(ctx context.Context) ([]sdk.ServiceStatus, error)
 	}
 	sandbox, err := e.details(ctx, x)
 	if err != nil {
-		return nil, asDeath(err)
+		return nil, notFoundAsDied(err)
 	}
 	for _, service := range services {
 		if service.labels[labelStart] != startOf(sandbox) || service.state == container.StateCreated {
@@ -142,7 +142,7 @@ func (r withServices) Services(ctx context.Context) ([]sdk.ServiceStatus, error)
 	return statuses, nil
 }
 
-func (e *engine) serviceStatus(ctx context.Context, service box) (sdk.ServiceStatus, error) {
+func (e *engine) serviceStatus(ctx context.Context, service containerInfo) (sdk.ServiceStatus, error) {
 	status := sdk.ServiceStatus{Name: service.labels[labelService], Revision: service.labels[labelRevision]}
 	details, err := e.details(ctx, service)
 	if err != nil {
@@ -179,11 +179,11 @@ func serviceSelector(ref sdk.Ref, name string) selector {
 
 // isService is false for a container that only inherits the labels.
 func isService(c container.Summary) bool {
-	return c.Labels[labelRole] == roleService && slices.Contains(c.Names, "/"+box{labels: c.Labels}.claim("").serviceName(c.Labels[labelService]))
+	return c.Labels[labelRole] == roleService && slices.Contains(c.Names, "/"+containerInfo{labels: c.Labels}.reservation("").serviceName(c.Labels[labelService]))
 }
 
-func (e *engine) services(ctx context.Context, selected selector) ([]box, error) {
-	return e.containers(ctx, selected, func(c container.Summary, _ box) bool { return isService(c) })
+func (e *engine) services(ctx context.Context, selected selector) ([]containerInfo, error) {
+	return e.listContainers(ctx, selected, func(c container.Summary, _ containerInfo) bool { return isService(c) })
 }
 
 // eachService acts on services' containers, all at once.
@@ -208,8 +208,8 @@ func (e *engine) endService(ctx context.Context, id string, graceSeconds int) er
 	return e.Wrap(err, "stopping the service in container %.12s", id)
 }
 
-// retireService gives a service time to save its data, and removes its container.
-func (e *engine) retireService(ctx context.Context, id string) error {
+// removeServiceContainer gives a service time to save its data, and removes its container.
+func (e *engine) removeServiceContainer(ctx context.Context, id string) error {
 	_ = e.stopService(ctx, id) // the removal kills it, or says why it cannot
 	return e.removeContainer(ctx, id)
 }

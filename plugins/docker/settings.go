@@ -32,7 +32,7 @@ const (
 	pullNever   pullPolicy = "never"
 )
 
-// source holds the settings that cannot change over the same files.
+// source holds the settings whose change replaces the sandbox.
 type source struct {
 	Image    string         `json:"image,omitempty"`
 	Build    *buildSettings `json:"build,omitempty"`
@@ -112,7 +112,7 @@ func sandboxSchema() sdk.Schema {
 	}
 }
 
-// spec is an [sdk.Spec] that has been checked, in its one spelling.
+// spec is an [sdk.Spec] that has been validated and normalized.
 type spec struct {
 	sandboxSettings
 	policy   sdk.Policy
@@ -126,10 +126,10 @@ func parseSpec(from sdk.Spec) (spec, error) {
 	if err := from.Settings.Decode(&s.sandboxSettings); err != nil {
 		return s, err
 	}
-	return s, cmp.Or(s.respellSource(), s.respellTargets(), s.respellOptions(), s.checkPolicy(), s.checkMount(), s.checkCaches(spareHome, nil))
+	return s, cmp.Or(s.normalizeSource(), s.normalizeTargets(), s.normalizeOptions(), s.checkPolicy(), s.checkMount(), s.checkCaches(fallbackHome, nil))
 }
 
-func (s *spec) respellSource() error {
+func (s *spec) normalizeSource() error {
 	switch {
 	case s.Build != nil && s.Image != "":
 		return sdk.Errorf(sdk.CodeInvalid, "image and build are both set; keep one")
@@ -170,7 +170,7 @@ func (s source) platform() *ocispec.Platform {
 	return &ocispec.Platform{OS: "linux", Architecture: architecture, Variant: variant}
 }
 
-func (s *spec) respellTargets() error {
+func (s *spec) normalizeTargets() error {
 	var targets []*string
 	for i, m := range s.Mounts {
 		if (m.Source == "") == (m.Volume == "") {
@@ -200,7 +200,7 @@ func within(name, folder string) bool {
 	return name == folder || strings.HasPrefix(name, strings.TrimSuffix(folder, "/")+"/")
 }
 
-func (s *spec) respellOptions() error {
+func (s *spec) normalizeOptions() error {
 	for i, name := range s.CapAdd {
 		s.CapAdd[i] = strings.TrimPrefix(strings.ToUpper(name), "CAP_")
 	}

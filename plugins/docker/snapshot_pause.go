@@ -13,12 +13,12 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// holdStill stops a sandbox's processes. Resume fails if they have not stayed so,
-// and the files may then disagree.
+// suspend stops a sandbox's processes. Resume fails if they ran meanwhile, since the saved
+// files may then be inconsistent.
 //
-// The guest does it for a durable snapshot, since it lets go by itself when ctx
-// ends or the plugin is killed. The engine's pause lasts until sbx comes by.
-func (b *backend) holdStill(ctx context.Context, e *engine, x box, durable bool) (resume func() error, err error) {
+// The guest does it for a durable snapshot, since it resumes them by itself when ctx ends
+// or the plugin is killed. The engine's pause would last until the next sbx command.
+func (b *backend) suspend(ctx context.Context, e *engine, x containerInfo, durable bool) (resume func() error, err error) {
 	if durable {
 		if resume, err := b.freeze(ctx, x); sdk.CodeOf(err) != sdk.CodeUnsupported {
 			return resume, err
@@ -29,44 +29,48 @@ func (b *backend) holdStill(ctx context.Context, e *engine, x box, durable bool)
 	}, e.Wrap(e.ContainerPause(ctx, x.id), "pausing the container")
 }
 
-func (b *backend) freeze(ctx context.Context, x box) (resume func() error, err error) {
+func (b *backend) freeze(ctx context.Context, x containerInfo) (resume func() error, err error) {
 	inside, err := b.guest(ctx, x.ref())
 	if err != nil {
 		return nil, err
 	}
+	freezer, ok := inside.(sdk.Freezer)
+	if !ok {
+		return nil, errors.Join(sdk.Errorf(sdk.CodeUnsupported, "the guest cannot stop its processes"), inside.Close())
+	}
 	frozen, thaw := context.WithCancel(ctx)
-	context.AfterFunc(frozen, func() { _ = inside.Close() }) // nobody is left to tell
-	if err := inside.(sdk.Freezer).Freeze(frozen); err != nil {
+	context.AfterFunc(frozen, func() { _ = inside.Close() }) // there is no caller to report to
+	if err := freezer.Freeze(frozen); err != nil {
 		thaw()
 		return nil, err
 	}
 	return func() error {
 		defer thaw()
-		// A connection is never dialled again, so any answer shows that it has lasted.
+		// A connection is never dialled again, so any answer shows that the freeze has held.
 		if _, err := inside.Deadline(frozen); err != nil {
-			return fmt.Errorf("holding the sandbox's processes: %w", err)
+			return fmt.Errorf("keeping the sandbox's processes stopped: %w", err)
 		}
 		return nil
 	}, nil
 }
 
-// savers lists the helpers that snapshots of a sandbox have at work, or have left.
-func (e *engine) savers(ctx context.Context, ref sdk.Ref) ([]box, error) {
-	helpers, err := e.boxes(ctx, selector{labelID: ref.ID, labelOwner: ref.Owner, labelRole: roleHelper})
-	return slices.DeleteFunc(helpers, func(x box) bool { return x.labels[labelSaving] == "" }), err
+// snapshotHelpers lists the helpers of a sandbox's running or interrupted snapshots.
+func (e *engine) snapshotHelpers(ctx context.Context, ref sdk.Ref) ([]containerInfo, error) {
+	helpers, err := e.sandboxContainers(ctx, selector{labelID: ref.ID, labelOwner: ref.Owner, labelRole: roleHelper})
+	return slices.DeleteFunc(helpers, func(x containerInfo) bool { return x.labels[labelSaving] == "" }), err
 }
 
-func (e *engine) dismissSavers(ctx context.Context, ref sdk.Ref) error {
-	savers, err := e.savers(ctx, ref)
-	return cmp.Or(err, e.dismiss(ctx, savers))
+func (e *engine) abortSnapshots(ctx context.Context, ref sdk.Ref) error {
+	helpers, err := e.snapshotHelpers(ctx, ref)
+	return cmp.Or(err, e.removeSnapshotHelpers(ctx, helpers))
 }
 
-// dismiss resumes the sandboxes of a snapshot's helpers, and then removes those.
-func (e *engine) dismiss(ctx context.Context, savers []box) error {
-	for _, saver := range savers {
-		boxes, err := e.boxes(ctx, selector{labelID: saver.ref().ID, labelOwner: saver.ref().Owner, labelRole: roleSandbox})
-		if len(boxes) > 0 && boxes[0].state == container.StatePaused {
-			if err = e.ContainerUnpause(ctx, boxes[0].id); dockerclient.IsContainerGone(err) || dockerclient.IsNotPaused(err) {
+// removeSnapshotHelpers resumes each helper's sandbox, and then removes the helper.
+func (e *engine) removeSnapshotHelpers(ctx context.Context, helpers []containerInfo) error {
+	for _, saver := range helpers {
+		containers, err := e.sandboxContainers(ctx, selector{labelID: saver.ref().ID, labelOwner: saver.ref().Owner, labelRole: roleSandbox})
+		if len(containers) > 0 && containers[0].state == container.StatePaused {
+			if err = e.ContainerUnpause(ctx, containers[0].id); dockerclient.IsContainerGone(err) || dockerclient.IsNotPaused(err) {
 				err = nil
 			}
 		}
@@ -80,19 +84,19 @@ func (e *engine) dismiss(ctx context.Context, savers []box) error {
 	return nil
 }
 
-// outlastSnapshot deals with a container that a snapshot has paused. If the
+// resumeAfterSnapshot handles a container that a snapshot has paused. If the
 // process that was saving it is gone, it resumes it. If not, it waits for that
-// process until patience ends.
-func (b *backend) outlastSnapshot(ctx, patience context.Context, e *engine, x box) (box, error) {
+// process until lockCtx ends.
+func (b *backend) resumeAfterSnapshot(ctx, lockCtx context.Context, e *engine, x containerInfo) (containerInfo, error) {
 	if x.state != container.StatePaused {
 		return x, nil
 	}
-	savers, err := e.savers(ctx, x.ref())
+	helpers, err := e.snapshotHelpers(ctx, x.ref())
 	if err != nil {
 		return x, err
 	}
-	if len(savers) > 0 {
-		unlock, err := b.lockSandbox(patience, x.ref())
+	if len(helpers) > 0 {
+		unlock, err := b.lockSandbox(lockCtx, x.ref())
 		if errors.Is(err, context.Canceled) && ctx.Err() == nil {
 			x.state = container.StateRunning // as it will be in a moment
 			return x, nil
@@ -101,7 +105,7 @@ func (b *backend) outlastSnapshot(ctx, patience context.Context, e *engine, x bo
 			return x, err
 		}
 		defer unlock()
-		if err := e.dismissSavers(ctx, x.ref()); err != nil {
+		if err := e.abortSnapshots(ctx, x.ref()); err != nil {
 			return x, err
 		}
 	}

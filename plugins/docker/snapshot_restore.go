@@ -20,12 +20,12 @@ import (
 var labelEncoding = base32.StdEncoding.WithPadding(base32.NoPadding)
 
 func noSnapshot(id string) error {
-	return sdk.Errorf(sdk.CodeNotFound, "the engine has no whole snapshot %s", id)
+	return sdk.Errorf(sdk.CodeNotFound, "the engine has no complete snapshot %s", id)
 }
 
-// followSnapshot makes a blueprint a copy's. The snapshot takes the place of a
+// startFromSnapshot bases a blueprint on a snapshot. The snapshot takes the place of a
 // previous container, so a path that was a volume stays one at any level.
-func (e *engine) followSnapshot(ctx context.Context, p *blueprint, ref sdk.Ref, id string) error {
+func (e *engine) startFromSnapshot(ctx context.Context, p *blueprint, ref sdk.Ref, id string) error {
 	if p.mount != nil {
 		return sdk.Errorf(sdk.CodeInvalid, "a sandbox whose workspace is mounted cannot start from a snapshot; copy the workspace instead")
 	}
@@ -37,7 +37,7 @@ func (e *engine) followSnapshot(ctx context.Context, p *blueprint, ref sdk.Ref, 
 	if root == nil || root.Config == nil {
 		return cmp.Or(err, noSnapshot(id))
 	}
-	p.image, p.previous = root.ID, box{id: root.ID, labels: root.Config.Labels}
+	p.image, p.previous = root.ID, containerInfo{id: root.ID, labels: root.Config.Labels}
 	var folders []string
 	encoded, err := labelEncoding.DecodeString(root.Config.Labels[labelFolders])
 	if err = cmp.Or(err, json.Unmarshal(encoded, &folders)); err != nil {
@@ -53,13 +53,13 @@ func (e *engine) followSnapshot(ctx context.Context, p *blueprint, ref sdk.Ref, 
 // restore fills a copy's volumes before it has a container, so that a sandbox
 // that can be found has all its files.
 func (b *backend) restore(ctx context.Context, e *engine, p blueprint) (err error) {
-	if err := b.provideGuest(ctx, e, p.claim, p.guest); err != nil {
+	if err := b.provideGuest(ctx, e, p.reservation, p.guest); err != nil {
 		return err
 	}
 	if p.home, err = b.homeFor(ctx, e, p); err != nil {
 		return err
 	}
-	h := helper{claim: p.claim}
+	h := helper{reservation: p.reservation}
 	var copies []guest.FolderCopy
 	for _, m := range p.volumes() {
 		c := guest.FolderCopy{From: path.Join(savedPath, digestOf(m.Target)), To: path.Join(livePath, digestOf(m.Target))}
@@ -71,20 +71,20 @@ func (b *backend) restore(ctx context.Context, e *engine, p blueprint) (err erro
 		copies, h.mounts = append(copies, c), append(h.mounts, m)
 	}
 	if e.Podman {
-		if err := e.prepareMounts(ctx, p.claim, h.mounts); err != nil {
+		if err := e.prepareMounts(ctx, p.reservation, h.mounts); err != nil {
 			return err
 		}
 	}
-	h.mounts = append([]mount.Mount{plainVolume(snapshotVolume(p.claim.snapshot), savedPath, true)}, h.mounts...)
-	if err = b.runErrand(ctx, e, h.onErrand(p.guest, p.origin, guest.CopyArgs(copies)), "copying the snapshot's volumes"); err == nil {
+	h.mounts = append([]mount.Mount{plainVolume(snapshotVolume(p.reservation.snapshot), savedPath, true)}, h.mounts...)
+	if err = b.runSubcommand(ctx, e, h.withSubcommand(p.guest, p.origin, guest.CopyArgs(copies)), "copying the snapshot's volumes"); err == nil {
 		return nil
 	}
 	// If it has just been removed, the engine has made an empty volume in its place.
-	if v, findErr := e.VolumeInspect(ctx, snapshotVolume(p.claim.snapshot)); findErr == nil && v.Labels[labelOwner] == "" {
+	if v, findErr := e.VolumeInspect(ctx, snapshotVolume(p.reservation.snapshot)); findErr == nil && v.Labels[labelOwner] == "" {
 		_ = e.VolumeRemove(ctx, v.Name, false) // refused while another such helper has it
 	}
-	if s, findErr := e.findSnapshot(ctx, p.claim.snapshot, p.claim.ref.Owner); s == nil && findErr == nil {
-		return noSnapshot(p.claim.snapshot)
+	if s, findErr := e.findSnapshot(ctx, p.reservation.snapshot, p.reservation.ref.Owner); s == nil && findErr == nil {
+		return noSnapshot(p.reservation.snapshot)
 	}
 	return err
 }

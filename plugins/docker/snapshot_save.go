@@ -26,21 +26,21 @@ const (
 	savedPath = ownPath + "/saved"
 )
 
-// The saver copies the volumes. It is there for as long as the sandbox is
-// paused, which tells that pause from the user's. The flusher has its name later.
+// The saver copies the volumes. It exists for as long as the sandbox is paused, which
+// distinguishes that pause from one by the user. The flusher reuses the name.
 func (s snapshot) saverName() string { return "sbx-snapshot-" + s.id + ".saver" }
 
 // The scrubber removes [sdk.OwnFolder] from the root, where the temporary folder is no volume.
 func (s snapshot) scrubberName() string { return "sbx-snapshot-" + s.id + ".scrubber" }
 
 func (s snapshot) helper(image string) helper {
-	return helper{claim: claim{ref: s.source, image: image}, labels: map[string]string{labelSaving: s.id}}
+	return helper{reservation: reservation{ref: s.source, image: image}, labels: map[string]string{labelSaving: s.id}}
 }
 
 func (b *backend) Snapshot(ctx context.Context, req sdk.SnapshotRequest) (sdk.Snapshot, error) {
 	e, _, err := b.locate(ctx, req.Ref)
 	if err != nil {
-		return sdk.Snapshot{}, asDeath(err)
+		return sdk.Snapshot{}, notFoundAsDied(err)
 	}
 	unlock, err := b.lockSandbox(ctx, req.Ref)
 	if err != nil {
@@ -49,7 +49,7 @@ func (b *backend) Snapshot(ctx context.Context, req sdk.SnapshotRequest) (sdk.Sn
 	defer unlock()
 	s, x, details, err := b.beginSnapshot(ctx, e, req)
 	if err != nil {
-		return sdk.Snapshot{}, asDeath(err)
+		return sdk.Snapshot{}, notFoundAsDied(err)
 	}
 	if root, err := e.rootOf(ctx, s); err != nil || root != nil {
 		return s.describe(true), err
@@ -59,8 +59,8 @@ func (b *backend) Snapshot(ctx context.Context, req sdk.SnapshotRequest) (sdk.Sn
 	}
 	cleanupCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
-	cutOff := ctx.Err() != nil || sdk.CodeOf(err) == sdk.CodeUnavailable
-	if cleanupErr := b.RemoveSnapshot(cleanupCtx, sdk.RemoveSnapshotRequest{ID: s.id, Owner: req.Ref.Owner, Unsettled: cutOff}); cleanupErr != nil && !cutOff {
+	interrupted := ctx.Err() != nil || sdk.CodeOf(err) == sdk.CodeUnavailable
+	if cleanupErr := b.RemoveSnapshot(cleanupCtx, sdk.RemoveSnapshotRequest{ID: s.id, Owner: req.Ref.Owner, Unsettled: interrupted}); cleanupErr != nil && !interrupted {
 		return sdk.Snapshot{}, sdk.Errorf(sdk.CodeInternal, "%w\nIts parts could not be removed: %w", err, cleanupErr)
 	}
 	if _, now, findErr := b.locate(cleanupCtx, req.Ref); sdk.CodeOf(findErr) == sdk.CodeNotFound || findErr == nil && now.state == container.StateExited {
@@ -69,9 +69,9 @@ func (b *backend) Snapshot(ctx context.Context, req sdk.SnapshotRequest) (sdk.Sn
 	return sdk.Snapshot{}, err
 }
 
-// beginSnapshot returns the snapshot if it is whole, and else a new one in the
-// place of what an earlier call has left.
-func (b *backend) beginSnapshot(ctx context.Context, e *engine, req sdk.SnapshotRequest) (s snapshot, x box, details container.InspectResponse, err error) {
+// beginSnapshot returns the snapshot if it is complete. Otherwise it removes what an
+// earlier call left, and reserves a new one.
+func (b *backend) beginSnapshot(ctx context.Context, e *engine, req sdk.SnapshotRequest) (s snapshot, x containerInfo, details container.InspectResponse, err error) {
 	earlier, err := e.findSnapshot(ctx, req.ID, req.Ref.Owner)
 	if earlier != nil {
 		if root, err := e.rootOf(ctx, *earlier); err != nil || root != nil {
@@ -79,7 +79,7 @@ func (b *backend) beginSnapshot(ctx context.Context, e *engine, req sdk.Snapshot
 		}
 		err = e.removeSnapshot(ctx, *earlier, true)
 	}
-	if err = cmp.Or(err, e.dismissSavers(ctx, req.Ref)); err != nil {
+	if err = cmp.Or(err, e.abortSnapshots(ctx, req.Ref)); err != nil {
 		return s, x, details, err
 	}
 	if _, x, err = b.locate(ctx, req.Ref); err != nil {
@@ -94,22 +94,22 @@ func (b *backend) beginSnapshot(ctx context.Context, e *engine, req sdk.Snapshot
 	if details, err = e.details(ctx, x); err != nil {
 		return s, x, details, err
 	}
-	s, err = e.stakeSnapshot(ctx, snapshot{id: req.ID, source: x.ref(), serial: strings.ToLower(rand.Text()[:8]), image: details.Image})
+	s, err = e.reserveSnapshot(ctx, snapshot{id: req.ID, source: x.ref(), serial: strings.ToLower(rand.Text()[:8]), image: details.Image})
 	if err == nil && s.source.Owner != req.Ref.Owner {
 		err = sdk.Errorf(sdk.CodeDenied, "on this engine the snapshot id %s belongs to another owner", req.ID)
 	}
 	return s, x, details, err
 }
 
-func (b *backend) save(ctx context.Context, e *engine, s snapshot, x box, details container.InspectResponse, durable bool) error {
+func (b *backend) save(ctx context.Context, e *engine, s snapshot, x containerInfo, details container.InspectResponse, durable bool) error {
 	o, err := x.origin()
 	if err != nil {
 		return err
 	}
-	// The original's guest may be too old to know the errands.
+	// The original's guest may be too old to know the subcommands.
 	program, err := e.guest(ctx)
 	if err == nil {
-		err = b.provideGuest(ctx, e, x.claim(s.image), program)
+		err = b.provideGuest(ctx, e, x.reservation(s.image), program)
 	}
 	if err != nil {
 		return err
@@ -134,28 +134,30 @@ func (b *backend) save(ctx context.Context, e *engine, s snapshot, x box, detail
 		}
 		folders, copies, saver.mounts = append(folders, m.Destination), append(copies, c), append(saver.mounts, plainVolume(m.Name, c.From, true))
 	}
-	saverID, err := saver.onErrand(program, o, guest.CopyArgs(copies)).create(ctx, e, s.saverName())
+	saverID, err := saver.withSubcommand(program, o, guest.CopyArgs(copies)).create(ctx, e, s.saverName())
 	if err != nil {
 		return e.Wrap(err, "making a helper container")
 	}
 
-	holding, giveUp := context.WithCancel(ctx)
-	defer giveUp()
-	resume, err := b.holdStill(holding, e, x, durable)
+	holding, cancel := context.WithCancel(ctx)
+	defer cancel()
+	resume, err := b.suspend(holding, e, x, durable)
 	if err != nil {
 		return err
 	}
 	var (
-		work errgroup.Group // with no context, so that a failure cuts off no request
+		work errgroup.Group // with no context, so that a failure interrupts no request
 		root string
 	)
-	work.Go(func() error { return b.runHelper(ctx, e, saverID, x.claim(s.image), "copying the sandbox's volumes") })
+	work.Go(func() error {
+		return b.runHelper(ctx, e, saverID, x.reservation(s.image), "copying the sandbox's volumes")
+	})
 	work.Go(func() (err error) {
 		if ownInRoot {
 			_, err := e.ContainerStatPath(ctx, x.id, own)
 			ownInRoot = !errdefs.IsNotFound(err)
 		}
-		root, err = e.commitSnapshot(ctx, x.id, s, forgetting(details.Config, folders))
+		root, err = e.commitSnapshot(ctx, x.id, s, clearSettings(details.Config, folders))
 		return err
 	})
 	if err := work.Wait(); err != nil {
@@ -165,7 +167,7 @@ func (b *backend) save(ctx context.Context, e *engine, s snapshot, x box, detail
 		return err
 	}
 	if ownInRoot {
-		if root, err = b.scrub(ctx, e, s, s.helper(root).onErrand(program, o, guest.RemoveArgs(own))); err != nil {
+		if root, err = b.scrub(ctx, e, s, s.helper(root).withSubcommand(program, o, guest.RemoveArgs(own))); err != nil {
 			return err
 		}
 	}
@@ -175,11 +177,11 @@ func (b *backend) save(ctx context.Context, e *engine, s snapshot, x box, detail
 	// The engine flushes no layer, and a container's root is on the same disk as those.
 	flusher := s.helper(s.image)
 	flusher.mounts = []mount.Mount{plainVolume(snapshotVolume(s.id), savedPath, false)}
-	id, err := flusher.onErrand(program, o, guest.FlushArgs("/", savedPath)).create(ctx, e, s.saverName())
+	id, err := flusher.withSubcommand(program, o, guest.FlushArgs("/", savedPath)).create(ctx, e, s.saverName())
 	if err != nil {
 		return e.Wrap(err, "making a helper container")
 	}
-	return cmp.Or(b.runHelper(ctx, e, id, flusher.claim, "flushing the snapshot"), e.removeContainer(ctx, id))
+	return cmp.Or(b.runHelper(ctx, e, id, flusher.reservation, "flushing the snapshot"), e.removeContainer(ctx, id))
 }
 
 // scrub returns a commit of what a helper leaves of its image.
@@ -188,15 +190,15 @@ func (b *backend) scrub(ctx context.Context, e *engine, s snapshot, scrubber hel
 	if err != nil {
 		return "", e.Wrap(err, "making a helper container")
 	}
-	if err = b.runHelper(ctx, e, id, scrubber.claim, "leaving out services' data and journals"); err == nil {
+	if err = b.runHelper(ctx, e, id, scrubber.reservation, "leaving out services' data and journals"); err == nil {
 		root, err = e.commitSnapshot(ctx, id, s, nil)
 	}
 	return root, cmp.Or(err, e.removeContainer(ctx, id))
 }
 
-// forgetting returns the changes that keep a container's settings out of its
-// commit, but for what a copy needs. A commit can only empty them.
-func forgetting(config *container.Config, folders []string) []string {
+// clearSettings returns the changes that keep a container's settings out of its
+// commit, except those that a copy needs. A commit can only empty them.
+func clearSettings(config *container.Config, folders []string) []string {
 	slices.Sort(folders)
 	encoded, _ := json.Marshal(folders) // strings always encode
 	changes := []string{"LABEL " + labelFolders + "=" + labelEncoding.EncodeToString(encoded)}

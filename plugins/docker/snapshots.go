@@ -13,9 +13,9 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// A snapshot is a volume with a copy of each of a sandbox's volumes, and a
-// commit of its root. The volume is made first, and its labels are these. The
-// commit is tagged last, which makes the snapshot whole.
+// A snapshot is a volume with a copy of each of a sandbox's volumes, and a commit of its
+// root. The volume is made first, with these fields as its labels. The commit is tagged
+// last, which completes the snapshot.
 type snapshot struct {
 	id      string
 	source  sdk.Ref
@@ -42,13 +42,13 @@ func snapshotOf(v volume.Volume) snapshot {
 	}
 }
 
-func (s snapshot) describe(whole bool) sdk.Snapshot {
-	return sdk.Snapshot{ID: s.id, BackendID: s.tag(), Partial: !whole, CreatedAt: s.created}
+func (s snapshot) describe(complete bool) sdk.Snapshot {
+	return sdk.Snapshot{ID: s.id, BackendID: s.tag(), Partial: !complete, CreatedAt: s.created}
 }
 
-// stakeSnapshot makes the volume, or returns the snapshot that has it, which
+// reserveSnapshot makes the volume, or returns the snapshot that has it, which
 // may be another owner's.
-func (e *engine) stakeSnapshot(ctx context.Context, want snapshot) (snapshot, error) {
+func (e *engine) reserveSnapshot(ctx context.Context, want snapshot) (snapshot, error) {
 	made, err := e.ownVolume(ctx, snapshotVolume(want.id), want.labels())
 	return snapshotOf(made), e.Wrap(err, "making the snapshot's volume")
 }
@@ -65,7 +65,7 @@ func (e *engine) findSnapshot(ctx context.Context, id, owner string) (*snapshot,
 	return new(snapshotOf(found)), nil
 }
 
-// rootOf is nil unless the snapshot is whole.
+// rootOf is nil unless the snapshot is complete.
 func (e *engine) rootOf(ctx context.Context, s snapshot) (*image.InspectResponse, error) {
 	return e.localImage(ctx, s.tag(), source{})
 }
@@ -96,8 +96,8 @@ func (b *backend) RemoveSnapshot(ctx context.Context, req sdk.RemoveSnapshotRequ
 		return err
 	}
 	if req.Unsettled {
-		// This waits for a request for the volume, or shuts it out.
-		if _, err := e.stakeSnapshot(ctx, snapshot{id: req.ID, source: sdk.Ref{Owner: req.Owner}}); err != nil {
+		// This waits for an in-flight request for the volume; see inflight.go.
+		if _, err := e.reserveSnapshot(ctx, snapshot{id: req.ID, source: sdk.Ref{Owner: req.Owner}}); err != nil {
 			return err
 		}
 	}
@@ -108,21 +108,21 @@ func (b *backend) RemoveSnapshot(ctx context.Context, req sdk.RemoveSnapshotRequ
 	if err != nil {
 		return err
 	}
-	return e.sweep(ctx, req.Owner, "")
+	return e.sweepCommits(ctx, req.Owner, "")
 }
 
 func (e *engine) removeSnapshot(ctx context.Context, s snapshot, unsettled bool) error {
 	if unsettled && s.image != "" {
-		if err := e.settleSnapshot(ctx, s); err != nil {
+		if err := e.awaitInFlightSnapshot(ctx, s); err != nil {
 			return err
 		}
 	}
-	savers, err := e.boxes(ctx, selector{labelOwner: s.source.Owner, labelSaving: s.id})
+	helpers, err := e.sandboxContainers(ctx, selector{labelOwner: s.source.Owner, labelSaving: s.id})
 	if err == nil {
-		err = e.dismiss(ctx, savers)
+		err = e.removeSnapshotHelpers(ctx, helpers)
 	}
-	// Commits go first where they can, so that what a kill leaves is still listed.
-	if err = cmp.Or(err, e.sweep(ctx, s.source.Owner, s.serial)); err != nil {
+	// Commits go first where they can, so that the snapshot is still listed if sbx is killed halfway.
+	if err = cmp.Or(err, e.sweepCommits(ctx, s.source.Owner, s.serial)); err != nil {
 		return err
 	}
 	for began := time.Now(); ; {
@@ -132,7 +132,7 @@ func (e *engine) removeSnapshot(ctx context.Context, s snapshot, unsettled bool)
 			return nil
 		case !errdefs.IsConflict(err):
 			return e.Wrap(err, "removing the snapshot's volume")
-		case time.Since(began) > removalPatience:
+		case time.Since(began) > removalTimeout:
 			return sdk.Errorf(sdk.CodeDenied, "a sandbox is still being made from snapshot %s; wait for it, or destroy it", s.id)
 		}
 		if err := sdk.Sleep(ctx, 20*time.Millisecond); err != nil {

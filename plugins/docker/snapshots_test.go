@@ -50,8 +50,8 @@ func TestSnapshotKeepsFilesExactly(t *testing.T) {
 
 		root := string(must(json.Marshal(must(s.engine.ImageInspect(s.ctx, snapshot.BackendID))(t).Config))(t))
 		for what, text := range map[string]string{"the guest's settings": "guest.sock", "the Compose project": `"shop"`} {
-			equal(t, "the original's having "+what, strings.Contains(string(must(json.Marshal(x.container().Config))(t)), text), true)
-			equal(t, "the snapshot's having "+what, strings.Contains(root, text), false)
+			equal(t, "whether the original has "+what, strings.Contains(string(must(json.Marshal(x.container().Config))(t)), text), true)
+			equal(t, "whether the snapshot has "+what, strings.Contains(root, text), false)
 		}
 
 		delete(settings, "compose_project")
@@ -60,7 +60,7 @@ func TestSnapshotKeepsFilesExactly(t *testing.T) {
 		y.want(listing, want)
 		y.want("ls -A /tmp | grep -c sbx || true", "0")
 		y.refuses("touch /data/new", "Read-only")
-		equal(t, "the fingerprints' being the same", maps.Equal(y.info.Fingerprints, s.review(policy, settings).Fingerprints), true)
+		equal(t, "whether the fingerprints are the same", maps.Equal(y.info.Fingerprints, s.review(policy, settings).Fingerprints), true)
 	})
 }
 
@@ -73,8 +73,8 @@ func TestNoLayerOfASnapshotHasJournals(t *testing.T) {
 	saved := must(s.engine.ImageSave(s.ctx, []string{x.save().BackendID}))(t)
 	defer saved.Close()
 	layers := string(must(io.ReadAll(saved))(t))
-	equal(t, "the layers' having the root's file", strings.Contains(layers, "installed-42"), true)
-	equal(t, "the layers' having the journal", strings.Contains(layers, "printed-42"), false)
+	equal(t, "whether the layers have the root's file", strings.Contains(layers, "installed-42"), true)
+	equal(t, "whether the layers have the journal", strings.Contains(layers, "printed-42"), false)
 }
 
 func TestImagesTemporaryFolder(t *testing.T) {
@@ -147,7 +147,7 @@ func TestSnapshotRespectsTheUsersPause(t *testing.T) {
 	x := s.create(closed, nil)
 	check(t, s.engine.ContainerPause(s.ctx, x.info.BackendID))
 	wantError(t, errorOf(s.Snapshot(s.ctx, sdk.SnapshotRequest{Ref: x.ref, ID: s.newRef().ID})), sdk.CodeDied, "paused")
-	equal(t, "its being paused", x.container().State.Paused, true)
+	equal(t, "whether it is paused", x.container().State.Paused, true)
 }
 
 func TestKilledSnapshot(t *testing.T) {
@@ -156,30 +156,30 @@ func TestKilledSnapshot(t *testing.T) {
 	x := s.create(closed, object{"image": s.derive("RUN mkdir /etc/tmp", "ENV TMPDIR=/etc/tmp")})
 	x.sh("echo yes >kept; mkdir $TMPDIR/.sbx")
 	before, wasPaused := strings.Join(s.held(), "\n"), 0
-	for step, cut := int32(1), true; cut; step++ {
+	for step, interrupted := int32(1), true; interrupted; step++ {
 		req := sdk.SnapshotRequest{Ref: x.ref, ID: s.newRef().ID}
-		var landed func()
-		cut, landed = s.cutAt(step, func(doomed *site) error { return errorOf(doomed.Snapshot(s.ctx, req)) })
-		if !cut && step < 12 {
+		var awaitRequest func()
+		interrupted, awaitRequest = s.interruptAt(step, func(victim *site) error { return errorOf(victim.Snapshot(s.ctx, req)) })
+		if !interrupted && step < 12 {
 			t.Fatalf("a snapshot took only %d steps", step-1)
 		}
 		// Steps 3 to 6 fall in the pause.
 		if step == 3 || step == 6 {
-			landed()
+			awaitRequest()
 			if x.container().State.Paused {
 				wasPaused++
 			}
-			equal(t, "its being partial", s.snapshots()[0].Partial, true)
+			equal(t, "whether it is partial", s.snapshots()[0].Partial, true)
 		}
 		switch step {
 		case 3:
 			x.want("cat kept", "yes")
 		case 6:
-			equal(t, "the repeated one's being partial", must(s.Snapshot(s.ctx, req))(t).Partial, false)
+			equal(t, "whether the repeated one is partial", must(s.Snapshot(s.ctx, req))(t).Partial, false)
 		}
 		check(t, s.RemoveSnapshot(s.ctx, sdk.RemoveSnapshotRequest{ID: req.ID, Owner: s.owner, Unsettled: true}))
-		landed()
-		equal(t, "its being paused", x.container().State.Paused, false)
+		awaitRequest()
+		equal(t, "whether it is paused", x.container().State.Paused, false)
 		equal(t, "what is held", strings.Join(s.held(), "\n"), before)
 	}
 	equal(t, "the number of pauses that were left", wasPaused, 2)
@@ -191,20 +191,20 @@ func TestKilledCopy(t *testing.T) {
 	x.sh("echo yes >kept")
 	snapshot := x.save()
 	x.destroy()
-	// These are the claim, and the helper's creation, start and end.
+	// These are the reservation, and the helper's creation, start and end.
 	for step := int32(1); step <= 4; step++ {
 		req := sdk.CreateRequest{Ref: s.newRef(), Spec: specOf(closed, nil), Snapshot: snapshot.ID}
-		cut, landed := s.cutAt(step, func(doomed *site) error { return errorOf(doomed.Create(s.ctx, req)) })
-		equal(t, "its being cut off", cut, true)
+		interrupted, awaitRequest := s.interruptAt(step, func(victim *site) error { return errorOf(victim.Create(s.ctx, req)) })
+		equal(t, "whether it was interrupted", interrupted, true)
 		if step > 2 {
 			(&sandbox{site: s, ref: req.Ref, info: must(s.Create(s.ctx, req))(t)}).want("cat kept", "yes")
 		}
 		check(t, s.Destroy(s.ctx, sdk.DestroyRequest{Ref: req.Ref, Unsettled: true}))
-		landed()
+		awaitRequest()
 	}
 }
 
-func TestKilledDurableSnapshotLetsGoByItself(t *testing.T) {
+func TestKilledDurableSnapshotResumesTheSandbox(t *testing.T) {
 	s := onDocker(t)
 	x := s.create(closed, nil)
 	x.sh("(while :; do printf x >>beats; sleep 0.01; done) >/dev/null 2>&1 &")
@@ -217,12 +217,12 @@ func TestKilledDurableSnapshotLetsGoByItself(t *testing.T) {
 	// These are the start of the copy or the commit, and the flusher's creation and start.
 	for _, step := range []int32{3, 8, 9} {
 		req := sdk.SnapshotRequest{Ref: x.ref, ID: s.newRef().ID, Durable: true}
-		cut, landed := s.cutAt(step, func(doomed *site) error { return errorOf(doomed.Snapshot(s.ctx, req)) })
-		equal(t, "its being cut off", cut, true)
+		interrupted, awaitRequest := s.interruptAt(step, func(victim *site) error { return errorOf(victim.Snapshot(s.ctx, req)) })
+		equal(t, "whether it was interrupted", interrupted, true)
 		sofar := beats()
 		eventually(t, "the writer to go on", func() bool { return beats() > sofar+1 })
 		check(t, s.RemoveSnapshot(s.ctx, sdk.RemoveSnapshotRequest{ID: req.ID, Owner: s.owner, Unsettled: true}))
-		landed()
+		awaitRequest()
 		equal(t, "what is held", strings.Join(s.held(), "\n"), before)
 	}
 }

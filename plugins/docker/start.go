@@ -19,15 +19,15 @@ import (
 )
 
 const (
-	// socketPatience is how long a new guest gets to bring up its shared socket
-	// before the engine is asked what has become of it.
-	socketPatience = 500 * time.Millisecond
+	// socketTimeout is how long a new guest gets to bring up its shared socket
+	// before the engine is asked whether it still runs.
+	socketTimeout = 500 * time.Millisecond
 
 	startTimeout = 2 * time.Minute
 	stopSeconds  = 10 // the guest needs a moment; then the engine kills it
 )
 
-// startup is what starting a container takes knowing.
+// startup has what boot needs to know about a container.
 type startup struct {
 	shared  bool     // it mounts the folder for a shared socket
 	command []string // the guest's executable
@@ -42,7 +42,7 @@ func (b *backend) Start(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 	return b.start(ctx, e, x)
 }
 
-func (b *backend) start(ctx context.Context, e *engine, x box) (sdk.Sandbox, error) {
+func (b *backend) start(ctx context.Context, e *engine, x containerInfo) (sdk.Sandbox, error) {
 	details, err := e.details(ctx, x)
 	if err != nil {
 		return sdk.Sandbox{}, err
@@ -51,9 +51,9 @@ func (b *backend) start(ctx context.Context, e *engine, x box) (sdk.Sandbox, err
 		return sdk.Sandbox{}, errExpired(x)
 	}
 	x.state = details.State.Status
-	// A snapshot that its end has cut off cannot go on.
+	// A snapshot that was in progress when the container exited cannot finish.
 	if x.state == container.StateExited {
-		if err := e.dismissSavers(ctx, x.ref()); err != nil {
+		if err := e.abortSnapshots(ctx, x.ref()); err != nil {
 			return sdk.Sandbox{}, err
 		}
 	}
@@ -78,7 +78,7 @@ func guestCommand(details container.InspectResponse) []string {
 }
 
 // boot returns once a command has run in the container.
-func (b *backend) boot(ctx context.Context, e *engine, x box, how startup) (sdk.Sandbox, error) {
+func (b *backend) boot(ctx context.Context, e *engine, x containerInfo, how startup) (sdk.Sandbox, error) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	ref := x.ref()
@@ -97,38 +97,38 @@ func (b *backend) boot(ctx context.Context, e *engine, x box, how startup) (sdk.
 	}
 	conn, err := b.awaitGuest(ctx, e, x, ref, how)
 	if err == nil {
-		err = check(ctx, conn)
+		err = checkExec(ctx, conn)
 	}
 	if sdk.CodeOf(err) == sdk.CodeDied {
-		err = e.whyDead(ctx, x, err)
+		err = e.explainExit(ctx, x, err)
 	}
 	return x.running(), err
 }
 
-// startSandbox returns the container that has started, which is a new one if x was stuck.
-func (b *backend) startSandbox(ctx context.Context, e *engine, x box, how startup) (box, error) {
-	sockets := b.socketsOf(x.ref())
-	stray, noStray := sockets.dial()
-	if noStray == nil {
-		defer stray.Close()
+// startSandbox returns the container that has started, which is a new one if x had a stale task.
+func (b *backend) startSandbox(ctx context.Context, e *engine, x containerInfo, how startup) (containerInfo, error) {
+	dir := b.hostDirOf(x.ref())
+	orphan, dialErr := dir.dial()
+	if dialErr == nil {
+		defer orphan.Close()
 	}
 	start := func() error {
 		if how.shared {
-			if err := sockets.prepare(); err != nil {
+			if err := dir.prepare(); err != nil {
 				return err
 			}
 		}
-		return b.startContainer(ctx, e, x, x.claim(how.image))
+		return b.startContainer(ctx, e, x, x.reservation(how.image))
 	}
 	err := start()
 	if !dockerclient.IsStaleTask(err, x.id) {
 		return x, err
 	}
-	if x, err = e.succeed(ctx, x); err != nil {
+	if x, err = e.recreate(ctx, x); err != nil {
 		return x, err
 	}
-	if noStray == nil {
-		endStray(ctx, stray)
+	if dialErr == nil {
+		endOrphanedGuest(ctx, orphan)
 	}
 	if err := start(); err != nil {
 		return x, err
@@ -136,14 +136,14 @@ func (b *backend) startSandbox(ctx context.Context, e *engine, x box, how startu
 	return x, e.removeSuperseded(ctx, x)
 }
 
-func (b *backend) startContainer(ctx context.Context, e *engine, x box, c claim) error {
+func (b *backend) startContainer(ctx context.Context, e *engine, x containerInfo, res reservation) error {
 	err := e.ContainerStart(ctx, x.id, container.StartOptions{})
 	if isGuestMissing(err) {
 		program, findErr := e.guest(ctx)
 		if findErr != nil {
 			return findErr
 		}
-		if err := b.fillGuest(ctx, e, c, program); err != nil {
+		if err := b.fillGuest(ctx, e, res, program); err != nil {
 			return err
 		}
 		err = e.ContainerStart(ctx, x.id, container.StartOptions{})
@@ -153,13 +153,13 @@ func (b *backend) startContainer(ctx context.Context, e *engine, x box, c claim)
 
 // awaitGuest connects to a guest that may still be starting, and so finds out
 // whether its socket can be shared.
-func (b *backend) awaitGuest(ctx context.Context, e *engine, x box, ref sdk.Ref, how startup) (net.Conn, error) {
+func (b *backend) awaitGuest(ctx context.Context, e *engine, x containerInfo, ref sdk.Ref, how startup) (net.Conn, error) {
 	if !how.shared || b.settings.Transport == transportEngine {
 		return e.relay(ctx, x.id, how.command)
 	}
-	sockets := b.socketsOf(ref)
-	for deadline := time.Now().Add(socketPatience); time.Now().Before(deadline); {
-		if conn, err := sockets.dial(); err == nil {
+	dir := b.hostDirOf(ref)
+	for deadline := time.Now().Add(socketTimeout); time.Now().Before(deadline); {
+		if conn, err := dir.dial(); err == nil {
 			return conn, nil
 		}
 		if err := sdk.Sleep(ctx, time.Millisecond); err != nil {
@@ -170,35 +170,35 @@ func (b *backend) awaitGuest(ctx context.Context, e *engine, x box, ref sdk.Ref,
 	if err != nil {
 		return nil, err
 	}
-	// A guest that answers the relay has been through its shared socket.
-	if conn, err := sockets.dial(); err == nil {
+	// A guest that answers the relay has already tried to open its shared socket.
+	if conn, err := dir.dial(); err == nil {
 		return conn, relayed.Close()
 	}
 	if b.settings.Transport == transportSocket {
 		return nil, errors.Join(sdk.Errorf(sdk.CodeUnsupported, `transport is "socket", but a socket in the container cannot be reached from this machine; remove that setting`), relayed.Close())
 	}
-	sockets.withdraw()
+	dir.detachShared()
 	return relayed, nil
 }
 
-// check takes a command of the sandbox's user through every step but the last,
-// since an image may have no program to run.
-func check(ctx context.Context, conn net.Conn) error {
+// checkExec checks that a command can start as the sandbox's user. An image may have no
+// program to run, so it runs /dev/null, and expects only the final execve to fail.
+func checkExec(ctx context.Context, conn net.Conn) error {
 	runtime, err := sdk.DialGuest(conn)
 	if err != nil {
 		return err
 	}
 	defer runtime.Close()
-	var complaint sdk.Excerpt
-	_, err = runtime.Exec(ctx, sdk.ExecRequest{Argv: []string{os.DevNull}, Stderr: &complaint})
-	if reason := strings.TrimPrefix(complaint.String(), "sbx: "+os.DevNull+": "); err == nil && reason != syscall.EACCES.Error() {
+	var stderr sdk.Excerpt
+	_, err = runtime.Exec(ctx, sdk.ExecRequest{Argv: []string{os.DevNull}, Stderr: &stderr})
+	if reason := strings.TrimPrefix(stderr.String(), "sbx: "+os.DevNull+": "); err == nil && reason != syscall.EACCES.Error() {
 		return sdk.Errorf(sdk.CodeInvalid, "no command can run in the sandbox (%s); check its user, runtime and limits", reason)
 	}
 	return err
 }
 
-// whyDead explains a guest that did not answer by its last words.
-func (e *engine) whyDead(ctx context.Context, x box, failure error) error {
+// explainExit uses the exit status and the log to explain why a guest did not answer.
+func (e *engine) explainExit(ctx context.Context, x containerInfo, failure error) error {
 	waitCtx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	_ = e.awaitExit(waitCtx, x.id) // it may well be running
@@ -210,20 +210,20 @@ func (e *engine) whyDead(ctx context.Context, x box, failure error) error {
 		return errExpired(x)
 	}
 	_, _, detail := interpret(details.State)
-	// The log has the complaints of earlier starts too.
-	if complaints := strings.Split(e.lastWords(ctx, x.id), "sbx guest: "); details.State.ExitCode > 0 && details.State.ExitCode < 128 {
-		detail = cmp.Or(complaints[len(complaints)-1], detail)
+	// The log has the errors of earlier starts too.
+	if stderr := strings.Split(e.lastStderr(ctx, x.id), "sbx guest: "); details.State.ExitCode > 0 && details.State.ExitCode < 128 {
+		detail = cmp.Or(stderr[len(stderr)-1], detail)
 	}
 	return sdk.Errorf(sdk.CodeInvalid, "the sandbox ended as it started: %s", detail)
 }
 
-func (e *engine) lastWords(ctx context.Context, id string) string {
-	var words sdk.Excerpt
+func (e *engine) lastStderr(ctx context.Context, id string) string {
+	var text sdk.Excerpt
 	if logs, err := e.ContainerLogs(ctx, id, container.LogsOptions{ShowStderr: true, Tail: "10"}); err == nil {
 		defer logs.Close()
-		_, _ = stdcopy.StdCopy(&words, &words, logs) // not every log driver can be read
+		_, _ = stdcopy.StdCopy(&text, &text, logs) // not every log driver can be read
 	}
-	return words.String()
+	return text.String()
 }
 
 func (b *backend) Stop(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
@@ -239,11 +239,11 @@ func (b *backend) Stop(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 	return e.describe(ctx, x)
 }
 
-func (e *engine) stop(ctx context.Context, x box) error {
+func (e *engine) stop(ctx context.Context, x containerInfo) error {
 	if x.state == container.StatePaused {
 		_ = e.ContainerUnpause(ctx, x.id) // if it stays paused, stopping says so
 	}
-	if err := e.eachService(ctx, servicesOf(x.ref()), e.retireService); err != nil {
+	if err := e.eachService(ctx, servicesOf(x.ref()), e.removeServiceContainer); err != nil {
 		return err
 	}
 	err := e.ContainerStop(ctx, x.id, container.StopOptions{Timeout: new(stopSeconds)})

@@ -17,11 +17,11 @@ import (
 // same volumes, and only then removes the old one. At every moment the latest
 // generation has all the files, so a repeated Update starts from there.
 func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbox, error) {
-	e, want, err := b.admit(ctx, req.Spec)
+	e, want, err := b.validate(ctx, req.Spec)
 	if err != nil {
 		return sdk.Sandbox{}, err
 	}
-	if err := b.settleUpdate(ctx, req.Ref); err != nil {
+	if err := b.awaitInFlightUpdate(ctx, req.Ref); err != nil {
 		return sdk.Sandbox{}, err
 	}
 	// A rebuild is checked like any other container, since it may be another update's.
@@ -86,9 +86,9 @@ func (e *engine) limit(ctx context.Context, id, what string, limits sdk.Limits) 
 	}
 }
 
-// settleUpdate waits for a next generation that was asked for and cut off, which
-// would otherwise supersede what this update leaves running.
-func (b *backend) settleUpdate(ctx context.Context, ref sdk.Ref) error {
+// awaitInFlightUpdate waits for an interrupted request for the next generation. That
+// container would otherwise supersede the one that this update leaves running.
+func (b *backend) awaitInFlightUpdate(ctx context.Context, ref sdk.Ref) error {
 	e, x, err := b.find(ctx, ref)
 	if err != nil || x.state == container.StateRunning {
 		return err
@@ -97,11 +97,11 @@ func (b *backend) settleUpdate(ctx context.Context, ref sdk.Ref) error {
 	if err != nil {
 		return err
 	}
-	return e.occupyNames(ctx, x.claim(details.Image), x.generation()+1)
+	return e.takeNames(ctx, x.reservation(details.Image), x.generation()+1)
 }
 
-func (b *backend) rebuild(ctx context.Context, e *engine, old box, details container.InspectResponse, want spec) (err error) {
-	p := blueprint{spec: want, claim: old.claim(details.Image), previous: old, generation: old.generation() + 1, image: details.Image, created: old.created()}
+func (b *backend) rebuild(ctx context.Context, e *engine, old containerInfo, details container.InspectResponse, want spec) (err error) {
+	p := blueprint{spec: want, reservation: old.reservation(details.Image), previous: old, generation: old.generation() + 1, image: details.Image, created: old.created()}
 	if p.origin, err = old.origin(); err != nil {
 		return err
 	}
@@ -111,7 +111,7 @@ func (b *backend) rebuild(ctx context.Context, e *engine, old box, details conta
 	if err := e.stop(ctx, old); err != nil {
 		return err
 	}
-	b.noteUse(cacheKeys([]box{old})...)
+	b.recordUse(cacheKeys([]containerInfo{old})...)
 	if !details.HostConfig.ReadonlyRootfs {
 		if p.image, err = e.commit(ctx, old); err != nil {
 			return err
@@ -124,14 +124,14 @@ func (b *backend) rebuild(ctx context.Context, e *engine, old box, details conta
 	}
 	for _, name := range found.volumes {
 		if !old.hasVolume(name) {
-			_ = e.VolumeRemove(ctx, name, false) // refused if that attempt's container has landed after all
+			_ = e.VolumeRemove(ctx, name, false) // refused if that attempt's container was created after all
 		}
 	}
 	_, err = b.launch(ctx, e, p)
 	return err
 }
 
-func (e *engine) commit(ctx context.Context, x box, changes ...string) (image string, err error) {
+func (e *engine) commit(ctx context.Context, x containerInfo, changes ...string) (image string, err error) {
 	// The image inherits the container's other labels. Podman insists on a Config.
 	committed, err := e.ContainerCommit(ctx, x.id, container.CommitOptions{
 		Config: &container.Config{}, Changes: append(changes, "LABEL "+labelRole+"="+roleRoot),
@@ -141,12 +141,12 @@ func (e *engine) commit(ctx context.Context, x box, changes ...string) (image st
 
 // removeSuperseded removes the containers and commits that a running sandbox no
 // longer needs.
-func (e *engine) removeSuperseded(ctx context.Context, current box) error {
+func (e *engine) removeSuperseded(ctx context.Context, current containerInfo) error {
 	found, err := e.partsOf(ctx, current.ref())
 	if err != nil {
 		return err
 	}
-	for _, x := range found.boxes {
+	for _, x := range found.containers {
 		if x.generation() >= current.generation() {
 			continue
 		}
@@ -155,7 +155,7 @@ func (e *engine) removeSuperseded(ctx context.Context, current box) error {
 		}
 	}
 	for _, id := range slices.Concat(found.images, found.pinned) {
-		_ = e.removeImage(ctx, id) // refused for those that the container rests on
+		_ = e.removeImage(ctx, id) // refused for those that the container is based on
 	}
 	return nil
 }

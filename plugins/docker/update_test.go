@@ -105,12 +105,12 @@ func TestFailedUpdateKeepsFiles(t *testing.T) {
 	}
 }
 
-// cutAt runs a call in a process that is killed as it sends its nth request for
-// a change. The engine still carries that out, while the test goes on; landed
+// interruptAt runs a call in a process that is killed as it sends its nth request for
+// a change. The engine still carries that out, while the test goes on; awaitRequest
 // waits for it.
-func (s *site) cutAt(n int32, call func(*site) error) (cut bool, landed func()) {
+func (s *site) interruptAt(n int32, call func(*site) error) (interrupted bool, awaitRequest func()) {
 	socket := shortDir(s.t) + "/engine.sock"
-	doomed := s.with(object{"host": "unix://" + socket})
+	victim := s.with(object{"host": "unix://" + socket})
 	var (
 		changes  atomic.Int32
 		requests sync.WaitGroup
@@ -130,17 +130,17 @@ func (s *site) cutAt(n int32, call func(*site) error) (cut bool, landed func()) 
 			if r.Method != http.MethodGet && r.Method != http.MethodHead && changes.Add(1) == n {
 				requests.Add(1)
 				defer requests.Done()
-				outliving, cancel := context.WithCancel(s.ctx)
+				detached, cancel := context.WithCancel(s.ctx)
 				defer cancel()
-				r = r.WithContext(httptrace.WithClientTrace(outliving, &httptrace.ClientTrace{WroteRequest: func(httptrace.WroteRequestInfo) {
-					_ = doomed.process.Process.Kill()
+				r = r.WithContext(httptrace.WithClientTrace(detached, &httptrace.ClientTrace{WroteRequest: func(httptrace.WroteRequestInfo) {
+					_ = victim.process.Process.Kill()
 					close(sent)
 				}}))
 			}
 			proxy.ServeHTTP(w, r)
 		}))
 	}()
-	err := call(doomed)
+	err := call(victim)
 	if changes.Load() < n {
 		check(s.t, err)
 		return false, func() {}
@@ -152,35 +152,35 @@ func (s *site) cutAt(n int32, call func(*site) error) (cut bool, landed func()) 
 func TestKilledUpdate(t *testing.T) {
 	t.Parallel()
 	sealed := at(sdk.LevelWorkspaceWrite)
-	for name, mend := range map[string]func(*sandbox){
+	for name, repair := range map[string]func(*sandbox){
 		"repeated":  func(x *sandbox) { x.update(sealed, nil); x.refuses("touch /more", "Read-only") },
 		"undone":    func(x *sandbox) { x.update(closed, nil); x.sh("touch /more") },
 		"destroyed": nil,
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := onDocker(t)
-			for step, cut := int32(1), true; cut; step++ {
+			for step, interrupted := int32(1), true; interrupted; step++ {
 				x := s.create(closed, nil)
 				x.sh("echo a >/kept; echo b >~/kept; echo c >kept")
-				var landed func()
-				cut, landed = s.cutAt(step, func(doomed *site) error {
-					return errorOf(doomed.Update(s.ctx, sdk.UpdateRequest{Ref: x.ref, Spec: specOf(sealed, nil)}))
+				var awaitRequest func()
+				interrupted, awaitRequest = s.interruptAt(step, func(victim *site) error {
+					return errorOf(victim.Update(s.ctx, sdk.UpdateRequest{Ref: x.ref, Spec: specOf(sealed, nil)}))
 				})
-				if !cut && step < 6 {
+				if !interrupted && step < 6 {
 					t.Fatalf("an update took only %d steps", step-1)
 				}
 				if name == "undone" && step == 1 {
-					landed() // no request shows that a stop is under way, so it could land after the undoing
+					awaitRequest() // no request shows that a stop is under way, so it could land after the undoing
 				}
-				if mend != nil {
-					mend(x)
-					landed()
+				if repair != nil {
+					repair(x)
+					awaitRequest()
 					x.want("cat /kept ~/kept kept", "a\nb\nc")
 					equal(t, "the container", must(s.Inspect(s.ctx, x.ref))(t).BackendID, x.info.BackendID)
 					equal(t, "the number of containers", strings.Count(strings.Join(s.held(), "\n"), "container "), 1)
 				}
-				check(t, s.Destroy(s.ctx, sdk.DestroyRequest{Ref: x.ref, Unsettled: mend == nil}))
-				landed()
+				check(t, s.Destroy(s.ctx, sdk.DestroyRequest{Ref: x.ref, Unsettled: repair == nil}))
+				awaitRequest()
 				s.wantNothingLeft()
 			}
 		})
@@ -189,17 +189,17 @@ func TestKilledUpdate(t *testing.T) {
 
 func TestKilledCreate(t *testing.T) {
 	s := onDocker(t)
-	for step, cut := int32(1), true; cut; step++ {
+	for step, interrupted := int32(1), true; interrupted; step++ {
 		ref := s.newRef()
-		var landed func()
-		cut, landed = s.cutAt(step, func(doomed *site) error {
-			return errorOf(doomed.Create(s.ctx, sdk.CreateRequest{Ref: ref, Spec: specOf(at(sdk.LevelWorkspaceWrite), nil), Name: "web"}))
+		var awaitRequest func()
+		interrupted, awaitRequest = s.interruptAt(step, func(victim *site) error {
+			return errorOf(victim.Create(s.ctx, sdk.CreateRequest{Ref: ref, Spec: specOf(at(sdk.LevelWorkspaceWrite), nil), Name: "web"}))
 		})
-		if !cut && step < 4 {
+		if !interrupted && step < 4 {
 			t.Fatalf("a create took only %d steps", step-1)
 		}
 		check(t, s.Destroy(s.ctx, sdk.DestroyRequest{Ref: ref, Unsettled: true, Name: "web"}))
-		landed()
+		awaitRequest()
 		s.wantNothingLeft()
 	}
 }

@@ -29,7 +29,7 @@ func (e *engine) ensureVolume(ctx context.Context, name string, labels map[strin
 }
 
 // ownVolume is ensureVolume for a name with one of sbx's ids. The engine makes a
-// volume before it stores the labels, so one with none is what its crash has left.
+// volume before it stores the labels, so one without labels is left from a crash, and is replaced.
 func (e *engine) ownVolume(ctx context.Context, name string, labels map[string]string) (volume.Volume, error) {
 	made, err := e.ensureVolume(ctx, name, labels)
 	if err != nil || len(made.Labels) > 0 {
@@ -41,7 +41,7 @@ func (e *engine) ownVolume(ctx context.Context, name string, labels map[string]s
 	return e.ensureVolume(ctx, name, labels)
 }
 
-// unlabelled names the volumes of a sandbox that a crash has left so.
+// unlabelled names the volumes of a sandbox that a crash of the engine left without labels.
 func (e *engine) unlabelled(ctx context.Context, id string) (names []string, _ error) {
 	if e.Podman { // which stores both at once
 		return nil, nil

@@ -14,16 +14,16 @@ import (
 // An engine that is killed while it starts a container leaves a task in
 // containerd that it knows nothing of. That container may never start again.
 
-// succeed makes the next generation of a container, with its settings and files.
-func (e *engine) succeed(ctx context.Context, old box) (box, error) {
+// recreate makes the next generation of a container, with its settings and files.
+func (e *engine) recreate(ctx context.Context, old containerInfo) (containerInfo, error) {
 	details, err := e.details(ctx, old)
 	if err != nil {
-		return box{}, err
+		return containerInfo{}, err
 	}
 	config, host := details.Config, details.HostConfig
 	if config.Image = details.Image; !host.ReadonlyRootfs {
 		if config.Image, err = e.commit(ctx, old); err != nil {
-			return box{}, err
+			return containerInfo{}, err
 		}
 	}
 	config.Labels[labelGeneration] = strconv.Itoa(old.generation() + 1)
@@ -32,16 +32,16 @@ func (e *engine) succeed(ctx context.Context, old box) (box, error) {
 			m.VolumeOptions.NoCopy = true // one that was emptied stays empty
 		}
 	}
-	id, _, err := e.createContainer(ctx, old.claim("").containerName(old.generation()+1), config, host, nil)
-	return box{id: id, labels: config.Labels, state: container.StateCreated}, e.Wrap(err, "replacing a container that cannot start")
+	id, _, err := e.createContainer(ctx, old.reservation("").containerName(old.generation()+1), config, host, nil)
+	return containerInfo{id: id, labels: config.Labels, state: container.StateCreated}, e.Wrap(err, "replacing a container that cannot start")
 }
 
-// endStray ends a guest that such a task is running, out of the engine's reach.
-func endStray(ctx context.Context, conn net.Conn) {
+// endOrphanedGuest ends a guest that such a task is still running, which the engine cannot stop.
+func endOrphanedGuest(ctx context.Context, conn net.Conn) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	if stray, err := sdk.DialGuest(conn); err == nil {
-		defer stray.Close()
-		_ = stray.SetExpiry(ctx, sdk.Expiry{At: time.Unix(1, 0)}) // it ends instead of answering
+	if orphan, err := sdk.DialGuest(conn); err == nil {
+		defer orphan.Close()
+		_ = orphan.SetExpiry(ctx, sdk.Expiry{At: time.Unix(1, 0)}) // it ends instead of answering
 	}
 }

@@ -30,19 +30,19 @@ func scriptedPodman(t *testing.T, answer http.HandlerFunc) *engine {
 	return &engine{&dockerclient.Client{Client: api, Podman: true}}
 }
 
-func TestCreateOutlastsAHolderOfItsNameThatVanishes(t *testing.T) {
+func TestCreateRetriesWhenTheHolderOfItsNameIsRemoved(t *testing.T) {
 	const vanished = "container be38 does not exist in database: no such container"
 	refusals := []string{"that name is already in use", vanished}
 	var creates atomic.Int64
 	e := scriptedPodman(t, func(w http.ResponseWriter, r *http.Request) {
 		message := vanished
 		if strings.HasSuffix(r.URL.Path, "/create") {
-			turn := int(creates.Add(1)) - 1
-			if turn >= len(refusals) {
+			attempt := int(creates.Add(1)) - 1
+			if attempt >= len(refusals) {
 				fmt.Fprint(w, `{"Id":"mine"}`)
 				return
 			}
-			message = refusals[turn]
+			message = refusals[attempt]
 		}
 		w.WriteHeader(http.StatusInternalServerError)
 		fmt.Fprintf(w, `{"message":%q}`, message)
@@ -55,7 +55,7 @@ func TestCreateOutlastsAHolderOfItsNameThatVanishes(t *testing.T) {
 	}
 }
 
-func TestListingsOutlastAVolumeThatVanishes(t *testing.T) {
+func TestListingsRetryWhenAVolumeIsRemoved(t *testing.T) {
 	ctx, ref := t.Context(), sdk.Ref{ID: "a", Owner: "me"}
 	for name, call := range map[string]func(*backend) error{
 		"destroy":          func(b *backend) error { return b.Destroy(ctx, sdk.DestroyRequest{Ref: ref}) },

@@ -1,0 +1,109 @@
+package docker
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// The engine finishes a request even after its client has gone, but names are unique. So
+// creating something with the same name either waits for an in-flight request, or makes
+// that request fail.
+
+// takeName creates a helper with the name, unless an earlier request takes it first, and
+// returns the container that has it. If the image is gone, that request has failed as
+// well, and there is none.
+func (h helper) takeName(ctx context.Context, e *engine, name string) (id string, err error) {
+	if id, err = h.create(ctx, e, name); errdefs.IsNotFound(err) {
+		return "", nil
+	}
+	return id, e.Wrap(err, "waiting for an earlier request for %s", name)
+}
+
+// awaitInFlight returns once no interrupted request can still make part of a sandbox.
+func (e *engine) awaitInFlight(ctx context.Context, ref sdk.Ref) error {
+	found, err := e.partsOf(ctx, ref)
+	if err != nil {
+		return err
+	}
+	res, err := e.reserve(ctx, reservation{ref: ref})
+	if err != nil || res.image == "" {
+		return err // without a reservation, no container was asked for
+	}
+	generation := 0
+	if len(found.containers) > 0 && found.containers[0].isSandbox() {
+		latest := found.containers[0]
+		generation = latest.generation()
+		// A commit has no name, but a second one ends after the first.
+		if latest.state == container.StateExited {
+			_, _ = e.commit(ctx, latest) // a full disk must not stop a destroy
+		}
+	}
+	return e.takeNames(ctx, res, generation+1)
+}
+
+// takeNames takes every name that creating a generation uses.
+func (e *engine) takeNames(ctx context.Context, res reservation, generation int) error {
+	for _, name := range []string{res.helperName(), res.containerName(generation)} {
+		if _, err := (helper{reservation: res}).takeName(ctx, e, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// awaitInFlightServices is awaitInFlight for each service that has a volume and
+// no container. It reports whether there was one.
+func (e *engine) awaitInFlightServices(ctx context.Context, found parts) (awaited bool, err error) {
+	if found.reservation == nil || found.reservation.image == "" {
+		return false, nil
+	}
+	for _, name := range slices.Compact(slices.Sorted(maps.Values(found.serviceVolumes))) {
+		if slices.ContainsFunc(found.services, func(x containerInfo) bool { return x.labels[labelService] == name }) {
+			continue
+		}
+		if _, err := (helper{reservation: *found.reservation}).takeName(ctx, e, found.reservation.serviceName(name)); err != nil {
+			return false, err
+		}
+		awaited = true
+	}
+	return awaited, nil
+}
+
+// awaitInFlightSnapshot is awaitInFlight for a snapshot.
+func (e *engine) awaitInFlightSnapshot(ctx context.Context, s snapshot) error {
+	helpers, err := e.sandboxContainers(ctx, selector{labelOwner: s.source.Owner, labelSaving: s.id})
+	if err != nil {
+		return err
+	}
+	containers, err := e.sandboxContainers(ctx, selector{labelID: s.source.ID, labelOwner: s.source.Owner, labelRole: roleSandbox})
+	if err != nil {
+		return err
+	}
+	root, err := e.rootOf(ctx, s)
+	if err != nil {
+		return err
+	}
+	for _, x := range slices.Concat(containers, helpers) {
+		// The tag comes after every commit.
+		if root == nil && (x.isSandbox() || x.labels[labelSerial] == s.serial && x.state == container.StateExited) {
+			_, _ = e.commitSnapshot(ctx, x.id, s, nil) // a full disk must not stop a removal
+		}
+	}
+	if err := e.removeSnapshotHelpers(ctx, helpers); err != nil {
+		return err
+	}
+	if _, err := s.helper(s.image).takeName(ctx, e, s.saverName()); err != nil {
+		return err
+	}
+	scrubber, err := s.helper(s.image).takeName(ctx, e, s.scrubberName())
+	if err != nil || scrubber == "" {
+		return err
+	}
+	return e.removeContainer(ctx, scrubber)
+}
