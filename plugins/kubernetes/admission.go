@@ -16,15 +16,15 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// A rehearsal is a pod to create, and what a dry run shows that the cluster makes of it.
-type rehearsal struct {
+// dryRunResult has a pod as it was requested, and as admission would change it.
+type dryRunResult struct {
 	asked, admitted *corev1.Pod
 	warnings        []string
 }
 
 // admit fits a sandbox's pod to the cluster. It refuses one whose limits would
 // be looser than the policy's.
-func (c *cluster) admit(ctx context.Context, ref sdk.Ref, name string, s spec) (r rehearsal, err error) {
+func (c *cluster) admit(ctx context.Context, ref sdk.Ref, name string, s spec) (r dryRunResult, err error) {
 	namespace, err := c.ownNamespace(ctx)
 	if err != nil {
 		return r, err
@@ -36,10 +36,10 @@ func (c *cluster) admit(ctx context.Context, ref sdk.Ref, name string, s spec) (
 	// Amazon's VPC CNI applies no policy to a pod that has no owner.
 	pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Namespace", Name: namespace.Name, UID: namespace.UID}}
 
-	r, err = c.rehearse(ctx, pod)
+	r, err = c.dryRun(ctx, pod)
 	if err != nil && strings.Contains(err.Error(), "per Container") || err == nil && r.limitsAnchor() {
 		sizeAnchor(pod, err)
-		r, err = c.rehearse(ctx, pod)
+		r, err = c.dryRun(ctx, pod)
 	}
 	if err != nil {
 		if uid := firstUID(namespace); uid != "" && strings.Contains(err.Error(), "security context constraint") {
@@ -48,40 +48,41 @@ func (c *cluster) admit(ctx context.Context, ref sdk.Ref, name string, s spec) (
 		return r, err
 	}
 	if _, chosen := s.Requests[string(corev1.ResourceEphemeralStorage)]; isAutopilot(r.admitted) && !chosen {
-		if roomy, err := c.rehearse(ctx, withMostStorage(pod)); err == nil {
-			r = roomy
+		if larger, err := c.dryRun(ctx, withMostStorage(pod)); err == nil {
+			r = larger
 		}
 	}
 	if ref.Owner == probeOwner {
-		return r, nil // its limits are nobody's policy
+		return r, nil // no policy sets its limits
 	}
 	changes, err := r.compareLimits()
 	r.warnings = append(changes, r.warnings...)
 	return r, err
 }
 
-func (c *cluster) rehearse(ctx context.Context, pod *corev1.Pod) (rehearsal, error) {
-	r := rehearsal{asked: pod, admitted: &corev1.Pod{}}
+func (c *cluster) dryRun(ctx context.Context, pod *corev1.Pod) (dryRunResult, error) {
+	r := dryRunResult{asked: pod, admitted: &corev1.Pod{}}
 	options := &metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}
 	result := c.core.Post().Namespace(c.namespace).Resource("pods").VersionedParams(options, c.parameters).Body(pod).Do(ctx)
 	for _, warning := range result.Warnings() {
 		r.warnings = append(r.warnings, "the cluster warns: "+printable(warning.Text))
 	}
-	return r, c.failed(result.Into(r.admitted), "create", "pods")
+	return r, c.wrap(result.Into(r.admitted), "create", "pods")
 }
 
 func limitsOf(pod *corev1.Pod, container string) corev1.ResourceList {
 	return cmp.Or(containerNamed(pod, container), &corev1.Container{}).Resources.Limits
 }
 
-// limitsAnchor reports whether the anchor was given a default that is meant for real work.
-func (r rehearsal) limitsAnchor() bool {
+// limitsAnchor reports whether the anchor was given the namespace's default limit, which
+// is far more than it needs.
+func (r dryRunResult) limitsAnchor() bool {
 	return len(limitsOf(r.admitted, anchorContainer)) > len(limitsOf(r.asked, anchorContainer))
 }
 
 var leastPerContainer = regexp.MustCompile(`minimum (cpu|memory) usage per Container is ([\d.]+\w*)`)
 
-// sizeAnchor leaves nothing to a default, and meets the minimums in a LimitRange's refusal.
+// sizeAnchor sets every limit and request, to at least the minimums in a LimitRange's refusal.
 func sizeAnchor(pod *corev1.Pod, refusal error) {
 	size := anchorLimits()
 	for _, match := range leastPerContainer.FindAllStringSubmatch(fmt.Sprint(refusal), -1) {
@@ -105,8 +106,8 @@ func withMostStorage(pod *corev1.Pod) *corev1.Pod {
 	return pod
 }
 
-// compareLimits tells of each limit that the cluster adds or lowers.
-func (r rehearsal) compareLimits() (changes []string, err error) {
+// compareLimits describes each limit that the cluster adds or lowers.
+func (r dryRunResult) compareLimits() (changes []string, err error) {
 	asked, admitted := limitsOf(r.asked, mainContainer), limitsOf(r.admitted, mainContainer)
 	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceEphemeralStorage} {
 		want, wanted := asked[name]
@@ -125,13 +126,13 @@ func (r rehearsal) compareLimits() (changes []string, err error) {
 	return changes, nil
 }
 
-// firstUID is of the range that OpenShift gives a namespace, and empty elsewhere.
+// firstUID returns the start of the uid range that OpenShift gives a namespace, or "".
 func firstUID(namespace *corev1.Namespace) string {
 	return regexp.MustCompile(`^[1-9]\d*`).FindString(namespace.Annotations["openshift.io/sa.scc.uid-range"])
 }
 
 func (c *cluster) newPodName(ctx context.Context, id string) (string, error) {
-	release, err := c.release(ctx)
+	release, err := c.serverVersion(ctx)
 	if strings.Contains(release, "-eks-") {
 		return eksPodName(id), nil
 	}

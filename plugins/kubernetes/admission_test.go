@@ -89,14 +89,14 @@ func (d *distribution) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// visit is a backend in this process, at a distribution.
-type visit struct {
+// testBackend is a backend in this process, at a distribution.
+type testBackend struct {
 	*testing.T
 	b *backend
 	c *cluster
 }
 
-func (d *distribution) visit(t *testing.T, settings object) visit {
+func (d *distribution) testBackend(t *testing.T, settings object) testBackend {
 	server := httptest.NewServer(d)
 	t.Cleanup(server.Close)
 	// A probe refuses a loopback address, so the server is the proxy for one that is never dialled.
@@ -104,25 +104,25 @@ func (d *distribution) visit(t *testing.T, settings object) visit {
 	check(t, os.WriteFile(file, fmt.Appendf(nil, `{current-context: c, contexts: [{name: c, context: {cluster: c, namespace: test}}], clusters: [{name: c, cluster: {server: "http://192.0.2.1", proxy-url: %q}}]}`, server.URL), 0o600))
 	settings["kubeconfig"] = file
 	b := must(plugin{}.Configure(t.Context(), sdk.ConfigureRequest{Settings: must(sdk.EncodeSettings(settings))(t), Home: t.TempDir()}))(t).(*backend)
-	return visit{t, b, must(b.cluster())(t)}
+	return testBackend{t, b, must(b.cluster())(t)}
 }
 
-func (v visit) spec(settings object, limits sdk.Limits) sdk.Spec {
+func (v testBackend) spec(settings object, limits sdk.Limits) sdk.Spec {
 	return sdk.Spec{Settings: must(sdk.EncodeSettings(settings))(v), Policy: sdk.Policy{Level: sdk.LevelFull, Network: sdk.Network{Mode: sdk.NetworkOpen}, Limits: limits}}
 }
 
-func (v visit) review(spec sdk.Spec) (warnings string, err error) {
+func (v testBackend) review(spec sdk.Spec) (warnings string, err error) {
 	review, err := v.b.Review(v.Context(), sdk.ReviewRequest{Spec: spec})
 	return strings.Join(review.Warnings, "\n"), err
 }
 
-func (v visit) claim(id string, spec sdk.Spec) (box, error) {
-	return v.c.claim(v.Context(), sdk.Ref{ID: id, Owner: "tests"}, "", must(parseSpec(spec))(v))
+func (v testBackend) ensurePod(id string, spec sdk.Spec) (sandboxPod, error) {
+	return v.c.ensurePod(v.Context(), sdk.Ref{ID: id, Owner: "tests"}, "", must(parseSpec(spec))(v))
 }
 
 // start waits for a new pod's first container.
-func (v visit) start() error {
-	_, err := v.b.awaitStart(v.Context(), v.c, must(v.claim("box", v.spec(object{}, sdk.Limits{})))(v), receiverContainer, func(string) {})
+func (v testBackend) start() error {
+	_, err := v.b.awaitStart(v.Context(), v.c, must(v.ensurePod("box", v.spec(object{}, sdk.Limits{})))(v), receiverContainer, func(string) {})
 	return err
 }
 
@@ -138,7 +138,7 @@ func unscheduled() corev1.PodStatus {
 	return corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable, Message: "no nodes available to schedule pods"}}}
 }
 
-func TestPassingPullFailureIsWaitedOut(t *testing.T) {
+func TestTransientPullFailureIsRetried(t *testing.T) {
 	const backOff = `Back-off pulling image "example.com/timeout:503"`
 	for _, c := range []struct {
 		reason, message string
@@ -157,7 +157,7 @@ func TestPassingPullFailureIsWaitedOut(t *testing.T) {
 	} {
 		t.Run(c.message, func(t *testing.T) {
 			waiting := receiverIs(corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: c.reason, Message: c.message}})
-			if err := (&distribution{statuses: []corev1.PodStatus{waiting, started()}}).visit(t, object{}).start(); c.passes {
+			if err := (&distribution{statuses: []corev1.PodStatus{waiting, started()}}).testBackend(t, object{}).start(); c.passes {
 				check(t, err)
 			} else {
 				wantError(t, err, sdk.CodeInvalid, c.message, "pull_secrets")
@@ -165,7 +165,7 @@ func TestPassingPullFailureIsWaitedOut(t *testing.T) {
 		})
 	}
 	waiting := receiverIs(corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ErrImagePull", Message: "pull QPS exceeded"}})
-	endless := (&distribution{statuses: []corev1.PodStatus{waiting}}).visit(t, object{"start_timeout": time.Second})
+	endless := (&distribution{statuses: []corev1.PodStatus{waiting}}).testBackend(t, object{"start_timeout": time.Second})
 	wantError(t, endless.start(), sdk.CodeInvalid, "pull QPS exceeded", "start_timeout")
 }
 
@@ -180,7 +180,7 @@ func TestOpenShiftGetsAUserOfItsRange(t *testing.T) {
 		probed = probed || refOf(pod).Owner == probeOwner
 		return "", ""
 	}, statuses: []corev1.PodStatus{unscheduled()}}
-	v := d.visit(t, object{"network_probe": object{}})
+	v := d.testBackend(t, object{"network_probe": object{}})
 	for _, settings := range []object{{}, {"run_as": "1000"}} {
 		_, err := v.review(v.spec(settings, sdk.Limits{}))
 		wantError(t, err, sdk.CodeDenied, `run_as = "1000680000"`)
@@ -195,11 +195,11 @@ func TestOpenShiftGetsAUserOfItsRange(t *testing.T) {
 // to all whose names agree up to the last hyphen.
 func TestEKSCanGiveEachPodItsOwnPolicy(t *testing.T) {
 	d := &distribution{release: "v1.33.4-eks-e386d34"}
-	v := d.visit(t, object{})
+	v := d.testBackend(t, object{})
 	spec, groups := v.spec(object{}, sdk.Limits{}), map[string]bool{}
 	d.pods = append(d.pods, *must(parseSpec(spec))(t).pod(sdk.Ref{ID: "older", Owner: "tests"}, ""))
 	for _, id := range []string{"one", "two", "one"} {
-		x := must(v.claim(id, spec))(t)
+		x := must(v.ensurePod(id, spec))(t)
 		if owners := x.OwnerReferences; len(owners) != 1 || owners[0].UID != "of-test" {
 			t.Errorf("pod %s has the owners %v, want its namespace", x.Name, owners)
 		}
@@ -239,11 +239,11 @@ func autopilot(pod *corev1.Pod) (refusal, warning string) {
 
 func TestAutopilotsChangesAreSeen(t *testing.T) {
 	d := &distribution{admit: autopilot}
-	v := d.visit(t, object{})
+	v := d.testBackend(t, object{})
 	small := v.spec(object{}, sdk.Limits{CPU: 1, Memory: 128 << 20})
 	_, err := v.review(small)
 	wantError(t, err, sdk.CodeUnsupported, "limits.memory", "128Mi")
-	_, err = v.claim("small", small)
+	_, err = v.ensurePod("small", small)
 	wantError(t, err, sdk.CodeUnsupported, "limits.memory")
 
 	warnings := must(v.review(v.spec(object{"requests": object{"cpu": "250m", "ephemeral-storage": "2Gi"}}, sdk.Limits{CPU: 1})))(t)
@@ -252,28 +252,28 @@ func TestAutopilotsChangesAreSeen(t *testing.T) {
 			t.Errorf("got the warnings %q, want %q", warnings, want)
 		}
 	}
-	x := must(v.claim("box", v.spec(object{}, sdk.Limits{CPU: 1, Memory: 1 << 30})))(t)
+	x := must(v.ensurePod("box", v.spec(object{}, sdk.Limits{CPU: 1, Memory: 1 << 30})))(t)
 	if room := x.Spec.Containers[0].Resources.Limits.StorageEphemeral(); room.Value() < 9<<30 || len(d.pods) != 1 {
 		t.Errorf("there are %d pods, and the sandbox's is evicted past %s", len(d.pods), room)
 	}
-	if warnings := must((&distribution{}).visit(t, object{}).review(small))(t); warnings != "" {
+	if warnings := must((&distribution{}).testBackend(t, object{}).review(small))(t); warnings != "" {
 		t.Errorf("a cluster that changes nothing gives the warnings %q", warnings)
 	}
 }
 
 func TestAutopilotIsGivenTimeToAddANode(t *testing.T) {
 	cold := []corev1.PodStatus{unscheduled(), started()}
-	check(t, (&distribution{admit: autopilot, statuses: cold}).visit(t, object{}).start())
-	wantError(t, (&distribution{statuses: cold}).visit(t, object{}).start(), sdk.CodeInvalid, "schedule_timeout")
+	check(t, (&distribution{admit: autopilot, statuses: cold}).testBackend(t, object{}).start())
+	wantError(t, (&distribution{statuses: cold}).testBackend(t, object{}).start(), sdk.CodeInvalid, "schedule_timeout")
 
 	// A probe cannot wait that long, and leaves the proof to each sandbox.
-	v := (&distribution{admit: autopilot, statuses: cold[:1]}).visit(t, object{"network_probe": object{}})
+	v := (&distribution{admit: autopilot, statuses: cold[:1]}).testBackend(t, object{"network_probe": object{}})
 	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 	defer cancel()
 	if support := v.b.closedNetwork(ctx, v.c, "scope"); !support.Available || !strings.Contains(support.Detail, "did not finish") {
 		t.Errorf("got %+v", support)
 	}
 	if kept, _ := os.ReadDir(filepath.Join(v.b.home, pluginName)); len(kept) > 0 {
-		t.Errorf("kept the verdict %v", kept)
+		t.Errorf("cached the result %v", kept)
 	}
 }

@@ -11,10 +11,10 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
 
-// A service's container must not share the commands' PID namespace, and cannot
-// have its own: no API call stops one container, and nothing inside can kill
-// PID 1. So services join the anchor's, which has their data too. It is in every
-// pod, since only a container that a pod is made with can be joined.
+// A service's container must not share the commands' PID namespace, and cannot have its
+// own: no API call stops one container, and nothing inside can kill PID 1. So services
+// join the namespace of the anchor, a small idle container that also mounts their data.
+// Every pod has one, since only a container from the pod's original spec can be joined.
 
 const (
 	lifeline = "sbx-lifeline"
@@ -65,7 +65,7 @@ func containerNamed(pod *corev1.Pod, name string) *corev1.Container {
 }
 
 // serviceHost is the container whose PID namespace services join, and which mounts their data.
-func (x box) serviceHost() string {
+func (x sandboxPod) serviceHost() string {
 	if containerNamed(x.Pod, anchorContainer) == nil {
 		return mainContainer // of a pod that an earlier version made
 	}

@@ -38,9 +38,9 @@ type cluster struct {
 	policies   *gentype.ClientWithList[*networkingv1.NetworkPolicy, *networkingv1.NetworkPolicyList]
 }
 
-func fresh[T any]() *T { return new(T) }
+func newObject[T any]() *T { return new(T) }
 
-// login reads files, and contacts nothing.
+// login reads the kubeconfig, and makes no request.
 func (s backendSettings) login() (*cluster, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath, rules.MigrationRules = s.Kubeconfig, nil
@@ -84,7 +84,7 @@ func (c *cluster) makeClients() error {
 		config.APIPath, config.GroupVersion = root, &group
 		config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
 		plain, err := rest.RESTClientForConfigAndClient(config, shared)
-		return impatient{plain}, err
+		return fewRetries{plain}, err
 	}
 	networking, err := client("/apis", networkingv1.SchemeGroupVersion)
 	if err != nil {
@@ -94,26 +94,26 @@ func (c *cluster) makeClients() error {
 		return err
 	}
 	c.parameters = runtime.NewParameterCodec(scheme)
-	c.pods = gentype.NewClientWithList("pods", c.core, c.parameters, c.namespace, fresh[corev1.Pod], fresh[corev1.PodList])
-	c.events = gentype.NewClientWithList("events", c.core, c.parameters, c.namespace, fresh[corev1.Event], fresh[corev1.EventList])
-	c.secrets = gentype.NewClient("secrets", c.core, c.parameters, c.namespace, fresh[corev1.Secret])
-	c.policies = gentype.NewClientWithList("networkpolicies", networking, c.parameters, c.namespace, fresh[networkingv1.NetworkPolicy], fresh[networkingv1.NetworkPolicyList])
+	c.pods = gentype.NewClientWithList("pods", c.core, c.parameters, c.namespace, newObject[corev1.Pod], newObject[corev1.PodList])
+	c.events = gentype.NewClientWithList("events", c.core, c.parameters, c.namespace, newObject[corev1.Event], newObject[corev1.EventList])
+	c.secrets = gentype.NewClient("secrets", c.core, c.parameters, c.namespace, newObject[corev1.Secret])
+	c.policies = gentype.NewClientWithList("networkpolicies", networking, c.parameters, c.namespace, newObject[networkingv1.NetworkPolicy], newObject[networkingv1.NetworkPolicyList])
 	return nil
 }
 
-// impatient tells of an outage in a second rather than ten, since sbx repeats calls itself.
-type impatient struct{ rest.Interface }
+// fewRetries reports an outage after one second rather than ten, since sbx retries calls itself.
+type fewRetries struct{ rest.Interface }
 
-func (i impatient) Get() *rest.Request { return i.Interface.Get().MaxRetries(1) }
+func (i fewRetries) Get() *rest.Request { return i.Interface.Get().MaxRetries(1) }
 
-// identify goes by the namespace's UID, which no other cluster has, and which
+// identify makes the scope from the namespace's UID, which no other cluster has, and which
 // is the same by whatever address the cluster is reached.
 func (c *cluster) identify(ctx context.Context) (scope, release string, err error) {
 	namespace, err := c.ownNamespace(ctx)
 	if err != nil {
 		return "", "", err
 	}
-	release, _ = c.release(ctx) // it is only shown
+	release, _ = c.serverVersion(ctx) // it is only shown
 	return fmt.Sprintf("Kubernetes namespace %s (%s)", c.namespace, namespace.UID), cmp.Or(release, "of an unknown version"), nil
 }
 
@@ -123,18 +123,18 @@ func (c *cluster) ownNamespace(ctx context.Context) (*corev1.Namespace, error) {
 	if isMissing(err) {
 		return nil, sdk.Errorf(sdk.CodeInvalid, "the cluster at %s has no namespace %q; create it, or set namespace in the backend block", c.config.Host, c.namespace)
 	}
-	return namespace, c.failed(err, "get", "namespaces")
+	return namespace, c.wrap(err, "get", "namespaces")
 }
 
-// release is the API server's version, or empty.
-func (c *cluster) release(ctx context.Context) (string, error) {
+// serverVersion is the API server's version, or empty.
+func (c *cluster) serverVersion(ctx context.Context) (string, error) {
 	var server struct{ GitVersion string }
 	body, err := c.core.Get().AbsPath("/version").DoRaw(ctx)
 	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
-		return "", nil // a proxy may keep it back
+		return "", nil // a proxy may block it
 	}
 	_ = json.Unmarshal(body, &server)
-	return server.GitVersion, c.failed(err, "get", "its version")
+	return server.GitVersion, c.wrap(err, "get", "its version")
 }
 
 // isMissing is false for a 404 from anything but the API server, such as a proxy.
@@ -142,8 +142,8 @@ func isMissing(err error) bool {
 	return apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err)
 }
 
-// failed gives its kind to the error of one call. It returns nil for nil.
-func (c *cluster) failed(err error, verb, resource string) error {
+// wrap adds an [sdk.Code] and advice to the error of an API call. It returns nil for nil.
+func (c *cluster) wrap(err error, verb, resource string) error {
 	var answer apierrors.APIStatus
 	switch {
 	case err == nil || errors.Is(err, context.Canceled):

@@ -33,8 +33,8 @@ func TestPodThatCannotStartSaysWhy(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) { wantError(t, s.try(newRef(), s.spec(c.settings)), c.code, c.words) })
 	}
-	patient := s.with(object{"schedule_timeout": time.Hour, "start_timeout": 3 * time.Second})
-	wantError(t, patient.try(newRef(), s.spec(object{"node_selector": object{"pool": "absent"}})), sdk.CodeInvalid, "start_timeout")
+	waiting := s.with(object{"schedule_timeout": time.Hour, "start_timeout": 3 * time.Second})
+	wantError(t, waiting.try(newRef(), s.spec(object{"node_selector": object{"pool": "absent"}})), sdk.CodeInvalid, "start_timeout")
 	if left := s.namespace.Pods(); len(left) > 0 {
 		t.Errorf("left %v", left)
 	}
@@ -115,7 +115,7 @@ func TestOutage(t *testing.T) {
 	}()
 	b.want("touch kept; sleep 1; ls", "kept")
 
-	// A call that is under way, whether the outage outlasts it or is over at once.
+	// A call that is under way, with a long outage and with a brief one.
 	b.want("dd if=/dev/zero of=/tmp/large bs=1M seek=256 count=0 && echo made", "made")
 	cutRead := func(cut func()) {
 		t.Helper()
@@ -139,7 +139,7 @@ func TestOutage(t *testing.T) {
 	b.want("ls", "kept")
 	select {
 	case err := <-waited:
-		t.Fatalf("Wait did not outlast the outage: %v", err)
+		t.Fatalf("Wait did not survive the outage: %v", err)
 	default:
 	}
 	s.namespace.DeletePods()

@@ -43,9 +43,9 @@ func TestConformance(t *testing.T) {
 		shards.Go(func() { t.Run(fmt.Sprint("shard", i), func(t *testing.T) { reports[i] = conformance.Test(t, target) }) })
 	}
 	shards.Wait()
-	whole := reports[0]
+	merged := reports[0]
 	for _, report := range reports[1:] {
-		whole.Results = append(whole.Results, report.Results...)
+		merged.Results = append(merged.Results, report.Results...)
 	}
-	captable.Check(t, "Kubernetes", whole)
+	captable.Check(t, "Kubernetes", merged)
 }

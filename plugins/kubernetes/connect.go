@@ -26,7 +26,7 @@ func (b *backend) relayTo(ctx context.Context, ref sdk.Ref) (*relay, error) {
 	})
 }
 
-func (b *backend) guestOf(ctx context.Context, c *cluster, x box) (sdk.Guest, error) {
+func (b *backend) guestOf(ctx context.Context, c *cluster, x sandboxPod) (sdk.Guest, error) {
 	r, err := b.relays.get(ctx, x.ref(), func() (*relay, error) { return c.relay(ctx, x, x.active()) })
 	if err != nil {
 		return nil, err

@@ -40,14 +40,14 @@ func (s spec) receiveScript() string {
 	return strings.Join(append(steps, "$new "+strings.Join(guest.InstallArgs(guestPath), " ")+` "$digest"`, "kill -USR1 1"), "\n")
 }
 
-// deliver brings the guest to a pod whose receiver is running.
-func (c *cluster) deliver(ctx context.Context, x box) (err error) {
+// deliver copies the guest into a pod whose receiver is running.
+func (c *cluster) deliver(ctx context.Context, x sandboxPod) (err error) {
 	// An exec need not end when its container does, as when another Create was first.
 	receiving, stop := context.WithCancel(ctx)
 	defer stop()
 	go func() {
 		if c.await(receiving, x.Name, func(pod *corev1.Pod) (bool, error) {
-			return pod == nil || boxOf(pod).state(receiverContainer).Running == nil, nil
+			return pod == nil || sandboxPodOf(pod).state(receiverContainer).Running == nil, nil
 		}) == nil {
 			stop()
 		}
@@ -60,7 +60,7 @@ func (c *cluster) deliver(ctx context.Context, x box) (err error) {
 		if sdk.CodeOf(err) != sdk.CodeDied && sdk.CodeOf(err) != sdk.CodeUnavailable {
 			return err
 		}
-		// A receiver that ends, as it should, may take the exec's status with it.
+		// When the receiver exits after a successful copy, the exec's status may be lost.
 		select {
 		case <-receiving.Done():
 			return ctx.Err()
@@ -73,7 +73,7 @@ func (c *cluster) deliver(ctx context.Context, x box) (err error) {
 	return err
 }
 
-func (c *cluster) send(ctx context.Context, x box) error {
+func (c *cluster) send(ctx context.Context, x sandboxPod) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stdin, feed := io.Pipe()

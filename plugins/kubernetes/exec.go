@@ -18,7 +18,7 @@ import (
 
 // exec runs a program in a container. It is [sdk.CodeDied] if the program
 // fails or the container has ended.
-func (c *cluster) exec(ctx context.Context, x box, container string, command []string, stdin io.Reader, stdout io.Writer) error {
+func (c *cluster) exec(ctx context.Context, x sandboxPod, container string, command []string, stdin io.Reader, stdout io.Writer) error {
 	options := &corev1.PodExecOptions{Container: container, Command: command, Stdin: stdin != nil, Stdout: true, Stderr: true}
 	address := c.core.Post().Namespace(c.namespace).Resource("pods").Name(x.Name).SubResource("exec").VersionedParams(options, c.parameters).URL()
 	modern, modernErr := remotecommand.NewWebSocketExecutor(c.config, http.MethodGet, address.String())
@@ -29,8 +29,8 @@ func (c *cluster) exec(ctx context.Context, x box, container string, command []s
 	if err = errors.Join(modernErr, olderErr, err); err != nil {
 		return sdk.Errorf(sdk.CodeInvalid, "preparing the login to %s: %w", c.config.Host, err)
 	}
-	var complaints sdk.Excerpt
-	err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: &complaints})
+	var stderr sdk.Excerpt
+	err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: &stderr})
 	if err == nil || ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -40,16 +40,16 @@ func (c *cluster) exec(ctx context.Context, x box, container string, command []s
 		exited = exited || strings.Contains(err.Error(), words)
 	}
 	if exited || isMissing(err) {
-		return sdk.Errorf(sdk.CodeDied, "in container %s of pod %s: %s", container, x.Name, printable(cmp.Or(complaints.String(), err.Error())))
+		return sdk.Errorf(sdk.CodeDied, "in container %s of pod %s: %s", container, x.Name, printable(cmp.Or(stderr.String(), err.Error())))
 	}
-	if strings.Contains(err.Error(), "is forbidden") && sdk.CodeOf(c.failed(err, "create", "pods/exec")) != sdk.CodeDenied {
+	if strings.Contains(err.Error(), "is forbidden") && sdk.CodeOf(c.wrap(err, "create", "pods/exec")) != sdk.CodeDenied {
 		return sdk.Errorf(sdk.CodeDenied, "the cluster refused to create pods/exec in namespace %s: %w", c.namespace, err)
 	}
-	return c.failed(err, "create", "pods/exec")
+	return c.wrap(err, "create", "pods/exec")
 }
 
-// errand runs the guest's executable, and returns what it printed.
-func (c *cluster) errand(ctx context.Context, x box, container string, args []string) (string, error) {
+// runSubcommand runs a subcommand of the guest's executable, and returns what it printed.
+func (c *cluster) runSubcommand(ctx context.Context, x sandboxPod, container string, args []string) (string, error) {
 	var output sdk.Excerpt
 	err := c.exec(ctx, x, container, guestCommand(args), nil, &output)
 	return output.String(), err

@@ -24,7 +24,7 @@ func (c *cluster) get(ctx context.Context, name string) (*corev1.Pod, error) {
 	if isMissing(err) {
 		err = nil
 	}
-	return pod, c.failed(err, "get", "pods")
+	return pod, c.wrap(err, "get", "pods")
 }
 
 // podOf returns the pod that has a sandbox's name, whoever owns it, or nil.
@@ -39,19 +39,19 @@ func (c *cluster) podOf(ctx context.Context, id string) (*corev1.Pod, error) {
 	return pod, err
 }
 
-func (b *backend) find(ctx context.Context, ref sdk.Ref) (*cluster, box, error) {
+func (b *backend) find(ctx context.Context, ref sdk.Ref) (*cluster, sandboxPod, error) {
 	c, err := b.cluster()
 	if err != nil {
-		return nil, box{}, err
+		return nil, sandboxPod{}, err
 	}
 	pod, err := c.podOf(ctx, ref.ID)
 	if err != nil || !isOf(pod, ref) {
-		return nil, box{}, cmp.Or(err, errNoSandbox(ref))
+		return nil, sandboxPod{}, cmp.Or(err, errNoSandbox(ref))
 	}
-	return c, boxOf(pod), nil
+	return c, sandboxPodOf(pod), nil
 }
 
-func (b *backend) findRunning(ctx context.Context, ref sdk.Ref) (*cluster, box, error) {
+func (b *backend) findRunning(ctx context.Context, ref sdk.Ref) (*cluster, sandboxPod, error) {
 	c, x, err := b.find(ctx, ref)
 	switch {
 	case sdk.CodeOf(err) == sdk.CodeNotFound:
@@ -70,8 +70,8 @@ func (b *backend) Inspect(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error)
 	return b.describe(ctx, c, x), nil
 }
 
-// describe adds to a report what only the guest knows.
-func (b *backend) describe(ctx context.Context, c *cluster, x box) sdk.Sandbox {
+// describe is report, with the keep_alive deadline from the guest.
+func (b *backend) describe(ctx context.Context, c *cluster, x sandboxPod) sdk.Sandbox {
 	s := x.report()
 	if s.Status == sdk.StatusRunning {
 		ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
@@ -81,27 +81,27 @@ func (b *backend) describe(ctx context.Context, c *cluster, x box) sdk.Sandbox {
 	return s
 }
 
-func (b *backend) list(ctx context.Context, selector string) (boxes []box, err error) {
+func (b *backend) list(ctx context.Context, selector string) (found []sandboxPod, err error) {
 	c, err := b.cluster()
 	if err != nil {
 		return nil, err
 	}
 	pods, err := c.pods.List(ctx, metav1.ListOptions{LabelSelector: selector})
 	if err != nil {
-		return nil, c.failed(err, "list", "pods")
+		return nil, c.wrap(err, "list", "pods")
 	}
 	for i := range pods.Items {
 		if pod := &pods.Items[i]; isOf(pod, refOf(pod)) {
-			boxes = append(boxes, boxOf(pod))
+			found = append(found, sandboxPodOf(pod))
 		}
 	}
-	return boxes, nil
+	return found, nil
 }
 
 // List is one call, so its times of expiry leave out keep_alive.
 func (b *backend) List(ctx context.Context, req sdk.ListRequest) (sandboxes []sdk.Sandbox, err error) {
-	boxes, err := b.list(ctx, labelOwner+"="+req.Owner)
-	for _, x := range boxes {
+	found, err := b.list(ctx, labelOwner+"="+req.Owner)
+	for _, x := range found {
 		sandboxes = append(sandboxes, x.report())
 	}
 	return sandboxes, err
@@ -116,7 +116,7 @@ func (b *backend) Wait(ctx context.Context, ref sdk.Ref) (last sdk.Sandbox, err 
 		if !isOf(pod, ref) {
 			return false, errNoSandbox(ref)
 		}
-		last = boxOf(pod).report()
+		last = sandboxPodOf(pod).report()
 		return last.Status != sdk.StatusRunning, nil
 	})
 	return last, err
@@ -124,8 +124,8 @@ func (b *backend) Wait(ctx context.Context, ref sdk.Ref) (last sdk.Sandbox, err 
 
 // Collect finds pods that have ended, which a cluster keeps until it has thousands.
 func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (garbage sdk.Garbage, err error) {
-	boxes, err := b.list(ctx, labelOwner)
-	for _, x := range boxes {
+	found, err := b.list(ctx, labelOwner)
+	for _, x := range found {
 		if x.isGarbage(req) {
 			garbage.Sandboxes = append(garbage.Sandboxes, x.ref())
 		}
@@ -135,8 +135,8 @@ func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (garbage 
 
 // Owners covers the backend's namespace.
 func (b *backend) Owners(ctx context.Context, _ sdk.ListRequest) (owners []string, err error) {
-	boxes, err := b.list(ctx, labelOwner)
-	for _, x := range boxes {
+	found, err := b.list(ctx, labelOwner)
+	for _, x := range found {
 		if owner := x.ref().Owner; owner != probeOwner {
 			owners = append(owners, owner)
 		}
@@ -144,8 +144,8 @@ func (b *backend) Owners(ctx context.Context, _ sdk.ListRequest) (owners []strin
 	return owners, err
 }
 
-func (x box) isGarbage(req sdk.CollectRequest) bool {
-	cause, detail := x.ending()
+func (x sandboxPod) isGarbage(req sdk.CollectRequest) bool {
+	cause, detail := x.endReason()
 	age := time.Since(x.CreationTimestamp.Time)
 	switch x.ref().Owner {
 	case req.Owner:

@@ -17,7 +17,7 @@ func TestPendingPodIsGarbageOnlyIfAProbeLeftIt(t *testing.T) {
 	}{{probeOwner, time.Hour, true}, {probeOwner, 0, false}, {"tests", time.Hour, false}, {"another", time.Hour, false}} {
 		pod := spec{}.pod(sdk.Ref{ID: "pending", Owner: c.owner}, "")
 		pod.CreationTimestamp = metav1.NewTime(time.Now().Add(-c.age))
-		if got := boxOf(pod).isGarbage(sdk.CollectRequest{Owner: "tests"}); got != c.want {
+		if got := sandboxPodOf(pod).isGarbage(sdk.CollectRequest{Owner: "tests"}); got != c.want {
 			t.Errorf("%+v: got %t", c, got)
 		}
 	}

@@ -21,15 +21,15 @@ import (
 )
 
 const (
-	// policyPatience is how long a network may take to follow a change.
-	policyPatience = 10 * time.Second
+	// policyTimeout is how long a network may take to apply a change of policy.
+	policyTimeout = 10 * time.Second
 
 	openInstead = `set network.mode = "open"`
 )
 
 var errUnenforced = errors.New("the cluster does not enforce NetworkPolicy")
 
-// addresses are those of the API server, which a proof dials.
+// addresses are those of the API server, which a pod dials to test its network.
 func (c *cluster) addresses(ctx context.Context) (addresses []netip.AddrPort, err error) {
 	server := c.core.Get().URL()
 	port, err := strconv.ParseUint(cmp.Or(server.Port(), map[string]string{"http": "80"}[server.Scheme], "443"), 10, 16)
@@ -51,8 +51,8 @@ func (c *cluster) addresses(ctx context.Context) (addresses []netip.AddrPort, er
 	return addresses, nil
 }
 
-func (c *cluster) reaches(ctx context.Context, x box, address netip.AddrPort) (bool, error) {
-	answer, err := c.errand(ctx, x, mainContainer, guest.ReachArgs(address))
+func (c *cluster) reaches(ctx context.Context, x sandboxPod, address netip.AddrPort) (bool, error) {
+	answer, err := c.runSubcommand(ctx, x, mainContainer, guest.ReachArgs(address))
 	if err != nil {
 		return false, err
 	}
@@ -63,9 +63,9 @@ func (c *cluster) reaches(ctx context.Context, x box, address netip.AddrPort) (b
 	return reached, nil
 }
 
-// within repeats a test for policyPatience, and reports whether it came true.
-func within(ctx context.Context, test func() (bool, error)) (bool, error) {
-	for deadline := time.Now().Add(policyPatience); ; {
+// pollPolicy repeats a test for policyTimeout, and reports whether it came true.
+func pollPolicy(ctx context.Context, test func() (bool, error)) (bool, error) {
+	for deadline := time.Now().Add(policyTimeout); ; {
 		if met, err := test(); met || err != nil || time.Now().After(deadline) {
 			return met, err
 		}
@@ -75,21 +75,21 @@ func within(ctx context.Context, test func() (bool, error)) (bool, error) {
 	}
 }
 
-func (x box) policyName() string { return "sbx-" + string(x.UID) }
+func (x sandboxPod) policyName() string { return "sbx-" + string(x.UID) }
 
-// closeNetwork shows that a pod reaches the API server, puts it under a deny-all
-// policy, and shows that it no longer does. The first step is noted on the pod,
-// so that no repeat has to open the network again.
-func (c *cluster) closeNetwork(ctx context.Context, x box) (_ box, err error) {
+// closeNetwork verifies that a pod reaches the API server, puts it under a deny-all
+// policy, and verifies that it no longer does. The first step is recorded on the pod, so
+// that a retry does not have to open the network again.
+func (c *cluster) closeNetwork(ctx context.Context, x sandboxPod) (_ sandboxPod, err error) {
 	if err := c.refuseExceptions(ctx, x); err != nil {
 		return x, err
 	}
-	if x, err = c.control(ctx, x); err != nil {
+	if x, err = c.recordReachable(ctx, x); err != nil {
 		return x, err
 	}
-	address, err := netip.ParseAddrPort(x.Annotations[noteReached])
+	address, err := netip.ParseAddrPort(x.Annotations[annotationReached])
 	if err != nil {
-		return x, fmt.Errorf("reading the annotation %s of pod %s: %w", noteReached, x.Name, err)
+		return x, fmt.Errorf("reading the annotation %s of pod %s: %w", annotationReached, x.Name, err)
 	}
 	_, err = c.policies.Create(ctx, &networkingv1.NetworkPolicy{
 		ObjectMeta: ownedBy(x.Pod, x.policyName()),
@@ -99,9 +99,9 @@ func (c *cluster) closeNetwork(ctx context.Context, x box) (_ box, err error) {
 		},
 	}, metav1.CreateOptions{})
 	if err != nil && !apierrors.IsAlreadyExists(err) {
-		return x, c.failed(err, "create", "networkpolicies")
+		return x, c.wrap(err, "create", "networkpolicies")
 	}
-	closed, err := within(ctx, func() (bool, error) {
+	closed, err := pollPolicy(ctx, func() (bool, error) {
 		// One failure could be a lost packet.
 		for range 3 {
 			if reached, err := c.reaches(ctx, x, address); reached || err != nil {
@@ -111,7 +111,7 @@ func (c *cluster) closeNetwork(ctx context.Context, x box) (_ box, err error) {
 		return true, nil
 	})
 	if err == nil && !closed {
-		err = sdk.Errorf(sdk.CodeUnsupported, "%w on node %s: pod %s still reaches %s under a deny-all policy; mend its network plugin, or %s", errUnenforced, x.Spec.NodeName, x.Name, address, openInstead)
+		err = sdk.Errorf(sdk.CodeUnsupported, "%w on node %s: pod %s still reaches %s under a deny-all policy; fix its network plugin, or %s", errUnenforced, x.Spec.NodeName, x.Name, address, openInstead)
 	}
 	if err != nil {
 		return x, err
@@ -121,13 +121,13 @@ func (c *cluster) closeNetwork(ctx context.Context, x box) (_ box, err error) {
 
 // refuseOpenDNS finds the commonest exception in policies that sbx cannot list,
 // such as Cilium's own. DNS is a way out for data.
-func (c *cluster) refuseOpenDNS(ctx context.Context, x box) error {
+func (c *cluster) refuseOpenDNS(ctx context.Context, x sandboxPod) error {
 	if x.serviceHost() != anchorContainer {
-		return nil // its guest is from before this errand
+		return nil // its guest is too old to have this subcommand
 	}
 	var server string
-	silent, err := within(ctx, func() (_ bool, err error) {
-		server, err = c.errand(ctx, x, mainContainer, guest.AskDNSArgs())
+	silent, err := pollPolicy(ctx, func() (_ bool, err error) {
+		server, err = c.runSubcommand(ctx, x, mainContainer, guest.AskDNSArgs())
 		return server == "", err
 	})
 	if err == nil && !silent {
@@ -137,25 +137,25 @@ func (c *cluster) refuseOpenDNS(ctx context.Context, x box) error {
 	return err
 }
 
-// control notes on the pod an address that it reaches while it is open.
-func (c *cluster) control(ctx context.Context, x box) (box, error) {
+// recordReachable annotates the pod with an address that it reaches while its network is open.
+func (c *cluster) recordReachable(ctx context.Context, x sandboxPod) (sandboxPod, error) {
 	addresses, err := c.addresses(ctx)
 	if err != nil {
 		return x, err
 	}
-	shown, err := within(ctx, func() (bool, error) {
+	shown, err := pollPolicy(ctx, func() (bool, error) {
 		// Another Create may have got further, and closed it.
 		pod, err := c.get(ctx, x.Name)
 		if pod == nil || pod.UID != x.UID {
 			return false, cmp.Or(err, sdk.Errorf(sdk.CodeDied, "pod %s was deleted", x.Name))
 		}
-		if x = boxOf(pod); x.Annotations[noteReached] != "" {
+		if x = sandboxPodOf(pod); x.Annotations[annotationReached] != "" {
 			return true, nil
 		}
 		for _, address := range addresses {
 			reached, err := c.reaches(ctx, x, address)
 			if reached {
-				x, err = c.patch(ctx, x, object{noteReached: address.String()}, nil)
+				x, err = c.patch(ctx, x, object{annotationReached: address.String()}, nil)
 			}
 			if reached || err != nil {
 				return reached, err
@@ -170,11 +170,11 @@ func (c *cluster) control(ctx context.Context, x box) (box, error) {
 }
 
 // refuseExceptions is needed because policies add up: a rule of any other
-// would open a way that one failed connection does not show.
-func (c *cluster) refuseExceptions(ctx context.Context, x box) error {
+// would allow traffic that one failed connection does not reveal.
+func (c *cluster) refuseExceptions(ctx context.Context, x sandboxPod) error {
 	policies, err := c.policies.List(ctx, metav1.ListOptions{})
 	if err != nil {
-		return c.failed(err, "list", "networkpolicies")
+		return c.wrap(err, "list", "networkpolicies")
 	}
 	for _, policy := range policies.Items {
 		allows := len(policy.Spec.Ingress) > 0 && slices.Contains(policy.Spec.PolicyTypes, networkingv1.PolicyTypeIngress) ||
@@ -186,22 +186,22 @@ func (c *cluster) refuseExceptions(ctx context.Context, x box) error {
 	return nil
 }
 
-func (c *cluster) dropPolicy(ctx context.Context, x box) error {
+func (c *cluster) dropPolicy(ctx context.Context, x sandboxPod) error {
 	if err := c.policies.Delete(ctx, x.policyName(), metav1.DeleteOptions{}); !isMissing(err) {
-		return c.failed(err, "delete", "networkpolicies")
+		return c.wrap(err, "delete", "networkpolicies")
 	}
 	return nil
 }
 
-// openNetwork gives the network time to follow, so that the next command has it.
-func (c *cluster) openNetwork(ctx context.Context, x box) (box, error) {
+// openNetwork waits for the change to take effect, so that the next command has a network.
+func (c *cluster) openNetwork(ctx context.Context, x sandboxPod) (sandboxPod, error) {
 	if err := c.dropPolicy(ctx, x); err != nil {
 		return x, err
 	}
-	if address, err := netip.ParseAddrPort(x.Annotations[noteReached]); err == nil {
-		if _, err := within(ctx, func() (bool, error) { return c.reaches(ctx, x, address) }); err != nil {
+	if address, err := netip.ParseAddrPort(x.Annotations[annotationReached]); err == nil {
+		if _, err := pollPolicy(ctx, func() (bool, error) { return c.reaches(ctx, x, address) }); err != nil {
 			return x, err
 		}
 	}
-	return c.patch(ctx, x, object{noteReached: nil}, nil)
+	return c.patch(ctx, x, object{annotationReached: nil}, nil)
 }

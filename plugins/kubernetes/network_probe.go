@@ -20,9 +20,9 @@ const (
 	probeTTL     = 2 * probeTimeout
 	probeOwner   = "network-probe"
 
-	// How long a probe's verdict stands. Each sandbox is proved again anyway.
-	trustEnforced   = 24 * time.Hour
-	trustUnenforced = time.Minute
+	// How long a probe's result is cached. Each sandbox's network is verified anyway.
+	enforcedTTL   = 24 * time.Hour
+	unenforcedTTL = time.Minute
 )
 
 var errNoPodInTime = errors.New("the network probe did not finish, since its pod was still waiting for a node or its image")
@@ -32,14 +32,14 @@ type probeSettings struct {
 	Image string `json:"image"`
 }
 
-// verdict is what a probe found, as it is kept in sbx's folder.
-type verdict struct {
+// probeResult is what a probe found, as it is cached in sbx's folder.
+type probeResult struct {
 	Enforced bool      `json:"enforced"`
 	At       time.Time `json:"at"`
 }
 
-func (v verdict) stands() bool {
-	return time.Since(v.At) < trustUnenforced || v.Enforced && time.Since(v.At) < trustEnforced
+func (v probeResult) isFresh() bool {
+	return time.Since(v.At) < unenforcedTTL || v.Enforced && time.Since(v.At) < enforcedTTL
 }
 
 // closedNetwork says whether a pod has been shown to lose its network here.
@@ -49,8 +49,8 @@ func (b *backend) closedNetwork(ctx context.Context, c *cluster, scope string) s
 			"add network_probe {} to the backend block, which lets sbx find out with a pod, or "+openInstead)
 	}
 	file := filepath.Join(b.home, pluginName, fmt.Sprintf("network-%.8x.json", sha256.Sum256([]byte(scope))))
-	var found verdict
-	if content, err := os.ReadFile(file); err != nil || json.Unmarshal(content, &found) != nil || !found.stands() {
+	var found probeResult
+	if content, err := os.ReadFile(file); err != nil || json.Unmarshal(content, &found) != nil || !found.isFresh() {
 		err := b.probeNetwork(ctx, c)
 		if errors.Is(err, errNoPodInTime) {
 			// A sandbox has longer to start, and is refused before its first command if it fails.
@@ -59,7 +59,7 @@ func (b *backend) closedNetwork(ctx context.Context, c *cluster, scope string) s
 		if err != nil && !errors.Is(err, errUnenforced) {
 			return sdk.Unsupported("the network probe failed: "+err.Error(), "try again, or "+openInstead)
 		}
-		found = verdict{Enforced: err == nil, At: time.Now()}
+		found = probeResult{Enforced: err == nil, At: time.Now()}
 		if content, err := json.Marshal(found); err == nil && filepath.IsAbs(file) && os.MkdirAll(filepath.Dir(file), 0o700) == nil {
 			_ = os.WriteFile(file, content, 0o600) // without it, the next process probes again
 		}
@@ -84,7 +84,7 @@ func (b *backend) probeNetwork(ctx context.Context, c *cluster) error {
 	}
 	probe, user := b.settings.NetworkProbe, cmp.Or(firstUID(namespace), "65534")
 	ref := sdk.Ref{ID: randomID("probe"), Owner: probeOwner}
-	x, err := c.claim(ctx, ref, "network probe", spec{
+	x, err := c.ensurePod(ctx, ref, "network probe", spec{
 		sandboxSettings: sandboxSettings{placement: probe.placement, Image: cmp.Or(probe.Image, defaultImage), RunAs: user, Requests: map[string]string{"cpu": "10m"}},
 		Policy:          sdk.Policy{Level: sdk.LevelWorkspaceWrite, Network: sdk.Network{Mode: sdk.NetworkNone}, Limits: sdk.Limits{CPU: 1, Memory: 128 << 20}},
 		Lifetime:        sdk.Lifetime{TTL: probeTTL},

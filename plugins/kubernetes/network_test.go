@@ -109,7 +109,7 @@ func TestClosedNetworkIsRefusedUnlessEnforced(t *testing.T) {
 	}
 }
 
-func TestEachSandboxIsProvedAgain(t *testing.T) {
+func TestEachSandboxIsVerifiedAgain(t *testing.T) {
 	s := newSite(t)
 	enforcing := s.enforce()
 	s = s.probed()

@@ -23,7 +23,7 @@ type backendSettings struct {
 	NetworkProbe    *probeSettings `json:"network_probe"`
 }
 
-// backend keeps nothing that it could not find out again.
+// backend holds only caches: all state is in the cluster.
 type backend struct {
 	settings backendSettings
 	home     string // sbx's own folder

@@ -19,10 +19,10 @@ const (
 	labelID    = "sbx.id"
 	labelOwner = "sbx.owner"
 
-	noteName    = "sbx.name"    // for people
-	noteSpec    = "sbx.spec"    // a spec, as JSON
-	noteReady   = "sbx.ready"   // Create has finished
-	noteReached = "sbx.reached" // see closeNetwork
+	annotationName    = "sbx.name"    // for people
+	annotationSpec    = "sbx.spec"    // a spec, as JSON
+	annotationReady   = "sbx.ready"   // Create has finished
+	annotationReached = "sbx.reached" // see closeNetwork
 )
 
 // The containers of a pod, besides its services.
@@ -30,7 +30,7 @@ const (
 	receiverContainer = "receive-guest"
 	userContainer     = "find-user"
 	mainContainer     = "sandbox"
-	twinContainer     = "twin"     // see twin.go
+	twinContainer     = "twin"     // see readonly.go
 	anchorContainer   = "services" // see anchor.go
 )
 
@@ -80,7 +80,7 @@ func (s spec) workspace() (volume, folder string) {
 }
 
 func (s spec) encode() string {
-	encoded, _ := json.Marshal(s) // it arrived encoded
+	encoded, _ := json.Marshal(s) // it was decoded from JSON
 	return string(encoded)
 }
 
@@ -105,7 +105,7 @@ func (s spec) pod(ref sdk.Ref, name string) *corev1.Pod {
 		volumes = append(volumes, dataVolume(slot))
 	}
 	pod := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Name: podName(ref.ID), Labels: labelsOf(ref), Annotations: map[string]string{noteName: name, noteSpec: s.encode()}},
+		ObjectMeta: metav1.ObjectMeta{Name: podName(ref.ID), Labels: labelsOf(ref), Annotations: map[string]string{annotationName: name, annotationSpec: s.encode()}},
 		Spec: corev1.PodSpec{
 			InitContainers: s.initContainers(), Containers: []corev1.Container{sandbox},
 			Hostname: ref.ID, NodeSelector: s.NodeSelector, OS: &corev1.PodOS{Name: corev1.Linux},
@@ -142,7 +142,7 @@ func (s spec) pod(ref sdk.Ref, name string) *corev1.Pod {
 	return pod
 }
 
-// container is what all of a pod's have in common.
+// container returns the settings that all of a pod's containers share.
 func (s spec) container(name, image string, dropped ...corev1.Capability) corev1.Container {
 	security := &corev1.SecurityContext{
 		AllowPrivilegeEscalation: new(false),
@@ -159,8 +159,8 @@ func (s spec) container(name, image string, dropped ...corev1.Capability) corev1
 	}
 }
 
-// wantsImageUser says that an init container must find out who that is, since
-// the API does not tell.
+// wantsImageUser reports whether an init container must find out the image's USER, which
+// the API does not give.
 func (s spec) wantsImageUser() bool { return s.User == "" && s.RunAs == "" }
 
 func (s spec) initContainers() []corev1.Container {

@@ -135,7 +135,7 @@ func TestSealedSandbox(t *testing.T) {
 
 	spec.Lifetime.KeepAlive = 2 * time.Second
 	b.update(spec)
-	eventually(t, "the whole pod to end", func() bool { return boxOf(b.pod()).state(mainContainer).Terminated != nil })
+	eventually(t, "the whole pod to end", func() bool { return sandboxPodOf(b.pod()).state(mainContainer).Terminated != nil })
 	if got := must(b.Inspect(t.Context(), b.ref))(t); got.Cause != sdk.CauseExpired {
 		t.Errorf("got %+v, want it expired", got)
 	}
@@ -158,7 +158,7 @@ func TestReadOnlyFromTheStartIsSealedAgain(t *testing.T) {
 
 	sealed.Lifetime.KeepAlive = 2 * time.Second
 	idle := s.create(sealed)
-	eventually(t, "an idle pod to end", func() bool { return boxOf(idle.pod()).state(mainContainer).Terminated != nil })
+	eventually(t, "an idle pod to end", func() bool { return sandboxPodOf(idle.pod()).state(mainContainer).Terminated != nil })
 	if got := must(idle.Inspect(t.Context(), idle.ref))(t); got.Cause != sdk.CauseExpired {
 		t.Errorf("got %+v, want it expired", got)
 	}
@@ -180,7 +180,7 @@ func TestServiceIsAContainer(t *testing.T) {
 	}
 	start("x")
 	// A plugin that is killed just as a container starts leaves its Secret.
-	x := boxOf(b.pod())
+	x := sandboxPodOf(b.pod())
 	s.make("/api/v1/NS/secrets", `{metadata: {name: `+x.secretName(x.services()[0].Name)+`}}`)
 	start("xx")
 	check(t, runtime.StopService(ctx, sdk.StopServiceRequest{Name: "web"}))

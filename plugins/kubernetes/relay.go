@@ -27,11 +27,11 @@ type peekedConn struct {
 
 func (c peekedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
 
-// greetingPatience outlasts the wait of a relay for a guest that is still starting.
-const greetingPatience = 40 * time.Second
+// handshakeTimeout is longer than a relay's own wait for a guest that is still starting.
+const handshakeTimeout = 40 * time.Second
 
 // relay returns once the guest has answered. The stream then outlives ctx.
-func (c *cluster) relay(ctx context.Context, x box, container string) (*relay, error) {
+func (c *cluster) relay(ctx context.Context, x sandboxPod, container string) (*relay, error) {
 	near, far := net.Pipe()
 	streaming, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	r := &relay{ended: make(chan struct{})}
@@ -43,7 +43,7 @@ func (c *cluster) relay(ctx context.Context, x box, container string) (*relay, e
 	}()
 	ctx, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
-	new(sdk.Pulse).Watch(ctx, greetingPatience, giveUp, sdk.ErrGuestFrozen)
+	new(sdk.Pulse).Watch(ctx, handshakeTimeout, giveUp, sdk.ErrGuestFrozen)
 	defer context.AfterFunc(ctx, cancel)()
 	conn := peekedConn{near, bufio.NewReader(near)}
 	if _, err := conn.reader.Peek(1); err != nil {

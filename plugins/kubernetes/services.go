@@ -20,9 +20,9 @@ import (
 )
 
 const (
-	// A container cannot be taken out of a pod. This note, before its name, says
-	// that it no longer counts.
-	noteForgotten = "sbx.forgotten."
+	// A container cannot be taken out of a pod. An annotation with this prefix and its name
+	// marks it as removed.
+	annotationRemoved = "sbx.forgotten."
 
 	serviceVariable  = "SBX_SERVICE"
 	revisionVariable = "SBX_SERVICE_REVISION"
@@ -51,15 +51,15 @@ type serviceRun struct {
 	state             corev1.ContainerState
 	service, revision string
 	data              string // its volume, if any
-	forgotten         bool
+	removed           bool
 }
 
 func (r serviceRun) started() bool { return r.state.Running != nil || r.state.Terminated != nil }
 
 // services returns every run that the pod has had, oldest first.
-func (x box) services() (runs []serviceRun) {
+func (x sandboxPod) services() (runs []serviceRun) {
 	for _, c := range x.Spec.EphemeralContainers {
-		run := serviceRun{EphemeralContainer: c, state: x.state(c.Name), forgotten: x.Annotations[noteForgotten+c.Name] != ""}
+		run := serviceRun{EphemeralContainer: c, state: x.state(c.Name), removed: x.Annotations[annotationRemoved+c.Name] != ""}
 		for _, variable := range c.Env {
 			switch value := strings.ReplaceAll(variable.Value, "$$", "$"); variable.Name {
 			case serviceVariable:
@@ -80,12 +80,12 @@ func (x box) services() (runs []serviceRun) {
 	return runs
 }
 
-func (x box) runsOf(service string) []serviceRun {
+func (x sandboxPod) runsOf(service string) []serviceRun {
 	return slices.DeleteFunc(x.services(), func(r serviceRun) bool { return r.service != service })
 }
 
 // dataVolumeOf returns the volume that a service has had, or else one that none has.
-func (x box) dataVolumeOf(service string) (string, error) {
+func (x sandboxPod) dataVolumeOf(service string) (string, error) {
 	users := map[string]string{}
 	for _, run := range x.services() {
 		users[run.data] = run.service
@@ -123,7 +123,7 @@ func (r withServices) StartService(ctx context.Context, req sdk.ServiceRequest) 
 	if err := c.endRuns(ctx, x, x.runsOf(req.Name), stopGrace); err != nil {
 		return err
 	}
-	if err := c.forget(ctx, x, req.Name); err != nil {
+	if err := c.markRemoved(ctx, x, req.Name); err != nil {
 		return err
 	}
 	if settings.Image == "" {
@@ -135,19 +135,19 @@ func (r withServices) StartService(ctx context.Context, req sdk.ServiceRequest) 
 	return r.backend.runService(ctx, c, x, req, settings)
 }
 
-// secretName is of the Secret that carries a container's variables and
+// secretName names the Secret that carries a container's variables and
 // arguments, which may hold a password. It lasts only until the container has
 // started, and one that has not by then never can.
-func (x box) secretName(container string) string { return x.Name + "-" + container }
+func (x sandboxPod) secretName(container string) string { return x.Name + "-" + container }
 
-func (c *cluster) dropSecret(ctx context.Context, x box, container string) error {
+func (c *cluster) dropSecret(ctx context.Context, x sandboxPod, container string) error {
 	if err := c.secrets.Delete(ctx, x.secretName(container), metav1.DeleteOptions{}); !isMissing(err) {
-		return c.failed(err, "delete", "secrets")
+		return c.wrap(err, "delete", "secrets")
 	}
 	return nil
 }
 
-func (b *backend) runService(ctx context.Context, c *cluster, x box, req sdk.ServiceRequest, settings serviceSettings) (err error) {
+func (b *backend) runService(ctx context.Context, c *cluster, x sandboxPod, req sdk.ServiceRequest, settings serviceSettings) (err error) {
 	if x.state(x.serviceHost()).Running == nil {
 		if x, err = b.awaitStart(ctx, c, x, x.serviceHost(), func(string) {}); err != nil {
 			return err
@@ -156,8 +156,8 @@ func (b *backend) runService(ctx context.Context, c *cluster, x box, req sdk.Ser
 			return sdk.Errorf(sdk.CodeInvalid, "container %s of pod %s has ended, and services need it; replace the sandbox", x.serviceHost(), x.Name)
 		}
 	}
-	// The kernel lets no process look into one that has a capability which it
-	// lacks. SETFCAP is that for the serviceHost's.
+	// The kernel lets no process inspect one that has a capability which it lacks, so
+	// dropping SETFCAP keeps a service out of the serviceHost's processes.
 	container := x.spec.container(randomID("service"), settings.Image, "SETFCAP")
 	container.ImagePullPolicy = pullPolicy(settings.Pull)
 	container.TerminationMessagePolicy = corev1.TerminationMessageReadFile
@@ -183,7 +183,7 @@ func (b *backend) runService(ctx context.Context, c *cluster, x box, req sdk.Ser
 		err = cmp.Or(err, c.dropSecret(ctx, x, container.Name))
 	}()
 	if _, err := c.secrets.Create(ctx, secret, metav1.CreateOptions{}); err != nil {
-		return c.failed(err, "create", "secrets")
+		return c.wrap(err, "create", "secrets")
 	}
 	if err := c.addContainer(ctx, x, container, x.serviceHost()); err != nil {
 		return err
@@ -195,10 +195,10 @@ func (b *backend) runService(ctx context.Context, c *cluster, x box, req sdk.Ser
 }
 
 // endRuns returns once none of these containers is running.
-func (c *cluster) endRuns(ctx context.Context, x box, runs []serviceRun, grace time.Duration) error {
+func (c *cluster) endRuns(ctx context.Context, x sandboxPod, runs []serviceRun, grace time.Duration) error {
 	for _, run := range runs {
 		// A plugin that was killed may have left it, even if the container started.
-		if !run.forgotten {
+		if !run.removed {
 			if err := c.dropSecret(ctx, x, run.Name); err != nil {
 				return err
 			}
@@ -206,11 +206,11 @@ func (c *cluster) endRuns(ctx context.Context, x box, runs []serviceRun, grace t
 		if run.state.Running == nil {
 			continue
 		}
-		// The errand ends with its container, so its own failure proves nothing.
-		_, failure := c.errand(ctx, x, run.Name, guest.EndContainerArgs(grace))
+		// The subcommand is killed with its container, so it may fail although it worked.
+		_, failure := c.runSubcommand(ctx, x, run.Name, guest.EndContainerArgs(grace))
 		limited, cancel := context.WithTimeout(ctx, 30*time.Second)
 		err := c.await(limited, x.Name, func(pod *corev1.Pod) (bool, error) {
-			return pod == nil || boxOf(pod).state(run.Name).Running == nil, nil
+			return pod == nil || sandboxPodOf(pod).state(run.Name).Running == nil, nil
 		})
 		cancel()
 		if err != nil {
@@ -220,15 +220,15 @@ func (c *cluster) endRuns(ctx context.Context, x box, runs []serviceRun, grace t
 	return nil
 }
 
-func (c *cluster) forget(ctx context.Context, x box, service string) (err error) {
-	notes := object{}
+func (c *cluster) markRemoved(ctx context.Context, x sandboxPod, service string) (err error) {
+	annotations := object{}
 	for _, run := range x.runsOf(service) {
-		if !run.forgotten {
-			notes[noteForgotten+run.Name] = "true"
+		if !run.removed {
+			annotations[annotationRemoved+run.Name] = "true"
 		}
 	}
-	if len(notes) > 0 {
-		_, err = c.patch(ctx, x, notes, nil)
+	if len(annotations) > 0 {
+		_, err = c.patch(ctx, x, annotations, nil)
 	}
 	return err
 }
@@ -246,11 +246,11 @@ func (r withServices) StopService(ctx context.Context, req sdk.StopServiceReques
 		return err
 	}
 	if i := slices.IndexFunc(runs, func(r serviceRun) bool { return r.data != "" }); i >= 0 {
-		if _, err := c.errand(ctx, x, x.serviceHost(), guest.EmptyArgs(dataPath(runs[i].data))); err != nil {
+		if _, err := c.runSubcommand(ctx, x, x.serviceHost(), guest.EmptyArgs(dataPath(runs[i].data))); err != nil {
 			return fmt.Errorf("removing the data of service %s: %w", req.Name, err)
 		}
 	}
-	return c.forget(ctx, x, req.Name)
+	return c.markRemoved(ctx, x, req.Name)
 }
 
 func (r withServices) KillAll(ctx context.Context) error {
@@ -271,7 +271,7 @@ func (r withServices) Services(ctx context.Context) ([]sdk.ServiceStatus, error)
 		return nil, err
 	}
 	for _, run := range x.services() {
-		if run.forgotten || !run.started() {
+		if run.removed || !run.started() {
 			continue
 		}
 		status := sdk.ServiceStatus{Name: run.service, Revision: run.revision, Running: run.state.Running != nil, Output: c.lastOutput(ctx, x, run.Name)}
@@ -286,7 +286,7 @@ func (r withServices) Services(ctx context.Context) ([]sdk.ServiceStatus, error)
 }
 
 // lastOutput is empty if the log cannot be read.
-func (c *cluster) lastOutput(ctx context.Context, x box, container string) string {
+func (c *cluster) lastOutput(ctx context.Context, x sandboxPod, container string) string {
 	options := &corev1.PodLogOptions{Container: container, TailLines: new(int64(100))}
 	log, err := c.core.Get().Namespace(c.namespace).Resource("pods").Name(x.Name).SubResource("log").VersionedParams(options, c.parameters).Stream(ctx)
 	if err != nil {

@@ -51,7 +51,7 @@ chmod +x /data/cgi-bin/look; exec httpd -f -p 127.0.0.1:8080 -h /data`
 			spec.Lifetime.KeepAlive = time.Second
 			b.update(spec)
 			eventually(t, "the service to end with the sandbox", func() bool {
-				x := boxOf(b.pod())
+				x := sandboxPodOf(b.pod())
 				return x.Status.Phase != corev1.PodRunning && x.services()[0].state.Terminated != nil
 			})
 		})

@@ -84,7 +84,7 @@ func sandboxSchema() sdk.Schema {
 	return schema
 }
 
-// spec is an [sdk.Spec] that has been checked, in its one spelling. A pod
+// spec is an [sdk.Spec] that has been validated and normalized. A pod
 // carries its own as an annotation.
 type spec struct {
 	sandboxSettings `json:"settings"`

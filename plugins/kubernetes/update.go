@@ -22,7 +22,7 @@ func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (review sdk
 	}
 	_, review.Environment.Workspace = want.workspace()
 	if req.Current != nil {
-		// What an older version accepted can still be compared.
+		// The error is ignored: a spec that only an older version accepted can still be compared.
 		have, _ := parseSpec(*req.Current)
 		if review.Impact, review.Reason = impact(have, want); review.Impact != sdk.ImpactReplace {
 			return review, nil
@@ -32,7 +32,7 @@ func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (review sdk
 	if err != nil {
 		return review, err
 	}
-	// Admission has its say now, before any old pod is destroyed for this one.
+	// Run admission now, before an old pod is destroyed to be replaced by this one.
 	r, err := c.admit(ctx, sdk.Ref{ID: randomID("review"), Owner: "review"}, "", want)
 	if review.Warnings = r.warnings; sdk.CodeOf(err) == sdk.CodeQuota {
 		err = nil // the plan may also free some
@@ -62,8 +62,8 @@ func impact(have, want spec) (sdk.Impact, string) {
 	}
 }
 
-// Update tightens before it writes the new spec on the pod, and loosens after.
-// So a repeat finds out from the pod what is left to do.
+// Update adds restrictions before it writes the new spec on the pod, and lifts them after.
+// So a retry can tell from the pod what is left to do.
 func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbox, error) {
 	want, err := parseSpec(req.Spec)
 	if err != nil {
@@ -93,7 +93,7 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 	if err := b.activate(ctx, c, x); err != nil {
 		return sdk.Sandbox{}, err
 	}
-	if !want.closed() && x.Annotations[noteReached] != "" {
+	if !want.closed() && x.Annotations[annotationReached] != "" {
 		if x, err = c.openNetwork(ctx, x); err != nil {
 			return sdk.Sandbox{}, err
 		}
@@ -102,7 +102,7 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 }
 
 // tighten prepares a pod for a spec, and ends its processes if that restarts it.
-func (b *backend) tighten(ctx context.Context, c *cluster, x box, want spec, effect sdk.Impact) (_ box, err error) {
+func (b *backend) tighten(ctx context.Context, c *cluster, x sandboxPod, want spec, effect sdk.Impact) (_ sandboxPod, err error) {
 	if effect != sdk.ImpactRestart {
 		return x, nil
 	}

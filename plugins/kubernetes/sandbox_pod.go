@@ -12,28 +12,28 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
 
-// box is a sandbox's pod, as it was when it was read.
-type box struct {
+// sandboxPod is a sandbox's pod, as it was when it was read.
+type sandboxPod struct {
 	*corev1.Pod
 	spec spec
 }
 
-func boxOf(pod *corev1.Pod) box {
-	x := box{Pod: pod}
-	_ = json.Unmarshal([]byte(pod.Annotations[noteSpec]), &x.spec) // report tells of one that is damaged
+func sandboxPodOf(pod *corev1.Pod) sandboxPod {
+	x := sandboxPod{Pod: pod}
+	_ = json.Unmarshal([]byte(pod.Annotations[annotationSpec]), &x.spec) // report shows a damaged annotation
 	return x
 }
 
-func (x box) ref() sdk.Ref   { return refOf(x.Pod) }
-func (x box) active() string { return x.spec.activeContainer() }
-func (x box) ready() bool    { return x.Annotations[noteReady] != "" }
+func (x sandboxPod) ref() sdk.Ref   { return refOf(x.Pod) }
+func (x sandboxPod) active() string { return x.spec.activeContainer() }
+func (x sandboxPod) ready() bool    { return x.Annotations[annotationReady] != "" }
 
 // isOf is false for a pod that only copies a sandbox's labels.
 func isOf(pod *corev1.Pod, ref sdk.Ref) bool {
 	return pod != nil && (pod.Name == podName(ref.ID) || pod.Name == eksPodName(ref.ID)) && refOf(pod) == sdk.Ref{ID: ref.ID, Owner: ref.Owner}
 }
 
-func (x box) state(container string) corev1.ContainerState {
+func (x sandboxPod) state(container string) corev1.ContainerState {
 	for _, status := range slices.Concat(x.Status.InitContainerStatuses, x.Status.ContainerStatuses, x.Status.EphemeralContainerStatuses) {
 		if status.Name == container {
 			return status.State
@@ -42,9 +42,9 @@ func (x box) state(container string) corev1.ContainerState {
 	return corev1.ContainerState{}
 }
 
-// ending says why no command can ever run in the pod again. The detail is
+// endReason says why no command can ever run in the pod again. The detail is
 // empty if one may.
-func (x box) ending() (cause sdk.Cause, detail string) {
+func (x sandboxPod) endReason() (cause sdk.Cause, detail string) {
 	if x.DeletionTimestamp != nil {
 		return sdk.CauseRequested, "its pod is being deleted"
 	}
@@ -78,13 +78,13 @@ func printable(text string) string {
 	return fmt.Sprintf("%.1000s", strings.Join(words, " "))
 }
 
-func (x box) report() sdk.Sandbox {
-	s := sdk.Sandbox{ID: x.ref().ID, BackendID: x.Name, Name: x.Annotations[noteName], Status: sdk.StatusFailed, CreatedAt: x.CreationTimestamp.Time}
+func (x sandboxPod) report() sdk.Sandbox {
+	s := sdk.Sandbox{ID: x.ref().ID, BackendID: x.Name, Name: x.Annotations[annotationName], Status: sdk.StatusFailed, CreatedAt: x.CreationTimestamp.Time}
 	_, s.WorkspacePath = x.spec.workspace()
-	switch s.Cause, s.Detail = x.ending(); {
+	switch s.Cause, s.Detail = x.endReason(); {
 	case s.Detail != "":
 	case x.spec.Policy.Level == "":
-		s.Detail = "its pod's annotation " + noteSpec + " is damaged"
+		s.Detail = "its pod's annotation " + annotationSpec + " is damaged"
 	case !x.ready():
 		s.Detail = "its creation has not finished"
 	default:
@@ -93,15 +93,15 @@ func (x box) report() sdk.Sandbox {
 	return s
 }
 
-func (x box) errUnlessRunning() error {
+func (x sandboxPod) errUnlessRunning() error {
 	if s := x.report(); s.Status != sdk.StatusRunning {
 		return sdk.Errorf(sdk.CodeDied, "sandbox %s is not running: %s", s.ID, s.Detail)
 	}
 	return nil
 }
 
-func (x box) errIfEnded() error {
-	switch cause, detail := x.ending(); {
+func (x sandboxPod) errIfEnded() error {
+	switch cause, detail := x.endReason(); {
 	case detail == "":
 		return nil
 	case cause == sdk.CauseExpired:

@@ -11,9 +11,9 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
 
-// A container's mounts are fixed. So the main container's workspace is always
-// writable, and under readonly commands run in a twin, whose workspace is not.
-// The main container sees the twin's socket, so the roles cannot be swapped:
+// A container's mounts are fixed. So the main container's workspace is always writable,
+// and under readonly commands run in a second container, the twin, whose workspace is
+// read-only. The main container sees the twin's socket, so the roles cannot be swapped:
 // the twin sees neither the other's socket nor its processes.
 
 // activeContainer is where commands run under a spec.
@@ -24,12 +24,12 @@ func (s spec) activeContainer() string {
 	return mainContainer
 }
 
-func (x box) hasTwin() bool {
+func (x sandboxPod) hasTwin() bool {
 	return slices.ContainsFunc(x.Spec.EphemeralContainers, func(c corev1.EphemeralContainer) bool { return c.Name == twinContainer })
 }
 
 // startTwin returns once the pod's twin is running.
-func (b *backend) startTwin(ctx context.Context, c *cluster, x box) (_ box, err error) {
+func (b *backend) startTwin(ctx context.Context, c *cluster, x sandboxPod) (_ sandboxPod, err error) {
 	if !x.hasTwin() {
 		twin := x.spec.guestContainer(x.ref(), twinContainer, "twin-run", sdk.Expiry{})
 		twin.ImagePullPolicy = corev1.PullIfNotPresent
@@ -44,16 +44,16 @@ func (b *backend) startTwin(ctx context.Context, c *cluster, x box) (_ box, err 
 	return x, err
 }
 
-// followTwin has the main container end with the twin, since a pod lasts as
-// long as that does.
-func (c *cluster) followTwin(ctx context.Context, x box) error {
-	_, err := c.errand(ctx, x, mainContainer, guest.FollowArgs(twinPath+socketName))
+// followTwin has the main container end with the twin, since the pod runs for as long as
+// the main container does.
+func (c *cluster) followTwin(ctx context.Context, x sandboxPod) error {
+	_, err := c.runSubcommand(ctx, x, mainContainer, guest.FollowArgs(twinPath+socketName))
 	return err
 }
 
 // handOver gives a new pod's lifetime to its twin. Nothing has run in the main
-// container, so there is nothing to retire.
-func (c *cluster) handOver(ctx context.Context, x box, expiry sdk.Expiry) error {
+// container, so there is nothing to deactivate.
+func (c *cluster) handOver(ctx context.Context, x sandboxPod, expiry sdk.Expiry) error {
 	if err := c.followTwin(ctx, x); err != nil {
 		return err
 	}
@@ -67,14 +67,14 @@ func (c *cluster) handOver(ctx context.Context, x box, expiry sdk.Expiry) error 
 
 // activate gives the lifetime to the guest that runs commands, and leaves the
 // other, if there is one, with no secrets, no processes and no clients.
-func (b *backend) activate(ctx context.Context, c *cluster, x box) error {
+func (b *backend) activate(ctx context.Context, c *cluster, x sandboxPod) error {
 	if x.hasTwin() {
 		idle := twinContainer
 		if x.active() == twinContainer {
 			idle = mainContainer
 		}
 		if x.state(idle).Running != nil {
-			if err := c.retire(ctx, x, idle); err != nil {
+			if err := c.deactivate(ctx, x, idle); err != nil {
 				return err
 			}
 		}
@@ -91,7 +91,7 @@ func (b *backend) activate(ctx context.Context, c *cluster, x box) error {
 	return client.SetExpiry(ctx, x.spec.expiry())
 }
 
-func (c *cluster) retire(ctx context.Context, x box, container string) error {
+func (c *cluster) deactivate(ctx context.Context, x sandboxPod, container string) error {
 	client, err := c.relay(ctx, x, container)
 	if err != nil {
 		return err
@@ -100,6 +100,6 @@ func (c *cluster) retire(ctx context.Context, x box, container string) error {
 	if err := cmp.Or(client.SetSecrets(ctx, sdk.SetSecretsRequest{}), client.SetExpiry(ctx, sdk.Expiry{At: x.spec.expiry().At})); err != nil {
 		return err
 	}
-	_, err = c.errand(ctx, x, container, guest.EndOthersArgs())
+	_, err = c.runSubcommand(ctx, x, container, guest.EndOthersArgs())
 	return err
 }
