@@ -46,14 +46,11 @@ func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbo
 		return sdk.Sandbox{}, err
 	}
 	x := b.box(req.Ref.ID)
-	held, err := x.makeAndHold(ctx)
+	held, err := x.records().Create(ctx, req.Ref.Owner, x.workspace())
 	if err != nil {
 		return sdk.Sandbox{}, err
 	}
 	defer held.Release()
-	if err := x.claim(req.Ref.Owner); err != nil {
-		return sdk.Sandbox{}, err
-	}
 	switch made, err := x.readSpec(); {
 	case err == nil:
 		return b.ensureRunning(ctx, x, held, made)
@@ -77,7 +74,7 @@ func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbo
 
 func (b *backend) Inspect(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 	x := b.box(ref.ID)
-	if err := x.requireOwner(ref.Owner); err != nil {
+	if err := x.records().Check(ref.Owner); err != nil {
 		return sdk.Sandbox{}, err
 	}
 	return x.inspect(ctx)
@@ -122,8 +119,8 @@ func (b *backend) List(ctx context.Context, req sdk.ListRequest) ([]sdk.Sandbox,
 
 func (b *backend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
 	x := b.box(req.Ref.ID)
-	// Holding the sandbox settles a create that was cut off: see start.
-	held, err := x.hold(ctx)
+	// The lock waits for an interrupted create to finish: see startHere.
+	held, err := x.records().LockToRemove(ctx, req.Ref.Owner)
 	if sdk.CodeOf(err) == sdk.CodeNotFound {
 		return x.endIfLost(ctx)
 	}
@@ -131,22 +128,13 @@ func (b *backend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
 		return err
 	}
 	defer held.Release()
-	switch owner, err := x.owner(); {
-	case err != nil:
-		return err
-	case owner == "":
-		x.removeIfUnclaimed()
-		return x.endIfLost(ctx)
-	case owner != req.Ref.Owner:
-		return x.errForeign()
-	}
 	b.caches.touchAll(x)
 	return x.destroy(ctx)
 }
 
 func (b *backend) Connect(_ context.Context, ref sdk.Ref) (sdk.Runtime, error) {
 	x := b.box(ref.ID)
-	if err := x.requireOwner(ref.Owner); sdk.CodeOf(err) == sdk.CodeNotFound {
+	if err := x.records().Check(ref.Owner); sdk.CodeOf(err) == sdk.CodeNotFound {
 		return nil, sdk.Errorf(sdk.CodeDied, "%w", err)
 	} else if err != nil {
 		return nil, err
@@ -218,14 +206,11 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 // change runs work on the caller's own sandbox, while no other process can.
 func (b *backend) change(ctx context.Context, ref sdk.Ref, work func(box, hostfs.Hold) (sdk.Sandbox, error)) (sdk.Sandbox, error) {
 	x := b.box(ref.ID)
-	held, err := x.hold(ctx)
+	held, err := x.records().Lock(ctx, ref.Owner)
 	if err != nil {
 		return sdk.Sandbox{}, err
 	}
 	defer held.Release()
-	if err := x.requireOwner(ref.Owner); err != nil {
-		return sdk.Sandbox{}, err
-	}
 	return work(x, held)
 }
 

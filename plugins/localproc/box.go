@@ -9,10 +9,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs/owned"
 )
 
 // box is one sandbox's files: the workspace <root>/<id>, and beside it a
@@ -27,10 +27,6 @@ const privateSuffix = ".d"
 
 // What the private folder holds.
 const (
-	// ownerLink is made first and removed last. The owner is a link's target
-	// because that is written in one step, and survives a power cut with no sync.
-	ownerLink = "owner"
-
 	// specFile is written once the folders exist, and removed before them.
 	specFile = "spec.json"
 
@@ -49,58 +45,8 @@ func (x box) workspace() string       { return filepath.Join(x.root, x.id) }
 func (x box) private() string         { return x.workspace() + privateSuffix }
 func (x box) path(name string) string { return filepath.Join(x.private(), name) }
 
-func (x box) errMissing() error {
-	return sdk.Errorf(sdk.CodeNotFound, "there is no sandbox %s in %s", x.id, x.root)
-}
-
-func (x box) errForeign() error {
-	return sdk.Errorf(sdk.CodeDenied, "sandbox %s belongs to another state", x.id)
-}
-
-func (x box) errUnreadable(err error) error {
-	return sdk.Errorf(sdk.CodeUnavailable, "reading the records of sandbox %s: %w", x.id, err)
-}
-
-// owner is empty if the sandbox has none.
-func (x box) owner() (string, error) {
-	owner, err := os.Readlink(x.path(ownerLink))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return "", x.errUnreadable(err)
-	}
-	return owner, nil
-}
-
-func (x box) requireOwner(want string) error {
-	owner, err := x.owner()
-	if err == nil && (owner == "" || owner != want) {
-		return x.errMissing()
-	}
-	return err
-}
-
-// claim marks a held sandbox as the owner's, unless its name is taken.
-func (x box) claim(owner string) error {
-	switch current, err := x.owner(); {
-	case err != nil || current == owner:
-		return err
-	case current != "":
-		return x.errForeign()
-	}
-	// Destroy would take these files for the sandbox's.
-	entries, _ := os.ReadDir(x.private())
-	if _, err := os.Lstat(x.workspace()); err == nil || len(entries) > 0 {
-		x.removeIfUnclaimed()
-		return sdk.Errorf(sdk.CodeDenied, "%s or %s holds files that are no sandbox's; move them, or choose another root", x.workspace(), x.private())
-	}
-	if err := os.Symlink(owner, x.path(ownerLink)); err != nil {
-		x.removeIfUnclaimed()
-		return fmt.Errorf("recording the sandbox's owner: %w", err)
-	}
-	return nil
-}
-
-// removeIfUnclaimed removes the private folder only if it is empty.
-func (x box) removeIfUnclaimed() { _ = syscall.Rmdir(x.private()) }
+// records is the private folder, which has the sandbox's owner and its lock.
+func (x box) records() owned.Folder { return owned.Folder{Dir: x.private(), Name: "sandbox " + x.id} }
 
 // passable lets other users go through a folder, but not list it.
 const passable = 0o711
@@ -186,7 +132,7 @@ func (x box) readSpec() (boxSpec, error) {
 	var spec boxSpec
 	encoded, err := os.ReadFile(x.path(specFile))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return spec, x.errUnreadable(err)
+		return spec, x.records().ErrUnreadable(err)
 	}
 	if json.Unmarshal(encoded, &spec) != nil {
 		return boxSpec{}, errIncomplete
@@ -207,7 +153,7 @@ func (x box) inspect(ctx context.Context) (sdk.Sandbox, error) {
 		sandbox.Fingerprints = spec.fingerprints()
 	}
 	sandbox.CreatedAt, sandbox.ExpiresAt = spec.CreatedAt, spec.expiry().At
-	if info, err := os.Lstat(x.path(ownerLink)); specErr != nil && err == nil {
+	if info, err := os.Lstat(x.path(owned.Link)); specErr != nil && err == nil {
 		sandbox.CreatedAt = info.ModTime()
 	}
 	pid, running, err := x.lockHolder()
@@ -246,17 +192,5 @@ func (x box) destroy(ctx context.Context) error {
 }
 
 func (x box) removeFiles() error {
-	paths := append([]string{x.path(specFile)}, x.folders()...)
-	entries, _ := os.ReadDir(x.private()) // what this misses goes with the folder
-	for _, entry := range entries {
-		if entry.Name() != ownerLink {
-			paths = append(paths, x.path(entry.Name()))
-		}
-	}
-	for _, path := range append(paths, x.private()) {
-		if err := hostfs.RemoveTree(path); err != nil {
-			return fmt.Errorf("removing the sandbox's files: %w", err)
-		}
-	}
-	return nil
+	return x.records().Remove(append([]string{x.path(specFile)}, x.folders()...)...)
 }

@@ -13,7 +13,7 @@ func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (sdk.Garb
 	var garbage sdk.Garbage
 	boxes, err := b.boxes()
 	for _, x := range boxes {
-		switch owner, err := x.owner(); {
+		switch owner, err := x.records().Owner(); {
 		case err != nil || owner == req.Owner:
 			// What cannot be read is somebody else's, and List has the owner's own.
 		case owner == "":

@@ -15,21 +15,18 @@ import (
 
 func (b *backend) ConnectFiles(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error) {
 	x := b.box(ref.ID)
-	shared, err := x.share(ctx)
-	if err == nil {
-		defer shared.Release()
-		err = x.requireOwner(ref.Owner)
-	}
+	shared, err := x.records().LockShared(ctx, ref.Owner)
 	if sdk.CodeOf(err) == sdk.CodeNotFound {
 		return nil, sdk.Errorf(sdk.CodeDied, "%w", err)
 	} else if err != nil {
 		return nil, err
 	}
+	defer shared.Release()
 	witness, err := os.Open(x.path(specFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, sdk.Errorf(sdk.CodeDied, "%w", errIncomplete)
 	} else if err != nil {
-		return nil, x.errUnreadable(err)
+		return nil, x.records().ErrUnreadable(err)
 	}
 	defer witness.Close()
 	spec, err := x.readSpec()

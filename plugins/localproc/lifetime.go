@@ -154,7 +154,7 @@ func (s *stage) launch(ctx context.Context, descriptors ...*os.File) error {
 // lockHolder asks the kernel whether the guest lives, and for its pid.
 func (x box) lockHolder() (pid int, held bool, err error) {
 	if pid, held, err = hostfs.LockHolder(x.path(lockFile)); err != nil {
-		err = x.errUnreadable(err)
+		err = x.records().ErrUnreadable(err)
 	}
 	return pid, held, err
 }

@@ -115,7 +115,7 @@ func TestFolderThatIsNoSandboxIsLeftAlone(t *testing.T) {
 	m, ref := newMachine(t), newRef()
 	file := writeFile(t, filepath.Join(m.state, "localproc", ref.ID, "file"), "", 0o644)
 	_, err := m.Create(t.Context(), sdk.CreateRequest{Ref: ref, Spec: m.spec(unconfined, paths{})})
-	wantError(t, err, sdk.CodeDenied, "no sandbox's")
+	wantError(t, err, sdk.CodeDenied, "belong to no sandbox")
 	check(t, m.Destroy(t.Context(), sdk.DestroyRequest{Ref: ref}))
 	must(os.Stat(file))(t)
 }

@@ -160,7 +160,7 @@ func (x box) removeCgroups(ctx context.Context) error {
 		return nil
 	}
 	if err != nil {
-		return x.errUnreadable(err)
+		return x.records().ErrUnreadable(err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()

@@ -6,6 +6,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs/owned"
 )
 
 // lostOwner stands in for whoever had a sandbox that runs on with its folders deleted.
@@ -20,7 +21,7 @@ func (b *backend) Owners(context.Context, sdk.ListRequest) (owners []string, _ e
 			return nil, err
 		}
 		for _, x := range boxes {
-			if owner, _ := x.owner(); owner != "" { // what cannot be read is another user's
+			if owner, _ := x.records().Owner(); owner != "" { // what cannot be read is another user's
 				owners = append(owners, owner)
 			}
 		}
@@ -47,7 +48,7 @@ func (b *backend) lost() (sandboxes []sdk.Sandbox) {
 // isLost goes by the mark on a sandbox's processes, which is made from its whole path.
 func (x box) isLost() bool {
 	// Again, since one that was made meanwhile had its owner before any process.
-	return isMissing(x.path(ownerLink)) && guest.Marked(x.workspace()) && isMissing(x.path(ownerLink))
+	return isMissing(x.path(owned.Link)) && guest.Marked(x.workspace()) && isMissing(x.path(owned.Link))
 }
 
 // endIfLost ends the processes of a sandbox that no state can reach any more.

@@ -14,6 +14,7 @@ import (
 	"github.com/sbx-provisioner/sbx/plugins/localproc/internal/treecopy"
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs/owned"
 )
 
 const (
@@ -30,6 +31,10 @@ var _ sdk.Snapshotter = (*backend)(nil)
 // a spec, which is that of its sandbox with the time of the snapshot.
 type snapshot struct{ box }
 
+func (s snapshot) records() owned.Folder {
+	return owned.Folder{Dir: s.private(), Name: "snapshot " + s.id}
+}
+
 func (b *backend) snapshotsRoot() string { return filepath.Join(b.root, snapshotsDir) }
 
 func (b *backend) snapshot(id string) snapshot {
@@ -38,7 +43,7 @@ func (b *backend) snapshot(id string) snapshot {
 
 func (b *backend) Snapshot(ctx context.Context, req sdk.SnapshotRequest) (sdk.Snapshot, error) {
 	x, s := b.box(req.Ref.ID), b.snapshot(req.ID)
-	if made, err := s.describe(); err == nil && !made.Partial && s.requireOwner(req.Ref.Owner) == nil {
+	if made, err := s.describe(); err == nil && !made.Partial && s.records().Check(req.Ref.Owner) == nil {
 		return made, nil
 	}
 	_, err := b.change(ctx, req.Ref, func(x box, _ hostfs.Hold) (sdk.Sandbox, error) {
@@ -47,7 +52,7 @@ func (b *backend) Snapshot(ctx context.Context, req sdk.SnapshotRequest) (sdk.Sn
 		case err != nil:
 			return sandbox, err
 		case sandbox.Status != sdk.StatusRunning:
-			return sandbox, x.errMissing()
+			return sandbox, x.records().ErrMissing()
 		}
 		return sandbox, s.take(ctx, x, req)
 	})
@@ -62,7 +67,6 @@ func (b *backend) Snapshot(ctx context.Context, req sdk.SnapshotRequest) (sdk.Sn
 
 // take saves a held sandbox.
 func (s snapshot) take(ctx context.Context, x box, req sdk.SnapshotRequest) error {
-	owner := req.Ref.Owner
 	spec, err := x.readSpec()
 	if err != nil {
 		return err
@@ -70,17 +74,11 @@ func (s snapshot) take(ctx context.Context, x box, req sdk.SnapshotRequest) erro
 	if spec.Mount != nil {
 		return sdk.Errorf(sdk.CodeInvalid, "a snapshot cannot hold a mounted workspace; copy the workspace in instead")
 	}
-	held, err := s.makeAndHold(ctx)
+	held, err := s.records().Create(ctx, req.Ref.Owner, s.workspace())
 	if err != nil {
 		return err
 	}
 	defer held.Release()
-	if current, _ := s.owner(); current != "" && current != owner {
-		return sdk.Errorf(sdk.CodeDenied, "snapshot %s belongs to another state", s.id)
-	}
-	if err := s.claim(owner); err != nil {
-		return err
-	}
 	if found, err := s.describe(); err != nil || !found.Partial {
 		return err
 	}
@@ -178,7 +176,7 @@ func (s snapshot) describe() (sdk.Snapshot, error) {
 		return found, nil
 	}
 	found.Partial = true
-	if info, err := os.Lstat(s.path(ownerLink)); err == nil {
+	if info, err := os.Lstat(s.path(owned.Link)); err == nil {
 		found.CreatedAt = info.ModTime()
 	}
 	return found, nil
@@ -191,7 +189,7 @@ func (b *backend) Snapshots(_ context.Context, req sdk.ListRequest) ([]sdk.Snaps
 	}
 	var snapshots []sdk.Snapshot
 	for _, x := range boxes {
-		if err := x.requireOwner(req.Owner); sdk.CodeOf(err) == sdk.CodeNotFound {
+		if err := x.records().Check(req.Owner); sdk.CodeOf(err) == sdk.CodeNotFound {
 			continue
 		} else if err != nil {
 			return nil, err
@@ -207,35 +205,24 @@ func (b *backend) Snapshots(_ context.Context, req sdk.ListRequest) ([]sdk.Snaps
 
 func (b *backend) RemoveSnapshot(ctx context.Context, req sdk.RemoveSnapshotRequest) error {
 	s := b.snapshot(req.ID)
-	held, err := s.hold(ctx) // waits for whoever is making or copying it
-	if sdk.CodeOf(err) == sdk.CodeNotFound {
+	held, err := s.records().LockToRemove(ctx, req.Owner) // waits for whoever is making or copying it
+	if code := sdk.CodeOf(err); code == sdk.CodeNotFound || code == sdk.CodeDenied {
 		return nil
 	}
 	if err != nil {
 		return err
 	}
 	defer held.Release()
-	switch owner, err := s.owner(); {
-	case err != nil:
-		return err
-	case owner == "":
-		s.removeIfUnclaimed()
-	case owner == req.Owner:
-		return s.removeFiles()
-	}
-	return nil
+	return s.removeFiles()
 }
 
 // restore furnishes a held sandbox from a snapshot, and returns its spec.
 func (b *backend) restore(ctx context.Context, x box, spec boxSpec, req sdk.CreateRequest) (boxSpec, error) {
 	s := b.snapshot(req.Snapshot)
-	held, err := s.share(ctx)
-	if err == nil {
-		defer held.Release()
-		err = s.requireOwner(req.Ref.Owner)
-	}
+	held, err := s.records().LockShared(ctx, req.Ref.Owner)
 	var original boxSpec
 	if err == nil {
+		defer held.Release()
 		original, err = s.readSpec()
 	}
 	contents, unreadable := s.contents()

@@ -13,10 +13,7 @@ import (
 // ConnectFiles does what [sdk.FileKeeper] asks. If no guest runs, it starts one
 // that only reads, for which it takes the config and the wrapper of [Folder.Start].
 func (f Folder) ConnectFiles(ctx context.Context, config guest.Config, wrapper ...string) (files sdk.Runtime, err error) {
-	err = f.whileHeld(ctx, func(*os.File) error {
-		if err := f.checkOwner(); err != nil {
-			return err
-		}
+	err = f.whileLocked(ctx, func(*os.File) error {
 		if running, _ := f.Running(); running {
 			if files, err = f.Dial(); err == nil {
 				return nil
@@ -32,7 +29,7 @@ func (f Folder) ConnectFiles(ctx context.Context, config guest.Config, wrapper .
 			return sdk.Errorf(sdk.CodeDied, "sandbox %s has no workspace", f.ID)
 		}
 		if err != nil {
-			return f.errUnreadable(err)
+			return f.records.ErrUnreadable(err)
 		}
 		config.Reader = &guest.Reader{ConnFD: firstFD, WitnessFD: firstFD + 1}
 		files, err = guest.ConnectReader(func(conn *os.File) error { return f.spawn(ctx, config, wrapper, conn, lock) })

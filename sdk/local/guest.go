@@ -17,8 +17,8 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
-// stopPatience is how long a guest gets to end its sandbox by itself.
-const stopPatience = 5 * time.Second
+// stopTimeout is how long a guest gets to stop its sandbox's processes itself.
+const stopTimeout = 5 * time.Second
 
 // Start returns once the sandbox's guest runs, and does nothing if it already
 // does. The guest is this executable, so main must call [guest.RunIfRequested].
@@ -28,26 +28,23 @@ const stopPatience = 5 * time.Second
 // confines it, with its options. It must pass on the environment and the open
 // descriptors, and keep none of those itself.
 func (f Folder) Start(ctx context.Context, config guest.Config, wrapper ...string) error {
-	return f.whileHeld(ctx, func(hold *os.File) error {
-		if err := f.checkOwner(); err != nil {
-			return err
-		}
+	return f.whileLocked(ctx, func(folderLock *os.File) error {
 		if running, err := f.Running(); running || err != nil {
 			return err
 		}
 		if _, err := os.Lstat(f.path(lockFile)); err == nil {
-			if err := guest.Sweep(f.dir); err != nil {
+			if err := guest.Sweep(f.records.Dir); err != nil {
 				return fmt.Errorf("ending the processes that outlived the last guest: %w", err)
 			}
 		}
-		if err := f.launch(ctx, hold, config, wrapper); err != nil {
+		if err := f.launch(ctx, folderLock, config, wrapper); err != nil {
 			return fmt.Errorf("starting sandbox %s: %w", f.ID, err)
 		}
 		return nil
 	})
 }
 
-func (f Folder) launch(ctx context.Context, hold *os.File, config guest.Config, wrapper []string) error {
+func (f Folder) launch(ctx context.Context, folderLock *os.File, config guest.Config, wrapper []string) error {
 	if err := errors.Join(os.MkdirAll(f.Workspace, 0o700), os.MkdirAll(f.Home, 0o700), os.MkdirAll(f.Temp, 0o700)); err != nil {
 		return err
 	}
@@ -62,9 +59,9 @@ func (f Folder) launch(ctx context.Context, hold *os.File, config guest.Config, 
 	}
 	defer listener.Close()
 	config.ListenFD, config.LockFD = firstFD, firstFD+1
-	// The guest has the hold too until it is ready. So if this process is killed,
-	// the next call still waits to see how the start turns out.
-	return f.spawn(ctx, config, wrapper, listener, lock, hold)
+	// The guest shares the folder's lock until it is ready. If this process is killed, the next call
+	// therefore waits until the start has succeeded or failed.
+	return f.spawn(ctx, config, wrapper, listener, lock, folderLock)
 }
 
 // The descriptors of a guest: its ReadyFD, and then the files that spawn is given.
@@ -85,7 +82,7 @@ func (f Folder) spawn(ctx context.Context, config guest.Config, wrapper []string
 	}
 	defer ready.Close()
 
-	config.ID, config.Workspace, config.ReadyFD = f.dir, cmp.Or(config.Workspace, f.Workspace), readyFD
+	config.ID, config.Workspace, config.ReadyFD = f.records.Dir, cmp.Or(config.Workspace, f.Workspace), readyFD
 	argv := slices.Concat(wrapper, []string{self}, config.Args())
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Env, cmd.Dir, cmd.SysProcAttr = config.Environ(), "/", &syscall.SysProcAttr{Setsid: true}
@@ -110,36 +107,30 @@ func (f Folder) spawn(ctx context.Context, config guest.Config, wrapper []string
 func (f Folder) Running() (bool, error) {
 	_, held, err := hostfs.LockHolder(f.path(lockFile))
 	if err != nil {
-		return false, f.errUnreadable(err)
+		return false, f.records.ErrUnreadable(err)
 	}
 	return held, nil
 }
 
 // Stop returns once the sandbox's processes are dead. Its files stay.
 func (f Folder) Stop(ctx context.Context) error {
-	return f.whileHeld(ctx, func(*os.File) error {
-		if err := f.checkOwner(); err != nil {
-			return err
-		}
-		return f.endProcesses(ctx)
-	})
+	return f.whileLocked(ctx, func(*os.File) error { return f.endProcesses(ctx) })
 }
 
-// endProcesses asks the guest, which takes no process id, and then sweeps for
-// one that was frozen or killed.
+// endProcesses first asks the guest to exit, which needs no process id. It then kills what is
+// left, in case the guest was frozen or killed.
 func (f Folder) endProcesses(ctx context.Context) error {
 	if g, err := f.Dial(); err == nil {
-		patient, cancel := context.WithTimeout(ctx, stopPatience)
-		_ = g.SetExpiry(patient, sdk.Expiry{At: time.Unix(1, 0)}) // it ends instead of answering
+		stopping, cancel := context.WithTimeout(ctx, stopTimeout)
+		_ = g.SetExpiry(stopping, sdk.Expiry{At: time.Unix(1, 0)}) // the guest exits without replying
 		cancel()
 		_ = g.Close()
 	}
-	err := guest.Sweep(f.dir)
-	if err == nil {
-		err = poll(ctx, func() (bool, error) {
-			running, err := f.Running()
-			return !running, err
-		})
+	err := guest.Sweep(f.records.Dir)
+	for running := true; running && err == nil; {
+		if running, err = f.Running(); running {
+			err = sdk.Sleep(ctx, 5*time.Millisecond)
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("ending the processes of sandbox %s: %w", f.ID, err)

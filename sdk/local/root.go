@@ -15,10 +15,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"github.com/sbx-provisioner/sbx/sdk"
-	"github.com/sbx-provisioner/sbx/sdk/hostfs"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs/owned"
 )
 
 // Root is the absolute path of a folder that holds sandboxes. It is made when
@@ -33,28 +32,29 @@ func (r Root) Scope() string {
 }
 
 func (r Root) folder(ref sdk.Ref) Folder {
-	f := Folder{ID: ref.ID, owner: ref.Owner, dir: filepath.Join(string(r), ref.ID)}
+	records := owned.Folder{Dir: filepath.Join(string(r), ref.ID), Name: "sandbox " + ref.ID, IgnoreStrays: true}
+	f := Folder{ID: ref.ID, owner: ref.Owner, records: records}
 	f.Workspace, f.Home, f.Temp = f.path("workspace"), f.path("home"), f.path("tmp")
 	return f
 }
 
-// Claim returns a sandbox's folder, which it makes if need be. One that is
-// another owner's, or holds files and is no sandbox's, is [sdk.CodeDenied].
+// Claim returns a sandbox's folder, creating it if needed. It returns [sdk.CodeDenied] if the
+// folder has another owner, or has files but no owner.
 func (r Root) Claim(ctx context.Context, ref sdk.Ref) (Folder, error) {
 	f := r.folder(ref)
-	hold, err := hostfs.MakeAndHold(ctx, f.dir)
+	lock, err := f.records.Create(ctx, ref.Owner)
 	if err != nil {
-		return Folder{}, fmt.Errorf("making the sandbox's folder: %w", err)
+		return Folder{}, err
 	}
-	defer hold.Release()
-	return f, f.claim()
+	lock.Release()
+	return f, nil
 }
 
 // Find returns a sandbox's folder. One that is missing or is another owner's is
 // [sdk.CodeNotFound].
 func (r Root) Find(ref sdk.Ref) (Folder, error) {
 	f := r.folder(ref)
-	return f, f.checkOwner()
+	return f, f.records.Check(ref.Owner)
 }
 
 // List returns an owner's folders, sorted by id.
@@ -80,23 +80,16 @@ func (r Root) List(owner string) ([]Folder, error) {
 // is [sdk.CodeDenied].
 func (r Root) Remove(ctx context.Context, ref sdk.Ref) error {
 	f := r.folder(ref)
-	err := f.whileHeld(ctx, func(*os.File) error {
-		switch owner, err := f.readOwner(); {
-		case err != nil:
-			return err
-		case owner == "":
-			_ = syscall.Rmdir(f.dir) // empty if a claim was cut off, and otherwise no sandbox's
-			return nil
-		case owner != f.owner:
-			return f.errForeign()
-		}
-		if err := f.endProcesses(ctx); err != nil {
-			return err
-		}
-		return f.removeFiles()
-	})
+	lock, err := f.records.LockToRemove(ctx, ref.Owner)
 	if sdk.CodeOf(err) == sdk.CodeNotFound {
 		return nil
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	defer lock.Release()
+	if err := f.endProcesses(ctx); err != nil {
+		return err
+	}
+	return f.records.Remove(f.path(lockFile)) // first, which tells readers that the files are going
 }
