@@ -40,12 +40,14 @@ func forbidden(pkg, imported string) string {
 		return "only cmd/sbx knows the built-in plugins"
 	case under(pkg, "internal/plan") && !under(local, "internal/model", "sdk"):
 		return "the planner works on plain values"
-	case under(pkg, "internal/bounded", "internal/hostpath"):
+	case under(pkg, "internal/bounded", "internal/hostpath", "internal/termtext"):
 		return "it is a leaf"
 	case under(pkg, "internal/gitignore", "internal/hostgit") && !under(local, "internal/hostgit", "internal/hostpath"):
 		return "git's rules are below the workspace"
 	case under(local, "internal/workspace/changes", "internal/workspace/mount") && under(pkg, "internal/workspace"):
 		return "changes and mount build on workspace, and not on each other"
+	case under(local, "internal/cli") && !under(pkg, "internal/cli", "cmd"):
+		return "only the commands print; what MCP shares is in jsonout"
 	case under(pkg, "internal/cli") && under(local, "internal/state"):
 		return "commands reach state through the engine"
 	default:

@@ -6,8 +6,8 @@ import (
 	"maps"
 	"sync"
 
-	"github.com/sbx-provisioner/sbx/internal/cli/view"
 	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/termtext"
 )
 
 // attachment joins commands in sandboxes to sbx's own streams and signals.
@@ -17,7 +17,7 @@ type attachment struct {
 	raw   rawMode
 
 	mu       sync.Mutex
-	prefixed []*view.LineWriter
+	prefixed []*termtext.LineWriter
 }
 
 // sole returns a command that has stdin and the terminal to itself.
@@ -39,7 +39,7 @@ func (t *attachment) sole(ctx context.Context) engine.Command {
 
 // member returns one of several commands that run side by side.
 func (t *attachment) member(name string) engine.Command {
-	stdout, stderr := view.Prefixed(t.app.view.Out, name), view.Prefixed(t.app.view.Err, name)
+	stdout, stderr := termtext.Prefixed(t.app.view.Out, name), termtext.Prefixed(t.app.view.Err, name)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.prefixed = append(t.prefixed, stdout, stderr)

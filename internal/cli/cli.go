@@ -16,6 +16,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
 	"github.com/sbx-provisioner/sbx/internal/pluginhost"
+	"github.com/sbx-provisioner/sbx/internal/termtext"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -67,7 +68,7 @@ type app struct {
 // Main runs sbx with the arguments that follow the program's name, and
 // returns the code to exit with. It handles signals until the process ends.
 func Main(args []string, options Options) int {
-	a := &app{Options: options, view: &view.View{Out: view.NewStream(os.Stdout), Err: view.NewStream(os.Stderr)}}
+	a := &app{Options: options, view: &view.View{Out: termtext.NewStream(os.Stdout), Err: termtext.NewStream(os.Stderr)}}
 	root := a.rootCommand()
 	line := readLine(root, args)
 	a.view.Options = view.Options{

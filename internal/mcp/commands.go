@@ -12,8 +12,8 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/sbx-provisioner/sbx/internal/cli/view"
 	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -89,7 +89,7 @@ func (s *server) run(ctx context.Context, address model.Address, command engine.
 		return nil, err
 	}
 	images := takeImages(ended.Snippet)
-	captured := view.CapturedJSON(ended)
+	captured := jsonout.Inline(jsonout.NewCommand(ended))
 	result := text(captured)
 	result.Content, result.StructuredContent, result.IsError = slices.Concat(result.Content, images), json.RawMessage(captured), ended.Cut()
 	return result, nil
@@ -142,7 +142,7 @@ func (s *server) addServiceTool() error {
 			if err != nil {
 				return nil, err
 			}
-			access := view.ServiceJSON(started)
+			access := jsonout.Inline(jsonout.NewService(started))
 			result := text(access)
 			result.StructuredContent = json.RawMessage(access)
 			return result, nil

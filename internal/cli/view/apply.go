@@ -7,24 +7,26 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
+	"github.com/sbx-provisioner/sbx/internal/termtext"
 )
 
-// The types of JSON event that frame the engine's own.
+// The types of JSON event that come before and after the engine's.
 const (
 	eventPlan    engine.EventType = "plan"
 	eventSummary engine.EventType = "summary"
 )
 
-type stamp struct {
+type eventHeader struct {
 	Type engine.EventType `json:"type"`
 	Time time.Time        `json:"time"`
 }
 
 type eventJSON struct {
-	header
-	stamp
+	jsonout.Header
+	eventHeader
 	Address   model.Address `json:"address,omitzero"`
 	Action    plan.Action   `json:"action,omitempty"`
 	ID        string        `json:"id,omitempty"`
@@ -33,8 +35,8 @@ type eventJSON struct {
 }
 
 type summaryJSON struct {
-	header
-	stamp
+	jsonout.Header
+	eventHeader
 	OK          bool                  `json:"ok"`
 	Done        plan.Counts           `json:"done"`
 	Failed      int                   `json:"failed"`
@@ -50,7 +52,7 @@ func (v *View) ApplyEvent(e engine.Event) {
 		v.Event(e)
 		return
 	}
-	v.emit(eventJSON{newHeader(), stamp{e.Type, e.Time.UTC()}, e.Address, e.Action, e.ID, e.Message, e.Elapsed.Milliseconds()})
+	v.emit(eventJSON{jsonout.NewHeader(), eventHeader{e.Type, e.Time.UTC()}, e.Address, e.Action, e.ID, e.Message, e.Elapsed.Milliseconds()})
 }
 
 // ApplyPlan is Plan for a command whose JSON is a stream of events.
@@ -61,8 +63,8 @@ func (v *View) ApplyPlan(p *engine.Plan, destroy bool) {
 	}
 	v.emitWith(p.Warnings, struct {
 		planJSON
-		stamp
-	}{newPlanJSON(p), stamp{eventPlan, time.Now().UTC()}})
+		eventHeader
+	}{newPlanJSON(p), eventHeader{eventPlan, time.Now().UTC()}})
 }
 
 // Prompt asks for approval. The caller reads the answer.
@@ -75,16 +77,16 @@ func (v *View) Prompt(instance model.Instance, destroy bool) {
 		question += fmt.Sprintf(", in instance %q", instance.Key)
 	}
 	colors := v.palette(v.Err)
-	fmt.Fprintf(v.Err, "\n%s\n  Only \"yes\" is accepted.\n\n  %s ", wrap(colors.paint(bold, question+"?"), v.Err.width()), colors.paint(bold, "Enter a value:"))
+	fmt.Fprintf(v.Err, "\n%s\n  Only \"yes\" is accepted.\n\n  %s ", termtext.Wrap(colors.Paint(termtext.Bold, question+"?"), v.Err.Width()), colors.Paint(termtext.Bold, "Enter a value:"))
 }
 
 // Summary ends an apply or a destroy, whether or not it succeeded.
 func (v *View) Summary(s engine.Summary, destroy bool, problems diag.List) {
 	if v.JSON {
 		v.emitWith(problems, summaryJSON{
-			header: newHeader(), stamp: stamp{eventSummary, time.Now().UTC()},
+			Header: jsonout.NewHeader(), eventHeader: eventHeader{eventSummary, time.Now().UTC()},
 			OK: !problems.HasErrors(), Done: s.Done, Failed: s.Failed, Skipped: s.Skipped,
-			ElapsedMS: s.Elapsed.Milliseconds(), Outputs: newOutputsJSON(s.Outputs), Diagnostics: orEmpty(problems),
+			ElapsedMS: s.Elapsed.Milliseconds(), Outputs: newOutputsJSON(s.Outputs), Diagnostics: jsonout.OrEmpty(problems),
 		})
 		return
 	}
@@ -99,13 +101,13 @@ func (v *View) Summary(s engine.Summary, destroy bool, problems diag.List) {
 	colors := v.palette(v.Out)
 	if problems.HasErrors() {
 		if counts != "" {
-			v.say("\n%s %s.\n\n", colors.paint(red, operation+" incomplete:"), counts)
+			v.say("\n%s %s.\n\n", colors.Paint(termtext.Red, operation+" incomplete:"), counts)
 		}
 		v.diagnostics(problems)
 		return
 	}
-	v.say("\n%s %s in %s.\n", colors.paint(green, operation+" complete!"), cmp.Or(counts, "No sandbox changed"), elapsed(s.Elapsed))
+	v.say("\n%s %s in %s.\n", colors.Paint(termtext.Green, operation+" complete!"), cmp.Or(counts, "No sandbox changed"), elapsed(s.Elapsed))
 	if len(s.Outputs) > 0 {
-		fmt.Fprintf(v.Out, "\n%s\n\n%s", colors.paint(bold, "Outputs:"), formatOutputs(s.Outputs))
+		fmt.Fprintf(v.Out, "\n%s\n\n%s", colors.Paint(termtext.Bold, "Outputs:"), formatOutputs(s.Outputs))
 	}
 }

@@ -9,13 +9,15 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
 	"github.com/sbx-provisioner/sbx/internal/history"
+	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/patch"
 	"github.com/sbx-provisioner/sbx/internal/quantity"
+	"github.com/sbx-provisioner/sbx/internal/termtext"
 	"github.com/sbx-provisioner/sbx/internal/workspace/changes"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// DiffForm is how much a diff says of each file.
+// DiffForm is how much detail a diff shows for each file.
 type DiffForm int
 
 // The forms of a diff.
@@ -74,14 +76,14 @@ func (c fileChangeJSON) statRow() []string {
 
 // Diff shows a sandbox's changes, a file at a time, and reports whether it
 // could show them in full.
-func (v *View) Diff(ctx context.Context, work *changes.Work, form DiffForm, problems diag.List) (whole bool, err error) {
+func (v *View) Diff(ctx context.Context, work *changes.Work, form DiffForm, problems diag.List) (complete bool, err error) {
 	if form != DiffNames {
 		if err := work.Fetch(ctx); err != nil {
 			return false, err
 		}
 	}
 	if v.JSON {
-		fmt.Fprintf(v.Out, `{"format":%d,"changes":[`, formatVersion)
+		fmt.Fprintf(v.Out, `{"format":%d,"changes":[`, jsonout.FormatVersion)
 	}
 	var rows [][]string
 	var incomplete []string
@@ -94,7 +96,7 @@ func (v *View) Diff(ctx context.Context, work *changes.Work, form DiffForm, prob
 		}
 		switch {
 		case v.JSON:
-			fmt.Fprint(v.Out, strings.Repeat(",", min(i, 1)), inline(object))
+			fmt.Fprint(v.Out, strings.Repeat(",", min(i, 1)), jsonout.Inline(object))
 		case form == DiffNames:
 			fmt.Fprintln(v.Out, object.status())
 		case form == DiffStat:
@@ -105,7 +107,7 @@ func (v *View) Diff(ctx context.Context, work *changes.Work, form DiffForm, prob
 		}
 	}
 	if len(rows) > 0 {
-		table(v.Out, "", rows)
+		termtext.WriteTable(v.Out, "", rows)
 		fmt.Fprintf(v.Out, "%s changed, +%d -%d\n", quantity.Count(len(rows), "file"), added, removed)
 	}
 	if len(incomplete) > 0 {
@@ -113,7 +115,7 @@ func (v *View) Diff(ctx context.Context, work *changes.Work, form DiffForm, prob
 			"The old content of these files is not on this machine, so it says only that they differ:\n%s\n`sbx cp` fetches the sandbox's version.", strings.Join(incomplete, "\n"))...)
 	}
 	if v.JSON {
-		fmt.Fprintf(v.Out, "],\"diagnostics\":%s}\n", inline(orEmpty(problems)))
+		fmt.Fprintf(v.Out, "],\"diagnostics\":%s}\n", jsonout.Inline(jsonout.OrEmpty(problems)))
 		v.annotate(problems)
 	} else if v.Out.Failure() == nil {
 		v.diagnostics(problems)
@@ -146,27 +148,27 @@ func (v *View) diffOne(ctx context.Context, work *changes.Work, c changes.Change
 
 // patchWriter passes a patch on exactly, except to a terminal.
 func (v *View) patchWriter() (to io.Writer, flush func()) {
-	if !v.Out.isTerminal() {
+	if !v.Out.IsTerminal() {
 		return v.Out, func() {}
 	}
 	colors, inHunk, binary := v.palette(v.Out), false, false
-	lines := &LineWriter{to: v.Out, format: func(raw []byte) string {
-		line := escape(string(raw))
+	lines := termtext.NewLineWriter(v.Out, func(raw []byte) string {
+		line := termtext.Escape(string(raw))
 		inHunk = !binary && strings.HasPrefix(line, "@@") || inHunk && !strings.HasPrefix(line, "diff ")
 		binary = line == "GIT binary patch" || binary && line != ""
 		switch {
 		case binary || strings.HasPrefix(line, "@@"):
-			return colors.paint(faint, line)
+			return colors.Paint(termtext.Faint, line)
 		case !inHunk:
-			return colors.paint(bold, line)
+			return colors.Paint(termtext.Bold, line)
 		case strings.HasPrefix(line, "+"):
-			return colors.paint(green, line)
+			return colors.Paint(termtext.Green, line)
 		case strings.HasPrefix(line, "-"):
-			return colors.paint(red, line)
+			return colors.Paint(termtext.Red, line)
 		default:
 			return line
 		}
-	}}
+	})
 	return lines, lines.Flush
 }
 
@@ -179,13 +181,13 @@ func (v *View) Pulled(result engine.PullResult, dryRun bool) {
 	}
 	if v.JSON {
 		v.emitWith(result.Warnings, struct {
-			header
+			jsonout.Header
 			Source      string           `json:"source"`
 			DryRun      bool             `json:"dry_run"`
 			Changes     []fileChangeJSON `json:"changes"`
 			Branches    []history.Branch `json:"branches,omitempty"`
 			Diagnostics diag.List        `json:"diagnostics"`
-		}{newHeader(), result.Source, dryRun, objects, result.Branches, orEmpty(result.Warnings)})
+		}{jsonout.NewHeader(), result.Source, dryRun, objects, result.Branches, jsonout.OrEmpty(result.Warnings)})
 		return
 	}
 	notes := map[changes.Outcome]string{changes.Merged: " (merged)", changes.Present: " (already there)"}
@@ -197,16 +199,16 @@ func (v *View) Pulled(result engine.PullResult, dryRun bool) {
 		if dryRun {
 			verb = "Would make"
 		}
-		v.say("%s the branch %s in %s, with %s.\n", verb, escape(b.Name), escape(result.Source), quantity.Count(b.Commits, "new commit"))
+		v.say("%s the branch %s in %s, with %s.\n", verb, termtext.Escape(b.Name), termtext.Escape(result.Source), quantity.Count(b.Commits, "new commit"))
 	}
 	switch {
 	case len(result.Branches) > 0:
 	case len(objects) == 0:
 		fmt.Fprintln(v.Out, "Nothing to pull.")
 	case dryRun:
-		v.say("Would pull %s into %s.\n", quantity.Count(len(objects), "file"), escape(result.Source))
+		v.say("Would pull %s into %s.\n", quantity.Count(len(objects), "file"), termtext.Escape(result.Source))
 	default:
-		v.say("Pulled %s into %s.\n", quantity.Count(len(objects), "file"), escape(result.Source))
+		v.say("Pulled %s into %s.\n", quantity.Count(len(objects), "file"), termtext.Escape(result.Source))
 	}
 	v.diagnostics(result.Warnings)
 }

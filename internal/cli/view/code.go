@@ -7,26 +7,8 @@ import (
 	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/engine"
-	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/internal/termtext"
 )
-
-type snippetJSON struct {
-	sdk.Evaluation
-	Files []string `json:"files,omitempty"`
-}
-
-func newSnippetJSON(r engine.Result) *snippetJSON {
-	if r.Snippet == nil {
-		return nil
-	}
-	object := &snippetJSON{r.Snippet.Evaluation, r.Snippet.Files}
-	object.Results = orEmpty(object.Results)
-	// A caller that looks only at error must not take a part for the whole.
-	if name, cut := map[sdk.ExitReason]string{sdk.ExitTimeout: "Timeout", sdk.ExitSignal: "Signal", sdk.ExitOutputLimit: "OutputLimit"}[r.Reason]; cut {
-		object.Error = &sdk.Exception{Name: name, Value: cmp.Or(r.Notice, fmt.Sprintf("the snippet was ended by signal %d", r.ExitCode-128))}
-	}
-	return object
-}
 
 // snippet shows a snippet's results after its output, each line behind a prefix.
 func (v *View) snippet(prefix string, s *engine.SnippetResult) {
@@ -40,7 +22,7 @@ func (v *View) snippet(prefix string, s *engine.SnippetResult) {
 	for _, result := range s.Results {
 		images = images || len(result.PNG)+len(result.JPEG)+len(result.SVG)+len(result.PDF) > 0
 		if text := cmp.Or(result.Text, result.Markdown, string(result.JSON), result.HTML, result.LaTeX); text != "" {
-			fmt.Fprintln(v.Out, escapeLines(prefixed(text)))
+			fmt.Fprintln(v.Out, termtext.EscapeLines(prefixed(text)))
 		}
 	}
 	for _, file := range s.Files {

@@ -10,17 +10,20 @@ import (
 	"os"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/sbx-provisioner/sbx/internal/jsonout"
+	"github.com/sbx-provisioner/sbx/internal/termtext"
 )
 
 const (
-	// heldContent is the most of a file that is kept in memory.
-	heldContent = 1 << 20
+	// maxBuffered is how much of a file is kept in memory.
+	maxBuffered = 1 << 20
 
-	contentPiece = 48 << 10
+	chunkSize = 48 << 10
 )
 
 type contentJSON struct {
-	header
+	jsonout.Header
 	Path     string `json:"path"`
 	Encoding string `json:"encoding"`
 	Content  string `json:"content"`
@@ -30,15 +33,15 @@ type contentJSON struct {
 func (v *View) Content(path string, read func(to io.Writer) error) error {
 	switch {
 	case v.JSON:
-		// The encoding depends on the last byte, and a read that fails must leave no half object.
+		// The encoding depends on the last byte, and a read that fails must print no partial object.
 		var content spool
 		defer content.close()
 		if err := read(&content); err != nil {
 			return err
 		}
 		return v.emitContent(path, &content)
-	case v.Out.isTerminal():
-		lines := &LineWriter{to: v.Out, format: func(line []byte) string { return escapeLines(string(line)) }}
+	case v.Out.IsTerminal():
+		lines := termtext.NewLineWriter(v.Out, func(line []byte) string { return termtext.EscapeLines(string(line)) })
 		defer lines.Flush()
 		return read(lines)
 	default:
@@ -47,9 +50,9 @@ func (v *View) Content(path string, read func(to io.Writer) error) error {
 }
 
 func (v *View) emitContent(path string, content *spool) error {
-	object := contentJSON{header: newHeader(), Path: path, Encoding: "utf-8"}
-	if err := eachPiece(content.reader(), func(piece []byte) {
-		if !utf8.Valid(piece) {
+	object := contentJSON{Header: jsonout.NewHeader(), Path: path, Encoding: "utf-8"}
+	if err := eachChunk(content.reader(), func(chunk []byte) {
+		if !utf8.Valid(chunk) {
 			object.Encoding = "base64"
 		}
 	}); err != nil {
@@ -60,22 +63,22 @@ func (v *View) emitContent(path string, content *spool) error {
 	fmt.Fprint(v.Out, before, key)
 	defer fmt.Fprint(v.Out, after)
 	if object.Encoding == "base64" {
-		buffered := bufio.NewWriterSize(v.Out, contentPiece)
+		buffered := bufio.NewWriterSize(v.Out, chunkSize)
 		encoder := base64.NewEncoder(base64.StdEncoding, buffered)
 		_, err := io.Copy(encoder, content.reader())
 		return errors.Join(err, encoder.Close(), buffered.Flush())
 	}
-	return eachPiece(content.reader(), func(piece []byte) {
-		quoted := encode(string(piece), "")
+	return eachChunk(content.reader(), func(chunk []byte) {
+		quoted := jsonout.Encode(string(chunk), "")
 		fmt.Fprint(v.Out, quoted[1:len(quoted)-len("\"\n")])
 	})
 }
 
-// eachPiece cuts only between characters.
-func eachPiece(content io.Reader, use func([]byte)) error {
-	pieces := bufio.NewScanner(content)
-	pieces.Buffer(make([]byte, contentPiece), contentPiece)
-	pieces.Split(func(data []byte, atEOF bool) (int, []byte, error) {
+// eachChunk reads content in chunks that never split a UTF-8 character.
+func eachChunk(content io.Reader, use func([]byte)) error {
+	chunks := bufio.NewScanner(content)
+	chunks.Buffer(make([]byte, chunkSize), chunkSize)
+	chunks.Split(func(data []byte, atEOF bool) (int, []byte, error) {
 		end := len(data)
 		for start := end - 1; !atEOF && start >= max(end-utf8.UTFMax, 0); start-- {
 			if utf8.RuneStart(data[start]) {
@@ -90,10 +93,10 @@ func eachPiece(content io.Reader, use func([]byte)) error {
 		}
 		return end, data[:end], nil
 	})
-	for pieces.Scan() {
-		use(pieces.Bytes())
+	for chunks.Scan() {
+		use(chunks.Bytes())
 	}
-	return pieces.Err()
+	return chunks.Err()
 }
 
 // spool holds the start of a file in memory, and the rest in a temporary file that has no name.
@@ -104,7 +107,7 @@ type spool struct {
 }
 
 func (s *spool) Write(data []byte) (n int, err error) {
-	if s.rest == nil && len(s.head)+len(data) <= heldContent {
+	if s.rest == nil && len(s.head)+len(data) <= maxBuffered {
 		s.head = append(s.head, data...)
 		return len(data), nil
 	}
@@ -118,7 +121,7 @@ func (s *spool) Write(data []byte) (n int, err error) {
 		s.size += int64(n)
 	}
 	if err != nil {
-		return n, fmt.Errorf("holding the file for --json: %w; set TMPDIR, or leave out --json", err)
+		return n, fmt.Errorf("buffering the file for --json: %w; set TMPDIR, or leave out --json", err)
 	}
 	return n, nil
 }
@@ -132,6 +135,6 @@ func (s *spool) reader() io.Reader {
 
 func (s *spool) close() {
 	if s.rest != nil {
-		_ = s.rest.Close() // it has been read, or is not wanted
+		_ = s.rest.Close() // it has been read, or is not needed
 	}
 }

@@ -10,6 +10,9 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+
+	"github.com/sbx-provisioner/sbx/internal/jsonout"
+	"github.com/sbx-provisioner/sbx/internal/termtext"
 )
 
 func jsonView(t *testing.T) (v *View, written func() []byte) {
@@ -19,7 +22,7 @@ func jsonView(t *testing.T) (v *View, written func() []byte) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = out.Close() })
-	return &View{Options: Options{JSON: true}, Out: NewStream(out)}, func() []byte {
+	return &View{Options: Options{JSON: true}, Out: termtext.NewStream(out)}, func() []byte {
 		text, _ := os.ReadFile(out.Name())
 		return text
 	}
@@ -27,7 +30,7 @@ func jsonView(t *testing.T) (v *View, written func() []byte) {
 
 func TestContentInPiecesIsTheSameJSON(t *testing.T) {
 	const path = `"content":"`
-	long := strings.Repeat("é\u202e😀\\u003c<\n", heldContent/10)
+	long := strings.Repeat("é\u202e😀\\u003c<\n", maxBuffered/10)
 	for content, encoding := range map[string]string{"": "utf-8", "a": "utf-8", long: "utf-8", "\xff": "base64", long + "\xf0\x9f": "base64"} {
 		v, written := jsonView(t)
 		if err := v.Content(path, func(to io.Writer) error {
@@ -39,7 +42,7 @@ func TestContentInPiecesIsTheSameJSON(t *testing.T) {
 		if encoding == "base64" {
 			content = base64.StdEncoding.EncodeToString([]byte(content))
 		}
-		if got := written(); !json.Valid(got) || string(got) != encode(contentJSON{newHeader(), path, encoding, content}, "") {
+		if got := written(); !json.Valid(got) || string(got) != jsonout.Encode(contentJSON{jsonout.NewHeader(), path, encoding, content}, "") {
 			t.Errorf("%d bytes of %s came out as %.200s", len(content), encoding, got)
 		}
 	}

@@ -7,19 +7,21 @@ import (
 	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/jsonout"
+	"github.com/sbx-provisioner/sbx/internal/termtext"
 )
 
-const longestSnippet = 200
+const maxSnippet = 200
 
 type diagnosticsJSON struct {
-	header
+	jsonout.Header
 	Diagnostics diag.List `json:"diagnostics"`
 }
 
 // Failure reports what stopped a command.
 func (v *View) Failure(problems diag.List) {
 	if v.JSON && v.Out.Failure() == nil {
-		v.emitWith(problems, diagnosticsJSON{newHeader(), problems})
+		v.emitWith(problems, diagnosticsJSON{jsonout.NewHeader(), problems})
 		return
 	}
 	v.diagnostics(problems)
@@ -28,11 +30,11 @@ func (v *View) Failure(problems diag.List) {
 // Valid reports a configuration that has, at worst, warnings.
 func (v *View) Valid(warnings diag.List) {
 	if v.JSON {
-		v.emitWith(warnings, diagnosticsJSON{newHeader(), orEmpty(warnings)})
+		v.emitWith(warnings, diagnosticsJSON{jsonout.NewHeader(), jsonout.OrEmpty(warnings)})
 		return
 	}
 	v.diagnostics(warnings)
-	fmt.Fprintln(v.Out, v.palette(v.Out).paint(green, "The configuration is valid."))
+	fmt.Fprintln(v.Out, v.palette(v.Out).Paint(termtext.Green, "The configuration is valid."))
 }
 
 func (v *View) diagnostics(problems diag.List) {
@@ -42,51 +44,51 @@ func (v *View) diagnostics(problems diag.List) {
 	defer v.annotate(problems)
 	texts := make([]string, len(problems))
 	for i, problem := range problems {
-		texts[i] = formatDiagnostic(problem, v.palette(v.Err), v.Err.width())
+		texts[i] = formatDiagnostic(problem, v.palette(v.Err), v.Err.Width())
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	text := strings.Join(texts, "\n")
 	if v.Annotate {
-		// A detail may quote a sandbox's output, and the runner obeys such a line.
+		// A detail may quote a sandbox's output, and the runner would run a line that starts with "::".
 		text = regexp.MustCompile(`(?m)^(\s*):(:)`).ReplaceAllString(text, "$1: $2")
 	}
 	v.printAbove(text)
 }
 
-func formatDiagnostic(d diag.Diagnostic, colors palette, width int) string {
-	label, color := "Error:", red
+func formatDiagnostic(d diag.Diagnostic, colors termtext.Palette, width int) string {
+	label, color := "Error:", termtext.Red
 	if d.Severity == diag.Warning {
-		label, color = "Warning:", yellow
+		label, color = "Warning:", termtext.Yellow
 	}
 	var text strings.Builder
-	fmt.Fprintf(&text, "%s %s\n", colors.paint(color, label), colors.paint(bold, escape(d.Summary)))
+	fmt.Fprintf(&text, "%s %s\n", colors.Paint(color, label), colors.Paint(termtext.Bold, termtext.Escape(d.Summary)))
 	switch {
 	case d.Location != nil:
-		fmt.Fprintf(&text, "\n  on %s line %d", escape(d.Location.File), d.Location.Line)
+		fmt.Fprintf(&text, "\n  on %s line %d", termtext.Escape(d.Location.File), d.Location.Line)
 		if d.Address != "" {
-			text.WriteString(", in " + escape(d.Address))
+			text.WriteString(", in " + termtext.Escape(d.Address))
 		}
 		text.WriteString(":\n")
 		if d.Location.Snippet != "" {
-			number, room := strconv.Itoa(d.Location.Line), longestSnippet
-			if width > 0 { // a line that the terminal wraps would part from its carets
-				room = max(width-length("  "+number+" | ……"), leastRoom)
+			number, room := strconv.Itoa(d.Location.Line), maxSnippet
+			if width > 0 { // a line that the terminal wraps would not line up with its carets
+				room = max(width-termtext.Length("  "+number+" | ……"), termtext.MinColumnWidth)
 			}
 			line, marks := underline(*d.Location, room)
-			fmt.Fprintf(&text, "  %s | %s\n  %s | %s\n", number, line, pad("", len(number)), colors.paint(color, marks))
+			fmt.Fprintf(&text, "  %s | %s\n  %s | %s\n", number, line, termtext.Pad("", len(number)), colors.Paint(color, marks))
 		}
 	case d.Address != "" && !strings.Contains(d.Summary, d.Address):
-		fmt.Fprintf(&text, "\n  in %s\n", escape(d.Address))
+		fmt.Fprintf(&text, "\n  in %s\n", termtext.Escape(d.Address))
 	}
-	if detail := escapeLines(strings.Trim(d.Detail, "\n")); detail != "" {
+	if detail := termtext.EscapeLines(strings.Trim(d.Detail, "\n")); detail != "" {
 		text.WriteString("\n" + detail + "\n")
 	}
-	return wrap(text.String(), width)
+	return termtext.Wrap(text.String(), width)
 }
 
-// underline returns the snippet, cut around the place if it is too long, and
-// a line of carets that points at that place.
+// underline returns the snippet, shortened around the location if it is too long,
+// and a line of carets that points at the location.
 func underline(at diag.Location, longest int) (line, marks string) {
 	snippet := []rune(at.Snippet)
 	start := min(max(at.Column-1, 0), len(snippet))
@@ -97,7 +99,7 @@ func underline(at diag.Location, longest int) (line, marks string) {
 		to = min(to, from+longest)
 		end = min(end, to)
 	}
-	shown := func(part []rune) string { return strings.ReplaceAll(escape(string(part)), "\t", "  ") }
+	shown := func(part []rune) string { return strings.ReplaceAll(termtext.Escape(string(part)), "\t", "  ") }
 	lead, place, rest := shown(snippet[from:start]), shown(snippet[start:end]), shown(snippet[end:to])
 	if from > 0 {
 		lead = "…" + lead
@@ -105,5 +107,5 @@ func underline(at diag.Location, longest int) (line, marks string) {
 	if to < len(snippet) {
 		rest += "…"
 	}
-	return lead + place + rest, pad("", length(lead)) + strings.Repeat("^", max(1, length(place)))
+	return lead + place + rest, termtext.Pad("", termtext.Length(lead)) + strings.Repeat("^", max(1, termtext.Length(place)))
 }

@@ -7,6 +7,8 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/jsonout"
+	"github.com/sbx-provisioner/sbx/internal/termtext"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -69,20 +71,20 @@ func (v *View) Doctor(c engine.Checkup) {
 	}
 	if v.JSON {
 		v.emitWith(c.Problems, struct {
-			header
+			jsonout.Header
 			OK          bool            `json:"ok"`
 			State       stateJSON       `json:"state"`
 			Backends    []backendJSON   `json:"backends"`
 			Diagnostics diag.List       `json:"diagnostics"`
 			Leftovers   []leftoversJSON `json:"leftovers"`
-		}{newHeader(), !c.Problems.HasErrors(), stateJSON{c.State, errorText(c.StateErr)}, backends, orEmpty(c.Problems), newLeftoversJSON(c.Leftovers)})
+		}{jsonout.NewHeader(), !c.Problems.HasErrors(), stateJSON{c.State, errorText(c.StateErr)}, backends, jsonout.OrEmpty(c.Problems), newLeftoversJSON(c.Leftovers)})
 		return
 	}
 	colors, health := v.palette(v.Out), "ok"
 	if c.StateErr != nil {
 		health = "unusable"
 	}
-	v.say("%s %s (%s)\n", colors.paint(bold, "State:"), escape(c.State), health)
+	v.say("%s %s (%s)\n", colors.Paint(termtext.Bold, "State:"), termtext.Escape(c.State), health)
 	for _, backend := range backends {
 		title := "Backend " + backend.Name
 		if backend.Plugin != backend.Name {
@@ -91,8 +93,8 @@ func (v *View) Doctor(c engine.Checkup) {
 		if backend.Error != "" {
 			backend.Summary = "unusable: " + backend.Error
 		}
-		v.say("\n%s %s\n", colors.paint(bold, escape(title)+":"), escapeLines(backend.Summary))
-		table(v.Out, "  ", capabilityRows(backend.Capabilities))
+		v.say("\n%s %s\n", colors.Paint(termtext.Bold, termtext.Escape(title)+":"), termtext.EscapeLines(backend.Summary))
+		termtext.WriteTable(v.Out, "  ", capabilityRows(backend.Capabilities))
 	}
 	v.leftovers(c.Leftovers)
 	if len(c.Problems) > 0 {
@@ -124,9 +126,9 @@ func (v *View) Plugins(reports []engine.PluginReport) {
 	}
 	if v.JSON {
 		v.emit(struct {
-			header
+			jsonout.Header
 			Plugins []pluginJSON `json:"plugins"`
-		}{newHeader(), plugins})
+		}{jsonout.NewHeader(), plugins})
 		return
 	}
 	rows := [][]string{{"NAME", "VERSION", "SOURCE", "CAPABILITIES"}}
@@ -142,5 +144,5 @@ func (v *View) Plugins(reports []engine.PluginReport) {
 			cmp.Or(strings.Join(available, " "), "none here; see `sbx doctor`"),
 		})
 	}
-	table(v.Out, "", rows)
+	termtext.WriteTable(v.Out, "", rows)
 }

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/sbx-provisioner/sbx/internal/jsonout"
+	"github.com/sbx-provisioner/sbx/internal/termtext"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -52,11 +54,11 @@ func (v *View) Files(files []File) {
 		rows[i] = []string{letter + f.Mode.Perm().String()[1:], strconv.FormatInt(f.Size, 10), f.ModTime.Local().Format("2006-01-02 15:04"), name}
 	}
 	if !v.JSON {
-		table(v.Out, "", rows)
+		termtext.WriteTable(v.Out, "", rows)
 		return
 	}
 	v.emit(struct {
-		header
+		jsonout.Header
 		Files []fileJSON `json:"files"`
-	}{newHeader(), objects})
+	}{jsonout.NewHeader(), objects})
 }

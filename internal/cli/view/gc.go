@@ -6,6 +6,8 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/jsonout"
+	"github.com/sbx-provisioner/sbx/internal/termtext"
 )
 
 type garbageJSON struct {
@@ -24,11 +26,11 @@ func (v *View) Garbage(result engine.GCResult, dryRun bool, problems diag.List) 
 			removed[i] = garbageJSON(g)
 		}
 		v.emitWith(problems, struct {
-			header
+			jsonout.Header
 			DryRun      bool          `json:"dry_run"`
 			Removed     []garbageJSON `json:"removed"`
 			Diagnostics diag.List     `json:"diagnostics"`
-		}{newHeader(), dryRun, removed, orEmpty(problems)})
+		}{jsonout.NewHeader(), dryRun, removed, jsonout.OrEmpty(problems)})
 		return
 	}
 	verb := "Removed"
@@ -36,7 +38,7 @@ func (v *View) Garbage(result engine.GCResult, dryRun bool, problems diag.List) 
 		verb = "Would remove"
 	}
 	for _, g := range result.Garbage {
-		v.say("%s\n", escape(fmt.Sprintf("%s %s (%s): %s.", verb, g.What, g.Backend, g.Reason)))
+		v.say("%s\n", termtext.Escape(fmt.Sprintf("%s %s (%s): %s.", verb, g.What, g.Backend, g.Reason)))
 	}
 	if len(result.Garbage) == 0 && !problems.HasErrors() {
 		fmt.Fprintln(v.Out, "Nothing to remove.")

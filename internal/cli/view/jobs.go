@@ -8,7 +8,9 @@ import (
 	"unicode/utf8"
 
 	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/termtext"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -69,24 +71,24 @@ func (v *View) Processes(all engine.Processes) {
 			started = age(time.Since(j.StartedAt))
 		}
 		jobs = append(jobs, object)
-		rows = append(rows, []string{j.ID, "job", string(j.Status), formatExit(object.ExitCode, object.Reason), started, truncate(j.Command, commandWidth)})
+		rows = append(rows, []string{j.ID, "job", string(j.Status), formatExit(object.ExitCode, object.Reason), started, termtext.Truncate(j.Command, commandWidth)})
 	}
 	for _, s := range all.Services {
 		object, command := newServiceJSON(s), cmp.Or(string(s.Declared.Preset)+formatCommand(s.Declared.Command), "-")
 		services = append(services, object)
-		rows = append(rows, []string{s.Name, "service", object.Status, formatExit(object.ExitCode, ""), "-", truncate(command, commandWidth)})
+		rows = append(rows, []string{s.Name, "service", object.Status, formatExit(object.ExitCode, ""), "-", termtext.Truncate(command, commandWidth)})
 	}
 	switch {
 	case v.JSON:
 		v.emit(struct {
-			header
+			jsonout.Header
 			Jobs     []jobJSON     `json:"jobs"`
 			Services []serviceJSON `json:"services"`
-		}{newHeader(), jobs, services})
+		}{jsonout.NewHeader(), jobs, services})
 	case len(rows) == 1:
 		v.Notice("No jobs and no services. `sbx exec --detach` starts a job.")
 	default:
-		table(v.Out, "", rows)
+		termtext.WriteTable(v.Out, "", rows)
 	}
 }
 
@@ -102,7 +104,7 @@ func formatExit(code *int, reason sdk.ExitReason) string {
 }
 
 type logJSON struct {
-	header
+	jsonout.Header
 	Type       string `json:"type"`
 	Stream     string `json:"stream,omitempty"`
 	Offset     int64  `json:"offset"`
@@ -118,7 +120,7 @@ func (v *View) JobOutput(piece sdk.JobOutput) error {
 	if piece.Stderr {
 		stream, name = v.Err, "stderr"
 	}
-	object := logJSON{header: newHeader(), Type: "dropped", Offset: piece.Offset, NextOffset: piece.End()}
+	object := logJSON{Header: jsonout.NewHeader(), Type: "dropped", Offset: piece.Offset, NextOffset: piece.End()}
 	switch {
 	case v.JSON:
 		if piece.Dropped == 0 {
@@ -136,10 +138,10 @@ func (v *View) JobOutput(piece sdk.JobOutput) error {
 	return cmp.Or(v.Out.Failure(), v.Err.Failure())
 }
 
-// EndOfJobOutput says how a job is once its output is read up to next.
+// EndOfJobOutput reports a job's status once its output has been read up to next.
 func (v *View) EndOfJobOutput(job engine.Job, next int64) {
 	if v.JSON {
-		v.emit(logJSON{header: newHeader(), Type: "status", Offset: next, NextOffset: next, jobJSON: new(newJobJSON(job))})
+		v.emit(logJSON{Header: jsonout.NewHeader(), Type: "status", Offset: next, NextOffset: next, jobJSON: new(newJobJSON(job))})
 	} else if job.Notice != "" {
 		v.Notice("sbx: " + job.Notice)
 	}
@@ -149,9 +151,9 @@ func (v *View) EndOfJobOutput(job engine.Job, next int64) {
 func (v *View) JobEnded(job engine.Job) {
 	if v.JSON {
 		v.emit(struct {
-			header
+			jsonout.Header
 			jobJSON
-		}{newHeader(), newJobJSON(job)})
+		}{jsonout.NewHeader(), newJobJSON(job)})
 	} else if job.Notice != "" {
 		v.Notice("sbx: " + job.Notice)
 	}
@@ -162,11 +164,11 @@ func (v *View) ServiceOutput(s engine.Service) {
 	switch {
 	case v.JSON:
 		v.emit(struct {
-			header
+			jsonout.Header
 			Type string `json:"type"`
 			serviceJSON
 			Text string `json:"text"`
-		}{newHeader(), "service", newServiceJSON(s), s.Output})
+		}{jsonout.NewHeader(), "service", newServiceJSON(s), s.Output})
 	case !s.Started:
 		v.Notice(fmt.Sprintf("Service %q has not been started. `sbx service start` does that.", s.Name))
 	default:

@@ -34,7 +34,7 @@ type junitSuite struct {
 }
 
 // JUnit writes a conformance run for a CI system. Problems become a case with
-// an error, so that a run that was cut short does not look like a pass.
+// an error, so that a run that was interrupted does not look like a pass.
 func JUnit(to io.Writer, report engine.SuiteReport, problems diag.List) error {
 	suite := junitSuite{Name: report.Plugin, Failures: report.Count(conformance.StatusFail), Skipped: report.Count(conformance.StatusSkip)}
 	for _, r := range report.Results {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/termtext"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -45,7 +46,7 @@ func (v *View) leftovers(all []engine.Leftovers) {
 		if l.Own {
 			whose = "They have this state's label, as after `sbx state rm`. Remove them with:"
 		}
-		v.say("\n%s\n", v.palette(v.Out).paint(bold, "Not in this state, of owner "+escape(l.Owner)+":"))
+		v.say("\n%s\n", v.palette(v.Out).Paint(termtext.Bold, "Not in this state, of owner "+termtext.Escape(l.Owner)+":"))
 		var rows [][]string
 		for _, thing := range l.Things {
 			since := "-"
@@ -59,7 +60,7 @@ func (v *View) leftovers(all []engine.Leftovers) {
 			about := slices.DeleteFunc([]string{thing.Name, backendID, thing.Detail}, func(text string) bool { return text == "" })
 			rows = append(rows, []string{thing.Backend, string(thing.Kind), cmp.Or(thing.ID, "-"), cmp.Or(string(thing.Status), "-"), since, strings.Join(about, "; ")})
 		}
-		table(v.Out, "  ", rows)
-		v.say("%s\n  %s\n", whose, escape(l.Remove))
+		termtext.WriteTable(v.Out, "  ", rows)
+		v.say("%s\n  %s\n", whose, termtext.Escape(l.Remove))
 	}
 }

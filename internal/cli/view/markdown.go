@@ -9,16 +9,17 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/engine"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
+	"github.com/sbx-provisioner/sbx/internal/termtext"
 )
 
 // Together these keep a plan within the 65,536 characters of a comment on GitHub.
 const (
-	overviewRoom = 12_000
-	detailRoom   = 48_000
+	maxOverview = 12_000
+	maxDetail   = 48_000
 )
 
 // PlanMarkdown shows a plan as a comment on a pull request: what a reviewer
-// must not miss, and then the whole, folded away.
+// must not miss, and then the full plan, collapsed.
 func (v *View) PlanMarkdown(p *engine.Plan, instance model.Instance) {
 	defer v.diagnostics(p.Warnings)
 	title := "sbx plan"
@@ -44,8 +45,8 @@ func (v *View) PlanMarkdown(p *engine.Plan, instance model.Instance) {
 	})
 	fence := backticks(whole, len("```"))
 	fmt.Fprintf(v.Out, "### %s: %s\n\n%s\n<details><summary>The whole plan</summary>\n\n%sdiff\n%s%[4]s\n\n</details>\n",
-		title, planTotal(p), fitting(overview, overviewRoom, "- …and %d more\n"), fence,
-		fitting(slices.Collect(strings.Lines(whole)), detailRoom, "…and %d more lines, which `sbx plan` shows\n"))
+		title, planTotal(p), fitting(overview, maxOverview, "- …and %d more\n"), fence,
+		fitting(slices.Collect(strings.Lines(whole)), maxDetail, "…and %d more lines, which `sbx plan` shows\n"))
 }
 
 func overviewOf(c plan.Change) string {
@@ -81,13 +82,13 @@ func fitting(parts []string, room int, rest string) string {
 // codeSpan keeps text, which a pull request's author may have chosen, from
 // being taken as markup or as a mention.
 func codeSpan(text string) string {
-	if text = escape(text); strings.Contains(text, "`") {
+	if text = termtext.Escape(text); strings.Contains(text, "`") {
 		text = " " + text + " "
 	}
 	return backticks(text, 1) + text + backticks(text, 1)
 }
 
-// backticks returns a run of them that is not in text.
+// backticks returns a run of backticks that does not occur in text.
 func backticks(text string, least int) string {
 	run := strings.Repeat("`", least)
 	for strings.Contains(text, run) {

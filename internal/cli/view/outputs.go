@@ -9,6 +9,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/termtext"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -47,7 +48,7 @@ func formatOutputs(outputs map[string]model.Output) string {
 		} else if value == "" {
 			value = unknownText
 		}
-		fmt.Fprintf(&text, "%s = %s\n", escape(name), value)
+		fmt.Fprintf(&text, "%s = %s\n", termtext.Escape(name), value)
 	}
 	return text.String()
 }

@@ -8,36 +8,38 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
+	"github.com/sbx-provisioner/sbx/internal/termtext"
 )
 
-// wording is how an action is told.
+// wording is how an action is shown.
 type wording struct {
 	symbol                string
-	color                 style
+	color                 termtext.Style
 	future, present, past string
 }
 
 func wordingOf(action plan.Action) wording {
 	switch action {
 	case plan.Create:
-		return wording{"+", green, "will be created", "Creating", "Created"}
+		return wording{"+", termtext.Green, "will be created", "Creating", "Created"}
 	case plan.Update:
-		return wording{"~", yellow, "will be updated in place", "Updating", "Updated"}
+		return wording{"~", termtext.Yellow, "will be updated in place", "Updating", "Updated"}
 	case plan.Replace:
-		return wording{"-/+", red, "must be replaced", "Replacing", "Replaced"}
+		return wording{"-/+", termtext.Red, "must be replaced", "Replacing", "Replaced"}
 	case plan.Start:
-		return wording{"~", green, "will be started", "Starting", "Started"}
+		return wording{"~", termtext.Green, "will be started", "Starting", "Started"}
 	case plan.Delete:
-		return wording{"-", red, "will be destroyed", "Destroying", "Destroyed"}
+		return wording{"-", termtext.Red, "will be destroyed", "Destroying", "Destroyed"}
 	default:
-		return wording{" ", faint, "is unchanged", "Checking", "Checked"}
+		return wording{" ", termtext.Faint, "is unchanged", "Checking", "Checked"}
 	}
 }
 
 type planJSON struct {
-	header
+	jsonout.Header
 	Changes     []changeJSON `json:"changes"`
 	Outputs     []string     `json:"changed_outputs,omitempty"`
 	Diagnostics diag.List    `json:"diagnostics,omitempty"`
@@ -72,7 +74,7 @@ type attributeJSON struct {
 }
 
 func newPlanJSON(p *engine.Plan) planJSON {
-	object := planJSON{header: newHeader(), Changes: []changeJSON{}, Diagnostics: p.Warnings}
+	object := planJSON{Header: jsonout.NewHeader(), Changes: []changeJSON{}, Diagnostics: p.Warnings}
 	for _, change := range p.Changes {
 		attributes := make([]attributeJSON, len(change.Attributes))
 		for i, a := range change.Attributes {
@@ -95,16 +97,16 @@ func (v *View) Plan(p *engine.Plan, destroy bool) {
 		v.emitWith(p.Warnings, newPlanJSON(p))
 		return
 	}
-	fmt.Fprint(v.Out, fold(formatPlan(p, destroy, v.palette(v.Out)), v.Out.width()))
+	fmt.Fprint(v.Out, termtext.Fold(formatPlan(p, destroy, v.palette(v.Out)), v.Out.Width()))
 	v.diagnostics(p.Warnings)
 }
 
-func formatPlan(p *engine.Plan, destroy bool, colors palette) string {
+func formatPlan(p *engine.Plan, destroy bool, colors termtext.Palette) string {
 	switch {
 	case p.Empty() && destroy:
-		return colors.paint(green, "No changes.") + " There is nothing to destroy.\n"
+		return colors.Paint(termtext.Green, "No changes.") + " There is nothing to destroy.\n"
 	case p.Empty():
-		return colors.paint(green, "No changes.") + " The sandboxes match the configuration.\n"
+		return colors.Paint(termtext.Green, "No changes.") + " The sandboxes match the configuration.\n"
 	}
 	w := planWriter{colors: colors}
 	if len(p.Changes) > 0 {
@@ -118,7 +120,7 @@ func formatPlan(p *engine.Plan, destroy bool, colors palette) string {
 		w.attributes("  ", outputAttributes(p.Outputs))
 		w.WriteString("\n")
 	}
-	fmt.Fprintf(&w, "%s %s.\n", colors.paint(bold, "Plan:"), planTotal(p))
+	fmt.Fprintf(&w, "%s %s.\n", colors.Paint(termtext.Bold, "Plan:"), planTotal(p))
 	return w.String()
 }
 
@@ -132,18 +134,18 @@ func planTotal(p *engine.Plan) string {
 
 type planWriter struct {
 	strings.Builder
-	colors palette
+	colors termtext.Palette
 }
 
 const bodyIndent = "      "
 
 func (w *planWriter) change(c plan.Change) {
 	words := wordingOf(c.Action)
-	fmt.Fprintf(w, "  %s %s\n", w.colors.paint(bold, "# "+escape(c.Address.String())), words.future)
+	fmt.Fprintf(w, "  %s %s\n", w.colors.Paint(termtext.Bold, "# "+termtext.Escape(c.Address.String())), words.future)
 	if c.Reason != "" {
-		fmt.Fprintf(w, "  # (because %s)\n", escape(c.Reason))
+		fmt.Fprintf(w, "  # (because %s)\n", termtext.Escape(c.Reason))
 	}
-	fmt.Fprintf(w, "%s sandbox %q {\n", w.colors.paint(words.color, fmt.Sprintf("%3s", words.symbol)), c.Address.Block)
+	fmt.Fprintf(w, "%s sandbox %q {\n", w.colors.Paint(words.color, fmt.Sprintf("%3s", words.symbol)), c.Address.Block)
 	w.attributes(bodyIndent, append(identity(c), c.Attributes...))
 	if notes := w.notes(c); len(notes) > 0 {
 		w.WriteString("\n" + bodyIndent + strings.Join(notes, "\n"+bodyIndent) + "\n")
@@ -151,11 +153,11 @@ func (w *planWriter) change(c plan.Change) {
 	w.WriteString("    }\n\n")
 }
 
-// identity is what happens to the sandbox's id.
+// identity is the line that shows what happens to the sandbox's id.
 func identity(c plan.Change) []plan.Attribute {
 	id := plan.Attribute{Path: "id", Unknown: c.Creates()}
 	if c.Before != nil {
-		id.Before = json.RawMessage(encode(c.Before.ID, ""))
+		id.Before = json.RawMessage(jsonout.Encode(c.Before.ID, ""))
 	}
 	if !c.Creates() && !c.Deletes() {
 		id.After = id.Before
@@ -172,23 +174,23 @@ func (w *planWriter) notes(c plan.Change) []string {
 	if cache := c.SetupCache; cache != nil && cache.Hit {
 		notes = append(notes, "# Setup: from cache")
 	} else if cache != nil {
-		notes = append(notes, "# Setup: not cached, because "+escape(cache.Reason))
+		notes = append(notes, "# Setup: not cached, because "+termtext.Escape(cache.Reason))
 	}
 	if c.Restarts {
-		notes = append(notes, w.colors.paint(yellow, "# Its processes will be restarted; its files are kept."))
+		notes = append(notes, w.colors.Paint(termtext.Yellow, "# Its processes will be restarted; its files are kept."))
 	}
 	if len(c.Enforcement) > 0 {
 		notes = append(notes, "# Policy in force:")
 	}
 	width := 0
 	for _, rule := range c.Enforcement {
-		width = max(width, length(rule.Name))
+		width = max(width, termtext.Length(rule.Name))
 	}
 	for _, rule := range c.Enforcement {
-		notes = append(notes, "#   "+escape(pad(rule.Name, width)+"  "+rule.EnforcedBy))
+		notes = append(notes, "#   "+termtext.Escape(termtext.Pad(rule.Name, width)+"  "+rule.EnforcedBy))
 	}
 	for _, warning := range c.Warnings {
-		notes = append(notes, w.colors.paint(yellow, "# Warning: "+escape(warning)))
+		notes = append(notes, w.colors.Paint(termtext.Yellow, "# Warning: "+termtext.Escape(warning)))
 	}
 	return notes
 }
@@ -196,16 +198,16 @@ func (w *planWriter) notes(c plan.Change) []string {
 func (w *planWriter) attributes(indent string, attributes []plan.Attribute) {
 	width := 0
 	for _, a := range attributes {
-		width = max(width, length(escape(a.Path)))
+		width = max(width, termtext.Length(termtext.Escape(a.Path)))
 	}
 	for _, a := range attributes {
 		symbol, value := w.difference(a, indent+"  ")
-		fmt.Fprintf(w, "%s%s %s = %s", indent, symbol, pad(escape(a.Path), width), value)
+		fmt.Fprintf(w, "%s%s %s = %s", indent, symbol, termtext.Pad(termtext.Escape(a.Path), width), value)
 		if a.ForcesReplacement {
-			w.WriteString(w.colors.paint(red, " # forces replacement"))
+			w.WriteString(w.colors.Paint(termtext.Red, " # forces replacement"))
 		}
 		if a.Widens {
-			w.WriteString(w.colors.paint(yellow, " # widens the policy"))
+			w.WriteString(w.colors.Paint(termtext.Yellow, " # widens the policy"))
 		}
 		w.WriteString("\n")
 	}
@@ -222,13 +224,13 @@ func (w *planWriter) difference(a plan.Attribute, indent string) (symbol, value 
 	}
 	switch {
 	case before == "":
-		return w.colors.paint(green, "+"), after
+		return w.colors.Paint(termtext.Green, "+"), after
 	case after == "":
-		return w.colors.paint(red, "-"), before
+		return w.colors.Paint(termtext.Red, "-"), before
 	case a.Path == "id" && before == after && !a.Sensitive:
 		return " ", before
 	default:
-		return w.colors.paint(yellow, "~"), before + w.colors.paint(yellow, " -> ") + after
+		return w.colors.Paint(termtext.Yellow, "~"), before + w.colors.Paint(termtext.Yellow, " -> ") + after
 	}
 }
 

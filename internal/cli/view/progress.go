@@ -8,17 +8,18 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/engine"
 	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/termtext"
 )
 
 const (
 	redrawInterval = 100 * time.Millisecond
-	mostHeldLines  = 200
+	maxHeldLines   = 200
 )
 
 // progress is the state of the work that is being shown.
 type progress struct {
 	live   bool // redraw a line for each task, instead of logging every event
-	hidden bool // for now, hold lines back
+	hidden bool // for now, buffer lines instead of showing them
 	held   []string
 	tasks  []*task
 	drawn  int // lines of live progress on the screen
@@ -40,7 +41,7 @@ func (v *View) BeginProgress(delay time.Duration) {
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	p := &progress{live: !v.Plain && v.Err.isTerminal(), hidden: delay > 0}
+	p := &progress{live: !v.Plain && v.Err.IsTerminal(), hidden: delay > 0}
 	v.progress = p
 	if p.live || p.hidden {
 		p.timer = time.AfterFunc(delay, func() { v.tick(p) })
@@ -75,7 +76,7 @@ func (v *View) tick(p *progress) {
 	}
 }
 
-// Event shows one moment of an operation.
+// Event shows one event of an operation.
 func (v *View) Event(e engine.Event) {
 	if e.Type == engine.EventNotice {
 		v.Notice(e.Message)
@@ -89,34 +90,34 @@ func (v *View) Event(e engine.Event) {
 	}
 	line := formatEvent(e, v.palette(v.Err))
 	if e.Type != engine.EventOutput {
-		line = wrap(line, v.Err.width())
+		line = termtext.Wrap(line, v.Err.Width())
 	}
 	if p.hidden {
-		p.held = append(p.held[max(0, len(p.held)+1-mostHeldLines):], line)
+		p.held = append(p.held[max(0, len(p.held)+1-maxHeldLines):], line)
 		return
 	}
 	v.printAbove(line)
 }
 
-func formatEvent(e engine.Event, colors palette) string {
-	text := escape(e.Message)
+func formatEvent(e engine.Event, colors termtext.Palette) string {
+	text := termtext.Escape(e.Message)
 	switch e.Type {
 	case engine.EventStarted:
 		text = wordingOf(e.Action).present + "..."
 	case engine.EventOutput:
-		text = "  " + colors.paint(faint, text)
+		text = "  " + colors.Paint(termtext.Faint, text)
 	case engine.EventDone:
-		text = colors.paint(green, wordingOf(e.Action).past) + " in " + elapsed(e.Elapsed)
+		text = colors.Paint(termtext.Green, wordingOf(e.Action).past) + " in " + elapsed(e.Elapsed)
 		if e.ID != "" {
-			text += " [id=" + escape(e.ID) + "]"
+			text += " [id=" + termtext.Escape(e.ID) + "]"
 		}
 	case engine.EventFailed:
-		text = colors.paint(red, "Failed") + " after " + elapsed(e.Elapsed)
+		text = colors.Paint(termtext.Red, "Failed") + " after " + elapsed(e.Elapsed)
 	case engine.EventSkipped:
-		text = colors.paint(yellow, "Skipped") + ": " + text
+		text = colors.Paint(termtext.Yellow, "Skipped") + ": " + text
 	default:
 	}
-	return colors.paint(bold, escape(e.Address.String())+":") + " " + text + "\n"
+	return colors.Paint(termtext.Bold, termtext.Escape(e.Address.String())+":") + " " + text + "\n"
 }
 
 // track updates the tasks, and reports whether that is all that e needs.
@@ -145,7 +146,7 @@ func (v *View) printAbove(text string) {
 		if p.drawn > 0 {
 			text = fmt.Sprintf("\r\x1b[%dA\x1b[J", p.drawn) + text
 		}
-		columns, rows := v.Err.size()
+		columns, rows := v.Err.Size()
 		lines := p.lines(columns, rows, time.Now())
 		if p.drawn = len(lines); p.drawn > 0 {
 			// Wrapping is off meanwhile, so that wide characters add no line.
@@ -162,10 +163,10 @@ func (p *progress) lines(columns, rows int, now time.Time) []string {
 	var lines []string
 	for i, t := range p.tasks {
 		if left := len(p.tasks) - i; i+2 >= rows && left > 1 {
-			return append(lines, truncate(fmt.Sprintf("and %d more", left), columns-1))
+			return append(lines, termtext.Truncate(fmt.Sprintf("and %d more", left), columns-1))
 		}
 		line := fmt.Sprintf("%s: %s [%s]  %s", t.address, t.stage, now.Sub(t.since).Truncate(time.Second), strings.TrimSpace(t.output))
-		lines = append(lines, truncate(strings.ReplaceAll(escape(strings.TrimSpace(line)), "\t", " "), columns-1))
+		lines = append(lines, termtext.Truncate(strings.ReplaceAll(termtext.Escape(strings.TrimSpace(line)), "\t", " "), columns-1))
 	}
 	return lines
 }

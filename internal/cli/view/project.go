@@ -6,11 +6,13 @@ import (
 	"runtime/debug"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/jsonout"
+	"github.com/sbx-provisioner/sbx/internal/termtext"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 type pathsJSON struct {
-	header
+	jsonout.Header
 	Files       []string  `json:"files"`
 	Diagnostics diag.List `json:"diagnostics,omitempty"`
 }
@@ -18,20 +20,20 @@ type pathsJSON struct {
 // Initialized reports a new configuration.
 func (v *View) Initialized(file string) {
 	if v.JSON {
-		v.emit(pathsJSON{header: newHeader(), Files: []string{file}})
+		v.emit(pathsJSON{Header: jsonout.NewHeader(), Files: []string{file}})
 		return
 	}
-	v.say("Wrote %s. Edit it, then run `sbx apply`.\n", escape(file))
+	v.say("Wrote %s. Edit it, then run `sbx apply`.\n", termtext.Escape(file))
 }
 
 // Formatted lists the files whose layout was, or would be, changed.
 func (v *View) Formatted(files []string, problems diag.List) {
 	if v.JSON {
-		v.emitWith(problems, pathsJSON{newHeader(), orEmpty(files), problems})
+		v.emitWith(problems, pathsJSON{jsonout.NewHeader(), jsonout.OrEmpty(files), problems})
 		return
 	}
 	for _, file := range files {
-		fmt.Fprintln(v.Out, escape(file))
+		fmt.Fprintln(v.Out, termtext.Escape(file))
 	}
 	v.diagnostics(problems)
 }
@@ -39,7 +41,7 @@ func (v *View) Formatted(files []string, problems diag.List) {
 // Version reports the build.
 func (v *View) Version(version string) {
 	build := struct {
-		header
+		jsonout.Header
 		Version     string `json:"version"`
 		Commit      string `json:"commit,omitempty"`
 		CommittedAt string `json:"committed_at,omitempty"`
@@ -47,7 +49,7 @@ func (v *View) Version(version string) {
 		Platform    string `json:"platform"`
 		Go          string `json:"go"`
 		Protocol    int    `json:"plugin_protocol"`
-	}{header: newHeader(), Version: version, Platform: runtime.GOOS + "/" + runtime.GOARCH, Go: runtime.Version(), Protocol: sdk.ProtocolVersion}
+	}{Header: jsonout.NewHeader(), Version: version, Platform: runtime.GOOS + "/" + runtime.GOARCH, Go: runtime.Version(), Protocol: sdk.ProtocolVersion}
 	if info, ok := debug.ReadBuildInfo(); ok {
 		settings := map[string]string{}
 		for _, setting := range info.Settings {
@@ -72,7 +74,7 @@ func (v *View) Script(script string) {
 		return
 	}
 	v.emit(struct {
-		header
+		jsonout.Header
 		Script string `json:"script"`
-	}{newHeader(), script})
+	}{jsonout.NewHeader(), script})
 }

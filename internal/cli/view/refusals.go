@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sbx-provisioner/sbx/internal/jsonout"
+	"github.com/sbx-provisioner/sbx/internal/termtext"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -21,7 +23,7 @@ type refusalJSON struct {
 func newRefusalsJSON(refusals []sdk.Refusal) []refusalJSON {
 	objects := make([]refusalJSON, len(refusals))
 	for i, r := range refusals {
-		objects[i] = refusalJSON{r.Time.UTC(), r.Target, r.Reason, orEmpty(r.Add), r.Count}
+		objects[i] = refusalJSON{r.Time.UTC(), r.Target, r.Reason, jsonout.OrEmpty(r.Add), r.Count}
 	}
 	return objects
 }
@@ -37,10 +39,10 @@ func (v *View) refusals(refusals []sdk.Refusal) {
 	for _, r := range refusals {
 		rows = append(rows, []string{age(time.Since(r.Time)) + " ago", r.Target, strconv.Itoa(r.Count) + "×", r.Reason})
 		for _, entry := range r.Add {
-			lines = append(lines, "    "+escape(strconv.Quote(entry))+",\n")
+			lines = append(lines, "    "+termtext.Escape(strconv.Quote(entry))+",\n")
 		}
 	}
-	table(v.Out, "    ", rows)
+	termtext.WriteTable(v.Out, "    ", rows)
 	if len(lines) > 0 {
 		slices.Sort(lines)
 		fmt.Fprint(v.Out, "\n  To allow those that you trust, add to network.allow:\n", strings.Join(slices.Compact(lines), ""))

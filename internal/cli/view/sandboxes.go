@@ -11,7 +11,9 @@ import (
 
 	"github.com/docker/go-units"
 
+	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/termtext"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -67,7 +69,7 @@ func newSpecJSON(spec model.Spec) specJSON {
 }
 
 type sandboxesJSON[T sandboxJSON | detailJSON] struct {
-	header
+	jsonout.Header
 	Sandboxes []T `json:"sandboxes"`
 }
 
@@ -78,7 +80,7 @@ func (v *View) Sandboxes(sandboxes []model.Observed, all bool) {
 		for i, s := range sandboxes {
 			objects[i] = newSandboxJSON(s)
 		}
-		v.emit(sandboxesJSON[sandboxJSON]{newHeader(), objects})
+		v.emit(sandboxesJSON[sandboxJSON]{jsonout.NewHeader(), objects})
 		return
 	}
 	if len(sandboxes) == 0 {
@@ -98,11 +100,11 @@ func (v *View) Sandboxes(sandboxes []model.Observed, all bool) {
 			rows[i] = row[:len(row)-2]
 		}
 	}
-	table(v.Out, "", rows)
-	told := map[string]bool{} // an outage hides many
+	termtext.WriteTable(v.Out, "", rows)
+	shown := map[string]bool{} // one outage gives many sandboxes the same detail
 	for _, s := range sandboxes {
-		if (s.Status == model.StatusUnreachable || s.Status == model.StatusRunning) && s.Detail != "" && !told[s.Detail] {
-			told[s.Detail] = true
+		if (s.Status == model.StatusUnreachable || s.Status == model.StatusRunning) && s.Detail != "" && !shown[s.Detail] {
+			shown[s.Detail] = true
 			v.Notice(s.Address.Short() + ": " + s.Detail)
 		}
 	}
@@ -122,15 +124,15 @@ func (v *View) Details(sandboxes []model.Observed) {
 		for i, s := range sandboxes {
 			objects[i] = newDetailJSON(s)
 		}
-		v.emit(sandboxesJSON[detailJSON]{newHeader(), objects})
+		v.emit(sandboxesJSON[detailJSON]{jsonout.NewHeader(), objects})
 		return
 	}
 	for i, s := range sandboxes {
 		if i > 0 {
 			fmt.Fprintln(v.Out)
 		}
-		fmt.Fprintln(v.Out, v.palette(v.Out).paint(bold, escape(s.Address.String())))
-		table(v.Out, "  ", detailRows(s))
+		fmt.Fprintln(v.Out, v.palette(v.Out).Paint(termtext.Bold, termtext.Escape(s.Address.String())))
+		termtext.WriteTable(v.Out, "  ", detailRows(s))
 		v.refusals(s.Refusals)
 	}
 }
@@ -138,7 +140,7 @@ func (v *View) Details(sandboxes []model.Observed) {
 // Ended says how a sandbox ended.
 func (v *View) Ended(s model.Observed) {
 	if v.JSON {
-		v.emit(sandboxesJSON[detailJSON]{newHeader(), []detailJSON{newDetailJSON(s)}})
+		v.emit(sandboxesJSON[detailJSON]{jsonout.NewHeader(), []detailJSON{newDetailJSON(s)}})
 		return
 	}
 	how := "has ended, for a reason that its backend cannot tell"
@@ -157,7 +159,7 @@ func (v *View) Ended(s model.Observed) {
 	if s.Detail != "" {
 		how += " (" + s.Detail + ")"
 	}
-	v.say("%s\n", escape(s.Address.String()+" "+how+"."))
+	v.say("%s\n", termtext.Escape(s.Address.String()+" "+how+"."))
 }
 
 func detailRows(s model.Observed) [][]string {
@@ -191,7 +193,7 @@ func detailRows(s model.Observed) [][]string {
 	add("policy.network.deny", strings.Join(s.Spec.Policy.Network.Deny, ", "))
 	add("policy.exec.allow", strings.Join(s.Spec.Policy.Exec.Allow, ", "))
 	add("policy.exec.deny", strings.Join(s.Spec.Policy.Exec.Deny, ", "))
-	rows = append(rows, boundRows(s.Spec.Policy)...)
+	rows = append(rows, limitRows(s.Spec.Policy)...)
 	add("command", formatCommand(s.Spec.Command))
 	add("path", strings.Join(s.Spec.Path, ":"))
 	rows = appendMap(rows, "config", s.Spec.Settings, func(value json.RawMessage) string { return string(value) })
@@ -207,8 +209,8 @@ func detailRows(s model.Observed) [][]string {
 	return rows
 }
 
-// boundRows spells a policy's bounds as a plan does.
-func boundRows(p model.Policy) [][]string {
+// limitRows formats a policy's limits as a plan does.
+func limitRows(p model.Policy) [][]string {
 	var rows [][]string
 	add := func(set bool, name, value string) {
 		if set {
@@ -233,7 +235,7 @@ func appendMap[M ~map[string]V, V any](rows [][]string, name string, values M, f
 
 func formatCommand(command model.Command) string {
 	if len(command.Argv) > 0 {
-		return inline(command.Argv)
+		return jsonout.Inline(command.Argv)
 	}
 	return command.Line
 }

@@ -9,7 +9,9 @@ import (
 
 	"github.com/docker/go-units"
 
+	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/recovery"
+	"github.com/sbx-provisioner/sbx/internal/termtext"
 )
 
 type savedJSON struct {
@@ -43,14 +45,14 @@ func (v *View) SavedWork(entries []recovery.Entry, others int) {
 	switch {
 	case v.JSON:
 		v.emit(struct {
-			header
+			jsonout.Header
 			Saved []savedJSON `json:"saved"`
-		}{newHeader(), objects})
+		}{jsonout.NewHeader(), objects})
 		return
 	case len(entries) == 0:
 		v.Notice("No work is saved.")
 	default:
-		table(v.Out, "", rows)
+		termtext.WriteTable(v.Out, "", rows)
 	}
 	if others > 0 {
 		v.Notice(fmt.Sprintf("Other projects have %d more, which --all lists.", others))

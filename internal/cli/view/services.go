@@ -6,24 +6,14 @@ import (
 	"slices"
 
 	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/model"
 )
-
-type serviceAccessJSON struct {
-	header
-	Name string `json:"name"`
-	model.Access
-}
-
-// ServiceJSON is a started service as --json gives it.
-func ServiceJSON(s engine.StartedService) string {
-	return inline(serviceAccessJSON{newHeader(), s.Name, s.Access})
-}
 
 // Service says how to connect to a service from inside its sandbox.
 func (v *View) Service(s engine.StartedService) {
 	if v.JSON {
-		v.emit(serviceAccessJSON{newHeader(), s.Name, s.Access})
+		v.emit(jsonout.NewService(s))
 		return
 	}
 	if s.Port == 0 {
@@ -40,10 +30,10 @@ func (v *View) Service(s engine.StartedService) {
 func (v *View) Forwarding(address string, port uint16) {
 	if v.JSON {
 		v.emit(struct {
-			header
+			jsonout.Header
 			Address string `json:"address"`
 			Port    uint16 `json:"port"`
-		}{newHeader(), address, port})
+		}{jsonout.NewHeader(), address, port})
 		return
 	}
 	v.say("Forwarding %s to port %d of the sandbox. Ctrl-C ends it.\n", address, port)

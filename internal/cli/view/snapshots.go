@@ -7,7 +7,9 @@ import (
 
 	"github.com/docker/go-units"
 
+	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/termtext"
 )
 
 type snapshotJSON struct {
@@ -27,19 +29,19 @@ func newSnapshotJSON(s model.Snapshot) snapshotJSON {
 	return snapshotJSON{s.ID, s.Name, s.Kind, s.Phase, s.Of.Address, s.Of.Key, s.Of.Spec.Backend.Name, s.Size, s.CreatedAt, s.UsedAt}
 }
 
-// Snapshot reports one that was just taken.
+// Snapshot reports a snapshot that was just taken.
 func (v *View) Snapshot(s model.Snapshot) {
 	if v.JSON {
 		v.emit(struct {
-			header
+			jsonout.Header
 			snapshotJSON
-		}{newHeader(), newSnapshotJSON(s)})
+		}{jsonout.NewHeader(), newSnapshotJSON(s)})
 		return
 	}
 	fmt.Fprintln(v.Out, s.Label())
 }
 
-// Snapshots lists them.
+// Snapshots lists snapshots.
 func (v *View) Snapshots(snapshots []model.Snapshot) {
 	objects := make([]snapshotJSON, len(snapshots))
 	rows := [][]string{{"ID", "NAME", "KIND", "STATUS", "SANDBOX", "INSTANCE", "BACKEND", "SIZE", "AGE"}}
@@ -56,13 +58,13 @@ func (v *View) Snapshots(snapshots []model.Snapshot) {
 	switch {
 	case v.JSON:
 		v.emit(struct {
-			header
+			jsonout.Header
 			Snapshots []snapshotJSON `json:"snapshots"`
-		}{newHeader(), objects})
+		}{jsonout.NewHeader(), objects})
 	case len(snapshots) == 0:
 		v.Notice("No snapshots. `sbx snapshot create NAME` takes one.")
 	default:
-		table(v.Out, "", rows)
+		termtext.WriteTable(v.Out, "", rows)
 	}
 }
 
@@ -70,10 +72,10 @@ func (v *View) Snapshots(snapshots []model.Snapshot) {
 func (v *View) Copy(record model.Record) {
 	if v.JSON {
 		v.emit(struct {
-			header
+			jsonout.Header
 			Sandbox sandboxJSON `json:"sandbox"`
-		}{newHeader(), newSandboxJSON(model.Observed{Record: record, Status: model.StatusRunning})})
+		}{jsonout.NewHeader(), newSandboxJSON(model.Observed{Record: record, Status: model.StatusRunning})})
 		return
 	}
-	v.say("%s\n", escape(fmt.Sprintf("%s is ready in instance %s, with the id %s.", record.Address, record.Key, record.ID)))
+	v.say("%s\n", termtext.Escape(fmt.Sprintf("%s is ready in instance %s, with the id %s.", record.Address, record.Key, record.ID)))
 }

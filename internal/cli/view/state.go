@@ -4,7 +4,9 @@ import (
 	"fmt"
 
 	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/termtext"
 )
 
 type recordJSON struct {
@@ -13,7 +15,7 @@ type recordJSON struct {
 }
 
 type recordsJSON struct {
-	header
+	jsonout.Header
 	Records []recordJSON `json:"records"`
 }
 
@@ -22,16 +24,16 @@ func newRecordsJSON(records []model.Record) recordsJSON {
 	for i, record := range records {
 		objects[i] = recordJSON{record, newSpecJSON(record.Spec)}
 	}
-	return recordsJSON{newHeader(), objects}
+	return recordsJSON{jsonout.NewHeader(), objects}
 }
 
-// Records prints state, which is JSON for people too.
+// Records prints state. It is JSON even without --json.
 func (v *View) Records(records []model.Record) {
 	if v.JSON {
 		v.emit(newRecordsJSON(records))
 		return
 	}
-	fmt.Fprint(v.Out, encode(newRecordsJSON(records), "  "))
+	fmt.Fprint(v.Out, jsonout.Encode(newRecordsJSON(records), "  "))
 }
 
 // Forgotten reports records that were removed from state.
@@ -41,11 +43,11 @@ func (v *View) Forgotten(records []model.Record) {
 		return
 	}
 	for _, record := range records {
-		v.say("Forgot %s [id=%s]. The sandbox itself was not touched.\n", escape(record.Address.String()), escape(record.ID))
+		v.say("Forgot %s [id=%s]. The sandbox itself was not touched.\n", termtext.Escape(record.Address.String()), termtext.Escape(record.ID))
 	}
 }
 
-// Relocated reports what a folder took along to its new path.
+// Relocated reports the records that were moved to a folder's new path.
 func (v *View) Relocated(moved engine.Relocated) {
 	if v.JSON {
 		snapshots := make([]snapshotJSON, len(moved.Snapshots))
@@ -59,10 +61,10 @@ func (v *View) Relocated(moved engine.Relocated) {
 		return
 	}
 	for _, record := range moved.Records {
-		v.say("%s\n", escape(fmt.Sprintf("Moved %s of instance %q [id=%s].", record.Address, record.Key, record.ID)))
+		v.say("%s\n", termtext.Escape(fmt.Sprintf("Moved %s of instance %q [id=%s].", record.Address, record.Key, record.ID)))
 	}
 	for _, snapshot := range moved.Snapshots {
-		v.say("Moved the snapshot %s.\n", escape(snapshot.Label()))
+		v.say("Moved the snapshot %s.\n", termtext.Escape(snapshot.Label()))
 	}
-	v.say("%s\n", escape(fmt.Sprintf("What was recorded for %s now belongs to %s.", moved.From, moved.To)))
+	v.say("%s\n", termtext.Escape(fmt.Sprintf("What was recorded for %s now belongs to %s.", moved.From, moved.To)))
 }

@@ -7,6 +7,8 @@ import (
 	"github.com/sbx-provisioner/sbx/conformance"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/jsonout"
+	"github.com/sbx-provisioner/sbx/internal/termtext"
 )
 
 type checkJSON struct {
@@ -29,13 +31,13 @@ func (v *View) Checks(plugin string, checks []conformance.Check) {
 	}
 	if v.JSON {
 		v.emit(struct {
-			header
+			jsonout.Header
 			Plugin string      `json:"plugin"`
 			Checks []checkJSON `json:"checks"`
-		}{newHeader(), plugin, objects})
+		}{jsonout.NewHeader(), plugin, objects})
 		return
 	}
-	table(v.Out, "", rows)
+	termtext.WriteTable(v.Out, "", rows)
 }
 
 // CheckEnded shows the progress of a conformance run.
@@ -45,7 +47,7 @@ func (v *View) CheckEnded(result conformance.Result) {
 	}
 }
 
-// Suite shows a conformance run: its skips, its failures, and what cut it short.
+// Suite shows a conformance run: its skips, its failures, and what interrupted it.
 func (v *View) Suite(report engine.SuiteReport, problems diag.List) {
 	if v.JSON {
 		checks := make([]checkResultJSON, len(report.Results))
@@ -53,11 +55,11 @@ func (v *View) Suite(report engine.SuiteReport, problems diag.List) {
 			checks[i] = checkResultJSON{checkJSON{r.Name, r.Rule}, r.Status, r.Reason, r.Duration.Milliseconds()}
 		}
 		v.emitWith(problems, struct {
-			header
+			jsonout.Header
 			Plugin      string            `json:"plugin"`
 			Checks      []checkResultJSON `json:"checks"`
 			Diagnostics diag.List         `json:"diagnostics,omitempty"`
-		}{newHeader(), report.Plugin, checks, problems})
+		}{jsonout.NewHeader(), report.Plugin, checks, problems})
 		return
 	}
 	colors := v.palette(v.Out)
@@ -69,15 +71,15 @@ func (v *View) Suite(report engine.SuiteReport, problems diag.List) {
 			skipped = append(skipped, []string{r.Name, r.Reason})
 		case conformance.StatusFail:
 			fmt.Fprintf(&failures, "\n%s %s\n  Rule: %s\n  %s\n",
-				colors.paint(red, "Failed:"), r.Name, r.Rule, strings.ReplaceAll(escapeLines(r.Reason), "\n", "\n  "))
+				colors.Paint(termtext.Red, "Failed:"), r.Name, r.Rule, strings.ReplaceAll(termtext.EscapeLines(r.Reason), "\n", "\n  "))
 		case conformance.StatusPass:
 		}
 	}
 	if skipped != nil {
-		fmt.Fprintf(v.Out, "\n%s\n", colors.paint(bold, "Skipped:"))
-		table(v.Out, "  ", skipped)
+		fmt.Fprintf(v.Out, "\n%s\n", colors.Paint(termtext.Bold, "Skipped:"))
+		termtext.WriteTable(v.Out, "  ", skipped)
 	}
-	fmt.Fprintf(v.Out, "%s\nPlugin %s: %d passed, %d failed, %d skipped.\n", &failures, escape(report.Plugin),
+	fmt.Fprintf(v.Out, "%s\nPlugin %s: %d passed, %d failed, %d skipped.\n", &failures, termtext.Escape(report.Plugin),
 		report.Count(conformance.StatusPass), report.Count(conformance.StatusFail), len(skipped))
 	v.diagnostics(problems)
 }

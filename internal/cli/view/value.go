@@ -9,23 +9,25 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/sbx-provisioner/sbx/internal/termtext"
 )
 
 const (
 	unknownText   = "(known after apply)"
 	sensitiveText = "(sensitive)"
 
-	// longestInline is the widest list or map that stays on one line.
-	longestInline = 60
+	// maxInline is the widest list or map that stays on one line.
+	maxInline = 60
 )
 
-// formatValue spells JSON as HCL would. Further lines begin with indent.
+// formatValue formats JSON in HCL syntax. Further lines begin with indent.
 func formatValue(encoded []byte, indent string) string {
 	var value any
 	decoder := json.NewDecoder(bytes.NewReader(encoded))
 	decoder.UseNumber()
 	if err := decoder.Decode(&value); err != nil {
-		return escape(string(encoded))
+		return termtext.Escape(string(encoded))
 	}
 	return formatDecoded(value, indent)
 }
@@ -58,17 +60,17 @@ func formatMap(value map[string]any, indent string) string {
 	}
 	keys, width := slices.Sorted(maps.Keys(value)), 0
 	for _, key := range keys {
-		width = max(width, length(formatKey(key)))
+		width = max(width, termtext.Length(formatKey(key)))
 	}
 	var text strings.Builder
 	for _, key := range keys {
-		fmt.Fprintf(&text, "%s  %s = %s\n", indent, pad(formatKey(key), width), formatDecoded(value[key], indent+"  "))
+		fmt.Fprintf(&text, "%s  %s = %s\n", indent, termtext.Pad(formatKey(key), width), formatDecoded(value[key], indent+"  "))
 	}
 	return "{\n" + text.String() + indent + "}"
 }
 
 func fitsInline(line string) bool {
-	return length(line) <= longestInline && !strings.Contains(line, "\n")
+	return termtext.Length(line) <= maxInline && !strings.Contains(line, "\n")
 }
 
 func formatKey(key string) string {

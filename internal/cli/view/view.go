@@ -2,12 +2,15 @@
 //
 // Results go to stdout, and progress and diagnostics to stderr. As JSON, all
 // but notices goes to stdout, one object a line. Text that sbx did not write
-// itself passes through escape, since it may come from a sandbox.
+// itself passes through [termtext.Escape], since it may come from a sandbox.
 package view
 
 import (
 	"fmt"
 	"sync"
+
+	"github.com/sbx-provisioner/sbx/internal/jsonout"
+	"github.com/sbx-provisioner/sbx/internal/termtext"
 )
 
 // Options choose how a View writes.
@@ -24,18 +27,18 @@ type Options struct {
 // View writes to a pair of streams.
 type View struct {
 	Options
-	Out, Err *Stream
+	Out, Err *termtext.Stream
 
 	mu       sync.Mutex // guards progress, and stderr while there is one
 	progress *progress
 
-	ensured *memberJSON
+	ensured *jsonout.Member
 }
 
 // Done reports a success that has no result.
 func (v *View) Done() {
 	if v.JSON {
-		v.emit(newHeader())
+		v.emit(jsonout.NewHeader())
 	}
 }
 
@@ -43,13 +46,17 @@ func (v *View) Done() {
 func (v *View) Notice(message string) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.printAbove(wrap(escapeLines(message), v.Err.width()) + "\n")
+	v.printAbove(termtext.Wrap(termtext.EscapeLines(message), v.Err.Width()) + "\n")
 }
 
 // Help shows a command's help.
-func (v *View) Help(text string) { fmt.Fprint(v.Out, fold(text, v.Out.width())) }
+func (v *View) Help(text string) { fmt.Fprint(v.Out, termtext.Fold(text, v.Out.Width())) }
 
 // say writes sentences as a result.
 func (v *View) say(format string, args ...any) {
-	fmt.Fprint(v.Out, wrap(fmt.Sprintf(format, args...), v.Out.width()))
+	fmt.Fprint(v.Out, termtext.Wrap(fmt.Sprintf(format, args...), v.Out.Width()))
+}
+
+func (v *View) palette(s *termtext.Stream) termtext.Palette {
+	return termtext.Palette(!v.NoColor && s.IsTerminal())
 }

@@ -13,8 +13,10 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
+	"github.com/sbx-provisioner/sbx/internal/termtext"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -27,12 +29,12 @@ func check(t *testing.T, got, want string) {
 
 func TestControlCharactersAreSpelledOut(t *testing.T) {
 	const text = "é\t\x1b\r\n\x7f\u009b\u202e"
-	check(t, escape(text+"\xff"), "é\t"+`\x1b\r\n\x7f\u009b\u202e\xff`)
-	check(t, encode(text+"<", ""), `"é\t\u001b\r\n\u007f\u009b\u202e<"`+"\n")
+	check(t, termtext.Escape(text+"\xff"), "é\t"+`\x1b\r\n\x7f\u009b\u202e\xff`)
+	check(t, jsonout.Encode(text+"<", ""), `"é\t\u001b\r\n\u007f\u009b\u202e<"`+"\n")
 }
 
 func TestEncodedValuesLoseHTMLEscapes(t *testing.T) {
-	check(t, encode(json.RawMessage(`"\u0026 \\u0026"`), ""), `"& \\u0026"`+"\n")
+	check(t, jsonout.Encode(json.RawMessage(`"\u0026 \\u0026"`), ""), `"& \\u0026"`+"\n")
 }
 
 func TestRemainingTimeIsRounded(t *testing.T) {
@@ -64,10 +66,10 @@ line.
 
 func TestUnderlineStaysOnAPlaceInALongLine(t *testing.T) {
 	filler := strings.Repeat(".", 1000)
-	line, marks := underline(diag.Location{Column: 1001, EndColumn: 1004, Snippet: filler + "bad" + filler}, longestSnippet)
+	line, marks := underline(diag.Location{Column: 1001, EndColumn: 1004, Snippet: filler + "bad" + filler}, maxSnippet)
 	check(t, string([]rune(line)[strings.Index(marks, "^"):len(marks)]), "bad")
-	if length(line) > 202 {
-		t.Errorf("the line has %d characters", length(line))
+	if termtext.Length(line) > 202 {
+		t.Errorf("the line has %d characters", termtext.Length(line))
 	}
 }
 
@@ -124,26 +126,13 @@ sandbox.c: Creating [3s]
 and 2 more`)
 }
 
-func TestPrefixedWritesWholeLines(t *testing.T) {
-	var out strings.Builder
-	w := Prefixed(&out, "a")
-	for _, part := range []string{"o", "ne\n\ntw", "o"} {
-		if _, err := w.Write([]byte(part)); err != nil {
-			t.Fatal(err)
-		}
-	}
-	check(t, out.String(), "a | one\na | \n")
-	w.Flush()
-	check(t, out.String(), "a | one\na | \na | two\n")
-}
-
 func TestDelayedProgressIsShownOnlyIfTheWorkLasts(t *testing.T) {
 	for lasts, want := range map[bool]string{false: "", true: "sandbox.a: Creating...\n"} {
 		file, err := os.Create(filepath.Join(t.TempDir(), "stderr"))
 		if err != nil {
 			t.Fatal(err)
 		}
-		v := &View{Err: NewStream(file)}
+		v := &View{Err: termtext.NewStream(file)}
 		v.BeginProgress(time.Hour)
 		v.Event(engine.Event{Type: engine.EventStarted, Address: model.Address{Block: "a"}, Action: plan.Create})
 		if lasts {

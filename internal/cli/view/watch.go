@@ -6,13 +6,14 @@ import (
 	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/patch"
 	"github.com/sbx-provisioner/sbx/internal/workspace/changes"
 )
 
 type watchJSON struct {
-	header
+	jsonout.Header
 	Type        string    `json:"type"`
 	Time        time.Time `json:"time"`
 	Path        string    `json:"path,omitempty"`
@@ -26,11 +27,11 @@ func (v *View) Watch(address model.Address, patches bool) changes.WatchOptions {
 		Patches: patches, UTF8: v.JSON,
 		Begun: func() { v.Notice(fmt.Sprintf("Watching %s. Interrupt to stop.", address)) },
 		Unread: func(paths []string) {
-			v.Notice("Warning: changes are not seen in what cannot be read: " + strings.Join(paths, ", "))
+			v.Notice("Warning: these paths cannot be read, so their changes are not shown: " + strings.Join(paths, ", "))
 		},
 		Event: func(e changes.Event) error {
 			if v.JSON {
-				v.emit(watchJSON{header: newHeader(), Type: string(e.Type()), Time: e.Time.UTC(), Path: e.Path(), Patch: e.Patch})
+				v.emit(watchJSON{Header: jsonout.NewHeader(), Type: string(e.Type()), Time: e.Time.UTC(), Path: e.Path(), Patch: e.Patch})
 				return v.Out.Failure()
 			}
 			fmt.Fprintf(v.Out, "%s %s %s\n", e.Time.Format(time.TimeOnly), e.Type(), patch.Quote(e.Path()))
@@ -45,7 +46,7 @@ func (v *View) Watch(address model.Address, patches bool) changes.WatchOptions {
 // WatchEnded says why a watch cannot go on.
 func (v *View) WatchEnded(problems diag.List) {
 	if v.JSON {
-		v.emitWith(problems, watchJSON{header: newHeader(), Type: "end", Time: time.Now().UTC(), Diagnostics: problems})
+		v.emitWith(problems, watchJSON{Header: jsonout.NewHeader(), Type: "end", Time: time.Now().UTC(), Diagnostics: problems})
 		return
 	}
 	v.diagnostics(problems)

@@ -1,21 +1,22 @@
-package view
+package termtext
 
 import (
 	"fmt"
 	"strings"
 )
 
-// What is here fits text to a terminal by breaking it between words. A width of
-// zero, as for a pipe, leaves each line whole, where grep finds it.
+// This file fits text to a terminal by breaking it between words. A width of
+// zero, as for a pipe, wraps nothing, so that grep finds whole lines.
 
 const (
 	gutter       = "  "
 	continuation = "    "
-	leastRoom    = 24 // a narrower column is not worth wrapping in
+	// MinColumnWidth is the narrowest column that is worth wrapping text in.
+	MinColumnWidth = 24
 )
 
-// wrap fits prose. Indented lines are code or output, and stay.
-func wrap(text string, width int) string {
+// Wrap wraps prose. Indented lines are code or output, and are left alone.
+func Wrap(text string, width int) string {
 	return eachLongLine(text, width, func(line string) string {
 		if line[0] == ' ' || line[0] == '\t' {
 			return line
@@ -24,8 +25,8 @@ func wrap(text string, width int) string {
 	})
 }
 
-// fold fits text that is laid out in indented settings, columns and comments.
-func fold(text string, width int) string {
+// Fold wraps text that is laid out in indented settings, columns and comments.
+func Fold(text string, width int) string {
 	return eachLongLine(text, width, func(line string) string {
 		rest := strings.TrimLeft(line, " ")
 		indent := line[:len(line)-len(rest)]
@@ -44,7 +45,7 @@ func fold(text string, width int) string {
 // isComment looks past the colour that text may begin with.
 func isComment(text string) bool {
 	before, _, found := strings.Cut(text, "#")
-	return found && length(before) == 0
+	return found && Length(before) == 0
 }
 
 // foldColumns breaks the last column of a line, which may be its only one.
@@ -53,7 +54,7 @@ func foldColumns(indent, rest string, width int) string {
 	if gap := strings.LastIndex(rest, gutter); gap >= 0 {
 		end := gap + len(gutter)
 		if rest[0] == '-' && strings.Index(rest, ", --") == len("-x") {
-			below += pad("", len("-x, ")) // as under a flag that has no short form
+			below += Pad("", len("-x, ")) // as under a flag that has no short form
 		}
 		return beside(indent+rest[:end], rest[end:], below, width)
 	}
@@ -69,7 +70,7 @@ func eachLongLine(text string, width int, fit func(line string) string) string {
 	}
 	lines := strings.Split(text, "\n")
 	for i, line := range lines {
-		if length(line) > width {
+		if Length(line) > width {
 			lines[i] = fit(line)
 		}
 	}
@@ -78,17 +79,17 @@ func eachLongLine(text string, width int, fit func(line string) string) string {
 
 // beside puts a last column after head if there is room, and otherwise below it.
 func beside(head, text, below string, width int) string {
-	room := width - length(head)
-	if width == 0 || length(text) <= max(room, 0) {
+	room := width - Length(head)
+	if width == 0 || Length(text) <= max(room, 0) {
 		return strings.TrimRight(head+text, " ")
 	}
 	longest := 0
 	for word := range strings.SplitSeq(text, " ") {
-		longest = max(longest, length(word))
+		longest = max(longest, Length(word))
 	}
 	// A word that fits nowhere is left for the terminal to break, so it can be copied.
-	if room >= leastRoom && (longest <= room || longest > width-len(below)) || len(below) >= length(head) {
-		return flow(head, text, pad("", length(head)), width)
+	if room >= MinColumnWidth && (longest <= room || longest > width-len(below)) || len(below) >= Length(head) {
+		return flow(head, text, Pad("", Length(head)), width)
 	}
 	return strings.TrimLeft(strings.TrimRight(head, " ")+"\n", "\n") + flow(below, text, below, width)
 }
@@ -97,9 +98,9 @@ func beside(head, text, below string, width int) string {
 func flow(head, text, indent string, width int) string {
 	var out strings.Builder
 	out.WriteString(head)
-	column := length(head)
+	column := Length(head)
 	for i, word := range phrases(text, width-len(indent)) {
-		if i > 0 && column+1+length(word) > width {
+		if i > 0 && column+1+Length(word) > width {
 			if word == "" {
 				continue
 			}
@@ -109,7 +110,7 @@ func flow(head, text, indent string, width int) string {
 			word = " " + word
 		}
 		out.WriteString(word)
-		column += length(word)
+		column += Length(word)
 	}
 	return out.String()
 }
@@ -125,13 +126,13 @@ func phrases(text string, room int) (parts []string) {
 			for end < len(words) && words[end] != "#" {
 				end++
 			}
-			if comment := strings.Join(words[i:end], " "); length(comment) <= room {
+			if comment := strings.Join(words[i:end], " "); Length(comment) <= room {
 				parts, i = append(parts, comment), end-1
 				continue
 			}
 		}
-		for j := i + 1; j < len(words) && strings.Count(phrase, "`")%2 == 1 && length(phrase) <= room; j++ {
-			if phrase += " " + words[j]; strings.Contains(words[j], "`") && length(phrase) <= room {
+		for j := i + 1; j < len(words) && strings.Count(phrase, "`")%2 == 1 && Length(phrase) <= room; j++ {
+			if phrase += " " + words[j]; strings.Contains(words[j], "`") && Length(phrase) <= room {
 				words[j], i = phrase, j
 				break
 			}
@@ -141,9 +142,9 @@ func phrases(text string, room int) (parts []string) {
 	return parts
 }
 
-// table writes rows in aligned columns.
-func table(s *Stream, indent string, rows [][]string) {
-	fmt.Fprint(s, formatTable(indent, rows, s.width()))
+// WriteTable writes rows in aligned columns.
+func WriteTable(s *Stream, indent string, rows [][]string) {
+	fmt.Fprint(s, formatTable(indent, rows, s.Width()))
 }
 
 // formatTable takes rows of equal length. Columns that do not fit go on a
@@ -156,20 +157,20 @@ func formatTable(indent string, rows [][]string, width int) string {
 	widths := make([]int, last)
 	for _, row := range rows {
 		for i, cell := range row[:last] {
-			widths[i] = max(widths[i], length(escape(cell)))
+			widths[i] = max(widths[i], Length(Escape(cell)))
 		}
 	}
 	var text strings.Builder
 	for _, row := range rows {
 		line := indent
 		for i, cell := range row[:last] {
-			if width > 0 && i > 0 && length(line)+widths[i] > width {
+			if width > 0 && i > 0 && Length(line)+widths[i] > width {
 				text.WriteString(strings.TrimRight(line, " ") + "\n")
 				line = indent + continuation
 			}
-			line += pad(escape(cell), widths[i]) + gutter
+			line += Pad(Escape(cell), widths[i]) + gutter
 		}
-		text.WriteString(beside(line, escape(row[last]), indent+continuation, width) + "\n")
+		text.WriteString(beside(line, Escape(row[last]), indent+continuation, width) + "\n")
 	}
 	return text.String()
 }

@@ -1,11 +1,14 @@
-package view
+package termtext
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 func TestWrapKeepsACommandWhole(t *testing.T) {
-	check(t, wrap("Follow it with `sbx logs box` now", 24), "Follow it with\n`sbx logs box` now")
-	check(t, wrap("Run `sbx logs box -F` now", 12), "Run `sbx\nlogs box -F`\nnow")
-	check(t, wrap("\x1b[31mError:\x1b[0m it fits not", 14), "\x1b[31mError:\x1b[0m it fits\nnot")
+	check(t, Wrap("Follow it with `sbx logs box` now", 24), "Follow it with\n`sbx logs box` now")
+	check(t, Wrap("Run `sbx logs box -F` now", 12), "Run `sbx\nlogs box -F`\nnow")
+	check(t, Wrap("\x1b[31mError:\x1b[0m it fits not", 14), "\x1b[31mError:\x1b[0m it fits\nnot")
 }
 
 func TestFold(t *testing.T) {
@@ -15,8 +18,8 @@ func TestFold(t *testing.T) {
       ~ policy.network.mode = "none" -> "open" # widens the policy
       #   level.full    user, mount and PID namespaces
 `
-	check(t, fold(plan, 0), plan)
-	check(t, fold(plan, 40), `  # sandbox.web["a long key"] will be
+	check(t, Fold(plan, 0), plan)
+	check(t, Fold(plan, 40), `  # sandbox.web["a long key"] will be
   #   updated in place
       ~ id                  = "abc"
       ~ env.A = "one" -> "two"
@@ -28,17 +31,17 @@ func TestFold(t *testing.T) {
 }
 
 func TestFoldLeavesNoPartOfACommentBare(t *testing.T) {
-	check(t, fold("      #   level.full  user, mount, PID and IPC namespaces", 50),
+	check(t, Fold("      #   level.full  user, mount, PID and IPC namespaces", 50),
 		"      #   level.full  user, mount, PID and IPC\n      #               namespaces")
-	check(t, fold("  \x1b[33m# Warning: set a = true, or else\x1b[0m", 26), "  \x1b[33m# Warning: set a = true,\n  #   or else\x1b[0m")
-	check(t, fold(`  ~ a = "one" -> "two" # forces replacement # widens the policy`, 32),
+	check(t, Fold("  \x1b[33m# Warning: set a = true, or else\x1b[0m", 26), "  \x1b[33m# Warning: set a = true,\n  #   or else\x1b[0m")
+	check(t, Fold(`  ~ a = "one" -> "two" # forces replacement # widens the policy`, 32),
 		`  ~ a = "one" -> "two"
       # forces replacement
       # widens the policy`)
 }
 
 func TestFoldIndentsEveryFlagsTextAlike(t *testing.T) {
-	check(t, fold(`  -t, --tty           give the command a terminal
+	check(t, Fold(`  -t, --tty           give the command a terminal
       --user USER     run as USER, if it can
 `, 40), `  -t, --tty
           give the command a terminal
@@ -70,5 +73,25 @@ web   running
 `,
 	} {
 		check(t, "\n"+formatTable("", rows, width), want)
+	}
+}
+
+func TestPrefixedWritesWholeLines(t *testing.T) {
+	var out strings.Builder
+	w := Prefixed(&out, "a")
+	for _, part := range []string{"o", "ne\n\ntw", "o"} {
+		if _, err := w.Write([]byte(part)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	check(t, out.String(), "a | one\na | \n")
+	w.Flush()
+	check(t, out.String(), "a | one\na | \na | two\n")
+}
+
+func check(t *testing.T, got, want string) {
+	t.Helper()
+	if got != want {
+		t.Errorf("got:\n%s\nwant:\n%s", got, want)
 	}
 }

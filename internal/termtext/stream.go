@@ -1,4 +1,4 @@
-package view
+package termtext
 
 import (
 	"bytes"
@@ -10,8 +10,8 @@ import (
 	"golang.org/x/term"
 )
 
-// Stream is stdout or stderr. It remembers its first failure, so that output
-// that was lost is never followed by exit code 0.
+// Stream is stdout or stderr. It remembers its first failure, so that a command
+// whose output was lost does not exit with 0.
 type Stream struct {
 	file    *os.File
 	failure atomic.Pointer[error]
@@ -36,11 +36,11 @@ func (s *Stream) Failure() error {
 	return nil
 }
 
-// isTerminal reports whether the stream is a terminal.
-func (s *Stream) isTerminal() bool { return term.IsTerminal(int(s.file.Fd())) }
+// IsTerminal reports whether the stream is a terminal.
+func (s *Stream) IsTerminal() bool { return term.IsTerminal(int(s.file.Fd())) }
 
-// size is the terminal's, or the customary one if it does not tell.
-func (s *Stream) size() (columns, rows int) {
+// Size is the terminal's size, or 80 by 24 if that is unknown.
+func (s *Stream) Size() (columns, rows int) {
 	columns, rows, err := term.GetSize(int(s.file.Fd()))
 	if err != nil || columns == 0 || rows == 0 {
 		return 80, 24
@@ -48,17 +48,17 @@ func (s *Stream) size() (columns, rows int) {
 	return columns, rows
 }
 
-// width is what text has to fit in, or zero away from a terminal.
-func (s *Stream) width() int {
-	if !s.isTerminal() {
+// Width is the terminal's width, or zero if the stream is not a terminal.
+func (s *Stream) Width() int {
+	if !s.IsTerminal() {
 		return 0
 	}
-	columns, _ := s.size()
+	columns, _ := s.Size()
 	return columns
 }
 
-// longestLine bounds what a LineWriter holds back.
-const longestLine = 64 << 10
+// maxLine bounds what a LineWriter buffers.
+const maxLine = 64 << 10
 
 // LineWriter writes whole lines, so that several writers can share a stream.
 type LineWriter struct {
@@ -67,9 +67,14 @@ type LineWriter struct {
 	pending []byte
 }
 
+// NewLineWriter returns a writer that passes each line, without its newline, through format.
+func NewLineWriter(to io.Writer, format func(line []byte) string) *LineWriter {
+	return &LineWriter{to: to, format: format}
+}
+
 // Prefixed returns a writer that puts a sandbox's name before each line.
 func Prefixed(to io.Writer, name string) *LineWriter {
-	prefix := escape(name) + " | "
+	prefix := Escape(name) + " | "
 	return &LineWriter{to: to, format: func(line []byte) string { return prefix + string(line) }}
 }
 
@@ -78,7 +83,7 @@ func (w *LineWriter) Write(data []byte) (int, error) {
 	var whole bytes.Buffer
 	for {
 		line, rest, found := bytes.Cut(w.pending, []byte("\n"))
-		if !found && len(line) < longestLine {
+		if !found && len(line) < maxLine {
 			break
 		}
 		whole.WriteString(w.format(line) + "\n")

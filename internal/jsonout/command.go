@@ -1,0 +1,88 @@
+package jsonout
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/plan"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// Command is the result of a command, or the id of a detached one.
+type Command struct {
+	Header
+	*resultJSON
+	Job         string    `json:"id,omitempty"`
+	Instance    string    `json:"instance,omitempty"` // of the job
+	Sandbox     *Member   `json:"sandbox,omitempty"`
+	Diagnostics diag.List `json:"diagnostics,omitempty"`
+}
+
+type resultJSON struct {
+	ExitCode      int            `json:"exit_code"`
+	Reason        sdk.ExitReason `json:"reason"`
+	Stdout        string         `json:"stdout"`
+	Stderr        string         `json:"stderr"`
+	DurationMS    int64          `json:"duration_ms"`
+	Limit         sdk.Capability `json:"limit,omitempty"`
+	PartialStdout *string        `json:"partial_stdout,omitempty"`
+	PartialStderr *string        `json:"partial_stderr,omitempty"`
+	*snippetJSON
+}
+
+// Member says which sandbox a command ran in, and what was done to get it.
+type Member struct {
+	ID      string        `json:"id"`
+	Action  plan.Action   `json:"action"`
+	Address model.Address `json:"address"`
+}
+
+func newResultJSON(r engine.Result) *resultJSON {
+	object := &resultJSON{ExitCode: r.ExitCode, Reason: r.Reason, Stdout: r.Stdout, Stderr: r.Stderr, DurationMS: r.Duration.Milliseconds(), Limit: r.Limit}
+	object.snippetJSON = newSnippetJSON(r)
+	if r.Cut() {
+		object.PartialStdout, object.PartialStderr = &r.PartialStdout, &r.PartialStderr
+	}
+	return object
+}
+
+// NewCommand describes how a command ended.
+func NewCommand(r engine.Result) Command {
+	if r.Job != nil {
+		return Command{Header: NewHeader(), Job: r.Job.ID, Instance: r.Job.Instance}
+	}
+	return Command{Header: NewHeader(), resultJSON: newResultJSON(r)}
+}
+
+type snippetJSON struct {
+	sdk.Evaluation
+	Files []string `json:"files,omitempty"`
+}
+
+func newSnippetJSON(r engine.Result) *snippetJSON {
+	if r.Snippet == nil {
+		return nil
+	}
+	object := &snippetJSON{r.Snippet.Evaluation, r.Snippet.Files}
+	object.Results = OrEmpty(object.Results)
+	// A caller that checks only "error" must not mistake partial output for a success.
+	if name, cut := map[sdk.ExitReason]string{sdk.ExitTimeout: "Timeout", sdk.ExitSignal: "Signal", sdk.ExitOutputLimit: "OutputLimit"}[r.Reason]; cut {
+		object.Error = &sdk.Exception{Name: name, Value: cmp.Or(r.Notice, fmt.Sprintf("the snippet was ended by signal %d", r.ExitCode-128))}
+	}
+	return object
+}
+
+// Service says how to connect to a service.
+type Service struct {
+	Header
+	Name string `json:"name"`
+	model.Access
+}
+
+// NewService describes a service that was started.
+func NewService(s engine.StartedService) Service {
+	return Service{NewHeader(), s.Name, s.Access}
+}

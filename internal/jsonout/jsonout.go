@@ -1,0 +1,67 @@
+// Package jsonout has the JSON encoding and the objects that `--json` and the MCP
+// server share.
+package jsonout
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"unicode/utf16"
+
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/termtext"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// FormatVersion is the "format" of every JSON object.
+const FormatVersion = 1
+
+// Header begins every JSON object.
+type Header struct {
+	Format int `json:"format"`
+}
+
+// NewHeader returns the header of the current format.
+func NewHeader() Header { return Header{Format: FormatVersion} }
+
+// htmlUnescaper undoes HTML escapes in values that arrive already encoded. Its
+// first pair skips escaped backslashes.
+var htmlUnescaper = strings.NewReplacer(`\\`, `\\`, `\u003c`, "<", `\u003e`, ">", `\u0026`, "&")
+
+// Encode returns JSON and a newline, with all control characters escaped.
+func Encode(object any, indent string) string {
+	var encoded bytes.Buffer
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", indent)
+	if err := encoder.Encode(object); err != nil {
+		return Encode(map[string]any{"format": FormatVersion, "diagnostics": encodingFailure(err)}, indent)
+	}
+	var safe strings.Builder
+	for _, r := range htmlUnescaper.Replace(encoded.String()) {
+		if r == '\n' || !termtext.IsControl(r) {
+			safe.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&safe, `\u%04x`, unit)
+		}
+	}
+	return safe.String()
+}
+
+// OrEmpty makes a nil list encode as [].
+func OrEmpty[S ~[]E, E any](list S) S {
+	if list == nil {
+		return S{}
+	}
+	return list
+}
+
+func encodingFailure(err error) diag.List {
+	return diag.Errorf(sdk.CodeInternal, "The result cannot be written as JSON", "%v", err)
+}
+
+// Inline is [Encode] without indentation or a final newline.
+func Inline(object any) string { return strings.TrimSpace(Encode(object, "")) }
