@@ -26,7 +26,7 @@ type Host struct {
 	OpenSharesLoopback bool
 
 	// Remote says that its sandboxes run on while sbx's machine sleeps. Only the
-	// plugin's own SDK reads it, for [TetherRequest.Grace].
+	// plugin's own SDK reads it, for [LeaseRequest.Grace].
 	Remote bool
 
 	// Suggested holds sandbox settings that suit this host, for `sbx init`.

@@ -45,7 +45,7 @@
 //   - [SupportedByGateway] gives allowlists, ports and links to a backend that
 //     uses the guest.
 //   - [Lifetime] ends a sandbox with no sbx running. [Host.Remote] and
-//     [Postponer] keep that from ending a run's while sbx's machine sleeps.
+//     [LeaseExtender] keep that from ending a run's while sbx's machine sleeps.
 //
 // Workspace sync, setup steps, hooks and exec rules are built by sbx on these
 // calls, so no plugin has code for them.

@@ -33,6 +33,14 @@ type Guest interface {
 	Hold(ctx context.Context) error
 }
 
+// LossExplainer is a connection for [DialGuest] that can break while its sandbox
+// keeps running, as a stream through a remote API can.
+type LossExplainer interface {
+	// ExplainLoss returns the error for a call that failed because the connection
+	// broke. lost is the default, and has [CodeDied]. ctx is the call's.
+	ExplainLoss(ctx context.Context, lost error) error
+}
+
 // DialGuest returns the guest at the far end of conn, which can
 // be any reliable byte stream. Closing the guest closes conn. A call that
 // waits 10 s for a guest that shows no sign of life is [CodeUnavailable].
@@ -58,8 +66,12 @@ func DialGuest(conn net.Conn) (Guest, error) {
 	pulse.Ping = func(ctx context.Context) { _ = client.Invoke(ctx, pingMethod, &pb.Done{}, &pb.Done{}) }
 	return guestClient{pb.NewGuestServiceClient(client), &runtimeClient{
 		service: pb.NewRuntimeServiceClient(client),
-		broken: func(transport error) error {
-			return Errorf(CodeDied, "lost the connection to the sandbox (%w)", transport)
+		broken: func(ctx context.Context, transport error) error {
+			lost := Errorf(CodeDied, "lost the connection to the sandbox (%w)", transport)
+			if explainer, ok := conn.(LossExplainer); ok {
+				return explainer.ExplainLoss(ctx, lost)
+			}
+			return lost
 		},
 		close: func() error {
 			err := client.Close()
@@ -87,7 +99,7 @@ func (g guestClient) Deadline(ctx context.Context) (time.Time, error) {
 }
 
 func (g guestClient) Hold(ctx context.Context) error {
-	stream, err := g.guest.Hold(ctx, &pb.HoldRequest{GraceNanos: int64(GraceOf(ctx))})
+	stream, err := g.guest.Hold(ctx, &pb.HoldRequest{GraceNanos: int64(LeaseGrace(ctx))})
 	if err == nil {
 		_, err = stream.Recv()
 	}

@@ -1,7 +1,6 @@
 package sdk
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	_ "embed" // for the script
@@ -12,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sbx-provisioner/sbx/sdk/bounded"
 	"github.com/sbx-provisioner/sbx/sdk/internal/journal"
 )
 
@@ -29,33 +29,21 @@ type shellJobs struct{ runtime Runtime }
 
 // call runs a function of the script, as the rest of req says.
 func (s shellJobs) call(ctx context.Context, req ExecRequest, args ...string) ([]byte, error) {
-	stdout, stderr := &boundedBuffer{room: journal.LargestSegment}, &boundedBuffer{room: journal.LargestNote}
+	stdout, stderr := &bounded.Buffer{Limit: journal.LargestSegment}, &Excerpt{Limit: journal.LargestNote}
 	req.Argv, req.Line, req.Timeout = append([]string{"/bin/sh", "-c", jobsScript, "sbx"}, args...), "", 0
 	req.Stdout, req.Stderr, req.Started = stdout, stderr, func() {}
 	result, err := s.runtime.Exec(ctx, req)
 	switch {
+	case stdout.Overflowed():
+		return nil, Errorf(CodeInvalid, "the sandbox's report on its jobs is too long; remove %s/%s from its temporary folder", OwnFolder, journal.Folder)
 	case err != nil:
 		return nil, err
 	case result.ExitCode == 126 || result.ExitCode == 127:
-		return nil, Errorf(CodeUnsupported, "on this backend jobs need /bin/sh and the POSIX tools in the sandbox: %s", bytes.TrimSpace(stderr.kept))
+		return nil, Errorf(CodeUnsupported, "on this backend jobs need /bin/sh and the POSIX tools in the sandbox: %s", stderr)
 	case result.ExitCode != 0:
-		return nil, Errorf(CodeInternal, "the script that keeps jobs exited with %d: %s", result.ExitCode, bytes.TrimSpace(stderr.kept))
-	case stdout.overflowed:
-		return nil, Errorf(CodeInvalid, "the sandbox's report on its jobs is too long; remove %s/%s from its temporary folder", OwnFolder, journal.Folder)
+		return nil, Errorf(CodeInternal, "the script that keeps jobs exited with %d: %s", result.ExitCode, stderr)
 	}
-	return stdout.kept, nil
-}
-
-type boundedBuffer struct {
-	room       int
-	kept       []byte
-	overflowed bool
-}
-
-func (b *boundedBuffer) Write(p []byte) (int, error) {
-	fits := min(len(p), b.room-len(b.kept))
-	b.kept, b.overflowed = append(b.kept, p[:fits]...), b.overflowed || fits < len(p)
-	return len(p), nil
+	return stdout.Bytes(), nil
 }
 
 // jobListing is one look at the journals.

@@ -86,8 +86,8 @@ func Launch(ctx context.Context, options LaunchOptions) (*Client, error) {
 		Logger:           logger,
 		StartTimeout:     startTimeout,
 		SkipHostEnv:      true,
-		Stderr:           &process.lastWords,
-		SyncStderr:       &process.lastWords,
+		Stderr:           &process.stderrTail,
+		SyncStderr:       &process.stderrTail,
 		UnixSocketConfig: &plugin.UnixSocketConfig{TempDir: tempDir},
 		GRPCDialOptions:  append(dialOptions(), grpc.WithUnaryInterceptor(logCalls(logger))),
 		RunnerFunc: func(_ hclog.Logger, handshake *exec.Cmd, dir string) (runner.Runner, error) {
@@ -167,17 +167,17 @@ func (c *Client) startError(err error) error {
 			problem = fmt.Sprintf("it printed %q instead of the handshake; a plugin must keep its standard output for that", line)
 		}
 	}
-	return Errorf(CodeUnavailable, "plugin %q (%s) did not start: %s%s", c.name, c.process.cmd.Path, problem, c.process.lastWords.quote())
+	return Errorf(CodeUnavailable, "plugin %q (%s) did not start: %s%s", c.name, c.process.cmd.Path, problem, c.process.lastOutput())
 }
 
 // explain says why the connection to the plugin broke.
-func (c *Client) explain(transport error) error {
+func (c *Client) explain(_ context.Context, transport error) error {
 	select {
 	case <-c.process.exited:
 		if c.process.frozen.Load() {
 			return c.errFrozen()
 		}
-		return Errorf(CodeUnavailable, "plugin %q crashed (%s)%s", c.name, c.process.cmd.ProcessState, c.process.lastWords.quote())
+		return Errorf(CodeUnavailable, "plugin %q crashed (%s)%s", c.name, c.process.cmd.ProcessState, c.process.lastOutput())
 	case <-time.After(crashGrace):
 		return Errorf(CodeUnavailable, "plugin %q gave no proper answer: %w", c.name, transport)
 	}

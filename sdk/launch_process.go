@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/sbx-provisioner/sbx/sdk/bounded"
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
@@ -22,7 +23,7 @@ type pluginProcess struct {
 	cmd            *exec.Cmd
 	start          func(*exec.Cmd) error
 	stdout, stderr io.ReadCloser
-	lastWords      stderrTail
+	stderrTail     bounded.Tail
 	exited         chan struct{}
 	frozen         atomic.Bool // it was killed for that
 
@@ -45,7 +46,7 @@ func newPluginProcess(cmd *exec.Cmd, start func(*exec.Cmd) error) (*pluginProces
 	// survive them, to clean up for its host.
 	cmd.SysProcAttr.Setsid = true
 
-	p := &pluginProcess{cmd: cmd, start: start, exited: make(chan struct{})}
+	p := &pluginProcess{cmd: cmd, stderrTail: bounded.Tail{Limit: 32 << 10}, start: start, exited: make(chan struct{})}
 	var err error
 	if p.lifeline, err = cmd.StdinPipe(); err != nil {
 		return nil, err
@@ -145,29 +146,10 @@ func (*pluginProcess) HostToPlugin(network, address string) (string, string, err
 	return network, address, nil
 }
 
-// stderrTail keeps the end of what a plugin wrote, to explain its death.
-type stderrTail struct {
-	mu   sync.Mutex
-	text []byte
-}
-
-const (
-	tailBytes = 32 << 10
-	tailLines = 20
-)
-
-func (t *stderrTail) Write(p []byte) (int, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.text = append(t.text, p...)
-	t.text = t.text[max(0, len(t.text)-tailBytes):]
-	return len(p), nil
-}
-
-func (t *stderrTail) quote() string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	text := strings.TrimSpace(string(t.text))
+// lastOutput quotes the end of the plugin's standard error, to explain its exit.
+func (p *pluginProcess) lastOutput() string {
+	const tailLines = 20
+	text := strings.TrimSpace(p.stderrTail.String())
 	if text == "" {
 		return ""
 	}

@@ -15,13 +15,14 @@ import (
 )
 
 const (
-	timeoutExitCode = 124
+	// TimeoutExitCode is the exit code of a command that its timeout ended.
+	TimeoutExitCode = 124
 
-	// killGrace is how long a sandbox gets to confirm a kill. It is not
-	// trusted to answer, and a timeout must return all the same.
-	killGrace = 10 * time.Second
+	// KillGrace is how long a sandbox gets to confirm a kill. After that a command
+	// counts as ended, so a timeout returns even if the sandbox does not answer.
+	KillGrace = 10 * time.Second
 
-	// maxBacklog is more output than can be on its way when a command ends.
+	// maxBacklog is more output than can be in transit when a command ends.
 	maxBacklog = 8 * windowSize
 )
 
@@ -117,7 +118,7 @@ func execWithTimeout(ctx context.Context, runtime Runtime, req ExecRequest, c *c
 	kill := time.AfterFunc(timeout, func() {
 		expired.Store(true)
 		go deliver(ctx, c.signals, SignalKill, c.ended)
-		output.sleep(ctx, killGrace)
+		output.sleep(ctx, KillGrace)
 		cancel()
 	})
 	defer kill.Stop()
@@ -127,7 +128,7 @@ func execWithTimeout(ctx context.Context, runtime Runtime, req ExecRequest, c *c
 	// output was read.
 	killed := result.Reason == ExitSignal || errors.Is(err, context.Canceled)
 	if expired.Load() && killed {
-		return ExecResult{ExitCode: timeoutExitCode, Reason: ExitTimeout, Limit: result.Limit}, nil
+		return ExecResult{ExitCode: TimeoutExitCode, Reason: ExitTimeout, Limit: result.Limit}, nil
 	}
 	return result, err
 }

@@ -36,9 +36,9 @@ func TestTimeoutWaitsForASlowReaderAndNotForTheSandbox(t *testing.T) {
 		want         int
 	}{
 		"a slow reader":  {talker{chunks: 8, size: chunkSize, pause: time.Millisecond}, time.Minute, 9 * time.Minute, 3},
-		"silence":        {talker{chunks: 1, pause: time.Hour}, 0, timeout + killGrace, timeoutExitCode},
-		"a trickle":      {talker{chunks: endless, size: 1, pause: time.Second / 3}, 0, timeout + killGrace, timeoutExitCode},
-		"endless output": {talker{chunks: endless, size: chunkSize, pause: time.Millisecond}, time.Second, 2 * time.Minute, timeoutExitCode},
+		"silence":        {talker{chunks: 1, pause: time.Hour}, 0, timeout + KillGrace, TimeoutExitCode},
+		"a trickle":      {talker{chunks: endless, size: 1, pause: time.Second / 3}, 0, timeout + KillGrace, TimeoutExitCode},
+		"endless output": {talker{chunks: endless, size: chunkSize, pause: time.Millisecond}, time.Second, 2 * time.Minute, TimeoutExitCode},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

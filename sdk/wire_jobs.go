@@ -93,7 +93,7 @@ func (r *runtimeClient) ReadJob(ctx context.Context, req ReadJobRequest) (Job, e
 	case err != nil:
 		return Job{}, err
 	case last == nil || req.Follow && JobStatus(last.GetStatus()) == JobRunning:
-		return Job{}, r.broken(errors.New("the job's stream ended early"))
+		return Job{}, r.broken(ctx, errors.New("the job's stream ended early"))
 	}
 	return r.job(last)
 }

@@ -53,7 +53,7 @@ func backendServedBy(t *testing.T, plugin pb.PluginServiceServer) *backendClient
 	}
 	t.Cleanup(func() { _ = conn.Close() })
 	return &backendClient{client: &Client{
-		plugin: pb.NewPluginServiceClient(conn), runtime: pb.NewRuntimeServiceClient(conn), broken: func(err error) error { return err },
+		plugin: pb.NewPluginServiceClient(conn), runtime: pb.NewRuntimeServiceClient(conn), broken: func(_ context.Context, err error) error { return err },
 	}}
 }
 

@@ -32,10 +32,10 @@ type ClientBackend interface {
 	FileKeeper
 	OwnerLister
 
-	// Tether keeps a sandbox in use until ctx ends or this process dies, also while
+	// Lease keeps a sandbox in use until ctx ends or this process dies, also while
 	// it is suspended. Wait returns nil once the sandbox has been destroyed. A
 	// plugin that lacks the call answers [CodeUnsupported].
-	Tether(ctx context.Context, req TetherRequest) (wait func() error, err error)
+	Lease(ctx context.Context, req LeaseRequest) (wait func() error, err error)
 }
 
 // Describe implements [Plugin].

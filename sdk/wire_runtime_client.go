@@ -43,7 +43,7 @@ func (r *runtimeClient) Exec(ctx context.Context, req ExecRequest) (ExecResult, 
 	for started := false; ; {
 		m, err := stream.Recv()
 		if errors.Is(err, io.EOF) {
-			return ExecResult{}, r.broken(errors.New("the command's stream ended with no exit status"))
+			return ExecResult{}, r.broken(ctx, errors.New("the command's stream ended with no exit status"))
 		}
 		if err != nil {
 			return ExecResult{}, r.broken.fail(ctx, err)

@@ -71,7 +71,7 @@ func errorToWire(err error) error {
 // A peer turns the failure of a call into an error of the contract. It is a
 // function that explains a broken transport, which means one thing for a
 // plugin and another for a guest.
-type peer func(transport error) error
+type peer func(ctx context.Context, transport error) error
 
 func (broken peer) fail(ctx context.Context, err error) error {
 	if err == nil {
@@ -95,7 +95,7 @@ func (broken peer) fail(ctx context.Context, err error) error {
 	case codes.ResourceExhausted:
 		return Errorf(CodeInvalid, "%s", answer.Message())
 	default:
-		return broken(errors.New(answer.Message()))
+		return broken(ctx, errors.New(answer.Message()))
 	}
 }
 

@@ -32,7 +32,7 @@ func (r *runtimeClient) Listen(ctx context.Context, req ListenRequest) (Listener
 		if _, err := stream.Recv(); err != nil {
 			cancel(r.broken.fail(ctx, err))
 		}
-		cancel(r.broken(errors.New("the listener spoke out of turn")))
+		cancel(r.broken(ctx, errors.New("the listener spoke out of turn")))
 	}()
 	return &remoteListener{client: r, id: id, ctx: ctx, cancel: cancel}, nil
 }

@@ -22,7 +22,6 @@ const (
 	MaxSnippet = 2 << 20
 
 	raisedExitCode   = 1
-	timeoutExitCode  = 124
 	notFoundExitCode = 127
 )
 
@@ -120,7 +119,7 @@ func (s *Sandbox) interpret(ctx context.Context, req sdk.ExecRequest, snippet Sn
 	defer interrupt(nil)
 	if req.Timeout > 0 {
 		// Not a deadline: the plugin's copy of one can pass first, and looks like an outage.
-		timedOut := interruption{sdk.ExecResult{ExitCode: timeoutExitCode, Reason: sdk.ExitTimeout}}
+		timedOut := interruption{sdk.ExecResult{ExitCode: sdk.TimeoutExitCode, Reason: sdk.ExitTimeout}}
 		defer time.AfterFunc(req.Timeout, func() { interrupt(timedOut) }).Stop()
 	}
 	listening.Go(func() { interrupt(awaitInterruption(ctx, req.Signals)) })
@@ -190,6 +189,6 @@ func (s *Sandbox) interpretByCommand(ctx context.Context, req sdk.ExecRequest, s
 
 // canRun tells a missing interpreter from a snippet that exits with 127.
 func (s *Sandbox) canRun(ctx context.Context, like sdk.ExecRequest, program string) bool {
-	ended, err := s.exec(ctx, sdk.ExecRequest{Argv: []string{program, "--version"}, Env: like.Env, Path: like.Path, Timeout: killGrace})
+	ended, err := s.exec(ctx, sdk.ExecRequest{Argv: []string{program, "--version"}, Env: like.Env, Path: like.Path, Timeout: sdk.KillGrace})
 	return err != nil || ended.ExitCode != notFoundExitCode
 }

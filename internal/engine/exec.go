@@ -26,9 +26,6 @@ const (
 	partialBytes = 16 << 10
 
 	outputLimitExitCode = 1
-
-	// killGrace is how long a sandbox gets to confirm a kill.
-	killGrace = 10 * time.Second
 )
 
 // Exec runs a command. How the command ended is in the result: an error means
@@ -68,7 +65,7 @@ func (s *Sandbox) Exec(ctx context.Context, command Command) (Result, error) {
 		result.ExitCode, result.Reason = outputLimitExitCode, sdk.ExitOutputLimit
 		result.Notice = fmt.Sprintf("the command was stopped at its output limit of %s", units.BytesSize(float64(command.OutputLimit)))
 	case sdk.CodeOf(err) == sdk.CodeUnavailable && command.Timeout > 0 && result.Duration >= command.Timeout:
-		result.ExitCode, result.Reason = timeoutExitCode, sdk.ExitTimeout
+		result.ExitCode, result.Reason = sdk.TimeoutExitCode, sdk.ExitTimeout
 		result.Notice = fmt.Sprintf("the command's timeout of %s has passed, and it may still be running: %v", command.Timeout, err)
 	case err != nil:
 		return Result{}, err

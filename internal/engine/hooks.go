@@ -25,7 +25,7 @@ func (s *Sandbox) runHook(ctx context.Context, hook model.Hook, secrets []string
 	if !declared || s.record.Unsettled {
 		return
 	}
-	ctx, cancel := awake.WithTimeout(context.WithoutCancel(ctx), farewellTimeout+killGrace)
+	ctx, cancel := awake.WithTimeout(context.WithoutCancel(ctx), farewellTimeout+sdk.KillGrace)
 	defer cancel()
 	name := fmt.Sprintf("hook %q", hook)
 	maskable := true

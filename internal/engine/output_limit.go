@@ -34,7 +34,7 @@ func limitOutput(ctx context.Context, giveUp context.CancelFunc, req *sdk.ExecRe
 			case signal, open = <-theirs:
 			case <-exceeded:
 				exceeded = nil
-				defer time.AfterFunc(killGrace, giveUp).Stop()
+				defer time.AfterFunc(sdk.KillGrace, giveUp).Stop()
 			case <-ctx.Done():
 				return
 			}

@@ -64,7 +64,7 @@ func (t *task) tether(want *desire) (created func(sdk.Ref)) {
 
 // tether keeps a sandbox in use until ctx ends or the sandbox is destroyed.
 func (b *backend) tether(ctx context.Context, pending sdk.Ref, grace time.Duration) (created func(sdk.Ref)) {
-	wait, err := b.Tether(ctx, sdk.TetherRequest{Ref: pending, Pending: true, Grace: grace})
+	wait, err := b.Lease(ctx, sdk.LeaseRequest{Ref: pending, Pending: true, Grace: grace})
 	return func(ref sdk.Ref) {
 		go func() {
 			// A plugin that has crashed is started afresh, and one that lacks the call
@@ -74,7 +74,7 @@ func (b *backend) tether(ctx context.Context, pending sdk.Ref, grace time.Durati
 					return
 				}
 				if sdk.CodeOf(err) != sdk.CodeUnsupported {
-					wait, err = b.Tether(ctx, sdk.TetherRequest{Ref: ref, Grace: grace})
+					wait, err = b.Lease(ctx, sdk.LeaseRequest{Ref: ref, Grace: grace})
 				}
 				if err != nil {
 					touch(ctx, b, ref)

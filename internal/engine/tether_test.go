@@ -16,7 +16,7 @@ type plainBackend struct {
 	tethers, stats atomic.Int32
 }
 
-func (b *plainBackend) Tether(context.Context, sdk.TetherRequest) (func() error, error) {
+func (b *plainBackend) Lease(context.Context, sdk.LeaseRequest) (func() error, error) {
 	b.tethers.Add(1)
 	return nil, sdk.Errorf(sdk.CodeUnsupported, "unknown method")
 }

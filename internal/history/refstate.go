@@ -1,7 +1,6 @@
 package history
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/bounded"
 )
 
 const (
@@ -81,10 +81,13 @@ type refReader struct {
 
 // read returns nothing for a file that is not there.
 func (r *refReader) read(ctx context.Context, name string) string {
-	var content boundedBuffer
+	content := bounded.Buffer{Limit: 32 << 20}
 	err := r.rt.ReadFile(ctx, sdk.ReadRequest{Path: path.Join(r.dir, ".git", name), To: &content})
+	if content.Overflowed() {
+		err = errors.New("a file of the sandbox's .git is too large to be git's")
+	}
 	r.keep(err)
-	return content.text.String()
+	return string(content.Bytes())
 }
 
 func (r *refReader) keep(err error) {
@@ -131,14 +134,4 @@ func (r *refReader) resolve(ctx context.Context, ref string) string {
 		}
 	}
 	return ""
-}
-
-type boundedBuffer struct{ text bytes.Buffer }
-
-func (b *boundedBuffer) Write(p []byte) (int, error) {
-	const limit = 32 << 20
-	if b.text.Len()+len(p) > limit {
-		return 0, errors.New("a file of the sandbox's .git is too large to be git's")
-	}
-	return b.text.Write(p)
 }

@@ -190,12 +190,12 @@ func (b *backend) RemoveSnapshot(ctx context.Context, req sdk.RemoveSnapshotRequ
 	return err
 }
 
-// Tether lasts as long as ctx, which the deadline of its first answer must not end.
-func (b *backend) Tether(ctx context.Context, req sdk.TetherRequest) (wait func() error, err error) {
+// Lease lasts as long as ctx, which the deadline of its first answer must not end.
+func (b *backend) Lease(ctx context.Context, req sdk.LeaseRequest) (wait func() error, err error) {
 	lasting, giveUp := context.WithCancelCause(ctx)
-	ended, err := call(ctx, b, lookDeadline, "tether a sandbox", func(r sdk.ClientBackend, bounded context.Context, req sdk.TetherRequest) (func() error, error) {
+	ended, err := call(ctx, b, lookDeadline, "tether a sandbox", func(r sdk.ClientBackend, bounded context.Context, req sdk.LeaseRequest) (func() error, error) {
 		defer context.AfterFunc(bounded, func() { giveUp(context.Cause(bounded)) })()
-		return r.Tether(lasting, req)
+		return r.Lease(lasting, req)
 	}, req)
 	if err != nil {
 		giveUp(err)

@@ -1,7 +1,6 @@
 package docker
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -12,6 +11,7 @@ import (
 	"github.com/docker/docker/api/types/container"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/relay"
 )
 
 // handshakeTimeout is how long a guest may be silent before the engine is asked
@@ -36,32 +36,32 @@ func (b *backend) guest(ctx context.Context, ref sdk.Ref) (sdk.Guest, error) {
 			return b.overSocket(ctx, ref, conn)
 		}
 	}
-	return b.relays.get(ref, func() (*relayConn, error) {
+	return b.relays.Get(ctx, ref, func() (relay.Relay, error) {
 		e, x, err := b.findRunning(ctx, ref)
 		if err != nil {
-			return nil, err
+			return relay.Relay{}, err
 		}
 		details, err := e.details(ctx, x)
 		if err != nil {
-			return nil, notFoundAsDied(err)
+			return relay.Relay{}, notFoundAsDied(err)
 		}
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
-		new(sdk.Pulse).Watch(ctx, relayTimeout, cancel, sdk.ErrGuestFrozen)
+		new(sdk.HealthCheck).Watch(ctx, relayTimeout, cancel, sdk.ErrGuestFrozen)
 		conn, err := e.relay(ctx, x.id, guestCommand(details))
 		if err != nil {
-			return nil, cmp.Or(context.Cause(ctx), err)
+			return relay.Relay{}, cmp.Or(context.Cause(ctx), err)
 		}
-		return conn, nil
+		return conn.pooled()
 	})
 }
 
 // overSocket waits for the guest's handshake, since the socket of a paused
 // container accepts connections too.
 func (b *backend) overSocket(ctx context.Context, ref sdk.Ref, conn net.Conn) (sdk.Guest, error) {
-	peeked := &peekedConn{Conn: conn, reader: bufio.NewReader(conn)}
+	peeked := relay.NewConn(conn, conn)
 	_ = conn.SetReadDeadline(time.Now().Add(handshakeTimeout)) // a broken connection fails the first call
-	_, err := peeked.reader.Peek(1)
+	_, err := peeked.Peek()
 	_ = conn.SetReadDeadline(time.Time{})
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		if _, _, err := b.findRunning(ctx, ref); sdk.CodeOf(err) == sdk.CodeDied {
@@ -89,11 +89,3 @@ func notFoundAsDied(err error) error {
 	}
 	return err
 }
-
-// peekedConn is a connection whose first bytes have been looked at.
-type peekedConn struct {
-	net.Conn
-	reader *bufio.Reader
-}
-
-func (c *peekedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }

@@ -105,7 +105,7 @@ func (b *backend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
 			return err
 		}
 	}
-	defer b.relays.forget(req.Ref)
+	defer b.relays.Forget(req.Ref)
 	var removeErr error
 	for began, round := time.Now(), 0; ; round++ {
 		found, err := e.partsOf(ctx, req.Ref)

@@ -14,7 +14,8 @@ import (
 	"github.com/docker/docker/api/types/mount"
 
 	"github.com/sbx-provisioner/sbx/plugins/docker/internal/dockerclient"
-	"github.com/sbx-provisioner/sbx/sdk/guest"
+	"github.com/sbx-provisioner/sbx/sdk/guest/account"
+	"github.com/sbx-provisioner/sbx/sdk/guest/subcommand"
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
@@ -136,7 +137,7 @@ func (b *backend) passwdHome(ctx context.Context, e *engine, res reservation, us
 		_, headerErr := archive.Next()
 		passwd, err := io.ReadAll(io.LimitReader(archive, 4<<20))
 		if err = cmp.Or(headerErr, err); err == nil {
-			home = guest.HomeOf(user, string(passwd))
+			home = account.HomeOf(user, string(passwd))
 			b.homes.Store(key, home)
 		}
 		return e.Wrap(err, "reading the image's /etc/passwd")
@@ -156,7 +157,7 @@ func (b *backend) emptyAsRoot(ctx context.Context, e *engine, res reservation, d
 	}
 	h := helper{
 		reservation: res,
-		command:     append(program.command(), guest.EmptyArgs(sharedPath)...),
+		command:     append(program.command(), subcommand.EmptyArgs(sharedPath)...),
 		mounts:      []mount.Mount{program.mount(res, true), {Type: mount.TypeBind, Source: dir, Target: sharedPath}},
 	}
 	return b.withHelper(ctx, e, h, func() bool { return false }, func(id string) error {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/docker/docker/api/types/mount"
 
-	"github.com/sbx-provisioner/sbx/sdk/guest"
+	"github.com/sbx-provisioner/sbx/sdk/guest/subcommand"
 )
 
 // stagingPath is where a helper has the caches, so that they cover nothing.
@@ -69,7 +69,7 @@ func (b *backend) prepareVolumes(ctx context.Context, e *engine, p blueprint) er
 		m.ReadOnly = false
 		h.mounts = append(h.mounts, m)
 	}
-	wanted := guest.Preparation{User: p.user(), Home: p.home}
+	wanted := subcommand.Preparation{User: p.user(), Home: p.home}
 	for _, cache := range p.given.Caches {
 		if err := e.ensureCache(ctx, cache.Key); err != nil {
 			return err
@@ -95,5 +95,5 @@ func (b *backend) prepareVolumes(ctx context.Context, e *engine, p blueprint) er
 		}
 	}
 	// Not by copying in an archive: engines differ in the owners and modes that they unpack.
-	return b.runSubcommand(ctx, e, h.withSubcommand(p.guest, p.origin, guest.PrepareArgs(wanted)), "preparing the caches and mount points")
+	return b.runSubcommand(ctx, e, h.withSubcommand(p.guest, p.origin, subcommand.PrepareArgs(wanted)), "preparing the caches and mount points")
 }

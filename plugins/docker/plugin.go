@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/relay"
 )
 
 const pluginName = "docker"
@@ -52,7 +53,7 @@ type backend struct {
 
 	guestChecked time.Time // when its volume was last seen complete; guarded by withHelper's lock
 
-	relays      relayPool
+	relays      relay.Pool
 	fetches     singleflight.Group // pulls and builds
 	homes       sync.Map           // by image and user
 	guestSeen   atomic.Bool        // the engine has had the guest's volume

@@ -12,7 +12,7 @@ import (
 	"github.com/docker/docker/api/types/mount"
 
 	"github.com/sbx-provisioner/sbx/sdk"
-	"github.com/sbx-provisioner/sbx/sdk/guest"
+	"github.com/sbx-provisioner/sbx/sdk/guest/subcommand"
 )
 
 const (
@@ -104,7 +104,7 @@ func (s servicePlan) volume(target string) string {
 }
 
 func (s servicePlan) config() *container.Config {
-	escort := guest.Escort{Socket: relaySocket, Unset: []string{"GOMAXPROCS"}, Threads: guestThreads / 2}
+	escort := subcommand.ServiceInit{Socket: relaySocket, Unset: []string{"GOMAXPROCS"}, Threads: guestThreads / 2}
 	env := s.origin.variables()
 	maps.Copy(env, s.Image.Env)
 	for _, name := range guestSensitiveVariables(env) {
@@ -112,7 +112,7 @@ func (s servicePlan) config() *container.Config {
 	}
 	env["GOMAXPROCS"] = "1"
 	config := &container.Config{
-		Image: s.origin.Image, Entrypoint: s.guest.command(), Cmd: guest.EscortArgs(escort, s.argv), Labels: s.labels(), Healthcheck: noHealthcheck(),
+		Image: s.origin.Image, Entrypoint: s.guest.command(), Cmd: subcommand.ServiceInitArgs(escort, s.argv), Labels: s.labels(), Healthcheck: noHealthcheck(),
 	}
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		config.Env = append(config.Env, name+"="+env[name])

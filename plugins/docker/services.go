@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/pkg/stdcopy"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/plugins/docker/internal/dockerclient"
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/bounded"
 )
 
 const serviceOutputSize = 4096
@@ -151,20 +151,11 @@ func (e *engine) serviceStatus(ctx context.Context, service containerInfo) (sdk.
 	status.Running, status.ExitCode = details.State.Running, details.State.ExitCode
 	if logs, err := e.ContainerLogs(ctx, service.id, container.LogsOptions{ShowStdout: true, ShowStderr: true, Tail: "100"}); err == nil {
 		defer logs.Close()
-		var output lastOutput
+		output := bounded.Tail{Limit: serviceOutputSize}
 		_, _ = stdcopy.StdCopy(&output, &output, logs) // not every log driver can be read
-		status.Output = strings.ToValidUTF8(string(output), "")
+		status.Output = output.String()
 	}
 	return status, nil
-}
-
-// lastOutput keeps the end of what is written to it.
-type lastOutput []byte
-
-func (o *lastOutput) Write(p []byte) (int, error) {
-	*o = append(*o, p...)
-	*o = (*o)[max(0, len(*o)-serviceOutputSize):]
-	return len(p), nil
 }
 
 func servicesOf(ref sdk.Ref) selector {

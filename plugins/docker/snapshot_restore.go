@@ -12,7 +12,7 @@ import (
 	"github.com/docker/docker/api/types/mount"
 
 	"github.com/sbx-provisioner/sbx/sdk"
-	"github.com/sbx-provisioner/sbx/sdk/guest"
+	"github.com/sbx-provisioner/sbx/sdk/guest/subcommand"
 )
 
 // labelEncoding is for a value in a commit's changes, whose quoting the engines
@@ -60,9 +60,9 @@ func (b *backend) restore(ctx context.Context, e *engine, p blueprint) (err erro
 		return err
 	}
 	h := helper{reservation: p.reservation}
-	var copies []guest.FolderCopy
+	var copies []subcommand.FolderCopy
 	for _, m := range p.volumes() {
-		c := guest.FolderCopy{From: path.Join(savedPath, digestOf(m.Target)), To: path.Join(livePath, digestOf(m.Target))}
+		c := subcommand.FolderCopy{From: path.Join(savedPath, digestOf(m.Target)), To: path.Join(livePath, digestOf(m.Target))}
 		// It was in the root. Docker would fill it from there too, but lose its folders' times.
 		if !p.previous.hasVolume(m.Source) {
 			c.From, c.Optional = m.Target, true
@@ -76,7 +76,7 @@ func (b *backend) restore(ctx context.Context, e *engine, p blueprint) (err erro
 		}
 	}
 	h.mounts = append([]mount.Mount{plainVolume(snapshotVolume(p.reservation.snapshot), savedPath, true)}, h.mounts...)
-	if err = b.runSubcommand(ctx, e, h.withSubcommand(p.guest, p.origin, guest.CopyArgs(copies)), "copying the snapshot's volumes"); err == nil {
+	if err = b.runSubcommand(ctx, e, h.withSubcommand(p.guest, p.origin, subcommand.CopyArgs(copies)), "copying the snapshot's volumes"); err == nil {
 		return nil
 	}
 	// If it has just been removed, the engine has made an empty volume in its place.

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sbx-provisioner/sbx/sdk"
-	"github.com/sbx-provisioner/sbx/sdk/guest"
+	"github.com/sbx-provisioner/sbx/sdk/guest/subcommand"
 )
 
 // Where a helper has a sandbox's volumes and a snapshot's. In both, a folder is
@@ -119,7 +119,7 @@ func (b *backend) save(ctx context.Context, e *engine, s snapshot, x containerIn
 	saver.mounts = []mount.Mount{plainVolume(snapshotVolume(s.id), savedPath, false)}
 	var (
 		folders []string
-		copies  []guest.FolderCopy
+		copies  []subcommand.FolderCopy
 	)
 	ownInRoot := !details.HostConfig.ReadonlyRootfs
 	for _, m := range details.Mounts {
@@ -128,13 +128,13 @@ func (b *backend) save(ctx context.Context, e *engine, s snapshot, x containerIn
 		if m.Name != volumeAt(s.source.ID, m.Destination) {
 			continue
 		}
-		c := guest.FolderCopy{From: path.Join(livePath, digestOf(m.Destination)), To: path.Join(savedPath, digestOf(m.Destination))}
+		c := subcommand.FolderCopy{From: path.Join(livePath, digestOf(m.Destination)), To: path.Join(savedPath, digestOf(m.Destination))}
 		if holdsOwn {
 			c.LeftOut = path.Join(c.From, rest)
 		}
 		folders, copies, saver.mounts = append(folders, m.Destination), append(copies, c), append(saver.mounts, plainVolume(m.Name, c.From, true))
 	}
-	saverID, err := saver.withSubcommand(program, o, guest.CopyArgs(copies)).create(ctx, e, s.saverName())
+	saverID, err := saver.withSubcommand(program, o, subcommand.CopyArgs(copies)).create(ctx, e, s.saverName())
 	if err != nil {
 		return e.Wrap(err, "making a helper container")
 	}
@@ -167,7 +167,7 @@ func (b *backend) save(ctx context.Context, e *engine, s snapshot, x containerIn
 		return err
 	}
 	if ownInRoot {
-		if root, err = b.scrub(ctx, e, s, s.helper(root).withSubcommand(program, o, guest.RemoveArgs(own))); err != nil {
+		if root, err = b.scrub(ctx, e, s, s.helper(root).withSubcommand(program, o, subcommand.RemoveArgs(own))); err != nil {
 			return err
 		}
 	}
@@ -177,7 +177,7 @@ func (b *backend) save(ctx context.Context, e *engine, s snapshot, x containerIn
 	// The engine flushes no layer, and a container's root is on the same disk as those.
 	flusher := s.helper(s.image)
 	flusher.mounts = []mount.Mount{plainVolume(snapshotVolume(s.id), savedPath, false)}
-	id, err := flusher.withSubcommand(program, o, guest.FlushArgs("/", savedPath)).create(ctx, e, s.saverName())
+	id, err := flusher.withSubcommand(program, o, subcommand.FlushArgs("/", savedPath)).create(ctx, e, s.saverName())
 	if err != nil {
 		return e.Wrap(err, "making a helper container")
 	}

@@ -82,7 +82,7 @@ func (b *backend) boot(ctx context.Context, e *engine, x containerInfo, how star
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	ref := x.ref()
-	b.relays.forget(ref)
+	b.relays.Forget(ref)
 	switch x.state {
 	case container.StateRunning:
 	case container.StatePaused:
@@ -234,7 +234,7 @@ func (b *backend) Stop(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 	if err != nil {
 		return sdk.Sandbox{}, err
 	}
-	b.relays.forget(ref)
+	b.relays.Forget(ref)
 	x.state = container.StateExited
 	return e.describe(ctx, x)
 }

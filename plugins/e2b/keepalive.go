@@ -74,9 +74,9 @@ func (l *lease) extend(ctx context.Context, allowance time.Duration) error {
 	return l.api.SetLifetime(ctx, l.machine.ID, allowance)
 }
 
-var _ sdk.Postponer = (*backend)(nil)
+var _ sdk.LeaseExtender = (*backend)(nil)
 
-func (b *backend) Postpone(ctx context.Context, ref sdk.Ref, by time.Duration) error {
+func (b *backend) ExtendLease(ctx context.Context, ref sdk.Ref, by time.Duration) error {
 	connected, err := b.Connect(ctx, ref)
 	if err != nil {
 		return err

@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/sbx-provisioner/sbx/sdk/guest"
+	"github.com/sbx-provisioner/sbx/sdk/guest/subcommand"
 )
 
 // A service's container must not share the commands' PID namespace, and cannot have its
@@ -35,7 +35,7 @@ func anchorLimits() corev1.ResourceList { return amounts("100m", "32Mi") }
 
 func (s spec) anchor() corev1.Container {
 	c := s.container(anchorContainer, s.Image)
-	c.Command, c.WorkingDir, c.SecurityContext.ReadOnlyRootFilesystem = guestCommand(guest.AnchorArgs(lifeline)), "/", new(true)
+	c.Command, c.WorkingDir, c.SecurityContext.ReadOnlyRootFilesystem = guestCommand(subcommand.AnchorArgs(lifeline)), "/", new(true)
 	if c.ImagePullPolicy == corev1.PullAlways {
 		c.ImagePullPolicy = corev1.PullIfNotPresent // the main container has just pulled it
 	}

@@ -85,7 +85,7 @@ func (c *cluster) ensurePod(ctx context.Context, ref sdk.Ref, name string, s spe
 
 // finish runs the remaining steps of a pod's creation, after which commands may run in it.
 func (b *backend) finish(ctx context.Context, c *cluster, x sandboxPod, progress func(string)) (_ sandboxPod, err error) {
-	b.relays.forget(x.ref()) // it may lead to an earlier pod
+	b.relays.Forget(x.ref()) // it may lead to an earlier pod
 	if x, err = b.awaitStart(ctx, c, x, receiverContainer, progress); err != nil {
 		return x, err
 	}
@@ -103,7 +103,7 @@ func (b *backend) finish(ctx context.Context, c *cluster, x sandboxPod, progress
 		return x, c.explainExit(ctx, x, err)
 	}
 	defer func() {
-		if err != nil || x.spec.readOnly() || !b.relays.adopt(ctx, x.ref(), client) {
+		if err != nil || x.spec.readOnly() || !b.adopt(ctx, x.ref(), client) {
 			_ = client.Close() // there is no caller to report to
 		}
 	}()
@@ -182,7 +182,7 @@ func (b *backend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
 	if err != nil {
 		return err
 	}
-	defer b.relays.forget(req.Ref)
+	defer b.relays.Forget(req.Ref)
 	pod, err := c.podOf(ctx, req.Ref.ID)
 	if pod == nil && err == nil && req.Unsettled {
 		waiting, cancel := context.WithTimeout(ctx, inFlightTimeout)

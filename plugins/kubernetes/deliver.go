@@ -18,6 +18,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
+	"github.com/sbx-provisioner/sbx/sdk/guest/subcommand"
 )
 
 // awaitGuestScript is the receiving container. It fails, and so ends the pod,
@@ -35,9 +36,9 @@ func (s spec) receiveScript() string {
 		steps = append(steps, "mkdir -p "+folder)
 	}
 	if s.HelperImage == "" && s.wantsImageUser() {
-		steps = append(steps, "$new "+strings.Join(guest.NoteUserArgs(userPath), " "))
+		steps = append(steps, "$new "+strings.Join(subcommand.WriteUserArgs(userPath), " "))
 	}
-	return strings.Join(append(steps, "$new "+strings.Join(guest.InstallArgs(guestPath), " ")+` "$digest"`, "kill -USR1 1"), "\n")
+	return strings.Join(append(steps, "$new "+strings.Join(subcommand.InstallArgs(guestPath), " ")+` "$digest"`, "kill -USR1 1"), "\n")
 }
 
 // deliver copies the guest into a pod whose receiver is running.

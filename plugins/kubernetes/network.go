@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/sbx-provisioner/sbx/sdk"
-	"github.com/sbx-provisioner/sbx/sdk/guest"
+	"github.com/sbx-provisioner/sbx/sdk/guest/subcommand"
 )
 
 const (
@@ -52,7 +52,7 @@ func (c *cluster) addresses(ctx context.Context) (addresses []netip.AddrPort, er
 }
 
 func (c *cluster) reaches(ctx context.Context, x sandboxPod, address netip.AddrPort) (bool, error) {
-	answer, err := c.runSubcommand(ctx, x, mainContainer, guest.ReachArgs(address))
+	answer, err := c.runSubcommand(ctx, x, mainContainer, subcommand.ProbeTCPArgs(address))
 	if err != nil {
 		return false, err
 	}
@@ -127,7 +127,7 @@ func (c *cluster) refuseOpenDNS(ctx context.Context, x sandboxPod) error {
 	}
 	var server string
 	silent, err := pollPolicy(ctx, func() (_ bool, err error) {
-		server, err = c.runSubcommand(ctx, x, mainContainer, guest.AskDNSArgs())
+		server, err = c.runSubcommand(ctx, x, mainContainer, subcommand.ProbeDNSArgs())
 		return server == "", err
 	})
 	if err == nil && !silent {

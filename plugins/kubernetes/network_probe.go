@@ -99,7 +99,7 @@ func (b *backend) probeNetwork(ctx context.Context, c *cluster) error {
 			err = fmt.Errorf("its pod did not finish within %s", probeTimeout)
 		}
 	}
-	b.relays.forget(ref)
+	b.relays.Forget(ref)
 	cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
 	_ = c.remove(cleanup, x) // its ttl ends it, and gc removes it

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/relay"
 )
 
 const pluginName = "kubernetes"
@@ -29,7 +30,7 @@ type backend struct {
 	home     string // sbx's own folder
 
 	cluster func() (*cluster, error)
-	relays  relayPool
+	relays  relay.Pool
 }
 
 func (plugin) Describe(context.Context) (sdk.Description, error) {

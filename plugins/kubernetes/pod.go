@@ -13,6 +13,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
+	"github.com/sbx-provisioner/sbx/sdk/guest/subcommand"
 )
 
 const (
@@ -176,7 +177,7 @@ func (s spec) initContainers() []corev1.Container {
 	if s.HelperImage == "" || !s.wantsImageUser() {
 		return []corev1.Container{receiver}
 	}
-	return []corev1.Container{receiver, step(userContainer, s.Image, guestCommand(guest.NoteUserArgs(userPath))...)}
+	return []corev1.Container{receiver, step(userContainer, s.Image, guestCommand(subcommand.WriteUserArgs(userPath))...)}
 }
 
 // guestContainer runs a guest, with its socket in a volume.

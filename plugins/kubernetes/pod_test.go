@@ -13,7 +13,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/rig"
 	"github.com/sbx-provisioner/sbx/sdk"
-	"github.com/sbx-provisioner/sbx/sdk/guest"
+	"github.com/sbx-provisioner/sbx/sdk/guest/subcommand"
 )
 
 func TestSettingsReachThePod(t *testing.T) {
@@ -72,7 +72,7 @@ func TestImageWithNoShellNeedsAHelper(t *testing.T) {
 	s := newSite(t)
 	wantError(t, s.try(newRef(), s.spec(object{"image": rig.Empty})), sdk.CodeInvalid, "/bin/sh", "helper_image")
 	b := s.create(s.spec(object{"image": rig.Empty, "helper_image": rig.Busybox}))
-	if result := must(b.runtime().Exec(t.Context(), sdk.ExecRequest{Argv: guestCommand(guest.CheckArgs())}))(t); result.ExitCode != 0 {
+	if result := must(b.runtime().Exec(t.Context(), sdk.ExecRequest{Argv: guestCommand(subcommand.CheckArgs())}))(t); result.ExitCode != 0 {
 		t.Errorf("a command ended with %d", result.ExitCode)
 	}
 }

@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sbx-provisioner/sbx/sdk"
-	"github.com/sbx-provisioner/sbx/sdk/guest"
+	"github.com/sbx-provisioner/sbx/sdk/guest/subcommand"
 )
 
 // A container's mounts are fixed. So the main container's workspace is always writable,
@@ -47,7 +47,7 @@ func (b *backend) startTwin(ctx context.Context, c *cluster, x sandboxPod) (_ sa
 // followTwin has the main container end with the twin, since the pod runs for as long as
 // the main container does.
 func (c *cluster) followTwin(ctx context.Context, x sandboxPod) error {
-	_, err := c.runSubcommand(ctx, x, mainContainer, guest.FollowArgs(twinPath+socketName))
+	_, err := c.runSubcommand(ctx, x, mainContainer, subcommand.FollowArgs(twinPath+socketName))
 	return err
 }
 
@@ -100,6 +100,6 @@ func (c *cluster) deactivate(ctx context.Context, x sandboxPod, container string
 	if err := cmp.Or(client.SetSecrets(ctx, sdk.SetSecretsRequest{}), client.SetExpiry(ctx, sdk.Expiry{At: x.spec.expiry().At})); err != nil {
 		return err
 	}
-	_, err = c.runSubcommand(ctx, x, container, guest.EndOthersArgs())
+	_, err = c.runSubcommand(ctx, x, container, subcommand.KillOthersArgs())
 	return err
 }

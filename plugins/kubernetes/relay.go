@@ -1,113 +1,82 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"net"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
-	"github.com/sbx-provisioner/sbx/sdk/guest"
+	"github.com/sbx-provisioner/sbx/sdk/guest/subcommand"
+	"github.com/sbx-provisioner/sbx/sdk/relay"
 )
 
-// relay is a guest at the far end of an exec stream.
-type relay struct {
+// relayClient is a guest at the far end of an exec stream.
+type relayClient struct {
 	sdk.Guest
+	conn *relayConn
+}
+
+// relayConn is that stream.
+type relayConn struct {
+	relay.Conn
 	ended   chan struct{}
 	failure error // the stream's, once it has ended
+
+	// reconnect opens another relay to the sandbox. It is set once this one is pooled.
+	reconnect atomic.Pointer[func(context.Context) error]
+	id        string
 }
 
-// peekedConn is a connection whose first bytes have been looked at.
-type peekedConn struct {
-	net.Conn
-	reader *bufio.Reader
+// ExplainLoss tells a broken stream from the sandbox's death, which look alike to a
+// guest's client, by trying to open another.
+func (c *relayConn) ExplainLoss(ctx context.Context, lost error) error {
+	reconnect := c.reconnect.Load()
+	if reconnect == nil || c.alive() {
+		return lost
+	}
+	switch again := (*reconnect)(ctx); {
+	case again == nil:
+		return sdk.Errorf(sdk.CodeUnavailable, "the stream to the pod of %s was cut, and the sandbox runs on", c.id)
+	case sdk.CodeOf(c.failure) == sdk.CodeDied:
+		return lost // the cluster saw the relay end
+	default:
+		return again
+	}
 }
-
-func (c peekedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
 
 // handshakeTimeout is longer than a relay's own wait for a guest that is still starting.
 const handshakeTimeout = 40 * time.Second
 
 // relay returns once the guest has answered. The stream then outlives ctx.
-func (c *cluster) relay(ctx context.Context, x sandboxPod, container string) (*relay, error) {
+func (c *cluster) relay(ctx context.Context, x sandboxPod, container string) (*relayClient, error) {
 	near, far := net.Pipe()
 	streaming, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	r := &relay{ended: make(chan struct{})}
+	r := &relayConn{Conn: relay.NewConn(near, near), ended: make(chan struct{}), id: x.ref().ID}
 	go func() {
 		defer cancel()
-		r.failure = c.exec(streaming, x, container, guestCommand(guest.RelayArgs(privatePath+socketName)), far, far)
+		r.failure = c.exec(streaming, x, container, guestCommand(subcommand.RelayArgs(privatePath+socketName)), far, far)
 		close(r.ended)
 		_ = far.Close() // a pipe always closes
 	}()
 	ctx, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
-	new(sdk.Pulse).Watch(ctx, handshakeTimeout, giveUp, sdk.ErrGuestFrozen)
+	new(sdk.HealthCheck).Watch(ctx, handshakeTimeout, giveUp, sdk.ErrGuestFrozen)
 	defer context.AfterFunc(ctx, cancel)()
-	conn := peekedConn{near, bufio.NewReader(near)}
-	if _, err := conn.reader.Peek(1); err != nil {
+	if _, err := r.Peek(); err != nil {
 		<-r.ended
 		return nil, cmp.Or(context.Cause(ctx), r.failure, sdk.Errorf(sdk.CodeDied, "the guest of pod %s does not answer", x.Name))
 	}
-	var err error
-	r.Guest, err = sdk.DialGuest(conn)
-	return r, err
+	guest, err := sdk.DialGuest(r)
+	return &relayClient{guest, r}, err
 }
 
-func (r *relay) alive() bool {
+func (c *relayConn) alive() bool {
 	select {
-	case <-r.ended:
+	case <-c.ended:
 		return false
 	default:
 		return true
 	}
 }
-
-// relayPool keeps one relay for each sandbox. Each call of a Runtime connects
-// anew, and an exec costs a cluster about a tenth of a second.
-type relayPool struct {
-	slots sync.Map // a *relaySlot by id and owner
-}
-
-type relaySlot struct {
-	turn  chan struct{} // held while relay is used or replaced
-	relay *relay
-}
-
-func poolKey(ref sdk.Ref) sdk.Ref { return sdk.Ref{ID: ref.ID, Owner: ref.Owner} }
-
-func (p *relayPool) get(ctx context.Context, ref sdk.Ref, open func() (*relay, error)) (*relay, error) {
-	found, _ := p.slots.LoadOrStore(poolKey(ref), &relaySlot{turn: make(chan struct{}, 1)})
-	slot := found.(*relaySlot)
-	select {
-	case slot.turn <- struct{}{}:
-		defer func() { <-slot.turn }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-	if slot.relay == nil || !slot.relay.alive() {
-		opened, err := open()
-		if err != nil {
-			return nil, err
-		}
-		go func() {
-			<-opened.ended
-			_ = opened.Close() // nobody is left to tell
-		}()
-		slot.relay = opened
-	}
-	return slot.relay, nil
-}
-
-// adopt takes a relay, unless there is one already.
-func (p *relayPool) adopt(ctx context.Context, ref sdk.Ref, r *relay) (taken bool) {
-	_, _ = p.get(ctx, ref, func() (*relay, error) { // it fails only by not taking it
-		taken = true
-		return r, nil
-	})
-	return taken
-}
-
-// forget keeps later calls off a relay whose process has been ended.
-func (p *relayPool) forget(ref sdk.Ref) { p.slots.Delete(poolKey(ref)) }

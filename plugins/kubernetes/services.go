@@ -16,7 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sbx-provisioner/sbx/sdk"
-	"github.com/sbx-provisioner/sbx/sdk/guest"
+	"github.com/sbx-provisioner/sbx/sdk/guest/subcommand"
 )
 
 const (
@@ -207,7 +207,7 @@ func (c *cluster) endRuns(ctx context.Context, x sandboxPod, runs []serviceRun, 
 			continue
 		}
 		// The subcommand is killed with its container, so it may fail although it worked.
-		_, failure := c.runSubcommand(ctx, x, run.Name, guest.EndContainerArgs(grace))
+		_, failure := c.runSubcommand(ctx, x, run.Name, subcommand.StopContainerArgs(grace))
 		limited, cancel := context.WithTimeout(ctx, 30*time.Second)
 		err := c.await(limited, x.Name, func(pod *corev1.Pod) (bool, error) {
 			return pod == nil || sandboxPodOf(pod).state(run.Name).Running == nil, nil
@@ -246,7 +246,7 @@ func (r withServices) StopService(ctx context.Context, req sdk.StopServiceReques
 		return err
 	}
 	if i := slices.IndexFunc(runs, func(r serviceRun) bool { return r.data != "" }); i >= 0 {
-		if _, err := c.runSubcommand(ctx, x, x.serviceHost(), guest.EmptyArgs(dataPath(runs[i].data))); err != nil {
+		if _, err := c.runSubcommand(ctx, x, x.serviceHost(), subcommand.EmptyArgs(dataPath(runs[i].data))); err != nil {
 			return fmt.Errorf("removing the data of service %s: %w", req.Name, err)
 		}
 	}

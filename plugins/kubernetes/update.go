@@ -88,7 +88,7 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 		return sdk.Sandbox{}, err
 	}
 	if effect == sdk.ImpactRestart {
-		b.relays.forget(req.Ref)
+		b.relays.Forget(req.Ref)
 	}
 	if err := b.activate(ctx, c, x); err != nil {
 		return sdk.Sandbox{}, err

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/bounded"
 )
 
 // connection is the guest's runtime, plus what only the host can know.
@@ -27,13 +28,13 @@ func (c *connection) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecRes
 	if req.Terminal != nil {
 		messages, newline = &req.Stdout, "\r\n"
 	}
-	recent := &tail{to: *messages}
-	*messages = recent
+	to, recent := *messages, &bounded.Tail{Limit: 1024}
+	*messages = io.MultiWriter(recent, to)
 
 	result, err := c.Guest.Exec(ctx, req)
 	if err == nil && (result.ExitCode == 126 || result.ExitCode == 127) { // under Landlock it is found, and denied
-		if hint := c.hint(missingProgram(recent.last)); hint != "" {
-			fmt.Fprint(recent.to, hint+newline)
+		if hint := c.hint(missingProgram(recent.String())); hint != "" {
+			fmt.Fprint(to, hint+newline)
 		}
 	}
 	return result, err
@@ -51,27 +52,14 @@ func (c *connection) Listen(ctx context.Context, req sdk.ListenRequest) (sdk.Lis
 	return c.Guest.Listen(ctx, req)
 }
 
-// tail passes output on, and remembers the end of it.
-type tail struct {
-	to   io.Writer
-	last []byte
-}
-
-func (t *tail) Write(p []byte) (int, error) {
-	const kept = 1024
-	t.last = append(t.last, p[max(0, len(p)-kept):]...)
-	t.last = t.last[max(0, len(t.last)-kept):]
-	return t.to.Write(p)
-}
-
 // missingProgram reads the last complaint of the guest, a shell or env.
-func missingProgram(output []byte) string {
+func missingProgram(output string) string {
 	complaint := regexp.MustCompile(`(?m): ['‘]?([\w./+@-]+)['’]?: (?:command not found|not found|No such file or directory|[Pp]ermission denied)\r?$`)
-	matches := complaint.FindAllSubmatch(output, -1)
+	matches := complaint.FindAllStringSubmatch(output, -1)
 	if len(matches) == 0 {
 		return ""
 	}
-	return string(matches[len(matches)-1][1])
+	return matches[len(matches)-1][1]
 }
 
 // hint is empty unless name is a hidden program on the host's PATH. The name

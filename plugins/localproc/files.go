@@ -71,7 +71,7 @@ func (b *backend) forReading(spec boxSpec) boxSpec {
 func (b *backend) startReader(ctx context.Context, x box, spec boxSpec, reader guest.Reader, witness *os.File) (sdk.Runtime, error) {
 	var first stage
 	defer first.close()
-	reader.ConnFD, reader.WitnessFD = listenFD, lockFD
+	reader.ConnFD, reader.SentinelFD = listenFD, lockFD
 	if err := b.prepare(&first, x, spec, guest.Config{Reader: &reader}); err != nil {
 		return nil, err
 	}

@@ -48,7 +48,7 @@ func (b *backend) lost() (sandboxes []sdk.Sandbox) {
 // isLost goes by the mark on a sandbox's processes, which is made from its whole path.
 func (x box) isLost() bool {
 	// Again, since one that was made meanwhile had its owner before any process.
-	return isMissing(x.path(owned.Link)) && guest.Marked(x.workspace()) && isMissing(x.path(owned.Link))
+	return isMissing(x.path(owned.Link)) && guest.HasProcesses(x.workspace()) && isMissing(x.path(owned.Link))
 }
 
 // endIfLost ends the processes of a sandbox that no state can reach any more.

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/sbx-provisioner/sbx/sdk/guest/account"
 )
 
 var (
@@ -22,7 +24,7 @@ type command struct {
 	argv []string
 	env  map[string]string
 	dir  string
-	user account
+	user account.Account
 }
 
 // start runs the first program of that name that the user may run.
@@ -31,7 +33,7 @@ func (c command) start(children *supervisor, streams *streams) (*child, error) {
 		Dir:   c.dir,
 		Env:   environ(c.env),
 		Files: streams.childDescriptors(),
-		Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: streams.terminal, Credential: c.user.credential()},
+		Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: streams.terminal, Credential: c.user.Credential()},
 	}
 	failure := errNoProgram
 	for program := range candidates(c.argv[0], c.env["PATH"], c.dir) {

@@ -8,12 +8,11 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
-	"strconv"
 	"strings"
-	"sync"
-	"syscall"
+
+	"github.com/sbx-provisioner/sbx/sdk/guest/account"
+	"github.com/sbx-provisioner/sbx/sdk/guest/internal/self"
 )
 
 // Container is what a guest needs to know when it is root and PID 1 of a
@@ -37,13 +36,13 @@ type Container struct {
 	SharedWorkspace bool `json:"shared_workspace,omitempty"`
 
 	// InheritEnv puts the guest's own variables beneath [Config.Env], and
-	// UserFile, from [NoteUserArgs], stands in for an empty [Config.User]. Both
+	// UserFile, from [subcommand.WriteUserArgs], stands in for an empty [Config.User]. Both
 	// are for a backend that cannot read an image's configuration.
 	InheritEnv bool   `json:"inherit_env,omitempty"`
 	UserFile   string `json:"user_file,omitempty"`
 
 	// Lifeline names an abstract socket that is open for as long as the guest lives.
-	// It carries nothing. All containers of a pod can reach it: see [AnchorArgs].
+	// It carries nothing. All containers of a pod can reach it: see [subcommand.AnchorArgs].
 	Lifeline string `json:"lifeline,omitempty"`
 
 	// Threads is how many the guest starts ahead of need. A Go program dies if
@@ -67,11 +66,11 @@ func (c *Container) complete(config Config) (Config, error) {
 	for _, entry := range os.Environ() {
 		// A runtime sets HOME for the guest's user, and a kubelet adds its cluster's address.
 		name, value, _ := strings.Cut(entry, "=")
-		if !slices.Contains([]string{configVariable, "GOMAXPROCS", "HOME"}, name) && !strings.HasPrefix(name, "KUBERNETES_") {
+		if !slices.Contains([]string{self.ConfigVariable, "GOMAXPROCS", "HOME"}, name) && !strings.HasPrefix(name, "KUBERNETES_") {
 			env[name] = value
 		}
 	}
-	if user, err := findAccount(config.User); err == nil && user.home == "" && c.Home != "" {
+	if user, err := account.Find(config.User); err == nil && user.Home == "" && c.Home != "" {
 		env["HOME"] = c.Home
 	}
 	maps.Copy(env, config.Env)
@@ -79,7 +78,7 @@ func (c *Container) complete(config Config) (Config, error) {
 	return config, nil
 }
 
-func (c *Container) prepare(user account) error {
+func (c *Container) prepare(user account.Account) error {
 	if c.PrivateDir != "" {
 		if err := os.Chmod(c.PrivateDir, 0o700); err != nil {
 			return fmt.Errorf("hiding the guest's sockets: %w", err)
@@ -91,7 +90,7 @@ func (c *Container) prepare(user account) error {
 		}
 	}
 	if entries, err := os.ReadDir(c.Home); err == nil && len(entries) == 0 {
-		if err := user.claim(c.Home); err != nil {
+		if err := user.MakeOwnDir(c.Home); err != nil {
 			return fmt.Errorf("preparing the home: %w", err)
 		}
 	}
@@ -101,7 +100,7 @@ func (c *Container) prepare(user account) error {
 			return fmt.Errorf("opening the lifeline: %w", err)
 		}
 	}
-	reserveThreads(c.Threads)
+	self.ReserveThreads(c.Threads)
 	return nil
 }
 
@@ -119,43 +118,4 @@ func (c *Container) listenShared() (net.Listener, error) {
 		return nil, errors.Join(err, listener.Close())
 	}
 	return listener, nil
-}
-
-// reserveThreads brings the process to that many threads. The runtime keeps
-// idle ones for ever.
-func reserveThreads(total int) {
-	release := make(chan struct{})
-	var held sync.WaitGroup
-	for range total {
-		if threads, _ := os.ReadDir("/proc/self/task"); len(threads) >= total {
-			break
-		}
-		locked := make(chan struct{})
-		held.Go(func() {
-			runtime.LockOSThread()
-			defer runtime.UnlockOSThread()
-			close(locked)
-			<-release
-		})
-		<-locked
-	}
-	close(release)
-	held.Wait()
-}
-
-// forkExpendable starts a process that the out-of-memory killer prefers to the
-// guest. A score can only be passed on by having it, so for the moment of the
-// fork the guest takes one that is still below that of earlier commands. Where
-// scores cannot be set, the killer goes by size.
-func forkExpendable(program string, argv []string, attr *syscall.ProcAttr) (int, error) {
-	const own = "/proc/self/oom_score_adj"
-	if usual, err := os.ReadFile(own); err == nil {
-		_ = os.WriteFile(own, []byte("500"), 0)
-		defer func() { _ = os.WriteFile(own, usual, 0) }()
-	}
-	pid, err := syscall.ForkExec(program, argv, attr)
-	if err == nil {
-		_ = os.WriteFile("/proc/"+strconv.Itoa(pid)+"/oom_score_adj", []byte("1000"), 0)
-	}
-	return pid, err
 }

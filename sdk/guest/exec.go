@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest/account"
 )
 
 func (s *server) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecResult, error) {
@@ -49,11 +50,11 @@ func (s *server) plan(req sdk.ExecRequest) (command, error) {
 	}
 	var err error
 	if req.User != "" {
-		if cmd.user, err = findAccount(req.User); err != nil {
+		if cmd.user, err = account.Find(req.User); err != nil {
 			return cmd, err
 		}
 	}
-	err = cmd.user.do(func() (err error) {
+	err = cmd.user.Do(func() (err error) {
 		cmd.dir, err = s.workingDir(req.Dir)
 		return err
 	})

@@ -97,7 +97,7 @@ func (l *lease) use() (done func()) {
 }
 
 func (l *lease) Hold(ctx context.Context) error {
-	l.hold(ctx, sdk.GraceOf(ctx))
+	l.hold(ctx, sdk.LeaseGrace(ctx))
 	return nil
 }
 
@@ -117,7 +117,7 @@ func (l *lease) hold(ctx context.Context, grace time.Duration) {
 		defer done()
 		l.change(func() {
 			// One that dies closes its connection while it is still being heard from.
-			if renewal == l.renewals && time.Since(began) < sdk.TetherSilence {
+			if renewal == l.renewals && time.Since(began) < sdk.HeartbeatTimeout {
 				l.graceEnd = time.Time{}
 			}
 		})

@@ -105,7 +105,7 @@ func (s *server) MakeDir(_ context.Context, req sdk.PathRequest) error {
 
 func (s *server) Move(_ context.Context, req sdk.MoveRequest) error {
 	defer s.children.gate.enter()()
-	return s.user.do(func() error {
+	return s.user.Do(func() error {
 		from, err := s.resolve(req.From, followParents)
 		if err != nil {
 			return fileError("moving", req.From, err)
@@ -177,7 +177,7 @@ func (s *server) moveAcrossMounts(from, to place) error {
 	reader, writer := io.Pipe()
 	defer reader.Close()
 	go func() {
-		writer.CloseWithError(s.user.do(func() error { return archive.Pack(writer, from.root, from.name, temporary) }))
+		writer.CloseWithError(s.user.Do(func() error { return archive.Pack(writer, from.root, from.name, temporary) }))
 	}()
 	if err := archive.Unpack(reader, parent); err != nil {
 		return err

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"reflect"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -67,25 +66,5 @@ func TestRemove(t *testing.T) {
 	check(t, remove(sdk.RemoveTree, "link/"))
 	if got := g.sh("ls . full; test -S ../socket"); got != ".:\nfull\n\nfull:\nfile" {
 		t.Errorf("left: %q", got)
-	}
-}
-
-func TestParseAccount(t *testing.T) {
-	users := parseTable("# comment\nroot:x:0:0::/root:/bin/sh\napp:x:10:20:App:/home/app:/bin/sh\nbroken\n")
-	groups := parseTable("app:x:20:\nstaff:x:50:other,app\nwheel:x:60:apple\n")
-	for spec, want := range map[string]account{
-		"app":       {uid: 10, gid: 20, groups: []int{50}, name: "app", home: "/home/app"},
-		"10":        {uid: 10, gid: 20, groups: []int{50}, name: "app", home: "/home/app"},
-		"app:wheel": {uid: 10, gid: 60, name: "app", home: "/home/app"},
-		"77":        {uid: 77, gid: 77},
-		"77:88":     {uid: 77, gid: 88},
-	} {
-		if got, err := parseAccount(spec, users, groups); err != nil || !reflect.DeepEqual(got, want) {
-			t.Errorf("%s: got %+v, %v; want %+v", spec, got, err, want)
-		}
-	}
-	for _, spec := range []string{"nobody", "app:nogroup", "app:", ":20", "-1", "4294967295"} {
-		_, err := parseAccount(spec, users, groups)
-		wantCode(t, spec, err, sdk.CodeInvalid)
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest/subcommand"
 )
 
 const (
@@ -121,7 +122,7 @@ func (s *supervisor) isTop(p process) bool {
 		return p.parent == os.Getpid()
 	}
 	own, _ := os.ReadFile("/proc/self/cgroup")
-	relays := bytes.Contains(p.read("cmdline"), []byte("\x00"+modeWord+"\x00"+errandRelay+"\x00"))
+	relays := bytes.Contains(p.read("cmdline"), []byte("\x00"+strings.Join(subcommand.RelayArgs(""), "\x00")))
 	return !relays && bytes.Equal(p.read("cgroup"), own)
 }
 

@@ -20,14 +20,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest/internal/self"
+	"github.com/sbx-provisioner/sbx/sdk/guest/subcommand"
 	"github.com/sbx-provisioner/sbx/sdk/internal/inherited"
 )
 
-const (
-	modeWord       = "__guest"
-	configVariable = "SBX_GUEST_CONFIG"
-	readyMessage   = "ready"
-)
+const readyMessage = "ready"
 
 // Config tells a guest about its sandbox. It holds no secret. A descriptor
 // that is zero is absent, and inherited ones that are not named here are closed
@@ -84,24 +82,24 @@ type Config struct {
 func ConfigIn(environ []string) (config Config, err error) {
 	var encoded string
 	for _, entry := range environ {
-		if value, found := strings.CutPrefix(entry, configVariable+"="); found {
+		if value, found := strings.CutPrefix(entry, self.ConfigVariable+"="); found {
 			encoded = value
 		}
 	}
 	if err := json.Unmarshal([]byte(encoded), &config); err != nil {
-		return config, fmt.Errorf("reading %s: %w", configVariable, err)
+		return config, fmt.Errorf("reading %s: %w", self.ConfigVariable, err)
 	}
 	return config, nil
 }
 
 // Args returns what follows the executable's name on a guest's command line.
-func (Config) Args() []string { return []string{modeWord} }
+func (Config) Args() []string { return []string{self.ModeArg} }
 
 // Environ returns the environment of the guest's own process.
 func (c Config) Environ() []string {
 	encoded, _ := json.Marshal(c) // strings and numbers always encode
 	// The guest only moves bytes, and its threads count towards a pid limit.
-	return []string{configVariable + "=" + string(encoded), "GOMAXPROCS=2"}
+	return []string{self.ConfigVariable + "=" + string(encoded), "GOMAXPROCS=2"}
 }
 
 // AwaitReady reads the other end of [Config.ReadyFD], and returns what was
@@ -122,19 +120,19 @@ func AwaitReady(pipe io.Reader) error {
 // RunIfRequested becomes the guest, and never returns, if the process was
 // started with [Config.Args] or this package's other arguments.
 func RunIfRequested() {
-	if len(os.Args) < 2 || os.Args[1] != modeWord {
+	if len(os.Args) < 2 || os.Args[1] != self.ModeArg {
 		return
 	}
-	if err := play(os.Args[2:]); err != nil {
+	if err := dispatch(os.Args[2:]); err != nil {
 		fmt.Fprintln(os.Stderr, "sbx guest:", err)
 		os.Exit(1)
 	}
 	os.Exit(0)
 }
 
-func play(args []string) error {
+func dispatch(args []string) error {
 	if len(args) > 0 {
-		return runErrand(args)
+		return subcommand.Run(args)
 	}
 	return Run(Hooks{})
 }
@@ -183,7 +181,7 @@ func run(config Config, hooks Hooks) error {
 }
 
 func prepare(config Config, hooks Hooks) (*server, net.Listener, error) {
-	if err := adoptRole(); err != nil {
+	if err := self.BecomeSubreaper(); err != nil {
 		return nil, nil, err
 	}
 	unix.Umask(0o022)

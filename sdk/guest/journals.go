@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/sbx-provisioner/sbx/sdk/guest/account"
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 	"github.com/sbx-provisioner/sbx/sdk/internal/journal"
 )
@@ -18,7 +19,7 @@ const mostNames = 4096
 // user, so that a link put there leads nowhere that the user could not go.
 // Whatever cannot be read counts as gone.
 type journalFiles struct {
-	user account
+	user account.Account
 	dir  string
 }
 
@@ -28,7 +29,7 @@ func (s *server) journalOf(id string) journalFiles {
 }
 
 func (f journalFiles) create(name string) (file io.WriteCloser, err error) {
-	err = f.user.do(func() (err error) {
+	err = f.user.Do(func() (err error) {
 		if err := os.MkdirAll(f.dir, 0o700); err != nil {
 			return err
 		}
@@ -50,15 +51,15 @@ func (f journalFiles) write(name, content string) error {
 }
 
 func (f journalFiles) remove(name string) {
-	_ = f.user.do(func() error { return os.Remove(filepath.Join(f.dir, name)) }) // a command may have done so
+	_ = f.user.Do(func() error { return os.Remove(filepath.Join(f.dir, name)) }) // a command may have done so
 }
 
 func (f journalFiles) discard() {
-	_ = f.user.do(func() error { return hostfs.RemoveTree(f.dir) }) // the next job tries again
+	_ = f.user.Do(func() error { return hostfs.RemoveTree(f.dir) }) // the next job tries again
 }
 
 func (f journalFiles) names() (names []string) {
-	_ = f.user.do(func() error {
+	_ = f.user.Do(func() error {
 		dir, err := os.OpenFile(f.dir, os.O_RDONLY|syscall.O_DIRECTORY, 0)
 		if err != nil {
 			return err
@@ -71,7 +72,7 @@ func (f journalFiles) names() (names []string) {
 }
 
 func (f journalFiles) read(name string, from, most int64) (content []byte) {
-	_ = f.user.do(func() error {
+	_ = f.user.Do(func() error {
 		file, err := os.OpenFile(filepath.Join(f.dir, name), os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 		if err != nil {
 			return err

@@ -164,7 +164,7 @@ func (s *server) shortcut(name string) (place, bool) {
 
 // at runs work on one path, with the rights of the sandbox's user.
 func (s *server) at(name string, follow following, work func(place) error) error {
-	return s.user.do(func() error {
+	return s.user.Do(func() error {
 		if p, ok := s.shortcut(name); ok {
 			defer p.root.Close()
 			return work(p)

@@ -11,10 +11,8 @@ import (
 	"strings"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest/internal/self"
 )
-
-// ownExecutable is right even if the file has been replaced since.
-const ownExecutable = "/proc/self/exe"
 
 // Program is a file of this machine that can be the guest on Linux.
 type Program struct {
@@ -27,7 +25,7 @@ type Program struct {
 // otherwise the sbx-guest-linux-ARCH beside it.
 func FindProgram(architecture string) (Program, error) {
 	if runsOn(architecture) {
-		return readProgram(ownExecutable)
+		return readProgram(self.Executable)
 	}
 	return programBesideOwn(architecture)
 }
@@ -37,7 +35,7 @@ func FindProgram(architecture string) (Program, error) {
 func FindStaticProgram(architecture string) (Program, error) {
 	program, err := programBesideOwn(architecture)
 	if err != nil && runsOn(architecture) {
-		if own, ownErr := readProgram(ownExecutable); ownErr == nil && own.Loader == "" {
+		if own, ownErr := readProgram(self.Executable); ownErr == nil && own.Loader == "" {
 			return own, nil
 		}
 	}

@@ -13,6 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest/account"
+	"github.com/sbx-provisioner/sbx/sdk/guest/internal/self"
 	"github.com/sbx-provisioner/sbx/sdk/internal/inherited"
 )
 
@@ -23,9 +25,9 @@ type Reader struct {
 	// ConnFD is that connection. The default is standard input and output.
 	ConnFD int `json:"conn_fd,omitempty"`
 
-	// WitnessFD is a file that the backend removes before the sandbox's files.
+	// SentinelFD is a file that the backend removes before the sandbox's files.
 	// From then on every call is [sdk.CodeDied], so none reports a part as the whole.
-	WitnessFD int `json:"witness_fd,omitempty"`
+	SentinelFD int `json:"sentinel_fd,omitempty"`
 
 	// WorkspaceOnly refuses absolute paths, for a backend that cannot give the
 	// reader the rest of the sandbox's view.
@@ -70,7 +72,7 @@ func runReader(config Config) error {
 	if err != nil {
 		return err
 	}
-	from, to, witness := os.Stdin, os.Stdout, config.Reader.WitnessFD
+	from, to, witness := os.Stdin, os.Stdout, config.Reader.SentinelFD
 	if fd := config.Reader.ConnFD; fd != 0 {
 		unix.CloseOnExec(fd)
 		from = os.NewFile(uintptr(fd), "connection")
@@ -95,8 +97,8 @@ func runReader(config Config) error {
 }
 
 func newReader(config Config) (*server, error) {
-	user, err := findAccount(config.User)
-	if err := cmp.Or(adoptRole(), err); err != nil {
+	user, err := account.Find(config.User)
+	if err := cmp.Or(self.BecomeSubreaper(), err); err != nil {
 		return nil, err
 	}
 	workspace, err := filepath.EvalSymlinks(config.Workspace)

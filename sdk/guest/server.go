@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest/account"
 )
 
 const (
@@ -24,7 +25,7 @@ type server struct {
 	workspace  string // with no link in it
 	shell      []string
 	env        map[string]string
-	user       account
+	user       account.Account
 	children   *supervisor
 	limits     limitEvents
 	writable   []string // see Hooks
@@ -40,12 +41,12 @@ func newServer(config Config, children *supervisor) (*server, error) {
 	if !filepath.IsAbs(config.Workspace) {
 		return nil, fmt.Errorf("the workspace %q is not an absolute path", config.Workspace)
 	}
-	user, err := findAccount(config.User)
+	user, err := account.Find(config.User)
 	if err != nil {
 		return nil, err
 	}
 	if shared := config.Container != nil && config.Container.SharedWorkspace; os.Geteuid() == 0 && !shared {
-		if err := user.claim(config.Workspace); err != nil {
+		if err := user.MakeOwnDir(config.Workspace); err != nil {
 			return nil, fmt.Errorf("preparing the workspace: %w", err)
 		}
 	}
@@ -56,7 +57,7 @@ func newServer(config Config, children *supervisor) (*server, error) {
 	if len(s.shell) == 0 {
 		s.shell = []string{posixShell, "-c"}
 	}
-	s.env = user.variables()
+	s.env = user.Variables()
 	s.env["PATH"] = defaultPath
 	maps.Copy(s.env, config.Env)
 	if s.env["SHELL"] == "" {
@@ -94,12 +95,12 @@ func (s *server) KillAll(ctx context.Context) error {
 func (s *server) Close() error { return nil }
 
 // environment layers a command's variables as [sdk.ExecRequest] describes.
-func (s *server) environment(req sdk.ExecRequest, user account, dir string) (map[string]string, error) {
+func (s *server) environment(req sdk.ExecRequest, user account.Account, dir string) (map[string]string, error) {
 	env := maps.Clone(s.env)
-	if user.uid != s.user.uid {
+	if user.UID != s.user.UID {
 		delete(env, "USER")
 		delete(env, "LOGNAME")
-		maps.Copy(env, user.variables())
+		maps.Copy(env, user.Variables())
 	}
 	env["PWD"] = dir
 	if req.Terminal != nil && env["TERM"] == "" {

@@ -8,12 +8,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/bounded"
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
@@ -22,15 +22,13 @@ const (
 
 	// stopGrace is how long a service gets to end by itself.
 	stopGrace = 3 * time.Second
-
-	keptOutput = 8 << 10
 )
 
 // service is one run of a service.
 type service struct {
 	name, revision string
 	process        *child // nil if its program did not start
-	output         recentOutput
+	output         bounded.Tail
 
 	ended    chan struct{} // closed once exitCode and output are final
 	exitCode int
@@ -89,7 +87,7 @@ func (s *server) StartService(ctx context.Context, req sdk.ServiceRequest) error
 		if err := s.halt(ctx, last); err != nil {
 			return nil, err
 		}
-		if err := s.user.do(func() error { return os.MkdirAll(data, 0o700) }); err != nil {
+		if err := s.user.Do(func() error { return os.MkdirAll(data, 0o700) }); err != nil {
 			return nil, fmt.Errorf("making the data folder of service %s: %w", req.Name, err)
 		}
 		return s.launch(req, cmd)
@@ -126,7 +124,7 @@ func (s *server) StopService(ctx context.Context, req sdk.StopServiceRequest) er
 			return last, err
 		}
 		// Also with no run: the data may be from before a restart.
-		if err := s.user.do(func() error { return hostfs.RemoveTree(s.dataDir(req.Name)) }); err != nil {
+		if err := s.user.Do(func() error { return hostfs.RemoveTree(s.dataDir(req.Name)) }); err != nil {
 			return nil, fmt.Errorf("removing the data of service %s: %w", req.Name, err)
 		}
 		return nil, nil
@@ -178,24 +176,3 @@ func (s *server) ownDir() string {
 }
 
 func (s *server) dataDir(name string) string { return filepath.Join(s.ownDir(), "services", name) }
-
-// recentOutput keeps the last keptOutput bytes that were written to it.
-type recentOutput struct {
-	mu   sync.Mutex
-	last []byte
-}
-
-func (r *recentOutput) Write(p []byte) (int, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	fresh := p[max(0, len(p)-keptOutput):]
-	r.last = append(slices.Delete(r.last, 0, max(0, len(r.last)+len(fresh)-keptOutput)), fresh...)
-	return len(p), nil
-}
-
-// String is valid UTF-8, as the protocol demands.
-func (r *recentOutput) String() string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return strings.ToValidUTF8(string(r.last), "?")
-}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest/account"
 )
 
 const (
@@ -43,7 +44,7 @@ type output struct {
 	err  error
 }
 
-func openStreams(req sdk.ExecRequest, user account) (*streams, error) {
+func openStreams(req sdk.ExecRequest, user account.Account) (*streams, error) {
 	s := &streams{terminal: req.Terminal != nil, broken: make(chan error, 3), finished: make(chan struct{})}
 	open := s.openPipes
 	if s.terminal {
@@ -54,12 +55,12 @@ func openStreams(req sdk.ExecRequest, user account) (*streams, error) {
 		s.closeOwnEnds()
 		return nil, err
 	}
-	if user.foreign {
+	if user.Foreign {
 		// Only their owner can open them again, as /dev/stdout or by a terminal's
 		// name. The command can still run if the guest may not give them away.
 		for fd, file := range s.child {
 			if fd != unix.Stdin || s.input != nil {
-				_ = file.Chown(user.uid, -1)
+				_ = file.Chown(user.UID, -1)
 			}
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/sbx-provisioner/sbx/sdk/guest/internal/self"
 )
 
 // supervisor starts and reaps all of the guest's children. Nothing else in the
@@ -34,12 +36,12 @@ type child struct {
 func superviseChildren(config Config) *supervisor {
 	s := &supervisor{running: map[int]*child{}, trees: newForest(config.ID), fork: syscall.ForkExec}
 	if config.Container != nil {
-		s.fork, s.inContainer = forkExpendable, true
+		s.fork, s.inContainer = self.ForkWithHighOOMScore, true
 	}
 
 	// Catching a signal, unlike ignoring it, does not carry over to commands.
 	strays := make(chan os.Signal, 1)
-	for number := syscall.Signal(1); number <= lastSignal; number++ {
+	for number := syscall.Signal(1); number <= self.LastSignal; number++ {
 		if number != syscall.SIGURG { // the Go runtime's own
 			signal.Notify(strays, number)
 		}

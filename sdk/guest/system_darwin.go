@@ -4,18 +4,7 @@ import (
 	"os"
 	"syscall"
 	"time"
-
-	"github.com/sbx-provisioner/sbx/sdk"
 )
-
-const lastSignal = 31
-
-// adoptRole does nothing: macOS gives every orphan to launchd.
-func adoptRole() error { return nil }
-
-func assumeFileRights(account) error {
-	return sdk.Errorf(sdk.CodeUnsupported, "the guest cannot act as another user on macOS")
-}
 
 // growPipe does nothing: macOS sizes pipes by itself.
 func growPipe(int, int) {}

@@ -16,8 +16,8 @@ func KillTreeSupport() sdk.Support {
 // Sweep does nothing on macOS, where only a living guest knows its processes.
 func Sweep(string) error { return nil }
 
-// Marked reports whether [Sweep] would find any process.
-func Marked(string) bool { return false }
+// HasProcesses reports whether [Sweep] would find any process.
+func HasProcesses(string) bool { return false }
 
 // forest remembers the process groups of one sandbox. It is not safe for
 // concurrent use.

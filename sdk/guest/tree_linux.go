@@ -71,8 +71,8 @@ func Sweep(id string) error {
 	return killSelected(func(p process) bool { return tagOf(p.pid)&^commandMask == sandbox })
 }
 
-// Marked reports whether [Sweep] would find any process.
-func Marked(id string) bool {
+// HasProcesses reports whether [Sweep] would find any process.
+func HasProcesses(id string) bool {
 	sandbox := sandboxTag(id)
 	found, _ := findSelected(func(p process) bool { return tagOf(p.pid)&^commandMask == sandbox })
 	return len(found) > 0

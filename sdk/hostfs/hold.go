@@ -1,5 +1,7 @@
 // Package hostfs is for a plugin that keeps files on sbx's machine, where any
 // number of its processes may act at once, and any may be killed halfway.
+//
+// It is unstable: it serves sbx and its built-in plugins, and may change in any release.
 package hostfs
 
 import (

@@ -31,7 +31,7 @@ func (f Folder) ConnectFiles(ctx context.Context, config guest.Config, wrapper .
 		if err != nil {
 			return f.records.ErrUnreadable(err)
 		}
-		config.Reader = &guest.Reader{ConnFD: firstFD, WitnessFD: firstFD + 1}
+		config.Reader = &guest.Reader{ConnFD: firstFD, SentinelFD: firstFD + 1}
 		files, err = guest.ConnectReader(func(conn *os.File) error { return f.spawn(ctx, config, wrapper, conn, lock) })
 		return err
 	})

@@ -296,7 +296,7 @@ func (x *Reader) GetName() string {
 	return ""
 }
 
-type TetherRequest struct {
+type LeaseRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Target        *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
 	Pending       bool                   `protobuf:"varint,2,opt,name=pending" json:"pending,omitempty"`
@@ -305,20 +305,20 @@ type TetherRequest struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *TetherRequest) Reset() {
-	*x = TetherRequest{}
+func (x *LeaseRequest) Reset() {
+	*x = LeaseRequest{}
 	mi := &file_sbx_v1_plugin_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *TetherRequest) String() string {
+func (x *LeaseRequest) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*TetherRequest) ProtoMessage() {}
+func (*LeaseRequest) ProtoMessage() {}
 
-func (x *TetherRequest) ProtoReflect() protoreflect.Message {
+func (x *LeaseRequest) ProtoReflect() protoreflect.Message {
 	mi := &file_sbx_v1_plugin_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -330,26 +330,26 @@ func (x *TetherRequest) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use TetherRequest.ProtoReflect.Descriptor instead.
-func (*TetherRequest) Descriptor() ([]byte, []int) {
+// Deprecated: Use LeaseRequest.ProtoReflect.Descriptor instead.
+func (*LeaseRequest) Descriptor() ([]byte, []int) {
 	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{4}
 }
 
-func (x *TetherRequest) GetTarget() *Target {
+func (x *LeaseRequest) GetTarget() *Target {
 	if x != nil {
 		return x.Target
 	}
 	return nil
 }
 
-func (x *TetherRequest) GetPending() bool {
+func (x *LeaseRequest) GetPending() bool {
 	if x != nil {
 		return x.Pending
 	}
 	return false
 }
 
-func (x *TetherRequest) GetGraceNanos() int64 {
+func (x *LeaseRequest) GetGraceNanos() int64 {
 	if x != nil {
 		return x.GraceNanos
 	}
@@ -2972,8 +2972,8 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x05notes\x18\x05 \x01(\tR\x05notes\x12\x16\n" +
 	"\x06reader\x18\x06 \x01(\tR\x06reader\"\x1c\n" +
 	"\x06Reader\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"r\n" +
-	"\rTetherRequest\x12&\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"q\n" +
+	"\fLeaseRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x18\n" +
 	"\apending\x18\x02 \x01(\bR\apending\x12\x1f\n" +
 	"\vgrace_nanos\x18\x03 \x01(\x03R\n" +
@@ -3181,7 +3181,7 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x06Impact\x12\x0f\n" +
 	"\vIMPACT_NONE\x10\x00\x12\x12\n" +
 	"\x0eIMPACT_RESTART\x10\x01\x12\x12\n" +
-	"\x0eIMPACT_REPLACE\x10\x022\xaa\t\n" +
+	"\x0eIMPACT_REPLACE\x10\x022\xa8\t\n" +
 	"\rPluginService\x12=\n" +
 	"\bDescribe\x12\x17.sbx.v1.DescribeRequest\x1a\x18.sbx.v1.DescribeResponse\x12@\n" +
 	"\tConfigure\x12\x18.sbx.v1.ConfigureRequest\x1a\x19.sbx.v1.ConfigureResponse\x124\n" +
@@ -3193,8 +3193,8 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x06Update\x12\x15.sbx.v1.UpdateRequest\x1a\x0f.sbx.v1.Sandbox\x12'\n" +
 	"\x04Stop\x12\x0e.sbx.v1.Target\x1a\x0f.sbx.v1.Sandbox\x12(\n" +
 	"\x05Start\x12\x0e.sbx.v1.Target\x1a\x0f.sbx.v1.Sandbox\x122\n" +
-	"\fConnectFiles\x12\x0e.sbx.v1.Target\x1a\x0e.sbx.v1.Reader(\x010\x01\x12/\n" +
-	"\x06Tether\x12\x15.sbx.v1.TetherRequest\x1a\f.sbx.v1.Done0\x01\x12'\n" +
+	"\fConnectFiles\x12\x0e.sbx.v1.Target\x1a\x0e.sbx.v1.Reader(\x010\x01\x12-\n" +
+	"\x05Lease\x12\x14.sbx.v1.LeaseRequest\x1a\f.sbx.v1.Done0\x01\x12'\n" +
 	"\x04Wait\x12\x0e.sbx.v1.Target\x1a\x0f.sbx.v1.Sandbox\x12:\n" +
 	"\aCollect\x12\x16.sbx.v1.CollectRequest\x1a\x17.sbx.v1.CollectResponse\x125\n" +
 	"\x06Owners\x12\x13.sbx.v1.ListRequest\x1a\x16.sbx.v1.OwnersResponse\x126\n" +
@@ -3226,7 +3226,7 @@ var file_sbx_v1_plugin_proto_goTypes = []any{
 	(*Done)(nil),                  // 2: sbx.v1.Done
 	(*Target)(nil),                // 3: sbx.v1.Target
 	(*Reader)(nil),                // 4: sbx.v1.Reader
-	(*TetherRequest)(nil),         // 5: sbx.v1.TetherRequest
+	(*LeaseRequest)(nil),          // 5: sbx.v1.LeaseRequest
 	(*DescribeRequest)(nil),       // 6: sbx.v1.DescribeRequest
 	(*DescribeResponse)(nil),      // 7: sbx.v1.DescribeResponse
 	(*Attribute)(nil),             // 8: sbx.v1.Attribute
@@ -3275,7 +3275,7 @@ var file_sbx_v1_plugin_proto_goTypes = []any{
 	nil,                           // 51: sbx.v1.ReviewResponse.FingerprintsEntry
 }
 var file_sbx_v1_plugin_proto_depIdxs = []int32{
-	3,  // 0: sbx.v1.TetherRequest.target:type_name -> sbx.v1.Target
+	3,  // 0: sbx.v1.LeaseRequest.target:type_name -> sbx.v1.Target
 	8,  // 1: sbx.v1.DescribeResponse.backend_schema:type_name -> sbx.v1.Attribute
 	8,  // 2: sbx.v1.DescribeResponse.sandbox_schema:type_name -> sbx.v1.Attribute
 	8,  // 3: sbx.v1.DescribeResponse.service_schema:type_name -> sbx.v1.Attribute
@@ -3326,7 +3326,7 @@ var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	3,  // 48: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
 	3,  // 49: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
 	3,  // 50: sbx.v1.PluginService.ConnectFiles:input_type -> sbx.v1.Target
-	5,  // 51: sbx.v1.PluginService.Tether:input_type -> sbx.v1.TetherRequest
+	5,  // 51: sbx.v1.PluginService.Lease:input_type -> sbx.v1.LeaseRequest
 	3,  // 52: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
 	38, // 53: sbx.v1.PluginService.Collect:input_type -> sbx.v1.CollectRequest
 	31, // 54: sbx.v1.PluginService.Owners:input_type -> sbx.v1.ListRequest
@@ -3348,7 +3348,7 @@ var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	25, // 70: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
 	25, // 71: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
 	4,  // 72: sbx.v1.PluginService.ConnectFiles:output_type -> sbx.v1.Reader
-	2,  // 73: sbx.v1.PluginService.Tether:output_type -> sbx.v1.Done
+	2,  // 73: sbx.v1.PluginService.Lease:output_type -> sbx.v1.Done
 	25, // 74: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
 	39, // 75: sbx.v1.PluginService.Collect:output_type -> sbx.v1.CollectResponse
 	33, // 76: sbx.v1.PluginService.Owners:output_type -> sbx.v1.OwnersResponse

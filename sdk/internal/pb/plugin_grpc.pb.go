@@ -33,7 +33,7 @@ const (
 	PluginService_Stop_FullMethodName           = "/sbx.v1.PluginService/Stop"
 	PluginService_Start_FullMethodName          = "/sbx.v1.PluginService/Start"
 	PluginService_ConnectFiles_FullMethodName   = "/sbx.v1.PluginService/ConnectFiles"
-	PluginService_Tether_FullMethodName         = "/sbx.v1.PluginService/Tether"
+	PluginService_Lease_FullMethodName          = "/sbx.v1.PluginService/Lease"
 	PluginService_Wait_FullMethodName           = "/sbx.v1.PluginService/Wait"
 	PluginService_Collect_FullMethodName        = "/sbx.v1.PluginService/Collect"
 	PluginService_Owners_FullMethodName         = "/sbx.v1.PluginService/Owners"
@@ -66,9 +66,9 @@ type PluginServiceClient interface {
 	// ConnectFiles takes one target, and answers with the name of a reader, which
 	// lasts until the client closes the stream. It needs files.stopped.
 	ConnectFiles(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Target, Reader], error)
-	// Tether sends one message, and then keeps the sandbox from idling to its end
+	// Lease sends one message, and then keeps the sandbox from idling to its end
 	// until the call is cancelled. It ends by itself if the sandbox is destroyed.
-	Tether(ctx context.Context, in *TetherRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Done], error)
+	Lease(ctx context.Context, in *LeaseRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Done], error)
 	Wait(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Sandbox, error)
 	Collect(ctx context.Context, in *CollectRequest, opts ...grpc.CallOption) (*CollectResponse, error)
 	Owners(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*OwnersResponse, error)
@@ -220,13 +220,13 @@ func (c *pluginServiceClient) ConnectFiles(ctx context.Context, opts ...grpc.Cal
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type PluginService_ConnectFilesClient = grpc.BidiStreamingClient[Target, Reader]
 
-func (c *pluginServiceClient) Tether(ctx context.Context, in *TetherRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Done], error) {
+func (c *pluginServiceClient) Lease(ctx context.Context, in *LeaseRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Done], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &PluginService_ServiceDesc.Streams[3], PluginService_Tether_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &PluginService_ServiceDesc.Streams[3], PluginService_Lease_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
-	x := &grpc.GenericClientStream[TetherRequest, Done]{ClientStream: stream}
+	x := &grpc.GenericClientStream[LeaseRequest, Done]{ClientStream: stream}
 	if err := x.ClientStream.SendMsg(in); err != nil {
 		return nil, err
 	}
@@ -237,7 +237,7 @@ func (c *pluginServiceClient) Tether(ctx context.Context, in *TetherRequest, opt
 }
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type PluginService_TetherClient = grpc.ServerStreamingClient[Done]
+type PluginService_LeaseClient = grpc.ServerStreamingClient[Done]
 
 func (c *pluginServiceClient) Wait(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Sandbox, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -359,9 +359,9 @@ type PluginServiceServer interface {
 	// ConnectFiles takes one target, and answers with the name of a reader, which
 	// lasts until the client closes the stream. It needs files.stopped.
 	ConnectFiles(grpc.BidiStreamingServer[Target, Reader]) error
-	// Tether sends one message, and then keeps the sandbox from idling to its end
+	// Lease sends one message, and then keeps the sandbox from idling to its end
 	// until the call is cancelled. It ends by itself if the sandbox is destroyed.
-	Tether(*TetherRequest, grpc.ServerStreamingServer[Done]) error
+	Lease(*LeaseRequest, grpc.ServerStreamingServer[Done]) error
 	Wait(context.Context, *Target) (*Sandbox, error)
 	Collect(context.Context, *CollectRequest) (*CollectResponse, error)
 	Owners(context.Context, *ListRequest) (*OwnersResponse, error)
@@ -415,8 +415,8 @@ func (UnimplementedPluginServiceServer) Start(context.Context, *Target) (*Sandbo
 func (UnimplementedPluginServiceServer) ConnectFiles(grpc.BidiStreamingServer[Target, Reader]) error {
 	return status.Error(codes.Unimplemented, "method ConnectFiles not implemented")
 }
-func (UnimplementedPluginServiceServer) Tether(*TetherRequest, grpc.ServerStreamingServer[Done]) error {
-	return status.Error(codes.Unimplemented, "method Tether not implemented")
+func (UnimplementedPluginServiceServer) Lease(*LeaseRequest, grpc.ServerStreamingServer[Done]) error {
+	return status.Error(codes.Unimplemented, "method Lease not implemented")
 }
 func (UnimplementedPluginServiceServer) Wait(context.Context, *Target) (*Sandbox, error) {
 	return nil, status.Error(codes.Unimplemented, "method Wait not implemented")
@@ -642,16 +642,16 @@ func _PluginService_ConnectFiles_Handler(srv interface{}, stream grpc.ServerStre
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type PluginService_ConnectFilesServer = grpc.BidiStreamingServer[Target, Reader]
 
-func _PluginService_Tether_Handler(srv interface{}, stream grpc.ServerStream) error {
-	m := new(TetherRequest)
+func _PluginService_Lease_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(LeaseRequest)
 	if err := stream.RecvMsg(m); err != nil {
 		return err
 	}
-	return srv.(PluginServiceServer).Tether(m, &grpc.GenericServerStream[TetherRequest, Done]{ServerStream: stream})
+	return srv.(PluginServiceServer).Lease(m, &grpc.GenericServerStream[LeaseRequest, Done]{ServerStream: stream})
 }
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type PluginService_TetherServer = grpc.ServerStreamingServer[Done]
+type PluginService_LeaseServer = grpc.ServerStreamingServer[Done]
 
 func _PluginService_Wait_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(Target)
@@ -931,8 +931,8 @@ var PluginService_ServiceDesc = grpc.ServiceDesc{
 			ClientStreams: true,
 		},
 		{
-			StreamName:    "Tether",
-			Handler:       _PluginService_Tether_Handler,
+			StreamName:    "Lease",
+			Handler:       _PluginService_Lease_Handler,
 			ServerStreams: true,
 		},
 	},

@@ -20,7 +20,7 @@ var errEngineFrozen = errors.New("it takes connections but does not answer, so i
 // long as the engine answers pings.
 type watchedTransport struct {
 	next    http.RoundTripper
-	health  sdk.Pulse
+	health  sdk.HealthCheck
 	timeout time.Duration
 	frozen  error
 }
@@ -46,21 +46,21 @@ func (t *watchedTransport) RoundTrip(req *http.Request) (*http.Response, error) 
 		cancel(nil)
 		return nil, err
 	}
-	t.health.Beat()
+	t.health.MarkAlive()
 	answer.Body = watchedBody{answer.Body, &t.health, cancel}
 	return answer, nil
 }
 
 type watchedBody struct {
 	io.ReadCloser
-	health *sdk.Pulse
+	health *sdk.HealthCheck
 	cancel context.CancelCauseFunc
 }
 
 func (b watchedBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	if n > 0 {
-		b.health.Beat()
+		b.health.MarkAlive()
 	}
 	return n, err
 }

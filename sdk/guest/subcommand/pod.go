@@ -1,4 +1,4 @@
-package guest
+package subcommand
 
 import (
 	"bytes"
@@ -19,78 +19,80 @@ import (
 	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/guest/account"
+	"github.com/sbx-provisioner/sbx/sdk/guest/internal/self"
 )
 
 // These errands are for a backend that can do nothing to a container but run
 // a program in it.
 const (
-	errandInstall      = "install"
-	errandNoteUser     = "note-user"
-	errandReach        = "reach"
-	errandAskDNS       = "ask-dns"
-	errandAnchor       = "anchor"
-	errandEndOthers    = "end-others"
-	errandEndContainer = "end-container"
-	errandFollow       = "follow"
-	errandFollowing    = "following"
+	nameInstall      = "install"
+	nameNoteUser     = "note-user"
+	nameReach        = "reach"
+	nameAskDNS       = "ask-dns"
+	nameAnchor       = "anchor"
+	nameEndOthers    = "end-others"
+	nameEndContainer = "end-container"
+	nameFollow       = "follow"
+	nameFollowing    = "following"
 )
 
 // InstallArgs starts a process that moves its own executable to path, if that
 // has the SHA-256 that its last argument, still to be added, gives in hex.
-func InstallArgs(path string) []string { return []string{modeWord, errandInstall, path} }
+func InstallArgs(path string) []string { return []string{self.ModeArg, nameInstall, path} }
 
-// NoteUserArgs starts a process that writes who it is, for [Container.UserFile].
-func NoteUserArgs(file string) []string { return []string{modeWord, errandNoteUser, file} }
+// WriteUserArgs starts a process that writes who it is, for [Container.UserFile].
+func WriteUserArgs(file string) []string { return []string{self.ModeArg, nameNoteUser, file} }
 
-// ReachArgs starts a process that tries a TCP connection for a second, and
+// ProbeTCPArgs starts a process that tries a TCP connection for a second, and
 // prints true or false.
-func ReachArgs(address netip.AddrPort) []string {
-	return []string{modeWord, errandReach, address.String()}
+func ProbeTCPArgs(address netip.AddrPort) []string {
+	return []string{self.ModeArg, nameReach, address.String()}
 }
 
-// AskDNSArgs starts a process that sends queries to the servers in /etc/resolv.conf,
+// ProbeDNSArgs starts a process that sends queries to the servers in /etc/resolv.conf,
 // and prints the address of one that answers within two seconds, or nothing.
-func AskDNSArgs() []string { return []string{modeWord, errandAskDNS} }
+func ProbeDNSArgs() []string { return []string{self.ModeArg, nameAskDNS} }
 
 // AnchorArgs starts a container's PID 1 that only keeps its PID namespace for others
 // to join. It ends, and they with it, when the guest with this [Container.Lifeline] has.
-func AnchorArgs(lifeline string) []string { return []string{modeWord, errandAnchor, lifeline} }
+func AnchorArgs(lifeline string) []string { return []string{self.ModeArg, nameAnchor, lifeline} }
 
-// EndOthersArgs starts a process that kills all in its PID namespace but the
+// KillOthersArgs starts a process that kills all in its PID namespace but the
 // guest, which is PID 1. Unlike KillAll, that takes relays too.
-func EndOthersArgs() []string { return []string{modeWord, errandEndOthers} }
+func KillOthersArgs() []string { return []string{self.ModeArg, nameEndOthers} }
 
-// EndContainerArgs starts a process that ends its own container, which has
+// StopContainerArgs starts a process that ends its own container, which has
 // joined a guest's or an anchor's PID namespace: by SIGTERM, and after grace by SIGKILL.
-func EndContainerArgs(grace time.Duration) []string {
-	return []string{modeWord, errandEndContainer, grace.String()}
+func StopContainerArgs(grace time.Duration) []string {
+	return []string{self.ModeArg, nameEndContainer, grace.String()}
 }
 
 // FollowArgs starts a process in the background of a guest's container, which
 // sends that guest its [Config.StopSignal] once the one at socket has ended.
-func FollowArgs(socket string) []string { return []string{modeWord, errandFollow, socket} }
+func FollowArgs(socket string) []string { return []string{self.ModeArg, nameFollow, socket} }
 
-func runPodErrand(args []string) error {
+func runInPod(args []string) error {
 	switch {
-	case len(args) == 3 && args[0] == errandInstall:
+	case len(args) == 3 && args[0] == nameInstall:
 		return install(args[1], args[2])
-	case len(args) == 2 && args[0] == errandNoteUser:
+	case len(args) == 2 && args[0] == nameNoteUser:
 		return noteUser(args[1])
-	case len(args) == 2 && args[0] == errandReach:
+	case len(args) == 2 && args[0] == nameReach:
 		return reach(args[1])
-	case len(args) == 1 && args[0] == errandAskDNS:
+	case len(args) == 1 && args[0] == nameAskDNS:
 		return askDNS()
-	case len(args) == 2 && args[0] == errandAnchor:
+	case len(args) == 2 && args[0] == nameAnchor:
 		return anchor(args[1])
-	case len(args) == 1 && args[0] == errandEndOthers:
+	case len(args) == 1 && args[0] == nameEndOthers:
 		return besideGuest(endOthers)
-	case len(args) == 2 && args[0] == errandEndContainer:
+	case len(args) == 2 && args[0] == nameEndContainer:
 		return besideGuest(func() error { return endContainer(args[1]) })
-	case len(args) == 2 && args[0] == errandFollow:
-		follower := exec.CommandContext(context.Background(), ownExecutable, modeWord, errandFollowing, args[1])
+	case len(args) == 2 && args[0] == nameFollow:
+		follower := exec.CommandContext(context.Background(), self.Executable, self.ModeArg, nameFollowing, args[1])
 		follower.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 		return besideGuest(follower.Start)
-	case len(args) == 2 && args[0] == errandFollowing:
+	case len(args) == 2 && args[0] == nameFollowing:
 		return besideGuest(func() error { return follow(args[1]) })
 	default:
 		return fmt.Errorf("this guest does not know the arguments %q", args)
@@ -100,7 +102,7 @@ func runPodErrand(args []string) error {
 // besideGuest keeps errands that send signals from running outside a sandbox.
 func besideGuest(errand func() error) error {
 	first, _ := os.ReadFile("/proc/1/cmdline")
-	if mode := "\x00" + modeWord + "\x00"; !bytes.HasSuffix(first, []byte(mode)) && !bytes.Contains(first, []byte(mode+errandAnchor+"\x00")) {
+	if mode := "\x00" + self.ModeArg + "\x00"; !bytes.HasSuffix(first, []byte(mode)) && !bytes.Contains(first, []byte(mode+nameAnchor+"\x00")) {
 		return errors.New("PID 1 is not a guest, so this is not a sandbox's PID namespace")
 	}
 	return errand()
@@ -123,13 +125,8 @@ func install(path, digest string) error {
 }
 
 func noteUser(file string) error {
-	// Without a group, the user also gets those that /etc/group lists.
-	spec := strconv.Itoa(os.Geteuid())
-	if user, err := parseAccount(spec, readTable("/etc/passwd"), nil); err != nil || user.gid != os.Getegid() {
-		spec += ":" + strconv.Itoa(os.Getegid())
-	}
 	draft := file + "." + strconv.Itoa(os.Getpid())
-	if err := os.WriteFile(draft, []byte(spec), 0o644); err != nil {
+	if err := os.WriteFile(draft, []byte(account.Current()), 0o644); err != nil {
 		return err
 	}
 	return os.Rename(draft, file)
@@ -240,9 +237,11 @@ func endContainer(patience string) error {
 }
 
 func follow(socket string) error {
-	var config Config
-	if err := json.Unmarshal([]byte(os.Getenv(configVariable)), &config); err != nil {
-		return fmt.Errorf("reading %s: %w", configVariable, err)
+	var config struct {
+		StopSignal syscall.Signal `json:"stop_signal"`
+	}
+	if err := json.Unmarshal([]byte(os.Getenv(self.ConfigVariable)), &config); err != nil {
+		return fmt.Errorf("reading %s: %w", self.ConfigVariable, err)
 	}
 	// One that cannot be reached has ended already.
 	return errors.Join(awaitGuestEnd(socket), syscall.Kill(1, config.StopSignal))

@@ -13,7 +13,7 @@ import (
 )
 
 // guestPatience is how long a guest may be silent while a call waits for it. A signal
-// waits half as long, so that a timeout has its cause within killGrace.
+// waits half as long, so that a timeout has its cause within KillGrace.
 const guestPatience = 10 * time.Second
 
 // ErrGuestFrozen is the failure of a call whose guest shows no sign of life.
@@ -25,12 +25,12 @@ var frozenOnWire = sync.OnceValue(func() error { return errorToWire(ErrGuestFroz
 // one. The connection stays open, so commands and traffic go on if the guest does.
 type guestPulse struct {
 	net.Conn
-	Pulse
+	HealthCheck
 }
 
 func (g *guestPulse) Read(p []byte) (int, error) {
 	n, err := g.Conn.Read(p)
-	g.Beat()
+	g.MarkAlive()
 	return n, err
 }
 
@@ -39,7 +39,7 @@ func (g *guestPulse) Write(p []byte) (int, error) {
 	const bulk = 16 << 10
 	n, err := g.Conn.Write(p)
 	if n >= bulk {
-		g.Beat()
+		g.MarkAlive()
 	}
 	return n, err
 }

@@ -6,25 +6,25 @@ import (
 	"time"
 )
 
-// Pulse tells a peer that is frozen from one that is slow, which still answers a
+// HealthCheck tells a peer that is frozen from one that is slow, which still answers a
 // trivial request. Only time for which this process runs counts as silence, so a
 // suspension cuts nothing off.
-type Pulse struct {
+type HealthCheck struct {
 	// Ping makes that request. Any outcome before ctx ends is a sign of life.
-	// Without it, only [Pulse.Beat] is.
+	// Without it, only [HealthCheck.MarkAlive] is.
 	Ping func(ctx context.Context)
 
 	beats  atomic.Int64
 	gaveUp atomic.Int64 // one more than the beats at that time
 }
 
-// Beat notes a sign of life.
-func (p *Pulse) Beat() { p.beats.Add(1) }
+// MarkAlive notes a sign of life.
+func (p *HealthCheck) MarkAlive() { p.beats.Add(1) }
 
 // Watch ends a call, by giving cancel the error frozen, once the peer has shown no
 // sign of life for as long as patience. That is shorter for a peer that has shown none
 // since it was last given up on. Watching lasts until ctx ends or stop is called.
-func (p *Pulse) Watch(ctx context.Context, patience time.Duration, cancel func(frozen error), frozen error) (stop func()) {
+func (p *HealthCheck) Watch(ctx context.Context, patience time.Duration, cancel func(frozen error), frozen error) (stop func()) {
 	const steps, stepsAgain, stepsPerPing = 10, 2, 3
 	ctx, end := context.WithCancel(ctx)
 	step, seen := patience/steps, p.beats.Load()
@@ -42,7 +42,7 @@ func (p *Pulse) Watch(ctx context.Context, patience time.Duration, cancel func(f
 			if silent%stepsPerPing == 1 && p.Ping != nil {
 				go func() {
 					if p.Ping(ctx); ctx.Err() == nil {
-						p.Beat()
+						p.MarkAlive()
 					}
 				}()
 			}

@@ -1,4 +1,4 @@
-package guest
+package subcommand
 
 import (
 	"encoding/json"
@@ -11,13 +11,15 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/sbx-provisioner/sbx/sdk/guest/internal/self"
 )
 
-const errandEscort = "escort"
+const nameEscort = "escort"
 
-// Escort describes a service in a container that has a sandbox's network
+// ServiceInit describes a service in a container that has a sandbox's network
 // namespace, and a PID namespace of its own.
-type Escort struct {
+type ServiceInit struct {
 	// Socket is the [Config.SocketPath] of the sandbox's guest. It is only
 	// watched, and must be out of the container's reach.
 	Socket string
@@ -29,34 +31,34 @@ type Escort struct {
 	Threads int // see [Container.Threads]
 }
 
-// EscortArgs starts the PID 1 of such a container. It runs argv, passes on
+// ServiceInitArgs starts the PID 1 of such a container. It runs argv, passes on
 // signals, and exits with argv's status. It also exits once the guest has ended,
 // and the kernel then kills all else in the container.
-func EscortArgs(e Escort, argv []string) []string {
+func ServiceInitArgs(e ServiceInit, argv []string) []string {
 	encoded, _ := json.Marshal(e) // strings always encode
-	return append([]string{modeWord, errandEscort, string(encoded)}, argv...)
+	return append([]string{self.ModeArg, nameEscort, string(encoded)}, argv...)
 }
 
 // escort returns only if it cannot begin.
 func escort(encoded string, argv []string) error {
-	var e Escort
+	var e ServiceInit
 	if err := json.Unmarshal([]byte(encoded), &e); err != nil {
 		return fmt.Errorf("reading which service to run: %w", err)
 	}
 	if os.Getpid() != 1 {
 		return errors.New("a service must have a PID namespace of its own")
 	}
-	if err := adoptRole(); err != nil {
+	if err := self.BecomeSubreaper(); err != nil {
 		return err
 	}
 	var guests []string
 	if !holdsAtTimes(func() bool { guests = listenersAt(e.Socket); return len(guests) > 0 }) {
 		return errors.New("the service's sandbox is not running")
 	}
-	reserveThreads(e.Threads)
+	self.ReserveThreads(e.Threads)
 	// Apart, so that neither kind crowds out the other.
-	signals, exits := make(chan os.Signal, lastSignal), make(chan os.Signal, 1)
-	for number := syscall.Signal(1); number <= lastSignal; number++ {
+	signals, exits := make(chan os.Signal, self.LastSignal), make(chan os.Signal, 1)
+	for number := syscall.Signal(1); number <= self.LastSignal; number++ {
 		if number != syscall.SIGCHLD && number != syscall.SIGURG { // Go's runtime sends itself the second
 			signal.Notify(signals, number)
 		}
@@ -86,7 +88,7 @@ func escort(encoded string, argv []string) error {
 	}
 }
 
-func (e Escort) start(argv []string) (pid int, err error) {
+func (e ServiceInit) start(argv []string) (pid int, err error) {
 	for _, name := range e.Unset {
 		err = errors.Join(err, os.Unsetenv(name))
 	}
@@ -98,7 +100,7 @@ func (e Escort) start(argv []string) (pid int, err error) {
 	if err = errors.Join(err, findErr); err != nil {
 		return 0, err
 	}
-	if pid, err = forkExpendable(program, argv, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}}); err != nil {
+	if pid, err = self.ForkWithHighOOMScore(program, argv, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}}); err != nil {
 		return 0, fmt.Errorf("%s: %w", argv[0], err)
 	}
 	return pid, nil

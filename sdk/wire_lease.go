@@ -11,10 +11,10 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
 )
 
-// Both ends of Tether.
+// Both ends of Lease.
 
-func (b *backendClient) Tether(ctx context.Context, req TetherRequest) (wait func() error, err error) {
-	stream, err := b.client.plugin.Tether(ctx, &pb.TetherRequest{Target: refToWire(b.handle, req.Ref), Pending: req.Pending, GraceNanos: int64(req.Grace)})
+func (b *backendClient) Lease(ctx context.Context, req LeaseRequest) (wait func() error, err error) {
+	stream, err := b.client.plugin.Lease(ctx, &pb.LeaseRequest{Target: refToWire(b.handle, req.Ref), Pending: req.Pending, GraceNanos: int64(req.Grace)})
 	if err == nil {
 		_, err = stream.Recv()
 	}
@@ -29,11 +29,11 @@ func (b *backendClient) Tether(ctx context.Context, req TetherRequest) (wait fun
 	}, nil
 }
 
-func (s *pluginServer) Tether(m *pb.TetherRequest, stream grpc.ServerStreamingServer[pb.Done]) error {
+func (s *pluginServer) Lease(m *pb.LeaseRequest, stream grpc.ServerStreamingServer[pb.Done]) error {
 	b, ref, err := s.target(m.GetTarget())
 	if err != nil {
 		return err
 	}
-	req := TetherRequest{Ref: ref, Pending: m.GetPending(), Grace: time.Duration(m.GetGraceNanos())}
+	req := LeaseRequest{Ref: ref, Pending: m.GetPending(), Grace: time.Duration(m.GetGraceNanos())}
 	return b.tether(stream.Context(), req, func() error { return stream.Send(&pb.Done{}) })
 }

@@ -1,4 +1,6 @@
-package guest
+// Package account looks up a sandbox's users and acts with their rights. It is
+// unstable: it serves the guest and the built-in plugins, and may change in any release.
+package account
 
 import (
 	"cmp"
@@ -13,39 +15,49 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// account is a user of the sandbox.
-type account struct {
-	uid, gid   int
+// Account is a user of the sandbox.
+type Account struct {
+	UID, GID   int
 	groups     []int
-	name, home string // empty if /etc/passwd does not list the user
+	name, Home string // empty if /etc/passwd does not list the user
 
-	// foreign says that acting as this user takes a change of credentials.
-	foreign bool
+	// Foreign says that acting as this user takes a change of credentials.
+	Foreign bool
 }
 
-// findAccount looks up "user" or "user:group"; empty is the guest's own. It
+// Find looks up "user" or "user:group"; empty is the guest's own. It
 // reads the files itself, since the sandbox's C library may not be the guest's.
-func findAccount(spec string) (account, error) {
+func Find(spec string) (Account, error) {
 	user, err := parseAccount(cmp.Or(spec, strconv.Itoa(os.Geteuid())), readTable("/etc/passwd"), readTable("/etc/group"))
 	isRoot := os.Geteuid() == 0
-	isOwn := err == nil && user.uid == os.Geteuid() && (user.gid == os.Getegid() || !isRoot && !strings.Contains(spec, ":"))
+	isOwn := err == nil && user.UID == os.Geteuid() && (user.GID == os.Getegid() || !isRoot && !strings.Contains(spec, ":"))
 	switch {
 	case spec == "" || isOwn:
-		user.gid = os.Getegid()
+		user.GID = os.Getegid()
 	case !isRoot:
-		return account{}, sdk.Errorf(sdk.CodeUnsupported, "cannot act as %q: this sandbox has one user, uid %d", spec, os.Geteuid())
+		return Account{}, sdk.Errorf(sdk.CodeUnsupported, "cannot act as %q: this sandbox has one user, uid %d", spec, os.Geteuid())
 	default:
-		user.foreign = true
+		user.Foreign = true
 	}
 	return user, err
 }
 
 // HomeOf returns the home that the content of an /etc/passwd gives to a
-// [Config.User], or "" if it gives none.
+// "user" or "user:group", or "" if it gives none.
 func HomeOf(user, passwd string) string {
 	name, _, _ := strings.Cut(user, ":")
 	found, _ := parseAccount(cmp.Or(name, "0"), parseTable(passwd), nil) // an unknown user has no home
-	return found.home
+	return found.Home
+}
+
+// Current returns this process's user in the form that [Find] takes. It leaves out
+// the group if that is the user's default, so that supplementary groups apply too.
+func Current() string {
+	spec := strconv.Itoa(os.Geteuid())
+	if user, err := parseAccount(spec, readTable("/etc/passwd"), nil); err != nil || user.GID != os.Getegid() {
+		spec += ":" + strconv.Itoa(os.Getegid())
+	}
+	return spec
 }
 
 // The columns of /etc/passwd and /etc/group.
@@ -94,22 +106,22 @@ func parseID(text string) (int, bool) {
 	return int(id), err == nil && id != 1<<32-1 // to the kernel, -1 is "unchanged"
 }
 
-func parseAccount(spec string, users, groups table) (account, error) {
+func parseAccount(spec string, users, groups table) (Account, error) {
 	userKey, groupKey, hasGroup := strings.Cut(spec, ":")
 	uid, row, ok := users.find(userKey)
 	if !ok {
-		return account{}, sdk.Errorf(sdk.CodeInvalid, "the sandbox's /etc/passwd has no user %q; give a name from it, or a uid", userKey)
+		return Account{}, sdk.Errorf(sdk.CodeInvalid, "the sandbox's /etc/passwd has no user %q; give a name from it, or a uid", userKey)
 	}
-	user := account{uid: uid, gid: uid}
+	user := Account{UID: uid, GID: uid}
 	if len(row) > columnHome {
-		user.name, user.home = row[columnName], row[columnHome]
+		user.name, user.Home = row[columnName], row[columnHome]
 		if gid, ok := parseID(row[columnGID]); ok {
-			user.gid = gid
+			user.GID = gid
 		}
 	}
 	if hasGroup {
-		if user.gid, _, ok = groups.find(groupKey); !ok {
-			return account{}, sdk.Errorf(sdk.CodeInvalid, "the sandbox's /etc/group has no group %q; give a name from it, or a gid", groupKey)
+		if user.GID, _, ok = groups.find(groupKey); !ok {
+			return Account{}, sdk.Errorf(sdk.CodeInvalid, "the sandbox's /etc/group has no group %q; give a name from it, or a gid", groupKey)
 		}
 		return user, nil
 	}
@@ -122,40 +134,42 @@ func parseAccount(spec string, users, groups table) (account, error) {
 	return user, nil
 }
 
-func (a account) variables() map[string]string {
-	variables := map[string]string{"HOME": cmp.Or(a.home, "/")}
+// Variables returns HOME, USER and LOGNAME for the user.
+func (a Account) Variables() map[string]string {
+	variables := map[string]string{"HOME": cmp.Or(a.Home, "/")}
 	if a.name != "" {
 		variables["USER"], variables["LOGNAME"] = a.name, a.name
 	}
 	return variables
 }
 
-func (a account) credential() *syscall.Credential {
-	if !a.foreign {
+// Credential is nil if a child process already runs as the user.
+func (a Account) Credential() *syscall.Credential {
+	if !a.Foreign {
 		return nil
 	}
-	credential := &syscall.Credential{Uid: uint32(a.uid), Gid: uint32(a.gid)}
+	credential := &syscall.Credential{Uid: uint32(a.UID), Gid: uint32(a.GID)}
 	for _, gid := range a.groups {
 		credential.Groups = append(credential.Groups, uint32(gid))
 	}
 	return credential
 }
 
-// claim makes a folder that belongs to the user, unless it is mounted read-only.
-func (a account) claim(dir string) error {
-	if err := os.MkdirAll(dir, 0o755); err != nil || !a.foreign {
+// MakeOwnDir makes a folder and chowns it to the user, unless it is mounted read-only.
+func (a Account) MakeOwnDir(dir string) error {
+	if err := os.MkdirAll(dir, 0o755); err != nil || !a.Foreign {
 		return err
 	}
-	if err := os.Chown(dir, a.uid, a.gid); !errors.Is(err, syscall.EROFS) {
+	if err := os.Chown(dir, a.UID, a.GID); !errors.Is(err, syscall.EROFS) {
 		return err
 	}
 	return nil
 }
 
-// do runs work with the user's rights over files. Goroutines that work starts
+// Do runs work with the user's file permissions. Goroutines that work starts
 // do not have them.
-func (a account) do(work func() error) error {
-	if !a.foreign {
+func (a Account) Do(work func() error) error {
+	if !a.Foreign {
 		return work()
 	}
 	result := make(chan error)
@@ -168,7 +182,7 @@ func (a account) do(work func() error) error {
 		}
 		// A thread that stays locked ends with the goroutine. That is the last
 		// resort, since a limit on processes may leave no room for another.
-		if assumeFileRights(account{uid: os.Geteuid(), gid: os.Getegid(), groups: groups}) == nil {
+		if assumeFileRights(Account{UID: os.Geteuid(), GID: os.Getegid(), groups: groups}) == nil {
 			runtime.UnlockOSThread()
 		}
 		result <- err

@@ -1,4 +1,4 @@
-package guest
+package subcommand
 
 import (
 	"cmp"
@@ -10,9 +10,12 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/sbx-provisioner/sbx/sdk/guest/account"
+	"github.com/sbx-provisioner/sbx/sdk/guest/internal/self"
 )
 
-const errandPrepare = "prepare"
+const namePrepare = "prepare"
 
 // Preparation is what a sandbox's volumes need before they are mounted.
 type Preparation struct {
@@ -27,7 +30,7 @@ type Preparation struct {
 // PrepareArgs starts a process that carries out a preparation, as root.
 func PrepareArgs(p Preparation) []string {
 	encoded, _ := json.Marshal(p) // strings always encode
-	return []string{modeWord, errandPrepare, string(encoded)}
+	return []string{self.ModeArg, namePrepare, string(encoded)}
 }
 
 func prepareVolumes(encoded string) error {
@@ -35,7 +38,7 @@ func prepareVolumes(encoded string) error {
 	if err := json.Unmarshal([]byte(encoded), &p); err != nil {
 		return fmt.Errorf("reading what to prepare: %w", err)
 	}
-	user, _ := findAccount(p.User) // the guest itself refuses one that the image lacks
+	user, _ := account.Find(p.User) // the guest itself refuses one that the image lacks
 	var err error
 	for _, dir := range p.Open {
 		err = cmp.Or(err, os.Chmod(dir, 0o777))
@@ -43,13 +46,13 @@ func prepareVolumes(encoded string) error {
 	// The guest gives the user a home that is empty, which it will be no longer.
 	inHome := func(name string) bool { return strings.HasPrefix(name+"/", p.Home+"/") }
 	if entries, readErr := os.ReadDir(p.Home); readErr == nil && len(entries) == 0 && slices.ContainsFunc(slices.Concat(p.Folders, p.Files), inHome) {
-		err = cmp.Or(err, user.claim(p.Home))
+		err = cmp.Or(err, user.MakeOwnDir(p.Home))
 	}
 	for _, dir := range p.Folders {
-		err = cmp.Or(err, user.ensure(dir, makeFolder))
+		err = cmp.Or(err, ensure(user, dir, makeFolder))
 	}
 	for _, file := range p.Files {
-		err = cmp.Or(err, user.ensure(file, func(name string) error { return os.WriteFile(name, nil, 0o644) }))
+		err = cmp.Or(err, ensure(user, file, func(name string) error { return os.WriteFile(name, nil, 0o644) }))
 	}
 	return err
 }
@@ -57,15 +60,15 @@ func prepareVolumes(encoded string) error {
 func makeFolder(name string) error { return os.Mkdir(name, 0o755) }
 
 // ensure makes an entry and its parents for the user, and leaves alone those that exist.
-func (a account) ensure(name string, create func(string) error) error {
+func ensure(a account.Account, name string, create func(string) error) error {
 	if _, err := os.Lstat(name); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if err := a.ensure(filepath.Dir(name), makeFolder); err != nil {
+	if err := ensure(a, filepath.Dir(name), makeFolder); err != nil {
 		return err
 	}
 	if err := create(name); err != nil {
 		return err
 	}
-	return os.Lchown(name, a.uid, a.gid)
+	return os.Lchown(name, a.UID, a.GID)
 }

@@ -1,4 +1,4 @@
-package guest
+package subcommand
 
 import (
 	"cmp"

@@ -1,4 +1,10 @@
-package guest
+// Package subcommand has the small programs that the guest's executable doubles as,
+// since an image may have no other. Each function named ...Args returns the arguments
+// that start one.
+//
+// The package is unstable: it serves the built-in plugins, and may change in any
+// release. The arguments themselves do not change, because stored containers have them.
+package subcommand
 
 import (
 	"encoding/json"
@@ -9,30 +15,29 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/sbx-provisioner/sbx/sdk/guest/internal/self"
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
-// Errands are small jobs that the guest's executable does for a backend, since
-// an image may have no other program.
 const (
-	errandRelay  = "relay"
-	errandCheck  = "check"
-	errandEmpty  = "empty"
-	errandCopy   = "copy"
-	errandRemove = "remove"
-	errandFlush  = "flush"
+	nameRelay  = "relay"
+	nameCheck  = "check"
+	nameEmpty  = "empty"
+	nameCopy   = "copy"
+	nameRemove = "remove"
+	nameFlush  = "flush"
 )
 
 // RelayArgs starts a process that joins its standard input and output to the
 // guest's socket, for a backend that can only reach a sandbox by running
 // something in it. It waits for a guest that is still starting.
-func RelayArgs(socket string) []string { return []string{modeWord, errandRelay, socket} }
+func RelayArgs(socket string) []string { return []string{self.ModeArg, nameRelay, socket} }
 
 // CheckArgs starts a process that only succeeds.
-func CheckArgs() []string { return []string{modeWord, errandCheck} }
+func CheckArgs() []string { return []string{self.ModeArg, nameCheck} }
 
 // EmptyArgs starts a process that removes a folder's contents.
-func EmptyArgs(dir string) []string { return []string{modeWord, errandEmpty, dir} }
+func EmptyArgs(dir string) []string { return []string{self.ModeArg, nameEmpty, dir} }
 
 // FolderCopy gives To the contents of From, with owners, modes, links and times.
 type FolderCopy struct {
@@ -44,35 +49,36 @@ type FolderCopy struct {
 // CopyArgs starts a process that copies folders, which must not change meanwhile.
 func CopyArgs(copies []FolderCopy) []string {
 	encoded, _ := json.Marshal(copies) // strings always encode
-	return []string{modeWord, errandCopy, string(encoded)}
+	return []string{self.ModeArg, nameCopy, string(encoded)}
 }
 
 // RemoveArgs starts a process that removes a path and all below it.
-func RemoveArgs(path string) []string { return []string{modeWord, errandRemove, path} }
+func RemoveArgs(path string) []string { return []string{self.ModeArg, nameRemove, path} }
 
 // FlushArgs starts a process that ends once the file systems of two folders are on disk.
-func FlushArgs(one, other string) []string { return []string{modeWord, errandFlush, one, other} }
+func FlushArgs(one, other string) []string { return []string{self.ModeArg, nameFlush, one, other} }
 
-func runErrand(args []string) error {
+// Run runs the subcommand whose arguments follow the guest's mode argument.
+func Run(args []string) error {
 	switch {
-	case len(args) == 2 && args[0] == errandRelay:
+	case len(args) == 2 && args[0] == nameRelay:
 		return relay(args[1])
-	case len(args) == 1 && args[0] == errandCheck:
+	case len(args) == 1 && args[0] == nameCheck:
 		return nil
-	case len(args) == 2 && args[0] == errandEmpty:
+	case len(args) == 2 && args[0] == nameEmpty:
 		return empty(args[1])
-	case len(args) == 2 && args[0] == errandCopy:
+	case len(args) == 2 && args[0] == nameCopy:
 		return copyFolders(args[1])
-	case len(args) == 2 && args[0] == errandRemove:
+	case len(args) == 2 && args[0] == nameRemove:
 		return hostfs.RemoveTree(args[1])
-	case len(args) == 3 && args[0] == errandFlush:
+	case len(args) == 3 && args[0] == nameFlush:
 		return errors.Join(hostfs.FlushAll(args[1]), hostfs.FlushAll(args[2]))
-	case len(args) == 2 && args[0] == errandPrepare:
+	case len(args) == 2 && args[0] == namePrepare:
 		return prepareVolumes(args[1])
-	case len(args) > 2 && args[0] == errandEscort:
+	case len(args) > 2 && args[0] == nameEscort:
 		return escort(args[1], args[2:])
 	default:
-		return runPodErrand(args)
+		return runInPod(args)
 	}
 }
 

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// TetherRequest ties a sandbox that has a short keep_alive to this process.
-type TetherRequest struct {
+// LeaseRequest ties a sandbox that has a short keep_alive to this process.
+type LeaseRequest struct {
 	Ref Ref
 
 	// Pending says that the sandbox is yet to be created, so that there is no
@@ -19,20 +19,20 @@ type TetherRequest struct {
 	Grace time.Duration
 }
 
-// Postponer is a remote backend with [CapKeepAlive] whose Runtime is no [Guest].
+// LeaseExtender is a remote backend with [CapKeepAlive] whose Runtime is no [Guest].
 // Without it, a run's private sandbox ends soon after sbx's machine falls asleep.
-type Postponer interface {
-	// Postpone makes a running sandbox that has a keep_alive last at least that
+type LeaseExtender interface {
+	// ExtendLease makes a running sandbox that has a keep_alive last at least that
 	// long from now, within its ttl. Zero undoes that: its keep_alive counts from now.
-	Postpone(ctx context.Context, ref Ref, by time.Duration) error
+	ExtendLease(ctx context.Context, ref Ref, by time.Duration) error
 }
 
 const (
 	tetherInterval = 2 * time.Second
 
-	// TetherSilence is how long a hold must have gone unrenewed for a guest to
+	// HeartbeatTimeout is how long a hold must have gone unrenewed for a guest to
 	// take its holder for asleep, and not for dead, when the connection closes.
-	TetherSilence = 3 * tetherInterval
+	HeartbeatTimeout = 3 * tetherInterval
 )
 
 // tether keeps one sandbox in use from the plugin's process, which is in a
@@ -73,7 +73,7 @@ func (b *servedBackend) dropTether(ref Ref) {
 
 // tether lasts until ctx ends or the sandbox is destroyed. It calls begun once
 // a Create would be followed.
-func (b *servedBackend) tether(ctx context.Context, req TetherRequest, begun func() error) error {
+func (b *servedBackend) tether(ctx context.Context, req LeaseRequest, begun func() error) error {
 	if err := b.require(ctx, CapKeepAlive); err != nil {
 		return err
 	}
@@ -128,8 +128,8 @@ func (t *tether) keep(ctx context.Context) {
 func (t *tether) withdrawGrace(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, exitGrace-time.Second/2)
 	defer cancel()
-	if postponer, ok := t.backend.Backend.(Postponer); ok {
-		_ = postponer.Postpone(ctx, t.current(), 0) // or else the grace bounds it
+	if extender, ok := t.backend.Backend.(LeaseExtender); ok {
+		_ = extender.ExtendLease(ctx, t.current(), 0) // or else the grace bounds it
 	} else if release, err := t.renew(ctx); err == nil {
 		release()
 	}
@@ -145,10 +145,10 @@ func (t *tether) current() Ref {
 // backend has such a thing, and otherwise only resets keep_alive.
 func (t *tether) renew(ctx context.Context) (release func(), err error) {
 	held, cancel := context.WithCancel(ctx)
-	defer time.AfterFunc(TetherSilence-time.Second, cancel).Stop()
-	if postponer, ok := t.backend.Backend.(Postponer); ok && t.grace > 0 {
+	defer time.AfterFunc(HeartbeatTimeout-time.Second, cancel).Stop()
+	if extender, ok := t.backend.Backend.(LeaseExtender); ok && t.grace > 0 {
 		defer cancel()
-		return func() {}, postponer.Postpone(held, t.current(), t.grace)
+		return func() {}, extender.ExtendLease(held, t.current(), t.grace)
 	}
 	runtime, err := t.backend.Connect(held, t.current())
 	if err != nil {
@@ -173,8 +173,8 @@ func (t *tether) renew(ctx context.Context) (release func(), err error) {
 // graceKey carries a hold's grace through whatever wraps a [Guest].
 type graceKey struct{}
 
-// GraceOf returns the [TetherRequest.Grace] of a call of [Guest.Hold], or zero.
-func GraceOf(ctx context.Context) time.Duration {
+// LeaseGrace returns the [LeaseRequest.Grace] of a call of [Guest.Hold], or zero.
+func LeaseGrace(ctx context.Context) time.Duration {
 	grace, _ := ctx.Value(graceKey{}).(time.Duration)
 	return grace
 }

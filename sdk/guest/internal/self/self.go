@@ -1,0 +1,60 @@
+// Package self is how the guest and its subcommands set up their own process.
+package self
+
+import (
+	"os"
+	"runtime"
+	"strconv"
+	"sync"
+	"syscall"
+)
+
+const (
+	// ModeArg is the first argument of the guest and of each subcommand.
+	ModeArg = "__guest"
+
+	// ConfigVariable holds the guest's configuration, as JSON.
+	ConfigVariable = "SBX_GUEST_CONFIG"
+
+	// Executable is this program, even if its file has since been replaced.
+	Executable = "/proc/self/exe"
+)
+
+// ReserveThreads brings the process to that many threads. The runtime keeps
+// idle ones for ever.
+func ReserveThreads(total int) {
+	release := make(chan struct{})
+	var held sync.WaitGroup
+	for range total {
+		if threads, _ := os.ReadDir("/proc/self/task"); len(threads) >= total {
+			break
+		}
+		locked := make(chan struct{})
+		held.Go(func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			close(locked)
+			<-release
+		})
+		<-locked
+	}
+	close(release)
+	held.Wait()
+}
+
+// ForkWithHighOOMScore starts a process that the out-of-memory killer prefers to the
+// guest. A score can only be passed on by having it, so for the moment of the
+// fork the guest takes one that is still below that of earlier commands. Where
+// scores cannot be set, the killer goes by size.
+func ForkWithHighOOMScore(program string, argv []string, attr *syscall.ProcAttr) (int, error) {
+	const own = "/proc/self/oom_score_adj"
+	if usual, err := os.ReadFile(own); err == nil {
+		_ = os.WriteFile(own, []byte("500"), 0)
+		defer func() { _ = os.WriteFile(own, usual, 0) }()
+	}
+	pid, err := syscall.ForkExec(program, argv, attr)
+	if err == nil {
+		_ = os.WriteFile("/proc/"+strconv.Itoa(pid)+"/oom_score_adj", []byte("1000"), 0)
+	}
+	return pid, err
+}
