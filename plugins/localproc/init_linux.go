@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sbx-provisioner/sbx/plugins/localproc/internal/seccomp"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
 
@@ -101,7 +102,7 @@ func (b *blueprint) build() error {
 		return fmt.Errorf("dropping privileges: %w", err)
 	}
 	if len(b.Trees) > 0 {
-		if _, err := filterCalls(privilegeRules(), 0); err != nil {
+		if err := seccomp.ForbidPrivilegedFiles(); err != nil {
 			return err
 		}
 	}

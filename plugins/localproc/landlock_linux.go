@@ -9,6 +9,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sbx-provisioner/sbx/plugins/localproc/internal/seccomp"
 )
 
 // Landlock and seccomp are called directly: their libraries bind a whole process,
@@ -87,18 +89,14 @@ func (p landlockPlan) enforce(openNetwork bool, launch *launchOrders) error {
 			launch.Shield.Writable = append(launch.Shield.Writable, g.Path)
 		}
 	}
-	rules := hostRules(p.ABI, openNetwork)
-	if isRoot() {
-		rules = append(privilegeRules(), rules...)
-	}
+	host := seccomp.Host{OpenNetwork: openNetwork, UnixSockets: p.ABI >= socketsABI, Root: isRoot()} // before the user changes
 	if err := dropPrivileges(p.UID); err != nil {
 		return fmt.Errorf("dropping privileges: %w", err)
 	}
 	if err := restrictThread(own); err != nil {
 		return err
 	}
-	_, err = filterCalls(rules, 0)
-	return err
+	return seccomp.IsolateFromHost(host)
 }
 
 func (p landlockPlan) ruleset(grants []grant) (int, error) {

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sbx-provisioner/sbx/plugins/localproc/internal/seccomp"
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
@@ -34,13 +35,12 @@ type shield struct {
 	Writable []string
 }
 
-// raise binds the calling thread, and returns the listener for serveAttributes.
+// raise binds the calling thread, and returns the listener for seccomp.ServeAttributes.
 func (s shield) raise() (int, error) {
 	if err := restrictThread(s.Ruleset); err != nil {
 		return -1, err
 	}
-	rules := commandRules(uint32(os.Getpid()), uint32(unix.Gettid()), s.Scoped)
-	return filterCalls(rules, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+	return seccomp.ProtectGuest(s.Scoped)
 }
 
 // launcher starts every command from one thread, which is their tracer and
@@ -98,7 +98,7 @@ func (l launcher) prepare() error {
 	}
 	listener, err := l.Shield.raise()
 	if err == nil {
-		go serveAttributes(listener, l.Shield.Writable)
+		go seccomp.ServeAttributes(listener, l.Shield.Writable)
 	}
 	return err
 }

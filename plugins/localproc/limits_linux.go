@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sbx-provisioner/sbx/plugins/localproc/internal/cgroup"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -21,43 +22,45 @@ const (
 	swapFix   = "boot with swapaccount=1, turn swap off, or remove the limit"
 )
 
+var controllers = map[sdk.Capability]cgroup.Controller{sdk.CapLimitCPU: cgroup.CPU, sdk.CapLimitMemory: cgroup.Memory, sdk.CapLimitPIDs: cgroup.PIDs}
+
 // probeLimits asks the kernel, but makes no cgroup or scope: that would slow
 // every sandbox down. checkLimits makes them, for one that has limits.
 func probeLimits() map[sdk.Capability]sdk.Support {
-	own := findOwnCgroups()
+	own := cgroup.FindOwn()
 	found := map[sdk.Capability]sdk.Support{}
 	for limit, controller := range controllers {
-		found[limit] = own.probe(controller)
+		found[limit] = probeController(own, controller)
 	}
 	return found
 }
 
-func (own ownCgroups) probe(controller string) sdk.Support {
+func probeController(own cgroup.Own, controller cgroup.Controller) sdk.Support {
 	if tracing := probeTracing(); !tracing.Available {
 		return tracing
 	}
-	if own.takesSystemd(controller) {
-		return own.probeSystemd(controller)
+	if needsSystemd(own, controller) {
+		return probeSystemd(own, controller)
 	}
-	parent, err := own.parent(controller)
+	parent, err := own.Parent(controller)
 	if err != nil {
 		return sdk.Unsupported(err.Error(), limitsFix)
 	}
-	if err := unix.Access(parent.dir, unix.W_OK); err != nil {
-		return parent.refused(err)
+	if err := unix.Access(parent.Dir, unix.W_OK); err != nil {
+		return cannotCreateIn(parent, err)
 	}
 	// The top of v2 has no files for limits to judge by.
-	if controller == "memory" && (!parent.unified || parent.dir != parent.top) && parent.checkSwap() != nil {
-		return sdk.Unsupported(errSwap.Error(), swapFix)
+	if controller == cgroup.Memory && (!parent.Unified || parent.Dir != parent.Top) && parent.CheckSwap() != nil {
+		return sdk.Unsupported(cgroup.ErrSwap.Error(), swapFix)
 	}
-	if parent.unified {
-		return sdk.Supported("cgroup v2's " + controller + " controller")
+	if parent.Unified {
+		return sdk.Supported("cgroup v2's " + string(controller) + " controller")
 	}
-	return sdk.Supported("cgroup v1's " + controller + " controller")
+	return sdk.Supported("cgroup v1's " + string(controller) + " controller")
 }
 
-func (c cgroup) refused(err error) sdk.Support {
-	return sdk.Unsupported(fmt.Sprintf("sbx cannot make a cgroup in %s (%v)", c.dir, err), limitsFix)
+func cannotCreateIn(parent cgroup.Group, err error) sdk.Support {
+	return sdk.Unsupported(fmt.Sprintf("sbx cannot make a cgroup in %s (%v)", parent.Dir, err), limitsFix)
 }
 
 func checkLimits(ctx context.Context, spec boxSpec) error {
@@ -65,26 +68,26 @@ func checkLimits(ctx context.Context, spec boxSpec) error {
 		return tryScope(ctx)
 	}
 	for _, which := range spec.limits() {
-		if err := require(which, findOwnCgroups().try(controllers[which])); err != nil {
+		if err := require(which, tryCgroup(controllers[which])); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (own ownCgroups) try(controller string) sdk.Support {
-	parent, err := own.parent(controller)
+func tryCgroup(controller cgroup.Controller) sdk.Support {
+	parent, err := cgroup.FindOwn().Parent(controller)
 	if err != nil {
 		return sdk.Unsupported(err.Error(), limitsFix)
 	}
 	// Trials share one name, so that each removes what a killed one has left.
-	trial := parent.child("sbx-probe")
-	if err := ignoreExisting(unix.Mkdir(trial.dir, 0o755)); err != nil {
-		return parent.refused(err)
+	trial := parent.Child("sbx-probe")
+	if err := ignoreExisting(unix.Mkdir(trial.Dir, 0o755)); err != nil {
+		return cannotCreateIn(parent, err)
 	}
-	defer func() { _ = unix.Rmdir(trial.dir) }()
-	if controller == "memory" && trial.checkSwap() != nil {
-		return sdk.Unsupported(errSwap.Error(), swapFix)
+	defer func() { _ = unix.Rmdir(trial.Dir) }()
+	if controller == cgroup.Memory && trial.CheckSwap() != nil {
+		return sdk.Unsupported(cgroup.ErrSwap.Error(), swapFix)
 	}
 	return sdk.Supported("a cgroup")
 }
@@ -102,17 +105,17 @@ func (s *stage) limit(x box, spec boxSpec, orders *launchOrders) error {
 	if len(spec.limits()) == 0 {
 		return nil
 	}
-	own := findOwnCgroups()
-	groups := map[sdk.Capability]cgroup{}
+	own := cgroup.FindOwn()
+	groups := map[sdk.Capability]cgroup.Group{}
 	var dirs, joined []string
 	for _, which := range spec.limits() {
-		parent, err := own.parent(controllers[which])
+		parent, err := own.Parent(controllers[which])
 		if err != nil {
 			return sdk.Errorf(sdk.CodeUnsupported, "%w; %s", err, limitsFix)
 		}
-		group := parent.child(x.cgroupName())
+		group := parent.Child(x.cgroupName())
 		groups[which] = group
-		dirs, joined = append(dirs, group.dir, group.members().dir), append(joined, group.members().dir)
+		dirs, joined = append(dirs, group.Dir, group.Members().Dir), append(joined, group.Members().ProcsFile())
 	}
 	slices.Sort(dirs)
 	slices.Sort(joined)
@@ -127,10 +130,10 @@ func (s *stage) limit(x box, spec boxSpec, orders *launchOrders) error {
 	}
 	orders.Events = map[sdk.Capability]int{}
 	for which, group := range groups {
-		if err := group.limit(which, spec.Policy.Limits); err != nil {
+		if err := group.Limit(controllers[which], spec.Policy.Limits); err != nil {
 			return err
 		}
-		if path := group.eventsFile(which); path != "" {
+		if path := group.EventsFile(controllers[which]); path != "" {
 			events, err := os.Open(path)
 			if err != nil {
 				return err
@@ -139,8 +142,8 @@ func (s *stage) limit(x box, spec boxSpec, orders *launchOrders) error {
 		}
 	}
 	// The kernel judges a move by the rights of whoever opened the file.
-	for _, dir := range slices.Compact(joined) {
-		members, err := os.OpenFile(dir+"/cgroup.procs", os.O_WRONLY, 0)
+	for _, procs := range slices.Compact(joined) {
+		members, err := os.OpenFile(procs, os.O_WRONLY, 0)
 		if err != nil {
 			return err
 		}
@@ -149,11 +152,11 @@ func (s *stage) limit(x box, spec boxSpec, orders *launchOrders) error {
 	return nil
 }
 
-// removeCgroups follows the killing of the sandbox's processes.
 func (x box) cgroupName() string {
 	return fmt.Sprintf("sbx-%s-%.4x", x.id, sha256.Sum256([]byte(x.root)))
 }
 
+// removeCgroups is called after the sandbox's processes have been killed.
 func (x box) removeCgroups(ctx context.Context) error {
 	record, err := os.ReadFile(x.path(cgroupsFile))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -167,30 +170,10 @@ func (x box) removeCgroups(ctx context.Context) error {
 	for line := range strings.Lines(string(record)) {
 		// A line that was cut off names somebody else's cgroup.
 		if dir, whole := strings.CutSuffix(line, "\n"); whole {
-			if err := removeCgroup(ctx, dir); err != nil {
+			if err := cgroup.Remove(ctx, dir); err != nil {
 				return fmt.Errorf("removing the cgroup %s: %w", dir, err)
 			}
 		}
 	}
 	return os.Remove(x.path(cgroupsFile))
-}
-
-func removeCgroup(ctx context.Context, dir string) error {
-	entries, _ := os.ReadDir(dir) // the removal reports what this misses
-	for _, entry := range entries {
-		if entry.IsDir() {
-			if err := removeCgroup(ctx, dir+"/"+entry.Name()); err != nil {
-				return err
-			}
-		}
-	}
-	for {
-		switch err := unix.Rmdir(dir); {
-		case errors.Is(err, unix.ENOENT):
-			return nil
-		case !errors.Is(err, unix.EBUSY) || ctx.Err() != nil:
-			return err
-		}
-		time.Sleep(2 * time.Millisecond) // v1 does not tell when the last process has gone
-	}
 }

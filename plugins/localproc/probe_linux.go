@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -60,25 +61,25 @@ func isOrdinaryHost() bool {
 	if !errors.Is(err, unix.EBADF) && !errors.Is(err, unix.EPERM) {
 		return false
 	}
-	mounts, _ := os.ReadFile("/proc/self/mountinfo")
-	return allowsNewRoot(string(mounts))
+	mounts, err := mountinfo.GetMounts(nil)
+	return err == nil && allowsNewRoot(mounts)
 }
 
-// allowsNewRoot reports whether a table of mounts shows all of /proc, under a
-// root that can be left.
-func allowsNewRoot(mounts string) (whole bool) {
-	for mount := range strings.Lines(mounts) {
-		switch fields := strings.Fields(mount); {
-		case len(fields) < 6, fields[4] == "/" && strings.Contains(mount, " - rootfs "):
+// allowsNewRoot reports whether the kernel will allow pivot_root and a new /proc:
+// the root is not the initial ramdisk, and no mount covers a part of /proc.
+func allowsNewRoot(mounts []*mountinfo.Info) (allowed bool) {
+	for _, m := range mounts {
+		switch {
+		case m.Mountpoint == "/" && m.FSType == "rootfs":
 			return false
-		case fields[4] == "/proc":
-			// A new one may not differ in these from the one that is there.
-			whole = fields[3] == "/" && strings.HasPrefix(fields[5], "rw") && strings.Contains(fields[5], "relatime") && !strings.Contains(fields[5], "nodiratime")
-		case strings.HasPrefix(fields[4], "/proc/") && fields[4] != "/proc/sys/fs/binfmt_misc": // always empty beneath
+		case m.Mountpoint == "/proc":
+			// A new /proc must have the same value for these options as the existing one.
+			allowed = m.Root == "/" && strings.HasPrefix(m.Options, "rw") && strings.Contains(m.Options, "relatime") && !strings.Contains(m.Options, "nodiratime")
+		case strings.HasPrefix(m.Mountpoint, "/proc/") && m.Mountpoint != "/proc/sys/fs/binfmt_misc": // which covers an empty folder
 			return false
 		}
 	}
-	return whole
+	return allowed
 }
 
 // mountsInNamespaces has a child make a sandbox's namespaces and change a mount

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sbx-provisioner/sbx/plugins/localproc/internal/cgroup"
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
@@ -29,12 +30,12 @@ type scopeOrders struct {
 	Spec                boxSpec
 }
 
-func (own ownCgroups) takesSystemd(controller string) bool {
-	return own.isUnified(controller) && !isMissing("/run/systemd/system")
+func needsSystemd(own cgroup.Own, controller cgroup.Controller) bool {
+	return own.OnlyUnified(controller) && !isMissing("/run/systemd/system")
 }
 
-func (own ownCgroups) probeSystemd(controller string) sdk.Support {
-	manager := own[""].top
+func probeSystemd(own cgroup.Own, controller cgroup.Controller) sdk.Support {
+	manager := own.Unified().Top
 	if !isRoot() {
 		manager += fmt.Sprintf("/user.slice/user-%d.slice/user@%[1]d.service", os.Geteuid())
 	}
@@ -45,19 +46,19 @@ func (own ownCgroups) probeSystemd(controller string) sdk.Support {
 	case isMissing(manager), !isRoot() && os.Getenv("XDG_RUNTIME_DIR") == "":
 		return sdk.Unsupported("you have no systemd session to delegate a cgroup",
 			fmt.Sprintf("run `sudo loginctl enable-linger %d` and set XDG_RUNTIME_DIR=/run/user/%[1]d", os.Geteuid()))
-	case lists(manager+"/cgroup.controllers", controller):
-		return sdk.Supported("cgroup v2's " + controller + " controller, in a scope that systemd delegates")
+	case cgroup.Group{Dir: manager}.Has(controller):
+		return sdk.Supported("cgroup v2's " + string(controller) + " controller, in a scope that systemd delegates")
 	case isRoot():
-		return sdk.Unsupported("this host's cgroups lack the "+controller+" controller", "remove the limit")
+		return sdk.Unsupported("this host's cgroups lack the "+string(controller)+" controller", "remove the limit")
 	default:
-		return sdk.Unsupported("systemd does not delegate the "+controller+" controller to you",
+		return sdk.Unsupported("systemd does not delegate the "+string(controller)+" controller to you",
 			"run `sudo systemctl edit user@.service`, add `Delegate=cpu memory pids` under [Service], and log in again")
 	}
 }
 
 func needsScope(spec boxSpec) bool {
 	return slices.ContainsFunc(spec.limits(), func(which sdk.Capability) bool {
-		return findOwnCgroups().takesSystemd(controllers[which])
+		return needsSystemd(cgroup.FindOwn(), controllers[which])
 	})
 }
 
@@ -106,20 +107,12 @@ func startFromScope() error {
 	if err := json.NewDecoder(os.Stdin).Decode(&orders); err != nil {
 		return err
 	}
-	scope := findOwnCgroups()[""]
-	leaf := scope.child("guest")
-	if err := os.Mkdir(leaf.dir, 0o755); err != nil {
-		return err
-	}
-	if err := leaf.write("cgroup.procs", "0"); err != nil {
-		return err
-	}
+	var needed []cgroup.Controller
 	for _, which := range orders.Spec.limits() {
-		if controller := controllers[which]; lists(scope.dir+"/cgroup.controllers", controller) {
-			if err := scope.write("cgroup.subtree_control", "+"+controller); err != nil {
-				return err
-			}
-		}
+		needed = append(needed, controllers[which])
+	}
+	if err := cgroup.FindOwn().Unified().Delegate("guest", needed); err != nil {
+		return err
 	}
 	b := &backend{root: orders.Root, stateHome: orders.StateHome, caches: orders.Caches}
 	return b.startHere(context.Background(), b.box(orders.ID), hostfs.Hold{Dir: os.NewFile(heldFD, "hold")}, orders.Spec)

@@ -1,23 +1,34 @@
-package localproc
+package cgroup
 
 import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"strings"
 	"testing"
+
+	"github.com/moby/sys/mountinfo"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 func TestOwnCgroupsAreFound(t *testing.T) {
-	const mounts = `26 32 0:24 / /proc rw - proc proc rw
-37 36 0:33 /docker/abc /sys/fs/cgroup/cpu,cpuacct rw shared:9 - cgroup cgroup rw,cpu,cpuacct
+	const table = `37 36 0:33 /docker/abc /sys/fs/cgroup/cpu,cpuacct rw shared:9 - cgroup cgroup rw,cpu,cpuacct
 38 36 0:34 /other /sys/fs/cgroup/pids rw - cgroup cgroup rw,pids
+39 36 0:35 /my\040jobs /my\040cgroups rw - cgroup cgroup rw,memory
 46 36 0:42 / /sys/fs/cgroup/unified rw - cgroup2 cgroup2 rw,nsdelegate
 `
-	cpu := cgroup{dir: "/sys/fs/cgroup/cpu,cpuacct/job", top: "/sys/fs/cgroup/cpu,cpuacct"}
-	want := ownCgroups{"cpu": cpu, "cpuacct": cpu, "": {dir: "/sys/fs/cgroup/unified/a:b", top: "/sys/fs/cgroup/unified", unified: true}}
-	if got := parseOwnCgroups("2:cpu,cpuacct:/docker/abc/job\n1:pids:/docker/abc\n0::/a:b\n", mounts); !reflect.DeepEqual(got, want) {
+	mounts, err := mountinfo.GetMountsFromReader(strings.NewReader(table), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	cpu := Group{Dir: "/sys/fs/cgroup/cpu,cpuacct/job", Top: "/sys/fs/cgroup/cpu,cpuacct"}
+	want := Own{
+		CPU: cpu, "cpuacct": cpu,
+		Memory: {Dir: "/my cgroups/job", Top: "/my cgroups"},
+		"":     {Dir: "/sys/fs/cgroup/unified/a:b", Top: "/sys/fs/cgroup/unified", Unified: true},
+	}
+	if got := locate("3:memory:/my jobs/job\n2:cpu,cpuacct:/docker/abc/job\n1:pids:/docker/abc\n0::/a:b\n", mounts); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
@@ -39,11 +50,11 @@ func TestUnifiedCgroupFiles(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	own := ownCgroups{"": {dir: top + "/ours/leaf", top: top, unified: true}}
-	for which, controller := range controllers {
-		parent, err := own.parent(controller)
+	own := Own{"": {Dir: top + "/ours/leaf", Top: top, Unified: true}}
+	for _, controller := range []Controller{CPU, Memory, PIDs} {
+		parent, err := own.Parent(controller)
 		if err == nil {
-			err = parent.child("box").limit(which, sdk.Limits{CPU: 1.5, Memory: 1 << 20, PIDs: 7})
+			err = parent.Child("box").Limit(controller, sdk.Limits{CPU: 1.5, Memory: 1 << 20, PIDs: 7})
 		}
 		if err != nil {
 			t.Fatal(err)
@@ -54,7 +65,7 @@ func TestUnifiedCgroupFiles(t *testing.T) {
 			t.Errorf("%s holds %q, want %q", name, got, value)
 		}
 	}
-	if parent, err := own.parent("io"); err == nil {
-		t.Errorf("a controller that is not delegated was found in %s", parent.dir)
+	if parent, err := own.Parent("io"); err == nil {
+		t.Errorf("a controller that is not delegated was found in %s", parent.Dir)
 	}
 }

@@ -1,4 +1,4 @@
-package localproc
+package seccomp
 
 import (
 	"errors"
@@ -9,31 +9,31 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// rule gives its verdict on a system call whose arguments pass every test. The
-// first rule that applies decides, and a call that meets none is allowed.
+// rule applies an action to a system call whose arguments pass every test. The first rule that
+// matches decides. A call that matches none is allowed.
 type rule struct {
-	call    uint32
-	verdict verdict
-	tests   []test
+	call   uint32
+	action action
+	tests  []test
 }
 
-type verdict uint32
+type action uint32
 
 const (
-	allow       verdict = unix.SECCOMP_RET_ALLOW
-	ask         verdict = unix.SECCOMP_RET_USER_NOTIF
-	forbid              = verdict(unix.SECCOMP_RET_ERRNO | unix.EPERM)
-	unsupported         = verdict(unix.SECCOMP_RET_ERRNO | unix.EOPNOTSUPP)
+	allow       action = unix.SECCOMP_RET_ALLOW
+	notify      action = unix.SECCOMP_RET_USER_NOTIF
+	forbid             = action(unix.SECCOMP_RET_ERRNO | unix.EPERM)
+	unsupported        = action(unix.SECCOMP_RET_ERRNO | unix.EOPNOTSUPP)
 
 	// missing makes programs fall back as they would on an older kernel.
-	missing = verdict(unix.SECCOMP_RET_ERRNO | unix.ENOSYS)
+	missing = action(unix.SECCOMP_RET_ERRNO | unix.ENOSYS)
 )
 
 // lastKnownCall is the newest call that the rules were written for. A later
 // one could be a new way to do what they forbid.
 const lastKnownCall = unix.SYS_RSEQ_SLICE_YIELD
 
-// test compares 32 bits of a call's description, after masking them.
+// test masks and compares 32 bits of struct seccomp_data.
 type test struct {
 	offset, mask, value uint32
 	equal               bool
@@ -57,9 +57,9 @@ func isNot(argument int, value uint32) test {
 	return t
 }
 
-func hasAny(argument int, bits uint32) test { return isNot(argument, 0).under(bits) }
+func hasAny(argument int, bits uint32) test { return isNot(argument, 0).masked(bits) }
 
-func (t test) under(mask uint32) test {
+func (t test) masked(mask uint32) test {
 	t.mask = mask
 	return t
 }
@@ -69,9 +69,9 @@ func (t test) highHalf() test {
 	return t
 }
 
-func (v verdict) when(call uint32, tests ...test) rule { return rule{call, v, tests} }
+func (v action) when(call uint32, tests ...test) rule { return rule{call, v, tests} }
 
-func (v verdict) always(calls ...uint32) []rule {
+func (v action) always(calls ...uint32) []rule {
 	rules := make([]rule, len(calls))
 	for i, call := range calls {
 		rules[i] = v.when(call)
@@ -84,17 +84,16 @@ func assemble(rules []rule) []unix.SockFilter {
 	load := func(offset uint32) unix.SockFilter {
 		return unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offset}
 	}
-	decide := func(v verdict) unix.SockFilter { return unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: uint32(v)} }
+	ret := func(v action) unix.SockFilter { return unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: uint32(v)} }
 
-	// Calls in another architecture's numbering would slip past every rule.
-	// Those of x32 come under the second check.
+	// Calls with another architecture's numbers would bypass every rule. The second check also rejects x32's.
 	program := []unix.SockFilter{
 		load(archOffset),
 		{Code: jump | unix.BPF_JEQ, K: auditArch, Jt: 1},
-		decide(unix.SECCOMP_RET_KILL_PROCESS),
+		ret(unix.SECCOMP_RET_KILL_PROCESS),
 		load(callOffset),
 		{Code: jump | unix.BPF_JGT, K: lastKnownCall, Jf: 1},
-		decide(missing),
+		ret(missing),
 	}
 	for _, r := range rules {
 		const testLength = 3
@@ -106,14 +105,13 @@ func assemble(rules []rule) []unix.SockFilter {
 			}
 			program = append(program, load(t.offset), unix.SockFilter{Code: unix.BPF_ALU | unix.BPF_AND | unix.BPF_K, K: t.mask}, compare)
 		}
-		program = append(program, decide(r.verdict))
+		program = append(program, ret(r.action))
 	}
-	return append(program, decide(allow))
+	return append(program, ret(allow))
 }
 
-// filterCalls binds the calling thread and all that it starts, for good. It
-// returns the listener, if the flags ask for one.
-func filterCalls(rules []rule, flags uintptr) (int, error) {
+// install returns the listener, if the flags ask for one.
+func install(rules []rule, flags uintptr) (int, error) {
 	if auditArch == 0 {
 		return -1, errors.New("sbx has no system call filter for " + runtime.GOARCH)
 	}

@@ -1,4 +1,4 @@
-package localproc
+package seccomp
 
 import (
 	"bytes"
@@ -15,13 +15,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Landlock does not cover a file's mode, owner or times. So seccomp hands those
-// calls to the guest, which makes the change itself if the file lies where the
-// sandbox may write. It acts on the very file that it checked, and no call is
-// ever let through, so a command gains nothing by racing it.
+// Landlock does not cover a file's mode, owner or times. seccomp therefore passes those calls to
+// the guest, which makes the change itself if the file is in a writable folder. The guest changes
+// the descriptor that it checked, and never lets the original call continue, so a command gains
+// nothing by racing it.
 
-// attributeCall says which arguments of a system call name the file, and how to
-// carry the call out.
+// attributeCall says which arguments of a system call name the file, and how to make the change.
 type attributeCall struct {
 	fd, path, flags int // or none
 	noFollow        bool
@@ -46,6 +45,8 @@ func attributeCalls() map[uint32]attributeCall {
 	return calls
 }
 
+func descriptorPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+
 func changeMode(_ caller, file int, arguments []uint64) error {
 	return unix.Chmod(descriptorPath(file), uint32(arguments[0]))
 }
@@ -54,8 +55,8 @@ func changeOwner(_ caller, file int, arguments []uint64) error {
 	return unix.Fchownat(file, "", int(int32(arguments[0])), int(int32(arguments[1])), unix.AT_EMPTY_PATH)
 }
 
-// changeTimes reads two times, each as seconds and then a fraction in units of
-// so many nanoseconds. With a unit of zero there are no fractions.
+// changeTimes reads two times, each as seconds and a fraction. The fraction counts units of so
+// many nanoseconds. If unit is zero, the call has no fractions.
 func changeTimes(unit int64) change {
 	return func(c caller, file int, arguments []uint64) error {
 		times := []unix.Timespec{{Nsec: unix.UTIME_NOW}, {Nsec: unix.UTIME_NOW}}
@@ -101,8 +102,9 @@ type response struct {
 	errno, _ int32
 }
 
-// serveAttributes answers for as long as it can. After that, the calls fail.
-func serveAttributes(listener int, writable []string) {
+// ServeAttributes performs the calls that change a mode, an owner or times, for files in the
+// writable folders. It returns if the listener fails, and from then on those calls fail too.
+func ServeAttributes(listener int, writable []string) {
 	defer func() { _ = unix.Close(listener) }()
 	calls := attributeCalls()
 	for {
@@ -114,7 +116,7 @@ func serveAttributes(listener int, writable []string) {
 			return
 		}
 		answer := response{id: n.id}
-		if err := calls[n.call].carryOut(listener, n, writable); err != nil {
+		if err := calls[n.call].perform(listener, n, writable); err != nil {
 			errno := unix.EPERM
 			errors.As(err, &errno)
 			answer.errno = -int32(errno)
@@ -130,19 +132,20 @@ func ioctl[T any](fd int, request uintptr, argument *T) error {
 	return nil
 }
 
-func (a attributeCall) carryOut(listener int, n notification, writable []string) error {
+func (a attributeCall) perform(listener int, n notification, writable []string) error {
 	c := caller(n.thread)
 	file, err := a.open(c, n.arguments)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = unix.Close(file) }()
-	// If the call still waits, its thread's id had not passed to another.
+	// If the call is still pending, the thread id has not been reused.
 	if err := ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, &n.id); err != nil {
 		return err
 	}
-	// Landlock lets no file be linked or moved into a writable place from another.
-	if path, err := os.Readlink(descriptorPath(file)); err != nil || !slices.ContainsFunc(writable, containerOf(path)) {
+	// The path can be trusted: Landlock forbids linking or moving a file into a writable folder from outside.
+	path, err := os.Readlink(descriptorPath(file))
+	if err != nil || !slices.ContainsFunc(writable, func(dir string) bool { return strings.HasPrefix(path+"/", dir+"/") }) {
 		return unix.EPERM
 	}
 	return a.change(c, file, n.arguments[a.first:])
@@ -179,7 +182,7 @@ func (a attributeCall) open(c caller, arguments [6]uint64) (int, error) {
 		return unix.Open(start, how, 0)
 	case path == "":
 		return -1, unix.ENOENT
-	case isOwn: // how C libraries change a file that they hold
+	case isOwn: // how C libraries change a file that they have open
 		path = c.path(rest)
 	case path[0] != '/':
 		path = start + "/" + path

@@ -1,4 +1,4 @@
-package localproc
+package seccomp
 
 import (
 	"slices"
@@ -14,11 +14,9 @@ type modeCall struct {
 	argument int
 }
 
-// privilegeRules keep a sandbox from making a file that runs with its owner's
-// rights or with capabilities, where that owner is somebody else on the host.
 func privilegeRules() []rule {
 	rules := slices.Concat(
-		// These keep their arguments in memory, where a filter cannot look.
+		// These pass their arguments in memory, which a filter cannot read.
 		missing.always(unix.SYS_OPENAT2, unix.SYS_CLONE3, unix.SYS_IO_URING_SETUP),
 		// In a user namespace of its own, a process may give files capabilities.
 		[]rule{
@@ -45,8 +43,7 @@ const (
 	ioctlSetVersion    = 0x40087602 // FS_IOC_SETVERSION
 )
 
-// hostRules shut off what namespaces would hide and Landlock does not cover.
-func hostRules(abi int, openNetwork bool) []rule {
+func hostRules(host Host) []rule {
 	rules := slices.Concat(
 		// io_uring does its work unfiltered, and clone3 can pick a cgroup.
 		missing.always(unix.SYS_IO_URING_SETUP, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER, unix.SYS_CLONE3),
@@ -70,20 +67,20 @@ func hostRules(abi int, openNetwork bool) []rule {
 	} {
 		rules = append(rules, forbid.when(unix.SYS_IOCTL, is(1, request)))
 	}
-	return append(rules, socketRules(abi, openNetwork)...)
+	return append(rules, socketRules(host)...)
 }
 
-func socketRules(abi int, openNetwork bool) []rule {
+func socketRules(host Host) []rule {
 	const typeMask = 0xf
 	rules := []rule{
 		// A pair for datagrams could also send to any other socket.
-		allow.when(unix.SYS_SOCKETPAIR, is(0, unix.AF_UNIX), is(1, unix.SOCK_STREAM).under(typeMask)),
-		allow.when(unix.SYS_SOCKETPAIR, is(0, unix.AF_UNIX), is(1, unix.SOCK_SEQPACKET).under(typeMask)),
+		allow.when(unix.SYS_SOCKETPAIR, is(0, unix.AF_UNIX), is(1, unix.SOCK_STREAM).masked(typeMask)),
+		allow.when(unix.SYS_SOCKETPAIR, is(0, unix.AF_UNIX), is(1, unix.SOCK_SEQPACKET).masked(typeMask)),
 	}
-	if abi >= socketsABI {
+	if host.UnixSockets {
 		rules = append(rules, allow.when(unix.SYS_SOCKET, is(0, unix.AF_UNIX)), allow.when(unix.SYS_SOCKETPAIR, is(0, unix.AF_UNIX)))
 	}
-	if openNetwork {
+	if host.OpenNetwork {
 		rules = append(rules,
 			allow.when(unix.SYS_SOCKET, is(0, unix.AF_INET)),
 			allow.when(unix.SYS_SOCKET, is(0, unix.AF_INET6)),
@@ -93,22 +90,22 @@ func socketRules(abi int, openNetwork bool) []rule {
 	return append(rules, forbid.always(unix.SYS_SOCKET, unix.SYS_SOCKETPAIR)...)
 }
 
-// commandRules bind commands but not their guest, whose launcher is thread.
+// commandRules takes the guest's pid, and the id of its thread that starts commands.
 func commandRules(guest, thread uint32, scoped bool) []rule {
 	rules := []rule{
-		// A process must keep the mark by which a stop finds it, and leave others'
-		// limits alone. Reading them passes no new value.
+		// A stop finds processes by a mark in RLIMIT_LOCKS, so they may not change it, nor any limit of
+		// another process. A call that only reads limits has no new value.
 		forbid.when(unix.SYS_SETRLIMIT, is(0, unix.RLIMIT_LOCKS)),
 		allow.when(unix.SYS_PRLIMIT64, is(2, 0), is(2, 0).highHalf()),
 		forbid.when(unix.SYS_PRLIMIT64, is(1, unix.RLIMIT_LOCKS)),
 		forbid.when(unix.SYS_PRLIMIT64, isNot(0, 0)),
 
-		// Once the guest is gone, a listener of a command's own could answer for it.
+		// If the guest died, a command's own listener could answer the calls that are meant for the guest.
 		forbid.when(unix.SYS_SECCOMP, is(0, unix.SECCOMP_SET_MODE_FILTER), hasAny(1, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)),
 
-		// The launcher shares the commands' domain, so Landlock lets them signal
-		// it, and a fatal signal to a thread ends its process.
-		forbid.when(unix.SYS_TGKILL, is(0, guest), isNot(2, uint32(unix.SIGURG))), // that one is Go's, between threads
+		// The thread that starts commands is in their Landlock domain, so Landlock lets them signal it. A
+		// fatal signal to that thread would end the guest.
+		forbid.when(unix.SYS_TGKILL, is(0, guest), isNot(2, uint32(unix.SIGURG))), // Go's runtime sends SIGURG between threads
 		forbid.when(unix.SYS_RT_TGSIGQUEUEINFO, is(0, guest)),
 		forbid.when(unix.SYS_KILL, is(0, -guest)),
 		missing.when(unix.SYS_PIDFD_SEND_SIGNAL),
@@ -129,7 +126,7 @@ func commandRules(guest, thread uint32, scoped bool) []rule {
 		rules = append(rules, forbid.when(unix.SYS_KILL, is(0, everyProcess)))
 	}
 	for call := range attributeCalls() {
-		rules = append(rules, ask.when(call))
+		rules = append(rules, notify.when(call))
 	}
 	return rules
 }

@@ -1,4 +1,4 @@
-package localproc
+package seccomp
 
 import "golang.org/x/sys/unix"
 

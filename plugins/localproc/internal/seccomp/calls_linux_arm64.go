@@ -1,11 +1,11 @@
-//go:build linux && !amd64 && !arm64
+package seccomp
 
-package localproc
+import "golang.org/x/sys/unix"
 
-// auditArch is zero where system calls cannot be filtered.
-const auditArch = 0
+const auditArch = unix.AUDIT_ARCH_AARCH64
 
-func semaphoreCalls() []uint32                      { return nil }
+func semaphoreCalls() []uint32 { return []uint32{unix.SYS_SEMOP, unix.SYS_SEMTIMEDOP} }
+
 func olderOpenCalls() []modeCall                    { return nil }
 func olderModeCalls() []modeCall                    { return nil }
 func olderAttributeCalls() map[uint32]attributeCall { return nil }
