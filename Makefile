@@ -5,15 +5,22 @@ GOLANGCI_LINT := $(TOOLS)/golangci-lint-v2.12.2
 PROTOC_GO     := $(TOOLS)/protoc-gen-go-v1.36.12
 PROTOC_GRPC   := $(TOOLS)/protoc-gen-go-grpc-v1.6.2
 CONNECT_GO    := $(TOOLS)/protoc-gen-connect-go-v1.21.1
+APIDIFF       := $(TOOLS)/apidiff-v0.0.0-20261211212107-2c960c75c82f
 
 $(BUF):           PACKAGE := github.com/bufbuild/buf/cmd/buf
 $(GOLANGCI_LINT): PACKAGE := github.com/golangci/golangci-lint/v2/cmd/golangci-lint
 $(PROTOC_GO):     PACKAGE := google.golang.org/protobuf/cmd/protoc-gen-go
 $(PROTOC_GRPC):   PACKAGE := google.golang.org/grpc/cmd/protoc-gen-go-grpc
 $(CONNECT_GO):    PACKAGE := connectrpc.com/connect/cmd/protoc-gen-connect-go
+$(APIDIFF):       PACKAGE := golang.org/x/exp/cmd/apidiff
 
 # sbx has no C in it, and a static build starts faster.
 export CGO_ENABLED ?= 0
+
+# The default cache is shared between checkouts, and replays findings in files that are gone.
+export GOLANGCI_LINT_CACHE ?= $(CURDIR)/.cache/golangci-lint
+
+export SBX_TEST_APIDIFF := $(APIDIFF)/apidiff
 
 RIG := $(CURDIR)/.cache/rig
 
@@ -21,7 +28,7 @@ RIG := $(CURDIR)/.cache/rig
 MODULES := . $(dir $(wildcard plugins/*/go.mod))
 in_each_module = for module in $(MODULES); do (cd $$module && $(1)) || exit; done
 
-.PHONY: build kubernetes rig test tidy vet lint macos generate reference interop chaos bench dist dist-extras check-dist
+.PHONY: build kubernetes rig quick cover test compat tidy vet lint macos generate reference interop chaos bench dist dist-extras check-dist
 
 build:
 	go build -o bin/sbx ./cmd/sbx
@@ -35,10 +42,31 @@ kubernetes:
 rig:
 	go build -o $(RIG) ./internal/rig/cmd/rig
 
+# The race detector needs cgo, and by default sleeps for a second as each process exits.
+RACE_TEST := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race
+
+# A test that is slow, or needs root or an engine, skips itself under -short.
+quick:
+	SBX_TEST_STRICT= $(RACE_TEST) -short ./...
+
+# The least percentage of the engine's statements that its own tests must run.
+ENGINE_COVERAGE := 80
+
+cover:
+	mkdir -p .cache
+	$(RACE_TEST) -coverprofile=.cache/engine.cover \
+		-coverpkg=$$(go list ./internal/engine/... | grep -v /enginetest | paste -s -d , -) ./internal/engine/...
+	@go tool cover -func=.cache/engine.cover | awk -v least=$(ENGINE_COVERAGE) '/^total:/ { total = $$NF + 0 } \
+		END { printf "The tests of the engine cover %.1f%% of it, and must cover %d%%.\n", total, least; exit total < least }'
+
 # A cached result says nothing about today's engines, and records no skip.
 # The modules run together, since a test of pods mostly waits.
-test: rig
+test: rig $(APIDIFF)
 	printf '%s\n' $(MODULES) | $(RIG) -- xargs -P 2 -I MODULE go -C MODULE test -count=1 -timeout=40m ./...
+
+# The part of make test that checks today's sbx against each release.
+compat: rig $(APIDIFF)
+	$(RIG) -only docker,postgres -- go test -count=1 ./internal/compat
 
 tidy:
 	$(call in_each_module,go mod tidy -diff)

@@ -18,6 +18,8 @@ jobs:
     timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the compatibility tests build each release
       - uses: actions/setup-go@v5
         with:
           go-version-file: go.mod

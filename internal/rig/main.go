@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/sbx-provisioner/sbx/internal/compat"
 )
 
 // An isolated rig is three processes of one program. The first stays outside to
@@ -105,7 +107,13 @@ func launch(ctx context.Context, args []string) (code int, err error) {
 // download fetches what cannot be had once the network is gone.
 func (m *manifest) download(ctx context.Context) {
 	// Not even a test that skips can be compiled without its module's dependencies.
-	for _, module := range []string{".", kubernetesModule} {
+	modules := []string{".", kubernetesModule}
+	for _, commit := range compat.Releases {
+		if source, err := compat.Source(ctx, ".", commit); err == nil { // the tests that need it report the error
+			modules = append(modules, source)
+		}
+	}
+	for _, module := range modules {
 		if _, err := os.Stat(filepath.Join(module, "go.mod")); err != nil {
 			continue
 		}

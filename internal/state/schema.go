@@ -11,7 +11,7 @@ import (
 )
 
 // schemaVersion is the layout of the tables and of the documents in them. A new
-// one needs a migration from the last, and a fixture like state_v1.txtar.
+// one needs a migration from the last, which internal/compat tests.
 const schemaVersion = 2
 
 // schema makes the tables of a new state, given the database's type for bytes.
