@@ -48,6 +48,8 @@ func forbidden(pkg, imported string) string {
 		return "changes and mount build on workspace, and not on each other"
 	case under(local, "internal/cli") && !under(pkg, "internal/cli", "cmd"):
 		return "only the commands print; what MCP shares is in jsonout"
+	case strings.HasPrefix(local, "internal/config/") && !under(pkg, "internal/config"):
+		return "only internal/config uses its parts"
 	case under(pkg, "internal/cli") && under(local, "internal/state"):
 		return "commands reach state through the engine"
 	default:

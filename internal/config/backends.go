@@ -35,11 +35,11 @@ func (c *Config) installedPlugins() []string {
 
 func (c *Config) isInstalled(name string) bool { return slices.Contains(c.installedPlugins(), name) }
 
-// describePlugin returns nil if it has reported why.
+// describePlugin returns nil after reporting an error.
 func (r *run) describePlugin(name string, at hcl.Range) *plugin {
 	p := r.plugins[name]
 	if p == nil || p.err != nil && !r.loading {
-		if !r.trusts(name) {
+		if !r.verifyPlugin(name) {
 			return nil
 		}
 		p = &plugin{}
@@ -68,7 +68,8 @@ func (r *run) describePlugin(name string, at hcl.Range) *plugin {
 	return nil
 }
 
-// backendNode takes a name that no block has for a plugin's, first used at at.
+// backendNode returns a backend's node. A name that no block declares is taken as
+// a plugin's, and gets a node that is located at its first use.
 func (r *run) backendNode(name string, at hcl.Range) *node {
 	id := nodeID{kindBackend, name}
 	if r.nodes[id] == nil {
@@ -77,7 +78,7 @@ func (r *run) backendNode(name string, at hcl.Range) *node {
 	return r.nodes[id]
 }
 
-// chooseBackend returns nil if a sandbox's backend is wrong or not known.
+// chooseBackend returns nil if a sandbox's backend is invalid or unknown.
 func (s scope) chooseBackend() *backend {
 	e, at := s.node.block.attributes["backend"], s.node.at
 	failures := s.failures
@@ -85,7 +86,7 @@ func (s scope) chooseBackend() *backend {
 	switch {
 	case ok:
 		at = e.Range()
-	case s.failures > failures || s.doubts(e):
+	case s.failures > failures || s.isUnresolved(e):
 		return nil
 	default:
 		name = model.DefaultBackend
@@ -97,7 +98,7 @@ func (s scope) chooseBackend() *backend {
 	return n.backend
 }
 
-// pluginName returns "" if a backend's plugin attribute is wrong or not known.
+// pluginName returns "" if a backend's plugin attribute is invalid or unknown.
 func (s scope) pluginName() (string, hcl.Range) {
 	n := s.node
 	if n.block == nil || n.block.attributes["plugin"] == nil {

@@ -13,7 +13,7 @@ import (
 func (s scope) decodeCaches(sandbox *block) (caches []model.Cache) {
 	for b := range s.named(sandbox, "cache") {
 		at, ok := decode(b.scope, b.attributes["path"], field.cachePath)
-		if !ok || b.unsure {
+		if !ok || b.mayNotExist {
 			continue
 		}
 		for _, other := range caches {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 
+	"github.com/sbx-provisioner/sbx/internal/config/budget"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -18,7 +19,7 @@ import (
 // safe for concurrent use.
 //
 // Which sandboxes exist, and their backends and policies, cannot depend on
-// Facts, so Load settles them. Only values that were unknown then are ever
+// Facts, so Load resolves them. Only values that were unknown then are ever
 // evaluated again.
 type Config struct {
 	mu sync.Mutex
@@ -42,7 +43,7 @@ type Config struct {
 	folders   map[string]*hcl.EvalContext // the functions, by where their paths start
 	facts     map[model.Address]Facts
 	secrets   secretSet
-	spending  *budget // of the run that is evaluating, for templatefile
+	spending  *budget.Budget // the budget of the current run, for templatefile
 
 	// secretExprs are the expressions that make secrets, with their declarations.
 	secretExprs map[*expr]*node

@@ -48,7 +48,7 @@ type Catalog interface {
 	// sdk.CodeNotFound.
 	Describe(ctx context.Context, name string) (sdk.Description, error)
 
-	// These refuse a plugin that a backend block rules out. CheckDigest starts nothing.
+	// These check a plugin against a backend block's pins. CheckDigest starts nothing.
 	CheckDigest(name string, digests []string) error
 	CheckVersion(ctx context.Context, name, constraint string) error
 }
@@ -64,7 +64,7 @@ type Block struct {
 type Sandbox struct {
 	Address model.Address
 
-	// Spec lacks what takes a key or the disk to work out: Secrets, Files and
+	// Spec lacks the fields that need the digest key or file reads: Secrets, Files and
 	// each step's InputsDigest. Members may share maps and slices, so it is
 	// read-only.
 	Spec model.Spec

@@ -9,7 +9,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sbx-provisioner/sbx/internal/config/hclscan"
 	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -19,10 +21,11 @@ import (
 func Discover(dir string, chosen []string) (Source, error) {
 	// After sudo -u, the current folder may be out of the user's reach.
 	if len(chosen) == 0 || slices.ContainsFunc(chosen, func(name string) bool { return !filepath.IsAbs(name) }) {
-		var err error
-		if dir, err = realPath(dir); err != nil {
+		resolved, err := hostpath.Resolve(dir)
+		if err != nil {
 			return Source{}, cannotRead(dir, err)
 		}
+		dir = resolved
 	}
 	if len(chosen) == 0 {
 		return discoverUpwards(dir)
@@ -58,23 +61,20 @@ func discoverUpwards(start string) (Source, error) {
 }
 
 func chosenFiles(dir, name string) ([]string, error) {
-	path := name
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(dir, name)
-	}
+	path := hostpath.Join(dir, name)
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, cannotRead(name, err)
 	}
 	if !info.IsDir() {
 		// A file that is a link belongs to the folder that holds the link.
-		folder, err := realPath(filepath.Dir(path))
+		folder, err := hostpath.Resolve(filepath.Dir(path))
 		if err != nil {
 			return nil, cannotRead(name, err)
 		}
 		return []string{filepath.Join(folder, filepath.Base(path))}, nil
 	}
-	if path, err = realPath(path); err != nil {
+	if path, err = hostpath.Resolve(path); err != nil {
 		return nil, cannotRead(name, err)
 	}
 	files, err := filesIn(path)
@@ -105,18 +105,6 @@ func Discoverable(name string) bool {
 		(name == "sbx.hcl" || strings.HasSuffix(name, ".sbx.hcl") || strings.HasSuffix(name, ".sbx.json"))
 }
 
-// realPath returns path as it was given when it fails.
-func realPath(path string) (string, error) {
-	resolved, err := filepath.Abs(path)
-	if err == nil {
-		resolved, err = filepath.EvalSymlinks(resolved)
-	}
-	if err != nil {
-		return path, err
-	}
-	return resolved, nil
-}
-
 func noConfiguration(dir, beyond string) diag.List {
 	advice := "Run `sbx init` to write one, or choose a file with -f."
 	entries, _ := os.ReadDir(dir) // only for better advice
@@ -136,20 +124,12 @@ func looksMisnamed(entry fs.DirEntry) bool {
 func cannotRead(name string, err error) diag.List {
 	code := sdk.CodeInvalid
 	switch {
-	case errors.Is(err, errTooLarge):
-		return diag.Errorf(code, "Cannot read "+name, "%s.", sentence(err.Error()))
+	case errors.Is(err, hclscan.ErrTooLarge):
+		return diag.Errorf(code, "Cannot read "+name, "%s", diag.Sentence(err.Error()))
 	case errors.Is(err, fs.ErrNotExist):
 		code = sdk.CodeNotFound
 	case errors.Is(err, fs.ErrPermission):
 		code = sdk.CodeDenied
 	}
-	return diag.Errorf(code, "Cannot read "+name, "Check the path: %v.", withoutPath(err))
-}
-
-// withoutPath is for messages that name the file themselves.
-func withoutPath(err error) error {
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		return pathErr.Err
-	}
-	return err
+	return diag.Errorf(code, "Cannot read "+name, "Check the path: %v.", hostpath.Cause(err))
 }

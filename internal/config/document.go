@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	hcljson "github.com/hashicorp/hcl/v2/json"
 
+	"github.com/sbx-provisioner/sbx/internal/config/hclscan"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -20,14 +21,14 @@ import (
 // maxSnippet is the longest line, in bytes, that is worth showing.
 const maxSnippet = 1000
 
-// document is one file's text. Its snippets hide every value until something
-// reveals it, so a secret in a part that was never understood stays hidden.
+// document is one file's text. Its snippets hide every value until reveal is
+// called for it, so a secret in a part that was never decoded stays hidden.
 type document struct {
 	name    string // as diagnostics show it
 	dir     string // where its relative paths start
 	json    bool
 	src     []byte
-	classes []byteClass
+	classes []hclscan.Class
 	lines   []int // the offset at which each line starts
 }
 
@@ -38,7 +39,7 @@ const (
 	variableFile
 )
 
-// parseFile returns a nil body if it has reported why.
+// parseFile returns a nil body after reporting an error.
 func (r *run) parseFile(path string, kind fileKind) (*document, hcl.Body) {
 	name := path
 	if relative, err := filepath.Rel(r.source.Root, path); err == nil && filepath.IsLocal(relative) {
@@ -53,9 +54,9 @@ func (r *run) parseFile(path string, kind fileKind) (*document, hcl.Body) {
 }
 
 func (r *run) parse(name, dir string, raw []byte, kind fileKind) (*document, hcl.Body) {
-	src, err := cleanText(raw)
+	src, err := hclscan.CleanText(raw)
 	if err != nil {
-		r.reportList(diag.Errorf(sdk.CodeInvalid, "Cannot read "+name, "%s.", sentence(err.Error())))
+		r.reportList(diag.Errorf(sdk.CodeInvalid, "Cannot read "+name, "%s", diag.Sentence(err.Error())))
 		return nil, nil
 	}
 	doc := &document{name: name, dir: dir, src: src, lines: []int{0}}
@@ -69,14 +70,14 @@ func (r *run) parse(name, dir string, raw []byte, kind fileKind) (*document, hcl
 
 	var tooDeep int
 	if doc.json {
-		doc.classes, tooDeep = scanJSON(src, kind == configurationFile)
+		doc.classes, tooDeep = hclscan.JSON(src, kind == configurationFile)
 	} else {
-		doc.classes, tooDeep = scanNative(src, frameLines)
+		doc.classes, tooDeep = hclscan.Native(src, hclscan.InBody)
 	}
 	if tooDeep >= 0 {
 		// The rest of the line was not classified, so none of it is shown.
 		doc.classes = nil
-		r.errorf(hcl.Range{Filename: name, Start: hcl.Pos{Byte: tooDeep}}, "Nesting is too deep", tooDeepDetail)
+		r.errorf(hcl.Range{Filename: name, Start: hcl.Pos{Byte: tooDeep}}, "Nesting is too deep", hclscan.TooDeepDetail)
 		return nil, nil
 	}
 
@@ -106,8 +107,8 @@ func (r *run) parse(name, dir string, raw []byte, kind fileKind) (*document, hcl
 
 func isJSON(name string) bool { return strings.EqualFold(filepath.Ext(name), ".json") }
 
-// withoutRootComplaint drops what the JSON parser adds to any other mistake,
-// which would come first and blame a root that is an object.
+// withoutRootComplaint drops a false error that the JSON parser adds to any
+// other, and that would be listed first.
 func withoutRootComplaint(problems hcl.Diagnostics) hcl.Diagnostics {
 	if len(problems) < 2 {
 		return problems
@@ -115,7 +116,7 @@ func withoutRootComplaint(problems hcl.Diagnostics) hcl.Diagnostics {
 	return slices.DeleteFunc(problems, func(p *hcl.Diagnostic) bool { return p.Summary == "Root value must be object" })
 }
 
-// mayHoldSecrets judges a file that could not be parsed.
+// mayHoldSecrets guesses whether a file that could not be parsed has secrets.
 func mayHoldSecrets(src []byte) bool {
 	return regexp.MustCompile(`(?i)secret|sensitive|token|password|backend\s+[^=\s]|"backend"\s*:\s*[{\[]`).Match(src)
 }
@@ -129,7 +130,7 @@ func withoutQuotations(problems hcl.Diagnostics) hcl.Diagnostics {
 			continue
 		}
 		problem.Detail = quotation.ReplaceAllStringFunc(problem.Detail, func(quoted string) string {
-			if len(quoted) <= len(`"$${"`) && !strings.ContainsFunc(quoted, isAlphanumeric) {
+			if len(quoted) <= len(`"$${"`) && !strings.ContainsFunc(quoted, hclscan.IsAlphanumeric) {
 				return quoted
 			}
 			return `"…"`
@@ -151,7 +152,7 @@ func (d *document) text(at hcl.Range) []byte {
 // reveal lets snippets show a range that holds no secret.
 func (d *document) reveal(at hcl.Range) {
 	for start, end := d.clamp(at); start < end; start++ {
-		d.classes[start] = classPublic
+		d.classes[start] = hclscan.Public
 	}
 }
 
@@ -177,16 +178,16 @@ func (d *document) locate(at hcl.Range) *diag.Location {
 	return location
 }
 
-// snippet puts one star for each hidden character, so that columns still hold.
+// snippet puts one star for each hidden character, so that columns stay correct.
 func (d *document) snippet(start, end int) string {
 	var line strings.Builder
 	hidden := false
 	for at := start; at < end; {
 		class := d.classes[at]
 		char, width := utf8.DecodeRune(d.src[at:end])
-		hide := class == classLiteral || class == classComment && hidden
-		if class == classCode && isAlphanumeric(char) {
-			for at+width < end && isWordByte(d.src[at+width]) {
+		hide := class == hclscan.Literal || class == hclscan.Comment && hidden
+		if class == hclscan.Code && hclscan.IsAlphanumeric(char) {
+			for at+width < end && hclscan.IsWordByte(d.src[at+width]) {
 				width++
 			}
 			hide = !startsDefinition(d.src[at+width : end])

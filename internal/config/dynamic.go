@@ -9,6 +9,8 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/zclconf/go-cty/cty"
 
+	"github.com/sbx-provisioner/sbx/internal/config/ctyval"
+	"github.com/sbx-provisioner/sbx/internal/config/hclscan"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
 )
@@ -19,9 +21,9 @@ type instance struct {
 	*block
 	label string
 
-	// unsure says that its dynamic block's for_each or labels gave no answer. Its
-	// own mistakes count, but it may not exist, so it clashes with no other.
-	unsure bool
+	// mayNotExist says that its dynamic block's for_each or labels are unresolved.
+	// Errors inside it are reported, but conflicts with other blocks are not.
+	mayNotExist bool
 }
 
 // instances yields parent's blocks of one type, in order.
@@ -50,16 +52,16 @@ func (s scope) generate(b *block) []instance {
 	g := b.generator
 	items, listed := decode(s, g.forEach, field.items)
 	if !listed {
-		s.phantom, items = true, []cty.Value{keyAndValue(cty.DynamicVal, cty.DynamicVal)}
+		s.placeholder, items = true, []cty.Value{keyAndValue(cty.DynamicVal, cty.DynamicVal)}
 	}
-	made, doubted := make([]instance, len(items)), s.doubts(g.forEach)
+	made, unresolved := make([]instance, len(items)), s.isUnresolved(g.forEach)
 	for i, item := range items {
 		inner, label, labelled := s.with(g.iterator, item), "", true
-		inner.phantom = inner.phantom || doubted && !item.IsWhollyKnown()
+		inner.placeholder = inner.placeholder || unresolved && !item.IsWhollyKnown()
 		if g.labels != nil {
 			label, labelled = decode(inner, g.labels, field.label)
 		}
-		made[i] = instance{scope: inner, block: b, label: label, unsure: !listed || !labelled}
+		made[i] = instance{scope: inner, block: b, label: label, mayNotExist: !listed || !labelled}
 	}
 	return made
 }
@@ -74,7 +76,7 @@ func (f field) items(value cty.Value) []cty.Value {
 		return nil
 	}
 	if !value.CanIterateElements() {
-		f.failf("It must be a list, set or map, not %s.", describe(value))
+		f.failf("It must be a list, set or map, not %s.", ctyval.Describe(value))
 		return nil
 	}
 	var items []cty.Value
@@ -106,7 +108,7 @@ func (f field) label(value cty.Value) string {
 	return labels[0]
 }
 
-// generator is a dynamic block, less its content.
+// generator is a dynamic block, without its content.
 type generator struct {
 	iterator        string
 	forEach, labels *expr
@@ -127,9 +129,9 @@ func (r reader) readDynamic(parent *shape, syntax *hcl.Block) *block {
 		r.errorf(outer.header, "Invalid dynamic block", "Here, dynamic can make %s blocks.%s", oneOf(choices), diag.DidYouMean(outer.label, choices))
 		return nil
 	}
-	content, strays := r.content(outer)
-	for _, s := range strays {
-		r.reportStray(outer, s, "")
+	content, extras := r.content(outer)
+	for _, s := range extras {
+		r.reportUnexpected(outer, s, "")
 	}
 	g := &generator{iterator: made.name}
 	if iterator := content.Attributes["iterator"]; iterator != nil {
@@ -162,14 +164,14 @@ func (r reader) readDynamic(parent *shape, syntax *hcl.Block) *block {
 	return nil
 }
 
-// labelSet holds the labels of one type of block apart, by their keys.
+// labelSet finds duplicate labels among the blocks of one type.
 type labelSet map[string]hcl.Range
 
-// admit reports whether b is sure to exist, and its label is valid and the first
+// add reports whether b is sure to exist, and its label is valid and the first
 // with its key. If it is not valid, rule says what would be.
-func (l labelSet) admit(b instance, key string, valid bool, rule string) bool {
+func (l labelSet) add(b instance, key string, valid bool, rule string) bool {
 	switch first, taken := l[key]; {
-	case b.unsure && (valid || b.label == ""):
+	case b.mayNotExist && (valid || b.label == ""):
 	case !valid:
 		b.errorf(b.header, fmt.Sprintf("Invalid %s %s", b.shape.name, b.shape.label), "%s", rule)
 	case taken:
@@ -181,19 +183,19 @@ func (l labelSet) admit(b instance, key string, valid bool, rule string) bool {
 	return false
 }
 
-// named yields the blocks of one type whose names are fit for variables, and
-// differ there. It yields the unsure ones too.
+// named yields the blocks of one type whose names give valid and distinct
+// environment variables. It also yields those that may not exist.
 func (s scope) named(sandbox *block, blockType string) iter.Seq[instance] {
 	return func(yield func(instance) bool) {
 		const rule = "A name starts with a letter, and has up to 63 letters, digits, _ and -."
 		names := labelSet{}
 		for b := range s.instances(sandbox, blockType) {
 			plain := strings.ReplaceAll(b.label, "-", "_")
-			admitted := names.admit(b, model.VariableName(b.label), validVariableName(plain) && plain[0] != '_' && len(plain) <= 63, rule)
-			if !admitted {
-				s.giveUpOn(blockType)
+			added := names.add(b, model.VariableName(b.label), hclscan.ValidVariableName(plain) && plain[0] != '_' && len(plain) <= 63, rule)
+			if !added {
+				s.markUnresolved(blockType)
 			}
-			if (admitted || b.unsure) && !yield(b) {
+			if (added || b.mayNotExist) && !yield(b) {
 				return
 			}
 		}

@@ -8,6 +8,8 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/zclconf/go-cty/cty"
 
+	"github.com/sbx-provisioner/sbx/internal/config/budget"
+	"github.com/sbx-provisioner/sbx/internal/config/hclscan"
 	"github.com/sbx-provisioner/sbx/internal/model"
 )
 
@@ -54,7 +56,7 @@ func (f field) environment(value cty.Value) (env environment) {
 			shown = "A key of this sensitive map"
 		}
 		switch {
-		case !validVariableName(name):
+		case !hclscan.ValidVariableName(name):
 			f.errorf(f.keyRange(name), "Invalid variable name", "%s must be letters, digits and _, and not start with a digit.", shown)
 		case slices.Contains(reservedVariables, name):
 			f.errorf(f.keyRange(name), "Reserved variable name", "sbx sets %s itself. Choose another name.", name)
@@ -68,18 +70,9 @@ func (f field) environment(value cty.Value) (env environment) {
 func (f field) keyRange(name string) hcl.Range {
 	pairs, _ := hcl.ExprMap(f.expr.Expression)
 	for _, pair := range pairs {
-		if key, _ := new(budget).evaluate(pair.Key, nil); key.RawEquals(cty.StringVal(name)) {
+		if key, _ := new(budget.Budget).Evaluate(pair.Key, nil); key.RawEquals(cty.StringVal(name)) {
 			return pair.Key.Range()
 		}
 	}
 	return f.expr.Range()
-}
-
-func validVariableName(name string) bool {
-	for i := range len(name) {
-		if !isLetter(name[i]) && (i == 0 || !isDigit(name[i])) {
-			return false
-		}
-	}
-	return name != ""
 }

@@ -1,10 +1,14 @@
 package config
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/sbx-provisioner/sbx/internal/config/budget"
+)
 
 // LowerBudget lets a test run out of steps sooner.
 func LowerBudget(t *testing.T) {
-	usual := maxSteps
-	maxSteps /= 40
-	t.Cleanup(func() { maxSteps = usual })
+	usual := budget.MaxSteps
+	budget.MaxSteps /= 40
+	t.Cleanup(func() { budget.MaxSteps = usual })
 }

@@ -9,22 +9,18 @@ import (
 	"github.com/zclconf/go-cty/cty"
 	"github.com/zclconf/go-cty/cty/convert"
 
+	"github.com/sbx-provisioner/sbx/internal/config/ctyval"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
 )
-
-// valueMark is the type of cty mark that this package uses.
-type valueMark string
-
-const sensitiveMark valueMark = "sensitive"
 
 // field turns one attribute's value into Go values. Its methods report what is
 // wrong and return a zero value, so they can be chained without checks.
 type field struct {
 	scope
-	expr   *expr
-	vague  bool
-	failed *bool
+	expr       *expr
+	unresolved bool
+	failed     *bool
 }
 
 // decoded is a field's outcome, kept for the other members of a block.
@@ -35,21 +31,22 @@ type decoded struct {
 	unknowns int
 }
 
-// decode evaluates e, holds it to its traits and reads it. It returns false if
+// decode evaluates e, checks it against its traits and reads it. It returns false if
 // e is nil, null or wrong.
 func decode[T any](s scope, e *expr, read func(field, cty.Value) T) (value T, ok bool) {
 	if e == nil {
 		return value, false
 	}
 	shareable := len(e.bound) == 0 && len(s.bound) > 0 || e.has(expands)
-	if known, found := s.node.shared[e]; found {
+	known := s.node.shared[e]
+	if value, found := known.value.(T); found {
 		*s.unknowns += known.unknowns
-		return known.value.(T), known.ok
+		return value, known.ok
 	}
 	unknowns, failures := *s.unknowns, s.failures
 	result := s.evaluate(e)
-	f := field{scope: s, expr: e, vague: result.vague, failed: new(bool)}
-	if f.admits(result.value) {
+	f := field{scope: s, expr: e, unresolved: result.unresolved, failed: new(bool)}
+	if f.validate(result.value) {
 		if read := read(f, result.value); !*f.failed {
 			value, ok = read, true
 		}
@@ -64,7 +61,7 @@ func decode[T any](s scope, e *expr, read func(field, cty.Value) T) (value T, ok
 	return value, ok
 }
 
-func (f field) admits(value cty.Value) bool {
+func (f field) validate(value cty.Value) bool {
 	if f.expr.has(hidden) {
 		f.secrets.addValue(value)
 	}
@@ -94,12 +91,12 @@ func (f field) failf(detail string, args ...any) {
 func (f field) refuseSensitive() {
 	*f.failed = true
 	f.errorf(f.expr.Range(), "Sensitive value in "+f.expr.name,
-		"This would be stored in state and shown in plans. Pass it in secrets or env, or wrap it in nonsensitive() if it is no secret.")
+		"This would be stored in state and shown in plans. Pass it in secrets or env, or wrap it in nonsensitive() if it is not a secret.")
 }
 
 func (f field) refuseUnknown() {
 	*f.failed = true
-	if !f.vague {
+	if !f.unresolved {
 		f.errorf(f.expr.Range(), f.expr.name+" must be known before apply",
 			"It depends on something of a sandbox, such as its id, that exists only once that sandbox does. Work it out from variables and locals instead.")
 	}
@@ -107,31 +104,12 @@ func (f field) refuseUnknown() {
 
 func (f field) noteUnknown() { *f.unknowns++ }
 
-// describe names a value's type, with an article.
-func describe(value cty.Value) string {
-	switch ty := value.Type(); {
-	case value.IsNull():
-		return "null"
-	case ty.IsTupleType(), ty.IsListType():
-		return "a list"
-	case ty.IsObjectType(), ty.IsMapType():
-		return "a map"
-	case ty.IsSetType():
-		return "a set"
-	default:
-		return "a " + ty.FriendlyName()
-	}
-}
-
-func isSequence(ty cty.Type) bool { return ty.IsTupleType() || ty.IsListType() || ty.IsSetType() }
-func isMapping(ty cty.Type) bool  { return ty.IsObjectType() || ty.IsMapType() }
-
 // primitive returns false for a value that is wrong or unknown.
 func (f field) primitive(value cty.Value, ty cty.Type, want string) (cty.Value, bool) {
 	value, _ = value.Unmark()
 	converted, err := convert.Convert(value, ty)
 	if err != nil || value.IsNull() {
-		f.failf("Expected %s, but found %s.", want, describe(value))
+		f.failf("Expected %s, but found %s.", want, ctyval.Describe(value))
 		return cty.NilVal, false
 	}
 	if !converted.IsKnown() {
@@ -234,8 +212,8 @@ func (f field) elements(value cty.Value) ([]cty.Value, bool) {
 	value, _ = value.Unmark()
 	ty := value.Type()
 	switch {
-	case value.IsNull() || !isSequence(ty) && ty != cty.DynamicPseudoType:
-		f.failf("Expected a list, but found %s.", describe(value))
+	case value.IsNull() || !ctyval.IsSequence(ty) && ty != cty.DynamicPseudoType:
+		f.failf("Expected a list, but found %s.", ctyval.Describe(value))
 	case !value.IsKnown() || ty.IsSetType() && !value.IsWhollyKnown():
 		f.noteUnknown()
 	default:
@@ -264,8 +242,8 @@ func (f field) words(value cty.Value) []string { return f.listOf(value, field.wo
 func (f field) entries(value cty.Value) (map[string]cty.Value, bool) {
 	value, marks := value.Unmark()
 	switch ty := value.Type(); {
-	case value.IsNull() || !isMapping(ty) && ty != cty.DynamicPseudoType:
-		f.failf("Expected a map, but found %s.", describe(value))
+	case value.IsNull() || !ctyval.IsMapping(ty) && ty != cty.DynamicPseudoType:
+		f.failf("Expected a map, but found %s.", ctyval.Describe(value))
 	case !value.IsKnown():
 		f.noteUnknown()
 	default:
@@ -305,8 +283,8 @@ func put[M ~map[K]V, K comparable, V any](into *M, key K, value V) {
 	(*into)[key] = value
 }
 
-// doubts reports whether e may lack a value for a reason that is not its own,
-// or that another member has reported.
-func (s scope) doubts(e *expr) bool {
-	return e != nil && (e.broken || e.refersToVague() || s.phantom && len(e.bound) > 0 || s.node.shared[e].failed)
+// isUnresolved reports whether e may lack a value because of an error that was
+// reported elsewhere: in what it refers to, or for another member.
+func (s scope) isUnresolved(e *expr) bool {
+	return e != nil && (e.broken || e.refersToUnresolved() || s.placeholder && len(e.bound) > 0 || s.node.shared[e].failed)
 }

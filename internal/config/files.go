@@ -13,7 +13,7 @@ func (s scope) decodeFiles(sandbox *block) (files map[string]File) {
 	for b := range s.instances(sandbox, "file") {
 		file := b.decodeFile(b.block)
 		name, inside := workspacePath(b.label)
-		if headers.admit(b, name, inside, strconv.Quote(b.label)+" must name a file inside the workspace, by a relative path.") {
+		if headers.add(b, name, inside, strconv.Quote(b.label)+" must name a file inside the workspace, by a relative path.") {
 			put(&files, name, file)
 		}
 	}
@@ -33,7 +33,7 @@ func (s scope) decodeFile(b *block) (file File) {
 	var hasContent, hasSource bool
 	file.Content, hasContent = decode(s, content, field.text)
 	file.Source, hasSource = decode(s, source, existing("a regular file", fs.FileMode.IsRegular))
-	explained := b.misread || s.failures > failures || s.doubts(content) || s.doubts(source)
+	explained := b.hasUnexpected || s.failures > failures || s.isUnresolved(content) || s.isUnresolved(source)
 	if hasContent == hasSource && !explained {
 		s.errorf(b.header, "Invalid file block", "Set exactly one of content and source.")
 	}

@@ -9,11 +9,13 @@ import (
 	"unicode/utf8"
 
 	"github.com/hashicorp/hcl/v2"
+
+	"github.com/sbx-provisioner/sbx/internal/config/hclscan"
 )
 
-// explainForeignText reports what a file that does not parse has from another
-// language or from a word processor. It returns false if it found nothing, and
-// the parser's own words must do. stopped is where the parser first failed.
+// explainForeignText explains a parse error that comes from another language's
+// syntax or from a word processor. It returns false if it found nothing, and the
+// parser's own message is needed. stopped is where the parser first failed.
 func (r *run) explainForeignText(doc *document, kind fileKind, stopped int) bool {
 	failures := r.failures
 	r.reportOtherLanguage(doc, kind, stopped)
@@ -53,7 +55,7 @@ func (r *run) reportOtherLanguage(doc *document, kind fileKind, stopped int) {
 	}
 }
 
-// lookalike is a kind of character that passes for one of the syntax.
+// lookalike is a kind of character that looks like one of HCL's syntax.
 type lookalike struct{ summary, fix string }
 
 func lookalikeOf(char rune) (kind lookalike, found bool) {
@@ -83,14 +85,14 @@ func (r *run) reportLookalikes(doc *document) {
 				continue
 			}
 			class := doc.classes[offset+i]
-			if kind, found := lookalikeOf(char); found && (class == classCode || class == classLiteral && unclosed && strings.ContainsRune("“”", char)) {
+			if kind, found := lookalikeOf(char); found && (class == hclscan.Code || class == hclscan.Literal && unclosed && strings.ContainsRune("“”", char)) {
 				if count[kind]++; count[kind] == 1 {
 					first[kind] = offset + i
 				}
 			}
 		}
 		if offset += len(line); unclosed {
-			break // From here on, strings and code are taken for each other.
+			break // From here on, strings and code are swapped.
 		}
 	}
 	for kind, at := range first {
@@ -107,7 +109,7 @@ func (r *run) reportLookalikes(doc *document) {
 func (d *document) leavesStringOpen(offset int, line []byte) bool {
 	open := false
 	for i, c := range line {
-		if c == '"' && d.classes[offset+i] == classCode {
+		if c == '"' && d.classes[offset+i] == hclscan.Code {
 			open = !open
 		}
 	}

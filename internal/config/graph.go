@@ -1,7 +1,6 @@
 package config
 
 import (
-	"container/heap"
 	"slices"
 	"strings"
 
@@ -11,7 +10,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/model"
 )
 
-// kind is a type of declaration, spelt as references to it start.
+// kind is a type of declaration, spelt as the first word of a reference to it.
 type kind string
 
 const (
@@ -64,9 +63,9 @@ type node struct {
 	value cty.Value
 	fresh bool
 
-	// vague says that value may be unknown for another reason than Facts: a
-	// mistake that has been reported, or a variable left unset in Validate.
-	vague bool
+	// unresolved says that value may be unknown for a reason other than Facts: an
+	// error that has been reported, or a variable left unset in Validate.
+	unresolved bool
 
 	// shared holds decoded attributes that are the same for every member.
 	shared map[*expr]decoded
@@ -147,13 +146,13 @@ func (r *run) reportCycle(cycle []*node) {
 }
 
 // valueOf returns what a reference to n gets under the current Facts.
-func (r *run) valueOf(n *node) (value cty.Value, vague bool) {
+func (r *run) valueOf(n *node) (value cty.Value, unresolved bool) {
 	r.visit(n)
 	if n.progress != visited {
 		return cty.DynamicVal, true
 	}
 	r.refresh(n)
-	return n.value, n.vague
+	return n.value, n.unresolved
 }
 
 func (r *run) refresh(n *node) {
@@ -172,8 +171,8 @@ func (r *run) refresh(n *node) {
 	r.evaluateLocal(n)
 }
 
-// invalidate drops all that was made from n's value. Nothing fresh is made from
-// a value that is not, so it can stop at the first such one.
+// invalidate marks all that was computed from n's value as stale. What depends on
+// a stale value is already stale, so it stops there.
 func (n *node) invalidate() {
 	if !n.fresh {
 		return
@@ -191,38 +190,27 @@ func (n *node) invalidate() {
 func (c *Config) sandboxOrder() []*node {
 	waiting := map[string]int{}
 	dependents := map[string][]string{}
-	ready := &nameHeap{}
+	var ready []string // sorted
 	for _, n := range c.declared[kindSandbox] {
 		waiting[n.name] = len(n.dependsOn)
 		for _, name := range n.dependsOn {
 			dependents[name] = append(dependents[name], n.name)
 		}
 		if len(n.dependsOn) == 0 {
-			heap.Push(ready, n.name)
+			ready = append(ready, n.name)
 		}
 	}
+	slices.Sort(ready)
 	var order []*node
-	for ready.Len() > 0 {
-		name := heap.Pop(ready).(string)
-		order = append(order, c.nodes[nodeID{kindSandbox, name}])
+	for len(ready) > 0 {
+		name := ready[0]
+		ready, order = ready[1:], append(order, c.nodes[nodeID{kindSandbox, name}])
 		for _, dependent := range dependents[name] {
 			if waiting[dependent]--; waiting[dependent] == 0 {
-				heap.Push(ready, dependent)
+				at, _ := slices.BinarySearch(ready, dependent)
+				ready = slices.Insert(ready, at, dependent)
 			}
 		}
 	}
 	return order
-}
-
-type nameHeap []string
-
-func (h *nameHeap) Len() int           { return len(*h) }
-func (h *nameHeap) Less(i, j int) bool { return (*h)[i] < (*h)[j] }
-func (h *nameHeap) Swap(i, j int)      { (*h)[i], (*h)[j] = (*h)[j], (*h)[i] }
-func (h *nameHeap) Push(name any)      { *h = append(*h, name.(string)) }
-
-func (h *nameHeap) Pop() any {
-	last := (*h)[len(*h)-1]
-	*h = (*h)[:len(*h)-1]
-	return last
 }

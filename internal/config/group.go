@@ -7,6 +7,7 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/zclconf/go-cty/cty"
 
+	"github.com/sbx-provisioner/sbx/internal/config/ctyval"
 	"github.com/sbx-provisioner/sbx/internal/model"
 )
 
@@ -16,21 +17,21 @@ const maxSandboxes = 100_000
 type group struct {
 	keys     model.KeyKind
 	members  []Sandbox         // in address order
-	listed   bool              // false if count or for_each gave no answer
+	listed   bool              // false if count or for_each is unresolved
 	configs  map[string]*block // the config blocks that were read, by plugin
 	services map[*block]*block // and those of services, by the block as written
 
-	// vague holds the types of block, such as "port", that are not all known.
-	// See node.vague.
-	vague map[string]bool
+	// unresolved holds the types of block, such as "port", that are not all known.
+	// See node.unresolved.
+	unresolved map[string]bool
 }
 
-// giveUpOn makes unknown all that a sandbox's blocks of one type expose, so that
+// markUnresolved makes unknown all that a sandbox's blocks of one type expose, so that
 // references to them give no false errors.
-func (s scope) giveUpOn(blockType string) {
+func (s scope) markUnresolved(blockType string) {
 	if s.loading {
-		put(&s.node.group.vague, blockType, true)
-		s.node.vague = true
+		put(&s.node.group.unresolved, blockType, true)
+		s.node.unresolved = true
 	}
 }
 
@@ -42,16 +43,16 @@ func (s scope) loadGroup() {
 	g.members = make([]Sandbox, len(addresses))
 	for i, address := range addresses {
 		g.members[i] = s.member(address)
-		n.vague = n.vague || g.members[i].Spec.Backend.Name == ""
+		n.unresolved = n.unresolved || g.members[i].Spec.Backend.Name == ""
 	}
-	standIn := s.with("count", countValue(cty.UnknownVal(cty.Number))).with("each", keyAndValue(cty.UnknownVal(cty.String), cty.DynamicVal))
-	standIn.phantom = true
+	placeholder := s.with("count", countValue(cty.UnknownVal(cty.Number))).with("each", keyAndValue(cty.UnknownVal(cty.String), cty.DynamicVal))
+	placeholder.placeholder = true
 	if !g.listed {
-		n.vague = true
-		standIn.decodeSandbox(model.Address{Block: n.name})
+		n.unresolved = true
+		placeholder.decodeSandbox(model.Address{Block: n.name})
 	}
-	standIn.checkUnusedConfigs()
-	s.reportSandboxStrays()
+	placeholder.checkUnusedConfigs()
+	s.reportUnexpectedInSandbox()
 }
 
 func (s scope) addresses() []model.Address {
@@ -73,7 +74,7 @@ func (s scope) addresses() []model.Address {
 	default:
 		g.listed = true
 	}
-	if !g.listed || !s.admitSandboxes(size, at) {
+	if !g.listed || !s.countSandboxes(size, at) {
 		g.listed = false
 		return nil
 	}
@@ -97,8 +98,8 @@ func requiring(e *expr) *expr {
 	return e
 }
 
-// admitSandboxes reports only the block that first passes the limit.
-func (r *run) admitSandboxes(size int64, at hcl.Range) bool {
+// countSandboxes reports only the block that first exceeds the limit.
+func (r *run) countSandboxes(size int64, at hcl.Range) bool {
 	if size <= int64(maxSandboxes-r.sandboxes) {
 		r.sandboxes += int(size)
 		return true
@@ -125,7 +126,7 @@ func (f field) each(value cty.Value) map[string]cty.Value {
 	}
 	ty, each := value.Type(), map[string]cty.Value{}
 	switch {
-	case isMapping(ty):
+	case ctyval.IsMapping(ty):
 		for key, element := range value.AsValueMap() {
 			each[f.withoutNUL(key)] = element
 		}
@@ -135,10 +136,10 @@ func (f field) each(value cty.Value) map[string]cty.Value {
 		}
 	case ty.IsSetType():
 		f.failf("A set must hold strings. Convert its elements with tostring().")
-	case isSequence(ty):
+	case ctyval.IsSequence(ty):
 		f.failf("It must be a map or a set of strings, not a list. Wrap the list in toset().")
 	default:
-		f.failf("It must be a map or a set of strings, not %s.", describe(value))
+		f.failf("It must be a map or a set of strings, not %s.", ctyval.Describe(value))
 	}
 	return each
 }
@@ -156,26 +157,26 @@ func (r *run) current(n *node, loaded *Sandbox) Sandbox {
 }
 
 func (s scope) member(address model.Address) Sandbox {
-	s.budget.admitSandbox()
+	s.budget.AddSandbox()
 	switch address.Kind {
 	case model.IndexKey:
 		s = s.with("count", countValue(cty.NumberIntVal(int64(address.Index))))
 	case model.StringKey:
-		// The keys are settled, but each.value may hold Facts.
+		// The keys are fixed, but each.value may hold Facts.
 		each, _ := decode(s, s.node.block.attributes["for_each"], field.each)
 		value, found := each[address.Key]
 		if !found {
 			value = cty.DynamicVal
 		}
-		s.phantom = !value.IsWhollyKnown() && s.node.block.attributes["for_each"].refersToVague()
+		s.placeholder = !value.IsWhollyKnown() && s.node.block.attributes["for_each"].refersToUnresolved()
 		s = s.with("each", keyAndValue(cty.StringVal(address.Key), value))
 	case model.NoKey:
 	}
 	return s.decodeSandbox(address)
 }
 
-func (e *expr) refersToVague() bool {
-	return slices.ContainsFunc(e.nodes, func(n *node) bool { return n.vague || n.progress != visited })
+func (e *expr) refersToUnresolved() bool {
+	return slices.ContainsFunc(e.nodes, func(n *node) bool { return n.unresolved || n.progress != visited })
 }
 
 func countValue(index cty.Value) cty.Value {
@@ -209,10 +210,10 @@ func (c *Config) groupValue(g *group) cty.Value {
 func (c *Config) memberValue(g *group, member *Sandbox, hostMarks ...cty.ValueMarks) cty.Value {
 	facts := c.facts[member.Address]
 	ports, services := cty.DynamicVal, cty.DynamicVal
-	if !g.vague["port"] {
+	if !g.unresolved["port"] {
 		ports = portsValue(member, facts, hostMarks...)
 	}
-	if !g.vague["service"] {
+	if !g.unresolved["service"] {
 		services = servicesValue(member.Spec.Services, facts.Seed)
 	}
 	return cty.ObjectVal(map[string]cty.Value{

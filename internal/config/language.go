@@ -13,8 +13,8 @@ const (
 	hidden         // is a secret, however it is written
 	static         // is read as syntax, not evaluated
 	seesSelf       // may refer to self
-	expands        // is one for all members, so cannot refer to count or each
-	linked         // may hold what is for the host
+	expands        // is the same for all members, so cannot refer to count or each
+	linked         // may hold a port's address on the host
 
 	secret = marked | hidden
 )

@@ -9,6 +9,8 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 
+	"github.com/sbx-provisioner/sbx/internal/config/budget"
+	"github.com/sbx-provisioner/sbx/internal/config/hclscan"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
 )
@@ -20,7 +22,7 @@ type run struct {
 	loading    bool
 	validating bool
 
-	budget   budget
+	budget   budget.Budget
 	stack    []*node
 	problems []problem
 	reported map[problemKey]bool
@@ -80,7 +82,7 @@ func (r *run) declareAll() bool {
 		}
 	}
 	if r.failures > 0 {
-		// What a broken file declares is not known, so any other error could be false.
+		// What a broken file declares is not known, so any other error could be spurious.
 		return false
 	}
 	var readers []func()
@@ -115,9 +117,9 @@ func (r *run) load() {
 // declareFile registers a file's declarations. It returns the work of reading
 // them, which has to wait until every name is known.
 func (r *run) declareFile(file *block) (readers []func()) {
-	content, strays := r.content(file)
-	for _, s := range strays {
-		r.reportStray(file, s, "")
+	content, extras := r.content(file)
+	for _, s := range extras {
+		r.reportUnexpected(file, s, "")
 	}
 	for _, syntax := range content.Blocks {
 		b := newBlock(file.doc, topShape.child(syntax.Type), syntax)
@@ -164,7 +166,7 @@ func (r *run) declare(n *node) bool {
 		r.reportDuplicate(n.at, what, first.at)
 		return false
 	}
-	if n.kind != kindProject && !validName(n.name) {
+	if n.kind != kindProject && !hclscan.ValidName(n.name) {
 		r.errorf(n.at, "Invalid name", "A name starts with a letter or _, and goes on with letters, digits, _ and -.")
 	}
 	r.nodes[n.nodeID] = n
@@ -200,9 +202,9 @@ func (r *run) evaluateNode(n *node) {
 
 func (r *run) evaluateLocal(n *node) {
 	result := r.scopeOf(n).evaluate(n.expr)
-	n.value, n.vague = result.value, result.vague
+	n.value, n.unresolved = result.value, result.unresolved
 	// A failure under these Facts is reported to each caller that meets it.
-	n.fresh = r.loading || !result.vague
+	n.fresh = r.loading || !result.unresolved
 }
 
 // ProjectName reads project.name, and needs only what that refers to: no

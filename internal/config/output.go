@@ -4,6 +4,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 	ctyjson "github.com/zclconf/go-cty/cty/json"
 
+	"github.com/sbx-provisioner/sbx/internal/config/ctyval"
 	"github.com/sbx-provisioner/sbx/internal/model"
 )
 
@@ -18,7 +19,7 @@ func (s scope) output() (output model.Output, ok bool) {
 	result := s.evaluate(e)
 	value, marks := result.value.UnmarkDeep()
 	if len(marks) > 0 && !output.Sensitive {
-		if !s.doubts(attributes["sensitive"]) {
+		if !s.isUnresolved(attributes["sensitive"]) {
 			s.errorf(e.Range(), "Output holds a sensitive value",
 				"Add sensitive = true to this output, so that it is neither stored nor shown unless asked for.")
 		}
@@ -26,8 +27,8 @@ func (s scope) output() (output model.Output, ok bool) {
 	}
 	f := field{scope: s, expr: e, failed: new(bool)}
 	for _, part := range cty.DeepValues(value) {
-		if part.IsKnown() && !part.IsNull() && part.Type() == cty.String {
-			f.withoutNUL(part.AsString())
+		if text, ok := ctyval.Text(part); ok {
+			f.withoutNUL(text)
 		}
 	}
 	var err error
@@ -38,5 +39,5 @@ func (s scope) output() (output model.Output, ok bool) {
 	if err != nil {
 		f.failf("It cannot be written as JSON: %v.", err)
 	}
-	return output, !*f.failed && !result.vague
+	return output, !*f.failed && !result.unresolved
 }

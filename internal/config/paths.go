@@ -1,15 +1,17 @@
 package config
 
 import (
-	"fmt"
 	"io/fs"
 	"os"
 	"path"
-	"path/filepath"
 	"strings"
 
+	"github.com/hashicorp/hcl/v2"
 	"github.com/zclconf/go-cty/cty"
 
+	"github.com/sbx-provisioner/sbx/internal/config/funcs"
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
 	"github.com/sbx-provisioner/sbx/internal/model"
 )
 
@@ -18,7 +20,7 @@ func existing(what string, is func(fs.FileMode) bool) func(field, cty.Value) str
 	return func(f field, value cty.Value) string {
 		name := f.hostPath(value)
 		if info, err := os.Stat(name); err != nil {
-			f.failf("Cannot use %s: %v. A relative path starts at the file that holds it.", name, withoutPath(err))
+			f.failf("Cannot use %s: %v. A relative path starts at the file that holds it.", name, hostpath.Cause(err))
 		} else if !is(info.Mode()) {
 			f.failf("%s is not %s.", name, what)
 		}
@@ -38,28 +40,21 @@ func (f field) hostPath(value cty.Value) string {
 	if path == model.Unknown {
 		return path
 	}
-	path, err := f.absolute(f.expr.doc.dir, path)
+	path, err := funcs.Host{Dir: f.expr.doc.dir, Environ: f.environ}.Abs(path)
 	if err != nil {
-		f.failf("%s.", sentence(err.Error()))
+		f.failf("%s", diag.Sentence(err.Error()))
 	}
 	return path
 }
 
-func (c *Config) absolute(dir, path string) (string, error) {
-	path, err := c.expandHome(path)
-	if err == nil && !filepath.IsAbs(path) {
-		path = filepath.Join(dir, path)
+// functionsIn returns the functions for the files of one folder.
+func (c *Config) functionsIn(dir string) *hcl.EvalContext {
+	if c.folders[dir] == nil {
+		host := funcs.Host{Dir: dir, Environ: c.environ, OnSensitive: c.secrets.addValue}
+		host.Evaluate = func(e hcl.Expression, context *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
+			return c.spending.Evaluate(e, context)
+		}
+		c.folders[dir] = &hcl.EvalContext{Functions: host.Functions()}
 	}
-	return filepath.Clean(path), err
-}
-
-func (c *Config) expandHome(path string) (string, error) {
-	if path != "~" && !strings.HasPrefix(path, "~/") {
-		return path, nil
-	}
-	home := c.environ["HOME"]
-	if home == "" {
-		return "", fmt.Errorf("cannot expand the ~ in %q, because HOME is not set", path)
-	}
-	return filepath.Join(home, path[1:]), nil
+	return c.folders[dir]
 }

@@ -6,14 +6,15 @@ import (
 
 	"github.com/zclconf/go-cty/cty"
 
+	"github.com/sbx-provisioner/sbx/internal/config/ctyval"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// trusts checks a plugin's program before it is started, for whatever purpose,
+// verifyPlugin checks a plugin's program before it is started, for whatever purpose,
 // against every backend block that names it.
-func (r *run) trusts(plugin string) bool {
+func (r *run) verifyPlugin(plugin string) bool {
 	failures := r.failures
 	for _, n := range r.declared[kindBackend] {
 		e, s := n.block.attributes["sha256"], r.scopeOf(n)
@@ -24,10 +25,10 @@ func (r *run) trusts(plugin string) bool {
 			continue
 		}
 		digests, ok := decode(s, e, field.digests)
-		if !ok && s.doubts(e) {
+		if !ok && s.isUnresolved(e) {
 			return false
 		}
-		// One that is not installed is reported where it is used.
+		// A plugin that is not installed is reported where it is used.
 		if err := r.inputs.Plugins.CheckDigest(plugin, digests); sdk.CodeOf(err) != sdk.CodeNotFound {
 			s.reportPin(e, plugin, err)
 		}
@@ -35,7 +36,7 @@ func (r *run) trusts(plugin string) bool {
 	return r.failures == failures
 }
 
-// decodePin is for a backend whose plugin is trusted.
+// decodePin is for a backend whose plugin has been verified.
 func (s scope) decodePin(plugin string) (pin model.Pin) {
 	version := s.node.block.attributes["version"]
 	pin.SHA256, _ = decode(s, s.node.block.attributes["sha256"], field.digests)
@@ -47,15 +48,15 @@ func (s scope) decodePin(plugin string) (pin model.Pin) {
 func (s scope) reportPin(e *expr, plugin string, err error) {
 	if err != nil {
 		summary := fmt.Sprintf("Plugin %q is not what backend %q asks for", plugin, s.node.name)
-		s.report(e.Range(), diag.Errorf(sdk.CodeOf(err), summary, "%s.", sentence(err.Error()))[0])
+		s.report(e.Range(), diag.Errorf(sdk.CodeOf(err), summary, "%s", diag.Sentence(err.Error()))[0])
 	}
 }
 
-// digests takes one, or one for each platform.
+// digests reads one digest, or a list with one for each platform.
 func (f field) digests(value cty.Value) []string {
 	const digits = 64
 	var digests []string
-	if isSequence(value.Type()) {
+	if ctyval.IsSequence(value.Type()) {
 		digests = f.words(value)
 	} else {
 		digests = []string{f.word(value)}

@@ -1,13 +1,12 @@
 package config
 
 import (
-	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
+
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
 )
 
 // Place is where a project's configuration is, or once was.
@@ -50,7 +49,7 @@ func (p Place) ID() string {
 
 // ParsePlace is the reverse of [Place.ID]. A folder's own name can have a #, so
 // what follows one must look like a configuration's files, or be found in the
-// root or in near, where that may have gone.
+// root or in near, where the project may have moved to.
 func ParsePlace(id, near string) Place {
 	isFile := func(dir, name string) bool {
 		info, err := os.Stat(filepath.Join(dir, name))
@@ -71,23 +70,22 @@ func ParsePlace(id, near string) Place {
 }
 
 // Vacant reports whether the configuration is known not to be there. A root
-// that has become a link counts, since what it leads to is known by its own path.
+// that has become a link counts, since the link's target is a different project.
 func (p Place) Vacant() bool {
-	missing := func(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) }
-	if root, err := realPath(p.Root); missing(err) || root != p.Root {
+	if root, err := hostpath.Resolve(p.Root); hostpath.IsMissing(err) || err == nil && root != p.Root {
 		return true
 	}
 	if len(p.Others) == 0 {
 		files, err := filesIn(p.Root)
-		return len(files) == 0 && (err == nil || missing(err))
+		return len(files) == 0 && (err == nil || hostpath.IsMissing(err))
 	}
 	return slices.ContainsFunc(p.Others, func(file string) bool {
 		_, err := os.Stat(file)
-		return missing(err)
+		return hostpath.IsMissing(err)
 	})
 }
 
-// Places are those that the same files have in any order, this order's first.
+// Places lists the places that these files have in any order, the current one first.
 // They differ only if the files are in several folders, since the first is the root.
 func (s Source) Places() []Place {
 	places := []Place{placeOf(s.Root, s.Files)}

@@ -34,7 +34,7 @@ func (s scope) decodePolicy() model.Policy {
 func (s scope) decodeNetwork(b *block) sdk.Network {
 	failures := s.failures
 	mode, _ := decode(s, b.attributes["mode"], choice(sdk.NetworkNone, sdk.NetworkAllowlist, sdk.NetworkOpen))
-	explained := s.failures > failures || s.doubts(b.attributes["mode"])
+	explained := s.failures > failures || s.isUnresolved(b.attributes["mode"])
 	rules := func(name string) []string {
 		list, _ := decode(s, b.attributes[name], field.hostRules)
 		if len(list) > 0 && mode != sdk.NetworkAllowlist && !explained {
@@ -45,7 +45,7 @@ func (s scope) decodeNetwork(b *block) sdk.Network {
 	return sdk.Network{Mode: cmp.Or(mode, sdk.NetworkNone), Allow: rules("allow"), Deny: rules("deny")}
 }
 
-// hostRules are a set, so their order is no change.
+// hostRules are a set, so reordering them is not a change.
 func (f field) hostRules(value cty.Value) []string {
 	rules := f.words(value)
 	for _, rule := range rules {

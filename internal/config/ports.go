@@ -11,15 +11,17 @@ import (
 )
 
 // hostMark is on the url and the address of a port, which mean nothing inside
-// another sandbox. Only locals keep it: see [scope.forHost].
+// another sandbox. Only locals keep it: see [scope.stripHostMark].
 const hostMark valueMark = "for the host"
+
+type valueMark string
 
 func (s scope) decodePorts(sandbox *block) (ports []sdk.Port) {
 	for b := range s.named(sandbox, "port") {
 		port := sdk.Port{Name: b.label}
 		port.Port, _ = decode(b.scope, b.attributes["port"], field.port)
-		if port.Port == 0 { // It is required, so it is wrong or not known.
-			s.giveUpOn("port")
+		if port.Port == 0 { // It is required, so it is invalid or unknown.
+			s.markUnresolved("port")
 		}
 		port.HostPort, _ = decode(b.scope, b.attributes["host_port"], field.port)
 		ports = append(ports, port)
@@ -42,12 +44,12 @@ func portsValue(member *Sandbox, facts Facts, marks ...cty.ValueMarks) cty.Value
 	return cty.ObjectVal(values)
 }
 
-// forHost takes hostMark off a value, and refuses it in a sandbox.
-func (s scope) forHost(e *expr, value cty.Value) cty.Value {
+// stripHostMark takes hostMark off a value, and refuses it in a sandbox.
+func (s scope) stripHostMark(e *expr, value cty.Value) cty.Value {
 	if s.node.kind == kindLocal || len(e.nodes) == 0 && len(e.bound) == 0 || !value.HasMarkDeep(hostMark) {
 		return value
 	}
-	// What a for_each holds is judged where each.value is used.
+	// The values of a for_each are checked where each.value is used.
 	if e.name == "for_each" {
 		return value
 	}
@@ -67,9 +69,9 @@ func (s scope) decodeLinks(sandbox *block, taken loopback) (links []model.Link) 
 		link, ok := decode(b.scope, b.attributes["to"], field.linkTarget)
 		failures := s.failures
 		port, given := decode(b.scope, b.attributes["port"], field.port)
-		portKnown := given || s.failures == failures && !b.doubts(b.attributes["port"])
+		portKnown := given || s.failures == failures && !b.isUnresolved(b.attributes["port"])
 		if link.Name, link.Port = b.label, cmp.Or(port, link.Port); ok && portKnown {
-			taken.claim(b, link.Port)
+			taken.reserve(b, link.Port)
 			links = append(links, link)
 		}
 	}

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/hashicorp/hcl/v2"
 
@@ -15,14 +13,14 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// problem is a diagnostic whose snippet is not cut yet: what may be shown is
+// problem is a diagnostic whose snippet is not made yet: what may be shown is
 // known only once everything has been read.
 type problem struct {
 	diag.Diagnostic
 	at hcl.Range
 }
 
-// problemKey makes one problem of a mistake that every member of a block meets.
+// problemKey merges the identical errors of all the members of a block.
 type problemKey struct {
 	at      hcl.Range
 	summary string
@@ -99,16 +97,8 @@ func (c *Config) locate(at hcl.Range) *diag.Location {
 	return location
 }
 
-// position names a place for a message about another one.
+// position formats a location for use in the text of a message.
 func position(at hcl.Range) string { return fmt.Sprintf("%s:%d", at.Filename, at.Start.Line) }
-
-func isAlphanumeric(char rune) bool { return unicode.IsLetter(char) || unicode.IsDigit(char) }
-
-// sentence capitalises an error's text.
-func sentence(text string) string {
-	first, width := utf8.DecodeRuneInString(text)
-	return string(unicode.ToUpper(first)) + text[width:]
-}
 
 // oneOf lists choices as `"a", "b" or "c"`.
 func oneOf(choices []string) string {

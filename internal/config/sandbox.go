@@ -6,6 +6,7 @@ import (
 
 	"github.com/zclconf/go-cty/cty"
 
+	"github.com/sbx-provisioner/sbx/internal/config/ctyval"
 	"github.com/sbx-provisioner/sbx/internal/model"
 )
 
@@ -60,8 +61,8 @@ func (f field) command(value cty.Value) model.Command {
 	if ty == cty.String || ty == cty.DynamicPseudoType {
 		return model.Command{Line: f.word(value)}
 	}
-	if !isSequence(ty) {
-		f.failf("Expected a line for the shell or a list of arguments, but found %s.", describe(value))
+	if !ctyval.IsSequence(ty) {
+		f.failf("Expected a line for the shell or a list of arguments, but found %s.", ctyval.Describe(value))
 	}
 	argv := f.list(value)
 	if len(argv) == 0 || argv[0] == "" {

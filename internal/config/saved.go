@@ -5,10 +5,12 @@ import (
 
 	"github.com/zclconf/go-cty/cty"
 	ctyjson "github.com/zclconf/go-cty/cty/json"
+
+	"github.com/sbx-provisioner/sbx/internal/config/hclscan"
 )
 
 // Variables returns, for [Inputs.Saved], the value of each variable that can be
-// written down. It names the others, which are sensitive or feed a secret.
+// stored. It names the others, which are sensitive or feed a secret.
 func (c *Config) Variables() (saved map[string]json.RawMessage, withheld []string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -29,7 +31,7 @@ func (c *Config) Variables() (saved map[string]json.RawMessage, withheld []strin
 			continue
 		}
 		value, err := ctyjson.Marshal(n.value, cty.DynamicPseudoType)
-		// The same text as a secret is that secret, by whichever way it came.
+		// The same text as a secret is that secret, wherever it came from.
 		if err != nil || c.secrets.scrub(string(value)) != string(value) {
 			withheld = append(withheld, n.name)
 			continue
@@ -53,8 +55,8 @@ func (s secretSources) add(n *node) {
 }
 
 func savedValue(encoded json.RawMessage) (cty.Value, error) {
-	if nestsTooDeep(encoded, frameBrackets) {
-		return cty.NilVal, errTooDeep
+	if hclscan.NestsTooDeep(encoded, hclscan.InExpression) {
+		return cty.NilVal, hclscan.ErrTooDeep
 	}
 	return ctyjson.Unmarshal(encoded, cty.DynamicPseudoType)
 }

@@ -9,6 +9,8 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty"
 
+	"github.com/sbx-provisioner/sbx/internal/config/budget"
+	"github.com/sbx-provisioner/sbx/internal/config/funcs"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -19,9 +21,9 @@ type scope struct {
 	node  *node
 	bound map[string]cty.Value
 
-	// phantom says that this stands in for members that cannot be listed, so
-	// that their mistakes are still found.
-	phantom bool
+	// placeholder says that this scope stands for members that cannot be listed,
+	// so that their errors are still found.
+	placeholder bool
 
 	// unknowns counts the values that were decoded as model.Unknown.
 	unknowns *int
@@ -38,14 +40,14 @@ func (s scope) with(name string, value cty.Value) scope {
 }
 
 type result struct {
-	value cty.Value
-	vague bool // as node.vague
+	value      cty.Value
+	unresolved bool // as node.unresolved
 }
 
 // evaluate gives e only what it refers to, which keeps a load linear.
 func (s scope) evaluate(e *expr) (out result) {
 	failed := result{cty.DynamicVal, true}
-	if s.budget.passed != "" { // it has been reported, where it happened
+	if s.budget.Exceeded() { // it has been reported, where it happened
 		s.failures++
 		return failed
 	}
@@ -55,7 +57,7 @@ func (s scope) evaluate(e *expr) (out result) {
 	context := s.functionsIn(e.doc.dir)
 	if len(e.nodes)+len(e.bound)+len(e.roots) > 0 {
 		context = context.NewChild()
-		context.Variables, out.vague = s.variablesFor(e)
+		context.Variables, out.unresolved = s.variablesFor(e)
 	}
 	defer func() {
 		if recover() != nil {
@@ -66,18 +68,18 @@ func (s scope) evaluate(e *expr) (out result) {
 	}()
 	var problems hcl.Diagnostics
 	s.spending = &s.budget
-	out.value, problems = s.budget.evaluate(e.Expression, context)
+	out.value, problems = s.budget.Evaluate(e.Expression, context)
 	for _, p := range problems {
 		s.reportEvaluation(e, context, p)
 	}
 	if problems.HasErrors() {
 		return failed
 	}
-	if !out.vague && !out.value.IsWhollyKnown() && !s.awaitsFacts(e) {
+	if !out.unresolved && !out.value.IsWhollyKnown() && !s.awaitsFacts(e) {
 		s.errorf(e.Range(), "Expression has no value", "It depends on no sandbox, so no apply would give it one. Look for a null among what it uses.")
 		return failed
 	}
-	out.value = s.forHost(e, out.value)
+	out.value = s.stripHostMark(e, out.value)
 	return out
 }
 
@@ -87,15 +89,15 @@ func (s scope) awaitsFacts(e *expr) bool {
 		slices.ContainsFunc(e.bound, func(name string) bool { return !s.bound[name].IsWhollyKnown() })
 }
 
-func (s scope) variablesFor(e *expr) (variables map[string]cty.Value, vague bool) {
+func (s scope) variablesFor(e *expr) (variables map[string]cty.Value, unresolved bool) {
 	variables = map[string]cty.Value{}
 	byKind := map[kind]map[string]cty.Value{}
 	for _, n := range e.nodes {
 		if byKind[n.kind] == nil {
 			byKind[n.kind] = map[string]cty.Value{}
 		}
-		value, isVague := s.valueOf(n)
-		byKind[n.kind][n.name], vague = value, vague || isVague
+		value, isUnresolved := s.valueOf(n)
+		byKind[n.kind][n.name], unresolved = value, unresolved || isUnresolved
 	}
 	for k, values := range byKind {
 		variables[string(k)] = cty.ObjectVal(values)
@@ -108,16 +110,16 @@ func (s scope) variablesFor(e *expr) (variables map[string]cty.Value, vague bool
 		}
 	}
 	for _, name := range e.bound {
-		variables[name], vague = s.bound[name], vague || s.phantom
+		variables[name], unresolved = s.bound[name], unresolved || s.placeholder
 	}
-	return variables, vague
+	return variables, unresolved
 }
 
 func (s scope) reportEvaluation(e *expr, context *hcl.EvalContext, p *hcl.Diagnostic) {
 	if p.Subject == nil {
 		p.Subject = e.Range().Ptr()
 	}
-	if s.reported[problemKey{*p.Subject, p.Summary}] { // as by each turn of a loop
+	if s.reported[problemKey{*p.Subject, p.Summary}] { // as by each iteration of a loop
 		s.failures++
 		return
 	}
@@ -125,10 +127,10 @@ func (s scope) reportEvaluation(e *expr, context *hcl.EvalContext, p *hcl.Diagno
 		p.Detail += diag.DidYouMean(name, choices)
 	}
 	if unknown, ok := hcl.DiagnosticExtra[hclsyntax.FunctionCallUnknownDiagExtra](p); ok {
-		p.Detail = cmp.Or(absentFunction(unknown.CalledFunctionName()), p.Detail)
+		p.Detail = cmp.Or(unsupportedFunctionHint(unknown.CalledFunctionName()), p.Detail)
 	}
-	if quotesValues(p) && (e.hidesLiterals() || cty.ObjectVal(context.Variables).HasMarkDeep(sensitiveMark)) {
-		p.Detail = "The reason is not shown, because it could give away a sensitive value."
+	if quotesValues(p) && (e.hidesLiterals() || cty.ObjectVal(context.Variables).HasMarkDeep(funcs.Sensitive)) {
+		p.Detail = "The reason is not shown, because it could reveal a sensitive value."
 	}
 	s.reportHCL(hcl.Diagnostics{p})
 }
@@ -138,10 +140,9 @@ func (s scope) reportEvaluation(e *expr, context *hcl.EvalContext, p *hcl.Diagno
 func quotesValues(p *hcl.Diagnostic) bool {
 	switch p.Summary {
 	case "Invalid function argument":
-		// The name of a file or of an environment variable, written out, is no secret.
+		// The name of a file or of an environment variable, written as a literal, is not a secret.
 		call, ok := hcl.DiagnosticExtra[hclsyntax.FunctionCallDiagExtra](p)
-		argument, _ := p.Expression.(evaluated)
-		literal, isTemplate := argument.Expression.(*hclsyntax.TemplateExpr)
+		literal, isTemplate := budget.Unwrap(p.Expression).(*hclsyntax.TemplateExpr)
 		return !ok || !isTemplate || !literal.IsStringLiteral() ||
 			!slices.Contains([]string{"env", "file", "filebase64", "templatefile"}, call.CalledFunctionName())
 	case "Error in function call", "Duplicate object key", "Duplicate object attribute":
@@ -160,7 +161,7 @@ func missingAttribute(p *hcl.Diagnostic) (name string, choices []string) {
 		value, _ = e.Traversal[:1].TraverseAbs(p.EvalContext)
 		steps = e.Traversal[1:]
 	case *hclsyntax.RelativeTraversalExpr:
-		value, _ = new(budget).evaluate(e.Source.(metered).Expression, p.EvalContext)
+		value, _ = new(budget.Budget).Evaluate(budget.Unwrap(e.Source), p.EvalContext)
 		steps = e.Traversal
 	}
 	for i, step := range steps {

@@ -9,6 +9,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/zclconf/go-cty/cty"
+
+	"github.com/sbx-provisioner/sbx/internal/config/ctyval"
 )
 
 // secretSet is the sensitive values seen so far.
@@ -20,8 +22,8 @@ type secretSet struct {
 func (s *secretSet) addValue(value cty.Value) {
 	value, _ = value.UnmarkDeep()
 	for _, part := range cty.DeepValues(value) {
-		if part.IsKnown() && !part.IsNull() && part.Type() == cty.String {
-			s.add(part.AsString())
+		if text, ok := ctyval.Text(part); ok {
+			s.add(text)
 		}
 	}
 }

@@ -29,8 +29,8 @@ func (f field) port(value cty.Value) uint16 {
 // loopback is the ports that a sandbox's services and links have taken, and by whom.
 type loopback map[uint16]string
 
-func (taken loopback) claim(b instance, port uint16) {
-	if b.unsure {
+func (taken loopback) reserve(b instance, port uint16) {
+	if b.mayNotExist {
 		return
 	}
 	if other := taken[port]; other != "" {
@@ -47,7 +47,7 @@ func (s scope) decodeServices(sandbox *block, p *plugin, taken loopback) (servic
 		service.Preset, _ = decode(b.scope, b.attributes["preset"], choice(model.Postgres, model.Redis, model.Mongo))
 		service.Port, _ = decode(b.scope, b.attributes["port"], field.port)
 		service.Port = cmp.Or(service.Port, service.Preset.DefaultPort())
-		portKnown := !b.misread && s.failures == failures && !b.doubts(b.attributes["preset"]) && !b.doubts(b.attributes["port"])
+		portKnown := !b.hasUnexpected && s.failures == failures && !b.isUnresolved(b.attributes["preset"]) && !b.isUnresolved(b.attributes["port"])
 		service.Command, _ = decode(b.scope, b.attributes["command"], field.command)
 		env, _ := decode(b.scope, b.attributes["env"], field.environment)
 		service.Env = env.plain
@@ -56,7 +56,7 @@ func (s scope) decodeServices(sandbox *block, p *plugin, taken loopback) (servic
 		service.Ready = b.decodeReadiness(b.child("ready"), service.Port, portKnown)
 		service.Settings = b.decodeServiceConfig(p)
 
-		switch explained := b.misread || s.failures > failures || b.doubts(b.attributes["preset"]) || b.doubts(b.attributes["command"]); {
+		switch explained := b.hasUnexpected || s.failures > failures || b.isUnresolved(b.attributes["preset"]) || b.isUnresolved(b.attributes["command"]); {
 		case explained:
 		case service.Preset != "" && !service.Command.IsZero():
 			s.errorf(b.header, "Invalid service", "Set preset or command, not both.")
@@ -66,9 +66,9 @@ func (s scope) decodeServices(sandbox *block, p *plugin, taken loopback) (servic
 			s.errorf(b.attributes["extensions"].Range(), "Invalid extensions", `They are only for preset = "postgres".`)
 		}
 		if portKnown {
-			taken.claim(b, service.Port)
+			taken.reserve(b, service.Port)
 		} else {
-			s.giveUpOn("service")
+			s.markUnresolved("service")
 		}
 		services = append(services, service)
 	}

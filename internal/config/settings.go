@@ -73,7 +73,7 @@ func (s scope) decodeSettingsBlock(parent *block, setting sdk.Attribute) (value 
 	var first *block
 	for b := range s.instances(parent, setting.Name) {
 		switch {
-		case b.unsure:
+		case b.mayNotExist:
 		case first != nil:
 			s.errorf(b.header, "Duplicate "+setting.Name+" block", "There can be only one, and %s makes another.", position(first.header))
 		default:

@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/hcl/v2/hclwrite"
 	ctyjson "github.com/zclconf/go-cty/cty/json"
 
+	"github.com/sbx-provisioner/sbx/internal/config/hclscan"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -98,8 +99,8 @@ func starterConfig(suggested sdk.Settings) string {
 
 // asName turns any text, such as a folder's name, into a block's name.
 func asName(text string) string {
-	name := strings.Join(strings.FieldsFunc(text, func(char rune) bool { return !continuesName(char) }), "-")
-	if !validName(name) {
+	name := strings.Join(strings.FieldsFunc(text, func(char rune) bool { return !hclscan.ContinuesName(char) }), "-")
+	if !hclscan.ValidName(name) {
 		return strings.TrimSuffix("box-"+name, "-")
 	}
 	return name

@@ -26,7 +26,7 @@ func (s scope) decodeSetup(sandbox *block) (stored []model.Step, steps []Step) {
 			kept.Timeout = timeout
 		}
 		shown := strings.TrimSpace(b.label) != "" && !strings.Contains(b.label, "\x00")
-		if names.admit(b, b.label, shown, "A step needs a name that can be shown.") {
+		if names.add(b, b.label, shown, "A step needs a name that can be shown.") {
 			stored, steps = append(stored, kept), append(steps, step)
 		}
 	}
@@ -38,7 +38,7 @@ func (s scope) decodeHooks(sandbox *block) (hooks map[model.Hook]model.Command) 
 	names := labelSet{}
 	for b := range s.instances(sandbox, "hook") {
 		run, _ := decode(b.scope, b.attributes["run"], field.command)
-		if names.admit(b, b.label, slices.Contains(events, b.label), "A hook is "+oneOf(events)+"."+diag.DidYouMean(b.label, events)) {
+		if names.add(b, b.label, slices.Contains(events, b.label), "A hook is "+oneOf(events)+"."+diag.DidYouMean(b.label, events)) {
 			put(&hooks, model.Hook(b.label), run)
 		}
 	}

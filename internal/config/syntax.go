@@ -3,7 +3,6 @@ package config
 import (
 	"fmt"
 	"slices"
-	"unicode"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
@@ -21,11 +20,11 @@ type block struct {
 
 	location *diag.Location // of the header, once asked for
 
-	attributes map[string]*expr
-	blocks     []*block
-	generator  *generator // set if this is the content of a dynamic block
-	strays     []stray    // kept for a sandbox, whose plugin may explain them
-	misread    bool       // it has strays, so it may not say what was meant
+	attributes    map[string]*expr
+	blocks        []*block
+	generator     *generator   // set if this is the content of a dynamic block
+	unexpected    []unexpected // kept for a sandbox, whose plugin may explain them
+	hasUnexpected bool         // it has unexpected names, so other errors in it may be false
 }
 
 func (b *block) locateHeader() *diag.Location {
@@ -108,7 +107,7 @@ func newBlock(doc *document, s *shape, syntax *hcl.Block) *block {
 }
 
 // content splits a body into what its shape has and what it does not.
-func (r *run) content(b *block) (*hcl.BodyContent, []stray) {
+func (r *run) content(b *block) (*hcl.BodyContent, []unexpected) {
 	schema := r.schemas[b.shape]
 	if schema == nil {
 		schema = b.shape.schema()
@@ -119,42 +118,42 @@ func (r *run) content(b *block) (*hcl.BodyContent, []stray) {
 	if b.shape.open {
 		return content, nil
 	}
-	var strays []stray
+	var extras []unexpected
 	native, ok := b.syntax.(*hclsyntax.Body)
 	if !ok {
 		attributes, problems := rest.JustAttributes()
 		r.reportHCL(problems)
 		for name, a := range attributes {
-			strays = append(strays, stray{name: name, at: a.NameRange, value: a.Expr.Range()})
+			extras = append(extras, unexpected{name: name, at: a.NameRange, value: a.Expr.Range()})
 		}
-		return content, strays
+		return content, extras
 	}
 	for name, a := range native.Attributes {
 		if content.Attributes[name] == nil {
-			strays = append(strays, stray{name: name, at: a.NameRange, value: a.Expr.Range()})
+			extras = append(extras, unexpected{name: name, at: a.NameRange, value: a.Expr.Range()})
 		}
 	}
 	for _, child := range native.Blocks {
 		if !slices.ContainsFunc(schema.Blocks, func(h hcl.BlockHeaderSchema) bool { return h.Type == child.Type }) {
-			strays = append(strays, stray{name: child.Type, isBlock: true, at: child.TypeRange, value: child.DefRange()})
+			extras = append(extras, unexpected{name: child.Type, isBlock: true, at: child.TypeRange, value: child.DefRange()})
 		}
 	}
-	return content, strays
+	return content, extras
 }
 
 // read fills in b and the blocks inside it.
 func (r reader) read(b *block) {
-	content, strays := r.content(b)
-	b.misread = len(strays) > 0
+	content, extras := r.content(b)
+	b.hasUnexpected = len(extras) > 0
 	if b.shape == sandboxShape {
-		b.strays = strays
+		b.unexpected = extras
 		r.bound = memberNames(content.Attributes["count"] != nil, content.Attributes["for_each"] != nil)
 	} else {
-		for _, s := range strays {
-			r.reportStray(b, s, "")
+		for _, s := range extras {
+			r.reportUnexpected(b, s, "")
 		}
 	}
-	r.readAttributes(b, content.Attributes, explainsMissing(b.shape, strays))
+	r.readAttributes(b, content.Attributes, explainsMissing(b.shape, extras))
 
 	type identity struct{ name, label string }
 	seen := map[identity]*block{}
@@ -194,17 +193,4 @@ func (r *run) reportDuplicate(at hcl.Range, what string, first hcl.Range) {
 
 func (r *run) reportMissing(at hcl.Range, name, who string) {
 	r.errorf(at, fmt.Sprintf("Missing setting %q", name), "%s needs it.", who)
-}
-
-func validName(name string) bool {
-	for i, char := range name {
-		if char != '_' && !unicode.IsLetter(char) && (i == 0 || !continuesName(char)) {
-			return false
-		}
-	}
-	return name != ""
-}
-
-func continuesName(char rune) bool {
-	return char == '-' || char == '_' || isAlphanumeric(char) || unicode.In(char, unicode.Mn, unicode.Mc)
 }

@@ -1,6 +1,9 @@
 package config
 
-import "github.com/sbx-provisioner/sbx/internal/memo"
+import (
+	"github.com/sbx-provisioner/sbx/internal/config/hclscan"
+	"github.com/sbx-provisioner/sbx/internal/memo"
+)
 
 // Texts lets one command load a configuration several times and read each file
 // once. A variable file may be a pipe, which is empty the second time.
@@ -8,7 +11,7 @@ type Texts struct{ files memo.Map[string, []byte] }
 
 func (t *Texts) read(path string) ([]byte, error) {
 	if t == nil {
-		return readLimited(path)
+		return hclscan.ReadFile(path)
 	}
-	return t.files.Get(path, func() ([]byte, error) { return readLimited(path) })
+	return t.files.Get(path, func() ([]byte, error) { return hclscan.ReadFile(path) })
 }

@@ -12,6 +12,11 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty"
 	"github.com/zclconf/go-cty/cty/convert"
+
+	"github.com/sbx-provisioner/sbx/internal/config/budget"
+	"github.com/sbx-provisioner/sbx/internal/config/ctyval"
+	"github.com/sbx-provisioner/sbx/internal/config/funcs"
+	"github.com/sbx-provisioner/sbx/internal/config/hclscan"
 )
 
 const variablePrefix = "SBX_VAR_"
@@ -44,10 +49,10 @@ func (r *run) resolveVariables() {
 		n.variable = r.decodeVariable(n)
 		value, ok := r.variableValue(n, given[n.name], complete)
 		if !ok {
-			value, n.vague = cty.UnknownVal(n.variable.ty.WithoutOptionalAttributesDeep()), true
+			value, n.unresolved = cty.UnknownVal(n.variable.ty.WithoutOptionalAttributesDeep()), true
 		}
 		if n.variable.sensitive {
-			value = value.Mark(sensitiveMark)
+			value = value.Mark(funcs.Sensitive)
 		}
 		n.value, n.progress, n.fresh = value, visited, true
 	}
@@ -88,7 +93,7 @@ func (r *run) assignments() (given map[string]*assignment, complete bool) {
 	}
 	for _, flag := range r.inputs.Vars {
 		name, text, found := strings.Cut(flag, "=")
-		if name = strings.TrimSpace(name); !found || !validName(name) {
+		if name = strings.TrimSpace(name); !found || !hclscan.ValidName(name) {
 			r.errorf(hcl.Range{}, "Invalid --var", "Write it as --var NAME=VALUE.")
 		} else if r.lookUp(kindVariable, name, hcl.Range{}) != nil {
 			given[name] = &assignment{origin: "--var", text: text}
@@ -115,7 +120,7 @@ func (r *run) decodeVariable(n *node) *variable {
 	sensitive, ok := decode(s, constant("sensitive"), field.boolean)
 	// A setting that is wrong, or null, may have been meant as true.
 	v.sensitive = sensitive || !ok && attributes["sensitive"] != nil
-	if e := attributes["default"]; e != nil && !v.sensitive && !n.block.misread {
+	if e := attributes["default"]; e != nil && !v.sensitive && !n.block.hasUnexpected {
 		e.doc.reveal(e.Range())
 	}
 
@@ -127,8 +132,8 @@ func (r *run) decodeVariable(n *node) *variable {
 	if e.doc.json {
 		// JSON holds a type as a string, which is parsed as an expression.
 		text, _ := e.Value(nil)
-		if text.Type() == cty.String && nestsTooDeep([]byte(text.AsString()), frameBrackets) {
-			r.errorf(e.Range(), "Nesting is too deep", tooDeepDetail)
+		if text.Type() == cty.String && hclscan.NestsTooDeep([]byte(text.AsString()), hclscan.InExpression) {
+			r.errorf(e.Range(), "Nesting is too deep", hclscan.TooDeepDetail)
 			return v
 		}
 		if text.Type() == cty.String {
@@ -144,12 +149,12 @@ func (r *run) decodeVariable(n *node) *variable {
 	return v
 }
 
-// checkDefaults holds the defaults in a type to the budget, which typeexpr knows nothing of.
+// checkDefaults checks the defaults in a type against the budget, which typeexpr would bypass.
 func checkDefaults(ty hclsyntax.Expression) hcl.Diagnostics {
-	var b budget
+	var b budget.Budget
 	return hclsyntax.VisitAll(ty, func(node hclsyntax.Node) hcl.Diagnostics {
-		if call, ok := node.(*hclsyntax.FunctionCallExpr); ok && call.Name == "optional" && len(call.Args) == 2 && b.passed == "" {
-			if _, problems := b.evaluate(call.Args[1], nil); b.passed != "" {
+		if call, ok := node.(*hclsyntax.FunctionCallExpr); ok && call.Name == "optional" && len(call.Args) == 2 && !b.Exceeded() {
+			if _, problems := b.Evaluate(call.Args[1], nil); b.Exceeded() {
 				return problems
 			}
 		}
@@ -194,11 +199,11 @@ func (r *run) assign(n *node, a *assignment) (cty.Value, bool) {
 		if v.defaults != nil && !value.IsNull() {
 			value = v.defaults.Apply(value)
 		}
-		value, err = convert.Convert(uniform(value, v.ty), v.ty)
+		value, err = convert.Convert(ctyval.Uniform(value, v.ty), v.ty)
 	}
 	if err == nil {
 		// Text may have become a number.
-		if _, problems := new(budget).evaluate(&hclsyntax.LiteralValueExpr{Val: value}, nil); problems.HasErrors() {
+		if _, problems := new(budget.Budget).Evaluate(&hclsyntax.LiteralValueExpr{Val: value}, nil); problems.HasErrors() {
 			err = fmt.Errorf("%w. %s", errOverBudget, problems[0].Detail)
 		}
 	}
@@ -230,16 +235,16 @@ func (a *assignment) value(parsed bool) (cty.Value, error) {
 		if !parsed {
 			return cty.StringVal(a.text), nil
 		}
-		if nestsTooDeep([]byte(a.text), frameBrackets) {
-			return cty.NilVal, errTooDeep
+		if hclscan.NestsTooDeep([]byte(a.text), hclscan.InExpression) {
+			return cty.NilVal, hclscan.ErrTooDeep
 		}
 		syntax, problems = hclsyntax.ParseExpression([]byte(a.text), a.origin, hcl.InitialPos)
 	}
 	value := cty.NilVal
 	if !problems.HasErrors() {
-		value, problems = new(budget).evaluate(syntax, nil)
+		value, problems = new(budget.Budget).Evaluate(syntax, nil)
 	}
-	if problems.HasErrors() && problems[0].Summary == overBudget {
+	if problems.HasErrors() && problems[0].Summary == budget.Summary {
 		return cty.NilVal, fmt.Errorf("%w. %s", errOverBudget, problems[0].Detail)
 	}
 	if problems.HasErrors() {
@@ -266,7 +271,7 @@ func (s scope) validateVariable() {
 		failed = true
 	}
 	if failed {
-		// Nothing more is learnt from what a refused value leads to.
-		target.value, target.vague = cty.DynamicVal.WithSameMarks(target.value), true
+		// Errors that follow from an invalid value would only be noise.
+		target.value, target.unresolved = cty.DynamicVal.WithSameMarks(target.value), true
 	}
 }

@@ -28,7 +28,7 @@ func (s scope) decodeWorkspace(b *block) (w model.Workspace) {
 		w.Git.Ref, _ = decode(s, git.attributes["ref"], field.gitRef)
 		w.Git.Depth, _ = decode(s, git.attributes["depth"], positive(field.integer))
 	}
-	switch explained := b.misread || s.failures > failures || s.doubts(source); {
+	switch explained := b.hasUnexpected || s.failures > failures || s.isUnresolved(source); {
 	case hasSource == (git != nil) && !explained:
 		s.errorf(b.header, summary, "Give exactly one of source, which is a folder, and a git block.")
 	case w.Mount && git != nil:

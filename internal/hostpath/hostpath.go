@@ -87,3 +87,12 @@ func OpenRegular(open func(string, int, fs.FileMode) (*os.File, error), name str
 	}
 	return file, info, nil
 }
+
+// Cause strips the operation and the path from an error, for messages that name
+// the file themselves.
+func Cause(err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathErr.Err
+	}
+	return err
+}

@@ -1,4 +1,4 @@
-package config
+package budget
 
 import (
 	"regexp"
@@ -12,39 +12,42 @@ import (
 	"github.com/zclconf/go-cty/cty"
 	"github.com/zclconf/go-cty/cty/convert"
 	"github.com/zclconf/go-cty/cty/function"
+
+	"github.com/sbx-provisioner/sbx/internal/config/ctyval"
+	"github.com/sbx-provisioner/sbx/internal/config/funcs"
 )
 
 // call charges for a function's arguments and for what it is about to make, and
 // only then calls it.
-func (b *budget) call(e hclsyntax.FunctionCallExpr, context *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
+func (b *Budget) call(e hclsyntax.FunctionCallExpr, context *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
 	b.spend(callSteps)
 	called, found := functionIn(context, e.Name)
 	if !found || e.Name == "try" || e.Name == "can" { // those two evaluate their own arguments
 		e.Args = mapped(e.Args, b.measured)
 		return e.Value(context)
 	}
-	operands := mapped(e.Args, func(arg hclsyntax.Expression) evaluated { return b.ahead(arg, context) })
+	operands := mapped(e.Args, func(arg hclsyntax.Expression) evaluated { return b.preEvaluate(arg, context) })
 	args := mapped(operands, func(arg evaluated) cty.Value { return arg.value })
-	sound := !slices.ContainsFunc(operands, func(arg evaluated) bool { return len(arg.problems) > 0 })
-	if sound && !e.ExpandFinal {
+	valid := !slices.ContainsFunc(operands, func(arg evaluated) bool { return len(arg.problems) > 0 })
+	if valid && !e.ExpandFinal {
 		if value, ok := b.shortcut(e.Name, args); ok {
 			return value, nil
 		}
 	}
 	if e.ExpandFinal && len(args) > 0 {
-		if last, _ := args[len(args)-1].Unmark(); last.IsKnown() && !last.IsNull() && isSequence(last.Type()) {
+		if last, _ := args[len(args)-1].Unmark(); last.IsKnown() && !last.IsNull() && ctyval.IsSequence(last.Type()) {
 			b.measure(last)
 			args = append(args[:len(args)-1], last.AsValueSlice()...)
 		}
 	}
-	known := sound
+	known := valid
 	sizes := make([]size, len(args))
 	for i := range args {
 		args[i], sizes[i] = b.argument(e.Name, parameterType(called, i), args[i])
 		known = known && !sizes[i].unknown
 	}
 	if known {
-		b.foresee(e.Name, args, sizes)
+		b.checkResultSize(e.Name, args, sizes)
 	}
 	e.Args = make([]hclsyntax.Expression, len(operands))
 	for i, operand := range operands {
@@ -61,7 +64,7 @@ func (b *budget) call(e hclsyntax.FunctionCallExpr, context *hcl.EvalContext) (c
 		b.spend(made.elements * 2 * callSteps) // each is a new big.Float
 	}
 	if known && made.unknown && !problems.HasErrors() {
-		// cty answers so for a null that has no type, and no apply would make it known.
+		// cty returns unknown for a null that has no type, and no apply would make it known.
 		return cty.DynamicVal, hcl.Diagnostics{{
 			Severity: hcl.DiagError, Summary: "Null argument", Subject: e.Range().Ptr(),
 			Detail: e.Name + "() has no result for null. Test for null first, or give the variable a type or another default.",
@@ -90,16 +93,16 @@ func parameterType(f function.Function, i int) cty.Type {
 }
 
 // argument charges for a value and for its conversion to the type that is wanted.
-func (b *budget) argument(name string, want cty.Type, value cty.Value) (cty.Value, size) {
+func (b *Budget) argument(name string, want cty.Type, value cty.Value) (cty.Value, size) {
 	s := b.measure(value)
 	b.spend(s.elements*elementSteps + s.text/(2*bytesPerStep))
 	switch name {
 	case "tolist", "toset", "tomap":
-		b.unify(uniform(value, cty.List(cty.DynamicPseudoType)), s)
+		b.unify(ctyval.Uniform(value, cty.List(cty.DynamicPseudoType)), s)
 	case "coalesce", "setproduct":
 		b.unify(value, s)
 	case "tonumber", "parseint":
-		b.admitDigits(name, value)
+		b.checkDigits(name, value)
 	case "format", "formatlist", "jsonencode", "join", "tostring", "sort":
 		b.spend(s.numeralSteps)
 	}
@@ -108,45 +111,46 @@ func (b *budget) argument(name string, want cty.Type, value cty.Value) (cty.Valu
 	}
 	switch ty := value.Type(); {
 	case want == cty.Number:
-		b.admitNumeral(value)
+		b.checkNumeral(value)
 	case ty.IsTupleType() && (want.IsListType() || want.IsSetType()):
-		value = uniform(value, want)
+		value = ctyval.Uniform(value, want)
 		b.unify(value, s)
 	}
 	if want.Equals(cty.List(cty.Number)) {
-		b.admitNumerals(value)
+		b.checkNumerals(value)
 	}
 	return value, s
 }
 
 // unify charges for cty's search for a type that all the elements share.
-func (b *budget) unify(value cty.Value, s size) {
+func (b *Budget) unify(value cty.Value, s size) {
 	if !value.Type().IsCollectionType() {
 		b.spend(s.pairs / pairsPerStep)
 	}
 }
 
-func (b *budget) admitDigits(name string, value cty.Value) {
-	if text, _ := textOf(value); name == "parseint" { // where e is a digit
+func (b *Budget) checkDigits(name string, value cty.Value) {
+	if text, _ := ctyval.Text(value); name == "parseint" { // where e is a digit
 		b.require(len(text) <= maxDigits, numberTooLarge)
 	} else {
-		b.admitNumeral(value)
+		b.checkNumeral(value)
 	}
 }
 
-func (b *budget) admitNumerals(value cty.Value) {
+func (b *Budget) checkNumerals(value cty.Value) {
 	for _, part := range cty.DeepValues(value) {
-		b.admitNumeral(part)
+		b.checkNumeral(part)
 	}
 }
 
-// foresee holds to the limits the functions that can make far more than they are given.
-func (b *budget) foresee(name string, args []cty.Value, sizes []size) {
+// checkResultSize applies the limits, before the call, to the functions whose result
+// can be far larger than their arguments.
+func (b *Budget) checkResultSize(name string, args []cty.Value, sizes []size) {
 	text := func(i int) string {
 		if i >= len(args) {
 			return ""
 		}
-		text, _ := textOf(args[i])
+		text, _ := ctyval.Text(args[i])
 		return text
 	}
 	count := func(i int, part string) int64 { return int64(strings.Count(text(i), part)) }
@@ -182,7 +186,7 @@ func (b *budget) foresee(name string, args []cty.Value, sizes []size) {
 			made.elements = b.matches(pattern, text(1)) * int64(pattern.NumSubexp()+1)
 		}
 	case name == "replace":
-		if search, isPattern := betweenSlashes(text(1)); !isPattern {
+		if search, isPattern := funcs.BetweenSlashes(text(1)); !isPattern {
 			made.text = count(0, search) * int64(len(text(2)))
 		} else if pattern := b.pattern(search, text(0)); pattern != nil {
 			made.text = b.matches(pattern, text(0))*int64(len(text(2))) + count(2, "$")*sizes[0].text
@@ -190,12 +194,12 @@ func (b *budget) foresee(name string, args []cty.Value, sizes []size) {
 	case name == "strrev" || name == "substr" || name == "length":
 		b.spend(int64(len(text(0))) / 4) // they go by grapheme
 	}
-	b.admit(made)
+	b.checkSize(made)
 	b.spend(made.elements * elementSteps)
 }
 
 func lengthOf(value cty.Value) int64 {
-	if value, _ = value.Unmark(); value.IsNull() || !isSequence(value.Type()) {
+	if value, _ = value.Unmark(); value.IsNull() || !ctyval.IsSequence(value.Type()) {
 		return 1
 	}
 	return int64(value.LengthInt())
@@ -215,7 +219,7 @@ func wholeNumber(value cty.Value) int64 {
 var formatVerb = regexp.MustCompile(`%(?:%|[-+# 0]*(\d*)(?:\.(\d*))?(\[\d+\])?([a-zA-Z]))`)
 
 // formatted is the most text that format makes, or formatlist.
-func (b *budget) formatted(format string, args []cty.Value, sizes []size, list bool) int64 {
+func (b *Budget) formatted(format string, args []cty.Value, sizes []size, list bool) int64 {
 	b.spend(int64(strings.Count(format, "%")) * callSteps)
 	rows := int64(1)
 	if list {
@@ -237,13 +241,13 @@ func (b *budget) formatted(format string, args []cty.Value, sizes []size, list b
 		}
 		if 0 <= next && next < len(args) {
 			if strings.ContainsAny(verb[4], "bdoxXeEfgG") {
-				b.admitNumerals(args[next])
+				b.checkNumerals(args[next])
 			}
 			text := sizes[next].text + sizes[next].elements
 			if verb[4] == "q" || verb[4] == "v" {
 				text += escapes(args[next])
 			}
-			if list && isSequence(args[next].Type()) {
+			if list && ctyval.IsSequence(args[next].Type()) {
 				total += text
 			} else {
 				total += rows * text
@@ -252,14 +256,14 @@ func (b *budget) formatted(format string, args []cty.Value, sizes []size, list b
 		}
 		next++
 		b.spend(rows * elementSteps)
-		b.admit(size{text: total})
+		b.checkSize(size{text: total})
 	}
 	return total
 }
 
 // pattern charges for a search, whose time is at worst the product of the two lengths.
 // It returns nil for a pattern that is wrong, which the function reports.
-func (b *budget) pattern(source, text string) *regexp.Regexp {
+func (b *Budget) pattern(source, text string) *regexp.Regexp {
 	b.spend(int64(len(source)) * elementSteps)
 	parsed, err := syntax.Parse(source, syntax.Perl)
 	if err != nil {
@@ -274,7 +278,7 @@ func (b *budget) pattern(source, text string) *regexp.Regexp {
 	return pattern
 }
 
-func (b *budget) matches(pattern *regexp.Regexp, text string) (count int64) {
+func (b *Budget) matches(pattern *regexp.Regexp, text string) (count int64) {
 	pattern.ReplaceAllStringFunc(text, func(string) string {
 		count++
 		b.spend(2 * elementSteps)
@@ -285,13 +289,13 @@ func (b *budget) matches(pattern *regexp.Regexp, text string) (count int64) {
 
 // shortcut answers the usual calls that read little of a large collection. cty
 // would go through all of it first, which is quadratic in a loop or under for_each.
-func (b *budget) shortcut(name string, args []cty.Value) (cty.Value, bool) {
+func (b *Budget) shortcut(name string, args []cty.Value) (cty.Value, bool) {
 	if len(args) == 0 {
 		return cty.NilVal, false
 	}
 	collection, marks := args[0].Unmark()
 	ty := collection.Type()
-	if !collection.IsKnown() || collection.IsNull() || !isMapping(ty) && !ty.IsListType() && !ty.IsTupleType() {
+	if !collection.IsKnown() || collection.IsNull() || !ctyval.IsMapping(ty) && !ty.IsListType() && !ty.IsTupleType() {
 		return cty.NilVal, false
 	}
 	if name == "length" && len(args) == 1 {
@@ -302,9 +306,9 @@ func (b *budget) shortcut(name string, args []cty.Value) (cty.Value, bool) {
 	}
 	switch key := args[1]; {
 	case name == "lookup" && key.Type() == cty.String:
-		value, err := lookup(args)
+		value, err := funcs.Lookup(args)
 		return value, err == nil
-	case len(args) > 2 || isMapping(ty) || collection.LengthInt() == 0:
+	case len(args) > 2 || ctyval.IsMapping(ty) || collection.LengthInt() == 0:
 	case name == "element" && key.Type() == cty.Number:
 		if index, accuracy := key.AsBigFloat().Int64(); accuracy == 0 && index >= 0 {
 			return collection.Index(cty.NumberIntVal(index % int64(collection.LengthInt()))).WithMarks(marks), true

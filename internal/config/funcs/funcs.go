@@ -1,4 +1,5 @@
-package config
+// Package funcs has the functions that a configuration can call.
+package funcs
 
 import (
 	"crypto/md5"
@@ -19,21 +20,35 @@ import (
 	"github.com/zclconf/go-cty/cty"
 	"github.com/zclconf/go-cty/cty/function"
 	"github.com/zclconf/go-cty/cty/function/stdlib"
+
+	"github.com/sbx-provisioner/sbx/internal/config/hclscan"
 )
 
-// functionsIn returns the functions for the files of one folder.
-func (c *Config) functionsIn(dir string) *hcl.EvalContext {
-	if c.folders[dir] == nil {
-		functions := pureFunctions()
-		functions["env"] = c.envFunction()
-		functions["sensitive"] = markFunction(func(value cty.Value) cty.Value {
-			c.secrets.addValue(value)
-			return value.Mark(sensitiveMark)
-		})
-		(&folder{config: c, dir: dir}).addFunctions(functions)
-		c.folders[dir] = &hcl.EvalContext{Functions: functions}
-	}
-	return c.folders[dir]
+// mark is the type of this package's cty mark.
+type mark string
+
+// Sensitive marks a value that must not be stored or shown.
+const Sensitive mark = "sensitive"
+
+// Host is what the functions can reach outside their arguments.
+type Host struct {
+	Dir         string // where relative paths start
+	Environ     map[string]string
+	OnSensitive func(cty.Value) // receives each argument of sensitive()
+	// Evaluate evaluates the template that templatefile() has read.
+	Evaluate func(hcl.Expression, *hcl.EvalContext) (cty.Value, hcl.Diagnostics)
+}
+
+// Functions returns every function, by name.
+func (h Host) Functions() map[string]function.Function {
+	functions := pureFunctions()
+	functions["env"] = h.envFunction()
+	functions["sensitive"] = markFunction(func(value cty.Value) cty.Value {
+		h.OnSensitive(value)
+		return value.Mark(Sensitive)
+	})
+	h.addFileFunctions(functions)
+	return functions
 }
 
 func pureFunctions() map[string]function.Function {
@@ -127,9 +142,9 @@ func pureFunctions() map[string]function.Function {
 		"tostring": stdlib.MakeToFunc(cty.String),
 
 		"nonsensitive": markFunction(func(value cty.Value) cty.Value {
-			// What is sensitive inside it, for a reason of its own, stays so.
+			// Elements that have their own mark stay sensitive.
 			value, marks := value.Unmark()
-			delete(marks, sensitiveMark)
+			delete(marks, Sensitive)
 			return value.WithMarks(marks)
 		}),
 	}
@@ -180,11 +195,11 @@ func markFunction(change func(cty.Value) cty.Value) function.Function {
 	return define(cty.DynamicPseudoType, func(args []cty.Value) (cty.Value, error) { return change(args[0]), nil }, anyParam("value"))
 }
 
-func digest(newHash func() hash.Hash, spell func([]byte) string) func(string) string {
+func digest(newHash func() hash.Hash, encode func([]byte) string) func(string) string {
 	return func(text string) string {
 		h := newHash()
 		h.Write([]byte(text))
-		return spell(h.Sum(nil))
+		return encode(h.Sum(nil))
 	}
 }
 
@@ -198,17 +213,18 @@ func base64Decode(text string) (string, error) {
 	return string(decoded), err
 }
 
-// replaceFunction takes a search string between slashes for a regular expression.
+// replaceFunction treats a search string between slashes as a regular expression.
 func replaceFunction() function.Function {
 	return define(cty.String, func(args []cty.Value) (cty.Value, error) {
-		if pattern, ok := betweenSlashes(args[1].AsString()); ok {
+		if pattern, ok := BetweenSlashes(args[1].AsString()); ok {
 			return stdlib.RegexReplace(args[0], cty.StringVal(pattern), args[2])
 		}
 		return stdlib.Replace(args[0], args[1], args[2])
 	}, stringParam("string"), stringParam("search"), stringParam("replacement"))
 }
 
-func betweenSlashes(search string) (string, bool) {
+// BetweenSlashes returns the regular expression in a search string of replace(), if it is one.
+func BetweenSlashes(search string) (string, bool) {
 	if len(search) > 1 && search[0] == '/' && search[len(search)-1] == '/' {
 		return search[1 : len(search)-1], true
 	}
@@ -217,21 +233,21 @@ func betweenSlashes(search string) (string, bool) {
 
 func jsonDecodeFunction() function.Function {
 	return define(cty.DynamicPseudoType, func(args []cty.Value) (cty.Value, error) {
-		if _, tooDeep := scanJSON([]byte(args[0].AsString()), false); tooDeep >= 0 {
-			return cty.NilVal, function.NewArgError(0, errTooDeep)
+		if _, tooDeep := hclscan.JSON([]byte(args[0].AsString()), false); tooDeep >= 0 {
+			return cty.NilVal, function.NewArgError(0, hclscan.ErrTooDeep)
 		}
 		return stdlib.JSONDecode(args[0])
 	}, stringParam("string"))
 }
 
-func (c *Config) envFunction() function.Function {
+func (h Host) envFunction() function.Function {
 	return function.New(&function.Spec{
 		Params:   []function.Parameter{stringParam("name")},
 		VarParam: &function.Parameter{Name: "default", Type: cty.String, AllowNull: true},
 		Type:     function.StaticReturnType(cty.String),
 		Impl: func(args []cty.Value, _ cty.Type) (cty.Value, error) {
 			name := args[0].AsString()
-			switch value, set := c.environ[name]; {
+			switch value, set := h.Environ[name]; {
 			case len(args) > 2:
 				return cty.NilVal, function.NewArgErrorf(2, "env takes a name and one default")
 			case set:

@@ -10,19 +10,19 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/diag"
 )
 
-// stray is an attribute or block that its parent's shape does not have.
-type stray struct {
+// unexpected is an attribute or block that its parent's shape does not have.
+type unexpected struct {
 	name    string
 	isBlock bool
 	at      hcl.Range // its name
 	value   hcl.Range // an attribute's value or a block's header
 }
 
-// explainsMissing reports whether a stray stands in for a required attribute,
-// which would make two errors of one mistake.
-func explainsMissing(s *shape, strays []stray) bool {
-	return slices.ContainsFunc(strays, func(stray stray) bool {
-		nearest := diag.Nearest(stray.name, s.names())
+// explainsMissing reports whether an unexpected name is probably a misspelt
+// required attribute, so that one mistake is not reported twice.
+func explainsMissing(s *shape, extras []unexpected) bool {
+	return slices.ContainsFunc(extras, func(extra unexpected) bool {
+		nearest := diag.Nearest(extra.name, s.names())
 		return slices.ContainsFunc(s.attributes, func(a attribute) bool { return a.name == nearest && a.traits&required != 0 })
 	})
 }
@@ -32,24 +32,24 @@ var (
 	secretText = regexp.MustCompile(`(?i)(?:secret|token|pass|pwd|key|credential|auth)[\w-]*\\?"?\s*[=:]|://[^/\s]*@`)
 )
 
-// mayBeSecret judges a stray attribute's value by the setting that was probably
-// meant, and with none by where it is and how it reads.
-func (s stray) mayBeSecret(parent *block, nearest string) bool {
+// mayBeSecret guesses whether an unexpected attribute's value is a secret: from the
+// setting that was probably meant, or else from its block, name and text.
+func (s unexpected) mayBeSecret(parent *block, nearest string) bool {
 	text := parent.doc.text(s.value)
-	// A backend's credentials go by any name.
+	// A backend's credentials can have any name.
 	if callsSensitive.Match(text) || parent.shape.name == string(kindBackend) {
 		return true
 	}
 	if i := slices.IndexFunc(parent.shape.attributes, func(a attribute) bool { return a.name == nearest }); i >= 0 {
 		return parent.shape.attributes[i].traits&hidden != 0
 	}
-	// So does a variable's value, and in JSON a stray may be a whole block.
+	// So can a variable's value, and in JSON an unexpected attribute may be a whole block.
 	return parent.shape == variableShape || parent.shape == topShape ||
 		secretName.MatchString(s.name) || secretText.Match(text)
 }
 
-// reportStray gives hint if it has nothing better to say.
-func (r *run) reportStray(parent *block, s stray, hint string) {
+// reportUnexpected uses hint if it has no more specific advice.
+func (r *run) reportUnexpected(parent *block, s unexpected, hint string) {
 	parent.doc.reveal(s.at)
 	kind := "setting"
 	if s.isBlock {
@@ -60,9 +60,9 @@ func (r *run) reportStray(parent *block, s stray, hint string) {
 	if s.isBlock || !s.mayBeSecret(parent, nearest) {
 		parent.doc.reveal(s.value)
 	}
-	switch habit := habits[[2]string{parent.shape.name, s.name}]; {
-	case habit != "":
-		r.errorf(s.at, "Unknown "+what, "%s", habit)
+	switch advice := migrationHints[[2]string{parent.shape.name, s.name}]; {
+	case advice != "":
+		r.errorf(s.at, "Unknown "+what, "%s", advice)
 	case nearest == s.name && s.isBlock:
 		r.errorf(s.at, "Unexpected "+what, "This is a setting: write %s = … with an equals sign.", s.name)
 	case nearest == s.name:
@@ -76,21 +76,21 @@ func (r *run) reportStray(parent *block, s stray, hint string) {
 	}
 }
 
-// reportSandboxStrays recognises a plugin's setting that is outside its block.
-func (s scope) reportSandboxStrays() {
+// reportUnexpectedInSandbox recognises a plugin's setting that is outside its block.
+func (s scope) reportUnexpectedInSandbox() {
 	b := s.node.block
-	for _, stray := range b.strays {
+	for _, extra := range b.unexpected {
 		owner := ""
-		if !slices.Contains(b.shape.names(), stray.name) {
-			owner = s.pluginWithSetting(stray.name)
+		if !slices.Contains(b.shape.names(), extra.name) {
+			owner = s.pluginWithSetting(extra.name)
 		}
 		if owner == "" {
-			s.reportStray(b, stray, ` A plugin's own settings go in a config "PLUGIN" block.`)
+			s.reportUnexpected(b, extra, ` A plugin's own settings go in a config "PLUGIN" block.`)
 			continue
 		}
-		b.doc.reveal(stray.at)
-		b.doc.reveal(stray.value)
-		s.errorf(stray.at, fmt.Sprintf("Misplaced setting %q", stray.name), "It belongs to a plugin. Put it in config %q { … }.", owner)
+		b.doc.reveal(extra.at)
+		b.doc.reveal(extra.value)
+		s.errorf(extra.at, fmt.Sprintf("Misplaced setting %q", extra.name), "It belongs to a plugin. Put it in config %q { … }.", owner)
 	}
 }
 

@@ -1,4 +1,4 @@
-package config
+package hclscan
 
 import (
 	"bytes"
@@ -13,10 +13,12 @@ import (
 
 const maxFileSize = 16 << 20
 
-var errTooLarge = errors.New("it is larger than the limit of 16 MiB")
+// ErrTooLarge is the error for a file over the size limit.
+var ErrTooLarge = errors.New("it is larger than the limit of 16 MiB")
 
-// readLimited also reads pipes, so that a variable file need not touch the disk.
-func readLimited(path string) ([]byte, error) {
+// ReadFile reads a file up to the size limit. It also reads pipes,
+// so that a variable file need not touch the disk.
+func ReadFile(path string) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -24,15 +26,15 @@ func readLimited(path string) ([]byte, error) {
 	defer file.Close()
 	content, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
 	if len(content) > maxFileSize {
-		return nil, errTooLarge
+		return nil, ErrTooLarge
 	}
 	return content, err
 }
 
-// cleanText returns raw as UTF-8 with LF line ends and no byte order mark.
-func cleanText(raw []byte) ([]byte, error) {
+// CleanText returns raw as UTF-8 with LF line ends and no byte order mark.
+func CleanText(raw []byte) ([]byte, error) {
 	if len(raw) > maxFileSize {
-		return nil, errTooLarge
+		return nil, ErrTooLarge
 	}
 	text := raw
 	if order := utf16Order(raw); order != nil {

@@ -1,4 +1,4 @@
-package config
+package budget
 
 import (
 	"fmt"
@@ -7,23 +7,26 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty"
 	"github.com/zclconf/go-cty/cty/convert"
+
+	"github.com/sbx-provisioner/sbx/internal/config/ctyval"
 )
 
-const overBudget = "Expression is over budget"
+// Summary is the summary of the diagnostic for an exceeded limit.
+const Summary = "Expression is over budget"
 
-// evaluate is e.Value, within the budget.
-func (b *budget) evaluate(e hcl.Expression, context *hcl.EvalContext) (value cty.Value, problems hcl.Diagnostics) {
+// Evaluate is e.Value, within the budget.
+func (b *Budget) Evaluate(e hcl.Expression, context *hcl.EvalContext) (value cty.Value, problems hcl.Diagnostics) {
 	defer func() {
-		if b.passed != "" {
-			_ = recover() // passed says it all
+		if b.exceeded != "" {
+			_ = recover() // b.exceeded has the reason
 			value = cty.DynamicVal
-			problems = hcl.Diagnostics{{Severity: hcl.DiagError, Summary: overBudget, Detail: string(b.passed), Subject: e.Range().Ptr()}}
+			problems = hcl.Diagnostics{{Severity: hcl.DiagError, Summary: Summary, Detail: string(b.exceeded), Subject: e.Range().Ptr()}}
 		}
 	}()
 	return b.checked(b.native(e, context), func(value cty.Value) {
 		if s := b.measure(value); s.text > maxText/6 { // outputs and records are JSON
 			b.spend(s.text / (16 * bytesPerStep))
-			b.admit(size{text: s.text + escapes(value)})
+			b.checkSize(size{text: s.text + escapes(value)})
 		}
 	}).Value(context)
 }
@@ -32,7 +35,7 @@ func (b *budget) evaluate(e hcl.Expression, context *hcl.EvalContext) (value cty
 // still does all the evaluating.
 type metered struct {
 	hclsyntax.Expression
-	budget *budget
+	budget *Budget
 	check  func(cty.Value) // of its value, before the node above uses that
 }
 
@@ -45,21 +48,34 @@ type evaluated struct {
 
 func (e evaluated) Value(*hcl.EvalContext) (cty.Value, hcl.Diagnostics) { return e.value, e.problems }
 
-func (b *budget) meter(e hclsyntax.Expression) hclsyntax.Expression { return b.checked(e, nil) }
+// Unwrap returns the expression as it was written, given one from a diagnostic of
+// [Budget.Evaluate].
+func Unwrap(e hcl.Expression) hcl.Expression {
+	switch e := e.(type) {
+	case metered:
+		return e.Expression
+	case evaluated:
+		return e.Expression
+	default:
+		return e
+	}
+}
 
-func (b *budget) checked(e hclsyntax.Expression, check func(cty.Value)) hclsyntax.Expression {
+func (b *Budget) meter(e hclsyntax.Expression) hclsyntax.Expression { return b.checked(e, nil) }
+
+func (b *Budget) checked(e hclsyntax.Expression, check func(cty.Value)) hclsyntax.Expression {
 	if e == nil {
 		return nil
 	}
 	return metered{e, b, check}
 }
 
-// measured is for an operand that is gone through whole.
-func (b *budget) measured(e hclsyntax.Expression) hclsyntax.Expression {
+// measured is for an operand that is traversed in full.
+func (b *Budget) measured(e hclsyntax.Expression) hclsyntax.Expression {
 	return b.checked(e, func(value cty.Value) { b.measure(value) })
 }
 
-func (b *budget) ahead(e hclsyntax.Expression, context *hcl.EvalContext) evaluated {
+func (b *Budget) preEvaluate(e hclsyntax.Expression, context *hcl.EvalContext) evaluated {
 	value, problems := b.meter(e).Value(context)
 	return evaluated{e, value, problems}
 }
@@ -74,7 +90,7 @@ func (m metered) Value(context *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
 	return value, problems
 }
 
-func (b *budget) node(node hclsyntax.Expression, context *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
+func (b *Budget) node(node hclsyntax.Expression, context *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
 	switch e := node.(type) {
 	case *hclsyntax.FunctionCallExpr:
 		return b.call(*e, context)
@@ -85,9 +101,9 @@ func (b *budget) node(node hclsyntax.Expression, context *hcl.EvalContext) (cty.
 	case *hclsyntax.TemplateWrapExpr:
 		node = b.meter(e.Wrapped)
 	case *hclsyntax.ScopeTraversalExpr:
-		b.admitKeys(e.Traversal)
+		b.checkKeys(e.Traversal)
 	case *hclsyntax.RelativeTraversalExpr:
-		b.admitKeys(e.Traversal)
+		b.checkKeys(e.Traversal)
 		node = with(e, func(e *hclsyntax.RelativeTraversalExpr) { e.Source = b.meter(e.Source) })
 	case *hclsyntax.IndexExpr:
 		node = with(e, func(e *hclsyntax.IndexExpr) { e.Collection, e.Key = b.meter(e.Collection), b.measured(e.Key) })
@@ -108,7 +124,7 @@ func (b *budget) node(node hclsyntax.Expression, context *hcl.EvalContext) (cty.
 			})
 		})
 	case *hclsyntax.ObjectConsKeyExpr:
-		// HCL takes a bare name as text, and tells that by its node.
+		// HCL takes a bare name as text, and recognises it by the type of its node.
 		if _, isName := e.Wrapped.(*hclsyntax.ScopeTraversalExpr); !isName && hcl.ExprAsKeyword(e.Wrapped) == "" {
 			node = b.meter(e.Wrapped)
 		}
@@ -148,16 +164,16 @@ func mapped[From, To any](list []From, change func(From) To) []To {
 }
 
 // write charges for turning a value into text.
-func (b *budget) write(value cty.Value) {
+func (b *Budget) write(value cty.Value) {
 	s := b.measure(value)
 	b.spend(s.text/bytesPerStep + s.numeralSteps)
 }
 
-// iterate charges for the turns of a loop, less its body.
-func (b *budget) iterate(collection cty.Value) {
+// iterate charges for the iterations of a loop, without its body.
+func (b *Budget) iterate(collection cty.Value) {
 	collection, _ = collection.Unmark()
 	if collection.IsKnown() && !collection.IsNull() && collection.CanIterateElements() {
-		steps := int64(turnSteps)
+		steps := int64(iterationSteps)
 		if collection.Type().IsSetType() {
 			steps += sortSteps(collection)
 		}
@@ -165,7 +181,7 @@ func (b *budget) iterate(collection cty.Value) {
 	}
 }
 
-func (b *budget) admitKeys(steps hcl.Traversal) {
+func (b *Budget) checkKeys(steps hcl.Traversal) {
 	for _, step := range steps {
 		if index, ok := step.(hcl.TraverseIndex); ok {
 			b.measure(index.Key)
@@ -173,17 +189,17 @@ func (b *budget) admitKeys(steps hcl.Traversal) {
 	}
 }
 
-func (b *budget) operand(op *hclsyntax.Operation, e hclsyntax.Expression) hclsyntax.Expression {
+func (b *Budget) operand(op *hclsyntax.Operation, e hclsyntax.Expression) hclsyntax.Expression {
 	return b.checked(e, func(value cty.Value) {
 		b.spend(b.measure(value).text / (16 * bytesPerStep))
 		if op != hclsyntax.OpEqual && op != hclsyntax.OpNotEqual {
-			b.admitNumeral(value)
+			b.checkNumeral(value)
 		}
 	})
 }
 
-func (b *budget) conditional(e hclsyntax.ConditionalExpr, context *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
-	yes, no := b.ahead(e.TrueResult, context), b.ahead(e.FalseResult, context)
+func (b *Budget) conditional(e hclsyntax.ConditionalExpr, context *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
+	yes, no := b.preEvaluate(e.TrueResult, context), b.preEvaluate(e.FalseResult, context)
 	first, second := b.measure(yes.value), b.measure(no.value)
 	if x, y := yes.value.Type(), no.value.Type(); x != cty.DynamicPseudoType && y != cty.DynamicPseudoType && !x.Equals(y) {
 		b.spend((first.pairs + second.pairs) / pairsPerStep)
@@ -192,9 +208,9 @@ func (b *budget) conditional(e hclsyntax.ConditionalExpr, context *hcl.EvalConte
 	return e.Value(context)
 }
 
-// native returns an expression in the native syntax. That of JSON parses and
-// evaluates its templates out of the budget's sight.
-func (b *budget) native(e hcl.Expression, context *hcl.EvalContext) hclsyntax.Expression {
+// native returns an expression in the native syntax. A JSON expression would
+// parse and evaluate its templates without being metered.
+func (b *Budget) native(e hcl.Expression, context *hcl.EvalContext) hclsyntax.Expression {
 	if native, ok := e.(hclsyntax.Expression); ok {
 		return native
 	}
@@ -209,7 +225,7 @@ func (b *budget) native(e hcl.Expression, context *hcl.EvalContext) hclsyntax.Ex
 		}
 	}
 	value, problems := e.Value(nil)
-	if text, ok := textOf(value); ok && context != nil {
+	if text, ok := ctyval.Text(value); ok && context != nil {
 		var template hclsyntax.Expression
 		start := hcl.Pos{Line: at.Start.Line, Column: at.Start.Column + 1, Byte: at.Start.Byte + 1}
 		if template, problems = hclsyntax.ParseTemplate([]byte(text), at.Filename, start); !problems.HasErrors() {
@@ -221,16 +237,16 @@ func (b *budget) native(e hcl.Expression, context *hcl.EvalContext) hclsyntax.Ex
 }
 
 // nativeItems refuses a key that is repeated, as JSON's syntax does and the native one does not.
-func (b *budget) nativeItems(pairs []hcl.KeyValuePair, context *hcl.EvalContext) []hclsyntax.ObjectConsItem {
+func (b *Budget) nativeItems(pairs []hcl.KeyValuePair, context *hcl.EvalContext) []hclsyntax.ObjectConsItem {
 	seen := map[string]hcl.Range{}
 	return mapped(pairs, func(pair hcl.KeyValuePair) hclsyntax.ObjectConsItem {
-		key := b.ahead(b.native(pair.Key, context), context)
+		key := b.preEvaluate(b.native(pair.Key, context), context)
 		b.measure(key.value)
 		converted, err := convert.Convert(key.value, cty.String)
 		if err != nil {
 			converted = cty.DynamicVal // HCL reports it
 		}
-		if name, ok := textOf(converted); ok {
+		if name, ok := ctyval.Text(converted); ok {
 			if first, repeated := seen[name]; repeated {
 				key.problems = append(key.problems, &hcl.Diagnostic{
 					Severity: hcl.DiagError, Summary: "Duplicate object attribute", Subject: pair.Key.Range().Ptr(),

@@ -2,9 +2,9 @@ package config
 
 const inAPolicy = `It goes in a policy "NAME" block, which a sandbox chooses with policy = policy.NAME.`
 
-// habits answers what people write after Terraform and Compose. A key is the
-// enclosing block, which is empty at the top, and the name that it does not know.
-var habits = map[[2]string]string{
+// migrationHints has advice for names from Terraform and Compose. A key is the
+// enclosing block, which is empty at the top level, and the unknown name.
+var migrationHints = map[[2]string]string{
 	{"", "data"}:      "sbx has no data sources. Use a variable, or a function such as file().",
 	{"", "module"}:    "sbx has no modules. It reads every *.sbx.hcl in the folder, and for_each repeats a sandbox.",
 	{"", "provider"}:  `Where sandboxes run is a backend: write backend "NAME" { … }, or leave it out for the defaults.`,
@@ -20,8 +20,8 @@ var habits = map[[2]string]string{
 	{"sandbox", "volumes"}:     `workspace { source = "." } copies a folder in, and shares it with mount = true. A cache block outlives the sandbox.`,
 }
 
-// absentFunction answers for the functions of Terraform that sbx leaves out.
-func absentFunction(name string) string {
+// unsupportedFunctionHint has advice for the functions of Terraform that sbx leaves out.
+func unsupportedFunctionHint(name string) string {
 	switch name {
 	case "timestamp", "plantimestamp", "uuid", "bcrypt":
 		return "sbx has no function that reads a clock or makes random values, since no plan would ever be empty. Pass the value in a variable."

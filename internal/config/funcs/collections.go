@@ -1,4 +1,4 @@
-package config
+package funcs
 
 import (
 	"errors"
@@ -8,37 +8,18 @@ import (
 	"github.com/zclconf/go-cty/cty/convert"
 	"github.com/zclconf/go-cty/cty/function"
 	"github.com/zclconf/go-cty/cty/function/stdlib"
+
+	"github.com/sbx-provisioner/sbx/internal/config/ctyval"
 )
 
-// These are the functions that cty lacks, or defines otherwise than Terraform.
+// These are the functions that cty lacks, or defines differently from Terraform.
 
-// uniform turns a tuple or object whose elements have one type into a list or
-// map, on its way to the collection type target. cty's own search for a common
-// type is quadratic: over a second for 10,000 strings.
-func uniform(value cty.Value, target cty.Type) cty.Value {
-	ty := value.Type()
-	if !target.IsCollectionType() || !ty.IsTupleType() && !ty.IsObjectType() ||
-		value.IsMarked() || !value.IsKnown() || value.IsNull() || value.LengthInt() == 0 {
-		return value
-	}
-	elements := value.AsValueSlice()
-	for _, element := range elements {
-		if element.Type().HasDynamicTypes() || !element.Type().Equals(elements[0].Type()) {
-			return value
-		}
-	}
-	if ty.IsObjectType() {
-		return cty.MapVal(value.AsValueMap())
-	}
-	return cty.ListVal(elements)
-}
-
-// toCollection leaves each mark on its element. cty's own function, which words
-// the errors, would spread them over the whole.
+// toCollection leaves each mark on its element. cty's own function, which supplies
+// the error messages, would spread them over the whole.
 func toCollection(target cty.Type) function.Function {
 	to := stdlib.MakeToFunc(target)
 	return define(cty.DynamicPseudoType, func(args []cty.Value) (cty.Value, error) {
-		if converted, err := convert.Convert(uniform(args[0], target), target); err == nil {
+		if converted, err := convert.Convert(ctyval.Uniform(args[0], target), target); err == nil {
 			return converted, nil
 		}
 		return to.Call(args)
@@ -67,10 +48,10 @@ func lengthFunction() function.Function {
 			return cty.UnknownVal(cty.Number).WithMarks(marks), nil
 		case !value.IsNull() && ty == cty.String:
 			return stdlib.Strlen(args[0])
-		case !value.IsNull() && (isSequence(ty) || isMapping(ty)):
+		case !value.IsNull() && (ctyval.IsSequence(ty) || ctyval.IsMapping(ty)):
 			return value.Length().WithMarks(marks), nil
 		default:
-			return cty.NilVal, function.NewArgErrorf(0, "%s has no length", describe(value))
+			return cty.NilVal, function.NewArgErrorf(0, "%s has no length", ctyval.Describe(value))
 		}
 	}, anyParam("value"))
 }
@@ -82,18 +63,19 @@ func lookupFunction() function.Function {
 		Params:   []function.Parameter{anyParam("map"), stringParam("key")},
 		VarParam: &fallback,
 		Type:     function.StaticReturnType(cty.DynamicPseudoType),
-		Impl:     func(args []cty.Value, _ cty.Type) (cty.Value, error) { return lookup(args) },
+		Impl:     func(args []cty.Value, _ cty.Type) (cty.Value, error) { return Lookup(args) },
 	})
 }
 
-func lookup(args []cty.Value) (cty.Value, error) {
+// Lookup is the lookup() function.
+func Lookup(args []cty.Value) (cty.Value, error) {
 	switch {
 	case len(args) > 3:
 		return cty.NilVal, function.NewArgErrorf(3, "lookup takes a map, a key and one default")
 	case !args[0].IsKnown():
 		return cty.DynamicVal.WithSameMarks(args...), nil
-	case args[0].IsNull() || !isMapping(args[0].Type()):
-		return cty.NilVal, function.NewArgErrorf(0, "expected a map, but found %s", describe(args[0]))
+	case args[0].IsNull() || !ctyval.IsMapping(args[0].Type()):
+		return cty.NilVal, function.NewArgErrorf(0, "expected a map, but found %s", ctyval.Describe(args[0]))
 	}
 	if value, problems := hcl.Index(args[0], args[1], nil); !problems.HasErrors() {
 		return value, nil
@@ -153,7 +135,7 @@ func coalesceFunction() function.Function {
 func indexFunction() function.Function {
 	return define(cty.Number, func(args []cty.Value) (cty.Value, error) {
 		if ty := args[0].Type(); !ty.IsListType() && !ty.IsTupleType() {
-			return cty.NilVal, function.NewArgErrorf(0, "expected a list, but found %s", describe(args[0]))
+			return cty.NilVal, function.NewArgErrorf(0, "expected a list, but found %s", ctyval.Describe(args[0]))
 		}
 		for index, element := range args[0].Elements() {
 			if equal := element.Equals(args[1]); !equal.IsKnown() {
@@ -169,9 +151,9 @@ func indexFunction() function.Function {
 func oneFunction() function.Function {
 	return define(cty.DynamicPseudoType, func(args []cty.Value) (cty.Value, error) {
 		switch list, marks := args[0].Unmark(); {
-		case !list.IsKnown() || !list.IsNull() && isSequence(list.Type()) && !list.Length().IsKnown():
+		case !list.IsKnown() || !list.IsNull() && ctyval.IsSequence(list.Type()) && !list.Length().IsKnown():
 			return cty.DynamicVal.WithMarks(marks), nil
-		case list.IsNull() || !isSequence(list.Type()) || list.LengthInt() > 1:
+		case list.IsNull() || !ctyval.IsSequence(list.Type()) || list.LengthInt() > 1:
 			return cty.NilVal, function.NewArgErrorf(0, "expected a list or set of at most one element")
 		case list.LengthInt() == 0:
 			return cty.NullVal(cty.DynamicPseudoType).WithMarks(marks), nil

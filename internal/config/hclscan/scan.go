@@ -1,4 +1,6 @@
-package config
+// Package hclscan prepares text for HCL's parser: it fixes the encoding, limits the
+// size and the nesting, and tells code from literals and comments.
+package hclscan
 
 import (
 	"bytes"
@@ -9,39 +11,44 @@ import (
 )
 
 // HCL's parser recurses without limit, and a stack overflow cannot be
-// recovered from. So text is measured first. HCL's own lexer would do, but it
+// recovered from. So the nesting is measured first. HCL's own lexer would do, but it
 // takes gigabytes for a file of brackets and doubles the time of a normal load.
 
 const maxNesting = 200
 
-const tooDeepDetail = "Brackets, templates and chains of operators may nest 200 deep. Split the expression with locals."
+// TooDeepDetail explains the nesting limit in a diagnostic.
+const TooDeepDetail = "Brackets, templates and chains of operators may nest 200 deep. Split the expression with locals."
 
-var errTooDeep = errors.New("it nests more than 200 deep")
+// ErrTooDeep is the error for text over the nesting limit.
+var ErrTooDeep = errors.New("it nests more than 200 deep")
 
-// byteClass is what a byte of source is part of.
-type byteClass byte
+// Class is what a byte of source is part of.
+type Class byte
 
+// The classes.
 const (
-	classCode byteClass = iota
-	classLiteral
-	classComment
-	classPublic // known to be no secret
+	Code Class = iota
+	Literal
+	Comment
+	Public // known not to be a secret
 )
 
-type frameKind byte
+// Context is the construct that the scanner is in.
+type Context byte
 
+// The contexts. A scan starts in one of the exported ones.
 const (
-	frameLines     frameKind = iota // a file, block or object: a newline ends an expression
-	frameBrackets                   // any other code
-	frameDirective                  // %{ … }
-	frameQuoted
-	frameHeredoc
-	frameTemplate // a whole text that is a template
+	InBody       Context = iota // a file, block or object: a newline ends an expression
+	InExpression                // any other code
+	inDirective                 // %{ … }
+	inQuotes
+	inHeredoc
+	InTemplate // a whole text that is a template
 )
 
 // frame is one open bracket or template.
 type frame struct {
-	kind    frameKind
+	kind    Context
 	closer  byte
 	marker  []byte // ends a heredoc
 	chain   int    // operators in this expression, or open directives in this template
@@ -51,20 +58,20 @@ type frame struct {
 
 type scanner struct {
 	src          []byte
-	classes      []byteClass
+	classes      []Class
 	at           int
 	frames       []frame
 	depth        int
 	noCommentEnd bool
 }
 
-// scanNative classifies the bytes of native syntax. tooDeep is the offset at
-// which it passes the limit, or -1.
-func scanNative(src []byte, outermost frameKind) (classes []byteClass, tooDeep int) {
-	s := scanner{src: src, classes: make([]byteClass, len(src)), frames: []frame{{kind: outermost}}}
+// Native classifies the bytes of native syntax. tooDeep is the offset at
+// which it exceeds the nesting limit, or -1.
+func Native(src []byte, outermost Context) (classes []Class, tooDeep int) {
+	s := scanner{src: src, classes: make([]Class, len(src)), frames: []frame{{kind: outermost}}}
 	for s.at < len(src) {
 		start := s.at
-		if s.top().kind >= frameQuoted {
+		if s.top().kind >= inQuotes {
 			s.template()
 		} else {
 			s.code()
@@ -76,8 +83,9 @@ func scanNative(src []byte, outermost frameKind) (classes []byteClass, tooDeep i
 	return s.classes, -1
 }
 
-func nestsTooDeep(src []byte, outermost frameKind) bool {
-	_, tooDeep := scanNative(src, outermost)
+// NestsTooDeep reports whether native syntax exceeds the nesting limit.
+func NestsTooDeep(src []byte, outermost Context) bool {
+	_, tooDeep := Native(src, outermost)
 	return tooDeep >= 0
 }
 
@@ -87,7 +95,7 @@ func (s *scanner) sees(prefix string) bool {
 	return len(s.src)-s.at >= len(prefix) && string(s.src[s.at:s.at+len(prefix)]) == prefix
 }
 
-func (s *scanner) take(n int, class byteClass) {
+func (s *scanner) take(n int, class Class) {
 	for end := min(s.at+n, len(s.src)); s.at < end; s.at++ {
 		s.classes[s.at] = class
 	}
@@ -124,23 +132,23 @@ func (s *scanner) code() {
 	case isDigit(c):
 		s.number()
 	case c == '#' || s.sees("//"):
-		s.take(len(s.restOfLine()), classComment)
+		s.take(len(s.restOfLine()), Comment)
 	case s.sees("/*") && s.blockComment():
 	case s.sees("<<") && s.heredoc():
 	case c == '"':
-		s.push(1, frame{kind: frameQuoted})
+		s.push(1, frame{kind: inQuotes})
 	case c == '{':
-		s.push(1, frame{kind: frameLines, closer: '}'})
+		s.push(1, frame{kind: InBody, closer: '}'})
 	case c == '(':
-		s.push(1, frame{kind: frameBrackets, closer: ')'})
+		s.push(1, frame{kind: InExpression, closer: ')'})
 	case c == '[':
-		s.push(1, frame{kind: frameBrackets, closer: ']'})
+		s.push(1, frame{kind: InExpression, closer: ']'})
 	case c == top.closer && len(s.frames) > 1:
 		s.pop(1)
 		if outer := s.top(); c == ']' {
 			s.setChain(outer, outer.chain, outer.indexes+1)
 		}
-	case c == ',' || c == '\n' && top.kind == frameLines:
+	case c == ',' || c == '\n' && top.kind == InBody:
 		s.at++
 		s.setChain(top, 0, 0)
 	case s.sees("==") || s.sees("&&") || s.sees("||"):
@@ -156,7 +164,7 @@ func (s *scanner) code() {
 
 func (s *scanner) word() {
 	start := s.at
-	for s.at < len(s.src) && isWordByte(s.src[s.at]) {
+	for s.at < len(s.src) && IsWordByte(s.src[s.at]) {
 		s.at++
 	}
 	top := s.top()
@@ -165,9 +173,9 @@ func (s *scanner) word() {
 	}
 	top.started = true
 	switch word := string(s.src[start:s.at]); {
-	case top.kind == frameLines && word == "for":
-		top.kind = frameBrackets
-	case top.kind == frameDirective:
+	case top.kind == InBody && word == "for":
+		top.kind = InExpression
+	case top.kind == inDirective:
 		template := &s.frames[len(s.frames)-2]
 		switch word {
 		case "if", "for":
@@ -193,46 +201,46 @@ func (s *scanner) blockComment() bool {
 	if s.noCommentEnd = length < 0; s.noCommentEnd {
 		return false
 	}
-	s.take(length+4, classComment)
+	s.take(length+4, Comment)
 	return true
 }
 
 func (s *scanner) heredoc() bool {
 	rest := bytes.TrimPrefix(s.src[s.at+2:], []byte("-"))
 	length := 0
-	for length < len(rest) && (isWordByte(rest[length]) || rest[length] >= utf8.RuneSelf) {
+	for length < len(rest) && (IsWordByte(rest[length]) || rest[length] >= utf8.RuneSelf) {
 		length++
 	}
 	marker, after := rest[:length], bytes.TrimPrefix(rest[length:], []byte("\r"))
-	if !bytes.HasPrefix(after, []byte("\n")) || !validName(string(marker)) {
+	if !bytes.HasPrefix(after, []byte("\n")) || !ValidName(string(marker)) {
 		return false
 	}
-	s.push(len(s.src)-len(after)+1-s.at, frame{kind: frameHeredoc, marker: marker})
+	s.push(len(s.src)-len(after)+1-s.at, frame{kind: inHeredoc, marker: marker})
 	return true
 }
 
 func (s *scanner) template() {
 	switch top := s.top(); {
-	case top.kind == frameHeredoc && s.src[s.at-1] == '\n' && bytes.Equal(bytes.TrimSpace(s.restOfLine()), top.marker):
+	case top.kind == inHeredoc && s.src[s.at-1] == '\n' && bytes.Equal(bytes.TrimSpace(s.restOfLine()), top.marker):
 		s.pop(len(s.restOfLine()))
-	case top.kind == frameQuoted && s.src[s.at] == '"':
+	case top.kind == inQuotes && s.src[s.at] == '"':
 		s.pop(1)
-	case top.kind == frameQuoted && s.src[s.at] == '\\':
-		s.take(2, classLiteral)
+	case top.kind == inQuotes && s.src[s.at] == '\\':
+		s.take(2, Literal)
 	case s.sees("$${") || s.sees("%%{"):
-		s.take(3, classLiteral)
+		s.take(3, Literal)
 	case s.sees("${"):
-		s.push(2, frame{kind: frameBrackets, closer: '}'})
+		s.push(2, frame{kind: InExpression, closer: '}'})
 	case s.sees("%{"):
-		s.push(2, frame{kind: frameDirective, closer: '}'})
+		s.push(2, frame{kind: inDirective, closer: '}'})
 	default:
-		s.take(1, classLiteral)
+		s.take(1, Literal)
 	}
 }
 
-// scanJSON is scanNative for JSON. With templates, strings count too.
-func scanJSON(src []byte, templates bool) (classes []byteClass, tooDeep int) {
-	s := scanner{src: src, classes: make([]byteClass, len(src)), frames: []frame{{}}}
+// JSON is [Native] for JSON. With templates, nesting inside strings counts too.
+func JSON(src []byte, templates bool) (classes []Class, tooDeep int) {
+	s := scanner{src: src, classes: make([]Class, len(src)), frames: []frame{{}}}
 	for s.at < len(src) {
 		start := s.at
 		switch c := src[s.at]; {
@@ -245,7 +253,7 @@ func scanJSON(src []byte, templates bool) (classes []byteClass, tooDeep int) {
 		case c == '"':
 			quoted := s.jsonString()
 			var text string
-			if templates && len(quoted) > maxNesting && json.Unmarshal(quoted, &text) == nil && nestsTooDeep([]byte(text), frameTemplate) {
+			if templates && len(quoted) > maxNesting && json.Unmarshal(quoted, &text) == nil && NestsTooDeep([]byte(text), InTemplate) {
 				return s.classes, start
 			}
 		default:
@@ -262,14 +270,10 @@ func (s *scanner) jsonString() []byte {
 	start := s.at
 	for s.at++; s.at < len(s.src) && s.src[s.at] != '"' && s.src[s.at] >= ' '; {
 		if s.sees(`\"`) || s.sees(`\\`) {
-			s.take(1, classLiteral)
+			s.take(1, Literal)
 		}
-		s.take(1, classLiteral)
+		s.take(1, Literal)
 	}
 	s.at = min(s.at+1, len(s.src))
 	return s.src[start:s.at]
 }
-
-func isDigit(c byte) bool    { return '0' <= c && c <= '9' }
-func isLetter(c byte) bool   { return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || c == '_' }
-func isWordByte(c byte) bool { return isLetter(c) || isDigit(c) || c == '-' }

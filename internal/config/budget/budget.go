@@ -1,9 +1,13 @@
-package config
+// Package budget evaluates HCL expressions within limits on steps and on the size
+// of values, so that no configuration can hang sbx or exhaust its memory.
+package budget
 
 import (
 	"math/bits"
 
 	"github.com/zclconf/go-cty/cty"
+
+	"github.com/sbx-provisioner/sbx/internal/config/ctyval"
 )
 
 // The budget is counted, not timed, so that a configuration is valid on every
@@ -15,55 +19,59 @@ const (
 	maxExponent     = 3325 // in bits: a little over 1e1000
 	maxDigits       = 10_000
 
-	bytesPerStep = 16
-	pairsPerStep = 16 // of the types that cty compares to find a common one
-	nodeSteps    = 2
-	elementSteps = 2
-	callSteps    = 10
-	turnSteps    = 12 // of a loop
-	problemSteps = 20
+	bytesPerStep   = 16
+	pairsPerStep   = 16 // of the types that cty compares to find a common one
+	nodeSteps      = 2
+	elementSteps   = 2
+	callSteps      = 10
+	iterationSteps = 12
+	problemSteps   = 20
 )
 
-var maxSteps int64 = 10_000_000 // tests lower it
+// MaxSteps is a variable so that tests can lower it.
+var MaxSteps int64 = 10_000_000
 
-// overrun is a limit that was passed, as a sentence.
-type overrun string
+// limitError describes a limit that was exceeded.
+type limitError string
 
 const (
-	tooManySteps    overrun = "The configuration takes more than 10,000,000 steps to evaluate, and ran out here. Loop over less, or compute what repeats once, in a local."
-	tooManyElements overrun = "A value may hold 1,000,000 elements, at all depths together."
-	tooMuchText     overrun = "A value may hold 32 MiB of text. Copy a large file with the source of a file block."
-	numberTooLarge  overrun = "A number may have 10,000 digits, and an exponent between -1000 and 1000."
+	tooManySteps    limitError = "The configuration takes more than 10,000,000 steps to evaluate, and ran out here. Loop over less, or compute what repeats once, in a local."
+	tooManyElements limitError = "A value may hold 1,000,000 elements, at all depths together."
+	tooMuchText     limitError = "A value may hold 32 MiB of text. Copy a large file with the source of a file block."
+	numberTooLarge  limitError = "A number may have 10,000 digits, and an exponent between -1000 and 1000."
 )
 
-// budget is what one run has spent on expressions. HCL has no way to stop an
-// evaluation, so its methods panic with an overrun, which [budget.evaluate] recovers.
-type budget struct {
+// Budget is what one run has spent on expressions. HCL has no way to stop an
+// evaluation, so its methods panic with a limitError, which [Budget.Evaluate] recovers.
+type Budget struct {
 	spent int64
 
-	// passed stays set, since try() and can() swallow the panic.
-	passed overrun
+	// exceeded stays set, since try() and can() swallow the panic.
+	exceeded limitError
 }
 
-func (b *budget) require(holds bool, limit overrun) {
-	if !holds && b.passed == "" {
-		b.passed = limit
+// Exceeded reports whether a limit has been exceeded.
+func (b *Budget) Exceeded() bool { return b.exceeded != "" }
+
+func (b *Budget) require(holds bool, limit limitError) {
+	if !holds && b.exceeded == "" {
+		b.exceeded = limit
 	}
-	if b.passed != "" {
-		panic(b.passed)
+	if b.exceeded != "" {
+		panic(b.exceeded)
 	}
 }
 
-func (b *budget) spend(steps int64) {
+func (b *Budget) spend(steps int64) {
 	b.spent += steps
-	b.require(b.spent <= maxSteps, tooManySteps)
+	b.require(b.spent <= MaxSteps, tooManySteps)
 }
 
-// admitSandbox lets the budget grow with the work that was asked for.
-func (b *budget) admitSandbox() { b.spent = max(b.spent-stepsPerSandbox, 0) }
+// AddSandbox extends the budget for one more sandbox.
+func (b *Budget) AddSandbox() { b.spent = max(b.spent-stepsPerSandbox, 0) }
 
 // size is how much a value holds. A part that is shared counts each time, as it
-// does for whatever goes through the value.
+// does for any traversal of the value.
 type size struct {
 	elements, text int64
 	numeralSteps   int64 // to write its numbers in decimal
@@ -71,18 +79,18 @@ type size struct {
 	unknown        bool
 }
 
-func (b *budget) admit(s size) {
+func (b *Budget) checkSize(s size) {
 	b.require(s.elements <= maxElements, tooManyElements)
 	b.require(s.text <= maxText, tooMuchText)
 }
 
-// measure charges for going through a value, and holds it to the limits.
-func (b *budget) measure(value cty.Value) (s size) {
+// measure charges for traversing a value, and checks it against the limits.
+func (b *Budget) measure(value cty.Value) (s size) {
 	b.add(&s, value, elementSteps)
 	return s
 }
 
-func (b *budget) add(s *size, value cty.Value, steps int64) {
+func (b *Budget) add(s *size, value cty.Value, steps int64) {
 	b.spend(steps)
 	value, _ = value.Unmark()
 	switch ty := value.Type(); {
@@ -93,14 +101,14 @@ func (b *budget) add(s *size, value cty.Value, steps int64) {
 		s.text += int64(len(value.AsString()))
 	case ty == cty.Number:
 		s.numeralSteps += numeralSteps(value)
-		b.admitNumber(value)
+		b.checkNumber(value)
 		if !value.AsBigFloat().IsInt() { // cty compares those in decimal
 			b.spend(numeralSteps(value))
 		}
 	case value.CanIterateElements():
 		length := int64(value.LengthInt())
 		s.elements += length
-		b.admit(*s)
+		b.checkSize(*s)
 		if ty.IsSetType() {
 			steps += sortSteps(value)
 			b.spend(length * steps)
@@ -108,17 +116,17 @@ func (b *budget) add(s *size, value cty.Value, steps int64) {
 			s.pairs += length * length
 		}
 		for key, element := range value.Elements() {
-			if isMapping(ty) {
+			if ctyval.IsMapping(ty) {
 				s.text += int64(len(key.AsString()))
 				b.spend(elementSteps)
 			}
 			b.add(s, element, steps)
 		}
 	}
-	b.admit(*s)
+	b.checkSize(*s)
 }
 
-// sortSteps is what each element adds to going through a set, which cty sorts every time.
+// sortSteps is what each element adds to traversing a set, which cty sorts every time.
 func sortSteps(set cty.Value) int64 {
 	comparisons := int64(bits.Len(uint(set.LengthInt())))
 	if set.Type().ElementType() == cty.String {
@@ -127,10 +135,10 @@ func sortSteps(set cty.Value) int64 {
 	return comparisons * 4
 }
 
-// escapes is how much longer a value's text gets in JSON, which spells some bytes with six.
+// escapes is how much longer a value's text gets in JSON, which escapes some bytes as six.
 func escapes(value cty.Value) (extra int64) {
 	for _, part := range cty.DeepValues(value) {
-		text, _ := textOf(part)
+		text, _ := ctyval.Text(part)
 		for _, c := range []byte(text) {
 			switch {
 			case c == '\n' || c == '\t' || c == '"' || c == '\\':
@@ -151,27 +159,18 @@ func numeralSteps(number cty.Value) int64 {
 	return callSteps + width*width/2048
 }
 
-func (b *budget) admitNumber(number cty.Value) {
+func (b *Budget) checkNumber(number cty.Value) {
 	exponent := number.AsBigFloat().MantExp(nil)
 	b.require(-maxExponent <= exponent && exponent <= maxExponent, numberTooLarge)
 }
 
-// admitNumeral checks a value that is about to be taken as a number, if it is text.
-func (b *budget) admitNumeral(value cty.Value) {
-	if text, ok := textOf(value); ok {
+// checkNumeral checks a value that is about to be converted to a number, if it is text.
+func (b *Budget) checkNumeral(value cty.Value) {
+	if text, ok := ctyval.Text(value); ok {
 		b.require(len(text) <= maxDigits, numberTooLarge)
 		b.spend(int64(len(text)))
 		if number, err := cty.ParseNumberVal(text); err == nil {
-			b.admitNumber(number)
+			b.checkNumber(number)
 		}
 	}
-}
-
-// textOf returns a string that is known, whatever its marks.
-func textOf(value cty.Value) (string, bool) {
-	value, _ = value.Unmark()
-	if value.Type() != cty.String || !value.IsKnown() || value.IsNull() {
-		return "", false
-	}
-	return value.AsString(), true
 }

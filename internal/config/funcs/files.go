@@ -1,4 +1,4 @@
-package config
+package funcs
 
 import (
 	"crypto/md5"
@@ -10,11 +10,10 @@ import (
 	"fmt"
 	"hash"
 	"io"
-	"io/fs"
 	"maps"
 	"os"
+	"path/filepath"
 	"strings"
-	"syscall"
 	"unicode/utf8"
 
 	"github.com/bmatcuk/doublestar/v4"
@@ -23,18 +22,16 @@ import (
 	"github.com/zclconf/go-cty/cty"
 	"github.com/zclconf/go-cty/cty/convert"
 	"github.com/zclconf/go-cty/cty/function"
+
+	"github.com/sbx-provisioner/sbx/internal/config/ctyval"
+	"github.com/sbx-provisioner/sbx/internal/config/hclscan"
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
 )
 
-// folder serves the functions whose relative paths start at dir.
-type folder struct {
-	config *Config
-	dir    string
-}
-
-func (f *folder) addFunctions(functions map[string]function.Function) {
-	read := remembered(f.read)
-	functions["abspath"] = fallible(f.absolute)
-	functions["pathexpand"] = fallible(f.config.expandHome)
+func (h Host) addFileFunctions(functions map[string]function.Function) {
+	read := cached(h.read)
+	functions["abspath"] = fallible(h.Abs)
+	functions["pathexpand"] = fallible(h.expandHome)
 	functions["file"] = fallible(func(name string) (string, error) {
 		content, err := read(name)
 		if err == nil && !utf8.ValidString(content) {
@@ -47,25 +44,25 @@ func (f *folder) addFunctions(functions map[string]function.Function) {
 		return base64Encode(content), err
 	})
 	for name, newHash := range map[string]func() hash.Hash{"md5": md5.New, "sha1": sha1.New, "sha256": sha256.New, "sha512": sha512.New} {
-		functions["file"+name] = fallible(remembered(func(name string) (string, error) { return f.digest(name, newHash()) }))
+		functions["file"+name] = fallible(cached(func(name string) (string, error) { return h.digest(name, newHash()) }))
 	}
-	functions["fileexists"] = define(cty.Bool, f.exists, stringParam("path"))
-	functions["fileset"] = define(cty.Set(cty.String), f.glob, stringParam("path"), stringParam("pattern"))
+	functions["fileexists"] = define(cty.Bool, h.exists, stringParam("path"))
+	functions["fileset"] = define(cty.Set(cty.String), h.glob, stringParam("path"), stringParam("pattern"))
 
 	// Templates cannot call templatefile, so they cannot recurse.
 	inTemplates := maps.Clone(functions)
-	parse := remembered(f.parseTemplate)
+	parse := cached(h.parseTemplate)
 	functions["templatefile"] = define(cty.String, func(args []cty.Value) (cty.Value, error) {
 		template, err := parse(args[0].AsString())
 		if err != nil {
 			return cty.NilVal, function.NewArgError(0, err)
 		}
-		return f.config.spending.render(template, args[1], inTemplates)
+		return h.render(template, args[1], inTemplates)
 	}, stringParam("path"), function.Parameter{Name: "variables", Type: cty.DynamicPseudoType})
 }
 
-// remembered reads each file once, so that apply sees what the plan saw.
-func remembered[T any](read func(name string) (T, error)) func(string) (T, error) {
+// cached reads each file once, so that apply sees what the plan saw.
+func cached[T any](read func(name string) (T, error)) func(string) (T, error) {
 	known := map[string]T{}
 	return func(name string) (T, error) {
 		if value, found := known[name]; found {
@@ -79,17 +76,32 @@ func remembered[T any](read func(name string) (T, error)) func(string) (T, error
 	}
 }
 
-func (f *folder) absolute(name string) (string, error) { return f.config.absolute(f.dir, name) }
+// Abs expands a leading ~, and makes a path absolute.
+func (h Host) Abs(path string) (string, error) {
+	path, err := h.expandHome(path)
+	return filepath.Clean(hostpath.Join(h.Dir, path)), err
+}
+
+func (h Host) expandHome(path string) (string, error) {
+	if path != "~" && !strings.HasPrefix(path, "~/") {
+		return path, nil
+	}
+	home := h.Environ["HOME"]
+	if home == "" {
+		return "", fmt.Errorf("cannot expand the ~ in %q, because HOME is not set", path)
+	}
+	return filepath.Join(home, path[1:]), nil
+}
 
 // regular resolves name, and refuses pipes and devices, which may never end.
-func (f *folder) regular(name string) (string, error) {
-	path, err := f.absolute(name)
+func (h Host) regular(name string) (string, error) {
+	path, err := h.Abs(name)
 	if err != nil {
 		return "", err
 	}
 	info, err := os.Stat(path)
 	if err != nil {
-		return "", fmt.Errorf("cannot read %s: %w", path, withoutPath(err))
+		return "", fmt.Errorf("cannot read %s: %w", path, hostpath.Cause(err))
 	}
 	if !info.Mode().IsRegular() {
 		return "", fmt.Errorf("%s is not a regular file", path)
@@ -97,20 +109,20 @@ func (f *folder) regular(name string) (string, error) {
 	return path, nil
 }
 
-func (f *folder) read(name string) (string, error) {
-	path, err := f.regular(name)
+func (h Host) read(name string) (string, error) {
+	path, err := h.regular(name)
 	if err != nil {
 		return "", err
 	}
-	content, err := readLimited(path)
+	content, err := hclscan.ReadFile(path)
 	if err != nil {
-		return "", fmt.Errorf("cannot read %s: %w", path, withoutPath(err))
+		return "", fmt.Errorf("cannot read %s: %w", path, hostpath.Cause(err))
 	}
 	return string(content), nil
 }
 
-func (f *folder) digest(name string, h hash.Hash) (string, error) {
-	path, err := f.regular(name)
+func (h Host) digest(name string, sum hash.Hash) (string, error) {
+	path, err := h.regular(name)
 	if err != nil {
 		return "", err
 	}
@@ -119,20 +131,20 @@ func (f *folder) digest(name string, h hash.Hash) (string, error) {
 		return "", err
 	}
 	defer file.Close()
-	_, err = io.Copy(h, file)
-	return hex.EncodeToString(h.Sum(nil)), err
+	_, err = io.Copy(sum, file)
+	return hex.EncodeToString(sum.Sum(nil)), err
 }
 
-func (f *folder) exists(args []cty.Value) (cty.Value, error) {
-	_, err := f.regular(args[0].AsString())
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+func (h Host) exists(args []cty.Value) (cty.Value, error) {
+	_, err := h.regular(args[0].AsString())
+	if hostpath.IsMissing(err) {
 		return cty.False, nil
 	}
 	return cty.True, err
 }
 
-func (f *folder) glob(args []cty.Value) (cty.Value, error) {
-	dir, err := f.absolute(args[0].AsString())
+func (h Host) glob(args []cty.Value) (cty.Value, error) {
+	dir, err := h.Abs(args[0].AsString())
 	if err != nil {
 		return cty.NilVal, function.NewArgError(0, err)
 	}
@@ -151,14 +163,14 @@ func (f *folder) glob(args []cty.Value) (cty.Value, error) {
 	return cty.SetVal(values), nil
 }
 
-func (f *folder) parseTemplate(name string) (hcl.Expression, error) {
-	content, err := f.read(name)
+func (h Host) parseTemplate(name string) (hcl.Expression, error) {
+	content, err := h.read(name)
 	if err != nil {
 		return nil, err
 	}
-	src, err := cleanText([]byte(content))
-	if err == nil && nestsTooDeep(src, frameTemplate) {
-		err = errTooDeep
+	src, err := hclscan.CleanText([]byte(content))
+	if err == nil && hclscan.NestsTooDeep(src, hclscan.InTemplate) {
+		err = hclscan.ErrTooDeep
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot read %s: %w", name, err)
@@ -170,13 +182,13 @@ func (f *folder) parseTemplate(name string) (hcl.Expression, error) {
 	return template, nil
 }
 
-func (b *budget) render(template hcl.Expression, variables cty.Value, functions map[string]function.Function) (cty.Value, error) {
-	if !isMapping(variables.Type()) {
-		return cty.NilVal, function.NewArgErrorf(1, "expected a map, but found %s", describe(variables))
+func (h Host) render(template hcl.Expression, variables cty.Value, functions map[string]function.Function) (cty.Value, error) {
+	if !ctyval.IsMapping(variables.Type()) {
+		return cty.NilVal, function.NewArgErrorf(1, "expected a map, but found %s", ctyval.Describe(variables))
 	}
 	context := &hcl.EvalContext{Variables: map[string]cty.Value{}, Functions: functions}
 	maps.Copy(context.Variables, variables.AsValueMap())
-	value, problems := b.evaluate(template, context)
+	value, problems := h.Evaluate(template, context)
 	if problems.HasErrors() {
 		return cty.NilVal, templateError(problems)
 	}
