@@ -1,4 +1,4 @@
-// Package atomicfile writes files whole or not at all.
+// Package atomicfile replaces files atomically: a reader sees the old content or the new.
 package atomicfile
 
 import (
@@ -9,7 +9,7 @@ import (
 	"syscall"
 )
 
-// Write swaps in new content at once. A file that exists keeps its mode, its
+// Write replaces a file's content atomically. A file that exists keeps its mode, its
 // owner and the symbolic links to it; a new one gets mode. A device or a pipe
 // is written to, never replaced.
 func Write(path string, content []byte, mode fs.FileMode) error {
@@ -21,18 +21,31 @@ func Write(path string, content []byte, mode fs.FileMode) error {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}
+	return replace(path, content, func(temporary *os.File) error {
+		if exists {
+			mode = old.Mode().Perm()
+			if owner, ok := old.Sys().(*syscall.Stat_t); ok {
+				_ = temporary.Chown(int(owner.Uid), int(owner.Gid)) // only root can change the owner
+			}
+		}
+		return errors.Join(temporary.Chmod(mode), temporary.Sync())
+	})
+}
+
+// WriteCache is [Write] for a private file that can be made again, and so is not
+// flushed to disk.
+func WriteCache(path string, content []byte) error {
+	return replace(path, content, func(*os.File) error { return nil })
+}
+
+// replace writes a temporary file, calls finish on it, and renames it to path.
+func replace(path string, content []byte, finish func(*os.File) error) error {
 	temporary, err := os.CreateTemp(filepath.Dir(path), ".sbx-*")
 	if err != nil {
 		return err
 	}
-	if exists {
-		mode = old.Mode().Perm()
-		if owner, ok := old.Sys().(*syscall.Stat_t); ok {
-			_ = temporary.Chown(int(owner.Uid), int(owner.Gid)) // only root can give a file away
-		}
-	}
 	_, err = temporary.Write(content)
-	if err = errors.Join(err, temporary.Chmod(mode), temporary.Sync(), temporary.Close()); err == nil {
+	if err = errors.Join(err, finish(temporary), temporary.Close()); err == nil {
 		err = os.Rename(temporary.Name(), path)
 	}
 	if err != nil {
@@ -41,19 +54,12 @@ func Write(path string, content []byte, mode fs.FileMode) error {
 	return nil
 }
 
-// WriteCache is [Write] for a private file that can be made again, and so is not
-// flushed to disk.
-func WriteCache(path string, content []byte) error {
-	temporary, err := os.CreateTemp(filepath.Dir(path), ".sbx-*")
+// SyncDir flushes a folder to disk, so that a rename in it survives a power cut.
+func SyncDir(path string) error {
+	dir, err := os.Open(path)
 	if err != nil {
 		return err
 	}
-	_, err = temporary.Write(content)
-	if err = errors.Join(err, temporary.Close()); err == nil {
-		err = os.Rename(temporary.Name(), path)
-	}
-	if err != nil {
-		return errors.Join(err, os.Remove(temporary.Name()))
-	}
-	return nil
+	defer dir.Close()
+	return dir.Sync()
 }

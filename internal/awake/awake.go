@@ -1,5 +1,5 @@
 // Package awake measures only the time for which this process runs. A plain
-// timer fires the moment that a suspended process goes on, before it has read
+// timer fires the moment that a suspended process resumes, before it has read
 // the answer that is waiting.
 package awake
 

@@ -37,7 +37,7 @@ func glob(pattern, text []rune, how certainty) bool {
 			spread(func(p rune) bool { return c == anyText || p != ' ' })
 			continue
 		}
-		// An expansion that comes to nothing takes a space with it.
+		// An expansion that is empty also removes a space.
 		mayVanish := how == possibly && c == ' ' && (at > 0 && text[at-1] == anyText || at+1 < len(text) && text[at+1] == anyText)
 		clear(next)
 		for i, here := range reached {

@@ -1,7 +1,7 @@
-// Package guardrail holds commands to a policy's exec.allow and exec.deny.
+// Package guardrail checks commands against a policy's exec.allow and exec.deny.
 //
-// It judges what sbx is asked to start, not what that goes on to start, so it
-// stops mistakes and is no boundary against an adversary.
+// It checks what sbx is asked to start, not what that goes on to start, so it
+// stops mistakes and is not a security boundary.
 package guardrail
 
 import (
@@ -67,7 +67,7 @@ func (c checker) simple(command simpleCommand) error {
 		starts = min(len(words), maxLauncherWords)
 	}
 	for start := range starts {
-		// An expansion may be the launched program only until a plain word has been.
+		// After a plain word, which is the launched program, an expansion is only an argument.
 		if start > 1 && isProgram(words[start-1]) {
 			how = always
 		}
@@ -75,13 +75,13 @@ func (c checker) simple(command simpleCommand) error {
 			return err
 		}
 		if inner, ok := innerLine(words[start:]); ok {
-			// What the outer shell fills in is, to the inner one, more syntax.
+			// The inner shell parses what the outer one expands, so it can be anything.
 			if err := c.line(strings.NewReplacer(string(anyText), "${x}", string(anyWord), "${x}").Replace(inner)); err != nil {
 				return err
 			}
 		}
 	}
-	// A space in the program's name must not pass for the end of that name.
+	// A space in the program's name must not be mistaken for the end of that name.
 	text := strings.Join(append([]string{strings.ReplaceAll(words[0], " ", string(anyWord))}, words[1:]...), " ")
 	if c.rules.Restricted && !slices.ContainsFunc(c.rules.Allow, func(pattern string) bool { return matches(pattern, text, always) }) {
 		return fmt.Errorf("%s is not in exec.allow", quote(command.source))

@@ -7,7 +7,7 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 )
 
-// These stand, in a word, for what the shell works out only when it runs. They
+// These stand, in a word, for what the shell expands only at run time. They
 // are Unicode noncharacters, and one that is typed only makes a check stricter.
 const (
 	anyWord = '\uFDD0' // stays within its word, like "$x"
@@ -75,7 +75,7 @@ func flatten(word *syntax.Word) string {
 	return text.String()
 }
 
-// writeUnquoted reports whether the rest of the word can still be told.
+// writeUnquoted reports whether the rest of the word can still be determined.
 func writeUnquoted(text *strings.Builder, literal string, endsWord bool) bool {
 	for i := 0; i < len(literal); i++ {
 		rest := literal[i+1:]

@@ -17,12 +17,12 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// Branch is one that was made in the host's repository, or would be.
+// Branch is a branch that was made in the host's repository, or would be.
 type Branch struct {
 	Name   string `json:"name"`
 	Commit string `json:"commit"`
 
-	// Commits counts those of its commits that the repository's refs did not lead to.
+	// Commits counts its commits that were not yet reachable in the repository.
 	Commits int `json:"commits"`
 }
 
@@ -47,11 +47,11 @@ type BranchRequest struct {
 type Branched struct {
 	Branches []Branch
 
-	// InSubmodules are uncommitted files that the repository cannot take.
+	// InSubmodules are uncommitted files that were left out because they are in submodules.
 	InSubmodules []string
 }
 
-// CheckBranch makes sure that a repository could take a new branch of this name.
+// CheckBranch checks that a new branch of this name can be made in a repository.
 func CheckBranch(ctx context.Context, dir, name string) error {
 	h, err := openHost(ctx, dir)
 	if _, refused := errors.AsType[*gitError](err); refused {
@@ -63,26 +63,26 @@ func CheckBranch(ctx context.Context, dir, name string) error {
 	return h.checkBranch(ctx, name)
 }
 
-// ErrBranchExists is a name that is taken.
+// ErrBranchExists means that the name is already in use.
 var ErrBranchExists = errors.New("a pull never moves a branch, so choose another name, or delete that one")
 
 func (h *hostRepository) checkBranch(ctx context.Context, name string) error {
 	if _, err := h.git.run(ctx, "", "check-ref-format", branchPrefix+name); err != nil || name == headName || strings.HasPrefix(name, "-") {
 		return cmp.Or(ctx.Err(), sdk.Errorf(sdk.CodeInvalid, "%q is not a valid name for a branch", name))
 	}
-	at, err := h.git.ask(ctx, "rev-parse", "--quiet", "--verify", branchPrefix+name)
+	at, err := h.git.query(ctx, "rev-parse", "--quiet", "--verify", branchPrefix+name)
 	if err != nil {
 		return err
 	}
 	// A branch with no commit yet has no ref, and making one would change what is checked out.
-	current, err := h.git.ask(ctx, "symbolic-ref", "--quiet", headName)
+	current, err := h.git.query(ctx, "symbolic-ref", "--quiet", headName)
 	if at != "" || current == branchPrefix+name {
 		return fmt.Errorf("the branch %s exists; %w", name, ErrBranchExists)
 	}
 	return err
 }
 
-// Init makes a repository that can take these commits.
+// Init makes an empty repository that can receive these commits.
 func Init(ctx context.Context, dir string, of []Summary) error {
 	var object, shallow string
 	for _, s := range of {
@@ -119,7 +119,7 @@ func (c *Commits) Branch(ctx context.Context, req BranchRequest) (result Branche
 	if err := c.open(ctx, emptyTree); err != nil {
 		return result, err
 	}
-	if err := c.quarantine.borrow(target); err != nil {
+	if err := c.quarantine.addAlternate(target); err != nil {
 		return result, err
 	}
 	if req.Uncommitted != nil {
@@ -155,7 +155,7 @@ func (c *Commits) Branch(ctx context.Context, req BranchRequest) (result Branche
 	return result, err
 }
 
-// others are the tips that the first branch does not stand for. Their names have no
+// others makes a branch for each tip that the first branch does not cover. Their names have no
 // slash, which could clash with another branch, and nothing that git refuses.
 func (c *Commits) others(req BranchRequest) (branches []Branch) {
 	for _, name := range slices.Sorted(maps.Keys(c.Tips)) {
@@ -187,7 +187,7 @@ func (c *Commits) commitOnTop(ctx context.Context, target *hostRepository, req B
 	var prefix string
 	if tip = found[0]; tip == "" {
 		prefix = target.prefix
-		tip, err = target.git.ask(ctx, "rev-parse", "--quiet", "--verify", "HEAD^{commit}")
+		tip, err = target.git.query(ctx, "rev-parse", "--quiet", "--verify", "HEAD^{commit}")
 	}
 	files := filepath.Join(q.folder.Path, "files")
 	if err := errors.Join(err, os.MkdirAll(filepath.Join(files, prefix), 0o700)); err != nil {
@@ -242,8 +242,8 @@ func (c *Commits) commitOnTop(ctx context.Context, target *hostRepository, req B
 	return tip, inSubmodules, err
 }
 
-// send checks the objects as git does those of a stranger, and only then lets the
-// repository have them. The check also hashes each anew, and finds any that is missing.
+// send checks the objects as git checks untrusted ones, and only then adds them to
+// the repository. The check also rehashes each, and finds any that is missing.
 func (c *Commits) send(ctx context.Context, target *hostRepository, tips []string, dryRun bool) error {
 	q := c.quarantine
 	pack, err := os.CreateTemp(q.folder.Path, "pack")
@@ -255,11 +255,11 @@ func (c *Commits) send(ctx context.Context, target *hostRepository, tips []strin
 		return refused(ctx, err)
 	}
 	size, err := pack.Seek(0, io.SeekCurrent)
-	trial := filepath.Join(q.folder.Path, "trial")
-	if err := errors.Join(err, os.MkdirAll(filepath.Join(trial, "pack"), 0o700)); err != nil {
+	checkDir := filepath.Join(q.folder.Path, "check")
+	if err := errors.Join(err, os.MkdirAll(filepath.Join(checkDir, "pack"), 0o700)); err != nil {
 		return err
 	}
-	checker := target.git.with("GIT_OBJECT_DIRECTORY="+trial, "GIT_ALTERNATE_OBJECT_DIRECTORIES="+quote(target.objects))
+	checker := target.git.with("GIT_OBJECT_DIRECTORY="+checkDir, "GIT_ALTERNATE_OBJECT_DIRECTORIES="+quote(target.objects))
 	err = checker.stream(ctx, io.NewSectionReader(pack, 0, size), io.Discard, "index-pack", "--stdin", "--strict")
 	if err == nil {
 		_, err = checker.run(ctx, lineEach("", tips)+lineEach("^", target.tips), "rev-list", "--objects", "--quiet", "--stdin")

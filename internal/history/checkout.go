@@ -16,14 +16,14 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/model"
 )
 
-// checkout is why a work tree can be clean though its files are not the bytes
-// of its commit. Git in a sandbox needs the same to find the copies clean.
+// checkout has the settings, filters and index flags under which a work tree is
+// clean although its files differ from the commit. Git in a sandbox needs them too.
 type checkout struct {
 	settings hostgit.Settings
 	config   []string          // lines for configFile
 	files    map[string]string // by path in .git
 	assumed  []string          // sorted: left out by a sparse checkout, or marked as unchanged
-	filtered []staged          // the files that a filter of the host's stands behind
+	filtered []staged          // the files that go through one of the host's filters
 }
 
 type staged struct{ path, blob string }
@@ -75,13 +75,13 @@ func (c *checkout) set(section, key, value string) {
 	c.config = append(c.config, fmt.Sprintf("[%s]\n\t%s = %s", section, key, value))
 }
 
-// rulesIn returns the lines of one of git's files of rules, less the comments.
+// rulesIn returns the lines of one of git's files of rules, without the comments.
 func rulesIn(file string) []string {
 	text, _ := os.ReadFile(file) // git too goes on without it
 	return slices.DeleteFunc(fields(string(text), '\n'), func(line string) bool { return strings.HasPrefix(line, "#") })
 }
 
-// conversionsIn returns the lines of an attributes file, if any of them bears on files' content.
+// conversionsIn returns the lines of an attributes file, if any of them affects files' content.
 func conversionsIn(file string) string {
 	rules := strings.Join(rulesIn(file), "\n")
 	if rules == "" || !regexp.MustCompile(`\s[-!]?(text|eol|crlf|binary|ident|filter|working-tree-encoding)\b`).MatchString(rules) {
@@ -163,21 +163,21 @@ func (r *Repository) Checkout(digestOf func(path string) string) model.Checkout 
 	return model.Checkout{Marks: identify(c.assumed), Rules: identify(rules)}
 }
 
-// assumes reports whether the host's git takes a file as unchanged without looking.
-func (c *checkout) assumes(path string) bool {
+// assumesUnchanged reports whether the host's git assumes that a file is unchanged.
+func (c *checkout) assumesUnchanged(path string) bool {
 	_, found := slices.BinarySearch(c.assumed, path)
 	return found
 }
 
 // addCheckout adds the settings, and the table that clean.sh looks files up in.
-func (d *draft) addCheckout(ctx context.Context, withheld func(string) bool) error {
+func (d *draft) addCheckout(ctx context.Context, omitted func(string) bool) error {
 	maps.Copy(d.files, d.checkout.files)
 	d.files[configFile] = strings.Join(d.checkout.config, "\n")
 
 	var files []staged
 	var paths strings.Builder
 	for _, file := range d.checkout.filtered {
-		if info, err := os.Lstat(filepath.Join(d.WorkTree, file.path)); err == nil && info.Mode().IsRegular() && !withheld(file.path) {
+		if info, err := os.Lstat(filepath.Join(d.WorkTree, file.path)); err == nil && info.Mode().IsRegular() && !omitted(file.path) {
 			files = append(files, file)
 			paths.WriteString(strings.ReplaceAll(quote(file.path), "\n", `\n`) + "\n")
 		}

@@ -18,11 +18,11 @@ import (
 // Summary describes what only a sandbox's repository has. It is stored with saved work.
 type Summary struct {
 	Dir     string `json:"dir"`
-	Head    string `json:"head,omitempty"` // the commit that was checked out, whoever else has it
+	Head    string `json:"head,omitempty"` // the commit that was checked out, even if the host has it too
 	Shallow string `json:"shallow,omitempty"`
 
-	// Tips are the commits of the branches, tags and stashes that lead to any of those
-	// that Count counts. A stash counts as one.
+	// Tips are the branches, tags and stashes that lead to a commit which only the
+	// sandbox has. Count is the number of those commits; a stash counts as one.
 	Tips  map[string]string `json:"tips,omitempty"`
 	Count int               `json:"count"`
 }
@@ -38,7 +38,7 @@ func (s Summary) Names() (names []string) {
 	return names
 }
 
-// WithoutHead is the summary less the tips of the commit that is checked out.
+// WithoutHead is the summary without the tips of the commit that is checked out.
 func (s Summary) WithoutHead() Summary {
 	s.Tips = without(s.Tips, []string{s.Head})
 	return s
@@ -48,14 +48,14 @@ func shortName(ref string) string {
 	return strings.TrimPrefix(strings.TrimPrefix(ref, branchPrefix), "refs/")
 }
 
-// Commits are a sandbox's own, on this machine until they are closed.
+// Commits are those that only a sandbox has, copied to this machine until Close.
 type Commits struct {
 	Summary
 	origin     *hostRepository // nil if there is none
 	quarantine *quarantine     // nil until there is an object to keep
 }
 
-// Origin is what tells a sandbox's own commits from the rest.
+// Origin says which commits exist outside a sandbox.
 type Origin struct {
 	Dir   string   // a folder of the host that may be in a repository, if any
 	Known []string // what sbx sent, and the [Refs.Targets] of when setup ended
@@ -116,7 +116,7 @@ func (c *Commits) onHost() []string {
 	return c.origin.tips
 }
 
-// open makes the quarantine, for objects with names like this one.
+// open makes the quarantine, in the hash format of this object's name.
 func (c *Commits) open(ctx context.Context, object string) (err error) {
 	if c.quarantine != nil {
 		return nil
@@ -128,10 +128,10 @@ func (c *Commits) open(ctx context.Context, object string) (err error) {
 		c.origin = nil
 		return nil
 	}
-	return c.quarantine.borrow(c.origin)
+	return c.quarantine.addAlternate(c.origin)
 }
 
-// FetchHead makes sure of the commit that is checked out, which may be setup's.
+// FetchHead fetches the commit that is checked out, which setup may have made.
 func (c *Commits) FetchHead(ctx context.Context, rt sdk.Runtime, origin Origin) error {
 	if c.Head == "" {
 		return nil
@@ -140,7 +140,7 @@ func (c *Commits) FetchHead(ctx context.Context, rt sdk.Runtime, origin Origin) 
 	return c.fetch(ctx, rt, []string{c.Head}, origin.Limit)
 }
 
-// fetch takes no more than the tips need. New commits are mostly loose, and the
+// fetch copies no more than the tips need. New commits are mostly loose, and the
 // packs mostly what sbx sent.
 func (c *Commits) fetch(ctx context.Context, rt sdk.Runtime, tips []string, limit int64) error {
 	if err := c.open(ctx, tips[0]); err != nil {
@@ -198,7 +198,7 @@ func (c *Commits) count(ctx context.Context, tips map[string]string, elsewhere [
 }
 
 // Touched lists the files that differ between the commit that is checked out and the
-// first of the known ones that is at hand, or else all of its files.
+// first of the known ones that is available, or else all of its files.
 func (c *Commits) Touched(ctx context.Context, known []string) ([]string, error) {
 	if c.quarantine == nil || c.Head == "" {
 		return nil, nil

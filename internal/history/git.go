@@ -41,8 +41,8 @@ func (g git) setting(settings ...string) git {
 	return g
 }
 
-// plain leaves out the user's settings, whose filters and hooks would shape the result.
-func (g git) plain() git { return g.with("GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_CONFIG_NOSYSTEM=1") }
+// isolated leaves out the user's settings, whose filters and hooks would change the result.
+func (g git) isolated() git { return g.with("GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_CONFIG_NOSYSTEM=1") }
 
 // run returns the command's output without its last newline.
 func (g git) run(ctx context.Context, stdin string, args ...string) (string, error) {
@@ -63,7 +63,7 @@ func (g git) stream(ctx context.Context, stdin io.Reader, stdout io.Writer, args
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case errors.Is(err, exec.ErrNotFound):
-		return sdk.Errorf(sdk.CodeUnsupported, "this takes git, which is not on PATH; install it")
+		return sdk.Errorf(sdk.CodeUnsupported, "this needs git, which is not on PATH; install it")
 	case err != nil && !errors.Is(err, exec.ErrWaitDelay):
 		return &gitError{fmt.Sprintf("git %s: %s", args[0], cmp.Or(strings.TrimSpace(stderr.String()), err.Error())), err}
 	}
@@ -78,8 +78,8 @@ type gitError struct {
 func (e *gitError) Error() string { return e.message }
 func (e *gitError) Unwrap() error { return e.exit }
 
-// ask runs a command whose exit code 1 means that there is no answer.
-func (g git) ask(ctx context.Context, args ...string) (string, error) {
+// query runs a command whose exit code 1 means an empty result.
+func (g git) query(ctx context.Context, args ...string) (string, error) {
 	answer, err := g.run(ctx, "", args...)
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == 1 {
 		return "", nil
@@ -92,7 +92,7 @@ func isObjectName(text string) bool {
 	return (len(text) == sha1Digits || len(text) == sha256Digits) && strings.Trim(text, "0123456789abcdef") == ""
 }
 
-// objectNames leaves out the texts that are none.
+// objectNames keeps the texts that are object names.
 func objectNames(texts []string) []string {
 	return slices.DeleteFunc(slices.Clone(texts), func(text string) bool { return !isObjectName(text) })
 }
@@ -106,7 +106,7 @@ func objectFormat(commit string) string {
 	return "sha1"
 }
 
-// fields splits output that separator ends each item of.
+// fields splits output at each separator, and drops empty items.
 func fields(output string, separator rune) []string {
 	return strings.FieldsFunc(output, func(r rune) bool { return r == separator })
 }

@@ -7,9 +7,9 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// Inherit is [ReadRefState] for a .git that was made for another sandbox, which was sent
-// another head. Unless that leads to this one, its commits are none of this
-// sandbox's business, and go. Settings and hooks stay.
+// Inherit is [ReadRefState] for a .git that was copied from another sandbox. Unless the
+// head that was sent there is an ancestor of this one, it removes that sandbox's
+// commits and refs. Settings and hooks stay.
 func (r *Repository) Inherit(ctx context.Context, rt sdk.Runtime, sent model.Head) (RefState, error) {
 	state, err := ReadRefState(ctx, rt, sent, r.Head)
 	if err != nil || !state.exists || r.follows(ctx, sent) {

@@ -13,20 +13,21 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
 	"github.com/sbx-provisioner/sbx/internal/scratch"
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/archive"
 )
 
 // Pack is an archive that brings a sandbox's .git up to a repository's head.
-// Its file has no name, so it goes with the process.
+// Its file is unlinked, so it is freed when the process exits.
 type Pack struct {
 	file *os.File
 	size int64
 	refs []string
 }
 
-// Send unpacks the pack in a workspace. Several may take it at once.
+// Send unpacks the pack in a workspace. It is safe for concurrent use.
 func (p Pack) Send(ctx context.Context, rt sdk.Runtime) error {
 	upload := func() error {
 		return rt.Upload(ctx, sdk.UploadRequest{Dir: ".", Archive: io.NewSectionReader(p.file, 0, p.size)})
@@ -39,8 +40,8 @@ func (p Pack) Send(ctx context.Context, rt sdk.Runtime) error {
 }
 
 // makeRoom removes the folders that have a ref's name, as after the host has
-// replaced fix/a with fix, and reports whether there were any. [ReadRefState] has seen
-// to it that no branch of the sandbox's own is in one.
+// replaced fix/a with fix, and reports whether there were any. [ReadRefState] has
+// checked that no branch of the sandbox's own is in one.
 func (p Pack) makeRoom(ctx context.Context, rt sdk.Runtime) bool {
 	var folders []string
 	for _, ref := range p.refs {
@@ -54,10 +55,9 @@ func (p Pack) makeRoom(ctx context.Context, rt sdk.Runtime) bool {
 	return len(folders) > 0 && rt.Remove(ctx, sdk.RemoveRequest{Paths: folders, Mode: sdk.RemoveTree}) == nil
 }
 
-// BuildPack makes the pack for a sandbox, which for a new one has the zero
-// RefState. Git there takes the files that withheld reports as unchanged,
-// not as deleted.
-func (c Cache) BuildPack(ctx context.Context, r *Repository, to RefState, withheld func(path string) bool) (pack Pack, err error) {
+// BuildPack makes the pack for a sandbox, which has the zero RefState if it is new.
+// Git there treats the omitted files as unchanged, not as deleted.
+func (c Cache) BuildPack(ctx context.Context, r *Repository, to RefState, omitted func(path string) bool) (pack Pack, err error) {
 	if err := os.MkdirAll(c.Dir, 0o700); err != nil {
 		return pack, err
 	}
@@ -65,10 +65,10 @@ func (c Cache) BuildPack(ctx context.Context, r *Repository, to RefState, withhe
 	if err != nil {
 		return pack, err
 	}
-	defer folder.Remove() //nolint:errcheck // the next sweep takes what is left
+	defer folder.Remove() //nolint:errcheck // the next sweep removes what is left
 	dir := folder.Path
 	d := draft{Repository: r, dir: filepath.Join(dir, ".git"), to: to, files: map[string]string{}}
-	if err := d.fill(ctx, withheld); err != nil {
+	if err := d.fill(ctx, omitted); err != nil {
 		return pack, err
 	}
 	pack.refs = slices.DeleteFunc(slices.Sorted(maps.Keys(d.files)), func(name string) bool { return !strings.HasPrefix(name, "refs/") })
@@ -88,7 +88,7 @@ func (c Cache) BuildPack(ctx context.Context, r *Repository, to RefState, withhe
 	return pack, err
 }
 
-// draft is a .git that is written from nothing, so nothing of the host's is in it.
+// draft is a .git that is written from scratch, so nothing of the host's is in it.
 type draft struct {
 	*Repository
 	dir   string
@@ -96,7 +96,7 @@ type draft struct {
 	files map[string]string
 }
 
-func (d *draft) fill(ctx context.Context, withheld func(string) bool) error {
+func (d *draft) fill(ctx context.Context, omitted func(string) bool) error {
 	for _, folder := range []string{"objects/pack", "refs/heads", "refs/tags"} {
 		if err := os.MkdirAll(filepath.Join(d.dir, folder), 0o755); err != nil {
 			return err
@@ -121,11 +121,11 @@ func (d *draft) fill(ctx context.Context, withheld func(string) bool) error {
 			return err
 		}
 	}
-	if err := d.addCheckout(ctx, withheld); err != nil {
+	if err := d.addCheckout(ctx, omitted); err != nil {
 		return err
 	}
 	if head.Commit != "" && !d.to.Moved && (!d.to.KeepIndex || d.to.base != head.Commit) {
-		if err := d.writeIndex(ctx, withheld); err != nil {
+		if err := d.writeIndex(ctx, omitted); err != nil {
 			return err
 		}
 	}
@@ -156,11 +156,11 @@ func (d *draft) packObjects(ctx context.Context) error {
 	wanted := []string{d.Head.Commit}
 	listTags := []string{"for-each-ref", "--format=%(objectname) %(refname)", "--merged=" + d.Head.Commit}
 	if len(boundary) > 0 {
-		// Where a shallow history was cut may have moved, so all of it goes again.
-		kept := slices.DeleteFunc(fields(d.to.shallow, '\n'), func(line string) bool { return !isObjectName(line) })
+		// The boundary of a shallow history may have moved, so all of it is sent again.
+		kept := objectNames(fields(d.to.shallow, '\n'))
 		d.files["shallow"] = strings.Join(slices.Compact(slices.Sorted(slices.Values(append(boundary, kept...)))), "\n")
 	} else if d.to.base != "" {
-		if base, _ := d.git.ask(ctx, "rev-parse", "--quiet", "--verify", d.to.base+"^{commit}"); base != "" { // the host may have dropped it
+		if base, _ := d.git.query(ctx, "rev-parse", "--quiet", "--verify", d.to.base+"^{commit}"); base != "" { // the host may have dropped it
 			wanted, listTags = append(wanted, "^"+base), append(listTags, "--no-merged="+base)
 		}
 	}
@@ -172,10 +172,10 @@ func (d *draft) packObjects(ctx context.Context) error {
 		object, ref, _ := strings.Cut(line, " ")
 		wanted, d.files[ref] = append(wanted, object), object
 	}
-	return d.writePack(ctx, strings.Join(wanted, "\n")+"\n")
+	return d.writePack(ctx, lineEach("", wanted))
 }
 
-// writePack has git write in the draft alone. By itself it would put its
+// writePack makes git write only in the draft. By default it would put its
 // temporary files among the host's objects, which may be on another disk.
 func (d *draft) writePack(ctx context.Context, revisions string) error {
 	objects, err := d.path(ctx, "objects")
@@ -187,7 +187,7 @@ func (d *draft) writePack(ctx context.Context, revisions string) error {
 	return err
 }
 
-// quote spells one entry of a list of folders, which may hold a colon.
+// quote quotes one entry of a list of folders, which may hold a colon.
 func quote(path string) string {
 	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(path) + `"`
 }
@@ -195,10 +195,7 @@ func quote(path string) string {
 // path finds a file of the host's repository, which may be a linked work tree.
 func (r *Repository) path(ctx context.Context, name string) (string, error) {
 	path, err := r.git.run(ctx, "", "rev-parse", "--git-path", name)
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(r.git.dir, path)
-	}
-	return path, err
+	return hostpath.Join(r.git.dir, path), err
 }
 
 // boundary lists the commits whose parents a shallow repository lacks.
@@ -215,18 +212,18 @@ func (d *draft) boundary(ctx context.Context) ([]string, error) {
 }
 
 // writeIndex stages the head's files and nothing else.
-func (d *draft) writeIndex(ctx context.Context, withheld func(string) bool) error {
+func (d *draft) writeIndex(ctx context.Context, omitted func(string) bool) error {
 	objects, err := d.path(ctx, "objects")
 	if err != nil {
 		return err
 	}
 	// A repository of its own, since the host's settings could make an index that needs them.
 	scratch := filepath.Join(filepath.Dir(d.dir), "scratch")
-	indexer := git{dir: filepath.Dir(d.dir)}.plain()
+	indexer := git{dir: filepath.Dir(d.dir)}.isolated()
 	if _, err := indexer.run(ctx, "", "init", "--template=", "--object-format="+objectFormat(d.Head.Commit), scratch); err != nil {
 		return err
 	}
-	indexer = git{dir: scratch}.plain().with("GIT_INDEX_FILE="+filepath.Join(d.dir, "index"), "GIT_ALTERNATE_OBJECT_DIRECTORIES="+quote(objects))
+	indexer = git{dir: scratch}.isolated().with("GIT_INDEX_FILE="+filepath.Join(d.dir, "index"), "GIT_ALTERNATE_OBJECT_DIRECTORIES="+quote(objects))
 	if _, err := indexer.run(ctx, "", "read-tree", d.Head.Commit); err != nil {
 		return err
 	}
@@ -234,12 +231,12 @@ func (d *draft) writeIndex(ctx context.Context, withheld func(string) bool) erro
 	if err != nil {
 		return err
 	}
-	absent := slices.DeleteFunc(fields(tracked, 0), func(path string) bool { return !withheld(path) && !d.checkout.assumes(path) })
+	absent := slices.DeleteFunc(fields(tracked, 0), func(path string) bool { return !omitted(path) && !d.checkout.assumesUnchanged(path) })
 	if len(absent) == 0 {
 		return nil
 	}
 	if _, err := indexer.run(ctx, strings.Join(absent, "\x00")+"\x00", "update-index", "--skip-worktree", "-z", "--stdin"); err != nil {
-		return fmt.Errorf("marking the files to take as unchanged: %w", err)
+		return fmt.Errorf("marking the files to treat as unchanged: %w", err)
 	}
 	return nil
 }

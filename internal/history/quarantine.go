@@ -36,22 +36,17 @@ func openHost(ctx context.Context, dir string) (*hostRepository, error) {
 			return nil, err
 		}
 	}
-	absolute := func(name string) string {
-		if filepath.IsAbs(name) {
-			return name
-		}
-		return filepath.Join(hostpath.Real(dir), name)
-	}
+	absolute := func(name string) string { return hostpath.Join(hostpath.Real(dir), name) }
 	shallow, _ := os.ReadFile(absolute(answers[2])) // most have none
 	h := &hostRepository{gitDir: absolute(answers[0]), objects: absolute(answers[1]), shallow: string(shallow), prefix: answers[3]}
 	// In a subfolder, index-pack would otherwise write to a .git there.
 	h.git = git{dir: dir}.with("GIT_DIR=" + h.gitDir)
-	tips, err := h.git.ask(ctx, "show-ref", "--head", "--hash")
+	tips, err := h.git.query(ctx, "show-ref", "--head", "--hash")
 	h.tips = fields(tips, '\n')
 	return h, err
 }
 
-// quarantine is a temporary repository of sbx's own making, which gets a sandbox's
+// quarantine is a temporary repository that gets a sandbox's
 // objects and nothing else of its .git. Git there has none of the user's settings.
 type quarantine struct {
 	git    git
@@ -65,7 +60,7 @@ func newQuarantine(ctx context.Context, format, shallow string) (*quarantine, er
 	if err != nil {
 		return nil, fmt.Errorf("making a temporary folder: %w", err)
 	}
-	q := &quarantine{folder: folder, git: git{dir: folder.Path}.plain().with("GIT_DIR=" + filepath.Join(folder.Path, "repository"))}
+	q := &quarantine{folder: folder, git: git{dir: folder.Path}.isolated().with("GIT_DIR=" + filepath.Join(folder.Path, "repository"))}
 	if _, err = q.git.run(ctx, "", "init", "--bare", "--template=", "--object-format="+format); err == nil {
 		err = q.addShallow(shallow)
 	}
@@ -87,8 +82,8 @@ func (q *quarantine) addShallow(lines string) error {
 	return os.WriteFile(q.path("shallow"), []byte(lineEach("", q.shallow)), 0o600)
 }
 
-// borrow lets git in the quarantine read a repository's objects.
-func (q *quarantine) borrow(h *hostRepository) error {
+// addAlternate lets git in the quarantine read a repository's objects.
+func (q *quarantine) addAlternate(h *hostRepository) error {
 	q.alternates = append(q.alternates, quote(h.objects))
 	return errors.Join(q.addShallow(h.shallow), os.WriteFile(q.path("objects/info/alternates"), []byte(lineEach("", q.alternates)), 0o600))
 }
@@ -101,8 +96,8 @@ func lineEach(prefix string, items []string) string {
 	return text.String()
 }
 
-// fetch copies a sandbox's loose objects, or else its packs, and takes from left
-// what they come to. Indexes are made anew, and all other files are passed over.
+// fetch copies a sandbox's loose objects, or else its packs, and subtracts their size
+// from left. Indexes are rebuilt, and all other files are skipped.
 func (q *quarantine) fetch(ctx context.Context, rt sdk.Runtime, dir string, packs bool, left *int64) error {
 	objects := path.Join(dir, ".git/objects")
 	folders, wanted := []string{"pack"}, regexp.MustCompile(`^pack/[\w-]+\.pack$`)
@@ -156,11 +151,11 @@ func writeNew(name string, content io.Reader) error {
 // commits returns the commit that each object leads to, or "" if it is missing or
 // leads to none.
 func (q *quarantine) commits(ctx context.Context, objects []string) ([]string, error) {
-	var questions strings.Builder
+	var queries strings.Builder
 	for _, object := range objects {
-		questions.WriteString(object + "^{commit}\n")
+		queries.WriteString(object + "^{commit}\n")
 	}
-	text, err := q.git.run(ctx, questions.String(), "cat-file", "--batch-check=%(objectname)")
+	text, err := q.git.run(ctx, queries.String(), "cat-file", "--batch-check=%(objectname)")
 	answers := fields(text, '\n')
 	if err != nil || len(answers) != len(objects) {
 		return nil, cmp.Or(err, errors.New("git cat-file gave too few answers"))
@@ -183,7 +178,7 @@ func (q *quarantine) list(ctx context.Context, tips, others []string, flags ...s
 	return q.git.run(ctx, lineEach("", tips)+lineEach("^", others), slices.Concat([]string{"rev-list"}, flags, []string{"--stdin"})...)
 }
 
-// pack writes all that the tips lead to and the others do not, as far as it is there.
+// pack writes all that the tips lead to and the others do not, skipping missing objects.
 func (q *quarantine) pack(ctx context.Context, to io.Writer, tips, others []string) error {
 	objects, err := q.list(ctx, tips, others, "--objects", "--missing=allow-any")
 	if err != nil {

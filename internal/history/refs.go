@@ -16,7 +16,7 @@ import (
 )
 
 // Refs are what a repository in a sandbox points at. sbx reads them as files, so
-// the sandbox needs no git and none of its settings count.
+// the sandbox needs no git and its git settings have no effect.
 type Refs struct {
 	Dir string // in the workspace, with "." for the top
 
@@ -33,8 +33,8 @@ const (
 	headName   = "HEAD"
 	stashRef   = "refs/stash"
 	stashName  = "stash-"
-	mostRefs   = 100_000
-	longestRef = 4096
+	maxRefs    = 100_000
+	maxRefSize = 4096
 )
 
 // ReadRefs reads the repository whose work tree is dir.
@@ -46,8 +46,8 @@ func ReadRefs(ctx context.Context, rt sdk.Runtime, dir string) (Refs, error) {
 			values[name] = object
 		}
 	}
-	r.keep(download(ctx, rt, path.Join(dir, ".git/refs"), mostRefs*1024, func(name string, content io.Reader) error {
-		text, err := io.ReadAll(io.LimitReader(content, longestRef))
+	r.record(download(ctx, rt, path.Join(dir, ".git/refs"), maxRefs*1024, func(name string, content io.Reader) error {
+		text, err := io.ReadAll(io.LimitReader(content, maxRefSize))
 		values[name] = strings.TrimSpace(string(text))
 		return err
 	}))
@@ -56,8 +56,8 @@ func ReadRefs(ctx context.Context, rt sdk.Runtime, dir string) (Refs, error) {
 		refs.reftable = fmt.Sprintf("reftable %x", sha256.Sum256([]byte(r.read(ctx, "reftable/tables.list"))))
 	}
 	trees, err := rt.ReadDir(ctx, sdk.PathRequest{Path: path.Join(dir, ".git/worktrees")})
-	r.keep(err)
-	for _, tree := range trees[:min(len(trees), mostRefs)] {
+	r.record(err)
+	for _, tree := range trees[:min(len(trees), maxRefs)] {
 		values["worktree-"+tree.Name] = strings.TrimSpace(r.read(ctx, path.Join("worktrees", tree.Name, headName)))
 	}
 	if top := values[stashRef]; top != "" {
@@ -91,7 +91,7 @@ func ReadRefs(ctx context.Context, rt sdk.Runtime, dir string) (Refs, error) {
 	return refs, nil
 }
 
-// Targets lists what the refs lead to, so that a later [Find] can pass over those.
+// Targets lists what the refs lead to, so that a later [Find] can skip those.
 func (r Refs) Targets() []string {
 	targets := slices.Collect(maps.Values(r.local))
 	if r.reftable != "" {
@@ -100,8 +100,7 @@ func (r Refs) Targets() []string {
 	return slices.Compact(slices.Sorted(slices.Values(targets)))
 }
 
-// ErrTooLarge is a repository that has more than its reader takes.
-var ErrTooLarge = sdk.Errorf(sdk.CodeQuota, "it is too large")
+var errTooLarge = sdk.Errorf(sdk.CodeQuota, "it is too large")
 
 // download visits the regular files of a folder of the sandbox, by their paths from
 // the folder above it. The archive may have at most limit bytes.
@@ -126,11 +125,11 @@ func download(ctx context.Context, rt sdk.Runtime, folder string, limit int64, v
 	_ = reader.Close()
 	switch sendErr := <-sent; {
 	case limited.N <= 0:
-		return ErrTooLarge
+		return errTooLarge
 	case slices.Contains([]sdk.Code{sdk.CodeNotFound, sdk.CodeDenied, sdk.CodeDied, sdk.CodeExpired, sdk.CodeUnavailable}, sdk.CodeOf(sendErr)):
 		return sendErr
 	case err != nil:
-		// Not the archive's own code, which would pass for a missing folder.
+		// Not the archive's own code, which would be mistaken for a missing folder.
 		return sdk.Errorf(sdk.CodeInternal, "%w", err)
 	default:
 		return nil

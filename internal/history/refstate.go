@@ -26,7 +26,7 @@ type RefState struct {
 	// commit from the host must not take the place of its HEAD.
 	Moved bool
 
-	// KeepIndex is for the caller to set, if the index that was last sent is still right.
+	// KeepIndex is set by the caller if the index that was last sent is still valid.
 	KeepIndex bool
 
 	exists  bool
@@ -34,7 +34,8 @@ type RefState struct {
 	shallow string
 }
 
-// ReadRefState reads a sandbox's repository, which was sent one head and is due the next.
+// ReadRefState reads a sandbox's repository, given the head that sbx last sent
+// it and the one that it is about to send.
 func ReadRefState(ctx context.Context, rt sdk.Runtime, sent, next model.Head) (RefState, error) {
 	r := &refReader{rt: rt}
 	head := strings.TrimSpace(r.read(ctx, "HEAD"))
@@ -46,7 +47,7 @@ func ReadRefState(ctx context.Context, rt sdk.Runtime, sent, next model.Head) (R
 	if last == sent.Commit {
 		s.base = last
 	}
-	// An update that was cut off may have left any of these.
+	// An interrupted update may have left any of these.
 	ours := func(commit string) bool {
 		return commit == "" || commit == sent.Commit || commit == last || commit == next.Commit
 	}
@@ -79,18 +80,18 @@ type refReader struct {
 	err error
 }
 
-// read returns nothing for a file that is not there.
+// read returns "" for a missing file.
 func (r *refReader) read(ctx context.Context, name string) string {
 	content := bounded.Buffer{Limit: 32 << 20}
 	err := r.rt.ReadFile(ctx, sdk.ReadRequest{Path: path.Join(r.dir, ".git", name), To: &content})
 	if content.Overflowed() {
 		err = errors.New("a file of the sandbox's .git is too large to be git's")
 	}
-	r.keep(err)
+	r.record(err)
 	return string(content.Bytes())
 }
 
-func (r *refReader) keep(err error) {
+func (r *refReader) record(err error) {
 	if r.err == nil && !isAbsent(err) {
 		r.err = err
 	}
@@ -105,16 +106,16 @@ func isAbsent(err error) bool {
 // displacedBy names the branches whose files cannot stay once a branch is
 // written: its own, and for fix/a also fix and fix/a/b. Some may not exist.
 func (r *refReader) displacedBy(ctx context.Context, branch string) []string {
-	const most = 10_000
+	const limit = 10_000
 	names := []string{branch}
 	for i := 0; i < len(names) && r.err == nil; i++ {
 		entries, err := r.rt.ReadDir(ctx, sdk.PathRequest{Path: ".git/" + branchPrefix + names[i]})
-		r.keep(err)
+		r.record(err)
 		for _, entry := range entries {
 			names = append(names, names[i]+"/"+entry.Name)
 		}
-		if len(names) > most {
-			r.keep(fmt.Errorf("it has over %d branches below %s", most, branch))
+		if len(names) > limit {
+			r.record(fmt.Errorf("it has over %d branches below %s", limit, branch))
 			return nil
 		}
 	}

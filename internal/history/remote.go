@@ -17,7 +17,7 @@ import (
 )
 
 // Cache is a folder of clones, one for each source: a bare repository, and
-// beside it the files of each commit that was lately in use.
+// beside it the files of each commit that was used recently.
 type Cache struct {
 	Dir string
 
@@ -29,7 +29,7 @@ const (
 	bareFolder = "bare"
 	fetchedRef = "refs/sbx/fetched"
 
-	// checkoutLifetime outlasts a plan that waits for its approval.
+	// checkoutLifetime is long enough for a plan that waits for approval.
 	checkoutLifetime = 24 * time.Hour
 )
 
@@ -87,9 +87,9 @@ func (c Cache) resolve(ctx context.Context, source model.GitSource) (_ remoteRef
 		return remoteRef{ref, ref}, "", nil
 	}
 	candidates := []string{ref, branchPrefix + ref, "refs/tags/" + ref}
-	// A repository that happens to be above the cache has no say.
-	asker := git{dir: c.Dir}.with("GIT_CEILING_DIRECTORIES=" + filepath.Dir(c.Dir))
-	listing, err := asker.run(ctx, "", append([]string{"ls-remote", "--symref", "--", source.URL}, candidates...)...)
+	// A repository that happens to be above the cache must have no effect.
+	remote := git{dir: c.Dir}.with("GIT_CEILING_DIRECTORIES=" + filepath.Dir(c.Dir))
+	listing, err := remote.run(ctx, "", append([]string{"ls-remote", "--symref", "--", source.URL}, candidates...)...)
 	if sdk.CodeOf(err) == sdk.CodeInternal {
 		err = sdk.Errorf(sdk.CodeUnavailable, "reaching %s: %w", source.URL, err)
 	}
@@ -118,7 +118,7 @@ func (c Cache) resolve(ctx context.Context, source model.GitSource) (_ remoteRef
 
 // fetch returns the commit, and asks the remote nothing if the clone has it.
 func (r *Repository) fetch(ctx context.Context, source model.GitSource, wanted remoteRef) (string, error) {
-	if have, _ := r.git.ask(ctx, "rev-parse", "--quiet", "--verify", fetchedRef); have != wanted.object { // there may be no clone yet
+	if have, _ := r.git.query(ctx, "rev-parse", "--quiet", "--verify", fetchedRef); have != wanted.object { // there may be no clone yet
 		if err := r.download(ctx, source, wanted); err != nil {
 			// A git that was killed leaves lock files that would fail every later fetch.
 			if err := cmp.Or(ctx.Err(), os.RemoveAll(r.git.dir)); err != nil {
@@ -136,7 +136,7 @@ func (r *Repository) download(ctx context.Context, source model.GitSource, wante
 	if err := os.MkdirAll(r.git.dir, 0o700); err != nil {
 		return err
 	}
-	if _, err := r.git.plain().run(ctx, "", "init", "--bare", "--template=", "--object-format="+objectFormat(wanted.object)); err != nil {
+	if _, err := r.git.isolated().run(ctx, "", "init", "--bare", "--template=", "--object-format="+objectFormat(wanted.object)); err != nil {
 		return err
 	}
 	args := []string{"fetch", "--quiet", "--force", "--no-recurse-submodules", "--no-auto-gc"}
@@ -147,7 +147,7 @@ func (r *Repository) download(ctx context.Context, source model.GitSource, wante
 	return err
 }
 
-// checkOut makes the work tree appear whole or not at all.
+// checkOut creates the work tree atomically.
 func (r *Repository) checkOut(ctx context.Context) error {
 	if _, err := os.Stat(r.WorkTree); err == nil {
 		return nil
@@ -156,28 +156,28 @@ func (r *Repository) checkOut(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(draft) //nolint:errcheck // what is left goes once it is idle
+	defer os.RemoveAll(draft) //nolint:errcheck // what is left is removed once it is idle
 	files := filepath.Join(draft, "files")
 	if err := os.Mkdir(files, 0o700); err != nil {
 		return err
 	}
-	checker := r.git.plain().with("GIT_WORK_TREE="+files, "GIT_INDEX_FILE="+filepath.Join(draft, "index"))
-	if _, err := checker.run(ctx, "", "read-tree", "--reset", "-u", r.Head.Commit); err != nil {
+	reader := r.git.isolated().with("GIT_WORK_TREE="+files, "GIT_INDEX_FILE="+filepath.Join(draft, "index"))
+	if _, err := reader.run(ctx, "", "read-tree", "--reset", "-u", r.Head.Commit); err != nil {
 		return err
 	}
 	return os.Rename(files, r.WorkTree)
 }
 
-// discard takes a folder's name away first, so that half of it never passes for all.
+// discard renames a folder before removing it, so that a half-removed one is never used.
 func discard(dir string) error {
-	doomed := dir + ".old"
-	if err := errors.Join(os.RemoveAll(doomed), os.Rename(dir, doomed)); err != nil {
+	renamed := dir + ".old"
+	if err := errors.Join(os.RemoveAll(renamed), os.Rename(dir, renamed)); err != nil {
 		return err
 	}
-	return os.RemoveAll(doomed)
+	return os.RemoveAll(renamed)
 }
 
-// idle names the entries of dir that have not been used for so long.
+// idle names the entries of dir that have not been used for lifetime.
 func idle(dir string, lifetime time.Duration) (names []string) {
 	entries, _ := os.ReadDir(dir) // what cannot be listed is not removed
 	for _, entry := range entries {
@@ -189,7 +189,7 @@ func idle(dir string, lifetime time.Duration) (names []string) {
 }
 
 // Collect removes the clones, and what killed commands left, that have not been
-// used for so long. It returns their folders.
+// used for lifetime. It returns their folders.
 func (c Cache) Collect(ctx context.Context, lifetime time.Duration, dryRun bool) (removed []string, _ error) {
 	for _, name := range idle(c.Dir, lifetime) {
 		unlock, err := c.Lock(ctx, name)

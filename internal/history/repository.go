@@ -17,7 +17,7 @@ type Repository struct {
 	WorkTree string
 
 	git      git
-	info     string // its folder of that name
+	info     string // its .git/info folder
 	checkout checkout
 }
 
@@ -34,12 +34,12 @@ func Open(ctx context.Context, dir string) (*Repository, error) {
 	if !sameFolder(top, dir) {
 		return nil, sdk.Errorf(sdk.CodeInvalid, "history = true would also bring in all else that is in the repository %s; make that the source, or leave history out", top)
 	}
-	branch, err := r.git.ask(ctx, "symbolic-ref", "--quiet", "HEAD")
+	branch, err := r.git.query(ctx, "symbolic-ref", "--quiet", "HEAD")
 	if err != nil {
 		return nil, err
 	}
 	r.Head.Branch = strings.TrimPrefix(branch, branchPrefix)
-	r.Head.Commit, err = r.git.ask(ctx, "rev-parse", "--quiet", "--verify", "HEAD^{commit}")
+	r.Head.Commit, err = r.git.query(ctx, "rev-parse", "--quiet", "--verify", "HEAD^{commit}")
 	if err == nil {
 		r.info, err = r.path(ctx, "info")
 	}

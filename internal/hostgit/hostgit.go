@@ -19,7 +19,7 @@ var repositoryVariables = []string{
 	"GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_NAMESPACE", "GIT_PREFIX", "GIT_SHALLOW_FILE", "GIT_GRAFT_FILE",
 }
 
-// Environ is this process's environment, less what would choose git's repository.
+// Environ is this process's environment, without the variables that select a repository.
 func Environ() []string {
 	return slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
@@ -29,7 +29,7 @@ func Environ() []string {
 
 // Query runs a command that only reads, and splits its output at each NUL.
 // Whatever the repository's settings say, it runs no hook and no file system
-// monitor, writes no index and fetches nothing. Exit code 1 is no answer.
+// monitor, writes no index and fetches nothing. Exit code 1 is an empty result.
 func Query(ctx context.Context, dir, stdin string, args ...string) ([]string, error) {
 	cmd := exec.CommandContext(ctx, "git", append([]string{"-c", "core.fsmonitor=", "-c", "core.hooksPath=" + os.DevNull}, args...)...)
 	var stdout, stderr bytes.Buffer

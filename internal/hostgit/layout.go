@@ -12,9 +12,10 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/hostpath"
 )
 
+// Dir is the name of the folder, or file, that marks the top of a work tree.
 const Dir = ".git"
 
-// IsDirName reports whether some file system takes a name for .git.
+// IsDirName reports whether any file system would treat name as .git.
 func IsDirName(name string) bool {
 	visible := strings.Map(func(r rune) rune {
 		if r > unicode.MaxASCII && unicode.Is(unicode.Cf, r) {
@@ -26,6 +27,7 @@ func IsDirName(name string) bool {
 	return strings.EqualFold(visible, Dir) || strings.EqualFold(visible, "git~1")
 }
 
+// HasDir reports whether dir contains a .git of any kind.
 func HasDir(dir string) bool {
 	_, err := os.Lstat(filepath.Join(dir, Dir))
 	return err == nil
@@ -53,15 +55,15 @@ func CommonDir(top string) string {
 	return hostpath.Join(git, ReadFile(filepath.Join(git, "commondir")))
 }
 
-// ReadFile returns the text of one of git's small files, or nothing.
+// ReadFile returns the text of one of git's small files, or "" if it cannot be read.
 func ReadFile(name string) string {
-	const largest = 16 << 20 // in a mounted folder, a sandbox may have made it
+	const limit = 16 << 20 // in a mounted folder, a sandbox may have made it
 	file, _, err := hostpath.OpenRegular(os.OpenFile, name)
 	if err != nil {
 		return ""
 	}
 	defer file.Close()
-	text, _ := io.ReadAll(io.LimitReader(file, largest))
+	text, _ := io.ReadAll(io.LimitReader(file, limit))
 	return strings.TrimSpace(string(text))
 }
 

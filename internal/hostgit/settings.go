@@ -9,13 +9,13 @@ import (
 	"strings"
 )
 
-// Settings are those of git that decide what a work tree's files mean.
+// Settings are git's settings for which files are ignored and how they are converted.
 type Settings struct {
 	dir    string
 	values map[string]string // by name, whose section and key are in lower case
 }
 
-// ReadSettings asks git for the settings that hold in dir, which is the top of
+// ReadSettings asks git for the settings that apply in dir, which is the top of
 // a work tree or is in none.
 func ReadSettings(ctx context.Context, dir string) (Settings, error) {
 	const wanted = `^(core\.(excludesfile|attributesfile|ignorecase|autocrlf|eol|filemode|symlinks)|filter\..*\.(clean|process))$`
@@ -40,7 +40,7 @@ func ReadSettings(ctx context.Context, dir string) (Settings, error) {
 	return s, err
 }
 
-// GuessSettings stands in where git is missing or fails. It finds only
+// GuessSettings is the fallback where git is missing or fails. It finds only
 // core.excludesFile, in the user's usual files, and follows no include.
 func GuessSettings(dir string) Settings {
 	s := Settings{dir, map[string]string{}}
@@ -76,7 +76,7 @@ func (s Settings) HasFilter(name string) bool {
 	return s.values["filter."+name+".clean"] != "" || s.values["filter."+name+".process"] != ""
 }
 
-// HasFilters reports whether any could.
+// HasFilters reports whether any filter is configured.
 func (s Settings) HasFilters() bool {
 	for name := range s.values {
 		if strings.HasPrefix(name, "filter.") {

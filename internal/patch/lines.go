@@ -9,8 +9,8 @@ import (
 
 func splitLines(text string) []string { return slices.Collect(strings.Lines(text)) }
 
-// searchDepth is the number of changed lines after which the library settles
-// for one large replacement.
+// searchDepth is the number of changed lines after which the library gives up
+// and reports one large replacement.
 const searchDepth = 100
 
 // compare returns the edits that turn a into b, in order.

@@ -16,8 +16,8 @@ import (
 // compared by lines. A larger one counts as binary, and is streamed.
 const MaxText = 8 << 20
 
-// mostLines is a like bound, since each line takes memory of its own.
-const mostLines = 500_000
+// maxLines is a similar limit, since each line takes memory of its own.
+const maxLines = 500_000
 
 // Mode is a file's kind, as git writes it.
 type Mode string
@@ -52,7 +52,7 @@ type Stat struct {
 	Binary         bool
 }
 
-// Text reads content that can be compared by lines, and reports whether it is such.
+// Text reads content, and reports whether it can be compared by lines.
 func Text(content *io.SectionReader) (text string, ok bool, err error) {
 	if content.Size() > MaxText {
 		return "", false, nil
@@ -61,7 +61,7 @@ func Text(content *io.SectionReader) (text string, ok bool, err error) {
 	all.Grow(int(content.Size()))
 	_, err = io.Copy(&all, fromStart(content))
 	text = all.String()
-	return text, err == nil && !strings.Contains(text, "\x00") && strings.Count(text, "\n") <= mostLines, err
+	return text, err == nil && !strings.Contains(text, "\x00") && strings.Count(text, "\n") <= maxLines, err
 }
 
 func fromStart(content *io.SectionReader) io.Reader {
@@ -215,7 +215,7 @@ func span(start, end int) string {
 	}
 }
 
-// Quote spells a path as git does: as it is, or else as a string of C's.
+// Quote writes a path as git does: unchanged, or else as a C string.
 func Quote(path string) string {
 	var quoted strings.Builder
 	for _, c := range []byte(path) {

@@ -58,7 +58,7 @@ func (endless) ReadAt(p []byte, _ int64) (int, error) {
 }
 
 func TestLargeTextIsStreamedAsBinary(t *testing.T) {
-	for size, want := range map[int64]Stat{10: {Added: 10}, mostLines + 1: {Binary: true}, MaxText + 1: {Binary: true}} {
+	for size, want := range map[int64]Stat{10: {Added: 10}, maxLines + 1: {Binary: true}, MaxText + 1: {Binary: true}} {
 		stat, err := File{New: Version{"f", Regular, io.NewSectionReader(endless{}, 0, size)}}.Write(io.Discard)
 		if err != nil || stat != want {
 			t.Errorf("%d lines: got %+v, %v", size, stat, err)

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// Sketch stands for a text when judging how alike two are. It says how many of
+// Sketch summarises a text, to measure how similar two texts are. It says how many of
 // the bytes are in lines of each hash.
 type Sketch struct {
 	lines []weight // by hash
@@ -22,7 +22,7 @@ func NewSketch(text string) Sketch {
 	bytes, hash := map[uint32]uint32{}, fnv.New32a()
 	for line := range strings.Lines(text) {
 		hash.Reset()
-		_, _ = io.WriteString(hash, line) // a hash takes anything
+		_, _ = io.WriteString(hash, line) // writing to a hash never fails
 		bytes[hash.Sum32()] += uint32(len(line))
 	}
 	s := Sketch{size: len(text)}

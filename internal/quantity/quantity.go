@@ -55,7 +55,7 @@ func Size(text string) (int64, bool) {
 	return int64(size), size < math.MaxInt64
 }
 
-// Count writes a number of things, whose noun takes an s for several.
+// Count writes a number and a noun, with an s for the plural.
 func Count(n int, noun string) string {
 	if n == 1 {
 		return "1 " + noun

@@ -15,6 +15,7 @@ import (
 
 	"github.com/docker/go-units"
 
+	"github.com/sbx-provisioner/sbx/internal/atomicfile"
 	"github.com/sbx-provisioner/sbx/internal/scratch"
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
@@ -23,7 +24,7 @@ import (
 // Writer takes the files of a new entry, one after another.
 type Writer struct{ archive *zip.Writer }
 
-// Create begins the next file. Nothing is compressed, since somebody is waiting.
+// Create begins the next file. Nothing is compressed, since the user is waiting.
 func (w Writer) Create(name string) (io.Writer, error) {
 	return w.archive.CreateHeader(&zip.FileHeader{Name: name, Method: zip.Store})
 }
@@ -38,7 +39,7 @@ func (s Store) Add(ctx context.Context, fill func(Writer) (Entry, error)) (_ Ent
 	if err != nil {
 		return Entry{}, nil, err
 	}
-	defer draft.Remove() //nolint:errcheck // the next sweep takes what is left
+	defer draft.Remove() //nolint:errcheck // the next sweep removes what is left
 	name := filepath.Join(draft.Path, "draft")
 	entry, err := write(name, fill)
 	if err != nil {
@@ -55,8 +56,8 @@ func (s Store) Add(ctx context.Context, fill func(Writer) (Entry, error)) (_ Ent
 	if err := os.Rename(name, s.file(entry.ID)); err != nil {
 		return entry, evicted, err
 	}
-	// The store's own name may be new too.
-	return entry, evicted, errors.Join(hold.Dir.Sync(), syncFolder(filepath.Dir(s.Dir)))
+	// The store's folder may be new too.
+	return entry, evicted, errors.Join(hold.Dir.Sync(), atomicfile.SyncDir(filepath.Dir(s.Dir)))
 }
 
 func write(name string, fill func(Writer) (Entry, error)) (Entry, error) {
@@ -83,17 +84,8 @@ func write(name string, fill func(Writer) (Entry, error)) (Entry, error) {
 	return entry, err
 }
 
-func syncFolder(name string) error {
-	dir, err := os.Open(name)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
-}
-
-// makeRoom removes what destroys saved, and then the rest, the oldest first. What a
-// destroy saves never takes the place of the rest.
+// makeRoom evicts the entries that destroys saved and then the others, the oldest
+// first. An entry that a destroy saves never evicts one of the others.
 func (s Store) makeRoom(entry Entry) (evicted []Entry, _ error) {
 	// Only sizes at first, or saving many sandboxes would read each entry many times.
 	files, err := s.files()
@@ -106,17 +98,17 @@ func (s Store) makeRoom(entry Entry) (evicted []Entry, _ error) {
 	if err != nil || over <= 0 {
 		return nil, err
 	}
-	var ofDestroys, others []Entry
+	var fromDestroys, others []Entry
 	for _, file := range files {
 		switch e := s.describe(file); {
 		case e.ID == entry.ID:
 		case e.Reason == Destroy:
-			ofDestroys = append(ofDestroys, e)
+			fromDestroys = append(fromDestroys, e)
 		case entry.Reason != Destroy:
 			others = append(others, e)
 		}
 	}
-	for _, e := range slices.Concat(ofDestroys, others) {
+	for _, e := range slices.Concat(fromDestroys, others) {
 		if over > 0 {
 			evicted, over = append(evicted, e), over-e.Size
 		}

@@ -18,7 +18,7 @@ const (
 	Destroy Reason = "destroy"
 	GC      Reason = "gc"
 	Expired Reason = "expired"
-	Run     Reason = "run" // a run ended the instance's sandbox
+	Run     Reason = "run" // a run destroyed the instance's sandbox
 	MCP     Reason = "mcp"
 	Restore Reason = "restore"
 	Sync    Reason = "sync"
@@ -32,7 +32,7 @@ type Entry struct {
 	Format int    `json:"format"`
 	Reason Reason `json:"reason"`
 
-	// These are empty for a sandbox that had no record, but for its id.
+	// A sandbox that had no record has only its id.
 	SandboxID string `json:"sandbox_id"`
 	Address   string `json:"address,omitempty"`
 	Instance  string `json:"instance,omitempty"`
@@ -58,7 +58,7 @@ type Entry struct {
 	Size      int64     `json:"-"`
 }
 
-// Sandbox is what messages call the one that the work was in.
+// Sandbox names the sandbox that the work was in, for messages.
 func (e Entry) Sandbox() string {
 	if e.Address == "" {
 		return "sandbox " + e.SandboxID
@@ -66,7 +66,7 @@ func (e Entry) Sandbox() string {
 	return e.Address
 }
 
-// Commits counts those of all its repositories.
+// Commits counts the commits in all its repositories.
 func (e Entry) Commits() (count int) {
 	for _, r := range e.Repositories {
 		count += r.Count

@@ -17,7 +17,7 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// The bounds that the manual states.
+// The limits that the manual states.
 const (
 	Lifetime     = 7 * 24 * time.Hour
 	MaxWorkSize  = 1 << 30 // bytes, of one sandbox's files and commits
@@ -38,8 +38,8 @@ type Store struct {
 
 func (s Store) file(id string) string { return filepath.Join(s.Dir, id+suffix) }
 
-// files lists the entries without reading them, the oldest first. It removes those that
-// have outlived their lifetime, as far as it can.
+// files lists the entries without reading them, the oldest first. It tries to remove
+// those that have expired.
 func (s Store) files() (entries []Entry, _ error) {
 	files, err := os.ReadDir(s.Dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -68,8 +68,8 @@ func (s Store) describe(file Entry) Entry {
 	return saved.Entry
 }
 
-// Prune removes the entries that have outlived their lifetime, and what killed
-// commands left. What it cannot remove is left for the next time.
+// Prune removes the entries that have expired, and the drafts of killed commands.
+// What it cannot remove is left for the next time.
 func (s Store) Prune() {
 	_, _ = s.files()
 	scratch.Sweep(s.Dir)
@@ -84,7 +84,7 @@ func (s Store) List() ([]Entry, error) {
 	return entries, err
 }
 
-// Touch gives an entry its whole lifetime again, and reports whether there is one.
+// Touch restarts an entry's lifetime, and reports whether the entry exists.
 func (s Store) Touch(id string) (Entry, bool) {
 	if now := time.Now(); os.Chtimes(s.file(id), now, now) != nil {
 		return Entry{}, false

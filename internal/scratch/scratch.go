@@ -32,7 +32,7 @@ func New(ctx context.Context, parent string) (*Folder, error) {
 		switch hold, err := hostfs.HoldFolder(ctx, path); {
 		case err == nil:
 			return &Folder{Path: path, hold: hold}, nil
-		case !errors.Is(err, fs.ErrNotExist): // else another's sweep came before the lock
+		case !errors.Is(err, fs.ErrNotExist): // else another process swept it before it was locked
 			return nil, errors.Join(err, os.Remove(path))
 		}
 	}

@@ -15,7 +15,7 @@ import (
 
 // probeMongo makes the first user, which a server with none lets a local client
 // do. One that has it says "unauthorized", and is just as ready. That one command
-// is written out here, since a driver would weigh more than the rest of this package.
+// is written out here, since a driver would be larger than the rest of this package.
 func probeMongo(ctx context.Context, runtime sdk.Runtime, access model.Access) error {
 	const (
 		opMsg        = 2013
@@ -38,7 +38,7 @@ func probeMongo(ctx context.Context, runtime sdk.Runtime, access model.Access) e
 	reply, err := io.ReadAll(io.LimitReader(conn, int64(length)-4))
 	ok := element(bsonDouble, "ok", binary.LittleEndian.AppendUint64(nil, math.Float64bits(1)))
 	if err == nil && !bytes.Contains(reply, ok) && !bytes.Contains(reply, element(bsonInt32, "code", int32s(unauthorized))) {
-		return errors.New("it does not take its first user")
+		return errors.New("it refuses to create its first user")
 	}
 	return err
 }
@@ -57,7 +57,7 @@ func int32s(numbers ...uint32) (encoded []byte) {
 	return encoded
 }
 
-// sized puts a length in front, which counts extra bytes besides.
+// sized prefixes content with its length plus extra.
 func sized(extra int, content []byte) []byte {
 	return append(int32s(uint32(len(content)+extra)), content...)
 }

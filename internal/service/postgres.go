@@ -13,7 +13,7 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// neutralSettings overrule the user's PG* variables, which are for other servers.
+// neutralSettings override the user's PG* variables, which are for other servers.
 const neutralSettings = "&sslrootcert=&sslcertmode=disable&sslnegotiation=postgres&channel_binding=disable&require_auth=" +
 	"&target_session_attrs=any&min_protocol_version=3.0&max_protocol_version=3.0&connect_timeout=0"
 
@@ -33,7 +33,7 @@ func withPostgres(ctx context.Context, runtime sdk.Runtime, access model.Access,
 	if err != nil {
 		return err
 	}
-	defer conn.Close(ctx) //nolint:errcheck // nothing is left to lose
+	defer conn.Close(ctx) //nolint:errcheck // the queries have ended
 	if use == nil {
 		return nil
 	}
@@ -45,26 +45,26 @@ func authMethod(s model.Service) string {
 	return cmp.Or(s.Env["POSTGRES_HOST_AUTH_METHOD"], "scram-sha-256")
 }
 
-// Prepare does what is left to do once a service is ready.
+// Prepare finishes a service's setup once it is ready.
 func Prepare(ctx context.Context, runtime sdk.Runtime, s model.Service, record model.Record) error {
 	access := s.Access(record.Seed)
 	if s.Preset == model.Postgres && !record.NestedData && authMethod(s) != "trust" {
-		if err := withPostgres(ctx, runtime, access, func(conn *pgx.Conn) error { return endTrust(ctx, conn) }); err != nil {
+		if err := withPostgres(ctx, runtime, access, func(conn *pgx.Conn) error { return requirePassword(ctx, conn) }); err != nil {
 			return fmt.Errorf("making the server ask for its password: %w", err)
 		}
 	}
 	return enableExtensions(ctx, runtime, s, access)
 }
 
-// endTrust mends the pg_hba.conf of a cluster that was made to trust loopback.
-func endTrust(ctx context.Context, conn *pgx.Conn) error {
+// requirePassword edits the pg_hba.conf of a cluster that trusts loopback.
+func requirePassword(ctx context.Context, conn *pgx.Conn) error {
 	var rules string
 	if err := conn.QueryRow(ctx, "SELECT pg_read_file(current_setting('hba_file'))").Scan(&rules); err != nil {
 		return err
 	}
-	// md5 means SCRAM for a password that is stored so, and older servers' are not.
-	mended := regexp.MustCompile(`(?m)^(host.*[ \t])trust[ \t]*$`).ReplaceAllString(rules, "${1}md5")
-	if mended == rules {
+	// md5 means SCRAM for a password that is stored as SCRAM, and also works on older servers.
+	edited := regexp.MustCompile(`(?m)^(host.*[ \t])trust[ \t]*$`).ReplaceAllString(rules, "${1}md5")
+	if edited == rules {
 		return nil
 	}
 	tx, err := conn.Begin(ctx)
@@ -73,7 +73,7 @@ func endTrust(ctx context.Context, conn *pgx.Conn) error {
 	}
 	// Only a large object can be written to a file as it is. The rollback drops it.
 	var object uint32
-	if err = tx.QueryRow(ctx, "SELECT lo_from_bytea(0, $1)", []byte(mended)).Scan(&object); err == nil {
+	if err = tx.QueryRow(ctx, "SELECT lo_from_bytea(0, $1)", []byte(edited)).Scan(&object); err == nil {
 		_, err = tx.Exec(ctx, "SELECT lo_export($1, current_setting('hba_file'))", object)
 	}
 	if err = cmp.Or(err, tx.Rollback(ctx)); err == nil {

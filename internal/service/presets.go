@@ -28,8 +28,8 @@ need() {
 cd "$SBX_SERVICE_DATA"
 `
 
-	// The cluster gets its name only once it is whole, so that a kill halfway
-	// through leaves nothing that passes for one.
+	// The cluster is renamed into place once it is complete, so that a kill halfway
+	// through leaves no partial cluster.
 	postgresScript = prelude + `need initdb "PostgreSQL (apt install postgresql)" /usr/lib/postgresql/*/bin /usr/pgsql-*/bin /opt/homebrew/opt/postgresql*/bin
 if [ ! -d cluster ]; then
 	rm -rf new
@@ -71,7 +71,7 @@ func Request(s model.Service, record model.Record, command sdk.ExecRequest) sdk.
 			// initdb must own its folder, and the top of a pod's volume is root's.
 			req.Image.Env["PGDATA"] = path.Join(req.Image.Data, "cluster")
 		}
-		// Or the image would trust loopback, where ports and links arrive too.
+		// Otherwise the image would trust loopback, where ports and links arrive too.
 		req.Image.Env["POSTGRES_INITDB_ARGS"] = "--auth-host=" + authMethod(s) + " " + s.Env["POSTGRES_INITDB_ARGS"]
 		maps.Copy(req.Image.Env, map[string]string{"POSTGRES_USER": access.User, "POSTGRES_PASSWORD": access.Password, "POSTGRES_DB": access.Database})
 	case model.Redis:

@@ -13,7 +13,7 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// maxReply bounds what a probe reads, since the server is the sandbox's.
+// maxReply bounds what a probe reads, since the sandbox controls the server.
 const maxReply = 1 << 20
 
 // Probe returns nil if a service answers as a ready one would. A readiness
@@ -49,7 +49,7 @@ func Probe(ctx context.Context, runtime sdk.Runtime, s model.Service, access mod
 func Listening(ctx context.Context, runtime sdk.Runtime, port uint16) error {
 	conn, err := runtime.Dial(ctx, sdk.DialRequest{Port: port})
 	if err == nil {
-		_ = conn.Close() // it has said all that it had to
+		_ = conn.Close() // connecting was the whole test
 	}
 	return err
 }
@@ -103,7 +103,7 @@ func probeRedis(ctx context.Context, runtime sdk.Runtime, access model.Access) e
 	}
 	defer conn.Close()
 	replies := bufio.NewReader(conn)
-	// While it loads its data, it takes the password but not the ping.
+	// While it loads its data, it accepts AUTH but not PING.
 	for _, command := range []string{"AUTH " + access.Password, "PING"} {
 		fmt.Fprintf(conn, "%s\r\n", command)
 		if reply, err := replies.ReadString('\n'); err != nil {

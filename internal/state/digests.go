@@ -27,16 +27,16 @@ import (
 const (
 	hardenedPrefix = "v2:"
 
-	keyFile     = "digest.key"
-	digestCache = "digests"
-	cacheLife   = 7 * 24 * time.Hour
+	keyFile       = "digest.key"
+	digestCache   = "digests"
+	cacheLifetime = 7 * 24 * time.Hour
 
 	// Argon2id's passes and memory. They are part of the schema.
 	slowPasses, slowKiB = 3, 64 << 10
 )
 
-// slowTurns bounds the memory that slow digests take together.
-var slowTurns = make(chan struct{}, 4)
+// slowSlots bounds the memory that slow digests take together.
+var slowSlots = make(chan struct{}, 4)
 
 type digester struct {
 	home string
@@ -46,8 +46,8 @@ type digester struct {
 	slow memo.Map[string, string]
 }
 
-// Digest stands for a secret in records. Whoever has only the database cannot
-// test a guess against it or, in shared state, only slowly.
+// Digest returns what records store in place of a secret. The database alone is
+// not enough to test a guess against it; in shared state it is, but slowly.
 func (s *Store) Digest(name, value string) (string, error) {
 	return s.harden(keyed(s.digests.salt, name+"="+value))
 }
@@ -61,7 +61,7 @@ func keyed(key []byte, text string) string {
 func (s *Store) harden(cheap string) (string, error) {
 	d := &s.digests
 	if s.shared {
-		return d.slow.Get(cheap, func() (string, error) { return hardenedPrefix + hex.EncodeToString(d.slowly(cheap)), nil })
+		return d.slow.Get(cheap, func() (string, error) { return hardenedPrefix + hex.EncodeToString(d.slowDigest(cheap)), nil })
 	}
 	key, err := d.localKey()
 	if err != nil {
@@ -70,8 +70,8 @@ func (s *Store) harden(cheap string) (string, error) {
 	return hardenedPrefix + keyed(key, cheap), nil
 }
 
-// slowly keeps its results in sbx's home, if it can, so that a machine pays once for each secret.
-func (d *digester) slowly(cheap string) []byte {
+// slowDigest caches its results in sbx's home, if it can, so that a machine pays once for each secret.
+func (d *digester) slowDigest(cheap string) []byte {
 	cached := ""
 	if key, err := d.localKey(); err == nil {
 		cached = filepath.Join(d.home, digestCache, keyed(key, cheap))
@@ -80,9 +80,9 @@ func (d *digester) slowly(cheap string) []byte {
 			return digest
 		}
 	}
-	slowTurns <- struct{}{}
+	slowSlots <- struct{}{}
 	digest := argon2.IDKey([]byte(cheap), d.salt, slowPasses, slowKiB, 1, sha256.Size)
-	<-slowTurns
+	<-slowSlots
 	if cached != "" && os.MkdirAll(filepath.Dir(cached), 0o700) == nil {
 		_ = atomicfile.WriteCache(cached, hex.AppendEncode(nil, digest)) // it only saves time
 	}
@@ -105,7 +105,7 @@ func (d *digester) localKey() ([]byte, error) {
 	})
 }
 
-// createKey leaves the key of a process that came first.
+// createKey keeps a key that another process has just created.
 func createKey(path string) error {
 	home := filepath.Dir(path)
 	unlock, err := LockFolder(context.Background(), home, keyFile) // it is held for one write
@@ -123,7 +123,7 @@ func (d *digester) sweep() {
 	dir := filepath.Join(d.home, digestCache)
 	entries, _ := os.ReadDir(dir) // there may be none
 	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > cacheLife {
+		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > cacheLifetime {
 			_ = os.Remove(filepath.Join(dir, entry.Name())) // the next sweep tries again
 		}
 	}

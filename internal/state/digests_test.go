@@ -52,9 +52,9 @@ func TestSharedDigestsAreSlowOnceAndTheSameOnEveryMachine(t *testing.T) {
 		t.Error("another machine cannot tell whether the secret was rotated")
 	}
 
-	for range cap(slowTurns) { // from here a slow digest would never end
-		slowTurns <- struct{}{}
-		defer func() { <-slowTurns }()
+	for range cap(slowSlots) { // from here a slow digest would never end
+		slowSlots <- struct{}{}
+		defer func() { <-slowSlots }()
 	}
 	if digest(t, open(t, here), "a") != want {
 		t.Error("the cached digest differs")

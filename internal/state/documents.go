@@ -45,7 +45,7 @@ func documents[Record model.Record | model.Snapshot](ctx context.Context, s *Sto
 }
 
 func (s *Store) rows(ctx context.Context, query string, args ...any) (all []row, err error) {
-	ctx, cancel := bounded(ctx)
+	ctx, cancel := queryContext(ctx)
 	defer cancel()
 	rows, err := s.db.QueryContext(ctx, query, args...)
 	if err != nil {

@@ -25,7 +25,7 @@ func (dir fileLocks) try(_ context.Context, key [sha256.Size]byte, shared bool, 
 		theirs, _ := os.ReadFile(path) // it may have been released just now
 		return nil, string(theirs), err
 	}
-	// The note is a courtesy: a full disk must not stop a destroy.
+	// The note is optional: a full disk must not stop a destroy.
 	_ = file.Truncate(0)
 	_, _ = file.WriteString(note)
 	return func() { removeIfAlone(file) }, "", nil
@@ -42,7 +42,7 @@ func removeIfAlone(file *os.File) {
 
 // sweep removes the files of holders that were killed.
 func (dir fileLocks) sweep() {
-	entries, _ := os.ReadDir(string(dir)) // they are only litter
+	entries, _ := os.ReadDir(string(dir)) // stale files are harmless
 	for _, entry := range entries {
 		if file, err := os.Open(filepath.Join(string(dir), entry.Name())); err == nil {
 			removeIfAlone(file)

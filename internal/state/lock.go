@@ -15,8 +15,8 @@ import (
 
 const (
 	maxLockPoll = 50 * time.Millisecond
-	// sweepAllowance outlasts the instant for which Sweep holds a free lock.
-	sweepAllowance = 5 * time.Millisecond
+	// minLockWait is longer than Sweep holds a free lock, so that it causes no false conflict.
+	minLockWait = 5 * time.Millisecond
 )
 
 // Forever is a timeout that only a context ends.
@@ -26,10 +26,10 @@ const Forever = time.Duration(math.MaxInt64)
 // these the same, whatever its version.
 type LockName string
 
-// MountsLock guards the watches of mounted folders.
+// MountsLock guards the [MountedFolder] files.
 const MountsLock LockName = "mounts"
 
-// InstanceLock is the right to change an instance's sandboxes and records.
+// InstanceLock is held to change an instance's sandboxes and records.
 func InstanceLock(in model.Instance) LockName {
 	return LockName("instance\x00" + in.Project + "\x00" + in.Key)
 }
@@ -38,6 +38,7 @@ func InstanceLock(in model.Instance) LockName {
 func UseLock(id string) LockName { return LockName("use\x00" + id) }
 
 // ExecLock is held by the one command that a serialized sandbox is running.
+// Its name in state stays "turn", which other versions of sbx also lock.
 func ExecLock(id string) LockName { return LockName("turn\x00" + id) }
 
 // SnapshotLock guards a snapshot, or a name for one.
@@ -46,7 +47,8 @@ func SnapshotLock(id string) LockName { return LockName("snapshot\x00" + id) }
 // SetupLock is held by whoever is running a setup that others could start from.
 func SetupLock(key string) LockName { return LockName("setup\x00" + key) }
 
-// LockFolder waits for the sole use of a folder in sbx's home, whatever the state.
+// LockFolder takes an exclusive lock on a folder in sbx's home. The lock is local
+// even with shared state.
 func LockFolder(ctx context.Context, home, folder string) (unlock func(), err error) {
 	local := &Store{locks: locksIn(home)}
 	return local.Lock(ctx, LockRequest{Name: LockName("folder\x00" + folder), Timeout: Forever})
@@ -55,7 +57,7 @@ func LockFolder(ctx context.Context, home, folder string) (unlock func(), err er
 // LockRequest asks for a lock.
 type LockRequest struct {
 	Name      LockName
-	Shared    bool          // others may share it, but nobody may have it alone
+	Shared    bool          // others may share it, but nobody may hold it exclusively
 	Operation string        // what others are told this process is doing
 	Timeout   time.Duration // zero does not wait for a holder
 
@@ -70,7 +72,7 @@ type LockedError struct {
 
 func (e *LockedError) Error() string { return "the lock is held by " + e.Holder }
 
-// A locker has locks that die with the process that holds them.
+// A locker has locks that are released when their process dies.
 type locker interface {
 	// try returns a nil release, and perhaps a description of the holder, if
 	// the lock is not free.
@@ -89,7 +91,7 @@ func (s *Store) Lock(ctx context.Context, req LockRequest) (unlock func(), err e
 			return nil, fmt.Errorf("taking a lock: %w", err)
 		case release != nil:
 			return sync.OnceFunc(release), nil
-		case time.Since(began) >= max(req.Timeout, sweepAllowance):
+		case time.Since(began) >= max(req.Timeout, minLockWait):
 			return nil, &LockedError{Holder: cmp.Or(holder, "another sbx")}
 		case holder != "" && req.Waiting != nil && req.Timeout > 0:
 			req.Waiting(holder)

@@ -16,7 +16,7 @@ func ManifestKey(manifest []byte) string {
 
 // Manifest returns what Put stored under a key, or nil if no record has it now.
 func (s *Store) Manifest(ctx context.Context, key string) ([]byte, error) {
-	ctx, cancel := bounded(ctx)
+	ctx, cancel := queryContext(ctx)
 	defer cancel()
 	var manifest []byte
 	err := s.db.QueryRowContext(ctx, `SELECT data FROM sbx_manifests WHERE key = $1`, key).Scan(&manifest)

@@ -13,7 +13,7 @@ import (
 
 // migrate brings a state of version 1 to version 2, which has no digest that is
 // cheap to test a guess against. Any number of processes may do so at once, and
-// the next one finishes what was cut off.
+// the next one finishes an interrupted migration.
 func (s *Store) migrate(ctx context.Context) error {
 	if err := rewrite[model.Record](ctx, s, "sbx_sandboxes"); err != nil {
 		return err
@@ -26,7 +26,7 @@ func (s *Store) migrate(ctx context.Context) error {
 		// Free pages and the log still hold old records.
 		statements = []string{`VACUUM`, statements[0], `PRAGMA wal_checkpoint(TRUNCATE)`}
 	}
-	ctx, cancel := bounded(ctx)
+	ctx, cancel := queryContext(ctx)
 	defer cancel()
 	for _, statement := range statements {
 		if _, err := s.db.ExecContext(ctx, statement); err != nil {
@@ -103,8 +103,8 @@ func (s *Store) upgrade(document any) (changed bool, err error) {
 	return changed, err
 }
 
-// IsCurrent reports whether a service that runs with a revision is as its record
-// declares it, also if it was started before the record was migrated.
+// IsCurrent reports whether a service that runs with a revision matches its
+// record, even if it was started before the record was migrated.
 func (s *Store) IsCurrent(record model.Record, service model.Service, revision string) (bool, error) {
 	want := record.Spec.Revision(service)
 	if revision == want || len(record.Revisions) == 0 {

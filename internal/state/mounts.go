@@ -11,61 +11,61 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/atomicfile"
 )
 
-// MountedFolder lists the configuration files of a mounted folder that no sandbox
-// wrote. It is about this machine's disk, so it is a file in sbx's home
-// wherever the records are.
+// MountedFolder lists the configuration files that a folder had before it was
+// mounted, and that no sandbox can therefore have written. It describes this
+// machine's disk, so it is a file in sbx's home even with shared state.
 type MountedFolder struct {
 	Folder string   `json:"folder"`
 	Known  []string `json:"known"` // relative to Folder
 }
 
-const watchSuffix = ".json"
+const mountSuffix = ".json"
 
-func watchDir(home string) string { return filepath.Join(home, "mounts") }
+func mountsDir(home string) string { return filepath.Join(home, "mounts") }
 
-func (w MountedFolder) path(home string) string {
-	return filepath.Join(watchDir(home), ManifestKey([]byte(w.Folder))+watchSuffix)
+func (m MountedFolder) path(home string) string {
+	return filepath.Join(mountsDir(home), ManifestKey([]byte(m.Folder))+mountSuffix)
 }
 
-// MountedFolders returns every watch.
+// MountedFolders lists the folders that were saved.
 func MountedFolders(home string) ([]MountedFolder, error) {
-	entries, err := os.ReadDir(watchDir(home))
+	entries, err := os.ReadDir(mountsDir(home))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("listing mounted folders: %w", err)
+		return nil, fmt.Errorf("listing mounted folders: %m", err)
 	}
-	var watches []MountedFolder
+	var folders []MountedFolder
 	for _, entry := range entries {
-		path := filepath.Join(watchDir(home), entry.Name())
+		path := filepath.Join(mountsDir(home), entry.Name())
 		document, err := os.ReadFile(path)
-		if errors.Is(err, fs.ErrNotExist) || filepath.Ext(path) != watchSuffix {
+		if errors.Is(err, fs.ErrNotExist) || filepath.Ext(path) != mountSuffix {
 			continue
 		}
-		var w MountedFolder
+		var m MountedFolder
 		if err == nil {
-			err = json.Unmarshal(document, &w)
+			err = json.Unmarshal(document, &m)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("reading %s: %w", path, err)
+			return nil, fmt.Errorf("reading %s: %m", path, err)
 		}
-		watches = append(watches, w)
+		folders = append(folders, m)
 	}
-	return watches, nil
+	return folders, nil
 }
 
-// Save writes the watch, whole or not at all.
-func (w MountedFolder) Save(home string) error {
-	document, err := json.Marshal(w)
+// Save records the folder, atomically.
+func (m MountedFolder) Save(home string) error {
+	document, err := json.Marshal(m)
 	if err == nil {
-		err = os.MkdirAll(watchDir(home), 0o700)
+		err = os.MkdirAll(mountsDir(home), 0o700)
 	}
 	if err == nil {
-		err = atomicfile.Write(w.path(home), document, 0o600)
+		err = atomicfile.Write(m.path(home), document, 0o600)
 	}
 	if err != nil {
-		return fmt.Errorf("recording that %s is mounted: %w", w.Folder, err)
+		return fmt.Errorf("recording that %s is mounted: %m", m.Folder, err)
 	}
 	return nil
 }
 
-// Remove ends the watch.
-func (w MountedFolder) Remove(home string) error { return os.Remove(w.path(home)) }
+// Remove forgets the folder.
+func (m MountedFolder) Remove(home string) error { return os.Remove(m.path(home)) }

@@ -11,7 +11,7 @@ import (
 
 // Outputs returns the outputs of an instance's last apply.
 func (s *Store) Outputs(ctx context.Context, in model.Instance) (map[string]model.Output, error) {
-	ctx, cancel := bounded(ctx)
+	ctx, cancel := queryContext(ctx)
 	defer cancel()
 	var document []byte
 	err := s.db.QueryRowContext(ctx, `SELECT outputs FROM sbx_outputs WHERE project = $1 AND instance = $2`, in.Project, in.Key).Scan(&document)
@@ -27,7 +27,7 @@ func (s *Store) Outputs(ctx context.Context, in model.Instance) (map[string]mode
 
 // PutOutputs replaces an instance's outputs.
 func (s *Store) PutOutputs(ctx context.Context, in model.Instance, outputs map[string]model.Output) error {
-	ctx, cancel := bounded(ctx)
+	ctx, cancel := queryContext(ctx)
 	defer cancel()
 	if len(outputs) == 0 {
 		_, err := s.db.ExecContext(ctx, `DELETE FROM sbx_outputs WHERE project = $1 AND instance = $2`, in.Project, in.Key)

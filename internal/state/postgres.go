@@ -62,7 +62,7 @@ func openPostgres(ctx context.Context, url string) (*Store, error) {
 				locks.session.Store(session)
 			}
 			if err != nil {
-				_ = conn.Close(ctx) // the first error is the one that explains
+				_ = conn.Close(ctx) // the first error is the one to report
 			}
 			return err
 		}),
@@ -111,7 +111,7 @@ type advisoryLocks struct {
 	count   atomic.Int32  // of the locks held
 	session atomic.Uint32 // the server's process
 
-	// A session can take its own locks again, so goroutines are kept apart here.
+	// A session can take its own locks again, so goroutines exclude each other here.
 	mu   sync.Mutex
 	held map[int64]int // how many share each lock, or exclusive
 }
@@ -129,7 +129,7 @@ func (l *advisoryLocks) try(ctx context.Context, name [sha256.Size]byte, shared 
 		return nil, "this sbx", nil
 	}
 
-	ctx, cancel := bounded(ctx)
+	ctx, cancel := queryContext(ctx)
 	defer cancel()
 	// Kept until the lock is counted, so that it cannot be replaced unnoticed.
 	conn, err := l.db.Conn(ctx)
@@ -157,7 +157,7 @@ func (l *advisoryLocks) try(ctx context.Context, name [sha256.Size]byte, shared 
 	return func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		ctx, cancel := bounded(ctx)
+		ctx, cancel := queryContext(ctx)
 		defer cancel()
 		// This fails only with the connection, which releases the lock too.
 		_, _ = l.db.ExecContext(ctx, `SELECT pg_advisory_unlock`+mode+`($1)`, key)

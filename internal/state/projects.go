@@ -8,7 +8,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/model"
 )
 
-// Projects names those that have a sandbox, a snapshot or outputs, sorted.
+// Projects names the projects that have a sandbox, a snapshot or outputs, sorted.
 func (s *Store) Projects(ctx context.Context) ([]string, error) {
 	rows, err := s.rows(ctx, `SELECT project, '' FROM sbx_sandboxes UNION SELECT project, '' FROM sbx_snapshots UNION SELECT project, '' FROM sbx_outputs ORDER BY 1`)
 	projects := make([]string, len(rows))

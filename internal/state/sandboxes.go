@@ -10,8 +10,8 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/model"
 )
 
-// Put replaces a whole record, durably. If it has a new manifest, that comes
-// along; records with the same manifest share one copy.
+// Put replaces a whole record, durably. A new manifest is stored
+// with it; records with the same manifest share one copy.
 func (s *Store) Put(ctx context.Context, record model.Record, manifest []byte) error {
 	document, err := json.Marshal(record)
 	if err != nil {
@@ -29,7 +29,7 @@ func (s *Store) Put(ctx context.Context, record model.Record, manifest []byte) e
 	}))
 }
 
-// Delete forgets a record. One that is missing is success.
+// Delete forgets a record. A missing one is not an error.
 func (s *Store) Delete(ctx context.Context, id string) error {
 	return s.fail("forgetting sandbox "+id, s.transact(ctx, func(ctx context.Context, tx *sql.Tx) error {
 		return s.replaceRow(ctx, tx, "sbx_sandboxes", id, func() error { return nil })

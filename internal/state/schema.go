@@ -52,7 +52,7 @@ INSERT INTO sbx_meta VALUES (%d, '%s', '%s');`, bytesType, schemaVersion, string
 }
 
 func (s *Store) readMeta(ctx context.Context) error {
-	ctx, cancel := bounded(ctx)
+	ctx, cancel := queryContext(ctx)
 	defer cancel()
 	var version int
 	switch err := s.db.QueryRowContext(ctx, `SELECT version, owner, digest_key FROM sbx_meta`).Scan(&version, &s.owner, &s.digests.salt); {

@@ -18,7 +18,7 @@ func (s *Store) PutSnapshot(ctx context.Context, snapshot model.Snapshot, manife
 			if err := s.addManifest(ctx, tx, snapshot.Of.Manifest, manifest); err != nil {
 				return err
 			}
-			// Sandboxes that are made from one snapshot at once all note its use.
+			// Sandboxes that are made from one snapshot at once all record its use.
 			const upsert = `INSERT INTO sbx_snapshots (id, project, manifest, record) VALUES ($1, $2, $3, $4)
 				ON CONFLICT (id) DO UPDATE SET record = excluded.record`
 			_, err := tx.ExecContext(ctx, upsert, snapshot.ID, snapshot.Of.Project, snapshot.Of.Manifest, string(document))
@@ -28,19 +28,19 @@ func (s *Store) PutSnapshot(ctx context.Context, snapshot model.Snapshot, manife
 	return s.fail("recording snapshot "+snapshot.ID, err)
 }
 
-// DeleteSnapshot forgets a snapshot. One that is missing is success.
+// DeleteSnapshot forgets a snapshot. A missing one is not an error.
 func (s *Store) DeleteSnapshot(ctx context.Context, id string) error {
 	return s.fail("forgetting snapshot "+id, s.transact(ctx, func(ctx context.Context, tx *sql.Tx) error {
 		return s.replaceRow(ctx, tx, "sbx_snapshots", id, func() error { return nil })
 	}))
 }
 
-// Snapshots returns those of one project, the oldest first.
+// Snapshots returns the snapshots of one project, the oldest first.
 func (s *Store) Snapshots(ctx context.Context, project string) ([]model.Snapshot, error) {
 	return s.snapshots(ctx, `SELECT id, record FROM sbx_snapshots WHERE project = $1`, project)
 }
 
-// AllSnapshots returns those of every project, the oldest first.
+// AllSnapshots returns the snapshots of every project, the oldest first.
 func (s *Store) AllSnapshots(ctx context.Context) ([]model.Snapshot, error) {
 	return s.snapshots(ctx, `SELECT id, record FROM sbx_snapshots`)
 }

@@ -12,6 +12,7 @@ import (
 
 	_ "modernc.org/sqlite" // the "sqlite" driver
 
+	"github.com/sbx-provisioner/sbx/internal/atomicfile"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -34,8 +35,8 @@ func openSQLite(ctx context.Context, home string) (*Store, error) {
 }
 
 func connect(path string) (*sql.DB, error) {
-	// Writers take the lock at BEGIN, where SQLite can wait for it. An intent
-	// must outlive a power cut, hence FULL.
+	// Writers take the lock at BEGIN, where SQLite can wait for it. A record
+	// must survive a power cut, hence FULL.
 	const options = "mode=rw&_txlock=immediate&_pragma=busy_timeout(60000)&_pragma=synchronous(FULL)"
 	db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: options}).String())
 	if err == nil {
@@ -45,8 +46,8 @@ func connect(path string) (*sql.DB, error) {
 	return db, err
 }
 
-// create builds the database aside and renames it into place. So a file that
-// exists but has no tables is damaged, and is never taken for an empty state.
+// create builds the database under another name and renames it into place. So a file that
+// exists but has no tables is damaged, and is never mistaken for an empty state.
 func (s *Store) create(ctx context.Context) error {
 	unlock, err := s.Lock(ctx, LockRequest{Name: "create", Operation: "creating state", Timeout: time.Minute})
 	if err != nil {
@@ -77,10 +78,5 @@ func (s *Store) create(ctx context.Context) error {
 	if err := os.Rename(draft, s.location); err != nil {
 		return err
 	}
-	folder, err := os.Open(filepath.Dir(s.location))
-	if err != nil {
-		return err
-	}
-	defer folder.Close()
-	return folder.Sync()
+	return atomicfile.SyncDir(filepath.Dir(s.location))
 }

@@ -47,16 +47,16 @@ func Open(ctx context.Context, home, url string) (*Store, error) {
 	}
 	if err != nil {
 		if s != nil {
-			_ = s.Close() // the first error is the one that explains
+			_ = s.Close() // the first error is the one to report
 		}
 		return nil, err
 	}
 	return s, nil
 }
 
-// bounded is the context of a query. The user's cancellation is left out: it
+// queryContext is the context of a query. The user's cancellation is left out: it
 // would close the connection, and lose the lock that cleaning up needs.
-func bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+func queryContext(ctx context.Context) (context.Context, context.CancelFunc) {
 	return awake.WithTimeout(context.WithoutCancel(ctx), queryTimeout)
 }
 
@@ -65,7 +65,7 @@ func (s *Store) CheckLocks(ctx context.Context) error {
 	if !s.shared {
 		return nil
 	}
-	ctx, cancel := bounded(ctx)
+	ctx, cancel := queryContext(ctx)
 	defer cancel()
 	_, err := s.db.ExecContext(ctx, `SELECT 1`)
 	return s.fail("checking the lock", err)
@@ -79,7 +79,7 @@ func (s *Store) Sweep() {
 	}
 }
 
-// Location says where the state is, for people.
+// Location says where the state is, for messages.
 func (s *Store) Location() string { return s.location }
 
 // Owner is this state's label on all that is made for its sandboxes.
@@ -96,14 +96,14 @@ func (s *Store) fail(doing string, err error) error {
 }
 
 func (s *Store) transact(ctx context.Context, work func(context.Context, *sql.Tx) error) error {
-	ctx, cancel := bounded(ctx)
+	ctx, cancel := queryContext(ctx)
 	defer cancel()
 	tx, err := s.db.BeginTx(ctx, nil)
 	if err != nil {
 		return err
 	}
 	if err := work(ctx, tx); err != nil {
-		_ = tx.Rollback() // the first error is the one that explains
+		_ = tx.Rollback() // the first error is the one to report
 		return err
 	}
 	return tx.Commit()
