@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const attemptWord = "__attempt"
+const attemptArg = "__attempt"
 
 // attempts are system calls that no shell tool makes, by name.
 var attempts = map[string]func(argument string) error{
@@ -72,15 +72,15 @@ func number(text string) int {
 
 func errorOf[T any](_ T, err error) error { return err }
 
-// attempt returns the line that makes one, in a sandbox that is shown client.
+// attempt returns the shell line that makes one of them. The sandbox must be able to read client.
 func attempt(client, name string, argument any) string {
-	return fmt.Sprintf("%s %s %s '%v'", client, attemptWord, name, argument)
+	return fmt.Sprintf("%s %s %s '%v'", client, attemptArg, name, argument)
 }
 
 func playIfRequested() {
 	forbidNamespacesIfRequested()
 	coverIfRequested()
-	if len(os.Args) != 4 || os.Args[1] != attemptWord {
+	if len(os.Args) != 4 || os.Args[1] != attemptArg {
 		return
 	}
 	if err := attempts[os.Args[2]](os.Args[3]); err != nil {

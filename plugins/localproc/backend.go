@@ -15,7 +15,7 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
-// backend keeps all that it knows of sandboxes under root.
+// backend stores everything about its sandboxes under root.
 type backend struct {
 	root       string
 	stateHome  string // sbx's own folder
@@ -40,31 +40,31 @@ func (b *backend) box(id string) box { return box{root: b.root, id: id} }
 func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbox, error) {
 	spec, err := b.accept(ctx, req.Spec)
 	if err == nil && spec.Isolation.UID != 0 {
-		err = makePassable(b.root)
+		err = mkdirTraversable(b.root)
 	}
 	if err != nil {
 		return sdk.Sandbox{}, err
 	}
 	x := b.box(req.Ref.ID)
-	held, err := x.records().Create(ctx, req.Ref.Owner, x.workspace())
+	folderLock, err := x.records().Create(ctx, req.Ref.Owner, x.workspace())
 	if err != nil {
 		return sdk.Sandbox{}, err
 	}
-	defer held.Release()
+	defer folderLock.Release()
 	switch made, err := x.readSpec(); {
 	case err == nil:
-		return b.ensureRunning(ctx, x, held, made)
+		return b.ensureRunning(ctx, x, folderLock, made)
 	case !errors.Is(err, errIncomplete):
 		return sdk.Sandbox{}, err
 	}
 	spec.CreatedAt = time.Now().UTC()
 	if req.Snapshot == "" {
-		err = x.furnish(spec)
+		err = x.initialize(spec)
 	} else {
 		spec, err = b.restore(ctx, x, spec, req)
 	}
 	if err == nil {
-		err = b.start(ctx, x, held, spec)
+		err = b.start(ctx, x, folderLock, spec)
 	}
 	if err != nil {
 		return sdk.Sandbox{}, errors.Join(err, x.destroy(context.WithoutCancel(ctx)))
@@ -98,8 +98,8 @@ func boxesIn(root string) ([]box, error) {
 }
 
 func (b *backend) List(ctx context.Context, req sdk.ListRequest) ([]sdk.Sandbox, error) {
-	if req.Owner == lostOwner {
-		return b.lost(), nil
+	if req.Owner == orphanOwner {
+		return b.orphans(), nil
 	}
 	boxes, err := b.boxes()
 	if err != nil {
@@ -120,14 +120,14 @@ func (b *backend) List(ctx context.Context, req sdk.ListRequest) ([]sdk.Sandbox,
 func (b *backend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
 	x := b.box(req.Ref.ID)
 	// The lock waits for an interrupted create to finish: see startHere.
-	held, err := x.records().LockToRemove(ctx, req.Ref.Owner)
+	folderLock, err := x.records().LockToRemove(ctx, req.Ref.Owner)
 	if sdk.CodeOf(err) == sdk.CodeNotFound {
-		return x.endIfLost(ctx)
+		return x.killIfOrphan(ctx)
 	}
 	if err != nil {
 		return err
 	}
-	defer held.Release()
+	defer folderLock.Release()
 	b.caches.touchAll(x)
 	return x.destroy(ctx)
 }
@@ -159,17 +159,17 @@ func (b *backend) Stop(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 }
 
 func (b *backend) Start(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
-	return b.change(ctx, ref, func(x box, held hostfs.Hold) (sdk.Sandbox, error) {
+	return b.change(ctx, ref, func(x box, folderLock hostfs.Hold) (sdk.Sandbox, error) {
 		spec, err := x.readSpec()
 		if err != nil {
 			return sdk.Sandbox{}, err
 		}
-		return b.ensureRunning(ctx, x, held, spec)
+		return b.ensureRunning(ctx, x, folderLock, spec)
 	})
 }
 
 func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbox, error) {
-	return b.change(ctx, req.Ref, func(x box, held hostfs.Hold) (sdk.Sandbox, error) {
+	return b.change(ctx, req.Ref, func(x box, folderLock hostfs.Hold) (sdk.Sandbox, error) {
 		current, err := x.readSpec()
 		if err != nil {
 			return sdk.Sandbox{}, err
@@ -186,7 +186,7 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 			return sdk.Sandbox{}, err
 		}
 		b.caches.touchAll(x)
-		// In this order, a guest that runs has the recorded policy.
+		// Stop before writing the spec, so that a running guest always has the recorded policy.
 		if current.needsRestart(spec) {
 			err = x.stop(ctx)
 		}
@@ -194,27 +194,27 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 			err = x.writeSpec(spec, true)
 		}
 		if err == nil {
-			err = x.renew(ctx, spec)
+			err = x.sendExpiry(ctx, spec)
 		}
 		if err != nil {
 			return sdk.Sandbox{}, err
 		}
-		return b.ensureRunning(ctx, x, held, spec)
+		return b.ensureRunning(ctx, x, folderLock, spec)
 	})
 }
 
-// change runs work on the caller's own sandbox, while no other process can.
+// change checks the sandbox's owner, and runs work under its lock.
 func (b *backend) change(ctx context.Context, ref sdk.Ref, work func(box, hostfs.Hold) (sdk.Sandbox, error)) (sdk.Sandbox, error) {
 	x := b.box(ref.ID)
-	held, err := x.records().Lock(ctx, ref.Owner)
+	folderLock, err := x.records().Lock(ctx, ref.Owner)
 	if err != nil {
 		return sdk.Sandbox{}, err
 	}
-	defer held.Release()
-	return work(x, held)
+	defer folderLock.Release()
+	return work(x, folderLock)
 }
 
-func (b *backend) ensureRunning(ctx context.Context, x box, held hostfs.Hold, spec boxSpec) (sdk.Sandbox, error) {
+func (b *backend) ensureRunning(ctx context.Context, x box, folderLock hostfs.Hold, spec boxSpec) (sdk.Sandbox, error) {
 	sandbox, err := x.inspect(ctx)
 	if err != nil || sandbox.Status == sdk.StatusRunning {
 		return sandbox, err
@@ -229,10 +229,10 @@ func (b *backend) ensureRunning(ctx context.Context, x box, held hostfs.Hold, sp
 	if err := b.check(ctx, spec); err != nil {
 		return sdk.Sandbox{}, err
 	}
-	if err := x.endProcesses(ctx); err != nil { // those that outlived a killed guest
+	if err := x.endProcesses(ctx); err != nil { // a killed guest may have left some
 		return sdk.Sandbox{}, err
 	}
-	if err := b.start(ctx, x, held, spec); err != nil {
+	if err := b.start(ctx, x, folderLock, spec); err != nil {
 		return sdk.Sandbox{}, err
 	}
 	return x.inspect(ctx)
@@ -240,7 +240,7 @@ func (b *backend) ensureRunning(ctx context.Context, x box, held hostfs.Hold, sp
 
 func (b *backend) Wait(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 	for {
-		// Holding lets a destroy or a restart that ended the guest finish first.
+		// The lock waits for a destroy or restart that has just stopped the guest.
 		sandbox, err := b.change(ctx, ref, func(x box, _ hostfs.Hold) (sdk.Sandbox, error) { return x.inspect(ctx) })
 		if err != nil || sandbox.Status != sdk.StatusRunning {
 			return sandbox, err

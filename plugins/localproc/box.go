@@ -15,9 +15,9 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/hostfs/owned"
 )
 
-// box is one sandbox's files: the workspace <root>/<id>, and beside it a
-// private folder <root>/<id>.d of which the sandbox sees only home and temp.
-// Under a mount the former stays empty, and the mounted folder is no part of it.
+// box locates one sandbox's files: the workspace <root>/<id>, and the private folder
+// <root>/<id>.d, of which the sandbox sees only the home and temp folders. If a host folder is
+// mounted as the workspace, <root>/<id> stays empty.
 type box struct {
 	root, id string
 }
@@ -32,7 +32,7 @@ const (
 
 	stoppedFile = "stopped" // present if the last guest was asked to end
 	lockFile    = "lock"    // locked by the guest for as long as it lives
-	cgroupsFile = "cgroups" // lists the sandbox's cgroups, from before they are made
+	cgroupsFile = "cgroups" // lists the sandbox's cgroups; written before they are created
 	socketFile  = "socket"
 	homeDir     = "home"
 	tmpDir      = "tmp"
@@ -45,33 +45,36 @@ func (x box) workspace() string       { return filepath.Join(x.root, x.id) }
 func (x box) private() string         { return x.workspace() + privateSuffix }
 func (x box) path(name string) string { return filepath.Join(x.private(), name) }
 
+// hostWorkspace is the host's folder that the sandbox has as its workspace.
+func (x box) hostWorkspace(spec boxSpec) string { return cmp.Or(spec.mountSource(), x.workspace()) }
+
 // records is the private folder, which has the sandbox's owner and its lock.
 func (x box) records() owned.Folder { return owned.Folder{Dir: x.private(), Name: "sandbox " + x.id} }
 
-// passable lets other users go through a folder, but not list it.
-const passable = 0o711
+// traversable lets other users enter a folder, but not list it.
+const traversable = 0o711
 
-// makePassable makes what is missing of a folder's path, whatever the umask.
-func makePassable(dir string) error {
+// mkdirTraversable creates a folder and its missing parents with that mode, whatever the umask.
+func mkdirTraversable(dir string) error {
 	if !isMissing(dir) {
 		return nil
 	}
-	if err := makePassable(filepath.Dir(dir)); err != nil {
+	if err := mkdirTraversable(filepath.Dir(dir)); err != nil {
 		return err
 	}
-	if err := os.Mkdir(dir, passable); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := os.Mkdir(dir, traversable); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return os.Chmod(dir, passable)
+	return os.Chmod(dir, traversable)
 }
 
-// folders are all that the sandbox's commands can write of it.
+// folders returns the folders that the sandbox's commands can write.
 func (x box) folders() []string {
 	return []string{x.workspace(), x.path(homeDir), x.path(tmpDir), x.path(varTmpDir)}
 }
 
-// furnish makes the sandbox's folders, and then records its spec.
-func (x box) furnish(spec boxSpec) error {
+// initialize creates the sandbox's folders, and then records its spec.
+func (x box) initialize(spec boxSpec) error {
 	if err := x.makeFolders(spec); err != nil {
 		return err
 	}
@@ -82,22 +85,22 @@ func (x box) makeFolders(spec boxSpec) error {
 	for _, dir := range x.folders() {
 		err := os.MkdirAll(dir, 0o700)
 		if err == nil && spec.confined() {
-			err = giveToSandbox(dir, spec.Isolation)
+			err = chownToSandbox(dir, spec.Isolation)
 		}
 		if err != nil {
 			return fmt.Errorf("making the sandbox's folders: %w", err)
 		}
 	}
-	if spec.Isolation.UID != 0 { // who has no mounts to lead to the home and temp folders
-		if err := os.Chmod(x.private(), passable); err != nil {
+	if spec.Isolation.UID != 0 { // without mounts, that user reaches the home and temp folders through this one
+		if err := os.Chmod(x.private(), traversable); err != nil {
 			return fmt.Errorf("making the sandbox's folders: %w", err)
 		}
 	}
 	return nil
 }
 
-// writeSpec replaces the spec in one step. A durable one is on the disk when it
-// returns, so that a power cut cannot bring back the policy before it.
+// writeSpec replaces the spec atomically. If durable, it also syncs it, so that a power cut cannot
+// bring back the previous policy.
 func (x box) writeSpec(spec boxSpec, durable bool) error {
 	temporary := x.path(specFile + ".new")
 	encoded, err := json.Marshal(spec)
@@ -142,7 +145,7 @@ func (x box) readSpec() (boxSpec, error) {
 
 func (x box) inspect(ctx context.Context) (sdk.Sandbox, error) {
 	spec, specErr := x.readSpec()
-	sandbox := sdk.Sandbox{ID: x.id, BackendID: x.id, WorkspacePath: insideWorkspace, HostPath: cmp.Or(spec.mountSource(), x.workspace())}
+	sandbox := sdk.Sandbox{ID: x.id, BackendID: x.id, WorkspacePath: insideWorkspace, HostPath: x.hostWorkspace(spec)}
 	if specErr != nil && !errors.Is(specErr, errIncomplete) {
 		return sdk.Sandbox{}, specErr
 	}
@@ -183,7 +186,7 @@ func isMissing(path string) bool {
 	return errors.Is(err, fs.ErrNotExist)
 }
 
-// destroy ends a held sandbox, in an order that a later call can carry on with.
+// destroy needs the sandbox's lock. If it is interrupted, a later call can finish it.
 func (x box) destroy(ctx context.Context) error {
 	if err := x.endProcesses(ctx); err != nil {
 		return err

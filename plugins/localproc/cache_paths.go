@@ -1,7 +1,6 @@
 package localproc
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -28,10 +27,10 @@ func cacheTarget(cache sdk.Cache) string {
 	}
 }
 
-// ownFolders maps the folders that outlast a start to their paths on the host.
+// ownFolders maps the sandbox's persistent folders to their paths on the host.
 func (x box) ownFolders(spec boxSpec) map[string]string {
 	return map[string]string{
-		insideWorkspace: cmp.Or(spec.mountSource(), x.workspace()),
+		insideWorkspace: x.hostWorkspace(spec),
 		insideHome:      x.path(homeDir),
 		"/tmp":          x.path(tmpDir),
 		"/var/tmp":      x.path(varTmpDir),
@@ -42,7 +41,7 @@ func (x box) ownFolders(spec boxSpec) map[string]string {
 func checkCaches(spec boxSpec, v view) error {
 	for i, cache := range spec.Caches {
 		if spec.Isolation.Landlock {
-			return sdk.Errorf(sdk.CodeUnsupported, "a cache takes a mount, and this sandbox is confined by Landlock, which has none; use the Docker backend, or allow user namespaces and replace the sandbox")
+			return sdk.Errorf(sdk.CodeUnsupported, "a cache needs a mount, and this sandbox is confined by Landlock, which has none; use the Docker backend, or allow user namespaces and replace the sandbox")
 		}
 		if reason := whyNoCacheAt(cache, spec.Caches[:i], spec, v); reason != "" {
 			return sdk.Errorf(sdk.CodeInvalid, "a cache cannot be at %q: %s; choose another path, such as one under ~/.cache", cache.Path, reason)
@@ -83,7 +82,7 @@ func whyNoCacheAt(cache sdk.Cache, others []sdk.Cache, spec boxSpec, v view) str
 		return fmt.Sprintf("it overlaps the cache at %q", others[i].Path)
 	}
 	for _, guard := range v.guards {
-		// What lies in a pinned folder is not itself protected.
+		// The contents of a pinned folder are not protected.
 		if path := filepath.Join(insideWorkspace, guard.Path); contains(target, path) || guard.Kind != sdk.GuardPinned && contains(path, target) {
 			return "it overlaps " + guard.Path + ", which the mounted workspace protects or excludes"
 		}
@@ -98,17 +97,17 @@ func whyNoCacheAt(cache sdk.Cache, others []sdk.Cache, spec boxSpec, v view) str
 	return ""
 }
 
-// readyCaches makes the caches of a sandbox that is not running, and their
-// mount points in its own folders, which the init stage may get read-only.
-func (b *backend) readyCaches(ctx context.Context, x box, spec boxSpec) error {
+// prepareCaches creates the caches of a stopped sandbox, and their mount points in its own
+// folders. The init stage cannot do that, since it may get those folders read-only.
+func (b *backend) prepareCaches(ctx context.Context, x box, spec boxSpec) error {
 	if len(spec.Caches) == 0 {
 		if spec.confined() && !contains(b.stateHome, string(b.caches)) {
-			// A view can hide only what exists. What cannot be made needs no hiding.
+			// The folder must exist to be hidden. If it cannot be created, there is nothing to hide.
 			_ = b.caches.make()
 		}
 		return nil
 	}
-	if err := b.caches.lend(ctx, x, spec); err != nil {
+	if err := b.caches.attach(ctx, x, spec); err != nil {
 		return err
 	}
 	for _, cache := range spec.Caches {
@@ -117,17 +116,17 @@ func (b *backend) readyCaches(ctx context.Context, x box, spec boxSpec) error {
 			if !within {
 				continue
 			}
-			if err := clearWay(outside, rest, outside != spec.mountSource()); err != nil {
-				return sdk.Errorf(sdk.CodeInvalid, "making a place for the cache at %q: %w; check %s", cache.Path, err, filepath.Join(outside, rest))
+			if err := makeMountPoint(outside, rest, outside != spec.mountSource()); err != nil {
+				return sdk.Errorf(sdk.CodeInvalid, "making the mount point for the cache at %q: %w; check %s", cache.Path, err, filepath.Join(outside, rest))
 			}
 		}
 	}
 	return nil
 }
 
-// clearWay makes each element of path a folder under base, and follows no link.
-// Among a sandbox's private files, what is in the way is moved aside.
-func clearWay(base, path string, private bool) error {
+// makeMountPoint creates each element of path as a folder under base, without following links. If
+// base is private to the sandbox, a file or link in the way is renamed.
+func makeMountPoint(base, path string, private bool) error {
 	dir, err := unix.Open(base, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	for name := range strings.SplitSeq(path, "/") {
 		if err != nil {

@@ -21,12 +21,12 @@ import (
 const (
 	cacheDirVariable = "SBX_CACHE_DIR"
 
-	// cachesDir keeps the caches apart from whatever else their parent holds.
+	// cachesDir separates the caches from other files in their parent folder.
 	cachesDir = "localproc-caches"
 
 	// What the folder of one cache holds.
-	dataDir  = "data"  // all that a sandbox sees
-	usersDir = "users" // a file for each sandbox that has had it, with the path of its workspace
+	dataDir  = "data"  // the folder that is mounted
+	usersDir = "users" // a file for each sandbox that has used the cache, with its workspace's path
 
 	// removedPrefix cannot begin a key.
 	removedPrefix = ".removed-"
@@ -34,8 +34,8 @@ const (
 
 var _ sdk.CacheKeeper = (*backend)(nil)
 
-// cacheStore is the folder that holds a folder for each key. Backends with
-// different roots may share one. A flock on it guards who has which cache.
+// cacheStore is the folder with one subfolder for each key. Backends with different roots may
+// share it. A flock on it guards the lists of users.
 type cacheStore string
 
 func findCacheStore(stateHome, root string) (cacheStore, error) {
@@ -56,35 +56,35 @@ func isCacheKey(key string) bool {
 
 func (c cacheStore) make() error { return os.MkdirAll(string(c), 0o700) }
 
-func (c cacheStore) hold(ctx context.Context) (hostfs.Hold, error) {
+func (c cacheStore) lock(ctx context.Context) (hostfs.Hold, error) {
 	return hostfs.HoldFolder(ctx, string(c)+"/.") // the user may have made it a link
 }
 
-// lend readies the caches of a sandbox whose spec is recorded. From then on
-// none of them can be removed.
-func (c cacheStore) lend(ctx context.Context, x box, spec boxSpec) error {
+// attach creates the caches of a sandbox whose spec is recorded, and lists it as a user of each,
+// which prevents their removal.
+func (c cacheStore) attach(ctx context.Context, x box, spec boxSpec) error {
 	made := c.make()
-	held, err := c.hold(ctx)
+	folderLock, err := c.lock(ctx)
 	if err != nil {
 		return sdk.Errorf(sdk.CodeUnavailable, "opening the folder for caches: %w; check %s", cmp.Or(made, err), cacheDirVariable)
 	}
-	defer held.Release()
+	defer folderLock.Release()
 	for _, cache := range spec.Caches {
-		if err := c.lendOne(cache.Key, x); err != nil {
+		if err := c.attachOne(cache.Key, x); err != nil {
 			return sdk.Errorf(sdk.CodeUnavailable, "preparing the cache %s: %w; make %s your own, or remove it", cache.Key, err, c.path(cache.Key))
 		}
 	}
 	return nil
 }
 
-func (c cacheStore) lendOne(key string, x box) error {
+func (c cacheStore) attachOne(key string, x box) error {
 	for _, dir := range []string{c.path(key), c.path(key, usersDir), c.path(key, dataDir)} {
-		// A restored archive may hold anything.
+		// If CI restored the store, any of these may be a file or a link.
 		if err := os.Mkdir(dir, 0o700); err != nil && !isFolder(dir) {
 			return fmt.Errorf("making a folder: %w", err)
 		}
 	}
-	if err := adoptCache(c.path(key, dataDir)); err != nil {
+	if err := chownCache(c.path(key, dataDir)); err != nil {
 		return err
 	}
 	users, err := os.OpenRoot(c.path(key, usersDir))
@@ -92,9 +92,9 @@ func (c cacheStore) lendOne(key string, x box) error {
 		return err
 	}
 	defer users.Close()
-	_, former := c.users(key)
-	for _, name := range former {
-		_ = users.Remove(name) // one that stays counts for nothing
+	_, stale := c.users(key)
+	for _, name := range stale {
+		_ = users.Remove(name) // a stale entry is ignored
 	}
 	name := fmt.Sprintf("%.16x", sha256.Sum256([]byte(x.workspace())))
 	if err := users.WriteFile(name, []byte(x.workspace()), 0o600); err != nil {
@@ -109,10 +109,10 @@ func isFolder(path string) bool {
 	return err == nil && info.IsDir()
 }
 
-// touch records a use. If it cannot, the cache only looks older.
+// touch records that the cache was used. If that fails, the cache only looks older.
 func (c cacheStore) touch(key string) { _ = os.Chtimes(c.path(key, usersDir), time.Time{}, time.Now()) }
 
-// touchAll is for a sandbox that is about to give its caches up.
+// touchAll is called before a sandbox stops using its caches.
 func (c cacheStore) touchAll(x box) {
 	spec, _ := x.readSpec()
 	for _, cache := range spec.Caches {
@@ -120,9 +120,9 @@ func (c cacheStore) touchAll(x box) {
 	}
 }
 
-// users returns the ids of the sandboxes that have a cache, and the files of
-// those that no longer do. Their specs decide, so no crash leaves a cache stuck.
-func (c cacheStore) users(key string) (ids, former []string) {
+// users returns the ids of the sandboxes that use a cache, and the names of stale entries. It
+// checks each sandbox's spec, so a crash cannot leave a cache in use forever.
+func (c cacheStore) users(key string) (ids, stale []string) {
 	entries, _ := os.ReadDir(c.path(key, usersDir))
 	for _, entry := range entries {
 		var workspace []byte
@@ -135,10 +135,10 @@ func (c cacheStore) users(key string) (ids, former []string) {
 		if unreadable || slices.ContainsFunc(spec.Caches, func(cache sdk.Cache) bool { return cache.Key == key }) {
 			ids = append(ids, x.id)
 		} else {
-			former = append(former, entry.Name())
+			stale = append(stale, entry.Name())
 		}
 	}
-	return ids, former
+	return ids, stale
 }
 
 func (b *backend) Caches(context.Context) ([]sdk.CacheInfo, error) {
@@ -169,11 +169,11 @@ func (b *backend) Caches(context.Context) ([]sdk.CacheInfo, error) {
 }
 
 func (b *backend) RemoveCache(ctx context.Context, req sdk.RemoveCacheRequest) error {
-	if err := b.caches.withdraw(ctx, req.Key); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := b.caches.markRemoved(ctx, req.Key); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("removing the cache %s: %w", req.Key, err)
 	}
-	// Outside the lock, since it is slow. This also finishes removals that were cut off.
-	for _, name := range b.caches.withdrawn() {
+	// Deleting is slow, so it runs outside the lock. This also finishes interrupted removals.
+	for _, name := range b.caches.pendingRemovals() {
 		if err := hostfs.RemoveTree(b.caches.path(name)); err != nil && strings.HasPrefix(name, removedPrefix+req.Key+".") {
 			return fmt.Errorf("removing the files of the cache %s: %w", req.Key, err)
 		}
@@ -181,8 +181,8 @@ func (b *backend) RemoveCache(ctx context.Context, req sdk.RemoveCacheRequest) e
 	return nil
 }
 
-// withdrawn names the folders of removed caches whose files are still there.
-func (c cacheStore) withdrawn() (names []string) {
+// pendingRemovals lists the folders of removed caches whose files are still there.
+func (c cacheStore) pendingRemovals() (names []string) {
 	entries, _ := os.ReadDir(string(c))
 	for _, entry := range entries {
 		if strings.HasPrefix(entry.Name(), removedPrefix) {
@@ -192,13 +192,13 @@ func (c cacheStore) withdrawn() (names []string) {
 	return names
 }
 
-// withdraw frees a key in one step, so that no sandbox gets half of a cache.
-func (c cacheStore) withdraw(ctx context.Context, key string) error {
-	held, err := c.hold(ctx)
+// markRemoved renames a cache's folder, so that no sandbox can get a half-deleted cache.
+func (c cacheStore) markRemoved(ctx context.Context, key string) error {
+	folderLock, err := c.lock(ctx)
 	if err != nil {
 		return err
 	}
-	defer held.Release()
+	defer folderLock.Release()
 	if ids, _ := c.users(key); len(ids) > 0 {
 		return sdk.Errorf(sdk.CodeDenied, "sandbox %s has it; destroy that first", ids[0])
 	}

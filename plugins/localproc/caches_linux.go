@@ -13,7 +13,7 @@ func (c cacheStore) mounts(spec boxSpec) ([]mount, error) {
 	if len(spec.Caches) == 0 {
 		return nil, nil
 	}
-	actual, _, err := trace(string(c))
+	actual, _, err := resolve(string(c))
 	if err != nil {
 		return nil, fmt.Errorf("finding the folder for caches: %w", err)
 	}
@@ -24,9 +24,9 @@ func (c cacheStore) mounts(spec boxSpec) ([]mount, error) {
 	return mounts, nil
 }
 
-// adoptCache makes a cache writable by sandboxes, if it is new or was restored
-// with other owners. The top goes last, so that it stands for all the rest.
-func adoptCache(dir string) error {
+// chownCache makes a cache writable by sandboxes, if it is new or was restored with another owner.
+// The top folder is changed last, so its owner shows that the job was finished.
+func chownCache(dir string) error {
 	var top unix.Stat_t
 	if err := unix.Lstat(dir, &top); err != nil {
 		return err
@@ -46,18 +46,18 @@ func adoptCache(dir string) error {
 		return err
 	}
 	defer tree.Close()
-	if err := giveContents(tree, id); err != nil {
+	if err := chownContents(tree, id); err != nil {
 		return err
 	}
 	return tree.Lchown(".", id, id)
 }
 
-// giveContents allows for a sandbox that removes files meanwhile.
-func giveContents(dir *os.Root, id int) error {
+// chownContents tolerates a sandbox that removes files meanwhile.
+func chownContents(dir *os.Root, id int) error {
 	entries, err := fs.ReadDir(dir.FS(), ".")
 	for _, entry := range entries {
 		if err == nil {
-			err = giveEntry(dir, entry, id)
+			err = chownEntry(dir, entry, id)
 		}
 		if errors.Is(err, fs.ErrNotExist) {
 			err = nil
@@ -66,7 +66,7 @@ func giveContents(dir *os.Root, id int) error {
 	return err
 }
 
-func giveEntry(parent *os.Root, entry fs.DirEntry, id int) error {
+func chownEntry(parent *os.Root, entry fs.DirEntry, id int) error {
 	if err := parent.Lchown(entry.Name(), id, id); err != nil || !entry.IsDir() {
 		return err
 	}
@@ -75,5 +75,5 @@ func giveEntry(parent *os.Root, entry fs.DirEntry, id int) error {
 		return err
 	}
 	defer dir.Close()
-	return giveContents(dir, id)
+	return chownContents(dir, id)
 }

@@ -15,7 +15,7 @@ func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (sdk.Garb
 	for _, x := range boxes {
 		switch owner, err := x.records().Owner(); {
 		case err != nil || owner == req.Owner:
-			// What cannot be read is somebody else's, and List has the owner's own.
+			// An unreadable one is another user's, and List reports the caller's own.
 		case owner == "":
 			if x.isAbandoned(req.Grace) {
 				garbage.Sandboxes = append(garbage.Sandboxes, sdk.Ref{ID: x.id, Owner: req.Owner})
@@ -26,7 +26,7 @@ func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (sdk.Garb
 			}
 		}
 	}
-	for _, name := range b.caches.withdrawn() {
+	for _, name := range b.caches.pendingRemovals() {
 		if path := b.caches.path(name); req.DryRun || hostfs.RemoveTree(path) == nil {
 			garbage.Removed = append(garbage.Removed, "the remains of a removed cache, "+path)
 		}
@@ -34,8 +34,8 @@ func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (sdk.Garb
 	return garbage, err
 }
 
-// isAbandoned reports whether a create was cut off before its first file. A
-// folder with files and no owner is not localproc's.
+// isAbandoned reports whether a create was interrupted before it recorded the owner. A folder with
+// files but no owner is not localproc's.
 func (x box) isAbandoned(grace time.Duration) bool {
 	if entries, err := os.ReadDir(x.private()); err != nil || len(entries) > 0 {
 		return false

@@ -16,8 +16,8 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
 
-// blueprint is all that the init stage builds. Deciding is left to the plugin.
-type blueprint struct {
+// initPlan tells the init stage what to set up. The plugin makes every decision.
+type initPlan struct {
 	Hostname    string
 	OpenNetwork bool
 	Mounts      []mount // parents before their children
@@ -31,9 +31,9 @@ type blueprint struct {
 	// Landlock, if set, takes the place of the namespaces and their mounts.
 	Landlock *landlockPlan
 
-	// Guest is nil in a probe, which ends where the guest would start.
+	// Guest is nil in a probe, which exits instead of starting the guest.
 	Guest  *guest.Config
-	Launch launchOrders
+	Launch launchConfig
 }
 
 type mount struct {
@@ -61,13 +61,13 @@ func (m mount) isBind() bool {
 }
 
 func (s *stage) confine(x box, spec boxSpec, v view, executable string, config guest.Config) error {
-	plan := blueprint{OpenNetwork: spec.openNetwork(), Guest: &config}
+	plan := initPlan{OpenNetwork: spec.openNetwork(), Guest: &config}
 	if err := s.limit(x, spec, &plan.Launch); err != nil {
 		return fmt.Errorf("setting the sandbox's limits: %w", err)
 	}
 	actual := x
 	var err error
-	if actual.root, _, err = trace(x.root); err != nil {
+	if actual.root, _, err = resolve(x.root); err != nil {
 		return fmt.Errorf("finding localproc's root: %w", err)
 	}
 	if spec.Isolation.Landlock {
@@ -81,8 +81,8 @@ func (s *stage) confine(x box, spec boxSpec, v view, executable string, config g
 	return s.withMounts(actual, spec, v, executable, plan)
 }
 
-func (s *stage) withMounts(x box, spec boxSpec, v view, executable string, plan blueprint) error {
-	workspace := mount{mountWritable, insideWorkspace, cmp.Or(spec.mountSource(), x.workspace())}
+func (s *stage) withMounts(x box, spec boxSpec, v view, executable string, plan initPlan) error {
+	workspace := mount{mountWritable, insideWorkspace, x.hostWorkspace(spec)}
 	if spec.readOnly() {
 		workspace.Kind = mountReadOnly
 	}
@@ -91,7 +91,7 @@ func (s *stage) withMounts(x box, spec boxSpec, v view, executable string, plan 
 		mount{mountWritable, insideHome, x.path(homeDir)},
 		mount{mountWritable, v.tempPath(), x.path(tmpDir)},
 		mount{mountWritable, "/var/tmp", x.path(varTmpDir)},
-		// Started from a read-only mount, the guest is no way to change sbx itself.
+		// Read-only, so that the sandbox cannot modify sbx's executable through the guest.
 		mount{mountReadOnly, insideGuest, executable},
 	)
 	kinds := map[access]mountKind{hidden: mountMask, readable: mountReadOnly, writable: mountWritable}
@@ -134,7 +134,7 @@ func (s *stage) withMounts(x box, spec boxSpec, v view, executable string, plan 
 var devices = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"}
 
 func kernelMounts(memoryLimit int64) []mount {
-	// Files in memory outlast a kill, and must leave room to run rm.
+	// Files in /dev/shm survive an OOM kill, so they must leave enough memory to run rm.
 	scratchSize := "50%"
 	if memoryLimit > 0 {
 		scratchSize = strconv.FormatInt(memoryLimit/2+1, 10)
@@ -157,8 +157,7 @@ func kernelMounts(memoryLimit int64) []mount {
 	return mounts
 }
 
-// identityFiles stand in for the host's, so that the sandbox's user and host
-// name resolve.
+// identityFiles replace the host's, so that the sandbox's user and host name resolve.
 func identityFiles(hostname string, openNetwork bool) []mount {
 	hosts := "127.0.0.1 localhost\n::1 localhost\n127.0.1.1 " + hostname + "\n"
 	if openNetwork {
@@ -177,8 +176,8 @@ func identityFiles(hostname string, openNetwork bool) []mount {
 	}
 	var mounts []mount
 	for _, m := range wanted {
-		// /etc is read-only, so only a file that the host has can be covered.
-		if actual, _, err := trace(m.Target); err == nil {
+		// /etc is read-only, so a file can only be mounted over one that the host has.
+		if actual, _, err := resolve(m.Target); err == nil {
 			mounts = append(mounts, mount{m.Kind, actual, m.Source})
 		}
 	}
@@ -186,7 +185,7 @@ func identityFiles(hostname string, openNetwork bool) []mount {
 }
 
 // inNamespaces makes s the init stage, to be started in new namespaces.
-func (s *stage) inNamespaces(b blueprint) error {
+func (s *stage) inNamespaces(b initPlan) error {
 	attr := &syscall.SysProcAttr{
 		Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS,
 	}
@@ -205,23 +204,22 @@ func (s *stage) inNamespaces(b blueprint) error {
 	return s.asInit(b, attr)
 }
 
-func (s *stage) asInit(b blueprint, attr *syscall.SysProcAttr) error {
-	s.Path, s.Args, s.Env, s.SysProcAttr = ownExecutable, []string{"sbx", initWord}, []string{"GOMAXPROCS=1", "GOGC=off"}, attr
-	return s.feed(b)
+func (s *stage) asInit(b initPlan, attr *syscall.SysProcAttr) error {
+	s.Path, s.Args, s.Env, s.SysProcAttr = ownExecutable, []string{"sbx", initArg}, []string{"GOMAXPROCS=1", "GOGC=off"}, attr
+	return s.setInput(b)
 }
 
-// feed gives the process its orders on standard input, since a mount's guards
-// can outgrow the environment.
-func (s *stage) feed(orders any) error {
-	encoded, err := json.Marshal(orders)
+// setInput passes a value as JSON on standard input. A mount's guards can be too large for the environment.
+func (s *stage) setInput(value any) error {
+	encoded, err := json.Marshal(value)
 	if err != nil {
 		return err
 	}
-	fd, err := unix.MemfdCreate("orders", unix.MFD_CLOEXEC)
+	fd, err := unix.MemfdCreate("input", unix.MFD_CLOEXEC)
 	if err != nil {
 		return os.NewSyscallError("memfd_create", err)
 	}
-	input := os.NewFile(uintptr(fd), "orders")
+	input := os.NewFile(uintptr(fd), "input")
 	s.Stdin = input
 	_, err = input.WriteAt(encoded, 0)
 	return err

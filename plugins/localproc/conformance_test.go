@@ -16,7 +16,7 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// repeatVariable names the groups of checks that a run of these tests within a test repeats.
+// repeatVariable names the groups of checks to run when a test runs this binary again.
 const repeatVariable = "SBX_TEST_REPEAT"
 
 func target(t *testing.T, policy sdk.Policy) conformance.Target {
@@ -28,7 +28,7 @@ func target(t *testing.T, policy sdk.Policy) conformance.Target {
 	return conformance.Target{
 		Only:    only,
 		Name:    "localproc",
-		Command: func() *exec.Cmd { return exec.Command(executable, serveWord) },
+		Command: func() *exec.Cmd { return exec.Command(executable, serveArg) },
 		Policy:  &policy,
 		// Too long for a socket's address.
 		Home: filepath.Join(t.TempDir(), strings.Repeat("long", 30)),

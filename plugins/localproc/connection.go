@@ -15,14 +15,14 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/bounded"
 )
 
-// connection is the guest's runtime, plus what only the host can know.
+// connection adds to the guest's runtime what needs knowledge of the host.
 type connection struct {
 	sdk.Guest
 	backend *backend
 	box     box
 }
 
-// Exec says so when a program that was not found exists but is hidden.
+// Exec adds a hint when a program was not found because it is hidden from the sandbox.
 func (c *connection) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecResult, error) {
 	messages, newline := &req.Stderr, "\n"
 	if req.Terminal != nil {
@@ -40,7 +40,7 @@ func (c *connection) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecRes
 	return result, err
 }
 
-// Listen takes a loopback that is the sandbox's own.
+// Listen needs a sandbox that has a loopback interface.
 func (c *connection) Listen(ctx context.Context, req sdk.ListenRequest) (sdk.Listener, error) {
 	spec, err := c.box.readSpec()
 	if err != nil {
@@ -52,18 +52,18 @@ func (c *connection) Listen(ctx context.Context, req sdk.ListenRequest) (sdk.Lis
 	return c.Guest.Listen(ctx, req)
 }
 
-// missingProgram reads the last complaint of the guest, a shell or env.
+// missingProgram returns the name in the last "not found" message of the guest, a shell or env.
 func missingProgram(output string) string {
-	complaint := regexp.MustCompile(`(?m): ['‘]?([\w./+@-]+)['’]?: (?:command not found|not found|No such file or directory|[Pp]ermission denied)\r?$`)
-	matches := complaint.FindAllStringSubmatch(output, -1)
+	pattern := regexp.MustCompile(`(?m): ['‘]?([\w./+@-]+)['’]?: (?:command not found|not found|No such file or directory|[Pp]ermission denied)\r?$`)
+	matches := pattern.FindAllStringSubmatch(output, -1)
 	if len(matches) == 0 {
 		return ""
 	}
 	return matches[len(matches)-1][1]
 }
 
-// hint is empty unless name is a hidden program on the host's PATH. The name
-// comes from the sandbox, so nothing else on the host is looked at.
+// hint is empty unless name is a hidden program on the host's PATH. The name comes from the
+// sandbox, so no other host path is examined.
 func (c *connection) hint(name string) string {
 	program := findOnHostPath(name)
 	spec, err := c.box.readSpec()
@@ -76,7 +76,7 @@ func (c *connection) hint(name string) string {
 	}
 	var entries []string
 	for _, path := range pathsFor(program) {
-		actual, links, err := trace(path)
+		actual, links, err := resolve(path)
 		if err != nil || view.checkGrantable(actual, links) != nil {
 			return ""
 		}
@@ -104,11 +104,11 @@ func findOnHostPath(name string) string {
 	return ""
 }
 
-// pathsFor returns what to show for a program to run: the toolchain or else
-// the folder that it is in, and the same for the file that it links to.
+// pathsFor returns the read_paths that a program needs: its toolchain or else its folder, and the
+// same for the target of its link.
 func pathsFor(program string) []string {
 	var paths []string
-	actual, _, _ := trace(program)
+	actual, _, _ := resolve(program)
 	for _, file := range []string{program, actual} {
 		needed := []string{filepath.Dir(file)}
 		if needed[0] == userHome() {

@@ -13,12 +13,11 @@ const sandboxUser = "sandbox"
 
 // toolchain is a set of programs that is usually installed under the home.
 type toolchain struct {
-	// paths, relative to the home, are what running it takes. None is a place
-	// where the tool keeps credentials.
+	// paths are the folders, relative to the home, that it needs to run. None holds credentials.
 	paths []string
 
-	// variable tells it where it is, which by default is dir in the home. It
-	// cannot work that out, because a sandbox's home is another.
+	// variable tells the tool where it is installed, by default dir in the user's home. The tool
+	// cannot work that out, because a sandbox has a different home.
 	variable, dir string
 }
 
@@ -90,7 +89,7 @@ func hostPathsEnv(x box, visible func(path string) bool) map[string]string {
 	return env
 }
 
-// hostEnv is all that a sandbox gets of the host's environment.
+// hostEnv returns the only host variables that a sandbox gets.
 func hostEnv(visible func(path string) bool) map[string]string {
 	var path []string
 	for _, dir := range append(hostPath(), "/usr/local/bin", "/usr/bin", "/bin") {

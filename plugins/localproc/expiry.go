@@ -12,7 +12,7 @@ import (
 
 func (s boxSpec) expiry() sdk.Expiry { return s.Lifetime.From(s.CreatedAt) }
 
-// expired judges a sandbox whose guest is not running.
+// expired reports whether a sandbox whose guest is not running has expired.
 func (x box) expired(spec boxSpec) bool {
 	if at := spec.expiry().At; !at.IsZero() && time.Now().After(at) {
 		return true
@@ -33,8 +33,8 @@ func (x box) errExpired() error {
 	return sdk.Errorf(sdk.CodeExpired, "sandbox %s has expired", x.id)
 }
 
-// renew gives a guest that is running the lifetime of its spec.
-func (x box) renew(ctx context.Context, spec boxSpec) error {
+// sendExpiry passes the spec's lifetime to the guest, if it is running.
+func (x box) sendExpiry(ctx context.Context, spec boxSpec) error {
 	if _, running, err := x.lockHolder(); err != nil || !running {
 		return err
 	}

@@ -1,7 +1,6 @@
 package localproc
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,7 +29,7 @@ func (b *backend) ConnectFiles(ctx context.Context, ref sdk.Ref) (sdk.Runtime, e
 	}
 	defer witness.Close()
 	spec, err := x.readSpec()
-	if workspace := cmp.Or(spec.mountSource(), x.workspace()); isMissing(workspace) {
+	if workspace := x.hostWorkspace(spec); isMissing(workspace) {
 		return nil, sdk.Errorf(sdk.CodeDied, "the workspace of sandbox %s, %s, was removed", x.id, workspace)
 	}
 	if _, running, _ := x.lockHolder(); running {
@@ -43,8 +42,8 @@ func (b *backend) ConnectFiles(ctx context.Context, ref sdk.Ref) (sdk.Runtime, e
 	if err == nil {
 		files, err = b.startReader(ctx, x, b.forReading(spec), guest.Reader{}, witness)
 	}
-	// The spec is damaged, or the host can no longer confine as it did. The
-	// workspace is still the sandbox's own, and no relative path leads out of it.
+	// The spec is damaged, or the host can no longer confine the sandbox. Fall back to an unconfined
+	// reader that cannot leave the workspace.
 	if err != nil && spec.Mount == nil && ctx.Err() == nil {
 		plain := boxSpec{Policy: sdk.Policy{Level: sdk.LevelFull}}
 		files, err = b.startReader(ctx, x, plain, guest.Reader{WorkspaceOnly: true}, witness)
@@ -55,15 +54,15 @@ func (b *backend) ConnectFiles(ctx context.Context, ref sdk.Ref) (sdk.Runtime, e
 	return files, nil
 }
 
-// forReading leaves out the limits, and what the host no longer has.
+// forReading removes the limits, and the paths and caches that no longer exist.
 func (b *backend) forReading(spec boxSpec) boxSpec {
-	dangles := func(path string) bool {
-		_, _, err := trace(path)
+	isGone := func(path string) bool {
+		_, _, err := resolve(path)
 		return err != nil
 	}
 	spec.Policy.Limits = sdk.Limits{}
-	spec.ReadPaths, spec.WritePaths = slices.DeleteFunc(spec.ReadPaths, dangles), slices.DeleteFunc(spec.WritePaths, dangles)
-	spec.Caches = slices.DeleteFunc(spec.Caches, func(cache sdk.Cache) bool { return dangles(b.caches.path(cache.Key, dataDir)) })
+	spec.ReadPaths, spec.WritePaths = slices.DeleteFunc(spec.ReadPaths, isGone), slices.DeleteFunc(spec.WritePaths, isGone)
+	spec.Caches = slices.DeleteFunc(spec.Caches, func(cache sdk.Cache) bool { return isGone(b.caches.path(cache.Key, dataDir)) })
 	return spec
 }
 

@@ -40,7 +40,7 @@ func (m *machine) wantRead(ref sdk.Ref, name, want string) {
 	}
 }
 
-func TestFilesOutlastWhatTheHostLoses(t *testing.T) {
+func TestFilesSurviveWhatTheHostLoses(t *testing.T) {
 	m := newNamespacesMachine(t)
 	tool := writeFile(t, m.dir+"/tools/tool", "tool", 0o644)
 	s := m.stoppedWithWork(paths{Read: []string{tool}})
@@ -54,7 +54,7 @@ func TestFilesOutlastWhatTheHostLoses(t *testing.T) {
 		wantError(t, errorOf(m.read(s.ref, "/etc/hostname")), sdk.CodeDenied, "only this sandbox's workspace")
 		wantError(t, errorOf(m.read(s.ref, "host")), sdk.CodeDenied, "leaves the workspace")
 	}
-	if os.Geteuid() != 0 { // root's sandboxes have a user whom that host lacks
+	if os.Geteuid() != 0 { // under root, the sandbox's uid is not mapped on that host
 		wantOnlyTheWorkspace(m.changed(func(cmd *exec.Cmd) { withoutNamespaces(cmd, ordinaryUser) }))
 	}
 	check(t, os.Truncate(s.HostPath+".d/spec.json", 0)) // as a power cut can

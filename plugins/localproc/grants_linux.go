@@ -13,16 +13,16 @@ import (
 
 // withLandlock makes s the init stage of a sandbox that has no namespaces, and
 // so finds every file at its host path.
-func (s *stage) withLandlock(x box, spec boxSpec, v view, executable string, plan blueprint) error {
-	if landlockABI() < leastABI {
-		return fmt.Errorf("the sandbox was made with Landlock, and this host no longer has its ABI %d; use Linux 6.2 or later, or replace the sandbox", leastABI)
+func (s *stage) withLandlock(x box, spec boxSpec, v view, executable string, plan initPlan) error {
+	if landlockABI() < minABI {
+		return fmt.Errorf("the sandbox was made with Landlock, and this host no longer has its ABI %d; use Linux 6.2 or later, or replace the sandbox", minABI)
 	}
 	workspace := area{x.workspace(), writable}
 	if spec.readOnly() {
 		workspace.access = readable
 	}
 	v.areas = append(v.areas, workspace, area{x.path(homeDir), writable}, area{x.path(tmpDir), writable}, area{"/proc", readable})
-	if spec.openNetwork() { // its resolv.conf is replaced when the network changes, and a rule follows the old file
+	if spec.openNetwork() { // the whole folder, since resolv.conf gets replaced and a rule stays with the old file
 		v.areas = append(v.areas, area{"/run/systemd/resolve", readable})
 	}
 	var grants []grant
@@ -35,7 +35,7 @@ func (s *stage) withLandlock(x box, spec boxSpec, v view, executable string, pla
 		grants = append(grants, grant{device, deviceRights})
 	}
 	// The guest opens terminals for commands. /dev/pts holds the user's own too.
-	terminals, _, _ := trace("/dev/ptmx")
+	terminals, _, _ := resolve("/dev/ptmx")
 	guestGrants := []grant{{executable, readRights}, {terminals, deviceRights}, {"/dev/pts", deviceRights}}
 	plan.Landlock = &landlockPlan{ABI: landlockABI(), UID: spec.Isolation.UID, Grants: grants, GuestGrants: guestGrants}
 	return s.asInit(plan, &syscall.SysProcAttr{})
@@ -44,7 +44,7 @@ func (s *stage) withLandlock(x box, spec boxSpec, v view, executable string, pla
 // hidePrivateFiles hides what only an owner or a group may read, such as
 // /etc/shadow, from commands that have to stay root.
 func (v *view) hidePrivateFiles(dir string) {
-	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error { // it meets no error but SkipDir
+	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error { // the callback returns only SkipDir
 		if err != nil || entry.Type() == fs.ModeSymlink {
 			return nil
 		}
@@ -59,8 +59,9 @@ func (v *view) hidePrivateFiles(dir string) {
 	})
 }
 
-// grants translates the view. Landlock can only add rights on the way down, so
-// a folder that holds a stricter area gets that area's, and its entries their own.
+// grants translates the view to Landlock rules. A rule covers a whole subtree and can only add
+// rights. So a folder that contains a stricter area gets the stricter rights, and each of its
+// other entries gets a rule of its own.
 func (v view) grants() []grant {
 	var (
 		grants []grant
@@ -79,7 +80,7 @@ func (v view) grants() []grant {
 		if least == own {
 			return
 		}
-		entries, _ := os.ReadDir(path) // what cannot be listed stays shut
+		entries, _ := os.ReadDir(path) // entries that cannot be listed get no rights
 		for _, entry := range entries {
 			inner := filepath.Join(path, entry.Name())
 			if entry.Type() != fs.ModeSymlink && !slices.ContainsFunc(v.areas, func(a area) bool { return a.path == inner }) {
@@ -109,7 +110,7 @@ func landlockUID(root string) int {
 // isReachable reports whether all users may pass the existing folders above path.
 func isReachable(path string) bool {
 	for dir := filepath.Dir(path); dir != "/"; dir = filepath.Dir(dir) {
-		if actual, links, err := trace(dir); err == nil && len(links) > 0 && !isReachable(actual) {
+		if actual, links, err := resolve(dir); err == nil && len(links) > 0 && !isReachable(actual) {
 			return false
 		}
 		if info, err := os.Stat(dir); err == nil && info.Mode()&0o001 == 0 {

@@ -10,8 +10,7 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// placeGuards covers each guarded path of the workspace with a mount, which
-// can be neither removed nor renamed.
+// placeGuards mounts over each guarded path of the workspace. A mount point can be neither removed nor renamed.
 func placeGuards(guards []sdk.Guard) error {
 	for _, guard := range guards {
 		if err := placeGuard(filepath.Join(insideWorkspace, guard.Path), guard.Kind); err != nil {
@@ -41,17 +40,17 @@ func placeGuard(path string, kind sdk.GuardKind) error {
 func coverFor(target int, kind sdk.GuardKind) (int, error) {
 	switch {
 	case kind == sdk.GuardPinned:
-		return cloneAt(target, inert)
+		return cloneAt(target, noSuidNoDev)
 	case kind == sdk.GuardReadOnly:
-		return cloneAt(target, inert|unix.MOUNT_ATTR_RDONLY)
+		return cloneAt(target, noSuidNoDev|unix.MOUNT_ATTR_RDONLY)
 	case isDir(target):
-		return newFilesystem("tmpfs", inert|unix.MOUNT_ATTR_RDONLY, "mode=755")
+		return newFilesystem("tmpfs", noSuidNoDev|unix.MOUNT_ATTR_RDONLY, "mode=755")
 	default:
 		return fileTree(filepath.Join(filesDir, "empty"), "")
 	}
 }
 
-// openPath takes hold of a file without opening it, and follows no link.
+// openPath returns an O_PATH descriptor, without following links.
 func openPath(path string) (int, error) {
 	return unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
 }

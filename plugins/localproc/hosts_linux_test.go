@@ -17,7 +17,7 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-const forbidWord = "__forbid-namespaces"
+const forbidArg = "__forbid-namespaces"
 
 // identity is who runs sbx on a host with no user namespaces.
 type identity string
@@ -39,7 +39,7 @@ func withoutNamespaces(cmd *exec.Cmd, who identity) {
 		count = 65536
 	case powerlessRoot:
 	}
-	cmd.Args = append([]string{cmd.Args[0], forbidWord, string(who)}, cmd.Args[1:]...)
+	cmd.Args = append([]string{cmd.Args[0], forbidArg, string(who)}, cmd.Args[1:]...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags:                 unix.CLONE_NEWUSER,
 		UidMappings:                []syscall.SysProcIDMap{{ContainerID: inside, HostID: os.Geteuid(), Size: count}},
@@ -50,7 +50,7 @@ func withoutNamespaces(cmd *exec.Cmd, who identity) {
 }
 
 func forbidNamespacesIfRequested() {
-	if len(os.Args) < 3 || os.Args[1] != forbidWord {
+	if len(os.Args) < 3 || os.Args[1] != forbidArg {
 		return
 	}
 	runtime.LockOSThread()
@@ -137,7 +137,7 @@ func TestWithoutUserNamespaces(t *testing.T) {
 			}
 			t.Parallel()
 			cmd := exec.CommandContext(t.Context(), must(os.Executable())(t), "-test.v", tests)
-			// What such a host lacks, it lacks on purpose: its skips are not the rig's.
+			// This host lacks features on purpose, so the rig must not count its skips.
 			cmd.Env = append(os.Environ(), abiVariable+"="+host.abi, "SBX_RIG=", "SBX_TEST_STRICT=")
 			if host.who != ordinaryUser {
 				cmd.Env = append(cmd.Env, repeatVariable+"=exec|process|terminal|files|paths|archive|level|network|limits|seal|stop|stopped-files")
@@ -188,7 +188,7 @@ func TestSandboxNeverComesBackWeaker(t *testing.T) {
 	}
 }
 
-// wantReplacedOnlyByNamespaces takes each sandbox to the other's host.
+// wantReplacedOnlyByNamespaces reviews each sandbox on the other's host.
 func wantReplacedOnlyByNamespaces(t *testing.T, namespaced, landlocked sandbox) {
 	offered := func(m *machine) string {
 		return must(m.Review(t.Context(), sdk.ReviewRequest{Spec: m.spec(closed, paths{})}))(t).Fingerprints["confinement"]

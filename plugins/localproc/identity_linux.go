@@ -28,7 +28,7 @@ const (
 
 func isRoot() bool { return os.Geteuid() == 0 }
 
-// hasCapabilities takes only the first 32.
+// hasCapabilities supports only capabilities below 32.
 func hasCapabilities(capabilities ...int) bool {
 	var sets [2]unix.CapUserData
 	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
@@ -57,7 +57,7 @@ func isMapped(mapFile string, id int) bool {
 	return false
 }
 
-func giveToSandbox(dir string, made isolation) error {
+func chownToSandbox(dir string, made isolation) error {
 	if made.UID != 0 {
 		return os.Lchown(dir, made.UID, made.UID)
 	}
@@ -83,9 +83,9 @@ func mapIdentity(attr *syscall.SysProcAttr, sources []string) error {
 	if err != nil {
 		return err
 	}
-	// The init stage stays root while it mounts. Its capabilities only reach
-	// files whose owners are mapped, and under sudo the way to a source can lead
-	// through somebody's private folder. No command can take these ids.
+	// The init stage stays root while it mounts. Its capabilities apply only to files whose owners are
+	// mapped, and under sudo a source may be below a user's private folder, so map those owners too.
+	// Commands cannot switch to these ids.
 	uids, gids := []int{0, id}, []int{0, id}
 	for _, source := range sources {
 		for path := source; path != "/"; path = filepath.Dir(path) {
@@ -103,7 +103,7 @@ func mapIdentity(attr *syscall.SysProcAttr, sources []string) error {
 func idMap(hostIDs []int, sandbox int) []syscall.SysProcIDMap {
 	slices.Sort(hostIDs)
 	var mappings []syscall.SysProcIDMap
-	for inside, id := range slices.Compact(hostIDs) { // so root is root
+	for inside, id := range slices.Compact(hostIDs) { // sorted, so root maps to root
 		if id == sandbox {
 			inside = insideID
 		}
@@ -131,8 +131,7 @@ func checkWritable(path string, made isolation) error {
 	return sdk.Errorf(sdk.CodeInvalid, "write_paths names %s, which cannot be written: %w; move it to read_paths", path, err)
 }
 
-// sandboxAccess asks the kernel whether a sandbox could use a path that is
-// shown to it, whatever the modes of the folders above it.
+// sandboxAccess checks access to a path as the sandbox's user, ignoring the modes of the folders above it.
 func sandboxAccess(path string, mode uint32) error {
 	if !isRoot() {
 		return unix.Access(path, mode)

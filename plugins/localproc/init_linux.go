@@ -14,7 +14,7 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
 
-const initWord = "__localproc-init"
+const initArg = "__localproc-init"
 
 // RunIfRequested never returns if the plugin started the process as one of the
 // stages of a sandbox's start.
@@ -23,19 +23,19 @@ func RunIfRequested() {
 		return
 	}
 	switch os.Args[1] {
-	case initWord:
+	case initArg:
 		finish(runInit())
-	case guestWord:
+	case guestArg:
 		runGuest()
-	case scopeWord:
+	case scopeArg:
 		finish(startFromScope())
-	case idleWord:
+	case idleArg:
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		os.Exit(0)
 	}
 }
 
-// finish tells whoever started a stage how it ended.
+// finish reports a stage's result to its parent, and exits.
 func finish(err error) {
 	if guest.Report(readyFD, err) != nil {
 		fmt.Fprintln(os.Stderr, "sbx: only the localproc plugin can start a sandbox")
@@ -47,10 +47,9 @@ func finish(err error) {
 	os.Exit(0)
 }
 
-// runInit builds the sandbox's world, gives up every privilege, and replaces
-// itself with the guest.
+// runInit sets up the sandbox's confinement, drops all privileges, and executes the guest.
 func runInit() error {
-	var plan blueprint
+	var plan initPlan
 	if err := json.NewDecoder(os.Stdin).Decode(&plan); err != nil {
 		return err
 	}
@@ -62,22 +61,22 @@ func runInit() error {
 	if err := build(); err != nil || plan.Guest == nil {
 		return err
 	}
-	orders, err := json.Marshal(plan.Launch)
+	launch, err := json.Marshal(plan.Launch)
 	if err == nil {
-		err = unix.Exec(executable, []string{"sbx", guestWord}, append(plan.Guest.Environ(), launchVariable+"="+string(orders)))
+		err = unix.Exec(executable, []string{"sbx", guestArg}, append(plan.Guest.Environ(), launchVariable+"="+string(launch)))
 	}
 	return fmt.Errorf("starting the guest: %w", err)
 }
 
-func (b *blueprint) restrict() error {
+func (b *initPlan) restrict() error {
 	if err := b.Landlock.enforce(b.OpenNetwork, &b.Launch); err != nil || b.Guest != nil {
 		return err
 	}
-	_, err := b.Launch.Shield.raise() // a probe tries what the guest would do next
+	_, err := b.Launch.Restrictions.apply() // a probe tries what the guest would do next
 	return err
 }
 
-func (b *blueprint) build() error {
+func (b *initPlan) build() error {
 	if os.Getpid() != 1 {
 		return errors.New("the init stage is not in namespaces of its own")
 	}
@@ -89,11 +88,11 @@ func (b *blueprint) build() error {
 		return fmt.Errorf("setting the host name: %w", err)
 	}
 	if !b.OpenNetwork {
-		if err := raiseLoopback(); err != nil {
+		if err := bringUpLoopback(); err != nil {
 			return fmt.Errorf("bringing up loopback: %w", err)
 		}
 	}
-	if b.Guest != nil && b.Guest.Reader == nil { // a lack of keys must not pass for a lack of namespaces
+	if b.Guest != nil && b.Guest.Reader == nil { // not in a probe, which would mistake a full key quota for missing namespaces
 		if err := leaveKeyring(); err != nil {
 			return err
 		}
@@ -108,13 +107,13 @@ func (b *blueprint) build() error {
 	}
 	if b.ScopeSockets {
 		if err := scopeSockets(); err != nil {
-			return fmt.Errorf("shutting off the host's abstract sockets: %w", err)
+			return fmt.Errorf("blocking the host's abstract sockets: %w", err)
 		}
 	}
 	return nil
 }
 
-func raiseLoopback() error {
+func bringUpLoopback() error {
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err
@@ -141,9 +140,9 @@ func leaveKeyring() error {
 	}
 }
 
-// dropPrivileges makes the thread that uid, unless it is zero. It then leaves
-// one capability, to start an executable that only root may run, which exec
-// takes away too. Under no_new_privs not even uid 0 gets any back.
+// dropPrivileges switches the thread to uid, unless that is zero. It keeps one capability, to
+// execute a file that only root may run, and the exec drops that too. With no_new_privs, not even
+// uid 0 regains any.
 func dropPrivileges(uid int) error {
 	for capability := uintptr(0); hasCapabilities(unix.CAP_SETPCAP); capability++ {
 		err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0)

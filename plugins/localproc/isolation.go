@@ -6,10 +6,10 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// isolation is how a sandbox is confined. It is settled when the sandbox is
-// made, and a host that can no longer give as much does not start it.
+// isolation is how a sandbox is confined. It is fixed at creation, and a host that can no longer
+// provide it refuses to start the sandbox.
 type isolation struct {
-	// Landlock says that Landlock and seccomp stand in for namespaces.
+	// Landlock says that Landlock and seccomp are used instead of namespaces.
 	Landlock bool `json:"landlock,omitempty"`
 
 	// Scoped says that Landlock can confine signals and abstract sockets.
@@ -19,8 +19,7 @@ type isolation struct {
 	UID int `json:"uid,omitempty"`
 }
 
-// fingerprints make the plan replace a sandbox that was made under Landlock once
-// the host has namespaces, since the plan describes what the host gives.
+// fingerprints make the plan replace a Landlock sandbox once the host allows namespaces.
 func (s boxSpec) fingerprints() map[string]string {
 	const setting = "confinement"
 	switch {
@@ -37,7 +36,7 @@ func (s boxSpec) fingerprints() map[string]string {
 type confinement struct {
 	isolation
 
-	// namespaces is the answer about them, and levels about confining at all.
+	// namespaces says whether user namespaces work, and levels whether any confinement does.
 	namespaces, levels sdk.Support
 }
 
@@ -58,8 +57,8 @@ func (b *backend) probeAgain(ctx context.Context) (confinement, error) {
 	return found, nil
 }
 
-// keeps refuses a sandbox that would come back weaker than it was made.
-func (c confinement) keeps(spec boxSpec) error {
+// checkNotWeaker refuses to start a sandbox with weaker confinement than it was created with.
+func (c confinement) checkNotWeaker(spec boxSpec) error {
 	made := spec.Isolation
 	switch {
 	case !made.Landlock && !c.namespaces.Available:

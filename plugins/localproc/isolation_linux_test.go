@@ -91,7 +91,7 @@ func TestHostListenersAreOutOfReach(t *testing.T) {
 	dial := func(network, address string) string {
 		listener := must(net.Listen(network, address))(t)
 		t.Cleanup(func() { check(t, listener.Close()) })
-		return fmt.Sprintf("%s %s %s %s", client, dialWord, network, listener.Addr())
+		return fmt.Sprintf("%s %s %s %s", client, dialArg, network, listener.Addr())
 	}
 	tcp, unix, abstract := dial("tcp", "127.0.0.1:0"), dial("unix", m.dir+"/s"), dial("unix", "@"+newRef().ID)
 
@@ -145,7 +145,7 @@ func TestNamespacesAreItsOwn(t *testing.T) {
 			t.Errorf("only the unconfined sandbox should share the host's %s namespace", kind)
 		}
 	}
-	const processes, tests = "cat /proc/[0-9]*/cmdline 2>/dev/null; true", serveWord
+	const processes, tests = "cat /proc/[0-9]*/cmdline 2>/dev/null; true", serveArg
 	if !strings.Contains(control.succeeds(processes), tests) || strings.Contains(s.succeeds(processes), tests) {
 		t.Error("only the unconfined sandbox should see the plugin's process")
 	}

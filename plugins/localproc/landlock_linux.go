@@ -13,12 +13,12 @@ import (
 	"github.com/sbx-provisioner/sbx/plugins/localproc/internal/seccomp"
 )
 
-// Landlock and seccomp are called directly: their libraries bind a whole process,
-// and the guest binds only the thread that starts commands.
+// Landlock is called directly: its library restricts the whole process, and the guest must
+// restrict only the thread that starts commands.
 
 // The versions of Landlock that matter here.
 const (
-	leastABI   = 3 // the first to cover truncation
+	minABI     = 3 // the first to cover truncation
 	ioctlABI   = 5
 	scopingABI = 6
 	socketsABI = 9 // covers Unix sockets that have a path
@@ -40,38 +40,38 @@ func landlockABI() int {
 	return int(abi)
 }
 
-// rights are Landlock's, over files.
+// rights are Landlock's file access rights.
 type rights uint64
 
 const (
 	listRights   rights = unix.LANDLOCK_ACCESS_FS_READ_DIR
 	readRights          = listRights | unix.LANDLOCK_ACCESS_FS_READ_FILE | unix.LANDLOCK_ACCESS_FS_EXECUTE
 	deviceRights rights = unix.LANDLOCK_ACCESS_FS_READ_FILE | unix.LANDLOCK_ACCESS_FS_WRITE_FILE | unix.LANDLOCK_ACCESS_FS_IOCTL_DEV
-	writeRights         = leastRights &^ (unix.LANDLOCK_ACCESS_FS_MAKE_CHAR | unix.LANDLOCK_ACCESS_FS_MAKE_BLOCK)
+	writeRights         = minABIRights &^ (unix.LANDLOCK_ACCESS_FS_MAKE_CHAR | unix.LANDLOCK_ACCESS_FS_MAKE_BLOCK)
 
-	leastRights rights = unix.LANDLOCK_ACCESS_FS_TRUNCATE<<1 - 1 // all that leastABI knows
-	fileRights         = deviceRights | unix.LANDLOCK_ACCESS_FS_EXECUTE | unix.LANDLOCK_ACCESS_FS_TRUNCATE
+	minABIRights rights = unix.LANDLOCK_ACCESS_FS_TRUNCATE<<1 - 1 // all that minABI knows
+	fileRights          = deviceRights | unix.LANDLOCK_ACCESS_FS_EXECUTE | unix.LANDLOCK_ACCESS_FS_TRUNCATE
 )
 
-// grant gives rights over a path with no link in it, and all below.
+// grant gives rights to a path, which contains no link, and to everything below it.
 type grant struct {
 	Path   string
 	Rights rights
 }
 
-// landlockPlan is a blueprint's part for a sandbox with no namespaces.
+// landlockPlan is the part of an initPlan for a sandbox without namespaces.
 type landlockPlan struct {
 	ABI    int
 	UID    int
 	Grants []grant
 
-	// GuestGrants are what the guest has beyond its commands.
+	// GuestGrants apply to the guest but not to its commands.
 	GuestGrants []grant
 }
 
-// enforce confines the init stage, and so the guest. It leaves the launcher a
-// second ruleset, which puts commands in a domain below the guest's.
-func (p landlockPlan) enforce(openNetwork bool, launch *launchOrders) error {
+// enforce confines the init stage, and so the guest. It passes the launcher a second ruleset,
+// which puts commands in a Landlock domain nested in the guest's.
+func (p landlockPlan) enforce(openNetwork bool, launch *launchConfig) error {
 	own, err := p.ruleset(slices.Concat(p.Grants, p.GuestGrants))
 	if err != nil {
 		return err
@@ -83,10 +83,10 @@ func (p landlockPlan) enforce(openNetwork bool, launch *launchOrders) error {
 	if _, err := unix.FcntlInt(uintptr(commands), unix.F_SETFD, 0); err != nil {
 		return err
 	}
-	launch.Shield = &shield{Ruleset: commands, Scoped: p.ABI >= scopingABI}
+	launch.Restrictions = &commandRestrictions{Ruleset: commands, Scoped: p.ABI >= scopingABI}
 	for _, g := range p.Grants {
 		if g.Rights == writeRights {
-			launch.Shield.Writable = append(launch.Shield.Writable, g.Path)
+			launch.Restrictions.Writable = append(launch.Restrictions.Writable, g.Path)
 		}
 	}
 	host := seccomp.Host{OpenNetwork: openNetwork, UnixSockets: p.ABI >= socketsABI, Root: isRoot()} // before the user changes
@@ -100,14 +100,14 @@ func (p landlockPlan) enforce(openNetwork bool, launch *launchOrders) error {
 }
 
 func (p landlockPlan) ruleset(grants []grant) (int, error) {
-	attr := unix.LandlockRulesetAttr{Handled_access_fs: uint64(leastRights)}
+	attr := unix.LandlockRulesetAttr{Handled_access_fs: uint64(minABIRights)}
 	if p.ABI >= ioctlABI {
 		attr.Handled_access_fs |= unix.LANDLOCK_ACCESS_FS_IOCTL_DEV
 	}
 	if p.ABI >= scopingABI {
 		attr.Scoped = unix.LANDLOCK_SCOPE_SIGNAL | unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET
 	}
-	if p.ABI >= socketsABI { // granted nowhere, which leaves the sandbox's own sockets
+	if p.ABI >= socketsABI { // never granted, so only the sandbox's own sockets are reachable
 		attr.Handled_access_fs |= unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX
 	}
 	ruleset, err := newRuleset(attr)
@@ -146,7 +146,7 @@ func addRule(ruleset int, path string, allowed rights) error {
 	return nil
 }
 
-// restrictThread binds the calling thread and all that it starts, and closes the ruleset.
+// restrictThread applies a ruleset to the calling thread and all that it starts, and closes it.
 func restrictThread(ruleset int) error {
 	defer func() { _ = unix.Close(ruleset) }()
 	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(ruleset), 0, 0); errno != 0 {

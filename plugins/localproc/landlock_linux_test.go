@@ -101,7 +101,7 @@ func TestLandlockGuardsSockets(t *testing.T) {
 	dial := func(network, address string) string {
 		listener := must(net.Listen(network, address))(t)
 		t.Cleanup(func() { check(t, listener.Close()) })
-		return fmt.Sprintf("%s %s %s %s", client, dialWord, network, listener.Addr())
+		return fmt.Sprintf("%s %s %s %s", client, dialArg, network, listener.Addr())
 	}
 	tcp, udp := dial("tcp", "127.0.0.1:0"), attempt(client, "udp-socket", "")
 	local := []string{dial("unix", m.dir+"/s"), dial("unix", "@"+newRef().ID), attempt(client, "send-from-pair", m.dir+"/d")}
@@ -166,7 +166,7 @@ func TestLandlockGuardsProcessesAndTheKernel(t *testing.T) {
 		}
 	}
 
-	// What is said about signals is what happens.
+	// Signals are confined exactly when the probe says so.
 	signal := fmt.Sprintf("kill -CONT %d", pid)
 	control.succeeds(signal)
 	const admission = "signals are not confined"
@@ -214,7 +214,7 @@ func TestLandlockLeavesRootOrSaysSo(t *testing.T) {
 	}
 }
 
-func TestLandlockDeclinesWhatTakesNamespaces(t *testing.T) {
+func TestLandlockDeclinesWhatNeedsNamespaces(t *testing.T) {
 	host := must(newLandlockMachine(t).Probe(t.Context()))(t)
 	for _, capability := range []sdk.Capability{sdk.CapNetworkAllowlist, sdk.CapMount, sdk.CapServices, sdk.CapDial, sdk.CapPorts, sdk.CapLinks, sdk.CapCaches} {
 		wantError(t, host.Require(capability), sdk.CodeUnsupported, "use the Docker backend, or run ")

@@ -17,36 +17,35 @@ import (
 )
 
 const (
-	guestWord      = "__localproc-guest"
+	guestArg       = "__localproc-guest"
 	launchVariable = "SBX_LOCALPROC_LAUNCH"
 )
 
-// launchOrders say how a confined guest starts commands.
-type launchOrders struct {
-	Cgroups []int                  // descriptors of the cgroup.procs files that they join
-	Events  map[sdk.Capability]int // descriptors of the files that count a limit's events
-	Shield  *shield
+// launchConfig says how a confined guest starts commands.
+type launchConfig struct {
+	Cgroups      []int                  // descriptors of the cgroup.procs files that they join
+	Events       map[sdk.Capability]int // descriptors of the files that count a limit's events
+	Restrictions *commandRestrictions
 }
 
-// shield keeps commands from a guest that has no PID namespace to protect it.
-type shield struct {
+// commandRestrictions protect a guest that has no PID namespace from its commands.
+type commandRestrictions struct {
 	Ruleset  int // a descriptor
 	Scoped   bool
 	Writable []string
 }
 
-// raise binds the calling thread, and returns the listener for seccomp.ServeAttributes.
-func (s shield) raise() (int, error) {
+// apply restricts the calling thread, and returns the listener for seccomp.ServeAttributes.
+func (s commandRestrictions) apply() (int, error) {
 	if err := restrictThread(s.Ruleset); err != nil {
 		return -1, err
 	}
 	return seccomp.ProtectGuest(s.Scoped)
 }
 
-// launcher starts every command from one thread, which is their tracer and
-// passes its restrictions on to them.
+// launcher starts every command from one thread. That thread traces them, and they inherit its restrictions.
 type launcher struct {
-	launchOrders
+	launchConfig
 	work chan func()
 }
 
@@ -62,7 +61,7 @@ func runGuest() {
 
 func startLauncher() (guest.Hooks, error) {
 	l := launcher{work: make(chan func())}
-	if err := json.Unmarshal([]byte(os.Getenv(launchVariable)), &l.launchOrders); err != nil {
+	if err := json.Unmarshal([]byte(os.Getenv(launchVariable)), &l.launchConfig); err != nil {
 		return guest.Hooks{}, err
 	}
 	hooks := guest.Hooks{ForkExec: l.forkExec, LimitEvents: map[sdk.Capability]*os.File{}}
@@ -73,8 +72,8 @@ func startLauncher() (guest.Hooks, error) {
 		unix.CloseOnExec(fd)
 		hooks.LimitEvents[which] = os.NewFile(uintptr(fd), string(which))
 	}
-	if l.Shield != nil {
-		hooks.Writable = l.Shield.Writable
+	if l.Restrictions != nil {
+		hooks.Writable = l.Restrictions.Writable
 	}
 	go l.serve()
 	return hooks, l.do(l.prepare)
@@ -82,7 +81,7 @@ func startLauncher() (guest.Hooks, error) {
 
 func (l launcher) serve() {
 	runtime.LockOSThread()
-	if unix.Gettid() == os.Getpid() { // to the kernel, the first thread stands for the process
+	if unix.Gettid() == os.Getpid() { // not the main thread, whose restrictions the kernel applies to the whole process
 		go l.serve()
 		select {}
 	}
@@ -93,12 +92,12 @@ func (l launcher) serve() {
 
 func (l launcher) prepare() error {
 	// Commands inherit the mask.
-	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &unix.Sigset_t{}, nil); err != nil || l.Shield == nil {
+	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &unix.Sigset_t{}, nil); err != nil || l.Restrictions == nil {
 		return err
 	}
-	listener, err := l.Shield.raise()
+	listener, err := l.Restrictions.apply()
 	if err == nil {
-		go seccomp.ServeAttributes(listener, l.Shield.Writable)
+		go seccomp.ServeAttributes(listener, l.Restrictions.Writable)
 	}
 	return err
 }
@@ -115,15 +114,15 @@ func (l launcher) forkExec(program string, argv []string, attr *syscall.ProcAttr
 		if pid, err = syscall.ForkExec(program, argv, attr); err != nil || !attr.Sys.Ptrace {
 			return err
 		}
-		return l.admit(pid)
+		return l.joinCgroups(pid)
 	})
 	return pid, err
 }
 
-// admit moves a command into the cgroups while tracing holds it before its
-// first instruction. Unlike a fork from inside them, that is the same in v1 and
-// v2, never puts a thread of the guest there, and works at the limit on pids.
-func (l launcher) admit(pid int) error {
+// joinCgroups moves a command into the cgroups while ptrace has it stopped before its first
+// instruction. Unlike forking from inside the cgroups, this works the same in v1 and v2, never
+// puts a thread of the guest there, and works when the pids limit is reached.
+func (l launcher) joinCgroups(pid int) error {
 	err := error(unix.EINTR)
 	for errors.Is(err, unix.EINTR) {
 		err = unix.Waitid(unix.P_PID, pid, &unix.Siginfo{}, unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil)
@@ -140,5 +139,5 @@ func (l launcher) admit(pid int) error {
 		return nil
 	}
 	_ = unix.Kill(pid, unix.SIGKILL)                                    // it has not been reaped, so the pid is still its own
-	return fmt.Errorf("putting it under the sandbox's limits: %v", err) //nolint:errorlint // the guest would take the errno for exec's
+	return fmt.Errorf("putting it under the sandbox's limits: %v", err) //nolint:errorlint // the guest would mistake a wrapped errno for exec's
 }

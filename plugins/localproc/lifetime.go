@@ -23,7 +23,7 @@ const (
 	readyFD = 3 + iota
 	listenFD
 	lockFD
-	holdFD
+	folderLockFD
 	firstExtraFD
 )
 
@@ -33,7 +33,7 @@ type stage struct {
 	extras []*os.File
 }
 
-// inherit takes over a file, and returns its descriptor in the process.
+// inherit takes ownership of a file, and returns the descriptor that it will have in the process.
 func (s *stage) inherit(file *os.File) int {
 	s.extras = append(s.extras, file)
 	return firstExtraFD + len(s.extras) - 1
@@ -51,18 +51,18 @@ func (s *stage) close() {
 // stopGrace is how long a guest with no PID namespace gets to end its processes.
 const stopGrace = 5 * time.Second
 
-// start runs the guest of a held sandbox, detached from this process.
-func (b *backend) start(ctx context.Context, x box, held hostfs.Hold, spec boxSpec) error {
-	if err := b.readyCaches(ctx, x, spec); err != nil {
+// start runs the guest, detached from this process. The caller has the sandbox's lock.
+func (b *backend) start(ctx context.Context, x box, folderLock hostfs.Hold, spec boxSpec) error {
+	if err := b.prepareCaches(ctx, x, spec); err != nil {
 		return err
 	}
 	if needsScope(spec) {
-		return b.startInScope(ctx, x, held, spec)
+		return b.startInScope(ctx, x, folderLock, spec)
 	}
-	return b.startHere(ctx, x, held, spec)
+	return b.startHere(ctx, x, folderLock, spec)
 }
 
-func (b *backend) startHere(ctx context.Context, x box, held hostfs.Hold, spec boxSpec) error {
+func (b *backend) startHere(ctx context.Context, x box, folderLock hostfs.Hold, spec boxSpec) error {
 	var first stage
 	defer first.close()
 	config := guest.Config{ListenFD: listenFD, LockFD: lockFD, Expiry: spec.expiry()}
@@ -80,9 +80,9 @@ func (b *backend) startHere(ctx context.Context, x box, held hostfs.Hold, spec b
 	}
 	defer lock.Close()
 
-	// The child shares the hold until it is ready. If this process is killed
-	// before then, the child exits, and nobody else acts until it has.
-	if err := first.launch(ctx, listener, lock, held.Dir); err != nil {
+	// The child shares the folder's lock until it is ready. If this process is killed before then, the
+	// child exits, and the lock makes other calls wait for that.
+	if err := first.launch(ctx, listener, lock, folderLock.Dir); err != nil {
 		if x.expired(spec) {
 			return x.errExpired()
 		}
@@ -151,7 +151,7 @@ func (s *stage) launch(ctx context.Context, descriptors ...*os.File) error {
 	return nil
 }
 
-// lockHolder asks the kernel whether the guest lives, and for its pid.
+// lockHolder reports whether the guest is running, and its pid.
 func (x box) lockHolder() (pid int, held bool, err error) {
 	if pid, held, err = hostfs.LockHolder(x.path(lockFile)); err != nil {
 		err = x.records().ErrUnreadable(err)
@@ -173,7 +173,7 @@ func (x box) findGuest() (*process, error) {
 		if err != nil {
 			return nil, fmt.Errorf("finding the sandbox's guest: %w", err)
 		}
-		// If the pid still holds the lock, it had not passed to another process.
+		// If the pid still holds the lock, it was not reused before it was opened.
 		if again, held, _ := x.lockHolder(); found != nil && held && again == pid {
 			return found, nil
 		}
@@ -189,7 +189,7 @@ func (x box) stop(ctx context.Context) error {
 		return err
 	}
 	if running {
-		// Only the cause is lost if this fails, and a full disk must not stop a stop.
+		// A full disk must not prevent a stop. If this fails, only the reported cause is wrong.
 		_ = os.WriteFile(x.path(stoppedFile), nil, 0o600)
 	}
 	return x.endProcesses(ctx)

@@ -24,8 +24,8 @@ const (
 
 var controllers = map[sdk.Capability]cgroup.Controller{sdk.CapLimitCPU: cgroup.CPU, sdk.CapLimitMemory: cgroup.Memory, sdk.CapLimitPIDs: cgroup.PIDs}
 
-// probeLimits asks the kernel, but makes no cgroup or scope: that would slow
-// every sandbox down. checkLimits makes them, for one that has limits.
+// probeLimits creates no cgroup or systemd scope, which would slow down every sandbox. checkLimits
+// does, for a sandbox that has limits.
 func probeLimits() map[sdk.Capability]sdk.Support {
 	own := cgroup.FindOwn()
 	found := map[sdk.Capability]sdk.Support{}
@@ -49,7 +49,7 @@ func probeController(own cgroup.Own, controller cgroup.Controller) sdk.Support {
 	if err := unix.Access(parent.Dir, unix.W_OK); err != nil {
 		return cannotCreateIn(parent, err)
 	}
-	// The top of v2 has no files for limits to judge by.
+	// The top v2 cgroup has no limit files to check.
 	if controller == cgroup.Memory && (!parent.Unified || parent.Dir != parent.Top) && parent.CheckSwap() != nil {
 		return sdk.Unsupported(cgroup.ErrSwap.Error(), swapFix)
 	}
@@ -80,7 +80,7 @@ func tryCgroup(controller cgroup.Controller) sdk.Support {
 	if err != nil {
 		return sdk.Unsupported(err.Error(), limitsFix)
 	}
-	// Trials share one name, so that each removes what a killed one has left.
+	// All probes use one name, so each removes what a killed one has left.
 	trial := parent.Child("sbx-probe")
 	if err := ignoreExisting(unix.Mkdir(trial.Dir, 0o755)); err != nil {
 		return cannotCreateIn(parent, err)
@@ -100,8 +100,8 @@ func probeTracing() sdk.Support {
 	return sdk.Supported("ptrace")
 }
 
-// limit makes the sandbox's cgroups, and gives the launcher its way into them.
-func (s *stage) limit(x box, spec boxSpec, orders *launchOrders) error {
+// limit creates the sandbox's cgroups, and passes the launcher descriptors for joining them.
+func (s *stage) limit(x box, spec boxSpec, config *launchConfig) error {
 	if len(spec.limits()) == 0 {
 		return nil
 	}
@@ -128,7 +128,7 @@ func (s *stage) limit(x box, spec boxSpec, orders *launchOrders) error {
 			return err
 		}
 	}
-	orders.Events = map[sdk.Capability]int{}
+	config.Events = map[sdk.Capability]int{}
 	for which, group := range groups {
 		if err := group.Limit(controllers[which], spec.Policy.Limits); err != nil {
 			return err
@@ -138,16 +138,16 @@ func (s *stage) limit(x box, spec boxSpec, orders *launchOrders) error {
 			if err != nil {
 				return err
 			}
-			orders.Events[which] = s.inherit(events)
+			config.Events[which] = s.inherit(events)
 		}
 	}
-	// The kernel judges a move by the rights of whoever opened the file.
+	// The kernel checks a move against the credentials of the process that opened the file.
 	for _, procs := range slices.Compact(joined) {
 		members, err := os.OpenFile(procs, os.O_WRONLY, 0)
 		if err != nil {
 			return err
 		}
-		orders.Cgroups = append(orders.Cgroups, s.inherit(members))
+		config.Cgroups = append(config.Cgroups, s.inherit(members))
 	}
 	return nil
 }
@@ -168,8 +168,8 @@ func (x box) removeCgroups(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	for line := range strings.Lines(string(record)) {
-		// A line that was cut off names somebody else's cgroup.
-		if dir, whole := strings.CutSuffix(line, "\n"); whole {
+		// A truncated line could name an unrelated cgroup.
+		if dir, complete := strings.CutSuffix(line, "\n"); complete {
 			if err := cgroup.Remove(ctx, dir); err != nil {
 				return fmt.Errorf("removing the cgroup %s: %w", dir, err)
 			}

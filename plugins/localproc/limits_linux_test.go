@@ -54,7 +54,7 @@ func TestPIDLimitFailsTheCommand(t *testing.T) {
 	m.create(closed, paths{}).succeeds(crowd)
 	s.wantLimit(crowd, sdk.CapLimitPIDs)
 
-	// This takes the last place, and commands can still start.
+	// This uses the last pid, and commands can still start.
 	s.exec(sdk.ExecRequest{Line: "exec setsid -f sleep 600"})
 	s.succeeds("echo alive")
 }

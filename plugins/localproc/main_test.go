@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	serveWord   = "__serve"
+	serveArg    = "__serve"
 	abiVariable = "SBX_LOCALPROC_LANDLOCK_ABI"
 )
 
@@ -29,7 +29,7 @@ func TestMain(m *testing.M) {
 	localproc.RunIfRequested()
 	dialIfRequested()
 	playIfRequested()
-	if len(os.Args) > 1 && os.Args[1] == serveWord {
+	if len(os.Args) > 1 && os.Args[1] == serveArg {
 		sdk.Serve(localproc.New("test"))
 		return
 	}
@@ -104,7 +104,7 @@ func newMachine(t testing.TB) *machine {
 func (m machine) changed(adjust func(*exec.Cmd)) *machine {
 	t := m.t
 	client := must(sdk.Launch(t.Context(), sdk.LaunchOptions{Name: "localproc", Command: func() *exec.Cmd {
-		cmd := exec.Command(must(os.Executable())(t), serveWord)
+		cmd := exec.Command(must(os.Executable())(t), serveArg)
 		cmd.Env = []string{"HOME=" + m.home, "PATH=" + m.home + "/.cargo/bin:" + m.dir + "/tools:/usr/bin:/bin", "HOST_ONLY=1", abiVariable + "=" + os.Getenv(abiVariable), "XDG_RUNTIME_DIR=" + os.Getenv("XDG_RUNTIME_DIR")}
 		adjust(cmd)
 		return cmd
@@ -193,10 +193,10 @@ func (s sandbox) fails(line, reason string) {
 	}
 }
 
-const dialWord = "__dial"
+const dialArg = "__dial"
 
 func dialIfRequested() {
-	if len(os.Args) != 4 || os.Args[1] != dialWord {
+	if len(os.Args) != 4 || os.Args[1] != dialArg {
 		return
 	}
 	if _, err := net.Dial(os.Args[2], os.Args[3]); err != nil {

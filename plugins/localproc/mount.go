@@ -19,8 +19,8 @@ func (s boxSpec) mountSource() string {
 	return s.Mount.Source
 }
 
-// share checks a mount, and keeps every other way to its folder shut, since
-// the guards hold only at the workspace's path.
+// share validates a mounted workspace. Its guards apply only at the workspace's path, so every
+// other path to the folder is hidden or refused.
 func (v *view) share(spec boxSpec) error {
 	source := spec.Mount.Source
 	refuse := func(reason string) error {
@@ -29,14 +29,14 @@ func (v *view) share(spec boxSpec) error {
 	if info, err := os.Stat(source); err != nil || !info.IsDir() || source == "/" {
 		return refuse("it is not a project's folder; check the workspace's source")
 	}
-	if actual, _, _ := trace(source); actual != source {
+	if actual, _, _ := resolve(source); actual != source {
 		return refuse("its path leads through a link; name " + actual + " instead")
 	}
 	if i := slices.IndexFunc(v.secret, containerOf(source)); i >= 0 {
 		return refuse(v.secret[i] + " holds sbx's state or sandboxes, which stay hidden; keep the files elsewhere")
 	}
 	for _, path := range slices.Concat(spec.ReadPaths, spec.WritePaths) {
-		actual, _, _ := trace(path)
+		actual, _, _ := resolve(path)
 		if contains(source, actual) || contains(actual, source) && slices.Contains(spec.WritePaths, path) {
 			return refuse(path + ", in read_paths or write_paths, would be a way around its protected files; remove that entry")
 		}
@@ -65,11 +65,11 @@ func guardsToHide(path string) []sdk.Guard {
 	return guards
 }
 
-// checkGuard gives an early answer. The init stage follows no link either way.
+// checkGuard only reports the problem early: the init stage never follows a link.
 func checkGuard(source string, guard sdk.Guard) error {
 	kinds := []sdk.GuardKind{sdk.GuardPinned, sdk.GuardReadOnly, sdk.GuardHidden}
 	if !filepath.IsLocal(guard.Path) || filepath.Clean(guard.Path) == "." || !slices.Contains(kinds, guard.Kind) {
-		return sdk.Errorf(sdk.CodeInvalid, "the mount's guard %q, of kind %q, is not one that localproc knows how to keep", guard.Path, guard.Kind)
+		return sdk.Errorf(sdk.CodeInvalid, "the mount's guard %q, of kind %q, is not supported by localproc", guard.Path, guard.Kind)
 	}
 	for path := filepath.Join(source, guard.Path); path != source; path = filepath.Dir(path) {
 		switch info, err := os.Lstat(path); {

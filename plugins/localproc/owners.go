@@ -9,8 +9,8 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/hostfs/owned"
 )
 
-// lostOwner stands in for whoever had a sandbox that runs on with its folders deleted.
-const lostOwner = "localproc-lost"
+// orphanOwner is reported as the owner of a sandbox that still runs after its folders were deleted.
+const orphanOwner = "localproc-lost"
 
 var _ sdk.OwnerLister = (*backend)(nil)
 
@@ -21,39 +21,39 @@ func (b *backend) Owners(context.Context, sdk.ListRequest) (owners []string, _ e
 			return nil, err
 		}
 		for _, x := range boxes {
-			if owner, _ := x.records().Owner(); owner != "" { // what cannot be read is another user's
+			if owner, _ := x.records().Owner(); owner != "" { // an unreadable one is another user's
 				owners = append(owners, owner)
 			}
 		}
 	}
-	if len(b.lost()) > 0 {
-		owners = append(owners, lostOwner)
+	if len(b.orphans()) > 0 {
+		owners = append(owners, orphanOwner)
 	}
 	return owners, nil
 }
 
-// lost reports on this root's sandboxes of which only processes are left.
-func (b *backend) lost() (sandboxes []sdk.Sandbox) {
+// orphans lists this root's sandboxes of which only processes are left.
+func (b *backend) orphans() (sandboxes []sdk.Sandbox) {
 	for _, id := range slices.Compact(slices.Sorted(slices.Values(idsInUse()))) {
-		if b.box(id).isLost() {
+		if b.box(id).isOrphan() {
 			sandboxes = append(sandboxes, sdk.Sandbox{
 				ID: id, BackendID: id, WorkspacePath: insideWorkspace,
-				Status: sdk.StatusFailed, Detail: "its processes run on, but its folders were deleted",
+				Status: sdk.StatusFailed, Detail: "its processes are still running, but its folders were deleted",
 			})
 		}
 	}
 	return sandboxes
 }
 
-// isLost goes by the mark on a sandbox's processes, which is made from its whole path.
-func (x box) isLost() bool {
-	// Again, since one that was made meanwhile had its owner before any process.
+// isOrphan looks for processes with the sandbox's mark, which derives from its workspace's path.
+func (x box) isOrphan() bool {
+	// Check the owner again: a concurrent create records it before it starts any process.
 	return isMissing(x.path(owned.Link)) && guest.HasProcesses(x.workspace()) && isMissing(x.path(owned.Link))
 }
 
-// endIfLost ends the processes of a sandbox that no state can reach any more.
-func (x box) endIfLost(ctx context.Context) error {
-	if !x.isLost() {
+// killIfOrphan kills the processes of a sandbox whose folders were deleted.
+func (x box) killIfOrphan(ctx context.Context) error {
+	if !x.isOrphan() {
 		return nil
 	}
 	if err := guest.Sweep(x.workspace()); err != nil {

@@ -13,14 +13,14 @@ import (
 	"github.com/sbx-provisioner/sbx/plugins/localproc/internal/cgroup"
 )
 
-// idsInUse guesses at the ids of running sandboxes, of any root. A guest's own
-// settings cannot be read, but the kernel remembers the paths of its socket and mounts.
+// idsInUse returns likely ids of running sandboxes, in any root. A guest's settings cannot be read
+// from outside, but the kernel lists the paths of its socket and mounts.
 func idsInUse() (ids []string) {
 	sockets, _ := os.ReadFile("/proc/net/unix")
 	paths := []string{string(sockets)}
 	commands, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 	for _, path := range commands {
-		if command, _ := os.ReadFile(path); bytes.Contains(command, []byte(guestWord)) {
+		if command, _ := os.ReadFile(path); bytes.Contains(command, []byte(guestArg)) {
 			table, _ := os.ReadFile(filepath.Join(filepath.Dir(path), "mountinfo")) // the process may have ended
 			mounts, _ := mountinfo.GetMountsFromReader(bytes.NewReader(table), nil)
 			for _, mount := range mounts {
@@ -37,7 +37,8 @@ func idsInUse() (ids []string) {
 	return ids
 }
 
-// removeUnlistedCgroups looks where this process would have made them.
+// removeUnlistedCgroups is for a sandbox whose list of cgroups is gone. It looks where this
+// process would have created them.
 func (x box) removeUnlistedCgroups(ctx context.Context) (err error) {
 	own := cgroup.FindOwn()
 	for _, controller := range controllers {

@@ -14,7 +14,7 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-const signalsWarning = "signals are not confined, so commands can stop or kill other processes of their user, the guest included; confining them takes Linux 6.12 or later"
+const signalsWarning = "signals are not confined, so commands can stop or kill other processes of their user, the guest included; confining them needs Linux 6.12 or later"
 
 func probeConfinement(ctx context.Context, root string) confinement {
 	found := confinement{namespaces: probeNamespaces(ctx)}
@@ -24,11 +24,11 @@ func probeConfinement(ctx context.Context, root string) confinement {
 	}
 	found.Landlock, found.UID = true, landlockUID(root)
 	if err := probeLandlock(ctx, found.UID); err != nil {
-		found.levels.Detail += fmt.Sprintf(", and Landlock cannot stand in (%v)", err)
+		found.levels.Detail += fmt.Sprintf(", and Landlock cannot be used instead (%v)", err)
 		found.levels.Fix += ", or " + unconfinedFix
 		return found
 	}
-	found.levels = sdk.Supported(fmt.Sprintf("Landlock (ABI %d) and seccomp, for want of user namespaces", landlockABI()))
+	found.levels = sdk.Supported(fmt.Sprintf("Landlock (ABI %d) and seccomp, since user namespaces are not available", landlockABI()))
 	if !found.Scoped {
 		found.levels.Detail += "; signals are not confined"
 	}
@@ -49,14 +49,15 @@ func probeNamespaces(ctx context.Context) sdk.Support {
 	return sdk.Unsupported("this host does not let sbx use user namespaces ("+err.Error()+")", hostFix())
 }
 
-// isOrdinaryHost reports whether a sandbox's mounts will be allowed if any is. A
-// container may filter the calls, and by covering parts of /proc it forbids a new one.
+// isOrdinaryHost reports whether one successful mount proves that all of a sandbox's will succeed.
+// In a container it does not: seccomp may filter the calls, and masking parts of /proc forbids
+// mounting a new one.
 func isOrdinaryHost() bool {
 	filtered, err := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0)
 	if err != nil || filtered != 0 {
 		return false
 	}
-	// The youngest of the calls. It finds no such descriptor, or no right to mount.
+	// The newest system call that is needed. If it exists, it rejects the descriptor or the caller.
 	err = unix.MountSetattr(-1, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
 	if !errors.Is(err, unix.EBADF) && !errors.Is(err, unix.EPERM) {
 		return false
@@ -82,12 +83,12 @@ func allowsNewRoot(mounts []*mountinfo.Info) (allowed bool) {
 	return allowed
 }
 
-// mountsInNamespaces has a child make a sandbox's namespaces and change a mount
-// in them. That takes a quarter of the time of a trial, as no program starts.
+// mountsInNamespaces forks a child that creates a sandbox's namespaces and changes a mount in
+// them. No program is executed, so this takes a quarter of the time of buildTrialSandbox.
 func mountsInNamespaces() bool {
 	var trial stage
 	defer trial.close()
-	if trial.inNamespaces(blueprint{}) != nil {
+	if trial.inNamespaces(initPlan{}) != nil {
 		return false
 	}
 	trial.SysProcAttr.Unshareflags = unix.CLONE_NEWNS // with which Go makes the mounts private
@@ -98,22 +99,22 @@ func mountsInNamespaces() bool {
 func buildTrialSandbox(ctx context.Context) error {
 	var trial stage
 	defer trial.close()
-	if err := trial.inNamespaces(blueprint{Hostname: "probe", Mounts: kernelMounts(0)}); err != nil {
+	if err := trial.inNamespaces(initPlan{Hostname: "probe", Mounts: kernelMounts(0)}); err != nil {
 		return err
 	}
 	return trial.launch(ctx)
 }
 
 func probeLandlock(ctx context.Context, uid int) error {
-	if abi := landlockABI(); abi < leastABI {
-		return fmt.Errorf("that takes its ABI %d, from Linux 6.2, and this host has %d", leastABI, abi)
+	if abi := landlockABI(); abi < minABI {
+		return fmt.Errorf("it needs ABI %d, from Linux 6.2, and this host has %d", minABI, abi)
 	}
 	if tracing := probeTracing(); !tracing.Available {
 		return errors.New(tracing.Detail)
 	}
 	var trial stage
 	defer trial.close()
-	if err := trial.asInit(blueprint{Landlock: &landlockPlan{ABI: landlockABI(), UID: uid}}, &syscall.SysProcAttr{}); err != nil {
+	if err := trial.asInit(initPlan{Landlock: &landlockPlan{ABI: landlockABI(), UID: uid}}, &syscall.SysProcAttr{}); err != nil {
 		return err
 	}
 	return trial.launch(ctx)
@@ -142,7 +143,7 @@ func confinementWarnings(spec boxSpec) []string {
 	case made.Landlock:
 		found = append(found, signalsWarning)
 	case spec.openNetwork():
-		found = append(found, "with an open network the sandbox can reach the host's abstract Unix sockets, such as X11's; closing them takes Landlock on Linux 6.12 or later")
+		found = append(found, "with an open network the sandbox can reach the host's abstract Unix sockets, such as X11's; closing them needs Landlock on Linux 6.12 or later")
 	}
 	if made.Landlock && made.UID == 0 {
 		if isRoot() {

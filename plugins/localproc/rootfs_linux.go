@@ -12,23 +12,23 @@ import (
 )
 
 const (
-	// stagingDir is covered by the new root, in this mount namespace only.
+	// stagingDir is where the new root is mounted before pivot_root, in this mount namespace only.
 	stagingDir = "/proc"
 
 	// filesDir holds, in the new root, the content of each mountFile.
 	filesDir = insideSbx + "/etc"
 
-	inert = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
+	noSuidNoDev = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
 
-	wholeTree = unix.AT_EMPTY_PATH | unix.AT_RECURSIVE
+	recursive = unix.AT_EMPTY_PATH | unix.AT_RECURSIVE
 )
 
-// buildRoot replaces the root with one that holds only the mounts. They are
-// taken while the host's files are in reach and attached once those are gone,
-// so that nothing which an earlier run left in its folders can lead outside.
+// buildRoot replaces the root with one that has only the planned mounts. They are
+// cloned while the host's files are reachable, and attached once those are not, so
+// a link that an earlier run left in the sandbox's folders cannot lead to the host.
 //
 // The descriptors opened here are closed when the guest starts.
-func (b blueprint) buildRoot() error {
+func (b initPlan) buildRoot() error {
 	mounts := b.Mounts
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("separating from the host's mounts: %w", err)
@@ -39,7 +39,7 @@ func (b blueprint) buildRoot() error {
 		if trees[i] = b.Trees[i]; trees[i] == 0 {
 			trees[i], err = m.detached()
 		} else if m.Kind == mountReadOnly {
-			err = unix.MountSetattr(trees[i], "", wholeTree, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+			err = unix.MountSetattr(trees[i], "", recursive, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
 		}
 		if err != nil {
 			return fmt.Errorf("preparing %s: %w", m.Target, err)
@@ -49,7 +49,7 @@ func (b blueprint) buildRoot() error {
 	if err != nil {
 		return fmt.Errorf("changing the root: %w", err)
 	}
-	sealed := []int{root}
+	readOnlyLater := []int{root}
 	for i, m := range mounts {
 		if m.Kind == mountFile {
 			trees[i], err = fileTree(filepath.Join(filesDir, strconv.Itoa(i)), m.Source)
@@ -61,13 +61,13 @@ func (b blueprint) buildRoot() error {
 			return fmt.Errorf("mounting %s: %w", m.Target, err)
 		}
 		if m.Kind == mountMask {
-			sealed = append(sealed, trees[i])
+			readOnlyLater = append(readOnlyLater, trees[i])
 		}
 	}
 	if err := placeGuards(b.Guards); err != nil {
 		return err
 	}
-	for _, tree := range sealed { // only now, since they hold the others' mount points
+	for _, tree := range readOnlyLater { // last, since the other mount points are created in them
 		if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
 			return fmt.Errorf("making the root read-only: %w", err)
 		}
@@ -79,17 +79,17 @@ func (b blueprint) buildRoot() error {
 func (m mount) detached() (int, error) {
 	switch m.Kind {
 	case mountReadOnly:
-		return cloneTree(m.Source, inert|unix.MOUNT_ATTR_RDONLY)
+		return cloneTree(m.Source, noSuidNoDev|unix.MOUNT_ATTR_RDONLY)
 	case mountWritable:
-		return cloneTree(m.Source, inert)
+		return cloneTree(m.Source, noSuidNoDev)
 	case mountDevice: // read-only stops chmod, not writing
 		return cloneTree(m.Source, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC|unix.MOUNT_ATTR_RDONLY)
 	case mountMask:
-		return newFilesystem("tmpfs", inert, "mode=755")
+		return newFilesystem("tmpfs", noSuidNoDev, "mode=755")
 	case mountScratch:
-		return newFilesystem("tmpfs", inert, "mode=1777", "size="+m.Source)
+		return newFilesystem("tmpfs", noSuidNoDev, "mode=1777", "size="+m.Source)
 	case mountProc:
-		return newFilesystem("proc", inert|unix.MOUNT_ATTR_NOEXEC)
+		return newFilesystem("proc", noSuidNoDev|unix.MOUNT_ATTR_NOEXEC)
 	case mountTerminals:
 		return newFilesystem("devpts", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC, "ptmxmode=666", "mode=620")
 	default:
@@ -107,12 +107,12 @@ func cloneTree(path string, attributes uint64) (int, error) {
 }
 
 func cloneAt(source int, attributes uint64) (int, error) {
-	tree, err := unix.OpenTree(source, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|wholeTree)
+	tree, err := unix.OpenTree(source, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|recursive)
 	if err != nil {
 		return -1, err
 	}
 	// Private, or what is mounted on a copy of a shared mount would reach the host.
-	if err := unix.MountSetattr(tree, "", wholeTree, &unix.MountAttr{Attr_set: attributes, Propagation: unix.MS_PRIVATE}); err != nil {
+	if err := unix.MountSetattr(tree, "", recursive, &unix.MountAttr{Attr_set: attributes, Propagation: unix.MS_PRIVATE}); err != nil {
 		return -1, errors.Join(err, unix.Close(tree))
 	}
 	return tree, nil
@@ -143,11 +143,11 @@ func fileTree(path, content string) (int, error) {
 	if err := os.WriteFile(path, []byte(content), 0o644); err != nil {
 		return -1, err
 	}
-	return cloneTree(path, inert|unix.MOUNT_ATTR_RDONLY)
+	return cloneTree(path, noSuidNoDev|unix.MOUNT_ATTR_RDONLY)
 }
 
 func enterEmptyRoot() (int, error) {
-	root, err := newFilesystem("tmpfs", inert, "mode=755")
+	root, err := newFilesystem("tmpfs", noSuidNoDev, "mode=755")
 	if err != nil {
 		return -1, err
 	}

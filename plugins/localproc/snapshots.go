@@ -27,8 +27,8 @@ const (
 
 var _ sdk.Snapshotter = (*backend)(nil)
 
-// snapshot is laid out, owned and held as a sandbox is. It is whole once it has
-// a spec, which is that of its sandbox with the time of the snapshot.
+// snapshot has the same layout, owner link and lock as a sandbox. It is complete once it has a
+// spec: its sandbox's, with the snapshot's creation time.
 type snapshot struct{ box }
 
 func (s snapshot) records() owned.Folder {
@@ -65,7 +65,7 @@ func (b *backend) Snapshot(ctx context.Context, req sdk.SnapshotRequest) (sdk.Sn
 	return s.describe()
 }
 
-// take saves a held sandbox.
+// take saves a sandbox. The caller has the sandbox's lock.
 func (s snapshot) take(ctx context.Context, x box, req sdk.SnapshotRequest) error {
 	spec, err := x.readSpec()
 	if err != nil {
@@ -74,11 +74,11 @@ func (s snapshot) take(ctx context.Context, x box, req sdk.SnapshotRequest) erro
 	if spec.Mount != nil {
 		return sdk.Errorf(sdk.CodeInvalid, "a snapshot cannot hold a mounted workspace; copy the workspace in instead")
 	}
-	held, err := s.records().Create(ctx, req.Ref.Owner, s.workspace())
+	folderLock, err := s.records().Create(ctx, req.Ref.Owner, s.workspace())
 	if err != nil {
 		return err
 	}
-	defer held.Release()
+	defer folderLock.Release()
 	if found, err := s.describe(); err != nil || !found.Partial {
 		return err
 	}
@@ -97,18 +97,21 @@ func (s snapshot) take(ctx context.Context, x box, req sdk.SnapshotRequest) erro
 	return nil
 }
 
-// fillDurably holds the sandbox's processes for the copy, and not for the flush.
+// fillDurably freezes the sandbox's processes during the copy, but not during the flush.
 func (s snapshot) fillDurably(ctx context.Context, x box) error {
 	inside, err := x.guest()
 	if err != nil {
 		return sdk.Errorf(sdk.CodeDied, "connecting to sandbox %s: %w", x.id, err)
 	}
 	frozen, thaw := context.WithCancel(ctx)
-	if err = inside.(sdk.Freezer).Freeze(frozen); err == nil || sdk.CodeOf(err) == sdk.CodeUnsupported {
+	if freezer, ok := inside.(sdk.Freezer); ok {
+		err = freezer.Freeze(frozen)
+	}
+	if err == nil || sdk.CodeOf(err) == sdk.CodeUnsupported {
 		err = s.fill(ctx, x)
 	}
 	thaw()
-	_ = inside.Close() // it has nothing more to say
+	_ = inside.Close()
 	if err != nil {
 		return err
 	}
@@ -147,7 +150,7 @@ func trees(from, to box) []treecopy.Tree {
 	return all
 }
 
-// clear removes what a copy that was cut off has left.
+// clear removes what an interrupted copy has left.
 func (x box) clear() error {
 	for _, path := range slices.Concat([]string{x.path(specFile), x.path(scratchDir)}, x.folders()) {
 		if err := hostfs.RemoveTree(path); err != nil {
@@ -205,29 +208,29 @@ func (b *backend) Snapshots(_ context.Context, req sdk.ListRequest) ([]sdk.Snaps
 
 func (b *backend) RemoveSnapshot(ctx context.Context, req sdk.RemoveSnapshotRequest) error {
 	s := b.snapshot(req.ID)
-	held, err := s.records().LockToRemove(ctx, req.Owner) // waits for whoever is making or copying it
+	folderLock, err := s.records().LockToRemove(ctx, req.Owner) // waits for whoever is making or copying it
 	if code := sdk.CodeOf(err); code == sdk.CodeNotFound || code == sdk.CodeDenied {
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	defer held.Release()
+	defer folderLock.Release()
 	return s.removeFiles()
 }
 
-// restore furnishes a held sandbox from a snapshot, and returns its spec.
+// restore fills a sandbox from a snapshot, and returns its spec. The caller has the sandbox's lock.
 func (b *backend) restore(ctx context.Context, x box, spec boxSpec, req sdk.CreateRequest) (boxSpec, error) {
 	s := b.snapshot(req.Snapshot)
-	held, err := s.records().LockShared(ctx, req.Ref.Owner)
+	folderLock, err := s.records().LockShared(ctx, req.Ref.Owner)
 	var original boxSpec
 	if err == nil {
-		defer held.Release()
+		defer folderLock.Release()
 		original, err = s.readSpec()
 	}
 	contents, unreadable := s.contents()
 	if sdk.CodeOf(err) == sdk.CodeNotFound || errors.Is(err, errIncomplete) || err == nil && unreadable != nil {
-		return spec, sdk.Errorf(sdk.CodeNotFound, "there is no whole snapshot %s in %s", s.id, s.root)
+		return spec, sdk.Errorf(sdk.CodeNotFound, "there is no complete snapshot %s in %s", s.id, s.root)
 	}
 	if err != nil {
 		return spec, err
@@ -250,7 +253,7 @@ func (s snapshot) copyTo(ctx context.Context, x box, spec boxSpec, contents tree
 		err = x.makeFolders(spec)
 	}
 	if err == nil {
-		_, err = treecopy.Copy(ctx, treecopy.Request{Trees: trees(s.box, x), Scratch: x.path(scratchDir), Modes: contents.Modes, Adopt: true})
+		_, err = treecopy.Copy(ctx, treecopy.Request{Trees: trees(s.box, x), Scratch: x.path(scratchDir), Modes: contents.Modes, Chown: true})
 	}
 	return err
 }

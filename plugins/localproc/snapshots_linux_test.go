@@ -15,8 +15,8 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
-// The guest is asked directly, so that the test decides how long the hold lasts.
-func TestSnapshotsHoldEndsWithItsConnectionAndNoShellNotices(t *testing.T) {
+// The guest is asked directly, so that the test decides how long the freeze lasts.
+func TestSnapshotFreezeEndsWithItsConnectionAndNoShellNotices(t *testing.T) {
 	t.Parallel()
 	s := newMachine(t).create(closed, paths{})
 	s.succeeds(`bash -c 'set -m; sh -c "while [ ! -e done ]; do printf x >>beats; done"; echo $? >status' >/dev/null 2>&1 &`)
@@ -51,9 +51,9 @@ func TestSnapshotsHoldEndsWithItsConnectionAndNoShellNotices(t *testing.T) {
 
 const diskVariable = "SBX_TEST_DISK"
 
-// TestWhatIsDurableOutlastsAPowerCut runs itself again in a mount namespace, on
+// TestWhatIsDurableSurvivesAPowerCut runs itself again in a mount namespace, on
 // a file system whose disk is a file. A copy of that has only what was flushed.
-func TestWhatIsDurableOutlastsAPowerCut(t *testing.T) {
+func TestWhatIsDurableSurvivesAPowerCut(t *testing.T) {
 	if dir := os.Getenv(diskVariable); dir != "" {
 		cutPower(t, dir)
 		return

@@ -68,7 +68,7 @@ func TestSnapshotCrossesConfinement(t *testing.T) {
 	}
 }
 
-func TestSnapshotThatWasCutOff(t *testing.T) {
+func TestInterruptedSnapshot(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
 	s := m.create(unconfined, paths{})
@@ -79,7 +79,7 @@ func TestSnapshotThatWasCutOff(t *testing.T) {
 		t.Errorf("listed %+v", listed)
 	}
 	_, err := m.Create(t.Context(), sdk.CreateRequest{Ref: newRef(), Spec: m.spec(unconfined, paths{}), Snapshot: saved.ID})
-	wantError(t, err, sdk.CodeNotFound, "no whole snapshot")
+	wantError(t, err, sdk.CodeNotFound, "no complete snapshot")
 
 	s.succeeds("mv old new")
 	again := must(m.Snapshot(t.Context(), sdk.SnapshotRequest{Ref: s.ref, ID: saved.ID}))(t)

@@ -14,7 +14,7 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
-// boxSpec is an [sdk.Spec] with its settings decoded and in one spelling.
+// boxSpec is an [sdk.Spec] with its settings decoded and normalized.
 type boxSpec struct {
 	sandboxSettings
 	Policy sdk.Policy `json:"policy"`
@@ -33,7 +33,7 @@ func (s boxSpec) namespaced() bool  { return s.confined() && !s.Isolation.Landlo
 func (s boxSpec) readOnly() bool    { return s.Policy.Level == sdk.LevelReadOnly }
 func (s boxSpec) openNetwork() bool { return s.Policy.Network.Mode == sdk.NetworkOpen }
 
-// limits lists those that are set.
+// limits returns the limits that are set.
 func (s boxSpec) limits() []sdk.Capability {
 	return slices.DeleteFunc(s.Policy.Requires(), func(c sdk.Capability) bool { return !strings.HasPrefix(string(c), "limits.") })
 }
@@ -65,20 +65,20 @@ func decodeSpec(from sdk.Spec) (boxSpec, error) {
 		return spec, err
 	}
 	for _, paths := range []*[]string{&spec.ReadPaths, &spec.WritePaths} {
-		var tidy []string
+		var cleaned []string
 		for _, path := range *paths {
 			if !filepath.IsAbs(path) {
 				return spec, sdk.Errorf(sdk.CodeInvalid, "read_paths and write_paths take absolute paths, and %q is not one", path)
 			}
-			tidy = append(tidy, filepath.Clean(path))
+			cleaned = append(cleaned, filepath.Clean(path))
 		}
-		slices.Sort(tidy)
-		*paths = slices.Compact(tidy)
+		slices.Sort(cleaned)
+		*paths = slices.Compact(cleaned)
 	}
 	return spec, nil
 }
 
-// accept decodes the spec of a new sandbox that this backend can carry out now.
+// accept decodes the spec of a new sandbox, and checks that this host can provide it.
 func (b *backend) accept(ctx context.Context, from sdk.Spec) (boxSpec, error) {
 	spec, err := decodeSpec(from)
 	if err != nil {
@@ -100,7 +100,7 @@ func (b *backend) check(ctx context.Context, spec boxSpec) error {
 	}
 	host, err := b.confinement(ctx)
 	if err == nil {
-		err = host.keeps(spec)
+		err = host.checkNotWeaker(spec)
 	}
 	if err != nil {
 		return err
@@ -155,7 +155,7 @@ func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (sdk.Review
 	}
 	review := sdk.Review{Warnings: warnings(spec), OwnPaths: !spec.namespaced()}
 	review.Environment = sdk.Environment{System: runtime.GOOS + "/" + runtime.GOARCH + ", with the programs of the user's machine", Shell: "/bin/sh -c"}
-	if spec.namespaced() { // a host that has lost them is no reason for a weaker sandbox
+	if spec.namespaced() { // never Landlock's: losing namespaces must not plan a weaker replacement
 		review.Fingerprints, review.Environment.Workspace = spec.fingerprints(), insideWorkspace
 	}
 	if review.Settings, err = sdk.EncodeSettings(spec.sandboxSettings); err != nil || req.Current == nil {

@@ -39,13 +39,13 @@ func needsScope(boxSpec) bool                           { return false }
 func (box) removeCgroups(context.Context) error         { return nil }
 func (box) removeUnlistedCgroups(context.Context) error { return nil }
 func idsInUse() []string                                { return nil }
-func giveToSandbox(string, isolation) error             { return nil }
-func adoptCache(string) error                           { return nil }
+func chownToSandbox(string, isolation) error            { return nil }
+func chownCache(string) error                           { return nil }
 func checkShared(boxSpec, view) error                   { return nil }
 func mountSupport() sdk.Support                         { return sdk.Support{} }
 func confinementWarnings(boxSpec) []string              { return nil }
 
-// process is a pid, with a queue that tells when it stops being the process's.
+// process is a pid, with a kqueue that reports its exit.
 type process struct {
 	pid, queue int
 	ended      bool
@@ -70,10 +70,10 @@ func openProcess(pid int) (*process, error) {
 
 func (p *process) close() { _ = unix.Close(p.queue) }
 
-func (p *process) endsWithin(patience time.Duration) bool {
+func (p *process) endsWithin(timeout time.Duration) bool {
 	if !p.ended {
-		timeout := unix.NsecToTimespec(patience.Nanoseconds())
-		events, _ := unix.Kevent(p.queue, nil, make([]unix.Kevent_t, 1), &timeout)
+		limit := unix.NsecToTimespec(timeout.Nanoseconds())
+		events, _ := unix.Kevent(p.queue, nil, make([]unix.Kevent_t, 1), &limit)
 		p.ended = events > 0
 	}
 	return p.ended

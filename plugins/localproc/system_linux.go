@@ -14,7 +14,7 @@ const (
 	defaultLang = "C.UTF-8"
 )
 
-// process is a handle that never comes to mean another process.
+// process is a pidfd, which is safe from pid reuse.
 type process struct {
 	pidfd *os.File
 	fd    int
@@ -29,7 +29,7 @@ func openProcess(pid int) (*process, error) {
 	if err != nil {
 		return nil, os.NewSyscallError("pidfd_open", err)
 	}
-	if err := unix.SetNonblock(fd, true); err != nil { // so that Go's poller takes it
+	if err := unix.SetNonblock(fd, true); err != nil { // for Go's poller
 		_ = unix.Close(fd)
 		return nil, err
 	}

@@ -17,14 +17,14 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
-// Where systemd manages cgroup v2, only it may hand out a subtree. A sandbox
-// with limits is then started by a process that systemd-run has put in a scope
-// of its own, which ends with the sandbox's last process.
+// Where systemd manages cgroup v2, only systemd may delegate a subtree. A sandbox with limits is
+// then started by a process that systemd-run has put in a new scope. The scope ends with the
+// sandbox's last process.
 
-const scopeWord = "__localproc-scope"
+const scopeArg = "__localproc-scope"
 
-// scopeOrders are what the process in the scope needs to start a sandbox.
-type scopeOrders struct {
+// scopeConfig is what the process in the scope needs to start a sandbox.
+type scopeConfig struct {
 	Root, StateHome, ID string
 	Caches              cacheStore
 	Spec                boxSpec
@@ -78,19 +78,19 @@ func tryScope(ctx context.Context) error {
 	return nil
 }
 
-func (b *backend) startInScope(ctx context.Context, x box, held hostfs.Hold, spec boxSpec) error {
+func (b *backend) startInScope(ctx context.Context, x box, folderLock hostfs.Hold, spec boxSpec) error {
 	executable, err := os.Executable()
 	if err != nil {
 		return err
 	}
 	starter := stage{}
 	defer starter.close()
-	starter.Args, starter.SysProcAttr = inScope("sbx sandbox "+x.id, executable, scopeWord), &syscall.SysProcAttr{}
+	starter.Args, starter.SysProcAttr = inScope("sbx sandbox "+x.id, executable, scopeArg), &syscall.SysProcAttr{}
 	if starter.Path, err = exec.LookPath(starter.Args[0]); err == nil {
-		err = starter.feed(scopeOrders{Root: b.root, StateHome: b.stateHome, ID: x.id, Caches: b.caches, Spec: spec})
+		err = starter.setInput(scopeConfig{Root: b.root, StateHome: b.stateHome, ID: x.id, Caches: b.caches, Spec: spec})
 	}
 	if err == nil {
-		err = starter.launch(ctx, held.Dir)
+		err = starter.launch(ctx, folderLock.Dir)
 	}
 	if err != nil {
 		return fmt.Errorf("in the sandbox's systemd scope: %w", err)
@@ -98,22 +98,22 @@ func (b *backend) startInScope(ctx context.Context, x box, held hostfs.Hold, spe
 	return nil
 }
 
-// startFromScope runs in the scope, with the plugin's hold on the sandbox.
+// startFromScope runs in the scope, and inherits the plugin's lock on the sandbox.
 func startFromScope() error {
-	const heldFD = readyFD + 1
+	const inheritedLockFD = readyFD + 1
 	unix.CloseOnExec(readyFD)
-	unix.CloseOnExec(heldFD)
-	var orders scopeOrders
-	if err := json.NewDecoder(os.Stdin).Decode(&orders); err != nil {
+	unix.CloseOnExec(inheritedLockFD)
+	var config scopeConfig
+	if err := json.NewDecoder(os.Stdin).Decode(&config); err != nil {
 		return err
 	}
 	var needed []cgroup.Controller
-	for _, which := range orders.Spec.limits() {
+	for _, which := range config.Spec.limits() {
 		needed = append(needed, controllers[which])
 	}
 	if err := cgroup.FindOwn().Unified().Delegate("guest", needed); err != nil {
 		return err
 	}
-	b := &backend{root: orders.Root, stateHome: orders.StateHome, caches: orders.Caches}
-	return b.startHere(context.Background(), b.box(orders.ID), hostfs.Hold{Dir: os.NewFile(heldFD, "hold")}, orders.Spec)
+	b := &backend{root: config.Root, stateHome: config.StateHome, caches: config.Caches}
+	return b.startHere(context.Background(), b.box(config.ID), hostfs.Hold{Dir: os.NewFile(inheritedLockFD, "lock")}, config.Spec)
 }

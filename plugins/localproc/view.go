@@ -12,17 +12,17 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// Where a confined sandbox finds what is its own.
+// Paths inside a confined sandbox.
 const (
 	insideWorkspace = "/workspace"
 	insideSbx       = "/sbx"
 	insideHome      = insideSbx + "/home"
 	insideGuest     = insideSbx + "/guest"
-	insideTemp      = insideSbx + "/tmp" // if the host's takes the place of /tmp
+	insideTemp      = insideSbx + "/tmp" // used if the host's /tmp is shown
 )
 
-// systemPaths are shown read-only where they exist. Of Nix and Guix only the
-// stores and profiles are, since their daemons' sockets lie beside them.
+// systemPaths are shown read-only where they exist. For Nix and Guix only the stores and profiles
+// are listed, since their daemons' sockets are next to them.
 var systemPaths = []string{
 	"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt",
 	"/nix/store", "/nix/var/nix/profiles", "/run/current-system", "/gnu/store", "/snap",
@@ -32,8 +32,8 @@ var systemPaths = []string{
 // reservedPaths are the sandbox's own, so no host path can appear there.
 var reservedPaths = []string{insideWorkspace, insideSbx, "/proc", "/dev"}
 
-// view is the part of the host's files that a confined sandbox sees. A path is
-// shown where it really lies, and the links that lead to it are made again.
+// view is the part of the host's files that a confined sandbox sees. A path is shown at its
+// resolved location, and the links that lead to it are recreated.
 type view struct {
 	areas []area
 	links []link
@@ -43,7 +43,7 @@ type view struct {
 	guards []sdk.Guard // of a mounted workspace
 }
 
-// area is a subtree. The deepest one around a file decides, and then the last.
+// area is a subtree. The deepest area that contains a file decides its access; among equals, the last.
 type area struct {
 	path   string
 	access access
@@ -64,11 +64,11 @@ type link struct {
 func (b *backend) view(spec boxSpec) (view, error) {
 	v := view{caches: b.caches}
 	for _, path := range []string{b.stateHome, b.root} {
-		if actual, _, err := trace(path); err == nil && path != "" {
+		if actual, _, err := resolve(path); err == nil && path != "" {
 			v.secret = append(v.secret, actual)
 		}
 	}
-	if actual, _, err := trace(string(b.caches)); err == nil && b.caches != "" && !slices.ContainsFunc(v.secret, containerOf(actual)) {
+	if actual, _, err := resolve(string(b.caches)); err == nil && b.caches != "" && !slices.ContainsFunc(v.secret, containerOf(actual)) {
 		v.secret = append(v.secret, actual)
 	}
 	system := systemPaths
@@ -76,7 +76,7 @@ func (b *backend) view(spec boxSpec) (view, error) {
 		system = append(slices.Clone(system), "/etc/resolv.conf") // often a link into /run
 	}
 	for _, path := range system {
-		if actual, links, err := trace(path); err == nil && actual != "/" {
+		if actual, links, err := resolve(path); err == nil && actual != "/" {
 			v.links = append(v.links, links...)
 			if v.accessTo(actual) == hidden {
 				v.areas = append(v.areas, area{actual, readable})
@@ -86,8 +86,8 @@ func (b *backend) view(spec boxSpec) (view, error) {
 	if err := v.grant(spec); err != nil {
 		return view{}, err
 	}
-	// A home that is itself an area was asked for, or is a service's, such as /bin.
-	if home, _, err := trace(userHome()); err == nil && !slices.ContainsFunc(v.areas, func(a area) bool { return a.path == home }) {
+	// Hide the home, unless it is itself an area: then it was asked for, or is a system user's, such as /bin.
+	if home, _, err := resolve(userHome()); err == nil && !slices.ContainsFunc(v.areas, func(a area) bool { return a.path == home }) {
 		v.hide(home)
 	}
 	for _, path := range v.secret {
@@ -111,8 +111,8 @@ func (v view) writable() []string {
 	return paths
 }
 
-// tempPath is where the sandbox finds its own temp folder. That holds services'
-// data and jobs' journals, so it is never the host's.
+// tempPath is where the sandbox's own temp folder is mounted. It holds services' data and jobs'
+// journals, so it is never the host's /tmp.
 func (v view) tempPath() string {
 	if v.accessTo("/tmp") != hidden {
 		return insideTemp
@@ -134,7 +134,7 @@ func (v *view) grant(spec boxSpec) error {
 		access  access
 	}{{"read_paths", spec.ReadPaths, readable}, {"write_paths", spec.WritePaths, writable}} {
 		for _, path := range grant.paths {
-			actual, links, err := trace(path)
+			actual, links, err := resolve(path)
 			if errors.Is(err, fs.ErrNotExist) {
 				return sdk.Errorf(sdk.CodeInvalid, "%s names %s, which does not exist; make it, or remove the entry", grant.setting, path)
 			}
@@ -189,7 +189,7 @@ func (v view) accessTo(path string) access {
 
 // shows reports whether path leads to the same file in the sandbox as here.
 func (v view) shows(path string) bool {
-	actual, links, err := trace(path)
+	actual, links, err := resolve(path)
 	return err == nil && v.accessTo(actual) != hidden && !slices.ContainsFunc(links, v.lacks)
 }
 
@@ -197,8 +197,8 @@ func (v view) lacks(l link) bool {
 	return v.accessTo(l.path) == hidden && !slices.Contains(v.links, l)
 }
 
-// trace resolves an absolute path, and lists the links that it followed.
-func trace(path string) (actual string, links []link, err error) {
+// resolve resolves an absolute path, and lists the links that it followed.
+func resolve(path string) (actual string, links []link, err error) {
 	const maxLinks = 40
 	actual = "/"
 	for rest := path; rest != ""; {
@@ -232,7 +232,7 @@ func containerOf(path string) func(dir string) bool {
 	return func(dir string) bool { return contains(dir, path) }
 }
 
-// userHome is empty if there is none worth the name.
+// userHome is empty if HOME is unset, relative or "/".
 func userHome() string {
 	if home := filepath.Clean(os.Getenv("HOME")); filepath.IsAbs(home) && home != "/" {
 		return home

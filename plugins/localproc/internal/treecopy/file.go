@@ -12,14 +12,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// fileID has a time, since a new file can get the number of one just removed.
+// fileID includes a time, since a new file can reuse the inode of one just removed.
 type fileID struct {
 	device, inode uint64
 	modified      unix.Timespec
 }
 
-// linkedFile has several names. Its first copy gets one more in the scratch
-// folder, since the path of that copy may be too long or closed to link from.
+// linkedFile is a file with several hard links. Its first copy is also linked in the scratch
+// folder, since that copy's own path may be too long or inaccessible.
 type linkedFile struct {
 	sync.Mutex
 	name string
@@ -36,7 +36,7 @@ func (c *copier) copyFile(ctx context.Context, dir folder, from source, at *plac
 	defer file.Unlock()
 	if file.made {
 		err := unix.Linkat(c.scratch, file.name, dir.to, at.name, 0)
-		if errors.Is(err, unix.EMLINK) { // the scratch name is one too many
+		if errors.Is(err, unix.EMLINK) { // the link in the scratch folder exceeds the limit
 			file.made = false
 			return unix.Renameat(c.scratch, file.name, dir.to, at.name)
 		}
@@ -118,13 +118,13 @@ func copyData(ctx context.Context, to *os.File, from source) error {
 	return to.Truncate(size)
 }
 
-// nextData finds a range that is no hole, and seeks to its start.
+// nextData finds the next range of data, and seeks to its start.
 func nextData(file *os.File, offset, size int64) (start, end int64, err error) {
 	if start, err = file.Seek(offset, unix.SEEK_DATA); err == nil {
 		end, err = file.Seek(start, unix.SEEK_HOLE)
 	}
 	if errors.Is(err, unix.EINVAL) || errors.Is(err, errors.ErrUnsupported) || errors.Is(err, unix.ENOTTY) {
-		start, end, err = offset, size, nil // the file system does not tell
+		start, end, err = offset, size, nil // the file system does not report holes
 	}
 	if err == nil {
 		_, err = file.Seek(start, io.SeekStart)

@@ -14,7 +14,7 @@ type source struct {
 	file *os.File
 	fd   int
 
-	// unlocked says that its mode kept its owner out, and is changed until close.
+	// unlocked says that its mode denied its owner access, and has been relaxed until close.
 	unlocked bool
 }
 

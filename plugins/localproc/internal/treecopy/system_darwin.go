@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// openSource cannot pin an entry on macOS, so it opens one in a way that neither
-// follows a link nor waits for a FIFO, and then checks that it is the same.
+// openSource has no O_PATH on macOS. It opens the entry without following a link or waiting for a
+// FIFO, and then checks that it is still the same file.
 func openSource(dir int, name string) (s source, err error) {
 	if err := unix.Fstatat(dir, name, &s.stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 		return s, err

@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// openSource pins an entry before it looks at it, so that what it then opens
-// cannot have become a link, a FIFO or a device.
+// openSource takes an O_PATH descriptor before it checks the entry's type, so the entry cannot be
+// swapped for a link, a FIFO or a device before it is opened.
 func openSource(dir int, name string) (s source, err error) {
 	pinned, err := openAt(dir, name, unix.O_PATH|unix.O_NOFOLLOW)
 	if err != nil {
@@ -27,7 +27,7 @@ func openSource(dir int, name string) (s source, err error) {
 		s.unlocked = s.locksOwnerOut() && unix.Chmod(path, s.mode()|s.toRead()) == nil
 		if s.fd, err = openAt(unix.AT_FDCWD, path, unix.O_RDONLY); err == nil {
 			s.file = os.NewFile(uintptr(s.fd), "source")
-		} else if hasVanished(err) { // what is pinned cannot, so this must not be skipped
+		} else if hasVanished(err) { // an open descriptor cannot vanish, so /proc is missing
 			err = errNoProc
 		}
 	}

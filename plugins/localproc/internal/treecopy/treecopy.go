@@ -23,8 +23,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// MaxDepth is twice what the longest path can name. Without a limit, a process
-// that keeps digging would keep a copy going.
+// MaxDepth is twice the depth that PATH_MAX allows. Without a limit, a process that keeps creating
+// nested folders could keep a copy running forever.
 const MaxDepth = 4096
 
 // Tree is a folder, and the empty one that gets its contents and attributes.
@@ -40,15 +40,15 @@ type Request struct {
 	// Scratch is a free path on the destination's file system.
 	Scratch string
 
-	// Archive keeps every entry of the copy readable by its owner, so that many
-	// can copy it at once and change nothing. Result.Modes has the true modes.
+	// Archive makes every entry of the copy readable by its owner, so that several processes can copy
+	// from it at once without changing modes. Result.Modes has the original modes.
 	Archive bool
 
 	// Modes are those of the archive that is being copied.
 	Modes map[string]uint32
 
-	// Adopt gives what belongs to the owner of From to the owner of To.
-	Adopt bool
+	// Chown changes the owner of entries that belong to From's owner to To's owner.
+	Chown bool
 }
 
 // Result describes a copy.
@@ -84,7 +84,7 @@ type folder struct {
 	formerOwner, newOwner owner
 }
 
-// place is a path, which is spelled out only when it is needed.
+// place is a path, kept as a linked list and formatted only when needed.
 type place struct {
 	parent *place
 	name   string
@@ -103,7 +103,7 @@ func (p *place) key() string {
 	return strings.Join(names, "/")
 }
 
-// failure is safe to print, though the names are not.
+// failure quotes and truncates the path, which the sandbox controls.
 func (p *place) failure(err error) error {
 	if err == nil {
 		return nil
@@ -159,14 +159,14 @@ func (c *copier) copyTree(ctx context.Context, tree Tree, at *place) error {
 		from.close()
 		return fmt.Errorf("opening %s: %w", tree.To, err)
 	}
-	if c.Adopt {
+	if c.Chown {
 		top.formerOwner, top.newOwner = owner{from.stat.Uid, from.stat.Gid}, owner{made.Uid, made.Gid}
 	}
 	return c.copyFolder(ctx, top)
 }
 
-// copyFolder closes both ends. The folders inside may still be being filled
-// when it returns, which neither needs its permissions nor changes its times.
+// copyFolder closes both ends. Other workers may still be filling its subfolders when it returns;
+// that neither needs this folder's permissions nor changes its times.
 func (c *copier) copyFolder(ctx context.Context, dir folder) error {
 	defer dir.from.close()
 	defer closeFD(dir.to)
@@ -212,7 +212,7 @@ func (c *copier) copyEntry(ctx context.Context, dir folder, name string) error {
 	return at.failure(err)
 }
 
-// descend takes over from.
+// descend takes ownership of from.
 func (c *copier) descend(ctx context.Context, parent folder, from source, at *place) error {
 	dir := folder{from: from, place: at, formerOwner: parent.formerOwner, newOwner: parent.newOwner}
 	var err error
@@ -275,7 +275,7 @@ func (c *copier) setOwner(dir folder, name string, from source) error {
 	}
 	err := unix.Fchownat(dir.to, name, int(want.uid), int(want.gid), unix.AT_SYMLINK_NOFOLLOW)
 	if errors.Is(err, unix.EPERM) || errors.Is(err, unix.EINVAL) {
-		return nil // a root that lacks the capability or the id is as any other user
+		return nil // root lacks the capability or the id is not mapped: leave the owner, as other users do
 	}
 	return err
 }
