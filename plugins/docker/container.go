@@ -90,8 +90,10 @@ func (p blueprint) config() *container.Config {
 	if folders[p.home] && p.home != workspacePath {
 		settings.Container.Home = p.home
 	}
-	if folders[tempPath] {
-		settings.Container.TempDirs = []string{tempPath}
+	for _, temp := range []string{tempPath, p.origin.ownFolder()} {
+		if folders[temp] {
+			settings.Container.TempDirs = append(settings.Container.TempDirs, temp)
+		}
 	}
 	// An old runc gives a tmpfs the mode of the folder that it covers.
 	for _, t := range p.Tmpfs {
@@ -193,13 +195,22 @@ func (p blueprint) folders() map[string]bool {
 	return folders
 }
 
-// tempFolders has the image's TMPDIR too, unless that lies in another mount.
+// ownFolder is where the guest keeps jobs' output and services' data.
+func (o origin) ownFolder() string {
+	return path.Join("/", cmp.Or(o.variables()["TMPDIR"], tempPath), sdk.OwnFolder)
+}
+
+// tempFolders has the image's TMPDIR too, unless that lies in another mount. A system
+// folder must not become writable, so there it has only the guest's own subfolder.
 func (p blueprint) tempFolders() []string {
-	named := path.Clean(p.origin.variables()["TMPDIR"])
+	named, mounted := path.Clean(p.origin.variables()["TMPDIR"]), []string{tempPath, workspacePath, ownPath, "/dev", "/proc", "/sys"}
+	if !path.IsAbs(named) || isSystemFolder(named) {
+		named, mounted = p.origin.ownFolder(), append(mounted, p.origin.Volumes...)
+	}
 	holds := func(folder string) bool { return folder != "" && within(named, folder) }
 	// It keeps its volume when the home around it gets one.
 	inHome := holds(p.home) && !p.previous.hasVolume(folderVolume(p.reservation.ref.ID, named))
-	if !path.IsAbs(named) || isSystemFolder(named) || inHome || holds(tempPath) || holds(workspacePath) ||
+	if inHome || slices.ContainsFunc(mounted, holds) ||
 		slices.ContainsFunc(p.Mounts, func(m mountSettings) bool { return holds(m.Target) }) ||
 		slices.ContainsFunc(p.Tmpfs, func(t tmpfsSettings) bool { return holds(t.Target) }) {
 		return []string{tempPath}

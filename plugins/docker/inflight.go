@@ -89,21 +89,14 @@ func (e *engine) awaitInFlightSnapshot(ctx context.Context, s snapshot) error {
 	if err != nil {
 		return err
 	}
-	for _, x := range slices.Concat(containers, helpers) {
-		// The tag comes after every commit.
-		if root == nil && (x.isSandbox() || x.labels[labelSerial] == s.serial && x.state == container.StateExited) {
+	for _, x := range containers {
+		if root == nil { // the tag comes after the commit
 			_, _ = e.commitSnapshot(ctx, x.id, s, nil) // a full disk must not stop a removal
 		}
 	}
 	if err := e.removeSnapshotHelpers(ctx, helpers); err != nil {
 		return err
 	}
-	if _, err := s.helper(s.image).takeName(ctx, e, s.saverName()); err != nil {
-		return err
-	}
-	scrubber, err := s.helper(s.image).takeName(ctx, e, s.scrubberName())
-	if err != nil || scrubber == "" {
-		return err
-	}
-	return e.removeContainer(ctx, scrubber)
+	_, err = s.helper(s.image).takeName(ctx, e, s.saverName())
+	return err
 }

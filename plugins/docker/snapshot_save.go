@@ -1,10 +1,13 @@
 package docker
 
 import (
+	"archive/tar"
 	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
+	"io"
 	"maps"
 	"path"
 	"slices"
@@ -29,9 +32,6 @@ const (
 // The saver copies the volumes. It exists for as long as the sandbox is paused, which
 // distinguishes that pause from one by the user. The flusher reuses the name.
 func (s snapshot) saverName() string { return "sbx-snapshot-" + s.id + ".saver" }
-
-// The scrubber removes [sdk.OwnFolder] from the root, where the temporary folder is no volume.
-func (s snapshot) scrubberName() string { return "sbx-snapshot-" + s.id + ".scrubber" }
 
 func (s snapshot) helper(image string) helper {
 	return helper{reservation: reservation{ref: s.source, image: image}, labels: map[string]string{labelSaving: s.id}}
@@ -114,22 +114,19 @@ func (b *backend) save(ctx context.Context, e *engine, s snapshot, x containerIn
 	if err != nil {
 		return err
 	}
-	own := path.Join("/", cmp.Or(o.variables()["TMPDIR"], tempPath), sdk.OwnFolder)
+	own := o.ownFolder()
 	saver := s.helper(s.image)
 	saver.mounts = []mount.Mount{plainVolume(snapshotVolume(s.id), savedPath, false)}
 	var (
 		folders []string
 		copies  []subcommand.FolderCopy
 	)
-	ownInRoot := !details.HostConfig.ReadonlyRootfs
 	for _, m := range details.Mounts {
-		rest, holdsOwn := strings.CutPrefix(own, m.Destination+"/")
-		ownInRoot = ownInRoot && !holdsOwn && own != m.Destination
-		if m.Name != volumeAt(s.source.ID, m.Destination) {
+		if m.Name != volumeAt(s.source.ID, m.Destination) || m.Destination == own {
 			continue
 		}
 		c := subcommand.FolderCopy{From: path.Join(livePath, digestOf(m.Destination)), To: path.Join(savedPath, digestOf(m.Destination))}
-		if holdsOwn {
+		if rest, holdsOwn := strings.CutPrefix(own, m.Destination+"/"); holdsOwn {
 			c.LeftOut = path.Join(c.From, rest)
 		}
 		folders, copies, saver.mounts = append(folders, m.Destination), append(copies, c), append(saver.mounts, plainVolume(m.Name, c.From, true))
@@ -138,12 +135,23 @@ func (b *backend) save(ctx context.Context, e *engine, s snapshot, x containerIn
 	if err != nil {
 		return e.Wrap(err, "making a helper container")
 	}
+	// The saver has nothing mounted there, so it shows what an update has committed.
+	if s.image != o.Image {
+		if err := e.refuseOwnFiles(ctx, saverID, own, "replace the sandbox"); err != nil {
+			return err
+		}
+	}
 
 	holding, cancel := context.WithCancel(ctx)
 	defer cancel()
 	resume, err := b.suspend(holding, e, x, durable)
 	if err != nil {
 		return err
+	}
+	if isInWritableRoot(details, own) {
+		if err := e.refuseOwnFiles(ctx, x.id, own, "delete that folder, or replace the sandbox"); err != nil {
+			return err
+		}
 	}
 	var (
 		work errgroup.Group // with no context, so that a failure interrupts no request
@@ -153,10 +161,6 @@ func (b *backend) save(ctx context.Context, e *engine, s snapshot, x containerIn
 		return b.runHelper(ctx, e, saverID, x.reservation(s.image), "copying the sandbox's volumes")
 	})
 	work.Go(func() (err error) {
-		if ownInRoot {
-			_, err := e.ContainerStatPath(ctx, x.id, own)
-			ownInRoot = !errdefs.IsNotFound(err)
-		}
 		root, err = e.commitSnapshot(ctx, x.id, s, clearSettings(details.Config, folders))
 		return err
 	})
@@ -165,11 +169,6 @@ func (b *backend) save(ctx context.Context, e *engine, s snapshot, x containerIn
 	}
 	if err := cmp.Or(resume(), e.removeContainer(ctx, saverID)); err != nil {
 		return err
-	}
-	if ownInRoot {
-		if root, err = b.scrub(ctx, e, s, s.helper(root).withSubcommand(program, o, subcommand.RemoveArgs(own))); err != nil {
-			return err
-		}
 	}
 	if err := e.ImageTag(ctx, root, s.tag()); err != nil || !durable {
 		return e.Wrap(err, "naming the snapshot")
@@ -184,16 +183,36 @@ func (b *backend) save(ctx context.Context, e *engine, s snapshot, x containerIn
 	return cmp.Or(b.runHelper(ctx, e, id, flusher.reservation, "flushing the snapshot"), e.removeContainer(ctx, id))
 }
 
-// scrub returns a commit of what a helper leaves of its image.
-func (b *backend) scrub(ctx context.Context, e *engine, s snapshot, scrubber helper) (root string, err error) {
-	id, err := scrubber.create(ctx, e, s.scrubberName())
+// isInWritableRoot reports whether what is written at a path goes into the container's commit.
+func isInWritableRoot(details container.InspectResponse, name string) bool {
+	mounted := slices.AppendSeq([]string{"/dev"}, maps.Keys(details.HostConfig.Tmpfs))
+	for _, m := range details.Mounts {
+		mounted = append(mounted, m.Destination)
+	}
+	return !details.HostConfig.ReadonlyRootfs && !slices.ContainsFunc(mounted, func(target string) bool { return within(name, target) })
+}
+
+// refuseOwnFiles fails if a container has a file in the guest's own folder. The first
+// release kept that folder in the root, and nothing can take a file out of a layer.
+func (e *engine) refuseOwnFiles(ctx context.Context, id, own, fix string) error {
+	content, _, err := e.CopyFromContainer(ctx, id, own)
+	if errdefs.IsNotFound(err) {
+		return nil
+	}
 	if err != nil {
-		return "", e.Wrap(err, "making a helper container")
+		return e.Wrap(err, "reading %s", own)
 	}
-	if err = b.runHelper(ctx, e, id, scrubber.reservation, "leaving out services' data and journals"); err == nil {
-		root, err = e.commitSnapshot(ctx, id, s, nil)
+	defer content.Close()
+	for archive := tar.NewReader(content); ; {
+		switch header, err := archive.Next(); {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return e.Wrap(err, "reading %s", own)
+		case header.Typeflag == tar.TypeReg:
+			return sdk.Errorf(sdk.CodeInvalid, "the snapshot's image would contain job logs or services' data, which an earlier release of sbx kept in %s in this sandbox's root; %s", own, fix)
+		}
 	}
-	return root, cmp.Or(err, e.removeContainer(ctx, id))
 }
 
 // clearSettings returns the changes that keep a container's settings out of its

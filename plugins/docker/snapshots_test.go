@@ -4,9 +4,12 @@ import (
 	"encoding/json"
 	"io"
 	"maps"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/mount"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -66,30 +69,75 @@ func TestSnapshotKeepsFilesExactly(t *testing.T) {
 
 func TestNoLayerOfASnapshotHasJournals(t *testing.T) {
 	s := onDocker(t)
-	x := s.create(closed, nil)
-	x.sh("mkdir -p /tmp/.sbx/jobs; echo printed-$((6*7)) >/tmp/.sbx/jobs/log; echo installed-$((6*7)) >/srv")
-	x.update(open, nil) // which puts a commit beneath the snapshot's
-	x.want("cat /tmp/.sbx/jobs/log", "printed-42")
-	saved := must(s.engine.ImageSave(s.ctx, []string{x.save().BackendID}))(t)
-	defer saved.Close()
-	layers := string(must(io.ReadAll(saved))(t))
-	equal(t, "whether the layers have the root's file", strings.Contains(layers, "installed-42"), true)
-	equal(t, "whether the layers have the journal", strings.Contains(layers, "printed-42"), false)
-}
-
-func TestImagesTemporaryFolder(t *testing.T) {
-	s := onDocker(t)
-	for _, dir := range []string{"/root/tmp", "/etc/tmp"} { // a volume of its own, and a part of the root
-		settings := object{"image": s.derive("RUN mkdir "+dir, "ENV TMPDIR="+dir)}
+	for _, dir := range []string{"/tmp", "/etc/tmp", "/usr"} {
+		settings := object{"image": s.derive("RUN mkdir -p "+dir+" && mkdir -p /opt/app && chmod 777 /opt/app", "ENV TMPDIR="+dir, "USER nobody")}
 		x := s.create(closed, settings)
-		x.sh("cd $TMPDIR; mkdir -p .sbx; touch .sbx/log kept")
-		s.copyOf(x.save(), specOf(closed, settings)).want("ls -A $TMPDIR", "kept")
-		x.update(at(sdk.LevelWorkspaceWrite), settings)
-		x.want("echo $(ls $TMPDIR $TMPDIR/.sbx | grep -x -e kept -e log)", "kept log")
+		x.sh("mkdir -p $TMPDIR/.sbx/jobs; echo printed-$((6*7)) >$TMPDIR/.sbx/jobs/log; echo installed-$((6*7)) >/opt/app/file")
+		x.update(open, settings) // which puts a commit beneath the snapshot's
+		x.want("cat $TMPDIR/.sbx/jobs/log", "printed-42")
+		layers := s.layersOf(x.save())
+		equal(t, "whether the layers have the root's file, with "+dir, strings.Contains(layers, "installed-42"), true)
+		equal(t, "whether the layers have the journal, with "+dir, strings.Contains(layers, "printed-42"), false)
 	}
 }
 
-// Each sandbox and snapshot here rests on the commits of those before it.
+func (s *site) layersOf(snapshot sdk.Snapshot) string {
+	saved := must(s.engine.ImageSave(s.ctx, []string{snapshot.BackendID}))(s.t)
+	defer saved.Close()
+	return string(must(io.ReadAll(saved))(s.t))
+}
+
+// asFirstRelease gives a sandbox the container that it had then at level full, with /tmp in the root.
+func (x *sandbox) asFirstRelease() {
+	old := x.container()
+	check(x.t, x.engine.ContainerRemove(x.ctx, old.ID, container.RemoveOptions{Force: true}))
+	old.HostConfig.Mounts = slices.DeleteFunc(old.HostConfig.Mounts, func(m mount.Mount) bool { return m.Target == "/tmp" })
+	must(x.engine.ContainerCreate(x.ctx, old.Config, old.HostConfig, nil, nil, old.Name))(x.t)
+	x.info = must(x.Start(x.ctx, x.ref))(x.t)
+}
+
+func TestSnapshotOfAFirstReleaseSandbox(t *testing.T) {
+	s := onDocker(t)
+	x := s.create(closed, nil)
+	x.asFirstRelease()
+	const writeJournal = "mkdir -p /tmp/.sbx/jobs; echo printed-$((6*7)) >/tmp/.sbx/jobs/log"
+	wantRefusal := func(durable bool, fix string) {
+		t.Helper()
+		before := len(s.snapshots())
+		_, err := s.Snapshot(s.ctx, sdk.SnapshotRequest{Ref: x.ref, ID: s.newRef().ID, Durable: durable})
+		wantError(t, err, sdk.CodeInvalid, "job logs", "/tmp/.sbx", fix)
+		equal(t, "the number of snapshots", len(s.snapshots()), before)
+		equal(t, "whether it is paused", x.container().State.Paused, false)
+		x.want("cat /tmp/.sbx/jobs/log", "printed-42")
+	}
+	x.save()
+	x.sh(writeJournal)
+	wantRefusal(false, "; delete that folder")
+	wantRefusal(true, "; delete that folder")
+
+	x.sh("rm /tmp/.sbx/jobs/log") // empty folders hold no data
+	equal(t, "whether the layers have the journal", strings.Contains(s.layersOf(x.save()), "printed-42"), false)
+
+	x.sh(writeJournal)
+	x.update(open, nil) // /tmp becomes a volume, over a commit that has the journal
+	wantRefusal(true, "; replace the sandbox")
+}
+
+func TestImagesTemporaryFolder(t *testing.T) {
+	onBoth(t, func(_ *testing.T, s *site) {
+		for _, dir := range []string{"/root/tmp", "/etc/tmp"} { // a volume of its own, and a part of the root
+			settings := object{"image": s.derive("RUN mkdir "+dir, "ENV TMPDIR="+dir)}
+			x := s.create(closed, settings)
+			x.sh("cd $TMPDIR; mkdir -p .sbx; touch .sbx/log kept")
+			s.copyOf(x.save(), specOf(closed, settings)).want("find $TMPDIR -type f", dir+"/kept")
+			x.update(at(sdk.LevelWorkspaceWrite), settings)
+			x.want("echo $(ls $TMPDIR $TMPDIR/.sbx | grep -x -e kept -e log)", "kept log")
+			x.refuses("touch /etc/tmp/new || touch /etc/new", "Read-only")
+		}
+	})
+}
+
+// Each sandbox and snapshot here is based on the commits of those before it.
 func TestSnapshotsOutliveEachOther(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		sealed := at(sdk.LevelWorkspaceWrite)
@@ -152,15 +200,14 @@ func TestSnapshotRespectsTheUsersPause(t *testing.T) {
 
 func TestKilledSnapshot(t *testing.T) {
 	s := onDocker(t)
-	// A temporary folder in the root takes the most steps, since it must be scrubbed.
-	x := s.create(closed, object{"image": s.derive("RUN mkdir /etc/tmp", "ENV TMPDIR=/etc/tmp")})
-	x.sh("echo yes >kept; mkdir $TMPDIR/.sbx")
+	x := s.create(closed, nil)
+	x.sh("echo yes >kept")
 	before, wasPaused := strings.Join(s.held(), "\n"), 0
 	for step, interrupted := int32(1), true; interrupted; step++ {
 		req := sdk.SnapshotRequest{Ref: x.ref, ID: s.newRef().ID}
 		var awaitRequest func()
 		interrupted, awaitRequest = s.interruptAt(step, func(victim *site) error { return errorOf(victim.Snapshot(s.ctx, req)) })
-		if !interrupted && step < 12 {
+		if !interrupted && step < 10 {
 			t.Fatalf("a snapshot took only %d steps", step-1)
 		}
 		// Steps 3 to 6 fall in the pause.
