@@ -80,4 +80,15 @@ func (s hostDir) dialMoved() (net.Conn, error) {
 	return net.Dial("unix", fmt.Sprintf("/proc/self/fd/%d", socket.Fd()))
 }
 
+// guestStopped reports whether a signal has stopped the guest. It does not wait for
+// the guest, and is false unless that is on this machine and shares its socket.
+func (s hostDir) guestStopped() bool {
+	conn, err := s.dial()
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	return hostfs.Stopped(peerPID(conn))
+}
+
 func (s hostDir) remove() error { return hostfs.RemoveTree(string(s)) }

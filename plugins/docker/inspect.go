@@ -162,8 +162,9 @@ func (e *engine) describe(ctx context.Context, x containerInfo) (sdk.Sandbox, er
 	return sandbox, nil
 }
 
-// reportWithDeadline is describe, with the time that an idle sandbox has left.
-func (b *backend) reportWithDeadline(ctx context.Context, e *engine, x containerInfo) (sdk.Sandbox, error) {
+// report is describe, with what only the guest shows: the time that an idle
+// sandbox has left, or that the guest is frozen.
+func (b *backend) report(ctx context.Context, e *engine, x containerInfo) (sdk.Sandbox, error) {
 	noWait, cancel := context.WithCancel(ctx)
 	cancel()
 	now, err := b.resumeAfterSnapshot(ctx, noWait, e, x)
@@ -171,7 +172,14 @@ func (b *backend) reportWithDeadline(ctx context.Context, e *engine, x container
 		return sdk.Sandbox{}, err
 	}
 	sandbox, err := e.describe(ctx, now)
-	if sandbox.Status == sdk.StatusRunning && x.state != container.StatePaused {
+	switch {
+	case sandbox.Status != sdk.StatusRunning || x.state == container.StatePaused:
+	case b.hostDirOf(x.ref()).guestStopped():
+		sandbox.Detail = "its guest is frozen: a signal has stopped it"
+	default:
+		// Less than relayTimeout, so that a frozen guest does not hold up a listing.
+		ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+		defer cancel()
 		sandbox.ExpiresAt = x.expiry().Deadline(ctx, func() (sdk.Guest, error) { return b.guest(ctx, x.ref()) })
 	}
 	return sandbox, err
@@ -213,7 +221,7 @@ func (b *backend) Inspect(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error)
 			return sdk.Sandbox{}, err
 		}
 		// An update may have replaced the container between the two calls.
-		sandbox, err := b.reportWithDeadline(ctx, e, x)
+		sandbox, err := b.report(ctx, e, x)
 		if sdk.CodeOf(err) != sdk.CodeNotFound || x.id == vanished {
 			return sandbox, err
 		}
@@ -236,7 +244,7 @@ func (b *backend) List(ctx context.Context, req sdk.ListRequest) ([]sdk.Sandbox,
 		if seen[x.labels[labelID]] {
 			continue
 		}
-		switch sandbox, err := b.reportWithDeadline(ctx, e, x); {
+		switch sandbox, err := b.report(ctx, e, x); {
 		case err == nil:
 			sandboxes, seen[sandbox.ID] = append(sandboxes, sandbox), true
 		case sdk.CodeOf(err) != sdk.CodeNotFound:

@@ -7,7 +7,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/image"
@@ -68,6 +70,27 @@ func TestCausesOfDeath(t *testing.T) {
 	x.wantDead()
 	equal(t, "whether the workspace outlives its container", len(s.held()) > 0, true)
 	x.destroy()
+}
+
+func TestFrozenGuestIsReported(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		spec := specOf(closed, nil)
+		spec.Lifetime.KeepAlive = time.Hour
+		x := must(s.try(spec))(t)
+		detail := func() string { return must(s.Inspect(s.ctx, x.ref))(t).Detail }
+		equal(t, "the detail of a healthy sandbox", detail(), "")
+
+		guest := must(os.FindProcess(x.container().State.Pid))(t)
+		check(t, guest.Signal(syscall.SIGSTOP))
+		eventually(t, "the guest is frozen", func() bool { return strings.Contains(detail(), "frozen") })
+		listed := must(s.List(s.ctx, sdk.ListRequest{Owner: s.owner}))(t)[0]
+		equal(t, "the listed status", listed.Status, sdk.StatusRunning)
+		equal(t, "the listed detail", listed.Detail, detail())
+
+		check(t, guest.Signal(syscall.SIGCONT))
+		x.want("echo up", "up")
+		equal(t, "the detail afterwards", detail(), "")
+	})
 }
 
 func TestRestartByHand(t *testing.T) {
