@@ -90,6 +90,10 @@ func TestFrozenGuestIsReported(t *testing.T) {
 		check(t, guest.Signal(syscall.SIGCONT))
 		x.want("echo up", "up")
 		equal(t, "the detail afterwards", detail(), "")
+
+		check(t, guest.Signal(syscall.SIGSTOP))
+		eventually(t, "the guest is frozen again", func() bool { return strings.Contains(detail(), "frozen") })
+		equal(t, "the cause of a stop", must(s.Stop(s.ctx, x.ref))(t).Cause, sdk.CauseRequested)
 	})
 }
 

@@ -228,10 +228,13 @@ func (e *engine) lastStderr(ctx context.Context, id string) string {
 
 func (b *backend) Stop(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 	e, x, err := b.find(ctx, ref)
-	if err == nil {
-		err = e.stop(ctx, x)
-	}
 	if err != nil {
+		return sdk.Sandbox{}, err
+	}
+	if b.hostDirOf(ref).guestStopped() {
+		_ = e.ContainerKill(ctx, x.id, "CONT") // otherwise the engine kills it after stopSeconds
+	}
+	if err := e.stop(ctx, x); err != nil {
 		return sdk.Sandbox{}, err
 	}
 	b.relays.Forget(ref)
