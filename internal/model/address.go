@@ -11,7 +11,7 @@ import (
 	"unicode/utf8"
 )
 
-// KeyKind is how a block's members are told apart.
+// KeyKind is the kind of key that distinguishes a block's members.
 type KeyKind int
 
 // The kinds of key, in the order that addresses sort.
@@ -93,8 +93,8 @@ type Selector struct {
 	unquoted bool
 }
 
-// splitName cuts a name into its block and the key that follows a dot or is in
-// brackets. It is no regexp, since compiling one would slow every start of sbx.
+// splitName splits a name into its block and the key that follows a dot or is in
+// brackets. It avoids a regexp, since compiling one would slow every start of sbx.
 func splitName(text string) (block, dotted, bracketed string, ok bool) {
 	rest := strings.TrimLeftFunc(text, func(r rune) bool { return unicode.In(r, unicode.L, unicode.N, unicode.M) || r == '_' || r == '-' })
 	block = text[:len(text)-len(rest)]

@@ -21,13 +21,13 @@ type Record struct {
 	ID string `json:"id"`
 	Instance
 	Address Address `json:"address"`
-	Folder  string  `json:"folder"` // the project as the machine that made it knows it
-	Name    string  `json:"name"`   // what the backend was asked to call it
+	Folder  string  `json:"folder"` // the project's path on the machine that created it
+	Name    string  `json:"name"`   // the name that was passed to the backend
 
 	Phase Phase `json:"phase"`
 
 	// Unsettled is set while the backend is creating or updating the sandbox.
-	// Found set later, it means that the call was cut off.
+	// If it is still set later, that call was interrupted and may yet take effect.
 	Unsettled bool `json:"unsettled,omitempty"`
 
 	// Private says that a run made the sandbox for itself alone.
@@ -37,7 +37,7 @@ type Record struct {
 	// is set and no run is using the sandbox, that run died.
 	DestroyAfterRun bool `json:"transient,omitempty"`
 
-	// Throwaway says that its run has no use for its files, so they are never saved.
+	// Throwaway says that its run does not need its files, so its work is never saved.
 	Throwaway bool `json:"throwaway,omitempty"`
 
 	// SetupSecrets are the digests of the secrets that its setup steps had.
@@ -54,8 +54,8 @@ type Record struct {
 
 	Ports map[string]sdk.Endpoint `json:"ports,omitempty"`
 
-	// Seed is what the passwords of its presets are made from, and Services names
-	// those that have been started and not stopped since.
+	// The passwords of its presets are derived from Seed. Services names the
+	// services that have been started and not stopped since.
 	Seed     string   `json:"seed,omitempty"`
 	Services []string `json:"services,omitempty"`
 
@@ -63,8 +63,8 @@ type Record struct {
 	// its volume. The first release's sandboxes have it at the top.
 	NestedData bool `json:"nested_data,omitempty"`
 
-	// Revisions are those of the services that were started before the digests of
-	// secrets were hardened: from a digest of each old revision to its new spelling.
+	// Revisions is for services that were started when secrets had a weaker digest.
+	// It maps a digest of each old revision to the equivalent new revision.
 	Revisions map[string]string `json:"revisions,omitempty"`
 
 	// Manifest is the key, in state, of the list of what sbx has copied in.
@@ -81,7 +81,7 @@ func (r Record) Leased() bool {
 	return r.Private && r.DestroyAfterRun && r.Spec.Lifecycle.KeepAlive > 0
 }
 
-// Adopt takes in what a backend says of a sandbox that it has made or started.
+// Adopt copies into the record what a backend reports of a sandbox that it has created or started.
 func (r *Record) Adopt(sandbox sdk.Sandbox) {
 	r.BackendID, r.Notes, r.ExpiresAt = sandbox.BackendID, sandbox.Notes, sandbox.ExpiresAt.UTC()
 	r.WorkspacePath, r.HostPath, r.Ports = sandbox.WorkspacePath, sandbox.HostPath, sandbox.Ports
@@ -90,9 +90,9 @@ func (r *Record) Adopt(sandbox sdk.Sandbox) {
 	}
 }
 
-// Phase is what sbx was last doing to a sandbox. It is written before the
-// work, so any phase but PhaseReady in a record that nobody is working on
-// tells what was cut off.
+// Phase is what sbx was last doing to a sandbox. It is recorded before the operation
+// begins. So if no sbx holds the lock, any phase but PhaseReady names the operation
+// that was interrupted.
 type Phase string
 
 // The phases of a record.
@@ -127,7 +127,7 @@ type Observed struct {
 	Cause  sdk.Cause
 	Detail string // why it is not running
 
-	// Impaired is what a running sandbox has lost that starting it brings back.
+	// Impaired names a part of a running sandbox that is down, and that a start restores.
 	Impaired string
 
 	// These are looked up only for showing one sandbox.
@@ -135,10 +135,11 @@ type Observed struct {
 	Caches   map[string]string // where each is kept, by name
 }
 
-// Ended reports whether nothing of use is left of the sandbox.
+// Ended reports whether the sandbox is gone or expired, and so can never run again.
 func (o Observed) Ended() bool { return o.Status == StatusGone || o.Status == StatusExpired }
 
-// Intended reports whether a sandbox that has ended was meant to.
+// Intended reports whether a sandbox that is not running was removed, expired or was
+// stopped on request, as opposed to having crashed.
 func (o Observed) Intended() bool {
 	return o.Ended() || o.Cause == sdk.CauseRequested
 }

@@ -42,8 +42,8 @@ type Service struct {
 	Ready      Readiness         `json:"ready"`
 }
 
-// Readiness is how to tell that a service is ready. With no probe of its own, a
-// preset has the right one, and any other service has its port opened.
+// Readiness is how to tell that a service is ready. If no probe is declared, a
+// preset uses its built-in one, and any other service is probed by connecting to its port.
 type Readiness struct {
 	TCP     uint16        `json:"tcp,omitempty"`
 	HTTP    string        `json:"http,omitempty"` // a URL on the sandbox's loopback
@@ -51,7 +51,7 @@ type Readiness struct {
 	Timeout time.Duration `json:"timeout"`
 }
 
-// Access is how to connect to a service. All but the host and the port are a preset's.
+// Access is how to connect to a service. Only presets have a user, a password and a database.
 type Access struct {
 	URL      string `json:"url,omitempty"`
 	Host     string `json:"host"`
@@ -83,7 +83,7 @@ func (s Service) Access(seed string) Access {
 	return a
 }
 
-// Variables are what commands are told of a preset that is running.
+// Variables are the environment variables that commands get for a running preset.
 func (s Service) Variables(seed string) map[string]string {
 	if s.Preset == "" {
 		return nil
@@ -95,11 +95,11 @@ func (s Service) Variables(seed string) map[string]string {
 	}
 }
 
-// VariableName is a block's name as part of a variable's.
+// VariableName converts a block's name for use in an environment variable's name.
 func VariableName(name string) string { return strings.ToUpper(strings.ReplaceAll(name, "-", "_")) }
 
-// Revision changes whenever a service of the spec must be restarted. One that is
-// a command has the sandbox's environment, so that counts too.
+// Revision changes whenever a service of the spec must be restarted. A service that is
+// a command inherits the sandbox's environment, so its revision covers that too.
 func (spec Spec) Revision(s Service) string {
 	if s.Command.IsZero() {
 		return digest(s.Preset, s.Port, s.Env, s.Settings)
@@ -110,8 +110,8 @@ func (spec Spec) Revision(s Service) string {
 func digest(values ...any) string {
 	parts := make([]string, len(values))
 	for i, value := range values {
-		encoded, _ := json.Marshal(value) // it comes from JSON
-		// An empty map or list comes back from state as none.
+		encoded, _ := json.Marshal(value) // these values are all stored as JSON
+		// An empty map or list is read back from state as nil.
 		if parts[i] = string(encoded); parts[i] == "{}" || parts[i] == "[]" {
 			parts[i] = "null"
 		}
@@ -123,10 +123,10 @@ func digest(values ...any) string {
 // Link is a link block.
 type Link struct {
 	sdk.Link
-	Backend string `json:"backend"` // the name of its target's
+	Backend string `json:"backend"` // the name of its target's backend
 }
 
-// Variables are what commands are told of a link.
+// Variables are the environment variables that commands get for a link.
 func (l Link) Variables() map[string]string {
 	prefix, address := "SBX_LINK_"+VariableName(l.Name), Loopback+":"+strconv.Itoa(int(l.Port))
 	return map[string]string{prefix + "_URL": "http://" + address, prefix + "_ADDRESS": address}
@@ -147,7 +147,7 @@ func (c Cache) Prefix() string {
 	return prefix + "-"
 }
 
-// CacheKey identifies one of a project's caches, readably.
+// CacheKey identifies one of a project's caches, and includes a readable form of its name.
 func CacheKey(prefix, name string) string {
 	readable := strings.ToLower(strings.ReplaceAll(name, "_", "-"))
 	return prefix + readable[:min(len(readable), 32)] + "-" + digest(name)[:6]

@@ -13,12 +13,12 @@ type Snapshot struct {
 	Phase     Phase `json:"phase"`
 	Unsettled bool  `json:"unsettled,omitempty"`
 
-	// Of is the sandbox as it was, less what its passwords are made from.
+	// Of is the sandbox's record at that time, without its Seed and Env.
 	Of Record `json:"of"`
 
-	// Key is set for a cached setup. A sync would undo what that did to the files
-	// in Altered, or to git's HEAD if it is Pinned, so it serves only while the
-	// host's are as they were.
+	// Key is set for a cached setup. Altered lists the source files that the setup
+	// changed, and Pinned says that it changed the git repository. A sync would undo those
+	// changes, so the cache is valid only while the host's files and HEAD are unchanged.
 	Key     SetupKey `json:"key,omitempty"`
 	Altered []string `json:"altered,omitempty"`
 	Pinned  bool     `json:"pinned,omitempty"`
@@ -38,10 +38,10 @@ const (
 	SnapshotFork  SnapshotKind = "fork"  // for one copy
 )
 
-// SetupKey holds a digest of each thing that a setup reads, by its name for people.
+// SetupKey holds a digest of each thing that a setup reads, by a name that messages can show.
 type SetupKey map[string]string
 
-// Label is what people call the snapshot.
+// Label is the snapshot's name, or its id if it has none.
 func (s Snapshot) Label() string {
 	if s.Name != "" {
 		return s.Name

@@ -22,11 +22,11 @@ const Unknown = "\x00unknown"
 
 // IsUnknown reports whether Unknown is anywhere in a JSON value.
 func IsUnknown(value json.RawMessage) bool {
-	// Escaped backslashes go first, or text that merely spells the escape would match.
+	// Escaped backslashes go first, or a literal backslash followed by that text would match.
 	return bytes.Contains(bytes.ReplaceAll(value, []byte(`\\`), nil), []byte(`\u0000unknown`))
 }
 
-// SameJSON reports whether two JSON values are equal, however they are spelled.
+// SameJSON reports whether two JSON values are equal, ignoring spacing, escapes and the order of keys.
 func SameJSON(a, b json.RawMessage) bool {
 	return sdk.Settings{"": a}.Equal(sdk.Settings{"": b})
 }
@@ -93,7 +93,7 @@ type Policy struct {
 	Exec ExecRules `json:"exec,omitzero"`
 }
 
-// ExecRules are the part of a policy that sbx itself holds commands to.
+// ExecRules are the part of a policy that sbx enforces itself, not the backend.
 type ExecRules struct {
 	// Restricted says that Allow was given, so an empty one allows nothing.
 	Restricted bool     `json:"restricted,omitempty"`
@@ -147,7 +147,7 @@ type Head struct {
 	Commit string `json:"commit,omitempty"`
 }
 
-// Checkout has digests of what makes a work tree clean besides its commit.
+// Checkout has digests of the git settings that decide whether a work tree counts as clean.
 type Checkout struct {
 	Marks string `json:"marks,omitempty"` // the files that git takes as unchanged, as in a sparse checkout
 	Rules string `json:"rules,omitempty"` // line endings, attributes and filters
@@ -164,7 +164,7 @@ func (w Workspace) Guarded(kind sdk.GuardKind) []string {
 	return paths
 }
 
-// File is a file block, less its content.
+// File is a file block, without its content.
 type File struct {
 	Digest string      `json:"digest"`
 	Mode   fs.FileMode `json:"mode"`
@@ -182,7 +182,7 @@ type Step struct {
 	InputsDigest string   `json:"inputs_digest,omitempty"`
 }
 
-// Lifecycle is the part of a lifecycle block that outlasts a plan.
+// Lifecycle is the part of a lifecycle block that is kept in state.
 type Lifecycle struct {
 	sdk.Lifetime
 	PreventDestroy bool `json:"prevent_destroy,omitempty"`
@@ -193,7 +193,7 @@ type Lifecycle struct {
 	Snapshot Moment `json:"snapshot,omitempty"`
 }
 
-// Moment is when a sandbox is saved, for others to start from. The zero value is never.
+// Moment is when sbx snapshots a sandbox, for others to start from. The zero value is never.
 type Moment string
 
 // AfterSetup caches the result of setup.

@@ -54,7 +54,7 @@ func (all leaves) addAttachments(spec model.Spec) {
 	}
 }
 
-// serviceWarnings says which services an update disturbs.
+// serviceWarnings says which services an update restarts or removes.
 func serviceWarnings(have *model.Observed, want model.Spec) []string {
 	var warnings []string
 	for _, old := range have.Spec.Services {

@@ -187,7 +187,7 @@ func (all leaves) addSetup(steps []model.Step) {
 		prefix := "setup" + member(step.Name)
 		all.addCommand(prefix+".run", step.Run, true)
 		all.addMap(prefix+".env", step.Env, leaf{replaces: true})
-		// A timeout and the spelling of inputs do not change what a step made.
+		// A timeout and the input patterns do not change what a step made.
 		all.addList(prefix+".inputs", step.Inputs, false)
 		all[prefix+".timeout"] = leaf{value: encode(step.Timeout.String())}
 		if step.InputsDigest != "" {
@@ -230,7 +230,7 @@ func digestLeaf(digest string, replaces bool) leaf {
 	return leaf{value: encode(digest), shown: encode("sha256:" + digits[:min(len(digits), shownDigits)]), replaces: replaces}
 }
 
-// member spells the step from a map to one of its keys.
+// member formats a map's key for an attribute path: .key or ["key"].
 func member(key string) string {
 	plain := key != "" && !strings.ContainsFunc(key, func(r rune) bool {
 		return r != '_' && r != '-' && (r < '0' || r > '9') && (r < 'a' || r > 'z') && (r < 'A' || r > 'Z')

@@ -26,7 +26,7 @@ type Change struct {
 	Address model.Address
 	Action  Action
 
-	// Reason completes "… because", or is empty when the attributes say it all.
+	// Reason completes "… because", or is empty when the attributes explain the change.
 	Reason string
 
 	// Attributes are those that differ, sorted by path. For a create that is
@@ -36,7 +36,7 @@ type Change struct {
 	// Restarts says that an update ends the sandbox's processes.
 	Restarts bool
 
-	// CreatesFirst says that the old sandbox goes only once the new one is ready.
+	// CreatesFirst says that the old sandbox is destroyed only once the new one is ready.
 	CreatesFirst bool
 
 	// Work is what the change would remove or overwrite, as it was at plan time.
@@ -48,7 +48,7 @@ type Change struct {
 	// SetupCache is set for a new sandbox that asks for its setup to be cached.
 	SetupCache *SetupCache
 
-	// Enforcement says what holds each rule of the policy in force.
+	// Enforcement says what enforces each rule of the policy in force.
 	Enforcement []Rule
 
 	Warnings []string
@@ -86,7 +86,7 @@ type Contents struct {
 	Differs bool
 }
 
-// Work is what only a sandbox has.
+// Work is the changed files and the commits that exist only in a sandbox.
 type Work struct {
 	Files   []string `json:"files,omitempty"` // created, changed or deleted
 	Commits int      `json:"commits,omitempty"`
@@ -97,7 +97,7 @@ type Work struct {
 	Unreadable []string `json:"unreadable,omitempty"`
 }
 
-// LostServices names the services whose data goes with the sandbox.
+// LostServices names the services whose data is deleted with the sandbox.
 func (c Change) LostServices() (names []string) {
 	if !c.Deletes() || !c.Before.Phase.Provisioned() || c.Before.Status == model.StatusGone {
 		return nil
@@ -108,7 +108,7 @@ func (c Change) LostServices() (names []string) {
 	return names
 }
 
-// SetupCache is whether a snapshot will stand in for a sandbox's setup.
+// SetupCache is whether a snapshot will be used instead of running a sandbox's setup.
 type SetupCache struct {
 	Hit    bool   `json:"hit"`
 	Reason string `json:"reason,omitempty"` // completes "it will not, because"
@@ -129,7 +129,7 @@ func (c Change) Deletes() bool {
 // Creates reports whether the change ends in a new sandbox.
 func (c Change) Creates() bool { return c.Action == Create || c.Action == Replace }
 
-// Loses reports whether the change destroys a sandbox that is still of use,
+// Loses reports whether the change destroys a sandbox that could still be used,
 // which is what prevent_destroy forbids.
 func (c Change) Loses() bool {
 	return c.Deletes() && c.Before.Phase.Provisioned() && !c.Before.Ended()

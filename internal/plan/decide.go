@@ -10,8 +10,8 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// Desired is a sandbox as declared, with what its backend and the host's files
-// add to the picture.
+// Desired is a sandbox as declared, with its backend's review and the changes
+// in the host's files.
 type Desired struct {
 	Address  model.Address
 	Spec     model.Spec
@@ -54,7 +54,7 @@ func Decide(want Desired, have *model.Observed) Change {
 	return change
 }
 
-// restarts covers a read-only workspace too, which is opened for a sync.
+// restarts reports whether an update ends the processes. Unsealing a read-only workspace does.
 func (d Desired) restarts() bool {
 	return d.Review.Impact == sdk.ImpactRestart || d.Unseals()
 }
@@ -69,15 +69,15 @@ func Remove(have *model.Observed, reason string) Change {
 	return Change{Address: have.Address, Action: Delete, Reason: reason, Before: have}
 }
 
-// revise picks the mildest action that brings an existing sandbox up to date.
+// revise picks the least disruptive action that brings an existing sandbox up to date.
 func revise(want Desired, have *model.Observed, differences []Attribute) (Action, string) {
-	if reason := beyondUpdate(want, have); reason != "" {
+	if reason := replaceReason(want, have); reason != "" {
 		return Replace, reason
 	}
 	if slices.ContainsFunc(differences, func(a Attribute) bool { return a.ForcesReplacement }) {
 		return Replace, ""
 	}
-	if setting := movedSetting(want.Review.Fingerprints, have.Fingerprints); setting != "" {
+	if setting := changedFingerprint(want.Review.Fingerprints, have.Fingerprints); setting != "" {
 		return Replace, fmt.Sprintf("what config.%s refers to has changed", setting)
 	}
 	if want.Review.Impact == sdk.ImpactReplace {
@@ -111,8 +111,8 @@ func revise(want Desired, have *model.Observed, differences []Attribute) (Action
 	}
 }
 
-// beyondUpdate says why a sandbox must be replaced whatever its attributes.
-func beyondUpdate(want Desired, have *model.Observed) string {
+// replaceReason says why a sandbox must be replaced whatever its attributes.
+func replaceReason(want Desired, have *model.Observed) string {
 	switch {
 	case have.Phase == model.PhaseCreating:
 		return "its creation did not finish"
@@ -131,9 +131,9 @@ func beyondUpdate(want Desired, have *model.Observed) string {
 	}
 }
 
-// movedSetting names a setting whose content is no longer what the sandbox was
-// made from. What either side does not know is no difference.
-func movedSetting(now, then map[string]string) string {
+// changedFingerprint names a setting whose content, such as the image behind a tag, has
+// changed since the sandbox was created. A fingerprint that either side lacks is ignored.
+func changedFingerprint(now, then map[string]string) string {
 	for _, setting := range slices.Sorted(maps.Keys(now)) {
 		if then[setting] != "" && now[setting] != then[setting] {
 			return setting
@@ -150,7 +150,7 @@ func withDetail(reason, detail string) string {
 }
 
 // Current picks, from the records of one address, the one that a plan should
-// keep: the newest of those that are whole. The others are left over.
+// keep: the newest of those that are provisioned. The others are left over.
 func Current(records []*model.Observed) (current *model.Observed, leftOver []*model.Observed) {
 	if len(records) == 0 {
 		return nil, nil
@@ -169,7 +169,7 @@ func Current(records []*model.Observed) (current *model.Observed, leftOver []*mo
 }
 
 // Renewed returns a create or replace with the spec that the new sandbox will
-// get, which is known only once it is decided that the old one goes.
+// get, which is known only once it is decided that the old one is destroyed.
 func (c Change) Renewed(want Desired) Change {
 	fresh := Decide(want, nil)
 	fresh.Action, fresh.Reason, fresh.Before = c.Action, c.Reason, c.Before

@@ -11,16 +11,15 @@ import (
 // names. It applies to a sandbox that stays: a new one gets what is declared.
 func KeepIgnored(want, have model.Spec, ignored []model.Ignored) model.Spec {
 	if want.Backend.Plugin != have.Backend.Plugin {
-		// It cannot stay, and the new plugin may refuse the old one's settings or level.
+		// The sandbox is replaced, and the new plugin may refuse the old one's settings or level.
 		return want
 	}
 	for _, entry := range ignored {
 		switch entry.Field {
 		case model.FieldAll:
-			// Like Terraform, "all" does not cover where the sandbox lives, what
-			// it follows, or the lifecycle block that says it. Nor can it cover
-			// secrets, whose old values are not stored, or links, which would lead
-			// nowhere once their targets were replaced.
+			// As in Terraform, "all" does not cover the backend, depends_on or the
+			// lifecycle block. Nor can it cover secrets, whose old values are not
+			// stored, or links, which would dangle once their targets were replaced.
 			have.Secrets, have.Links = want.Secrets, want.Links
 			have.Backend, have.DependsOn, have.Lifecycle = want.Backend, want.DependsOn, want.Lifecycle
 			return have

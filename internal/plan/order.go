@@ -84,9 +84,9 @@ func (g *graph) barrier(family map[string]int, block string) int {
 	return family[block]
 }
 
-// recordedCycles returns the recorded dependencies to disregard so that the
-// rest has no cycle. Records can disagree when a dependency was turned around
-// and only half of that was applied; they must be destroyable all the same.
+// recordedCycles returns the recorded dependencies to ignore so that the rest
+// have no cycle. Records can form one when a dependency was reversed and the
+// change was only half applied, and those sandboxes must still be destroyable.
 func recordedCycles(changes []Change) map[[2]string]bool {
 	recorded := map[string][]string{}
 	for _, change := range changes {

@@ -19,10 +19,10 @@ const (
 	higherRank         // a later choice
 	higherBound        // a larger number, or none at all
 	fewerEntries       // of a list that forbids
-	moreEntries        // of a list that allows; with no list, everything is
+	moreEntries        // of a list that allows; with no list, everything is allowed
 )
 
-// looseness places one value of a rule among its others.
+// looseness lets two values of a policy rule be compared, to tell which allows more.
 type looseness struct {
 	order   order
 	rank    float64
@@ -50,7 +50,7 @@ func (l looseness) widens(old, now leaf) bool {
 }
 
 // droppedAllowlist reports whether path is a network rule of a policy that has no
-// allowlist now. Rules that go with it widen nothing; the mode says that.
+// allowlist now. Removing such a rule is not marked as widening, since the mode's change is.
 func (all leaves) droppedAllowlist(path string) bool {
 	policy, _, isRule := strings.Cut(path, ".network.")
 	return isRule && all[policy+".network.allow"].value == nil
@@ -100,10 +100,10 @@ func (all leaves) addPolicy(prefix string, policy model.Policy, replaces bool) {
 	}
 }
 
-// enforcement says what holds each rule of a spec's policy.
+// enforcement says what enforces each rule of a spec's policy.
 func enforcement(spec model.Spec, host sdk.Host) []Rule {
 	var rules []Rule
-	// Ports and caches are no rules.
+	// Ports and caches are not policy rules.
 	enforced := spec.ForBackend()
 	enforced.Ports, enforced.Caches = nil, nil
 	for _, capability := range enforced.Requires() {

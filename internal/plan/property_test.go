@@ -44,7 +44,7 @@ type world struct {
 func (w *world) drawConfiguration(t *rapid.T) {
 	w.specs, w.dependsOn = map[model.Address]model.Spec{}, map[string][]string{}
 	word := rapid.SampledFrom([]string{"a", "b", "<&>"})
-	// A new order each time, so that dependencies get turned around.
+	// A new order each time, so that dependencies get reversed.
 	blocks := rapid.Permutation([]string{"db", "web", "job", "tool", "docs"}).Draw(t, "blocks")
 	blocks = blocks[:rapid.IntRange(0, len(blocks)).Draw(t, "kept")]
 	for i, block := range blocks {
@@ -119,7 +119,7 @@ func (w *world) plan() []plan.Change {
 	return changes
 }
 
-// apply takes the steps in any order that the graph allows, and may be cut off.
+// apply takes the steps in any order that the graph allows, and may be interrupted.
 // It reports whether it finished.
 func (w *world) apply(t *rapid.T, changes []plan.Change, mayStop bool) bool {
 	steps := plan.Order(changes, w.dependsOn)
@@ -190,7 +190,7 @@ func leadsTo(edges map[string][]string, from, to string) bool {
 	return seen[to]
 }
 
-// throughState respells a record as storing it does.
+// throughState returns a record as it is after being stored and read back.
 func throughState(t *rapid.T, record model.Record) *model.Observed {
 	stored := &model.Observed{Status: model.StatusRunning}
 	document, err := json.Marshal(record)

@@ -13,33 +13,34 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// Deadlines of calls. They catch a backend that hangs, so they are generous.
+// Deadlines of calls. They are generous, since they only guard against a backend that hangs.
 const (
-	lookDeadline   = time.Minute
+	queryDeadline  = time.Minute
 	changeDeadline = 5 * time.Minute
 	buildDeadline  = time.Hour // it may pull, build or commit an image
 )
 
 const (
-	attempts   = 5
-	firstPause = 100 * time.Millisecond // doubled each time
+	attempts     = 5
+	firstBackoff = 100 * time.Millisecond // doubled each time
 
-	// slowFailure tells a call that waited for something frozen, and would again.
+	// A call that took slowFailure to fail is not retried: it probably waited for
+	// something that is frozen, and a retry would wait as long.
 	slowFailure = 5 * time.Second
 )
 
 const creating, waiting = "create", "wait"
 
-type oneTryKey struct{}
+type noRetriesKey struct{}
 
-// WithoutRetries is for a caller that wants to know how a backend is right now.
+// WithoutRetries makes calls fail at the first outage, for a caller that wants a prompt answer.
 func WithoutRetries(ctx context.Context) context.Context {
-	return context.WithValue(ctx, oneTryKey{}, true)
+	return context.WithValue(ctx, noRetriesKey{}, true)
 }
 
-// backend gives every call a deadline, and repeats it while the backend is
-// unavailable, which the contract makes safe for all but commands and files. A
-// plugin that crashes fails its calls, and is started afresh for the cleanup.
+// backend gives every call a deadline, and retries it while the backend is
+// unavailable. The contract makes that safe for all but commands and file calls.
+// If the plugin crashes, the calls in progress fail and the next call restarts it.
 type backend struct {
 	manager  *Manager
 	plugin   string
@@ -57,7 +58,7 @@ func (b *backend) current(ctx context.Context) (*sdk.Client, sdk.ClientBackend, 
 	if err != nil || client == b.client {
 		return client, b.remote, err
 	}
-	configured, err := within(ctx, lookDeadline, b.plugin, "configure", func(ctx context.Context) (sdk.Backend, error) {
+	configured, err := withDeadline(ctx, queryDeadline, b.plugin, "configure", func(ctx context.Context) (sdk.Backend, error) {
 		return client.Configure(ctx, sdk.ConfigureRequest{Settings: b.settings, Home: b.manager.options.Home})
 	})
 	if err != nil {
@@ -71,17 +72,17 @@ func (b *backend) current(ctx context.Context) (*sdk.Client, sdk.ClientBackend, 
 	return b.client, b.remote, nil
 }
 
-// overdue is a call that ran into its deadline.
-type overdue struct{ error }
+// deadlineError is the error of a call that reached its deadline.
+type deadlineError struct{ error }
 
-func (o overdue) Unwrap() error { return o.error }
+func (o deadlineError) Unwrap() error { return o.error }
 
-func within[Result any](ctx context.Context, deadline time.Duration, plugin, doing string, do func(context.Context) (Result, error)) (Result, error) {
+func withDeadline[Result any](ctx context.Context, deadline time.Duration, plugin, doing string, do func(context.Context) (Result, error)) (Result, error) {
 	bounded, cancel := awake.WithTimeout(ctx, deadline)
 	defer cancel()
 	result, err := do(bounded)
 	if err != nil && ctx.Err() == nil && (bounded.Err() != nil || errors.Is(err, context.DeadlineExceeded)) {
-		err = overdue{sdk.Errorf(sdk.CodeUnavailable, "plugin %q was asked to %s, and gave no answer in %s", plugin, doing, deadline)}
+		err = deadlineError{sdk.Errorf(sdk.CodeUnavailable, "plugin %q was asked to %s, and gave no answer in %s", plugin, doing, deadline)}
 	}
 	return result, err
 }
@@ -94,17 +95,17 @@ func call[Request, Result any](
 	if err != nil {
 		return result, err
 	}
-	for attempt, pause := 1, firstPause; ; attempt, pause = attempt+1, 2*pause {
+	for attempt, pause := 1, firstBackoff; ; attempt, pause = attempt+1, 2*pause {
 		began := time.Now()
-		result, err = within(ctx, deadline, b.plugin, doing, func(ctx context.Context) (Result, error) { return method(remote, ctx, req) })
-		_, hung := errors.AsType[overdue](err)
-		// A pull that breaks off, or a wait, is worth another try however long it took.
+		result, err = withDeadline(ctx, deadline, b.plugin, doing, func(ctx context.Context) (Result, error) { return method(remote, ctx, req) })
+		_, hung := errors.AsType[deadlineError](err)
+		// Create (which may pull an image) and Wait are slow by nature, so they are retried anyway.
 		hung = hung || time.Since(began) >= slowFailure && doing != creating && doing != waiting
-		if sdk.CodeOf(err) != sdk.CodeUnavailable || hung || client.Exited() || attempt == attempts || ctx.Value(oneTryKey{}) != nil {
+		if sdk.CodeOf(err) != sdk.CodeUnavailable || hung || client.Exited() || attempt == attempts || ctx.Value(noRetriesKey{}) != nil {
 			return result, err
 		}
 		b.manager.options.Logger.Debug("retrying", "plugin", b.plugin, "call", doing, "error", err)
-		// At random, so that parallel jobs fall out of step.
+		// The jitter keeps parallel calls from retrying at the same moment.
 		if sdk.Sleep(ctx, pause/2+rand.N(pause/2)) != nil {
 			return result, err
 		}
@@ -112,27 +113,27 @@ func call[Request, Result any](
 }
 
 func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
-	return judged(b.plugin, judgeHost)(call(ctx, b, lookDeadline, "probe", func(r sdk.ClientBackend, ctx context.Context, _ struct{}) (sdk.Host, error) { return r.Probe(ctx) }, struct{}{}))
+	return validated(b.plugin, validateHost)(call(ctx, b, queryDeadline, "probe", func(r sdk.ClientBackend, ctx context.Context, _ struct{}) (sdk.Host, error) { return r.Probe(ctx) }, struct{}{}))
 }
 
 func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (sdk.Review, error) {
-	return judged(b.plugin, b.judgeReview(ctx))(call(ctx, b, changeDeadline, "review", sdk.ClientBackend.Review, req))
+	return validated(b.plugin, b.validateReview(ctx))(call(ctx, b, changeDeadline, "review", sdk.ClientBackend.Review, req))
 }
 
 func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbox, error) {
-	return b.about(req.Ref, sdk.StatusRunning)(call(ctx, b, buildDeadline, creating, sdk.ClientBackend.Create, req))
+	return b.validatedSandbox(req.Ref, sdk.StatusRunning)(call(ctx, b, buildDeadline, creating, sdk.ClientBackend.Create, req))
 }
 
 func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbox, error) {
-	return b.about(req.Ref, sdk.StatusRunning)(call(ctx, b, buildDeadline, "update", sdk.ClientBackend.Update, req))
+	return b.validatedSandbox(req.Ref, sdk.StatusRunning)(call(ctx, b, buildDeadline, "update", sdk.ClientBackend.Update, req))
 }
 
 func (b *backend) Inspect(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
-	return b.about(ref)(call(ctx, b, lookDeadline, "inspect", sdk.ClientBackend.Inspect, ref))
+	return b.validatedSandbox(ref)(call(ctx, b, queryDeadline, "inspect", sdk.ClientBackend.Inspect, ref))
 }
 
 func (b *backend) List(ctx context.Context, req sdk.ListRequest) ([]sdk.Sandbox, error) {
-	return judged(b.plugin, judgeListing)(call(ctx, b, changeDeadline, "list", sdk.ClientBackend.List, req))
+	return validated(b.plugin, validateListing)(call(ctx, b, changeDeadline, "list", sdk.ClientBackend.List, req))
 }
 
 func (b *backend) Owners(ctx context.Context, req sdk.ListRequest) ([]string, error) {
@@ -140,15 +141,15 @@ func (b *backend) Owners(ctx context.Context, req sdk.ListRequest) ([]string, er
 }
 
 func (b *backend) Refusals(ctx context.Context, ref sdk.Ref) ([]sdk.Refusal, error) {
-	return call(ctx, b, lookDeadline, "list refusals", sdk.ClientBackend.Refusals, ref)
+	return call(ctx, b, queryDeadline, "list refusals", sdk.ClientBackend.Refusals, ref)
 }
 
 func (b *backend) Stop(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
-	return b.about(ref, sdk.StatusStopped, sdk.StatusFailed)(call(ctx, b, changeDeadline, "stop", sdk.ClientBackend.Stop, ref))
+	return b.validatedSandbox(ref, sdk.StatusStopped, sdk.StatusFailed)(call(ctx, b, changeDeadline, "stop", sdk.ClientBackend.Stop, ref))
 }
 
 func (b *backend) Start(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
-	return b.about(ref, sdk.StatusRunning)(call(ctx, b, changeDeadline, "start", sdk.ClientBackend.Start, ref))
+	return b.validatedSandbox(ref, sdk.StatusRunning)(call(ctx, b, changeDeadline, "start", sdk.ClientBackend.Start, ref))
 }
 
 func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (sdk.Garbage, error) {
@@ -163,7 +164,7 @@ func (b *backend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
 }
 
 func (b *backend) Caches(ctx context.Context) ([]sdk.CacheInfo, error) {
-	return call(ctx, b, lookDeadline, "list caches", func(r sdk.ClientBackend, ctx context.Context, _ struct{}) ([]sdk.CacheInfo, error) {
+	return call(ctx, b, queryDeadline, "list caches", func(r sdk.ClientBackend, ctx context.Context, _ struct{}) ([]sdk.CacheInfo, error) {
 		return r.Caches(ctx)
 	}, struct{}{})
 }
@@ -190,10 +191,10 @@ func (b *backend) RemoveSnapshot(ctx context.Context, req sdk.RemoveSnapshotRequ
 	return err
 }
 
-// Lease lasts as long as ctx, which the deadline of its first answer must not end.
+// Lease puts a deadline only on acquiring the lease, which then lasts as long as ctx.
 func (b *backend) Lease(ctx context.Context, req sdk.LeaseRequest) (wait func() error, err error) {
 	lasting, giveUp := context.WithCancelCause(ctx)
-	ended, err := call(ctx, b, lookDeadline, "tether a sandbox", func(r sdk.ClientBackend, bounded context.Context, req sdk.LeaseRequest) (func() error, error) {
+	ended, err := call(ctx, b, queryDeadline, "lease a sandbox", func(r sdk.ClientBackend, bounded context.Context, req sdk.LeaseRequest) (func() error, error) {
 		defer context.AfterFunc(bounded, func() { giveUp(context.Cause(bounded)) })()
 		return r.Lease(lasting, req)
 	}, req)
@@ -207,9 +208,9 @@ func (b *backend) Lease(ctx context.Context, req sdk.LeaseRequest) (wait func() 
 	}, nil
 }
 
-// Wait takes as long as the sandbox lives.
+// Wait has no deadline: it lasts as long as the sandbox runs.
 func (b *backend) Wait(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
-	return b.about(ref, sdk.StatusStopped, sdk.StatusFailed)(call(ctx, b, math.MaxInt64, waiting, sdk.ClientBackend.Wait, ref))
+	return b.validatedSandbox(ref, sdk.StatusStopped, sdk.StatusFailed)(call(ctx, b, math.MaxInt64, waiting, sdk.ClientBackend.Wait, ref))
 }
 
 func (b *backend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error) {

@@ -19,28 +19,30 @@ import (
 func TestMain(m *testing.M) {
 	switch os.Args[len(os.Args)-1] {
 	case "plugin":
-		sdk.Serve(&moody{})
-	case "liar":
-		sdk.Serve(liar{})
-	case "usurper":
-		sdk.Serve(liar{schema: sdk.Schema{{Name: "sha256", Type: sdk.TypeString}}})
+		sdk.Serve(&scripted{})
+	case "faulty":
+		sdk.Serve(faulty{})
+	case "reserved":
+		sdk.Serve(faulty{schema: sdk.Schema{{Name: "sha256", Type: sdk.TypeString}}})
 	}
 	os.Exit(m.Run())
 }
 
-// moody does as a sandbox's id says, and counts the calls that reach it.
-type moody struct {
+// scripted does as a sandbox's id says, and counts the calls that reach it.
+type scripted struct {
 	sdk.Backend
 	calls atomic.Int32
 }
 
-func (*moody) Describe(context.Context) (sdk.Description, error) {
+func (*scripted) Describe(context.Context) (sdk.Description, error) {
 	return sdk.Description{Version: "v1.4.2"}, nil
 }
 
-func (m *moody) Configure(context.Context, sdk.ConfigureRequest) (sdk.Backend, error) { return m, nil }
+func (m *scripted) Configure(context.Context, sdk.ConfigureRequest) (sdk.Backend, error) {
+	return m, nil
+}
 
-func (m *moody) Inspect(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
+func (m *scripted) Inspect(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 	switch calls := m.calls.Add(1); {
 	case ref.ID == "crash":
 		panic("out of cheese")
@@ -56,16 +58,16 @@ func (m *moody) Inspect(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 	}
 }
 
-func (m *moody) Connect(context.Context, sdk.Ref) (sdk.Runtime, error) {
+func (m *scripted) Connect(context.Context, sdk.Ref) (sdk.Runtime, error) {
 	m.calls.Add(1)
 	return nil, sdk.Errorf(sdk.CodeUnavailable, "later")
 }
 
 func configure(t *testing.T, home string) *backend {
 	t.Helper()
-	host := New(Options{Home: home, Builtins: map[string]func() *exec.Cmd{"moody": func() *exec.Cmd { return exec.Command(os.Args[0], "plugin") }}})
-	t.Cleanup(host.Close)
-	b, err := host.Configure(t.Context(), "moody", nil)
+	manager := New(Options{Home: home, Builtins: map[string]func() *exec.Cmd{"scripted": func() *exec.Cmd { return exec.Command(os.Args[0], "plugin") }}})
+	t.Cleanup(manager.Close)
+	b, err := manager.Configure(t.Context(), "scripted", nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -110,7 +112,7 @@ func TestCommandsAreNeverRepeated(t *testing.T) {
 
 func TestCallThatHangsEndsAtItsDeadline(t *testing.T) {
 	_, err := call(t.Context(), configure(t, t.TempDir()), 50*time.Millisecond, "inspect", sdk.ClientBackend.Inspect, named("hang"))
-	if sdk.CodeOf(err) != sdk.CodeUnavailable || !strings.Contains(err.Error(), `plugin "moody" was asked to inspect`) {
+	if sdk.CodeOf(err) != sdk.CodeUnavailable || !strings.Contains(err.Error(), `plugin "scripted" was asked to inspect`) {
 		t.Errorf("got %v", err)
 	}
 }

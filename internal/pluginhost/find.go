@@ -39,7 +39,7 @@ func (m *Manager) Path(name string) string {
 	return ""
 }
 
-// installed is Path for a plugin that is not built in, and says where sbx has looked.
+// installed is Path for a plugin that is not built in. Its error lists the folders that were searched.
 func (m *Manager) installed(name string) (string, error) {
 	if path := m.Path(name); path != "" {
 		return path, nil
@@ -48,7 +48,7 @@ func (m *Manager) installed(name string) (string, error) {
 		name, diag.DidYouMean(name, m.Names()), programPrefix, name, filepath.Join(m.options.Home, "plugins"))
 }
 
-// Program returns the way to start a plugin.
+// Program returns a function that makes the command for starting a plugin.
 func (m *Manager) Program(name string) (func() *exec.Cmd, error) {
 	if builtin := m.options.Builtins[name]; builtin != nil {
 		return builtin, nil

@@ -25,21 +25,21 @@ func TestLookupOrderAndNeverTheCurrentFolder(t *testing.T) {
 	t.Chdir(filepath.Join(base, "project"))
 	t.Setenv("SBX_PLUGIN_PATH", ".:"+filepath.Join(base, "first"))
 	t.Setenv("PATH", ":.:"+filepath.Join(base, "path"))
-	host := pluginhost.New(pluginhost.Options{Home: filepath.Join(base, "home")})
-	defer host.Close()
+	manager := pluginhost.New(pluginhost.Options{Home: filepath.Join(base, "home")})
+	defer manager.Close()
 
-	if names := host.Names(); !slices.Equal(names, []string{"a", "b", "cloud"}) {
+	if names := manager.Names(); !slices.Equal(names, []string{"a", "b", "cloud"}) {
 		t.Errorf("names: %v", names)
 	}
 	for name, folder := range map[string]string{"a": "first", "b": "home/plugins", "cloud": "path"} {
-		if got := host.Path(name); filepath.Dir(got) != filepath.Join(base, folder) {
+		if got := manager.Path(name); filepath.Dir(got) != filepath.Join(base, folder) {
 			t.Errorf("%s is %s, want it from %s", name, got, folder)
 		}
 	}
-	if got := host.Path("x/../../project/sbx-plugin-local"); got != "" {
+	if got := manager.Path("x/../../project/sbx-plugin-local"); got != "" {
 		t.Errorf("a name led to %s", got)
 	}
-	if _, err := host.Describe(t.Context(), "clouds"); sdk.CodeOf(err) != sdk.CodeNotFound || !strings.Contains(err.Error(), `Did you mean "cloud"?`) {
+	if _, err := manager.Describe(t.Context(), "clouds"); sdk.CodeOf(err) != sdk.CodeNotFound || !strings.Contains(err.Error(), `Did you mean "cloud"?`) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -29,16 +29,16 @@ type Manager struct {
 	clients      memo.Map[launch, *sdk.Client]
 	descriptions memo.Map[string, sdk.Description]
 	digests      memo.Map[string, string]
-	distrusted   sync.Map // the plugins that have failed CheckDigest
+	rejected     sync.Map // the plugins that have failed CheckDigest
 }
 
-// launch is one start of a plugin, after so many crashes.
+// launch identifies one start of a plugin, by the number of crashes before it.
 type launch struct {
 	plugin  string
 	crashes int
 }
 
-// maxCrashes is when a plugin is given up on.
+// maxCrashes is how many times a plugin is restarted.
 const maxCrashes = 3
 
 // New returns a manager that has started nothing.
@@ -61,7 +61,7 @@ func (m *Manager) Close() {
 
 // client returns a plugin's process, and starts another if that one has died.
 func (m *Manager) client(ctx context.Context, name string) (*sdk.Client, error) {
-	if _, distrusted := m.distrusted.Load(name); distrusted {
+	if _, rejected := m.rejected.Load(name); rejected {
 		return nil, sdk.Errorf(sdk.CodeDenied, "plugin %q does not have the sha256 that a backend asks for", name)
 	}
 	for crashes := 0; ; crashes++ {
@@ -92,11 +92,11 @@ func (m *Manager) Describe(ctx context.Context, name string) (sdk.Description, e
 		if err != nil {
 			return sdk.Description{}, err
 		}
-		return judged(name, judgeDescription)(within(ctx, lookDeadline, name, "describe itself", client.Describe))
+		return validated(name, validateDescription)(withDeadline(ctx, queryDeadline, name, "describe itself", client.Describe))
 	})
 }
 
-// Configure returns a backend of a plugin.
+// Configure returns a plugin's backend for these settings. Its runtimes are each a [Runtime].
 func (m *Manager) Configure(ctx context.Context, name string, settings sdk.Settings) (sdk.ClientBackend, error) {
 	b := &backend{manager: m, plugin: name, settings: settings}
 	_, _, err := b.current(ctx)

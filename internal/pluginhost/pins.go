@@ -15,18 +15,19 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// CheckDigest refuses a plugin whose program has none of the SHA-256 digests,
-// and starts nothing. With no digests it accepts any. A program that it has
-// refused is not started for any other purpose either.
+// CheckDigest refuses a plugin whose program matches none of the SHA-256 digests,
+// without starting it. An empty list accepts any program. The manager never
+// starts a plugin that CheckDigest has refused.
 func (m *Manager) CheckDigest(name string, digests []string) error {
 	err := m.compareDigest(name, digests)
 	if sdk.CodeOf(err) == sdk.CodeDenied {
-		m.distrusted.Store(name, true)
+		m.rejected.Store(name, true)
 	}
 	return err
 }
 
-// Meets reports whether both checks would pass, and holds nothing against the plugin.
+// Meets reports whether CheckDigest and CheckVersion would pass. Unlike CheckDigest,
+// a mismatch does not keep the plugin from being started later.
 func (m *Manager) Meets(ctx context.Context, name string, digests []string, constraint string) bool {
 	return m.compareDigest(name, digests) == nil && m.CheckVersion(ctx, name, constraint) == nil
 }
@@ -65,7 +66,7 @@ func digestFile(path string) (string, error) {
 }
 
 // CheckVersion refuses a plugin that does not meet a constraint, such as
-// "~> 1.2". With none it accepts any, and starts nothing.
+// "~> 1.2". An empty constraint accepts any version, without starting the plugin.
 func (m *Manager) CheckVersion(ctx context.Context, name, constraint string) error {
 	if constraint == "" {
 		return nil

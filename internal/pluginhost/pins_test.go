@@ -9,13 +9,13 @@ import (
 )
 
 func TestVersionConstraints(t *testing.T) {
-	host := New(Options{Home: t.TempDir(), Builtins: map[string]func() *exec.Cmd{"moody": func() *exec.Cmd { return exec.Command(os.Args[0], "plugin") }}})
-	defer host.Close()
+	manager := New(Options{Home: t.TempDir(), Builtins: map[string]func() *exec.Cmd{"scripted": func() *exec.Cmd { return exec.Command(os.Args[0], "plugin") }}})
+	defer manager.Close()
 	for constraint, want := range map[string]sdk.Code{
 		"": "", "1.4.2": "", "~> 1.2": "", ">= 1.0, < 2.0": "",
 		"~> 1.2.0": sdk.CodeUnsupported, "!= 1.4.2": sdk.CodeUnsupported, "latest": sdk.CodeInvalid,
 	} {
-		if err := host.CheckVersion(t.Context(), "moody", constraint); sdk.CodeOf(err) != want {
+		if err := manager.CheckVersion(t.Context(), "scripted", constraint); sdk.CodeOf(err) != want {
 			t.Errorf("%q: got %v, want %q", constraint, err, want)
 		}
 	}

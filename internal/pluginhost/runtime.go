@@ -18,8 +18,8 @@ type Runtime interface {
 	sdk.Interpreter
 }
 
-// runtime puts a deadline on the calls that have an end of their own. Commands
-// and streams last as long as their user wants.
+// runtime validates answers and puts a deadline on calls. Commands and streams
+// get none: they last as long as the caller's context.
 type runtime struct {
 	Runtime
 	plugin string
@@ -35,40 +35,40 @@ func newRuntime(plugin string, connected sdk.Runtime) (Runtime, error) {
 }
 
 func (r runtime) do(ctx context.Context, deadline time.Duration, doing string, do func(context.Context) error) error {
-	_, err := within(ctx, deadline, r.plugin, doing, func(ctx context.Context) (struct{}, error) { return struct{}{}, do(ctx) })
+	_, err := withDeadline(ctx, deadline, r.plugin, doing, func(ctx context.Context) (struct{}, error) { return struct{}{}, do(ctx) })
 	return err
 }
 
 func (r runtime) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecResult, error) {
-	return judged(r.plugin, judgeExit)(r.Runtime.Exec(ctx, req))
+	return validated(r.plugin, validateExit)(r.Runtime.Exec(ctx, req))
 }
 
 func (r runtime) Stat(ctx context.Context, req sdk.StatRequest) (sdk.FileInfo, error) {
-	return within(ctx, lookDeadline, r.plugin, "describe a file", func(ctx context.Context) (sdk.FileInfo, error) { return r.Runtime.Stat(ctx, req) })
+	return withDeadline(ctx, queryDeadline, r.plugin, "describe a file", func(ctx context.Context) (sdk.FileInfo, error) { return r.Runtime.Stat(ctx, req) })
 }
 
 func (r runtime) ReadDir(ctx context.Context, req sdk.PathRequest) ([]sdk.FileInfo, error) {
-	return within(ctx, changeDeadline, r.plugin, "list a folder", func(ctx context.Context) ([]sdk.FileInfo, error) {
-		return judged(r.plugin, judgeEntries)(r.Runtime.ReadDir(ctx, req))
+	return withDeadline(ctx, changeDeadline, r.plugin, "list a folder", func(ctx context.Context) ([]sdk.FileInfo, error) {
+		return validated(r.plugin, validateEntries)(r.Runtime.ReadDir(ctx, req))
 	})
 }
 
 func (r runtime) Survey(ctx context.Context, req sdk.SurveyRequest) (sdk.Survey, error) {
-	return within(ctx, buildDeadline, r.plugin, "survey files", func(ctx context.Context) (sdk.Survey, error) {
+	return withDeadline(ctx, buildDeadline, r.plugin, "survey files", func(ctx context.Context) (sdk.Survey, error) {
 		return r.Runtime.Survey(ctx, req)
 	})
 }
 
 func (r runtime) SetSecrets(ctx context.Context, req sdk.SetSecretsRequest) error {
-	return r.do(ctx, lookDeadline, "pass on secrets", func(ctx context.Context) error { return r.Runtime.SetSecrets(ctx, req) })
+	return r.do(ctx, queryDeadline, "pass on secrets", func(ctx context.Context) error { return r.Runtime.SetSecrets(ctx, req) })
 }
 
 func (r runtime) KillAll(ctx context.Context) error {
-	return r.do(ctx, lookDeadline, "end all processes", r.Runtime.KillAll)
+	return r.do(ctx, queryDeadline, "end all processes", r.Runtime.KillAll)
 }
 
 func (r runtime) MakeDir(ctx context.Context, req sdk.PathRequest) error {
-	return r.do(ctx, lookDeadline, "make a folder", func(ctx context.Context) error { return r.Runtime.MakeDir(ctx, req) })
+	return r.do(ctx, queryDeadline, "make a folder", func(ctx context.Context) error { return r.Runtime.MakeDir(ctx, req) })
 }
 
 func (r runtime) Move(ctx context.Context, req sdk.MoveRequest) error {
@@ -92,7 +92,7 @@ func (r runtime) StartJob(ctx context.Context, req sdk.JobRequest) error {
 }
 
 func (r runtime) Jobs(ctx context.Context) ([]sdk.Job, error) {
-	return within(ctx, lookDeadline, r.plugin, "list jobs", r.Runtime.Jobs)
+	return withDeadline(ctx, queryDeadline, r.plugin, "list jobs", r.Runtime.Jobs)
 }
 
 func (r runtime) SignalJob(ctx context.Context, req sdk.SignalJobRequest) error {
@@ -100,5 +100,5 @@ func (r runtime) SignalJob(ctx context.Context, req sdk.SignalJobRequest) error 
 }
 
 func (r runtime) Services(ctx context.Context) ([]sdk.ServiceStatus, error) {
-	return within(ctx, lookDeadline, r.plugin, "list services", r.Runtime.Services)
+	return withDeadline(ctx, queryDeadline, r.plugin, "list services", r.Runtime.Services)
 }

@@ -16,11 +16,11 @@ const (
 	launchPrefix = "plugin-dir"
 )
 
-// socketFolder returns where a plugin's socket should be for the moment that
-// connecting takes, or "" for the temporary folder.
+// socketFolder returns the folder for a plugin's socket, or "" for the temporary
+// folder. Call done once the plugin is connected.
 func socketFolder(home string) (path string, done func()) {
 	path = filepath.Join(home, socketsName)
-	_ = os.Mkdir(path, 0o700) // opening it tells; with no home yet, none is made for this
+	_ = os.Mkdir(path, 0o700) // Open reports a failure; a missing home is not created just for this
 	folder, err := os.Open(path)
 	if err != nil {
 		return "", func() {}
@@ -31,8 +31,8 @@ func socketFolder(home string) (path string, done func()) {
 	return path, func() { _ = folder.Close() }
 }
 
-// sweepSockets removes what a killed sbx left. Launches share a lock on the
-// folder, so whoever can have it alone knows that nothing in it is in use.
+// sweepSockets removes the sockets that a killed sbx left. Each launch holds a shared
+// lock on the folder, so an exclusive lock proves that none is in use.
 func sweepSockets(home string) {
 	folder, err := os.Open(filepath.Join(home, socketsName))
 	if err != nil {
@@ -42,9 +42,9 @@ func sweepSockets(home string) {
 	if syscall.Flock(int(folder.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil {
 		return
 	}
-	names, _ := folder.Readdirnames(0) // it is only litter
+	names, _ := folder.Readdirnames(0) // stale sockets do no harm
 	for _, name := range names {
-		// SBX_HOME may be a folder that had a "run" of its own.
+		// SBX_HOME may be a folder that already had an unrelated "run" folder.
 		if strings.HasPrefix(name, launchPrefix) {
 			_ = os.RemoveAll(filepath.Join(folder.Name(), name))
 		}

@@ -12,19 +12,19 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// ContractError reports an answer that breaks the contract.
+// ContractError is the error for a plugin whose answer breaks the SDK's contract.
 func ContractError(plugin, format string, args ...any) error {
 	return sdk.Errorf(sdk.CodeInternal, "plugin %q %s; this is a fault in the plugin, so please tell its author", plugin, fmt.Sprintf(format, args...))
 }
 
-// judged returns the function that completes a call. A judge describes what is
-// wrong with an answer, or returns "".
-func judged[Answer any](plugin string, judge func(Answer) string) func(Answer, error) (Answer, error) {
+// validated returns a function that checks a call's results, and turns a wrong answer
+// into a [ContractError]. validate describes what is wrong, or returns "".
+func validated[Answer any](plugin string, validate func(Answer) string) func(Answer, error) (Answer, error) {
 	return func(answer Answer, err error) (Answer, error) {
 		if err != nil {
 			return answer, err
 		}
-		if fault := judge(answer); fault != "" {
+		if fault := validate(answer); fault != "" {
 			var none Answer
 			return none, ContractError(plugin, "%s", fault)
 		}
@@ -32,17 +32,17 @@ func judged[Answer any](plugin string, judge func(Answer) string) func(Answer, e
 	}
 }
 
-func judgeDescription(d sdk.Description) string {
+func validateDescription(d sdk.Description) string {
 	if err := d.Check(); err != nil {
 		return "has settings that sbx cannot use: " + err.Error()
 	}
 	return ""
 }
 
-func judgeHost(host sdk.Host) string {
+func validateHost(host sdk.Host) string {
 	switch {
 	case host.Scope == "":
-		return "probed and gave no scope"
+		return "answered a probe without a scope"
 	case !slices.Contains([]sdk.Level{sdk.LevelReadOnly, sdk.LevelWorkspaceWrite, sdk.LevelFull}, host.DefaultLevel):
 		return fmt.Sprintf("has the unknown default level %q", host.DefaultLevel)
 	default:
@@ -50,7 +50,7 @@ func judgeHost(host sdk.Host) string {
 	}
 }
 
-func (b *backend) judgeReview(ctx context.Context) func(sdk.Review) string {
+func (b *backend) validateReview(ctx context.Context) func(sdk.Review) string {
 	return func(review sdk.Review) string {
 		if review.Impact < sdk.ImpactNone || review.Impact > sdk.ImpactReplace {
 			return fmt.Sprintf("reviewed a change as having the unknown impact %d", review.Impact)
@@ -61,19 +61,19 @@ func (b *backend) judgeReview(ctx context.Context) func(sdk.Review) string {
 		description, err := b.manager.Describe(ctx, b.plugin)
 		for _, name := range slices.Sorted(maps.Keys(review.Settings)) {
 			if err == nil && !slices.ContainsFunc(description.SandboxSchema, func(a sdk.Attribute) bool { return a.Name == name }) {
-				return fmt.Sprintf("respelled the settings with %q, which its schema lacks", name)
+				return fmt.Sprintf("returned the setting %q from a review, which is not in its schema", name)
 			}
 			if !json.Valid(review.Settings[name]) {
-				return fmt.Sprintf("respelled the setting %q as something that is not JSON", name)
+				return fmt.Sprintf("returned the setting %q from a review with a value that is not JSON", name)
 			}
 		}
 		return ""
 	}
 }
 
-// about judges an answer about one sandbox, which must have one of the statuses, if any are given.
-func (b *backend) about(ref sdk.Ref, statuses ...sdk.Status) func(sdk.Sandbox, error) (sdk.Sandbox, error) {
-	return judged(b.plugin, func(sandbox sdk.Sandbox) string {
+// validatedSandbox is validated for an answer about one sandbox. If statuses are given, it must have one of them.
+func (b *backend) validatedSandbox(ref sdk.Ref, statuses ...sdk.Status) func(sdk.Sandbox, error) (sdk.Sandbox, error) {
+	return validated(b.plugin, func(sandbox sdk.Sandbox) string {
 		switch {
 		case sandbox.ID != ref.ID:
 			return fmt.Sprintf("was asked about sandbox %s and answered about %q", ref.ID, sandbox.ID)
@@ -82,25 +82,25 @@ func (b *backend) about(ref sdk.Ref, statuses ...sdk.Status) func(sdk.Sandbox, e
 		case slices.Equal(statuses, []sdk.Status{sdk.StatusRunning}) && !path.IsAbs(sandbox.WorkspacePath):
 			return fmt.Sprintf("gave the workspace path %q, which is not absolute", sandbox.WorkspacePath)
 		default:
-			return judgeStatus(sandbox)
+			return validateStatus(sandbox)
 		}
 	})
 }
 
-func judgeStatus(sandbox sdk.Sandbox) string {
+func validateStatus(sandbox sdk.Sandbox) string {
 	if !slices.Contains([]sdk.Status{sdk.StatusRunning, sdk.StatusStopped, sdk.StatusFailed}, sandbox.Status) {
 		return fmt.Sprintf("reports the unknown status %q", sandbox.Status)
 	}
 	return ""
 }
 
-func judgeListing(sandboxes []sdk.Sandbox) string {
+func validateListing(sandboxes []sdk.Sandbox) string {
 	seen := map[string]bool{"": true}
 	for _, sandbox := range sandboxes {
 		if seen[sandbox.ID] {
 			return fmt.Sprintf("listed the id %q, which is empty or repeated", sandbox.ID)
 		}
-		if fault := judgeStatus(sandbox); fault != "" {
+		if fault := validateStatus(sandbox); fault != "" {
 			return fault
 		}
 		seen[sandbox.ID] = true
@@ -108,7 +108,7 @@ func judgeListing(sandboxes []sdk.Sandbox) string {
 	return ""
 }
 
-func judgeExit(result sdk.ExecResult) string {
+func validateExit(result sdk.ExecResult) string {
 	switch {
 	case !slices.Contains([]sdk.ExitReason{sdk.ExitNormal, sdk.ExitSignal, sdk.ExitTimeout}, result.Reason):
 		return fmt.Sprintf("ended a command for the unknown reason %q", result.Reason)
@@ -119,10 +119,10 @@ func judgeExit(result sdk.ExecResult) string {
 	}
 }
 
-func judgeEntries(entries []sdk.FileInfo) string {
+func validateEntries(entries []sdk.FileInfo) string {
 	for _, entry := range entries {
 		if name := entry.Name; name == "" || name == "." || name == ".." || strings.ContainsAny(name, "/\x00") {
-			return fmt.Sprintf("let through a file named %q", name)
+			return fmt.Sprintf("listed a file with the invalid name %q", name)
 		}
 	}
 	return ""
