@@ -40,7 +40,7 @@ func forbidden(pkg, imported string) string {
 		return "only cmd/sbx knows the built-in plugins"
 	case under(pkg, "internal/plan") && !under(local, "internal/model", "sdk"):
 		return "the planner works on plain values"
-	case under(pkg, "internal/bounded", "internal/hostpath", "internal/termtext"):
+	case under(pkg, "internal/hostpath", "internal/termtext"):
 		return "it is a leaf"
 	case under(pkg, "internal/gitignore", "internal/hostgit") && !under(local, "internal/hostgit", "internal/hostpath"):
 		return "git's rules are below the workspace"

@@ -12,13 +12,13 @@ import (
 
 	"github.com/docker/go-units"
 
-	"github.com/sbx-provisioner/sbx/internal/bounded"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/history"
 	"github.com/sbx-provisioner/sbx/internal/pluginhost"
 	"github.com/sbx-provisioner/sbx/internal/quantity"
 	"github.com/sbx-provisioner/sbx/internal/recovery"
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/bounded"
 )
 
 func (e *Engine) savedWork() recovery.Store {

@@ -12,8 +12,8 @@ import (
 
 // Filter decides which entries of one folder belong to a workspace: those that
 // git tracks or does not ignore, and those that include matches, less those
-// that exclude matches. A scan of the host and a look into a sandbox both use
-// it, so they agree. One goroutine at a time may call judge.
+// that exclude matches. The scans of the host and of a sandbox both use
+// it, so they agree. One goroutine at a time may call Match.
 type Filter struct {
 	names            []string // lead to the folder, from the top of the outermost rules
 	Own              Verdict  // on the folder itself
@@ -24,7 +24,7 @@ type Filter struct {
 	visited          *repositories // shared with the filters that are derived from it
 }
 
-// Verdict is what a filter makes of an entry.
+// Verdict is a filter's decision on an entry.
 type Verdict struct {
 	Wanted   bool // it belongs to the workspace
 	Searched bool // it is a folder that does not, but something in it may
@@ -32,11 +32,11 @@ type Verdict struct {
 	excluded, ignored, included, tracked bool
 }
 
-// Relevant reports whether the entry is worth a look.
+// Relevant reports whether a scan needs to visit the entry.
 func (v Verdict) Relevant() bool { return v.Wanted || v.Searched }
 
-// New returns the filter for the top of a workspace. Its source, which has
-// no links in it, may be empty or missing, and then has no say.
+// New returns the filter for the top of a workspace. The source is a real path.
+// If it is empty, git's rules on the host are not used.
 func New(ctx context.Context, source string, exclude, include []string) (f Filter, err error) {
 	f.visited = &repositories{}
 	if source != "" {
@@ -54,7 +54,7 @@ func New(ctx context.Context, source string, exclude, include []string) (f Filte
 
 // inherit adds the rules that reach dir from git's settings and from the
 // repository above it. A folder that the repository ignores, and has no file
-// of, is no part of it: it was asked for all the same.
+// of, is treated as outside it, since the user named it as the source.
 func (f Filter) inherit(ctx context.Context, dir string) (Filter, error) {
 	top, names := workTreeOf(dir)
 	if top == "" {
@@ -75,7 +75,7 @@ func (f Filter) inherit(ctx context.Context, dir string) (Filter, error) {
 
 // Match applies the filter to one entry of its folder.
 func (f *Filter) Match(name string, isFolder bool) (v Verdict) {
-	names := append(f.names, name) //nolint:gocritic // it has room for this, which spares an allocation for each file
+	names := append(f.names, name) //nolint:gocritic // it has room for this, which avoids an allocation for each file
 	if v.excluded = f.Own.excluded || f.exclude.Ignores(names, isFolder); v.excluded {
 		return v
 	}
@@ -88,15 +88,15 @@ func (f *Filter) Match(name string, isFolder bool) (v Verdict) {
 }
 
 // Below returns the filter for a folder in this one. The caller adds that
-// folder's own rules, with inFolder and then withIgnoreFile or withIgnoreText.
+// folder's own rules, with InFolder and then WithIgnoreFile or WithIgnoreText.
 func (f *Filter) Below(name string, v Verdict) Filter {
 	inner := *f
 	inner.names, inner.Own = append(slices.Clip(f.names), name, "")[:len(f.names)+1], v
 	return inner
 }
 
-// InFolder starts afresh if the host has a submodule or a nested repository at
-// dir, since only its own rules hold there.
+// InFolder resets git's rules if the host has a submodule or a nested repository at
+// dir, since only its own rules apply there.
 func (f Filter) InFolder(ctx context.Context, dir string) (Filter, error) {
 	if f.Own.excluded || f.Own.ignored && !f.Own.tracked || !isWorkTree(dir) || f.repository.tracksBelow(f.names) {
 		return f, nil
@@ -132,7 +132,7 @@ func (f Filter) WithIgnoreFile(file string) (Filter, error) {
 	if !f.NeedsRules() {
 		return f, nil
 	}
-	text, err := readRules(file, os.Lstat) // like git, it passes over a link
+	text, err := readRules(file, os.Lstat) // like git, it ignores a link
 	if text == "" {
 		return f, err
 	}

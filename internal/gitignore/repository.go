@@ -22,7 +22,7 @@ type repository struct {
 	ignoreCase bool
 
 	// index waits for the tracked paths, which are sorted, and in lower case
-	// under ignoreCase. Its error is a warning: git could not be asked.
+	// under ignoreCase. Its error is a warning: git failed.
 	index func() ([]string, error)
 }
 
@@ -65,8 +65,8 @@ func (f Filter) withRepository(ctx context.Context, top string, within []string)
 	if settingsErr != nil {
 		settings = hostgit.GuessSettings(top)
 	}
-	// Of a repository that it refuses, git gives no settings, and does not say
-	// so. Only the list tells, and is waited for only if that could matter.
+	// In a repository that it does not trust, git silently omits the local settings.
+	// Only ls-files reports that, so wait for it if the local settings matter.
 	if own := hostgit.ReadFile(filepath.Join(common, "config")); strings.Contains(lowerASCII(own), "excludesfile") {
 		if _, err := list(); err != nil {
 			settings.Guess(own)
@@ -97,7 +97,7 @@ func (f Filter) withRepository(ctx context.Context, top string, within []string)
 	return f.WithIgnoreText(text), err
 }
 
-// withUserRules is for a folder in no repository: it is judged as a new one would be.
+// withUserRules is for a folder in no repository: the rules of a new repository apply.
 func (f Filter) withUserRules(ctx context.Context, dir string) (Filter, error) {
 	settings, err := hostgit.ReadSettings(ctx, dir)
 	if err != nil {
@@ -108,7 +108,7 @@ func (f Filter) withUserRules(ctx context.Context, dir string) (Filter, error) {
 
 func (f Filter) withSettings(settings hostgit.Settings) (Filter, error) {
 	f.rules, f.ignoreCase = nil, settings.Bool("core.ignorecase", false)
-	// As under sudo, the home may be another user's. Git goes on too.
+	// As under sudo, the home may be another user's. Git ignores that too.
 	if _, err := os.Stat(settings.ExcludesFile()); errors.Is(err, fs.ErrPermission) {
 		return f, nil
 	}
@@ -127,7 +127,7 @@ func (r *repository) tracksBelow(names []string) bool {
 	return next != "" && strings.HasPrefix(next, at)
 }
 
-// seek spells a path as the index does, and finds the first there that is not before it.
+// seek converts a path to the index's form, and finds the first entry that is not before it.
 func (r *repository) seek(names []string, suffix string) (at, next string) {
 	if r == nil {
 		return "", ""
@@ -153,7 +153,7 @@ func lowerASCII(text string) string {
 	return string(lower)
 }
 
-// isWorkTree reports whether dir has a .git that git would take for one.
+// isWorkTree reports whether dir has a .git that git would accept.
 func isWorkTree(dir string) bool {
 	if !hostgit.HasDir(dir) {
 		return false
@@ -165,8 +165,8 @@ func isWorkTree(dir string) bool {
 	})
 }
 
-// workTreeOf is [repositoryOf], but like git it passes over a .git folder that
-// is none. A .git file that leads nowhere is for git to refuse.
+// workTreeOf is [hostgit.FindTop], but like git it skips a .git folder that
+// is not a repository. A .git file that leads nowhere is for git to refuse.
 func workTreeOf(dir string) (top string, names []string) {
 	for top, names = hostgit.FindTop(dir); top != "" && !isWorkTree(top) && hostgit.ReadFile(filepath.Join(top, hostgit.Dir)) == ""; {
 		if top == filepath.Dir(top) {

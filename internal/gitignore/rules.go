@@ -31,10 +31,11 @@ func (r *Rules) with(text string, depth int, ignoreCase bool) *Rules {
 	return inner
 }
 
-// Ignores judges a path whose parents are not ignored.
+// Ignores reports whether a path is ignored, given that its parents are not.
 func (r *Rules) Ignores(names []string, isFolder bool) bool { return r.Decide(names, isFolder, false) }
 
-// Decide goes by the last pattern that matches, in the innermost file that has one.
+// Decide applies the last pattern that matches, in the innermost file that has one.
+// If none matches, it returns otherwise.
 func (r *Rules) Decide(names []string, isFolder, otherwise bool) bool {
 	for ; r != nil; r = r.outer {
 		for _, p := range slices.Backward(r.patterns) {

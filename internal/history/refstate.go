@@ -85,7 +85,7 @@ func (r *refReader) read(ctx context.Context, name string) string {
 	content := bounded.Buffer{Limit: 32 << 20}
 	err := r.rt.ReadFile(ctx, sdk.ReadRequest{Path: path.Join(r.dir, ".git", name), To: &content})
 	if content.Overflowed() {
-		err = errors.New("a file of the sandbox's .git is too large to be git's")
+		err = errors.New("a file of the sandbox's .git is too large")
 	}
 	r.record(err)
 	return string(content.Bytes())

@@ -52,7 +52,7 @@ func (b Baseline) Open() (*BaselineReader, error) {
 	return r, nil
 }
 
-// Read returns the content that has this SHA-256, if it is there and intact.
+// Read returns the content that has this SHA-256, if it is there and undamaged.
 func (r *BaselineReader) Read(sum [sha256.Size]byte) (content []byte, found bool) {
 	at, ok := r.index[sum]
 	if !ok {
@@ -73,7 +73,7 @@ func (r *BaselineReader) Close() (err error) {
 	return err
 }
 
-// Add keeps more contents, but for those that are too large.
+// Add stores more contents, except those that are too large.
 func (b Baseline) Add(contents iter.Seq[[]byte]) error {
 	pack := packWriter{dir: b.Dir}
 	for content := range contents {
@@ -86,7 +86,7 @@ func (b Baseline) Add(contents iter.Seq[[]byte]) error {
 }
 
 // CopyTo gives another baseline, on the same file system, all that this one
-// has. They share the storage, and either outlives the other.
+// has. They share the storage, and either can be removed first.
 func (b Baseline) CopyTo(other Baseline) error {
 	err := b.eachPack(func(name string) error {
 		if err := os.MkdirAll(other.Dir, 0o700); err != nil {
@@ -111,8 +111,8 @@ func (b Baseline) Remove() error {
 	return nil
 }
 
-// eachPack visits every pack. Readers take no lock, so when a merge has taken
-// one away, it looks again for the pack that replaced it.
+// eachPack visits every pack. Readers take no lock, so when a merge has removed
+// one, it lists the folder again to find the pack that replaced it.
 func (b Baseline) eachPack(visit func(name string) error) error {
 	seen := map[string]bool{}
 	for again := true; again; {
@@ -171,6 +171,7 @@ func (b Baseline) compact(live ...Manifest) error {
 // their stamps. Like git's index it only saves hashing, so it may be missing.
 const StampsFile = "stamps"
 
+// Stamps reads the [StampsFile]. If that is missing or damaged, it is empty.
 func (b Baseline) Stamps() (m Manifest) {
 	if data, err := os.ReadFile(filepath.Join(b.Dir, StampsFile)); b.Dir != "" && err == nil {
 		_ = m.UnmarshalBinary(data) // a damaged one stays empty

@@ -20,7 +20,7 @@ const (
 	packTrailerSize = 4 + len(packMagic)
 )
 
-// extent is where one content lies.
+// extent is where one content is stored.
 type extent struct {
 	pack   *os.File
 	offset int64
@@ -56,7 +56,7 @@ func (p *packWriter) add(sum Digest, content []byte) {
 	p.index = binary.BigEndian.AppendUint32(append(p.index, sum[:]...), uint32(len(content)))
 }
 
-// finish puts the pack in its place, or leaves nothing of it.
+// finish renames the pack into place, or else removes it.
 func (p *packWriter) finish() error {
 	if p.file == nil {
 		return p.err
@@ -72,7 +72,7 @@ func (p *packWriter) finish() error {
 	return err
 }
 
-// readPackIndex adds a pack's contents to index, as far as they make sense.
+// readPackIndex adds a pack's contents to index, up to the first damage.
 func readPackIndex(pack *os.File, index map[Digest]extent) error {
 	info, err := pack.Stat()
 	if err != nil {

@@ -5,20 +5,28 @@ import (
 	"crypto/sha256"
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"sync"
 
-	"github.com/sbx-provisioner/sbx/internal/bounded"
 	"github.com/sbx-provisioner/sbx/internal/hostpath"
+	"github.com/sbx-provisioner/sbx/sdk/bounded"
 )
 
 const bufferSize = 128 << 10
 
-var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
+var buffers sync.Pool
 
-// CopyHashed copies r to w, and returns the digest and size of what passed.
+func getBuffer() *[bufferSize]byte {
+	if buffer, ok := buffers.Get().(*[bufferSize]byte); ok {
+		return buffer
+	}
+	return new([bufferSize]byte)
+}
+
+// CopyHashed copies r to w, and returns the digest and size of what it copied.
 func CopyHashed(ctx context.Context, w io.Writer, r io.Reader) (sum Digest, size int64, err error) {
-	buffer := buffers.Get().(*[bufferSize]byte)
+	buffer := getBuffer()
 	defer buffers.Put(buffer)
 	hash := sha256.New()
 	size, err = io.CopyBuffer(io.MultiWriter(hash, w), bounded.Reader(ctx, r), buffer[:])
@@ -36,9 +44,10 @@ func readExpecting(file descriptor, buffer []byte, size int64) ([]byte, error) {
 	return buffer[:n], err
 }
 
-// describeFile makes an entry, without a path, of any file on the host.
-func describeFile(ctx context.Context, name string) (Entry, error) {
-	file, info, err := hostpath.OpenRegular(os.OpenFile, name)
+// DescribeFile hashes a regular file on the host, which it opens through a function
+// like os.OpenFile. The entry has no path.
+func DescribeFile(ctx context.Context, open func(string, int, fs.FileMode) (*os.File, error), name string) (Entry, error) {
+	file, info, err := hostpath.OpenRegular(open, name)
 	if err != nil {
 		return Entry{}, err
 	}

@@ -10,19 +10,19 @@ import (
 )
 
 // descriptor is an open file or folder. Unlike an os.File it costs no system
-// call but those asked for, which counts with many small files.
+// call but those asked for, which matters with many small files.
 type descriptor int
 
-// openFolder opens a folder by its whole path, which may have links in it.
+// openFolder opens a folder by its full path, which may have links in it.
 func openFolder(name string) (descriptor, error) {
-	fd, err := uninterrupted(func() (int, error) { return unix.Open(name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0) })
+	fd, err := retryOnEINTR(func() (int, error) { return unix.Open(name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0) })
 	if err != nil {
 		return 0, &fs.PathError{Op: "open", Path: name, Err: err}
 	}
 	return descriptor(fd), nil
 }
 
-func uninterrupted(call func() (int, error)) (int, error) {
+func retryOnEINTR(call func() (int, error)) (int, error) {
 	for {
 		if n, err := call(); !errors.Is(err, unix.EINTR) {
 			return max(n, 0), err
@@ -32,14 +32,14 @@ func uninterrupted(call func() (int, error)) (int, error) {
 
 // open follows no link and waits for no FIFO, whatever the entry has become.
 func (d descriptor) open(name string, flags int) (descriptor, error) {
-	fd, err := uninterrupted(func() (int, error) {
+	fd, err := retryOnEINTR(func() (int, error) {
 		return unix.Openat(int(d), name, flags|unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	})
 	return descriptor(fd), err
 }
 
 func (d descriptor) Read(p []byte) (int, error) {
-	n, err := uninterrupted(func() (int, error) { return unix.Read(int(d), p) })
+	n, err := retryOnEINTR(func() (int, error) { return unix.Read(int(d), p) })
 	if n == 0 && err == nil && len(p) > 0 {
 		err = io.EOF
 	}
@@ -53,10 +53,10 @@ func (d descriptor) stat() (stat unix.Stat_t, err error) {
 
 // list returns the names in a folder, in no order.
 func (d descriptor) list() (names []string, err error) {
-	buffer := buffers.Get().(*[bufferSize]byte)
+	buffer := getBuffer()
 	defer buffers.Put(buffer)
 	for {
-		n, err := uninterrupted(func() (int, error) { return unix.ReadDirent(int(d), buffer[:]) })
+		n, err := retryOnEINTR(func() (int, error) { return unix.ReadDirent(int(d), buffer[:]) })
 		if n == 0 || err != nil {
 			return names, err
 		}

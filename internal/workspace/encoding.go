@@ -66,7 +66,7 @@ func appendContent(out []byte, e *Entry) []byte {
 	return out
 }
 
-// UnmarshalBinary decodes what encode wrote. No data is no entries.
+// UnmarshalBinary decodes what Encode wrote. Empty data is an empty manifest.
 func (m *Manifest) UnmarshalBinary(data []byte) error {
 	if len(data) == 0 {
 		*m = Manifest{}
@@ -94,7 +94,7 @@ func (m *Manifest) UnmarshalBinary(data []byte) error {
 	return nil
 }
 
-// decoder returns zeros once it has met damage.
+// decoder returns zeros once it has found damage.
 type decoder struct {
 	rest    []byte
 	damaged bool

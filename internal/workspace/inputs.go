@@ -26,8 +26,8 @@ type Inputs struct {
 }
 
 type input struct {
-	Entry         // its path is as the glob spells it
-	inside string // its path in the source, after links; "." for that itself, empty if elsewhere
+	Entry         // its path is as the glob matched it
+	inside string // its path in the source, after links; "." for the source itself, empty if elsewhere
 }
 
 // InputsOptions say how inputs relate to a workspace.
@@ -38,7 +38,7 @@ type InputsOptions struct {
 	Included Manifest
 }
 
-// ReadInputs finds what globs match from dir. A matched folder counts with what
+// ReadInputs finds what globs match from dir. A matched folder stands for what
 // [Scan] finds in it, so the caches that git ignores there change nothing. A
 // glob that matches nothing is an error.
 func ReadInputs(ctx context.Context, dir string, globs []string, options InputsOptions) (Inputs, error) {
@@ -56,8 +56,7 @@ func ReadInputs(ctx context.Context, dir string, globs []string, options InputsO
 		e.Path, e.Mode = name, e.Mode&0o100 // the rest depends on a checkout's umask
 		entries = append(entries, e)
 	}
-	SortEntries(entries)
-	return Inputs{Digest: Manifest{Entries: entries}.Digest(), named: r.named}, nil
+	return Inputs{Digest: NewManifest(entries).Digest(), named: r.named}, nil
 }
 
 // Covers reports whether a path of the source is among the inputs.
@@ -145,7 +144,7 @@ func (r *inputReader) addMatch(ctx context.Context, name, onHost string) error {
 	case info.IsDir():
 		i.Kind, err = KindFolder, r.addContents(ctx, name, onHost, i.inside)
 	default:
-		i.Entry, err = describeFile(ctx, onHost)
+		i.Entry, err = DescribeFile(ctx, os.OpenFile, onHost)
 	}
 	i.Path = name
 	r.found[name], r.named = i.Entry, append(r.named, i)
@@ -154,7 +153,7 @@ func (r *inputReader) addMatch(ctx context.Context, name, onHost string) error {
 
 func (r *inputReader) addContents(ctx context.Context, name, onHost, inside string) error {
 	add := func(at string, e Entry) {
-		// A link that a glob names counts by what it leads to, in any order.
+		// A link that a glob names stands for its target, whatever the order of the globs.
 		if inner := path.Join(name, at); r.found[inner].Kind == 0 {
 			r.found[inner] = e
 		}

@@ -10,7 +10,7 @@ type listing struct {
 
 // appendTo adds all that is in the folder and below it, sorted by path.
 func (l *listing) appendTo(sorted []Entry) []Entry {
-	// A folder's contents wait for its namesakes: "a", "a.b", "a/c".
+	// A folder's contents sort after siblings that begin with its name: "a", "a.b", "a/c".
 	var waiting []int
 	release := func(next string) {
 		for len(waiting) > 0 {

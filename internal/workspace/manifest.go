@@ -3,7 +3,7 @@
 // [Scan] describes the folder as a [Manifest], and state keeps the manifest
 // that a sandbox last received. Comparing the two gives the plan ([Diff]) and
 // the least work that brings the sandbox up to date ([Baseline.Sync]), without
-// listing the sandbox and without touching what it made itself.
+// listing the sandbox and without touching the sandbox's own files.
 package workspace
 
 import (
@@ -16,15 +16,16 @@ import (
 	"strings"
 )
 
-// Manifest lists a workspace's files, links and folders. It is immutable, and
-// its zero value is empty.
+// Manifest lists a workspace's files, links and folders. Its zero value is empty.
+// Copies share their entries, so treat those as read-only.
 type Manifest struct {
 	Entries []Entry // sorted by path, so a folder precedes its contents
 }
 
-// Kind is stored, so its values never change.
+// Kind is an entry's type. It is stored, so its values never change.
 type Kind uint8
 
+// The kinds.
 const (
 	KindFile   Kind = 1
 	KindLink   Kind = 2
@@ -32,8 +33,11 @@ const (
 	KindAbsent Kind = 4 // only in notes and saved work: there is no file
 )
 
+// Digest is the SHA-256 of some content.
 type Digest = [sha256.Size]byte
 
+// Entry is one file, link or folder. The journal of a pull stores it with gob, so
+// its fields keep their names.
 type Entry struct {
 	Path   string // relative, with slashes
 	Kind   Kind
@@ -42,11 +46,11 @@ type Entry struct {
 	Digest Digest // of a file's content
 	Target string // of a link
 
-	// Nanoseconds since 1970. A zero ctime says that the times do not vouch
-	// for the digest. For a file that was found in a sandbox, ctime is its stamp.
+	// Nanoseconds since 1970. A zero ChangeTime means that equal times do not
+	// prove equal content. For a file in a sandbox, ChangeTime is its stamp.
 	ModTime, ChangeTime int64
 
-	// Unsure says that a sync may have left anything at this path.
+	// Unsure says that a sync was interrupted, so the content at this path is unknown.
 	Unsure bool
 
 	// overlay, if set, supplies the content in place of the source folder.
@@ -58,17 +62,13 @@ func (e *Entry) sameAs(other *Entry) bool {
 		e.Kind == other.Kind && e.Mode == other.Mode && e.Digest == other.Digest && e.Target == other.Target
 }
 
-// hasModTime is false for what the configuration made up: inline content, and
+// hasModTime is false for what exists only in the configuration: inline content, and
 // the folders above it. A file on the host may well date from 1970.
 func (e *Entry) hasModTime() bool {
 	if e.overlay != nil {
 		return e.overlay.Source != ""
 	}
 	return e.ModTime != 0 || e.Kind != KindFolder
-}
-
-func SortEntries(entries []Entry) {
-	slices.SortFunc(entries, func(a, b Entry) int { return strings.Compare(a.Path, b.Path) })
 }
 
 // Find returns the entry at path, or nil.
@@ -89,6 +89,15 @@ func (m Manifest) Below(folder string) Manifest {
 	rest := m.from(folder + "/")
 	after := rest.from(folder + string('/'+1))
 	return Manifest{rest.Entries[:len(rest.Entries)-len(after.Entries)]}
+}
+
+// Paths lists the entries' paths, sorted.
+func (m Manifest) Paths() []string {
+	paths := make([]string, len(m.Entries))
+	for i := range m.Entries {
+		paths[i] = m.Entries[i].Path
+	}
+	return paths
 }
 
 // Empty reports whether there is no entry at all.
@@ -143,7 +152,7 @@ type Changes struct {
 	Added, Changed, Removed []string
 }
 
-// Diff compares two manifests for people. It leaves folders out, so only
+// Diff compares two manifests for a plan. It leaves folders out, so only
 // [Manifest.Equal] tells whether there is anything to sync.
 func Diff(from, to Manifest) Changes {
 	var changes Changes
@@ -182,6 +191,7 @@ func Pairs(from, to Manifest) iter.Seq2[*Entry, *Entry] {
 	}
 }
 
+// AtOrBelow reports whether a path, or any folder above it, matches.
 func AtOrBelow(at string, matches func(string) bool) bool {
 	for parent := range Parents(at) {
 		if matches(parent) {
@@ -200,19 +210,24 @@ func Parents(path string) iter.Seq[string] {
 	}
 }
 
+// NewManifest sorts entries in place, and keeps one for each path.
 func NewManifest(entries []Entry) Manifest {
-	SortEntries(entries)
+	slices.SortFunc(entries, func(a, b Entry) int { return strings.Compare(a.Path, b.Path) })
 	return Manifest{Entries: slices.CompactFunc(entries, func(a, b Entry) bool { return a.Path == b.Path })}
 }
 
+// Has reports whether there is an entry at a path.
 func (m Manifest) Has(at string) bool { return m.Find(at) != nil }
 
+// Without returns the manifest without the paths that drop selects.
 func (m Manifest) Without(drop func(path string) bool) Manifest {
 	return Manifest{Entries: slices.DeleteFunc(slices.Clone(m.Entries), func(e Entry) bool { return drop(e.Path) })}
 }
 
+// IsFile reports whether e, which may be nil, is a regular file.
 func IsFile(e *Entry) bool { return e != nil && e.Kind == KindFile }
 
+// IsEntryPath reports whether name is a clean path inside a workspace.
 func IsEntryPath(name string) bool {
 	for part := range strings.SplitSeq(name, "/") {
 		if part == "" || part == "." || part == ".." {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path"
 )
 
@@ -17,7 +18,7 @@ type Overlay struct {
 	Mode    fs.FileMode // zero is the source's permissions, or else 0644
 }
 
-// With returns the manifest with files added, or put in the place of files and
+// With returns the manifest with files added, or replacing files and
 // links of the same path. Only that value, and no stored copy of it, knows
 // where their content comes from.
 func (m Manifest) With(files []Overlay) (Manifest, error) {
@@ -39,8 +40,7 @@ func (m Manifest) With(files []Overlay) (Manifest, error) {
 	for _, e := range added {
 		entries = append(entries, e)
 	}
-	SortEntries(entries)
-	return Manifest{entries}, nil
+	return NewManifest(entries), nil
 }
 
 func (m Manifest) addOverlay(added map[string]Entry, file Overlay) error {
@@ -80,7 +80,7 @@ func (o Overlay) describe() (e Entry, err error) {
 	case o.Content != "":
 		err = errors.New("it has both content and a source; remove one")
 	default:
-		e, err = describeFile(context.Background(), o.Source)
+		e, err = DescribeFile(context.Background(), os.OpenFile, o.Source)
 	}
 	if o.Mode != 0 {
 		e.Mode = o.Mode.Perm()

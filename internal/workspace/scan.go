@@ -31,13 +31,13 @@ type ScanOptions struct {
 	Include []string // copied, though git ignores them
 	Skip    []string // files and folders of the host that are left out
 
-	// All leaves git out of it, for a fresh checkout: all that is there was committed.
+	// All ignores git's rules, for a fresh checkout in which every file is committed.
 	All bool
 
-	// Previous spares reading the files that have not changed since it was scanned.
+	// Previous avoids reading the files that have not changed since it was scanned.
 	Previous Manifest
 
-	// Warn is told of each repository that git could not be asked about.
+	// Warn is called for each repository in which git failed.
 	Warn func(warning string)
 }
 
@@ -70,7 +70,7 @@ func idOf(stat *unix.Stat_t) fileID {
 	return fileID{uint64(stat.Dev), stat.Ino} //nolint:unconvert // Dev's type differs by system.
 }
 
-// folder is an open folder, and what is needed to judge its entries.
+// folder is an open folder, and what is needed to filter its entries.
 type folder struct {
 	descriptor
 	path     string // from the scanned folder; empty for that one
@@ -110,7 +110,7 @@ func (s *scanner) scan(ctx context.Context, dir string) ([]Entry, error) {
 		}
 	}
 	if unix.Stat(dir, &stat) == nil && slices.Contains(s.skip, idOf(&stat)) {
-		return nil, errors.New("this folder is sbx's own, and no sandbox may see it; choose another source")
+		return nil, errors.New("this folder is sbx's home, which no sandbox may see; choose another source")
 	}
 	found, err := s.walk(ctx, top)
 	warnings := top.filter.Warnings()
@@ -176,7 +176,7 @@ func (s *scanner) visit(ctx context.Context, in *folder, name string, e *Entry, 
 	}
 	var stat unix.Stat_t
 	if err := unix.Fstatat(int(in.descriptor), name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
-		s.settle(e, err)
+		s.handleError(e, err)
 		return
 	}
 	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
@@ -192,24 +192,24 @@ func (s *scanner) visit(ctx context.Context, in *folder, name string, e *Entry, 
 	case unix.S_IFLNK:
 		e.Kind, e.Mode = KindLink, 0
 		e.Target, err = os.Readlink(filepath.Join(s.dir, e.Path))
-		s.settle(e, err)
+		s.handleError(e, err)
 	case unix.S_IFDIR:
 		f := in.filter.Below(name, v)
-		s.spread(pending, func() { s.settle(e, s.descend(ctx, in, f, e, inner)) })
+		s.goOrRun(pending, func() { s.handleError(e, s.descend(ctx, in, f, e, inner)) })
 	case unix.S_IFREG:
-		e.Kind, e.Size, e.ChangeTime = KindFile, stat.Size, s.trusted(stat.Ctim)
+		e.Kind, e.Size, e.ChangeTime = KindFile, stat.Size, s.reliableChangeTime(stat.Ctim)
 		old := in.previous.Find(e.Path)
 		if old != nil && !old.Unsure && old.ChangeTime != 0 && old.ChangeTime == e.ChangeTime && old.ModTime == e.ModTime && old.Size == e.Size {
 			e.Digest = old.Digest
 			return
 		}
-		s.spread(pending, func() { s.settle(e, hashEntry(ctx, in.descriptor, e)) })
+		s.goOrRun(pending, func() { s.handleError(e, hashEntry(ctx, in.descriptor, e)) })
 	}
 }
 
-// trusted returns a change time, or zero if it is so recent that the file
+// reliableChangeTime returns a change time, or zero if it is so recent that the file
 // could change again within the same tick of the file system's clock.
-func (s *scanner) trusted(changed unix.Timespec) int64 {
+func (s *scanner) reliableChangeTime(changed unix.Timespec) int64 {
 	tick := 20 * time.Millisecond
 	if changed.Nsec == 0 {
 		tick = 2 * time.Second // it may keep only whole, or even, seconds
@@ -220,8 +220,8 @@ func (s *scanner) trusted(changed unix.Timespec) int64 {
 	return changed.Nano()
 }
 
-// spread hands work to a free worker, or else does it.
-func (s *scanner) spread(pending *sync.WaitGroup, work func()) {
+// goOrRun hands work to a free worker, or else runs it in this goroutine.
+func (s *scanner) goOrRun(pending *sync.WaitGroup, work func()) {
 	select {
 	case s.workers <- struct{}{}:
 		pending.Go(func() {
@@ -233,9 +233,9 @@ func (s *scanner) spread(pending *sync.WaitGroup, work func()) {
 	}
 }
 
-// settle drops an entry that has vanished or just become another kind, and ends
+// handleError drops an entry that has vanished or just become another kind, and ends
 // the scan on other errors.
-func (s *scanner) settle(e *Entry, err error) {
+func (s *scanner) handleError(e *Entry, err error) {
 	switch {
 	case err == nil:
 	case hostpath.IsMissing(err), errors.Is(err, unix.ELOOP), errors.Is(err, unix.EISDIR), e.Kind == KindLink && errors.Is(err, unix.EINVAL):
@@ -268,7 +268,7 @@ func hashEntry(ctx context.Context, in descriptor, e *Entry) error {
 	defer file.close()
 	var content io.Reader = file
 	if e.Size < bufferSize {
-		buffer := buffers.Get().(*[bufferSize]byte)
+		buffer := getBuffer()
 		defer buffers.Put(buffer)
 		start, err := readExpecting(file, buffer[:], e.Size)
 		if err != nil || int64(len(start)) == e.Size {

@@ -126,7 +126,7 @@ func TestDigestCoversContentAndModeButNotTime(t *testing.T) {
 	}
 }
 
-func TestScanReusesOnlyDigestsThatTimesVouchFor(t *testing.T) {
+func TestScanReusesOnlyDigestsThatTimesProve(t *testing.T) {
 	dir := fixture.Tree{"f": "one"}.Into(t, t.TempDir())
 	previous := scanned(t, dir)
 	for previous.Entries[0].ChangeTime == 0 { // until the file is no longer fresh
@@ -146,7 +146,7 @@ func TestScanReusesOnlyDigestsThatTimesVouchFor(t *testing.T) {
 	same(t, rescan(), scanned(t, dir).Entries[0].Digest)
 
 	s := scanner{began: time.Unix(100, 5e6)}
-	same(t, []int64{s.trusted(unix.NsecToTimespec(100e9 + 1)), s.trusted(unix.NsecToTimespec(99e9))}, []int64{0, 0})
+	same(t, []int64{s.reliableChangeTime(unix.NsecToTimespec(100e9 + 1)), s.reliableChangeTime(unix.NsecToTimespec(99e9))}, []int64{0, 0})
 }
 
 func TestScanOfAFileThatKeepsChangingItsKind(t *testing.T) {

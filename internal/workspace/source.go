@@ -18,17 +18,17 @@ import (
 // source reads the content of entries from the folder that was scanned. It
 // opens that only if an entry needs it, and follows no link below it.
 type source struct {
-	dir   string
-	kept  *packWriter
-	exact bool
+	dir      string
+	baseline *packWriter
+	exact    bool
 
-	// drift has the files that were not as scanned: what was sent instead, or
+	// changed has the files that were not as scanned: what was sent instead, or
 	// nil for one that is gone.
-	drift map[string]*Entry
+	changed map[string]*Entry
 
 	// open leads from dir down to the latest file, for its neighbours.
-	open  []sourceFolder
-	whole []byte // room for a file that the baseline keeps
+	open   []sourceFolder
+	buffer []byte // large enough for a file that the baseline keeps
 }
 
 type sourceFolder struct {
@@ -51,7 +51,7 @@ func (s *source) copy(ctx context.Context, begin beginFunc, e *Entry) error {
 	case err == nil:
 		return ctx.Err()
 	case errors.Is(err, errGone) && !s.exact:
-		s.drift[e.Path] = nil
+		s.changed[e.Path] = nil
 		return nil
 	case errors.Is(err, errGone), errors.Is(err, errChanged):
 		return fmt.Errorf("%s has changed since the plan was saved; run `sbx plan` again", e.Path)
@@ -70,7 +70,7 @@ func (s *source) copyFile(ctx context.Context, begin beginFunc, e *Entry) error 
 		}
 		defer file.close()
 	case e.overlay.Source == "":
-		return s.sendWhole(begin, e, []byte(e.overlay.Content))
+		return s.sendBytes(begin, e, []byte(e.overlay.Content))
 	default:
 		opened, _, err := hostpath.OpenRegular(os.OpenFile, e.overlay.Source)
 		if err != nil {
@@ -119,17 +119,17 @@ func (s *source) openFile(at string) (descriptor, error) {
 // then it may have sent a wrong entry, which a later one of that name replaces.
 func (s *source) sendScanned(ctx context.Context, begin beginFunc, file descriptor, e *Entry) error {
 	if e.Size >= 0 && e.Size <= MaxBaselineFile {
-		if s.whole == nil {
-			s.whole = make([]byte, MaxBaselineFile+1)
+		if s.buffer == nil {
+			s.buffer = make([]byte, MaxBaselineFile+1)
 		}
-		content, err := readExpecting(file, s.whole, e.Size)
+		content, err := readExpecting(file, s.buffer, e.Size)
 		if err != nil {
 			return err
 		}
 		if sha256.Sum256(content) != e.Digest {
 			return errChanged
 		}
-		return s.sendWhole(begin, e, content)
+		return s.sendBytes(begin, e, content)
 	}
 	if stat, err := file.stat(); err != nil {
 		return err
@@ -150,9 +150,9 @@ func (s *source) sendScanned(ctx context.Context, begin beginFunc, file descript
 	return errChanged
 }
 
-func (s *source) sendWhole(begin beginFunc, e *Entry, content []byte) error {
+func (s *source) sendBytes(begin beginFunc, e *Entry, content []byte) error {
 	if e.overlay == nil {
-		s.kept.add(e.Digest, content)
+		s.baseline.add(e.Digest, content)
 	}
 	w, err := begin(e)
 	if err == nil {
@@ -162,34 +162,34 @@ func (s *source) sendWhole(begin beginFunc, e *Entry, content []byte) error {
 }
 
 // sendCurrent sends a file that has changed since the scan. An archive needs
-// the size first, so it goes by way of a copy, which holds still.
+// the size first, so it is sent from a temporary copy, which cannot change.
 func (s *source) sendCurrent(ctx context.Context, begin beginFunc, file descriptor, e Entry) error {
-	if s.kept.dir != "" {
-		if err := os.MkdirAll(s.kept.dir, 0o700); err != nil {
+	if s.baseline.dir != "" {
+		if err := os.MkdirAll(s.baseline.dir, 0o700); err != nil {
 			return err
 		}
 	}
-	still, err := os.CreateTemp(s.kept.dir, "*.part")
+	stable, err := os.CreateTemp(s.baseline.dir, "*.part")
 	if err != nil {
 		return err
 	}
-	defer still.Close()
-	if err := os.Remove(still.Name()); err != nil {
+	defer stable.Close()
+	if err := os.Remove(stable.Name()); err != nil {
 		return err
 	}
-	if err := readSteady(ctx, still, file, &e); err != nil {
+	if err := readStable(ctx, stable, file, &e); err != nil {
 		return err
 	}
-	s.drift[e.Path] = &e
-	if _, err := still.Seek(0, io.SeekStart); err != nil {
+	s.changed[e.Path] = &e
+	if _, err := stable.Seek(0, io.SeekStart); err != nil {
 		return err
 	}
-	return s.sendScanned(ctx, begin, descriptor(still.Fd()), &e)
+	return s.sendScanned(ctx, begin, descriptor(stable.Fd()), &e)
 }
 
-// readSteady copies a file, and makes e describe the copy. It tries for a
-// reading during which nobody writes, but a busy log may never allow one.
-func readSteady(ctx context.Context, to *os.File, file descriptor, e *Entry) error {
+// readStable copies a file, and makes e describe the copy. It retries if the
+// file changes meanwhile, but gives up on one that keeps changing.
+func readStable(ctx context.Context, to *os.File, file descriptor, e *Entry) error {
 	const tries = 3
 	for range tries {
 		before, err := file.stat()

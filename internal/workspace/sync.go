@@ -11,7 +11,7 @@ import (
 
 // SyncOptions adjust a [Baseline.Sync].
 type SyncOptions struct {
-	// Touch dates what is sent by the sandbox's clock, instead of keeping the
+	// Touch timestamps what is sent with the sandbox's clock, instead of keeping the
 	// host's times. It is for a sandbox that may have built something.
 	Touch bool
 
@@ -24,47 +24,47 @@ type SyncOptions struct {
 
 // Sync brings a workspace that holds from up to to, which was scanned in dir.
 // It removes only what from lists, sends only what differs, and makes no call
-// if nothing does. The baseline keeps what is sent, as far as it can.
+// if nothing does. The baseline keeps what is sent, on a best-effort basis.
 //
 // A file that has changed since the scan is sent as it is now, and one that is
 // gone is not sent. So Sync returns what the workspace then holds. Record
-// [Interrupted] before it, and that once it succeeds.
+// [Interrupted] before the call, and the result after it.
 func (b Baseline) Sync(ctx context.Context, rt sdk.Runtime, dir string, from, to Manifest, options SyncOptions) (Manifest, error) {
 	work := planSync(from, to)
-	files := &source{dir: dir, kept: &packWriter{dir: b.Dir}, exact: options.Exact, drift: map[string]*Entry{}}
+	files := &source{dir: dir, baseline: &packWriter{dir: b.Dir}, exact: options.Exact, changed: map[string]*Entry{}}
 	defer files.close()
-	if err := upload(ctx, rt, files, work.unlock, asOnHost()); err != nil {
+	if err := upload(ctx, rt, files, work.unlock, hostTimes()); err != nil {
 		return Manifest{}, err
 	}
 	if err := remove(ctx, rt, work.remove); err != nil {
 		return Manifest{}, fmt.Errorf("removing old files from the workspace: %w", err)
 	}
-	date := asOnHost()
+	date := hostTimes()
 	if options.Touch && len(work.send) > 0 {
-		date = asNew(ctx, rt, work.send)
+		date = sandboxTimes(ctx, rt, work.send)
 	}
 	err := upload(ctx, rt, files, work.send, date)
 	// A gap in the baseline costs only the old side of a diff.
-	keptAll := files.kept.finish() == nil
+	keptAll := files.baseline.finish() == nil
 	if err != nil {
 		return Manifest{}, err
 	}
-	held := afterDrift(from, to, files.drift)
+	held := withChanged(from, to, files.changed)
 	if keptAll {
 		_ = b.compact(append([]Manifest{held}, options.Keep...)...)
 	}
 	return held, nil
 }
 
-// afterDrift is to, with what was sent in the place of the files that had changed.
-func afterDrift(from, to Manifest, drift map[string]*Entry) Manifest {
-	if len(drift) == 0 {
+// withChanged is to, with each file that changed after the scan replaced by what was sent.
+func withChanged(from, to Manifest, changed map[string]*Entry) Manifest {
+	if len(changed) == 0 {
 		return to
 	}
 	entries := make([]Entry, 0, len(to.Entries))
 	for _, e := range to.Entries {
-		switch sent, drifted := drift[e.Path]; {
-		case !drifted:
+		switch sent, wasChanged := changed[e.Path]; {
+		case !wasChanged:
 			entries = append(entries, e)
 		case sent != nil:
 			entries = append(entries, *sent)
@@ -189,7 +189,7 @@ func remove(ctx context.Context, rt sdk.Runtime, entries []*Entry) error {
 }
 
 // folderReplaced reports whether the sandbox has put a file or link of its own
-// in the place of a folder that was copied in.
+// in place of a folder that was copied in.
 func folderReplaced(ctx context.Context, rt sdk.Runtime, e *Entry) (bool, error) {
 	if e.Kind != KindFolder || e.Unsure {
 		return false, nil

@@ -78,7 +78,7 @@ func TestSyncConvergesAfterAnyInterruptions(t *testing.T) {
 		same(t, scanned(t, rt.Root.Name()).Digest(), to.Digest())
 	}
 	if cuts == 0 {
-		t.Error("no sync was cut off")
+		t.Error("no sync was interrupted")
 	}
 }
 

@@ -11,11 +11,11 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// dating gives an entry that is sent its modification time.
-type dating func(*Entry) time.Time
+// timestamper gives an entry that is sent its modification time.
+type timestamper func(*Entry) time.Time
 
-// asOnHost keeps the host's times.
-func asOnHost() dating {
+// hostTimes keeps the host's times.
+func hostTimes() timestamper {
 	now := time.Now()
 	return func(e *Entry) time.Time {
 		if !e.hasModTime() {
@@ -25,13 +25,13 @@ func asOnHost() dating {
 	}
 }
 
-// asNew makes entries newer than all that the sandbox has built, and no newer
+// sandboxTimes makes entries newer than all that the sandbox has built, and no newer
 // than what it builds next. Among themselves they keep the host's order, so a
 // generated file is no more out of date than it is there.
-func asNew(ctx context.Context, rt sdk.Runtime, entries []Entry) dating {
+func sandboxTimes(ctx context.Context, rt sdk.Runtime, entries []Entry) timestamper {
 	before, after, err := fileClock(ctx, rt)
 	if err != nil {
-		// Without a /tmp to ask, this machine's clock is the best there is.
+		// Without a /tmp to ask, fall back to this machine's clock.
 		after = time.Now()
 		before = after.Add(-time.Millisecond)
 	}
@@ -73,8 +73,8 @@ func fileClock(ctx context.Context, rt sdk.Runtime) (before, after time.Time, er
 		return before, after, err
 	}
 	defer rt.Remove(ctx, sdk.RemoveRequest{Paths: []string{probe}}) //nolint:errcheck // it is an empty file
-	const longestTick = 2 * time.Second
-	for pause := time.Millisecond; pause < 2*longestTick; pause *= 2 {
+	const maxTick = 2 * time.Second
+	for pause := time.Millisecond; pause < 2*maxTick; pause *= 2 {
 		if after, err = read(); err != nil || after.After(before) {
 			return before, after, err
 		}
@@ -82,11 +82,11 @@ func fileClock(ctx context.Context, rt sdk.Runtime) (before, after time.Time, er
 			return before, after, err
 		}
 	}
-	return before, after, errors.New("the sandbox's clock stands still")
+	return before, after, errors.New("the sandbox's clock does not advance")
 }
 
-// Rewritten lists the files that the host has written since m was scanned, though
-// in to they are as they were. A cache may hold what was built in between.
+// Rewritten lists the files that the host has written since m was scanned, although
+// their content in to is the same. A cache may hold what was built in between.
 func (m Manifest) Rewritten(to Manifest) (paths []string) {
 	for before, after := range Pairs(m, to) {
 		if IsFile(before) && after != nil && before.sameAs(after) && before.ModTime != after.ModTime {
@@ -97,16 +97,25 @@ func (m Manifest) Rewritten(to Manifest) (paths []string) {
 }
 
 // Resending returns m, which a workspace holds, such that a sync from it sends
-// these files again. It spares those that have been changed there.
+// these files again. It leaves out those that the sandbox has changed.
 func (m Manifest) Resending(ctx context.Context, rt sdk.Runtime, paths []string) (Manifest, error) {
 	if len(paths) == 0 {
 		return m, nil
 	}
-	survey, err := rt.(sdk.Surveyor).Survey(ctx, sdk.SurveyRequest{Files: paths})
-	doubted := Manifest{Entries: slices.Clone(m.Entries)}
+	survey, err := Survey(ctx, rt, sdk.SurveyRequest{Files: paths})
+	resent := Manifest{Entries: slices.Clone(m.Entries)}
 	for _, at := range paths {
-		e := doubted.Find(at)
+		e := resent.Find(at)
 		e.Unsure = survey.Digests[at] == e.Digest
 	}
-	return doubted, err
+	return resent, err
+}
+
+// Survey lists folders and hashes files in a sandbox, in one call.
+func Survey(ctx context.Context, rt sdk.Runtime, req sdk.SurveyRequest) (sdk.Survey, error) {
+	surveyor, ok := rt.(sdk.Surveyor)
+	if !ok {
+		return sdk.Survey{}, sdk.Errorf(sdk.CodeUnsupported, "this runtime cannot list a workspace")
+	}
+	return surveyor.Survey(ctx, req)
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // upload streams entries into the workspace as one archive.
-func upload(ctx context.Context, rt sdk.Runtime, files *source, entries []Entry, date dating) error {
+func upload(ctx context.Context, rt sdk.Runtime, files *source, entries []Entry, date timestamper) error {
 	if len(entries) == 0 {
 		return nil
 	}
@@ -27,7 +27,7 @@ func upload(ctx context.Context, rt sdk.Runtime, files *source, entries []Entry,
 	err := rt.Upload(ctx, sdk.UploadRequest{Dir: ".", Archive: reader})
 	_ = reader.Close()
 
-	// A fault on this side reaches the sandbox only as a cut archive.
+	// An error on this side reaches the sandbox only as a truncated archive.
 	if packErr := <-packed; packErr != nil && (err == nil || !errors.Is(packErr, io.ErrClosedPipe)) {
 		err = packErr
 	}
@@ -37,7 +37,7 @@ func upload(ctx context.Context, rt sdk.Runtime, files *source, entries []Entry,
 	return nil
 }
 
-func pack(ctx context.Context, w io.Writer, files *source, entries []Entry, date dating) error {
+func pack(ctx context.Context, w io.Writer, files *source, entries []Entry, date timestamper) error {
 	buffered := bufio.NewWriterSize(w, 2*bufferSize)
 	archive := tar.NewWriter(buffered)
 	begin := func(e *Entry) (io.Writer, error) { return archive, archive.WriteHeader(headerOf(e, date(e))) }

@@ -1,5 +1,5 @@
-// Package bounded has buffers for output whose size the writer controls, such as a
-// sandbox's. To keep only the start of such output, use sdk.Excerpt.
+// Package bounded has buffers and streams for output whose size the writer controls,
+// such as a sandbox's. To keep only the start of such output, use sdk.Excerpt.
 //
 // It is unstable: it serves sbx and its built-in plugins, and may change in any release.
 package bounded

@@ -51,7 +51,7 @@ func (c Change) OldPath() string {
 }
 
 // changesBetween compares as git does: not folders, and of a file's mode only
-// whether it can be run. It leaves out what an interrupted sync may have done.
+// whether it is executable. It leaves out what an interrupted sync may have done.
 func changesBetween(from, to workspace.Manifest) []Change {
 	var changes []Change
 	for before, after := range workspace.Pairs(from, to) {
@@ -65,26 +65,26 @@ func changesBetween(from, to workspace.Manifest) []Change {
 	return changes
 }
 
-// changes is what the sandbox did to the files that it was given.
+// changes is what the sandbox did to the files that it received.
 func (c Copy) changes(found workspace.Manifest) []Change {
 	var changes []Change
 	for held, now := range workspace.Pairs(c.Held, found) {
 		now = unlessFolder(now)
-		if given := c.given(held, now); !alike(given, now) {
-			changes = append(changes, Change{before: given, after: now})
+		if base := c.baseOf(held, now); !alike(base, now) {
+			changes = append(changes, Change{before: base, after: now})
 		}
 	}
 	return changes
 }
 
-// given is the version that the sandbox's file counts as having come from. After an
-// unfinished sync, an edit counts from the older one: a merge from there may
-// conflict, but cannot undo the host's edits.
-func (c Copy) given(held, now *workspace.Entry) *workspace.Entry {
+// baseOf is the version that the sandbox's file was edited from. After an
+// interrupted sync, it assumes the older one: a merge from there may conflict,
+// but cannot undo the host's edits.
+func (c Copy) baseOf(held, now *workspace.Entry) *workspace.Entry {
 	switch {
 	case held == nil || !held.Unsure:
 		return unlessFolder(held)
-	case alike(unlessFolder(held), now) || c.Notes.offered.has(held.Path, now):
+	case alike(unlessFolder(held), now) || c.Notes.unconfirmed.has(held.Path, now):
 		return now
 	default:
 		return unlessAbsent(c.Notes.beforeSync.Find(held.Path))

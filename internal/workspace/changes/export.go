@@ -9,33 +9,30 @@ import (
 	"path"
 	"slices"
 
-	"github.com/sbx-provisioner/sbx/internal/bounded"
 	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/sdk/bounded"
 )
 
-// Track adds to the work how these paths, and those that were pulled, are now, even
-// where that is no change. A commit of what is uncommitted needs to know.
+// Track adds the current versions of these paths, and of those that were pulled,
+// even if they are unchanged. Committing the uncommitted files needs them.
 func (w *Work) Track(ctx context.Context, paths []string) error {
-	paths = slices.Clone(paths)
-	for _, e := range w.copy.Notes.pulled.Entries {
-		paths = append(paths, e.Path)
-	}
-	offLimits := w.copy.offLimits()
+	paths = slices.Concat(paths, w.copy.Notes.pulled.Paths())
+	isExcluded := w.copy.excluder()
 	paths = slices.DeleteFunc(paths, func(at string) bool {
-		return !workspace.IsEntryPath(at) || offLimits(&workspace.Entry{Path: at}) || slices.Contains(w.copy.Managed, at) || inGit(at)
+		return !workspace.IsEntryPath(at) || isExcluded(&workspace.Entry{Path: at}) || slices.Contains(w.copy.Managed, at) || inGit(at)
 	})
 	if len(paths) == 0 {
 		return nil
 	}
-	l := w.copy.scannerFor(paths)
-	found, err := l.scan(ctx)
+	s := w.copy.scannerFor(paths)
+	found, err := s.scan(ctx)
 	if err != nil {
 		return err
 	}
 	var tracked []workspace.Entry
 	for _, at := range paths {
-		// A folder may be a submodule, which is no deleted file.
-		if e := found.Find(at); (e == nil || e.Kind != workspace.KindFolder) && !workspace.AtOrBelow(at, func(at string) bool { return l.passed[at] }) {
+		// A folder may be a submodule, which must not count as a deleted file.
+		if e := found.Find(at); (e == nil || e.Kind != workspace.KindFolder) && !workspace.AtOrBelow(at, func(at string) bool { return s.skipped[at] }) {
 			tracked = append(tracked, versionAt(at, e))
 		}
 	}
@@ -45,7 +42,7 @@ func (w *Work) Track(ctx context.Context, paths []string) error {
 
 // Export writes the sandbox's version of each changed or tracked file into an empty
 // folder, and returns their paths, those of deleted files included.
-func (w *Work) Export(ctx context.Context, dir string) (paths []string, err error) {
+func (w *Work) Export(ctx context.Context, dir string) ([]string, error) {
 	if err := w.open(ctx); err != nil {
 		return nil, err
 	}
@@ -61,25 +58,22 @@ func (w *Work) Export(ctx context.Context, dir string) (paths []string, err erro
 		}
 	}
 	changed := workspace.NewManifest(entries)
-	all := workspace.NewManifest(slices.Concat(changed.Entries, w.tracked.Without(func(at string) bool { return changed.Find(at) != nil }).Entries))
+	all := workspace.NewManifest(slices.Concat(changed.Entries, w.tracked.Without(changed.Has).Entries))
 	// Links come last, so that no file is written through one.
 	for _, kind := range []workspace.Kind{workspace.KindFile, workspace.KindLink} {
 		for _, e := range all.Entries {
 			if e.Kind != kind {
 				continue
 			}
-			if err := w.versions.export(ctx, root, &e); err != nil {
+			if err := w.contents.export(ctx, root, &e); err != nil {
 				return nil, fmt.Errorf("writing %s: %w", e.Path, err)
 			}
 		}
 	}
-	for _, e := range all.Entries {
-		paths = append(paths, e.Path)
-	}
-	return paths, nil
+	return all.Paths(), nil
 }
 
-func (v *versions) export(ctx context.Context, root *os.Root, e *workspace.Entry) error {
+func (v *contentStore) export(ctx context.Context, root *os.Root, e *workspace.Entry) error {
 	if err := root.MkdirAll(path.Dir(e.Path), 0o777); err != nil {
 		return err
 	}

@@ -8,8 +8,8 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/workspace"
 )
 
-// Notes go with the manifest of what a sandbox holds. They list the other
-// versions of its files that sbx knows, and so tell work from what is not.
+// Notes are stored with the manifest of what a sandbox holds. They list the other
+// versions of its files that sbx knows, which therefore do not count as work.
 // The value is immutable.
 type Notes struct {
 	// setup has what setup or the image made, changed or deleted. An unsure
@@ -19,9 +19,10 @@ type Notes struct {
 	// SetupRefs are what the refs of its repositories led to when setup ended.
 	SetupRefs []string
 
-	// A path that is unsure may have its version in beforeSync, or any in offered.
-	beforeSync workspace.Manifest
-	offered    layers
+	// A path that is unsure may have its version in beforeSync, or any in unconfirmed,
+	// which are those that an interrupted sync may have sent.
+	beforeSync  workspace.Manifest
+	unconfirmed layers
 
 	// pulled has the sandbox's versions that the host took, and beforePull those that
 	// they replaced. The host may yet undo that.
@@ -86,33 +87,29 @@ func (n Notes) bySetup(at string, now *workspace.Entry) bool {
 	return made != nil && !made.Unsure && alike(unlessAbsent(made), now)
 }
 
-// Syncing returns the notes that go with [Interrupted].
+// Syncing returns the notes that go with [workspace.Interrupted].
 func (n Notes) Syncing(from, to workspace.Manifest) Notes {
-	old, offered := slices.Clone(n.beforeSync.Entries), []workspace.Entry(nil)
+	old, sent := slices.Clone(n.beforeSync.Entries), []workspace.Entry(nil)
 	for before, after := range workspace.Pairs(from, to) {
 		if at, touched := workspace.Touches(before, after); touched {
-			if offered = append(offered, versionAt(at, after)); before == nil || !before.Unsure {
+			if sent = append(sent, versionAt(at, after)); before == nil || !before.Unsure {
 				old = append(old, versionAt(at, before))
 			}
 		}
 	}
-	n.beforeSync, n.offered = workspace.NewManifest(old), n.offered.with(offered)
+	n.beforeSync, n.unconfirmed = workspace.NewManifest(old), n.unconfirmed.with(sent)
 	return n
 }
 
 // Synced returns the notes once a sync has finished.
 func (n Notes) Synced(from, to workspace.Manifest) Notes {
-	touched := func(at string) bool {
-		_, touched := workspace.Touches(from.Find(at), to.Find(at))
-		return touched
-	}
 	sure := func(at string) bool { return !cmp.Or(to.Find(at), &workspace.Entry{}).Unsure }
-	n.setup = n.setup.Without(touched)
-	n.beforeSync, n.offered = n.beforeSync.Without(sure), n.offered.without(sure)
+	n.setup = n.setup.Without(touchedBySync(from, to))
+	n.beforeSync, n.unconfirmed = n.beforeSync.Without(sure), n.unconfirmed.without(sure)
 	return n
 }
 
-// withPulls notes changes that the host has taken.
+// withPulls records changes that were pulled.
 func (n Notes) withPulls(changes []Change) Notes {
 	var taken, replaced, renamed []workspace.Entry
 	for _, c := range changes {
@@ -135,12 +132,16 @@ func (n Notes) withoutPulls(drop func(path string) bool) Notes {
 	return n
 }
 
-// Discarding returns the notes for a sync that saves nothing.
+// Discarding returns the notes for a sync that discards the work it overwrites.
 func (n Notes) Discarding(from, to workspace.Manifest) Notes {
-	return n.withoutPulls(func(at string) bool {
+	return n.withoutPulls(touchedBySync(from, to))
+}
+
+func touchedBySync(from, to workspace.Manifest) func(path string) bool {
+	return func(at string) bool {
 		_, touched := workspace.Touches(from.Find(at), to.Find(at))
 		return touched
-	})
+	}
 }
 
 // OldVersions lists the versions whose content a baseline must keep for merges.
@@ -150,7 +151,7 @@ func (n Notes) OldVersions() []workspace.Manifest {
 
 // Empty reports whether there is nothing to store.
 func (n Notes) Empty() bool {
-	return n.setup.Empty() && n.beforeSync.Empty() && len(n.SetupRefs)+len(n.offered)+len(n.beforePull) == 0
+	return n.setup.Empty() && n.beforeSync.Empty() && len(n.SetupRefs)+len(n.unconfirmed)+len(n.beforePull) == 0
 }
 
 // A manifest with no notes is stored as it encodes itself. With notes, the form is
@@ -187,7 +188,7 @@ func Encode(held workspace.Manifest, notes Notes) []byte {
 	add(sectionHeld, held)
 	add(sectionSetup, notes.setup)
 	add(sectionBeforeSync, notes.beforeSync)
-	add(sectionOffered, notes.offered...)
+	add(sectionOffered, notes.unconfirmed...)
 	add(sectionPulled, notes.pulled)
 	add(sectionBeforePull, notes.beforePull...)
 	for _, ref := range notes.SetupRefs {
@@ -224,7 +225,7 @@ func Decode(data []byte) (held workspace.Manifest, notes Notes, err error) {
 		case sectionBeforeSync:
 			notes.beforeSync = m
 		case sectionOffered:
-			notes.offered = append(notes.offered, m)
+			notes.unconfirmed = append(notes.unconfirmed, m)
 		case sectionPulled:
 			notes.pulled = m
 		case sectionBeforePull:

@@ -18,12 +18,12 @@ type patchOptions struct {
 type Patched struct {
 	patch.Stat
 
-	// Incomplete says that the old content is not to be had, so that the patch
+	// Incomplete says that the old content is not available, so the patch
 	// says only that there is a change.
 	Incomplete bool
 }
 
-func (v *versions) writePatch(ctx context.Context, w io.Writer, c Change, options patchOptions) (result Patched, err error) {
+func (v *contentStore) writePatch(ctx context.Context, w io.Writer, c Change, options patchOptions) (result Patched, err error) {
 	if !sameContent(c.before, c.after) {
 		if err := v.fetch(ctx, c.after); err != nil {
 			return result, err

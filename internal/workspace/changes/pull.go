@@ -21,7 +21,7 @@ type Pull struct {
 	Pulled    []Pulled
 	Conflicts []Conflict // with any, it cannot be applied
 	Excluded  []string   // changed, but not to be written
-	Notes     []string   // for the user: what became of pulls that were cut off
+	Notes     []string   // for the user: what was done about interrupted pulls
 
 	hostFolder
 	work    *Work
@@ -34,7 +34,7 @@ type Pull struct {
 	writes  []write                // likewise
 }
 
-// Pulled is a change, and what it takes on the host.
+// Pulled is a change, and its outcome on the host.
 type Pulled struct {
 	Change
 	Outcome Outcome
@@ -50,10 +50,10 @@ const (
 	Present Outcome = "present" // the host has it already
 )
 
-// Conflict is a change that the host cannot take.
+// Conflict is a change that cannot be applied on the host.
 type Conflict struct{ Path, Reason string }
 
-// action is what one change takes on the host.
+// action is what applying one change does on the host.
 type action struct {
 	Change
 	outcome  Outcome
@@ -66,19 +66,19 @@ type action struct {
 type write struct {
 	workspace.Entry
 	replaces hostFile // zero if the path is free
-	exact    bool     // the mode is a host file's, and not for the umask to narrow
+	exact    bool     // the mode is a host file's, so the umask does not apply
 }
 
 // PlanPull first does what [RecoverFolder] does, and otherwise writes nothing.
 // Until the plan is closed, other pulls into the same folder wait.
 func (w *Work) PlanPull(ctx context.Context) (_ *Pull, err error) {
-	p := &Pull{work: w, hostFolder: hostFolder{w.versions.host}, removes: map[string]fs.FileInfo{}}
+	p := &Pull{work: w, hostFolder: hostFolder{w.contents.host}, removes: map[string]fs.FileInfo{}}
 	if p.root == nil {
-		return nil, fmt.Errorf("its source folder %s cannot be opened on this machine; `sbx diff` prints the changes as a patch", w.versions.Source)
+		return nil, fmt.Errorf("its source folder %s cannot be opened on this machine; `sbx diff` prints the changes as a patch", w.contents.Source)
 	}
 	var changes []Change
 	var contents []*workspace.Entry
-	isExcluded := w.versions.offLimits()
+	isExcluded := w.contents.excluder()
 	for _, c := range w.Changes {
 		if isExcluded(c.before) || isExcluded(c.after) {
 			p.Excluded = append(p.Excluded, c.Path())
@@ -86,13 +86,13 @@ func (w *Work) PlanPull(ctx context.Context) (_ *Pull, err error) {
 			changes, contents = append(changes, c), append(contents, c.after)
 		}
 	}
-	if err := w.versions.fetchAll(ctx, contents); err != nil {
+	if err := w.contents.fetchAll(ctx, contents); err != nil {
 		return nil, err
 	}
-	if p.Notes, p.unlock, err = p.holdRecovered(ctx, w.versions.Journals); err != nil {
+	if p.Notes, p.unlock, err = p.recoverAllAndLock(ctx, w.contents.Journals); err != nil {
 		return nil, err
 	}
-	p.receipt = readReceipt(w.versions.Baseline).unrecorded(w.versions.Held)
+	p.receipt = readReceipt(w.contents.Baseline).unrecorded(w.contents.Held)
 	for _, c := range changes {
 		if err := p.plan(ctx, c); err != nil {
 			return nil, errors.Join(fmt.Errorf("%s: %w", c.Path(), err), p.Close())
@@ -107,21 +107,21 @@ func (w *Work) PlanPull(ctx context.Context) (_ *Pull, err error) {
 	return p, nil
 }
 
-// Close lets other pulls go on. After Apply, it says that [Pull.Held] has been
-// recorded: until then a receipt tells the next pull what this one brought.
+// Close releases the lock. After Apply, call it once [Pull.Held] is recorded: it
+// removes the receipt, which until then tells the next pull what this one applied.
 func (p *Pull) Close() error {
 	defer p.unlock()
 	if !p.applied {
 		return nil
 	}
-	return p.receipt.without(p.Pulled).write(p.work.versions.Baseline)
+	return p.receipt.without(p.Pulled).write(p.work.contents.Baseline)
 }
 
-// KeepReceipt makes Close keep the receipt.
+// KeepReceipt makes Close keep the receipt, for when recording has failed.
 func (p *Pull) KeepReceipt() { p.applied = false }
 
-// offLimits returns a test of whether a pull must leave an entry's path alone.
-func (c Copy) offLimits() func(*workspace.Entry) bool {
+// excluder returns a test of whether a pull must leave an entry's path alone.
+func (c Copy) excluder() func(*workspace.Entry) bool {
 	fold := func(text string) string { return text }
 	if runtime.GOOS == "darwin" {
 		fold = strings.ToLower // as its file systems do
@@ -137,9 +137,9 @@ func (c Copy) offLimits() func(*workspace.Entry) bool {
 
 func (p *Pull) conflict(at, reason string) { p.Conflicts = append(p.Conflicts, Conflict{at, reason}) }
 
-// plan adds what one change takes.
+// plan adds the actions for one change.
 func (p *Pull) plan(ctx context.Context, c Change) error {
-	actions, err := p.decideOnce(ctx, c)
+	actions, err := p.decideWithReceipt(ctx, c)
 	if err != nil {
 		return err
 	}
@@ -183,7 +183,7 @@ func (p *Pull) decide(ctx context.Context, c Change) (action, error) {
 		default:
 			a.remove = ours
 			if there.entry != nil && os.SameFile(there.info, ours.info) {
-				there = hostFile{} // the file system takes both names for one
+				there = hostFile{} // the file system treats both names as one
 			}
 		}
 	}

@@ -11,20 +11,20 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/sbx-provisioner/sbx/internal/bounded"
 	"github.com/sbx-provisioner/sbx/internal/gitignore"
 	"github.com/sbx-provisioner/sbx/internal/hostpath"
 	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/sdk/bounded"
 )
 
 // Apply changes the source folder, entirely or not at all. It prepares every
-// file in a stage, writes a journal, and then only renames. If it is cut off,
-// [RecoverFolder] or the next plan sees to the rest.
+// file in a stage, writes a journal, and then only renames. If it is interrupted,
+// [RecoverFolder] or the next plan undoes or finishes it.
 func (p *Pull) Apply(ctx context.Context) error {
 	if len(p.Conflicts) > 0 {
 		return errors.New("there are conflicts")
 	}
-	_ = p.KeepContents() // a later diff or merge says if it misses any
+	_ = p.KeepContents() // a later diff or merge reports any that it misses
 	p.actions = slices.DeleteFunc(p.actions, func(a action) bool { return a.write == nil && a.remove.entry == nil })
 	if len(p.actions) == 0 {
 		p.applied = true
@@ -42,7 +42,7 @@ func (p *Pull) Apply(ctx context.Context) error {
 			return fmt.Errorf("%w, and undoing the pull failed too: %w; the next pull tries again, with the files in %s", err, undoErr, filepath.Join(t.Source, t.Stage))
 		}
 		if len(t.Arrived)+len(t.beside) > 0 {
-			return fmt.Errorf("%w; %s", err, t.undone())
+			return fmt.Errorf("%w; %s", err, t.describeUndo())
 		}
 		return fmt.Errorf("%w; nothing was changed", err)
 	}
@@ -50,7 +50,7 @@ func (p *Pull) Apply(ctx context.Context) error {
 	for _, m := range t.Moves {
 		maps.Copy(arrived, m.Brings)
 	}
-	if err = t.settle(arrived, p.emptied()); err == nil {
+	if err = t.markFinal(arrived, p.emptied()); err == nil {
 		err = t.finish()
 	}
 	if err != nil {
@@ -62,7 +62,7 @@ func (p *Pull) Apply(ctx context.Context) error {
 }
 
 func (p *Pull) begin() (*transaction, error) {
-	v := p.work.versions
+	v := p.work.contents
 	if v.Journals == "" {
 		return nil, errors.New("there is no folder for the pull's journal")
 	}
@@ -88,19 +88,19 @@ func (p *Pull) begin() (*transaction, error) {
 
 // prepare fills the stage, and then writes the journal.
 func (p *Pull) prepare(ctx context.Context, t *transaction) error {
-	// Neither git nor a sync is to take up what is there.
+	// Git and syncs must ignore the stage.
 	if err := p.root.WriteFile(t.Stage+"/"+gitignore.FileName, []byte("*\n"), 0o600); err != nil {
 		return err
 	}
 	var moves []move
 	made := map[string]bool{}
 	for i, a := range p.actions {
-		m := move{Removes: versionOf(a.remove.entry), Brings: p.brings(a)}
+		m := move{Removes: a.remove.entry, Brings: p.receiptFor(a)}
 		if w := a.write; w != nil {
 			if err := p.stage(ctx, t, t.staged(incoming, i), w); err != nil {
 				return fmt.Errorf("preparing %s: %w", w.Path, err)
 			}
-			m.Writes, m.Replaces = versionOf(&w.Entry), versionOf(w.replaces.entry)
+			m.Writes, m.Replaces = &w.Entry, w.replaces.entry
 			for parent := range workspace.Parents(w.Path) {
 				if _, seen := made[parent]; !seen {
 					made[parent] = !p.isFolder(parent)
@@ -127,7 +127,7 @@ func (p *Pull) stage(ctx context.Context, t *transaction, name string, w *write)
 	if w.Kind == workspace.KindLink {
 		return p.root.Symlink(w.Target, name)
 	}
-	content, done, err := p.work.versions.open(ctx, &w.Entry)
+	content, done, err := p.work.contents.open(ctx, &w.Entry)
 	defer done()
 	if content == nil {
 		return errors.Join(errChanging, err)
@@ -143,7 +143,7 @@ func (p *Pull) stage(ctx context.Context, t *transaction, name string, w *write)
 	return errors.Join(err, file.Close())
 }
 
-// commit has the host's files safe in the stage before it replaces any.
+// commit backs up the host's files in the stage, and then moves the new ones into place.
 func (p *Pull) commit(t *transaction) error {
 	stillThere := map[int]bool{}
 	for i, a := range p.actions {
@@ -152,7 +152,7 @@ func (p *Pull) commit(t *transaction) error {
 				return err
 			}
 			if err := t.rename(old.Path, t.staged(removed, i)); err != nil {
-				return onHost("removing", old.Path, err)
+				return hostError("removing", old.Path, err)
 			}
 		}
 		if a.write == nil || a.write.replaces.entry == nil {
@@ -164,7 +164,7 @@ func (p *Pull) commit(t *transaction) error {
 		}
 		if stillThere[i] = workspace.IsFile(a.write.replaces.entry) && t.link(at, t.staged(linked, i)) == nil; !stillThere[i] {
 			if err := t.rename(at, t.staged(displaced, i)); err != nil {
-				return onHost("writing", at, err)
+				return hostError("writing", at, err)
 			}
 		}
 	}
@@ -179,13 +179,13 @@ func (p *Pull) commit(t *transaction) error {
 		if stillThere[i] {
 			err = p.unchanged(a.write.replaces)
 		} else {
-			err = p.makeRoom(t, a.write.Path, t.staged(hollow, i))
+			err = p.makeRoom(t, a.write.Path, t.staged(emptyFolders, i))
 		}
 		if err == nil {
 			err = t.rename(t.staged(incoming, i), a.write.Path)
 		}
 		if err != nil {
-			return onHost("writing", a.write.Path, err)
+			return hostError("writing", a.write.Path, err)
 		}
 	}
 	return t.flush()
@@ -206,8 +206,8 @@ func (p *Pull) emptied() []string {
 	return innermostFirst
 }
 
-// onHost words a failed rename by the user's file, and not by the staged one.
-func onHost(doing, at string, err error) error {
+// hostError names the user's file in a failed rename, and not the staged one.
+func hostError(doing, at string, err error) error {
 	if rename, ok := errors.AsType[*os.LinkError](err); ok {
 		return fmt.Errorf("%s the host's %s: %w", doing, at, rename.Err)
 	}
@@ -227,8 +227,8 @@ func (p *Pull) unchanged(was hostFile) error {
 	return nil
 }
 
-// makeRoom looks again, since on a file system that folds names, a link that
-// this very pull made may be in the way.
+// makeRoom checks the path again, since on a file system that folds names, a link that
+// this pull made may be in the way.
 func (p *Pull) makeRoom(t *transaction, at, aside string) error {
 	there, err := p.lstat(at)
 	switch {
@@ -237,7 +237,7 @@ func (p *Pull) makeRoom(t *transaction, at, aside string) error {
 	case there.blocker != "":
 		return changedMeanwhile(there.blocker)
 	case there.info != nil:
-		if empties, err := p.empties(at, nil); !empties {
+		if empties, err := p.becomesEmpty(at, nil); !empties {
 			return errors.Join(changedMeanwhile(at), err)
 		}
 		return t.rename(at, aside)

@@ -2,7 +2,6 @@ package changes
 
 import (
 	"context"
-	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -12,7 +11,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/workspace"
 )
 
-// hostFolder is a source folder, which no path leads out of.
+// hostFolder is a source folder. No path can escape from it.
 type hostFolder struct{ root *os.Root }
 
 // hostFile is what the host has at a path.
@@ -58,13 +57,10 @@ func (h hostFolder) inspect(ctx context.Context, at string) (hostFile, error) {
 		file.entry = &workspace.Entry{Path: at, Kind: workspace.KindLink}
 		file.entry.Target, err = h.root.Readlink(at)
 	case file.info.Mode().IsRegular():
-		content, _, openErr := hostpath.OpenRegular(h.root.OpenFile, at)
-		if openErr != nil {
-			return file, openErr
+		var e workspace.Entry
+		if e, err = workspace.DescribeFile(ctx, h.root.OpenFile, at); err == nil {
+			e.Path, file.entry = at, &e
 		}
-		defer content.Close()
-		file.entry = &workspace.Entry{Path: at, Kind: workspace.KindFile, Mode: file.info.Mode().Perm()}
-		file.entry.Digest, file.entry.Size, err = workspace.CopyHashed(ctx, io.Discard, content)
 	}
 	return file, err
 }
@@ -79,21 +75,21 @@ func (p *Pull) checkRoom(at string) error {
 	case there.info == nil || there.info.Mode().IsRegular() || there.info.Mode().Type() == fs.ModeSymlink:
 	default:
 		var empties bool
-		if empties, err = p.empties(at, p.removes); !empties {
+		if empties, err = p.becomesEmpty(at, p.removes); !empties {
 			p.conflict(at, "the host has a folder with other files, or a special file, there")
 		}
 	}
 	return err
 }
 
-// empties reports whether the removals leave nothing but folders at a path.
-func (h hostFolder) empties(at string, removes map[string]fs.FileInfo) (bool, error) {
+// becomesEmpty reports whether the removals leave nothing but folders at a path.
+func (h hostFolder) becomesEmpty(at string, removes map[string]fs.FileInfo) (bool, error) {
 	if info, err := h.root.Lstat(at); err != nil || !info.IsDir() {
 		return removes[at] != nil, err
 	}
 	names, err := h.names(at)
 	for _, name := range names {
-		if empties, err := h.empties(path.Join(at, name), removes); !empties {
+		if empties, err := h.becomesEmpty(path.Join(at, name), removes); !empties {
 			return false, err
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -23,14 +22,14 @@ const stagePrefix = ".sbx-pull-"
 var stageName = regexp.MustCompile(`(?i)^\.sbx-pull-[A-Z2-7]{8}$`)
 
 // journal says what a stage is for. A sandbox or a cloned repository can put
-// anything in the source, so it is kept outside, under the stage's name.
+// anything in the source, so the journal is kept outside, under the stage's name.
 //
 // It is written twice: with Moves before the first rename, and with Arrived in
 // their place once there is nothing left to undo.
 type journal struct {
 	Source   string // without links
 	Stage    string
-	Identity string // of the stage, which tells it after the source has moved
+	Identity string // of the stage, to recognise it after the source has moved
 	Baseline workspace.Baseline
 
 	Moves []move
@@ -42,45 +41,20 @@ type journal struct {
 
 // move is one change on the host.
 type move struct {
-	Removes, Replaces *version // the host's files
-	Writes            *version
+	Removes, Replaces *workspace.Entry // the host's files
+	Writes            *workspace.Entry
 	Brings            receipt
 }
 
-// version is an entry as it is stored in a journal or a receipt.
-type version struct {
-	Path    string
-	Kind    workspace.Kind
-	Mode    fs.FileMode
-	Size    int64
-	Digest  workspace.Digest
-	Target  string
-	ModTime int64
-}
-
-func versionOf(e *workspace.Entry) *version {
-	if e == nil {
-		return nil
-	}
-	return &version{e.Path, e.Kind, e.Mode, e.Size, e.Digest, e.Target, e.ModTime}
-}
-
-func (v *version) entry() *workspace.Entry {
-	if v == nil {
-		return nil
-	}
-	return &workspace.Entry{Path: v.Path, Kind: v.Kind, Mode: v.Mode, Size: v.Size, Digest: v.Digest, Target: v.Target, ModTime: v.ModTime}
-}
-
-// role is what a file in a stage is to its move.
+// role is the prefix of a file's name in a stage, and says what its move uses it for.
 type role string
 
 const (
-	incoming  role = "new-"    // it leaves the stage when it is put in place
-	removed   role = "old-"    // the host's file that is deleted or renamed
-	displaced role = "was-"    // the host's file that is replaced
-	linked    role = "link-"   // the same, as a second link: its path is never empty
-	hollow    role = "folder-" // empty folders that were in the way
+	incoming     role = "new-"    // it leaves the stage when it is put in place
+	removed      role = "old-"    // the host's file that is deleted or renamed
+	displaced    role = "was-"    // the host's file that is replaced
+	linked       role = "link-"   // the same, as a hard link: its path is never empty
+	emptyFolders role = "folder-" // empty folders that were in the way
 )
 
 func (j *journal) staged(r role, move int) string {
@@ -94,7 +68,7 @@ var checkpoint = func(_, _ string) {}
 // that kills do not pile them up.
 const partial = ".partial"
 
-// store replaces a file of sbx's own, and returns once that is on disk.
+// store replaces a journal or a receipt, and returns once that is on disk.
 func store(name string, value any) error {
 	var content bytes.Buffer
 	if err := gob.NewEncoder(&content).Encode(value); err != nil { // JSON would mangle paths that are not UTF-8
@@ -135,7 +109,7 @@ func discard(name string) error {
 	return nil
 }
 
-// flush closes a file or folder that was just opened, once it is on disk.
+// flush syncs and closes a file or folder that was just opened.
 func flush(file *os.File, err error) error {
 	if err != nil {
 		return err

@@ -11,14 +11,14 @@ import (
 
 const createdTwice = "the host has a different file there"
 
-// combine returns what the host should have, or else why there is no such thing.
+// combine returns what the host should have, or else the reason for a conflict.
 func (p *Pull) combine(ctx context.Context, base, ours, theirs *workspace.Entry) (want *workspace.Entry, conflict string, err error) {
 	switch {
 	case sameContent(ours, theirs), sameContent(base, ours):
 		want = theirs
 	case sameContent(base, theirs) && workspace.IsFile(ours):
 		want = ours
-		if _, err := p.work.versions.recall(ctx, ours); err != nil { // it may be about to move
+		if _, err := p.work.contents.findLocal(ctx, ours); err != nil { // it may be about to move
 			return nil, "", err
 		}
 	case base == nil:
@@ -37,7 +37,7 @@ func (p *Pull) combine(ctx context.Context, base, ours, theirs *workspace.Entry)
 	if !workspace.IsFile(want) || !workspace.IsFile(ours) {
 		return want, "", nil
 	}
-	// The host's permissions stay, unless the sandbox changed whether it can be run.
+	// The host's permissions stay, unless the sandbox changed whether it is executable.
 	result := *want
 	if result.Mode = ours.Mode; gitMode(base) != gitMode(theirs) && gitMode(ours) != gitMode(theirs) {
 		if result.Mode &^= 0o111; gitMode(theirs) == patch.Executable {
@@ -48,8 +48,8 @@ func (p *Pull) combine(ctx context.Context, base, ours, theirs *workspace.Entry)
 }
 
 func (p *Pull) merge(ctx context.Context, base, ours, theirs *workspace.Entry) (merged *workspace.Entry, conflict string, err error) {
-	v := p.work.versions
-	if found, err := v.recall(ctx, base); !found || err != nil {
+	v := p.work.contents
+	if found, err := v.findLocal(ctx, base); !found || err != nil {
 		return nil, "both changed it, and its old content is not kept on this machine", err
 	}
 	var texts [3]string

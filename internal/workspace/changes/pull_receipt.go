@@ -10,15 +10,15 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/workspace"
 )
 
-// receipt lists, by path, what pulls have brought to the host while state does
-// not say so yet. It is kept with the sandbox's baseline, and goes with that.
-type receipt map[string]arrival
+// receipt lists, by path, what pulls have applied on the host but state has not
+// recorded yet. It is kept in the sandbox's baseline, and is removed with it.
+type receipt map[string]pulledFile
 
-// arrival has nil for no file.
-type arrival struct {
-	Held    *version // what state says of the path
-	Sandbox *version // what was pulled
-	Host    *version // what that left on the host
+// pulledFile has three versions of one path, with nil for no file.
+type pulledFile struct {
+	Held    *workspace.Entry // what state says of the path
+	Sandbox *workspace.Entry // what was pulled
+	Host    *workspace.Entry // what that left on the host
 }
 
 func receiptOf(b workspace.Baseline) string { return filepath.Join(b.Dir, "pulled") }
@@ -44,10 +44,10 @@ func (r receipt) write(b workspace.Baseline) error {
 	return nil // the sandbox is gone
 }
 
-// unrecorded drops what a later pull or sync has overtaken.
+// unrecorded drops what a later pull or sync has made obsolete.
 func (r receipt) unrecorded(held workspace.Manifest) receipt {
-	maps.DeleteFunc(r, func(at string, a arrival) bool {
-		then, now := a.Held.entry(), unlessFolder(held.Find(at))
+	maps.DeleteFunc(r, func(at string, a pulledFile) bool {
+		then, now := a.Held, unlessFolder(held.Find(at))
 		return !alike(then, now) || now != nil && now.ModTime != then.ModTime
 	})
 	return r
@@ -61,22 +61,22 @@ func (r receipt) without(pulled []Pulled) receipt {
 	return r
 }
 
-// brings is the receipt for an action, once it is done.
-func (p *Pull) brings(a action) receipt {
-	held := func(at string) *version { return versionOf(unlessFolder(p.work.versions.Held.Find(at))) }
-	arrived := arrival{Held: held(a.Path()), Sandbox: versionOf(a.after)}
+// receiptFor is the receipt for an action, once it is done.
+func (p *Pull) receiptFor(a action) receipt {
+	held := func(at string) *workspace.Entry { return unlessFolder(p.work.contents.Held.Find(at)) }
+	arrived := pulledFile{Held: held(a.Path()), Sandbox: a.after}
 	if arrived.Host = arrived.Sandbox; a.write != nil {
-		arrived.Host = versionOf(&a.write.Entry)
+		arrived.Host = &a.write.Entry
 	}
 	r := receipt{a.Path(): arrived}
 	if old := a.OldPath(); old != "" {
-		r[old] = arrival{Held: held(old)}
+		r[old] = pulledFile{Held: held(old)}
 	}
 	return r
 }
 
-// decideOnce is decide, but brings nothing that an unrecorded pull has brought.
-func (p *Pull) decideOnce(ctx context.Context, c Change) ([]action, error) {
+// decideWithReceipt is decide, but skips what an unrecorded pull has already applied.
+func (p *Pull) decideWithReceipt(ctx context.Context, c Change) ([]action, error) {
 	whole, err := p.decide(ctx, c)
 	paths := slices.DeleteFunc([]string{c.OldPath(), c.Path()}, func(at string) bool { return at == "" })
 	arrived, untouched := false, true
@@ -84,19 +84,19 @@ func (p *Pull) decideOnce(ctx context.Context, c Change) ([]action, error) {
 		if a, found := p.receipt[at]; found && err == nil {
 			var there hostFile
 			there, err = p.inspect(ctx, at)
-			arrived, untouched = true, untouched && sameContent(there.entry, a.Host.entry())
+			arrived, untouched = true, untouched && sameContent(there.entry, a.Host)
 		}
 	}
-	// An edit since may have taken the change out again, as an editor does that
-	// saves an older buffer. Then the whole change is right, if it merges.
+	// An edit since may have reverted the change, as an editor does that
+	// saves an older buffer. Then the whole change is applied again, if it merges.
 	if err != nil || !arrived || !untouched && whole.conflict == nil {
 		return []action{whole}, err
 	}
 	var actions []action
 	for _, at := range paths {
-		rest := Change{before: unlessFolder(p.work.versions.Held.Find(at))}
+		rest := Change{before: unlessFolder(p.work.contents.Held.Find(at))}
 		if a, found := p.receipt[at]; found {
-			rest.before = a.Sandbox.entry()
+			rest.before = a.Sandbox
 		}
 		if at == c.Path() {
 			rest.after = c.after

@@ -12,7 +12,7 @@ import (
 // its own version of each file that was pulled.
 func (p *Pull) Held() workspace.Manifest {
 	entries := map[string]workspace.Entry{}
-	for _, e := range p.work.versions.Held.Entries {
+	for _, e := range p.work.contents.Held.Entries {
 		entries[e.Path] = e
 	}
 	gone := map[string]bool{}
@@ -46,22 +46,21 @@ func (p *Pull) Held() workspace.Manifest {
 	kept := slices.DeleteFunc(slices.Collect(maps.Values(entries)), func(e workspace.Entry) bool {
 		return workspace.AtOrBelow(e.Path, func(at string) bool { return gone[at] || at != e.Path && entries[at].Kind != workspace.KindFolder })
 	})
-	workspace.SortEntries(kept)
-	return workspace.Manifest{Entries: kept}
+	return workspace.NewManifest(kept)
 }
 
-// HeldNotes go with [Pull.Held].
+// HeldNotes are the notes to store with [Pull.Held].
 func (p *Pull) HeldNotes() Notes {
 	changes, paths := make([]Change, len(p.Pulled)), map[string]bool{}
 	for i, c := range p.Pulled {
 		changes[i], paths[c.Path()], paths[c.OldPath()] = c.Change, true, true
 	}
 	notes, isPulled := p.work.copy.Notes.withPulls(changes), func(at string) bool { return paths[at] }
-	notes.beforeSync, notes.offered = notes.beforeSync.Without(isPulled), notes.offered.without(isPulled)
+	notes.beforeSync, notes.unconfirmed = notes.beforeSync.Without(isPulled), notes.unconfirmed.without(isPulled)
 	return notes
 }
 
-// withHostMode spares the next sync a difference that is only the umask's.
+// withHostMode takes the host's mode, so that the umask causes no difference in the next sync.
 func (p *Pull) withHostMode(e workspace.Entry) workspace.Entry {
 	if info, err := p.root.Lstat(e.Path); err == nil && e.Kind != workspace.KindLink && info.Mode()&0o100 == e.Mode&0o100 {
 		e.Mode = info.Mode().Perm()
@@ -71,7 +70,7 @@ func (p *Pull) withHostMode(e workspace.Entry) workspace.Entry {
 
 // KeepContents adds the sandbox's versions to the baseline, for later merges.
 func (p *Pull) KeepContents() error {
-	v := p.work.versions
+	v := p.work.contents
 	return v.Baseline.Add(func(yield func([]byte) bool) {
 		for _, c := range p.Pulled {
 			if !workspace.IsFile(c.after) || c.after.Size > workspace.MaxBaselineFile {

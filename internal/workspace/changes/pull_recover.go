@@ -14,7 +14,7 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
-// RecoverFolder undoes or finishes the pulls that were cut off in a source
+// RecoverFolder undoes or finishes the interrupted pulls in a source
 // folder, or in one above or below it, and waits for one that is under way. It
 // returns what the user should know. A folder that is missing needs nothing.
 func RecoverFolder(ctx context.Context, dir, journals string) (notes []string, err error) {
@@ -29,22 +29,22 @@ func RecoverFolder(ctx context.Context, dir, journals string) (notes []string, e
 func recoverOne(ctx context.Context, dir, journals string) ([]string, error) {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
-		return nil, nil // whoever needs the folder says why not
+		return nil, nil // the caller reports that when it uses the folder
 	}
 	defer root.Close()
 	h := hostFolder{root}
 	if len(h.stages()) == 0 {
 		return nil, nil
 	}
-	notes, unlock, err := h.holdAndRecover(ctx, journals)
+	notes, unlock, err := h.lockAndRecover(ctx, journals)
 	if err == nil {
 		unlock()
 	}
 	return notes, err
 }
 
-// recoverAround sees to the other sources that share files with dir, and to the
-// journals that have outlived their stages.
+// recoverAround recovers the other sources above or below dir, and removes the
+// journals whose stages are gone.
 func recoverAround(ctx context.Context, dir, journals string) (notes []string, err error) {
 	const abandoned = 30 * 24 * time.Hour // until then, its folder may only have moved
 	files, err := os.ReadDir(journals)
@@ -77,16 +77,16 @@ func recoverAround(ctx context.Context, dir, journals string) (notes []string, e
 	return notes, nil
 }
 
-// holdRecovered is [RecoverFolder], and keeps other pulls out afterwards.
-func (h hostFolder) holdRecovered(ctx context.Context, journals string) (notes []string, unlock func(), err error) {
+// recoverAllAndLock is [RecoverFolder], and keeps other pulls out afterwards.
+func (h hostFolder) recoverAllAndLock(ctx context.Context, journals string) (notes []string, unlock func(), err error) {
 	if notes, err = recoverAround(ctx, h.root.Name(), journals); err != nil {
 		return nil, nil, err
 	}
-	more, unlock, err := h.holdAndRecover(ctx, journals)
+	more, unlock, err := h.lockAndRecover(ctx, journals)
 	return append(notes, more...), unlock, err
 }
 
-func (h hostFolder) holdAndRecover(ctx context.Context, journals string) (notes []string, unlock func(), err error) {
+func (h hostFolder) lockAndRecover(ctx context.Context, journals string) (notes []string, unlock func(), err error) {
 	held, err := hostfs.HoldFolder(ctx, h.root.Name()+"/.")
 	if err != nil && ctx.Err() == nil {
 		held, err = hostfs.MakeAndHold(ctx, journals) // the source's file system has no locks
@@ -97,13 +97,13 @@ func (h hostFolder) holdAndRecover(ctx context.Context, journals string) (notes 
 	case ctx.Err() != nil:
 		return nil, nil, err
 	default:
-		unlock = func() {} // where there are none at all, each step still checks its file
+		unlock = func() {} // without any lock, each step still checks its file
 	}
 	for _, stage := range h.stages() {
 		note, err := h.recoverStage(ctx, journals, stage)
 		if err != nil {
 			unlock()
-			return nil, nil, fmt.Errorf("recovering from a pull that was cut off: %w; the files that it set aside are in %s", err, filepath.Join(h.root.Name(), stage))
+			return nil, nil, fmt.Errorf("recovering from an interrupted pull: %w; the files that it set aside are in %s", err, filepath.Join(h.root.Name(), stage))
 		}
 		if note != "" {
 			notes = append(notes, note)
@@ -113,7 +113,7 @@ func (h hostFolder) holdAndRecover(ctx context.Context, journals string) (notes 
 }
 
 func (h hostFolder) stages() []string {
-	names, _ := h.names(".") // whoever needs the folder says why not
+	names, _ := h.names(".") // the caller reports that when it uses the folder
 	return slices.DeleteFunc(names, func(name string) bool { return !stageName.MatchString(name) || !h.isFolder(name) })
 }
 
@@ -129,7 +129,7 @@ func (h hostFolder) recoverStage(ctx context.Context, journals, stage string) (n
 	}
 	if err != nil || t.Source != source && (t.Identity == "" || t.Identity != hostpath.Identity(filepath.Join(source, stage))) {
 		if !h.holdsOnlyCopies(stage) {
-			return fmt.Sprintf("%s looks like a pull that was cut off, but sbx has no journal of it, and leaves it alone. "+
+			return fmt.Sprintf("%s looks like an interrupted pull, but sbx has no journal of it, and leaves it alone. "+
 				"It may hold files of yours: take what you need, and delete it.", filepath.Join(source, stage)), nil
 		}
 		checkpoint("clear", stage)
@@ -143,10 +143,10 @@ func (h hostFolder) recoverStage(ctx context.Context, journals, stage string) (n
 	if err := t.recover(ctx); err != nil || !halfDone {
 		return "", err
 	}
-	return fmt.Sprintf("A pull into %s was cut off; %s.", source, t.undone()), nil
+	return fmt.Sprintf("A pull into %s was interrupted; %s.", source, t.describeUndo()), nil
 }
 
-// holdsOnlyCopies tells a stage that had not been given any of the host's files.
+// holdsOnlyCopies reports whether a stage has none of the host's own files.
 func (h hostFolder) holdsOnlyCopies(stage string) bool {
 	names, err := h.names(stage)
 	return err == nil && !slices.ContainsFunc(names, func(name string) bool {

@@ -11,9 +11,9 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/workspace/internal/fixture"
 )
 
-// cutOff runs do until just before the first step that stops at, with no
+// interrupt runs do until just before the first step that stops at, with no
 // cleanup, as a kill does. It reports whether that step came.
-func cutOff(stops func(step, name string) bool, do func()) (cut bool) {
+func interrupt(stops func(step, name string) bool, do func()) (cut bool) {
 	type kill struct{}
 	defer func(usual func(string, string)) {
 		checkpoint = usual
@@ -50,8 +50,8 @@ func afterLastMove() func(string, string) bool {
 	}
 }
 
-// tangle is a pull with every kind of move, into a folder with edits of its own.
-type tangle struct {
+// complexPull is a pull with every kind of move, into a folder with edits of its own.
+type complexPull struct {
 	Copy
 	inside        string
 	before, after []string
@@ -59,7 +59,7 @@ type tangle struct {
 
 const lines = "1\n2\n3\n4\n5\n6\n7\n"
 
-func newTangle(t *testing.T) *tangle {
+func newComplexPull(t *testing.T) *complexPull {
 	dir := fixture.Tree{"merged": "m\n" + lines, "renamed": lines, "d/gone": "gone", "link": "->merged", "folder/e/f": "f", "file": "file"}.Into(t, t.TempDir())
 	c, _, inside := copied(t, dir)
 	for _, name := range []string{"renamed", "d", "link", "folder", "file"} {
@@ -70,17 +70,17 @@ func newTangle(t *testing.T) *tangle {
 	fixture.Tree{"merged": "m\n" + lines + "host\n", "renamed": lines + "host\n"}.Into(t, dir)
 	pulled["merged"] += "host\n"
 	pulled["n/renamed"] += "host\n"
-	return &tangle{Copy: c, inside: inside, before: state(t, dir), after: state(t, pulled.Into(t, t.TempDir()))}
+	return &complexPull{Copy: c, inside: inside, before: state(t, dir), after: state(t, pulled.Into(t, t.TempDir()))}
 }
 
-// pullUntil pulls, and is cut off before it records that at the latest.
-func (g *tangle) pullUntil(t *testing.T, stops func(step, name string) bool) bool {
+// pullUntil pulls, and is interrupted before it records that at the latest.
+func (g *complexPull) pullUntil(t *testing.T, stops func(step, name string) bool) bool {
 	t.Helper()
 	p := pullOf(t, g.Copy)
-	return cutOff(stops, func() { must(t, p.Apply(t.Context())) })
+	return interrupt(stops, func() { must(t, p.Apply(t.Context())) })
 }
 
-func (g *tangle) pull(t *testing.T) *Pull {
+func (g *complexPull) pull(t *testing.T) *Pull {
 	t.Helper()
 	p, err := workOf(t, g.Copy).PlanPull(t.Context())
 	must(t, err)
@@ -93,7 +93,7 @@ func (g *tangle) pull(t *testing.T) *Pull {
 	return p
 }
 
-func (g *tangle) leftovers(t *testing.T) (names []string) {
+func (g *complexPull) leftovers(t *testing.T) (names []string) {
 	for _, pattern := range []string{g.Source + "/" + stagePrefix + "*", g.Journals + "/*", receiptOf(g.Baseline) + "*"} {
 		found, err := filepath.Glob(pattern)
 		must(t, err)
@@ -102,24 +102,24 @@ func (g *tangle) leftovers(t *testing.T) (names []string) {
 	return names
 }
 
-func (g *tangle) read(t *testing.T, name string) string {
+func (g *complexPull) read(t *testing.T, name string) string {
 	t.Helper()
 	content, err := os.ReadFile(g.Source + "/" + name)
 	must(t, err)
 	return string(content)
 }
 
-func (g *tangle) recovered(t *testing.T) string {
+func (g *complexPull) recovered(t *testing.T) string {
 	t.Helper()
 	notes, err := RecoverFolder(t.Context(), g.Source, g.Journals)
 	must(t, err)
 	return strings.Join(notes, "\n")
 }
 
-func TestPullCutOffAtEveryStep(t *testing.T) {
+func TestPullInterruptedAtEveryStep(t *testing.T) {
 	var undone, finished int
 	for n, cut := 0, true; cut; n++ {
-		g := newTangle(t)
+		g := newComplexPull(t)
 		whole := scanned(t, g.Source).Digest()
 		cut = g.pullUntil(t, atStep(n))
 		if n%2 == 0 { // or else the pull does it
@@ -139,14 +139,14 @@ func TestPullCutOffAtEveryStep(t *testing.T) {
 	}
 }
 
-func TestRecoveryCutOffAtEveryStep(t *testing.T) {
+func TestRecoveryInterruptedAtEveryStep(t *testing.T) {
 	for n, cut := 0, true; cut; n++ {
-		g := newTangle(t)
+		g := newComplexPull(t)
 		same(t, g.pullUntil(t, afterLastMove()), true)
 		root, err := os.OpenRoot(g.Source)
 		must(t, err)
 		h := hostFolder{root}
-		cut = cutOff(atStep(n), func() {
+		cut = interrupt(atStep(n), func() {
 			_, err := h.recoverStage(t.Context(), g.Journals, h.stages()[0])
 			must(t, err)
 		})
@@ -157,9 +157,9 @@ func TestRecoveryCutOffAtEveryStep(t *testing.T) {
 	}
 }
 
-func TestEditsAfterACutOffPullAreKept(t *testing.T) {
+func TestEditsAfterAnInterruptedPullAreKept(t *testing.T) {
 	for n, cut := 0, true; cut; n++ {
-		g := newTangle(t)
+		g := newComplexPull(t)
 		cut = g.pullUntil(t, atStep(n))
 		edited := map[string]bool{}
 		for _, name := range []string{"merged", "renamed", "n/renamed", "file/new\xff"} {
@@ -180,7 +180,7 @@ func TestEditsAfterACutOffPullAreKept(t *testing.T) {
 }
 
 func TestRecoveryOverwritesNothingAndDropsNothing(t *testing.T) {
-	g := newTangle(t)
+	g := newComplexPull(t)
 	g.pullUntil(t, afterLastMove())
 	must(t, os.RemoveAll(g.Source+"/n"))
 	fixture.Tree{"renamed": "another"}.Into(t, g.Source)
@@ -192,7 +192,7 @@ func TestRecoveryOverwritesNothingAndDropsNothing(t *testing.T) {
 }
 
 func TestUnrecordedPullIsTheBaseOfTheNext(t *testing.T) {
-	g := newTangle(t)
+	g := newComplexPull(t)
 	same(t, g.pullUntil(t, func(string, string) bool { return false }), false)
 	for _, c := range pullOf(t, g.Copy).Pulled { // a dry run
 		same(t, c.Outcome, Present)
@@ -203,24 +203,24 @@ func TestUnrecordedPullIsTheBaseOfTheNext(t *testing.T) {
 	same(t, g.read(t, "file/new\xff"), "newer")
 
 	// An editor saves what it had before the pull.
-	g = newTangle(t)
+	g = newComplexPull(t)
 	g.pullUntil(t, func(string, string) bool { return false })
 	fixture.Tree{"merged": "m\n" + lines + "host\nlater\n"}.Into(t, g.Source)
 	g.pull(t)
 	same(t, g.read(t, "merged"), "M\n"+lines+"host\nlater\n")
 }
 
-func TestCutOffPullIsFoundFromOtherFolders(t *testing.T) {
-	for name, from := range map[string]func(*tangle) string{
-		"above": func(g *tangle) string { return filepath.Dir(g.Source) },
-		"below": func(g *tangle) string { return g.Source + "/file" },
-		"moved": func(g *tangle) string {
+func TestInterruptedPullIsFoundFromOtherFolders(t *testing.T) {
+	for name, from := range map[string]func(*complexPull) string{
+		"above": func(g *complexPull) string { return filepath.Dir(g.Source) },
+		"below": func(g *complexPull) string { return g.Source + "/file" },
+		"moved": func(g *complexPull) string {
 			must(t, os.Rename(g.Source, g.Source+"-moved"))
 			g.Source += "-moved"
 			return g.Source
 		},
 	} {
-		g := newTangle(t)
+		g := newComplexPull(t)
 		g.pullUntil(t, afterLastMove())
 		notes, err := RecoverFolder(t.Context(), from(g), g.Journals)
 		must(t, err)
@@ -231,11 +231,11 @@ func TestCutOffPullIsFoundFromOtherFolders(t *testing.T) {
 }
 
 func TestStageWithoutAJournalIsNeverObeyed(t *testing.T) {
-	genuine := newTangle(t)
+	genuine := newComplexPull(t)
 	genuine.pullUntil(t, afterLastMove())
 	stage := filepath.Base(genuine.leftovers(t)[0])
 
-	g := newTangle(t)
+	g := newComplexPull(t)
 	g.Journals = genuine.Journals
 	must(t, os.CopyFS(g.Source+"/"+stage, os.DirFS(genuine.Source+"/"+stage)))
 	fixture.Tree{
@@ -264,13 +264,13 @@ func TestStageWithoutAJournalIsNeverObeyed(t *testing.T) {
 }
 
 func TestPullFlushesBeforeEachStepThatReliesOnIt(t *testing.T) {
-	g := newTangle(t)
+	g := newComplexPull(t)
 	var steps []string
 	g.pullUntil(t, func(step, name string) bool {
 		switch inStage := strings.HasPrefix(name, stagePrefix); {
 		case step == "store" && filepath.Dir(name) == g.Journals:
 			step = "journal"
-		case step == "link" || step == "rename" && inStage && !strings.Contains(name, string(hollow)):
+		case step == "link" || step == "rename" && inStage && !strings.Contains(name, string(emptyFolders)):
 			step = "set aside"
 		case step == "rename" && !inStage:
 			step = "put"

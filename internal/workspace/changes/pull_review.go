@@ -72,7 +72,7 @@ func (p *Pull) leadsOut(link string, written map[string]string) bool {
 		rest = rest[1:]
 		target, isWritten := written[next]
 		if !isWritten && p.removes[next] == nil {
-			target, _ = p.root.Readlink(next) // most are no links
+			target, _ = p.root.Readlink(next) // most are not links
 		}
 		switch {
 		case target == "":

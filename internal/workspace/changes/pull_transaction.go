@@ -20,7 +20,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/workspace"
 )
 
-// transaction is a pull that is under way, or one that was cut off.
+// transaction is a pull that is under way, or one that was interrupted.
 type transaction struct {
 	hostFolder
 	journal
@@ -32,8 +32,8 @@ type transaction struct {
 
 func (t *transaction) save() error { return store(filepath.Join(t.journals, t.Stage), t.journal) }
 
-// recover undoes the pull unless it is past that, and cleans up. It goes by
-// what is in the stage, so it can itself be cut off and run again.
+// recover undoes the pull unless it is final, and cleans up. It decides from
+// what is in the stage, so it can itself be interrupted and run again.
 func (t *transaction) recover(ctx context.Context) error {
 	if len(t.Moves) > 0 {
 		if err := t.undo(ctx); err != nil {
@@ -47,7 +47,7 @@ func (t *transaction) undo(ctx context.Context) error {
 	arrived, stays := receipt{}, map[int]bool{}
 	for i, m := range slices.Backward(t.Moves) {
 		var err error
-		if stays[i], err = t.takeBack(ctx, i, m); err != nil {
+		if stays[i], err = t.undoWrite(ctx, i, m); err != nil {
 			return err
 		}
 		if stays[i] {
@@ -56,21 +56,21 @@ func (t *transaction) undo(ctx context.Context) error {
 	}
 	t.prune(slices.Backward(t.Made))
 	for i, m := range t.Moves {
-		if empty, _ := t.empties(t.staged(hollow, i), nil); empty && m.Writes != nil && t.isFree(m.Writes.Path) {
-			if err := errors.Join(t.makeParents(m.Writes.Path), t.rename(t.staged(hollow, i), m.Writes.Path)); err != nil {
+		if empty, _ := t.becomesEmpty(t.staged(emptyFolders, i), nil); empty && m.Writes != nil && t.isFree(m.Writes.Path) {
+			if err := errors.Join(t.makeParents(m.Writes.Path), t.rename(t.staged(emptyFolders, i), m.Writes.Path)); err != nil {
 				return err
 			}
 		}
 	}
 	for i, m := range t.Moves {
-		// What was only deleted has nothing of the host's own, and gives way.
+		// A deleted file had no edits of the host's, so a new file at its path wins.
 		if stays[i] || m.Writes == nil && !t.isFree(m.Removes.Path) {
 			continue
 		}
-		err := errors.Join(t.putBack(ctx, t.staged(removed, i), m.Removes), t.putBack(ctx, t.staged(displaced, i), m.Replaces))
+		err := errors.Join(t.restore(ctx, t.staged(removed, i), m.Removes), t.restore(ctx, t.staged(displaced, i), m.Replaces))
 		// A file that was only linked has not left its path.
 		if err == nil && m.Replaces != nil && !t.has(t.staged(incoming, i)) {
-			err = t.putBack(ctx, t.staged(linked, i), m.Replaces)
+			err = t.restore(ctx, t.staged(linked, i), m.Replaces)
 		}
 		if err != nil {
 			return err
@@ -79,12 +79,12 @@ func (t *transaction) undo(ctx context.Context) error {
 	if err := t.flush(); err != nil {
 		return err
 	}
-	return t.settle(arrived, nil)
+	return t.markFinal(arrived, nil)
 }
 
-// takeBack removes what a move has put in place. If that was edited since, the
+// undoWrite removes what a move has put in place. If that was edited since, the
 // whole move stays: what it set aside is merged into the edited file.
-func (t *transaction) takeBack(ctx context.Context, i int, m move) (stays bool, err error) {
+func (t *transaction) undoWrite(ctx context.Context, i int, m move) (stays bool, err error) {
 	if m.Writes == nil || t.has(t.staged(incoming, i)) {
 		return false, nil
 	}
@@ -99,21 +99,21 @@ func (t *transaction) takeBack(ctx context.Context, i int, m move) (stays bool, 
 	switch {
 	case err != nil || there.entry == nil:
 		return false, err
-	case !alike(there.entry, m.Writes.entry()):
+	case !alike(there.entry, m.Writes):
 		return true, nil
 	case m.Replaces == nil:
 		return false, t.rename(m.Writes.Path, t.staged(incoming, i))
 	}
-	if kept, err := t.inspect(ctx, old); err != nil || !sameContent(kept.entry, m.Replaces.entry()) {
-		return true, errors.Join(err, t.putBeside(old, m.Replaces.Path))
+	if kept, err := t.inspect(ctx, old); err != nil || !sameContent(kept.entry, m.Replaces) {
+		return true, errors.Join(err, t.restoreBeside(old, m.Replaces.Path))
 	}
 	return false, t.rename(old, m.Writes.Path)
 }
 
-// putBack returns a file that was set aside, if it was, and overwrites nothing.
+// restore returns a file that was set aside, if it was, and overwrites nothing.
 // One that changed in the stage, which a mount shows to a sandbox, does not
 // get its name back.
-func (t *transaction) putBack(ctx context.Context, staged string, was *version) error {
+func (t *transaction) restore(ctx context.Context, staged string, was *workspace.Entry) error {
 	if was == nil {
 		return nil
 	}
@@ -127,8 +127,8 @@ func (t *transaction) putBack(ctx context.Context, staged string, was *version) 
 		return err
 	case there.entry != nil && sameContent(there.entry, kept.entry):
 		return nil
-	case there != hostFile{} || !sameContent(kept.entry, was.entry()):
-		return t.putBeside(staged, was.Path)
+	case there != hostFile{} || !sameContent(kept.entry, was):
+		return t.restoreBeside(staged, was.Path)
 	}
 	if err := t.makeParents(was.Path); err != nil {
 		return err
@@ -136,7 +136,7 @@ func (t *transaction) putBack(ctx context.Context, staged string, was *version) 
 	return t.rename(staged, was.Path)
 }
 
-func (t *transaction) putBeside(staged, at string) error {
+func (t *transaction) restoreBeside(staged, at string) error {
 	suffix := ".before-pull-" + strings.TrimPrefix(t.Stage, stagePrefix)
 	for _, name := range []string{at + suffix, path.Base(staged) + suffix} {
 		if t.isFree(name) {
@@ -147,11 +147,11 @@ func (t *transaction) putBeside(staged, at string) error {
 	return fmt.Errorf("there is no free name for the host's earlier %s", at)
 }
 
-// undone tells the user what an undo did.
-func (t *transaction) undone() string {
+// describeUndo tells the user what an undo did.
+func (t *transaction) describeUndo() string {
 	text := "it was undone"
 	if len(t.Arrived) > 0 {
-		text += ", but for the files that were edited since"
+		text += ", except for the files that were edited since"
 	}
 	if len(t.beside) > 0 {
 		text += ", and what could not go back to its path is in " + strings.Join(t.beside, ", ")
@@ -159,13 +159,13 @@ func (t *transaction) undone() string {
 	return text
 }
 
-// settle is the point after which nothing is undone.
-func (t *transaction) settle(arrived receipt, prune []string) error {
+// markFinal records the point after which nothing is undone.
+func (t *transaction) markFinal(arrived receipt, prune []string) error {
 	t.Moves, t.Made, t.Arrived, t.Prune = nil, nil, arrived, prune
 	return t.save()
 }
 
-// finish leaves nothing of a settled pull but its receipt.
+// finish removes the stage and the journal of a final pull, and leaves its receipt.
 func (t *transaction) finish() error {
 	if len(t.Arrived) > 0 {
 		all := readReceipt(t.Baseline)
@@ -234,13 +234,13 @@ func (t *transaction) touch(name string) {
 	t.dirty[name] = true
 }
 
-// flush returns once all that was done so far would outlast a power cut.
+// flush returns once all that was done so far would survive a power cut.
 func (t *transaction) flush() error {
 	const atOnce = 32 // a file system commits them together
 	var flushes errgroup.Group
 	flushes.SetLimit(atOnce)
 	for _, name := range slices.Sorted(maps.Keys(t.dirty)) {
-		// A folder may have been removed since, or have given way to a file or link.
+		// A folder may have been removed since, or replaced by a file or link.
 		if path.Dir(name) == t.Stage && t.has(name) || t.isFolder(name) {
 			checkpoint("flush", name)
 			flushes.Go(func() error { return flush(t.root.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK, 0)) })

@@ -10,69 +10,67 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/workspace"
 )
 
-// AtRisk is the work that would be lost with the sandbox: its changes, but for
+// AtRisk is the work that would be lost with the sandbox: its changes, except
 // those that setup made and those that the host has too.
 func (c Copy) AtRisk(ctx context.Context) (*Work, error) {
-	return c.atRisk(ctx, &scanner{Copy: c, known: c.Held}, nil)
+	return c.atRisk(ctx, c.newScanner(), nil)
 }
 
 // nextSync is a sync that is yet to happen.
 type nextSync struct {
-	reach *scanner           // covers what it may overwrite
-	host  workspace.Manifest // what the host has, of which it may hold back some
+	scope *scanner           // covers what it may overwrite
+	host  workspace.Manifest // what the host has, of which the sync may send only some
 }
 
 // Overwritten is the part of [Copy.AtRisk] that a sync would replace or remove,
 // ignored files included, and what is in a folder that is in the way of a file.
-// The host's files are the same as to, unless some are held back.
+// host equals to, unless the sync holds some files back.
 func (c Copy) Overwritten(ctx context.Context, to, host workspace.Manifest) (*Work, error) {
-	return c.atRisk(ctx, c.scannerForSyncs(to, host), &nextSync{reach: c.scannerForSyncs(to), host: host})
+	return c.atRisk(ctx, c.scannerForSyncs(to, host), &nextSync{scope: c.scannerForSyncs(to), host: host})
 }
 
-// scannerForSyncs looks where a sync to any of these would write.
+// scannerForSyncs scans the paths that a sync to any of these would write.
 func (c Copy) scannerForSyncs(targets ...workspace.Manifest) *scanner {
-	whole := map[string]bool{}
+	subtrees := map[string]bool{}
 	for _, to := range targets {
 		for before, after := range workspace.Pairs(c.Held, to) {
 			if at, touched := workspace.Touches(before, after); touched {
-				whole[at] = whole[at] || unlessFolder(after) != nil // the sandbox may have a folder there
+				subtrees[at] = subtrees[at] || unlessFolder(after) != nil // the sandbox may have a folder there
 			}
 		}
 	}
-	l := c.scannerFor(slices.Collect(maps.Keys(whole)))
-	l.whole = whole
-	return l
+	s := c.scannerFor(slices.Collect(maps.Keys(subtrees)))
+	s.subtrees = subtrees
+	return s
 }
 
 // atRisk takes nil for a sandbox that is to be removed.
-func (c Copy) atRisk(ctx context.Context, l *scanner, sync *nextSync) (*Work, error) {
-	l.rescuing = true
-	found, err := l.scan(ctx)
+func (c Copy) atRisk(ctx context.Context, s *scanner, sync *nextSync) (*Work, error) {
+	s.bestEffort = true
+	found, err := s.scan(ctx)
 	if err != nil {
 		return nil, err
 	}
-	w := c.newWork(l, found)
+	w := c.newWork(s, found)
 	w.Unread = slices.DeleteFunc(w.Unread, func(at string) bool {
 		made := c.Notes.setup.Find(at)
 		return made != nil && made.Unsure
 	})
-	suspects := map[string]bool{}
+	candidates := c.Notes.pulled.Paths()
 	for _, change := range c.changes(found) {
-		suspects[change.Path()] = true
+		candidates = append(candidates, change.Path())
 	}
-	for _, e := range c.Notes.pulled.Entries {
-		suspects[e.Path] = true
-	}
-	for _, at := range slices.Sorted(maps.Keys(suspects)) {
+	slices.Sort(candidates)
+	for _, at := range slices.Compact(candidates) {
 		now := unlessFolder(found.Find(at))
-		change := Change{before: c.given(c.Held.Find(at), now), after: now}
+		change := Change{before: c.baseOf(c.Held.Find(at), now), after: now}
 		switch {
-		case !l.covers(at) || c.Notes.bySetup(at, now):
+		case !s.covers(at) || c.Notes.bySetup(at, now):
 		case sync != nil && alike(now, unlessFolder(sync.host.Find(at))):
 			if !alike(change.before, change.after) {
-				w.agreed = append(w.agreed, change)
+				w.alsoOnHost = append(w.alsoOnHost, change)
 			}
-		case sync == nil || sync.reach.covers(at):
+		case sync == nil || sync.scope.covers(at):
 			if err := w.addIfAtRisk(ctx, at, change); err != nil {
 				return nil, errors.Join(err, w.Close())
 			}
@@ -85,13 +83,13 @@ func (w *Work) addIfAtRisk(ctx context.Context, at string, change Change) error 
 	if err := w.open(ctx); err != nil {
 		return err
 	}
-	host, known := w.versions.onHost(ctx, at)
+	host, known := w.contents.onHost(ctx, at)
 	if known && alike(host, change.after) {
 		return nil
 	}
 	pulled, earlier := w.copy.Notes.pulled.Find(at), w.copy.Notes.beforePull.versions(at)
-	if pulled != nil && len(earlier) > 0 && (!known || !w.versions.hasPulled(ctx, host, earlier, unlessAbsent(pulled))) {
-		// The change starts where the host is again, or else before the first pull.
+	if pulled != nil && len(earlier) > 0 && (!known || !w.contents.hasPulled(ctx, host, earlier, unlessAbsent(pulled))) {
+		// The change's base is the version that the host went back to, or else the oldest.
 		change.pulled = alike(change.before, change.after)
 		change.before = earlier[max(0, slices.IndexFunc(earlier, func(e *workspace.Entry) bool { return alike(e, host) }))]
 		w.undone = append(w.undone, at)
@@ -105,15 +103,15 @@ func (w *Work) addIfAtRisk(ctx context.Context, at string, change Change) error 
 // SyncNotes are the notes for the sync that overwrites this work, once it is saved. A
 // change that has reached the host in another way, as by a patch, counts as pulled.
 func (w *Work) SyncNotes() Notes {
-	return w.copy.Notes.withPulls(w.agreed).withoutPulls(func(at string) bool {
+	return w.copy.Notes.withPulls(w.alsoOnHost).withoutPulls(func(at string) bool {
 		_, undone := slices.BinarySearch(w.undone, at)
 		return undone
 	})
 }
 
-// hasPulled reports whether the host's file still has what a pull brought, if need
-// be among later edits.
-func (v *versions) hasPulled(ctx context.Context, host *workspace.Entry, earlier []*workspace.Entry, pulled *workspace.Entry) bool {
+// hasPulled reports whether the host's file still has what a pull brought, possibly
+// along with later edits.
+func (v *contentStore) hasPulled(ctx context.Context, host *workspace.Entry, earlier []*workspace.Entry, pulled *workspace.Entry) bool {
 	if alike(host, pulled) {
 		return true
 	}
@@ -121,7 +119,7 @@ func (v *versions) hasPulled(ctx context.Context, host *workspace.Entry, earlier
 		if !workspace.IsFile(e) {
 			return "", false
 		}
-		text, ok, _ := v.text(ctx, e) // in doubt, it is saved
+		text, ok, _ := v.text(ctx, e) // if it cannot be read, it is saved
 		return text, ok
 	}
 	ours, hasOurs := text(host)
@@ -147,7 +145,7 @@ func (w *Work) Paths() []string {
 	return paths
 }
 
-// Unpulled is [Work.Paths] less those that were pulled once, and that the host has
+// Unpulled is [Work.Paths] without those that were pulled once, and that the host has
 // changed since.
 func (w *Work) Unpulled() []string {
 	var paths []string

@@ -82,7 +82,7 @@ func text(t *testing.T, name string) string {
 	return string(content)
 }
 
-func TestWhatSetupMadeIsJudgedByContent(t *testing.T) {
+func TestWhatSetupMadeIsComparedByContent(t *testing.T) {
 	c, _, inside := copied(t, fixture.Tree{"patched": "1", "dropped": "1", "both": "1", "deleted": "1"}.Into(t, t.TempDir()))
 	fixture.Tree{"made": "1", "touched": "1", "stealthy": "1", "cleaned": "1", "patched": "2"}.Into(t, inside)
 	must(t, os.Remove(inside+"/dropped"))
@@ -212,10 +212,10 @@ func TestEditsCountAfterAnUnfinishedSync(t *testing.T) {
 
 	to := scanned(t, dir)
 	notes := c.Notes.Syncing(c.Held, to).Synced(c.Held, to)
-	same(t, fmt.Sprint(len(notes.offered), notes.beforeSync.Empty()), "0 true")
+	same(t, fmt.Sprint(len(notes.unconfirmed), notes.beforeSync.Empty()), "0 true")
 }
 
-func TestOverwrittenLooksOnlyWhereASyncWouldWrite(t *testing.T) {
+func TestOverwrittenScansOnlyWhereASyncWouldWrite(t *testing.T) {
 	dir := fixture.Tree{"both": "1", "agreed": "1", "host": "1", "removed": "1", "d/sandbox": "1", "back": "1", "deleted": "1"}.Into(t, t.TempDir())
 	c, rt, inside := copied(t, dir)
 	fixture.Tree{"both": "22", "agreed": "22", "host": "22", "new": "22", "back": "22"}.Into(t, dir)

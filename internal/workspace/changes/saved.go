@@ -27,8 +27,8 @@ const (
 	savedContents = "files/contents"
 )
 
-// mostOldContent bounds the old versions that are saved for patches and merges.
-const mostOldContent = 64 << 20
+// maxOldContent bounds the old versions that are saved for patches and merges.
+const maxOldContent = 64 << 20
 
 // Archive takes the files of saved work, one after another.
 type Archive interface {
@@ -94,12 +94,12 @@ func (w *Work) sides() (before, after workspace.Manifest) {
 }
 
 // Save writes work that is at risk, for [OpenSaved]. A file that cannot be read
-// moves to Unread, and one that has gone since the look is dropped.
+// moves to Unread, and one that has gone since the scan is dropped.
 func (w *Work) Save(ctx context.Context, to Archive) error {
 	if err := w.open(ctx); err != nil {
 		return err
 	}
-	s := saver{versions: w.versions, to: to, has: map[workspace.Digest]bool{}}
+	s := saver{contentStore: w.contents, to: to, has: map[workspace.Digest]bool{}}
 	failed := map[string]bool{}
 	for _, e := range w.newVersions() {
 		switch err := s.add(e, func(to io.Writer) error { return s.read(ctx, e, to) }); {
@@ -146,7 +146,7 @@ func (w *Work) foldersLeft() workspace.Manifest {
 }
 
 type saver struct {
-	*versions
+	*contentStore
 	to      Archive
 	has     map[workspace.Digest]bool
 	digests []byte
@@ -173,13 +173,13 @@ func contentName(number int) string { return "files/" + strconv.Itoa(number) }
 
 // addOldVersions takes those of edited files first, since merges need them.
 func (s *saver) addOldVersions(ctx context.Context, changes []Change) error {
-	left := int64(mostOldContent)
+	left := int64(maxOldContent)
 	for _, kind := range []ChangeType{Modified, Deleted} {
 		for _, c := range changes {
 			if c.Type() != kind || !workspace.IsFile(c.before) || c.before.Size > min(left, patch.MaxText) {
 				continue
 			}
-			content, done, _ := s.open(ctx, c.before) // the work is whole without it
+			content, done, _ := s.open(ctx, c.before) // the work is complete without it
 			if content == nil {
 				continue
 			}
@@ -222,9 +222,9 @@ func (c Copy) OpenSaved(ctx context.Context, from fs.FS, prefix string) (*Work, 
 	if err := w.open(ctx); err != nil {
 		return nil, err
 	}
-	w.versions.saved = &savedFiles{FS: from, numbers: map[workspace.Digest]int{}}
+	w.contents.saved = &savedFiles{FS: from, numbers: map[workspace.Digest]int{}}
 	for number := range len(digests) / sha256.Size {
-		w.versions.saved.numbers[workspace.Digest(digests[number*sha256.Size:])] = number
+		w.contents.saved.numbers[workspace.Digest(digests[number*sha256.Size:])] = number
 	}
 	if err := w.findRenames(ctx); err != nil {
 		return nil, errors.Join(err, w.Close())
@@ -233,7 +233,7 @@ func (c Copy) OpenSaved(ctx context.Context, from fs.FS, prefix string) (*Work, 
 }
 
 // unpack gets a content from saved work.
-func (v *versions) unpack(ctx context.Context, e *workspace.Entry) error {
+func (v *contentStore) unpack(ctx context.Context, e *workspace.Entry) error {
 	number, found := v.saved.numbers[e.Digest]
 	if !found {
 		return fmt.Errorf("the saved work lacks the content of %s", e.Path)

@@ -164,7 +164,7 @@ func TestWorkspaceIsWhatGitLists(t *testing.T) {
 		found, err := (&scanner{Copy: inside, known: inside.Held}).scan(t.Context())
 		must(tr, err)
 		if diff := cmp.Diff(want, files(found), cmpopts.EquateEmpty()); diff != "" {
-			draw.Fatalf("(-git +look)\n%s", diff)
+			draw.Fatalf("(-git +sandbox)\n%s", diff)
 		}
 	})
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// Event is a change between two looks at a workspace.
+// Event is a change between two scans of a workspace.
 type Event struct {
 	Change
 	Time  time.Time
@@ -27,34 +27,34 @@ type WatchOptions struct {
 	Event  func(Event) error
 }
 
-// A watch rests for several times as long as a look took, so that it costs a
+// A watch pauses for several times as long as a scan took, so that it costs a
 // sandbox little whatever the size of its workspace.
 const (
-	shortestRest = 200 * time.Millisecond
-	restFactor   = 4
+	minPause    = 200 * time.Millisecond
+	pauseFactor = 4
 )
 
 // Watch reports changes until ctx ends, or there is an error.
 func (c Copy) Watch(ctx context.Context, options WatchOptions) error {
 	w := watcher{WatchOptions: options}
 	var err error
-	if w.versions, err = c.openVersions(ctx); err != nil {
+	if w.contents, err = c.openContents(ctx); err != nil {
 		return err
 	}
-	defer w.versions.close() //nolint:errcheck // they are only temporary files
+	defer w.contents.close() //nolint:errcheck // they are only temporary files
 	var unread []string
 	for known, first := c.Held, true; ; first = false {
 		began := time.Now()
-		l := scanner{Copy: c, known: known, polling: true}
-		found, err := l.scan(ctx)
+		s := scanner{Copy: c, known: known, polling: true}
+		found, err := s.scan(ctx)
 		if err != nil {
 			return err
 		}
-		w.prefix = l.prefix
-		rest := max(shortestRest, restFactor*time.Since(began))
+		w.prefix = s.prefix
+		pause := max(minPause, pauseFactor*time.Since(began))
 		// What fails only once was most likely being removed.
-		if lasting := w.lasting(l.unread, unread); len(lasting) > 0 {
-			w.Unread(lasting)
+		if paths := w.newlyUnreadable(s.unread, unread); len(paths) > 0 {
+			w.Unread(paths)
 		}
 		if first {
 			err = w.begin(ctx, known, found)
@@ -64,8 +64,8 @@ func (c Copy) Watch(ctx context.Context, options WatchOptions) error {
 		if err != nil {
 			return err
 		}
-		known, unread = found, l.unread
-		if err := sdk.Sleep(ctx, rest); err != nil {
+		known, unread = found, s.unread
+		if err := sdk.Sleep(ctx, pause); err != nil {
 			return err
 		}
 	}
@@ -74,18 +74,18 @@ func (c Copy) Watch(ctx context.Context, options WatchOptions) error {
 type watcher struct {
 	WatchOptions
 	prefix   string
-	versions *versions
+	contents *contentStore
 	warned   []string
 }
 
-func (w *watcher) lasting(now, before []string) (news []string) {
+func (w *watcher) newlyUnreadable(now, before []string) (paths []string) {
 	for _, at := range now {
 		if _, again := slices.BinarySearch(before, at); again && !slices.Contains(w.warned, at) {
-			news = append(news, at)
+			paths = append(paths, at)
 		}
 	}
-	w.warned = append(w.warned, news...)
-	return news
+	w.warned = append(w.warned, paths...)
+	return paths
 }
 
 // begin keeps the contents that only the sandbox has, for the first patches.
@@ -94,12 +94,12 @@ func (w *watcher) begin(ctx context.Context, held, found workspace.Manifest) err
 		found.Entries[i].Unsure = false
 	}
 	changes := changesBetween(held, found)
-	for _, at := range w.versions.Managed { // no baseline has these
+	for _, at := range w.contents.Managed { // no baseline has these
 		changes = append(changes, Change{after: found.Find(at)})
 	}
 	for _, c := range changes {
 		if w.Patches && !c.Large() {
-			if err := w.versions.fetch(ctx, c.after); err != nil && !isUnreadable(err) {
+			if err := w.contents.fetch(ctx, c.after); err != nil && !isUnreadable(err) {
 				return err
 			}
 		}
@@ -114,7 +114,7 @@ func (w *watcher) report(ctx context.Context, known, found workspace.Manifest) e
 		event := Event{Change: c, Time: time.Now()}
 		if w.Patches && !c.Large() {
 			var text strings.Builder
-			if _, err := w.versions.writePatch(ctx, &text, c, patchOptions{w.prefix, w.UTF8}); err != nil && !isUnreadable(err) {
+			if _, err := w.contents.writePatch(ctx, &text, c, patchOptions{w.prefix, w.UTF8}); err != nil && !isUnreadable(err) {
 				return err
 			}
 			event.Patch = text.String()
@@ -124,7 +124,7 @@ func (w *watcher) report(ctx context.Context, known, found workspace.Manifest) e
 		}
 	}
 	if w.Patches && len(changes) > 0 {
-		return w.versions.keepOnly(found)
+		return w.contents.keepOnly(found)
 	}
 	return nil
 }

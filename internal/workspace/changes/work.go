@@ -35,22 +35,22 @@ type Work struct {
 	// Repositories are the folders that have a .git, with "." for the top.
 	Repositories []string
 
-	copy     Copy
-	found    workspace.Manifest
-	tracked  workspace.Manifest // see Track
-	agreed   []Change           // those that a sync would send as they are
-	undone   []string           // the paths whose pulled changes the host has undone, sorted
-	versions *versions          // nil until a content is needed
+	copy       Copy
+	found      workspace.Manifest
+	tracked    workspace.Manifest // see Track
+	alsoOnHost []Change           // those that the host has too
+	undone     []string           // the paths whose pulled changes the host has undone, sorted
+	contents   *contentStore      // nil until a content is needed
 }
 
 // Work compares the workspace with what was copied in.
 func (c Copy) Work(ctx context.Context) (*Work, error) {
-	l := &scanner{Copy: c, known: c.Held}
-	found, err := l.scan(ctx)
+	s := c.newScanner()
+	found, err := s.scan(ctx)
 	if err != nil {
 		return nil, err
 	}
-	w := c.newWork(l, found)
+	w := c.newWork(s, found)
 	for _, change := range c.changes(found) {
 		w.add(change)
 	}
@@ -63,8 +63,8 @@ func (c Copy) Work(ctx context.Context) (*Work, error) {
 	return w, nil
 }
 
-func (c Copy) newWork(l *scanner, found workspace.Manifest) *Work {
-	return &Work{Prefix: l.prefix, Unread: l.unread, Repositories: l.repositories, copy: c, found: found}
+func (c Copy) newWork(s *scanner, found workspace.Manifest) *Work {
+	return &Work{Prefix: s.prefix, Unread: s.unread, Repositories: s.repositories, copy: c, found: found}
 }
 
 func (w *Work) add(change Change) {
@@ -81,21 +81,21 @@ func inGit(at string) bool {
 }
 
 func (w *Work) open(ctx context.Context) (err error) {
-	if w.versions == nil {
-		w.versions, err = w.copy.openVersions(ctx)
+	if w.contents == nil {
+		w.contents, err = w.copy.openContents(ctx)
 	}
 	return err
 }
 
-// Copy is the workspace that has the work.
+// Copy returns the workspace that the work is in.
 func (w *Work) Copy() Copy { return w.copy }
 
 // Close removes the temporary files.
 func (w *Work) Close() error {
-	if w.versions == nil {
+	if w.contents == nil {
 		return nil
 	}
-	return w.versions.close()
+	return w.contents.close()
 }
 
 // Narrow keeps only what is at or below these clean paths of the workspace, or with
@@ -129,12 +129,12 @@ func (w *Work) Fetch(ctx context.Context) error {
 			entries = append(entries, c.after)
 		}
 	}
-	return w.versions.fetchAll(ctx, entries)
+	return w.contents.fetchAll(ctx, entries)
 }
 
 // WritePatch writes one of the changes in git's format.
 func (w *Work) WritePatch(ctx context.Context, to io.Writer, c Change, utf8 bool) (Patched, error) {
-	return w.versions.writePatch(ctx, to, c, patchOptions{Prefix: w.Prefix, UTF8: utf8})
+	return w.contents.writePatch(ctx, to, c, patchOptions{Prefix: w.Prefix, UTF8: utf8})
 }
 
 // findRenames pairs deleted files with new ones: the same, and then similar.
@@ -171,20 +171,20 @@ func pair(deleted, created *Change, similarity int) {
 
 func (w *Work) pairSimilar(ctx context.Context, deleted, created []*Change) error {
 	// Beyond these bounds a rename shows as a deletion and a creation.
-	const leastSimilarity, mostPairs, mostBytes = 50, 250_000, 32 << 20
-	if pairs := len(deleted) * len(created); pairs == 0 || pairs > mostPairs {
+	const minSimilarity, maxPairs, maxBytes = 50, 250_000, 32 << 20
+	if pairs := len(deleted) * len(created); pairs == 0 || pairs > maxPairs {
 		return nil
 	}
-	sketches, left := map[*Change]patch.Sketch{}, int64(mostBytes)
+	sketches, left := map[*Change]patch.Sketch{}, int64(maxBytes)
 	for _, c := range slices.Concat(deleted, created) {
 		e := cmp.Or(c.before, c.after)
 		if e.Size > min(left, patch.MaxText) {
 			continue
 		}
-		if err := w.versions.fetch(ctx, c.after); err != nil && !isUnreadable(err) {
+		if err := w.contents.fetch(ctx, c.after); err != nil && !isUnreadable(err) {
 			return err
 		}
-		text, isText, err := w.versions.text(ctx, e)
+		text, isText, err := w.contents.text(ctx, e)
 		if err != nil {
 			return err
 		}
@@ -199,7 +199,7 @@ func (w *Work) pairSimilar(ctx context.Context, deleted, created []*Change) erro
 	var matches []match
 	for _, from := range deleted {
 		for _, to := range created {
-			if similarity := sketches[from].Similarity(sketches[to]); similarity >= leastSimilarity {
+			if similarity := sketches[from].Similarity(sketches[to]); similarity >= minSimilarity {
 				matches = append(matches, match{from, to, min(similarity, 99)})
 			}
 		}

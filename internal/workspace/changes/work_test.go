@@ -238,7 +238,7 @@ func TestFalseAnswersFromTheSandbox(t *testing.T) {
 	c, rt, inside := copied(t, fixture.Tree{"d/f": "1", ".gitignore": ""}.Into(t, t.TempDir()))
 	for _, name := range []string{"", ".", "..", "../x", "/x", ".git/x", "a\x00", "d"} {
 		rt.falsify = func(s *sdk.Survey) { s.Folders["."] = append(s.Folders["."], sdk.FileInfo{Name: name}) }
-		if _, err := c.Work(t.Context()); err == nil || !strings.Contains(err.Error(), "false listing") {
+		if _, err := c.Work(t.Context()); err == nil || !strings.Contains(err.Error(), "invalid listing") {
 			t.Errorf("%q: got %v", name, err)
 		}
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// Guards returns the least set of guards that hides some paths of dir and makes
+// Guards returns the smallest set of guards that hides some paths of dir and makes
 // others read-only, with every folder above them pinned so that none can be
 // swapped by renaming a parent. Paths that are missing are left out.
 func Guards(dir string, hidden, readOnly []string) ([]sdk.Guard, error) {
@@ -69,7 +69,7 @@ func checkSpellings(dir string, folder fs.FS, guards []sdk.Guard) error {
 			if _, err := fs.Lstat(folder, parent+other); err != nil {
 				continue
 			}
-			// Two files may differ only by case. Their inodes do not tell, since FUSE makes them up.
+			// Two files may differ only by case. Inode numbers cannot show that, since FUSE invents them.
 			entries, err := fs.ReadDir(folder, filepath.Clean(parent))
 			if err != nil {
 				return err

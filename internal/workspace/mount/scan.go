@@ -23,8 +23,8 @@ type Protected struct {
 	Named    []string // files with a name that was asked for
 }
 
-// Scan looks through dir, which has no links in it, and follows none.
-// It leaves out excluded links: what they lead to is judged by its own name.
+// Scan walks dir, which must be a real path, and follows no link.
+// It leaves out excluded links: their targets are matched by their own names.
 func Scan(ctx context.Context, dir string, exclude, skip []string, named func(name string) bool) (Protected, error) {
 	var survey Protected
 	if top, names := hostgit.FindTop(dir); len(names) > 0 {
@@ -61,7 +61,7 @@ func Scan(ctx context.Context, dir string, exclude, skip []string, named func(na
 }
 
 // FindNamed lists the files below dir whose names are asked for, and reports
-// whether it could look everywhere. A folder that is gone has none.
+// whether it could read every folder. A folder that is gone has none.
 func FindNamed(ctx context.Context, dir string, named func(name string) bool) (found []string, complete bool) {
 	complete = true
 	stopped := filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {

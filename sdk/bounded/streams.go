@@ -1,4 +1,3 @@
-// Package bounded stops a stream at a size limit, or when a context ends.
 package bounded
 
 import (
@@ -6,9 +5,6 @@ import (
 	"errors"
 	"io"
 )
-
-// ErrTooLarge is the error of a [Writer] that has exceeded its limit.
-var ErrTooLarge = errors.New("it is too large")
 
 // Writer passes at most Left bytes on to To. Its fields tell why a write failed,
 // which a subprocess or a remote call that does the writing would hide.
@@ -20,7 +16,7 @@ type Writer struct {
 
 func (w *Writer) Write(p []byte) (n int, _ error) {
 	if w.Left -= int64(len(p)); w.Left < 0 {
-		return 0, ErrTooLarge
+		return 0, errors.New("it is too large")
 	}
 	n, w.Err = w.To.Write(p)
 	return n, w.Err

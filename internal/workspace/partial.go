@@ -31,8 +31,7 @@ func (m Manifest) Keeping(held Manifest, keep func(path string) bool) Manifest {
 			}
 		}
 	}
-	SortEntries(entries)
-	return Manifest{Entries: entries}
+	return NewManifest(entries)
 }
 
 // Differing returns those of the paths that a sync from m to other would touch.

@@ -18,9 +18,9 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/workspace"
 )
 
-// versions keeps the contents of files in a temporary folder, by digest, so
-// that they hold still while they are compared and take no memory.
-type versions struct {
+// contentStore keeps the contents of files in a temporary folder, by digest, so
+// that they cannot change while they are compared and take no memory.
+type contentStore struct {
 	Copy
 	dir      *scratch.Folder
 	saved    *savedFiles               // set for saved work, which has no sandbox
@@ -28,19 +28,19 @@ type versions struct {
 	baseline *workspace.BaselineReader // nil if there is none
 }
 
-func (c Copy) openVersions(ctx context.Context) (*versions, error) {
+func (c Copy) openContents(ctx context.Context) (*contentStore, error) {
 	dir, err := scratch.New(ctx, os.TempDir())
 	if err != nil {
 		return nil, fmt.Errorf("making a temporary folder: %w", err)
 	}
-	v := &versions{Copy: c, dir: dir}
+	v := &contentStore{Copy: c, dir: dir}
 	// Without these there is less old content to find, which its users report.
 	v.host, _ = os.OpenRoot(c.Source)
 	v.baseline, _ = c.Baseline.Open()
 	return v, nil
 }
 
-func (v *versions) close() error {
+func (v *contentStore) close() error {
 	if v.host != nil {
 		_ = v.host.Close()
 	}
@@ -50,17 +50,17 @@ func (v *versions) close() error {
 	return v.dir.Remove()
 }
 
-func (v *versions) file(sum workspace.Digest) string {
+func (v *contentStore) file(sum workspace.Digest) string {
 	return filepath.Join(v.dir.Path, hex.EncodeToString(sum[:]))
 }
 
-func (v *versions) has(sum workspace.Digest) bool {
+func (v *contentStore) has(sum workspace.Digest) bool {
 	_, err := os.Stat(v.file(sum))
 	return err == nil
 }
 
 // add keeps what write writes, under the digest that it returns.
-func (v *versions) add(write func(io.Writer) (workspace.Digest, error)) error {
+func (v *contentStore) add(write func(io.Writer) (workspace.Digest, error)) error {
 	file, err := os.CreateTemp(v.dir.Path, "partial-")
 	if err != nil {
 		return err
@@ -74,7 +74,7 @@ func (v *versions) add(write func(io.Writer) (workspace.Digest, error)) error {
 }
 
 // fetch gets a file from the sandbox, and updates e if that has changed again.
-func (v *versions) fetch(ctx context.Context, e *workspace.Entry) error {
+func (v *contentStore) fetch(ctx context.Context, e *workspace.Entry) error {
 	if !workspace.IsFile(e) || v.has(e.Digest) {
 		return nil
 	}
@@ -87,7 +87,7 @@ func (v *versions) fetch(ctx context.Context, e *workspace.Entry) error {
 	})
 }
 
-func (v *versions) fetchAll(ctx context.Context, entries []*workspace.Entry) error {
+func (v *contentStore) fetchAll(ctx context.Context, entries []*workspace.Entry) error {
 	const atOnce = 4
 	readers, ctx := errgroup.WithContext(ctx)
 	readers.SetLimit(atOnce)
@@ -97,8 +97,8 @@ func (v *versions) fetchAll(ctx context.Context, entries []*workspace.Entry) err
 	return readers.Wait()
 }
 
-// recall looks on this machine for the content that e describes.
-func (v *versions) recall(ctx context.Context, e *workspace.Entry) (found bool, err error) {
+// findLocal looks on this machine for the content that e describes.
+func (v *contentStore) findLocal(ctx context.Context, e *workspace.Entry) (found bool, err error) {
 	if !workspace.IsFile(e) || v.has(e.Digest) {
 		return true, nil
 	}
@@ -128,8 +128,8 @@ func (v *versions) recall(ctx context.Context, e *workspace.Entry) (found bool, 
 	return v.has(e.Digest), err
 }
 
-// onHost describes the source folder's file or link at a path, if it can tell.
-func (v *versions) onHost(ctx context.Context, at string) (_ *workspace.Entry, known bool) {
+// onHost describes the source folder's file or link at a path, and reports whether it could.
+func (v *contentStore) onHost(ctx context.Context, at string) (_ *workspace.Entry, known bool) {
 	if v.host == nil {
 		return nil, false
 	}
@@ -137,8 +137,8 @@ func (v *versions) onHost(ctx context.Context, at string) (_ *workspace.Entry, k
 	return file.entry, err == nil
 }
 
-// open returns nil if the content cannot be recalled, or e is nil.
-func (v *versions) open(ctx context.Context, e *workspace.Entry) (content *io.SectionReader, done func(), err error) {
+// open returns nil if the content is not on this machine, or e is nil.
+func (v *contentStore) open(ctx context.Context, e *workspace.Entry) (content *io.SectionReader, done func(), err error) {
 	done = func() {}
 	if e == nil {
 		return nil, done, nil
@@ -146,7 +146,7 @@ func (v *versions) open(ctx context.Context, e *workspace.Entry) (content *io.Se
 	if e.Kind == workspace.KindLink {
 		return io.NewSectionReader(strings.NewReader(e.Target), 0, int64(len(e.Target))), done, nil
 	}
-	if found, err := v.recall(ctx, e); !found || err != nil {
+	if found, err := v.findLocal(ctx, e); !found || err != nil {
 		return nil, done, err
 	}
 	file, info, err := hostpath.OpenRegular(os.OpenFile, v.file(e.Digest))
@@ -156,8 +156,8 @@ func (v *versions) open(ctx context.Context, e *workspace.Entry) (content *io.Se
 	return io.NewSectionReader(file, 0, info.Size()), func() { _ = file.Close() }, nil
 }
 
-// text reports false unless the content is at hand, and is text.
-func (v *versions) text(ctx context.Context, e *workspace.Entry) (text string, ok bool, err error) {
+// text reports false unless the content is available, and is text.
+func (v *contentStore) text(ctx context.Context, e *workspace.Entry) (text string, ok bool, err error) {
 	if e.Size > patch.MaxText {
 		return "", false, nil
 	}
@@ -170,7 +170,7 @@ func (v *versions) text(ctx context.Context, e *workspace.Entry) (text string, o
 }
 
 // keepOnly removes the contents that no file has any more.
-func (v *versions) keepOnly(m workspace.Manifest) error {
+func (v *contentStore) keepOnly(m workspace.Manifest) error {
 	wanted := map[string]bool{}
 	for _, e := range m.Entries {
 		wanted[v.file(e.Digest)] = true
