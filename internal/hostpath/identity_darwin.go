@@ -1,4 +1,4 @@
-package workspace
+package hostpath
 
 import (
 	"strconv"
@@ -6,9 +6,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// identity changes when another file takes a path, and not when the file is
+// Identity changes when another file takes a path, and not when the file is
 // edited. APFS does not reuse the numbers of inodes.
-func identity(path string) string {
+func Identity(path string) string {
 	var stat unix.Stat_t
 	if unix.Lstat(path, &stat) != nil {
 		return ""
