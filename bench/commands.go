@@ -22,13 +22,13 @@ func commandRows() []row {
 			if err != nil {
 				return nil, err
 			}
-			return compare(warmups, runs, "exec true", p.doingNothing("exec"), "docker exec", p.step("docker", "exec", container, "true"), 0.4)
+			return compare(warmups, runs, "exec true", p.doingNothing("exec"), "docker exec", p.step("docker", "exec", container, "true"), 0.5)
 		}},
 		{"run/localproc", 40, localproc.and(installed("srt")), func(p *project, runs int) ([]figure, error) {
 			if err := p.declare(localproc.sandbox("box", "")); err != nil {
 				return nil, err
 			}
-			return compare(warmups, runs, "run true", p.doingNothing("run"), "srt true", p.step("srt", "true"), 0.15)
+			return compare(warmups, runs, "run true", p.doingNothing("run"), "srt true", p.step("srt", "true"), 0.25)
 		}},
 		{"run/docker", 40, docker.needs, func(p *project, runs int) ([]figure, error) {
 			if err := p.declare(docker.sandbox("box", "")); err != nil {

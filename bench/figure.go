@@ -26,16 +26,16 @@ func memoryUnder(work string, bytes int64, megabytes float64) figure {
 
 // cells are the columns from SBX on.
 func (f figure) cells() string {
-	judged, beside, target := f.ours, "-\t-\t-", fmt.Sprint(f.target, " ", f.unit)
+	value, beside, target := f.ours, "-\t-\t-", fmt.Sprint(f.target, " ", f.unit)
 	if f.peer != "" {
-		judged, target = f.ours/f.theirs, fmt.Sprint(f.target)
-		beside = fmt.Sprintf("%s\t%.1f %s\t%.3f", f.peer, f.theirs, f.unit, judged)
+		value, target = f.ours/f.theirs, fmt.Sprint(f.target)
+		beside = fmt.Sprintf("%s\t%.1f %s\t%.3f", f.peer, f.theirs, f.unit, value)
 	}
 	verdict := "met"
 	switch {
 	case f.target == 0:
 		target, verdict = "-", ""
-	case judged > f.target:
+	case value > f.target:
 		verdict = "MISSED"
 	}
 	return fmt.Sprintf("%.1f %s\t%s\t%s\t%s", f.ours, f.unit, beside, target, verdict)

@@ -1,5 +1,5 @@
-// Command bench times sbx beside its peers, as whole processes, taking turns so
-// that both meet the same machine.
+// Command bench times sbx and its peers as whole processes. It alternates between them, so that
+// both see the same load.
 package main
 
 import (
@@ -41,7 +41,7 @@ func main() {
 	fmt.Fprintln(table, "ROW\tWORK\tRUNS\tSBX\tPEER\t\tRATIO\tTARGET\t")
 	var names []string
 	var matched, failed bool
-	for _, r := range slices.Concat(commandRows(), fleetRows(), transferRows(), workspaceRows(), restRows()) {
+	for _, r := range slices.Concat(commandRows(), fleetRows(), transferRows(), workspaceRows(), idleRows()) {
 		if names = append(names, r.name); !chosen.MatchString(r.name) {
 			continue
 		}

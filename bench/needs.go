@@ -31,21 +31,21 @@ func installed(program string) need {
 
 func onLinux() string {
 	if runtime.GOOS != "linux" {
-		return "it takes Linux"
+		return "it needs Linux"
 	}
 	return ""
 }
 
 func asRoot() string {
 	if os.Geteuid() != 0 {
-		return "only root may look into a guest"
+		return "only root can read a guest's memory use"
 	}
 	return ""
 }
 
 func dockerEngine() string {
 	if exec.Command("docker", "image", "inspect", rig.Busybox).Run() != nil {
-		return "the rig has no Docker engine, which takes root"
+		return "the rig has no Docker engine, which needs root"
 	}
 	return ""
 }

@@ -69,8 +69,8 @@ func (p *project) repository(files int) ([]string, error) {
 	return folders, nil
 }
 
-// litter leaves what a build would, all of it ignored.
-func litter(folders []string) error {
+// addBuildOutput creates files that git ignores, as a build would.
+func addBuildOutput(folders []string) error {
 	for i := 0; i < len(folders); i += 10 {
 		if err := os.Mkdir(filepath.Join(folders[i], "__pycache__"), 0o755); err != nil {
 			return err

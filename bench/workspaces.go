@@ -27,7 +27,7 @@ func workspaceRows() []row {
 func planWorkspace(p *project, runs int) ([]figure, error) {
 	folders, err := p.repository(workspaceFiles)
 	if err == nil {
-		err = litter(folders)
+		err = addBuildOutput(folders)
 	}
 	if err == nil {
 		err = p.apply(localproc.sandbox("box", workspace))

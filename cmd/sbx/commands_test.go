@@ -18,8 +18,8 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 )
 
-// patience only ends a script that would otherwise hang.
-const patience = time.Minute
+// waitTimeout only ends a script that would otherwise hang.
+const waitTimeout = time.Minute
 
 type scriptCommand = func(ts *testscript.TestScript, negated bool, args []string)
 
@@ -69,7 +69,7 @@ func number(ts *testscript.TestScript, text string) int {
 }
 
 func waitFor(ts *testscript.TestScript, what func() string, condition func() bool) {
-	for deadline := time.Now().Add(patience); !condition(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); !condition(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			ts.Fatalf("gave up waiting for %s", what())
 		}

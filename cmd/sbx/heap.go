@@ -6,14 +6,14 @@ import (
 	"runtime/debug"
 )
 
-// postponeFirstCollection lets the heap reach 20 MB, not 4, before garbage is
-// first collected. Most commands have ended by then, and the others go on as usual.
+// postponeFirstCollection lets the heap reach 20 MB instead of 4 before the first garbage
+// collection. Most commands exit before then, and the others continue with the usual setting.
 func postponeFirstCollection() {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
 	usual := debug.SetGCPercent(500)
-	// It is too large to share a block with anything that lasts.
+	// Too large for the tiny allocator, which could keep it alive along with another object.
 	garbage := new([64]byte)
 	runtime.AddCleanup(garbage, func(percent int) { debug.SetGCPercent(percent) }, usual)
 }

@@ -1,8 +1,7 @@
 // Command sbx makes sandboxes match a description.
 //
-// The one executable has several parts to play. It is the command line, each
-// built-in plugin, and the guest inside sandboxes; a hidden first argument
-// picks the part.
+// The same executable is the command line, each built-in plugin, and the guest inside sandboxes. A
+// hidden first argument selects the role.
 package main
 
 import (
@@ -54,12 +53,12 @@ func servePlugin(name string) {
 	sdk.Serve(builtins[name](version()))
 }
 
-// self starts this very program again.
+// self returns a command that runs this executable.
 func self(args ...string) *exec.Cmd {
 	path, err := os.Executable()
 	cmd := &exec.Cmd{Path: path, Args: append([]string{path}, args...), Err: err}
 	if runtime.GOOS == "linux" && err == nil {
-		// Still this program if its file has been removed since.
+		// /proc/self/exe works even if the file has been removed.
 		if _, err := os.Stat(path); err != nil {
 			cmd.Path = "/proc/self/exe"
 		}

@@ -117,7 +117,7 @@ func destroyAll(home string, environ []string) error {
 	var failures error
 	for _, s := range left.Sandboxes {
 		if _, err := sbx("destroy", "--project", s.Project, "--instance", s.Instance, "--auto-approve"); err != nil {
-			// One that cannot be destroyed must at least not run on.
+			// One that cannot be destroyed must at least be stopped.
 			_, stopErr := sbx("stop", "-C", s.Project, "--instance", s.Instance, s.Address)
 			failures = errors.Join(failures, err, stopErr)
 		}

@@ -112,7 +112,7 @@ var snapshotOperations = []operation{
 	{name: "restore", exists: true, saved: true, command: "snapshot restore box kept", expect: "one one first"},
 }
 
-// After those that expect nothing, the one more command is a destroy.
+// Operations with no expected result are followed by a destroy instead of an apply.
 var engineOperations = []operation{
 	usualOperations[0],
 	usualOperations[3],
@@ -130,7 +130,7 @@ func TestEngineKills(t *testing.T) {
 			if w.useDocker(); variant == "services" {
 				w.useServices()
 			}
-			// The variants start apart, so that few rounds cover more.
+			// The variants start at different operations, so that a few rounds cover more.
 			newKiller(w, stream, "engine").play(*engineRounds, slices.Concat(engineOperations[stream:], engineOperations[:stream]))
 		})
 	}
@@ -215,7 +215,7 @@ func (k *killer) round(op operation) {
 			k.must("snapshot", "rm", "kept")
 		}
 		k.must("destroy", "--auto-approve", "--caches")
-		// A whole one outlives its sandbox.
+		// A complete snapshot outlives its sandbox.
 		if strings.HasPrefix(op.command, "snapshot create") && strings.Contains(k.must("snapshot", "ls"), "kept") {
 			k.must("snapshot", "rm", "kept")
 		}
@@ -287,7 +287,7 @@ func killChild(parent int) bool {
 		return false
 	}
 	defer unix.Close(handle) //nolint:errcheck // nothing was written
-	// Still its child, so the handle is not of a process that has taken over the number.
+	// It is still a child of sbx, so its pid has not been reused.
 	return strings.HasPrefix(children(), first+" ") && unix.PidfdSendSignal(handle, unix.SIGKILL, nil, 0) == nil
 }
 

@@ -13,14 +13,14 @@ import (
 	"time"
 )
 
-// Each place where work can be is a text, with a line's end after each mark that it has.
+// Each place that can hold work is read as text, in which every mark ends a line.
 
 // everything prints a repository's files, its commits, and the files that are deleted in either.
 const everything = `find . -name .git -prune -o -type f -exec cat {} +
 for n in $(seq 15); do [ -e doomed$n ] || echo doomed$n; done
 git log --all -m -p --no-renames --format=%s $(cut -d' ' -f2 .git/logs/refs/stash 2>/dev/null) | ` + marksOfPatch
 
-// marksOfPatch keeps of a patch its subjects, added lines and deleted files.
+// marksOfPatch keeps a patch's subjects, added lines and deleted files.
 const marksOfPatch = `grep -E '^(mark-|\+mark-|--- a/doomed)'; true`
 
 func (s *sequence) shell(dir, line string) string {
@@ -74,7 +74,7 @@ func (s *sequence) inSaved() (text string) {
 	return text
 }
 
-// usual is how long each command last took, so that kills land all over it.
+// usual is how long each command last took, so that kills are spread over its duration.
 var usual durations
 
 type durations struct{ last sync.Map }

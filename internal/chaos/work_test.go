@@ -32,7 +32,7 @@ sandbox "box" {
 }
 `
 
-// TestNoWorkIsLost mixes edits and commits on both sides with all that removes or
+// TestNoWorkIsLost mixes edits and commits on both sides with every command that removes or
 // overwrites them. After each command, every edit must be on the host, in a sandbox or saved.
 func TestNoWorkIsLost(t *testing.T) {
 	for n := range *sequences {
@@ -50,7 +50,7 @@ func TestNoWorkIsLost(t *testing.T) {
 	}
 }
 
-// The positive control: each kind of work is missed once it is really gone.
+// The positive control: the loss of each kind of work is detected.
 func TestLostWorkIsNoticed(t *testing.T) {
 	s := newSequence(t, 0)
 	s.editInside()
@@ -77,8 +77,7 @@ type sequence struct {
 }
 
 type edit struct {
-	// mirrored says that the sandbox's copy came from the host, so that undoing it
-	// there gives it up.
+	// mirrored says that the sandbox's copy came from the host, so undoing it on the host discards it.
 	mirrored bool
 }
 
@@ -199,7 +198,7 @@ func (s *sequence) commitInside() {
 	}
 }
 
-// deleteInside has the file's name for its mark.
+// deleteInside uses the file's name as its mark.
 func (s *sequence) deleteInside() {
 	s.made++
 	if name := fmt.Sprint("doomed", s.made); s.inside("rm " + name) {
@@ -209,7 +208,7 @@ func (s *sequence) deleteInside() {
 
 func (s *sequence) editOnHost() { s.onHost(s.editLine(s.mark(true))) }
 
-// undoOnHost gives up the host's uncommitted edits, and those that it alone has.
+// undoOnHost discards the host's uncommitted edits, and the edits that only the host has.
 func (s *sequence) undoOnHost() {
 	s.take(step{"plan", func() { s.try("plan") }}) // which finishes a pull that was killed
 	s.onHost("git checkout -q . && git clean -qfd")

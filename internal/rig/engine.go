@@ -55,7 +55,7 @@ func (e engine) ping(ctx context.Context) error {
 	return err
 }
 
-// seed imports the images that are too small to be worth asking for.
+// seed imports the small images that every engine has.
 func (e engine) seed(ctx context.Context) error {
 	return errors.Join(e.ensure(ctx, Busybox, ""), e.ensure(ctx, Empty, ""))
 }

@@ -18,7 +18,7 @@ func endsWithParent() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 }
 
-// contained makes a process whose mounts and descendants end with it, as it does with its parent.
+// contained makes a process that dies with its parent, and whose mounts and descendants end with it.
 func contained() *syscall.SysProcAttr {
 	attributes := endsWithParent()
 	attributes.Cloneflags = syscall.CLONE_NEWPID
@@ -63,7 +63,7 @@ func runIsolated(ctx context.Context, m manifest, command []string) (int, error)
 	return runAttached(cmd)
 }
 
-// runInit furnishes the namespaces, then reaps orphans until the supervisor ends.
+// runInit sets up the namespaces, then reaps orphans until the supervisor exits.
 func runInit(ctx context.Context, command []string) (int, error) {
 	if os.Getpid() != 1 {
 		return 1, fmt.Errorf("%s is for the rig's own use: unset it", stageVariable)

@@ -11,7 +11,7 @@ import (
 	"testing"
 )
 
-// Every rig has its own network, so the ports are free and the tokens guard nothing real.
+// Every rig has its own network, so the ports are free and the tokens protect nothing real.
 const (
 	kubernetesName     = "kubernetes"
 	kubernetesPrograms = "/opt/sbx-kubernetes/bin" // where .ci/install puts them
@@ -78,7 +78,7 @@ func startKubernetes(ctx context.Context, dir string) (stop func(), err error) {
 		}
 		running = append(running, p)
 	}
-	return stop, c.furnish(ctx, clusterNamespace)
+	return stop, c.createNamespace(ctx, clusterNamespace)
 }
 
 // findKubernetes says what is not installed, before anything is started.
@@ -112,7 +112,7 @@ func (c cluster) start(ctx context.Context, ready func(context.Context) error, p
 // A proxy would be asked for the node's address. Collecting less often saves the processors for the tests.
 var clusterEnvironment = []string{"NO_PROXY=*", "no_proxy=*", "GOGC=300"}
 
-// started is the check of a server whose work is waited for later.
+// started is the readiness check of a server that is checked properly later.
 func started(context.Context) error { return nil }
 
 func (c cluster) startEtcd(ctx context.Context) (*process, error) {
@@ -139,8 +139,8 @@ func (c cluster) startAPIServer(ctx context.Context) (*process, error) {
 	)
 }
 
-// Left out are the controllers of workloads and storage, which sbx does not use, and the
-// one that would give up on the node when the machine is busy.
+// This omits the workload and storage controllers, which sbx does not use, and the one that would
+// mark the node unready when the machine is busy.
 func (c cluster) startControllers(ctx context.Context) (*process, error) {
 	return c.start(ctx, started, "kube-controller-manager",
 		"--kubeconfig="+c.kubeconfig(clusterAdmin), "--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400",

@@ -124,8 +124,8 @@ func (c cluster) has(path, text string) func(context.Context) error {
 	}
 }
 
-// furnish makes a namespace, and returns once the tests' user can have a pod there.
-func (c cluster) furnish(ctx context.Context, namespace string) error {
+// createNamespace returns once the tests' user can create a pod in the new namespace.
+func (c cluster) createNamespace(ctx context.Context, namespace string) error {
 	if _, err := c.call(ctx, clusterAdmin, http.MethodPost, "/api/v1/namespaces", "metadata: {name: "+namespace+"}"); err != nil {
 		return err
 	}
@@ -145,7 +145,7 @@ func (c cluster) furnish(ctx context.Context, namespace string) error {
 	})
 }
 
-// grant gives the tests' user a document's Role or ClusterRole. Any other document gives nothing.
+// grant binds a document's Role or ClusterRole to the tests' user. It ignores other documents.
 func (c cluster) grant(ctx context.Context, namespace, document string) error {
 	kind := regexp.MustCompile(`(?m)^kind: (Role|ClusterRole)\b`).FindStringSubmatch(document)
 	if kind == nil {
@@ -154,7 +154,7 @@ func (c cluster) grant(ctx context.Context, namespace, document string) error {
 	path := rbacAPI + "/namespaces/" + namespace + "/role"
 	if kind[1] == "ClusterRole" {
 		if namespace != clusterNamespace {
-			return nil // It came with the first namespace.
+			return nil // It was created with the first namespace.
 		}
 		path = rbacAPI + "/clusterrole"
 	}
@@ -187,7 +187,7 @@ func readRBAC() (string, error) {
 
 // await waits until a check succeeds.
 func await(ctx context.Context, check func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, serverTimeout)
 	defer cancel()
 	for {
 		err := check(ctx)

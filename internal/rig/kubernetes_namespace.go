@@ -25,7 +25,7 @@ func OwnNamespace(t testing.TB, images ...string) *Namespace {
 	t.Helper()
 	c, name := sharedCluster(t, images...), "test-"+strings.ToLower(rand.Text())
 	n := &Namespace{name, c.kubeconfig(name), t, c}
-	if err := errors.Join(c.writeKubeconfig(n.Kubeconfig, clusterUser, name), c.furnish(t.Context(), name)); err != nil {
+	if err := errors.Join(c.writeKubeconfig(n.Kubeconfig, clusterUser, name), c.createNamespace(t.Context(), name)); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { n.call(http.MethodDelete, "/api/v1/namespaces/"+name) })

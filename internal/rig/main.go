@@ -17,9 +17,9 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/compat"
 )
 
-// An isolated rig is three processes of one program. The first stays outside to
-// download and to clean up. The second is PID 1 of the new namespaces, whose end
-// takes every process and mount with it. The third runs the services and the command.
+// An isolated rig is three processes of one program. The first stays outside to download and to
+// clean up. The second is PID 1 of the new namespaces, so its exit ends every process and mount.
+// The third runs the services and the command.
 const (
 	stageVariable  = "SBX_RIG_STAGE"
 	stageInit      = "init"
@@ -83,7 +83,7 @@ func launch(ctx context.Context, args []string) (code int, err error) {
 		if !slices.Contains(wanted, name) {
 			m.Missing[name] = "left out by -only"
 		} else if obstacle != nil {
-			if err := m.lack(name, obstacle); err != nil {
+			if err := m.skipService(name, obstacle); err != nil {
 				return 1, err
 			}
 		}
@@ -104,7 +104,7 @@ func launch(ctx context.Context, args []string) (code int, err error) {
 	return code, err
 }
 
-// download fetches what cannot be had once the network is gone.
+// download fetches what is needed before the network is isolated.
 func (m *manifest) download(ctx context.Context) {
 	// Not even a test that skips can be compiled without its module's dependencies.
 	modules := []string{".", kubernetesModule}

@@ -14,8 +14,8 @@ import (
 
 const (
 	pollInterval = 20 * time.Millisecond
-	// patience bounds a start or a stop on a machine that is busy compiling.
-	patience = 2 * time.Minute
+	// serverTimeout bounds a start or a stop on a machine that is busy compiling.
+	serverTimeout = 2 * time.Minute
 )
 
 // A process is a running server.
@@ -49,7 +49,7 @@ func startProcess(ctx context.Context, dir string, cmd *exec.Cmd, ready func(con
 		close(p.ended)
 	}()
 
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, serverTimeout)
 	defer cancel()
 	for {
 		err := ready(ctx)
@@ -72,7 +72,7 @@ func (p *process) stop() {
 	_ = p.cmd.Process.Signal(syscall.SIGTERM) // It may have ended already.
 	select {
 	case <-p.ended:
-	case <-time.After(patience):
+	case <-time.After(serverTimeout):
 		p.kill()
 	}
 }

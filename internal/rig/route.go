@@ -10,8 +10,7 @@ import (
 	"testing"
 )
 
-// Route relays connections to a server, and can be cut to stage an outage for
-// those who use it and nobody else.
+// Route relays connections to a server. It can be cut to simulate an outage for its clients only.
 type Route struct {
 	// Address is on the server's kind of network: a socket's path, or a port of loopback.
 	Address string
@@ -77,7 +76,7 @@ func (r *Route) relay(client net.Conn, network, address string) {
 	defer server.Close()
 	defer context.AfterFunc(intact, func() { _, _ = client.Close(), server.Close() })()
 	carry := func(to, from net.Conn) {
-		_, _ = io.Copy(untilCut{intact, to}, from) // either end finds out for itself
+		_, _ = io.Copy(untilCut{intact, to}, from) // either end sees the connection close
 		_ = to.(interface{ CloseWrite() error }).CloseWrite()
 	}
 	var carrying sync.WaitGroup

@@ -24,8 +24,8 @@ const (
 	RedisImage = "sbx.test/redis:latest"
 )
 
-// The entrypoints are no kinder than the official ones. They start as root or as
-// any other user, and root runs the server as nobody.
+// The entrypoints are as strict as the official ones. They start as root or as any other user, and
+// root runs the server as nobody.
 const (
 	entrypointHead = `#!/bin/sh -e
 case "$1" in -*) set -- "$server" "$@" ;; esac
@@ -36,8 +36,8 @@ if [ "$(id -u)" = 0 ]; then
   exec su -p -s /bin/sh -- nobody -c 'exec "$0" "$@"' /entrypoint "$@"
 fi
 `
-	// Left to itself, initdb trusts loopback. It also fails on a folder that is
-	// not its user's, where the entrypoint's own chmod is only an attempt.
+	// By default, initdb trusts loopback. It also fails on a folder that its user does not own, where
+	// the entrypoint ignores a failed chmod.
 	postgresStart = `chmod 700 "$PGDATA" || :
 user=${POSTGRES_USER:-postgres}
 database=${POSTGRES_DB:-$user}
@@ -119,7 +119,7 @@ func openServerImage(image string) (archive io.ReadCloser, changes []string, err
 func (s serverImage) write(archive *tar.Writer) error {
 	var programs []string
 	for _, program := range s.programs {
-		// The compiler of queries is optional, and larger than all the rest.
+		// The JIT compiler is optional, and larger than all the rest.
 		if !strings.Contains(program, "llvmjit") {
 			programs = append(programs, program)
 		}
@@ -141,7 +141,7 @@ func (s serverImage) write(archive *tar.Writer) error {
 				err = c.copy(name)
 			}
 			if errors.Is(err, fs.ErrNotExist) {
-				return nil // a link to nothing
+				return nil // a dangling link
 			}
 			return err
 		}))

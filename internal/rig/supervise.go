@@ -40,8 +40,8 @@ func serviceNames() []string {
 
 func (m manifest) folder(service string) string { return filepath.Join(m.Dir, service) }
 
-// lack notes that a service that was asked for cannot run.
-func (m manifest) lack(service string, reason error) error {
+// skipService records that a requested service cannot run.
+func (m manifest) skipService(service string, reason error) error {
 	m.Missing[service] = reason.Error()
 	return m.record(skip{What: service, Reason: reason.Error()})
 }
@@ -78,7 +78,7 @@ func supervise(ctx context.Context, command []string) (int, error) {
 	}
 	for i, failure := range failures {
 		if failure != nil {
-			if err := m.lack(services[i].name, failure); err != nil {
+			if err := m.skipService(services[i].name, failure); err != nil {
 				return 1, err
 			}
 		}
@@ -104,7 +104,7 @@ func (m manifest) run(ctx context.Context, command []string) (int, error) {
 // runAttached runs cmd on the rig's own streams, asks it to end when its context
 // does, and returns its exit code.
 func runAttached(cmd *exec.Cmd) (int, error) {
-	// The parent whose death Linux reports is the thread that forked.
+	// Linux sends Pdeathsig when the forking thread exits, so keep that thread alive.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr

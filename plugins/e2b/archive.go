@@ -13,8 +13,8 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/archive"
 )
 
-// rewrite copies the entries that edit keeps, with no more than their kinds,
-// permission bits and times. The caller closes the copy.
+// rewrite copies the entries that edit keeps, preserving only their types, permission bits and
+// times. The caller closes the writer.
 func rewrite(to *tar.Writer, from io.Reader, edit func(*tar.Header) (keep bool, err error)) error {
 	return archive.Walk(from, func(old *tar.Header, content io.Reader) error {
 		entry := &tar.Header{Typeflag: old.Typeflag, Name: old.Name, Linkname: old.Linkname, Mode: old.Mode & 0o777, ModTime: old.ModTime, Format: tar.FormatPAX}
@@ -32,8 +32,7 @@ func rewrite(to *tar.Writer, from io.Reader, edit func(*tar.Header) (keep bool, 
 	})
 }
 
-// repack turns the sandbox's archive into Download's, whose top-level entry is
-// called top if that is not empty.
+// repack converts the sandbox's archive to Download's format. If top is not empty, it renames the top-level entry.
 func repack(to io.Writer, from io.Reader, top string) error {
 	buffered := bufio.NewWriterSize(to, inputChunk)
 	packed := tar.NewWriter(buffered)
@@ -45,20 +44,19 @@ func repack(to io.Writer, from io.Reader, top string) error {
 	if err != nil {
 		return err
 	}
-	// The copy gets its end only if tar, which goes on after an error, had none.
+	// tar continues after an error, so wait for its exit status before finishing the archive.
 	if _, err := io.Copy(io.Discard, from); err != nil {
 		return err
 	}
 	return cmp.Or(packed.Close(), buffered.Flush())
 }
 
-// vet writes what the upload errand reads: an archive that cannot leave its
-// folder by itself, and the folders that it passes through, so that the errand
-// can look for links that are already there.
-func vet(to io.Writer, from io.Reader) error {
+// encodeUpload writes the input of the upload subcommand: an archive whose entries cannot leave
+// its folder, then the folders on their paths, which the subcommand checks for existing links.
+func encodeUpload(to io.Writer, from io.Reader) error {
 	buffered := bufio.NewWriterSize(to, inputChunk)
 	packed := tar.NewWriter(buffered)
-	v := vetter{kinds: map[string]byte{".": tar.TypeDir}}
+	v := uploadValidator{kinds: map[string]byte{".": tar.TypeDir}}
 	if err := rewrite(packed, from, v.admit); err != nil {
 		return err
 	}
@@ -70,12 +68,12 @@ func vet(to io.Writer, from io.Reader) error {
 	return buffered.Flush()
 }
 
-type vetter struct {
+type uploadValidator struct {
 	kinds   map[string]byte // of each name so far
 	folders []string        // parents first
 }
 
-func (v *vetter) admit(entry *tar.Header) (keep bool, err error) {
+func (v *uploadValidator) admit(entry *tar.Header) (keep bool, err error) {
 	if entry.Name, err = archive.LocalName(entry.Name); err != nil {
 		return false, err
 	}
@@ -108,7 +106,7 @@ func (v *vetter) admit(entry *tar.Header) (keep bool, err error) {
 	return entry.Name != ".", nil
 }
 
-func (v *vetter) passThrough(folder string) error {
+func (v *uploadValidator) passThrough(folder string) error {
 	if folder == "." {
 		return nil
 	}

@@ -15,16 +15,14 @@ import (
 )
 
 const (
-	// probation is a sandbox's lifetime until it is ready. One that nobody
-	// hears of ends by itself after that.
-	probation = time.Minute
+	// initialLifetime is a sandbox's timeout until it is ready, so that one whose create reply was lost expires soon.
+	initialLifetime = time.Minute
 
-	// createPatience is how long an unanswered create gets to show up before
-	// another is sent.
-	createPatience = 10 * time.Second
+	// createTimeout is how long to wait for an unanswered create to take effect before sending another.
+	createTimeout = 10 * time.Second
 
-	searchInterval  = 250 * time.Millisecond
-	cleanupDeadline = 30 * time.Second
+	searchInterval = 250 * time.Millisecond
+	cleanupTimeout = 30 * time.Second
 )
 
 func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbox, error) {
@@ -49,7 +47,7 @@ func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbo
 		}
 	}
 	req.Ref.BackendID = found[0].ID
-	sandbox, err := b.furnish(ctx, req, plan, found[1:])
+	sandbox, err := b.initialize(ctx, req, plan, found[1:])
 	if err != nil && fresh {
 		ctx, cancel := cleanupContext(ctx)
 		defer cancel()
@@ -59,13 +57,12 @@ func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbo
 }
 
 func cleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), cleanupDeadline)
+	return context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 }
 
-// claim returns the owner's sandboxes with an id, and refuses an id that
-// another owner holds.
-func (b *backend) claim(ctx context.Context, ref sdk.Ref) ([]control.Sandbox, error) {
-	found, err := b.holders(ctx, ref)
+// findOwned returns the owner's sandboxes with ref's id. It fails if another owner has that id.
+func (b *backend) findOwned(ctx context.Context, ref sdk.Ref) ([]control.Sandbox, error) {
+	found, err := b.findByID(ctx, ref)
 	if err != nil {
 		return nil, err
 	}
@@ -73,16 +70,16 @@ func (b *backend) claim(ctx context.Context, ref sdk.Ref) ([]control.Sandbox, er
 		if !ownedBy(ref.Owner)(sandbox) {
 			return nil, sdk.Errorf(sdk.CodeDenied, "sandbox %s (%s at E2B) belongs to another sbx state; use that state to manage it", ref.ID, sandbox.ID)
 		}
-		b.journal.settle(ref.ID, sandbox.Metadata[keyAttempt])
+		b.journal.forget(ref.ID, sandbox.Metadata[keyAttempt])
 	}
 	return found, nil
 }
 
-// awaitCreates is claim, with time for an unanswered create to take effect.
+// awaitCreates is findOwned, but waits for an unanswered create to take effect.
 func (b *backend) awaitCreates(ctx context.Context, ref sdk.Ref) ([]control.Sandbox, error) {
 	for {
-		found, err := b.claim(ctx, ref)
-		if err != nil || len(found) > 0 || !b.journal.pending(ref.ID, createPatience) {
+		found, err := b.findOwned(ctx, ref)
+		if err != nil || len(found) > 0 || !b.journal.pending(ref.ID, createTimeout) {
 			return found, err
 		}
 		if err := sdk.Sleep(ctx, searchInterval); err != nil {
@@ -93,7 +90,7 @@ func (b *backend) awaitCreates(ctx context.Context, ref sdk.Ref) ([]control.Sand
 
 // sendCreate returns the new sandbox, followed by any that earlier requests
 // have made meanwhile.
-func (b *backend) sendCreate(ctx context.Context, req sdk.CreateRequest, plan blueprint) ([]control.Sandbox, error) {
+func (b *backend) sendCreate(ctx context.Context, req sdk.CreateRequest, plan createPlan) ([]control.Sandbox, error) {
 	id := req.Ref.ID
 	template, egress, err := b.origin(ctx, req, plan)
 	if err != nil {
@@ -102,7 +99,7 @@ func (b *backend) sendCreate(ctx context.Context, req sdk.CreateRequest, plan bl
 	var made control.Sandbox
 	err = b.journal.send(ctx, id, func(ctx context.Context, attempt string) (err error) {
 		made, err = b.api.Create(ctx, control.NewSandbox{
-			Template: template, Lifetime: probation, Egress: egress, AutoPause: plan.AutoPause, PublicPorts: plan.PublicPorts,
+			Template: template, Lifetime: initialLifetime, Egress: egress, AutoPause: plan.AutoPause, PublicPorts: plan.PublicPorts,
 			Metadata: map[string]string{
 				keyID: id, keyOwner: req.Ref.Owner, keyName: fmt.Sprintf("%.100s", req.Name), keyAttempt: attempt,
 				keyCreated: time.Now().UTC().Format(time.RFC3339Nano), keyLifetime: encode(req.Spec.Lifetime), keyPorts: encode(req.Spec.Ports),
@@ -124,15 +121,15 @@ func (b *backend) sendCreate(ctx context.Context, req sdk.CreateRequest, plan bl
 	case err != nil:
 		return nil, err
 	}
-	var strays []control.Sandbox
+	var duplicates []control.Sandbox
 	if b.journal.pending(id, b.journal.requestLife) {
-		strays, _ = b.claim(ctx, req.Ref) // what this misses ends with its probation, or with Destroy
+		duplicates, _ = b.findOwned(ctx, req.Ref) // one that is missed expires after initialLifetime, or Destroy removes it
 	}
-	return slices.Insert(slices.DeleteFunc(strays, func(s control.Sandbox) bool { return s.ID == made.ID }), 0, made), nil
+	return slices.Insert(slices.DeleteFunc(duplicates, func(s control.Sandbox) bool { return s.ID == made.ID }), 0, made), nil
 }
 
-// outlast returns a context that ends a while after ctx does, and has no deadline.
-func outlast(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+// withGrace returns a context that is cancelled some time after ctx is, and has no deadline.
+func withGrace(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
 	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })
 	return longer, func() {
@@ -141,9 +138,9 @@ func outlast(ctx context.Context, grace time.Duration) (context.Context, context
 	}
 }
 
-// furnish makes a sandbox ready, from wherever an earlier Create left it.
-func (b *backend) furnish(ctx context.Context, req sdk.CreateRequest, plan blueprint, strays []control.Sandbox) (sdk.Sandbox, error) {
-	if err := b.deleteAll(ctx, strays); err != nil {
+// initialize makes a sandbox ready. It can resume after an interrupted Create.
+func (b *backend) initialize(ctx context.Context, req sdk.CreateRequest, plan createPlan, duplicates []control.Sandbox) (sdk.Sandbox, error) {
+	if err := b.deleteAll(ctx, duplicates); err != nil {
 		return sdk.Sandbox{}, err
 	}
 	m, err := b.wake(ctx, req.Ref)
@@ -154,15 +151,15 @@ func (b *backend) furnish(ctx context.Context, req sdk.CreateRequest, plan bluep
 		return sdk.Sandbox{}, sdk.Errorf(sdk.CodeUnsupported, "template %q has envd %s, and sbx needs 0.5.2 or later; rebuild the template", plan.Template, m.EnvdVersion)
 	}
 	if req.Snapshot != "" {
-		if err := b.link(m).detach(ctx, plan.egress); err != nil {
+		if err := b.client(m).detach(ctx, plan.egress); err != nil {
 			return sdk.Sandbox{}, err
 		}
 	}
-	if err := b.link(m).prepare(ctx); err != nil {
+	if err := b.client(m).prepare(ctx); err != nil {
 		return sdk.Sandbox{}, fmt.Errorf("preparing template %q: %w", plan.Template, err)
 	}
 	m.notes.Lifetime, m.notes.Ports = req.Spec.Lifetime, req.Spec.Ports
-	return b.grantLifetime(ctx, m)
+	return b.applyLifetime(ctx, m)
 }
 
 // envdTooOld reports whether a version cannot close a command's input.
@@ -181,8 +178,8 @@ func (b *backend) deleteAll(ctx context.Context, sandboxes []control.Sandbox) er
 	return nil
 }
 
-// Destroy goes by the journal and not by req.Unsettled: a Create that succeeded
-// may have an earlier request still under way.
+// Destroy uses the journal rather than req.Unsettled: even after a successful Create, an earlier
+// request may still be in flight.
 func (b *backend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
 	unlock, err := b.journal.lock(ctx, req.Ref.ID)
 	if err != nil {
@@ -190,12 +187,12 @@ func (b *backend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
 	}
 	defer unlock()
 	for {
-		found, err := b.claim(ctx, req.Ref)
+		found, err := b.findOwned(ctx, req.Ref)
 		if err == nil {
 			err = b.deleteAll(ctx, found)
 		}
 		if err == nil {
-			b.journal.reading(req.Ref.ID).end()
+			b.journal.readSession(req.Ref.ID).end()
 		}
 		if err != nil || !b.journal.pending(req.Ref.ID, b.journal.requestLife) {
 			return err

@@ -82,7 +82,7 @@ func TestCapturedStreams(t *testing.T) {
 			if name == "protobuf" {
 				contentType, options = "application/connect+proto", nil
 			}
-			l := replay(t, http.StatusOK, contentType, body).link(machine{Sandbox: control.Sandbox{ID: "i0"}}, options...)
+			l := replay(t, http.StatusOK, contentType, body).client(machine{Sandbox: control.Sandbox{ID: "i0"}}, options...)
 			var got strings.Builder
 			var result sdk.ExecResult
 			r, err := l.start(t.Context(), invocation{user: defaultUser})
@@ -102,8 +102,7 @@ func TestCapturedStreams(t *testing.T) {
 	}
 }
 
-// The plugin makes no file calls of envd's, so these judge only its definitions
-// and its reading of errors.
+// The plugin makes none of envd's file calls, so these test only the definitions and the parsing of errors.
 func TestCapturedFileReplies(t *testing.T) {
 	stat := func(status int, body string) (*connect.Response[filesystem.StatResponse], error) {
 		b := replay(t, status, "application/json", []byte(body))
@@ -160,7 +159,7 @@ func TestReadEvaluation(t *testing.T) {
 		t.Fatalf("got %s, want %s", got, want)
 	}
 	for size := range len(wholeStream) - 1 {
-		if _, err := readEvaluation(strings.NewReader(wholeStream[:size]), io.Discard, io.Discard); !errors.Is(err, errCutShort) {
+		if _, err := readEvaluation(strings.NewReader(wholeStream[:size]), io.Discard, io.Discard); !errors.Is(err, errTruncated) {
 			t.Fatalf("a stream cut after %d bytes gives %v", size, err)
 		}
 	}

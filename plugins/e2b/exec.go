@@ -19,26 +19,25 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// errOver stops the relay once every stream has had the command's last record.
-var errOver = errors.New("the command is over")
+// errFinished stops the relay once every stream has delivered the command's last record.
+var errFinished = errors.New("the command is over")
 
-// command is one Exec in progress. See supervise.bash and launch.bash for its
-// other half.
+// command is one Exec in progress. supervise.bash and launch.bash are its side in the sandbox.
 type command struct {
 	*remote
 	req  sdk.ExecRequest
 	mark string
 
 	// These belong to the goroutine that relays.
-	complaint sdk.Excerpt // all output before the command starts
-	sent      bool
-	started   bool
-	open      int // streams
-	result    sdk.ExecResult
+	errorOutput sdk.Excerpt // all output before the command starts
+	sent        bool
+	started     bool
+	open        int // streams
+	result      sdk.ExecResult
 
-	fail     context.CancelCauseFunc
-	over     chan struct{}
-	steering sync.WaitGroup
+	fail       context.CancelCauseFunc
+	finished   chan struct{}
+	forwarding sync.WaitGroup
 }
 
 func (r *runtime) Exec(ctx context.Context, req sdk.ExecRequest) (result sdk.ExecResult, err error) {
@@ -46,8 +45,8 @@ func (r *runtime) Exec(ctx context.Context, req sdk.ExecRequest) (result sdk.Exe
 	return r.exec(ctx, req, rand.Text())
 }
 
-func (l *link) exec(ctx context.Context, req sdk.ExecRequest, nonce string) (result sdk.ExecResult, err error) {
-	c := &command{req: req, mark: l.newMark(), complaint: sdk.Excerpt{Limit: longestComplaint}, open: 2, over: make(chan struct{})}
+func (l *client) exec(ctx context.Context, req sdk.ExecRequest, nonce string) (result sdk.ExecResult, err error) {
+	c := &command{req: req, mark: l.newMark(), errorOutput: sdk.Excerpt{Limit: maxErrorOutput}, open: 2, finished: make(chan struct{})}
 	user, mode := l.machine.user(), "input"
 	if req.User != "" {
 		user = root
@@ -76,18 +75,18 @@ func (c *command) follow(ctx context.Context, nonce string) (sdk.ExecResult, err
 	supervisor, err := c.relay(ctx, stdout, stderr)
 	stdout.close()
 	stderr.close()
-	close(c.over)
-	c.steering.Wait() // a kill is done only when the whole tree is dead
+	close(c.finished)
+	c.forwarding.Wait() // a kill is done only when the whole tree is dead
 
 	switch {
-	case errors.Is(err, errOver) && !c.started:
-		return sdk.ExecResult{}, c.refusal(ctx, c.result)
-	case errors.Is(err, errOver) && ctx.Err() == nil:
+	case errors.Is(err, errFinished) && !c.started:
+		return sdk.ExecResult{}, c.scriptError(ctx, c.result)
+	case errors.Is(err, errFinished) && ctx.Err() == nil:
 		return c.result, nil
-	case errors.Is(err, errOver):
+	case errors.Is(err, errFinished):
 		err = context.Cause(ctx)
 	case err == nil:
-		err = c.refusal(ctx, supervisor)
+		err = c.scriptError(ctx, supervisor)
 	}
 	if sdk.CodeOf(err) != sdk.CodeDied {
 		c.abandon(ctx, c.mark)
@@ -95,18 +94,18 @@ func (c *command) follow(ctx context.Context, nonce string) (sdk.ExecResult, err
 	return sdk.ExecResult{}, err
 }
 
-// refusal is why the scripts gave no exit status of the command's own.
-func (c *command) refusal(ctx context.Context, result sdk.ExecResult) error {
-	err := c.failure(ctx, result, c.complaint.String())
+// scriptError explains why the scripts did not report the command's exit status.
+func (c *command) scriptError(ctx context.Context, result sdk.ExecResult) error {
+	err := c.failure(ctx, result, c.errorOutput.String())
 	if code := sdk.CodeOf(err); c.req.Dir != "" && (code == sdk.CodeNotFound || code == sdk.CodeDenied || code == sdk.CodeInvalid) {
 		return fmt.Errorf("starting in %q: %w", c.req.Dir, err)
 	}
 	return err
 }
 
-// watch follows one stream through the records that frame the command's output.
+// watch parses one stream, in which records from the scripts frame the command's output.
 func (c *command) watch(ctx context.Context, nonce string, output io.Writer) *watcher {
-	w := &watcher{marker: []byte(recordLead + nonce), to: &c.complaint}
+	w := &watcher{marker: []byte(recordLead + nonce), to: &c.errorOutput}
 	ended := false
 	w.record = func(text string) error {
 		kind, number, err := readRecord(text)
@@ -130,7 +129,7 @@ func (c *command) watch(ctx context.Context, nonce string, output io.Writer) *wa
 				c.result = bySignal(number)
 			}
 			if c.open--; c.open == 0 {
-				return errOver
+				return errFinished
 			}
 		}
 		return nil
@@ -138,14 +137,13 @@ func (c *command) watch(ctx context.Context, nonce string, output io.Writer) *wa
 	return w
 }
 
-// readRecord takes a number only as the scripts write it, so that nonsense is
-// never a status of zero.
+// readRecord parses numbers strictly, so that garbage is never read as exit status 0.
 func readRecord(text string) (kind string, number int, err error) {
 	kind, detail, _ := strings.Cut(text, " ")
 	most, numbered := map[string]int{"started": math.MaxInt32, "exit": 255, "signal": 127}[kind]
 	number, _ = strconv.Atoi(detail)
 	if numbered && (strconv.Itoa(number) != detail || number < 0 || number > most) {
-		return "", 0, sdk.Errorf(sdk.CodeInternal, "the sandbox reported %q of a command, which makes no sense", text)
+		return "", 0, sdk.Errorf(sdk.CodeInternal, "the sandbox reported %q of a command, which is malformed", text)
 	}
 	return kind, number, nil
 }
@@ -156,33 +154,33 @@ func (c *command) begin(ctx context.Context, pid int) {
 	if input := c.req.Stdin; input != nil || c.terminal {
 		go func() {
 			if err := c.feed(ctx, cmp.Or[io.Reader](input, strings.NewReader(""))); err != nil {
-				c.failUnlessOver(err)
+				c.failUnlessFinished(err)
 			}
 		}()
 	}
-	c.steering.Go(func() {
-		if err := c.steer(ctx, pid); err != nil {
+	c.forwarding.Go(func() {
+		if err := c.forwardControls(ctx, pid); err != nil {
 			c.fail(err)
 		}
 	})
 }
 
-func (c *command) failUnlessOver(err error) {
+func (c *command) failUnlessFinished(err error) {
 	select {
-	case <-c.over:
+	case <-c.finished:
 	default:
 		c.fail(err)
 	}
 }
 
-// steer passes on signals and sizes until the command is over.
-func (c *command) steer(ctx context.Context, pid int) error {
-	ctx, cancel := outlast(ctx, time.Second)
+// forwardControls forwards signals and window sizes until the command has finished.
+func (c *command) forwardControls(ctx context.Context, pid int) error {
+	ctx, cancel := withGrace(ctx, time.Second)
 	defer cancel()
 	signals, resizes := c.req.Signals, c.req.Resizes
 	for {
 		select {
-		case <-c.over:
+		case <-c.finished:
 			return nil
 		case signal, ok := <-signals:
 			if !ok {
@@ -195,23 +193,22 @@ func (c *command) steer(ctx context.Context, pid int) error {
 				resizes = nil
 				continue
 			}
-			// A size that is lost is no reason to end the command.
+			// A failed resize should not end the command.
 			_, _ = c.processes.Update(ctx, asUser(root, &process.UpdateRequest{Process: c.selector(), Pty: terminalOf(size)}))
 		}
 	}
 }
 
-// signal goes through a script, since envd sends only two signals, to one
-// process, and loses all output after that.
+// signal uses a script: envd supports only two signals, sends them to one process, and then drops all output.
 func (c *command) signal(ctx context.Context, signal sdk.Signal, pid int) error {
 	if signal == sdk.SignalKill {
 		return c.kill(ctx, c.mark)
 	}
-	args := []string{string(signal), strconv.Itoa(max(pid, 2))} // to kill, -1 is everybody
+	args := []string{string(signal), strconv.Itoa(max(pid, 2))} // kill would read group 1 as -1, every process
 	if c.terminal {
 		args = append(args, strconv.Itoa(int(c.pid)))
 	}
-	return c.run(ctx, errand{name: "signal", args: args, asRoot: true})
+	return c.run(ctx, subcommand{name: "signal", args: args, asRoot: true})
 }
 
 // encodeCommand writes a request as launch.bash reads it.

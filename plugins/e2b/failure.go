@@ -8,19 +8,19 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// longestComplaint has room for the longest paths, which come before the reason.
-const longestComplaint = 16 << 10
+// maxErrorOutput has room for the longest paths, which come before the reason.
+const maxErrorOutput = 16 << 10
 
 // failure is the error of a script that did not succeed.
-func (l *link) failure(ctx context.Context, result sdk.ExecResult, complaint string) error {
-	for line := range strings.Lines(complaint) {
+func (l *client) failure(ctx context.Context, result sdk.ExecResult, errorOutput string) error {
+	for line := range strings.Lines(errorOutput) {
 		if err := knownFailure(strings.TrimSpace(line)); err != nil {
 			return err
 		}
 	}
-	err := fmt.Errorf("sbx's script in the sandbox ended with status %d: %.500q", result.ExitCode, complaint)
+	err := fmt.Errorf("sbx's script in the sandbox ended with status %d: %.500q", result.ExitCode, errorOutput)
 	if result.Reason == sdk.ExitSignal {
-		// Perhaps with the whole sandbox.
+		// The whole sandbox may have died.
 		if ended := l.explain(ctx, err); sdk.CodeOf(ended) == sdk.CodeDied {
 			return ended
 		}
@@ -35,7 +35,7 @@ func knownFailure(line string) error {
 		subject, reason = line[:i], line[i+2:]
 	}
 	system := func(code sdk.Code) error {
-		// Only for an archive does the caller not know which file it was.
+		// The caller knows the file's name, unless it is an entry of an archive.
 		if name, ok := strings.CutPrefix(subject, "tar: "); ok {
 			return sdk.Errorf(code, "%.300q: %s", name, strings.ToLower(reason))
 		}
@@ -74,7 +74,7 @@ func knownFailure(line string) error {
 	case "not a name that a secret can have here":
 		return sdk.Errorf(sdk.CodeInvalid, "on E2B, a secret needs a name that bash can export, and %.100q is not one; rename it", subject)
 	case "has held secrets":
-		return sdk.Errorf(sdk.CodeUnsupported, "%s, and this one has been given some since it started; %s", secretsInMemory, secretsWayOut)
+		return sdk.Errorf(sdk.CodeUnsupported, "%s, and this one has been given some since it started; %s", secretsInMemory, secretsFix)
 	case "missing from the template":
 		return sdk.Errorf(sdk.CodeUnsupported, "the template lacks %.100s; build one on Debian or Ubuntu", subject)
 	default:

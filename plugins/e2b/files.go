@@ -15,7 +15,7 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// removeBatch keeps one errand's arguments well within the kernel's limit.
+// removeBatch keeps one subcommand's arguments well within the kernel's limit.
 const removeBatch = 100
 
 // fileError names the path as the caller did.
@@ -42,8 +42,8 @@ func (r *runtime) Stat(ctx context.Context, req sdk.StatRequest) (sdk.FileInfo, 
 	return entries[0], nil
 }
 
-// lastElement is the name that the caller used, even if that is a link's. It is
-// empty if the path ends in none.
+// lastElement is the last name in a path as the caller wrote it, before links are resolved. It is
+// empty if there is none.
 func lastElement(path string) string {
 	for _, element := range slices.Backward(strings.Split(path, "/")) {
 		switch element {
@@ -67,7 +67,7 @@ func byName(a, b sdk.FileInfo) int { return strings.Compare(a.Name, b.Name) }
 
 func (r *runtime) describe(ctx context.Context, name string, args ...string) ([]sdk.FileInfo, error) {
 	var listing reply
-	if err := r.do(ctx, errand{name: name, args: args, output: &listing}); err != nil {
+	if err := r.do(ctx, subcommand{name: name, args: args, output: &listing}); err != nil {
 		return nil, err
 	}
 	return parseListing(listing.text.String())
@@ -121,18 +121,18 @@ func parseTime(text string) (time.Time, error) {
 }
 
 func (r *runtime) MakeDir(ctx context.Context, req sdk.PathRequest) error {
-	return fileError("making the folder", req.Path, r.do(ctx, errand{name: "make_dir", args: []string{req.Path}}))
+	return fileError("making the folder", req.Path, r.do(ctx, subcommand{name: "make_dir", args: []string{req.Path}}))
 }
 
 func (r *runtime) Move(ctx context.Context, req sdk.MoveRequest) error {
-	return fileError(fmt.Sprintf("moving %q to", req.From), req.To, r.do(ctx, errand{name: "move", args: []string{req.From, req.To}}))
+	return fileError(fmt.Sprintf("moving %q to", req.From), req.To, r.do(ctx, subcommand{name: "move", args: []string{req.From, req.To}}))
 }
 
 func (r *runtime) Remove(ctx context.Context, req sdk.RemoveRequest) error {
 	mode := map[sdk.RemoveMode]string{sdk.RemoveSingle: "single", sdk.RemoveTree: "tree", sdk.RemovePrune: "prune"}[req.Mode]
 	for paths := range slices.Chunk(req.Paths, removeBatch) {
 		var done reply
-		if err := r.do(ctx, errand{name: "remove", args: append([]string{mode}, paths...), output: &done}); err != nil {
+		if err := r.do(ctx, subcommand{name: "remove", args: append([]string{mode}, paths...), output: &done}); err != nil {
 			return fileError("removing", paths[min(done.text.Len(), len(paths)-1)], err)
 		}
 	}
@@ -140,7 +140,7 @@ func (r *runtime) Remove(ctx context.Context, req sdk.RemoveRequest) error {
 }
 
 func (r *runtime) ReadFile(ctx context.Context, req sdk.ReadRequest) error {
-	return fileError("reading", req.Path, r.do(ctx, errand{name: "read_file", args: []string{req.Path}, output: req.To}))
+	return fileError("reading", req.Path, r.do(ctx, subcommand{name: "read_file", args: []string{req.Path}, output: req.To}))
 }
 
 func (r *runtime) WriteFile(ctx context.Context, req sdk.WriteRequest) error {
@@ -148,14 +148,14 @@ func (r *runtime) WriteFile(ctx context.Context, req sdk.WriteRequest) error {
 	if req.Mode != 0 {
 		mode = fmt.Sprintf("%o", req.Mode.Perm())
 	}
-	return fileError("writing", req.Path, r.do(ctx, errand{name: "write_file", args: []string{req.Path, mode}, input: req.Content}))
+	return fileError("writing", req.Path, r.do(ctx, subcommand{name: "write_file", args: []string{req.Path, mode}, input: req.Content}))
 }
 
 func (r *runtime) Download(ctx context.Context, req sdk.ReadRequest) error {
 	packed, sink := io.Pipe()
 	fetched := make(chan error, 1)
 	go func() {
-		err := r.do(ctx, errand{name: "download", args: []string{req.Path}, output: sink})
+		err := r.do(ctx, subcommand{name: "download", args: []string{req.Path}, output: sink})
 		sink.CloseWithError(err)
 		fetched <- err
 	}()
@@ -165,8 +165,8 @@ func (r *runtime) Download(ctx context.Context, req sdk.ReadRequest) error {
 }
 
 func (r *runtime) Upload(ctx context.Context, req sdk.UploadRequest) error {
-	vetted, sink := io.Pipe()
-	defer vetted.Close()
-	go func() { sink.CloseWithError(vet(sink, req.Archive)) }()
-	return fileError("copying into", req.Dir, r.do(ctx, errand{name: "upload", args: []string{req.Dir}, input: vetted}))
+	validated, sink := io.Pipe()
+	defer validated.Close()
+	go func() { sink.CloseWithError(encodeUpload(sink, req.Archive)) }()
+	return fileError("copying into", req.Dir, r.do(ctx, subcommand{name: "upload", args: []string{req.Dir}, input: validated}))
 }

@@ -25,8 +25,8 @@ import (
 const (
 	longestEvaluation = 10 << 20
 
-	// interpreterPatience is how long the interpreter gets to come up.
-	interpreterPatience = time.Minute
+	// interpreterTimeout is how long the interpreter gets to start.
+	interpreterTimeout = time.Minute
 )
 
 // interpreter is the service on a sandbox's port 49999.
@@ -56,12 +56,12 @@ func (r *runtime) Interpret(ctx context.Context, req sdk.InterpretRequest) (eval
 	if err != nil {
 		return evaluation, err
 	}
-	// The kernel would run another snippet between this one's cells.
-	turn, err := hostfs.MakeAndHold(ctx, filepath.Join(r.backend.journal.dir, "locks", "kernels", r.machine.ID+"-"+req.Language))
+	// Without the lock, another snippet could run between this one's cells.
+	kernelLock, err := hostfs.MakeAndHold(ctx, filepath.Join(r.backend.journal.dir, "locks", "kernels", r.machine.ID+"-"+req.Language))
 	if err != nil {
 		return evaluation, err
 	}
-	defer turn.ReleaseAndTidy()
+	defer kernelLock.ReleaseAndTidy()
 	k, err := service.kernelFor(ctx, req.Language)
 	if err != nil {
 		return evaluation, err
@@ -69,8 +69,8 @@ func (r *runtime) Interpret(ctx context.Context, req sdk.InterpretRequest) (eval
 	return service.evaluate(ctx, k, env, req)
 }
 
-// interpreter would resume a sandbox that is paused.
-func (l *link) interpreter(ctx context.Context) (interpreter, error) {
+// interpreter connects to the service. This resumes a paused sandbox.
+func (l *client) interpreter(ctx context.Context) (interpreter, error) {
 	// Nothing else gives the traffic token, and sbx does not store it.
 	access, err := l.backend.api.Connect(ctx, l.machine.ID, time.Second)
 	if err != nil {
@@ -79,8 +79,8 @@ func (l *link) interpreter(ctx context.Context) (interpreter, error) {
 	return interpreter{port{l, envd.InterpreterPort}, access.TrafficToken}, nil
 }
 
-// dropKernels ends those that kernelFor has started, if the template has any.
-func (l *link) dropKernels(ctx context.Context) error {
+// dropKernels stops the kernels that kernelFor has started, if the template has an interpreter.
+func (l *client) dropKernels(ctx context.Context) error {
 	service, err := l.interpreter(ctx)
 	if err != nil {
 		return err
@@ -104,7 +104,7 @@ func (l *link) dropKernels(ctx context.Context) error {
 // environment is what a command would get on top of the template's variables.
 func (r *runtime) environment(ctx context.Context, req sdk.InterpretRequest) (map[string]string, error) {
 	var answer reply
-	if err := r.run(ctx, errand{name: "environment", output: &answer}); err != nil {
+	if err := r.run(ctx, subcommand{name: "environment", output: &answer}); err != nil {
 		return nil, err
 	}
 	path, held, _ := strings.Cut(answer.text.String(), "\x00")
@@ -129,7 +129,7 @@ func (r *runtime) environment(ctx context.Context, req sdk.InterpretRequest) (ma
 	return env, nil
 }
 
-// kernels lists those that run, and first starts the interpreter if need be.
+// kernels lists the running kernels, first starting the interpreter if needed.
 func (i interpreter) kernels(ctx context.Context) (kernels []kernel, err error) {
 	isDown := func() bool {
 		err = i.exchange(ctx, http.MethodGet, nil, &kernels)
@@ -145,9 +145,9 @@ func (i interpreter) kernels(ctx context.Context) (kernels []kernel, err error) 
 	case !started:
 		return nil, sdk.Errorf(sdk.CodeUnsupported, "the template runs no code interpreter")
 	}
-	for giveUp := time.Now().Add(interpreterPatience); isDown(); {
-		if time.Now().After(giveUp) {
-			return nil, sdk.Errorf(sdk.CodeUnavailable, "the template's code interpreter has not started in %s; `journalctl -u jupyter -u code-interpreter` in the sandbox may say why", interpreterPatience)
+	for deadline := time.Now().Add(interpreterTimeout); isDown(); {
+		if time.Now().After(deadline) {
+			return nil, sdk.Errorf(sdk.CodeUnavailable, "the template's code interpreter has not started in %s; `journalctl -u jupyter -u code-interpreter` in the sandbox may say why", interpreterTimeout)
 		}
 		if err := sdk.Sleep(ctx, searchInterval); err != nil {
 			return nil, err
@@ -173,7 +173,7 @@ func (i interpreter) kernelFor(ctx context.Context, language string) (kernel, er
 
 // exchange makes a request about contexts.
 func (i interpreter) exchange(ctx context.Context, method string, body, answer any) error {
-	ctx, cancel := context.WithTimeout(ctx, interpreterPatience)
+	ctx, cancel := context.WithTimeout(ctx, interpreterTimeout)
 	defer cancel()
 	stream, err := i.open(ctx, method, "/contexts", body)
 	if err != nil {
@@ -224,13 +224,13 @@ func (i interpreter) execute(ctx context.Context, k kernel, code string, stdout,
 	// Closing the connection is what interrupts the kernel.
 	defer stream.Close()
 	evaluation, err := readEvaluation(stream, stdout, stderr)
-	if errors.Is(err, errCutShort) {
+	if errors.Is(err, errTruncated) {
 		err = i.explain(ctx, err)
 	}
 	return evaluation, err
 }
 
-var errCutShort = errors.New("the interpreter's stream ended before the snippet did")
+var errTruncated = errors.New("the interpreter's stream ended before the snippet did")
 
 // readEvaluation reads the interpreter's stream, one JSON object a line.
 func readEvaluation(stream io.Reader, stdout, stderr io.Writer) (sdk.Evaluation, error) {
@@ -265,10 +265,10 @@ func readEvaluation(stream io.Reader, stdout, stderr io.Writer) (sdk.Evaluation,
 			}{&evaluation.ExecutionCount})
 		}
 		if err != nil {
-			return sdk.Evaluation{}, fmt.Errorf("taking the interpreter's %s: %w", head.Type, err)
+			return sdk.Evaluation{}, fmt.Errorf("reading the interpreter's %s: %w", head.Type, err)
 		}
 		if readErr != nil {
-			return sdk.Evaluation{}, fmt.Errorf("%w: %w", errCutShort, readErr)
+			return sdk.Evaluation{}, fmt.Errorf("%w: %w", errTruncated, readErr)
 		}
 	}
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// lease keeps a sandbox with a keep_alive from expiring while it is used. To
-// E2B, commands are no reason to.
+// lease keeps a sandbox with a keep_alive from expiring while it is in use. E2B does not count
+// commands as activity.
 type lease struct {
 	api     *control.Client
 	machine machine
@@ -21,8 +21,8 @@ type lease struct {
 	until time.Time // what this process has asked for, by its own clock
 }
 
-// hold renews the lease until release is called, and then once more.
-func (l *lease) hold(ctx context.Context) (release func()) {
+// heartbeat renews the lease until release is called, and then once more.
+func (l *lease) heartbeat(ctx context.Context) (release func()) {
 	keep := l.machine.notes.Lifetime.KeepAlive
 	if keep == 0 {
 		return func() {}
@@ -43,18 +43,18 @@ func (l *lease) hold(ctx context.Context) (release func()) {
 	}
 }
 
-// renew makes the sandbox last for that long at least, within its ttl.
+// renew makes the sandbox last at least that long, but not beyond its ttl.
 func (l *lease) renew(ctx context.Context, least time.Duration) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), control.ShortestExtension/3)
 	defer cancel()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	allowance := l.machine.allowance()
-	until := time.Now().Add(allowance)
-	if allowance <= 0 || time.Until(l.until) >= min(least, allowance-time.Second) {
+	remaining := l.machine.remaining()
+	until := time.Now().Add(remaining)
+	if remaining <= 0 || time.Until(l.until) >= min(least, remaining-time.Second) {
 		return
 	}
-	if err := l.extend(ctx, allowance); err != nil {
+	if err := l.extend(ctx, remaining); err != nil {
 		// The next renewal tries again, and a call notices if the sandbox has ended.
 		hclog.Default().Warn("cannot renew keep_alive", "sandbox", l.machine.ID, "error", err)
 		return
@@ -62,26 +62,26 @@ func (l *lease) renew(ctx context.Context, least time.Duration) {
 	l.until = until
 }
 
-func (l *lease) extend(ctx context.Context, allowance time.Duration) error {
-	if control.ShortestExtension <= allowance && allowance <= control.LongestExtension {
-		return l.api.Extend(ctx, l.machine.ID, allowance)
+func (l *lease) extend(ctx context.Context, remaining time.Duration) error {
+	if control.ShortestExtension <= remaining && remaining <= control.LongestExtension {
+		return l.api.Extend(ctx, l.machine.ID, remaining)
 	}
-	// The only call for other lengths can also shorten, so look first.
+	// The only call for other durations can also shorten the timeout, so read it first.
 	sandbox, err := l.api.Get(ctx, l.machine.ID)
-	if err != nil || time.Until(sandbox.EndAt) >= allowance {
+	if err != nil || time.Until(sandbox.EndAt) >= remaining {
 		return err
 	}
-	return l.api.SetLifetime(ctx, l.machine.ID, allowance)
+	return l.api.SetLifetime(ctx, l.machine.ID, remaining)
 }
 
 var _ sdk.LeaseExtender = (*backend)(nil)
 
 func (b *backend) ExtendLease(ctx context.Context, ref sdk.Ref, by time.Duration) error {
-	connected, err := b.Connect(ctx, ref)
+	connected, err := b.connect(ctx, ref)
 	if err != nil {
 		return err
 	}
-	l := &connected.(*runtime).lease
+	l := &connected.lease
 	keep := l.machine.notes.Lifetime.KeepAlive
 	length := max(by, keep)
 	if deadline := l.machine.deadline(); !deadline.IsZero() {

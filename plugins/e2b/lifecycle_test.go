@@ -106,10 +106,10 @@ func TestAmbiguousCreateMakesOne(t *testing.T) {
 	}
 }
 
-// outlivedCreate gives up on a create whose request takes effect only when land is called.
-func (a *account) outlivedCreate() (land func()) {
+// delayedCreate gives up on a create whose request takes effect only when land is called.
+func (a *account) delayedCreate() (land func()) {
 	late, whole := make(chan func(), 1), a.ctx
-	a.Inject(e2btest.RouteCreate, 1, e2btest.Outlive(late))
+	a.Inject(e2btest.RouteCreate, 1, e2btest.DelayEffect(late))
 	var cancel context.CancelFunc
 	a.ctx, cancel = context.WithCancel(whole)
 	failed := make(chan error)
@@ -134,7 +134,7 @@ func (a *account) afterNextList(f func()) {
 
 func TestDestroyWaitsForALateCreate(t *testing.T) {
 	a := newAccount(t, e2btest.Options{})
-	a.afterNextList(a.outlivedCreate())
+	a.afterNextList(a.delayedCreate())
 	check(t, a.destroy())
 	a.wantCount(0)
 	if len(a.Requests(e2btest.RouteDelete)) != 1 {
@@ -153,21 +153,21 @@ func TestTimeSpentUnderARateLimitDoesNotAgeACreate(t *testing.T) {
 		}
 		e2btest.RateLimited(0)(w, r, next)
 	})
-	a.afterNextList(a.outlivedCreate())
+	a.afterNextList(a.delayedCreate())
 	check(t, a.destroy())
 	a.wantCount(0)
 }
 
 func TestCreateAdoptsALateCreate(t *testing.T) {
 	a := newAccount(t, e2btest.Options{})
-	a.afterNextList(a.outlivedCreate())
+	a.afterNextList(a.delayedCreate())
 	a.record(a.create())
 	a.wantCount(1)
 }
 
 func TestCreateRemovesAnEvenLaterCreate(t *testing.T) {
 	a := newAccount(t, e2btest.Options{})
-	land := a.outlivedCreate()
+	land := a.delayedCreate()
 	a.Inject(e2btest.RouteCreate, 1, func(w http.ResponseWriter, r *http.Request, next http.HandlerFunc) {
 		land()
 		next(w, r)

@@ -34,7 +34,7 @@ const (
 	defaultLifetime = time.Hour
 )
 
-// notes hold what can change about a sandbox, and E2B has no place for.
+// notes hold a sandbox's mutable settings, for which E2B has no place.
 type notes struct {
 	Of       string       `json:"of"`
 	Lifetime sdk.Lifetime `json:"lifetime,omitzero"`
@@ -50,8 +50,7 @@ type machine struct {
 	defaultDomain string // for a sandbox that names none
 }
 
-// withNotes falls back on the metadata: sbx has no notes only if it was cut off
-// while creating the sandbox.
+// withNotes falls back on the metadata. sbx lacks notes only if the create was interrupted.
 func withNotes(sandbox control.Sandbox, text string) machine {
 	m := machine{Sandbox: sandbox}
 	if json.Unmarshal([]byte(text), &m.notes) != nil || m.notes.Of != sandbox.ID {
@@ -85,8 +84,8 @@ func (m machine) deadline() time.Time {
 	return m.created().Add(m.notes.Lifetime.TTL)
 }
 
-// allowance is how long the sandbox may run from now, if nobody uses it again.
-func (m machine) allowance() time.Duration {
+// remaining is how long the sandbox may run from now, if it is not used again.
+func (m machine) remaining() time.Duration {
 	// The margin lets one renewal serve several calls.
 	keep := m.notes.Lifetime.KeepAlive
 	idle := max(keep+min(keep/10, time.Minute), control.ShortestExtension)
@@ -102,7 +101,7 @@ func (m machine) allowance() time.Duration {
 	}
 }
 
-// expiry says why a paused sandbox must not run again, if it must not.
+// expiry says why a paused sandbox has expired, or is empty.
 func (m machine) expiry() string {
 	switch deadline := m.deadline(); {
 	case !m.Paused():
@@ -118,8 +117,8 @@ func (m machine) expiry() string {
 
 const onlyEarlierFiles = "its timeout ran out, and E2B has only its files from an earlier stop"
 
-// outdated judges a paused sandbox. Expiry leaves the image of an earlier pause,
-// which E2B then reports.
+// outdated reports whether a paused sandbox's image is from before its latest run. When a sandbox
+// expires, E2B keeps the image of an earlier pause and reports it as paused.
 func (m machine) outdated() bool {
 	return !m.autoPauses() && m.StartedAt.Before(m.notes.Started) && m.EndAt.Before(m.notes.Started)
 }
@@ -136,7 +135,7 @@ func (m machine) report() sdk.Sandbox {
 	case m.expiry() != "":
 		s.Cause, s.Detail = sdk.CauseExpired, m.expiry()
 	case m.autoPauses():
-		// Its timeout only stops it, and nothing tells that from a request.
+		// A timeout only pauses it, which looks the same as a requested stop.
 	case m.Paused():
 		s.Cause = sdk.CauseRequested
 	default:
@@ -145,9 +144,9 @@ func (m machine) report() sdk.Sandbox {
 	return s
 }
 
-// holders returns the sandboxes that carry an id, whoever owns them. Of several,
-// the one in use comes first: the others were never given their full lifetime.
-func (b *backend) holders(ctx context.Context, ref sdk.Ref) ([]control.Sandbox, error) {
+// findByID returns the sandboxes of any owner that have ref's id. The one in use comes first,
+// since duplicates never get their full lifetime.
+func (b *backend) findByID(ctx context.Context, ref sdk.Ref) ([]control.Sandbox, error) {
 	found, err := b.api.List(ctx, keyID, ref.ID)
 	if err != nil {
 		return nil, fmt.Errorf("searching for the sandbox: %w", err)
@@ -178,22 +177,22 @@ func (b *backend) get(ctx context.Context, id string, ref sdk.Ref) (control.Sand
 	return sandbox, err == nil && sandbox.Metadata[keyID] == ref.ID, err
 }
 
-// find describes a sandbox in full, and wakes nothing.
+// find returns a sandbox without resuming it. One that runs only to be read counts as paused.
 func (b *backend) find(ctx context.Context, ref sdk.Ref) (machine, error) {
-	read := b.journal.reading(ref.ID).isOn()
-	m, err := b.findAsItIs(ctx, ref)
-	if read || b.journal.reading(ref.ID).isOn() {
+	read := b.journal.readSession(ref.ID).isActive()
+	m, err := b.findActual(ctx, ref)
+	if read || b.journal.readSession(ref.ID).isActive() {
 		m.State = control.StatePaused
 	}
 	return m, err
 }
 
-// findAsItIs does not take a sandbox that runs only to be read for a paused one.
-func (b *backend) findAsItIs(ctx context.Context, ref sdk.Ref) (machine, error) {
+// findActual is find, but returns the state that E2B reports.
+func (b *backend) findActual(ctx context.Context, ref sdk.Ref) (machine, error) {
 	sandbox, ok, err := b.get(ctx, ref.BackendID, ref)
 	if err == nil && !ok {
 		var found []control.Sandbox
-		found, err = b.holders(ctx, sdk.Ref{ID: ref.ID})
+		found, err = b.findByID(ctx, sdk.Ref{ID: ref.ID})
 		if i := slices.IndexFunc(found, ownedBy(ref.Owner)); i >= 0 {
 			sandbox, ok, err = b.get(ctx, found[i].ID, ref)
 		}
@@ -241,10 +240,10 @@ func (b *backend) List(ctx context.Context, req sdk.ListRequest) ([]sdk.Sandbox,
 	for _, sandbox := range found {
 		if id := sandbox.Metadata[keyID]; !seen[id] {
 			seen[id] = true
-			if b.journal.reading(id).isOn() {
+			if b.journal.readSession(id).isActive() {
 				sandbox.State = control.StatePaused
 			}
-			// With no notes, it claims no expiry: an update may have changed the lifetime.
+			// Without the notes, report no expiry: an update may have changed the lifetime.
 			report := machine{Sandbox: sandbox}.report()
 			report.Notes, report.Cause = "", ""
 			sandboxes = append(sandboxes, report)

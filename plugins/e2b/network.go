@@ -12,8 +12,8 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// everywhere is spelled as E2B demands beside an allowed name. It also stands
-// in for allow_internet_access, which an update would silently undo.
+// everywhere is the deny rule that E2B requires along with an allowed name. It also replaces
+// allow_internet_access, which an update would silently reset.
 const everywhere = "0.0.0.0/0"
 
 // egressFor turns a policy into E2B's rules, or refuses it. At E2B allow beats
@@ -58,8 +58,8 @@ func egressFor(network sdk.Network) (egress control.Egress, warnings []string, e
 	return egress, warnings, nil
 }
 
-// withoutUnspecified is needed because E2B refuses every range but [everywhere]
-// that begins at 0.0.0.0 or ::. What it cuts out is reserved, and leads nowhere.
+// withoutUnspecified removes 0.0.0.0/8 and ::/16, which are reserved and unroutable. E2B refuses
+// any range that begins at 0.0.0.0 or ::, except [everywhere].
 func withoutUnspecified(ranges []netip.Prefix) (rest []netip.Prefix) {
 	for _, r := range ranges {
 		switch r = r.Masked(); {

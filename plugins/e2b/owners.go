@@ -10,8 +10,8 @@ import (
 
 var _ sdk.OwnerLister = (*backend)(nil)
 
-// digestOwner begins the stand-in for an owner of snapshots alone, whose names
-// have only a digest of it.
+// digestOwner prefixes the placeholder for an owner that has only snapshots, whose names have just
+// a digest of the owner.
 const digestOwner = "e2b-snapshots-"
 
 func (b *backend) Owners(ctx context.Context, req sdk.ListRequest) ([]string, error) {

@@ -44,7 +44,7 @@ type backendSettings struct {
 	SandboxURL string `json:"sandbox_url"`
 }
 
-// backend keeps nothing that it could not find out again.
+// backend holds only what it could look up again.
 type backend struct {
 	api        *control.Client
 	http       *http.Client
@@ -52,7 +52,7 @@ type backend struct {
 	sandboxURL string // empty when each port has its own host
 	journal    journal
 
-	runtimes sync.Map // by Ref, to spare each call a lookup
+	runtimes sync.Map // by Ref, to avoid a lookup for each call
 }
 
 func (p plugin) Describe(context.Context) (sdk.Description, error) {
@@ -90,7 +90,10 @@ func (p plugin) Configure(_ context.Context, req sdk.ConfigureRequest) (sdk.Back
 		return nil, sdk.Errorf(sdk.CodeInvalid, "sbx's own folder, %q, is not an absolute path; set SBX_HOME to one", req.Home)
 	}
 
-	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment}
+	if standard, ok := http.DefaultTransport.(*http.Transport); ok {
+		transport = standard.Clone()
+	}
 	transport.MaxIdleConnsPerHost = 16
 	client := &http.Client{
 		Transport: transport,
@@ -131,7 +134,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 		Summary:      "E2B at " + b.api.URL,
 		DefaultLevel: sdk.LevelFull,
 		Remote:       true,
-		// The API does not say which team a key is of.
+		// The API does not say which team a key belongs to.
 		ScopeIsCredential: true,
 		Capabilities: map[sdk.Capability]sdk.Support{
 			sdk.CapLevelReadOnly:       level,
@@ -152,7 +155,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 			sdk.CapServiceImages:       sdk.Unsupported("an E2B sandbox runs only its template", "give the service a command, and install it in the template"),
 			sdk.CapCaches:              sdk.Unsupported("sbx keeps no folder at E2B that outlives a sandbox", "leave the cache out, or build its contents into the template"),
 			sdk.CapSnapshot:            sdk.Supported("E2B's snapshots"),
-			sdk.CapSnapshotSecrets:     sdk.Unsupported(secretsInMemory, secretsWayOut),
+			sdk.CapSnapshotSecrets:     sdk.Unsupported(secretsInMemory, secretsFix),
 			sdk.CapMount:               sdk.Unsupported("the sandbox is on another machine", "leave mount out, and the folder is copied"),
 			sdk.CapStop:                sdk.Supported("a pause that keeps the disk"),
 			sdk.CapStoppedFiles:        sdk.Supported("resuming a paused sandbox for as long as it is read"),

@@ -131,7 +131,7 @@ func TestUnknownGroupIsNamed(t *testing.T) {
 	wantError(t, errorOf(a.exec(sdk.ExecRequest{Line: "true", User: "user:ghosts"})), sdk.CodeInvalid, `no group "ghosts"`)
 }
 
-// A peer that waits for an answer must get it, however that ends.
+// A peer that waits for an answer must get it, even if it ends like the start of a record.
 func TestOutputLikeARecordIsNotHeldForEver(t *testing.T) {
 	a := newAccount(t, e2btest.Options{})
 	a.record(a.create())
@@ -157,7 +157,7 @@ func TestLostInputFailsTheWrite(t *testing.T) {
 		return a.runtime().WriteFile(a.ctx, sdk.WriteRequest{Path: "file", Content: strings.NewReader(content)})
 	}
 	check(t, write("old"))
-	// Connect takes a gateway's JSON for envd's own, if it has no numeric code.
+	// Connect mistakes a gateway's JSON for envd's own, if it has no numeric code.
 	gateway := func(w http.ResponseWriter, _ *http.Request, _ http.HandlerFunc) {
 		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(http.StatusServiceUnavailable)

@@ -43,8 +43,8 @@ func (m machine) endpoints() map[string]sdk.Endpoint {
 	return endpoints
 }
 
-// dialled is a connection that an errand holds. It ends in both directions once
-// the peer stops writing, since envd does not say when an output is closed.
+// dialled is a connection relayed by the dial subcommand. It closes in both directions once the
+// peer stops writing, since envd does not report a closed output.
 type dialled struct {
 	io.Reader
 	input   *io.PipeWriter
@@ -61,7 +61,7 @@ func (r *runtime) Dial(ctx context.Context, req sdk.DialRequest) (sdk.Conn, erro
 	stop := context.AfterFunc(ctx, func() { toCaller.CloseWithError(context.Cause(ctx)) })
 	go func() {
 		defer close(c.ended)
-		err := r.run(ctx, errand{name: "dial", args: []string{strconv.Itoa(int(req.Port))}, input: fromCaller, output: toCaller})
+		err := r.run(ctx, subcommand{name: "dial", args: []string{strconv.Itoa(int(req.Port))}, input: fromCaller, output: toCaller})
 		stop()
 		r.forgetIfDead(&err)
 		toCaller.CloseWithError(err)
@@ -83,8 +83,8 @@ func (c *dialled) CloseWrite() error {
 
 func (c *dialled) Close() error {
 	if c.written.Load() {
-		// Only the peer's own end shows that all has arrived.
-		defer time.AfterFunc(cleanupDeadline, c.abort).Stop()
+		// Only the peer's EOF shows that it has received everything.
+		defer time.AfterFunc(cleanupTimeout, c.abort).Stop()
 		_, _ = io.Copy(io.Discard, c.Reader)
 	}
 	c.abort()

@@ -33,7 +33,7 @@ type invocation struct {
 
 // remote is a process that envd has started.
 type remote struct {
-	*link
+	*client
 	pid      uint32
 	terminal bool
 	events   *connect.ServerStreamForClient[process.StartResponse]
@@ -42,14 +42,14 @@ type remote struct {
 	hangUp context.CancelFunc
 }
 
-// start outlasts ctx, so that the caller always learns of a process to kill.
-func (l *link) start(ctx context.Context, i invocation) (*remote, error) {
+// start ignores a cancellation once it has begun, so that the caller always gets the process to kill.
+func (l *client) start(ctx context.Context, i invocation) (*remote, error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
 	streaming, hangUp := context.WithCancel(context.WithoutCancel(ctx))
 	defer time.AfterFunc(longestSilence, hangUp).Stop()
-	r := &remote{link: l, terminal: i.terminal != nil, hangUp: hangUp}
+	r := &remote{client: l, terminal: i.terminal != nil, hangUp: hangUp}
 	request := &process.StartRequest{
 		// With -p, bash runs nothing that the environment names.
 		Process: &process.ProcessConfig{Cmd: "/bin/bash", Args: append([]string{"--norc", "-p", "-c", i.script, "sbx"}, i.args...), Cwd: new("/")},
@@ -64,7 +64,7 @@ func (l *link) start(ctx context.Context, i invocation) (*remote, error) {
 			var event *process.ProcessEvent
 			event, err = r.next()
 			if r.pid = event.GetStart().GetPid(); event.GetData() != nil || event.GetEnd() != nil {
-				err = errors.New("the stream told of a process that had not started")
+				err = errors.New("the stream reported output or an exit before the process started")
 			}
 		}
 	}
@@ -94,7 +94,7 @@ func (r *remote) next() (*process.ProcessEvent, error) {
 	return nil, errors.New("the stream ended with no exit status")
 }
 
-// close gives the stream a moment to end, so that its connection serves again.
+// close gives the stream a moment to end, so that its connection can be reused.
 func (r *remote) close() {
 	time.AfterFunc(time.Second, r.hangUp)
 	go func() {

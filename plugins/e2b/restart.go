@@ -10,12 +10,12 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// settled repeats a step, which begins by reading the sandbox's state, while E2B
-// says that the state has changed or is changing. For a paused sandbox that is 404.
-func settled[Result any](ctx context.Context, step func() (Result, error)) (Result, error) {
-	for giveUp := time.Now().Add(30 * time.Second); ; {
+// retryConflicts repeats a step while E2B says that the sandbox's state has changed or is
+// changing: 409, or 404 for a paused one. The step must begin by reading the state.
+func retryConflicts[Result any](ctx context.Context, step func() (Result, error)) (Result, error) {
+	for deadline := time.Now().Add(30 * time.Second); ; {
 		result, err := step()
-		if status := control.StatusOf(err); status != http.StatusConflict && status != http.StatusNotFound || time.Now().After(giveUp) {
+		if status := control.StatusOf(err); status != http.StatusConflict && status != http.StatusNotFound || time.Now().After(deadline) {
 			return result, err
 		}
 		if err := sdk.Sleep(ctx, searchInterval); err != nil {
@@ -25,15 +25,15 @@ func settled[Result any](ctx context.Context, step func() (Result, error)) (Resu
 }
 
 func (b *backend) Stop(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
-	return settled(ctx, func() (sdk.Sandbox, error) {
+	return retryConflicts(ctx, func() (sdk.Sandbox, error) {
 		m, err := b.find(ctx, ref)
 		if err != nil || m.Paused() {
 			return m.report(), err
 		}
 		// A sandbox that does not answer must still be stoppable.
-		flushing, cancel := context.WithTimeout(ctx, cleanupDeadline)
+		flushing, cancel := context.WithTimeout(ctx, cleanupTimeout)
 		defer cancel()
-		_ = b.link(m).flush(flushing)
+		_ = b.client(m).flush(flushing)
 		if err := b.api.Pause(ctx, m.ID); err != nil {
 			return sdk.Sandbox{}, err
 		}
@@ -43,7 +43,7 @@ func (b *backend) Stop(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 }
 
 func (b *backend) Start(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
-	return settled(ctx, func() (sdk.Sandbox, error) {
+	return retryConflicts(ctx, func() (sdk.Sandbox, error) {
 		m, err := b.find(ctx, ref)
 		switch {
 		case err != nil:
@@ -51,12 +51,12 @@ func (b *backend) Start(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 			m, err = b.resume(ctx, m)
 		case m.notes.Started.IsZero() || m.notes.Started.Equal(m.asStarted().notes.Started):
 			return m.asStarted().report(), nil
-		default: // an earlier Start was cut off, or somebody else resumed it
+		default: // an earlier Start was interrupted, or somebody else resumed it
 		}
 		if err != nil {
 			return sdk.Sandbox{}, err
 		}
-		return b.grantLifetime(ctx, m)
+		return b.applyLifetime(ctx, m)
 	})
 }
 
@@ -65,7 +65,7 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 	if err != nil {
 		return sdk.Sandbox{}, err
 	}
-	return settled(ctx, func() (sdk.Sandbox, error) {
+	return retryConflicts(ctx, func() (sdk.Sandbox, error) {
 		m, err := b.wake(ctx, req.Ref)
 		if err != nil {
 			return sdk.Sandbox{}, err
@@ -74,7 +74,7 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 			return sdk.Sandbox{}, fmt.Errorf("setting the network rules: %w", err)
 		}
 		m.notes.Lifetime, m.notes.Ports = req.Spec.Lifetime, req.Spec.Ports
-		return b.grantLifetime(ctx, m)
+		return b.applyLifetime(ctx, m)
 	})
 }
 
@@ -91,16 +91,16 @@ func (b *backend) resume(ctx context.Context, m machine) (machine, error) {
 	if why := m.expiry(); why != "" {
 		return m, sdk.Errorf(sdk.CodeExpired, "the sandbox has expired: %s", why)
 	}
-	// If it runs for its readers, it is theirs no longer.
-	reading := b.journal.reading(m.Metadata[keyID])
-	unlock, err := reading.lock(ctx)
+	// End any read session, so that its last reader does not pause the sandbox again.
+	session := b.journal.readSession(m.Metadata[keyID])
+	unlock, err := session.lock(ctx)
 	if err != nil {
 		return m, err
 	}
 	defer unlock()
-	reading.end()
-	// With the lifetime that it keeps if sbx is cut off here.
-	return b.boot(ctx, m, min(m.allowance(), defaultLifetime))
+	session.end()
+	// This lifetime applies if sbx is interrupted before it sets the final one.
+	return b.boot(ctx, m, min(m.remaining(), defaultLifetime))
 }
 
 // boot leaves a paused sandbox running, with none of its earlier processes.
@@ -112,22 +112,22 @@ func (b *backend) boot(ctx context.Context, m machine, lifetime time.Duration) (
 	if err != nil {
 		return m, fmt.Errorf("resuming the sandbox: %w", err)
 	}
-	if err := b.link(m).refuseCheckpoint(ctx); err != nil {
+	if err := b.client(m).refuseCheckpoint(ctx); err != nil {
 		return m, err
 	}
 	// A pause from elsewhere, or by an older server, has kept the memory.
-	return m, b.link(m).reset(ctx)
+	return m, b.client(m).reset(ctx)
 }
 
-// asStarted notes the present run, by which expiry can later be told from a pause.
+// asStarted records the current run's start, which later distinguishes expiry from a pause.
 func (m machine) asStarted() machine {
 	m.notes.Started = m.StartedAt.Truncate(time.Millisecond)
 	return m
 }
 
-// grantLifetime sets E2B's timeout by the notes, and reports what came of it.
-func (b *backend) grantLifetime(ctx context.Context, m machine) (sdk.Sandbox, error) {
-	err := b.api.SetLifetime(ctx, m.ID, m.allowance())
+// applyLifetime sets E2B's timeout from the notes, and reports the resulting sandbox.
+func (b *backend) applyLifetime(ctx context.Context, m machine) (sdk.Sandbox, error) {
+	err := b.api.SetLifetime(ctx, m.ID, m.remaining())
 	if err == nil {
 		m.Sandbox, err = b.api.Get(ctx, m.ID) // E2B caps it without saying so
 	}

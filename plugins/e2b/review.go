@@ -47,14 +47,14 @@ func decodeSettings(from sdk.Settings) (sandboxSettings, error) {
 	return s, nil
 }
 
-// blueprint is a spec in E2B's terms.
-type blueprint struct {
+// createPlan is a spec in E2B's terms.
+type createPlan struct {
 	sandboxSettings
 	egress   control.Egress
 	warnings []string
 }
 
-func translate(spec sdk.Spec) (b blueprint, err error) {
+func translate(spec sdk.Spec) (b createPlan, err error) {
 	if b.sandboxSettings, err = decodeSettings(spec.Settings); err != nil {
 		return b, err
 	}

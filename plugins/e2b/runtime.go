@@ -11,29 +11,38 @@ import (
 
 // runtime is a sandbox that was running when it was last asked about.
 type runtime struct {
-	*link
+	*client
 	ref   sdk.Ref
 	lease lease
 }
 
 func (b *backend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error) {
-	if known, ok := b.runtimes.Load(ref); ok && !b.journal.reading(ref.ID).isOn() {
-		return known.(*runtime), nil
+	r, err := b.connect(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+func (b *backend) connect(ctx context.Context, ref sdk.Ref) (*runtime, error) {
+	known, _ := b.runtimes.Load(ref)
+	if r, ok := known.(*runtime); ok && !b.journal.readSession(ref.ID).isActive() {
+		return r, nil
 	}
 	m, err := b.findRunning(ctx, ref)
 	if err != nil {
 		return nil, err
 	}
-	r := &runtime{link: b.link(m), ref: ref, lease: lease{api: b.api, machine: m}}
-	if m.ID == ref.BackendID { // any other ref may come to mean a new sandbox
+	r := &runtime{client: b.client(m), ref: ref, lease: lease{api: b.api, machine: m}}
+	if m.ID == ref.BackendID { // any other ref could later resolve to a different sandbox
 		b.runtimes.Store(ref, r)
 	}
 	return r, nil
 }
 
-// use spans one call, whose error is at err when done is called.
+// use renews the lease during one call. done reads the call's error from err.
 func (r *runtime) use(ctx context.Context, err *error) (done func()) {
-	release := r.lease.hold(ctx)
+	release := r.lease.heartbeat(ctx)
 	return func() {
 		release()
 		r.forgetIfDead(err)
@@ -46,15 +55,15 @@ func (r *runtime) forgetIfDead(err *error) {
 	}
 }
 
-// do runs an errand as one call.
-func (r *runtime) do(ctx context.Context, e errand) (err error) {
+// do runs a subcommand, and resets keep_alive.
+func (r *runtime) do(ctx context.Context, e subcommand) (err error) {
 	defer r.use(ctx, &err)()
 	return r.run(ctx, e)
 }
 
 func (r *runtime) SetSecrets(ctx context.Context, req sdk.SetSecretsRequest) error {
 	content := strings.NewReader(terminated(assignments(req.Secrets)))
-	return r.do(ctx, errand{name: "set_secrets", args: slices.Collect(maps.Keys(req.Secrets)), input: content})
+	return r.do(ctx, subcommand{name: "set_secrets", args: slices.Collect(maps.Keys(req.Secrets)), input: content})
 }
 
 func (r *runtime) KillAll(ctx context.Context) (err error) {

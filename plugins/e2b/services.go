@@ -24,35 +24,35 @@ func (r *runtime) StartService(ctx context.Context, req sdk.ServiceRequest) erro
 	if err := r.StopService(ctx, sdk.StopServiceRequest{Name: req.Name}); err != nil {
 		return err
 	}
-	complaint := sdk.Excerpt{Limit: longestComplaint}
+	errorOutput := sdk.Excerpt{Limit: maxErrorOutput}
 	starter := []string{"/bin/bash", "--norc", "-p", "-c", serviceScript, "sbx", serviceState(req.Name), serviceData(req.Name), req.Revision}
 	result, err := r.Exec(ctx, sdk.ExecRequest{
 		Argv: append(starter, argvOf(asked)...), Env: asked.Env, Secrets: asked.Secrets, Path: asked.Path,
-		Stdout: io.Discard, Stderr: &complaint, Started: func() {},
+		Stdout: io.Discard, Stderr: &errorOutput, Started: func() {},
 	})
 	if err != nil || result.ExitCode == 0 {
 		return err
 	}
-	return r.failure(ctx, result, complaint.String())
+	return r.failure(ctx, result, errorOutput.String())
 }
 
 func (r *runtime) StopService(ctx context.Context, req sdk.StopServiceRequest) (err error) {
 	defer r.use(ctx, &err)()
 	var mark sdk.Excerpt
-	err = r.run(ctx, errand{name: "end_service", args: []string{serviceState(req.Name)}, output: &mark})
+	err = r.run(ctx, subcommand{name: "end_service", args: []string{serviceState(req.Name)}, output: &mark})
 	if err == nil && regexp.MustCompile("^"+r.anyMark()+"$").MatchString(mark.String()) {
 		err = r.kill(ctx, mark.String())
 	}
 	if err != nil || !req.Remove {
 		return err
 	}
-	return r.run(ctx, errand{name: "remove_service", args: []string{serviceState(req.Name), serviceData(req.Name)}})
+	return r.run(ctx, subcommand{name: "remove_service", args: []string{serviceState(req.Name), serviceData(req.Name)}})
 }
 
 func (r *runtime) Services(ctx context.Context) (services []sdk.ServiceStatus, err error) {
 	defer r.forgetIfDead(&err)
-	listing := reply{most: 2, wayOut: "; stop and start the sandbox"} // it must fit in one message to sbx
-	if err := r.run(ctx, errand{name: "list_services", output: &listing}); err != nil {
+	listing := reply{limit: 2, fix: "; stop and start the sandbox"} // it must fit in one message to sbx
+	if err := r.run(ctx, subcommand{name: "list_services", output: &listing}); err != nil {
 		return nil, err
 	}
 	fields := strings.Split(strings.ToValidUTF8(listing.text.String(), "?"), "\x00")

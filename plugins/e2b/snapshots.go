@@ -16,11 +16,11 @@ var _ sdk.Snapshotter = (*backend)(nil)
 
 const (
 	secretsInMemory = "E2B's snapshots hold the sandbox's memory, and so its secrets"
-	secretsWayOut   = "take the snapshot of a sandbox that has no secrets, or use another backend"
+	secretsFix      = "take the snapshot of a sandbox that has no secrets, or use another backend"
 )
 
-// snapshotPrefix begins the names of an owner's snapshots, which have no metadata.
-// No id has an underscore, so the journal cannot take one for a sandbox.
+// snapshotPrefix begins the names of an owner's snapshots, which have no metadata. Sandbox ids
+// have no underscore, so these names cannot collide with them in the journal.
 func snapshotPrefix(owner string) string {
 	if digest, found := strings.CutPrefix(owner, digestOwner); found {
 		return "sbx_" + digest + "_"
@@ -35,7 +35,7 @@ func (b *backend) Snapshot(ctx context.Context, req sdk.SnapshotRequest) (sdk.Sn
 		return sdk.Snapshot{}, err
 	}
 	defer unlock()
-	made, err := settled(ctx, func() (control.Snapshot, error) {
+	made, err := retryConflicts(ctx, func() (control.Snapshot, error) {
 		switch found, err := b.awaitSnapshot(ctx, name); {
 		case err != nil:
 			return control.Snapshot{}, err
@@ -51,13 +51,13 @@ func (b *backend) Snapshot(ctx context.Context, req sdk.SnapshotRequest) (sdk.Sn
 	return sdk.Snapshot{ID: req.ID, BackendID: made.ID}, nil
 }
 
-// awaitSnapshot gives an unanswered request all the time that E2B does. So no
-// second one is ever under way, to bring back a snapshot that was removed.
+// awaitSnapshot waits for an unanswered request for as long as E2B could still carry it out. So
+// two are never in flight, and a late one cannot recreate a removed snapshot.
 func (b *backend) awaitSnapshot(ctx context.Context, name string) ([]control.Snapshot, error) {
 	for {
 		found, err := b.api.Snapshots(ctx, name)
 		if len(found) > 0 {
-			b.journal.settleAll(name)
+			b.journal.forgetAll(name)
 		}
 		if err != nil || len(found) > 0 || !b.journal.pending(name, b.journal.requestLife) {
 			return found, err
@@ -73,27 +73,27 @@ func (b *backend) takeSnapshot(ctx context.Context, ref sdk.Ref, name string) (m
 	if err != nil {
 		return made, err
 	}
-	l := b.link(m)
+	l := b.client(m)
 	// Two snapshots at once would remove each other's checkpoint file.
 	unlock, err := b.journal.lockCheckpoint(ctx, ref.ID)
 	if err != nil {
 		return made, err
 	}
 	defer unlock()
-	if err := l.run(ctx, errand{name: "before_snapshot", asRoot: true}); err != nil {
+	if err := l.run(ctx, subcommand{name: "before_snapshot", asRoot: true}); err != nil {
 		return made, err
 	}
 	defer func() {
 		ctx, cancel := cleanupContext(ctx)
 		defer cancel()
-		_ = l.run(ctx, errand{name: "after_snapshot", asRoot: true}) // a stop does it too
+		_ = l.run(ctx, subcommand{name: "after_snapshot", asRoot: true}) // a stop does it too
 	}()
 
 	err = b.journal.send(ctx, name, func(ctx context.Context, _ string) (err error) {
 		made, err = b.api.Snapshot(ctx, m.ID, name)
 		return err
 	})
-	if sdk.CodeOf(err) == sdk.CodeUnavailable { // which it may have done all the same
+	if sdk.CodeOf(err) == sdk.CodeUnavailable { // E2B may have taken the snapshot anyway
 		if found, _ := b.awaitSnapshot(ctx, name); len(found) > 0 {
 			return found[0], nil
 		}
@@ -103,7 +103,7 @@ func (b *backend) takeSnapshot(ctx context.Context, ref sdk.Ref, name string) (m
 
 func (b *backend) Snapshots(ctx context.Context, req sdk.ListRequest) ([]sdk.Snapshot, error) {
 	prefix := snapshotPrefix(req.Owner)
-	unanswered := b.journal.unsettled(prefix) // first, so that one which lands meanwhile is in either
+	unanswered := b.journal.pendingIDs(prefix) // first, so that one that completes meanwhile is in one of the two lists
 	found, err := b.api.Snapshots(ctx, "")
 	if err != nil {
 		return nil, err
@@ -125,7 +125,7 @@ func (b *backend) Snapshots(ctx context.Context, req sdk.ListRequest) ([]sdk.Sna
 	return snapshots, nil
 }
 
-// RemoveSnapshot goes by the journal, as Destroy does.
+// RemoveSnapshot uses the journal, as Destroy does.
 func (b *backend) RemoveSnapshot(ctx context.Context, req sdk.RemoveSnapshotRequest) error {
 	name := snapshotPrefix(req.Owner) + req.ID
 	unlock, err := b.journal.lock(ctx, name)
@@ -147,9 +147,9 @@ func errNoSnapshot(id string) error {
 	return sdk.Errorf(sdk.CodeNotFound, "E2B has no snapshot %s", id)
 }
 
-// origin returns the template and the rules to create a sandbox with. A copy
-// wakes with its original's processes, so it has no network until those are dead.
-func (b *backend) origin(ctx context.Context, req sdk.CreateRequest, plan blueprint) (string, control.Egress, error) {
+// origin returns the template and network rules to create a sandbox with. A copy of a snapshot
+// starts with the original's processes, so it has no network until they are killed.
+func (b *backend) origin(ctx context.Context, req sdk.CreateRequest, plan createPlan) (string, control.Egress, error) {
 	if req.Snapshot == "" {
 		return plan.Template, plan.egress, nil
 	}
@@ -164,16 +164,16 @@ func (b *backend) origin(ctx context.Context, req sdk.CreateRequest, plan bluepr
 	return found[0].ID, closed, err
 }
 
-// detach makes a copy a sandbox of its own. Repeating it disturbs nothing.
-func (l *link) detach(ctx context.Context, egress control.Egress) error {
-	inherited, err := l.ask(ctx, "disinherit", l.machine.ID, anySandboxsMark, serviceData(""), sdk.OwnFolder)
+// detach removes what a copy inherited from its original, and sets its network rules. It is idempotent.
+func (l *client) detach(ctx context.Context, egress control.Egress) error {
+	inherited, err := l.ask(ctx, "drop_inherited", l.machine.ID, markOfAnySandbox, serviceData(""), sdk.OwnFolder)
 	if err == nil && inherited {
 		if err = l.dropKernels(ctx); err == nil {
-			err = l.run(ctx, errand{name: "record_identity", args: []string{l.machine.ID}, asRoot: true})
+			err = l.run(ctx, subcommand{name: "record_identity", args: []string{l.machine.ID}, asRoot: true})
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("ending what the copy has of its original: %w", err)
+		return fmt.Errorf("removing what the copy inherited from its original: %w", err)
 	}
 	if err := l.backend.api.SetEgress(ctx, l.machine.ID, egress); err != nil {
 		return fmt.Errorf("setting the network rules: %w", err)
@@ -181,10 +181,10 @@ func (l *link) detach(ctx context.Context, egress control.Egress) error {
 	return nil
 }
 
-// refuseCheckpoint deletes a sandbox that has resumed from the image of a
-// snapshot, which E2B offers in place of one that has expired since. Nothing
-// tells that from outside, so if it stayed it would pass for stopped for ever.
-func (l *link) refuseCheckpoint(ctx context.Context) error {
+// refuseCheckpoint deletes a sandbox that has resumed from a snapshot's image, which E2B uses when
+// the sandbox has expired since that snapshot. This is only visible from inside, so if the sandbox
+// stayed it would look stopped forever.
+func (l *client) refuseCheckpoint(ctx context.Context) error {
 	if l.machine.autoPauses() { // and so saves a newer image as it expires
 		return nil
 	}

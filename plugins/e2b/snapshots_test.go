@@ -172,7 +172,7 @@ func TestRemovalWaitsForAnUnansweredSnapshot(t *testing.T) {
 	defer giveUp()
 	a.Inject(e2btest.RouteSnapshot, 1, func(w http.ResponseWriter, r *http.Request, next http.HandlerFunc) {
 		giveUp()
-		e2btest.Outlive(late)(w, r, next)
+		e2btest.DelayEffect(late)(w, r, next)
 	})
 	if _, err := a.Snapshot(impatient, sdk.SnapshotRequest{Ref: a.ref, ID: snapshotID}); err == nil {
 		t.Fatal("it succeeded with no answer")

@@ -98,14 +98,14 @@ func (s *oneStream) RoundTrip(r *http.Request) (*http.Response, error) {
 	return &http.Response{StatusCode: status, Header: http.Header{"Content-Type": {kind}}, Body: io.NopCloser(bytes.NewReader(body)), Request: r}, nil
 }
 
-func linkTo(stream []byte) *link {
+func clientFor(stream []byte) *client {
 	client := &http.Client{Transport: &oneStream{stream: stream}}
 	const address = "http://sandbox.invalid"
 	b := &backend{api: &control.Client{URL: address, Key: "key", HTTP: client}, http: client, sandboxURL: address}
-	return b.link(machine{Sandbox: control.Sandbox{ID: "i0"}})
+	return b.client(machine{Sandbox: control.Sandbox{ID: "i0"}})
 }
 
-// FuzzProcessStream gives both of its readers a script's events, and then raw bytes.
+// FuzzProcessStream feeds a script's events, and then raw bytes, to both readers of a stream.
 func FuzzProcessStream(f *testing.F) {
 	const begun = "s1\no@ready;\ne@ready;\no@started 7;\ne@started 7;\n"
 	f.Add(begun+"oout\n.\neerr\no@exit 3;\ne@exit 3;\nx\nz", []byte{}, false)
@@ -122,9 +122,9 @@ func FuzzProcessStream(f *testing.F) {
 		stdout, stderr, end := carried(stream)
 		defer time.AfterFunc(longestSilence/2, func() { panic(fmt.Sprintf("stuck on %q", stream)) }).Stop()
 
-		err := linkTo(stream).run(t.Context(), errand{name: "any", input: strings.NewReader("input")})
+		err := clientFor(stream).run(t.Context(), subcommand{name: "any", input: strings.NewReader("input")})
 		if err == nil && (!end.GetExited() || end.GetExitCode() != 0) {
-			t.Errorf("an errand succeeds with the end event %v", end)
+			t.Errorf("a subcommand succeeds with the end event %v", end)
 		}
 
 		result, starts, err := followStream(t.Context(), stream, terminal)
@@ -154,6 +154,6 @@ func followStream(ctx context.Context, stream []byte, terminal bool) (result sdk
 	if terminal {
 		req.Terminal = &sdk.WindowSize{}
 	}
-	result, err = linkTo(stream).exec(ctx, req, fuzzedNonce)
+	result, err = clientFor(stream).exec(ctx, req, fuzzedNonce)
 	return result, starts, err
 }

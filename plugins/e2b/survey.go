@@ -11,11 +11,11 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// surveyBytes keeps one errand's arguments, once escaped, within the kernel's limit.
+// surveyBytes keeps one subcommand's arguments, once escaped, within the kernel's limit.
 const surveyBytes = 128 << 10
 
-// Survey takes one errand for many paths. A folder that it passes over goes to
-// ReadDir, which knows why, and a file is left for the caller to read.
+// Survey runs one subcommand for many paths. Folders that it skips go to ReadDir, which reports
+// the reason. Files that it skips are left for the caller to read.
 func (r *runtime) Survey(ctx context.Context, req sdk.SurveyRequest) (sdk.Survey, error) {
 	listed := map[string][]sdk.FileInfo{}
 	for _, folders := range directBatches(req.Folders) {
@@ -40,8 +40,8 @@ func (r *runtime) Survey(ctx context.Context, req sdk.SurveyRequest) (sdk.Survey
 	return survey, err
 }
 
-// direct spells a path for the surveys' errands, or is empty for one that may
-// leave the workspace by itself.
+// direct formats a path for the survey subcommands. It is empty unless the path is clean, relative
+// and inside the workspace.
 func direct(name string) string {
 	switch {
 	case name == ".":
@@ -67,8 +67,7 @@ func directBatches(names []string) (batches [][]string) {
 	return batches
 }
 
-// sortIntoFolders takes entries that are named by their depth and their path,
-// each folder before what it holds.
+// sortIntoFolders groups entries whose names are a depth followed by a path. Each folder comes before its entries.
 func sortIntoFolders(entries []sdk.FileInfo, folders map[string][]sdk.FileInfo) {
 	var folder string
 	for _, entry := range entries {
@@ -88,7 +87,7 @@ func (r *runtime) digests(ctx context.Context, files []string) (map[string][sha2
 	digests := map[string][sha256.Size]byte{}
 	for _, batch := range directBatches(files) {
 		var sums reply
-		if err := r.do(ctx, errand{name: "survey_files", args: batch, output: &sums}); err != nil {
+		if err := r.do(ctx, subcommand{name: "survey_files", args: batch, output: &sums}); err != nil {
 			return nil, err
 		}
 		records := strings.Split(sums.text.String(), "\x00")

@@ -14,20 +14,20 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// restorePatience bounds the wait for a kernel that ignores an interrupt.
-const restorePatience = 5 * time.Second
+// restoreTimeout bounds the wait for a kernel that ignores an interrupt.
+const restoreTimeout = 5 * time.Second
 
-// evaluate runs a snippet between a cell that sets its variables and one that
-// takes them back. E2B's own env_vars are pasted, unescaped, into the snippet's
-// cell, where they break it, shift its lines and show in its tracebacks.
+// evaluate runs a snippet between a cell that sets its variables and one that unsets them. E2B's
+// own env_vars are pasted, unescaped, into the snippet's cell, where they break it, shift its line
+// numbers and appear in its tracebacks.
 func (i interpreter) evaluate(ctx context.Context, k kernel, env map[string]string, req sdk.InterpretRequest) (sdk.Evaluation, error) {
 	d, _ := dialectOf(req.Language) // Interpret has checked it
 	defer func() {
-		patience := restorePatience
+		timeout := restoreTimeout
 		if ctx.Err() != nil {
-			patience = time.Second
+			timeout = time.Second
 		}
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
 		defer cancel()
 		_, _ = i.execute(ctx, k, d.cell(nil, 0), io.Discard, io.Discard) // or else the next snippet's first cell does it
 	}()
@@ -41,16 +41,16 @@ func (i interpreter) evaluate(ctx context.Context, k kernel, env map[string]stri
 		return sdk.Evaluation{}, fmt.Errorf("setting the snippet's variables: the kernel raised %.100q", setting.Error.Name)
 	}
 	evaluation, err := i.execute(ctx, k, req.Source, req.Stdout, req.Stderr)
-	// The kernel's own count takes in sbx's cells.
+	// The kernel's own count includes sbx's cells.
 	if count, unreadable := strconv.Atoi(strings.TrimSpace(printed.String())); err == nil && unreadable == nil {
 		evaluation.ExecutionCount = count
 	}
 	return evaluation, err
 }
 
-// A dialect writes the cell that sets variables in one language. That cell undoes
-// the one before it, so one with no variables leaves the kernel's own. It also
-// adds a step to a count of snippets, and prints that.
+// A dialect writes the cell that sets variables in one language. Each such cell first undoes the
+// previous one, so a cell with no variables restores the kernel's environment. It also adds a step
+// to a count of snippets, and prints the count.
 type dialect struct {
 	format string // takes the entries, then the step
 	entry  func(name, value string) string
@@ -84,7 +84,7 @@ func dialectOf(language string) (_ dialect, known bool) {
 	}
 }
 
-// These keep their names out of the snippets', and use none that a snippet may have taken.
+// These cells define no name that a snippet can see, and use none that it may have redefined.
 const (
 	pythonCell = `__import__("builtins").exec(r"""
 import os

@@ -8,32 +8,31 @@ import (
 )
 
 const (
-	// recordLead and a command's nonce begin each record of the scripts. The
-	// nonce alone can be seen in a list of processes.
+	// Each record from the scripts begins with recordLead and the command's nonce. The nonce alone is
+	// not enough, since it appears in process listings.
 	recordLead    = "\xff\xfe\xfd\xfc"
 	longestRecord = 32
 
-	// doubtPatience is how long output is held back for ending like the start
-	// of recordLead. A peer may be waiting for it.
-	doubtPatience = 200 * time.Millisecond
+	// flushDelay is how long output that ends like the start of recordLead is held back. A peer may be waiting for it.
+	flushDelay = 200 * time.Millisecond
 )
 
-// watcher parts one of a command's streams into output and records.
+// watcher splits one of a command's streams into output and records.
 type watcher struct {
 	marker []byte
 	record func(text string) error // may change to
 
-	mu     sync.Mutex
-	to     io.Writer
-	held   []byte // what may be the start of a record
-	passed int    // how much of held has been written all the same
-	doubt  *time.Timer
+	mu         sync.Mutex
+	to         io.Writer
+	held       []byte // what may be the start of a record
+	passed     int    // how much of held has already been flushed
+	flushTimer *time.Timer
 }
 
 func (w *watcher) Write(p []byte) (int, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.stopDoubting()
+	w.stopFlushTimer()
 	rest := p
 	if len(w.held) > 0 {
 		rest = append(w.held, p...) //nolint:gocritic // held is replaced below
@@ -46,9 +45,9 @@ func (w *watcher) Write(p []byte) (int, error) {
 		}
 		rest = rest[at:]
 		body := rest[min(len(rest), len(w.marker)):]
-		text, _, whole := bytes.Cut(body[:min(len(body), longestRecord)], []byte(";"))
+		text, _, complete := bytes.Cut(body[:min(len(body), longestRecord)], []byte(";"))
 		switch {
-		case whole:
+		case complete:
 			rest, w.passed = body[len(text)+1:], 0
 			if err := w.record(string(text)); err != nil {
 				return 0, err
@@ -91,22 +90,22 @@ func (w *watcher) hold(text []byte) {
 	if w.held = bytes.Clone(text); len(text) == 0 || len(text) > len(recordLead) {
 		return
 	}
-	var doubt *time.Timer
-	doubt = time.AfterFunc(doubtPatience, func() {
+	var flushTimer *time.Timer
+	flushTimer = time.AfterFunc(flushDelay, func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		if w.doubt == doubt {
+		if w.flushTimer == flushTimer {
 			_ = w.pass(w.held) // the next write fails too
 			w.passed = len(w.held)
 		}
 	})
-	w.doubt = doubt
+	w.flushTimer = flushTimer
 }
 
-func (w *watcher) stopDoubting() {
-	if w.doubt != nil {
-		w.doubt.Stop()
-		w.doubt = nil
+func (w *watcher) stopFlushTimer() {
+	if w.flushTimer != nil {
+		w.flushTimer.Stop()
+		w.flushTimer = nil
 	}
 }
 
@@ -114,5 +113,5 @@ func (w *watcher) stopDoubting() {
 func (w *watcher) close() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.stopDoubting()
+	w.stopFlushTimer()
 }

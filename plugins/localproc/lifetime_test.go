@@ -94,10 +94,10 @@ func TestHalfMadeSandbox(t *testing.T) {
 		ref, root := newRef(), m.state+"/localproc"
 		private := filepath.Join(root, ref.ID+".d")
 		begin := func() { check(t, os.MkdirAll(private, 0o700)) }
-		claim := func() { begin(); check(t, os.Symlink(ref.Owner, private+"/owner")) }
-		for _, cutOff := range []func(){begin, claim} {
+		setOwner := func() { begin(); check(t, os.Symlink(ref.Owner, private+"/owner")) }
+		for _, interrupted := range []func(){begin, setOwner} {
 			for _, finish := range []bool{false, true} {
-				cutOff()
+				interrupted()
 				if finish {
 					made := must(m.Create(t.Context(), sdk.CreateRequest{Ref: ref, Spec: m.spec(policy, paths{})}))(t)
 					sandbox{Sandbox: made, ref: ref, m: m}.succeeds("touch file")
@@ -121,13 +121,13 @@ func TestFolderThatIsNoSandboxIsLeftAlone(t *testing.T) {
 }
 
 func TestOnlyAnEmptyFolderWithNoOwnerIsGarbage(t *testing.T) {
-	m, cutOff := newMachine(t), newRef()
+	m, interrupted := newMachine(t), newRef()
 	writeFile(t, m.state+"/localproc/conf.d/file", "", 0o644)
-	check(t, os.Mkdir(m.state+"/localproc/"+cutOff.ID+".d", 0o700))
+	check(t, os.Mkdir(m.state+"/localproc/"+interrupted.ID+".d", 0o700))
 	for grace, want := range map[time.Duration]int{0: 1, time.Hour: 0} {
-		got := must(m.Collect(t.Context(), sdk.CollectRequest{Owner: cutOff.Owner, Grace: grace}))(t).Sandboxes
-		if len(got) != want || want > 0 && got[0].ID != cutOff.ID {
-			t.Errorf("with a grace of %s: got %v, want %d of %s", grace, got, want, cutOff.ID)
+		got := must(m.Collect(t.Context(), sdk.CollectRequest{Owner: interrupted.Owner, Grace: grace}))(t).Sandboxes
+		if len(got) != want || want > 0 && got[0].ID != interrupted.ID {
+			t.Errorf("with a grace of %s: got %v, want %d of %s", grace, got, want, interrupted.ID)
 		}
 	}
 }

@@ -1,5 +1,5 @@
-// Package captable keeps the table in docs/capabilities.md true to the results
-// of the conformance suite. Each backend's own run has one column.
+// Package captable checks the table in docs/capabilities.md against the results of the conformance
+// suite. Each backend's run has one column.
 package captable
 
 import (
@@ -21,8 +21,7 @@ const (
 	corner = "Capability"
 )
 
-// proofs names the check that shows a capability at work, where that takes more
-// than its check under capability/.
+// proofs names the check that exercises a capability, where its check under capability/ is not enough.
 func proofs() map[sdk.Capability]string {
 	return map[sdk.Capability]string{
 		sdk.CapLevelReadOnly: "level/readonly", sdk.CapLevelWorkspaceWrite: "level/workspace-write", sdk.CapLevelFull: "level/full",

@@ -14,7 +14,7 @@ import (
 func TestProofsAreChecks(t *testing.T) {
 	for capability, name := range proofs() {
 		if !slices.ContainsFunc(conformance.Checks(), func(c conformance.Check) bool { return c.Name == name }) {
-			t.Errorf("the proof of %s, %s, is no check", capability, name)
+			t.Errorf("the proof of %s, %s, is not a check", capability, name)
 		}
 	}
 }

@@ -1,8 +1,8 @@
-# What the other scripts share. A failure is a line on stderr whose end is one
-# of the system's own messages, or one that failure.go knows.
+# Shared by the other scripts. A failure is a line on stderr that ends with a system error
+# message, or with one that failure.go knows.
 workspace=/workspace
 secrets=/dev/shm/sbx-secrets
-had_secrets=/dev/shm/sbx-had-secrets # since memory keeps what a file has lost
+had_secrets=/dev/shm/sbx-had-secrets # deleted secrets may remain in memory
 services=/dev/shm/sbx-services
 
 fail() {
@@ -10,9 +10,9 @@ fail() {
 	exit 1
 }
 
-# wear marks this process and all that it starts, by a limit that the kernel no
-# longer enforces but passes on through fork, setsid and exec.
-wear() { ulimit -Sx "$1" || exit; }
+# set_mark marks this process and its descendants with RLIMIT_LOCKS, which the kernel does not
+# enforce but keeps through fork, setsid and exec.
+set_mark() { ulimit -Sx "$1" || exit; }
 
 # resolve PATH FOLLOW sets $at to an absolute path with no link in it, whose end
 # need not exist. FOLLOW is "all", or "parents" to leave the last element be.
@@ -56,8 +56,8 @@ is_folder() {
 	[[ -d $at ]] || fail 'Not a directory'
 }
 
-# say writes a record for watch.go among a command's output, in one piece.
-say() {
+# write_record writes a record for watch.go into a command's output, in a single write.
+write_record() {
 	printf '\377\376\375\374%s%s;' "$nonce" "$1"
 	[[ $mode == terminal ]] || printf '\377\376\375\374%s%s;' "$nonce" "$1" >&2
 }

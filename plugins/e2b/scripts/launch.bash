@@ -1,13 +1,13 @@
-# Becomes the command. That comes on stdin, where envd does not record it and any
-# byte can pass: a folder and four counts, then the lists, each item ended by NUL.
+# Executes the command. The request comes on stdin, which envd does not record and which can carry
+# any byte: a folder and four counts, then the lists, with NUL after each item.
 launch() {
 	local nonce=$1 mode=$2 at links settings head wanted variables path held name entry
-	wear "$3"
+	set_mark "$3"
 	if [[ $mode == terminal ]]; then
 		settings=$(stty -g) && stty raw -echo || exit
 		export TERM=${TERM:-xterm-256color}
 	fi
-	say ready
+	write_record ready
 	take 5 head
 	take "${head[1]}" wanted
 	take "${head[2]}" variables
@@ -39,7 +39,7 @@ launch() {
 	sbx_exports+=("PATH=${path[0]}$search")
 	# env would take a program with = in its name for one more variable.
 	((${#unusual[@]} == 0)) || sbx_argv=("$(type -P env)" -- "${unusual[@]}" "$(type -P nice)" -n0 -- "${sbx_argv[@]}")
-	say "started $$"
+	write_record "started $$"
 }
 
 # To mapfile, a count of zero means all.

@@ -1,7 +1,6 @@
-# Starts a service, and returns once it runs. This is a command, and so has the
-# service's variables and a mark of its own. The arguments are the folders for
-# state and data, a revision, and the service. Its names are all its own, since
-# any other might be one of those variables.
+# Starts a service, and returns once it runs. This runs as a command, so it has the service's
+# variables and its own mark. The arguments are the folders for state and data, a revision, and
+# the service's argv. Every name starts with sbx_, to avoid the service's variables.
 sbx_state=$1 sbx_data=$2 sbx_revision=$3 sbx_path=$PATH
 shift 3
 PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin

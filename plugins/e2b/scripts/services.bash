@@ -1,4 +1,4 @@
-# The errands about services, whose state service.bash writes, and ports.
+# Subcommands for ports, and for services, whose state service.bash writes.
 
 # is_running reads a service's state, and sets $mark and $group.
 is_running() {

@@ -1,4 +1,4 @@
-# The errands about snapshots, which run as root.
+# Subcommands for snapshots. They run as root.
 
 # This exists while a snapshot is taken. It is in memory, which a snapshot keeps
 # and a stop drops, even if sbx never got to remove it.
@@ -15,9 +15,9 @@ after_snapshot() { rm -f "$checkpoint"; }
 
 is_checkpoint() { [[ ! -e $checkpoint ]] || printf yes; }
 
-# disinherit ID MARKS SERVICES_DATA OWN_FOLDER drops what a copy must not have of
-# its original. It prints nothing if the copy is already past that.
-disinherit() {
+# drop_inherited ID MARKS SERVICES_DATA OWN_FOLDER removes what a copy must not inherit from its
+# original. It prints nothing if that was already done.
+drop_inherited() {
 	[[ $(cat "$identity" 2>/dev/null) != "$1" ]] || return 0
 	reset "$2"
 	rm -rf -- "$checkpoint" "$3" "/tmp/$4" "${TMPDIR:-/tmp}/$4" && printf yes

@@ -1,5 +1,5 @@
-# Runs launch.bash, and says how it ended on the streams that it wrote to. envd
-# would say so only once every background child had closed them.
+# Runs launch.bash, and reports its exit status on its output streams. envd would report it only
+# once every background child had closed them.
 nonce=$1 mode=$2 mark=$3 account=$4 launcher=$5
 
 become=()
@@ -26,11 +26,11 @@ if [[ $mode == terminal ]]; then
 	exec 2>/dev/null
 	("${launch[@]}" 2>&4 3>&- 4>&-)
 	status=$?
-	if ((status > 128 && status <= 192)); then say "signal $((status - 128))"; else say "exit $status"; fi
+	if ((status > 128 && status <= 192)); then write_record "signal $((status - 128))"; else write_record "exit $status"; fi
 else
-	# A shell cannot tell exit 137 from SIGKILL. setsid complains of a signal,
-	# and then exits with the raw status.
-	complaint=$(setsid --fork --wait /bin/sh -c 'exec "$@" 2>&4 4>&-' sbx "${launch[@]}" 2>&1 >&3 3>&-)
+	# A shell cannot tell exit 137 from SIGKILL. After a signal, setsid prints a message and exits
+	# with the raw status.
+	message=$(setsid --fork --wait /bin/sh -c 'exec "$@" 2>&4 4>&-' sbx "${launch[@]}" 2>&1 >&3 3>&-)
 	status=$?
-	if [[ $complaint ]]; then say "signal $((status & 127))"; else say "exit $status"; fi
+	if [[ $message ]]; then write_record "signal $((status & 127))"; else write_record "exit $status"; fi
 fi

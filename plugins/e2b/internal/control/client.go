@@ -22,8 +22,8 @@ const (
 	// RequestLife is how long the API works on a request before it abandons it.
 	RequestLife = 70 * time.Second
 
-	// ratePatience bounds the time that one call spends waiting out rate limits.
-	ratePatience = 5 * time.Minute
+	// rateLimitTimeout bounds the time that one call spends waiting for rate limits.
+	rateLimitTimeout = 5 * time.Minute
 
 	largestReply = 16 << 20
 )
@@ -82,13 +82,13 @@ func Unanswered(err error) bool {
 		status == http.StatusBadGateway || status == http.StatusGatewayTimeout
 }
 
-// call makes one request, again after each rate limit. A 404 is never
-// [sdk.CodeNotFound] here: only the caller knows what it means.
+// call makes a request, and retries it after a rate limit. A 404 is never [sdk.CodeNotFound] here:
+// only the caller knows what it means.
 func (c *Client) call(ctx context.Context, method, path string, body, reply any) (http.Header, error) {
 	if c.Key == "" {
 		return nil, sdk.Errorf(sdk.CodeDenied, "there is no API key for E2B; set E2B_API_KEY, or api_key in the backend block")
 	}
-	giveUp := time.Now().Add(ratePatience)
+	deadline := time.Now().Add(rateLimitTimeout)
 	for {
 		header, err := c.send(ctx, method, path, body, reply)
 		if StatusOf(err) != http.StatusTooManyRequests || header.Get("Retry-After") == "" {
@@ -96,8 +96,8 @@ func (c *Client) call(ctx context.Context, method, path string, body, reply any)
 		}
 		seconds, _ := strconv.ParseUint(header.Get("Retry-After"), 10, 31)
 		delay := max(time.Duration(seconds)*time.Second, 250*time.Millisecond)
-		if time.Now().Add(delay).After(giveUp) {
-			return nil, sdk.Errorf(sdk.CodeQuota, "E2B's rate limit lasts beyond %s; try again later: %w", ratePatience, err)
+		if time.Now().Add(delay).After(deadline) {
+			return nil, sdk.Errorf(sdk.CodeQuota, "E2B's rate limit lasts beyond %s; try again later: %w", rateLimitTimeout, err)
 		}
 		if cut := sdk.Sleep(ctx, delay); cut != nil {
 			return nil, fmt.Errorf("%w while waiting after %w", cut, err)

@@ -16,7 +16,7 @@ const (
 	LongestExtension  = time.Hour
 )
 
-// Sandbox is what the API says of one. No single call fills in every field.
+// Sandbox is the API's description of a sandbox. No single call fills in every field.
 type Sandbox struct {
 	ID          string            `json:"sandboxID"`
 	State       string            `json:"state"`
@@ -117,8 +117,7 @@ func (c *Client) Get(ctx context.Context, id string) (sandbox Sandbox, err error
 // The server decodes the filter three times, so both parts must be text that
 // needs no escaping.
 func (c *Client) List(ctx context.Context, key, value string) ([]Sandbox, error) {
-	// What is listed may be deleted, so the filter is not taken on trust. One
-	// with no proper id is kept to be reported.
+	// The results may get deleted, so check the server's filter. A sandbox with an invalid id is kept, to be reported.
 	all, err := listAll(ctx, c, "/v2/sandboxes", url.Values{"metadata": {key + "=" + value}}, func(s Sandbox) bool {
 		return s.Metadata[key] == value || !ValidID(s.ID)
 	})

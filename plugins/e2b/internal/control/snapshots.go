@@ -12,7 +12,7 @@ type Snapshot struct {
 	ID string `json:"snapshotID"` // team/name:tag, which Create takes as a template
 }
 
-// Name is the one that it was given.
+// Name returns the name that the snapshot was created with.
 func (s Snapshot) Name() string {
 	name, _, _ := strings.Cut(s.ID[strings.LastIndex(s.ID, "/")+1:], ":")
 	return name
@@ -25,13 +25,13 @@ func (c *Client) Snapshot(ctx context.Context, id, name string) (snapshot Snapsh
 	return snapshot, err
 }
 
-// Snapshots lists the team's, or with a name only that one.
+// Snapshots lists the team's snapshots, or only the named one.
 func (c *Client) Snapshots(ctx context.Context, name string) ([]Snapshot, error) {
 	query := url.Values{}
 	if name != "" {
 		query.Set("name", name)
 	}
-	// What is listed may be deleted, so the filter is not taken on trust.
+	// The results may get deleted, so check the server's filter.
 	return listAll(ctx, c, "/snapshots", query, func(s Snapshot) bool { return name == "" || s.Name() == name })
 }
 

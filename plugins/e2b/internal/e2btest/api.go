@@ -96,7 +96,7 @@ func (s *Server) controlPlane() http.Handler {
 			e.route, e.handle = "", noRoute
 		}
 		mux.HandleFunc(e.pattern, func(w http.ResponseWriter, r *http.Request) {
-			s.wiretap.serve(w, r, e.route, false, func(w http.ResponseWriter, r *http.Request) { s.answer(w, r, e.handle) })
+			s.recorder.serve(w, r, e.route, false, func(w http.ResponseWriter, r *http.Request) { s.answer(w, r, e.handle) })
 		})
 	}
 	return mux

@@ -122,7 +122,7 @@ func TestAProbeWakesWhatResumesByItself(t *testing.T) {
 	same(t, "the lifetime", b.detail().lifetime(), 300*time.Second)
 }
 
-func TestPausedPassesForGone(t *testing.T) {
+func TestPausedLooksGone(t *testing.T) {
 	b := newBox(t)
 	answers := func() []string {
 		return []string{
@@ -137,7 +137,7 @@ func TestPausedPassesForGone(t *testing.T) {
 	same(t, "the proxy's", decode[object](t, whilePaused[3]), object{"sandboxId": b.SandboxID, "message": "The sandbox was not found", "code": 502.0})
 }
 
-func TestExpiryPassesForAPause(t *testing.T) {
+func TestExpiryLooksLikeAPause(t *testing.T) {
 	for _, step := range []string{"/pause", "/snapshots", "/fork"} {
 		b := newBox(t)
 		b.run("echo older >file")

@@ -11,10 +11,10 @@ import (
 	"strings"
 )
 
-// A Fault takes a request in the place of next, which would serve it properly.
+// A Fault handles a request instead of next, which would serve it normally.
 type Fault func(w http.ResponseWriter, r *http.Request, next http.HandlerFunc)
 
-// Pass is no fault. It lets a later one wait its turn.
+// Pass serves a request normally, to delay the next fault in the queue.
 func Pass() Fault {
 	return func(w http.ResponseWriter, r *http.Request, next http.HandlerFunc) { next(w, r) }
 }
@@ -69,9 +69,9 @@ func LoseReply() Fault {
 	}
 }
 
-// Outlive drops the connection at once, and lets the request take effect only
-// later: the function that does so is sent on the channel, which needs room for it.
-func Outlive(late chan<- func()) Fault {
+// DelayEffect drops the connection at once, and sends on the channel a function that makes the
+// request take effect. The channel must be buffered.
+func DelayEffect(late chan<- func()) Fault {
 	return func(_ http.ResponseWriter, r *http.Request, next http.HandlerFunc) {
 		body, _ := io.ReadAll(r.Body)
 		kept := r.Clone(context.Background())
@@ -107,7 +107,7 @@ func CutStream(messages int) Fault {
 	})
 }
 
-// cut takes a function that finds the place, given the reply so far.
+// cut takes a function that finds where to truncate, given the reply so far.
 func cut(place func(header http.Header, body []byte) int) Fault {
 	return func(w http.ResponseWriter, r *http.Request, next http.HandlerFunc) {
 		next(&cutWriter{ResponseWriter: w, place: place}, r)

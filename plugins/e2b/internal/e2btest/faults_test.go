@@ -10,7 +10,7 @@ import (
 
 const plainCreate = `{"templateID":"base","timeout":300}`
 
-func TestFaultsTakeTurns(t *testing.T) {
+func TestFaultsApplyInOrder(t *testing.T) {
 	a := open(t, e2btest.Options{})
 	a.Inject(e2btest.RouteCreate, 2, e2btest.RateLimited(3))
 	for _, fault := range []e2btest.Fault{
@@ -39,7 +39,7 @@ func TestFaultsTakeTurns(t *testing.T) {
 func TestARequestOutlivesItsConnection(t *testing.T) {
 	a := open(t, e2btest.Options{})
 	late := make(chan func(), 1)
-	a.Inject(e2btest.RouteCreate, 1, e2btest.Outlive(late))
+	a.Inject(e2btest.RouteCreate, 1, e2btest.DelayEffect(late))
 	same(t, "the call failed", a.call("POST /sandboxes", plainCreate).err != nil, true)
 	same(t, "at first", len(a.list("")), 0)
 	(<-late)()

@@ -43,7 +43,7 @@ func (s *Server) proxy() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// Otherwise the first byte of a reply would close a body that is still being passed on.
 		_ = http.NewResponseController(w).EnableFullDuplex()
-		s.wiretap.serve(w, r, Route(r.Method+" "+r.URL.Path), true, s.forward)
+		s.recorder.serve(w, r, Route(r.Method+" "+r.URL.Path), true, s.forward)
 		_ = r.Body.Close()
 	})
 }

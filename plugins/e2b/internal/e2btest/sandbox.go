@@ -23,7 +23,7 @@ const (
 	Paused  State = "paused"
 )
 
-// A Sandbox is the truth about one sandbox, with what the API does not tell.
+// A Sandbox is a sandbox's actual state, including what the API does not report.
 type Sandbox struct {
 	ID string
 	// Template is the name, or for an unnamed snapshot the id.
@@ -50,7 +50,7 @@ type sandbox struct {
 	machine *machine.Machine // frozen while paused, or nil if the next start is a boot
 	ran     bool
 	expiry  *time.Timer
-	// traffic lasts until the open streams are cut.
+	// traffic is cancelled to break the open streams.
 	traffic    context.Context
 	cutTraffic context.CancelFunc
 
@@ -107,7 +107,7 @@ func (s *Server) token(purpose, id string) string {
 	return hex.EncodeToString(mac.Sum(nil))
 }
 
-// admit names a new sandbox and boots it from an image.
+// admit gives a new sandbox an id, and boots it from an image.
 func (s *Server) admit(b *sandbox, secure, public bool, image machine.Image) error {
 	b.ID, b.AccessToken, b.TrafficToken, b.ran = "i"+randomID(), "", "", false
 	if secure {
@@ -161,7 +161,7 @@ func (b *sandbox) spec() machine.Spec {
 	}
 }
 
-// expireAt silently keeps to the longest run.
+// expireAt silently caps the time at the longest run.
 func (s *Server) expireAt(b *sandbox, end time.Time) {
 	b.EndAt = b.StartedAt.Add(min(end.Sub(b.StartedAt), s.options.MaxLifetime))
 	if b.expiry != nil {
@@ -185,7 +185,7 @@ func (s *Server) expireIfDue(b *sandbox) {
 	switch {
 	case b.State != Running || b.machine == nil || time.Now().Before(b.EndAt):
 	case b.AutoPause && b.pause(b.pauseMemory) == nil:
-	case b.image != nil: // it passes for paused, and will resume from the past
+	case b.image != nil: // it looks paused, and will resume from its old image
 		b.halt()
 		b.State, b.StartedAt, b.EndAt = Paused, b.imageRun, b.imageTime
 	default:

@@ -72,10 +72,10 @@ type Server struct {
 	SandboxURL string
 	APIKey     string
 
-	options Options
-	secret  string // from which tokens derive
-	servers []*http.Server
-	wiretap wiretap
+	options  Options
+	secret   string // from which tokens derive
+	servers  []*http.Server
+	recorder recorder
 
 	// mu is held throughout each call to the control plane.
 	mu        sync.Mutex

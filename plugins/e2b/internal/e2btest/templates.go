@@ -20,7 +20,7 @@ const (
 // A Template is what sandboxes are made from.
 type Template struct {
 	Name string
-	// EnvdVersion is 0.6.13 unless set. An older one lacks what it lacked.
+	// EnvdVersion is 0.6.13 unless set. An older version lacks the later features.
 	EnvdVersion string
 	// Workdir, if set, is what an empty path means instead of the user's home.
 	Workdir string

@@ -83,7 +83,7 @@ func (a account) own(path string) error {
 	return os.Chown(path, a.uid, a.gid)
 }
 
-// makeDirs gives the account each folder that it makes.
+// makeDirs chowns each folder that it creates to the account.
 func (a account) makeDirs(path string) error {
 	info, err := os.Stat(path)
 	switch {

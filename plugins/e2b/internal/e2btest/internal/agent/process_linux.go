@@ -47,7 +47,7 @@ func (s *processService) Start(ctx context.Context, r *connect.Request[process.S
 	return follow(ctx, r.Header(), c, f, func(e *process.ProcessEvent) error { return stream.Send(&process.StartResponse{Event: e}) })
 }
 
-// retire holds a command to its call's deadline, even once the caller has gone.
+// retire enforces the call's deadline on a command, even after the caller has gone.
 func (s *processService) retire(call context.Context, c *command) {
 	var overdue <-chan time.Time
 	if deadline, ok := call.Deadline(); ok {

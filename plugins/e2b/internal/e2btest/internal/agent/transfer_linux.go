@@ -23,7 +23,7 @@ import (
 	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/envd"
 )
 
-// signed says whether a request's URL stands in for the access token.
+// signed says whether a request's URL has a signature that replaces the access token.
 func (c Config) signed(r *http.Request) bool {
 	query, operation := r.URL.Query(), "read"
 	if r.Method == http.MethodPost {

@@ -149,8 +149,8 @@ func (s *server) execute(w http.ResponseWriter, r *http.Request) {
 	if c == nil {
 		return
 	}
-	c.turn.Lock()
-	defer c.turn.Unlock()
+	c.cellMu.Lock()
+	defer c.cellMu.Unlock()
 	k, err := c.liveKernel()
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
@@ -170,7 +170,7 @@ type codeContext struct {
 	Cwd      string `json:"cwd"`
 	env      []string
 
-	turn   sync.Mutex // one cell at a time
+	cellMu sync.Mutex // one cell at a time
 	mu     sync.Mutex
 	kernel *kernel
 }

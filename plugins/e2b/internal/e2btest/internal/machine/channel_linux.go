@@ -18,17 +18,17 @@ const (
 	verbSave
 )
 
-// An order goes from the host to a machine's first process.
-type order struct {
+// A command is sent from the host to a machine's first process.
+type command struct {
 	Verb   verb
 	Port   int
 	Memory bool
 }
 
-// success is the whole answer to an order that worked. Any other is an error's text.
+// success is the answer to a command that worked. Any other answer is an error's text.
 const success = "ok"
 
-// A channel carries orders one way, and answers, each with at most one file, the other.
+// A channel carries commands one way, and answers, each with at most one file, the other.
 type channel struct{ *net.UnixConn }
 
 func newChannel() (near channel, far *os.File, err error) {

@@ -17,7 +17,7 @@ import (
 // is stopped or when this process does, and leaves nothing on the host.
 type Machine struct {
 	init    *exec.Cmd
-	mu      sync.Mutex // one order at a time
+	mu      sync.Mutex // one command at a time
 	control channel
 }
 
@@ -102,7 +102,7 @@ func boot(ids idRange, spec Spec, image Image) (*Machine, error) {
 	return m, nil
 }
 
-func (m *Machine) ask(o order) (*os.File, error) {
+func (m *Machine) ask(o command) (*os.File, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if err := json.NewEncoder(m.control).Encode(o); err != nil {
@@ -113,7 +113,7 @@ func (m *Machine) ask(o order) (*os.File, error) {
 
 // Dial connects to a port on the machine's loopback.
 func (m *Machine) Dial(port int) (net.Conn, error) {
-	socket, err := m.ask(order{Verb: verbDial, Port: port})
+	socket, err := m.ask(command{Verb: verbDial, Port: port})
 	if err != nil {
 		return nil, err
 	}
@@ -121,21 +121,21 @@ func (m *Machine) Dial(port int) (net.Conn, error) {
 	return net.FileConn(socket)
 }
 
-// Freeze returns once every process stands still.
+// Freeze returns once every process has stopped.
 func (m *Machine) Freeze() error {
-	_, err := m.ask(order{Verb: verbFreeze})
+	_, err := m.ask(command{Verb: verbFreeze})
 	return err
 }
 
 // Thaw undoes Freeze.
 func (m *Machine) Thaw() error {
-	_, err := m.ask(order{Verb: verbThaw})
+	_, err := m.ask(command{Verb: verbThaw})
 	return err
 }
 
 // Save copies a frozen machine's files. With memory, that includes /run and /dev/shm.
 func (m *Machine) Save(memory bool) (Image, error) {
-	file, err := m.ask(order{Verb: verbSave, Memory: memory})
+	file, err := m.ask(command{Verb: verbSave, Memory: memory})
 	if err != nil {
 		return nil, err
 	}

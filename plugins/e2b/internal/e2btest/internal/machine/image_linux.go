@@ -22,7 +22,7 @@ func save(memory bool) (*os.File, error) {
 	image := os.NewFile(uintptr(fd), "image")
 	archive := tar.NewWriter(image)
 	firstNames := map[[2]uint64]string{} // by device and inode
-	roots, leftOut := []string{"/"}, slices.Concat(borrowed, inMemory, []string{"/dev", "/proc"})
+	roots, leftOut := []string{"/"}, slices.Concat(hostPaths, inMemory, []string{"/dev", "/proc"})
 	if memory {
 		roots = append(roots, inMemory...)
 	}
@@ -48,7 +48,7 @@ func saveEntry(archive *tar.Writer, path string, firstNames map[[2]uint64]string
 	if err != nil || info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
 		return err
 	}
-	link, _ := os.Readlink(path) // empty for what is no link
+	link, _ := os.Readlink(path) // empty unless it is a link
 	header, err := tar.FileInfoHeader(info, link)
 	if err != nil {
 		return err

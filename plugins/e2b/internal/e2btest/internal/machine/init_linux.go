@@ -40,7 +40,7 @@ type settings struct {
 	SharedUID bool
 }
 
-// Taking over here spares every test package a TestMain.
+// Dispatching in init saves every test package a TestMain.
 func init() {
 	encoded := os.Getenv(settingsVariable)
 	if encoded == "" {
@@ -81,7 +81,7 @@ func serve(handler http.Handler) error {
 	return http.Serve(listener, handler)
 }
 
-// runInit obeys the host until that hangs up.
+// runInit serves the host's commands until the host disconnects.
 func runInit(s settings) error {
 	// A first process gets only the signals that it handles, and Go handles all.
 	signal.Notify(make(chan os.Signal, 1))
@@ -92,11 +92,11 @@ func runInit(s settings) error {
 	if err := prepare(s); err != nil {
 		return control.answer(nil, err)
 	}
-	orders := json.NewDecoder(control)
+	commands := json.NewDecoder(control)
 	for err = control.answer(nil, nil); err == nil; {
-		var o order
-		if err = orders.Decode(&o); err == nil {
-			err = control.answer(o.carryOut())
+		var o command
+		if err = commands.Decode(&o); err == nil {
+			err = control.answer(o.perform())
 		}
 	}
 	return nil
@@ -113,7 +113,7 @@ func prepare(s settings) error {
 	if err := enterRoot(); err != nil {
 		return fmt.Errorf("building the root folder: %w", err)
 	}
-	if err := furnish(s); err != nil {
+	if err := populate(s); err != nil {
 		return fmt.Errorf("filling the root folder: %w", err)
 	}
 	if err := restore(os.Stdin); err != nil {
@@ -148,7 +148,7 @@ func closeStrays() error {
 
 func loopback(port int) *net.TCPAddr { return &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port} }
 
-func (o order) carryOut() (*os.File, error) {
+func (o command) perform() (*os.File, error) {
 	switch o.Verb {
 	case verbDial:
 		conn, err := net.DialTCP("tcp4", nil, loopback(o.Port))
@@ -165,7 +165,7 @@ func (o order) carryOut() (*os.File, error) {
 	case verbSave:
 		return save(o.Memory)
 	default:
-		return nil, fmt.Errorf("unknown order %d", o.Verb)
+		return nil, fmt.Errorf("unknown command %d", o.Verb)
 	}
 }
 

@@ -18,8 +18,8 @@ const (
 	staging = "/tmp"
 )
 
-// borrowed is all that a machine sees of the host. It is read-only.
-var borrowed = []string{
+// hostPaths is all that a machine sees of the host. It is read-only.
+var hostPaths = []string{
 	"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64",
 	"/etc/alternatives", "/etc/ld.so.cache", "/etc/os-release", "/etc/terminfo",
 	"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty",
@@ -47,8 +47,8 @@ func enterRoot() error {
 			return fmt.Errorf("mounting %s: %w", m.path, err)
 		}
 	}
-	for _, path := range borrowed {
-		if err := borrow(path); err != nil {
+	for _, path := range hostPaths {
+		if err := mountFromHost(path); err != nil {
 			return fmt.Errorf("mounting %s: %w", path, err)
 		}
 	}
@@ -61,7 +61,7 @@ func enterRoot() error {
 	return errors.Join(unix.Unmount(".", unix.MNT_DETACH), unix.Chdir("/"))
 }
 
-func borrow(path string) error {
+func mountFromHost(path string) error {
 	target := staging + path
 	info, err := os.Lstat(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -88,8 +88,8 @@ func borrow(path string) error {
 	return unix.MountSetattr(unix.AT_FDCWD, target, unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID})
 }
 
-// furnish makes what a template would hold.
-func furnish(s settings) error {
+// populate creates the files that a template would have.
+func populate(s settings) error {
 	var errs []error
 	const shared = 0o777 | fs.ModeSticky
 	for path, mode := range map[string]fs.FileMode{"/tmp": shared, "/var/tmp": shared, "/root": 0o700, "/opt": 0o755} {

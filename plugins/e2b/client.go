@@ -29,27 +29,27 @@ const (
 	largestMessage = 4 << 20
 )
 
-// link is the way to one sandbox's ports.
-type link struct {
+// client connects to one sandbox's ports.
+type client struct {
 	backend   *backend
 	machine   machine
 	processes process.ProcessClient
 }
 
-func (b *backend) link(m machine, options ...connect.ClientOption) *link {
-	l := &link{backend: b, machine: m}
+func (b *backend) client(m machine, options ...connect.ClientOption) *client {
+	l := &client{backend: b, machine: m}
 	options = append(options, connect.WithReadMaxBytes(largestMessage), connect.WithAcceptCompression("gzip", nil, nil))
 	l.processes = process.NewProcessClient(port{l, envd.Port}, l.url(envd.Port), options...)
 	return l
 }
 
-func (l *link) url(port int) string {
+func (l *client) url(port int) string {
 	return cmp.Or(l.backend.sandboxURL, "https://"+l.machine.host(port))
 }
 
 // port sends requests to one port of a sandbox.
 type port struct {
-	*link
+	*client
 	number int
 }
 
@@ -69,20 +69,21 @@ func asUser[Message any](user string, message *Message) *connect.Request[Message
 	return request
 }
 
-// A mark tells one command's processes from all others. Its first half stands
-// for the sandbox.
-func (l *link) newMark() string { return fmt.Sprintf("%s%09d", l.markPrefix(), rand.N(1_000_000_000)) }
-func (l *link) anyMark() string { return l.markPrefix() + "[0-9]{9}" }
+// A mark is a number that identifies one command's processes. Its first half identifies the sandbox.
+func (l *client) newMark() string {
+	return fmt.Sprintf("%s%09d", l.markPrefix(), rand.N(1_000_000_000))
+}
+func (l *client) anyMark() string { return l.markPrefix() + "[0-9]{9}" }
 
-const anySandboxsMark = "7[0-9]{17}"
+const markOfAnySandbox = "7[0-9]{17}"
 
-func (l *link) markPrefix() string {
+func (l *client) markPrefix() string {
 	return fmt.Sprintf("7%08d", crc32.ChecksumIEEE([]byte(l.machine.ID))%100_000_000)
 }
 
-// explain gives a broken exchange its kind. The proxy answers alike for a
-// sandbox that has ended and one that it cannot reach, so the API is asked.
-func (l *link) explain(ctx context.Context, err error) error {
+// explain gives a connection error its code. The proxy answers the same for a sandbox that has
+// ended and one that it cannot reach, so this asks the API.
+func (l *client) explain(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}

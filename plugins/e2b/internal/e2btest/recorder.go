@@ -41,7 +41,7 @@ const (
 
 const recordedBodyLimit = 64 << 10
 
-// A Request is one that arrived, whatever became of it.
+// A Request is one that was received, whether or not it was served.
 type Request struct {
 	// Route is empty where the control plane has none.
 	Route Route
@@ -54,8 +54,8 @@ type Request struct {
 	Body []byte
 }
 
-// A wiretap records requests and applies faults to them.
-type wiretap struct {
+// A recorder records requests and applies faults to them.
+type recorder struct {
 	mu       sync.Mutex
 	requests []*Request
 	faults   map[Route][]injection
@@ -68,10 +68,10 @@ type injection struct {
 
 // Requests returns, in order of arrival, those on the given routes, or else all.
 func (s *Server) Requests(routes ...Route) []Request {
-	s.wiretap.mu.Lock()
-	defer s.wiretap.mu.Unlock()
+	s.recorder.mu.Lock()
+	defer s.recorder.mu.Unlock()
 	var found []Request
-	for _, r := range s.wiretap.requests {
+	for _, r := range s.recorder.requests {
 		if len(routes) == 0 || slices.Contains(routes, r.Route) {
 			found = append(found, *r)
 		}
@@ -85,24 +85,24 @@ const Always = -1
 // Inject applies a fault to the next count requests on a route, after the
 // faults that already wait there.
 func (s *Server) Inject(route Route, count int, fault Fault) {
-	s.wiretap.mu.Lock()
-	defer s.wiretap.mu.Unlock()
-	if s.wiretap.faults == nil {
-		s.wiretap.faults = map[Route][]injection{}
+	s.recorder.mu.Lock()
+	defer s.recorder.mu.Unlock()
+	if s.recorder.faults == nil {
+		s.recorder.faults = map[Route][]injection{}
 	}
 	if count != 0 {
-		s.wiretap.faults[route] = append(s.wiretap.faults[route], injection{fault, count})
+		s.recorder.faults[route] = append(s.recorder.faults[route], injection{fault, count})
 	}
 }
 
-// Heal drops every fault that still waits.
+// Heal removes all pending faults.
 func (s *Server) Heal() {
-	s.wiretap.mu.Lock()
-	defer s.wiretap.mu.Unlock()
-	s.wiretap.faults = nil
+	s.recorder.mu.Lock()
+	defer s.recorder.mu.Unlock()
+	s.recorder.faults = nil
 }
 
-func (t *wiretap) serve(w http.ResponseWriter, r *http.Request, route Route, toSandbox bool, next http.HandlerFunc) {
+func (t *recorder) serve(w http.ResponseWriter, r *http.Request, route Route, toSandbox bool, next http.HandlerFunc) {
 	record := &Request{Route: route, ToSandbox: toSandbox, Method: r.Method, URL: *r.URL, Header: r.Header.Clone()}
 	fault := Pass()
 	t.mu.Lock()
@@ -125,7 +125,7 @@ func (t *wiretap) serve(w http.ResponseWriter, r *http.Request, route Route, toS
 }
 
 type bodyRecorder struct {
-	tap    *wiretap
+	tap    *recorder
 	record *Request
 }
 

@@ -15,7 +15,7 @@ prepare() {
 	id -- "$1" &>/dev/null || fail "$1: no such user"
 	[[ ! -L $workspace ]] || fail "$workspace: Not a directory"
 	mkdir -p "$workspace" || exit
-	# Where users share one uid, there is nothing to give away.
+	# If only one uid is mapped, chown fails and is not needed.
 	chown -- "$1:" "$workspace" || [[ $(</proc/self/uid_map) == *' 1' ]]
 }
 
@@ -34,9 +34,9 @@ reset() {
 # descendants and sessions. One search can miss a process that forks and exits
 # meanwhile, so it takes two empty ones in a row.
 kill_marked() {
-	local pattern=$1 empty=0 file pid line grown doomed parent session
+	local pattern=$1 empty=0 file pid line grown targets parent session
 	while ((empty < 2)); do
-		doomed=() parent=() session=() grown=
+		targets=() parent=() session=() grown=
 		for file in /proc/[0-9]*/stat; do
 			pid=${file//[^0-9]/} line=
 			read -r -d '' line 2>/dev/null <"$file"
@@ -46,23 +46,23 @@ kill_marked() {
 		done
 		for file in $(grep -lsE "^Max file locks +$pattern " /proc/[0-9]*/limits); do
 			pid=${file//[^0-9]/}
-			[[ ${parent[pid]} ]] && doomed[pid]=1 grown=1
+			[[ ${parent[pid]} ]] && targets[pid]=1 grown=1
 		done
 		while [[ $grown ]]; do
 			grown=
 			for pid in "${!parent[@]}"; do
-				[[ ! ${doomed[pid]} && ${doomed[parent[pid]]}${doomed[session[pid]]} ]] && doomed[pid]=1 grown=1
+				[[ ! ${targets[pid]} && ${targets[parent[pid]]}${targets[session[pid]]} ]] && targets[pid]=1 grown=1
 			done
 		done
-		((${#doomed[@]} == 0)) && ((++empty)) && continue
-		((SECONDS < 20)) || fail "processes ${!doomed[*]} are still there after being killed"
+		((${#targets[@]} == 0)) && ((++empty)) && continue
+		((SECONDS < 20)) || fail "processes ${!targets[*]} are still there after being killed"
 		empty=0
-		kill -KILL "${!doomed[@]}" 2>/dev/null
+		kill -KILL "${!targets[@]}" 2>/dev/null
 	done
 	return 0
 }
 
-# signal reaches the first of the groups that exists.
+# signal signals the first of the process groups that exists.
 signal() {
 	local group
 	for group in "${@:2}"; do
@@ -113,7 +113,7 @@ read_dir() {
 	describe %f "$at" -mindepth 1 -maxdepth 1
 }
 
-# is_direct PATH holds if no link is on the way to "./" and a clean relative path.
+# is_direct PATH succeeds if no element is a link. PATH is "./" and a clean relative path.
 is_direct() {
 	local path=$1
 	while [[ $path == */* ]]; do
@@ -122,7 +122,7 @@ is_direct() {
 	done
 }
 
-# The two surveys take such paths, and pass over those that need a closer look.
+# The survey functions take such paths, and skip those that the caller must handle one by one.
 survey_folders() {
 	local path folders=()
 	cd "$workspace" || exit
@@ -147,14 +147,14 @@ make_dir() {
 	mkdir -p -- "$at"
 }
 
-spare_workspace() { [[ $workspace/ != "${at%/}"/* ]] || fail 'the workspace itself'; }
+protect_workspace() { [[ $workspace/ != "${at%/}"/* ]] || fail 'the workspace itself'; }
 
 move() {
 	resolve "$2" parents
-	spare_workspace
+	protect_workspace
 	local to=$at
 	resolve "$1" parents
-	spare_workspace
+	protect_workspace
 	exists
 	[[ $to != "$at" ]] || return 0
 	[[ $to != "$at"/* ]] || fail 'into itself'
@@ -174,7 +174,7 @@ remove() {
 			prune "$path"
 		else
 			resolve "$path" parents
-			spare_workspace
+			protect_workspace
 			exists
 			if [[ $how == tree ]]; then rm -rf -- "$at"; else rm -df -- "$at"; fi
 		fi || exit
@@ -189,7 +189,7 @@ prune() {
 		[[ ! -L $parent ]] || return 0
 	done
 	resolve "$1" parents
-	spare_workspace
+	protect_workspace
 	if [[ -d $at && ! -L $at ]]; then
 		rmdir --ignore-fail-on-non-empty -- "$at"
 	elif [[ -e $at || -L $at ]]; then
@@ -209,8 +209,8 @@ read_file() {
 	cat -- "$at"
 }
 
-# spool keeps all of stdin in a file with no name, at $spooled. Stdin ends only
-# when the content is whole, so a cut one changes nothing and leaves nothing.
+# spool saves all of stdin to an unlinked file, at $spooled. Stdin ends only when the content is
+# complete, so an interrupted transfer changes nothing and leaves no file.
 spool() {
 	local file
 	file=$(mktemp -p /var/tmp 2>/dev/null || mktemp) && exec 5>"$file" && rm "$file" && cat >&5 || exit
@@ -266,7 +266,7 @@ upload() {
 
 scratch=
 trap '[[ ! $scratch ]] || rm -f "$scratch"' EXIT
-[[ ! $1 ]] || wear "$1"
+[[ ! $1 ]] || set_mark "$1"
 arguments=()
 for argument in "${@:3}"; do
 	printf -v argument %b "$argument"

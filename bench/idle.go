@@ -11,21 +11,21 @@ import (
 	"time"
 )
 
-// settling is how long a sandbox is left alone before it counts as idle.
-const settling = 5 * time.Second
+// idleDelay is how long a sandbox is left alone before it counts as idle.
+const idleDelay = 5 * time.Second
 
-// restRows watch sandboxes that do nothing. A run is a second of that.
-func restRows() []row {
+// idleRows measure sandboxes that do nothing. A run lasts one second.
+func idleRows() []row {
 	return []row{
-		{"rest/localproc", 10, localproc.and(asRoot), atRest(localproc, "", 8)},
-		{"rest/docker", 10, docker.and(onLinux), atRest(docker, "", 8)},
-		{"rest/gateway", 10, localproc.and(asRoot), atRest(localproc, "policy = policy.listed", 0)},
+		{"rest/localproc", 10, localproc.and(asRoot), measureIdle(localproc, "", 8)},
+		{"rest/docker", 10, docker.and(onLinux), measureIdle(docker, "", 8)},
+		{"rest/gateway", 10, localproc.and(asRoot), measureIdle(localproc, "policy = policy.listed", 0)},
 	}
 }
 
-// atRest has two sandboxes, since the pages of a program that only one process
+// measureIdle has two sandboxes, since the pages of a program that only one process
 // runs would count as private.
-func atRest(b backend, body string, megabytes float64) func(*project, int) ([]figure, error) {
+func measureIdle(b backend, body string, megabytes float64) func(*project, int) ([]figure, error) {
 	const count = 2
 	const policy = `policy "listed" {
 		network {
@@ -66,7 +66,7 @@ func atRest(b backend, body string, megabytes float64) func(*project, int) ([]fi
 		switches := func() (int64, error) {
 			return sum("task/*/status", "voluntary_ctxt_switches", "nonvoluntary_ctxt_switches")
 		}
-		time.Sleep(settling)
+		time.Sleep(idleDelay)
 		before, beforeErr := switches()
 		time.Sleep(time.Duration(seconds) * time.Second)
 		after, afterErr := switches()
