@@ -31,7 +31,7 @@ func (m MountedFolder) path(home string) string {
 func MountedFolders(home string) ([]MountedFolder, error) {
 	entries, err := os.ReadDir(mountsDir(home))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("listing mounted folders: %m", err)
+		return nil, fmt.Errorf("listing mounted folders: %w", err)
 	}
 	var folders []MountedFolder
 	for _, entry := range entries {
@@ -45,7 +45,7 @@ func MountedFolders(home string) ([]MountedFolder, error) {
 			err = json.Unmarshal(document, &m)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("reading %s: %m", path, err)
+			return nil, fmt.Errorf("reading %s: %w", path, err)
 		}
 		folders = append(folders, m)
 	}
@@ -62,7 +62,7 @@ func (m MountedFolder) Save(home string) error {
 		err = atomicfile.Write(m.path(home), document, 0o600)
 	}
 	if err != nil {
-		return fmt.Errorf("recording that %s is mounted: %m", m.Folder, err)
+		return fmt.Errorf("recording that %s is mounted: %w", m.Folder, err)
 	}
 	return nil
 }

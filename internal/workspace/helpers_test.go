@@ -1,11 +1,9 @@
 package workspace
 
 import (
-	"github.com/google/go-cmp/cmp"
-)
-
-import (
 	"testing"
+
+	"github.com/google/go-cmp/cmp"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )

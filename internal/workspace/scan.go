@@ -61,7 +61,6 @@ type scanner struct {
 	workers chan struct{}
 	fail    context.CancelCauseFunc
 	count   atomic.Int64 // of the entries found
-
 }
 
 type fileID struct{ device, inode uint64 }
