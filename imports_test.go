@@ -18,6 +18,16 @@ func under(path string, folders ...string) bool {
 	return slices.ContainsFunc(folders, func(folder string) bool { return path == folder || strings.HasPrefix(path, folder+"/") })
 }
 
+// engineLayers has the engine's packages from the bottom up. Each imports only lower layers.
+var engineLayers = [][]string{{"."}, {"project"}, {"sandbox"}, {"work", "snapshot"}, {"provision"}, {"run", "gc", "relocate"}, {"doctor"}}
+
+// engineLayer is -1 for a package that engineLayers does not have.
+func engineLayer(pkg string) int {
+	return slices.IndexFunc(engineLayers, func(names []string) bool {
+		return slices.ContainsFunc(names, func(name string) bool { return pkg == filepath.Join("internal/engine", name) })
+	})
+}
+
 // forbidden says which rule of docs/architecture.md an import breaks, if any.
 func forbidden(pkg, imported string) string {
 	local, ours := strings.CutPrefix(imported, module)
@@ -38,6 +48,14 @@ func forbidden(pkg, imported string) string {
 		return "the suite judges from outside"
 	case under(local, "plugins") && !under(pkg, "plugins", "cmd"):
 		return "only cmd/sbx knows the built-in plugins"
+	case under(local, "internal/engine") && engineLayer(local) < 0:
+		return "only tests may use a package of the engine that has no layer"
+	case under(local, "internal/engine") && under(pkg, "internal/engine") && engineLayer(local) >= engineLayer(pkg):
+		return "the engine's packages import only lower layers"
+	case under(local, "internal/engine") && !under(pkg, "internal/engine", "internal/cli", "internal/mcp", "internal/jsonout", "internal/plugintest"):
+		return "the engine is above it"
+	case under(pkg, "internal/engine") && under(local, "conformance"):
+		return "the engine does not run the suite"
 	case under(pkg, "internal/plan") && !under(local, "internal/model", "sdk"):
 		return "the planner works on plain values"
 	case under(pkg, "internal/hostpath", "internal/termtext"):
@@ -58,8 +76,17 @@ func forbidden(pkg, imported string) string {
 }
 
 func TestImportRules(t *testing.T) {
-	if forbidden("plugins/a", module+"internal/state") == "" || forbidden("plugins/a", module+"plugins/b") == "" {
-		t.Fatal("the rules do not bite")
+	for _, bad := range [][2]string{
+		{"plugins/a", "internal/state"},
+		{"plugins/a", "plugins/b"},
+		{"internal/engine/sandbox", "internal/engine/provision"},
+		{"internal/engine/run", "internal/engine/gc"},
+		{"internal/engine/run", "internal/engine/enginetest"},
+		{"internal/state", "internal/engine"},
+	} {
+		if forbidden(bad[0], module+bad[1]) == "" {
+			t.Errorf("no rule keeps %s from importing %s", bad[0], bad[1])
+		}
 	}
 	checked := 0
 	err := filepath.WalkDir(".", func(path string, entry fs.DirEntry, err error) error {

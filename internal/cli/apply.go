@@ -10,15 +10,18 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/gc"
+	"github.com/sbx-provisioner/sbx/internal/engine/provision"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 type applyFlags struct {
-	plan        engine.PlanOptions
-	apply       engine.ApplyOptions
-	autoApprove bool
-	caches      bool
-	saved       *engine.SavedPlan
+	plan         provision.Options
+	apply        provision.ApplyOptions
+	autoApprove  bool
+	caches       bool
+	allInstances bool
+	saved        *provision.SavedPlan
 }
 
 func (a *app) applyCommand() *cobra.Command {
@@ -41,7 +44,7 @@ PLAN is a file from sbx plan --out, which is applied without asking.`,
 }
 
 func (a *app) destroyCommand() *cobra.Command {
-	flags := applyFlags{plan: engine.PlanOptions{Destroy: true}}
+	flags := applyFlags{plan: provision.Options{Destroy: true}}
 	cmd := a.applying(&flags, &cobra.Command{
 		Use:   "destroy",
 		Short: "Destroy the sandboxes, even if the configuration is broken or gone",
@@ -55,11 +58,11 @@ broken or gone. It asks first, as apply does.`,
 	a.addTarget(cmd, &flags.plan)
 	cmd.Flags().StringVar(&a.flags.project, "project", "", "destroy the project with this `ID`, as ls --all shows it, from anywhere")
 	cmd.Flags().BoolVar(&flags.caches, "caches", false, "also remove the project's caches and cached setups")
-	cmd.Flags().BoolVar(&a.flags.allInstances, "all-instances", false, "destroy every instance of the project")
+	cmd.Flags().BoolVar(&flags.allInstances, "all-instances", false, "destroy every instance of the project")
 	return cmd
 }
 
-// applying completes a command that plans, asks and applies.
+// applying adds the flags and the action of a command that plans, asks and applies.
 func (a *app) applying(flags *applyFlags, cmd *cobra.Command) *cobra.Command {
 	cmd.Annotations = map[string]string{streamsEvents: ""}
 	cmd.Args = takes(0, 0)
@@ -77,7 +80,7 @@ func (a *app) applying(flags *applyFlags, cmd *cobra.Command) *cobra.Command {
 			review = "See what would go with `sbx plan --destroy`, then pass --auto-approve."
 		}
 		switch {
-		case a.flags.allInstances && cmd.Flags().Changed("instance"):
+		case flags.allInstances && cmd.Flags().Changed("instance"):
 			return usageError(cmd, "--instance cannot be used with --all-instances", "")
 		case flags.apply.Parallelism < 1:
 			return usageError(cmd, "--parallelism must be at least 1", "")
@@ -99,7 +102,7 @@ func (a *app) useSavedPlan(cmd *cobra.Command, path string, flags *applyFlags) (
 			return usageError(cmd, "--"+flag+" cannot be used with a saved plan", "Give it to `sbx plan` instead.")
 		}
 	}
-	if flags.saved, err = engine.ReadPlan(path); err != nil {
+	if flags.saved, err = provision.ReadPlan(path); err != nil {
 		return err
 	}
 	flags.autoApprove, flags.plan.Destroy, a.flags.saved = true, flags.saved.Destroy, flags.saved.Variables
@@ -113,21 +116,26 @@ func (a *app) useSavedPlan(cmd *cobra.Command, path string, flags *applyFlags) (
 }
 
 func (a *app) apply(ctx context.Context, operation string, flags *applyFlags) error {
-	project, err := a.observedProject(ctx, a.view.ApplyEvent)
+	p, err := a.observedProject(ctx, a.view.ApplyEvent)
 	if err != nil {
 		return err
 	}
-	unlock, err := project.Lock(ctx, operation)
+	var unlock func()
+	if !flags.allInstances {
+		unlock, err = p.Lock(ctx, operation)
+	} else if flags.plan.Instances, err = p.Instances(ctx); err == nil {
+		unlock, err = p.LockInstances(ctx, operation, flags.plan.Instances)
+	}
 	if err != nil {
 		return err
 	}
 	defer unlock()
 
-	var planned *engine.Plan
+	var planned *provision.Plan
 	if flags.saved != nil {
-		planned, err = project.Replan(ctx, flags.saved)
+		planned, err = provision.Replan(ctx, p, flags.saved)
 	} else {
-		planned, err = project.Plan(ctx, flags.plan)
+		planned, err = provision.NewPlan(ctx, p, flags.plan)
 	}
 	if err != nil {
 		return err
@@ -135,7 +143,7 @@ func (a *app) apply(ctx context.Context, operation string, flags *applyFlags) er
 	a.view.ApplyPlan(planned, flags.plan.Destroy)
 	if !flags.autoApprove && !planned.Empty() {
 		a.signals.setIdle(true)
-		a.view.Prompt(project.Instance(), flags.plan.Destroy)
+		a.view.Prompt(p.Instance, flags.plan.Destroy)
 		if !approved(ctx) {
 			if ctx.Err() != nil {
 				a.view.Notice("") // ends the prompt's line
@@ -146,9 +154,9 @@ func (a *app) apply(ctx context.Context, operation string, flags *applyFlags) er
 	}
 
 	a.view.BeginProgress(0)
-	summary, err := project.Apply(ctx, planned, flags.apply)
+	summary, err := planned.Apply(ctx, flags.apply)
 	if err == nil && flags.caches {
-		err = project.RemoveCaches(ctx, planned)
+		err = gc.RemoveCaches(ctx, p, planned.Records)
 	}
 	a.view.EndProgress()
 	a.view.Summary(summary, flags.plan.Destroy, a.explain(err))

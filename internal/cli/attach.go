@@ -3,10 +3,10 @@ package cli
 import (
 	"context"
 	"io"
-	"maps"
 	"sync"
 
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/cli/view"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/internal/termtext"
 )
 
@@ -16,48 +16,51 @@ type attachment struct {
 	flags *commandFlags
 	raw   rawMode
 
+	interruptible context.Context // ends if sbx is interrupted before a command starts
+
 	mu       sync.Mutex
 	prefixed []*termtext.LineWriter
 }
 
-// sole returns a command that has stdin and the terminal to itself.
-func (t *attachment) sole(ctx context.Context) engine.Command {
-	command := t.command(t.app.view.Out, t.app.view.Err)
-	if command.Detach {
-		return command
+// execute runs a command in one of so many sandboxes, in the mode that the flags choose.
+// Only if there is one does the command get stdin and the terminal.
+func (t *attachment) execute(ctx context.Context, box *sandbox.Sandbox, command sandbox.Command, members int) (outcome view.Outcome, err error) {
+	if t.flags.detach {
+		job, err := box.StartJob(ctx, command)
+		return view.Outcome{Job: &job}, err
 	}
-	command.Stdin = commandStdin()
-	if t.flags.terminal && !command.Capture {
-		command.Resizes = followWindow(ctx)
-		command.Started = func() {
+	in := sandbox.Input{Signals: t.app.signals.subscribe(), Started: t.started, Queue: t.interruptible}
+	if t.flags.terminal {
+		in.Terminal = new(windowSize())
+	}
+	if members == 1 {
+		in.Stdin = commandStdin()
+	}
+	if t.app.view.JSON {
+		outcome.Output, err = box.Capture(ctx, command, in)
+		return outcome, err
+	}
+	var stdout, stderr io.Writer = t.app.view.Out, t.app.view.Err
+	if members > 1 {
+		stdout, stderr = t.prefix(stdout, box), t.prefix(stderr, box)
+	} else if t.flags.terminal {
+		in.Resizes = followWindow(t.interruptible)
+		in.Started = func() {
 			t.started()
 			t.raw.enter()
 		}
 	}
-	return command
+	kill := t.app.signals.kill
+	outcome.Exit, err = box.Exec(ctx, command, in, &killingWriter{to: stdout, kill: kill}, &killingWriter{to: stderr, kill: kill})
+	return outcome, err
 }
 
-// member returns one of several commands that run side by side.
-func (t *attachment) member(name string) engine.Command {
-	stdout, stderr := termtext.Prefixed(t.app.view.Out, name), termtext.Prefixed(t.app.view.Err, name)
+// prefix starts each line of a stream with a sandbox's name.
+func (t *attachment) prefix(stream io.Writer, box *sandbox.Sandbox) io.Writer {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.prefixed = append(t.prefixed, stdout, stderr)
-	return t.command(stdout, stderr)
-}
-
-func (t *attachment) command(stdout, stderr io.Writer) engine.Command {
-	command := t.flags.command
-	command.Env = maps.Clone(command.Env)
-	command.Signals, command.Started = t.app.signals.subscribe(), t.started
-	if command.Capture = t.app.view.JSON; !command.Capture {
-		command.Stdout = &killingWriter{to: stdout, kill: t.app.signals.kill}
-		command.Stderr = &killingWriter{to: stderr, kill: t.app.signals.kill}
-	}
-	if t.flags.terminal {
-		command.Terminal = new(windowSize())
-	}
-	return command
+	t.prefixed = append(t.prefixed, termtext.Prefixed(stream, box.Record.Address.Short()))
+	return t.prefixed[len(t.prefixed)-1]
 }
 
 func (t *attachment) started() {
@@ -65,8 +68,8 @@ func (t *attachment) started() {
 	t.app.view.EndProgress()
 }
 
-// detach gives the terminal and the streams back to sbx.
-func (t *attachment) detach() {
+// release gives the terminal and the streams back to sbx.
+func (t *attachment) release() {
 	t.raw.leave()
 	t.app.view.EndProgress()
 	for _, lines := range t.prefixed {

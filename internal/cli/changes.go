@@ -7,7 +7,9 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/cli/view"
 	"github.com/sbx-provisioner/sbx/internal/diag"
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/project"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
+	"github.com/sbx-provisioner/sbx/internal/engine/work"
 	"github.com/sbx-provisioner/sbx/internal/workspace/changes"
 )
 
@@ -28,20 +30,20 @@ Each PATH is a file or folder of the workspace, to which the patch is limited.`,
   sbx diff agent src go.mod
   sbx diff agent > work.patch`,
 		ValidArgsFunction: a.completeFirst(recordedNames),
-	}, func(ctx context.Context, project *engine.Project, name string, paths []string, show engine.DiffFunc) error {
-		sandbox, err := project.OpenToRead(ctx, name)
+	}, func(ctx context.Context, p *project.Project, name string, paths []string, show work.DiffFunc) error {
+		box, err := sandbox.OpenToRead(ctx, p, name)
 		if err != nil {
 			return err
 		}
-		return sandbox.Diff(ctx, paths, show)
+		return work.Diff(ctx, box, paths, show)
 	})
 }
 
-// diffing completes a command whose arguments say whose changes to show, and which.
-func (a *app) diffing(cmd *cobra.Command, diff func(ctx context.Context, project *engine.Project, of string, paths []string, show engine.DiffFunc) error) *cobra.Command {
+// diffing adds the flags and the action of a command whose arguments say whose changes to show, and which.
+func (a *app) diffing(cmd *cobra.Command, diff func(ctx context.Context, p *project.Project, of string, paths []string, show work.DiffFunc) error) *cobra.Command {
 	var stat, nameStatus bool
 	cmd.Args = takes(1, many)
-	cmd.RunE = a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
+	cmd.RunE = a.inProject(func(ctx context.Context, p *project.Project, args []string) error {
 		form := view.DiffPatch
 		switch {
 		case stat && nameStatus:
@@ -51,12 +53,12 @@ func (a *app) diffing(cmd *cobra.Command, diff func(ctx context.Context, project
 		case nameStatus:
 			form = view.DiffNames
 		}
-		var whole bool
-		err := diff(ctx, project, args[0], args[1:], func(work *changes.Work, warnings diag.List) (err error) {
-			whole, err = a.view.Diff(ctx, work, form, warnings)
+		var complete bool
+		err := diff(ctx, p, args[0], args[1:], func(files *changes.Work, warnings diag.List) (err error) {
+			complete, err = a.view.Diff(ctx, files, form, warnings)
 			return err
 		})
-		if err == nil && !whole {
+		if err == nil && !complete {
 			return exitCode(exitFailure)
 		}
 		return err
@@ -79,20 +81,18 @@ with the sandbox's commits, and what is uncommitted as a last one.`,
   sbx pull agent docs
   sbx pull agent --branch agent-work`,
 		ValidArgsFunction: a.completeFirst(recordedNames),
-	}, func(ctx context.Context, project *engine.Project, name string, options engine.PullOptions) (engine.PullResult, error) {
-		return project.Pull(ctx, name, options)
-	})
+	}, work.Pull)
 }
 
-// pulling completes a command whose arguments say whose changes to bring back, and which.
-func (a *app) pulling(cmd *cobra.Command, pull func(ctx context.Context, project *engine.Project, of string, options engine.PullOptions) (engine.PullResult, error)) *cobra.Command {
-	var options engine.PullOptions
+// pulling adds the flags and the action of a command whose arguments say whose changes to bring back, and which.
+func (a *app) pulling(cmd *cobra.Command, pull func(ctx context.Context, p *project.Project, of string, options work.PullOptions) (work.PullResult, error)) *cobra.Command {
+	var options work.PullOptions
 	cmd.Args = takes(1, many)
-	cmd.RunE = a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
+	cmd.RunE = a.inProject(func(ctx context.Context, p *project.Project, args []string) error {
 		if options.Paths = args[1:]; options.Branch != "" && len(options.Paths) > 0 {
 			return usageError(cmd, "--branch cannot be used with paths", "A branch has whole commits. Leave out one or the other.")
 		}
-		result, err := pull(ctx, project, args[0], options)
+		result, err := pull(ctx, p, args[0], options)
 		if err == nil || len(result.Branches) > 0 {
 			a.view.Pulled(result, options.DryRun)
 		}
@@ -114,9 +114,9 @@ until it ends or you interrupt. It leaves out what sbx diff does.`,
   sbx watch agent --json`,
 		Args:              takes(1, 1),
 		ValidArgsFunction: a.completeFirst(recordedNames),
-		RunE: a.inSandbox(func(ctx context.Context, sandbox *engine.Sandbox, _ []string) error {
+		RunE: a.inSandbox(func(ctx context.Context, box *sandbox.Sandbox, _ []string) error {
 			a.signals.setIdle(true)
-			err := sandbox.Watch(ctx, a.view.Watch(sandbox.Record().Address, patches))
+			err := work.Watch(ctx, box, a.view.Watch(box.Record.Address, patches))
 			if ctx.Err() != nil || a.view.Out.Failure() != nil {
 				return nil // lost output has its own exit code
 			}

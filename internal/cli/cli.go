@@ -15,6 +15,8 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/cli/view"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/provision"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/internal/pluginhost"
 	"github.com/sbx-provisioner/sbx/internal/termtext"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -103,7 +105,7 @@ func (a *app) finish(cmd *cobra.Command, err error) int {
 	case err == nil || reported:
 		return int(code)
 	case has(cmd, streamsEvents):
-		a.view.Summary(engine.Summary{}, false, a.explain(err))
+		a.view.Summary(provision.Summary{}, false, a.explain(err))
 	default:
 		a.view.Failure(a.explain(err))
 	}
@@ -111,7 +113,7 @@ func (a *app) finish(cmd *cobra.Command, err error) int {
 }
 
 func (a *app) failureCode(err error) int {
-	if _, refused := errors.AsType[engine.RefusedError](err); refused {
+	if _, refused := errors.AsType[sandbox.RefusedError](err); refused {
 		return exitRefused
 	}
 	return a.signals.failureCode()

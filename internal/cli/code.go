@@ -12,14 +12,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/run"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 func (a *app) codeCommand() *cobra.Command {
 	var (
 		flags   commandFlags
-		snippet engine.Snippet
+		snippet sandbox.Snippet
 		remove  bool
 	)
 	cmd := &cobra.Command{
@@ -50,9 +51,9 @@ code is 1 if the snippet raised an error, and otherwise as for exec.`,
 			if err := completeSnippet(cmd, &snippet, append(args, "-")[1]); err != nil {
 				return err
 			}
-			flags.command = flags.command.WithSnippet(snippet)
+			flags.command.Snippet = &snippet
 			if remove {
-				return a.run(cmd.Context(), engine.RunOptions{Name: args[0], Private: true}, &flags)
+				return a.run(cmd.Context(), run.Options{Name: args[0], Private: true}, &flags)
 			}
 			return a.exec(cmd.Context(), args[0], &flags)
 		},
@@ -69,16 +70,16 @@ code is 1 if the snippet raised an error, and otherwise as for exec.`,
 }
 
 // completeSnippet does all that can fail before a sandbox is made.
-func completeSnippet(cmd *cobra.Command, snippet *engine.Snippet, file string) (err error) {
+func completeSnippet(cmd *cobra.Command, snippet *sandbox.Snippet, file string) (err error) {
 	given := cmd.Flags().Changed("language")
 	if !given {
 		snippet.Language = strings.TrimPrefix(filepath.Ext(file), ".")
 	}
-	switch language, known := engine.LanguageOf(snippet.Language); {
+	switch language, known := sandbox.LanguageOf(snippet.Language); {
 	case known:
 		snippet.Language = language
 	case given:
-		return usageError(cmd, fmt.Sprintf("Unknown language %q", snippet.Language), "Use one of "+strings.Join(engine.Languages(), ", ")+".")
+		return usageError(cmd, fmt.Sprintf("Unknown language %q", snippet.Language), "Use one of "+strings.Join(sandbox.Languages(), ", ")+".")
 	default:
 		snippet.Language = "python"
 	}
@@ -106,7 +107,7 @@ func readSnippet(cmd *cobra.Command, file string) (string, error) {
 	read := make(chan error, 1)
 	go func() {
 		var err error
-		source, err = io.ReadAll(io.LimitReader(from, engine.MaxSnippet+1))
+		source, err = io.ReadAll(io.LimitReader(from, sandbox.MaxSnippet+1))
 		read <- err
 	}()
 	select {
@@ -116,7 +117,7 @@ func readSnippet(cmd *cobra.Command, file string) (string, error) {
 		switch {
 		case err != nil:
 			return "", diag.Errorf(sdk.CodeInvalid, "Cannot read the snippet", "%v", err)
-		case len(source) > engine.MaxSnippet:
+		case len(source) > sandbox.MaxSnippet:
 			return "", diag.Errorf(sdk.CodeInvalid, "The snippet is larger than 2 MiB", "Copy it in with `sbx cp`, and run it with `sbx exec`.")
 		case !utf8.Valid(source) || bytes.IndexByte(source, 0) >= 0:
 			return "", diag.Errorf(sdk.CodeInvalid, "The snippet is not text", "Save it as UTF-8.")

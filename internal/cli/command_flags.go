@@ -8,14 +8,15 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 )
 
 // commandFlags say how to run a command, for exec, run and shell.
 type commandFlags struct {
-	command  engine.Command
+	command  sandbox.Command
 	env      []string
 	terminal bool
+	detach   bool
 }
 
 func (f *commandFlags) addEnv(cmd *cobra.Command) {
@@ -36,7 +37,7 @@ func (f *commandFlags) addAll(cmd *cobra.Command) {
 	flags.Var(durationFlag{&f.command.Timeout}, "timeout", "kill the command after this long, such as 90s")
 	flags.Var(sizeFlag{&f.command.OutputLimit}, "output-limit", "kill the command after this much output, such as 10MiB")
 	flags.BoolVarP(&f.terminal, "tty", "t", false, "give the command a terminal")
-	flags.BoolVar(&f.command.Detach, "detach", false, "leave the command running, and print its id for logs, wait and kill")
+	flags.BoolVar(&f.detach, "detach", false, "leave the command running, and print its id for logs, wait and kill")
 }
 
 // resolve completes the command with its argv and environment.
@@ -47,7 +48,7 @@ func (f *commandFlags) resolve(cmd *cobra.Command, argv []string) error {
 	case hasLine && f.command.Line == "":
 		return usageError(cmd, "The line given with -c is empty", "")
 	}
-	if f.command.Detach {
+	if f.detach {
 		if err := f.resolveDetach(cmd); err != nil {
 			return err
 		}

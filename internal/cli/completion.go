@@ -11,7 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/project"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 )
 
 func (a *app) completionCommand() *cobra.Command {
@@ -46,14 +47,14 @@ func (a *app) completionCommand() *cobra.Command {
 }
 
 // nameSource lists candidates for completion, which has no way to show an error.
-type nameSource func(context.Context, *engine.Project) []string
+type nameSource func(context.Context, *project.Project) []string
 
-func declaredNames(ctx context.Context, project *engine.Project) []string {
-	return project.Declared(ctx)
+func declaredNames(ctx context.Context, p *project.Project) []string {
+	return p.Declared(ctx)
 }
 
-func recordedNames(ctx context.Context, project *engine.Project) []string {
-	records, _ := project.Records(ctx)
+func recordedNames(ctx context.Context, p *project.Project) []string {
+	records, _ := p.Records(ctx)
 	var names []string
 	for _, record := range records {
 		names = append(names, record.Address.Dotted())
@@ -61,12 +62,12 @@ func recordedNames(ctx context.Context, project *engine.Project) []string {
 	return names
 }
 
-func allNames(ctx context.Context, project *engine.Project) []string {
-	return append(declaredNames(ctx, project), recordedNames(ctx, project)...)
+func allNames(ctx context.Context, p *project.Project) []string {
+	return append(declaredNames(ctx, p), recordedNames(ctx, p)...)
 }
 
-func outputNames(ctx context.Context, project *engine.Project) []string {
-	outputs, _ := project.Outputs(ctx)
+func outputNames(ctx context.Context, p *project.Project) []string {
+	outputs, _ := p.Outputs(ctx)
 	return slices.Collect(maps.Keys(outputs))
 }
 
@@ -75,11 +76,11 @@ func (a *app) complete(source nameSource) cobra.CompletionFunc {
 		if a.prepare(cmd) != nil {
 			return nil, cobra.ShellCompDirectiveError
 		}
-		project, err := a.project(cmd.Context())
+		p, err := a.project(cmd.Context())
 		if err != nil {
 			return nil, cobra.ShellCompDirectiveError
 		}
-		names := slices.DeleteFunc(source(cmd.Context(), project), func(name string) bool { return !strings.HasPrefix(name, typed) })
+		names := slices.DeleteFunc(source(cmd.Context(), p), func(name string) bool { return !strings.HasPrefix(name, typed) })
 		slices.Sort(names)
 		return slices.Compact(names), cobra.ShellCompDirectiveNoFileComp
 	}
@@ -100,12 +101,12 @@ func (a *app) completeJob(cmd *cobra.Command, args []string, typed string) ([]st
 	if len(args) != 1 {
 		return a.completeFirst(recordedNames)(cmd, args, typed)
 	}
-	return a.complete(func(ctx context.Context, project *engine.Project) (names []string) {
-		sandbox, err := project.Open(ctx, args[0])
+	return a.complete(func(ctx context.Context, p *project.Project) (names []string) {
+		box, err := sandbox.Open(ctx, p, args[0])
 		if err != nil {
 			return nil
 		}
-		running, _ := sandbox.Processes(ctx)
+		running, _ := box.Processes(ctx)
 		for _, job := range running.Jobs {
 			names = append(names, job.ID)
 		}

@@ -9,7 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/project"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -37,12 +38,12 @@ colon in its name.`,
 			}
 			return nil
 		},
-		RunE: a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
+		RunE: a.inProject(func(ctx context.Context, p *project.Project, args []string) error {
 			from, to := parsePlace(args[0]), parsePlace(args[1])
 			if to.isStream() {
-				return a.readFiles(ctx, project, from.sandbox, func(files sdk.Runtime) error { return a.cat(ctx, files, from.path) })
+				return a.readFiles(ctx, p, from.sandbox, func(files sdk.Runtime) error { return a.cat(ctx, files, from.path) })
 			}
-			if err := a.transfer(ctx, project, from, to); err != nil {
+			if err := a.transfer(ctx, p, from, to); err != nil {
 				return err
 			}
 			a.view.Done()
@@ -75,9 +76,9 @@ func parsePlace(arg string) place {
 	return place{path: arg}
 }
 
-func (a *app) transfer(ctx context.Context, project *engine.Project, from, to place) error {
+func (a *app) transfer(ctx context.Context, p *project.Project, from, to place) error {
 	if from.isStream() {
-		return a.withFiles(ctx, project, to.sandbox, func(files sdk.Runtime) error {
+		return a.withFiles(ctx, p, to.sandbox, func(files sdk.Runtime) error {
 			return files.WriteFile(ctx, sdk.WriteRequest{Path: to.path, Content: stdinUntil(ctx)})
 		})
 	}
@@ -85,7 +86,7 @@ func (a *app) transfer(ctx context.Context, project *engine.Project, from, to pl
 	if from.onHost() {
 		open = a.open
 	}
-	first, err := open(ctx, project, cmp.Or(from.sandbox, to.sandbox))
+	first, err := open(ctx, p, cmp.Or(from.sandbox, to.sandbox))
 	switch {
 	case err != nil:
 		return err
@@ -94,11 +95,11 @@ func (a *app) transfer(ctx context.Context, project *engine.Project, from, to pl
 	case to.onHost():
 		return first.CopyOut(ctx, from.path, to.path)
 	}
-	second, err := a.open(ctx, project, to.sandbox)
+	second, err := a.open(ctx, p, to.sandbox)
 	if err != nil {
 		return err
 	}
-	return engine.CopyBetween(ctx, first, from.path, second, to.path)
+	return sandbox.CopyBetween(ctx, first, from.path, second, to.path)
 }
 
 // stdinUntil is stdin, except that a blocked read fails when ctx ends.

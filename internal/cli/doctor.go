@@ -5,7 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/doctor"
+	"github.com/sbx-provisioner/sbx/internal/engine/project"
 )
 
 func (a *app) doctorCommand() *cobra.Command {
@@ -21,8 +22,8 @@ $SBX_HOME was deleted, with the command that removes it. It removes nothing.
 It fails only if state, the default backend or a backend in use is unusable.`,
 		Example: "  sbx doctor",
 		Args:    takes(0, 0),
-		RunE: a.inProject(func(ctx context.Context, project *engine.Project, _ []string) error {
-			checkup := project.Examine(ctx)
+		RunE: a.inProject(func(ctx context.Context, p *project.Project, _ []string) error {
+			checkup := doctor.Examine(ctx, p)
 			a.view.Doctor(checkup)
 			if checkup.Problems.HasErrors() {
 				return exitCode(exitFailure)

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 )
 
 func (a *app) execCommand() *cobra.Command {
@@ -66,28 +66,28 @@ as a script.`,
 }
 
 func (a *app) exec(ctx context.Context, name string, flags *commandFlags) error {
-	project, err := a.project(ctx)
+	p, err := a.project(ctx)
 	if err != nil {
 		return err
 	}
-	sandbox, err := a.open(ctx, project, name)
+	box, err := a.open(ctx, p, name)
 	if err != nil {
 		return err
 	}
-	attached := &attachment{app: a, flags: flags}
+	attached := &attachment{app: a, flags: flags, interruptible: ctx}
 	defer attached.raw.leave() // after a panic too
-	result, err := sandbox.Exec(ctx, attached.sole(ctx))
-	attached.detach()
+	outcome, err := attached.execute(ctx, box, flags.command, 1)
+	attached.release()
 	if err != nil {
 		return err
 	}
-	a.view.Result(result)
-	a.explainQuotedLine(flags.command, result.ExitCode)
-	return exitCode(result.ExitCode)
+	a.view.Outcome(outcome)
+	a.explainQuotedLine(flags.command, outcome.Code)
+	return exitCode(outcome.Code)
 }
 
-// explainQuotedLine speaks up when a whole line was taken for a program's name.
-func (a *app) explainQuotedLine(command engine.Command, exitCode int) {
+// explainQuotedLine gives a hint when a whole line was taken for a program's name.
+func (a *app) explainQuotedLine(command sandbox.Command, exitCode int) {
 	const notFound = 127
 	if exitCode == notFound && !a.view.JSON && len(command.Argv) == 1 && strings.Contains(command.Argv[0], " ") {
 		a.view.Notice("sbx: all of that was taken as a program's name; put -c before it to run it as a line of shell")

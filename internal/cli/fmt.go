@@ -34,19 +34,18 @@ func (a *app) fmtCommand() *cobra.Command {
 }
 
 func (a *app) format(ctx context.Context, check bool) error {
-	project, err := a.project(ctx)
+	p, err := a.project(ctx)
 	if err != nil {
 		return err
 	}
-	files, err := project.Files()
-	if err != nil {
-		return err
+	if p.SourceErr != nil {
+		return p.SourceErr
 	}
 	var (
 		changed  []string
 		problems diag.List
 	)
-	for _, file := range files {
+	for _, file := range p.Source.Files {
 		if strings.EqualFold(filepath.Ext(file), ".json") {
 			continue
 		}

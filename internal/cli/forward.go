@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 )
 
 func (a *app) forwardCommand() *cobra.Command {
@@ -34,9 +34,9 @@ It works under any network mode. LOCAL is PORT by default, and 0 is a free port.
 			}
 			return nil
 		},
-		RunE: a.inSandbox(func(ctx context.Context, sandbox *engine.Sandbox, _ []string) error {
+		RunE: a.inSandbox(func(ctx context.Context, box *sandbox.Sandbox, _ []string) error {
 			a.signals.setIdle(true)
-			return sandbox.Forward(ctx, uint16(local), uint16(remote), func(address string) { a.view.Forwarding(address, uint16(remote)) })
+			return box.Forward(ctx, uint16(local), uint16(remote), func(address string) { a.view.Forwarding(address, uint16(remote)) })
 		}),
 	}
 }

@@ -12,6 +12,8 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/cli/view"
 	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/project"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -72,11 +74,11 @@ view, subject to its policy.`,
 	return cmd
 }
 
-// fileCommand completes a command whose arguments are a sandbox and paths.
+// fileCommand adds the action of a command whose arguments are a sandbox and paths.
 func (a *app) fileCommand(with fileAccess, call fileCall, cmd *cobra.Command) *cobra.Command {
 	cmd.ValidArgsFunction = a.completeFirst(recordedNames)
-	cmd.RunE = a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
-		return with(ctx, project, args[0], func(files sdk.Runtime) error { return call(ctx, files, args[1:]) })
+	cmd.RunE = a.inProject(func(ctx context.Context, p *project.Project, args []string) error {
+		return with(ctx, p, args[0], func(files sdk.Runtime) error { return call(ctx, files, args[1:]) })
 	})
 	return cmd
 }
@@ -92,23 +94,23 @@ func (a *app) silent(call fileCall) fileCall {
 	}
 }
 
-// fileAccess lends out the files of the sandbox that a name means.
-type fileAccess func(ctx context.Context, project *engine.Project, name string, use func(sdk.Runtime) error) error
+// fileAccess calls use with the files of the sandbox that a name means.
+type fileAccess func(ctx context.Context, p *project.Project, name string, use func(sdk.Runtime) error) error
 
-func (a *app) readFiles(ctx context.Context, project *engine.Project, name string, use func(sdk.Runtime) error) error {
-	sandbox, err := a.openToRead(ctx, project, name)
+func (a *app) readFiles(ctx context.Context, p *project.Project, name string, use func(sdk.Runtime) error) error {
+	box, err := a.openToRead(ctx, p, name)
 	if err != nil {
 		return err
 	}
-	return sandbox.Read(ctx, use)
+	return box.Read(ctx, sandbox.LockAndStart, use)
 }
 
-func (a *app) withFiles(ctx context.Context, project *engine.Project, name string, use func(sdk.Runtime) error) error {
-	sandbox, err := a.open(ctx, project, name)
+func (a *app) withFiles(ctx context.Context, p *project.Project, name string, use func(sdk.Runtime) error) error {
+	box, err := a.open(ctx, p, name)
 	if err != nil {
 		return err
 	}
-	return sandbox.Files(ctx, use)
+	return box.Use(ctx, func(runtime engine.Runtime) error { return use(runtime) })
 }
 
 func (a *app) listFiles(ctx context.Context, files sdk.Runtime, paths []string) error {

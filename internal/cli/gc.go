@@ -4,10 +4,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/gc"
 )
 
 func (a *app) gcCommand() *cobra.Command {
-	options := engine.GCOptions{Grace: engine.DefaultGrace}
+	options := gc.Options{Grace: gc.DefaultGrace}
 	cmd := &cobra.Command{
 		Use:   "gc",
 		Short: "Remove what has expired or was left behind, in every project",
@@ -20,7 +21,7 @@ and the work in the others is saved first.`,
 		Annotations: map[string]string{stateless: ""},
 		Args:        takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			project, err := a.observedProject(cmd.Context(), func(e engine.Event) {
+			p, err := a.observedProject(cmd.Context(), func(e engine.Event) {
 				if e.Type == engine.EventNotice {
 					a.view.Event(e)
 				}
@@ -28,7 +29,7 @@ and the work in the others is saved first.`,
 			if err != nil {
 				return err
 			}
-			result, err := project.GC(cmd.Context(), options)
+			result, err := gc.Collect(cmd.Context(), p, options)
 			a.view.Garbage(result, options.DryRun, a.explain(err))
 			if err != nil {
 				return exitCode(exitFailure)

@@ -35,15 +35,15 @@ configuration already is refused.`,
 }
 
 func (a *app) writeStarter(ctx context.Context) error {
-	project, err := a.project(ctx)
+	p, err := a.project(ctx)
 	if err != nil {
 		return err
 	}
 	// Finding none is the usual case, and one in a parent folder is no obstacle.
-	if files, _ := project.Files(); len(files) > 0 && isCurrentFolder(filepath.Dir(files[0])) {
+	if files := p.Source.Files; len(files) > 0 && isCurrentFolder(filepath.Dir(files[0])) {
 		return alreadyConfigured(filepath.Base(files[0]))
 	}
-	content, err := a.core.Starter(ctx)
+	content, err := p.Engine.Starter(ctx)
 	if err != nil {
 		return err
 	}

@@ -12,7 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/project"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -28,8 +29,8 @@ func (a *app) psCommand() *cobra.Command {
 		SuggestFor:        []string{"jobs"},
 		Args:              takes(1, 1),
 		ValidArgsFunction: a.completeFirst(recordedNames),
-		RunE: a.inSandbox(func(ctx context.Context, sandbox *engine.Sandbox, _ []string) error {
-			all, err := sandbox.Processes(ctx)
+		RunE: a.inSandbox(func(ctx context.Context, box *sandbox.Sandbox, _ []string) error {
+			all, err := box.Processes(ctx)
 			if err == nil {
 				a.view.Processes(all)
 			}
@@ -55,18 +56,18 @@ With a service's name for ID, it shows the last few KiB of its output.`,
 		Args:              takes(2, 2),
 		ValidArgsFunction: a.completeJob,
 	}
-	cmd.RunE = a.inSandbox(func(ctx context.Context, sandbox *engine.Sandbox, args []string) error {
+	cmd.RunE = a.inSandbox(func(ctx context.Context, box *sandbox.Sandbox, args []string) error {
 		req.ID = args[0]
-		service := sandbox.ServiceIndex(req.ID)
+		service := box.ServiceIndex(req.ID)
 		switch {
 		case req.Offset < 0:
 			return usageError(cmd, "--offset is negative", "Give the number of bytes to skip.")
 		case service < 0:
-			return a.showJob(ctx, sandbox, req)
+			return a.showJob(ctx, box, req)
 		case req.Follow || req.Offset > 0:
 			return usageError(cmd, req.ID+" is a service", "Only the end of its output is kept, so leave out -F and --offset.")
 		}
-		services, err := sandbox.Services(ctx)
+		services, err := box.Services(ctx)
 		if err == nil {
 			a.view.ServiceOutput(services[service])
 		}
@@ -77,14 +78,14 @@ With a service's name for ID, it shows the last few KiB of its output.`,
 	return cmd
 }
 
-func (a *app) showJob(ctx context.Context, sandbox *engine.Sandbox, req sdk.ReadJobRequest) error {
+func (a *app) showJob(ctx context.Context, box *sandbox.Sandbox, req sdk.ReadJobRequest) error {
 	a.signals.setIdle(true)
 	next := req.Offset
 	req.Output = func(piece sdk.JobOutput) error {
 		next = piece.End()
 		return a.view.JobOutput(piece)
 	}
-	job, err := sandbox.ReadJob(ctx, req)
+	job, err := box.ReadJob(ctx, req)
 	if err != nil {
 		return leftRunning(ctx, err, fmt.Sprintf(" --offset %d goes on from here.", next))
 	}
@@ -114,23 +115,23 @@ With a service's name for ID, it does what "sbx service stop" does.`,
 		Args:              takes(2, 2),
 		ValidArgsFunction: a.completeJob,
 	}
-	cmd.RunE = a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
+	cmd.RunE = a.inProject(func(ctx context.Context, p *project.Project, args []string) error {
 		signal, ok := parseSignal(name)
 		if !ok {
 			return usageError(cmd, fmt.Sprintf("Unknown signal %q", name), "Use one of "+strings.Join(signalNames(), ", ")+".")
 		}
-		sandbox, err := project.Open(ctx, args[0])
+		box, err := sandbox.Open(ctx, p, args[0])
 		if err != nil {
 			return err
 		}
 		running := true
 		switch id := args[1]; {
-		case sandbox.ServiceIndex(id) < 0:
-			running, err = sandbox.SignalJob(ctx, id, signal)
+		case box.ServiceIndex(id) < 0:
+			running, err = box.SignalJob(ctx, id, signal)
 		case signal != sdk.SignalTerminate:
 			return usageError(cmd, id+" is a service", "It is stopped with TERM and then KILL, so leave out --signal.")
 		default:
-			err = project.StopService(ctx, args[0], id)
+			err = sandbox.StopService(ctx, p, args[0], id)
 		}
 		if err != nil {
 			return err

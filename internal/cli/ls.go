@@ -5,7 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/project"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/internal/model"
 )
 
@@ -38,14 +39,14 @@ func (a *app) list(ctx context.Context, all bool) ([]model.Observed, error) {
 		if err != nil {
 			return nil, err
 		}
-		return core.ListAll(ctx)
+		return project.ListAll(ctx, core)
 	}
-	project, err := a.project(ctx)
+	p, err := a.project(ctx)
 	if err != nil {
 		return nil, err
 	}
-	project.NoteMoves(ctx)
-	return project.List(ctx)
+	noticeMove(ctx, p)
+	return p.List(ctx)
 }
 
 func (a *app) showCommand() *cobra.Command {
@@ -57,8 +58,8 @@ func (a *app) showCommand() *cobra.Command {
 		SuggestFor:        []string{"inspect", "describe"},
 		Args:              takes(1, 1),
 		ValidArgsFunction: a.completeFirst(recordedNames),
-		RunE: a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
-			sandboxes, err := project.Show(ctx, args[0])
+		RunE: a.inProject(func(ctx context.Context, p *project.Project, args []string) error {
+			sandboxes, err := sandbox.Show(ctx, p, args[0])
 			if err != nil {
 				return err
 			}

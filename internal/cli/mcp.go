@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sbx-provisioner/sbx/internal/engine/run"
 	"github.com/sbx-provisioner/sbx/internal/mcp"
 )
 
@@ -21,11 +22,11 @@ the client leaves. The agent can change neither the sandboxes nor their policy.`
 		RunE: func(cmd *cobra.Command, names []string) error {
 			a.view.JSON = false // stdout is the protocol's alone
 			ctx := cmd.Context()
-			project, err := a.project(ctx)
+			p, err := a.project(ctx)
 			if err != nil {
 				return err
 			}
-			session, err := project.NewSession(ctx, names)
+			session, err := run.NewSession(ctx, p, names)
 			if err != nil {
 				return err
 			}

@@ -12,6 +12,9 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/project"
+	"github.com/sbx-provisioner/sbx/internal/engine/run"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/internal/pluginhost"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -45,11 +48,11 @@ func newLogger(level string) (hclog.Logger, error) {
 }
 
 // project opens the project that the flags choose.
-func (a *app) project(ctx context.Context) (*engine.Project, error) {
+func (a *app) project(ctx context.Context) (*project.Project, error) {
 	return a.observedProject(ctx, a.view.Event)
 }
 
-func (a *app) observedProject(ctx context.Context, observer func(engine.Event)) (*engine.Project, error) {
+func (a *app) observedProject(ctx context.Context, observer func(engine.Event)) (*project.Project, error) {
 	core, err := a.engine()
 	if err != nil {
 		return nil, err
@@ -58,71 +61,77 @@ func (a *app) observedProject(ctx context.Context, observer func(engine.Event)) 
 	if err != nil && a.flags.project == "" {
 		return nil, fmt.Errorf("finding the current folder: %w", err)
 	}
-	return core.Project(ctx, engine.ProjectOptions{
-		Dir:          dir,
-		Files:        a.flags.files,
-		Instance:     a.flags.instance,
-		Vars:         a.flags.vars,
-		VarFiles:     a.flags.varFiles,
-		Environ:      os.Environ(),
-		LockTimeout:  a.flags.lockTimeout,
-		Observer:     observer,
-		Saved:        a.flags.saved,
-		ID:           a.flags.project,
-		AllInstances: a.flags.allInstances,
-		Discard:      a.flags.discard,
-		Stateless:    a.flags.stateless,
+	return project.Open(ctx, core, project.Options{
+		Dir:         dir,
+		Files:       a.flags.files,
+		Instance:    a.flags.instance,
+		Vars:        a.flags.vars,
+		VarFiles:    a.flags.varFiles,
+		Environ:     os.Environ(),
+		LockTimeout: a.flags.lockTimeout,
+		Observer:    observer,
+		Saved:       a.flags.saved,
+		ID:          a.flags.project,
+		Discard:     a.flags.discard,
+		Stateless:   a.flags.stateless,
 	})
 }
 
 // inProject makes a command's RunE from a function that needs the project.
-func (a *app) inProject(run func(ctx context.Context, project *engine.Project, args []string) error) func(*cobra.Command, []string) error {
+func (a *app) inProject(action func(ctx context.Context, p *project.Project, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		project, err := a.project(cmd.Context())
+		p, err := a.project(cmd.Context())
 		if err != nil {
 			return err
 		}
-		return run(cmd.Context(), project, args)
+		return action(cmd.Context(), p, args)
 	}
 }
 
 // inSandbox makes a command's RunE from a function that needs the sandbox that
 // the first argument names. It gets the other arguments.
-func (a *app) inSandbox(run func(ctx context.Context, sandbox *engine.Sandbox, args []string) error) func(*cobra.Command, []string) error {
-	return a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
-		sandbox, err := project.Open(ctx, args[0])
+func (a *app) inSandbox(action func(ctx context.Context, box *sandbox.Sandbox, args []string) error) func(*cobra.Command, []string) error {
+	return a.inProject(func(ctx context.Context, p *project.Project, args []string) error {
+		box, err := sandbox.Open(ctx, p, args[0])
 		if err != nil {
 			return err
 		}
-		return run(ctx, sandbox, args[1:])
+		return action(ctx, box, args[1:])
 	})
 }
 
-// addEnsure lets a command that opens a sandbox make sure of it first.
+// noticeMove is for commands that would otherwise just show nothing after a move.
+func noticeMove(ctx context.Context, p *project.Project) {
+	if records, err := p.Records(ctx); err == nil {
+		project.NoticeMove(ctx, p, records)
+	}
+}
+
+// addEnsure lets a command that opens a sandbox create or resume it first.
 func (a *app) addEnsure(flags *pflag.FlagSet) {
 	flags.BoolVar(&a.flags.ensure, "ensure", false, "first resume or create the instance's sandbox")
 }
 
 // openToRead is open for a command that only reads.
-func (a *app) openToRead(ctx context.Context, project *engine.Project, name string) (*engine.Sandbox, error) {
+func (a *app) openToRead(ctx context.Context, p *project.Project, name string) (*sandbox.Sandbox, error) {
 	if a.flags.ensure {
-		return a.open(ctx, project, name)
+		return a.open(ctx, p, name)
 	}
-	return project.OpenToRead(ctx, name)
+	return sandbox.OpenToRead(ctx, p, name)
 }
 
 // open finds a sandbox, as --ensure says.
-func (a *app) open(ctx context.Context, project *engine.Project, name string) (*engine.Sandbox, error) {
+func (a *app) open(ctx context.Context, p *project.Project, name string) (*sandbox.Sandbox, error) {
 	if !a.flags.ensure {
-		return project.Open(ctx, name)
+		return sandbox.Open(ctx, p, name)
 	}
 	a.view.BeginProgress(runProgressDelay)
 	defer a.view.EndProgress()
-	sandbox, action, err := project.Ensure(ctx, name)
+	box, action, err := run.Ensure(ctx, p, name)
 	if err == nil {
-		a.view.Ensured(sandbox.Record(), action)
+		a.view.Ensured(box.Record, action)
 	}
-	return sandbox, err
+	return box, err
 }
 
 func (a *app) close() {

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/project"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -31,20 +31,20 @@ The list hides sensitive values. Naming an output, or --json, reveals them.`,
 			}
 			return nil
 		},
-		RunE: a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
-			project.NoteMoves(ctx)
+		RunE: a.inProject(func(ctx context.Context, p *project.Project, args []string) error {
+			noticeMove(ctx, p)
 			if len(args) == 0 {
-				return a.allOutputs(ctx, project)
+				return a.allOutputs(ctx, p)
 			}
-			return a.oneOutput(ctx, project, args[0], raw)
+			return a.oneOutput(ctx, p, args[0], raw)
 		}),
 	}
 	cmd.Flags().BoolVar(&raw, "raw", false, "write a string, number or bool with no quotes and no newline")
 	return cmd
 }
 
-func (a *app) allOutputs(ctx context.Context, project *engine.Project) error {
-	outputs, err := project.Outputs(ctx)
+func (a *app) allOutputs(ctx context.Context, p *project.Project) error {
+	outputs, err := p.Outputs(ctx)
 	if err != nil {
 		return err
 	}
@@ -55,7 +55,7 @@ func (a *app) allOutputs(ctx context.Context, project *engine.Project) error {
 		}
 	}
 	if a.view.JSON && len(sensitive) > 0 {
-		if outputs, err = project.Outputs(ctx, sensitive...); err != nil {
+		if outputs, err = p.Outputs(ctx, sensitive...); err != nil {
 			return err
 		}
 	}
@@ -63,10 +63,10 @@ func (a *app) allOutputs(ctx context.Context, project *engine.Project) error {
 	return nil
 }
 
-func (a *app) oneOutput(ctx context.Context, project *engine.Project, name string, raw bool) error {
-	outputs, err := project.Outputs(ctx)
+func (a *app) oneOutput(ctx context.Context, p *project.Project, name string, raw bool) error {
+	outputs, err := p.Outputs(ctx)
 	if err == nil && outputs[name].Sensitive {
-		outputs, err = project.Outputs(ctx, name)
+		outputs, err = p.Outputs(ctx, name)
 	}
 	if err != nil {
 		return err

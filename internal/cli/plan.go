@@ -6,13 +6,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/project"
+	"github.com/sbx-provisioner/sbx/internal/engine/provision"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 func (a *app) planCommand() *cobra.Command {
 	var (
-		options  engine.PlanOptions
+		options  provision.Options
 		detailed bool
 		markdown bool
 	)
@@ -22,22 +23,22 @@ func (a *app) planCommand() *cobra.Command {
 		Example: `  sbx plan
   sbx plan --target web --detailed-exitcode`,
 		Args: takes(0, 0),
-		RunE: a.inProject(func(ctx context.Context, project *engine.Project, _ []string) error {
+		RunE: a.inProject(func(ctx context.Context, p *project.Project, _ []string) error {
 			if markdown && a.view.JSON {
 				return diag.Errorf(sdk.CodeInvalid, "Two forms were asked for", "Use either --markdown or --json.")
 			}
-			planned, err := project.Plan(ctx, options)
+			planned, err := provision.NewPlan(ctx, p, options)
 			if err != nil {
 				return err
 			}
 			if options.File != "" {
-				if err := project.SavePlan(ctx, planned, options); err != nil {
+				if err := planned.Save(ctx, options); err != nil {
 					return err
 				}
 				defer a.view.Notice("\nSaved. To make exactly these changes: `sbx apply " + options.File + "`")
 			}
 			if markdown {
-				a.view.PlanMarkdown(planned, project.Instance())
+				a.view.PlanMarkdown(planned, p.Instance)
 			} else {
 				a.view.Plan(planned, options.Destroy)
 			}
@@ -54,12 +55,12 @@ func (a *app) planCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) addTarget(cmd *cobra.Command, options *engine.PlanOptions) {
+func (a *app) addTarget(cmd *cobra.Command, options *provision.Options) {
 	cmd.Flags().StringArrayVar(&options.Targets, "target", nil, "change only the sandbox `NAME`, and what that requires (repeatable)")
 	a.completeFlag(cmd, "target", allNames)
 }
 
-func (a *app) addSelectors(cmd *cobra.Command, options *engine.PlanOptions) {
+func (a *app) addSelectors(cmd *cobra.Command, options *provision.Options) {
 	a.addTarget(cmd, options)
 	cmd.Flags().StringArrayVar(&options.Replace, "replace", nil, "replace the sandbox `NAME` even if it has not changed (repeatable)")
 	a.completeFlag(cmd, "replace", recordedNames)

@@ -14,7 +14,7 @@ func (a *app) pluginCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			a.view.Plugins(core.Plugins(cmd.Context()))
+			a.view.Plugins(core.ProbePlugins(cmd.Context()))
 			return nil
 		},
 	}

@@ -12,13 +12,13 @@ import (
 	"github.com/sbx-provisioner/sbx/conformance"
 	"github.com/sbx-provisioner/sbx/internal/cli/view"
 	"github.com/sbx-provisioner/sbx/internal/diag"
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/plugintest"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 func (a *app) pluginTestCommand() *cobra.Command {
 	var (
-		req                engine.SuiteRequest
+		req                plugintest.Request
 		list               bool
 		junit, hostAddress string
 		unprovable         []string
@@ -86,8 +86,8 @@ configuration is read.`,
 	return cmd
 }
 
-func (a *app) testPlugin(ctx context.Context, req engine.SuiteRequest, junit string) error {
-	project, err := a.project(ctx)
+func (a *app) testPlugin(ctx context.Context, req plugintest.Request, junit string) error {
+	p, err := a.project(ctx)
 	if err != nil {
 		return err
 	}
@@ -102,7 +102,7 @@ func (a *app) testPlugin(ctx context.Context, req engine.SuiteRequest, junit str
 		}
 	}
 	req.Progress = a.view.CheckEnded
-	report, err := project.TestPlugin(ctx, req)
+	report, err := plugintest.Run(ctx, p, req)
 	var problems diag.List
 	if err != nil {
 		problems = a.explain(err)

@@ -5,7 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/project"
+	"github.com/sbx-provisioner/sbx/internal/engine/work"
 )
 
 func (a *app) recoverCommand() *cobra.Command {
@@ -36,8 +37,8 @@ func (a *app) recoverLsCommand() *cobra.Command {
 		Example:    "  sbx recover ls --all",
 		SuggestFor: []string{"list"},
 		Args:       takes(0, 0),
-		RunE: a.inProject(func(_ context.Context, project *engine.Project, _ []string) error {
-			entries, others, err := project.SavedWork(all)
+		RunE: a.inProject(func(_ context.Context, p *project.Project, _ []string) error {
+			entries, others, err := work.ListSaved(p, all)
 			if err == nil {
 				a.view.SavedWork(entries, others)
 			}
@@ -54,9 +55,7 @@ func (a *app) recoverDiffCommand() *cobra.Command {
 		Short:             "Show saved work as a patch",
 		Example:           "  sbx recover diff k3v7qw2mzp --stat",
 		ValidArgsFunction: a.completeFirst(savedIDs),
-	}, func(ctx context.Context, project *engine.Project, id string, paths []string, show engine.DiffFunc) error {
-		return project.DiffSaved(ctx, id, paths, show)
-	})
+	}, work.DiffSaved)
 }
 
 func (a *app) recoverPullCommand() *cobra.Command {
@@ -70,8 +69,8 @@ branch or stash that was saved becomes a branch too. The work stays saved.`,
   sbx recover pull k3v7qw2mzp --branch agent-work
   sbx recover pull k3v7qw2mzp --to ../rescued`,
 		ValidArgsFunction: a.completeFirst(savedIDs),
-	}, func(ctx context.Context, project *engine.Project, id string, options engine.PullOptions) (engine.PullResult, error) {
-		return project.PullSaved(ctx, id, to, options)
+	}, func(ctx context.Context, p *project.Project, id string, options work.PullOptions) (work.PullResult, error) {
+		return work.PullSaved(ctx, p, id, to, options)
 	})
 	cmd.Flags().StringVar(&to, "to", "", "pull into `DIR` instead; a new or empty one gets whole files")
 	return cmd
@@ -85,8 +84,8 @@ func (a *app) recoverRmCommand() *cobra.Command {
 		SuggestFor:        []string{"remove", "delete"},
 		Args:              takes(1, many),
 		ValidArgsFunction: a.complete(savedIDs),
-		RunE: a.inProject(func(_ context.Context, project *engine.Project, ids []string) error {
-			err := project.RemoveSaved(ids)
+		RunE: a.inProject(func(_ context.Context, p *project.Project, ids []string) error {
+			err := work.RemoveSaved(p, ids)
 			if err == nil {
 				a.view.Done()
 			}
@@ -95,8 +94,8 @@ func (a *app) recoverRmCommand() *cobra.Command {
 	}
 }
 
-func savedIDs(_ context.Context, project *engine.Project) (ids []string) {
-	entries, _, _ := project.SavedWork(false)
+func savedIDs(_ context.Context, p *project.Project) (ids []string) {
+	entries, _, _ := work.ListSaved(p, false)
 	for _, entry := range entries {
 		ids = append(ids, entry.ID)
 	}

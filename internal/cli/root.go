@@ -23,11 +23,11 @@ type commonFlags struct {
 	chdir, instance       string
 	lockTimeout           time.Duration
 
-	// These are only some commands'.
-	project              string
-	allInstances, ensure bool
-	stateless, discard   bool
-	saved                map[string]json.RawMessage
+	// Only some commands have these.
+	project            string
+	ensure             bool
+	stateless, discard bool
+	saved              map[string]json.RawMessage
 }
 
 func (a *app) rootCommand() *cobra.Command {
@@ -71,7 +71,7 @@ func (a *app) rootCommand() *cobra.Command {
 	flags.StringArrayVar(&a.flags.vars, "var", nil, "set a variable (`NAME=VALUE`; repeatable)")
 	flags.StringArrayVar(&a.flags.varFiles, "var-file", nil, "read variables from an HCL or JSON `FILE` (repeatable)")
 	flags.Var(durationFlag{&a.flags.lockTimeout}, "lock-timeout", "wait this long for another sbx to finish")
-	// readLine finds these two, so that they hold for mistakes in other flags too.
+	// readLine parses these two early, so that they also apply to errors in other flags.
 	flags.Bool("json", false, "write JSON")
 	flags.Bool("no-color", false, "write no colours (also $NO_COLOR)")
 
@@ -104,7 +104,7 @@ func (a *app) addProject(root *cobra.Command) {
 // prepare acts on the common flags.
 func (a *app) prepare(cmd *cobra.Command) error {
 	// An unset shell variable must not send a destroy to the default instance or
-	// the current folder, nor pass for a file that was written.
+	// the current folder, nor seem to have written a file.
 	for _, name := range []string{"chdir", "instance", "project", "owner", "out", "junit", "branch", "to"} {
 		if flag := cmd.Flags().Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "" {
 			return usageError(cmd, "--"+name+" is empty", "Give it a value, or leave it out.")

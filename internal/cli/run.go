@@ -2,12 +2,15 @@ package cli
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/sbx-provisioner/sbx/internal/cli/view"
 	"github.com/sbx-provisioner/sbx/internal/engine"
-	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/engine/run"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 )
 
 // runProgressDelay is how long a run may take to start and still say nothing.
@@ -16,7 +19,7 @@ const runProgressDelay = 2 * time.Second
 func (a *app) runCommand() *cobra.Command {
 	var (
 		flags   commandFlags
-		options engine.RunOptions
+		options run.Options
 	)
 	cmd := &cobra.Command{
 		Use:   "run NAME [-- ARGV... | -c LINE]",
@@ -47,39 +50,45 @@ the first that is not zero.`,
 	cmd.Flags().BoolVar(&options.Pull, "pull", false, "bring the changes back to the source folder, and keep the sandbox if that fails")
 	cmd.Flags().BoolVar(&options.Force, "force", false, "apply pending changes even if that loses work in the sandbox or interrupts another run")
 	cmd.Flags().Func("copy-out", "fetch `PATH:DEST` before cleaning up; PATH may be a glob (repeatable)", func(text string) error {
-		artifact, err := engine.ParseCopyOut(text)
-		options.CopyOut = append(options.CopyOut, artifact)
+		artifact, err := sandbox.ParseArtifact(text)
+		options.Artifacts = append(options.Artifacts, artifact)
 		return err
 	})
 	a.addDiscard(cmd)
 	return cmd
 }
 
-func (a *app) run(ctx context.Context, options engine.RunOptions, flags *commandFlags) error {
-	attached := &attachment{app: a, flags: flags}
+func (a *app) run(ctx context.Context, options run.Options, flags *commandFlags) error {
+	attached := &attachment{app: a, flags: flags, interruptible: ctx}
 	defer attached.raw.leave() // after a panic too
-	project, err := a.observedProject(ctx, func(e engine.Event) {
+	p, err := a.observedProject(ctx, func(e engine.Event) {
 		attached.raw.leave() // an event after the start means that the command is over
 		a.view.Event(e)
 	})
 	if err != nil {
 		return err
 	}
-	options.Command = func(member model.Address, members int) engine.Command {
-		if members == 1 {
-			return attached.sole(ctx)
+	outcomes := map[string]view.Outcome{} // by id
+	var mu sync.Mutex
+	options.Command, options.Detached = flags.command, flags.detach
+	options.Execute = func(ctx context.Context, box *sandbox.Sandbox, command sandbox.Command, members int) (int, error) {
+		outcome, err := attached.execute(ctx, box, command, members)
+		mu.Lock()
+		defer mu.Unlock()
+		if err == nil {
+			outcomes[box.Record.ID] = outcome
 		}
-		return attached.member(member.Short())
+		return outcome.Code, err
 	}
 
 	a.view.BeginProgress(runProgressDelay)
-	result, err := project.Run(ctx, options)
-	attached.detach()
-	if len(result.Members) == 0 {
+	members, err := run.Run(ctx, p, options)
+	attached.release()
+	if len(members) == 0 {
 		return err
 	}
-	a.view.RunResult(result.Members, a.explain(err))
-	for _, member := range result.Members {
+	a.view.RunResult(members, outcomes, a.explain(err))
+	for _, member := range members {
 		if member.Err != nil {
 			return exitCode(a.failureCode(member.Err))
 		}

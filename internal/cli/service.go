@@ -5,7 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/project"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 )
 
 func (a *app) serviceCommand() *cobra.Command {
@@ -17,8 +18,8 @@ connect.`,
 		Example:           "  sbx service start box db",
 		Args:              takes(2, 2),
 		ValidArgsFunction: a.completeFirst(recordedNames),
-		RunE: a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
-			started, err := project.StartService(ctx, args[0], args[1])
+		RunE: a.inProject(func(ctx context.Context, p *project.Project, args []string) error {
+			started, err := sandbox.StartService(ctx, p, args[0], args[1])
 			if err == nil {
 				a.view.Service(started)
 			}
@@ -31,8 +32,8 @@ connect.`,
 		Example:           "  sbx service stop box db",
 		Args:              takes(2, 2),
 		ValidArgsFunction: a.completeFirst(recordedNames),
-		RunE: a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
-			if err := project.StopService(ctx, args[0], args[1]); err != nil {
+		RunE: a.inProject(func(ctx context.Context, p *project.Project, args []string) error {
+			if err := sandbox.StopService(ctx, p, args[0], args[1]); err != nil {
 				return err
 			}
 			a.view.Done()

@@ -51,7 +51,9 @@ func listen(v *view.View, cancel func(), runsCommand bool) *relay {
 	signal.Notify(r.brokenPipes, syscall.SIGPIPE)
 	go func() {
 		for received := range r.incoming {
-			r.handle(received.(syscall.Signal))
+			if number, ok := received.(syscall.Signal); ok {
+				r.handle(number)
+			}
 		}
 	}()
 	return r

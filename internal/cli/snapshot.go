@@ -5,19 +5,21 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/project"
+	"github.com/sbx-provisioner/sbx/internal/engine/run"
+	"github.com/sbx-provisioner/sbx/internal/engine/snapshot"
 	"github.com/sbx-provisioner/sbx/internal/model"
 )
 
 func (a *app) snapshotCommands() []*cobra.Command {
-	snapshot := &cobra.Command{
+	parent := &cobra.Command{
 		Use:   "snapshot",
 		Short: "Save a sandbox's files, and go back to them",
 		Example: `  sbx snapshot create box before-upgrade
   sbx snapshot restore box before-upgrade`,
 	}
 	return []*cobra.Command{
-		family(snapshot, a.snapshotCreateCommand(), a.snapshotLsCommand(), a.snapshotRestoreCommand(), a.snapshotRmCommand()),
+		family(parent, a.snapshotCreateCommand(), a.snapshotLsCommand(), a.snapshotRestoreCommand(), a.snapshotRmCommand()),
 		a.forkCommand(),
 	}
 }
@@ -32,10 +34,10 @@ once its sandbox is gone.`,
 		Example:           "  sbx snapshot create box before-upgrade",
 		Args:              takes(1, 2),
 		ValidArgsFunction: a.completeFirst(recordedNames),
-		RunE: a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
-			snapshot, err := project.SaveSnapshot(ctx, args[0], append(args, "")[1])
+		RunE: a.inProject(func(ctx context.Context, p *project.Project, args []string) error {
+			taken, err := snapshot.Create(ctx, p, args[0], append(args, "")[1])
 			if err == nil {
-				a.view.Snapshot(snapshot)
+				a.view.Snapshot(taken)
 			}
 			return err
 		}),
@@ -50,9 +52,9 @@ func (a *app) snapshotLsCommand() *cobra.Command {
 		SuggestFor:        []string{"list"},
 		Args:              takes(0, 1),
 		ValidArgsFunction: a.completeFirst(declaredNames),
-		RunE: a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
-			project.NoteMoves(ctx)
-			snapshots, err := project.Snapshots(ctx, append(args, "")[0])
+		RunE: a.inProject(func(ctx context.Context, p *project.Project, args []string) error {
+			noticeMove(ctx, p)
+			snapshots, err := snapshot.List(ctx, p, append(args, "")[0])
 			if err == nil {
 				a.view.Snapshots(snapshots)
 			}
@@ -72,8 +74,8 @@ and services.`,
 		Example:           "  sbx snapshot restore box before-upgrade",
 		Args:              takes(2, 2),
 		ValidArgsFunction: a.completeFirst(declaredNames),
-		RunE: a.copying(func(ctx context.Context, project *engine.Project, args []string) (model.Record, error) {
-			return project.Restore(ctx, args[0], args[1], force)
+		RunE: a.copying(func(ctx context.Context, p *project.Project, args []string) (model.Record, error) {
+			return run.Restore(ctx, p, args[0], args[1], force)
 		}),
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "go on even if that interrupts another run")
@@ -89,8 +91,8 @@ func (a *app) snapshotRmCommand() *cobra.Command {
 		SuggestFor:        []string{"remove", "delete"},
 		Args:              takes(1, many),
 		ValidArgsFunction: a.complete(snapshotLabels),
-		RunE: a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
-			if err := project.RemoveSnapshots(ctx, args); err != nil {
+		RunE: a.inProject(func(ctx context.Context, p *project.Project, args []string) error {
+			if err := snapshot.RemoveByLabel(ctx, p, args); err != nil {
 				return err
 			}
 			a.view.Done()
@@ -99,10 +101,10 @@ func (a *app) snapshotRmCommand() *cobra.Command {
 	}
 }
 
-func snapshotLabels(ctx context.Context, project *engine.Project) (labels []string) {
-	snapshots, _ := project.Snapshots(ctx, "")
-	for _, snapshot := range snapshots {
-		labels = append(labels, snapshot.Label())
+func snapshotLabels(ctx context.Context, p *project.Project) (labels []string) {
+	snapshots, _ := snapshot.List(ctx, p, "")
+	for _, s := range snapshots {
+		labels = append(labels, s.Label())
 	}
 	return labels
 }
@@ -125,8 +127,8 @@ of its processes, caches or services' data. What it depends on is made afresh.`,
 			}
 			return nil
 		},
-		RunE: a.copying(func(ctx context.Context, project *engine.Project, args []string) (model.Record, error) {
-			return project.Fork(ctx, args[0], to)
+		RunE: a.copying(func(ctx context.Context, p *project.Project, args []string) (model.Record, error) {
+			return run.Fork(ctx, p, args[0], to)
 		}),
 	}
 	cmd.Flags().StringVar(&to, "to", "", "the `INSTANCE` that gets the copy")
@@ -134,10 +136,10 @@ of its processes, caches or services' data. What it depends on is made afresh.`,
 }
 
 // copying makes the RunE of a command that makes one sandbox from a snapshot.
-func (a *app) copying(run func(context.Context, *engine.Project, []string) (model.Record, error)) func(*cobra.Command, []string) error {
-	return a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
+func (a *app) copying(create func(context.Context, *project.Project, []string) (model.Record, error)) func(*cobra.Command, []string) error {
+	return a.inProject(func(ctx context.Context, p *project.Project, args []string) error {
 		a.view.BeginProgress(runProgressDelay)
-		record, err := run(ctx, project, args)
+		record, err := create(ctx, p, args)
 		a.view.EndProgress()
 		if err == nil {
 			a.view.Copy(record)

@@ -6,7 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/project"
+	"github.com/sbx-provisioner/sbx/internal/engine/relocate"
 )
 
 func (a *app) stateCommand() *cobra.Command {
@@ -15,9 +16,9 @@ func (a *app) stateCommand() *cobra.Command {
 		Short:   "Print this instance's records as JSON",
 		Example: "  sbx state pull > records.json",
 		Args:    takes(0, 0),
-		RunE: a.inProject(func(ctx context.Context, project *engine.Project, _ []string) error {
-			project.NoteMoves(ctx)
-			records, err := project.Records(ctx)
+		RunE: a.inProject(func(ctx context.Context, p *project.Project, _ []string) error {
+			noticeMove(ctx, p)
+			records, err := p.Records(ctx)
 			if err != nil {
 				return err
 			}
@@ -31,8 +32,8 @@ func (a *app) stateCommand() *cobra.Command {
 		Example:           "  sbx state rm web",
 		Args:              takes(1, 1),
 		ValidArgsFunction: a.completeFirst(recordedNames),
-		RunE: a.inProject(func(ctx context.Context, project *engine.Project, args []string) error {
-			records, err := project.Forget(ctx, args[0])
+		RunE: a.inProject(func(ctx context.Context, p *project.Project, args []string) error {
+			records, err := p.Forget(ctx, args[0])
 			if err != nil {
 				return err
 			}
@@ -40,7 +41,7 @@ func (a *app) stateCommand() *cobra.Command {
 			return nil
 		}),
 	}
-	relocate := &cobra.Command{
+	move := &cobra.Command{
 		Use:   "relocate OLD NEW",
 		Short: "Give the sandboxes of a folder that was moved to its new path",
 		Long: `Give the sandboxes of a folder that was moved or renamed to its new path: those
@@ -56,16 +57,16 @@ restarted. It refuses if the configuration is still at the old path.`,
 			if slices.Contains(args, "") {
 				return usageError(cmd, "A folder's name is empty", "Give the old path, and then the new one.")
 			}
-			project, err := a.project(cmd.Context())
+			p, err := a.project(cmd.Context())
 			if err != nil {
 				return err
 			}
-			moved, err := project.Relocate(cmd.Context(), args[0], args[1])
+			moved, err := relocate.Folder(cmd.Context(), p, args[0], args[1])
 			if err == nil {
 				a.view.Relocated(moved)
 			}
 			return err
 		},
 	}
-	return family(&cobra.Command{Use: "state", Short: "Read and edit sbx's records", Example: pull.Example}, pull, rm, relocate)
+	return family(&cobra.Command{Use: "state", Short: "Read and edit sbx's records", Example: pull.Example}, pull, rm, move)
 }

@@ -17,14 +17,14 @@ new sbx.hcl, *.sbx.hcl or *.sbx.json there until you have read and confirmed it.
 			if err != nil {
 				return err
 			}
-			doubted, err := core.Trust(cmd.Context(), args[0])
+			changed, err := core.Trust(cmd.Context(), args[0])
 			if err != nil {
 				return err
 			}
-			if doubted {
+			if changed {
 				a.view.Notice(args[0] + " is now trusted.")
 			} else {
-				a.view.Notice(args[0] + " was not in doubt.")
+				a.view.Notice(args[0] + " was already trusted.")
 			}
 			a.view.Done()
 			return nil

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/project"
 )
 
 func (a *app) validateCommand() *cobra.Command {
@@ -16,8 +16,8 @@ func (a *app) validateCommand() *cobra.Command {
 		Long:        `Check the configuration against the plugins' schemas, contacting no backend.`,
 		Example:     "  sbx validate -f ci.hcl",
 		Args:        takes(0, 0),
-		RunE: a.inProject(func(ctx context.Context, project *engine.Project, _ []string) error {
-			problems := project.Validate(ctx)
+		RunE: a.inProject(func(ctx context.Context, p *project.Project, _ []string) error {
+			problems := p.Validate(ctx)
 			if problems.HasErrors() {
 				return problems
 			}

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 )
 
 func (a *app) waitCommand() *cobra.Command {
@@ -28,11 +28,11 @@ crashed or ran out of memory, or if nobody can tell.`,
 		},
 		ValidArgsFunction: a.completeJob,
 		PreRun:            func(*cobra.Command, []string) { a.signals.setIdle(true) },
-		RunE: a.inSandbox(func(ctx context.Context, sandbox *engine.Sandbox, args []string) error {
+		RunE: a.inSandbox(func(ctx context.Context, box *sandbox.Sandbox, args []string) error {
 			if len(args) > 0 {
-				return a.waitForJob(ctx, sandbox, args[0])
+				return a.waitForJob(ctx, box, args[0])
 			}
-			ended, err := sandbox.Wait(ctx)
+			ended, err := box.Wait(ctx)
 			if err != nil {
 				return err
 			}
@@ -45,8 +45,8 @@ crashed or ran out of memory, or if nobody can tell.`,
 	}
 }
 
-func (a *app) waitForJob(ctx context.Context, sandbox *engine.Sandbox, id string) error {
-	job, err := sandbox.WaitForJob(ctx, id)
+func (a *app) waitForJob(ctx context.Context, box *sandbox.Sandbox, id string) error {
+	job, err := box.WaitForJob(ctx, id)
 	if err != nil {
 		return leftRunning(ctx, err, "")
 	}

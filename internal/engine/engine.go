@@ -1,34 +1,63 @@
+// Package engine holds what all the operations of one command share: state,
+// plugins and their backends, and the folders of sbx's home.
+//
+// The operations are in the packages below it, each of which imports only those
+// before it: project, sandbox, work and snapshot, provision, and then run, gc,
+// relocate and doctor. None of them prints; progress goes to an observer as an
+// [Event].
 package engine
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
-	"fmt"
-	"os"
-	"path/filepath"
-	"sync"
+	"os/exec"
+	"strings"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/sbx-provisioner/sbx/internal/memo"
-	"github.com/sbx-provisioner/sbx/internal/model"
-	"github.com/sbx-provisioner/sbx/internal/scratch"
 	"github.com/sbx-provisioner/sbx/internal/state"
+	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// Engine holds what the operations of one command share: state, plugins and
-// backends, each opened when it is first needed.
+// DefaultParallelism is how many sandboxes are worked on at once.
+const DefaultParallelism = 10
+
+// CleanupTimeout bounds the removal of a sandbox or a snapshot, which ignores cancellation.
+const CleanupTimeout = 5 * time.Minute
+
+// Plugins is what the engine needs of a plugin manager. pluginhost.Manager
+// documents the methods.
+type Plugins interface {
+	Names() []string
+	Path(name string) string
+	Program(name string) (func() *exec.Cmd, error)
+	Describe(ctx context.Context, name string) (sdk.Description, error)
+	CheckDigest(name string, digests []string) error
+	CheckVersion(ctx context.Context, name, constraint string) error
+	Meets(ctx context.Context, name string, digests []string, constraint string) bool
+
+	// Configure returns a backend whose runtimes are each a [Runtime].
+	Configure(ctx context.Context, name string, settings sdk.Settings) (sdk.ClientBackend, error)
+}
+
+// Options wire an Engine.
+type Options struct {
+	Home     string // absolute
+	StateURL string // of shared state, if any
+	Plugins  Plugins
+	Logger   hclog.Logger
+}
+
+// Engine opens state and each backend when it is first needed. It is safe for
+// concurrent use.
 type Engine struct {
-	home     string
-	stateURL string
-	plugins  Plugins
-	logger   hclog.Logger
+	Options
 
 	stores   memo.Map[struct{}, *state.Store]
-	backends memo.Map[string, *backend]
-
-	observing sync.Mutex // observers get one event at a time
-	announced sync.Map   // the ids of the saved work that they were told of
+	backends memo.Map[string, *Backend]
 }
 
 // New returns an engine that has opened nothing.
@@ -36,12 +65,12 @@ func New(options Options) *Engine {
 	if options.Logger == nil {
 		options.Logger = hclog.NewNullLogger()
 	}
-	return &Engine{home: options.Home, stateURL: options.StateURL, plugins: options.Plugins, logger: options.Logger}
+	return &Engine{Options: options}
 }
 
 // Close releases state. The plugins are the caller's to close.
 func (e *Engine) Close() error {
-	e.savedWork().Prune() // here, so that it needs no gc
+	e.SavedWork().Prune() // here, so that old work goes even if gc is never run
 	var errs []error
 	for _, store := range e.stores.Drain() {
 		errs = append(errs, store.Close())
@@ -49,55 +78,22 @@ func (e *Engine) Close() error {
 	return errors.Join(errs...)
 }
 
-// DefaultHome is where sbx keeps its state and its plugins keep their files.
-func DefaultHome() (string, error) {
-	if home := os.Getenv("SBX_HOME"); home != "" {
-		return filepath.Abs(home)
-	}
-	if base := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(base) {
-		return filepath.Join(base, "sbx"), nil
-	}
-	home, err := os.UserHomeDir()
-	if err != nil {
-		return "", fmt.Errorf("finding a folder for state: %w; set SBX_HOME", err)
-	}
-	return filepath.Join(home, ".local", "state", "sbx"), nil
+// Shared reports whether state is in a database that other machines may use.
+func (e *Engine) Shared() bool { return e.StateURL != "" }
+
+// Store opens state.
+func (e *Engine) Store(ctx context.Context) (*state.Store, error) {
+	return e.stores.Get(struct{}{}, func() (*state.Store, error) { return state.Open(ctx, e.Home, e.StateURL) })
 }
 
-func (e *Engine) store(ctx context.Context) (*state.Store, error) {
-	return e.stores.Get(struct{}{}, func() (*state.Store, error) {
-		return state.Open(ctx, e.home, e.stateURL)
-	})
-}
-
-func (e *Engine) lock(ctx context.Context, req state.LockRequest) (unlock func(), err error) {
-	store, err := e.store(ctx)
+// Lock takes one of state's locks.
+func (e *Engine) Lock(ctx context.Context, req state.LockRequest) (unlock func(), err error) {
+	store, err := e.Store(ctx)
 	if err != nil {
 		return nil, err
 	}
 	return store.Lock(ctx, req)
 }
 
-func (e *Engine) allRecords(ctx context.Context) ([]model.Record, error) {
-	store, err := e.store(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return store.All(ctx)
-}
-
-// checkState reads all of state, and says where it is.
-func (e *Engine) checkState(ctx context.Context) (where string, err error) {
-	store, err := e.store(ctx)
-	if err != nil {
-		return e.home, err
-	}
-	_, err = store.All(ctx)
-	return store.Location(), err
-}
-
-// sweepScratch removes the temporary folders that killed commands left.
-func (e *Engine) sweepScratch() {
-	scratch.Sweep(os.TempDir())
-	scratch.Sweep(e.clones().Dir)
-}
+// NewID returns an id for a sandbox, a snapshot or a job.
+func NewID() string { return strings.ToLower(rand.Text()[:12]) }

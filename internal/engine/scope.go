@@ -15,10 +15,10 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// inScope returns an error unless this backend is where the record was made.
+// CheckScope returns an error unless this backend is where the record was made.
 // Anywhere else, "not found" would prove nothing.
-func (b *backend) inScope(ctx context.Context, record model.Record) error {
-	host, err := b.host(ctx)
+func (b *Backend) CheckScope(ctx context.Context, record model.Record) error {
+	host, err := b.Host(ctx)
 	if err != nil || host.Scope == record.Scope {
 		return err
 	}
@@ -39,10 +39,11 @@ func (b *backend) inScope(ctx context.Context, record model.Record) error {
 		record.Scope, record.Spec.Backend.Name, host.Scope)
 }
 
-// findAliases returns the scopes that made something which this backend lists, and
-// so are other credentials for the same place. It notes them for when that is gone.
-func (b *backend) findAliases(ctx context.Context, scope string) ([]string, error) {
-	store, err := b.engine.store(ctx)
+// findAliases returns the other credentials for this backend's account: the scopes
+// of the records and snapshots that it lists. It stores them on disk, so that they
+// are still known after those are gone.
+func (b *Backend) findAliases(ctx context.Context, scope string) ([]string, error) {
+	store, err := b.engine.Store(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -53,14 +54,14 @@ func (b *backend) findAliases(ctx context.Context, scope string) ([]string, erro
 		return nil, err
 	}
 	aliases := append(b.knownAliases(scope), scope)
-	admit := func(maker model.Record) {
-		if maker.Spec.Backend.Plugin == b.plugin && !slices.Contains(aliases, maker.Scope) {
-			aliases = append(append(aliases, maker.Scope), b.knownAliases(maker.Scope)...)
+	addScopeOf := func(record model.Record) {
+		if record.Spec.Backend.Plugin == b.Plugin && !slices.Contains(aliases, record.Scope) {
+			aliases = append(append(aliases, record.Scope), b.knownAliases(record.Scope)...)
 		}
 	}
 	for _, record := range records {
 		if _, listed := sandboxes[record.ID]; listed {
-			admit(record)
+			addScopeOf(record)
 		}
 	}
 	if len(snapshots) > 0 {
@@ -69,26 +70,26 @@ func (b *backend) findAliases(ctx context.Context, scope string) ([]string, erro
 			return nil, fmt.Errorf("listing snapshots: %w", err)
 		}
 		for _, snapshot := range snapshots {
-			// A partial one may be only the plugin's note of a request.
+			// A partial one proves nothing: the plugin may list it from a local note.
 			if slices.ContainsFunc(listed, func(s sdk.Snapshot) bool { return s.ID == snapshot.ID && !s.Partial }) {
-				admit(snapshot.Of)
+				addScopeOf(snapshot.Of)
 			}
 		}
 	}
 	aliases = slices.Compact(slices.Sorted(slices.Values(aliases)))
 	if content, err := json.Marshal(aliases); err == nil && len(aliases) > 1 && os.MkdirAll(filepath.Dir(b.aliasFile(scope)), 0o700) == nil {
 		for _, alias := range aliases {
-			_ = atomicfile.WriteCache(b.aliasFile(alias), content) // without it, what ends later is unreachable rather than gone
+			_ = atomicfile.WriteCache(b.aliasFile(alias), content) // if this fails, a sandbox that ends later shows as unreachable, not gone
 		}
 	}
 	return aliases, nil
 }
 
-func (b *backend) aliasFile(scope string) string {
-	return filepath.Join(b.engine.home, "scopes", fmt.Sprintf("%.16x.json", sha256.Sum256([]byte(b.plugin+"\x00"+scope))))
+func (b *Backend) aliasFile(scope string) string {
+	return filepath.Join(b.engine.Home, "scopes", fmt.Sprintf("%.16x.json", sha256.Sum256([]byte(b.Plugin+"\x00"+scope))))
 }
 
-func (b *backend) knownAliases(scope string) (aliases []string) {
+func (b *Backend) knownAliases(scope string) (aliases []string) {
 	if content, err := os.ReadFile(b.aliasFile(scope)); err != nil || json.Unmarshal(content, &aliases) != nil {
 		return nil
 	}

@@ -96,3 +96,18 @@ func Cause(err error) error {
 	}
 	return err
 }
+
+// AtOrIn reports whether path is dir or is below it.
+func AtOrIn(dir, path string) bool {
+	_, inside := Within(dir, path)
+	return inside || path == dir
+}
+
+// RealDir is [Real], except that a file that is itself a link keeps its name.
+func RealDir(file string) string { return filepath.Join(Real(filepath.Dir(file)), filepath.Base(file)) }
+
+// Missing reports whether a path, with its links followed, does not exist.
+func Missing(path string) bool {
+	_, err := os.Stat(path)
+	return errors.Is(err, fs.ErrNotExist)
+}

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -40,21 +40,19 @@ type Member struct {
 	Address model.Address `json:"address"`
 }
 
-func newResultJSON(r engine.Result) *resultJSON {
-	object := &resultJSON{ExitCode: r.ExitCode, Reason: r.Reason, Stdout: r.Stdout, Stderr: r.Stderr, DurationMS: r.Duration.Milliseconds(), Limit: r.Limit}
-	object.snippetJSON = newSnippetJSON(r)
-	if r.Cut() {
+// NewCommand describes how a captured command ended.
+func NewCommand(r sandbox.Output) Command {
+	object := &resultJSON{ExitCode: r.Code, Reason: r.Reason, Stdout: r.Stdout, Stderr: r.Stderr, DurationMS: r.Duration.Milliseconds(), Limit: r.Limit}
+	object.snippetJSON = newSnippetJSON(r.Exit)
+	if r.Truncated() {
 		object.PartialStdout, object.PartialStderr = &r.PartialStdout, &r.PartialStderr
 	}
-	return object
+	return Command{Header: NewHeader(), resultJSON: object}
 }
 
-// NewCommand describes how a command ended.
-func NewCommand(r engine.Result) Command {
-	if r.Job != nil {
-		return Command{Header: NewHeader(), Job: r.Job.ID, Instance: r.Job.Instance}
-	}
-	return Command{Header: NewHeader(), resultJSON: newResultJSON(r)}
+// NewJob describes a command that was detached.
+func NewJob(job sandbox.StartedJob) Command {
+	return Command{Header: NewHeader(), Job: job.ID, Instance: job.Instance}
 }
 
 type snippetJSON struct {
@@ -62,7 +60,7 @@ type snippetJSON struct {
 	Files []string `json:"files,omitempty"`
 }
 
-func newSnippetJSON(r engine.Result) *snippetJSON {
+func newSnippetJSON(r sandbox.Exit) *snippetJSON {
 	if r.Snippet == nil {
 		return nil
 	}
@@ -70,7 +68,7 @@ func newSnippetJSON(r engine.Result) *snippetJSON {
 	object.Results = OrEmpty(object.Results)
 	// A caller that checks only "error" must not mistake partial output for a success.
 	if name, cut := map[sdk.ExitReason]string{sdk.ExitTimeout: "Timeout", sdk.ExitSignal: "Signal", sdk.ExitOutputLimit: "OutputLimit"}[r.Reason]; cut {
-		object.Error = &sdk.Exception{Name: name, Value: cmp.Or(r.Notice, fmt.Sprintf("the snippet was ended by signal %d", r.ExitCode-128))}
+		object.Error = &sdk.Exception{Name: name, Value: cmp.Or(r.Notice, fmt.Sprintf("the snippet was ended by signal %d", r.Code-128))}
 	}
 	return object
 }
@@ -83,6 +81,6 @@ type Service struct {
 }
 
 // NewService describes a service that was started.
-func NewService(s engine.StartedService) Service {
+func NewService(s sandbox.StartedService) Service {
 	return Service{NewHeader(), s.Name, s.Access}
 }

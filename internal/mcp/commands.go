@@ -12,7 +12,8 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/run"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -49,7 +50,7 @@ func (s *server) addCommandTools() error {
 		return err
 	}
 	return tool[codeArguments]{
-		name: "run_code", offers: offers, call: s.runCode, choices: map[string][]string{"language": engine.Languages()},
+		name: "run_code", offers: offers, call: s.runCode, choices: map[string][]string{"language": sandbox.Languages()},
 		description: "Run a snippet in the workspace, under the same rules as run_command. The sandbox must have the language. " +
 			"Python gives the value of its last expression, and images such as matplotlib's figures. Do not count on variables lasting between calls.",
 	}.addTo(s)
@@ -59,44 +60,45 @@ func (s *server) runCommand(ctx context.Context, address model.Address, in comma
 	if (in.Command == "") == (len(in.Args) == 0) {
 		return nil, sdk.Errorf(sdk.CodeInvalid, "give exactly one of command and args")
 	}
-	command := engine.Command{Command: model.Command{Line: in.Command, Argv: in.Args}, Dir: in.WorkingDirectory}
+	command := sandbox.Command{Command: model.Command{Line: in.Command, Argv: in.Args}, Dir: in.WorkingDirectory}
+	var input sandbox.Input
 	if in.Stdin != "" {
-		command.Stdin = strings.NewReader(in.Stdin)
+		input.Stdin = strings.NewReader(in.Stdin)
 	}
-	return s.run(ctx, address, command, in.timeLimit)
+	return s.run(ctx, address, command, input, in.timeLimit)
 }
 
 func (s *server) runCode(ctx context.Context, address model.Address, in codeArguments) (*mcp.CallToolResult, error) {
-	if len(in.Code) > engine.MaxSnippet {
+	if len(in.Code) > sandbox.MaxSnippet {
 		return nil, sdk.Errorf(sdk.CodeInvalid, "the code is too long; write it to a file, and run that")
 	}
-	snippet := engine.Snippet{Language: cmp.Or(in.Language, "python"), Source: in.Code}
-	return s.run(ctx, address, engine.Command{}.WithSnippet(snippet), in.timeLimit)
+	snippet := sandbox.Snippet{Language: cmp.Or(in.Language, "python"), Source: in.Code}
+	return s.run(ctx, address, sandbox.Command{Snippet: &snippet}, sandbox.Input{}, in.timeLimit)
 }
 
-func (s *server) run(ctx context.Context, address model.Address, command engine.Command, limit timeLimit) (*mcp.CallToolResult, error) {
+func (s *server) run(ctx context.Context, address model.Address, command sandbox.Command, input sandbox.Input, limit timeLimit) (*mcp.CallToolResult, error) {
 	const longest = 365 * 24 * time.Hour // far from overflowing
 	if limit.Timeout < 0 || limit.Timeout > longest.Seconds() {
 		return nil, sdk.Errorf(sdk.CodeInvalid, "the timeout is a positive number of seconds")
 	}
-	sandbox, err := s.session.Open(ctx, address)
+	box, err := s.session.Open(ctx, address)
 	if err != nil {
 		return nil, err
 	}
-	command.Capture, command.Timeout = true, time.Duration(math.Ceil(limit.Timeout*float64(time.Second)))
-	ended, err := sandbox.Exec(ctx, command)
+	command.Timeout = time.Duration(math.Ceil(limit.Timeout * float64(time.Second)))
+	ended, err := box.Capture(ctx, command, input)
 	if err != nil {
 		return nil, err
 	}
 	images := takeImages(ended.Snippet)
 	captured := jsonout.Inline(jsonout.NewCommand(ended))
 	result := text(captured)
-	result.Content, result.StructuredContent, result.IsError = slices.Concat(result.Content, images), json.RawMessage(captured), ended.Cut()
+	result.Content, result.StructuredContent, result.IsError = slices.Concat(result.Content, images), json.RawMessage(captured), ended.Truncated()
 	return result, nil
 }
 
 // takeImages moves them out of a snippet's results, where a model would get them as text.
-func takeImages(snippet *engine.SnippetResult) (images []mcp.Content) {
+func takeImages(snippet *sandbox.SnippetResult) (images []mcp.Content) {
 	if snippet == nil {
 		return nil
 	}
@@ -123,7 +125,7 @@ type serviceArguments struct {
 }
 
 func (s *server) addServiceTool() error {
-	var offers []engine.Offer
+	var offers []run.Offer
 	var names []string
 	for _, offer := range s.session.Offers {
 		if len(offer.Spec.Services) > 0 {

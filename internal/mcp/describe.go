@@ -9,13 +9,14 @@ import (
 
 	"github.com/docker/go-units"
 
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/run"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 // describeAll says once what several sandboxes have in common entirely.
-func describeAll(offers []engine.Offer) string {
+func describeAll(offers []run.Offer) string {
 	var texts []string
 	names := map[string][]string{}
 	for _, offer := range offers {
@@ -33,7 +34,7 @@ func describeAll(offers []engine.Offer) string {
 
 // describe tells a model what it would otherwise find out by failing. It gives
 // no variable's value, and no path of the user's machine but the workspace's own.
-func describe(o engine.Offer) string {
+func describe(o run.Offer) string {
 	var text strings.Builder
 	if o.Description != "" {
 		text.WriteString(" " + strings.TrimSpace(o.Description))
@@ -100,8 +101,8 @@ func limits(p model.Policy) []string {
 		when(p.Limits.Memory > 0, "%s of memory", units.BytesSize(float64(p.Limits.Memory))),
 		when(p.Limits.PIDs > 0, "%d processes", p.Limits.PIDs),
 		when(p.Exec.Timeout > 0, "at most %g s a command", p.Exec.Timeout.Seconds()),
-		when(p.Exec.Timeout == 0, "%g s a command unless you give a timeout", engine.CapturedTimeout.Seconds()),
-		units.BytesSize(float64(cmp.Or(p.Exec.OutputLimit, engine.CapturedOutputLimit))) + " of output",
+		when(p.Exec.Timeout == 0, "%g s a command unless you give a timeout", sandbox.CapturedTimeout.Seconds()),
+		units.BytesSize(float64(cmp.Or(p.Exec.OutputLimit, sandbox.CapturedOutputLimit))) + " of output",
 	}
 }
 
@@ -130,6 +131,6 @@ func lifetime(l model.Lifecycle) []string {
 	if l.EndsWithRun() {
 		stays = "it is destroyed with its files when you disconnect"
 	}
-	tethered := l.EndsWithRun() && l.Reuse != model.ReuseInstance
-	return []string{stays, when(l.TTL > 0, "it ends %s after it is made", l.TTL), when(l.KeepAlive > 0 && !tethered, "it ends after %s unused", l.KeepAlive)}
+	leased := l.EndsWithRun() && l.Reuse != model.ReuseInstance
+	return []string{stays, when(l.TTL > 0, "it ends %s after it is made", l.TTL), when(l.KeepAlive > 0 && !leased, "it ends after %s unused", l.KeepAlive)}
 }

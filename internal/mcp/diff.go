@@ -11,7 +11,8 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/run"
+	"github.com/sbx-provisioner/sbx/internal/engine/work"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/workspace/changes"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -24,7 +25,7 @@ type diffArguments struct {
 
 func (s *server) addDiffTool() error {
 	// A mounted folder has no copy to differ from.
-	offers := slices.DeleteFunc(slices.Clone(s.session.Offers), func(o engine.Offer) bool { return o.Spec.Workspace.Mount })
+	offers := slices.DeleteFunc(slices.Clone(s.session.Offers), func(o run.Offer) bool { return o.Spec.Workspace.Mount })
 	return tool[diffArguments]{
 		name: "get_diff", offers: offers, readOnly: true, call: s.getDiff,
 		description: "Get what has changed in a sandbox's workspace since it was copied in, committed or not, as a git patch. Ignored files are left out.",
@@ -32,19 +33,19 @@ func (s *server) addDiffTool() error {
 }
 
 func (s *server) getDiff(ctx context.Context, address model.Address, in diffArguments) (result *mcp.CallToolResult, err error) {
-	sandbox, err := s.session.Open(ctx, address)
+	box, err := s.session.Open(ctx, address)
 	if err != nil {
 		return nil, err
 	}
-	only, err := inWorkspace(sandbox.Record().WorkspacePath, in.Path)
+	only, err := inWorkspace(box.Record.WorkspacePath, in.Path)
 	if err != nil {
 		return nil, err
 	}
 	within := func(name string) bool { return only == "." || name == only || strings.HasPrefix(name, only+"/") }
-	err = sandbox.Diff(ctx, nil, func(work *changes.Work, warnings diag.List) error {
+	err = work.Diff(ctx, box, nil, func(files *changes.Work, warnings diag.List) error {
 		var whole strings.Builder
 		var leftOut []string
-		for _, change := range work.Changes {
+		for _, change := range files.Changes {
 			if !within(change.Path()) && !within(change.OldPath()) {
 				continue
 			}
@@ -52,7 +53,7 @@ func (s *server) getDiff(ctx context.Context, address model.Address, in diffArgu
 			one := capped{limit: maxText - whole.Len(), full: change.Large() || len(leftOut) >= maxEntries}
 			var err error
 			if !one.full {
-				_, err = work.WritePatch(ctx, &one, change, true)
+				_, err = files.WritePatch(ctx, &one, change, true)
 			}
 			switch {
 			case one.full && change.Path() == only && len(leftOut)+whole.Len() == 0:

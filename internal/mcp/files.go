@@ -16,6 +16,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/sbx-provisioner/sbx/internal/engine"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -64,11 +65,11 @@ func (s *server) addFileTools() error {
 			description: "Read a text file of a sandbox, or look at a PNG, JPEG, GIF or WebP image.",
 		}.addTo(s),
 		tool[writeArguments]{
-			name: "write_file", offers: offers, call: inTurn(s, onFiles(s, writeFile)),
+			name: "write_file", offers: offers, call: serialized(s, onFiles(s, writeFile)),
 			description: "Create or replace a text file in a sandbox, with any folders that it needs. A file that exists keeps its mode.",
 		}.addTo(s),
 		tool[editArguments]{
-			name: "edit_file", offers: offers, call: inTurn(s, onFiles(s, editFile)),
+			name: "edit_file", offers: offers, call: serialized(s, onFiles(s, editFile)),
 			description: "Replace text in a file of a sandbox.",
 		}.addTo(s),
 		tool[listArguments]{
@@ -81,11 +82,11 @@ func (s *server) addFileTools() error {
 // onFiles makes a tool's call from one that needs the sandbox's files.
 func onFiles[In any](s *server, call func(context.Context, sdk.Runtime, In) (*mcp.CallToolResult, error)) handler[In] {
 	return func(ctx context.Context, address model.Address, in In) (result *mcp.CallToolResult, err error) {
-		sandbox, err := s.session.Open(ctx, address)
+		box, err := s.session.Open(ctx, address)
 		if err != nil {
 			return nil, err
 		}
-		err = sandbox.Files(ctx, func(runtime sdk.Runtime) (err error) {
+		err = box.Use(ctx, func(runtime engine.Runtime) (err error) {
 			result, err = call(ctx, runtime, in)
 			return err
 		})
@@ -93,15 +94,14 @@ func onFiles[In any](s *server, call func(context.Context, sdk.Runtime, In) (*mc
 	}
 }
 
-// inTurn runs one call at a time in each sandbox, so that edits of one file do
-// not lose each other.
-func inTurn[In any](s *server, call handler[In]) handler[In] {
+// serialized runs one call at a time in each sandbox, so that edits of one file do
+// not overwrite each other.
+func serialized[In any](s *server, call handler[In]) handler[In] {
 	return func(ctx context.Context, address model.Address, in In) (*mcp.CallToolResult, error) {
-		found, _ := s.turns.LoadOrStore(address, make(chan struct{}, 1))
-		turn := found.(chan struct{})
+		slot, _ := s.fileSlots.Get(address, func() (chan struct{}, error) { return make(chan struct{}, 1), nil })
 		select {
-		case turn <- struct{}{}:
-			defer func() { <-turn }()
+		case slot <- struct{}{}:
+			defer func() { <-slot }()
 			return call(ctx, address, in)
 		case <-ctx.Done():
 			return nil, ctx.Err()

@@ -13,7 +13,7 @@ import (
 
 func TestStuckWriteHoldsUpOnlyItsOwnSandbox(t *testing.T) {
 	stuck, other := model.Address{Block: "stuck"}, model.Address{Block: "other"}
-	write := inTurn(&server{}, func(_ context.Context, _ model.Address, meanwhile func()) (*mcp.CallToolResult, error) {
+	write := serialized(&server{}, func(_ context.Context, _ model.Address, meanwhile func()) (*mcp.CallToolResult, error) {
 		meanwhile()
 		return text("written"), nil
 	})

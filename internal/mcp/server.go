@@ -9,19 +9,19 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/run"
+	"github.com/sbx-provisioner/sbx/internal/memo"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 // Serve answers one client until it leaves or ctx ends. It leaves the session open.
-func Serve(ctx context.Context, session *engine.Session, version string, in io.ReadCloser, out io.Writer) error {
+func Serve(ctx context.Context, session *run.Session, version string, in io.ReadCloser, out io.Writer) error {
 	ctx, leave := context.WithCancel(ctx)
 	defer leave()
 	s := &server{
@@ -31,7 +31,7 @@ func Serve(ctx context.Context, session *engine.Session, version string, in io.R
 	if err := errors.Join(s.addCommandTools(), s.addFileTools(), s.addServiceTool(), s.addDiffTool()); err != nil {
 		return err
 	}
-	err := s.Run(ctx, &mcp.IOTransport{Reader: departure{in, leave}, Writer: keptOpen{out}})
+	err := s.Run(ctx, &mcp.IOTransport{Reader: notifyingReader{in, leave}, Writer: keptOpen{out}})
 	if ctx.Err() != nil {
 		return nil
 	}
@@ -41,13 +41,13 @@ func Serve(ctx context.Context, session *engine.Session, version string, in io.R
 const instructions = "These tools work in sandboxes that the user has declared. A sandbox is made on the first call that names it, " +
 	"which can take a while. Its policy cannot be changed from here: if it refuses something that you need, tell the user."
 
-// departure tells when the client has left, so that its commands end too.
-type departure struct {
+// notifyingReader reports that the client has left, so that its commands end too.
+type notifyingReader struct {
 	io.ReadCloser
 	left func()
 }
 
-func (d departure) Read(p []byte) (int, error) {
+func (d notifyingReader) Read(p []byte) (int, error) {
 	n, err := d.ReadCloser.Read(p)
 	if err != nil {
 		d.left()
@@ -61,10 +61,10 @@ func (keptOpen) Close() error { return nil }
 
 type server struct {
 	*mcp.Server
-	session *engine.Session
+	session *run.Session
 	serving context.Context
 
-	turns sync.Map // by address; see inTurn
+	fileSlots memo.Map[model.Address, chan struct{}] // see serialized
 }
 
 // target is the argument that every tool has.
@@ -78,14 +78,14 @@ func (t target) name() string { return t.Sandbox }
 type tool[In interface{ name() string }] struct {
 	name, description string
 	readOnly          bool
-	offers            []engine.Offer
+	offers            []run.Offer
 	choices           map[string][]string // all that an argument may be
 	call              handler[In]
 }
 
 type handler[In any] func(context.Context, model.Address, In) (*mcp.CallToolResult, error)
 
-// addTo leaves out a tool that no sandbox has a use for.
+// addTo skips a tool that applies to no sandbox.
 func (t tool[In]) addTo(s *server) error {
 	if len(t.offers) == 0 {
 		return nil
@@ -105,7 +105,7 @@ func (t tool[In]) addTo(s *server) error {
 	for argument, choices := range t.choices {
 		restrict(schema.Properties[argument], choices)
 	}
-	reachesOut := !t.readOnly && slices.ContainsFunc(t.offers, func(o engine.Offer) bool { return o.Spec.Policy.Network.Mode != sdk.NetworkNone })
+	reachesOut := !t.readOnly && slices.ContainsFunc(t.offers, func(o run.Offer) bool { return o.Spec.Policy.Network.Mode != sdk.NetworkNone })
 	described := &mcp.Tool{
 		Name: t.name, Description: t.description, InputSchema: schema,
 		Annotations: &mcp.ToolAnnotations{ReadOnlyHint: t.readOnly, OpenWorldHint: &reachesOut},

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"slices"
 	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -81,6 +82,16 @@ func (r Record) Leased() bool {
 	return r.Private && r.DestroyAfterRun && r.Spec.Lifecycle.KeepAlive > 0
 }
 
+// Ref is how the sandbox's backend knows it.
+func (r Record) Ref(owner string) sdk.Ref {
+	return sdk.Ref{ID: r.ID, Owner: owner, BackendID: r.BackendID, Notes: r.Notes}
+}
+
+// WantedServices lists the services that should be running, in the order declared.
+func (r Record) WantedServices() []Service {
+	return slices.DeleteFunc(slices.Clone(r.Spec.Services), func(s Service) bool { return s.OnDemand && !slices.Contains(r.Services, s.Name) })
+}
+
 // Adopt copies into the record what a backend reports of a sandbox that it has created or started.
 func (r *Record) Adopt(sandbox sdk.Sandbox) {
 	r.BackendID, r.Notes, r.ExpiresAt = sandbox.BackendID, sandbox.Notes, sandbox.ExpiresAt.UTC()
@@ -143,3 +154,6 @@ func (o Observed) Ended() bool { return o.Status == StatusGone || o.Status == St
 func (o Observed) Intended() bool {
 	return o.Ended() || o.Cause == sdk.CauseRequested
 }
+
+// Exists reports whether the sandbox is there with its files, running or stopped.
+func (o Observed) Exists() bool { return o.Status == StatusRunning || o.Status == StatusStopped }

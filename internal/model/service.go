@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -151,4 +152,12 @@ func (c Cache) Prefix() string {
 func CacheKey(prefix, name string) string {
 	readable := strings.ToLower(strings.ReplaceAll(name, "_", "-"))
 	return prefix + readable[:min(len(readable), 32)] + "-" + digest(name)[:6]
+}
+
+// StatusIn finds the service among the statuses that its sandbox reports.
+func (s Service) StatusIn(statuses []sdk.ServiceStatus) (status sdk.ServiceStatus, found bool) {
+	if i := slices.IndexFunc(statuses, func(status sdk.ServiceStatus) bool { return status.Name == s.Name }); i >= 0 {
+		return statuses[i], true
+	}
+	return status, false
 }

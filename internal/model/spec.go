@@ -272,3 +272,18 @@ func (s Spec) ForBackend() sdk.Spec {
 	}
 	return spec
 }
+
+// Merge joins sets of variables or settings. A later one wins.
+func Merge[Set ~map[string]Value, Value any](sets ...Set) Set {
+	all := Set{}
+	for _, set := range sets {
+		maps.Copy(all, set)
+	}
+	return all
+}
+
+// JSONText encodes a part of a spec, which cannot fail.
+func JSONText(value any) string {
+	encoded, _ := json.Marshal(value)
+	return string(encoded)
+}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/provision"
 	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
@@ -56,7 +57,7 @@ func (v *View) ApplyEvent(e engine.Event) {
 }
 
 // ApplyPlan is Plan for a command whose JSON is a stream of events.
-func (v *View) ApplyPlan(p *engine.Plan, destroy bool) {
+func (v *View) ApplyPlan(p *provision.Plan, destroy bool) {
 	if !v.JSON {
 		v.Plan(p, destroy)
 		return
@@ -81,7 +82,7 @@ func (v *View) Prompt(instance model.Instance, destroy bool) {
 }
 
 // Summary ends an apply or a destroy, whether or not it succeeded.
-func (v *View) Summary(s engine.Summary, destroy bool, problems diag.List) {
+func (v *View) Summary(s provision.Summary, destroy bool, problems diag.List) {
 	if v.JSON {
 		v.emitWith(problems, summaryJSON{
 			Header: jsonout.NewHeader(), eventHeader: eventHeader{eventSummary, time.Now().UTC()},

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/work"
 	"github.com/sbx-provisioner/sbx/internal/history"
 	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/patch"
@@ -173,7 +173,7 @@ func (v *View) patchWriter() (to io.Writer, flush func()) {
 }
 
 // Pulled reports what a pull did, or with dryRun would do.
-func (v *View) Pulled(result engine.PullResult, dryRun bool) {
+func (v *View) Pulled(result work.PullResult, dryRun bool) {
 	objects := make([]fileChangeJSON, len(result.Pulled))
 	for i, pulled := range result.Pulled {
 		objects[i] = newFileChange(pulled.Change, "")

@@ -6,12 +6,12 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/internal/termtext"
 )
 
 // snippet shows a snippet's results after its output, each line behind a prefix.
-func (v *View) snippet(prefix string, s *engine.SnippetResult) {
+func (v *View) snippet(prefix string, s *sandbox.SnippetResult) {
 	if s == nil {
 		return
 	}

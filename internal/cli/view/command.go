@@ -4,15 +4,29 @@ import (
 	"fmt"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/run"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/termtext"
 )
 
-// Result reports how a command ended, or that it was detached.
-func (v *View) Result(r engine.Result) {
+// Outcome is how a command ended, or the job that was started for it.
+type Outcome struct {
+	sandbox.Output
+	Job *sandbox.StartedJob
+}
+
+func (o Outcome) json() jsonout.Command {
+	if o.Job != nil {
+		return jsonout.NewJob(*o.Job)
+	}
+	return jsonout.NewCommand(o.Output)
+}
+
+// Outcome reports how a command ended, or that it was detached.
+func (v *View) Outcome(r Outcome) {
 	if v.JSON {
-		v.emit(jsonout.NewCommand(r))
+		v.emit(r.json())
 		return
 	}
 	if r.Job != nil {
@@ -25,25 +39,26 @@ func (v *View) Result(r engine.Result) {
 }
 
 // RunResult reports on the members of a run, of which there is at least one,
-// and on what went wrong with the run as a whole.
-func (v *View) RunResult(members []engine.MemberResult, problems diag.List) {
+// and on what went wrong with the run itself. Outcomes are by sandbox id.
+func (v *View) RunResult(members []run.Member, outcomes map[string]Outcome, problems diag.List) {
 	if v.JSON {
-		v.runJSON(members, problems)
+		v.runJSON(members, outcomes, problems)
 		return
 	}
 	var failures diag.List
 	for _, member := range members {
 		failures = append(failures, diag.From(member.Err)...)
+		outcome := outcomes[member.ID]
 		if len(members) > 1 {
-			v.snippet(member.Address.Short()+": ", member.Snippet)
+			v.snippet(member.Address.Short()+": ", outcome.Snippet)
 		}
 		switch name := member.Address.Short(); {
 		case len(members) == 1:
-			v.Result(member.Result)
-		case member.Job != nil:
-			fmt.Fprintln(v.Out, termtext.Escape(name), member.Job.ID)
-		case member.Notice != "":
-			v.Notice(name + ": " + member.Notice)
+			v.Outcome(outcome)
+		case outcome.Job != nil:
+			fmt.Fprintln(v.Out, termtext.Escape(name), outcome.Job.ID)
+		case outcome.Notice != "":
+			v.Notice(name + ": " + outcome.Notice)
 		case member.ExitCode != 0:
 			v.Notice(fmt.Sprintf("%s: exit code %d", name, member.ExitCode))
 		}
@@ -51,11 +66,11 @@ func (v *View) RunResult(members []engine.MemberResult, problems diag.List) {
 	v.diagnostics(append(failures, problems...))
 }
 
-func (v *View) runJSON(members []engine.MemberResult, problems diag.List) {
+func (v *View) runJSON(members []run.Member, outcomes map[string]Outcome, problems diag.List) {
 	for i, member := range members {
 		object := jsonout.Command{Header: jsonout.NewHeader()}
 		if member.Err == nil {
-			object = jsonout.NewCommand(member.Result)
+			object = outcomes[member.ID].json()
 		}
 		object.Sandbox, object.Diagnostics = &jsonout.Member{ID: member.ID, Action: member.Action, Address: member.Address}, diag.From(member.Err)
 		if i == len(members)-1 {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/doctor"
 	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/termtext"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -64,7 +65,7 @@ func newProbeJSON(report engine.BackendReport) probeJSON {
 }
 
 // Doctor shows what works on this host, and the fix for what does not.
-func (v *View) Doctor(c engine.Checkup) {
+func (v *View) Doctor(c doctor.Checkup) {
 	backends := make([]backendJSON, len(c.Backends))
 	for i, report := range c.Backends {
 		backends[i] = backendJSON{report.Backend.Name, report.Backend.Plugin, report.Host.Summary, newProbeJSON(report)}

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/gc"
 	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/termtext"
 )
@@ -18,7 +18,7 @@ type garbageJSON struct {
 }
 
 // Garbage lists what a collection removed, or would.
-func (v *View) Garbage(result engine.GCResult, dryRun bool, problems diag.List) {
+func (v *View) Garbage(result gc.Result, dryRun bool, problems diag.List) {
 	problems = slices.Concat(result.Warnings, problems)
 	if v.JSON {
 		removed := make([]garbageJSON, len(result.Garbage))

@@ -7,7 +7,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/termtext"
@@ -27,7 +27,7 @@ type jobJSON struct {
 	Limit     sdk.Capability `json:"limit,omitempty"`
 }
 
-func newJobJSON(j engine.Job) jobJSON {
+func newJobJSON(j sandbox.Job) jobJSON {
 	object := jobJSON{ID: j.ID, Command: j.Command, Status: j.Status, StartedAt: j.StartedAt.UTC()}
 	if j.Status == sdk.JobEnded {
 		object.EndedAt, object.ExitCode, object.Reason, object.Limit = j.EndedAt.UTC(), &j.Result.ExitCode, j.Result.Reason, j.Result.Limit
@@ -41,7 +41,7 @@ type serviceJSON struct {
 	ExitCode *int   `json:"exit_code"`
 }
 
-func newServiceJSON(s engine.Service) serviceJSON {
+func newServiceJSON(s sandbox.Service) serviceJSON {
 	switch {
 	case !s.Started:
 		return serviceJSON{s.Name, "not_started", nil}
@@ -52,7 +52,7 @@ func newServiceJSON(s engine.Service) serviceJSON {
 	}
 }
 
-func (v *View) jobStarted(job engine.StartedJob) {
+func (v *View) jobStarted(job sandbox.StartedJob) {
 	fmt.Fprintln(v.Out, job.ID)
 	instance := ""
 	if job.Instance != model.DefaultInstance {
@@ -62,7 +62,7 @@ func (v *View) jobStarted(job engine.StartedJob) {
 }
 
 // Processes lists a sandbox's jobs and services.
-func (v *View) Processes(all engine.Processes) {
+func (v *View) Processes(all sandbox.Processes) {
 	jobs, services := []jobJSON{}, []serviceJSON{}
 	rows := [][]string{{"ID", "KIND", "STATUS", "EXIT", "AGE", "COMMAND"}}
 	for _, j := range all.Jobs {
@@ -139,7 +139,7 @@ func (v *View) JobOutput(piece sdk.JobOutput) error {
 }
 
 // EndOfJobOutput reports a job's status once its output has been read up to next.
-func (v *View) EndOfJobOutput(job engine.Job, next int64) {
+func (v *View) EndOfJobOutput(job sandbox.Job, next int64) {
 	if v.JSON {
 		v.emit(logJSON{Header: jsonout.NewHeader(), Type: "status", Offset: next, NextOffset: next, jobJSON: new(newJobJSON(job))})
 	} else if job.Notice != "" {
@@ -148,7 +148,7 @@ func (v *View) EndOfJobOutput(job engine.Job, next int64) {
 }
 
 // JobEnded reports a job that was waited for.
-func (v *View) JobEnded(job engine.Job) {
+func (v *View) JobEnded(job sandbox.Job) {
 	if v.JSON {
 		v.emit(struct {
 			jsonout.Header
@@ -160,7 +160,7 @@ func (v *View) JobEnded(job engine.Job) {
 }
 
 // ServiceOutput shows the last output of a service.
-func (v *View) ServiceOutput(s engine.Service) {
+func (v *View) ServiceOutput(s sandbox.Service) {
 	switch {
 	case v.JSON:
 		v.emit(struct {

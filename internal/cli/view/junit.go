@@ -7,7 +7,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/conformance"
 	"github.com/sbx-provisioner/sbx/internal/diag"
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/plugintest"
 )
 
 type junitNote struct {
@@ -35,7 +35,7 @@ type junitSuite struct {
 
 // JUnit writes a conformance run for a CI system. Problems become a case with
 // an error, so that a run that was interrupted does not look like a pass.
-func JUnit(to io.Writer, report engine.SuiteReport, problems diag.List) error {
+func JUnit(to io.Writer, report plugintest.Report, problems diag.List) error {
 	suite := junitSuite{Name: report.Plugin, Failures: report.Count(conformance.StatusFail), Skipped: report.Count(conformance.StatusSkip)}
 	for _, r := range report.Results {
 		c := junitCase{Name: r.Name, Class: report.Plugin, Time: fmt.Sprintf("%.3f", r.Duration.Seconds())}

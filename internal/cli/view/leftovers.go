@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/gc"
 	"github.com/sbx-provisioner/sbx/internal/termtext"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -19,17 +19,17 @@ type leftoversJSON struct {
 }
 
 type leftoverJSON struct {
-	Backend   string              `json:"backend"`
-	Kind      engine.LeftoverKind `json:"kind"`
-	ID        string              `json:"id,omitempty"`
-	Name      string              `json:"name,omitempty"`
-	BackendID string              `json:"backend_id,omitempty"`
-	Status    sdk.Status          `json:"status,omitempty"`
-	Detail    string              `json:"detail,omitempty"`
-	CreatedAt time.Time           `json:"created_at,omitzero"`
+	Backend   string          `json:"backend"`
+	Kind      gc.LeftoverKind `json:"kind"`
+	ID        string          `json:"id,omitempty"`
+	Name      string          `json:"name,omitempty"`
+	BackendID string          `json:"backend_id,omitempty"`
+	Status    sdk.Status      `json:"status,omitempty"`
+	Detail    string          `json:"detail,omitempty"`
+	CreatedAt time.Time       `json:"created_at,omitzero"`
 }
 
-func newLeftoversJSON(all []engine.Leftovers) []leftoversJSON {
+func newLeftoversJSON(all []gc.Leftovers) []leftoversJSON {
 	objects := make([]leftoversJSON, len(all))
 	for i, l := range all {
 		objects[i] = leftoversJSON{Owner: l.Owner, Own: l.Own, Remove: l.Remove}
@@ -40,7 +40,7 @@ func newLeftoversJSON(all []engine.Leftovers) []leftoversJSON {
 	return objects
 }
 
-func (v *View) leftovers(all []engine.Leftovers) {
+func (v *View) leftovers(all []gc.Leftovers) {
 	for _, l := range all {
 		whose := "They have another state's label. That state may have been deleted, or be in use by another user, machine, $SBX_HOME or $SBX_STATE: sbx cannot tell. If nobody needs them, remove them with:"
 		if l.Own {

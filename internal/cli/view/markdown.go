@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/provision"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
 	"github.com/sbx-provisioner/sbx/internal/termtext"
@@ -20,7 +20,7 @@ const (
 
 // PlanMarkdown shows a plan as a comment on a pull request: what a reviewer
 // must not miss, and then the full plan, collapsed.
-func (v *View) PlanMarkdown(p *engine.Plan, instance model.Instance) {
+func (v *View) PlanMarkdown(p *provision.Plan, instance model.Instance) {
 	defer v.diagnostics(p.Warnings)
 	title := "sbx plan"
 	if instance.Key != model.DefaultInstance {

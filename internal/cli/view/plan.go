@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/provision"
 	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
@@ -73,7 +73,7 @@ type attributeJSON struct {
 	Widens            bool            `json:"widens,omitempty"`
 }
 
-func newPlanJSON(p *engine.Plan) planJSON {
+func newPlanJSON(p *provision.Plan) planJSON {
 	object := planJSON{Header: jsonout.NewHeader(), Changes: []changeJSON{}, Diagnostics: p.Warnings}
 	for _, change := range p.Changes {
 		attributes := make([]attributeJSON, len(change.Attributes))
@@ -92,7 +92,7 @@ func newPlanJSON(p *engine.Plan) planJSON {
 }
 
 // Plan shows what an apply, or a destroy, would do.
-func (v *View) Plan(p *engine.Plan, destroy bool) {
+func (v *View) Plan(p *provision.Plan, destroy bool) {
 	if v.JSON {
 		v.emitWith(p.Warnings, newPlanJSON(p))
 		return
@@ -101,7 +101,7 @@ func (v *View) Plan(p *engine.Plan, destroy bool) {
 	v.diagnostics(p.Warnings)
 }
 
-func formatPlan(p *engine.Plan, destroy bool, colors termtext.Palette) string {
+func formatPlan(p *provision.Plan, destroy bool, colors termtext.Palette) string {
 	switch {
 	case p.Empty() && destroy:
 		return colors.Paint(termtext.Green, "No changes.") + " There is nothing to destroy.\n"
@@ -124,7 +124,7 @@ func formatPlan(p *engine.Plan, destroy bool, colors termtext.Palette) string {
 	return w.String()
 }
 
-func planTotal(p *engine.Plan) string {
+func planTotal(p *provision.Plan) string {
 	total := tallies(
 		tally{p.Counts.Create, "to create"}, tally{p.Counts.Update, "to update"}, tally{p.Counts.Replace, "to replace"},
 		tally{p.Counts.Start, "to start"}, tally{p.Counts.Delete, "to destroy"},
@@ -234,7 +234,7 @@ func (w *planWriter) difference(a plan.Attribute, indent string) (symbol, value 
 	}
 }
 
-func outputAttributes(changes []engine.OutputChange) []plan.Attribute {
+func outputAttributes(changes []provision.OutputChange) []plan.Attribute {
 	attributes := make([]plan.Attribute, len(changes))
 	for i, change := range changes {
 		a := plan.Attribute{Path: change.Name}

@@ -5,13 +5,13 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/model"
 )
 
 // Service says how to connect to a service from inside its sandbox.
-func (v *View) Service(s engine.StartedService) {
+func (v *View) Service(s sandbox.StartedService) {
 	if v.JSON {
 		v.emit(jsonout.NewService(s))
 		return

@@ -3,7 +3,7 @@ package view
 import (
 	"fmt"
 
-	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/relocate"
 	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/termtext"
@@ -48,7 +48,7 @@ func (v *View) Forgotten(records []model.Record) {
 }
 
 // Relocated reports the records that were moved to a folder's new path.
-func (v *View) Relocated(moved engine.Relocated) {
+func (v *View) Relocated(moved relocate.Result) {
 	if v.JSON {
 		snapshots := make([]snapshotJSON, len(moved.Snapshots))
 		for i, snapshot := range moved.Snapshots {

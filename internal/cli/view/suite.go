@@ -6,8 +6,8 @@ import (
 
 	"github.com/sbx-provisioner/sbx/conformance"
 	"github.com/sbx-provisioner/sbx/internal/diag"
-	"github.com/sbx-provisioner/sbx/internal/engine"
 	"github.com/sbx-provisioner/sbx/internal/jsonout"
+	"github.com/sbx-provisioner/sbx/internal/plugintest"
 	"github.com/sbx-provisioner/sbx/internal/termtext"
 )
 
@@ -48,7 +48,7 @@ func (v *View) CheckEnded(result conformance.Result) {
 }
 
 // Suite shows a conformance run: its skips, its failures, and what interrupted it.
-func (v *View) Suite(report engine.SuiteReport, problems diag.List) {
+func (v *View) Suite(report plugintest.Report, problems diag.List) {
 	if v.JSON {
 		checks := make([]checkResultJSON, len(report.Results))
 		for i, r := range report.Results {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/provision"
 	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
@@ -74,7 +75,7 @@ func TestUnderlineStaysOnAPlaceInALongLine(t *testing.T) {
 }
 
 func TestPlan(t *testing.T) {
-	check(t, formatPlan(&engine.Plan{
+	check(t, formatPlan(&provision.Plan{
 		Changes: []plan.Change{{
 			Address: model.Address{Block: "web", Kind: model.IndexKey}, Action: plan.Replace, Reason: "it has failed",
 			Before: &model.Observed{Record: model.Record{ID: "abc"}},
@@ -87,7 +88,7 @@ func TestPlan(t *testing.T) {
 			Enforcement: []plan.Rule{{Name: string(sdk.CapLevelFull), EnforcedBy: "a container"}},
 			Warnings:    []string{"weak"},
 		}},
-		Outputs: []engine.OutputChange{{Name: "key", After: &model.Output{Sensitive: true}}, {Name: "url", After: &model.Output{}}},
+		Outputs: []provision.OutputChange{{Name: "key", After: &model.Output{Sensitive: true}}, {Name: "url", After: &model.Output{}}},
 		Counts:  plan.Counts{Replace: 1},
 	}, false, false), `sbx will perform the following actions:
 

@@ -1,0 +1,81 @@
+package gc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/project"
+	"github.com/sbx-provisioner/sbx/internal/engine/provision"
+	"github.com/sbx-provisioner/sbx/internal/engine/snapshot"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// cacheLifetime is how long a cache is kept with no sandbox using it.
+const cacheLifetime = 30 * 24 * time.Hour
+
+const unusedCache = "it has not been used for 30 days"
+
+// RemoveCaches removes the project's caches and cached setups, after a destroy of the given
+// records. A cache that another instance's sandbox has is kept.
+func RemoveCaches(ctx context.Context, p *project.Project, destroyed []model.Record) error {
+	snapshots, err := p.Snapshots(ctx)
+	prefixes := provision.CachePrefixes(destroyed, snapshots)
+	for _, id := range p.IDs() {
+		prefixes = append(prefixes, model.CachePrefix(id))
+	}
+	errs := []error{err, snapshot.Remove(ctx, p, slices.DeleteFunc(snapshots, func(s model.Snapshot) bool { return s.Kind != model.SnapshotSetup }))}
+	for _, b := range knownBackends(ctx, p, destroyed) {
+		caches, err := b.Caches(ctx)
+		errs = append(errs, err)
+		for _, cache := range caches {
+			if !slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(cache.Key, prefix) }) {
+				continue
+			}
+			switch err := b.RemoveCache(ctx, sdk.RemoveCacheRequest{Key: cache.Key}); {
+			case sdk.CodeOf(err) == sdk.CodeDenied:
+				p.Notice("The cache %s is kept, since a sandbox still has it.", cache.Location)
+			case err != nil:
+				errs = append(errs, fmt.Errorf("removing the cache %s: %w", cache.Location, err))
+			default:
+				p.Notice("Removed the cache %s.", cache.Location)
+			}
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (c *collector) collectCaches(ctx context.Context, b *engine.Backend) error {
+	caches, err := b.Caches(ctx)
+	for _, cache := range caches {
+		if cache.InUse || cache.LastUsed.IsZero() || time.Since(cache.LastUsed) < cacheLifetime {
+			continue
+		}
+		var refusal error
+		if !c.DryRun {
+			refusal = b.RemoveCache(ctx, sdk.RemoveCacheRequest{Key: cache.Key})
+		}
+		if refusal == nil {
+			c.removed(b.Plugin, "the cache "+cache.Location, unusedCache, "")
+		} else if sdk.CodeOf(refusal) != sdk.CodeDenied {
+			err = errors.Join(err, refusal)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("collecting the caches of %s: %w", b.Plugin, err)
+	}
+	return nil
+}
+
+func (c *collector) collectClones(ctx context.Context) error {
+	removed, err := c.project.Engine.Clones().Collect(ctx, cacheLifetime, c.DryRun)
+	for _, dir := range removed {
+		c.removed("git", "the clone "+dir, unusedCache, "")
+	}
+	return err
+}

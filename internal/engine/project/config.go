@@ -1,0 +1,106 @@
+package project
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/sbx-provisioner/sbx/internal/config"
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
+	"github.com/sbx-provisioner/sbx/internal/model"
+)
+
+// Config is a configuration that has loaded.
+type Config struct {
+	*config.Config
+	Warnings diag.List
+}
+
+// Inputs is what the configuration is evaluated with.
+func (p *Project) Inputs() config.Inputs {
+	return config.Inputs{
+		Instance: p.Instance.Key, Environ: p.Options.Environ, Texts: &p.shared.texts,
+		Vars: p.Options.Vars, VarFiles: p.Options.VarFiles, Saved: p.Options.Saved, Plugins: p.Engine.Plugins,
+	}
+}
+
+// CheckSource returns an error if there is no configuration, or one that is not trusted.
+func (p *Project) CheckSource() error {
+	if p.SourceErr != nil {
+		return p.SourceErr
+	}
+	return p.Engine.CheckTrust(p.Source.Files)
+}
+
+// Config loads the configuration, once.
+func (p *Project) Config(ctx context.Context) (*Config, error) {
+	return p.loads.Get(struct{}{}, func() (*Config, error) {
+		if err := p.CheckSource(); err != nil {
+			return nil, err
+		}
+		cfg, problems := config.Load(ctx, p.Source, p.Inputs())
+		return &Config{cfg, problems}, cmp.Or(ctx.Err(), problems.Err())
+	})
+}
+
+// ConfigWithFacts also reads the instance's records, and gives the configuration
+// their ids, paths and ports.
+func (p *Project) ConfigWithFacts(ctx context.Context) (*Config, []model.Record, error) {
+	cfg, err := p.Config(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	records, err := p.Records(ctx)
+	for _, record := range records {
+		if record.Phase.Provisioned() {
+			cfg.SetFacts(record.Address, FactsOf(record))
+		}
+	}
+	return cfg, records, err
+}
+
+// FactsOf is what expressions can read of a sandbox that exists.
+func FactsOf(record model.Record) config.Facts {
+	return config.Facts{ID: record.ID, WorkspacePath: record.WorkspacePath, Seed: record.Seed, Ports: record.Ports}
+}
+
+// DependsOn maps each block to the blocks that it refers to.
+func (cfg *Config) DependsOn() map[string][]string {
+	edges := map[string][]string{}
+	for _, block := range cfg.Blocks() {
+		edges[block.Name] = block.DependsOn
+	}
+	return edges
+}
+
+// Validate checks the configuration against the plugins' schemas. It opens no
+// state and contacts no backend.
+func (p *Project) Validate(ctx context.Context) diag.List {
+	if err := p.CheckSource(); err != nil {
+		return diag.From(err)
+	}
+	return config.Validate(ctx, p.Source, p.Inputs())
+}
+
+// Declared names the sandbox blocks, or nothing if the configuration is broken.
+func (p *Project) Declared(ctx context.Context) []string {
+	cfg, err := p.Config(ctx)
+	if err != nil {
+		return nil
+	}
+	var names []string
+	for _, block := range cfg.Blocks() {
+		names = append(names, block.Name)
+	}
+	slices.Sort(names)
+	return names
+}
+
+// OwnFiles are the configuration and variable files, and their targets if they are links.
+func (p *Project) OwnFiles() (paths []string) {
+	for _, file := range slices.Concat(p.Source.Files, p.Options.VarFiles) {
+		paths = append(paths, hostpath.RealDir(file), hostpath.Real(file))
+	}
+	return paths
+}

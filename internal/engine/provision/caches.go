@@ -1,0 +1,46 @@
+package provision
+
+import (
+	"context"
+	"errors"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/sbx-provisioner/sbx/internal/engine/project"
+	"github.com/sbx-provisioner/sbx/internal/model"
+)
+
+// cachePrefix is the start of the keys of the project's caches. A backend cannot rename
+// a cache, so after a move the old prefix stays for as long as a record has it.
+func cachePrefix(ctx context.Context, p *project.Project) (string, error) {
+	records, recordsErr := p.AllRecords(ctx)
+	snapshots, snapshotsErr := p.Snapshots(ctx)
+	own := slices.DeleteFunc(slices.Clone(records), func(r model.Record) bool { return r.Instance != p.Instance })
+	return append(CachePrefixes(append(own, records...), snapshots), model.CachePrefix(p.Instance.Project))[0], errors.Join(recordsErr, snapshotsErr)
+}
+
+// CachePrefixes lists the prefixes of the cache keys that records and snapshots use.
+func CachePrefixes(records []model.Record, snapshots []model.Snapshot) (prefixes []string) {
+	records = slices.Clip(records)
+	for _, snapshot := range snapshots {
+		records = append(records, snapshot.Of)
+	}
+	for _, record := range records {
+		for _, cache := range record.Spec.Caches {
+			prefixes = append(prefixes, cache.Prefix())
+		}
+	}
+	return slices.Compact(prefixes)
+}
+
+// excludeCaches keeps a sync out of the caches in a workspace, which other sandboxes share.
+func excludeCaches(spec *model.Spec) {
+	w := &spec.Workspace
+	literal := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`)
+	for _, cache := range spec.Caches {
+		if (w.Source != "" || w.Git.URL != "") && !w.Mount && !path.IsAbs(cache.Path) && !strings.HasPrefix(cache.Path, "~/") {
+			w.Exclude = append(slices.Clip(w.Exclude), "/"+literal.Replace(cache.Path))
+		}
+	}
+}

@@ -1,0 +1,179 @@
+package provision
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/internal/config"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
+	"github.com/sbx-provisioner/sbx/internal/engine/work"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/workspace/changes"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+const onReadyTimeout = 30 * time.Minute // as for a setup step
+
+// create records a new sandbox and builds it. If that fails, it removes the sandbox.
+func (t *task) create(ctx context.Context) error {
+	want, err := t.planned(ctx, nil)
+	if err != nil {
+		return err
+	}
+	cached, unlockSetup, err := t.lockSetup(ctx, want)
+	if err != nil {
+		return err
+	}
+	defer unlockSetup()
+	if cached != nil {
+		if want, err = t.fromCache(ctx, want, cached); err != nil {
+			return err
+		}
+	}
+	record, err := t.newRecord(want)
+	if err != nil {
+		return err
+	}
+	t.box = sandbox.New(t.project, t.store, want.backend, record)
+	if err := t.box.Save(ctx, model.PhaseCreating, nil); err != nil {
+		return err
+	}
+	if err = t.build(ctx, want, unlockSetup); err == nil {
+		return nil
+	}
+	if t.box.Record.WorkspacePath != "" && ctx.Err() == nil {
+		t.box.RunHook(ctx, model.OnError, sandbox.SecretValues(want.declared))
+	}
+	t.resolver.cfg.SetFacts(t.address, config.Facts{})
+	if cleanupErr := t.box.Remove(ctx); cleanupErr != nil {
+		return sdk.Errorf(sdk.CodeInternal, "%v\nIt could not be removed either: %w\nIts record is kept, and the next apply or destroy tries again.", err, cleanupErr)
+	}
+	return err
+}
+
+func (t *task) newRecord(want *desired) (record model.Record, err error) {
+	record = model.Record{
+		ID: t.id, Instance: t.project.Instance, Address: t.address, Folder: t.project.Folder(), Name: t.name(),
+		Spec: want.Spec, Scope: want.Host.Scope, Seed: rand.Text(), CreatedAt: time.Now().UTC().Truncate(time.Millisecond),
+		Unsettled: true, NestedData: true, Private: t.options.Lease != nil, DestroyAfterRun: t.destroysAfterRun(want.Spec),
+	}
+	record.Throwaway = t.options.Throwaway && record.DestroyAfterRun
+	if want.from != nil {
+		record.SetupSecrets = want.from.Of.SetupSecrets
+	} else {
+		record.SetupSecrets, err = sandbox.DigestSetupSecrets(t.store, want.declared)
+	}
+	return record, err
+}
+
+// name is what a backend's own tools should call the sandbox.
+func (t *task) name() string {
+	parts := []string{cmp.Or(t.resolver.cfg.Name(), filepath.Base(t.project.Source.Root))}
+	if key := t.project.Instance.Key; key != model.DefaultInstance {
+		parts = append(parts, key)
+	}
+	parts = append(parts, t.address.Block)
+	if t.address.Kind != model.NoKey {
+		parts = append(parts, t.address.KeyText())
+	}
+	return strings.Join(parts, "-")
+}
+
+// build takes a sandbox from its first record to ready. It calls unlockSetup once others
+// need no longer wait for its setup.
+func (t *task) build(ctx context.Context, want *desired, unlockSetup func()) (err error) {
+	unsealed, key := want.under(want.buildPolicy()), want.key
+	var withheld []string
+	if key != nil {
+		withheld = selfVariables(want.Spec)
+	}
+	if err := t.createOnBackend(ctx, want, unsealed); err != nil {
+		return err
+	}
+	if from := want.from; want.declared.UsesSelf {
+		want, err = t.resolveAgain(ctx, nil)
+		if err == nil && from != nil && key != nil {
+			want, err = t.fromCache(ctx, want, from)
+		}
+		if err != nil {
+			return err
+		}
+		t.box.Record.Spec = want.Spec
+	}
+	if err := t.sync(ctx, want); err != nil {
+		return err
+	}
+	notes := want.held.Notes // a copy of a snapshot has its original's
+	if want.from == nil {
+		notes = work.NoteInitial(ctx, t.box, want.files.Manifest, changes.Copy.NoteSent)
+	}
+	if err := t.runSetup(ctx, want, withheld); err != nil {
+		return err
+	}
+	if key != nil && want.runsSetup() {
+		t.cacheSetup(ctx, want, key)
+	}
+	unlockSetup()
+	if err := t.sealAndStart(ctx, want, unsealed); err != nil {
+		return err
+	}
+	_, hasHook := want.Spec.Hooks[model.OnReady]
+	if key != nil || want.from == nil && (want.runsSetup() || hasHook || len(want.Spec.Services) > 0) {
+		notes = work.NoteInitial(ctx, t.box, want.files.Manifest, changes.Copy.NoteSetup)
+	}
+	return t.box.Save(ctx, model.PhaseReady, want.files.With(notes))
+}
+
+// createOnBackend has the backend make the sandbox, from its snapshot if it has one.
+func (t *task) createOnBackend(ctx context.Context, want *desired, spec sdk.Spec) error {
+	if want.Spec.Workspace.Mount {
+		if err := t.project.Engine.WatchMount(ctx, want.Spec.Workspace.Source); err != nil {
+			return err
+		}
+	}
+	req := sdk.CreateRequest{Spec: spec, Progress: t.progress}
+	if want.from != nil {
+		used := *want.from
+		req.Snapshot, used.UsedAt = used.ID, t.box.Record.CreatedAt
+		if err := t.store.PutSnapshot(ctx, used, nil); err != nil {
+			return err
+		}
+		if used.Kind == model.SnapshotSetup {
+			t.progress("setup from cache")
+		} else {
+			t.progress("copying the snapshot")
+		}
+		t.project.Engine.CopyBaseline(used.ID, t.id)
+	}
+	created := t.holdLease(want)
+	if err := t.box.Create(ctx, req); err != nil {
+		return err
+	}
+	created(t.box.Ref())
+	t.publishFacts()
+	return nil
+}
+
+// sealAndStart gives the sandbox its final policy, its secrets and its services, and runs on_ready.
+func (t *task) sealAndStart(ctx context.Context, want *desired, unsealed sdk.Spec) error {
+	if final := want.Spec.ForBackend(); !unsealed.Equal(final) {
+		t.progress("sealing")
+		if err := t.box.Update(ctx, final); err != nil {
+			return err
+		}
+	}
+	if err := t.sendSecrets(ctx, want, nil); err != nil {
+		return err
+	}
+	if err := t.box.ReconcileServices(ctx, nil, sandbox.SecretValues(want.declared), t.progress); err != nil {
+		return err
+	}
+	if command, declared := want.Spec.Hooks[model.OnReady]; declared {
+		return t.runStep(ctx, want, `hook "on_ready"`, sandbox.Command{Command: command, Timeout: onReadyTimeout}, want.Spec)
+	}
+	return nil
+}

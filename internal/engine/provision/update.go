@@ -1,0 +1,113 @@
+package provision
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
+	"github.com/sbx-provisioner/sbx/internal/engine/work"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/plan"
+	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// update also serves a start, which is an update with nothing to change.
+func (t *task) update(ctx context.Context, have *model.Observed) error {
+	want, err := t.planned(ctx, have)
+	if err != nil {
+		return err
+	}
+	change := plan.Decide(want.Desired, have)
+	if change.Creates() {
+		return sdk.Errorf(sdk.CodeInvalid, "now that its values are known, it needs replacing, which the plan did not show; apply again")
+	}
+	t.box = sandbox.New(t.project, t.store, want.backend, have.Record)
+	if t.action == plan.Update {
+		if err := t.prepareSync(ctx, want, have); err != nil {
+			return err
+		}
+		// The new exec rules hold from the first save, even if the rest fails.
+		t.box.Record.Spec.Policy.Exec = want.Spec.Policy.Exec
+		from, to := want.held.Manifest, want.offered.Manifest
+		if err := t.box.Save(ctx, model.PhaseUpdating, engine.NotedContents(workspace.Interrupted(from, to), want.held.Notes.Syncing(from, to))); err != nil {
+			return err
+		}
+	}
+	if err := t.updateOnBackend(ctx, want, have); err != nil {
+		return err
+	}
+	t.publishFacts() // a new port has its address only now
+	if want.declared.UsesSelf {
+		if want, err = t.resolveAgain(ctx, have); err != nil {
+			return err
+		}
+	}
+	if want.declared.UsesSelf || change.Restarts {
+		// The files to send, or those in the sandbox, may have changed since.
+		if err := t.prepareSync(ctx, want, have); err != nil {
+			return err
+		}
+	}
+	if err := t.sync(ctx, want); err != nil {
+		return err
+	}
+	from := want.held.Manifest
+	holds := want.files.With(want.held.Notes.Syncing(from, want.offered.Manifest).Synced(from, want.files.Manifest))
+	if want.Unseals() {
+		if err := t.box.Update(ctx, want.Spec.ForBackend()); err != nil {
+			return err
+		}
+	}
+	if err := t.sendSecrets(ctx, want, have.Spec.Secrets); err != nil {
+		return err
+	}
+	// If a service fails, the rest is recorded, so that the user can run commands to see why.
+	t.box.Record.Spec = want.Spec
+	if err := t.box.ReconcileServices(ctx, have.Spec.Services, sandbox.SecretValues(want.declared), t.progress); err != nil {
+		return errors.Join(err, t.box.Save(ctx, model.PhaseUpdating, holds))
+	}
+	return t.box.Save(ctx, model.PhaseReady, holds)
+}
+
+// prepareSync chooses the files that the sandbox gets, and saves the work that they
+// would overwrite.
+func (t *task) prepareSync(ctx context.Context, want *desired, have *model.Observed) error {
+	if want.mayHoldBack() {
+		warnedInPlan := len(want.notSynced()) > 0
+		own, err := want.hasOwnBranch(ctx, t.box, sandbox.StartLocked)
+		if err != nil {
+			return fmt.Errorf("reading its git repository: %w", err)
+		}
+		if want.files = want.offered; own {
+			// A file that is held back may arrive by a rebase, and must then not count as a change.
+			want.files = want.heldBack(workspace.Interrupted(want.held.Manifest, want.offered.Manifest), have.Spec)
+		}
+		if !warnedInPlan {
+			t.project.Warn(want.notSynced())
+		}
+	}
+	if want.held.Manifest.Equal(want.files.Manifest) {
+		return nil
+	}
+	notes, err := work.SaveOverwritten(ctx, t.box, want.sync())
+	want.held = want.held.With(notes)
+	return err
+}
+
+// updateOnBackend leaves the sandbox running under its new spec, and writable if there
+// are files to sync.
+func (t *task) updateOnBackend(ctx context.Context, want *desired, have *model.Observed) error {
+	switch {
+	case want.Unseals():
+		return t.box.Update(ctx, want.under(writable(want.Spec.Policy)))
+	case have.Unsettled || !want.Spec.ForBackend().Equal(have.Spec.ForBackend()):
+		return t.box.Update(ctx, want.Spec.ForBackend())
+	case have.Status == model.StatusStopped || have.Impaired != "":
+		return t.box.Start(ctx)
+	default:
+		return nil
+	}
+}

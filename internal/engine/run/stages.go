@@ -1,0 +1,149 @@
+package run
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/sbx-provisioner/sbx/internal/config"
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/engine/project"
+	"github.com/sbx-provisioner/sbx/internal/engine/provision"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/recovery"
+)
+
+// A stage is blocks of one instance that can be applied together. The shared
+// instance is locked only during its own stages, so private sandboxes never make
+// runs wait for each other.
+type stage struct {
+	project *project.Project
+	blocks  map[string]bool
+}
+
+// planStages works out what the run needs, and returns the members that it names.
+func (r *run) planStages(ctx context.Context) (members []config.Sandbox, err error) {
+	if r.named, err = project.Select(r.options.Name); err != nil {
+		return nil, err
+	}
+	cfg, err := r.shared.Config(ctx)
+	if err != nil {
+		return nil, err
+	}
+	needed := r.named.Reachable(cfg.DependsOn())
+
+	stageOf := map[string]int{}
+	for _, block := range cfg.Blocks() {
+		p, declared, err := r.place(ctx, block.Name)
+		if err != nil {
+			return nil, err
+		}
+		matched := slices.DeleteFunc(declared, func(s config.Sandbox) bool { return !r.named.Matches(s.Address) })
+		if members = append(members, matched...); len(matched) == 0 && !needed[block.Name] {
+			continue
+		}
+		at := 0
+		for _, dependency := range block.DependsOn {
+			at = max(at, stageOf[dependency])
+		}
+		for at < len(r.stages) && r.stages[at].project != p {
+			at++
+		}
+		if at == len(r.stages) {
+			r.stages = append(r.stages, stage{p, map[string]bool{}})
+		}
+		r.stages[at].blocks[block.Name], stageOf[block.Name] = true, at
+	}
+	return members, r.named.Unmatched().Err()
+}
+
+// place chooses the instance for a block, and returns the members that it has
+// there, which may depend on sbx.instance.
+func (r *run) place(ctx context.Context, block string) (*project.Project, []config.Sandbox, error) {
+	members, err := expand(ctx, r.shared, block)
+	if err != nil || len(members) > 0 && members[0].Spec.Lifecycle.Reuse == model.ReuseInstance && !r.options.Private {
+		return r.shared, members, err
+	}
+	members, err = expand(ctx, r.private, block)
+	return r.private, members, err
+}
+
+func expand(ctx context.Context, p *project.Project, block string) ([]config.Sandbox, error) {
+	cfg, err := p.Config(ctx)
+	if err != nil {
+		return nil, err
+	}
+	members, problems := cfg.Expand(ctx, block)
+	return members, problems.Err()
+}
+
+// provisionAll applies the stages in order. If leave is set, it picks existing
+// sandboxes that stay as they are.
+func (r *run) provisionAll(ctx context.Context, leave func(*model.Observed) bool) error {
+	for _, stage := range r.stages {
+		if err := r.provision(ctx, stage, leave); err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+// provision applies one stage, and takes its sandboxes' use locks before it unlocks the instance.
+func (r *run) provision(ctx context.Context, s stage, leave func(*model.Observed) bool) error {
+	p := s.project
+	unlock, err := p.Lock(ctx, "run")
+	if err != nil {
+		return err
+	}
+	defer unlock()
+
+	covers := func(address model.Address) bool {
+		return s.blocks[address.Block] && (address.Block != r.named.First().Block() || r.named.Matches(address))
+	}
+	planned, err := provision.NewPartialPlan(ctx, p, provision.Request{Only: covers, Leave: leave, Known: r.ready, Private: p == r.private})
+	if err != nil {
+		return err
+	}
+	if p == r.shared && !r.options.Force {
+		if err := planned.CheckHarmless(ctx, planned.Changes, r.override); err != nil {
+			return err
+		}
+	}
+	p.Warn(slices.DeleteFunc(slices.Clone(planned.Warnings), func(d diag.Diagnostic) bool { return d.Code != diag.CodeConflict }))
+	options := provision.ApplyOptions{DestroyAfterRun: func(spec model.Spec) bool { return r.destroys(p, spec) }}
+	if p == r.private {
+		r.noticeApplied(ctx, s)
+		// With --pull the files matter: if sbx is killed before it has pulled, gc saves them.
+		options.Throwaway = r.reason == recovery.Run && !r.options.Pull
+		options.Lease = &provision.Lease{Until: r.leases, Revocable: r.options.Pull}
+		for _, change := range planned.Changes {
+			if change.After != nil {
+				r.keepAlive[change.Address] = change.After.Lifecycle.KeepAlive
+			}
+		}
+	}
+	_, applyErr := planned.Apply(ctx, options)
+
+	// Also after a failure, so that the cleanup knows what was finished.
+	ctx = context.WithoutCancel(ctx)
+	records, err := p.Records(ctx)
+	for _, record := range records {
+		if !covers(record.Address) || err != nil {
+			continue
+		}
+		if err = r.locks.take(ctx, record); err == nil {
+			r.ready, r.actions[record.ID] = append(r.ready, record), planned.Action(record.Address)
+		}
+	}
+	return errors.Join(applyErr, err)
+}
+
+// noticeApplied points out that the run does not use a sandbox that `sbx apply` made.
+func (r *run) noticeApplied(ctx context.Context, s stage) {
+	applied, _ := r.shared.Records(ctx) // a failure only loses the notice
+	if slices.ContainsFunc(applied, func(record model.Record) bool {
+		return s.blocks[record.Address.Block] && r.named.Matches(record.Address)
+	}) {
+		r.shared.Notice("This run has a private %s. To use the one that is applied, use `sbx exec`, or set reuse = \"instance\".", r.named.First())
+	}
+}

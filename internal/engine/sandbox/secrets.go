@@ -1,0 +1,148 @@
+package sandbox
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/sbx-provisioner/sbx/internal/config"
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/state"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// State has only keyed digests of secrets. Their values come from the
+// configuration, and are sent again whenever a restart has made the sandbox lose them.
+
+// DigestSecrets returns what a record holds in place of the secrets' values.
+func DigestSecrets(store *state.Store, secrets map[string]string) (digests map[string]string, err error) {
+	if len(secrets) > 0 {
+		digests = maps.Clone(secrets)
+	}
+	for name, value := range secrets {
+		if value == model.Unknown {
+			continue
+		}
+		if digests[name], err = store.Digest(name, value); err != nil {
+			return nil, err
+		}
+	}
+	return digests, nil
+}
+
+// DigestSetupSecrets returns the sorted digests of the secrets of all setup steps.
+func DigestSetupSecrets(store *state.Store, declared config.Sandbox) ([]string, error) {
+	var all []string
+	for _, step := range declared.Steps {
+		digests, err := DigestSecrets(store, step.Secrets)
+		if err != nil {
+			return nil, err
+		}
+		all = slices.AppendSeq(all, maps.Values(digests))
+	}
+	slices.Sort(all)
+	return all, nil
+}
+
+// SecretValues are the values to mask in a sandbox's output, and never nil. They
+// include those of every setup step, which may have left them in a file.
+func SecretValues(declared config.Sandbox) []string {
+	secrets := slices.AppendSeq([]string{}, maps.Values(declared.Secrets))
+	for _, step := range declared.Steps {
+		secrets = slices.AppendSeq(secrets, maps.Values(step.Secrets))
+	}
+	return secrets
+}
+
+// SetSecrets replaces all the secrets that the sandbox holds.
+func (s *Sandbox) SetSecrets(ctx context.Context, secrets map[string]string) error {
+	err := s.WithRuntime(ctx, func(runtime engine.Runtime) error {
+		return runtime.SetSecrets(ctx, sdk.SetSecretsRequest{Secrets: secrets})
+	})
+	if err != nil {
+		return fmt.Errorf("passing on its secrets: %w", err)
+	}
+	return nil
+}
+
+// useWithSecrets is Use for a call that needs secrets. If the sandbox has lost
+// them, it sends them again and repeats the call.
+func (s *Sandbox) useWithSecrets(ctx context.Context, call func(engine.Runtime) error) error {
+	return s.Use(ctx, func(runtime engine.Runtime) error {
+		if err := call(runtime); sdk.CodeOf(err) != sdk.CodeNoSecret {
+			return err
+		}
+		secrets, err := s.readSecrets(ctx)
+		if err != nil {
+			return err
+		}
+		if err := s.SetSecrets(ctx, secrets); err != nil {
+			return err
+		}
+		return call(runtime)
+	})
+}
+
+// readSecrets returns the values that were last applied, from the configuration.
+func (s *Sandbox) readSecrets(ctx context.Context) (map[string]string, error) {
+	names := slices.Sorted(maps.Keys(s.Record.Spec.Secrets))
+	declared, err := s.declaredWithSameSecrets(ctx)
+	if err != nil {
+		return nil, append(diag.Errorf(sdk.CodeInvalid, s.Record.Address.String()+" needs its secrets again",
+			"Secrets are not stored, so after a restart sbx reads %s from the configuration, with the variables that `sbx apply` takes.", strings.Join(names, ", ")),
+			diag.From(err)...)
+	}
+	secrets := map[string]string{}
+	for _, name := range names {
+		secrets[name] = declared.Secrets[name]
+	}
+	return secrets, nil
+}
+
+// declaredWithSameSecrets returns the sandbox's declaration, if each recorded secret
+// still has its value there.
+func (s *Sandbox) declaredWithSameSecrets(ctx context.Context) (config.Sandbox, error) {
+	cfg, _, err := s.Project.ConfigWithFacts(ctx)
+	if err != nil {
+		return config.Sandbox{}, err
+	}
+	declared, problems := cfg.Evaluate(ctx, s.Record.Address)
+	if problems.HasErrors() {
+		return declared, problems
+	}
+	digests, err := DigestSecrets(s.store, declared.Secrets)
+	if err != nil {
+		return declared, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Record.Spec.Secrets)) {
+		if value, ok := declared.Secrets[name]; !ok || value == model.Unknown {
+			return declared, fmt.Errorf("%s is no longer in the configuration; run `sbx apply`", name)
+		}
+		// A forgotten variable may have a default, and no plan would show the change.
+		if digests[name] != s.Record.Spec.Secrets[name] {
+			return declared, sdk.Errorf(sdk.CodeInvalid, "%s does not have the value that was applied; give that one, or change it with `sbx apply`", name)
+		}
+	}
+	return declared, nil
+}
+
+// secretsToMask returns given, unless that is nil. Then it returns the values of the
+// sandbox's and its setup's secrets, if the configuration still has those.
+func (s *Sandbox) secretsToMask(ctx context.Context, given []string) (values []string, known bool) {
+	if given != nil || len(s.Record.Spec.Secrets)+len(s.Record.SetupSecrets) == 0 {
+		return given, true
+	}
+	if s.Record.Instance != s.Project.Instance {
+		return nil, false
+	}
+	declared, err := s.declaredWithSameSecrets(ctx)
+	if err != nil {
+		return nil, false
+	}
+	digests, err := DigestSetupSecrets(s.store, declared)
+	return SecretValues(declared), err == nil && slices.Equal(digests, s.Record.SetupSecrets)
+}
