@@ -81,6 +81,9 @@ var faults = []struct{ fault, check, reason string }{
 }
 
 func TestEachFaultFailsItsCheck(t *testing.T) {
+	if testing.Short() {
+		t.Skip("runs a check for each fault")
+	}
 	t.Parallel()
 	var names []string
 	for _, c := range faults {

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"io/fs"
 	"os"
@@ -28,6 +29,9 @@ func TestMain(m *testing.M) {
 type withBinary struct{ *testing.M }
 
 func (m withBinary) Run() int {
+	if flag.Parse(); testing.Short() {
+		return 0 // every test here runs the real program
+	}
 	var err error
 	if binDir, err = os.MkdirTemp("", "sbx-bin-"); err == nil {
 		defer removeAll(binDir) //nolint:errcheck // there is no test left to fail

@@ -4,6 +4,7 @@ package chaos
 
 import (
 	"bytes"
+	"flag"
 	"fmt"
 	"io/fs"
 	"os"
@@ -24,6 +25,9 @@ import (
 var sbx string
 
 func TestMain(m *testing.M) {
+	if flag.Parse(); testing.Short() {
+		return // every test here runs the real program
+	}
 	dir, err := os.MkdirTemp("", "sbx-chaos")
 	if err == nil {
 		sbx = filepath.Join(dir, "sbx")

@@ -33,6 +33,9 @@ func target(t *testing.T, backend object, noTraffic string) conformance.Target {
 }
 
 func TestConformance(t *testing.T) {
+	if testing.Short() {
+		t.Skip("runs the whole suite")
+	}
 	server := standIn(t, e2btest.Options{})
 	target := target(t, settingsFor(server), "the stand-in records network rules and enforces none")
 	target.Command = func() *exec.Cmd { return exec.Command(must(os.Executable())(t), serveForStandInWord) }

@@ -42,6 +42,9 @@ func TestConformanceConfined(t *testing.T) {
 }
 
 func TestConformanceUnconfined(t *testing.T) {
+	if testing.Short() {
+		t.Skip("runs the whole suite")
+	}
 	t.Parallel()
 	plain := target(t, unconfined)
 	plain.BackendSettings = must(sdk.EncodeSettings(map[string]bool{"unconfined": true}))(t)
@@ -51,6 +54,9 @@ func TestConformanceUnconfined(t *testing.T) {
 // TestAsOrdinaryUser repeats this package's tests, since root takes other paths
 // through the init stage and is not held up by any file's mode.
 func TestAsOrdinaryUser(t *testing.T) {
+	if testing.Short() {
+		t.Skip("starts sandboxes")
+	}
 	if os.Geteuid() != 0 || runtime.GOOS != "linux" {
 		t.Skip("needs root on Linux; any other user has just run these tests")
 	}

@@ -91,6 +91,9 @@ type machine struct {
 }
 
 func newMachine(t testing.TB) *machine {
+	if testing.Short() {
+		t.Skip("starts sandboxes")
+	}
 	dir := must(filepath.EvalSymlinks(t.TempDir()))(t)
 	check(t, os.Chmod(dir, 0o755))
 	check(t, os.Chmod(filepath.Dir(dir), 0o755))

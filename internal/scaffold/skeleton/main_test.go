@@ -19,6 +19,9 @@ func TestMain(m *testing.M) {
 }
 
 func TestConformance(t *testing.T) {
+	if testing.Short() {
+		t.Skip("runs the whole suite")
+	}
 	self, err := os.Executable()
 	if err != nil {
 		t.Fatal(err)
