@@ -103,6 +103,9 @@ type gated struct {
 }
 
 func planGated(t *testing.T, shown ...string) *gated {
+	if testing.Short() {
+		t.Skip("starts sandboxes")
+	}
 	g := &gated{t: t, home: t.TempDir(), mark: rand.Text(), ref: sdk.Ref{ID: strings.ToLower(rand.Text()), Owner: "tests"}, plugins: map[int]bool{}}
 	g.spec = sdk.Spec{
 		Settings: must(sdk.EncodeSettings(map[string][]string{"read_paths": append(shown, must(os.Executable())(t))}))(t),

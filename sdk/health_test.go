@@ -48,6 +48,9 @@ func (c *icyConn) Write(p []byte) (int, error) {
 }
 
 func TestGuestThatIsFrozenFailsCallsAndOneThatIsSlowDoesNot(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for seconds")
+	}
 	type call func(context.Context, Guest, *icyConn) error
 	stat := func(ctx context.Context, g Guest, _ *icyConn) error {
 		_, err := g.Stat(ctx, StatRequest{Path: "."})

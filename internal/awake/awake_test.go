@@ -26,6 +26,9 @@ func TestTimeoutEndsOnTime(t *testing.T) {
 }
 
 func TestSuspensionDoesNotCount(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for seconds")
+	}
 	const child = "SBX_TEST_SUSPENDED" // a shell would notice if its own child stopped
 	if os.Getenv(child) == "" {
 		cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")

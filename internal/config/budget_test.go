@@ -19,6 +19,9 @@ func doubling(first, twice string) string {
 }
 
 func TestBudget(t *testing.T) {
+	if testing.Short() {
+		t.Skip("evaluates millions of steps")
+	}
 	const (
 		steps, elements, text, number = "10,000,000 steps", "1,000,000 elements", "32 MiB", "exponent"
 
@@ -84,6 +87,9 @@ func TestBudget(t *testing.T) {
 }
 
 func TestBudgetLeavesRoomForLargeConfigurations(t *testing.T) {
+	if testing.Short() {
+		t.Skip("evaluates millions of steps")
+	}
 	const members = 10_000
 	names := make([]string, members)
 	for i := range names {

@@ -30,6 +30,9 @@ func gitFiles(t testing.TB, dir string) []string {
 }
 
 func TestIgnoreRulesAgreeWithGit(t *testing.T) {
+	if testing.Short() {
+		t.Skip("tries many cases on disk")
+	}
 	repo := fixture.Tree{}
 	for _, dir := range []string{"", "a/", "a/b/", "a/b/a/", "b/", "ab/c/", "sp ace/"} {
 		for _, name := range []string{"x", "x.log", "b.c", "Y1", "#h", "!n", "t ", "[x]", "{x,y}", "é", "-", `\`, "*"} {

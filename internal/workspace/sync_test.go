@@ -55,6 +55,9 @@ func randomTree(t *testing.T, random *rand.Rand, dir string, depth int) {
 }
 
 func TestSyncConvergesAfterAnyInterruptions(t *testing.T) {
+	if testing.Short() {
+		t.Skip("tries many cases on disk")
+	}
 	random := rand.New(rand.NewPCG(3, 4))
 	var hosts []string
 	for range 12 {

@@ -149,6 +149,9 @@ not JSON
 )
 
 func TestReadEvaluation(t *testing.T) {
+	if testing.Short() {
+		t.Skip("decodes megabytes")
+	}
 	var stdout, stderr strings.Builder
 	e, err := readEvaluation(iotest.OneByteReader(strings.NewReader(wholeStream)), &stdout, &stderr)
 	if err != nil {

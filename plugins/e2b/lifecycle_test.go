@@ -166,6 +166,9 @@ func TestCreateAdoptsALateCreate(t *testing.T) {
 }
 
 func TestCreateRemovesAnEvenLaterCreate(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for seconds")
+	}
 	a := newAccount(t, e2btest.Options{})
 	land := a.delayedCreate()
 	a.Inject(e2btest.RouteCreate, 1, func(w http.ResponseWriter, r *http.Request, next http.HandlerFunc) {

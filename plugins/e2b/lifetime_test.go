@@ -83,6 +83,9 @@ func TestUseNeverShortens(t *testing.T) {
 }
 
 func TestRunningCommandRenews(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for seconds")
+	}
 	a := newAccount(t, e2btest.Options{})
 	a.spec.Lifetime.KeepAlive = 10 * time.Second
 	a.record(a.create())

@@ -20,6 +20,9 @@ func allowing(allow string, deny ...string) sdk.Network {
 }
 
 func TestNetworkRulesChangeInPlace(t *testing.T) {
+	if testing.Short() {
+		t.Skip("makes dozens of updates")
+	}
 	a := newAccount(t, e2btest.Options{})
 	a.record(a.create())
 	wantEgress := func(want string) {

@@ -117,6 +117,9 @@ func (g *complexPull) recovered(t *testing.T) string {
 }
 
 func TestPullInterruptedAtEveryStep(t *testing.T) {
+	if testing.Short() {
+		t.Skip("tries many cases on disk")
+	}
 	var undone, finished int
 	for n, cut := 0, true; cut; n++ {
 		g := newComplexPull(t)
@@ -140,6 +143,9 @@ func TestPullInterruptedAtEveryStep(t *testing.T) {
 }
 
 func TestRecoveryInterruptedAtEveryStep(t *testing.T) {
+	if testing.Short() {
+		t.Skip("tries many cases on disk")
+	}
 	for n, cut := 0, true; cut; n++ {
 		g := newComplexPull(t)
 		same(t, g.pullUntil(t, afterLastMove()), true)
@@ -158,6 +164,9 @@ func TestRecoveryInterruptedAtEveryStep(t *testing.T) {
 }
 
 func TestEditsAfterAnInterruptedPullAreKept(t *testing.T) {
+	if testing.Short() {
+		t.Skip("tries many cases on disk")
+	}
 	for n, cut := 0, true; cut; n++ {
 		g := newComplexPull(t)
 		cut = g.pullUntil(t, atStep(n))

@@ -242,6 +242,9 @@ func TestOverwrittenSeesFoldersAndFilesChangePlaces(t *testing.T) {
 }
 
 func TestSavedWorkReproducesTheSandbox(t *testing.T) {
+	if testing.Short() {
+		t.Skip("tries many cases on disk")
+	}
 	for seed := range uint64(25) {
 		host := t.TempDir()
 		randomFiles(t, rand.New(rand.NewPCG(seed, 1)), host, 2)

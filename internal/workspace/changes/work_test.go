@@ -169,6 +169,9 @@ func randomFiles(t *testing.T, random *rand.Rand, dir string, depth int) {
 }
 
 func TestGitApplyAndPullBothReproduceTheSandbox(t *testing.T) {
+	if testing.Short() {
+		t.Skip("tries many cases on disk")
+	}
 	var patches strings.Builder
 	for seed := range uint64(25) {
 		repo, host := t.TempDir(), t.TempDir()

@@ -11,6 +11,9 @@ import (
 )
 
 func TestEngineThatAnswersPingsMayTakeItsTime(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for seconds")
+	}
 	t.Parallel()
 	var frozen atomic.Bool
 	pings := make(chan struct{})

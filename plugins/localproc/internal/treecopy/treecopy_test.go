@@ -124,6 +124,9 @@ func dig(t *testing.T, top string, depth int, create bool) {
 }
 
 func TestDeepTrees(t *testing.T) {
+	if testing.Short() {
+		t.Skip("makes thousands of folders")
+	}
 	const beyondAnyPath = 2100
 	from := t.TempDir()
 	dig(t, from, beyondAnyPath, true)
