@@ -20,12 +20,11 @@ import (
 )
 
 const (
-	nameRelay  = "relay"
-	nameCheck  = "check"
-	nameEmpty  = "empty"
-	nameCopy   = "copy"
-	nameRemove = "remove"
-	nameFlush  = "flush"
+	nameRelay = "relay"
+	nameCheck = "check"
+	nameEmpty = "empty"
+	nameCopy  = "copy"
+	nameFlush = "flush"
 )
 
 // RelayArgs starts a process that joins its standard input and output to the
@@ -52,9 +51,6 @@ func CopyArgs(copies []FolderCopy) []string {
 	return []string{self.ModeArg, nameCopy, string(encoded)}
 }
 
-// RemoveArgs starts a process that removes a path and all below it.
-func RemoveArgs(path string) []string { return []string{self.ModeArg, nameRemove, path} }
-
 // FlushArgs starts a process that ends once the file systems of two folders are on disk.
 func FlushArgs(one, other string) []string { return []string{self.ModeArg, nameFlush, one, other} }
 
@@ -69,8 +65,6 @@ func Run(args []string) error {
 		return empty(args[1])
 	case len(args) == 2 && args[0] == nameCopy:
 		return copyFolders(args[1])
-	case len(args) == 2 && args[0] == nameRemove:
-		return hostfs.RemoveTree(args[1])
 	case len(args) == 3 && args[0] == nameFlush:
 		return errors.Join(hostfs.FlushAll(args[1]), hostfs.FlushAll(args[2]))
 	case len(args) == 2 && args[0] == namePrepare:
