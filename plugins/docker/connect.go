@@ -18,7 +18,8 @@ import (
 // whether it is paused.
 const handshakeTimeout = 250 * time.Millisecond
 
-// relayTimeout is how long a running guest has to answer a new relay, including the relay's start.
+// relayTimeout is how long a running guest has to answer a new relay, including the
+// relay's start. After one such timeout, the next attempts give up sooner.
 const relayTimeout = 20 * time.Second
 
 func (b *backend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error) {
@@ -47,11 +48,14 @@ func (b *backend) guest(ctx context.Context, ref sdk.Ref) (sdk.Guest, error) {
 		}
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
-		new(sdk.HealthCheck).Watch(ctx, relayTimeout, cancel, sdk.ErrGuestFrozen)
+		stored, _ := b.health.LoadOrStore(startOf(details), new(sdk.HealthCheck))
+		health, _ := stored.(*sdk.HealthCheck)
+		health.Watch(ctx, relayTimeout, cancel, sdk.ErrGuestFrozen)
 		conn, err := e.relay(ctx, x.id, guestCommand(details))
 		if err != nil {
 			return relay.Relay{}, cmp.Or(context.Cause(ctx), err)
 		}
+		health.MarkAlive()
 		return conn.pooled()
 	})
 }

@@ -56,6 +56,7 @@ type backend struct {
 	relays      relay.Pool
 	fetches     singleflight.Group // pulls and builds
 	homes       sync.Map           // by image and user
+	health      sync.Map           // an *sdk.HealthCheck for each guest that is reached by a relay
 	guestSeen   atomic.Bool        // the engine has had the guest's volume
 	cannotShare atomic.Bool        // the engine does not see this machine's files
 }

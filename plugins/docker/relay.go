@@ -66,9 +66,9 @@ func awaitHandshake(ctx context.Context, stream types.HijackedResponse) (*relayC
 		return conn, nil
 	}
 	stream.Close()
-	var words sdk.Excerpt
-	_, _ = io.Copy(&words, conn) // ends when the copying above does
-	return nil, cmp.Or(ctx.Err(), sdk.Errorf(sdk.CodeDied, "the sandbox does not answer through the engine: %s", cmp.Or(words.String(), stderr.String(), "its relay ended")))
+	var stdout sdk.Excerpt
+	_, _ = io.Copy(&stdout, conn) // ends when the copying above does
+	return nil, cmp.Or(ctx.Err(), sdk.Errorf(sdk.CodeDied, "the sandbox does not answer through the engine: %s", cmp.Or(stdout.String(), stderr.String(), "its relay ended")))
 }
 
 func (c *relayConn) Close() error {

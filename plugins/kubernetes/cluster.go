@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -29,6 +30,7 @@ import (
 type cluster struct {
 	config    *rest.Config
 	namespace string
+	health    sync.Map // an *sdk.HealthCheck for each guest, by pod and container
 
 	core       rest.Interface
 	parameters runtime.ParameterCodec

@@ -15,7 +15,7 @@ func (b *backend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error)
 	return withServices{Guest: guest, backend: b, ref: ref}, nil
 }
 
-// guest asks the cluster nothing if the pool has a relay.
+// guest makes no call to the cluster if the pool has a relay.
 func (b *backend) guest(ctx context.Context, ref sdk.Ref) (sdk.Guest, error) {
 	return b.pooled(ctx, ref, func() (*relayClient, error) {
 		c, x, err := b.findRunning(ctx, ref)
@@ -32,7 +32,7 @@ func (b *backend) guestOf(ctx context.Context, c *cluster, x sandboxPod) (sdk.Gu
 
 // adopt puts a relay in the pool, unless the sandbox has one there already.
 func (b *backend) adopt(ctx context.Context, ref sdk.Ref, client *relayClient) (taken bool) {
-	_, _ = b.pooled(ctx, ref, func() (*relayClient, error) { // it fails only by not taking it
+	_, _ = b.pooled(ctx, ref, func() (*relayClient, error) { // taken reports the outcome
 		taken = true
 		return client, nil
 	})

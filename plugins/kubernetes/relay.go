@@ -47,6 +47,7 @@ func (c *relayConn) ExplainLoss(ctx context.Context, lost error) error {
 }
 
 // handshakeTimeout is longer than a relay's own wait for a guest that is still starting.
+// After one such timeout, the next attempts give up sooner.
 const handshakeTimeout = 40 * time.Second
 
 // relay returns once the guest has answered. The stream then outlives ctx.
@@ -60,14 +61,17 @@ func (c *cluster) relay(ctx context.Context, x sandboxPod, container string) (*r
 		close(r.ended)
 		_ = far.Close() // a pipe always closes
 	}()
-	ctx, giveUp := context.WithCancelCause(ctx)
-	defer giveUp(nil)
-	new(sdk.HealthCheck).Watch(ctx, handshakeTimeout, giveUp, sdk.ErrGuestFrozen)
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	stored, _ := c.health.LoadOrStore(string(x.UID)+"/"+container, new(sdk.HealthCheck))
+	health, _ := stored.(*sdk.HealthCheck)
+	health.Watch(ctx, handshakeTimeout, abort, sdk.ErrGuestFrozen)
 	defer context.AfterFunc(ctx, cancel)()
 	if _, err := r.Peek(); err != nil {
 		<-r.ended
 		return nil, cmp.Or(context.Cause(ctx), r.failure, sdk.Errorf(sdk.CodeDied, "the guest of pod %s does not answer", x.Name))
 	}
+	health.MarkAlive()
 	guest, err := sdk.DialGuest(r)
 	return &relayClient{guest, r}, err
 }
