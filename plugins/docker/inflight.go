@@ -15,14 +15,13 @@ import (
 // creating something with the same name either waits for an in-flight request, or makes
 // that request fail.
 
-// takeName creates a helper with the name, unless an earlier request takes it first, and
-// returns the container that has it. If the image is gone, that request has failed as
-// well, and there is none.
-func (h helper) takeName(ctx context.Context, e *engine, name string) (id string, err error) {
-	if id, err = h.create(ctx, e, name); errdefs.IsNotFound(err) {
-		return "", nil
+// takeName creates a helper with the name, unless an earlier request takes it first.
+// If the image is gone, that request has failed as well.
+func (h helper) takeName(ctx context.Context, e *engine, name string) error {
+	if _, err := h.create(ctx, e, name); !errdefs.IsNotFound(err) {
+		return e.Wrap(err, "waiting for an earlier request for %s", name)
 	}
-	return id, e.Wrap(err, "waiting for an earlier request for %s", name)
+	return nil
 }
 
 // awaitInFlight returns once no interrupted request can still make part of a sandbox.
@@ -50,7 +49,7 @@ func (e *engine) awaitInFlight(ctx context.Context, ref sdk.Ref) error {
 // takeNames takes every name that creating a generation uses.
 func (e *engine) takeNames(ctx context.Context, res reservation, generation int) error {
 	for _, name := range []string{res.helperName(), res.containerName(generation)} {
-		if _, err := (helper{reservation: res}).takeName(ctx, e, name); err != nil {
+		if err := (helper{reservation: res}).takeName(ctx, e, name); err != nil {
 			return err
 		}
 	}
@@ -67,7 +66,7 @@ func (e *engine) awaitInFlightServices(ctx context.Context, found parts) (awaite
 		if slices.ContainsFunc(found.services, func(x containerInfo) bool { return x.labels[labelService] == name }) {
 			continue
 		}
-		if _, err := (helper{reservation: *found.reservation}).takeName(ctx, e, found.reservation.serviceName(name)); err != nil {
+		if err := (helper{reservation: *found.reservation}).takeName(ctx, e, found.reservation.serviceName(name)); err != nil {
 			return false, err
 		}
 		awaited = true
@@ -97,6 +96,5 @@ func (e *engine) awaitInFlightSnapshot(ctx context.Context, s snapshot) error {
 	if err := e.removeSnapshotHelpers(ctx, helpers); err != nil {
 		return err
 	}
-	_, err = s.helper(s.image).takeName(ctx, e, s.saverName())
-	return err
+	return s.helper(s.image).takeName(ctx, e, s.saverName())
 }
