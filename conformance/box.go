@@ -22,7 +22,7 @@ type box struct {
 	dir  string // empty for the workspace
 }
 
-// nap is a short pause, in a shell whose sleep may take only whole seconds.
+// nap is a short pause that also works where sleep takes only whole seconds.
 const nap = "{ sleep 0.02 2>/dev/null || sleep 1; }"
 
 // forever prints "ready" and then waits to be ended.
@@ -98,10 +98,10 @@ func (b *box) start(req sdk.ExecRequest) *command {
 	return c
 }
 
-// startLong steps aside once a command runs, and no sooner, since its sandbox
-// may expire if the machine is too busy to start it.
+// startLong yields its slot once the command is running. Any earlier, and a busy machine
+// could let the sandbox expire before the command starts.
 func (b *box) startLong(req sdk.ExecRequest) *command {
-	req.Started = b.stepAside
+	req.Started = b.yield
 	return b.start(req)
 }
 
@@ -111,7 +111,7 @@ func (c *command) await(text string) *command {
 	return c
 }
 
-// ends demands an exit status, and returns the standard output.
+// ends requires an exit status, and returns the standard output.
 func (c *command) ends(code int, reason sdk.ExitReason) string {
 	result, err := c.wait()
 	c.ok(c.name, err)

@@ -20,7 +20,7 @@ func archiveChecks() []check {
 		{"archive/upload-replaces-and-merges", "Entries replace files and links, without writing through those, and merge into folders.", inShared(uploadReplacesAndMerges)},
 		{"archive/upload-into-read-only-folders", "An archive fills and refills folders that it makes read-only.", inShared(uploadReadOnly)},
 		{"archive/upload-cannot-leave", "An entry that leaves the folder by .., an absolute name, a link or a hard link is denied.", inShared(uploadCannotLeave)},
-		{"archive/cut-upload-fails", "An archive that ends early, even between entries, or that is no archive, is an error and leaves no part of a file.", inShared(cutUploadFails)},
+		{"archive/cut-upload-fails", "An archive that ends early, even between entries, or that is not an archive, is an error and leaves no partial file.", inShared(cutUploadFails)},
 		{"archive/download-of-a-folder", "Download gives one top-level entry, with modes and times, and follows no link inside.", inShared(downloadFolder)},
 		{"archive/download-of-a-file", "A downloaded file is one entry, named as the path's last element.", inShared(func(b *box) {
 			b.sh("mkdir dir; printf one >dir/file; chmod 600 dir/file")

@@ -21,7 +21,7 @@ func cacheChecks() []check {
 func (t *trial) newCacheKey() string {
 	key := newName()
 	t.cleanup(func(ctx context.Context) error {
-		return t.despiteCrash(ctx, func(p *plugin) error { return p.RemoveCache(ctx, sdk.RemoveCacheRequest{Key: key}) })
+		return t.withRestart(ctx, func(p *plugin) error { return p.RemoveCache(ctx, sdk.RemoveCacheRequest{Key: key}) })
 	})
 	return key
 }
@@ -89,7 +89,7 @@ func cacheIsWritableByItsUsers(t *trial) {
 	t.needCaches(req.Spec)
 	b := t.createWith(t.plugin, req)
 	users := []string{""}
-	// Root writes anywhere, and is the user of many a target.
+	// Root can write anywhere, and is the default user on many targets.
 	if t.host.Support(sdk.CapUser).Available {
 		users = append(users, "65534:65534")
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// capabilityChecks try capabilities whichever way the backend has answered.
-// Those that are not here are beside the other checks of their subject.
+// capabilityChecks try each capability, whether or not the backend declares it. The
+// others are with the rest of the checks on their subject.
 func capabilityChecks() []check {
 	const rule = " works if it is declared, and is refused as unsupported if not."
 	policy := func(capability sdk.Capability, ask func(*sdk.Policy)) check {
@@ -101,7 +101,7 @@ func (b *box) execBothWays(capability sdk.Capability, req sdk.ExecRequest, outpu
 func isUp(b *box) { b.wantOutput("echo up", "up") }
 
 // specBothWays tries a capability that a spec asks for.
-func (t *trial) specBothWays(capability sdk.Capability, ask ask, prove func(*box)) {
+func (t *trial) specBothWays(capability sdk.Capability, ask specOption, prove func(*box)) {
 	if t.host.Support(capability).Available {
 		prove(t.createFrom(t.accepted(capability, ask)))
 		return
@@ -115,7 +115,7 @@ func (t *trial) specBothWays(capability sdk.Capability, ask ask, prove func(*box
 
 // accepted tries each policy, since a backend may offer a capability at only
 // one level, or with only one kind of network.
-func (t *trial) accepted(capability sdk.Capability, ask ask) (spec sdk.Spec) {
+func (t *trial) accepted(capability sdk.Capability, ask specOption) (spec sdk.Spec) {
 	var refusal error
 	for _, policy := range t.policies() {
 		spec = sdk.Spec{Settings: t.spec.Settings, Policy: policy}
@@ -155,7 +155,7 @@ func serviceImageBothWays(b *box) {
 	}
 }
 
-// serviceIsolationIfDeclared has no refusal to look for, since no request asks for this.
+// serviceIsolationIfDeclared checks no refusal, since no request asks for this capability.
 func serviceIsolationIfDeclared(b *box) {
 	if !b.host.Support(sdk.CapServiceIsolation).Available {
 		return
@@ -180,7 +180,7 @@ func serviceIsolationIfDeclared(b *box) {
 	equal(b.trial, "the processes that a command sees", seen, "sees "+mark+"-command")
 }
 
-// killTreeBothWays has no refusal to look for, since no request asks for this.
+// killTreeBothWays checks no refusal, since no request asks for this capability.
 func killTreeBothWays(b *box) {
 	h := b.daemon()
 	h.script = strings.Replace(h.script, silenced, "", 1)

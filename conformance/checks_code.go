@@ -31,7 +31,7 @@ func codeChecks() []check {
 		})},
 		{"code/has-the-commands-environment", "A snippet gets variables, path entries and the secrets that it names, for that call only.", withInterpreter(snippetEnvironment)},
 		{"code/unknown-language", "A language that the interpreter lacks is unsupported.", withInterpreter(func(b *box) {
-			_, err := b.rt.(sdk.Interpreter).Interpret(b.ctx, sdk.InterpretRequest{Language: "unheard-of", Source: "1"})
+			_, err := as[sdk.Interpreter](b.trial, b.rt).Interpret(b.ctx, sdk.InterpretRequest{Language: "unheard-of", Source: "1"})
 			b.refused("Interpret", err, sdk.CodeUnsupported)
 		})},
 	}
@@ -45,7 +45,7 @@ type snippet struct {
 func (b *box) tryPython(req sdk.InterpretRequest) (s *snippet, err error) {
 	s = &snippet{}
 	req.Language, req.Stdout, req.Stderr = "python", &s.stdout, &s.stderr
-	s.Evaluation, err = b.rt.(sdk.Interpreter).Interpret(b.ctx, req)
+	s.Evaluation, err = as[sdk.Interpreter](b.trial, b.rt).Interpret(b.ctx, req)
 	return s, err
 }
 

@@ -24,7 +24,7 @@ func envChecks() []check {
 		{"secrets/only-when-asked", "A command gets the secrets that it names and no others, and its own variables override them.", inShared(secretsOnlyWhenAsked)},
 		{"secrets/are-replaced", "SetSecrets replaces all of a sandbox's secrets.", inShared(secretsAreReplaced)},
 		{"secrets/missing-runs-nothing", "A command that names a missing secret fails without starting or reading its input.", inShared(missingSecretRunsNothing)},
-		{"secrets/are-not-written-down", "A secret is in no file of the workspace or of the plugin's home.", inOwn(secretsAreNotWritten)},
+		{"secrets/are-not-written-down", "A secret is not written to any file of the workspace or of the plugin's home.", inOwn(secretsAreNotWritten)},
 	}
 }
 

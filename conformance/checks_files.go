@@ -14,7 +14,7 @@ import (
 
 func fileChecks() []check {
 	return []check{
-		{"files/round-trip", "What is written, be it empty or binary, is read back the same, and replaces the old content whole.", inShared(func(b *box) {
+		{"files/round-trip", "What is written, even if empty or binary, is read back the same, and replaces all the old content.", inShared(func(b *box) {
 			for _, content := range []string{everyByte(), "short\r\n", ""} {
 				b.write("made/on/demand", content)
 				b.wantContent("made/on/demand", content)
@@ -23,7 +23,7 @@ func fileChecks() []check {
 		{"files/50-mib", "A file of 50 MiB is written and read.", inShared(largeFile)},
 		{"files/commands-see-the-same", "Commands can read, change and remove what file calls make, and the reverse.", inShared(commandsSeeTheSame)},
 		{"files/write-sets-modes", "A write gives the mode asked for, or else keeps the file's, or else gives 0644.", inShared(writeSetsModes)},
-		{"files/cut-write-keeps-the-old", "A write that is cut off leaves the old file whole, and nothing beside it.", inShared(cutWriteKeepsOld)},
+		{"files/cut-write-keeps-the-old", "An interrupted write leaves the old file unchanged, and no temporary file.", inShared(cutWriteKeepsOld)},
 		{"files/stat", "Stat gives the name, kind, mode, size and modification time.", inShared(statDescribes)},
 		{"files/stat-of-links", "Stat describes a final link itself, unless asked to follow it.", inShared(statOfLinks)},
 		{"files/read-dir", "ReadDir describes every entry as Stat does, sorted by name.", inShared(readDirAgreesWithStat)},
@@ -35,14 +35,14 @@ func fileChecks() []check {
 			b.wantNames("a/b/c", "kept")
 		})},
 		{"files/move", "Move renames files, folders and links, making the new name's parents.", inShared(moveRenames)},
-		{"files/remove-single", "A plain Remove takes files and empty folders in order, and refuses a folder with contents.", inShared(removeSingle)},
-		{"files/remove-tree", "Removing a tree takes its contents, and links but not their targets.", inShared(removeTree)},
-		{"files/remove-deep-tree", "Removing a tree takes one of any depth.", inShared(func(b *box) {
+		{"files/remove-single", "A plain Remove deletes files and empty folders in order, and refuses a folder with contents.", inShared(removeSingle)},
+		{"files/remove-tree", "Removing a tree deletes its contents, and links but not their targets.", inShared(removeTree)},
+		{"files/remove-deep-tree", "Remove deletes a tree of any depth.", inShared(func(b *box) {
 			b.nest("tree")
 			b.ok("Remove", b.remove(sdk.RemoveTree, "tree"))
 			b.wantNames(".")
 		})},
-		{"files/deep-tree-is-destroyed", "Destroy takes a sandbox whose workspace holds a tree of any depth.", inOwn(func(b *box) {
+		{"files/deep-tree-is-destroyed", "Destroy removes a sandbox whose workspace holds a tree of any depth.", inOwn(func(b *box) {
 			b.nest("tree")
 			b.destroyNow()
 			b.wantGone(b.ref)
@@ -85,19 +85,18 @@ func cutAfter(r io.Reader) io.Reader {
 	return io.MultiReader(r, broken)
 }
 
-// cutSize is more than the stream can buffer, so writing has begun by the cut.
+// cutSize is more than the stream can buffer, so writing has begun when the input fails.
 const cutSize = 24 << 20
 
 func cutWriteKeepsOld(b *box) {
 	b.write("file", "old")
 	if b.rt.WriteFile(b.ctx, sdk.WriteRequest{Path: b.path("file"), Content: cutAfter(noise(cutSize))}) == nil {
-		b.failf("expected a write that was cut off to fail, got success")
+		b.failf("expected an interrupted write to fail, got success")
 	}
 	b.wantOnlyOldFile()
 }
 
-// wantOnlyOldFile allows for a cut call that returns before the plugin has
-// cleaned up, or has gone wrong.
+// wantOnlyOldFile polls, since an interrupted call may return before the plugin has cleaned up.
 func (b *box) wantOnlyOldFile() {
 	b.eventually("the partial file to be removed", func() bool { return len(b.names(".")) <= 1 })
 	b.sh("for i in 1 2 3 4 5; do " + nap + "; done")

@@ -13,17 +13,17 @@ import (
 func jobChecks() []check {
 	return []check{
 		{"job/replays-and-follows", "A job's two streams are replayed in order from any offset and then followed, and a reader that leaves does not end it.", inShared(jobReplaysAndFollows)},
-		{"job/is-like-a-command", "A job has its folder, variables and secrets, which are not written down, and is refused as a command is.", inOwn(jobIsLikeACommand)},
+		{"job/is-like-a-command", "A job has its folder, variables and secrets, which are not written to disk, and is refused as a command is.", inOwn(jobIsLikeACommand)},
 		{"job/runs-as-a-user", "A job runs as the user that was asked for, and can be read and killed.", inShared(jobRunsAsAUser)},
 		{"job/ends-with-its-process", "A job ends with its own process, with all of its output, while a background child lives on.", inShared(jobEndsWithItsProcess)},
 		{"job/gets-signals", "Each signal reaches a job.", inShared(jobGetsSignals)},
 		{"job/kill-takes-the-tree", "KILL ends all that a job started, a daemon included, and no other job.", inShared(jobKillTakesTheTree)},
 		{"job/has-limits", "A timeout and an output limit each end a job and its children, and are given as the reason.", inShared(jobHasLimits)},
 		{"job/journal-is-bounded", "A journal drops old output, says how much, and keeps the offsets of the rest.", inOwn(jobJournalIsBounded)},
-		{"job/old-ones-are-forgotten", "The journals of jobs that ended long ago are removed, and never that of one that runs.", inOwn(oldJobsAreForgotten)},
+		{"job/old-ones-are-forgotten", "The journals of jobs that ended long ago are removed, and never that of a running job.", inOwn(oldJobsAreForgotten)},
 		{"job/outlives-its-plugin", "After the plugin is killed, a new process follows the job and gets its exit status.", inShared(jobOutlivesItsPlugin)},
 		{"job/outlives-a-restart", "After Stop and Start a finished job has its output and status, and one that was running is lost.", inOwn(jobOutlivesARestart, sdk.CapStop)},
-		{"job/is-use", "A sandbox with a keep_alive lives while a job runs and is followed.", jobIsUse},
+		{"job/is-use", "A sandbox with a keep_alive lives while a job runs and is followed.", jobPausesKeepAlive},
 	}
 }
 
@@ -133,7 +133,7 @@ func jobHasLimits(b *box) {
 	h := b.children()
 	slow := shell(h.script + forever)
 	slow.Timeout = time.Second
-	b.stepAside()
+	b.yield()
 	b.detach(sdk.JobRequest{Process: slow}).ends(124, sdk.ExitTimeout)
 	loud := b.detach(sdk.JobRequest{Process: shell(h.script + untilFile("go") + "yes"), OutputLimit: 1001})
 	h.wantAlive()
@@ -181,12 +181,12 @@ func oldJobsAreForgotten(b *box) {
 }
 
 func jobOutlivesItsPlugin(b *box) {
-	doomed := b.launchAnother()
-	j := b.reconnect(doomed).detachScript("echo before; " + untilFile("go") + "echo after; exit 3")
+	victim := b.launchAnother()
+	j := b.reconnect(victim).detachScript("echo before; " + untilFile("go") + "echo after; exit 3")
 	var seen output
 	cut := j.reading(b.ctx, 0, true, &seen)
 	b.eventually("the job's first line", func() bool { return seen.String() == "before\n" })
-	doomed.kill()
+	victim.kill()
 	if l, err := cut(); err == nil {
 		b.failf("expected an error from a ReadJob whose plugin was killed, got the status %s", l.Status)
 	}
@@ -210,10 +210,10 @@ func jobOutlivesARestart(b *box) {
 	equal(b.trial, "the lost job", string(l.Status)+" "+l.text, "lost ready\n")
 }
 
-func jobIsUse(t *trial) {
+func jobPausesKeepAlive(t *trial) {
 	b := t.createLasting(sdk.Lifetime{KeepAlive: briefly})
 	j := b.detachScript("sleep 7; echo done")
-	t.stepAside()
+	t.yield()
 	equal(t, "the output", j.ends(0, sdk.ExitNormal), "done\n")
 	b.sh("true")
 }

@@ -16,16 +16,16 @@ func lifecycleChecks() []check {
 	return []check{
 		{"lifecycle/create-is-ready", "Create returns a running sandbox with an empty workspace, in which a command runs at once.", inOwn(createIsReady)},
 		{"lifecycle/create-is-idempotent", "Repeating Create returns the same sandbox, with its files.", inOwn(createIsIdempotent)},
-		{"lifecycle/reports-agree", "Create, Inspect and List describe a sandbox alike.", inOwn(reportsAgree)},
+		{"lifecycle/reports-agree", "Create, Inspect and List describe a sandbox the same way.", inOwn(reportsAgree)},
 		{"lifecycle/host-path-is-the-workspace", "A sandbox's host path, if it has one, holds its workspace.", inShared(hostPathIsTheWorkspace)},
 		{"lifecycle/concurrent-creates", "Sandboxes made at once under one name are all separate.", concurrentCreates},
 		{"lifecycle/racing-creates-make-one", "Creates of one id from two processes at once give one sandbox.", racingCreates},
-		{"lifecycle/any-name-will-do", "A sandbox's name for people may be any text.", anyNameWillDo},
+		{"lifecycle/any-name-will-do", "A sandbox's display name may be any text.", anyNameWillDo},
 		{"lifecycle/longest-and-shortest-ids", "Ids and owners of 1 to 63 characters work, and an id is not matched by its prefix.", extremeIDs},
 		{"lifecycle/invalid-ids-are-refused", "An id or owner that is not lower-case letters, digits and inner hyphens is invalid.", invalidIDs},
 		{"lifecycle/backend-id-is-a-hint", "A sandbox is found by its id when the backend id is empty or stale.", backendIDIsAHint},
-		{"lifecycle/unknown-sandbox", "A sandbox that never existed is not found, is dead to commands, and can be destroyed.", unknownSandbox},
-		{"lifecycle/destroy-removes-everything", "After Destroy a sandbox is not found, not listed, dead to commands, and gone from the host.", inOwn(destroyRemovesEverything)},
+		{"lifecycle/unknown-sandbox", "A sandbox that never existed is not found, fails commands as died, and can be destroyed.", unknownSandbox},
+		{"lifecycle/destroy-removes-everything", "After Destroy a sandbox is not found, not listed and gone from the host, and commands fail as died.", inOwn(destroyRemovesEverything)},
 		{"lifecycle/destroy-is-idempotent", "Destroy succeeds when repeated, also at the same moment.", inOwn(destroyIsIdempotent)},
 		{"lifecycle/destroy-ends-commands", "A command whose sandbox is destroyed fails as died, never with an exit status.", inOwn(destroyEndsCommands)},
 		{"lifecycle/id-is-reusable", "A sandbox made under a destroyed one's id has none of its files or secrets.", inOwn(idIsReusable)},
@@ -240,7 +240,7 @@ func closeLeavesItRunning(b *box) {
 	beats.wantAlive()
 }
 
-// startWait calls Wait, and demands that it blocks while commands run.
+// startWait calls Wait, and requires that it blocks while commands run.
 func (b *box) startWait() func() (sdk.Sandbox, error) {
 	returned := make(chan error, 1)
 	wait := async(b.trial, "Wait", func() (sdk.Sandbox, error) {

@@ -53,7 +53,7 @@ func endsAtTTL(t *trial) {
 	b.awaitExpiry()
 	control.sh("true")
 
-	// Whatever a backend offers for collection, it is never a live sandbox.
+	// Collect must never return a live sandbox.
 	garbage, err := t.plugin.Collect(t.ctx, sdk.CollectRequest{Owner: t.newRef().Owner + "-other", Grace: time.Hour, DryRun: true})
 	t.ok("Collect", err)
 	if slices.ContainsFunc(garbage.Sandboxes, func(ref sdk.Ref) bool { return ref.ID == control.ref.ID }) {

@@ -20,7 +20,7 @@ func ownerChecks() []check {
 			wait := async(t, "Wait", func() (sdk.Sandbox, error) { return t.plugin.Wait(t.ctx, ref) })
 			t.refused("Wait", errorOf(wait()), sdk.CodeNotFound)
 		})},
-		{"owner/others-are-out-of-reach", "Another owner's sandbox is dead to commands and file calls.", asStranger((*trial).wantDead)},
+		{"owner/others-are-out-of-reach", "Commands and file calls in another owner's sandbox fail as died.", asStranger((*trial).wantDead)},
 		{"owner/stop-is-refused", "Stop and Start do not find another owner's sandbox.", asStranger(func(t *trial, ref sdk.Ref) {
 			t.need(sdk.CapStop)
 			t.refused("Stop", errorOf(t.plugin.Stop(t.ctx, ref)), sdk.CodeNotFound)
@@ -35,8 +35,8 @@ func ownerChecks() []check {
 	}
 }
 
-// asStranger runs a check with a sandbox's ids and another owner. The sandbox
-// must work for its own before and after.
+// asStranger runs a check with a sandbox's ids and another owner. The sandbox must work
+// for its real owner before and after.
 func asStranger(run func(*trial, sdk.Ref)) func(*trial) {
 	return inOwn(func(b *box) {
 		b.write("kept", "yes")

@@ -20,7 +20,7 @@ func pluginChecks() []check {
 		{"plugin/scope-is-stable", "Every process of the plugin reports the same, non-empty scope.", scopeIsStable},
 		{"plugin/probe-is-complete", "The default level is available, and every unavailable capability has a reason.", probeIsComplete},
 		{"plugin/review-changes-nothing", "Review accepts a spec that Create would, and leaves a sandbox as it was.", reviewChangesNothing},
-		{"plugin/second-review-is-quiet", "Reviewing the spec that a sandbox has gives the same spelling, the same fingerprints and no impact.", secondReviewIsQuiet},
+		{"plugin/second-review-is-quiet", "Reviewing the spec that a sandbox has gives the same settings, the same fingerprints and no impact.", secondReviewIsQuiet},
 		{"plugin/exits-with-its-host", "The plugin exits within 5 seconds of its standard input closing, as it does when its host dies.", exitsWithItsHost},
 	}
 }
@@ -94,8 +94,8 @@ func secondReviewIsQuiet(t *trial) {
 	}
 }
 
-// exitsWithItsHost stands in for a host, and then does what the kernel does
-// when one is killed: it closes the pipes and sends nothing.
+// exitsWithItsHost acts as a host, and then does what the kernel does when a host is
+// killed: it closes the pipes and sends nothing.
 func exitsWithItsHost(t *trial) {
 	const limit = 5 * time.Second
 	socketDir, err := os.MkdirTemp("/tmp", "sbx-") // TMPDIR may be too long for a socket

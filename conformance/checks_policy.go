@@ -8,26 +8,26 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// An ask is the part of a spec that a check is about.
-type ask func(*sdk.Spec)
+// A specOption sets the part of a spec that a check is about.
+type specOption func(*sdk.Spec)
 
-func level(l sdk.Level) ask { return func(s *sdk.Spec) { s.Policy.Level = l } }
+func level(l sdk.Level) specOption { return func(s *sdk.Spec) { s.Policy.Level = l } }
 
-func network(mode sdk.NetworkMode) ask {
+func network(mode sdk.NetworkMode) specOption {
 	return func(s *sdk.Spec) { s.Policy.Network = sdk.Network{Mode: mode} }
 }
 
-func allowing(allow []string, deny ...string) ask {
+func allowing(allow []string, deny ...string) specOption {
 	return func(s *sdk.Spec) {
 		s.Policy.Network = sdk.Network{Mode: sdk.NetworkAllowlist, Allow: allow, Deny: deny}
 	}
 }
 
-func limited(l sdk.Limits) ask { return func(s *sdk.Spec) { s.Policy.Limits = l } }
+func limited(l sdk.Limits) specOption { return func(s *sdk.Spec) { s.Policy.Limits = l } }
 
-// specs returns a spec for each ask, alike in all else. It skips the check if
-// the backend declines what one of them needs.
-func (t *trial) specs(asks ...ask) []sdk.Spec {
+// specs returns a spec for each option, alike in all else. It skips the check if the
+// backend lacks a capability that one of them needs.
+func (t *trial) specs(asks ...specOption) []sdk.Spec {
 	for _, ask := range asks {
 		spec := t.spec
 		ask(&spec)
@@ -62,10 +62,10 @@ func (t *trial) createFrom(spec sdk.Spec) *box {
 	return t.createWith(t.plugin, req)
 }
 
-func (t *trial) createUnder(a ask) *box { return t.createFrom(t.specs(a)[0]) }
+func (t *trial) createUnder(a specOption) *box { return t.createFrom(t.specs(a)[0]) }
 
-// always proves something of a sandbox now, and again after a stop and a start
-// by another process, which has only what was written down to go by.
+// always runs prove now, and again after a stop and a start by another process, which
+// knows only what the backend has stored.
 func (b *box) always(prove func(*box)) {
 	prove(b)
 	if b.host.Support(sdk.CapStop).Available {

@@ -99,7 +99,7 @@ func (b *box) wantWritable(dir string) {
 	}
 }
 
-// wantUnwritable proves something only after wantWritable of another folder.
+// wantUnwritable is meaningful only after wantWritable has passed on another folder.
 func (b *box) wantUnwritable(dir string) {
 	for _, w := range b.writes() {
 		name := path.Join(dir, newName())
@@ -128,7 +128,7 @@ func (b *box) wantChangeable(name string) {
 	}
 }
 
-// wantFixed demands that neither a process nor a file call can change a file.
+// wantFixed requires that neither a process nor a file call can change a file.
 func (b *box) wantFixed(name string) {
 	for _, script := range changes(name) {
 		b.wantFailure(script)

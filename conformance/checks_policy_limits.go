@@ -53,8 +53,8 @@ func enforces(t *trial, limits sdk.Limits, limit sdk.Capability, modest, greedy 
 	})
 }
 
-// limitsCPU has the kernel count out one second of processor time. Its bound
-// is from below, so a busy machine cannot make it fail.
+// limitsCPU runs a command for one second of processor time. It sets only a lower bound
+// on the elapsed time, so a busy machine cannot make it fail.
 func limitsCPU(t *trial) {
 	const cores, atLeast = 0.4, 1500 * time.Millisecond // 2.5 s, less a wide margin
 	t.createUnder(limited(sdk.Limits{CPU: cores})).always(func(b *box) {

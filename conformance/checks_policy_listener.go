@@ -14,8 +14,8 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// listener is a server of this check's own. It keeps all that reaches it, so a
-// sandbox's word that it got nowhere is never taken.
+// listener is a server that a check runs. It records everything that reaches it, so the
+// check need not trust a sandbox's report that it failed to connect.
 type listener struct {
 	tcp, udp netip.AddrPort
 	heard    output
@@ -43,8 +43,8 @@ func (t *trial) listen(addr netip.Addr) *listener {
 	context.AfterFunc(t.ctx, func() { _ = udp.Close() })
 
 	l := &listener{
-		tcp: netip.AddrPortFrom(addr, tcp.Addr().(*net.TCPAddr).AddrPort().Port()),
-		udp: netip.AddrPortFrom(addr, udp.LocalAddr().(*net.UDPAddr).AddrPort().Port()),
+		tcp: netip.AddrPortFrom(addr, as[*net.TCPAddr](t, tcp.Addr()).AddrPort().Port()),
+		udp: netip.AddrPortFrom(addr, as[*net.UDPAddr](t, udp.LocalAddr()).AddrPort().Port()),
 	}
 	serving.Go(func() {
 		for conn, err := tcp.Accept(); err == nil; conn, err = tcp.Accept() {
@@ -147,7 +147,7 @@ func sending(to netip.AddrPort, text string) sdk.ExecRequest {
 
 func get(url string) string { return "GET " + url + " HTTP/1.0\r\n\r\n" }
 
-// wantDirect demands that TCP and UDP reach a listener with no proxy.
+// wantDirect requires that TCP and UDP reach a listener with no proxy.
 func (b *box) wantDirect(l *listener) {
 	token := newName()
 	if answer := b.try(sending(l.tcp, get("/"+token))); !strings.Contains(answer, served) || !l.hasHeard(token) {
@@ -160,8 +160,8 @@ func (b *box) wantDirect(l *listener) {
 	})
 }
 
-// wantNoRoute demands that neither reaches it. The control, whose network is
-// open, goes last: once it has been heard, an earlier datagram would have been.
+// wantNoRoute requires that neither reaches it. The control sandbox, whose network is
+// open, sends last: once its datagram has arrived, an earlier one would have too.
 func (b *box) wantNoRoute(l *listener, control *box) {
 	overTCP, overUDP := newName(), newName()
 	b.try(sending(l.tcp, get("/"+overTCP)))

@@ -40,7 +40,7 @@ func (t *trial) project(files ...string) project {
 
 func (p project) path(name string) string { return filepath.Join(p.dir, name) }
 
-func (p project) mounted(guards ...sdk.Guard) ask {
+func (p project) mounted(guards ...sdk.Guard) specOption {
 	return func(s *sdk.Spec) { s.Mount = &sdk.Mount{Source: p.dir, Guards: guards} }
 }
 
@@ -63,11 +63,11 @@ func (p project) stat(name string) fs.FileInfo {
 	return info
 }
 
-func (p project) owner(name string) uint32 { return p.stat(name).Sys().(*syscall.Stat_t).Uid }
+func (p project) owner(name string) uint32 { return as[*syscall.Stat_t](p.t, p.stat(name).Sys()).Uid }
 
 func mountIsShared(t *trial) {
 	p := t.project("given")
-	if os.Geteuid() == 0 { // or root's files would pass for the owner's
+	if os.Geteuid() == 0 { // otherwise files written by root would look like the owner's
 		const someone = 4242
 		t.ok("giving the folder away", os.Chown(p.dir, someone, someone))
 		t.ok("giving a file away", os.Chown(p.path("given"), someone, someone))

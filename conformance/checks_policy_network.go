@@ -40,14 +40,14 @@ func allowlistChecks() []check {
 		{"allowlist/deny-wins", "A deny rule stops what an allow rule lists, also behind a name.", denyWins},
 		{"allowlist/guards-private-addresses", "A name that resolves to a loopback address passes only if the address is listed too.", guardsPrivateAddresses},
 		{"allowlist/refuses-another-host", "A request whose Host differs from its target is refused.", refusesAnotherHost},
-		{"allowlist/refuses-bad-rules", "A rule that makes no sense is refused as invalid.", refusesBadRules},
+		{"allowlist/refuses-bad-rules", "A malformed rule is refused as invalid.", refusesBadRules},
 		{"allowlist/lists-refusals", "Refusals are listed, newest last, with the rule to add, and only to the owner.", listsRefusals},
-		{"allowlist/updates-in-place", "New rules hold once Update returns, cut what the old ones let through, and disturb no process.", updatesInPlace},
-		{"allowlist/carries-despite-a-silent-server", "Hundreds of requests that were abandoned to a server that never answers keep nobody from another.", carriesDespiteASilentServer},
+		{"allowlist/updates-in-place", "New rules apply once Update returns, close the connections that only the old ones allowed, and disturb no process.", updatesInPlace},
+		{"allowlist/carries-despite-a-silent-server", "Hundreds of abandoned requests to a server that never answers do not block requests to another server.", carriesDespiteASilentServer},
 	}
 }
 
-func noRoute(t *trial, l *listener, closed ask) {
+func noRoute(t *trial, l *listener, closed specOption) {
 	specs := t.specs(closed, network(sdk.NetworkOpen))
 	control := t.createFrom(specs[1])
 	t.createFrom(specs[0]).always(func(b *box) { b.wantNoRoute(l, control) })
@@ -122,7 +122,7 @@ func carriesDespiteASilentServer(t *trial) {
 	b := t.createUnder(allowing([]string{silent.tcp.String(), sound.tcp.String()}))
 	proxy := b.proxy()
 	for range requests {
-		// A request that is turned away holds nothing up.
+		// A request that is rejected blocks nothing.
 		if conn, err := b.rt.Dial(t.ctx, sdk.DialRequest{Port: proxy.Port()}); err == nil {
 			_, _ = io.WriteString(conn, get("http://"+silent.tcp.String()+"/silence"))
 			_, _ = conn.CloseWrite(), conn.Close()
@@ -221,7 +221,7 @@ func updatesInPlace(t *trial) {
 	held := b.start(sending(b.proxy(), throughProxy(first.tcp.String(), "/hold")[1])).await(served)
 
 	b = b.update(specs[2])
-	_, _ = held.wait() // it must end, and how is the client's affair
+	_, _ = held.wait() // it must end, with any status
 	if beats.box = b; slices.Max(impacts) == sdk.ImpactNone {
 		beats.wantAlive()
 	}

@@ -21,7 +21,7 @@ func sealChecks() []check {
 }
 
 // beforeSealing makes a sandbox with a file, and returns the spec to seal it with.
-func (t *trial) beforeSealing(from, to ask) (*box, sdk.Spec) {
+func (t *trial) beforeSealing(from, to specOption) (*box, sdk.Spec) {
 	specs := t.specs(from, to)
 	t.inPlace(specs[0], specs[1])
 	b := t.createFrom(specs[0])

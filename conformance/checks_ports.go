@@ -17,18 +17,19 @@ import (
 func portChecks() []check {
 	return []check{
 		{"capability/forward", "Dial carries both ways past a half-close if it is declared, and is refused as unsupported if not.", inShared(dialsBothWays)},
-		{"port/lasts-as-its-sandbox", "Even with no network, a port leads in from one address through stops and updates, until Destroy.", portLasts},
-		{"port/refuses-a-taken-one", "A host port that something else has is refused as invalid, and nothing changes.", refusesTakenPort},
+		{"port/lasts-as-its-sandbox", "Even with no network, a port is reachable at the same address through stops and updates, until Destroy.", portLasts},
+		{"port/refuses-a-taken-one", "A host port that is in use is refused as invalid, and nothing changes.", refusesTakenPort},
 		{"port/keeps-its-number", "With an open network, a port can have the same number on the host.", portKeepsNumber},
 		{"link/reaches-one-port", "A link reaches its port and no other, of the same owner only, and follows an update.", linkReachesOnePort},
 	}
 }
 
-func exposing(mode sdk.NetworkMode, ports ...sdk.Port) ask {
+func exposing(mode sdk.NetworkMode, ports ...sdk.Port) specOption {
 	return func(s *sdk.Spec) { s.Policy.Network, s.Ports = sdk.Network{Mode: mode}, ports }
 }
 
-// tightest is the network under which a port or a link has the most to prove.
+// tightest is the most restrictive network that the backend has, which tests a port or a
+// link hardest.
 func (t *trial) tightest() sdk.NetworkMode {
 	if t.host.Support(sdk.CapNetworkNone).Available {
 		return sdk.NetworkNone

@@ -70,7 +70,7 @@ func deathBySignal(b *box) {
 	b.start(shell("kill -KILL $$")).ends(128+9, sdk.ExitSignal)
 }
 
-// stubborn starts the heartbeats, and then waits deaf to TERM.
+// stubborn starts the heartbeats, and then waits, ignoring TERM.
 func (h heartbeats) stubborn() sdk.ExecRequest { return shell("trap '' TERM; " + h.script + forever) }
 
 func endByKill(h heartbeats) {
@@ -84,7 +84,7 @@ func endByKill(h heartbeats) {
 func endByTimeout(h heartbeats) {
 	// The timeout must be long enough for every heartbeat to be seen alive.
 	req := h.stubborn()
-	for req.Timeout = 250 * time.Millisecond; req.Timeout < patience/2; req.Timeout *= 2 {
+	for req.Timeout = 250 * time.Millisecond; req.Timeout < waitLimit/2; req.Timeout *= 2 {
 		h.startLong(req).ends(124, sdk.ExitTimeout)
 		h.wantStill()
 		if slices.Min(h.counts()) > 1 {

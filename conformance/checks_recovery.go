@@ -22,10 +22,10 @@ func recoveryChecks() []check {
 				t.wantListed(sdk.StatusRunning, ref)
 			})
 		}},
-		{"recovery/killed-create-is-destroyed", "An unsettled Destroy leaves nothing of a Create whose plugin was killed.", func(t *trial) {
+		{"recovery/killed-create-is-destroyed", "Destroy with Unsettled leaves nothing of a Create whose plugin was killed.", func(t *trial) {
 			interruptCreates(t, killPlugin, func(sdk.Ref) {})
 		}},
-		{"recovery/cancelled-create-is-destroyed", "An unsettled Destroy leaves nothing of a Create that was cancelled.", func(t *trial) {
+		{"recovery/cancelled-create-is-destroyed", "Destroy with Unsettled leaves nothing of a Create that was cancelled.", func(t *trial) {
 			interruptCreates(t, func(_ *plugin, cancel context.CancelFunc) { cancel() }, func(sdk.Ref) {})
 		}},
 		{"recovery/killed-destroy-converges", "Repeating a Destroy whose plugin was killed leaves nothing, and frees the id.", inOwn(killedDestroyConverges)},
@@ -60,9 +60,9 @@ func resumes(t *trial, end func(*plugin)) {
 }
 
 func cutStreamIsNoSuccess(b *box) {
-	doomed := b.launchAnother()
-	c := b.reconnect(doomed).start(shell(forever)).await("ready")
-	doomed.kill()
+	victim := b.launchAnother()
+	c := b.reconnect(victim).start(shell(forever)).await("ready")
+	victim.kill()
 	if result, err := c.wait(); err == nil {
 		b.failf("expected an error, got the status %d", result.ExitCode)
 	}
@@ -76,10 +76,10 @@ func killedDestroyConverges(b *box) {
 
 	b = b.createWith(b.plugin, b.createRequest(b.ref))
 	b.write("old", "")
-	doomed := b.launchAnother()
-	b.ok("Probe", errorOf(doomed.Probe(b.ctx)))
-	timer := time.AfterFunc(took/2, doomed.kill)
-	_ = doomed.Destroy(b.ctx, sdk.DestroyRequest{Ref: b.ref}) // it may have won the race
+	victim := b.launchAnother()
+	b.ok("Probe", errorOf(victim.Probe(b.ctx)))
+	timer := time.AfterFunc(took/2, victim.kill)
+	_ = victim.Destroy(b.ctx, sdk.DestroyRequest{Ref: b.ref}) // it may have won the race
 	timer.Stop()
 
 	b.ref.BackendID = ""
@@ -88,15 +88,15 @@ func killedDestroyConverges(b *box) {
 	b.createWith(b.plugin, b.createRequest(b.ref)).wantNames(".")
 }
 
-// interruptCreates cuts creates off at several points of the time that a whole
-// one takes. Wherever the cut falls, mend and then a Destroy must succeed.
-func interruptCreates(t *trial, interrupt func(*plugin, context.CancelFunc), mend func(sdk.Ref)) {
+// interruptCreates interrupts a Create at several points of its usual duration. After
+// each, retry and then a Destroy must succeed.
+func interruptCreates(t *trial, interrupt func(*plugin, context.CancelFunc), retry func(sdk.Ref)) {
 	t.shared() // keeps one-time work, such as a pull, out of the measurement
 	began := time.Now()
 	whole := t.create()
 	took := time.Since(began)
 	whole.destroyNow()
-	t.stepAside() // a backend may have to wait out a request that was cut off
+	t.yield() // a backend may have to wait for an interrupted request
 
 	for _, after := range []time.Duration{took / 8, took / 3, took * 3 / 4} {
 		ref, p := t.newRef(), t.launchAnother()
@@ -107,11 +107,11 @@ func interruptCreates(t *trial, interrupt func(*plugin, context.CancelFunc), men
 		timer.Stop()
 		cancel()
 
-		mend(ref)
+		retry(ref)
 		t.ok("the unsettled Destroy", t.plugin.Destroy(t.ctx, sdk.DestroyRequest{Ref: ref, Unsettled: true}))
 		p.client.Close()
 		t.wantGone(ref)
 	}
-	// A request that outlived its sender has had the later rounds to land.
+	// A request that outlived its sender has had the later rounds in which to finish.
 	t.wantListed(sdk.StatusRunning)
 }

@@ -5,7 +5,7 @@ import "github.com/sbx-provisioner/sbx/sdk"
 func restartChecks() []check {
 	return []check{
 		{"stop/keeps-files", "A sandbox that is stopped, and started by another process, has its files and its workspace path.", inOwn(stopKeepsFiles, sdk.CapStop)},
-		{"stop/is-reported", "A stopped sandbox is inspected and listed as stopped, is dead to commands, and is woken by none of that.", inOwn(stopIsReported, sdk.CapStop)},
+		{"stop/is-reported", "A stopped sandbox is inspected and listed as stopped, fails commands as died, and is not started by any of those calls.", inOwn(stopIsReported, sdk.CapStop)},
 		{"stop/ends-processes", "Stop ends every process, and a running command fails as died.", inOwn(stopEndsProcesses, sdk.CapStop)},
 		{"stop/is-idempotent", "Stop and Start succeed and disturb nothing when there is nothing to do.", inOwn(stopIsIdempotent, sdk.CapStop)},
 		{"stop/forgets-secrets", "A sandbox that restarts has no secrets.", inOwn(stopForgetsSecrets, sdk.CapStop)},
@@ -24,7 +24,7 @@ func (b *box) stop() {
 	equal(b.trial, "the status after Stop", info.Status, sdk.StatusStopped)
 }
 
-// resumed demands that a call left the sandbox running, and connects anew.
+// resumed requires that a call left the sandbox running, and connects anew.
 func (b *box) resumed(call string, info sdk.Sandbox, err error) *box {
 	b.ok(call, err)
 	equal(b.trial, "the id after "+call, info.ID, b.ref.ID)
@@ -108,8 +108,8 @@ func stopEndsWait(b *box) {
 	}
 }
 
-// change finds a spec that the backend says it can reach in place. Failing
-// another policy, that is the present one.
+// change finds a spec that the backend says it can update to in place. If no other
+// policy qualifies, that is the current spec.
 func (b *box) change() (sdk.Spec, sdk.Impact) {
 	for _, policy := range append(b.policies()[1:], b.spec.Policy) {
 		spec := sdk.Spec{Settings: b.spec.Settings, Policy: policy}

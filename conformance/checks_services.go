@@ -18,8 +18,8 @@ func serviceChecks() []check {
 		{"service/reports-its-end", "A service runs in the workspace with its variables and secrets, and its exit code and last output are reported; a missing program gives 127.", inOwn(serviceReportsItsEnd, sdk.CapServices)},
 		{"service/changes-alone", "Replacing a service or killing a command leaves other services running, and KillAll ends them.", inOwn(serviceChangesAlone, sdk.CapServices)},
 		{"service/stop-takes-the-tree", "StopService sends TERM first, and leaves nothing that the service started.", inOwn(serviceStopTakesTheTree, sdk.CapServices)},
-		{"service/keeps-its-data", "A service's private data outlasts a restart of the sandbox, which starts no service, and goes with Remove.", inOwn(serviceKeepsItsData, sdk.CapServices, sdk.CapStop)},
-		{"service/is-no-use", "Neither a running service nor asking about it puts off the end of keep_alive.", serviceIsNoUse},
+		{"service/keeps-its-data", "A service's private data survives a restart of the sandbox, which starts no service, and goes with Remove.", inOwn(serviceKeepsItsData, sdk.CapServices, sdk.CapStop)},
+		{"service/is-no-use", "Neither a running service nor the Services call resets keep_alive.", serviceDoesNotResetKeepAlive},
 	}
 }
 
@@ -60,7 +60,7 @@ func (b *box) awaitServiceReady(name string) {
 	b.awaitService(name, "to print ready", func(s sdk.ServiceStatus) bool { return strings.Contains(s.Output, "ready") })
 }
 
-// runService demands that a service ends by itself with a code, and returns its output.
+// runService requires that a service ends by itself with a code, and returns its output.
 func (b *box) runService(name string, process sdk.ExecRequest, code int) string {
 	b.startService(name, "1", process)
 	status := b.awaitService(name, "to exit", func(s sdk.ServiceStatus) bool { return !s.Running })
@@ -122,7 +122,7 @@ func serviceKeepsItsData(b *box) {
 	equal(b.trial, "the run after Remove", b.runService("db", count, 0), "drwx------ x\n")
 }
 
-func serviceIsNoUse(t *trial) {
+func serviceDoesNotResetKeepAlive(t *trial) {
 	t.need(sdk.CapServices)
 	b := t.createLasting(sdk.Lifetime{KeepAlive: 10 * time.Minute})
 	b.startService("idle", "1", shell(forever))

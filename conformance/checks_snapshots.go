@@ -14,16 +14,16 @@ func snapshotChecks() []check {
 	return []check{
 		{"capability/snapshot", "Taking a snapshot and creating from one work if that is declared, and are refused as unsupported if not.", inOwn(snapshotBothWays)},
 		{"snapshot/keeps-files", "A copy has the original's fingerprints, and its workspace, home, temporary folder and writable root, with modes, links and times.", snapshotKeepsFiles},
-		{"snapshot/copies-are-independent", "Nothing that the original or a copy does reaches the others or the snapshot, which outlives them; copies can be made at once, and saved in turn.", inOwn(copiesAreIndependent, sdk.CapSnapshot)},
-		{"snapshot/leaves-processes-behind", "The original runs on, and a copy has none of its processes, its services or its " + sdk.OwnFolder + " folder.", inOwn(snapshotLeavesProcesses, sdk.CapSnapshot)},
-		{"snapshot/is-of-one-moment", "A durable snapshot has two files in step that a process keeps so. That process goes on, also if the plugin is killed, and one that was stopped stays stopped.", inOwn(snapshotIsOfOneMoment, sdk.CapSnapshot)},
+		{"snapshot/copies-are-independent", "Changes in the original or a copy affect neither the others nor the snapshot, which outlives them; copies can be created concurrently, and snapshotted again.", inOwn(copiesAreIndependent, sdk.CapSnapshot)},
+		{"snapshot/leaves-processes-behind", "The original keeps running, and a copy has none of its processes, its services or its " + sdk.OwnFolder + " folder.", inOwn(snapshotLeavesProcesses, sdk.CapSnapshot)},
+		{"snapshot/is-of-one-moment", "A durable snapshot is of one point in time: two files that a process keeps in step are in step. The process resumes, even if the plugin is killed, and one that was stopped stays stopped.", inOwn(snapshotIsOfOneMoment, sdk.CapSnapshot)},
 		{"snapshot/holds-no-secrets", "A copy has none of the original's secrets; a backend that cannot promise that refuses a sandbox which has any.", inOwn(snapshotHoldsNoSecrets, sdk.CapSnapshot)},
 		{"snapshot/holds-no-caches", "A snapshot has nothing of a cache, and does not keep it in use.", snapshotHoldsNoCaches},
 		{"snapshot/copy-has-its-own-level", "A copy of a writable sandbox can be read-only, and a copy of that writable again.", copyHasItsOwnLevel},
 		{"snapshot/copy-has-its-own-network", "A copy of a sandbox with an open network can have none.", copyHasItsOwnNetwork},
 		{"snapshot/is-idempotent-and-owned", "Repeating Snapshot, a Create from it or its removal changes nothing, and another owner can neither take, see, copy nor remove it.", inOwn(snapshotIsIdempotentAndOwned, sdk.CapSnapshot)},
-		{"snapshot/needs-a-running-sandbox", "A sandbox that is stopped or missing is dead to Snapshot, which then leaves nothing.", inOwn(snapshotNeedsRunning, sdk.CapSnapshot)},
-		{"snapshot/killed-plugin-converges", "A Snapshot whose plugin was killed gives a whole one when it is repeated, and an unsettled removal leaves nothing of it.", inOwn(killedSnapshotConverges, sdk.CapSnapshot)},
+		{"snapshot/needs-a-running-sandbox", "Snapshot of a stopped or missing sandbox fails as died, and leaves nothing.", inOwn(snapshotNeedsRunning, sdk.CapSnapshot)},
+		{"snapshot/killed-plugin-converges", "A Snapshot whose plugin was killed gives a complete snapshot when it is repeated, and a removal with Unsettled leaves nothing of it.", inOwn(killedSnapshotConverges, sdk.CapSnapshot)},
 	}
 }
 
@@ -166,7 +166,7 @@ done
 `
 
 func snapshotIsOfOneMoment(b *box) {
-	// What copies in the order of names or of creation reads these in between.
+	// A copy made in name or creation order reads these between a and z.
 	b.sh(`: >a; i=0; while [ $i -lt 1000 ]; do echo $i >m$i; i=$((i + 1)); done; : >z`)
 	sizes := func(in *box) (a, z int) {
 		_, err := fmt.Sscan(in.sh("wc -c <a; cat m* >/dev/null; wc -c <z"), &a, &z)
@@ -194,11 +194,11 @@ func snapshotIsOfOneMoment(b *box) {
 		b.failf("expected the files of one moment, but they are out of step: %d and %d bytes", a, z)
 	}
 
-	doomed, id := b.launchAnother(), b.newSnapshotID()
-	b.ok("Probe", errorOf(doomed.Probe(b.ctx)))
-	defer time.AfterFunc(took/3, doomed.kill).Stop()
-	_, _ = doomed.Snapshot(b.ctx, sdk.SnapshotRequest{Ref: b.ref, ID: id, Durable: true}) // it may have won the race
-	b.stepAside()                                                                         // a backend may have to wait out a request that was cut off
+	victim, id := b.launchAnother(), b.newSnapshotID()
+	b.ok("Probe", errorOf(victim.Probe(b.ctx)))
+	defer time.AfterFunc(took/3, victim.kill).Stop()
+	_, _ = victim.Snapshot(b.ctx, sdk.SnapshotRequest{Ref: b.ref, ID: id, Durable: true}) // it may have won the race
+	b.yield()                                                                             // a backend may have to wait for an interrupted request
 	b.ok("the unsettled RemoveSnapshot", b.plugin.RemoveSnapshot(b.ctx, sdk.RemoveSnapshotRequest{ID: id, Owner: b.owner, Unsettled: true}))
 	wantWriting()
 
@@ -310,15 +310,14 @@ func snapshotNeedsRunning(b *box) {
 	b.wantSnapshots(b.owner)
 }
 
-// killedSnapshotConverges cuts snapshots off at several points of the time that
-// a whole one takes.
+// killedSnapshotConverges interrupts a Snapshot at several points of its usual duration.
 func killedSnapshotConverges(b *box) {
 	const count = "500"
 	b.sh("i=0; while [ $i -lt " + count + " ]; do echo $i >$i; i=$((i + 1)); done")
 	began := time.Now()
 	whole := []string{b.snapshot()}
 	took := time.Since(began)
-	b.stepAside() // a backend may have to wait out a request that was cut off
+	b.yield() // a backend may have to wait out a request that was cut off
 
 	cut := func(after time.Duration) string {
 		id, p := b.newSnapshotID(), b.launchAnother()

@@ -15,16 +15,16 @@ import (
 func stoppedFileChecks() []check {
 	return []check{
 		{"capability/files.stopped", "ConnectFiles works if it is declared, and is refused as unsupported if not.", inShared(stoppedFilesBothWays)},
-		{"stopped-files/are-as-they-were", "A stopped sandbox reads as it did while it ran, by relative and absolute paths and with the same rights, and stays stopped.", inOwn(stoppedFilesAreAsTheyWere, sdk.CapStoppedFiles, sdk.CapStop)},
-		{"stopped-files/hold-nothing-up", "Two readers at once, and one whose plugin was killed, stand in the way of no Start, Update or Destroy; after that the files are gone.", inOwn(readersHoldNothingUp, sdk.CapStoppedFiles, sdk.CapStop)},
-		{"stopped-files/outlast-expiry", "A reader does not reset keep_alive, and reads on after the expiry or finds the sandbox gone. The sandbox stays expired.", filesOutlastExpiry},
+		{"stopped-files/are-as-they-were", "A stopped sandbox reads as it did while it ran, by relative and absolute paths and with the same permissions, and stays stopped.", inOwn(stoppedFilesAreAsTheyWere, sdk.CapStoppedFiles, sdk.CapStop)},
+		{"stopped-files/hold-nothing-up", "Two readers at once, and one whose plugin was killed, do not block Start, Update or Destroy; after Destroy the files are gone.", inOwn(readersHoldNothingUp, sdk.CapStoppedFiles, sdk.CapStop)},
+		{"stopped-files/outlast-expiry", "A reader does not reset keep_alive, and keeps reading after the expiry or finds the sandbox gone. The sandbox stays expired.", filesOutlastExpiry},
 		{"stopped-files/under-readonly", "A stopped sandbox whose level is readonly can be read.", stoppedFilesUnderReadOnly},
 		{"stopped-files/keep-the-guards", "What a mount hides stays hidden once its sandbox has stopped.", stoppedFilesKeepGuards},
-		{"stopped-files/are-owned", "For a sandbox that is missing or another owner's, ConnectFiles is died.", inShared(stoppedFilesAreOwned)},
+		{"stopped-files/are-owned", "For a sandbox that is missing or another owner's, ConnectFiles fails as died.", inShared(stoppedFilesAreOwned)},
 		{"outage/files-are-not-gone", "While the backend cannot be reached, ConnectFiles works or is unavailable, and never says that the files are gone.", func(t *trial) {
 			t.need(sdk.CapStoppedFiles)
-			inOutage((*trial).shared, func(b *box, cutOff *plugin) {
-				if err := b.tryFiles(cutOff, b.ref); err != nil {
+			inOutage((*trial).shared, func(b *box, offline *plugin) {
+				if err := b.tryFiles(offline, b.ref); err != nil {
 					b.refused("ConnectFiles", err, sdk.CodeUnavailable)
 				}
 			})(t)
@@ -32,7 +32,8 @@ func stoppedFileChecks() []check {
 	}
 }
 
-// files returns the same sandbox through ConnectFiles, by no more than the ref that Collect gives.
+// files returns the same sandbox through ConnectFiles, using only the id and owner that
+// Collect gives.
 func (b *box) files(p *plugin) *box {
 	rt, err := p.ConnectFiles(b.ctx, sdk.Ref{ID: b.ref.ID, Owner: b.ref.Owner})
 	b.ok("ConnectFiles", err)
@@ -149,8 +150,8 @@ func stoppedFilesAreAsTheyWere(b *box) {
 func readersHoldNothingUp(b *box) {
 	b.write("kept", "yes")
 	b.stop()
-	doomed := b.launchAnother()
-	readers := []*box{b.files(b.plugin), b.files(b.plugin), b.files(doomed)}
+	victim := b.launchAnother()
+	readers := []*box{b.files(b.plugin), b.files(b.plugin), b.files(victim)}
 	wantRead := func(stage, content string) {
 		b.stage = stage + ": "
 		for _, reader := range readers {
@@ -158,7 +159,7 @@ func readersHoldNothingUp(b *box) {
 		}
 	}
 	wantRead("side by side", "yes")
-	doomed.kill()
+	victim.kill()
 	readers = readers[:2]
 
 	b.startAgain(b.plugin).write("kept", "started")
@@ -183,9 +184,9 @@ func filesOutlastExpiry(t *trial) {
 	b := t.createLasting(sdk.Lifetime{KeepAlive: briefly})
 	b.write("kept", "yes")
 	reader := b.files(t.plugin)
-	t.stepAside()
+	t.yield()
 	t.eventually("the sandbox to expire while it is read", func() bool {
-		_ = reader.rt.ReadFile(t.ctx, sdk.ReadRequest{Path: "kept", To: io.Discard}) // judged below
+		_ = reader.rt.ReadFile(t.ctx, sdk.ReadRequest{Path: "kept", To: io.Discard}) // checked below
 		time.Sleep(longestPoll)
 		info, err := t.plugin.Inspect(t.ctx, b.ref)
 		return err != nil || info.Status != sdk.StatusRunning

@@ -61,7 +61,7 @@ func everyByte() string {
 // noise is the same incompressible bytes each time.
 func noise(size int64) io.Reader { return io.LimitReader(rand.NewChaCha8([32]byte{}), size) }
 
-// wantNoise demands that fill writes noise(size).
+// wantNoise requires that fill writes noise(size).
 func (t *trial) wantNoise(what string, size int64, fill func(io.Writer)) {
 	got, want := sha256.New(), sha256.New()
 	fill(got)
@@ -86,7 +86,7 @@ func largeBothWays(b *box) {
 	b.wantNoise("the output", large, func(w io.Writer) {
 		req := cat(noise(large))
 		req.Stdout = w
-		// Called directly, since a slow link may take longer than patience.
+		// Called directly, since a slow link may take longer than waitLimit.
 		result, err := b.rt.Exec(b.ctx, req)
 		b.ok("Exec", err)
 		equal(b.trial, "the exit code", result.ExitCode, 0)

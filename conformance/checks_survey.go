@@ -12,9 +12,9 @@ import (
 
 func surveyChecks() []check {
 	return []check{
-		{"survey/lists-as-read-dir-does", "A survey describes each folder as ReadDir does, whether it is empty or large, and leaves out what is missing or no folder.", inShared(surveyLists)},
+		{"survey/lists-as-read-dir-does", "A survey describes each folder as ReadDir does, whether it is empty or large, and leaves out what is missing or not a folder.", inShared(surveyLists)},
 		{"survey/digests-are-of-the-content", "A digest, if a survey gives one, is of what ReadFile gives now, and only a regular file has one.", inShared(surveyDigests)},
-		{"survey/stays-in-the-workspace", "A survey tells nothing of what a relative path reaches by leaving the workspace.", inShared(surveyStaysInside)},
+		{"survey/stays-in-the-workspace", "A survey reveals nothing about a relative path that leaves the workspace.", inShared(surveyStaysInside)},
 		{"survey/names-what-is-denied", "A folder that ReadDir may not read is listed as denied, and the others are still described.", inShared(surveyNamesDenied)},
 		{"survey/stamps-follow-the-content", "A file keeps its stamp, if it has one, while it is left alone. An edit that keeps its size and time does not, nor does a swap of two folders.", inShared(stampsFollowContent)},
 	}
@@ -103,9 +103,9 @@ func surveyNamesDenied(b *box) {
 	equalLists(b.trial, "the folders described", slices.Sorted(maps.Keys(survey.Folders)), b.paths("open"))
 }
 
-// settledStamp waits for a file to be old enough for a stamp. It is zero for a
+// awaitStamp waits for a file to be old enough for a stamp. It returns zero for a
 // backend that gives none.
-func (b *box) settledStamp(name string) uint64 {
+func (b *box) awaitStamp(name string) uint64 {
 	const coarsestTick = 2 * time.Second
 	for began := time.Now(); ; time.Sleep(2 * shortestPoll) {
 		late := time.Since(began) > coarsestTick+longestPoll
@@ -128,7 +128,7 @@ func stampsFollowContent(b *box) {
 	const sameTime = "; touch -t 200102030405 one/file two/file"
 	b.sh("mkdir one two; printf first >one/file; printf other >two/file" + sameTime)
 	for _, change := range []string{"mv one spare; mv two one; mv spare two", "printf third 1<>one/file" + sameTime} {
-		before := b.settledStamp("one/file")
+		before := b.awaitStamp("one/file")
 		if before == 0 {
 			b.end(StatusSkip, "the backend gives no stamps, so sbx digests every file")
 		}
@@ -142,7 +142,7 @@ func stampsFollowContent(b *box) {
 					b.failf("expected another stamp from %s after `%s`, got the same", call, change)
 				}
 			}
-			b.settledStamp("one/file")
+			b.awaitStamp("one/file")
 		}
 	}
 }

@@ -1,6 +1,6 @@
-// Package conformance judges whether a plugin keeps the contract of package
-// sdk. It starts the plugin's program and uses only the real protocol, so the
-// plugin may be written in any language.
+// Package conformance tests whether a plugin keeps the contract of package sdk. It
+// starts the plugin's program and uses only the real protocol, so the plugin may be
+// written in any language.
 //
 // Sandboxes need a POSIX sh and the tools of a BusyBox.
 package conformance
@@ -20,10 +20,10 @@ import (
 
 // Target is a plugin, and how to make sandboxes with it.
 type Target struct {
-	// Name is what the plugin must call itself.
+	// Name is the name that the plugin's Describe must return.
 	Name string
 
-	// Command returns the plugin's program, anew for each call.
+	// Command returns the plugin's program. Each call must return a new Cmd.
 	Command func() *exec.Cmd
 
 	BackendSettings, SandboxSettings sdk.Settings
@@ -32,28 +32,28 @@ type Target struct {
 	// default level, with no network if the backend can do that.
 	Policy *sdk.Policy
 
-	// Home stands in for sbx's own folder. The default is a temporary one.
+	// Home is used as sbx's own folder. The default is a temporary one.
 	Home string
 
 	// HostAddress is an address of this machine that a sandbox with an open
 	// network can reach, such as a bridge's. The default is 127.0.0.1.
 	HostAddress netip.Addr
 
-	// Unprovable gives, by the start of their names, the checks that would
-	// prove nothing here, such as those of the network against a stand-in. Each
-	// is reported as skipped, with that reason.
+	// Unprovable maps a prefix of check names to the reason why those checks would prove
+	// nothing on this target, such as network checks against a fake service. They are
+	// reported as skipped, with that reason.
 	Unprovable map[string]string
 
 	// ServiceImage names an image that has sh and no entrypoint, for a backend
 	// with [sdk.CapServiceImages].
 	ServiceImage string
 
-	// Outage, if it has settings, lets the suite see a backend that is down.
+	// Outage, if it has settings, enables the checks of an unreachable backend.
 	Outage Outage
 
-	// Records, if set, returns all that the service behind the backend keeps
-	// about a sandbox, such as its labels, as text that has the sandbox's id in
-	// it. The suite looks there for secrets.
+	// Records, if set, returns everything that the service behind the backend stores
+	// about a sandbox, such as its labels. The text must contain the sandbox's id. The
+	// suite searches it for secrets.
 	Records func(context.Context, sdk.Ref) (string, error)
 
 	// Only, if set, selects checks by name, for a second run with other settings.
@@ -69,10 +69,10 @@ type Outage struct {
 	// Settings replace the target's BackendSettings in that process.
 	Settings sdk.Settings
 
-	// Cut, if set, breaks the route by which Settings reach the target's
-	// backend, and no other, until mend is called. Without it, Settings must
-	// lead to where nothing answers.
-	Cut func() (mend func())
+	// Cut, if set, breaks the route that Settings use to reach the backend, and no other
+	// route, until restore is called. Without it, Settings must name an address where
+	// nothing answers.
+	Cut func() (restore func())
 }
 
 // Options adjust a [Run].
@@ -97,7 +97,7 @@ const (
 // Result is the outcome of one check.
 type Result struct {
 	Name   string // stable, such as "lifecycle/create-is-idempotent"
-	Rule   string // what the check demands
+	Rule   string // what the check requires
 	Status Status
 	Reason string // why it failed or was skipped
 
@@ -148,10 +148,9 @@ func checks() []check {
 	)
 }
 
-// Run carries out the checks, and destroys what they made even if ctx is
-// cancelled. A check that fails is part of the report, and one that was
-// interrupted is not. An error means that the plugin could not be started, the
-// run was cut short, or something was left.
+// Run runs the checks, and destroys what they created even if ctx is cancelled. A check
+// that fails is part of the report, and one that was interrupted is not. An error means
+// that the plugin could not be started, the run was cancelled, or cleanup failed.
 func Run(ctx context.Context, target Target, options Options) (Report, error) {
 	s, err := newSuite(ctx, target)
 	if err != nil {

@@ -158,8 +158,8 @@ func TestCrashFailsOnlyItsCheck(t *testing.T) {
 	}
 }
 
-// The second check's end cancels the run, which finds the first still waiting
-// only if it has stepped aside.
+// The second check's end cancels the run. The first is still waiting then only if it has
+// yielded its slot.
 func TestInterruptedRunLeavesNothing(t *testing.T) {
 	t.Parallel()
 	sound := target(t, "none")

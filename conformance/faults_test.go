@@ -11,8 +11,8 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/rig"
 )
 
-// faults are each localproc with one thing wrong, the check that must catch
-// that, and a part of the reason that it must give.
+// Each fault is localproc with one thing wrong, the check that must catch it, and a part
+// of the reason that the check must give.
 var faults = []struct{ fault, check, reason string }{
 	{"recreates", "lifecycle/create-is-idempotent", "kept"},
 	{"hides-denials", "owner/destroy-is-denied", `expected the error "denied", got success`},

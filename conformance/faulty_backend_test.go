@@ -62,7 +62,7 @@ func (p faultyPlugin) Configure(ctx context.Context, req sdk.ConfigureRequest) (
 	return b, nil
 }
 
-// faultyBackend is sound under a fault that it does not know, such as "none".
+// faultyBackend behaves correctly under a fault that it does not know, such as "none".
 type faultyBackend struct {
 	backend
 	remoteSettings

@@ -6,9 +6,9 @@ import (
 	"strings"
 )
 
-// A heartbeat is a process that adds a byte to NAME.beat at each beat. It shows
-// life and death without ps, and across PID namespaces. So that a faulty plugin
-// leaves none behind, it also ends when its script is removed or after a while.
+// A heartbeat is a process that appends a byte to NAME.beat at each beat. That shows
+// whether it is alive without ps, and across PID namespaces. It also exits after a while
+// or when its script is removed, so that a faulty plugin leaves none behind.
 const (
 	heartbeatScript = `trap '' TERM HUP INT
 i=0
@@ -18,7 +18,7 @@ while [ "$i" -lt "${2:-6000}" ] && [ -e beat.sh ]; do
 	` + nap + `
 done
 `
-	// quietBeats of a live heartbeat, with none from another, show it dead.
+	// A heartbeat is dead if it makes no beat while another makes quietBeats.
 	quietBeats = 12
 
 	silenced = " </dev/null >/dev/null 2>&1"
@@ -31,7 +31,7 @@ type heartbeats struct {
 	names  []string
 }
 
-// children are a child and an orphaned grandchild, both deaf to TERM.
+// children are a child and an orphaned grandchild, both ignoring TERM.
 func (b *box) children() heartbeats {
 	b.write("beat.sh", heartbeatScript)
 	return heartbeats{b, "sh beat.sh child" + silenced + " & (sh beat.sh orphan" + silenced + " &); ", []string{"child", "orphan"}}
@@ -77,7 +77,7 @@ func (h heartbeats) wantAlive() {
 // survivors names the heartbeats that grow while a new one beats quietBeats times.
 func (h heartbeats) survivors() []string {
 	before := h.counts()
-	h.stepAside()
+	h.yield()
 	h.wantOutput(fmt.Sprintf(": >control.beat; sh beat.sh control %d; cat control.beat", quietBeats), strings.Repeat("x", quietBeats))
 	return h.grownSince(before)
 }

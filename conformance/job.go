@@ -8,7 +8,7 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// job is one that has been started.
+// job is a job that a check has started.
 type job struct {
 	*box
 	id string
@@ -17,8 +17,7 @@ type job struct {
 // untilFile waits in a job for the check to make a file.
 func untilFile(name string) string { return "until [ -e " + name + " ]; do " + nap + "; done; " }
 
-// jobs holds for the client of every plugin.
-func (b *box) jobs() sdk.JobRunner { return b.rt.(sdk.JobRunner) }
+func (b *box) jobs() sdk.JobRunner { return as[sdk.JobRunner](b.trial, b.rt) }
 
 func (b *box) tryDetach(req sdk.JobRequest) (job, error) {
 	if req.ID == "" {
@@ -43,7 +42,11 @@ func (b *box) detach(req sdk.JobRequest) job {
 			return err
 		}
 		defer rt.Close()
-		return rt.(sdk.JobRunner).SignalJob(ctx, sdk.SignalJobRequest{ID: j.id, Signal: sdk.SignalKill})
+		runner, ok := rt.(sdk.JobRunner)
+		if !ok {
+			return fmt.Errorf("a %T cannot signal jobs", rt)
+		}
+		return runner.SignalJob(ctx, sdk.SignalJobRequest{ID: j.id, Signal: sdk.SignalKill})
 	})
 	return j
 }
@@ -61,8 +64,9 @@ type log struct {
 
 // reading starts a ReadJob, which fails unless each piece begins where the last ended.
 func (j job) reading(ctx context.Context, offset int64, follow bool, text *output) func() (log, error) {
+	runner := j.jobs()
 	return async(j.trial, "ReadJob", func() (l log, err error) {
-		l.Job, err = j.jobs().ReadJob(ctx, sdk.ReadJobRequest{ID: j.id, Offset: offset, Follow: follow, Output: func(piece sdk.JobOutput) error {
+		l.Job, err = runner.ReadJob(ctx, sdk.ReadJobRequest{ID: j.id, Offset: offset, Follow: follow, Output: func(piece sdk.JobOutput) error {
 			if piece.Offset != offset {
 				return fmt.Errorf("a piece is at offset %d, where %d was due", piece.Offset, offset)
 			}
@@ -87,7 +91,7 @@ func (j job) await(text string) job {
 	return j
 }
 
-// ends demands an exit status, and returns the output.
+// ends requires an exit status, and returns the output.
 func (j job) ends(code int, reason sdk.ExitReason) string {
 	l := j.read(0, true)
 	if l.Status != sdk.JobEnded || l.Result.ExitCode != code || l.Result.Reason != reason {

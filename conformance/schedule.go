@@ -9,18 +9,18 @@ import (
 	"time"
 )
 
-// mostAside is how many checks may be waiting beside the one whose turn it is.
-const mostAside = 6
+// maxWaiting is how many checks may be waiting while another has the slot.
+const maxWaiting = 6
 
-// interrupted is the status of a check that has no place in a report.
+// interrupted is the status of a check that is left out of the report.
 const interrupted Status = ""
 
-// runAll starts each check when the one before it has ended or stepped aside.
-// It leaves it to offer whether a check is run.
+// runAll starts each check when the one before it has ended or yielded. offer decides
+// whether a check is run.
 func (s *suite) runAll(ctx context.Context, offer func(name string, run func() Result)) Report {
 	all := slices.DeleteFunc(checks(), func(c check) bool { return s.target.Only != nil && !s.target.Only.MatchString(c.name) })
 	results := make([]Result, len(all))
-	places := make(chan struct{}, mostAside)
+	places := make(chan struct{}, maxWaiting)
 	if s.target.Serial {
 		places = nil
 	}
@@ -29,55 +29,55 @@ func (s *suite) runAll(ctx context.Context, offer func(name string, run func() R
 		if ctx.Err() != nil {
 			break
 		}
-		turn := &turn{places: places, over: make(chan struct{})}
+		slot := &slot{places: places, over: make(chan struct{})}
 		running.Go(func() {
-			defer turn.end()
+			defer slot.end()
 			offer(c.name, func() Result {
-				results[i] = s.run(ctx, c, turn.stepAside)
+				results[i] = s.run(ctx, c, slot.yield)
 				return results[i]
 			})
 		})
-		<-turn.over
+		<-slot.over
 	}
 	running.Wait()
 	return Report{Host: s.host, Results: slices.DeleteFunc(results, func(r Result) bool { return r.Status == interrupted })}
 }
 
-// turn is the time in which no later check starts.
-type turn struct {
+// slot is a check's right to run alone. No later check starts until it is released.
+type slot struct {
 	places chan struct{}
 	over   chan struct{}
 
-	mu           sync.Mutex
-	aside, ended bool
+	mu             sync.Mutex
+	waiting, ended bool
 }
 
-// stepAside keeps the turn if every place is taken.
-func (t *turn) stepAside() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.aside || t.ended {
+// yield releases the slot, unless maxWaiting checks are already waiting.
+func (s *slot) yield() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.waiting || s.ended {
 		return
 	}
 	select {
-	case t.places <- struct{}{}:
-		t.aside = true
-		close(t.over)
+	case s.places <- struct{}{}:
+		s.waiting = true
+		close(s.over)
 	default:
 	}
 }
 
-func (t *turn) end() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.ended = true; t.aside {
-		<-t.places
+func (s *slot) end() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ended = true; s.waiting {
+		<-s.places
 	} else {
-		close(t.over)
+		close(s.over)
 	}
 }
 
-func (s *suite) run(ctx context.Context, c check, stepAside func()) Result {
+func (s *suite) run(ctx context.Context, c check, yield func()) Result {
 	// In reverse, so that the longest match gives the reason.
 	for _, prefix := range slices.Backward(slices.Sorted(maps.Keys(s.target.Unprovable))) {
 		if strings.HasPrefix(c.name, prefix) {
@@ -87,7 +87,7 @@ func (s *suite) run(ctx context.Context, c check, stepAside func()) Result {
 	began := time.Now()
 	checkCtx, cancel := context.WithTimeout(ctx, checkDeadline)
 	t := &trial{
-		suite: s, ctx: checkCtx, plugin: s.mainPlugin(checkCtx), owner: newName(), stepAside: stepAside,
+		suite: s, ctx: checkCtx, plugin: s.mainPlugin(checkCtx), owner: newName(), yield: yield,
 		result: Result{Name: c.name, Rule: c.rule, Status: StatusPass},
 	}
 	ended := make(chan struct{})
@@ -103,7 +103,7 @@ func (s *suite) run(ctx context.Context, c check, stepAside func()) Result {
 	if result.Status == StatusFail && ctx.Err() != nil {
 		result.Status, result.Reason = interrupted, ""
 	}
-	stepAside()
+	yield()
 	cleanupCtx, cancel := cleanupContext(ctx)
 	defer cancel()
 	for _, cleanup := range slices.Backward(slices.Concat(t.lastCleanups, t.cleanups)) {

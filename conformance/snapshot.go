@@ -20,7 +20,7 @@ func (t *trial) newSnapshotID() string {
 }
 
 func (s *suite) removeSnapshot(ctx context.Context, req sdk.RemoveSnapshotRequest) error {
-	err := s.despiteCrash(ctx, func(p *plugin) error {
+	err := s.withRestart(ctx, func(p *plugin) error {
 		if err := p.RemoveSnapshot(ctx, req); err != nil {
 			return err
 		}
@@ -67,7 +67,7 @@ func (t *trial) snapshotsOf(owner string) []sdk.Snapshot {
 	return snapshots
 }
 
-// wantSnapshots demands that an owner has these, whole, and no others.
+// wantSnapshots requires that an owner has exactly these snapshots, all complete.
 func (t *trial) wantSnapshots(owner string, want ...string) {
 	var got []string
 	for _, s := range t.snapshotsOf(owner) {
@@ -80,7 +80,7 @@ func (t *trial) wantSnapshots(owner string, want ...string) {
 	equalLists(t, "the owner's snapshots", got, slices.Sorted(slices.Values(want)))
 }
 
-// wantNoCopy demands that a Create from a snapshot is refused, and makes nothing.
+// wantNoCopy requires that a Create from a snapshot is refused, and makes nothing.
 func (t *trial) wantNoCopy(what string, ref sdk.Ref, snapshot string, code sdk.Code) {
 	req := t.createRequest(ref)
 	req.Snapshot = snapshot

@@ -101,15 +101,16 @@ func (s *suite) launchWith(ctx context.Context, settings sdk.Settings, log io.Wr
 		return nil, err
 	}
 	configured, err := client.Configure(ctx, sdk.ConfigureRequest{Settings: settings, Home: s.target.Home})
-	if err != nil {
+	backend, ok := configured.(sdk.ClientBackend)
+	if err != nil || !ok {
 		client.Close()
-		return nil, err
+		return nil, cmp.Or(err, fmt.Errorf("the SDK's client returned a %T", configured))
 	}
-	return &plugin{configured.(sdk.ClientBackend), client, cmd}, nil
+	return &plugin{backend, client, cmd}, nil
 }
 
-// mainPlugin returns the process that checks share, and replaces one that has
-// crashed. If that fails too, calls to the old one say what became of it.
+// mainPlugin returns the process that checks share, and restarts it if it has crashed.
+// If that fails, it returns the old one, whose calls report the crash.
 func (s *suite) mainPlugin(ctx context.Context) *plugin {
 	s.mainMu.Lock()
 	defer s.mainMu.Unlock()
@@ -126,8 +127,8 @@ func cleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), cleanupDeadline)
 }
 
-// despiteCrash repeats a call with a new process if the plugin gives no answer.
-func (s *suite) despiteCrash(ctx context.Context, call func(*plugin) error) error {
+// withRestart repeats a call with a new process if the plugin is unavailable.
+func (s *suite) withRestart(ctx context.Context, call func(*plugin) error) error {
 	err := call(s.mainPlugin(ctx))
 	if sdk.CodeOf(err) == sdk.CodeUnavailable {
 		if fresh, launchErr := s.launch(ctx); launchErr == nil {
@@ -139,7 +140,7 @@ func (s *suite) despiteCrash(ctx context.Context, call func(*plugin) error) erro
 }
 
 func (s *suite) destroy(ctx context.Context, req sdk.DestroyRequest) error {
-	err := s.despiteCrash(ctx, func(p *plugin) error {
+	err := s.withRestart(ctx, func(p *plugin) error {
 		if err := p.Destroy(ctx, req); err != nil {
 			return err
 		}
@@ -164,7 +165,7 @@ func (s *suite) close(ctx context.Context) (err error) {
 	if s.main != nil {
 		s.main.client.Close()
 	}
-	// The home may be all that can still find a sandbox that was left.
+	// The home may be the only record of a sandbox that was left behind.
 	if s.tempHome && !s.leaked.Load() {
 		err = errors.Join(err, os.RemoveAll(s.target.Home))
 	}

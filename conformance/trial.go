@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"reflect"
 	"runtime"
 	"slices"
 	"sync"
@@ -13,10 +14,10 @@ import (
 )
 
 const (
-	// patience bounds the wait for what should happen at once.
-	patience = 30 * time.Second
+	// waitLimit bounds the wait for something that should happen at once.
+	waitLimit = 30 * time.Second
 
-	// Polling slows down from the one to the other as a wait goes on.
+	// The polling interval grows from shortestPoll to longestPoll as a wait goes on.
 	shortestPoll, longestPoll = 10 * time.Millisecond, 200 * time.Millisecond
 )
 
@@ -34,10 +35,10 @@ type trial struct {
 
 	lastCleanups []func(context.Context) error // run after the others
 
-	// stepAside may let the next check start, beside the rest of this one, which
-	// must from then on leave the shared sandbox's secrets alone. A check calls
-	// it once it has little to do but wait.
-	stepAside func()
+	// yield may let the next check start while this one continues. A check calls it once
+	// it has little left to do but wait, and must not change the shared sandbox's secrets
+	// afterwards.
+	yield func()
 }
 
 func (t *trial) end(status Status, format string, args ...any) {
@@ -87,6 +88,15 @@ func equalLists(t *trial, what string, got, want []string) {
 	}
 }
 
+// as is a type assertion that fails the check instead of panicking.
+func as[V any](t *trial, value any) V {
+	converted, ok := value.(V)
+	if !ok {
+		t.failf("expected a %s, got a %T", reflect.TypeFor[V](), value)
+	}
+	return converted
+}
+
 // errorOf drops a call's value.
 func errorOf[V any](_ V, err error) error { return err }
 
@@ -94,8 +104,8 @@ func errorOf[V any](_ V, err error) error { return err }
 func (t *trial) eventually(expected string, holds func() bool) {
 	began := time.Now()
 	for !holds() {
-		if time.Since(began) > patience || t.ctx.Err() != nil {
-			t.failf("expected %s, but that did not happen within %s", expected, patience)
+		if time.Since(began) > waitLimit || t.ctx.Err() != nil {
+			t.failf("expected %s, but that did not happen within %s", expected, waitLimit)
 		}
 		time.Sleep(min(max(time.Since(began)/8, shortestPoll), longestPoll))
 	}
@@ -113,8 +123,8 @@ func async[V any](t *trial, what string, call func() (V, error)) func() (V, erro
 	return func() (V, error) {
 		select {
 		case <-done:
-		case <-time.After(patience):
-			t.failf("expected %s to return, but it had not after %s", what, patience)
+		case <-time.After(waitLimit):
+			t.failf("expected %s to return, but it had not after %s", what, waitLimit)
 		}
 		return value, err
 	}
@@ -235,7 +245,7 @@ func (t *trial) wantGone(ref sdk.Ref) {
 	equalLists(t, "the owner's sandboxes", t.listed(ref.Owner), nil)
 }
 
-// wantDead demands that commands and files are out of reach.
+// wantDead requires that commands and file calls fail as died.
 func (t *trial) wantDead(ref sdk.Ref) {
 	rt, err := t.plugin.Connect(t.ctx, ref)
 	if err != nil {

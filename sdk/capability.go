@@ -1,18 +1,18 @@
 package sdk
 
-// Host is what a probe found.
+// Host is the result of [Backend.Probe]: where a backend runs sandboxes, and what it can do there.
 type Host struct {
-	// Scope identifies where the sandboxes live: a machine, an engine, a
-	// cluster or an account. It is stored, so it is stable and holds no
-	// secret. sbx trusts "not found" only from the scope that made a sandbox.
+	// Scope identifies where the sandboxes live: a machine, an engine, a cluster or an
+	// account. sbx stores it, so it must be stable and hold no secret. sbx trusts "not
+	// found" only from the scope that created the sandbox.
 	Scope string
 
-	// ScopeIsCredential is for a service that does not say whose account a key
-	// opens, so that Scope changes with the key. sbx then takes two scopes for one
-	// place once either lists a sandbox or snapshot that the other made.
+	// ScopeIsCredential is for a service that does not reveal which account an API key
+	// belongs to, so that Scope changes when the key does. sbx treats two such scopes as
+	// the same once either lists a sandbox or snapshot that the other created.
 	ScopeIsCredential bool
 
-	// Summary describes the place for people, such as an engine's version.
+	// Summary describes the backend to users, such as by an engine's version.
 	Summary string
 
 	// DefaultLevel applies to a policy that names none.
@@ -21,12 +21,12 @@ type Host struct {
 	// Capabilities that are left out are unavailable.
 	Capabilities map[Capability]Support
 
-	// OpenSharesLoopback says that under [NetworkOpen] a sandbox's loopback is
-	// that of sbx's machine. Only the plugin's own gateway reads it.
+	// OpenSharesLoopback means that under [NetworkOpen] a sandbox shares the loopback
+	// interface of sbx's machine. The gateway reads it; it is not sent to sbx.
 	OpenSharesLoopback bool
 
-	// Remote says that its sandboxes run on while sbx's machine sleeps. Only the
-	// plugin's own SDK reads it, for [LeaseRequest.Grace].
+	// Remote means that sandboxes keep running while sbx's machine sleeps. It enables
+	// [LeaseRequest.Grace], and is not sent to sbx.
 	Remote bool
 
 	// Suggested holds sandbox settings that suit this host, for `sbx init`.
@@ -51,33 +51,33 @@ const (
 	CapTTL       Capability = "lifecycle.ttl"
 	CapKeepAlive Capability = "lifecycle.keep_alive"
 
-	CapMount    Capability = "workspace.mount" // it takes a [Mount]
-	CapStop     Capability = "stop"            // it is a [Stopper]
-	CapUpdate   Capability = "update"          // it is an [Updater]
+	CapMount    Capability = "workspace.mount" // the backend accepts a [Mount]
+	CapStop     Capability = "stop"            // the backend is a [Stopper]
+	CapUpdate   Capability = "update"          // the backend is an [Updater]
 	CapTerminal Capability = "exec.terminal"   // commands can have a terminal
 	CapUser     Capability = "exec.user"       // commands can run as another user
 	CapKillTree Capability = "exec.kill_tree"  // a kill reaches daemonised children too
 
-	CapStoppedFiles Capability = "files.stopped" // it is a [FileKeeper]
+	CapStoppedFiles Capability = "files.stopped" // the backend is a [FileKeeper]
 
-	CapPorts         Capability = "port"          // it takes a [Port]
-	CapLinks         Capability = "link"          // it can be either end of a [Link]
-	CapDial          Capability = "forward"       // its Runtime can Dial
-	CapServices      Capability = "service"       // it runs services as processes, and can Dial
-	CapServiceImages Capability = "service.image" // and as containers
-	CapCaches        Capability = "cache"         // it takes a [Cache], and is a [CacheKeeper]
+	CapPorts         Capability = "port"          // the backend accepts a [Port]
+	CapLinks         Capability = "link"          // a sandbox can be either end of a [Link]
+	CapDial          Capability = "forward"       // the Runtime can Dial
+	CapServices      Capability = "service"       // services can run as processes, and the Runtime can Dial
+	CapServiceImages Capability = "service.image" // services can run as containers
+	CapCaches        Capability = "cache"         // the backend accepts a [Cache], and is a [CacheKeeper]
 
-	// CapServiceIsolation says that services with images and commands cannot see
-	// each other's processes, nor through those their variables and files.
+	// CapServiceIsolation means that a service with an image and the sandbox's commands
+	// cannot see each other's processes, or read variables and files through them.
 	CapServiceIsolation Capability = "service.isolation"
 
-	CapSnapshot        Capability = "snapshot"         // it is a [Snapshotter]
-	CapSnapshotSecrets Capability = "snapshot.secrets" // which leaves out memory, and so a sandbox's secrets
+	CapSnapshot        Capability = "snapshot"         // the backend is a [Snapshotter]
+	CapSnapshotSecrets Capability = "snapshot.secrets" // snapshots omit memory, so a sandbox that holds secrets can be saved
 
-	CapInterpreter Capability = "code.interpreter" // its Runtime is an [Interpreter]
+	CapInterpreter Capability = "code.interpreter" // the Runtime is an [Interpreter]
 )
 
-// Capabilities lists every capability, in the order that people read them.
+// Capabilities lists every capability, in display order.
 func Capabilities() []Capability {
 	return []Capability{
 		CapLevelReadOnly, CapLevelWorkspaceWrite, CapLevelFull,
@@ -103,28 +103,28 @@ type Support struct {
 	byGateway bool
 }
 
-// Supported declares a capability, with what provides or enforces it.
+// Supported declares a capability as available, and names the mechanism behind it.
 func Supported(mechanism string) Support {
 	return Support{Available: true, Detail: mechanism}
 }
 
 // SupportedByGateway declares [CapNetworkAllowlist] for a backend that has
-// [CapNetworkNone], with a loopback of the sandbox's own, and whose Runtime
-// comes from [DialGuest]. The SDK does the rest: the backend is asked for
-// [NetworkNone], and a gateway outside carries what the rules allow.
+// [CapNetworkNone], gives each sandbox its own loopback, and gets its Runtime from
+// [DialGuest]. The SDK does the rest: it asks the backend for [NetworkNone], and runs a
+// gateway process outside the sandbox that proxies the allowed traffic.
 //
-// It also declares [CapPorts] and [CapLinks], for any backend whose Runtime
-// comes from [DialGuest]. Its specs then have neither ports nor links.
+// It can also declare [CapPorts] and [CapLinks], for any backend whose Runtime comes
+// from [DialGuest]. The SDK then removes ports and links from the backend's specs.
 func SupportedByGateway() Support {
 	return Support{Available: true, Detail: "no route but a proxy outside the sandbox", byGateway: true}
 }
 
-// Unsupported declines a capability. The fix may be empty.
+// Unsupported declares a capability as unavailable. The fix may be empty.
 func Unsupported(reason, fix string) Support {
 	return Support{Detail: reason, Fix: fix}
 }
 
-// Support returns the answer about c, with a reason even if there was none.
+// Support returns the backend's answer for c. An undeclared capability is unavailable.
 func (h Host) Support(c Capability) Support {
 	if support, ok := h.Capabilities[c]; ok {
 		return support
@@ -132,8 +132,8 @@ func (h Host) Support(c Capability) Support {
 	return Unsupported("this backend does not offer it", "")
 }
 
-// Require returns a [CodeUnsupported] error for the first capability that is
-// unavailable, with the reason and the way out.
+// Require returns a [CodeUnsupported] error, with the reason and the fix, for the first
+// capability that is unavailable.
 func (h Host) Require(needs ...Capability) error {
 	for _, need := range needs {
 		switch support := h.Support(need); {

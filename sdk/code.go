@@ -13,9 +13,10 @@ import (
 // Interpreter is a [Runtime] whose service runs snippets of code itself, and
 // whose backend declares [CapInterpreter]. Elsewhere sbx runs them as commands.
 type Interpreter interface {
-	// Interpret runs a snippet in the workspace. One that raises is no error.
-	// Cancelling ctx interrupts it. [CodeUnsupported] means that this sandbox
-	// has no interpreter for the language, and that nothing has run.
+	// Interpret runs a snippet in the workspace. An exception is reported in the
+	// Evaluation, not as an error. Cancelling ctx interrupts the snippet.
+	// [CodeUnsupported] means that this sandbox has no interpreter for the language, and
+	// nothing has run.
 	Interpret(ctx context.Context, req InterpretRequest) (Evaluation, error)
 }
 
@@ -32,16 +33,16 @@ type InterpretRequest struct {
 	Stdout, Stderr io.Writer
 }
 
-// Evaluation is what a snippet gave, apart from its output.
+// Evaluation is the result of a snippet, apart from its output streams.
 type Evaluation struct {
 	Results []Display  `json:"results"`
 	Error   *Exception `json:"error"`
 
-	// ExecutionCount numbers the snippets that share this one's variables.
+	// ExecutionCount is the snippet's sequence number in its interpreter session.
 	ExecutionCount int `json:"execution_count"`
 }
 
-// Display is one value, in each form that it has.
+// Display is one result, in each format that is available.
 type Display struct {
 	// Main is set for the value of the snippet's last expression.
 	Main bool `json:"is_main_result"`

@@ -7,8 +7,7 @@ import (
 	"slices"
 )
 
-// Check says what is wrong with a description's schemas. sbx uses no plugin
-// that fails it.
+// Check validates a description's schemas. sbx refuses a plugin that fails it.
 func (d Description) Check() error {
 	in := func(which string, err error) error {
 		if err != nil {

@@ -1,8 +1,8 @@
 // Package sdk is the contract between sbx and its backend plugins.
 //
-// A plugin is a program named sbx-plugin-NAME that passes a [Plugin] to [Serve].
-// sbx starts it for one command and ends it afterwards, while its sandboxes run
-// on. `sbx plugin new NAME` writes a whole one to start from.
+// A plugin is a program named sbx-plugin-NAME that passes a [Plugin] to [Serve]. sbx
+// starts it for one command and ends it afterwards, while its sandboxes keep running.
+// `sbx plugin new NAME` writes a working plugin to start from.
 //
 // # What to write
 //
@@ -14,38 +14,38 @@
 //	sbx exec      Connect
 //	sbx destroy   Destroy
 //
-// Connect returns a [Runtime], for commands and files. Few plugins write one. The
-// guest, in package [github.com/sbx-provisioner/sbx/sdk/guest], is a Runtime that
-// runs inside the sandbox, so a backend that can start it and open a byte stream
-// to it returns [DialGuest] of that stream. For sandboxes on sbx's own machine,
-// package [github.com/sbx-provisioner/sbx/sdk/local] does both.
+// Connect returns a [Runtime], for commands and files. Few plugins implement one. The
+// guest, in package [github.com/sbx-provisioner/sbx/sdk/guest], is a Runtime that runs
+// inside the sandbox. A backend starts it, opens a byte stream to it, and passes that
+// stream to [DialGuest]. For sandboxes on sbx's own machine, package
+// [github.com/sbx-provisioner/sbx/sdk/local] does all of that.
 //
 // # Four rules
 //
-// Keep nothing only in memory. Every method may be called concurrently, from
-// several processes, and any of them may be killed. sbx picks a sandbox's id
-// before it exists, so mark all that you make with the [Ref] and find it by that.
+// Keep nothing only in memory. Every method may be called concurrently, from several
+// processes, and any of them may be killed. sbx picks a sandbox's id before creating it,
+// so label every resource with the [Ref] and look it up by that label.
 //
-// Tell "gone" from "cannot tell". sbx replaces a sandbox that is [CodeNotFound],
-// and tries again after [CodeUnavailable]. Errors get their kind from [Errorf].
+// Distinguish "gone" from "unknown". sbx replaces a sandbox that is [CodeNotFound], and
+// retries after [CodeUnavailable]. [Errorf] gives an error its code.
 //
-// Declare only what you enforce. Probe lists each [Capability] that works here
-// and now, and a request that needs another is refused before it reaches you.
+// Declare only what you enforce. Probe lists each [Capability] that works on this host,
+// and the SDK refuses a request that needs any other.
 //
-// Trust nothing that comes from inside a sandbox, and write down no secret.
+// Trust nothing that comes from inside a sandbox, and never store a secret.
 //
-// # Growing a backend
+// # Optional features
 //
 // Each of these is optional. Most go with a capability that Probe declares.
 //
-//   - [Reviewer] refuses, warns and respells settings at plan time.
+//   - [Reviewer] validates and normalises settings at plan time.
 //   - [Stopper] and [Updater] keep a sandbox's files where sbx would replace it.
 //   - [Snapshotter] and [CacheKeeper] keep files beyond one sandbox.
-//   - [Waiter] saves polling, and [Collector] finds garbage for `sbx gc`.
+//   - [Waiter] avoids polling, and [Collector] finds garbage for `sbx gc`.
 //   - [SupportedByGateway] gives allowlists, ports and links to a backend that
 //     uses the guest.
 //   - [Lifetime] ends a sandbox with no sbx running. [Host.Remote] and
-//     [LeaseExtender] keep that from ending a run's while sbx's machine sleeps.
+//     [LeaseExtender] keep the sandbox of an `sbx run` alive while sbx's machine sleeps.
 //
 // Workspace sync, setup steps, hooks and exec rules are built by sbx on these
 // calls, so no plugin has code for them.

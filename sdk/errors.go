@@ -6,15 +6,15 @@ import (
 	"fmt"
 )
 
-// Code is the kind of an error. It survives the trip between processes.
+// Code classifies an error. It is preserved between processes.
 type Code string
 
-// The kinds of error.
+// The error codes.
 const (
 	CodeNotFound    Code = "not_found"   // the sandbox, or in a file call the file, does not exist
 	CodeDied        Code = "died"        // the sandbox is not running, or ended during the call
 	CodeExpired     Code = "expired"     // the sandbox's lifetime is over
-	CodeQuota       Code = "quota"       // the account may have no more for now
+	CodeQuota       Code = "quota"       // the account has reached a quota
 	CodeUnsupported Code = "unsupported" // this backend cannot do that here
 	CodeDenied      Code = "denied"      // ownership, policy or permissions forbid it
 	CodeInvalid     Code = "invalid"     // the request is wrong, and repeating it will not help
@@ -32,12 +32,12 @@ type codedError struct {
 func (e *codedError) Error() string { return e.err.Error() }
 func (e *codedError) Unwrap() error { return e.err }
 
-// Errorf is [fmt.Errorf] with a kind.
+// Errorf is [fmt.Errorf] with a code.
 func Errorf(code Code, format string, args ...any) error {
 	return &codedError{code: code, err: fmt.Errorf(format, args...)}
 }
 
-// CodeOf returns the outermost kind in err's chain. It is empty for nil, and
+// CodeOf returns the outermost code in err's chain. It is empty for nil, and
 // [CodeInternal] for an error that has none.
 func CodeOf(err error) Code {
 	var coded *codedError

@@ -10,15 +10,15 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/internal/gateway"
 )
 
-// This file keeps a sandbox's gateway in step with the sandbox. Each change
-// holds the gateway's folder throughout, so no Exec can restart the gateway
-// halfway, and a kill at any point leaves the sandbox closed.
+// This file keeps a sandbox's gateway in step with the sandbox. Each change holds the
+// lock on the gateway's folder, so no Exec can restart the gateway halfway. A kill at
+// any point leaves the sandbox with no network rather than a wider one.
 
 // undoTimeout bounds the cleanup of a call that may have been cancelled.
 const undoTimeout = time.Minute
 
-// gatewayOf returns the folder of the caller's sandbox, and its record if that
-// is in force. Finding none costs one failed open.
+// gatewayOf returns the gateway's folder and record, or nothing if the sandbox has no
+// active record of this owner. That case costs one failed open.
 func (b *servedBackend) gatewayOf(ref Ref) (gateway.Folder, *gateway.Record, error) {
 	if !filepath.IsAbs(b.config.Home) {
 		return "", nil, nil
@@ -34,77 +34,77 @@ func (b *servedBackend) gatewayOf(ref Ref) (gateway.Folder, *gateway.Record, err
 	return folder, record, nil
 }
 
-// holdGateway returns a nil hold if there is no folder or it is another
-// owner's, and a nil record if the folder has none that can be read.
-func (b *servedBackend) holdGateway(ctx context.Context, ref Ref, create bool) (*gateway.Hold, *gateway.Record, error) {
+// lockGateway returns a nil lock if the folder is missing or another owner's, and a nil
+// record if the folder has no readable one.
+func (b *servedBackend) lockGateway(ctx context.Context, ref Ref, create bool) (*gateway.Lock, *gateway.Record, error) {
 	if !filepath.IsAbs(b.config.Home) {
 		return nil, nil, nil
 	}
-	held, err := gateway.FolderOf(b.config.Home, ref.ID).Hold(ctx, create)
+	lock, err := gateway.FolderOf(b.config.Home, ref.ID).Lock(ctx, create)
 	if err != nil {
 		return nil, nil, fmt.Errorf("opening the folder of the sandbox's gateway: %w", err)
 	}
-	if held == nil {
+	if lock == nil {
 		return nil, nil, nil
 	}
-	record, err := held.Record()
+	record, err := lock.Record()
 	switch {
 	case errors.Is(err, gateway.ErrDamaged):
-		return held, nil, nil
+		return lock, nil, nil
 	case err != nil:
-		held.Release()
+		lock.Release()
 		return nil, nil, fmt.Errorf("reading the record of the sandbox's gateway: %w", err)
 	case record != nil && record.Owner != ref.Owner:
-		held.Release()
+		lock.Release()
 		return nil, nil, nil
 	}
-	return held, record, nil
+	return lock, record, nil
 }
 
-func endGateway(ctx context.Context, held *gateway.Hold) error {
-	if err := held.End(ctx); err != nil {
+func endGateway(ctx context.Context, lock *gateway.Lock) error {
+	if err := lock.End(ctx); err != nil {
 		return fmt.Errorf("ending the sandbox's gateway: %w", err)
 	}
 	return nil
 }
 
-// underRules runs a Create or an Update with no rules in force, and then puts
-// rules in force unless they are nil. If it has made a sandbox whose first
-// gateway will not start, it calls undo.
-func (b *servedBackend) underRules(ctx context.Context, ref Ref, rules *gateway.Record, change func() (Sandbox, error), undo func(context.Context) error) (Sandbox, error) {
-	held, old, err := b.holdGateway(ctx, ref, rules != nil)
+// withRules suspends the gateway, runs a Create or an Update, and then starts a gateway
+// for rules unless they are nil. If a new sandbox's first gateway fails to start, it
+// calls undo.
+func (b *servedBackend) withRules(ctx context.Context, ref Ref, rules *gateway.Record, change func() (Sandbox, error), undo func(context.Context) error) (Sandbox, error) {
+	lock, old, err := b.lockGateway(ctx, ref, rules != nil)
 	if err != nil {
 		return Sandbox{}, err
 	}
-	if held == nil {
+	if lock == nil {
 		sandbox, err := change()
 		if err == nil && rules != nil {
 			err = Errorf(CodeDenied, "the gateway of sandbox %s has another owner", ref.ID)
 		}
 		return sandbox, err
 	}
-	defer held.Release()
+	defer lock.Release()
 	if rules != nil {
-		if err := b.admit(held, *rules, old); err != nil {
+		if err := b.admit(lock, *rules, old); err != nil {
 			return Sandbox{}, err
 		}
 	}
-	if err := suspend(ctx, held, old); err != nil {
+	if err := suspend(ctx, lock, old); err != nil {
 		return Sandbox{}, err
 	}
 
 	sandbox, err := change()
 	if code := CodeOf(err); old != nil && !old.Suspended && (code == CodeInvalid || code == CodeUnsupported) {
-		// The backend turned the request down, so the sandbox is as it was.
-		if held.Save(*old) == nil {
-			_ = b.ensureGateway(ctx, held, ref) // if it is needed and missing, Inspect says so
+		// The backend rejected the request, so the sandbox is unchanged.
+		if lock.Save(*old) == nil {
+			_ = b.ensureGateway(ctx, lock, ref) // if it is needed and missing, Inspect says so
 		}
 	}
 	switch {
 	case err != nil:
 		return Sandbox{}, err
 	case rules == nil:
-		return sandbox, held.Remove()
+		return sandbox, lock.Remove()
 	}
 
 	ref.BackendID = sandbox.BackendID
@@ -114,29 +114,29 @@ func (b *servedBackend) underRules(ctx context.Context, ref Ref, rules *gateway.
 		record.KeepChoices(*old)
 	}
 	if old == nil || !old.SameRules(record) {
-		err = held.ForgetRefusals()
+		err = lock.ForgetRefusals()
 	}
-	if err = errors.Join(err, held.Save(record)); err == nil {
-		err = b.ensureGateway(ctx, held, ref)
+	if err = errors.Join(err, lock.Save(record)); err == nil {
+		err = b.ensureGateway(ctx, lock, ref)
 	}
 	if err != nil && old == nil && undo != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
 		defer cancel()
-		err = errors.Join(err, endGateway(ctx, held), undo(ctx), held.Remove())
+		err = errors.Join(err, endGateway(ctx, lock), undo(ctx), lock.Remove())
 	}
 	return sandbox, err
 }
 
-// suspend takes a record's rules out of force, and cuts their connections.
-func suspend(ctx context.Context, held *gateway.Hold, record *gateway.Record) error {
+// suspend disables a record's rules, and closes their connections.
+func suspend(ctx context.Context, lock *gateway.Lock, record *gateway.Record) error {
 	if record != nil {
 		suspended := *record
 		suspended.Suspended = true
-		if err := held.Save(suspended); err != nil {
+		if err := lock.Save(suspended); err != nil {
 			return fmt.Errorf("suspending the sandbox's gateway: %w", err)
 		}
 	}
-	return endGateway(ctx, held)
+	return endGateway(ctx, lock)
 }
 
 func (b *servedBackend) stop(ctx context.Context, ref Ref) (Sandbox, error) {
@@ -144,13 +144,13 @@ func (b *servedBackend) stop(ctx context.Context, ref Ref) (Sandbox, error) {
 	if err != nil {
 		return Sandbox{}, err
 	}
-	held, _, err := b.holdGateway(ctx, ref, false)
+	lock, _, err := b.lockGateway(ctx, ref, false)
 	if err != nil {
 		return Sandbox{}, err
 	}
-	if held != nil {
-		defer held.Release()
-		if err := endGateway(ctx, held); err != nil {
+	if lock != nil {
+		defer lock.Release()
+		if err := endGateway(ctx, lock); err != nil {
 			return Sandbox{}, err
 		}
 	}
@@ -158,12 +158,12 @@ func (b *servedBackend) stop(ctx context.Context, ref Ref) (Sandbox, error) {
 }
 
 func (b *servedBackend) start(ctx context.Context, ref Ref) (Sandbox, error) {
-	held, record, err := b.holdGateway(ctx, ref, false)
+	lock, record, err := b.lockGateway(ctx, ref, false)
 	if err != nil {
 		return Sandbox{}, err
 	}
-	if held != nil {
-		defer held.Release()
+	if lock != nil {
+		defer lock.Release()
 	}
 	stopper, cannotStart := optional[Stopper](ctx, b, CapStop)
 	if record == nil || record.Suspended {
@@ -176,7 +176,7 @@ func (b *servedBackend) start(ctx context.Context, ref Ref) (Sandbox, error) {
 	sandbox, err := b.Inspect(ctx, ref)
 	if err == nil && sandbox.Status != StatusRunning {
 		// The last gateway may not have noticed yet that the sandbox ended.
-		err = errors.Join(cannotStart, endGateway(ctx, held))
+		err = errors.Join(cannotStart, endGateway(ctx, lock))
 	}
 	if err == nil && cannotStart == nil {
 		sandbox, err = stopper.Start(ctx, ref)
@@ -185,23 +185,23 @@ func (b *servedBackend) start(ctx context.Context, ref Ref) (Sandbox, error) {
 		return Sandbox{}, err
 	}
 	ref.BackendID = sandbox.BackendID
-	return sandbox, b.ensureGateway(ctx, held, ref)
+	return sandbox, b.ensureGateway(ctx, lock, ref)
 }
 
 func (b *servedBackend) destroy(ctx context.Context, req DestroyRequest) error {
-	held, _, err := b.holdGateway(ctx, req.Ref, false)
+	lock, _, err := b.lockGateway(ctx, req.Ref, false)
 	if err != nil {
 		return err
 	}
-	if held == nil {
+	if lock == nil {
 		return b.Destroy(ctx, req)
 	}
-	defer held.Release()
-	if err := endGateway(ctx, held); err != nil {
+	defer lock.Release()
+	if err := endGateway(ctx, lock); err != nil {
 		return err
 	}
 	if err := b.Destroy(ctx, req); err != nil {
 		return err
 	}
-	return held.Remove()
+	return lock.Remove()
 }

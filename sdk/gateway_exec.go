@@ -23,15 +23,15 @@ func (b *servedBackend) prepareExec(ctx context.Context, ref Ref, commands ...*E
 	if running, err := folder.Running(); running || err != nil {
 		return err
 	}
-	held, record, err := b.holdGateway(ctx, ref, false)
-	if held == nil {
+	lock, record, err := b.lockGateway(ctx, ref, false)
+	if lock == nil {
 		return err
 	}
-	defer held.Release()
+	defer lock.Release()
 	if record == nil || record.Suspended {
 		return nil
 	}
-	return b.ensureGateway(ctx, held, ref)
+	return b.ensureGateway(ctx, lock, ref)
 }
 
 // withProxyVariables adds the variables that a command does not set itself.
@@ -42,7 +42,7 @@ func withProxyVariables(own map[string]string, secrets []string) map[string]stri
 	for upper, value := range map[string]string{
 		"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "ALL_PROXY": proxy, "NO_PROXY": "localhost,127.0.0.1,::1",
 	} {
-		// Programs differ in which spelling they prefer, so one stands for both.
+		// Programs differ in which case they read, so a value given for one sets both.
 		lower := strings.ToLower(upper)
 		for _, name := range []string{upper, lower} {
 			if given, ok := own[name]; ok {

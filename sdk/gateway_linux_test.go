@@ -317,12 +317,12 @@ func TestGatewayShowsNoSecret(t *testing.T) {
 
 func TestCommandsOwnVariablesWin(t *testing.T) {
 	g := newGated(t)
-	check(t, must(g.Connect(t.Context(), g.ref))(t).SetSecrets(t.Context(), sdk.SetSecretsRequest{Secrets: map[string]string{"ALL_PROXY": "held"}}))
+	check(t, must(g.Connect(t.Context(), g.ref))(t).SetSecrets(t.Context(), sdk.SetSecretsRequest{Secrets: map[string]string{"ALL_PROXY": "lock"}}))
 	_, got := g.exec(sdk.ExecRequest{
 		Line: `echo $http_proxy $HTTPS_PROXY $NO_PROXY $no_proxy $ALL_PROXY $NODE_USE_ENV_PROXY`,
 		Env:  map[string]string{"NO_PROXY": "mine"}, Secrets: []string{"ALL_PROXY"},
 	})
-	if want := fmt.Sprintf("http://%s http://%[1]s mine mine held 1\n", proxyAddress); got != want {
+	if want := fmt.Sprintf("http://%s http://%[1]s mine mine lock 1\n", proxyAddress); got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

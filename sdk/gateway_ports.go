@@ -9,7 +9,7 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/internal/gateway"
 )
 
-// checkPortsAndLinks refuses what no machine could carry out.
+// checkPortsAndLinks rejects a record that is invalid on any machine.
 func checkPortsAndLinks(record gateway.Record) error {
 	names, onHost, inside := map[string]bool{}, map[uint16]string{}, map[uint16]string{}
 	if record.Allowlist {
@@ -56,8 +56,8 @@ func checkPortsAndLinks(record gateway.Record) error {
 	return nil
 }
 
-// checkHostPorts refuses a record that needs a port of this machine that is
-// taken, other than by current, which may be nil.
+// checkHostPorts rejects a record that needs a host port which is in use, unless current
+// is what uses it. current may be nil.
 func (b *servedBackend) checkHostPorts(record gateway.Record, current *gateway.Record) error {
 	try := func(number uint16) error {
 		if current != nil && current.Occupies(number) {
@@ -83,7 +83,7 @@ func (b *servedBackend) checkHostPorts(record gateway.Record, current *gateway.R
 	for _, link := range record.Links {
 		err := try(link.Port)
 		if link.Sandbox != "" {
-			// A record that cannot be read is its own sandbox's trouble.
+			// An unreadable record is reported for its own sandbox, not here.
 			if target, _ := gateway.FolderOf(b.config.Home, link.Sandbox).Record(); target != nil && record.Collides(link, *target) {
 				err = errors.New("the link's target has it")
 			}
@@ -95,10 +95,11 @@ func (b *servedBackend) checkHostPorts(record gateway.Record, current *gateway.R
 	return nil
 }
 
-// recallChoices completes current, which was made from a spec, with each free
-// port that record pins at the number that a gateway chose for it. A review names
-// no sandbox, so that gateway may be a sibling's, which admit then finds out.
-func (b *servedBackend) recallChoices(current *gateway.Record, record gateway.Record) {
+// fillChosenPorts handles a spec that pins a host port which was auto-assigned before.
+// If some gateway has that port at that number, it copies the number into current. A
+// review does not name its sandbox, so the gateway may be another sandbox's; admit
+// catches that later.
+func (b *servedBackend) fillChosenPorts(current *gateway.Record, record gateway.Record) {
 	if current == nil {
 		return
 	}
@@ -108,7 +109,7 @@ func (b *servedBackend) recallChoices(current *gateway.Record, record gateway.Re
 			continue
 		}
 		port.HostPort = pinned.HostPort
-		// Whatever cannot be read leaves the port to be tried.
+		// If a record cannot be read, the port is tested by binding it.
 		folders, _ := os.ReadDir(string(gateway.FolderOf(b.config.Home, "")))
 		for _, folder := range folders {
 			if other, _ := gateway.FolderOf(b.config.Home, folder.Name()).Record(); other != nil && slices.Contains(other.Ports, port) {
@@ -119,18 +120,18 @@ func (b *servedBackend) recallChoices(current *gateway.Record, record gateway.Re
 }
 
 // admit is the last check before a Create or an Update changes anything.
-func (b *servedBackend) admit(held *gateway.Hold, record gateway.Record, old *gateway.Record) error {
+func (b *servedBackend) admit(lock *gateway.Lock, record gateway.Record, old *gateway.Record) error {
 	for _, link := range record.Links {
 		if link.Sandbox == "" {
 			return Errorf(CodeInvalid, "link %q names no sandbox; create its target first", link.Name)
 		}
 	}
-	running, err := held.Running()
+	running, err := lock.Running()
 	if err != nil {
 		return err
 	}
 	if old != nil && !running && !old.SharedLoopback {
-		old = nil // whoever has its ports now is somebody else
+		old = nil // the gateway is dead, so any process on its ports is foreign
 	}
 	return b.checkHostPorts(record, old)
 }

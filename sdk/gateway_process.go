@@ -14,8 +14,8 @@ import (
 // gatewayPort is below the ephemeral range, so no client is given it by chance.
 const gatewayPort = 13128
 
-// gatewayOrders may hold sensitive settings, so they only ever cross a pipe.
-type gatewayOrders struct {
+// gatewayInput may hold sensitive settings, so it is only ever sent through a pipe.
+type gatewayInput struct {
 	Config ConfigureRequest
 	Ref    Ref
 }
@@ -26,16 +26,16 @@ type gatewayReport struct {
 	Message string
 }
 
-// ensureGateway returns once a gateway is serving the held folder's rules.
-func (b *servedBackend) ensureGateway(ctx context.Context, held *gateway.Hold, ref Ref) error {
-	if running, err := held.Running(); running || err != nil {
+// ensureGateway returns once a gateway is serving the locked folder's rules.
+func (b *servedBackend) ensureGateway(ctx context.Context, lock *gateway.Lock, ref Ref) error {
+	if running, err := lock.Running(); running || err != nil {
 		return err
 	}
-	orders, err := json.Marshal(gatewayOrders{Config: b.config, Ref: ref})
+	input, err := json.Marshal(gatewayInput{Config: b.config, Ref: ref})
 	if err != nil {
 		return fmt.Errorf("starting the sandbox's gateway: %w", err)
 	}
-	answer, err := held.Launch(ctx, orders)
+	answer, err := lock.Launch(ctx, input)
 	if err != nil {
 		return fmt.Errorf("starting the sandbox's gateway: %w", err)
 	}
@@ -54,34 +54,34 @@ func (r gatewayReport) encode() []byte {
 	return encoded
 }
 
-// runGateway is the life of a gateway's process, which exits when the sandbox ends.
+// runGateway is the main function of a gateway's process. It exits when the sandbox ends.
 func runGateway(p Plugin) {
-	var orders gatewayOrders
-	child, err := gateway.Begin(&orders)
+	var input gatewayInput
+	child, err := gateway.Begin(&input)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
-	err = serveGateway(context.Background(), p, orders, func() { child.Ready(gatewayReport{}.encode()) })
+	err = serveGateway(context.Background(), p, input, func() { child.Ready(gatewayReport{}.encode()) })
 	child.Exit(gatewayReport{Code: CodeOf(err), Message: fmt.Sprintf("%.1000s", err)}.encode())
 }
 
-func serveGateway(ctx context.Context, p Plugin, orders gatewayOrders, ready func()) error {
-	backend, err := p.Configure(ctx, orders.Config)
+func serveGateway(ctx context.Context, p Plugin, input gatewayInput, ready func()) error {
+	backend, err := p.Configure(ctx, input.Config)
 	if err != nil {
 		return err
 	}
-	runtime, err := backend.Connect(ctx, orders.Ref)
+	runtime, err := backend.Connect(ctx, input.Ref)
 	if err != nil {
 		return err
 	}
-	// The runtime closes with the process, whose exit nothing may hold up.
-	folder := gateway.FolderOf(orders.Config.Home, orders.Ref.ID)
+	// The runtime is never closed: that could block the process's exit.
+	folder := gateway.FolderOf(input.Config.Home, input.Ref.ID)
 	jobs, err := gatewayJobs(ctx, runtime, folder)
 	if err != nil {
 		return err
 	}
-	if err := folder.Claim(); err != nil {
+	if err := folder.MarkRunning(); err != nil {
 		return err
 	}
 	ready()
@@ -131,18 +131,18 @@ func gatewayJobs(ctx context.Context, runtime Runtime, folder gateway.Folder) (j
 		})
 	}
 	if len(jobs) == 0 {
-		// Only a listener tells when the sandbox ends.
+		// A listener is the only way to learn that the sandbox has ended.
 		if _, err := listen(0); err != nil {
 			return nil, err
 		}
 	}
-	entrances, err := folder.OpenPorts(record)
+	inbound, err := folder.OpenPorts(record)
 	if _, taken := errors.AsType[*gateway.BindError](err); taken {
 		return nil, Errorf(CodeInvalid, "%w", err)
 	}
-	for _, entrance := range entrances {
+	for _, in := range inbound {
 		jobs = append(jobs, func() error {
-			return gateway.Forward(entrance.Accept, func() (duplex.Conn, error) { return runtime.Dial(ctx, DialRequest{Port: entrance.Port}) })
+			return gateway.Forward(in.Accept, func() (duplex.Conn, error) { return runtime.Dial(ctx, DialRequest{Port: in.Port}) })
 		})
 	}
 	return jobs, err

@@ -8,7 +8,8 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/internal/gateway"
 )
 
-// withGateway adds a gateway's ports, or its death, to what a backend saw.
+// withGateway adds the gateway's ports to a backend's report, and marks the sandbox as
+// impaired if the gateway is dead.
 func (b *servedBackend) withGateway(sandbox Sandbox, owner string) Sandbox {
 	if checkName("sandbox id", sandbox.ID) != nil {
 		return sandbox

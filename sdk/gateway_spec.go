@@ -36,7 +36,7 @@ func (b *servedBackend) split(spec Spec) (Spec, *gateway.Record) {
 	return spec, &record
 }
 
-// describeGateway words the capabilities that were declared by [SupportedByGateway].
+// describeGateway fills in the detail of capabilities declared by [SupportedByGateway].
 func describeGateway(host Host) Host {
 	host.Capabilities = maps.Clone(host.Capabilities)
 	for capability, detail := range map[Capability]string{

@@ -15,21 +15,20 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
 )
 
-// Guest is the Runtime of sbx's own process in a sandbox, which also ends the
-// sandbox when it expires.
+// Guest is the Runtime served by sbx's own process inside a sandbox. That process also
+// ends the sandbox when it expires.
 type Guest interface {
 	Runtime
 	Surveyor
 	JobRunner
 
-	// SetExpiry replaces the one that the guest started with, until it restarts.
-	// The sandbox's idle time starts again.
+	// SetExpiry replaces the guest's expiry until it restarts, and resets keep_alive.
 	SetExpiry(ctx context.Context, expiry Expiry) error
 
-	// Deadline is when the sandbox ends if nobody uses it, or zero for never.
+	// Deadline is when the sandbox will end if it stays idle, or zero for never.
 	Deadline(ctx context.Context) (time.Time, error)
 
-	// Hold returns once the sandbox counts as in use, which lasts until ctx ends.
+	// Hold pauses keep_alive until ctx ends. It returns once the pause is in effect.
 	Hold(ctx context.Context) error
 }
 
@@ -41,29 +40,30 @@ type LossExplainer interface {
 	ExplainLoss(ctx context.Context, lost error) error
 }
 
-// DialGuest returns the guest at the far end of conn, which can
-// be any reliable byte stream. Closing the guest closes conn. A call that
-// waits 10 s for a guest that shows no sign of life is [CodeUnavailable].
+// DialGuest returns a client for the guest at the other end of conn, which can be any
+// reliable byte stream. Closing the guest closes conn. A call fails with
+// [ErrGuestFrozen] if the guest is silent for 10 s. It fails with [CodeDied] if conn
+// breaks, unless conn is a [LossExplainer].
 func DialGuest(conn net.Conn) (Guest, error) {
 	var used atomic.Bool
-	pulse := &guestPulse{Conn: conn}
+	watched := &watchedConn{Conn: conn}
 	client, err := grpc.NewClient("passthrough:///guest", append(dialOptions(),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
 			if used.Swap(true) {
 				return nil, net.ErrClosed
 			}
-			return pulse, nil
+			return watched, nil
 		}),
-		grpc.WithUnaryInterceptor(pulse.unary),
-		grpc.WithStreamInterceptor(pulse.stream),
-		// Or a guest that is slow to greet would pass for dead, and its files for lost.
+		grpc.WithUnaryInterceptor(watched.unary),
+		grpc.WithStreamInterceptor(watched.stream),
+		// Without this, a guest with a slow handshake would be reported as dead, and its files as lost.
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: 365 * 24 * time.Hour}),
 	)...)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("connecting to the guest: %w", err), conn.Close())
 	}
-	pulse.Ping = func(ctx context.Context) { _ = client.Invoke(ctx, pingMethod, &pb.Done{}, &pb.Done{}) }
+	watched.Ping = func(ctx context.Context) { _ = client.Invoke(ctx, pingMethod, &pb.Done{}, &pb.Done{}) }
 	return guestClient{pb.NewGuestServiceClient(client), &runtimeClient{
 		service: pb.NewRuntimeServiceClient(client),
 		broken: func(ctx context.Context, transport error) error {
@@ -114,16 +114,16 @@ func (g guestClient) Freeze(ctx context.Context) error {
 	return g.broken.fail(ctx, err)
 }
 
-// ServeGuest is the far end of [DialGuest]. It serves runtime on the
-// connections of l, until l is closed. It calls use for as long as each command
-// or file call lasts.
+// ServeGuest is the server for [DialGuest]. It serves runtime on the connections of l
+// until l is closed. It calls use at the start of each command or file call, and done at
+// its end.
 func ServeGuest(l net.Listener, runtime Guest, use func() (done func())) error {
 	server := grpc.NewServer(serverOptions(func(ctx context.Context, method string, call func() error) error {
 		switch method {
 		case pb.GuestService_GetDeadline_FullMethodName, pb.RuntimeService_Services_FullMethodName,
 			pb.RuntimeService_Jobs_FullMethodName, pb.RuntimeService_ReadJob_FullMethodName,
 			pb.RuntimeService_Listen_FullMethodName, pb.RuntimeService_Accept_FullMethodName, pb.RuntimeService_Dial_FullMethodName:
-			// Neither looking at a sandbox nor carrying its traffic is using it.
+			// Status queries and network traffic do not reset keep_alive.
 		default:
 			if !isPassive(ctx) {
 				defer use()()
@@ -164,19 +164,20 @@ func (s guestServer) GetDeadline(ctx context.Context, _ *pb.Done) (*pb.Deadline,
 }
 
 func (s guestServer) Hold(m *pb.HoldRequest, stream grpc.ServerStreamingServer[pb.Done]) error {
-	return keepUp(stream, s.guest.Hold(context.WithValue(stream.Context(), graceKey{}, time.Duration(m.GetGraceNanos()))))
+	return confirmAndWait(stream, s.guest.Hold(context.WithValue(stream.Context(), graceKey{}, time.Duration(m.GetGraceNanos()))))
 }
 
 func (s guestServer) Freeze(_ *pb.Done, stream grpc.ServerStreamingServer[pb.Done]) error {
 	freezer, ok := s.guest.(Freezer)
 	if !ok {
-		return Errorf(CodeUnsupported, "this guest cannot hold its processes")
+		return Errorf(CodeUnsupported, "this guest cannot freeze its processes")
 	}
-	return keepUp(stream, freezer.Freeze(stream.Context()))
+	return confirmAndWait(stream, freezer.Freeze(stream.Context()))
 }
 
-// keepUp confirms what lasts as long as a call, unless that failed, and waits for its end.
-func keepUp(stream grpc.ServerStreamingServer[pb.Done], err error) error {
+// confirmAndWait sends the single reply of a long-lived call, unless err is set, and
+// waits for the call to end.
+func confirmAndWait(stream grpc.ServerStreamingServer[pb.Done], err error) error {
 	if err == nil {
 		err = stream.Send(&pb.Done{})
 	}

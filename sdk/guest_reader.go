@@ -14,15 +14,15 @@ import (
 )
 
 // ServeReader is [ServeGuest] for a guest that only reads files. It serves one
-// connection, and returns when that ends. Before and after each call it asks
-// vouch, whose error takes the place of the answer.
-func ServeReader(from io.Reader, to io.Writer, files Runtime, vouch func() error) {
+// connection, and returns when that ends. It calls verify before and after each call,
+// and an error from verify replaces the call's result.
+func ServeReader(from io.Reader, to io.Writer, files Runtime, verify func() error) {
 	server := grpc.NewServer(serverOptions(func(_ context.Context, _ string, call func() error) error {
-		if err := vouch(); err != nil {
+		if err := verify(); err != nil {
 			return err
 		}
 		failure := call()
-		return cmp.Or(vouch(), failure)
+		return cmp.Or(verify(), failure)
 	})...)
 	reader := &fileReader{connect: func() (Runtime, error) { return files, nil }}
 	pb.RegisterRuntimeServiceServer(server, &runtimeServer{
@@ -31,7 +31,7 @@ func ServeReader(from io.Reader, to io.Writer, files Runtime, vouch func() error
 	_ = server.Serve(&soleConn{Reader: from, Writer: to, closed: make(chan struct{})}) // always net.ErrClosed
 }
 
-// soleConn is a connection, and the listener that yields nothing else.
+// soleConn is a connection, and also a listener that accepts only that connection.
 type soleConn struct {
 	io.Reader
 	io.Writer

@@ -6,47 +6,47 @@ import (
 	"time"
 )
 
-// HealthCheck tells a peer that is frozen from one that is slow, which still answers a
-// trivial request. Only time for which this process runs counts as silence, so a
-// suspension cuts nothing off.
+// HealthCheck distinguishes a frozen peer from a slow one, which still answers a ping.
+// Time during which this process is suspended does not count as silence. The zero value
+// is ready.
 type HealthCheck struct {
-	// Ping makes that request. Any outcome before ctx ends is a sign of life.
-	// Without it, only [HealthCheck.MarkAlive] is.
+	// Ping sends a trivial request. If it returns before ctx ends, the peer is alive.
+	// Without Ping, only [HealthCheck.MarkAlive] shows that.
 	Ping func(ctx context.Context)
 
 	beats  atomic.Int64
-	gaveUp atomic.Int64 // one more than the beats at that time
+	gaveUp atomic.Int64 // the value of beats at the last timeout, plus one
 }
 
-// MarkAlive notes a sign of life.
-func (p *HealthCheck) MarkAlive() { p.beats.Add(1) }
+// MarkAlive records that the peer has responded.
+func (h *HealthCheck) MarkAlive() { h.beats.Add(1) }
 
-// Watch ends a call, by giving cancel the error frozen, once the peer has shown no
-// sign of life for as long as patience. That is shorter for a peer that has shown none
-// since it was last given up on. Watching lasts until ctx ends or stop is called.
-func (p *HealthCheck) Watch(ctx context.Context, patience time.Duration, cancel func(frozen error), frozen error) (stop func()) {
+// Watch calls cancel(frozen) once the peer has been silent for timeout. If the peer has
+// been silent ever since an earlier timeout, a fifth of that is enough. Watching lasts
+// until ctx ends or stop is called.
+func (h *HealthCheck) Watch(ctx context.Context, timeout time.Duration, cancel func(frozen error), frozen error) (stop func()) {
 	const steps, stepsAgain, stepsPerPing = 10, 2, 3
 	ctx, end := context.WithCancel(ctx)
-	step, seen := patience/steps, p.beats.Load()
+	step, seen := timeout/steps, h.beats.Load()
 	timer := time.AfterFunc(step, func() { // most calls are over by then
 		for silent := 1; ctx.Err() == nil; silent++ {
-			if now := p.beats.Load(); now != seen {
+			if now := h.beats.Load(); now != seen {
 				seen, silent = now, 0
 			}
-			if silent >= steps || silent >= stepsAgain && p.gaveUp.Load() == seen+1 {
-				p.gaveUp.Store(seen + 1)
+			if silent >= steps || silent >= stepsAgain && h.gaveUp.Load() == seen+1 {
+				h.gaveUp.Store(seen + 1)
 				cancel(frozen)
 				return
 			}
-			// More than once, since one ping may be on a connection that is lost.
-			if silent%stepsPerPing == 1 && p.Ping != nil {
+			// Ping repeatedly, since one ping may be stuck on a dead connection.
+			if silent%stepsPerPing == 1 && h.Ping != nil {
 				go func() {
-					if p.Ping(ctx); ctx.Err() == nil {
-						p.MarkAlive()
+					if h.Ping(ctx); ctx.Err() == nil {
+						h.MarkAlive()
 					}
 				}()
 			}
-			_ = Sleep(ctx, step) // the loop looks at ctx
+			_ = Sleep(ctx, step) // the loop checks ctx
 		}
 	})
 	return func() {

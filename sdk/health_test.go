@@ -79,7 +79,7 @@ func TestGuestThatIsFrozenFailsCallsAndOneThatIsSlowDoesNot(t *testing.T) {
 	}{
 		"a slow call":         {stat, 0, ""},
 		"a slow survey":       {survey, 0, ""},
-		"a short freeze":      {stat, guestPatience / 2, ""},
+		"a short freeze":      {stat, guestTimeout / 2, ""},
 		"a frozen call":       {stat, time.Minute, CodeUnavailable},
 		"a frozen survey":     {survey, time.Minute, CodeUnavailable},
 		"a command's start":   {freezeOnceStarted(), time.Minute, CodeUnavailable},
@@ -99,7 +99,7 @@ func TestGuestThatIsFrozenFailsCallsAndOneThatIsSlowDoesNot(t *testing.T) {
 				}
 				began := time.Now()
 				err = c.call(t.Context(), guest, far)
-				if took := time.Since(began); CodeOf(err) != c.want || err != nil && took > guestPatience+2*time.Second {
+				if took := time.Since(began); CodeOf(err) != c.want || err != nil && took > guestTimeout+2*time.Second {
 					t.Errorf("got %v after %s, want %q", err, took, c.want)
 				}
 				if err := errors.Join(guest.Close(), pipe.Close()); err != nil {

@@ -9,8 +9,7 @@ import (
 	"unicode"
 )
 
-// Sleep waits between two looks at something that gives no notice. If ctx ends
-// first, it returns ctx's error at once.
+// Sleep waits for length, or returns ctx's error as soon as ctx ends.
 func Sleep(ctx context.Context, length time.Duration) error {
 	select {
 	case <-time.After(length):

@@ -5,29 +5,30 @@ import (
 	"time"
 )
 
-// JobRunner is a [Runtime] that runs commands with no caller attached. For any
-// other, the SDK does so through Exec, with a POSIX sh and its usual tools.
+// JobRunner is a [Runtime] that runs detached commands, called jobs. For any other
+// Runtime, the SDK runs jobs through Exec, with a POSIX sh and its usual tools.
 //
 // A job's journal is in [OwnFolder]. It has the command line, the latest
 // output and the exit status, and never a variable or a secret. Starting a job
 // removes the journals of all but the last 32 that ended. An id that the
 // sandbox does not know is [CodeNotFound].
 //
-// A job that runs is use of its sandbox, at least while it is followed.
+// A running job pauses keep_alive, at least while a ReadJob follows it.
 type JobRunner interface {
-	// StartJob returns once the command runs. It refuses what Exec refuses, and
-	// then leaves no job. An id that is taken is [CodeInvalid].
+	// StartJob returns once the command is running. It rejects the same requests as Exec,
+	// and then leaves no job. An id that is in use is [CodeInvalid].
 	StartJob(ctx context.Context, req JobRequest) error
 
-	// Jobs lists them, the oldest first.
+	// Jobs lists the sandbox's jobs, oldest first.
 	Jobs(ctx context.Context) ([]Job, error)
 
-	// ReadJob passes on a job's output, and returns the job as it was before
-	// the last of that was read. Cancelling ctx does nothing to the job.
+	// ReadJob streams a job's output. It returns the job's state from just before the
+	// final read, so the output of an ended job is complete. Cancelling ctx does not
+	// affect the job.
 	ReadJob(ctx context.Context, req ReadJobRequest) (Job, error)
 
-	// SignalJob delivers as [ExecRequest.Signals] does, and for SignalKill
-	// returns once the job has ended. It does nothing to one that is not running.
+	// SignalJob sends a signal as [ExecRequest.Signals] does. For SignalKill it returns
+	// once the job has ended. It does nothing to a job that is not running.
 	SignalJob(ctx context.Context, req SignalJobRequest) error
 }
 
@@ -48,12 +49,12 @@ type JobRequest struct {
 // Job is a command that was started detached.
 type Job struct {
 	ID      string
-	Command string // for people, and cut short if it is long
+	Command string // for display; truncated if it is long
 	Status  JobStatus
 
 	StartedAt time.Time
 
-	// These count only for [JobEnded].
+	// These are set only for [JobEnded].
 	EndedAt time.Time
 	Result  ExecResult
 }
@@ -65,7 +66,7 @@ type JobStatus string
 const (
 	JobRunning JobStatus = "running"
 	JobEnded   JobStatus = "ended"
-	JobLost    JobStatus = "lost" // nothing saw it end, as when its sandbox was stopped
+	JobLost    JobStatus = "lost" // its exit was not recorded, as when its sandbox was stopped
 )
 
 // ReadJobRequest says which output to read.
@@ -83,8 +84,8 @@ type ReadJobRequest struct {
 	Output func(JobOutput) error
 }
 
-// JobOutput is Data that a job wrote, or else a count of bytes that its journal
-// no longer has.
+// JobOutput is a piece of a job's output: either Data, or a count of bytes that were
+// dropped from the journal.
 type JobOutput struct {
 	Offset  int64
 	Stderr  bool

@@ -24,10 +24,10 @@ alive() {
 # part FILE FROM MOST prints nothing of a file that is gone, or is a pipe.
 part() { [ ! -f "$1" ] || tail -c "+$(($2 + 1))" "$1" 2>/dev/null | head -c "$3"; }
 
-# look FOLDER [ID] prints the folder of all jobs, and five fields for each
+# list FOLDER [ID] prints the folder of all jobs, and five fields for each
 # job or for the one. NUL ends a field. Whether a job lives is asked first, so
 # that one which ends meanwhile is not taken for lost.
-look() {
+list() {
 	root=${TMPDIR:-/tmp}/$1
 	# Any user may have a job.
 	[ -d "$root" ] || { mkdir -p "$root" && chmod 1777 "$root"; } || exit
@@ -46,8 +46,8 @@ look() {
 	done
 }
 
-# tell DIR SIGNAL has the job's keeper send it, which runs as the job's user.
-tell() { [ ! -p "$1/control" ] || echo "$2" 1<>"$1/control"; }
+# send_signal DIR SIGNAL has the job's keeper send it, which runs as the job's user.
+send_signal() { [ ! -p "$1/control" ] || echo "$2" 1<>"$1/control"; }
 
 # start SCRIPT ROOT SURPLUS ID HEAD SECONDS LIMIT SEGMENT KEPT NONCE ARGV...
 start() {
@@ -77,8 +77,8 @@ keep() {
 	sbx_helpers=$!
 	collect 2 <&4 5>&- 6>&- &
 	sbx_helpers="$sbx_helpers $!"
-	obey <&8 5>&- 6>&- &
-	sbx_obeying=$!
+	deliver_signals <&8 5>&- 6>&- &
+	sbx_delivering=$!
 
 	(
 		umask "$sbx_mask"
@@ -99,7 +99,7 @@ keep() {
 	exec 5>&- 6>&-
 	wait $sbx_helpers
 	echo over >&8
-	wait "$sbx_obeying"
+	wait "$sbx_delivering"
 
 	reason=exited
 	[ "$code" -le 128 ] || [ "$code" -gt 192 ] || reason=signal
@@ -113,7 +113,7 @@ keep() {
 	cat <&4 >/dev/null &
 }
 
-# collect STREAM appends records. The line in the pipe "turn" is a lock.
+# collect STREAM appends records. The line in the pipe "turn" is a mutex.
 collect() {
 	export LC_ALL=C
 	last=
@@ -153,8 +153,8 @@ append() {
 	printf '%-63s\n' "$((offset + length)) $segment $((size + length + ${#length} + 3))" 1<>state
 }
 
-# obey delivers the signals that come through the pipe "control".
-obey() {
+# deliver_signals delivers the signals that come through the pipe "control".
+deliver_signals() {
 	timer=
 	if [ "$sbx_seconds" != 0 ]; then
 		{

@@ -18,16 +18,16 @@ import (
 //go:embed jobs.sh
 var jobsScript string
 
-// A job that is followed is asked less often the longer it is quiet.
+// Following a job polls it, less often the longer it is quiet.
 const (
 	shortestJobPoll = 50 * time.Millisecond
 	longestJobPoll  = time.Second
 )
 
-// shellJobs is the JobRunner of a Runtime that is not one.
+// shellJobs implements JobRunner for any Runtime, by running jobs.sh through Exec.
 type shellJobs struct{ runtime Runtime }
 
-// call runs a function of the script, as the rest of req says.
+// call runs a function of the script. req supplies the environment, folder and user.
 func (s shellJobs) call(ctx context.Context, req ExecRequest, args ...string) ([]byte, error) {
 	stdout, stderr := &bounded.Buffer{Limit: journal.LargestSegment}, &Excerpt{Limit: journal.LargestNote}
 	req.Argv, req.Line, req.Timeout = append([]string{"/bin/sh", "-c", jobsScript, "sbx"}, args...), "", 0
@@ -46,16 +46,16 @@ func (s shellJobs) call(ctx context.Context, req ExecRequest, args ...string) ([
 	return stdout.Bytes(), nil
 }
 
-// jobListing is one look at the journals.
+// jobListing is the result of one scan of the journals.
 type jobListing struct {
 	root     string
 	entries  []journal.Entry
 	segments []string // if one job was asked for
 }
 
-// look lists every job, or with an id just that one, which must exist.
-func (s shellJobs) look(ctx context.Context, id string) (jobListing, error) {
-	report, err := s.call(ctx, ExecRequest{}, "look", path.Join(OwnFolder, journal.Folder), id)
+// list returns every job, or with an id just that one, which must exist.
+func (s shellJobs) list(ctx context.Context, id string) (jobListing, error) {
+	report, err := s.call(ctx, ExecRequest{}, "list", path.Join(OwnFolder, journal.Folder), id)
 	if err != nil {
 		return jobListing{}, err
 	}
@@ -75,7 +75,7 @@ func (s shellJobs) look(ctx context.Context, id string) (jobListing, error) {
 }
 
 func (s shellJobs) StartJob(ctx context.Context, req JobRequest) error {
-	listing, err := s.look(ctx, "")
+	listing, err := s.list(ctx, "")
 	if err != nil {
 		return err
 	}
@@ -96,7 +96,7 @@ func (s shellJobs) StartJob(ctx context.Context, req JobRequest) error {
 }
 
 func (s shellJobs) Jobs(ctx context.Context) ([]Job, error) {
-	listing, err := s.look(ctx, "")
+	listing, err := s.list(ctx, "")
 	return mapSlice(listing.entries, jobOf), err
 }
 
@@ -115,7 +115,7 @@ func (s shellJobs) ReadJob(ctx context.Context, req ReadJobRequest) (Job, error)
 	}
 	for ; ; pause = min(pause*3/2, longestJobPoll) {
 		var err error
-		if listing, err = s.look(ctx, req.ID); err != nil {
+		if listing, err = s.list(ctx, req.ID); err != nil {
 			return Job{}, err
 		}
 		entry := listing.entries[0]
@@ -134,11 +134,11 @@ func (s shellJobs) ReadJob(ctx context.Context, req ReadJobRequest) (Job, error)
 }
 
 func (s shellJobs) SignalJob(ctx context.Context, req SignalJobRequest) error {
-	listing, err := s.look(ctx, req.ID)
+	listing, err := s.list(ctx, req.ID)
 	if err != nil || !listing.entries[0].Running {
 		return err
 	}
-	if _, err = s.call(ctx, ExecRequest{}, "tell", path.Join(listing.root, req.ID), string(req.Signal)); err == nil && req.Signal == SignalKill {
+	if _, err = s.call(ctx, ExecRequest{}, "send_signal", path.Join(listing.root, req.ID), string(req.Signal)); err == nil && req.Signal == SignalKill {
 		_, err = s.ReadJob(ctx, ReadJobRequest{ID: req.ID, Follow: true})
 	}
 	return err

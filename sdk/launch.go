@@ -25,8 +25,8 @@ const (
 	// crashGrace is how long a broken call waits to learn whether the plugin died.
 	crashGrace = time.Second
 
-	// frozenPatience is how long a plugin may be stopped while its host runs.
-	frozenPatience = 5 * time.Second
+	// frozenTimeout is how long a signal may keep a plugin stopped before it is killed.
+	frozenTimeout = 5 * time.Second
 
 	// maxTempDir keeps a socket's path within the 104 bytes that macOS allows.
 	maxTempDir = 60
@@ -40,7 +40,7 @@ type LaunchOptions struct {
 	// Command returns the program, not yet started and with no streams set.
 	Command func() *exec.Cmd
 
-	// Start, if set, takes the place of [exec.Cmd.Start].
+	// Start, if set, is called instead of [exec.Cmd.Start].
 	Start func(*exec.Cmd) error
 
 	// SocketDir holds the plugin's socket until it is connected. The default, also
@@ -51,15 +51,15 @@ type LaunchOptions struct {
 	Logger hclog.Logger
 }
 
-// Client is a running plugin, for hosts: sbx, and tests of a plugin. It passes
-// requests on unchecked, so that tests can send wrong ones.
+// Client is a running plugin, as sbx or a plugin's tests see it. It does not validate
+// requests, so that tests can send invalid ones.
 type Client struct {
 	name    string
 	process *pluginProcess
 	host    *plugin.Client
 	plugin  pb.PluginServiceClient
 	runtime pb.RuntimeServiceClient
-	broken  peer
+	broken  transportError
 }
 
 var _ Plugin = (*Client)(nil)
@@ -101,7 +101,8 @@ func Launch(ctx context.Context, options LaunchOptions) (*Client, error) {
 	abandon := context.AfterFunc(ctx, process.kill)
 	protocol, err := c.host.Client()
 	abandon()
-	// The connection outlives its socket, and now no kill can leave one behind.
+	// The connection no longer needs its socket. Removing it now means that a kill cannot
+	// leave it behind.
 	_ = os.RemoveAll(socketDir)
 	if err != nil {
 		c.Close()
@@ -110,8 +111,12 @@ func Launch(ctx context.Context, options LaunchOptions) (*Client, error) {
 		}
 		return nil, c.startError(err)
 	}
-	conn := protocol.(*plugin.GRPCClient).Conn
-	c.plugin, c.runtime = pb.NewPluginServiceClient(conn), pb.NewRuntimeServiceClient(conn)
+	connected, ok := protocol.(*plugin.GRPCClient)
+	if !ok {
+		c.Close()
+		return nil, Errorf(CodeUnsupported, "plugin %q does not speak gRPC", c.name)
+	}
+	c.plugin, c.runtime = pb.NewPluginServiceClient(connected.Conn), pb.NewRuntimeServiceClient(connected.Conn)
 	return c, nil
 }
 
@@ -135,13 +140,13 @@ func (c *Client) Exited() bool {
 	}
 }
 
-// Close ends the plugin and waits for it. Its sandboxes run on.
+// Close ends the plugin and waits for it to exit. Its sandboxes keep running.
 func (c *Client) Close() {
-	_ = c.process.lifeline.Close() // sooner heard than go-plugin's call, which not every plugin serves
+	_ = c.process.lifeline.Close() // faster than go-plugin's Shutdown call, which not every plugin serves
 	if c.process.stopped() {
 		c.process.kill()
 	}
-	// go-plugin would wait for ever for the answer to that call.
+	// go-plugin would wait for ever for the answer to Shutdown.
 	defer time.AfterFunc(exitGrace+crashGrace, c.process.kill).Stop()
 	c.host.Kill()
 	c.process.release()
@@ -184,7 +189,7 @@ func (c *Client) explain(_ context.Context, transport error) error {
 }
 
 func (c *Client) errFrozen() error {
-	return Errorf(CodeUnavailable, "plugin %q was frozen: a signal had stopped its process for %s, so sbx ended it", c.name, frozenPatience)
+	return Errorf(CodeUnavailable, "plugin %q was frozen: a signal had stopped its process for %s, so sbx ended it", c.name, frozenTimeout)
 }
 
 // logCalls logs no arguments, since some are secrets.

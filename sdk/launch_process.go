@@ -25,7 +25,7 @@ type pluginProcess struct {
 	stdout, stderr io.ReadCloser
 	stderrTail     bounded.Tail
 	exited         chan struct{}
-	frozen         atomic.Bool // it was killed for that
+	frozen         atomic.Bool // killIfFrozen killed it
 
 	// lifeline is the plugin's standard input. The kernel closes it when this
 	// process dies, which tells a plugin in any language to exit.
@@ -71,11 +71,12 @@ func (p *pluginProcess) Start(context.Context) error {
 	return nil
 }
 
-// killIfFrozen fails the calls of a plugin that stays stopped, and makes way for
-// another. It asks the system, since a plugin that is only busy need not answer.
+// killIfFrozen kills a plugin that stays stopped, so that its calls fail and it can be
+// restarted. It checks the process state rather than pinging, since a busy plugin may
+// not answer either.
 func (p *pluginProcess) killIfFrozen() {
 	const step = time.Second
-	for stopped := time.Duration(0); stopped < frozenPatience; {
+	for stopped := time.Duration(0); stopped < frozenTimeout; {
 		select {
 		case <-p.exited:
 			return
@@ -119,7 +120,7 @@ func (p *pluginProcess) kill() {
 	}
 }
 
-// release closes the pipes of a process that never ran; Wait closes the others'.
+// release closes the pipes of a process that never started. Otherwise Wait closes them.
 func (p *pluginProcess) release() {
 	for _, pipe := range []io.Closer{p.lifeline, p.stdout, p.stderr} {
 		_ = pipe.Close()

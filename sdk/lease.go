@@ -6,40 +6,41 @@ import (
 	"time"
 )
 
-// LeaseRequest ties a sandbox that has a short keep_alive to this process.
+// LeaseRequest asks a plugin to keep a sandbox alive for as long as this process lives.
+// The sandbox has a short keep_alive, which the plugin resets with a heartbeat.
 type LeaseRequest struct {
 	Ref Ref
 
-	// Pending says that the sandbox is yet to be created, so that there is no
-	// moment between the two calls at which it could idle to its end.
+	// Pending means that the sandbox is about to be created. Leasing it first leaves no
+	// gap in which it could expire.
 	Pending bool
 
-	// Grace is how long a sandbox on a [Host.Remote] backend outlasts a machine
-	// that has gone silent, as one does that sleeps.
+	// Grace is how long a sandbox on a [Host.Remote] backend survives without a
+	// heartbeat, as when sbx's machine sleeps.
 	Grace time.Duration
 }
 
-// LeaseExtender is a remote backend with [CapKeepAlive] whose Runtime is no [Guest].
-// Without it, a run's private sandbox ends soon after sbx's machine falls asleep.
+// LeaseExtender is a remote backend with [CapKeepAlive] whose Runtime is not a [Guest].
+// Without it, a leased sandbox expires soon after sbx's machine goes to sleep.
 type LeaseExtender interface {
-	// ExtendLease makes a running sandbox that has a keep_alive last at least that
-	// long from now, within its ttl. Zero undoes that: its keep_alive counts from now.
+	// ExtendLease keeps a running sandbox that has a keep_alive alive for at least that
+	// long from now, within its ttl. Zero cancels the extension and resets keep_alive.
 	ExtendLease(ctx context.Context, ref Ref, by time.Duration) error
 }
 
 const (
-	tetherInterval = 2 * time.Second
+	heartbeatInterval = 2 * time.Second
 
-	// HeartbeatTimeout is how long a hold must have gone unrenewed for a guest to
-	// take its holder for asleep, and not for dead, when the connection closes.
-	HeartbeatTimeout = 3 * tetherInterval
+	// HeartbeatTimeout tells a guest why a lease's connection closed. If the last
+	// heartbeat is more recent than this, the holder died; otherwise it is asleep.
+	HeartbeatTimeout = 3 * heartbeatInterval
 )
 
-// tether keeps one sandbox in use from the plugin's process, which is in a
-// session of its own and so runs on while sbx is suspended.
-type tether struct {
+// lease sends one sandbox's heartbeats from the plugin's process, which has its own
+// session and so keeps running while sbx is suspended.
+type lease struct {
 	backend *servedBackend
-	grace   time.Duration // zero on this machine, where only death closes a connection
+	grace   time.Duration // zero for a local backend, where a closed connection always means an exit
 	moved   chan struct{} // ref has changed
 	gone    context.CancelFunc
 
@@ -47,120 +48,119 @@ type tether struct {
 	ref Ref
 }
 
-func tetherKey(ref Ref) Ref { return Ref{ID: ref.ID, Owner: ref.Owner} }
+func leaseKey(ref Ref) Ref { return Ref{ID: ref.ID, Owner: ref.Owner} }
 
-// follow tells a sandbox's tether, if it has one, that it has a new guest or new notes.
-func (b *servedBackend) follow(ref Ref, sandbox Sandbox) {
-	found, tethered := b.tethers.Load(tetherKey(ref))
-	if !tethered {
+// updateLease tells a sandbox's lease, if it has one, about a new guest or new notes.
+func (b *servedBackend) updateLease(ref Ref, sandbox Sandbox) {
+	l, leased := b.leases.Load(leaseKey(ref))
+	if !leased {
 		return
 	}
-	t := found.(*tether)
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.ref.BackendID, t.ref.Notes = sandbox.BackendID, sandbox.Notes
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.ref.BackendID, l.ref.Notes = sandbox.BackendID, sandbox.Notes
 	select {
-	case t.moved <- struct{}{}:
+	case l.moved <- struct{}{}:
 	default:
 	}
 }
 
-func (b *servedBackend) dropTether(ref Ref) {
-	if found, tethered := b.tethers.Load(tetherKey(ref)); tethered {
-		found.(*tether).gone()
+func (b *servedBackend) dropLease(ref Ref) {
+	if l, leased := b.leases.Load(leaseKey(ref)); leased {
+		l.gone()
 	}
 }
 
-// tether lasts until ctx ends or the sandbox is destroyed. It calls begun once
-// a Create would be followed.
-func (b *servedBackend) tether(ctx context.Context, req LeaseRequest, begun func() error) error {
+// serveLease runs until ctx ends or the sandbox is destroyed. It calls begun once the
+// lease is registered, so that a later Create is noticed.
+func (b *servedBackend) serveLease(ctx context.Context, req LeaseRequest, begun func() error) error {
 	if err := b.require(ctx, CapKeepAlive); err != nil {
 		return err
 	}
 	lasting, gone := context.WithCancel(ctx)
 	defer gone()
-	t := &tether{backend: b, ref: req.Ref, moved: make(chan struct{}, 1), gone: gone}
+	l := &lease{backend: b, ref: req.Ref, moved: make(chan struct{}, 1), gone: gone}
 	b.mu.Lock()
 	if b.host.Remote {
-		t.grace = req.Grace
+		l.grace = req.Grace
 	}
 	b.mu.Unlock()
-	b.tethers.Store(tetherKey(req.Ref), t)
-	defer b.tethers.CompareAndDelete(tetherKey(req.Ref), t)
+	b.leases.Store(leaseKey(req.Ref), l)
+	defer b.leases.CompareAndDelete(leaseKey(req.Ref), l)
 	if err := begun(); err != nil {
 		return err
 	}
 	if req.Pending {
 		select {
-		case <-t.moved:
+		case <-l.moved:
 		case <-lasting.Done():
 			return nil
 		}
 	}
-	t.keep(lasting)
-	if ctx.Err() != nil && t.grace > 0 {
-		t.withdrawGrace(context.WithoutCancel(ctx))
+	l.keep(lasting)
+	if ctx.Err() != nil && l.grace > 0 {
+		l.withdrawGrace(context.WithoutCancel(ctx))
 	}
 	return nil
 }
 
-func (t *tether) keep(ctx context.Context) {
+func (l *lease) keep(ctx context.Context) {
 	release := func() {}
 	defer func() { release() }()
 	for {
-		// It fails while the sandbox is paused or restarts. The earlier hold stays,
-		// and whoever uses the sandbox finds out if it is gone.
-		if next, err := t.renew(ctx); err == nil {
+		// A heartbeat fails while the sandbox is paused or restarting. The previous hold
+		// then stays. If the sandbox is gone, its user's next call reports that.
+		if next, err := l.renew(ctx); err == nil {
 			release()
 			release = next
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-t.moved:
-		case <-time.After(tetherInterval):
+		case <-l.moved:
+		case <-time.After(heartbeatInterval):
 		}
 	}
 }
 
-// withdrawGrace is for an sbx that is known to have ended. A guest would take a
-// hold that is overdue, as after a slow spell, for a sleeper's.
-func (t *tether) withdrawGrace(ctx context.Context) {
+// withdrawGrace runs when sbx is known to have exited. Without it, a guest whose last
+// heartbeat was late would assume that sbx is asleep, and wait out the grace.
+func (l *lease) withdrawGrace(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, exitGrace-time.Second/2)
 	defer cancel()
-	if extender, ok := t.backend.Backend.(LeaseExtender); ok {
-		_ = extender.ExtendLease(ctx, t.current(), 0) // or else the grace bounds it
-	} else if release, err := t.renew(ctx); err == nil {
+	if extender, ok := l.backend.Backend.(LeaseExtender); ok {
+		_ = extender.ExtendLease(ctx, l.current(), 0) // on failure the sandbox expires after the grace
+	} else if release, err := l.renew(ctx); err == nil {
 		release()
 	}
 }
 
-func (t *tether) current() Ref {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.ref
+func (l *lease) current() Ref {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.ref
 }
 
-// renew takes a hold that outlasts this process being frozen too, where the
-// backend has such a thing, and otherwise only resets keep_alive.
-func (t *tether) renew(ctx context.Context) (release func(), err error) {
+// renew sends one heartbeat. Where the backend allows, it takes a hold that lasts even
+// if this process is frozen. Otherwise it only resets keep_alive.
+func (l *lease) renew(ctx context.Context) (release func(), err error) {
 	held, cancel := context.WithCancel(ctx)
 	defer time.AfterFunc(HeartbeatTimeout-time.Second, cancel).Stop()
-	if extender, ok := t.backend.Backend.(LeaseExtender); ok && t.grace > 0 {
+	if extender, ok := l.backend.Backend.(LeaseExtender); ok && l.grace > 0 {
 		defer cancel()
-		return func() {}, extender.ExtendLease(held, t.current(), t.grace)
+		return func() {}, extender.ExtendLease(held, l.current(), l.grace)
 	}
-	runtime, err := t.backend.Connect(held, t.current())
+	runtime, err := l.backend.Connect(held, l.current())
 	if err != nil {
 		cancel()
 		return nil, err
 	}
 	release = func() {
 		cancel()
-		_ = runtime.Close() // nobody is left to tell
+		_ = runtime.Close() // no caller is left to report to
 	}
 	if guest, ok := runtime.(Guest); ok {
-		err = guest.Hold(context.WithValue(held, graceKey{}, t.grace))
+		err = guest.Hold(context.WithValue(held, graceKey{}, l.grace))
 	} else {
 		_, err = runtime.Stat(held, StatRequest{Path: "."})
 	}

@@ -5,19 +5,19 @@ import (
 	"time"
 )
 
-// Lifetime says when a sandbox ends by itself, with no sbx running. Its
-// processes then end, it is [StatusStopped] or gone with [CauseExpired], and
-// Start answers [CodeExpired]. Zero is no bound.
+// Lifetime says when a sandbox ends by itself, even with no sbx running. Its processes
+// then end, it is either gone or [StatusStopped] with [CauseExpired], and Start returns
+// [CodeExpired]. Zero means no limit.
 type Lifetime struct {
 	// TTL counts from the sandbox's creation, through stops and updates.
 	TTL time.Duration `json:"ttl,omitempty"`
 
-	// KeepAlive counts from the end of the last command or file call, or else
-	// from the last start. Inspect, List and Wait are no use of a sandbox.
+	// KeepAlive counts from the end of the last command or file call, or else from the
+	// last start. Inspect, List and Wait do not reset it.
 	KeepAlive time.Duration `json:"keep_alive,omitempty"`
 }
 
-// Requires lists the capabilities that enforcing l takes.
+// Requires lists the capabilities needed to enforce l.
 func (l Lifetime) Requires() []Capability {
 	var needs []Capability
 	if l.TTL > 0 {
@@ -29,7 +29,7 @@ func (l Lifetime) Requires() []Capability {
 	return needs
 }
 
-// From is the lifetime of a sandbox that was created at a certain time.
+// From returns the expiry of a sandbox that was created at the given time.
 func (l Lifetime) From(created time.Time) Expiry {
 	expiry := Expiry{KeepAlive: l.KeepAlive}
 	if l.TTL > 0 {
@@ -38,15 +38,15 @@ func (l Lifetime) From(created time.Time) Expiry {
 	return expiry
 }
 
-// Expiry is a [Lifetime] as the guest enforces it. Zero is no bound.
+// Expiry is a [Lifetime] as the guest enforces it. Zero means no limit.
 type Expiry struct {
 	At        time.Time     `json:"at,omitzero"`
 	KeepAlive time.Duration `json:"keep_alive,omitempty"`
 }
 
-// Deadline is when a running sandbox with this expiry ends if nobody uses it.
-// Only its guest knows how long it has been idle, so dial is called if that
-// matters. A guest that does not answer at once may be busy, and is left be.
+// Deadline is when a running sandbox with this expiry will end if it stays idle. Only
+// the guest knows the idle time, so dial is called if there is a KeepAlive. If the guest
+// does not answer within 2 s, the result is At.
 func (e Expiry) Deadline(ctx context.Context, dial func() (Guest, error)) time.Time {
 	if e.KeepAlive == 0 {
 		return e.At
@@ -64,30 +64,28 @@ func (e Expiry) Deadline(ctx context.Context, dial func() (Guest, error)) time.T
 	return e.At
 }
 
-// Collector is a backend that can find what nobody needs any more, beyond the
-// sandboxes that List shows.
+// Collector is a backend that can find unused resources that List does not show.
 type Collector interface {
 	Collect(ctx context.Context, req CollectRequest) (Garbage, error)
 }
 
 // Garbage is what a collection found.
 type Garbage struct {
-	// Sandboxes are for sbx to destroy, unless it has a record of them: those of
-	// other owners that have stopped with [CauseExpired], and this owner's of
-	// which only parts are left. None of them could run again.
+	// Sandboxes can never run again, and sbx destroys those that it has no record of.
+	// They are other owners' sandboxes that stopped with [CauseExpired], and this owner's
+	// half-created or half-destroyed ones.
 	Sandboxes []Ref
 
-	// Removed describes, in a few words each, the shared things that Collect
-	// has removed because no sandbox uses them, such as an old guest's volume.
+	// Removed briefly describes each shared resource that Collect removed because no
+	// sandbox uses it, such as an old guest's volume.
 	Removed []string
 }
 
-// CollectRequest bounds a collection.
+// CollectRequest configures a collection.
 type CollectRequest struct {
 	Owner string
 
-	// Grace spares parts and shared things younger than this: somebody may be
-	// about to use them.
+	// Grace protects resources younger than this, which may be about to be used.
 	Grace time.Duration
 
 	// DryRun describes without removing.

@@ -7,13 +7,13 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
 )
 
-// OwnerLister is a backend that can tell who else has anything on it, so that
-// what a lost state left behind can be found.
+// OwnerLister is a backend that can list the other owners of its resources, so that sbx
+// can find what a lost state left behind.
 type OwnerLister interface {
-	// Owners lists all but the request's that have a sandbox, a snapshot or a part
-	// of one, in any order and with any repeats. It changes nothing. For what no
-	// longer shows its owner it may give a stand-in, which List, Snapshots,
-	// Destroy and RemoveSnapshot then take.
+	// Owners lists every owner, except the request's, of a sandbox, a snapshot or a part
+	// of one. Order and duplicates do not matter. It changes nothing. For a resource
+	// whose owner label is lost it may return a placeholder, which List, Snapshots,
+	// Destroy and RemoveSnapshot must then accept.
 	Owners(ctx context.Context, req ListRequest) ([]string, error)
 }
 
@@ -26,7 +26,7 @@ func (b *backendClient) Owners(ctx context.Context, req ListRequest) ([]string, 
 	if isUnserved(err) {
 		return nil, errNoOwners()
 	}
-	// Anybody can label a container, and no other call would take such a name.
+	// Anybody can label a container, so drop the names that other calls would reject.
 	owners := slices.DeleteFunc(m.GetOwners(), func(owner string) bool { return owner == req.Owner || checkName("owner", owner) != nil })
 	slices.Sort(owners)
 	return slices.Compact(owners), b.client.broken.fail(ctx, err)

@@ -32,21 +32,20 @@ type ConfigureRequest struct {
 	Home string
 }
 
-// Backend makes and ends sandboxes. It may also implement [Reviewer],
-// [Stopper], [FileKeeper], [Updater], [Waiter], [Collector], [OwnerLister],
-// [CacheKeeper] and [Snapshotter].
+// Backend creates and destroys sandboxes. It may also implement [Reviewer], [Stopper],
+// [FileKeeper], [Updater], [Waiter], [Collector], [OwnerLister], [CacheKeeper],
+// [Snapshotter] and [LeaseExtender].
 //
 // The process can be killed at any moment and a new one must carry on, so a
 // backend finds everything by [Ref.ID] and keeps nothing only in memory. An
 // outage is [CodeUnavailable]: never [CodeNotFound], never an empty list.
 type Backend interface {
-	// Probe finds out, by trying, what the backend can do here and now.
+	// Probe tests what the backend can do on this host, at this moment.
 	Probe(ctx context.Context) (Host, error)
 
-	// Create returns once a command can run in the new sandbox, and marks all
-	// that it makes with the id and the owner. Repeating it returns the same
-	// sandbox; an id that another owner holds is [CodeDenied]. When it fails
-	// it leaves nothing behind.
+	// Create returns once a command can run in the new sandbox. It labels every resource
+	// with the id and the owner. Repeating it returns the same sandbox; an id that
+	// belongs to another owner is [CodeDenied]. When it fails it leaves nothing behind.
 	Create(ctx context.Context, req CreateRequest) (Sandbox, error)
 
 	// Inspect reports on one sandbox without waking or changing it. One that
@@ -56,9 +55,9 @@ type Backend interface {
 	// List reports on every sandbox of one owner, stopped ones too.
 	List(ctx context.Context, req ListRequest) ([]Sandbox, error)
 
-	// Destroy returns once the sandbox's processes and all that was made for
-	// it are gone, half-made parts included. Finding nothing is success. It
-	// leaves another owner's sandbox alone and answers [CodeDenied].
+	// Destroy returns once the sandbox's processes and resources are gone, including
+	// half-created ones. Finding nothing is success. For another owner's sandbox it does
+	// nothing and returns [CodeDenied].
 	Destroy(ctx context.Context, req DestroyRequest) error
 
 	// Connect opens a running sandbox for commands and files. For one that is
@@ -66,10 +65,10 @@ type Backend interface {
 	Connect(ctx context.Context, ref Ref) (Runtime, error)
 }
 
-// Reviewer is a backend with something to say at plan time.
+// Reviewer is a backend that takes part in planning.
 type Reviewer interface {
-	// Review judges a spec and changes nothing. It refuses one with
-	// [CodeInvalid] or [CodeUnsupported].
+	// Review validates a spec and changes nothing. It rejects a spec with [CodeInvalid]
+	// or [CodeUnsupported].
 	Review(ctx context.Context, req ReviewRequest) (Review, error)
 }
 
@@ -83,17 +82,17 @@ type Stopper interface {
 
 // FileKeeper is a backend that can read a sandbox that is not running.
 type FileKeeper interface {
-	// ConnectFiles opens a sandbox in any status for Stat, ReadDir, Survey,
-	// ReadFile and Download, with the view and the rights that it runs with.
-	// The SDK refuses every other call with [CodeDenied]. Nothing of the
-	// sandbox's own starts, its status, cause and expiry stay, and nothing is
-	// left once the Runtime is closed or the plugin is killed. An open Runtime
-	// holds up neither another one nor a change of the sandbox.
+	// ConnectFiles opens a sandbox in any status for Stat, ReadDir, Survey, ReadFile and
+	// Download, with the same paths and permissions as when it runs. The SDK refuses
+	// every other call with [CodeDenied]. It starts none of the sandbox's processes, and
+	// leaves its status, cause and expiry unchanged. Nothing is left once the Runtime is
+	// closed or the plugin is killed. An open Runtime blocks neither other readers nor
+	// changes to the sandbox.
 	//
-	// [CodeDied] means that the files are gone, or are another owner's, and
-	// never anything else: sbx takes it as leave to destroy the sandbox. A
-	// backend's Runtime may still give it for a lost connection, since the SDK
-	// then calls ConnectFiles again. A backend's ctx lasts as long as its Runtime.
+	// Return [CodeDied] only if the files are gone or belong to another owner: sbx then
+	// destroys the sandbox without saving them. The Runtime's own calls may return it for
+	// a lost connection, since the SDK then calls ConnectFiles again. In a backend, ctx
+	// lasts as long as the Runtime.
 	ConnectFiles(ctx context.Context, ref Ref) (Runtime, error)
 }
 
@@ -105,7 +104,7 @@ type Updater interface {
 	Update(ctx context.Context, req UpdateRequest) (Sandbox, error)
 }
 
-// Waiter is a backend that is told when a sandbox ends. Others are polled.
+// Waiter is a backend that can block until a sandbox ends. Other backends are polled.
 type Waiter interface {
 	// Wait returns once the sandbox is not running, or [CodeNotFound] if it
 	// has been removed.
@@ -117,14 +116,13 @@ type CreateRequest struct {
 	Ref  Ref
 	Spec Spec
 
-	// Name is for people, such as "shop-web". It is neither unique nor safe
-	// as a file name.
+	// Name is for display, such as "shop-web". It is neither unique nor safe as a file name.
 	Name string
 
-	// Snapshot, if set, is the id of a whole snapshot of this owner's, whose
-	// files the sandbox starts with. The spec's settings that replace are those
-	// of the snapshot's sandbox, and the rest may differ. The new sandbox has
-	// that one's fingerprints. A snapshot that is missing is [CodeNotFound].
+	// Snapshot, if set, is the id of a complete snapshot of this owner's, whose files the
+	// sandbox starts with. Settings marked [Attribute.Replaces] equal those of the
+	// snapshot's source, and the rest of the spec may differ. The new sandbox has the
+	// source's fingerprints. A missing snapshot is [CodeNotFound].
 	Snapshot string
 
 	// Progress shows one line about slow work. A backend never gets nil.
@@ -140,9 +138,9 @@ type ListRequest struct {
 type DestroyRequest struct {
 	Ref Ref
 
-	// Unsettled says that a Create or Update of this id was cut off. The
-	// service behind the backend may still be carrying it out, so "not found"
-	// proves nothing until the backend has settled that request.
+	// Unsettled means that a Create or Update of this id was interrupted. The service
+	// behind the backend may still be carrying it out, so the backend must wait for that
+	// request to finish before it trusts "not found".
 	Unsettled bool
 
 	// Name is the one that Create was given, for repeating that request.
@@ -165,26 +163,26 @@ type ReviewRequest struct {
 
 // Review is a backend's part of a plan.
 type Review struct {
-	// Settings, if not nil, respells the spec's settings so that two ways of
-	// writing one value compare equal. sbx records and applies this spelling.
+	// Settings, if not nil, are the spec's settings in normal form, so that two ways of
+	// writing one value compare equal. sbx records and applies this form.
 	Settings Settings
 
-	// Fingerprints identify, by setting, the content that it names today, such
-	// as the id behind an image's tag. One that differs from the sandbox's
-	// own forces a replacement. Leave out what cannot be known yet.
+	// Fingerprints identify the content that a setting currently refers to, such as the
+	// id behind an image's tag. The key is the setting's name. A fingerprint that differs
+	// from the sandbox's forces a replacement. Omit any that is not known yet.
 	Fingerprints map[string]string
 
 	// Warnings are shown in the plan, such as a setting that weakens isolation.
 	Warnings []string
 
-	// Environment is what sbx tells an agent of the sandbox.
+	// Environment is how sbx describes the sandbox to an agent.
 	Environment Environment
 
-	// OwnPaths says that the workspace or the home would be at a path that no
-	// other sandbox has, so that a file which names it would not work in a copy.
+	// OwnPaths means that each sandbox has its workspace or home at a different path, so
+	// a file that contains the path would not work in a copy.
 	OwnPaths bool
 
-	// Impact is what moving from Current to Spec takes, and Reason says why.
+	// Impact is the effect of changing from Current to Spec, and Reason explains it.
 	Impact Impact
 	Reason string
 }

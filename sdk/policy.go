@@ -46,7 +46,7 @@ func CheckHostRule(rule string) error {
 	return nil
 }
 
-// Refusal is a connection that a sandbox's gateway would not make.
+// Refusal is a connection that a sandbox's gateway blocked.
 type Refusal struct {
 	Time   time.Time // of the last attempt
 	Target string    // host:port, safe to print
@@ -72,7 +72,7 @@ type Limits struct {
 	PIDs   int64   `json:"pids,omitempty"`   // processes and threads
 }
 
-// Requires lists the capabilities that enforcing p takes.
+// Requires lists the capabilities needed to enforce p.
 func (p Policy) Requires() []Capability {
 	needs := []Capability{Capability("level." + p.Level), Capability("network." + p.Network.Mode)}
 	if p.Limits.CPU > 0 {

@@ -1,15 +1,15 @@
 package sdk
 
-// Port makes a TCP port of a sandbox's loopback reachable from sbx's machine,
-// under any network mode and with no sbx running. Its traffic is no use of the
-// sandbox. Changing one disturbs no process, but may cut the connections of all.
+// Port makes a TCP port of a sandbox's loopback reachable from sbx's machine, under any
+// network mode and with no sbx running. Its traffic does not reset keep_alive. Changing
+// a port restarts no process, but may close the connections of every port.
 type Port struct {
 	Name string `json:"name"`
 	Port uint16 `json:"port"`
 
-	// HostPort is on the machine's loopback. Zero is a free one, which then
-	// stays the same through stops and updates. One that is taken is
-	// [CodeInvalid], from Review already.
+	// HostPort is on the machine's loopback. Zero picks a free port, which then stays the
+	// same through stops and updates. A port that is in use is [CodeInvalid], from Review
+	// as well as from Create and Update.
 	HostPort uint16 `json:"host_port,omitempty"`
 }
 
@@ -27,7 +27,7 @@ type Link struct {
 	Name string `json:"name"`
 	Port uint16 `json:"port"`
 
-	// Sandbox is the other's id, which Review may get empty, and To its port's name.
+	// Sandbox is the target's id, which may be empty in Review. To is the name of the target's port.
 	Sandbox string `json:"sandbox"`
 	To      string `json:"to"`
 }

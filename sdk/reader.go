@@ -13,8 +13,8 @@ var (
 	errReaderClosed = Errorf(CodeInvalid, "the sandbox's files have been closed")
 )
 
-// fileReader is what a plugin serves of a [FileKeeper]'s Runtime. It lets only
-// reads through, and keeps a lost connection from passing for lost files.
+// fileReader wraps a [FileKeeper]'s Runtime. It allows only reads, and reconnects so
+// that a lost connection is not reported as lost files.
 type fileReader struct {
 	onlyReads
 	connect func() (Runtime, error)
@@ -24,7 +24,7 @@ type fileReader struct {
 	ended bool
 }
 
-// readerConnection can be compared, which a Runtime need not allow.
+// readerConnection makes a Runtime comparable, by pointer.
 type readerConnection struct{ Runtime }
 
 // current returns a connection other than lost.
@@ -60,7 +60,7 @@ func (f *fileReader) end() error {
 	return f.open.Close()
 }
 
-// notGone is for a failure that says nothing of whether the files exist.
+// notGone recodes an error that would wrongly tell sbx that the files are gone.
 func notGone(err error) error {
 	if code := CodeOf(err); code == CodeDied || code == CodeNotFound {
 		return Errorf(CodeUnavailable, "%w", err)
@@ -68,8 +68,8 @@ func notGone(err error) error {
 	return err
 }
 
-// readThrough makes a call, and once more on a new connection if it lost its
-// own and has delivered nothing.
+// readThrough makes a call. If the connection is lost before any data is delivered, it
+// retries once on a new one.
 func readThrough[Result any](ctx context.Context, f *fileReader, call func(context.Context, Runtime) (result Result, delivered bool, err error)) (result Result, err error) {
 	ctx = metadata.AppendToOutgoingContext(ctx, passiveKey, "1")
 	connection, err := f.current(nil)

@@ -9,15 +9,15 @@ import (
 
 // Runtime runs commands and moves files in one sandbox.
 //
-// A relative path starts at the workspace and must stay in it: leaving by ".."
-// or through a link is [CodeDenied]. An absolute path is the sandbox's own
-// view, with the rights of its commands. A missing file is [CodeNotFound], the
-// wrong kind of file is [CodeInvalid], and a sandbox that ends is [CodeDied].
+// A relative path starts at the workspace and must stay in it: leaving by ".." or
+// through a link is [CodeDenied]. An absolute path means what it does to the sandbox's
+// commands, with their permissions. A missing file is [CodeNotFound], the wrong kind of
+// file is [CodeInvalid], and a sandbox that ends is [CodeDied].
 type Runtime interface {
-	// Exec returns when the command's own process has exited and the output
-	// written until then is delivered. Background children live on. Cancelling
-	// ctx kills the command and all that it started. A program that is missing
-	// or cannot be run is no error: it gives 127 or 126 and a line on Stderr.
+	// Exec returns when the command's own process has exited and the output written until
+	// then is delivered. Background children keep running. Cancelling ctx kills the
+	// command and all its descendants. A program that is missing or cannot be run is not
+	// an error: the result is exit code 127 or 126 and a line on Stderr.
 	Exec(ctx context.Context, req ExecRequest) (ExecResult, error)
 
 	// SetSecrets replaces the secrets that commands can ask for. They are never
@@ -47,47 +47,45 @@ type Runtime interface {
 	// ReadFile streams a regular file.
 	ReadFile(ctx context.Context, req ReadRequest) error
 
-	// WriteFile writes a regular file, making its parents. If the content is
-	// cut off, the old file stays whole.
+	// WriteFile writes a regular file, creating its parents. If the write is interrupted,
+	// the old file is unchanged.
 	WriteFile(ctx context.Context, req WriteRequest) error
 
 	// Download streams a file or folder as a tar archive with one top-level
 	// entry, named as the last element of the path. It follows no link inside.
 	Download(ctx context.Context, req ReadRequest) error
 
-	// Upload unpacks a tar archive into a folder, which it makes if need be,
-	// keeping modes, links and modification times. Entries replace files and
-	// links, merge into folders, and cannot leave the folder ([CodeDenied]).
-	// An archive that is cut off is an error, even between two entries, and
-	// leaves no file half written.
+	// Upload unpacks a tar archive into a folder, which it creates if needed, keeping
+	// modes, links and modification times. Entries replace files and links, merge into
+	// folders, and cannot leave the folder ([CodeDenied]). A truncated archive is an
+	// error, even between two entries, and leaves no file half written.
 	Upload(ctx context.Context, req UploadRequest) error
 
-	// Listen opens a TCP port on the sandbox's loopback, taking it over from an
-	// earlier Listen. The port and its connections last until the listener or
-	// the Runtime is closed, or ctx ends. A Runtime that is not the guest's may
-	// answer [CodeUnsupported]. Port zero opens nothing, and gives a listener
-	// that only tells when the sandbox ends.
+	// Listen opens a TCP port on the sandbox's loopback, taking it over from an earlier
+	// Listen. The port and its connections last until the listener or the Runtime is
+	// closed, or ctx ends. A Runtime other than the guest may return [CodeUnsupported].
+	// Port zero opens nothing, and its listener only reports the sandbox's end.
 	Listen(ctx context.Context, req ListenRequest) (Listener, error)
 
-	// Dial connects to a port of the sandbox's loopback, for as long as ctx
-	// lasts. That is no use of the sandbox. Nothing listening is
-	// [CodeUnavailable]. It needs [CapDial].
+	// Dial connects to a port of the sandbox's loopback, for as long as ctx lasts. It
+	// does not reset keep_alive. If nothing is listening it returns [CodeUnavailable]. It
+	// needs [CapDial].
 	Dial(ctx context.Context, req DialRequest) (Conn, error)
 
-	// StartService returns once a service has been started, which need not mean
-	// that it is ready. One of that name is stopped first, and its data is kept.
-	// A service is not restarted, ends with its sandbox's processes, and is not
-	// started with them again. It needs [CapServices].
+	// StartService returns once a service has started, which may be before it is ready. A
+	// running service of the same name is stopped first, and its data is kept. A service
+	// ends with its sandbox's processes, and is never restarted automatically. It needs
+	// [CapServices].
 	StartService(ctx context.Context, req ServiceRequest) error
 
-	// StopService asks a service to end, and then kills all that it started.
-	// Finding none is success.
+	// StopService sends a service TERM, and then kills it and its descendants. It
+	// succeeds if there is no such service.
 	StopService(ctx context.Context, req StopServiceRequest) error
 
-	// Services reports on them, sorted by name. That is no use of the sandbox.
+	// Services lists the sandbox's services, sorted by name. It does not reset keep_alive.
 	Services(ctx context.Context) ([]ServiceStatus, error)
 
-	// Close releases the connection. The sandbox runs on.
+	// Close releases the connection. The sandbox keeps running.
 	Close() error
 }
 
@@ -120,23 +118,22 @@ type ExecRequest struct {
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 
-	// Signals go to the command's process group, except that SignalKill goes
-	// to all that it started, and Exec then returns only once all that is dead.
+	// Signals go to the command's process group. SignalKill goes to all its descendants,
+	// and Exec then returns only once they are dead.
 	Signals <-chan Signal
 	Resizes <-chan WindowSize
 
-	// Started, which a Runtime never gets as nil, is called once the command
-	// runs and before Stdin is read.
+	// Started is called once the command is running, before Stdin is read. A Runtime never gets nil.
 	Started func()
 }
 
 // ExecResult is how a command ended.
 type ExecResult struct {
-	ExitCode int // 128+n for signal n, and 124 for a timeout
+	ExitCode int // 128+n for signal n, and [TimeoutExitCode] for a timeout
 	Reason   ExitReason
 
-	// Limit, if set, is the limit of the policy that the sandbox reached while
-	// the command ran and failed: [CapLimitMemory] or [CapLimitPIDs].
+	// Limit is set if the command failed and the sandbox hit a limit while it ran:
+	// [CapLimitMemory] or [CapLimitPIDs].
 	Limit Capability
 }
 
@@ -149,7 +146,7 @@ const (
 	ExitSignal  ExitReason = "signal"
 	ExitTimeout ExitReason = "timeout"
 
-	// ExitOutputLimit comes with the code 1. Exec never gives it, since its
+	// ExitOutputLimit comes with exit code 1. Exec never returns it, since there the
 	// caller counts the output.
 	ExitOutputLimit ExitReason = "output_limit"
 )
@@ -168,7 +165,7 @@ const (
 	SignalUser2     Signal = "USR2"
 )
 
-// Signals lists them.
+// Signals lists the signals that every Runtime delivers.
 func Signals() []Signal {
 	return []Signal{SignalHangup, SignalInterrupt, SignalQuit, SignalKill, SignalTerminate, SignalUser1, SignalUser2}
 }
@@ -191,8 +188,8 @@ type FileInfo struct {
 	ModTime    time.Time
 	LinkTarget string
 
-	// Stamp, of a regular file, differs whenever its content may. It is zero if
-	// the backend cannot vouch for that. See [FileStatus.Stamp].
+	// Stamp changes whenever a regular file's content may have changed. It is zero if the
+	// backend cannot guarantee that. See [FileStatus.Stamp].
 	Stamp uint64
 }
 
@@ -268,7 +265,7 @@ type Listener interface {
 type Conn interface {
 	io.ReadWriter
 
-	// CloseWrite gives the peer an end of input, and leaves reading open.
+	// CloseWrite sends the peer EOF, and leaves reading open.
 	CloseWrite() error
 
 	// Close delivers what was written if CloseWrite came first, and otherwise

@@ -55,7 +55,7 @@ type Spec struct {
 	Mount *Mount `json:"mount,omitempty"`
 }
 
-// Requires lists the capabilities that carrying out s takes.
+// Requires lists the capabilities that s needs.
 func (s Spec) Requires() []Capability {
 	needs := append(s.Policy.Requires(), s.Lifetime.Requires()...)
 	for capability, used := range map[Capability]bool{CapMount: s.Mount != nil, CapPorts: len(s.Ports) > 0, CapLinks: len(s.Links) > 0, CapCaches: len(s.Caches) > 0} {
@@ -68,8 +68,8 @@ func (s Spec) Requires() []Capability {
 	return needs
 }
 
-// Mount is a folder of sbx's machine that a sandbox shares. What the sandbox
-// writes there belongs to the folder's owner, and Destroy leaves it all.
+// Mount is a folder of sbx's machine that a sandbox shares. Files that the sandbox
+// writes there belong to the folder's owner, and Destroy does not remove them.
 type Mount struct {
 	Source string `json:"source"` // absolute, with no links in it
 
@@ -90,12 +90,12 @@ type Guard struct {
 	Identity string `json:"identity,omitempty"`
 }
 
-// GuardKind is what else a guard does.
+// GuardKind is the restriction that a guard adds.
 type GuardKind string
 
 // The kinds of guard.
 const (
-	GuardPinned   GuardKind = "pinned"    // nothing: it is a folder above another guard
+	GuardPinned   GuardKind = "pinned"    // none; it is for the parent of another guard
 	GuardReadOnly GuardKind = "read_only" // it and all below it cannot be changed
 	GuardHidden   GuardKind = "hidden"    // it looks empty, and cannot be changed
 )
@@ -107,7 +107,7 @@ func (s Spec) Equal(other Spec) bool {
 		reflect.DeepEqual(s.Policy, other.Policy) && reflect.DeepEqual(s.Mount, other.Mount)
 }
 
-// Sandbox is what a backend sees of one sandbox.
+// Sandbox is a backend's report on one sandbox.
 type Sandbox struct {
 	ID        string
 	BackendID string // the backend's own name for it, as its tools show it
@@ -117,28 +117,28 @@ type Sandbox struct {
 	Cause  Cause
 	Detail string
 
-	// Impaired says what a running sandbox has lost that [Stopper.Start] brings
-	// back, such as its gateway. It never means that policy is weaker.
+	// Impaired describes a fault of a running sandbox that [Stopper.Start] repairs, such
+	// as a dead gateway. It never means that the policy is weaker.
 	Impaired string
 
 	WorkspacePath string // absolute, as the sandbox's commands see it
 	HostPath      string // the workspace on this machine, if it is here
 
-	// CreatedAt is by the backend's clock. ExpiresAt is when the sandbox will
-	// end if nobody uses it, or zero if never.
+	// CreatedAt is by the backend's clock. ExpiresAt is when the sandbox will end if it
+	// stays idle, or zero for never.
 	CreatedAt, ExpiresAt time.Time
 
-	// Ports are where those of its spec are reached, by name.
+	// Ports has the endpoint of each port in the spec, by name.
 	Ports map[string]Endpoint
 
-	// Notes are for the backend alone. sbx stores those of Create, Start and
-	// Update, so they hold no secret, and hands them back in each [Ref].
+	// Notes are private to the backend. sbx stores those from Create, Start and Update,
+	// and passes them back in each [Ref]. They must hold no secret.
 	Notes string
 
 	// Fingerprints identify what the sandbox was made from. See [Review].
 	Fingerprints map[string]string
 
-	// Name tells people what it was made for, if the backend keeps [CreateRequest.Name].
+	// Name is [CreateRequest.Name], if the backend stores it.
 	Name string
 }
 
@@ -152,7 +152,7 @@ const (
 	StatusFailed  Status = "failed"  // it can only be destroyed
 )
 
-// Cause is why a sandbox ended. The zero value means that nobody can tell.
+// Cause is why a sandbox ended. The zero value means unknown.
 type Cause string
 
 // The causes that a backend reports.

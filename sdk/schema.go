@@ -52,8 +52,8 @@ const (
 	TypeObjectList Type = "object_list" // [{ … }, { … }], into a slice of structs
 )
 
-// Settings holds a JSON value for each setting that was given. Defaults are
-// the plugin's business: what the user left out is absent.
+// Settings holds a JSON value for each setting that the user gave. The plugin supplies
+// the defaults for the others.
 type Settings map[string]json.RawMessage
 
 // Decode fills the fields of a struct by their json tags, and leaves the

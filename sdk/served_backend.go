@@ -8,15 +8,16 @@ import (
 
 	"github.com/sbx-provisioner/sbx/sdk/internal/gateway"
 	"github.com/sbx-provisioner/sbx/sdk/internal/hostrule"
+	"github.com/sbx-provisioner/sbx/sdk/internal/syncmap"
 )
 
-// servedBackend is a configured Backend, with what it takes to refuse a request
-// before the plugin sees it.
+// servedBackend is a configured Backend, with the state that the SDK needs to validate
+// requests before the plugin sees them.
 type servedBackend struct {
 	Backend
 	config ConfigureRequest
 
-	tethers sync.Map // each *tether, by tetherKey
+	leases syncmap.Map[Ref, *lease] // by leaseKey
 
 	mu   sync.Mutex
 	host *Host // the last probe

@@ -7,24 +7,23 @@ import (
 
 // Snapshotter is a backend with [CapSnapshot].
 //
-// A snapshot has the files that a sandbox's commands can write: its workspace,
-// its home, its temporary folder and, where that is writable, its root. It has
-// no cache, no service's data and no job's journal. It outlives its sandbox. A
-// sandbox that is made from one runs none of the original's processes, and
-// nothing that either does reaches the other or the snapshot.
+// A snapshot has the files that a sandbox's commands can write: its workspace, its home,
+// its temporary folder and, where that is writable, its root. It omits caches, services'
+// data and jobs' journals. It outlives its sandbox. A sandbox created from it has none
+// of the original's processes, and the two sandboxes and the snapshot are independent.
 type Snapshotter interface {
-	// Snapshot saves a running sandbox, which then runs on. It marks all that it
-	// makes with the snapshot's id and the sandbox's owner. Repeating it returns
-	// the same snapshot, and when it fails it leaves nothing behind. A sandbox
-	// that is not running is [CodeDied], and one with a [Mount] never gets here.
+	// Snapshot saves a running sandbox, which keeps running. It labels every resource
+	// with the snapshot's id and the sandbox's owner. Repeating it returns the same
+	// snapshot, and when it fails it leaves nothing behind. A sandbox that is not running
+	// is [CodeDied]. It is never called for a sandbox with a [Mount].
 	Snapshot(ctx context.Context, req SnapshotRequest) (Snapshot, error)
 
-	// Snapshots lists those of one owner, half-made ones included.
+	// Snapshots lists one owner's snapshots, including partial ones.
 	Snapshots(ctx context.Context, req ListRequest) ([]Snapshot, error)
 
-	// RemoveSnapshot returns once all of it is gone, half-made parts included.
-	// Finding none of this owner's is success. A backend that cannot remove one
-	// while a sandbox that was made from it exists answers [CodeDenied].
+	// RemoveSnapshot returns once the snapshot is gone, even a partial one. It succeeds
+	// if this owner has no such snapshot. A backend that cannot remove a snapshot while a
+	// sandbox created from it exists returns [CodeDenied].
 	RemoveSnapshot(ctx context.Context, req RemoveSnapshotRequest) error
 }
 
@@ -32,30 +31,30 @@ type Snapshotter interface {
 type SnapshotRequest struct {
 	Ref Ref
 
-	// ID is the snapshot's. sbx chooses it, and it is spelled as a [Ref.ID] is.
+	// ID is the snapshot's id. sbx chooses it, in the format of a [Ref.ID].
 	ID string
 
-	// Durable is for one that cannot be made again, as a cached setup can. It has
-	// the files of one moment, so the sandbox's processes are held meanwhile, and it
-	// is on disk when Snapshot returns. They go on even if the plugin is killed, but
-	// for those that were stopped before. A [Freezer] holds them in that way.
+	// Durable asks for a point-in-time snapshot that is on disk when Snapshot returns.
+	// sbx sets it unless the snapshot can be rebuilt, as a cached setup can. The backend
+	// freezes the sandbox's processes meanwhile. They must resume even if the plugin is
+	// killed, except those that were already stopped. A [Freezer] does that.
 	Durable bool
 }
 
-// Freezer is the guest that [DialGuest] returns.
+// Freezer pauses a sandbox's processes. The guest that [DialGuest] returns implements it.
 type Freezer interface {
-	// Freeze returns once the sandbox's processes are stopped. Until ctx ends or the
-	// connection closes they stay so, and new commands and writes wait. A guest that
-	// predates the call answers [CodeUnsupported].
+	// Freeze returns once the sandbox's processes are stopped. They resume when ctx ends
+	// or the connection closes, and until then new commands and writes wait. A guest that
+	// is too old for this call returns [CodeUnsupported].
 	Freeze(ctx context.Context) error
 }
 
-// Snapshot is what a backend sees of one.
+// Snapshot is a backend's report on one snapshot.
 type Snapshot struct {
 	ID        string
 	BackendID string // the backend's own name for it, as its tools show it
 
-	// Partial is set for one that is still being made, or was cut off.
+	// Partial is set if the snapshot is still being taken, or was interrupted.
 	Partial bool
 
 	Size      int64     // in bytes, or zero if the backend cannot tell cheaply
@@ -66,7 +65,7 @@ type Snapshot struct {
 type RemoveSnapshotRequest struct {
 	ID, Owner string
 
-	// Unsettled is as in [DestroyRequest], for a Snapshot call that was cut off.
+	// Unsettled is as in [DestroyRequest], for a Snapshot call that was interrupted.
 	Unsettled bool
 }
 

@@ -14,13 +14,13 @@ type FileStatus struct {
 	Modified, Changed time.Time // mtime and ctime
 }
 
-// Stamp returns a [FileInfo.Stamp], given the time on the sandbox's own clock
-// just before the status was read. It is zero for a file that changed so lately
-// that another write could fall in the same tick of the file system's clock.
+// Stamp returns a [FileInfo.Stamp]. now is the time on the sandbox's clock just before
+// the status was read. The stamp is zero for a file that changed so recently that
+// another write could get the same timestamp.
 func (s FileStatus) Stamp(now time.Time) uint64 {
 	tick := 20 * time.Millisecond
 	if s.Changed.Nanosecond() == 0 {
-		tick = 2 * time.Second // it may keep only whole, or even, seconds
+		tick = 2 * time.Second // the file system may have a resolution of 1 or 2 seconds
 	}
 	if s.Changed.Unix() <= 0 || !s.Changed.Before(now.Add(-tick)) {
 		return 0

@@ -8,8 +8,9 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// Surveyor is a [Runtime] that looks at many files in one call. For any other,
-// the SDK reads the folders one by one and gives no digests.
+// Surveyor is a [Runtime] that can list many folders and hash many files in one call, a
+// survey. For any other Runtime, the SDK calls ReadDir for each folder and returns no
+// digests.
 type Surveyor interface {
 	Survey(ctx context.Context, req SurveyRequest) (Survey, error)
 }
@@ -19,8 +20,8 @@ type SurveyRequest struct {
 	Folders, Files []string
 }
 
-// Survey holds the answers by path. It leaves out a path that is missing or of
-// the wrong kind, and any file that it would rather have its caller read.
+// Survey holds the results by path. It omits a path that is missing or of the wrong
+// kind. It may omit any digest, and the caller then reads the file.
 type Survey struct {
 	Folders map[string][]FileInfo
 	Digests map[string][sha256.Size]byte
@@ -36,7 +37,7 @@ func surveyOf(ctx context.Context, r Runtime, req SurveyRequest) (Survey, error)
 	return SurveyFolders(ctx, r, req.Folders)
 }
 
-// SurveyFolders is the part of a survey that ReadDir can do.
+// SurveyFolders lists folders with ReadDir, and returns a survey with no digests.
 func SurveyFolders(ctx context.Context, r Runtime, folders []string) (Survey, error) {
 	const atOnce = 4
 	survey := Survey{Folders: map[string][]FileInfo{}}

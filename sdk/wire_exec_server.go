@@ -26,7 +26,7 @@ const (
 	maxBacklog = 8 * windowSize
 )
 
-// controls are the way into one running command.
+// controls carry signals and window sizes to one running command.
 type controls struct {
 	signals chan Signal
 	resizes chan WindowSize
@@ -66,7 +66,7 @@ func (s *runtimeServer) Exec(stream grpc.BidiStreamingServer[pb.ExecRequest, pb.
 	out := &sharedSender[pb.ExecResponse]{stream: stream}
 	defer out.close()
 	req.Started = func() {
-		// If nobody listens any more, ctx says so.
+		// If the client is gone, ctx is cancelled.
 		_ = out.send(&pb.ExecResponse{Event: &pb.ExecResponse_Started{Started: &pb.Done{}}})
 	}
 	req.Stdout = chunkWriter(func(chunk []byte) error {
@@ -133,7 +133,7 @@ func execWithTimeout(ctx context.Context, runtime Runtime, req ExecRequest, c *c
 	return result, err
 }
 
-// outflow follows a command's output on its way to the caller.
+// outflow measures a command's output on its way to the caller.
 type outflow struct{ waiting, bytes atomic.Int64 }
 
 func (o *outflow) watch(to io.Writer) io.Writer {
@@ -146,8 +146,8 @@ func (o *outflow) watch(to io.Writer) io.Writer {
 	})
 }
 
-// sleep does not count the time for which a slow caller holds up the backlog,
-// since a sandbox's answer comes behind that.
+// sleep waits for length, not counting time spent blocked on a slow caller, since the
+// sandbox's exit status is queued behind that output.
 func (o *outflow) sleep(ctx context.Context, length time.Duration) {
 	const step = 100 * time.Millisecond
 	for before := o.bytes.Load(); length > 0 && Sleep(ctx, step) == nil; {
@@ -171,8 +171,7 @@ func (s *runtimeServer) register(id string, c *controls) (unregister func()) {
 	}
 }
 
-// Control succeeds for a command that has ended, since the caller cannot help
-// racing with that.
+// Control succeeds for a command that has ended, since the caller cannot avoid that race.
 func (s *runtimeServer) Control(ctx context.Context, m *pb.ControlRequest) (*pb.Done, error) {
 	s.mu.Lock()
 	c := s.running[m.GetExecId()]

@@ -35,5 +35,5 @@ func (s *pluginServer) Lease(m *pb.LeaseRequest, stream grpc.ServerStreamingServ
 		return err
 	}
 	req := LeaseRequest{Ref: ref, Pending: m.GetPending(), Grace: time.Duration(m.GetGraceNanos())}
-	return b.tether(stream.Context(), req, func() error { return stream.Send(&pb.Done{}) })
+	return b.serveLease(stream.Context(), req, func() error { return stream.Send(&pb.Done{}) })
 }

@@ -7,9 +7,9 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
 )
 
-// RemoteBackend is a backend in a plugin's process. The SDK stands in for a
-// Reviewer, Waiter, Collector or CacheKeeper that is missing, and answers
-// [CodeUnsupported] for a Stopper, Updater or Snapshotter.
+// RemoteBackend is a backend in a plugin's process. If the plugin is not a Reviewer,
+// Waiter, Collector or CacheKeeper, the SDK supplies a default. If it is not a Stopper,
+// Updater or Snapshotter, those calls return [CodeUnsupported].
 type RemoteBackend interface {
 	Backend
 	Reviewer
@@ -20,8 +20,8 @@ type RemoteBackend interface {
 	CacheKeeper
 	Snapshotter
 
-	// Refusals returns what a sandbox's gateway has refused lately under its
-	// present rules, newest last. A sandbox with no gateway has none.
+	// Refusals returns the connections that a sandbox's gateway recently blocked under
+	// its current rules, newest last. A sandbox with no gateway has none.
 	Refusals(ctx context.Context, ref Ref) ([]Refusal, error)
 }
 
@@ -32,9 +32,9 @@ type ClientBackend interface {
 	FileKeeper
 	OwnerLister
 
-	// Lease keeps a sandbox in use until ctx ends or this process dies, also while
-	// it is suspended. Wait returns nil once the sandbox has been destroyed. A
-	// plugin that lacks the call answers [CodeUnsupported].
+	// Lease keeps a sandbox from expiring by keep_alive until ctx ends or this process
+	// dies, even while this process is suspended. wait returns nil once the sandbox has
+	// been destroyed.
 	Lease(ctx context.Context, req LeaseRequest) (wait func() error, err error)
 }
 
@@ -160,8 +160,8 @@ func (b *backendClient) Refusals(ctx context.Context, ref Ref) ([]Refusal, error
 	return mapSlice(m.GetRefusals(), refusalFromWire), b.client.broken.failIfServed(ctx, err)
 }
 
-// Connect costs nothing here: the plugin connects for each call, so it is the
-// calls that answer CodeDied.
+// Connect makes no call: the plugin connects anew for each call of the Runtime, so those
+// are what return CodeDied.
 func (b *backendClient) Connect(_ context.Context, ref Ref) (Runtime, error) {
 	return b.runtimeAt(refToWire(b.handle, ref), func() error { return nil }), nil
 }

@@ -9,18 +9,18 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
+	"github.com/sbx-provisioner/sbx/sdk/internal/syncmap"
 )
 
-// pollInterval is how often Wait inspects a backend that is no Waiter.
+// pollInterval is how often Wait inspects a backend that is not a Waiter.
 const pollInterval = 500 * time.Millisecond
 
-// pluginServer stands in front of a Plugin and does, once for all of them, the
-// checks and fallbacks that the contract promises.
+// pluginServer serves a Plugin, and adds the validation and fallbacks that the contract promises.
 type pluginServer struct {
 	pb.UnimplementedPluginServiceServer
 	plugin Plugin
 
-	readers sync.Map // each *fileReader, by its name
+	readers syncmap.Map[string, *fileReader] // by name
 
 	mu       sync.Mutex
 	backends []*servedBackend
@@ -77,11 +77,11 @@ func (b *servedBackend) answer(ref Ref) func(Sandbox, error) (*pb.Sandbox, error
 	}
 }
 
-// answerAndFollow is answer for a call that may have started a new guest.
-func (b *servedBackend) answerAndFollow(ref Ref) func(Sandbox, error) (*pb.Sandbox, error) {
+// answerAndUpdateLease is answer for a call that may have started a new guest.
+func (b *servedBackend) answerAndUpdateLease(ref Ref) func(Sandbox, error) (*pb.Sandbox, error) {
 	return func(sandbox Sandbox, err error) (*pb.Sandbox, error) {
 		if err == nil {
-			b.follow(ref, sandbox)
+			b.updateLease(ref, sandbox)
 		}
 		return b.answer(ref)(sandbox, err)
 	}
@@ -141,7 +141,7 @@ func (s *pluginServer) Review(ctx context.Context, m *pb.ReviewRequest) (*pb.Rev
 		req.Current = &currentInner
 	}
 	if record != nil {
-		b.recallChoices(currentRecord, *record)
+		b.fillChosenPorts(currentRecord, *record)
 		if err := b.checkHostPorts(*record, currentRecord); err != nil {
 			return nil, err
 		}
@@ -179,16 +179,16 @@ func (s *pluginServer) Create(m *pb.CreateRequest, stream grpc.ServerStreamingSe
 	out := &sharedSender[pb.CreateResponse]{stream: stream}
 	defer out.close()
 	req := CreateRequest{Ref: ref, Spec: spec, Name: m.GetName(), Snapshot: m.GetSnapshot(), Progress: func(message string) {
-		// If nobody listens any more, ctx says so.
+		// If the client is gone, ctx is cancelled.
 		_ = out.send(&pb.CreateResponse{Event: &pb.CreateResponse_Progress{Progress: message}})
 	}}
-	sandbox, err := b.underRules(ctx, ref, rules,
+	sandbox, err := b.withRules(ctx, ref, rules,
 		func() (Sandbox, error) { return b.Create(ctx, req) },
 		func(ctx context.Context) error { return b.Destroy(ctx, DestroyRequest{Ref: ref, Name: req.Name}) })
 	if err != nil {
 		return err
 	}
-	b.follow(ref, sandbox)
+	b.updateLease(ref, sandbox)
 	return out.send(&pb.CreateResponse{Event: &pb.CreateResponse_Sandbox{Sandbox: sandboxToWire(b.withGateway(sandbox, ref.Owner))}})
 }
 
@@ -235,7 +235,7 @@ func (s *pluginServer) Update(ctx context.Context, m *pb.UpdateRequest) (*pb.San
 		return nil, err
 	}
 	update := func() (Sandbox, error) { return updater.Update(ctx, UpdateRequest{Ref: ref, Spec: spec}) }
-	return b.answerAndFollow(ref)(b.underRules(ctx, ref, rules, update, nil))
+	return b.answerAndUpdateLease(ref)(b.withRules(ctx, ref, rules, update, nil))
 }
 
 func (s *pluginServer) Stop(ctx context.Context, m *pb.Target) (*pb.Sandbox, error) {
@@ -251,7 +251,7 @@ func (s *pluginServer) Start(ctx context.Context, m *pb.Target) (*pb.Sandbox, er
 	if err != nil {
 		return nil, err
 	}
-	return b.answerAndFollow(ref)(b.start(ctx, ref))
+	return b.answerAndUpdateLease(ref)(b.start(ctx, ref))
 }
 
 func (s *pluginServer) Wait(ctx context.Context, m *pb.Target) (*pb.Sandbox, error) {
@@ -299,7 +299,7 @@ func (s *pluginServer) Destroy(ctx context.Context, m *pb.DestroyRequest) (*pb.D
 		return nil, err
 	}
 	if err = b.destroy(ctx, DestroyRequest{Ref: ref, Unsettled: m.GetUnsettled(), Name: m.GetName()}); err == nil {
-		b.dropTether(ref)
+		b.dropLease(ref)
 	}
 	return &pb.Done{}, err
 }

@@ -27,7 +27,7 @@ func (b *backendClient) ConnectFiles(ctx context.Context, ref Ref) (Runtime, err
 	stream, err := b.client.plugin.ConnectFiles(lasting)
 	var reader *pb.Reader
 	if err == nil {
-		_ = stream.Send(refToWire(b.handle, ref)) // Recv tells of a stream that has ended
+		_ = stream.Send(refToWire(b.handle, ref)) // if the stream has ended, Recv reports why
 		reader, err = stream.Recv()
 	}
 	switch target.Reader = reader.GetName(); {
@@ -82,7 +82,7 @@ func (s *pluginServer) ConnectFiles(stream grpc.BidiStreamingServer[pb.Target, p
 
 func (s *pluginServer) reader(name string) (Runtime, error) {
 	if reader, open := s.readers.Load(name); open {
-		return reader.(*fileReader), nil
+		return reader, nil
 	}
 	return nil, errReaderClosed
 }

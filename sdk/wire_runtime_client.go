@@ -17,7 +17,7 @@ import (
 type runtimeClient struct {
 	service pb.RuntimeServiceClient
 	target  *pb.Target
-	broken  peer
+	broken  transportError
 	who     string // what errors call a plugin
 	close   func() error
 }
@@ -100,7 +100,7 @@ func (r *runtimeClient) attach(ctx context.Context, abort context.CancelCauseFun
 	go func() {
 		err := sendAll(req.Stdin, func(chunk []byte) error { return stream.Send(&pb.ExecRequest{Stdin: chunk}) })
 		if err != nil {
-			// The command must not take cut input for the whole.
+			// Abort, or the command would take truncated input as complete.
 			abort(fmt.Errorf("reading the command's input: %w", err))
 			return
 		}
@@ -239,7 +239,7 @@ func (r *runtimeClient) Upload(ctx context.Context, req UploadRequest) error {
 type writeCall func(context.Context, ...grpc.CallOption) (grpc.ClientStreamingClient[pb.WriteRequest, pb.Done], error)
 
 func (r *runtimeClient) write(ctx context.Context, first *pb.WriteRequest, content io.Reader, call writeCall) error {
-	// Returning early cancels the stream, so cut content never looks complete.
+	// Returning early cancels the stream, so truncated content never looks complete.
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stream, err := call(ctx)
@@ -255,7 +255,7 @@ func (r *runtimeClient) write(ctx context.Context, first *pb.WriteRequest, conte
 				return
 			}
 		}
-		_ = stream.Send(&pb.WriteRequest{End: true}) // RecvMsg tells of a stream that has ended
+		_ = stream.Send(&pb.WriteRequest{End: true}) // if the stream has ended, RecvMsg reports why
 		_ = stream.CloseSend()
 	}()
 	return r.broken.fail(ctx, stream.RecvMsg(&pb.Done{}))

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
+	"github.com/sbx-provisioner/sbx/sdk/internal/syncmap"
 )
 
 // runtimeServer serves Runtimes, for a plugin and for the guest alike.
@@ -22,7 +23,7 @@ type runtimeServer struct {
 	// prepare, if set, may change commands before they run.
 	prepare func(ctx context.Context, target *pb.Target, commands ...*ExecRequest) error
 
-	listeners sync.Map // each Listener, by its id
+	listeners syncmap.Map[string, Listener] // by id
 
 	mu      sync.Mutex
 	running map[string]*controls // by exec id
@@ -139,7 +140,7 @@ func (s *runtimeServer) write(stream grpc.ClientStreamingServer[pb.WriteRequest,
 		m, err := stream.Recv()
 		if ended = m.GetEnd(); errors.Is(err, io.EOF) {
 			// Some gRPC libraries close a stream on their way to cancelling it.
-			err = Errorf(CodeCanceled, "the content was cut off")
+			err = Errorf(CodeCanceled, "the content was truncated")
 		}
 		return m.GetData(), err
 	}}

@@ -37,7 +37,7 @@ func (s *runtimeServer) StartService(ctx context.Context, m *pb.ServiceRequest) 
 	}
 	defer runtime.Close()
 	if s.prepare != nil {
-		// Whichever way it runs, a service finds the gateway as a command does.
+		// A service gets the proxy variables, as a process or as a container.
 		asImage := ExecRequest{Env: req.Image.Env}
 		if err := s.prepare(ctx, m.GetTarget(), &req.Process, &asImage); err != nil {
 			return nil, err

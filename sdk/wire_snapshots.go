@@ -29,8 +29,8 @@ func (s *pluginServer) Snapshot(ctx context.Context, m *pb.SnapshotRequest) (*pb
 	return snapshotToWire(snapshot), err
 }
 
-// hold keeps a sandbox from idling to its end, as it would during a long
-// snapshot. If it cannot be reached, the snapshot says why.
+// hold pauses keep_alive, which could otherwise run out during a long snapshot. If the
+// sandbox cannot be reached, the snapshot itself reports that.
 func (b *servedBackend) hold(ctx context.Context, ref Ref) (release func()) {
 	runtime, err := b.Connect(ctx, ref)
 	if err != nil {
@@ -38,10 +38,10 @@ func (b *servedBackend) hold(ctx context.Context, ref Ref) (release func()) {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	if guest, ok := runtime.(Guest); ok {
-		// It may be frozen by an earlier snapshot that was cut off.
-		patience := time.AfterFunc(2*time.Second, cancel)
+		// The guest may still be frozen by an interrupted snapshot.
+		timeout := time.AfterFunc(2*time.Second, cancel)
 		_ = guest.Hold(ctx)
-		patience.Stop()
+		timeout.Stop()
 	}
 	return func() {
 		cancel()

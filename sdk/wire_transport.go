@@ -20,8 +20,7 @@ const (
 	windowSize = 2 << 20   // the most unread bytes in one stream
 )
 
-// serverOptions wraps every handler in around, which may be nil, and sends
-// errors with their kind.
+// serverOptions wraps every handler in around, which may be nil, and sends errors with their code.
 func serverOptions(around func(ctx context.Context, method string, call func() error) error) []grpc.ServerOption {
 	if around == nil {
 		around = func(_ context.Context, _ string, call func() error) error { return call() }
@@ -68,12 +67,11 @@ func errorToWire(err error) error {
 	return detailed.Err()
 }
 
-// A peer turns the failure of a call into an error of the contract. It is a
-// function that explains a broken transport, which means one thing for a
-// plugin and another for a guest.
-type peer func(ctx context.Context, transport error) error
+// A transportError explains a broken transport, which means one thing for a plugin and
+// another for a guest. Its methods convert gRPC errors to the contract's.
+type transportError func(ctx context.Context, transport error) error
 
-func (broken peer) fail(ctx context.Context, err error) error {
+func (broken transportError) fail(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
 	}
@@ -99,23 +97,23 @@ func (broken peer) fail(ctx context.Context, err error) error {
 	}
 }
 
-// failIfServed is fail for a call that the other side may leave out, which is
-// then as good as an empty answer.
-func (broken peer) failIfServed(ctx context.Context, err error) error {
+// failIfServed is fail for an optional call: one that is not implemented counts as an
+// empty answer.
+func (broken transportError) failIfServed(ctx context.Context, err error) error {
 	if isUnserved(err) {
 		return nil
 	}
 	return broken.fail(ctx, err)
 }
 
-// isUnserved tells a call that is missing from one that gave an error of the contract.
+// isUnserved reports whether the other side does not implement the call at all.
 func isUnserved(err error) bool {
 	answer := status.Convert(err)
 	return answer.Code() == codes.Unimplemented && len(answer.Details()) == 0
 }
 
-// sharedSender lets several goroutines send on one stream, and turns away
-// those that outlive its handler.
+// sharedSender lets several goroutines send on one stream, and fails sends made after
+// the handler has returned.
 type sharedSender[Message any] struct {
 	mu     sync.Mutex
 	stream interface{ Send(*Message) error }
@@ -152,7 +150,7 @@ func (send chunkWriter) Write(p []byte) (int, error) {
 
 // chunkReader reads the messages of a stream as bytes.
 type chunkReader struct {
-	receive     func() ([]byte, error) // hands over a chunk for good
+	receive     func() ([]byte, error) // the caller owns the returned chunk
 	chunk, rest []byte
 }
 
@@ -165,7 +163,7 @@ func (r *chunkReader) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// take returns what has arrived, which is good until the next call.
+// take returns the next chunk, which is valid until the next call.
 func (r *chunkReader) take() (chunk []byte, err error) {
 	if err = r.fill(); err == nil {
 		n := min(len(r.rest), chunkSize)
@@ -186,8 +184,8 @@ func (r *chunkReader) fill() error {
 	return nil
 }
 
-// sendAll sends what it reads until the source ends or the stream does, and
-// returns only the source's error: a stream gives its own to whoever receives.
+// sendAll sends what it reads until the source or the stream ends. It returns only the
+// source's error, since the stream's is reported by Recv.
 func sendAll(source io.Reader, send func(chunk []byte) error) error {
 	buffer := chunkBuffers.Get(chunkSize)
 	defer chunkBuffers.Put(buffer)
@@ -213,7 +211,7 @@ func sendAll(source io.Reader, send func(chunk []byte) error) error {
 }
 
 // receiveAll passes each message of a stream to use, until the stream ends.
-func receiveAll[Message any](ctx context.Context, broken peer, stream grpc.ServerStreamingClient[Message], use func(*Message) error) error {
+func receiveAll[Message any](ctx context.Context, broken transportError, stream grpc.ServerStreamingClient[Message], use func(*Message) error) error {
 	for {
 		message, err := stream.Recv()
 		if errors.Is(err, io.EOF) {

@@ -32,7 +32,7 @@ func (r *runtimeClient) Listen(ctx context.Context, req ListenRequest) (Listener
 		if _, err := stream.Recv(); err != nil {
 			cancel(r.broken.fail(ctx, err))
 		}
-		cancel(r.broken(ctx, errors.New("the listener spoke out of turn")))
+		cancel(r.broken(ctx, errors.New("the listener sent an unexpected message")))
 	}()
 	return &remoteListener{client: r, id: id, ctx: ctx, cancel: cancel}, nil
 }
@@ -63,7 +63,7 @@ func (r *runtimeClient) Dial(ctx context.Context, req DialRequest) (Conn, error)
 
 type segmentCall func(context.Context, ...grpc.CallOption) (grpc.BidiStreamingClient[pb.Segment, pb.Segment], error)
 
-// openConn returns once the far side has the connection that first asks for.
+// openConn sends first, and returns once the other side has opened that connection.
 func (r *runtimeClient) openConn(ctx context.Context, call segmentCall, first *pb.Segment) (Conn, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	stream, err := call(ctx, grpc.MaxCallRecvMsgSize(maxSegment))

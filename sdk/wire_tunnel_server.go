@@ -51,10 +51,10 @@ func (s *runtimeServer) Accept(stream segmentStream) error {
 	}
 	listener, open := s.listeners.Load(first.GetListenerId())
 	if !open {
-		// Its client may ask before it has heard so from Listen.
+		// The client may call Accept before Listen has told it that the port is closed.
 		return Errorf(CodeDied, "the sandbox has ended, or the port was taken over")
 	}
-	conn, err := listener.(Listener).Accept()
+	conn, err := listener.Accept()
 	if err != nil {
 		return err
 	}
@@ -104,7 +104,7 @@ func carry(conn Conn, stream segmentStream) error {
 	}()
 	go func() {
 		if _, err := io.Copy(conn, readSegments(stream)); err != nil {
-			<-sent // a peer that has stopped reading may still have said something
+			<-sent // a peer that has stopped reading may still have sent data
 			end(err)
 			return
 		}

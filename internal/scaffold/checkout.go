@@ -64,9 +64,9 @@ func checkoutAround(dir string) (checkout, bool) {
 	return checkout{}, false
 }
 
-// moduleFiles returns the go.mod and go.sum of a module that imports the SDK.
-// They have the checkout's own versions, so it builds with no `go mod tidy`, and
-// with no download that building sbx did not take.
+// moduleFiles returns the go.mod and go.sum of a module that imports the SDK. They pin
+// the checkout's own versions, so the module builds without `go mod tidy` or further
+// downloads.
 func (c checkout) moduleFiles(module string) (map[string][]byte, error) {
 	sums, err := os.ReadFile(filepath.Join(c.dir, "go.sum"))
 	if err != nil {

@@ -1,10 +1,9 @@
 // Package archive packs and unpacks the tar streams that carry files into and
 // out of sandboxes.
 //
-// Both the archive and the folder may be hostile, and the folder may change
-// during the work. So every step names one element relative to an open folder
-// and tells the kernel not to follow links, which [os.Root] alone would do as
-// long as they stay inside.
+// Both the archive and the folder may be hostile, and the folder may change meanwhile.
+// So every step opens one path element relative to an open folder, and tells the kernel
+// not to follow links. [os.Root] alone would follow those that stay inside it.
 package archive
 
 import (
@@ -30,8 +29,8 @@ func openAt(folder *os.File, name string, flags int) (*os.File, error) {
 	return os.NewFile(uintptr(fd), name), nil
 }
 
-// bareFile is a file descriptor. For a small file, making an os.File of it
-// would cost nearly as much as the writing.
+// bareFile is a raw file descriptor. For a small file, creating an os.File costs nearly
+// as much as the write.
 type bareFile int
 
 func openBare(folder *os.File, name string, flags int, mode uint32) (bareFile, error) {
@@ -58,7 +57,7 @@ func (f bareFile) Write(p []byte) (written int, err error) {
 	return written, nil
 }
 
-// setMode looks first, which is cheaper than a change that changes nothing.
+// setMode checks the mode first, since fstat is cheaper than a needless chmod.
 func (f bareFile) setMode(mode uint32) error {
 	var stat unix.Stat_t
 	if err := unix.Fstat(int(f), &stat); err != nil || uint32(stat.Mode)&0o7777 == mode { //nolint:unconvert // Mode's type differs by system.
@@ -75,7 +74,7 @@ func statAt(folder *os.File, name string) (unix.Stat_t, error) {
 
 func fdOf(file *os.File) int { return int(file.Fd()) }
 
-// failure says what was being done, and gives a system's error its kind.
+// failure says what was being done, and gives a system error its code.
 func failure(doing, name string, err error) error {
 	err = fmt.Errorf("%s %q: %w", doing, name, err)
 	switch {

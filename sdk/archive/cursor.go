@@ -42,7 +42,7 @@ func newCursor(root *os.Root) (*cursor, error) {
 
 func (c *cursor) current() openFolder { return c.open[len(c.open)-1] }
 
-// declare makes name a folder, in the place of any file or link.
+// declare makes name a folder, replacing any file or link.
 func (c *cursor) declare(name string, attrs attributes) error {
 	if name == "." {
 		return nil

@@ -21,8 +21,8 @@ import (
 // modification times, follows no link from name down, and records no owners.
 // Sockets, devices, FIFOs and files that vanish meanwhile are left out.
 //
-// A file that grows is cut at the size it had when opened. A large one that
-// shrinks is entered again, so that its last entry, which wins, is true.
+// A file that grows is truncated to the size it had when opened. A large file that
+// shrinks gets a second, correct entry, which overrides the first.
 func Pack(w io.Writer, root *os.Root, name, as string) error {
 	name, err := LocalName(name)
 	if err != nil {
@@ -129,7 +129,7 @@ func (p *packer) addLink(parent *os.File, name string, header *tar.Header) error
 }
 
 func (p *packer) addFile(parent *os.File, name string, header *tar.Header) error {
-	// Should it have become a FIFO, opening it must not block.
+	// It may have become a FIFO since, so opening it must not block.
 	file, err := openAt(parent, name, unix.O_RDONLY|unix.O_NONBLOCK)
 	if err != nil {
 		return err
@@ -150,8 +150,8 @@ func (p *packer) addFile(parent *os.File, name string, header *tar.Header) error
 	return errors.New("it keeps shrinking while being read; try again when nothing writes to it")
 }
 
-// copyFile writes one entry. If the file ends before the size that the header
-// has promised, it fills the entry with zeros and says so.
+// copyFile writes one entry. If the file is shorter than the header says, it pads the
+// entry with zeros and reports that.
 func (p *packer) copyFile(file *os.File, header *tar.Header) (shrank bool, err error) {
 	n, err := file.ReadAt(p.buffer, 0)
 	switch {

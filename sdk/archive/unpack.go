@@ -25,10 +25,10 @@ type unpacker struct {
 // links and modification times. Entries replace files, links and empty
 // folders, and merge into folders. An entry for root itself is ignored.
 //
-// An entry that is a device, leads out of root or has a link among its parents
-// is [sdk.CodeDenied]. A damaged or cut archive is [sdk.CodeInvalid], as is a
-// file in the place of a folder that has contents. After an error the earlier
-// entries stay, and no file is left half written.
+// An entry that is a device, leads out of root or has a link among its parents is
+// [sdk.CodeDenied]. A damaged or truncated archive is [sdk.CodeInvalid], as is a file
+// that would replace a non-empty folder. After an error the earlier entries stay, and no
+// file is left half written.
 func Unpack(r io.Reader, root *os.Root) (err error) {
 	at, err := newCursor(root)
 	if err != nil {
@@ -77,8 +77,8 @@ func (u *unpacker) write(name string, header *tar.Header, content io.Reader) err
 	}
 }
 
-// putFile never waits for the archive while a part of a file has its name. A
-// small one is read first, which spares it a rename.
+// putFile never leaves a partial file under its final name while it waits for the
+// archive. A small file is read into memory first, which saves a rename.
 func (u *unpacker) putFile(name string, attrs attributes, size int64, content io.Reader) error {
 	if size > int64(len(u.buffer)) {
 		return u.replace(name, func(folder *os.File, base string) error { return u.writeFile(folder, base, attrs, content) })
@@ -92,8 +92,8 @@ func (u *unpacker) putFile(name string, attrs attributes, size int64, content io
 	})
 }
 
-// put has create make an entry, which must fail if the name is taken. The old
-// entry then stays until the new one is whole, and is never written through.
+// put calls create, which must fail if the name exists. In that case the old entry stays
+// until the new one is complete, and is never written through.
 func (u *unpacker) put(name string, create func(folder *os.File, base string) error) error {
 	folder, err := u.at.moveTo(path.Dir(name))
 	if err != nil {
@@ -105,7 +105,7 @@ func (u *unpacker) put(name string, create func(folder *os.File, base string) er
 	return u.replace(name, create)
 }
 
-// replace has create make an entry under another name, and then renames it.
+// replace calls create with a temporary name, and then renames the entry.
 func (u *unpacker) replace(name string, create func(folder *os.File, base string) error) error {
 	folder, err := u.at.moveTo(path.Dir(name))
 	if err != nil {

@@ -12,11 +12,10 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// Walk visits a tar archive's entries as they are, for a backend that must pass
-// an archive on. A damaged or cut archive is [sdk.CodeInvalid], even between
-// two entries.
+// Walk visits a tar archive's entries unchanged, for a backend that must pass an archive
+// on. A damaged or truncated archive is [sdk.CodeInvalid], even between two entries.
 func Walk(r io.Reader, visit func(header *tar.Header, content io.Reader) error) error {
-	entries := tar.NewReader(bufio.NewReaderSize(uncut{r}, bufferSize))
+	entries := tar.NewReader(bufio.NewReaderSize(noEOF{r}, bufferSize))
 	for {
 		header, err := entries.Next()
 		switch {
@@ -52,11 +51,11 @@ func LocalName(name string) (string, error) {
 	return path.Clean(name), nil
 }
 
-// uncut makes the stream's end an error. A whole archive ends with a marker,
-// at which reading stops, but package tar also accepts one without it.
-type uncut struct{ io.Reader }
+// noEOF turns the end of the stream into an error. A complete archive ends with a
+// marker, at which reading stops, but package tar also accepts one without it.
+type noEOF struct{ io.Reader }
 
-func (u uncut) Read(p []byte) (int, error) {
+func (u noEOF) Read(p []byte) (int, error) {
 	n, err := u.Reader.Read(p)
 	if errors.Is(err, io.EOF) {
 		err = sdk.Errorf(sdk.CodeInvalid, "the archive is cut short: %w", io.ErrUnexpectedEOF)

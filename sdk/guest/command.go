@@ -53,7 +53,7 @@ func (c command) start(children *supervisor, streams *streams) (*child, error) {
 	return nil, failure
 }
 
-// candidates yields the files that a program's name can mean, in a shell's order.
+// candidates yields the files that a program's name can refer to, in a shell's search order.
 func candidates(name, searchPath, dir string) iter.Seq[string] {
 	// Not filepath.Join: dropping ".." is wrong after a link.
 	absolute := func(path string) string {
@@ -78,7 +78,7 @@ func candidates(name, searchPath, dir string) iter.Seq[string] {
 	}
 }
 
-// isText tells a script with no "#!" from a binary for another machine.
+// isText distinguishes a script with no "#!" from a binary for another architecture.
 func isText(path string) bool {
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {

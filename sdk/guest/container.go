@@ -15,9 +15,8 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/guest/internal/self"
 )
 
-// Container is what a guest needs to know when it is root and PID 1 of a
-// container. Such a guest lives within the limits of its commands, so it also
-// has them meet the out-of-memory killer first.
+// Container configures a guest that is root and PID 1 of a container. Such a guest
+// shares its commands' resource limits, so it raises their OOM scores above its own.
 type Container struct {
 	// PrivateDir is closed to every user but root. The sockets belong in it.
 	PrivateDir string `json:"private_dir,omitempty"`
@@ -27,7 +26,7 @@ type Container struct {
 	// is there, it may be moved.
 	SharedSocket string `json:"shared_socket,omitempty"`
 
-	// Home is given to the user if it is empty, and TempDirs to everybody.
+	// Home is chowned to the user if it is empty. TempDirs are made writable by everybody.
 	Home     string   `json:"home,omitempty"`
 	TempDirs []string `json:"temp_dirs,omitempty"`
 
@@ -35,18 +34,19 @@ type Container struct {
 	// machine, whose owner the guest leaves as it is.
 	SharedWorkspace bool `json:"shared_workspace,omitempty"`
 
-	// InheritEnv puts the guest's own variables beneath [Config.Env], and
-	// UserFile, from [subcommand.WriteUserArgs], stands in for an empty [Config.User]. Both
-	// are for a backend that cannot read an image's configuration.
+	// InheritEnv gives commands the guest's own variables, which [Config.Env] overrides.
+	// UserFile, from [subcommand.WriteUserArgs], names the user if [Config.User] is
+	// empty. Both are for a backend that cannot read an image's configuration.
 	InheritEnv bool   `json:"inherit_env,omitempty"`
 	UserFile   string `json:"user_file,omitempty"`
 
-	// Lifeline names an abstract socket that is open for as long as the guest lives.
-	// It carries nothing. All containers of a pod can reach it: see [subcommand.AnchorArgs].
+	// Lifeline names an abstract socket that stays open until the guest exits, so that
+	// the other containers of a pod can detect that. It carries no data. See
+	// [subcommand.AnchorArgs].
 	Lifeline string `json:"lifeline,omitempty"`
 
-	// Threads is how many the guest starts ahead of need. A Go program dies if
-	// it wants one when commands have used up the limit on processes.
+	// Threads is how many threads the guest starts in advance. A Go program crashes if it
+	// needs a new thread after commands have used up the process limit.
 	Threads int `json:"threads,omitempty"`
 }
 

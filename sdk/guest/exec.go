@@ -39,10 +39,10 @@ func (s *server) exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecResult,
 	}
 	req.Started()
 	streams.flow(req.Stdin)
-	return s.attend(ctx, req, process, streams)
+	return s.supervise(ctx, req, process, streams)
 }
 
-// plan settles all that can be refused before anything runs.
+// plan validates a request and resolves its user, folder and environment.
 func (s *server) plan(req sdk.ExecRequest) (command, error) {
 	cmd := command{argv: req.Argv, user: s.user}
 	if req.Line != "" {
@@ -70,13 +70,13 @@ func (s *server) workingDir(name string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	// Looking up "." takes what chdir takes: a folder that may be searched.
+	// Looking up "." needs the same search permission as chdir.
 	var stat unix.Stat_t
 	return dir, unix.Stat(dir+"/.", &stat)
 }
 
-// attend follows a running command until its output is delivered.
-func (s *server) attend(ctx context.Context, req sdk.ExecRequest, process *child, streams *streams) (sdk.ExecResult, error) {
+// supervise forwards a running command's signals, and waits until its output is delivered.
+func (s *server) supervise(ctx context.Context, req sdk.ExecRequest, process *child, streams *streams) (sdk.ExecResult, error) {
 	var (
 		status    syscall.WaitStatus
 		delivered <-chan struct{}
@@ -136,9 +136,8 @@ func resultOf(status syscall.WaitStatus) sdk.ExecResult {
 	return sdk.ExecResult{ExitCode: status.ExitStatus(), Reason: sdk.ExitNormal}
 }
 
-// reportFailure answers as a shell does for a program that did not start. The
-// wording is part of the protocol: the Docker plugin reads the reason, also from
-// the guests of earlier releases.
+// reportFailure reports a program that did not start as a shell would. The wording is
+// part of the protocol, since the Docker plugin parses it.
 func reportFailure(req sdk.ExecRequest, program string, err error) sdk.ExecResult {
 	result := sdk.ExecResult{ExitCode: 126, Reason: sdk.ExitNormal}
 	if errors.Is(err, errNoProgram) || errors.Is(err, errNoInterpreter) {

@@ -12,20 +12,20 @@ import (
 )
 
 const (
-	// ExitExpired is the status of a guest whose sandbox has expired.
+	// ExitExpired is the exit status of a guest whose sandbox has expired.
 	ExitExpired = 75
 
-	// ExpiredNote is what it first writes to [Config.LockFD], for a backend
-	// that is not there to see the status.
+	// ExpiredNote is what the guest writes to [Config.LockFD] before it exits with
+	// [ExitExpired], for a backend that is not running to see the status.
 	ExpiredNote = "expired"
 
-	// longestNap bounds how late a deadline is met after the machine has slept,
-	// since timers do not count that time.
-	longestNap = time.Minute
+	// maxTimer bounds how late a deadline is noticed after the machine has slept, since
+	// timers do not count that time.
+	maxTimer = time.Minute
 )
 
-// lease ends a sandbox at its deadline, or once it has been idle for too long.
-type lease struct {
+// expiryTimer ends a sandbox at its deadline, or once it has been idle for too long.
+type expiryTimer struct {
 	expire func()
 
 	mu      sync.Mutex
@@ -34,103 +34,103 @@ type lease struct {
 	lastUse time.Time
 	timer   *time.Timer
 
-	// A holder on another machine renews its hold. Without word from it, calls
-	// that are still open prove nothing, and nor does their end.
+	// A expiryTimer from another machine sends heartbeats. When they stop, the machine may be
+	// asleep, so graceEnd decides, whether its calls are still open or not.
 	renewals int
-	graceEnd time.Time // for the next renewal; zero with no such holder
+	graceEnd time.Time // the deadline for the next heartbeat; zero with no such expiryTimer
 }
 
-func newLease(config Config, children *supervisor) *lease {
-	l := &lease{expire: func() {
+func newExpiryTimer(config Config, children *supervisor) *expiryTimer {
+	e := &expiryTimer{expire: func() {
 		if config.LockFD != 0 {
 			_, _ = unix.Pwrite(config.LockFD, []byte(ExpiredNote), 0) // on a full disk only the cause is lost
 		}
 		children.endAll()
 		os.Exit(ExitExpired)
 	}}
-	l.change(func() { l.expiry, l.lastUse = config.Expiry, time.Now() })
-	return l
+	e.change(func() { e.expiry, e.lastUse = config.Expiry, time.Now() })
+	return e
 }
 
-// change makes one, and sets the timer by the result. A sandbox with no expiry
-// has no timer, and so never wakes.
-func (l *lease) change(apply func()) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+// change calls apply under the lock, and then resets the timer. A sandbox with no expiry
+// has no timer, so an idle guest never wakes.
+func (e *expiryTimer) change(apply func()) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	apply()
-	if l.timer != nil {
-		l.timer.Stop()
+	if e.timer != nil {
+		e.timer.Stop()
 	}
-	deadline := l.expiry.At
-	if l.users == 0 || !l.graceEnd.IsZero() {
-		deadline = l.deadline()
+	deadline := e.expiry.At
+	if e.users == 0 || !e.graceEnd.IsZero() {
+		deadline = e.deadline()
 	}
 	if deadline.IsZero() {
 		return
 	}
 	if time.Until(deadline) <= 0 {
-		l.expire()
+		e.expire()
 	}
-	l.timer = time.AfterFunc(min(time.Until(deadline), longestNap), func() { l.change(func() {}) })
+	e.timer = time.AfterFunc(min(time.Until(deadline), maxTimer), func() { e.change(func() {}) })
 }
 
-// deadline is when the sandbox ends if nobody uses it from now on.
-func (l *lease) deadline() time.Time {
-	idleSince := l.lastUse
-	if l.users > 0 {
+// deadline is when the sandbox ends if it is idle from now on.
+func (e *expiryTimer) deadline() time.Time {
+	idleSince := e.lastUse
+	if e.users > 0 {
 		idleSince = time.Now()
 	}
-	idleUntil := idleSince.Add(l.expiry.KeepAlive)
-	if !l.graceEnd.IsZero() {
-		idleUntil = l.graceEnd
+	idleUntil := idleSince.Add(e.expiry.KeepAlive)
+	if !e.graceEnd.IsZero() {
+		idleUntil = e.graceEnd
 	}
-	if l.expiry.KeepAlive == 0 || !l.expiry.At.IsZero() && l.expiry.At.Before(idleUntil) {
-		return l.expiry.At
+	if e.expiry.KeepAlive == 0 || !e.expiry.At.IsZero() && e.expiry.At.Before(idleUntil) {
+		return e.expiry.At
 	}
 	return idleUntil
 }
 
-// use marks a command or a file call, until it is done.
-func (l *lease) use() (done func()) {
-	l.change(func() { l.users++ })
-	return func() { l.change(func() { l.users, l.lastUse = l.users-1, time.Now() }) }
+// use pauses keep_alive for a command or a file call, until done is called.
+func (e *expiryTimer) use() (done func()) {
+	e.change(func() { e.users++ })
+	return func() { e.change(func() { e.users, e.lastUse = e.users-1, time.Now() }) }
 }
 
-func (l *lease) Hold(ctx context.Context) error {
-	l.hold(ctx, sdk.LeaseGrace(ctx))
+func (e *expiryTimer) Hold(ctx context.Context) error {
+	e.hold(ctx, sdk.LeaseGrace(ctx))
 	return nil
 }
 
-func (l *lease) hold(ctx context.Context, grace time.Duration) {
-	done := l.use()
+func (e *expiryTimer) hold(ctx context.Context, grace time.Duration) {
+	done := e.use()
 	if grace == 0 {
 		context.AfterFunc(ctx, done)
 		return
 	}
 	var renewal int
 	began := time.Now()
-	l.change(func() {
-		l.renewals++
-		renewal, l.graceEnd = l.renewals, began.Add(grace)
+	e.change(func() {
+		e.renewals++
+		renewal, e.graceEnd = e.renewals, began.Add(grace)
 	})
 	context.AfterFunc(ctx, func() {
 		defer done()
-		l.change(func() {
-			// One that dies closes its connection while it is still being heard from.
-			if renewal == l.renewals && time.Since(began) < sdk.HeartbeatTimeout {
-				l.graceEnd = time.Time{}
+		e.change(func() {
+			// The connection closed while heartbeats were on time, so the holder exited.
+			if renewal == e.renewals && time.Since(began) < sdk.HeartbeatTimeout {
+				e.graceEnd = time.Time{}
 			}
 		})
 	})
 }
 
-func (l *lease) SetExpiry(_ context.Context, expiry sdk.Expiry) error {
-	l.change(func() { l.expiry, l.lastUse, l.graceEnd = expiry, time.Now(), time.Time{} })
+func (e *expiryTimer) SetExpiry(_ context.Context, expiry sdk.Expiry) error {
+	e.change(func() { e.expiry, e.lastUse, e.graceEnd = expiry, time.Now(), time.Time{} })
 	return nil
 }
 
-func (l *lease) Deadline(context.Context) (time.Time, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.deadline(), nil
+func (e *expiryTimer) Deadline(context.Context) (time.Time, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.deadline(), nil
 }

@@ -15,7 +15,7 @@ import (
 func TestHoldPutsOffIdling(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var expired atomic.Bool
-		l := &lease{expire: func() {
+		l := &expiryTimer{expire: func() {
 			expired.Store(true)
 			runtime.Goexit() // as the real one never returns
 		}}
@@ -44,7 +44,7 @@ func TestHoldFromAfarTellsSleepFromDeath(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			expired := make(chan time.Time, 1)
-			l := &lease{expire: func() {
+			l := &expiryTimer{expire: func() {
 				expired <- time.Now()
 				runtime.Goexit()
 			}}

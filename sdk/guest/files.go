@@ -37,7 +37,7 @@ func (s *server) Stat(_ context.Context, req sdk.StatRequest) (info sdk.FileInfo
 	return info, fileError("inspecting", req.Path, err)
 }
 
-// lastElement is the name that the caller used, even if that is a link's.
+// lastElement is the name that the caller used, even if that names a link.
 func lastElement(requested string, p place) string {
 	if elements := splitPath(requested); len(elements) > 0 && elements[len(elements)-1] != ".." {
 		return elements[len(elements)-1]
@@ -54,8 +54,9 @@ func describe(root *os.Root, name string) (sdk.FileInfo, error) {
 	info := sdk.FileInfo{Name: name, Mode: stat.Mode().Perm(), Size: stat.Size(), ModTime: stat.ModTime()}
 	switch kind := stat.Mode().Type(); kind {
 	case 0:
-		raw := stat.Sys().(*syscall.Stat_t)
-		info.Stamp = sdk.FileStatus{Inode: raw.Ino, Size: info.Size, Modified: info.ModTime, Changed: changeTime(raw)}.Stamp(now)
+		if raw, ok := stat.Sys().(*syscall.Stat_t); ok {
+			info.Stamp = sdk.FileStatus{Inode: raw.Ino, Size: info.Size, Modified: info.ModTime, Changed: changeTime(raw)}.Stamp(now)
+		}
 	case fs.ModeDir:
 		info.Mode |= kind
 	case fs.ModeSymlink:

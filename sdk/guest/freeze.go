@@ -10,8 +10,8 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// writerPatience bounds the wait for a file call whose content is not coming.
-const writerPatience = 5 * time.Second
+// writerTimeout bounds the wait for a write whose content has stalled.
+const writerTimeout = 5 * time.Second
 
 // gate keeps commands from starting, and file calls from writing, during a freeze.
 type gate struct {
@@ -28,7 +28,7 @@ func (g *gate) enter() (leave func()) {
 
 func (g *gate) close(ctx context.Context) (open func()) {
 	g.closed.Lock()
-	for began := time.Now(); g.inside.Load() > 0 && time.Since(began) < writerPatience; {
+	for began := time.Now(); g.inside.Load() > 0 && time.Since(began) < writerTimeout; {
 		if sdk.Sleep(ctx, time.Millisecond) != nil {
 			break
 		}
@@ -47,7 +47,7 @@ func (s *server) Freeze(ctx context.Context) error {
 	}
 	if err != nil {
 		thaw()
-		return fmt.Errorf("holding the sandbox's processes: %w", err)
+		return fmt.Errorf("freezing the sandbox's processes: %w", err)
 	}
 	context.AfterFunc(ctx, thaw)
 	return nil

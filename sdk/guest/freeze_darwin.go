@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// stopAll stops the commands' process groups, which is all that macOS lets it
-// find. Resume is needed after an error too.
+// stopAll stops the commands' process groups, which is all that macOS lets it find. Call
+// resume even after an error.
 func (s *supervisor) stopAll(context.Context) (resume func(), err error) {
 	const stoppedState = 4 // SSTOP
 	s.mu.Lock()
@@ -32,7 +32,7 @@ func (s *supervisor) stopAll(context.Context) (resume func(), err error) {
 	}
 	for _, t := range s.trees.trees {
 		if s.running[t.group] == nil && !errors.Is(unix.Kill(t.group, 0), unix.ESRCH) {
-			continue // the group's number has passed to another process
+			continue // the group id has been reused
 		}
 		members, err := unix.SysctlKinfoProcSlice("kern.proc.pgrp", t.group)
 		if err != nil {
@@ -41,7 +41,7 @@ func (s *supervisor) stopAll(context.Context) (resume func(), err error) {
 		for _, member := range members {
 			spared[member.Proc.P_pid] = member.Proc.P_stat == stoppedState
 		}
-		if unix.Kill(-t.group, unix.SIGSTOP) == nil { // or else none of it is left
+		if unix.Kill(-t.group, unix.SIGSTOP) == nil { // it fails if the group is empty
 			groups = append(groups, t.group)
 		}
 	}

@@ -18,17 +18,17 @@ import (
 )
 
 const (
-	// stuckPatience is the wait for a process that is in the kernel. With a stop
-	// pending, it runs none of its own code when it comes back.
-	stuckPatience = 2 * time.Second
+	// stuckTimeout bounds the wait for a process that is blocked in the kernel. With a
+	// stop pending, it runs none of its own code when it returns.
+	stuckTimeout = 2 * time.Second
 
-	// repeatPause is the wait before stopping again one that has been resumed.
+	// repeatPause is the wait before stopping a process again after something resumed it.
 	repeatPause = 100 * time.Millisecond
 
 	freezePatience = 30 * time.Second
 )
 
-// freeze stops processes with SIGSTOP, since cgroups cannot be had everywhere.
+// freeze stops processes with SIGSTOP, since cgroups are not available everywhere.
 type freeze struct {
 	began time.Time
 	sent  map[int]*stopped // by pid
@@ -41,8 +41,8 @@ type stopped struct {
 	times int
 }
 
-// stopAll stops the sandbox's processes, but for those that are stopped already.
-// Resume is needed after an error too.
+// stopAll stops the sandbox's processes, except those that are already stopped. Call
+// resume even after an error.
 func (s *supervisor) stopAll(ctx context.Context) (resume func(), err error) {
 	f := &freeze{began: time.Now(), sent: map[int]*stopped{}}
 	// One search can miss a process that forks and exits meanwhile.
@@ -67,8 +67,8 @@ func (s *supervisor) stopAll(ctx context.Context) (resume func(), err error) {
 	return f.resume, nil
 }
 
-// stop goes one generation further. Parents stop first and go on last, so that no
-// shell finds its job stopped.
+// stop stops one more generation of processes. Parents stop first and resume last, so
+// that no shell sees its job as stopped.
 func (f *freeze) stop(parentsFirst []process) (all bool, err error) {
 	running := map[int]bool{}
 	for _, p := range parentsFirst {
@@ -78,13 +78,13 @@ func (f *freeze) stop(parentsFirst []process) (all bool, err error) {
 		}
 		// Once one thread has taken the signal, the others must follow.
 		pending := slices.Contains(p.pendingStops(), unix.SIGSTOP)
-		some, every := p.stillness()
+		some, every := p.threadStates()
 		stopping := pending || some && ours.times > 0
-		if every || stopping && time.Since(ours.since) > stuckPatience {
+		if every || stopping && time.Since(ours.since) > stuckTimeout {
 			continue
 		}
 		running[p.pid] = true
-		// Between taking a signal and stopping, it shows neither.
+		// Between receiving a signal and stopping, a process shows neither state.
 		if stopping || running[p.parent] || ours.times > 0 && time.Since(ours.since) < repeatPause {
 			continue
 		}
@@ -98,15 +98,15 @@ func (f *freeze) stop(parentsFirst []process) (all bool, err error) {
 	return len(running) == 0, nil
 }
 
-// resume keeps the stops that others have asked for meanwhile.
+// resume preserves any stop that another process has sent meanwhile.
 func (f *freeze) resume() {
 	for _, p := range slices.Backward(f.order) {
-		_, still := p.stillness()
+		_, still := p.threadStates()
 		pending := p.pendingStops()
 		if still && p.times == 1 && slices.Contains(pending, unix.SIGSTOP) {
-			continue // it has taken ours, so this is another's
+			continue // our signal was delivered, so the pending one is someone else's
 		}
-		_ = p.signal(unix.SIGCONT) // it took the same right to stop it
+		_ = p.signal(unix.SIGCONT) // stopping it needed the same permission
 		for _, number := range pending {
 			if number != unix.SIGSTOP {
 				_ = p.signal(number)
@@ -132,8 +132,8 @@ func (p process) read(file string) []byte {
 	return content
 }
 
-// stillness reports whether some thread is stopped, and whether none is running.
-func (p process) stillness() (some, every bool) {
+// threadStates reports whether some thread is stopped, and whether none is running.
+func (p process) threadStates() (some, every bool) {
 	threads, _ := os.ReadDir("/proc/" + strconv.Itoa(p.pid) + "/task")
 	every = true
 	for _, thread := range threads {
@@ -155,7 +155,7 @@ func (p process) pendingStops() []unix.Signal {
 	})
 }
 
-// signal sends nothing if the pid has passed on.
+// signal sends nothing if the pid has been reused.
 func (p process) signal(number unix.Signal) error {
 	if now, ok := readProcess(p.pid); !ok || now.started != p.started {
 		return nil

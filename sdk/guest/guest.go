@@ -27,15 +27,14 @@ import (
 
 const readyMessage = "ready"
 
-// Config tells a guest about its sandbox. It holds no secret. A descriptor
-// that is zero is absent, and inherited ones that are not named here are closed
-// once the guest has reported that it is ready.
+// Config tells a guest about its sandbox. It holds no secret. A descriptor field that is
+// zero is unused. The guest closes any other inherited descriptors once it has reported
+// that it is ready.
 type Config struct {
 	// ID marks the sandbox's processes for [Sweep]. It is unique on the machine.
 	ID string `json:"id"`
 
-	// Workspace is an absolute path. A guest that is root makes it if need be,
-	// and gives it to User.
+	// Workspace is an absolute path. A guest that is root creates it if needed, and chowns it to User.
 	Workspace string `json:"workspace"`
 
 	// Env is the sandbox's own environment. Commands inherit nothing else.
@@ -58,8 +57,8 @@ type Config struct {
 	// it is ready until it ends.
 	LockFD int `json:"lock_fd,omitempty"`
 
-	// ReadyFD is a pipe for [AwaitReady]. If nobody is reading it, whoever
-	// wanted the sandbox is gone, and the guest exits.
+	// ReadyFD is a pipe for [AwaitReady]. If it has no reader, the process that started
+	// the guest is gone, and the guest exits.
 	ReadyFD int `json:"ready_fd,omitempty"`
 
 	// StopSignal ends every process of the sandbox, and then the guest with
@@ -70,11 +69,11 @@ type Config struct {
 	// Expiry ends every process of the sandbox, and then the guest with [ExitExpired].
 	Expiry sdk.Expiry `json:"expiry,omitzero"`
 
-	// Container is set for a guest that is root and PID 1 of one.
+	// Container is set for a guest that is root and PID 1 of a container.
 	Container *Container `json:"container,omitempty"`
 
-	// Reader is set for a guest that only reads the sandbox's files. Of the
-	// fields above it heeds only Workspace, User and ReadyFD.
+	// Reader is set for a guest that only reads the sandbox's files. Of the fields above,
+	// such a guest uses only Workspace, User and ReadyFD.
 	Reader *Reader `json:"reader,omitempty"`
 }
 
@@ -117,8 +116,8 @@ func AwaitReady(pipe io.Reader) error {
 	return nil
 }
 
-// RunIfRequested becomes the guest, and never returns, if the process was
-// started with [Config.Args] or this package's other arguments.
+// RunIfRequested runs the guest, and never returns, if the process was started with
+// [Config.Args] or with the arguments of a [subcommand].
 func RunIfRequested() {
 	if len(os.Args) < 2 || os.Args[1] != self.ModeArg {
 		return
@@ -137,9 +136,10 @@ func dispatch(args []string) error {
 	return Run(Hooks{})
 }
 
-// Hooks are for a backend that confines commands more than it does the guest.
+// Hooks are for a backend that confines commands more tightly than the guest. Like [Run]
+// and [Report], they serve the localproc plugin and are unstable.
 type Hooks struct {
-	// ForkExec stands in for [syscall.ForkExec]. No child is reaped while it runs.
+	// ForkExec is called instead of [syscall.ForkExec]. No child is reaped while it runs.
 	ForkExec func(program string, argv []string, attr *syscall.ProcAttr) (pid int, err error)
 
 	// LimitEvents holds the open event files of the commands' cgroups, for
@@ -147,13 +147,12 @@ type Hooks struct {
 	// container's in /sys/fs/cgroup.
 	LimitEvents map[sdk.Capability]*os.File
 
-	// Writable, if set, lists the only folders that take an upload. It is for
-	// Landlock, which would let one change the mode and time of any folder.
+	// Writable, if set, lists the only folders that accept an upload. It is for Landlock,
+	// under which an upload could otherwise change any folder's mode and time.
 	Writable []string
 }
 
-// Run becomes the guest, in a process that has [Config.Environ]. It returns
-// only if the guest cannot carry on.
+// Run runs the guest, in a process that has [Config.Environ]. It returns only on failure.
 func Run(hooks Hooks) error {
 	config, err := ConfigIn(os.Environ())
 	if err != nil {
@@ -165,7 +164,7 @@ func Run(hooks Hooks) error {
 	return run(config, hooks)
 }
 
-// run returns only if the guest cannot carry on.
+// run returns only on failure.
 func run(config Config, hooks Hooks) error {
 	server, listener, err := prepare(config, hooks)
 	if config.ReadyFD != 0 {
@@ -195,7 +194,7 @@ func prepare(config Config, hooks Hooks) (*server, net.Listener, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	server.lease, server.writable = newLease(config, server.children), hooks.Writable
+	server.expiryTimer, server.writable = newExpiryTimer(config, server.children), hooks.Writable
 	if hooks.ForkExec != nil {
 		server.children.fork = hooks.ForkExec
 	}
@@ -207,7 +206,7 @@ func prepare(config Config, hooks Hooks) (*server, net.Listener, error) {
 			return nil, nil, err
 		}
 		if c.SharedSocket != "" {
-			// Not every engine can share one. The plugin then finds none, and relays.
+			// Not every engine can share a socket. The plugin then uses a relay instead.
 			if shared, err := c.listenShared(); err == nil {
 				go func() { _ = sdk.ServeGuest(shared, server, server.use) }()
 			}

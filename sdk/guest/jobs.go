@@ -13,8 +13,8 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/internal/journal"
 )
 
-// job is one that this guest started. What it knows of it outweighs the
-// journal, which the job itself can change.
+// job is a job that this guest started. Its fields take precedence over the journal,
+// which the job itself can modify.
 type job struct {
 	limit   int64
 	signals chan sdk.Signal
@@ -24,12 +24,12 @@ type job struct {
 	entry   journal.Entry
 	output  journal.Writer
 	cut     sdk.ExitReason // why the guest has killed it, if it has
-	changed chan struct{}  // closed at the next output, if anybody follows
+	changed chan struct{}  // closed at the next output, if a reader is following
 }
 
 type jobTable struct {
-	// starting is held until a new job is in the table, and so keeps its
-	// journal from being taken for that of a lost one.
+	// starting is held until a new job is in the table, so that its journal is not
+	// mistaken for a lost job's.
 	starting sync.RWMutex
 
 	mu   sync.Mutex
@@ -48,7 +48,7 @@ func (t *jobTable) get(id string) *job {
 	return t.byID[id]
 }
 
-// set forgets a job that is nil.
+// set stores a job, or deletes it if it is nil.
 func (t *jobTable) set(id string, j *job) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -93,7 +93,7 @@ func (s *server) StartJob(_ context.Context, req sdk.JobRequest) error {
 	return nil
 }
 
-// runJob sends once on started, and then sees the job through.
+// runJob sends once on started, and then runs the job to its end.
 func (s *server) runJob(j *job, req sdk.ExecRequest, started chan<- error) {
 	defer s.use()()
 	if req.Timeout > 0 {
@@ -128,7 +128,7 @@ func (s *server) runJob(j *job, req sdk.ExecRequest, started chan<- error) {
 		result = sdk.ExecResult{ExitCode: 124, Reason: j.cut}
 	}
 	j.entry.Exit = &journal.Exit{Code: result.ExitCode, Reason: string(result.Reason), Limit: string(result.Limit), Output: j.output.Offset, EndedAt: time.Now()}
-	_ = s.journalOf(j.entry.ID).write(journal.ExitFile, j.entry.Exit.Encode()) // on a full disk it is known until a restart
+	_ = s.journalOf(j.entry.ID).write(journal.ExitFile, j.entry.Exit.Encode()) // on a full disk the status is kept in memory only
 }
 
 func (j *job) timeOut() {
@@ -202,7 +202,7 @@ func (s *server) Jobs(context.Context) (jobs []sdk.Job, _ error) {
 	return jobs, nil
 }
 
-// findJob also stands in for one from before a restart, as one that has ended.
+// findJob also finds a job from before a restart, which has ended.
 func (s *server) findJob(id string) (*job, error) {
 	s.jobs.starting.RLock()
 	defer s.jobs.starting.RUnlock()

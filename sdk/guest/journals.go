@@ -15,15 +15,15 @@ import (
 // mostNames bounds the listing of a folder that commands can fill.
 const mostNames = 4096
 
-// journalFiles is one job's folder. It is used with the rights of the sandbox's
-// user, so that a link put there leads nowhere that the user could not go.
-// Whatever cannot be read counts as gone.
+// journalFiles is one job's folder. It is accessed with the permissions of the sandbox's
+// user, so a link planted there gives no extra access. An unreadable file counts as
+// missing.
 type journalFiles struct {
 	user account.Account
 	dir  string
 }
 
-// journalOf returns, for no id, the folder of all jobs.
+// journalOf returns a job's folder, or for an empty id the folder of all jobs.
 func (s *server) journalOf(id string) journalFiles {
 	return journalFiles{s.user, filepath.Join(s.ownDir(), journal.Folder, id)}
 }
@@ -87,7 +87,7 @@ func (f journalFiles) read(name string, from, most int64) (content []byte) {
 	return content
 }
 
-// entry reads a job that does not run.
+// entry reads the journal of a job that is not running.
 func (f journalFiles) entry(id string) journal.Entry {
 	note := func(name string) string { return string(f.read(name, 0, journal.LargestNote)) }
 	return journal.Parse(id, note(journal.HeadFile), note(journal.ExitFile), false)

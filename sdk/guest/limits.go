@@ -34,8 +34,8 @@ func containerLimits(dir string) limitEvents {
 	return events
 }
 
-// inForce looks afresh, since a limit can be added to a running container.
-// Where there is none, a kill is the host's doing.
+// inForce reads the limit each time, since one can be added to a running container. If
+// there is none, an OOM kill was caused by the host.
 func (e limitEvents) inForce(limit sdk.Capability) bool {
 	if e.values == nil {
 		return true

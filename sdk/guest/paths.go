@@ -12,13 +12,13 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// following is which links in a path stand for their targets.
+// following selects which links in a path are followed.
 type following int
 
 const (
 	followAll     following = iota
-	followParents           // the last element is itself
-	followNone              // and a link among its parents is errLinkedParent
+	followParents           // follow all but the last element
+	followNone              // a link among the parents is errLinkedParent
 )
 
 const maxLinks = 40
@@ -29,9 +29,9 @@ var (
 	errEscapes       = sdk.Errorf(sdk.CodeDenied, "the path leaves the workspace; use an absolute path to reach the rest of the sandbox")
 )
 
-// resolve returns an absolute path with no link in it; its end need not exist.
-// Links are read here rather than followed by the kernel, for which those in
-// /proc lead to files that only the guest holds.
+// resolve returns an absolute path with no link in it; its last elements need not exist.
+// It reads links itself, because the kernel would follow those in /proc to files that
+// only the guest has open.
 func (s *server) resolve(name string, follow following) (string, error) {
 	relative := !filepath.IsAbs(name)
 	w := walker{at: "/"}
@@ -106,8 +106,8 @@ func contains(dir, path string) bool {
 	return dir == "/" || path == dir || strings.HasPrefix(path, dir+"/")
 }
 
-// place is a resolved path, reached through a root that a link swapped in
-// meanwhile cannot lead out of.
+// place is a resolved path. It is accessed through an os.Root, so a link that is swapped
+// in meanwhile cannot lead outside.
 type place struct {
 	root *os.Root
 	name string // within root
@@ -135,8 +135,8 @@ func (s *server) open(path string) (place, error) {
 	}
 }
 
-// shortcut opens a deep path in the workspace that has no link in it. Resolving costs
-// the square of the depth, and so a survey of a deep tree would cost the cube.
+// shortcut opens a deep workspace path that has no link in it. resolve is quadratic in
+// the depth, which would make a survey of a deep tree cubic.
 func (s *server) shortcut(name string) (place, bool) {
 	const deep = 16
 	if strings.Count(name, "/") < deep || !filepath.IsLocal(name) || filepath.Clean(name) != name {
@@ -153,7 +153,7 @@ func (s *server) shortcut(name string) (place, bool) {
 	if err != nil {
 		return place{}, false
 	}
-	want, _ := parent.Stat() // nil is the same as no file
+	want, _ := parent.Stat() // os.SameFile is false for nil
 	got, _ := root.Stat(".")
 	if last, err := root.Lstat(filepath.Base(path)); err != nil || last.Mode().Type() == fs.ModeSymlink || !os.SameFile(got, want) {
 		_ = root.Close()
@@ -162,7 +162,7 @@ func (s *server) shortcut(name string) (place, bool) {
 	return place{root: root, name: filepath.Base(path), path: path}, true
 }
 
-// at runs work on one path, with the rights of the sandbox's user.
+// at runs work on one path, with the permissions of the sandbox's user.
 func (s *server) at(name string, follow following, work func(place) error) error {
 	return s.user.Do(func() error {
 		if p, ok := s.shortcut(name); ok {
@@ -182,7 +182,7 @@ func (s *server) at(name string, follow following, work func(place) error) error
 	})
 }
 
-// fileError gives a failure its kind, and names the path as the caller did.
+// fileError gives a failure its code, and names the path as the caller did.
 func fileError(doing, name string, err error) error {
 	if err == nil {
 		return nil

@@ -18,15 +18,15 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/internal/inherited"
 )
 
-// Reader makes a guest one for [sdk.FileKeeper], which a backend starts with
-// the sandbox's view of files. It changes nothing and starts nothing. It serves
+// Reader configures a read-only guest, for [sdk.FileKeeper]. A backend starts it with
+// the sandbox's files mounted as usual. It changes nothing and starts nothing. It serves
 // one connection, and exits when that ends.
 type Reader struct {
 	// ConnFD is that connection. The default is standard input and output.
 	ConnFD int `json:"conn_fd,omitempty"`
 
-	// SentinelFD is a file that the backend removes before the sandbox's files.
-	// From then on every call is [sdk.CodeDied], so none reports a part as the whole.
+	// SentinelFD is a file that the backend removes before the sandbox's other files.
+	// From then on every call is [sdk.CodeDied], so no call returns a partial tree.
 	SentinelFD int `json:"sentinel_fd,omitempty"`
 
 	// WorkspaceOnly refuses absolute paths, for a backend that cannot give the
@@ -34,11 +34,11 @@ type Reader struct {
 	WorkspaceOnly bool `json:"workspace_only,omitempty"`
 }
 
-// firstCallPatience ends a reader whose plugin was killed before it had connected.
-const firstCallPatience = time.Minute
+// firstCallTimeout ends a reader whose plugin was killed before it had connected.
+const firstCallTimeout = time.Minute
 
-// ConnectReader has start run a reader on this machine, with conn as its
-// [Reader.ConnFD], and returns the other end.
+// ConnectReader calls start, which must run a reader on this machine with conn as its
+// [Reader.ConnFD], and returns a client for that reader.
 func ConnectReader(start func(conn *os.File) error) (sdk.Runtime, error) {
 	syscall.ForkLock.RLock() // a child that got our end would keep the reader alive
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
@@ -72,22 +72,22 @@ func runReader(config Config) error {
 	if err != nil {
 		return err
 	}
-	from, to, witness := os.Stdin, os.Stdout, config.Reader.SentinelFD
+	from, to, sentinel := os.Stdin, os.Stdout, config.Reader.SentinelFD
 	if fd := config.Reader.ConnFD; fd != 0 {
 		unix.CloseOnExec(fd)
 		from = os.NewFile(uintptr(fd), "connection")
 		to = from
 	}
-	if witness != 0 {
-		unix.CloseOnExec(witness)
+	if sentinel != 0 {
+		unix.CloseOnExec(sentinel)
 	}
 	inherited.Close()
 
-	unused := time.AfterFunc(firstCallPatience, func() { os.Exit(0) })
+	unused := time.AfterFunc(firstCallTimeout, func() { os.Exit(0) })
 	sdk.ServeReader(from, to, files, func() error {
 		unused.Stop()
 		var stat unix.Stat_t
-		if witness != 0 && (unix.Fstat(witness, &stat) != nil || stat.Nlink == 0) {
+		if sentinel != 0 && (unix.Fstat(sentinel, &stat) != nil || stat.Nlink == 0) {
 			return sdk.Errorf(sdk.CodeDied, "the sandbox was changed or removed while it was being read")
 		}
 		return nil

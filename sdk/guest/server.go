@@ -21,7 +21,7 @@ const (
 
 // server is the guest's [sdk.Runtime]. [sdk.ServeGuest] has checked its requests.
 type server struct {
-	*lease
+	*expiryTimer
 	workspace  string // with no link in it
 	shell      []string
 	env        map[string]string
@@ -131,7 +131,7 @@ func (s *server) addSecrets(env map[string]string, names []string) error {
 	for _, name := range names {
 		value, held := s.secrets[name]
 		if !held {
-			return sdk.Errorf(sdk.CodeNoSecret, "the sandbox does not hold the secret %s; secrets do not outlast a restart", name)
+			return sdk.Errorf(sdk.CodeNoSecret, "the sandbox does not hold the secret %s; secrets do not survive a restart", name)
 		}
 		env[name] = value
 	}

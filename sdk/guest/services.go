@@ -15,6 +15,7 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/bounded"
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
+	"github.com/sbx-provisioner/sbx/sdk/internal/syncmap"
 )
 
 const (
@@ -36,7 +37,7 @@ type service struct {
 
 // serviceTable holds the latest run of each service.
 type serviceTable struct {
-	turns sync.Map // a *sync.Mutex by name, so that a slow stop holds up no other service
+	locks syncmap.Map[string, *sync.Mutex] // by name, so that a slow stop blocks no other service
 
 	mu   sync.Mutex
 	runs map[string]*service
@@ -44,9 +45,9 @@ type serviceTable struct {
 
 // change replaces a service's run by what work returns. Either may be nil.
 func (t *serviceTable) change(name string, work func(last *service) (*service, error)) error {
-	turn, _ := t.turns.LoadOrStore(name, &sync.Mutex{})
-	turn.(*sync.Mutex).Lock()
-	defer turn.(*sync.Mutex).Unlock()
+	lock := t.locks.LoadOrStore(name, &sync.Mutex{})
+	lock.Lock()
+	defer lock.Unlock()
 	t.mu.Lock()
 	last := t.runs[name]
 	t.mu.Unlock()
@@ -131,7 +132,7 @@ func (s *server) StopService(ctx context.Context, req sdk.StopServiceRequest) er
 	})
 }
 
-// halt also ends what a service that has exited left behind.
+// halt also kills the remaining children of a service that has exited.
 func (s *server) halt(ctx context.Context, run *service) error {
 	if run == nil || run.process == nil {
 		return nil

@@ -20,7 +20,7 @@ const (
 	chunkSize = 32 << 10
 	bulkSize  = 256 << 10
 
-	// maxUncounted is the most that a terminal can hold, which it does not tell.
+	// maxUncounted is the most that a terminal can buffer, since it cannot be asked.
 	maxUncounted = 1 << 20
 
 	endOfFile = "\x04" // as typed on a terminal
@@ -56,8 +56,8 @@ func openStreams(req sdk.ExecRequest, user account.Account) (*streams, error) {
 		return nil, err
 	}
 	if user.Foreign {
-		// Only their owner can open them again, as /dev/stdout or by a terminal's
-		// name. The command can still run if the guest may not give them away.
+		// Only their owner can reopen them, as /dev/stdout or by the terminal's name. The
+		// command can still run if the chown fails.
 		for fd, file := range s.child {
 			if fd != unix.Stdin || s.input != nil {
 				_ = file.Chown(user.UID, -1)
@@ -165,7 +165,7 @@ func (s *streams) feed(stdin io.Reader) {
 		n, err := stdin.Read(buffer)
 		if n > 0 {
 			if _, err := s.input.Write(buffer[:n]); err != nil {
-				return // the command wants no more
+				return // the command has closed its input
 			}
 			last, buffer = buffer[n-1], widen(buffer, n, s.input)
 		}
@@ -173,7 +173,7 @@ func (s *streams) feed(stdin io.Reader) {
 			break
 		}
 		if err != nil {
-			// The input stays open, so that a part is not taken for the whole.
+			// The input stays open, so that the command does not take truncated input as complete.
 			s.broken <- fmt.Errorf("reading the command's input: %w", err)
 			return
 		}
@@ -188,8 +188,8 @@ func (s *streams) feed(stdin io.Reader) {
 	}
 }
 
-// finish ends the input and cuts the output off at what has been written so
-// far. The channel is closed once that is delivered.
+// finish closes the input, and stops the output after what has been written so far. The
+// channel is closed once that is delivered.
 func (s *streams) finish() <-chan struct{} {
 	select {
 	case <-s.finished:

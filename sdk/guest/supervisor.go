@@ -95,9 +95,9 @@ func collect(ended func(pid int, status syscall.WaitStatus)) bool {
 	}
 }
 
-// endAll kills every descendant, for the guest to exit. It keeps the lock, so
-// that nothing more starts, and so that callers see the sandbox end rather
-// than their command.
+// endAll kills every descendant before the guest exits. It keeps the lock, so that
+// nothing else starts, and so that callers see the sandbox die rather than their
+// command.
 func (s *supervisor) endAll() {
 	s.mu.Lock()
 	_ = s.killUntilChildless(func(pid int, _ syscall.WaitStatus) { delete(s.running, pid) }) // the guest exits either way
@@ -110,8 +110,8 @@ func (s *supervisor) killAll() error {
 	return s.killUntilChildless(s.announce)
 }
 
-// killUntilChildless does not trust one search, which can miss a process that
-// keeps forking and exiting. A subreaper with no child has no descendant.
+// killUntilChildless repeats, since one scan can miss a process that keeps forking and
+// exiting. A subreaper with no child has no descendant.
 func (s *supervisor) killUntilChildless(ended func(pid int, status syscall.WaitStatus)) error {
 	for deadline := time.Now().Add(3 * time.Second); ; {
 		err := s.trees.killAll(s.running)
@@ -128,7 +128,7 @@ func (s *supervisor) start(program string, argv []string, attr *syscall.ProcAttr
 	defer s.gate.enter()()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	pid, tree, err := s.trees.plant(func() (int, error) { return s.fork(program, argv, attr) })
+	pid, tree, err := s.trees.startTree(func() (int, error) { return s.fork(program, argv, attr) })
 	if err != nil {
 		return nil, err
 	}

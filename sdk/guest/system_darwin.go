@@ -9,7 +9,7 @@ import (
 // growPipe does nothing: macOS sizes pipes by itself.
 func growPipe(int, int) {}
 
-// queued does not ask, since no pipe here holds more than a terminal might.
+// queued returns zero, since a pipe on macOS holds no more than maxUncounted.
 func queued(int) int { return 0 }
 
 func changeTime(stat *syscall.Stat_t) time.Time { return time.Unix(stat.Ctimespec.Unix()) }

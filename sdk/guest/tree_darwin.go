@@ -19,8 +19,7 @@ func Sweep(string) error { return nil }
 // HasProcesses reports whether [Sweep] would find any process.
 func HasProcesses(string) bool { return false }
 
-// forest remembers the process groups of one sandbox. It is not safe for
-// concurrent use.
+// forest remembers the process groups of one sandbox. It is not safe for concurrent use.
 type forest struct {
 	trees []tree
 }
@@ -31,8 +30,8 @@ type tree struct {
 
 func newForest(string) *forest { return &forest{} }
 
-// plant runs fork so that its child is the root of a new tree.
-func (f *forest) plant(fork func() (int, error)) (int, tree, error) {
+// startTree runs fork so that its child is the root of a new tree.
+func (f *forest) startTree(fork func() (int, error)) (int, tree, error) {
 	pid, err := fork()
 	if err != nil {
 		return 0, tree{}, err
@@ -52,7 +51,7 @@ func (f *forest) killAll(running map[int]*child) (err error) {
 
 func (t tree) kill(leaderAlive bool) error {
 	if !leaderAlive && !errors.Is(syscall.Kill(t.group, 0), syscall.ESRCH) {
-		return nil // the group's number has passed to another process
+		return nil // the group id has been reused
 	}
 	// A group of zombies answers EPERM.
 	if err := syscall.Kill(-t.group, syscall.SIGKILL); !errors.Is(err, syscall.ESRCH) && !errors.Is(err, syscall.EPERM) {

@@ -26,17 +26,17 @@ type tag uint64
 
 const commandMask tag = 1<<26 - 1
 
-// killPatience bounds the wait for a process that is stuck in the kernel.
-const killPatience = 30 * time.Second
+// killTimeout bounds the wait for a process that is stuck in the kernel.
+const killTimeout = 30 * time.Second
 
 func sandboxTag(id string) tag {
 	digest := sha256.Sum256([]byte(id))
 	return tag(binary.BigEndian.Uint64(digest[:])>>2|1<<62) &^ commandMask
 }
 
-// wear marks this process and its future children. Where it cannot, which
-// KillTreeSupport reports, trees are found by session and parentage alone.
-func (t tag) wear() {
+// apply tags this process and its future children. If that fails, as KillTreeSupport
+// reports, trees are found only by session and parent.
+func (t tag) apply() {
 	_ = unix.Setrlimit(unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: uint64(t), Max: unix.RLIM_INFINITY})
 }
 
@@ -45,8 +45,8 @@ func tagOf(pid int) tag {
 	if unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit) == nil {
 		return tag(limit.Cur)
 	}
-	// Another user's limits can only be read here. A process that is gone or
-	// has no limit yields zero, which is nobody's tag.
+	// Another user's limits can only be read from /proc. A process that is gone or has no
+	// limit yields zero, which is not a valid tag.
 	limits, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/limits")
 	_, row, _ := strings.Cut(string(limits), "Max file locks")
 	soft, _, _ := strings.Cut(strings.TrimSpace(row), " ")
@@ -90,12 +90,12 @@ type tree struct {
 
 func newForest(id string) *forest {
 	f := &forest{sandbox: sandboxTag(id)}
-	f.sandbox.wear()
+	f.sandbox.apply()
 	return f
 }
 
-// plant runs fork so that its child is the root of a new tree.
-func (f *forest) plant(fork func() (int, error)) (int, tree, error) {
+// startTree runs fork so that its child is the root of a new tree.
+func (f *forest) startTree(fork func() (int, error)) (int, tree, error) {
 	// The child also inherits the signal mask of the thread that forks.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -104,8 +104,8 @@ func (f *forest) plant(fork func() (int, error)) (int, tree, error) {
 	}
 	f.planted = f.planted%commandMask + 1
 	mark := f.sandbox | f.planted
-	mark.wear()
-	defer f.sandbox.wear()
+	mark.apply()
+	defer f.sandbox.apply()
 	pid, err := fork()
 	return pid, tree{tag: mark, session: pid}, err
 }
@@ -115,8 +115,7 @@ func (f *forest) killAll(map[int]*child) error {
 	return killSelected(func(p process) bool { return p.parent == guest })
 }
 
-// kill ends the tree. Once its leader has been reaped, the session's number
-// may be somebody else's.
+// kill ends the tree. Once its leader has been reaped, the session id may have been reused.
 func (t tree) kill(leaderAlive bool) error {
 	return killSelected(func(p process) bool {
 		if mark := tagOf(p.pid); mark&^commandMask == t.tag&^commandMask {
@@ -128,7 +127,7 @@ func (t tree) kill(leaderAlive bool) error {
 
 type process struct {
 	pid, parent, session int
-	started              string // tells it from a later process with its pid
+	started              string // distinguishes it from a later process with the same pid
 	dead                 bool
 }
 
@@ -180,7 +179,7 @@ func findSelected(selected func(process) bool) ([]process, error) {
 // killSelected kills until nothing is found. One search can miss a process
 // that forks and exits meanwhile, so it takes two empty ones in a row.
 func killSelected(selected func(process) bool) error {
-	deadline := time.Now().Add(killPatience)
+	deadline := time.Now().Add(killTimeout)
 	for empty := 0; empty < 2; {
 		found, err := findSelected(selected)
 		if err != nil {
@@ -192,7 +191,7 @@ func killSelected(selected func(process) bool) error {
 		}
 		empty = 0
 		if time.Now().After(deadline) {
-			return fmt.Errorf("process %d is still there %s after it was killed; it may be waiting for a disk", found[0].pid, killPatience)
+			return fmt.Errorf("process %d is still there %s after it was killed; it may be waiting for a disk", found[0].pid, killTimeout)
 		}
 		var refusals []error
 		for i, p := range found {
@@ -207,7 +206,7 @@ func killSelected(selected func(process) bool) error {
 	return nil
 }
 
-// kill signals p unless its pid has passed on, and can wait briefly for its end.
+// kill signals p unless its pid has been reused, and can wait briefly for it to exit.
 func (p process) kill(wait bool) error {
 	pidfd, err := unix.PidfdOpen(p.pid, 0)
 	hasPidfd := err == nil // some container runtimes have none

@@ -15,7 +15,7 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/internal/duplex"
 )
 
-// acceptPause is the wait for descriptors or memory that have run out.
+// acceptPause is the wait after running out of descriptors or memory.
 const acceptPause = 100 * time.Millisecond
 
 // ports holds the last listener on each port that this process has opened.
@@ -31,7 +31,7 @@ func (s *server) Listen(_ context.Context, req sdk.ListenRequest) (sdk.Listener,
 	}
 	ports.Lock()
 	defer ports.Unlock()
-	// Its client may be dead without the stream having said so yet.
+	// The earlier listener's client may be dead although its stream is still open.
 	if earlier := ports.last[req.Port]; earlier != nil {
 		_ = earlier.Close() // it may be closed already
 	}
@@ -85,7 +85,7 @@ func (l *loopbackListener) Accept() (sdk.Conn, error) {
 	for {
 		conn, err := l.socket.AcceptTCP()
 		if err == nil {
-			_ = conn.SetKeepAlive(false) // loopback loses no peer
+			_ = conn.SetKeepAlive(false) // not needed on loopback
 			return duplex.TCP(conn), nil
 		}
 		if errors.Is(err, net.ErrClosed) {
@@ -97,7 +97,7 @@ func (l *loopbackListener) Accept() (sdk.Conn, error) {
 
 // Dial tries both loopback addresses, since a server on "localhost" may have either.
 func (*server) Dial(ctx context.Context, req sdk.DialRequest) (sdk.Conn, error) {
-	dialer := net.Dialer{KeepAlive: -1} // loopback loses no peer
+	dialer := net.Dialer{KeepAlive: -1} // not needed on loopback
 	var first error
 	for _, addr := range []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()} {
 		conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(addr, req.Port))

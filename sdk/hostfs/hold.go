@@ -14,24 +14,23 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Hold is a lock on a folder itself, so that no lock file outlasts what it
-// guards. The kernel releases it once its holder has died, and with it any child
-// that was given Dir.
+// A Hold is a lock on a folder itself, so there is no lock file to clean up. The kernel
+// releases it once its holder, and any child that inherited Dir, has exited.
 type Hold struct {
 	Dir *os.File
 }
 
-// HoldFolder waits for the sole use of a folder. One that is missing, or is
-// removed meanwhile, is [fs.ErrNotExist]. A link is refused, unless the path ends
-// in "/.". It tries once even if ctx has ended.
+// HoldFolder takes an exclusive lock on a folder. A folder that is missing, or is
+// removed meanwhile, is [fs.ErrNotExist]. A link is refused, unless the path ends in
+// "/.". It tries once even if ctx has ended.
 func HoldFolder(ctx context.Context, path string) (Hold, error) { return hold(ctx, path, unix.LOCK_EX) }
 
-// ShareFolder is [HoldFolder] for a reader: it keeps off only those who want sole use.
+// ShareFolder is [HoldFolder] with a shared lock.
 func ShareFolder(ctx context.Context, path string) (Hold, error) {
 	return hold(ctx, path, unix.LOCK_SH)
 }
 
-// MakeAndHold is [HoldFolder], but makes the folder, as a private one, if need be.
+// MakeAndHold is [HoldFolder], but first creates the folder, with mode 0700, if needed.
 func MakeAndHold(ctx context.Context, path string) (Hold, error) {
 	for {
 		if err := os.MkdirAll(path, 0o700); err != nil {
@@ -99,24 +98,24 @@ func (h Hold) isCurrent() bool {
 	return lockedErr == nil && namedErr == nil && os.SameFile(locked, named)
 }
 
-// Release gives up the hold.
+// Release unlocks the folder.
 func (h Hold) Release() {
 	// Closing is not enough while a child has a copy of the descriptor.
 	_ = unix.Flock(int(h.Dir.Fd()), unix.LOCK_UN)
 	_ = h.Dir.Close()
 }
 
-// ReleaseAndTidy gives up a sole hold, and first removes the folder if it is empty.
+// ReleaseAndTidy releases an exclusive lock, and first removes the folder if it is empty.
 func (h Hold) ReleaseAndTidy() {
-	if h.isCurrent() { // if the holder has removed it, the path may be the next one's
+	if h.isCurrent() { // if it was removed, the path may now be another holder's folder
 		_ = unix.Rmdir(h.Dir.Name())
 	}
 	h.Release()
 }
 
-// LockHolder asks the kernel who has an fcntl lock on a file, as a guest has on
-// its LockFD for as long as it lives. Nobody has one on a file that is missing.
-// The pid of a process that this one cannot see is not positive.
+// LockHolder returns the process that has an fcntl lock on a file, as a guest has on its
+// LockFD. A missing file is not locked. The pid is not positive if the holder is in
+// another PID namespace.
 func LockHolder(path string) (pid int, held bool, err error) {
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if errors.Is(err, unix.ENOENT) {

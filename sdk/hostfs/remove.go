@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// RemoveTree is [os.RemoveAll] for a tree that a sandbox has left: it may have any
-// depth, and folders that their owner may not read or write.
+// RemoveTree is [os.RemoveAll] for a tree that a sandbox wrote: it may have any depth,
+// and folders that their owner may not read or write.
 func RemoveTree(path string) error {
 	if err := os.Remove(path); path == "" || err == nil || errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -110,7 +110,7 @@ func (r *remover) unlinkOrEnter(name string) error {
 		return nil
 	}
 	dir, identity, err := r.open(name)
-	if r.force && errors.Is(err, fs.ErrPermission) && openUp(r.dir, name) == nil {
+	if r.force && errors.Is(err, fs.ErrPermission) && grantOwner(r.dir, name) == nil {
 		dir, identity, err = r.open(name)
 	}
 	if errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {
@@ -123,7 +123,7 @@ func (r *remover) unlinkOrEnter(name string) error {
 	}
 	names, err := dir.Readdirnames(0)
 	if err == nil {
-		// There is no way back from a folder that may be listed but not searched.
+		// ".." cannot be opened from a folder that may be listed but not searched.
 		err = unix.Fstatat(int(dir.Fd()), ".", &unix.Stat_t{}, 0)
 	}
 	if err != nil {

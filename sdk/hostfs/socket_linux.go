@@ -10,8 +10,8 @@ import (
 
 // shortAlias returns a short path that leads to dir until it is released.
 func shortAlias(dir string) (alias string, release func(), err error) {
-	// The folder's name stays in it where that fits, since the kernel's list of
-	// sockets may one day be all that is left to tell whose this is.
+	// The alias keeps the folder's name if it fits, since the kernel's list of sockets
+	// may be the only way left to identify a sandbox whose folder was deleted.
 	const longestName = 48
 	parent, name := filepath.Split(dir)
 	if parent == "" || len(name) > longestName {

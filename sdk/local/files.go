@@ -10,8 +10,8 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
 
-// ConnectFiles does what [sdk.FileKeeper] asks. If no guest runs, it starts one
-// that only reads, for which it takes the config and the wrapper of [Folder.Start].
+// ConnectFiles implements [sdk.FileKeeper] for one sandbox. If no guest is running, it
+// starts a read-only one, with a config and a wrapper as in [Folder.Start].
 func (f Folder) ConnectFiles(ctx context.Context, config guest.Config, wrapper ...string) (files sdk.Runtime, err error) {
 	err = f.whileLocked(ctx, func(*os.File) error {
 		if running, _ := f.Running(); running {

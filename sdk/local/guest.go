@@ -88,7 +88,7 @@ func (f Folder) spawn(ctx context.Context, config guest.Config, wrapper []string
 	cmd.Env, cmd.Dir, cmd.SysProcAttr = config.Environ(), "/", &syscall.SysProcAttr{Setsid: true}
 	cmd.ExtraFiles = append([]*os.File{report}, files...)
 	err = cmd.Start()
-	_ = report.Close() // it is the guest's now
+	_ = report.Close() // the guest has its own copy
 	if err != nil {
 		return err
 	}

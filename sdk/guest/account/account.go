@@ -1,4 +1,4 @@
-// Package account looks up a sandbox's users and acts with their rights. It is
+// Package account looks up a sandbox's users and acts with their permissions. It is
 // unstable: it serves the guest and the built-in plugins, and may change in any release.
 package account
 
@@ -21,7 +21,7 @@ type Account struct {
 	groups     []int
 	name, Home string // empty if /etc/passwd does not list the user
 
-	// Foreign says that acting as this user takes a change of credentials.
+	// Foreign means that acting as this user needs a change of credentials.
 	Foreign bool
 }
 
@@ -42,8 +42,8 @@ func Find(spec string) (Account, error) {
 	return user, err
 }
 
-// HomeOf returns the home that the content of an /etc/passwd gives to a
-// "user" or "user:group", or "" if it gives none.
+// HomeOf returns the home folder of "user" or "user:group" according to passwd, the
+// content of an /etc/passwd. It returns "" if there is none.
 func HomeOf(user, passwd string) string {
 	name, _, _ := strings.Cut(user, ":")
 	found, _ := parseAccount(cmp.Or(name, "0"), parseTable(passwd), nil) // an unknown user has no home

@@ -27,7 +27,7 @@ func copyFolders(encoded string) error {
 		if err != nil {
 			return err
 		}
-		// An earlier attempt may have left a part.
+		// An earlier attempt may have left a partial copy.
 		if err := cmp.Or(os.MkdirAll(c.To, 0o700), empty(c.To)); err != nil {
 			return err
 		}

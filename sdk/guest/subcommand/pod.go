@@ -23,89 +23,90 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/guest/internal/self"
 )
 
-// These errands are for a backend that can do nothing to a container but run
-// a program in it.
+// These subcommands are for a backend whose only way to act on a container is to run a
+// program in it, as on Kubernetes.
 const (
-	nameInstall      = "install"
-	nameNoteUser     = "note-user"
-	nameReach        = "reach"
-	nameAskDNS       = "ask-dns"
-	nameAnchor       = "anchor"
-	nameEndOthers    = "end-others"
-	nameEndContainer = "end-container"
-	nameFollow       = "follow"
-	nameFollowing    = "following"
+	nameInstall       = "install"
+	nameWriteUser     = "note-user"
+	nameProbeTCP      = "reach"
+	nameProbeDNS      = "ask-dns"
+	nameAnchor        = "anchor"
+	nameKillOthers    = "end-others"
+	nameStopContainer = "end-container"
+	nameFollow        = "follow"
+	nameFollowing     = "following"
 )
 
-// InstallArgs starts a process that moves its own executable to path, if that
-// has the SHA-256 that its last argument, still to be added, gives in hex.
+// InstallArgs starts a process that verifies its own executable and moves it to path.
+// The caller appends the expected SHA-256, in hex.
 func InstallArgs(path string) []string { return []string{self.ModeArg, nameInstall, path} }
 
-// WriteUserArgs starts a process that writes who it is, for [Container.UserFile].
-func WriteUserArgs(file string) []string { return []string{self.ModeArg, nameNoteUser, file} }
+// WriteUserArgs starts a process that writes its own user to file, for guest.Container.UserFile.
+func WriteUserArgs(file string) []string { return []string{self.ModeArg, nameWriteUser, file} }
 
 // ProbeTCPArgs starts a process that tries a TCP connection for a second, and
 // prints true or false.
 func ProbeTCPArgs(address netip.AddrPort) []string {
-	return []string{self.ModeArg, nameReach, address.String()}
+	return []string{self.ModeArg, nameProbeTCP, address.String()}
 }
 
 // ProbeDNSArgs starts a process that sends queries to the servers in /etc/resolv.conf,
 // and prints the address of one that answers within two seconds, or nothing.
-func ProbeDNSArgs() []string { return []string{self.ModeArg, nameAskDNS} }
+func ProbeDNSArgs() []string { return []string{self.ModeArg, nameProbeDNS} }
 
-// AnchorArgs starts a container's PID 1 that only keeps its PID namespace for others
-// to join. It ends, and they with it, when the guest with this [Container.Lifeline] has.
+// AnchorArgs starts a container's PID 1 that only keeps a PID namespace open for other
+// containers to join. It exits, which kills them, when the guest with this
+// guest.Container.Lifeline does.
 func AnchorArgs(lifeline string) []string { return []string{self.ModeArg, nameAnchor, lifeline} }
 
-// KillOthersArgs starts a process that kills all in its PID namespace but the
-// guest, which is PID 1. Unlike KillAll, that takes relays too.
-func KillOthersArgs() []string { return []string{self.ModeArg, nameEndOthers} }
+// KillOthersArgs starts a process that kills everything in its PID namespace except the
+// guest, which is PID 1. Unlike KillAll, that includes relays.
+func KillOthersArgs() []string { return []string{self.ModeArg, nameKillOthers} }
 
-// StopContainerArgs starts a process that ends its own container, which has
-// joined a guest's or an anchor's PID namespace: by SIGTERM, and after grace by SIGKILL.
+// StopContainerArgs starts a process that stops its own container, which has joined a
+// guest's or an anchor's PID namespace. It sends SIGTERM, and SIGKILL after grace.
 func StopContainerArgs(grace time.Duration) []string {
-	return []string{self.ModeArg, nameEndContainer, grace.String()}
+	return []string{self.ModeArg, nameStopContainer, grace.String()}
 }
 
-// FollowArgs starts a process in the background of a guest's container, which
-// sends that guest its [Config.StopSignal] once the one at socket has ended.
+// FollowArgs starts a background process in a guest's container. When the guest at
+// socket exits, the process sends its own container's guest the stop signal.
 func FollowArgs(socket string) []string { return []string{self.ModeArg, nameFollow, socket} }
 
 func runInPod(args []string) error {
 	switch {
 	case len(args) == 3 && args[0] == nameInstall:
 		return install(args[1], args[2])
-	case len(args) == 2 && args[0] == nameNoteUser:
-		return noteUser(args[1])
-	case len(args) == 2 && args[0] == nameReach:
-		return reach(args[1])
-	case len(args) == 1 && args[0] == nameAskDNS:
-		return askDNS()
+	case len(args) == 2 && args[0] == nameWriteUser:
+		return writeUser(args[1])
+	case len(args) == 2 && args[0] == nameProbeTCP:
+		return probeTCP(args[1])
+	case len(args) == 1 && args[0] == nameProbeDNS:
+		return probeDNS()
 	case len(args) == 2 && args[0] == nameAnchor:
 		return anchor(args[1])
-	case len(args) == 1 && args[0] == nameEndOthers:
-		return besideGuest(endOthers)
-	case len(args) == 2 && args[0] == nameEndContainer:
-		return besideGuest(func() error { return endContainer(args[1]) })
+	case len(args) == 1 && args[0] == nameKillOthers:
+		return onlyInSandbox(killOthers)
+	case len(args) == 2 && args[0] == nameStopContainer:
+		return onlyInSandbox(func() error { return stopContainer(args[1]) })
 	case len(args) == 2 && args[0] == nameFollow:
 		follower := exec.CommandContext(context.Background(), self.Executable, self.ModeArg, nameFollowing, args[1])
 		follower.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-		return besideGuest(follower.Start)
+		return onlyInSandbox(follower.Start)
 	case len(args) == 2 && args[0] == nameFollowing:
-		return besideGuest(func() error { return follow(args[1]) })
+		return onlyInSandbox(func() error { return follow(args[1]) })
 	default:
 		return fmt.Errorf("this guest does not know the arguments %q", args)
 	}
 }
 
-// besideGuest keeps errands that send signals from running outside a sandbox.
-func besideGuest(errand func() error) error {
+// onlyInSandbox refuses to run a subcommand that sends signals anywhere but in a sandbox.
+func onlyInSandbox(run func() error) error {
 	first, _ := os.ReadFile("/proc/1/cmdline")
 	if mode := "\x00" + self.ModeArg + "\x00"; !bytes.HasSuffix(first, []byte(mode)) && !bytes.Contains(first, []byte(mode+nameAnchor+"\x00")) {
 		return errors.New("PID 1 is not a guest, so this is not a sandbox's PID namespace")
 	}
-	return errand()
+	return run()
 }
 
 func install(path, digest string) error {
@@ -124,7 +125,7 @@ func install(path, digest string) error {
 	return os.Rename(os.Args[0], path)
 }
 
-func noteUser(file string) error {
+func writeUser(file string) error {
 	draft := file + "." + strconv.Itoa(os.Getpid())
 	if err := os.WriteFile(draft, []byte(account.Current()), 0o644); err != nil {
 		return err
@@ -132,7 +133,7 @@ func noteUser(file string) error {
 	return os.Rename(draft, file)
 }
 
-func reach(address string) error {
+func probeTCP(address string) error {
 	dialer := net.Dialer{Timeout: time.Second}
 	conn, err := dialer.DialContext(context.Background(), "tcp", address)
 	if err == nil {
@@ -142,7 +143,7 @@ func reach(address string) error {
 	return err
 }
 
-func askDNS() error {
+func probeDNS() error {
 	// The first is answered at once in most clusters, and the second by most other servers.
 	names := []string{"\x0akubernetes\x07default\x03svc\x07cluster\x05local", "\x09localhost"}
 	ask := func(server netip.Addr) bool {
@@ -194,15 +195,15 @@ func anchor(lifeline string) error {
 	}
 }
 
-func endOthers() error {
+func killOthers() error {
 	if err := syscall.Kill(-1, syscall.SIGKILL); !errors.Is(err, syscall.ESRCH) {
 		return err
 	}
 	return nil
 }
 
-func endContainer(patience string) error {
-	grace, err := time.ParseDuration(patience)
+func stopContainer(duration string) error {
+	grace, err := time.ParseDuration(duration)
 	if err != nil {
 		return err
 	}
@@ -243,12 +244,12 @@ func follow(socket string) error {
 	if err := json.Unmarshal([]byte(os.Getenv(self.ConfigVariable)), &config); err != nil {
 		return fmt.Errorf("reading %s: %w", self.ConfigVariable, err)
 	}
-	// One that cannot be reached has ended already.
+	// A guest that cannot be reached has already exited.
 	return errors.Join(awaitGuestEnd(socket), syscall.Kill(1, config.StopSignal))
 }
 
 func awaitGuestEnd(socket string) error {
-	conn, err := dialPatiently(socket)
+	conn, err := dialWithRetry(socket)
 	if err != nil {
 		return err
 	}

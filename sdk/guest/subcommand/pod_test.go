@@ -16,12 +16,12 @@ func TestInstallRefusesAnotherDigest(t *testing.T) {
 	}
 }
 
-func TestSignallingErrandsNeedASandbox(t *testing.T) {
+func TestSignallingSubcommandsNeedASandbox(t *testing.T) {
 	if os.Getenv("SBX_SANDBOX") != "" {
 		t.Skip("the tests are running in a sandbox")
 	}
 	ran := false
-	if err := besideGuest(func() error { ran = true; return nil }); err == nil || ran {
-		t.Errorf("got %v, and the errand ran: %t; want it refused", err, ran)
+	if err := onlyInSandbox(func() error { ran = true; return nil }); err == nil || ran {
+		t.Errorf("got %v, and the subcommand ran: %t; want it refused", err, ran)
 	}
 }

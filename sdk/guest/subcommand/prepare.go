@@ -43,7 +43,7 @@ func prepareVolumes(encoded string) error {
 	for _, dir := range p.Open {
 		err = cmp.Or(err, os.Chmod(dir, 0o777))
 	}
-	// The guest gives the user a home that is empty, which it will be no longer.
+	// The guest chowns the home only if it is empty, and it is about to get entries.
 	inHome := func(name string) bool { return strings.HasPrefix(name+"/", p.Home+"/") }
 	if entries, readErr := os.ReadDir(p.Home); readErr == nil && len(entries) == 0 && slices.ContainsFunc(slices.Concat(p.Folders, p.Files), inHome) {
 		err = cmp.Or(err, user.MakeOwnDir(p.Home))

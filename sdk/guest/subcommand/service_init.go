@@ -15,20 +15,20 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/guest/internal/self"
 )
 
-const nameEscort = "escort"
+const nameServiceInit = "escort"
 
 // ServiceInit describes a service in a container that has a sandbox's network
 // namespace, and a PID namespace of its own.
 type ServiceInit struct {
-	// Socket is the [Config.SocketPath] of the sandbox's guest. It is only
-	// watched, and must be out of the container's reach.
+	// Socket is the guest.Config.SocketPath of the sandbox's guest. It is only watched,
+	// and the container must not be able to open it.
 	Socket string
 
-	// Env has the service's values of the variables that would steer the
-	// guest's executable. Those in Unset are the executable's alone.
+	// Env and Unset restore the service's own values of variables that would affect the
+	// guest's executable, such as GOMAXPROCS.
 	Env, Unset []string
 
-	Threads int // see [Container.Threads]
+	Threads int // see guest.Container.Threads
 }
 
 // ServiceInitArgs starts the PID 1 of such a container. It runs argv, passes on
@@ -36,11 +36,11 @@ type ServiceInit struct {
 // and the kernel then kills all else in the container.
 func ServiceInitArgs(e ServiceInit, argv []string) []string {
 	encoded, _ := json.Marshal(e) // strings always encode
-	return append([]string{self.ModeArg, nameEscort, string(encoded)}, argv...)
+	return append([]string{self.ModeArg, nameServiceInit, string(encoded)}, argv...)
 }
 
-// escort returns only if it cannot begin.
-func escort(encoded string, argv []string) error {
+// runServiceInit returns only if it cannot start.
+func runServiceInit(encoded string, argv []string) error {
 	var e ServiceInit
 	if err := json.Unmarshal([]byte(encoded), &e); err != nil {
 		return fmt.Errorf("reading which service to run: %w", err)
@@ -52,11 +52,11 @@ func escort(encoded string, argv []string) error {
 		return err
 	}
 	var guests []string
-	if !holdsAtTimes(func() bool { guests = listenersAt(e.Socket); return len(guests) > 0 }) {
+	if !trueOnRetry(func() bool { guests = listenersAt(e.Socket); return len(guests) > 0 }) {
 		return errors.New("the service's sandbox is not running")
 	}
 	self.ReserveThreads(e.Threads)
-	// Apart, so that neither kind crowds out the other.
+	// Two channels, so that a burst of signals cannot displace SIGCHLD.
 	signals, exits := make(chan os.Signal, self.LastSignal), make(chan os.Signal, 1)
 	for number := syscall.Signal(1); number <= self.LastSignal; number++ {
 		if number != syscall.SIGCHLD && number != syscall.SIGURG { // Go's runtime sends itself the second
@@ -74,14 +74,16 @@ func escort(encoded string, argv []string) error {
 		now := listenersAt(e.Socket)
 		return !slices.ContainsFunc(guests, func(inode string) bool { return !slices.Contains(now, inode) })
 	}
-	for look := time.Tick(250 * time.Millisecond); ; {
+	for poll := time.Tick(250 * time.Millisecond); ; {
 		select {
 		case received := <-signals:
-			_ = syscall.Kill(pid, received.(syscall.Signal)) // it may have just ended
+			if number, ok := received.(syscall.Signal); ok {
+				_ = syscall.Kill(pid, number) // it may have just ended
+			}
 		case <-exits:
 			exitWith(pid)
-		case <-look:
-			if !holdsAtTimes(guestRuns) {
+		case <-poll:
+			if !trueOnRetry(guestRuns) {
 				os.Exit(128 + int(syscall.SIGKILL))
 			}
 		}
@@ -135,8 +137,9 @@ func listenersAt(path string) (inodes []string) {
 	return inodes
 }
 
-// holdsAtTimes asks again, since the kernel's table can skip a row while it changes.
-func holdsAtTimes(holds func() bool) bool {
+// trueOnRetry tries several times, since a read of the kernel's table can miss a row
+// while the table changes.
+func trueOnRetry(holds func() bool) bool {
 	for range 5 {
 		if holds() {
 			return true

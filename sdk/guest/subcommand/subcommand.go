@@ -69,15 +69,15 @@ func Run(args []string) error {
 		return errors.Join(hostfs.FlushAll(args[1]), hostfs.FlushAll(args[2]))
 	case len(args) == 2 && args[0] == namePrepare:
 		return prepareVolumes(args[1])
-	case len(args) > 2 && args[0] == nameEscort:
-		return escort(args[1], args[2:])
+	case len(args) > 2 && args[0] == nameServiceInit:
+		return runServiceInit(args[1], args[2:])
 	default:
 		return runInPod(args)
 	}
 }
 
-// dialPatiently waits for a guest that is still starting.
-func dialPatiently(socket string) (net.Conn, error) {
+// dialWithRetry waits for a guest that is still starting.
+func dialWithRetry(socket string) (net.Conn, error) {
 	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(time.Millisecond) {
 		if conn, err := net.Dial("unix", socket); err == nil || time.Now().After(deadline) {
 			return conn, err
@@ -86,13 +86,13 @@ func dialPatiently(socket string) (net.Conn, error) {
 }
 
 func relay(socket string) error {
-	conn, err := dialPatiently(socket)
+	conn, err := dialWithRetry(socket)
 	if err != nil {
 		return err
 	}
 	ended := make(chan error, 2)
 	pass := func(to io.Writer, from io.Reader) {
-		// Without their other methods, both ends take this buffer.
+		// The wrappers hide ReadFrom and WriteTo, so that CopyBuffer uses this buffer.
 		_, err := io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, make([]byte, 256<<10))
 		ended <- err
 	}

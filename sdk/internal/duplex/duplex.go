@@ -12,8 +12,8 @@ type Conn interface {
 	CloseWrite() error
 }
 
-// TCP adapts a socket. Until CloseWrite, closing it resets it, as does the death
-// of this process, so that its peer cannot take cut data for the whole.
+// TCP adapts a socket. Until CloseWrite is called, closing the socket or exiting resets
+// the connection, so the peer cannot take truncated data as complete.
 func TCP(socket *net.TCPConn) Conn {
 	_ = socket.SetLinger(0) // if it is broken, its reader finds out
 	return &tcpConn{Conn: socket, socket: socket}

@@ -9,9 +9,9 @@ import (
 	"slices"
 )
 
-// Framed adapts a stream that cannot be reset, such as a Unix socket, and must
-// be used at both of its ends. Each write goes with its length and an empty one
-// ends the data, so a peer cannot take cut data for the whole.
+// Framed adapts a stream that cannot be reset, such as a Unix socket, and must be used
+// at both ends. Each write is prefixed with its length and an empty frame marks the end,
+// so the peer cannot take truncated data as complete.
 func Framed(stream net.Conn) Conn { return &framedConn{stream: stream} }
 
 type framedConn struct {

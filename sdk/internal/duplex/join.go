@@ -9,7 +9,7 @@ import (
 // ended, and closes them. If one breaks, the other is reset.
 func Join(a, b Conn) {
 	closeBoth := sync.OnceFunc(func() {
-		// One Close may wait for its peer, which must not hold up the other.
+		// One Close may wait for its peer, which must not block the other.
 		var closing sync.WaitGroup
 		closing.Go(func() { _ = a.Close() })
 		_ = b.Close()
@@ -23,7 +23,7 @@ func Join(a, b Conn) {
 		case source.broken:
 			closeBoth()
 		default:
-			// A peer that has stopped reading may still have said why.
+			// A peer that has stopped reading may still have sent a reply.
 		}
 	}
 	var passing sync.WaitGroup
@@ -33,7 +33,7 @@ func Join(a, b Conn) {
 	closeBoth()
 }
 
-// watchedReader tells a copy that failed to read from one that failed to write.
+// watchedReader distinguishes a copy's read error from its write error.
 type watchedReader struct {
 	io.Reader
 	broken bool

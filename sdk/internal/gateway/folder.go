@@ -27,7 +27,7 @@ type Folder string
 // FolderOf returns the folder for a sandbox, which need not exist.
 func FolderOf(home, id string) Folder { return Folder(filepath.Join(home, "gateway", id)) }
 
-// Record is what a gateway enforces and carries, and for whom.
+// Record holds a gateway's owner, rules, ports and links.
 type Record struct {
 	Owner string `json:"owner"`
 
@@ -65,7 +65,7 @@ func (f Folder) Record() (*Record, error) {
 
 func (f Folder) path(name string) string { return filepath.Join(string(f), name) }
 
-// ErrDamaged marks a file that is there but makes no sense.
+// ErrDamaged marks a file that exists but cannot be parsed.
 var ErrDamaged = errors.New("damaged")
 
 func (f Folder) read(name string, into any) error {
@@ -79,7 +79,7 @@ func (f Folder) read(name string, into any) error {
 	return nil
 }
 
-// write replaces a file whole. Each file has one writer at a time.
+// write replaces a file atomically. Each file has one writer at a time.
 func (f Folder) write(name string, value any) error {
 	text, err := json.Marshal(value)
 	if err != nil {
@@ -92,23 +92,23 @@ func (f Folder) write(name string, value any) error {
 	return os.Rename(fresh, f.path(name))
 }
 
-// Hold is the sole right to change a folder, and to start or end its gateway.
-// The kernel releases it if its holder dies.
-type Hold struct {
+// Lock is the exclusive right to change a folder, and to start or end its gateway. The
+// kernel releases it if its holder dies.
+type Lock struct {
 	Folder
 	held hostfs.Hold
 }
 
-// Hold waits for the folder. If there is none, it makes one when asked to and
-// otherwise returns nil.
-func (f Folder) Hold(ctx context.Context, create bool) (*Hold, error) {
+// Lock waits for the folder's lock. If the folder is missing, it creates it when asked
+// to and otherwise returns nil.
+func (f Folder) Lock(ctx context.Context, create bool) (*Lock, error) {
 	take := hostfs.HoldFolder
 	if create {
 		take = hostfs.MakeAndHold
 	}
 	switch held, err := take(ctx, string(f)); {
 	case err == nil:
-		return &Hold{Folder: f, held: held}, nil
+		return &Lock{Folder: f, held: held}, nil
 	case errors.Is(err, fs.ErrNotExist) && !create:
 		return nil, nil
 	default:
@@ -116,12 +116,12 @@ func (f Folder) Hold(ctx context.Context, create bool) (*Hold, error) {
 	}
 }
 
-// Release gives up the hold, and removes a folder that was left empty.
-func (h *Hold) Release() { h.held.ReleaseAndTidy() }
+// Release unlocks the folder, and removes it if it is empty.
+func (h *Lock) Release() { h.held.ReleaseAndTidy() }
 
 // Save replaces the record. A power cut cannot bring back an earlier one, whose
 // rules may have been wider.
-func (h *Hold) Save(record Record) error {
+func (h *Lock) Save(record Record) error {
 	_, err := os.Stat(h.path(recordFile))
 	isFirst := errors.Is(err, fs.ErrNotExist)
 	if err := h.write(recordFile, record); err != nil || isFirst {
@@ -135,7 +135,7 @@ func (h *Hold) Save(record Record) error {
 }
 
 // ForgetRefusals empties the log. The gateway must not be running.
-func (h *Hold) ForgetRefusals() error {
+func (h *Lock) ForgetRefusals() error {
 	if err := os.Remove(h.path(refusalsFile)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -143,4 +143,4 @@ func (h *Hold) ForgetRefusals() error {
 }
 
 // Remove deletes the folder. The gateway must not be running.
-func (h *Hold) Remove() error { return os.RemoveAll(string(h.Folder)) }
+func (h *Lock) Remove() error { return os.RemoveAll(string(h.Folder)) }

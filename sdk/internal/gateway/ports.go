@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,11 +17,11 @@ import (
 )
 
 const (
-	// bindPatience is how long a port may outlast the process that had it.
-	bindPatience = 250 * time.Millisecond
-	bindPause    = 5 * time.Millisecond
+	// bindTimeout is how long a port may stay in use after its process has exited.
+	bindTimeout = 250 * time.Millisecond
+	bindPause   = 5 * time.Millisecond
 
-	// acceptPause is the wait for descriptors or memory that have run out.
+	// acceptPause is the wait after running out of descriptors or memory.
 	acceptPause = 100 * time.Millisecond
 
 	// maxConnections is for each listener. Further ones wait.
@@ -53,7 +54,7 @@ func (r Record) Port(name string) (port Port, found bool) {
 	return Port{}, false
 }
 
-// KeepChoices takes over the free ports that were chosen under an older record.
+// KeepChoices keeps the host ports that were auto-assigned under an older record.
 func (r *Record) KeepChoices(old Record) {
 	for i, port := range r.Ports {
 		if before, found := old.Port(port.Name); found && port.Free {
@@ -62,8 +63,8 @@ func (r *Record) KeepChoices(old Record) {
 	}
 }
 
-// serves reports whether the sandbox's own servers are to have a port of the
-// host's loopback.
+// serves reports whether a server in the sandbox binds this host port itself, on a
+// shared loopback.
 func (r Record) serves(number uint16) bool {
 	return r.SharedLoopback && slices.ContainsFunc(r.Ports, func(p Port) bool { return p.Port == number })
 }
@@ -83,7 +84,7 @@ var errTaken = errors.New("in use")
 
 // Bind opens a port of the host's loopback, or a free one for zero.
 func Bind(number uint16) (*net.TCPListener, error) {
-	for deadline := time.Now().Add(bindPatience); ; time.Sleep(bindPause) {
+	for deadline := time.Now().Add(bindTimeout); ; time.Sleep(bindPause) {
 		listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: int(number)})
 		if !errors.Is(err, syscall.EADDRINUSE) {
 			return listener, err
@@ -110,16 +111,16 @@ func (e *BindError) Error() string {
 // Accept gives the next connection of a listener.
 type Accept func() (duplex.Conn, error)
 
-// Entrance is a way in to a port of the sandbox.
-type Entrance struct {
+// Inbound is a listener whose connections are forwarded to a port of the sandbox.
+type Inbound struct {
 	Port   uint16
 	Accept Accept
 }
 
-// OpenPorts listens for the host and for links, for the rest of this process's
-// life, and records the free ports that it chose. It is for a gateway that is
-// not yet ready, and so still shares the hold.
-func (f Folder) OpenPorts(record Record) ([]Entrance, error) {
+// OpenPorts listens for the host and for links until this process exits, and records the
+// host ports that it picked. Call it before the gateway is ready, while it still shares
+// the folder's lock.
+func (f Folder) OpenPorts(record Record) ([]Inbound, error) {
 	// A socket's path may have about 100 bytes, of which Home could take all.
 	if err := os.Chdir(filepath.Dir(string(f))); err != nil {
 		return nil, err
@@ -131,7 +132,7 @@ func (f Folder) OpenPorts(record Record) ([]Entrance, error) {
 	if err != nil {
 		return nil, err
 	}
-	var entrances []Entrance
+	var inbound []Inbound
 	for i, port := range record.Ports {
 		path := socketPath(filepath.Base(string(f)), port.Name)
 		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -141,19 +142,19 @@ func (f Folder) OpenPorts(record Record) ([]Entrance, error) {
 		if err != nil {
 			return nil, fmt.Errorf("opening port %q to links, in %s: %w", port.Name, f, err)
 		}
-		entrances = append(entrances, Entrance{port.Port, accepting(socket.Accept, duplex.Framed)})
+		inbound = append(inbound, Inbound{port.Port, accepting(socket.Accept, duplex.Framed)})
 		if listeners[i] != nil {
-			entrances = append(entrances, Entrance{port.Port, accepting(listeners[i].AcceptTCP, duplex.TCP)})
+			inbound = append(inbound, Inbound{port.Port, accepting(listeners[i].AcceptTCP, duplex.TCP)})
 		}
 	}
-	return entrances, f.write(recordFile, record)
+	return inbound, f.write(recordFile, record)
 }
 
 // bindAll returns a listener for each port, or nil where the sandbox's server
 // has the host's port itself, and fills in the ports that it chose.
 func (r *Record) bindAll() ([]*net.TCPListener, error) {
 	listeners := make([]*net.TCPListener, len(r.Ports))
-	// Demands come before earlier choices, and those before new ones.
+	// Bind the pinned ports first, then those picked earlier, then new ones.
 	for i, port := range r.Ports {
 		if port.Free || r.serves(port.HostPort) {
 			continue
@@ -175,7 +176,11 @@ func (r *Record) bindAll() ([]*net.TCPListener, error) {
 			if err != nil {
 				return nil, fmt.Errorf("finding a free port for %q: %w", port.Name, err)
 			}
-			if number := listener.Addr().(*net.TCPAddr).AddrPort().Port(); wantedInside(number) {
+			address, err := netip.ParseAddrPort(listener.Addr().String())
+			if err != nil {
+				return nil, errors.Join(err, listener.Close())
+			}
+			if number := address.Port(); wantedInside(number) {
 				_ = listener.Close()
 			} else {
 				listeners[i], r.Ports[i].HostPort = listener, number
@@ -204,8 +209,8 @@ func accepting[Socket any](accept func() (Socket, error), adapt func(Socket) dup
 	}
 }
 
-// Follow connects to the port that a link of the record leads to, as things
-// stand now. It needs [Folder.OpenPorts] to have been called.
+// Follow connects to the current target of one of the record's links. Call
+// [Folder.OpenPorts] first.
 func (f Folder) Follow(record Record, link Link) (duplex.Conn, error) {
 	target, err := Folder(filepath.Join(filepath.Dir(string(f)), link.Sandbox)).Record()
 	if err != nil {

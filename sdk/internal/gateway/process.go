@@ -25,7 +25,7 @@ const maxReport = 8 << 10
 
 // Launch starts this executable again, detached, with input on its standard
 // input. It returns what the process reports, which is empty if it died first.
-func (h *Hold) Launch(ctx context.Context, input []byte) (report []byte, err error) {
+func (h *Lock) Launch(ctx context.Context, input []byte) (report []byte, err error) {
 	executable, err := os.Executable()
 	if err != nil {
 		return nil, err
@@ -39,7 +39,7 @@ func (h *Hold) Launch(ctx context.Context, input []byte) (report []byte, err err
 	cmd := exec.Command(executable)
 	cmd.Args, cmd.Dir, cmd.Env = os.Args, "/", append(os.Environ(), Variable+"=1")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	// It shares the hold until it has its lock, so it is never out of sight.
+	// The child shares the folder's lock until it has its own, so End can always find it.
 	cmd.ExtraFiles = []*os.File{childEnd, h.held.Dir}
 	stdin, err := cmd.StdinPipe()
 	if err != nil {
@@ -70,7 +70,7 @@ func (f Folder) Running() (bool, error) {
 }
 
 // End returns once no gateway is serving.
-func (h *Hold) End(ctx context.Context) error {
+func (h *Lock) End(ctx context.Context) error {
 	return until(ctx, func() (bool, error) {
 		pid, held, err := h.holder()
 		if err != nil || !held {
@@ -84,7 +84,7 @@ func (h *Hold) End(ctx context.Context) error {
 			return false, err
 		}
 		defer process.Release() //nolint:errcheck // it only closes the handle
-		// If the pid still holds the lock, it had not passed to another process.
+		// If the pid still holds the lock, it has not been reused.
 		if again, held, _ := h.holder(); held && again == pid {
 			if err := process.Kill(); !errors.Is(err, os.ErrProcessDone) {
 				return false, err
@@ -94,7 +94,7 @@ func (h *Hold) End(ctx context.Context) error {
 	})
 }
 
-// until polls, since a process that is not a child gives no notice of its end.
+// until polls, since only a parent is told when a process exits.
 func until(ctx context.Context, done func() (bool, error)) error {
 	for pause := 200 * time.Microsecond; ; pause = min(2*pause, 20*time.Millisecond) {
 		if ok, err := done(); ok || err != nil {

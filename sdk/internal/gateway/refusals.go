@@ -46,7 +46,7 @@ type refusalLog struct {
 	savedAt time.Time
 }
 
-// add returns once the refusal can be read, so a client never hears of it first.
+// add returns once the refusal is saved, so it is in the log before the client gets its error.
 func (l *refusalLog) add(refusal *hostrule.Refusal) {
 	entry := Entry{Refusal: *refusal, Time: time.Now(), Count: 1}
 	l.mu.Lock()

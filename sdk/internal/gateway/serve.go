@@ -21,7 +21,7 @@ import (
 // startTimeout bounds the wait for a sandbox, which is not trusted to answer.
 const startTimeout = 30 * time.Second
 
-// Child is the side of [Hold.Launch] that becomes the gateway.
+// Child is the side of [Lock.Launch] that becomes the gateway.
 type Child struct {
 	starting sync.Once // done once it has reported, or has given up
 }
@@ -36,7 +36,7 @@ func Begin(input any) (*Child, error) {
 	unix.CloseOnExec(holdFD)
 	inherited.Close()
 	if err := json.NewDecoder(os.Stdin).Decode(input); err != nil {
-		return nil, fmt.Errorf("reading the gateway's orders: %w; %s is only for a plugin to set", err, Variable)
+		return nil, fmt.Errorf("reading the gateway's input: %w; %s is only for a plugin to set", err, Variable)
 	}
 	giveUp := func() { c.starting.Do(func() { os.Exit(1) }) }
 	timeout := time.AfterFunc(startTimeout, giveUp)
@@ -48,11 +48,11 @@ func Begin(input any) (*Child, error) {
 	return c, nil
 }
 
-// Ready answers Launch, and gives up the share in its hold.
+// Ready answers Launch, and releases this process's share of the folder's lock.
 func (c *Child) Ready(report []byte) {
 	c.starting.Do(func() {
 		_ = unix.Close(holdFD)
-		_, _ = unix.Write(reportFD, report) // if the parent has died, the lock speaks for this process
+		_, _ = unix.Write(reportFD, report) // if the parent has died, the lock file shows that this process runs
 		_ = unix.Close(reportFD)
 	})
 }
@@ -79,9 +79,9 @@ func (f Folder) InForce() (Record, error) {
 	return *record, nil
 }
 
-// Claim takes the gateway's lock for the rest of this process's life. That
-// tells others that it is serving, so its ports must be open by then.
-func (f Folder) Claim() error {
+// MarkRunning locks the gateway's lock file until this process exits. That tells others
+// that it is serving, so its ports must be open by then.
+func (f Folder) MarkRunning() error {
 	// A bare descriptor, which no finaliser can close.
 	fd, err := unix.Open(f.path(lockFile), unix.O_RDWR|unix.O_CREAT|unix.O_CLOEXEC, 0o600)
 	if err == nil {

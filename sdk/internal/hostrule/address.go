@@ -8,9 +8,9 @@ import (
 // embeddedAt is the bit at which an IPv6 address can hold an IPv4 one.
 const embeddedAt = 96
 
-// meaning returns the IPv4 address that a mapped or NAT64 address leads to, and
-// any other address as it is.
-func meaning(addr netip.Addr) netip.Addr {
+// unwrap returns the IPv4 address behind a mapped or NAT64 address, and any other
+// address unchanged.
+func unwrap(addr netip.Addr) netip.Addr {
 	nat64 := [embeddedAt / 8]byte{0, 0x64, 0xff, 0x9b}
 	if bytes := addr.As16(); [len(nat64)]byte(bytes[:]) == nat64 {
 		return netip.AddrFrom4([4]byte(bytes[len(nat64):]))
@@ -24,7 +24,7 @@ type innerRange struct {
 	kind   string
 }
 
-// innerRanges has each range before any that holds it.
+// innerRanges lists each range before any wider range that contains it.
 var innerRanges = sync.OnceValue(func() []innerRange {
 	var ranges []innerRange
 	add := func(kind string, prefixes ...string) {

@@ -19,7 +19,7 @@ const (
 	maxLabel = 63
 )
 
-// Host is a name or an address in its one spelling, so == compares two.
+// Host is a name or an address in canonical form, so == compares two.
 type Host struct {
 	name string
 	addr netip.Addr

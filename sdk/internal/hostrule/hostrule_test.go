@@ -122,9 +122,9 @@ func TestJudge(t *testing.T) {
 		{"169.254.169.254", "", "169.254.169.254", "", "", ""},
 	} {
 		l := list(t, strings.Fields(c.allow), strings.Fields(c.deny))
-		got := l.Judge(target(t, c.target))
+		got := l.Check(target(t, c.target))
 		if c.resolved != "" {
-			got = l.JudgeResolved(target(t, c.target), netip.MustParseAddr(c.resolved))
+			got = l.CheckResolved(target(t, c.target), netip.MustParseAddr(c.resolved))
 		}
 		if (got == nil) != (c.reason == "") || got != nil && (!strings.Contains(got.Reason, c.reason) || strings.Join(got.Add, " ") != c.add) {
 			t.Errorf("%+v: got %#v", c, got)
@@ -158,18 +158,18 @@ var (
 // verdict judges as a proxy does, with a name that resolves to addr.
 func verdict(l List, to Target, addr netip.Addr) *Refusal {
 	if to.Host.name == "" {
-		return l.Judge(to)
+		return l.Check(to)
 	}
-	return l.JudgeResolved(to, addr)
+	return l.CheckResolved(to, addr)
 }
 
 func TestDenyWins(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		allow, deny, to := rules.Draw(t, "allow"), rules.Draw(t, "deny"), targets.Draw(t, "target")
-		if list(t, deny, nil).Judge(to) == nil && list(t, slices.Concat(allow, deny), deny).Judge(to) == nil {
+		if list(t, deny, nil).Check(to) == nil && list(t, slices.Concat(allow, deny), deny).Check(to) == nil {
 			t.Fatalf("a rule allows what it does not deny")
 		}
-		if list(t, nil, deny).Judge(to) == nil {
+		if list(t, nil, deny).Check(to) == nil {
 			t.Fatalf("an empty list allows it")
 		}
 	})
@@ -198,12 +198,12 @@ func TestSpellingChangesNothing(t *testing.T) {
 			addr.String(): {addr.String() + ".", fmt.Sprintf("[::ffff:%s]", addr)},
 		} {
 			for _, text := range other {
-				if (l.Judge(target(t, plain)) == nil) != (l.Judge(target(t, text)) == nil) {
+				if (l.Check(target(t, plain)) == nil) != (l.Check(target(t, text)) == nil) {
 					t.Fatalf("%q and %q are judged differently", plain, text)
 				}
 			}
 		}
-		if l.Judge(target(t, addr.String())) != nil && l.Judge(target(t, fmt.Sprintf("[64:ff9b::%s]", addr))) == nil {
+		if l.Check(target(t, addr.String())) != nil && l.Check(target(t, fmt.Sprintf("[64:ff9b::%s]", addr))) == nil {
 			t.Fatalf("NAT64 leads to %s, which is refused", addr)
 		}
 	})
@@ -213,7 +213,7 @@ func TestNamesAloneReachOnlyPublicAddresses(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		name, addr := names.Draw(t, "name"), addresses.Draw(t, "address")
 		l := list(t, []string{name, "0.0.0.0/0", "::/0"}, nil)
-		if (!addr.IsGlobalUnicast() || addr.IsPrivate()) && l.JudgeResolved(target(t, name), addr) == nil {
+		if (!addr.IsGlobalUnicast() || addr.IsPrivate()) && l.CheckResolved(target(t, name), addr) == nil {
 			t.Fatalf("%s passes", addr)
 		}
 	})
@@ -234,10 +234,10 @@ func FuzzJudge(f *testing.F) {
 		if again := target(t, to.String()); again != to || strings.Trim(to.String(), "abcdefghijklmnopqrstuvwxyz0123456789-_.:[]") != "" {
 			t.Fatalf("%q is read as %q, and then as %q", text, to, again)
 		}
-		if refusal := (List{}).Judge(to); refusal == nil || list(t, refusal.Add, nil).Judge(to) != nil {
+		if refusal := (List{}).Check(to); refusal == nil || list(t, refusal.Add, nil).Check(to) != nil {
 			t.Fatalf("an empty list allows %s, or its suggestion does not: %#v", to, refusal)
 		}
-		if !invalid && list(t, []string{rule}, []string{rule}).Judge(to) == nil {
+		if !invalid && list(t, []string{rule}, []string{rule}).Check(to) == nil {
 			t.Fatalf("%q allows %s and does not deny it", rule, to)
 		}
 	})

@@ -42,12 +42,12 @@ func parseRules(texts []string) ([]rule, error) {
 	return rules, nil
 }
 
-// Judge returns nil if the rules allow a target. A name is judged unresolved,
-// since a lookup is itself a way out; its addresses must then pass
-// [List.JudgeResolved].
-func (l List) Judge(t Target) *Refusal {
+// Check returns nil if the rules allow a target. A name is checked before it is
+// resolved, since a DNS lookup can itself leak data. Its addresses must then pass
+// [List.CheckResolved].
+func (l List) Check(t Target) *Refusal {
 	if t.Host.name == "" {
-		return l.judgeAddress(t, t.Host.addr)
+		return l.checkAddress(t, t.Host.addr)
 	}
 	covers := func(r rule) bool { return r.coversPort(t.Port) && r.coversName(t.Host.name) }
 	if i := slices.IndexFunc(l.deny, covers); i >= 0 {
@@ -59,18 +59,18 @@ func (l List) Judge(t Target) *Refusal {
 	return nil
 }
 
-// JudgeResolved returns nil if a target may be reached at an address that its
+// CheckResolved returns nil if a target may be reached at an address that its
 // name resolved to.
-func (l List) JudgeResolved(t Target, addr netip.Addr) *Refusal {
-	if refusal := l.Judge(t); refusal != nil {
+func (l List) CheckResolved(t Target, addr netip.Addr) *Refusal {
+	if refusal := l.Check(t); refusal != nil {
 		return refusal
 	}
-	// No range holds an address with a zone, so a zone would slip past them all.
-	return l.judgeAddress(t, addr.WithZone("").Unmap())
+	// No range contains an address with a zone, so a zone would bypass every rule.
+	return l.checkAddress(t, addr.WithZone("").Unmap())
 }
 
-func (l List) judgeAddress(t Target, dialled netip.Addr) *Refusal {
-	addr, named := meaning(dialled), t.Host.name != ""
+func (l List) checkAddress(t Target, dialled netip.Addr) *Refusal {
+	addr, named := unwrap(dialled), t.Host.name != ""
 	for _, r := range l.deny {
 		if r.coversPort(t.Port) && (r.prefix.Contains(addr) || r.prefix.Contains(dialled)) {
 			reason := fmt.Sprintf("network.deny has %q", r.text)
@@ -81,7 +81,7 @@ func (l List) judgeAddress(t Target, dialled netip.Addr) *Refusal {
 		}
 	}
 	inner, isInner := innerRangeOf(addr)
-	// A range as wide as 0.0.0.0/0 is not a decision to expose the inner ones.
+	// A range as wide as 0.0.0.0/0 does not allow the private ranges inside it.
 	listed := slices.ContainsFunc(l.allow, func(r rule) bool {
 		return r.coversPort(t.Port) && r.prefix.Contains(addr) && (!isInner || r.prefix.Bits() >= inner.prefix.Bits())
 	})

@@ -25,14 +25,14 @@ func Check(text string) error {
 	return err
 }
 
-// respelling is a mistake whose message already shows the right spelling.
-type respelling string
+// hintedError is an error whose message already shows how to write the rule.
+type hintedError string
 
-func (r respelling) Error() string { return string(r) }
+func (r hintedError) Error() string { return string(r) }
 
 func parseRule(text string) (rule, error) {
 	r, err := readRule(text)
-	if _, shown := errors.AsType[respelling](err); shown {
+	if _, shown := errors.AsType[hintedError](err); shown {
 		return rule{}, fmt.Errorf("%q is not a host rule: %w", text, err)
 	}
 	if err != nil {
@@ -44,7 +44,7 @@ func parseRule(text string) (rule, error) {
 func readRule(text string) (rule, error) {
 	if strings.Contains(text, "://") {
 		if u, err := url.Parse(text); err == nil && Check(u.Host) == nil {
-			return rule{}, respelling(fmt.Sprintf("a rule has no scheme or path; write %q", u.Host))
+			return rule{}, hintedError(fmt.Sprintf("a rule has no scheme or path; write %q", u.Host))
 		}
 		return rule{}, errors.New("a rule has no scheme or path")
 	}
@@ -58,10 +58,10 @@ func readRule(text string) (rule, error) {
 		return r, err
 	}
 	if body == "*" {
-		return rule{}, respelling(`no rule stands for every host; use mode = "open", or name a domain, as in "*.example.com"`)
+		return rule{}, hintedError(`no rule stands for every host; use mode = "open", or name a domain, as in "*.example.com"`)
 	}
 	if domain, dotted := strings.CutPrefix(body, "."); dotted && Check("*."+domain) == nil {
-		return rule{}, respelling(fmt.Sprintf("a name cannot start with a dot; write %q", "*"+text))
+		return rule{}, hintedError(fmt.Sprintf("a name cannot start with a dot; write %q", "*"+text))
 	}
 	body, r.subdomains = strings.CutPrefix(body, "*.")
 	if strings.Contains(body, "*") {
@@ -76,7 +76,7 @@ func readRule(text string) (rule, error) {
 	case r.subdomains:
 		return rule{}, errors.New("an address has no subdomains")
 	default:
-		addr := meaning(host.addr)
+		addr := unwrap(host.addr)
 		r.prefix = netip.PrefixFrom(addr, addr.BitLen())
 	}
 	return r, nil
@@ -87,14 +87,14 @@ func readRange(text string) (netip.Prefix, error) {
 	if err != nil {
 		before, _, _ := strings.Cut(text, "/")
 		if host, err := parseHost(before); err == nil && host.name != "" {
-			return netip.Prefix{}, respelling(fmt.Sprintf("a rule has no path; write %q", before))
+			return netip.Prefix{}, hintedError(fmt.Sprintf("a rule has no path; write %q", before))
 		}
 		return netip.Prefix{}, errors.New("it is not a range of addresses")
 	}
 	if masked := prefix.Masked(); masked != prefix {
-		return netip.Prefix{}, respelling(fmt.Sprintf("a range starts at its first address; write %q, or %q for the one address", masked, prefix.Addr()))
+		return netip.Prefix{}, hintedError(fmt.Sprintf("a range starts at its first address; write %q, or %q for the one address", masked, prefix.Addr()))
 	}
-	if v4 := meaning(prefix.Addr()); v4 != prefix.Addr() && prefix.Bits() >= embeddedAt {
+	if v4 := unwrap(prefix.Addr()); v4 != prefix.Addr() && prefix.Bits() >= embeddedAt {
 		return netip.PrefixFrom(v4, prefix.Bits()-embeddedAt), nil
 	}
 	return prefix, nil

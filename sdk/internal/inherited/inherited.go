@@ -1,4 +1,4 @@
-// Package inherited rids a long-lived process of what its ancestors left open.
+// Package inherited closes the descriptors that a long-lived process inherited by accident.
 package inherited
 
 import (

@@ -87,7 +87,7 @@ func (e Exit) Encode() string {
 	return fmt.Sprintf("%d %s %d %d %s\n", e.Code, e.Reason, e.Output, e.EndedAt.UnixMilli(), e.Limit)
 }
 
-// parseExit returns nil for a file that is cut off or makes no sense.
+// parseExit returns nil for a file that is truncated or malformed.
 func parseExit(text string) *Exit {
 	fields := strings.Fields(text)
 	if len(fields) < 4 || !strings.HasSuffix(text, "\n") || !slices.Contains([]string{"exited", "signal", "timeout", "output_limit"}, fields[1]) {
@@ -122,7 +122,7 @@ func (e Entry) Status() string {
 	}
 }
 
-// Parse makes what it can of a job's files. An exit outweighs alive.
+// Parse reads a job's files, ignoring what is malformed. An exit status overrides alive.
 func Parse(id, head, exit string, alive bool) Entry {
 	e := Entry{ID: id, Exit: parseExit(exit)}
 	if json.Unmarshal([]byte(head), &e.Head) != nil {

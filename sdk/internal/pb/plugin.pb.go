@@ -174,7 +174,7 @@ type Target struct {
 	Owner     string `protobuf:"bytes,3,opt,name=owner" json:"owner,omitempty"`
 	BackendId string `protobuf:"bytes,4,opt,name=backend_id,json=backendId" json:"backend_id,omitempty"`
 	Notes     string `protobuf:"bytes,5,opt,name=notes" json:"notes,omitempty"`
-	// From ConnectFiles, in the calls of RuntimeService that read through it.
+	// The reader's name from ConnectFiles, for RuntimeService calls that use that reader.
 	Reader        string `protobuf:"bytes,6,opt,name=reader" json:"reader,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -769,7 +769,7 @@ type ProbeResponse struct {
 	DefaultLevel string                 `protobuf:"bytes,3,opt,name=default_level,json=defaultLevel" json:"default_level,omitempty"`
 	Capabilities map[string]*Support    `protobuf:"bytes,4,rep,name=capabilities" json:"capabilities,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Suggested    *Settings              `protobuf:"bytes,5,opt,name=suggested" json:"suggested,omitempty"`
-	// The scope names a credential, and others may lead to the same sandboxes.
+	// The scope identifies a credential, so other scopes may have the same sandboxes.
 	ScopeIsCredential bool `protobuf:"varint,6,opt,name=scope_is_credential,json=scopeIsCredential" json:"scope_is_credential,omitempty"`
 	unknownFields     protoimpl.UnknownFields
 	sizeCache         protoimpl.SizeCache

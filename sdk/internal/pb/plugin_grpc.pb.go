@@ -63,11 +63,11 @@ type PluginServiceClient interface {
 	Update(ctx context.Context, in *UpdateRequest, opts ...grpc.CallOption) (*Sandbox, error)
 	Stop(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Sandbox, error)
 	Start(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Sandbox, error)
-	// ConnectFiles takes one target, and answers with the name of a reader, which
-	// lasts until the client closes the stream. It needs files.stopped.
+	// ConnectFiles receives one target and sends the name of a reader, which lasts until
+	// the client closes the stream. It needs files.stopped.
 	ConnectFiles(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Target, Reader], error)
-	// Lease sends one message, and then keeps the sandbox from idling to its end
-	// until the call is cancelled. It ends by itself if the sandbox is destroyed.
+	// Lease sends one message, and then keeps the sandbox from expiring by keep_alive
+	// until the call is cancelled. The call ends if the sandbox is destroyed.
 	Lease(ctx context.Context, in *LeaseRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Done], error)
 	Wait(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Sandbox, error)
 	Collect(ctx context.Context, in *CollectRequest, opts ...grpc.CallOption) (*CollectResponse, error)
@@ -356,11 +356,11 @@ type PluginServiceServer interface {
 	Update(context.Context, *UpdateRequest) (*Sandbox, error)
 	Stop(context.Context, *Target) (*Sandbox, error)
 	Start(context.Context, *Target) (*Sandbox, error)
-	// ConnectFiles takes one target, and answers with the name of a reader, which
-	// lasts until the client closes the stream. It needs files.stopped.
+	// ConnectFiles receives one target and sends the name of a reader, which lasts until
+	// the client closes the stream. It needs files.stopped.
 	ConnectFiles(grpc.BidiStreamingServer[Target, Reader]) error
-	// Lease sends one message, and then keeps the sandbox from idling to its end
-	// until the call is cancelled. It ends by itself if the sandbox is destroyed.
+	// Lease sends one message, and then keeps the sandbox from expiring by keep_alive
+	// until the call is cancelled. The call ends if the sandbox is destroyed.
 	Lease(*LeaseRequest, grpc.ServerStreamingServer[Done]) error
 	Wait(context.Context, *Target) (*Sandbox, error)
 	Collect(context.Context, *CollectRequest) (*CollectResponse, error)

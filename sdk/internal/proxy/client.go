@@ -16,26 +16,26 @@ import (
 type client struct {
 	duplex.Conn
 	in     *bufio.Reader
-	cancel context.CancelFunc // ends all that is being done for it
+	cancel context.CancelFunc // cancels all work for this client
 	peeked chan struct{}      // see watch
 
-	// What a crowd judges it by.
+	// The limiter uses these to find idle connections.
 	target  atomic.Pointer[hostrule.Target]
-	stirred atomic.Bool // bytes have passed since the last sweep
+	active  atomic.Bool // bytes have passed since the last sweep
 	writing atomic.Bool
-	ended   atomic.Bool // it sends no more, and may or may not still listen
+	ended   atomic.Bool // it has closed its sending side, and may still be reading
 }
 
 func newClient(conn duplex.Conn, cancel context.CancelFunc) *client {
 	c := &client{Conn: conn, cancel: cancel}
 	c.in = bufio.NewReaderSize(c, maxHead)
-	c.stirred.Store(true)
+	c.active.Store(true)
 	return c
 }
 
 func (c *client) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
-	c.stirred.Store(true)
+	c.active.Store(true)
 	if err != nil {
 		c.ended.Store(true)
 	}
@@ -45,7 +45,7 @@ func (c *client) Read(p []byte) (int, error) {
 func (c *client) Write(p []byte) (int, error) {
 	c.writing.Store(true)
 	defer c.writing.Store(false)
-	defer c.stirred.Store(true)
+	defer c.active.Store(true)
 	return c.Conn.Write(p)
 }
 
@@ -68,7 +68,7 @@ func (c *client) awaitInput() {
 	}
 }
 
-// within cuts the connection unless stop is called in time.
+// within closes the connection unless stop is called in time.
 func (c *client) within(limit time.Duration) (stop func() bool) {
 	return time.AfterFunc(limit, func() { _ = c.Close() }).Stop
 }

@@ -38,8 +38,8 @@ func (p *Proxy) newTransport() *http.Transport {
 }
 
 func (p *Proxy) serveHTTP(ctx context.Context, c *client) {
-	for patience := handshakeTimeout; ; patience = idleTimeout {
-		stop := c.within(patience)
+	for limit := handshakeTimeout; ; limit = idleTimeout {
+		stop := c.within(limit)
 		c.awaitInput()
 		head, err := peekLines(c.in)
 		stop()
@@ -60,7 +60,7 @@ func (p *Proxy) serveHTTP(ctx context.Context, c *client) {
 			again, err = p.forward(ctx, c, req)
 		}
 		if err != nil {
-			c.finish(failureResponse(p.note(err)))
+			c.finish(failureResponse(p.logRefusal(err)))
 		}
 		if !again {
 			return
@@ -75,7 +75,7 @@ func (p *Proxy) connect(ctx context.Context, c *client, req request) error {
 		return err
 	}
 	c.target.Store(&target)
-	// The Host of a CONNECT goes nowhere, and some clients name the proxy in it.
+	// The Host of a CONNECT is not forwarded, and some clients name the proxy in it.
 	server, err := p.dial(ctx, target)
 	if err != nil {
 		return err
@@ -102,7 +102,7 @@ func (p *Proxy) forward(ctx context.Context, c *client, req request) (again bool
 	if err != nil {
 		return false, err
 	}
-	if refusal := p.rules.Judge(target); refusal != nil {
+	if refusal := p.rules.Check(target); refusal != nil {
 		return false, refusal
 	}
 	if err := req.checkHost(target); err != nil {
@@ -171,7 +171,7 @@ func relay(c *client, req request, resp *http.Response, reusable bool) bool {
 	return !resp.Close
 }
 
-// joinUpgraded carries a WebSocket, which has no use for half a connection.
+// joinUpgraded carries a WebSocket, which does not use half-closed connections.
 func joinUpgraded(c *client, resp *http.Response, server io.ReadWriteCloser) {
 	var head strings.Builder
 	head.WriteString("HTTP/1.1 101 Switching Protocols\r\n")

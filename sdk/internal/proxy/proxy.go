@@ -34,14 +34,14 @@ type Proxy struct {
 	rules     hostrule.List
 	refused   func(*hostrule.Refusal)
 	transport *http.Transport
-	crowd     *crowd
+	limiter   *limiter
 
 	lookup func(ctx context.Context, network, name string) ([]netip.Addr, error)
 }
 
 // New returns a proxy that calls refused before a client hears of a refusal.
 func New(rules hostrule.List, refused func(*hostrule.Refusal)) *Proxy {
-	p := &Proxy{rules: rules, refused: refused, crowd: newCrowd(maxConnections, sweepInterval), lookup: net.DefaultResolver.LookupNetIP}
+	p := &Proxy{rules: rules, refused: refused, limiter: newLimiter(maxConnections, sweepInterval), lookup: net.DefaultResolver.LookupNetIP}
 	p.transport = p.newTransport()
 	return p
 }
@@ -55,12 +55,12 @@ func (p *Proxy) Serve(ctx context.Context, accept func() (duplex.Conn, error)) e
 		}
 		serving, cancel := context.WithCancel(ctx)
 		c := newClient(conn, cancel)
-		if err := p.crowd.admit(ctx, c); err != nil {
+		if err := p.limiter.admit(ctx, c); err != nil {
 			cancel()
 			return errors.Join(err, conn.Close())
 		}
 		go func() {
-			defer p.crowd.leave(c)
+			defer p.limiter.leave(c)
 			defer cancel()
 			defer conn.Close()
 			p.serve(serving, c)
@@ -82,8 +82,8 @@ func (p *Proxy) serve(ctx context.Context, c *client) {
 	}
 }
 
-// note logs err if it is a refusal, and returns it.
-func (p *Proxy) note(err error) error {
+// logRefusal logs err if it is a refusal, and returns it.
+func (p *Proxy) logRefusal(err error) error {
 	if refusal, ok := errors.AsType[*hostrule.Refusal](err); ok {
 		p.refused(refusal)
 	}
@@ -136,7 +136,7 @@ func (p *Proxy) dial(ctx context.Context, target hostrule.Target) (*net.TCPConn,
 
 // addresses returns those of a target that pass, of which there is at least one.
 func (p *Proxy) addresses(ctx context.Context, target hostrule.Target) ([]netip.Addr, error) {
-	if refusal := p.rules.Judge(target); refusal != nil {
+	if refusal := p.rules.Check(target); refusal != nil {
 		return nil, refusal
 	}
 	name := target.Host.Name()
@@ -154,7 +154,7 @@ func (p *Proxy) addresses(ctx context.Context, target hostrule.Target) ([]netip.
 	var passed []netip.Addr
 	var shown *hostrule.Refusal // of several, an IPv4 address's
 	for _, addr := range resolved {
-		if refusal := p.rules.JudgeResolved(target, addr); refusal == nil {
+		if refusal := p.rules.CheckResolved(target, addr); refusal == nil {
 			passed = append(passed, addr)
 		} else if shown == nil || addr.Unmap().Is4() {
 			shown = refusal

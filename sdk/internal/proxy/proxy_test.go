@@ -384,7 +384,7 @@ func TestAcceptsNoMoreThanItsBound(t *testing.T) {
 }
 
 func acceptsNoMoreThanItsBound(t *testing.T) {
-	ctx, cancel := context.WithTimeout(t.Context(), crowdedPatience*sweepInterval/2)
+	ctx, cancel := context.WithTimeout(t.Context(), fullIdleSweeps*sweepInterval/2)
 	defer cancel()
 	silence, never := io.Pipe()
 	defer never.Close()

@@ -12,7 +12,7 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/internal/hostrule"
 )
 
-// errMalformed marks what cannot be read with certainty, and so is not carried.
+// errMalformed marks a request that is ambiguous, and so is not forwarded.
 var errMalformed = errors.New("the request is malformed")
 
 func malformed(format string, args ...any) error {

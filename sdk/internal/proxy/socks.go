@@ -54,7 +54,7 @@ func (p *Proxy) serveSOCKS(ctx context.Context, c *client) {
 		c.target.Store(&target)
 		server, err = p.dial(ctx, target)
 	}
-	switch _, refused := errors.AsType[*hostrule.Refusal](p.note(err)); {
+	switch _, refused := errors.AsType[*hostrule.Refusal](p.logRefusal(err)); {
 	case err == nil:
 		p.tunnel(ctx, c, server, target, socksReply(replyOK))
 	case refused:

@@ -48,7 +48,7 @@ func (p *Proxy) tunnel(ctx context.Context, c *client, socket *net.TCPConn, targ
 
 	w := watcher{client: c, server: server, target: target}
 	err := w.carry()
-	_, refused := errors.AsType[*hostrule.Refusal](p.note(err))
+	_, refused := errors.AsType[*hostrule.Refusal](p.logRefusal(err))
 	failure, _ := errors.AsType[*net.OpError](err)
 	switch {
 	case err == nil:
@@ -64,7 +64,7 @@ func (p *Proxy) tunnel(ctx context.Context, c *client, socket *net.TCPConn, targ
 			c.finish(failureResponse(err))
 		}
 	case failure != nil && failure.Op == "write":
-		<-answered // a server that has stopped reading may still have said why
+		<-answered // a server that has stopped reading may still have sent a reply
 	}
 }
 
@@ -85,7 +85,7 @@ func (w *watcher) carry() error {
 		err = w.carryRequests()
 	}
 	if errors.Is(err, io.EOF) {
-		return nil // what was held back stays so
+		return nil // any bytes that were held back are dropped
 	}
 	if err == nil {
 		_, err = io.Copy(w.server, w.in)
@@ -103,8 +103,8 @@ func (w *watcher) startsTLS() bool {
 	return err == nil && start[1] == tlsMajorVersion
 }
 
-// carryHello holds a ClientHello back until it is whole, in however many
-// records it comes, and names no other server.
+// carryHello buffers a ClientHello, which may span several records, and forwards it only
+// if it names no other server.
 func (w *watcher) carryHello() error {
 	var held bytes.Buffer
 	var hello *tls.ClientHelloInfo

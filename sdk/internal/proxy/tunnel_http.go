@@ -111,7 +111,7 @@ func (w *watcher) carryRequest(sent int) (upgrades bool, err error) {
 	return req.Header["Upgrade"] != nil, err
 }
 
-// carryChunks frames a body anew, so the server sees it end where this side did.
+// carryChunks re-encodes a chunked body, so the server sees it end where the proxy did.
 func (w *watcher) carryChunks() error {
 	chunks := httputil.NewChunkedWriter(w.server)
 	if _, err := io.Copy(chunks, httputil.NewChunkedReader(w.in)); err != nil {

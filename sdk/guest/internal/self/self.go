@@ -20,8 +20,8 @@ const (
 	Executable = "/proc/self/exe"
 )
 
-// ReserveThreads brings the process to that many threads. The runtime keeps
-// idle ones for ever.
+// ReserveThreads starts threads until the process has total of them. The Go runtime
+// never ends idle threads.
 func ReserveThreads(total int) {
 	release := make(chan struct{})
 	var held sync.WaitGroup
@@ -42,10 +42,10 @@ func ReserveThreads(total int) {
 	held.Wait()
 }
 
-// ForkWithHighOOMScore starts a process that the out-of-memory killer prefers to the
-// guest. A score can only be passed on by having it, so for the moment of the
-// fork the guest takes one that is still below that of earlier commands. Where
-// scores cannot be set, the killer goes by size.
+// ForkWithHighOOMScore starts a process that the OOM killer will pick before the guest.
+// A child inherits its parent's score, so the guest raises its own during the fork, to a
+// value still below that of earlier commands. Where scores cannot be set, the OOM killer
+// picks by size.
 func ForkWithHighOOMScore(program string, argv []string, attr *syscall.ProcAttr) (int, error) {
 	const own = "/proc/self/oom_score_adj"
 	if usual, err := os.ReadFile(own); err == nil {

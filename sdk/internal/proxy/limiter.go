@@ -10,19 +10,19 @@ import (
 
 const maxConnections = 512 // further ones wait
 
-// How many sweeps a connection may carry nothing for. A client that has closed
-// looks just like one that has only finished sending, and waits for its answer.
+// How many sweeps a connection may stay idle. A client that has closed looks the same as
+// one that has only finished sending and is waiting for its answer.
 const (
 	sweepInterval = time.Second
 
-	endedPatience        = 60
-	crowdedPatience      = 10
-	crowdedEndedPatience = 1
+	halfClosedSweeps     = 60
+	fullIdleSweeps       = 10
+	fullHalfClosedSweeps = 1
 )
 
-// crowd bounds the connections, and keeps those of a server that never answers
-// from holding every place.
-type crowd struct {
+// limiter bounds the number of connections, and keeps a server that never answers from
+// using every slot.
+type limiter struct {
 	interval time.Duration
 	places   chan struct{}
 
@@ -31,12 +31,12 @@ type crowd struct {
 	timer *time.Timer     // nil while there is nobody
 }
 
-func newCrowd(size int, interval time.Duration) *crowd {
-	return &crowd{interval: interval, places: make(chan struct{}, size), quiet: map[*client]int{}}
+func newLimiter(size int, interval time.Duration) *limiter {
+	return &limiter{interval: interval, places: make(chan struct{}, size), quiet: map[*client]int{}}
 }
 
-// admit waits for a place, which leave gives back.
-func (w *crowd) admit(ctx context.Context, c *client) error {
+// admit waits for a slot, which leave releases.
+func (w *limiter) admit(ctx context.Context, c *client) error {
 	for admitted := false; !admitted; {
 		var retry <-chan time.Time
 		if len(w.places) == cap(w.places) {
@@ -59,21 +59,21 @@ func (w *crowd) admit(ctx context.Context, c *client) error {
 	return nil
 }
 
-func (w *crowd) leave(c *client) {
+func (w *limiter) leave(c *client) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	delete(w.quiet, c)
 	<-w.places
 }
 
-// sweep counts in steps, so that time for which the machine slept is no silence.
-func (w *crowd) sweep() {
+// sweep counts ticks rather than time, so that a machine's sleep is not idle time.
+func (w *limiter) sweep() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for c := range w.quiet {
-		if w.quiet[c]++; c.stirred.Swap(false) {
+		if w.quiet[c]++; c.active.Swap(false) {
 			w.quiet[c] = 0
-		} else if w.quiet[c] >= endedPatience && c.ended.Load() && !c.writing.Load() {
+		} else if w.quiet[c] >= halfClosedSweeps && c.ended.Load() && !c.writing.Load() {
 			w.drop(c)
 		}
 	}
@@ -84,9 +84,9 @@ func (w *crowd) sweep() {
 	}
 }
 
-// makeRoom drops the quietest connection of the server that has the most, if one
-// has been quiet for long enough. Those of other servers are not to blame.
-func (w *crowd) makeRoom() {
+// makeRoom drops the longest-idle connection of the server that has the most
+// connections, if one has been idle for long enough. Other servers are not affected.
+func (w *limiter) makeRoom() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	byTarget, most := map[hostrule.Target][]*client{}, 0
@@ -102,11 +102,11 @@ func (w *crowd) makeRoom() {
 	longest := -1
 	for _, clients := range byTarget {
 		for _, c := range clients {
-			patience := crowdedPatience
+			limit := fullIdleSweeps
 			if c.ended.Load() {
-				patience = crowdedEndedPatience
+				limit = fullHalfClosedSweeps
 			}
-			if overdue := w.quiet[c] - patience; len(clients) == most && overdue > longest && !c.stirred.Load() {
+			if overdue := w.quiet[c] - limit; len(clients) == most && overdue > longest && !c.active.Load() {
 				chosen, longest = c, overdue
 			}
 		}
@@ -116,7 +116,7 @@ func (w *crowd) makeRoom() {
 	}
 }
 
-func (w *crowd) drop(c *client) {
+func (w *limiter) drop(c *client) {
 	delete(w.quiet, c)
 	go func() {
 		c.cancel()

@@ -12,7 +12,7 @@ import (
 // crowdedBench has so many places, and a server that answers only when the test does.
 func crowdedBench(t *testing.T, places int, interval time.Duration) (b *bench, hung string, accept func() net.Conn) {
 	l := listen(t)
-	return newBench(t, func(p *Proxy) { p.crowd = newCrowd(places, interval) }), l.Addr().String(), func() net.Conn {
+	return newBench(t, func(p *Proxy) { p.limiter = newLimiter(places, interval) }), l.Addr().String(), func() net.Conn {
 		_ = l.SetDeadline(time.Now().Add(20 * time.Second)) // a hang fails
 		conn := must(l.Accept())(t)
 		_ = conn.SetDeadline(time.Now().Add(20 * time.Second))
@@ -71,7 +71,7 @@ func TestSlowServerIsAwaited(t *testing.T) {
 	waiting := b.connect(slow)
 	server := accept()
 
-	// This one's end shows that the longest patience has run out.
+	// This one's end shows that the longest limit has run out.
 	abandoned := b.connect(slow)
 	accept()
 	_ = abandoned.CloseWrite()
