@@ -30,6 +30,8 @@ func codeChecks() []check {
 			equal(b.trial, "the output before it", s.stdout.String(), "before\n")
 		})},
 		{"code/has-the-commands-environment", "A snippet gets variables, path entries and the secrets that it names, for that call only.", withInterpreter(snippetEnvironment)},
+		{"code/values-are-literal", "A variable's value reaches a snippet as given, and the snippet may start with a statement that must come first.", withInterpreter(snippetValuesAreLiteral)},
+		{"code/works-after-a-restart", "The interpreter works after a Stop and a Start.", inOwn(interpreterSurvivesRestart, sdk.CapInterpreter, sdk.CapStop)},
 		{"code/unknown-language", "A language that the interpreter lacks is unsupported.", withInterpreter(func(b *box) {
 			_, err := as[sdk.Interpreter](b.trial, b.rt).Interpret(b.ctx, sdk.InterpretRequest{Language: "unheard-of", Source: "1"})
 			b.refused("Interpret", err, sdk.CodeUnsupported)
@@ -83,4 +85,25 @@ func snippetEnvironment(b *box) {
 	if next := b.python(sdk.InterpretRequest{Source: req.Source}).stdout.String(); !strings.HasPrefix(next, "None None None ") {
 		b.failf("expected the next snippet to have none of them, got %q", next)
 	}
+}
+
+func snippetValuesAreLiteral(b *box) {
+	const value = "it's \"quoted\"\non two lines, with \\n and é"
+	s := b.python(sdk.InterpretRequest{
+		Source: "from __future__ import annotations\nimport os\nprint(os.environ['VALUE'])",
+		Env:    map[string]string{"VALUE": value},
+	})
+	if s.Error != nil {
+		b.failf("expected no exception, got %+v", *s.Error)
+	}
+	equal(b.trial, "the variable's value", s.stdout.String(), value+"\n")
+}
+
+func interpreterSurvivesRestart(b *box) {
+	req := sdk.InterpretRequest{Source: "print('yes')"}
+	b.python(req)
+	b.stop()
+	s, err := b.startAgain(b.plugin).tryPython(req)
+	b.ok("Interpret after the restart", err)
+	equal(b.trial, "the output", s.stdout.String(), "yes\n")
 }

@@ -81,7 +81,7 @@ func writeSetsModes(b *box) {
 // cutAfter fails once r is used up.
 func cutAfter(r io.Reader) io.Reader {
 	broken, writer := io.Pipe()
-	writer.CloseWithError(errors.New("cut off on purpose"))
+	writer.CloseWithError(errors.New("interrupted on purpose"))
 	return io.MultiReader(r, broken)
 }
 

@@ -49,7 +49,7 @@ func (b *box) awaitExpiry() {
 func endsAtTTL(t *trial) {
 	control := t.create()
 	b := t.createLasting(sdk.Lifetime{TTL: 2 * briefly})
-	t.refused("a command that outlasts the ttl", errorOf(b.startLong(sdk.ExecRequest{Line: "sleep 1000"}).wait()), sdk.CodeDied)
+	t.refused("a command that runs past the ttl", errorOf(b.startLong(sdk.ExecRequest{Line: "sleep 1000"}).wait()), sdk.CodeDied)
 	b.awaitExpiry()
 	control.sh("true")
 

@@ -19,6 +19,7 @@ func serviceChecks() []check {
 		{"service/changes-alone", "Replacing a service or killing a command leaves other services running, and KillAll ends them.", inOwn(serviceChangesAlone, sdk.CapServices)},
 		{"service/stop-takes-the-tree", "StopService sends TERM first, and leaves nothing that the service started.", inOwn(serviceStopTakesTheTree, sdk.CapServices)},
 		{"service/keeps-its-data", "A service's private data survives a restart of the sandbox, which starts no service, and goes with Remove.", inOwn(serviceKeepsItsData, sdk.CapServices, sdk.CapStop)},
+		{"service/ends-with-its-sandbox", "A service that is running when its sandbox stops, as a process or as an image, is gone after Start.", inOwn(serviceEndsWithItsSandbox, sdk.CapServices, sdk.CapStop)},
 		{"service/is-no-use", "Neither a running service nor the Services call resets keep_alive.", serviceDoesNotResetKeepAlive},
 	}
 }
@@ -120,6 +121,19 @@ func serviceKeepsItsData(b *box) {
 	b.stopService("db", true)
 	b.wantServices()
 	equal(b.trial, "the run after Remove", b.runService("db", count, 0), "drwx------ x\n")
+}
+
+func serviceEndsWithItsSandbox(b *box) {
+	process := shell(forever)
+	b.startService("process", "1", process)
+	b.awaitServiceReady("process")
+	if b.host.Support(sdk.CapServiceImages).Available && b.target.ServiceImage != "" {
+		image := sdk.ServiceImage{Name: b.target.ServiceImage, Args: process.Argv}
+		b.ok("StartService image", b.rt.StartService(b.ctx, sdk.ServiceRequest{Name: "image", Image: image}))
+		b.awaitServiceReady("image")
+	}
+	b.stop()
+	b.startAgain(b.plugin).wantServices()
 }
 
 func serviceDoesNotResetKeepAlive(t *trial) {

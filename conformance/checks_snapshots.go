@@ -175,7 +175,7 @@ func snapshotIsOfOneMoment(b *box) {
 	}
 	wantWriting := func() {
 		_, before := sizes(b)
-		b.eventually("the writer to go on", func() bool { _, now := sizes(b); return now > before })
+		b.eventually("the writer to resume", func() bool { _, now := sizes(b); return now > before })
 	}
 	b.write("beat.sh", heartbeatScript)
 	b.write("pair.sh", pairScript)
@@ -317,7 +317,7 @@ func killedSnapshotConverges(b *box) {
 	began := time.Now()
 	whole := []string{b.snapshot()}
 	took := time.Since(began)
-	b.yield() // a backend may have to wait out a request that was cut off
+	b.yield() // a backend may have to wait for an interrupted request
 
 	cut := func(after time.Duration) string {
 		id, p := b.newSnapshotID(), b.launchAnother()

@@ -51,6 +51,11 @@ type Target struct {
 	// Outage, if it has settings, enables the checks of an unreachable backend.
 	Outage Outage
 
+	// FreezeGuest, if set, enables the checks of a frozen guest. It suspends the
+	// process in the sandbox that serves the Runtime, as SIGSTOP does, without
+	// telling the backend. The suite calls thaw once, perhaps after Destroy.
+	FreezeGuest func(context.Context, sdk.Sandbox) (thaw func(), err error)
+
 	// Records, if set, returns everything that the service behind the backend stores
 	// about a sandbox, such as its labels. The text must contain the sandbox's id. The
 	// suite searches it for secrets.
@@ -140,7 +145,7 @@ type check struct {
 
 func checks() []check {
 	return slices.Concat(
-		pluginChecks(), capabilityChecks(), lifecycleChecks(), ownerChecks(), recoveryChecks(), outageChecks(), restartChecks(), stoppedFileChecks(),
+		pluginChecks(), capabilityChecks(), lifecycleChecks(), ownerChecks(), recoveryChecks(), outageChecks(), frozenChecks(), restartChecks(), stoppedFileChecks(),
 		execChecks(), envChecks(), leakChecks(), streamChecks(), processChecks(), terminalChecks(),
 		fileChecks(), pathChecks(), archiveChecks(), codeChecks(),
 		levelChecks(), networkChecks(), allowlistChecks(), portChecks(), limitChecks(), sealChecks(), mountChecks(), lifetimeChecks(),

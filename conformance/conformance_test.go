@@ -1,6 +1,7 @@
 package conformance_test
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -14,12 +15,14 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/sbx-provisioner/sbx/conformance"
 	"github.com/sbx-provisioner/sbx/plugins/localproc"
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 // serveWord makes the test's own program serve localproc, with the fault that
@@ -51,6 +54,7 @@ func target(t *testing.T, fault string) conformance.Target {
 	target := conformance.Target{
 		Name: "localproc", Command: func() *exec.Cmd { return exec.Command(self, serveWord, fault) },
 		BackendSettings: sdk.Settings{"service": []byte(strconv.Quote(service)), "key": []byte(`"` + rand.Text() + `"`)},
+		FreezeGuest:     freezeGuest,
 		ServiceImage:    "example.com/image",
 		Records: func(_ context.Context, ref sdk.Ref) (string, error) {
 			labels, err := os.ReadFile(filepath.Join(service, ref.ID))
@@ -68,6 +72,20 @@ func target(t *testing.T, fault string) conformance.Target {
 		return func() { _ = os.Remove(route) }
 	}
 	return target
+}
+
+// freezeGuest finds the guest by the lock that it holds.
+func freezeGuest(_ context.Context, sandbox sdk.Sandbox) (thaw func(), err error) {
+	pid, _, err := hostfs.LockHolder(sandbox.HostPath + ".d/lock")
+	if err != nil || pid <= 0 {
+		return nil, cmp.Or(err, errors.New("no guest holds the sandbox's lock"))
+	}
+	process, err := os.FindProcess(pid)
+	if err != nil {
+		return nil, err
+	}
+	thaw = func() { _ = process.Signal(syscall.SIGCONT) } // it may have been destroyed
+	return thaw, process.Signal(syscall.SIGSTOP)
 }
 
 func runOne(t *testing.T, fault, name string) conformance.Result {

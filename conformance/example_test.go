@@ -27,7 +27,7 @@ func (drifter) Probe(context.Context) (sdk.Host, error) {
 	return sdk.Host{Scope: rand.Text(), DefaultLevel: sdk.LevelFull}, nil
 }
 
-// The suite starts a program, and here the example's own stands in for it.
+// The suite starts a program, so the example's own executable doubles as the plugin.
 func init() {
 	if len(os.Args) == 2 && os.Args[1] == "serve-drifter" {
 		sdk.Serve(drifter{})

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -70,6 +71,8 @@ type faultyBackend struct {
 
 	owners   sync.Map // by id, of what this process has created
 	secrets  sync.Map // by id
+	services sync.Map // the last request, by id
+	started  sync.Map // by id, of what Start was called for
 	commands atomic.Int32
 }
 
@@ -95,6 +98,9 @@ func (b *faultyBackend) label(id, text string) error {
 
 func (b *faultyBackend) Probe(ctx context.Context) (sdk.Host, error) {
 	host, err := b.backend.Probe(ctx)
+	if _, statErr := os.Stat(python); err == nil && statErr == nil {
+		host.Capabilities[sdk.CapInterpreter] = sdk.Supported("python3")
+	}
 	if capability, ok := strings.CutPrefix(b.fault, "declines-"); ok && err == nil {
 		host.Capabilities[sdk.Capability(capability)] = sdk.Unsupported(declined, "")
 	}
@@ -136,6 +142,24 @@ func (b *faultyBackend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.
 		return b.Inspect(ctx, req.Ref)
 	}
 	return b.backend.Update(ctx, req)
+}
+
+func (b *faultyBackend) withRuntime(ctx context.Context, ref sdk.Ref, use func(sdk.Runtime) error) error {
+	rt, err := b.backend.Connect(ctx, ref)
+	if err != nil {
+		return err
+	}
+	defer rt.Close()
+	return use(rt)
+}
+
+func (b *faultyBackend) Start(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
+	b.started.Store(ref.ID, true)
+	found, err := b.backend.Start(ctx, ref)
+	if service, ok := b.services.Load(ref.ID); ok && err == nil && b.fault == "keeps-services-through-a-stop" {
+		err = b.withRuntime(ctx, ref, func(rt sdk.Runtime) error { return rt.StartService(ctx, service.(sdk.ServiceRequest)) })
+	}
+	return found, err
 }
 
 func (b *faultyBackend) RemoveCache(ctx context.Context, req sdk.RemoveCacheRequest) error {
@@ -193,6 +217,13 @@ func (b *faultyBackend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.
 		req.Spec.Lifetime.TTL *= 2
 	case "expires-while-in-use":
 		req.Spec.Lifetime.TTL = req.Spec.Lifetime.KeepAlive
+	case "disowns-half-made-sandboxes":
+		unfinished := filepath.Join(b.Service, req.Ref.ID+".unfinished")
+		if os.Mkdir(unfinished, 0o700) != nil {
+			return sdk.Sandbox{}, sdk.Errorf(sdk.CodeDenied, "it belongs to another owner")
+		}
+		defer os.Remove(unfinished)
+		_ = sdk.Sleep(ctx, time.Second) // a slow backend, so that the kill comes in time
 	case "duplicates-on-retry":
 		if _, err := b.Inspect(ctx, req.Ref); err == nil {
 			req.Ref.ID += again
@@ -211,6 +242,12 @@ func (b *faultyBackend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.
 			_ = os.Chmod(cache.Location, 0o555)
 		}
 	}
+	if err == nil && b.fault == "copies-job-journals" && req.Snapshot != "" {
+		err = b.withRuntime(ctx, req.Ref, func(rt sdk.Runtime) error {
+			_, err := rt.Exec(ctx, sdk.ExecRequest{Line: `cd "${TMPDIR:-/tmp}" && mkdir -p .sbx && touch .sbx/journal`})
+			return err
+		})
+	}
 	if err == nil && b.fault == "hands-down-secrets" && req.Snapshot != "" {
 		var rt sdk.Runtime
 		if rt, err = b.backend.Connect(ctx, req.Ref); err == nil {
@@ -226,6 +263,12 @@ func (b *faultyBackend) List(ctx context.Context, req sdk.ListRequest) ([]sdk.Sa
 		return nil, err
 	}
 	sandboxes, err := b.backend.List(ctx, req)
+	if b.fault == "lists-through-the-guest" && len(sandboxes) > 0 {
+		err = b.withRuntime(ctx, sdk.Ref{ID: sandboxes[0].ID, Owner: req.Owner}, func(rt sdk.Runtime) error {
+			_, err := rt.Services(ctx)
+			return err
+		})
+	}
 	if b.fault == "omits-stopped" && len(sandboxes) > 0 && sandboxes[0].Status == sdk.StatusStopped {
 		sandboxes = sandboxes[1:]
 	}
@@ -235,6 +278,11 @@ func (b *faultyBackend) List(ctx context.Context, req sdk.ListRequest) ([]sdk.Sa
 func (b *faultyBackend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
 	if down, err := b.outage("reads-an-outage-as-destroyed", nil); down {
 		return err
+	}
+	if b.fault == "destroys-through-the-guest" {
+		if err := b.withRuntime(ctx, req.Ref, func(rt sdk.Runtime) error { return rt.KillAll(ctx) }); sdk.CodeOf(err) == sdk.CodeUnavailable {
+			return err
+		}
 	}
 	var tooDeep error
 	if b.fault == "destroys-by-path" {

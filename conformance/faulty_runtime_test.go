@@ -58,12 +58,38 @@ func (r faultyRuntime) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecR
 	}
 	result, err := r.Guest.Exec(ctx, req)
 	switch {
+	case r.fault == "waits-for-a-frozen-guest" && sdk.CodeOf(err) == sdk.CodeUnavailable:
+		<-ctx.Done()
+	case r.fault == "reads-a-freeze-as-death" && sdk.CodeOf(err) == sdk.CodeUnavailable:
+		err = sdk.Errorf(sdk.CodeDied, "the sandbox has ended")
 	case r.fault == "kills-only-the-shell" && result.Reason == sdk.ExitSignal:
 		result.ExitCode = 128 + 9
 	case r.fault == "reads-death-as-success" && sdk.CodeOf(err) == sdk.CodeDied:
 		return sdk.ExecResult{Reason: sdk.ExitNormal}, nil
 	}
 	return result, err
+}
+
+const python = "/usr/bin/python3"
+
+// Interpret gives localproc just enough of an interpreter for the faults of one.
+func (r faultyRuntime) Interpret(ctx context.Context, req sdk.InterpretRequest) (sdk.Evaluation, error) {
+	if _, restarted := r.backend.started.Load(r.ref.ID); restarted && r.fault == "starts-its-interpreter-once" {
+		return sdk.Evaluation{}, sdk.Errorf(sdk.CodeUnavailable, "the interpreter is not running")
+	}
+	if r.fault == "pastes-variables-into-snippets" {
+		for name, value := range req.Env {
+			req.Source = fmt.Sprintf("import os; os.environ['%s'] = '%s'\n%s", name, value, req.Source)
+		}
+	}
+	var traceback sdk.Excerpt
+	result, err := r.Guest.Exec(ctx, sdk.ExecRequest{
+		Argv: []string{python, "-X", "utf8", "-c", req.Source}, Env: req.Env, Stdout: req.Stdout, Stderr: &traceback,
+	})
+	if result.ExitCode != 0 {
+		return sdk.Evaluation{Error: &sdk.Exception{Traceback: traceback.String()}}, err
+	}
+	return sdk.Evaluation{}, err
 }
 
 func (r faultyRuntime) Survey(ctx context.Context, req sdk.SurveyRequest) (sdk.Survey, error) {
@@ -209,6 +235,7 @@ func (r faultyRuntime) SetSecrets(ctx context.Context, req sdk.SetSecretsRequest
 }
 
 func (r faultyRuntime) StartService(ctx context.Context, req sdk.ServiceRequest) error {
+	r.backend.services.Store(r.ref.ID, req)
 	if r.fault == "wipes-service-data" {
 		_ = r.Guest.StopService(ctx, sdk.StopServiceRequest{Name: req.Name, Remove: true})
 	}

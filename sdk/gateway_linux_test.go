@@ -264,8 +264,8 @@ func TestGatewayEndsWithItsSandbox(t *testing.T) {
 func TestKilledCreateLeavesNoGateway(t *testing.T) {
 	g := planGated(t)
 	for _, file := range []string{".", "rules.json", "lock"} {
-		client, doomed := g.launch()
-		go func() { _, _ = doomed.Create(t.Context(), sdk.CreateRequest{Ref: g.ref, Spec: g.spec}) }()
+		client, victim := g.launch()
+		go func() { _, _ = victim.Create(t.Context(), sdk.CreateRequest{Ref: g.ref, Spec: g.spec}) }()
 		for deadline := time.Now().Add(30 * time.Second); ; {
 			if _, err := os.Stat(filepath.Join(g.home, "gateway", g.ref.ID, file)); err == nil {
 				break
@@ -317,12 +317,12 @@ func TestGatewayShowsNoSecret(t *testing.T) {
 
 func TestCommandsOwnVariablesWin(t *testing.T) {
 	g := newGated(t)
-	check(t, must(g.Connect(t.Context(), g.ref))(t).SetSecrets(t.Context(), sdk.SetSecretsRequest{Secrets: map[string]string{"ALL_PROXY": "lock"}}))
+	check(t, must(g.Connect(t.Context(), g.ref))(t).SetSecrets(t.Context(), sdk.SetSecretsRequest{Secrets: map[string]string{"ALL_PROXY": "held"}}))
 	_, got := g.exec(sdk.ExecRequest{
 		Line: `echo $http_proxy $HTTPS_PROXY $NO_PROXY $no_proxy $ALL_PROXY $NODE_USE_ENV_PROXY`,
 		Env:  map[string]string{"NO_PROXY": "mine"}, Secrets: []string{"ALL_PROXY"},
 	})
-	if want := fmt.Sprintf("http://%s http://%[1]s mine mine lock 1\n", proxyAddress); got != want {
+	if want := fmt.Sprintf("http://%s http://%[1]s mine mine held 1\n", proxyAddress); got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -76,7 +76,7 @@ type ReadJobRequest struct {
 	// Offset is how many bytes to skip, of both streams together.
 	Offset int64
 
-	// Follow goes on until the job no longer runs.
+	// Follow keeps reading until the job is no longer running.
 	Follow bool
 
 	// Output gets the pieces in order, each beginning where the last ended. If

@@ -5,7 +5,7 @@
 sbx_path=$PATH
 PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:$PATH
 
-# identity PID prints what tells a living process from a later one with its number.
+# identity PID prints a value that differs for a later process with the same pid.
 identity() {
 	if [ -d /proc/self ]; then
 		read -r stat <"/proc/$1/stat" || return
@@ -119,7 +119,7 @@ collect() {
 	last=
 	while [ -z "$last" ]; do
 		dd bs=1048576 count=1 of="$1.chunk" || {
-			# With no journal, or no room for it, the job runs on, and its output is lost.
+			# With no journal, or no room for it, the job keeps running, and its output is lost.
 			[ -e keeper ] || exec cat >/dev/null
 			[ ! -e over ] || return
 			continue
@@ -183,21 +183,21 @@ kill_tree() {
 	[ -z "$leader" ] || kill -s STOP -- "-$leader"
 	empty=0 rounds=0
 	while [ "$empty" -lt 2 ] && [ $((rounds += 1)) -le 200 ]; do
-		doomed=" $(grep -l "SBX_JOB_MARK=$sbx_nonce" /proc/[0-9]*/environ | tr -cs 0-9 ' ') " grown=yes
+		victims=" $(grep -l "SBX_JOB_MARK=$sbx_nonce" /proc/[0-9]*/environ | tr -cs 0-9 ' ') " grown=yes
 		while [ "$grown" ]; do
 			grown=
 			for file in /proc/[0-9]*/stat; do
 				read -r stat <"$file" || continue
 				set -- "${stat%% *}" ${stat##*) }
-				case $doomed in
+				case $victims in
 				*" $1 "*) continue ;;
 				*" $3 "*) ;;
 				*) [ "$5" = "${leader:-none}" ] || continue ;;
 				esac
-				[ "$2" = Z ] || doomed="$doomed$1 " grown=yes
+				[ "$2" = Z ] || victims="$victims$1 " grown=yes
 			done
 		done
-		set -- $doomed
+		set -- $victims
 		if [ $# = 0 ]; then empty=$((empty + 1)); else empty=0 && kill -s KILL "$@"; fi
 	done
 	[ -z "$leader" ] || [ -d /proc/self ] || kill -s KILL -- "-$leader" || kill -s KILL "$leader"

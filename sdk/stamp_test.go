@@ -10,7 +10,7 @@ func TestStampVouchesOnlyForWhatHasSettled(t *testing.T) {
 	for _, c := range []struct {
 		changed time.Time
 		age     time.Duration
-		vouches bool
+		stamped bool
 	}{
 		{fine, -time.Hour, false},
 		{fine, 10 * time.Millisecond, false},
@@ -19,7 +19,7 @@ func TestStampVouchesOnlyForWhatHasSettled(t *testing.T) {
 		{coarse, 3 * time.Second, true},
 		{time.Unix(0, 0), time.Hour, false},
 	} {
-		if stamp := (FileStatus{Inode: 1, Changed: c.changed}).Stamp(c.changed.Add(c.age)); (stamp != 0) != c.vouches {
+		if stamp := (FileStatus{Inode: 1, Changed: c.changed}).Stamp(c.changed.Add(c.age)); (stamp != 0) != c.stamped {
 			t.Errorf("%s after a change at %s, the stamp is %d", c.age, c.changed, stamp)
 		}
 	}

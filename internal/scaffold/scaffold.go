@@ -66,7 +66,7 @@ func writeAll(dir string, files map[string][]byte) (err error) {
 	defer func() {
 		if err != nil {
 			for _, name := range slices.Backward(made) {
-				_ = os.Remove(name) // the first failure is the one to tell
+				_ = os.Remove(name) // report the original error
 			}
 		}
 	}()

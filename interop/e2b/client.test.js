@@ -1,4 +1,4 @@
-// E2B's own client judges the stand-in. Run it with `make interop`.
+// E2B's own client tests the stand-in. Run it with `make interop`.
 import assert from 'node:assert/strict'
 import { randomBytes } from 'node:crypto'
 import { test } from 'node:test'

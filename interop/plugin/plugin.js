@@ -105,5 +105,5 @@ export const handlers = {
 
   Destroy: unary(({ target }) => sandboxes.destroy(checkTarget(target))),
 
-  // The other calls are optional. sbx takes gRPC's UNIMPLEMENTED for their answer.
+  // The other calls are optional. sbx accepts gRPC's UNIMPLEMENTED from them.
 }

@@ -1,5 +1,5 @@
 // The guest serves RuntimeService too, so each call is checked and then relayed
-// to it as bytes. Names of files need not be UTF-8, and decoding would spoil them.
+// to it as bytes. Names of files need not be UTF-8, and decoding would corrupt them.
 import grpc from '@grpc/grpc-js'
 
 import { dial, owns } from './sandboxes.js'
@@ -20,7 +20,7 @@ const raw = {
 export const service = Object.fromEntries(Object.entries(methods).map(([name, { path }]) => [name, { ...raw, path }]))
 const Runtime = grpc.makeClientConstructor(service)
 
-// The calls that take a capability which this plugin does not declare.
+// The calls that need a capability which this plugin does not declare.
 const undeclared = { StartService: 'service', Interpret: 'code.interpreter', Dial: 'forward', Listen: 'port', Accept: 'port' }
 
 // The targets of running commands, by exec id, since Control names no sandbox.
@@ -50,12 +50,12 @@ function relay(name, first, call, target) {
     onward.cancel()
   })
   onward.write(first)
-  // A cancelled call also ends, and the guest must not take cut input for the whole.
+  // A cancelled call also ends, and the guest must not take truncated input as complete.
   call.pipe(onward, { end: false })
   call.once('end', () => setImmediate(() => call.cancelled || onward.end()))
 
   const status = new Promise((resolve) => onward.on('status', resolve))
-  onward.on('error', () => {}) // the status tells it
+  onward.on('error', () => {}) // the status reports it
   onward.pipe(call, { end: false })
   onward.on('end', async () => {
     const { code, details, metadata } = await status

@@ -118,18 +118,18 @@ async function start(target, shell) {
 }
 
 // destroy first moves the folder aside, so that a start that is under way finds
-// it gone, and so that a later call can finish one that was cut off.
+// it gone, and so that a later call can finish an interrupted destroy.
 export async function destroy({ id, owner }) {
   const current = ownerOf(id)
   if (current !== undefined && current !== owner) throw new Failure('denied', `sandbox ${id} belongs to another state`)
-  const doomed = `${id}.doomed`
-  await discard(doomed)
+  const removed = `${id}.removed`
+  await discard(removed)
   try {
-    fs.renameSync(id, doomed)
+    fs.renameSync(id, removed)
   } catch (error) {
     if (error.code !== 'ENOENT') throw error
   }
-  await discard(doomed)
+  await discard(removed)
 }
 
 async function discard(folder) {

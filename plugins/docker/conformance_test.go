@@ -37,11 +37,18 @@ func conform(t *testing.T, host, transport, image string, only *regexp.Regexp) c
 			Settings: must(sdk.EncodeSettings(object{"host": "unix://" + route.Address, "transport": transport}))(t),
 			Cut:      route.Cut,
 		},
-		Records: bridged.records,
-		Only:    only,
+		FreezeGuest: bridged.freezeGuest,
+		Records:     bridged.records,
+		Only:        only,
 		// Too long for a socket's address.
 		Home: filepath.Join(t.TempDir(), strings.Repeat("long", 30)),
 	})
+}
+
+// freezeGuest stops the container's PID 1. Unlike after a pause, the engine still calls it running.
+func (s *site) freezeGuest(ctx context.Context, sandbox sdk.Sandbox) (thaw func(), err error) {
+	thaw = func() { _ = s.engine.ContainerKill(context.WithoutCancel(ctx), sandbox.BackendID, "CONT") } // it may have been destroyed
+	return thaw, s.engine.ContainerKill(ctx, sandbox.BackendID, "STOP")
 }
 
 // records is all that the engine says of a sandbox's containers and volumes.
@@ -69,7 +76,7 @@ func TestConformanceSocket(t *testing.T) {
 
 func TestConformanceEngine(t *testing.T) {
 	t.Parallel()
-	conform(t, rig.Docker(t), "engine", rig.Busybox, rig.Repeating("exec|streams|process|terminal|files|archive|survey|job|stop|stopped-files|port|link|outage|limits"))
+	conform(t, rig.Docker(t), "engine", rig.Busybox, rig.Repeating("exec|streams|process|terminal|files|archive|survey|job|stop|stopped-files|port|link|outage|frozen|limits"))
 }
 
 func TestConformanceDebian(t *testing.T) {

@@ -1,6 +1,9 @@
 package localproc_test
 
 import (
+	"cmp"
+	"context"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,6 +17,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/rig"
 	"github.com/sbx-provisioner/sbx/internal/rig/captable"
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 // repeatVariable names the groups of checks to run when a test runs this binary again.
@@ -26,13 +30,28 @@ func target(t *testing.T, policy sdk.Policy) conformance.Target {
 		only = rig.Repeating(groups)
 	}
 	return conformance.Target{
-		Only:    only,
-		Name:    "localproc",
-		Command: func() *exec.Cmd { return exec.Command(executable, serveArg) },
-		Policy:  &policy,
+		Only:        only,
+		Name:        "localproc",
+		Command:     func() *exec.Cmd { return exec.Command(executable, serveArg) },
+		FreezeGuest: freezeGuest,
+		Policy:      &policy,
 		// Too long for a socket's address.
 		Home: filepath.Join(t.TempDir(), strings.Repeat("long", 30)),
 	}
+}
+
+// freezeGuest finds the guest by the lock that it holds.
+func freezeGuest(_ context.Context, sandbox sdk.Sandbox) (thaw func(), err error) {
+	pid, _, err := hostfs.LockHolder(sandbox.HostPath + ".d/lock")
+	if err != nil || pid <= 0 {
+		return nil, cmp.Or(err, errors.New("no guest holds the sandbox's lock"))
+	}
+	process, err := os.FindProcess(pid)
+	if err != nil {
+		return nil, err
+	}
+	thaw = func() { _ = process.Signal(syscall.SIGCONT) } // it may have been destroyed
+	return thaw, process.Signal(syscall.SIGSTOP)
 }
 
 func TestConformanceConfined(t *testing.T) {

@@ -34,10 +34,10 @@ type expiryTimer struct {
 	lastUse time.Time
 	timer   *time.Timer
 
-	// A expiryTimer from another machine sends heartbeats. When they stop, the machine may be
+	// A lease from another machine sends heartbeats. When they stop, the machine may be
 	// asleep, so graceEnd decides, whether its calls are still open or not.
 	renewals int
-	graceEnd time.Time // the deadline for the next heartbeat; zero with no such expiryTimer
+	graceEnd time.Time // the deadline for the next heartbeat; zero with no such lease
 }
 
 func newExpiryTimer(config Config, children *supervisor) *expiryTimer {

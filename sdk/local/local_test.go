@@ -13,7 +13,7 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/local"
 )
 
-// The conformance suite judges the rest, through the plugin that `sbx plugin new` writes.
+// The conformance suite tests the rest, through the plugin that `sbx plugin new` writes.
 
 func TestMain(m *testing.M) {
 	guest.RunIfRequested()

@@ -75,7 +75,7 @@ func (b backend) Inspect(_ context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 	return describe(folder)
 }
 
-// List fails rather than leave one out, which sbx would take for gone.
+// List fails rather than omit a sandbox, which sbx would treat as gone.
 func (b backend) List(_ context.Context, req sdk.ListRequest) ([]sdk.Sandbox, error) {
 	folders, err := b.root.List(req.Owner)
 	if err != nil {
@@ -104,7 +104,7 @@ func (b backend) Connect(_ context.Context, ref sdk.Ref) (sdk.Runtime, error) {
 }
 
 // ConnectFiles lets sbx save the work in a sandbox that is no longer running.
-// It takes the program that start puts before the guest, if there is one.
+// If start passes a wrapper program, pass the same one here.
 func (b backend) ConnectFiles(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error) {
 	folder, err := b.findToConnect(ref)
 	if err != nil {
@@ -115,13 +115,13 @@ func (b backend) ConnectFiles(ctx context.Context, ref sdk.Ref) (sdk.Runtime, er
 
 func (b backend) findToConnect(ref sdk.Ref) (local.Folder, error) {
 	folder, err := b.root.Find(ref)
-	if sdk.CodeOf(err) == sdk.CodeNotFound { // to a file call that would mean a missing file
+	if sdk.CodeOf(err) == sdk.CodeNotFound { // from a file call, not_found would mean a missing file
 		err = sdk.Errorf(sdk.CodeDied, "%w", err)
 	}
 	return folder, err
 }
 
-// start is where isolation would go: Start can put a program before the guest.
+// start is where isolation would go: Start can run the guest through a wrapper program.
 func start(ctx context.Context, folder local.Folder) error {
 	env := map[string]string{"PATH": os.Getenv("PATH"), "HOME": folder.Home, "TMPDIR": folder.Temp}
 	return folder.Start(ctx, guest.Config{Env: env})

@@ -9,7 +9,7 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
 
-// TestMain lets the test's own program stand in for the plugin's.
+// TestMain lets the test executable double as the plugin.
 func TestMain(m *testing.M) {
 	guest.RunIfRequested()
 	if len(os.Args) == 2 && os.Args[1] == "serve" {

@@ -155,7 +155,7 @@ var (
 	})
 )
 
-// verdict judges as a proxy does, with a name that resolves to addr.
+// verdict decides as a proxy does, with a name that resolves to addr.
 func verdict(l List, to Target, addr netip.Addr) *Refusal {
 	if to.Host.name == "" {
 		return l.Check(to)
@@ -199,7 +199,7 @@ func TestSpellingChangesNothing(t *testing.T) {
 		} {
 			for _, text := range other {
 				if (l.Check(target(t, plain)) == nil) != (l.Check(target(t, text)) == nil) {
-					t.Fatalf("%q and %q are judged differently", plain, text)
+					t.Fatalf("%q and %q get different verdicts", plain, text)
 				}
 			}
 		}

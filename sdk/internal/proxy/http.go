@@ -137,7 +137,7 @@ func (p *Proxy) forward(ctx context.Context, c *client, req request) (again bool
 	}
 	defer resp.Body.Close()
 	if server, switched := resp.Body.(io.ReadWriteCloser); switched && resp.StatusCode == http.StatusSwitchingProtocols {
-		if out.Header["Upgrade"] == nil || !body.whole.Load() {
+		if out.Header["Upgrade"] == nil || !body.complete.Load() {
 			return false, errors.New("the server switched protocols unasked")
 		}
 		defer context.AfterFunc(ctx, func() { _ = server.Close() })()
@@ -145,7 +145,7 @@ func (p *Proxy) forward(ctx context.Context, c *client, req request) (again bool
 		return false, nil
 	}
 	// The transport may still be reading a body that the server did not wait for.
-	return relay(c, req, resp, body.whole.Load()), nil
+	return relay(c, req, resp, body.complete.Load()), nil
 }
 
 // relay sends a response on, and says whether the connection stays open.
@@ -200,13 +200,13 @@ func dropHopHeaders(header http.Header) {
 // requestBody notes when all of a body has left the client's connection.
 type requestBody struct {
 	io.Reader
-	client *client
-	left   int64 // negative if the length is unknown
-	whole  atomic.Bool
+	client   *client
+	left     int64 // negative if the length is unknown
+	complete atomic.Bool
 }
 
 func (b *requestBody) Read(p []byte) (int, error) {
-	if b.whole.Load() {
+	if b.complete.Load() {
 		return 0, io.EOF
 	}
 	n, err := b.Reader.Read(p)
@@ -218,7 +218,7 @@ func (b *requestBody) Read(p []byte) (int, error) {
 
 func (b *requestBody) end() {
 	b.client.watch()
-	b.whole.Store(true)
+	b.complete.Store(true)
 }
 
 // Close leaves the rest unread, which net/http's own body would wait for.

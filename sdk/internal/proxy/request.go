@@ -86,22 +86,22 @@ func parseRequest(head []byte, in *bufio.Reader) (request, error) {
 
 // checkHost refuses a request that asks a target's server for another site.
 func (r request) checkHost(target hostrule.Target) error {
-	for _, claimed := range []string{r.hostHeader, r.URL.Host} {
-		if err := checkClaim(target, "the request's Host", claimed); err != nil {
+	for _, host := range []string{r.hostHeader, r.URL.Host} {
+		if err := checkNamedHost(target, "the request's Host", host); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func checkClaim(target hostrule.Target, what, claimed string) error {
-	if claimed == "" {
+func checkNamedHost(target hostrule.Target, what, host string) error {
+	if host == "" {
 		return nil
 	}
-	if named, err := hostrule.ParseTarget(claimed, target.Port); err == nil && named == target {
+	if named, err := hostrule.ParseTarget(host, target.Port); err == nil && named == target {
 		return nil
 	}
-	return &hostrule.Refusal{Target: target.String(), Reason: fmt.Sprintf("%s is %s, which differs from the target", what, quote(claimed))}
+	return &hostrule.Refusal{Target: target.String(), Reason: fmt.Sprintf("%s is %s, which differs from the target", what, quote(host))}
 }
 
 // failureResponse puts the reason in the status line too, which is all that

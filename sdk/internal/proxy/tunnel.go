@@ -119,7 +119,7 @@ func (w *watcher) carryHello() error {
 	if hello == nil {
 		return &hostrule.Refusal{Target: w.target.String(), Reason: "the TLS handshake cannot be read, so its server name is unknown"}
 	}
-	if err := checkClaim(w.target, "the TLS server name", hello.ServerName); err != nil {
+	if err := checkNamedHost(w.target, "the TLS server name", hello.ServerName); err != nil {
 		return err
 	}
 	_, err := w.server.Write(held.Bytes())
