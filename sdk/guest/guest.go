@@ -5,6 +5,9 @@
 // The guest is the plugin's executable in another mode: main calls
 // [RunIfRequested], and the backend starts that executable with [Config.Args]
 // and [Config.Environ].
+//
+// [Config], [RunIfRequested] and [KillTreeSupport] are stable. The other names serve
+// the built-in plugins, and may change in any release.
 package guest
 
 import (
