@@ -30,6 +30,9 @@ func (p plugin) Configure(ctx context.Context, req sdk.ConfigureRequest) (sdk.Ba
 }
 
 func TestConformance(t *testing.T) {
+	if testing.Short() {
+		t.Skip("the suite moves large files and waits for timeouts")
+	}
 	dir := New(t).dir
 	const (
 		oneProcess = "a second process would not see the first one's sandboxes"
@@ -38,9 +41,13 @@ func TestConformance(t *testing.T) {
 		noExpiry   = "nothing expires unless a test says so"
 	)
 	report := conformance.Test(t, conformance.Target{
-		Name:    "fake",
-		Command: func() *exec.Cmd { return exec.Command(os.Args[0], "serve", dir) },
-		Only:    regexp.MustCompile(`^(lifecycle|owner|stop|update|snapshot|cache|files|archive|survey|exec|env|streams|process|job|service|secrets)/|^stopped-files/(are-owned|under)|^capability/(files.stopped|service|snapshot|forward|stop|update)$`),
+		Name: "fake",
+		Command: func() *exec.Cmd {
+			cmd := exec.Command(os.Args[0], "serve", dir)
+			cmd.Env = append(os.Environ(), "GORACE=halt_on_error=1 atexit_sleep_ms=0") // so that a race fails a check
+			return cmd
+		},
+		Only: regexp.MustCompile(`^(lifecycle|owner|stop|update|snapshot|cache|files|archive|survey|exec|env|streams|process|job|service|secrets)/|^stopped-files/(are-owned|under)|^capability/(files.stopped|service|snapshot|forward|stop|update)$`),
 		Unprovable: map[string]string{
 			"lifecycle/racing-creates":         oneProcess,
 			"stop/keeps-files":                 oneProcess,
@@ -60,7 +67,7 @@ func TestConformance(t *testing.T) {
 			"snapshot/is-of-one-moment":        "processes are not frozen for a snapshot",
 		},
 	})
-	if passed := report.Count(conformance.StatusPass); passed < 80 {
+	if passed := report.Count(conformance.StatusPass); passed < 120 {
 		t.Errorf("only %d checks passed", passed)
 	}
 }
