@@ -15,6 +15,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/config/hclscan"
 	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -41,9 +42,9 @@ const (
 
 // parseFile returns a nil body after reporting an error.
 func (r *run) parseFile(path string, kind fileKind) (*document, hcl.Body) {
-	name := path
-	if relative, err := filepath.Rel(r.source.Root, path); err == nil && filepath.IsLocal(relative) {
-		name = relative
+	name, inside := hostpath.Within(r.source.Root, path)
+	if !inside {
+		name = path
 	}
 	raw, err := r.inputs.Texts.read(path)
 	if err != nil {

@@ -53,10 +53,7 @@ func decode[T any](s scope, e *expr, read func(field, cty.Value) T) (value T, ok
 	}
 	// After the load, each caller has to be told of a failure.
 	if shareable && (s.loading || s.failures == failures) {
-		if s.node.shared == nil {
-			s.node.shared = map[*expr]decoded{}
-		}
-		s.node.shared[e] = decoded{value, ok, s.failures > failures, *s.unknowns - unknowns}
+		put(&s.node.shared, e, decoded{value, ok, s.failures > failures, *s.unknowns - unknowns})
 	}
 	return value, ok
 }
@@ -258,12 +255,10 @@ func (f field) entries(value cty.Value) (map[string]cty.Value, bool) {
 	return nil, false
 }
 
-func unknownMap() map[string]string { return map[string]string{model.Unknown: model.Unknown} }
-
 func (f field) stringMap(value cty.Value) map[string]string {
 	entries, ok := f.entries(value)
 	if !ok {
-		return unknownMap()
+		return map[string]string{model.Unknown: model.Unknown}
 	}
 	var texts map[string]string
 	for key, element := range entries {

@@ -31,14 +31,10 @@ func (r *run) report(at hcl.Range, d diag.Diagnostic) {
 		r.failures++
 	}
 	key := problemKey{at, d.Summary}
-	if r.reported[key] {
-		return
+	if !r.reported[key] {
+		put(&r.reported, key, true)
+		r.problems = append(r.problems, problem{d, at})
 	}
-	if r.reported == nil {
-		r.reported = map[problemKey]bool{}
-	}
-	r.reported[key] = true
-	r.problems = append(r.problems, problem{d, at})
 }
 
 func (r *run) errorf(at hcl.Range, summary, detail string, args ...any) {

@@ -14,44 +14,36 @@ import (
 func (c *Config) Variables() (saved map[string]json.RawMessage, withheld []string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	feeds := secretSources{}
+	feeds := map[*node]bool{} // the declarations that some secret is made from
+	var add func(n *node)
+	add = func(n *node) {
+		if !feeds[n] && n.kind != kindSandbox {
+			feeds[n] = true
+			for _, need := range n.needs {
+				add(need)
+			}
+		}
+	}
 	for e, owner := range c.secretExprs {
 		sources := e.nodes
 		if len(e.bound) > 0 {
 			sources = owner.needs // each.value could be any of them
 		}
 		for _, n := range sources {
-			feeds.add(n)
+			add(n)
 		}
 	}
 	saved = map[string]json.RawMessage{}
 	for _, n := range c.declared[kindVariable] {
-		if n.variable.sensitive || feeds[n] {
-			withheld = append(withheld, n.name)
-			continue
-		}
-		value, err := ctyjson.Marshal(n.value, cty.DynamicPseudoType)
+		value, err := ctyjson.Marshal(n.value, cty.DynamicPseudoType) // it fails for a sensitive value
 		// The same text as a secret is that secret, wherever it came from.
-		if err != nil || c.secrets.scrub(string(value)) != string(value) {
+		if n.variable.sensitive || feeds[n] || err != nil || c.secrets.scrub(string(value)) != string(value) {
 			withheld = append(withheld, n.name)
 			continue
 		}
 		saved[n.name] = value
 	}
 	return saved, withheld
-}
-
-// secretSources are the declarations that some secret is made from.
-type secretSources map[*node]bool
-
-func (s secretSources) add(n *node) {
-	if s[n] || n.kind == kindSandbox {
-		return
-	}
-	s[n] = true
-	for _, need := range n.needs {
-		s.add(need)
-	}
 }
 
 func savedValue(encoded json.RawMessage) (cty.Value, error) {

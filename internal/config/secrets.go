@@ -29,9 +29,6 @@ func (s *secretSet) addValue(value cty.Value) {
 }
 
 func (s *secretSet) add(secret string) {
-	if s.texts == nil {
-		s.texts = map[string]bool{}
-	}
 	for line := range strings.Lines(secret) {
 		line = strings.TrimSpace(line)
 		quoted := strconv.Quote(line)
@@ -43,7 +40,8 @@ func (s *secretSet) add(secret string) {
 		}
 		for _, spelling := range spellings {
 			if line != "" && !s.texts[spelling] {
-				s.texts[spelling], s.replacer = true, nil
+				put(&s.texts, spelling, true)
+				s.replacer = nil
 			}
 		}
 	}

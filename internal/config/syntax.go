@@ -182,15 +182,11 @@ func (r reader) readAttributes(b *block, given hcl.Attributes, mayLack bool) {
 		if syntax := given[a.name]; syntax != nil {
 			b.attributes[a.name] = r.compile(syntax, a.traits)
 		} else if a.traits&required != 0 && !mayLack {
-			r.reportMissing(b.header, a.name, "This "+b.shape.name+" block")
+			r.errorf(b.header, fmt.Sprintf("Missing setting %q", a.name), "This %s block needs it.", b.shape.name)
 		}
 	}
 }
 
 func (r *run) reportDuplicate(at hcl.Range, what string, first hcl.Range) {
 	r.errorf(at, "Duplicate "+what, "There is one already at %s. Rename or remove one of them.", position(first))
-}
-
-func (r *run) reportMissing(at hcl.Range, name, who string) {
-	r.errorf(at, fmt.Sprintf("Missing setting %q", name), "%s needs it.", who)
 }

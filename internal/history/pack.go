@@ -91,9 +91,10 @@ func (c Cache) BuildPack(ctx context.Context, r *Repository, to RefState, omitte
 // draft is a .git that is written from scratch, so nothing of the host's is in it.
 type draft struct {
 	*Repository
-	dir   string
-	to    RefState
-	files map[string]string
+	dir     string
+	objects string // the host's object folder
+	to      RefState
+	files   map[string]string
 }
 
 func (d *draft) fill(ctx context.Context, omitted func(string) bool) error {
@@ -149,16 +150,23 @@ func settings(commit string) string {
 
 // packObjects adds what the sandbox lacks of the head's history, and its tags.
 func (d *draft) packObjects(ctx context.Context) error {
-	boundary, err := d.boundary(ctx)
+	shallow, err := d.path(ctx, "shallow")
+	if err == nil {
+		d.objects, err = d.path(ctx, "objects")
+	}
 	if err != nil {
+		return err
+	}
+	boundary, err := os.ReadFile(shallow) // the commits whose parents a shallow repository lacks
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	wanted := []string{d.Head.Commit}
 	listTags := []string{"for-each-ref", "--format=%(objectname) %(refname)", "--merged=" + d.Head.Commit}
 	if len(boundary) > 0 {
 		// The boundary of a shallow history may have moved, so all of it is sent again.
-		kept := objectNames(fields(d.to.shallow, '\n'))
-		d.files["shallow"] = strings.Join(slices.Compact(slices.Sorted(slices.Values(append(boundary, kept...)))), "\n")
+		all := objectNames(fields(string(boundary)+"\n"+d.to.shallow, '\n'))
+		d.files["shallow"] = strings.Join(slices.Compact(slices.Sorted(slices.Values(all))), "\n")
 	} else if d.to.base != "" {
 		if base, _ := d.git.query(ctx, "rev-parse", "--quiet", "--verify", d.to.base+"^{commit}"); base != "" { // the host may have dropped it
 			wanted, listTags = append(wanted, "^"+base), append(listTags, "--no-merged="+base)
@@ -172,18 +180,9 @@ func (d *draft) packObjects(ctx context.Context) error {
 		object, ref, _ := strings.Cut(line, " ")
 		wanted, d.files[ref] = append(wanted, object), object
 	}
-	return d.writePack(ctx, lineEach("", wanted))
-}
-
-// writePack makes git write only in the draft. By default it would put its
-// temporary files among the host's objects, which may be on another disk.
-func (d *draft) writePack(ctx context.Context, revisions string) error {
-	objects, err := d.path(ctx, "objects")
-	if err != nil {
-		return err
-	}
-	packer := d.git.with("GIT_OBJECT_DIRECTORY="+filepath.Join(d.dir, "objects"), "GIT_ALTERNATE_OBJECT_DIRECTORIES="+quote(objects))
-	_, err = packer.run(ctx, revisions, "pack-objects", "--quiet", "--revs", "--non-empty", "--delta-base-offset", filepath.Join(d.dir, "objects", "pack", "pack"))
+	// By default git would put its temporary files among the host's objects, which may be on another disk.
+	packer := d.git.with("GIT_OBJECT_DIRECTORY="+filepath.Join(d.dir, "objects"), "GIT_ALTERNATE_OBJECT_DIRECTORIES="+quote(d.objects))
+	_, err = packer.run(ctx, lineEach("", wanted), "pack-objects", "--quiet", "--revs", "--non-empty", "--delta-base-offset", filepath.Join(d.dir, "objects", "pack", "pack"))
 	return err
 }
 
@@ -198,32 +197,15 @@ func (r *Repository) path(ctx context.Context, name string) (string, error) {
 	return hostpath.Join(r.git.dir, path), err
 }
 
-// boundary lists the commits whose parents a shallow repository lacks.
-func (d *draft) boundary(ctx context.Context) ([]string, error) {
-	path, err := d.path(ctx, "shallow")
-	if err != nil {
-		return nil, err
-	}
-	text, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	return fields(string(text), '\n'), err
-}
-
 // writeIndex stages the head's files and nothing else.
 func (d *draft) writeIndex(ctx context.Context, omitted func(string) bool) error {
-	objects, err := d.path(ctx, "objects")
-	if err != nil {
-		return err
-	}
 	// A repository of its own, since the host's settings could make an index that needs them.
 	scratch := filepath.Join(filepath.Dir(d.dir), "scratch")
 	indexer := git{dir: filepath.Dir(d.dir)}.isolated()
 	if _, err := indexer.run(ctx, "", "init", "--template=", "--object-format="+objectFormat(d.Head.Commit), scratch); err != nil {
 		return err
 	}
-	indexer = git{dir: scratch}.isolated().with("GIT_INDEX_FILE="+filepath.Join(d.dir, "index"), "GIT_ALTERNATE_OBJECT_DIRECTORIES="+quote(objects))
+	indexer = git{dir: scratch}.isolated().with("GIT_INDEX_FILE="+filepath.Join(d.dir, "index"), "GIT_ALTERNATE_OBJECT_DIRECTORIES="+quote(d.objects))
 	if _, err := indexer.run(ctx, "", "read-tree", d.Head.Commit); err != nil {
 		return err
 	}

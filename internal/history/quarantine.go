@@ -151,11 +151,8 @@ func writeNew(name string, content io.Reader) error {
 // commits returns the commit that each object leads to, or "" if it is missing or
 // leads to none.
 func (q *quarantine) commits(ctx context.Context, objects []string) ([]string, error) {
-	var queries strings.Builder
-	for _, object := range objects {
-		queries.WriteString(object + "^{commit}\n")
-	}
-	text, err := q.git.run(ctx, queries.String(), "cat-file", "--batch-check=%(objectname)")
+	queries := strings.ReplaceAll(lineEach("", objects), "\n", "^{commit}\n")
+	text, err := q.git.run(ctx, queries, "cat-file", "--batch-check=%(objectname)")
 	answers := fields(text, '\n')
 	if err != nil || len(answers) != len(objects) {
 		return nil, cmp.Or(err, errors.New("git cat-file gave too few answers"))

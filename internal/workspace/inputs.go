@@ -94,10 +94,7 @@ func (r *inputReader) addMatches(ctx context.Context, dir, glob string) error {
 		return errors.New("it is not a valid glob")
 	}
 	base, rest := doublestar.SplitPattern(path.Clean(glob))
-	onHost := base
-	if !filepath.IsAbs(base) {
-		onHost = filepath.Join(dir, base)
-	}
+	onHost := hostpath.Join(dir, base)
 	matches, err := doublestar.Glob(os.DirFS(onHost), rest, doublestar.WithNoFollow(), doublestar.WithFailOnIOErrors())
 	if err != nil && !hostpath.IsMissing(err) {
 		return err
@@ -111,12 +108,10 @@ func (r *inputReader) addMatches(ctx context.Context, dir, glob string) error {
 		matches = []string{"."}
 	}
 	for _, match := range matches {
-		covered := false
-		for parent := range Parents(match) {
-			_, matched := slices.BinarySearch(matches, parent)
-			covered = covered || matched
-		}
-		if covered {
+		if AtOrBelow(match, func(at string) bool {
+			_, matched := slices.BinarySearch(matches, at)
+			return matched && at != match
+		}) {
 			continue
 		}
 		if err := r.addMatch(ctx, path.Join(base, match), filepath.Join(onHost, match)); err != nil {

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
+	"slices"
 )
 
 // Overlay is a file that the configuration puts into the workspace.
@@ -31,15 +33,8 @@ func (m Manifest) With(files []Overlay) (Manifest, error) {
 	if len(added) == 0 {
 		return m, nil
 	}
-	entries := make([]Entry, 0, len(m.Entries)+len(added))
-	for _, e := range m.Entries {
-		if _, replaced := added[e.Path]; !replaced {
-			entries = append(entries, e)
-		}
-	}
-	for _, e := range added {
-		entries = append(entries, e)
-	}
+	kept := m.Without(func(at string) bool { return added[at].Path != "" })
+	entries := slices.AppendSeq(kept.Entries, maps.Values(added))
 	return NewManifest(entries), nil
 }
 

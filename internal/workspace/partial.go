@@ -15,18 +15,13 @@ func (m Manifest) Keeping(held Manifest, keep func(path string) bool) Manifest {
 		}
 	}
 	var entries []Entry
-	added := map[string]bool{}
 	for path, e := range chosen {
-		if slices.ContainsFunc(slices.Collect(Parents(path)), func(parent string) bool {
-			above, ok := chosen[parent]
-			return ok && above.Kind != KindFolder
-		}) {
+		if AtOrBelow(path, func(at string) bool { return at != path && chosen[at].Kind != 0 && chosen[at].Kind != KindFolder }) {
 			continue
 		}
 		entries = append(entries, e)
 		for parent := range Parents(path) {
-			if _, ok := chosen[parent]; !ok && !added[parent] {
-				added[parent] = true
+			if _, ok := chosen[parent]; !ok { // NewManifest drops the repeats
 				entries = append(entries, Entry{Path: parent, Kind: KindFolder, Mode: 0o755})
 			}
 		}

@@ -78,10 +78,7 @@ type folder struct {
 }
 
 func (s *scanner) scan(ctx context.Context, dir string) ([]Entry, error) {
-	dir, err := filepath.Abs(dir)
-	if err == nil {
-		dir, err = filepath.EvalSymlinks(dir)
-	}
+	dir, err := hostpath.Resolve(dir)
 	if err != nil {
 		return nil, err
 	}

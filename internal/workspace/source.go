@@ -144,8 +144,10 @@ func (s *source) sendScanned(ctx context.Context, begin beginFunc, file descript
 	if err != nil || sum == e.Digest {
 		return err
 	}
-	if _, err := io.CopyN(w, zeros{}, e.Size-size); err != nil {
-		return err
+	for zeros := make([]byte, bufferSize); size < e.Size; size += bufferSize { // the header promised e.Size
+		if _, err := w.Write(zeros[:min(e.Size-size, bufferSize)]); err != nil {
+			return err
+		}
 	}
 	return errChanged
 }
@@ -212,13 +214,6 @@ func readStable(ctx context.Context, to *os.File, file descriptor, e *Entry) err
 		}
 	}
 	return to.Truncate(e.Size)
-}
-
-type zeros struct{}
-
-func (zeros) Read(p []byte) (int, error) {
-	clear(p)
-	return len(p), nil
 }
 
 // enter returns the folder with this prefix, valid until the next call.

@@ -101,8 +101,11 @@ func (b *Budget) argument(name string, want cty.Type, value cty.Value) (cty.Valu
 		b.unify(ctyval.Uniform(value, cty.List(cty.DynamicPseudoType)), s)
 	case "coalesce", "setproduct":
 		b.unify(value, s)
-	case "tonumber", "parseint":
-		b.checkDigits(name, value)
+	case "tonumber":
+		b.checkNumeral(value)
+	case "parseint": // where e is a digit, and not an exponent
+		text, _ := ctyval.Text(value)
+		b.require(len(text) <= maxDigits, numberTooLarge)
 	case "format", "formatlist", "jsonencode", "join", "tostring", "sort":
 		b.spend(s.numeralSteps)
 	}
@@ -126,14 +129,6 @@ func (b *Budget) argument(name string, want cty.Type, value cty.Value) (cty.Valu
 func (b *Budget) unify(value cty.Value, s size) {
 	if !value.Type().IsCollectionType() {
 		b.spend(s.pairs / pairsPerStep)
-	}
-}
-
-func (b *Budget) checkDigits(name string, value cty.Value) {
-	if text, _ := ctyval.Text(value); name == "parseint" { // where e is a digit
-		b.require(len(text) <= maxDigits, numberTooLarge)
-	} else {
-		b.checkNumeral(value)
 	}
 }
 

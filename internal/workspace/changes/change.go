@@ -2,6 +2,7 @@ package changes
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/sbx-provisioner/sbx/internal/patch"
 	"github.com/sbx-provisioner/sbx/internal/workspace"
@@ -50,24 +51,9 @@ func (c Change) OldPath() string {
 	return c.before.Path
 }
 
-// changesBetween compares as git does: not folders, and of a file's mode only
-// whether it is executable. It leaves out what an interrupted sync may have done.
-func changesBetween(from, to workspace.Manifest) []Change {
-	var changes []Change
-	for before, after := range workspace.Pairs(from, to) {
-		if before != nil && before.Unsure {
-			continue
-		}
-		if c := (Change{before: unlessFolder(before), after: unlessFolder(after)}); !alike(c.before, c.after) {
-			changes = append(changes, c)
-		}
-	}
-	return changes
-}
-
-// changes is what the sandbox did to the files that it received.
-func (c Copy) changes(found workspace.Manifest) []Change {
-	var changes []Change
+// changes is what the sandbox did to the files that it received. It compares as
+// git does: not folders, and of a file's mode only whether it is executable.
+func (c Copy) changes(found workspace.Manifest) (changes []Change) {
 	for held, now := range workspace.Pairs(c.Held, found) {
 		now = unlessFolder(now)
 		if base := c.baseOf(held, now); !alike(base, now) {
@@ -75,6 +61,14 @@ func (c Copy) changes(found workspace.Manifest) []Change {
 		}
 	}
 	return changes
+}
+
+// changesBetween leaves out the paths that an interrupted sync may have written.
+func changesBetween(from, to workspace.Manifest) []Change {
+	return slices.DeleteFunc(Copy{Held: from}.changes(to), func(c Change) bool {
+		before := from.Find(c.Path())
+		return before != nil && before.Unsure
+	})
 }
 
 // baseOf is the version that the sandbox's file was edited from. After an

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path"
 	"slices"
@@ -88,10 +89,17 @@ func (v *contentStore) export(ctx context.Context, root *os.Root, e *workspace.E
 		return err
 	}
 	defer content.Close()
-	file, err := root.OpenFile(e.Path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, e.Mode|0o600)
+	return createFile(ctx, root, e.Path, content, e.Mode, false)
+}
+
+// createFile writes a new file. With exact, the umask does not apply to its mode.
+func createFile(ctx context.Context, root *os.Root, name string, content io.Reader, mode fs.FileMode, exact bool) error {
+	file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode|0o600)
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(file, bounded.Reader(ctx, content))
+	if _, err = io.Copy(file, bounded.Reader(ctx, content)); err == nil && exact {
+		err = file.Chmod(mode)
+	}
 	return errors.Join(err, file.Close())
 }

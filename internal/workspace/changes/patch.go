@@ -8,12 +8,6 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/workspace"
 )
 
-// patchOptions say how to write a patch.
-type patchOptions struct {
-	Prefix string // of every path
-	UTF8   bool   // the patch must be valid UTF-8
-}
-
 // Patched describes a patch that was written.
 type Patched struct {
 	patch.Stat
@@ -23,7 +17,8 @@ type Patched struct {
 	Incomplete bool
 }
 
-func (v *contentStore) writePatch(ctx context.Context, w io.Writer, c Change, options patchOptions) (result Patched, err error) {
+// writePatch puts prefix before each path. With utf8, other text counts as binary.
+func (v *contentStore) writePatch(ctx context.Context, w io.Writer, c Change, prefix string, utf8 bool) (result Patched, err error) {
 	if !sameContent(c.before, c.after) {
 		if err := v.fetch(ctx, c.after); err != nil {
 			return result, err
@@ -32,12 +27,12 @@ func (v *contentStore) writePatch(ctx context.Context, w io.Writer, c Change, op
 	if c.Type() == Modified && alike(c.before, c.after) {
 		return result, nil // it was changed back a moment ago
 	}
-	f := patch.File{SameContent: sameContent(c.before, c.after), Similarity: c.similarity, UTF8: options.UTF8}
+	f := patch.File{SameContent: sameContent(c.before, c.after), Similarity: c.similarity, UTF8: utf8}
 	for version, e := range map[*patch.Version]*workspace.Entry{&f.Old: c.before, &f.New: c.after} {
 		if e == nil {
 			continue
 		}
-		version.Path, version.Mode = options.Prefix+e.Path, gitMode(e)
+		version.Path, version.Mode = prefix+e.Path, gitMode(e)
 		if f.SameContent {
 			continue
 		}

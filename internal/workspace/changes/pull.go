@@ -89,9 +89,14 @@ func (w *Work) PlanPull(ctx context.Context) (_ *Pull, err error) {
 	if err := w.contents.fetchAll(ctx, contents); err != nil {
 		return nil, err
 	}
-	if p.Notes, p.unlock, err = p.recoverAllAndLock(ctx, w.contents.Journals); err != nil {
+	around, err := recoverAround(ctx, p.root.Name(), w.contents.Journals)
+	if err == nil {
+		p.Notes, p.unlock, err = p.lockAndRecover(ctx, w.contents.Journals)
+	}
+	if err != nil {
 		return nil, err
 	}
+	p.Notes = append(around, p.Notes...)
 	p.receipt = readReceipt(w.contents.Baseline).unrecorded(w.contents.Held)
 	for _, c := range changes {
 		if err := p.plan(ctx, c); err != nil {

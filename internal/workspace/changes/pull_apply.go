@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"path/filepath"
@@ -14,7 +13,6 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/gitignore"
 	"github.com/sbx-provisioner/sbx/internal/hostpath"
 	"github.com/sbx-provisioner/sbx/internal/workspace"
-	"github.com/sbx-provisioner/sbx/sdk/bounded"
 )
 
 // Apply changes the source folder, entirely or not at all. It prepares every
@@ -24,7 +22,7 @@ func (p *Pull) Apply(ctx context.Context) error {
 	if len(p.Conflicts) > 0 {
 		return errors.New("there are conflicts")
 	}
-	_ = p.KeepContents() // a later diff or merge reports any that it misses
+	_ = p.keepContents() // a later diff or merge reports any that it misses
 	p.actions = slices.DeleteFunc(p.actions, func(a action) bool { return a.write == nil && a.remove.entry == nil })
 	if len(p.actions) == 0 {
 		p.applied = true
@@ -132,15 +130,8 @@ func (p *Pull) stage(ctx context.Context, t *transaction, name string, w *write)
 	if content == nil {
 		return errors.Join(errChanging, err)
 	}
-	file, err := p.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, w.Mode|0o600)
-	if err != nil {
-		return err
-	}
 	t.touch(name)
-	if _, err = io.Copy(file, bounded.Reader(ctx, content)); err == nil && w.exact {
-		err = file.Chmod(w.Mode)
-	}
-	return errors.Join(err, file.Close())
+	return createFile(ctx, p.root, name, content, w.Mode, w.exact)
 }
 
 // commit backs up the host's files in the stage, and then moves the new ones into place.

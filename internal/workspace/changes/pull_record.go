@@ -68,8 +68,8 @@ func (p *Pull) withHostMode(e workspace.Entry) workspace.Entry {
 	return e
 }
 
-// KeepContents adds the sandbox's versions to the baseline, for later merges.
-func (p *Pull) KeepContents() error {
+// keepContents adds the sandbox's versions to the baseline, for later merges.
+func (p *Pull) keepContents() error {
 	v := p.work.contents
 	return v.Baseline.Add(func(yield func([]byte) bool) {
 		for _, c := range p.Pulled {

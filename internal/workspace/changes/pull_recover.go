@@ -77,15 +77,7 @@ func recoverAround(ctx context.Context, dir, journals string) (notes []string, e
 	return notes, nil
 }
 
-// recoverAllAndLock is [RecoverFolder], and keeps other pulls out afterwards.
-func (h hostFolder) recoverAllAndLock(ctx context.Context, journals string) (notes []string, unlock func(), err error) {
-	if notes, err = recoverAround(ctx, h.root.Name(), journals); err != nil {
-		return nil, nil, err
-	}
-	more, unlock, err := h.lockAndRecover(ctx, journals)
-	return append(notes, more...), unlock, err
-}
-
+// lockAndRecover takes the lock of pulls into the folder, and recovers its stages.
 func (h hostFolder) lockAndRecover(ctx context.Context, journals string) (notes []string, unlock func(), err error) {
 	held, err := hostfs.HoldFolder(ctx, h.root.Name()+"/.")
 	if err != nil && ctx.Err() == nil {

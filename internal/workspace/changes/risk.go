@@ -137,20 +137,15 @@ func (v *contentStore) hasPulled(ctx context.Context, host *workspace.Entry, ear
 }
 
 // Paths lists the files that the work touches.
-func (w *Work) Paths() []string {
-	var paths []string
-	for _, c := range w.Changes {
-		paths = append(paths, c.Path())
-	}
-	return paths
-}
+func (w *Work) Paths() []string { return w.paths(true) }
 
 // Unpulled is [Work.Paths] without those that were pulled once, and that the host has
 // changed since.
-func (w *Work) Unpulled() []string {
-	var paths []string
+func (w *Work) Unpulled() []string { return w.paths(false) }
+
+func (w *Work) paths(withPulled bool) (paths []string) {
 	for _, c := range w.Changes {
-		if !c.pulled {
+		if withPulled || !c.pulled {
 			paths = append(paths, c.Path())
 		}
 	}

@@ -20,7 +20,7 @@ type Event struct {
 // WatchOptions say what a watch reports, and to whom.
 type WatchOptions struct {
 	Patches bool
-	UTF8    bool // as in patchOptions
+	UTF8    bool // patches must be valid UTF-8
 
 	Begun  func()               // every change from now on is reported
 	Unread func(paths []string) // these have become unreadable
@@ -114,7 +114,7 @@ func (w *watcher) report(ctx context.Context, known, found workspace.Manifest) e
 		event := Event{Change: c, Time: time.Now()}
 		if w.Patches && !c.Large() {
 			var text strings.Builder
-			if _, err := w.contents.writePatch(ctx, &text, c, patchOptions{w.prefix, w.UTF8}); err != nil && !isUnreadable(err) {
+			if _, err := w.contents.writePatch(ctx, &text, c, w.prefix, w.UTF8); err != nil && !isUnreadable(err) {
 				return err
 			}
 			event.Patch = text.String()

@@ -134,7 +134,7 @@ func (w *Work) Fetch(ctx context.Context) error {
 
 // WritePatch writes one of the changes in git's format.
 func (w *Work) WritePatch(ctx context.Context, to io.Writer, c Change, utf8 bool) (Patched, error) {
-	return w.contents.writePatch(ctx, to, c, patchOptions{Prefix: w.Prefix, UTF8: utf8})
+	return w.contents.writePatch(ctx, to, c, w.Prefix, utf8)
 }
 
 // findRenames pairs deleted files with new ones: the same, and then similar.
