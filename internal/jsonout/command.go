@@ -13,7 +13,6 @@ import (
 
 // Command is the result of a command, or the id of a detached one.
 type Command struct {
-	Header
 	*resultJSON
 	Job         string    `json:"id,omitempty"`
 	Instance    string    `json:"instance,omitempty"` // of the job
@@ -47,12 +46,12 @@ func NewCommand(r sandbox.Output) Command {
 	if r.Truncated() {
 		object.PartialStdout, object.PartialStderr = &r.PartialStdout, &r.PartialStderr
 	}
-	return Command{Header: NewHeader(), resultJSON: object}
+	return Command{resultJSON: object}
 }
 
 // NewJob describes a command that was detached.
 func NewJob(job sandbox.StartedJob) Command {
-	return Command{Header: NewHeader(), Job: job.ID, Instance: job.Instance}
+	return Command{Job: job.ID, Instance: job.Instance}
 }
 
 type snippetJSON struct {
@@ -75,12 +74,11 @@ func newSnippetJSON(r sandbox.Exit) *snippetJSON {
 
 // Service says how to connect to a service.
 type Service struct {
-	Header
 	Name string `json:"name"`
 	model.Access
 }
 
 // NewService describes a service that was started.
 func NewService(s sandbox.StartedService) Service {
-	return Service{NewHeader(), s.Name, s.Access}
+	return Service{s.Name, s.Access}
 }

@@ -17,13 +17,24 @@ import (
 // FormatVersion is the "format" of every JSON object.
 const FormatVersion = 1
 
-// Header begins every JSON object.
-type Header struct {
-	Format int `json:"format"`
+// Object returns one JSON object, with no newline: "format", and then the fields
+// of each part in order. Each part must encode as an object.
+func Object(parts ...any) string {
+	text := fmt.Sprintf(`{"format":%d`, FormatVersion)
+	for _, part := range parts {
+		encoded, err := encode(part, "")
+		if err != nil {
+			return failure(err)
+		}
+		if fields := encoded[1 : len(encoded)-len("}\n")]; fields != "" {
+			text += "," + fields
+		}
+	}
+	return text + "}"
 }
 
-// NewHeader returns the header of the current format.
-func NewHeader() Header { return Header{Format: FormatVersion} }
+// Field is a part of an [Object] that has one field.
+func Field(name string, value any) any { return map[string]any{name: value} }
 
 // htmlUnescaper undoes HTML escapes in values that arrive already encoded. Its
 // first pair skips escaped backslashes.
@@ -31,12 +42,20 @@ var htmlUnescaper = strings.NewReplacer(`\\`, `\\`, `\u003c`, "<", `\u003e`, ">"
 
 // Encode returns JSON and a newline, with all control characters escaped.
 func Encode(object any, indent string) string {
+	encoded, err := encode(object, indent)
+	if err != nil {
+		return failure(err) + "\n"
+	}
+	return encoded
+}
+
+func encode(object any, indent string) (string, error) {
 	var encoded bytes.Buffer
 	encoder := json.NewEncoder(&encoded)
 	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", indent)
 	if err := encoder.Encode(object); err != nil {
-		return Encode(map[string]any{"format": FormatVersion, "diagnostics": encodingFailure(err)}, indent)
+		return "", err
 	}
 	var safe strings.Builder
 	for _, r := range htmlUnescaper.Replace(encoded.String()) {
@@ -48,7 +67,7 @@ func Encode(object any, indent string) string {
 			fmt.Fprintf(&safe, `\u%04x`, unit)
 		}
 	}
-	return safe.String()
+	return safe.String(), nil
 }
 
 // OrEmpty makes a nil list encode as [].
@@ -59,8 +78,8 @@ func OrEmpty[S ~[]E, E any](list S) S {
 	return list
 }
 
-func encodingFailure(err error) diag.List {
-	return diag.Errorf(sdk.CodeInternal, "The result cannot be written as JSON", "%v", err)
+func failure(err error) string {
+	return Object(Field("diagnostics", diag.Errorf(sdk.CodeInternal, "The result cannot be written as JSON", "%v", err)))
 }
 
 // Inline is [Encode] without indentation or a final newline.

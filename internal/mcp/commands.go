@@ -91,7 +91,7 @@ func (s *server) run(ctx context.Context, address model.Address, command sandbox
 		return nil, err
 	}
 	images := takeImages(ended.Snippet)
-	captured := jsonout.Inline(jsonout.NewCommand(ended))
+	captured := jsonout.Object(jsonout.NewCommand(ended))
 	result := text(captured)
 	result.Content, result.StructuredContent, result.IsError = slices.Concat(result.Content, images), json.RawMessage(captured), ended.Truncated()
 	return result, nil
@@ -144,7 +144,7 @@ func (s *server) addServiceTool() error {
 			if err != nil {
 				return nil, err
 			}
-			access := jsonout.Inline(jsonout.NewService(started))
+			access := jsonout.Object(jsonout.NewService(started))
 			result := text(access)
 			result.StructuredContent = json.RawMessage(access)
 			return result, nil

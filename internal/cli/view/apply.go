@@ -26,7 +26,6 @@ type eventHeader struct {
 }
 
 type eventJSON struct {
-	jsonout.Header
 	eventHeader
 	Address   model.Address `json:"address,omitzero"`
 	Action    plan.Action   `json:"action,omitempty"`
@@ -36,7 +35,6 @@ type eventJSON struct {
 }
 
 type summaryJSON struct {
-	jsonout.Header
 	eventHeader
 	OK          bool                  `json:"ok"`
 	Done        plan.Counts           `json:"done"`
@@ -53,7 +51,7 @@ func (v *View) ApplyEvent(e engine.Event) {
 		v.Event(e)
 		return
 	}
-	v.emit(eventJSON{jsonout.NewHeader(), eventHeader{e.Type, e.Time.UTC()}, e.Address, e.Action, e.ID, e.Message, e.Elapsed.Milliseconds()})
+	v.emit(eventJSON{eventHeader{e.Type, e.Time.UTC()}, e.Address, e.Action, e.ID, e.Message, e.Elapsed.Milliseconds()})
 }
 
 // ApplyPlan is Plan for a command whose JSON is a stream of events.
@@ -62,10 +60,7 @@ func (v *View) ApplyPlan(p *provision.Plan, destroy bool) {
 		v.Plan(p, destroy)
 		return
 	}
-	v.emitWith(p.Warnings, struct {
-		planJSON
-		eventHeader
-	}{newPlanJSON(p), eventHeader{eventPlan, time.Now().UTC()}})
+	v.emitWith(p.Warnings, newPlanJSON(p), eventHeader{eventPlan, time.Now().UTC()})
 }
 
 // Prompt asks for approval. The caller reads the answer.
@@ -85,8 +80,8 @@ func (v *View) Prompt(instance model.Instance, destroy bool) {
 func (v *View) Summary(s provision.Summary, destroy bool, problems diag.List) {
 	if v.JSON {
 		v.emitWith(problems, summaryJSON{
-			Header: jsonout.NewHeader(), eventHeader: eventHeader{eventSummary, time.Now().UTC()},
-			OK: !problems.HasErrors(), Done: s.Done, Failed: s.Failed, Skipped: s.Skipped,
+			eventHeader: eventHeader{eventSummary, time.Now().UTC()},
+			OK:          !problems.HasErrors(), Done: s.Done, Failed: s.Failed, Skipped: s.Skipped,
 			ElapsedMS: s.Elapsed.Milliseconds(), Outputs: newOutputsJSON(s.Outputs), Diagnostics: jsonout.OrEmpty(problems),
 		})
 		return

@@ -181,13 +181,12 @@ func (v *View) Pulled(result work.PullResult, dryRun bool) {
 	}
 	if v.JSON {
 		v.emitWith(result.Warnings, struct {
-			jsonout.Header
 			Source      string           `json:"source"`
 			DryRun      bool             `json:"dry_run"`
 			Changes     []fileChangeJSON `json:"changes"`
 			Branches    []history.Branch `json:"branches,omitempty"`
 			Diagnostics diag.List        `json:"diagnostics"`
-		}{jsonout.NewHeader(), result.Source, dryRun, objects, result.Branches, jsonout.OrEmpty(result.Warnings)})
+		}{result.Source, dryRun, objects, result.Branches, jsonout.OrEmpty(result.Warnings)})
 		return
 	}
 	notes := map[changes.Outcome]string{changes.Merged: " (merged)", changes.Present: " (already there)"}

@@ -68,7 +68,7 @@ func (v *View) RunResult(members []run.Member, outcomes map[string]Outcome, prob
 
 func (v *View) runJSON(members []run.Member, outcomes map[string]Outcome, problems diag.List) {
 	for i, member := range members {
-		object := jsonout.Command{Header: jsonout.NewHeader()}
+		object := jsonout.Command{}
 		if member.Err == nil {
 			object = outcomes[member.ID].json()
 		}

@@ -23,7 +23,6 @@ const (
 )
 
 type contentJSON struct {
-	jsonout.Header
 	Path     string `json:"path"`
 	Encoding string `json:"encoding"`
 	Content  string `json:"content"`
@@ -50,7 +49,7 @@ func (v *View) Content(path string, read func(to io.Writer) error) error {
 }
 
 func (v *View) emitContent(path string, content *spool) error {
-	object := contentJSON{Header: jsonout.NewHeader(), Path: path, Encoding: "utf-8"}
+	object := contentJSON{Path: path, Encoding: "utf-8"}
 	if err := eachChunk(content.reader(), func(chunk []byte) {
 		if !utf8.Valid(chunk) {
 			object.Encoding = "base64"
@@ -59,7 +58,7 @@ func (v *View) emitContent(path string, content *spool) error {
 		return err
 	}
 	const key = `"content":"`
-	before, after, _ := strings.Cut(v.line(object), key)
+	before, after, _ := strings.Cut(v.object(object)+"\n", key)
 	fmt.Fprint(v.Out, before, key)
 	defer fmt.Fprint(v.Out, after)
 	if object.Encoding == "base64" {

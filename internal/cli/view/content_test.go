@@ -42,7 +42,7 @@ func TestContentInPiecesIsTheSameJSON(t *testing.T) {
 		if encoding == "base64" {
 			content = base64.StdEncoding.EncodeToString([]byte(content))
 		}
-		if got := written(); !json.Valid(got) || string(got) != jsonout.Encode(contentJSON{jsonout.NewHeader(), path, encoding, content}, "") {
+		if got := written(); !json.Valid(got) || string(got) != jsonout.Object(contentJSON{path, encoding, content})+"\n" {
 			t.Errorf("%d bytes of %s came out as %.200s", len(content), encoding, got)
 		}
 	}

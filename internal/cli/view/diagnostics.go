@@ -13,15 +13,10 @@ import (
 
 const maxSnippet = 200
 
-type diagnosticsJSON struct {
-	jsonout.Header
-	Diagnostics diag.List `json:"diagnostics"`
-}
-
 // Failure reports what stopped a command.
 func (v *View) Failure(problems diag.List) {
 	if v.JSON && v.Out.Failure() == nil {
-		v.emitWith(problems, diagnosticsJSON{jsonout.NewHeader(), problems})
+		v.emitWith(problems, jsonout.Field("diagnostics", problems))
 		return
 	}
 	v.diagnostics(problems)
@@ -30,7 +25,7 @@ func (v *View) Failure(problems diag.List) {
 // Valid reports a configuration that has, at worst, warnings.
 func (v *View) Valid(warnings diag.List) {
 	if v.JSON {
-		v.emitWith(warnings, diagnosticsJSON{jsonout.NewHeader(), jsonout.OrEmpty(warnings)})
+		v.emitWith(warnings, jsonout.Field("diagnostics", jsonout.OrEmpty(warnings)))
 		return
 	}
 	v.diagnostics(warnings)

@@ -72,13 +72,12 @@ func (v *View) Doctor(c doctor.Checkup) {
 	}
 	if v.JSON {
 		v.emitWith(c.Problems, struct {
-			jsonout.Header
 			OK          bool            `json:"ok"`
 			State       stateJSON       `json:"state"`
 			Backends    []backendJSON   `json:"backends"`
 			Diagnostics diag.List       `json:"diagnostics"`
 			Leftovers   []leftoversJSON `json:"leftovers"`
-		}{jsonout.NewHeader(), !c.Problems.HasErrors(), stateJSON{c.State, errorText(c.StateErr)}, backends, jsonout.OrEmpty(c.Problems), newLeftoversJSON(c.Leftovers)})
+		}{!c.Problems.HasErrors(), stateJSON{c.State, errorText(c.StateErr)}, backends, jsonout.OrEmpty(c.Problems), newLeftoversJSON(c.Leftovers)})
 		return
 	}
 	colors, health := v.palette(v.Out), "ok"
@@ -126,10 +125,7 @@ func (v *View) Plugins(reports []engine.PluginReport) {
 		plugins[i] = pluginJSON{r.Backend.Plugin, r.Description.Version, r.Description.Summary, r.Path == "", r.Path, newProbeJSON(r.BackendReport)}
 	}
 	if v.JSON {
-		v.emit(struct {
-			jsonout.Header
-			Plugins []pluginJSON `json:"plugins"`
-		}{jsonout.NewHeader(), plugins})
+		v.emit(jsonout.Field("plugins", plugins))
 		return
 	}
 	rows := [][]string{{"NAME", "VERSION", "SOURCE", "CAPABILITIES"}}

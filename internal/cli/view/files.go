@@ -57,8 +57,5 @@ func (v *View) Files(files []File) {
 		termtext.WriteTable(v.Out, "", rows)
 		return
 	}
-	v.emit(struct {
-		jsonout.Header
-		Files []fileJSON `json:"files"`
-	}{jsonout.NewHeader(), objects})
+	v.emit(jsonout.Field("files", objects))
 }

@@ -26,11 +26,10 @@ func (v *View) Garbage(result gc.Result, dryRun bool, problems diag.List) {
 			removed[i] = garbageJSON(g)
 		}
 		v.emitWith(problems, struct {
-			jsonout.Header
 			DryRun      bool          `json:"dry_run"`
 			Removed     []garbageJSON `json:"removed"`
 			Diagnostics diag.List     `json:"diagnostics"`
-		}{jsonout.NewHeader(), dryRun, removed, jsonout.OrEmpty(problems)})
+		}{dryRun, removed, jsonout.OrEmpty(problems)})
 		return
 	}
 	verb := "Removed"

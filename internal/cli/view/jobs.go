@@ -80,11 +80,7 @@ func (v *View) Processes(all sandbox.Processes) {
 	}
 	switch {
 	case v.JSON:
-		v.emit(struct {
-			jsonout.Header
-			Jobs     []jobJSON     `json:"jobs"`
-			Services []serviceJSON `json:"services"`
-		}{jsonout.NewHeader(), jobs, services})
+		v.emit(jsonout.Field("jobs", jobs), jsonout.Field("services", services))
 	case len(rows) == 1:
 		v.Notice("No jobs and no services. `sbx exec --detach` starts a job.")
 	default:
@@ -104,7 +100,6 @@ func formatExit(code *int, reason sdk.ExitReason) string {
 }
 
 type logJSON struct {
-	jsonout.Header
 	Type       string `json:"type"`
 	Stream     string `json:"stream,omitempty"`
 	Offset     int64  `json:"offset"`
@@ -120,7 +115,7 @@ func (v *View) JobOutput(piece sdk.JobOutput) error {
 	if piece.Stderr {
 		stream, name = v.Err, "stderr"
 	}
-	object := logJSON{Header: jsonout.NewHeader(), Type: "dropped", Offset: piece.Offset, NextOffset: piece.End()}
+	object := logJSON{Type: "dropped", Offset: piece.Offset, NextOffset: piece.End()}
 	switch {
 	case v.JSON:
 		if piece.Dropped == 0 {
@@ -141,7 +136,7 @@ func (v *View) JobOutput(piece sdk.JobOutput) error {
 // EndOfJobOutput reports a job's status once its output has been read up to next.
 func (v *View) EndOfJobOutput(job sandbox.Job, next int64) {
 	if v.JSON {
-		v.emit(logJSON{Header: jsonout.NewHeader(), Type: "status", Offset: next, NextOffset: next, jobJSON: new(newJobJSON(job))})
+		v.emit(logJSON{Type: "status", Offset: next, NextOffset: next, jobJSON: new(newJobJSON(job))})
 	} else if job.Notice != "" {
 		v.Notice("sbx: " + job.Notice)
 	}
@@ -150,10 +145,7 @@ func (v *View) EndOfJobOutput(job sandbox.Job, next int64) {
 // JobEnded reports a job that was waited for.
 func (v *View) JobEnded(job sandbox.Job) {
 	if v.JSON {
-		v.emit(struct {
-			jsonout.Header
-			jobJSON
-		}{jsonout.NewHeader(), newJobJSON(job)})
+		v.emit(newJobJSON(job))
 	} else if job.Notice != "" {
 		v.Notice("sbx: " + job.Notice)
 	}
@@ -163,12 +155,7 @@ func (v *View) JobEnded(job sandbox.Job) {
 func (v *View) ServiceOutput(s sandbox.Service) {
 	switch {
 	case v.JSON:
-		v.emit(struct {
-			jsonout.Header
-			Type string `json:"type"`
-			serviceJSON
-			Text string `json:"text"`
-		}{jsonout.NewHeader(), "service", newServiceJSON(s), s.Output})
+		v.emit(jsonout.Field("type", "service"), newServiceJSON(s), jsonout.Field("text", s.Output))
 	case !s.Started:
 		v.Notice(fmt.Sprintf("Service %q has not been started. `sbx service start` does that.", s.Name))
 	default:

@@ -2,7 +2,6 @@ package view
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/jsonout"
@@ -10,19 +9,19 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/plan"
 )
 
-func (v *View) emit(object any) { fmt.Fprint(v.Out, v.line(object)) }
+// emit writes one object, made of these parts.
+func (v *View) emit(parts ...any) { fmt.Fprintln(v.Out, v.object(parts...)) }
 
-func (v *View) line(object any) string {
-	line := jsonout.Encode(object, "")
+func (v *View) object(parts ...any) string {
 	if v.ensured != nil {
-		line = strings.TrimSuffix(line, "}\n") + `,"sandbox":` + jsonout.Inline(v.ensured) + "}\n"
+		parts = append(parts, jsonout.Field("sandbox", v.ensured))
 	}
-	return line
+	return jsonout.Object(parts...)
 }
 
 // emitWith is emit for an object that holds problems.
-func (v *View) emitWith(problems diag.List, object any) {
-	v.emit(object)
+func (v *View) emitWith(problems diag.List, parts ...any) {
+	v.emit(parts...)
 	v.annotate(problems)
 }
 

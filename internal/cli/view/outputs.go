@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/termtext"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -31,7 +32,7 @@ func newOutputsJSON(outputs map[string]model.Output) map[string]outputJSON {
 func (v *View) Outputs(outputs map[string]model.Output) {
 	switch {
 	case v.JSON:
-		v.emit(newOutputsJSON(outputs))
+		fmt.Fprint(v.Out, jsonout.Encode(newOutputsJSON(outputs), ""))
 	case len(outputs) == 0:
 		v.Notice("There are no outputs. Declare an output block, then run `sbx apply`.")
 	default:
@@ -56,7 +57,7 @@ func formatOutputs(outputs map[string]model.Output) string {
 // Output shows one value, even a sensitive one.
 func (v *View) Output(output model.Output) {
 	if v.JSON {
-		v.emit(output.Value)
+		fmt.Fprint(v.Out, jsonout.Encode(output.Value, ""))
 		return
 	}
 	fmt.Fprintln(v.Out, formatValue(output.Value, ""))

@@ -39,7 +39,6 @@ func wordingOf(action plan.Action) wording {
 }
 
 type planJSON struct {
-	jsonout.Header
 	Changes     []changeJSON `json:"changes"`
 	Outputs     []string     `json:"changed_outputs,omitempty"`
 	Diagnostics diag.List    `json:"diagnostics,omitempty"`
@@ -74,7 +73,7 @@ type attributeJSON struct {
 }
 
 func newPlanJSON(p *provision.Plan) planJSON {
-	object := planJSON{Header: jsonout.NewHeader(), Changes: []changeJSON{}, Diagnostics: p.Warnings}
+	object := planJSON{Changes: []changeJSON{}, Diagnostics: p.Warnings}
 	for _, change := range p.Changes {
 		attributes := make([]attributeJSON, len(change.Attributes))
 		for i, a := range change.Attributes {

@@ -12,7 +12,6 @@ import (
 )
 
 type pathsJSON struct {
-	jsonout.Header
 	Files       []string  `json:"files"`
 	Diagnostics diag.List `json:"diagnostics,omitempty"`
 }
@@ -20,7 +19,7 @@ type pathsJSON struct {
 // Initialized reports a new configuration.
 func (v *View) Initialized(file string) {
 	if v.JSON {
-		v.emit(pathsJSON{Header: jsonout.NewHeader(), Files: []string{file}})
+		v.emit(pathsJSON{Files: []string{file}})
 		return
 	}
 	v.say("Wrote %s. Edit it, then run `sbx apply`.\n", termtext.Escape(file))
@@ -29,7 +28,7 @@ func (v *View) Initialized(file string) {
 // Formatted lists the files whose layout was, or would be, changed.
 func (v *View) Formatted(files []string, problems diag.List) {
 	if v.JSON {
-		v.emitWith(problems, pathsJSON{jsonout.NewHeader(), jsonout.OrEmpty(files), problems})
+		v.emitWith(problems, pathsJSON{jsonout.OrEmpty(files), problems})
 		return
 	}
 	for _, file := range files {
@@ -41,7 +40,6 @@ func (v *View) Formatted(files []string, problems diag.List) {
 // Version reports the build.
 func (v *View) Version(version string) {
 	build := struct {
-		jsonout.Header
 		Version     string `json:"version"`
 		Commit      string `json:"commit,omitempty"`
 		CommittedAt string `json:"committed_at,omitempty"`
@@ -49,7 +47,7 @@ func (v *View) Version(version string) {
 		Platform    string `json:"platform"`
 		Go          string `json:"go"`
 		Protocol    int    `json:"plugin_protocol"`
-	}{Header: jsonout.NewHeader(), Version: version, Platform: runtime.GOOS + "/" + runtime.GOARCH, Go: runtime.Version(), Protocol: sdk.ProtocolVersion}
+	}{Version: version, Platform: runtime.GOOS + "/" + runtime.GOARCH, Go: runtime.Version(), Protocol: sdk.ProtocolVersion}
 	if info, ok := debug.ReadBuildInfo(); ok {
 		settings := map[string]string{}
 		for _, setting := range info.Settings {
@@ -73,8 +71,5 @@ func (v *View) Script(script string) {
 		fmt.Fprint(v.Out, script)
 		return
 	}
-	v.emit(struct {
-		jsonout.Header
-		Script string `json:"script"`
-	}{jsonout.NewHeader(), script})
+	v.emit(jsonout.Field("script", script))
 }

@@ -68,11 +68,6 @@ func newSpecJSON(spec model.Spec) specJSON {
 	return specJSON{spec, slices.Sorted(maps.Keys(spec.Secrets))}
 }
 
-type sandboxesJSON[T sandboxJSON | detailJSON] struct {
-	jsonout.Header
-	Sandboxes []T `json:"sandboxes"`
-}
-
 // Sandboxes lists sandboxes: with all, those of several projects.
 func (v *View) Sandboxes(sandboxes []model.Observed, all bool) {
 	if v.JSON {
@@ -80,7 +75,7 @@ func (v *View) Sandboxes(sandboxes []model.Observed, all bool) {
 		for i, s := range sandboxes {
 			objects[i] = newSandboxJSON(s)
 		}
-		v.emit(sandboxesJSON[sandboxJSON]{jsonout.NewHeader(), objects})
+		v.emit(jsonout.Field("sandboxes", objects))
 		return
 	}
 	if len(sandboxes) == 0 {
@@ -124,7 +119,7 @@ func (v *View) Details(sandboxes []model.Observed) {
 		for i, s := range sandboxes {
 			objects[i] = newDetailJSON(s)
 		}
-		v.emit(sandboxesJSON[detailJSON]{jsonout.NewHeader(), objects})
+		v.emit(jsonout.Field("sandboxes", objects))
 		return
 	}
 	for i, s := range sandboxes {
@@ -140,7 +135,7 @@ func (v *View) Details(sandboxes []model.Observed) {
 // Ended says how a sandbox ended.
 func (v *View) Ended(s model.Observed) {
 	if v.JSON {
-		v.emit(sandboxesJSON[detailJSON]{jsonout.NewHeader(), []detailJSON{newDetailJSON(s)}})
+		v.emit(jsonout.Field("sandboxes", []detailJSON{newDetailJSON(s)}))
 		return
 	}
 	how := "has ended, for a reason that its backend cannot tell"

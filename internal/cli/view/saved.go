@@ -44,10 +44,7 @@ func (v *View) SavedWork(entries []recovery.Entry, others int) {
 	}
 	switch {
 	case v.JSON:
-		v.emit(struct {
-			jsonout.Header
-			Saved []savedJSON `json:"saved"`
-		}{jsonout.NewHeader(), objects})
+		v.emit(jsonout.Field("saved", objects))
 		return
 	case len(entries) == 0:
 		v.Notice("No work is saved.")

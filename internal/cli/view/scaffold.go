@@ -3,7 +3,6 @@ package view
 import (
 	"fmt"
 
-	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/scaffold"
 	"github.com/sbx-provisioner/sbx/internal/termtext"
 )
@@ -15,9 +14,8 @@ func (v *View) Scaffolded(module scaffold.Module) {
 		return
 	}
 	v.emit(struct {
-		jsonout.Header
 		Path  string   `json:"path"`
 		Files []string `json:"files"`
 		SDK   string   `json:"sdk"`
-	}{jsonout.NewHeader(), module.Dir, module.Files, module.SDK})
+	}{module.Dir, module.Files, module.SDK})
 }

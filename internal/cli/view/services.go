@@ -29,11 +29,7 @@ func (v *View) Service(s sandbox.StartedService) {
 // Forwarding says where a tunnel begins.
 func (v *View) Forwarding(address string, port uint16) {
 	if v.JSON {
-		v.emit(struct {
-			jsonout.Header
-			Address string `json:"address"`
-			Port    uint16 `json:"port"`
-		}{jsonout.NewHeader(), address, port})
+		v.emit(jsonout.Field("address", address), jsonout.Field("port", port))
 		return
 	}
 	v.say("Forwarding %s to port %d of the sandbox. Ctrl-C ends it.\n", address, port)

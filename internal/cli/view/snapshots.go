@@ -32,10 +32,7 @@ func newSnapshotJSON(s model.Snapshot) snapshotJSON {
 // Snapshot reports a snapshot that was just taken.
 func (v *View) Snapshot(s model.Snapshot) {
 	if v.JSON {
-		v.emit(struct {
-			jsonout.Header
-			snapshotJSON
-		}{jsonout.NewHeader(), newSnapshotJSON(s)})
+		v.emit(newSnapshotJSON(s))
 		return
 	}
 	fmt.Fprintln(v.Out, s.Label())
@@ -57,10 +54,7 @@ func (v *View) Snapshots(snapshots []model.Snapshot) {
 	}
 	switch {
 	case v.JSON:
-		v.emit(struct {
-			jsonout.Header
-			Snapshots []snapshotJSON `json:"snapshots"`
-		}{jsonout.NewHeader(), objects})
+		v.emit(jsonout.Field("snapshots", objects))
 	case len(snapshots) == 0:
 		v.Notice("No snapshots. `sbx snapshot create NAME` takes one.")
 	default:
@@ -71,10 +65,7 @@ func (v *View) Snapshots(snapshots []model.Snapshot) {
 // Copy reports a sandbox that was made from a snapshot.
 func (v *View) Copy(record model.Record) {
 	if v.JSON {
-		v.emit(struct {
-			jsonout.Header
-			Sandbox sandboxJSON `json:"sandbox"`
-		}{jsonout.NewHeader(), newSandboxJSON(model.Observed{Record: record, Status: model.StatusRunning})})
+		v.emit(jsonout.Field("sandbox", newSandboxJSON(model.Observed{Record: record, Status: model.StatusRunning})))
 		return
 	}
 	v.say("%s\n", termtext.Escape(fmt.Sprintf("%s is ready in instance %s, with the id %s.", record.Address, record.Key, record.ID)))

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"encoding/json"
 	"fmt"
 
 	"github.com/sbx-provisioner/sbx/internal/engine/relocate"
@@ -14,17 +15,12 @@ type recordJSON struct {
 	Spec specJSON `json:"spec"`
 }
 
-type recordsJSON struct {
-	jsonout.Header
-	Records []recordJSON `json:"records"`
-}
-
-func newRecordsJSON(records []model.Record) recordsJSON {
+func newRecordsJSON(records []model.Record) any {
 	objects := make([]recordJSON, len(records))
 	for i, record := range records {
 		objects[i] = recordJSON{record, newSpecJSON(record.Spec)}
 	}
-	return recordsJSON{jsonout.NewHeader(), objects}
+	return jsonout.Field("records", objects)
 }
 
 // Records prints state. It is JSON even without --json.
@@ -33,7 +29,7 @@ func (v *View) Records(records []model.Record) {
 		v.emit(newRecordsJSON(records))
 		return
 	}
-	fmt.Fprint(v.Out, jsonout.Encode(newRecordsJSON(records), "  "))
+	fmt.Fprint(v.Out, jsonout.Encode(json.RawMessage(jsonout.Object(newRecordsJSON(records))), "  "))
 }
 
 // Forgotten reports records that were removed from state.
@@ -54,10 +50,7 @@ func (v *View) Relocated(moved relocate.Result) {
 		for i, snapshot := range moved.Snapshots {
 			snapshots[i] = newSnapshotJSON(snapshot)
 		}
-		v.emit(struct {
-			recordsJSON
-			Snapshots []snapshotJSON `json:"snapshots"`
-		}{newRecordsJSON(moved.Records), snapshots})
+		v.emit(newRecordsJSON(moved.Records), jsonout.Field("snapshots", snapshots))
 		return
 	}
 	for _, record := range moved.Records {

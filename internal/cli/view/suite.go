@@ -30,11 +30,7 @@ func (v *View) Checks(plugin string, checks []conformance.Check) {
 		objects[i], rows[i] = checkJSON(c), []string{c.Name, c.Rule}
 	}
 	if v.JSON {
-		v.emit(struct {
-			jsonout.Header
-			Plugin string      `json:"plugin"`
-			Checks []checkJSON `json:"checks"`
-		}{jsonout.NewHeader(), plugin, objects})
+		v.emit(jsonout.Field("plugin", plugin), jsonout.Field("checks", objects))
 		return
 	}
 	termtext.WriteTable(v.Out, "", rows)
@@ -55,11 +51,10 @@ func (v *View) Suite(report plugintest.Report, problems diag.List) {
 			checks[i] = checkResultJSON{checkJSON{r.Name, r.Rule}, r.Status, r.Reason, r.Duration.Milliseconds()}
 		}
 		v.emitWith(problems, struct {
-			jsonout.Header
 			Plugin      string            `json:"plugin"`
 			Checks      []checkResultJSON `json:"checks"`
 			Diagnostics diag.List         `json:"diagnostics,omitempty"`
-		}{jsonout.NewHeader(), report.Plugin, checks, problems})
+		}{report.Plugin, checks, problems})
 		return
 	}
 	colors := v.palette(v.Out)

@@ -38,7 +38,7 @@ type View struct {
 // Done reports a success that has no result.
 func (v *View) Done() {
 	if v.JSON {
-		v.emit(jsonout.NewHeader())
+		v.emit()
 	}
 }
 

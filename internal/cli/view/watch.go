@@ -6,14 +6,12 @@ import (
 	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
-	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/patch"
 	"github.com/sbx-provisioner/sbx/internal/workspace/changes"
 )
 
 type watchJSON struct {
-	jsonout.Header
 	Type        string    `json:"type"`
 	Time        time.Time `json:"time"`
 	Path        string    `json:"path,omitempty"`
@@ -31,7 +29,7 @@ func (v *View) Watch(address model.Address, patches bool) changes.WatchOptions {
 		},
 		Event: func(e changes.Event) error {
 			if v.JSON {
-				v.emit(watchJSON{Header: jsonout.NewHeader(), Type: string(e.Type()), Time: e.Time.UTC(), Path: e.Path(), Patch: e.Patch})
+				v.emit(watchJSON{Type: string(e.Type()), Time: e.Time.UTC(), Path: e.Path(), Patch: e.Patch})
 				return v.Out.Failure()
 			}
 			fmt.Fprintf(v.Out, "%s %s %s\n", e.Time.Format(time.TimeOnly), e.Type(), patch.Quote(e.Path()))
@@ -46,7 +44,7 @@ func (v *View) Watch(address model.Address, patches bool) changes.WatchOptions {
 // WatchEnded says why a watch cannot go on.
 func (v *View) WatchEnded(problems diag.List) {
 	if v.JSON {
-		v.emitWith(problems, watchJSON{Header: jsonout.NewHeader(), Type: "end", Time: time.Now().UTC(), Diagnostics: problems})
+		v.emitWith(problems, watchJSON{Type: "end", Time: time.Now().UTC(), Diagnostics: problems})
 		return
 	}
 	v.diagnostics(problems)
