@@ -11,6 +11,7 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/hashicorp/hcl/v2/hclwrite"
 	hcljson "github.com/hashicorp/hcl/v2/json"
 
 	"github.com/sbx-provisioner/sbx/internal/config/hclscan"
@@ -215,4 +216,19 @@ func startsDefinition(rest []byte) bool {
 		return bytes.HasPrefix(next, []byte(`("`)) || bytes.HasPrefix(next, []byte(`="`))
 	}
 	return strings.IndexByte(`={"`, next[0]) >= 0
+}
+
+// Format returns src in the canonical layout, as UTF-8 with LF line ends. A
+// JSON file is checked, and keeps its layout.
+func Format(name string, src []byte) ([]byte, diag.List) {
+	r := &run{Config: newConfig(Source{}, Inputs{})}
+	doc, body := r.parse(name, "", src, configurationFile)
+	switch {
+	case body == nil:
+		return nil, r.diagnostics()
+	case doc.json:
+		return doc.src, nil
+	default:
+		return hclwrite.Format(doc.src), nil
+	}
 }

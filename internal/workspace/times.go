@@ -110,12 +110,3 @@ func (m Manifest) Resending(ctx context.Context, rt sdk.Runtime, paths []string)
 	}
 	return resent, err
 }
-
-// Survey lists folders and hashes files in a sandbox, in one call.
-func Survey(ctx context.Context, rt sdk.Runtime, req sdk.SurveyRequest) (sdk.Survey, error) {
-	surveyor, ok := rt.(sdk.Surveyor)
-	if !ok {
-		return sdk.Survey{}, sdk.Errorf(sdk.CodeUnsupported, "this runtime cannot list a workspace")
-	}
-	return surveyor.Survey(ctx, req)
-}
