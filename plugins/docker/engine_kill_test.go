@@ -38,6 +38,13 @@ func TestWhatAKilledEngineLeaves(t *testing.T) {
 	}
 	check(t, s.Destroy(s.ctx, sdk.DestroyRequest{Ref: bare, Unsettled: true}))
 
+	// A snapshot's too. The retried call finds the sandbox stopped, so its removal is not unsettled.
+	snapshot := sdk.SnapshotRequest{Ref: x.ref, ID: s.newRef().ID}
+	name := must(s.engine.VolumeCreate(s.ctx, volume.CreateOptions{Name: "sbx_" + snapshot.ID + "_snapshot"}))(t).Name
+	wantError(t, errorOf(s.Snapshot(s.ctx, snapshot)), sdk.CodeDied)
+	s.removeSnapshot(snapshot.ID)
+	equal(t, "whether the snapshot's volume is left", errorOf(s.engine.VolumeInspect(s.ctx, name)) == nil, false)
+
 	// A task in containerd.
 	stuck := x.container().ID
 	check(t, os.MkdirAll(filepath.Join(filepath.Dir(strings.TrimPrefix(daemon.Host, "unix://")), "containerd-state/io.containerd.runtime.v2.task/moby", stuck), 0o700))

@@ -80,9 +80,7 @@ func (b *backend) restore(ctx context.Context, e *engine, p blueprint) (err erro
 		return nil
 	}
 	// If it has just been removed, the engine has made an empty volume in its place.
-	if v, findErr := e.VolumeInspect(ctx, snapshotVolume(p.reservation.snapshot)); findErr == nil && v.Labels[labelOwner] == "" {
-		_ = e.VolumeRemove(ctx, v.Name, false) // refused while another such helper has it
-	}
+	_ = e.removeIfUnlabelled(ctx, snapshotVolume(p.reservation.snapshot)) // err matters more
 	if s, findErr := e.findSnapshot(ctx, p.reservation.snapshot, p.reservation.ref.Owner); s == nil && findErr == nil {
 		return noSnapshot(p.reservation.snapshot)
 	}

@@ -104,6 +104,9 @@ func (b *backend) RemoveSnapshot(ctx context.Context, req sdk.RemoveSnapshotRequ
 	s, err := e.findSnapshot(ctx, req.ID, req.Owner)
 	if s != nil {
 		err = e.removeSnapshot(ctx, *s, req.Unsettled)
+	} else if err == nil {
+		// Even without Unsettled: a retry after the engine's crash may have got a definite answer.
+		err = e.removeIfUnlabelled(ctx, snapshotVolume(req.ID))
 	}
 	if err != nil {
 		return err

@@ -41,6 +41,18 @@ func (e *engine) ownVolume(ctx context.Context, name string, labels map[string]s
 	return e.ensureVolume(ctx, name, labels)
 }
 
+// removeIfUnlabelled removes a volume that has no labels, unless a container uses it.
+func (e *engine) removeIfUnlabelled(ctx context.Context, name string) error {
+	found, err := e.VolumeInspect(ctx, name)
+	if err == nil && len(found.Labels) == 0 {
+		err = e.VolumeRemove(ctx, name, false)
+	}
+	if errdefs.IsNotFound(err) || dockerclient.IsVolumeInUse(err) {
+		return nil
+	}
+	return e.Wrap(err, "removing the volume %s", name)
+}
+
 // unlabelled names the volumes of a sandbox that a crash of the engine left without labels.
 func (e *engine) unlabelled(ctx context.Context, id string) (names []string, _ error) {
 	if e.Podman { // which stores both at once
