@@ -38,7 +38,7 @@ func (c *relayConn) ExplainLoss(ctx context.Context, lost error) error {
 	}
 	switch again := (*reconnect)(ctx); {
 	case again == nil:
-		return sdk.Errorf(sdk.CodeUnavailable, "the stream to the pod of %s was cut, and the sandbox runs on", c.id)
+		return sdk.Errorf(sdk.CodeUnavailable, "the stream to the pod of %s broke, but the sandbox is still running", c.id)
 	case sdk.CodeOf(c.failure) == sdk.CodeDied:
 		return lost // the cluster saw the relay end
 	default:
