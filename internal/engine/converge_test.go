@@ -9,6 +9,10 @@ import (
 	"testing"
 
 	"github.com/sbx-provisioner/sbx/internal/engine/enginetest"
+	"github.com/sbx-provisioner/sbx/internal/engine/provision"
+	"github.com/sbx-provisioner/sbx/internal/engine/run"
+	"github.com/sbx-provisioner/sbx/internal/engine/snapshot"
+	"github.com/sbx-provisioner/sbx/internal/engine/work"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -25,10 +29,7 @@ type scenario struct {
 	destroys bool // another destroy follows, instead of an apply
 }
 
-// configure declares one sandbox, with the folder src as its workspace.
-func (h *harness) configure(body string) {
-	h.write("sbx.hcl", "sandbox \"box\" {\n  workspace { source = \"src\" }\n"+body+"\n}\n")
-}
+func (h *harness) configure(body string) { h.write("sbx.hcl", withSource(body)) }
 
 func (h *harness) create(body string) {
 	h.write("src/shared.txt", "first")
@@ -59,11 +60,15 @@ func scenarios() []scenario {
 			host_port = 8080
 		}`
 	)
-	restore := func(h *harness, ctx context.Context) error { return h.restore(ctx, "box", "saved") }
+	restore := func(h *harness, ctx context.Context) error {
+		_, err := run.Restore(ctx, h.open(), "box", "saved", false)
+		return err
+	}
 	snapshotted := func(body string) func(*harness) {
 		return func(h *harness) {
 			h.create(body)
-			h.must(h.saveSnapshot(h.t.Context(), "box", "saved"))
+			_, err := snapshot.Create(h.t.Context(), h.open(), "box", "saved")
+			h.must(err)
 		}
 	}
 	return []scenario{
@@ -125,7 +130,6 @@ func faults() []fault {
 }
 
 func TestOneMoreCommandConvergesAfterAnyFault(t *testing.T) {
-	home := emptyHome(t)
 	for _, s := range scenarios() {
 		for _, f := range faults() {
 			t.Run(s.name+"/"+f.name, func(t *testing.T) {
@@ -133,7 +137,7 @@ func TestOneMoreCommandConvergesAfterAnyFault(t *testing.T) {
 				// The number of reads depends on files' timestamps, so it is not counted beforehand.
 				for n, injected := 1, true; injected; n += f.step {
 					injected = false
-					t.Run(strconv.Itoa(n), func(t *testing.T) { s.run(newHarness(t, home), f, n, &injected) })
+					t.Run(strconv.Itoa(n), func(t *testing.T) { s.run(newHarness(t), f, n, &injected) })
 				}
 			})
 		}
@@ -181,16 +185,19 @@ func (s scenario) run(h *harness, f fault, n int, injected *bool) {
 }
 
 func (s scenario) requireConverged(h *harness) {
-	t, o := h.t, h.outcome(s.destroys)
-	for _, change := range o.changes {
+	t := h.t
+	planned := h.plan(provision.Options{Destroy: s.destroys})
+	recorded, err := h.open().Snapshots(t.Context())
+	h.must(err)
+	for _, change := range planned.Changes {
 		t.Errorf("the plan still has %s of %s: %s %v", change.Action, change.Address, change.Reason, change.Attributes)
 	}
 	var sandboxes, snapshots []string
-	for _, record := range o.records {
+	for _, record := range planned.Records {
 		sandboxes = append(sandboxes, record.ID)
 	}
-	for _, snapshot := range o.snapshots {
-		snapshots = append(snapshots, snapshot.ID)
+	for _, taken := range recorded {
+		snapshots = append(snapshots, taken.ID)
 	}
 	if held := h.backend.SandboxIDs(); !slices.Equal(held, sandboxes) || len(held) > 1 || s.destroys != (len(held) == 0) {
 		t.Fatalf("the backend has the sandboxes %v, and state has %v", held, sandboxes)
@@ -198,8 +205,13 @@ func (s scenario) requireConverged(h *harness) {
 	if slices.Sort(snapshots); !slices.Equal(h.backend.SnapshotIDs(), snapshots) {
 		t.Errorf("the backend has the snapshots %v, and state has %v", h.backend.SnapshotIDs(), snapshots)
 	}
-	places := o.savedWork
-	for _, record := range o.records {
+	var places []string
+	for _, entry := range h.savedWork() {
+		places = append(places, t.TempDir())
+		_, err := work.PullSaved(t.Context(), h.open(), entry.ID, places[len(places)-1], work.PullOptions{})
+		h.must(err)
+	}
+	for _, record := range planned.Records {
 		held := h.backend.State(record.ID)
 		if held.Status != sdk.StatusRunning || !held.Spec.Equal(record.Spec.ForBackend()) || len(held.Secrets) != len(record.Spec.Secrets) {
 			t.Errorf("the backend has %+v, and state has %+v", held, record.Spec)

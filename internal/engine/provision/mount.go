@@ -15,7 +15,7 @@ import (
 func scanMount(ctx context.Context, home, source string, exclude []string) (mount.Protected, error) {
 	home = hostpath.Real(home)
 	if hostpath.AtOrIn(home, source) {
-		return mount.Protected{}, fmt.Errorf("%s is sbx's own, and no sandbox may see it; choose another source", source)
+		return mount.Protected{}, fmt.Errorf("%s is in sbx's home, which no sandbox may see; choose another source", source)
 	}
 	return mount.Scan(ctx, source, exclude, []string{home}, config.Discoverable)
 }
