@@ -125,7 +125,7 @@ type Sandbox struct {
 	HostPath      string // the workspace on this machine, if it is here
 
 	// CreatedAt is by the backend's clock. ExpiresAt is when the sandbox will end if it
-	// stays idle, or zero for never.
+	// stays idle, or zero for never. For one that has expired, it is when it did, if known.
 	CreatedAt, ExpiresAt time.Time
 
 	// Ports has the endpoint of each port in the spec, by name.

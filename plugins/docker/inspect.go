@@ -159,6 +159,9 @@ func (e *engine) describe(ctx context.Context, x containerInfo) (sdk.Sandbox, er
 		return sdk.Sandbox{}, err
 	}
 	sandbox.Status, sandbox.Cause, sandbox.Detail = interpret(details.State)
+	if finished, err := time.Parse(time.RFC3339Nano, details.State.FinishedAt); err == nil && sandbox.Cause == sdk.CauseExpired {
+		sandbox.ExpiresAt = finished
+	}
 	return sandbox, nil
 }
 

@@ -171,8 +171,8 @@ func (x box) inspect(ctx context.Context) (sdk.Sandbox, error) {
 		sandbox.Status, sandbox.Detail = sdk.StatusRunning, "its guest is frozen: a signal has stopped it"
 	case running:
 		sandbox.Status, sandbox.ExpiresAt = sdk.StatusRunning, spec.expiry().Deadline(ctx, x.guest)
-	case x.expired(spec):
-		sandbox.Status, sandbox.Cause = sdk.StatusStopped, sdk.CauseExpired
+	case !x.expiredAt(spec).IsZero():
+		sandbox.Status, sandbox.Cause, sandbox.ExpiresAt = sdk.StatusStopped, sdk.CauseExpired, x.expiredAt(spec)
 	case isMissing(x.path(stoppedFile)):
 		sandbox.Status, sandbox.Detail = sdk.StatusStopped, "its guest was killed, or the machine restarted"
 	default:

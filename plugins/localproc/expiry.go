@@ -12,13 +12,16 @@ import (
 
 func (s boxSpec) expiry() sdk.Expiry { return s.Lifetime.From(s.CreatedAt) }
 
-// expired reports whether a sandbox whose guest is not running has expired.
-func (x box) expired(spec boxSpec) bool {
-	if at := spec.expiry().At; !at.IsZero() && time.Now().After(at) {
-		return true
-	}
+// expiredAt is when a sandbox whose guest is not running expired, or zero if it has not.
+func (x box) expiredAt(spec boxSpec) time.Time {
 	note, _ := os.ReadFile(x.path(lockFile)) // there is none before the first start
-	return string(note) == guest.ExpiredNote
+	if info, err := os.Stat(x.path(lockFile)); err == nil && string(note) == guest.ExpiredNote {
+		return info.ModTime()
+	}
+	if at := spec.expiry().At; time.Now().After(at) {
+		return at
+	}
+	return time.Time{}
 }
 
 func (x box) guest() (sdk.Guest, error) {

@@ -83,7 +83,7 @@ func (b *backend) startHere(ctx context.Context, x box, folderLock hostfs.Hold, 
 	// The child shares the folder's lock until it is ready. If this process is killed before then, the
 	// child exits, and the lock makes other calls wait for that.
 	if err := first.launch(ctx, listener, lock, folderLock.Dir); err != nil {
-		if x.expired(spec) {
+		if !x.expiredAt(spec).IsZero() {
 			return x.errExpired()
 		}
 		return fmt.Errorf("starting the sandbox: %w", err)
