@@ -45,7 +45,7 @@ func forbidden(pkg, imported string) string {
 	case under(pkg, "plugins") && !under(local, "sdk", strings.Join(strings.Split(pkg, "/")[:2], "/")):
 		return "a plugin has only the SDK, as a stranger's would"
 	case under(pkg, "conformance") && !under(local, "sdk", "conformance"):
-		return "the suite judges from outside"
+		return "the suite tests from outside"
 	case under(local, "plugins") && !under(pkg, "plugins", "cmd"):
 		return "only cmd/sbx knows the built-in plugins"
 	case under(local, "internal/engine") && engineLayer(local) < 0:

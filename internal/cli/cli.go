@@ -22,7 +22,7 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// Options are what the program's main knows.
+// Options come from the program's main.
 type Options struct {
 	Version  string
 	Builtins map[string]func() *exec.Cmd // how to start each built-in plugin
@@ -37,7 +37,7 @@ const (
 	exitBrokenPipe = exitSignalBase + int(syscall.SIGPIPE)
 )
 
-// exitCode ends a command that has already said all that it has to say.
+// exitCode ends a command that has already printed its result or error.
 type exitCode int
 
 func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }

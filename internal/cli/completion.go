@@ -26,7 +26,7 @@ func (a *app) completionCommand() *cobra.Command {
 		ValidArgs: []string{"bash", "zsh", "fish"},
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			var script strings.Builder
-			// The script is for the name that the program has here.
+			// The script must use the name under which sbx is installed.
 			program := &cobra.Command{Use: filepath.Base(os.Args[0])}
 			switch args[0] {
 			case "bash":

@@ -67,7 +67,7 @@ func (a *app) format(ctx context.Context, check bool) error {
 	return nil
 }
 
-// shortPath is file's base name if that finds it.
+// shortPath is the base name of a file in the current folder, and otherwise its path.
 func shortPath(file string) string {
 	if isCurrentFolder(filepath.Dir(file)) {
 		return filepath.Base(file)

@@ -39,7 +39,7 @@ func (a *app) writeStarter(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Finding none is the usual case, and one in a parent folder is no obstacle.
+	// A configuration in a parent folder does not count.
 	if files := p.Source.Files; len(files) > 0 && isCurrentFolder(filepath.Dir(files[0])) {
 		return alreadyConfigured(filepath.Base(files[0]))
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// commandLine is what is known of the arguments before they are parsed, and
-// so even if they cannot be.
+// commandLine is what sbx reads from the arguments before parsing them, so that it
+// can report a parse error in the right form.
 type commandLine struct {
 	args          []string // respelled for cobra
 	command       *cobra.Command

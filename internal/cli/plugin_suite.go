@@ -96,7 +96,7 @@ func (a *app) testPlugin(ctx context.Context, req plugintest.Request, junit stri
 	}
 	var file *os.File
 	if junit != "" {
-		// Now, so that a wrong path costs no run, and no earlier report passes for this one's.
+		// Created first, so that a bad path fails at once and an old report cannot be taken for this run's.
 		if file, err = os.Create(junit); err != nil {
 			return unwritable(err)
 		}

@@ -27,20 +27,20 @@ func inBackground() bool {
 // commandStdin is stdin for a command that may never read it.
 func commandStdin() io.Reader {
 	if stdinIsTerminal() {
-		return &patientTerminal{}
+		return &foregroundReader{}
 	}
 	return os.Stdin
 }
 
-// patientTerminal reads a terminal without being stopped as a background job:
+// foregroundReader reads a terminal without being stopped as a background job:
 // it waits until the job is in the foreground again.
-type patientTerminal struct{ once sync.Once }
+type foregroundReader struct{ once sync.Once }
 
 // foregroundPoll is needed because no signal tells a running job of `fg`.
 const foregroundPoll = 200 * time.Millisecond
 
-func (t *patientTerminal) Read(data []byte) (int, error) {
-	// As late as this, no plugin inherits the disposition.
+func (t *foregroundReader) Read(data []byte) (int, error) {
+	// Set only now, so that no plugin inherits it.
 	t.once.Do(func() { signal.Ignore(syscall.SIGTTIN) })
 	for {
 		n, err := os.Stdin.Read(data)

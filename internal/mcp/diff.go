@@ -82,8 +82,8 @@ func (s *server) getDiff(ctx context.Context, address model.Address, in diffArgu
 	return result, err
 }
 
-// inWorkspace spells a path as a change does. Any other would match no change,
-// and so seem unchanged.
+// inWorkspace makes a path relative to the workspace. It refuses one outside, which
+// would otherwise seem unchanged.
 func inWorkspace(root, name string) (string, error) {
 	relative, err := filepath.Clean(name), error(nil)
 	if filepath.IsAbs(name) {

@@ -114,7 +114,7 @@ func (t tool[In]) addTo(s *server) error {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(s.serving, cancel)()
-		// The schema admits no other name, and none only if there is one sandbox.
+		// The schema has checked the name, which may be empty only if there is one sandbox.
 		result, err := t.call(ctx, t.offers[max(0, slices.Index(names, in.name()))].Address, in)
 		if err != nil {
 			result = failure(err)
@@ -138,7 +138,7 @@ func failure(err error) *mcp.CallToolResult {
 	}
 	message := problems.Error()
 	if code := problems[0].Code; code == sdk.CodeDied || code == sdk.CodeExpired || code == sdk.CodeNotFound && strings.HasSuffix(problems[0].Summary, " is gone") {
-		// A restart looks the same while it lasts, and a creation is tried again.
+		// The next call may succeed: the sandbox may be restarting, or its creation is retried.
 		message += "\nIf the next call fails too, no tool can bring the sandbox back. Tell the user."
 	}
 	result := text(message)

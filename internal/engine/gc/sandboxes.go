@@ -39,8 +39,8 @@ func (c *collector) collectInstance(ctx context.Context, p *project.Project) err
 	for i, o := range observed {
 		reason := garbageBecause(o)
 		if reason == "" {
-			if o.Impaired != "" {
-				c.warn(diag.About(o.Address, sdk.CodeUnavailable, fmt.Sprintf("%s of %s, instance %s, is impaired", o.Address, o.Project, o.Key), "%s It is left as it is.", diag.Sentence(o.Impaired)))
+			if o.Status == model.StatusRunning && o.Detail != "" { // as for a frozen guest, which cannot expire
+				c.warn(diag.About(o.Address, sdk.CodeUnavailable, fmt.Sprintf("%s of %s, instance %s, does not answer", o.Address, o.Project, o.Key), "%s", diag.Sentence(o.Detail)))
 			}
 			continue
 		}
