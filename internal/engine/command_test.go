@@ -327,3 +327,14 @@ func TestForwardRelaysUntilTheSandboxEnds(t *testing.T) {
 		return err
 	}))
 }
+
+func TestASandboxThatDiesIsNotReportedAsATimeout(t *testing.T) {
+	h := applied(t, `sandbox "box" {}`)
+	box := h.box("box")
+	h.backend.Inject(enginetest.Every("Exec"), enginetest.FailBefore(sdk.Errorf(sdk.CodeDied, "it died")))
+	h.backend.Inject(enginetest.Every("Wait", "Inspect"), enginetest.FailBefore(enginetest.ErrOutage))
+	command := line("true")
+	command.Timeout = time.Nanosecond
+	_, err := box.Capture(t.Context(), command, sandbox.Input{})
+	h.fails(err, sdk.CodeUnavailable, "Cannot reach sandbox.box")
+}

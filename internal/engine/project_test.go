@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -109,4 +110,15 @@ func TestRelocateFollowsAMovedFolder(t *testing.T) {
 	h.equal(h.read("src/a.txt"), "work\n")
 	_, err = relocate.Folder(ctx, h.open(), old, h.dir)
 	h.fails(err, sdk.CodeNotFound, "Nothing is recorded for")
+}
+
+func TestARecordIsForgottenEvenIfItsBaselineCannotBeRemoved(t *testing.T) {
+	h := applied(t, `sandbox "box" {}`)
+	baselines := filepath.Join(h.home, "baselines")
+	h.must(errors.Join(os.RemoveAll(baselines), os.Symlink("baselines", baselines)))
+	_, err := h.open().Forget(t.Context(), "box")
+	h.fails(err, sdk.CodeInternal, "removing the baseline")
+	records, err := h.open().Records(t.Context())
+	h.must(err)
+	h.equal(len(records), 0)
 }

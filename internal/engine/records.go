@@ -35,19 +35,6 @@ func (e *Engine) Save(ctx context.Context, record *model.Record, holds *Contents
 	return store.Put(ctx, *record, manifest)
 }
 
-// Forget deletes a sandbox's record and baseline. The record goes last, so that
-// after a kill it still leads to what is left.
-func (e *Engine) Forget(ctx context.Context, id string) error {
-	store, err := e.Store(ctx)
-	if err != nil {
-		return err
-	}
-	if err := e.Baseline(id).Remove(); err != nil {
-		return err
-	}
-	return store.Delete(ctx, id)
-}
-
 // Contents is a manifest with its notes. It never changes, so sandboxes that
 // have the same files share one, and it is encoded once.
 type Contents struct {

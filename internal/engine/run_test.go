@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -16,12 +17,14 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/engine"
 	"github.com/sbx-provisioner/sbx/internal/engine/enginetest"
 	"github.com/sbx-provisioner/sbx/internal/engine/gc"
+	"github.com/sbx-provisioner/sbx/internal/engine/provision"
 	"github.com/sbx-provisioner/sbx/internal/engine/run"
 	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/internal/engine/snapshot"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
 	"github.com/sbx-provisioner/sbx/internal/recovery"
+	"github.com/sbx-provisioner/sbx/internal/state"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -212,4 +215,48 @@ func TestASessionKeepsASandboxWhoseWorkCannotBeSaved(t *testing.T) {
 	h.fails(session.Close(t.Context()), diag.CodeConflict, "cannot be saved")
 	h.equal(h.backend.State(box.Record.ID).Spec.Lifetime.KeepAlive, time.Duration(0))
 	h.equal(h.collect(gc.Options{}), "")
+}
+
+func TestARunFetchesFromTheReplacementThatItsQueuedCommandRanIn(t *testing.T) {
+	h := applied(t, `
+		policy "p" {
+			exec { serialize = true }
+		}
+		sandbox "box" {
+			policy = policy.p
+			lifecycle { reuse = "instance" }
+		}`)
+	unlock, err := h.open().Engine.Lock(t.Context(), state.LockRequest{Name: state.ExecLock(h.box("box").Record.ID), Operation: "test"})
+	h.must(err)
+	var members []run.Member
+	var running errgroup.Group
+	running.Go(func() (err error) {
+		artifact := sandbox.Artifact{Pattern: "report", Destination: h.dir + "/"}
+		_, members, err = h.run(run.Options{Name: "box", Artifacts: []sandbox.Artifact{artifact}}, "printf passed >report")
+		return err
+	})
+	h.await("the command to queue", func() bool { return strings.Contains(h.events(), "runs one command at a time") })
+	h.must(h.planAndApply(t.Context(), provision.Options{Replace: []string{"box"}}))
+	unlock()
+	h.must(running.Wait())
+	h.equal(h.read("report"), "passed")
+	h.equal(members[0].ID, h.box("box").Record.ID)
+}
+
+func TestASessionKeepsASandboxWhoseBackendIsOutOfReachAtTheEnd(t *testing.T) {
+	h := declared(t, `sandbox "box" {}`)
+	h.backend.Disable(sdk.CapKeepAlive)
+	ctx := t.Context()
+	session, err := run.NewSession(ctx, h.open(), nil)
+	h.must(err)
+	_, err = session.Open(ctx, session.Offers[0].Address)
+	h.must(err)
+	h.core.ResetBackends()
+	mend := h.backend.Inject(enginetest.Every("Configure"), enginetest.FailBefore(enginetest.ErrOutage))
+	h.fails(session.Close(ctx), sdk.CodeUnavailable, "Its record is kept")
+	h.told("sandbox.box is kept")
+	mend()
+	h.restart()
+	h.equal(h.collect(gc.Options{}), "")
+	h.equal(len(h.backend.SandboxIDs()), 1)
 }

@@ -197,3 +197,14 @@ func TestAConfigurationThatAppearsInAMountMustBeTrusted(t *testing.T) {
 	h.equal(changed, true)
 	h.must(h.open().Validate(t.Context()).Err())
 }
+
+func TestAReadStopsTheSandboxAgainEvenIfItsWorkspaceHasMoved(t *testing.T) {
+	h := declared(t, withSource(""), "src/a.txt", "one")
+	h.backend.Disable(sdk.CapStoppedFiles)
+	h.must(h.apply(t.Context()))
+	h.sh("box", "echo mine >a.txt")
+	h.must(sandbox.Stop(t.Context(), h.open(), "box"))
+	h.backend.Inject(enginetest.Every("Start"), enginetest.Rewrite(func(s *sdk.Sandbox) { s.WorkspacePath = "/elsewhere" }))
+	h.equal(h.changedIn("box"), "a.txt")
+	h.equal(h.backend.State(h.box("box").Record.ID).Status, sdk.StatusStopped)
+}

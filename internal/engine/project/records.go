@@ -2,6 +2,7 @@ package project
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
@@ -133,9 +134,14 @@ func (p *Project) Forget(ctx context.Context, name string) ([]model.Record, erro
 		return nil, err
 	}
 	defer unlock()
+	store, err := p.Engine.Store(ctx)
+	if err != nil {
+		return nil, err
+	}
 	records, err := p.Find(ctx, name)
 	for i, record := range records {
-		if err := p.Engine.Forget(ctx, record.ID); err != nil {
+		// This is the user's last resort, so the record goes even if its baseline cannot.
+		if err := errors.Join(p.Engine.Baseline(record.ID).Remove(), store.Delete(ctx, record.ID)); err != nil {
 			return records[:i], err
 		}
 	}

@@ -89,16 +89,19 @@ func (r *run) keepUnsaved(ctx context.Context) error {
 // keepAfterRun makes a sandbox stay after its run, with the keep_alive that was declared
 // in place of its lease. It needs the instance's lock.
 func (r *run) keepAfterRun(ctx context.Context, record model.Record) error {
-	box, err := sandbox.FromRecord(ctx, r.projectOf(record), record)
-	if err != nil {
-		return err
-	}
-	box.Record.DestroyAfterRun = false
-	if declared := r.keepAlive[record.Address]; record.Leased() && record.Spec.Lifecycle.KeepAlive != declared {
-		box.Record.Spec.Lifecycle.KeepAlive = declared
-		if err := box.Update(ctx, box.Record.Spec.ForBackend()); err != nil {
+	p, declared := r.projectOf(record), r.keepAlive[record.Address]
+	// Only a lease needs the backend, whose outage may be why the sandbox is kept.
+	if record.Leased() && record.Spec.Lifecycle.KeepAlive != declared {
+		record.DestroyAfterRun, record.Spec.Lifecycle.KeepAlive = false, declared
+		box, err := sandbox.FromRecord(ctx, p, record)
+		if err == nil {
+			err = box.Update(ctx, record.Spec.ForBackend())
+		}
+		if err != nil {
 			return err
 		}
+		record = box.Record
 	}
-	return box.Save(ctx, record.Phase, nil)
+	record.DestroyAfterRun = false
+	return p.Engine.Save(ctx, &record, nil)
 }

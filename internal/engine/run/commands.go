@@ -65,7 +65,9 @@ func (r *run) execute(ctx context.Context, named []config.Sandbox) ([]Member, er
 			if namesNothing(command) {
 				command.Command = record.Spec.Command
 			}
-			if member.ExitCode, member.Err = r.options.Execute(ctx, box, command, len(records)); member.failed() {
+			member.ExitCode, member.Err = r.options.Execute(ctx, box, command, len(records))
+			member.ID = box.Record.ID // it may have been replaced while the command queued
+			if member.failed() {
 				box.RunHook(ctx, model.OnError, nil)
 			}
 			artifactErrs[i] = box.FetchArtifacts(ctx, r.options.Artifacts, !r.named.First().HasKey())
@@ -75,7 +77,7 @@ func (r *run) execute(ctx context.Context, named []config.Sandbox) ([]Member, er
 
 	// Show the services of the members that failed, and of their dependencies.
 	for _, record := range r.ready {
-		if slices.ContainsFunc(members, func(m Member) bool { return m.failed() && (!isNamed[record.Address] || m.ID == record.ID) }) {
+		if slices.ContainsFunc(members, func(m Member) bool { return m.failed() && (!isNamed[record.Address] || m.Address == record.Address) }) {
 			if box, err := sandbox.FromRecord(ctx, r.projectOf(record), record); err == nil {
 				box.NoticeServices(ctx)
 			}

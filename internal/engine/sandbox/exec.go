@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/docker/go-units"
 
+	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -98,7 +100,7 @@ type Output struct {
 // Exec runs a command, and streams its output. How the command ended is in the
 // result: an error means that sbx or the sandbox failed.
 func (s *Sandbox) Exec(ctx context.Context, command Command, in Input, stdout, stderr io.Writer) (Exit, error) {
-	s, unlock, err := s.admit(cmp.Or(in.Queue, ctx), command)
+	unlock, err := s.admit(cmp.Or(in.Queue, ctx), command)
 	if err != nil {
 		return Exit{}, err
 	}
@@ -109,7 +111,7 @@ func (s *Sandbox) Exec(ctx context.Context, command Command, in Input, stdout, s
 // Capture is Exec, but returns the output. Where neither the command nor the policy
 // has a timeout or an output limit, the defaults above apply.
 func (s *Sandbox) Capture(ctx context.Context, command Command, in Input) (Output, error) {
-	s, unlock, err := s.admit(cmp.Or(in.Queue, ctx), command)
+	unlock, err := s.admit(cmp.Or(in.Queue, ctx), command)
 	if err != nil {
 		return Output{}, err
 	}
@@ -172,11 +174,12 @@ func (s *Sandbox) run(ctx context.Context, req sdk.ExecRequest, command Command,
 		ended, err = s.exec(ctx, req)
 	}
 	exit.Code, exit.Reason, exit.Duration = ended.ExitCode, ended.Reason, time.Since(began)
+	_, explained := errors.AsType[diag.List](err) // the sandbox ended, so the command is not still running
 	switch {
 	case limit.exceeded():
 		exit.Code, exit.Reason = outputLimitExitCode, sdk.ExitOutputLimit
 		exit.Notice = fmt.Sprintf("the command was stopped at its output limit of %s", units.BytesSize(float64(maxOutput)))
-	case sdk.CodeOf(err) == sdk.CodeUnavailable && req.Timeout > 0 && exit.Duration >= req.Timeout:
+	case !explained && sdk.CodeOf(err) == sdk.CodeUnavailable && req.Timeout > 0 && exit.Duration >= req.Timeout:
 		exit.Code, exit.Reason = sdk.TimeoutExitCode, sdk.ExitTimeout
 		exit.Notice = fmt.Sprintf("the command's timeout of %s has passed, and it may still be running: %v", req.Timeout, err)
 	case err != nil:

@@ -115,7 +115,11 @@ func (s *Sandbox) Remove(ctx context.Context) error {
 	if err := s.Backend.Destroy(ctx, sdk.DestroyRequest{Ref: s.Ref(), Unsettled: s.Record.Unsettled, Name: s.Record.Name}); err != nil {
 		return err
 	}
-	if err := s.Project.Engine.Forget(ctx, s.Record.ID); err != nil || !s.Record.Spec.Workspace.Mount {
+	// The record goes last, so that after a kill it still leads to what is left.
+	if err := s.Project.Engine.Baseline(s.Record.ID).Remove(); err != nil {
+		return err
+	}
+	if err := s.store.Delete(ctx, s.Record.ID); err != nil || !s.Record.Spec.Workspace.Mount {
 		return err
 	}
 	return s.Project.Engine.UnwatchMount(ctx, s.Record.Spec.Workspace.Source)

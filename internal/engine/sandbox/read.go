@@ -87,6 +87,8 @@ func (s *Sandbox) peekRunning(ctx context.Context, use func(sdk.Runtime) error) 
 // peekStopped starts the sandbox for the length of the read.
 func (s *Sandbox) peekStopped(ctx context.Context, use func(sdk.Runtime) error) error {
 	started := *s // the record stays that of the stopped sandbox
+	// The files must be read wherever the workspace is now, and nothing records this start.
+	started.Record.WorkspacePath = ""
 	err := started.Start(ctx)
 	if code := sdk.CodeOf(err); code == sdk.CodeExpired || code == sdk.CodeNotFound {
 		return sdk.Errorf(sdk.CodeDied, "%w", err)

@@ -48,17 +48,17 @@ func lowerLimit[Limit ~int64](policy, call Limit) Limit {
 
 // admit returns once the policy lets a command start, which under exec.serialize
 // is when it holds the exec lock. The sandbox may be updated or replaced during that
-// wait, so the command must run in the one that is returned.
-func (s *Sandbox) admit(ctx context.Context, command Command) (_ *Sandbox, unlock func(), err error) {
+// wait, so s then becomes the one that is recorded now.
+func (s *Sandbox) admit(ctx context.Context, command Command) (unlock func(), err error) {
 	p, address := s.Project, s.Record.Address
 	unlock = func() {}
 	for lockedID := ""; ; {
 		rules := s.Record.Spec.Policy.Exec
 		if err = CheckCommand(address, rules, command); err == nil && (!rules.Serialize || lockedID == s.Record.ID) {
-			return s, unlock, nil
+			return unlock, nil
 		}
 		if unlock(); err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 		lockedID = s.Record.ID
 		unlock, err = s.store.Lock(ctx, state.LockRequest{
@@ -66,12 +66,14 @@ func (s *Sandbox) admit(ctx context.Context, command Command) (_ *Sandbox, unloc
 			Waiting: func(holder string) { p.Notice("%s runs one command at a time. Waiting for %s.", address, holder) },
 		})
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
-		if s, err = Open(ctx, p, address.String()); err != nil {
+		now, err := Open(ctx, p, address.String())
+		if err != nil {
 			unlock()
-			return nil, nil, err
+			return nil, err
 		}
+		*s = *now
 	}
 }
 

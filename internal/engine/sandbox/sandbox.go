@@ -18,6 +18,7 @@ import (
 // and asks the backend nothing: a call that fails finds out why.
 //
 // Only the holder of the instance's lock may change Record, and must then call Save.
+// A Sandbox is not safe for concurrent commands, since one that queues reads Record again.
 type Sandbox struct {
 	Project *project.Project
 	Backend *engine.Backend
