@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -108,7 +109,11 @@ func (s step) take() (taken sample, err error) {
 		return taken, fmt.Errorf("it never printed %q\n%s", s.until, &stderr)
 	}
 	// This covers the children that it waited for, such as plugins.
-	if taken.peak = cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss; runtime.GOOS == "linux" {
+	usage, ok := cmd.ProcessState.SysUsage().(*syscall.Rusage)
+	if !ok {
+		return taken, errors.New("this system does not report a process's peak memory")
+	}
+	if taken.peak = usage.Maxrss; runtime.GOOS == "linux" {
 		taken.peak *= 1024
 	}
 	return taken, nil

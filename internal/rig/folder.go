@@ -45,8 +45,8 @@ func removeAbandoned() {
 	lists, _ := filepath.Glob(manifest{Dir: filepath.Join(folderParent, folderPattern)}.skipsFile())
 	for _, list := range lists {
 		path := filepath.Dir(list)
-		info, err := os.Lstat(path)
-		if err != nil || !info.IsDir() || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() {
+		var stat syscall.Stat_t
+		if syscall.Lstat(path, &stat) != nil || stat.Mode&syscall.S_IFMT != syscall.S_IFDIR || int(stat.Uid) != os.Geteuid() {
 			continue
 		}
 		if held, err := tryLock(path); err == nil {

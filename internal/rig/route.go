@@ -77,7 +77,9 @@ func (r *Route) relay(client net.Conn, network, address string) {
 	defer context.AfterFunc(intact, func() { _, _ = client.Close(), server.Close() })()
 	carry := func(to, from net.Conn) {
 		_, _ = io.Copy(untilCut{intact, to}, from) // either end sees the connection close
-		_ = to.(interface{ CloseWrite() error }).CloseWrite()
+		if halves, ok := to.(interface{ CloseWrite() error }); ok {
+			_ = halves.CloseWrite()
+		}
 	}
 	var carrying sync.WaitGroup
 	carrying.Go(func() { carry(server, client) })

@@ -112,7 +112,10 @@ func runAttached(cmd *exec.Cmd) (int, error) {
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		return 127, err
 	}
-	return exitCode(cmd.ProcessState.Sys().(syscall.WaitStatus)), nil
+	if status, ok := cmd.ProcessState.Sys().(syscall.WaitStatus); ok {
+		return exitCode(status), nil
+	}
+	return cmd.ProcessState.ExitCode(), nil
 }
 
 // cleanEnvironment is the environment without the user's engine settings.

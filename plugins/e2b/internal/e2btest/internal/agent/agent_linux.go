@@ -71,8 +71,12 @@ type compactJSON struct{}
 
 func (compactJSON) Name() string { return "json" }
 
-func (compactJSON) Marshal(message any) ([]byte, error) {
-	loose, err := protojson.Marshal(message.(proto.Message))
+func (compactJSON) Marshal(value any) ([]byte, error) {
+	message, ok := value.(proto.Message)
+	if !ok {
+		return nil, fmt.Errorf("encoding %T, which is not a protobuf message", value)
+	}
+	loose, err := protojson.Marshal(message)
 	if err != nil {
 		return nil, err
 	}
@@ -81,6 +85,10 @@ func (compactJSON) Marshal(message any) ([]byte, error) {
 	return compact.Bytes(), err
 }
 
-func (compactJSON) Unmarshal(data []byte, message any) error {
-	return protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(data, message.(proto.Message))
+func (compactJSON) Unmarshal(data []byte, into any) error {
+	message, ok := into.(proto.Message)
+	if !ok {
+		return fmt.Errorf("decoding into %T, which is not a protobuf message", into)
+	}
+	return protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(data, message)
 }

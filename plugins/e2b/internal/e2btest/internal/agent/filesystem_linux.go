@@ -117,7 +117,10 @@ func describe(path string) (*filesystem.EntryInfo, error) {
 	if err != nil {
 		return nil, fileError(err)
 	}
-	stat := info.Sys().(*syscall.Stat_t)
+	stat, ok := info.Sys().(*syscall.Stat_t)
+	if !ok {
+		return nil, rpcError(connect.CodeInternal, "the owner of %s is unknown", path)
+	}
 	entry := &filesystem.EntryInfo{
 		Name: info.Name(), Path: path, Size: info.Size(), Permissions: info.Mode().String(),
 		Owner: strconv.Itoa(int(stat.Uid)), Group: strconv.Itoa(int(stat.Gid)), ModifiedTime: timestamppb.New(info.ModTime()),

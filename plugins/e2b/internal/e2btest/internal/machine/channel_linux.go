@@ -49,7 +49,11 @@ func openChannel(fd int) (channel, error) {
 	if err != nil {
 		return channel{}, err
 	}
-	return channel{conn.(*net.UnixConn)}, nil
+	socket, ok := conn.(*net.UnixConn)
+	if !ok {
+		return channel{}, errors.Join(errors.New("the control channel is not a Unix socket"), conn.Close())
+	}
+	return channel{socket}, nil
 }
 
 // answer hands the file over, and closes it.
