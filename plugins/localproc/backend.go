@@ -59,9 +59,12 @@ func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbo
 	}
 	spec.CreatedAt = time.Now().UTC()
 	if req.Snapshot == "" {
-		err = x.initialize(spec)
+		err = x.makeFolders(spec)
 	} else {
 		spec, err = b.restore(ctx, x, spec, req)
+	}
+	if err == nil {
+		err = x.writeSpec(spec, false)
 	}
 	if err == nil {
 		err = b.start(ctx, x, folderLock, spec)
@@ -80,9 +83,7 @@ func (b *backend) Inspect(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error)
 	return x.inspect(ctx)
 }
 
-// boxes lists the sandboxes of every owner.
-func (b *backend) boxes() ([]box, error) { return boxesIn(b.root) }
-
+// boxesIn lists the sandboxes or snapshots of every owner.
 func boxesIn(root string) ([]box, error) {
 	entries, err := os.ReadDir(root)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -101,7 +102,7 @@ func (b *backend) List(ctx context.Context, req sdk.ListRequest) ([]sdk.Sandbox,
 	if req.Owner == orphanOwner {
 		return b.orphans(), nil
 	}
-	boxes, err := b.boxes()
+	boxes, err := boxesIn(b.root)
 	if err != nil {
 		return nil, err
 	}

@@ -73,14 +73,6 @@ func (x box) folders() []string {
 	return []string{x.workspace(), x.path(homeDir), x.path(tmpDir), x.path(varTmpDir)}
 }
 
-// initialize creates the sandbox's folders, and then records its spec.
-func (x box) initialize(spec boxSpec) error {
-	if err := x.makeFolders(spec); err != nil {
-		return err
-	}
-	return x.writeSpec(spec, false)
-}
-
 func (x box) makeFolders(spec boxSpec) error {
 	for _, dir := range x.folders() {
 		err := os.MkdirAll(dir, 0o700)

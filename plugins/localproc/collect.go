@@ -11,7 +11,7 @@ import (
 
 func (b *backend) Collect(ctx context.Context, req sdk.CollectRequest) (sdk.Garbage, error) {
 	var garbage sdk.Garbage
-	boxes, err := b.boxes()
+	boxes, err := boxesIn(b.root)
 	for _, x := range boxes {
 		switch owner, err := x.records().Owner(); {
 		case err != nil || owner == req.Owner:

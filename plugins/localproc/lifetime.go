@@ -1,6 +1,7 @@
 package localproc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -135,10 +136,7 @@ func (s *stage) launch(ctx context.Context, descriptors ...*os.File) error {
 	if err := guest.AwaitReady(report); err != nil {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		return err
+		return cmp.Or(ctx.Err(), err)
 	}
 	go func() {
 		// Wait alone would take up a thread for each sandbox.

@@ -241,19 +241,14 @@ func (b *backend) restore(ctx context.Context, x box, spec boxSpec, req sdk.Crea
 			return spec, err
 		}
 	}
-	if err := s.copyTo(ctx, x, spec, contents); err != nil {
-		return spec, fmt.Errorf("copying snapshot %s: %w", s.id, err)
-	}
-	return spec, x.writeSpec(spec, false)
-}
-
-func (s snapshot) copyTo(ctx context.Context, x box, spec boxSpec, contents treecopy.Result) error {
-	err := x.clear()
-	if err == nil {
+	if err = x.clear(); err == nil {
 		err = x.makeFolders(spec)
 	}
 	if err == nil {
 		_, err = treecopy.Copy(ctx, treecopy.Request{Trees: trees(s.box, x), Scratch: x.path(scratchDir), Modes: contents.Modes, Chown: true})
 	}
-	return err
+	if err != nil {
+		return spec, fmt.Errorf("copying snapshot %s: %w", s.id, err)
+	}
+	return spec, nil
 }

@@ -53,16 +53,15 @@ func (p *process) wait(ctx context.Context) error {
 		return err
 	}
 	defer context.AfterFunc(ctx, func() { _ = p.pidfd.SetReadDeadline(time.Now()) })()
-	for ctx.Err() == nil {
+	for {
 		_ = p.pidfd.SetReadDeadline(time.Time{}) // an earlier wait may have set one
-		if ctx.Err() != nil {
-			break
+		if err := ctx.Err(); err != nil {
+			return err
 		}
 		if err := raw.Read(hasEnded); !errors.Is(err, os.ErrDeadlineExceeded) {
 			return err
 		}
 	}
-	return ctx.Err()
 }
 
 func hasEnded(pidfd uintptr) bool {
