@@ -155,7 +155,8 @@ func (b *backend) initialize(ctx context.Context, req sdk.CreateRequest, plan cr
 			return sdk.Sandbox{}, err
 		}
 	}
-	if err := b.client(m).prepare(ctx); err != nil {
+	// This makes the workspace, and checks that the template has what the scripts need.
+	if err := b.client(m).run(ctx, subcommand{name: "prepare", args: []string{m.user()}, asRoot: true}); err != nil {
 		return sdk.Sandbox{}, fmt.Errorf("preparing template %q: %w", plan.Template, err)
 	}
 	m.notes.Lifetime, m.notes.Ports = req.Spec.Lifetime, req.Spec.Ports

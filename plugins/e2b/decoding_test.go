@@ -19,7 +19,6 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/control"
-	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/envd"
 	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/envd/filesystem"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -115,9 +114,14 @@ func TestCapturedFileReplies(t *testing.T) {
 	if e := found.Msg.GetEntry(); e.GetSize() != 6 || e.GetMode() != 0o644 || e.GetType() != filesystem.FileType_FILE_TYPE_FILE || e.GetModifiedTime().GetNanos() != 333698072 {
 		t.Fatalf("decoded %v", e)
 	}
-	var written []envd.Uploaded
+	type uploaded struct {
+		Name string `json:"name"`
+		Path string `json:"path"`
+		Type string `json:"type"`
+	}
+	var written []uploaded
 	err = json.Unmarshal([]byte(`[{"name":"a.txt","path":"/w/a.txt","type":"file"}]`), &written)
-	if err != nil || !slices.Equal(written, []envd.Uploaded{{Name: "a.txt", Path: "/w/a.txt", Type: "file"}}) {
+	if err != nil || !slices.Equal(written, []uploaded{{Name: "a.txt", Path: "/w/a.txt", Type: "file"}}) {
 		t.Fatalf("decoded %v, %v", written, err)
 	}
 	const missing = `{"code":"not_found","message":"file not found: lstat /w/nope: no such file or directory"}`

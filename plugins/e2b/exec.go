@@ -154,7 +154,11 @@ func (c *command) begin(ctx context.Context, pid int) {
 	if input := c.req.Stdin; input != nil || c.terminal {
 		go func() {
 			if err := c.feed(ctx, cmp.Or[io.Reader](input, strings.NewReader(""))); err != nil {
-				c.failUnlessFinished(err)
+				select {
+				case <-c.finished:
+				default:
+					c.fail(err)
+				}
 			}
 		}()
 	}
@@ -163,14 +167,6 @@ func (c *command) begin(ctx context.Context, pid int) {
 			c.fail(err)
 		}
 	})
-}
-
-func (c *command) failUnlessFinished(err error) {
-	select {
-	case <-c.finished:
-	default:
-		c.fail(err)
-	}
 }
 
 // forwardControls forwards signals and window sizes until the command has finished.

@@ -43,7 +43,7 @@ type kernel struct {
 }
 
 func (r *runtime) Interpret(ctx context.Context, req sdk.InterpretRequest) (evaluation sdk.Evaluation, err error) {
-	if _, known := dialectOf(req.Language); !known {
+	if _, known := dialects[req.Language]; !known {
 		return evaluation, sdk.Errorf(sdk.CodeUnsupported, "E2B's interpreter does not know %q", req.Language)
 	}
 	defer r.use(ctx, &err)()
@@ -235,8 +235,7 @@ var errTruncated = errors.New("the interpreter's stream ended before the snippet
 // readEvaluation reads the interpreter's stream, one JSON object a line.
 func readEvaluation(stream io.Reader, stdout, stderr io.Writer) (sdk.Evaluation, error) {
 	var evaluation sdk.Evaluation
-	limited := &io.LimitedReader{R: stream, N: longestEvaluation + 1}
-	lines := bufio.NewReader(limited)
+	lines := bufio.NewReader(io.LimitReader(stream, longestEvaluation+1))
 	for size := 0; ; {
 		line, readErr := lines.ReadBytes('\n')
 		if size += len(line); size > longestEvaluation {

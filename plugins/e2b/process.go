@@ -1,6 +1,7 @@
 package e2b
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -88,10 +89,7 @@ func (r *remote) next() (*process.ProcessEvent, error) {
 	if r.events.Receive() {
 		return r.events.Msg().GetEvent(), nil
 	}
-	if err := r.events.Err(); err != nil {
-		return nil, err
-	}
-	return nil, errors.New("the stream ended with no exit status")
+	return nil, cmp.Or(r.events.Err(), errors.New("the stream ended with no exit status"))
 }
 
 // close gives the stream a moment to end, so that its connection can be reused.

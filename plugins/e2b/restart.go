@@ -30,10 +30,11 @@ func (b *backend) Stop(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 		if err != nil || m.Paused() {
 			return m.report(), err
 		}
-		// A sandbox that does not answer must still be stoppable.
+		// Sync the disk, and remove the secrets so that the image lacks them. A sandbox that does not
+		// answer must still be stoppable.
 		flushing, cancel := context.WithTimeout(ctx, cleanupTimeout)
 		defer cancel()
-		_ = b.client(m).flush(flushing)
+		_ = b.client(m).run(flushing, subcommand{name: "flush", asRoot: true})
 		if err := b.api.Pause(ctx, m.ID); err != nil {
 			return sdk.Sandbox{}, err
 		}
@@ -112,11 +113,13 @@ func (b *backend) boot(ctx context.Context, m machine, lifetime time.Duration) (
 	if err != nil {
 		return m, fmt.Errorf("resuming the sandbox: %w", err)
 	}
-	if err := b.client(m).refuseCheckpoint(ctx); err != nil {
+	l := b.client(m)
+	if err := l.refuseCheckpoint(ctx); err != nil {
 		return m, err
 	}
-	// A pause from elsewhere, or by an older server, has kept the memory.
-	return m, b.client(m).reset(ctx)
+	// A pause from elsewhere, or by an older server, has kept the memory, so remove the secrets and
+	// kill every process that a command started.
+	return m, l.run(ctx, subcommand{name: "reset", args: []string{l.anyMark()}, asRoot: true})
 }
 
 // asStarted records the current run's start, which later distinguishes expiry from a pause.

@@ -61,7 +61,7 @@ func (l *client) run(ctx context.Context, e subcommand) error {
 	}
 	args := []string{mark, e.name}
 	for _, arg := range e.args {
-		args = append(args, escape(arg))
+		args = append(args, escape(arg, `\x%02x`, func(b byte) bool { return b != '\\' && b < 0x7f })) // envd accepts only UTF-8
 	}
 	r, err := l.start(ctx, invocation{user: user, script: commonScript + serviceSubcommandsScript + snapshotSubcommandsScript + subcommandsScript, args: args, input: e.input != nil})
 	if err != nil {
@@ -78,12 +78,8 @@ func (l *client) run(ctx context.Context, e subcommand) error {
 			}
 		}()
 	}
-	if e.output == nil {
-		e.output = io.Discard
-	}
-
 	errorOutput := sdk.Excerpt{Limit: maxErrorOutput}
-	result, err := r.relay(ctx, e.output, &errorOutput)
+	result, err := r.relay(ctx, cmp.Or(e.output, io.Discard), &errorOutput)
 	switch {
 	case err != nil && mark != "" && sdk.CodeOf(err) != sdk.CodeDied:
 		r.abandon(ctx, mark)
@@ -111,32 +107,17 @@ func (r *remote) abandon(ctx context.Context, mark string) {
 	_ = r.kill(ctx, mark)
 }
 
-// escape encodes arbitrary bytes for an argument, since envd accepts only UTF-8.
-func escape(text string) string {
+// escape keeps the plain bytes of a text, and formats the others.
+func escape(text, format string, plain func(byte) bool) string {
 	var escaped strings.Builder
 	for _, b := range []byte(text) {
-		if b == '\\' || b >= 0x7f {
-			fmt.Fprintf(&escaped, `\x%02x`, b)
-		} else {
+		if plain(b) {
 			escaped.WriteByte(b)
+		} else {
+			fmt.Fprintf(&escaped, format, b)
 		}
 	}
 	return escaped.String()
-}
-
-// prepare makes the workspace, and checks that the template has what the scripts need.
-func (l *client) prepare(ctx context.Context) error {
-	return l.run(ctx, subcommand{name: "prepare", args: []string{l.machine.user()}, asRoot: true})
-}
-
-// flush syncs the disk before a pause, and removes the secrets so that the image lacks them.
-func (l *client) flush(ctx context.Context) error {
-	return l.run(ctx, subcommand{name: "flush", asRoot: true})
-}
-
-// reset removes the secrets, and kills every process that a command started.
-func (l *client) reset(ctx context.Context) error {
-	return l.run(ctx, subcommand{name: "reset", args: []string{l.anyMark()}, asRoot: true})
 }
 
 // kill returns once all processes with a mark are dead.

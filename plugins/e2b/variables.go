@@ -21,7 +21,7 @@ const restoreTimeout = 5 * time.Second
 // own env_vars are pasted, unescaped, into the snippet's cell, where they break it, shift its line
 // numbers and appear in its tracebacks.
 func (i interpreter) evaluate(ctx context.Context, k kernel, env map[string]string, req sdk.InterpretRequest) (sdk.Evaluation, error) {
-	d, _ := dialectOf(req.Language) // Interpret has checked it
+	d := dialects[req.Language] // Interpret has checked it
 	defer func() {
 		timeout := restoreTimeout
 		if ctx.Err() != nil {
@@ -64,24 +64,19 @@ func (d dialect) cell(env map[string]string, step int) string {
 	return fmt.Sprintf(d.format, entries.String(), step)
 }
 
-func dialectOf(language string) (_ dialect, known bool) {
-	pairs := func(format string, quote func(string) string) func(name, value string) string {
-		return func(name, value string) string { return fmt.Sprintf(format, quote(name), quote(value)) }
-	}
-	switch language {
-	case "python":
-		return dialect{pythonCell, pairs(`b"%s": b"%s", `, inOctal)}, true
-	case "javascript", "typescript":
-		return dialect{javascriptCell, pairs(`["%s", Buffer.from("%s", "latin1").toString()], `, inHex)}, true
-	case "r":
-		return dialect{rCell, pairs(`, "%s" = "%s"`, inOctal)}, true
-	case "java":
-		return dialect{javaCell, pairs(`"%s", "%s", `, inOctal)}, true
-	case "bash":
-		return dialect{bashCell, bashEntry}, true
-	default:
-		return dialect{}, false
-	}
+var dialects = map[string]dialect{
+	"python":     {pythonCell, pairs(`b"%s": b"%s", `, inOctal)},
+	"javascript": {javascriptCell, javascriptEntry},
+	"typescript": {javascriptCell, javascriptEntry},
+	"r":          {rCell, pairs(`, "%s" = "%s"`, inOctal)},
+	"java":       {javaCell, pairs(`"%s", "%s", `, inOctal)},
+	"bash":       {bashCell, bashEntry},
+}
+
+var javascriptEntry = pairs(`["%s", Buffer.from("%s", "latin1").toString()], `, inHex)
+
+func pairs(format string, quote func(string) string) func(name, value string) string {
+	return func(name, value string) string { return fmt.Sprintf(format, quote(name), quote(value)) }
 }
 
 // These cells define no name that a snippet can see, and use none that it may have redefined.
@@ -150,18 +145,10 @@ func bashEntry(name, value string) string {
 	return fmt.Sprintf(`__sbx_undo+="unset %[1]s; ${%[1]s+export %[1]s=${%[1]s@Q};}"; export %[1]s=$'%[2]s'`+"\n", name, inOctal(value))
 }
 
-func inOctal(text string) string { return escapeBytes(text, `\%03o`) }
-func inHex(text string) string   { return escapeBytes(text, `\x%02x`) }
+func inOctal(text string) string { return escape(text, `\%03o`, isPlain) }
+func inHex(text string) string   { return escape(text, `\x%02x`, isPlain) }
 
-// escapeBytes leaves only what means the same between any language's quotes.
-func escapeBytes(text, format string) string {
-	var escaped strings.Builder
-	for _, b := range []byte(text) {
-		if 'a' <= b && b <= 'z' || 'A' <= b && b <= 'Z' || '0' <= b && b <= '9' || strings.IndexByte("_-./:", b) >= 0 {
-			escaped.WriteByte(b)
-		} else {
-			fmt.Fprintf(&escaped, format, b)
-		}
-	}
-	return escaped.String()
+// isPlain reports whether a byte means the same between any language's quotes.
+func isPlain(b byte) bool {
+	return 'a' <= b && b <= 'z' || 'A' <= b && b <= 'Z' || '0' <= b && b <= '9' || strings.IndexByte("_-./:", b) >= 0
 }

@@ -4,6 +4,7 @@ package control
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -57,10 +58,7 @@ func ReadRefusal(response *http.Response) *Refusal {
 	if json.Unmarshal(body, &decoded) != nil || decoded.Message == "" {
 		decoded.Message = string(body)
 	}
-	message := strings.Join(strings.Fields(decoded.Message), " ")
-	if message == "" {
-		message = http.StatusText(response.StatusCode)
-	}
+	message := cmp.Or(strings.Join(strings.Fields(decoded.Message), " "), http.StatusText(response.StatusCode))
 	return &Refusal{Status: response.StatusCode, Message: fmt.Sprintf("%.300s", message), PortClosed: decoded.Port != nil}
 }
 

@@ -150,7 +150,7 @@ func listAll[Item any](ctx context.Context, c *Client, path string, query url.Va
 		case next == "":
 			return all, nil
 		case seen[next]:
-			return nil, sdk.Errorf(sdk.CodeUnavailable, "E2B's list goes round in a circle; try again later")
+			return nil, sdk.Errorf(sdk.CodeUnavailable, "E2B's list repeats a page; try again later")
 		default:
 			seen[next] = true
 			query.Set("nextToken", next)

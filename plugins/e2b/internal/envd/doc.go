@@ -21,11 +21,3 @@ const (
 	// HeaderKeepalive holds whole seconds. Less than 1 crashes envd.
 	HeaderKeepalive = "Keepalive-Ping-Interval"
 )
-
-// Uploaded is one file in the reply to POST /files, which is a JSON array
-// although it is labelled as plain text.
-type Uploaded struct {
-	Name string `json:"name"`
-	Path string `json:"path"`
-	Type string `json:"type"`
-}

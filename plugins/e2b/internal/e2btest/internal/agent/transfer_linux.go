@@ -19,8 +19,6 @@ import (
 	"strings"
 	"syscall"
 	"time"
-
-	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/envd"
 )
 
 // signed says whether a request's URL has a signature that replaces the access token.
@@ -80,10 +78,10 @@ func (c Config) upload(w http.ResponseWriter, r *http.Request) {
 		refuse(w, http.StatusUnauthorized, "%v", err)
 		return
 	}
-	written := []envd.Uploaded{}
+	written := []uploaded{}
 	err = c.eachFile(r, func(path string, content io.Reader) error {
 		path = a.resolve(path)
-		written = append(written, envd.Uploaded{Name: filepath.Base(path), Path: path, Type: "file"})
+		written = append(written, uploaded{Name: filepath.Base(path), Path: path, Type: "file"})
 		return a.writeFile(path, content)
 	})
 	switch {
@@ -146,4 +144,12 @@ func (a account) writeFile(path string, content io.Reader) error {
 		_, err = io.Copy(file, content)
 	}
 	return errors.Join(err, file.Close())
+}
+
+// uploaded is one file in the reply to POST /files, which is a JSON array
+// although it is labelled as plain text.
+type uploaded struct {
+	Name string `json:"name"`
+	Path string `json:"path"`
+	Type string `json:"type"`
 }
