@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -107,17 +106,6 @@ func (c *cluster) makeClients() error {
 type fewRetries struct{ rest.Interface }
 
 func (i fewRetries) Get() *rest.Request { return i.Interface.Get().MaxRetries(1) }
-
-// identify makes the scope from the namespace's UID, which no other cluster has, and which
-// is the same by whatever address the cluster is reached.
-func (c *cluster) identify(ctx context.Context) (scope, release string, err error) {
-	namespace, err := c.ownNamespace(ctx)
-	if err != nil {
-		return "", "", err
-	}
-	release, _ = c.serverVersion(ctx) // it is only shown
-	return fmt.Sprintf("Kubernetes namespace %s (%s)", c.namespace, namespace.UID), cmp.Or(release, "of an unknown version"), nil
-}
 
 func (c *cluster) ownNamespace(ctx context.Context) (*corev1.Namespace, error) {
 	namespace := &corev1.Namespace{}

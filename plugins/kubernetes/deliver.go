@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -13,8 +12,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
@@ -47,9 +44,7 @@ func (c *cluster) deliver(ctx context.Context, x sandboxPod) (err error) {
 	receiving, stop := context.WithCancel(ctx)
 	defer stop()
 	go func() {
-		if c.await(receiving, x.Name, func(pod *corev1.Pod) (bool, error) {
-			return pod == nil || sandboxPodOf(pod).state(receiverContainer).Running == nil, nil
-		}) == nil {
+		if c.awaitExit(receiving, x, receiverContainer) == nil {
 			stop()
 		}
 	}()
@@ -62,10 +57,8 @@ func (c *cluster) deliver(ctx context.Context, x sandboxPod) (err error) {
 			return err
 		}
 		// When the receiver exits after a successful copy, the exec's status may be lost.
-		select {
-		case <-receiving.Done():
+		if sdk.Sleep(receiving, 5*time.Second) != nil {
 			return ctx.Err()
-		case <-time.After(5 * time.Second):
 		}
 	}
 	if sdk.CodeOf(err) == sdk.CodeDied {
@@ -85,13 +78,10 @@ func (c *cluster) send(ctx context.Context, x sandboxPod) error {
 		machine, err := bufio.NewReader(io.LimitReader(answers, 64)).ReadString('\n')
 		go func() { _, _ = io.Copy(io.Discard, answers) }()
 		if err == nil {
-			var payload io.ReadCloser
-			if payload, err = openGuest(strings.TrimSpace(machine)); err != nil {
+			if err := writeGuest(feed, strings.TrimSpace(machine)); err != nil {
 				cancel(err)
 				return
 			}
-			defer payload.Close()
-			_, _ = io.Copy(feed, payload) // the receiver checks what it got
 		}
 		_ = feed.Close() // a pipe always closes
 	}()
@@ -102,30 +92,30 @@ func (c *cluster) send(ctx context.Context, x sandboxPod) error {
 // digests holds each guest's SHA-256, by [guest.Program.Digest].
 var digests sync.Map
 
-// openGuest returns what receiveScript reads.
-func openGuest(machine string) (io.ReadCloser, error) {
+// writeGuest writes what receiveScript reads. It ignores a failed write, since the receiver checks what it got.
+func writeGuest(to io.Writer, machine string) error {
 	if !regexp.MustCompile(`^\w+$`).MatchString(machine) { // it becomes part of a path
-		return nil, sdk.Errorf(sdk.CodeInvalid, "`uname -m` in the image prints %q; set helper_image to one such as busybox", machine)
+		return sdk.Errorf(sdk.CodeInvalid, "`uname -m` in the image prints %q; set helper_image to one such as busybox", machine)
 	}
 	program, err := guest.FindStaticProgram(guest.Architecture(machine))
 	if err != nil {
-		return nil, err
+		return err
 	}
 	file, err := os.Open(program.Path)
 	if err != nil {
-		return nil, fmt.Errorf("reading the guest: %w", err)
+		return fmt.Errorf("reading the guest: %w", err)
 	}
+	defer file.Close()
 	digest, known := digests.Load(program.Digest)
 	if !known {
 		hash := sha256.New()
 		if _, err := io.Copy(hash, io.NewSectionReader(file, 0, 1<<40)); err != nil {
-			return nil, errors.Join(fmt.Errorf("reading the guest: %w", err), file.Close())
+			return fmt.Errorf("reading the guest: %w", err)
 		}
 		digest = hash.Sum(nil)
 		digests.Store(program.Digest, digest)
 	}
-	return struct {
-		io.Reader
-		io.Closer
-	}{io.MultiReader(strings.NewReader(fmt.Sprintf("%x\n", digest)), file), file}, nil
+	fmt.Fprintf(to, "%x\n", digest)
+	_, _ = io.Copy(to, file)
+	return nil
 }

@@ -70,10 +70,13 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 	if err != nil {
 		return sdk.Host{}, err
 	}
-	scope, release, err := c.identify(ctx)
+	namespace, err := c.ownNamespace(ctx)
 	if err != nil {
 		return sdk.Host{}, err
 	}
+	release, _ := c.serverVersion(ctx) // it is only shown
+	// No other cluster has the namespace's UID, which is the same by whatever address the cluster is reached.
+	scope := fmt.Sprintf("Kubernetes namespace %s (%s)", c.namespace, namespace.UID)
 	closed := b.closedNetwork(ctx, c, scope)
 	allowlist := closed
 	if closed.Available {
@@ -82,7 +85,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 	noSnapshots := sdk.Unsupported("Kubernetes cannot save a container's files", "build what setup makes into the image")
 	return sdk.Host{
 		Scope:        scope,
-		Summary:      fmt.Sprintf("Kubernetes %s, namespace %s, at %s", release, c.namespace, c.config.Host),
+		Summary:      fmt.Sprintf("Kubernetes %s, namespace %s, at %s", cmp.Or(release, "of an unknown version"), c.namespace, c.config.Host),
 		DefaultLevel: sdk.LevelFull,
 		Remote:       true,
 		Suggested:    sdk.Settings{"image": []byte(`"` + defaultImage + `"`)},

@@ -16,9 +16,9 @@ import (
 // read-only. The main container sees the twin's socket, so the roles cannot be swapped:
 // the twin sees neither the other's socket nor its processes.
 
-// activeContainer is where commands run under a spec.
-func (s spec) activeContainer() string {
-	if s.readOnly() {
+// active is the container where commands run.
+func (x sandboxPod) active() string {
+	if x.spec.readOnly() {
 		return twinContainer
 	}
 	return mainContainer

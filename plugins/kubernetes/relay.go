@@ -32,8 +32,13 @@ type relayConn struct {
 // ExplainLoss tells a broken stream from the sandbox's death, which look alike to a
 // guest's client, by trying to open another.
 func (c *relayConn) ExplainLoss(ctx context.Context, lost error) error {
+	select {
+	case <-c.ended:
+	default:
+		return lost
+	}
 	reconnect := c.reconnect.Load()
-	if reconnect == nil || c.alive() {
+	if reconnect == nil {
 		return lost
 	}
 	switch again := (*reconnect)(ctx); {
@@ -63,8 +68,11 @@ func (c *cluster) relay(ctx context.Context, x sandboxPod, container string) (*r
 	}()
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	stored, _ := c.health.LoadOrStore(string(x.UID)+"/"+container, new(sdk.HealthCheck))
-	health, _ := stored.(*sdk.HealthCheck)
+	health := new(sdk.HealthCheck)
+	stored, _ := c.health.LoadOrStore(string(x.UID)+"/"+container, health)
+	if earlier, ok := stored.(*sdk.HealthCheck); ok {
+		health = earlier
+	}
 	health.Watch(ctx, handshakeTimeout, abort, sdk.ErrGuestFrozen)
 	defer context.AfterFunc(ctx, cancel)()
 	if _, err := r.Peek(); err != nil {
@@ -74,13 +82,4 @@ func (c *cluster) relay(ctx context.Context, x sandboxPod, container string) (*r
 	health.MarkAlive()
 	guest, err := sdk.DialGuest(r)
 	return &relayClient{guest, r}, err
-}
-
-func (c *relayConn) alive() bool {
-	select {
-	case <-c.ended:
-		return false
-	default:
-		return true
-	}
 }

@@ -24,9 +24,8 @@ func sandboxPodOf(pod *corev1.Pod) sandboxPod {
 	return x
 }
 
-func (x sandboxPod) ref() sdk.Ref   { return refOf(x.Pod) }
-func (x sandboxPod) active() string { return x.spec.activeContainer() }
-func (x sandboxPod) ready() bool    { return x.Annotations[annotationReady] != "" }
+func (x sandboxPod) ref() sdk.Ref { return refOf(x.Pod) }
+func (x sandboxPod) ready() bool  { return x.Annotations[annotationReady] != "" }
 
 // isOf is false for a pod that only copies a sandbox's labels.
 func isOf(pod *corev1.Pod, ref sdk.Ref) bool {

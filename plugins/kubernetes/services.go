@@ -209,9 +209,7 @@ func (c *cluster) endRuns(ctx context.Context, x sandboxPod, runs []serviceRun, 
 		// The subcommand is killed with its container, so it may fail although it worked.
 		_, failure := c.runSubcommand(ctx, x, run.Name, subcommand.StopContainerArgs(grace))
 		limited, cancel := context.WithTimeout(ctx, 30*time.Second)
-		err := c.await(limited, x.Name, func(pod *corev1.Pod) (bool, error) {
-			return pod == nil || sandboxPodOf(pod).state(run.Name).Running == nil, nil
-		})
+		err := c.awaitExit(limited, x, run.Name)
 		cancel()
 		if err != nil {
 			return fmt.Errorf("stopping service %s: %w", run.service, errors.Join(failure, err))

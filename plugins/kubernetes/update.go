@@ -81,8 +81,10 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 	if effect == sdk.ImpactReplace {
 		return sdk.Sandbox{}, sdk.Errorf(sdk.CodeUnsupported, "%s; replace the sandbox instead", reason)
 	}
-	if x, err = b.tighten(ctx, c, x, want, effect); err != nil {
-		return sdk.Sandbox{}, err
+	if effect == sdk.ImpactRestart {
+		if x, err = b.tighten(ctx, c, x, want); err != nil {
+			return sdk.Sandbox{}, err
+		}
 	}
 	if x, err = c.record(ctx, x, want); err != nil {
 		return sdk.Sandbox{}, err
@@ -101,11 +103,8 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 	return b.describe(ctx, c, x), nil
 }
 
-// tighten prepares a pod for a spec, and ends its processes if that restarts it.
-func (b *backend) tighten(ctx context.Context, c *cluster, x sandboxPod, want spec, effect sdk.Impact) (_ sandboxPod, err error) {
-	if effect != sdk.ImpactRestart {
-		return x, nil
-	}
+// tighten prepares a pod for a spec, and ends its processes.
+func (b *backend) tighten(ctx context.Context, c *cluster, x sandboxPod, want spec) (sandboxPod, error) {
 	client, err := b.guestOf(ctx, c, x)
 	if err != nil {
 		return x, err

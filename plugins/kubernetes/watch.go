@@ -22,7 +22,7 @@ const (
 
 	retryPause = 250 * time.Millisecond
 
-	// reminder is how often a pod that does not change is checked again.
+	// recheckInterval is how often a pod that does not change is checked again.
 	recheckInterval = 2 * time.Second
 )
 
@@ -88,6 +88,13 @@ func (c *cluster) follow(ctx context.Context, options metav1.ListOptions, listed
 			return true, err
 		}
 	}
+}
+
+// awaitExit returns once a container is not running.
+func (c *cluster) awaitExit(ctx context.Context, x sandboxPod, container string) error {
+	return c.await(ctx, x.Name, func(pod *corev1.Pod) (bool, error) {
+		return pod == nil || sandboxPodOf(pod).state(container).Running == nil, nil
+	})
 }
 
 // awaitStart returns once a container has started, or else why it will not.
