@@ -59,20 +59,21 @@ type Change struct {
 
 // Attribute is one difference.
 type Attribute struct {
-	Path string // such as env.PORT, config.image or file["a.ini"].mode
+	Path string `json:"path"` // such as env.PORT, config.image or file["a.ini"].mode
 
 	// Before and After are JSON, or nil for a value that is absent.
-	Before, After json.RawMessage
+	Before json.RawMessage `json:"before"`
+	After  json.RawMessage `json:"after"`
 
 	// Sensitive values are the string "(sensitive)", and an After that is
 	// Unknown is "(known after apply)".
-	Sensitive bool
-	Unknown   bool
+	Sensitive bool `json:"-"`
+	Unknown   bool `json:"-"`
 
-	ForcesReplacement bool
+	ForcesReplacement bool `json:"forces_replacement"`
 
 	// Widens says that the policy will allow more than it did.
-	Widens bool
+	Widens bool `json:"widens,omitempty"`
 }
 
 // Contents is how the host's files differ from those last copied in.

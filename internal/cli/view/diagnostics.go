@@ -37,10 +37,7 @@ func (v *View) diagnostics(problems diag.List) {
 		return
 	}
 	defer v.annotate(problems)
-	texts := make([]string, len(problems))
-	for i, problem := range problems {
-		texts[i] = formatDiagnostic(problem, v.palette(v.Err), v.Err.Width())
-	}
+	texts := each(problems, func(d diag.Diagnostic) string { return formatDiagnostic(d, v.palette(v.Err), v.Err.Width()) })
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	text := strings.Join(texts, "\n")

@@ -75,12 +75,12 @@ func (v *View) Doctor(c doctor.Checkup) {
 	}
 	if v.JSON {
 		v.emitWith(c.Problems, struct {
-			OK          bool            `json:"ok"`
-			State       stateJSON       `json:"state"`
-			Backends    []backendJSON   `json:"backends"`
-			Diagnostics diag.List       `json:"diagnostics"`
-			Leftovers   []leftoversJSON `json:"leftovers"`
-		}{!c.Problems.HasErrors(), stateJSON{c.State, errorText(c.StateErr)}, backends, jsonout.OrEmpty(c.Problems), newLeftoversJSON(c.Leftovers)})
+			OK          bool           `json:"ok"`
+			State       stateJSON      `json:"state"`
+			Backends    []backendJSON  `json:"backends"`
+			Diagnostics diag.List      `json:"diagnostics"`
+			Leftovers   []gc.Leftovers `json:"leftovers"`
+		}{!c.Problems.HasErrors(), stateJSON{c.State, errorText(c.StateErr)}, backends, jsonout.OrEmpty(c.Problems), jsonout.OrEmpty(c.Leftovers)})
 		return
 	}
 	colors, health := v.palette(v.Out), "ok"
@@ -145,35 +145,6 @@ func (v *View) Plugins(reports []engine.PluginReport) {
 		})
 	}
 	termtext.WriteTable(v.Out, "", rows)
-}
-
-type leftoversJSON struct {
-	Owner  string         `json:"owner"`
-	Own    bool           `json:"own"`
-	Things []leftoverJSON `json:"things"`
-	Remove string         `json:"remove"`
-}
-
-type leftoverJSON struct {
-	Backend   string          `json:"backend"`
-	Kind      gc.LeftoverKind `json:"kind"`
-	ID        string          `json:"id,omitempty"`
-	Name      string          `json:"name,omitempty"`
-	BackendID string          `json:"backend_id,omitempty"`
-	Status    sdk.Status      `json:"status,omitempty"`
-	Detail    string          `json:"detail,omitempty"`
-	CreatedAt time.Time       `json:"created_at,omitzero"`
-}
-
-func newLeftoversJSON(all []gc.Leftovers) []leftoversJSON {
-	objects := make([]leftoversJSON, len(all))
-	for i, l := range all {
-		objects[i] = leftoversJSON{Owner: l.Owner, Own: l.Own, Remove: l.Remove}
-		for _, thing := range l.Things {
-			objects[i].Things = append(objects[i].Things, leftoverJSON(thing))
-		}
-	}
-	return objects
 }
 
 func (v *View) leftovers(all []gc.Leftovers) {

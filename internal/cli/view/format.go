@@ -64,3 +64,12 @@ func tallies(all ...tally) string {
 	}
 	return strings.Join(parts, ", ")
 }
+
+// each converts every item. The result is never nil, which JSON would show as null.
+func each[From, To any](items []From, convert func(From) To) []To {
+	converted := make([]To, len(items))
+	for i, item := range items {
+		converted[i] = convert(item)
+	}
+	return converted
+}

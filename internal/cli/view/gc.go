@@ -10,26 +10,15 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/termtext"
 )
 
-type garbageJSON struct {
-	Backend string `json:"backend"`
-	What    string `json:"what"`
-	Reason  string `json:"reason"`
-	ID      string `json:"id,omitempty"`
-}
-
 // Garbage lists what a collection removed, or would.
 func (v *View) Garbage(result gc.Result, dryRun bool, problems diag.List) {
 	problems = slices.Concat(result.Warnings, problems)
 	if v.JSON {
-		removed := make([]garbageJSON, len(result.Garbage))
-		for i, g := range result.Garbage {
-			removed[i] = garbageJSON(g)
-		}
 		v.emitWith(problems, struct {
-			DryRun      bool          `json:"dry_run"`
-			Removed     []garbageJSON `json:"removed"`
-			Diagnostics diag.List     `json:"diagnostics"`
-		}{dryRun, removed, jsonout.OrEmpty(problems)})
+			DryRun      bool         `json:"dry_run"`
+			Removed     []gc.Garbage `json:"removed"`
+			Diagnostics diag.List    `json:"diagnostics"`
+		}{dryRun, jsonout.OrEmpty(result.Garbage), jsonout.OrEmpty(problems)})
 		return
 	}
 	verb := "Removed"

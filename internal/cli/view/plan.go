@@ -45,11 +45,11 @@ type planJSON struct {
 }
 
 type changeJSON struct {
-	Address    model.Address   `json:"address"`
-	Action     plan.Action     `json:"action"`
-	Reason     string          `json:"reason"`
-	Attributes []attributeJSON `json:"attributes"`
-	Warnings   []string        `json:"warnings,omitempty"`
+	Address    model.Address    `json:"address"`
+	Action     plan.Action      `json:"action"`
+	Reason     string           `json:"reason"`
+	Attributes []plan.Attribute `json:"attributes"`
+	Warnings   []string         `json:"warnings,omitempty"`
 
 	Files      filesJSON        `json:"files,omitzero"`
 	SetupCache *plan.SetupCache `json:"setup_cache,omitempty"`
@@ -64,24 +64,12 @@ type filesJSON struct {
 	Removed int `json:"removed"`
 }
 
-type attributeJSON struct {
-	Path              string          `json:"path"`
-	Before            json.RawMessage `json:"before"`
-	After             json.RawMessage `json:"after"`
-	ForcesReplacement bool            `json:"forces_replacement"`
-	Widens            bool            `json:"widens,omitempty"`
-}
-
 func newPlanJSON(p *provision.Plan) planJSON {
 	object := planJSON{Changes: []changeJSON{}, Diagnostics: p.Warnings}
 	for _, change := range p.Changes {
-		attributes := make([]attributeJSON, len(change.Attributes))
-		for i, a := range change.Attributes {
-			attributes[i] = attributeJSON{a.Path, a.Before, a.After, a.ForcesReplacement, a.Widens}
-		}
 		files := filesJSON{change.Contents.Added, change.Contents.Changed, change.Contents.Removed}
 		object.Changes = append(object.Changes, changeJSON{
-			change.Address, change.Action, change.Reason, attributes, change.Warnings, files, change.SetupCache, change.Work, change.LostServices(),
+			change.Address, change.Action, change.Reason, jsonout.OrEmpty(change.Attributes), change.Warnings, files, change.SetupCache, change.Work, change.LostServices(),
 		})
 	}
 	for _, output := range p.Outputs {

@@ -55,7 +55,7 @@ type detailJSON struct {
 }
 
 func newDetailJSON(s model.Observed) detailJSON {
-	return detailJSON{newSandboxJSON(s), s.BackendID, s.Cause, s.Detail, newSpecJSON(s.Spec), s.Impaired, newRefusalsJSON(s.Refusals), s.Ports, s.Caches}
+	return detailJSON{newSandboxJSON(s), s.BackendID, s.Cause, s.Detail, newSpecJSON(s.Spec), s.Impaired, each(s.Refusals, newRefusalJSON), s.Ports, s.Caches}
 }
 
 // specJSON replaces the digests of secrets with their names.
@@ -71,11 +71,7 @@ func newSpecJSON(spec model.Spec) specJSON {
 // Sandboxes lists sandboxes: with all, those of several projects.
 func (v *View) Sandboxes(sandboxes []model.Observed, all bool) {
 	if v.JSON {
-		objects := make([]sandboxJSON, len(sandboxes))
-		for i, s := range sandboxes {
-			objects[i] = newSandboxJSON(s)
-		}
-		v.emit(jsonout.Field("sandboxes", objects))
+		v.emit(jsonout.Field("sandboxes", each(sandboxes, newSandboxJSON)))
 		return
 	}
 	if len(sandboxes) == 0 {
@@ -115,11 +111,7 @@ func timeLeft(s model.Observed) string {
 // Details shows all that is known of each sandbox.
 func (v *View) Details(sandboxes []model.Observed) {
 	if v.JSON {
-		objects := make([]detailJSON, len(sandboxes))
-		for i, s := range sandboxes {
-			objects[i] = newDetailJSON(s)
-		}
-		v.emit(jsonout.Field("sandboxes", objects))
+		v.emit(jsonout.Field("sandboxes", each(sandboxes, newDetailJSON)))
 		return
 	}
 	for i, s := range sandboxes {
@@ -243,12 +235,8 @@ type refusalJSON struct {
 	Count  int       `json:"count"`
 }
 
-func newRefusalsJSON(refusals []sdk.Refusal) []refusalJSON {
-	objects := make([]refusalJSON, len(refusals))
-	for i, r := range refusals {
-		objects[i] = refusalJSON{r.Time.UTC(), r.Target, r.Reason, jsonout.OrEmpty(r.Add), r.Count}
-	}
-	return objects
+func newRefusalJSON(r sdk.Refusal) refusalJSON {
+	return refusalJSON{r.Time.UTC(), r.Target, r.Reason, jsonout.OrEmpty(r.Add), r.Count}
 }
 
 // refusals lists what the network's rules stopped, and the lines that would let it through.

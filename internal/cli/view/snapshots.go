@@ -40,21 +40,19 @@ func (v *View) Snapshot(s model.Snapshot) {
 
 // Snapshots lists snapshots.
 func (v *View) Snapshots(snapshots []model.Snapshot) {
-	objects := make([]snapshotJSON, len(snapshots))
 	rows := [][]string{{"ID", "NAME", "KIND", "STATUS", "SANDBOX", "INSTANCE", "BACKEND", "SIZE", "AGE"}}
-	for i, s := range snapshots {
+	for _, s := range snapshots {
 		size := "-"
 		if s.Size > 0 {
 			size = units.BytesSize(float64(s.Size))
 		}
-		objects[i] = newSnapshotJSON(s)
 		rows = append(rows, []string{
 			s.ID, cmp.Or(s.Name, "-"), string(s.Kind), string(s.Phase), s.Of.Address.Short(), s.Of.Key, s.Of.Spec.Backend.Name, size, age(time.Since(s.CreatedAt)),
 		})
 	}
 	switch {
 	case v.JSON:
-		v.emit(jsonout.Field("snapshots", objects))
+		v.emit(jsonout.Field("snapshots", each(snapshots, newSnapshotJSON)))
 	case len(snapshots) == 0:
 		v.Notice("No snapshots. `sbx snapshot create NAME` takes one.")
 	default:

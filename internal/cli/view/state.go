@@ -16,11 +16,7 @@ type recordJSON struct {
 }
 
 func newRecordsJSON(records []model.Record) any {
-	objects := make([]recordJSON, len(records))
-	for i, record := range records {
-		objects[i] = recordJSON{record, newSpecJSON(record.Spec)}
-	}
-	return jsonout.Field("records", objects)
+	return jsonout.Field("records", each(records, func(r model.Record) recordJSON { return recordJSON{r, newSpecJSON(r.Spec)} }))
 }
 
 // Records prints state. It is JSON even without --json.
@@ -46,11 +42,7 @@ func (v *View) Forgotten(records []model.Record) {
 // Relocated reports the records that were moved to a folder's new path.
 func (v *View) Relocated(moved relocate.Result) {
 	if v.JSON {
-		snapshots := make([]snapshotJSON, len(moved.Snapshots))
-		for i, snapshot := range moved.Snapshots {
-			snapshots[i] = newSnapshotJSON(snapshot)
-		}
-		v.emit(newRecordsJSON(moved.Records), jsonout.Field("snapshots", snapshots))
+		v.emit(newRecordsJSON(moved.Records), jsonout.Field("snapshots", each(moved.Snapshots, newSnapshotJSON)))
 		return
 	}
 	for _, record := range moved.Records {

@@ -39,10 +39,7 @@ func formatDecoded(value any, indent string) string {
 	case string:
 		return strconv.Quote(value)
 	case []any:
-		items := make([]string, len(value))
-		for i, item := range value {
-			items[i] = formatDecoded(item, indent+"  ")
-		}
+		items := each(value, func(item any) string { return formatDecoded(item, indent+"  ") })
 		if line := strings.Join(items, ", "); fitsInline(line) {
 			return "[" + line + "]"
 		}

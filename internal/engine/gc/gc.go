@@ -31,10 +31,10 @@ type Options struct {
 
 // Garbage is one thing that a collection removed, or would.
 type Garbage struct {
-	Backend string
-	What    string
-	Reason  string
-	ID      string // if it is a sandbox or a snapshot
+	Backend string `json:"backend"`
+	What    string `json:"what"`
+	Reason  string `json:"reason"`
+	ID      string `json:"id,omitempty"` // if it is a sandbox or a snapshot
 }
 
 // Result is the outcome of a collection.

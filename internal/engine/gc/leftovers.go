@@ -18,21 +18,22 @@ import (
 // Leftovers are what one owner has on the backends, and this state has no record of.
 // Another owner's may be a lost state's, or still in use: the label does not say which.
 type Leftovers struct {
-	Owner  string
-	Own    bool // the owner is this state
-	Things []Leftover
-	Remove string // the command that removes them, for the caller to fill in
+	Owner  string     `json:"owner"`
+	Own    bool       `json:"own"` // the owner is this state
+	Things []Leftover `json:"things"`
+	Remove string     `json:"remove"` // the command that removes them, for the caller to fill in
 }
 
 // Leftover is one thing on a backend.
 type Leftover struct {
-	Backend   string
-	Kind      LeftoverKind
-	ID, Name  string
-	BackendID string
-	Status    sdk.Status
-	Detail    string
-	CreatedAt time.Time
+	Backend   string       `json:"backend"`
+	Kind      LeftoverKind `json:"kind"`
+	ID        string       `json:"id,omitempty"`
+	Name      string       `json:"name,omitempty"`
+	BackendID string       `json:"backend_id,omitempty"`
+	Status    sdk.Status   `json:"status,omitempty"`
+	Detail    string       `json:"detail,omitempty"`
+	CreatedAt time.Time    `json:"created_at,omitzero"`
 }
 
 // LeftoverKind is what a Leftover is.
