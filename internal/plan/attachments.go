@@ -9,48 +9,36 @@ import (
 
 // addAttachments adds services, ports, links and caches.
 func (all leaves) addAttachments(spec model.Spec) {
-	addPort := func(path string, port uint16) {
-		if port != 0 {
-			all[path] = leaf{value: encode(float64(port))}
-		}
-	}
-	addText := func(path, text string) {
-		if text != "" {
-			all[path] = leaf{value: encode(text)}
-		}
-	}
 	var names []string
 	for _, s := range spec.Services {
 		names = append(names, s.Name)
 		prefix := "service" + member(s.Name)
-		addText(prefix+".preset", string(s.Preset))
+		addValue(all, prefix+".preset", s.Preset, false)
 		all.addCommand(prefix+".command", s.Command, false)
-		addPort(prefix+".port", s.Port)
+		addValue(all, prefix+".port", float64(s.Port), false)
 		all.addMap(prefix+".env", s.Env, leaf{})
 		all.addList(prefix+".extensions", s.Extensions, false)
 		// A service's settings restart that service, never the sandbox.
 		all.addSettings(prefix+".config", s.Settings, nil)
-		if s.OnDemand {
-			all[prefix+".on_demand"] = leaf{value: encode(true)}
-		}
-		addPort(prefix+".ready.tcp", s.Ready.TCP)
-		addText(prefix+".ready.http", s.Ready.HTTP)
+		addValue(all, prefix+".on_demand", s.OnDemand, false)
+		addValue(all, prefix+".ready.tcp", float64(s.Ready.TCP), false)
+		addValue(all, prefix+".ready.http", s.Ready.HTTP, false)
 		all.addCommand(prefix+".ready.command", s.Ready.Command, false)
-		addText(prefix+".ready.timeout", s.Ready.Timeout.String())
+		addValue(all, prefix+".ready.timeout", s.Ready.Timeout.String(), false)
 	}
 	if len(names) > 1 {
 		all.addList("service", names, false) // their order
 	}
 	for _, port := range spec.Ports {
-		addPort("port"+member(port.Name)+".port", port.Port)
-		addPort("port"+member(port.Name)+".host_port", port.HostPort)
+		addValue(all, "port"+member(port.Name)+".port", float64(port.Port), false)
+		addValue(all, "port"+member(port.Name)+".host_port", float64(port.HostPort), false)
 	}
 	for _, link := range spec.Links {
-		addText("link"+member(link.Name)+".to", link.Sandbox+"/"+link.To)
-		addPort("link"+member(link.Name)+".port", link.Port)
+		addValue(all, "link"+member(link.Name)+".to", link.Sandbox+"/"+link.To, false)
+		addValue(all, "link"+member(link.Name)+".port", float64(link.Port), false)
 	}
 	for _, cache := range spec.Caches {
-		addText("cache"+member(cache.Name)+".path", cache.Path)
+		addValue(all, "cache"+member(cache.Name)+".path", cache.Path, false)
 	}
 }
 

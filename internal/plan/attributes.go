@@ -44,8 +44,7 @@ func compare(have *model.Spec, want Desired) []Attribute {
 	if have != nil {
 		before = flatten(*have, want.Plugin)
 	}
-	all := maps.Clone(before)
-	maps.Copy(all, after)
+	all := model.Merge(before, after)
 
 	var differences []Attribute
 	for _, path := range slices.Sorted(maps.Keys(all)) {
@@ -83,9 +82,7 @@ func flatten(spec model.Spec, plugin sdk.Description) leaves {
 	if spec.Backend.Plugin != spec.Backend.Name {
 		all["backend.plugin"] = leaf{value: encode(spec.Backend.Plugin), replaces: true}
 	}
-	if pin := spec.Backend.Pin; pin.Version != "" {
-		all["backend.version"] = leaf{value: encode(pin.Version)}
-	}
+	addValue(all, "backend.version", spec.Backend.Pin.Version, false)
 	all.addList("backend.sha256", spec.Backend.Pin.SHA256, false)
 	all.addSettings("backend", spec.Backend.Settings, plugin.BackendSchema)
 	for _, name := range spec.Backend.Sensitive {
@@ -150,29 +147,16 @@ func (all leaves) addSettings(prefix string, settings sdk.Settings, schema sdk.S
 }
 
 func (all leaves) addWorkspace(w model.Workspace) {
-	if w.Source != "" {
-		all["workspace.source"] = leaf{value: encode(w.Source), replaces: w.Mount}
-	}
-	add := func(name, value string, replaces bool) {
-		if value != "" {
-			all["workspace."+name] = leaf{value: encode(value), replaces: replaces}
-		}
-	}
-	add("git.url", w.Git.URL, true)
-	add("git.ref", w.Git.Ref, false)
-	add("branch", w.Head.Branch, false)
-	add("commit", w.Head.Commit, false)
-	if w.Git.Depth > 0 {
-		all["workspace.git.depth"] = leaf{value: encode(float64(w.Git.Depth)), replaces: true}
-	}
-	if w.History {
-		all["workspace.history"] = leaf{value: encode(true), replaces: true}
-	}
+	addValue(all, "workspace.source", w.Source, w.Mount)
+	addValue(all, "workspace.git.url", w.Git.URL, true)
+	addValue(all, "workspace.git.ref", w.Git.Ref, false)
+	addValue(all, "workspace.branch", w.Head.Branch, false)
+	addValue(all, "workspace.commit", w.Head.Commit, false)
+	addValue(all, "workspace.git.depth", float64(w.Git.Depth), true)
+	addValue(all, "workspace.history", w.History, true)
 	all.addList("workspace.exclude", w.Exclude, false)
 	all.addList("workspace.include", w.Include, false)
-	if w.Mount {
-		all["workspace.mount"] = leaf{value: encode(true), replaces: true}
-	}
+	addValue(all, "workspace.mount", w.Mount, true)
 	for name, kind := range map[string]sdk.GuardKind{"hidden": sdk.GuardHidden, "read_only": sdk.GuardReadOnly} {
 		if paths := w.Guarded(kind); len(paths) > 0 {
 			all["workspace."+name] = leaf{value: encode(paths), looseness: looseness{order: fewerEntries, entries: paths}}
@@ -200,10 +184,16 @@ func (all leaves) addSetup(steps []model.Step) {
 }
 
 func (all leaves) addCommand(path string, command model.Command, replaces bool) {
-	if command.Line != "" {
-		all[path] = leaf{value: encode(command.Line), replaces: replaces}
-	}
+	addValue(all, path, command.Line, replaces)
 	all.addList(path, command.Argv, replaces)
+}
+
+// addValue adds a value unless it is zero.
+func addValue[Value ~string | ~bool | ~float64](all leaves, path string, value Value, replaces bool) {
+	var zero Value
+	if value != zero {
+		all[path] = leaf{value: encode(value), replaces: replaces}
+	}
 }
 
 func (all leaves) addList(path string, items []string, replaces bool) {

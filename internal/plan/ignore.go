@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/sbx-provisioner/sbx/internal/model"
@@ -58,8 +57,7 @@ func keepKey[Map ~map[string]Value, Value any](want, have Map, key string) Map {
 	if key == "" {
 		return have
 	}
-	kept := Map{}
-	maps.Copy(kept, want)
+	kept := model.Merge(want) // a copy that is never nil
 	if value, ok := have[key]; ok {
 		kept[key] = value
 	} else {
