@@ -33,7 +33,7 @@ type Config struct {
 	nodes     map[nodeID]*node
 	declared  map[kind][]*node
 	edges     map[edge]bool
-	order     []*node // the sandbox blocks
+	order     []string // of the sandbox blocks
 
 	name      string
 	sandboxes int
@@ -52,15 +52,18 @@ type Config struct {
 // Name is the project's name, or "" if it has none.
 func (c *Config) Name() string { return c.name }
 
-// Blocks lists the sandbox blocks in dependency order, and ties by name.
-func (c *Config) Blocks() []Block {
+// Blocks names the sandbox blocks in dependency order, and ties by name.
+func (c *Config) Blocks() []string { return slices.Clone(c.order) }
+
+// DependsOn maps each sandbox block to the blocks that it refers to, as model.Spec.DependsOn.
+func (c *Config) DependsOn() map[string][]string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	blocks := make([]Block, len(c.order))
-	for i, n := range c.order {
-		blocks[i] = Block{Name: n.name, DependsOn: n.dependsOn, Location: c.locate(n.at)}
+	edges := map[string][]string{}
+	for _, n := range c.declared[kindSandbox] {
+		edges[n.name] = n.dependsOn
 	}
-	return blocks
+	return edges
 }
 
 // Expand returns a block's members in address order, under the current Facts.

@@ -214,7 +214,7 @@ sandbox "c" { depends_on = [sandbox.a] }
 sandbox "z" {}; sandbox "y" {}; sandbox "x" { count = 2 }; sandbox "w" {}`))
 	var got []string
 	for _, block := range c.Blocks() {
-		got = append(got, fmt.Sprint(block.Name, block.DependsOn))
+		got = append(got, fmt.Sprint(block, c.DependsOn()[block]))
 	}
 	equal(t, got, []string{"w[]", "x[]", "y[]", "b[w y]", "z[]", "a[x z]", "c[a]"})
 }
@@ -407,14 +407,14 @@ func TestFormat(t *testing.T) {
 
 func TestStarter(t *testing.T) {
 	for _, confined := range []bool{true, false} {
-		src := config.Starter("2 my.app", raw("read_paths", `["~/${go}"]`), confined)
+		src := config.Starter(raw("read_paths", `["~/${go}"]`), confined)
 		formatted, _ := config.Format("sbx.hcl", src)
 		equal(t, string(src), string(formatted))
-		spec := expand(t, load(t, string(src)), "box-2-my-app")[0].Spec
+		spec := expand(t, load(t, string(src)), "dev")[0].Spec
 		equal(t, spec.Settings, raw("read_paths", `["/home/me/${go}"]`))
 		equal(t, spec.Policy.Level == sdk.LevelFull, !confined)
 		equal(t, spec.Backend.Settings != nil, !confined)
-		equal(t, expand(t, load(t, string(config.Starter("dev", nil, confined))), "dev")[0].Spec.Settings, nil)
+		equal(t, expand(t, load(t, string(config.Starter(nil, confined))), "dev")[0].Spec.Settings, nil)
 	}
 }
 
@@ -437,7 +437,7 @@ func BenchmarkLoadAndExpand(b *testing.B) {
 			for b.Loop() {
 				c := mustLoad(b, source, inputs)
 				for _, block := range c.Blocks() {
-					expand(b, c, block.Name)
+					expand(b, c, block)
 				}
 			}
 		})

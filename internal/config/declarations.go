@@ -55,13 +55,6 @@ type Catalog interface {
 	CheckVersion(ctx context.Context, name, constraint string) error
 }
 
-// Block is a sandbox block, before count or for_each is known.
-type Block struct {
-	Name      string
-	DependsOn []string // as model.Spec.DependsOn
-	Location  *diag.Location
-}
-
 // Sandbox is one evaluated member of a block.
 type Sandbox struct {
 	Address model.Address

@@ -33,9 +33,7 @@ func (s scope) decodeEnvironment(b *block) (plain, secrets map[string]string) {
 	if len(env.secret) == 0 {
 		return env.plain, declared.secret
 	}
-	secrets = maps.Clone(env.secret)
-	maps.Copy(secrets, declared.secret)
-	return env.plain, secrets
+	return env.plain, model.Merge(env.secret, declared.secret)
 }
 
 func (f field) environment(value cty.Value) (env environment) {

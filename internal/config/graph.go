@@ -187,7 +187,7 @@ func (n *node) invalidate() {
 }
 
 // sandboxOrder sorts the sandbox blocks by dependency, and ties by name.
-func (c *Config) sandboxOrder() []*node {
+func (c *Config) sandboxOrder() []string {
 	waiting := map[string]int{}
 	dependents := map[string][]string{}
 	var ready []string // sorted
@@ -201,10 +201,10 @@ func (c *Config) sandboxOrder() []*node {
 		}
 	}
 	slices.Sort(ready)
-	var order []*node
+	var order []string
 	for len(ready) > 0 {
 		name := ready[0]
-		ready, order = ready[1:], append(order, c.nodes[nodeID{kindSandbox, name}])
+		ready, order = ready[1:], append(order, name)
 		for _, dependent := range dependents[name] {
 			if waiting[dependent]--; waiting[dependent] == 0 {
 				at, _ := slices.BinarySearch(ready, dependent)

@@ -42,9 +42,7 @@ func (r *run) errorf(at hcl.Range, summary, detail string, args ...any) {
 }
 
 func (r *run) warnf(at hcl.Range, summary, detail string, args ...any) {
-	warning := diag.Errorf(sdk.CodeInvalid, summary, detail, args...)[0]
-	warning.Severity = diag.Warning
-	r.report(at, warning)
+	r.report(at, diag.Errorf(sdk.CodeInvalid, summary, detail, args...).AsWarnings()[0])
 }
 
 func (r *run) reportList(list diag.List) {

@@ -42,10 +42,7 @@ func findSetting(schema sdk.Schema, name string) (sdk.Attribute, bool) {
 }
 
 // encode is for strings, numbers and collections of them, so it cannot fail.
-func encode(value any) json.RawMessage {
-	encoded, _ := json.Marshal(value)
-	return encoded
-}
+func encode(value any) json.RawMessage { return json.RawMessage(model.JSONText(value)) }
 
 // decodeSettings makes a setting unknown as a whole if any part of it is.
 func (s scope) decodeSettings(b *block, schema sdk.Schema) (settings sdk.Settings) {
@@ -112,9 +109,7 @@ func (f field) setting(setting sdk.Attribute, value cty.Value) json.RawMessage {
 	case sdk.TypePathList:
 		return encode(append([]string{}, f.listOf(value, field.hostPath)...))
 	case sdk.TypeStringMap:
-		texts := map[string]string{}
-		maps.Copy(texts, f.stringMap(value))
-		return encode(texts)
+		return encode(model.Merge(f.stringMap(value))) // never nil
 	case sdk.TypeBlock: // inside an object
 		return f.object(setting.Attributes, value)
 	case sdk.TypeObjectList:

@@ -10,12 +10,11 @@ import (
 	"github.com/hashicorp/hcl/v2/hclwrite"
 	ctyjson "github.com/zclconf/go-cty/cty/json"
 
-	"github.com/sbx-provisioner/sbx/internal/config/hclscan"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-const starterHeader = `# Create it with "sbx apply", use it with "sbx exec %s -- COMMAND",
+const starterHeader = `# Create it with "sbx apply", use it with "sbx exec dev -- COMMAND",
 # and remove it with "sbx destroy".
 
 `
@@ -43,7 +42,7 @@ const starterConfined = `# Commands write only to the workspace and have no netw
 
 `
 
-const starterSandbox = `sandbox %q {
+const starterSandbox = `sandbox "dev" {
 %s
 
 # A copy of this folder, less .git and what git ignores.
@@ -52,7 +51,7 @@ source = "."
 exclude = [".env*"]
 }
 %s
-# What "sbx run %[1]s" runs.
+# What "sbx run dev" runs.
 # command = "make test"
 
 # env = { CI = "true" }
@@ -68,18 +67,16 @@ exclude = [".env*"]
 // backend. suggested becomes its config block, so it can hold strings, numbers,
 // booleans and collections of them. confined says that this host can isolate
 // processes.
-func Starter(sandboxName string, suggested sdk.Settings, confined bool) []byte {
-	name := asName(sandboxName)
-	var out bytes.Buffer
-	fmt.Fprintf(&out, starterHeader, name)
+func Starter(suggested sdk.Settings, confined bool) []byte {
+	out := bytes.NewBufferString(starterHeader)
 	policy := "# policy = policy.online"
 	if confined {
 		out.WriteString(starterConfined)
 	} else {
-		fmt.Fprintf(&out, starterUnconfined, model.DefaultBackend)
+		fmt.Fprintf(out, starterUnconfined, model.DefaultBackend)
 		policy = "policy = policy.unconfined"
 	}
-	fmt.Fprintf(&out, starterSandbox, name, policy, starterConfig(suggested))
+	fmt.Fprintf(out, starterSandbox, policy, starterConfig(suggested))
 	return hclwrite.Format(out.Bytes())
 }
 
@@ -95,13 +92,4 @@ func starterConfig(suggested sdk.Settings) string {
 		return ""
 	}
 	return fmt.Sprintf("\n# Suggested for this machine.\nconfig %q {\n%s}\n", model.DefaultBackend, &settings)
-}
-
-// asName turns any text, such as a folder's name, into a block's name.
-func asName(text string) string {
-	name := strings.Join(strings.FieldsFunc(text, func(char rune) bool { return !hclscan.ContinuesName(char) }), "-")
-	if !hclscan.ValidName(name) {
-		return strings.TrimSuffix("box-"+name, "-")
-	}
-	return name
 }

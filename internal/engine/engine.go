@@ -8,6 +8,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -62,9 +63,7 @@ type Engine struct {
 
 // New returns an engine that has opened nothing.
 func New(options Options) *Engine {
-	if options.Logger == nil {
-		options.Logger = hclog.NewNullLogger()
-	}
+	options.Logger = cmp.Or(options.Logger, hclog.NewNullLogger())
 	return &Engine{Options: options}
 }
 

@@ -57,5 +57,5 @@ func (e *Engine) Starter(ctx context.Context) ([]byte, error) {
 		return nil, report.Err
 	}
 	confined := report.Host.Require(sdk.CapLevelWorkspaceWrite, sdk.CapNetworkNone) == nil
-	return config.Starter("dev", report.Host.Suggested, confined), nil
+	return config.Starter(report.Host.Suggested, confined), nil
 }

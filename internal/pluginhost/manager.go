@@ -3,6 +3,7 @@
 package pluginhost
 
 import (
+	"cmp"
 	"context"
 	"os/exec"
 	"sync"
@@ -43,9 +44,7 @@ const maxCrashes = 3
 
 // New returns a manager that has started nothing.
 func New(options Options) *Manager {
-	if options.Logger == nil {
-		options.Logger = hclog.NewNullLogger()
-	}
+	options.Logger = cmp.Or(options.Logger, hclog.NewNullLogger())
 	return &Manager{options: options}
 }
 

@@ -1,6 +1,7 @@
 package pluginhost
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -82,10 +83,6 @@ func (m *Manager) CheckVersion(ctx context.Context, name, constraint string) err
 	if have, err := version.NewVersion(description.Version); err == nil && wanted.Check(have) {
 		return nil
 	}
-	where := m.Path(name)
-	if where == "" {
-		where = "part of sbx"
-	}
 	return sdk.Errorf(sdk.CodeUnsupported, "plugin %q (%s) has the version %q, which does not meet %q; install one that does, or change the constraint",
-		name, where, description.Version, constraint)
+		name, cmp.Or(m.Path(name), "part of sbx"), description.Version, constraint)
 }

@@ -211,7 +211,7 @@ func configureTarget(ctx context.Context, p *project.Project, target *conformanc
 	}
 	usesTarget := func(b model.Backend) bool { return b.Plugin == target.Name && b.Name != unreachable }
 	for _, block := range cfg.Blocks() {
-		members, problems := cfg.Expand(ctx, block.Name)
+		members, problems := cfg.Expand(ctx, block)
 		if problems.HasErrors() {
 			return problems
 		}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 const (
@@ -97,10 +98,8 @@ func (s *Store) Lock(ctx context.Context, req LockRequest) (unlock func(), err e
 			req.Waiting(holder)
 			req.Waiting = nil
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return nil, ctx.Err()
+		if err := sdk.Sleep(ctx, pause); err != nil {
+			return nil, err
 		}
 	}
 }

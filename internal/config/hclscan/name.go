@@ -5,15 +5,15 @@ import "unicode"
 // ValidName reports whether name is an HCL identifier.
 func ValidName(name string) bool {
 	for i, char := range name {
-		if char != '_' && !unicode.IsLetter(char) && (i == 0 || !ContinuesName(char)) {
+		if char != '_' && !unicode.IsLetter(char) && (i == 0 || !continuesName(char)) {
 			return false
 		}
 	}
 	return name != ""
 }
 
-// ContinuesName reports whether an identifier can have char after its first character.
-func ContinuesName(char rune) bool {
+// continuesName reports whether an identifier can have char after its first character.
+func continuesName(char rune) bool {
 	return char == '-' || char == '_' || IsAlphanumeric(char) || unicode.In(char, unicode.Mn, unicode.Mc)
 }
 

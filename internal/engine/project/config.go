@@ -65,15 +65,6 @@ func FactsOf(record model.Record) config.Facts {
 	return config.Facts{ID: record.ID, WorkspacePath: record.WorkspacePath, Seed: record.Seed, Ports: record.Ports}
 }
 
-// DependsOn maps each block to the blocks that it refers to.
-func (cfg *Config) DependsOn() map[string][]string {
-	edges := map[string][]string{}
-	for _, block := range cfg.Blocks() {
-		edges[block.Name] = block.DependsOn
-	}
-	return edges
-}
-
 // Validate checks the configuration against the plugins' schemas. It opens no
 // state and contacts no backend.
 func (p *Project) Validate(ctx context.Context) diag.List {
@@ -89,12 +80,7 @@ func (p *Project) Declared(ctx context.Context) []string {
 	if err != nil {
 		return nil
 	}
-	var names []string
-	for _, block := range cfg.Blocks() {
-		names = append(names, block.Name)
-	}
-	slices.Sort(names)
-	return names
+	return slices.Sorted(slices.Values(cfg.Blocks()))
 }
 
 // OwnFiles are the configuration and variable files, and their targets if they are links.

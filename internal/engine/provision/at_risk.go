@@ -11,7 +11,6 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/engine"
 	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/internal/engine/work"
-	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
 	"github.com/sbx-provisioner/sbx/internal/pluginhost"
 	"github.com/sbx-provisioner/sbx/internal/quantity"
@@ -79,24 +78,11 @@ func (p *Plan) workAtRisk(ctx context.Context, change plan.Change, mode sandbox.
 			return summary, nil, nil
 		}
 	}
-	box, err := p.open(ctx, change.Before.Record)
+	box, err := sandbox.Reach(ctx, p.project, p.route, change.Before.Record)
 	if err != nil {
 		return summary, nil, err
 	}
 	return work.AtRisk(ctx, box, mode, pending)
-}
-
-// open reaches an existing sandbox by the plan's route.
-func (p *Plan) open(ctx context.Context, record model.Record) (*sandbox.Sandbox, error) {
-	store, err := p.project.Engine.Store(ctx)
-	if err != nil {
-		return nil, err
-	}
-	b, err := p.route(ctx, record)
-	if err != nil {
-		return nil, err
-	}
-	return sandbox.New(p.project, store, b, record), nil
 }
 
 // CheckHarmless is for changes that nobody has approved. It refuses those that would

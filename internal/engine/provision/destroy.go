@@ -12,7 +12,7 @@ import (
 
 // destroy saves a sandbox's work, runs on_destroy, and removes it.
 func (a *applier) destroy(ctx context.Context, record model.Record, reason recovery.Reason) error {
-	box, err := a.open(ctx, record)
+	box, err := sandbox.Reach(ctx, a.project, a.route, record)
 	if err != nil {
 		return sdk.Errorf(sdk.CodeOf(err), "%w\nIts record is kept.", err)
 	}

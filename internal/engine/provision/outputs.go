@@ -35,10 +35,8 @@ func (pl *planner) planOutputs(ctx context.Context) error {
 }
 
 func outputChanges(before, after map[string]model.Output) []OutputChange {
-	names := maps.Clone(before)
-	maps.Copy(names, after)
 	var changes []OutputChange
-	for _, name := range slices.Sorted(maps.Keys(names)) {
+	for _, name := range slices.Sorted(maps.Keys(model.Merge(before, after))) {
 		change := OutputChange{Name: name}
 		if output, ok := before[name]; ok {
 			change.Before = &output

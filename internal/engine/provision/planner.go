@@ -110,8 +110,8 @@ func (pl *planner) covers(address model.Address) bool {
 	return pl.req.Targets.Matches(address) || pl.req.Targets.Empty() || pl.needed[address.Block]
 }
 
-func (pl *planner) planBlock(ctx context.Context, block config.Block) {
-	members, problems := pl.cfg.Expand(ctx, block.Name)
+func (pl *planner) planBlock(ctx context.Context, block string) {
+	members, problems := pl.cfg.Expand(ctx, block)
 	if problems.HasErrors() {
 		pl.problems = append(pl.problems, problems...)
 		return

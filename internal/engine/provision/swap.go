@@ -8,6 +8,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine/project"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/internal/engine/work"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/recovery"
@@ -17,7 +18,7 @@ import (
 // swap creates a sandbox, and destroys the one that it replaces only once it is ready.
 // After a kill, the next plan keeps the newest sandbox that was provisioned.
 func (t *task) swap(ctx context.Context, before *model.Observed) error {
-	old, err := t.open(ctx, before.Record)
+	old, err := sandbox.Reach(ctx, t.project, t.route, before.Record)
 	if err != nil {
 		return err
 	}

@@ -71,7 +71,7 @@ func NewSession(ctx context.Context, p *project.Project, names []string) (*Sessi
 		return nil, err
 	}
 	for _, block := range cfg.Blocks() {
-		members, problems := cfg.Expand(ctx, block.Name)
+		members, problems := cfg.Expand(ctx, block)
 		if problems.HasErrors() {
 			return nil, problems
 		}

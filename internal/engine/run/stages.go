@@ -30,20 +30,21 @@ func (r *run) planStages(ctx context.Context) (members []config.Sandbox, err err
 	if err != nil {
 		return nil, err
 	}
-	needed := r.named.Reachable(cfg.DependsOn())
+	dependsOn := cfg.DependsOn()
+	needed := r.named.Reachable(dependsOn)
 
 	stageOf := map[string]int{}
 	for _, block := range cfg.Blocks() {
-		p, declared, err := r.place(ctx, block.Name)
+		p, declared, err := r.place(ctx, block)
 		if err != nil {
 			return nil, err
 		}
 		matched := slices.DeleteFunc(declared, func(s config.Sandbox) bool { return !r.named.Matches(s.Address) })
-		if members = append(members, matched...); len(matched) == 0 && !needed[block.Name] {
+		if members = append(members, matched...); len(matched) == 0 && !needed[block] {
 			continue
 		}
 		at := 0
-		for _, dependency := range block.DependsOn {
+		for _, dependency := range dependsOn[block] {
 			at = max(at, stageOf[dependency])
 		}
 		for at < len(r.stages) && r.stages[at].project != p {
@@ -52,7 +53,7 @@ func (r *run) planStages(ctx context.Context) (members []config.Sandbox, err err
 		if at == len(r.stages) {
 			r.stages = append(r.stages, stage{p, map[string]bool{}})
 		}
-		r.stages[at].blocks[block.Name], stageOf[block.Name] = true, at
+		r.stages[at].blocks[block], stageOf[block] = true, at
 	}
 	return members, r.named.Unmatched().Err()
 }

@@ -42,11 +42,16 @@ func Unrecorded(p *project.Project, store *state.Store, b *engine.Backend, ref s
 
 // FromRecord opens a record's sandbox, with the backend settings that it was made with.
 func FromRecord(ctx context.Context, p *project.Project, record model.Record) (*Sandbox, error) {
+	return Reach(ctx, p, p.RecordedBackend, record)
+}
+
+// Reach opens a record's sandbox on the backend that a route finds.
+func Reach(ctx context.Context, p *project.Project, route engine.Route, record model.Record) (*Sandbox, error) {
 	store, err := p.Engine.Store(ctx)
 	if err != nil {
 		return nil, err
 	}
-	b, err := p.RecordedBackend(ctx, record)
+	b, err := route(ctx, record)
 	if err != nil {
 		return nil, err
 	}

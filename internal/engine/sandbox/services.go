@@ -175,10 +175,8 @@ func (m *serviceManager) awaitReady(ctx context.Context, s model.Service) error 
 		case waiting.Err() != nil:
 			return sdk.Errorf(diag.CodeFailed, "service %q was not ready after %s (%v); ready { timeout } gives it longer%s", s.Name, s.Ready.Timeout, notReady, m.lastOutput(ctx, status))
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := sdk.Sleep(ctx, pause); err != nil {
+			return err
 		}
 	}
 }
