@@ -75,16 +75,9 @@ type Exception struct {
 const maxEvaluation = 64 << 20
 
 func (r *runtimeClient) Interpret(ctx context.Context, req InterpretRequest) (evaluation Evaluation, err error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	stream, err := r.service.Interpret(ctx, &pb.InterpretRequest{
-		Target: r.target, Language: req.Language, Source: req.Source, Secrets: req.Secrets, Env: req.Env, Path: req.Path,
-	})
-	if err != nil {
-		return evaluation, r.broken.fail(ctx, err)
-	}
+	request := &pb.InterpretRequest{Target: r.target, Language: req.Language, Source: req.Source, Secrets: req.Secrets, Env: req.Env, Path: req.Path}
 	var encoded []byte
-	err = receiveAll(ctx, r.broken, stream, func(m *pb.InterpretResponse) error {
+	err = receiveAll(ctx, r.broken, r.service.Interpret, request, func(m *pb.InterpretResponse) error {
 		switch event := m.GetEvent().(type) {
 		case *pb.InterpretResponse_Stdout:
 			return writeOutput(req.Stdout, event.Stdout)

@@ -99,19 +99,11 @@ func (g guestClient) Deadline(ctx context.Context) (time.Time, error) {
 }
 
 func (g guestClient) Hold(ctx context.Context) error {
-	stream, err := g.guest.Hold(ctx, &pb.HoldRequest{GraceNanos: int64(LeaseGrace(ctx))})
-	if err == nil {
-		_, err = stream.Recv()
-	}
-	return g.broken.fail(ctx, err)
+	return g.broken.fail(ctx, awaitConfirmation(g.guest.Hold(ctx, &pb.HoldRequest{GraceNanos: int64(LeaseGrace(ctx))})))
 }
 
 func (g guestClient) Freeze(ctx context.Context) error {
-	stream, err := g.guest.Freeze(ctx, &pb.Done{})
-	if err == nil {
-		_, err = stream.Recv()
-	}
-	return g.broken.fail(ctx, err)
+	return g.broken.fail(ctx, awaitConfirmation(g.guest.Freeze(ctx, &pb.Done{})))
 }
 
 // ServeGuest is the server for [DialGuest]. It serves runtime on the connections of l

@@ -1,6 +1,7 @@
 package sdk
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	_ "embed" // for the script
@@ -29,12 +30,13 @@ type shellJobs struct{ runtime Runtime }
 
 // call runs a function of the script. req supplies the environment, folder and user.
 func (s shellJobs) call(ctx context.Context, req ExecRequest, args ...string) ([]byte, error) {
-	stdout, stderr := &bounded.Buffer{Limit: journal.LargestSegment}, &Excerpt{Limit: journal.LargestNote}
+	var output bytes.Buffer
+	stdout, stderr := &bounded.Writer{To: &output, Left: journal.LargestSegment}, &Excerpt{Limit: journal.LargestNote}
 	req.Argv, req.Line, req.Timeout = append([]string{"/bin/sh", "-c", jobsScript, "sbx"}, args...), "", 0
 	req.Stdout, req.Stderr, req.Started = stdout, stderr, func() {}
 	result, err := s.runtime.Exec(ctx, req)
 	switch {
-	case stdout.Overflowed():
+	case stdout.Left < 0:
 		return nil, Errorf(CodeInvalid, "the sandbox's report on its jobs is too long; remove %s/%s from its temporary folder", OwnFolder, journal.Folder)
 	case err != nil:
 		return nil, err
@@ -43,7 +45,7 @@ func (s shellJobs) call(ctx context.Context, req ExecRequest, args ...string) ([
 	case result.ExitCode != 0:
 		return nil, Errorf(CodeInternal, "the script that keeps jobs exited with %d: %s", result.ExitCode, stderr)
 	}
-	return stdout.Bytes(), nil
+	return output.Bytes(), nil
 }
 
 // jobListing is the result of one scan of the journals.
@@ -125,10 +127,8 @@ func (s shellJobs) ReadJob(ctx context.Context, req ReadJobRequest) (Job, error)
 		if err != nil || !req.Follow || !entry.Running {
 			return jobOf(entry), err
 		}
-		select {
-		case <-ctx.Done():
-			return Job{}, ctx.Err()
-		case <-time.After(pause):
+		if err := Sleep(ctx, pause); err != nil {
+			return Job{}, err
 		}
 	}
 }

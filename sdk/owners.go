@@ -1,6 +1,7 @@
 package sdk
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -34,10 +35,7 @@ func (b *backendClient) Owners(ctx context.Context, req ListRequest) ([]string, 
 
 func (s *pluginServer) Owners(ctx context.Context, m *pb.ListRequest) (*pb.OwnersResponse, error) {
 	b, err := s.backend(m.GetBackend())
-	if err == nil {
-		err = checkName("owner", m.GetOwner())
-	}
-	if err != nil {
+	if err := cmp.Or(err, checkName("owner", m.GetOwner())); err != nil {
 		return nil, err
 	}
 	lister, ok := b.Backend.(OwnerLister)

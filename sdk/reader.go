@@ -2,7 +2,6 @@ package sdk
 
 import (
 	"context"
-	"io"
 	"sync"
 
 	"google.golang.org/grpc/metadata"
@@ -127,22 +126,17 @@ func (f *fileReader) Download(ctx context.Context, req ReadRequest) error {
 }
 
 func (f *fileReader) stream(ctx context.Context, req ReadRequest, call func(Runtime, context.Context, ReadRequest) error) error {
-	to := &watchedWriter{to: req.To}
+	delivered := false
+	to := chunkWriter(func(chunk []byte) error {
+		delivered = true
+		_, err := req.To.Write(chunk)
+		return err
+	})
 	_, err := readThrough(ctx, f, func(ctx context.Context, r Runtime) (struct{}, bool, error) {
 		err := call(r, ctx, ReadRequest{Path: req.Path, To: to})
-		return struct{}{}, to.written, err
+		return struct{}{}, delivered, err
 	})
 	return err
-}
-
-type watchedWriter struct {
-	to      io.Writer
-	written bool
-}
-
-func (w *watchedWriter) Write(p []byte) (int, error) {
-	w.written = w.written || len(p) > 0
-	return w.to.Write(p)
 }
 
 // Close does nothing, since a reader outlives each call.

@@ -1,6 +1,7 @@
 package sdk
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 	"strings"
@@ -31,10 +32,7 @@ func checkName(what, name string) error {
 }
 
 func (r Ref) check() error {
-	if err := checkName("sandbox id", r.ID); err != nil {
-		return err
-	}
-	return checkName("owner", r.Owner)
+	return cmp.Or(checkName("sandbox id", r.ID), checkName("owner", r.Owner))
 }
 
 // Spec is the part of a sandbox's declaration that its backend carries out.

@@ -1,6 +1,7 @@
 package sdk
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
@@ -37,10 +38,7 @@ func (b *backendClient) RemoveCache(ctx context.Context, req RemoveCacheRequest)
 
 func (s *pluginServer) RemoveCache(ctx context.Context, m *pb.CacheRequest) (*pb.Done, error) {
 	b, err := s.backend(m.GetBackend())
-	if err == nil {
-		err = checkName("cache key", m.GetKey())
-	}
-	if err != nil {
+	if err := cmp.Or(err, checkName("cache key", m.GetKey())); err != nil {
 		return nil, err
 	}
 	if keeper, ok := b.Backend.(CacheKeeper); ok {

@@ -60,7 +60,8 @@ func (s *runtimeServer) Exec(stream grpc.BidiStreamingServer[pb.ExecRequest, pb.
 	defer runtime.Close()
 
 	c := &controls{signals: make(chan Signal), resizes: make(chan WindowSize), ended: ctx.Done()}
-	defer s.register(command.GetExecId(), c)()
+	s.running.Store(command.GetExecId(), c)
+	defer s.running.Delete(command.GetExecId())
 	req.Signals, req.Resizes = c.signals, c.resizes
 
 	out := &sharedSender[pb.ExecResponse]{stream: stream}
@@ -157,27 +158,10 @@ func (o *outflow) sleep(ctx context.Context, length time.Duration) {
 	}
 }
 
-func (s *runtimeServer) register(id string, c *controls) (unregister func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.running == nil {
-		s.running = map[string]*controls{}
-	}
-	s.running[id] = c
-	return func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.running, id)
-	}
-}
-
 // Control succeeds for a command that has ended, since the caller cannot avoid that race.
 func (s *runtimeServer) Control(ctx context.Context, m *pb.ControlRequest) (*pb.Done, error) {
-	s.mu.Lock()
-	c := s.running[m.GetExecId()]
-	s.mu.Unlock()
-	switch {
-	case c == nil:
+	switch c, running := s.running.Load(m.GetExecId()); {
+	case !running:
 	case m.GetResize() != nil:
 		deliver(ctx, c.resizes, windowFromWire(m.GetResize()), c.ended)
 	default:

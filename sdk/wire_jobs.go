@@ -75,14 +75,9 @@ func (s *runtimeServer) Jobs(ctx context.Context, m *pb.Target) (*pb.JobsRespons
 }
 
 func (r *runtimeClient) ReadJob(ctx context.Context, req ReadJobRequest) (Job, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	stream, err := r.service.ReadJob(ctx, &pb.ReadJobRequest{Target: r.target, Id: req.ID, Offset: req.Offset, Follow: req.Follow, WantsOutput: req.Output != nil})
-	if err != nil {
-		return Job{}, r.broken.fail(ctx, err)
-	}
+	request := &pb.ReadJobRequest{Target: r.target, Id: req.ID, Offset: req.Offset, Follow: req.Follow, WantsOutput: req.Output != nil}
 	var last *pb.Job
-	err = receiveAll(ctx, r.broken, stream, func(m *pb.ReadJobResponse) error {
+	err := receiveAll(ctx, r.broken, r.service.ReadJob, request, func(m *pb.ReadJobResponse) error {
 		last = m.GetJob()
 		if piece := m.GetOutput(); piece != nil && req.Output != nil {
 			return req.Output(JobOutput{Offset: piece.GetOffset(), Stderr: piece.GetStderr(), Data: piece.GetData(), Dropped: piece.GetDropped()})

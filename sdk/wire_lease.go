@@ -15,10 +15,7 @@ import (
 
 func (b *backendClient) Lease(ctx context.Context, req LeaseRequest) (wait func() error, err error) {
 	stream, err := b.client.plugin.Lease(ctx, &pb.LeaseRequest{Target: refToWire(b.handle, req.Ref), Pending: req.Pending, GraceNanos: int64(req.Grace)})
-	if err == nil {
-		_, err = stream.Recv()
-	}
-	if err != nil {
+	if err := awaitConfirmation(stream, err); err != nil {
 		return nil, b.client.broken.fail(ctx, err)
 	}
 	return func() error {

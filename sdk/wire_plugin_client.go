@@ -80,14 +80,9 @@ func (b *backendClient) Review(ctx context.Context, req ReviewRequest) (Review, 
 }
 
 func (b *backendClient) Create(ctx context.Context, req CreateRequest) (Sandbox, error) {
-	stream, err := b.client.plugin.Create(ctx, &pb.CreateRequest{
-		Target: refToWire(b.handle, req.Ref), Spec: specToWire(req.Spec), Name: req.Name, Snapshot: req.Snapshot,
-	})
-	if err != nil {
-		return Sandbox{}, b.client.broken.fail(ctx, err)
-	}
+	request := &pb.CreateRequest{Target: refToWire(b.handle, req.Ref), Spec: specToWire(req.Spec), Name: req.Name, Snapshot: req.Snapshot}
 	var created *pb.Sandbox
-	err = receiveAll(ctx, b.client.broken, stream, func(m *pb.CreateResponse) error {
+	err := receiveAll(ctx, b.client.broken, b.client.plugin.Create, request, func(m *pb.CreateResponse) error {
 		if m.GetSandbox() != nil {
 			created = m.GetSandbox()
 		} else if req.Progress != nil {
@@ -102,12 +97,8 @@ func (b *backendClient) Create(ctx context.Context, req CreateRequest) (Sandbox,
 }
 
 func (b *backendClient) List(ctx context.Context, req ListRequest) ([]Sandbox, error) {
-	stream, err := b.client.plugin.List(ctx, &pb.ListRequest{Backend: b.handle, Owner: req.Owner})
-	if err != nil {
-		return nil, b.client.broken.fail(ctx, err)
-	}
 	var sandboxes []Sandbox
-	err = receiveAll(ctx, b.client.broken, stream, func(m *pb.ListResponse) error {
+	err := receiveAll(ctx, b.client.broken, b.client.plugin.List, &pb.ListRequest{Backend: b.handle, Owner: req.Owner}, func(m *pb.ListResponse) error {
 		sandboxes = append(sandboxes, mapSlice(m.GetSandboxes(), sandboxFromWire)...)
 		return nil
 	})

@@ -1,6 +1,7 @@
 package sdk
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -70,21 +71,28 @@ func (s *pluginServer) prepare(ctx context.Context, target *pb.Target, commands 
 	return b.prepareExec(ctx, ref, commands...)
 }
 
-// answer returns the function that completes a call's sandbox for the wire.
-func (b *servedBackend) answer(ref Ref) func(Sandbox, error) (*pb.Sandbox, error) {
-	return func(sandbox Sandbox, err error) (*pb.Sandbox, error) {
-		return sandboxToWire(b.withGateway(sandbox, ref.Owner)), err
+// A sandboxCall acts on one sandbox, and reports on it.
+type sandboxCall func(*servedBackend, context.Context, Ref) (Sandbox, error)
+
+// report makes a call on the target, and completes the sandbox that it returns for the wire.
+func (s *pluginServer) report(ctx context.Context, m *pb.Target, call sandboxCall) (*pb.Sandbox, error) {
+	b, ref, err := s.target(m)
+	if err != nil {
+		return nil, err
 	}
+	sandbox, err := call(b, ctx, ref)
+	return sandboxToWire(b.withGateway(sandbox, ref.Owner)), err
 }
 
-// answerAndUpdateLease is answer for a call that may have started a new guest.
-func (b *servedBackend) answerAndUpdateLease(ref Ref) func(Sandbox, error) (*pb.Sandbox, error) {
-	return func(sandbox Sandbox, err error) (*pb.Sandbox, error) {
+// reportAndUpdateLease is report for a call that may start a new guest.
+func (s *pluginServer) reportAndUpdateLease(ctx context.Context, m *pb.Target, call sandboxCall) (*pb.Sandbox, error) {
+	return s.report(ctx, m, func(b *servedBackend, ctx context.Context, ref Ref) (Sandbox, error) {
+		sandbox, err := call(b, ctx, ref)
 		if err == nil {
 			b.updateLease(ref, sandbox)
 		}
-		return b.answer(ref)(sandbox, err)
-	}
+		return sandbox, err
+	})
 }
 
 func (s *pluginServer) Describe(ctx context.Context, _ *pb.DescribeRequest) (*pb.DescribeResponse, error) {
@@ -193,19 +201,12 @@ func (s *pluginServer) Create(m *pb.CreateRequest, stream grpc.ServerStreamingSe
 }
 
 func (s *pluginServer) Inspect(ctx context.Context, m *pb.Target) (*pb.Sandbox, error) {
-	b, ref, err := s.target(m)
-	if err != nil {
-		return nil, err
-	}
-	return b.answer(ref)(b.Inspect(ctx, ref))
+	return s.report(ctx, m, (*servedBackend).Inspect)
 }
 
 func (s *pluginServer) List(m *pb.ListRequest, stream grpc.ServerStreamingServer[pb.ListResponse]) error {
 	b, err := s.backend(m.GetBackend())
-	if err != nil {
-		return err
-	}
-	if err := checkName("owner", m.GetOwner()); err != nil {
+	if err := cmp.Or(err, checkName("owner", m.GetOwner())); err != nil {
 		return err
 	}
 	sandboxes, err := b.List(stream.Context(), ListRequest{Owner: m.GetOwner()})
@@ -222,47 +223,35 @@ func (s *pluginServer) List(m *pb.ListRequest, stream grpc.ServerStreamingServer
 }
 
 func (s *pluginServer) Update(ctx context.Context, m *pb.UpdateRequest) (*pb.Sandbox, error) {
-	b, ref, err := s.target(m.GetTarget())
-	if err != nil {
-		return nil, err
-	}
-	updater, err := optional[Updater](ctx, b, CapUpdate)
-	if err != nil {
-		return nil, err
-	}
-	spec, rules, err := b.accept(ctx, specFromWire(m.GetSpec()))
-	if err != nil {
-		return nil, err
-	}
-	update := func() (Sandbox, error) { return updater.Update(ctx, UpdateRequest{Ref: ref, Spec: spec}) }
-	return b.answerAndUpdateLease(ref)(b.withRules(ctx, ref, rules, update, nil))
+	return s.reportAndUpdateLease(ctx, m.GetTarget(), func(b *servedBackend, ctx context.Context, ref Ref) (Sandbox, error) {
+		updater, err := optional[Updater](ctx, b, CapUpdate)
+		if err != nil {
+			return Sandbox{}, err
+		}
+		spec, rules, err := b.accept(ctx, specFromWire(m.GetSpec()))
+		if err != nil {
+			return Sandbox{}, err
+		}
+		update := func() (Sandbox, error) { return updater.Update(ctx, UpdateRequest{Ref: ref, Spec: spec}) }
+		return b.withRules(ctx, ref, rules, update, nil)
+	})
 }
 
 func (s *pluginServer) Stop(ctx context.Context, m *pb.Target) (*pb.Sandbox, error) {
-	b, ref, err := s.target(m)
-	if err != nil {
-		return nil, err
-	}
-	return b.answer(ref)(b.stop(ctx, ref))
+	return s.report(ctx, m, (*servedBackend).stop)
 }
 
 func (s *pluginServer) Start(ctx context.Context, m *pb.Target) (*pb.Sandbox, error) {
-	b, ref, err := s.target(m)
-	if err != nil {
-		return nil, err
-	}
-	return b.answerAndUpdateLease(ref)(b.start(ctx, ref))
+	return s.reportAndUpdateLease(ctx, m, (*servedBackend).start)
 }
 
 func (s *pluginServer) Wait(ctx context.Context, m *pb.Target) (*pb.Sandbox, error) {
-	b, ref, err := s.target(m)
-	if err != nil {
-		return nil, err
-	}
-	if waiter, ok := b.Backend.(Waiter); ok {
-		return b.answer(ref)(waiter.Wait(ctx, ref))
-	}
-	return b.answer(ref)(waitByInspecting(ctx, b, ref))
+	return s.report(ctx, m, func(b *servedBackend, ctx context.Context, ref Ref) (Sandbox, error) {
+		if waiter, ok := b.Backend.(Waiter); ok {
+			return waiter.Wait(ctx, ref)
+		}
+		return waitByInspecting(ctx, b, ref)
+	})
 }
 
 func waitByInspecting(ctx context.Context, b Backend, ref Ref) (Sandbox, error) {

@@ -167,15 +167,9 @@ func listingSize(entries []*pb.FileInfo) (size int) {
 }
 
 func (r *runtimeClient) ReadDir(ctx context.Context, req PathRequest) ([]FileInfo, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	stream, err := r.service.ReadDir(ctx, &pb.PathRequest{Target: r.target, Path: req.Path})
-	if err != nil {
-		return nil, r.broken.fail(ctx, err)
-	}
 	var entries []FileInfo
 	size := 0
-	err = receiveAll(ctx, r.broken, stream, func(m *pb.ReadDirResponse) error {
+	err := receiveAll(ctx, r.broken, r.service.ReadDir, &pb.PathRequest{Target: r.target, Path: req.Path}, func(m *pb.ReadDirResponse) error {
 		if size += listingSize(m.GetEntries()); size > maxListing {
 			return Errorf(CodeInvalid, "%s has too many entries to list", req.Path)
 		}
@@ -211,16 +205,8 @@ func (r *runtimeClient) Download(ctx context.Context, req ReadRequest) error {
 	return r.read(ctx, req, r.service.Download)
 }
 
-type readCall func(context.Context, *pb.PathRequest, ...grpc.CallOption) (grpc.ServerStreamingClient[pb.Chunk], error)
-
-func (r *runtimeClient) read(ctx context.Context, req ReadRequest, call readCall) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	stream, err := call(ctx, &pb.PathRequest{Target: r.target, Path: req.Path})
-	if err != nil {
-		return r.broken.fail(ctx, err)
-	}
-	return receiveAll(ctx, r.broken, stream, func(m *pb.Chunk) error {
+func (r *runtimeClient) read(ctx context.Context, req ReadRequest, call streamCall[pb.PathRequest, pb.Chunk]) error {
+	return receiveAll(ctx, r.broken, call, &pb.PathRequest{Target: r.target, Path: req.Path}, func(m *pb.Chunk) error {
 		defer chunkBuffers.Put(&m.Data)
 		_, err := req.To.Write(m.GetData())
 		return err

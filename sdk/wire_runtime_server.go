@@ -2,12 +2,10 @@ package sdk
 
 import (
 	"context"
-	"errors"
 	"io"
 	"io/fs"
 	"slices"
 	"strings"
-	"sync"
 
 	"google.golang.org/grpc"
 
@@ -23,10 +21,8 @@ type runtimeServer struct {
 	// prepare, if set, may change commands before they run.
 	prepare func(ctx context.Context, target *pb.Target, commands ...*ExecRequest) error
 
-	listeners syncmap.Map[string, Listener] // by id
-
-	mu      sync.Mutex
-	running map[string]*controls // by exec id
+	listeners syncmap.Map[string, Listener]  // by id
+	running   syncmap.Map[string, *controls] // by exec id
 }
 
 // with checks a call's paths, and makes the call on the target's Runtime.
@@ -132,18 +128,8 @@ func (s *runtimeServer) write(stream grpc.ClientStreamingServer[pb.WriteRequest,
 	if err != nil {
 		return err
 	}
-	ended := first.GetEnd()
-	content := &chunkReader{rest: first.GetData(), receive: func() ([]byte, error) {
-		if ended {
-			return nil, io.EOF
-		}
-		m, err := stream.Recv()
-		if ended = m.GetEnd(); errors.Is(err, io.EOF) {
-			// Some gRPC libraries close a stream on their way to cancelling it.
-			err = Errorf(CodeCanceled, "the content was truncated")
-		}
-		return m.GetData(), err
-	}}
+	// Some gRPC libraries close a stream on their way to cancelling it.
+	content := readToEnd(first, stream.Recv, Errorf(CodeCanceled, "the content was truncated"))
 	err = s.with(stream.Context(), first.GetTarget(), []string{first.GetPath()}, func(r Runtime) error {
 		return call(r, first, content)
 	})

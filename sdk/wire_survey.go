@@ -28,14 +28,8 @@ func (r *runtimeClient) Survey(ctx context.Context, req SurveyRequest) (Survey, 
 }
 
 func (r *runtimeClient) survey(ctx context.Context, req *pb.SurveyRequest, into *Survey) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	stream, err := r.service.Survey(ctx, req)
-	if err != nil {
-		return r.broken.fail(ctx, err)
-	}
 	size := 0
-	return receiveAll(ctx, r.broken, stream, func(m *pb.SurveyResponse) error {
+	return receiveAll(ctx, r.broken, r.service.Survey, req, func(m *pb.SurveyResponse) error {
 		if size += surveySize(m); size > maxListing {
 			return Errorf(CodeInvalid, "the sandbox has too many files to survey")
 		}

@@ -20,11 +20,8 @@ const (
 	windowSize = 2 << 20   // the most unread bytes in one stream
 )
 
-// serverOptions wraps every handler in around, which may be nil, and sends errors with their code.
+// serverOptions wraps every handler in around, and sends errors with their code.
 func serverOptions(around func(ctx context.Context, method string, call func() error) error) []grpc.ServerOption {
-	if around == nil {
-		around = func(_ context.Context, _ string, call func() error) error { return call() }
-	}
 	return []grpc.ServerOption{
 		grpc.ForceServerCodecV2(newChunkCodec()),
 		grpc.ReadBufferSize(chunkSize / 2),
@@ -184,6 +181,28 @@ func (r *chunkReader) fill() error {
 	return nil
 }
 
+// dataMessage is a part of a transfer whose last message marks its end.
+type dataMessage interface {
+	GetData() []byte
+	GetEnd() bool
+}
+
+// readToEnd reads first and the messages that follow it. It gives EOF only after one that
+// marks the end, and the error truncated if the stream ends before that.
+func readToEnd[Message dataMessage](first Message, receive func() (Message, error), truncated error) io.Reader {
+	ended := first.GetEnd()
+	return &chunkReader{rest: first.GetData(), receive: func() ([]byte, error) {
+		if ended {
+			return nil, io.EOF
+		}
+		m, err := receive()
+		if ended = m.GetEnd(); errors.Is(err, io.EOF) {
+			err = truncated
+		}
+		return m.GetData(), err
+	}}
+}
+
 // sendAll sends what it reads until the source or the stream ends. It returns only the
 // source's error, since the stream's is reported by Recv.
 func sendAll(source io.Reader, send func(chunk []byte) error) error {
@@ -210,8 +229,17 @@ func sendAll(source io.Reader, send func(chunk []byte) error) error {
 	}
 }
 
-// receiveAll passes each message of a stream to use, until the stream ends.
-func receiveAll[Message any](ctx context.Context, broken transportError, stream grpc.ServerStreamingClient[Message], use func(*Message) error) error {
+// streamCall is a call that is answered by a stream of messages.
+type streamCall[Request, Message any] = func(context.Context, *Request, ...grpc.CallOption) (grpc.ServerStreamingClient[Message], error)
+
+// receiveAll makes a call, and passes each message to use until the stream ends.
+func receiveAll[Request, Message any](ctx context.Context, broken transportError, call streamCall[Request, Message], req *Request, use func(*Message) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := call(ctx, req)
+	if err != nil {
+		return broken.fail(ctx, err)
+	}
 	for {
 		message, err := stream.Recv()
 		if errors.Is(err, io.EOF) {
@@ -224,4 +252,12 @@ func receiveAll[Message any](ctx context.Context, broken transportError, stream 
 			return err
 		}
 	}
+}
+
+// awaitConfirmation waits for the single reply of a long-lived call, unless err is set.
+func awaitConfirmation(stream grpc.ServerStreamingClient[pb.Done], err error) error {
+	if err == nil {
+		_, err = stream.Recv()
+	}
+	return err
 }

@@ -14,17 +14,11 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
 )
 
-// maxSegment bounds a message from a sandbox: a chunk, and its framing.
-const maxSegment = chunkSize + 64
-
 func (r *runtimeClient) Listen(ctx context.Context, req ListenRequest) (Listener, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	id := rand.Text()
 	stream, err := r.service.Listen(ctx, &pb.ListenRequest{Target: r.target, ListenerId: id, Port: uint32(req.Port)})
-	if err == nil {
-		_, err = stream.Recv()
-	}
-	if err != nil {
+	if err := awaitConfirmation(stream, err); err != nil {
 		defer cancel(nil)
 		return nil, r.broken.fail(ctx, err)
 	}
@@ -66,7 +60,7 @@ type segmentCall func(context.Context, ...grpc.CallOption) (grpc.BidiStreamingCl
 // openConn sends first, and returns once the other side has opened that connection.
 func (r *runtimeClient) openConn(ctx context.Context, call segmentCall, first *pb.Segment) (Conn, error) {
 	ctx, cancel := context.WithCancel(ctx)
-	stream, err := call(ctx, grpc.MaxCallRecvMsgSize(maxSegment))
+	stream, err := call(ctx, grpc.MaxCallRecvMsgSize(chunkRoom)) // bounds a message from a sandbox
 	if err == nil {
 		_ = stream.Send(first) // a stream that has ended gives the reason to Recv
 		_, err = stream.Recv()
@@ -75,7 +69,7 @@ func (r *runtimeClient) openConn(ctx context.Context, call segmentCall, first *p
 		defer cancel()
 		return nil, r.broken.fail(ctx, err)
 	}
-	return &remoteConn{stream: stream, in: readSegments(stream), abort: cancel}, nil
+	return &remoteConn{stream: stream, in: readToEnd(&pb.Segment{}, stream.Recv, io.ErrUnexpectedEOF), abort: cancel}, nil
 }
 
 // remoteConn is one connection of a sandbox, on a stream of its own.
@@ -132,20 +126,4 @@ func (c *remoteConn) Close() error {
 			return nil
 		}
 	}
-}
-
-// readSegments gives EOF only if the sender said that its data had ended.
-func readSegments(stream interface{ Recv() (*pb.Segment, error) }) io.Reader {
-	var ended bool
-	return &chunkReader{receive: func() ([]byte, error) {
-		if ended {
-			return nil, io.EOF
-		}
-		m, err := stream.Recv()
-		if errors.Is(err, io.EOF) {
-			err = io.ErrUnexpectedEOF
-		}
-		ended = m.GetEnd()
-		return m.GetData(), err
-	}}
 }

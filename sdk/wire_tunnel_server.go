@@ -103,7 +103,7 @@ func carry(conn Conn, stream segmentStream) error {
 		}
 	}()
 	go func() {
-		if _, err := io.Copy(conn, readSegments(stream)); err != nil {
+		if _, err := io.Copy(conn, readToEnd(&pb.Segment{}, stream.Recv, io.ErrUnexpectedEOF)); err != nil {
 			<-sent // a peer that has stopped reading may still have sent data
 			end(err)
 			return

@@ -82,13 +82,14 @@ type refReader struct {
 
 // read returns "" for a missing file.
 func (r *refReader) read(ctx context.Context, name string) string {
-	content := bounded.Buffer{Limit: 32 << 20}
-	err := r.rt.ReadFile(ctx, sdk.ReadRequest{Path: path.Join(r.dir, ".git", name), To: &content})
-	if content.Overflowed() {
+	var content strings.Builder
+	limited := &bounded.Writer{To: &content, Left: 32 << 20}
+	err := r.rt.ReadFile(ctx, sdk.ReadRequest{Path: path.Join(r.dir, ".git", name), To: limited})
+	if limited.Left < 0 {
 		err = errors.New("a file of the sandbox's .git is too large")
 	}
 	r.record(err)
-	return string(content.Bytes())
+	return content.String()
 }
 
 func (r *refReader) record(err error) {

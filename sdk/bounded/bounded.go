@@ -6,33 +6,10 @@ package bounded
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
 )
-
-// Buffer keeps everything, and fails a write that would exceed its limit.
-type Buffer struct {
-	Limit int
-
-	kept       []byte
-	overflowed bool
-}
-
-func (b *Buffer) Write(p []byte) (int, error) {
-	if b.overflowed = b.overflowed || len(b.kept)+len(p) > b.Limit; b.overflowed {
-		return 0, fmt.Errorf("it is larger than the limit of %d bytes", b.Limit)
-	}
-	b.kept = append(b.kept, p...)
-	return len(p), nil
-}
-
-// Bytes returns what was written before any overflow.
-func (b *Buffer) Bytes() []byte { return b.kept }
-
-// Overflowed reports whether a write has failed.
-func (b *Buffer) Overflowed() bool { return b.overflowed }
 
 // Tail keeps the last bytes written to it. It is safe for concurrent use.
 type Tail struct {

@@ -19,17 +19,18 @@ func TestTailKeepsTheEndAsValidUTF8(t *testing.T) {
 	}
 }
 
-func TestBufferRefusesEverythingAfterAnOverflow(t *testing.T) {
-	buffer := Buffer{Limit: 4}
+func TestWriterRefusesEverythingAfterAnOverflow(t *testing.T) {
+	var kept strings.Builder
+	writer := Writer{To: &kept, Left: 4}
 	for _, step := range []struct {
 		text string
 		fits bool
 	}{{"abc", true}, {"de", false}, {"f", false}} {
-		if _, err := io.WriteString(&buffer, step.text); (err == nil) != step.fits || buffer.Overflowed() == step.fits {
-			t.Errorf("writing %q gave %v, and Overflowed is %t", step.text, err, buffer.Overflowed())
+		if _, err := io.WriteString(&writer, step.text); (err == nil) != step.fits || (writer.Left < 0) == step.fits {
+			t.Errorf("writing %q gave %v, and Left is %d", step.text, err, writer.Left)
 		}
 	}
-	if got := string(buffer.Bytes()); got != "abc" {
+	if got := kept.String(); got != "abc" {
 		t.Errorf("kept %q, want abc", got)
 	}
 }

@@ -25,7 +25,7 @@ const (
 	// repeatPause is the wait before stopping a process again after something resumed it.
 	repeatPause = 100 * time.Millisecond
 
-	freezePatience = 30 * time.Second
+	freezeTimeout = 30 * time.Second
 )
 
 // freeze stops processes with SIGSTOP, since cgroups are not available everywhere.
@@ -56,7 +56,7 @@ func (s *supervisor) stopAll(ctx context.Context) (resume func(), err error) {
 			return f.resume, err
 		case all:
 			quiet++
-		case time.Since(f.began) > freezePatience:
+		case time.Since(f.began) > freezeTimeout:
 			return f.resume, errors.New("some keep starting others, or resuming each other")
 		default:
 			if quiet, err = 0, sdk.Sleep(ctx, time.Millisecond); err != nil {

@@ -164,11 +164,6 @@ func Run(hooks Hooks) error {
 	if config.Reader != nil {
 		return runReader(config)
 	}
-	return run(config, hooks)
-}
-
-// run returns only on failure.
-func run(config Config, hooks Hooks) error {
 	server, listener, err := prepare(config, hooks)
 	if config.ReadyFD != 0 {
 		err = errors.Join(err, Report(config.ReadyFD, err))

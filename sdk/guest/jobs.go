@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/internal/journal"
+	"github.com/sbx-provisioner/sbx/sdk/internal/syncmap"
 )
 
 // job is a job that this guest started. Its fields take precedence over the journal,
@@ -20,11 +20,11 @@ type job struct {
 	signals chan sdk.Signal
 	ended   chan struct{}
 
-	mu      sync.Mutex
-	entry   journal.Entry
-	output  journal.Writer
-	cut     sdk.ExitReason // why the guest has killed it, if it has
-	changed chan struct{}  // closed at the next output, if a reader is following
+	mu       sync.Mutex
+	entry    journal.Entry
+	output   journal.Writer
+	killedBy sdk.ExitReason // why the guest has killed it, if it has
+	changed  chan struct{}  // closed at the next output, if a reader is following
 }
 
 type jobTable struct {
@@ -32,32 +32,7 @@ type jobTable struct {
 	// mistaken for a lost job's.
 	starting sync.RWMutex
 
-	mu   sync.Mutex
-	byID map[string]*job
-}
-
-func (t *jobTable) all() []*job {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return slices.Collect(maps.Values(t.byID))
-}
-
-func (t *jobTable) get(id string) *job {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.byID[id]
-}
-
-// set stores a job, or deletes it if it is nil.
-func (t *jobTable) set(id string, j *job) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.byID == nil {
-		t.byID = map[string]*job{}
-	}
-	if t.byID[id] = j; j == nil {
-		delete(t.byID, id)
-	}
+	syncmap.Map[string, *job] // by id
 }
 
 func (s *server) StartJob(_ context.Context, req sdk.JobRequest) error {
@@ -68,7 +43,7 @@ func (s *server) StartJob(_ context.Context, req sdk.JobRequest) error {
 		return sdk.Errorf(sdk.CodeInvalid, "the sandbox already has a job %s", req.ID)
 	}
 	for _, id := range journal.Surplus(entries) {
-		s.jobs.set(id, nil)
+		s.jobs.Delete(id)
 		s.journalOf(id).discard()
 	}
 	files := s.journalOf(req.ID)
@@ -89,7 +64,7 @@ func (s *server) StartJob(_ context.Context, req sdk.JobRequest) error {
 		files.discard()
 		return err
 	}
-	s.jobs.set(req.ID, j)
+	s.jobs.Store(req.ID, j)
 	return nil
 }
 
@@ -122,10 +97,10 @@ func (s *server) runJob(j *job, req sdk.ExecRequest, started chan<- error) {
 	}
 	j.output.Close()
 	switch {
-	case j.cut == sdk.ExitOutputLimit:
-		result = sdk.ExecResult{ExitCode: 1, Reason: j.cut}
-	case j.cut == sdk.ExitTimeout && result.Reason == sdk.ExitSignal:
-		result = sdk.ExecResult{ExitCode: 124, Reason: j.cut}
+	case j.killedBy == sdk.ExitOutputLimit:
+		result = sdk.ExecResult{ExitCode: 1, Reason: j.killedBy}
+	case j.killedBy == sdk.ExitTimeout && result.Reason == sdk.ExitSignal:
+		result = sdk.ExecResult{ExitCode: sdk.TimeoutExitCode, Reason: j.killedBy}
 	}
 	j.entry.Exit = &journal.Exit{Code: result.ExitCode, Reason: string(result.Reason), Limit: string(result.Limit), Output: j.output.Offset, EndedAt: time.Now()}
 	_ = s.journalOf(j.entry.ID).write(journal.ExitFile, j.entry.Exit.Encode()) // on a full disk the status is kept in memory only
@@ -133,7 +108,7 @@ func (s *server) runJob(j *job, req sdk.ExecRequest, started chan<- error) {
 
 func (j *job) timeOut() {
 	j.mu.Lock()
-	j.cut = cmp.Or(j.cut, sdk.ExitTimeout)
+	j.killedBy = cmp.Or(j.killedBy, sdk.ExitTimeout)
 	j.mu.Unlock()
 	j.send(sdk.SignalKill)
 }
@@ -165,8 +140,8 @@ func (w jobStream) Write(p []byte) (int, error) {
 	defer w.mu.Unlock()
 	allowed := p
 	if left := w.limit - w.output.Offset; w.limit > 0 && int64(len(p)) > left {
-		if allowed = p[:left]; w.cut == "" {
-			w.cut = sdk.ExitOutputLimit
+		if allowed = p[:left]; w.killedBy == "" {
+			w.killedBy = sdk.ExitOutputLimit
 			go w.send(sdk.SignalKill)
 		}
 	}
@@ -180,12 +155,12 @@ func (w jobStream) Write(p []byte) (int, error) {
 
 // jobEntries lists this guest's jobs, and those from before a restart.
 func (s *server) jobEntries() (entries []journal.Entry) {
-	for _, j := range s.jobs.all() {
+	for _, j := range s.jobs.Values() {
 		entry, _ := j.observe()
 		entries = append(entries, entry)
 	}
 	for _, id := range s.journalOf("").names() {
-		if journal.ValidID(id) && s.jobs.get(id) == nil {
+		if _, known := s.jobs.Load(id); journal.ValidID(id) && !known {
 			entries = append(entries, s.journalOf(id).entry(id))
 		}
 	}
@@ -206,7 +181,7 @@ func (s *server) Jobs(context.Context) (jobs []sdk.Job, _ error) {
 func (s *server) findJob(id string) (*job, error) {
 	s.jobs.starting.RLock()
 	defer s.jobs.starting.RUnlock()
-	if j := s.jobs.get(id); j != nil {
+	if j, known := s.jobs.Load(id); known {
 		return j, nil
 	}
 	if !slices.Contains(s.journalOf("").names(), id) {

@@ -78,7 +78,7 @@ func (s *server) SetSecrets(_ context.Context, req sdk.SetSecretsRequest) error 
 }
 
 func (s *server) KillAll(ctx context.Context) error {
-	services, jobs := s.services.all(), s.jobs.all()
+	services, jobs := s.services.runs.Values(), s.jobs.Values()
 	if err := s.children.killAll(); err != nil {
 		return fmt.Errorf("ending the sandbox's processes: %w", err)
 	}

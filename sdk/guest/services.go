@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -38,9 +37,7 @@ type service struct {
 // serviceTable holds the latest run of each service.
 type serviceTable struct {
 	locks syncmap.Map[string, *sync.Mutex] // by name, so that a slow stop blocks no other service
-
-	mu   sync.Mutex
-	runs map[string]*service
+	runs  syncmap.Map[string, *service]
 }
 
 // change replaces a service's run by what work returns. Either may be nil.
@@ -48,29 +45,16 @@ func (t *serviceTable) change(name string, work func(last *service) (*service, e
 	lock := t.locks.LoadOrStore(name, &sync.Mutex{})
 	lock.Lock()
 	defer lock.Unlock()
-	t.mu.Lock()
-	last := t.runs[name]
-	t.mu.Unlock()
-
-	next, err := work(last)
-	if err != nil {
+	last, _ := t.runs.Load(name)
+	switch next, err := work(last); {
+	case err != nil:
 		return err
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.runs == nil {
-		t.runs = map[string]*service{}
-	}
-	if t.runs[name] = next; next == nil {
-		delete(t.runs, name)
+	case next == nil:
+		t.runs.Delete(name)
+	default:
+		t.runs.Store(name, next)
 	}
 	return nil
-}
-
-func (t *serviceTable) all() []*service {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return slices.SortedFunc(maps.Values(t.runs), func(a, b *service) int { return cmp.Compare(a.name, b.name) })
 }
 
 func (s *server) StartService(ctx context.Context, req sdk.ServiceRequest) error {
@@ -156,8 +140,10 @@ func awaitEnd(ctx context.Context, ended <-chan struct{}) {
 }
 
 func (s *server) Services(context.Context) ([]sdk.ServiceStatus, error) {
+	runs := s.services.runs.Values()
+	slices.SortFunc(runs, func(a, b *service) int { return cmp.Compare(a.name, b.name) })
 	var report []sdk.ServiceStatus
-	for _, run := range s.services.all() {
+	for _, run := range runs {
 		status := sdk.ServiceStatus{Name: run.name, Revision: run.revision}
 		select {
 		case <-run.ended:

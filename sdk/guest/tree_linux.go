@@ -80,7 +80,7 @@ func HasProcesses(id string) bool {
 
 // forest hands out the trees of one sandbox. It is not safe for concurrent use.
 type forest struct {
-	sandbox, planted tag
+	sandbox, lastCommand tag
 }
 
 type tree struct {
@@ -102,8 +102,8 @@ func (f *forest) startTree(fork func() (int, error)) (int, tree, error) {
 	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &unix.Sigset_t{}, nil); err != nil {
 		return 0, tree{}, err
 	}
-	f.planted = f.planted%commandMask + 1
-	mark := f.sandbox | f.planted
+	f.lastCommand = f.lastCommand%commandMask + 1
+	mark := f.sandbox | f.lastCommand
 	mark.apply()
 	defer f.sandbox.apply()
 	pid, err := fork()

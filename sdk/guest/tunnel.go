@@ -19,15 +19,15 @@ import (
 const acceptPause = 100 * time.Millisecond
 
 // ports holds the last listener on each port that this process has opened.
-var ports struct {
+var ports = struct {
 	sync.Mutex
 	last map[uint16]*loopbackListener
-}
+}{last: map[uint16]*loopbackListener{}}
 
 func (s *server) Listen(_ context.Context, req sdk.ListenRequest) (sdk.Listener, error) {
+	listener := &loopbackListener{done: make(chan struct{})}
 	if req.Port == 0 {
-		ctx, cancel := context.WithCancel(context.Background())
-		return portlessListener{done: ctx.Done(), cancel: cancel}, nil
+		return listener, nil
 	}
 	ports.Lock()
 	defer ports.Unlock()
@@ -42,34 +42,13 @@ func (s *server) Listen(_ context.Context, req sdk.ListenRequest) (sdk.Listener,
 	if err != nil {
 		return nil, fmt.Errorf("opening a port in the sandbox: %w", err)
 	}
-	if ports.last == nil {
-		ports.last = map[uint16]*loopbackListener{}
-	}
-	listener := &loopbackListener{socket: socket, done: make(chan struct{})}
+	listener.socket = socket
 	ports.last[req.Port] = listener
 	return listener, nil
 }
 
-// portlessListener has no connections, and lasts until it is closed.
-type portlessListener struct {
-	done   <-chan struct{}
-	cancel context.CancelFunc
-}
-
-func (l portlessListener) Done() <-chan struct{} { return l.done }
-
-func (l portlessListener) Close() error {
-	l.cancel()
-	return nil
-}
-
-func (l portlessListener) Accept() (sdk.Conn, error) {
-	<-l.done
-	return nil, net.ErrClosed
-}
-
 type loopbackListener struct {
-	socket  *net.TCPListener
+	socket  *net.TCPListener // nil for port zero, which has no connections
 	closing sync.Once
 	done    chan struct{}
 }
@@ -78,10 +57,17 @@ func (l *loopbackListener) Done() <-chan struct{} { return l.done }
 
 func (l *loopbackListener) Close() error {
 	l.closing.Do(func() { close(l.done) })
+	if l.socket == nil {
+		return nil
+	}
 	return l.socket.Close()
 }
 
 func (l *loopbackListener) Accept() (sdk.Conn, error) {
+	if l.socket == nil {
+		<-l.done
+		return nil, net.ErrClosed
+	}
 	for {
 		conn, err := l.socket.AcceptTCP()
 		if err == nil {

@@ -20,6 +20,15 @@ func (m *Map[K, V]) LoadOrStore(key K, value V) V {
 	return value
 }
 
+// Values returns the values, in no particular order.
+func (m *Map[K, V]) Values() (values []V) {
+	for _, stored := range m.m.Range {
+		value, _ := stored.(V) // only a V is ever stored
+		values = append(values, value)
+	}
+	return values
+}
+
 // Store sets the value for a key.
 func (m *Map[K, V]) Store(key K, value V) { m.m.Store(key, value) }
 
