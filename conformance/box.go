@@ -111,11 +111,22 @@ func (c *command) await(text string) *command {
 	return c
 }
 
-// ends requires an exit status, and returns the standard output.
-func (c *command) ends(code int, reason sdk.ExitReason) string {
+// result requires that the command ends with some exit status.
+func (c *command) result() sdk.ExecResult {
 	result, err := c.wait()
 	c.ok(c.name, err)
-	if result.ExitCode != code || result.Reason != reason {
+	return result
+}
+
+// kill sends KILL, and requires that the command ends by it.
+func (c *command) kill() {
+	c.signals <- sdk.SignalKill
+	c.ends(128+9, sdk.ExitSignal)
+}
+
+// ends requires an exit status, and returns the standard output.
+func (c *command) ends(code int, reason sdk.ExitReason) string {
+	if result := c.result(); result.ExitCode != code || result.Reason != reason {
 		c.failf("%s: expected status %d (%s), got %d (%s), with stdout %.300q and stderr %.300q",
 			c.name, code, reason, result.ExitCode, result.Reason, c.stdout.String(), c.stderr.String())
 	}
@@ -192,11 +203,14 @@ func (b *box) tryList(name string) ([]sdk.FileInfo, error) {
 	return b.rt.ReadDir(b.ctx, sdk.PathRequest{Path: b.path(name)})
 }
 
-func (b *box) names(dir string) []string {
+func (b *box) list(dir string) []sdk.FileInfo {
 	entries, err := b.tryList(dir)
 	b.ok(fmt.Sprintf("ReadDir %q", dir), err)
-	var names []string
-	for _, entry := range entries {
+	return entries
+}
+
+func (b *box) names(dir string) (names []string) {
+	for _, entry := range b.list(dir) {
 		names = append(names, entry.Name)
 	}
 	return names
@@ -215,11 +229,7 @@ func (b *box) move(from, to string) error {
 }
 
 func (b *box) remove(mode sdk.RemoveMode, names ...string) error {
-	req := sdk.RemoveRequest{Mode: mode}
-	for _, name := range names {
-		req.Paths = append(req.Paths, b.path(name))
-	}
-	return b.rt.Remove(b.ctx, req)
+	return b.rt.Remove(b.ctx, sdk.RemoveRequest{Paths: b.paths(names...), Mode: mode})
 }
 
 func (b *box) setSecrets(secrets map[string]string) {

@@ -103,7 +103,7 @@ func isUp(b *box) { b.wantOutput("echo up", "up") }
 // specBothWays tries a capability that a spec asks for.
 func (t *trial) specBothWays(capability sdk.Capability, ask specOption, prove func(*box)) {
 	if t.host.Support(capability).Available {
-		prove(t.createFrom(t.accepted(capability, ask)))
+		prove(t.createFrom(t.accepted(ask)[0]))
 		return
 	}
 	req := t.createRequest(t.newRef())
@@ -113,27 +113,12 @@ func (t *trial) specBothWays(capability sdk.Capability, ask specOption, prove fu
 	t.wantGone(req.Ref)
 }
 
-// accepted tries each policy, since a backend may offer a capability at only
-// one level, or with only one kind of network.
-func (t *trial) accepted(capability sdk.Capability, ask specOption) (spec sdk.Spec) {
-	var refusal error
-	for _, policy := range t.policies() {
-		spec = sdk.Spec{Settings: t.spec.Settings, Policy: policy}
-		ask(&spec)
-		if refusal = errorOf(t.plugin.Review(t.ctx, sdk.ReviewRequest{Spec: spec})); refusal == nil {
-			return spec
-		}
-	}
-	t.failf("expected Review to accept %s under some policy, got %s", capability, describeError(refusal))
-	return spec
-}
-
 func withPort(s *sdk.Spec) { s.Ports = []sdk.Port{{Name: "web", Port: 8000}} }
 
 func linkBothWays(t *trial) {
 	server := newName()
 	if t.host.Support(sdk.CapLinks).Available {
-		server = t.createFrom(t.accepted(sdk.CapPorts, withPort)).ref.ID
+		server = t.createFrom(t.accepted(withPort)[0]).ref.ID
 	}
 	t.specBothWays(sdk.CapLinks, func(s *sdk.Spec) {
 		s.Links = []sdk.Link{{Name: "web", Port: t.freePort(), Sandbox: server, To: "web"}}
@@ -174,8 +159,7 @@ func serviceIsolationIfDeclared(b *box) {
 	status := b.awaitService(b.dir, "to print ready", func(s sdk.ServiceStatus) bool { return strings.Contains(s.Output, "ready") })
 	seen := b.sh(search)
 	b.stopService(b.dir, true)
-	command.signals <- sdk.SignalKill
-	command.ends(128+9, sdk.ExitSignal)
+	command.kill()
 	equal(b.trial, "the processes that the service sees", status.Output, "sees "+mark+"-service\nready\n")
 	equal(b.trial, "the processes that a command sees", seen, "sees "+mark+"-command")
 }
@@ -186,8 +170,7 @@ func killTreeBothWays(b *box) {
 	h.script = strings.Replace(h.script, silenced, "", 1)
 	c := b.start(h.stubborn())
 	h.wantAlive()
-	c.signals <- sdk.SignalKill
-	c.ends(128+9, sdk.ExitSignal)
+	c.kill()
 	if b.host.Support(sdk.CapKillTree).Available {
 		h.wantStill()
 	}

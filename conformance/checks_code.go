@@ -7,12 +7,7 @@ import (
 )
 
 func codeChecks() []check {
-	withInterpreter := func(run func(*box)) func(*trial) {
-		return func(t *trial) {
-			t.need(sdk.CapInterpreter)
-			run(t.shared())
-		}
-	}
+	withInterpreter := func(run func(*box)) func(*trial) { return inShared(run, sdk.CapInterpreter) }
 	return []check{
 		{"capability/code.interpreter", "Interpreting a snippet works if it is declared, and is refused as unsupported if not.", inShared(func(b *box) {
 			if !b.host.Support(sdk.CapInterpreter).Available {

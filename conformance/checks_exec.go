@@ -33,7 +33,7 @@ func execChecks() []check {
 		{"exec/dir-cannot-leave", "A relative folder that leaves the workspace by .. or a link is denied.", inShared(dirCannotLeave)},
 		{"exec/bad-dir-is-an-error", "A folder that is missing is not found, and one that is a file is invalid.", inShared(badDirIsAnError)},
 		{"exec/concurrent-commands", "Commands run at the same time, each with its own input, output and status.", inShared(concurrentCommands)},
-		{"exec/user-by-name", "A user can be given by name, and an unknown one runs nothing.", inShared(userByName)},
+		{"exec/user-by-name", "A user can be given by name, and an unknown one runs nothing.", inShared(userByName, sdk.CapUser)},
 	}
 }
 
@@ -123,7 +123,6 @@ func concurrentCommands(b *box) {
 }
 
 func userByName(b *box) {
-	b.need(sdk.CapUser)
 	req := b.inDir("/", "id -u")
 	req.User = "root"
 	equal(b.trial, "root's uid", b.output(req), "0\n")

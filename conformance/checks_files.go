@@ -7,7 +7,7 @@ import (
 	"io/fs"
 	"slices"
 	"strings"
-	"time"
+	"testing/iotest"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -78,19 +78,13 @@ func writeSetsModes(b *box) {
 	}
 }
 
-// cutAfter fails once r is used up.
-func cutAfter(r io.Reader) io.Reader {
-	broken, writer := io.Pipe()
-	writer.CloseWithError(errors.New("interrupted on purpose"))
-	return io.MultiReader(r, broken)
-}
-
 // cutSize is more than the stream can buffer, so writing has begun when the input fails.
 const cutSize = 24 << 20
 
 func cutWriteKeepsOld(b *box) {
 	b.write("file", "old")
-	if b.rt.WriteFile(b.ctx, sdk.WriteRequest{Path: b.path("file"), Content: cutAfter(noise(cutSize))}) == nil {
+	content := io.MultiReader(noise(cutSize), iotest.ErrReader(errors.New("interrupted on purpose")))
+	if b.rt.WriteFile(b.ctx, sdk.WriteRequest{Path: b.path("file"), Content: content}) == nil {
 		b.failf("expected an interrupted write to fail, got success")
 	}
 	b.wantOnlyOldFile()
@@ -108,7 +102,7 @@ func statDescribes(b *box) {
 	info := b.stat("dir/file")
 	equal(b.trial, "the name", info.Name, "file")
 	equal(b.trial, "the size", info.Size, 5)
-	equal(b.trial, "the modification time", info.ModTime.UTC(), time.Date(2001, 2, 3, 4, 5, 6, 0, time.UTC))
+	equal(b.trial, "the modification time", info.ModTime.UTC(), longAgo)
 	b.wantMode("dir/file", 0o640)
 	b.wantMode("dir", fs.ModeDir|0o750)
 	b.wantMode("fifo", fs.ModeIrregular|0o600)
@@ -132,9 +126,7 @@ func readDirAgreesWithStat(b *box) {
 	b.sh("mkdir dir; printf 123 >b; touch a .hidden Z; ln -s dir link")
 	b.wantNames(".", ".hidden", "Z", "a", "b", "dir", "link")
 	b.wantNames("dir")
-	entries, err := b.tryList(".")
-	b.ok("ReadDir", err)
-	for _, entry := range entries {
+	for _, entry := range b.list(".") {
 		stat := b.stat(entry.Name)
 		entry.Stamp = stat.Stamp // a new file may have got one between the calls
 		equal(b.trial, "the entry "+entry.Name, fmt.Sprint(entry), fmt.Sprint(stat))

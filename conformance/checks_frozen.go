@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"context"
 	"fmt"
 	"sync"
 	"time"
@@ -22,11 +21,10 @@ func (t *trial) createFreezable() *box {
 	if t.target.FreezeGuest == nil {
 		t.end(StatusSkip, "no way was given to freeze a guest (Target.FreezeGuest)")
 	}
-	req := t.createRequest(t.newRef())
 	if t.host.Support(sdk.CapKeepAlive).Available {
-		req.Spec.Lifetime.KeepAlive = time.Hour
+		return t.createLasting(sdk.Lifetime{KeepAlive: time.Hour})
 	}
-	return t.createWith(t.plugin, req)
+	return t.create()
 }
 
 // freeze thaws the guest before the cleanup at the latest, so that a plugin which
@@ -35,10 +33,7 @@ func (b *box) freeze() (thaw func()) {
 	thaw, err := b.target.FreezeGuest(b.ctx, b.info)
 	b.ok("freezing the guest", err)
 	thaw = sync.OnceFunc(thaw)
-	b.cleanup(func(context.Context) error {
-		thaw()
-		return nil
-	})
+	b.finally(thaw)
 	b.yield()
 	return thaw
 }

@@ -14,7 +14,7 @@ func jobChecks() []check {
 	return []check{
 		{"job/replays-and-follows", "A job's two streams are replayed in order from any offset and then followed, and a reader that leaves does not end it.", inShared(jobReplaysAndFollows)},
 		{"job/is-like-a-command", "A job has its folder, variables and secrets, which are not written to disk, and is refused as a command is.", inOwn(jobIsLikeACommand)},
-		{"job/runs-as-a-user", "A job runs as the user that was asked for, and can be read and killed.", inShared(jobRunsAsAUser)},
+		{"job/runs-as-a-user", "A job runs as the user that was asked for, and can be read and killed.", inShared(jobRunsAsAUser, sdk.CapUser)},
 		{"job/ends-with-its-process", "A job ends with its own process, with all of its output, while a background child lives on.", inShared(jobEndsWithItsProcess)},
 		{"job/gets-signals", "Each signal reaches a job.", inShared(jobGetsSignals)},
 		{"job/kill-takes-the-tree", "KILL ends all that a job started, a daemon included, and no other job.", inShared(jobKillTakesTheTree)},
@@ -85,7 +85,6 @@ func jobIsLikeACommand(b *box) {
 }
 
 func jobRunsAsAUser(b *box) {
-	b.need(sdk.CapUser)
 	j := b.detach(sdk.JobRequest{Process: sdk.ExecRequest{Line: "id -u; " + forever, User: "4321", Dir: "/"}}).await("ready")
 	j.signal(sdk.SignalKill)
 	equal(b.trial, "the output", j.ends(137, sdk.ExitSignal), "4321\nready\n")

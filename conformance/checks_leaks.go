@@ -39,9 +39,7 @@ const sandboxSecret = "the sandbox's secret"
 func (t *trial) withSensitiveSettings(secret string) secrets {
 	const shortest = 8 // anything shorter turns up by chance
 	all := secrets{sandboxSecret: secret}
-	description, err := t.plugin.client.Describe(t.ctx)
-	t.ok("Describe", err)
-	for _, setting := range description.BackendSchema {
+	for _, setting := range t.describe().BackendSchema {
 		var value string
 		if setting.Sensitive && json.Unmarshal(t.target.BackendSettings[setting.Name], &value) == nil && len(value) >= shortest {
 			all["the setting "+setting.Name] = value
@@ -60,7 +58,7 @@ func (t *trial) wantNone(all secrets, place, text string) {
 
 // whileSecretIsUsed searches texts, by where they are from, while a command, a
 // job and a service have a secret. Each has the check's folder in its arguments.
-func (b *box) whileSecretIsUsed(all secrets, look func() map[string]string) {
+func (b *box) whileSecretIsUsed(all secrets, texts func() map[string]string) {
 	b.setSecrets(map[string]string{"TOKEN": all[sandboxSecret]})
 	holder := withSecret("TOKEN", `test -n "$TOKEN" && echo ready && sleep 1000; : `+b.dir)
 	c := b.start(holder).await("ready")
@@ -70,14 +68,13 @@ func (b *box) whileSecretIsUsed(all secrets, look func() map[string]string) {
 		b.startService(b.dir, "1", holder)
 		b.awaitServiceReady(b.dir)
 	}
-	for place, text := range look() {
+	for place, text := range texts() {
 		b.wantNone(all, place, text)
 	}
 	if hasServices {
 		b.stopService(b.dir, true)
 	}
-	c.signals <- sdk.SignalKill
-	c.ends(128+9, sdk.ExitSignal)
+	c.kill()
 }
 
 func (b *box) answers() map[string]string {

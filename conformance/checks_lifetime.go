@@ -19,9 +19,7 @@ func lifetimeChecks() []check {
 }
 
 func (t *trial) createLasting(lifetime sdk.Lifetime) *box {
-	for _, capability := range lifetime.Requires() {
-		t.need(capability)
-	}
+	t.need(lifetime.Requires()...)
 	req := t.createRequest(t.newRef())
 	req.Spec.Lifetime = lifetime
 	return t.createWith(t.plugin, req)
@@ -77,8 +75,7 @@ func reportsExpiry(t *trial) {
 		}
 	}
 	want(b, 50*time.Minute)
-	t.need(sdk.CapUpdate)
-	t.need(sdk.CapKeepAlive)
+	t.need(sdk.CapUpdate, sdk.CapKeepAlive)
 	current := b.spec
 	current.Lifetime.TTL = 50 * time.Minute
 	spec := current

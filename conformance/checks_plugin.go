@@ -25,20 +25,21 @@ func pluginChecks() []check {
 	}
 }
 
-func describesItself(t *trial) {
+func (t *trial) describe() sdk.Description {
 	description, err := t.plugin.client.Describe(t.ctx)
 	t.ok("Describe", err)
+	return description
+}
+
+func describesItself(t *trial) {
+	description := t.describe()
 	equal(t, "the plugin's name", description.Name, t.target.Name)
 	if description.Version == "" || description.Summary == "" {
 		t.failf("expected a version and a summary, got %q and %q", description.Version, description.Summary)
 	}
 }
 
-func schemasAreSound(t *trial) {
-	description, err := t.plugin.client.Describe(t.ctx)
-	t.ok("Describe", err)
-	t.ok("the schemas", description.Check())
-}
+func schemasAreSound(t *trial) { t.ok("the schemas", t.describe().Check()) }
 
 func scopeIsStable(t *trial) {
 	if t.host.Scope == "" {

@@ -31,11 +31,14 @@ func (t *trial) specs(asks ...specOption) []sdk.Spec {
 	for _, ask := range asks {
 		spec := t.spec
 		ask(&spec)
-		for _, capability := range spec.Requires() {
-			t.need(capability)
-		}
+		t.need(spec.Requires()...)
 	}
-	// A backend may offer a level with only one kind of network, or the reverse.
+	return t.accepted(asks...)
+}
+
+// accepted tries each policy until Review accepts every option, since a backend may offer
+// a capability at only one level, or with only one kind of network.
+func (t *trial) accepted(asks ...specOption) []sdk.Spec {
 	var refusal error
 	for _, policy := range t.policies() {
 		var accepted []sdk.Spec
@@ -56,11 +59,7 @@ func (t *trial) specs(asks ...specOption) []sdk.Spec {
 	return nil
 }
 
-func (t *trial) createFrom(spec sdk.Spec) *box {
-	req := t.createRequest(t.newRef())
-	req.Spec = spec
-	return t.createWith(t.plugin, req)
-}
+func (t *trial) createFrom(spec sdk.Spec) *box { return t.createWith(t.plugin, t.newRequest(spec)) }
 
 func (t *trial) createUnder(a specOption) *box { return t.createFrom(t.specs(a)[0]) }
 
@@ -89,12 +88,7 @@ func (t *trial) inPlace(from, to sdk.Spec) sdk.Impact {
 }
 
 // succeeds runs a script that may fail.
-func (b *box) succeeds(script string) bool {
-	c := b.start(shell(script))
-	result, err := c.wait()
-	b.ok(c.name, err)
-	return result.ExitCode == 0
-}
+func (b *box) succeeds(script string) bool { return b.start(shell(script)).result().ExitCode == 0 }
 
 func (b *box) wantFailure(script string) {
 	if b.succeeds(script) {

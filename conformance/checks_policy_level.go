@@ -1,8 +1,6 @@
 package conformance
 
 import (
-	"archive/tar"
-	"bytes"
 	"fmt"
 	"os"
 	"path"
@@ -81,13 +79,7 @@ func (b *box) writes() []write {
 		script("echo x >"), script("mkdir"), script("ln -s target"),
 		{"WriteFile", true, func(name string) error { return b.tryWrite(name, "x", 0) }},
 		{"MakeDir", true, b.makeDir},
-		{"Upload", true, func(name string) error {
-			var archive bytes.Buffer
-			w := tar.NewWriter(&archive)
-			b.ok("making an archive", w.WriteHeader(&tar.Header{Name: path.Base(name), Mode: 0o644}))
-			b.ok("making an archive", w.Close())
-			return b.rt.Upload(b.ctx, sdk.UploadRequest{Dir: path.Dir(name), Archive: &archive})
-		}},
+		{"Upload", true, func(name string) error { return b.tryUpload(path.Dir(name), tarFile(path.Base(name), "")) }},
 	}
 }
 

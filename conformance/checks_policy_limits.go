@@ -37,8 +37,7 @@ func enforces(t *trial, limits sdk.Limits, limit sdk.Capability, modest, greedy 
 		b.sh(modest)
 		b.setSecrets(map[string]string{"TOKEN": "held"})
 		c := b.start(shell(greedy))
-		result, err := c.wait()
-		b.ok(c.name, err)
+		result := c.result()
 		if result.ExitCode == 0 {
 			b.failf("%s: expected it to fail at %s, but it succeeded", c.name, limit)
 		}
@@ -47,9 +46,7 @@ func enforces(t *trial, limits sdk.Limits, limit sdk.Capability, modest, greedy 
 		b.ok("KillAll", b.rt.KillAll(b.ctx))
 		equal(t, "the status", b.inspect().Status, sdk.StatusRunning)
 		b.output(withSecret("TOKEN", modest)) // a sandbox that had restarted would have lost it
-		result, err = b.start(shell("exit 3")).wait()
-		b.ok("a command that fails by itself", err)
-		equal(t, "the limit that a command which fails by itself reached", result.Limit, "")
+		equal(t, "the limit that a command which fails by itself reached", b.start(shell("exit 3")).result().Limit, "")
 	})
 }
 

@@ -31,10 +31,7 @@ func (t *trial) hostAddress() netip.Addr { return cmp.Or(t.target.HostAddress, l
 
 func (t *trial) listen(addr netip.Addr) *listener {
 	var serving sync.WaitGroup
-	t.cleanup(func(context.Context) error {
-		serving.Wait()
-		return nil
-	})
+	t.finally(serving.Wait)
 	tcp, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(addr, 0)))
 	t.ok("listening for TCP", err)
 	context.AfterFunc(t.ctx, func() { _ = tcp.Close() })
@@ -131,9 +128,7 @@ func client(script string, to netip.AddrPort, more ...string) sdk.ExecRequest {
 // returns all that it printed.
 func (b *box) try(req sdk.ExecRequest) string {
 	c := b.start(req)
-	result, err := c.wait()
-	b.ok("running a network client", err)
-	if result.ExitCode == 127 {
+	if c.result().ExitCode == 127 {
 		b.failf("expected a network client to run, got %.300q", c.stderr.String())
 	}
 	return c.stdout.String() + c.stderr.String()

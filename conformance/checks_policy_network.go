@@ -171,8 +171,7 @@ func refusesAnotherHost(t *trial) {
 }
 
 func refusesBadRules(t *trial) {
-	req := t.createRequest(t.newRef())
-	req.Spec = t.specs(allowing([]string{"example.com"}))[0]
+	req := t.newRequest(t.specs(allowing([]string{"example.com"}))[0])
 	req.Spec.Policy.Network.Deny = []string{"https://example.com/path"}
 	t.refused("Review", errorOf(t.plugin.Review(t.ctx, sdk.ReviewRequest{Spec: req.Spec})), sdk.CodeInvalid)
 	t.refused("Create", errorOf(t.plugin.Create(t.ctx, req)), sdk.CodeInvalid)

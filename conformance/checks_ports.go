@@ -132,11 +132,9 @@ func portLasts(t *trial) {
 	endpoint := b.info.Ports[web.Name]
 	prove := func(b *box) {
 		t.wantGreeting(endpoint.Address, b.greet(web.Port))
-		inspected, err := t.plugin.Inspect(t.ctx, b.ref)
-		t.ok("Inspect", err)
 		listed, err := t.plugin.List(t.ctx, sdk.ListRequest{Owner: t.owner})
 		t.ok("List", err)
-		for _, info := range append(listed, inspected, b.info) {
+		for _, info := range append(listed, b.inspect(), b.info) {
 			equal(t, "the port's endpoint", info.Ports[web.Name], endpoint)
 		}
 	}
@@ -170,8 +168,7 @@ func (t *trial) pinned(mode sdk.NetworkMode, port sdk.Port) sdk.Spec {
 func refusesTakenPort(t *trial) {
 	port := sdk.Port{Name: "web", Port: 8000, HostPort: t.freePort()}
 	own := t.pinned(t.tightest(), port)
-	taken := t.createRequest(t.newRef())
-	taken.Spec = own
+	taken := t.newRequest(own)
 	taken.Spec.Ports = []sdk.Port{{Name: port.Name, Port: port.Port, HostPort: t.listen(loopback()).tcp.Port()}}
 	t.refused("Create", errorOf(t.plugin.Create(t.ctx, taken)), sdk.CodeInvalid)
 	t.wantGone(taken.Ref)

@@ -14,10 +14,7 @@ func processChecks() []check {
 		return inShared(func(b *box) { end(b.children()) })
 	}
 	ofDaemon := func(end func(heartbeats)) func(*trial) {
-		return inShared(func(b *box) {
-			b.need(sdk.CapKillTree)
-			end(b.daemon())
-		})
+		return inShared(func(b *box) { end(b.daemon()) }, sdk.CapKillTree)
 	}
 	return []check{
 		{"process/signals-are-delivered", "Each signal reaches the command, which may handle it.", inShared(signalsAreDelivered)},
@@ -76,8 +73,7 @@ func (h heartbeats) stubborn() sdk.ExecRequest { return shell("trap '' TERM; " +
 func endByKill(h heartbeats) {
 	c := h.start(h.stubborn())
 	h.wantAlive()
-	c.signals <- sdk.SignalKill
-	c.ends(128+9, sdk.ExitSignal)
+	c.kill()
 	h.wantStill()
 }
 
@@ -107,9 +103,7 @@ func killSparesOthers(b *box) {
 	beats := b.children()
 	b.sh(beats.script)
 	bystander := b.start(shell("echo ready; until [ -e go ]; do " + nap + "; done")).await("ready")
-	victim := b.start(shell(forever)).await("ready")
-	victim.signals <- sdk.SignalKill
-	victim.ends(128+9, sdk.ExitSignal)
+	b.start(shell(forever)).await("ready").kill()
 	beats.wantAlive()
 	b.write("go", "")
 	bystander.ends(0, sdk.ExitNormal)

@@ -90,9 +90,7 @@ func serviceChangesAlone(b *box) {
 		b.startService(start[0], start[1], counted(start[0]))
 		b.awaitServiceReady(start[0])
 	}
-	c := b.start(shell(forever)).await("ready")
-	c.signals <- sdk.SignalKill
-	c.ends(137, sdk.ExitSignal)
+	b.start(shell(forever)).await("ready").kill()
 	b.wantOutput(`echo "$(cat a) $(cat b)"`, "xx x")
 	b.wantServices("a 2 true", "b 1 true")
 	b.ok("KillAll", b.rt.KillAll(b.ctx))

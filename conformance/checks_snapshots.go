@@ -47,9 +47,7 @@ const sampleTree = `mkdir -p dir/empty fixed
 
 // describeTree gives times to the second, which is all that some archives hold.
 func (b *box) describeTree(dir string) (lines []string) {
-	entries, err := b.tryList(dir)
-	b.ok("ReadDir "+dir, err)
-	for _, e := range entries {
+	for _, e := range b.list(dir) {
 		line := fmt.Sprint(e.Name, " ", e.Mode, " ", e.LinkTarget)
 		if e.LinkTarget == "" {
 			line += fmt.Sprint(e.ModTime.Unix())

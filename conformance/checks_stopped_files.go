@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"context"
 	"crypto/sha256"
 	"fmt"
 	"io"
@@ -17,10 +16,10 @@ func stoppedFileChecks() []check {
 		{"capability/files.stopped", "ConnectFiles works if it is declared, and is refused as unsupported if not.", inShared(stoppedFilesBothWays)},
 		{"stopped-files/are-as-they-were", "A stopped sandbox reads as it did while it ran, by relative and absolute paths and with the same permissions, and stays stopped.", inOwn(stoppedFilesAreAsTheyWere, sdk.CapStoppedFiles, sdk.CapStop)},
 		{"stopped-files/hold-nothing-up", "Two readers at once, and one whose plugin was killed, do not block Start, Update or Destroy; after Destroy the files are gone.", inOwn(readersHoldNothingUp, sdk.CapStoppedFiles, sdk.CapStop)},
-		{"stopped-files/outlast-expiry", "A reader does not reset keep_alive, and keeps reading after the expiry or finds the sandbox gone. The sandbox stays expired.", filesOutlastExpiry},
+		{"stopped-files/outlast-expiry", "A reader does not reset keep_alive, and keeps reading after the expiry or finds the sandbox gone. The sandbox stays expired.", filesSurviveExpiry},
 		{"stopped-files/under-readonly", "A stopped sandbox whose level is readonly can be read.", stoppedFilesUnderReadOnly},
 		{"stopped-files/keep-the-guards", "What a mount hides stays hidden once its sandbox has stopped.", stoppedFilesKeepGuards},
-		{"stopped-files/are-owned", "For a sandbox that is missing or another owner's, ConnectFiles fails as died.", inShared(stoppedFilesAreOwned)},
+		{"stopped-files/are-owned", "For a sandbox that is missing or another owner's, ConnectFiles fails as died.", inShared(stoppedFilesAreOwned, sdk.CapStoppedFiles)},
 		{"outage/files-are-not-gone", "While the backend cannot be reached, ConnectFiles works or is unavailable, and never says that the files are gone.", func(t *trial) {
 			t.need(sdk.CapStoppedFiles)
 			inOutage((*trial).shared, func(b *box, offline *plugin) {
@@ -37,10 +36,7 @@ func stoppedFileChecks() []check {
 func (b *box) files(p *plugin) *box {
 	rt, err := p.ConnectFiles(b.ctx, sdk.Ref{ID: b.ref.ID, Owner: b.ref.Owner})
 	b.ok("ConnectFiles", err)
-	b.cleanup(func(context.Context) error {
-		_ = rt.Close() // its plugin may have been killed
-		return nil
-	})
+	b.finally(func() { _ = rt.Close() }) // its plugin may have been killed
 	reader := *b
 	reader.rt = rt
 	return &reader
@@ -179,7 +175,7 @@ func readersHoldNothingUp(b *box) {
 	b.wantGone(b.ref)
 }
 
-func filesOutlastExpiry(t *trial) {
+func filesSurviveExpiry(t *trial) {
 	t.need(sdk.CapStoppedFiles)
 	b := t.createLasting(sdk.Lifetime{KeepAlive: briefly})
 	b.write("kept", "yes")
@@ -201,8 +197,7 @@ func filesOutlastExpiry(t *trial) {
 }
 
 func stoppedFilesUnderReadOnly(t *trial) {
-	t.need(sdk.CapStoppedFiles)
-	t.need(sdk.CapStop)
+	t.need(sdk.CapStoppedFiles, sdk.CapStop)
 	b, sealed := t.beforeSealing(level(sdk.LevelWorkspaceWrite), level(sdk.LevelReadOnly))
 	b = b.update(sealed)
 	note := b.scratch()[0] + "/note"
@@ -214,8 +209,7 @@ func stoppedFilesUnderReadOnly(t *trial) {
 }
 
 func stoppedFilesKeepGuards(t *trial) {
-	t.need(sdk.CapStoppedFiles)
-	t.need(sdk.CapStop)
+	t.need(sdk.CapStoppedFiles, sdk.CapStop)
 	p := t.project("plain", "private/key", "secret")
 	b := t.createUnder(p.mounted(sdk.Guard{Path: "private", Kind: sdk.GuardHidden}, sdk.Guard{Path: "secret", Kind: sdk.GuardHidden}))
 	b.stop()
@@ -231,7 +225,6 @@ func stoppedFilesKeepGuards(t *trial) {
 }
 
 func stoppedFilesAreOwned(b *box) {
-	b.need(sdk.CapStoppedFiles)
 	b.ok("ConnectFiles by its owner", b.tryFiles(b.plugin, b.ref))
 	stranger := b.ref
 	stranger.Owner = b.owner

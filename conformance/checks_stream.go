@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"io"
@@ -72,10 +73,7 @@ func (t *trial) wantNoise(what string, size int64, fill func(io.Writer)) {
 // pipe returns an input that ends only with the check, and a way to feed it.
 func (t *trial) pipe() (io.Reader, func(string)) {
 	reader, writer := io.Pipe()
-	t.background.Go(func() {
-		<-t.ctx.Done()
-		_ = writer.Close()
-	})
+	context.AfterFunc(t.ctx, func() { _ = writer.Close() })
 	return reader, func(text string) {
 		sent := async(t, "a write to the command's input", func() (int, error) { return io.WriteString(writer, text) })
 		t.ok("writing to the command's input", errorOf(sent()))

@@ -21,11 +21,7 @@ func surveyChecks() []check {
 }
 
 func (b *box) trySurvey(folders, files []string) (sdk.Survey, error) {
-	surveyor, ok := b.rt.(sdk.Surveyor)
-	if !ok {
-		b.failf("expected the SDK's client to take surveys")
-	}
-	return surveyor.Survey(b.ctx, sdk.SurveyRequest{Folders: b.paths(folders...), Files: b.paths(files...)})
+	return as[sdk.Surveyor](b.trial, b.rt).Survey(b.ctx, sdk.SurveyRequest{Folders: b.paths(folders...), Files: b.paths(files...)})
 }
 
 func (b *box) survey(folders, files []string) sdk.Survey {
@@ -57,9 +53,7 @@ func surveyLists(b *box) {
 	equalLists(b.trial, "the folders denied", survey.Denied, nil)
 	equal(b.trial, "the number of entries in the large folder", len(survey.Folders[b.path("large")]), 2500)
 	for _, folder := range folders {
-		entries, err := b.tryList(folder)
-		b.ok("ReadDir", err)
-		equalLists(b.trial, "the entries of "+folder, describeFiles(survey.Folders[b.path(folder)]), describeFiles(entries))
+		equalLists(b.trial, "the entries of "+folder, describeFiles(survey.Folders[b.path(folder)]), describeFiles(b.list(folder)))
 	}
 }
 
@@ -117,8 +111,7 @@ func (b *box) awaitStamp(name string) uint64 {
 
 // stampsOf returns what each call gives for the only file in a folder.
 func (b *box) stampsOf(folder string) map[string]uint64 {
-	listed, err := b.tryList(folder)
-	b.ok("ReadDir", err)
+	listed := b.list(folder)
 	surveyed := b.survey([]string{folder}, nil).Folders[b.path(folder)]
 	equal(b.trial, "the numbers of entries in "+folder, [2]int{len(listed), len(surveyed)}, [2]int{1, 1})
 	return map[string]uint64{"Stat": b.stat(folder + "/file").Stamp, "ReadDir": listed[0].Stamp, "Survey": surveyed[0].Stamp}

@@ -7,19 +7,13 @@ import (
 )
 
 func terminalChecks() []check {
-	withTerminal := func(run func(*box)) func(*trial) {
-		return func(t *trial) {
-			t.need(sdk.CapTerminal)
-			run(t.shared())
-		}
-	}
 	return []check{
 		{"terminal/only-when-asked", "A command that asks for no terminal has none.", inShared(func(b *box) {
 			b.wantOutput(`for fd in 0 1 2; do if [ -t $fd ]; then printf 'tty '; else printf 'no '; fi; done`, "no no no")
 		})},
-		{"terminal/has-its-size", "A terminal is on all three streams, has the size asked for, and sends everything to stdout.", withTerminal(terminalHasItsSize)},
-		{"terminal/resizes", "A running command sees its terminal's new size.", withTerminal(terminalResizes)},
-		{"terminal/takes-input", "Input is typed at the terminal, where Ctrl-C interrupts the command.", withTerminal(terminalTakesInput)},
+		{"terminal/has-its-size", "A terminal is on all three streams, has the size asked for, and sends everything to stdout.", inShared(terminalHasItsSize, sdk.CapTerminal)},
+		{"terminal/resizes", "A running command sees its terminal's new size.", inShared(terminalResizes, sdk.CapTerminal)},
+		{"terminal/takes-input", "Input is typed at the terminal, where Ctrl-C interrupts the command.", inShared(terminalTakesInput, sdk.CapTerminal)},
 	}
 }
 

@@ -52,8 +52,8 @@ func (b *box) snapshotAs(id string) sdk.Snapshot {
 func (b *box) snapshot() string { return b.snapshotAs(b.newSnapshotID()).ID }
 
 func (t *trial) copyRequest(snapshot string, spec sdk.Spec) sdk.CreateRequest {
-	req := t.createRequest(t.newRef())
-	req.Snapshot, req.Spec = snapshot, spec
+	req := t.newRequest(spec)
+	req.Snapshot = snapshot
 	return req
 }
 

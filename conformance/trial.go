@@ -50,9 +50,17 @@ func (t *trial) failf(format string, args ...any) { t.end(StatusFail, format, ar
 
 func (t *trial) cleanup(f func(context.Context) error) { t.cleanups = append(t.cleanups, f) }
 
-// need skips the check on a backend that lacks a capability.
-func (t *trial) need(capability sdk.Capability) {
-	if err := t.host.Require(capability); err != nil {
+// finally is cleanup for a step that cannot fail.
+func (t *trial) finally(f func()) {
+	t.cleanup(func(context.Context) error {
+		f()
+		return nil
+	})
+}
+
+// need skips the check on a backend that lacks any of the capabilities.
+func (t *trial) need(capabilities ...sdk.Capability) {
+	if err := t.host.Require(capabilities...); err != nil {
 		t.end(StatusSkip, "%v", err)
 	}
 }
@@ -147,10 +155,7 @@ func (t *trial) launchAnother() *plugin { return t.launchAs(t.target.BackendSett
 func (t *trial) launchAs(settings sdk.Settings, log io.Writer) *plugin {
 	p, err := t.launchWith(t.ctx, settings, log)
 	t.ok("starting another plugin process", err)
-	t.cleanup(func(context.Context) error {
-		p.client.Close()
-		return nil
-	})
+	t.finally(p.client.Close)
 	return p
 }
 
@@ -171,8 +176,15 @@ func (t *trial) createRequest(ref sdk.Ref) sdk.CreateRequest {
 	return sdk.CreateRequest{Ref: ref, Spec: t.spec, Name: "conformance"}
 }
 
+// newRequest asks for a sandbox with an unused id.
+func (t *trial) newRequest(spec sdk.Spec) sdk.CreateRequest {
+	req := t.createRequest(t.newRef())
+	req.Spec = spec
+	return req
+}
+
 // create makes a sandbox for this check alone.
-func (t *trial) create() *box { return t.createWith(t.plugin, t.createRequest(t.newRef())) }
+func (t *trial) create() *box { return t.createFrom(t.spec) }
 
 func (t *trial) createWith(p *plugin, req sdk.CreateRequest) *box {
 	info, err := p.Create(t.ctx, req)
@@ -204,17 +216,18 @@ func (t *trial) shared() *box {
 	return b
 }
 
-// inShared adapts a check that needs only a folder in some sandbox.
-func inShared(run func(*box)) func(*trial) {
-	return func(t *trial) { run(t.shared()) }
+// inShared adapts a check that needs only a folder in some sandbox, and capabilities.
+func inShared(run func(*box), needs ...sdk.Capability) func(*trial) {
+	return func(t *trial) {
+		t.need(needs...)
+		run(t.shared())
+	}
 }
 
 // inOwn adapts a check that needs a sandbox to itself, and capabilities.
 func inOwn(run func(*box), needs ...sdk.Capability) func(*trial) {
 	return func(t *trial) {
-		for _, capability := range needs {
-			t.need(capability)
-		}
+		t.need(needs...)
 		run(t.create())
 	}
 }
