@@ -223,7 +223,7 @@ func (b *faultyBackend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.
 			return sdk.Sandbox{}, sdk.Errorf(sdk.CodeDenied, "it belongs to another owner")
 		}
 		defer func() { _ = os.Remove(unfinished) }() // a failure fails the check
-		_ = sdk.Sleep(ctx, time.Second) // a slow backend, so that the kill comes in time
+		_ = sdk.Sleep(ctx, time.Second)              // a slow backend, so that the kill comes in time
 	case "duplicates-on-retry":
 		if _, err := b.Inspect(ctx, req.Ref); err == nil {
 			req.Ref.ID += again
