@@ -18,10 +18,10 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// changedIn lists the paths of a diff.
-func (h *harness) changedIn(name string, paths ...string) (changed string) {
+// changed lists the paths of the diff of the sandbox box.
+func (h *harness) changed(paths ...string) (changed string) {
 	h.t.Helper()
-	box, err := sandbox.OpenToRead(h.t.Context(), h.open(), name)
+	box, err := sandbox.OpenToRead(h.t.Context(), h.open(), "box")
 	h.must(err)
 	h.must(work.Diff(h.t.Context(), box, paths, func(files *changes.Work, _ diag.List) error {
 		changed = strings.Join(files.Paths(), " ")
@@ -60,8 +60,8 @@ func (h *harness) onHost(line string) string {
 func TestPullMergesOrChangesNothing(t *testing.T) {
 	h := applied(t, withSource(""), "src/a.txt", "1\n2\n3\n4\n5\n", "src/b.txt", "b\n")
 	h.sh("box", `printf 'one\n2\n3\n4\n5\n' >a.txt; echo theirs >b.txt; echo '' >extra.sbx.hcl`)
-	h.equal(h.changedIn("box"), "a.txt b.txt extra.sbx.hcl")
-	h.equal(h.changedIn("box", "b.txt"), "b.txt")
+	h.equal(h.changed(), "a.txt b.txt extra.sbx.hcl")
+	h.equal(h.changed("b.txt"), "b.txt")
 	h.write("src/a.txt", "1\n2\n3\n4\nfive\n")
 	h.write("src/b.txt", "ours\n")
 
@@ -75,7 +75,7 @@ func TestPullMergesOrChangesNothing(t *testing.T) {
 	h.must(err)
 	h.equal(h.read("src/a.txt"), "one\n2\n3\n4\nfive\n")
 	h.equal(result.Warnings[0].Summary, "The sandbox changed sbx's own files")
-	h.equal(h.changedIn("box"), "b.txt")
+	h.equal(h.changed(), "b.txt")
 }
 
 func TestWorkIsNamedInThePlanSavedAndRecovered(t *testing.T) {
@@ -127,7 +127,7 @@ func TestAStoppedSandboxIsStartedToBeReadIfItsBackendNeedsThat(t *testing.T) {
 	warnings := h.plan(provision.Options{Destroy: true}).Changes[0].Warnings
 	h.equal(strings.Contains(fmt.Sprint(warnings), "cannot tell yet"), true)
 	h.equal(len(h.backend.Calls("Start")), 0)
-	h.equal(h.changedIn("box"), "a.txt")
+	h.equal(h.changed(), "a.txt")
 	h.equal(h.backend.State(h.box("box").Record.ID).Status, sdk.StatusStopped)
 	h.must(h.destroy(t.Context()))
 	h.equal(len(h.savedWork()), 1)
@@ -205,6 +205,6 @@ func TestAReadStopsTheSandboxAgainEvenIfItsWorkspaceHasMoved(t *testing.T) {
 	h.sh("box", "echo mine >a.txt")
 	h.must(sandbox.Stop(t.Context(), h.open(), "box"))
 	h.backend.Inject(enginetest.Every("Start"), enginetest.Rewrite(func(s *sdk.Sandbox) { s.WorkspacePath = "/elsewhere" }))
-	h.equal(h.changedIn("box"), "a.txt")
+	h.equal(h.changed(), "a.txt")
 	h.equal(h.backend.State(h.box("box").Record.ID).Status, sdk.StatusStopped)
 }
