@@ -48,15 +48,19 @@ func (b *backend) guest(ctx context.Context, ref sdk.Ref) (sdk.Guest, error) {
 		}
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
-		stored, _ := b.health.LoadOrStore(startOf(details), new(sdk.HealthCheck))
-		health, _ := stored.(*sdk.HealthCheck)
+		health := new(sdk.HealthCheck)
+		stored, _ := b.health.LoadOrStore(startOf(details), health)
+		if earlier, ok := stored.(*sdk.HealthCheck); ok {
+			health = earlier
+		}
 		health.Watch(ctx, relayTimeout, cancel, sdk.ErrGuestFrozen)
 		conn, err := e.relay(ctx, x.id, guestCommand(details))
 		if err != nil {
 			return relay.Relay{}, cmp.Or(context.Cause(ctx), err)
 		}
 		health.MarkAlive()
-		return conn.pooled()
+		guest, err := sdk.DialGuest(conn)
+		return relay.Relay{Guest: guest, Ended: conn.ended, IdleTimeout: relayIdleTimeout}, err
 	})
 }
 

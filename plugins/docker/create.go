@@ -172,10 +172,8 @@ func (b *backend) assemble(ctx context.Context, e *engine, p blueprint, share bo
 		}
 	}
 	config, host := p.config(), p.hostConfig()
-	if e.Podman {
-		if err := e.prepareMounts(ctx, p.reservation, host.Mounts); err != nil {
-			return sdk.Sandbox{}, err
-		}
+	if err := e.prepareMounts(ctx, p.reservation, host.Mounts); err != nil {
+		return sdk.Sandbox{}, err
 	}
 	id, made, err := e.createContainer(ctx, p.reservation.containerName(p.generation), config, host, p.platform())
 	if err != nil {
@@ -195,6 +193,9 @@ func (b *backend) assemble(ctx context.Context, e *engine, p blueprint, share bo
 // labels of a volume that it makes for a container, and makes a folder that is
 // missing instead of refusing. It does check the folder behind a volume.
 func (e *engine) prepareMounts(ctx context.Context, res reservation, mounts []mount.Mount) error {
+	if !e.Podman {
+		return nil
+	}
 	for _, m := range mounts {
 		var err error
 		switch {

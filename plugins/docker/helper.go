@@ -65,20 +65,14 @@ func plainVolume(name, target string, readOnly bool) mount.Mount {
 
 // runHelper starts a helper, and waits for its command to succeed.
 func (b *backend) runHelper(ctx context.Context, e *engine, id string, res reservation, doing string) error {
-	x := containerInfo{id: id, labels: res.labels(roleHelper)}
-	if err := b.startContainer(ctx, e, x, res); err != nil {
+	if err := b.startContainer(ctx, e, id, res); err != nil {
 		return err
 	}
-	ended, failed := e.ContainerWait(ctx, id, container.WaitConditionNotRunning)
-	select {
-	case end := <-ended:
-		if end.StatusCode != 0 {
-			return fmt.Errorf("%s ended with status %d: %s", doing, end.StatusCode, e.lastStderr(ctx, id))
-		}
-		return nil
-	case err := <-failed:
-		return e.Wrap(err, "%s", doing)
+	status, err := e.awaitExit(ctx, id)
+	if status != 0 {
+		return fmt.Errorf("%s ended with status %d: %s", doing, status, e.lastStderr(ctx, id))
 	}
+	return e.Wrap(err, "%s", doing)
 }
 
 // runSubcommand makes a helper, runs it and removes it.
@@ -155,15 +149,13 @@ func (b *backend) emptyAsRoot(ctx context.Context, e *engine, res reservation, d
 	if err != nil {
 		return err
 	}
-	h := helper{
-		reservation: res,
-		command:     append(program.command(), subcommand.EmptyArgs(sharedPath)...),
-		mounts:      []mount.Mount{program.mount(res, true), {Type: mount.TypeBind, Source: dir, Target: sharedPath}},
-	}
+	h := helper{reservation: res, mounts: []mount.Mount{{Type: mount.TypeBind, Source: dir, Target: sharedPath}}}
+	h = h.withSubcommand(program, origin{}, subcommand.EmptyArgs(sharedPath))
 	return b.withHelper(ctx, e, h, func() bool { return false }, func(id string) error {
 		if err := e.ContainerStart(ctx, id, container.StartOptions{}); err != nil {
 			return e.Wrap(err, "starting a helper container")
 		}
-		return e.awaitExit(ctx, id)
+		_, err := e.awaitExit(ctx, id)
+		return e.Wrap(err, "waiting for container %.12s", id)
 	})
 }

@@ -130,8 +130,10 @@ func (b *backend) fetchOnce(ctx context.Context, key string, fetch func() (origi
 		case result := <-b.fetches.DoChan(key, func() (any, error) { return fetch() }):
 			// The caller that ran fetch may have been cancelled; then run it again.
 			if ctx.Err() != nil || !errors.Is(result.Err, context.Canceled) {
-				fetched, _ := result.Val.(origin) // it is never anything else
-				return fetched, result.Err
+				if fetched, ok := result.Val.(origin); ok {
+					return fetched, result.Err
+				}
+				return origin{}, fmt.Errorf("fetching the image gave a %T", result.Val)
 			}
 		case <-ctx.Done():
 			return origin{}, ctx.Err()

@@ -291,16 +291,17 @@ func (e *engine) awaitChange(ctx context.Context, x containerInfo) {
 		}()
 	}
 	if details, err := e.details(ctx, x); err == nil && details.State.Status == container.StateRunning {
-		_ = e.awaitExit(ctx, x.id) // the next inspection tells what has happened
+		_, _ = e.awaitExit(ctx, x.id) // the next inspection tells what has happened
 	}
 }
 
-func (e *engine) awaitExit(ctx context.Context, id string) error {
+// awaitExit returns a container's exit status, or the client's own error.
+func (e *engine) awaitExit(ctx context.Context, id string) (int64, error) {
 	ended, failed := e.ContainerWait(ctx, id, container.WaitConditionNotRunning)
 	select {
-	case <-ended:
-		return nil
+	case end := <-ended:
+		return end.StatusCode, nil
 	case err := <-failed:
-		return e.Wrap(err, "waiting for container %.12s", id)
+		return 0, err
 	}
 }

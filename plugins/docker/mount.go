@@ -171,10 +171,8 @@ func (s spec) mountWarnings(sockets []string) (lines []string) {
 // sbx runs in. It compares modification times, so that nothing has to be written.
 func (b *backend) verifySameFolder(ctx context.Context, e *engine, res reservation, source string) error {
 	h := helper{reservation: res, mounts: []mount.Mount{bindMount(source, workspacePath, true)}}
-	if e.Podman {
-		if err := e.prepareMounts(ctx, res, h.mounts); err != nil {
-			return explainUnshared(err, source)
-		}
+	if err := e.prepareMounts(ctx, res, h.mounts); err != nil {
+		return explainUnshared(err, source)
 	}
 	return explainUnshared(b.withHelper(ctx, e, h, func() bool { return false }, func(id string) error {
 		before, err := os.Stat(source)

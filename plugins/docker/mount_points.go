@@ -89,10 +89,8 @@ func (b *backend) prepareVolumes(ctx context.Context, e *engine, p blueprint) er
 			wanted.Folders = append(wanted.Folders, point.target)
 		}
 	}
-	if e.Podman {
-		if err := e.prepareMounts(ctx, p.reservation, h.mounts); err != nil {
-			return err
-		}
+	if err := e.prepareMounts(ctx, p.reservation, h.mounts); err != nil {
+		return err
 	}
 	// Not by copying in an archive: engines differ in the owners and modes that they unpack.
 	return b.runSubcommand(ctx, e, h.withSubcommand(p.guest, p.origin, subcommand.PrepareArgs(wanted)), "preparing the caches and mount points")

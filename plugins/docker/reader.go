@@ -114,10 +114,7 @@ func (e *engine) createReader(ctx context.Context, view fileView, program guestP
 		config.OpenStdin, config.StdinOnce, config.AttachStdin, config.AttachStdout, config.AttachStderr = true, true, true, true, true
 		host.AutoRemove, host.Init, host.Runtime, host.Tmpfs, host.ReadonlyRootfs = true, new(false), view.runtime, view.tmpfs, view.readOnlyRoot
 		host.LogConfig.Type = "none" // or the engine would log every file that is read
-		if err = nil; e.Podman {
-			err = e.prepareMounts(ctx, view.reservation, view.optional)
-		}
-		if err == nil {
+		if err = e.prepareMounts(ctx, view.reservation, view.optional); err == nil {
 			id, _, err = e.createContainer(ctx, view.reservation.name+".reader."+strings.ToLower(rand.Text()[:8]), config, host, nil)
 		}
 		gone := slices.IndexFunc(view.optional, func(m mount.Mount) bool { return dockerclient.Mentions(err, m.Source) })

@@ -79,8 +79,3 @@ func (c *relayConn) Close() error {
 // relayIdleTimeout is how long an unused relay is kept. Starting one costs the
 // engine tens of milliseconds.
 const relayIdleTimeout = time.Second
-
-func (c *relayConn) pooled() (relay.Relay, error) {
-	guest, err := sdk.DialGuest(c)
-	return relay.Relay{Guest: guest, Ended: c.ended, IdleTimeout: relayIdleTimeout}, err
-}

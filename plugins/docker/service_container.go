@@ -104,15 +104,15 @@ func (s servicePlan) volume(target string) string {
 }
 
 func (s servicePlan) config() *container.Config {
-	escort := subcommand.ServiceInit{Socket: relaySocket, Unset: []string{"GOMAXPROCS"}, Threads: guestThreads / 2}
+	pid1 := subcommand.ServiceInit{Socket: relaySocket, Unset: []string{"GOMAXPROCS"}, Threads: guestThreads / 2}
 	env := s.origin.variables()
 	maps.Copy(env, s.Image.Env)
 	for _, name := range guestSensitiveVariables(env) {
-		escort.Env, env[name] = append(escort.Env, name+"="+env[name]), ""
+		pid1.Env, env[name] = append(pid1.Env, name+"="+env[name]), ""
 	}
 	env["GOMAXPROCS"] = "1"
 	config := &container.Config{
-		Image: s.origin.Image, Entrypoint: s.guest.command(), Cmd: subcommand.ServiceInitArgs(escort, s.argv), Labels: s.labels(), Healthcheck: noHealthcheck(),
+		Image: s.origin.Image, Entrypoint: s.guest.command(), Cmd: subcommand.ServiceInitArgs(pid1, s.argv), Labels: s.labels(), Healthcheck: noHealthcheck(),
 	}
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		config.Env = append(config.Env, name+"="+env[name])
@@ -168,7 +168,7 @@ func (b *backend) runService(ctx context.Context, e *engine, s servicePlan) erro
 			return e.Wrap(err, "making the container of service %s", s.Name)
 		}
 		if made {
-			return b.startContainer(ctx, e, containerInfo{id: id}, s.reservation)
+			return b.startContainer(ctx, e, id, s.reservation)
 		}
 		if err := e.removeServiceContainer(ctx, id); err != nil {
 			return err

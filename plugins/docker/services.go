@@ -168,13 +168,11 @@ func serviceSelector(ref sdk.Ref, name string) selector {
 	return selected
 }
 
-// isService is false for a container that only inherits the labels.
-func isService(c container.Summary) bool {
-	return c.Labels[labelRole] == roleService && slices.Contains(c.Names, "/"+containerInfo{labels: c.Labels}.reservation("").serviceName(c.Labels[labelService]))
-}
-
+// services leaves out a container that only inherits the labels.
 func (e *engine) services(ctx context.Context, selected selector) ([]containerInfo, error) {
-	return e.listContainers(ctx, selected, func(c container.Summary, _ containerInfo) bool { return isService(c) })
+	return e.listContainers(ctx, selected, func(c container.Summary, x containerInfo) bool {
+		return x.labels[labelRole] == roleService && slices.Contains(c.Names, "/"+x.reservation("").serviceName(x.labels[labelService]))
+	})
 }
 
 // eachService acts on services' containers, all at once.

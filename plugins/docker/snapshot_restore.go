@@ -70,10 +70,8 @@ func (b *backend) restore(ctx context.Context, e *engine, p blueprint) (err erro
 		m.Target, m.ReadOnly = c.To, false
 		copies, h.mounts = append(copies, c), append(h.mounts, m)
 	}
-	if e.Podman {
-		if err := e.prepareMounts(ctx, p.reservation, h.mounts); err != nil {
-			return err
-		}
+	if err := e.prepareMounts(ctx, p.reservation, h.mounts); err != nil {
+		return err
 	}
 	h.mounts = append([]mount.Mount{plainVolume(snapshotVolume(p.reservation.snapshot), savedPath, true)}, h.mounts...)
 	if err = b.runSubcommand(ctx, e, h.withSubcommand(p.guest, p.origin, subcommand.CopyArgs(copies)), "copying the snapshot's volumes"); err == nil {

@@ -81,8 +81,7 @@ func guestCommand(details container.InspectResponse) []string {
 func (b *backend) boot(ctx context.Context, e *engine, x containerInfo, how startup) (sdk.Sandbox, error) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	ref := x.ref()
-	b.relays.Forget(ref)
+	b.relays.Forget(x.ref())
 	switch x.state {
 	case container.StateRunning:
 	case container.StatePaused:
@@ -95,7 +94,7 @@ func (b *backend) boot(ctx context.Context, e *engine, x containerInfo, how star
 			return sdk.Sandbox{}, err
 		}
 	}
-	conn, err := b.awaitGuest(ctx, e, x, ref, how)
+	conn, err := b.awaitGuest(ctx, e, x, how)
 	if err == nil {
 		err = checkExec(ctx, conn)
 	}
@@ -118,7 +117,7 @@ func (b *backend) startSandbox(ctx context.Context, e *engine, x containerInfo, 
 				return err
 			}
 		}
-		return b.startContainer(ctx, e, x, x.reservation(how.image))
+		return b.startContainer(ctx, e, x.id, x.reservation(how.image))
 	}
 	err := start()
 	if !dockerclient.IsStaleTask(err, x.id) {
@@ -136,8 +135,8 @@ func (b *backend) startSandbox(ctx context.Context, e *engine, x containerInfo, 
 	return x, e.removeSuperseded(ctx, x)
 }
 
-func (b *backend) startContainer(ctx context.Context, e *engine, x containerInfo, res reservation) error {
-	err := e.ContainerStart(ctx, x.id, container.StartOptions{})
+func (b *backend) startContainer(ctx context.Context, e *engine, id string, res reservation) error {
+	err := e.ContainerStart(ctx, id, container.StartOptions{})
 	if isGuestMissing(err) {
 		program, findErr := e.guest(ctx)
 		if findErr != nil {
@@ -146,18 +145,18 @@ func (b *backend) startContainer(ctx context.Context, e *engine, x containerInfo
 		if err := b.fillGuest(ctx, e, res, program); err != nil {
 			return err
 		}
-		err = e.ContainerStart(ctx, x.id, container.StartOptions{})
+		err = e.ContainerStart(ctx, id, container.StartOptions{})
 	}
 	return e.Wrap(err, "starting the container")
 }
 
 // awaitGuest connects to a guest that may still be starting, and so finds out
 // whether its socket can be shared.
-func (b *backend) awaitGuest(ctx context.Context, e *engine, x containerInfo, ref sdk.Ref, how startup) (net.Conn, error) {
+func (b *backend) awaitGuest(ctx context.Context, e *engine, x containerInfo, how startup) (net.Conn, error) {
 	if !how.shared || b.settings.Transport == transportEngine {
 		return e.relay(ctx, x.id, how.command)
 	}
-	dir := b.hostDirOf(ref)
+	dir := b.hostDirOf(x.ref())
 	for deadline := time.Now().Add(socketTimeout); time.Now().Before(deadline); {
 		if conn, err := dir.dial(); err == nil {
 			return conn, nil
@@ -201,7 +200,7 @@ func checkExec(ctx context.Context, conn net.Conn) error {
 func (e *engine) explainExit(ctx context.Context, x containerInfo, failure error) error {
 	waitCtx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	_ = e.awaitExit(waitCtx, x.id) // it may well be running
+	_, _ = e.awaitExit(waitCtx, x.id) // it may well be running
 	details, err := e.details(ctx, x)
 	if err != nil || details.State.Running {
 		return cmp.Or(err, failure)
