@@ -303,7 +303,11 @@ func TestForwardRelaysUntilTheSandboxEnds(t *testing.T) {
 	h := applied(t, `sandbox "box" {}`)
 	box := h.box("box")
 	h.must(box.Use(t.Context(), func(runtime engine.Runtime) error {
-		const port = 7
+		// The fake backend listens on the host's loopback.
+		free, err := net.Listen("tcp", "127.0.0.1:0")
+		h.must(err)
+		port := free.Addr().(*net.TCPAddr).AddrPort().Port()
+		h.must(free.Close())
 		server, err := runtime.Listen(t.Context(), sdk.ListenRequest{Port: port})
 		h.must(err)
 		defer server.Close()
