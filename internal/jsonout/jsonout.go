@@ -20,17 +20,17 @@ const FormatVersion = 1
 // Object returns one JSON object, with no newline: "format", and then the fields
 // of each part in order. Each part must encode as an object.
 func Object(parts ...any) string {
-	text := fmt.Sprintf(`{"format":%d`, FormatVersion)
+	all := []string{fmt.Sprintf(`"format":%d`, FormatVersion)}
 	for _, part := range parts {
 		encoded, err := encode(part, "")
 		if err != nil {
 			return failure(err)
 		}
 		if fields := encoded[1 : len(encoded)-len("}\n")]; fields != "" {
-			text += "," + fields
+			all = append(all, fields)
 		}
 	}
-	return text + "}"
+	return "{" + strings.Join(all, ",") + "}"
 }
 
 // Field is a part of an [Object] that has one field.
