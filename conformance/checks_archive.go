@@ -18,6 +18,7 @@ func archiveChecks() []check {
 	return []check{
 		{"archive/upload-keeps-attributes", "Upload makes its folder, and keeps modes, links, empty folders and modification times.", inShared(uploadKeepsAttributes)},
 		{"archive/upload-replaces-and-merges", "Entries replace files and links, without writing through those, and merge into folders.", inShared(uploadReplacesAndMerges)},
+		{"archive/upload-parts-hard-links", "An entry replaces a file without changing its other hard links, which may be outside the sandbox.", inShared(uploadPartsHardLinks)},
 		{"archive/upload-into-read-only-folders", "An archive fills and refills folders that it makes read-only.", inShared(uploadReadOnly)},
 		{"archive/upload-cannot-leave", "An entry that leaves the folder by .., an absolute name, a link or a hard link is denied.", inShared(uploadCannotLeave)},
 		{"archive/cut-upload-fails", "An archive that ends early, even between entries, or that is not an archive, is an error and leaves no partial file.", inShared(cutUploadFails)},

@@ -21,6 +21,8 @@ var faults = []struct{ fault, check, reason string }{
 	{"leaks-its-environment", "env/host-does-not-leak", "clean environment"},
 	{"reads-death-as-success", "lifecycle/destroy-ends-commands", `expected the error "died", got success`},
 	{"truncates-before-writing", "files/cut-write-keeps-the-old", `the size of "file"`},
+	{"writes-by-renaming", "files/write-keeps-hard-links", `the size of "twin"`},
+	{"writes-by-renaming", "files/write-obeys-the-mode", "WriteFile"},
 	{"removes-by-path", "files/remove-deep-tree", "Remove: expected success"},
 	{"destroys-by-path", "files/deep-tree-is-destroyed", "file name too long"},
 	{"carries-few-connections", "allowlist/carries-despite-a-silent-server", "expected the proxy to carry"},

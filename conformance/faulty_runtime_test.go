@@ -1,6 +1,7 @@
 package conformance_test
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -155,6 +156,10 @@ func (r faultyRuntime) KillAll(ctx context.Context) error {
 func (r faultyRuntime) WriteFile(ctx context.Context, req sdk.WriteRequest) error {
 	if r.fault == "truncates-before-writing" {
 		_ = r.Guest.WriteFile(ctx, sdk.WriteRequest{Path: req.Path, Content: strings.NewReader("")})
+	}
+	if r.fault == "writes-by-renaming" {
+		draft := sdk.WriteRequest{Path: req.Path + ".new", Mode: req.Mode, Content: req.Content}
+		return cmp.Or(r.Guest.WriteFile(ctx, draft), r.Guest.Move(ctx, sdk.MoveRequest{From: draft.Path, To: req.Path}))
 	}
 	return r.Guest.WriteFile(ctx, req)
 }

@@ -141,6 +141,10 @@ type keptOpen struct{ Guest }
 
 func (keptOpen) Close() error { return nil }
 
+func (k keptOpen) FilesAs(ctx context.Context, user string) (Files, error) {
+	return FilesAs(ctx, k.Guest, user)
+}
+
 type guestServer struct {
 	pb.UnimplementedGuestServiceServer
 	guest Guest

@@ -47,8 +47,9 @@ type Runtime interface {
 	// ReadFile streams a regular file.
 	ReadFile(ctx context.Context, req ReadRequest) error
 
-	// WriteFile writes a regular file, creating its parents. If the write is interrupted,
-	// the old file is unchanged.
+	// WriteFile writes a regular file, creating its parents. An existing file is written in
+	// place, as a command would: it must be writable, and keeps its owner and hard links. If
+	// the content is interrupted, the old file is unchanged.
 	WriteFile(ctx context.Context, req WriteRequest) error
 
 	// Download streams a file or folder as a tar archive with one top-level
@@ -58,7 +59,8 @@ type Runtime interface {
 	// Upload unpacks a tar archive into a folder, which it creates if needed, keeping
 	// modes, links and modification times. Entries replace files and links, merge into
 	// folders, and cannot leave the folder ([CodeDenied]). A truncated archive is an
-	// error, even between two entries, and leaves no file half written.
+	// error, even between two entries, and leaves no file half written. Other hard links to
+	// a file that is replaced keep the old content.
 	Upload(ctx context.Context, req UploadRequest) error
 
 	// Listen opens a TCP port on the sandbox's loopback, taking it over from an earlier

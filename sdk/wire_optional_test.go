@@ -79,6 +79,7 @@ func TestCallsThatAPluginLeavesOut(t *testing.T) {
 		"ConnectFiles":   {codeOfCall(b.ConnectFiles(ctx, ref)), CodeUnsupported},
 		"List":           {codeOfCall(b.List(ctx, ListRequest{})), CodeUnsupported},
 		"Owners":         {codeOfCall(b.Owners(ctx, ListRequest{})), CodeUnsupported},
+		"FilesAs":        {codeOfCall(FilesAs(ctx, runtime, "root")), CodeUnsupported},
 		"Destroy":        {CodeOf(b.Destroy(ctx, DestroyRequest{})), CodeUnsupported},
 	} {
 		if code.got != code.want {

@@ -19,7 +19,8 @@ func (a *app) cpCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "cp SRC DST",
 		Short: "Copy files and folders into, out of or between sandboxes",
-		Long: `Copy files and folders as cp -r does, keeping modes and links.
+		Long: `Copy files and folders as cp -r does, keeping modes and links. A file copied onto
+a sandbox's file changes only its content.
 
 Either side or both are NAME:PATH, in a sandbox, where a relative path starts at
 the workspace. "-" is stdin or stdout. Write ./a:b for a file on the host with a
@@ -41,7 +42,7 @@ colon in its name.`,
 		RunE: a.inProject(func(ctx context.Context, p *project.Project, args []string) error {
 			from, to := parsePlace(args[0]), parsePlace(args[1])
 			if to.isStream() {
-				return a.readFiles(ctx, p, from.sandbox, func(files sdk.Runtime) error { return a.cat(ctx, files, from.path) })
+				return a.readFiles(ctx, p, from.sandbox, func(files sdk.Files) error { return a.cat(ctx, files, from.path) })
 			}
 			if err := a.transfer(ctx, p, from, to); err != nil {
 				return err
@@ -51,6 +52,7 @@ colon in its name.`,
 		}),
 	}
 	a.addEnsure(cmd.Flags())
+	a.addFileUser(cmd.Flags())
 	return cmd
 }
 
@@ -78,7 +80,7 @@ func parsePlace(arg string) place {
 
 func (a *app) transfer(ctx context.Context, p *project.Project, from, to place) error {
 	if from.isStream() {
-		return a.withFiles(ctx, p, to.sandbox, func(files sdk.Runtime) error {
+		return a.withFiles(ctx, p, to.sandbox, func(files sdk.Files) error {
 			return files.WriteFile(ctx, sdk.WriteRequest{Path: to.path, Content: stdinUntil(ctx)})
 		})
 	}
@@ -91,15 +93,15 @@ func (a *app) transfer(ctx context.Context, p *project.Project, from, to place) 
 	case err != nil:
 		return err
 	case from.onHost():
-		return first.CopyIn(ctx, from.path, to.path)
+		return first.Files(a.flags.fileUser).CopyIn(ctx, from.path, to.path)
 	case to.onHost():
-		return first.CopyOut(ctx, from.path, to.path)
+		return first.Files(a.flags.fileUser).CopyOut(ctx, from.path, to.path)
 	}
 	second, err := a.open(ctx, p, to.sandbox)
 	if err != nil {
 		return err
 	}
-	return sandbox.CopyBetween(ctx, first, from.path, second, to.path)
+	return sandbox.CopyBetween(ctx, first.Files(a.flags.fileUser), from.path, second.Files(a.flags.fileUser), to.path)
 }
 
 // stdinUntil is stdin, except that a blocked read fails when ctx ends.

@@ -9,16 +9,15 @@ import (
 	"strconv"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/sbx-provisioner/sbx/internal/cli/view"
-	"github.com/sbx-provisioner/sbx/internal/engine"
 	"github.com/sbx-provisioner/sbx/internal/engine/project"
-	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 // fileCall is the work of one fs command.
-type fileCall func(ctx context.Context, files sdk.Runtime, paths []string) error
+type fileCall func(ctx context.Context, files sdk.Files, paths []string) error
 
 func (a *app) fsCommand() *cobra.Command {
 	var (
@@ -31,12 +30,12 @@ func (a *app) fsCommand() *cobra.Command {
 	stat := a.fileCommand(a.readFiles, a.statFiles, &cobra.Command{
 		Use: "stat NAME PATH...", Short: "Describe files", Example: "  sbx fs stat box go.mod --json", Args: takes(2, many),
 	})
-	cat := a.fileCommand(a.readFiles, func(ctx context.Context, files sdk.Runtime, paths []string) error {
+	cat := a.fileCommand(a.readFiles, func(ctx context.Context, files sdk.Files, paths []string) error {
 		return a.cat(ctx, files, paths...)
 	}, &cobra.Command{
 		Use: "cat NAME PATH...", Short: "Print files", Example: "  sbx fs cat box go.mod", Args: takes(2, many),
 	})
-	write := a.fileCommand(a.withFiles, a.silent(func(ctx context.Context, files sdk.Runtime, paths []string) error {
+	write := a.fileCommand(a.withFiles, a.silent(func(ctx context.Context, files sdk.Files, paths []string) error {
 		return files.WriteFile(ctx, sdk.WriteRequest{Path: paths[0], Mode: fs.FileMode(mode), Content: stdinUntil(ctx)})
 	}), &cobra.Command{
 		Use: "write NAME PATH", Short: "Write stdin to a file", Example: "  sbx fs write box bin/check --mode 755 < check.sh", Args: takes(2, 2),
@@ -45,12 +44,12 @@ func (a *app) fsCommand() *cobra.Command {
 	mkdir := a.fileCommand(a.withFiles, a.silent(makeDirs), &cobra.Command{
 		Use: "mkdir NAME PATH...", Short: "Make folders, with their parents", Example: "  sbx fs mkdir box out/logs", Args: takes(2, many),
 	})
-	mv := a.fileCommand(a.withFiles, a.silent(func(ctx context.Context, files sdk.Runtime, paths []string) error {
+	mv := a.fileCommand(a.withFiles, a.silent(func(ctx context.Context, files sdk.Files, paths []string) error {
 		return files.Move(ctx, sdk.MoveRequest{From: paths[0], To: paths[1]})
 	}), &cobra.Command{
 		Use: "mv NAME FROM TO", Short: "Rename a file or folder", Example: "  sbx fs mv box out old/out", Args: takes(3, 3),
 	})
-	rm := a.fileCommand(a.withFiles, a.silent(func(ctx context.Context, files sdk.Runtime, paths []string) error {
+	rm := a.fileCommand(a.withFiles, a.silent(func(ctx context.Context, files sdk.Files, paths []string) error {
 		request := sdk.RemoveRequest{Paths: paths, Mode: sdk.RemoveSingle}
 		if recursive {
 			request.Mode = sdk.RemoveTree
@@ -71,21 +70,26 @@ view, subject to its policy.`,
 		Example: ls.Example + "\n" + cat.Example,
 	}, ls, stat, cat, write, mkdir, mv, rm)
 	a.addEnsure(cmd.PersistentFlags())
+	a.addFileUser(cmd.PersistentFlags())
 	return cmd
+}
+
+func (a *app) addFileUser(flags *pflag.FlagSet) {
+	flags.StringVar(&a.flags.fileUser, "user", "", "read and write the sandbox's files as `USER`, where the backend can")
 }
 
 // fileCommand adds the action of a command whose arguments are a sandbox and paths.
 func (a *app) fileCommand(with fileAccess, call fileCall, cmd *cobra.Command) *cobra.Command {
 	cmd.ValidArgsFunction = a.completeFirst(recordedNames)
 	cmd.RunE = a.inProject(func(ctx context.Context, p *project.Project, args []string) error {
-		return with(ctx, p, args[0], func(files sdk.Runtime) error { return call(ctx, files, args[1:]) })
+		return with(ctx, p, args[0], func(files sdk.Files) error { return call(ctx, files, args[1:]) })
 	})
 	return cmd
 }
 
 // silent reports the success of a call that has no result.
 func (a *app) silent(call fileCall) fileCall {
-	return func(ctx context.Context, files sdk.Runtime, paths []string) error {
+	return func(ctx context.Context, files sdk.Files, paths []string) error {
 		err := call(ctx, files, paths)
 		if err == nil {
 			a.view.Done()
@@ -95,25 +99,25 @@ func (a *app) silent(call fileCall) fileCall {
 }
 
 // fileAccess calls use with the files of the sandbox that a name means.
-type fileAccess func(ctx context.Context, p *project.Project, name string, use func(sdk.Runtime) error) error
+type fileAccess func(ctx context.Context, p *project.Project, name string, use func(sdk.Files) error) error
 
-func (a *app) readFiles(ctx context.Context, p *project.Project, name string, use func(sdk.Runtime) error) error {
+func (a *app) readFiles(ctx context.Context, p *project.Project, name string, use func(sdk.Files) error) error {
 	box, err := a.openToRead(ctx, p, name)
 	if err != nil {
 		return err
 	}
-	return box.Read(ctx, sandbox.LockAndStart, use)
+	return box.Files(a.flags.fileUser).Read(ctx, use)
 }
 
-func (a *app) withFiles(ctx context.Context, p *project.Project, name string, use func(sdk.Runtime) error) error {
+func (a *app) withFiles(ctx context.Context, p *project.Project, name string, use func(sdk.Files) error) error {
 	box, err := a.open(ctx, p, name)
 	if err != nil {
 		return err
 	}
-	return box.Use(ctx, func(runtime engine.Runtime) error { return use(runtime) })
+	return box.Files(a.flags.fileUser).Use(ctx, use)
 }
 
-func (a *app) listFiles(ctx context.Context, files sdk.Runtime, paths []string) error {
+func (a *app) listFiles(ctx context.Context, files sdk.Files, paths []string) error {
 	if len(paths) == 0 {
 		paths = []string{"."}
 	}
@@ -142,7 +146,7 @@ func (a *app) listFiles(ctx context.Context, files sdk.Runtime, paths []string) 
 	return nil
 }
 
-func (a *app) statFiles(ctx context.Context, files sdk.Runtime, paths []string) error {
+func (a *app) statFiles(ctx context.Context, files sdk.Files, paths []string) error {
 	listed := make([]view.File, len(paths))
 	for i, name := range paths {
 		info, err := files.Stat(ctx, sdk.StatRequest{Path: name})
@@ -155,7 +159,7 @@ func (a *app) statFiles(ctx context.Context, files sdk.Runtime, paths []string) 
 	return nil
 }
 
-func (a *app) cat(ctx context.Context, files sdk.Runtime, paths ...string) error {
+func (a *app) cat(ctx context.Context, files sdk.Files, paths ...string) error {
 	for _, name := range paths {
 		read := func(to io.Writer) error { return files.ReadFile(ctx, sdk.ReadRequest{Path: name, To: to}) }
 		if err := a.view.Content(name, read); err != nil {
@@ -165,7 +169,7 @@ func (a *app) cat(ctx context.Context, files sdk.Runtime, paths ...string) error
 	return nil
 }
 
-func makeDirs(ctx context.Context, files sdk.Runtime, paths []string) error {
+func makeDirs(ctx context.Context, files sdk.Files, paths []string) error {
 	for _, name := range paths {
 		if err := files.MakeDir(ctx, sdk.PathRequest{Path: name}); err != nil {
 			return err

@@ -24,7 +24,7 @@ type commonFlags struct {
 	lockTimeout           time.Duration
 
 	// Only some commands have these.
-	project            string
+	project, fileUser  string
 	ensure             bool
 	stateless, discard bool
 	saved              map[string]json.RawMessage

@@ -247,13 +247,13 @@ func TestSnippets(t *testing.T) {
 func TestCopy(t *testing.T) {
 	h := applied(t, `sandbox "box" { count = 2 }`, "data/a.txt", "one")
 	ctx, first, second := t.Context(), h.box("box.0"), h.box("box.1")
-	h.must(first.CopyIn(ctx, filepath.Join(h.dir, "data"), "in"))
-	h.must(sandbox.CopyBetween(ctx, first, "in", second, "."))
+	h.must(first.Files("").CopyIn(ctx, filepath.Join(h.dir, "data"), "in"))
+	h.must(sandbox.CopyBetween(ctx, first.Files(""), "in", second.Files(""), "."))
 	h.must(sandbox.Stop(ctx, h.open(), "box"))
-	h.must(second.CopyOut(ctx, "in/a.txt", filepath.Join(h.dir, "out")+"/"))
+	h.must(second.Files("").CopyOut(ctx, "in/a.txt", filepath.Join(h.dir, "out")+"/"))
 	h.equal(h.read("out/a.txt"), "one")
-	h.fails(second.CopyOut(ctx, "in", filepath.Join(h.dir, "out/a.txt")), sdk.CodeInvalid, "cannot overwrite the file")
-	h.fails(first.CopyIn(ctx, filepath.Join(h.dir, "data"), "again"), sdk.CodeDied, "has stopped")
+	h.fails(second.Files("").CopyOut(ctx, "in", filepath.Join(h.dir, "out/a.txt")), sdk.CodeInvalid, "cannot overwrite the file")
+	h.fails(first.Files("").CopyIn(ctx, filepath.Join(h.dir, "data"), "again"), sdk.CodeDied, "has stopped")
 }
 
 func TestServicesFollowTheConfiguration(t *testing.T) {

@@ -16,6 +16,7 @@ type Runtime interface {
 	sdk.JobRunner
 	sdk.Surveyor
 	sdk.Interpreter
+	sdk.UserSwitcher
 }
 
 // runtime validates answers and puts a deadline on calls. Commands and streams
@@ -41,6 +42,18 @@ func (r runtime) do(ctx context.Context, deadline time.Duration, doing string, d
 
 func (r runtime) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecResult, error) {
 	return validated(r.plugin, validateExit)(r.Runtime.Exec(ctx, req))
+}
+
+func (r runtime) FilesAs(ctx context.Context, user string) (sdk.Files, error) {
+	files, err := withDeadline(ctx, queryDeadline, r.plugin, "look up a user", func(ctx context.Context) (sdk.Files, error) { return r.Runtime.FilesAs(ctx, user) })
+	if err != nil {
+		return nil, err
+	}
+	switched, ok := files.(sdk.Runtime)
+	if !ok {
+		return nil, fmt.Errorf("changing the user through plugin %q: the SDK returned a %T", r.plugin, files)
+	}
+	return newRuntime(r.plugin, switched)
 }
 
 func (r runtime) Stat(ctx context.Context, req sdk.StatRequest) (sdk.FileInfo, error) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -63,7 +64,7 @@ func sandboxTimes(ctx context.Context, rt sdk.Runtime, entries []Entry) timestam
 func fileClock(ctx context.Context, rt sdk.Runtime) (before, after time.Time, err error) {
 	probe := "/tmp/.sbx-" + rand.Text()
 	read := func() (time.Time, error) {
-		if err := rt.WriteFile(ctx, sdk.WriteRequest{Path: probe}); err != nil {
+		if err := rt.WriteFile(ctx, sdk.WriteRequest{Path: probe, Content: strings.NewReader("\n")}); err != nil {
 			return time.Time{}, err
 		}
 		info, err := rt.Stat(ctx, sdk.StatRequest{Path: probe})
@@ -72,7 +73,7 @@ func fileClock(ctx context.Context, rt sdk.Runtime) (before, after time.Time, er
 	if before, err = read(); err != nil {
 		return before, after, err
 	}
-	defer rt.Remove(ctx, sdk.RemoveRequest{Paths: []string{probe}}) //nolint:errcheck // it is an empty file
+	defer rt.Remove(ctx, sdk.RemoveRequest{Paths: []string{probe}}) //nolint:errcheck // it holds one byte
 	const maxTick = 2 * time.Second
 	for pause := time.Millisecond; pause < 2*maxTick; pause *= 2 {
 		if after, err = read(); err != nil || after.After(before) {

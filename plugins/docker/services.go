@@ -42,6 +42,10 @@ type withServices struct {
 	ref     sdk.Ref
 }
 
+func (r withServices) FilesAs(ctx context.Context, user string) (sdk.Files, error) {
+	return sdk.FilesAs(ctx, r.Guest, user)
+}
+
 func (r withServices) StartService(ctx context.Context, req sdk.ServiceRequest) error {
 	if !regexp.MustCompile(`^[A-Za-z0-9_-]+$`).MatchString(req.Name) {
 		return sdk.Errorf(sdk.CodeInvalid, "%q cannot name a service; use letters, digits, _ and -", req.Name)

@@ -41,7 +41,9 @@ func TestConformance(t *testing.T) {
 	target.Command = func() *exec.Cmd { return exec.Command(must(os.Executable())(t), serveForStandInWord) }
 	if !server.SeparateUsers() {
 		target.Unprovable["capability/exec.user"] = "the stand-in has only one uid unless it runs as root"
-		target.Unprovable["exec/user-by-name"] = target.Unprovable["capability/exec.user"]
+		for _, name := range []string{"exec/user-by-name", "files/write-keeps-the-owner", "files/as-another-user"} {
+			target.Unprovable[name] = target.Unprovable["capability/exec.user"]
+		}
 	}
 	route, byRoute := rig.NewRoute(t, "tcp", strings.TrimPrefix(server.APIURL, "http://")), settingsFor(server)
 	byRoute["api_url"] = "http://" + route.Address

@@ -47,7 +47,7 @@ func knownFailure(line string) error {
 	case "Permission denied", "Operation not permitted", "Read-only file system":
 		return system(sdk.CodeDenied)
 	case "Not a directory", "Is a directory", "Directory not empty", "File exists", "File name too long",
-		"Too many levels of symbolic links", "Device or resource busy", "Invalid argument":
+		"Too many levels of symbolic links", "Device or resource busy", "Text file busy", "Invalid argument":
 		return system(sdk.CodeInvalid)
 	case "No space left on device":
 		return system(sdk.CodeInternal)

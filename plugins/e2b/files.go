@@ -18,6 +18,21 @@ import (
 // removeBatch keeps one subcommand's arguments well within the kernel's limit.
 const removeBatch = 100
 
+// files makes a sandbox's file calls as one user.
+type files struct {
+	sandbox *runtime
+	user    string // empty for the sandbox's own
+}
+
+func (r *runtime) FilesAs(_ context.Context, user string) (sdk.Files, error) {
+	return files{sandbox: r, user: user}, nil
+}
+
+func (f files) do(ctx context.Context, e subcommand) error {
+	e.user = f.user
+	return f.sandbox.do(ctx, e)
+}
+
 // fileError names the path as the caller did.
 func fileError(doing, name string, err error) error {
 	if err == nil {
@@ -26,12 +41,12 @@ func fileError(doing, name string, err error) error {
 	return fmt.Errorf("%s %q: %w", doing, name, err)
 }
 
-func (r *runtime) Stat(ctx context.Context, req sdk.StatRequest) (sdk.FileInfo, error) {
+func (f files) Stat(ctx context.Context, req sdk.StatRequest) (sdk.FileInfo, error) {
 	follow := "parents"
 	if req.FollowLink {
 		follow = "all"
 	}
-	entries, err := r.describe(ctx, "stat_file", req.Path, follow)
+	entries, err := f.describe(ctx, "stat_file", req.Path, follow)
 	if err == nil && len(entries) != 1 {
 		err = sdk.Errorf(sdk.CodeNotFound, "it has just been removed")
 	}
@@ -57,17 +72,17 @@ func lastElement(path string) string {
 	return ""
 }
 
-func (r *runtime) ReadDir(ctx context.Context, req sdk.PathRequest) ([]sdk.FileInfo, error) {
-	entries, err := r.describe(ctx, "read_dir", req.Path)
+func (f files) ReadDir(ctx context.Context, req sdk.PathRequest) ([]sdk.FileInfo, error) {
+	entries, err := f.describe(ctx, "read_dir", req.Path)
 	slices.SortFunc(entries, byName)
 	return entries, fileError("listing", req.Path, err)
 }
 
 func byName(a, b sdk.FileInfo) int { return strings.Compare(a.Name, b.Name) }
 
-func (r *runtime) describe(ctx context.Context, name string, args ...string) ([]sdk.FileInfo, error) {
+func (f files) describe(ctx context.Context, name string, args ...string) ([]sdk.FileInfo, error) {
 	var listing reply
-	if err := r.do(ctx, subcommand{name: name, args: args, output: &listing}); err != nil {
+	if err := f.do(ctx, subcommand{name: name, args: args, output: &listing}); err != nil {
 		return nil, err
 	}
 	return parseListing(listing.text.String())
@@ -120,42 +135,42 @@ func parseTime(text string) (time.Time, error) {
 	return time.Unix(seconds, nanos), errors.Join(secondsErr, nanosErr)
 }
 
-func (r *runtime) MakeDir(ctx context.Context, req sdk.PathRequest) error {
-	return fileError("making the folder", req.Path, r.do(ctx, subcommand{name: "make_dir", args: []string{req.Path}}))
+func (f files) MakeDir(ctx context.Context, req sdk.PathRequest) error {
+	return fileError("making the folder", req.Path, f.do(ctx, subcommand{name: "make_dir", args: []string{req.Path}}))
 }
 
-func (r *runtime) Move(ctx context.Context, req sdk.MoveRequest) error {
-	return fileError(fmt.Sprintf("moving %q to", req.From), req.To, r.do(ctx, subcommand{name: "move", args: []string{req.From, req.To}}))
+func (f files) Move(ctx context.Context, req sdk.MoveRequest) error {
+	return fileError(fmt.Sprintf("moving %q to", req.From), req.To, f.do(ctx, subcommand{name: "move", args: []string{req.From, req.To}}))
 }
 
-func (r *runtime) Remove(ctx context.Context, req sdk.RemoveRequest) error {
+func (f files) Remove(ctx context.Context, req sdk.RemoveRequest) error {
 	mode := map[sdk.RemoveMode]string{sdk.RemoveSingle: "single", sdk.RemoveTree: "tree", sdk.RemovePrune: "prune"}[req.Mode]
 	for paths := range slices.Chunk(req.Paths, removeBatch) {
 		var done reply
-		if err := r.do(ctx, subcommand{name: "remove", args: append([]string{mode}, paths...), output: &done}); err != nil {
+		if err := f.do(ctx, subcommand{name: "remove", args: append([]string{mode}, paths...), output: &done}); err != nil {
 			return fileError("removing", paths[min(done.text.Len(), len(paths)-1)], err)
 		}
 	}
 	return nil
 }
 
-func (r *runtime) ReadFile(ctx context.Context, req sdk.ReadRequest) error {
-	return fileError("reading", req.Path, r.do(ctx, subcommand{name: "read_file", args: []string{req.Path}, output: req.To}))
+func (f files) ReadFile(ctx context.Context, req sdk.ReadRequest) error {
+	return fileError("reading", req.Path, f.do(ctx, subcommand{name: "read_file", args: []string{req.Path}, output: req.To}))
 }
 
-func (r *runtime) WriteFile(ctx context.Context, req sdk.WriteRequest) error {
+func (f files) WriteFile(ctx context.Context, req sdk.WriteRequest) error {
 	mode := ""
 	if req.Mode != 0 {
 		mode = fmt.Sprintf("%o", req.Mode.Perm())
 	}
-	return fileError("writing", req.Path, r.do(ctx, subcommand{name: "write_file", args: []string{req.Path, mode}, input: req.Content}))
+	return fileError("writing", req.Path, f.do(ctx, subcommand{name: "write_file", args: []string{req.Path, mode}, input: req.Content}))
 }
 
-func (r *runtime) Download(ctx context.Context, req sdk.ReadRequest) error {
+func (f files) Download(ctx context.Context, req sdk.ReadRequest) error {
 	packed, sink := io.Pipe()
 	fetched := make(chan error, 1)
 	go func() {
-		err := r.do(ctx, subcommand{name: "download", args: []string{req.Path}, output: sink})
+		err := f.do(ctx, subcommand{name: "download", args: []string{req.Path}, output: sink})
 		sink.CloseWithError(err)
 		fetched <- err
 	}()
@@ -164,9 +179,9 @@ func (r *runtime) Download(ctx context.Context, req sdk.ReadRequest) error {
 	return fileError("copying from", req.Path, cmp.Or(<-fetched, err))
 }
 
-func (r *runtime) Upload(ctx context.Context, req sdk.UploadRequest) error {
+func (f files) Upload(ctx context.Context, req sdk.UploadRequest) error {
 	validated, sink := io.Pipe()
 	defer validated.Close()
 	go func() { sink.CloseWithError(encodeUpload(sink, req.Archive)) }()
-	return fileError("copying into", req.Dir, r.do(ctx, subcommand{name: "upload", args: []string{req.Dir}, input: validated}))
+	return fileError("copying into", req.Dir, f.do(ctx, subcommand{name: "upload", args: []string{req.Dir}, input: validated}))
 }

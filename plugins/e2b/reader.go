@@ -80,7 +80,7 @@ type reader struct {
 func (r reader) Close() error { return r.leave() }
 
 func (b *backend) newReader(ref sdk.Ref, m machine, leave func() error) reader {
-	return reader{&runtime{client: b.client(m), ref: ref}, leave}
+	return reader{b.newRuntime(ref, m), leave}
 }
 
 func (b *backend) ConnectFiles(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error) {

@@ -12,8 +12,15 @@ import (
 // runtime is a sandbox that was running when it was last asked about.
 type runtime struct {
 	*client
+	files
 	ref   sdk.Ref
 	lease lease
+}
+
+func (b *backend) newRuntime(ref sdk.Ref, m machine) *runtime {
+	r := &runtime{client: b.client(m), ref: ref}
+	r.files = files{sandbox: r}
+	return r
 }
 
 func (b *backend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error) {
@@ -33,7 +40,8 @@ func (b *backend) connect(ctx context.Context, ref sdk.Ref) (*runtime, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &runtime{client: b.client(m), ref: ref, lease: lease{api: b.api, machine: m}}
+	r := b.newRuntime(ref, m)
+	r.lease = lease{api: b.api, machine: m}
 	if m.ID == ref.BackendID { // any other ref could later resolve to a different sandbox
 		b.runtimes.Store(ref, r)
 	}

@@ -38,6 +38,9 @@ type subcommand struct {
 
 	// asRoot is for short subcommands. They get no mark, so no kill affects them.
 	asRoot bool
+
+	// user, if set, replaces the sandbox's, as in [sdk.ExecRequest].
+	user string
 }
 
 // reply collects a subcommand's output up to a limit, since a sandbox could send it forever.
@@ -58,6 +61,9 @@ func (l *client) run(ctx context.Context, e subcommand) error {
 	user, mark := l.machine.user(), l.newMark()
 	if e.asRoot {
 		user, mark = root, ""
+	}
+	if e.user != "" {
+		user, e.name, e.args = root, "as_user", append([]string{e.user, e.name}, e.args...)
 	}
 	args := []string{mark, e.name}
 	for _, arg := range e.args {

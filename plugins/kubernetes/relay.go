@@ -18,6 +18,10 @@ type relayClient struct {
 	conn *relayConn
 }
 
+func (r *relayClient) FilesAs(ctx context.Context, user string) (sdk.Files, error) {
+	return sdk.FilesAs(ctx, r.Guest, user)
+}
+
 // relayConn is that stream.
 type relayConn struct {
 	relay.Conn

@@ -107,6 +107,10 @@ type withServices struct {
 	ref     sdk.Ref
 }
 
+func (r withServices) FilesAs(ctx context.Context, user string) (sdk.Files, error) {
+	return sdk.FilesAs(ctx, r.Guest, user)
+}
+
 func (r withServices) StartService(ctx context.Context, req sdk.ServiceRequest) error {
 	var settings serviceSettings
 	if err := req.Settings.Decode(&settings); err != nil {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/archive"
+	"github.com/sbx-provisioner/sbx/sdk/guest/account"
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
@@ -23,6 +24,16 @@ var (
 	errNotRegular = sdk.Errorf(sdk.CodeInvalid, "it is not a regular file")
 	errWorkspace  = sdk.Errorf(sdk.CodeInvalid, "the workspace itself must stay; name what is in it")
 )
+
+var _ sdk.UserSwitcher = (*server)(nil)
+
+func (s *server) FilesAs(_ context.Context, user string) (sdk.Files, error) {
+	found, err := account.Find(user)
+	if err != nil {
+		return nil, err
+	}
+	return &server{workspace: s.workspace, user: found, children: s.children, writable: s.writable, insideOnly: s.insideOnly}, nil
+}
 
 func (s *server) Stat(_ context.Context, req sdk.StatRequest) (info sdk.FileInfo, err error) {
 	follow := followParents
@@ -231,22 +242,31 @@ func isUnprunable(err error) bool {
 
 func (s *server) ReadFile(_ context.Context, req sdk.ReadRequest) error {
 	err := s.at(req.Path, followAll, func(p place) error {
-		// Before opening, which affects some devices, and after, in case of a swap.
-		if err := requireRegular(p.root.Lstat(p.name)); err != nil {
-			return err
-		}
-		file, err := p.root.OpenFile(p.name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+		file, err := openRegular(p, os.O_RDONLY)
 		if err != nil {
 			return err
 		}
 		defer file.Close()
-		if err := requireRegular(file.Stat()); err != nil {
-			return err
-		}
 		_, err = io.Copy(req.To, file)
 		return err
 	})
 	return fileError("reading", req.Path, err)
+}
+
+func openRegular(p place, access int) (*os.File, error) {
+	// Before opening, which affects some devices, and after, in case of a swap.
+	if err := requireRegular(p.root.Lstat(p.name)); err != nil {
+		return nil, err
+	}
+	file, err := p.root.OpenFile(p.name, access|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	if err != nil {
+		return nil, err
+	}
+	if err := requireRegular(file.Stat()); err != nil {
+		_ = file.Close()
+		return nil, err
+	}
+	return file, nil
 }
 
 func requireRegular(info fs.FileInfo, err error) error {
@@ -259,46 +279,6 @@ func requireRegular(info fs.FileInfo, err error) error {
 		return errNotRegular
 	}
 	return nil
-}
-
-func (s *server) WriteFile(ctx context.Context, req sdk.WriteRequest) error {
-	defer s.children.gate.enter()()
-	err := s.at(req.Path, followAll, func(p place) error {
-		mode := fs.FileMode(0o644)
-		old, err := p.root.Lstat(p.name)
-		switch err := requireRegular(old, err); {
-		case err == nil:
-			mode = old.Mode().Perm()
-		case !errors.Is(err, fs.ErrNotExist):
-			return err
-		}
-		if req.Mode != 0 {
-			mode = req.Mode.Perm()
-		}
-		if err := p.root.MkdirAll(filepath.Dir(p.name), 0o755); err != nil {
-			return err
-		}
-		return replaceFile(ctx, p, mode, req.Content)
-	})
-	return fileError("writing", req.Path, err)
-}
-
-func replaceFile(ctx context.Context, p place, mode fs.FileMode, content io.Reader) error {
-	temporary := filepath.Join(filepath.Dir(p.name), temporaryName())
-	file, err := p.root.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	if content != nil {
-		_, err = io.Copy(file, content)
-	}
-	if err = errors.Join(err, file.Chmod(mode), file.Close(), ctx.Err()); err == nil {
-		err = p.root.Rename(temporary, p.name)
-	}
-	if err != nil {
-		_ = p.root.Remove(temporary)
-	}
-	return err
 }
 
 func (s *server) Download(_ context.Context, req sdk.ReadRequest) error {

@@ -4,7 +4,10 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"os"
+	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/iotest"
 
@@ -48,6 +51,30 @@ func TestWriteThatIsCutOffKeepsTheOldFile(t *testing.T) {
 		t.Error("the write succeeded")
 	}
 	if got := g.sh("cat file"); got != "old" {
+		t.Errorf("the file holds %q", got)
+	}
+}
+
+// failingAtEnd stands in for a disk that fills up.
+type failingAtEnd struct{ *strings.Reader }
+
+func (r failingAtEnd) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if r.Len() == 0 {
+		err = syscall.ENOSPC
+	}
+	return n, err
+}
+
+func TestOverwriteThatCannotGrowKeepsTheOldContent(t *testing.T) {
+	name := filepath.Join(t.TempDir(), "file")
+	check(t, os.WriteFile(name, []byte("old"), 0o600))
+	file := must(os.OpenFile(name, os.O_WRONLY, 0))(t)
+	defer file.Close()
+	if err := overwrite(file, 3, failingAtEnd{strings.NewReader("new and longer")}, 100); !errors.Is(err, syscall.ENOSPC) {
+		t.Errorf("got %v, want a full disk", err)
+	}
+	if got := string(must(os.ReadFile(name))(t)); got != "old" {
 		t.Errorf("the file holds %q", got)
 	}
 }

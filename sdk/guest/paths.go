@@ -196,7 +196,7 @@ func fileError(doing, name string, err error) error {
 		case syscall.EACCES, syscall.EPERM, syscall.EROFS:
 			code = sdk.CodeDenied
 		case syscall.EISDIR, syscall.ENOTDIR, syscall.ENOTEMPTY, syscall.EEXIST,
-			syscall.EINVAL, syscall.ELOOP, syscall.ENAMETOOLONG, syscall.EBUSY:
+			syscall.EINVAL, syscall.ELOOP, syscall.ENAMETOOLONG, syscall.EBUSY, syscall.ETXTBSY:
 			code = sdk.CodeInvalid
 		default:
 		}

@@ -14,6 +14,9 @@ func queued(int) int { return 0 }
 
 func changeTime(stat *syscall.Stat_t) time.Time { return time.Unix(stat.Ctimespec.Unix()) }
 
+// isKernelFile is false, since macOS has no such file systems.
+func isKernelFile(*os.File) bool { return false }
+
 // openWithoutLinks opens a folder whose absolute path has no link.
 func openWithoutLinks(dir string) (*os.File, error) {
 	const noFollowAny = 0x20000000 // O_NOFOLLOW_ANY, in sys/fcntl.h

@@ -20,6 +20,18 @@ func queued(fd int) int {
 
 func changeTime(stat *syscall.Stat_t) time.Time { return time.Unix(stat.Ctim.Unix()) }
 
+// isKernelFile reports whether a file is in /proc, /sys or a cgroup, wherever that is mounted.
+func isKernelFile(file *os.File) bool {
+	var system unix.Statfs_t
+	_ = unix.Fstatfs(int(file.Fd()), &system) // those always answer
+	switch system.Type {
+	case unix.PROC_SUPER_MAGIC, unix.SYSFS_MAGIC, unix.CGROUP_SUPER_MAGIC, unix.CGROUP2_SUPER_MAGIC:
+		return true
+	default:
+		return false
+	}
+}
+
 // openWithoutLinks opens a folder whose absolute path has no link.
 func openWithoutLinks(dir string) (*os.File, error) {
 	const flags = unix.O_PATH | unix.O_DIRECTORY | unix.O_NOFOLLOW | unix.O_CLOEXEC

@@ -161,6 +161,10 @@ func (s shared) Close() error {
 	return nil
 }
 
+func (s shared) FilesAs(ctx context.Context, user string) (sdk.Files, error) {
+	return sdk.FilesAs(ctx, s.Guest, user)
+}
+
 func (s shared) Freeze(ctx context.Context) error {
 	if freezer, ok := s.Guest.(sdk.Freezer); ok {
 		return freezer.Freeze(ctx)

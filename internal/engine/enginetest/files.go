@@ -1,8 +1,8 @@
 package enginetest
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"io"
@@ -210,18 +210,19 @@ func (r runtime) Download(ctx context.Context, req sdk.ReadRequest) error {
 	})
 }
 
+func (runtime) FilesAs(context.Context, string) (sdk.Files, error) {
+	return nil, sdk.Errorf(sdk.CodeUnsupported, "this backend has one user")
+}
+
 func (r runtime) WriteFile(ctx context.Context, req sdk.WriteRequest) error {
 	return r.doFiles(ctx, "WriteFile", req, func(v view) error {
 		return v.write(req.Path, func(root *os.Root, name string) error {
-			mode := fs.FileMode(0o644)
-			old, err := root.Stat(name)
-			if err = requireRegular(old, err); err == nil {
-				mode = old.Mode().Perm()
-			} else if !errors.Is(err, fs.ErrNotExist) {
+			mode := req.Mode.Perm()
+			err := requireRegular(root.Stat(name))
+			if errors.Is(err, fs.ErrNotExist) {
+				mode = cmp.Or(mode, 0o644)
+			} else if err != nil {
 				return err
-			}
-			if req.Mode != 0 {
-				mode = req.Mode.Perm()
 			}
 			var content []byte
 			if req.Content != nil {
@@ -233,8 +234,10 @@ func (r runtime) WriteFile(ctx context.Context, req sdk.WriteRequest) error {
 			if err := root.MkdirAll(filepath.Dir(name), 0o755); err != nil {
 				return err
 			}
-			draft := filepath.Join(filepath.Dir(name), ".sbx-"+rand.Text())
-			return errors.Join(root.WriteFile(draft, content, 0o600), root.Chmod(draft, mode), root.Rename(draft, name))
+			if err := root.WriteFile(name, content, 0o600); err != nil || mode == 0 {
+				return err
+			}
+			return root.Chmod(name, mode)
 		})
 	})
 }

@@ -63,9 +63,9 @@ func keyFolder(key string) string {
 func (s *Sandbox) fetch(ctx context.Context, want Artifact) error {
 	if !strings.ContainsAny(want.Pattern, "*?[{") {
 		if strings.HasSuffix(want.Destination, "/") {
-			return transfer(ctx, s, want.Pattern, hostFiles{}, want.Destination, copyName(want.Pattern))
+			return transfer(ctx, s.Files(""), want.Pattern, hostFiles{}, want.Destination, copyName(want.Pattern))
 		}
-		return s.CopyOut(ctx, want.Pattern, want.Destination)
+		return s.Files("").CopyOut(ctx, want.Pattern, want.Destination)
 	}
 	base, pattern := doublestar.SplitPattern(want.Pattern)
 	var matches []string
@@ -81,7 +81,7 @@ func (s *Sandbox) fetch(ctx context.Context, want Artifact) error {
 	}
 	var errs []error
 	for _, match := range matches {
-		errs = append(errs, transfer(ctx, s, path.Join(base, match), hostFiles{}, want.Destination, match))
+		errs = append(errs, transfer(ctx, s.Files(""), path.Join(base, match), hostFiles{}, want.Destination, match))
 	}
 	return errors.Join(errs...)
 }

@@ -14,41 +14,44 @@ import (
 	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
-	"github.com/sbx-provisioner/sbx/internal/engine"
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/archive"
 )
 
-// CopyIn copies a file or folder of the host into the sandbox, as cp -r does.
-func (s *Sandbox) CopyIn(ctx context.Context, hostPath, sandboxPath string) error {
-	return copyTree(ctx, hostFiles{}, hostPath, s, sandboxPath)
+const copyBuffer = 256 << 10
+
+// CopyIn copies a file or folder of the host into the sandbox, as cp -r does. A file that
+// is copied onto a file is written in place. A folder's files replace those in their way.
+func (f Files) CopyIn(ctx context.Context, hostPath, sandboxPath string) error {
+	return copyTree(ctx, hostFiles{}, hostPath, f, sandboxPath)
 }
 
-// CopyOut is the reverse of CopyIn. Whatever the sandbox sends, nothing is
-// written outside the copy.
-func (s *Sandbox) CopyOut(ctx context.Context, sandboxPath, hostPath string) error {
-	return copyTree(ctx, s, sandboxPath, hostFiles{}, hostPath)
+// CopyOut is the reverse of CopyIn. Whatever the sandbox sends, nothing is written outside
+// the copy, so it always replaces files: an earlier copy may have left a link there.
+func (f Files) CopyOut(ctx context.Context, sandboxPath, hostPath string) error {
+	return copyTree(ctx, f, sandboxPath, hostFiles{}, hostPath)
 }
 
 // CopyBetween copies from one sandbox to another.
-func CopyBetween(ctx context.Context, from *Sandbox, fromPath string, to *Sandbox, toPath string) error {
+func CopyBetween(ctx context.Context, from Files, fromPath string, to Files, toPath string) error {
 	return copyTree(ctx, from, fromPath, to, toPath)
 }
 
 // fileTree is one end of a copy.
 type fileTree interface {
-	// isDir follows links. A missing file is sdk.CodeNotFound.
-	isDir(ctx context.Context, name string) (bool, error)
+	// mode follows links. A missing file is sdk.CodeNotFound.
+	mode(ctx context.Context, name string) (fs.FileMode, error)
+	read(ctx context.Context, name string, to io.Writer) error
 	pack(ctx context.Context, name string, to io.Writer) error
 	unpack(ctx context.Context, dir string, from io.Reader) error
 }
 
 func copyTree(ctx context.Context, from fileTree, source string, to fileTree, destination string) error {
-	sourceIsDir, err := from.isDir(ctx, source)
+	sourceMode, err := from.mode(ctx, source)
 	if err != nil {
 		return err
 	}
-	intoDir, err := to.isDir(ctx, destination)
+	oldMode, err := to.mode(ctx, destination)
 	exists := err == nil
 	if _, explained := errors.AsType[diag.List](err); explained || !exists && sdk.CodeOf(err) != sdk.CodeNotFound {
 		return err
@@ -56,12 +59,33 @@ func copyTree(ctx context.Context, from fileTree, source string, to fileTree, de
 
 	dir, name := path.Split(strings.TrimRight(destination, "/"))
 	switch {
-	case intoDir || !exists && !sourceIsDir && strings.HasSuffix(destination, "/"):
+	case exists && oldMode.IsDir() || !exists && !sourceMode.IsDir() && strings.HasSuffix(destination, "/"):
 		dir, name = destination, copyName(source)
-	case exists && sourceIsDir:
+		if exists && sourceMode.IsRegular() {
+			destination = strings.TrimRight(dir, "/") + "/" + name
+			oldMode, err = to.mode(ctx, destination)
+			exists = err == nil // the transfer reports what is wrong with the folder
+		}
+	case exists && sourceMode.IsDir():
 		return sdk.Errorf(sdk.CodeInvalid, "%s is a folder, and cannot overwrite the file %s", source, destination)
 	}
+	if files, inSandbox := to.(Files); inSandbox && exists && sourceMode.IsRegular() && oldMode.IsRegular() {
+		return overwrite(ctx, from, source, files, destination)
+	}
 	return transfer(ctx, from, source, to, dir, name)
+}
+
+// overwrite gives a file new content, and leaves it its owner, mode and hard links.
+func overwrite(ctx context.Context, from fileTree, source string, to Files, name string) error {
+	content := produce(func(w io.Writer) error { return from.read(ctx, source, w) })
+	defer content.Close()
+	err := to.Use(ctx, func(files sdk.Files) error {
+		return files.WriteFile(ctx, sdk.WriteRequest{Path: name, Content: content})
+	})
+	if err != nil {
+		return cmp.Or(content.failure(), err)
+	}
+	return nil
 }
 
 // copyName is the name that a copy gets in a folder. As with cp, "." copies the contents.
@@ -123,7 +147,7 @@ func renameTop(to io.Writer, from io.Reader, name string) error {
 		return path.Join(name, below), nil
 	}
 	in, out := tar.NewReader(from), tar.NewWriter(to)
-	buffer := make([]byte, 256<<10)
+	buffer := make([]byte, copyBuffer)
 	for {
 		header, err := in.Next()
 		if errors.Is(err, io.EOF) {
@@ -152,34 +176,50 @@ func renameTop(to io.Writer, from io.Reader, name string) error {
 	}
 }
 
-func (s *Sandbox) isDir(ctx context.Context, name string) (isDir bool, err error) {
-	err = s.Read(ctx, LockAndStart, func(runtime sdk.Runtime) error {
-		info, err := runtime.Stat(ctx, sdk.StatRequest{Path: name, FollowLink: true})
-		isDir = info.Mode.IsDir()
+func (f Files) mode(ctx context.Context, name string) (mode fs.FileMode, err error) {
+	err = f.Read(ctx, func(files sdk.Files) error {
+		info, err := files.Stat(ctx, sdk.StatRequest{Path: name, FollowLink: true})
+		mode = info.Mode
 		return err
 	})
-	return isDir, err
+	return mode, err
 }
 
-func (s *Sandbox) pack(ctx context.Context, name string, to io.Writer) error {
-	return s.Read(ctx, LockAndStart, func(runtime sdk.Runtime) error { return runtime.Download(ctx, sdk.ReadRequest{Path: name, To: to}) })
+func (f Files) read(ctx context.Context, name string, to io.Writer) error {
+	return f.Read(ctx, func(files sdk.Files) error { return files.ReadFile(ctx, sdk.ReadRequest{Path: name, To: to}) })
 }
 
-func (s *Sandbox) unpack(ctx context.Context, dir string, from io.Reader) error {
-	return s.Use(ctx, func(runtime engine.Runtime) error {
-		return runtime.Upload(ctx, sdk.UploadRequest{Dir: dir, Archive: from})
-	})
+func (f Files) pack(ctx context.Context, name string, to io.Writer) error {
+	return f.Read(ctx, func(files sdk.Files) error { return files.Download(ctx, sdk.ReadRequest{Path: name, To: to}) })
+}
+
+func (f Files) unpack(ctx context.Context, dir string, from io.Reader) error {
+	return f.Use(ctx, func(files sdk.Files) error { return files.Upload(ctx, sdk.UploadRequest{Dir: dir, Archive: from}) })
 }
 
 // hostFiles is the machine that sbx runs on.
 type hostFiles struct{}
 
-func (hostFiles) isDir(_ context.Context, name string) (bool, error) {
+func (hostFiles) mode(_ context.Context, name string) (fs.FileMode, error) {
 	info, err := os.Stat(name)
 	if errors.Is(err, fs.ErrNotExist) {
-		return false, sdk.Errorf(sdk.CodeNotFound, "%s does not exist", name)
+		return 0, sdk.Errorf(sdk.CodeNotFound, "%s does not exist", name)
 	}
-	return err == nil && info.IsDir(), err
+	if err != nil {
+		return 0, err
+	}
+	return info.Mode(), nil
+}
+
+func (hostFiles) read(_ context.Context, name string, to io.Writer) error {
+	file, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	// The wrapper hides WriteTo, so that CopyBuffer uses this buffer.
+	_, err = io.CopyBuffer(to, struct{ io.Reader }{file}, make([]byte, copyBuffer))
+	return err
 }
 
 func (hostFiles) pack(_ context.Context, name string, to io.Writer) error {

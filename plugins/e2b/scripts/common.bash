@@ -14,6 +14,19 @@ fail() {
 # enforce but keeps through fork, setsid and exec.
 set_mark() { ulimit -Sx "$1" || exit; }
 
+# find_account USER[:GROUP] sets $become to what runs a program as that user, and exports the
+# user's variables.
+find_account() {
+	local name=${1%%:*} groups=--init-groups login uid gid home
+	IFS=: read -r login _ uid gid _ home _ <<<"$(getent passwd -- "$name")"
+	[[ $login || $name =~ ^[0-9]+$ ]] || fail "$name: no such user"
+	[[ $login && $1 != *:* ]] || groups=--clear-groups
+	[[ $1 != *:* ]] || gid=${1#*:}
+	[[ $gid =~ ^[0-9]*$ ]] || getent group -- "$gid" >/dev/null || fail "$gid: no such group"
+	become=(setpriv --reuid "${uid:-$name}" --regid "${gid:-$name}" "$groups" --)
+	export HOME=${home:-/} USER=${login:-$name} LOGNAME=${login:-$name}
+}
+
 # resolve PATH FOLLOW sets $at to an absolute path with no link in it, whose end
 # need not exist. FOLLOW is "all", or "parents" to leave the last element be.
 resolve() {

@@ -220,13 +220,31 @@ spool() {
 write_file() {
 	local mode=$2
 	resolve "$1" all
-	if [[ -e $at ]]; then
-		is_regular
-		[[ $mode ]] || mode=$(printf %o $((0$(stat -c %a -- "$at") & 0777)))
+	if [[ ! -e $at ]]; then
+		spool
+		mkdir -p -- "${at%/*}/" && scratch=$(mktemp -p "${at%/*}/" .sbx-XXXXXXXX) &&
+			cat "$spooled" >"$scratch" && chmod "${mode:-644}" "$scratch" && mv -fT "$scratch" "$at"
+		return
 	fi
+	is_regular
+	copy_over if=/dev/null || exit
 	spool
-	mkdir -p -- "${at%/*}/" && scratch=$(mktemp -p "${at%/*}/" .sbx-XXXXXXXX) &&
-		cat "$spooled" >"$scratch" && chmod "${mode:-644}" "$scratch" && mv -fT "$scratch" "$at"
+	[[ ! $mode || $mode == "$(stat -c %a -- "$at")" ]] || chmod "$mode" "$at" || exit
+	# With no mark, it finishes even if the call is cancelled now.
+	(set_mark hard && overwrite)
+}
+
+copy_over() { dd of="$at" bs=1M conv=notrunc,nocreat status=none iflag=skip_bytes,count_bytes oflag=seek_bytes "$@"; }
+
+# overwrite writes the part beyond the old end first, so that a full disk leaves the old content.
+overwrite() {
+	local old new
+	old=$(stat -c %s -- "$at") && new=$(stat -L -c %s "$spooled") || return
+	if ((new > old)) && ! copy_over if="$spooled" skip="$old" seek="$old"; then
+		truncate -c -s "$old" -- "$at"
+		return 1
+	fi
+	copy_over if="$spooled" count="$old" && truncate -c -s "$new" -- "$at"
 }
 
 download() {
@@ -262,6 +280,13 @@ upload() {
 	set -- "${unlocked[@]}"
 	while (($#)); do chmod "$1" "$2"; shift 2; done
 	return "$status"
+}
+
+# as_user USER NAME ARGUMENT... runs another of these functions as that user.
+as_user() {
+	find_account "$1"
+	shift
+	exec "${become[@]}" "$BASH" --norc -p -c "$BASH_EXECUTION_STRING" sbx '' "${@//\\/\\\\}"
 }
 
 scratch=

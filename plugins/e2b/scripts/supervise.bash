@@ -3,17 +3,7 @@
 nonce=$1 mode=$2 mark=$3 account=$4 launcher=$5
 
 become=()
-if [[ $account ]]; then
-	name=${account%%:*}
-	IFS=: read -r login _ uid gid _ home _ <<<"$(getent passwd -- "$name")"
-	[[ $login || $name =~ ^[0-9]+$ ]] || fail "$name: no such user"
-	groups=--init-groups
-	[[ $login && $account != *:* ]] || groups=--clear-groups
-	[[ $account != *:* ]] || gid=${account#*:}
-	[[ $gid =~ ^[0-9]*$ ]] || getent group -- "$gid" >/dev/null || fail "$gid: no such group"
-	become=(setpriv --reuid "${uid:-$name}" --regid "${gid:-$name}" "$groups" --)
-	export HOME=${home:-/} USER=${login:-$name} LOGNAME=${login:-$name}
-fi
+[[ ! $account ]] || find_account "$account"
 launch=("${become[@]}" "$BASH" --norc -p -c "$launcher" sbx "$nonce" "$mode" "$mark")
 
 # Opened here, since another user could not.

@@ -175,7 +175,9 @@ type Target struct {
 	BackendId string `protobuf:"bytes,4,opt,name=backend_id,json=backendId" json:"backend_id,omitempty"`
 	Notes     string `protobuf:"bytes,5,opt,name=notes" json:"notes,omitempty"`
 	// The reader's name from ConnectFiles, for RuntimeService calls that use that reader.
-	Reader        string `protobuf:"bytes,6,opt,name=reader" json:"reader,omitempty"`
+	Reader string `protobuf:"bytes,6,opt,name=reader" json:"reader,omitempty"`
+	// The user of a file call, as in Command. Set only once CheckFileUser has succeeded.
+	FileUser      string `protobuf:"bytes,7,opt,name=file_user,json=fileUser" json:"file_user,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -248,6 +250,13 @@ func (x *Target) GetNotes() string {
 func (x *Target) GetReader() string {
 	if x != nil {
 		return x.Reader
+	}
+	return ""
+}
+
+func (x *Target) GetFileUser() string {
+	if x != nil {
+		return x.FileUser
 	}
 	return ""
 }
@@ -2962,7 +2971,7 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x05Error\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\"\x06\n" +
-	"\x04Done\"\x95\x01\n" +
+	"\x04Done\"\xb2\x01\n" +
 	"\x06Target\x12\x18\n" +
 	"\abackend\x18\x01 \x01(\rR\abackend\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x14\n" +
@@ -2970,7 +2979,8 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\n" +
 	"backend_id\x18\x04 \x01(\tR\tbackendId\x12\x14\n" +
 	"\x05notes\x18\x05 \x01(\tR\x05notes\x12\x16\n" +
-	"\x06reader\x18\x06 \x01(\tR\x06reader\"\x1c\n" +
+	"\x06reader\x18\x06 \x01(\tR\x06reader\x12\x1b\n" +
+	"\tfile_user\x18\a \x01(\tR\bfileUser\"\x1c\n" +
 	"\x06Reader\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"q\n" +
 	"\fLeaseRequest\x12&\n" +

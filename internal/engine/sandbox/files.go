@@ -1,0 +1,36 @@
+package sandbox
+
+import (
+	"context"
+
+	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// Files is a sandbox's files, as one user sees them.
+type Files struct {
+	box  *Sandbox
+	user string
+}
+
+// Files returns the sandbox's files as user sees them. Empty is the user of its commands.
+func (s *Sandbox) Files(user string) Files { return Files{box: s, user: user} }
+
+// Use is [Sandbox.Use] for file calls.
+func (f Files) Use(ctx context.Context, use func(sdk.Files) error) error {
+	return f.box.Use(ctx, func(runtime engine.Runtime) error {
+		files, err := sdk.FilesAs(ctx, runtime, f.user)
+		if err != nil {
+			return err
+		}
+		return use(files)
+	})
+}
+
+// Read is [Sandbox.Read] for file calls. Only a running sandbox can be read as another user.
+func (f Files) Read(ctx context.Context, use func(sdk.Files) error) error {
+	if f.user != "" {
+		return f.Use(ctx, use)
+	}
+	return f.box.Read(ctx, LockAndStart, func(runtime sdk.Runtime) error { return use(runtime) })
+}
