@@ -48,6 +48,7 @@ func (s *server) plan(req sdk.ExecRequest) (command, error) {
 	if req.Line != "" {
 		cmd.argv = append(slices.Clone(s.shell), req.Line)
 	}
+	cmd.argv = withPathAfterLogin(cmd.argv, s.pathFolders(req))
 	var err error
 	if req.User != "" {
 		if cmd.user, err = account.Find(req.User); err != nil {
