@@ -30,6 +30,11 @@ type Container struct {
 	Home     string   `json:"home,omitempty"`
 	TempDirs []string `json:"temp_dirs,omitempty"`
 
+	// SpareHomes are tried in order, and made if need be, for a user who cannot write to HOME.
+	// RegisterUser adds a user who is missing to /etc/passwd, if that can be written.
+	SpareHomes   []string `json:"spare_homes,omitempty"`
+	RegisterUser bool     `json:"register_user,omitempty"`
+
 	// SharedWorkspace says that the workspace is a folder of the plugin's
 	// machine, whose owner the guest leaves as it is.
 	SharedWorkspace bool `json:"shared_workspace,omitempty"`

@@ -25,6 +25,9 @@ type Preparation struct {
 	// belong to User. So does Home, if it is empty until then.
 	Folders, Files []string
 	User, Home     string
+
+	// Register adds User, with Home, to the /etc/passwd of the process's own root.
+	Register bool `json:",omitempty"`
 }
 
 // PrepareArgs starts a process that carries out a preparation, as root.
@@ -40,6 +43,9 @@ func prepareVolumes(encoded string) error {
 	}
 	user, _ := account.Find(p.User) // the guest itself refuses one that the image lacks
 	var err error
+	if p.Register {
+		err = user.Register(p.Home)
+	}
 	for _, dir := range p.Open {
 		err = cmp.Or(err, os.Chmod(dir, 0o777))
 	}
