@@ -24,7 +24,8 @@ import (
 const (
 	workspacePath = "/workspace"
 	tempPath      = "/tmp"
-	fallbackHome  = "/home/sbx" // for a user who has none
+	fallbackHome  = "/home/sbx"  // for a user who has none
+	lastHome      = "/tmp/.home" // if that cannot be made, in a root that is read-only
 
 	ownPath         = "/.sbx"
 	guestPath       = ownPath + "/bin"
@@ -78,7 +79,10 @@ func (p blueprint) config() *container.Config {
 	settings := guest.Config{
 		ID: p.reservation.ref.ID, Workspace: workspacePath, Env: p.origin.variables(), Shell: p.Shell, User: p.user(),
 		SocketPath: relaySocket, StopSignal: stopSignal, Expiry: p.lifetime.From(p.created),
-		Container: &guest.Container{PrivateDir: privatePath, Threads: guestThreads, SharedWorkspace: p.mount != nil},
+		Container: &guest.Container{
+			PrivateDir: privatePath, Threads: guestThreads, SharedWorkspace: p.mount != nil,
+			SpareHomes: []string{fallbackHome, lastHome}, RegisterUser: !p.mountsAccounts(),
+		},
 	}
 	if p.shared != "" {
 		settings.Container.SharedSocket = sharedPath + "/" + socketName
@@ -264,9 +268,13 @@ func (p blueprint) hostConfig() *container.HostConfig {
 		Resources: resources(p.policy.Limits),
 		Mounts:    append(slices.Concat(p.volumes(), p.bound.Mounts, p.cacheMounts()), p.guest.mount(p.reservation, true)),
 		Tmpfs:     map[string]string{privatePath: "size=64k,mode=700"},
+		Sysctls:   map[string]string{"net.ipv4.ip_unprivileged_port_start": "0"}, // Docker's default, but not Podman's
 	}
 	if p.policy.Network.Mode == sdk.NetworkOpen {
 		host.NetworkMode = "bridge"
+	} else if name := p.reservation.ref.ID; p.ExtraHosts[name] == "" {
+		// The engine lists the host name only for a container that has an address.
+		host.ExtraHosts = []string{name + ":127.0.1.1"}
 	}
 	for _, name := range []string{"NET_RAW", "MKNOD"} {
 		if !slices.Contains(p.CapAdd, name) && !slices.Contains(p.CapAdd, "ALL") {

@@ -107,6 +107,9 @@ func (b *backend) launch(ctx context.Context, e *engine, p blueprint) (sandbox s
 	if err := b.provideGuest(ctx, e, p.reservation, p.guest); err != nil {
 		return sandbox, err
 	}
+	if p.image, err = b.imageWithUser(ctx, e, p); err != nil {
+		return sandbox, err
+	}
 	if err := b.prepareVolumes(ctx, e, p); err != nil {
 		return sandbox, err
 	}
@@ -167,7 +170,7 @@ func (b *backend) assemble(ctx context.Context, e *engine, p blueprint, share bo
 		p.shared = dir.shared()
 	}
 	if p.mount != nil {
-		if err := b.hostDirOf(p.reservation.ref).preparePlaceholders(); err != nil {
+		if err := b.hostDirOf(p.reservation.ref).prepareBinding(p.bound); err != nil {
 			return sdk.Sandbox{}, err
 		}
 	}

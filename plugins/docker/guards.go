@@ -96,13 +96,20 @@ func (s spec) findGuarded(name string) (found fs.FileInfo, err error) {
 func (s hostDir) emptyFile() string   { return filepath.Join(string(s), "blank-file") }
 func (s hostDir) emptyFolder() string { return filepath.Join(string(s), "blank-folder") }
 
-func (s hostDir) preparePlaceholders() error {
+// prepareBinding makes the files of sbx's own that a binding mounts.
+func (s hostDir) prepareBinding(bound binding) error {
 	err := errors.Join(
 		os.MkdirAll(s.emptyFolder(), 0o700), os.Chmod(s.emptyFolder(), 0o755),
 		os.WriteFile(s.emptyFile(), nil, 0o600), os.Chmod(s.emptyFile(), 0o644),
 	)
 	if err != nil {
 		return fmt.Errorf("making the placeholders that hide the workspace's excluded files: %w", err)
+	}
+	if bound.repository == nil {
+		return nil
+	}
+	if err := s.prepareRepository(bound.repository); err != nil {
+		return fmt.Errorf("showing the workspace's repository: %w", err)
 	}
 	return nil
 }

@@ -28,6 +28,8 @@ type helper struct {
 	mounts      []mount.Mount
 	env         []string
 	labels      map[string]string // besides the reservation's
+
+	succeeded func(id string) error // if set, runSubcommand calls it before it removes the helper
 }
 
 func (h helper) create(ctx context.Context, e *engine, name string) (id string, err error) {
@@ -82,8 +84,11 @@ func (b *backend) runSubcommand(ctx context.Context, e *engine, h helper, doing 
 		if err != nil {
 			return e.Wrap(err, "making a helper container")
 		}
+		if err = b.runHelper(ctx, e, id, h.reservation, doing); err == nil && h.succeeded != nil {
+			err = h.succeeded(id)
+		}
 		// If the guest's volume had to be filled, that helper has taken the name.
-		if err = cmp.Or(b.runHelper(ctx, e, id, h.reservation, doing), e.removeContainer(ctx, id)); again || !dockerclient.IsContainerGone(err) {
+		if err = cmp.Or(err, e.removeContainer(ctx, id)); again || !dockerclient.IsContainerGone(err) {
 			return err
 		}
 	}

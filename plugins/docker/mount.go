@@ -20,6 +20,7 @@ import (
 	"github.com/docker/docker/api/types/system"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/hostfs/gitmirror"
 )
 
 const copyInstead = "use an engine on this machine, or remove mount from the workspace to copy it"
@@ -28,6 +29,8 @@ const copyInstead = "use an engine on this machine, or remove mount from the wor
 type binding struct {
 	User   string // the container's user who writes as the folder's owner
 	Mounts []mount.Mount
+
+	repository *gitmirror.Repository // if the folder is a worktree or a submodule
 }
 
 func hasSecurityOption(info *system.Info, name string) bool {
@@ -117,6 +120,9 @@ func (b *backend) bind(ctx context.Context, e *engine, s spec, ref sdk.Ref) (bou
 	}
 	if bound.Mounts, err = s.guardedMounts(home, b.hostDirOf(ref)); err != nil {
 		return bound, err
+	}
+	if bound.repository = gitmirror.Find(*s.mount, home); bound.repository != nil {
+		bound.Mounts = b.hostDirOf(ref).withRepository(bound.Mounts, bound.repository)
 	}
 	for _, m := range bound.Mounts {
 		// Podman joins a mount's fields with commas, and parses them again.
@@ -224,7 +230,7 @@ func (b *backend) rebind(ctx context.Context, e *engine, x containerInfo, detail
 		return false, err
 	}
 	if digestOf(bound) == x.labels[labelBinding] {
-		return false, b.hostDirOf(x.ref()).preparePlaceholders()
+		return false, b.hostDirOf(x.ref()).prepareBinding(bound)
 	}
 	if err := b.rebuild(ctx, e, x, details, s); err != nil {
 		return false, err

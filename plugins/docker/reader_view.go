@@ -144,5 +144,5 @@ func (b *backend) guardsToRead(ctx context.Context, e *engine, x containerInfo, 
 	for i := range bound.Mounts {
 		bound.Mounts[i] = bindMount(bound.Mounts[i].Source, bound.Mounts[i].Target, true)
 	}
-	return bound.Mounts, b.hostDirOf(x.ref()).preparePlaceholders()
+	return bound.Mounts, b.hostDirOf(x.ref()).prepareBinding(bound)
 }
