@@ -147,6 +147,7 @@ func (b *backend) Connect(_ context.Context, ref sdk.Ref) (sdk.Runtime, error) {
 	if err != nil {
 		return nil, sdk.Errorf(sdk.CodeUnavailable, "connecting to sandbox %s: %w", x.id, err)
 	}
+	x.refreshLinked()
 	return &connection{Guest: runtime, backend: b, box: x}, nil
 }
 

@@ -37,6 +37,7 @@ const (
 	homeDir     = "home"
 	tmpDir      = "tmp"
 	varTmpDir   = "var-tmp"
+	linkedDir   = "linked" // copies of the files that /etc links to
 )
 
 var errIncomplete = sdk.Errorf(sdk.CodeInvalid, "the sandbox was only partly made or removed")

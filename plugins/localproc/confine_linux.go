@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sbx-provisioner/sbx/plugins/localproc/internal/cgroup"
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
@@ -34,6 +35,8 @@ type initPlan struct {
 	// Guest is nil in a probe, which exits instead of starting the guest.
 	Guest  *guest.Config
 	Launch launchConfig
+
+	cgroups []cgroup.Group // that have the limits
 }
 
 type mount struct {
@@ -54,6 +57,7 @@ const (
 	mountTerminals
 	mountLink
 	mountFile
+	mountUsersFile // a mountFile that belongs to the sandbox's user, under root too
 )
 
 func (m mount) isBind() bool {
@@ -62,7 +66,7 @@ func (m mount) isBind() bool {
 
 func (s *stage) confine(x box, spec boxSpec, v view, executable string, config guest.Config) error {
 	plan := initPlan{OpenNetwork: spec.openNetwork(), Guest: &config}
-	if err := s.limit(x, spec, &plan.Launch); err != nil {
+	if err := s.limit(x, spec, &plan); err != nil {
 		return fmt.Errorf("setting the sandbox's limits: %w", err)
 	}
 	actual := x
@@ -108,6 +112,15 @@ func (s *stage) withMounts(x box, spec boxSpec, v view, executable string, plan 
 		return err
 	}
 	mounts = append(mounts, caches...)
+	var repository []mount
+	if plan.Guest.Reader == nil { // a reader runs no command, and writes nothing
+		linked, err := v.linkedMounts(x, spec)
+		if err != nil {
+			return fmt.Errorf("copying the files that /etc links to: %w", err)
+		}
+		repository = v.repositoryMounts(spec)
+		mounts = slices.Concat(mounts, linked, repository, v.sshSettings(), v.cgroupMounts(plan.cgroups))
+	}
 	mounts = append(mounts, identityFiles(x.id, spec.openNetwork())...)
 	slices.SortStableFunc(mounts, func(a, b mount) int {
 		return cmp.Compare(strings.Count(a.Target, "/"), strings.Count(b.Target, "/"))
@@ -116,6 +129,12 @@ func (s *stage) withMounts(x box, spec boxSpec, v view, executable string, plan 
 	// Abstract sockets belong to the network namespace, which an open network shares.
 	plan.ScopeSockets = spec.openNetwork() && landlockABI() >= scopingABI
 	for i, m := range mounts {
+		if m.Kind == mountReadOnly && isRoot() && slices.Contains(repository, m) {
+			// git refuses a repository of another user. The rest of the sandbox works without it.
+			if tree, err := idmappedTree(m.Source); err == nil {
+				plan.Trees[i] = s.inherit(tree)
+			}
+		}
 		isShared := m == workspace && spec.Mount != nil || m.Kind == mountWritable && slices.Contains(v.writable(), m.Source)
 		if !isShared {
 			continue

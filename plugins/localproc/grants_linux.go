@@ -25,6 +25,12 @@ func (s *stage) withLandlock(x box, spec boxSpec, v view, executable string, pla
 	if spec.openNetwork() { // the whole folder, since resolv.conf gets replaced and a rule stays with the old file
 		v.areas = append(v.areas, area{"/run/systemd/resolve", readable})
 	}
+	for _, target := range v.linkedFromEtc(spec) {
+		v.areas = append(v.areas, area{target.path, readable})
+	}
+	for _, group := range plan.cgroups {
+		v.areas = append(v.areas, area{group.Dir, readable})
+	}
 	var grants []grant
 	if isRoot() && spec.Isolation.UID == 0 {
 		v.hidePrivateFiles("/etc")

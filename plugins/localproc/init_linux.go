@@ -91,6 +91,8 @@ func (b *initPlan) build() error {
 		if err := bringUpLoopback(); err != nil {
 			return fmt.Errorf("bringing up loopback: %w", err)
 		}
+		// The setting belongs to the sandbox's own network namespace. Without it, only ports below 1024 are lost.
+		_ = os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0)
 	}
 	if b.Guest != nil && b.Guest.Reader == nil { // not in a probe, which would mistake a full key quota for missing namespaces
 		if err := leaveKeyring(); err != nil {

@@ -101,7 +101,7 @@ func probeTracing() sdk.Support {
 }
 
 // limit creates the sandbox's cgroups, and passes the launcher descriptors for joining them.
-func (s *stage) limit(x box, spec boxSpec, config *launchConfig) error {
+func (s *stage) limit(x box, spec boxSpec, plan *initPlan) error {
 	if len(spec.limits()) == 0 {
 		return nil
 	}
@@ -114,7 +114,9 @@ func (s *stage) limit(x box, spec boxSpec, config *launchConfig) error {
 			return sdk.Errorf(sdk.CodeUnsupported, "%w; %s", err, limitsFix)
 		}
 		group := parent.Child(x.cgroupName())
-		groups[which] = group
+		if groups[which] = group; !slices.Contains(plan.cgroups, group) {
+			plan.cgroups = append(plan.cgroups, group)
+		}
 		dirs, joined = append(dirs, group.Dir, group.Members().Dir), append(joined, group.Members().ProcsFile())
 	}
 	slices.Sort(dirs)
@@ -128,6 +130,7 @@ func (s *stage) limit(x box, spec boxSpec, config *launchConfig) error {
 			return err
 		}
 	}
+	config := &plan.Launch
 	config.Events = map[sdk.Capability]int{}
 	for which, group := range groups {
 		if err := group.Limit(controllers[which], spec.Policy.Limits); err != nil {
@@ -150,6 +153,33 @@ func (s *stage) limit(x box, spec boxSpec, config *launchConfig) error {
 		config.Cgroups = append(config.Cgroups, s.inherit(members))
 	}
 	return nil
+}
+
+// cgroupMounts let runtimes size themselves to the limits. They look up the hierarchies in
+// /proc/self/mountinfo, and their own folder in /proc/self/cgroup. So each hierarchy is mounted
+// as on the host, and then masked, but for that folder.
+func (v view) cgroupMounts(groups []cgroup.Group) (mounts []mount) {
+	if len(groups) == 0 {
+		return nil
+	}
+	var tops []string
+	for _, group := range groups {
+		tops = append(tops, group.Top)
+		if v.accessTo(group.Dir) == hidden {
+			mounts = append(mounts, mount{mountReadOnly, group.Members().Dir, group.Dir})
+		}
+	}
+	own := cgroup.FindOwn()
+	for _, controller := range []cgroup.Controller{cgroup.CPU, cgroup.Memory, "cpuacct", "cpuset"} { // in v1, a JVM needs all four
+		tops = append(tops, own[controller].Top)
+	}
+	slices.Sort(tops)
+	for _, top := range slices.Compact(tops) {
+		if top != "" && v.accessTo(top) == hidden {
+			mounts = append(mounts, mount{mountReadOnly, top, top}, mount{mountMask, top, top})
+		}
+	}
+	return mounts
 }
 
 func (x box) cgroupName() string {

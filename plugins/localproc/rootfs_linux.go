@@ -51,8 +51,12 @@ func (b initPlan) buildRoot() error {
 	}
 	readOnlyLater := []int{root}
 	for i, m := range mounts {
-		if m.Kind == mountFile {
-			trees[i], err = fileTree(filepath.Join(filesDir, strconv.Itoa(i)), m.Source)
+		file := filepath.Join(filesDir, strconv.Itoa(i))
+		if m.Kind == mountFile || m.Kind == mountUsersFile {
+			trees[i], err = fileTree(file, m.Source)
+		}
+		if err == nil && m.Kind == mountUsersFile {
+			err = os.Chown(file, insideID, insideID)
 		}
 		if err == nil {
 			err = m.attach(trees[i])

@@ -71,11 +71,7 @@ func (b *backend) view(spec boxSpec) (view, error) {
 	if actual, _, err := resolve(string(b.caches)); err == nil && b.caches != "" && !slices.ContainsFunc(v.secret, containerOf(actual)) {
 		v.secret = append(v.secret, actual)
 	}
-	system := systemPaths
-	if spec.openNetwork() {
-		system = append(slices.Clone(system), "/etc/resolv.conf") // often a link into /run
-	}
-	for _, path := range system {
+	for _, path := range systemPaths {
 		if actual, links, err := resolve(path); err == nil && actual != "/" {
 			v.links = append(v.links, links...)
 			if v.accessTo(actual) == hidden {
