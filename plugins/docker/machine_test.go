@@ -10,7 +10,7 @@ import (
 )
 
 func TestOwnNameAndPort80(t *testing.T) {
-	onBoth(t, func(t *testing.T, s *site) {
+	onBoth(t, func(_ *testing.T, s *site) {
 		x := s.create(at(sdk.LevelWorkspaceWrite), object{"user": "nobody"})
 		x.want(`echo served >index.html; httpd -p 80; wget -qO- "http://$(hostname)/"`, "served")
 	})

@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/sbx-provisioner/sbx/internal/rig"
@@ -15,15 +16,12 @@ func (m *machine) asOrdinaryUser(t *testing.T, folders ...string) *machine {
 	if os.Geteuid() != 0 {
 		rig.Skip(t, "localproc under root", "needs root")
 	}
-	var script string
-	for _, folder := range folders {
-		script += "mount --bind " + m.dir + folder + " " + folder + "; "
-	}
-	script += `chown 65534 "$PLUGIN_UNIX_SOCKET_DIR"; exec setpriv --reuid=65534 --regid=65534 --clear-groups "$@"`
+	script := `for folder in ` + strings.Join(folders, " ") + `; do mount --bind "$0$folder" $folder; done
+		chown 65534 "$PLUGIN_UNIX_SOCKET_DIR"; exec setpriv --reuid=65534 --regid=65534 --clear-groups "$@"`
 	check(t, os.Chown(m.state, 65534, 65534))
 	plugin := m.client()
 	return m.changed(func(cmd *exec.Cmd) {
-		cmd.Path, cmd.Args = must(exec.LookPath("unshare"))(t), []string{"unshare", "--mount", "/bin/sh", "-ec", script, "sh", plugin, serveArg}
+		cmd.Path, cmd.Args = must(exec.LookPath("unshare"))(t), []string{"unshare", "--mount", "/bin/sh", "-ec", script, m.dir, plugin, serveArg}
 	})
 }
 

@@ -24,17 +24,17 @@ func loginLine(argv []string) (index int, found bool) {
 	if !slices.Contains([]string{"sh", "ash", "bash", "dash", "ksh", "zsh"}, filepath.Base(argv[0])) {
 		return 0, false
 	}
-	var letters string
+	var isLogin, hasLine bool
 	for index = 1; index < len(argv); index++ {
 		switch arg := argv[index]; {
 		case arg == "--login":
-			letters += "l"
+			isLogin = true
 		case strings.HasPrefix(arg, "--"):
 		case strings.HasPrefix(arg, "-"), strings.HasPrefix(arg, "+"):
-			letters += arg
+			isLogin, hasLine = isLogin || strings.Contains(arg, "l"), hasLine || strings.Contains(arg, "c")
 			index += strings.Count(strings.ToLower(arg), "o") // each takes an option's name
 		default:
-			return index, strings.Contains(letters, "l") && strings.Contains(letters, "c")
+			return index, isLogin && hasLine
 		}
 	}
 	return 0, false
