@@ -126,7 +126,7 @@ func newNamespacesMachine(t *testing.T) *machine {
 func TestWithoutUserNamespaces(t *testing.T) {
 	newNamespacesMachine(t)
 	t.Parallel()
-	const tests = "-test.run=Conformance(Confined)|Landlock|Seals|Limit|Bomb|Cgroup|Killed|DestroyLeaves|Concurrent|Snapshot"
+	const tests = "-test.run=Conformance(Confined)|Landlock|Seals|Limit|Bomb|Cgroup|Killed|DestroyLeaves|Concurrent|Snapshot|DevNull"
 	for _, host := range []struct {
 		who identity
 		abi string

@@ -62,6 +62,12 @@ func TestOnlyOwnFoldersAndWritePathsAreWritable(t *testing.T) {
 	m.create(closed, paths{}).fails("cat /tmp/new", absent)
 }
 
+func TestDevNullCanBeTouchedButNotChanged(t *testing.T) {
+	s := newMachine(t).create(closed, paths{})
+	s.succeeds("touch /dev/null")
+	s.fails("chmod 666 /dev/null", "not permitted") // the mode that it has
+}
+
 func TestUnderRootItsFilesStayUnreadable(t *testing.T) {
 	if os.Geteuid() != 0 {
 		rig.Skip(t, "localproc under root", "needs root")

@@ -86,7 +86,10 @@ func (m mount) detached() (int, error) {
 		return cloneTree(m.Source, noSuidNoDev|unix.MOUNT_ATTR_RDONLY)
 	case mountWritable:
 		return cloneTree(m.Source, noSuidNoDev)
-	case mountDevice: // read-only stops chmod, not writing
+	case mountDevice: // read-only stops chmod and touch, not writing
+		if m.Source == os.DevNull && belongsToOthers(m.Source) {
+			return cloneTree(m.Source, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC)
+		}
 		return cloneTree(m.Source, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC|unix.MOUNT_ATTR_RDONLY)
 	case mountMask:
 		return newFilesystem("tmpfs", noSuidNoDev, "mode=755")
@@ -99,6 +102,12 @@ func (m mount) detached() (int, error) {
 	default:
 		return -1, nil
 	}
+}
+
+// belongsToOthers reports whether the sandbox's user is not a file's owner, and so cannot chmod it.
+func belongsToOthers(path string) bool {
+	var stat unix.Stat_t
+	return unix.Stat(path, &stat) == nil && stat.Uid != insideID
 }
 
 func cloneTree(path string, attributes uint64) (int, error) {

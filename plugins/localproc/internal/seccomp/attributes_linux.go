@@ -145,6 +145,9 @@ func (a attributeCall) perform(listener int, n notification, writable []string) 
 	}
 	// The path can be trusted: Landlock forbids linking or moving a file into a writable folder from outside.
 	path, err := os.Readlink(descriptorPath(file))
+	if path == os.DevNull && n.call == unix.SYS_UTIMENSAT {
+		return nil // scripts touch a log file that may be /dev/null, whose times nobody reads
+	}
 	if err != nil || !slices.ContainsFunc(writable, func(dir string) bool { return strings.HasPrefix(path+"/", dir+"/") }) {
 		return unix.EPERM
 	}
