@@ -16,6 +16,9 @@ func jobChecks() []check {
 		{"job/is-like-a-command", "A job has its folder, variables and secrets, which are not written to disk, and is refused as a command is.", inOwn(jobIsLikeACommand)},
 		{"job/runs-as-a-user", "A job runs as the user that was asked for, and can be read and killed.", inShared(jobRunsAsAUser, sdk.CapUser)},
 		{"job/ends-with-its-process", "A job ends with its own process, with all of its output, while a background child lives on.", inShared(jobEndsWithItsProcess)},
+		{"job/keeps-late-output", "What a child writes just after a job's exit is in its journal.", inShared(func(b *box) {
+			b.inSomeTry("the child's output", func() string { return b.detachScript(lateOutput).ends(3, sdk.ExitNormal) }, "outERR", "ERRout")
+		})},
 		{"job/gets-signals", "Each signal reaches a job.", inShared(jobGetsSignals)},
 		{"job/kill-takes-the-tree", "KILL ends all that a job started, a daemon included, and no other job.", inShared(jobKillTakesTheTree)},
 		{"job/has-limits", "A timeout and an output limit each end a job and its children, and are given as the reason.", inShared(jobHasLimits)},

@@ -3,6 +3,7 @@ package conformance
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -19,6 +20,7 @@ func processChecks() []check {
 	return []check{
 		{"process/signals-are-delivered", "Each signal reaches the command, which may handle it.", inShared(signalsAreDelivered)},
 		{"process/signals-reach-the-group", "A signal goes to the command's whole process group.", inShared(signalsReachTheGroup)},
+		{"process/pauses-and-continues", "A pause stops the command's whole process group until it is lifted.", inShared(pausesAndContinues)},
 		{"process/death-by-signal-is-128-plus-n", "A command that a signal ends gives 128 plus its number, and says so.", inShared(deathBySignal)},
 		{"process/kill-takes-the-tree", "KILL" + tree, ofTree(endByKill)},
 		{"process/timeout-takes-the-tree", "A timeout gives 124, and" + tree, ofTree(endByTimeout)},
@@ -52,6 +54,19 @@ func signalsReachTheGroup(b *box) {
 	c := b.start(shell("trap : TERM; sh child.sh; echo parent")).await("ready")
 	c.signals <- sdk.SignalTerminate
 	equal(b.trial, "the output", c.ends(0, sdk.ExitNormal), "ready\nchild\nparent\n")
+}
+
+func pausesAndContinues(b *box) {
+	beats, pauses := b.children(), make(chan bool, 1)
+	req := beats.stubborn()
+	req.Pauses = pauses
+	c := b.start(req)
+	beats.wantAlive()
+	pauses <- true
+	b.inSomeTry("the heartbeats that grow during a pause", func() string { return strings.Join(beats.survivors(), " ") }, "")
+	pauses <- false
+	beats.wantAlive()
+	c.kill()
 }
 
 func deathBySignal(b *box) {

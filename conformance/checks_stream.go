@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"io"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -32,6 +33,13 @@ func streamChecks() []check {
 		})},
 		{"streams/50-mib-both-ways", "50 MiB flow in and out at the same time.", inShared(largeBothWays)},
 		{"streams/output-is-complete", "All that a command wrote before it exited is delivered, on both streams.", inShared(outputIsComplete)},
+		{"streams/late-output-is-delivered", "What a child writes just after the command's exit, as a script's tee does, is delivered.", inShared(lateOutputIsDelivered)},
+		{"streams/merge-in-order", "Merged output arrives on stdout in the order that it was written.", inShared(func(b *box) {
+			req := shell("for i in 1 2 3 4 5 6 7 8 9; do printf o; printf e >&2; done")
+			req.MergeOutput = true
+			equal(b.trial, "stdout", b.output(req), strings.Repeat("oe", 9))
+		})},
+		{"streams/open-by-name", "A command can open its streams as /dev/stdin, /dev/stdout and /dev/stderr.", inShared(streamsOpenByName)},
 		{"streams/are-live", "Output arrives, and input is delivered, while the command runs.", inShared(streamsAreLive)},
 		{"streams/blocked-input-does-not-hold-exit", "Exec returns when the command exits, though its input never ends.", inShared(func(b *box) {
 			req := shell("echo done")
@@ -99,6 +107,37 @@ func outputIsComplete(b *box) {
 	for range 20 {
 		equal(b.trial, "a short command's output", b.output(sdk.ExecRequest{Argv: []string{"echo", "last"}}), "last\n")
 	}
+}
+
+// lateOutput exits while a child has yet to write to both streams.
+const lateOutput = "{ sleep 0.1 2>/dev/null; printf out; printf err >&2; } & exit 3"
+
+// inSomeTry allows for a busy machine, which can hold a child back for longer than a Runtime waits.
+func (t *trial) inSomeTry(what string, got func() string, want ...string) {
+	var last string
+	for range 5 {
+		if last = got(); slices.Contains(want, last) {
+			return
+		}
+	}
+	equal(t, what, last, want[0])
+}
+
+func lateOutputIsDelivered(b *box) {
+	b.inSomeTry("the child's output", func() string {
+		c := b.start(shell(lateOutput))
+		return c.ends(3, sdk.ExitNormal) + " " + c.stderr.String()
+	}, "out err")
+}
+
+func streamsOpenByName(b *box) {
+	req := shell(`set -e; read -r word </dev/stdin; printf "$word" >/dev/stdout; printf err >/dev/stderr`)
+	var send func(string)
+	req.Stdin, send = b.pipe()
+	c := b.start(req)
+	send("out\n")
+	equal(b.trial, "stdout", c.ends(0, sdk.ExitNormal), "out")
+	equal(b.trial, "stderr", c.stderr.String(), "err")
 }
 
 func streamsAreLive(b *box) {

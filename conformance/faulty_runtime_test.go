@@ -28,6 +28,16 @@ func (r faultyRuntime) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecR
 	switch r.fault {
 	case "merges-streams":
 		req.Stderr = req.Stdout
+	case "drops-late-output":
+		req.Argv = endingWithItsChildren(req.Argv)
+	case "never-merges":
+		req.MergeOutput = false
+	case "never-pauses":
+		req.Pauses = nil
+	case "gives-streams-no-names":
+		for i, arg := range req.Argv {
+			req.Argv[i] = strings.ReplaceAll(arg, "/dev/stderr", "/dev/fd/9")
+		}
 	case "passes-secrets-as-arguments":
 		if len(req.Secrets) > 0 {
 			req.Argv = append(req.Argv, r.backend.secretsOf(r.ref))
@@ -69,6 +79,11 @@ func (r faultyRuntime) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecR
 		return sdk.ExecResult{Reason: sdk.ExitNormal}, nil
 	}
 	return result, err
+}
+
+// endingWithItsChildren runs a command whose process group writes nothing after its exit.
+func endingWithItsChildren(argv []string) []string {
+	return append([]string{"sh", "-c", `"$@"; code=$?; trap '' TERM; kill 0; exit $code`, "sh"}, argv...)
 }
 
 const python = "/usr/bin/python3"
@@ -262,6 +277,13 @@ func (r faultyRuntime) Services(ctx context.Context) ([]sdk.ServiceStatus, error
 		}
 	}
 	return services, err
+}
+
+func (r faultyRuntime) StartJob(ctx context.Context, req sdk.JobRequest) error {
+	if r.fault == "drops-late-output" {
+		req.Process.Argv = endingWithItsChildren(req.Process.Argv)
+	}
+	return r.Guest.StartJob(ctx, req)
 }
 
 func (r faultyRuntime) ReadJob(ctx context.Context, req sdk.ReadJobRequest) (sdk.Job, error) {

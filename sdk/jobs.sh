@@ -73,11 +73,12 @@ keep() {
 	# A pipe that is open both ways lets each end be opened without waiting.
 	exec 7<>1 8<>2 3<1 4<2 5>1 6>2 7<>turn 8<>control 2>/dev/null
 	echo >&7
-	collect 1 <&3 5>&- 6>&- &
+	# Closed by exec, since for a function the shell keeps a copy.
+	{ exec 5>&- 6>&- && collect 1 <&3; } &
 	sbx_helpers=$!
-	collect 2 <&4 5>&- 6>&- &
+	{ exec 5>&- 6>&- && collect 2 <&4; } &
 	sbx_helpers="$sbx_helpers $!"
-	deliver_signals <&8 5>&- 6>&- &
+	{ exec 5>&- 6>&- && deliver_signals <&8; } &
 	sbx_delivering=$!
 
 	(
@@ -92,12 +93,17 @@ keep() {
 			exec "$@"' sbx "$PPID" "$sbx_home" "$@"
 	)
 	code=$?
-	# The nonce ends the output, although a background child may hold it open.
 	true >over
-	printf '\n%s\n' "$sbx_nonce" >&5
-	printf '\n%s\n' "$sbx_nonce" >&6
 	exec 5>&- 6>&-
+	# A child that holds the output open gets a moment, and then the nonce ends it.
+	{
+		sleep 0.5 || sleep 1
+		printf '\n%s\n' "$sbx_nonce" 1<>1 &
+		printf '\n%s\n' "$sbx_nonce" 1<>2
+	} &
+	sbx_grace=$!
 	wait $sbx_helpers
+	kill "$sbx_grace"
 	echo over >&8
 	wait "$sbx_delivering"
 

@@ -14,10 +14,11 @@ import (
 // commands, with their permissions. A missing file is [CodeNotFound], the wrong kind of
 // file is [CodeInvalid], and a sandbox that ends is [CodeDied].
 type Runtime interface {
-	// Exec returns when the command's own process has exited and the output written until
-	// then is delivered. Background children keep running. Cancelling ctx kills the
-	// command and all its descendants. A program that is missing or cannot be run is not
-	// an error: the result is exit code 127 or 126 and a line on Stderr.
+	// Exec returns when the command's own process has exited and its output is delivered,
+	// with what its children add within [OutputGrace]. Background children keep running.
+	// Cancelling ctx kills the command and all its descendants. A program that is missing
+	// or cannot be run is not an error: the result is exit code 127 or 126 and a line on
+	// Stderr.
 	Exec(ctx context.Context, req ExecRequest) (ExecResult, error)
 
 	// SetSecrets replaces the secrets that commands can ask for. They are never
@@ -91,6 +92,17 @@ type Runtime interface {
 	Close() error
 }
 
+// A child can outlive a command with output still to pass on, as a script's tee does. So
+// unless the command has a terminal, its streams are read until they close, within these
+// bounds, which keep a daemon from holding up the result.
+const (
+	// OutputGrace is how long to wait for that output in all. Time spent on a slow caller does not count.
+	OutputGrace = 500 * time.Millisecond
+
+	// MaxLateOutput is how many bytes of it to wait for.
+	MaxLateOutput = 16 << 20
+)
+
 // ExecRequest is one command. Exactly one of Argv and Line is set.
 type ExecRequest struct {
 	Argv []string // a program, looked up in the command's PATH, and its arguments
@@ -120,10 +132,18 @@ type ExecRequest struct {
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 
+	// MergeOutput makes the command's stderr its stdout, as 2>&1 does, which keeps their
+	// order. An older Runtime ignores it, and writes to Stderr all the same.
+	MergeOutput bool
+
 	// Signals go to the command's process group. SignalKill goes to all its descendants,
 	// and Exec then returns only once they are dead.
 	Signals <-chan Signal
 	Resizes <-chan WindowSize
+
+	// Pauses stops the command's process group on true, as SIGSTOP does, and continues it on
+	// false. A Runtime may leave it unread. A client has passed one value on before it takes the next.
+	Pauses <-chan bool
 
 	// Started is called once the command is running, before Stdin is read. A Runtime never gets nil.
 	Started func()

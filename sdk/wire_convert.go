@@ -221,7 +221,7 @@ func commandToWire(r ExecRequest) *pb.Command {
 	m := &pb.Command{
 		Argv: r.Argv, Line: r.Line, Dir: r.Dir, User: r.User,
 		Secrets: r.Secrets, Env: r.Env, Path: r.Path,
-		TimeoutNanos: int64(r.Timeout), HasStdin: r.Stdin != nil,
+		TimeoutNanos: int64(r.Timeout), HasStdin: r.Stdin != nil, MergeOutput: r.MergeOutput,
 	}
 	if r.Terminal != nil {
 		m.Terminal = windowToWire(*r.Terminal)
@@ -233,7 +233,7 @@ func commandFromWire(m *pb.Command) ExecRequest {
 	r := ExecRequest{
 		Argv: m.GetArgv(), Line: m.GetLine(), Dir: m.GetDir(), User: m.GetUser(),
 		Secrets: m.GetSecrets(), Env: m.GetEnv(), Path: m.GetPath(),
-		Timeout: time.Duration(m.GetTimeoutNanos()),
+		Timeout: time.Duration(m.GetTimeoutNanos()), MergeOutput: m.GetMergeOutput(),
 	}
 	if m.GetTerminal() != nil {
 		r.Terminal = new(windowFromWire(m.GetTerminal()))

@@ -26,10 +26,11 @@ const (
 	maxBacklog = 8 * windowSize
 )
 
-// controls carry signals and window sizes to one running command.
+// controls carry signals, window sizes and pauses to one running command.
 type controls struct {
 	signals chan Signal
 	resizes chan WindowSize
+	pauses  chan bool // holds only the latest, since a Runtime need not read it
 	ended   <-chan struct{}
 }
 
@@ -59,10 +60,10 @@ func (s *runtimeServer) Exec(stream grpc.BidiStreamingServer[pb.ExecRequest, pb.
 	}
 	defer runtime.Close()
 
-	c := &controls{signals: make(chan Signal), resizes: make(chan WindowSize), ended: ctx.Done()}
+	c := &controls{signals: make(chan Signal), resizes: make(chan WindowSize), pauses: make(chan bool, 1), ended: ctx.Done()}
 	s.running.Store(command.GetExecId(), c)
 	defer s.running.Delete(command.GetExecId())
-	req.Signals, req.Resizes = c.signals, c.resizes
+	req.Signals, req.Resizes, req.Pauses = c.signals, c.resizes, c.pauses
 
 	out := &sharedSender[pb.ExecResponse]{stream: stream}
 	defer out.close()
@@ -166,6 +167,17 @@ func (s *runtimeServer) Control(ctx context.Context, m *pb.ControlRequest) (*pb.
 		deliver(ctx, c.resizes, windowFromWire(m.GetResize()), c.ended)
 	default:
 		deliver(ctx, c.signals, Signal(m.GetSignal()), c.ended)
+	}
+	return &pb.Done{}, nil
+}
+
+func (s *runtimeServer) Pause(ctx context.Context, m *pb.PauseRequest) (*pb.Done, error) {
+	if c, running := s.running.Load(m.GetExecId()); running {
+		select {
+		case <-c.pauses:
+		default:
+		}
+		deliver(ctx, c.pauses, m.GetPaused(), c.ended)
 	}
 	return &pb.Done{}, nil
 }

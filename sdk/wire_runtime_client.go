@@ -86,13 +86,16 @@ func writeOutput(to io.Writer, chunk []byte) error {
 	return nil
 }
 
-// attach feeds a started command its input, signals and window sizes.
+// attach feeds a started command its input, signals, window sizes and pauses.
 func (r *runtimeClient) attach(ctx context.Context, abort context.CancelCauseFunc, stream execStream, id string, req ExecRequest) {
 	if req.Started != nil {
 		req.Started()
 	}
 	if req.Signals != nil || req.Resizes != nil {
 		go r.control(ctx, abort, id, req.Signals, req.Resizes)
+	}
+	if req.Pauses != nil {
+		go r.pause(ctx, id, req.Pauses)
 	}
 	if req.Stdin == nil {
 		return
@@ -130,6 +133,21 @@ func (r *runtimeClient) control(ctx context.Context, abort context.CancelCauseFu
 		// Whatever else breaks this call breaks the command's stream, which reports it.
 		if _, err := r.service.Control(ctx, m); errors.Is(err, frozenOnWire()) && m.GetResize() == nil {
 			abort(ErrGuestFrozen)
+		}
+	}
+}
+
+func (r *runtimeClient) pause(ctx context.Context, id string, pauses <-chan bool) {
+	for {
+		select {
+		case paused, open := <-pauses:
+			if !open {
+				return
+			}
+			// Where the call is unknown, the command runs on.
+			_, _ = r.service.Pause(ctx, &pb.PauseRequest{ExecId: id, Paused: paused})
+		case <-ctx.Done():
+			return
 		}
 	}
 }

@@ -23,7 +23,7 @@ const Runtime = grpc.makeClientConstructor(service)
 // The calls that need a capability which this plugin does not declare.
 const undeclared = { StartService: 'service', Interpret: 'code.interpreter', Dial: 'forward', Listen: 'port', Accept: 'port' }
 
-// The targets of running commands, by exec id, since Control names no sandbox.
+// The targets of running commands, by exec id, since Control and Pause name no sandbox.
 const running = new Map()
 
 // route returns the sandbox that a call's first message is for, if there is one.
@@ -31,7 +31,7 @@ function route(name, request, call, checkTarget) {
   const command = request.command ?? request.process
   const missing = undeclared[name] ?? (command?.user && 'exec.user')
   if (missing) throw new Failure('unsupported', `${missing} is not available: this backend does not offer it`)
-  if (name === 'Control') return running.get(request.execId)
+  if (name === 'Control' || name === 'Pause') return running.get(request.execId)
 
   const target = checkTarget(methods[name].requestType.type.name === 'Target' ? request : (request.target ?? command?.target))
   if (!owns(target)) throw new Failure('died', `there is no sandbox ${target.id}`)

@@ -56,9 +56,13 @@ func (l *client) exec(ctx context.Context, req sdk.ExecRequest, nonce string) (r
 	} else if req.Stdin == nil {
 		mode = "no-input"
 	}
+	output := "separate"
+	if req.MergeOutput {
+		output = "merged"
+	}
 	c.remote, err = l.start(ctx, invocation{
 		user: user, script: commonScript + superviseScript, input: true, terminal: req.Terminal,
-		args: []string{nonce, mode, c.mark, strings.ToValidUTF8(req.User, "?"), commonScript + launchScript},
+		args: []string{nonce, mode, c.mark, strings.ToValidUTF8(req.User, "?"), commonScript + launchScript, output},
 	})
 	if err != nil {
 		return result, err
@@ -73,9 +77,12 @@ func (c *command) follow(ctx context.Context, nonce string) (sdk.ExecResult, err
 	defer context.AfterFunc(ctx, c.hangUp)()
 	stdout, stderr := c.watch(ctx, nonce, c.req.Stdout), c.watch(ctx, nonce, c.req.Stderr)
 	supervisor, err := c.relay(ctx, stdout, stderr)
+	close(c.finished)
+	if errors.Is(err, errFinished) && c.started && !c.terminal {
+		err = cmp.Or(c.relayLate(c.req.Stdout, c.req.Stderr), err)
+	}
 	stdout.close()
 	stderr.close()
-	close(c.finished)
 	c.forwarding.Wait() // a kill is done only when the whole tree is dead
 
 	switch {
@@ -106,10 +113,9 @@ func (c *command) scriptError(ctx context.Context, result sdk.ExecResult) error 
 // watch parses one stream, in which records from the scripts frame the command's output.
 func (c *command) watch(ctx context.Context, nonce string, output io.Writer) *watcher {
 	w := &watcher{marker: []byte(recordLead + nonce), to: &c.errorOutput}
-	ended := false
 	w.record = func(text string) error {
 		kind, number, err := readRecord(text)
-		if ended || err != nil {
+		if err != nil {
 			return err
 		}
 		switch kind {
@@ -124,7 +130,7 @@ func (c *command) watch(ctx context.Context, nonce string, output io.Writer) *wa
 				c.begin(ctx, number)
 			}
 		case "exit", "signal":
-			ended, w.to, c.result = true, io.Discard, sdk.ExecResult{ExitCode: number, Reason: sdk.ExitNormal}
+			w.ended, c.result = true, sdk.ExecResult{ExitCode: number, Reason: sdk.ExitNormal}
 			if kind == "signal" {
 				c.result = bySignal(number)
 			}
@@ -169,7 +175,7 @@ func (c *command) begin(ctx context.Context, pid int) {
 	})
 }
 
-// forwardControls forwards signals and window sizes until the command has finished.
+// forwardControls forwards signals, window sizes and pauses until the command has finished.
 func (c *command) forwardControls(ctx context.Context, pid int) error {
 	ctx, cancel := withGrace(ctx, time.Second)
 	defer cancel()
@@ -182,6 +188,14 @@ func (c *command) forwardControls(ctx context.Context, pid int) error {
 			if !ok {
 				signals = nil
 			} else if err := c.signal(ctx, signal, pid); err != nil {
+				return fmt.Errorf("sending SIG%s: %w", signal, err)
+			}
+		case paused := <-c.req.Pauses:
+			signal := sdk.Signal("CONT")
+			if paused {
+				signal = "STOP"
+			}
+			if err := c.signal(ctx, signal, pid); err != nil {
 				return fmt.Errorf("sending SIG%s: %w", signal, err)
 			}
 		case size, ok := <-resizes:

@@ -110,20 +110,44 @@ func (r *remote) relay(ctx context.Context, stdout, stderr io.Writer) (sdk.ExecR
 		if err != nil {
 			return sdk.ExecResult{}, r.explain(ctx, err)
 		}
-		switch output := event.GetData().GetOutput().(type) {
-		case *process.ProcessEvent_DataEvent_Stdout:
-			_, err = stdout.Write(output.Stdout)
-		case *process.ProcessEvent_DataEvent_Pty:
-			_, err = stdout.Write(output.Pty)
-		case *process.ProcessEvent_DataEvent_Stderr:
-			_, err = stderr.Write(output.Stderr)
-		}
-		if err != nil {
+		if _, err := writeOutput(event, stdout, stderr); err != nil {
 			return sdk.ExecResult{}, err
 		}
 		if end := event.GetEnd(); end != nil {
 			return resultOf(end)
 		}
+	}
+}
+
+// relayLate passes on what children write after a command's exit. envd ends the stream
+// once they have closed it.
+func (r *remote) relayLate(stdout, stderr io.Writer) error {
+	for patience, room := sdk.OutputGrace, sdk.MaxLateOutput; patience > 0 && room > 0; {
+		began, timer := time.Now(), time.AfterFunc(patience, r.hangUp)
+		received := r.events.Receive()
+		if timer.Stop(); !received || r.events.Msg().GetEvent().GetEnd() != nil {
+			break
+		}
+		patience -= time.Since(began)
+		n, err := writeOutput(r.events.Msg().GetEvent(), stdout, stderr)
+		if err != nil {
+			return err
+		}
+		room -= n
+	}
+	return nil
+}
+
+func writeOutput(event *process.ProcessEvent, stdout, stderr io.Writer) (int, error) {
+	switch output := event.GetData().GetOutput().(type) {
+	case *process.ProcessEvent_DataEvent_Stdout:
+		return stdout.Write(output.Stdout)
+	case *process.ProcessEvent_DataEvent_Pty:
+		return stdout.Write(output.Pty)
+	case *process.ProcessEvent_DataEvent_Stderr:
+		return stderr.Write(output.Stderr)
+	default:
+		return 0, nil
 	}
 }
 

@@ -2,6 +2,8 @@ package e2b
 
 import (
 	"bytes"
+	"cmp"
+	"errors"
 	"io"
 	"sync"
 	"time"
@@ -20,10 +22,11 @@ const (
 // watcher splits one of a command's streams into output and records.
 type watcher struct {
 	marker []byte
-	record func(text string) error // may change to
+	record func(text string) error // may change to, and set ended
 
 	mu         sync.Mutex
 	to         io.Writer
+	ended      bool   // the last record has come, so the rest is all output
 	held       []byte // what may be the start of a record
 	passed     int    // how much of held has already been flushed
 	flushTimer *time.Timer
@@ -39,6 +42,9 @@ func (w *watcher) Write(p []byte) (int, error) {
 	}
 	w.held = nil
 	for len(rest) > 0 {
+		if w.ended {
+			return len(p), w.pass(rest)
+		}
 		at := w.find(rest)
 		if err := w.pass(rest[:at]); err != nil {
 			return 0, err
@@ -49,7 +55,9 @@ func (w *watcher) Write(p []byte) (int, error) {
 		switch {
 		case complete:
 			rest, w.passed = body[len(text)+1:], 0
-			if err := w.record(string(text)); err != nil {
+			if err := w.record(string(text)); errors.Is(err, errFinished) {
+				return 0, cmp.Or(w.pass(rest), err)
+			} else if err != nil {
 				return 0, err
 			}
 		case len(body) >= longestRecord: // no record after all

@@ -30,6 +30,9 @@ func (c *connection) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecRes
 	}
 	to, recent := *messages, &bounded.Tail{Limit: 1024}
 	*messages = io.MultiWriter(recent, to)
+	if req.MergeOutput && req.Terminal == nil { // the guest's own message is still on Stderr
+		req.Stdout = io.MultiWriter(recent, req.Stdout)
+	}
 
 	result, err := c.Guest.Exec(ctx, req)
 	if err == nil && (result.ExitCode == 126 || result.ExitCode == 127) { // under Landlock it is found, and denied

@@ -111,9 +111,19 @@ func (s *server) supervise(ctx context.Context, req sdk.ExecRequest, process *ch
 				req.Signals = nil
 				continue
 			}
+			if delivered != nil {
+				continue // it has exited, and a timeout must not take its daemons now
+			}
 			if err := s.deliver(process, name); err != nil {
 				return abandon(err)
 			}
+		case paused := <-req.Pauses:
+			// Not TSTP, which the kernel discards for a group that has a session to itself.
+			number := syscall.SIGCONT
+			if paused {
+				number = syscall.SIGSTOP
+			}
+			s.children.signal(process, number)
 		}
 	}
 }

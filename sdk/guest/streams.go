@@ -39,9 +39,10 @@ type streams struct {
 }
 
 type output struct {
-	from *os.File
-	to   io.Writer
-	err  error
+	from  *os.File
+	to    io.Writer
+	grace time.Duration // for what children write after the command's exit
+	err   error
 }
 
 func openStreams(req sdk.ExecRequest, user account.Account) (*streams, error) {
@@ -77,7 +78,11 @@ func (s *streams) openPipes(req sdk.ExecRequest) (err error) {
 		return err
 	}
 	for i, to := range []io.Writer{req.Stdout, req.Stderr} {
-		out := &output{to: to}
+		if i > 0 && req.MergeOutput {
+			s.child[2] = s.child[1]
+			break
+		}
+		out := &output{to: to, grace: sdk.OutputGrace}
 		if out.from, s.child[1+i], err = os.Pipe(); err != nil {
 			return err
 		}
@@ -188,7 +193,7 @@ func (s *streams) feed(stdin io.Reader) {
 	}
 }
 
-// finish closes the input, and stops the output after what has been written so far. The
+// finish closes the input, and stops the output at its end or after its grace. The
 // channel is closed once that is delivered.
 func (s *streams) finish() <-chan struct{} {
 	select {
@@ -227,7 +232,7 @@ func (o *output) deliver() error {
 	for {
 		n, readErr := o.from.Read(buffer)
 		if errors.Is(readErr, os.ErrDeadlineExceeded) {
-			return o.deliverPending(buffer)
+			return o.deliverLate(buffer)
 		}
 		if n > 0 {
 			if _, err := o.to.Write(buffer[:n]); err != nil {
@@ -261,6 +266,23 @@ func (o *output) drain() {
 			return
 		}
 	}
+}
+
+// deliverLate passes on the rest once the command has exited.
+func (o *output) deliverLate(buffer []byte) error {
+	for patience, room := o.grace, sdk.MaxLateOutput; patience > 0 && room > 0; {
+		began := time.Now()
+		_ = o.from.SetReadDeadline(began.Add(patience)) // if it is closed, the read fails too
+		n, err := o.from.Read(buffer)
+		if err != nil {
+			break
+		}
+		patience, room = patience-time.Since(began), room-n
+		if _, err := o.to.Write(buffer[:n]); err != nil {
+			return err
+		}
+	}
+	return o.deliverPending(buffer)
 }
 
 // deliverPending passes on what has been written so far. It has a bound, so that

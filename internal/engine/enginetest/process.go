@@ -82,14 +82,14 @@ func (s *sandbox) spawn(req sdk.ExecRequest) (_ *process, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := p.start(); err != nil {
+	if err := p.start(req.MergeOutput); err != nil {
 		return nil, fmt.Errorf("starting a command: %w", err)
 	}
 	s.session.processes = append(s.session.processes, p)
 	return p, nil
 }
 
-func (p *process) start() (err error) {
+func (p *process) start(mergeOutput bool) (err error) {
 	p.anchor.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if _, err := p.anchor.StdinPipe(); err != nil {
 		return err
@@ -104,7 +104,9 @@ func (p *process) start() (err error) {
 	p.stderr, stderr, errs[2] = os.Pipe()
 	defer stdout.Close()
 	defer stderr.Close()
-	p.cmd.Stdout, p.cmd.Stderr = stdout, stderr
+	if p.cmd.Stdout, p.cmd.Stderr = stdout, stderr; mergeOutput {
+		p.cmd.Stderr = stdout
+	}
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: p.anchor.Process.Pid}
 	if err = errors.Join(errs[:]...); err == nil {
 		err = p.cmd.Start()
@@ -188,7 +190,8 @@ func (p *process) attend(ctx context.Context, req sdk.ExecRequest) (sdk.ExecResu
 		})
 	}
 	timedOut := p.await(ctx, req)
-	_, _ = p.stdout.SetReadDeadline(time.Now()), p.stderr.SetReadDeadline(time.Now())
+	end := time.Now().Add(sdk.OutputGrace)
+	_, _ = p.stdout.SetReadDeadline(end), p.stderr.SetReadDeadline(end)
 	relays.Wait()
 	if timedOut {
 		return sdk.ExecResult{ExitCode: 124, Reason: sdk.ExitTimeout}, nil

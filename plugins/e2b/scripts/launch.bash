@@ -40,6 +40,7 @@ launch() {
 	# env would take a program with = in its name for one more variable.
 	((${#unusual[@]} == 0)) || sbx_argv=("$(type -P env)" -- "${unusual[@]}" "$(type -P nice)" -n0 -- "${sbx_argv[@]}")
 	write_record "started $$"
+	[[ $4 != merged ]] || exec 2>&1
 }
 
 # To mapfile, a count of zero means all.

@@ -1,10 +1,17 @@
 # Runs launch.bash, and reports its exit status on its output streams. envd would report it only
 # once every background child had closed them.
-nonce=$1 mode=$2 mark=$3 account=$4 launcher=$5
+nonce=$1 mode=$2 mark=$3 account=$4 launcher=$5 output=$6
 
 become=()
 [[ ! $account ]] || find_account "$account"
-launch=("${become[@]}" "$BASH" --norc -p -c "$launcher" sbx "$nonce" "$mode" "$mark")
+launch=("${become[@]}" "$BASH" --norc -p -c "$launcher" sbx "$nonce" "$mode" "$mark" "$output")
+
+# envd's streams are root's, and only their owner can open them again, as /dev/stderr.
+if ((EUID == 0)); then
+	[[ ! $account ]] || chown -- "${uid:-$name}" /proc/$$/fd/{0,1,2} 2>/dev/null
+elif [[ $mode != terminal ]]; then
+	exec < <(exec cat 2>/dev/null) > >(exec cat 2>/dev/null) 2> >(exec cat >&2 2>/dev/null)
+fi
 
 # Opened here, since another user could not.
 if [[ -f $secrets && ! -L $secrets ]]; then exec 5<"$secrets"; else exec 5</dev/null; fi

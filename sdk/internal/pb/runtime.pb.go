@@ -183,17 +183,19 @@ type Command struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Target *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
 	// Chosen at random by the client, for Control.
-	ExecId        string            `protobuf:"bytes,2,opt,name=exec_id,json=execId" json:"exec_id,omitempty"`
-	Argv          []string          `protobuf:"bytes,3,rep,name=argv" json:"argv,omitempty"`
-	Line          string            `protobuf:"bytes,4,opt,name=line" json:"line,omitempty"`
-	Dir           string            `protobuf:"bytes,5,opt,name=dir" json:"dir,omitempty"`
-	User          string            `protobuf:"bytes,6,opt,name=user" json:"user,omitempty"`
-	Secrets       []string          `protobuf:"bytes,7,rep,name=secrets" json:"secrets,omitempty"`
-	Env           map[string]string `protobuf:"bytes,8,rep,name=env" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Path          []string          `protobuf:"bytes,9,rep,name=path" json:"path,omitempty"`
-	TimeoutNanos  int64             `protobuf:"varint,10,opt,name=timeout_nanos,json=timeoutNanos" json:"timeout_nanos,omitempty"`
-	Terminal      *WindowSize       `protobuf:"bytes,11,opt,name=terminal" json:"terminal,omitempty"`
-	HasStdin      bool              `protobuf:"varint,12,opt,name=has_stdin,json=hasStdin" json:"has_stdin,omitempty"`
+	ExecId       string            `protobuf:"bytes,2,opt,name=exec_id,json=execId" json:"exec_id,omitempty"`
+	Argv         []string          `protobuf:"bytes,3,rep,name=argv" json:"argv,omitempty"`
+	Line         string            `protobuf:"bytes,4,opt,name=line" json:"line,omitempty"`
+	Dir          string            `protobuf:"bytes,5,opt,name=dir" json:"dir,omitempty"`
+	User         string            `protobuf:"bytes,6,opt,name=user" json:"user,omitempty"`
+	Secrets      []string          `protobuf:"bytes,7,rep,name=secrets" json:"secrets,omitempty"`
+	Env          map[string]string `protobuf:"bytes,8,rep,name=env" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Path         []string          `protobuf:"bytes,9,rep,name=path" json:"path,omitempty"`
+	TimeoutNanos int64             `protobuf:"varint,10,opt,name=timeout_nanos,json=timeoutNanos" json:"timeout_nanos,omitempty"`
+	Terminal     *WindowSize       `protobuf:"bytes,11,opt,name=terminal" json:"terminal,omitempty"`
+	HasStdin     bool              `protobuf:"varint,12,opt,name=has_stdin,json=hasStdin" json:"has_stdin,omitempty"`
+	// The command's stderr is its stdout, as after 2>&1.
+	MergeOutput   bool `protobuf:"varint,13,opt,name=merge_output,json=mergeOutput" json:"merge_output,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -308,6 +310,13 @@ func (x *Command) GetTerminal() *WindowSize {
 func (x *Command) GetHasStdin() bool {
 	if x != nil {
 		return x.HasStdin
+	}
+	return false
+}
+
+func (x *Command) GetMergeOutput() bool {
+	if x != nil {
+		return x.MergeOutput
 	}
 	return false
 }
@@ -631,6 +640,59 @@ func (*ControlRequest_Signal) isControlRequest_Action() {}
 
 func (*ControlRequest_Resize) isControlRequest_Action() {}
 
+type PauseRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	ExecId string                 `protobuf:"bytes,1,opt,name=exec_id,json=execId" json:"exec_id,omitempty"`
+	// Stop the command's process group, or else continue it.
+	Paused        bool `protobuf:"varint,2,opt,name=paused" json:"paused,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PauseRequest) Reset() {
+	*x = PauseRequest{}
+	mi := &file_sbx_v1_runtime_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PauseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PauseRequest) ProtoMessage() {}
+
+func (x *PauseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_runtime_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
+func (*PauseRequest) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *PauseRequest) GetExecId() string {
+	if x != nil {
+		return x.ExecId
+	}
+	return ""
+}
+
+func (x *PauseRequest) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
 type InterpretRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Target        *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
@@ -645,7 +707,7 @@ type InterpretRequest struct {
 
 func (x *InterpretRequest) Reset() {
 	*x = InterpretRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[6]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -657,7 +719,7 @@ func (x *InterpretRequest) String() string {
 func (*InterpretRequest) ProtoMessage() {}
 
 func (x *InterpretRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[6]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -670,7 +732,7 @@ func (x *InterpretRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InterpretRequest.ProtoReflect.Descriptor instead.
 func (*InterpretRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{6}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *InterpretRequest) GetTarget() *Target {
@@ -729,7 +791,7 @@ type InterpretResponse struct {
 
 func (x *InterpretResponse) Reset() {
 	*x = InterpretResponse{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[7]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -741,7 +803,7 @@ func (x *InterpretResponse) String() string {
 func (*InterpretResponse) ProtoMessage() {}
 
 func (x *InterpretResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[7]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -754,7 +816,7 @@ func (x *InterpretResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InterpretResponse.ProtoReflect.Descriptor instead.
 func (*InterpretResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{7}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *InterpretResponse) GetEvent() isInterpretResponse_Event {
@@ -824,7 +886,7 @@ type SetSecretsRequest struct {
 
 func (x *SetSecretsRequest) Reset() {
 	*x = SetSecretsRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[8]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -836,7 +898,7 @@ func (x *SetSecretsRequest) String() string {
 func (*SetSecretsRequest) ProtoMessage() {}
 
 func (x *SetSecretsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[8]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -849,7 +911,7 @@ func (x *SetSecretsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSecretsRequest.ProtoReflect.Descriptor instead.
 func (*SetSecretsRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{8}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *SetSecretsRequest) GetTarget() *Target {
@@ -876,7 +938,7 @@ type PathRequest struct {
 
 func (x *PathRequest) Reset() {
 	*x = PathRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[9]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -888,7 +950,7 @@ func (x *PathRequest) String() string {
 func (*PathRequest) ProtoMessage() {}
 
 func (x *PathRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[9]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -901,7 +963,7 @@ func (x *PathRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PathRequest.ProtoReflect.Descriptor instead.
 func (*PathRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{9}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *PathRequest) GetTarget() *Target {
@@ -929,7 +991,7 @@ type StatRequest struct {
 
 func (x *StatRequest) Reset() {
 	*x = StatRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[10]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -941,7 +1003,7 @@ func (x *StatRequest) String() string {
 func (*StatRequest) ProtoMessage() {}
 
 func (x *StatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[10]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -954,7 +1016,7 @@ func (x *StatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatRequest.ProtoReflect.Descriptor instead.
 func (*StatRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{10}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *StatRequest) GetTarget() *Target {
@@ -995,7 +1057,7 @@ type FileInfo struct {
 
 func (x *FileInfo) Reset() {
 	*x = FileInfo{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[11]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1007,7 +1069,7 @@ func (x *FileInfo) String() string {
 func (*FileInfo) ProtoMessage() {}
 
 func (x *FileInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[11]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1020,7 +1082,7 @@ func (x *FileInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileInfo.ProtoReflect.Descriptor instead.
 func (*FileInfo) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{11}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *FileInfo) GetName() string {
@@ -1088,7 +1150,7 @@ type ReadDirResponse struct {
 
 func (x *ReadDirResponse) Reset() {
 	*x = ReadDirResponse{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[12]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1100,7 +1162,7 @@ func (x *ReadDirResponse) String() string {
 func (*ReadDirResponse) ProtoMessage() {}
 
 func (x *ReadDirResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[12]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1113,7 +1175,7 @@ func (x *ReadDirResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadDirResponse.ProtoReflect.Descriptor instead.
 func (*ReadDirResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{12}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ReadDirResponse) GetEntries() []*FileInfo {
@@ -1134,7 +1196,7 @@ type SurveyRequest struct {
 
 func (x *SurveyRequest) Reset() {
 	*x = SurveyRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[13]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1146,7 +1208,7 @@ func (x *SurveyRequest) String() string {
 func (*SurveyRequest) ProtoMessage() {}
 
 func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[13]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1159,7 +1221,7 @@ func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyRequest.ProtoReflect.Descriptor instead.
 func (*SurveyRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{13}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *SurveyRequest) GetTarget() *Target {
@@ -1197,7 +1259,7 @@ type SurveyResponse struct {
 
 func (x *SurveyResponse) Reset() {
 	*x = SurveyResponse{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[14]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1209,7 +1271,7 @@ func (x *SurveyResponse) String() string {
 func (*SurveyResponse) ProtoMessage() {}
 
 func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[14]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1222,7 +1284,7 @@ func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyResponse.ProtoReflect.Descriptor instead.
 func (*SurveyResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{14}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SurveyResponse) GetFolder() string {
@@ -1264,7 +1326,7 @@ type MoveRequest struct {
 
 func (x *MoveRequest) Reset() {
 	*x = MoveRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[15]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1276,7 +1338,7 @@ func (x *MoveRequest) String() string {
 func (*MoveRequest) ProtoMessage() {}
 
 func (x *MoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[15]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1289,7 +1351,7 @@ func (x *MoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveRequest.ProtoReflect.Descriptor instead.
 func (*MoveRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{15}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *MoveRequest) GetTarget() *Target {
@@ -1324,7 +1386,7 @@ type RemoveRequest struct {
 
 func (x *RemoveRequest) Reset() {
 	*x = RemoveRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[16]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1336,7 +1398,7 @@ func (x *RemoveRequest) String() string {
 func (*RemoveRequest) ProtoMessage() {}
 
 func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[16]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1349,7 +1411,7 @@ func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveRequest.ProtoReflect.Descriptor instead.
 func (*RemoveRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{16}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *RemoveRequest) GetTarget() *Target {
@@ -1382,7 +1444,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[17]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1394,7 +1456,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[17]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1407,7 +1469,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{17}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Chunk) GetData() []byte {
@@ -1432,7 +1494,7 @@ type WriteRequest struct {
 
 func (x *WriteRequest) Reset() {
 	*x = WriteRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[18]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1444,7 +1506,7 @@ func (x *WriteRequest) String() string {
 func (*WriteRequest) ProtoMessage() {}
 
 func (x *WriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[18]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1457,7 +1519,7 @@ func (x *WriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteRequest.ProtoReflect.Descriptor instead.
 func (*WriteRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{18}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *WriteRequest) GetTarget() *Target {
@@ -1507,7 +1569,7 @@ type ListenRequest struct {
 
 func (x *ListenRequest) Reset() {
 	*x = ListenRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[19]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1519,7 +1581,7 @@ func (x *ListenRequest) String() string {
 func (*ListenRequest) ProtoMessage() {}
 
 func (x *ListenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[19]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1532,7 +1594,7 @@ func (x *ListenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListenRequest.ProtoReflect.Descriptor instead.
 func (*ListenRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{19}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ListenRequest) GetTarget() *Target {
@@ -1566,7 +1628,7 @@ type DialRequest struct {
 
 func (x *DialRequest) Reset() {
 	*x = DialRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[20]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1578,7 +1640,7 @@ func (x *DialRequest) String() string {
 func (*DialRequest) ProtoMessage() {}
 
 func (x *DialRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[20]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1591,7 +1653,7 @@ func (x *DialRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DialRequest.ProtoReflect.Descriptor instead.
 func (*DialRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{20}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DialRequest) GetTarget() *Target {
@@ -1624,7 +1686,7 @@ type Segment struct {
 
 func (x *Segment) Reset() {
 	*x = Segment{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[21]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1636,7 +1698,7 @@ func (x *Segment) String() string {
 func (*Segment) ProtoMessage() {}
 
 func (x *Segment) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[21]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1649,7 +1711,7 @@ func (x *Segment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Segment.ProtoReflect.Descriptor instead.
 func (*Segment) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{21}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Segment) GetListenerId() string {
@@ -1694,7 +1756,7 @@ type ServiceRequest struct {
 
 func (x *ServiceRequest) Reset() {
 	*x = ServiceRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[22]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1706,7 +1768,7 @@ func (x *ServiceRequest) String() string {
 func (*ServiceRequest) ProtoMessage() {}
 
 func (x *ServiceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[22]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1719,7 +1781,7 @@ func (x *ServiceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServiceRequest.ProtoReflect.Descriptor instead.
 func (*ServiceRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{22}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ServiceRequest) GetTarget() *Target {
@@ -1776,7 +1838,7 @@ type ServiceImage struct {
 
 func (x *ServiceImage) Reset() {
 	*x = ServiceImage{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[23]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1788,7 +1850,7 @@ func (x *ServiceImage) String() string {
 func (*ServiceImage) ProtoMessage() {}
 
 func (x *ServiceImage) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[23]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1801,7 +1863,7 @@ func (x *ServiceImage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServiceImage.ProtoReflect.Descriptor instead.
 func (*ServiceImage) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{23}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ServiceImage) GetName() string {
@@ -1843,7 +1905,7 @@ type StopServiceRequest struct {
 
 func (x *StopServiceRequest) Reset() {
 	*x = StopServiceRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[24]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1855,7 +1917,7 @@ func (x *StopServiceRequest) String() string {
 func (*StopServiceRequest) ProtoMessage() {}
 
 func (x *StopServiceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[24]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1868,7 +1930,7 @@ func (x *StopServiceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopServiceRequest.ProtoReflect.Descriptor instead.
 func (*StopServiceRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{24}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *StopServiceRequest) GetTarget() *Target {
@@ -1901,7 +1963,7 @@ type ServicesResponse struct {
 
 func (x *ServicesResponse) Reset() {
 	*x = ServicesResponse{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[25]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1913,7 +1975,7 @@ func (x *ServicesResponse) String() string {
 func (*ServicesResponse) ProtoMessage() {}
 
 func (x *ServicesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[25]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1926,7 +1988,7 @@ func (x *ServicesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServicesResponse.ProtoReflect.Descriptor instead.
 func (*ServicesResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{25}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ServicesResponse) GetServices() []*ServiceStatus {
@@ -1949,7 +2011,7 @@ type ServiceStatus struct {
 
 func (x *ServiceStatus) Reset() {
 	*x = ServiceStatus{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[26]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1961,7 +2023,7 @@ func (x *ServiceStatus) String() string {
 func (*ServiceStatus) ProtoMessage() {}
 
 func (x *ServiceStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[26]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1974,7 +2036,7 @@ func (x *ServiceStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServiceStatus.ProtoReflect.Descriptor instead.
 func (*ServiceStatus) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{26}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ServiceStatus) GetName() string {
@@ -2024,7 +2086,7 @@ type JobRequest struct {
 
 func (x *JobRequest) Reset() {
 	*x = JobRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[27]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2036,7 +2098,7 @@ func (x *JobRequest) String() string {
 func (*JobRequest) ProtoMessage() {}
 
 func (x *JobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[27]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2049,7 +2111,7 @@ func (x *JobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobRequest.ProtoReflect.Descriptor instead.
 func (*JobRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{27}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *JobRequest) GetTarget() *Target {
@@ -2089,7 +2151,7 @@ type JobsResponse struct {
 
 func (x *JobsResponse) Reset() {
 	*x = JobsResponse{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[28]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2101,7 +2163,7 @@ func (x *JobsResponse) String() string {
 func (*JobsResponse) ProtoMessage() {}
 
 func (x *JobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[28]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2114,7 +2176,7 @@ func (x *JobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobsResponse.ProtoReflect.Descriptor instead.
 func (*JobsResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{28}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *JobsResponse) GetJobs() []*Job {
@@ -2139,7 +2201,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[29]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2151,7 +2213,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[29]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2164,7 +2226,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{29}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Job) GetId() string {
@@ -2222,7 +2284,7 @@ type ReadJobRequest struct {
 
 func (x *ReadJobRequest) Reset() {
 	*x = ReadJobRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[30]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2234,7 +2296,7 @@ func (x *ReadJobRequest) String() string {
 func (*ReadJobRequest) ProtoMessage() {}
 
 func (x *ReadJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[30]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2247,7 +2309,7 @@ func (x *ReadJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadJobRequest.ProtoReflect.Descriptor instead.
 func (*ReadJobRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{30}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ReadJobRequest) GetTarget() *Target {
@@ -2298,7 +2360,7 @@ type ReadJobResponse struct {
 
 func (x *ReadJobResponse) Reset() {
 	*x = ReadJobResponse{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[31]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2310,7 +2372,7 @@ func (x *ReadJobResponse) String() string {
 func (*ReadJobResponse) ProtoMessage() {}
 
 func (x *ReadJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[31]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2323,7 +2385,7 @@ func (x *ReadJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadJobResponse.ProtoReflect.Descriptor instead.
 func (*ReadJobResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{31}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ReadJobResponse) GetEvent() isReadJobResponse_Event {
@@ -2380,7 +2442,7 @@ type JobOutput struct {
 
 func (x *JobOutput) Reset() {
 	*x = JobOutput{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[32]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2392,7 +2454,7 @@ func (x *JobOutput) String() string {
 func (*JobOutput) ProtoMessage() {}
 
 func (x *JobOutput) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[32]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2405,7 +2467,7 @@ func (x *JobOutput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobOutput.ProtoReflect.Descriptor instead.
 func (*JobOutput) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{32}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *JobOutput) GetOffset() int64 {
@@ -2447,7 +2509,7 @@ type SignalJobRequest struct {
 
 func (x *SignalJobRequest) Reset() {
 	*x = SignalJobRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[33]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2459,7 +2521,7 @@ func (x *SignalJobRequest) String() string {
 func (*SignalJobRequest) ProtoMessage() {}
 
 func (x *SignalJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[33]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2472,7 +2534,7 @@ func (x *SignalJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalJobRequest.ProtoReflect.Descriptor instead.
 func (*SignalJobRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{33}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *SignalJobRequest) GetTarget() *Target {
@@ -2503,7 +2565,7 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"\x14sbx/v1/runtime.proto\x12\x06sbx.v1\x1a\x13sbx/v1/plugin.proto\"N\n" +
 	"\vExecRequest\x12)\n" +
 	"\acommand\x18\x01 \x01(\v2\x0f.sbx.v1.CommandR\acommand\x12\x14\n" +
-	"\x05stdin\x18\x02 \x01(\fR\x05stdin\"\x9c\x03\n" +
+	"\x05stdin\x18\x02 \x01(\fR\x05stdin\"\xbf\x03\n" +
 	"\aCommand\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x17\n" +
 	"\aexec_id\x18\x02 \x01(\tR\x06execId\x12\x12\n" +
@@ -2517,7 +2579,8 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"\rtimeout_nanos\x18\n" +
 	" \x01(\x03R\ftimeoutNanos\x12.\n" +
 	"\bterminal\x18\v \x01(\v2\x12.sbx.v1.WindowSizeR\bterminal\x12\x1b\n" +
-	"\thas_stdin\x18\f \x01(\bR\bhasStdin\x1a6\n" +
+	"\thas_stdin\x18\f \x01(\bR\bhasStdin\x12!\n" +
+	"\fmerge_output\x18\r \x01(\bR\vmergeOutput\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\":\n" +
@@ -2539,7 +2602,10 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"\aexec_id\x18\x01 \x01(\tR\x06execId\x12\x18\n" +
 	"\x06signal\x18\x02 \x01(\tH\x00R\x06signal\x12,\n" +
 	"\x06resize\x18\x03 \x01(\v2\x12.sbx.v1.WindowSizeH\x00R\x06resizeB\b\n" +
-	"\x06action\"\x89\x02\n" +
+	"\x06action\"?\n" +
+	"\fPauseRequest\x12\x17\n" +
+	"\aexec_id\x18\x01 \x01(\tR\x06execId\x12\x16\n" +
+	"\x06paused\x18\x02 \x01(\bR\x06paused\"\x89\x02\n" +
 	"\x10InterpretRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x1a\n" +
 	"\blanguage\x18\x02 \x01(\tR\blanguage\x12\x16\n" +
@@ -2695,11 +2761,12 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"RemoveMode\x12\x16\n" +
 	"\x12REMOVE_MODE_SINGLE\x10\x00\x12\x14\n" +
 	"\x10REMOVE_MODE_TREE\x10\x01\x12\x15\n" +
-	"\x11REMOVE_MODE_PRUNE\x10\x022\xc2\n" +
+	"\x11REMOVE_MODE_PRUNE\x10\x022\xef\n" +
 	"\n" +
 	"\x0eRuntimeService\x125\n" +
 	"\x04Exec\x12\x13.sbx.v1.ExecRequest\x1a\x14.sbx.v1.ExecResponse(\x010\x01\x12/\n" +
-	"\aControl\x12\x16.sbx.v1.ControlRequest\x1a\f.sbx.v1.Done\x125\n" +
+	"\aControl\x12\x16.sbx.v1.ControlRequest\x1a\f.sbx.v1.Done\x12+\n" +
+	"\x05Pause\x12\x14.sbx.v1.PauseRequest\x1a\f.sbx.v1.Done\x125\n" +
 	"\n" +
 	"SetSecrets\x12\x19.sbx.v1.SetSecretsRequest\x1a\f.sbx.v1.Done\x12'\n" +
 	"\aKillAll\x12\x0e.sbx.v1.Target\x1a\f.sbx.v1.Done\x124\n" +
@@ -2739,7 +2806,7 @@ func file_sbx_v1_runtime_proto_rawDescGZIP() []byte {
 }
 
 var file_sbx_v1_runtime_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_sbx_v1_runtime_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_sbx_v1_runtime_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
 var file_sbx_v1_runtime_proto_goTypes = []any{
 	(FileKind)(0),              // 0: sbx.v1.FileKind
 	(RemoveMode)(0),            // 1: sbx.v1.RemoveMode
@@ -2749,138 +2816,141 @@ var file_sbx_v1_runtime_proto_goTypes = []any{
 	(*ExecResponse)(nil),       // 5: sbx.v1.ExecResponse
 	(*Exit)(nil),               // 6: sbx.v1.Exit
 	(*ControlRequest)(nil),     // 7: sbx.v1.ControlRequest
-	(*InterpretRequest)(nil),   // 8: sbx.v1.InterpretRequest
-	(*InterpretResponse)(nil),  // 9: sbx.v1.InterpretResponse
-	(*SetSecretsRequest)(nil),  // 10: sbx.v1.SetSecretsRequest
-	(*PathRequest)(nil),        // 11: sbx.v1.PathRequest
-	(*StatRequest)(nil),        // 12: sbx.v1.StatRequest
-	(*FileInfo)(nil),           // 13: sbx.v1.FileInfo
-	(*ReadDirResponse)(nil),    // 14: sbx.v1.ReadDirResponse
-	(*SurveyRequest)(nil),      // 15: sbx.v1.SurveyRequest
-	(*SurveyResponse)(nil),     // 16: sbx.v1.SurveyResponse
-	(*MoveRequest)(nil),        // 17: sbx.v1.MoveRequest
-	(*RemoveRequest)(nil),      // 18: sbx.v1.RemoveRequest
-	(*Chunk)(nil),              // 19: sbx.v1.Chunk
-	(*WriteRequest)(nil),       // 20: sbx.v1.WriteRequest
-	(*ListenRequest)(nil),      // 21: sbx.v1.ListenRequest
-	(*DialRequest)(nil),        // 22: sbx.v1.DialRequest
-	(*Segment)(nil),            // 23: sbx.v1.Segment
-	(*ServiceRequest)(nil),     // 24: sbx.v1.ServiceRequest
-	(*ServiceImage)(nil),       // 25: sbx.v1.ServiceImage
-	(*StopServiceRequest)(nil), // 26: sbx.v1.StopServiceRequest
-	(*ServicesResponse)(nil),   // 27: sbx.v1.ServicesResponse
-	(*ServiceStatus)(nil),      // 28: sbx.v1.ServiceStatus
-	(*JobRequest)(nil),         // 29: sbx.v1.JobRequest
-	(*JobsResponse)(nil),       // 30: sbx.v1.JobsResponse
-	(*Job)(nil),                // 31: sbx.v1.Job
-	(*ReadJobRequest)(nil),     // 32: sbx.v1.ReadJobRequest
-	(*ReadJobResponse)(nil),    // 33: sbx.v1.ReadJobResponse
-	(*JobOutput)(nil),          // 34: sbx.v1.JobOutput
-	(*SignalJobRequest)(nil),   // 35: sbx.v1.SignalJobRequest
-	nil,                        // 36: sbx.v1.Command.EnvEntry
-	nil,                        // 37: sbx.v1.InterpretRequest.EnvEntry
-	nil,                        // 38: sbx.v1.SetSecretsRequest.SecretsEntry
-	nil,                        // 39: sbx.v1.SurveyResponse.DigestsEntry
-	nil,                        // 40: sbx.v1.ServiceImage.EnvEntry
-	(*Target)(nil),             // 41: sbx.v1.Target
-	(*Done)(nil),               // 42: sbx.v1.Done
-	(*Settings)(nil),           // 43: sbx.v1.Settings
+	(*PauseRequest)(nil),       // 8: sbx.v1.PauseRequest
+	(*InterpretRequest)(nil),   // 9: sbx.v1.InterpretRequest
+	(*InterpretResponse)(nil),  // 10: sbx.v1.InterpretResponse
+	(*SetSecretsRequest)(nil),  // 11: sbx.v1.SetSecretsRequest
+	(*PathRequest)(nil),        // 12: sbx.v1.PathRequest
+	(*StatRequest)(nil),        // 13: sbx.v1.StatRequest
+	(*FileInfo)(nil),           // 14: sbx.v1.FileInfo
+	(*ReadDirResponse)(nil),    // 15: sbx.v1.ReadDirResponse
+	(*SurveyRequest)(nil),      // 16: sbx.v1.SurveyRequest
+	(*SurveyResponse)(nil),     // 17: sbx.v1.SurveyResponse
+	(*MoveRequest)(nil),        // 18: sbx.v1.MoveRequest
+	(*RemoveRequest)(nil),      // 19: sbx.v1.RemoveRequest
+	(*Chunk)(nil),              // 20: sbx.v1.Chunk
+	(*WriteRequest)(nil),       // 21: sbx.v1.WriteRequest
+	(*ListenRequest)(nil),      // 22: sbx.v1.ListenRequest
+	(*DialRequest)(nil),        // 23: sbx.v1.DialRequest
+	(*Segment)(nil),            // 24: sbx.v1.Segment
+	(*ServiceRequest)(nil),     // 25: sbx.v1.ServiceRequest
+	(*ServiceImage)(nil),       // 26: sbx.v1.ServiceImage
+	(*StopServiceRequest)(nil), // 27: sbx.v1.StopServiceRequest
+	(*ServicesResponse)(nil),   // 28: sbx.v1.ServicesResponse
+	(*ServiceStatus)(nil),      // 29: sbx.v1.ServiceStatus
+	(*JobRequest)(nil),         // 30: sbx.v1.JobRequest
+	(*JobsResponse)(nil),       // 31: sbx.v1.JobsResponse
+	(*Job)(nil),                // 32: sbx.v1.Job
+	(*ReadJobRequest)(nil),     // 33: sbx.v1.ReadJobRequest
+	(*ReadJobResponse)(nil),    // 34: sbx.v1.ReadJobResponse
+	(*JobOutput)(nil),          // 35: sbx.v1.JobOutput
+	(*SignalJobRequest)(nil),   // 36: sbx.v1.SignalJobRequest
+	nil,                        // 37: sbx.v1.Command.EnvEntry
+	nil,                        // 38: sbx.v1.InterpretRequest.EnvEntry
+	nil,                        // 39: sbx.v1.SetSecretsRequest.SecretsEntry
+	nil,                        // 40: sbx.v1.SurveyResponse.DigestsEntry
+	nil,                        // 41: sbx.v1.ServiceImage.EnvEntry
+	(*Target)(nil),             // 42: sbx.v1.Target
+	(*Done)(nil),               // 43: sbx.v1.Done
+	(*Settings)(nil),           // 44: sbx.v1.Settings
 }
 var file_sbx_v1_runtime_proto_depIdxs = []int32{
 	3,  // 0: sbx.v1.ExecRequest.command:type_name -> sbx.v1.Command
-	41, // 1: sbx.v1.Command.target:type_name -> sbx.v1.Target
-	36, // 2: sbx.v1.Command.env:type_name -> sbx.v1.Command.EnvEntry
+	42, // 1: sbx.v1.Command.target:type_name -> sbx.v1.Target
+	37, // 2: sbx.v1.Command.env:type_name -> sbx.v1.Command.EnvEntry
 	4,  // 3: sbx.v1.Command.terminal:type_name -> sbx.v1.WindowSize
-	42, // 4: sbx.v1.ExecResponse.started:type_name -> sbx.v1.Done
+	43, // 4: sbx.v1.ExecResponse.started:type_name -> sbx.v1.Done
 	6,  // 5: sbx.v1.ExecResponse.exit:type_name -> sbx.v1.Exit
 	4,  // 6: sbx.v1.ControlRequest.resize:type_name -> sbx.v1.WindowSize
-	41, // 7: sbx.v1.InterpretRequest.target:type_name -> sbx.v1.Target
-	37, // 8: sbx.v1.InterpretRequest.env:type_name -> sbx.v1.InterpretRequest.EnvEntry
-	41, // 9: sbx.v1.SetSecretsRequest.target:type_name -> sbx.v1.Target
-	38, // 10: sbx.v1.SetSecretsRequest.secrets:type_name -> sbx.v1.SetSecretsRequest.SecretsEntry
-	41, // 11: sbx.v1.PathRequest.target:type_name -> sbx.v1.Target
-	41, // 12: sbx.v1.StatRequest.target:type_name -> sbx.v1.Target
+	42, // 7: sbx.v1.InterpretRequest.target:type_name -> sbx.v1.Target
+	38, // 8: sbx.v1.InterpretRequest.env:type_name -> sbx.v1.InterpretRequest.EnvEntry
+	42, // 9: sbx.v1.SetSecretsRequest.target:type_name -> sbx.v1.Target
+	39, // 10: sbx.v1.SetSecretsRequest.secrets:type_name -> sbx.v1.SetSecretsRequest.SecretsEntry
+	42, // 11: sbx.v1.PathRequest.target:type_name -> sbx.v1.Target
+	42, // 12: sbx.v1.StatRequest.target:type_name -> sbx.v1.Target
 	0,  // 13: sbx.v1.FileInfo.kind:type_name -> sbx.v1.FileKind
-	13, // 14: sbx.v1.ReadDirResponse.entries:type_name -> sbx.v1.FileInfo
-	41, // 15: sbx.v1.SurveyRequest.target:type_name -> sbx.v1.Target
-	13, // 16: sbx.v1.SurveyResponse.entries:type_name -> sbx.v1.FileInfo
-	39, // 17: sbx.v1.SurveyResponse.digests:type_name -> sbx.v1.SurveyResponse.DigestsEntry
-	41, // 18: sbx.v1.MoveRequest.target:type_name -> sbx.v1.Target
-	41, // 19: sbx.v1.RemoveRequest.target:type_name -> sbx.v1.Target
+	14, // 14: sbx.v1.ReadDirResponse.entries:type_name -> sbx.v1.FileInfo
+	42, // 15: sbx.v1.SurveyRequest.target:type_name -> sbx.v1.Target
+	14, // 16: sbx.v1.SurveyResponse.entries:type_name -> sbx.v1.FileInfo
+	40, // 17: sbx.v1.SurveyResponse.digests:type_name -> sbx.v1.SurveyResponse.DigestsEntry
+	42, // 18: sbx.v1.MoveRequest.target:type_name -> sbx.v1.Target
+	42, // 19: sbx.v1.RemoveRequest.target:type_name -> sbx.v1.Target
 	1,  // 20: sbx.v1.RemoveRequest.mode:type_name -> sbx.v1.RemoveMode
-	41, // 21: sbx.v1.WriteRequest.target:type_name -> sbx.v1.Target
-	41, // 22: sbx.v1.ListenRequest.target:type_name -> sbx.v1.Target
-	41, // 23: sbx.v1.DialRequest.target:type_name -> sbx.v1.Target
-	22, // 24: sbx.v1.Segment.dial:type_name -> sbx.v1.DialRequest
-	41, // 25: sbx.v1.ServiceRequest.target:type_name -> sbx.v1.Target
+	42, // 21: sbx.v1.WriteRequest.target:type_name -> sbx.v1.Target
+	42, // 22: sbx.v1.ListenRequest.target:type_name -> sbx.v1.Target
+	42, // 23: sbx.v1.DialRequest.target:type_name -> sbx.v1.Target
+	23, // 24: sbx.v1.Segment.dial:type_name -> sbx.v1.DialRequest
+	42, // 25: sbx.v1.ServiceRequest.target:type_name -> sbx.v1.Target
 	3,  // 26: sbx.v1.ServiceRequest.process:type_name -> sbx.v1.Command
-	25, // 27: sbx.v1.ServiceRequest.image:type_name -> sbx.v1.ServiceImage
-	43, // 28: sbx.v1.ServiceRequest.settings:type_name -> sbx.v1.Settings
-	40, // 29: sbx.v1.ServiceImage.env:type_name -> sbx.v1.ServiceImage.EnvEntry
-	41, // 30: sbx.v1.StopServiceRequest.target:type_name -> sbx.v1.Target
-	28, // 31: sbx.v1.ServicesResponse.services:type_name -> sbx.v1.ServiceStatus
-	41, // 32: sbx.v1.JobRequest.target:type_name -> sbx.v1.Target
+	26, // 27: sbx.v1.ServiceRequest.image:type_name -> sbx.v1.ServiceImage
+	44, // 28: sbx.v1.ServiceRequest.settings:type_name -> sbx.v1.Settings
+	41, // 29: sbx.v1.ServiceImage.env:type_name -> sbx.v1.ServiceImage.EnvEntry
+	42, // 30: sbx.v1.StopServiceRequest.target:type_name -> sbx.v1.Target
+	29, // 31: sbx.v1.ServicesResponse.services:type_name -> sbx.v1.ServiceStatus
+	42, // 32: sbx.v1.JobRequest.target:type_name -> sbx.v1.Target
 	3,  // 33: sbx.v1.JobRequest.process:type_name -> sbx.v1.Command
-	31, // 34: sbx.v1.JobsResponse.jobs:type_name -> sbx.v1.Job
+	32, // 34: sbx.v1.JobsResponse.jobs:type_name -> sbx.v1.Job
 	6,  // 35: sbx.v1.Job.exit:type_name -> sbx.v1.Exit
-	41, // 36: sbx.v1.ReadJobRequest.target:type_name -> sbx.v1.Target
-	34, // 37: sbx.v1.ReadJobResponse.output:type_name -> sbx.v1.JobOutput
-	31, // 38: sbx.v1.ReadJobResponse.job:type_name -> sbx.v1.Job
-	41, // 39: sbx.v1.SignalJobRequest.target:type_name -> sbx.v1.Target
+	42, // 36: sbx.v1.ReadJobRequest.target:type_name -> sbx.v1.Target
+	35, // 37: sbx.v1.ReadJobResponse.output:type_name -> sbx.v1.JobOutput
+	32, // 38: sbx.v1.ReadJobResponse.job:type_name -> sbx.v1.Job
+	42, // 39: sbx.v1.SignalJobRequest.target:type_name -> sbx.v1.Target
 	2,  // 40: sbx.v1.RuntimeService.Exec:input_type -> sbx.v1.ExecRequest
 	7,  // 41: sbx.v1.RuntimeService.Control:input_type -> sbx.v1.ControlRequest
-	10, // 42: sbx.v1.RuntimeService.SetSecrets:input_type -> sbx.v1.SetSecretsRequest
-	41, // 43: sbx.v1.RuntimeService.KillAll:input_type -> sbx.v1.Target
-	24, // 44: sbx.v1.RuntimeService.StartService:input_type -> sbx.v1.ServiceRequest
-	26, // 45: sbx.v1.RuntimeService.StopService:input_type -> sbx.v1.StopServiceRequest
-	41, // 46: sbx.v1.RuntimeService.Services:input_type -> sbx.v1.Target
-	8,  // 47: sbx.v1.RuntimeService.Interpret:input_type -> sbx.v1.InterpretRequest
-	29, // 48: sbx.v1.RuntimeService.StartJob:input_type -> sbx.v1.JobRequest
-	41, // 49: sbx.v1.RuntimeService.Jobs:input_type -> sbx.v1.Target
-	32, // 50: sbx.v1.RuntimeService.ReadJob:input_type -> sbx.v1.ReadJobRequest
-	35, // 51: sbx.v1.RuntimeService.SignalJob:input_type -> sbx.v1.SignalJobRequest
-	12, // 52: sbx.v1.RuntimeService.Stat:input_type -> sbx.v1.StatRequest
-	11, // 53: sbx.v1.RuntimeService.ReadDir:input_type -> sbx.v1.PathRequest
-	15, // 54: sbx.v1.RuntimeService.Survey:input_type -> sbx.v1.SurveyRequest
-	11, // 55: sbx.v1.RuntimeService.MakeDir:input_type -> sbx.v1.PathRequest
-	17, // 56: sbx.v1.RuntimeService.Move:input_type -> sbx.v1.MoveRequest
-	18, // 57: sbx.v1.RuntimeService.Remove:input_type -> sbx.v1.RemoveRequest
-	11, // 58: sbx.v1.RuntimeService.ReadFile:input_type -> sbx.v1.PathRequest
-	20, // 59: sbx.v1.RuntimeService.WriteFile:input_type -> sbx.v1.WriteRequest
-	11, // 60: sbx.v1.RuntimeService.Download:input_type -> sbx.v1.PathRequest
-	20, // 61: sbx.v1.RuntimeService.Upload:input_type -> sbx.v1.WriteRequest
-	41, // 62: sbx.v1.RuntimeService.CheckFileUser:input_type -> sbx.v1.Target
-	21, // 63: sbx.v1.RuntimeService.Listen:input_type -> sbx.v1.ListenRequest
-	23, // 64: sbx.v1.RuntimeService.Accept:input_type -> sbx.v1.Segment
-	23, // 65: sbx.v1.RuntimeService.Dial:input_type -> sbx.v1.Segment
-	5,  // 66: sbx.v1.RuntimeService.Exec:output_type -> sbx.v1.ExecResponse
-	42, // 67: sbx.v1.RuntimeService.Control:output_type -> sbx.v1.Done
-	42, // 68: sbx.v1.RuntimeService.SetSecrets:output_type -> sbx.v1.Done
-	42, // 69: sbx.v1.RuntimeService.KillAll:output_type -> sbx.v1.Done
-	42, // 70: sbx.v1.RuntimeService.StartService:output_type -> sbx.v1.Done
-	42, // 71: sbx.v1.RuntimeService.StopService:output_type -> sbx.v1.Done
-	27, // 72: sbx.v1.RuntimeService.Services:output_type -> sbx.v1.ServicesResponse
-	9,  // 73: sbx.v1.RuntimeService.Interpret:output_type -> sbx.v1.InterpretResponse
-	42, // 74: sbx.v1.RuntimeService.StartJob:output_type -> sbx.v1.Done
-	30, // 75: sbx.v1.RuntimeService.Jobs:output_type -> sbx.v1.JobsResponse
-	33, // 76: sbx.v1.RuntimeService.ReadJob:output_type -> sbx.v1.ReadJobResponse
-	42, // 77: sbx.v1.RuntimeService.SignalJob:output_type -> sbx.v1.Done
-	13, // 78: sbx.v1.RuntimeService.Stat:output_type -> sbx.v1.FileInfo
-	14, // 79: sbx.v1.RuntimeService.ReadDir:output_type -> sbx.v1.ReadDirResponse
-	16, // 80: sbx.v1.RuntimeService.Survey:output_type -> sbx.v1.SurveyResponse
-	42, // 81: sbx.v1.RuntimeService.MakeDir:output_type -> sbx.v1.Done
-	42, // 82: sbx.v1.RuntimeService.Move:output_type -> sbx.v1.Done
-	42, // 83: sbx.v1.RuntimeService.Remove:output_type -> sbx.v1.Done
-	19, // 84: sbx.v1.RuntimeService.ReadFile:output_type -> sbx.v1.Chunk
-	42, // 85: sbx.v1.RuntimeService.WriteFile:output_type -> sbx.v1.Done
-	19, // 86: sbx.v1.RuntimeService.Download:output_type -> sbx.v1.Chunk
-	42, // 87: sbx.v1.RuntimeService.Upload:output_type -> sbx.v1.Done
-	42, // 88: sbx.v1.RuntimeService.CheckFileUser:output_type -> sbx.v1.Done
-	42, // 89: sbx.v1.RuntimeService.Listen:output_type -> sbx.v1.Done
-	23, // 90: sbx.v1.RuntimeService.Accept:output_type -> sbx.v1.Segment
-	23, // 91: sbx.v1.RuntimeService.Dial:output_type -> sbx.v1.Segment
-	66, // [66:92] is the sub-list for method output_type
-	40, // [40:66] is the sub-list for method input_type
+	8,  // 42: sbx.v1.RuntimeService.Pause:input_type -> sbx.v1.PauseRequest
+	11, // 43: sbx.v1.RuntimeService.SetSecrets:input_type -> sbx.v1.SetSecretsRequest
+	42, // 44: sbx.v1.RuntimeService.KillAll:input_type -> sbx.v1.Target
+	25, // 45: sbx.v1.RuntimeService.StartService:input_type -> sbx.v1.ServiceRequest
+	27, // 46: sbx.v1.RuntimeService.StopService:input_type -> sbx.v1.StopServiceRequest
+	42, // 47: sbx.v1.RuntimeService.Services:input_type -> sbx.v1.Target
+	9,  // 48: sbx.v1.RuntimeService.Interpret:input_type -> sbx.v1.InterpretRequest
+	30, // 49: sbx.v1.RuntimeService.StartJob:input_type -> sbx.v1.JobRequest
+	42, // 50: sbx.v1.RuntimeService.Jobs:input_type -> sbx.v1.Target
+	33, // 51: sbx.v1.RuntimeService.ReadJob:input_type -> sbx.v1.ReadJobRequest
+	36, // 52: sbx.v1.RuntimeService.SignalJob:input_type -> sbx.v1.SignalJobRequest
+	13, // 53: sbx.v1.RuntimeService.Stat:input_type -> sbx.v1.StatRequest
+	12, // 54: sbx.v1.RuntimeService.ReadDir:input_type -> sbx.v1.PathRequest
+	16, // 55: sbx.v1.RuntimeService.Survey:input_type -> sbx.v1.SurveyRequest
+	12, // 56: sbx.v1.RuntimeService.MakeDir:input_type -> sbx.v1.PathRequest
+	18, // 57: sbx.v1.RuntimeService.Move:input_type -> sbx.v1.MoveRequest
+	19, // 58: sbx.v1.RuntimeService.Remove:input_type -> sbx.v1.RemoveRequest
+	12, // 59: sbx.v1.RuntimeService.ReadFile:input_type -> sbx.v1.PathRequest
+	21, // 60: sbx.v1.RuntimeService.WriteFile:input_type -> sbx.v1.WriteRequest
+	12, // 61: sbx.v1.RuntimeService.Download:input_type -> sbx.v1.PathRequest
+	21, // 62: sbx.v1.RuntimeService.Upload:input_type -> sbx.v1.WriteRequest
+	42, // 63: sbx.v1.RuntimeService.CheckFileUser:input_type -> sbx.v1.Target
+	22, // 64: sbx.v1.RuntimeService.Listen:input_type -> sbx.v1.ListenRequest
+	24, // 65: sbx.v1.RuntimeService.Accept:input_type -> sbx.v1.Segment
+	24, // 66: sbx.v1.RuntimeService.Dial:input_type -> sbx.v1.Segment
+	5,  // 67: sbx.v1.RuntimeService.Exec:output_type -> sbx.v1.ExecResponse
+	43, // 68: sbx.v1.RuntimeService.Control:output_type -> sbx.v1.Done
+	43, // 69: sbx.v1.RuntimeService.Pause:output_type -> sbx.v1.Done
+	43, // 70: sbx.v1.RuntimeService.SetSecrets:output_type -> sbx.v1.Done
+	43, // 71: sbx.v1.RuntimeService.KillAll:output_type -> sbx.v1.Done
+	43, // 72: sbx.v1.RuntimeService.StartService:output_type -> sbx.v1.Done
+	43, // 73: sbx.v1.RuntimeService.StopService:output_type -> sbx.v1.Done
+	28, // 74: sbx.v1.RuntimeService.Services:output_type -> sbx.v1.ServicesResponse
+	10, // 75: sbx.v1.RuntimeService.Interpret:output_type -> sbx.v1.InterpretResponse
+	43, // 76: sbx.v1.RuntimeService.StartJob:output_type -> sbx.v1.Done
+	31, // 77: sbx.v1.RuntimeService.Jobs:output_type -> sbx.v1.JobsResponse
+	34, // 78: sbx.v1.RuntimeService.ReadJob:output_type -> sbx.v1.ReadJobResponse
+	43, // 79: sbx.v1.RuntimeService.SignalJob:output_type -> sbx.v1.Done
+	14, // 80: sbx.v1.RuntimeService.Stat:output_type -> sbx.v1.FileInfo
+	15, // 81: sbx.v1.RuntimeService.ReadDir:output_type -> sbx.v1.ReadDirResponse
+	17, // 82: sbx.v1.RuntimeService.Survey:output_type -> sbx.v1.SurveyResponse
+	43, // 83: sbx.v1.RuntimeService.MakeDir:output_type -> sbx.v1.Done
+	43, // 84: sbx.v1.RuntimeService.Move:output_type -> sbx.v1.Done
+	43, // 85: sbx.v1.RuntimeService.Remove:output_type -> sbx.v1.Done
+	20, // 86: sbx.v1.RuntimeService.ReadFile:output_type -> sbx.v1.Chunk
+	43, // 87: sbx.v1.RuntimeService.WriteFile:output_type -> sbx.v1.Done
+	20, // 88: sbx.v1.RuntimeService.Download:output_type -> sbx.v1.Chunk
+	43, // 89: sbx.v1.RuntimeService.Upload:output_type -> sbx.v1.Done
+	43, // 90: sbx.v1.RuntimeService.CheckFileUser:output_type -> sbx.v1.Done
+	43, // 91: sbx.v1.RuntimeService.Listen:output_type -> sbx.v1.Done
+	24, // 92: sbx.v1.RuntimeService.Accept:output_type -> sbx.v1.Segment
+	24, // 93: sbx.v1.RuntimeService.Dial:output_type -> sbx.v1.Segment
+	67, // [67:94] is the sub-list for method output_type
+	40, // [40:67] is the sub-list for method input_type
 	40, // [40:40] is the sub-list for extension type_name
 	40, // [40:40] is the sub-list for extension extendee
 	0,  // [0:40] is the sub-list for field type_name
@@ -2902,12 +2972,12 @@ func file_sbx_v1_runtime_proto_init() {
 		(*ControlRequest_Signal)(nil),
 		(*ControlRequest_Resize)(nil),
 	}
-	file_sbx_v1_runtime_proto_msgTypes[7].OneofWrappers = []any{
+	file_sbx_v1_runtime_proto_msgTypes[8].OneofWrappers = []any{
 		(*InterpretResponse_Stdout)(nil),
 		(*InterpretResponse_Stderr)(nil),
 		(*InterpretResponse_Evaluation)(nil),
 	}
-	file_sbx_v1_runtime_proto_msgTypes[31].OneofWrappers = []any{
+	file_sbx_v1_runtime_proto_msgTypes[32].OneofWrappers = []any{
 		(*ReadJobResponse_Output)(nil),
 		(*ReadJobResponse_Job)(nil),
 	}
@@ -2917,7 +2987,7 @@ func file_sbx_v1_runtime_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sbx_v1_runtime_proto_rawDesc), len(file_sbx_v1_runtime_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   39,
+			NumMessages:   40,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,6 +25,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	RuntimeService_Exec_FullMethodName          = "/sbx.v1.RuntimeService/Exec"
 	RuntimeService_Control_FullMethodName       = "/sbx.v1.RuntimeService/Control"
+	RuntimeService_Pause_FullMethodName         = "/sbx.v1.RuntimeService/Pause"
 	RuntimeService_SetSecrets_FullMethodName    = "/sbx.v1.RuntimeService/SetSecrets"
 	RuntimeService_KillAll_FullMethodName       = "/sbx.v1.RuntimeService/KillAll"
 	RuntimeService_StartService_FullMethodName  = "/sbx.v1.RuntimeService/StartService"
@@ -63,6 +64,8 @@ type RuntimeServiceClient interface {
 	Exec(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecRequest, ExecResponse], error)
 	// Control is a separate call so that unread input cannot block it.
 	Control(ctx context.Context, in *ControlRequest, opts ...grpc.CallOption) (*Done, error)
+	// Pause is optional. It is not part of Control, where an unknown action ends the command.
+	Pause(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*Done, error)
 	SetSecrets(ctx context.Context, in *SetSecretsRequest, opts ...grpc.CallOption) (*Done, error)
 	KillAll(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Done, error)
 	StartService(ctx context.Context, in *ServiceRequest, opts ...grpc.CallOption) (*Done, error)
@@ -124,6 +127,16 @@ func (c *runtimeServiceClient) Control(ctx context.Context, in *ControlRequest, 
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Done)
 	err := c.cc.Invoke(ctx, RuntimeService_Control_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *runtimeServiceClient) Pause(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, RuntimeService_Pause_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -457,6 +470,8 @@ type RuntimeServiceServer interface {
 	Exec(grpc.BidiStreamingServer[ExecRequest, ExecResponse]) error
 	// Control is a separate call so that unread input cannot block it.
 	Control(context.Context, *ControlRequest) (*Done, error)
+	// Pause is optional. It is not part of Control, where an unknown action ends the command.
+	Pause(context.Context, *PauseRequest) (*Done, error)
 	SetSecrets(context.Context, *SetSecretsRequest) (*Done, error)
 	KillAll(context.Context, *Target) (*Done, error)
 	StartService(context.Context, *ServiceRequest) (*Done, error)
@@ -506,6 +521,9 @@ func (UnimplementedRuntimeServiceServer) Exec(grpc.BidiStreamingServer[ExecReque
 }
 func (UnimplementedRuntimeServiceServer) Control(context.Context, *ControlRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method Control not implemented")
+}
+func (UnimplementedRuntimeServiceServer) Pause(context.Context, *PauseRequest) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method Pause not implemented")
 }
 func (UnimplementedRuntimeServiceServer) SetSecrets(context.Context, *SetSecretsRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method SetSecrets not implemented")
@@ -621,6 +639,24 @@ func _RuntimeService_Control_Handler(srv interface{}, ctx context.Context, dec f
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(RuntimeServiceServer).Control(ctx, req.(*ControlRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _RuntimeService_Pause_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PauseRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RuntimeServiceServer).Pause(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: RuntimeService_Pause_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RuntimeServiceServer).Pause(ctx, req.(*PauseRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -974,6 +1010,10 @@ var RuntimeService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Control",
 			Handler:    _RuntimeService_Control_Handler,
+		},
+		{
+			MethodName: "Pause",
+			Handler:    _RuntimeService_Pause_Handler,
 		},
 		{
 			MethodName: "SetSecrets",
