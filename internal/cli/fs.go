@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sbx-provisioner/sbx/internal/cli/view"
+	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine/project"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -106,7 +107,7 @@ func (a *app) readFiles(ctx context.Context, p *project.Project, name string, us
 	if err != nil {
 		return err
 	}
-	return box.Files(a.flags.fileUser).Read(ctx, use)
+	return diag.NotFound(diag.MissingFile, box.Files(a.flags.fileUser).Read(ctx, use))
 }
 
 func (a *app) withFiles(ctx context.Context, p *project.Project, name string, use func(sdk.Files) error) error {
@@ -114,7 +115,7 @@ func (a *app) withFiles(ctx context.Context, p *project.Project, name string, us
 	if err != nil {
 		return err
 	}
-	return box.Files(a.flags.fileUser).Use(ctx, use)
+	return diag.NotFound(diag.MissingFile, box.Files(a.flags.fileUser).Use(ctx, use))
 }
 
 func (a *app) listFiles(ctx context.Context, files sdk.Files, paths []string) error {

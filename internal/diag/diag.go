@@ -28,7 +28,17 @@ type Diagnostic struct {
 	Detail   string    `json:"detail,omitempty"`
 	Address  string    `json:"address,omitempty"`
 	Location *Location `json:"location,omitempty"`
+	Missing  Missing   `json:"missing,omitempty"`
 }
+
+// Missing is what was not found, where a command could have failed for lack of either.
+type Missing string
+
+// The things that are told apart.
+const (
+	MissingSandbox Missing = "sandbox"
+	MissingFile    Missing = "file"
+)
 
 // Location is a place in a file. Lines and columns count from 1, and columns
 // count characters.

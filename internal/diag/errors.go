@@ -36,6 +36,21 @@ func Failed(verb string, address fmt.Stringer, err error) error {
 	return About(address, sdk.CodeOf(err), fmt.Sprintf("Could not %s %s", verb, address), "%s", Sentence(err.Error()))
 }
 
+// NotFound says what is missing in each of err's "not found" problems that does not say yet.
+// It leaves any other error as it is.
+func NotFound(what Missing, err error) error {
+	if sdk.CodeOf(err) != sdk.CodeNotFound {
+		return err
+	}
+	problems := slices.Clone(From(err))
+	for i, d := range problems {
+		if d.Code == sdk.CodeNotFound && d.Missing == "" {
+			problems[i].Missing = what
+		}
+	}
+	return problems
+}
+
 // From returns the problems in err, which may be a List, a join or any error.
 // Text that wraps a List is kept: what comes before it as an error of its own,
 // and what follows it as detail.

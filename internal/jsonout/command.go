@@ -30,6 +30,11 @@ type resultJSON struct {
 	PartialStdout *string        `json:"partial_stdout,omitempty"`
 	PartialStderr *string        `json:"partial_stderr,omitempty"`
 	*snippetJSON
+
+	StdoutBase64        []byte `json:"stdout_base64,omitempty"`
+	StderrBase64        []byte `json:"stderr_base64,omitempty"`
+	PartialStdoutBase64 []byte `json:"partial_stdout_base64,omitempty"`
+	PartialStderrBase64 []byte `json:"partial_stderr_base64,omitempty"`
 }
 
 // Member says which sandbox a command ran in, and what was done to get it.
@@ -47,6 +52,15 @@ func NewCommand(r sandbox.Output) Command {
 		object.PartialStdout, object.PartialStderr = &r.PartialStdout, &r.PartialStderr
 	}
 	return Command{resultJSON: object}
+}
+
+// NewExactCommand is [NewCommand] with the bytes of any output that is not UTF-8, for
+// which a model has no use.
+func NewExactCommand(r sandbox.Output) Command {
+	c := NewCommand(r)
+	c.StdoutBase64, c.StderrBase64 = Exact(r.Stdout), Exact(r.Stderr)
+	c.PartialStdoutBase64, c.PartialStderrBase64 = Exact(r.PartialStdout), Exact(r.PartialStderr)
+	return c
 }
 
 // NewJob describes a command that was detached.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"strings"
 	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/termtext"
@@ -76,6 +77,15 @@ func OrEmpty[S ~[]E, E any](list S) S {
 		return S{}
 	}
 	return list
+}
+
+// Exact returns the bytes of text if a JSON string would change them, and otherwise nil.
+// They encode as base64.
+func Exact(text string) []byte {
+	if utf8.ValidString(text) {
+		return nil
+	}
+	return []byte(text)
 }
 
 func failure(err error) string {

@@ -34,6 +34,9 @@ type fileChangeJSON struct {
 	Outcome changes.Outcome    `json:"outcome,omitempty"`
 	*statJSON
 	Patch string `json:"patch,omitempty"`
+
+	PathBase64    []byte `json:"path_base64,omitempty"`
+	OldPathBase64 []byte `json:"old_path_base64,omitempty"`
 }
 
 type statJSON struct {
@@ -48,6 +51,7 @@ func newFileChange(c changes.Change, prefix string) fileChangeJSON {
 	if c.Type() == changes.Renamed {
 		object.OldPath = prefix + c.OldPath()
 	}
+	object.PathBase64, object.OldPathBase64 = jsonout.Exact(object.Path), jsonout.Exact(object.OldPath)
 	return object
 }
 

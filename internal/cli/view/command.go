@@ -23,7 +23,7 @@ func (o Outcome) json() jsonout.Command {
 	if o.Job != nil {
 		return jsonout.NewJob(*o.Job)
 	}
-	return jsonout.NewCommand(o.Output)
+	return jsonout.NewExactCommand(o.Output)
 }
 
 // Outcome reports how a command ended, or that it was detached.

@@ -25,6 +25,10 @@ type fileJSON struct {
 	Size       int64     `json:"size"`
 	ModifiedAt time.Time `json:"modified_at"`
 	LinkTarget string    `json:"link_target,omitempty"`
+
+	PathBase64       []byte `json:"path_base64,omitempty"`
+	NameBase64       []byte `json:"name_base64,omitempty"`
+	LinkTargetBase64 []byte `json:"link_target_base64,omitempty"`
 }
 
 // fileType returns a type's name, and its letter in a listing.
@@ -46,7 +50,10 @@ func (v *View) Files(files []File) {
 	objects, rows := make([]fileJSON, len(files)), make([][]string, len(files))
 	for i, f := range files {
 		kind, letter := fileType(f.Mode)
-		objects[i] = fileJSON{f.Path, f.Name, kind, fmt.Sprintf("%04o", f.Mode.Perm()), f.Size, f.ModTime.UTC(), f.LinkTarget}
+		objects[i] = fileJSON{
+			f.Path, f.Name, kind, fmt.Sprintf("%04o", f.Mode.Perm()), f.Size, f.ModTime.UTC(), f.LinkTarget,
+			jsonout.Exact(f.Path), jsonout.Exact(f.Name), jsonout.Exact(f.LinkTarget),
+		}
 		name := f.Path
 		if f.LinkTarget != "" {
 			name += " -> " + f.LinkTarget

@@ -71,7 +71,7 @@ func (p *Project) Find(ctx context.Context, name string) ([]model.Record, error)
 		return nil, err
 	}
 	if records = slices.DeleteFunc(records, func(r model.Record) bool { return !selector.Matches(r.Address) }); len(records) == 0 {
-		return nil, explainMissing(ctx, p, selector)
+		return nil, diag.NotFound(diag.MissingSandbox, explainMissing(ctx, p, selector))
 	}
 	return records, nil
 }

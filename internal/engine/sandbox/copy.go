@@ -49,7 +49,7 @@ type fileTree interface {
 func copyTree(ctx context.Context, from fileTree, source string, to fileTree, destination string) error {
 	sourceMode, err := from.mode(ctx, source)
 	if err != nil {
-		return err
+		return diag.NotFound(diag.MissingFile, err)
 	}
 	oldMode, err := to.mode(ctx, destination)
 	exists := err == nil

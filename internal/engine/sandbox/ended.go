@@ -60,7 +60,7 @@ func (s *Sandbox) ExplainEnd(ctx context.Context, callErr error) error {
 	case model.StatusUnreachable:
 		return engine.Unreachable(observed)
 	case model.StatusGone:
-		return it(sdk.CodeNotFound, "is gone", "It was removed from its backend. `sbx apply` creates it again.")
+		return diag.NotFound(diag.MissingSandbox, it(sdk.CodeNotFound, "is gone", "It was removed from its backend. `sbx apply` creates it again."))
 	case model.StatusExpired:
 		if o.Leased() {
 			return it(sdk.CodeExpired, "has ended", "A run's private sandbox ends at its ttl, or once its plugin is gone. On a remote backend it waits for a machine that is asleep or offline for its keep_alive, or else for an hour.")

@@ -8,7 +8,7 @@ launch=("${become[@]}" "$BASH" --norc -p -c "$launcher" sbx "$nonce" "$mode" "$m
 
 # envd's streams are root's, and only their owner can open them again, as /dev/stderr.
 if ((EUID == 0)); then
-	[[ ! $account ]] || chown -- "${uid:-$name}" /proc/$$/fd/{0,1,2} 2>/dev/null
+	[[ ! $account ]] || chown -- "${become[2]}" /proc/$$/fd/{0,1,2} 2>/dev/null # the uid
 elif [[ $mode != terminal ]]; then
 	exec < <(exec cat 2>/dev/null) > >(exec cat 2>/dev/null) 2> >(exec cat >&2 2>/dev/null)
 fi
