@@ -17,6 +17,7 @@ import (
 // signals only the step's shell.
 func TestGitHubsCancelReachesSbx(t *testing.T) {
 	t.Parallel()
+	want := map[string]string{"docs/ci.md": "signal: interrupt", "action.yml": "exit status 1"}
 	for file, step := range map[string]string{"docs/ci.md": `- run: (.*sbx run .*)`, "action.yml": `(?s)name: Apply.*run: \|\n(.*)`} {
 		t.Run(filepath.Base(file), func(t *testing.T) {
 			text, err := os.ReadFile("../../" + file)
@@ -59,7 +60,7 @@ func TestGitHubsCancelReachesSbx(t *testing.T) {
 			if err := shell.Process.Signal(syscall.SIGINT); err != nil {
 				t.Fatal(err)
 			}
-			if err := shell.Wait(); shell.ProcessState.ExitCode() <= 0 || recorded() {
+			if err := shell.Wait(); shell.ProcessState.String() != want[file] || recorded() {
 				t.Errorf("the step ended with %v; its sandbox is left: %v", err, recorded())
 			}
 		})

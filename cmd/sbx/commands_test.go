@@ -46,6 +46,7 @@ func scriptCommands() map[string]scriptCommand {
 		"await":        positive(2, awaitJob),
 		"type":         positive(2, typeKeys),
 		"resize":       positive(3, resizeTerminal),
+		"hang-up":      positive(1, hangUp),
 		"raw":          isRaw,
 		"process":      hasProcess,
 		"holds":        holds,

@@ -101,8 +101,13 @@ func startJob(ts *testscript.TestScript, args []string) {
 
 func startInTerminal(ts *testscript.TestScript, args []string) {
 	j, output := newJob(ts, args)
-	terminal, err := pty.StartWithSize(j.cmd, &pty.Winsize{Cols: 80, Rows: 24})
+	blocking, err := pty.StartWithSize(j.cmd, &pty.Winsize{Cols: 80, Rows: 24})
 	ts.Check(err)
+	defer blocking.Close()
+	// Only a non-blocking file can be closed while it is being read.
+	fd, err := unix.FcntlInt(blocking.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	ts.Check(errors.Join(err, unix.SetNonblock(fd, true)))
+	terminal := os.NewFile(uintptr(fd), "terminal")
 	j.terminal = terminal
 	ts.Value(jobsKey{}).(jobs)[args[0]] = j
 	go func() {
@@ -143,6 +148,10 @@ func typeKeys(ts *testscript.TestScript, args []string) {
 	ts.Check(err)
 	_, err = findJob(ts, args[0]).terminal.WriteString(keys)
 	ts.Check(err)
+}
+
+func hangUp(ts *testscript.TestScript, args []string) {
+	ts.Check(findJob(ts, args[0]).terminal.Close())
 }
 
 func resizeTerminal(ts *testscript.TestScript, args []string) {

@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -31,6 +32,9 @@ type withBinary struct{ *testing.M }
 func (m withBinary) Run() int {
 	if flag.Parse(); testing.Short() {
 		return 0 // every test here runs the real program
+	}
+	if signal.Ignored(os.Interrupt) { // as in a background job, and the scripts' programs would inherit that
+		signal.Notify(make(chan os.Signal, 1), os.Interrupt)
 	}
 	var err error
 	if binDir, err = os.MkdirTemp("", "sbx-bin-"); err == nil {

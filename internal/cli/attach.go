@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"io"
+	"os"
 	"sync"
 
 	"github.com/sbx-provisioner/sbx/internal/cli/view"
@@ -29,30 +30,51 @@ func (t *attachment) execute(ctx context.Context, box *sandbox.Sandbox, command 
 		job, err := box.StartJob(ctx, command)
 		return view.Outcome{Job: &job}, err
 	}
-	in := sandbox.Input{Signals: t.app.signals.subscribe(), Started: t.started, Queue: t.interruptible}
+	signals, job := t.app.signals, newPausable()
+	defer close(job.ended)
+	started := func() {
+		signals.jobControl.add(job)
+		t.started()
+	}
+	in := sandbox.Input{Signals: signals.subscribe(), Pauses: job.pauses, Started: started, Queue: t.interruptible}
 	if t.flags.terminal {
 		in.Terminal = new(windowSize())
 	}
 	if members == 1 {
-		in.Stdin = commandStdin()
+		in.Stdin = commandStdin(t.flags.terminal, signals.hangUp, job.ended)
 	}
 	if t.app.view.JSON {
 		outcome.Output, err = box.Capture(ctx, command, in)
 		return outcome, err
 	}
+	in.MergeOutput = sameFile(os.Stdout, os.Stderr)
 	var stdout, stderr io.Writer = t.app.view.Out, t.app.view.Err
 	if members > 1 {
 		stdout, stderr = t.prefix(stdout, box), t.prefix(stderr, box)
 	} else if t.flags.terminal {
 		in.Resizes = followWindow(t.interruptible)
 		in.Started = func() {
-			t.started()
+			started()
 			t.raw.enter()
 		}
 	}
-	kill := t.app.signals.kill
-	outcome.Exit, err = box.Exec(ctx, command, in, &killingWriter{to: stdout, kill: kill}, &killingWriter{to: stderr, kill: kill})
+	outcome.Exit, err = box.Exec(ctx, command, in, t.endIfLost(stdout, t.app.view.Out), t.endIfLost(stderr, t.app.view.Err))
 	return outcome, err
+}
+
+func sameFile(a, b *os.File) bool {
+	first, firstErr := a.Stat()
+	second, secondErr := b.Stat()
+	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
+}
+
+// endIfLost wraps a writer that leads to stream. A closed terminal is only a hang-up, which a
+// command may survive.
+func (t *attachment) endIfLost(to io.Writer, stream *termtext.Stream) io.Writer {
+	if stream.IsTerminal() {
+		return &endingWriter{to: to, end: t.app.signals.hangUp}
+	}
+	return &endingWriter{to: to, end: t.app.signals.kill}
 }
 
 // prefix starts each line of a stream with a sandbox's name.
@@ -77,19 +99,19 @@ func (t *attachment) release() {
 	}
 }
 
-// killingWriter ends the commands when their output has nowhere to go. The
+// endingWriter ends the commands when their output has nowhere to go. The
 // failure itself is reported from the stream, after cleanup.
-type killingWriter struct {
+type endingWriter struct {
 	to     io.Writer
-	kill   func()
+	end    func()
 	failed bool
 }
 
-func (w *killingWriter) Write(data []byte) (int, error) {
+func (w *endingWriter) Write(data []byte) (int, error) {
 	if !w.failed {
 		if _, err := w.to.Write(data); err != nil {
 			w.failed = true
-			w.kill()
+			w.end()
 		}
 	}
 	return len(data), nil

@@ -68,7 +68,8 @@ type app struct {
 }
 
 // Main runs sbx with the arguments that follow the program's name, and
-// returns the code to exit with. It handles signals until the process ends.
+// returns the code to exit with. It handles signals until the process ends,
+// and does not return if Ctrl-C ended a sandbox's command.
 func Main(args []string, options Options) int {
 	a := &app{Options: options, view: &view.View{Out: termtext.NewStream(os.Stdout), Err: termtext.NewStream(os.Stderr)}}
 	root := a.rootCommand()
@@ -85,10 +86,15 @@ func Main(args []string, options Options) int {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	a.signals = listen(a.view, cancel, has(line.command, runsCommand))
-	defer a.close()
-
 	root.SetArgs(line.args)
-	return a.finish(line.command, root.ExecuteContext(ctx))
+	code := a.execute(ctx, root, line.command)
+	a.signals.dieIfInterrupted(code)
+	return code
+}
+
+func (a *app) execute(ctx context.Context, root, cmd *cobra.Command) int {
+	defer a.close()
+	return a.finish(cmd, root.ExecuteContext(ctx))
 }
 
 // finish reports err, and chooses the exit code.

@@ -56,6 +56,9 @@ func (f *commandFlags) resolve(cmd *cobra.Command, argv []string) error {
 	f.command.Argv, f.command.Env = argv, map[string]string{}
 	if f.terminal {
 		f.command.Env["TERM"] = cmp.Or(os.Getenv("TERM"), "xterm")
+		if colors := os.Getenv("COLORTERM"); colors != "" {
+			f.command.Env["COLORTERM"] = colors
+		}
 	}
 	for _, entry := range f.env {
 		name, value, ok := strings.Cut(entry, "=")

@@ -5,6 +5,7 @@ import (
 	"os/signal"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/cli/view"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -14,18 +15,22 @@ import (
 // second interrupt exits. Once a sandbox's command runs, signals are that
 // command's: a second interrupt kills it, and only a third exits.
 type relay struct {
-	view        *view.View
-	cancel      func()
-	runsCommand bool
-	incoming    chan os.Signal
-	brokenPipes chan os.Signal
-	announced   sync.Once
+	view         *view.View
+	cancel       func()
+	runsCommand  bool
+	ignoredCtrlC bool // when sbx started, as in a script's background job
+	incoming     chan os.Signal
+	brokenPipes  chan os.Signal
+	announced    sync.Once
+	hungUp       sync.Once
+	jobControl   jobControl
 
 	mu         sync.Mutex
 	commands   []chan sdk.Signal
 	latest     sdk.Signal // the last that was sent to them
 	forwarding bool
 	interrupts int
+	sawCtrlC   bool
 	canceledBy syscall.Signal
 	idle       bool // there is nothing to clean up
 	beforeExit func()
@@ -36,7 +41,7 @@ const signalBacklog = 16
 
 func listen(v *view.View, cancel func(), runsCommand bool) *relay {
 	r := &relay{
-		view: v, cancel: cancel, runsCommand: runsCommand,
+		view: v, cancel: cancel, runsCommand: runsCommand, ignoredCtrlC: signal.Ignored(syscall.SIGINT),
 		incoming: make(chan os.Signal, signalBacklog), brokenPipes: make(chan os.Signal, 1),
 	}
 	wanted := []os.Signal{syscall.SIGINT, syscall.SIGTERM}
@@ -66,6 +71,7 @@ func (r *relay) handle(received syscall.Signal) {
 	if interrupt {
 		r.interrupts++
 	}
+	r.sawCtrlC = r.sawCtrlC || received == syscall.SIGINT
 	switch {
 	case r.forwarding && (!interrupt || r.interrupts == 1):
 		r.send(signalName(received))
@@ -76,12 +82,40 @@ func (r *relay) handle(received syscall.Signal) {
 			r.beforeExit()
 		}
 		r.canceledBy = received
+		r.dieIfInterruptedLocked(r.failureCodeLocked())
 		os.Exit(r.failureCodeLocked()) //nolint:gocritic // nothing needs the lock afterwards
 	case r.canceledBy == 0:
 		r.canceledBy = received
 		r.cancel()
 		// A stderr that nobody reads must not hold up the next signal.
 		go r.announce()
+	}
+}
+
+// dieIfInterrupted ends sbx by SIGINT if it got one, and the exit code says that this ended
+// the command. Only that stops a calling script: a shell takes exit code 130 to mean that
+// the program dealt with Ctrl-C.
+func (r *relay) dieIfInterrupted(code int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.dieIfInterruptedLocked(code)
+}
+
+func (r *relay) dieIfInterruptedLocked(code int) {
+	// A container's first process cannot kill itself.
+	if !r.sawCtrlC || code != exitSignalBase+int(syscall.SIGINT) || os.Getpid() == 1 {
+		return
+	}
+	signal.Reset(syscall.SIGINT)
+	if !r.ignoredCtrlC && syscall.Kill(os.Getpid(), syscall.SIGINT) == nil {
+		time.Sleep(time.Second) // another thread may get it
+	}
+}
+
+// hangUp acts on a terminal that was closed, of which only the leader of its session is sure to be told.
+func (r *relay) hangUp() {
+	if !signal.Ignored(syscall.SIGHUP) {
+		r.hungUp.Do(func() { r.handle(syscall.SIGHUP) })
 	}
 }
 

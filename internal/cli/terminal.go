@@ -25,16 +25,26 @@ func inBackground() bool {
 }
 
 // commandStdin is stdin for a command that may never read it.
-func commandStdin() io.Reader {
-	if stdinIsTerminal() {
-		return &foregroundReader{}
+func commandStdin(hasTerminal bool, hangUp func(), ended <-chan struct{}) io.Reader {
+	if !stdinIsTerminal() {
+		return os.Stdin
 	}
-	return os.Stdin
+	if !hasTerminal {
+		return &foregroundReader{closed: func() {}}
+	}
+	// There the end of input is typed as Ctrl-D, which would close a shell inside tmux.
+	return &foregroundReader{closed: func() {
+		hangUp()
+		<-ended
+	}}
 }
 
 // foregroundReader reads a terminal without being stopped as a background job:
 // it waits until the job is in the foreground again.
-type foregroundReader struct{ once sync.Once }
+type foregroundReader struct {
+	once   sync.Once
+	closed func() // is called if the terminal has gone, before the input ends
+}
 
 // foregroundPoll is needed because no signal tells a running job of `fg`.
 const foregroundPoll = 200 * time.Millisecond
@@ -42,12 +52,19 @@ const foregroundPoll = 200 * time.Millisecond
 func (t *foregroundReader) Read(data []byte) (int, error) {
 	// Set only now, so that no plugin inherits it.
 	t.once.Do(func() { signal.Ignore(syscall.SIGTTIN) })
-	for {
+	for retried := false; ; {
 		n, err := os.Stdin.Read(data)
-		if !errors.Is(err, syscall.EIO) || !inBackground() {
+		switch {
+		case errors.Is(err, syscall.EIO) && inBackground():
+			time.Sleep(foregroundPoll)
+		case errors.Is(err, syscall.EIO) && !retried: // `fg` may have come just now
+			retried = true
+		case errors.Is(err, syscall.EIO), err != nil && !stdinIsTerminal():
+			t.closed()
+			return 0, io.EOF
+		default:
 			return n, err
 		}
-		time.Sleep(foregroundPoll)
 	}
 }
 

@@ -62,6 +62,10 @@ type Input struct {
 	Terminal *sdk.WindowSize
 	Signals  <-chan sdk.Signal
 	Resizes  <-chan sdk.WindowSize
+	Pauses   <-chan bool
+
+	// MergeOutput says that both streams lead to one place, where their order shows.
+	MergeOutput bool
 
 	// Started is called once the command runs.
 	Started func()
@@ -156,6 +160,7 @@ func (s *Sandbox) request(c Command, spec model.Spec, in Input, stdout, stderr i
 		Argv: c.Argv, Line: c.Line, Dir: c.Dir, User: c.User, Timeout: lowerLimit(spec.Policy.Exec.Timeout, c.Timeout),
 		Env: model.Merge(own, spec.Env, c.Env), Path: spec.Path, Secrets: slices.Sorted(maps.Keys(spec.Secrets)),
 		Stdin: in.Stdin, Stdout: stdout, Stderr: stderr, Terminal: in.Terminal, Signals: in.Signals, Resizes: in.Resizes, Started: in.Started,
+		Pauses: in.Pauses, MergeOutput: in.MergeOutput && c.Snippet == nil, // a snippet's results come on stderr
 	}
 }
 
