@@ -54,8 +54,8 @@ func NewCommand(r sandbox.Output) Command {
 	return Command{resultJSON: object}
 }
 
-// NewExactCommand is [NewCommand] with the bytes of any output that is not UTF-8, for
-// which a model has no use.
+// NewExactCommand is [NewCommand] with the bytes of any output that is not UTF-8. MCP
+// leaves those out.
 func NewExactCommand(r sandbox.Output) Command {
 	c := NewCommand(r)
 	c.StdoutBase64, c.StderrBase64 = Exact(r.Stdout), Exact(r.Stderr)

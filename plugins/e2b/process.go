@@ -122,13 +122,13 @@ func (r *remote) relay(ctx context.Context, stdout, stderr io.Writer) (sdk.ExecR
 // relayLate passes on what children write after a command's exit. envd ends the stream
 // once they have closed it.
 func (r *remote) relayLate(stdout, stderr io.Writer) error {
-	for patience, room := sdk.OutputGrace, sdk.MaxLateOutput; patience > 0 && room > 0; {
-		began, timer := time.Now(), time.AfterFunc(patience, r.hangUp)
+	for timeLeft, room := sdk.OutputGrace, sdk.MaxLateOutput; timeLeft > 0 && room > 0; {
+		began, timer := time.Now(), time.AfterFunc(timeLeft, r.hangUp)
 		received := r.events.Receive()
 		if timer.Stop(); !received || r.events.Msg().GetEvent().GetEnd() != nil {
 			break
 		}
-		patience -= time.Since(began)
+		timeLeft -= time.Since(began)
 		n, err := writeOutput(r.events.Msg().GetEvent(), stdout, stderr)
 		if err != nil {
 			return err

@@ -203,7 +203,7 @@ func prepare(config Config, hooks Hooks) (*server, net.Listener, error) {
 		if err := c.prepare(server.user); err != nil {
 			return nil, nil, err
 		}
-		server.settleUser(c)
+		server.setUpUser(c)
 		if c.SharedSocket != "" {
 			// Not every engine can share a socket. The plugin then uses a relay instead.
 			if shared, err := c.listenShared(); err == nil {

@@ -9,9 +9,9 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/guest/account"
 )
 
-// settleUser gives the sandbox's user a writable home and a passwd entry, as far as the
+// setUpUser gives the sandbox's user a writable home and a passwd entry, as far as the
 // container's mounts allow. Commands run without them too, so nothing here is an error.
-func (s *server) settleUser(c *Container) {
+func (s *server) setUpUser(c *Container) {
 	if s.user.UID == 0 || len(c.SpareHomes) == 0 {
 		return
 	}

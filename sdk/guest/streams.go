@@ -270,14 +270,14 @@ func (o *output) drain() {
 
 // deliverLate passes on the rest once the command has exited.
 func (o *output) deliverLate(buffer []byte) error {
-	for patience, room := o.grace, sdk.MaxLateOutput; patience > 0 && room > 0; {
+	for left, room := o.grace, sdk.MaxLateOutput; left > 0 && room > 0; {
 		began := time.Now()
-		_ = o.from.SetReadDeadline(began.Add(patience)) // if it is closed, the read fails too
+		_ = o.from.SetReadDeadline(began.Add(left)) // if it is closed, the read fails too
 		n, err := o.from.Read(buffer)
 		if err != nil {
 			break
 		}
-		patience, room = patience-time.Since(began), room-n
+		left, room = left-time.Since(began), room-n
 		if _, err := o.to.Write(buffer[:n]); err != nil {
 			return err
 		}
