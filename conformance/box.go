@@ -8,6 +8,7 @@ import (
 	"path"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -76,6 +77,7 @@ type command struct {
 	resizes        chan sdk.WindowSize
 	cancel         context.CancelFunc
 	wait           func() (sdk.ExecResult, error)
+	returned       atomic.Bool
 }
 
 func (b *box) start(req sdk.ExecRequest) *command {
@@ -94,7 +96,10 @@ func (b *box) start(req sdk.ExecRequest) *command {
 	req.Stderr, req.Signals, req.Resizes = &c.stderr, c.signals, c.resizes
 	ctx, cancel := context.WithCancel(b.ctx)
 	c.cancel = cancel
-	c.wait = async(b.trial, c.name, func() (sdk.ExecResult, error) { return b.rt.Exec(ctx, req) })
+	c.wait = async(b.trial, c.name, func() (sdk.ExecResult, error) {
+		defer c.returned.Store(true)
+		return b.rt.Exec(ctx, req)
+	})
 	return c
 }
 

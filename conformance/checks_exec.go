@@ -3,6 +3,7 @@ package conformance
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -113,6 +114,13 @@ func concurrentCommands(b *box) {
 		req.Stdin = strings.NewReader(fmt.Sprint("input ", i))
 		commands = append(commands, b.start(req))
 	}
+	// One that fails keeps the others waiting, so its error must be reported first.
+	first := -1
+	b.eventually("one of the commands to end", func() bool {
+		first = slices.IndexFunc(commands, func(c *command) bool { return c.returned.Load() })
+		return first >= 0
+	})
+	commands[first].result()
 	for i, c := range commands {
 		equal(b.trial, "the output", c.ends(i, sdk.ExitNormal), fmt.Sprint("input ", i))
 	}

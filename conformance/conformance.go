@@ -53,7 +53,8 @@ type Target struct {
 
 	// FreezeGuest, if set, enables the checks of a frozen guest. It suspends the
 	// process in the sandbox that serves the Runtime, as SIGSTOP does, without
-	// telling the backend. The suite calls thaw once, perhaps after Destroy.
+	// telling the backend, and returns once it has stopped. The suite calls
+	// thaw once, perhaps after Destroy.
 	FreezeGuest func(context.Context, sdk.Sandbox) (thaw func(), err error)
 
 	// Records, if set, returns everything that the service behind the backend stores

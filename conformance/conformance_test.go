@@ -15,10 +15,10 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"testing"
 
 	"github.com/sbx-provisioner/sbx/conformance"
+	"github.com/sbx-provisioner/sbx/internal/rig"
 	"github.com/sbx-provisioner/sbx/plugins/localproc"
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
@@ -75,17 +75,12 @@ func target(t *testing.T, fault string) conformance.Target {
 }
 
 // freezeGuest finds the guest by the lock that it holds.
-func freezeGuest(_ context.Context, sandbox sdk.Sandbox) (thaw func(), err error) {
+func freezeGuest(ctx context.Context, sandbox sdk.Sandbox) (thaw func(), err error) {
 	pid, _, err := hostfs.LockHolder(sandbox.HostPath + ".d/lock")
 	if err != nil || pid <= 0 {
 		return nil, cmp.Or(err, errors.New("no guest holds the sandbox's lock"))
 	}
-	process, err := os.FindProcess(pid)
-	if err != nil {
-		return nil, err
-	}
-	thaw = func() { _ = process.Signal(syscall.SIGCONT) } // it may have been destroyed
-	return thaw, process.Signal(syscall.SIGSTOP)
+	return rig.Freeze(ctx, pid)
 }
 
 func runOne(t *testing.T, fault, name string) conformance.Result {

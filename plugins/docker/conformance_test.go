@@ -47,8 +47,11 @@ func conform(t *testing.T, host, transport, image string, only *regexp.Regexp) c
 
 // freezeGuest stops the container's PID 1. Unlike after a pause, the engine still calls it running.
 func (s *site) freezeGuest(ctx context.Context, sandbox sdk.Sandbox) (thaw func(), err error) {
-	thaw = func() { _ = s.engine.ContainerKill(context.WithoutCancel(ctx), sandbox.BackendID, "CONT") } // it may have been destroyed
-	return thaw, s.engine.ContainerKill(ctx, sandbox.BackendID, "STOP")
+	details, err := s.engine.ContainerInspect(ctx, sandbox.BackendID)
+	if err != nil {
+		return nil, err
+	}
+	return rig.Freeze(ctx, details.State.Pid)
 }
 
 // records is all that the engine says of a sandbox's containers and volumes.

@@ -41,17 +41,12 @@ func target(t *testing.T, policy sdk.Policy) conformance.Target {
 }
 
 // freezeGuest finds the guest by the lock that it holds.
-func freezeGuest(_ context.Context, sandbox sdk.Sandbox) (thaw func(), err error) {
+func freezeGuest(ctx context.Context, sandbox sdk.Sandbox) (thaw func(), err error) {
 	pid, _, err := hostfs.LockHolder(sandbox.HostPath + ".d/lock")
 	if err != nil || pid <= 0 {
 		return nil, cmp.Or(err, errors.New("no guest holds the sandbox's lock"))
 	}
-	process, err := os.FindProcess(pid)
-	if err != nil {
-		return nil, err
-	}
-	thaw = func() { _ = process.Signal(syscall.SIGCONT) } // it may have been destroyed
-	return thaw, process.Signal(syscall.SIGSTOP)
+	return rig.Freeze(ctx, pid)
 }
 
 func TestConformanceConfined(t *testing.T) {
