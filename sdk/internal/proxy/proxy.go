@@ -22,8 +22,6 @@ const (
 
 	handshakeTimeout = 30 * time.Second
 	idleTimeout      = 2 * time.Minute // between two plain HTTP requests
-	dialTimeout      = 30 * time.Second
-	minDialTimeout   = 3 * time.Second // for one of a name's addresses
 
 	// lingerTimeout is how long a client may go on sending after its answer.
 	lingerTimeout = 2 * time.Second
@@ -109,59 +107,4 @@ func printable(text string) string {
 		}
 		return r
 	}, text)
-}
-
-// dial connects to an address that the rules allow, and never to a name: the
-// name could resolve differently the second time.
-func (p *Proxy) dial(ctx context.Context, target hostrule.Target) (*net.TCPConn, error) {
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
-	defer cancel()
-	addrs, err := p.addresses(ctx, target)
-	if err != nil {
-		return nil, err
-	}
-	dialer := net.Dialer{Timeout: max(minDialTimeout, dialTimeout/time.Duration(len(addrs)))}
-	var first error
-	for _, addr := range addrs {
-		conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(addr.Unmap(), target.Port))
-		if err == nil {
-			return conn, nil
-		}
-		if first == nil {
-			first = err
-		}
-	}
-	return nil, first
-}
-
-// addresses returns those of a target that pass, of which there is at least one.
-func (p *Proxy) addresses(ctx context.Context, target hostrule.Target) ([]netip.Addr, error) {
-	if refusal := p.rules.Check(target); refusal != nil {
-		return nil, refusal
-	}
-	name := target.Host.Name()
-	if name == "" {
-		return []netip.Addr{target.Host.Addr()}, nil
-	}
-	if strings.Contains(name, ".") {
-		name += "." // or a search domain could make it a name that no rule allows
-	}
-	resolved, err := p.lookup(ctx, "ip", name)
-	if err != nil || len(resolved) == 0 {
-		// The resolver's own error would tell the sandbox about this machine's network.
-		return nil, fmt.Errorf("the name %s does not resolve", target.Host)
-	}
-	var passed []netip.Addr
-	var shown *hostrule.Refusal // of several, an IPv4 address's
-	for _, addr := range resolved {
-		if refusal := p.rules.CheckResolved(target, addr); refusal == nil {
-			passed = append(passed, addr)
-		} else if shown == nil || addr.Unmap().Is4() {
-			shown = refusal
-		}
-	}
-	if passed == nil {
-		return nil, shown
-	}
-	return passed, nil
 }
