@@ -101,7 +101,11 @@ func (f Folder) Proxy(record Record) (*proxy.Proxy, error) {
 	}
 	log := &refusalLog{folder: f}
 	log.entries, _ = f.Refusals() // a damaged log starts anew
-	return proxy.New(rules, log.add), nil
+	return proxy.New(rules, func(entry proxy.Entry) {
+		if entry.Refusal != nil {
+			log.add(entry.Refusal)
+		}
+	}), nil
 }
 
 // hideEnvironment blanks the copy of the environment that Linux shows in

@@ -64,6 +64,15 @@ func ParseTarget(text string, defaultPort uint16) (Target, error) {
 	return Target{Host: host, Port: port}, err
 }
 
+// ParseName reads a name with no port, as in a lookup.
+func ParseName(text string) (Host, error) {
+	host, err := parseHost(text)
+	if err == nil && host.name == "" {
+		return Host{}, errors.New("it is an address")
+	}
+	return host, err
+}
+
 // parseHost canonicalises a name or an address. It refuses whatever two
 // programs could read differently, such as 0x7f.1 or an address with a zone.
 func parseHost(text string) (Host, error) {

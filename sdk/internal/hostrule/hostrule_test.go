@@ -242,3 +242,43 @@ func FuzzJudge(f *testing.F) {
 		}
 	})
 }
+
+func listOf(t *testing.T, allow, deny string) List {
+	t.Helper()
+	list, err := Parse(strings.Fields(allow), strings.Fields(deny))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return list
+}
+
+func TestLookupPassesIfSomePortDoes(t *testing.T) {
+	list := listOf(t, "*.example.com one.example.org:443 shut.example.org:443 192.0.2.0/24", "ads.example.com mail.example.com:25 shut.example.org:443")
+	for text, allowed := range map[string]bool{
+		"WWW.example.com.": true, "mail.example.com": true, "one.example.org": true,
+		"ads.example.com": false, "shut.example.org": false, "example.com": false,
+	} {
+		name, err := ParseName(text)
+		if refusal := list.CheckLookup(name); err != nil || (refusal == nil) != allowed {
+			t.Errorf("%s: got %v and %v", text, refusal, err)
+		}
+	}
+	for _, text := range []string{"192.0.2.7", "example.com:443", "*.example.com", ""} {
+		if name, err := ParseName(text); err == nil {
+			t.Errorf("%q was read as the name %s", text, name)
+		}
+	}
+}
+
+func TestIntersectionAllowsWhatBothDo(t *testing.T) {
+	both := listOf(t, "*.example.com 10.0.0.0/8", "").Intersect(listOf(t, "a.example.com example.org 10.1.0.0/16", ""))
+	for text, allowed := range map[string]bool{
+		"a.example.com 10.1.0.1": true, "a.example.com 10.2.0.1": false, "b.example.com 10.1.0.1": false, "example.org 10.1.0.1": false,
+	} {
+		name, addr, _ := strings.Cut(text, " ")
+		target, err := ParseTarget(name, 443)
+		if refusal := both.CheckResolved(target, netip.MustParseAddr(addr)); err != nil || (refusal == nil) != allowed {
+			t.Errorf("%s: got %v and %v", text, refusal, err)
+		}
+	}
+}

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -16,32 +17,44 @@ const (
 	minDialTimeout = 3 * time.Second // for one of a name's addresses
 )
 
-// dial connects to an address that the rules allow, and never to a name: the
-// name could resolve differently the second time.
-func (p *Proxy) dial(ctx context.Context, target hostrule.Target) (*net.TCPConn, error) {
+// dial connects to a target, and logs it if the rules allow it. A refusal is the caller's to log.
+func (p *Proxy) dial(ctx context.Context, target hostrule.Target) (*upstream, error) {
+	server, addr, err := p.dialAddresses(ctx, target)
+	if _, refused := errors.AsType[*hostrule.Refusal](err); !refused {
+		p.Record(Entry{Kind: Connection, Target: target.String(), Addr: addr})
+	}
+	return server, err
+}
+
+// dialAddresses connects to an address that the rules allow, and never to a name: the
+// name could resolve differently the second time. It returns the address that answered,
+// or else the first that it tried.
+func (p *Proxy) dialAddresses(ctx context.Context, target hostrule.Target) (*upstream, netip.Addr, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	addrs, err := p.addresses(ctx, target)
 	if err != nil {
-		return nil, err
+		return nil, netip.Addr{}, err
 	}
 	dialer := net.Dialer{Timeout: max(minDialTimeout, dialTimeout/time.Duration(len(addrs)))}
 	var first error
 	for _, addr := range addrs {
-		conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(addr.Unmap(), target.Port))
+		server, err := p.openUpstream(ctx, target, addr, func(ctx context.Context) (*net.TCPConn, error) {
+			return dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(addr.Unmap(), target.Port))
+		})
 		if err == nil {
-			return conn, nil
+			return server, addr, nil
 		}
 		if first == nil {
 			first = err
 		}
 	}
-	return nil, first
+	return nil, addrs[0], first
 }
 
 // addresses returns those of a target that pass, of which there is at least one.
 func (p *Proxy) addresses(ctx context.Context, target hostrule.Target) ([]netip.Addr, error) {
-	if refusal := p.rules.Check(target); refusal != nil {
+	if refusal := p.Rules().Check(target); refusal != nil {
 		return nil, refusal
 	}
 	name := target.Host.Name()
@@ -59,7 +72,7 @@ func (p *Proxy) addresses(ctx context.Context, target hostrule.Target) ([]netip.
 	var passed []netip.Addr
 	var shown *hostrule.Refusal // of several, an IPv4 address's
 	for _, addr := range resolved {
-		if refusal := p.rules.CheckResolved(target, addr); refusal == nil {
+		if refusal := p.Rules().CheckResolved(target, addr); refusal == nil {
 			passed = append(passed, addr)
 		} else if shown == nil || addr.Unmap().Is4() {
 			shown = refusal

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"strings"
 	"sync/atomic"
 
@@ -14,7 +15,7 @@ import (
 )
 
 // newTransport returns a transport that can only reach what dial allows. It
-// may reuse connections, since the rules never change.
+// may reuse connections, since SetRules closes those that are no longer allowed.
 func (p *Proxy) newTransport() *http.Transport {
 	return &http.Transport{
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
@@ -102,7 +103,7 @@ func (p *Proxy) forward(ctx context.Context, c *client, req request) (again bool
 	if err != nil {
 		return false, err
 	}
-	if refusal := p.rules.Check(target); refusal != nil {
+	if refusal := p.Rules().Check(target); refusal != nil {
 		return false, refusal
 	}
 	if err := req.checkHost(target); err != nil {
@@ -114,7 +115,11 @@ func (p *Proxy) forward(ctx context.Context, c *client, req request) (again bool
 	}
 
 	c.target.Store(&target)
-	out := req.Clone(ctx)
+	out := req.Clone(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) {
+		if got.Reused { // dial logs a new one
+			p.Record(Entry{Kind: Connection, Target: target.String()})
+		}
+	}}))
 	out.RequestURI, out.URL.Host, out.URL.User, out.Close = "", target.String(), nil, false
 	dropHopHeaders(out.Header)
 	if strings.EqualFold(req.Header.Get("Upgrade"), "websocket") {

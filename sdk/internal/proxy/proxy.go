@@ -11,6 +11,8 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk/internal/duplex"
@@ -27,19 +29,23 @@ const (
 	lingerTimeout = 2 * time.Second
 )
 
-// Proxy enforces one allowlist for its whole life.
+// Proxy enforces an allowlist.
 type Proxy struct {
-	rules     hostrule.List
-	refused   func(*hostrule.Refusal)
+	log       func(Entry)
 	transport *http.Transport
 	limiter   *limiter
 
 	lookup func(ctx context.Context, network, name string) ([]netip.Addr, error)
+
+	rules     atomic.Pointer[hostrule.List]
+	mu        sync.Mutex
+	upstreams map[*upstream]struct{}
 }
 
-// New returns a proxy that calls refused before a client hears of a refusal.
-func New(rules hostrule.List, refused func(*hostrule.Refusal)) *Proxy {
-	p := &Proxy{rules: rules, refused: refused, limiter: newLimiter(maxConnections, sweepInterval), lookup: net.DefaultResolver.LookupNetIP}
+// New returns a proxy that passes its decisions to log, which must not block.
+func New(rules hostrule.List, log func(Entry)) *Proxy {
+	p := &Proxy{log: log, limiter: newLimiter(maxConnections, sweepInterval), lookup: net.DefaultResolver.LookupNetIP, upstreams: map[*upstream]struct{}{}}
+	p.rules.Store(&rules)
 	p.transport = p.newTransport()
 	return p
 }
@@ -78,14 +84,6 @@ func (p *Proxy) serve(ctx context.Context, c *client) {
 	default:
 		p.serveHTTP(ctx, c)
 	}
-}
-
-// logRefusal logs err if it is a refusal, and returns it.
-func (p *Proxy) logRefusal(err error) error {
-	if refusal, ok := errors.AsType[*hostrule.Refusal](err); ok {
-		p.refused(refusal)
-	}
-	return err
 }
 
 // parseTarget refuses what has no canonical spelling.

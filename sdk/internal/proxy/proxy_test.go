@@ -55,9 +55,10 @@ func (j *journal) want(t *testing.T, what string, want ...string) {
 
 // bench is a proxy for which every name leads to loopback.
 type bench struct {
-	t                 *testing.T
-	address           string
-	lookups, refusals journal
+	t                          *testing.T
+	address                    string
+	proxy                      *Proxy
+	lookups, refusals, allowed journal
 }
 
 func listen(t *testing.T) *net.TCPListener {
@@ -70,7 +71,14 @@ func newBench(t *testing.T, changes ...func(*Proxy)) *bench {
 	l := listen(t)
 	b := &bench{t: t, address: l.Addr().String()}
 	rules := must(hostrule.Parse([]string{"*.example.com", "127.0.0.1"}, []string{"ads.example.com"}))(t)
-	p := New(rules, func(r *hostrule.Refusal) { b.refusals.add(r.Reason) })
+	p := New(rules, func(e Entry) {
+		if e.Refusal != nil {
+			b.refusals.add(e.Refusal.Reason)
+		} else {
+			b.allowed.add(fmt.Sprint(e.Kind, " ", e.Target, " ", e.Addr))
+		}
+	})
+	b.proxy = p
 	p.lookup = func(_ context.Context, _, name string) ([]netip.Addr, error) {
 		b.lookups.add(name)
 		return []netip.Addr{netip.MustParseAddr("127.0.0.3"), netip.MustParseAddr("127.0.0.1")}, nil

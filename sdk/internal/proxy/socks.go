@@ -49,7 +49,7 @@ func (p *Proxy) serveSOCKS(ctx context.Context, c *client) {
 		return
 	}
 	target, err := parseTarget(address, 0)
-	var server *net.TCPConn
+	var server *upstream
 	if err == nil {
 		c.target.Store(&target)
 		server, err = p.dial(ctx, target)

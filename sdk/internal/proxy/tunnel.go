@@ -25,9 +25,10 @@ const (
 // tunnel joins a client to a server. The server's bytes flow at once, since in
 // many protocols it speaks first. The client's are watched, since one address
 // may serve many sites besides the one that is allowed.
-func (p *Proxy) tunnel(ctx context.Context, c *client, socket *net.TCPConn, target hostrule.Target, greeting []byte) {
-	server := duplex.TCP(socket)
-	defer server.Close()
+func (p *Proxy) tunnel(ctx context.Context, c *client, socket *upstream, target hostrule.Target, greeting []byte) {
+	server := duplex.TCP(socket.TCPConn)
+	defer socket.Close()
+	defer context.AfterFunc(socket.allowed, func() { _ = c.Close() })()
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	if _, err := c.Write(greeting); err != nil {
 		return
