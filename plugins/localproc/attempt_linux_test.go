@@ -1,6 +1,7 @@
 package localproc_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -9,6 +10,7 @@ import (
 	"syscall"
 	"unsafe"
 
+	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
 )
 
@@ -34,6 +36,10 @@ var attempts = map[string]func(argument string) error{
 			return err
 		}
 		return unix.Sendto(pair[0], []byte("x"), 0, &unix.SockaddrUnix{Name: path})
+	},
+	"terminal": func(path string) error { // with one of its own, and a handle on the other
+		_, _, err := pty.Open()
+		return errors.Join(err, errorOf(unix.Open(path, unix.O_PATH, 0)), errorOf(unix.Open(path, unix.O_RDWR|unix.O_NOCTTY, 0)))
 	},
 	"udp-socket": func(string) error { return errorOf(unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)) },
 	"io-uring": func(string) error {

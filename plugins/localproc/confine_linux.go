@@ -76,6 +76,8 @@ func (s *stage) confine(x box, spec boxSpec, v view, executable string, config g
 	}
 	if spec.Isolation.Landlock {
 		config.Workspace, config.Env, config.StopSignal = x.workspace(), hostPathsEnv(x, v.shows), stopSignal
+		// Java ignores TMPDIR and HOME.
+		config.Env["JAVA_TOOL_OPTIONS"] = javaProperty("java.io.tmpdir", config.Env["TMPDIR"]) + " " + javaProperty("user.home", config.Env["HOME"])
 		if spec.Isolation.UID != 0 {
 			config.Env["USER"], config.Env["LOGNAME"] = sandboxUser, sandboxUser
 		}
@@ -83,6 +85,11 @@ func (s *stage) confine(x box, spec boxSpec, v view, executable string, config g
 	}
 	config.Workspace, config.Env = insideWorkspace, confinedEnv(v)
 	return s.withMounts(actual, spec, v, executable, plan)
+}
+
+// javaProperty quotes a value for JAVA_TOOL_OPTIONS, which has the shell's quotes and no escapes.
+func javaProperty(name, value string) string {
+	return "-D" + name + "='" + strings.ReplaceAll(value, "'", `'"'"'`) + "'"
 }
 
 func (s *stage) withMounts(x box, spec boxSpec, v view, executable string, plan initPlan) error {

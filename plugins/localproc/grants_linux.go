@@ -37,12 +37,12 @@ func (s *stage) withLandlock(x box, spec boxSpec, v view, executable string, pla
 		grants = append(grants, grant{"/etc", listRights})
 	}
 	grants = append(grants, v.grants()...)
-	for _, device := range devices {
+	newTerminal, _, _ := resolve("/dev/ptmx")
+	for _, device := range append([]string{newTerminal}, devices...) {
 		grants = append(grants, grant{device, deviceRights})
 	}
-	// The guest opens terminals for commands. /dev/pts holds the user's own too.
-	terminals, _, _ := resolve("/dev/ptmx")
-	guestGrants := []grant{{executable, readRights}, {terminals, deviceRights}, {"/dev/pts", deviceRights}}
+	// /dev/pts holds the user's terminals too, so the guest opens the sandbox's for its commands.
+	guestGrants := []grant{{executable, readRights}, {"/dev/pts", deviceRights}}
 	plan.Landlock = &landlockPlan{ABI: landlockABI(), UID: spec.Isolation.UID, Grants: grants, GuestGrants: guestGrants}
 	return s.asInit(plan, &syscall.SysProcAttr{})
 }

@@ -201,5 +201,7 @@ func wantReplacedOnlyByNamespaces(t *testing.T, namespaced, landlocked sandbox) 
 	allowlist.Policy.Network.Mode = sdk.NetworkAllowlist
 	_, err := namespaced.m.Update(t.Context(), sdk.UpdateRequest{Ref: landlocked.ref, Spec: allowlist})
 	wantError(t, err, sdk.CodeUnsupported, "made without user namespaces")
+	_, err = must(namespaced.m.Connect(t.Context(), landlocked.ref))(t).Dial(t.Context(), sdk.DialRequest{Port: 1})
+	wantError(t, err, sdk.CodeUnsupported, "only its commands reach its loopback")
 	landlocked.update(landlocked.m.spec(closed, paths{}))
 }

@@ -83,20 +83,21 @@ func (p landlockPlan) enforce(openNetwork bool, launch *launchConfig) error {
 	if _, err := unix.FcntlInt(uintptr(commands), unix.F_SETFD, 0); err != nil {
 		return err
 	}
-	launch.Restrictions = &commandRestrictions{Ruleset: commands, Scoped: p.ABI >= scopingABI}
+	sandbox := seccomp.Sandbox{OpenNetwork: openNetwork, Scoped: p.ABI >= scopingABI, UnixSockets: p.ABI >= socketsABI}
 	for _, g := range p.Grants {
 		if g.Rights == writeRights {
-			launch.Restrictions.Writable = append(launch.Restrictions.Writable, g.Path)
+			sandbox.Writable = append(sandbox.Writable, g.Path)
 		}
 	}
-	host := seccomp.Host{OpenNetwork: openNetwork, UnixSockets: p.ABI >= socketsABI, Root: isRoot()} // before the user changes
+	launch.Restrictions = &commandRestrictions{Ruleset: commands, Sandbox: sandbox}
+	root := isRoot() // before the user changes
 	if err := dropPrivileges(p.UID); err != nil {
 		return fmt.Errorf("dropping privileges: %w", err)
 	}
 	if err := restrictThread(own); err != nil {
 		return err
 	}
-	return seccomp.IsolateFromHost(host)
+	return seccomp.IsolateFromHost(root)
 }
 
 func (p landlockPlan) ruleset(grants []grant) (int, error) {

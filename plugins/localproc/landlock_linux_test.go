@@ -2,7 +2,6 @@ package localproc_test
 
 import (
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -95,34 +94,6 @@ func TestLandlockLetsOwnFilesChange(t *testing.T) {
 	}
 }
 
-func TestLandlockGuardsSockets(t *testing.T) {
-	m := newLandlockMachine(t)
-	client := m.client()
-	dial := func(network, address string) string {
-		listener := must(net.Listen(network, address))(t)
-		t.Cleanup(func() { check(t, listener.Close()) })
-		return fmt.Sprintf("%s %s %s %s", client, dialArg, network, listener.Addr())
-	}
-	tcp, udp := dial("tcp", "127.0.0.1:0"), attempt(client, "udp-socket", "")
-	local := []string{dial("unix", m.dir+"/s"), dial("unix", "@"+newRef().ID), attempt(client, "send-from-pair", m.dir+"/d")}
-	defer must(net.ListenPacket("unixgram", m.dir+"/d"))(t).Close()
-	check(t, os.Chmod(m.dir+"/s", 0o777))
-	check(t, os.Chmod(m.dir+"/d", 0o777))
-
-	shown := paths{Read: []string{m.dir}}
-	control, offline, online := m.create(unconfined, paths{}), m.create(closed, shown), m.create(open, shown)
-	for _, line := range []string{tcp, udp} {
-		online.succeeds(line)
-		offline.fails(line, "not permitted")
-	}
-	for _, line := range local {
-		control.succeeds(line)
-		offline.fails(line, "permi")
-		online.fails(line, "permi")
-	}
-	offline.succeeds(attempt(client, "socketpair", ""))
-}
-
 func TestLandlockGuardsProcessesAndTheKernel(t *testing.T) {
 	m := newLandlockMachine(t)
 	client := m.client()
@@ -142,6 +113,7 @@ func TestLandlockGuardsProcessesAndTheKernel(t *testing.T) {
 	for line, reason := range map[string]string{
 		fmt.Sprintf("cat /proc/%d/environ", pid):  denied,
 		"echo > " + tty.Name():                    denied,
+		attempt(client, "terminal", tty.Name()):   "refused",
 		attempt(client, "set-limit", pid):         "refused",
 		attempt(client, "shared-memory", segment): "refused",
 		attempt(client, "shed-mark", ""):          "refused",

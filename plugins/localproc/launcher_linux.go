@@ -30,17 +30,16 @@ type launchConfig struct {
 
 // commandRestrictions protect a guest that has no PID namespace from its commands.
 type commandRestrictions struct {
-	Ruleset  int // a descriptor
-	Scoped   bool
-	Writable []string
+	seccomp.Sandbox
+	Ruleset int // a descriptor
 }
 
-// apply restricts the calling thread, and returns the listener for seccomp.ServeAttributes.
+// apply restricts the calling thread, and returns the listener for seccomp.Serve.
 func (s commandRestrictions) apply() (int, error) {
 	if err := restrictThread(s.Ruleset); err != nil {
 		return -1, err
 	}
-	return seccomp.ProtectGuest(s.Scoped)
+	return seccomp.RestrictCommands(s.Sandbox)
 }
 
 // launcher starts every command from one thread. That thread traces them, and they inherit its restrictions.
@@ -97,7 +96,7 @@ func (l launcher) prepare() error {
 	}
 	listener, err := l.Restrictions.apply()
 	if err == nil {
-		go seccomp.ServeAttributes(listener, l.Restrictions.Writable)
+		go seccomp.Serve(listener, l.Restrictions.Sandbox)
 	}
 	return err
 }

@@ -61,7 +61,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 		capabilities[sdk.CapPorts], capabilities[sdk.CapLinks] = sdk.SupportedByGateway(), sdk.SupportedByGateway()
 	case found.levels.Available:
 		declined := sdk.Unsupported(found.namespaces.Detail, "use the Docker backend, or "+found.namespaces.Fix)
-		capabilities[sdk.CapNetworkNone] = sdk.Supported("seccomp, which allows no IP socket, not even for loopback")
+		capabilities[sdk.CapNetworkNone] = sdk.Supported("seccomp, which allows no IP socket; the guest provides TCP on a loopback of its own")
 		capabilities[sdk.CapNetworkAllowlist], capabilities[sdk.CapMount] = declined, declined
 		for _, capability := range []sdk.Capability{sdk.CapServices, sdk.CapDial, sdk.CapPorts, sdk.CapLinks, sdk.CapCaches} {
 			capabilities[capability] = declined

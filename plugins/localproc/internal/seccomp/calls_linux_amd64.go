@@ -8,7 +8,7 @@ func semaphoreCalls() []uint32 { return []uint32{unix.SYS_SEMOP, unix.SYS_SEMTIM
 
 // x86-64 still has the calls that the *at family replaced.
 
-func olderOpenCalls() []modeCall { return []modeCall{{unix.SYS_OPEN, 2}} }
+func olderOpenCalls() []openCall { return []openCall{{unix.SYS_OPEN, 0}} }
 
 func olderModeCalls() []modeCall {
 	return []modeCall{{unix.SYS_CHMOD, 1}, {unix.SYS_CREAT, 1}, {unix.SYS_MKNOD, 1}}

@@ -6,6 +6,6 @@ package seccomp
 const auditArch = 0
 
 func semaphoreCalls() []uint32                      { return nil }
-func olderOpenCalls() []modeCall                    { return nil }
+func olderOpenCalls() []openCall                    { return nil }
 func olderModeCalls() []modeCall                    { return nil }
 func olderAttributeCalls() map[uint32]attributeCall { return nil }

@@ -14,6 +14,16 @@ type modeCall struct {
 	argument int
 }
 
+// openCall is a system call that opens a file, and the argument with its path. Its flags and its mode follow.
+type openCall struct {
+	call uint32
+	path int
+}
+
+func (o openCall) flags() int { return o.path + 1 }
+
+func openCalls() []openCall { return append(olderOpenCalls(), openCall{unix.SYS_OPENAT, 1}) }
+
 func privilegeRules() []rule {
 	rules := slices.Concat(
 		// These pass their arguments in memory, which a filter cannot read.
@@ -30,8 +40,8 @@ func privilegeRules() []rule {
 	}
 	// An open reads its mode only if the flags before it make a file.
 	const creates = unix.O_CREAT | unix.O_TMPFILE&^unix.O_DIRECTORY
-	for _, c := range append(olderOpenCalls(), modeCall{unix.SYS_OPENAT, 3}) {
-		rules = append(rules, forbid.when(c.call, hasAny(c.argument-1, creates), hasAny(c.argument, setID)))
+	for _, open := range openCalls() {
+		rules = append(rules, forbid.when(open.call, hasAny(open.flags(), creates), hasAny(open.flags()+1, setID)))
 	}
 	return rules
 }
@@ -43,7 +53,7 @@ const (
 	ioctlSetVersion    = 0x40087602 // FS_IOC_SETVERSION
 )
 
-func hostRules(host Host) []rule {
+func hostRules() []rule {
 	rules := slices.Concat(
 		// io_uring does its work unfiltered, and clone3 can pick a cgroup.
 		missing.always(unix.SYS_IO_URING_SETUP, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER, unix.SYS_CLONE3),
@@ -67,31 +77,11 @@ func hostRules(host Host) []rule {
 	} {
 		rules = append(rules, forbid.when(unix.SYS_IOCTL, is(1, request)))
 	}
-	return append(rules, socketRules(host)...)
-}
-
-func socketRules(host Host) []rule {
-	const typeMask = 0xf
-	rules := []rule{
-		// A pair for datagrams could also send to any other socket.
-		allow.when(unix.SYS_SOCKETPAIR, is(0, unix.AF_UNIX), is(1, unix.SOCK_STREAM).masked(typeMask)),
-		allow.when(unix.SYS_SOCKETPAIR, is(0, unix.AF_UNIX), is(1, unix.SOCK_SEQPACKET).masked(typeMask)),
-	}
-	if host.UnixSockets {
-		rules = append(rules, allow.when(unix.SYS_SOCKET, is(0, unix.AF_UNIX)), allow.when(unix.SYS_SOCKETPAIR, is(0, unix.AF_UNIX)))
-	}
-	if host.OpenNetwork {
-		rules = append(rules,
-			allow.when(unix.SYS_SOCKET, is(0, unix.AF_INET)),
-			allow.when(unix.SYS_SOCKET, is(0, unix.AF_INET6)),
-			allow.when(unix.SYS_SOCKET, is(0, unix.AF_NETLINK), is(2, unix.NETLINK_ROUTE)), // to list interfaces
-		)
-	}
-	return append(rules, forbid.always(unix.SYS_SOCKET, unix.SYS_SOCKETPAIR)...)
+	return rules
 }
 
 // commandRules takes the guest's pid, and the id of its thread that starts commands.
-func commandRules(guest, thread uint32, scoped bool) []rule {
+func commandRules(guest, thread uint32, sandbox Sandbox) []rule {
 	rules := []rule{
 		// A stop finds processes by a mark in RLIMIT_LOCKS, so they may not change it, nor any limit of
 		// another process. A call that only reads limits has no new value.
@@ -121,12 +111,12 @@ func commandRules(guest, thread uint32, scoped bool) []rule {
 			forbid.when(unix.SYS_FCNTL, is(1, unix.F_SETOWN), is(2, id)),
 		)
 	}
-	if !scoped {
+	if !sandbox.Scoped {
 		const everyProcess = ^uint32(0)
 		rules = append(rules, forbid.when(unix.SYS_KILL, is(0, everyProcess)))
 	}
 	for call := range attributeCalls() {
 		rules = append(rules, notify.when(call))
 	}
-	return rules
+	return slices.Concat(rules, terminalRules(), socketRules(sandbox))
 }

@@ -1,6 +1,6 @@
-// Package seccomp has localproc's system call filters. Each applies, permanently,
-// to the calling thread and all that it starts. The seccomp libraries either need
-// cgo or filter the whole process, so the filters are assembled here.
+// Package seccomp has localproc's system call filters, and answers the calls that they pass to
+// the guest. Each filter applies, permanently, to the calling thread and all that it starts. The
+// seccomp libraries either need cgo or filter the whole process, so the filters are assembled here.
 package seccomp
 
 import (
@@ -16,27 +16,28 @@ func ForbidPrivilegedFiles() error {
 	return err
 }
 
-// Host describes a sandbox that has no namespaces.
-type Host struct {
-	OpenNetwork bool
-	UnixSockets bool // allowed, because Landlock confines them
-	Root        bool // sbx runs as root, so [ForbidPrivilegedFiles] applies too
-}
-
-// IsolateFromHost forbids what namespaces would hide and Landlock does not cover.
-func IsolateFromHost(host Host) error {
-	rules := hostRules(host)
-	if host.Root {
+// IsolateFromHost forbids what namespaces would hide and Landlock does not cover, but for sockets,
+// which [RestrictCommands] decides. Under root, [ForbidPrivilegedFiles] applies too.
+func IsolateFromHost(root bool) error {
+	rules := hostRules()
+	if root {
 		rules = append(privilegeRules(), rules...)
 	}
 	_, err := install(rules, 0)
 	return err
 }
 
-// ProtectGuest is for the guest's thread that starts commands. It keeps them from
-// signalling the guest, and returns the listener to give to [ServeAttributes].
-// Scoped says that Landlock confines signals.
-func ProtectGuest(scoped bool) (listener int, err error) {
-	rules := commandRules(uint32(os.Getpid()), uint32(unix.Gettid()), scoped)
+// Sandbox describes a sandbox that has no namespaces.
+type Sandbox struct {
+	Writable    []string
+	OpenNetwork bool
+	Scoped      bool // Landlock confines signals
+	UnixSockets bool // Landlock confines Unix sockets
+}
+
+// RestrictCommands is for the guest's thread that starts commands. It keeps them from
+// signalling the guest and from the host's sockets, and returns the listener to give to [Serve].
+func RestrictCommands(sandbox Sandbox) (listener int, err error) {
+	rules := commandRules(uint32(os.Getpid()), uint32(unix.Gettid()), sandbox)
 	return install(rules, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
 }
