@@ -35,6 +35,11 @@ func capabilityChecks() []check {
 		policy(sdk.CapNetworkNone, func(p *sdk.Policy) { p.Network.Mode = sdk.NetworkNone }),
 		policy(sdk.CapNetworkAllowlist, func(p *sdk.Policy) { p.Network.Mode = sdk.NetworkAllowlist }),
 		policy(sdk.CapNetworkOpen, func(p *sdk.Policy) { p.Network.Mode = sdk.NetworkOpen }),
+		policy(sdk.CapNetworkWildcard, func(p *sdk.Policy) { p.Network = sdk.Network{Mode: sdk.NetworkAllowlist, Allow: []string{"*"}} }),
+		{"capability/network.log", "Reading the network log" + rule, inShared(func(b *box) {
+			b.bothWays(sdk.CapNetworkLog, "NetworkLog", errorOf(b.plugin.NetworkLog(b.ctx, b.ref)))
+		})},
+		{"capability/network.reload", "If it is declared, an update of rules, ports and links closes the connections that it removes, and no others.", reloadIfDeclared},
 		policy(sdk.CapLimitCPU, func(p *sdk.Policy) { p.Limits.CPU = 1 }),
 		policy(sdk.CapLimitMemory, func(p *sdk.Policy) { p.Limits.Memory = 256 << 20 }),
 		policy(sdk.CapLimitPIDs, func(p *sdk.Policy) { p.Limits.PIDs = 256 }),

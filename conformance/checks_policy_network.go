@@ -42,6 +42,8 @@ func allowlistChecks() []check {
 		{"allowlist/refuses-another-host", "A request whose Host differs from its target is refused.", refusesAnotherHost},
 		{"allowlist/refuses-bad-rules", "A malformed rule is refused as invalid.", refusesBadRules},
 		{"allowlist/lists-refusals", "Refusals are listed, newest last, with the rule to add, and only to the owner.", listsRefusals},
+		{"allowlist/logs-what-it-decides", "The log counts what was allowed and refused, outlasts stops and changes of policy, and gives only current advice.", logsWhatItDecides},
+		{"allowlist/wildcard-is-public-names", `The rule "*" allows any public name, and no address, local name or denied name.`, wildcardIsPublicNames},
 		{"allowlist/updates-in-place", "New rules apply once Update returns, close the connections that only the old ones allowed, and disturb no process.", updatesInPlace},
 		{"allowlist/carries-despite-a-silent-server", "Hundreds of abandoned requests to a server that never answers do not block requests to another server.", carriesDespiteASilentServer},
 	}
@@ -204,6 +206,61 @@ func listsRefusals(t *trial) {
 	equalLists(t, "another owner's view of the refusals", t.refusals(sdk.Ref{ID: b.ref.ID, Owner: newName()}), nil)
 	b.destroyNow()
 	equalLists(t, "the refusals after Destroy", t.refusals(b.ref), nil)
+}
+
+func (t *trial) networkLog(ref sdk.Ref) (lines []string) {
+	log, err := t.plugin.NetworkLog(t.ctx, ref)
+	t.ok("NetworkLog", err)
+	for _, e := range log.Entries {
+		if e.Kind == sdk.NetworkConnection {
+			lines = append(lines, fmt.Sprintf("%s: %d times, refused %t, outdated %t, add %v, cover %v", e.Target, e.Count, e.Refused, e.Outdated, e.Add, e.Cover))
+		}
+	}
+	return lines
+}
+
+func logsWhatItDecides(t *trial) {
+	t.need(sdk.CapNetworkLog)
+	first, second := t.listen(loopback()), t.listen(loopback())
+	specs := t.specs(allowing([]string{"localhost", first.tcp.String()}), allowing([]string{second.tcp.String()}), network(sdk.NetworkNone))
+	b := t.createFrom(specs[0])
+	count := 0
+	wantLog := func(outdated bool, add ...string) {
+		equalLists(t, "the log", t.networkLog(b.ref), []string{
+			fmt.Sprintf("%s: %d times, refused false, outdated %t, add [], cover [%[1]s %[4]s]", first.byName(), count, outdated, first.tcp),
+			fmt.Sprintf("%s: %d times, refused true, outdated %t, add %v, cover [%[1]s]", second.tcp, count, outdated, add),
+		})
+	}
+	b.always(func(b *box) {
+		b.wantAllowed(first, first.byName())
+		b.wantRefused(second, second.tcp.String(), "network.allow")
+		count += len(throughProxy("", ""))
+		wantLog(false, second.tcp.String())
+	})
+	equalLists(t, "another owner's view of the log", t.networkLog(sdk.Ref{ID: b.ref.ID, Owner: newName()}), nil)
+	if t.host.Support(sdk.CapUpdate).Available {
+		for _, spec := range specs[1:] {
+			b = b.update(spec)
+			wantLog(true)
+			equalLists(t, "the refusals under other rules", t.refusals(b.ref), nil)
+		}
+	}
+	b.destroyNow()
+	equalLists(t, "the log after Destroy", t.networkLog(b.ref), nil)
+}
+
+// wildcardIsPublicNames uses names under .onion, which resolvers fail without a query (RFC 7686).
+func wildcardIsPublicNames(t *trial) {
+	const allowed, denied = "allowed.onion:80", "denied.onion:80"
+	l := t.listen(loopback())
+	t.createUnder(allowing([]string{"*"}, denied)).always(func(b *box) {
+		if answer := b.try(sending(b.proxy(), get("http://"+allowed+"/"))); !strings.Contains(answer, " 502 ") {
+			b.failf("expected %s to be allowed, and then fail with a 502, got %.300q", allowed, answer)
+		}
+		b.wantRefused(l, denied, "network.deny")
+		b.wantRefused(l, l.tcp.String(), "network.allow")
+		b.wantRefused(l, l.byName(), "network.allow")
+	})
 }
 
 func updatesInPlace(t *trial) {

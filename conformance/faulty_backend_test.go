@@ -141,6 +141,9 @@ func (b *faultyBackend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.
 	if b.fault == "updates-nothing" {
 		return b.Inspect(ctx, req.Ref)
 	}
+	if b.fault == "cuts-all-on-update" {
+		_, _ = b.Stop(ctx, req.Ref)
+	}
 	return b.backend.Update(ctx, req)
 }
 
@@ -155,6 +158,13 @@ func (b *faultyBackend) withRuntime(ctx context.Context, ref sdk.Ref, use func(s
 
 func (b *faultyBackend) Start(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 	b.started.Store(ref.ID, true)
+	switch folder := filepath.Join(b.home, "gateway", ref.ID); b.fault { // if these fail, so does the test
+	case "loses-its-log":
+		_ = os.Remove(filepath.Join(folder, "log.json"))
+	case "takes-the-wildcard-for-all":
+		rules, _ := os.ReadFile(filepath.Join(folder, "rules.json"))
+		_ = os.WriteFile(filepath.Join(folder, "rules.json"), []byte(strings.Replace(string(rules), `"*"`, `"*","127.0.0.0/8"`, 1)), 0o600)
+	}
 	found, err := b.backend.Start(ctx, ref)
 	if service, ok := b.services.Load(ref.ID); ok && err == nil && b.fault == "keeps-services-through-a-stop" {
 		err = b.withRuntime(ctx, ref, func(rt sdk.Runtime) error { return rt.StartService(ctx, service.(sdk.ServiceRequest)) })

@@ -48,6 +48,13 @@ const (
 	CapLimitMemory         Capability = "limits.memory"
 	CapLimitPIDs           Capability = "limits.pids"
 
+	CapNetworkWildcard Capability = "network.wildcard" // an allowlist can have the rule "*"
+	CapNetworkLog      Capability = "network.log"      // the backend keeps a [NetworkLog]
+
+	// CapNetworkReload means that an update of rules, ports or links closes only the
+	// connections that it no longer allows.
+	CapNetworkReload Capability = "network.reload"
+
 	CapTTL       Capability = "lifecycle.ttl"
 	CapKeepAlive Capability = "lifecycle.keep_alive"
 
@@ -81,7 +88,7 @@ const (
 func Capabilities() []Capability {
 	return []Capability{
 		CapLevelReadOnly, CapLevelWorkspaceWrite, CapLevelFull,
-		CapNetworkNone, CapNetworkAllowlist, CapNetworkOpen,
+		CapNetworkNone, CapNetworkAllowlist, CapNetworkOpen, CapNetworkWildcard, CapNetworkLog, CapNetworkReload,
 		CapLimitCPU, CapLimitMemory, CapLimitPIDs,
 		CapTTL, CapKeepAlive,
 		CapPorts, CapLinks, CapDial, CapServices, CapServiceImages, CapServiceIsolation, CapCaches,
@@ -115,6 +122,8 @@ func Supported(mechanism string) Support {
 //
 // It can also declare [CapPorts] and [CapLinks], for any backend whose Runtime comes
 // from [DialGuest]. The SDK then removes ports and links from the backend's specs.
+//
+// The SDK adds [CapNetworkWildcard], [CapNetworkLog] and [CapNetworkReload] where they follow.
 func SupportedByGateway() Support {
 	return Support{Available: true, Detail: "no route but a proxy outside the sandbox", byGateway: true}
 }

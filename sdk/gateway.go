@@ -11,8 +11,9 @@ import (
 )
 
 // This file keeps a sandbox's gateway in step with the sandbox. Each change holds the
-// lock on the gateway's folder, so no Exec can restart the gateway halfway. A kill at
-// any point leaves the sandbox with no network rather than a wider one.
+// lock on the gateway's folder, so no Exec can restart the gateway halfway. Until the
+// backend has made a change, the gateway carries only what both the old and the new rules
+// allow, so a kill at any point leaves the network narrower, never wider.
 
 // undoTimeout bounds the cleanup of a call that may have been cancelled.
 const undoTimeout = time.Minute
@@ -20,6 +21,15 @@ const undoTimeout = time.Minute
 // gatewayOf returns the gateway's folder and record, or nothing if the sandbox has no
 // active record of this owner. That case costs one failed open.
 func (b *servedBackend) gatewayOf(ref Ref) (gateway.Folder, *gateway.Record, error) {
+	folder, record, err := b.gatewayRecord(ref)
+	if !record.Active() {
+		return "", nil, err
+	}
+	return folder, record, nil
+}
+
+// gatewayRecord is gatewayOf for a record that need not be active.
+func (b *servedBackend) gatewayRecord(ref Ref) (gateway.Folder, *gateway.Record, error) {
 	if !filepath.IsAbs(b.config.Home) {
 		return "", nil, nil
 	}
@@ -28,7 +38,7 @@ func (b *servedBackend) gatewayOf(ref Ref) (gateway.Folder, *gateway.Record, err
 	if err != nil {
 		return "", nil, fmt.Errorf("reading the record of the sandbox's gateway: %w", err)
 	}
-	if record == nil || record.Owner != ref.Owner || record.Suspended {
+	if record == nil || record.Owner != ref.Owner {
 		return "", nil, nil
 	}
 	return folder, record, nil
@@ -68,8 +78,8 @@ func endGateway(ctx context.Context, lock *gateway.Lock) error {
 	return nil
 }
 
-// withRules suspends the gateway, runs a Create or an Update, and then starts a gateway
-// for rules unless they are nil. If a new sandbox's first gateway fails to start, it
+// withRules narrows the gateway, runs a Create or an Update, and then has a gateway serve
+// rules unless they are nil. If a new sandbox's first gateway fails to start, it
 // calls undo.
 func (b *servedBackend) withRules(ctx context.Context, ref Ref, rules *gateway.Record, change func() (Sandbox, error), undo func(context.Context) error) (Sandbox, error) {
 	lock, old, err := b.lockGateway(ctx, ref, rules != nil)
@@ -84,40 +94,39 @@ func (b *servedBackend) withRules(ctx context.Context, ref Ref, rules *gateway.R
 		return sandbox, err
 	}
 	defer lock.Release()
+	next := gateway.Record{}
 	if rules != nil {
 		if err := b.admit(lock, *rules, old); err != nil {
 			return Sandbox{}, err
 		}
+		next = *rules
 	}
-	if err := suspend(ctx, lock, old); err != nil {
+	next.Owner = ref.Owner
+	if old != nil {
+		next.KeepChoices(*old)
+	}
+	if err := suspend(ctx, lock, old, next); err != nil {
 		return Sandbox{}, err
 	}
 
 	sandbox, err := change()
-	if code := CodeOf(err); old != nil && !old.Suspended && (code == CodeInvalid || code == CodeUnsupported) {
+	if code := CodeOf(err); old.Active() && (code == CodeInvalid || code == CodeUnsupported) {
 		// The backend rejected the request, so the sandbox is unchanged.
-		if lock.Save(*old) == nil {
-			_ = b.ensureGateway(ctx, lock, ref) // if it is needed and missing, Inspect says so
-		}
+		_ = b.resume(ctx, lock, ref, *old) // if a gateway is needed and missing, Inspect says so
 	}
 	switch {
 	case err != nil:
 		return Sandbox{}, err
-	case rules == nil:
+	case next.Empty() && !lock.HasLog():
 		return sandbox, lock.Remove()
 	}
 
 	ref.BackendID = sandbox.BackendID
-	record := *rules
-	record.Owner = ref.Owner
-	if old != nil {
-		record.KeepChoices(*old)
-	}
-	if old == nil || !old.SameRules(record) {
+	if old == nil || !old.SameRules(next) {
 		err = lock.ForgetRefusals()
 	}
-	if err = errors.Join(err, lock.Save(record)); err == nil {
-		err = b.ensureGateway(ctx, lock, ref)
+	if err == nil {
+		err = b.resume(ctx, lock, ref, next)
 	}
 	if err != nil && old == nil && undo != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
@@ -127,16 +136,45 @@ func (b *servedBackend) withRules(ctx context.Context, ref Ref, rules *gateway.R
 	return sandbox, err
 }
 
-// suspend disables a record's rules, and closes their connections.
-func suspend(ctx context.Context, lock *gateway.Lock, record *gateway.Record) error {
-	if record != nil {
-		suspended := *record
-		suspended.Suspended = true
-		if err := lock.Save(suspended); err != nil {
-			return fmt.Errorf("suspending the sandbox's gateway: %w", err)
-		}
+// suspend keeps any gateway from starting under the old record, and narrows the running
+// one to what the next allows too. If that one does not confirm it, suspend ends it.
+func suspend(ctx context.Context, lock *gateway.Lock, old *gateway.Record, next gateway.Record) error {
+	if old == nil {
+		return endGateway(ctx, lock)
+	}
+	suspended := *old
+	suspended.Suspended = true
+	if err := lock.Save(suspended); err != nil {
+		return fmt.Errorf("suspending the sandbox's gateway: %w", err)
+	}
+	if !next.Empty() && lock.Narrow(ctx, next) == nil {
+		return nil
 	}
 	return endGateway(ctx, lock)
+}
+
+// resume puts a record in force: in the running gateway if that can serve it, and
+// otherwise in a new one.
+func (b *servedBackend) resume(ctx context.Context, lock *gateway.Lock, ref Ref, record gateway.Record) error {
+	running, err := lock.Running()
+	if err != nil {
+		return err
+	}
+	if running {
+		err := lock.Apply(ctx, &record)
+		if _, rejected := errors.AsType[gateway.RejectedError](err); rejected {
+			return Errorf(CodeInvalid, "changing the sandbox's gateway: %w", err)
+		}
+		if err != nil {
+			if err := endGateway(ctx, lock); err != nil {
+				return err
+			}
+		}
+	}
+	if err := lock.Save(record); err != nil || record.Empty() {
+		return err
+	}
+	return b.ensureGateway(ctx, lock, ref)
 }
 
 func (b *servedBackend) stop(ctx context.Context, ref Ref) (Sandbox, error) {
@@ -166,7 +204,7 @@ func (b *servedBackend) start(ctx context.Context, ref Ref) (Sandbox, error) {
 		defer lock.Release()
 	}
 	stopper, cannotStart := optional[Stopper](ctx, b, CapStop)
-	if record == nil || record.Suspended {
+	if !record.Active() {
 		if cannotStart != nil {
 			return Sandbox{}, cannotStart
 		}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/sbx-provisioner/sbx/sdk/internal/gateway"
 )
 
 // prepareExec points commands at their sandbox's gateway, if it has an
@@ -23,21 +25,13 @@ func (b *servedBackend) prepareExec(ctx context.Context, ref Ref, commands ...*E
 	if running, err := folder.Running(); running || err != nil {
 		return err
 	}
-	lock, record, err := b.lockGateway(ctx, ref, false)
-	if lock == nil {
-		return err
-	}
-	defer lock.Release()
-	if record == nil || record.Suspended {
-		return nil
-	}
-	return b.ensureGateway(ctx, lock, ref)
+	return b.restartGateway(ctx, ref)
 }
 
 // withProxyVariables adds the variables that a command does not set itself.
 func withProxyVariables(own map[string]string, secrets []string) map[string]string {
 	// ALL_PROXY is not SOCKS, for which some clients need a library or fail.
-	proxy := "http://127.0.0.1:" + strconv.Itoa(gatewayPort)
+	proxy := "http://127.0.0.1:" + strconv.Itoa(gateway.ProxyPort)
 	env := map[string]string{"NODE_USE_ENV_PROXY": "1"}
 	for upper, value := range map[string]string{
 		"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "ALL_PROXY": proxy, "NO_PROXY": "localhost,127.0.0.1,::1",

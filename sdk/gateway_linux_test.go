@@ -28,6 +28,7 @@ import (
 const (
 	localprocWord = "localproc"
 	clientWord    = "client"
+	squatterWord  = "squatter"
 	secret        = "canary-6f1d0c"
 
 	// outside is not among the addresses that NO_PROXY keeps in the sandbox.
@@ -42,9 +43,15 @@ func init() {
 		switch {
 		case len(os.Args) == 3 && os.Args[1] == localprocWord:
 			net.DefaultResolver = resolveAllTo(outside)
-			sdk.Serve(localproc.New("test"))
+			sdk.Serve(stallingPlugin{localproc.New("test")})
 		case len(os.Args) == 3 && os.Args[1] == clientWord:
 			os.Exit(pipeTo(os.Args[2]))
+		case len(os.Args) == 3 && os.Args[1] == squatterWord:
+			l, err := net.Listen("tcp", os.Args[2])
+			for fmt.Println(err); err == nil; {
+				_, err = l.Accept()
+			}
+			os.Exit(1)
 		}
 	}
 }
@@ -306,7 +313,7 @@ func TestGatewayShowsNoSecret(t *testing.T) {
 	}
 	folder := filepath.Join(g.home, "gateway", g.ref.ID)
 	for _, path := range append(must(filepath.Glob(folder+"/*"))(t), fmt.Sprintf("/proc/%d/environ", g.gateway()), fmt.Sprintf("/proc/%d/cmdline", g.gateway())) {
-		if bytes.Contains(must(os.ReadFile(path))(t), []byte(secret)) {
+		if must(os.Stat(path))(t).Mode().IsRegular() && bytes.Contains(must(os.ReadFile(path))(t), []byte(secret)) {
 			t.Errorf("%s holds the secret", path)
 		}
 	}

@@ -13,7 +13,7 @@ import (
 func checkPortsAndLinks(record gateway.Record) error {
 	names, onHost, inside := map[string]bool{}, map[uint16]string{}, map[uint16]string{}
 	if record.Allowlist {
-		inside[gatewayPort] = "the allowlist's proxy"
+		inside[gateway.ProxyPort] = "the allowlist's proxy"
 	}
 	if record.SharedLoopback {
 		onHost = inside
@@ -24,7 +24,7 @@ func checkPortsAndLinks(record gateway.Record) error {
 			return Errorf(CodeInvalid, "port %q needs a name of its own", port.Name)
 		case port.Port == 0:
 			return Errorf(CodeInvalid, "port %q: 0 is not a port from 1 to 65535", port.Name)
-		case record.Allowlist && port.Port == gatewayPort:
+		case record.Allowlist && port.Port == gateway.ProxyPort:
 			return Errorf(CodeInvalid, "port %q: %d belongs to %s; choose another port", port.Name, port.Port, inside[port.Port])
 		}
 		names[port.Name], inside[port.Port] = true, fmt.Sprintf("port %q", port.Name)

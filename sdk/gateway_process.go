@@ -11,9 +11,6 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/internal/gateway"
 )
 
-// gatewayPort is below the ephemeral range, so no client is given it by chance.
-const gatewayPort = 13128
-
 // gatewayInput may hold sensitive settings, so it is only ever sent through a pipe.
 type gatewayInput struct {
 	Config ConfigureRequest
@@ -76,74 +73,28 @@ func serveGateway(ctx context.Context, p Plugin, input gatewayInput, ready func(
 		return err
 	}
 	// The runtime is never closed: that could block the process's exit.
-	folder := gateway.FolderOf(input.Config.Home, input.Ref.ID)
-	jobs, err := gatewayJobs(ctx, runtime, folder)
-	if err != nil {
-		return err
+	server, err := gateway.FolderOf(input.Config.Home, input.Ref.ID).Start(ctx, gatedRuntime{runtime})
+	if _, taken := errors.AsType[*gateway.BindError](err); taken {
+		return Errorf(CodeInvalid, "%w", err)
 	}
-	if err := folder.MarkRunning(); err != nil {
+	if err != nil {
 		return err
 	}
 	ready()
-	ended := make(chan error, len(jobs))
-	for _, job := range jobs {
-		go func() { ended <- job() }()
-	}
-	return <-ended
+	return server.Wait()
 }
 
-// gatewayJobs opens every port of a folder's record, and returns what serves
-// them. The gateway ends as soon as one job does.
-func gatewayJobs(ctx context.Context, runtime Runtime, folder gateway.Folder) (jobs []func() error, err error) {
-	record, err := folder.InForce()
+// gatedRuntime is a Runtime as a [gateway.Sandbox].
+type gatedRuntime struct{ runtime Runtime }
+
+func (g gatedRuntime) Listen(ctx context.Context, port uint16) (gateway.Accept, <-chan struct{}, error) {
+	listener, err := g.runtime.Listen(ctx, ListenRequest{Port: port})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	listen := func(port uint16) (gateway.Accept, error) {
-		listener, err := runtime.Listen(ctx, ListenRequest{Port: port})
-		if err != nil {
-			return nil, err
-		}
-		jobs = append(jobs, func() error {
-			<-listener.Done()
-			return Errorf(CodeDied, "the sandbox has ended")
-		})
-		return func() (duplex.Conn, error) { return listener.Accept() }, nil
-	}
-	if record.Allowlist {
-		proxy, err := folder.Proxy(record)
-		if err != nil {
-			return nil, err
-		}
-		accept, err := listen(gatewayPort)
-		if err != nil {
-			return nil, err
-		}
-		jobs = append(jobs, func() error { return proxy.Serve(ctx, accept) })
-	}
-	for _, link := range record.Links {
-		accept, err := listen(link.Port)
-		if err != nil {
-			return nil, fmt.Errorf("link %q: %w", link.Name, err)
-		}
-		jobs = append(jobs, func() error {
-			return gateway.Forward(accept, func() (duplex.Conn, error) { return folder.Follow(record, link) })
-		})
-	}
-	if len(jobs) == 0 {
-		// A listener is the only way to learn that the sandbox has ended.
-		if _, err := listen(0); err != nil {
-			return nil, err
-		}
-	}
-	inbound, err := folder.OpenPorts(record)
-	if _, taken := errors.AsType[*gateway.BindError](err); taken {
-		return nil, Errorf(CodeInvalid, "%w", err)
-	}
-	for _, in := range inbound {
-		jobs = append(jobs, func() error {
-			return gateway.Forward(in.Accept, func() (duplex.Conn, error) { return runtime.Dial(ctx, DialRequest{Port: in.Port}) })
-		})
-	}
-	return jobs, err
+	return func() (duplex.Conn, error) { return listener.Accept() }, listener.Done(), nil
+}
+
+func (g gatedRuntime) Dial(ctx context.Context, port uint16) (duplex.Conn, error) {
+	return g.runtime.Dial(ctx, DialRequest{Port: port})
 }

@@ -30,13 +30,14 @@ func (b *servedBackend) split(spec Spec) (Spec, *gateway.Record) {
 		record.Links = mapSlice(spec.Links, func(l Link) gateway.Link { return gateway.Link(l) })
 		spec.Links = nil
 	}
-	if !record.Allowlist && len(record.Ports)+len(record.Links) == 0 {
+	if record.Empty() {
 		return spec, nil
 	}
 	return spec, &record
 }
 
-// describeGateway fills in the detail of capabilities declared by [SupportedByGateway].
+// describeGateway fills in the detail of capabilities declared by [SupportedByGateway], and
+// declares those that come with them, unless the backend has.
 func describeGateway(host Host) Host {
 	host.Capabilities = maps.Clone(host.Capabilities)
 	for capability, detail := range map[Capability]string{
@@ -47,6 +48,19 @@ func describeGateway(host Host) Host {
 			support.Detail = detail
 			host.Capabilities[capability] = support
 		}
+	}
+	implied := func(capability Capability, detail string) {
+		if _, declared := host.Capabilities[capability]; !declared {
+			host.Capabilities[capability] = Supported(detail)
+		}
+	}
+	allowlist := host.Support(CapNetworkAllowlist)
+	if allowlist.byGateway {
+		implied(CapNetworkWildcard, "the proxy allows any name that has a public address")
+		implied(CapNetworkLog, "the gateway's log")
+	}
+	if (allowlist.byGateway || !allowlist.Available && host.Support(CapPorts).byGateway) && host.Support(CapUpdate).Available {
+		implied(CapNetworkReload, "the gateway changes while it runs")
 	}
 	return host
 }

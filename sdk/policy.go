@@ -1,6 +1,7 @@
 package sdk
 
 import (
+	"slices"
 	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk/internal/hostrule"
@@ -32,10 +33,18 @@ type Network struct {
 	// Allow and Deny are the rules of [NetworkAllowlist]: a host, *.host, IP or
 	// CIDR, each with an optional :port. Deny wins, and what no rule allows is
 	// refused. A name that resolves to a private, loopback or link-local
-	// address passes only if that address is allowed too.
+	// address passes only if that address is allowed too. The rule "*" is any
+	// public name, and needs [CapNetworkWildcard].
 	Allow []string `json:"allow,omitempty"`
 	Deny  []string `json:"deny,omitempty"`
 }
+
+// Wide reports whether an allowlist has the rule "*", with or without a port.
+func (n Network) Wide() bool { return slices.ContainsFunc(n.Allow, hostrule.IsWildcard) }
+
+// HostRuleCovers reports whether one rule matches all that another does. If it cannot
+// tell, it reports false.
+func HostRuleCovers(wide, narrow string) bool { return hostrule.Covers(wide, narrow) }
 
 // CheckHostRule says what is wrong with an entry of [Network.Allow] or
 // [Network.Deny], and shows how to write it.
@@ -46,10 +55,10 @@ func CheckHostRule(rule string) error {
 	return nil
 }
 
-// Refusal is a connection that a sandbox's gateway blocked.
+// Refusal is a connection or a lookup that a sandbox's gateway blocked.
 type Refusal struct {
 	Time   time.Time // of the last attempt
-	Target string    // host:port, safe to print
+	Target string    // host:port, or for a lookup a name; safe to print
 	Reason string    // which rule stopped it
 	Add    []string  // entries for [Network.Allow] that would let it through, if any would
 	Count  int
@@ -75,6 +84,9 @@ type Limits struct {
 // Requires lists the capabilities needed to enforce p.
 func (p Policy) Requires() []Capability {
 	needs := []Capability{Capability("level." + p.Level), Capability("network." + p.Network.Mode)}
+	if slices.ContainsFunc(slices.Concat(p.Network.Allow, p.Network.Deny), hostrule.IsWildcard) {
+		needs = append(needs, CapNetworkWildcard)
+	}
 	if p.Limits.CPU > 0 {
 		needs = append(needs, CapLimitCPU)
 	}

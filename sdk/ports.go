@@ -2,7 +2,7 @@ package sdk
 
 // Port makes a TCP port of a sandbox's loopback reachable from sbx's machine, under any
 // network mode and with no sbx running. Its traffic does not reset keep_alive. Changing
-// a port restarts no process, but may close the connections of every port.
+// a port restarts no process, and under [CapNetworkReload] closes no other port's connections.
 type Port struct {
 	Name string `json:"name"`
 	Port uint16 `json:"port"`

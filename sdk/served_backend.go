@@ -35,7 +35,7 @@ func (b *servedBackend) require(ctx context.Context, needs ...Capability) error 
 		if err != nil {
 			return err
 		}
-		b.host = &host
+		b.host = new(describeGateway(host))
 	}
 	return b.host.Require(needs...)
 }

@@ -4,7 +4,6 @@ import (
 	"io/fs"
 	"time"
 
-	"github.com/sbx-provisioner/sbx/sdk/internal/gateway"
 	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
 )
 
@@ -199,10 +198,6 @@ func reviewFromWire(m *pb.ReviewResponse) Review {
 		Warnings: m.GetWarnings(), Impact: Impact(m.GetImpact()), Reason: m.GetReason(), OwnPaths: m.GetOwnPaths(),
 		Environment: Environment{System: m.GetEnvironment().GetSystem(), Shell: m.GetEnvironment().GetShell(), Workspace: m.GetEnvironment().GetWorkspace()},
 	}
-}
-
-func refusalToWire(e gateway.Entry) *pb.Refusal {
-	return &pb.Refusal{UnixNanos: e.Time.UnixNano(), Target: e.Target, Reason: e.Reason, Add: e.Add, Count: int64(e.Count)}
 }
 
 func refusalFromWire(m *pb.Refusal) Refusal {

@@ -75,6 +75,8 @@ func TestCallsThatAPluginLeavesOut(t *testing.T) {
 		"Services":       {codeOfCall(runtime.Services(ctx)), ""},
 		"StopService":    {CodeOf(runtime.StopService(ctx, StopServiceRequest{})), ""},
 		"Snapshot":       {codeOfCall(b.Snapshot(ctx, SnapshotRequest{})), CodeUnsupported},
+		"NetworkLog":     {codeOfCall(b.NetworkLog(ctx, ref)), CodeUnsupported},
+		"RestartGateway": {CodeOf(b.RestartGateway(ctx, ref)), CodeUnsupported},
 		"Review":         {codeOfCall(b.Review(ctx, ReviewRequest{})), CodeUnsupported},
 		"ConnectFiles":   {codeOfCall(b.ConnectFiles(ctx, ref)), CodeUnsupported},
 		"List":           {codeOfCall(b.List(ctx, ListRequest{})), CodeUnsupported},

@@ -32,6 +32,14 @@ type ClientBackend interface {
 	FileKeeper
 	OwnerLister
 
+	// NetworkLog needs [CapNetworkLog]. It is empty for a sandbox that has never had an
+	// allowlist, and for one that is gone or another owner's.
+	NetworkLog(ctx context.Context, ref Ref) (NetworkLog, error)
+
+	// RestartGateway starts the gateway of a running sandbox if it has died. Unlike
+	// Start, it never starts the sandbox.
+	RestartGateway(ctx context.Context, ref Ref) error
+
 	// Lease keeps a sandbox from expiring by keep_alive until ctx ends or this process
 	// dies, even while this process is suspended. wait returns nil once the sandbox has
 	// been destroyed.

@@ -128,8 +128,8 @@ func (s *pluginServer) Probe(ctx context.Context, m *pb.ProbeRequest) (*pb.Probe
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.host = &host
-	return hostToWire(describeGateway(host)), nil
+	b.host = new(describeGateway(host))
+	return hostToWire(*b.host), nil
 }
 
 func (s *pluginServer) Review(ctx context.Context, m *pb.ReviewRequest) (*pb.ReviewResponse, error) {
@@ -291,17 +291,4 @@ func (s *pluginServer) Destroy(ctx context.Context, m *pb.DestroyRequest) (*pb.D
 		b.dropLease(ref)
 	}
 	return &pb.Done{}, err
-}
-
-func (s *pluginServer) Refusals(_ context.Context, m *pb.Target) (*pb.RefusalsResponse, error) {
-	b, ref, err := s.target(m)
-	if err != nil {
-		return nil, err
-	}
-	folder, record, err := b.gatewayOf(ref)
-	if record == nil {
-		return &pb.RefusalsResponse{}, err
-	}
-	entries, err := folder.Refusals()
-	return &pb.RefusalsResponse{Refusals: mapSlice(entries, refusalToWire)}, err
 }

@@ -144,6 +144,17 @@ func (b *backend) Refusals(ctx context.Context, ref sdk.Ref) ([]sdk.Refusal, err
 	return call(ctx, b, queryDeadline, "list refusals", sdk.ClientBackend.Refusals, ref)
 }
 
+func (b *backend) NetworkLog(ctx context.Context, ref sdk.Ref) (sdk.NetworkLog, error) {
+	return validated(b.plugin, validateNetworkLog)(call(ctx, b, queryDeadline, "read the network log", sdk.ClientBackend.NetworkLog, ref))
+}
+
+func (b *backend) RestartGateway(ctx context.Context, ref sdk.Ref) error {
+	_, err := call(ctx, b, queryDeadline, "restart a gateway", func(r sdk.ClientBackend, ctx context.Context, ref sdk.Ref) (struct{}, error) {
+		return struct{}{}, r.RestartGateway(ctx, ref)
+	}, ref)
+	return err
+}
+
 func (b *backend) Stop(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 	return b.validatedSandbox(ref, sdk.StatusStopped, sdk.StatusFailed)(call(ctx, b, changeDeadline, "stop", sdk.ClientBackend.Stop, ref))
 }

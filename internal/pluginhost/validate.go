@@ -108,6 +108,18 @@ func validateListing(sandboxes []sdk.Sandbox) string {
 	return ""
 }
 
+// validateNetworkLog keeps anything but rules out of the HCL that users paste.
+func validateNetworkLog(log sdk.NetworkLog) string {
+	for _, entry := range log.Entries {
+		for _, rule := range slices.Concat(entry.Add, entry.Cover) {
+			if sdk.CheckHostRule(rule) != nil {
+				return fmt.Sprintf("advised %q, which is not a host rule", rule)
+			}
+		}
+	}
+	return ""
+}
+
 func validateExit(result sdk.ExecResult) string {
 	switch {
 	case !slices.Contains([]sdk.ExitReason{sdk.ExitNormal, sdk.ExitSignal, sdk.ExitTimeout}, result.Reason):

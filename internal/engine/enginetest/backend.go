@@ -268,6 +268,17 @@ func (b *Backend) Collect(ctx context.Context, req sdk.CollectRequest) (sdk.Garb
 	})
 }
 
+// NetworkLog is empty. [Rewrite] can fill it.
+func (b *Backend) NetworkLog(ctx context.Context, ref sdk.Ref) (sdk.NetworkLog, error) {
+	return call(ctx, b, "NetworkLog", ref.ID, ref, func() (sdk.NetworkLog, error) { return sdk.NetworkLog{}, nil })
+}
+
+// RestartGateway has no gateway to restart.
+func (b *Backend) RestartGateway(ctx context.Context, ref sdk.Ref) error {
+	_, err := call(ctx, b, "RestartGateway", ref.ID, ref, func() (struct{}, error) { return struct{}{}, nil })
+	return err
+}
+
 // Refusals reports none. [Rewrite] can add some.
 func (b *Backend) Refusals(ctx context.Context, ref sdk.Ref) ([]sdk.Refusal, error) {
 	return call(ctx, b, "Refusals", ref.ID, ref, func() ([]sdk.Refusal, error) { return nil, nil })

@@ -26,6 +26,7 @@ func proofs() map[sdk.Capability]string {
 	return map[sdk.Capability]string{
 		sdk.CapLevelReadOnly: "level/readonly", sdk.CapLevelWorkspaceWrite: "level/workspace-write", sdk.CapLevelFull: "level/full",
 		sdk.CapNetworkNone: "network/none", sdk.CapNetworkAllowlist: "allowlist/is-the-only-route", sdk.CapNetworkOpen: "network/open",
+		sdk.CapNetworkWildcard: "allowlist/wildcard-is-public-names", sdk.CapNetworkLog: "allowlist/logs-what-it-decides",
 		sdk.CapLimitCPU: "limits/cpu", sdk.CapLimitMemory: "limits/memory", sdk.CapLimitPIDs: "limits/pids",
 		sdk.CapTTL: "lifetime/ttl", sdk.CapKeepAlive: "lifetime/keep-alive",
 		sdk.CapPorts: "port/lasts-as-its-sandbox", sdk.CapLinks: "link/reaches-one-port",

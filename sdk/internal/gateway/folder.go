@@ -13,12 +13,19 @@ import (
 	"slices"
 
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
+	"github.com/sbx-provisioner/sbx/sdk/internal/hostrule"
 )
 
 const (
 	recordFile   = "rules.json"
-	refusalsFile = "refusals.json"
-	lockFile     = "lock" // held by the gateway for as long as it serves
+	logFile      = "log.json"
+	refusalsFile = "refusals.json" // the log of the first release's gateways
+	requestFile  = "request.json"
+	controlFile  = "control.sock"
+
+	// lockFile is held by the gateway for as long as it serves. Whoever ends a gateway
+	// removes it, so one that nobody holds marks a gateway that has died.
+	lockFile = "lock"
 )
 
 // Folder is the path of one gateway's files.
@@ -42,9 +49,20 @@ type Record struct {
 	// SharedLoopback says that the sandbox's loopback is the host's.
 	SharedLoopback bool `json:"shared_loopback,omitempty"`
 
-	// Suspended rules are being replaced, and no gateway may start under them.
+	// Suspended rules are being replaced, and no gateway may start under them. One that
+	// is running has been narrowed to what both they and their replacement allow.
 	Suspended bool `json:"suspended,omitempty"`
 }
+
+// Empty reports whether the record gives a gateway nothing to do. Such a record is kept
+// only for the log of earlier rules.
+func (r Record) Empty() bool { return !r.Allowlist && len(r.Ports)+len(r.Links) == 0 }
+
+// Active reports whether a gateway should be serving the record, which may be nil.
+func (r *Record) Active() bool { return r != nil && !r.Suspended && !r.Empty() }
+
+// Rules returns the record's allowlist. Without one, they allow nothing.
+func (r Record) Rules() (hostrule.List, error) { return hostrule.Parse(r.Allow, r.Deny) }
 
 // SameRules reports whether two records list the same rules.
 func (r Record) SameRules(other Record) bool {
@@ -134,9 +152,12 @@ func (h *Lock) Save(record Record) error {
 	return errors.Join(file.Sync(), file.Close(), h.held.Dir.Sync())
 }
 
-// ForgetRefusals empties the log. The gateway must not be running.
-func (h *Lock) ForgetRefusals() error {
-	if err := os.Remove(h.path(refusalsFile)); !errors.Is(err, fs.ErrNotExist) {
+// ForgetRefusals removes the log of the first release, whose entries cannot be judged
+// under other rules.
+func (h *Lock) ForgetRefusals() error { return h.remove(refusalsFile) }
+
+func (f Folder) remove(name string) error {
+	if err := os.Remove(f.path(name)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil

@@ -69,8 +69,16 @@ func (f Folder) Running() (bool, error) {
 	return held, err
 }
 
-// End returns once no gateway is serving.
+// End returns once no gateway is serving. Its log is saved first.
 func (h *Lock) End(ctx context.Context) error {
+	h.Flush(ctx)
+	if err := h.kill(ctx); err != nil {
+		return err
+	}
+	return h.remove(lockFile)
+}
+
+func (h *Lock) kill(ctx context.Context) error {
 	return until(ctx, func() (bool, error) {
 		pid, held, err := h.holder()
 		if err != nil || !held {

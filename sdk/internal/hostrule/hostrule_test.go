@@ -46,8 +46,8 @@ func TestBadRulesShowASpelling(t *testing.T) {
 		"example.com/path":           `write "example.com"`,
 		".example.com":               `write "*.example.com"`,
 		"10.1.2.3/8":                 `write "10.0.0.0/8"`,
-		"*":                          `mode = "open"`,
-		"*:443":                      `mode = "open"`,
+		"*:0":                        "a port",
+		"**":                         "whole first part",
 		"":                           "names no host",
 		"api.*.example.com":          "whole first part",
 		"*example.com":               "whole first part",
@@ -279,6 +279,35 @@ func TestIntersectionAllowsWhatBothDo(t *testing.T) {
 		target, err := ParseTarget(name, 443)
 		if refusal := both.CheckResolved(target, netip.MustParseAddr(addr)); err != nil || (refusal == nil) != allowed {
 			t.Errorf("%s: got %v and %v", text, refusal, err)
+		}
+	}
+}
+
+func TestWildcardIsAnyPublicName(t *testing.T) {
+	list := listOf(t, "* mail.example.com:25 intranet:25", "*:25 ads.example.com")
+	for text, allowed := range map[string]bool{
+		"example.com:80 192.0.2.7": true, "a.b.example.org:22 2001:db8::7": true,
+		"example.com:80 10.0.0.1": false, "example.com:80 169.254.0.1": false, "example.com:80 ::1": false,
+		"192.0.2.7:80 192.0.2.7": false, "intranet:80 192.0.2.7": false, "ads.example.com:80 192.0.2.7": false,
+		"mail.example.com:25 192.0.2.7": false, "intranet:25 192.0.2.7": false,
+	} {
+		name, addr, _ := strings.Cut(text, " ")
+		target, err := ParseTarget(name, 0)
+		if refusal := list.CheckResolved(target, netip.MustParseAddr(addr)); err != nil || (refusal == nil) != allowed {
+			t.Errorf("%s: got %v and %v", text, refusal, err)
+		}
+	}
+}
+
+func TestCovers(t *testing.T) {
+	for pair, want := range map[string]bool{
+		"* example.com:443": true, "* *.example.com": true, "* *:443": true, "*.example.com *.a.example.com": true,
+		"*.example.com a.example.com:1": true, "example.com EXAMPLE.com:443": true, "10.0.0.1 10.0.0.1:80": true,
+		"*:443 example.com": false, "* 192.0.2.7": false, "* intranet": false, "*.example.com *": false, "*.example.com example.com": false,
+		"example.com *.example.com": false, "0.0.0.0/0 10.0.0.1": false, "10.0.0.1 example.com": false,
+	} {
+		if wide, narrow, _ := strings.Cut(pair, " "); Covers(wide, narrow) != want {
+			t.Errorf("%s: want %t", pair, want)
 		}
 	}
 }

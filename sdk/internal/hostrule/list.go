@@ -34,6 +34,9 @@ func Parse(allow, deny []string) (list List, err error) {
 	if list.deny, err = parseRules(deny); err != nil {
 		return List{}, fmt.Errorf("network.deny: %w", err)
 	}
+	for i := range list.deny {
+		list.deny[i].denies = true
+	}
 	return list, nil
 }
 

@@ -15,6 +15,8 @@ type rule struct {
 	text       string // as it was written
 	name       string
 	subdomains bool
+	wildcard   bool // it is "*"
+	denies     bool
 	prefix     netip.Prefix
 	port       uint16 // zero for any
 }
@@ -23,6 +25,31 @@ type rule struct {
 func Check(text string) error {
 	_, err := parseRule(text)
 	return err
+}
+
+// IsWildcard reports whether a rule is "*", with or without a port.
+func IsWildcard(text string) bool {
+	host, _, err := cutPort(text)
+	return err == nil && host == "*"
+}
+
+// Covers reports whether one rule matches all that another does. It does not compare
+// different ranges, since a wide one allows less of the private addresses.
+func Covers(wide, narrow string) bool {
+	w, wideErr := parseRule(wide)
+	n, narrowErr := parseRule(narrow)
+	switch {
+	case wideErr != nil || narrowErr != nil || !w.coversPort(n.port):
+		return false
+	case n.wildcard:
+		return w.wildcard
+	case n.name == "":
+		return w.prefix == n.prefix
+	case n.subdomains:
+		return w.coversName("*." + n.name)
+	default:
+		return w.coversName(n.name)
+	}
 }
 
 // hintedError is an error whose message already shows how to write the rule.
@@ -58,7 +85,8 @@ func readRule(text string) (rule, error) {
 		return r, err
 	}
 	if body == "*" {
-		return rule{}, hintedError(`no rule stands for every host; use mode = "open", or name a domain, as in "*.example.com"`)
+		r.wildcard = true
+		return r, nil
 	}
 	if domain, dotted := strings.CutPrefix(body, "."); dotted && Check("*."+domain) == nil {
 		return rule{}, hintedError(fmt.Sprintf("a name cannot start with a dot; write %q", "*"+text))
@@ -103,6 +131,10 @@ func readRange(text string) (netip.Prefix, error) {
 func (r rule) coversPort(port uint16) bool { return r.port == 0 || r.port == port }
 
 func (r rule) coversName(name string) bool {
+	if r.wildcard {
+		// A name with no dot is one of this machine or its search domains, and so not public.
+		return r.denies || strings.Contains(name, ".")
+	}
 	if r.subdomains {
 		return strings.HasSuffix(name, "."+r.name)
 	}

@@ -2430,6 +2430,168 @@ func (x *Refusal) GetCount() int64 {
 	return 0
 }
 
+type NetworkLogResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Newest last.
+	Entries       []*NetworkEntry `protobuf:"bytes,1,rep,name=entries" json:"entries,omitempty"`
+	Dropped       int64           `protobuf:"varint,2,opt,name=dropped" json:"dropped,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NetworkLogResponse) Reset() {
+	*x = NetworkLogResponse{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NetworkLogResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NetworkLogResponse) ProtoMessage() {}
+
+func (x *NetworkLogResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NetworkLogResponse.ProtoReflect.Descriptor instead.
+func (*NetworkLogResponse) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *NetworkLogResponse) GetEntries() []*NetworkEntry {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
+func (x *NetworkLogResponse) GetDropped() int64 {
+	if x != nil {
+		return x.Dropped
+	}
+	return 0
+}
+
+type NetworkEntry struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// connection or lookup.
+	Kind          string   `protobuf:"bytes,1,opt,name=kind" json:"kind,omitempty"`
+	Target        string   `protobuf:"bytes,2,opt,name=target" json:"target,omitempty"`
+	UnixNanos     int64    `protobuf:"varint,3,opt,name=unix_nanos,json=unixNanos" json:"unix_nanos,omitempty"`
+	Count         int64    `protobuf:"varint,4,opt,name=count" json:"count,omitempty"`
+	Refused       bool     `protobuf:"varint,5,opt,name=refused" json:"refused,omitempty"`
+	Outdated      bool     `protobuf:"varint,6,opt,name=outdated" json:"outdated,omitempty"`
+	Reason        string   `protobuf:"bytes,7,opt,name=reason" json:"reason,omitempty"`
+	Add           []string `protobuf:"bytes,8,rep,name=add" json:"add,omitempty"`
+	Cover         []string `protobuf:"bytes,9,rep,name=cover" json:"cover,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NetworkEntry) Reset() {
+	*x = NetworkEntry{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NetworkEntry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NetworkEntry) ProtoMessage() {}
+
+func (x *NetworkEntry) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NetworkEntry.ProtoReflect.Descriptor instead.
+func (*NetworkEntry) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *NetworkEntry) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *NetworkEntry) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
+func (x *NetworkEntry) GetUnixNanos() int64 {
+	if x != nil {
+		return x.UnixNanos
+	}
+	return 0
+}
+
+func (x *NetworkEntry) GetCount() int64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *NetworkEntry) GetRefused() bool {
+	if x != nil {
+		return x.Refused
+	}
+	return false
+}
+
+func (x *NetworkEntry) GetOutdated() bool {
+	if x != nil {
+		return x.Outdated
+	}
+	return false
+}
+
+func (x *NetworkEntry) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *NetworkEntry) GetAdd() []string {
+	if x != nil {
+		return x.Add
+	}
+	return nil
+}
+
+func (x *NetworkEntry) GetCover() []string {
+	if x != nil {
+		return x.Cover
+	}
+	return nil
+}
+
 type CollectRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Backend       uint32                 `protobuf:"varint,1,opt,name=backend" json:"backend,omitempty"`
@@ -2442,7 +2604,7 @@ type CollectRequest struct {
 
 func (x *CollectRequest) Reset() {
 	*x = CollectRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2454,7 +2616,7 @@ func (x *CollectRequest) String() string {
 func (*CollectRequest) ProtoMessage() {}
 
 func (x *CollectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2467,7 +2629,7 @@ func (x *CollectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectRequest.ProtoReflect.Descriptor instead.
 func (*CollectRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{37}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *CollectRequest) GetBackend() uint32 {
@@ -2508,7 +2670,7 @@ type CollectResponse struct {
 
 func (x *CollectResponse) Reset() {
 	*x = CollectResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2520,7 +2682,7 @@ func (x *CollectResponse) String() string {
 func (*CollectResponse) ProtoMessage() {}
 
 func (x *CollectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2533,7 +2695,7 @@ func (x *CollectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectResponse.ProtoReflect.Descriptor instead.
 func (*CollectResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{38}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *CollectResponse) GetSandboxes() []*Target {
@@ -2561,7 +2723,7 @@ type CacheRequest struct {
 
 func (x *CacheRequest) Reset() {
 	*x = CacheRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2573,7 +2735,7 @@ func (x *CacheRequest) String() string {
 func (*CacheRequest) ProtoMessage() {}
 
 func (x *CacheRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2586,7 +2748,7 @@ func (x *CacheRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CacheRequest.ProtoReflect.Descriptor instead.
 func (*CacheRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{39}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *CacheRequest) GetBackend() uint32 {
@@ -2612,7 +2774,7 @@ type CachesResponse struct {
 
 func (x *CachesResponse) Reset() {
 	*x = CachesResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2624,7 +2786,7 @@ func (x *CachesResponse) String() string {
 func (*CachesResponse) ProtoMessage() {}
 
 func (x *CachesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2637,7 +2799,7 @@ func (x *CachesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CachesResponse.ProtoReflect.Descriptor instead.
 func (*CachesResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{40}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *CachesResponse) GetCaches() []*CacheInfo {
@@ -2659,7 +2821,7 @@ type CacheInfo struct {
 
 func (x *CacheInfo) Reset() {
 	*x = CacheInfo{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2671,7 +2833,7 @@ func (x *CacheInfo) String() string {
 func (*CacheInfo) ProtoMessage() {}
 
 func (x *CacheInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2684,7 +2846,7 @@ func (x *CacheInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CacheInfo.ProtoReflect.Descriptor instead.
 func (*CacheInfo) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{41}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *CacheInfo) GetKey() string {
@@ -2726,7 +2888,7 @@ type SnapshotRequest struct {
 
 func (x *SnapshotRequest) Reset() {
 	*x = SnapshotRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2738,7 +2900,7 @@ func (x *SnapshotRequest) String() string {
 func (*SnapshotRequest) ProtoMessage() {}
 
 func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2751,7 +2913,7 @@ func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRequest.ProtoReflect.Descriptor instead.
 func (*SnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{42}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *SnapshotRequest) GetTarget() *Target {
@@ -2788,7 +2950,7 @@ type SnapshotInfo struct {
 
 func (x *SnapshotInfo) Reset() {
 	*x = SnapshotInfo{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[43]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2800,7 +2962,7 @@ func (x *SnapshotInfo) String() string {
 func (*SnapshotInfo) ProtoMessage() {}
 
 func (x *SnapshotInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[43]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2813,7 +2975,7 @@ func (x *SnapshotInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotInfo.ProtoReflect.Descriptor instead.
 func (*SnapshotInfo) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{43}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *SnapshotInfo) GetId() string {
@@ -2860,7 +3022,7 @@ type SnapshotsResponse struct {
 
 func (x *SnapshotsResponse) Reset() {
 	*x = SnapshotsResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[44]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2872,7 +3034,7 @@ func (x *SnapshotsResponse) String() string {
 func (*SnapshotsResponse) ProtoMessage() {}
 
 func (x *SnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[44]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2885,7 +3047,7 @@ func (x *SnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*SnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{44}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *SnapshotsResponse) GetSnapshots() []*SnapshotInfo {
@@ -2907,7 +3069,7 @@ type RemoveSnapshotRequest struct {
 
 func (x *RemoveSnapshotRequest) Reset() {
 	*x = RemoveSnapshotRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[45]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2919,7 +3081,7 @@ func (x *RemoveSnapshotRequest) String() string {
 func (*RemoveSnapshotRequest) ProtoMessage() {}
 
 func (x *RemoveSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[45]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2932,7 +3094,7 @@ func (x *RemoveSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*RemoveSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{45}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *RemoveSnapshotRequest) GetBackend() uint32 {
@@ -3150,7 +3312,21 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x10\n" +
 	"\x03add\x18\x04 \x03(\tR\x03add\x12\x14\n" +
-	"\x05count\x18\x05 \x01(\x03R\x05count\"z\n" +
+	"\x05count\x18\x05 \x01(\x03R\x05count\"^\n" +
+	"\x12NetworkLogResponse\x12.\n" +
+	"\aentries\x18\x01 \x03(\v2\x14.sbx.v1.NetworkEntryR\aentries\x12\x18\n" +
+	"\adropped\x18\x02 \x01(\x03R\adropped\"\xe5\x01\n" +
+	"\fNetworkEntry\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x16\n" +
+	"\x06target\x18\x02 \x01(\tR\x06target\x12\x1d\n" +
+	"\n" +
+	"unix_nanos\x18\x03 \x01(\x03R\tunixNanos\x12\x14\n" +
+	"\x05count\x18\x04 \x01(\x03R\x05count\x12\x18\n" +
+	"\arefused\x18\x05 \x01(\bR\arefused\x12\x1a\n" +
+	"\boutdated\x18\x06 \x01(\bR\boutdated\x12\x16\n" +
+	"\x06reason\x18\a \x01(\tR\x06reason\x12\x10\n" +
+	"\x03add\x18\b \x03(\tR\x03add\x12\x14\n" +
+	"\x05cover\x18\t \x03(\tR\x05cover\"z\n" +
 	"\x0eCollectRequest\x12\x18\n" +
 	"\abackend\x18\x01 \x01(\rR\abackend\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x12\x1f\n" +
@@ -3191,7 +3367,8 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x06Impact\x12\x0f\n" +
 	"\vIMPACT_NONE\x10\x00\x12\x12\n" +
 	"\x0eIMPACT_RESTART\x10\x01\x12\x12\n" +
-	"\x0eIMPACT_REPLACE\x10\x022\xa8\t\n" +
+	"\x0eIMPACT_REPLACE\x10\x022\x92\n" +
+	"\n" +
 	"\rPluginService\x12=\n" +
 	"\bDescribe\x12\x17.sbx.v1.DescribeRequest\x1a\x18.sbx.v1.DescribeResponse\x12@\n" +
 	"\tConfigure\x12\x18.sbx.v1.ConfigureRequest\x1a\x19.sbx.v1.ConfigureResponse\x124\n" +
@@ -3214,7 +3391,10 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\tSnapshots\x12\x13.sbx.v1.ListRequest\x1a\x19.sbx.v1.SnapshotsResponse\x12=\n" +
 	"\x0eRemoveSnapshot\x12\x1d.sbx.v1.RemoveSnapshotRequest\x1a\f.sbx.v1.Done\x12/\n" +
 	"\aDestroy\x12\x16.sbx.v1.DestroyRequest\x1a\f.sbx.v1.Done\x124\n" +
-	"\bRefusals\x12\x0e.sbx.v1.Target\x1a\x18.sbx.v1.RefusalsResponseB7Z.github.com/sbx-provisioner/sbx/sdk/internal/pb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\bRefusals\x12\x0e.sbx.v1.Target\x1a\x18.sbx.v1.RefusalsResponse\x128\n" +
+	"\n" +
+	"NetworkLog\x12\x0e.sbx.v1.Target\x1a\x1a.sbx.v1.NetworkLogResponse\x12.\n" +
+	"\x0eRestartGateway\x12\x0e.sbx.v1.Target\x1a\f.sbx.v1.DoneB7Z.github.com/sbx-provisioner/sbx/sdk/internal/pb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_sbx_v1_plugin_proto_rawDescOnce sync.Once
@@ -3229,7 +3409,7 @@ func file_sbx_v1_plugin_proto_rawDescGZIP() []byte {
 }
 
 var file_sbx_v1_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
+var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 53)
 var file_sbx_v1_plugin_proto_goTypes = []any{
 	(Impact)(0),                   // 0: sbx.v1.Impact
 	(*Error)(nil),                 // 1: sbx.v1.Error
@@ -3269,20 +3449,22 @@ var file_sbx_v1_plugin_proto_goTypes = []any{
 	(*DestroyRequest)(nil),        // 35: sbx.v1.DestroyRequest
 	(*RefusalsResponse)(nil),      // 36: sbx.v1.RefusalsResponse
 	(*Refusal)(nil),               // 37: sbx.v1.Refusal
-	(*CollectRequest)(nil),        // 38: sbx.v1.CollectRequest
-	(*CollectResponse)(nil),       // 39: sbx.v1.CollectResponse
-	(*CacheRequest)(nil),          // 40: sbx.v1.CacheRequest
-	(*CachesResponse)(nil),        // 41: sbx.v1.CachesResponse
-	(*CacheInfo)(nil),             // 42: sbx.v1.CacheInfo
-	(*SnapshotRequest)(nil),       // 43: sbx.v1.SnapshotRequest
-	(*SnapshotInfo)(nil),          // 44: sbx.v1.SnapshotInfo
-	(*SnapshotsResponse)(nil),     // 45: sbx.v1.SnapshotsResponse
-	(*RemoveSnapshotRequest)(nil), // 46: sbx.v1.RemoveSnapshotRequest
-	nil,                           // 47: sbx.v1.Settings.ValuesEntry
-	nil,                           // 48: sbx.v1.ProbeResponse.CapabilitiesEntry
-	nil,                           // 49: sbx.v1.Sandbox.FingerprintsEntry
-	nil,                           // 50: sbx.v1.Sandbox.PortsEntry
-	nil,                           // 51: sbx.v1.ReviewResponse.FingerprintsEntry
+	(*NetworkLogResponse)(nil),    // 38: sbx.v1.NetworkLogResponse
+	(*NetworkEntry)(nil),          // 39: sbx.v1.NetworkEntry
+	(*CollectRequest)(nil),        // 40: sbx.v1.CollectRequest
+	(*CollectResponse)(nil),       // 41: sbx.v1.CollectResponse
+	(*CacheRequest)(nil),          // 42: sbx.v1.CacheRequest
+	(*CachesResponse)(nil),        // 43: sbx.v1.CachesResponse
+	(*CacheInfo)(nil),             // 44: sbx.v1.CacheInfo
+	(*SnapshotRequest)(nil),       // 45: sbx.v1.SnapshotRequest
+	(*SnapshotInfo)(nil),          // 46: sbx.v1.SnapshotInfo
+	(*SnapshotsResponse)(nil),     // 47: sbx.v1.SnapshotsResponse
+	(*RemoveSnapshotRequest)(nil), // 48: sbx.v1.RemoveSnapshotRequest
+	nil,                           // 49: sbx.v1.Settings.ValuesEntry
+	nil,                           // 50: sbx.v1.ProbeResponse.CapabilitiesEntry
+	nil,                           // 51: sbx.v1.Sandbox.FingerprintsEntry
+	nil,                           // 52: sbx.v1.Sandbox.PortsEntry
+	nil,                           // 53: sbx.v1.ReviewResponse.FingerprintsEntry
 }
 var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	3,  // 0: sbx.v1.LeaseRequest.target:type_name -> sbx.v1.Target
@@ -3290,9 +3472,9 @@ var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	8,  // 2: sbx.v1.DescribeResponse.sandbox_schema:type_name -> sbx.v1.Attribute
 	8,  // 3: sbx.v1.DescribeResponse.service_schema:type_name -> sbx.v1.Attribute
 	8,  // 4: sbx.v1.Attribute.attributes:type_name -> sbx.v1.Attribute
-	47, // 5: sbx.v1.Settings.values:type_name -> sbx.v1.Settings.ValuesEntry
+	49, // 5: sbx.v1.Settings.values:type_name -> sbx.v1.Settings.ValuesEntry
 	9,  // 6: sbx.v1.ConfigureRequest.settings:type_name -> sbx.v1.Settings
-	48, // 7: sbx.v1.ProbeResponse.capabilities:type_name -> sbx.v1.ProbeResponse.CapabilitiesEntry
+	50, // 7: sbx.v1.ProbeResponse.capabilities:type_name -> sbx.v1.ProbeResponse.CapabilitiesEntry
 	9,  // 8: sbx.v1.ProbeResponse.suggested:type_name -> sbx.v1.Settings
 	9,  // 9: sbx.v1.Spec.settings:type_name -> sbx.v1.Settings
 	22, // 10: sbx.v1.Spec.policy:type_name -> sbx.v1.Policy
@@ -3303,12 +3485,12 @@ var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	21, // 15: sbx.v1.Mount.guards:type_name -> sbx.v1.Guard
 	23, // 16: sbx.v1.Policy.network:type_name -> sbx.v1.Network
 	24, // 17: sbx.v1.Policy.limits:type_name -> sbx.v1.Limits
-	49, // 18: sbx.v1.Sandbox.fingerprints:type_name -> sbx.v1.Sandbox.FingerprintsEntry
-	50, // 19: sbx.v1.Sandbox.ports:type_name -> sbx.v1.Sandbox.PortsEntry
+	51, // 18: sbx.v1.Sandbox.fingerprints:type_name -> sbx.v1.Sandbox.FingerprintsEntry
+	52, // 19: sbx.v1.Sandbox.ports:type_name -> sbx.v1.Sandbox.PortsEntry
 	15, // 20: sbx.v1.ReviewRequest.spec:type_name -> sbx.v1.Spec
 	15, // 21: sbx.v1.ReviewRequest.current:type_name -> sbx.v1.Spec
 	9,  // 22: sbx.v1.ReviewResponse.settings:type_name -> sbx.v1.Settings
-	51, // 23: sbx.v1.ReviewResponse.fingerprints:type_name -> sbx.v1.ReviewResponse.FingerprintsEntry
+	53, // 23: sbx.v1.ReviewResponse.fingerprints:type_name -> sbx.v1.ReviewResponse.FingerprintsEntry
 	0,  // 24: sbx.v1.ReviewResponse.impact:type_name -> sbx.v1.Impact
 	28, // 25: sbx.v1.ReviewResponse.environment:type_name -> sbx.v1.Environment
 	3,  // 26: sbx.v1.CreateRequest.target:type_name -> sbx.v1.Target
@@ -3319,61 +3501,66 @@ var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	15, // 31: sbx.v1.UpdateRequest.spec:type_name -> sbx.v1.Spec
 	3,  // 32: sbx.v1.DestroyRequest.target:type_name -> sbx.v1.Target
 	37, // 33: sbx.v1.RefusalsResponse.refusals:type_name -> sbx.v1.Refusal
-	3,  // 34: sbx.v1.CollectResponse.sandboxes:type_name -> sbx.v1.Target
-	42, // 35: sbx.v1.CachesResponse.caches:type_name -> sbx.v1.CacheInfo
-	3,  // 36: sbx.v1.SnapshotRequest.target:type_name -> sbx.v1.Target
-	44, // 37: sbx.v1.SnapshotsResponse.snapshots:type_name -> sbx.v1.SnapshotInfo
-	14, // 38: sbx.v1.ProbeResponse.CapabilitiesEntry.value:type_name -> sbx.v1.Support
-	17, // 39: sbx.v1.Sandbox.PortsEntry.value:type_name -> sbx.v1.Endpoint
-	6,  // 40: sbx.v1.PluginService.Describe:input_type -> sbx.v1.DescribeRequest
-	10, // 41: sbx.v1.PluginService.Configure:input_type -> sbx.v1.ConfigureRequest
-	12, // 42: sbx.v1.PluginService.Probe:input_type -> sbx.v1.ProbeRequest
-	26, // 43: sbx.v1.PluginService.Review:input_type -> sbx.v1.ReviewRequest
-	29, // 44: sbx.v1.PluginService.Create:input_type -> sbx.v1.CreateRequest
-	3,  // 45: sbx.v1.PluginService.Inspect:input_type -> sbx.v1.Target
-	31, // 46: sbx.v1.PluginService.List:input_type -> sbx.v1.ListRequest
-	34, // 47: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
-	3,  // 48: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
-	3,  // 49: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
-	3,  // 50: sbx.v1.PluginService.ConnectFiles:input_type -> sbx.v1.Target
-	5,  // 51: sbx.v1.PluginService.Lease:input_type -> sbx.v1.LeaseRequest
-	3,  // 52: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
-	38, // 53: sbx.v1.PluginService.Collect:input_type -> sbx.v1.CollectRequest
-	31, // 54: sbx.v1.PluginService.Owners:input_type -> sbx.v1.ListRequest
-	40, // 55: sbx.v1.PluginService.Caches:input_type -> sbx.v1.CacheRequest
-	40, // 56: sbx.v1.PluginService.RemoveCache:input_type -> sbx.v1.CacheRequest
-	43, // 57: sbx.v1.PluginService.Snapshot:input_type -> sbx.v1.SnapshotRequest
-	31, // 58: sbx.v1.PluginService.Snapshots:input_type -> sbx.v1.ListRequest
-	46, // 59: sbx.v1.PluginService.RemoveSnapshot:input_type -> sbx.v1.RemoveSnapshotRequest
-	35, // 60: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
-	3,  // 61: sbx.v1.PluginService.Refusals:input_type -> sbx.v1.Target
-	7,  // 62: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
-	11, // 63: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
-	13, // 64: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
-	27, // 65: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
-	30, // 66: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
-	25, // 67: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
-	32, // 68: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
-	25, // 69: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
-	25, // 70: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
-	25, // 71: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
-	4,  // 72: sbx.v1.PluginService.ConnectFiles:output_type -> sbx.v1.Reader
-	2,  // 73: sbx.v1.PluginService.Lease:output_type -> sbx.v1.Done
-	25, // 74: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
-	39, // 75: sbx.v1.PluginService.Collect:output_type -> sbx.v1.CollectResponse
-	33, // 76: sbx.v1.PluginService.Owners:output_type -> sbx.v1.OwnersResponse
-	41, // 77: sbx.v1.PluginService.Caches:output_type -> sbx.v1.CachesResponse
-	2,  // 78: sbx.v1.PluginService.RemoveCache:output_type -> sbx.v1.Done
-	44, // 79: sbx.v1.PluginService.Snapshot:output_type -> sbx.v1.SnapshotInfo
-	45, // 80: sbx.v1.PluginService.Snapshots:output_type -> sbx.v1.SnapshotsResponse
-	2,  // 81: sbx.v1.PluginService.RemoveSnapshot:output_type -> sbx.v1.Done
-	2,  // 82: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
-	36, // 83: sbx.v1.PluginService.Refusals:output_type -> sbx.v1.RefusalsResponse
-	62, // [62:84] is the sub-list for method output_type
-	40, // [40:62] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	39, // 34: sbx.v1.NetworkLogResponse.entries:type_name -> sbx.v1.NetworkEntry
+	3,  // 35: sbx.v1.CollectResponse.sandboxes:type_name -> sbx.v1.Target
+	44, // 36: sbx.v1.CachesResponse.caches:type_name -> sbx.v1.CacheInfo
+	3,  // 37: sbx.v1.SnapshotRequest.target:type_name -> sbx.v1.Target
+	46, // 38: sbx.v1.SnapshotsResponse.snapshots:type_name -> sbx.v1.SnapshotInfo
+	14, // 39: sbx.v1.ProbeResponse.CapabilitiesEntry.value:type_name -> sbx.v1.Support
+	17, // 40: sbx.v1.Sandbox.PortsEntry.value:type_name -> sbx.v1.Endpoint
+	6,  // 41: sbx.v1.PluginService.Describe:input_type -> sbx.v1.DescribeRequest
+	10, // 42: sbx.v1.PluginService.Configure:input_type -> sbx.v1.ConfigureRequest
+	12, // 43: sbx.v1.PluginService.Probe:input_type -> sbx.v1.ProbeRequest
+	26, // 44: sbx.v1.PluginService.Review:input_type -> sbx.v1.ReviewRequest
+	29, // 45: sbx.v1.PluginService.Create:input_type -> sbx.v1.CreateRequest
+	3,  // 46: sbx.v1.PluginService.Inspect:input_type -> sbx.v1.Target
+	31, // 47: sbx.v1.PluginService.List:input_type -> sbx.v1.ListRequest
+	34, // 48: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
+	3,  // 49: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
+	3,  // 50: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
+	3,  // 51: sbx.v1.PluginService.ConnectFiles:input_type -> sbx.v1.Target
+	5,  // 52: sbx.v1.PluginService.Lease:input_type -> sbx.v1.LeaseRequest
+	3,  // 53: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
+	40, // 54: sbx.v1.PluginService.Collect:input_type -> sbx.v1.CollectRequest
+	31, // 55: sbx.v1.PluginService.Owners:input_type -> sbx.v1.ListRequest
+	42, // 56: sbx.v1.PluginService.Caches:input_type -> sbx.v1.CacheRequest
+	42, // 57: sbx.v1.PluginService.RemoveCache:input_type -> sbx.v1.CacheRequest
+	45, // 58: sbx.v1.PluginService.Snapshot:input_type -> sbx.v1.SnapshotRequest
+	31, // 59: sbx.v1.PluginService.Snapshots:input_type -> sbx.v1.ListRequest
+	48, // 60: sbx.v1.PluginService.RemoveSnapshot:input_type -> sbx.v1.RemoveSnapshotRequest
+	35, // 61: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
+	3,  // 62: sbx.v1.PluginService.Refusals:input_type -> sbx.v1.Target
+	3,  // 63: sbx.v1.PluginService.NetworkLog:input_type -> sbx.v1.Target
+	3,  // 64: sbx.v1.PluginService.RestartGateway:input_type -> sbx.v1.Target
+	7,  // 65: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
+	11, // 66: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
+	13, // 67: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
+	27, // 68: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
+	30, // 69: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
+	25, // 70: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
+	32, // 71: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
+	25, // 72: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
+	25, // 73: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
+	25, // 74: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
+	4,  // 75: sbx.v1.PluginService.ConnectFiles:output_type -> sbx.v1.Reader
+	2,  // 76: sbx.v1.PluginService.Lease:output_type -> sbx.v1.Done
+	25, // 77: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
+	41, // 78: sbx.v1.PluginService.Collect:output_type -> sbx.v1.CollectResponse
+	33, // 79: sbx.v1.PluginService.Owners:output_type -> sbx.v1.OwnersResponse
+	43, // 80: sbx.v1.PluginService.Caches:output_type -> sbx.v1.CachesResponse
+	2,  // 81: sbx.v1.PluginService.RemoveCache:output_type -> sbx.v1.Done
+	46, // 82: sbx.v1.PluginService.Snapshot:output_type -> sbx.v1.SnapshotInfo
+	47, // 83: sbx.v1.PluginService.Snapshots:output_type -> sbx.v1.SnapshotsResponse
+	2,  // 84: sbx.v1.PluginService.RemoveSnapshot:output_type -> sbx.v1.Done
+	2,  // 85: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
+	36, // 86: sbx.v1.PluginService.Refusals:output_type -> sbx.v1.RefusalsResponse
+	38, // 87: sbx.v1.PluginService.NetworkLog:output_type -> sbx.v1.NetworkLogResponse
+	2,  // 88: sbx.v1.PluginService.RestartGateway:output_type -> sbx.v1.Done
+	65, // [65:89] is the sub-list for method output_type
+	41, // [41:65] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_sbx_v1_plugin_proto_init() }
@@ -3391,7 +3578,7 @@ func file_sbx_v1_plugin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sbx_v1_plugin_proto_rawDesc), len(file_sbx_v1_plugin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   51,
+			NumMessages:   53,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

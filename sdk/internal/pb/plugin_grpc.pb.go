@@ -44,6 +44,8 @@ const (
 	PluginService_RemoveSnapshot_FullMethodName = "/sbx.v1.PluginService/RemoveSnapshot"
 	PluginService_Destroy_FullMethodName        = "/sbx.v1.PluginService/Destroy"
 	PluginService_Refusals_FullMethodName       = "/sbx.v1.PluginService/Refusals"
+	PluginService_NetworkLog_FullMethodName     = "/sbx.v1.PluginService/NetworkLog"
+	PluginService_RestartGateway_FullMethodName = "/sbx.v1.PluginService/RestartGateway"
 )
 
 // PluginServiceClient is the client API for PluginService service.
@@ -79,6 +81,10 @@ type PluginServiceClient interface {
 	RemoveSnapshot(ctx context.Context, in *RemoveSnapshotRequest, opts ...grpc.CallOption) (*Done, error)
 	Destroy(ctx context.Context, in *DestroyRequest, opts ...grpc.CallOption) (*Done, error)
 	Refusals(ctx context.Context, in *Target, opts ...grpc.CallOption) (*RefusalsResponse, error)
+	// NetworkLog needs network.log.
+	NetworkLog(ctx context.Context, in *Target, opts ...grpc.CallOption) (*NetworkLogResponse, error)
+	// RestartGateway is for the Go SDK's gateway.
+	RestartGateway(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Done, error)
 }
 
 type pluginServiceClient struct {
@@ -339,6 +345,26 @@ func (c *pluginServiceClient) Refusals(ctx context.Context, in *Target, opts ...
 	return out, nil
 }
 
+func (c *pluginServiceClient) NetworkLog(ctx context.Context, in *Target, opts ...grpc.CallOption) (*NetworkLogResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(NetworkLogResponse)
+	err := c.cc.Invoke(ctx, PluginService_NetworkLog_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *pluginServiceClient) RestartGateway(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, PluginService_RestartGateway_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // PluginServiceServer is the server API for PluginService service.
 // All implementations must embed UnimplementedPluginServiceServer
 // for forward compatibility.
@@ -372,6 +398,10 @@ type PluginServiceServer interface {
 	RemoveSnapshot(context.Context, *RemoveSnapshotRequest) (*Done, error)
 	Destroy(context.Context, *DestroyRequest) (*Done, error)
 	Refusals(context.Context, *Target) (*RefusalsResponse, error)
+	// NetworkLog needs network.log.
+	NetworkLog(context.Context, *Target) (*NetworkLogResponse, error)
+	// RestartGateway is for the Go SDK's gateway.
+	RestartGateway(context.Context, *Target) (*Done, error)
 	mustEmbedUnimplementedPluginServiceServer()
 }
 
@@ -447,6 +477,12 @@ func (UnimplementedPluginServiceServer) Destroy(context.Context, *DestroyRequest
 }
 func (UnimplementedPluginServiceServer) Refusals(context.Context, *Target) (*RefusalsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Refusals not implemented")
+}
+func (UnimplementedPluginServiceServer) NetworkLog(context.Context, *Target) (*NetworkLogResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method NetworkLog not implemented")
+}
+func (UnimplementedPluginServiceServer) RestartGateway(context.Context, *Target) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method RestartGateway not implemented")
 }
 func (UnimplementedPluginServiceServer) mustEmbedUnimplementedPluginServiceServer() {}
 func (UnimplementedPluginServiceServer) testEmbeddedByValue()                       {}
@@ -833,6 +869,42 @@ func _PluginService_Refusals_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _PluginService_NetworkLog_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Target)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PluginServiceServer).NetworkLog(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PluginService_NetworkLog_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PluginServiceServer).NetworkLog(ctx, req.(*Target))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _PluginService_RestartGateway_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Target)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PluginServiceServer).RestartGateway(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PluginService_RestartGateway_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PluginServiceServer).RestartGateway(ctx, req.(*Target))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // PluginService_ServiceDesc is the grpc.ServiceDesc for PluginService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -911,6 +983,14 @@ var PluginService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Refusals",
 			Handler:    _PluginService_Refusals_Handler,
+		},
+		{
+			MethodName: "NetworkLog",
+			Handler:    _PluginService_NetworkLog_Handler,
+		},
+		{
+			MethodName: "RestartGateway",
+			Handler:    _PluginService_RestartGateway_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -13,9 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sbx-provisioner/sbx/sdk/internal/hostrule"
 	"github.com/sbx-provisioner/sbx/sdk/internal/inherited"
-	"github.com/sbx-provisioner/sbx/sdk/internal/proxy"
 )
 
 // startTimeout bounds the wait for a sandbox, which is not trusted to answer.
@@ -67,45 +64,21 @@ func (c *Child) Exit(report []byte) {
 	os.Exit(0)
 }
 
-// InForce returns what a gateway is to serve.
-func (f Folder) InForce() (Record, error) {
-	record, err := f.Record()
-	if err != nil {
-		return Record{}, err
-	}
-	if record == nil || record.Suspended {
-		return Record{}, errors.New("no rules are in force")
-	}
-	return *record, nil
-}
-
-// MarkRunning locks the gateway's lock file until this process exits. That tells others
+// markRunning locks the gateway's lock file until this process exits. That tells others
 // that it is serving, so its ports must be open by then.
-func (f Folder) MarkRunning() error {
+func (f Folder) markRunning() error {
 	// A bare descriptor, which no finaliser can close.
 	fd, err := unix.Open(f.path(lockFile), unix.O_RDWR|unix.O_CREAT|unix.O_CLOEXEC, 0o600)
 	if err == nil {
 		err = unix.FcntlFlock(uintptr(fd), unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
 	}
+	if err == nil {
+		err = f.Postpone(time.Now()) // what was postponed was an earlier gateway's restart
+	}
 	if err != nil {
 		return fmt.Errorf("locking %s: %w", f.path(lockFile), err)
 	}
 	return nil
-}
-
-// Proxy returns the proxy for a record's rules, which logs to the folder.
-func (f Folder) Proxy(record Record) (*proxy.Proxy, error) {
-	rules, err := hostrule.Parse(record.Allow, record.Deny)
-	if err != nil {
-		return nil, err
-	}
-	log := &refusalLog{folder: f}
-	log.entries, _ = f.Refusals() // a damaged log starts anew
-	return proxy.New(rules, func(entry proxy.Entry) {
-		if entry.Refusal != nil {
-			log.add(entry.Refusal)
-		}
-	}), nil
 }
 
 // hideEnvironment blanks the copy of the environment that Linux shows in

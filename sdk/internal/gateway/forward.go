@@ -1,0 +1,65 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/sdk/internal/duplex"
+)
+
+const (
+	// acceptPause is the wait after running out of descriptors or memory.
+	acceptPause = 100 * time.Millisecond
+
+	// maxConnections is for each listener. Further ones wait.
+	maxConnections = 256
+)
+
+// Accept gives the next connection of a listener.
+type Accept func() (duplex.Conn, error)
+
+// accepting adapts a listener of this machine, and fails only once that is closed.
+func accepting[Socket, Conn any](accept func() (Socket, error), adapt func(Socket) Conn) func() (Conn, error) {
+	return func() (conn Conn, _ error) {
+		for {
+			switch socket, err := accept(); {
+			case err == nil:
+				return adapt(socket), nil
+			case errors.Is(err, net.ErrClosed):
+				return conn, err
+			}
+			time.Sleep(acceptPause)
+		}
+	}
+}
+
+// forward joins each connection to one that it dials, or resets it if there is none,
+// until accept fails. It then resets them all, and returns that error.
+func forward(ctx context.Context, accept Accept, dial func(context.Context) (duplex.Conn, error)) error {
+	var joined sync.WaitGroup
+	defer joined.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	slots := make(chan struct{}, maxConnections)
+	for {
+		slots <- struct{}{}
+		near, err := accept()
+		if err != nil {
+			return err
+		}
+		joined.Go(func() {
+			defer func() { <-slots }()
+			far, err := dial(ctx)
+			if err != nil {
+				_ = near.Close()
+				return
+			}
+			defer context.AfterFunc(ctx, func() { _ = near.Close() })()
+			defer context.AfterFunc(ctx, func() { _ = far.Close() })()
+			duplex.Join(near, far)
+		})
+	}
+}
