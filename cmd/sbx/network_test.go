@@ -49,10 +49,11 @@ func needs(ts *testscript.TestScript, args []string) {
 	}
 }
 
-// killGateway finds the gateway by the lock that it holds in the script's own home.
+// killGateway finds each gateway by the lock that it holds in the script's own home.
 func killGateway(ts *testscript.TestScript, _ []string) {
 	files, err := filepath.Glob(filepath.Join(ts.Getenv("SBX_HOME"), "gateway", "*", "*"))
 	ts.Check(err)
+	killed := false
 	for _, path := range files {
 		file, err := os.Open(path)
 		if err != nil {
@@ -69,8 +70,10 @@ func killGateway(ts *testscript.TestScript, _ []string) {
 		if pid := holder(); pid > 0 {
 			ts.Check(syscall.Kill(pid, syscall.SIGKILL))
 			waitFor(ts, func() string { return "the gateway to die" }, func() bool { return holder() == 0 })
-			return
+			killed = true
 		}
 	}
-	ts.Fatalf("no gateway is running")
+	if !killed {
+		ts.Fatalf("no gateway is running")
+	}
 }

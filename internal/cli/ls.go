@@ -39,6 +39,7 @@ func (a *app) list(ctx context.Context, all bool) ([]model.Observed, error) {
 		if err != nil {
 			return nil, err
 		}
+		project.None(core, a.view.Event).RepairGateways(ctx, a.flags.gateways)
 		return project.ListAll(ctx, core)
 	}
 	p, err := a.project(ctx)

@@ -61,7 +61,7 @@ func (a *app) observedProject(ctx context.Context, observer func(engine.Event)) 
 	if err != nil && a.flags.project == "" {
 		return nil, fmt.Errorf("finding the current folder: %w", err)
 	}
-	return project.Open(ctx, core, project.Options{
+	p, err := project.Open(ctx, core, project.Options{
 		Dir:         dir,
 		Files:       a.flags.files,
 		Instance:    a.flags.instance,
@@ -75,6 +75,10 @@ func (a *app) observedProject(ctx context.Context, observer func(engine.Event)) 
 		Discard:     a.flags.discard,
 		Stateless:   a.flags.stateless,
 	})
+	if err == nil {
+		p.RepairGateways(ctx, a.flags.gateways)
+	}
+	return p, err
 }
 
 // inProject makes a command's RunE from a function that needs the project.

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/engine/project"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -27,6 +28,7 @@ type commonFlags struct {
 	project, fileUser  string
 	ensure             bool
 	stateless, discard bool
+	gateways           project.GatewayRepair
 	saved              map[string]json.RawMessage
 }
 
@@ -85,7 +87,7 @@ func (a *app) rootCommand() *cobra.Command {
 	group("Describe and provision", a.initCommand(), a.validateCommand(), a.fmtCommand(), a.planCommand(), a.applyCommand(), a.destroyCommand())
 	group("Work in a sandbox", a.runCommand(), a.execCommand(), a.shellCommand(), a.codeCommand(), a.cpCommand(), a.fsCommand(), a.serviceCommand(), a.forwardCommand(), a.mcpCommand())
 	group("Work that lasts", slices.Concat(a.jobCommands(), a.changeCommands(), a.snapshotCommands())...)
-	group("Inspect and manage", a.lsCommand(), a.showCommand(), a.outputCommand(), a.stopCommand(), a.startCommand(), a.waitCommand(), a.stateCommand(), a.gcCommand())
+	group("Inspect and manage", a.lsCommand(), a.showCommand(), a.networkCommand(), a.outputCommand(), a.stopCommand(), a.startCommand(), a.waitCommand(), a.stateCommand(), a.gcCommand())
 	root.AddCommand(a.doctorCommand(), a.trustCommand(), a.pluginCommand(), a.completionCommand(), a.versionCommand())
 	a.addProject(root)
 	root.SetHelpCommand(helpCommand())
@@ -95,7 +97,7 @@ func (a *app) rootCommand() *cobra.Command {
 
 // addProject lets the commands that need only records reach a project whose folder is gone.
 func (a *app) addProject(root *cobra.Command) {
-	for _, name := range []string{"ls", "show", "output", "exec", "shell", "cp", "diff", "pull", "ps", "logs", "kill", "stop", "start", "snapshot ls", "snapshot rm", "state pull", "state rm"} {
+	for _, name := range []string{"ls", "show", "network log", "output", "exec", "shell", "cp", "diff", "pull", "ps", "logs", "kill", "stop", "start", "snapshot ls", "snapshot rm", "state pull", "state rm"} {
 		cmd, _, _ := root.Find(strings.Fields(name))
 		cmd.Flags().StringVar(&a.flags.project, "project", "", "use the project with this `ID`, as ls --all shows it, from anywhere")
 	}
@@ -119,8 +121,22 @@ func (a *app) prepare(cmd *cobra.Command) error {
 		}
 	}
 	a.flags.stateless = has(cmd, stateless)
+	a.flags.gateways = gatewayRepair(cmd)
 	a.flags.instance = cmp.Or(a.flags.instance, os.Getenv("SBX_INSTANCE"), model.DefaultInstance)
 	return nil
+}
+
+func gatewayRepair(cmd *cobra.Command) project.GatewayRepair {
+	switch name := cmd.CommandPath(); {
+	case cmd.Hidden || has(cmd, stateless): // completion is hidden
+		return project.IgnoreGateways
+	case name == "sbx plan":
+		return project.ReportOtherGateways
+	case name == "sbx apply" || name == "sbx destroy":
+		return project.RestartOtherGateways
+	default:
+		return project.RestartGateways
+	}
 }
 
 func helpCommand() *cobra.Command {

@@ -29,7 +29,7 @@ type Desired struct {
 
 // Decide returns the change that turns have, which may be nil, into want.
 func Decide(want Desired, have *model.Observed) Change {
-	change := Change{Address: want.Address, Before: have, After: &want.Spec, Contents: want.Contents, SetupCache: want.SetupCache, Warnings: want.Review.Warnings}
+	change := Change{Address: want.Address, Before: have, After: &want.Spec, Contents: want.Contents, SetupCache: want.SetupCache, Warnings: slices.Concat(want.Review.Warnings, wideWarnings(want.Spec))}
 	switch {
 	case have == nil:
 		change.Action = Create

@@ -68,6 +68,8 @@ func TestDecide(t *testing.T) {
 		"new limit":       {func(w want, _ have) { w.Spec.Policy.Limits.PIDs = 9 }, plan.Update, `policy.limits.pids:>9`, ""},
 		"allowlist":       {func(w want, _ have) { w.Spec.Policy.Network = allowing("a") }, plan.Update, `policy.network.allow:>["a"]; policy.network.mode:"none">"allowlist" widens`, ""},
 		"another host":    {func(w want, h have) { h.Spec.Policy.Network, w.Spec.Policy.Network = allowing("a"), allowing("b") }, plan.Update, `policy.network.allow:["a"]>["b"] widens`, ""},
+		"learnt hosts":    {func(w want, h have) { h.Spec.Policy.Network, w.Spec.Policy.Network = allowing("*"), allowing("a.b:1") }, plan.Update, `policy.network.allow:["*"]>["a.b:1"]`, ""},
+		"any name":        {func(w want, h have) { h.Spec.Policy.Network, w.Spec.Policy.Network = allowing("a.b"), allowing("*") }, plan.Update, `policy.network.allow:["a.b"]>["*"] widens`, ""},
 		"fewer hosts":     {func(w want, h have) { h.Spec.Policy.Network, w.Spec.Policy.Network = allowing("a"), allowing() }, plan.Update, `policy.network.allow:["a"]>[]`, ""},
 		"closed":          {func(_ want, h have) { h.Spec.Policy.Network = allowing("a") }, plan.Update, `policy.network.allow:["a"]>; policy.network.mode:"allowlist">"none"`, ""},
 		"closed for setup": {func(w want, h have) {

@@ -20,6 +20,7 @@ const (
 	higherBound        // a larger number, or none at all
 	fewerEntries       // of a list that forbids
 	moreEntries        // of a list that allows; with no list, everything is allowed
+	moreHosts          // the same, where one entry can cover others
 )
 
 // looseness lets two values of a policy rule be compared, to tell which allows more.
@@ -44,6 +45,10 @@ func (l looseness) widens(old, now leaf) bool {
 		return someMissing(old.entries, now.entries)
 	case l.order == moreEntries:
 		return now.value == nil || someMissing(now.entries, old.entries)
+	case l.order == moreHosts:
+		return now.value == nil || slices.ContainsFunc(now.entries, func(rule string) bool {
+			return !slices.ContainsFunc(old.entries, func(before string) bool { return before == rule || sdk.HostRuleCovers(before, rule) })
+		})
 	default:
 		return false
 	}
@@ -76,7 +81,7 @@ func (all leaves) addPolicy(prefix string, policy model.Policy, replaces bool) {
 	network, modes := policy.Network, []sdk.NetworkMode{sdk.NetworkNone, sdk.NetworkAllowlist, sdk.NetworkOpen}
 	add("network.mode", encode(network.Mode), nil, looseness{order: higherRank, rank: float64(slices.Index(modes, network.Mode))})
 	if network.Mode == sdk.NetworkAllowlist {
-		list("network.allow", network.Allow, moreEntries)
+		list("network.allow", network.Allow, moreHosts)
 	}
 	if len(network.Deny) > 0 {
 		list("network.deny", network.Deny, fewerEntries)
@@ -98,6 +103,18 @@ func (all leaves) addPolicy(prefix string, policy model.Policy, replaces bool) {
 	if rules.Serialize {
 		bound("exec.serialize", 1, encode(true))
 	}
+}
+
+// wideWarnings marks each policy of a spec that allows any name.
+func wideWarnings(spec model.Spec) (warnings []string) {
+	const wide = `network.allow is wide: "*" lets it send anything to any public name; replace it with what ` + "`sbx network log --hcl` prints"
+	if spec.Policy.Network.Wide() {
+		warnings = append(warnings, wide)
+	}
+	if spec.SetupPolicy != nil && spec.SetupPolicy.Network.Wide() {
+		warnings = append(warnings, "during setup, "+wide)
+	}
+	return warnings
 }
 
 // enforcement says what enforces each rule of a spec's policy.

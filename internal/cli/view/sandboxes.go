@@ -28,12 +28,13 @@ type sandboxJSON struct {
 	HostPath      string        `json:"host_path"`
 	CreatedAt     time.Time     `json:"created_at"`
 	ExpiresAt     *time.Time    `json:"expires_at"`
+	Impaired      string        `json:"impaired,omitempty"`
 }
 
 func newSandboxJSON(s model.Observed) sandboxJSON {
 	object := sandboxJSON{
 		Address: s.Address, Project: s.Project, Instance: s.Key, Backend: s.Spec.Backend.Name, ID: s.ID,
-		Status: s.Status, WorkspacePath: s.WorkspacePath, HostPath: s.HostPath, CreatedAt: s.CreatedAt.UTC(),
+		Status: s.Status, WorkspacePath: s.WorkspacePath, HostPath: s.HostPath, CreatedAt: s.CreatedAt.UTC(), Impaired: s.Impaired,
 	}
 	if !s.ExpiresAt.IsZero() {
 		object.ExpiresAt = new(s.ExpiresAt.UTC())
@@ -48,14 +49,13 @@ type detailJSON struct {
 	Detail    string    `json:"detail"`
 	Spec      specJSON  `json:"spec"`
 
-	Impaired string                  `json:"impaired,omitempty"`
 	Refusals []refusalJSON           `json:"refusals,omitempty"`
 	Ports    map[string]sdk.Endpoint `json:"ports,omitempty"`
 	Caches   map[string]string       `json:"caches,omitempty"`
 }
 
 func newDetailJSON(s model.Observed) detailJSON {
-	return detailJSON{newSandboxJSON(s), s.BackendID, s.Cause, s.Detail, newSpecJSON(s.Spec), s.Impaired, each(s.Refusals, newRefusalJSON), s.Ports, s.Caches}
+	return detailJSON{newSandboxJSON(s), s.BackendID, s.Cause, s.Detail, newSpecJSON(s.Spec), each(s.Refusals, newRefusalJSON), s.Ports, s.Caches}
 }
 
 // specJSON replaces the digests of secrets with their names.
@@ -97,6 +97,9 @@ func (v *View) Sandboxes(sandboxes []model.Observed, all bool) {
 		if (s.Status == model.StatusUnreachable || s.Status == model.StatusRunning) && s.Detail != "" && !shown[s.Detail] {
 			shown[s.Detail] = true
 			v.Notice(s.Address.Short() + ": " + s.Detail)
+		}
+		if s.Impaired != "" {
+			v.Notice(s.Address.Short() + ": " + s.Impaired)
 		}
 	}
 }

@@ -69,6 +69,11 @@ type shared struct {
 	noticed   sync.Map
 }
 
+// None is for a command that covers every project, and is in none. observer may be nil.
+func None(e *engine.Engine, observer func(engine.Event)) *Project {
+	return &Project{Engine: e, Options: Options{Observer: observer}, shared: &shared{}}
+}
+
 // Sibling is the same configuration under another instance's key.
 func (p *Project) Sibling(key string) *Project {
 	return &Project{

@@ -124,7 +124,7 @@ func ListAll(ctx context.Context, e *engine.Engine) ([]model.Observed, error) {
 	if err != nil {
 		return nil, err
 	}
-	return e.Observe(ctx, records, (&Project{Engine: e}).Route)
+	return e.Observe(ctx, records, None(e, nil).Route)
 }
 
 // Forget deletes the records that a name means, and leaves their sandboxes as they are.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"fmt"
 	"path/filepath"
 	"strings"
 	"time"
@@ -46,11 +47,28 @@ func (t *task) create(ctx context.Context) error {
 		return nil
 	}
 	if t.box.Record.WorkspacePath != "" && ctx.Err() == nil {
+		err = t.withRefusals(ctx, want, err)
 		t.box.RunHook(ctx, model.OnError, sandbox.SecretValues(want.declared))
 	}
 	t.resolver.cfg.SetFacts(t.address, config.Facts{})
 	if cleanupErr := t.box.Remove(ctx); cleanupErr != nil {
 		return sdk.Errorf(sdk.CodeInternal, "%v\nIt could not be removed either: %w\nIts record is kept, and the next apply or destroy tries again.", err, cleanupErr)
+	}
+	return err
+}
+
+// withRefusals adds to a failed build's error what its allowlist refused, since the log
+// goes with the sandbox.
+func (t *task) withRefusals(ctx context.Context, want *desired, err error) error {
+	policy, name := want.Spec.Policy, "policy"
+	if want.runsSetup() && want.Spec.SetupPolicy != nil && !t.sealed {
+		policy, name = *want.Spec.SetupPolicy, "setup_policy"
+	}
+	if policy.Network.Mode != sdk.NetworkAllowlist {
+		return err
+	}
+	if refusals := t.box.DescribeRefusals(ctx, time.Time{}, name, sandbox.SecretValues(want.declared)); refusals != "" {
+		return fmt.Errorf("%w\n%s", err, refusals)
 	}
 	return err
 }
@@ -166,6 +184,7 @@ func (t *task) sealAndStart(ctx context.Context, want *desired, unsealed sdk.Spe
 			return err
 		}
 	}
+	t.sealed = true
 	if err := t.sendSecrets(ctx, want, nil); err != nil {
 		return err
 	}

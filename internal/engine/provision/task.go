@@ -17,6 +17,7 @@ type task struct {
 	action  plan.Action
 	id      string
 	box     *sandbox.Sandbox // set once its backend is known
+	sealed  bool             // a new sandbox has its final policy
 }
 
 func (t *task) emit(event engine.Event) {

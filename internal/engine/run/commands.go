@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/diag"
@@ -84,6 +85,19 @@ func (r *run) execute(ctx context.Context, named []config.Sandbox) ([]Member, er
 		}
 	}
 	return members, errors.Join(append(artifactErrs, r.pull(ctx, records))...)
+}
+
+// noticeRefusals shows what the allowlists have refused during the run, whose cleanup
+// may remove their logs.
+func (r *run) noticeRefusals(ctx context.Context, since time.Time) {
+	for _, record := range r.ready {
+		if record.Spec.Policy.Network.Mode != sdk.NetworkAllowlist {
+			continue
+		}
+		if box, err := sandbox.FromRecord(ctx, r.projectOf(record), record); err == nil {
+			box.NoticeRefusals(ctx, since)
+		}
+	}
 }
 
 func (m Member) failed() bool { return m.Err == nil && m.ExitCode != 0 }

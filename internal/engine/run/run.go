@@ -52,6 +52,7 @@ func Run(ctx context.Context, p *project.Project, options Options) (members []Me
 	leases, endLeases := context.WithCancel(lasting)
 	defer endLeases()
 	r := newRun(newCommon(leases, p, recovery.Run, "--force"), options)
+	began := time.Now()
 	named, err := r.planStages(ctx)
 	if err == nil {
 		err = r.validateCommand(named)
@@ -64,6 +65,7 @@ func Run(ctx context.Context, p *project.Project, options Options) (members []Me
 		return nil, err
 	}
 	r.locks.keep(lasting, r.ready)
+	defer r.noticeRefusals(lasting, began)
 	return r.execute(lasting, named)
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/docker/go-units"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/engine/project"
 	"github.com/sbx-provisioner/sbx/internal/guardrail"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/state"
@@ -51,6 +52,11 @@ func lowerLimit[Limit ~int64](policy, call Limit) Limit {
 // wait, so s then becomes the one that is recorded now.
 func (s *Sandbox) admit(ctx context.Context, command Command) (unlock func(), err error) {
 	p, address := s.Project, s.Record.Address
+	if len(s.Record.Spec.Links) > 0 {
+		// A command restarts its own gateway, but not those of its links' targets, which
+		// may have died since an MCP session began.
+		p.RepairGateways(ctx, project.RestartGateways)
+	}
 	unlock = func() {}
 	for lockedID := ""; ; {
 		rules := s.Record.Spec.Policy.Exec
