@@ -14,6 +14,9 @@ func terminalChecks() []check {
 		{"terminal/has-its-size", "A terminal is on all three streams, has the size asked for, and sends everything to stdout.", inShared(terminalHasItsSize, sdk.CapTerminal)},
 		{"terminal/resizes", "A running command sees its terminal's new size.", inShared(terminalResizes, sdk.CapTerminal)},
 		{"terminal/takes-input", "Input is typed at the terminal, where Ctrl-C interrupts the command.", inShared(terminalTakesInput, sdk.CapTerminal)},
+		{"terminal/late-output-is-delivered", "The command's exit is no hang-up: what a child writes to the terminal just afterwards is delivered.", inShared(terminalDeliversLateOutput, sdk.CapTerminal)},
+		{"terminal/background-does-not-hold-exit", "Exec returns when the command exits, though a child still holds the terminal open.", inShared(terminalIsNotHeldUp, sdk.CapTerminal)},
+		{"terminal/hang-up-spares-nohup", "HUP ends a command on a terminal and its children, except those that ignore it.", inShared(terminalHangsUp, sdk.CapTerminal)},
 	}
 }
 
@@ -48,4 +51,33 @@ func terminalTakesInput(b *box) {
 	c.await("hello sbx")
 	send("\x03")
 	c.ends(7, sdk.ExitNormal)
+}
+
+func terminalDeliversLateOutput(b *box) {
+	b.inSomeTry("the child's output", func() string {
+		req := onTerminal(lateOutput)
+		req.Stdin, _ = b.pipe()
+		return b.start(req).ends(3, sdk.ExitNormal)
+	}, "outerr")
+}
+
+func terminalIsNotHeldUp(b *box) {
+	beats := b.children()
+	req := onTerminal("sh beat.sh child & sh beat.sh orphan & printf done")
+	req.Stdin, _ = b.pipe()
+	equal(b.trial, "the output", b.output(req), "done")
+	beats.wantAlive()
+}
+
+func terminalHangsUp(b *box) {
+	beats := b.children()
+	b.write("child.sh", "trap ': >hung-up; exit' HUP; "+forever)
+	req := onTerminal(beats.script + "sh child.sh & wait")
+	req.Stdin, _ = b.pipe()
+	c := b.start(req).await("ready")
+	beats.wantAlive()
+	c.signals <- sdk.SignalHangup
+	c.ends(128+1, sdk.ExitSignal)
+	b.eventually("the child to get HUP", func() bool { return b.succeeds("test -e hung-up") })
+	beats.wantAlive()
 }

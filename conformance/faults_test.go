@@ -79,6 +79,7 @@ var faults = []struct{ fault, check, reason string }{
 	{"merges-streams", "streams/are-separate", "stdout: expected"},
 	{"drops-late-output", "streams/late-output-is-delivered", "the child's output"},
 	{"drops-late-output", "job/keeps-late-output", "the child's output"},
+	{"drops-late-output", "terminal/late-output-is-delivered", "the child's output"},
 	{"never-merges", "streams/merge-in-order", "stdout: expected"},
 	{"never-pauses", "process/pauses-and-continues", "during a pause"},
 	{"gives-streams-no-names", "streams/open-by-name", "expected status 0"},

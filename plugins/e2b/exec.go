@@ -78,7 +78,7 @@ func (c *command) follow(ctx context.Context, nonce string) (sdk.ExecResult, err
 	stdout, stderr := c.watch(ctx, nonce, c.req.Stdout), c.watch(ctx, nonce, c.req.Stderr)
 	supervisor, err := c.relay(ctx, stdout, stderr)
 	close(c.finished)
-	if errors.Is(err, errFinished) && c.started && !c.terminal {
+	if errors.Is(err, errFinished) && c.started {
 		err = cmp.Or(c.relayLate(c.req.Stdout, c.req.Stderr), err)
 	}
 	stdout.close()

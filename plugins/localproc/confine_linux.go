@@ -81,6 +81,10 @@ func (s *stage) confine(x box, spec boxSpec, v view, executable string, config g
 		if spec.Isolation.UID != 0 {
 			config.Env["USER"], config.Env["LOGNAME"] = sandboxUser, sandboxUser
 		}
+		// It leads the session of a command's terminal. In namespaces it is shown too.
+		if v.accessTo(executable) == hidden && !contains(actual.workspace(), executable) {
+			v.areas = append(v.areas, area{executable, readable})
+		}
 		return s.withLandlock(actual, spec, v, executable, plan)
 	}
 	config.Workspace, config.Env = insideWorkspace, confinedEnv(v)

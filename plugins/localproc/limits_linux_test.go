@@ -59,6 +59,18 @@ func TestPIDLimitFailsTheCommand(t *testing.T) {
 	s.succeeds("echo alive")
 }
 
+// The process that leads a terminal's session needs several pids.
+func TestTerminalOpensNearThePIDLimit(t *testing.T) {
+	s := newMachine(t).create(limited(sdk.Limits{PIDs: 10}), paths{})
+	for used := range 11 {
+		req := sdk.ExecRequest{Line: "echo alive </dev/tty", Terminal: &sdk.WindowSize{Columns: 80, Rows: 24}}
+		if code, output := s.exec(req); code != 0 || output != "alive" {
+			t.Errorf("with %d pids in use: exit %d: %s", used, code, output)
+		}
+		s.exec(sdk.ExecRequest{Line: "exec setsid -f sleep 600 >/dev/null 2>&1"})
+	}
+}
+
 func TestTimeoutEndsAForkBomb(t *testing.T) {
 	s := newMachine(t).create(limited(sdk.Limits{PIDs: 30, CPU: 0.5}), paths{})
 	const bomb = `f() { while :; do (f &) 2>/dev/null; done; }; f`

@@ -28,7 +28,10 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/internal/inherited"
 )
 
-const readyMessage = "ready"
+const (
+	readyMessage = "ready"
+	leaderArg    = "terminal" // starts the leader of a terminal's session
+)
 
 // Config tells a guest about its sandbox. It holds no secret. A descriptor field that is
 // zero is unused. The guest closes any other inherited descriptors once it has reported
@@ -133,10 +136,14 @@ func RunIfRequested() {
 }
 
 func dispatch(args []string) error {
-	if len(args) > 0 {
+	switch {
+	case len(args) == 0:
+		return Run(Hooks{})
+	case args[0] == leaderArg:
+		return runLeader()
+	default:
 		return subcommand.Run(args)
 	}
-	return Run(Hooks{})
 }
 
 // Hooks are for a backend that confines commands more tightly than the guest. Like [Run]

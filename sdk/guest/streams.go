@@ -39,10 +39,9 @@ type streams struct {
 }
 
 type output struct {
-	from  *os.File
-	to    io.Writer
-	grace time.Duration // for what children write after the command's exit
-	err   error
+	from *os.File
+	to   io.Writer
+	err  error
 }
 
 func openStreams(req sdk.ExecRequest, user account.Account) (*streams, error) {
@@ -82,7 +81,7 @@ func (s *streams) openPipes(req sdk.ExecRequest) (err error) {
 			s.child[2] = s.child[1]
 			break
 		}
-		out := &output{to: to, grace: sdk.OutputGrace}
+		out := &output{to: to}
 		if out.from, s.child[1+i], err = os.Pipe(); err != nil {
 			return err
 		}
@@ -193,7 +192,7 @@ func (s *streams) feed(stdin io.Reader) {
 	}
 }
 
-// finish closes the input, and stops the output at its end or after its grace. The
+// finish closes the input, and stops the output at its end or after [sdk.OutputGrace]. The
 // channel is closed once that is delivered.
 func (s *streams) finish() <-chan struct{} {
 	select {
@@ -270,7 +269,7 @@ func (o *output) drain() {
 
 // deliverLate passes on the rest once the command has exited.
 func (o *output) deliverLate(buffer []byte) error {
-	for left, room := o.grace, sdk.MaxLateOutput; left > 0 && room > 0; {
+	for left, room := sdk.OutputGrace, sdk.MaxLateOutput; left > 0 && room > 0; {
 		began := time.Now()
 		_ = o.from.SetReadDeadline(began.Add(left)) // if it is closed, the read fails too
 		n, err := o.from.Read(buffer)

@@ -26,11 +26,12 @@ type supervisor struct {
 	inContainer bool
 }
 
-// child is a command's own process, which leads a session and a process group.
+// child is a command's own process, which leads a process group in a session of its own.
 type child struct {
-	pid    int
-	tree   tree
-	exited chan syscall.WaitStatus
+	release func() // of the session's leader, if that is another process
+	pid     int
+	tree    tree
+	exited  chan syscall.WaitStatus
 }
 
 func superviseChildren(config Config) *supervisor {
@@ -75,6 +76,9 @@ func (s *supervisor) reap() {
 func (s *supervisor) announce(pid int, status syscall.WaitStatus) {
 	if c, ok := s.running[pid]; ok {
 		delete(s.running, pid)
+		if c.release != nil {
+			c.release()
+		}
 		c.exited <- status
 	}
 }
@@ -128,11 +132,18 @@ func (s *supervisor) start(program string, argv []string, attr *syscall.ProcAttr
 	defer s.gate.enter()()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	pid, tree, err := s.trees.startTree(func() (int, error) { return s.fork(program, argv, attr) })
+	var release func()
+	pid, tree, err := s.trees.startTree(func() (pid int, err error) {
+		if !attr.Sys.Setctty {
+			return s.fork(program, argv, attr)
+		}
+		pid, release, err = s.forkOnTerminal(program, argv, attr)
+		return pid, err
+	})
 	if err != nil {
 		return nil, err
 	}
-	c := &child{pid: pid, tree: tree, exited: make(chan syscall.WaitStatus, 1)}
+	c := &child{pid: pid, tree: tree, release: release, exited: make(chan syscall.WaitStatus, 1)}
 	s.running[pid] = c
 	return c, nil
 }

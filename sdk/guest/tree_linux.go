@@ -107,7 +107,11 @@ func (f *forest) startTree(fork func() (int, error)) (int, tree, error) {
 	mark.apply()
 	defer f.sandbox.apply()
 	pid, err := fork()
-	return pid, tree{tag: mark, session: pid}, err
+	if err != nil {
+		return 0, tree{}, err
+	}
+	session, _ := unix.Getsid(pid) // it has not been reaped
+	return pid, tree{tag: mark, session: session}, nil
 }
 
 func (f *forest) killAll(map[int]*child) error {

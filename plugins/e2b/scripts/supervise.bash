@@ -24,6 +24,12 @@ if [[ $mode == terminal ]]; then
 	("${launch[@]}" 2>&4 3>&- 4>&-)
 	status=$?
 	if ((status > 128 && status <= 192)); then write_record "signal $((status - 128))"; else write_record "exit $status"; fi
+	# When this process ends, the kernel hangs up on the foreground group, and so on a script's tee.
+	# It ends from a job that has taken the foreground. bash finds the terminal by stderr.
+	exec 2>&4
+	set -m
+	(kill -KILL $$)
+	exit
 else
 	# A shell cannot tell exit 137 from SIGKILL. After a signal, setsid prints a message and exits
 	# with the raw status.
