@@ -37,6 +37,11 @@ func (c *cluster) admit(ctx context.Context, ref sdk.Ref, name string, s spec) (
 	pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Namespace", Name: namespace.Name, UID: namespace.UID}}
 
 	r, err = c.dryRun(ctx, pod)
+	refusesSysctls := err != nil && strings.Contains(strings.ToLower(err.Error()), "sysctl")
+	if refusesSysctls {
+		pod.Spec.SecurityContext.Sysctls = nil
+		r, err = c.dryRun(ctx, pod)
+	}
 	if err != nil && strings.Contains(err.Error(), "per Container") || err == nil && r.limitsAnchor() {
 		sizeAnchor(pod, err)
 		r, err = c.dryRun(ctx, pod)
@@ -56,6 +61,9 @@ func (c *cluster) admit(ctx context.Context, ref sdk.Ref, name string, s spec) (
 		return r, nil // no policy sets its limits
 	}
 	changes, err := r.compareLimits()
+	if refusesSysctls {
+		changes = append(changes, "the cluster refuses sysctls, so only root may be able to listen on ports below 1024")
+	}
 	r.warnings = append(changes, r.warnings...)
 	return r, err
 }

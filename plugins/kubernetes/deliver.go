@@ -25,15 +25,15 @@ const awaitGuestScript = `trap 'exit 0' USR1; trap 'exit 1' TERM
 sleep 300 & wait $! && echo "sbx sent no guest for 5 minutes" >&2
 exit 1`
 
-// receiveScript prints the node's architecture, and reads a digest and a guest.
-// Several may run at once, and the first to finish ends the container.
+// receiveScript prints the node's architecture, and reads a digest and a guest. Its arguments are
+// userArgs. Several may run at once, and the first to finish ends the container.
 func (s spec) receiveScript() string {
 	steps := []string{"set -e", "uname -m", "read -r digest", "new=" + guestPath + ".$$", "cat >$new", "chmod 755 $new"}
 	if volume, folder := s.workspace(); volume != folder {
 		steps = append(steps, "mkdir -p "+folder)
 	}
-	if s.HelperImage == "" && s.wantsImageUser() {
-		steps = append(steps, "$new "+strings.Join(subcommand.WriteUserArgs(userPath), " "))
+	if s.HelperImage == "" && s.userArgs() != nil {
+		steps = append(steps, `$new "$@"`)
 	}
 	return strings.Join(append(steps, "$new "+strings.Join(subcommand.InstallArgs(guestPath), " ")+` "$digest"`, "kill -USR1 1"), "\n")
 }
@@ -85,7 +85,7 @@ func (c *cluster) send(ctx context.Context, x sandboxPod) error {
 		}
 		_ = feed.Close() // a pipe always closes
 	}()
-	err := c.exec(ctx, x, receiverContainer, []string{"/bin/sh", "-c", x.spec.receiveScript()}, stdin, stdout)
+	err := c.exec(ctx, x, receiverContainer, append([]string{"/bin/sh", "-c", x.spec.receiveScript(), "sh"}, x.spec.userArgs()...), stdin, stdout)
 	return cmp.Or(context.Cause(ctx), err)
 }
 

@@ -13,7 +13,6 @@ import (
 
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
-	"github.com/sbx-provisioner/sbx/sdk/guest/subcommand"
 )
 
 const (
@@ -101,7 +100,8 @@ func (s spec) pod(ref sdk.Ref, name string) *corev1.Pod {
 	}
 	sandbox := s.guestContainer(ref, mainContainer, "run", expiry)
 	sandbox.VolumeMounts = append(sandbox.VolumeMounts, corev1.VolumeMount{Name: "twin-run", MountPath: twinPath, ReadOnly: true})
-	volumes := []string{"bin", "run", "twin-run", "workspace", "tmp", "home"}
+	sandbox.VolumeMounts = append(sandbox.VolumeMounts, s.accountMounts()...)
+	volumes := []string{"bin", "run", "twin-run", "workspace", "tmp", "home", etcVolume}
 	for slot := range dataSlots {
 		volumes = append(volumes, dataVolume(slot))
 	}
@@ -114,7 +114,10 @@ func (s spec) pod(ref sdk.Ref, name string) *corev1.Pod {
 			// Zero would remove the pod's record without waiting for its processes.
 			TerminationGracePeriodSeconds: new(int64(1)),
 			AutomountServiceAccountToken:  new(false), EnableServiceLinks: new(false),
-			SecurityContext: &corev1.PodSecurityContext{SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}},
+			SecurityContext: &corev1.PodSecurityContext{
+				SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+				Sysctls:        []corev1.Sysctl{{Name: "net.ipv4.ip_unprivileged_port_start", Value: "0"}},
+			},
 		},
 	}
 	// A pod's cgroup, which bounds its services too, has limits only if all of these do.
@@ -160,24 +163,23 @@ func (s spec) container(name, image string, dropped ...corev1.Capability) corev1
 	}
 }
 
-// wantsImageUser reports whether an init container must find out the image's USER, which
-// the API does not give.
-func (s spec) wantsImageUser() bool { return s.User == "" && s.RunAs == "" }
-
 func (s spec) initContainers() []corev1.Container {
 	step := func(name, image string, command ...string) corev1.Container {
 		c := s.container(name, image)
-		c.Command, c.WorkingDir, c.VolumeMounts[0].ReadOnly = command, "/", false
+		c.WorkingDir, c.VolumeMounts[0].ReadOnly = "/", false
+		for _, word := range command {
+			c.Command = append(c.Command, literal(word))
+		}
 		return c
 	}
-	receiver := step(receiverContainer, cmp.Or(s.HelperImage, s.Image), "/bin/sh", "-c", literal(awaitGuestScript))
+	receiver := step(receiverContainer, cmp.Or(s.HelperImage, s.Image), "/bin/sh", "-c", awaitGuestScript)
 	if volume, folder := s.workspace(); volume != folder {
 		receiver.VolumeMounts = append(receiver.VolumeMounts, corev1.VolumeMount{Name: "workspace", MountPath: volume})
 	}
-	if s.HelperImage == "" || !s.wantsImageUser() {
+	if s.HelperImage == "" || s.userArgs() == nil {
 		return []corev1.Container{receiver}
 	}
-	return []corev1.Container{receiver, step(userContainer, s.Image, guestCommand(subcommand.WriteUserArgs(userPath))...)}
+	return []corev1.Container{receiver, step(userContainer, s.Image, guestCommand(s.userArgs())...)}
 }
 
 // guestContainer runs a guest, with its socket in a volume.
@@ -186,7 +188,7 @@ func (s spec) guestContainer(ref sdk.Ref, name, private string, expiry sdk.Expir
 	config := guest.Config{
 		ID: ref.ID, Workspace: workspace, Shell: s.Shell, User: s.User, Env: map[string]string{},
 		SocketPath: privatePath + socketName, StopSignal: stopSignal, Expiry: expiry,
-		Container: &guest.Container{InheritEnv: true, Home: homePath},
+		Container: &guest.Container{InheritEnv: true, Home: homePath, SpareHomes: []string{homePath}, RegisterUser: true},
 	}
 	if s.strict() || s.RunAs != "" {
 		config.Env["HOME"] = homePath

@@ -32,7 +32,11 @@ func (x sandboxPod) hasTwin() bool {
 func (b *backend) startTwin(ctx context.Context, c *cluster, x sandboxPod) (_ sandboxPod, err error) {
 	if !x.hasTwin() {
 		twin := x.spec.guestContainer(x.ref(), twinContainer, "twin-run", sdk.Expiry{})
-		twin.ImagePullPolicy = corev1.PullIfNotPresent
+		accounts, err := c.twinAccountMounts(ctx, x)
+		if err != nil {
+			return x, err
+		}
+		twin.ImagePullPolicy, twin.VolumeMounts = corev1.PullIfNotPresent, append(twin.VolumeMounts, accounts...)
 		if err := c.addContainer(ctx, x, twin, ""); err != nil {
 			return x, err
 		}

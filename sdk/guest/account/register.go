@@ -1,6 +1,7 @@
 package account
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -17,6 +18,25 @@ func (a Account) String() string { return fmt.Sprintf("%d:%d", a.UID, a.GID) }
 
 // Register adds the user to /etc/passwd and its group to /etc/group, unless they are there.
 func (a Account) Register(home string) error { return a.register("/etc", home) }
+
+// CopyTables copies /etc/passwd and /etc/group into dir, registers "user" or "user:group" in the
+// copies, and reports whether that added anything. Empty is the process's own user.
+func CopyTables(dir, spec, home string) (added bool, err error) {
+	for _, name := range []string{"passwd", "group"} {
+		content, _ := os.ReadFile("/etc/" + name) // an image may have none
+		file := filepath.Join(dir, name)
+		if err := errors.Join(os.WriteFile(file, content, 0o644), os.Chmod(file, 0o644)); err != nil {
+			return false, err
+		}
+	}
+	users, groups := readTable("/etc/passwd"), readTable("/etc/group")
+	user, _ := parseAccount(cmp.Or(spec, Current()), users, groups) // the guest refuses an unknown name
+	if user.UID == 0 {
+		return false, nil
+	}
+	_, group, _ := groups.find(strconv.Itoa(user.GID))
+	return user.name == "" || group == nil, user.register(dir, home)
+}
 
 func (a Account) register(etc, home string) error {
 	if strings.ContainsAny(home, ":\n") {

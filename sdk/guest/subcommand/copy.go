@@ -40,13 +40,21 @@ func copyFolders(encoded string) error {
 
 type inode struct{ device, number uint64 }
 
-// exactCopy copies one folder, as root. It leaves out sockets.
+// exactCopy copies one folder, normally as root. It leaves out sockets.
 type exactCopy struct {
 	leftOut string
 	linked  map[inode]string // the first copy of each file with several names
+
+	// unprivileged leaves out what the process may not read, and the owners.
+	unprivileged bool
 }
 
 func (c exactCopy) entry(from, to string) (err error) {
+	defer func() {
+		if c.unprivileged && errors.Is(err, fs.ErrPermission) {
+			err = nil
+		}
+	}()
 	var stat unix.Stat_t
 	if err := unix.Lstat(from, &stat); err != nil {
 		return &fs.PathError{Op: "lstat", Path: from, Err: err}
@@ -79,7 +87,10 @@ func (c exactCopy) entry(from, to string) (err error) {
 		return err
 	}
 	// A change of owner clears setuid bits and capabilities, so it comes first.
-	if err = unix.Lchown(to, int(stat.Uid), int(stat.Gid)); err == nil && kind != unix.S_IFLNK {
+	if !c.unprivileged {
+		err = unix.Lchown(to, int(stat.Uid), int(stat.Gid))
+	}
+	if err == nil && kind != unix.S_IFLNK {
 		err = cmp.Or(copyAttributes(from, to), unix.Chmod(to, uint32(stat.Mode&0o7777))) //nolint:unconvert // as above
 	}
 	if err = cmp.Or(err, unix.UtimesNanoAt(unix.AT_FDCWD, to, []unix.Timespec{stat.Atim, stat.Mtim}, unix.AT_SYMLINK_NOFOLLOW)); err != nil {

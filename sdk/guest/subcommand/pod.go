@@ -79,6 +79,10 @@ func runInPod(args []string) error {
 		return install(args[1], args[2])
 	case len(args) == 2 && args[0] == nameWriteUser:
 		return writeUser(args[1])
+	case len(args) == 5 && args[0] == nameCopyAccounts:
+		return copyAccounts(args[1], args[2], args[3], args[4])
+	case len(args) == 3 && args[0] == nameCopyEtc:
+		return copyEtc(args[1], args[2])
 	case len(args) == 2 && args[0] == nameProbeTCP:
 		return probeTCP(args[1])
 	case len(args) == 1 && args[0] == nameProbeDNS:
