@@ -26,6 +26,7 @@ func fileChecks() []check {
 		{"files/write-keeps-hard-links", "A write changes an existing file in place, so its other hard links get the content.", inShared(writeKeepsHardLinks)},
 		{"files/write-obeys-the-mode", "A write needs the permission that a command needs: to write to the file, and not to its folder.", inShared(writeObeysTheMode)},
 		{"files/write-keeps-the-owner", "A write to another user's file leaves its owner, group and mode.", inShared(writeKeepsTheOwner)},
+		{"files/write-to-hosts", "/etc/hosts, which is often a mount, can be written by whoever can append to it in a command, and by nobody else.", inOwn(writeToHosts)},
 		{"files/as-another-user", "File calls as another user have that user's permissions and make that user's files, or are refused as unsupported.", inShared(filesAsAnotherUser)},
 		{"files/cut-write-keeps-the-old", "An interrupted write leaves the old file unchanged, and no temporary file.", inShared(cutWriteKeepsOld)},
 		{"files/stat", "Stat gives the name, kind, mode, size and modification time.", inShared(statDescribes)},

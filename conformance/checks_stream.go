@@ -40,6 +40,9 @@ func streamChecks() []check {
 			equal(b.trial, "stdout", b.output(req), strings.Repeat("oe", 9))
 		})},
 		{"streams/open-by-name", "A command can open its streams as /dev/stdin, /dev/stdout and /dev/stderr.", inShared(streamsOpenByName)},
+		{"streams/null-can-be-touched", "A command can touch /dev/null, as a script does to a log that is turned off.", inShared(func(b *box) {
+			b.wantOutput("touch /dev/null && echo dropped >>/dev/null && wc -c </dev/null", "0")
+		})},
 		{"streams/are-live", "Output arrives, and input is delivered, while the command runs.", inShared(streamsAreLive)},
 		{"streams/blocked-input-does-not-hold-exit", "Exec returns when the command exits, though its input never ends.", inShared(func(b *box) {
 			req := shell("echo done")

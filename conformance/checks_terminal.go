@@ -14,6 +14,15 @@ func terminalChecks() []check {
 		{"terminal/has-its-size", "A terminal is on all three streams, has the size asked for, and sends everything to stdout.", inShared(terminalHasItsSize, sdk.CapTerminal)},
 		{"terminal/resizes", "A running command sees its terminal's new size.", inShared(terminalResizes, sdk.CapTerminal)},
 		{"terminal/takes-input", "Input is typed at the terminal, where Ctrl-C interrupts the command.", inShared(terminalTakesInput, sdk.CapTerminal)},
+		{"terminal/keeps-variables", "A command on a terminal gets the TERM and COLORTERM of its call.", inShared(func(b *box) {
+			req := onTerminal(`printf %s "$TERM $COLORTERM"`)
+			req.Env = map[string]string{"TERM": "vt100", "COLORTERM": "truecolor"}
+			equal(b.trial, "the variables", b.outputOnTerminal(req), "vt100 truecolor")
+		}, sdk.CapTerminal)},
+		{"terminal/opens-by-name", "A command can open its terminal as /dev/stdout, /dev/stderr and /dev/tty.", inShared(func(b *box) {
+			req := onTerminal("printf out >/dev/stdout; printf err >/dev/stderr; printf tty >/dev/tty; true")
+			equal(b.trial, "the output", b.outputOnTerminal(req), "outerrtty")
+		}, sdk.CapTerminal)},
 		{"terminal/late-output-is-delivered", "The command's exit is no hang-up: what a child writes to the terminal just afterwards is delivered.", inShared(terminalDeliversLateOutput, sdk.CapTerminal)},
 		{"terminal/background-does-not-hold-exit", "Exec returns when the command exits, though a child still holds the terminal open.", inShared(terminalIsNotHeldUp, sdk.CapTerminal)},
 		{"terminal/hang-up-spares-nohup", "HUP ends a command on a terminal and its children, except those that ignore it.", inShared(terminalHangsUp, sdk.CapTerminal)},
@@ -24,6 +33,12 @@ func onTerminal(script string) sdk.ExecRequest {
 	req := shell(script)
 	req.Terminal = &sdk.WindowSize{Columns: 100, Rows: 30}
 	return req
+}
+
+// outputOnTerminal keeps the input open, since a terminal may echo its end.
+func (b *box) outputOnTerminal(req sdk.ExecRequest) string {
+	req.Stdin, _ = b.pipe()
+	return b.output(req)
 }
 
 func terminalHasItsSize(b *box) {
@@ -64,8 +79,7 @@ func terminalDeliversLateOutput(b *box) {
 func terminalIsNotHeldUp(b *box) {
 	beats := b.children()
 	req := onTerminal("sh beat.sh child & sh beat.sh orphan & printf done")
-	req.Stdin, _ = b.pipe()
-	equal(b.trial, "the output", b.output(req), "done")
+	equal(b.trial, "the output", b.outputOnTerminal(req), "done")
 	beats.wantAlive()
 }
 

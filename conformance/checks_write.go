@@ -3,8 +3,10 @@ package conformance
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"io"
 	"strings"
+	"syscall"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -36,6 +38,33 @@ func writeObeysTheMode(b *box) {
 		b.wantContent("file", "old")
 	}
 	b.wantMode("file", 0o444)
+}
+
+func writeToHosts(b *box) {
+	const hosts = "/etc/hosts"
+	files, appends := sdk.Files(b.rt), shell("exec >>"+hosts)
+	if asRoot, err := sdk.FilesAs(b.ctx, b.rt, "0"); err == nil {
+		files, appends.User = asRoot, "0"
+	}
+	old, err := b.tryRead(hosts)
+	if sdk.CodeOf(err) == sdk.CodeNotFound {
+		b.end(StatusSkip, "the sandbox has no %s", hosts)
+	}
+	b.ok("ReadFile", err)
+	write := func(content string) error {
+		return files.WriteFile(b.ctx, sdk.WriteRequest{Path: hosts, Content: strings.NewReader(content)})
+	}
+	var own syscall.Stat_t
+	if syscall.Stat(hosts, &own) == nil && strings.TrimSpace(b.sh("stat -Lc %d:%i "+hosts+" || stat -Lf %d:%i "+hosts)) == fmt.Sprintf("%d:%d", own.Dev, own.Ino) {
+		b.end(StatusSkip, "the sandbox has this machine's own %s", hosts)
+	}
+	if b.start(appends).result().ExitCode != 0 {
+		b.refused("WriteFile", write(old), sdk.CodeDenied)
+		return
+	}
+	added := old + "\n192.0.2.1 example.test\n"
+	b.ok("WriteFile", write(added))
+	b.wantContent(hosts, added)
 }
 
 // Two users that no image is likely to have.

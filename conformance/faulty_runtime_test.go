@@ -36,8 +36,10 @@ func (r faultyRuntime) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecR
 		req.Pauses = nil
 	case "gives-streams-no-names":
 		for i, arg := range req.Argv {
-			req.Argv[i] = strings.ReplaceAll(arg, "/dev/stderr", "/dev/fd/9")
+			req.Argv[i] = strings.NewReplacer("/dev/stderr", "/dev/fd/9", "touch /dev/null", "touch /dev").Replace(arg)
 		}
+	case "drops-colours":
+		delete(req.Env, "COLORTERM")
 	case "passes-secrets-as-arguments":
 		if len(req.Secrets) > 0 {
 			req.Argv = append(req.Argv, r.backend.secretsOf(r.ref))
@@ -171,6 +173,10 @@ func (r faultyRuntime) KillAll(ctx context.Context) error {
 func (r faultyRuntime) WriteFile(ctx context.Context, req sdk.WriteRequest) error {
 	if r.fault == "truncates-before-writing" {
 		_ = r.Guest.WriteFile(ctx, sdk.WriteRequest{Path: req.Path, Content: strings.NewReader("")})
+	}
+	if r.fault == "hides-failed-writes" {
+		_ = r.Guest.WriteFile(ctx, req)
+		return nil
 	}
 	if r.fault == "writes-by-renaming" {
 		draft := sdk.WriteRequest{Path: req.Path + ".new", Mode: req.Mode, Content: req.Content}

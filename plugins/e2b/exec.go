@@ -68,6 +68,10 @@ func (l *client) exec(ctx context.Context, req sdk.ExecRequest, nonce string) (r
 		return result, err
 	}
 	defer c.close()
+	if req.Terminal != nil && user != root {
+		// The command runs without it too.
+		_ = l.run(ctx, subcommand{name: "give_terminal", args: []string{strconv.Itoa(int(c.pid))}, asRoot: true})
+	}
 	return c.follow(ctx, nonce)
 }
 

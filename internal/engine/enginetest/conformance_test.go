@@ -63,6 +63,7 @@ func TestConformance(t *testing.T) {
 			"snapshot/leaves-processes-behind": noJournal,
 			"job/is-use":                       noExpiry,
 			"service/is-no-use":                noExpiry,
+			"files/write-to-hosts":             "file calls stay in the sandbox's folder",
 			"process/pauses":                   "commands are not paused",
 			"snapshot/keeps-files":             "Review hides that a copy has other paths",
 			"snapshot/is-of-one-moment":        "processes are not frozen for a snapshot",

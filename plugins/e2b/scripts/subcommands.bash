@@ -71,6 +71,16 @@ signal() {
 	return 0
 }
 
+# give_terminal gives a process's controlling terminal to its user. envd's belong to root, and
+# only their owner can open them again, as /dev/stderr.
+give_terminal() {
+	local pid=$1 line
+	read -r -d '' line <"/proc/$pid/stat"
+	set -- ${line##*) }
+	((($5 >> 8 & 0xfff) == 136)) || return 0 # the major number of /dev/pts
+	chown -- "$(stat -c %u "/proc/$pid")" "/dev/pts/$(($5 & 0xff | $5 >> 12 & 0xfff00))"
+}
+
 set_secrets() {
 	local name
 	for name; do

@@ -18,7 +18,7 @@ const (
 	staging = "/tmp"
 )
 
-// hostPaths is all that a machine sees of the host. It is read-only.
+// hostPaths is all that a machine sees of the host. It is read-only, except for /dev/null.
 var hostPaths = []string{
 	"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64",
 	"/etc/alternatives", "/etc/ld.so.cache", "/etc/os-release", "/etc/terminfo",
@@ -84,6 +84,9 @@ func mountFromHost(path string) error {
 	}
 	if err := unix.Mount(path, target, "", unix.MS_BIND|unix.MS_REC, ""); err != nil {
 		return err
+	}
+	if path == os.DevNull { // scripts touch it, and no user of a machine owns it
+		return nil
 	}
 	return unix.MountSetattr(unix.AT_FDCWD, target, unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID})
 }
