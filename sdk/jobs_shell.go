@@ -14,6 +14,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/sdk/bounded"
 	"github.com/sbx-provisioner/sbx/sdk/internal/journal"
+	"github.com/sbx-provisioner/sbx/sdk/loginshell"
 )
 
 //go:embed jobs.sh
@@ -87,6 +88,13 @@ func (s shellJobs) StartJob(ctx context.Context, req JobRequest) error {
 	argv := req.Process.Argv
 	if req.Process.Line != "" {
 		argv = []string{"/bin/sh", "-c", req.Process.Line}
+	}
+	if loginshell.RunsLine(argv) { // which the Runtime cannot see behind the script
+		workspace, err := s.call(ctx, ExecRequest{}, "pwd")
+		if err != nil {
+			return err
+		}
+		argv = loginshell.KeepPath(argv, loginshell.Folders(strings.TrimSuffix(string(workspace), "\n"), req.Process.Path))
 	}
 	_, err = s.call(ctx, req.Process, append([]string{
 		"start", jobsScript, listing.root, strings.Join(journal.Surplus(listing.entries), " "),

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/plugins/e2b/internal/envd/process"
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/loginshell"
 )
 
 // errFinished stops the relay once every stream has delivered the command's last record.
@@ -239,16 +239,13 @@ func argvOf(req sdk.ExecRequest) []string {
 	if req.Line != "" {
 		return []string{"/bin/sh", "-c", req.Line}
 	}
-	return req.Argv
+	return loginshell.KeepPath(req.Argv, loginshell.Folders(workspace, req.Path))
 }
 
 // pathPrefix is what goes before PATH.
 func pathPrefix(folders []string) string {
 	var prefix strings.Builder
-	for _, folder := range folders {
-		if !path.IsAbs(folder) {
-			folder = path.Join(workspace, folder)
-		}
+	for _, folder := range loginshell.Folders(workspace, folders) {
 		prefix.WriteString(folder + ":")
 	}
 	return prefix.String()

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest/account"
+	"github.com/sbx-provisioner/sbx/sdk/loginshell"
 )
 
 func (s *server) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecResult, error) {
@@ -48,7 +49,7 @@ func (s *server) plan(req sdk.ExecRequest) (command, error) {
 	if req.Line != "" {
 		cmd.argv = append(slices.Clone(s.shell), req.Line)
 	}
-	cmd.argv = withPathAfterLogin(cmd.argv, s.pathFolders(req))
+	cmd.argv = loginshell.KeepPath(cmd.argv, loginshell.Folders(s.workspace, req.Path))
 	var err error
 	if req.User != "" {
 		if cmd.user, err = account.Find(req.User); err != nil {

@@ -1,7 +1,6 @@
 package guest
 
 import (
-	"slices"
 	"strings"
 	"testing"
 
@@ -15,14 +14,6 @@ func TestPathSurvivesALoginShell(t *testing.T) {
 		req := sdk.ExecRequest{Argv: append(shell, `tool; echo "${PATH##*:} $1"`, "name", "argument"), Path: []string{"it's"}, Env: map[string]string{"HOME": g.config.Workspace}}
 		if _, got := g.exec(req); !strings.HasSuffix(got, "found\n/from-profile argument") { // the machine's profile may print too
 			t.Errorf("%q: got %q", shell, got)
-		}
-	}
-}
-
-func TestOnlyALoginShellsLineIsChanged(t *testing.T) {
-	for _, argv := range [][]string{{"sh", "-c", "ls", "-l"}, {"bash", "-l", "script", "-c", "x"}, {"bash", "-lc"}, {"bash", "-lco"}, {"wc", "-lc", "file"}, {"fish", "-lc", "ls"}} {
-		if got := withPathAfterLogin(argv, []string{"/first"}); !slices.Equal(got, argv) {
-			t.Errorf("%q became %q", argv, got)
 		}
 	}
 }

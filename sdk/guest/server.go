@@ -12,6 +12,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest/account"
+	"github.com/sbx-provisioner/sbx/sdk/loginshell"
 )
 
 const (
@@ -111,23 +112,12 @@ func (s *server) environment(req sdk.ExecRequest, user account.Account, dir stri
 	}
 	maps.Copy(env, req.Env)
 
-	path := s.pathFolders(req)
+	path := loginshell.Folders(s.workspace, req.Path)
 	if env["PATH"] != "" {
 		path = append(path, env["PATH"])
 	}
 	env["PATH"] = strings.Join(path, ":")
 	return env, nil
-}
-
-// pathFolders returns what a request puts before PATH.
-func (s *server) pathFolders(req sdk.ExecRequest) (folders []string) {
-	for _, entry := range req.Path {
-		if !filepath.IsAbs(entry) {
-			entry = filepath.Join(s.workspace, entry)
-		}
-		folders = append(folders, entry)
-	}
-	return folders
 }
 
 func (s *server) addSecrets(env map[string]string, names []string) error {

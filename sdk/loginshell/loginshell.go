@@ -1,14 +1,34 @@
-package guest
+// Package loginshell keeps a sandbox's path setting through a login shell, whose profile may replace PATH.
+//
+// It is unstable: it serves sbx and its built-in plugins, and may change in any release.
+package loginshell
 
 import (
-	"path/filepath"
+	"path"
 	"slices"
 	"strings"
 )
 
-// withPathAfterLogin has a login shell put folders before PATH again, at the start of the line
-// that it runs, since its profile may have replaced PATH. It leaves any other command alone.
-func withPathAfterLogin(argv, folders []string) []string {
+// Folders makes the entries of a request's path absolute.
+func Folders(workspace string, entries []string) (folders []string) {
+	for _, entry := range entries {
+		if !path.IsAbs(entry) {
+			entry = path.Join(workspace, entry)
+		}
+		folders = append(folders, entry)
+	}
+	return folders
+}
+
+// RunsLine reports whether argv is a command such as `bash -lc LINE`.
+func RunsLine(argv []string) bool {
+	_, found := loginLine(argv)
+	return found
+}
+
+// KeepPath has a login shell put folders before PATH again, at the start of the line that it
+// runs. It leaves any other command alone.
+func KeepPath(argv, folders []string) []string {
 	line, found := loginLine(argv)
 	if !found || len(folders) == 0 {
 		return argv
@@ -21,7 +41,7 @@ func withPathAfterLogin(argv, folders []string) []string {
 
 // loginLine returns the index of LINE in a command such as `bash -lc LINE`.
 func loginLine(argv []string) (index int, found bool) {
-	if !slices.Contains([]string{"sh", "ash", "bash", "dash", "ksh", "zsh"}, filepath.Base(argv[0])) {
+	if !slices.Contains([]string{"sh", "ash", "bash", "dash", "ksh", "zsh"}, path.Base(argv[0])) {
 		return 0, false
 	}
 	var isLogin, hasLine bool
