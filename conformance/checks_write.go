@@ -12,11 +12,11 @@ import (
 )
 
 // long is more than a backend is likely to hold in memory.
-var long = strings.Repeat("0123456789", 300_000)
+func long() string { return strings.Repeat("0123456789", 300_000) }
 
 func writeKeepsHardLinks(b *box) {
 	b.sh("printf old >file; ln file twin")
-	for _, content := range []string{"longer", long, "short", ""} {
+	for _, content := range []string{"longer", long(), "short", ""} {
 		b.write("file", content)
 		b.wantContent("twin", content)
 	}
@@ -26,8 +26,8 @@ func writeKeepsHardLinks(b *box) {
 func writeObeysTheMode(b *box) {
 	b.sh("mkdir closed; printf old >closed/file; printf old >file; chmod 555 closed; chmod 444 file")
 	b.removeLater(b.absolute("closed"))
-	b.write("closed/file", long)
-	b.wantContent("closed/file", long)
+	b.write("closed/file", long())
+	b.wantContent("closed/file", long())
 
 	if b.succeeds(": >>file") { // root may
 		b.write("file", "new")
@@ -137,7 +137,7 @@ func filesAsAnotherUser(b *box) {
 }
 
 func uploadPartsHardLinks(b *box) {
-	for _, content := range []string{"new", long} {
+	for _, content := range []string{"new", long()} {
 		b.sh("rm -f file twin; printf old >file; ln file twin")
 		b.ok("Upload", b.tryUpload(".", tarFile("file", content)))
 		b.wantContent("file", content)
