@@ -14,6 +14,8 @@ import (
 // commands, with their permissions. A missing file is [CodeNotFound], the wrong kind of
 // file is [CodeInvalid], and a sandbox that ends is [CodeDied].
 type Runtime interface {
+	Files
+
 	// Exec returns when the command's own process has exited and its output is delivered,
 	// with what its children add within [OutputGrace]. Background children keep running.
 	// Cancelling ctx kills the command and all its descendants. A program that is missing
@@ -27,42 +29,6 @@ type Runtime interface {
 
 	// KillAll returns once every process that commands started is dead.
 	KillAll(ctx context.Context) error
-
-	// Stat describes a file. It follows a final link only if asked to.
-	Stat(ctx context.Context, req StatRequest) (FileInfo, error)
-
-	// ReadDir describes a folder's entries, sorted by name.
-	ReadDir(ctx context.Context, req PathRequest) ([]FileInfo, error)
-
-	// MakeDir makes a folder and its parents. An existing folder is success.
-	MakeDir(ctx context.Context, req PathRequest) error
-
-	// Move renames a file or folder, making the parents of the new name and
-	// replacing a file that is there.
-	Move(ctx context.Context, req MoveRequest) error
-
-	// Remove deletes paths in order. It removes a link, not its target, and
-	// refuses the workspace itself with [CodeInvalid].
-	Remove(ctx context.Context, req RemoveRequest) error
-
-	// ReadFile streams a regular file.
-	ReadFile(ctx context.Context, req ReadRequest) error
-
-	// WriteFile writes a regular file, creating its parents. An existing file is written in
-	// place, as a command would: it must be writable, and keeps its owner and hard links. If
-	// the content is interrupted, the old file is unchanged.
-	WriteFile(ctx context.Context, req WriteRequest) error
-
-	// Download streams a file or folder as a tar archive with one top-level
-	// entry, named as the last element of the path. It follows no link inside.
-	Download(ctx context.Context, req ReadRequest) error
-
-	// Upload unpacks a tar archive into a folder, which it creates if needed, keeping
-	// modes, links and modification times. Entries replace files and links, merge into
-	// folders, and cannot leave the folder ([CodeDenied]). A truncated archive is an
-	// error, even between two entries, and leaves no file half written. Other hard links to
-	// a file that is replaced keep the old content.
-	Upload(ctx context.Context, req UploadRequest) error
 
 	// Listen opens a TCP port on the sandbox's loopback, taking it over from an earlier
 	// Listen. The port and its connections last until the listener or the Runtime is
