@@ -106,8 +106,8 @@ func AtOrIn(dir, path string) bool {
 // RealDir is [Real], except that a file that is itself a link keeps its name.
 func RealDir(file string) string { return filepath.Join(Real(filepath.Dir(file)), filepath.Base(file)) }
 
-// Missing reports whether a path, with its links followed, does not exist.
-func Missing(path string) bool {
+// NothingAt reports whether a path, with its links followed, does not exist.
+func NothingAt(path string) bool {
 	_, err := os.Stat(path)
-	return errors.Is(err, fs.ErrNotExist)
+	return IsMissing(err)
 }

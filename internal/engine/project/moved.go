@@ -175,7 +175,7 @@ func staleSourceHint(p *Project, record model.Record) string {
 	}
 	root, found := counterpart(here, place)
 	// What remains of a folder that was moved, such as an editor's files, is not the source.
-	if !hostpath.Missing(source) && (!found || p.Options.ID != "" || !hostpath.AtOrIn(place.Root, hostpath.Real(source))) {
+	if !hostpath.NothingAt(source) && (!found || p.Options.ID != "" || !hostpath.AtOrIn(place.Root, hostpath.Real(source))) {
 		return ""
 	}
 	if !found {

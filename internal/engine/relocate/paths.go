@@ -32,7 +32,7 @@ func (m move) path(old string) string {
 		return old
 	}
 	now := m.rebase(old)
-	if hostpath.Missing(old) && (hostpath.AtOrIn(m.from, old) || !hostpath.Missing(now)) || hostpath.Real(old) == now {
+	if hostpath.NothingAt(old) && (hostpath.AtOrIn(m.from, old) || !hostpath.NothingAt(now)) || hostpath.Real(old) == now {
 		return now
 	}
 	return old
