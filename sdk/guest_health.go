@@ -17,7 +17,7 @@ import (
 const guestTimeout = 10 * time.Second
 
 // ErrGuestFrozen is the error of a call whose guest has stopped responding.
-var ErrGuestFrozen = Errorf(CodeUnavailable, "the sandbox's guest does not answer: it is frozen, unreachable, or starved of CPU or memory; `sbx stop` and `sbx start` restart it with its files")
+var ErrGuestFrozen = Errorf(CodeUnavailable, "the sandbox's guest does not answer: it is frozen, unreachable, or starved of CPU or memory; where the backend can stop a sandbox, `sbx stop` and `sbx start` restart it with its files")
 
 var frozenOnWire = sync.OnceValue(func() error { return errorToWire(ErrGuestFrozen) })
 
