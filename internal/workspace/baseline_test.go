@@ -20,7 +20,7 @@ func newBaseline(t testing.TB) Baseline {
 // kept returns those of the contents that a baseline has.
 func kept(t *testing.T, b Baseline, contents ...string) (found []string) {
 	reader, err := b.Open()
-	must(t, err)
+	fixture.Must(t, err)
 	defer reader.Close()
 	for _, want := range contents {
 		if got, ok := reader.Read(sha256.Sum256([]byte(want))); ok {
@@ -34,24 +34,24 @@ func TestBaselineKeepsWhatWasCopied(t *testing.T) {
 	largest := strings.Repeat("x", MaxBaselineFile)
 	dir := fixture.Tree{"a": "one", "twin": "one", "empty": "", "largest": largest, "large": largest + "x"}.Into(t, t.TempDir())
 	m, err := scanned(t, dir).With([]Overlay{{Path: "token", Content: "private"}})
-	must(t, err)
+	fixture.Must(t, err)
 	b, fork := newBaseline(t), newBaseline(t)
-	same(t, len(kept(t, b, "one")), 0)
+	fixture.Same(t, len(kept(t, b, "one")), 0)
 	synced(t, b, fixture.NewRuntime(t), dir, Manifest{}, m)
 	fixture.Tree{"a": "two"}.Into(t, dir)
-	same(t, kept(t, b, "one", "two", "", "private", largest+"x"), []string{"one", ""})
-	same(t, len(kept(t, b, largest)), 1)
+	fixture.Same(t, kept(t, b, "one", "two", "", "private", largest+"x"), []string{"one", ""})
+	fixture.Same(t, len(kept(t, b, largest)), 1)
 	info, err := os.Stat(b.Dir)
-	must(t, err)
-	same(t, info.Mode().Perm(), fs.FileMode(0o700))
+	fixture.Must(t, err)
+	fixture.Same(t, info.Mode().Perm(), fs.FileMode(0o700))
 
-	must(t, b.CopyTo(fork))
-	must(t, b.CopyTo(fork))
-	must(t, fork.Add(slices.Values([][]byte{[]byte("two")})))
-	same(t, kept(t, b, "one", "two"), []string{"one"})
-	must(t, b.Remove())
-	same(t, len(kept(t, b, "one")), 0)
-	same(t, kept(t, fork, "one", "two"), []string{"one", "two"})
+	fixture.Must(t, b.CopyTo(fork))
+	fixture.Must(t, b.CopyTo(fork))
+	fixture.Must(t, fork.Add(slices.Values([][]byte{[]byte("two")})))
+	fixture.Same(t, kept(t, b, "one", "two"), []string{"one"})
+	fixture.Must(t, b.Remove())
+	fixture.Same(t, len(kept(t, b, "one")), 0)
+	fixture.Same(t, kept(t, fork, "one", "two"), []string{"one", "two"})
 }
 
 func TestBaselineIsPrunedToTheLiveManifest(t *testing.T) {
@@ -62,17 +62,17 @@ func TestBaselineIsPrunedToTheLiveManifest(t *testing.T) {
 		synced(t, b, rt, dir, held, next)
 		held = next
 	}
-	same(t, kept(t, b, "same", "0", fmt.Sprint(maxPacks)), []string{"same", fmt.Sprint(maxPacks)})
+	fixture.Same(t, kept(t, b, "same", "0", fmt.Sprint(maxPacks)), []string{"same", fmt.Sprint(maxPacks)})
 	packs, err := os.ReadDir(b.Dir)
-	must(t, err)
-	same(t, len(packs), 1)
+	fixture.Must(t, err)
+	fixture.Same(t, len(packs), 1)
 }
 
 func TestUnwritableBaselineFailsNoSync(t *testing.T) {
 	dir, rt := fixture.Tree{"a": "one"}.Into(t, t.TempDir()), fixture.NewRuntime(t)
 	b := Baseline{Dir: filepath.Join(dir, "a", "below")}
 	synced(t, b, rt, dir, Manifest{}, scanned(t, dir))
-	same(t, scanned(t, rt.Root.Name()).Digest(), scanned(t, dir).Digest())
+	fixture.Same(t, scanned(t, rt.Root.Name()).Digest(), scanned(t, dir).Digest())
 	if b.Add(slices.Values([][]byte{{1}})) == nil {
 		t.Error("the baseline was writable")
 	}
@@ -80,17 +80,17 @@ func TestUnwritableBaselineFailsNoSync(t *testing.T) {
 
 func TestDamagedPackGivesNoWrongContent(t *testing.T) {
 	b := newBaseline(t)
-	must(t, b.Add(slices.Values([][]byte{[]byte("one")})))
+	fixture.Must(t, b.Add(slices.Values([][]byte{[]byte("one")})))
 	packs, err := filepath.Glob(b.Dir + "/*")
-	must(t, err)
+	fixture.Must(t, err)
 	whole, err := os.ReadFile(packs[0])
-	must(t, err)
+	fixture.Must(t, err)
 	for i := range whole {
 		flipped := slices.Clone(whole)
 		flipped[i] ^= 0xff
 		for _, damaged := range [][]byte{whole[:i], flipped} {
-			must(t, os.WriteFile(packs[0], damaged, 0o600))
-			same(t, len(kept(t, b, "one")), 0)
+			fixture.Must(t, os.WriteFile(packs[0], damaged, 0o600))
+			fixture.Same(t, len(kept(t, b, "one")), 0)
 		}
 	}
 }
@@ -98,6 +98,6 @@ func TestDamagedPackGivesNoWrongContent(t *testing.T) {
 func TestScanAllAppliesOnlyExclude(t *testing.T) {
 	dir := fixture.Tree{".git/info/exclude": "a", ".gitignore": "b", "a": "", "b": "", "c": "", "d/.gitignore": "*"}.Into(t, t.TempDir())
 	m, err := Scan(t.Context(), dir, ScanOptions{All: true, Exclude: []string{"/c"}})
-	must(t, err)
-	same(t, Diff(Manifest{}, m).Added, []string{".gitignore", "a", "b", "d/.gitignore"})
+	fixture.Must(t, err)
+	fixture.Same(t, Diff(Manifest{}, m).Added, []string{".gitignore", "a", "b", "d/.gitignore"})
 }

@@ -20,13 +20,13 @@ import (
 
 func setTime(t *testing.T, name string, nanoseconds int64) {
 	when := unix.NsecToTimespec(nanoseconds)
-	must(t, unix.UtimesNanoAt(unix.AT_FDCWD, name, []unix.Timespec{when, when}, unix.AT_SYMLINK_NOFOLLOW))
+	fixture.Must(t, unix.UtimesNanoAt(unix.AT_FDCWD, name, []unix.Timespec{when, when}, unix.AT_SYMLINK_NOFOLLOW))
 }
 
 // attributesIn describes a folder's contents without the help of a scan.
 func attributesIn(t *testing.T, dir string) map[string]string {
 	found := map[string]string{}
-	must(t, filepath.Walk(dir, func(name string, info fs.FileInfo, err error) error {
+	fixture.Must(t, filepath.Walk(dir, func(name string, info fs.FileInfo, err error) error {
 		if err == nil && name != dir {
 			target, _ := os.Readlink(name)
 			found[name[len(dir):]] = fmt.Sprint(info.Mode(), info.ModTime().UnixNano(), target)
@@ -42,7 +42,7 @@ func namesIn(t *testing.T, packed io.Reader) (names []string) {
 		if errors.Is(err, io.EOF) {
 			return names
 		}
-		must(t, err)
+		fixture.Must(t, err)
 		names = append(names, header.Name)
 	}
 }
@@ -53,7 +53,7 @@ func TestSyncKeepsModesLinksAndTimes(t *testing.T) {
 		"link": "->a/b/run", "dangling": "->/no/such/file",
 	}.Into(t, fixture.TempDir(t))
 	for name, mode := range map[string]fs.FileMode{"a/b/run": 0o755, "a/shared": 0o666, "a.b/secret": 0o400, "a.b": 0o700, "empty": 0o777, "locked": 0o555} {
-		must(t, os.Chmod(filepath.Join(dir, name), mode))
+		fixture.Must(t, os.Chmod(filepath.Join(dir, name), mode))
 	}
 	when := time.Date(2001, 2, 3, 4, 5, 6, 7, time.UTC).UnixNano()
 	for name := range attributesIn(t, dir) {
@@ -63,25 +63,25 @@ func TestSyncKeepsModesLinksAndTimes(t *testing.T) {
 	setTime(t, dir+"/epoch", 0)
 	rt, first := fixture.NewRuntime(t), scanned(t, dir)
 	synced(t, Baseline{}, rt, dir, Manifest{}, first)
-	same(t, attributesIn(t, rt.Root.Name()), attributesIn(t, dir))
+	fixture.Same(t, attributesIn(t, rt.Root.Name()), attributesIn(t, dir))
 
-	must(t, os.Remove(dir+"/link"))
+	fixture.Must(t, os.Remove(dir+"/link"))
 	fixture.Tree{"link": "->epoch", "locked/file": "2"}.Into(t, dir)
-	must(t, os.Chmod(dir+"/a/b/run", 0o700))
+	fixture.Must(t, os.Chmod(dir+"/a/b/run", 0o700))
 	synced(t, Baseline{}, rt, dir, first, scanned(t, dir))
-	same(t, attributesIn(t, rt.Root.Name()), attributesIn(t, dir))
-	same(t, namesIn(t, &rt.Latest), []string{"a/", "a/b/", "a/b/run", "link", "locked/", "locked/file"})
+	fixture.Same(t, attributesIn(t, rt.Root.Name()), attributesIn(t, dir))
+	fixture.Same(t, namesIn(t, &rt.Latest), []string{"a/", "a/b/", "a/b/run", "link", "locked/", "locked/file"})
 }
 
 func TestSyncSparesWhatReplacedAFolder(t *testing.T) {
 	dir := fixture.Tree{"a/file": "1", "b/c/file": "1", "d/file": "1"}.Into(t, t.TempDir())
 	rt, first := fixture.NewRuntime(t), scanned(t, dir)
 	synced(t, Baseline{}, rt, dir, Manifest{}, first)
-	must(t, errors.Join(rt.Root.RemoveAll("a"), rt.Root.RemoveAll("b/c")))
+	fixture.Must(t, errors.Join(rt.Root.RemoveAll("a"), rt.Root.RemoveAll("b/c")))
 	theirs := fixture.Tree{"a": "->moved", "moved/file": "1", "b/c": "theirs"}
 	theirs.Into(t, rt.Root.Name())
 	synced(t, Baseline{}, rt, dir, first, Manifest{})
-	same(t, scanned(t, rt.Root.Name()).Digest(), scanned(t, theirs.Into(t, t.TempDir())).Digest())
+	fixture.Same(t, scanned(t, rt.Root.Name()).Digest(), scanned(t, theirs.Into(t, t.TempDir())).Digest())
 }
 
 func TestSyncChecksFilesOfEverySize(t *testing.T) {
@@ -99,7 +99,7 @@ func TestSyncChecksFilesOfEverySize(t *testing.T) {
 			if copied, err := rt.Root.ReadFile("f"); err != nil || string(copied) != edited {
 				t.Errorf("%d bytes, then %d, were copied as %d: %v", size, len(edited), len(copied), err)
 			}
-			same(t, held.Digest(), scanned(t, dir).Digest())
+			fixture.Same(t, held.Digest(), scanned(t, dir).Digest())
 		}
 	}
 }
@@ -110,11 +110,11 @@ func TestScanSortsByPath(t *testing.T) {
 		given[outer+"/a/x"], given[outer+"/a.x"], given[outer+"!"] = "", "", ""
 	}
 	m := scanned(t, given.Into(t, t.TempDir()))
-	same(t, len(files(m)), len(given))
+	fixture.Same(t, len(files(m)), len(given))
 	if !slices.IsSortedFunc(m.Entries, func(a, b Entry) int { return strings.Compare(a.Path, b.Path) }) {
 		t.Errorf("out of order: %v", files(m))
 	}
-	same(t, files(m.Below("a")), []string{"a/a.x", "a/a/x"})
+	fixture.Same(t, files(m.Below("a")), []string{"a/a.x", "a/a/x"})
 }
 
 func TestEqualAgreesWithDigest(t *testing.T) {
@@ -128,7 +128,7 @@ func TestEqualAgreesWithDigest(t *testing.T) {
 	}
 	for _, a := range all {
 		for _, b := range all {
-			same(t, a.Equal(b), a.Digest() == b.Digest())
+			fixture.Same(t, a.Equal(b), a.Digest() == b.Digest())
 		}
 	}
 }

@@ -27,7 +27,7 @@ func TestInclude(t *testing.T) {
 		"key":          nil,
 	} {
 		m, err := Scan(t.Context(), dir, ScanOptions{Include: strings.Fields(include), Exclude: []string{"key", gitignore.FileName}})
-		must(t, err)
+		fixture.Must(t, err)
 		var got []string
 		for _, e := range m.Entries {
 			got = append(got, e.Path)
@@ -41,7 +41,7 @@ func TestInclude(t *testing.T) {
 func TestUsersIgnoreFileHoldsOutsideARepository(t *testing.T) {
 	fixture.OwnHome(t)
 	t.Setenv("XDG_CONFIG_HOME", fixture.Tree{"git/ignore": "secret"}.Into(t, t.TempDir()))
-	same(t, files(scanned(t, fixture.Tree{"secret": "", "plain": ""}.Into(t, t.TempDir()))), []string{"plain"})
+	fixture.Same(t, files(scanned(t, fixture.Tree{"secret": "", "plain": ""}.Into(t, t.TempDir()))), []string{"plain"})
 }
 
 func TestScanSaysWhenItCannotAskGit(t *testing.T) {
@@ -59,8 +59,8 @@ func TestScanSaysWhenItCannotAskGit(t *testing.T) {
 				spoil(t, dir)
 				var warnings []string
 				m, err := Scan(t.Context(), dir, ScanOptions{Warn: func(warning string) { warnings = append(warnings, warning) }})
-				must(t, err)
-				same(t, files(m), []string{"plain"})
+				fixture.Must(t, err)
+				fixture.Same(t, files(m), []string{"plain"})
 				if _, said, _ := strings.Cut(strings.Join(warnings, ""), "without git"); len(warnings) != 1 || !strings.Contains(said, reason) {
 					t.Errorf("got the warnings %q", warnings)
 				}
@@ -75,10 +75,10 @@ func TestScanRunsNothingOfTheRepository(t *testing.T) {
 	fixture.UsersGit(t, dir, "init", "-q")
 	fixture.UsersGit(t, dir, "add", "--force", "f")
 	fixture.UsersGit(t, dir, "config", "core.fsmonitor", fmt.Sprintf("touch %q; false", ran))
-	same(t, files(scanned(t, dir)), []string{gitignore.FileName, "f"})
+	fixture.Same(t, files(scanned(t, dir)), []string{gitignore.FileName, "f"})
 	if _, err := os.Stat(ran); err == nil {
 		t.Fatal("the scan ran the monitor")
 	}
 	fixture.UsersGit(t, dir, "ls-files")
-	must(t, os.Remove(ran)) // git by itself does
+	fixture.Must(t, os.Remove(ran)) // git by itself does
 }

@@ -83,7 +83,7 @@ func TestLinkedWorkTreeUsesTheCommonExcludeFile(t *testing.T) {
 	fixture.Git(t, main, "commit", "-qm", "start", "--allow-empty")
 	fixture.Git(t, main, "worktree", "add", "-q", linked)
 	fixture.Tree{".git/info/exclude": "private"}.Into(t, main)
-	same(t, files(scanned(t, fixture.Tree{"private": "", "public": ""}.Into(t, linked))), []string{"public"})
+	fixture.Same(t, files(scanned(t, fixture.Tree{"private": "", "public": ""}.Into(t, linked))), []string{"public"})
 }
 
 func TestWhatScanLeavesOut(t *testing.T) {
@@ -94,14 +94,14 @@ func TestWhatScanLeavesOut(t *testing.T) {
 	}.Into(t, t.TempDir())
 	fixture.Git(t, dir, "init", "-q")
 	fixture.Git(t, dir+"/nested", "init", "-q")
-	must(t, unix.Mkfifo(dir+"/fifo", 0o600))
+	fixture.Must(t, unix.Mkfifo(dir+"/fifo", 0o600))
 	m, err := Scan(t.Context(), dir, ScanOptions{Exclude: []string{".env*", "!.env.example", "!a.o"}, Skip: []string{dir + "/link"}})
-	must(t, err)
-	same(t, files(m), []string{".env.example", ".gitignore", "link", "nested/own.o"})
-	same(t, []bool{m.Find("empty") != nil, m.Find("cache") != nil}, []bool{true, false})
+	fixture.Must(t, err)
+	fixture.Same(t, files(m), []string{".env.example", ".gitignore", "link", "nested/own.o"})
+	fixture.Same(t, []bool{m.Find("empty") != nil, m.Find("cache") != nil}, []bool{true, false})
 
 	// A source that its repository ignores was still asked for.
-	same(t, files(scanned(t, dir+"/build")), []string{"made.o"})
+	fixture.Same(t, files(scanned(t, dir+"/build")), []string{"made.o"})
 	if _, err := Scan(t.Context(), dir, ScanOptions{Skip: []string{dir}}); err == nil {
 		t.Error("scanned a folder that must be skipped")
 	}
@@ -111,11 +111,11 @@ func TestWhatScanLeavesOut(t *testing.T) {
 }
 
 func TestDigestCoversContentAndModeButNotTime(t *testing.T) {
-	same(t, scanned(t, t.TempDir()).Digest(), "")
+	fixture.Same(t, scanned(t, t.TempDir()).Digest(), "")
 	dir := fixture.Tree{"f": "one"}.Into(t, t.TempDir())
 	first := scanned(t, dir).Digest()
-	must(t, os.Chtimes(dir+"/f", time.Unix(1, 0), time.Unix(1, 0)))
-	same(t, scanned(t, dir).Digest(), first)
+	fixture.Must(t, os.Chtimes(dir+"/f", time.Unix(1, 0), time.Unix(1, 0)))
+	fixture.Same(t, scanned(t, dir).Digest(), first)
 	seen := map[string]bool{first: true}
 	for i, change := range []func() error{
 		func() error { return os.WriteFile(dir+"/f", []byte("two"), 0) },
@@ -123,9 +123,9 @@ func TestDigestCoversContentAndModeButNotTime(t *testing.T) {
 		func() error { return os.Rename(dir+"/f", dir+"/g") },
 		func() error { return os.Mkdir(dir+"/d", 0o755) },
 	} {
-		must(t, change())
+		fixture.Must(t, change())
 		seen[scanned(t, dir).Digest()] = true
-		same(t, len(seen), i+2)
+		fixture.Same(t, len(seen), i+2)
 	}
 }
 
@@ -138,18 +138,18 @@ func TestScanReusesOnlyDigestsThatTimesProve(t *testing.T) {
 	previous.Entries[0].Digest = Digest{1}
 	rescan := func() Digest {
 		m, err := Scan(t.Context(), dir, ScanOptions{Previous: previous})
-		must(t, err)
+		fixture.Must(t, err)
 		return m.Entries[0].Digest
 	}
-	same(t, rescan(), Digest{1})
+	fixture.Same(t, rescan(), Digest{1})
 
-	must(t, os.WriteFile(dir+"/f", []byte("two"), 0))
+	fixture.Must(t, os.WriteFile(dir+"/f", []byte("two"), 0))
 	then := time.Unix(0, previous.Entries[0].ModTime)
-	must(t, os.Chtimes(dir+"/f", then, then))
-	same(t, rescan(), scanned(t, dir).Entries[0].Digest)
+	fixture.Must(t, os.Chtimes(dir+"/f", then, then))
+	fixture.Same(t, rescan(), scanned(t, dir).Entries[0].Digest)
 
 	s := scanner{began: time.Unix(100, 5e6)}
-	same(t, []int64{s.reliableChangeTime(unix.NsecToTimespec(100e9 + 1)), s.reliableChangeTime(unix.NsecToTimespec(99e9))}, []int64{0, 0})
+	fixture.Same(t, []int64{s.reliableChangeTime(unix.NsecToTimespec(100e9 + 1)), s.reliableChangeTime(unix.NsecToTimespec(99e9))}, []int64{0, 0})
 }
 
 func TestScanOfAFileThatKeepsChangingItsKind(t *testing.T) {
@@ -181,14 +181,14 @@ func TestDigestOfInputs(t *testing.T) {
 	fixture.Git(t, dir, "init", "-q")
 	digestOf := func(globs ...string) string {
 		inputs, err := ReadInputs(t.Context(), dir+"/app", globs, InputsOptions{})
-		must(t, err)
+		fixture.Must(t, err)
 		return inputs.Digest
 	}
 	globs := []string{"./*.mod", "src", "../common.lock"}
 	last := digestOf(globs...)
-	same(t, digestOf("../*.lock", "src/**", "go.mod", "**/go.mod"), last)
+	fixture.Same(t, digestOf("../*.lock", "src/**", "go.mod", "**/go.mod"), last)
 	fixture.Tree{"app/other": "edit", "app/src/cache.pyc": ""}.Into(t, dir)
-	same(t, digestOf(globs...), last)
+	fixture.Same(t, digestOf(globs...), last)
 	for _, name := range []string{"app/go.mod", "app/src/a/b.go", "app/src/new", "common.lock"} {
 		fixture.Tree{name: "edit"}.Into(t, dir)
 		next := digestOf(globs...)
@@ -212,20 +212,20 @@ func TestInputsAndTheWorkspace(t *testing.T) {
 	source := dir + "/src"
 	read := func(globs ...string) (Inputs, Manifest) {
 		m, err := Scan(t.Context(), source, ScanOptions{Exclude: []string{"key"}, Include: []string{"*.local"}})
-		must(t, err)
+		fixture.Must(t, err)
 		m, err = m.With([]Overlay{{Path: "other-name", Source: dir + "/supplied"}})
-		must(t, err)
+		fixture.Must(t, err)
 		inputs, err := ReadInputs(t.Context(), dir, globs, InputsOptions{Source: source, Included: m})
-		must(t, err)
+		fixture.Must(t, err)
 		return inputs, m
 	}
 	all, m := read("src/*", "outside", "supplied")
-	same(t, all.NotIn(m), []string{"outside", "src/deps.lock", "src/key", "src/link", "src/vendor"})
+	fixture.Same(t, all.NotIn(m), []string{"outside", "src/deps.lock", "src/key", "src/link", "src/vendor"})
 
 	for i, glob := range []string{"src/conf", "src"} {
 		before, _ := read(glob)
-		same(t, before.NotIn(m), nil)
-		same(t, []bool{before.Covers("conf/a"), before.Covers("config")}, []bool{true, glob == "src"})
+		fixture.Same(t, before.NotIn(m), nil)
+		fixture.Same(t, []bool{before.Covers("conf/a"), before.Covers("config")}, []bool{true, glob == "src"})
 		fixture.Tree{"src/conf/a.local": fmt.Sprint("edit", i)}.Into(t, dir)
 		if after, _ := read(glob); after.Digest == before.Digest {
 			t.Errorf("%s: editing an included file kept the digest", glob)
@@ -246,10 +246,10 @@ func BenchmarkUnchanged20000Files(b *testing.B) {
 	b.Run("scan", func(b *testing.B) {
 		for b.Loop() {
 			var previous Manifest
-			must(b, previous.UnmarshalBinary(stored))
+			fixture.Must(b, previous.UnmarshalBinary(stored))
 			m, err := Scan(b.Context(), dir, ScanOptions{Previous: previous})
-			must(b, err)
-			same(b, m.Digest(), previous.Digest())
+			fixture.Must(b, err)
+			fixture.Same(b, m.Digest(), previous.Digest())
 		}
 		b.ReportMetric(float64(len(stored))/20_000, "stored-B/file")
 	})

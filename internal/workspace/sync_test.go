@@ -23,18 +23,18 @@ func TestSyncSendsOnlyChangesAndSparesTheSandboxsFiles(t *testing.T) {
 	rt, first := fixture.NewRuntime(t), scanned(t, dir)
 	synced(t, Baseline{}, rt, dir, Manifest{}, first)
 	copied := scanned(t, rt.Root.Name())
-	same(t, copied.Digest(), first.Digest())
-	same(t, copied.Find("same").ModTime, first.Find("same").ModTime)
+	fixture.Same(t, copied.Digest(), first.Digest())
+	fixture.Same(t, copied.Find("same").ModTime, first.Find("same").ModTime)
 	synced(t, Baseline{}, rt, dir, first, scanned(t, dir))
-	same(t, rt.Calls, 1)
+	fixture.Same(t, rt.Calls, 1)
 
 	fixture.Tree{"same": "theirs", "gone/made": "theirs"}.Into(t, rt.Root.Name())
-	must(t, os.RemoveAll(dir+"/gone"))
+	fixture.Must(t, os.RemoveAll(dir+"/gone"))
 	second := scanned(t, fixture.Tree{"edited": "2", "new": "2"}.Into(t, dir))
-	same(t, Diff(first, second), Changes{Added: []string{"new"}, Changed: []string{"edited"}, Removed: []string{"gone/file"}})
+	fixture.Same(t, Diff(first, second), Changes{Added: []string{"new"}, Changed: []string{"edited"}, Removed: []string{"gone/file"}})
 	synced(t, Baseline{}, rt, dir, first, second)
 	want := fixture.Tree{"same": "theirs", "edited": "2", "new": "2", "gone/made": "theirs", "link": "->same"}
-	same(t, scanned(t, rt.Root.Name()).Digest(), scanned(t, want.Into(t, t.TempDir())).Digest())
+	fixture.Same(t, scanned(t, rt.Root.Name()).Digest(), scanned(t, want.Into(t, t.TempDir())).Digest())
 }
 
 func randomTree(t *testing.T, random *rand.Rand, dir string, depth int) {
@@ -43,13 +43,13 @@ func randomTree(t *testing.T, random *rand.Rand, dir string, depth int) {
 		switch choice := random.IntN(6); {
 		case choice == 0:
 		case choice == 1:
-			must(t, os.Symlink([]string{"a", "c"}[random.IntN(2)], name))
+			fixture.Must(t, os.Symlink([]string{"a", "c"}[random.IntN(2)], name))
 		case choice == 2 || depth == 0:
-			must(t, os.WriteFile(name, fmt.Append(nil, random.IntN(2)), []fs.FileMode{0o644, 0o444}[random.IntN(2)]))
+			fixture.Must(t, os.WriteFile(name, fmt.Append(nil, random.IntN(2)), []fs.FileMode{0o644, 0o444}[random.IntN(2)]))
 		default:
-			must(t, os.Mkdir(name, 0o755))
+			fixture.Must(t, os.Mkdir(name, 0o755))
 			randomTree(t, random, name, depth-1)
-			must(t, os.Chmod(name, []fs.FileMode{0o755, 0o555}[random.IntN(2)]))
+			fixture.Must(t, os.Chmod(name, []fs.FileMode{0o755, 0o555}[random.IntN(2)]))
 		}
 	}
 }
@@ -76,9 +76,9 @@ func TestSyncConvergesAfterAnyInterruptions(t *testing.T) {
 			recorded, cuts = interrupted, cuts+1
 			continue
 		}
-		must(t, err)
+		fixture.Must(t, err)
 		recorded = stored(t, to)
-		same(t, scanned(t, rt.Root.Name()).Digest(), to.Digest())
+		fixture.Same(t, scanned(t, rt.Root.Name()).Digest(), to.Digest())
 	}
 	if cuts == 0 {
 		t.Error("no sync was interrupted")
@@ -97,7 +97,7 @@ func TestSyncOfAFileThatChangedSinceTheScan(t *testing.T) {
 				from := synced(t, Baseline{}, rt, old, Manifest{}, scanned(t, old))
 				dir := fixture.Tree{"d/f": "one"}.Into(t, t.TempDir())
 				to := scanned(t, dir)
-				must(t, os.RemoveAll(dir+"/d"))
+				fixture.Must(t, os.RemoveAll(dir+"/d"))
 				after.Into(t, dir)
 
 				_, err := Baseline{}.Sync(t.Context(), fixture.NewRuntime(t), dir, Manifest{}, to, SyncOptions{Exact: true})
@@ -105,12 +105,12 @@ func TestSyncOfAFileThatChangedSinceTheScan(t *testing.T) {
 					t.Errorf("an exact sync gave %v", err)
 				}
 				held := stored(t, synced(t, Baseline{}, rt, dir, from, to))
-				same(t, scanned(t, rt.Root.Name()).Digest(), held.Digest())
+				fixture.Same(t, scanned(t, rt.Root.Name()).Digest(), held.Digest())
 				if now := scanned(t, dir).Find("d/f"); IsFile(now) {
-					same(t, held.Find("d/f").Digest, now.Digest)
+					fixture.Same(t, held.Find("d/f").Digest, now.Digest)
 				}
 				synced(t, Baseline{}, rt, dir, held, scanned(t, dir))
-				same(t, scanned(t, rt.Root.Name()).Digest(), scanned(t, dir).Digest())
+				fixture.Same(t, scanned(t, rt.Root.Name()).Digest(), scanned(t, dir).Digest())
 			})
 		}
 	}
@@ -145,25 +145,25 @@ func TestSyncOfALargeFileThatChangesUnderWay(t *testing.T) {
 	for _, edited := range []string{"short", strings.Repeat("y", len(large)), strings.Repeat("y", len(large)+1)} {
 		dir, rt := fixture.Tree{"f": large, "g": "after"}.Into(t, t.TempDir()), fixture.NewRuntime(t)
 		held := synced(t, Baseline{Dir: t.TempDir()}, meddler{rt, func() { fixture.Tree{"f": edited}.Into(t, dir) }}, dir, Manifest{}, scanned(t, dir))
-		same(t, scanned(t, rt.Root.Name()).Digest(), held.Digest())
-		same(t, held.Digest(), scanned(t, dir).Digest())
+		fixture.Same(t, scanned(t, rt.Root.Name()).Digest(), held.Digest())
+		fixture.Same(t, held.Digest(), scanned(t, dir).Digest())
 	}
 }
 
 func TestOverlays(t *testing.T) {
 	dir := fixture.Tree{"f": "host", "d/g": "host", "l": "->d"}.Into(t, t.TempDir())
 	source := filepath.Join(t.TempDir(), "source")
-	must(t, os.WriteFile(source, []byte("sourced"), 0o700))
+	fixture.Must(t, os.WriteFile(source, []byte("sourced"), 0o700))
 	base := scanned(t, dir)
 	m, err := base.With([]Overlay{{Path: "./f", Content: "inline text"}, {Path: "x/y/z", Source: source}, {Path: "d/h", Mode: 0o600}})
-	must(t, err)
+	fixture.Must(t, err)
 	rt := fixture.NewRuntime(t)
 	synced(t, Baseline{}, rt, dir, Manifest{}, m)
-	same(t, scanned(t, rt.Root.Name()).Digest(), m.Digest())
-	same(t, Diff(base, m), Changes{Added: []string{"d/h", "x/y/z"}, Changed: []string{"f"}})
+	fixture.Same(t, scanned(t, rt.Root.Name()).Digest(), m.Digest())
+	fixture.Same(t, Diff(base, m), Changes{Added: []string{"d/h", "x/y/z"}, Changed: []string{"f"}})
 	for name, want := range map[string]fs.FileMode{"f": 0o644, "x/y/z": 0o700, "d/h": 0o600, "x": fs.ModeDir | 0o755} {
 		_, mode, _ := m.Lookup(name)
-		same(t, mode, want)
+		fixture.Same(t, mode, want)
 	}
 	if data := m.Encode(); bytes.Contains(data, []byte("inline text")) {
 		t.Error("the stored manifest holds content")
@@ -197,8 +197,8 @@ func TestStoredFormat(t *testing.T) {
 		{Path: "l", Kind: KindLink, Target: "d"},
 	}}
 	data := want.Encode()
-	same(t, hex.EncodeToString(data), formatOne)
-	same(t, fmt.Sprint(stored(t, want)), fmt.Sprint(want))
+	fixture.Same(t, hex.EncodeToString(data), formatOne)
+	fixture.Same(t, fmt.Sprint(stored(t, want)), fmt.Sprint(want))
 	for size := 1; size < len(data); size++ {
 		if new(Manifest).UnmarshalBinary(data[:size]) == nil {
 			t.Errorf("accepted the first %d bytes", size)
@@ -211,12 +211,12 @@ func TestStoredFormat(t *testing.T) {
 
 func FuzzUnmarshalBinary(f *testing.F) {
 	seed, err := hex.DecodeString(formatOne)
-	must(f, err)
+	fixture.Must(f, err)
 	f.Add(seed)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var m Manifest
 		if m.UnmarshalBinary(data) == nil {
-			same(t, stored(t, m).Digest(), m.Digest())
+			fixture.Same(t, stored(t, m).Digest(), m.Digest())
 		}
 	})
 }

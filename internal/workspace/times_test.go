@@ -47,18 +47,18 @@ func TestRenewedFilesAreDatedByTheSandbox(t *testing.T) {
 		dir := fixture.Tree{"same": "1", "reverted": "2", "mode": "1"}.Into(t, t.TempDir())
 		first := synced(t, Baseline{}, rt, dir, Manifest{}, scanned(t, dir))
 		fixture.Tree{"reverted": "1", "added": "1"}.Into(t, dir)
-		must(t, os.Chmod(dir+"/mode", 0o755))
+		fixture.Must(t, os.Chmod(dir+"/mode", 0o755))
 		setTime(t, dir+"/reverted", 1e9)
 		setTime(t, dir+"/added", 2e9)
 		_, err := Baseline{}.Sync(t.Context(), rt, dir, first, scanned(t, dir), SyncOptions{Touch: true})
-		must(t, err)
+		fixture.Must(t, err)
 
 		timeOf := func(name string) time.Time {
 			info, err := os.Stat(filepath.Join(rt.Root.Name(), name))
-			must(t, err)
+			fixture.Must(t, err)
 			return info.ModTime()
 		}
-		same(t, timeOf("same").UnixNano(), first.Find("same").ModTime)
+		fixture.Same(t, timeOf("same").UnixNano(), first.Find("same").ModTime)
 		for _, name := range []string{"reverted", "added", "mode"} {
 			at := timeOf(name)
 			if rt.tick == time.Second {
@@ -68,7 +68,7 @@ func TestRenewedFilesAreDatedByTheSandbox(t *testing.T) {
 				t.Errorf("%s dates from %v, and the sandbox's clock went from %v to %v", name, at, rt.start, rt.now())
 			}
 		}
-		same(t, timeOf("reverted").Before(timeOf("added")), rt.tick < time.Second)
-		same(t, rt.left, false)
+		fixture.Same(t, timeOf("reverted").Before(timeOf("added")), rt.tick < time.Second)
+		fixture.Same(t, rt.left, false)
 	}
 }

@@ -28,14 +28,14 @@ func TestHooksAreFoundInEveryKindOfRepository(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir, err := filepath.EvalSymlinks(c.host.Into(t, t.TempDir()) + "/source")
-			must(t, err)
+			fixture.Must(t, err)
 			survey, err := mount.Scan(t.Context(), dir, nil, nil, func(string) bool { return false })
 			if err != nil || !slices.Contains(survey.Git, c.hooks) {
 				t.Errorf("a mount would guard %q (%v)", survey.Git, err)
 			}
 			sandbox, _, inside := copied(t, dir)
 			fixture.Tree{c.hooks + "/pre-commit": "x", "plain": "x"}.Into(t, inside)
-			same(t, pullOf(t, sandbox).Hooks(), []string{c.hooks + "/pre-commit"})
+			fixture.Same(t, pullOf(t, sandbox).Hooks(), []string{c.hooks + "/pre-commit"})
 		})
 	}
 }

@@ -63,7 +63,7 @@ func newComplexPull(t *testing.T) *complexPull {
 	dir := fixture.Tree{"merged": "m\n" + lines, "renamed": lines, "d/gone": "gone", "link": "->merged", "folder/e/f": "f", "file": "file"}.Into(t, t.TempDir())
 	c, _, inside := copied(t, dir)
 	for _, name := range []string{"renamed", "d", "link", "folder", "file"} {
-		must(t, os.RemoveAll(inside+"/"+name))
+		fixture.Must(t, os.RemoveAll(inside+"/"+name))
 	}
 	pulled := fixture.Tree{"merged": "M\n" + lines, "n/renamed": lines, "link": "->file", "folder": "x", "file/new\xff": "new"}
 	pulled.Into(t, inside)
@@ -77,26 +77,26 @@ func newComplexPull(t *testing.T) *complexPull {
 func (g *complexPull) pullUntil(t *testing.T, stops func(step, name string) bool) bool {
 	t.Helper()
 	p := pullOf(t, g.Copy)
-	return interrupt(stops, func() { must(t, p.Apply(t.Context())) })
+	return interrupt(stops, func() { fixture.Must(t, p.Apply(t.Context())) })
 }
 
 func (g *complexPull) pull(t *testing.T) *Pull {
 	t.Helper()
 	p, err := workOf(t, g.Copy).PlanPull(t.Context())
-	must(t, err)
-	same(t, p.Conflicts, nil)
-	must(t, p.Apply(t.Context()))
+	fixture.Must(t, err)
+	fixture.Same(t, p.Conflicts, nil)
+	fixture.Must(t, p.Apply(t.Context()))
 	g.Held = p.Held()
-	must(t, p.Close())
-	same(t, summary(workOf(t, g.Copy)), nil)
-	same(t, g.leftovers(t), nil)
+	fixture.Must(t, p.Close())
+	fixture.Same(t, summary(workOf(t, g.Copy)), nil)
+	fixture.Same(t, g.leftovers(t), nil)
 	return p
 }
 
 func (g *complexPull) leftovers(t *testing.T) (names []string) {
 	for _, pattern := range []string{g.Source + "/" + stagePrefix + "*", g.Journals + "/*", receiptOf(g.Baseline) + "*"} {
 		found, err := filepath.Glob(pattern)
-		must(t, err)
+		fixture.Must(t, err)
 		names = append(names, found...)
 	}
 	return names
@@ -105,14 +105,14 @@ func (g *complexPull) leftovers(t *testing.T) (names []string) {
 func (g *complexPull) read(t *testing.T, name string) string {
 	t.Helper()
 	content, err := os.ReadFile(g.Source + "/" + name)
-	must(t, err)
+	fixture.Must(t, err)
 	return string(content)
 }
 
 func (g *complexPull) recovered(t *testing.T) string {
 	t.Helper()
 	notes, err := RecoverFolder(t.Context(), g.Source, g.Journals)
-	must(t, err)
+	fixture.Must(t, err)
 	return strings.Join(notes, "\n")
 }
 
@@ -131,11 +131,11 @@ func TestPullInterruptedAtEveryStep(t *testing.T) {
 				undone++
 			} else {
 				finished++
-				same(t, state(t, g.Source), g.after)
+				fixture.Same(t, state(t, g.Source), g.after)
 			}
 		}
 		g.pull(t)
-		same(t, state(t, g.Source), g.after)
+		fixture.Same(t, state(t, g.Source), g.after)
 	}
 	if undone < 5 || finished < 2 {
 		t.Errorf("%d were undone and %d finished", undone, finished)
@@ -148,18 +148,18 @@ func TestRecoveryInterruptedAtEveryStep(t *testing.T) {
 	}
 	for n, cut := 0, true; cut; n++ {
 		g := newComplexPull(t)
-		same(t, g.pullUntil(t, afterLastMove()), true)
+		fixture.Same(t, g.pullUntil(t, afterLastMove()), true)
 		root, err := os.OpenRoot(g.Source)
-		must(t, err)
+		fixture.Must(t, err)
 		h := hostFolder{root}
 		cut = interrupt(atStep(n), func() {
 			_, err := h.recoverStage(t.Context(), g.Journals, h.stages()[0])
-			must(t, err)
+			fixture.Must(t, err)
 		})
-		must(t, root.Close())
+		fixture.Must(t, root.Close())
 		g.recovered(t)
-		same(t, state(t, g.Source), g.before)
-		same(t, g.leftovers(t), nil)
+		fixture.Same(t, state(t, g.Source), g.before)
+		fixture.Same(t, g.leftovers(t), nil)
 	}
 }
 
@@ -182,41 +182,41 @@ func TestEditsAfterAnInterruptedPullAreKept(t *testing.T) {
 			if edited[filepath.Base(name)] {
 				want += "later\n"
 			}
-			same(t, g.read(t, name), want)
+			fixture.Same(t, g.read(t, name), want)
 		}
-		same(t, len(state(t, g.Source)), len(g.after))
+		fixture.Same(t, len(state(t, g.Source)), len(g.after))
 	}
 }
 
 func TestRecoveryOverwritesNothingAndDropsNothing(t *testing.T) {
 	g := newComplexPull(t)
 	g.pullUntil(t, afterLastMove())
-	must(t, os.RemoveAll(g.Source+"/n"))
+	fixture.Must(t, os.RemoveAll(g.Source+"/n"))
 	fixture.Tree{"renamed": "another"}.Into(t, g.Source)
 	note := g.recovered(t)
 	beside := strings.TrimSuffix(note[strings.LastIndex(note, " ")+1:], ".")
-	same(t, g.read(t, beside), lines+"host\n")
-	same(t, g.read(t, "renamed"), "another")
-	same(t, g.leftovers(t), nil)
+	fixture.Same(t, g.read(t, beside), lines+"host\n")
+	fixture.Same(t, g.read(t, "renamed"), "another")
+	fixture.Same(t, g.leftovers(t), nil)
 }
 
 func TestUnrecordedPullIsTheBaseOfTheNext(t *testing.T) {
 	g := newComplexPull(t)
-	same(t, g.pullUntil(t, func(string, string) bool { return false }), false)
+	fixture.Same(t, g.pullUntil(t, func(string, string) bool { return false }), false)
 	for _, c := range pullOf(t, g.Copy).Pulled { // a dry run
-		same(t, c.Outcome, Present)
+		fixture.Same(t, c.Outcome, Present)
 	}
 	fixture.Tree{"merged": "again\n" + lines, "file/new\xff": "newer"}.Into(t, g.inside)
 	g.pull(t)
-	same(t, g.read(t, "merged"), "again\n"+lines+"host\n")
-	same(t, g.read(t, "file/new\xff"), "newer")
+	fixture.Same(t, g.read(t, "merged"), "again\n"+lines+"host\n")
+	fixture.Same(t, g.read(t, "file/new\xff"), "newer")
 
 	// An editor saves what it had before the pull.
 	g = newComplexPull(t)
 	g.pullUntil(t, func(string, string) bool { return false })
 	fixture.Tree{"merged": "m\n" + lines + "host\nlater\n"}.Into(t, g.Source)
 	g.pull(t)
-	same(t, g.read(t, "merged"), "M\n"+lines+"host\nlater\n")
+	fixture.Same(t, g.read(t, "merged"), "M\n"+lines+"host\nlater\n")
 }
 
 func TestInterruptedPullIsFoundFromOtherFolders(t *testing.T) {
@@ -224,7 +224,7 @@ func TestInterruptedPullIsFoundFromOtherFolders(t *testing.T) {
 		"above": func(g *complexPull) string { return filepath.Dir(g.Source) },
 		"below": func(g *complexPull) string { return g.Source + "/file" },
 		"moved": func(g *complexPull) string {
-			must(t, os.Rename(g.Source, g.Source+"-moved"))
+			fixture.Must(t, os.Rename(g.Source, g.Source+"-moved"))
 			g.Source += "-moved"
 			return g.Source
 		},
@@ -232,7 +232,7 @@ func TestInterruptedPullIsFoundFromOtherFolders(t *testing.T) {
 		g := newComplexPull(t)
 		g.pullUntil(t, afterLastMove())
 		notes, err := RecoverFolder(t.Context(), from(g), g.Journals)
-		must(t, err)
+		fixture.Must(t, err)
 		if len(notes) != 1 || !slices.Equal(state(t, g.Source), g.before) {
 			t.Errorf("%s: not undone: %q", name, notes)
 		}
@@ -246,7 +246,7 @@ func TestStageWithoutAJournalIsNeverObeyed(t *testing.T) {
 
 	g := newComplexPull(t)
 	g.Journals = genuine.Journals
-	must(t, os.CopyFS(g.Source+"/"+stage, os.DirFS(genuine.Source+"/"+stage)))
+	fixture.Must(t, os.CopyFS(g.Source+"/"+stage, os.DirFS(genuine.Source+"/"+stage)))
 	fixture.Tree{
 		".sbx-pull-AAAAAAAA/.gitignore": "*\n", ".sbx-pull-AAAAAAAA/new-0": "a copy",
 		".sbx-pull-BBBBBBBB/.gitignore": "*\n", ".sbx-pull-BBBBBBBB/old-0": "the only one",
@@ -255,21 +255,21 @@ func TestStageWithoutAJournalIsNeverObeyed(t *testing.T) {
 	if !strings.Contains(note, stage) || !strings.Contains(note, "BBBBBBBB") || strings.Contains(note, "AAAAAAAA") {
 		t.Errorf("got %q", note)
 	}
-	same(t, state(t, g.Source), g.before)
-	same(t, g.read(t, ".sbx-pull-BBBBBBBB/old-0"), "the only one")
+	fixture.Same(t, state(t, g.Source), g.before)
+	fixture.Same(t, g.read(t, ".sbx-pull-BBBBBBBB/old-0"), "the only one")
 	if _, err := os.Lstat(g.Source + "/.sbx-pull-AAAAAAAA"); !hostpath.IsMissing(err) {
 		t.Errorf("mere copies were kept: %v", err)
 	}
 
 	fixture.Tree{".sbx-pull-CCCCCCCC/old-0": "x", "n/.SBX-PULL-CCCCCCCC": "x"}.Into(t, g.inside)
-	same(t, pullOf(t, g.Copy).Excluded, []string{".sbx-pull-CCCCCCCC/old-0", "n/.SBX-PULL-CCCCCCCC"})
+	fixture.Same(t, pullOf(t, g.Copy).Excluded, []string{".sbx-pull-CCCCCCCC/old-0", "n/.SBX-PULL-CCCCCCCC"})
 
 	// What is planted in a genuine stage gets no name that the host acts on.
 	planted, err := filepath.Glob(genuine.Source + "/" + stage + "/" + string(linked) + "*")
-	must(t, err)
-	must(t, os.WriteFile(planted[0], []byte("planted"), 0o644))
+	fixture.Must(t, err)
+	fixture.Must(t, os.WriteFile(planted[0], []byte("planted"), 0o644))
 	genuine.recovered(t)
-	same(t, genuine.read(t, "merged"), "M\n"+lines+"host\n")
+	fixture.Same(t, genuine.read(t, "merged"), "M\n"+lines+"host\n")
 }
 
 func TestPullFlushesBeforeEachStepThatReliesOnIt(t *testing.T) {
@@ -289,5 +289,5 @@ func TestPullFlushesBeforeEachStepThatReliesOnIt(t *testing.T) {
 		steps = append(steps, step)
 		return false
 	})
-	same(t, slices.Compact(steps), []string{"stage", "flush", "journal", "set aside", "flush", "put", "flush", "journal", "clear", "flush", "discard"})
+	fixture.Same(t, slices.Compact(steps), []string{"stage", "flush", "journal", "set aside", "flush", "put", "flush", "journal", "clear", "flush", "discard"})
 }

@@ -13,13 +13,13 @@ import (
 func TestPullMergesIntoARenamedFileAndKeepsTheHostsMode(t *testing.T) {
 	dir := fixture.Tree{"old": "1\n2\n3\n4\n5\n"}.Into(t, t.TempDir())
 	c, _, inside := copied(t, dir)
-	must(t, os.Remove(inside+"/old"))
+	fixture.Must(t, os.Remove(inside+"/old"))
 	fixture.Tree{"d/new": "one\n2\n3\n4\n5\n"}.Into(t, inside)
 	fixture.Tree{"old": "1\n2\n3\n4\nfive\n"}.Into(t, dir)
-	must(t, os.Chmod(dir+"/old", 0o600))
-	must(t, pullOf(t, c).Apply(t.Context()))
-	same(t, state(t, dir), state(t, fixture.Tree{"d/new": "one\n2\n3\n4\nfive\n"}.Into(t, t.TempDir())))
-	same(t, scanned(t, dir).Find("d/new").Mode, 0o600)
+	fixture.Must(t, os.Chmod(dir+"/old", 0o600))
+	fixture.Must(t, pullOf(t, c).Apply(t.Context()))
+	fixture.Same(t, state(t, dir), state(t, fixture.Tree{"d/new": "one\n2\n3\n4\nfive\n"}.Into(t, t.TempDir())))
+	fixture.Same(t, scanned(t, dir).Find("d/new").Mode, 0o600)
 }
 
 func TestPullNamesEveryConflict(t *testing.T) {
@@ -27,7 +27,7 @@ func TestPullNamesEveryConflict(t *testing.T) {
 	dir := fixture.Tree{"binary": "\x00", "deleted": "1", "folder/f": "f", "link": "->a", "fine": "1"}.Into(t, t.TempDir())
 	c, _, inside := copied(t, dir)
 	for _, name := range []string{inside + "/folder", inside + "/link", dir + "/link", dir + "/deleted"} {
-		must(t, os.RemoveAll(name))
+		fixture.Must(t, os.RemoveAll(name))
 	}
 	fixture.Tree{"binary": "\x001", "deleted": "22", "folder": "x", "link": "->b", "fine": "22", "new": "1", "out/x": "", "in/config": ""}.Into(t, inside)
 	fixture.Tree{"binary": "\x002", "folder/mine": "", "link": "->c", "new": "2", "out": "->" + outside, "in": "->.git", ".git/": ""}.Into(t, dir)
@@ -36,19 +36,19 @@ func TestPullNamesEveryConflict(t *testing.T) {
 	for _, conflict := range p.Conflicts {
 		paths = append(paths, conflict.Path)
 	}
-	same(t, paths, []string{"binary", "deleted", "folder", "in/config", "link", "new", "out/x"})
+	fixture.Same(t, paths, []string{"binary", "deleted", "folder", "in/config", "link", "new", "out/x"})
 	if p.Apply(t.Context()) == nil {
 		t.Error("it was applied")
 	}
-	same(t, state(t, dir), before)
-	same(t, append(state(t, outside), state(t, dir+"/.git")...), nil)
+	fixture.Same(t, state(t, dir), before)
+	fixture.Same(t, append(state(t, outside), state(t, dir+"/.git")...), nil)
 }
 
 func TestPullRollsBack(t *testing.T) {
 	dir := fixture.Tree{"a": "1", "gone": "gone", "folder/f": "f", "link": "->a", "z": "1"}.Into(t, t.TempDir())
 	c, _, inside := copied(t, dir)
 	for _, name := range []string{"gone", "folder", "link"} {
-		must(t, os.RemoveAll(inside+"/"+name))
+		fixture.Must(t, os.RemoveAll(inside+"/"+name))
 	}
 	fixture.Tree{"a": "22", "folder": "x", "link": "->z", "new/er/file": "y", "z": "22"}.Into(t, inside)
 	p := pullOf(t, c)
@@ -56,10 +56,10 @@ func TestPullRollsBack(t *testing.T) {
 	if err := p.Apply(t.Context()); err == nil || !strings.Contains(err.Error(), "the host changed z") {
 		t.Fatalf("got %v", err)
 	}
-	same(t, scanned(t, dir).Digest(), before.Digest())
+	fixture.Same(t, scanned(t, dir).Digest(), before.Digest())
 	left, err := os.ReadDir(dir)
-	must(t, err)
-	same(t, len(left), 5)
+	fixture.Must(t, err)
+	fixture.Same(t, len(left), 5)
 }
 
 func TestPullPointsOutLinksAndHooksAndSparesExcludedPaths(t *testing.T) {
@@ -71,22 +71,22 @@ func TestPullPointsOutLinksAndHooksAndSparesExcludedPaths(t *testing.T) {
 		"d/up": "->..", "d/inner": "->../hooks", "absolute": "->/x", "chained": "->d/up/..", "git": "->.git/config", "loop": "->loop",
 	}.Into(t, inside)
 	p := pullOf(t, c)
-	same(t, p.LinksOut(), []string{"absolute", "chained", "git"})
-	same(t, p.Hooks(), []string{"hooks/pre-commit"})
-	same(t, p.Excluded, []string{"secret"})
-	must(t, p.Apply(t.Context()))
-	same(t, scanned(t, dir).Find("secret").Size, 1)
+	fixture.Same(t, p.LinksOut(), []string{"absolute", "chained", "git"})
+	fixture.Same(t, p.Hooks(), []string{"hooks/pre-commit"})
+	fixture.Same(t, p.Excluded, []string{"secret"})
+	fixture.Must(t, p.Apply(t.Context()))
+	fixture.Same(t, scanned(t, dir).Find("secret").Size, 1)
 }
 
 func TestPullThatWaitsForAnotherCanBeCancelled(t *testing.T) {
 	c, _, _ := copied(t, fixture.Tree{"a": "1"}.Into(t, t.TempDir()))
 	first, err := workOf(t, c).PlanPull(t.Context())
-	must(t, err)
+	fixture.Must(t, err)
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
 	if _, err := workOf(t, c).PlanPull(cancelled); !errors.Is(err, context.Canceled) || !strings.Contains(err.Error(), "waiting for the lock") {
 		t.Errorf("got %v", err)
 	}
-	must(t, first.Close())
+	fixture.Must(t, first.Close())
 	pullOf(t, c)
 }

@@ -21,15 +21,15 @@ func restored(t *testing.T, c Copy, held workspace.Manifest, notes Notes) Copy {
 	t.Helper()
 	var err error
 	c.Held, c.Notes, err = Decode(Encode(held, notes))
-	must(t, err)
+	fixture.Must(t, err)
 	return c
 }
 
 func atRisk(t *testing.T, c Copy) *Work {
 	t.Helper()
 	w, err := c.AtRisk(t.Context())
-	must(t, err)
-	t.Cleanup(func() { must(t, w.Close()) })
+	fixture.Must(t, err)
+	t.Cleanup(func() { fixture.Must(t, w.Close()) })
 	return w
 }
 
@@ -37,17 +37,17 @@ func overwritten(t *testing.T, c Copy) *Work {
 	t.Helper()
 	host := scanned(t, c.Source)
 	w, err := c.Overwritten(t.Context(), host, host)
-	must(t, err)
-	t.Cleanup(func() { must(t, w.Close()) })
+	fixture.Must(t, err)
+	t.Cleanup(func() { fixture.Must(t, w.Close()) })
 	return w
 }
 
 func afterPull(t *testing.T, c Copy) Copy {
 	t.Helper()
 	p, err := workOf(t, c).PlanPull(t.Context())
-	must(t, err)
-	must(t, p.Apply(t.Context()))
-	must(t, p.Close())
+	fixture.Must(t, err)
+	fixture.Must(t, p.Apply(t.Context()))
+	fixture.Must(t, p.Close())
 	return restored(t, c, p.Held(), p.HeldNotes())
 }
 
@@ -56,65 +56,65 @@ func saveAndOpen(t *testing.T, w *Work, source string) *Work {
 	t.Helper()
 	var file bytes.Buffer
 	out := zip.NewWriter(&file)
-	must(t, w.Save(t.Context(), out))
-	must(t, out.Close())
+	fixture.Must(t, w.Save(t.Context(), out))
+	fixture.Must(t, out.Close())
 	in, err := zip.NewReader(bytes.NewReader(file.Bytes()), int64(file.Len()))
-	must(t, err)
+	fixture.Must(t, err)
 	saved, err := Copy{Source: source, Journals: t.TempDir()}.OpenSaved(t.Context(), in, "")
-	must(t, err)
-	t.Cleanup(func() { must(t, saved.Close()) })
+	fixture.Must(t, err)
+	t.Cleanup(func() { fixture.Must(t, saved.Close()) })
 	return saved
 }
 
 func pullAll(t *testing.T, w *Work) {
 	t.Helper()
 	p, err := w.PlanPull(t.Context())
-	must(t, err)
-	same(t, p.Conflicts, nil)
-	must(t, p.Apply(t.Context()))
-	must(t, p.Close())
+	fixture.Must(t, err)
+	fixture.Same(t, p.Conflicts, nil)
+	fixture.Must(t, p.Apply(t.Context()))
+	fixture.Must(t, p.Close())
 }
 
 func text(t *testing.T, name string) string {
 	t.Helper()
 	content, err := os.ReadFile(name)
-	must(t, err)
+	fixture.Must(t, err)
 	return string(content)
 }
 
 func TestWhatSetupMadeIsComparedByContent(t *testing.T) {
 	c, _, inside := copied(t, fixture.Tree{"patched": "1", "dropped": "1", "both": "1", "deleted": "1"}.Into(t, t.TempDir()))
 	fixture.Tree{"made": "1", "touched": "1", "stealthy": "1", "cleaned": "1", "patched": "2"}.Into(t, inside)
-	must(t, os.Remove(inside+"/dropped"))
+	fixture.Must(t, os.Remove(inside+"/dropped"))
 	notes, _, err := c.NoteSetup(t.Context())
-	must(t, err)
+	fixture.Must(t, err)
 	c = restored(t, c, c.Held, notes)
-	same(t, atRisk(t, c).Paths(), nil)
+	fixture.Same(t, atRisk(t, c).Paths(), nil)
 
 	before, err := os.Stat(inside + "/stealthy")
-	must(t, err)
+	fixture.Must(t, err)
 	fixture.Tree{"touched": "1", "stealthy": "2", "both": "2", "old": "1"}.Into(t, inside)
 	fixture.Tree{"both": "2"}.Into(t, c.Source)
-	must(t, os.Chtimes(inside+"/stealthy", time.Time{}, before.ModTime()))
-	must(t, os.Chtimes(inside+"/old", time.Time{}, time.Unix(1, 0)))
-	must(t, os.Remove(inside+"/cleaned"))
-	must(t, os.Remove(inside+"/deleted"))
-	same(t, summary(atRisk(t, c)), []string{"delete deleted", "create old", "create stealthy"})
+	fixture.Must(t, os.Chtimes(inside+"/stealthy", time.Time{}, before.ModTime()))
+	fixture.Must(t, os.Chtimes(inside+"/old", time.Time{}, time.Unix(1, 0)))
+	fixture.Must(t, os.Remove(inside+"/cleaned"))
+	fixture.Must(t, os.Remove(inside+"/deleted"))
+	fixture.Same(t, summary(atRisk(t, c)), []string{"delete deleted", "create old", "create stealthy"})
 }
 
 func TestOnlyFilesWithNewStampsAreHashed(t *testing.T) {
 	c, rt, inside := copied(t, fixture.Tree{"a": "1", "d/b": "1"}.Into(t, t.TempDir()))
 	rt.stamps = true
 	_, _, err := c.NoteSent(t.Context())
-	must(t, err)
-	same(t, atRisk(t, c).Paths(), nil)
-	same(t, rt.hashed, nil)
+	fixture.Must(t, err)
+	fixture.Same(t, atRisk(t, c).Paths(), nil)
+	fixture.Same(t, rt.hashed, nil)
 
 	fixture.Tree{"d/b": "2"}.Into(t, inside)
-	must(t, os.Chtimes(inside+"/d/b", time.Time{}, time.Unix(0, c.Held.Find("d/b").ModTime)))
+	fixture.Must(t, os.Chtimes(inside+"/d/b", time.Time{}, time.Unix(0, c.Held.Find("d/b").ModTime)))
 	for range 2 {
-		same(t, atRisk(t, c).Paths(), []string{"d/b"})
-		same(t, rt.hashed, []string{"d/b"})
+		fixture.Same(t, atRisk(t, c).Paths(), []string{"d/b"})
+		fixture.Same(t, rt.hashed, []string{"d/b"})
 	}
 }
 
@@ -122,25 +122,25 @@ func TestAPullThatIsUndoneIsWorkAgain(t *testing.T) {
 	const base = "1\n2\n3\n4\n5\n6\n"
 	c, _, inside := copied(t, fixture.Tree{"f": base, "gone": "x"}.Into(t, t.TempDir()))
 	fixture.Tree{"f": base + "first\n", "new": "1"}.Into(t, inside)
-	must(t, os.Remove(inside+"/gone"))
+	fixture.Must(t, os.Remove(inside+"/gone"))
 	c = afterPull(t, c)
 	fixture.Tree{"f": base + "first\nsecond\n"}.Into(t, inside)
 	c = afterPull(t, c)
-	same(t, atRisk(t, c).Paths(), nil)
+	fixture.Same(t, atRisk(t, c).Paths(), nil)
 
 	fixture.Tree{"f": "host\n" + base + "first\nsecond\n"}.Into(t, c.Source)
-	same(t, overwritten(t, c).Paths(), nil)
+	fixture.Same(t, overwritten(t, c).Paths(), nil)
 
 	for _, undone := range []string{base, base + "first\n"} {
 		fixture.Tree{"f": undone, "gone": "x"}.Into(t, c.Source)
-		must(t, os.Remove(c.Source+"/new"))
+		fixture.Must(t, os.Remove(c.Source+"/new"))
 		want := []string{"change f", "delete gone", "create new"}
-		same(t, summary(atRisk(t, c)), want)
+		fixture.Same(t, summary(atRisk(t, c)), want)
 		w := overwritten(t, c)
-		same(t, summary(w), want)
-		same(t, w.Unpulled(), nil)
+		fixture.Same(t, summary(w), want)
+		fixture.Same(t, w.Unpulled(), nil)
 		pullAll(t, saveAndOpen(t, w, c.Source))
-		same(t, state(t, c.Source), state(t, inside))
+		fixture.Same(t, state(t, c.Source), state(t, inside))
 	}
 }
 
@@ -149,7 +149,7 @@ func afterSync(t *testing.T, c Copy) (Copy, []string) {
 	t.Helper()
 	w, to := overwritten(t, c), scanned(t, c.Source)
 	sent, err := c.Baseline.Sync(t.Context(), c.Runtime, c.Source, c.Held, to, workspace.SyncOptions{Keep: w.SyncNotes().OldVersions()})
-	must(t, err)
+	fixture.Must(t, err)
 	return restored(t, c, sent, w.SyncNotes().Syncing(c.Held, to).Synced(c.Held, sent)), w.Paths()
 }
 
@@ -171,7 +171,7 @@ func TestAChangeIsWorkAgainAfterItWasSyncedBack(t *testing.T) {
 	} {
 		step.host.Into(t, c.Source)
 		c, saved = afterSync(t, c)
-		same(t, saved, step.want)
+		fixture.Same(t, saved, step.want)
 	}
 }
 
@@ -181,64 +181,64 @@ func TestASyncThatHoldsBackOverwritesNothing(t *testing.T) {
 	host := scanned(t, fixture.Tree{"both": "host", "patched": "work", "rebased": "2"}.Into(t, c.Source))
 	to := host.Keeping(workspace.Interrupted(c.Held, host), func(string) bool { return true })
 	w, err := c.Overwritten(t.Context(), to, host)
-	must(t, errors.Join(err, w.Close()))
-	same(t, w.Paths(), nil)
+	fixture.Must(t, errors.Join(err, w.Close()))
+	fixture.Same(t, w.Paths(), nil)
 
 	c = restored(t, c, to, w.SyncNotes().Syncing(c.Held, host).Synced(c.Held, to))
 	fixture.Tree{"rebased": "2"}.Into(t, inside)
 	fixture.Tree{"patched": "1", "rebased": "3"}.Into(t, c.Source)
-	same(t, atRisk(t, c).Paths(), []string{"both", "patched"})
+	fixture.Same(t, atRisk(t, c).Paths(), []string{"both", "patched"})
 }
 
 func TestEditsCountAfterAnUnfinishedSync(t *testing.T) {
 	const base = "1\n2\n3\n4\n"
 	dir := fixture.Tree{"sent": "1", "unsent": "1", "removed": "1", "kept": "1", "edited": base, "other": "1"}.Into(t, t.TempDir())
 	c, _, inside := copied(t, dir)
-	must(t, os.Remove(dir+"/removed"))
-	must(t, os.Remove(dir+"/kept"))
+	fixture.Must(t, os.Remove(dir+"/removed"))
+	fixture.Must(t, os.Remove(dir+"/kept"))
 	for _, version := range []string{"2", "3"} {
 		to := scanned(t, fixture.Tree{"sent": version, "unsent": version, "added": version, "edited": version + "\n" + base}.Into(t, dir))
 		c = restored(t, c, workspace.Interrupted(c.Held, to), c.Notes.Syncing(c.Held, to))
 	}
 	fixture.Tree{"sent": "2"}.Into(t, inside)
-	must(t, os.Remove(inside+"/removed"))
-	same(t, summary(workOf(t, c)), nil)
+	fixture.Must(t, os.Remove(inside+"/removed"))
+	fixture.Same(t, summary(workOf(t, c)), nil)
 
 	fixture.Tree{"edited": base + "work\n", "other": "2"}.Into(t, inside)
-	same(t, summary(workOf(t, c)), []string{"change edited", "change other"})
-	same(t, overwritten(t, c).Paths(), []string{"edited"})
+	fixture.Same(t, summary(workOf(t, c)), []string{"change edited", "change other"})
+	fixture.Same(t, overwritten(t, c).Paths(), []string{"edited"})
 	c = afterPull(t, c)
-	same(t, text(t, dir+"/edited"), "3\n"+base+"work\n")
+	fixture.Same(t, text(t, dir+"/edited"), "3\n"+base+"work\n")
 
 	to := scanned(t, dir)
 	notes := c.Notes.Syncing(c.Held, to).Synced(c.Held, to)
-	same(t, fmt.Sprint(len(notes.unconfirmed), notes.beforeSync.Empty()), "0 true")
+	fixture.Same(t, fmt.Sprint(len(notes.unconfirmed), notes.beforeSync.Empty()), "0 true")
 }
 
 func TestOverwrittenScansOnlyWhereASyncWouldWrite(t *testing.T) {
 	dir := fixture.Tree{"both": "1", "agreed": "1", "host": "1", "removed": "1", "d/sandbox": "1", "back": "1", "deleted": "1"}.Into(t, t.TempDir())
 	c, rt, inside := copied(t, dir)
 	fixture.Tree{"both": "22", "agreed": "22", "host": "22", "new": "22", "back": "22"}.Into(t, dir)
-	must(t, os.Remove(dir+"/removed"))
+	fixture.Must(t, os.Remove(dir+"/removed"))
 	fixture.Tree{"both": "333", "agreed": "22", "removed": "333", "new": "333", "d/sandbox": "333", ".gitignore": "new"}.Into(t, inside)
-	must(t, os.Remove(inside+"/back"))
-	must(t, os.Remove(inside+"/deleted"))
-	same(t, overwritten(t, c).Paths(), []string{"back", "both", "new", "removed"})
-	same(t, slices.Compact(rt.listed), []string{"."})
+	fixture.Must(t, os.Remove(inside+"/back"))
+	fixture.Must(t, os.Remove(inside+"/deleted"))
+	fixture.Same(t, overwritten(t, c).Paths(), []string{"back", "both", "new", "removed"})
+	fixture.Same(t, slices.Compact(rt.listed), []string{"."})
 }
 
 func TestOverwrittenSeesFoldersAndFilesChangePlaces(t *testing.T) {
 	dir := fixture.Tree{"filed/a": "1", "linked/a": "1", "file": "1", "folder/a": "1"}.Into(t, t.TempDir())
 	c, _, inside := copied(t, dir)
-	must(t, os.RemoveAll(dir+"/folder"))
+	fixture.Must(t, os.RemoveAll(dir+"/folder"))
 	fixture.Tree{"filed/a": "22", "linked/a": "22", "file": "22", "folder": "22"}.Into(t, dir)
-	must(t, os.Mkdir(dir+"/empty", 0o755))
+	fixture.Must(t, os.Mkdir(dir+"/empty", 0o755))
 	for _, name := range []string{"filed", "linked", "file"} {
-		must(t, os.RemoveAll(inside+"/"+name))
+		fixture.Must(t, os.RemoveAll(inside+"/"+name))
 	}
 	fixture.Tree{"filed": "333", "empty": "333", "file/d/mine": "333", "folder/mine": "333"}.Into(t, inside)
-	must(t, os.Symlink("folder", inside+"/linked"))
-	same(t, overwritten(t, c).Paths(), []string{"empty", "file", "file/d/mine", "filed", "filed/a", "folder/mine", "linked", "linked/a"})
+	fixture.Must(t, os.Symlink("folder", inside+"/linked"))
+	fixture.Same(t, overwritten(t, c).Paths(), []string{"empty", "file", "file/d/mine", "filed", "filed/a", "folder/mine", "linked", "linked/a"})
 }
 
 func TestSavedWorkReproducesTheSandbox(t *testing.T) {
@@ -251,18 +251,18 @@ func TestSavedWorkReproducesTheSandbox(t *testing.T) {
 		c, _, inside := copied(t, host)
 		randomFiles(t, rand.New(rand.NewPCG(seed, 2)), inside, 2)
 		saved := saveAndOpen(t, atRisk(t, c), host)
-		same(t, summary(saved), summary(workOf(t, c)))
+		fixture.Same(t, summary(saved), summary(workOf(t, c)))
 
 		whole := t.TempDir()
 		_, err := saved.Export(t.Context(), whole)
-		must(t, err)
+		fixture.Must(t, err)
 		for _, line := range state(t, whole) {
 			if !slices.Contains(state(t, inside), line) {
 				t.Errorf("seed %d: exported %s", seed, line)
 			}
 		}
 		pullAll(t, saved)
-		same(t, state(t, host), state(t, inside))
+		fixture.Same(t, state(t, host), state(t, inside))
 	}
 }
 
@@ -273,36 +273,36 @@ func TestSavedWorkMergesWithLaterEdits(t *testing.T) {
 	saved := saveAndOpen(t, atRisk(t, c), c.Source)
 	fixture.Tree{"f": "host\n" + base}.Into(t, c.Source)
 	pullAll(t, saved)
-	same(t, text(t, c.Source+"/f"), "host\n"+base+"work\n")
+	fixture.Same(t, text(t, c.Source+"/f"), "host\n"+base+"work\n")
 }
 
 func TestFitKeepsTheSmallestFiles(t *testing.T) {
 	c, _, inside := copied(t, fixture.Tree{"deleted": "1"}.Into(t, t.TempDir()))
-	must(t, os.Remove(inside+"/deleted"))
+	fixture.Must(t, os.Remove(inside+"/deleted"))
 	fixture.Tree{"large": strings.Repeat("l", 90), "small": strings.Repeat("s", 40), "twin": strings.Repeat("s", 40), "tiny": "t"}.Into(t, inside)
 	w := atRisk(t, c)
-	same(t, w.Fit(131), nil)
-	same(t, w.Fit(100), []string{"large"})
-	same(t, fmt.Sprint(w.Paths(), w.Size()), "[deleted small tiny twin] 41")
+	fixture.Same(t, w.Fit(131), nil)
+	fixture.Same(t, w.Fit(100), []string{"large"})
+	fixture.Same(t, fmt.Sprint(w.Paths(), w.Size()), "[deleted small tiny twin] 41")
 }
 
 func TestNarrow(t *testing.T) {
 	c, _, inside := copied(t, fixture.Tree{"d/a": "1", "d/same": "1", "dd": "1", "from": "moved"}.Into(t, t.TempDir()))
 	fixture.Tree{"d/a": "2", "dd": "2"}.Into(t, inside)
-	must(t, os.Rename(inside+"/from", inside+"/to"))
+	fixture.Must(t, os.Rename(inside+"/from", inside+"/to"))
 	w := workOf(t, c)
-	same(t, w.Narrow([]string{"d", "from", "d/same", "typo"}), []string{"typo"})
-	same(t, summary(w), []string{"change d/a", "rename from to"})
+	fixture.Same(t, w.Narrow([]string{"d", "from", "d/same", "typo"}), []string{"typo"})
+	fixture.Same(t, summary(w), []string{"change d/a", "rename from to"})
 }
 
 func TestDamagedNotesAreRefused(t *testing.T) {
 	c, _, inside := copied(t, fixture.Tree{"f": "1"}.Into(t, t.TempDir()))
 	fixture.Tree{"made": "1"}.Into(t, inside)
 	notes, _, err := c.NoteSetup(t.Context())
-	must(t, err)
+	fixture.Must(t, err)
 	notes.SetupRefs = []string{"abc"}
 	data := Encode(c.Held, notes)
-	same(t, restored(t, c, c.Held, notes).Notes.SetupRefs, notes.SetupRefs)
+	fixture.Same(t, restored(t, c, c.Held, notes).Notes.SetupRefs, notes.SetupRefs)
 	for _, damaged := range [][]byte{data[:len(data)-1], data[:5], append(slices.Clone(data), 99, 0)} {
 		if _, _, err := Decode(damaged); err == nil {
 			t.Errorf("decoded %q", damaged)

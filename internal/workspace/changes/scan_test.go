@@ -118,14 +118,14 @@ func generateProject(t trial, dir, home string) (folders []string) {
 // Longer: go test ./internal/workspace/changes -run IsWhatGitLists -rapid.checks 5000 -rapid.seed 2
 func TestWorkspaceIsWhatGitLists(t *testing.T) {
 	if seed := flag.Lookup("rapid.seed").Value; seed.String() == "0" {
-		must(t, seed.Set("1"))
-		t.Cleanup(func() { must(t, seed.Set("0")) })
+		fixture.Must(t, seed.Set("1"))
+		t.Cleanup(func() { fixture.Must(t, seed.Set("0")) })
 	}
 	home, dir := fixture.OwnHome(t), filepath.Join(t.TempDir(), "project")
 	rapid.Check(t, func(draw *rapid.T) {
 		tr := trial{t, draw}
-		must(tr, os.RemoveAll(dir))
-		must(tr, os.RemoveAll(home))
+		fixture.Must(tr, os.RemoveAll(dir))
+		fixture.Must(tr, os.RemoveAll(home))
 		folders := generateProject(tr, dir, home)
 		source := filepath.Join(dir, rapid.SampledFrom(append([]string{"", ""}, folders...)).Draw(draw, "source"))
 		want := gitsList(tr, source)
@@ -137,7 +137,7 @@ func TestWorkspaceIsWhatGitLists(t *testing.T) {
 
 		// What include adds is found the slow way, among all the files.
 		all, err := workspace.Scan(t.Context(), source, workspace.ScanOptions{All: true})
-		must(tr, err)
+		fixture.Must(tr, err)
 		for _, name := range files(all) {
 			names, included := strings.Split(name, "/"), false
 			for end := 1; end <= len(names); end++ {
@@ -150,19 +150,19 @@ func TestWorkspaceIsWhatGitLists(t *testing.T) {
 		slices.Sort(want)
 		want = slices.DeleteFunc(slices.Compact(want), gitignore.Excludes(options.Exclude))
 		m, err := workspace.Scan(t.Context(), source, options)
-		must(tr, err)
+		fixture.Must(tr, err)
 		if diff := cmp.Diff(want, files(m), cmpopts.EquateEmpty()); diff != "" {
 			draw.Fatalf("(-git +scan)\n%s", diff)
 		}
 
 		// If a sandbox had made all those files, the same ones would be its changes.
 		root, err := os.OpenRoot(source)
-		must(tr, err)
+		fixture.Must(tr, err)
 		defer root.Close()
 		inside := Copy{Runtime: &surveyed{FolderRuntime: &fixture.FolderRuntime{Root: root}}, Source: source, Exclude: options.Exclude, Include: options.Include}
 		inside.Held = workspace.Manifest{Entries: slices.DeleteFunc(all.Entries, func(e workspace.Entry) bool { return e.Kind != workspace.KindFolder })}
 		found, err := (&scanner{Copy: inside, known: inside.Held}).scan(t.Context())
-		must(tr, err)
+		fixture.Must(tr, err)
 		if diff := cmp.Diff(want, files(found), cmpopts.EquateEmpty()); diff != "" {
 			draw.Fatalf("(-git +sandbox)\n%s", diff)
 		}

@@ -91,8 +91,8 @@ func copied(t *testing.T, dir string) (Copy, *surveyed, string) {
 func workOf(t *testing.T, c Copy) *Work {
 	t.Helper()
 	w, err := c.Work(t.Context())
-	must(t, err)
-	t.Cleanup(func() { must(t, w.Close()) })
+	fixture.Must(t, err)
+	t.Cleanup(func() { fixture.Must(t, w.Close()) })
 	return w
 }
 
@@ -106,8 +106,8 @@ func summary(w *Work) (lines []string) {
 func pullOf(t *testing.T, c Copy) *Pull {
 	t.Helper()
 	p, err := workOf(t, c).PlanPull(t.Context())
-	must(t, err)
-	must(t, p.Close())
+	fixture.Must(t, err)
+	fixture.Must(t, p.Close())
 	return p
 }
 
@@ -151,18 +151,18 @@ func randomFiles(t *testing.T, random *rand.Rand, dir string, depth int) {
 		name = filepath.Join(dir, name)
 		choice := random.IntN(8)
 		if choice > 1 {
-			must(t, os.RemoveAll(name))
+			fixture.Must(t, os.RemoveAll(name))
 		}
 		switch {
 		case choice <= 2:
 		case choice == 3:
 			// Not in a loop, which git cannot replace with a folder.
-			must(t, os.Symlink([]string{"same", "../x y"}[random.IntN(2)], name))
+			fixture.Must(t, os.Symlink([]string{"same", "../x y"}[random.IntN(2)], name))
 		case choice <= 5 || depth == 0:
-			must(t, os.WriteFile(name, randomContent(random), []fs.FileMode{0o644, 0o755}[random.IntN(2)]))
+			fixture.Must(t, os.WriteFile(name, randomContent(random), []fs.FileMode{0o644, 0o755}[random.IntN(2)]))
 		default:
-			must(t, os.Mkdir(name, 0o755))
-			must(t, os.WriteFile(name+"/same", []byte("same\n"), 0o644))
+			fixture.Must(t, os.Mkdir(name, 0o755))
+			fixture.Must(t, os.WriteFile(name+"/same", []byte("same\n"), 0o644))
 			randomFiles(t, random, name, depth-1)
 		}
 	}
@@ -176,7 +176,7 @@ func TestGitApplyAndPullBothReproduceTheSandbox(t *testing.T) {
 	for seed := range uint64(25) {
 		repo, host := t.TempDir(), t.TempDir()
 		source := filepath.Join(repo, "sub dir")
-		must(t, os.Mkdir(source, 0o755))
+		fixture.Must(t, os.Mkdir(source, 0o755))
 		fixture.Git(t, repo, "init", "-q", "--template=")
 		for _, dir := range []string{source, host} {
 			randomFiles(t, rand.New(rand.NewPCG(seed, 1)), dir, 2)
@@ -189,28 +189,28 @@ func TestGitApplyAndPullBothReproduceTheSandbox(t *testing.T) {
 		w := workOf(t, c)
 		for _, change := range w.Changes {
 			_, err := w.WritePatch(t.Context(), io.MultiWriter(&text, &patches), change, false)
-			must(t, err)
+			fixture.Must(t, err)
 		}
 		if text.Len() > 0 {
-			must(t, os.WriteFile(repo+"/patch", text.Bytes(), 0o644))
+			fixture.Must(t, os.WriteFile(repo+"/patch", text.Bytes(), 0o644))
 			if out, err := exec.Command("git", "-C", repo, "apply", "--whitespace=nowarn", "patch").CombinedOutput(); err != nil {
 				t.Fatalf("seed %d: %v\n%s\n%s", seed, err, out, &text)
 			}
 		}
-		must(t, os.MkdirAll(source, 0o755)) // git removes a folder that it empties
-		same(t, state(t, source), state(t, inside))
+		fixture.Must(t, os.MkdirAll(source, 0o755)) // git removes a folder that it empties
+		fixture.Same(t, state(t, source), state(t, inside))
 
 		// The host that has the changes needs nothing, and the other needs them all.
 		p := pullOf(t, c)
-		same(t, fmt.Sprint(p.Conflicts, p.Touched()), "[] []")
+		fixture.Same(t, fmt.Sprint(p.Conflicts, p.Touched()), "[] []")
 		c.Source = host
 		p = pullOf(t, c)
-		same(t, p.Conflicts, nil)
-		must(t, p.Apply(t.Context()))
-		same(t, state(t, host), state(t, inside))
+		fixture.Same(t, p.Conflicts, nil)
+		fixture.Must(t, p.Apply(t.Context()))
+		fixture.Same(t, state(t, host), state(t, inside))
 		c.Held = stored(t, p.Held())
-		same(t, summary(workOf(t, c)), nil)
-		same(t, c.Held.Digest(), scanned(t, host).Digest())
+		fixture.Same(t, summary(workOf(t, c)), nil)
+		fixture.Same(t, c.Held.Digest(), scanned(t, host).Digest())
 	}
 	for _, feature := range []string{"GIT binary patch", "similarity index 100", "similarity index 9", "old mode", "mode 120000", "No newline", `"a/sub dir/\303`} {
 		if !strings.Contains(patches.String(), feature) {
@@ -222,19 +222,19 @@ func TestGitApplyAndPullBothReproduceTheSandbox(t *testing.T) {
 func TestWhatCountsAsAChange(t *testing.T) {
 	c, rt, inside := copied(t, fixture.Tree{"stealthy": "1", "touched": "1", "out/held": "1", "cache/covered": "1", "block": "1"}.Into(t, t.TempDir()))
 	c.Exclude, c.Skip, c.Managed = []string{"private"}, []string{"cache"}, []string{"block"}
-	must(t, os.Remove(inside+"/cache/covered"))
+	fixture.Must(t, os.Remove(inside+"/cache/covered"))
 	fixture.Tree{
 		".gitignore": "out\ndeps\n!private\n", "stealthy": "2", "touched": "1", "out/held": "22", "out/new": "", "block": "2",
 		"deps/x": "", "private/x": "", "cache/x": "", ".git/x": "", "d/.GiT/x": "", "d/.g\u200cit/x": "", "d/GIT~1/x": "",
 	}.Into(t, inside)
-	must(t, os.Chtimes(inside+"/stealthy", time.Time{}, time.Unix(0, c.Held.Find("stealthy").ModTime)))
+	fixture.Must(t, os.Chtimes(inside+"/stealthy", time.Time{}, time.Unix(0, c.Held.Find("stealthy").ModTime)))
 	w := workOf(t, c)
-	same(t, summary(w), []string{"create .gitignore", "change out/held", "change stealthy"})
-	same(t, w.Managed, []string{"block"})
-	same(t, rt.listed, []string{".", "d", "out"})
+	fixture.Same(t, summary(w), []string{"create .gitignore", "change out/held", "change stealthy"})
+	fixture.Same(t, w.Managed, []string{"block"})
+	fixture.Same(t, rt.listed, []string{".", "d", "out"})
 
 	rt.noDigests = true
-	same(t, summary(workOf(t, c)), []string{"create .gitignore", "change out/held", "change stealthy"})
+	fixture.Same(t, summary(workOf(t, c)), []string{"create .gitignore", "change out/held", "change stealthy"})
 }
 
 func TestFalseAnswersFromTheSandbox(t *testing.T) {
@@ -248,7 +248,7 @@ func TestFalseAnswersFromTheSandbox(t *testing.T) {
 
 	rt.falsify = func(s *sdk.Survey) { delete(s.Folders, "d") }
 	w := workOf(t, c)
-	same(t, fmt.Sprint(summary(w), w.Unread), "[] [d]")
+	fixture.Same(t, fmt.Sprint(summary(w), w.Unread), "[] [d]")
 	rt.falsify = func(s *sdk.Survey) { delete(s.Folders, ".") }
 	if _, err := c.Work(t.Context()); err == nil {
 		t.Error("an unreadable workspace was compared")
