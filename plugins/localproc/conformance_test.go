@@ -51,8 +51,12 @@ func freezeGuest(ctx context.Context, sandbox sdk.Sandbox) (thaw func(), err err
 
 func TestConformanceConfined(t *testing.T) {
 	t.Parallel()
-	newMachine(t).spec(closed, paths{}) // skips on a host that cannot confine
-	captable.Check(t, "localproc", conformance.Test(t, target(t, closed)))
+	m, confined := newMachine(t), target(t, closed)
+	m.spec(closed, paths{}) // skips on a host that cannot confine
+	if m.usesLandlock() {
+		confined.Unprovable = map[string]string{"terminal/opens-by-name": "Landlock denies that, as the manual says, since /dev/pts holds the user's own terminals too"}
+	}
+	captable.Check(t, "localproc", conformance.Test(t, confined))
 }
 
 func TestConformanceUnconfined(t *testing.T) {
@@ -96,4 +100,13 @@ func TestAsOrdinaryUser(t *testing.T) {
 		t.Logf("%s", output)
 		rig.Skip(t, "localproc as an ordinary user", "one cannot confine processes here")
 	}
+}
+
+func (m *machine) levels() sdk.Support {
+	return must(m.Probe(m.t.Context()))(m.t).Support(sdk.CapLevelWorkspaceWrite)
+}
+
+func (m *machine) usesLandlock() bool {
+	levels := m.levels()
+	return levels.Available && strings.Contains(levels.Detail, "Landlock")
 }

@@ -105,15 +105,6 @@ func TestCoveredProcRulesOutNamespaces(t *testing.T) {
 	}
 }
 
-func (m *machine) levels() sdk.Support {
-	return must(m.Probe(m.t.Context()))(m.t).Support(sdk.CapLevelWorkspaceWrite)
-}
-
-func (m *machine) usesLandlock() bool {
-	levels := m.levels()
-	return levels.Available && strings.Contains(levels.Detail, "Landlock")
-}
-
 func newNamespacesMachine(t *testing.T) *machine {
 	m := newMachine(t)
 	if !m.levels().Available || m.usesLandlock() {
