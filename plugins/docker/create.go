@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"os"
 	"path"
 	"runtime"
 	"slices"
@@ -175,6 +176,9 @@ func (b *backend) assemble(ctx context.Context, e *engine, p blueprint, share bo
 		}
 	}
 	config, host := p.config(), p.hostConfig()
+	if e.hasIPv6(ctx) { // older engines turn it off on loopback too, though their hosts file has ::1
+		host.Sysctls["net.ipv6.conf.lo.disable_ipv6"] = "0"
+	}
 	if err := e.prepareMounts(ctx, p.reservation, host.Mounts); err != nil {
 		return sdk.Sandbox{}, err
 	}
@@ -190,6 +194,14 @@ func (b *backend) assemble(ctx context.Context, e *engine, p blueprint, share bo
 		return b.start(ctx, e, x)
 	}
 	return b.boot(ctx, e, x, startup{shared: share, command: p.guest.command(), image: p.image})
+}
+
+// hasIPv6 reports whether the engine's kernel is this machine's, and has IPv6. No engine
+// says so itself, and a container that sets a missing sysctl does not start.
+func (e *engine) hasIPv6(ctx context.Context) bool {
+	info, err := e.CachedInfo(ctx, false)
+	release, _ := os.ReadFile("/proc/sys/kernel/osrelease") // only Linux has it
+	return err == nil && e.Endpoint.IsLocal() && string(release) == info.KernelVersion+"\n" && exists("/proc/sys/net/ipv6")
 }
 
 // prepareMounts does for Podman what Docker does by itself. Podman drops the

@@ -16,6 +16,24 @@ func TestOwnNameAndPort80(t *testing.T) {
 	})
 }
 
+func TestLoopbackHasIPv6(t *testing.T) {
+	if _, err := os.Stat("/proc/sys/net/ipv6"); err != nil {
+		rig.Skip(t, "IPv6 on loopback", "the kernel has none")
+	}
+	onBoth(t, func(_ *testing.T, s *site) {
+		s.create(closed, nil).want(`echo served >index.html; httpd -p "[::1]:80"; wget -qO- "http://[::1]/"`, "served")
+	})
+}
+
+func TestLocaleIsUTF8IfTheImageHasItAndNamesNoOther(t *testing.T) {
+	const look = `echo "${LANG-none}"`
+	s := onDocker(t)
+	const locale = "RUN mkdir -p /usr/lib/locale/C.utf8"
+	s.create(closed, nil).want(look, "none")
+	s.create(closed, object{"image": s.derive(locale)}).want(look, "C.UTF-8")
+	s.create(closed, object{"image": s.derive(locale, "ENV LANG=POSIX")}).want(look, "POSIX")
+}
+
 func TestUserHasAnEntryAndAHome(t *testing.T) {
 	const look = `echo kept >>~/file; echo "$USER $(id -un):$(id -gn) $HOME $(grep -c :4242: /etc/passwd) $(wc -l <~/file)"`
 	onBoth(t, func(t *testing.T, s *site) {

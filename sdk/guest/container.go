@@ -64,10 +64,20 @@ func (c *Container) complete(config Config) (Config, error) {
 		}
 		config.User = string(user)
 	}
-	if !c.InheritEnv {
-		return config, nil
-	}
 	env := map[string]string{}
+	// With no locale, Java, Ruby and many others take text and file names for ASCII.
+	if found, _ := filepath.Glob("/usr/lib/locale/C.[uU][tT][fF]*8"); len(found) > 0 {
+		env["LANG"] = "C.UTF-8"
+	}
+	if c.InheritEnv {
+		c.inherit(env, config.User)
+	}
+	maps.Copy(env, config.Env)
+	config.Env = env
+	return config, nil
+}
+
+func (c *Container) inherit(env map[string]string, user string) {
 	for _, entry := range os.Environ() {
 		// A runtime sets HOME for the guest's user, and a kubelet adds its cluster's address.
 		name, value, _ := strings.Cut(entry, "=")
@@ -75,12 +85,9 @@ func (c *Container) complete(config Config) (Config, error) {
 			env[name] = value
 		}
 	}
-	if user, err := account.Find(config.User); err == nil && user.Home == "" && c.Home != "" {
+	if found, err := account.Find(user); err == nil && found.Home == "" && c.Home != "" {
 		env["HOME"] = c.Home
 	}
-	maps.Copy(env, config.Env)
-	config.Env = env
-	return config, nil
 }
 
 func (c *Container) prepare(user account.Account) error {
