@@ -42,8 +42,9 @@ func (s *stage) withLandlock(x box, spec boxSpec, v view, executable string, pla
 		grants = append(grants, grant{device, deviceRights})
 	}
 	// /dev/pts holds the user's terminals too, so the guest opens the sandbox's for its commands.
-	guestGrants := []grant{{executable, readRights}, {"/dev/pts", deviceRights}}
-	plan.Landlock = &landlockPlan{ABI: landlockABI(), UID: spec.Isolation.UID, Grants: grants, GuestGrants: guestGrants}
+	// It writes the results of their calls to /proc/PID/mem.
+	guestGrants := []grant{{executable, readRights}, {"/dev/pts", deviceRights}, {"/proc", unix.LANDLOCK_ACCESS_FS_WRITE_FILE}}
+	plan.Landlock = &landlockPlan{ABI: landlockABI(), UID: spec.Isolation.UID, Temp: x.path(tmpDir), Grants: grants, GuestGrants: guestGrants}
 	return s.asInit(plan, &syscall.SysProcAttr{})
 }
 

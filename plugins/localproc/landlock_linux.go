@@ -63,6 +63,7 @@ type grant struct {
 type landlockPlan struct {
 	ABI    int
 	UID    int
+	Temp   string
 	Grants []grant
 
 	// GuestGrants apply to the guest but not to its commands.
@@ -83,7 +84,7 @@ func (p landlockPlan) enforce(openNetwork bool, launch *launchConfig) error {
 	if _, err := unix.FcntlInt(uintptr(commands), unix.F_SETFD, 0); err != nil {
 		return err
 	}
-	sandbox := seccomp.Sandbox{OpenNetwork: openNetwork, Scoped: p.ABI >= scopingABI, UnixSockets: p.ABI >= socketsABI}
+	sandbox := seccomp.Sandbox{Temp: p.Temp, OpenNetwork: openNetwork, Scoped: p.ABI >= scopingABI, UnixSockets: p.ABI >= socketsABI}
 	for _, g := range p.Grants {
 		if g.Rights == writeRights {
 			sandbox.Writable = append(sandbox.Writable, g.Path)

@@ -131,6 +131,16 @@ func TestLandlockGuardsProcessesAndTheKernel(t *testing.T) {
 			}
 		})
 	}
+	// The guest may write in /proc, but neither its commands nor its callers.
+	const rename = "echo other > /proc/self/comm"
+	control.succeeds(rename)
+	s.fails(rename, denied)
+	s.succeeds("ln -s /proc/self/comm name")
+	runtime := must(m.Connect(t.Context(), s.ref))(t)
+	defer runtime.Close()
+	err = runtime.WriteFile(t.Context(), sdk.WriteRequest{Path: s.HostPath + "/name", Content: strings.NewReader("other")})
+	wantError(t, err, sdk.CodeDenied, "may not write there")
+
 	status := s.succeeds("cat /proc/self/status")
 	for _, want := range []string{"CapPrm:\t0000000000000000", "NoNewPrivs:\t1"} {
 		if !strings.Contains(status, want) {

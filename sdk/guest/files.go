@@ -294,11 +294,18 @@ func (s *server) Download(_ context.Context, req sdk.ReadRequest) error {
 	return fileError("copying from", req.Path, err)
 }
 
+func (s *server) checkWritable(p place) error {
+	if s.writable != nil && !slices.ContainsFunc(s.writable, func(dir string) bool { return contains(dir, p.path) }) {
+		return sdk.Errorf(sdk.CodeDenied, "the sandbox may not write there")
+	}
+	return nil
+}
+
 func (s *server) Upload(_ context.Context, req sdk.UploadRequest) error {
 	defer s.children.gate.enter()()
 	err := s.at(req.Dir, followAll, func(p place) error {
-		if s.writable != nil && !slices.ContainsFunc(s.writable, func(dir string) bool { return contains(dir, p.path) }) {
-			return sdk.Errorf(sdk.CodeDenied, "the sandbox may not write there")
+		if err := s.checkWritable(p); err != nil {
+			return err
 		}
 		if err := p.root.MkdirAll(p.name, 0o755); err != nil {
 			return err

@@ -157,8 +157,8 @@ type Hooks struct {
 	// container's in /sys/fs/cgroup.
 	LimitEvents map[sdk.Capability]*os.File
 
-	// Writable, if set, lists the only folders that accept an upload. It is for Landlock,
-	// under which an upload could otherwise change any folder's mode and time.
+	// Writable, if set, lists the only folders that accept a write or an upload. It is for
+	// Landlock, which covers no folder's mode or time, and gives the guest more than its commands.
 	Writable []string
 }
 

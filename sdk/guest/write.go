@@ -28,6 +28,9 @@ func (s *server) WriteFile(ctx context.Context, req sdk.WriteRequest) error {
 		req.Content = strings.NewReader("")
 	}
 	err := s.at(req.Path, followAll, func(p place) error {
+		if err := s.checkWritable(p); err != nil {
+			return err
+		}
 		file, err := openRegular(p, os.O_WRONLY)
 		if errors.Is(err, fs.ErrNotExist) {
 			return s.create(ctx, p, req)

@@ -112,18 +112,20 @@ func (c call) read(address uint64, size int) ([]byte, error) {
 	return content[:length], nil
 }
 
-// write does not go through /proc, where Landlock lets the guest write nothing.
+// write does not use process_vm_writev, which the default seccomp profile of Docker 20.10 forbids.
 func (c call) write(address uint64, content []byte) error {
-	if err := c.checkPending(); err != nil || len(content) == 0 {
+	memory, err := unix.Open(c.path("mem"), unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
 		return err
 	}
-	from := unix.Iovec{Base: &content[0]}
-	from.SetLen(len(content))
-	written, err := unix.ProcessVMWritev(int(c.thread), []unix.Iovec{from}, []unix.RemoteIovec{{Base: uintptr(address), Len: len(content)}}, 0)
-	if err == nil && written < len(content) {
+	defer func() { _ = unix.Close(memory) }()
+	if err := c.checkPending(); err != nil {
+		return err
+	}
+	if written, _ := unix.Pwrite(memory, content, int64(address)); written < len(content) {
 		return unix.EFAULT
 	}
-	return err
+	return nil
 }
 
 // fields reads a file of /proc that has lines of "name: value". It is empty if that fails.

@@ -118,5 +118,5 @@ func commandRules(guest, thread uint32, sandbox Sandbox) []rule {
 	for call := range attributeCalls() {
 		rules = append(rules, notify.when(call))
 	}
-	return slices.Concat(rules, terminalRules(), socketRules(sandbox))
+	return slices.Concat(rules, terminalRules(), tempFileRules(), socketRules(sandbox))
 }

@@ -30,6 +30,7 @@ func IsolateFromHost(root bool) error {
 // Sandbox describes a sandbox that has no namespaces.
 type Sandbox struct {
 	Writable    []string
+	Temp        string // its TMPDIR
 	OpenNetwork bool
 	Scoped      bool // Landlock confines signals
 	UnixSockets bool // Landlock confines Unix sockets

@@ -30,7 +30,12 @@ func Serve(listener int, sandbox Sandbox) {
 	}
 	handlers[unix.SYS_IOCTL] = openPeer
 	for _, open := range openCalls() {
-		handlers[open.call] = open.openTerminal
+		handlers[open.call] = func(c call) error {
+			if c.arguments[open.flags()]&unnamedFile == unnamedFile {
+				return open.openUnnamed(c, sandbox.Temp)
+			}
+			return open.openTerminal(c)
+		}
 	}
 
 	for patrolled := time.Now(); ; {
