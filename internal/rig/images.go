@@ -39,6 +39,9 @@ func openImage(image, debianTar string) (archive io.ReadCloser, changes []string
 		return archive, []string{path, `CMD ["bash"]`}, err
 	case PostgresImage, RedisImage:
 		return openServerImage(image)
+	case System:
+		err = writeSystem(&buffer)
+		return io.NopCloser(&buffer), []string{path}, err
 	case Empty:
 		err = tar.NewWriter(&buffer).Close()
 		return io.NopCloser(&buffer), nil, err
