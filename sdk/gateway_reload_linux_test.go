@@ -189,6 +189,9 @@ func TestOnlyAGatewayThatNobodyEndedIsDead(t *testing.T) {
 	if dead := wantDead("after another kill", 1)[0]; dead.Postponed {
 		t.Errorf("got %+v", dead)
 	}
+	check(t, wantDead("before it is dismissed", 1)[0].Dismiss(t.Context()))
+	wantDead("once dismissed", 0)
+	check(t, g.RestartGateway(t.Context(), g.ref))
 	must(g.Stop(t.Context(), g.ref))(t)
 	wantDead("after a stop", 0)
 	wantError(t, g.RestartGateway(t.Context(), g.ref), sdk.CodeDied, "")

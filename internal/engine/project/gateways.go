@@ -2,6 +2,7 @@ package project
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -50,17 +51,24 @@ func (p *Project) RepairGateways(ctx context.Context, repair GatewayRepair) {
 	if dead = slices.DeleteFunc(dead, func(d sdk.DeadGateway) bool { return d.Owner != store.Owner() }); len(dead) == 0 {
 		return
 	}
-	records, _ := store.All(ctx)
+	records, err := store.All(ctx)
+	if err != nil {
+		return
+	}
 	engine.InParallel(len(dead), func(i int) {
 		at := slices.IndexFunc(records, func(r model.Record) bool { return r.ID == dead[i].ID })
-		if at < 0 || records[at].Unsettled || !records[at].Phase.Provisioned() {
+		if at < 0 {
+			_ = dead[i].Dismiss(ctx) // its sandbox was forgotten; if this fails, the next command tries
+			return
+		}
+		if records[at].Unsettled || !records[at].Phase.Provisioned() {
 			return
 		}
 		if own := records[at].Instance == p.Instance; own && repair != RestartGateways || !own && dead[i].Postponed {
 			return
 		}
 		if err := p.repairGateway(ctx, records[at], dead[i], repair); err != nil {
-			p.Engine.Logger.Debug("repairing a gateway", "sandbox", dead[i].ID, "error", err, "postponing", dead[i].Postpone(gatewayPause))
+			p.Engine.Logger.Debug("repairing a gateway", "sandbox", dead[i].ID, "error", errors.Join(err, dead[i].Postpone(gatewayPause)))
 		}
 	})
 }
@@ -92,7 +100,9 @@ func (p *Project) repairGateway(ctx context.Context, record model.Record, dead s
 		p.Notice("Warning: the gateway of %s has died. %s restarts it.", name, start)
 		return nil
 	default:
-		err = b.RestartGateway(ctx, record.Ref(dead.Owner))
+		if err = b.RestartGateway(ctx, record.Ref(dead.Owner)); sdk.CodeOf(err) == sdk.CodeDied {
+			return err // the sandbox was being stopped
+		}
 	}
 	if err != nil {
 		p.NoticeOnce("gateway "+record.ID, "Warning: the gateway of %s has ended, and could not be restarted: %v. %s tries again.", name, err, start)
