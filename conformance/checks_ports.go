@@ -18,6 +18,7 @@ func portChecks() []check {
 	return []check{
 		{"capability/forward", "Dial carries both ways past a half-close if it is declared, and is refused as unsupported if not.", inShared(dialsBothWays)},
 		{"port/lasts-as-its-sandbox", "Even with no network, a port is reachable at the same address through stops and updates, until Destroy.", portLasts},
+		{"port/outlasts-a-seal", "A port is reachable at the same address as soon as an Update that ends the sandbox's processes returns.", portOutlastsSeal},
 		{"port/refuses-a-taken-one", "A host port that is in use is refused as invalid, and nothing changes.", refusesTakenPort},
 		{"port/keeps-its-number", "With an open network, a port can have the same number on the host.", portKeepsNumber},
 		{"link/reaches-one-port", "A link reaches its port and no other, of the same owner only, and follows an update.", linkReachesOnePort},
@@ -152,6 +153,19 @@ func portLasts(t *trial) {
 		}
 		return err != nil
 	})
+}
+
+func portOutlastsSeal(t *trial) {
+	web := sdk.Port{Name: "web", Port: 8000}
+	at := func(l sdk.Level) specOption {
+		return func(s *sdk.Spec) {
+			exposing(t.tightest(), web)(s)
+			s.Policy.Level = l
+		}
+	}
+	b, sealed := t.beforeSealing(at(sdk.LevelWorkspaceWrite), at(sdk.LevelReadOnly))
+	address := b.info.Ports[web.Name].Address
+	t.wantGreeting(address, b.update(sealed).greet(web.Port))
 }
 
 // pinned returns a spec with a host port, and skips the check on a backend

@@ -98,6 +98,7 @@ var faults = []struct{ fault, check, reason string }{
 	{"replays-jobs-from-the-start", "job/journal-is-bounded", "offset"},
 	{"loses-job-exit-codes", "job/outlives-its-plugin", "expected the job to end with 3"},
 	{"dials-the-next-port", "port/lasts-as-its-sandbox", "127.0.0.1:"},
+	{"dials-the-next-port", "port/outlasts-a-seal", "127.0.0.1:"},
 	{"drops-half-closes", "capability/forward", ": expected "},
 	{"ignores-lifetimes", "capability/lifecycle.ttl", "whether Inspect gives an expiry"},
 	{"doubles-the-ttl", "lifetime/is-reported", "expected it to expire about 50m"},

@@ -93,7 +93,7 @@ func TestNewRulesStopADialInProgress(t *testing.T) {
 	for how, connect := range map[string]func(context.Context) (*net.TCPConn, error){
 		"it hangs": func(ctx context.Context) (*net.TCPConn, error) {
 			<-ctx.Done()
-			return nil, ctx.Err()
+			return new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(addr, target.Port))
 		},
 		"it succeeds": func(context.Context) (*net.TCPConn, error) { return net.DialTCP("tcp", nil, l.Addr().(*net.TCPAddr)) },
 	} {
