@@ -18,6 +18,7 @@ type client struct {
 	in     *bufio.Reader
 	cancel context.CancelFunc // cancels all work for this client
 	peeked chan struct{}      // see watch
+	origin string             // the host:port that it takes the proxy for, if any
 
 	// The limiter uses these to find idle connections.
 	target  atomic.Pointer[hostrule.Target]

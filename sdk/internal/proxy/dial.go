@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk/internal/hostrule"
+	"github.com/sbx-provisioner/sbx/sdk/internal/parent"
 )
 
 const (
@@ -17,30 +19,60 @@ const (
 	minDialTimeout = 3 * time.Second // for one of a name's addresses
 )
 
+// route is how the rules let a target be reached.
+type route struct {
+	target hostrule.Target
+	parent *parent.Proxy // nil to connect directly
+
+	// addrs have passed the rules. There is at least one.
+	addrs []netip.Addr
+
+	// byName says that the parent is given the name, and picks the address. Then the one
+	// in addrs is only what this machine found, and zero if it found none.
+	byName bool
+}
+
 // dial connects to a target, and logs it if the rules allow it. A refusal is the caller's to log.
 func (p *Proxy) dial(ctx context.Context, target hostrule.Target) (*upstream, error) {
-	server, addr, err := p.dialAddresses(ctx, target)
-	if _, refused := errors.AsType[*hostrule.Refusal](err); !refused {
-		p.Record(Entry{Kind: Connection, Target: target.String(), Addr: addr})
+	return p.dialThrough(ctx, target, p.parents.ForTCP(target))
+}
+
+// dialThrough is dial with a given parent, which may be nil.
+func (p *Proxy) dialThrough(ctx context.Context, target hostrule.Target, through *parent.Proxy) (*upstream, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	r, err := p.route(ctx, target, through)
+	if err != nil {
+		p.logDial(target, netip.Addr{}, err)
+		return nil, err
 	}
+	server, addr, err := p.follow(ctx, r)
+	p.logDial(target, addr, err)
 	return server, err
 }
 
-// dialAddresses connects to an address that the rules allow, and never to a name: the
-// name could resolve differently the second time. It returns the address that answered,
-// or else the first that it tried.
-func (p *Proxy) dialAddresses(ctx context.Context, target hostrule.Target) (*upstream, netip.Addr, error) {
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
-	defer cancel()
-	addrs, err := p.addresses(ctx, target)
-	if err != nil {
-		return nil, netip.Addr{}, err
+func (p *Proxy) logDial(target hostrule.Target, addr netip.Addr, err error) {
+	if _, refused := errors.AsType[*hostrule.Refusal](err); !refused {
+		p.Record(Entry{Kind: Connection, Target: target.String(), Addr: addr})
 	}
-	dialer := net.Dialer{Timeout: max(minDialTimeout, dialTimeout/time.Duration(len(addrs)))}
+}
+
+// follow returns the address that answered, or else the first that it tried. It never
+// dials a name itself, which could resolve differently the second time.
+func (p *Proxy) follow(ctx context.Context, r route) (*upstream, netip.Addr, error) {
 	var first error
-	for _, addr := range addrs {
-		server, err := p.openUpstream(ctx, target, addr, func(ctx context.Context) (*net.TCPConn, error) {
-			return dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(addr.Unmap(), target.Port))
+	for _, addr := range r.addrs {
+		server, err := p.openUpstream(ctx, r, addr, func(ctx context.Context) (parent.Conn, error) {
+			ctx, cancel := context.WithTimeout(ctx, max(minDialTimeout, dialTimeout/time.Duration(len(r.addrs))))
+			defer cancel()
+			if r.parent != nil {
+				return p.connectThrough(ctx, r, addr)
+			}
+			socket, err := new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(addr.Unmap(), r.target.Port))
+			if err != nil {
+				return parent.Conn{}, err
+			}
+			return parent.Conn{Conn: socket, Socket: socket}, nil
 		})
 		if err == nil {
 			return server, addr, nil
@@ -49,37 +81,84 @@ func (p *Proxy) dialAddresses(ctx context.Context, target hostrule.Target) (*ups
 			first = err
 		}
 	}
-	return nil, addrs[0], first
+	return nil, r.addrs[0], first
 }
 
-// addresses returns those of a target that pass, of which there is at least one.
-func (p *Proxy) addresses(ctx context.Context, target hostrule.Target) ([]netip.Addr, error) {
-	if refusal := p.Rules().Check(target); refusal != nil {
-		return nil, refusal
+// route judges a target, and then the addresses that this machine finds for it.
+func (p *Proxy) route(ctx context.Context, target hostrule.Target, through *parent.Proxy) (route, error) {
+	rules, r := p.Rules(), route{target: target, parent: through}
+	if refusal := rules.Check(target); refusal != nil {
+		return route{}, refusal
 	}
 	name := target.Host.Name()
 	if name == "" {
-		return []netip.Addr{target.Host.Addr()}, nil
+		return r.at([]netip.Addr{target.Host.Addr()}), nil
 	}
-	if strings.Contains(name, ".") {
-		name += "." // or a search domain could make it a name that no rule allows
-	}
-	resolved, err := p.lookup(ctx, "ip", name)
-	if err != nil || len(resolved) == 0 {
+	lookup := func(ctx context.Context) []netip.Addr {
 		// The resolver's own error would tell the sandbox about this machine's network.
-		return nil, fmt.Errorf("the name %s does not resolve", target.Host)
+		addrs, _ := p.lookup(ctx, "ip", Absolute(name))
+		return addrs
 	}
+	unseen := rules.CheckUnresolved(target)
+	var resolved []netip.Addr
+	if through != nil && unseen == nil {
+		resolved = p.slow.lookup(ctx, name, lookup)
+	} else {
+		resolved = lookup(ctx)
+	}
+	switch {
+	case len(resolved) > 0:
+	case through == nil:
+		return route{}, fmt.Errorf("the name %s does not resolve", target.Host)
+	case unseen != nil:
+		return route{}, unseen
+	default:
+		resolved = []netip.Addr{{}}
+	}
+
 	var passed []netip.Addr
 	var shown *hostrule.Refusal // of several, an IPv4 address's
 	for _, addr := range resolved {
-		if refusal := p.Rules().CheckResolved(target, addr); refusal == nil {
+		if refusal := rules.CheckResolved(target, addr); refusal == nil {
 			passed = append(passed, addr)
 		} else if shown == nil || addr.Unmap().Is4() {
 			shown = refusal
 		}
 	}
 	if passed == nil {
-		return nil, shown
+		return route{}, shown
 	}
-	return passed, nil
+	// Many parents filter by name, so they get it unless it matters which address they pick.
+	if r = r.at(passed); r.parent != nil && unseen == nil && shown == nil {
+		r.addrs, r.byName = passed[:1], true
+	}
+	return r, nil
+}
+
+// at sets a route's addresses. Those that mean this machine would mean another to a parent.
+func (r route) at(addrs []netip.Addr) route {
+	isLocal := func(a netip.Addr) bool { return a.IsLoopback() || a.Unmap().IsUnspecified() || a.IsLinkLocalUnicast() }
+	if r.addrs = addrs; slices.ContainsFunc(addrs, isLocal) {
+		r.parent = nil
+	}
+	return r
+}
+
+// resolves is false only if this machine's resolver says that an allowed name does not
+// exist, and no parent would be asked for it.
+func (p *Proxy) resolves(ctx context.Context, host hostrule.Host) bool {
+	if p.parents.Serves(host.Name()) {
+		return true
+	}
+	_, err := p.lookup(ctx, "ip", Absolute(host.Name()))
+	failure, _ := errors.AsType[*net.DNSError](err)
+	return failure == nil || !failure.IsNotFound
+}
+
+// Absolute keeps a search domain from making a name into one that no rule allows.
+func Absolute(name string) string {
+	if strings.Contains(name, ".") {
+		return name + "."
+	}
+	return name
 }

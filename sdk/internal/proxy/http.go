@@ -23,17 +23,17 @@ func (p *Proxy) newTransport() *http.Transport {
 			if err != nil {
 				return nil, err
 			}
-			conn, err := p.dial(ctx, target)
+			conn, err := p.dialThrough(ctx, target, p.parents.ForHTTP(target))
 			if err != nil {
 				return nil, err
 			}
 			return conn, nil
 		},
+		DialTLSContext:         p.dialTLS,
 		DisableCompression:     true,
 		MaxIdleConns:           32,
 		MaxIdleConnsPerHost:    16,
 		IdleConnTimeout:        handshakeTimeout,
-		TLSHandshakeTimeout:    handshakeTimeout,
 		MaxResponseHeaderBytes: 4 * maxHead,
 	}
 }
@@ -99,6 +99,9 @@ func (r request) target() (hostrule.Target, error) {
 // forward carries one request, and says whether the connection can take
 // another. It returns an error only if the client has had no answer yet.
 func (p *Proxy) forward(ctx context.Context, c *client, req request) (again bool, err error) {
+	if c.origin != "" {
+		req.URL.Scheme, req.URL.Host = "http", c.origin
+	}
 	target, err := req.target()
 	if err != nil {
 		return false, err
@@ -136,7 +139,7 @@ func (p *Proxy) forward(ctx context.Context, c *client, req request) (again bool
 		out.Body = body
 	}
 
-	resp, err := p.transport.RoundTrip(out)
+	resp, err := p.roundTrip(out, target)
 	if err != nil {
 		return false, err
 	}

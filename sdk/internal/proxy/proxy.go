@@ -4,6 +4,7 @@ package proxy
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/sdk/internal/duplex"
 	"github.com/sbx-provisioner/sbx/sdk/internal/hostrule"
+	"github.com/sbx-provisioner/sbx/sdk/internal/parent"
 )
 
 const (
@@ -37,6 +39,11 @@ type Proxy struct {
 
 	lookup func(ctx context.Context, network, name string) ([]netip.Addr, error)
 
+	parents  parent.Set
+	toParent *http.Transport // for the requests that a parent makes
+	roots    atomic.Pointer[func() *x509.CertPool]
+	slow     slowNames
+
 	rules     atomic.Pointer[hostrule.List]
 	mu        sync.Mutex
 	upstreams map[*upstream]struct{}
@@ -47,6 +54,9 @@ func New(rules hostrule.List, log func(Entry)) *Proxy {
 	p := &Proxy{log: log, limiter: newLimiter(maxConnections, sweepInterval), lookup: net.DefaultResolver.LookupNetIP, upstreams: map[*upstream]struct{}{}}
 	p.rules.Store(&rules)
 	p.transport = p.newTransport()
+	p.toParent = p.transport.Clone()
+	p.toParent.DialContext = p.dialParent
+	p.Trust("")
 	return p
 }
 

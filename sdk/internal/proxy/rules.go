@@ -2,10 +2,12 @@ package proxy
 
 import (
 	"context"
-	"net"
+	"errors"
 	"net/netip"
 
+	"github.com/sbx-provisioner/sbx/sdk/internal/duplex"
 	"github.com/sbx-provisioner/sbx/sdk/internal/hostrule"
+	"github.com/sbx-provisioner/sbx/sdk/internal/parent"
 )
 
 // Rules returns the rules now in force.
@@ -18,40 +20,48 @@ func (p *Proxy) SetRules(rules hostrule.List) {
 	defer p.mu.Unlock()
 	p.rules.Store(&rules)
 	for u := range p.upstreams {
-		refusal := rules.CheckResolved(u.target, u.addr)
+		refusal := u.check(rules)
 		if refusal == nil {
 			continue
 		}
 		u.revoke(refusal)
-		if u.TCPConn != nil {
-			_ = u.SetLinger(0) // drops what is not yet sent
-			_ = u.TCPConn.Close()
+		if u.Socket != nil {
+			_ = u.Socket.SetLinger(0) // drops what is not yet sent
 		}
+		_ = u.hangUp()
 	}
 }
 
 // upstream is a connection to a server, which lasts only while the rules allow it.
 type upstream struct {
-	*net.TCPConn // nil while it is being dialled
+	parent.Conn // zero while it is being dialled
 
 	proxy  *Proxy
 	target hostrule.Target
 	addr   netip.Addr
+	byName bool // as in a route
 
 	allowed context.Context // its cause is the refusal of later rules
 	revoke  context.CancelCauseFunc
 }
 
+func (u *upstream) check(rules hostrule.List) *hostrule.Refusal {
+	if refusal := rules.CheckResolved(u.target, u.addr); refusal != nil || !u.byName {
+		return refusal
+	}
+	return rules.CheckUnresolved(u.target)
+}
+
 // openUpstream has connect reach a target at an address, unless the rules refuse that
 // before it has finished. Every connection to a server is made through it.
-func (p *Proxy) openUpstream(ctx context.Context, target hostrule.Target, addr netip.Addr, connect func(context.Context) (*net.TCPConn, error)) (*upstream, error) {
-	u := &upstream{proxy: p, target: target, addr: addr}
+func (p *Proxy) openUpstream(ctx context.Context, r route, addr netip.Addr, connect func(context.Context) (parent.Conn, error)) (*upstream, error) {
+	u := &upstream{proxy: p, target: r.target, addr: addr, byName: r.byName}
 	u.allowed, u.revoke = context.WithCancelCause(context.Background())
 	p.mu.Lock()
 	p.upstreams[u] = struct{}{}
 	p.mu.Unlock()
 	// From here on SetRules sees it, so no change is missed.
-	if refusal := p.Rules().CheckResolved(target, addr); refusal != nil {
+	if refusal := u.check(p.Rules()); refusal != nil {
 		u.forget()
 		return nil, refusal
 	}
@@ -61,7 +71,7 @@ func (p *Proxy) openUpstream(ctx context.Context, target hostrule.Target, addr n
 	defer context.AfterFunc(u.allowed, cancel)()
 	conn, err := connect(ctx)
 	p.mu.Lock()
-	u.TCPConn = conn
+	u.Conn = conn
 	p.mu.Unlock()
 	if refusal := context.Cause(u.allowed); refusal != nil {
 		err = refusal
@@ -81,8 +91,40 @@ func (u *upstream) forget() {
 
 func (u *upstream) Close() error {
 	defer u.forget()
-	if u.TCPConn == nil {
+	return u.hangUp()
+}
+
+// hangUp closes the socket beneath any TLS, whose own Close would mark the data as complete.
+func (u *upstream) hangUp() error {
+	switch {
+	case u.Socket != nil:
+		return u.Socket.Close()
+	case u.Conn.Conn != nil:
+		return u.Conn.Close()
+	default:
 		return nil
 	}
-	return u.TCPConn.Close()
 }
+
+// stream is the connection as a tunnel uses it.
+func (u *upstream) stream() duplex.Conn {
+	inner := u.Conn.Conn.(duplex.Conn)
+	switch {
+	case u.Socket == nil:
+		return inner
+	case u.Conn.Conn == u.Socket:
+		return duplex.TCP(u.Socket)
+	default:
+		return layered{inner, duplex.TCP(u.Socket)}
+	}
+}
+
+// layered is TLS over a socket.
+type layered struct {
+	duplex.Conn
+	socket duplex.Conn
+}
+
+func (l layered) Close() error { return l.socket.Close() }
+
+func (l layered) CloseWrite() error { return errors.Join(l.Conn.CloseWrite(), l.socket.CloseWrite()) }

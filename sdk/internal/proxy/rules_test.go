@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/sbx-provisioner/sbx/sdk/internal/hostrule"
+	"github.com/sbx-provisioner/sbx/sdk/internal/parent"
 )
 
 // refusing returns ways to change the bench's rules so that they refuse only this target.
@@ -98,9 +99,13 @@ func TestNewRulesStopADialInProgress(t *testing.T) {
 		"it succeeds": func(context.Context) (*net.TCPConn, error) { return net.DialTCP("tcp", nil, l.Addr().(*net.TCPAddr)) },
 	} {
 		before := p.Rules()
-		_, err := p.openUpstream(t.Context(), target, addr, func(ctx context.Context) (*net.TCPConn, error) {
+		_, err := p.openUpstream(t.Context(), route{target: target}, addr, func(ctx context.Context) (parent.Conn, error) {
 			p.SetRules(hostrule.List{})
-			return connect(ctx)
+			socket, err := connect(ctx)
+			if err != nil {
+				return parent.Conn{}, err
+			}
+			return parent.Conn{Conn: socket, Socket: socket}, nil
 		})
 		if _, refused := errors.AsType[*hostrule.Refusal](err); !refused || len(p.upstreams) > 0 {
 			t.Errorf("if %s, got %v with %d connections left", how, err, len(p.upstreams))

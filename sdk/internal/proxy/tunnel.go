@@ -9,7 +9,6 @@ import (
 	"net"
 	"sync/atomic"
 
-	"github.com/sbx-provisioner/sbx/sdk/internal/duplex"
 	"github.com/sbx-provisioner/sbx/sdk/internal/hostrule"
 )
 
@@ -26,7 +25,7 @@ const (
 // many protocols it speaks first. The client's are watched, since one address
 // may serve many sites besides the one that is allowed.
 func (p *Proxy) tunnel(ctx context.Context, c *client, socket *upstream, target hostrule.Target, greeting []byte) {
-	server := duplex.TCP(socket.TCPConn)
+	server := socket.stream()
 	defer socket.Close()
 	defer context.AfterFunc(socket.allowed, func() { _ = c.Close() })()
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
