@@ -216,6 +216,9 @@ func (b *servedBackend) start(ctx context.Context, ref Ref) (Sandbox, error) {
 		// The last gateway may not have noticed yet that the sandbox ended.
 		err = errors.Join(cannotStart, endGateway(ctx, lock))
 	}
+	if err == nil {
+		err = adoptParents(ctx, lock, *record)
+	}
 	if err == nil && cannotStart == nil {
 		sandbox, err = stopper.Start(ctx, ref)
 	}

@@ -26,8 +26,12 @@ func (b *servedBackend) withGateway(sandbox Sandbox, owner string) Sandbox {
 		return sandbox
 	case err != nil:
 		problem = err.Error()
-	case record == nil, running:
+	case record == nil:
 		return sandbox
+	case running:
+		if problem = staleParents(folder, *record); problem == "" {
+			return sandbox
+		}
 	case record.Allowlist:
 		problem = "its gateway is not running, so it has no network"
 	default:

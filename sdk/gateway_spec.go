@@ -15,9 +15,10 @@ func (b *servedBackend) split(spec Spec) (Spec, *gateway.Record) {
 		return spec, nil
 	}
 	network := spec.Policy.Network
-	record := gateway.Record{SharedLoopback: network.Mode == NetworkOpen && b.host.OpenSharesLoopback}
+	record := gateway.Record{SharedLoopback: network.Mode == NetworkOpen && b.host.OpenSharesLoopback, Parents: gateway.CurrentParents()}
 	if network.Mode == NetworkAllowlist && b.host.Support(CapNetworkAllowlist).byGateway {
 		record.Allowlist, record.Allow, record.Deny = true, network.Allow, network.Deny
+		record.Authorities = network.Authorities
 		spec.Policy.Network = Network{Mode: NetworkNone}
 	}
 	if b.host.Support(CapPorts).byGateway {
@@ -56,6 +57,8 @@ func describeGateway(host Host) Host {
 	}
 	allowlist := host.Support(CapNetworkAllowlist)
 	if allowlist.byGateway {
+		allowlist.Detail += describeParents()
+		host.Capabilities[CapNetworkAllowlist] = allowlist
 		implied(CapNetworkWildcard, "the proxy allows any name that has a public address")
 		implied(CapNetworkLog, "the gateway's log")
 	}

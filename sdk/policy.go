@@ -37,6 +37,10 @@ type Network struct {
 	// public name, and needs [CapNetworkWildcard].
 	Allow []string `json:"allow,omitempty"`
 	Deny  []string `json:"deny,omitempty"`
+
+	// Authorities are certificates, in PEM, for an allowlist's proxy to trust beside the
+	// public ones where it speaks TLS itself. sbx sees to the sandbox's own programs.
+	Authorities string `json:"authorities,omitempty"`
 }
 
 // Wide reports whether an allowlist has the rule "*", with or without a port.

@@ -127,7 +127,7 @@ func specToWire(s Spec) *pb.Spec {
 		Settings: settingsToWire(s.Settings),
 		Policy: &pb.Policy{
 			Level:   string(p.Level),
-			Network: &pb.Network{Mode: string(p.Network.Mode), Allow: p.Network.Allow, Deny: p.Network.Deny},
+			Network: &pb.Network{Mode: string(p.Network.Mode), Allow: p.Network.Allow, Deny: p.Network.Deny, Authorities: p.Network.Authorities},
 			Limits:  &pb.Limits{Cpu: p.Limits.CPU, Memory: p.Limits.Memory, Pids: p.Limits.PIDs},
 		},
 	}
@@ -152,9 +152,12 @@ func specFromWire(m *pb.Spec) Spec {
 		Lifetime: Lifetime{TTL: time.Duration(m.GetTtlNanos()), KeepAlive: time.Duration(m.GetKeepAliveNanos())},
 		Settings: settingsFromWire(m.GetSettings()),
 		Policy: Policy{
-			Level:   Level(p.GetLevel()),
-			Network: Network{Mode: NetworkMode(p.GetNetwork().GetMode()), Allow: p.GetNetwork().GetAllow(), Deny: p.GetNetwork().GetDeny()},
-			Limits:  Limits{CPU: p.GetLimits().GetCpu(), Memory: p.GetLimits().GetMemory(), PIDs: p.GetLimits().GetPids()},
+			Level: Level(p.GetLevel()),
+			Network: Network{
+				Mode: NetworkMode(p.GetNetwork().GetMode()), Allow: p.GetNetwork().GetAllow(), Deny: p.GetNetwork().GetDeny(),
+				Authorities: p.GetNetwork().GetAuthorities(),
+			},
+			Limits: Limits{CPU: p.GetLimits().GetCpu(), Memory: p.GetLimits().GetMemory(), PIDs: p.GetLimits().GetPids()},
 		},
 	}
 	if mount := m.GetMount(); mount != nil {

@@ -153,6 +153,9 @@ func (s *pluginServer) Review(ctx context.Context, m *pb.ReviewRequest) (*pb.Rev
 		if err := b.checkHostPorts(*record, currentRecord); err != nil {
 			return nil, err
 		}
+		if err := reviewParents(ctx, *record); err != nil {
+			return nil, err
+		}
 	}
 	var review Review
 	if reviewer, ok := b.Backend.(Reviewer); ok {

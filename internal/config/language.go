@@ -66,7 +66,7 @@ var policyShape = &shape{
 	name: "policy", label: "name",
 	attributes: []attribute{{"level", 0}},
 	blocks: []*shape{
-		{name: "network", attributes: []attribute{{"mode", 0}, {"allow", 0}, {"deny", 0}}},
+		{name: "network", attributes: []attribute{{"mode", 0}, {"allow", 0}, {"deny", 0}, {"ca_files", 0}}},
 		{name: "exec", attributes: []attribute{{"allow", 0}, {"deny", 0}, {"timeout", 0}, {"output_limit", 0}, {"serialize", 0}}},
 		{name: "limits", attributes: []attribute{{"cpu", 0}, {"memory", 0}, {"pids", 0}}},
 	},

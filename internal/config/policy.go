@@ -19,6 +19,7 @@ func (s scope) decodePolicy() model.Policy {
 	policy.Level, _ = decode(s, b.attributes["level"], choice(sdk.LevelReadOnly, sdk.LevelWorkspaceWrite, sdk.LevelFull))
 	if network := b.child("network"); network != nil {
 		policy.Network = s.decodeNetwork(network)
+		policy.CAFiles, _ = decode(s, network.attributes["ca_files"], field.caFiles)
 	}
 	if rules := b.child("exec"); rules != nil {
 		policy.Exec = s.decodeExec(rules)

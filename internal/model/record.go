@@ -68,6 +68,8 @@ type Record struct {
 	// It maps a digest of each old revision to the equivalent new revision.
 	Revisions map[string]string `json:"revisions,omitempty"`
 
+	Authorities Authorities `json:"authorities,omitzero"`
+
 	// Manifest is the key, in state, of the list of what sbx has copied in.
 	Manifest string `json:"manifest,omitempty"`
 
@@ -75,6 +77,12 @@ type Record struct {
 
 	// ExpiresAt is when it ends if nobody uses it, as last seen; zero is never.
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
+}
+
+// Authorities is where a sandbox has the certificates of its policy. It is zero if there are none.
+type Authorities struct {
+	Folder      string `json:"folder"`
+	JavaOptions string `json:"java_options,omitempty"` // the JAVA_TOOL_OPTIONS of its image or backend
 }
 
 // Leased reports whether a run holds a lease on the sandbox, so that it expires soon after that run ends.

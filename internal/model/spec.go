@@ -91,6 +91,39 @@ type Pin struct {
 type Policy struct {
 	sdk.Policy
 	Exec ExecRules `json:"exec,omitzero"`
+
+	CAFiles []CAFile `json:"ca_files,omitempty"`
+}
+
+// CAFile is the certificates of one of network.ca_files. It has no path, so it is the same
+// in every checkout.
+type CAFile struct {
+	Summary string `json:"summary"` // for users; it changes with the certificates
+	PEM     string `json:"pem"`
+}
+
+// Authorities is all of the policy's certificates, in PEM.
+func (p Policy) Authorities() (text string) {
+	for _, file := range p.CAFiles {
+		text += file.PEM
+	}
+	return text
+}
+
+// CASummaries describes each of the policy's files.
+func (p Policy) CASummaries() (summaries []string) {
+	for _, file := range p.CAFiles {
+		summaries = append(summaries, file.Summary)
+	}
+	return summaries
+}
+
+// ForBackend is the part of the policy that a plugin carries out.
+func (p Policy) ForBackend() sdk.Policy {
+	if p.Network.Mode == sdk.NetworkAllowlist {
+		p.Network.Authorities = p.Authorities()
+	}
+	return p.Policy
 }
 
 // ExecRules are the part of a policy that sbx enforces itself, not the backend.
@@ -257,7 +290,7 @@ type Output struct {
 
 // ForBackend is the part of the spec that a plugin carries out.
 func (s Spec) ForBackend() sdk.Spec {
-	spec := sdk.Spec{Settings: s.Settings, Policy: s.Policy.Policy, Lifetime: s.Lifecycle.Lifetime, Ports: s.Ports}
+	spec := sdk.Spec{Settings: s.Settings, Policy: s.Policy.ForBackend(), Lifetime: s.Lifecycle.Lifetime, Ports: s.Ports}
 	for _, link := range s.Links {
 		if link.Sandbox == Unknown {
 			link.Sandbox = ""

@@ -25,6 +25,8 @@ var (
 		"Backend":                     "it chooses the backend",
 		"SetupPolicy":                 "it is sent as the Policy of a spec of its own",
 		"Policy.Exec":                 "sbx enforces it",
+		"Policy.Network.Authorities":  "it is made from CAFiles",
+		"Policy.CAFiles.Summary":      "it is for users",
 		"Command":                     "it goes through the runtime",
 		"Path":                        "it goes through the runtime",
 		"Env":                         "it goes through the runtime",
@@ -49,15 +51,18 @@ var (
 		"Lifecycle.Snapshot":          "sbx asks for the snapshot",
 	}
 	notInPlan = map[string]string{
-		"Workspace.Checkout":        "a change arrives as Contents.History",
-		"Workspace.Guards.Identity": "it is not configuration; Decide gives a reason instead",
-		"Links.Backend":             "a target that moves to another backend gets a new id, which shows",
-		"Caches.Key":                "it is made from the name and the project",
+		"Policy.Network.Authorities":      "only a backend's spec has it",
+		"SetupPolicy.Network.Authorities": "only a backend's spec has it",
+		"Workspace.Checkout":              "a change arrives as Contents.History",
+		"Workspace.Guards.Identity":       "it is not configuration; Decide gives a reason instead",
+		"Links.Backend":                   "a target that moves to another backend gets a new id, which shows",
+		"Caches.Key":                      "it is made from the name and the project",
 	}
 	needsNoCapability = map[string]string{
-		"Settings":             "the plugin's schema covers it",
-		"Policy.Network.Allow": "the mode's capability covers it",
-		"Policy.Network.Deny":  "the mode's capability covers it",
+		"Settings":                   "the plugin's schema covers it",
+		"Policy.Network.Allow":       "the mode's capability covers it",
+		"Policy.Network.Authorities": "a backend that ignores it trusts less",
+		"Policy.Network.Deny":        "the mode's capability covers it",
 	}
 )
 

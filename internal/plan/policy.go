@@ -86,6 +86,9 @@ func (all leaves) addPolicy(prefix string, policy model.Policy, replaces bool) {
 	if len(network.Deny) > 0 {
 		list("network.deny", network.Deny, fewerEntries)
 	}
+	if len(policy.CAFiles) > 0 {
+		add("network.ca_files", json.RawMessage(model.JSONText(policy.CAFiles)), encode(policy.CASummaries()), looseness{})
+	}
 
 	bound("limits.cpu", policy.Limits.CPU, nil)
 	size("limits.memory", policy.Limits.Memory)

@@ -118,9 +118,12 @@ func runAttached(cmd *exec.Cmd) (int, error) {
 	return cmd.ProcessState.ExitCode(), nil
 }
 
-// cleanEnvironment is the environment without the user's engine settings.
+// cleanEnvironment is the environment without the user's engine settings and proxies.
 func cleanEnvironment() []string {
 	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasSuffix(strings.ToUpper(name), "_PROXY") {
+			return true
+		}
 		return slices.ContainsFunc([]string{"DOCKER_", "CONTAINER_", "CONTAINERS_", "KUBECONFIG=", "KUBERNETES_", stageVariable + "="}, func(prefix string) bool {
 			return strings.HasPrefix(variable, prefix)
 		})

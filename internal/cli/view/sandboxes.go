@@ -181,6 +181,7 @@ func detailRows(s model.Observed) [][]string {
 	add("policy.network", string(s.Spec.Policy.Network.Mode))
 	add("policy.network.allow", strings.Join(s.Spec.Policy.Network.Allow, ", "))
 	add("policy.network.deny", strings.Join(s.Spec.Policy.Network.Deny, ", "))
+	add("policy.network.ca_files", strings.Join(s.Spec.Policy.CASummaries(), ", "))
 	add("policy.exec.allow", strings.Join(s.Spec.Policy.Exec.Allow, ", "))
 	add("policy.exec.deny", strings.Join(s.Spec.Policy.Exec.Deny, ", "))
 	rows = append(rows, limitRows(s.Spec.Policy)...)

@@ -185,6 +185,9 @@ func (t *task) sealAndStart(ctx context.Context, want *desired, unsealed sdk.Spe
 		}
 	}
 	t.sealed = true
+	if err := t.box.InstallAuthorities(ctx, want.Spec.Policy); err != nil {
+		return err
+	}
 	if err := t.sendSecrets(ctx, want, nil); err != nil {
 		return err
 	}

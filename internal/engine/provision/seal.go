@@ -38,7 +38,7 @@ func (d *desired) setupPolicy() model.Policy {
 // under is the sandbox's spec for its backend, with another policy.
 func (d *desired) under(policy model.Policy) sdk.Spec {
 	spec := d.Spec.ForBackend()
-	spec.Policy = policy.Policy
+	spec.Policy = policy.ForBackend()
 	return spec
 }
 

@@ -32,6 +32,9 @@ func (t *task) runSetup(ctx context.Context, want *desired, withheld []string) e
 	}
 	spec := want.Spec
 	spec.Policy, spec.Env = want.buildPolicy(), maps.Clone(spec.Env)
+	if err := t.box.InstallAuthorities(ctx, spec.Policy); err != nil {
+		return err
+	}
 	for _, name := range withheld {
 		delete(spec.Env, name)
 	}

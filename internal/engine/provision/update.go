@@ -61,6 +61,9 @@ func (t *task) update(ctx context.Context, have *model.Observed) error {
 			return err
 		}
 	}
+	if err := t.box.InstallAuthorities(ctx, want.Spec.Policy); err != nil {
+		return err
+	}
 	if err := t.sendSecrets(ctx, want, have.Spec.Secrets); err != nil {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/docker/go-units"
 
+	"github.com/sbx-provisioner/sbx/internal/authority"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
 	"github.com/sbx-provisioner/sbx/internal/model"
@@ -156,12 +157,14 @@ func (s *Sandbox) request(c Command, spec model.Spec, in Input, stdout, stderr i
 	if c.Shell {
 		c.Line = `exec "${SHELL:-sh}"`
 	}
-	return sdk.ExecRequest{
+	req := sdk.ExecRequest{
 		Argv: c.Argv, Line: c.Line, Dir: c.Dir, User: c.User, Timeout: lowerLimit(spec.Policy.Exec.Timeout, c.Timeout),
 		Env: model.Merge(own, spec.Env, c.Env), Path: spec.Path, Secrets: slices.Sorted(maps.Keys(spec.Secrets)),
 		Stdin: in.Stdin, Stdout: stdout, Stderr: stderr, Terminal: in.Terminal, Signals: in.Signals, Resizes: in.Resizes, Started: in.Started,
 		Pauses: in.Pauses, MergeOutput: in.MergeOutput && c.Snippet == nil, // a snippet's results come on stderr
 	}
+	authority.Apply(s.Record.Authorities, &req)
+	return req
 }
 
 // run sends a request that the policy has allowed, and explains how it ended.

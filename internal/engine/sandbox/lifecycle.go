@@ -102,6 +102,9 @@ func (s *Sandbox) Resume(ctx context.Context) error {
 		err = s.explain(ctx, s.SetSecrets(ctx, secrets))
 	}
 	if err == nil {
+		err = s.InstallAuthorities(ctx, s.Record.Spec.Policy)
+	}
+	if err == nil {
 		err = s.StartServices(ctx)
 	}
 	return errors.Join(err, s.Save(ctx, s.Record.Phase, nil))

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 	"github.com/sbx-provisioner/sbx/sdk/internal/hostrule"
+	"github.com/sbx-provisioner/sbx/sdk/internal/parent"
 )
 
 const (
@@ -42,6 +43,11 @@ type Record struct {
 	Allowlist bool     `json:"allowlist"`
 	Allow     []string `json:"allow"`
 	Deny      []string `json:"deny"`
+
+	// Parents are the proxies that it goes through, and Authorities, in PEM, what it trusts
+	// beside this machine's.
+	Parents     parent.Settings `json:"parents,omitzero"`
+	Authorities string          `json:"authorities,omitempty"`
 
 	Ports []Port `json:"ports,omitempty"`
 	Links []Link `json:"links,omitempty"`

@@ -25,7 +25,7 @@ type Sandbox interface {
 type Server struct {
 	folder  Folder
 	sandbox Sandbox
-	first   Record // for its owner and its kind of loopback, which never change
+	first   Record // for its owner, its parents and its kind of loopback, which never change
 	log     *logWriter
 	proxy   *proxy.Proxy
 
@@ -52,6 +52,9 @@ func (f Folder) Start(ctx context.Context, sandbox Sandbox) (*Server, error) {
 	}
 	s := &Server{folder: f, sandbox: sandbox, first: *record, log: openLog(f), routes: map[route]func(){}}
 	s.proxy = proxy.New(hostrule.List{}, s.log.add)
+	if err := s.useParents(); err != nil {
+		return nil, err
+	}
 	s.serving, s.fail = context.WithCancelCause(ctx)
 	// A listener is the only way to learn that the sandbox has ended.
 	if _, err := s.listen(s.serving, 0); err != nil {
@@ -133,6 +136,9 @@ func (s *Server) narrow(record Record) error {
 	if record.SharedLoopback != s.first.SharedLoopback {
 		return errors.New("the sandbox is getting another loopback")
 	}
+	if !s.hasParentsOf(record) {
+		return errors.New("the gateway is getting other parent proxies")
+	}
 	rules, err := record.Rules()
 	if err != nil {
 		return err
@@ -170,6 +176,7 @@ func (s *Server) apply(record *Record) (err error) {
 	if err := s.openPorts(record); err != nil {
 		return err
 	}
+	s.proxy.Trust(record.Authorities)
 	if s.proxy.SetRules(rules); record.Allowlist {
 		return s.open(proxyRoute{})
 	}

@@ -1425,9 +1425,11 @@ func (x *Policy) GetLimits() *Limits {
 type Network struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// none, allowlist or open.
-	Mode          string   `protobuf:"bytes,1,opt,name=mode" json:"mode,omitempty"`
-	Allow         []string `protobuf:"bytes,2,rep,name=allow" json:"allow,omitempty"`
-	Deny          []string `protobuf:"bytes,3,rep,name=deny" json:"deny,omitempty"`
+	Mode  string   `protobuf:"bytes,1,opt,name=mode" json:"mode,omitempty"`
+	Allow []string `protobuf:"bytes,2,rep,name=allow" json:"allow,omitempty"`
+	Deny  []string `protobuf:"bytes,3,rep,name=deny" json:"deny,omitempty"`
+	// Certificates in PEM, for a proxy that enforces an allowlist to trust. Most plugins ignore it.
+	Authorities   string `protobuf:"bytes,4,opt,name=authorities" json:"authorities,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1481,6 +1483,13 @@ func (x *Network) GetDeny() []string {
 		return x.Deny
 	}
 	return nil
+}
+
+func (x *Network) GetAuthorities() string {
+	if x != nil {
+		return x.Authorities
+	}
+	return ""
 }
 
 type Limits struct {
@@ -3229,11 +3238,12 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x06Policy\x12\x14\n" +
 	"\x05level\x18\x01 \x01(\tR\x05level\x12)\n" +
 	"\anetwork\x18\x02 \x01(\v2\x0f.sbx.v1.NetworkR\anetwork\x12&\n" +
-	"\x06limits\x18\x03 \x01(\v2\x0e.sbx.v1.LimitsR\x06limits\"G\n" +
+	"\x06limits\x18\x03 \x01(\v2\x0e.sbx.v1.LimitsR\x06limits\"i\n" +
 	"\aNetwork\x12\x12\n" +
 	"\x04mode\x18\x01 \x01(\tR\x04mode\x12\x14\n" +
 	"\x05allow\x18\x02 \x03(\tR\x05allow\x12\x12\n" +
-	"\x04deny\x18\x03 \x03(\tR\x04deny\"F\n" +
+	"\x04deny\x18\x03 \x03(\tR\x04deny\x12 \n" +
+	"\vauthorities\x18\x04 \x01(\tR\vauthorities\"F\n" +
 	"\x06Limits\x12\x10\n" +
 	"\x03cpu\x18\x01 \x01(\x01R\x03cpu\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\x03R\x06memory\x12\x12\n" +
