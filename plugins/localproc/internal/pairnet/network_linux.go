@@ -169,6 +169,15 @@ func (n *Network) findBound(at slot, matches func(*Socket) bool) *Socket {
 	return nil
 }
 
+// freeName returns an abstract name of five digits, as Linux picks them. There are more names than descriptors.
+func (n *Network) freeName(first uint64) string {
+	for number := first; ; number++ {
+		if name := fmt.Sprintf("\x00%05x", number%(1<<20)); n.bound[slot{name: name}] == nil {
+			return name
+		}
+	}
+}
+
 // freePort returns a port of Linux's ephemeral range to which nothing is bound.
 func (n *Network) freePort() (uint16, error) {
 	const first, count = 32768, 28232

@@ -1,7 +1,6 @@
 package pairnet
 
 import (
-	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -105,7 +104,7 @@ func (s *Socket) Bind(to Address) error {
 	case s.family != unix.AF_UNIX && !isLocal(to.IP.Addr()):
 		return unix.EADDRNOTAVAIL
 	case s.family == unix.AF_UNIX && to.Name == "":
-		to.Name = fmt.Sprintf("\x00%05x", s.inode)
+		to.Name = s.network.freeName(s.inode)
 	case s.family != unix.AF_UNIX && to.IP.Port() == 0:
 		port, err := s.network.freePort()
 		if err != nil {
