@@ -67,6 +67,27 @@ def tcp_free_port():
     return converse(socket.AF_INET, ("localhost", port))
 
 
+def closed_by_peer(linger):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        client = socket.create_connection(listener.getsockname())
+        with listener.accept()[0] as server:
+            server.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("2i", linger, 0))
+        return client
+
+
+@probe
+def tcp_late_write():
+    return closed_by_peer(linger=False).send(b"x")
+
+
+@probe
+def tcp_reset():
+    try:
+        return closed_by_peer(linger=True).recv(1)
+    except ConnectionResetError:
+        return "reset"
+
+
 @probe
 def http_server():
     server = http.server.ThreadingHTTPServer(("localhost", 0), http.server.SimpleHTTPRequestHandler)
@@ -91,8 +112,21 @@ def unix():
 
 
 @probe
+def unix_long_path():
+    name = "s" * 60  # about what pytest adds to the temp folder
+    return converse(socket.AF_UNIX, os.path.join(tempfile.gettempdir(), name))
+
+
+@probe
 def unix_abstract():
     return converse(socket.AF_UNIX, "\0probes")
+
+
+@probe
+def unix_any_name():
+    with socket.socket(socket.AF_UNIX) as unnamed:
+        unnamed.bind("")
+        return len(unnamed.getsockname())
 
 
 @probe
