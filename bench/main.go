@@ -26,6 +26,12 @@ type row struct {
 }
 
 func main() {
+	if len(os.Args) == 6 && os.Args[1] == clientArg {
+		if err := runClient(os.Args[2:]); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
 	bin := flag.String("bin", "bin", "the folder with sbx and with sbx-plugin-idle, the build of ./bench/idle")
 	runs := flag.Int("runs", 0, "timed runs of each command (default: each row's own number)")
 	only := flag.String("run", "", "a pattern for the rows to run")
@@ -41,7 +47,7 @@ func main() {
 	fmt.Fprintln(table, "ROW\tWORK\tRUNS\tSBX\tPEER\t\tRATIO\tTARGET\t")
 	var names []string
 	var matched, failed bool
-	for _, r := range slices.Concat(commandRows(), fleetRows(), transferRows(), workspaceRows(), idleRows()) {
+	for _, r := range slices.Concat(commandRows(), fleetRows(), transferRows(), networkRows(), workspaceRows(), idleRows()) {
 		if names = append(names, r.name); !chosen.MatchString(r.name) {
 			continue
 		}

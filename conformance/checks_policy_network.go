@@ -24,9 +24,13 @@ func networkChecks() []check {
 
 func allowlistChecks() []check {
 	return []check{
-		{"allowlist/is-the-only-route", "A program that ignores the proxy reaches nothing, not even what is allowed.", func(t *trial) {
+		{"allowlist/is-the-only-route", "A program that ignores the proxy gets no UDP through, and no TCP that is not allowed. Without network.transparent, it gets no TCP through at all.", func(t *trial) {
 			l := t.listen(t.hostAddress())
-			noRoute(t, l, allowing([]string{l.tcp.Addr().String()}))
+			var deny []string
+			if t.host.Support(sdk.CapNetworkTransparent).Available {
+				deny = []string{l.tcp.String()}
+			}
+			noRoute(t, l, allowing([]string{l.tcp.Addr().String()}, deny...))
 		}},
 		{"allowlist/carries-what-is-allowed", "An ordinary client finds the proxy by its variables, and the proxy speaks HTTP, CONNECT and SOCKS5.", carriesWhatIsAllowed},
 		{"allowlist/empty-allows-nothing", "An empty allowlist allows nothing.", emptyAllowsNothing},

@@ -151,7 +151,7 @@ func TestEveryCapabilityIsCheckedBothWays(t *testing.T) {
 					t.Errorf("with the fault %s: %+v", fault, truthful)
 				}
 				switch {
-				case capability == sdk.CapKillTree, capability == sdk.CapNetworkReload: // nothing asks for them, so nothing is refused without them
+				case capability == sdk.CapKillTree, capability == sdk.CapNetworkReload, capability == sdk.CapNetworkTransparent && declared: // nothing asks for them, so nothing is refused without them
 				case capability == sdk.CapInterpreter && lying.Status == conformance.StatusSkip: // one sandbox may lack it
 				case lying.Status != conformance.StatusFail:
 					t.Errorf("a plugin that says %t, and acts as if %t: %+v", !declared, declared, lying)

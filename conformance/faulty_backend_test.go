@@ -107,6 +107,9 @@ func (b *faultyBackend) Probe(ctx context.Context) (sdk.Host, error) {
 	if b.fault == "shares-processes-with-services" && err == nil {
 		host.Capabilities[sdk.CapServiceIsolation] = sdk.Supported("nothing")
 	}
+	if b.fault == "intercepts-nothing" && err == nil {
+		host.Capabilities[sdk.CapNetworkTransparent] = sdk.Supported("nothing")
+	}
 	if b.fault == "shows-its-key" {
 		host.Scope += b.Key
 	}

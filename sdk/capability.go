@@ -51,6 +51,10 @@ const (
 	CapNetworkWildcard Capability = "network.wildcard" // an allowlist can have the rule "*"
 	CapNetworkLog      Capability = "network.log"      // the backend keeps a [NetworkLog]
 
+	// CapNetworkTransparent means that under an allowlist a program needs no proxy setting: it
+	// resolves an allowed name, such as [HostName], and connects.
+	CapNetworkTransparent Capability = "network.transparent"
+
 	// CapNetworkReload means that an update of rules, ports or links closes only the
 	// connections that it no longer allows.
 	CapNetworkReload Capability = "network.reload"
@@ -88,7 +92,7 @@ const (
 func Capabilities() []Capability {
 	return []Capability{
 		CapLevelReadOnly, CapLevelWorkspaceWrite, CapLevelFull,
-		CapNetworkNone, CapNetworkAllowlist, CapNetworkOpen, CapNetworkWildcard, CapNetworkLog, CapNetworkReload,
+		CapNetworkNone, CapNetworkAllowlist, CapNetworkOpen, CapNetworkTransparent, CapNetworkWildcard, CapNetworkLog, CapNetworkReload,
 		CapLimitCPU, CapLimitMemory, CapLimitPIDs,
 		CapTTL, CapKeepAlive,
 		CapPorts, CapLinks, CapDial, CapServices, CapServiceImages, CapServiceIsolation, CapCaches,
@@ -122,6 +126,9 @@ func Supported(mechanism string) Support {
 //
 // It can also declare [CapPorts] and [CapLinks], for any backend whose Runtime comes
 // from [DialGuest]. The SDK then removes ports and links from the backend's specs.
+//
+// With the allowlist it can declare [CapNetworkTransparent], if the sandbox has a Linux network
+// namespace with no interface but loopback. See [Interceptor].
 //
 // The SDK adds [CapNetworkWildcard], [CapNetworkLog] and [CapNetworkReload] where they follow.
 func SupportedByGateway() Support {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/sbx-provisioner/sbx/sdk/internal/gateway"
+	"github.com/sbx-provisioner/sbx/sdk/internal/intercept"
 )
 
 // prepareExec points commands at their sandbox's gateway, if it has an
@@ -19,7 +20,7 @@ func (b *servedBackend) prepareExec(ctx context.Context, ref Ref, commands ...*E
 	}
 	if record.Allowlist {
 		for _, req := range commands {
-			req.Env = withProxyVariables(req.Env, req.Secrets)
+			req.Env = withProxyVariables(req.Env, req.Secrets, ref.ID)
 		}
 	}
 	if running, err := folder.Running(); running || err != nil {
@@ -29,12 +30,14 @@ func (b *servedBackend) prepareExec(ctx context.Context, ref Ref, commands ...*E
 }
 
 // withProxyVariables adds the variables that a command does not set itself.
-func withProxyVariables(own map[string]string, secrets []string) map[string]string {
+func withProxyVariables(own map[string]string, secrets []string, hostname string) map[string]string {
 	// ALL_PROXY is not SOCKS, for which some clients need a library or fail.
 	proxy := "http://127.0.0.1:" + strconv.Itoa(gateway.ProxyPort)
+	// Not every client reads a range, so the addresses that sbx gives out are listed too.
+	itself := "localhost,127.0.0.1,::1,.localhost,127.0.0.0/8,0.0.0.0,127.0.1.1," + intercept.Own.String() + "," + hostname
 	env := map[string]string{"NODE_USE_ENV_PROXY": "1"}
 	for upper, value := range map[string]string{
-		"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "ALL_PROXY": proxy, "NO_PROXY": "localhost,127.0.0.1,::1",
+		"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "ALL_PROXY": proxy, "NO_PROXY": itself,
 	} {
 		// Programs differ in which case they read, so a value given for one sets both.
 		lower := strings.ToLower(upper)

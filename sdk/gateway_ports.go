@@ -89,7 +89,7 @@ func (b *servedBackend) checkHostPorts(record gateway.Record, current *gateway.R
 			}
 		}
 		if err != nil {
-			return Errorf(CodeInvalid, `link %q cannot have port %d (%w): with an open network, the sandbox's loopback is this machine's; give the link another port, or use network.mode = "allowlist"`, link.Name, link.Port, err)
+			return Errorf(CodeInvalid, `link %q cannot have port %d (%w): the sandbox's loopback is this machine's; give the link another port, or use an allowlist or a loopback of its own`, link.Name, link.Port, err)
 		}
 	}
 	return nil

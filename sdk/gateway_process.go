@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/sbx-provisioner/sbx/sdk/internal/duplex"
 	"github.com/sbx-provisioner/sbx/sdk/internal/gateway"
 )
 
@@ -68,12 +67,11 @@ func serveGateway(ctx context.Context, p Plugin, input gatewayInput, ready func(
 	if err != nil {
 		return err
 	}
-	runtime, err := backend.Connect(ctx, input.Ref)
+	sandbox, err := newGatedSandbox(ctx, backend, input.Ref)
 	if err != nil {
 		return err
 	}
-	// The runtime is never closed: that could block the process's exit.
-	server, err := gateway.FolderOf(input.Config.Home, input.Ref.ID).Start(ctx, gatedRuntime{runtime})
+	server, err := gateway.FolderOf(input.Config.Home, input.Ref.ID).Start(ctx, sandbox)
 	if _, taken := errors.AsType[*gateway.BindError](err); taken {
 		return Errorf(CodeInvalid, "%w", err)
 	}
@@ -82,19 +80,4 @@ func serveGateway(ctx context.Context, p Plugin, input gatewayInput, ready func(
 	}
 	ready()
 	return server.Wait()
-}
-
-// gatedRuntime is a Runtime as a [gateway.Sandbox].
-type gatedRuntime struct{ runtime Runtime }
-
-func (g gatedRuntime) Listen(ctx context.Context, port uint16) (gateway.Accept, <-chan struct{}, error) {
-	listener, err := g.runtime.Listen(ctx, ListenRequest{Port: port})
-	if err != nil {
-		return nil, nil, err
-	}
-	return func() (duplex.Conn, error) { return listener.Accept() }, listener.Done(), nil
-}
-
-func (g gatedRuntime) Dial(ctx context.Context, port uint16) (duplex.Conn, error) {
-	return g.runtime.Dial(ctx, DialRequest{Port: port})
 }

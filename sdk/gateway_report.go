@@ -32,7 +32,7 @@ func (b *servedBackend) withGateway(sandbox Sandbox, owner string) Sandbox {
 		if problem = staleParents(folder, *record); problem == "" {
 			return sandbox
 		}
-	case record.Allowlist:
+	case record.Allowlist, record.Open:
 		problem = "its gateway is not running, so it has no network"
 	default:
 		problem = "its gateway is not running, so its ports and links are closed"

@@ -16,8 +16,12 @@ func (b *servedBackend) split(spec Spec) (Spec, *gateway.Record) {
 	}
 	network := spec.Policy.Network
 	record := gateway.Record{SharedLoopback: network.Mode == NetworkOpen && b.host.OpenSharesLoopback, Parents: gateway.CurrentParents()}
+	if owner, ok := b.Backend.(LoopbackOwner); ok && record.SharedLoopback && owner.HasOwnLoopback(spec) {
+		record.SharedLoopback, record.Open = false, true
+	}
 	if network.Mode == NetworkAllowlist && b.host.Support(CapNetworkAllowlist).byGateway {
 		record.Allowlist, record.Allow, record.Deny = true, network.Allow, network.Deny
+		record.Transparent = b.host.Support(CapNetworkTransparent).byGateway
 		record.Authorities = network.Authorities
 		spec.Policy.Network = Network{Mode: NetworkNone}
 	}
@@ -42,8 +46,9 @@ func (b *servedBackend) split(spec Spec) (Spec, *gateway.Record) {
 func describeGateway(host Host) Host {
 	host.Capabilities = maps.Clone(host.Capabilities)
 	for capability, detail := range map[Capability]string{
-		CapPorts: "a gateway that listens on this machine's loopback",
-		CapLinks: "a private socket between two gateways",
+		CapNetworkTransparent: "NAT rules in the sandbox that lead to the gateway, which also answers DNS",
+		CapPorts:              "a gateway that listens on this machine's loopback",
+		CapLinks:              "a private socket between two gateways",
 	} {
 		if support := host.Support(capability); support.byGateway {
 			support.Detail = detail

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/sbx-provisioner/sbx/sdk/internal/fdpass"
 	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
 )
 
@@ -47,6 +49,11 @@ type LossExplainer interface {
 func DialGuest(conn net.Conn) (Guest, error) {
 	var used atomic.Bool
 	watched := &watchedConn{Conn: conn}
+	var inbox *fdpass.Receiver
+	if socket, ok := conn.(*net.UnixConn); ok && runtime.GOOS == "linux" {
+		inbox = fdpass.NewReceiver(socket)
+		watched.Conn = inbox
+	}
 	client, err := grpc.NewClient("passthrough:///guest", append(dialOptions(),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
@@ -64,8 +71,10 @@ func DialGuest(conn net.Conn) (Guest, error) {
 		return nil, errors.Join(fmt.Errorf("connecting to the guest: %w", err), conn.Close())
 	}
 	watched.Ping = func(ctx context.Context) { _ = client.Invoke(ctx, pingMethod, &pb.Done{}, &pb.Done{}) }
-	return guestClient{pb.NewGuestServiceClient(client), &runtimeClient{
+	service := pb.NewGuestServiceClient(client)
+	return guestClient{service, &runtimeClient{
 		service: pb.NewRuntimeServiceClient(client),
+		network: &networkClient{service: service, inbox: inbox},
 		broken: func(ctx context.Context, transport error) error {
 			lost := Errorf(CodeDied, "lost the connection to the sandbox (%w)", transport)
 			if explainer, ok := conn.(LossExplainer); ok {
@@ -114,7 +123,8 @@ func ServeGuest(l net.Listener, runtime Guest, use func() (done func())) error {
 		switch method {
 		case pb.GuestService_GetDeadline_FullMethodName, pb.RuntimeService_Services_FullMethodName,
 			pb.RuntimeService_Jobs_FullMethodName, pb.RuntimeService_ReadJob_FullMethodName,
-			pb.RuntimeService_Listen_FullMethodName, pb.RuntimeService_Accept_FullMethodName, pb.RuntimeService_Dial_FullMethodName:
+			pb.RuntimeService_Listen_FullMethodName, pb.RuntimeService_Accept_FullMethodName, pb.RuntimeService_Dial_FullMethodName,
+			pb.GuestService_Intercept_FullMethodName, pb.GuestService_LendSocket_FullMethodName:
 			// Status queries and network traffic do not reset keep_alive.
 		default:
 			if !isPassive(ctx) {
@@ -123,14 +133,15 @@ func ServeGuest(l net.Listener, runtime Guest, use func() (done func())) error {
 		}
 		return call()
 	})...)
-	pb.RegisterGuestServiceServer(server, guestServer{guest: runtime})
-	pb.RegisterRuntimeServiceServer(server, &runtimeServer{
+	calls := &runtimeServer{
 		connect: func(context.Context, *pb.Target, ...Capability) (Runtime, error) {
 			return keptOpen{runtime}, nil
 		},
-	})
+	}
+	pb.RegisterGuestServiceServer(server, guestServer{guest: runtime, calls: calls, endInterception: new(atomic.Pointer[context.CancelFunc])})
+	pb.RegisterRuntimeServiceServer(server, calls)
 	defer server.Stop()
-	if err := server.Serve(l); !errors.Is(err, net.ErrClosed) {
+	if err := server.Serve(fdpass.Listener{Listener: l}); !errors.Is(err, net.ErrClosed) {
 		return fmt.Errorf("serving the guest: %w", err)
 	}
 	return nil
@@ -148,6 +159,9 @@ func (k keptOpen) FilesAs(ctx context.Context, user string) (Files, error) {
 type guestServer struct {
 	pb.UnimplementedGuestServiceServer
 	guest Guest
+	calls *runtimeServer
+
+	endInterception *atomic.Pointer[context.CancelFunc] // of the last call to Intercept
 }
 
 func (s guestServer) SetExpiry(ctx context.Context, m *pb.Expiry) (*pb.Done, error) {

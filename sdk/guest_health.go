@@ -69,7 +69,8 @@ func (g *watchedConn) stream(ctx context.Context, desc *grpc.StreamDesc, conn *g
 	s := &watchedStream{ctx: ctx, cancel: cancel, stop: g.Watch(ctx, guestTimeout, cancel, ErrGuestFrozen)}
 	switch method {
 	case pb.RuntimeService_Exec_FullMethodName, pb.RuntimeService_ReadJob_FullMethodName, pb.RuntimeService_Listen_FullMethodName,
-		pb.RuntimeService_Dial_FullMethodName, pb.GuestService_Hold_FullMethodName, pb.GuestService_Freeze_FullMethodName:
+		pb.RuntimeService_Dial_FullMethodName, pb.GuestService_Hold_FullMethodName, pb.GuestService_Freeze_FullMethodName,
+		pb.GuestService_Intercept_FullMethodName:
 		s.longLived = true
 	}
 	var err error

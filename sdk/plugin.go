@@ -159,6 +159,10 @@ type ReviewRequest struct {
 
 	// Current is what the sandbox has now, or nil for a new one.
 	Current *Spec
+
+	// NeedsOwnLoopback marks a sandbox that has a service or a link, and has not shared a loopback
+	// so far. A [LoopbackOwner] should give it its own, unless its settings say otherwise.
+	NeedsOwnLoopback bool
 }
 
 // Review is a backend's part of a plan.

@@ -35,4 +35,8 @@ type Link struct {
 // DialRequest names a port of a sandbox's loopback.
 type DialRequest struct {
 	Port uint16
+
+	// OnlyOwn is set by a readiness probe. A backend whose sandboxes share a loopback returns
+	// [CodeDenied] if the listener is not the sandbox's.
+	OnlyOwn bool
 }

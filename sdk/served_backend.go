@@ -52,23 +52,31 @@ func optional[Interface any](ctx context.Context, b *servedBackend, capability C
 	return extra, nil
 }
 
-// accept checks a spec. It returns the spec for the backend, and the record
-// for the gateway if it takes one.
-func (b *servedBackend) accept(ctx context.Context, spec Spec) (Spec, *gateway.Record, error) {
+// validate checks what a backend may take for granted in a spec.
+func (b *servedBackend) validate(ctx context.Context, spec Spec) error {
 	if err := b.require(ctx, spec.Requires()...); err != nil {
-		return Spec{}, nil, err
+		return err
 	}
 	for _, cache := range spec.Caches {
 		if err := checkName("cache key", cache.Key); err != nil {
-			return Spec{}, nil, err
+			return err
 		}
 	}
 	network := spec.Policy.Network
 	if network.Mode == NetworkOpen && len(network.Deny) > 0 {
-		return Spec{}, nil, Errorf(CodeInvalid, `nothing would enforce network.deny on an open network; use mode = "allowlist"`)
+		return Errorf(CodeInvalid, `nothing would enforce network.deny on an open network; use mode = "allowlist"`)
 	}
 	if _, err := hostrule.Parse(network.Allow, network.Deny); err != nil {
-		return Spec{}, nil, Errorf(CodeInvalid, "%w", err)
+		return Errorf(CodeInvalid, "%w", err)
+	}
+	return nil
+}
+
+// accept checks a spec. It returns the spec for the backend, and the record
+// for the gateway if it takes one.
+func (b *servedBackend) accept(ctx context.Context, spec Spec) (Spec, *gateway.Record, error) {
+	if err := b.validate(ctx, spec); err != nil {
+		return Spec{}, nil, err
 	}
 	inner, record := b.split(spec)
 	if record == nil {

@@ -138,24 +138,15 @@ func (s *pluginServer) Review(ctx context.Context, m *pb.ReviewRequest) (*pb.Rev
 		return nil, err
 	}
 	spec := specFromWire(m.GetSpec())
-	inner, record, err := b.accept(ctx, spec)
-	if err != nil {
+	if err := b.validate(ctx, spec); err != nil {
 		return nil, err
 	}
-	req := ReviewRequest{Spec: inner}
+	req := ReviewRequest{NeedsOwnLoopback: m.GetNeedsOwnLoopback()}
+	req.Spec, _ = b.split(spec)
 	current := specFromWire(m.GetCurrent())
 	currentInner, currentRecord := b.split(current)
 	if m.GetCurrent() != nil {
 		req.Current = &currentInner
-	}
-	if record != nil {
-		b.fillChosenPorts(currentRecord, *record)
-		if err := b.checkHostPorts(*record, currentRecord); err != nil {
-			return nil, err
-		}
-		if err := reviewParents(ctx, *record); err != nil {
-			return nil, err
-		}
 	}
 	var review Review
 	if reviewer, ok := b.Backend.(Reviewer); ok {
@@ -165,6 +156,17 @@ func (s *pluginServer) Review(ctx context.Context, m *pb.ReviewRequest) (*pb.Rev
 	}
 	if review.Settings != nil {
 		spec.Settings = review.Settings
+	}
+	// Only now, since the settings may say whose loopback the sandbox has.
+	_, record, err := b.accept(ctx, spec)
+	if err == nil && record != nil {
+		b.fillChosenPorts(currentRecord, *record)
+		if err = b.checkHostPorts(*record, currentRecord); err == nil {
+			err = reviewParents(ctx, *record)
+		}
+	}
+	if err != nil {
+		return nil, err
 	}
 	if req.Current != nil && review.Impact != ImpactReplace && !current.Equal(spec) {
 		if err := b.require(ctx, CapUpdate); err != nil {

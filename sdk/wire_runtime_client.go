@@ -20,6 +20,7 @@ type runtimeClient struct {
 	broken  transportError
 	who     string // what errors call a plugin
 	close   func() error
+	network *networkClient // nil for a plugin
 }
 
 type execStream = grpc.BidiStreamingClient[pb.ExecRequest, pb.ExecResponse]

@@ -21,8 +21,8 @@ type runtimeServer struct {
 	// prepare, if set, may change commands before they run.
 	prepare func(ctx context.Context, target *pb.Target, commands ...*ExecRequest) error
 
-	listeners syncmap.Map[string, Listener]  // by id
-	running   syncmap.Map[string, *controls] // by exec id
+	listeners syncmap.Map[string, func() (Conn, error)] // their Accept, by id
+	running   syncmap.Map[string, *controls]            // by exec id
 }
 
 // with checks a call's paths, and makes the call on the target's Runtime.

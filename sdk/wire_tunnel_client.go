@@ -6,21 +6,34 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 
 	"google.golang.org/grpc"
 
+	"github.com/sbx-provisioner/sbx/sdk/internal/intercept"
 	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
 )
 
 func (r *runtimeClient) Listen(ctx context.Context, req ListenRequest) (Listener, error) {
+	listener, _, err := openListener(ctx, r, func(ctx context.Context, id string) (grpc.ServerStreamingClient[pb.Done], error) {
+		return r.service.Listen(ctx, &pb.ListenRequest{Target: r.target, ListenerId: id, Port: uint32(req.Port)})
+	})
+	return listener, err
+}
+
+// openListener makes a call that replies once, and whose listener lasts as long as it does.
+func openListener[Reply any](ctx context.Context, r *runtimeClient, call func(ctx context.Context, id string) (grpc.ServerStreamingClient[Reply], error)) (_ Listener, reply *Reply, _ error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	id := rand.Text()
-	stream, err := r.service.Listen(ctx, &pb.ListenRequest{Target: r.target, ListenerId: id, Port: uint32(req.Port)})
-	if err := awaitConfirmation(stream, err); err != nil {
+	stream, err := call(ctx, id)
+	if err == nil {
+		reply, err = stream.Recv()
+	}
+	if err != nil {
 		defer cancel(nil)
-		return nil, r.broken.fail(ctx, err)
+		return nil, nil, r.broken.fail(ctx, err)
 	}
 	go func() {
 		if _, err := stream.Recv(); err != nil {
@@ -28,7 +41,7 @@ func (r *runtimeClient) Listen(ctx context.Context, req ListenRequest) (Listener
 		}
 		cancel(r.broken(ctx, errors.New("the listener sent an unexpected message")))
 	}()
-	return &remoteListener{client: r, id: id, ctx: ctx, cancel: cancel}, nil
+	return &remoteListener{client: r, id: id, ctx: ctx, cancel: cancel}, reply, nil
 }
 
 // remoteListener asks for one connection at a time, so a sandbox can open no
@@ -52,7 +65,7 @@ func (l *remoteListener) Accept() (Conn, error) {
 }
 
 func (r *runtimeClient) Dial(ctx context.Context, req DialRequest) (Conn, error) {
-	return r.openConn(ctx, r.service.Dial, &pb.Segment{Dial: &pb.DialRequest{Target: r.target, Port: uint32(req.Port)}})
+	return r.openConn(ctx, r.service.Dial, &pb.Segment{Dial: &pb.DialRequest{Target: r.target, Port: uint32(req.Port), OnlyOwn: req.OnlyOwn}})
 }
 
 type segmentCall func(context.Context, ...grpc.CallOption) (grpc.BidiStreamingClient[pb.Segment, pb.Segment], error)
@@ -61,15 +74,20 @@ type segmentCall func(context.Context, ...grpc.CallOption) (grpc.BidiStreamingCl
 func (r *runtimeClient) openConn(ctx context.Context, call segmentCall, first *pb.Segment) (Conn, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	stream, err := call(ctx, grpc.MaxCallRecvMsgSize(chunkRoom)) // bounds a message from a sandbox
+	var reply *pb.Segment
 	if err == nil {
 		_ = stream.Send(first) // a stream that has ended gives the reason to Recv
-		_, err = stream.Recv()
+		reply, err = stream.Recv()
 	}
 	if err != nil {
 		defer cancel()
 		return nil, r.broken.fail(ctx, err)
 	}
-	return &remoteConn{stream: stream, in: readToEnd(&pb.Segment{}, stream.Recv, io.ErrUnexpectedEOF), abort: cancel}, nil
+	conn := &remoteConn{stream: stream, in: readToEnd(&pb.Segment{}, stream.Recv, io.ErrUnexpectedEOF), abort: cancel}
+	if to, err := netip.ParseAddrPort(reply.GetDestination()); err == nil {
+		return intercept.Conn{Conn: conn, To: to}, nil
+	}
+	return conn, nil
 }
 
 // remoteConn is one connection of a sandbox, on a stream of its own.

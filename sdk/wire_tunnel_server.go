@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/sbx-provisioner/sbx/sdk/internal/intercept"
 	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
 )
 
@@ -30,7 +31,7 @@ func (s *runtimeServer) Listen(m *pb.ListenRequest, stream grpc.ServerStreamingS
 			return err
 		}
 		defer listener.Close()
-		s.listeners.Store(m.GetListenerId(), listener)
+		s.listeners.Store(m.GetListenerId(), listener.Accept)
 		defer s.listeners.Delete(m.GetListenerId())
 		if err := stream.Send(&pb.Done{}); err != nil {
 			return err
@@ -49,12 +50,12 @@ func (s *runtimeServer) Accept(stream segmentStream) error {
 	if err != nil {
 		return err
 	}
-	listener, open := s.listeners.Load(first.GetListenerId())
+	accept, open := s.listeners.Load(first.GetListenerId())
 	if !open {
 		// The client may call Accept before Listen has told it that the port is closed.
 		return Errorf(CodeDied, "the sandbox has ended, or the port was taken over")
 	}
-	conn, err := listener.Accept()
+	conn, err := accept()
 	if err != nil {
 		return err
 	}
@@ -75,7 +76,7 @@ func (s *runtimeServer) Dial(stream segmentStream) error {
 		return err
 	}
 	defer runtime.Close()
-	conn, err := runtime.Dial(stream.Context(), DialRequest{Port: uint16(m.GetPort())})
+	conn, err := runtime.Dial(stream.Context(), DialRequest{Port: uint16(m.GetPort()), OnlyOwn: m.GetOnlyOwn()})
 	if err != nil {
 		return err
 	}
@@ -86,7 +87,11 @@ func (s *runtimeServer) Dial(stream segmentStream) error {
 // either of them breaks. Then it closes the connection.
 func carry(conn Conn, stream segmentStream) error {
 	defer conn.Close()
-	if err := stream.Send(&pb.Segment{}); err != nil {
+	opened := &pb.Segment{}
+	if intercepted, ok := conn.(intercept.Conn); ok {
+		opened.Destination = intercepted.To.String()
+	}
+	if err := stream.Send(opened); err != nil {
 		return err
 	}
 	ctx, end := context.WithCancelCause(stream.Context())

@@ -38,25 +38,35 @@ func Probe(ctx context.Context, runtime sdk.Runtime, s model.Service, access mod
 		return probeHTTP(ctx, runtime, s.Ready.HTTP)
 	case s.Ready.TCP != 0:
 		return Listening(ctx, runtime, s.Ready.TCP)
-	case s.Port != 0 && s.Preset == "" && s.Ready.Command.IsZero():
-		return Listening(ctx, runtime, s.Port)
-	default:
+	case s.Port == 0 || s.Preset != "":
 		return nil
 	}
+	// A readiness command decides alone, unless another's server could be answering it.
+	if err := Listening(ctx, runtime, s.Port); s.Ready.Command.IsZero() || sdk.CodeOf(err) == sdk.CodeDenied {
+		return err
+	}
+	return nil
 }
 
-// Listening returns nil if a port of the sandbox's loopback takes connections.
+// Listening returns nil if a port of the sandbox's loopback takes connections. If the listener
+// is not the sandbox's, the error has [sdk.CodeDenied].
 func Listening(ctx context.Context, runtime sdk.Runtime, port uint16) error {
-	conn, err := runtime.Dial(ctx, sdk.DialRequest{Port: port})
+	conn, err := runtime.Dial(ctx, sdk.DialRequest{Port: port, OnlyOwn: true})
 	if err == nil {
 		_ = conn.Close() // connecting was the whole test
 	}
 	return err
 }
 
+// Taken reports whether anybody listens on a port of the sandbox's loopback.
+func Taken(ctx context.Context, runtime sdk.Runtime, port uint16) bool {
+	err := Listening(ctx, runtime, port)
+	return err == nil || sdk.CodeOf(err) == sdk.CodeDenied
+}
+
 // dial returns a connection with deadlines, for libraries that want a net.Conn.
 func dial(ctx context.Context, runtime sdk.Runtime, port uint16) (net.Conn, error) {
-	inside, err := runtime.Dial(ctx, sdk.DialRequest{Port: port})
+	inside, err := runtime.Dial(ctx, sdk.DialRequest{Port: port, OnlyOwn: true})
 	if err != nil {
 		return nil, err
 	}

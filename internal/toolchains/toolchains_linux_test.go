@@ -43,21 +43,26 @@ var modes = []mode{
 		return m.sandbox(t, m.inContainer(t).with("env", "SBX_LOCALPROC_LANDLOCK_ABI=4"), name, readingGo(m), "Landlock")
 	}},
 	{"docker", "Docker", func(t *testing.T, m machine, name string) session {
-		var mounts strings.Builder
-		for _, dir := range m.toolFolders() {
-			fmt.Fprintf(&mounts, "{ source = %q, target = %[1]q },", dir)
-		}
-		body := fmt.Sprintf("backend = \"docker\"\npath = [%q]\nconfig \"docker\" {\nimage = %q\nuser = %q\nmounts = [%s]\n}", m.goRoot+"/bin", rig.System, userID, &mounts)
-		const engineGroup = "0"
-		return m.sandbox(t, m.onHost(engineGroup).with("env", "DOCKER_HOST="+rig.Docker(t)), name, body, `"docker"`)
+		return m.sandbox(t, m.onHost(engineGroup).with("env", "DOCKER_HOST="+rig.Docker(t)), name, inDocker(m), `"docker"`)
 	}},
+}
+
+const engineGroup = "0"
+
+func inDocker(m machine) string {
+	var mounts strings.Builder
+	for _, dir := range m.toolFolders() {
+		fmt.Fprintf(&mounts, "{ source = %q, target = %[1]q },", dir)
+	}
+	return fmt.Sprintf("backend = \"docker\"\npath = [%q]\nconfig \"docker\" {\nimage = %q\nuser = %q\nmounts = [%s]\n}", m.goRoot+"/bin", rig.System, userID, &mounts)
 }
 
 func readingGo(m machine) string {
 	return fmt.Sprintf(`config "localproc" { read_paths = [%q] }`, m.goRoot)
 }
 
-func TestToolchainsDifferOnlyAsTheManualSays(t *testing.T) {
+// newUsersMachine has the toolchains and sbx.
+func newUsersMachine(t *testing.T) machine {
 	if testing.Short() {
 		t.Skip("builds programs and starts sandboxes")
 	}
@@ -65,6 +70,11 @@ func TestToolchainsDifferOnlyAsTheManualSays(t *testing.T) {
 	m := newMachine(t)
 	requireTools(t, m)
 	output(t, "go", "build", "-o", m.sbx(), "../../cmd/sbx")
+	return m
+}
+
+func TestToolchainsDifferOnlyAsTheManualSays(t *testing.T) {
+	m := newUsersMachine(t)
 	page, err := os.ReadFile("../../docs/differences.md")
 	check(t, err)
 	listed := parseTable(string(page))

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/docker/docker/api/types/container"
@@ -67,16 +68,30 @@ func (b *backend) guest(ctx context.Context, ref sdk.Ref) (sdk.Guest, error) {
 // overSocket waits for the guest's handshake, since the socket of a paused
 // container accepts connections too.
 func (b *backend) overSocket(ctx context.Context, ref sdk.Ref, conn net.Conn) (sdk.Guest, error) {
-	peeked := relay.NewConn(conn, conn)
-	_ = conn.SetReadDeadline(time.Now().Add(handshakeTimeout)) // a broken connection fails the first call
-	_, err := peeked.Peek()
-	_ = conn.SetReadDeadline(time.Time{})
-	if errors.Is(err, os.ErrDeadlineExceeded) {
+	if !speaksWithin(conn, handshakeTimeout) {
 		if _, _, err := b.findRunning(ctx, ref); sdk.CodeOf(err) == sdk.CodeDied {
 			return nil, errors.Join(err, conn.Close())
 		}
 	}
-	return sdk.DialGuest(peeked)
+	return sdk.DialGuest(conn)
+}
+
+// speaksWithin reads nothing, and a broken socket counts as speaking: it fails the first call.
+func speaksWithin(conn net.Conn, timeout time.Duration) bool {
+	socket, ok := conn.(syscall.Conn)
+	if !ok {
+		return true
+	}
+	_ = conn.SetReadDeadline(time.Now().Add(timeout))
+	defer conn.SetReadDeadline(time.Time{}) //nolint:errcheck // as above
+	raw, err := socket.SyscallConn()
+	if err == nil {
+		err = raw.Read(func(fd uintptr) bool {
+			_, _, err := syscall.Recvfrom(int(fd), make([]byte, 1), syscall.MSG_PEEK)
+			return !errors.Is(err, syscall.EAGAIN)
+		})
+	}
+	return !errors.Is(err, os.ErrDeadlineExceeded)
 }
 
 func (b *backend) findRunning(ctx context.Context, ref sdk.Ref) (*engine, containerInfo, error) {

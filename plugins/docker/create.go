@@ -179,6 +179,9 @@ func (b *backend) assemble(ctx context.Context, e *engine, p blueprint, share bo
 	if e.hasIPv6(ctx) { // older engines turn it off on loopback too, though their hosts file has ::1
 		host.Sysctls["net.ipv6.conf.lo.disable_ipv6"] = "0"
 	}
+	if host.NetworkMode.IsNone() && !e.Podman {
+		host.DNS, host.DNSSearch = []string{sdk.GatewayAddress}, []string{"."}
+	}
 	if err := e.prepareMounts(ctx, p.reservation, host.Mounts); err != nil {
 		return sdk.Sandbox{}, err
 	}
@@ -192,6 +195,9 @@ func (b *backend) assemble(ctx context.Context, e *engine, p blueprint, share bo
 			return sdk.Sandbox{}, err
 		}
 		return b.start(ctx, e, x)
+	}
+	if host.NetworkMode.IsNone() && e.Podman {
+		e.copyResolvConf(ctx, id, host.Mounts)
 	}
 	return b.boot(ctx, e, x, startup{shared: share, command: p.guest.command(), image: p.image})
 }

@@ -29,6 +29,9 @@ type helper struct {
 	env         []string
 	labels      map[string]string // besides the reservation's
 
+	// networkOf, if set, is the container whose network it administers.
+	networkOf string
+
 	succeeded func(id string) error // if set, runSubcommand calls it before it removes the helper
 }
 
@@ -48,7 +51,12 @@ func (h helper) settings(e *engine) (*container.Config, *container.HostConfig) {
 	if h.command == nil {
 		config.Entrypoint = []string{"none"}
 	}
-	return config, &container.HostConfig{NetworkMode: "none", Mounts: h.mounts, SecurityOpt: []string{noNewPrivileges}}
+	host := &container.HostConfig{NetworkMode: "none", Mounts: h.mounts, SecurityOpt: []string{noNewPrivileges}}
+	if h.networkOf != "" {
+		config.NetworkDisabled = false
+		host.NetworkMode, host.CapAdd = container.NetworkMode("container:"+h.networkOf), []string{"NET_ADMIN"}
+	}
+	return config, host
 }
 
 // withSubcommand has the helper run a subcommand of the guest's executable, in an image of

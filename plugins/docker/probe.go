@@ -47,6 +47,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 			sdk.CapLevelFull:           sdk.Supported("the container's own filesystem"),
 			sdk.CapNetworkNone:         sdk.Supported("a network namespace with only loopback"),
 			sdk.CapNetworkAllowlist:    sdk.SupportedByGateway(),
+			sdk.CapNetworkTransparent:  sdk.SupportedByGateway(),
 			sdk.CapNetworkOpen:         sdk.Supported("the engine's default bridge"),
 			sdk.CapLimitCPU:            limit(info.CPUCfsQuota, "cpu", "the container's cpu cgroup"),
 			sdk.CapLimitMemory:         limit(info.MemoryLimit, "memory", memory),

@@ -28,6 +28,7 @@ type initPlan struct {
 	Trees map[int]int
 
 	ScopeSockets bool
+	TryNAT       bool // in a probe
 
 	// Landlock, if set, takes the place of the namespaces and their mounts.
 	Landlock *landlockPlan
@@ -65,7 +66,7 @@ func (m mount) isBind() bool {
 }
 
 func (s *stage) confine(x box, spec boxSpec, v view, executable string, config guest.Config) error {
-	plan := initPlan{OpenNetwork: spec.openNetwork(), Guest: &config}
+	plan := initPlan{OpenNetwork: spec.onHostNetwork(), Guest: &config}
 	if err := s.limit(x, spec, &plan); err != nil {
 		return fmt.Errorf("setting the sandbox's limits: %w", err)
 	}
@@ -132,13 +133,13 @@ func (s *stage) withMounts(x box, spec boxSpec, v view, executable string, plan 
 		repository = v.repositoryMounts(spec)
 		mounts = slices.Concat(mounts, linked, repository, v.sshSettings(), v.cgroupMounts(plan.cgroups))
 	}
-	mounts = append(mounts, identityFiles(x.id, spec.openNetwork())...)
+	mounts = append(mounts, identityFiles(x.id, spec)...)
 	slices.SortStableFunc(mounts, func(a, b mount) int {
 		return cmp.Compare(strings.Count(a.Target, "/"), strings.Count(b.Target, "/"))
 	})
 	plan.Hostname, plan.Mounts, plan.Guards, plan.Trees = x.id, mounts, v.guards, map[int]int{}
 	// Abstract sockets belong to the network namespace, which an open network shares.
-	plan.ScopeSockets = spec.openNetwork() && landlockABI() >= scopingABI
+	plan.ScopeSockets = spec.onHostNetwork() && landlockABI() >= scopingABI
 	for i, m := range mounts {
 		if m.Kind == mountReadOnly && isRoot() && slices.Contains(repository, m) {
 			// git refuses a repository of another user. The rest of the sandbox works without it.
@@ -188,9 +189,17 @@ func kernelMounts(memoryLimit int64) []mount {
 }
 
 // identityFiles replace the host's, so that the sandbox's user and host name resolve.
-func identityFiles(hostname string, openNetwork bool) []mount {
+func identityFiles(hostname string, spec boxSpec) []mount {
 	hosts := "127.0.0.1 localhost\n::1 localhost\n127.0.1.1 " + hostname + "\n"
-	if openNetwork {
+	resolver := "nameserver " + sdk.GatewayAddress + "\n"
+	if spec.onHostNetwork() {
+		hosts += "127.0.0.1 " + sdk.HostName + "\n"
+	} else if spec.openNetwork() {
+		hosts += sdk.GatewayAddress + " " + sdk.HostName + "\n"
+		own, _ := os.ReadFile("/etc/resolv.conf") // for its search domains
+		resolver += string(own)
+	}
+	if spec.openNetwork() {
 		const maxHosts = 32 << 10 // a block list would slow every start
 		own, _ := os.ReadFile("/etc/hosts")
 		if len(own) > maxHosts {
@@ -203,6 +212,9 @@ func identityFiles(hostname string, openNetwork bool) []mount {
 		{mountFile, "/etc/group", fmt.Sprintf("root:x:0:\n%s:x:%d:\nnogroup:x:%d:\n", sandboxUser, insideID, nobodyID)},
 		{mountFile, "/etc/hosts", hosts},
 		{mountFile, "/etc/hostname", hostname + "\n"},
+	}
+	if !spec.onHostNetwork() {
+		wanted = append(wanted, mount{mountFile, "/etc/resolv.conf", resolver})
 	}
 	var mounts []mount
 	for _, m := range wanted {

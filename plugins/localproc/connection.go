@@ -36,24 +36,30 @@ func (c *connection) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecRes
 }
 
 func (c *connection) Listen(ctx context.Context, req sdk.ListenRequest) (sdk.Listener, error) {
-	if err := c.checkLoopback(); err != nil {
+	if _, err := c.checkLoopback(); err != nil {
 		return nil, err
 	}
 	return c.Guest.Listen(ctx, req)
 }
 
 func (c *connection) Dial(ctx context.Context, req sdk.DialRequest) (sdk.Conn, error) {
-	if err := c.checkLoopback(); err != nil {
+	spec, err := c.checkLoopback()
+	if err != nil {
 		return nil, err
 	}
-	return c.Guest.Dial(ctx, req)
+	conn, err := c.Guest.Dial(ctx, req)
+	if err == nil && req.OnlyOwn && spec.onHostNetwork() && c.box.hasForeignListener(req.Port, spec) {
+		_ = conn.Close() // nothing was sent
+		return nil, sdk.Errorf(sdk.CodeDenied, "a process outside the sandbox has port %d of the loopback that they share", req.Port)
+	}
+	return conn, err
 }
 
 // checkLoopback fails if the guest's loopback is not its commands'.
-func (c *connection) checkLoopback() error {
+func (c *connection) checkLoopback() (boxSpec, error) {
 	spec, err := c.box.readSpec()
 	if err == nil && spec.Isolation.Landlock && !spec.openNetwork() {
-		return sdk.Errorf(sdk.CodeUnsupported, "the sandbox was made without user namespaces, so only its commands reach its loopback; replace it on a host that allows them")
+		err = sdk.Errorf(sdk.CodeUnsupported, "the sandbox was made without user namespaces, so only its commands reach its loopback; replace it on a host that allows them")
 	}
-	return err
+	return spec, err
 }

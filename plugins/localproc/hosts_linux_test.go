@@ -129,7 +129,7 @@ func TestWithoutUserNamespaces(t *testing.T) {
 			t.Parallel()
 			cmd := exec.CommandContext(t.Context(), must(os.Executable())(t), "-test.v", tests)
 			// This host lacks features on purpose, so the rig must not count its skips.
-			cmd.Env = append(os.Environ(), abiVariable+"="+host.abi, "SBX_RIG=", "SBX_TEST_STRICT=")
+			cmd.Env = append(os.Environ(), abiVariable+"="+host.abi, "SBX_RIG=", "SBX_TEST_STRICT=", "SBX_TEST_UPDATE=")
 			if host.who != ordinaryUser {
 				cmd.Env = append(cmd.Env, repeatVariable+"=exec|process|terminal|files|paths|archive|level|network|limits|seal|stop|stopped-files")
 			}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/plugins/localproc/internal/seccomp"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
+	"github.com/sbx-provisioner/sbx/sdk/guest/subcommand"
 )
 
 const initArg = "__localproc-init"
@@ -93,6 +94,11 @@ func (b *initPlan) build() error {
 		}
 		// The setting belongs to the sandbox's own network namespace. Without it, only ports below 1024 are lost.
 		_ = os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0)
+	}
+	if b.TryNAT {
+		if err := subcommand.Intercept(); err != nil {
+			return err
+		}
 	}
 	if b.Guest != nil && b.Guest.Reader == nil { // not in a probe, which would mistake a full key quota for missing namespaces
 		if err := leaveKeyring(); err != nil {

@@ -63,7 +63,7 @@ func (c confinement) checkNotWeaker(spec boxSpec) error {
 	switch {
 	case !made.Landlock && !c.namespaces.Available:
 		return sdk.Errorf(sdk.CodeUnsupported, "the sandbox was made with namespaces, and now %s; %s, or replace the sandbox", c.namespaces.Detail, c.namespaces.Fix)
-	case made.Scoped && !c.Scoped && (made.Landlock || spec.openNetwork()):
+	case made.Scoped && !c.Scoped && (made.Landlock || spec.onHostNetwork()):
 		return sdk.Errorf(sdk.CodeUnsupported, "the sandbox was made with Landlock confining signals and abstract sockets, which it no longer can; use Linux 6.12 or later, or replace the sandbox")
 	default:
 		return nil

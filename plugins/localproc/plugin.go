@@ -31,6 +31,7 @@ type backendSettings struct {
 type sandboxSettings struct {
 	ReadPaths  []string `json:"read_paths,omitempty"`
 	WritePaths []string `json:"write_paths,omitempty"`
+	Loopback   loopback `json:"loopback,omitempty"`
 }
 
 func (p plugin) Describe(context.Context) (sdk.Description, error) {
@@ -45,6 +46,7 @@ func (p plugin) Describe(context.Context) (sdk.Description, error) {
 		SandboxSchema: sdk.Schema{
 			{Name: "read_paths", Type: sdk.TypePathList, Description: "Host files and folders that the sandbox can read, at their host paths."},
 			{Name: "write_paths", Type: sdk.TypePathList, Description: "Host files and folders that the sandbox can read and change, at their host paths."},
+			{Name: "loopback", Type: sdk.TypeString, Description: `Whose loopback an open network has: "own" or "host". The default is "own" for a sandbox with a service or a link.`},
 		},
 	}, nil
 }

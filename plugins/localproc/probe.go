@@ -53,7 +53,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 	case found.namespaces.Available:
 		capabilities[sdk.CapLevelReadOnly] = sdk.Supported("a read-only mount, in " + found.levels.Detail)
 		capabilities[sdk.CapNetworkNone] = sdk.Supported("a network namespace with only loopback")
-		capabilities[sdk.CapNetworkAllowlist] = sdk.SupportedByGateway()
+		capabilities[sdk.CapNetworkAllowlist], capabilities[sdk.CapNetworkTransparent] = sdk.SupportedByGateway(), sdk.SupportedByGateway()
 		capabilities[sdk.CapMount] = mountSupport()
 		capabilities[sdk.CapServices] = sdk.Supported("processes that the guest supervises")
 		capabilities[sdk.CapCaches] = sdk.Supported("bind mounts from " + string(b.caches))
@@ -63,7 +63,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 		declined := sdk.Unsupported(found.namespaces.Detail, "use the Docker backend, or "+found.namespaces.Fix)
 		capabilities[sdk.CapNetworkNone] = sdk.Supported("seccomp, which allows no IP socket; the guest provides TCP on a loopback of its own")
 		capabilities[sdk.CapNetworkAllowlist], capabilities[sdk.CapMount] = declined, declined
-		for _, capability := range []sdk.Capability{sdk.CapServices, sdk.CapDial, sdk.CapPorts, sdk.CapLinks, sdk.CapCaches} {
+		for _, capability := range []sdk.Capability{sdk.CapNetworkTransparent, sdk.CapServices, sdk.CapDial, sdk.CapPorts, sdk.CapLinks, sdk.CapCaches} {
 			capabilities[capability] = declined
 		}
 	}

@@ -38,7 +38,7 @@ func probeConfinement(ctx context.Context, root string) confinement {
 func probeNamespaces(ctx context.Context) sdk.Support {
 	var err error
 	if !isOrdinaryHost() || !mountsInNamespaces() {
-		err = buildTrialSandbox(ctx)
+		err = buildTrialSandbox(ctx, initPlan{})
 	}
 	if err == nil {
 		return sdk.Supported("user, mount, PID and IPC namespaces")
@@ -96,10 +96,14 @@ func mountsInNamespaces() bool {
 	return errors.Is(err, unix.ENOTDIR) // from exec, the last step
 }
 
-func buildTrialSandbox(ctx context.Context) error {
+// probeNAT tries what the gateway does for a loopback of the sandbox's own.
+func probeNAT(ctx context.Context) error { return buildTrialSandbox(ctx, initPlan{TryNAT: true}) }
+
+func buildTrialSandbox(ctx context.Context, plan initPlan) error {
 	var trial stage
 	defer trial.close()
-	if err := trial.inNamespaces(initPlan{Hostname: "probe", Mounts: kernelMounts(0)}); err != nil {
+	plan.Hostname, plan.Mounts = "probe", kernelMounts(0)
+	if err := trial.inNamespaces(plan); err != nil {
 		return err
 	}
 	return trial.launch(ctx)
@@ -142,7 +146,7 @@ func confinementWarnings(spec boxSpec) []string {
 	case made.Scoped:
 	case made.Landlock:
 		found = append(found, signalsWarning)
-	case spec.openNetwork():
+	case spec.onHostNetwork():
 		found = append(found, "with an open network the sandbox can reach the host's abstract Unix sockets, such as X11's; closing them needs Landlock on Linux 6.12 or later")
 	}
 	if made.Landlock && made.UID == 0 {

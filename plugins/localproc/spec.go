@@ -53,6 +53,9 @@ func (s boxSpec) whyReplace(next boxSpec) string {
 // needsRestart reports whether next changes what is fixed when a guest starts.
 func (s boxSpec) needsRestart(next boxSpec) bool {
 	s.Lifetime, s.CreatedAt, s.Isolation = next.Lifetime, next.CreatedAt, next.Isolation
+	if !next.openNetwork() {
+		s.Loopback = next.Loopback
+	}
 	return !reflect.DeepEqual(s, next)
 }
 
@@ -63,6 +66,9 @@ func decodeSpec(from sdk.Spec) (boxSpec, error) {
 	}
 	if err := from.Settings.Decode(&spec.sandboxSettings); err != nil {
 		return spec, err
+	}
+	if !slices.Contains([]loopback{"", ownLoopback, hostLoopback}, spec.Loopback) {
+		return spec, sdk.Errorf(sdk.CodeInvalid, "loopback is %q; write %q or %q", spec.Loopback, ownLoopback, hostLoopback)
 	}
 	for _, paths := range []*[]string{&spec.ReadPaths, &spec.WritePaths} {
 		var cleaned []string
@@ -95,6 +101,9 @@ func (b *backend) accept(ctx context.Context, from sdk.Spec) (boxSpec, error) {
 }
 
 func (b *backend) check(ctx context.Context, spec boxSpec) error {
+	if spec.Loopback == ownLoopback && !spec.namespaced() {
+		return sdk.Errorf(sdk.CodeUnsupported, `loopback = "own" needs user namespaces, and a level other than "full"; remove it, or use the Docker backend`)
+	}
 	if !spec.confined() {
 		return b.checkUnconfined(spec)
 	}
@@ -149,6 +158,9 @@ func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (sdk.Review
 	spec, err := b.accept(ctx, req.Spec)
 	if err == nil {
 		err = checkLimits(ctx, spec)
+	}
+	if err == nil {
+		spec.Loopback, err = chooseLoopback(ctx, spec, req)
 	}
 	if err != nil {
 		return sdk.Review{}, err

@@ -34,6 +34,8 @@ func (*backend) startInScope(context.Context, box, hostfs.Hold, boxSpec) error {
 }
 
 func probeLimits() map[sdk.Capability]sdk.Support       { return nil }
+func (box) hasForeignListener(uint16, boxSpec) bool     { return false }
+func probeNAT(context.Context) error                    { return errors.ErrUnsupported }
 func checkLimits(context.Context, boxSpec) error        { return nil }
 func needsScope(boxSpec) bool                           { return false }
 func (box) removeCgroups(context.Context) error         { return nil }

@@ -6,8 +6,8 @@
 // [RunIfRequested], and the backend starts that executable with [Config.Args]
 // and [Config.Environ].
 //
-// [Config], [RunIfRequested] and [KillTreeSupport] are stable. The other names serve
-// the built-in plugins, and may change in any release.
+// [Config], [RunIfRequested], [InterceptArgs] and [KillTreeSupport] are stable. The other names
+// serve the built-in plugins, and may change in any release.
 package guest
 
 import (
@@ -106,6 +106,9 @@ func (c Config) Environ() []string {
 	// The guest only moves bytes, and its threads count towards a pid limit.
 	return []string{self.ConfigVariable + "=" + string(encoded), "GOMAXPROCS=2"}
 }
+
+// InterceptArgs returns what follows the executable's name for an [sdk.Interceptor].
+func InterceptArgs() []string { return subcommand.InterceptArgs() }
 
 // AwaitReady reads the other end of [Config.ReadyFD], and returns what was
 // reported there.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/internal/duplex"
+	"github.com/sbx-provisioner/sbx/sdk/internal/intercept"
 )
 
 // acceptPause is the wait after running out of descriptors or memory.
@@ -79,6 +80,11 @@ func (l *loopbackListener) Accept() (sdk.Conn, error) {
 		}
 		time.Sleep(acceptPause)
 	}
+}
+
+// OpenSocket lets the gateway use the sandbox's network namespace.
+func (*server) OpenSocket(family, kind, protocol int) (int, error) {
+	return intercept.Local(family, kind, protocol)
 }
 
 // Dial tries both loopback addresses, since a server on "localhost" may have either.

@@ -239,6 +239,7 @@ func (r *resolver) review(ctx context.Context, d *desired, old existing) (err er
 		return nil // it is reviewed at apply
 	}
 	req := sdk.ReviewRequest{Spec: d.Spec.ForBackend(), Current: old.specFor(d)}
+	req.NeedsOwnLoopback = len(d.Spec.Services)+len(d.Spec.Links) > 0 && (have == nil || have.Spec.Policy.Network.Mode != sdk.NetworkOpen)
 	if d.Review, err = d.backend.CachedReview(ctx, req); err != nil {
 		return err
 	}

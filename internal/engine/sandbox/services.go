@@ -137,7 +137,7 @@ func (m *serviceManager) start(ctx context.Context, services []model.Service) er
 func (m *serviceManager) launch(ctx context.Context, s model.Service) error {
 	m.progress(fmt.Sprintf("service %q", s.Name))
 	// Otherwise the readiness probe would succeed against that other listener.
-	if s.Port != 0 && service.Listening(ctx, m.runtime, s.Port) == nil {
+	if s.Port != 0 && service.Taken(ctx, m.runtime, s.Port) {
 		return sdk.Errorf(sdk.CodeInvalid, "service %q cannot have port %d: something already listens there on the sandbox's loopback; give it another", s.Name, s.Port)
 	}
 	record := m.box.Record

@@ -17,6 +17,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/sdk/guest/internal/self"
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
+	"github.com/sbx-provisioner/sbx/sdk/internal/intercept"
 )
 
 const (
@@ -25,6 +26,8 @@ const (
 	nameEmpty = "empty"
 	nameCopy  = "copy"
 	nameFlush = "flush"
+
+	nameIntercept = "intercept"
 )
 
 // RelayArgs starts a process that joins its standard input and output to the
@@ -54,6 +57,12 @@ func CopyArgs(copies []FolderCopy) []string {
 // FlushArgs starts a process that ends once the file systems of two folders are on disk.
 func FlushArgs(one, other string) []string { return []string{self.ModeArg, nameFlush, one, other} }
 
+// InterceptArgs starts the process that an sdk.Interceptor runs.
+func InterceptArgs() []string { return []string{self.ModeArg, nameIntercept} }
+
+// Intercept is what that process does.
+func Intercept() error { return intercept.SetUp(intercept.Local, intercept.Scope{IPv6: true}) }
+
 // Run runs the subcommand whose arguments follow the guest's mode argument.
 func Run(args []string) error {
 	switch {
@@ -61,6 +70,8 @@ func Run(args []string) error {
 		return relay(args[1])
 	case len(args) == 1 && args[0] == nameCheck:
 		return nil
+	case len(args) == 1 && args[0] == nameIntercept:
+		return Intercept()
 	case len(args) == 2 && args[0] == nameEmpty:
 		return empty(args[1])
 	case len(args) == 2 && args[0] == nameCopy:

@@ -1,9 +1,6 @@
 package duplex
 
-import (
-	"io"
-	"sync"
-)
+import "sync"
 
 // Join carries each connection's bytes to the other until both directions have
 // ended, and closes them. If one breaks, the other is reset.
@@ -16,12 +13,11 @@ func Join(a, b Conn) {
 		closing.Wait()
 	})
 	pass := func(to, from Conn) {
-		source := &watchedReader{Reader: from}
-		switch _, err := io.Copy(to, source); {
-		case err == nil:
-			_ = to.CloseWrite() // if it is broken, its reader finds out
-		case source.broken:
+		switch readErr, writeErr := Copy(to, from); {
+		case readErr != nil:
 			closeBoth()
+		case writeErr == nil:
+			_ = to.CloseWrite() // if it is broken, its reader finds out
 		default:
 			// A peer that has stopped reading may still have sent a reply.
 		}
@@ -31,16 +27,4 @@ func Join(a, b Conn) {
 	pass(b, a)
 	passing.Wait()
 	closeBoth()
-}
-
-// watchedReader distinguishes a copy's read error from its write error.
-type watchedReader struct {
-	io.Reader
-	broken bool
-}
-
-func (r *watchedReader) Read(p []byte) (int, error) {
-	n, err := r.Reader.Read(p)
-	r.broken = err != nil && err != io.EOF
-	return n, err
 }

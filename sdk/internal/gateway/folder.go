@@ -24,6 +24,8 @@ const (
 	requestFile  = "request.json"
 	controlFile  = "control.sock"
 
+	namesFile = "names"
+
 	// lockFile is held by the gateway for as long as it serves. Whoever ends a gateway
 	// removes it, so one that nobody holds marks a gateway that has died.
 	lockFile = "lock"
@@ -49,6 +51,12 @@ type Record struct {
 	Parents     parent.Settings `json:"parents,omitzero"`
 	Authorities string          `json:"authorities,omitempty"`
 
+	// Transparent extends the allowlist to programs that do not use the proxy.
+	Transparent bool `json:"transparent,omitempty"`
+
+	// Open says that the gateway carries all of the sandbox's traffic.
+	Open bool `json:"open,omitempty"`
+
 	Ports []Port `json:"ports,omitempty"`
 	Links []Link `json:"links,omitempty"`
 
@@ -62,7 +70,7 @@ type Record struct {
 
 // Empty reports whether the record gives a gateway nothing to do. Such a record is kept
 // only for the log of earlier rules.
-func (r Record) Empty() bool { return !r.Allowlist && len(r.Ports)+len(r.Links) == 0 }
+func (r Record) Empty() bool { return !r.Allowlist && !r.Open && len(r.Ports)+len(r.Links) == 0 }
 
 // Active reports whether a gateway should be serving the record, which may be nil.
 func (r *Record) Active() bool { return r != nil && !r.Suspended && !r.Empty() }

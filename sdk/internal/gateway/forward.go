@@ -14,7 +14,7 @@ const (
 	// acceptPause is the wait after running out of descriptors or memory.
 	acceptPause = 100 * time.Millisecond
 
-	// maxConnections is for each listener. Further ones wait.
+	// maxConnections is for each port and each link. Further ones wait.
 	maxConnections = 256
 )
 
@@ -38,12 +38,12 @@ func accepting[Socket, Conn any](accept func() (Socket, error), adapt func(Socke
 
 // forward joins each connection to one that it dials, or resets it if there is none,
 // until accept fails. It then resets them all, and returns that error.
-func forward(ctx context.Context, accept Accept, dial func(context.Context) (duplex.Conn, error)) error {
+func forward(ctx context.Context, limit int, accept Accept, dial func(ctx context.Context, near duplex.Conn) (duplex.Conn, error)) error {
 	var joined sync.WaitGroup
 	defer joined.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	slots := make(chan struct{}, maxConnections)
+	slots := make(chan struct{}, limit)
 	for {
 		slots <- struct{}{}
 		near, err := accept()
@@ -52,7 +52,7 @@ func forward(ctx context.Context, accept Accept, dial func(context.Context) (dup
 		}
 		joined.Go(func() {
 			defer func() { <-slots }()
-			far, err := dial(ctx)
+			far, err := dial(ctx, near)
 			if err != nil {
 				_ = near.Close()
 				return

@@ -12,10 +12,11 @@ import (
 	"path/filepath"
 
 	"github.com/sbx-provisioner/sbx/sdk/internal/duplex"
+	"github.com/sbx-provisioner/sbx/sdk/internal/intercept"
 )
 
 // ProxyPort is below the ephemeral range, so no client is given it by chance.
-const ProxyPort = 13128
+const ProxyPort = intercept.Port
 
 // A route is a listener and where its connections lead. One that two records have in
 // common stays open from one to the other, with its connections.
@@ -48,7 +49,7 @@ func routeOf(link Link) linkRoute {
 
 // routes returns those of the record that are known before a free port is picked.
 func (r Record) routes() map[route]bool {
-	routes := map[route]bool{proxyRoute{}: r.Allowlist}
+	routes := map[route]bool{proxyRoute{}: r.Allowlist, transparentRoute{}: r.Transparent, openRoute{}: r.Open}
 	for _, link := range r.Links {
 		routes[routeOf(link)] = true
 	}
@@ -83,7 +84,7 @@ func (proxyRoute) open(ctx context.Context, s *Server) (func() error, error) {
 func (r linkRoute) open(ctx context.Context, s *Server) (func() error, error) {
 	accept, err := s.listen(ctx, r.Port)
 	return func() error {
-		return forward(ctx, accept, func(context.Context) (duplex.Conn, error) { return s.folder.follow(s.first, Link(r)) })
+		return forward(ctx, maxConnections, accept, func(context.Context, duplex.Conn) (duplex.Conn, error) { return s.folder.follow(s.first, Link(r)) })
 	}, err
 }
 
@@ -112,7 +113,7 @@ func (s *Server) inbound(ctx context.Context, listener io.Closer, accept Accept,
 	})
 	return func() error {
 		defer func() { <-closed }() // the next route may need its address
-		return forward(ctx, accept, func(ctx context.Context) (duplex.Conn, error) { return s.sandbox.Dial(ctx, port) })
+		return forward(ctx, maxConnections, accept, func(ctx context.Context, _ duplex.Conn) (duplex.Conn, error) { return s.sandbox.Dial(ctx, port) })
 	}
 }
 

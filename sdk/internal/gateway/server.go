@@ -10,6 +10,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/sdk/internal/duplex"
 	"github.com/sbx-provisioner/sbx/sdk/internal/hostrule"
+	"github.com/sbx-provisioner/sbx/sdk/internal/intercept"
 	"github.com/sbx-provisioner/sbx/sdk/internal/proxy"
 )
 
@@ -19,6 +20,11 @@ type Sandbox interface {
 	// done is closed with it.
 	Listen(ctx context.Context, port uint16) (accept Accept, done <-chan struct{}, err error)
 	Dial(ctx context.Context, port uint16) (duplex.Conn, error)
+
+	// Intercept gives the connections and the DNS queries that the sandbox sends to other hosts, as
+	// [intercept.Conn], until ctx ends. InterceptAll can give other UDP too, but only on this machine.
+	Intercept(ctx context.Context) (Accept, error)
+	InterceptAll(ctx context.Context, scope intercept.Scope) (*intercept.Listener, error)
 }
 
 // Server is a running gateway.
@@ -55,6 +61,7 @@ func (f Folder) Start(ctx context.Context, sandbox Sandbox) (*Server, error) {
 	if err := s.useParents(); err != nil {
 		return nil, err
 	}
+	s.proxy.KeepNames(f.path(namesFile))
 	s.serving, s.fail = context.WithCancelCause(ctx)
 	// A listener is the only way to learn that the sandbox has ended.
 	if _, err := s.listen(s.serving, 0); err != nil {
@@ -133,7 +140,7 @@ func (s *Server) keepOnly(keep map[route]bool) {
 
 // narrow closes all that a record does not allow, and opens nothing.
 func (s *Server) narrow(record Record) error {
-	if record.SharedLoopback != s.first.SharedLoopback {
+	if record.SharedLoopback != s.first.SharedLoopback || record.Open != s.first.Open {
 		return errors.New("the sandbox is getting another loopback")
 	}
 	if !s.hasParentsOf(record) {
@@ -177,8 +184,13 @@ func (s *Server) apply(record *Record) (err error) {
 		return err
 	}
 	s.proxy.Trust(record.Authorities)
-	if s.proxy.SetRules(rules); record.Allowlist {
-		return s.open(proxyRoute{})
+	s.proxy.SetRules(rules)
+	for _, r := range []route{proxyRoute{}, transparentRoute{}, openRoute{}} {
+		if record.routes()[r] {
+			if err := s.open(r); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
 }

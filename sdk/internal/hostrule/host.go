@@ -73,6 +73,9 @@ func ParseName(text string) (Host, error) {
 	return host, err
 }
 
+// HostName is another spelling of this machine's 127.0.0.1, which in a sandbox is not its own.
+const HostName = "host.sbx.internal"
+
 // parseHost canonicalises a name or an address. It refuses whatever two
 // programs could read differently, such as 0x7f.1 or an address with a zone.
 func parseHost(text string) (Host, error) {
@@ -93,6 +96,9 @@ func parseHost(text string) (Host, error) {
 	name = strings.TrimSuffix(name, ".")
 	if err := checkLabels(name); err != nil {
 		return Host{}, err
+	}
+	if name == HostName {
+		return Host{addr: netip.AddrFrom4([4]byte{127, 0, 0, 1})}, nil
 	}
 	if !isNumber(name[strings.LastIndexByte(name, '.')+1:]) {
 		return Host{name: name}, nil

@@ -23,6 +23,157 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type InterceptRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Chosen at random by the client, for Accept.
+	ListenerId    string `protobuf:"bytes,1,opt,name=listener_id,json=listenerId" json:"listener_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InterceptRequest) Reset() {
+	*x = InterceptRequest{}
+	mi := &file_sbx_v1_guest_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InterceptRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InterceptRequest) ProtoMessage() {}
+
+func (x *InterceptRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_guest_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InterceptRequest.ProtoReflect.Descriptor instead.
+func (*InterceptRequest) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_guest_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *InterceptRequest) GetListenerId() string {
+	if x != nil {
+		return x.ListenerId
+	}
+	return ""
+}
+
+type Interception struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The namespace already has the routes and the rules that redirect that traffic.
+	SetUp         bool `protobuf:"varint,1,opt,name=set_up,json=setUp" json:"set_up,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Interception) Reset() {
+	*x = Interception{}
+	mi := &file_sbx_v1_guest_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Interception) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Interception) ProtoMessage() {}
+
+func (x *Interception) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_guest_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Interception.ProtoReflect.Descriptor instead.
+func (*Interception) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_guest_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Interception) GetSetUp() bool {
+	if x != nil {
+		return x.SetUp
+	}
+	return false
+}
+
+// The arguments of socket(2), with Linux's numbers.
+type SocketRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Family        int32                  `protobuf:"varint,1,opt,name=family" json:"family,omitempty"`
+	Type          int32                  `protobuf:"varint,2,opt,name=type" json:"type,omitempty"`
+	Protocol      int32                  `protobuf:"varint,3,opt,name=protocol" json:"protocol,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SocketRequest) Reset() {
+	*x = SocketRequest{}
+	mi := &file_sbx_v1_guest_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SocketRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SocketRequest) ProtoMessage() {}
+
+func (x *SocketRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_guest_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SocketRequest.ProtoReflect.Descriptor instead.
+func (*SocketRequest) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_guest_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *SocketRequest) GetFamily() int32 {
+	if x != nil {
+		return x.Family
+	}
+	return 0
+}
+
+func (x *SocketRequest) GetType() int32 {
+	if x != nil {
+		return x.Type
+	}
+	return 0
+}
+
+func (x *SocketRequest) GetProtocol() int32 {
+	if x != nil {
+		return x.Protocol
+	}
+	return 0
+}
+
 type HoldRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// If set, the hold is a lease's heartbeat, and the holder sends another every 2
@@ -35,7 +186,7 @@ type HoldRequest struct {
 
 func (x *HoldRequest) Reset() {
 	*x = HoldRequest{}
-	mi := &file_sbx_v1_guest_proto_msgTypes[0]
+	mi := &file_sbx_v1_guest_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -47,7 +198,7 @@ func (x *HoldRequest) String() string {
 func (*HoldRequest) ProtoMessage() {}
 
 func (x *HoldRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_guest_proto_msgTypes[0]
+	mi := &file_sbx_v1_guest_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -60,7 +211,7 @@ func (x *HoldRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldRequest.ProtoReflect.Descriptor instead.
 func (*HoldRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_guest_proto_rawDescGZIP(), []int{0}
+	return file_sbx_v1_guest_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *HoldRequest) GetGraceNanos() int64 {
@@ -81,7 +232,7 @@ type Expiry struct {
 
 func (x *Expiry) Reset() {
 	*x = Expiry{}
-	mi := &file_sbx_v1_guest_proto_msgTypes[1]
+	mi := &file_sbx_v1_guest_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -93,7 +244,7 @@ func (x *Expiry) String() string {
 func (*Expiry) ProtoMessage() {}
 
 func (x *Expiry) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_guest_proto_msgTypes[1]
+	mi := &file_sbx_v1_guest_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -106,7 +257,7 @@ func (x *Expiry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expiry.ProtoReflect.Descriptor instead.
 func (*Expiry) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_guest_proto_rawDescGZIP(), []int{1}
+	return file_sbx_v1_guest_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Expiry) GetAtMillis() int64 {
@@ -132,7 +283,7 @@ type Deadline struct {
 
 func (x *Deadline) Reset() {
 	*x = Deadline{}
-	mi := &file_sbx_v1_guest_proto_msgTypes[2]
+	mi := &file_sbx_v1_guest_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -144,7 +295,7 @@ func (x *Deadline) String() string {
 func (*Deadline) ProtoMessage() {}
 
 func (x *Deadline) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_guest_proto_msgTypes[2]
+	mi := &file_sbx_v1_guest_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -157,7 +308,7 @@ func (x *Deadline) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deadline.ProtoReflect.Descriptor instead.
 func (*Deadline) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_guest_proto_rawDescGZIP(), []int{2}
+	return file_sbx_v1_guest_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Deadline) GetAtMillis() int64 {
@@ -171,7 +322,16 @@ var File_sbx_v1_guest_proto protoreflect.FileDescriptor
 
 const file_sbx_v1_guest_proto_rawDesc = "" +
 	"\n" +
-	"\x12sbx/v1/guest.proto\x12\x06sbx.v1\x1a\x13sbx/v1/plugin.proto\".\n" +
+	"\x12sbx/v1/guest.proto\x12\x06sbx.v1\x1a\x13sbx/v1/plugin.proto\"3\n" +
+	"\x10InterceptRequest\x12\x1f\n" +
+	"\vlistener_id\x18\x01 \x01(\tR\n" +
+	"listenerId\"%\n" +
+	"\fInterception\x12\x15\n" +
+	"\x06set_up\x18\x01 \x01(\bR\x05setUp\"W\n" +
+	"\rSocketRequest\x12\x16\n" +
+	"\x06family\x18\x01 \x01(\x05R\x06family\x12\x12\n" +
+	"\x04type\x18\x02 \x01(\x05R\x04type\x12\x1a\n" +
+	"\bprotocol\x18\x03 \x01(\x05R\bprotocol\".\n" +
 	"\vHoldRequest\x12\x1f\n" +
 	"\vgrace_nanos\x18\x01 \x01(\x03R\n" +
 	"graceNanos\"O\n" +
@@ -179,12 +339,15 @@ const file_sbx_v1_guest_proto_rawDesc = "" +
 	"\tat_millis\x18\x01 \x01(\x03R\batMillis\x12(\n" +
 	"\x10keep_alive_nanos\x18\x02 \x01(\x03R\x0ekeepAliveNanos\"'\n" +
 	"\bDeadline\x12\x1b\n" +
-	"\tat_millis\x18\x01 \x01(\x03R\batMillis2\xbd\x01\n" +
+	"\tat_millis\x18\x01 \x01(\x03R\batMillis2\xaf\x02\n" +
 	"\fGuestService\x12)\n" +
 	"\tSetExpiry\x12\x0e.sbx.v1.Expiry\x1a\f.sbx.v1.Done\x12-\n" +
 	"\vGetDeadline\x12\f.sbx.v1.Done\x1a\x10.sbx.v1.Deadline\x12+\n" +
 	"\x04Hold\x12\x13.sbx.v1.HoldRequest\x1a\f.sbx.v1.Done0\x01\x12&\n" +
-	"\x06Freeze\x12\f.sbx.v1.Done\x1a\f.sbx.v1.Done0\x01B5Z.github.com/sbx-provisioner/sbx/sdk/internal/pb\x92\x03\x02\b\x02b\beditionsp\xe8\a"
+	"\x06Freeze\x12\f.sbx.v1.Done\x1a\f.sbx.v1.Done0\x01\x12=\n" +
+	"\tIntercept\x12\x18.sbx.v1.InterceptRequest\x1a\x14.sbx.v1.Interception0\x01\x121\n" +
+	"\n" +
+	"LendSocket\x12\x15.sbx.v1.SocketRequest\x1a\f.sbx.v1.DoneB5Z.github.com/sbx-provisioner/sbx/sdk/internal/pb\x92\x03\x02\b\x02b\beditionsp\xe8\a"
 
 var (
 	file_sbx_v1_guest_proto_rawDescOnce sync.Once
@@ -198,24 +361,31 @@ func file_sbx_v1_guest_proto_rawDescGZIP() []byte {
 	return file_sbx_v1_guest_proto_rawDescData
 }
 
-var file_sbx_v1_guest_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_sbx_v1_guest_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_sbx_v1_guest_proto_goTypes = []any{
-	(*HoldRequest)(nil), // 0: sbx.v1.HoldRequest
-	(*Expiry)(nil),      // 1: sbx.v1.Expiry
-	(*Deadline)(nil),    // 2: sbx.v1.Deadline
-	(*Done)(nil),        // 3: sbx.v1.Done
+	(*InterceptRequest)(nil), // 0: sbx.v1.InterceptRequest
+	(*Interception)(nil),     // 1: sbx.v1.Interception
+	(*SocketRequest)(nil),    // 2: sbx.v1.SocketRequest
+	(*HoldRequest)(nil),      // 3: sbx.v1.HoldRequest
+	(*Expiry)(nil),           // 4: sbx.v1.Expiry
+	(*Deadline)(nil),         // 5: sbx.v1.Deadline
+	(*Done)(nil),             // 6: sbx.v1.Done
 }
 var file_sbx_v1_guest_proto_depIdxs = []int32{
-	1, // 0: sbx.v1.GuestService.SetExpiry:input_type -> sbx.v1.Expiry
-	3, // 1: sbx.v1.GuestService.GetDeadline:input_type -> sbx.v1.Done
-	0, // 2: sbx.v1.GuestService.Hold:input_type -> sbx.v1.HoldRequest
-	3, // 3: sbx.v1.GuestService.Freeze:input_type -> sbx.v1.Done
-	3, // 4: sbx.v1.GuestService.SetExpiry:output_type -> sbx.v1.Done
-	2, // 5: sbx.v1.GuestService.GetDeadline:output_type -> sbx.v1.Deadline
-	3, // 6: sbx.v1.GuestService.Hold:output_type -> sbx.v1.Done
-	3, // 7: sbx.v1.GuestService.Freeze:output_type -> sbx.v1.Done
-	4, // [4:8] is the sub-list for method output_type
-	0, // [0:4] is the sub-list for method input_type
+	4, // 0: sbx.v1.GuestService.SetExpiry:input_type -> sbx.v1.Expiry
+	6, // 1: sbx.v1.GuestService.GetDeadline:input_type -> sbx.v1.Done
+	3, // 2: sbx.v1.GuestService.Hold:input_type -> sbx.v1.HoldRequest
+	6, // 3: sbx.v1.GuestService.Freeze:input_type -> sbx.v1.Done
+	0, // 4: sbx.v1.GuestService.Intercept:input_type -> sbx.v1.InterceptRequest
+	2, // 5: sbx.v1.GuestService.LendSocket:input_type -> sbx.v1.SocketRequest
+	6, // 6: sbx.v1.GuestService.SetExpiry:output_type -> sbx.v1.Done
+	5, // 7: sbx.v1.GuestService.GetDeadline:output_type -> sbx.v1.Deadline
+	6, // 8: sbx.v1.GuestService.Hold:output_type -> sbx.v1.Done
+	6, // 9: sbx.v1.GuestService.Freeze:output_type -> sbx.v1.Done
+	1, // 10: sbx.v1.GuestService.Intercept:output_type -> sbx.v1.Interception
+	6, // 11: sbx.v1.GuestService.LendSocket:output_type -> sbx.v1.Done
+	6, // [6:12] is the sub-list for method output_type
+	0, // [0:6] is the sub-list for method input_type
 	0, // [0:0] is the sub-list for extension type_name
 	0, // [0:0] is the sub-list for extension extendee
 	0, // [0:0] is the sub-list for field type_name
@@ -233,7 +403,7 @@ func file_sbx_v1_guest_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sbx_v1_guest_proto_rawDesc), len(file_sbx_v1_guest_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,6 +25,8 @@ const (
 	GuestService_GetDeadline_FullMethodName = "/sbx.v1.GuestService/GetDeadline"
 	GuestService_Hold_FullMethodName        = "/sbx.v1.GuestService/Hold"
 	GuestService_Freeze_FullMethodName      = "/sbx.v1.GuestService/Freeze"
+	GuestService_Intercept_FullMethodName   = "/sbx.v1.GuestService/Intercept"
+	GuestService_LendSocket_FullMethodName  = "/sbx.v1.GuestService/LendSocket"
 )
 
 // GuestServiceClient is the client API for GuestService service.
@@ -38,6 +40,12 @@ type GuestServiceClient interface {
 	// Freeze sends one message once the sandbox's processes are stopped. They resume when
 	// the call ends.
 	Freeze(ctx context.Context, in *Done, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Done], error)
+	// Intercept is RuntimeService's Listen for the connections and the DNS queries that the
+	// sandbox sends to addresses other than its own.
+	Intercept(ctx context.Context, in *InterceptRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Interception], error)
+	// LendSocket opens a socket in the sandbox's network namespace. Over a Unix socket, its
+	// descriptor is sent as ancillary data, no later than the reply.
+	LendSocket(ctx context.Context, in *SocketRequest, opts ...grpc.CallOption) (*Done, error)
 }
 
 type guestServiceClient struct {
@@ -106,6 +114,35 @@ func (c *guestServiceClient) Freeze(ctx context.Context, in *Done, opts ...grpc.
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type GuestService_FreezeClient = grpc.ServerStreamingClient[Done]
 
+func (c *guestServiceClient) Intercept(ctx context.Context, in *InterceptRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Interception], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &GuestService_ServiceDesc.Streams[2], GuestService_Intercept_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[InterceptRequest, Interception]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type GuestService_InterceptClient = grpc.ServerStreamingClient[Interception]
+
+func (c *guestServiceClient) LendSocket(ctx context.Context, in *SocketRequest, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, GuestService_LendSocket_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // GuestServiceServer is the server API for GuestService service.
 // All implementations must embed UnimplementedGuestServiceServer
 // for forward compatibility.
@@ -117,6 +154,12 @@ type GuestServiceServer interface {
 	// Freeze sends one message once the sandbox's processes are stopped. They resume when
 	// the call ends.
 	Freeze(*Done, grpc.ServerStreamingServer[Done]) error
+	// Intercept is RuntimeService's Listen for the connections and the DNS queries that the
+	// sandbox sends to addresses other than its own.
+	Intercept(*InterceptRequest, grpc.ServerStreamingServer[Interception]) error
+	// LendSocket opens a socket in the sandbox's network namespace. Over a Unix socket, its
+	// descriptor is sent as ancillary data, no later than the reply.
+	LendSocket(context.Context, *SocketRequest) (*Done, error)
 	mustEmbedUnimplementedGuestServiceServer()
 }
 
@@ -138,6 +181,12 @@ func (UnimplementedGuestServiceServer) Hold(*HoldRequest, grpc.ServerStreamingSe
 }
 func (UnimplementedGuestServiceServer) Freeze(*Done, grpc.ServerStreamingServer[Done]) error {
 	return status.Error(codes.Unimplemented, "method Freeze not implemented")
+}
+func (UnimplementedGuestServiceServer) Intercept(*InterceptRequest, grpc.ServerStreamingServer[Interception]) error {
+	return status.Error(codes.Unimplemented, "method Intercept not implemented")
+}
+func (UnimplementedGuestServiceServer) LendSocket(context.Context, *SocketRequest) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method LendSocket not implemented")
 }
 func (UnimplementedGuestServiceServer) mustEmbedUnimplementedGuestServiceServer() {}
 func (UnimplementedGuestServiceServer) testEmbeddedByValue()                      {}
@@ -218,6 +267,35 @@ func _GuestService_Freeze_Handler(srv interface{}, stream grpc.ServerStream) err
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type GuestService_FreezeServer = grpc.ServerStreamingServer[Done]
 
+func _GuestService_Intercept_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(InterceptRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(GuestServiceServer).Intercept(m, &grpc.GenericServerStream[InterceptRequest, Interception]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type GuestService_InterceptServer = grpc.ServerStreamingServer[Interception]
+
+func _GuestService_LendSocket_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SocketRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(GuestServiceServer).LendSocket(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: GuestService_LendSocket_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(GuestServiceServer).LendSocket(ctx, req.(*SocketRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // GuestService_ServiceDesc is the grpc.ServiceDesc for GuestService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -233,6 +311,10 @@ var GuestService_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "GetDeadline",
 			Handler:    _GuestService_GetDeadline_Handler,
 		},
+		{
+			MethodName: "LendSocket",
+			Handler:    _GuestService_LendSocket_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
@@ -243,6 +325,11 @@ var GuestService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Freeze",
 			Handler:       _GuestService_Freeze_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Intercept",
+			Handler:       _GuestService_Intercept_Handler,
 			ServerStreams: true,
 		},
 	},

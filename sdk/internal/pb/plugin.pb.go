@@ -1704,12 +1704,14 @@ func (x *Sandbox) GetName() string {
 }
 
 type ReviewRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Backend       uint32                 `protobuf:"varint,1,opt,name=backend" json:"backend,omitempty"`
-	Spec          *Spec                  `protobuf:"bytes,2,opt,name=spec" json:"spec,omitempty"`
-	Current       *Spec                  `protobuf:"bytes,3,opt,name=current" json:"current,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Backend uint32                 `protobuf:"varint,1,opt,name=backend" json:"backend,omitempty"`
+	Spec    *Spec                  `protobuf:"bytes,2,opt,name=spec" json:"spec,omitempty"`
+	Current *Spec                  `protobuf:"bytes,3,opt,name=current" json:"current,omitempty"`
+	// It has a service or a link, and has not shared the machine's loopback so far.
+	NeedsOwnLoopback bool `protobuf:"varint,4,opt,name=needs_own_loopback,json=needsOwnLoopback" json:"needs_own_loopback,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *ReviewRequest) Reset() {
@@ -1761,6 +1763,13 @@ func (x *ReviewRequest) GetCurrent() *Spec {
 		return x.Current
 	}
 	return nil
+}
+
+func (x *ReviewRequest) GetNeedsOwnLoopback() bool {
+	if x != nil {
+		return x.NeedsOwnLoopback
+	}
+	return false
 }
 
 type ReviewResponse struct {
@@ -3271,11 +3280,12 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\n" +
 	"PortsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
-	"\x05value\x18\x02 \x01(\v2\x10.sbx.v1.EndpointR\x05value:\x028\x01\"s\n" +
+	"\x05value\x18\x02 \x01(\v2\x10.sbx.v1.EndpointR\x05value:\x028\x01\"\xa1\x01\n" +
 	"\rReviewRequest\x12\x18\n" +
 	"\abackend\x18\x01 \x01(\rR\abackend\x12 \n" +
 	"\x04spec\x18\x02 \x01(\v2\f.sbx.v1.SpecR\x04spec\x12&\n" +
-	"\acurrent\x18\x03 \x01(\v2\f.sbx.v1.SpecR\acurrent\"\xfd\x02\n" +
+	"\acurrent\x18\x03 \x01(\v2\f.sbx.v1.SpecR\acurrent\x12,\n" +
+	"\x12needs_own_loopback\x18\x04 \x01(\bR\x10needsOwnLoopback\"\xfd\x02\n" +
 	"\x0eReviewResponse\x12,\n" +
 	"\bsettings\x18\x01 \x01(\v2\x10.sbx.v1.SettingsR\bsettings\x12L\n" +
 	"\ffingerprints\x18\x02 \x03(\v2(.sbx.v1.ReviewResponse.FingerprintsEntryR\ffingerprints\x12\x1a\n" +

@@ -1619,9 +1619,11 @@ func (x *ListenRequest) GetPort() uint32 {
 }
 
 type DialRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Target        *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
-	Port          uint32                 `protobuf:"varint,2,opt,name=port" json:"port,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Target *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
+	Port   uint32                 `protobuf:"varint,2,opt,name=port" json:"port,omitempty"`
+	// On a loopback that sandboxes share, a listener that is not this one's gives denied.
+	OnlyOwn       bool `protobuf:"varint,3,opt,name=only_own,json=onlyOwn" json:"only_own,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1670,6 +1672,13 @@ func (x *DialRequest) GetPort() uint32 {
 	return 0
 }
 
+func (x *DialRequest) GetOnlyOwn() bool {
+	if x != nil {
+		return x.OnlyOwn
+	}
+	return false
+}
+
 // Segment is a piece of a connection, in either direction.
 type Segment struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1679,7 +1688,9 @@ type Segment struct {
 	// The sender has no more data, and still reads.
 	End bool `protobuf:"varint,3,opt,name=end" json:"end,omitempty"`
 	// Only in the client's first message to Dial.
-	Dial          *DialRequest `protobuf:"bytes,4,opt,name=dial" json:"dial,omitempty"`
+	Dial *DialRequest `protobuf:"bytes,4,opt,name=dial" json:"dial,omitempty"`
+	// Only in the first reply to Accept, for an intercepted connection: its address and port.
+	Destination   string `protobuf:"bytes,5,opt,name=destination" json:"destination,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1740,6 +1751,13 @@ func (x *Segment) GetDial() *DialRequest {
 		return x.Dial
 	}
 	return nil
+}
+
+func (x *Segment) GetDestination() string {
+	if x != nil {
+		return x.Destination
+	}
+	return ""
 }
 
 type ServiceRequest struct {
@@ -2681,16 +2699,18 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x1f\n" +
 	"\vlistener_id\x18\x02 \x01(\tR\n" +
 	"listenerId\x12\x12\n" +
-	"\x04port\x18\x03 \x01(\rR\x04port\"I\n" +
+	"\x04port\x18\x03 \x01(\rR\x04port\"d\n" +
 	"\vDialRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x12\n" +
-	"\x04port\x18\x02 \x01(\rR\x04port\"y\n" +
+	"\x04port\x18\x02 \x01(\rR\x04port\x12\x19\n" +
+	"\bonly_own\x18\x03 \x01(\bR\aonlyOwn\"\x9b\x01\n" +
 	"\aSegment\x12\x1f\n" +
 	"\vlistener_id\x18\x01 \x01(\tR\n" +
 	"listenerId\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x10\n" +
 	"\x03end\x18\x03 \x01(\bR\x03end\x12'\n" +
-	"\x04dial\x18\x04 \x01(\v2\x13.sbx.v1.DialRequestR\x04dial\"\xed\x01\n" +
+	"\x04dial\x18\x04 \x01(\v2\x13.sbx.v1.DialRequestR\x04dial\x12 \n" +
+	"\vdestination\x18\x05 \x01(\tR\vdestination\"\xed\x01\n" +
 	"\x0eServiceRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1a\n" +

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"sync/atomic"
 	"time"
 
@@ -48,6 +49,13 @@ func (c *client) Write(p []byte) (int, error) {
 	defer c.writing.Store(false)
 	defer c.active.Store(true)
 	return c.Conn.Write(p)
+}
+
+// WithSocket counts as a write, which may wait for a slow client.
+func (c *client) WithSocket(use func(*net.TCPConn)) {
+	c.writing.Store(true)
+	defer c.writing.Store(false)
+	duplex.WithSocket(c.Conn, use)
 }
 
 // watch notices a client that leaves while it waits for an answer. Call

@@ -18,6 +18,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/sdk/internal/duplex"
 	"github.com/sbx-provisioner/sbx/sdk/internal/hostrule"
+	"github.com/sbx-provisioner/sbx/sdk/internal/intercept"
 	"github.com/sbx-provisioner/sbx/sdk/internal/parent"
 )
 
@@ -36,6 +37,7 @@ type Proxy struct {
 	log       func(Entry)
 	transport *http.Transport
 	limiter   *limiter
+	names     nameTable
 
 	lookup func(ctx context.Context, network, name string) ([]netip.Addr, error)
 
@@ -84,6 +86,10 @@ func (p *Proxy) Serve(ctx context.Context, accept func() (duplex.Conn, error)) e
 }
 
 func (p *Proxy) serve(ctx context.Context, c *client) {
+	if intercepted, ok := c.Conn.(intercept.Conn); ok {
+		p.serveIntercepted(ctx, c, intercepted.To)
+		return
+	}
 	stop := c.within(handshakeTimeout)
 	first, err := c.in.Peek(1)
 	stop()

@@ -188,13 +188,16 @@ func TestResolvesOnlyAllowedNamesAndOnce(t *testing.T) {
 }
 
 func TestChecksEachRequestOfAConnection(t *testing.T) {
-	for _, way := range []string{"plain", "tunnel"} {
+	for _, way := range []string{"plain", "tunnel", "intercepted"} {
 		t.Run(way, func(t *testing.T) {
 			b := newBench(t)
 			target, paths := site(t, httptest.NewServer)
 			s, prefix := b.open(), "http://"+target
-			if way == "tunnel" {
+			switch way {
+			case "tunnel":
 				s, prefix = b.connect(target), ""
+			case "intercepted":
+				s, prefix = b.directly(target), ""
 			}
 			const decoy = "GET /decoy HTTP/1.1\r\nHost: other.example.org\r\n\r\n"
 			s.send("POST %s/sized HTTP/1.1\r\nHost: %s\r\nContent-Length: %d\r\n\r\n%s", prefix, strings.ToUpper(target), len(decoy), decoy)
@@ -233,8 +236,9 @@ func (c *lenientConn) Read(p []byte) (n int, err error) {
 	return n, err
 }
 
-func TestTunnelCarriesNoDoubtfulRequest(t *testing.T) {
-	b := newBench(t)
+func TestTunnelCarriesNoDoubtfulRequest(t *testing.T) { bothWays(t, tunnelCarriesNoDoubtfulRequest) }
+
+func tunnelCarriesNoDoubtfulRequest(t *testing.T, _ *bench, connect func(string) session) {
 	target, paths := site(t, func(handler http.Handler) *httptest.Server {
 		server := httptest.NewUnstartedServer(handler)
 		server.Listener = lenient{server.Listener}
@@ -253,7 +257,7 @@ func TestTunnelCarriesNoDoubtfulRequest(t *testing.T) {
 		"POST / HTTP/1.1\r\nHost: TARGET\r\nContent-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n":  400,
 		"GET / HTTP/1.1\r\nHost: TARGET\r\nPadding: " + strings.Repeat("x", maxHead) + "\r\n\r\n\r\n": 400,
 	} {
-		s := b.connect(target)
+		s := connect(target)
 		s.send("%s", strings.ReplaceAll(request, "TARGET", target))
 		s.answer(status, "sbx")
 	}
@@ -279,32 +283,34 @@ func (f *fragmenting) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func TestChecksTheTLSServerName(t *testing.T) {
-	b := newBench(t)
+func TestChecksTheTLSServerName(t *testing.T) { bothWays(t, checksTheTLSServerName) }
+
+func checksTheTLSServerName(t *testing.T, _ *bench, connect func(string) session) {
 	target, _ := site(t, httptest.NewTLSServer)
 	for _, whole := range []bool{true, false} {
 		for name, allowed := range map[string]bool{"WWW.example.com": true, "": true, "api.example.com": false} {
-			conn := &fragmenting{Conn: b.connect(target), done: whole}
+			conn := &fragmenting{Conn: connect(target), done: whole}
 			err := tls.Client(conn, &tls.Config{ServerName: name, InsecureSkipVerify: true}).Handshake()
 			if (err == nil) != allowed || err != nil && !strings.Contains(err.Error(), "access denied") {
 				t.Errorf("%q, in one record %t: %v", name, whole, err)
 			}
 		}
 	}
-	s := b.connect(target)
+	s := connect(target)
 	s.send("\x16\x03\x01\x00\x04\x02\x00\x00\x00")
 	s.expect(accessDeniedAlert)
 }
 
-func TestOtherProtocolsFlow(t *testing.T) {
-	b := newBench(t)
+func TestOtherProtocolsFlow(t *testing.T) { bothWays(t, otherProtocolsFlow) }
+
+func otherProtocolsFlow(t *testing.T, _ *bench, connect func(string) session) {
 	target := raw(t, func(conn *net.TCPConn) {
 		fmt.Fprint(conn, "hello")
 		_, _ = io.Copy(conn, conn)
 		fmt.Fprint(conn, "bye")
 	})
 	for _, words := range []string{"ping", "GET key", "GET key\r\n", "SSH-2.0-test\r\n", "\x00\x01", "\n", "\x16\x01\x00\x00"} {
-		s := b.connect(target)
+		s := connect(target)
 		s.expect("hello")
 		for range 2 {
 			s.send("%s", words)

@@ -9,6 +9,7 @@ import (
 	"net"
 	"sync/atomic"
 
+	"github.com/sbx-provisioner/sbx/sdk/internal/duplex"
 	"github.com/sbx-provisioner/sbx/sdk/internal/hostrule"
 )
 
@@ -36,7 +37,7 @@ func (p *Proxy) tunnel(ctx context.Context, c *client, socket *upstream, target 
 	answered := make(chan struct{})
 	go func() {
 		defer close(answered)
-		_, err := io.Copy(c, server)
+		err := errors.Join(duplex.Copy(c, server))
 		switch {
 		case cut.Load():
 		case err == nil:
@@ -63,7 +64,7 @@ func (p *Proxy) tunnel(ctx context.Context, c *client, socket *upstream, target 
 		} else {
 			c.finish(failureResponse(err))
 		}
-	case failure != nil && failure.Op == "write":
+	case failure != nil && failure.Op != "read":
 		<-answered // a server that has stopped reading may still have sent a reply
 	}
 }
@@ -71,7 +72,7 @@ func (p *Proxy) tunnel(ctx context.Context, c *client, socket *upstream, target 
 // watcher carries a tunnel's bytes from the client to the server.
 type watcher struct {
 	*client
-	server    io.Writer
+	server    duplex.Conn
 	target    hostrule.Target
 	encrypted bool
 }
@@ -88,7 +89,10 @@ func (w *watcher) carry() error {
 		return nil // any bytes that were held back are dropped
 	}
 	if err == nil {
-		_, err = io.Copy(w.server, w.in)
+		_, err = io.CopyN(w.server, w.in, int64(w.in.Buffered()))
+	}
+	if err == nil {
+		err = errors.Join(duplex.Copy(w.server, w.client))
 	}
 	return err
 }
