@@ -30,6 +30,9 @@ func (s *stage) withLandlock(x box, spec boxSpec, v view, executable string, pla
 	}
 	for _, group := range plan.cgroups {
 		v.areas = append(v.areas, area{group.Dir, readable})
+		if group.Unified { // a JVM reads it first
+			v.areas = append(v.areas, area{group.ControllersFile(), readable})
+		}
 	}
 	var grants []grant
 	if isRoot() && spec.Isolation.UID == 0 {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -117,7 +118,14 @@ func (s *stage) limit(x box, spec boxSpec, plan *initPlan) error {
 		if groups[which] = group; !slices.Contains(plan.cgroups, group) {
 			plan.cgroups = append(plan.cgroups, group)
 		}
-		dirs, joined = append(dirs, group.Dir, group.Members().Dir), append(joined, group.Members().ProcsFile())
+		members := group.Members()
+		if spec.Isolation.Landlock { // which keeps them from writing to it; and runtimes look for limits only where they are
+			members = group
+		}
+		dirs, joined = append(dirs, group.Dir, members.Dir), append(joined, members.ProcsFile())
+		if members != group {
+			dirs = append(dirs, group.Child(group.Branch()).Dir) // a mount point: see cgroupCover
+		}
 	}
 	slices.Sort(dirs)
 	slices.Sort(joined)
@@ -176,10 +184,22 @@ func (v view) cgroupMounts(groups []cgroup.Group) (mounts []mount) {
 	slices.Sort(tops)
 	for _, top := range slices.Compact(tops) {
 		if top != "" && v.accessTo(top) == hidden {
-			mounts = append(mounts, mount{mountReadOnly, top, top}, mount{mountMask, top, top})
+			mounts = append(append(mounts, mount{mountReadOnly, top, top}), cgroupCover(top, groups)...)
 		}
 	}
 	return mounts
+}
+
+// cgroupCover hides a hierarchy. A JVM takes it for v2 only if its top is cgroup2 and lists the
+// controllers, so there the cover is the sandbox's own cgroup, as in a container.
+func cgroupCover(top string, groups []cgroup.Group) []mount {
+	for _, group := range groups {
+		if group.Unified && group.Top == top {
+			branch := filepath.Join(top, group.Branch())
+			return []mount{{mountReadOnly, top, group.Dir}, {mountReadOnly, group.ControllersFile(), group.ControllersFile()}, {mountMask, branch, branch}}
+		}
+	}
+	return []mount{{mountMask, top, top}}
 }
 
 func (x box) cgroupName() string {

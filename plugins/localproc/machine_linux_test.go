@@ -83,6 +83,8 @@ func TestRuntimesFindTheirLimits(t *testing.T) {
 		if file = "/commands/memory.max"; m.usesLandlock() {
 			file = "/memory.max"
 		}
+		s.prints("cat /sys/fs/cgroup$(sed -n 's/^0:://p' /proc/self/cgroup)/memory.max", "67108864")
+		s.prints("stat -fc %T /sys/fs/cgroup; grep -ow memory /sys/fs/cgroup/cgroup.controllers", "cgroup2fs\nmemory") // as a JVM starts
 	}
 	s.prints("cat "+s.cgroups()[0]+file, "67108864")
 	s.succeeds("grep -E ' - cgroup2? ' /proc/self/mountinfo")

@@ -117,6 +117,15 @@ func (g Group) Members() Group {
 	return g
 }
 
+// Branch is the name of the first folder on the way from the top to g.
+func (g Group) Branch() string {
+	first, _, _ := strings.Cut(strings.TrimPrefix(g.Dir, g.Top+"/"), "/")
+	return first
+}
+
+// ControllersFile lists the controllers of g's whole hierarchy, in v2.
+func (g Group) ControllersFile() string { return filepath.Join(g.Top, "cgroup.controllers") }
+
 // ProcsFile is the file to which a pid is written to move that process into g.
 func (g Group) ProcsFile() string { return filepath.Join(g.Dir, "cgroup.procs") }
 
