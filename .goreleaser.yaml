@@ -54,10 +54,14 @@ nfpms:
       - { src: .cache/dist/completions/sbx.bash, dst: /usr/share/bash-completion/completions/sbx }
       - { src: .cache/dist/completions/sbx.zsh, dst: /usr/share/zsh/vendor-completions/_sbx }
       - { src: .cache/dist/completions/sbx.fish, dst: /usr/share/fish/vendor_completions.d/sbx.fish }
+      - { src: packaging/apparmor-profile, dst: /usr/share/sbx/apparmor-profile }
       - { src: LICENSE, dst: /usr/share/doc/sbx/copyright }
       - { src: README.md, dst: /usr/share/doc/sbx/README.md }
       - { src: docs, dst: /usr/share/doc/sbx/docs, type: tree }
       - { src: examples/*.hcl, dst: /usr/share/doc/sbx/examples/ }
+    scripts:
+      postinstall: packaging/postinst
+      postremove: packaging/postrm
 
 checksum:
   name_template: checksums.txt

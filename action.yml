@@ -21,6 +21,9 @@ inputs:
   kubernetes:
     description: Set it to true to build the Kubernetes plugin too.
     default: "false"
+  fix:
+    description: Set it to false to never install an AppArmor profile for sbx, which needs sudo.
+    default: "true"
 
 outputs:
   instance:
@@ -53,6 +56,14 @@ runs:
         echo "$bin" >>"$GITHUB_PATH"
         echo "SBX_INSTANCE=$instance" >>"$GITHUB_ENV"
         echo "instance=$instance" >>"$GITHUB_OUTPUT"
+
+    - name: Allow sbx user namespaces
+      if: inputs.fix == 'true'
+      shell: bash
+      run: |
+        # With the variable, a failure would be annotated as an error.
+        GITHUB_ACTIONS='' sbx doctor --fix --auto-approve </dev/null ||
+          echo "::warning::sbx could not install its AppArmor profile, so localproc may lack user namespaces."
 
     - name: Apply
       if: inputs.apply == 'true'

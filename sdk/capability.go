@@ -108,7 +108,8 @@ type Support struct {
 	// Detail names the mechanism if it is available, and the reason if not.
 	Detail string
 
-	// Fix says what would make it available, if anything would.
+	// Fix says what would make it available, if anything would. For one that is available,
+	// it names a step that would give a better mechanism.
 	Fix string
 
 	byGateway bool

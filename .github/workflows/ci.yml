@@ -48,5 +48,9 @@ jobs:
       - uses: ./
         with:
           args: -f examples/hello.hcl
+      - name: Only sbx has user namespaces
+        run: |
+          sbx doctor | grep 'level.workspace-write *user, mount'
+          test "$(sbx exec hello -f examples/hello.hcl -- cat /proc/self/attr/apparmor/current)" = unconfined
       - run: sbx destroy --auto-approve --discard -f examples/hello.hcl
         if: always()

@@ -5,11 +5,13 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
 	"runtime"
 	"runtime/debug"
+	"slices"
 
 	"github.com/sbx-provisioner/sbx/internal/cli"
 	"github.com/sbx-provisioner/sbx/plugins/docker"
@@ -31,6 +33,9 @@ var builtins = map[string]func(version string) sdk.Plugin{
 }
 
 func main() {
+	if !slices.Equal(os.Args[1:], []string{pluginMode, "localproc"}) { // which makes the namespaces
+		localproc.LeaveProfile()
+	}
 	guest.RunIfRequested()
 	localproc.RunIfRequested()
 	postponeFirstCollection()
@@ -38,11 +43,16 @@ func main() {
 		servePlugin(os.Args[2])
 	}
 
-	options := cli.Options{Version: version(), Builtins: map[string]func() *exec.Cmd{}}
+	options := cli.Options{Version: version(), Builtins: map[string]func() *exec.Cmd{}, FindRepair: findRepair}
 	for name := range builtins {
 		options.Builtins[name] = func() *exec.Cmd { return self(pluginMode, name) }
 	}
 	os.Exit(cli.Main(os.Args[1:], options))
+}
+
+func findRepair(ctx context.Context) (*cli.Repair, error) {
+	repair, err := localproc.FindRepair(ctx)
+	return (*cli.Repair)(repair), err
 }
 
 func servePlugin(name string) {

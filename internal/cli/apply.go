@@ -142,15 +142,9 @@ func (a *app) apply(ctx context.Context, operation string, flags *applyFlags) er
 	}
 	a.view.ApplyPlan(planned, flags.plan.Destroy)
 	if !flags.autoApprove && !planned.Empty() {
-		a.signals.setIdle(true)
-		a.view.Prompt(p.Instance, flags.plan.Destroy)
-		if !approved(ctx) {
-			if ctx.Err() != nil {
-				a.view.Notice("") // ends the prompt's line
-			}
-			return diag.Errorf(sdk.CodeCanceled, "Not approved", "Nothing was changed.")
+		if err := a.confirm(ctx, func() { a.view.Prompt(p.Instance, flags.plan.Destroy) }); err != nil {
+			return err
 		}
-		a.signals.setIdle(false)
 	}
 
 	a.view.BeginProgress(0)
@@ -163,6 +157,20 @@ func (a *app) apply(ctx context.Context, operation string, flags *applyFlags) er
 	if err != nil {
 		return exitCode(exitFailure)
 	}
+	return nil
+}
+
+// confirm fails unless the prompt is answered with "yes".
+func (a *app) confirm(ctx context.Context, prompt func()) error {
+	a.signals.setIdle(true)
+	prompt()
+	if !approved(ctx) {
+		if ctx.Err() != nil {
+			a.view.Notice("") // ends the prompt's line
+		}
+		return diag.Errorf(sdk.CodeCanceled, "Not approved", "Nothing was changed.")
+	}
+	a.signals.setIdle(false)
 	return nil
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/cli/view"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/doctor"
 	"github.com/sbx-provisioner/sbx/internal/engine/provision"
 	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/internal/pluginhost"
@@ -26,7 +27,13 @@ import (
 type Options struct {
 	Version  string
 	Builtins map[string]func() *exec.Cmd // how to start each built-in plugin
+
+	// FindRepair is for doctor --fix. It is no part of the plugin protocol, so that no installed plugin can ask for root.
+	FindRepair func(context.Context) (*Repair, error)
 }
+
+// Repair is a change to this host that needs root.
+type Repair = doctor.Repair
 
 const (
 	exitFailure    = 1

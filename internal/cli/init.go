@@ -43,7 +43,7 @@ func (a *app) writeStarter(ctx context.Context) error {
 	if files := p.Source.Files; len(files) > 0 && isCurrentFolder(filepath.Dir(files[0])) {
 		return alreadyConfigured(filepath.Base(files[0]))
 	}
-	content, err := p.Engine.Starter(ctx)
+	content, confinement, err := p.Engine.Starter(ctx)
 	if err != nil {
 		return err
 	}
@@ -59,6 +59,9 @@ func (a *app) writeStarter(ctx context.Context) error {
 		return errors.Join(fmt.Errorf("writing the configuration: %w", err), os.Remove(starterName))
 	}
 	a.view.Initialized(starterName)
+	if confinement.Available && confinement.Fix != "" {
+		a.view.Notice("This host confines sandboxes with " + confinement.Detail + "; " + confinement.Fix + ".")
+	}
 	return nil
 }
 

@@ -50,12 +50,12 @@ func (e *Engine) ProbePlugins(ctx context.Context) []PluginReport {
 	return reports
 }
 
-// Starter returns a first configuration that works on this host.
-func (e *Engine) Starter(ctx context.Context) ([]byte, error) {
+// Starter returns a first configuration that works on this host, and how the host confines it.
+func (e *Engine) Starter(ctx context.Context) ([]byte, sdk.Support, error) {
 	report := e.Probe(ctx, model.Backend{Name: model.DefaultBackend, Plugin: model.DefaultBackend}, nil)
 	if report.Err != nil {
-		return nil, report.Err
+		return nil, sdk.Support{}, report.Err
 	}
 	confined := report.Host.Require(sdk.CapLevelWorkspaceWrite, sdk.CapNetworkNone) == nil
-	return config.Starter(report.Host.Suggested, confined), nil
+	return config.Starter(report.Host.Suggested, confined), report.Host.Support(sdk.CapLevelWorkspaceWrite), nil
 }

@@ -65,7 +65,7 @@ func TestAProjectIsReachedByIDAfterItsFolderIsGone(t *testing.T) {
 
 func TestTheStarterConfigurationApplies(t *testing.T) {
 	h := declared(t, "")
-	starter, err := h.open().Engine.Starter(t.Context())
+	starter, _, err := h.open().Engine.Starter(t.Context())
 	h.must(err)
 	h.write("sbx.hcl", string(starter))
 	h.must(h.apply(t.Context()))

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sbx-provisioner/sbx/plugins/localproc/internal/apparmor"
 	"github.com/sbx-provisioner/sbx/plugins/localproc/internal/seccomp"
 	"github.com/sbx-provisioner/sbx/sdk/guest"
 	"github.com/sbx-provisioner/sbx/sdk/guest/subcommand"
@@ -30,6 +31,9 @@ func RunIfRequested() {
 		runGuest()
 	case scopeArg:
 		finish(startFromScope())
+	case profileArg:
+		fmt.Print(needsProfile())
+		os.Exit(0)
 	case idleArg:
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		os.Exit(0)
@@ -55,6 +59,9 @@ func runInit() error {
 		return err
 	}
 	runtime.LockOSThread() // credentials are per thread, and exec keeps the caller's
+	if err := apparmor.LeaveOnExec(); err != nil {
+		return err
+	}
 	build, executable := plan.build, insideGuest
 	if plan.Landlock != nil {
 		build, executable = plan.restrict, ownExecutable

@@ -95,7 +95,7 @@ func tryCgroup(controller cgroup.Controller) sdk.Support {
 
 // probeTracing asks whether the guest may trace its commands. See launcher.
 func probeTracing() sdk.Support {
-	if scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope"); strings.TrimSpace(string(scope)) >= "2" {
+	if sysctl("kernel.yama.ptrace_scope") >= "2" {
 		return sdk.Unsupported("the guest has to trace its commands, which this host forbids", "run `sudo sysctl -w kernel.yama.ptrace_scope=1`, or use the Docker backend")
 	}
 	return sdk.Supported("ptrace")

@@ -3,7 +3,7 @@
 // unconfined anywhere.
 //
 // The executable that serves it is also each sandbox's init stage and guest,
-// so its main calls [RunIfRequested] and guest.RunIfRequested first.
+// so its main calls [LeaveProfile], [RunIfRequested] and guest.RunIfRequested first.
 package localproc
 
 import (

@@ -29,6 +29,7 @@ func probeConfinement(ctx context.Context, root string) confinement {
 		return found
 	}
 	found.levels = sdk.Supported(fmt.Sprintf("Landlock (ABI %d) and seccomp, since user namespaces are not available", landlockABI()))
+	found.levels.Fix = namespacesStep()
 	if !found.Scoped {
 		found.levels.Detail += "; signals are not confined"
 	}
@@ -46,7 +47,8 @@ func probeNamespaces(ctx context.Context) sdk.Support {
 	if errno := syscall.Errno(0); errors.As(err, &errno) {
 		err = fmt.Errorf("making one: %w", errno)
 	}
-	return sdk.Unsupported("this host does not let sbx use user namespaces ("+err.Error()+")", hostFix())
+	fix, _ := hostFix()
+	return sdk.Unsupported("this host does not let sbx use user namespaces ("+err.Error()+")", fix)
 }
 
 // isOrdinaryHost reports whether one successful mount proves that all of a sandbox's will succeed.
@@ -124,24 +126,47 @@ func probeLandlock(ctx context.Context, uid int) error {
 	return trial.launch(ctx)
 }
 
-// hostFix names the setting that forbids user namespaces, if one does.
-func hostFix() string {
+// hostFix says what would allow user namespaces, and whether that is one command on this host.
+func hostFix() (fix string, oneStep bool) {
+	if needsProfile() {
+		return "run `sbx doctor --fix`, which installs an AppArmor profile for sbx", true
+	}
 	for _, setting := range []struct{ name, forbids, allows string }{
-		{"kernel.apparmor_restrict_unprivileged_userns", "1", "0"},
+		{apparmorSetting, "1", "0"},
 		{"kernel.unprivileged_userns_clone", "0", "1"},
 		{"user.max_user_namespaces", "0", "15000"},
 	} {
-		value, _ := os.ReadFile("/proc/sys/" + strings.ReplaceAll(setting.name, ".", "/"))
-		if strings.TrimSpace(string(value)) == setting.forbids {
-			return fmt.Sprintf("run `sudo sysctl -w %s=%s`", setting.name, setting.allows)
+		if sysctl(setting.name) == setting.forbids {
+			var settings unix.Statfs_t
+			inContainer := unix.Statfs("/proc/sys", &settings) != nil || settings.Flags&unix.ST_RDONLY != 0
+			return fmt.Sprintf("run `sudo sysctl -w %s=%s`", setting.name, setting.allows), !inContainer
 		}
 	}
-	return "run sbx on Linux 5.12 or later, outside any container that forbids user namespaces"
+	return "run sbx on Linux 5.12 or later, outside any container that forbids user namespaces", false
+}
+
+// sysctl is empty if the kernel has no such setting.
+func sysctl(name string) string {
+	value, _ := os.ReadFile("/proc/sys/" + strings.ReplaceAll(name, ".", "/"))
+	return strings.TrimSpace(string(value))
+}
+
+// namespacesStep is empty unless one command would give this host user namespaces.
+func namespacesStep() string {
+	if fix, oneStep := hostFix(); oneStep {
+		return "for user namespaces, and with them services, ports, allowlists and mounts, " + fix
+	}
+	return ""
 }
 
 func confinementWarnings(spec boxSpec) []string {
 	var found []string
 	made := spec.Isolation
+	if made.Landlock {
+		if step := namespacesStep(); step != "" {
+			found = append(found, "this host confines sandboxes with Landlock, under which some programs fail; "+step)
+		}
+	}
 	switch {
 	case made.Scoped:
 	case made.Landlock:

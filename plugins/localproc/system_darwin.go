@@ -20,6 +20,12 @@ const (
 // RunIfRequested does nothing on macOS, where sandboxes have no init stage.
 func RunIfRequested() {}
 
+// LeaveProfile does nothing on macOS, which has no AppArmor.
+func LeaveProfile() {}
+
+// FindRepair finds none on macOS.
+func FindRepair(context.Context) (*Repair, error) { return nil, nil }
+
 func probeConfinement(context.Context, string) confinement {
 	absent := sdk.Unsupported("macOS has no namespaces to confine processes with", unconfinedFix)
 	return confinement{namespaces: absent, levels: absent}

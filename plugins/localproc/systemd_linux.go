@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sbx-provisioner/sbx/plugins/localproc/internal/apparmor"
 	"github.com/sbx-provisioner/sbx/plugins/localproc/internal/cgroup"
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
@@ -72,10 +73,12 @@ func inScope(description string, command ...string) []string {
 
 func tryScope(ctx context.Context) error {
 	argv := inScope("sbx probe", "/bin/sh", "-c", ":")
-	if output, err := exec.CommandContext(ctx, argv[0], argv[1:]...).CombinedOutput(); err != nil {
-		return sdk.Errorf(sdk.CodeUnsupported, "systemd gave sbx no cgroup for the limits (%w: %s); %s", err, strings.TrimSpace(string(output)), limitsFix)
-	}
-	return nil
+	return apparmor.Outside(func() error {
+		if output, err := exec.CommandContext(ctx, argv[0], argv[1:]...).CombinedOutput(); err != nil {
+			return sdk.Errorf(sdk.CodeUnsupported, "systemd gave sbx no cgroup for the limits (%w: %s); %s", err, strings.TrimSpace(string(output)), limitsFix)
+		}
+		return nil
+	})
 }
 
 func (b *backend) startInScope(ctx context.Context, x box, folderLock hostfs.Hold, spec boxSpec) error {
@@ -90,7 +93,7 @@ func (b *backend) startInScope(ctx context.Context, x box, folderLock hostfs.Hol
 		err = starter.setInput(scopeConfig{Root: b.root, StateHome: b.stateHome, ID: x.id, Caches: b.caches, Spec: spec})
 	}
 	if err == nil {
-		err = starter.launch(ctx, folderLock.Dir)
+		err = apparmor.Outside(func() error { return starter.launch(ctx, folderLock.Dir) })
 	}
 	if err != nil {
 		return fmt.Errorf("in the sandbox's systemd scope: %w", err)

@@ -72,6 +72,11 @@ func (v *View) Prompt(instance model.Instance, destroy bool) {
 	if instance.Key != model.DefaultInstance {
 		question += fmt.Sprintf(", in instance %q", instance.Key)
 	}
+	v.Ask(question)
+}
+
+// Ask asks for a "yes".
+func (v *View) Ask(question string) {
 	colors := v.palette(v.Err)
 	fmt.Fprintf(v.Err, "\n%s\n  Only \"yes\" is accepted.\n\n  %s ", termtext.Wrap(colors.Paint(termtext.Bold, question+"?"), v.Err.Width()), colors.Paint(termtext.Bold, "Enter a value:"))
 }

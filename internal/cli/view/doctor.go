@@ -106,6 +106,31 @@ func (v *View) Doctor(c doctor.Checkup) {
 	}
 }
 
+// Repair shows what doctor --fix is about to run.
+func (v *View) Repair(repair doctor.Repair) {
+	if v.JSON {
+		v.emit(jsonout.Field("repair", repair))
+		return
+	}
+	v.say("%s, by running this as root:\n\n", termtext.Escape(repair.Summary))
+	fmt.Fprint(v.Out, termtext.EscapeLines(repair.Script)) // neither wrapped nor indented, so that it can be copied
+	if repair.Warning != "" {
+		v.say("\n%s %s\n", v.palette(v.Out).Paint(termtext.Bold, "Warning:"), termtext.Escape(repair.Warning))
+	}
+}
+
+// Repaired ends doctor --fix.
+func (v *View) Repaired(changed bool) {
+	switch {
+	case v.JSON:
+		v.emit(jsonout.Field("changed", changed))
+	case changed:
+		v.say("\nDone. `sbx doctor` shows what each backend can do now.\n")
+	default:
+		v.say("This host needs no change that --fix can make. `sbx doctor` shows what each backend can do here.\n")
+	}
+}
+
 func capabilityRows(capabilities []capabilityJSON) [][]string {
 	var rows [][]string
 	for _, c := range capabilities {
