@@ -28,7 +28,7 @@ RIG := $(CURDIR)/.cache/rig
 MODULES := . $(dir $(wildcard plugins/*/go.mod))
 in_each_module = for module in $(MODULES); do (cd $$module && $(1)) || exit; done
 
-.PHONY: build kubernetes rig quick cover test compat tidy vet lint macos generate reference interop chaos bench dist dist-extras check-dist
+.PHONY: build kubernetes rig quick cover test compat tidy vet lint macos generate reference interop chaos bench dist dist-extras check-dist vm
 
 build:
 	go build -o bin/sbx ./cmd/sbx
@@ -105,6 +105,13 @@ bench: build rig
 	go build -o bin/sbx-plugin-idle ./bench/idle
 	go build -o bin/bench ./bench
 	$(RIG) -only docker -- bin/bench -run '$(ROWS)' -runs $(or $(RUNS),0)
+
+# CHECKS names some of those in .ci/vm-checks: make vm CHECKS="fix package"
+vm:
+	rm -rf .cache/vm && mkdir -p .cache/vm && cp -r packaging .cache/vm
+	go build -o .cache/vm/sbx ./cmd/sbx
+	go test -c -o .cache/vm/localproc.test ./plugins/localproc
+	.ci/vm .cache/vm $(CHECKS)
 
 dist:
 	@command -v goreleaser >/dev/null || { echo "make dist needs GoReleaser 2 on PATH: see https://goreleaser.com" >&2; exit 1; }
