@@ -44,7 +44,8 @@ profile %s "%s" flags=(unconfined) {
 // InstallScript is what root runs in sh to load the profile, now and at each boot. A profile that
 // does not load is not kept, since it would fail AppArmor's service.
 func (p Profile) InstallScript() string {
-	return fmt.Sprintf(`file=%s/%s
+	return fmt.Sprintf(`PATH=/usr/bin:/bin
+file=%s/%s
 cat >$file <<'END'
 %sEND
 %s --replace --skip-cache $file || { rm $file; exit 1; }
