@@ -175,6 +175,9 @@ func useEveryTool(a *agent, system string) {
 	if len(tools.Tools) != 8 || bytes.Contains(described, []byte(agentToken)) || len(a.sandboxes()) > 0 {
 		a.Fatalf("want 8 tools, no secret and no sandbox yet: %s", described)
 	}
+	if bytes.Contains(described, []byte(`"type":[`)) {
+		a.Errorf("a schema has a list of types: %s", described)
+	}
 
 	// An edit of the file after the start changes nothing, and the first calls share one sandbox.
 	a.put("sbx.hcl", `sandbox "work" {}`)
@@ -194,6 +197,7 @@ func useEveryTool(a *agent, system string) {
 	a.expect(fails, "run_command", arguments{"command": "yes"}, `"reason":"output_limit"`, `"partial_stdout":"y\n`)
 	a.expect(fails, "run_command", arguments{"command": "true && git push origin"}, "refuses")
 	a.expect(fails, "run_command", arguments{"command": "true", "args": []string{"true"}}, "exactly one")
+	a.expect(works, "run_command", arguments{"command": "true", "args": nil}, `"exit_code":0`)
 	a.expect(fails, "run_command", arguments{"command": "id", "user": "root"}, "user")
 	a.expect(fails, "run_command", arguments{"command": "true", "sandbox": "lasting"}, "lasting")
 
@@ -286,4 +290,27 @@ func TestMCPLifecycles(t *testing.T) {
 	}
 	a.connect("lasting")
 	a.expect(works, "read_file", arguments{"path": "note"}, "kept")
+}
+
+func TestMCPServersThatShareAFileLoseNoEdit(t *testing.T) {
+	t.Parallel()
+	first := newAgent(t)
+	first.put("sbx.hcl", `sandbox "box" {
+		lifecycle { reuse = "instance" }
+	}`)
+	second := *first
+	var edits sync.WaitGroup
+	first.connect()
+	first.expect(works, "write_file", arguments{"path": "list", "content": "end"})
+	second.connect()
+	second.expect(works, "read_file", arguments{"path": "list"}, "end")
+	for _, a := range []*agent{first, &second} {
+		edits.Go(func() {
+			for range 40 {
+				a.expect(works, "edit_file", arguments{"path": "list", "old_text": "end", "new_text": "+end"})
+			}
+		})
+	}
+	edits.Wait()
+	first.expect(works, "read_file", arguments{"path": "list"}, strings.Repeat("+", 80)+"end")
 }

@@ -260,3 +260,37 @@ func TestASessionKeepsASandboxWhoseBackendIsOutOfReachAtTheEnd(t *testing.T) {
 	h.equal(h.collect(gc.Options{}), "")
 	h.equal(len(h.backend.SandboxIDs()), 1)
 }
+
+func TestASessionServesASandboxThatTheHostsFilesConflictWith(t *testing.T) {
+	const body = "lifecycle { reuse = \"instance\" }\nsetup \"deps\" {\nrun = \"true\"\ninputs = [\"src/lock\"]\n}\n"
+	h := applied(t, withSource(body), "src/a.txt", "one", "src/lock", "1")
+	h.sh("box", "printf agent >a.txt")
+	reconnect := func() error {
+		session, err := run.NewSession(t.Context(), h.open(), nil)
+		h.must(err)
+		_, err = session.Open(t.Context(), session.Offers[0].Address)
+		return errors.Join(err, session.Close(t.Context()))
+	}
+	for _, name := range []string{"src/a.txt", "src/lock"} { // a sync, and then a replacement
+		h.write(name, "host")
+		h.must(reconnect())
+		h.equal(h.sh("box", "cat a.txt lock"), "agent1")
+		h.must(h.box("box").Stop(t.Context()))
+	}
+	h.told("sandbox.box is served as it is")
+
+	h.write("sbx.hcl", "policy \"p\" {\nexec { deny = [\"git *\"] }\n}\n"+withSource(body+"policy = policy.p"))
+	h.fails(reconnect(), diag.CodeConflict, "would be lost")
+}
+
+func TestAnEditHoldsUpOnlyItsOwnSandbox(t *testing.T) {
+	h := applied(t, "sandbox \"stuck\" {}\nsandbox \"other\" {}")
+	h.must(h.box("stuck").Edit(t.Context(), func(engine.Runtime) error {
+		impatient, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+		defer cancel()
+		if err := h.box("stuck").Edit(impatient, func(engine.Runtime) error { return errors.New("two edits at once") }); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("an edit that gave up waiting gives %v", err)
+		}
+		return h.box("other").Edit(t.Context(), func(engine.Runtime) error { return nil })
+	}))
+}

@@ -17,6 +17,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -61,51 +62,39 @@ func (s *server) addFileTools() error {
 	offers := s.session.Offers
 	return errors.Join(
 		tool[readArguments]{
-			name: "read_file", offers: offers, readOnly: true, call: onFiles(s, readFile),
+			name: "read_file", offers: offers, readOnly: true, call: onFiles(s, (*sandbox.Sandbox).Use, readFile),
 			description: "Read a text file of a sandbox, or look at a PNG, JPEG, GIF or WebP image.",
 		}.addTo(s),
 		tool[writeArguments]{
-			name: "write_file", offers: offers, call: serialized(s, onFiles(s, writeFile)),
+			name: "write_file", offers: offers, call: onFiles(s, (*sandbox.Sandbox).Edit, writeFile),
 			description: "Create or replace a text file in a sandbox, with any folders that it needs. A file that exists keeps its mode.",
 		}.addTo(s),
 		tool[editArguments]{
-			name: "edit_file", offers: offers, call: serialized(s, onFiles(s, editFile)),
+			name: "edit_file", offers: offers, call: onFiles(s, (*sandbox.Sandbox).Edit, editFile),
 			description: "Replace text in a file of a sandbox.",
 		}.addTo(s),
 		tool[listArguments]{
-			name: "list_files", offers: offers, readOnly: true, call: onFiles(s, listFiles),
+			name: "list_files", offers: offers, readOnly: true, call: onFiles(s, (*sandbox.Sandbox).Use, listFiles),
 			description: "List a folder of a sandbox, with the files' sizes. Folders end in a slash, and .git is not entered.",
 		}.addTo(s),
 	)
 }
 
+// access is a way to reach a sandbox's files.
+type access func(*sandbox.Sandbox, context.Context, func(engine.Runtime) error) error
+
 // onFiles makes a tool's call from one that needs the sandbox's files.
-func onFiles[In any](s *server, call func(context.Context, sdk.Runtime, In) (*mcp.CallToolResult, error)) handler[In] {
+func onFiles[In any](s *server, use access, call func(context.Context, sdk.Runtime, In) (*mcp.CallToolResult, error)) handler[In] {
 	return func(ctx context.Context, address model.Address, in In) (result *mcp.CallToolResult, err error) {
 		box, err := s.session.Open(ctx, address)
 		if err != nil {
 			return nil, err
 		}
-		err = box.Use(ctx, func(runtime engine.Runtime) (err error) {
+		err = use(box, ctx, func(runtime engine.Runtime) (err error) {
 			result, err = call(ctx, runtime, in)
 			return err
 		})
 		return result, err
-	}
-}
-
-// serialized runs one call at a time in each sandbox, so that edits of one file do
-// not overwrite each other.
-func serialized[In any](s *server, call handler[In]) handler[In] {
-	return func(ctx context.Context, address model.Address, in In) (*mcp.CallToolResult, error) {
-		slot, _ := s.fileSlots.Get(address, func() (chan struct{}, error) { return make(chan struct{}, 1), nil })
-		select {
-		case slot <- struct{}{}:
-			defer func() { <-slot }()
-			return call(ctx, address, in)
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
 	}
 }
 

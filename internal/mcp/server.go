@@ -4,9 +4,11 @@ package mcp
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 
@@ -15,7 +17,6 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine/run"
-	"github.com/sbx-provisioner/sbx/internal/memo"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -31,6 +32,7 @@ func Serve(ctx context.Context, session *run.Session, version string, in io.Read
 	if err := errors.Join(s.addCommandTools(), s.addFileTools(), s.addServiceTool(), s.addDiffTool()); err != nil {
 		return err
 	}
+	s.AddReceivingMiddleware(withoutNulls)
 	err := s.Run(ctx, &mcp.IOTransport{Reader: notifyingReader{in, leave}, Writer: keptOpen{out}})
 	if ctx.Err() != nil {
 		return nil
@@ -63,8 +65,6 @@ type server struct {
 	*mcp.Server
 	session *run.Session
 	serving context.Context
-
-	fileSlots memo.Map[model.Address, chan struct{}] // see serialized
 }
 
 // target is the argument that every tool has.
@@ -94,6 +94,12 @@ func (t tool[In]) addTo(s *server) error {
 	if err != nil {
 		return fmt.Errorf("describing the tool %s: %w", t.name, err)
 	}
+	for _, property := range schema.Properties {
+		// A slice is "null or array", and Gemini refuses every request that has such a list.
+		if types := property.Types; len(types) > 0 {
+			property.Type, property.Types = types[len(types)-1], nil
+		}
+	}
 	var names []string
 	for _, offer := range t.offers {
 		names = append(names, offer.Address.Short())
@@ -122,6 +128,20 @@ func (t tool[In]) addTo(s *server) error {
 		return result, nil, nil
 	})
 	return nil
+}
+
+// withoutNulls takes an argument that is null as one that was left out.
+func withoutNulls(next mcp.MethodHandler) mcp.MethodHandler {
+	return func(ctx context.Context, method string, req mcp.Request) (_ mcp.Result, err error) {
+		var arguments map[string]json.RawMessage
+		if call, ok := req.(*mcp.CallToolRequest); ok && call.Params != nil && json.Unmarshal(call.Params.Arguments, &arguments) == nil && arguments != nil {
+			maps.DeleteFunc(arguments, func(_ string, value json.RawMessage) bool { return string(value) == "null" })
+			if call.Params.Arguments, err = json.Marshal(arguments); err != nil {
+				return nil, err
+			}
+		}
+		return next(ctx, method, req)
+	}
 }
 
 func restrict(schema *jsonschema.Schema, choices []string) {

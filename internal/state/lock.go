@@ -42,6 +42,9 @@ func UseLock(id string) LockName { return LockName("use\x00" + id) }
 // Its name in state stays "turn", which other versions of sbx also lock.
 func ExecLock(id string) LockName { return LockName("turn\x00" + id) }
 
+// EditLock is held to read a file, change it and write it back.
+func EditLock(files string) LockName { return LockName("edit\x00" + files) }
+
 // SnapshotLock guards a snapshot, or a name for one.
 func SnapshotLock(id string) LockName { return LockName("snapshot\x00" + id) }
 

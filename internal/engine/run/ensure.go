@@ -63,7 +63,7 @@ type ensurePlan struct {
 func planEnsure(ctx context.Context, p *project.Project, req provision.Request) (e ensurePlan, err error) {
 	req.Leave = func(have *model.Observed) bool {
 		leave := !req.Replace.Matches(have.Address) && !have.Unsettled && have.Exists()
-		if leave && (have.Status == model.StatusStopped || have.Impaired != "") {
+		if leave && needsResuming(have) {
 			e.stopped = append(e.stopped, have.Record)
 		}
 		return leave
@@ -78,8 +78,20 @@ func (e ensurePlan) apply(ctx context.Context, unasked []plan.Change) error {
 	if err := e.CheckHarmless(ctx, unasked, "`sbx apply`"); err != nil {
 		return err
 	}
-	for _, record := range e.stopped {
-		box, err := sandbox.FromRecord(ctx, e.project, record)
+	if err := resume(ctx, e.project, e.stopped); err != nil {
+		return err
+	}
+	_, err := e.Apply(ctx, provision.ApplyOptions{})
+	return err
+}
+
+func needsResuming(have *model.Observed) bool {
+	return have.Status == model.StatusStopped || have.Impaired != ""
+}
+
+func resume(ctx context.Context, p *project.Project, stopped []model.Record) error {
+	for _, record := range stopped {
+		box, err := sandbox.FromRecord(ctx, p, record)
 		if err == nil {
 			err = box.Resume(ctx)
 		}
@@ -87,6 +99,5 @@ func (e ensurePlan) apply(ctx context.Context, unasked []plan.Change) error {
 			return diag.Failed("start", record.Address, err)
 		}
 	}
-	_, err := e.Apply(ctx, provision.ApplyOptions{})
-	return err
+	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/engine/provision"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/recovery"
+	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 // A stage is blocks of one instance that can be applied together. The shared
@@ -101,12 +102,17 @@ func (r *run) provision(ctx context.Context, s stage, leave func(*model.Observed
 	covers := func(address model.Address) bool {
 		return s.blocks[address.Block] && (address.Block != r.named.First().Block() || r.named.Matches(address))
 	}
-	planned, err := provision.NewPartialPlan(ctx, p, provision.Request{Only: covers, Leave: leave, Known: r.ready, Private: p == r.private})
+	req := provision.Request{Only: covers, Leave: leave, Known: r.ready, Private: p == r.private}
+	planned, err := provision.NewPartialPlan(ctx, p, req)
 	if err != nil {
 		return err
 	}
 	if p == r.shared && !r.options.Force {
-		if err := planned.CheckHarmless(ctx, planned.Changes, r.override); err != nil {
+		err := planned.CheckHarmless(ctx, planned.Changes, r.override)
+		if sdk.CodeOf(err) == diag.CodeConflict && r.reason == recovery.MCP {
+			planned, err = r.leaveConflicting(ctx, planned, req)
+		}
+		if err != nil {
 			return err
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/state"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -33,4 +34,19 @@ func (f Files) Read(ctx context.Context, use func(sdk.Files) error) error {
 		return f.Use(ctx, use)
 	}
 	return f.box.Read(ctx, LockAndStart, func(runtime sdk.Runtime) error { return use(runtime) })
+}
+
+// Edit is [Sandbox.Use] for one caller at a time, in any sbx that shares the state, so
+// that two edits of a file do not overwrite each other.
+func (s *Sandbox) Edit(ctx context.Context, use func(engine.Runtime) error) error {
+	files := s.Record.ID
+	if s.Record.Spec.Workspace.Mount {
+		files = "mounted" // other sandboxes may mount the same folder, or one above it
+	}
+	unlock, err := s.store.Lock(ctx, state.LockRequest{Name: state.EditLock(files), Operation: "edit", Timeout: state.Forever})
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	return s.Use(ctx, use)
 }
