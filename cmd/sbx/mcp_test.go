@@ -4,8 +4,10 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -29,8 +31,9 @@ variable "token" { sensitive = true }
 policy "tight" {
   level = "workspace-write"
   exec {
-    deny    = ["git push *"]
-    timeout = "10m"
+    deny         = ["git push *"]
+    timeout      = "10m"
+    output_limit = "2MiB"
   }
 }
 sandbox "work" {
@@ -63,6 +66,8 @@ type agent struct {
 	*mcp.ClientSession
 	dir string
 	env []string
+
+	progress chan struct{} // has a value once a call has reported some
 }
 
 type arguments = map[string]any
@@ -113,7 +118,15 @@ func (a *agent) sbx(args ...string) string {
 
 // connect starts a server. Closing the session waits for it to end.
 func (a *agent) connect(names ...string) {
-	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(a.Context(),
+	progress := make(chan struct{}, 1)
+	a.progress = progress
+	options := &mcp.ClientOptions{ProgressNotificationHandler: func(context.Context, *mcp.ProgressNotificationClientRequest) {
+		select {
+		case progress <- struct{}{}:
+		default:
+		}
+	}}
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, options).Connect(a.Context(),
 		&mcp.CommandTransport{Command: a.command(append([]string{"mcp"}, names...)...), TerminateDuration: time.Minute}, nil)
 	a.check(err)
 	a.ClientSession = session
@@ -145,6 +158,9 @@ func (a *agent) expect(fails bool, tool string, with arguments, parts ...string)
 		}
 	}
 	text := strings.Join(texts, "")
+	if len(text) > 50_000 {
+		a.Errorf("%s %.200v gave %d bytes", tool, with, len(text))
+	}
 	if result.IsError != fails || slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(text, part) }) {
 		a.Errorf("%s %.200v gave (error: %t) %.2000s\nwant (error: %t) %q", tool, with, result.IsError, text, fails, parts)
 	}
@@ -172,8 +188,8 @@ func useEveryTool(a *agent, system string) {
 			a.Errorf("the tools do not mention %q: %s", part, described)
 		}
 	}
-	if len(tools.Tools) != 8 || bytes.Contains(described, []byte(agentToken)) || len(a.sandboxes()) > 0 {
-		a.Fatalf("want 8 tools, no secret and no sandbox yet: %s", described)
+	if len(tools.Tools) != 16 || bytes.Contains(described, []byte(agentToken)) || len(a.sandboxes()) > 0 {
+		a.Fatalf("want 16 tools, no secret and no sandbox yet: %s", described)
 	}
 	if bytes.Contains(described, []byte(`"type":[`)) {
 		a.Errorf("a schema has a list of types: %s", described)
@@ -220,6 +236,9 @@ func useEveryTool(a *agent, system string) {
 	a.expect(works, "get_diff", arguments{}, "+++ b/new/b.txt", "did not fit", "big")
 	a.expect(works, "get_diff", arguments{"path": "other"}, "Nothing has changed")
 	a.expect(fails, "get_diff", arguments{"path": "big"}, "too large", "read_file")
+	a.expect(works, "run_command", arguments{"command": "seq 12000 >long"})
+	a.expect(works, "get_diff", arguments{"path": "long"}, "+++ b/long", "Go on with start_line")
+	a.expect(works, "get_diff", arguments{"path": "long", "start_line": 11000}, "+12000\n")
 	a.expect(fails, "get_diff", arguments{"path": "/etc"}, "outside the workspace")
 	a.expect(fails, "get_diff", arguments{"path": "src/../.."}, "outside the workspace")
 	where := a.expect(works, "run_command", arguments{"command": `printf %s "$SBX_WORKSPACE"`}).StructuredContent.(map[string]any)["stdout"]
@@ -236,8 +255,8 @@ func useEveryTool(a *agent, system string) {
 		if !slices.ContainsFunc(result.Content, func(c mcp.Content) bool {
 			image, ok := c.(*mcp.ImageContent)
 			return ok && image.MIMEType == "image/png" && string(image.Data) == png
-		}) {
-			a.Errorf("no image among %v", result.Content)
+		}) || result.StructuredContent != nil {
+			a.Errorf("want an image and nothing structured, got %v and %v", result.Content, result.StructuredContent)
 		}
 	}
 	a.expect(works, "run_code", arguments{"code": "class Plot:\n  def _repr_png_(self): return bytes(5<<20)\nPlot()"}, "make a smaller one")
@@ -247,6 +266,21 @@ func useEveryTool(a *agent, system string) {
 	a.expect(works, "run_command", fetch, `"exit_code":7`)
 	a.expect(works, "start_service", arguments{"service": "web"}, `"port":8000`)
 	a.expect(works, "run_command", fetch, `"stdout":"é\n"`)
+	forwarded := a.object("forward_port", arguments{"port": 8000}).Address
+	served, err := (&http.Client{Transport: &http.Transport{DisableKeepAlives: true}}).Get("http://" + forwarded + "/new/b.txt")
+	a.check(err)
+	a.check(served.Body.Close())
+	if served.ContentLength != 3 || !strings.HasPrefix(forwarded, "127.0.0.1:") {
+		a.Errorf("%s answers %s with %d bytes", forwarded, served.Status, served.ContentLength)
+	}
+	a.expect(works, "forward_port", arguments{"port": 8000}, forwarded)
+	a.expect(fails, "forward_port", arguments{"port": 0}, "65535")
+
+	a.expect(fails, "start_job", arguments{"command": "git push origin"}, "refuses")
+	a.expect(fails, "wait_job", arguments{"id": a.object("start_job", arguments{"command": "yes"}).ID}, `"reason":"output_limit"`)
+	a.expect(fails, "wait_job", arguments{"id": a.object("start_job", arguments{"command": "sleep 100", "timeout": 0.1}).ID}, `"reason":"timeout"`)
+	a.expect(works, "search_files", arguments{"pattern": "é"}, "new/b.txt:1:é\n")
+	a.object("start_job", arguments{"command": "sleep 1000"}) // which does not keep a private sandbox
 
 	a.check(a.Close())
 	if left := a.sandboxes(); len(left) > 0 {

@@ -3,8 +3,7 @@ package mcp
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"fmt"
+	"errors"
 	"math"
 	"slices"
 	"strings"
@@ -19,17 +18,53 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-type commandArguments struct {
-	target
+// defaultWait is less than the 60 s after which many clients give up on a call, whatever
+// progress it reports.
+const defaultWait = 45 * time.Second
+
+// maxDescription is where clients cut a tool's description.
+const maxDescription = 2000
+
+type commandLine struct {
 	Command          string   `json:"command,omitempty" jsonschema:"A line for the shell. Give this or args."`
 	Args             []string `json:"args,omitempty" jsonschema:"A program and its arguments, run with no shell."`
-	Stdin            string   `json:"stdin,omitempty" jsonschema:"The command's standard input."`
 	WorkingDirectory string   `json:"working_directory,omitempty" jsonschema:"Where it starts. Default: the workspace."`
-	timeLimit
+}
+
+func (c commandLine) command() (sandbox.Command, error) {
+	if (c.Command == "") == (len(c.Args) == 0) {
+		return sandbox.Command{}, sdk.Errorf(sdk.CodeInvalid, "give exactly one of command and args")
+	}
+	return sandbox.Command{Command: model.Command{Line: c.Command, Argv: c.Args}, Dir: c.WorkingDirectory}, nil
 }
 
 type timeLimit struct {
 	Timeout float64 `json:"timeout,omitempty" jsonschema:"Seconds after which it is killed, with all that it started."`
+}
+
+type patience struct {
+	Wait float64 `json:"wait,omitempty" jsonschema:"Seconds after which the call returns, and the command runs on as a job. Default: 45. Many clients give up on a call at 60."`
+}
+
+func (p patience) limit() (time.Duration, error) {
+	limit, err := seconds("wait", p.Wait)
+	return cmp.Or(limit, defaultWait), err
+}
+
+func seconds(argument string, value float64) (time.Duration, error) {
+	const longest = 365 * 24 * time.Hour // far from overflowing
+	if value < 0 || value > longest.Seconds() {
+		return 0, sdk.Errorf(sdk.CodeInvalid, "the %s is a positive number of seconds", argument)
+	}
+	return time.Duration(math.Ceil(value * float64(time.Second))), nil
+}
+
+type commandArguments struct {
+	target
+	commandLine
+	Stdin string `json:"stdin,omitempty" jsonschema:"The command's standard input."`
+	timeLimit
+	patience
 }
 
 type codeArguments struct {
@@ -37,35 +72,47 @@ type codeArguments struct {
 	Code     string `json:"code" jsonschema:"The source to run."`
 	Language string `json:"language,omitempty" jsonschema:"Default: python."`
 	timeLimit
+	patience
 }
 
 func (s *server) addCommandTools() error {
 	offers := s.session.Offers
-	err := tool[commandArguments]{
-		name: "run_command", offers: offers, call: s.runCommand,
-		description: "Run a command in a sandbox, and get its exit code and output. Each call is a new process; files and background processes stay. " +
-			"If it times out or writes too much it is killed, and only partial_stdout and partial_stderr hold the end of its output.\n\n" + describeAll(offers),
-	}.addTo(s)
-	if err != nil {
-		return err
+	description := "Run a command in a sandbox, and get its exit code and output. Each call is a new process; files and background processes stay. " +
+		"One that outlasts the call runs on as a job: use wait_job with its id. Long output is cut in the middle: read_job has the rest. " +
+		"At a timeout or an output limit it is killed, and only partial_stdout and partial_stderr hold the end of its output.\n\n" + describeAll(offers)
+	var cut []run.Offer
+	if len(description) > maxDescription {
+		const rest = "…\nThere is more: call describe_sandbox before you begin."
+		description, cut = beginning(description, maxDescription-len(rest))+rest, offers
 	}
-	return tool[codeArguments]{
-		name: "run_code", offers: offers, call: s.runCode, choices: map[string][]string{"language": sandbox.Languages()},
-		description: "Run a snippet in the workspace, under the same rules as run_command. The sandbox must have the language. " +
-			"Python gives the value of its last expression, and images such as matplotlib's figures. Do not count on variables lasting between calls.",
-	}.addTo(s)
+	return errors.Join(
+		tool[commandArguments]{name: "run_command", offers: offers, call: s.runCommand, description: description}.addTo(s),
+		tool[codeArguments]{
+			name: "run_code", offers: offers, call: s.runCode, choices: map[string][]string{"language": sandbox.Languages()},
+			description: "Run a snippet in the workspace, under the same rules as run_command. The sandbox must have the language. " +
+				"Python gives the value of its last expression, and images such as matplotlib's figures. Do not count on variables lasting between calls.",
+		}.addTo(s),
+		tool[target]{
+			name: "describe_sandbox", offers: cut, readOnly: true,
+			description: "Get what a sandbox is for, and its system, workspace, network rules, limits, services and lifetime.",
+			call: func(_ context.Context, address model.Address, _ target) (*mcp.CallToolResult, error) {
+				i := slices.IndexFunc(offers, func(o run.Offer) bool { return o.Address == address })
+				return text(abridge(describeAll(offers[i:i+1]), maxText)), nil
+			},
+		}.addTo(s),
+	)
 }
 
 func (s *server) runCommand(ctx context.Context, address model.Address, in commandArguments) (*mcp.CallToolResult, error) {
-	if (in.Command == "") == (len(in.Args) == 0) {
-		return nil, sdk.Errorf(sdk.CodeInvalid, "give exactly one of command and args")
+	command, err := in.command()
+	if err != nil {
+		return nil, err
 	}
-	command := sandbox.Command{Command: model.Command{Line: in.Command, Argv: in.Args}, Dir: in.WorkingDirectory}
 	var input sandbox.Input
 	if in.Stdin != "" {
 		input.Stdin = strings.NewReader(in.Stdin)
 	}
-	return s.run(ctx, address, command, input, in.timeLimit)
+	return s.run(ctx, address, command, input, in.timeLimit, in.patience)
 }
 
 func (s *server) runCode(ctx context.Context, address model.Address, in codeArguments) (*mcp.CallToolResult, error) {
@@ -73,50 +120,31 @@ func (s *server) runCode(ctx context.Context, address model.Address, in codeArgu
 		return nil, sdk.Errorf(sdk.CodeInvalid, "the code is too long; write it to a file, and run that")
 	}
 	snippet := sandbox.Snippet{Language: cmp.Or(in.Language, "python"), Source: in.Code}
-	return s.run(ctx, address, sandbox.Command{Snippet: &snippet}, sandbox.Input{}, in.timeLimit)
+	return s.run(ctx, address, sandbox.Command{Snippet: &snippet}, sandbox.Input{}, in.timeLimit, in.patience)
 }
 
-func (s *server) run(ctx context.Context, address model.Address, command sandbox.Command, input sandbox.Input, limit timeLimit) (*mcp.CallToolResult, error) {
-	const longest = 365 * 24 * time.Hour // far from overflowing
-	if limit.Timeout < 0 || limit.Timeout > longest.Seconds() {
-		return nil, sdk.Errorf(sdk.CodeInvalid, "the timeout is a positive number of seconds")
+func (s *server) run(ctx context.Context, address model.Address, command sandbox.Command, input sandbox.Input, limit timeLimit, p patience) (*mcp.CallToolResult, error) {
+	wait, err := p.limit()
+	if err == nil {
+		command.Timeout, err = seconds("timeout", limit.Timeout)
 	}
-	box, err := s.session.Open(ctx, address)
 	if err != nil {
 		return nil, err
 	}
-	command.Timeout = time.Duration(math.Ceil(limit.Timeout * float64(time.Second)))
-	ended, err := box.Capture(ctx, command, input)
+	a := s.attach(address, command, input)
+	if err := await(ctx, a, wait); err != nil {
+		a.cancel() // the client was not told its id
+		return nil, err
+	}
+	state, pieces, err := a.read(ctx, 0, 0)
 	if err != nil {
 		return nil, err
 	}
-	images := takeImages(ended.Snippet)
-	captured := jsonout.Object(jsonout.NewCommand(ended))
-	result := text(captured)
-	result.Content, result.StructuredContent, result.IsError = slices.Concat(result.Content, images), json.RawMessage(captured), ended.Truncated()
+	result, whole := outcome(state, pieces)
+	if !whole {
+		s.jobs.add(a)
+	}
 	return result, nil
-}
-
-// takeImages moves them out of a snippet's results, where a model would get them as text.
-func takeImages(snippet *sandbox.SnippetResult) (images []mcp.Content) {
-	if snippet == nil {
-		return nil
-	}
-	for i := range snippet.Results {
-		r := &snippet.Results[i]
-		image := &mcp.ImageContent{MIMEType: "image/png", Data: r.PNG}
-		if len(r.PNG) == 0 {
-			image.MIMEType, image.Data = "image/jpeg", r.JPEG
-		}
-		switch {
-		case len(image.Data) > maxImage:
-			images = append(images, &mcp.TextContent{Text: fmt.Sprintf("Result %d is an image of more than %d MiB; make a smaller one.", i+1, maxImage>>20)})
-		case len(image.Data) > 0:
-			images = append(images, image)
-		}
-		r.PNG, r.JPEG, r.PDF = nil, nil, nil
-	}
-	return images
 }
 
 type serviceArguments struct {
@@ -144,10 +172,7 @@ func (s *server) addServiceTool() error {
 			if err != nil {
 				return nil, err
 			}
-			access := jsonout.Object(jsonout.NewService(started))
-			result := text(access)
-			result.StructuredContent = json.RawMessage(access)
-			return result, nil
+			return structured(jsonout.Object(jsonout.NewService(started))), nil
 		},
 	}.addTo(s)
 }

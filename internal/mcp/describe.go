@@ -10,7 +10,6 @@ import (
 	"github.com/docker/go-units"
 
 	"github.com/sbx-provisioner/sbx/internal/engine/run"
-	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -101,8 +100,7 @@ func limits(p model.Policy) []string {
 		when(p.Limits.Memory > 0, "%s of memory", units.BytesSize(float64(p.Limits.Memory))),
 		when(p.Limits.PIDs > 0, "%d processes", p.Limits.PIDs),
 		when(p.Exec.Timeout > 0, "at most %g s a command", p.Exec.Timeout.Seconds()),
-		when(p.Exec.Timeout == 0, "%g s a command unless you give a timeout", sandbox.CapturedTimeout.Seconds()),
-		units.BytesSize(float64(cmp.Or(p.Exec.OutputLimit, sandbox.CapturedOutputLimit))) + " of output",
+		when(p.Exec.OutputLimit > 0, "%s of output", units.BytesSize(float64(p.Exec.OutputLimit))),
 	}
 }
 

@@ -18,9 +18,15 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
+const (
+	maxNames = 8 << 10 // bytes of a result, for the changes that do not fit
+	maxPatch = 1 << 20 // of one file, which comes in pages
+)
+
 type diffArguments struct {
 	target
-	Path string `json:"path,omitempty" jsonschema:"Only this file or folder of the workspace."`
+	Path      string `json:"path,omitempty" jsonschema:"Only this file or folder of the workspace."`
+	StartLine uint   `json:"start_line,omitempty" jsonschema:"If path is one file, the first line of its patch to return."`
 }
 
 func (s *server) addDiffTool() error {
@@ -50,17 +56,24 @@ func (s *server) getDiff(ctx context.Context, address model.Address, in diffArgu
 				continue
 			}
 			// Each file's patch is there whole or not at all.
-			one := capped{limit: maxText - whole.Len(), full: change.Large() || len(leftOut) >= maxEntries}
+			one := capped{limit: maxText - maxNames - whole.Len(), full: change.Large() || len(leftOut) >= maxEntries}
+			alone := change.Path() == only && len(leftOut)+whole.Len() == 0
+			if alone {
+				one.limit = maxPatch
+			}
 			var err error
 			if !one.full {
 				_, err = files.WritePatch(ctx, &one, change, true)
 			}
 			switch {
-			case one.full && change.Path() == only && len(leftOut)+whole.Len() == 0:
+			case one.full && alone:
 				return sdk.Errorf(sdk.CodeInvalid, "the patch of %s is too large to return; use read_file", in.Path)
 			case one.full:
 				leftOut = append(leftOut, fmt.Sprint(change.Type(), " ", spell(change.Path())))
 			case err != nil:
+				return err
+			case alone && (in.StartLine > 1 || one.held.Len() > maxText-maxNames):
+				result, err = someLines(one.held.Bytes(), "the patch of "+in.Path, in.StartLine, 0)
 				return err
 			default:
 				whole.Write(one.held.Bytes())
@@ -71,7 +84,7 @@ func (s *server) getDiff(ctx context.Context, address model.Address, in diffArgu
 			result = text(cmp.Or(whole.String(), "Nothing has changed."))
 		}
 		if len(leftOut) > 0 {
-			note := fmt.Sprintf("%d more changes did not fit. Ask for them by path:\n%s", len(leftOut), strings.Join(leftOut[:min(len(leftOut), maxEntries)], "\n"))
+			note := fmt.Sprintf("%d more changes did not fit. Ask for them by path:\n%s", len(leftOut), abridge(strings.Join(leftOut, "\n"), maxNames))
 			result.Content = append(result.Content, &mcp.TextContent{Text: note})
 		}
 		if len(warnings) > 0 {

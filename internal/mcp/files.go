@@ -23,9 +23,8 @@ import (
 )
 
 const (
-	maxFile    = 16 << 20  // that is read or edited
-	maxImage   = 4 << 20   // as models take no more
-	maxText    = 256 << 10 // in one result
+	maxFile    = 16 << 20 // that is read or edited
+	maxImage   = 4 << 20  // as models take no more
 	maxEntries = 1000
 )
 
@@ -135,12 +134,17 @@ func readFile(ctx context.Context, runtime sdk.Runtime, in readArguments) (*mcp.
 	case !utf8.Valid(content) || bytes.IndexByte(content, 0) >= 0:
 		return nil, sdk.Errorf(sdk.CodeInvalid, "%s is not UTF-8 text; use run_command, with file, iconv or od", in.Path)
 	}
-	first, total, next := max(in.StartLine, 1), uint(0), uint(0)
+	return someLines(content, in.Path, in.StartLine, in.LineCount)
+}
+
+// someLines returns as many lines as fit, and says where to go on. A count of zero is no limit.
+func someLines(content []byte, name string, start, count uint) (*mcp.CallToolResult, error) {
+	first, total, next := max(start, 1), uint(0), uint(0)
 	var part bytes.Buffer
 	for line := range bytes.Lines(content) {
 		switch total++; {
 		case total < first || next > 0:
-		case in.LineCount > 0 && total-first >= in.LineCount || part.Len()+len(line) > maxText:
+		case count > 0 && total-first >= count || part.Len()+len(line) > maxText:
 			next = total
 		default:
 			part.Write(line)
@@ -148,9 +152,9 @@ func readFile(ctx context.Context, runtime sdk.Runtime, in readArguments) (*mcp.
 	}
 	switch {
 	case first > max(total, 1):
-		return nil, sdk.Errorf(sdk.CodeInvalid, "%s has only %d lines", in.Path, total)
+		return nil, sdk.Errorf(sdk.CodeInvalid, "%s has only %d lines", name, total)
 	case next == first:
-		return nil, sdk.Errorf(sdk.CodeInvalid, "line %d of %s is too long to return; use run_command, with cut", first, in.Path)
+		return nil, sdk.Errorf(sdk.CodeInvalid, "line %d of %s is too long to return; use run_command, with cut", first, name)
 	}
 	result := text(part.String())
 	if next > 0 {
@@ -191,7 +195,7 @@ func editFile(ctx context.Context, runtime sdk.Runtime, in editArguments) (*mcp.
 // listFiles goes a level at a time, so that a listing which is cut has the top ones.
 func listFiles(ctx context.Context, runtime sdk.Runtime, in listArguments) (*mcp.CallToolResult, error) {
 	top := cmp.Or(in.Path, ".")
-	var lines []string
+	var found listing
 	for level, folders := uint(0), []string{"."}; level < max(in.Depth, 1) && len(folders) > 0; level++ {
 		var below []string
 		for _, folder := range folders {
@@ -200,20 +204,20 @@ func listFiles(ctx context.Context, runtime sdk.Runtime, in listArguments) (*mcp
 				return nil, err
 			}
 			for _, entry := range entries {
-				if len(lines) == maxEntries {
-					slices.Sort(lines)
-					return text(strings.Join(lines, "") + "There are more. List one folder, or fewer levels."), nil
-				}
 				name := path.Join(folder, entry.Name)
-				if lines = append(lines, entryLine(name, entry)); entry.Mode.IsDir() && entry.Name != ".git" {
+				if !found.add(entryLine(name, entry)) {
+					slices.Sort(found.lines)
+					return text(strings.Join(found.lines, "") + "There are more. List one folder, or fewer levels."), nil
+				}
+				if entry.Mode.IsDir() && entry.Name != ".git" {
 					below = append(below, name)
 				}
 			}
 		}
 		folders = below
 	}
-	slices.Sort(lines)
-	return text(cmp.Or(strings.Join(lines, ""), "The folder is empty.")), nil
+	slices.Sort(found.lines)
+	return text(cmp.Or(strings.Join(found.lines, ""), "The folder is empty.")), nil
 }
 
 func entryLine(name string, entry sdk.FileInfo) string {

@@ -11,6 +11,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -24,12 +26,14 @@ import (
 // Serve answers one client until it leaves or ctx ends. It leaves the session open.
 func Serve(ctx context.Context, session *run.Session, version string, in io.ReadCloser, out io.Writer) error {
 	ctx, leave := context.WithCancel(ctx)
-	defer leave()
 	s := &server{
 		Server:  mcp.NewServer(&mcp.Implementation{Name: "sbx", Version: version}, &mcp.ServerOptions{Instructions: instructions}),
-		session: session, serving: ctx,
+		session: session, serving: ctx, forwards: forwards{open: map[sandboxPort]*forward{}},
 	}
-	if err := errors.Join(s.addCommandTools(), s.addFileTools(), s.addServiceTool(), s.addDiffTool()); err != nil {
+	// The commands must be dead before the session saves their work.
+	defer s.background.Wait()
+	defer leave()
+	if err := errors.Join(s.addCommandTools(), s.addJobTools(), s.addFileTools(), s.addSearchTools(), s.addServiceTool(), s.addForwardTool(), s.addDiffTool()); err != nil {
 		return err
 	}
 	s.AddReceivingMiddleware(withoutNulls)
@@ -65,6 +69,10 @@ type server struct {
 	*mcp.Server
 	session *run.Session
 	serving context.Context
+
+	background sync.WaitGroup // what outlives a call, and ends with serving
+	jobs       attachedJobs
+	forwards   forwards
 }
 
 // target is the argument that every tool has.
@@ -116,10 +124,11 @@ func (t tool[In]) addTo(s *server) error {
 		Name: t.name, Description: t.description, InputSchema: schema,
 		Annotations: &mcp.ToolAnnotations{ReadOnlyHint: t.readOnly, OpenWorldHint: &reachesOut},
 	}
-	mcp.AddTool(s.Server, described, func(ctx context.Context, _ *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {
+	mcp.AddTool(s.Server, described, func(ctx context.Context, req *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(s.serving, cancel)()
+		defer reportProgress(ctx, req)()
 		// The schema has checked the name, which may be empty only if there is one sandbox.
 		result, err := t.call(ctx, t.offers[max(0, slices.Index(names, in.name()))].Address, in)
 		if err != nil {
@@ -128,6 +137,29 @@ func (t tool[In]) addTo(s *server) error {
 		return result, nil, nil
 	})
 	return nil
+}
+
+// reportProgress tells a client that has asked for it that a call is still at work.
+// Nothing is sent once stop has returned.
+func reportProgress(ctx context.Context, req *mcp.CallToolRequest) (stop func()) {
+	const interval = 2 * time.Second
+	token := req.Params.GetProgressToken()
+	if token == nil {
+		return func() {}
+	}
+	reporting, cancel := context.WithCancel(ctx)
+	var reporter sync.WaitGroup
+	reporter.Go(func() {
+		for elapsed := interval; sdk.Sleep(reporting, interval) == nil; elapsed += interval {
+			_ = req.Session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{ // the result is what matters
+				ProgressToken: token, Progress: elapsed.Seconds(), Message: "Running for " + elapsed.String(),
+			})
+		}
+	})
+	return func() {
+		cancel()
+		reporter.Wait()
+	}
 }
 
 // withoutNulls takes an argument that is null as one that was left out.
@@ -152,18 +184,23 @@ func restrict(schema *jsonschema.Schema, choices []string) {
 
 // failure is a result, not an error of the protocol, so that the model gets to read it.
 func failure(err error) *mcp.CallToolResult {
+	result := text(explain(err, maxText))
+	result.IsError = true
+	return result
+}
+
+// explain is an error for the model, in about n bytes.
+func explain(err error, n int) string {
 	problems := slices.Clone(diag.From(err))
 	for i := range problems {
 		problems[i].Location = nil // the user's files are not the agent's business
 	}
-	message := problems.Error()
+	message := abridge(problems.Error(), n)
 	if code := problems[0].Code; code == sdk.CodeDied || code == sdk.CodeExpired || code == sdk.CodeNotFound && strings.HasSuffix(problems[0].Summary, " is gone") {
 		// The next call may succeed: the sandbox may be restarting, or its creation is retried.
 		message += "\nIf the next call fails too, no tool can bring the sandbox back. Tell the user."
 	}
-	result := text(message)
-	result.IsError = true
-	return result
+	return message
 }
 
 func text(message string) *mcp.CallToolResult {

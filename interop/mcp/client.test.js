@@ -56,6 +56,35 @@ for (const backend of ["localproc", "docker"]) {
     const { port } = (await call("start_service", { service: "web" })).structuredContent;
     const fetched = await call("run_command", { command: `curl -sf http://127.0.0.1:${port}/src/a.txt` });
     assert.equal(fetched.structuredContent.stdout, "two\n");
+    const { address } = (await call("forward_port", { port })).structuredContent;
+    assert.equal(await (await fetch(`http://${address}/src/a.txt`)).text(), "two\n");
+
+    assert.equal(await text("search_files", { pattern: "tw." }), "src/a.txt:1:two\n");
+    assert.equal(await text("find_files", { pattern: "a.*" }), "src/a.txt\t4\n");
+
+    const job = (await call("start_job", { command: "sleep 1000" })).structuredContent;
+    assert.deepEqual((await call("list_jobs", {})).structuredContent.jobs.map((j) => [j.id, j.status]), [[job.id, "running"]]);
+    assert.equal((await call("kill_job", { id: job.id, signal: "KILL" })).structuredContent.exit_code, 137);
+
+    // The client gives up on a call after 60 s, and progress does not put that off.
+    let reports = 0;
+    const slow = { name: "run_command", arguments: { command: "sleep 90; seq 750000" } };
+    let result = (await client.callTool(slow, undefined, { onprogress: () => reports++ })).structuredContent;
+    assert.equal(result.status, "running");
+    assert.ok(reports > 0);
+    while (result.status === "running") result = (await call("wait_job", { id: result.id })).structuredContent;
+    assert.equal(result.exit_code, 0);
+    assert.match(result.stdout, /^1\n2\n.*left out.*\n750000\n$/s);
+    let output = "";
+    let pages = 0;
+    for (let page = { more: true, next_offset: 0 }; page.more; output += page.stdout, pages++) {
+      const reply = await call("read_job", { id: result.id, offset: page.next_offset });
+      assert.ok(reply.content[0].text.length <= 48 * 1024);
+      page = reply.structuredContent;
+    }
+    assert.ok(output.length > 5e6);
+    assert.ok(output === Array.from({ length: 750000 }, (_, i) => `${i + 1}\n`).join(""), "the pages differ from the output");
+    t.diagnostic(`${result.duration_ms} ms, ${reports} reports of progress, ${output.length} bytes in ${pages} pages`);
     assert.deepEqual([...unused], []);
 
     const closed = new Promise((resolve) => (client.onclose = resolve));

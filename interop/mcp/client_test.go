@@ -17,7 +17,7 @@ func TestTypeScriptClient(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	node := exec.Command("node", "--test", "--test-timeout=300000", "client.test.js")
+	node := exec.Command("node", "--test", "--test-timeout=480000", "client.test.js")
 	node.Env = append(os.Environ(), "SBX="+sbx, "IMAGE="+rig.Debian, "DOCKER_HOST="+rig.Docker(t, rig.Debian))
 	node.Stdout, node.Stderr = os.Stdout, os.Stderr
 	if err := node.Run(); err != nil {
