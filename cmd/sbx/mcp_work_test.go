@@ -94,9 +94,11 @@ func TestMCPLongCommands(t *testing.T) {
 	// Only what start_job began outlives the server.
 	lasting := a.object("start_job", arguments{"command": "rm go; " + untilGo + "echo later"}).ID
 	a.expect(works, "run_command", arguments{"command": "while [ -e go ]; do sleep 0.05; done"})
-	passing := a.object("run_command", arguments{"command": "sleep 1000", "wait": 0.2}).ID
+	passing := a.object("run_command", arguments{"command": "echo $$ >pid; exec sleep 1000", "wait": 0.001}).ID
+	a.expect(works, "run_command", arguments{"command": "until [ -s pid ]; do sleep 0.05; done; kill -0 $(cat pid)"}, `"exit_code":0`)
 	a.check(a.Close())
 	a.connect()
+	a.expect(works, "run_command", arguments{"command": "while kill -0 $(cat pid); do sleep 0.05; done"}, `"exit_code":0`)
 	a.expect(fails, "read_job", arguments{"id": passing}, "has no job")
 	a.expect(works, "write_file", arguments{"path": "go", "content": ""})
 	a.expect(works, "wait_job", arguments{"id": lasting}, `"stdout":"later\n"`)

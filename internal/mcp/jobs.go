@@ -259,5 +259,5 @@ func (s *server) listJobs(ctx context.Context, address model.Address, _ target) 
 			LeftOut int        `json:"left_out,omitempty"`
 		}{states[older:], older})
 	}
-	return structured(latest(fitting(latest))), err
+	return structured(fitting(latest)), err
 }

@@ -3,7 +3,6 @@ package mcp
 import (
 	"fmt"
 	"slices"
-	"sort"
 	"strings"
 	"unicode/utf8"
 
@@ -145,11 +144,14 @@ func abridge(text string, n int) string {
 	return head + fmt.Sprintf("\n[… %d bytes left out …]\n", len(text)-len(head)-len(tail)) + tail
 }
 
-// fitting returns the largest n for which a result has at most maxText bytes. It has to
-// be tried, since JSON takes up to six bytes for one.
-func fitting(result func(n int) string) int {
-	if len(result(maxText)) <= maxText {
-		return maxText
+// fitting shrinks n until the result has at most maxText bytes. That has to be
+// tried, since JSON takes up to six bytes for one.
+func fitting(result func(n int) string) string {
+	for n := maxText; ; {
+		encoded := result(n)
+		if len(encoded) <= maxText || n == 0 {
+			return encoded
+		}
+		n = int(0.98 * float64(n) * maxText / float64(len(encoded)))
 	}
-	return max(0, sort.Search(maxText, func(n int) bool { return len(result(n)) > maxText })-1)
 }

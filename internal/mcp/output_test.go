@@ -30,12 +30,12 @@ func TestPagesFitAndSplitNoCharacter(t *testing.T) {
 	for i := range len(want) {
 		o.add(sdk.JobOutput{Data: []byte{want[i]}})
 	}
-	var got string
-	for shown := (shownPage{More: true}); shown.More; got += shown.Stdout {
+	var got strings.Builder
+	for shown := (shownPage{More: true}); shown.More; got.WriteString(shown.Stdout) {
 		shown = pageAt(t, &o, sdk.JobEnded, shown.Next)
 	}
-	if got != want {
-		t.Errorf("the pages have %d bytes, want %d", len(got), len(want))
+	if got.String() != want {
+		t.Errorf("the pages have %d bytes, want %d", got.Len(), len(want))
 	}
 }
 

@@ -69,7 +69,7 @@ func outcome(state jobState, pieces []sdk.JobOutput) (result *mcp.CallToolResult
 		}
 		return jsonout.Object(jsonout.NewCommand(shown), about)
 	}
-	result = structured(within(fitting(within)))
+	result = structured(fitting(within))
 	if result.IsError = exit.Truncated(); len(images) > 0 {
 		// A client that is given both would show its model no image.
 		result.Content, result.StructuredContent = append(result.Content, images...), nil
@@ -100,7 +100,7 @@ func page(state jobState, pieces []sdk.JobOutput, offset int64) string {
 			More    bool   `json:"more"`
 		}{stdout, stderr, dropped, next, n < size})
 	}
-	return first(fitting(first))
+	return fitting(first)
 }
 
 // withoutImages takes them out of a snippet's results, where a model would get them as text.
