@@ -71,7 +71,7 @@ func (p *Proxy) serveHTTP(ctx context.Context, c *client) {
 
 // connect returns an error only if the client has had no answer yet.
 func (p *Proxy) connect(ctx context.Context, c *client, req request) error {
-	target, err := parseTarget(req.RequestURI, 0)
+	target, err := p.targetOf(req.RequestURI, 0)
 	if err != nil {
 		return err
 	}
@@ -85,12 +85,12 @@ func (p *Proxy) connect(ctx context.Context, c *client, req request) error {
 	return nil
 }
 
-func (r request) target() (hostrule.Target, error) {
+func (p *Proxy) targetOfURL(r request) (hostrule.Target, error) {
 	switch r.URL.Scheme {
 	case "http":
-		return parseTarget(r.URL.Host, 80)
+		return p.targetOf(r.URL.Host, 80)
 	case "https":
-		return parseTarget(r.URL.Host, 443)
+		return p.targetOf(r.URL.Host, 443)
 	default:
 		return hostrule.Target{}, malformed("this is a proxy, which takes CONNECT or a whole http or https URL")
 	}
@@ -102,9 +102,12 @@ func (p *Proxy) forward(ctx context.Context, c *client, req request) (again bool
 	if c.origin != "" {
 		req.URL.Scheme, req.URL.Host = "http", c.origin
 	}
-	target, err := req.target()
+	target, err := p.targetOfURL(req)
 	if err != nil {
 		return false, err
+	}
+	if checkNamedHost(target, "", req.URL.Host) != nil { // it is an address that stands for the target
+		req.URL.Host, req.Host = target.String(), target.String()
 	}
 	if refusal := p.Rules().Check(target); refusal != nil {
 		return false, refusal

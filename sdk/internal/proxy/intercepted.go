@@ -15,7 +15,7 @@ func (p *Proxy) serveIntercepted(ctx context.Context, c *client, to netip.AddrPo
 		p.serveDNS(ctx, c)
 		return
 	}
-	target, err := p.targetAt(to)
+	target, err := p.targetOf(to.String(), 0)
 	var server *upstream
 	if err == nil {
 		c.target.Store(&target)
@@ -26,12 +26,14 @@ func (p *Proxy) serveIntercepted(ctx context.Context, c *client, to netip.AddrPo
 	}
 }
 
-func (p *Proxy) targetAt(to netip.AddrPort) (hostrule.Target, error) {
-	if host, found := p.names.hostAt(to.Addr()); found {
-		return hostrule.Target{Host: host, Port: to.Port()}, nil
+// targetOf reads what a client asks for. An address that the gateway gave out means its name, also
+// to a client of the proxy that does its own lookups.
+func (p *Proxy) targetOf(text string, defaultPort uint16) (hostrule.Target, error) {
+	target, err := parseTarget(text, defaultPort)
+	if host, found := p.names.hostAt(target.Host.Addr()); found {
+		target.Host = host
+	} else if target.Host.Addr() == intercept.Gateway {
+		return parseTarget(hostrule.HostName, target.Port)
 	}
-	if to.Addr() == intercept.Gateway {
-		return parseTarget(hostrule.HostName, to.Port())
-	}
-	return parseTarget(to.String(), 0)
+	return target, err
 }

@@ -142,6 +142,22 @@ func TestInterceptedConnectionIsJudgedByNameAndByAddress(t *testing.T) {
 	}
 }
 
+func TestProxyTakesAnAddressThatItGaveOutForItsName(t *testing.T) {
+	b := newBench(t)
+	target, _ := site(t, httptest.NewServer)
+	to := netip.AddrPortFrom(must(b.resolve("www.example.com"))(t), must(hostrule.ParseTarget(target, 0))(t).Port)
+	socks := b.open()
+	socks.send("\x05\x01\x00\x05\x01\x00\x01%s%s", to.Addr().AsSlice(), []byte{byte(to.Port() >> 8), byte(to.Port())})
+	socks.expect("\x05\x00" + string(socksReply(replyOK)))
+	for s, path := range map[session]string{socks: "/", b.connect(to.String()): "/", b.open(): "http://" + to.String() + "/"} {
+		s.send("GET %s HTTP/1.1\r\nHost: www.example.com\r\n\r\n", path)
+		s.answer(http.StatusOK, "/")
+		s.send("GET %s HTTP/1.1\r\nHost: example.org\r\n\r\n", path)
+		s.answer(http.StatusForbidden, "differs from the target")
+	}
+	b.connect(netip.AddrPortFrom(intercept.Gateway, to.Port()).String())
+}
+
 func TestAddressesOutliveTheirGateway(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "names")
 	first, second := New(hostrule.List{}, nil), New(hostrule.List{}, nil)

@@ -48,7 +48,7 @@ func (p *Proxy) serveSOCKS(ctx context.Context, c *client) {
 		c.finish(rejection)
 		return
 	}
-	target, err := parseTarget(address, 0)
+	target, err := p.targetOf(address, 0)
 	var server *upstream
 	if err == nil {
 		c.target.Store(&target)
