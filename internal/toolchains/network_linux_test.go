@@ -150,6 +150,10 @@ for host in "localhost", "app.localhost", "0.0.0.0", "127.0.0.2", gethostname(),
     assert servers[0].accept()[1][1] == client.getsockname()[1], host
 print(fetch("allowed.example.com"), int(open("/proc/self/status").read().split("CapBnd:")[1].split()[0], 16) & 1 << 12)`
 	wantText(t, "beside its own server, and its right to administer the network", python(t, inside, own), "served 0")
+	hostname := python(t, inside, `attempt(getaddrinfo, gethostname(), 0, AF_INET6); print(gethostname())`)
+	if advice := output(t, sbx.with("network", "log", "box", "--hcl")...); strings.Contains(advice, hostname) {
+		t.Errorf("the log's advice has the sandbox's own name:\n%s", advice)
+	}
 	const webClients = `python3 -m http.server 8080 -d /etc >/dev/null 2>&1 & trap 'kill $!' EXIT
 		for host in localhost app.localhost 0.0.0.0 127.0.0.2 $(uname -n); do
 			curl --fail --silent --show-error --retry 60 --retry-connrefused --retry-delay 1 -o /dev/null http://$host:8080/passwd

@@ -62,6 +62,7 @@ func (f Folder) Start(ctx context.Context, sandbox Sandbox) (*Server, error) {
 		return nil, err
 	}
 	s.proxy.KeepNames(f.path(namesFile))
+	s.proxy.SetHostName(filepath.Base(string(f))) // its id
 	s.serving, s.fail = context.WithCancelCause(ctx)
 	// A listener is the only way to learn that the sandbox has ended.
 	if _, err := s.listen(s.serving, 0); err != nil {

@@ -26,6 +26,10 @@ const (
 // errNoName is NXDOMAIN. A refusal is one too: a client would retry any other error.
 var errNoName = errors.New("no such name")
 
+// SetHostName gives the sandbox's own name, for the lookups that its hosts file does not answer.
+// Call it before Serve.
+func (p *Proxy) SetHostName(name string) { p.hostName = strings.ToLower(name) }
+
 // serveDNS answers queries that are framed as over TCP.
 func (p *Proxy) serveDNS(ctx context.Context, c *client) {
 	for {
@@ -80,12 +84,13 @@ type record = dnsmessage.ResourceBody
 
 // records answers for a name with its final dot. Only a name that the rules allow goes any further.
 func (p *Proxy) records(ctx context.Context, name string, kind dnsmessage.Type) ([]record, error) {
-	switch under := func(domain string) bool { return strings.HasSuffix("."+name, "."+domain+".") }; {
-	case under("localhost") && kind == dnsmessage.TypeA:
+	under := func(domain string) bool { return strings.HasSuffix("."+name, "."+domain+".") }
+	switch isOwn := under("localhost") || name == p.hostName+"." && p.hostName != ""; {
+	case isOwn && kind == dnsmessage.TypeA:
 		return []record{&dnsmessage.AResource{A: [4]byte{127, 0, 0, 1}}}, nil
 	case name == hostrule.HostName+"." && kind == dnsmessage.TypeA:
 		return []record{&dnsmessage.AResource{A: intercept.Gateway.As4()}}, nil
-	case under("localhost"), name == hostrule.HostName+".":
+	case isOwn, name == hostrule.HostName+".":
 		return nil, nil
 	case under("in-addr.arpa"), under("ip6.arpa"):
 		return p.reverse(name, kind)

@@ -82,7 +82,7 @@ func wantNoName(t *testing.T, name string, err error) {
 }
 
 func TestLookupOfARefusedNameGoesNoFurther(t *testing.T) {
-	b := newBench(t)
+	b := newBench(t, func(p *Proxy) { p.SetHostName("box") })
 	for _, name := range []string{"secret.example.org", "ADS.example.com", "example.com"} {
 		_, err := b.resolve(name)
 		wantNoName(t, name, err)
@@ -93,7 +93,7 @@ func TestLookupOfARefusedNameGoesNoFurther(t *testing.T) {
 	const unlisted = "no rule of network.allow matches it"
 	b.refusals.want(t, "refusals", unlisted, `network.deny has "ads.example.com"`, unlisted, unlisted)
 
-	for name, want := range map[string]string{"app.localhost": "127.0.0.1", hostrule.HostName: intercept.Gateway.String()} {
+	for name, want := range map[string]string{"app.localhost": "127.0.0.1", "box": "127.0.0.1", hostrule.HostName: intercept.Gateway.String()} {
 		if got := must(b.resolve(name))(t); got.String() != want {
 			t.Errorf("%s is %s, want %s", name, got, want)
 		}

@@ -38,6 +38,7 @@ type Proxy struct {
 	transport *http.Transport
 	limiter   *limiter
 	names     nameTable
+	hostName  string
 
 	lookup func(ctx context.Context, network, name string) ([]netip.Addr, error)
 
