@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -153,6 +154,10 @@ print(fetch("allowed.example.com"), int(open("/proc/self/status").read().split("
 	hostname := python(t, inside, `attempt(getaddrinfo, gethostname(), 0, AF_INET6); print(gethostname())`)
 	if advice := output(t, sbx.with("network", "log", "box", "--hcl")...); strings.Contains(advice, hostname) {
 		t.Errorf("the log's advice has the sandbox's own name:\n%s", advice)
+	}
+	python(t, inside, `attempt(getaddrinfo, "once.example.com", 0)`)
+	if log := output(t, sbx.with("network", "log", "box")...); !regexp.MustCompile(`once.example.com +1×`).MatchString(log) {
+		t.Errorf("one lookup does not count once:\n%s", log)
 	}
 	const webClients = `python3 -m http.server 8080 -d /etc >/dev/null 2>&1 & trap 'kill $!' EXIT
 		for host in localhost app.localhost 0.0.0.0 127.0.0.2 $(uname -n); do

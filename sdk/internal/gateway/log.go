@@ -43,6 +43,10 @@ type Entry struct {
 
 	Time  time.Time `json:"time"` // of the last
 	Count int       `json:"count"`
+
+	// Most lookups are two queries, for IPv4 and for IPv6. The latter are counted apart, and
+	// [Folder.Log] gives the greater number as Count.
+	IPv6Count int `json:"ipv6_count,omitempty"`
 }
 
 // Refused reports the outcome at the time.
@@ -96,6 +100,9 @@ func (f Folder) Log() (Log, error) {
 	var log Log
 	if err := f.read(logFile, &log); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return Log{}, err
+	}
+	for i, e := range log.Entries {
+		log.Entries[i].Count = max(e.Count, e.IPv6Count)
 	}
 	var refusals []Entry
 	if err := f.read(refusalsFile, &refusals); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -155,6 +162,9 @@ func openLog(folder Folder) *logWriter {
 
 func (w *logWriter) add(event proxy.Entry) {
 	entry := Entry{Kind: event.Kind, Target: event.Target, Addr: event.Addr, Count: 1}
+	if event.IPv6 {
+		entry.Count, entry.IPv6Count = 0, 1
+	}
 	if refusal := event.Refusal; refusal != nil {
 		entry.Reason, entry.Add, entry.ByRule = refusal.Reason, refusal.Add, refusal.ByRule
 	}
@@ -176,6 +186,7 @@ func (w *logWriter) merge(entry Entry) {
 	if earlier := w.index[entry.key()]; earlier != nil {
 		before := entryOf(earlier)
 		entry.Count, entry.Addr = entry.Count+before.Count, cmp.Or(entry.Addr, before.Addr)
+		entry.IPv6Count += before.IPv6Count
 		entries.Remove(earlier)
 	} else if entries.Len() == maxEntries {
 		delete(w.index, entryOf(entries.Front()).key())

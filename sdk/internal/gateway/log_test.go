@@ -48,6 +48,20 @@ func TestFloodOfRefusalsIsBoundedAndPushesOutNothingAllowed(t *testing.T) {
 	}
 }
 
+func TestLookupOfBothKindsOfAddressCountsOnce(t *testing.T) {
+	w := openLog(Folder(t.TempDir()))
+	for _, step := range []struct {
+		ipv6  bool
+		count int
+	}{{true, 1}, {false, 1}, {false, 2}, {true, 2}, {true, 3}} {
+		w.add(proxy.Entry{Kind: proxy.Lookup, Target: "example.com", IPv6: step.ipv6})
+		if log := saved(t, w); len(log.Entries) != 1 || log.Entries[0].Count != step.count {
+			t.Fatalf("got %+v, want a count of %d", log, step.count)
+		}
+		w = openLog(w.folder)
+	}
+}
+
 func TestNoClientWaitsForTheDisk(t *testing.T) {
 	w := openLog(Folder(t.TempDir()))
 	w.saving.Lock() // as during a write that hangs

@@ -96,11 +96,13 @@ func (p *Proxy) records(ctx context.Context, name string, kind dnsmessage.Type) 
 		return p.reverse(name, kind)
 	}
 	host, refusal := p.judgeLookup(name)
+	entry := Entry{Kind: Lookup, Target: host.Name(), IPv6: kind == dnsmessage.TypeAAAA, Refusal: refusal}
 	if refusal != nil {
-		p.Record(Entry{Kind: Lookup, Target: refusal.Target, Refusal: refusal})
+		entry.Target = refusal.Target
+		p.Record(entry)
 		return nil, errNoName
 	}
-	p.Record(Entry{Kind: Lookup, Target: host.Name()})
+	p.Record(entry)
 	switch kind {
 	case dnsmessage.TypeA:
 		if !p.resolves(ctx, host) {

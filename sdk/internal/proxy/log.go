@@ -30,6 +30,9 @@ type Entry struct {
 	// Addr is the address that a connection's name led to, if it is known.
 	Addr netip.Addr
 
+	// IPv6 marks a lookup of that kind of address.
+	IPv6 bool
+
 	// Refusal is nil if it was allowed, even if the server then did not answer.
 	Refusal *hostrule.Refusal
 }
