@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
@@ -54,6 +55,11 @@ func (p *Proxy) dialThrough(ctx context.Context, target hostrule.Target, through
 func (p *Proxy) logDial(target hostrule.Target, addr netip.Addr, err error) {
 	if _, refused := errors.AsType[*hostrule.Refusal](err); !refused {
 		p.Record(Entry{Kind: Connection, Target: target.String(), Addr: addr})
+	}
+	// Only an HTTP client of the proxy can be told, so others would have a reset and no cause.
+	if answer, ok := errors.AsType[*parent.StatusError](err); ok && answer.Status < http.StatusInternalServerError {
+		reason := fmt.Sprintf("the rules allow it, but %v; if this machine reaches it directly, add it to sbx's NO_PROXY", answer)
+		_ = p.logRefusal(&hostrule.Refusal{Target: target.String(), Reason: reason})
 	}
 }
 

@@ -126,6 +126,18 @@ func TestTunnelsThroughAParent(t *testing.T) {
 	c.asked.want(t, "asked", "CONNECT public.example.com:22", "CONNECT unknown.example.com:5432", "CONNECT 192.0.2.2:443", "CONNECT public.example.com:25")
 }
 
+func TestDirectConnectionsGoThroughAParentWhoseRefusalIsLogged(t *testing.T) {
+	c := newChain(t, httptest.NewServer, login+"@")
+	c.directly("unknown.example.com:5432").converse()
+	web := c.directly("unknown.example.com:80")
+	web.send("GET /page HTTP/1.1\r\nHost: unknown.example.com\r\n\r\n")
+	web.answer(http.StatusOK, "served /page")
+	c.refusals.want(t, "refusals")
+	c.directly("unknown.example.com:25").wantReset()
+	c.refusals.want(t, "refusals",
+		"the rules allow it, but the proxy in sbx's HTTPS_PROXY answered 403 Forbidden; if this machine reaches it directly, add it to sbx's NO_PROXY")
+}
+
 func TestAParentHearsNothingOfWhatIsRefusedOrLocal(t *testing.T) {
 	c := newChain(t, httptest.NewServer, login+"@")
 	for _, form := range []string{"CONNECT %s:443", "GET http://%s/"} {
