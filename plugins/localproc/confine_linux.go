@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -133,7 +134,7 @@ func (s *stage) withMounts(x box, spec boxSpec, v view, executable string, plan 
 		repository = v.repositoryMounts(spec)
 		mounts = slices.Concat(mounts, linked, repository, v.sshSettings(), v.cgroupMounts(plan.cgroups))
 	}
-	mounts = append(mounts, identityFiles(x.id, spec)...)
+	mounts = withIdentityFiles(mounts, x.id, spec)
 	slices.SortStableFunc(mounts, func(a, b mount) int {
 		return cmp.Compare(strings.Count(a.Target, "/"), strings.Count(b.Target, "/"))
 	})
@@ -188,8 +189,8 @@ func kernelMounts(memoryLimit int64) []mount {
 	return mounts
 }
 
-// identityFiles replace the host's, so that the sandbox's user and host name resolve.
-func identityFiles(hostname string, spec boxSpec) []mount {
+// withIdentityFiles replaces the host's, so that the sandbox's user and host name resolve.
+func withIdentityFiles(mounts []mount, hostname string, spec boxSpec) []mount {
 	hosts := "127.0.0.1 localhost\n::1 localhost\n127.0.1.1 " + hostname + "\n"
 	resolver := "nameserver " + sdk.GatewayAddress + "\n"
 	if spec.onHostNetwork() {
@@ -213,10 +214,13 @@ func identityFiles(hostname string, spec boxSpec) []mount {
 		{mountFile, "/etc/hosts", hosts},
 		{mountFile, "/etc/hostname", hostname + "\n"},
 	}
-	if !spec.onHostNetwork() {
-		wanted = append(wanted, mount{mountFile, "/etc/resolv.conf", resolver})
+	if own := (mount{mountFile, "/etc/resolv.conf", resolver}); !spec.onHostNetwork() {
+		if _, _, err := resolve(own.Target); err != nil {
+			mounts = withNewEntry(mounts, own)
+		} else {
+			wanted = append(wanted, own)
+		}
 	}
-	var mounts []mount
 	for _, m := range wanted {
 		// /etc is read-only, so a file can only be mounted over one that the host has.
 		if actual, _, err := resolve(m.Target); err == nil {
@@ -224,6 +228,28 @@ func identityFiles(hostname string, spec boxSpec) []mount {
 		}
 	}
 	return mounts
+}
+
+// withNewEntry adds a file that a read-only folder lacks, by showing that folder's entries one by one.
+func withNewEntry(mounts []mount, file mount) []mount {
+	dir := filepath.Dir(file.Target)
+	at := slices.Index(mounts, mount{mountReadOnly, dir, dir})
+	entries, err := os.ReadDir(dir)
+	if at < 0 || err != nil {
+		return mounts
+	}
+	parts := []mount{file}
+	for _, entry := range entries {
+		name := filepath.Join(dir, entry.Name())
+		switch target, err := os.Readlink(name); {
+		case name == file.Target: // a link that leads nowhere
+		case err == nil:
+			parts = append(parts, mount{mountLink, name, target})
+		default:
+			parts = append(parts, mount{mountReadOnly, name, name})
+		}
+	}
+	return slices.Replace(mounts, at, at+1, parts...)
 }
 
 // inNamespaces makes s the init stage, to be started in new namespaces.

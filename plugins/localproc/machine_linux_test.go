@@ -68,6 +68,23 @@ func TestWhatEtcLinksToIsThereAndCurrent(t *testing.T) {
 	s.prints("cat /etc/ssh/file", "new")
 }
 
+func TestGatewayIsTheNameServerOnAHostThatNamesNone(t *testing.T) {
+	for _, dangling := range []bool{false, true} {
+		m := newNamespacesMachine(t)
+		writeFile(t, m.dir+"/etc/passwd", "", 0o644)
+		writeFile(t, m.dir+"/etc/folder/file", "shown", 0o644)
+		check(t, os.Symlink("folder/file", m.dir+"/etc/link"))
+		if dangling {
+			check(t, os.Symlink("/run/nothing/resolv.conf", m.dir+"/etc/resolv.conf"))
+		}
+		s := m.asOrdinaryUser(t, "/etc").create(closed, paths{})
+		s.prints("echo $(cat /etc/resolv.conf /etc/link) $(id -un)", "nameserver "+sdk.GatewayAddress+" shown sandbox")
+		for _, file := range []string{"/etc/new", "/etc/link", "/etc/resolv.conf"} {
+			s.fails("echo >"+file, "Read-only")
+		}
+	}
+}
+
 func TestListensOnPort80(t *testing.T) {
 	for _, m := range []*machine{newNamespacesMachine(t), newMachine(t).asOrdinaryUser(t)} {
 		m.create(closed, paths{}).succeeds(`python3 -c 'import socket; socket.create_server(("127.0.0.1", 80))'`)
