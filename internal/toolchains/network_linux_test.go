@@ -184,6 +184,14 @@ sandbox "member" {
     port    = 8080
   }
 }
+sandbox "target" {
+  port "web" { port = 8080 }
+}
+sandbox "sealed" {
+  setup_policy = policy.open
+  setup "fetch" { run = "curl --fail --silent --show-error http://host.sbx.internal:8080" }
+  link "web" { to = sandbox.target.ports.web } # the host has that port too
+}
 sandbox "plain" {
   policy = policy.open
   %s

@@ -105,6 +105,9 @@ func (t *task) name() string {
 // need no longer wait for its setup.
 func (t *task) build(ctx context.Context, want *desired, unlockSetup func()) (err error) {
 	unsealed, key := want.under(want.buildPolicy()), want.key
+	if want.runsSetup() && want.setupSettings != nil {
+		unsealed.Settings = want.setupSettings
+	}
 	var withheld []string
 	if key != nil {
 		withheld = selfVariables(want.Spec)

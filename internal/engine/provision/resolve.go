@@ -34,6 +34,9 @@ type desired struct {
 	// files is what sbx should have copied into the workspace, and held is what it has.
 	files, held *engine.Contents
 
+	// setupSettings are the plugin's, if it has chosen others for a setup with an open network.
+	setupSettings sdk.Settings
+
 	// inputs are those of each setup step.
 	inputs []workspace.Inputs
 
@@ -233,13 +236,15 @@ func (r *resolver) probe(ctx context.Context, d *desired) (err error) {
 	return err
 }
 
+func (d *desired) needsOwnLoopback() bool { return len(d.Spec.Services)+len(d.Spec.Links) > 0 }
+
 func (r *resolver) review(ctx context.Context, d *desired, old existing) (err error) {
 	have := old.updated
 	if d.declared.Pending && model.HasUnknown(d.Spec.Settings) {
 		return nil // it is reviewed at apply
 	}
 	req := sdk.ReviewRequest{Spec: d.Spec.ForBackend(), Current: old.specFor(d)}
-	req.NeedsOwnLoopback = len(d.Spec.Services)+len(d.Spec.Links) > 0 && (have == nil || have.Spec.Policy.Network.Mode != sdk.NetworkOpen)
+	req.NeedsOwnLoopback = d.needsOwnLoopback() && (have == nil || have.Spec.Policy.Network.Mode != sdk.NetworkOpen)
 	if d.Review, err = d.backend.CachedReview(ctx, req); err != nil {
 		return err
 	}

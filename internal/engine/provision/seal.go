@@ -63,9 +63,13 @@ func (d *desired) reviewSealing(ctx context.Context, old existing) error {
 	if err := d.Host.Require(append(first.Requires(), sdk.CapUpdate)...); err != nil || model.HasUnknown(first.Settings) {
 		return err
 	}
-	review, err := d.backend.CachedReview(ctx, sdk.ReviewRequest{Spec: first, Current: old.specFor(d)})
+	opensForSetup := first.Policy.Network.Mode == sdk.NetworkOpen && final.Policy.Network.Mode != sdk.NetworkOpen && d.needsOwnLoopback()
+	review, err := d.backend.CachedReview(ctx, sdk.ReviewRequest{Spec: first, Current: old.specFor(d), NeedsOwnLoopback: opensForSetup})
 	if err != nil {
 		return err
+	}
+	if opensForSetup && review.Settings != nil {
+		first.Settings, d.setupSettings = review.Settings, review.Settings
 	}
 	for _, warning := range review.Warnings {
 		if !slices.Contains(d.Review.Warnings, warning) {
