@@ -94,7 +94,7 @@ func (l *Listener) AcceptLookups() {
 	for _, socket := range l.udp {
 		go receive(socket, func(datagram []byte, from netip.AddrPort) {
 			framed := append(binary.BigEndian.AppendUint16(nil, uint16(len(datagram))), datagram...)
-			l.offer(Conn{&lookup{Reader: bytes.NewReader(framed), socket: socket, client: from}, Resolver})
+			l.offer(Conn{&lookup{Reader: bytes.NewReader(framed), query: framed[2:], socket: socket, client: from}, Resolver})
 		})
 	}
 }
@@ -112,9 +112,13 @@ func receive(socket *net.UDPConn, handle func(datagram []byte, from netip.AddrPo
 	}
 }
 
+// maxAnswer is the size of datagram that resolvers agree to read. Go's drops the rest.
+const maxAnswer = 1232
+
 // lookup is one query, and sends the answer that is written to it.
 type lookup struct {
 	io.Reader
+	query  []byte
 	socket *net.UDPConn
 	client netip.AddrPort
 	answer []byte
@@ -125,7 +129,13 @@ func (q *lookup) Write(p []byte) (int, error) {
 	if len(q.answer) < 2 || len(q.answer) < 2+int(binary.BigEndian.Uint16(q.answer)) {
 		return len(p), nil
 	}
-	_, err := q.socket.WriteToUDPAddrPort(q.answer[2:], q.client)
+	answer := q.answer[2:]
+	if len(answer) > maxAnswer { // the client is to ask again over TCP
+		const idAndFlags, truncated = 4, 0x02
+		answer = append(answer[:idAndFlags], q.query[min(idAndFlags, len(q.query)):]...)
+		answer[2] |= truncated
+	}
+	_, err := q.socket.WriteToUDPAddrPort(answer, q.client)
 	q.answer = nil
 	return len(p), err
 }
