@@ -208,6 +208,16 @@ print(fetch("localhost"), fetch("host.sbx.internal"), fetch("open.example.com"),
 	for box, local := range map[string]string{"member[0]": "member-0", "member[1]": "member-1", "plain": "served"} {
 		wantText(t, box, python(t, sbx.with("exec", box, "--"), program), "first second loopback "+local+" served served 192.0.2.7")
 	}
+	const deadNameServer = `
+udp = socket(type=SOCK_DGRAM)
+udp.settimeout(60)
+for id in b"ab", b"cd": udp.sendto(id + bytes(10), ("192.0.2.7", 53))
+codes = {}
+while len(codes) < 2:
+    answer = udp.recv(99)
+    codes[answer[:2].decode()] = answer[3]
+print(sorted(codes.items()))`
+	wantText(t, "asking a name server that is down", python(t, sbx.with("exec", "member[0]", "--"), deadNameServer), "[('ab', 2), ('cd', 2)]")
 	output(t, sbx.with("plan", "--detailed-exitcode")...)
 
 	// A sandbox keeps the loopback that it has until it is replaced.

@@ -8,6 +8,7 @@ import (
 	"math"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -54,7 +55,8 @@ type flowKey struct{ from, to netip.AddrPort }
 
 type flow struct {
 	*net.UDPConn
-	used time.Time
+	used    time.Time
+	queries [2][]byte // the last, since a resolver sends two at once
 }
 
 // send drops what it cannot send, as a router does.
@@ -70,14 +72,46 @@ func (r *relay) send(sink *net.UDPConn, datagram []byte, from netip.AddrPort) {
 	if r.flows[key] == nil {
 		socket, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(r.route(to)))
 		if err != nil {
+			key.failQueries(sink, err, key.query(datagram))
 			return
 		}
 		r.makeRoom()
 		r.flows[key] = &flow{UDPConn: socket}
 		go r.answer(sink, key, r.flows[key])
 	}
-	r.flows[key].touch()
-	_, _ = r.flows[key].Write(datagram)
+	f := r.flows[key]
+	f.touch()
+	f.queries = [2][]byte{f.queries[1], key.query(datagram)}
+	_, err = f.Write(datagram)
+	key.failQueries(sink, err, f.queries[:]...)
+}
+
+// The layout of a DNS message.
+const (
+	dnsHeaderSize, maxQuerySize = 12, 512
+	dnsResponse, dnsFailure     = 0x80, 2
+)
+
+// query returns a copy of a datagram that could be a DNS query, or nil.
+func (k flowKey) query(datagram []byte) []byte {
+	if k.to.Port() != dnsPort || len(datagram) < dnsHeaderSize || len(datagram) > maxQuerySize {
+		return nil
+	}
+	return slices.Clone(datagram)
+}
+
+// failQueries answers for a name server that the kernel says is out of reach. The client gets
+// no ICMP error, and would wait for each of its timeouts.
+func (k flowKey) failQueries(sink *net.UDPConn, err error, queries ...[]byte) {
+	if _, fromKernel := errors.AsType[unix.Errno](err); !fromKernel {
+		return
+	}
+	for _, reply := range queries {
+		if reply != nil {
+			reply[2], reply[3] = reply[2]|dnsResponse, dnsFailure
+			_, _ = sink.WriteToUDPAddrPort(reply, k.from)
+		}
+	}
 }
 
 func (f *flow) touch() {
@@ -106,6 +140,7 @@ func (r *relay) answer(sink *net.UDPConn, key flowKey, f *flow) {
 	for ended := false; !ended; {
 		n, err := f.Read(buffer)
 		r.mu.Lock()
+		key.failQueries(sink, err, f.queries[:]...)
 		if ended = err != nil; !ended {
 			f.touch()
 			_, _ = sink.WriteToUDPAddrPort(buffer[:n], key.from)
