@@ -17,7 +17,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/rig"
 )
 
-// serve avoids 127.0.0.1, which a sandbox's proxy settings leave to its own loopback.
+// serve listens on the machine's loopback, which a client reaches through the proxy only if it ignores sbx's NO_PROXY.
 func serve(ts *testscript.TestScript, args []string) {
 	listener, err := net.Listen("tcp", "127.0.0.2:0")
 	ts.Check(err)
