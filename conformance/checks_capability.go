@@ -79,6 +79,7 @@ func capabilityChecks() []check {
 		{"capability/exec.terminal", "Asking for a terminal" + rule, inShared(func(b *box) {
 			b.execBothWays(sdk.CapTerminal, onTerminal("test -t 0 && echo yes"), "yes")
 		})},
+		{"capability/job.terminal", "Starting a job with a terminal" + rule, inShared(terminalJobBothWays)},
 		{"capability/exec.user", "Running as another user and group" + rule, inShared(func(b *box) {
 			req := shell(`echo "$(id -u):$(id -g)"`)
 			req.User, req.Dir = "65534:65534", "/"

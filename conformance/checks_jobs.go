@@ -26,6 +26,8 @@ func jobChecks() []check {
 		{"job/old-ones-are-forgotten", "The journals of jobs that ended long ago are removed, and never that of a running job.", inOwn(oldJobsAreForgotten)},
 		{"job/outlives-its-plugin", "After the plugin is killed, a new process follows the job and gets its exit status.", inShared(jobOutlivesItsPlugin)},
 		{"job/outlives-a-restart", "After Stop and Start a finished job has its output and status, and one that was running is lost.", inOwn(jobOutlivesARestart, sdk.CapStop)},
+		{"job/terminal-outlives-clients", "Clients share a job's terminal, get its recent screen, resize it, and come and go until it ends.", inShared(terminalJobOutlivesClients, sdk.CapJobTerminal)},
+		{"job/terminal-ignores-a-stall", "A client that reads nothing does not hold up the job, and later gets its last screen.", inShared(terminalJobIgnoresAStall, sdk.CapJobTerminal)},
 		{"job/is-use", "A sandbox with a keep_alive lives while a job runs and is followed.", jobPausesKeepAlive},
 	}
 }
@@ -63,7 +65,6 @@ func jobIsLikeACommand(b *box) {
 	}{
 		"a missing secret": {withSecret("OTHER", "true"), sdk.CodeNoSecret},
 		"a missing folder": {sdk.ExecRequest{Line: "true", Dir: "nowhere"}, sdk.CodeNotFound},
-		"a terminal":       {sdk.ExecRequest{Line: "true", Terminal: &sdk.WindowSize{Columns: 80, Rows: 24}}, sdk.CodeInvalid},
 	} {
 		b.refused("StartJob with "+what, errorOf(b.tryDetach(sdk.JobRequest{Process: c.req})), c.want)
 	}

@@ -98,6 +98,8 @@ var faults = []struct{ fault, check, reason string }{
 	{"pretends-to-remove-caches", "cache/is-shared-and-kept", `expected the error "denied", got success`},
 	{"replays-jobs-from-the-start", "job/journal-is-bounded", "offset"},
 	{"loses-job-exit-codes", "job/outlives-its-plugin", "expected the job to end with 3"},
+	{"loses-job-exit-codes", "job/terminal-outlives-clients", "the job: expected"},
+	{"loses-job-exit-codes", "job/terminal-ignores-a-stall", "the exit code"},
 	{"dials-the-next-port", "port/lasts-as-its-sandbox", "127.0.0.1:"},
 	{"dials-the-next-port", "port/outlasts-a-seal", "127.0.0.1:"},
 	{"drops-half-closes", "capability/forward", ": expected "},

@@ -69,6 +69,10 @@ const (
 	CapUser     Capability = "exec.user"       // commands can run as another user
 	CapKillTree Capability = "exec.kill_tree"  // a kill reaches daemonised children too
 
+	// CapJobTerminal means that a job can have a terminal, which clients join by an [Attachment].
+	// It needs [CapTerminal], and a [JobRunner] that does this, as the guest does.
+	CapJobTerminal Capability = "job.terminal"
+
 	CapStoppedFiles Capability = "files.stopped" // the backend is a [FileKeeper]
 
 	CapPorts         Capability = "port"          // the backend accepts a [Port]
@@ -97,7 +101,7 @@ func Capabilities() []Capability {
 		CapTTL, CapKeepAlive,
 		CapPorts, CapLinks, CapDial, CapServices, CapServiceImages, CapServiceIsolation, CapCaches,
 		CapSnapshot, CapSnapshotSecrets,
-		CapMount, CapStop, CapStoppedFiles, CapUpdate, CapTerminal, CapUser, CapKillTree, CapInterpreter,
+		CapMount, CapStop, CapStoppedFiles, CapUpdate, CapTerminal, CapUser, CapKillTree, CapJobTerminal, CapInterpreter,
 	}
 }
 

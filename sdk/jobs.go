@@ -37,8 +37,8 @@ type JobRequest struct {
 	// ID is 1 to 32 lower-case letters and digits.
 	ID string
 
-	// Process has no input, terminal, writers or channels. The JobRunner
-	// enforces its Timeout.
+	// Process has no input, writers or channels. The JobRunner enforces its Timeout.
+	// A Terminal needs [CapJobTerminal], and takes its input from each [Attachment].
 	Process ExecRequest
 
 	// OutputLimit, if not zero, kills the job at the first byte beyond it, for
@@ -51,6 +51,9 @@ type Job struct {
 	ID      string
 	Command string // for display; truncated if it is long
 	Status  JobStatus
+
+	// Terminal says that the job has one.
+	Terminal bool
 
 	StartedAt time.Time
 
@@ -82,6 +85,30 @@ type ReadJobRequest struct {
 	// Output gets the pieces in order, each beginning where the last ended. If
 	// it is nil, none is read.
 	Output func(JobOutput) error
+
+	// Attach, if set, joins the job's terminal, and Offset and Follow do not apply. Output then
+	// gets the recent screen and all that follows, with no offsets. It needs [CapJobTerminal].
+	// A job with no terminal is [CodeInvalid].
+	Attach *Attachment
+}
+
+// Attachment is one of any number of clients of a job's terminal. The job never waits for
+// one: a client that is slow skips output.
+type Attachment struct {
+	// Size is the client's. The terminal has that of the client that joined or sent an event last.
+	Size WindowSize
+
+	// Closing Events leaves the job running: ReadJob returns once it has passed them all on.
+	Events <-chan TerminalEvent
+
+	// Joined is called before any output, and before Events is read. A JobRunner never gets nil.
+	Joined func()
+}
+
+// TerminalEvent is what was typed, or a new size, at an [Attachment].
+type TerminalEvent struct {
+	Input []byte
+	Size  WindowSize // zero if it has not changed
 }
 
 // JobOutput is a piece of a job's output: either Data, or a count of bytes that were

@@ -29,6 +29,8 @@ const (
 // shellJobs implements JobRunner for any Runtime, by running jobs.sh through Exec.
 type shellJobs struct{ runtime Runtime }
 
+var errShellJobTerminal = Errorf(CodeUnsupported, "the plugin declares %s but is no JobRunner; tell its author", CapJobTerminal)
+
 // call runs a function of the script. req supplies the environment, folder and user.
 func (s shellJobs) call(ctx context.Context, req ExecRequest, args ...string) ([]byte, error) {
 	var output bytes.Buffer
@@ -78,6 +80,9 @@ func (s shellJobs) list(ctx context.Context, id string) (jobListing, error) {
 }
 
 func (s shellJobs) StartJob(ctx context.Context, req JobRequest) error {
+	if req.Process.Terminal != nil {
+		return errShellJobTerminal
+	}
 	listing, err := s.list(ctx, "")
 	if err != nil {
 		return err
@@ -111,6 +116,9 @@ func (s shellJobs) Jobs(ctx context.Context) ([]Job, error) {
 }
 
 func (s shellJobs) ReadJob(ctx context.Context, req ReadJobRequest) (Job, error) {
+	if req.Attach != nil {
+		return Job{}, errShellJobTerminal
+	}
 	var listing jobListing
 	pause := shortestJobPoll
 	reader := journal.Reader{

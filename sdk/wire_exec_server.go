@@ -92,13 +92,13 @@ func (s *runtimeServer) Exec(stream grpc.BidiStreamingServer[pb.ExecRequest, pb.
 }
 
 // connectFor prepares a command, and returns a Runtime that can run it.
-func (s *runtimeServer) connectFor(ctx context.Context, target *pb.Target, req *ExecRequest) (Runtime, error) {
+func (s *runtimeServer) connectFor(ctx context.Context, target *pb.Target, req *ExecRequest, needs ...Capability) (Runtime, error) {
 	if s.prepare != nil {
 		if err := s.prepare(ctx, target, req); err != nil {
 			return nil, err
 		}
 	}
-	return s.connect(ctx, target, req.requires()...)
+	return s.connect(ctx, target, append(needs, req.requires()...)...)
 }
 
 func exitToWire(r ExecResult) *pb.Exit {

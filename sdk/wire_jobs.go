@@ -29,21 +29,33 @@ func checkJobID(id string) error {
 }
 
 func (r *runtimeClient) StartJob(ctx context.Context, req JobRequest) error {
-	_, err := r.service.StartJob(ctx, &pb.JobRequest{Target: r.target, Id: req.ID, Process: commandToWire(req.Process), OutputLimit: req.OutputLimit})
+	m := &pb.JobRequest{Target: r.target, Id: req.ID, Process: commandToWire(req.Process), OutputLimit: req.OutputLimit}
+	if req.Process.Terminal != nil {
+		_, err := r.service.StartTerminalJob(ctx, m)
+		return r.failTerminalJob(ctx, err)
+	}
+	_, err := r.service.StartJob(ctx, m)
 	return r.broken.fail(ctx, err)
 }
 
 func (s *runtimeServer) StartJob(ctx context.Context, m *pb.JobRequest) (*pb.Done, error) {
+	if m.GetProcess().GetTerminal() != nil {
+		return nil, Errorf(CodeInvalid, "a job with a terminal needs StartTerminalJob")
+	}
+	return s.startJob(ctx, m)
+}
+
+func (s *runtimeServer) startJob(ctx context.Context, m *pb.JobRequest, needs ...Capability) (*pb.Done, error) {
 	req := JobRequest{ID: m.GetId(), Process: commandFromWire(m.GetProcess()), OutputLimit: m.GetOutputLimit()}
 	switch err := cmp.Or(checkJobID(req.ID), req.Process.check()); {
 	case err != nil:
 		return nil, err
-	case req.Process.Terminal != nil || m.GetProcess().GetHasStdin():
-		return nil, Errorf(CodeInvalid, "a job has no terminal and no input")
+	case m.GetProcess().GetHasStdin():
+		return nil, Errorf(CodeInvalid, "a job has no input")
 	case req.OutputLimit < 0:
 		return nil, Errorf(CodeInvalid, "the output limit %d is negative", req.OutputLimit)
 	}
-	runtime, err := s.connectFor(ctx, m.GetTarget(), &req.Process)
+	runtime, err := s.connectFor(ctx, m.GetTarget(), &req.Process, needs...)
 	if err != nil {
 		return nil, err
 	}
@@ -75,6 +87,9 @@ func (s *runtimeServer) Jobs(ctx context.Context, m *pb.Target) (*pb.JobsRespons
 }
 
 func (r *runtimeClient) ReadJob(ctx context.Context, req ReadJobRequest) (Job, error) {
+	if req.Attach != nil {
+		return r.attachJob(ctx, req)
+	}
 	request := &pb.ReadJobRequest{Target: r.target, Id: req.ID, Offset: req.Offset, Follow: req.Follow, WantsOutput: req.Output != nil}
 	var last *pb.Job
 	err := receiveAll(ctx, r.broken, r.service.ReadJob, request, func(m *pb.ReadJobResponse) error {
@@ -104,13 +119,17 @@ func (s *runtimeServer) ReadJob(m *pb.ReadJobRequest, stream grpc.ServerStreamin
 	if m.GetWantsOutput() {
 		req.Output = func(piece JobOutput) error { return sendJobOutput(stream, piece) }
 	}
-	return s.with(stream.Context(), m.GetTarget(), nil, func(r Runtime) error {
-		job, err := jobRunner(r).ReadJob(stream.Context(), req)
+	return s.readJob(stream.Context(), m.GetTarget(), req, stream.Send)
+}
+
+func (s *runtimeServer) readJob(ctx context.Context, target *pb.Target, req ReadJobRequest, send func(*pb.ReadJobResponse) error, needs ...Capability) error {
+	return s.with(ctx, target, nil, func(r Runtime) error {
+		job, err := jobRunner(r).ReadJob(ctx, req)
 		if err != nil {
 			return err
 		}
-		return stream.Send(&pb.ReadJobResponse{Event: &pb.ReadJobResponse_Job{Job: jobToWire(job)}})
-	})
+		return send(&pb.ReadJobResponse{Event: &pb.ReadJobResponse_Job{Job: jobToWire(job)}})
+	}, needs...)
 }
 
 func sendJobOutput(stream grpc.ServerStreamingServer[pb.ReadJobResponse], piece JobOutput) error {
@@ -144,13 +163,13 @@ func (s *runtimeServer) SignalJob(ctx context.Context, m *pb.SignalJobRequest) (
 
 func jobToWire(j Job) *pb.Job {
 	return &pb.Job{
-		Id: j.ID, Command: j.Command, Status: string(j.Status), Exit: exitToWire(j.Result),
+		Id: j.ID, Command: j.Command, Status: string(j.Status), Exit: exitToWire(j.Result), Terminal: j.Terminal,
 		StartedAtMillis: timeToWire(j.StartedAt), EndedAtMillis: timeToWire(j.EndedAt),
 	}
 }
 
 func (r *runtimeClient) job(m *pb.Job) (job Job, err error) {
-	job = Job{ID: m.GetId(), Command: m.GetCommand(), Status: JobStatus(m.GetStatus()), StartedAt: timeFromWire(m.GetStartedAtMillis())}
+	job = Job{ID: m.GetId(), Command: m.GetCommand(), Status: JobStatus(m.GetStatus()), Terminal: m.GetTerminal(), StartedAt: timeFromWire(m.GetStartedAtMillis())}
 	switch job.Status {
 	case JobRunning, JobLost:
 	case JobEnded:

@@ -9,6 +9,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/cli/view"
 	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/internal/termtext"
+	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 // attachment joins commands in sandboxes to sbx's own streams and signals.
@@ -26,8 +27,12 @@ type attachment struct {
 // execute runs a command in one of so many sandboxes, in the mode that the flags choose.
 // Only if there is one does the command get stdin and the terminal.
 func (t *attachment) execute(ctx context.Context, box *sandbox.Sandbox, command sandbox.Command, members int) (outcome view.Outcome, err error) {
+	var terminal *sdk.WindowSize
+	if t.flags.terminal {
+		terminal = new(windowSize())
+	}
 	if t.flags.detach {
-		job, err := box.StartJob(ctx, command)
+		job, err := box.StartTerminalJob(ctx, command, terminal)
 		return view.Outcome{Job: &job}, err
 	}
 	signals, job := t.app.signals, newPausable()
@@ -36,10 +41,7 @@ func (t *attachment) execute(ctx context.Context, box *sandbox.Sandbox, command 
 		signals.jobControl.add(job)
 		t.started()
 	}
-	in := sandbox.Input{Signals: signals.subscribe(), Pauses: job.pauses, Started: started, Queue: t.interruptible}
-	if t.flags.terminal {
-		in.Terminal = new(windowSize())
-	}
+	in := sandbox.Input{Signals: signals.subscribe(), Pauses: job.pauses, Started: started, Queue: t.interruptible, Terminal: terminal}
 	if members == 1 {
 		in.Stdin = commandStdin(t.flags.terminal, signals.hangUp, job.ended)
 	}

@@ -37,7 +37,7 @@ func (f *commandFlags) addAll(cmd *cobra.Command) {
 	flags.Var(durationFlag{&f.command.Timeout}, "timeout", "kill the command after this long, such as 90s")
 	flags.Var(sizeFlag{&f.command.OutputLimit}, "output-limit", "kill the command after this much output, such as 10MiB")
 	flags.BoolVarP(&f.terminal, "tty", "t", false, "give the command a terminal")
-	flags.BoolVar(&f.detach, "detach", false, "leave the command running, and print its id for logs, wait and kill")
+	flags.BoolVar(&f.detach, "detach", false, "leave the command running, and print its id for logs, wait and kill, or with -t for attach")
 }
 
 // resolve completes the command with its argv and environment.
@@ -78,9 +78,6 @@ func (f *commandFlags) resolve(cmd *cobra.Command, argv []string) error {
 // resolveDetach refuses the flags that need sbx to stay, and implies run's --keep.
 func (f *commandFlags) resolveDetach(cmd *cobra.Command) error {
 	flags := cmd.Flags()
-	if f.terminal {
-		return usageError(cmd, "A detached command cannot have a terminal", "Leave out -t or --detach.")
-	}
 	for name, instead := range map[string]string{"copy-out": "cp", "pull": "pull"} {
 		if flags.Changed(name) {
 			return usageError(cmd, "--"+name+" cannot go with --detach", fmt.Sprintf("It needs the command to be over. Use `sbx wait`, and then `sbx %s`.", instead))

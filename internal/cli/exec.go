@@ -47,12 +47,12 @@ func (a *app) shellCommand() *cobra.Command {
 		Long: `Open the sandbox's $SHELL, or sh. If stdin is not a terminal, the shell reads it
 as a script.`,
 		Example:           "  sbx shell box",
-		SuggestFor:        []string{"ssh", "attach", "sh"},
+		SuggestFor:        []string{"ssh", "sh"},
 		Annotations:       map[string]string{runsCommand: ""},
 		Args:              takes(1, 1),
 		ValidArgsFunction: a.completeFirst(recordedNames),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			flags.terminal = stdinIsTerminal() && !a.view.JSON
+			flags.terminal = flags.detach || stdinIsTerminal() && !a.view.JSON
 			flags.command.Shell = true
 			if err := flags.resolve(cmd, nil); err != nil {
 				return err
@@ -61,6 +61,7 @@ as a script.`,
 		},
 	}
 	flags.addPlace(cmd)
+	cmd.Flags().BoolVar(&flags.detach, "detach", false, "leave the shell running on a terminal, and print its id for attach")
 	a.addEnsure(cmd.Flags())
 	return cmd
 }

@@ -18,7 +18,7 @@ import (
 )
 
 func (a *app) jobCommands() []*cobra.Command {
-	return []*cobra.Command{a.psCommand(), a.logsCommand(), a.killCommand()}
+	return []*cobra.Command{a.psCommand(), a.logsCommand(), a.attachCommand(), a.killCommand()}
 }
 
 func (a *app) psCommand() *cobra.Command {
@@ -80,13 +80,21 @@ With a service's name for ID, it shows the last few KiB of its output.`,
 
 func (a *app) showJob(ctx context.Context, box *sandbox.Sandbox, req sdk.ReadJobRequest) error {
 	a.signals.setIdle(true)
+	show, restore := a.view.JobOutput, func() {}
+	if !a.view.JSON && a.view.Out.IsTerminal() {
+		// A failure shows in the next call.
+		if job, _ := box.ReadJob(ctx, sdk.ReadJobRequest{ID: req.ID}); job.Terminal {
+			out := a.view.JobScreen(false)
+			show, restore = out.Show, out.Restore
+		}
+	}
 	next := req.Offset
 	req.Output = func(piece sdk.JobOutput) error {
 		next = piece.End()
-		return a.view.JobOutput(piece)
+		return show(piece)
 	}
 	job, err := box.ReadJob(ctx, req)
-	if err != nil {
+	if restore(); err != nil {
 		return leftRunning(ctx, err, fmt.Sprintf(" --offset %d goes on from here.", next))
 	}
 	a.view.EndOfJobOutput(job, next)
@@ -117,7 +125,7 @@ With a service's name for ID, it does what "sbx service stop" does.`,
 	}
 	cmd.RunE = a.inProject(func(ctx context.Context, p *project.Project, args []string) error {
 		signal, ok := parseSignal(name)
-		if !ok {
+		if !ok && cmd.Flags().Changed("signal") {
 			return usageError(cmd, fmt.Sprintf("Unknown signal %q", name), "Use one of "+strings.Join(signalNames(), ", ")+".")
 		}
 		box, err := sandbox.Open(ctx, p, args[0])
@@ -128,7 +136,7 @@ With a service's name for ID, it does what "sbx service stop" does.`,
 		switch id := args[1]; {
 		case box.ServiceIndex(id) < 0:
 			running, err = box.SignalJob(ctx, id, signal)
-		case signal != sdk.SignalTerminate:
+		case ok && signal != sdk.SignalTerminate:
 			return usageError(cmd, id+" is a service", "It is stopped with TERM and then KILL, so leave out --signal.")
 		default:
 			err = sandbox.StopService(ctx, p, args[0], id)
@@ -142,7 +150,7 @@ With a service's name for ID, it does what "sbx service stop" does.`,
 		a.view.Done()
 		return nil
 	})
-	cmd.Flags().StringVarP(&name, "signal", "s", string(sdk.SignalTerminate), "send this `SIGNAL`: "+strings.Join(signalNames(), ", "))
+	cmd.Flags().StringVarP(&name, "signal", "s", "", "send this `SIGNAL`: "+strings.Join(signalNames(), ", ")+" (default: TERM, or HUP to a job with a terminal)")
 	return cmd
 }
 

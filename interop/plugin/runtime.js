@@ -21,7 +21,7 @@ export const service = Object.fromEntries(Object.entries(methods).map(([name, { 
 const Runtime = grpc.makeClientConstructor(service)
 
 // The calls that need a capability which this plugin does not declare.
-const undeclared = { StartService: 'service', Interpret: 'code.interpreter', Dial: 'forward', Listen: 'port', Accept: 'port' }
+const undeclared = { StartService: 'service', Interpret: 'code.interpreter', Dial: 'forward', Listen: 'port', Accept: 'port', StartTerminalJob: 'job.terminal', AttachJob: 'job.terminal' }
 
 // The targets of running commands, by exec id, since Control and Pause name no sandbox.
 const running = new Map()

@@ -68,6 +68,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 			sdk.CapStoppedFiles:        sdk.Supported("a helper container with the sandbox's volumes"),
 			sdk.CapUpdate:              sdk.Supported("a new container with the same files"),
 			sdk.CapTerminal:            sdk.Supported("a pseudo-terminal in the container"),
+			sdk.CapJobTerminal:         sdk.Supported("a pseudo-terminal that the guest holds"),
 			sdk.CapUser:                sdk.Supported("the guest, which is the container's root"),
 			sdk.CapKillTree:            sdk.Supported("a mark that every descendant inherits"),
 		},

@@ -115,6 +115,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 			sdk.CapStoppedFiles:        sdk.Unsupported("the kubelet deletes the volumes of a pod that has ended", "pull the work before the sandbox expires"),
 			sdk.CapUpdate:              sdk.Supported("changes to the running pod"),
 			sdk.CapTerminal:            sdk.Supported("a pseudo-terminal in the container"),
+			sdk.CapJobTerminal:         sdk.Supported("a pseudo-terminal that the guest holds"),
 			sdk.CapUser:                sdk.Supported("the guest, which is the container's root unless run_as is set"),
 			sdk.CapKillTree:            sdk.Supported("a mark that every descendant inherits"),
 		},

@@ -20,6 +20,8 @@ type job struct {
 	signals chan sdk.Signal
 	ended   chan struct{}
 
+	terminal *jobTerminal // nil if it has none
+
 	mu       sync.Mutex
 	entry    journal.Entry
 	output   journal.Writer
@@ -51,6 +53,10 @@ func (s *server) StartJob(_ context.Context, req sdk.JobRequest) error {
 		limit: req.OutputLimit, signals: make(chan sdk.Signal), ended: make(chan struct{}),
 		entry:  journal.Entry{ID: req.ID, Head: journal.NewHead(req.Process.Argv, req.Process.Line), Running: true},
 		output: journal.Writer{Create: files.create, Remove: files.remove},
+	}
+	if size := req.Process.Terminal; size != nil {
+		j.entry.Terminal, j.terminal = true, newJobTerminal(*size, j.ended)
+		req.Process.Stdin, req.Process.Resizes = j.terminal, j.terminal.resizes
 	}
 	err := files.write(journal.HeadFile, j.entry.Encode())
 	if err != nil {
@@ -146,6 +152,9 @@ func (w jobStream) Write(p []byte) (int, error) {
 		}
 	}
 	w.output.Append(w.stderr, allowed)
+	if w.terminal != nil {
+		w.terminal.show(allowed)
+	}
 	if w.changed != nil {
 		close(w.changed)
 		w.changed = nil
@@ -197,6 +206,9 @@ func (s *server) ReadJob(ctx context.Context, req sdk.ReadJobRequest) (sdk.Job, 
 	if err != nil {
 		return sdk.Job{}, err
 	}
+	if req.Attach != nil {
+		return j.attach(ctx, req)
+	}
 	files := s.journalOf(req.ID)
 	reader := journal.Reader{
 		Offset: req.Offset,
@@ -224,6 +236,17 @@ func (s *server) ReadJob(ctx context.Context, req sdk.ReadJobRequest) (sdk.Job, 
 	}
 }
 
+func (j *job) attach(ctx context.Context, req sdk.ReadJobRequest) (_ sdk.Job, err error) {
+	if j.terminal != nil { // one from before a restart has no screen any more
+		err = j.terminal.attach(ctx, req)
+	}
+	entry, _ := j.observe()
+	if !entry.Terminal {
+		err = sdk.Errorf(sdk.CodeInvalid, "job %s has no terminal", req.ID)
+	}
+	return jobOf(entry), err
+}
+
 func (s *server) SignalJob(ctx context.Context, req sdk.SignalJobRequest) error {
 	j, err := s.findJob(req.ID)
 	if err != nil {
@@ -236,7 +259,7 @@ func (s *server) SignalJob(ctx context.Context, req sdk.SignalJobRequest) error 
 }
 
 func jobOf(e journal.Entry) sdk.Job {
-	job := sdk.Job{ID: e.ID, Command: e.Command, Status: sdk.JobStatus(e.Status()), StartedAt: e.StartedAt}
+	job := sdk.Job{ID: e.ID, Command: e.Command, Status: sdk.JobStatus(e.Status()), Terminal: e.Terminal, StartedAt: e.StartedAt}
 	if exit := e.Exit; exit != nil {
 		job.EndedAt, job.Result = exit.EndedAt, sdk.ExecResult{ExitCode: exit.Code, Reason: sdk.ExitReason(exit.Reason), Limit: sdk.Capability(exit.Limit)}
 	}

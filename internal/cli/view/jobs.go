@@ -25,10 +25,11 @@ type jobJSON struct {
 	ExitCode  *int           `json:"exit_code"`
 	Reason    sdk.ExitReason `json:"reason,omitempty"`
 	Limit     sdk.Capability `json:"limit,omitempty"`
+	Terminal  bool           `json:"terminal,omitempty"`
 }
 
 func newJobJSON(j sandbox.Job) jobJSON {
-	object := jobJSON{ID: j.ID, Command: j.Command, Status: j.Status, StartedAt: j.StartedAt.UTC()}
+	object := jobJSON{ID: j.ID, Command: j.Command, Status: j.Status, StartedAt: j.StartedAt.UTC(), Terminal: j.Terminal}
 	if j.Status == sdk.JobEnded {
 		object.EndedAt, object.ExitCode, object.Reason, object.Limit = j.EndedAt.UTC(), &j.Result.ExitCode, j.Result.Reason, j.Result.Limit
 	}
@@ -58,6 +59,10 @@ func (v *View) jobStarted(job sandbox.StartedJob) {
 	if job.Instance != model.DefaultInstance {
 		instance = " --instance " + job.Instance
 	}
+	if job.Terminal {
+		v.Notice(fmt.Sprintf("Detached. Join it with `sbx attach %s %s%s`.", job.Address.Dotted(), job.ID, instance))
+		return
+	}
 	v.Notice(fmt.Sprintf("Detached. Follow it with `sbx logs %s %s -F%s`.", job.Address.Dotted(), job.ID, instance))
 }
 
@@ -70,8 +75,12 @@ func (v *View) Processes(all sandbox.Processes) {
 		if !j.StartedAt.IsZero() {
 			started = age(time.Since(j.StartedAt))
 		}
+		kind := "job"
+		if j.Terminal {
+			kind = "terminal"
+		}
 		jobs = append(jobs, object)
-		rows = append(rows, []string{j.ID, "job", string(j.Status), formatExit(object.ExitCode, object.Reason), started, termtext.Truncate(j.Command, commandWidth)})
+		rows = append(rows, []string{j.ID, kind, string(j.Status), formatExit(object.ExitCode, object.Reason), started, termtext.Truncate(j.Command, commandWidth)})
 	}
 	for _, s := range all.Services {
 		object, command := newServiceJSON(s), cmp.Or(string(s.Declared.Preset)+formatCommand(s.Declared.Command), "-")

@@ -50,7 +50,7 @@ func newBackend(dir string) *Backend {
 		dir: dir, disabled: map[sdk.Capability]bool{},
 		sandboxes: map[string]*sandbox{}, snapshots: map[string]*snapshot{}, caches: map[string]time.Time{},
 	}
-	b.Disable(sdk.CapTerminal, sdk.CapUser, sdk.CapKillTree, sdk.CapServiceImages, sdk.CapServiceIsolation, sdk.CapInterpreter)
+	b.Disable(sdk.CapTerminal, sdk.CapJobTerminal, sdk.CapUser, sdk.CapKillTree, sdk.CapServiceImages, sdk.CapServiceIsolation, sdk.CapInterpreter)
 	return b
 }
 

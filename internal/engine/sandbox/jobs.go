@@ -18,6 +18,7 @@ type StartedJob struct {
 	ID       string
 	Address  model.Address
 	Instance string
+	Terminal bool
 }
 
 // Job is what a sandbox says of a detached command.
@@ -36,19 +37,24 @@ type Processes struct {
 
 // StartJob starts a command that goes on after sbx exits.
 func (s *Sandbox) StartJob(ctx context.Context, command Command) (StartedJob, error) {
+	return s.StartTerminalJob(ctx, command, nil)
+}
+
+// StartTerminalJob is StartJob with a terminal of that size, unless it is nil.
+func (s *Sandbox) StartTerminalJob(ctx context.Context, command Command, terminal *sdk.WindowSize) (StartedJob, error) {
 	address, spec := s.Record.Address, s.Record.Spec
 	if err := cmp.Or(CheckCommand(address, spec.Policy.Exec, command), CheckDetachable(address, spec.Policy.Exec)); err != nil {
 		return StartedJob{}, err
 	}
 	req := sdk.JobRequest{
 		ID:          engine.NewID()[:jobIDLength],
-		Process:     s.request(command, spec, Input{}, nil, nil),
+		Process:     s.request(command, spec, Input{Terminal: terminal}, nil, nil),
 		OutputLimit: lowerLimit(spec.Policy.Exec.OutputLimit, command.OutputLimit),
 	}
 	// An interrupted start could leave a job whose id nobody was told.
 	ctx = context.WithoutCancel(ctx)
 	err := s.useWithSecrets(ctx, func(runtime engine.Runtime) error { return runtime.StartJob(ctx, req) })
-	return StartedJob{ID: req.ID, Address: address, Instance: s.Record.Key}, err
+	return StartedJob{ID: req.ID, Address: address, Instance: s.Record.Key, Terminal: terminal != nil}, err
 }
 
 func (s *Sandbox) listJobs(ctx context.Context) (jobs []sdk.Job, err error) {
@@ -86,21 +92,29 @@ func (s *Sandbox) WaitForJob(ctx context.Context, id string) (Job, error) {
 	if s.ServiceIndex(id) >= 0 {
 		return Job{}, diag.Errorf(sdk.CodeInvalid, id+" is a service", "Only a job can be waited for. `sbx ps` shows how a service is.")
 	}
-	job, err := s.ReadJob(ctx, sdk.ReadJobRequest{ID: id, Follow: true})
+	return refuseLost(s.ReadJob(ctx, sdk.ReadJobRequest{ID: id, Follow: true}))
+}
+
+func refuseLost(job Job, err error) (Job, error) {
 	if err == nil && job.Status == sdk.JobLost {
-		err = diag.Errorf(sdk.CodeDied, "Job "+id+" has no exit code", "%s `sbx logs` has what it wrote.", diag.Sentence(job.Notice))
+		err = diag.Errorf(sdk.CodeDied, "Job "+job.ID+" has no exit code", "%s `sbx logs` has what it wrote.", diag.Sentence(job.Notice))
 	}
 	return job, err
 }
 
-// SignalJob reports whether the job was still running.
+// SignalJob reports whether the job was still running. With no signal it sends TERM, or to a
+// job with a terminal HUP, since an interactive shell ignores TERM.
 func (s *Sandbox) SignalJob(ctx context.Context, id string, signal sdk.Signal) (running bool, err error) {
 	err = s.withJob(ctx, id, func(jobs sdk.JobRunner) error {
 		job, err := jobs.ReadJob(ctx, sdk.ReadJobRequest{ID: id})
 		if running = job.Status == sdk.JobRunning; err != nil || !running {
 			return err
 		}
-		return jobs.SignalJob(ctx, sdk.SignalJobRequest{ID: id, Signal: signal})
+		usual := sdk.SignalTerminate
+		if job.Terminal {
+			usual = sdk.SignalHangup
+		}
+		return jobs.SignalJob(ctx, sdk.SignalJobRequest{ID: id, Signal: cmp.Or(signal, usual)})
 	})
 	return running, err
 }

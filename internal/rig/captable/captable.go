@@ -33,7 +33,7 @@ func proofs() map[sdk.Capability]string {
 		sdk.CapServices: "service/reports-its-end", sdk.CapCaches: "cache/is-shared-and-kept",
 		sdk.CapSnapshot: "snapshot/keeps-files", sdk.CapSnapshotSecrets: "snapshot/holds-no-secrets",
 		sdk.CapMount: "mount/is-shared", sdk.CapStop: "stop/keeps-files", sdk.CapUpdate: "update/keeps-files",
-		sdk.CapTerminal: "terminal/has-its-size", sdk.CapInterpreter: "code/gives-output-and-results",
+		sdk.CapTerminal: "terminal/has-its-size", sdk.CapJobTerminal: "job/terminal-outlives-clients", sdk.CapInterpreter: "code/gives-output-and-results",
 	}
 }
 

@@ -48,6 +48,7 @@ func ValidID(text string) bool {
 type Head struct {
 	Command   string    `json:"command"`
 	StartedAt time.Time `json:"started_at"`
+	Terminal  bool      `json:"terminal,omitempty"`
 }
 
 // NewHead describes an argv or a line that starts now.

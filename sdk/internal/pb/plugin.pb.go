@@ -1017,10 +1017,12 @@ func (x *Spec) GetCaches() []*Cache {
 }
 
 type Port struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
-	Port          uint32                 `protobuf:"varint,2,opt,name=port" json:"port,omitempty"`
-	HostPort      uint32                 `protobuf:"varint,3,opt,name=host_port,json=hostPort" json:"host_port,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Name     string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Port     uint32                 `protobuf:"varint,2,opt,name=port" json:"port,omitempty"`
+	HostPort uint32                 `protobuf:"varint,3,opt,name=host_port,json=hostPort" json:"host_port,omitempty"`
+	// Nothing is opened on sbx's machine. It needs port.links_only.
+	LinksOnly     bool `protobuf:"varint,4,opt,name=links_only,json=linksOnly" json:"links_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1074,6 +1076,13 @@ func (x *Port) GetHostPort() uint32 {
 		return x.HostPort
 	}
 	return 0
+}
+
+func (x *Port) GetLinksOnly() bool {
+	if x != nil {
+		return x.LinksOnly
+	}
+	return false
 }
 
 type Endpoint struct {
@@ -3221,11 +3230,13 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x10keep_alive_nanos\x18\x05 \x01(\x03R\x0ekeepAliveNanos\x12\"\n" +
 	"\x05ports\x18\x06 \x03(\v2\f.sbx.v1.PortR\x05ports\x12\"\n" +
 	"\x05links\x18\a \x03(\v2\f.sbx.v1.LinkR\x05links\x12%\n" +
-	"\x06caches\x18\b \x03(\v2\r.sbx.v1.CacheR\x06caches\"K\n" +
+	"\x06caches\x18\b \x03(\v2\r.sbx.v1.CacheR\x06caches\"j\n" +
 	"\x04Port\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12\x1b\n" +
-	"\thost_port\x18\x03 \x01(\rR\bhostPort\"6\n" +
+	"\thost_port\x18\x03 \x01(\rR\bhostPort\x12\x1d\n" +
+	"\n" +
+	"links_only\x18\x04 \x01(\bR\tlinksOnly\"6\n" +
 	"\bEndpoint\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\"X\n" +

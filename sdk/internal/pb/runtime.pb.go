@@ -2213,6 +2213,7 @@ type Job struct {
 	StartedAtMillis int64  `protobuf:"varint,4,opt,name=started_at_millis,json=startedAtMillis" json:"started_at_millis,omitempty"`
 	EndedAtMillis   int64  `protobuf:"varint,5,opt,name=ended_at_millis,json=endedAtMillis" json:"ended_at_millis,omitempty"`
 	Exit            *Exit  `protobuf:"bytes,6,opt,name=exit" json:"exit,omitempty"`
+	Terminal        bool   `protobuf:"varint,7,opt,name=terminal" json:"terminal,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -2289,6 +2290,83 @@ func (x *Job) GetExit() *Exit {
 	return nil
 }
 
+func (x *Job) GetTerminal() bool {
+	if x != nil {
+		return x.Terminal
+	}
+	return false
+}
+
+type AttachJobRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only in the first message.
+	Target *Target `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
+	Id     string  `protobuf:"bytes,2,opt,name=id" json:"id,omitempty"`
+	// In the first message, and whenever it changes.
+	Size          *WindowSize `protobuf:"bytes,3,opt,name=size" json:"size,omitempty"`
+	Input         []byte      `protobuf:"bytes,4,opt,name=input" json:"input,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AttachJobRequest) Reset() {
+	*x = AttachJobRequest{}
+	mi := &file_sbx_v1_runtime_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AttachJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AttachJobRequest) ProtoMessage() {}
+
+func (x *AttachJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_runtime_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AttachJobRequest.ProtoReflect.Descriptor instead.
+func (*AttachJobRequest) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *AttachJobRequest) GetTarget() *Target {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+func (x *AttachJobRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *AttachJobRequest) GetSize() *WindowSize {
+	if x != nil {
+		return x.Size
+	}
+	return nil
+}
+
+func (x *AttachJobRequest) GetInput() []byte {
+	if x != nil {
+		return x.Input
+	}
+	return nil
+}
+
 type ReadJobRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Target        *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
@@ -2302,7 +2380,7 @@ type ReadJobRequest struct {
 
 func (x *ReadJobRequest) Reset() {
 	*x = ReadJobRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[31]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2314,7 +2392,7 @@ func (x *ReadJobRequest) String() string {
 func (*ReadJobRequest) ProtoMessage() {}
 
 func (x *ReadJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[31]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2327,7 +2405,7 @@ func (x *ReadJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadJobRequest.ProtoReflect.Descriptor instead.
 func (*ReadJobRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{31}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ReadJobRequest) GetTarget() *Target {
@@ -2378,7 +2456,7 @@ type ReadJobResponse struct {
 
 func (x *ReadJobResponse) Reset() {
 	*x = ReadJobResponse{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[32]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2390,7 +2468,7 @@ func (x *ReadJobResponse) String() string {
 func (*ReadJobResponse) ProtoMessage() {}
 
 func (x *ReadJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[32]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2403,7 +2481,7 @@ func (x *ReadJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadJobResponse.ProtoReflect.Descriptor instead.
 func (*ReadJobResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{32}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ReadJobResponse) GetEvent() isReadJobResponse_Event {
@@ -2460,7 +2538,7 @@ type JobOutput struct {
 
 func (x *JobOutput) Reset() {
 	*x = JobOutput{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[33]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2472,7 +2550,7 @@ func (x *JobOutput) String() string {
 func (*JobOutput) ProtoMessage() {}
 
 func (x *JobOutput) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[33]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2485,7 +2563,7 @@ func (x *JobOutput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobOutput.ProtoReflect.Descriptor instead.
 func (*JobOutput) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{33}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *JobOutput) GetOffset() int64 {
@@ -2527,7 +2605,7 @@ type SignalJobRequest struct {
 
 func (x *SignalJobRequest) Reset() {
 	*x = SignalJobRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[34]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2539,7 +2617,7 @@ func (x *SignalJobRequest) String() string {
 func (*SignalJobRequest) ProtoMessage() {}
 
 func (x *SignalJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[34]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2552,7 +2630,7 @@ func (x *SignalJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalJobRequest.ProtoReflect.Descriptor instead.
 func (*SignalJobRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{34}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *SignalJobRequest) GetTarget() *Target {
@@ -2745,14 +2823,20 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"\aprocess\x18\x03 \x01(\v2\x0f.sbx.v1.CommandR\aprocess\x12!\n" +
 	"\foutput_limit\x18\x04 \x01(\x03R\voutputLimit\"/\n" +
 	"\fJobsResponse\x12\x1f\n" +
-	"\x04jobs\x18\x01 \x03(\v2\v.sbx.v1.JobR\x04jobs\"\xbd\x01\n" +
+	"\x04jobs\x18\x01 \x03(\v2\v.sbx.v1.JobR\x04jobs\"\xd9\x01\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\acommand\x18\x02 \x01(\tR\acommand\x12\x16\n" +
 	"\x06status\x18\x03 \x01(\tR\x06status\x12*\n" +
 	"\x11started_at_millis\x18\x04 \x01(\x03R\x0fstartedAtMillis\x12&\n" +
 	"\x0fended_at_millis\x18\x05 \x01(\x03R\rendedAtMillis\x12 \n" +
-	"\x04exit\x18\x06 \x01(\v2\f.sbx.v1.ExitR\x04exit\"\x9b\x01\n" +
+	"\x04exit\x18\x06 \x01(\v2\f.sbx.v1.ExitR\x04exit\x12\x1a\n" +
+	"\bterminal\x18\a \x01(\bR\bterminal\"\x88\x01\n" +
+	"\x10AttachJobRequest\x12&\n" +
+	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12&\n" +
+	"\x04size\x18\x03 \x01(\v2\x12.sbx.v1.WindowSizeR\x04size\x12\x14\n" +
+	"\x05input\x18\x04 \x01(\fR\x05input\"\x9b\x01\n" +
 	"\x0eReadJobRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x16\n" +
@@ -2781,8 +2865,7 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"RemoveMode\x12\x16\n" +
 	"\x12REMOVE_MODE_SINGLE\x10\x00\x12\x14\n" +
 	"\x10REMOVE_MODE_TREE\x10\x01\x12\x15\n" +
-	"\x11REMOVE_MODE_PRUNE\x10\x022\xef\n" +
-	"\n" +
+	"\x11REMOVE_MODE_PRUNE\x10\x022\xe9\v\n" +
 	"\x0eRuntimeService\x125\n" +
 	"\x04Exec\x12\x13.sbx.v1.ExecRequest\x1a\x14.sbx.v1.ExecResponse(\x010\x01\x12/\n" +
 	"\aControl\x12\x16.sbx.v1.ControlRequest\x1a\f.sbx.v1.Done\x12+\n" +
@@ -2797,7 +2880,9 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"\bStartJob\x12\x12.sbx.v1.JobRequest\x1a\f.sbx.v1.Done\x12,\n" +
 	"\x04Jobs\x12\x0e.sbx.v1.Target\x1a\x14.sbx.v1.JobsResponse\x12<\n" +
 	"\aReadJob\x12\x16.sbx.v1.ReadJobRequest\x1a\x17.sbx.v1.ReadJobResponse0\x01\x123\n" +
-	"\tSignalJob\x12\x18.sbx.v1.SignalJobRequest\x1a\f.sbx.v1.Done\x12-\n" +
+	"\tSignalJob\x12\x18.sbx.v1.SignalJobRequest\x1a\f.sbx.v1.Done\x124\n" +
+	"\x10StartTerminalJob\x12\x12.sbx.v1.JobRequest\x1a\f.sbx.v1.Done\x12B\n" +
+	"\tAttachJob\x12\x18.sbx.v1.AttachJobRequest\x1a\x17.sbx.v1.ReadJobResponse(\x010\x01\x12-\n" +
 	"\x04Stat\x12\x13.sbx.v1.StatRequest\x1a\x10.sbx.v1.FileInfo\x129\n" +
 	"\aReadDir\x12\x13.sbx.v1.PathRequest\x1a\x17.sbx.v1.ReadDirResponse0\x01\x129\n" +
 	"\x06Survey\x12\x15.sbx.v1.SurveyRequest\x1a\x16.sbx.v1.SurveyResponse0\x01\x12,\n" +
@@ -2826,7 +2911,7 @@ func file_sbx_v1_runtime_proto_rawDescGZIP() []byte {
 }
 
 var file_sbx_v1_runtime_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_sbx_v1_runtime_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
+var file_sbx_v1_runtime_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_sbx_v1_runtime_proto_goTypes = []any{
 	(FileKind)(0),              // 0: sbx.v1.FileKind
 	(RemoveMode)(0),            // 1: sbx.v1.RemoveMode
@@ -2861,119 +2946,126 @@ var file_sbx_v1_runtime_proto_goTypes = []any{
 	(*JobRequest)(nil),         // 30: sbx.v1.JobRequest
 	(*JobsResponse)(nil),       // 31: sbx.v1.JobsResponse
 	(*Job)(nil),                // 32: sbx.v1.Job
-	(*ReadJobRequest)(nil),     // 33: sbx.v1.ReadJobRequest
-	(*ReadJobResponse)(nil),    // 34: sbx.v1.ReadJobResponse
-	(*JobOutput)(nil),          // 35: sbx.v1.JobOutput
-	(*SignalJobRequest)(nil),   // 36: sbx.v1.SignalJobRequest
-	nil,                        // 37: sbx.v1.Command.EnvEntry
-	nil,                        // 38: sbx.v1.InterpretRequest.EnvEntry
-	nil,                        // 39: sbx.v1.SetSecretsRequest.SecretsEntry
-	nil,                        // 40: sbx.v1.SurveyResponse.DigestsEntry
-	nil,                        // 41: sbx.v1.ServiceImage.EnvEntry
-	(*Target)(nil),             // 42: sbx.v1.Target
-	(*Done)(nil),               // 43: sbx.v1.Done
-	(*Settings)(nil),           // 44: sbx.v1.Settings
+	(*AttachJobRequest)(nil),   // 33: sbx.v1.AttachJobRequest
+	(*ReadJobRequest)(nil),     // 34: sbx.v1.ReadJobRequest
+	(*ReadJobResponse)(nil),    // 35: sbx.v1.ReadJobResponse
+	(*JobOutput)(nil),          // 36: sbx.v1.JobOutput
+	(*SignalJobRequest)(nil),   // 37: sbx.v1.SignalJobRequest
+	nil,                        // 38: sbx.v1.Command.EnvEntry
+	nil,                        // 39: sbx.v1.InterpretRequest.EnvEntry
+	nil,                        // 40: sbx.v1.SetSecretsRequest.SecretsEntry
+	nil,                        // 41: sbx.v1.SurveyResponse.DigestsEntry
+	nil,                        // 42: sbx.v1.ServiceImage.EnvEntry
+	(*Target)(nil),             // 43: sbx.v1.Target
+	(*Done)(nil),               // 44: sbx.v1.Done
+	(*Settings)(nil),           // 45: sbx.v1.Settings
 }
 var file_sbx_v1_runtime_proto_depIdxs = []int32{
 	3,  // 0: sbx.v1.ExecRequest.command:type_name -> sbx.v1.Command
-	42, // 1: sbx.v1.Command.target:type_name -> sbx.v1.Target
-	37, // 2: sbx.v1.Command.env:type_name -> sbx.v1.Command.EnvEntry
+	43, // 1: sbx.v1.Command.target:type_name -> sbx.v1.Target
+	38, // 2: sbx.v1.Command.env:type_name -> sbx.v1.Command.EnvEntry
 	4,  // 3: sbx.v1.Command.terminal:type_name -> sbx.v1.WindowSize
-	43, // 4: sbx.v1.ExecResponse.started:type_name -> sbx.v1.Done
+	44, // 4: sbx.v1.ExecResponse.started:type_name -> sbx.v1.Done
 	6,  // 5: sbx.v1.ExecResponse.exit:type_name -> sbx.v1.Exit
 	4,  // 6: sbx.v1.ControlRequest.resize:type_name -> sbx.v1.WindowSize
-	42, // 7: sbx.v1.InterpretRequest.target:type_name -> sbx.v1.Target
-	38, // 8: sbx.v1.InterpretRequest.env:type_name -> sbx.v1.InterpretRequest.EnvEntry
-	42, // 9: sbx.v1.SetSecretsRequest.target:type_name -> sbx.v1.Target
-	39, // 10: sbx.v1.SetSecretsRequest.secrets:type_name -> sbx.v1.SetSecretsRequest.SecretsEntry
-	42, // 11: sbx.v1.PathRequest.target:type_name -> sbx.v1.Target
-	42, // 12: sbx.v1.StatRequest.target:type_name -> sbx.v1.Target
+	43, // 7: sbx.v1.InterpretRequest.target:type_name -> sbx.v1.Target
+	39, // 8: sbx.v1.InterpretRequest.env:type_name -> sbx.v1.InterpretRequest.EnvEntry
+	43, // 9: sbx.v1.SetSecretsRequest.target:type_name -> sbx.v1.Target
+	40, // 10: sbx.v1.SetSecretsRequest.secrets:type_name -> sbx.v1.SetSecretsRequest.SecretsEntry
+	43, // 11: sbx.v1.PathRequest.target:type_name -> sbx.v1.Target
+	43, // 12: sbx.v1.StatRequest.target:type_name -> sbx.v1.Target
 	0,  // 13: sbx.v1.FileInfo.kind:type_name -> sbx.v1.FileKind
 	14, // 14: sbx.v1.ReadDirResponse.entries:type_name -> sbx.v1.FileInfo
-	42, // 15: sbx.v1.SurveyRequest.target:type_name -> sbx.v1.Target
+	43, // 15: sbx.v1.SurveyRequest.target:type_name -> sbx.v1.Target
 	14, // 16: sbx.v1.SurveyResponse.entries:type_name -> sbx.v1.FileInfo
-	40, // 17: sbx.v1.SurveyResponse.digests:type_name -> sbx.v1.SurveyResponse.DigestsEntry
-	42, // 18: sbx.v1.MoveRequest.target:type_name -> sbx.v1.Target
-	42, // 19: sbx.v1.RemoveRequest.target:type_name -> sbx.v1.Target
+	41, // 17: sbx.v1.SurveyResponse.digests:type_name -> sbx.v1.SurveyResponse.DigestsEntry
+	43, // 18: sbx.v1.MoveRequest.target:type_name -> sbx.v1.Target
+	43, // 19: sbx.v1.RemoveRequest.target:type_name -> sbx.v1.Target
 	1,  // 20: sbx.v1.RemoveRequest.mode:type_name -> sbx.v1.RemoveMode
-	42, // 21: sbx.v1.WriteRequest.target:type_name -> sbx.v1.Target
-	42, // 22: sbx.v1.ListenRequest.target:type_name -> sbx.v1.Target
-	42, // 23: sbx.v1.DialRequest.target:type_name -> sbx.v1.Target
+	43, // 21: sbx.v1.WriteRequest.target:type_name -> sbx.v1.Target
+	43, // 22: sbx.v1.ListenRequest.target:type_name -> sbx.v1.Target
+	43, // 23: sbx.v1.DialRequest.target:type_name -> sbx.v1.Target
 	23, // 24: sbx.v1.Segment.dial:type_name -> sbx.v1.DialRequest
-	42, // 25: sbx.v1.ServiceRequest.target:type_name -> sbx.v1.Target
+	43, // 25: sbx.v1.ServiceRequest.target:type_name -> sbx.v1.Target
 	3,  // 26: sbx.v1.ServiceRequest.process:type_name -> sbx.v1.Command
 	26, // 27: sbx.v1.ServiceRequest.image:type_name -> sbx.v1.ServiceImage
-	44, // 28: sbx.v1.ServiceRequest.settings:type_name -> sbx.v1.Settings
-	41, // 29: sbx.v1.ServiceImage.env:type_name -> sbx.v1.ServiceImage.EnvEntry
-	42, // 30: sbx.v1.StopServiceRequest.target:type_name -> sbx.v1.Target
+	45, // 28: sbx.v1.ServiceRequest.settings:type_name -> sbx.v1.Settings
+	42, // 29: sbx.v1.ServiceImage.env:type_name -> sbx.v1.ServiceImage.EnvEntry
+	43, // 30: sbx.v1.StopServiceRequest.target:type_name -> sbx.v1.Target
 	29, // 31: sbx.v1.ServicesResponse.services:type_name -> sbx.v1.ServiceStatus
-	42, // 32: sbx.v1.JobRequest.target:type_name -> sbx.v1.Target
+	43, // 32: sbx.v1.JobRequest.target:type_name -> sbx.v1.Target
 	3,  // 33: sbx.v1.JobRequest.process:type_name -> sbx.v1.Command
 	32, // 34: sbx.v1.JobsResponse.jobs:type_name -> sbx.v1.Job
 	6,  // 35: sbx.v1.Job.exit:type_name -> sbx.v1.Exit
-	42, // 36: sbx.v1.ReadJobRequest.target:type_name -> sbx.v1.Target
-	35, // 37: sbx.v1.ReadJobResponse.output:type_name -> sbx.v1.JobOutput
-	32, // 38: sbx.v1.ReadJobResponse.job:type_name -> sbx.v1.Job
-	42, // 39: sbx.v1.SignalJobRequest.target:type_name -> sbx.v1.Target
-	2,  // 40: sbx.v1.RuntimeService.Exec:input_type -> sbx.v1.ExecRequest
-	7,  // 41: sbx.v1.RuntimeService.Control:input_type -> sbx.v1.ControlRequest
-	8,  // 42: sbx.v1.RuntimeService.Pause:input_type -> sbx.v1.PauseRequest
-	11, // 43: sbx.v1.RuntimeService.SetSecrets:input_type -> sbx.v1.SetSecretsRequest
-	42, // 44: sbx.v1.RuntimeService.KillAll:input_type -> sbx.v1.Target
-	25, // 45: sbx.v1.RuntimeService.StartService:input_type -> sbx.v1.ServiceRequest
-	27, // 46: sbx.v1.RuntimeService.StopService:input_type -> sbx.v1.StopServiceRequest
-	42, // 47: sbx.v1.RuntimeService.Services:input_type -> sbx.v1.Target
-	9,  // 48: sbx.v1.RuntimeService.Interpret:input_type -> sbx.v1.InterpretRequest
-	30, // 49: sbx.v1.RuntimeService.StartJob:input_type -> sbx.v1.JobRequest
-	42, // 50: sbx.v1.RuntimeService.Jobs:input_type -> sbx.v1.Target
-	33, // 51: sbx.v1.RuntimeService.ReadJob:input_type -> sbx.v1.ReadJobRequest
-	36, // 52: sbx.v1.RuntimeService.SignalJob:input_type -> sbx.v1.SignalJobRequest
-	13, // 53: sbx.v1.RuntimeService.Stat:input_type -> sbx.v1.StatRequest
-	12, // 54: sbx.v1.RuntimeService.ReadDir:input_type -> sbx.v1.PathRequest
-	16, // 55: sbx.v1.RuntimeService.Survey:input_type -> sbx.v1.SurveyRequest
-	12, // 56: sbx.v1.RuntimeService.MakeDir:input_type -> sbx.v1.PathRequest
-	18, // 57: sbx.v1.RuntimeService.Move:input_type -> sbx.v1.MoveRequest
-	19, // 58: sbx.v1.RuntimeService.Remove:input_type -> sbx.v1.RemoveRequest
-	12, // 59: sbx.v1.RuntimeService.ReadFile:input_type -> sbx.v1.PathRequest
-	21, // 60: sbx.v1.RuntimeService.WriteFile:input_type -> sbx.v1.WriteRequest
-	12, // 61: sbx.v1.RuntimeService.Download:input_type -> sbx.v1.PathRequest
-	21, // 62: sbx.v1.RuntimeService.Upload:input_type -> sbx.v1.WriteRequest
-	42, // 63: sbx.v1.RuntimeService.CheckFileUser:input_type -> sbx.v1.Target
-	22, // 64: sbx.v1.RuntimeService.Listen:input_type -> sbx.v1.ListenRequest
-	24, // 65: sbx.v1.RuntimeService.Accept:input_type -> sbx.v1.Segment
-	24, // 66: sbx.v1.RuntimeService.Dial:input_type -> sbx.v1.Segment
-	5,  // 67: sbx.v1.RuntimeService.Exec:output_type -> sbx.v1.ExecResponse
-	43, // 68: sbx.v1.RuntimeService.Control:output_type -> sbx.v1.Done
-	43, // 69: sbx.v1.RuntimeService.Pause:output_type -> sbx.v1.Done
-	43, // 70: sbx.v1.RuntimeService.SetSecrets:output_type -> sbx.v1.Done
-	43, // 71: sbx.v1.RuntimeService.KillAll:output_type -> sbx.v1.Done
-	43, // 72: sbx.v1.RuntimeService.StartService:output_type -> sbx.v1.Done
-	43, // 73: sbx.v1.RuntimeService.StopService:output_type -> sbx.v1.Done
-	28, // 74: sbx.v1.RuntimeService.Services:output_type -> sbx.v1.ServicesResponse
-	10, // 75: sbx.v1.RuntimeService.Interpret:output_type -> sbx.v1.InterpretResponse
-	43, // 76: sbx.v1.RuntimeService.StartJob:output_type -> sbx.v1.Done
-	31, // 77: sbx.v1.RuntimeService.Jobs:output_type -> sbx.v1.JobsResponse
-	34, // 78: sbx.v1.RuntimeService.ReadJob:output_type -> sbx.v1.ReadJobResponse
-	43, // 79: sbx.v1.RuntimeService.SignalJob:output_type -> sbx.v1.Done
-	14, // 80: sbx.v1.RuntimeService.Stat:output_type -> sbx.v1.FileInfo
-	15, // 81: sbx.v1.RuntimeService.ReadDir:output_type -> sbx.v1.ReadDirResponse
-	17, // 82: sbx.v1.RuntimeService.Survey:output_type -> sbx.v1.SurveyResponse
-	43, // 83: sbx.v1.RuntimeService.MakeDir:output_type -> sbx.v1.Done
-	43, // 84: sbx.v1.RuntimeService.Move:output_type -> sbx.v1.Done
-	43, // 85: sbx.v1.RuntimeService.Remove:output_type -> sbx.v1.Done
-	20, // 86: sbx.v1.RuntimeService.ReadFile:output_type -> sbx.v1.Chunk
-	43, // 87: sbx.v1.RuntimeService.WriteFile:output_type -> sbx.v1.Done
-	20, // 88: sbx.v1.RuntimeService.Download:output_type -> sbx.v1.Chunk
-	43, // 89: sbx.v1.RuntimeService.Upload:output_type -> sbx.v1.Done
-	43, // 90: sbx.v1.RuntimeService.CheckFileUser:output_type -> sbx.v1.Done
-	43, // 91: sbx.v1.RuntimeService.Listen:output_type -> sbx.v1.Done
-	24, // 92: sbx.v1.RuntimeService.Accept:output_type -> sbx.v1.Segment
-	24, // 93: sbx.v1.RuntimeService.Dial:output_type -> sbx.v1.Segment
-	67, // [67:94] is the sub-list for method output_type
-	40, // [40:67] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	43, // 36: sbx.v1.AttachJobRequest.target:type_name -> sbx.v1.Target
+	4,  // 37: sbx.v1.AttachJobRequest.size:type_name -> sbx.v1.WindowSize
+	43, // 38: sbx.v1.ReadJobRequest.target:type_name -> sbx.v1.Target
+	36, // 39: sbx.v1.ReadJobResponse.output:type_name -> sbx.v1.JobOutput
+	32, // 40: sbx.v1.ReadJobResponse.job:type_name -> sbx.v1.Job
+	43, // 41: sbx.v1.SignalJobRequest.target:type_name -> sbx.v1.Target
+	2,  // 42: sbx.v1.RuntimeService.Exec:input_type -> sbx.v1.ExecRequest
+	7,  // 43: sbx.v1.RuntimeService.Control:input_type -> sbx.v1.ControlRequest
+	8,  // 44: sbx.v1.RuntimeService.Pause:input_type -> sbx.v1.PauseRequest
+	11, // 45: sbx.v1.RuntimeService.SetSecrets:input_type -> sbx.v1.SetSecretsRequest
+	43, // 46: sbx.v1.RuntimeService.KillAll:input_type -> sbx.v1.Target
+	25, // 47: sbx.v1.RuntimeService.StartService:input_type -> sbx.v1.ServiceRequest
+	27, // 48: sbx.v1.RuntimeService.StopService:input_type -> sbx.v1.StopServiceRequest
+	43, // 49: sbx.v1.RuntimeService.Services:input_type -> sbx.v1.Target
+	9,  // 50: sbx.v1.RuntimeService.Interpret:input_type -> sbx.v1.InterpretRequest
+	30, // 51: sbx.v1.RuntimeService.StartJob:input_type -> sbx.v1.JobRequest
+	43, // 52: sbx.v1.RuntimeService.Jobs:input_type -> sbx.v1.Target
+	34, // 53: sbx.v1.RuntimeService.ReadJob:input_type -> sbx.v1.ReadJobRequest
+	37, // 54: sbx.v1.RuntimeService.SignalJob:input_type -> sbx.v1.SignalJobRequest
+	30, // 55: sbx.v1.RuntimeService.StartTerminalJob:input_type -> sbx.v1.JobRequest
+	33, // 56: sbx.v1.RuntimeService.AttachJob:input_type -> sbx.v1.AttachJobRequest
+	13, // 57: sbx.v1.RuntimeService.Stat:input_type -> sbx.v1.StatRequest
+	12, // 58: sbx.v1.RuntimeService.ReadDir:input_type -> sbx.v1.PathRequest
+	16, // 59: sbx.v1.RuntimeService.Survey:input_type -> sbx.v1.SurveyRequest
+	12, // 60: sbx.v1.RuntimeService.MakeDir:input_type -> sbx.v1.PathRequest
+	18, // 61: sbx.v1.RuntimeService.Move:input_type -> sbx.v1.MoveRequest
+	19, // 62: sbx.v1.RuntimeService.Remove:input_type -> sbx.v1.RemoveRequest
+	12, // 63: sbx.v1.RuntimeService.ReadFile:input_type -> sbx.v1.PathRequest
+	21, // 64: sbx.v1.RuntimeService.WriteFile:input_type -> sbx.v1.WriteRequest
+	12, // 65: sbx.v1.RuntimeService.Download:input_type -> sbx.v1.PathRequest
+	21, // 66: sbx.v1.RuntimeService.Upload:input_type -> sbx.v1.WriteRequest
+	43, // 67: sbx.v1.RuntimeService.CheckFileUser:input_type -> sbx.v1.Target
+	22, // 68: sbx.v1.RuntimeService.Listen:input_type -> sbx.v1.ListenRequest
+	24, // 69: sbx.v1.RuntimeService.Accept:input_type -> sbx.v1.Segment
+	24, // 70: sbx.v1.RuntimeService.Dial:input_type -> sbx.v1.Segment
+	5,  // 71: sbx.v1.RuntimeService.Exec:output_type -> sbx.v1.ExecResponse
+	44, // 72: sbx.v1.RuntimeService.Control:output_type -> sbx.v1.Done
+	44, // 73: sbx.v1.RuntimeService.Pause:output_type -> sbx.v1.Done
+	44, // 74: sbx.v1.RuntimeService.SetSecrets:output_type -> sbx.v1.Done
+	44, // 75: sbx.v1.RuntimeService.KillAll:output_type -> sbx.v1.Done
+	44, // 76: sbx.v1.RuntimeService.StartService:output_type -> sbx.v1.Done
+	44, // 77: sbx.v1.RuntimeService.StopService:output_type -> sbx.v1.Done
+	28, // 78: sbx.v1.RuntimeService.Services:output_type -> sbx.v1.ServicesResponse
+	10, // 79: sbx.v1.RuntimeService.Interpret:output_type -> sbx.v1.InterpretResponse
+	44, // 80: sbx.v1.RuntimeService.StartJob:output_type -> sbx.v1.Done
+	31, // 81: sbx.v1.RuntimeService.Jobs:output_type -> sbx.v1.JobsResponse
+	35, // 82: sbx.v1.RuntimeService.ReadJob:output_type -> sbx.v1.ReadJobResponse
+	44, // 83: sbx.v1.RuntimeService.SignalJob:output_type -> sbx.v1.Done
+	44, // 84: sbx.v1.RuntimeService.StartTerminalJob:output_type -> sbx.v1.Done
+	35, // 85: sbx.v1.RuntimeService.AttachJob:output_type -> sbx.v1.ReadJobResponse
+	14, // 86: sbx.v1.RuntimeService.Stat:output_type -> sbx.v1.FileInfo
+	15, // 87: sbx.v1.RuntimeService.ReadDir:output_type -> sbx.v1.ReadDirResponse
+	17, // 88: sbx.v1.RuntimeService.Survey:output_type -> sbx.v1.SurveyResponse
+	44, // 89: sbx.v1.RuntimeService.MakeDir:output_type -> sbx.v1.Done
+	44, // 90: sbx.v1.RuntimeService.Move:output_type -> sbx.v1.Done
+	44, // 91: sbx.v1.RuntimeService.Remove:output_type -> sbx.v1.Done
+	20, // 92: sbx.v1.RuntimeService.ReadFile:output_type -> sbx.v1.Chunk
+	44, // 93: sbx.v1.RuntimeService.WriteFile:output_type -> sbx.v1.Done
+	20, // 94: sbx.v1.RuntimeService.Download:output_type -> sbx.v1.Chunk
+	44, // 95: sbx.v1.RuntimeService.Upload:output_type -> sbx.v1.Done
+	44, // 96: sbx.v1.RuntimeService.CheckFileUser:output_type -> sbx.v1.Done
+	44, // 97: sbx.v1.RuntimeService.Listen:output_type -> sbx.v1.Done
+	24, // 98: sbx.v1.RuntimeService.Accept:output_type -> sbx.v1.Segment
+	24, // 99: sbx.v1.RuntimeService.Dial:output_type -> sbx.v1.Segment
+	71, // [71:100] is the sub-list for method output_type
+	42, // [42:71] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_sbx_v1_runtime_proto_init() }
@@ -2997,7 +3089,7 @@ func file_sbx_v1_runtime_proto_init() {
 		(*InterpretResponse_Stderr)(nil),
 		(*InterpretResponse_Evaluation)(nil),
 	}
-	file_sbx_v1_runtime_proto_msgTypes[32].OneofWrappers = []any{
+	file_sbx_v1_runtime_proto_msgTypes[33].OneofWrappers = []any{
 		(*ReadJobResponse_Output)(nil),
 		(*ReadJobResponse_Job)(nil),
 	}
@@ -3007,7 +3099,7 @@ func file_sbx_v1_runtime_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sbx_v1_runtime_proto_rawDesc), len(file_sbx_v1_runtime_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   40,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -23,33 +23,35 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	RuntimeService_Exec_FullMethodName          = "/sbx.v1.RuntimeService/Exec"
-	RuntimeService_Control_FullMethodName       = "/sbx.v1.RuntimeService/Control"
-	RuntimeService_Pause_FullMethodName         = "/sbx.v1.RuntimeService/Pause"
-	RuntimeService_SetSecrets_FullMethodName    = "/sbx.v1.RuntimeService/SetSecrets"
-	RuntimeService_KillAll_FullMethodName       = "/sbx.v1.RuntimeService/KillAll"
-	RuntimeService_StartService_FullMethodName  = "/sbx.v1.RuntimeService/StartService"
-	RuntimeService_StopService_FullMethodName   = "/sbx.v1.RuntimeService/StopService"
-	RuntimeService_Services_FullMethodName      = "/sbx.v1.RuntimeService/Services"
-	RuntimeService_Interpret_FullMethodName     = "/sbx.v1.RuntimeService/Interpret"
-	RuntimeService_StartJob_FullMethodName      = "/sbx.v1.RuntimeService/StartJob"
-	RuntimeService_Jobs_FullMethodName          = "/sbx.v1.RuntimeService/Jobs"
-	RuntimeService_ReadJob_FullMethodName       = "/sbx.v1.RuntimeService/ReadJob"
-	RuntimeService_SignalJob_FullMethodName     = "/sbx.v1.RuntimeService/SignalJob"
-	RuntimeService_Stat_FullMethodName          = "/sbx.v1.RuntimeService/Stat"
-	RuntimeService_ReadDir_FullMethodName       = "/sbx.v1.RuntimeService/ReadDir"
-	RuntimeService_Survey_FullMethodName        = "/sbx.v1.RuntimeService/Survey"
-	RuntimeService_MakeDir_FullMethodName       = "/sbx.v1.RuntimeService/MakeDir"
-	RuntimeService_Move_FullMethodName          = "/sbx.v1.RuntimeService/Move"
-	RuntimeService_Remove_FullMethodName        = "/sbx.v1.RuntimeService/Remove"
-	RuntimeService_ReadFile_FullMethodName      = "/sbx.v1.RuntimeService/ReadFile"
-	RuntimeService_WriteFile_FullMethodName     = "/sbx.v1.RuntimeService/WriteFile"
-	RuntimeService_Download_FullMethodName      = "/sbx.v1.RuntimeService/Download"
-	RuntimeService_Upload_FullMethodName        = "/sbx.v1.RuntimeService/Upload"
-	RuntimeService_CheckFileUser_FullMethodName = "/sbx.v1.RuntimeService/CheckFileUser"
-	RuntimeService_Listen_FullMethodName        = "/sbx.v1.RuntimeService/Listen"
-	RuntimeService_Accept_FullMethodName        = "/sbx.v1.RuntimeService/Accept"
-	RuntimeService_Dial_FullMethodName          = "/sbx.v1.RuntimeService/Dial"
+	RuntimeService_Exec_FullMethodName             = "/sbx.v1.RuntimeService/Exec"
+	RuntimeService_Control_FullMethodName          = "/sbx.v1.RuntimeService/Control"
+	RuntimeService_Pause_FullMethodName            = "/sbx.v1.RuntimeService/Pause"
+	RuntimeService_SetSecrets_FullMethodName       = "/sbx.v1.RuntimeService/SetSecrets"
+	RuntimeService_KillAll_FullMethodName          = "/sbx.v1.RuntimeService/KillAll"
+	RuntimeService_StartService_FullMethodName     = "/sbx.v1.RuntimeService/StartService"
+	RuntimeService_StopService_FullMethodName      = "/sbx.v1.RuntimeService/StopService"
+	RuntimeService_Services_FullMethodName         = "/sbx.v1.RuntimeService/Services"
+	RuntimeService_Interpret_FullMethodName        = "/sbx.v1.RuntimeService/Interpret"
+	RuntimeService_StartJob_FullMethodName         = "/sbx.v1.RuntimeService/StartJob"
+	RuntimeService_Jobs_FullMethodName             = "/sbx.v1.RuntimeService/Jobs"
+	RuntimeService_ReadJob_FullMethodName          = "/sbx.v1.RuntimeService/ReadJob"
+	RuntimeService_SignalJob_FullMethodName        = "/sbx.v1.RuntimeService/SignalJob"
+	RuntimeService_StartTerminalJob_FullMethodName = "/sbx.v1.RuntimeService/StartTerminalJob"
+	RuntimeService_AttachJob_FullMethodName        = "/sbx.v1.RuntimeService/AttachJob"
+	RuntimeService_Stat_FullMethodName             = "/sbx.v1.RuntimeService/Stat"
+	RuntimeService_ReadDir_FullMethodName          = "/sbx.v1.RuntimeService/ReadDir"
+	RuntimeService_Survey_FullMethodName           = "/sbx.v1.RuntimeService/Survey"
+	RuntimeService_MakeDir_FullMethodName          = "/sbx.v1.RuntimeService/MakeDir"
+	RuntimeService_Move_FullMethodName             = "/sbx.v1.RuntimeService/Move"
+	RuntimeService_Remove_FullMethodName           = "/sbx.v1.RuntimeService/Remove"
+	RuntimeService_ReadFile_FullMethodName         = "/sbx.v1.RuntimeService/ReadFile"
+	RuntimeService_WriteFile_FullMethodName        = "/sbx.v1.RuntimeService/WriteFile"
+	RuntimeService_Download_FullMethodName         = "/sbx.v1.RuntimeService/Download"
+	RuntimeService_Upload_FullMethodName           = "/sbx.v1.RuntimeService/Upload"
+	RuntimeService_CheckFileUser_FullMethodName    = "/sbx.v1.RuntimeService/CheckFileUser"
+	RuntimeService_Listen_FullMethodName           = "/sbx.v1.RuntimeService/Listen"
+	RuntimeService_Accept_FullMethodName           = "/sbx.v1.RuntimeService/Accept"
+	RuntimeService_Dial_FullMethodName             = "/sbx.v1.RuntimeService/Dial"
 )
 
 // RuntimeServiceClient is the client API for RuntimeService service.
@@ -78,6 +80,12 @@ type RuntimeServiceClient interface {
 	// ReadJob sends output, then the job. A stream with no job is never a success.
 	ReadJob(ctx context.Context, in *ReadJobRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadJobResponse], error)
 	SignalJob(ctx context.Context, in *SignalJobRequest, opts ...grpc.CallOption) (*Done, error)
+	// StartTerminalJob is StartJob for a command with a terminal. It needs job.terminal.
+	StartTerminalJob(ctx context.Context, in *JobRequest, opts ...grpc.CallOption) (*Done, error)
+	// AttachJob sends an empty message once it has joined the job's terminal, then output with
+	// no offsets, and the job when that has ended or the client has closed its stream. It needs
+	// job.terminal.
+	AttachJob(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[AttachJobRequest, ReadJobResponse], error)
 	Stat(ctx context.Context, in *StatRequest, opts ...grpc.CallOption) (*FileInfo, error)
 	ReadDir(ctx context.Context, in *PathRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadDirResponse], error)
 	Survey(ctx context.Context, in *SurveyRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[SurveyResponse], error)
@@ -261,6 +269,29 @@ func (c *runtimeServiceClient) SignalJob(ctx context.Context, in *SignalJobReque
 	return out, nil
 }
 
+func (c *runtimeServiceClient) StartTerminalJob(ctx context.Context, in *JobRequest, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, RuntimeService_StartTerminalJob_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *runtimeServiceClient) AttachJob(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[AttachJobRequest, ReadJobResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[3], RuntimeService_AttachJob_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[AttachJobRequest, ReadJobResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type RuntimeService_AttachJobClient = grpc.BidiStreamingClient[AttachJobRequest, ReadJobResponse]
+
 func (c *runtimeServiceClient) Stat(ctx context.Context, in *StatRequest, opts ...grpc.CallOption) (*FileInfo, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(FileInfo)
@@ -273,7 +304,7 @@ func (c *runtimeServiceClient) Stat(ctx context.Context, in *StatRequest, opts .
 
 func (c *runtimeServiceClient) ReadDir(ctx context.Context, in *PathRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadDirResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[3], RuntimeService_ReadDir_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[4], RuntimeService_ReadDir_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -292,7 +323,7 @@ type RuntimeService_ReadDirClient = grpc.ServerStreamingClient[ReadDirResponse]
 
 func (c *runtimeServiceClient) Survey(ctx context.Context, in *SurveyRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[SurveyResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[4], RuntimeService_Survey_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[5], RuntimeService_Survey_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -341,7 +372,7 @@ func (c *runtimeServiceClient) Remove(ctx context.Context, in *RemoveRequest, op
 
 func (c *runtimeServiceClient) ReadFile(ctx context.Context, in *PathRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[5], RuntimeService_ReadFile_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[6], RuntimeService_ReadFile_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -360,7 +391,7 @@ type RuntimeService_ReadFileClient = grpc.ServerStreamingClient[Chunk]
 
 func (c *runtimeServiceClient) WriteFile(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[WriteRequest, Done], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[6], RuntimeService_WriteFile_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[7], RuntimeService_WriteFile_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -373,7 +404,7 @@ type RuntimeService_WriteFileClient = grpc.ClientStreamingClient[WriteRequest, D
 
 func (c *runtimeServiceClient) Download(ctx context.Context, in *PathRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[7], RuntimeService_Download_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[8], RuntimeService_Download_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -392,7 +423,7 @@ type RuntimeService_DownloadClient = grpc.ServerStreamingClient[Chunk]
 
 func (c *runtimeServiceClient) Upload(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[WriteRequest, Done], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[8], RuntimeService_Upload_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[9], RuntimeService_Upload_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -415,7 +446,7 @@ func (c *runtimeServiceClient) CheckFileUser(ctx context.Context, in *Target, op
 
 func (c *runtimeServiceClient) Listen(ctx context.Context, in *ListenRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Done], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[9], RuntimeService_Listen_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[10], RuntimeService_Listen_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -434,7 +465,7 @@ type RuntimeService_ListenClient = grpc.ServerStreamingClient[Done]
 
 func (c *runtimeServiceClient) Accept(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Segment, Segment], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[10], RuntimeService_Accept_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[11], RuntimeService_Accept_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -447,7 +478,7 @@ type RuntimeService_AcceptClient = grpc.BidiStreamingClient[Segment, Segment]
 
 func (c *runtimeServiceClient) Dial(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Segment, Segment], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[11], RuntimeService_Dial_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RuntimeService_ServiceDesc.Streams[12], RuntimeService_Dial_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -484,6 +515,12 @@ type RuntimeServiceServer interface {
 	// ReadJob sends output, then the job. A stream with no job is never a success.
 	ReadJob(*ReadJobRequest, grpc.ServerStreamingServer[ReadJobResponse]) error
 	SignalJob(context.Context, *SignalJobRequest) (*Done, error)
+	// StartTerminalJob is StartJob for a command with a terminal. It needs job.terminal.
+	StartTerminalJob(context.Context, *JobRequest) (*Done, error)
+	// AttachJob sends an empty message once it has joined the job's terminal, then output with
+	// no offsets, and the job when that has ended or the client has closed its stream. It needs
+	// job.terminal.
+	AttachJob(grpc.BidiStreamingServer[AttachJobRequest, ReadJobResponse]) error
 	Stat(context.Context, *StatRequest) (*FileInfo, error)
 	ReadDir(*PathRequest, grpc.ServerStreamingServer[ReadDirResponse]) error
 	Survey(*SurveyRequest, grpc.ServerStreamingServer[SurveyResponse]) error
@@ -554,6 +591,12 @@ func (UnimplementedRuntimeServiceServer) ReadJob(*ReadJobRequest, grpc.ServerStr
 }
 func (UnimplementedRuntimeServiceServer) SignalJob(context.Context, *SignalJobRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method SignalJob not implemented")
+}
+func (UnimplementedRuntimeServiceServer) StartTerminalJob(context.Context, *JobRequest) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method StartTerminalJob not implemented")
+}
+func (UnimplementedRuntimeServiceServer) AttachJob(grpc.BidiStreamingServer[AttachJobRequest, ReadJobResponse]) error {
+	return status.Error(codes.Unimplemented, "method AttachJob not implemented")
 }
 func (UnimplementedRuntimeServiceServer) Stat(context.Context, *StatRequest) (*FileInfo, error) {
 	return nil, status.Error(codes.Unimplemented, "method Stat not implemented")
@@ -827,6 +870,31 @@ func _RuntimeService_SignalJob_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _RuntimeService_StartTerminalJob_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(JobRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RuntimeServiceServer).StartTerminalJob(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: RuntimeService_StartTerminalJob_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RuntimeServiceServer).StartTerminalJob(ctx, req.(*JobRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _RuntimeService_AttachJob_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(RuntimeServiceServer).AttachJob(&grpc.GenericServerStream[AttachJobRequest, ReadJobResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type RuntimeService_AttachJobServer = grpc.BidiStreamingServer[AttachJobRequest, ReadJobResponse]
+
 func _RuntimeService_Stat_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(StatRequest)
 	if err := dec(in); err != nil {
@@ -1048,6 +1116,10 @@ var RuntimeService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _RuntimeService_SignalJob_Handler,
 		},
 		{
+			MethodName: "StartTerminalJob",
+			Handler:    _RuntimeService_StartTerminalJob_Handler,
+		},
+		{
 			MethodName: "Stat",
 			Handler:    _RuntimeService_Stat_Handler,
 		},
@@ -1084,6 +1156,12 @@ var RuntimeService_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "ReadJob",
 			Handler:       _RuntimeService_ReadJob_Handler,
 			ServerStreams: true,
+		},
+		{
+			StreamName:    "AttachJob",
+			Handler:       _RuntimeService_AttachJob_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
 		},
 		{
 			StreamName:    "ReadDir",
