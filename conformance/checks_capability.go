@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"cmp"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -54,6 +55,7 @@ func capabilityChecks() []check {
 				equal(t, "whether the port has an endpoint", b.info.Ports["web"] != sdk.Endpoint{}, true)
 			})
 		}},
+		{"capability/port.links_only", "Creating a sandbox with a port that links reach, and that has no endpoint," + rule, linksOnlyBothWays},
 		{"capability/link", "Creating a sandbox with a link" + rule, linkBothWays},
 		{"capability/workspace.mount", "Creating a sandbox whose workspace is a folder of this machine" + rule, func(t *trial) {
 			dir := t.hostFolder()
@@ -130,6 +132,22 @@ func linkBothWays(t *trial) {
 	t.specBothWays(sdk.CapLinks, func(s *sdk.Spec) {
 		s.Links = []sdk.Link{{Name: "web", Port: t.freePort(), Sandbox: server, To: "web"}}
 	}, isUp)
+}
+
+func linksOnlyBothWays(t *trial) {
+	port := sdk.Port{Name: "api", Port: 8000, LinksOnly: true}
+	ask := func(s *sdk.Spec) { s.Ports = []sdk.Port{port} }
+	if t.host.Support(sdk.CapPortLinksOnly).Available {
+		ask = exposing(t.tightest(), port)
+	}
+	t.specBothWays(sdk.CapPortLinksOnly, ask, func(server *box) {
+		equal(t, "the port's endpoint", server.inspect().Ports[port.Name], sdk.Endpoint{})
+		name, spec := server.greet(port.Port), server.spec
+		spec.Ports, spec.Links = nil, []sdk.Link{{Name: port.Name, Port: port.Port, Sandbox: server.ref.ID, To: port.Name}}
+		if answer := t.createFrom(spec).try(sending(netip.AddrPortFrom(loopback(), port.Port), "hello\n")); !strings.Contains(answer, name) {
+			t.failf("expected a link to reach the port, got %.300q", answer)
+		}
+	})
 }
 
 func serviceImageBothWays(b *box) {

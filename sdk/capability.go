@@ -82,6 +82,8 @@ const (
 	CapServiceImages Capability = "service.image" // services can run as containers
 	CapCaches        Capability = "cache"         // the backend accepts a [Cache], and is a [CacheKeeper]
 
+	CapPortLinksOnly Capability = "port.links_only" // the backend accepts [Port.LinksOnly]
+
 	// CapServiceIsolation means that a service with an image and the sandbox's commands
 	// cannot see each other's processes, or read variables and files through them.
 	CapServiceIsolation Capability = "service.isolation"
@@ -99,7 +101,7 @@ func Capabilities() []Capability {
 		CapNetworkNone, CapNetworkAllowlist, CapNetworkOpen, CapNetworkTransparent, CapNetworkWildcard, CapNetworkLog, CapNetworkReload,
 		CapLimitCPU, CapLimitMemory, CapLimitPIDs,
 		CapTTL, CapKeepAlive,
-		CapPorts, CapLinks, CapDial, CapServices, CapServiceImages, CapServiceIsolation, CapCaches,
+		CapPorts, CapPortLinksOnly, CapLinks, CapDial, CapServices, CapServiceImages, CapServiceIsolation, CapCaches,
 		CapSnapshot, CapSnapshotSecrets,
 		CapMount, CapStop, CapStoppedFiles, CapUpdate, CapTerminal, CapUser, CapKillTree, CapJobTerminal, CapInterpreter,
 	}
@@ -135,7 +137,7 @@ func Supported(mechanism string) Support {
 // With the allowlist it can declare [CapNetworkTransparent], if the sandbox has a Linux network
 // namespace with no interface but loopback. See [Interceptor].
 //
-// The SDK adds [CapNetworkWildcard], [CapNetworkLog] and [CapNetworkReload] where they follow.
+// The SDK adds [CapNetworkWildcard], [CapNetworkLog], [CapNetworkReload] and [CapPortLinksOnly] where they follow.
 func SupportedByGateway() Support {
 	return Support{Available: true, Detail: "no route but a proxy outside the sandbox", byGateway: true}
 }

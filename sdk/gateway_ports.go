@@ -26,11 +26,13 @@ func checkPortsAndLinks(record gateway.Record) error {
 			return Errorf(CodeInvalid, "port %q: 0 is not a port from 1 to 65535", port.Name)
 		case record.Allowlist && port.Port == gateway.ProxyPort:
 			return Errorf(CodeInvalid, "port %q: %d belongs to %s; choose another port", port.Name, port.Port, inside[port.Port])
+		case record.SharedLoopback && port.LinksOnly():
+			return Errorf(CodeInvalid, "port %q cannot be for links only: the sandbox's loopback is this machine's; use an allowlist or a loopback of its own", port.Name)
 		}
 		names[port.Name], inside[port.Port] = true, fmt.Sprintf("port %q", port.Name)
 	}
 	for _, port := range record.Ports {
-		if port.Free || record.SharedLoopback && port.HostPort == port.Port {
+		if port.Free || port.LinksOnly() || record.SharedLoopback && port.HostPort == port.Port {
 			continue
 		}
 		if other, taken := onHost[port.HostPort]; taken {
@@ -70,7 +72,7 @@ func (b *servedBackend) checkHostPorts(record gateway.Record, current *gateway.R
 		return listener.Close()
 	}
 	for _, port := range record.Ports {
-		if port.Free {
+		if port.Free || port.LinksOnly() {
 			continue
 		}
 		if err := try(port.HostPort); err != nil {

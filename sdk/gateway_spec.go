@@ -27,7 +27,7 @@ func (b *servedBackend) split(spec Spec) (Spec, *gateway.Record) {
 	}
 	if b.host.Support(CapPorts).byGateway {
 		record.Ports = mapSlice(spec.Ports, func(p Port) gateway.Port {
-			return gateway.Port{Name: p.Name, Port: p.Port, HostPort: p.HostPort, Free: p.HostPort == 0}
+			return gateway.Port{Name: p.Name, Port: p.Port, HostPort: p.HostPort, Free: p.HostPort == 0 && !p.LinksOnly}
 		})
 		spec.Ports = nil
 	}
@@ -59,6 +59,9 @@ func describeGateway(host Host) Host {
 		if _, declared := host.Capabilities[capability]; !declared {
 			host.Capabilities[capability] = Supported(detail)
 		}
+	}
+	if host.Support(CapPorts).byGateway && host.Support(CapLinks).byGateway {
+		implied(CapPortLinksOnly, "the gateway opens only its private socket")
 	}
 	allowlist := host.Support(CapNetworkAllowlist)
 	if allowlist.byGateway {

@@ -11,6 +11,10 @@ type Port struct {
 	// same through stops and updates. A port that is in use is [CodeInvalid], from Review
 	// as well as from Create and Update.
 	HostPort uint16 `json:"host_port,omitempty"`
+
+	// LinksOnly opens nothing on sbx's machine, so the port has no HostPort and no [Endpoint].
+	// It needs [CapPortLinksOnly].
+	LinksOnly bool `json:"links_only,omitempty"`
 }
 
 // Endpoint is where a [Port] is reached.

@@ -61,6 +61,9 @@ func (s Spec) Requires() []Capability {
 			needs = append(needs, capability)
 		}
 	}
+	if slices.ContainsFunc(s.Ports, func(p Port) bool { return p.LinksOnly }) {
+		needs = append(needs, CapPortLinksOnly)
+	}
 	order := Capabilities()
 	slices.SortFunc(needs, func(a, b Capability) int { return slices.Index(order, a) - slices.Index(order, b) })
 	return needs

@@ -62,6 +62,11 @@ func (b *servedBackend) validate(ctx context.Context, spec Spec) error {
 			return err
 		}
 	}
+	for _, port := range spec.Ports {
+		if port.LinksOnly && port.HostPort != 0 {
+			return Errorf(CodeInvalid, "port %q is for links only, so it cannot have a host_port", port.Name)
+		}
+	}
 	network := spec.Policy.Network
 	if network.Mode == NetworkOpen && len(network.Deny) > 0 {
 		return Errorf(CodeInvalid, `nothing would enforce network.deny on an open network; use mode = "allowlist"`)

@@ -73,9 +73,10 @@ type Sandbox struct {
 	// BackendSecrets are the values of Spec.Backend.Sensitive.
 	BackendSecrets sdk.Settings
 
-	Files  map[string]File // keyed as Spec.Files
-	Steps  []Step          // one for each of Spec.Setup
-	Ignore []model.Ignored
+	Files     map[string]File // keyed as Spec.Files
+	HomeFiles map[string]File // keyed as Spec.HomeFiles
+	Steps     []Step          // one for each of Spec.Setup
+	Ignore    []model.Ignored
 
 	// Pending says that some value is model.Unknown, and UsesSelf that some
 	// value is computed from the sandbox's own Facts.

@@ -4,19 +4,35 @@ import (
 	"io/fs"
 	"path"
 	"strconv"
+	"strings"
 
 	"github.com/zclconf/go-cty/cty"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
 )
 
-func (s scope) decodeFiles(sandbox *block) (files map[string]File) {
-	headers := labelSet{}
+func (s scope) decodeFiles(sandbox *block) (files, homeFiles map[string]File) {
+	headers, homeHeaders := labelSet{}, labelSet{}
 	for b := range s.instances(sandbox, "file") {
 		file := b.decodeFile(b.block)
+		if rest, inHome := strings.CutPrefix(b.label, model.HomePrefix); inHome {
+			name, inside := workspacePath(rest)
+			if name = model.HomePrefix + name; homeHeaders.add(b, name, inside, strconv.Quote(b.label)+" must name a file inside the home.") {
+				put(&homeFiles, name, file)
+			}
+			continue
+		}
 		name, inside := workspacePath(b.label)
 		if headers.add(b, name, inside, strconv.Quote(b.label)+" must name a file inside the workspace, by a relative path.") {
 			put(&files, name, file)
 		}
 	}
+	s.checkFileFolders(headers)
+	s.checkFileFolders(homeHeaders)
+	return files, homeFiles
+}
+
+func (s scope) checkFileFolders(headers labelSet) {
 	for name, header := range headers {
 		for folder := path.Dir(name); folder != "."; folder = path.Dir(folder) {
 			if other, taken := headers[folder]; taken {
@@ -24,7 +40,6 @@ func (s scope) decodeFiles(sandbox *block) (files map[string]File) {
 			}
 		}
 	}
-	return files
 }
 
 func (s scope) decodeFile(b *block) (file File) {

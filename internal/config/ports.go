@@ -24,6 +24,10 @@ func (s scope) decodePorts(sandbox *block) (ports []sdk.Port) {
 			s.markUnresolved("port")
 		}
 		port.HostPort, _ = decode(b.scope, b.attributes["host_port"], field.port)
+		port.LinksOnly, _ = decode(b.scope, b.attributes["links_only"], field.boolean)
+		if port.LinksOnly && port.HostPort != 0 {
+			b.errorf(b.header, "Invalid port block", "A port for links only has nothing on the host. Remove host_port or links_only.")
+		}
 		ports = append(ports, port)
 	}
 	slices.SortFunc(ports, func(a, b sdk.Port) int { return cmp.Compare(a.Name, b.Name) })
@@ -35,11 +39,14 @@ func portsValue(member *Sandbox, facts Facts, marks ...cty.ValueMarks) cty.Value
 	values := map[string]cty.Value{}
 	for _, port := range member.Spec.Ports {
 		endpoint := facts.Ports[port.Name]
-		values[port.Name] = cty.ObjectVal(map[string]cty.Value{
-			"url": orUnknown(endpoint.URL).WithMarks(marks...), "address": orUnknown(endpoint.Address).WithMarks(marks...),
+		attributes := map[string]cty.Value{
 			"name": cty.StringVal(port.Name), "port": cty.NumberIntVal(int64(port.Port)),
 			"sandbox_id": orUnknown(facts.ID), "backend": orUnknown(member.Spec.Backend.Name),
-		})
+		}
+		if !port.LinksOnly {
+			attributes["url"], attributes["address"] = orUnknown(endpoint.URL).WithMarks(marks...), orUnknown(endpoint.Address).WithMarks(marks...)
+		}
+		values[port.Name] = cty.ObjectVal(attributes)
 	}
 	return cty.ObjectVal(values)
 }

@@ -44,7 +44,7 @@ func (s scope) decodeSandbox(address model.Address) Sandbox {
 	spec.Env, sandbox.Secrets = withSelf.decodeEnvironment(b)
 
 	spec.Workspace = s.decodeWorkspace(b.child("workspace"))
-	sandbox.Files = s.decodeFiles(b)
+	sandbox.Files, sandbox.HomeFiles = s.decodeFiles(b)
 	if spec.Workspace.Mount && len(sandbox.Files) > 0 {
 		s.errorf(b.child("workspace").attributes["mount"].Range(), "File blocks in a mounted workspace",
 			"They would be written into your own folder. Put the files there yourself, or copy the workspace instead.")

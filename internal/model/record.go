@@ -69,6 +69,7 @@ type Record struct {
 	Revisions map[string]string `json:"revisions,omitempty"`
 
 	Authorities Authorities `json:"authorities,omitzero"`
+	Home        Home        `json:"home,omitzero"`
 
 	// Manifest is the key, in state, of the list of what sbx has copied in.
 	Manifest string `json:"manifest,omitempty"`

@@ -52,7 +52,8 @@ type Spec struct {
 	Labels  map[string]string `json:"labels,omitempty"`
 
 	Workspace Workspace       `json:"workspace,omitzero"`
-	Files     map[string]File `json:"files,omitempty"` // by clean, slashed path in the workspace
+	Files     map[string]File `json:"files,omitempty"`      // by clean, slashed path in the workspace
+	HomeFiles map[string]File `json:"home_files,omitempty"` // by clean path, from [HomePrefix] on
 	Setup     []Step          `json:"setup,omitempty"`
 
 	Services []Service  `json:"services,omitempty"` // in the order declared

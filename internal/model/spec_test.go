@@ -32,6 +32,7 @@ var (
 		"Env":                         "it goes through the runtime",
 		"Secrets":                     "it goes through the runtime",
 		"Files":                       "it goes through the runtime",
+		"HomeFiles":                   "it goes through the runtime",
 		"Setup":                       "it goes through the runtime",
 		"Services":                    "it goes through the runtime",
 		"Hooks":                       "it goes through the runtime",

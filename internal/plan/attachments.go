@@ -32,6 +32,7 @@ func (all leaves) addAttachments(spec model.Spec) {
 	for _, port := range spec.Ports {
 		addValue(all, "port"+member(port.Name)+".port", float64(port.Port), false)
 		addValue(all, "port"+member(port.Name)+".host_port", float64(port.HostPort), false)
+		addValue(all, "port"+member(port.Name)+".links_only", port.LinksOnly, false)
 	}
 	for _, link := range spec.Links {
 		addValue(all, "link"+member(link.Name)+".to", link.Sandbox+"/"+link.To, false)

@@ -103,9 +103,13 @@ func flatten(spec model.Spec, plugin sdk.Description) leaves {
 
 	all.addWorkspace(spec.Workspace)
 	for path, file := range spec.Files {
-		prefix := "file[" + strconv.Quote(path) + "]"
-		all[prefix+".content"] = digestLeaf(file.Digest, false)
-		all[prefix+".mode"] = leaf{value: encode(fmt.Sprintf("%04o", uint32(file.Mode)))}
+		if strings.HasPrefix(path, model.HomePrefix) {
+			path = "./" + path // a folder of the workspace that is named ~
+		}
+		all.addFile(path, file)
+	}
+	for path, file := range spec.HomeFiles {
+		all.addFile(path, file)
 	}
 	all.addSetup(spec.Setup)
 	for hook, command := range spec.Hooks {
@@ -218,6 +222,12 @@ func digestLeaf(digest string, replaces bool) leaf {
 	_, digits, _ := strings.Cut(digest, ":")
 	digits = cmp.Or(digits, digest)
 	return leaf{value: encode(digest), shown: encode("sha256:" + digits[:min(len(digits), shownDigits)]), replaces: replaces}
+}
+
+func (all leaves) addFile(path string, file model.File) {
+	prefix := "file[" + strconv.Quote(path) + "]"
+	all[prefix+".content"] = digestLeaf(file.Digest, false)
+	all[prefix+".mode"] = leaf{value: encode(fmt.Sprintf("%04o", uint32(file.Mode)))}
 }
 
 // member formats a map's key for an attribute path: .key or ["key"].

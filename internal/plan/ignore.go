@@ -38,6 +38,7 @@ func KeepIgnored(want, have model.Spec, ignored []model.Ignored) model.Spec {
 			want.Workspace = have.Workspace
 		case model.FieldFile:
 			want.Files = keepKey(want.Files, have.Files, entry.Key)
+			want.HomeFiles = keepKey(want.HomeFiles, have.HomeFiles, entry.Key)
 		case model.FieldSetup:
 			want.Setup = keepStep(want.Setup, have.Setup, entry.Key)
 		}

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/docker/go-units"
 
+	"github.com/sbx-provisioner/sbx/internal/engine/work"
 	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/termtext"
@@ -29,6 +31,28 @@ type sandboxJSON struct {
 	CreatedAt     time.Time     `json:"created_at"`
 	ExpiresAt     *time.Time    `json:"expires_at"`
 	Impaired      string        `json:"impaired,omitempty"`
+	Unpulled      *unpulledJSON `json:"unpulled,omitempty"`
+}
+
+type unpulledJSON struct {
+	Files   int    `json:"files"`
+	Commits int    `json:"commits"`
+	Error   string `json:"error,omitempty"`
+}
+
+func newUnpulledJSON(u work.Unpulled) *unpulledJSON {
+	object := &unpulledJSON{Files: u.Files, Commits: u.Commits}
+	if u.Err != nil {
+		object.Error = u.Err.Error()
+	}
+	return object
+}
+
+func formatUnpulled(u work.Unpulled) string {
+	if u.Err != nil {
+		return strings.TrimSpace(u.String() + " ?")
+	}
+	return cmp.Or(u.String(), "-")
 }
 
 func newSandboxJSON(s model.Observed) sandboxJSON {
@@ -68,10 +92,14 @@ func newSpecJSON(spec model.Spec) specJSON {
 	return specJSON{spec, slices.Sorted(maps.Keys(spec.Secrets))}
 }
 
-// Sandboxes lists sandboxes: with all, those of several projects.
-func (v *View) Sandboxes(sandboxes []model.Observed, all bool) {
+// Sandboxes lists sandboxes: with all, those of several projects. Unpulled is nil, or has an entry for each.
+func (v *View) Sandboxes(sandboxes []model.Observed, all bool, unpulled []work.Unpulled) {
 	if v.JSON {
-		v.emit(jsonout.Field("sandboxes", each(sandboxes, newSandboxJSON)))
+		objects := each(sandboxes, newSandboxJSON)
+		for i, u := range unpulled {
+			objects[i].Unpulled = newUnpulledJSON(u)
+		}
+		v.emit(jsonout.Field("sandboxes", objects))
 		return
 	}
 	if len(sandboxes) == 0 {
@@ -91,7 +119,17 @@ func (v *View) Sandboxes(sandboxes []model.Observed, all bool) {
 			rows[i] = row[:len(row)-2]
 		}
 	}
+	if unpulled != nil {
+		for i, cell := range append([]string{"UNPULLED"}, each(unpulled, formatUnpulled)...) {
+			rows[i] = append(rows[i], cell)
+		}
+	}
 	termtext.WriteTable(v.Out, "", rows)
+	for i, u := range unpulled {
+		if u.Err != nil {
+			v.Notice(fmt.Sprintf("%s (%s): its work is not known in full: %v", sandboxes[i].Address.Short(), sandboxes[i].ID, u.Err))
+		}
+	}
 	shown := map[string]bool{} // one outage gives many sandboxes the same detail
 	for _, s := range sandboxes {
 		if (s.Status == model.StatusUnreachable || s.Status == model.StatusRunning) && s.Detail != "" && !shown[s.Detail] {
@@ -192,6 +230,7 @@ func detailRows(s model.Observed) [][]string {
 	rows = appendMap(rows, "secrets", s.Spec.Secrets, func(string) string { return sensitiveText })
 	rows = appendMap(rows, "labels", s.Spec.Labels, strconv.Quote)
 	add("files", strings.Join(slices.Sorted(maps.Keys(s.Spec.Files)), ", "))
+	add("home_files", strings.Join(slices.Sorted(maps.Keys(s.Spec.HomeFiles)), ", "))
 	for _, step := range s.Spec.Setup {
 		add("setup."+step.Name, formatCommand(step.Run))
 	}

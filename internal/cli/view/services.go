@@ -48,7 +48,11 @@ func attachmentRows(s model.Observed) (rows [][]string) {
 		rows = append(rows, []string{"service." + service.Name, what})
 	}
 	for _, port := range s.Spec.Ports {
-		rows = append(rows, []string{"port." + port.Name, fmt.Sprintf("%s to port %d", s.Ports[port.Name].URL, port.Port)})
+		from := s.Ports[port.Name].URL
+		if port.LinksOnly {
+			from = "links only,"
+		}
+		rows = append(rows, []string{"port." + port.Name, fmt.Sprintf("%s to port %d", from, port.Port)})
 	}
 	for _, link := range s.Spec.Links {
 		rows = append(rows, []string{"link." + link.Name, fmt.Sprintf("port %d to %q of sandbox %s", link.Port, link.To, link.Sandbox)})

@@ -93,6 +93,9 @@ func (s *sandbox) describe() sdk.Sandbox {
 		described.Ports = map[string]sdk.Endpoint{}
 	}
 	for _, port := range s.spec.Ports {
+		if port.LinksOnly {
+			continue
+		}
 		address := loopback(cmp.Or(port.HostPort, port.Port)).String()
 		described.Ports[port.Name] = sdk.Endpoint{URL: "http://" + address, Address: address}
 	}

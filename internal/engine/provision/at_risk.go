@@ -11,6 +11,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/engine"
 	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/internal/engine/work"
+	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
 	"github.com/sbx-provisioner/sbx/internal/pluginhost"
 	"github.com/sbx-provisioner/sbx/internal/quantity"
@@ -69,20 +70,44 @@ func lossWarnings(change plan.Change, discard bool, scanErr error) (warnings []s
 
 // workAtRisk is [work.AtRisk] for a change. It asks no backend if the answer can only be nothing.
 func (p *Plan) workAtRisk(ctx context.Context, change plan.Change, mode sandbox.StartMode) (summary plan.Work, unpulled []string, _ error) {
-	if change.Before == nil || !work.Possible(change.Before.Record) {
+	if change.Before == nil {
 		return summary, nil, nil
 	}
 	var pending *work.Sync
-	if !change.Deletes() {
-		if pending = new(p.desired[change.Address].sync()); pending.From.Manifest.Equal(pending.To.Manifest) {
-			return summary, nil, nil
-		}
+	scans, homeFiles := work.Possible(change.Before.Record), p.homeFilesAtRisk(change)
+	if scans && !change.Deletes() {
+		pending = new(p.desired[change.Address].sync())
+		scans = !pending.From.Manifest.Equal(pending.To.Manifest)
+	}
+	if !scans && len(homeFiles) == 0 {
+		return summary, nil, nil
 	}
 	box, err := sandbox.Reach(ctx, p.project, p.route, change.Before.Record)
 	if err != nil {
 		return summary, nil, err
 	}
-	return work.AtRisk(ctx, box, mode, pending)
+	if scans {
+		if summary, unpulled, err = work.AtRisk(ctx, box, mode, pending); err != nil {
+			return summary, nil, err
+		}
+	}
+	edited, err := work.EditedHomeFiles(ctx, box, homeFiles)
+	summary.FileBlocks = slices.Concat(summary.FileBlocks, edited)
+	return summary, unpulled, err
+}
+
+// homeFilesAtRisk names the file blocks in a running sandbox's home that a change overwrites or removes.
+func (p *Plan) homeFilesAtRisk(change plan.Change) []string {
+	have := change.Before
+	if len(have.Spec.HomeFiles) == 0 || have.Status != model.StatusRunning || !have.Phase.Provisioned() || have.Throwaway {
+		return nil
+	}
+	if !change.Deletes() {
+		return changedHomeFiles(have.Spec.HomeFiles, p.desired[change.Address].Spec.HomeFiles)
+	}
+	return slices.DeleteFunc(changedHomeFiles(have.Spec.HomeFiles, nil), func(name string) bool {
+		return !change.Creates() && slices.ContainsFunc(have.Spec.Caches, func(c model.Cache) bool { return have.Home.Within(name, c.Path) })
+	})
 }
 
 // CheckHarmless is for changes that nobody has approved. It refuses those that would

@@ -26,6 +26,9 @@ func (r *resolver) checkAttachments(ctx context.Context, d *desired) error {
 	if err := d.Host.Require(sdk.CapPorts); err != nil && len(d.Spec.Ports) > 0 {
 		return refuse("port", err)
 	}
+	if err := d.Host.Require(sdk.CapPortLinksOnly); err != nil && slices.ContainsFunc(d.Spec.Ports, func(p sdk.Port) bool { return p.LinksOnly }) {
+		return refuse("port", err)
+	}
 	for _, link := range d.Spec.Links {
 		if err := cmp.Or(d.Host.Require(sdk.CapLinks), r.checkLinkTarget(ctx, link)); err != nil {
 			return refuse("link", err)

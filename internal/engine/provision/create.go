@@ -128,6 +128,13 @@ func (t *task) build(ctx context.Context, want *desired, unlockSetup func()) (er
 	if err := t.sync(ctx, want); err != nil {
 		return err
 	}
+	var original model.Record
+	if want.from != nil {
+		original = want.from.Of
+	}
+	if err := t.syncHome(ctx, want, original); err != nil {
+		return err
+	}
 	notes := want.held.Notes // a copy of a snapshot has its original's
 	if want.from == nil {
 		notes = work.NoteInitial(ctx, t.box, want.files.Manifest, changes.Copy.NoteSent)
@@ -145,6 +152,9 @@ func (t *task) build(ctx context.Context, want *desired, unlockSetup func()) (er
 	_, hasHook := want.Spec.Hooks[model.OnReady]
 	if key != nil || want.from == nil && (want.runsSetup() || hasHook || len(want.Spec.Services) > 0) {
 		notes = work.NoteInitial(ctx, t.box, want.files.Manifest, changes.Copy.NoteSetup)
+		if err := t.noteHome(ctx); err != nil {
+			return err
+		}
 	}
 	return t.box.Save(ctx, model.PhaseReady, want.files.With(notes))
 }

@@ -25,6 +25,9 @@ func (r *resolver) readContents(ctx context.Context, d *desired, have *model.Obs
 	if d.files, err = r.hostContents(ctx, d); err != nil {
 		return err
 	}
+	if err := d.readHomeFiles(); err != nil {
+		return err
+	}
 	if len(d.declared.Files) > 0 {
 		d.Spec.Files = make(map[string]model.File, len(d.declared.Files))
 	}

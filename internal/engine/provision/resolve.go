@@ -31,6 +31,8 @@ type desired struct {
 	declared config.Sandbox
 	backend  *engine.Backend
 
+	home map[string]homeFile // keyed as Spec.HomeFiles
+
 	// files is what sbx should have copied into the workspace, and held is what it has.
 	files, held *engine.Contents
 

@@ -58,7 +58,11 @@ func setupKey(d *desired, root string) (key model.SetupKey, unknown string) {
 	add(configPart, spec.Settings)
 	add("the policy of setup", d.setupPolicy())
 	add("env", env, slices.Sorted(maps.Keys(spec.Secrets)), spec.Path, links)
-	add("a file block", spec.Files)
+	files := []any{spec.Files}
+	if len(spec.HomeFiles) > 0 { // keys are stored, and those without any stay as they are
+		files = append(files, spec.HomeFiles)
+	}
+	add("a file block", files...)
 	block := []any{source, w.Git.URL, w.Git.Depth, w.History, w.Exclude, caches}
 	if len(w.Include) > 0 { // keys are stored, and those without it stay as they are
 		block = append(block, w.Include)

@@ -31,6 +31,7 @@ func (t *task) update(ctx context.Context, have *model.Observed) error {
 		}
 		// The new exec rules hold from the first save, even if the rest fails.
 		t.box.Record.Spec.Policy.Exec = want.Spec.Policy.Exec
+		t.box.Record.Spec.HomeFiles = unsettleHome(have.Spec.HomeFiles, want.Spec.HomeFiles)
 		from, to := want.held.Manifest, want.offered.Manifest
 		if err := t.box.Save(ctx, model.PhaseUpdating, engine.NotedContents(workspace.Interrupted(from, to), want.held.Notes.Syncing(from, to))); err != nil {
 			return err
@@ -52,6 +53,9 @@ func (t *task) update(ctx context.Context, have *model.Observed) error {
 		}
 	}
 	if err := t.sync(ctx, want); err != nil {
+		return err
+	}
+	if err := t.syncHome(ctx, want, have.Record); err != nil {
 		return err
 	}
 	from := want.held.Manifest

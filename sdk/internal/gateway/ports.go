@@ -29,6 +29,9 @@ type Port struct {
 	Free bool `json:"free,omitempty"`
 }
 
+// LinksOnly reports whether the port is to have no host port.
+func (p Port) LinksOnly() bool { return !p.Free && p.HostPort == 0 }
+
 // Link is a port in the sandbox that leads to a [Port] of another.
 type Link struct {
 	Name    string `json:"name"`

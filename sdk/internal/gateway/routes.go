@@ -66,7 +66,7 @@ func (r Record) routes() map[route]bool {
 // A pinned number, and one that the sandbox needs itself, win over one that was picked.
 func (r Record) binds(port Port) bool {
 	if !port.Free {
-		return !r.serves(port.HostPort)
+		return !port.LinksOnly() && !r.serves(port.HostPort)
 	}
 	for _, other := range r.Ports {
 		if !other.Free && other.HostPort == port.HostPort {
@@ -136,7 +136,7 @@ func (s *Server) openPorts(record *Record) error {
 		if record.binds(port) {
 			err = s.open(hostRoute{port.HostPort, port.Port})
 		} else if !port.Free {
-			continue // the sandbox's server has the host's port itself
+			continue // it is for links only, or the sandbox's server has the host's port itself
 		}
 		switch {
 		case err == nil:
