@@ -25,6 +25,7 @@ import (
 const (
 	findHomeTimeout = time.Minute
 	longestHome     = 4 << 10
+	asideSuffix     = ".before-sbx"
 )
 
 // homeFile is a file block for the home, as it was when the plan read it.
@@ -106,6 +107,11 @@ func (t *task) syncHome(ctx context.Context, want *desired, had model.Record) er
 			if home.Digests[name] = had.Home.Digests[name]; !write {
 				continue
 			}
+			if had.ID == t.box.Record.ID && had.Home.Digests[name] == "" {
+				if err := t.moveAside(ctx, runtime, home, name, file); err != nil {
+					return err
+				}
+			}
 			if err := runtime.WriteFile(ctx, sdk.WriteRequest{Path: home.Of(name), Mode: file.Mode, Content: bytes.NewReader(file.content)}); err != nil {
 				return fmt.Errorf("writing file %q: %w", name, err)
 			}
@@ -114,6 +120,19 @@ func (t *task) syncHome(ctx context.Context, want *desired, had model.Record) er
 		t.box.Record.Home = home
 		return nil
 	})
+}
+
+// moveAside keeps what a sandbox already has at the path of a new file block.
+func (t *task) moveAside(ctx context.Context, runtime engine.Runtime, home model.Home, name string, file homeFile) error {
+	now, err := work.HomeDigests(ctx, runtime, home, []string{name})
+	if err != nil || now[name] == "" || now[name] == file.Digest {
+		return err
+	}
+	if err := runtime.Move(ctx, sdk.MoveRequest{From: home.Of(name), To: home.Of(name) + asideSuffix}); err != nil {
+		return fmt.Errorf("keeping the sandbox's own %s: %w", name, err)
+	}
+	t.project.Notice("%s: its own %s is now %s", t.address, name, name+asideSuffix)
+	return nil
 }
 
 // unsettleHome returns what to record while files are being written: if that is interrupted,
