@@ -16,7 +16,7 @@ import (
 
 const (
 	// leaveTimeout is how long the detach key waits for the job to take what was typed before it.
-	leaveTimeout = time.Second
+	leaveTimeout = 5 * time.Second
 
 	// typeAhead is how many reads may wait for a job, so that the key works while that reads nothing.
 	typeAhead = 4096
@@ -76,9 +76,17 @@ func (a *app) attach(ctx context.Context, box *sandbox.Sandbox, id string, key *
 	out := a.view.JobScreen(true)
 	defer out.Restore()
 
+	show := func(piece sdk.JobOutput) error {
+		err := out.Show(piece)
+		if err != nil {
+			a.signals.hangUp()
+		}
+		return err
+	}
+
 	events := make(chan sdk.TerminalEvent, typeAhead)
 	sizes := followWindow(attached)
-	job, err := box.AttachJob(attached, id, out.Show, sdk.Attachment{Size: windowSize(), Events: events, Joined: func() {
+	job, err := box.AttachJob(attached, id, show, sdk.Attachment{Size: windowSize(), Events: events, Joined: func() {
 		raw.enter()
 		go func() {
 			relayTerminal(attached, readKeys(attached, key, a.signals.hangUp), sizes, events)
@@ -138,7 +146,7 @@ func readKeys(ctx context.Context, detach *regexp.Regexp, hangUp func()) <-chan 
 // that changed, by the kitty protocol or xterm's modifyOtherKeys. Ctrl is 5 there, plus the lock keys.
 func parseDetachKey(name string) *regexp.Regexp {
 	letter, ok := strings.CutPrefix(strings.ToLower(name), "ctrl-")
-	if !ok || len(letter) != 1 || !strings.Contains(`abcdefgklnopqrstuvwxyz\]`, letter) {
+	if !ok || len(letter) != 1 || !strings.ContainsAny(letter, `abcdefgklnopqrstuvwxyz\]`) {
 		return nil
 	}
 	return regexp.MustCompile(fmt.Sprintf(`\x%02x|\x1b\[(%[2]d(:\d*)*;(5|69|133|197)(:1)?u|27;5;%[2]d~)`, letter[0]&0x1f, letter[0]))

@@ -112,10 +112,11 @@ func (m *Modes) Enter() []byte {
 	if m.alternate != "" {
 		text += csi + "?" + m.alternate + "h" + strings.Join(m.keyboard[1], "")
 	}
+	changes := []byte(text)
 	for _, undo := range slices.Sorted(maps.Keys(m.set)) {
-		text += m.set[undo]
+		changes = append(changes, m.set[undo]...)
 	}
-	return []byte(text)
+	return changes
 }
 
 // Leave returns what takes a terminal out of these modes.
