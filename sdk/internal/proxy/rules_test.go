@@ -38,21 +38,22 @@ func TestNewRulesCutOnlyTheTunnelsThatTheyRefuse(t *testing.T) {
 	kept := raw(t, func(conn *net.TCPConn) { _, _ = io.Copy(conn, conn) })
 	for how, rules := range refusing(t, cut, kept) {
 		t.Run(how, func(t *testing.T) {
-			b := newBench(t)
-			loser, keeper := b.connect(cut), b.connect(kept)
-			for _, s := range []session{loser, keeper} {
-				s.send("\x00before")
-				s.expect("\x00before")
-			}
-			b.proxy.SetRules(rules)
-			if _, err := io.ReadAll(loser.in); !errors.Is(err, syscall.ECONNRESET) {
-				t.Errorf("the client got %v, want a reset", err)
-			}
-			if err := <-ended; !errors.Is(err, syscall.ECONNRESET) {
-				t.Errorf("the server got %v, want a reset", err)
-			}
-			keeper.send("after")
-			keeper.expect("after")
+			bothWays(t, func(t *testing.T, b *bench, connect func(string) session) {
+				loser, keeper := connect(cut), connect(kept)
+				for _, s := range []session{loser, keeper} {
+					s.send("\x00before")
+					s.expect("\x00before")
+				}
+				b.proxy.SetRules(rules)
+				if _, err := io.ReadAll(loser.in); !errors.Is(err, syscall.ECONNRESET) {
+					t.Errorf("the client got %v, want a reset", err)
+				}
+				if err := <-ended; !errors.Is(err, syscall.ECONNRESET) {
+					t.Errorf("the server got %v, want a reset", err)
+				}
+				keeper.send("after")
+				keeper.expect("after")
+			})
 		})
 	}
 }

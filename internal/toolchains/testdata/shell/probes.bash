@@ -26,6 +26,8 @@ processes() {
 
 terminal() { script -qec 'test -t 1 && printf terminal' /dev/null; }
 
+terminal-redirect() { script -qec 'printf terminal >/dev/stderr' /dev/null; }
+
 root-owns-system() { stat -c %U /usr/bin/env; }
 
 system-accounts() { id -u daemon; }
@@ -38,4 +40,4 @@ shell-limits() { ulimit -Sn; }
 
 text-encoding() { locale charmap; }
 
-for name in devices archive processes terminal root-owns-system system-accounts sysfs file-mask shell-limits text-encoding; do probe $name; done
+for name in devices archive processes terminal terminal-redirect root-owns-system system-accounts sysfs file-mask shell-limits text-encoding; do probe $name; done
