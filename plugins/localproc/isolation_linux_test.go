@@ -220,7 +220,7 @@ func TestEnvironmentIsClean(t *testing.T) {
 func TestHiddenProgramIsExplained(t *testing.T) {
 	m := newNamespacesMachine(t)
 	const script = "#!/bin/sh\necho ran\n"
-	cargo := writeFile(t, m.home+"/.cargo/bin/cargo", script, 0o755)
+	cargo := writeFile(t, m.home+"/.cargo/bin/cargo-extra", script, 0o755)
 	writeFile(t, m.home+"/.rustup/settings.toml", "", 0o644)
 	writeFile(t, m.dir+"/tools/tool", script, 0o755)
 	s := m.create(closed, paths{})
@@ -229,11 +229,11 @@ func TestHiddenProgramIsExplained(t *testing.T) {
 		req  sdk.ExecRequest
 		want string
 	}{
-		{sdk.ExecRequest{Argv: []string{"cargo"}}, rust},
+		{sdk.ExecRequest{Argv: []string{"cargo-extra"}}, rust},
 		{sdk.ExecRequest{Argv: []string{cargo}}, rust},
-		{sdk.ExecRequest{Argv: []string{"env", "cargo"}}, rust},
-		{sdk.ExecRequest{Line: "true && cargo build"}, rust},
-		{sdk.ExecRequest{Line: "cargo", Terminal: &sdk.WindowSize{Columns: 80, Rows: 24}}, rust},
+		{sdk.ExecRequest{Argv: []string{"env", "cargo-extra"}}, rust},
+		{sdk.ExecRequest{Line: "true && cargo-extra build"}, rust},
+		{sdk.ExecRequest{Line: "cargo-extra", Terminal: &sdk.WindowSize{Columns: 80, Rows: 24}}, rust},
 		{sdk.ExecRequest{Line: "tool"}, `add "` + m.dir + `/tools" to read_paths`},
 		{sdk.ExecRequest{Line: "no-such-program"}, ""},
 		{sdk.ExecRequest{Line: "PATH=/nowhere; cat"}, ""},
