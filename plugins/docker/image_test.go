@@ -35,6 +35,12 @@ func TestShelllessImage(t *testing.T) {
 	})
 }
 
+func TestRootGetsAHomeThatTheImageLacks(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		s.create(closed, object{"image": s.derive("RUN rm -rf /root")}).want("touch ~/file && echo ~", "/root")
+	})
+}
+
 func TestImageSettings(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		name := s.derive(

@@ -12,17 +12,20 @@ import (
 // setUpUser gives the sandbox's user a writable home and a passwd entry, as far as the
 // container's mounts allow. Commands run without them too, so nothing here is an error.
 func (s *server) setUpUser(c *Container) {
-	if s.user.UID == 0 || len(c.SpareHomes) == 0 {
+	if len(c.SpareHomes) == 0 {
 		return
 	}
 	// Whether the workspace can be written is the policy's choice.
 	if home := filepath.Clean(s.env["HOME"]); !strings.HasPrefix(home+"/", s.workspace+"/") {
-		homes := append([]string{home}, c.SpareHomes...)
+		homes := []string{home}
+		if s.user.UID != 0 { // only the policy keeps root from its home
+			homes = append(homes, c.SpareHomes...)
+		}
 		if i := slices.IndexFunc(homes, s.user.MakeHome); i > 0 {
 			s.env["HOME"] = homes[i]
 		}
 	}
-	if !c.RegisterUser || s.user.Register(s.env["HOME"]) != nil {
+	if s.user.UID == 0 || !c.RegisterUser || s.user.Register(s.env["HOME"]) != nil {
 		return
 	}
 	if listed, err := account.Find(s.user.String()); err == nil {
