@@ -36,7 +36,7 @@ func TestShelllessImage(t *testing.T) {
 }
 
 func TestRootGetsAHomeThatTheImageLacks(t *testing.T) {
-	onBoth(t, func(t *testing.T, s *site) {
+	onBoth(t, func(_ *testing.T, s *site) {
 		s.create(closed, object{"image": s.derive("RUN rm -rf /root")}).want("touch ~/file && echo ~", "/root")
 	})
 }

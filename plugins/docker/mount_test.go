@@ -7,6 +7,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -110,6 +111,7 @@ func TestMountNeedsTheEnginesFiles(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		dir := projectOf(t, 0)
 		kept := writeFile(t, dir+"/kept", "yes", 0o644)
+		check(t, os.Chtimes(dir, time.Time{}, time.Unix(1, 0))) // or both folders could be made in one tick of the clock
 		// Only the plugin sees these two folders. The engine has another at the first path.
 		apart := s.with(nil, func(cmd *exec.Cmd) {
 			const cover = `/bin/mount -t tmpfs none "$0" && mkdir "$0/inner" && exec "$@"`
