@@ -43,6 +43,8 @@ func scriptCommands() map[string]scriptCommand {
 		"start":        positive(2, startJob),
 		"terminal":     positive(2, startInTerminal),
 		"signal":       positive(2, signalJob),
+		"freeze":       positive(1, freeze),
+		"thaw":         positive(1, thaw),
 		"await":        positive(2, awaitJob),
 		"type":         positive(2, typeKeys),
 		"resize":       positive(3, resizeTerminal),

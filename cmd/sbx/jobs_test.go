@@ -3,6 +3,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -10,12 +11,15 @@ import (
 	"os/exec"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 
 	"github.com/creack/pty"
 	"github.com/rogpeppe/go-internal/testscript"
 	"golang.org/x/sys/unix"
+
+	"github.com/sbx-provisioner/sbx/internal/rig"
 )
 
 // job is a program in the background, with its output in NAME.out.
@@ -124,6 +128,34 @@ func signalJob(ts *testscript.TestScript, args []string) {
 		ts.Fatalf("no signal is named %s", args[1])
 	}
 	ts.Check(findJob(ts, args[0]).cmd.Process.Signal(signal))
+}
+
+// printedProcesses runs a command that prints the ids of processes.
+func printedProcesses(ts *testscript.TestScript, args []string) (pids []int) {
+	ts.Check(ts.Exec(args[0], args[1:]...))
+	for field := range strings.FieldsSeq(ts.ReadFile("stdout")) {
+		pids = append(pids, number(ts, field))
+	}
+	if len(pids) == 0 {
+		ts.Fatalf("it printed no process")
+	}
+	return pids
+}
+
+// freeze stops the processes that a command prints. Unlike kill, it waits until they have stopped.
+func freeze(ts *testscript.TestScript, args []string) {
+	ctx, cancel := context.WithTimeout(context.Background(), waitTimeout)
+	defer cancel()
+	for _, pid := range printedProcesses(ts, args) {
+		_, err := rig.Freeze(ctx, pid)
+		ts.Check(err)
+	}
+}
+
+func thaw(ts *testscript.TestScript, args []string) {
+	for _, pid := range printedProcesses(ts, args) {
+		ts.Check(syscall.Kill(pid, syscall.SIGCONT))
+	}
 }
 
 func awaitJob(ts *testscript.TestScript, args []string) {
