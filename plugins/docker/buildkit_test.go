@@ -3,15 +3,19 @@ package docker_test
 import (
 	"bytes"
 	"context"
+	"crypto/md5"
 	"encoding/json"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
+	"os"
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/rig"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -76,4 +80,46 @@ func TestBuildForAnotherPlatformInContainerdsStore(t *testing.T) {
 
 	writeFile(t, dir+"/Dockerfile", native+"RUN echo said-$((6*7)); exit 1\n", 0o644)
 	wantError(t, errorOf(member.try(specOf(closed, settings))), sdk.CodeInvalid, "building", "said-42")
+}
+
+func TestBuildOfAStageWithMounts(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		dir := t.TempDir()
+		writeFile(t, dir+"/Dockerfile", "FROM "+rig.Busybox+" AS base\nENV OWNER="+s.owner+"\n"+
+			"FROM base AS dev\nRUN --mount=type=bind,target=/src --mount=type=cache,target=/cache cp -a /src/deep /made\n"+
+			"FROM base AS broken\nRUN false\n", 0o644)
+		large := strings.Repeat("0123456789", 20_000)
+		writeFile(t, dir+"/deep/er/large", large, 0o755)
+		writeFile(t, dir+"/deep/empty", "", 0o600)
+		check(t, os.Symlink("er/large", dir+"/deep/link"))
+		for i := range 1500 { // more than BuildKit's queues hold
+			writeFile(t, fmt.Sprint(dir, "/deep/many/", i), "x", 0o644)
+		}
+		stage := func(name string) object { return object{"build": object{"context": dir, "target": name}} }
+
+		x := s.create(closed, stage("dev"))
+		x.want("cd /made; echo $(stat -c '%a %s' er/large empty; readlink link; cat many/* | wc -c)", "755 200000 600 0 er/large 1500")
+		x.want("md5sum </made/er/large", fmt.Sprintf("%x  -", md5.Sum([]byte(large))))
+		equal(t, "whether the target counts", s.review(closed, stage("base")).Fingerprints["build"] != x.info.Fingerprints["build"], true)
+		wantError(t, errorOf(s.try(specOf(closed, stage("absent")))), sdk.CodeInvalid, "building", "absent")
+	})
+}
+
+func TestBuildSeesAnEditThatKeepsSizeAndTime(t *testing.T) {
+	s, dir := onDocker(t), t.TempDir()
+	writeFile(t, dir+"/Dockerfile", "FROM "+rig.Busybox+"\nCOPY code /\n", 0o644)
+	for _, content := range []string{"one", "two"} {
+		check(t, os.Chtimes(writeFile(t, dir+"/code", content, 0o644), time.Time{}, time.Unix(1e9, 0)))
+		s.create(closed, object{"build": object{"context": dir}}).want("cat /code", content)
+	}
+}
+
+func TestClassicBuilder(t *testing.T) {
+	s, dir := onDocker(t).with(nil, env("DOCKER_BUILDKIT=0")), t.TempDir()
+	dockerfile := "FROM " + rig.Busybox + " AS first\nCOPY . /app\nFROM first\nRUN --mount=type=cache,target=/cache true\n"
+	writeFile(t, dir+"/Dockerfile", dockerfile, 0o644)
+	writeFile(t, dir+"/.dockerignore", "Dockerfile\n", 0o644)
+	writeFile(t, dir+"/code", s.owner, 0o644)
+	wantError(t, errorOf(s.try(specOf(closed, object{"build": object{"context": dir}}))), sdk.CodeInvalid, "BuildKit")
+	s.create(closed, object{"build": object{"context": dir, "target": "first"}}).want("ls -A /app", "code")
 }

@@ -77,7 +77,7 @@ func noHealthcheck() *container.HealthConfig { return &container.HealthConfig{Te
 
 func (p blueprint) config() *container.Config {
 	settings := guest.Config{
-		ID: p.reservation.ref.ID, Workspace: workspacePath, Env: p.origin.variables(), Shell: p.Shell, User: p.user(),
+		ID: p.reservation.ref.ID, Workspace: workspacePath, Env: p.origin.variables(), Shell: p.Shell, User: p.user(), Groups: p.GroupAdd,
 		SocketPath: relaySocket, StopSignal: stopSignal, Expiry: p.lifetime.From(p.created),
 		Container: &guest.Container{
 			PrivateDir: privatePath, Threads: guestThreads, SharedWorkspace: p.mount != nil,

@@ -57,7 +57,7 @@ func (b *backend) runReader(ctx context.Context, r *reader, view fileView) (err 
 		r.image, err = e.commit(ctx, *view.commit, "LABEL "+labelReading+"=true")
 	case errdefs.IsNotFound(inspectErr):
 		// It has been pruned, and with it the names of its users.
-		view.guest.User, view.guest.Reader.WorkspaceOnly = "", true
+		view.guest.User, view.guest.Groups, view.guest.Reader.WorkspaceOnly = "", nil, true
 		r.image, err = e.importEmptyImage(ctx, view.reservation)
 	default:
 		err = e.Wrap(inspectErr, "looking for the sandbox's image")

@@ -90,7 +90,7 @@ func (b *backend) viewOfContainer(ctx context.Context, e *engine, x containerInf
 	if err != nil {
 		return view, fmt.Errorf("container %.12s: %w", x.id, err)
 	}
-	view.guest = guest.Config{Workspace: workspacePath, User: own.User, Reader: &guest.Reader{WorkspaceOnly: scope == viewWorkspace}}
+	view.guest = guest.Config{Workspace: workspacePath, User: own.User, Groups: own.Groups, Reader: &guest.Reader{WorkspaceOnly: scope == viewWorkspace}}
 	if scope == viewRoot && !view.readOnlyRoot {
 		view.commit = &x
 	}

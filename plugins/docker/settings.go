@@ -45,6 +45,7 @@ type options struct {
 	Shell          []string          `json:"shell,omitempty"`
 	Runtime        string            `json:"runtime,omitempty"`
 	CapAdd         []string          `json:"cap_add,omitempty"`
+	GroupAdd       []string          `json:"group_add,omitempty"`
 	Mounts         []mountSettings   `json:"mounts,omitempty"`
 	Tmpfs          []tmpfsSettings   `json:"tmpfs,omitempty"`
 	ShmSize        int64             `json:"shm_size,omitempty"`
@@ -63,6 +64,7 @@ type buildSettings struct {
 	Context    string            `json:"context"`
 	Dockerfile string            `json:"dockerfile,omitempty"`
 	Args       map[string]string `json:"args,omitempty"`
+	Target     string            `json:"target,omitempty"`
 }
 
 type mountSettings struct {
@@ -85,6 +87,7 @@ func sandboxSchema() sdk.Schema {
 			{Name: "context", Type: sdk.TypePath, Required: true, Description: "The folder to build from."},
 			{Name: "dockerfile", Type: sdk.TypeString, Description: "A path from the context. The default is Dockerfile."},
 			{Name: "args", Type: sdk.TypeStringMap, Description: "Values for ARG. The image keeps them, so they must not be secret."},
+			{Name: "target", Type: sdk.TypeString, Description: "The stage to build. The default is the last."},
 		}},
 		{
 			Name: "pull", Type: sdk.TypeString, OneOf: []string{string(pullMissing), string(pullAlways), string(pullNever)},
@@ -95,6 +98,7 @@ func sandboxSchema() sdk.Schema {
 		{Name: "shell", Type: sdk.TypeStringList, Description: `What runs a shell line. The default is ["/bin/sh", "-c"].`},
 		{Name: "runtime", Type: sdk.TypeString, Description: "A runtime that the engine has, such as runsc for gVisor."},
 		{Name: "cap_add", Type: sdk.TypeStringList, Description: "Linux capabilities to add, such as SYS_PTRACE."},
+		{Name: "group_add", Type: sdk.TypeStringList, Description: "More groups for the sandbox's user: names or gids."},
 		{Name: "mounts", Type: sdk.TypeObjectList, Description: "Files, folders and volumes of the engine's machine to show.", Attributes: sdk.Schema{
 			{Name: "source", Type: sdk.TypePath, Description: "A file or folder."},
 			{Name: "volume", Type: sdk.TypeString, Description: "Instead, a volume that exists."},
@@ -205,6 +209,10 @@ func (s *spec) normalizeOptions() error {
 		s.CapAdd[i] = strings.TrimPrefix(strings.ToUpper(name), "CAP_")
 	}
 	s.CapAdd = slices.Compact(slices.Sorted(slices.Values(s.CapAdd)))
+	s.GroupAdd = slices.Compact(slices.Sorted(slices.Values(s.GroupAdd)))
+	if i := slices.IndexFunc(s.GroupAdd, func(group string) bool { return group == "" || strings.ContainsAny(group, ":, \t\r\n") }); i >= 0 {
+		return sdk.Errorf(sdk.CodeInvalid, "group_add has %q; give each group as a name or a gid", s.GroupAdd[i])
+	}
 	for name, address := range s.ExtraHosts {
 		if _, err := netip.ParseAddr(address); err != nil && address != hostGateway {
 			return sdk.Errorf(sdk.CodeInvalid, "extra_hosts gives %s the address %q; give an IP address, or %s", name, address, hostGateway)

@@ -274,3 +274,19 @@ func TestCompose(t *testing.T) {
 	outsider.serve("web", script("exec sleep 1000"))
 	equal(t, "the project of an outsider's service", outsider.serviceContainer("web").Config.Labels["com.docker.compose.project"], "")
 }
+
+func TestGroupAdd(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		image := s.derive("RUN echo video:x:44: >>/etc/group && echo shown >/frames && chown 0:44 /frames && chmod 640 /frames")
+		x := s.create(closed, object{"image": image, "user": "nobody"})
+		x.refuses("cat /frames", "Permission denied")
+		x.update(closed, object{"image": image, "user": "nobody", "group_add": []string{"video", "999"}})
+		x.want("cat /frames; id -G | cut -d' ' -f2-", "shown\n44 999")
+		for user, groups := range map[string]string{"nobody": " 44 999", "root": "0"} {
+			output, _, err := x.exec(sdk.ExecRequest{Line: "id -G", User: user})
+			check(t, err)
+			equal(t, "whether "+output+" ends with "+groups, strings.HasSuffix(output, groups), true)
+		}
+		wantError(t, errorOf(s.try(specOf(closed, object{"group_add": []string{"absent"}}))), sdk.CodeInvalid, `no group "absent"`)
+	})
+}

@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sbx-provisioner/sbx/sdk"
-	"github.com/sbx-provisioner/sbx/sdk/guest/account"
 	"github.com/sbx-provisioner/sbx/sdk/loginshell"
 )
 
@@ -52,7 +51,7 @@ func (s *server) plan(req sdk.ExecRequest) (command, error) {
 	cmd.argv = loginshell.KeepPath(cmd.argv, loginshell.Folders(s.workspace, req.Path))
 	var err error
 	if req.User != "" {
-		if cmd.user, err = account.Find(req.User); err != nil {
+		if cmd.user, err = s.findUser(req.User); err != nil {
 			return cmd, err
 		}
 	}

@@ -16,7 +16,6 @@ import (
 
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/archive"
-	"github.com/sbx-provisioner/sbx/sdk/guest/account"
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
@@ -28,7 +27,7 @@ var (
 var _ sdk.UserSwitcher = (*server)(nil)
 
 func (s *server) FilesAs(_ context.Context, user string) (sdk.Files, error) {
-	found, err := account.Find(user)
+	found, err := s.findUser(user)
 	if err != nil {
 		return nil, err
 	}

@@ -53,6 +53,9 @@ type Config struct {
 	// The default is the guest's own user.
 	User string `json:"user,omitempty"`
 
+	// Groups are further ones for User, by name or gid. Only a guest that is root can give them.
+	Groups []string `json:"groups,omitempty"`
+
 	// The guest serves on an inherited listening socket, or else on a Unix
 	// socket that it makes. Anyone who can reach that path can connect, so its
 	// folder must be private.
@@ -79,7 +82,7 @@ type Config struct {
 	Container *Container `json:"container,omitempty"`
 
 	// Reader is set for a guest that only reads the sandbox's files. Of the fields above,
-	// such a guest uses only Workspace, User and ReadyFD.
+	// such a guest uses only Workspace, User, Groups and ReadyFD.
 	Reader *Reader `json:"reader,omitempty"`
 }
 

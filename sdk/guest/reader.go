@@ -97,7 +97,7 @@ func runReader(config Config) error {
 }
 
 func newReader(config Config) (*server, error) {
-	user, err := account.Find(config.User)
+	user, err := account.Find(config.User, config.Groups...)
 	if err := cmp.Or(self.BecomeSubreaper(), err); err != nil {
 		return nil, err
 	}

@@ -27,6 +27,7 @@ type server struct {
 	shell      []string
 	env        map[string]string
 	user       account.Account
+	groups     []string // see Config
 	children   *supervisor
 	limits     limitEvents
 	writable   []string // see Hooks
@@ -42,7 +43,7 @@ func newServer(config Config, children *supervisor) (*server, error) {
 	if !filepath.IsAbs(config.Workspace) {
 		return nil, fmt.Errorf("the workspace %q is not an absolute path", config.Workspace)
 	}
-	user, err := account.Find(config.User)
+	user, err := account.Find(config.User, config.Groups...)
 	if err != nil {
 		return nil, err
 	}
@@ -51,7 +52,7 @@ func newServer(config Config, children *supervisor) (*server, error) {
 			return nil, fmt.Errorf("preparing the workspace: %w", err)
 		}
 	}
-	s := &server{shell: config.Shell, user: user, children: children}
+	s := &server{shell: config.Shell, user: user, groups: config.Groups, children: children}
 	if s.workspace, err = filepath.EvalSymlinks(config.Workspace); err != nil {
 		return nil, fmt.Errorf("finding the workspace: %w", err)
 	}
@@ -69,6 +70,14 @@ func newServer(config Config, children *supervisor) (*server, error) {
 		}
 	}
 	return s, nil
+}
+
+// findUser gives the sandbox's own user its further groups, however it is named.
+func (s *server) findUser(spec string) (account.Account, error) {
+	if user, err := account.Find(spec); err != nil || user.UID != s.user.UID {
+		return user, err
+	}
+	return account.Find(spec, s.groups...)
 }
 
 func (s *server) SetSecrets(_ context.Context, req sdk.SetSecretsRequest) error {

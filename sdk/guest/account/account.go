@@ -27,7 +27,8 @@ type Account struct {
 
 // Find looks up "user" or "user:group"; empty is the guest's own. It
 // reads the files itself, since the sandbox's C library may not be the guest's.
-func Find(spec string) (Account, error) {
+// The account is also in the further groups, which are names or gids.
+func Find(spec string, further ...string) (Account, error) {
 	user, err := parseAccount(cmp.Or(spec, strconv.Itoa(os.Geteuid())), readTable("/etc/passwd"), readTable("/etc/group"))
 	isRoot := os.Geteuid() == 0
 	isOwn := err == nil && user.UID == os.Geteuid() && (user.GID == os.Getegid() || !isRoot && !strings.Contains(spec, ":"))
@@ -39,7 +40,18 @@ func Find(spec string) (Account, error) {
 	default:
 		user.Foreign = true
 	}
+	for _, group := range further {
+		gid, _, ok := readTable("/etc/group").find(group)
+		if !ok {
+			return Account{}, errNoGroup(group)
+		}
+		user.groups, user.Foreign = append(user.groups, gid), true
+	}
 	return user, err
+}
+
+func errNoGroup(name string) error {
+	return sdk.Errorf(sdk.CodeInvalid, "the sandbox's /etc/group has no group %q; give a name from it, or a gid", name)
 }
 
 // HomeOf returns the home folder of "user" or "user:group" according to passwd, the
@@ -121,7 +133,7 @@ func parseAccount(spec string, users, groups table) (Account, error) {
 	}
 	if hasGroup {
 		if user.GID, _, ok = groups.find(groupKey); !ok {
-			return Account{}, sdk.Errorf(sdk.CodeInvalid, "the sandbox's /etc/group has no group %q; give a name from it, or a gid", groupKey)
+			return Account{}, errNoGroup(groupKey)
 		}
 		return user, nil
 	}

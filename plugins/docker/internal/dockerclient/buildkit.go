@@ -14,7 +14,6 @@ import (
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/types/known/emptypb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 )
 
@@ -30,12 +29,13 @@ const (
 	logText                = 4    // of VertexLog
 )
 
-// OpenSession serves the user's logins to BuildKit, which cannot pull without a session.
-func (c *Client) OpenSession(ctx context.Context, config UserConfig) (id string, end func(), err error) {
+// OpenSession serves a build's files and the user's logins to BuildKit.
+func (c *Client) OpenSession(ctx context.Context, config UserConfig, files BuildFiles) (id string, end func(), err error) {
 	id = rand.Text()
 	conn, err := c.DialHijack(ctx, "/session", "h2c", map[string][]string{
 		"X-Docker-Expose-Session-Uuid":        {id},
-		"X-Docker-Expose-Session-Grpc-Method": {"/" + authService + "/Credentials", grpc_health_v1.Health_Check_FullMethodName},
+		"X-Docker-Expose-Session-Sharedkey":   {files.Digest},
+		"X-Docker-Expose-Session-Grpc-Method": {"/" + authService + "/Credentials", "/" + filesService + "/DiffCopy", grpc_health_v1.Health_Check_FullMethodName},
 	})
 	if err != nil {
 		return "", nil, c.Wrap(err, "opening a session with BuildKit")
@@ -50,15 +50,12 @@ func (c *Client) OpenSession(ctx context.Context, config UserConfig) (id string,
 		if login.IdentityToken != "" {
 			login.Username = ""
 		}
-		fields := protowire.AppendString(protowire.AppendTag(nil, loginUser, protowire.BytesType), login.Username)
-		fields = protowire.AppendString(protowire.AppendTag(fields, loginSecret, protowire.BytesType), cmp.Or(login.IdentityToken, login.Password))
-		answer := &emptypb.Empty{}
-		answer.ProtoReflect().SetUnknown(fields)
-		return answer, nil
+		return messageOf(withBytes(withBytes(nil, loginUser, []byte(login.Username)), loginSecret, []byte(cmp.Or(login.IdentityToken, login.Password)))), nil
 	}
 	server := grpc.NewServer()
 	grpc_health_v1.RegisterHealthServer(server, health.NewServer())
 	server.RegisterService(&grpc.ServiceDesc{ServiceName: authService, Methods: []grpc.MethodDesc{{MethodName: "Credentials", Handler: credentials}}}, nil)
+	server.RegisterService(&grpc.ServiceDesc{ServiceName: filesService, Streams: []grpc.StreamDesc{{StreamName: "DiffCopy", Handler: files.serve, ServerStreams: true, ClientStreams: true}}}, nil)
 	listener := oneConnection{make(chan net.Conn, 1), conn.LocalAddr()}
 	listener.waiting <- conn
 	go func() { _ = server.Serve(listener) }() // if it fails, so does the build

@@ -10,12 +10,14 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"os"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/docker/docker/api/types"
 	"github.com/docker/docker/api/types/system"
+	"github.com/docker/docker/api/types/versions"
 	"github.com/docker/docker/client"
 
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -26,6 +28,7 @@ type Client struct {
 	*client.Client
 	Endpoint Endpoint
 	Podman   bool
+	BuildKit bool // the engine has it, and neither its settings nor the user's turn it off
 
 	mu   sync.Mutex
 	info *system.Info
@@ -72,6 +75,8 @@ func Connect(ctx context.Context, at Endpoint) (*Client, error) {
 	}
 	c.NegotiateAPIVersionPing(types.Ping{APIVersion: version})
 	c.Podman = answer.Header.Get("Libpod-Api-Version") != ""
+	c.BuildKit = !c.Podman && versions.GreaterThanOrEqualTo(c.ClientVersion(), "1.39") &&
+		answer.Header.Get("Builder-Version") != "1" && os.Getenv("DOCKER_BUILDKIT") != "0"
 	return c, nil
 }
 
