@@ -32,6 +32,31 @@ func TestHomeFiles(t *testing.T) {
 	h.equal(h.sh("box", "test ! -e ~/.new && cat ./~/.new"), "inside")
 }
 
+func TestAHomeFileNeverReplacesWhatWasMovedAside(t *testing.T) {
+	h := applied(t, withSource(""), "src/a", "")
+	for _, own := range []string{"first", "second", "third"} {
+		h.sh("box", "printf "+own+" >~/.rc")
+		h.write("sbx.hcl", withHomeFile("~/.rc", `content = "block"`))
+		h.must(h.apply(t.Context()))
+		h.configure("")
+		h.must(h.apply(t.Context()))
+	}
+	h.equal(h.sh("box", "cat ~/.rc.before-sbx ~/.rc.before-sbx.2 ~/.rc.before-sbx.3"), "firstsecondthird")
+	h.told("its own ~/.rc is now ~/.rc.before-sbx.3")
+}
+
+func TestRemovingAHomeFileThatWasNeverWrittenLeavesTheSandboxsOwn(t *testing.T) {
+	h := applied(t, withSource(""), "src/a", "")
+	h.sh("box", "printf own >~/.rc")
+	h.write("sbx.hcl", withHomeFile("~/.rc", `content = "block"`))
+	remove := h.backend.Inject(enginetest.Every("Move"), enginetest.FailBefore(enginetest.ErrOutage))
+	h.fails(h.apply(t.Context()), sdk.CodeUnavailable, "~/.rc")
+	remove()
+	h.configure("")
+	h.must(h.apply(t.Context()))
+	h.equal(h.sh("box", "cat ~/.rc"), "own")
+}
+
 func TestHomeFileConvergesAfterAFailedUpdate(t *testing.T) {
 	const two = `file "~/a" { content = %[1]q }
 file "~/b/c" { content = %[1]q }`

@@ -90,6 +90,9 @@ func (t *task) syncHome(ctx context.Context, want *desired, had model.Record) er
 			if _, stays := files[name]; stays || home.Within(name, t.box.Record.WorkspacePath) {
 				continue
 			}
+			if had.Home.Digests[name] == "" { // the update that added it failed, so the file may be the sandbox's own
+				continue
+			}
 			if err := runtime.Remove(ctx, sdk.RemoveRequest{Paths: []string{home.Of(name)}}); err != nil && sdk.CodeOf(err) != sdk.CodeNotFound {
 				return fmt.Errorf("removing file %q: %w", name, err)
 			}
@@ -108,7 +111,7 @@ func (t *task) syncHome(ctx context.Context, want *desired, had model.Record) er
 				continue
 			}
 			if had.ID == t.box.Record.ID && had.Home.Digests[name] == "" {
-				if err := t.moveAside(ctx, runtime, home, name, file); err != nil {
+				if err := t.moveAside(ctx, runtime, home, name, files); err != nil {
 					return err
 				}
 			}
@@ -123,16 +126,34 @@ func (t *task) syncHome(ctx context.Context, want *desired, had model.Record) er
 }
 
 // moveAside keeps what a sandbox already has at the path of a new file block.
-func (t *task) moveAside(ctx context.Context, runtime engine.Runtime, home model.Home, name string, file homeFile) error {
+func (t *task) moveAside(ctx context.Context, runtime engine.Runtime, home model.Home, name string, blocks map[string]model.File) error {
 	now, err := work.HomeDigests(ctx, runtime, home, []string{name})
-	if err != nil || now[name] == "" || now[name] == file.Digest {
+	if err != nil || now[name] == "" || now[name] == blocks[name].Digest {
 		return err
 	}
-	if err := runtime.Move(ctx, sdk.MoveRequest{From: home.Of(name), To: home.Of(name) + asideSuffix}); err != nil {
+	aside, err := freeAside(ctx, runtime, home, name, blocks)
+	if err == nil {
+		err = runtime.Move(ctx, sdk.MoveRequest{From: home.Of(name), To: home.Of(aside)})
+	}
+	if err != nil {
 		return fmt.Errorf("keeping the sandbox's own %s: %w", name, err)
 	}
-	t.project.Notice("%s: its own %s is now %s", t.address, name, name+asideSuffix)
+	t.project.Notice("%s: its own %s is now %s", t.address, name, aside)
 	return nil
+}
+
+// freeAside finds a name that nothing has or is about to get, since a move replaces what is there.
+func freeAside(ctx context.Context, runtime engine.Runtime, home model.Home, name string, blocks map[string]model.File) (string, error) {
+	for n, aside := 2, name+asideSuffix; ; n, aside = n+1, fmt.Sprintf("%s%s.%d", name, asideSuffix, n) {
+		if _, declared := blocks[aside]; declared {
+			continue
+		}
+		if _, err := runtime.Stat(ctx, sdk.StatRequest{Path: home.Of(aside)}); sdk.CodeOf(err) == sdk.CodeNotFound {
+			return aside, nil
+		} else if err != nil {
+			return "", err
+		}
+	}
 }
 
 // unsettleHome returns what to record while files are being written: if that is interrupted,
