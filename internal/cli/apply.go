@@ -40,6 +40,7 @@ PLAN is a file from sbx plan --out, which is applied without asking.`,
 	})
 	cmd.Args = takes(0, 1)
 	a.addSelectors(cmd, &flags.plan)
+	cmd.Flags().BoolVar(&flags.apply.KeepFailed, "keep-failed", false, "keep a sandbox whose creation fails, for exec and shell, until the next apply")
 	return cmd
 }
 

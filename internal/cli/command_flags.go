@@ -17,6 +17,8 @@ type commandFlags struct {
 	env      []string
 	terminal bool
 	detach   bool
+	sync     bool
+	unnamed  bool // the project's only sandbox is meant
 }
 
 func (f *commandFlags) addEnv(cmd *cobra.Command) {
@@ -38,6 +40,30 @@ func (f *commandFlags) addAll(cmd *cobra.Command) {
 	flags.Var(sizeFlag{&f.command.OutputLimit}, "output-limit", "kill the command after this much output, such as 10MiB")
 	flags.BoolVarP(&f.terminal, "tty", "t", false, "give the command a terminal")
 	flags.BoolVar(&f.detach, "detach", false, "leave the command running, and print its id for logs, wait and kill, or with -t for attach")
+}
+
+func (f *commandFlags) addSync(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&f.sync, "sync", false, "first copy in the files that have changed on this machine")
+}
+
+// takesNameOrCommand accepts the arguments of exec and run.
+func takesNameOrCommand(cmd *cobra.Command, args []string) error {
+	if omitsName(cmd, args) {
+		return nil
+	}
+	return takes(1, many)(cmd, args)
+}
+
+func omitsName(cmd *cobra.Command, args []string) bool {
+	return cmd.ArgsLenAtDash() == 0 || len(args) == 0 && cmd.Flags().Changed("command")
+}
+
+// splitName separates the sandbox's name, if there is one, from its command.
+func (f *commandFlags) splitName(cmd *cobra.Command, args []string) (name string, argv []string) {
+	if f.unnamed = omitsName(cmd, args); f.unnamed {
+		return "", args
+	}
+	return args[0], args[1:]
 }
 
 // resolve completes the command with its argv and environment.

@@ -6,35 +6,41 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sbx-provisioner/sbx/internal/engine/run"
 	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 )
 
 func (a *app) execCommand() *cobra.Command {
 	var flags commandFlags
 	cmd := &cobra.Command{
-		Use:   "exec NAME (-- ARGV... | -c LINE)",
+		Use:   "exec [NAME] (-- ARGV... | -c LINE)",
 		Short: "Run a command in an existing sandbox",
 		Long: `Run a command in an existing sandbox, passing on stdin and signals.
 
 The exit code is the command's own; 124 after a timeout; 125 if sbx or the
-sandbox failed. exec does not sync the workspace: apply does.`,
+sandbox failed. exec syncs the workspace only with --sync.
+
+NAME can be left out before -- or -c if the project has only one sandbox.`,
 		Example: `  sbx exec box -- go test ./...
+  sbx exec --sync -- make test
   sbx exec shard.2 --timeout 90s -e CI=1 -c 'make test | tail'
   sbx exec box --detach -- ./train.sh`,
 		Annotations:       map[string]string{runsCommand: ""},
-		Args:              takes(1, many),
+		Args:              takesNameOrCommand,
 		ValidArgsFunction: a.completeFirst(recordedNames),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := flags.resolve(cmd, args[1:]); err != nil {
+			name, argv := flags.splitName(cmd, args)
+			if err := flags.resolve(cmd, argv); err != nil {
 				return err
 			}
 			if flags.command.IsZero() {
 				return usageError(cmd, "No command was given", "Write `sbx exec NAME -- ARGV...` or `sbx exec NAME -c LINE`, or use `sbx shell NAME`.")
 			}
-			return a.exec(cmd.Context(), args[0], &flags)
+			return a.exec(cmd.Context(), name, &flags)
 		},
 	}
 	flags.addAll(cmd)
+	flags.addSync(cmd)
 	a.addEnsure(cmd.Flags())
 	return cmd
 }
@@ -61,6 +67,7 @@ as a script.`,
 		},
 	}
 	flags.addPlace(cmd)
+	flags.addSync(cmd)
 	cmd.Flags().BoolVar(&flags.detach, "detach", false, "leave the shell running on a terminal, and print its id for attach")
 	a.addEnsure(cmd.Flags())
 	return cmd
@@ -71,7 +78,17 @@ func (a *app) exec(ctx context.Context, name string, flags *commandFlags) error 
 	if err != nil {
 		return err
 	}
+	if flags.unnamed {
+		if name, err = p.Only(ctx); err != nil {
+			return err
+		}
+	}
 	box, err := a.open(ctx, p, name)
+	if err == nil && flags.sync {
+		a.view.BeginProgress(runProgressDelay)
+		box, err = run.Sync(ctx, box)
+		a.view.EndProgress()
+	}
 	if err != nil {
 		return err
 	}

@@ -128,7 +128,7 @@ With a service's name for ID, it does what "sbx service stop" does.`,
 		if !ok && cmd.Flags().Changed("signal") {
 			return usageError(cmd, fmt.Sprintf("Unknown signal %q", name), "Use one of "+strings.Join(signalNames(), ", ")+".")
 		}
-		box, err := sandbox.Open(ctx, p, args[0])
+		box, err := sandbox.OpenToInspect(ctx, p, args[0])
 		if err != nil {
 			return err
 		}

@@ -96,7 +96,7 @@ func (a *app) inProject(action func(ctx context.Context, p *project.Project, arg
 // the first argument names. It gets the other arguments.
 func (a *app) inSandbox(action func(ctx context.Context, box *sandbox.Sandbox, args []string) error) func(*cobra.Command, []string) error {
 	return a.inProject(func(ctx context.Context, p *project.Project, args []string) error {
-		box, err := sandbox.Open(ctx, p, args[0])
+		box, err := sandbox.OpenToInspect(ctx, p, args[0])
 		if err != nil {
 			return err
 		}
@@ -127,7 +127,7 @@ func (a *app) openToRead(ctx context.Context, p *project.Project, name string) (
 // open finds a sandbox, as --ensure says.
 func (a *app) open(ctx context.Context, p *project.Project, name string) (*sandbox.Sandbox, error) {
 	if !a.flags.ensure {
-		return sandbox.Open(ctx, p, name)
+		return sandbox.OpenToInspect(ctx, p, name)
 	}
 	a.view.BeginProgress(runProgressDelay)
 	defer a.view.EndProgress()

@@ -179,6 +179,13 @@ func (r *relay) subscribe() <-chan sdk.Signal {
 	return signals
 }
 
+// signaled reports whether sbx, or the commands that have started, were told to end.
+func (r *relay) signaled() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.latest != "" || r.canceledBy != 0
+}
+
 // forward sends signals to the commands from now on. If sbx has to exit at
 // once, it first calls beforeExit.
 func (r *relay) forward(beforeExit func()) {

@@ -27,10 +27,8 @@ func takes(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		usage := "Usage: " + cmd.Parent().CommandPath() + " " + cmd.Use + "."
 		switch {
-		case has(cmd, runsCommand) && most == many && cmd.ArgsLenAtDash() == 0:
-			return usageError(cmd, "No sandbox was named", "Its name goes before the --. "+usage)
 		case len(args) < least:
-			if len(args) == 0 && strings.HasPrefix(cmd.Use, cmd.Name()+" NAME") && cmd.Parent().Name() != "plugin" {
+			if len(args) == 0 && strings.HasPrefix(strings.Replace(cmd.Use, "[NAME]", "NAME", 1), cmd.Name()+" NAME") && cmd.Parent().Name() != "plugin" {
 				usage += " NAME is a sandbox; `sbx ls` lists those that exist."
 			}
 			return usageError(cmd, "Missing argument", usage)

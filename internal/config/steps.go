@@ -34,7 +34,7 @@ func (s scope) decodeSetup(sandbox *block) (stored []model.Step, steps []Step) {
 }
 
 func (s scope) decodeHooks(sandbox *block) (hooks map[model.Hook]model.Command) {
-	events := []string{string(model.OnReady), string(model.OnError), string(model.OnDestroy)}
+	events := []string{string(model.OnReady), string(model.OnUpdate), string(model.OnError), string(model.OnDestroy)}
 	names := labelSet{}
 	for b := range s.instances(sandbox, "hook") {
 		run, _ := decode(b.scope, b.attributes["run"], field.command)

@@ -57,8 +57,9 @@ func (e *Engine) SavedWork() recovery.Store {
 	return recovery.Store{Dir: filepath.Join(e.Home, "saved"), Limit: recovery.MaxTotalSize}
 }
 
-// SweepScratch removes the temporary folders that killed commands left.
+// SweepScratch removes the temporary folders that killed commands left, and old logs.
 func (e *Engine) SweepScratch() {
+	e.sweepLogs()
 	scratch.Sweep(os.TempDir())
 	scratch.Sweep(e.Clones().Dir)
 }

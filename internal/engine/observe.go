@@ -126,6 +126,10 @@ func Interpret(record model.Record, sandbox sdk.Sandbox, err error) model.Observ
 		o.Status = model.StatusGone
 	case record.Phase == model.PhaseDestroying:
 		o.Status, o.Detail = model.StatusFailed, "a destroy did not finish"
+	case record.Phase == model.PhaseFailed:
+		if o.Status = model.StatusFailed; sandbox.Status == sdk.StatusStopped {
+			o.Detail = "it has stopped, and `sbx start` resumes it for inspection"
+		}
 	case sandbox.Status == sdk.StatusRunning:
 		o.Status = model.StatusRunning
 	case sandbox.Status == sdk.StatusStopped:

@@ -74,7 +74,7 @@ func TestAFailureSkipsOnlyWhatDependsOnIt(t *testing.T) {
 	h := declared(t, `
 		sandbox "db" {
 			setup "install" {
-				run     = "echo the key is $KEY; exit 3"
+				run     = "echo the key is $KEY; echo Could not resolve host; exit 3"
 				secrets = { KEY = "hunter2" }
 			}
 			hook "on_error" { run = "echo cleaning up" }
@@ -82,7 +82,7 @@ func TestAFailureSkipsOnlyWhatDependsOnIt(t *testing.T) {
 		sandbox "web" { depends_on = [sandbox.db] }
 		sandbox "other" {}`)
 	summary, err := h.plan(provision.Options{}).Apply(t.Context(), provision.ApplyOptions{})
-	h.fails(err, diag.CodeFailed, "exited with code 3.\nIts last output:\n  the key is ***\nSetup had no network")
+	h.fails(err, diag.CodeFailed, "exited with code 3.\nIts last output:\n  the key is ***\n  Could not resolve host\nSetup had no network")
 	h.equal(fmt.Sprint(summary.Done.Create, summary.Failed, summary.Skipped), "1 1 1")
 	h.told("on_error: cleaning up", "sandbox.db failed")
 	h.equal(fmt.Sprint(h.backend.SandboxIDs()), fmt.Sprint([]string{h.box("other").Record.ID}))

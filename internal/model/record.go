@@ -27,6 +27,12 @@ type Record struct {
 
 	Phase Phase `json:"phase"`
 
+	// Failure is why its creation, or its last on_update, failed.
+	Failure string `json:"failure,omitempty"`
+
+	// Unsealed says that a sandbox in PhaseFailed has the policy of its setup, as Spec then does.
+	Unsealed bool `json:"unsealed,omitempty"`
+
 	// Unsettled is set while the backend is creating or updating the sandbox.
 	// If it is still set later, that call was interrupted and may yet take effect.
 	Unsettled bool `json:"unsettled,omitempty"`
@@ -98,7 +104,9 @@ func (r Record) Ref(owner string) sdk.Ref {
 
 // WantedServices lists the services that should be running, in the order declared.
 func (r Record) WantedServices() []Service {
-	return slices.DeleteFunc(slices.Clone(r.Spec.Services), func(s Service) bool { return s.OnDemand && !slices.Contains(r.Services, s.Name) })
+	return slices.DeleteFunc(slices.Clone(r.Spec.Services), func(s Service) bool {
+		return (s.OnDemand || r.Phase == PhaseFailed) && !slices.Contains(r.Services, s.Name)
+	})
 }
 
 // Adopt copies into the record what a backend reports of a sandbox that it has created or started.
@@ -111,8 +119,8 @@ func (r *Record) Adopt(sandbox sdk.Sandbox) {
 }
 
 // Phase is what sbx was last doing to a sandbox. It is recorded before the operation
-// begins. So if no sbx holds the lock, any phase but PhaseReady names the operation
-// that was interrupted.
+// begins. So if no sbx holds the lock, any phase but PhaseReady and PhaseFailed names
+// the operation that was interrupted.
 type Phase string
 
 // The phases of a record.
@@ -121,10 +129,14 @@ const (
 	PhaseReady      Phase = "ready"
 	PhaseUpdating   Phase = "updating"
 	PhaseDestroying Phase = "destroying"
+	PhaseFailed     Phase = "failed" // its creation failed, and it was kept to be inspected
 )
 
 // Provisioned reports whether the sandbox's creation finished and no destroy has begun.
 func (p Phase) Provisioned() bool { return p == PhaseReady || p == PhaseUpdating }
+
+// Usable reports whether commands may have run in the sandbox, so that it can hold work.
+func (p Phase) Usable() bool { return p.Provisioned() || p == PhaseFailed }
 
 // Status is what users are told about a sandbox.
 type Status string
@@ -164,5 +176,8 @@ func (o Observed) Intended() bool {
 	return o.Ended() || o.Cause == sdk.CauseRequested
 }
 
-// Exists reports whether the sandbox is there with its files, running or stopped.
+// Kept reports whether the sandbox is still there after its creation failed.
+func (o Observed) Kept() bool { return o.Phase == PhaseFailed && o.Status == StatusFailed }
+
+// Exists reports whether the sandbox was provisioned, and is running or stopped.
 func (o Observed) Exists() bool { return o.Status == StatusRunning || o.Status == StatusStopped }

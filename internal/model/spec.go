@@ -253,6 +253,7 @@ type Hook string
 // The hooks.
 const (
 	OnReady   Hook = "on_ready"
+	OnUpdate  Hook = "on_update"
 	OnError   Hook = "on_error"
 	OnDestroy Hook = "on_destroy"
 )

@@ -100,7 +100,7 @@ type Work struct {
 
 // LostServices names the services whose data is deleted with the sandbox.
 func (c Change) LostServices() (names []string) {
-	if !c.Deletes() || !c.Before.Phase.Provisioned() || c.Before.Status == model.StatusGone {
+	if !c.Deletes() || !c.Before.Phase.Usable() || c.Before.Status == model.StatusGone {
 		return nil
 	}
 	for _, service := range c.Before.Spec.Services {

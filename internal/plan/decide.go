@@ -91,7 +91,7 @@ func revise(want Desired, have *model.Observed, differences []Attribute) (Action
 	var reason string
 	switch {
 	case have.Phase == model.PhaseUpdating:
-		return Update, "an earlier update did not finish"
+		return Update, withDetail("an earlier update did not finish", have.Failure)
 	case have.Status == model.StatusStopped:
 		reason = withDetail("it has stopped", have.Detail)
 	case have.Impaired != "":
@@ -116,6 +116,8 @@ func replaceReason(want Desired, have *model.Observed) string {
 	switch {
 	case have.Phase == model.PhaseCreating:
 		return "its creation did not finish"
+	case have.Phase == model.PhaseFailed:
+		return withDetail("its creation failed", have.Failure)
 	case have.Phase == model.PhaseDestroying:
 		return "an earlier destroy did not finish"
 	case want.ForceReplace:

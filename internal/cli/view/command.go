@@ -2,8 +2,10 @@ package view
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
@@ -11,6 +13,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/termtext"
+	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 // Outcome is how a command ended, or the job that was started for it.
@@ -49,8 +52,11 @@ func (v *View) RunResult(members []run.Member, outcomes map[string]Outcome, prob
 		return
 	}
 	var failures diag.List
+	detached := false
 	for _, member := range members {
-		failures = append(failures, diag.From(member.Err)...)
+		if len(members) == 1 || !errors.Is(member.Err, run.ErrNotStarted) {
+			failures = append(failures, diag.From(member.Err)...)
+		}
 		outcome := outcomes[member.ID]
 		if len(members) > 1 {
 			v.snippet(member.Address.Short()+": ", outcome.Snippet)
@@ -65,8 +71,35 @@ func (v *View) RunResult(members []run.Member, outcomes map[string]Outcome, prob
 		case member.ExitCode != 0:
 			v.Notice(fmt.Sprintf("%s: exit code %d", name, member.ExitCode))
 		}
+		detached = detached || outcome.Job != nil
 	}
 	v.diagnostics(append(failures, problems...))
+	if len(members) > 1 && !detached {
+		v.runTable(members, outcomes)
+	}
+}
+
+// runTable goes to stderr, since stdout is the commands' own.
+func (v *View) runTable(members []run.Member, outcomes map[string]Outcome) {
+	rows := [][]string{{"NAME", "RESULT", "EXIT", "TIME"}}
+	for _, member := range members {
+		result, code, took := "failed", strconv.Itoa(member.ExitCode), elapsed(member.Elapsed)
+		switch reason := outcomes[member.ID].Reason; {
+		case errors.Is(member.Err, run.ErrNotStarted):
+			result, code, took = "not started", "-", "-"
+		case member.Err != nil:
+			result, code = "error", "-"
+		case reason == sdk.ExitTimeout:
+			result = "timeout"
+		case reason == sdk.ExitOutputLimit:
+			result = "output limit"
+		case member.ExitCode == 0:
+			result = "ok"
+		}
+		rows = append(rows, []string{member.Address.Short(), result, code, took})
+	}
+	fmt.Fprintln(v.Err)
+	termtext.WriteTable(v.Err, "", rows)
 }
 
 func (v *View) runJSON(members []run.Member, outcomes map[string]Outcome, problems diag.List) {

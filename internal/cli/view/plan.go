@@ -166,6 +166,9 @@ func (w *planWriter) notes(c plan.Change) []string {
 	if c.Restarts {
 		notes = append(notes, w.colors.Paint(termtext.Yellow, "# Its processes will be restarted; its files are kept."))
 	}
+	if c.Action == plan.Update && !c.After.Hooks[model.OnUpdate].IsZero() {
+		notes = append(notes, `# Then hook "on_update" runs.`)
+	}
 	if len(c.Enforcement) > 0 {
 		notes = append(notes, "# Policy in force:")
 	}

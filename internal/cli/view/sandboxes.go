@@ -12,6 +12,7 @@ import (
 
 	"github.com/docker/go-units"
 
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/internal/engine/work"
 	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/model"
@@ -31,6 +32,7 @@ type sandboxJSON struct {
 	CreatedAt     time.Time     `json:"created_at"`
 	ExpiresAt     *time.Time    `json:"expires_at"`
 	Impaired      string        `json:"impaired,omitempty"`
+	Failure       string        `json:"failure,omitempty"`
 	Unpulled      *unpulledJSON `json:"unpulled,omitempty"`
 }
 
@@ -60,6 +62,7 @@ func newSandboxJSON(s model.Observed) sandboxJSON {
 		Address: s.Address, Project: s.Project, Instance: s.Key, Backend: s.Spec.Backend.Name, ID: s.ID,
 		Status: s.Status, WorkspacePath: s.WorkspacePath, HostPath: s.HostPath, CreatedAt: s.CreatedAt.UTC(), Impaired: s.Impaired,
 	}
+	object.Failure = s.Failure
 	if !s.ExpiresAt.IsZero() {
 		object.ExpiresAt = new(s.ExpiresAt.UTC())
 	}
@@ -136,6 +139,11 @@ func (v *View) Sandboxes(sandboxes []model.Observed, all bool, unpulled []work.U
 			shown[s.Detail] = true
 			v.Notice(s.Address.Short() + ": " + s.Detail)
 		}
+		if s.Kept() {
+			v.Notice(fmt.Sprintf("%s: its creation failed: %s. %s", s.Address.Short(), s.Failure, sandbox.DescribeKept(s.Record)))
+		} else if s.Failure != "" && s.Exists() {
+			v.Notice(fmt.Sprintf("%s: %s. `sbx apply` runs it again.", s.Address.Short(), s.Failure))
+		}
 		if s.Impaired != "" {
 			v.Notice(s.Address.Short() + ": " + s.Impaired)
 		}
@@ -201,6 +209,7 @@ func detailRows(s model.Observed) [][]string {
 	add("status", string(s.Status))
 	add("cause", string(s.Cause))
 	add("detail", s.Detail)
+	add("failure", s.Failure)
 	add("impaired", s.Impaired)
 	add("project", s.Project)
 	add("instance", s.Key)

@@ -89,7 +89,7 @@ func garbageBecause(o model.Observed) string {
 		return "its run died"
 	case o.Status == model.StatusExpired:
 		return "it has expired"
-	case !o.Phase.Provisioned():
+	case !o.Phase.Usable():
 		return fmt.Sprintf("sbx was interrupted while %s it", o.Phase)
 	default:
 		return ""

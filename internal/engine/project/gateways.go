@@ -61,7 +61,7 @@ func (p *Project) RepairGateways(ctx context.Context, repair GatewayRepair) {
 			_ = dead[i].Dismiss(ctx) // its sandbox was forgotten; if this fails, the next command tries
 			return
 		}
-		if records[at].Unsettled || !records[at].Phase.Provisioned() {
+		if records[at].Unsettled || !records[at].Phase.Usable() {
 			return
 		}
 		if own := records[at].Instance == p.Instance; own && repair != RestartGateways || !own && dead[i].Postponed {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/internal/engine/snapshot"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
@@ -21,7 +22,13 @@ import (
 type ApplyOptions struct {
 	Parallelism int // default: engine.DefaultParallelism
 
+	// KeepFailed leaves a sandbox whose creation fails, for the user to inspect.
+	KeepFailed bool
+
 	// The rest is for a run.
+
+	// Salvage may read the files of a sandbox whose creation has failed, before it is removed.
+	Salvage func(context.Context, *sandbox.Sandbox)
 
 	// DestroyAfterRun picks the sandboxes that the run means to destroy.
 	DestroyAfterRun func(model.Spec) bool

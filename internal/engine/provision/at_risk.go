@@ -99,7 +99,7 @@ func (p *Plan) workAtRisk(ctx context.Context, change plan.Change, mode sandbox.
 // homeFilesAtRisk names the file blocks in a running sandbox's home that a change overwrites or removes.
 func (p *Plan) homeFilesAtRisk(change plan.Change) []string {
 	have := change.Before
-	if len(have.Spec.HomeFiles) == 0 || have.Status != model.StatusRunning || !have.Phase.Provisioned() || have.Throwaway {
+	if len(have.Spec.HomeFiles) == 0 || have.Status != model.StatusRunning && !have.Kept() || have.Throwaway {
 		return nil
 	}
 	if !change.Deletes() {
@@ -119,10 +119,10 @@ func (p *Plan) CheckHarmless(ctx context.Context, changes []plan.Change, overrid
 			"A pending %s of %s %s. `sbx plan` shows the change, and %s goes on with it.", change.Action, change.Address, detail, override)...)
 	}
 	for _, change := range changes {
-		if change.Before == nil || !change.Before.Exists() {
+		if change.Before == nil || !change.Before.Exists() && !change.Before.Kept() {
 			continue
 		}
-		if change.Loses() || change.Restarts {
+		if change.Deletes() || change.Restarts {
 			user, err := sandbox.UsedBy(ctx, p.project, change.Before.Record)
 			if err != nil {
 				return err

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/internal/engine/work"
 	"github.com/sbx-provisioner/sbx/internal/model"
@@ -17,9 +16,9 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-const onReadyTimeout = 30 * time.Minute // as for a setup step
+const hookTimeout = 30 * time.Minute // of on_ready and on_update, as for a setup step
 
-// create records a new sandbox and builds it. If that fails, it removes the sandbox.
+// create records a new sandbox and builds it.
 func (t *task) create(ctx context.Context) error {
 	want, err := t.planned(ctx, nil)
 	if err != nil {
@@ -43,18 +42,10 @@ func (t *task) create(ctx context.Context) error {
 	if err := t.box.Save(ctx, model.PhaseCreating, nil); err != nil {
 		return err
 	}
-	if err = t.build(ctx, want, unlockSetup); err == nil {
-		return nil
+	if err := t.build(ctx, want, unlockSetup); err != nil {
+		return t.abandon(ctx, want, err)
 	}
-	if t.box.Record.WorkspacePath != "" && ctx.Err() == nil {
-		err = t.withRefusals(ctx, want, err)
-		t.box.RunHook(ctx, model.OnError, sandbox.SecretValues(want.declared))
-	}
-	t.resolver.cfg.SetFacts(t.address, config.Facts{})
-	if cleanupErr := t.box.Remove(ctx); cleanupErr != nil {
-		return sdk.Errorf(sdk.CodeInternal, "%v\nIt could not be removed either: %w\nIts record is kept, and the next apply or destroy tries again.", err, cleanupErr)
-	}
-	return err
+	return nil
 }
 
 // withRefusals adds to a failed build's error what its allowlist refused, since the log
@@ -104,10 +95,7 @@ func (t *task) name() string {
 // build takes a sandbox from its first record to ready. It calls unlockSetup once others
 // need no longer wait for its setup.
 func (t *task) build(ctx context.Context, want *desired, unlockSetup func()) (err error) {
-	unsealed, key := want.under(want.buildPolicy()), want.key
-	if want.runsSetup() && want.setupSettings != nil {
-		unsealed.Settings = want.setupSettings
-	}
+	unsealed, key := want.unsealed(), want.key
 	var withheld []string
 	if key != nil {
 		withheld = selfVariables(want.Spec)
@@ -128,6 +116,7 @@ func (t *task) build(ctx context.Context, want *desired, unlockSetup func()) (er
 	if err := t.sync(ctx, want); err != nil {
 		return err
 	}
+	t.filled = want
 	var original model.Record
 	if want.from != nil {
 		original = want.from.Of
@@ -208,7 +197,7 @@ func (t *task) sealAndStart(ctx context.Context, want *desired, unsealed sdk.Spe
 		return err
 	}
 	if command, declared := want.Spec.Hooks[model.OnReady]; declared {
-		return t.runStep(ctx, want, `hook "on_ready"`, sandbox.Command{Command: command, Timeout: onReadyTimeout}, want.Spec)
+		return t.runStep(ctx, want, `hook "on_ready"`, sandbox.Command{Command: command, Timeout: hookTimeout}, want.Spec)
 	}
 	return nil
 }

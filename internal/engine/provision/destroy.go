@@ -21,7 +21,7 @@ func (a *applier) destroy(ctx context.Context, record model.Record, reason recov
 	if err := work.RepairSource(ctx, a.project, record.Spec.Workspace.Source); err != nil {
 		a.project.Notice("Warning: %v.", err)
 	}
-	if record.Phase.Provisioned() {
+	if record.Phase.Usable() {
 		box.Record.Throwaway = record.Throwaway || a.options.Throwaway
 		if err := saveAndRunHook(ctx, box, reason); err != nil {
 			return err
@@ -40,7 +40,7 @@ func (a *applier) destroy(ctx context.Context, record model.Record, reason recov
 // a process may have written more.
 func saveAndRunHook(ctx context.Context, box *sandbox.Sandbox, reason recovery.Reason) error {
 	saved, err := work.SaveAll(ctx, box, reason)
-	if err != nil {
+	if err != nil || box.Record.Phase == model.PhaseFailed { // on_destroy is for one that was ready
 		return err
 	}
 	box.RunHook(ctx, model.OnDestroy, nil)

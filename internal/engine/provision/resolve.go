@@ -188,6 +188,8 @@ func (r *resolver) resolve(ctx context.Context, declared config.Sandbox, old exi
 		if err := r.planSetupCache(ctx, d); err != nil {
 			return nil, r.locate(d, "lifecycle", "Cannot look for the cached setup of "+d.Address.String(), err)
 		}
+	} else if err := d.reviewUpdateHook(); err != nil {
+		return nil, r.locate(d, "policy", fmt.Sprintf("%s cannot be updated", d.Address), err)
 	}
 	if err := r.reviewHistory(ctx, d, have); err != nil {
 		return nil, r.locate(d, "workspace", "Cannot read the git history for "+d.Address.String(), err)

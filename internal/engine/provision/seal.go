@@ -42,6 +42,25 @@ func (d *desired) under(policy model.Policy) sdk.Spec {
 	return spec
 }
 
+// unsealed is the spec that a new sandbox is created with.
+func (d *desired) unsealed() sdk.Spec {
+	spec := d.under(d.buildPolicy())
+	if d.runsSetup() && d.setupSettings != nil {
+		spec.Settings = d.setupSettings
+	}
+	return spec
+}
+
+// reviewUpdateHook makes sure that an update will not fail at its last step for its own policy.
+func (d *desired) reviewUpdateHook() error {
+	if command, declared := d.Spec.Hooks[model.OnUpdate]; declared && !d.declared.Pending {
+		if err := guardrail.Check(d.Spec.Policy.Exec, command); err != nil {
+			return sdk.Errorf(sdk.CodeDenied, "in hook %q, %w", model.OnUpdate, err)
+		}
+	}
+	return nil
+}
+
 // reviewSealing makes sure, before anything is created, that the backend can
 // enforce the policy of setup and then change it to the final one.
 func (d *desired) reviewSealing(ctx context.Context, old existing) error {

@@ -12,8 +12,6 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-const offlineSetup = `Setup had no network. If it downloads anything, declare policy "online" with network { mode = "open" }, and set setup_policy = policy.online in the sandbox.`
-
 // runsSetup reports whether a new sandbox has steps to run.
 func (d *desired) runsSetup() bool { return len(d.Spec.Setup) > 0 && d.from == nil }
 
@@ -41,7 +39,7 @@ func (t *task) runSetup(ctx context.Context, want *desired, withheld []string) e
 	for i, step := range spec.Setup {
 		command := sandbox.Command{Command: step.Run, Env: model.Merge(step.Env, want.declared.Steps[i].Secrets), Timeout: step.Timeout}
 		if err := t.runStep(ctx, want, fmt.Sprintf("setup %q", step.Name), command, spec); err != nil {
-			if sdk.CodeOf(err) == diag.CodeFailed && spec.Policy.Network.Mode == sdk.NetworkNone {
+			if sdk.CodeOf(err) == diag.CodeFailed && spec.Policy.Network.Mode == sdk.NetworkNone && t.offline.explain(step.Run) {
 				return sdk.Errorf(diag.CodeFailed, "%v\n%s", err, offlineSetup)
 			}
 			return err

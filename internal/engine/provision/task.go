@@ -18,6 +18,8 @@ type task struct {
 	id      string
 	box     *sandbox.Sandbox // set once its backend is known
 	sealed  bool             // a new sandbox has its final policy
+	filled  *desired         // what a new sandbox is made from, once it has all its files
+	offline offlineSigns     // of the last step
 }
 
 func (t *task) emit(event engine.Event) {
@@ -58,11 +60,15 @@ func (t *task) sendSecrets(ctx context.Context, want *desired, had map[string]st
 	return t.box.SetSecrets(ctx, want.declared.Secrets)
 }
 
-// runStep runs a setup step or on_ready under a spec, with its output as events.
+// runStep runs a setup step, on_ready or on_update under a spec, with its output as events.
 func (t *task) runStep(ctx context.Context, want *desired, name string, command sandbox.Command, spec model.Spec) error {
 	t.progress(name)
+	t.offline = offlineSigns{}
 	return t.box.RunStep(ctx, sandbox.Step{
-		Name: name, Command: command, Spec: spec, Secrets: sandbox.SecretValues(want.declared),
-		Show: func(line string) { t.emit(engine.Event{Type: engine.EventOutput, Message: line}) },
+		Name: name, Command: command, Spec: spec, Secrets: sandbox.SecretValues(want.declared), Log: true,
+		Show: func(line string) {
+			t.offline.read(line)
+			t.emit(engine.Event{Type: engine.EventOutput, Message: line})
+		},
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/engine"
 	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
@@ -31,6 +32,7 @@ func (t *task) update(ctx context.Context, have *model.Observed) error {
 		}
 		// The new exec rules hold from the first save, even if the rest fails.
 		t.box.Record.Spec.Policy.Exec = want.Spec.Policy.Exec
+		t.box.Record.Failure = ""
 		t.box.Record.Spec.HomeFiles = unsettleHome(have.Spec.HomeFiles, want.Spec.HomeFiles)
 		from, to := want.held.Manifest, want.offered.Manifest
 		if err := t.box.Save(ctx, model.PhaseUpdating, engine.NotedContents(workspace.Interrupted(from, to), want.held.Notes.Syncing(from, to))); err != nil {
@@ -76,7 +78,35 @@ func (t *task) update(ctx context.Context, have *model.Observed) error {
 	if err := t.box.ReconcileServices(ctx, have.Spec.Services, sandbox.SecretValues(want.declared), t.progress); err != nil {
 		return errors.Join(err, t.box.Save(ctx, model.PhaseUpdating, holds))
 	}
+	if err := t.runUpdateHook(ctx, want, holds); err != nil {
+		return err
+	}
 	return t.box.Save(ctx, model.PhaseReady, holds)
+}
+
+// runUpdateHook runs on_update while the record says that the update is unfinished, so that
+// after a failure or a kill the next apply runs it again. The rest is recorded first.
+func (t *task) runUpdateHook(ctx context.Context, want *desired, holds *engine.Contents) error {
+	command, declared := want.Spec.Hooks[model.OnUpdate]
+	if !declared || t.action != plan.Update {
+		return nil
+	}
+	if err := t.box.Save(ctx, model.PhaseUpdating, holds); err != nil {
+		return err
+	}
+	began := time.Now()
+	err := t.runStep(ctx, want, `hook "on_update"`, sandbox.Command{Command: command, Timeout: hookTimeout}, want.Spec)
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	t.box.Record.Failure = summaryOf(err)
+	if want.Spec.Policy.Network.Mode == sdk.NetworkAllowlist {
+		if refusals := t.box.DescribeRefusals(ctx, began, "policy", sandbox.SecretValues(want.declared)); refusals != "" {
+			err = fmt.Errorf("%w\n%s", err, refusals)
+		}
+	}
+	err = sdk.Errorf(sdk.CodeOf(err), "%w\nThe rest of the update is done, and the next apply runs the hook again.", err)
+	return errors.Join(err, t.box.Save(ctx, model.PhaseUpdating, nil))
 }
 
 // prepareSync chooses the files that the sandbox gets, and saves the work that they

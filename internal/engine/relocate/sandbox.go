@@ -92,7 +92,7 @@ func (s *movingSandbox) reaches() bool { return !s.want.ForBackend().Equal(s.rec
 // update restarts a sandbox that reaches into the folder, with the new paths.
 // If it cannot, the record keeps the old ones, so that a plan shows the change.
 func (s *movingSandbox) update(ctx context.Context) error {
-	if !s.rescoped && !s.reaches() || !s.record.Phase.Provisioned() {
+	if !s.rescoped && !s.reaches() || !s.record.Phase.Usable() {
 		return nil
 	}
 	observed, err := s.project.Engine.Observe(ctx, []model.Record{s.record}, s.project.Route)

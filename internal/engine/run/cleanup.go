@@ -32,7 +32,7 @@ func (r *run) cleanUp(ctx context.Context) error {
 func (r *run) cleanUpIn(ctx context.Context, p *project.Project) error {
 	ends := func(record model.Record) bool {
 		if p == r.private {
-			return record.DestroyAfterRun && !r.kept[record.ID] || !record.Phase.Provisioned()
+			return record.DestroyAfterRun && !r.kept[record.ID] || !record.Phase.Usable()
 		}
 		_, used := r.actions[record.ID]
 		return used && !r.kept[record.ID] && r.destroys(p, record.Spec)

@@ -1,11 +1,13 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
-	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/diag"
@@ -14,6 +16,9 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
+
+// ErrNotStarted is what [Options.Execute] returns for a member whose turn came after an interrupt.
+var ErrNotStarted = sdk.Errorf(sdk.CodeCanceled, "the command was not started, since sbx was interrupted")
 
 func namesNothing(command sandbox.Command) bool { return command.ForRules().IsZero() }
 
@@ -53,9 +58,10 @@ func (r *run) execute(ctx context.Context, named []config.Sandbox) ([]Member, er
 	}
 	records := slices.DeleteFunc(slices.Clone(r.ready), func(record model.Record) bool { return !isNamed[record.Address] })
 	members, artifactErrs := make([]Member, len(records)), make([]error, len(records))
-	var running sync.WaitGroup
+	var running errgroup.Group
+	running.SetLimit(cmp.Or(r.options.Parallelism, -1))
 	for i, record := range records {
-		running.Go(func() {
+		running.Go(func() (_ error) {
 			member := &members[i]
 			*member = Member{Address: record.Address, ID: record.ID, Action: r.actions[record.ID]}
 			var box *sandbox.Sandbox
@@ -66,15 +72,20 @@ func (r *run) execute(ctx context.Context, named []config.Sandbox) ([]Member, er
 			if namesNothing(command) {
 				command.Command = record.Spec.Command
 			}
+			began := time.Now()
 			member.ExitCode, member.Err = r.options.Execute(ctx, box, command, len(records))
+			if member.Elapsed = time.Since(began); errors.Is(member.Err, ErrNotStarted) {
+				return
+			}
 			member.ID = box.Record.ID // it may have been replaced while the command queued
 			if member.failed() {
 				box.RunHook(ctx, model.OnError, nil)
 			}
 			artifactErrs[i] = box.FetchArtifacts(ctx, r.options.Artifacts, !r.named.First().HasKey())
+			return
 		})
 	}
-	running.Wait()
+	_ = running.Wait() // each member has its own error
 
 	// Show the services of the members that failed, and of their dependencies.
 	for _, record := range r.ready {
@@ -85,6 +96,19 @@ func (r *run) execute(ctx context.Context, named []config.Sandbox) ([]Member, er
 		}
 	}
 	return members, errors.Join(append(artifactErrs, r.pull(ctx, records))...)
+}
+
+// salvage fetches the artifacts of a member whose creation failed. That failure is the run's error.
+func (r *run) salvage(ctx context.Context, box *sandbox.Sandbox) {
+	if len(r.options.Artifacts) == 0 || !r.named.First().Matches(box.Record.Address) {
+		return
+	}
+	// Reading one that has stopped can take the instance's lock, which the run holds.
+	if err := box.Peek(ctx, sandbox.NeverStart, func(sdk.Runtime) error { return nil }); err != nil {
+		r.shared.Notice("Warning: nothing can be copied out of %s: %v.", box.Record.Address, err)
+		return
+	}
+	r.shared.Warn(diag.From(box.FetchArtifacts(ctx, r.options.Artifacts, !r.named.First().HasKey())))
 }
 
 // noticeRefusals shows what the allowlists have refused during the run, whose cleanup

@@ -24,13 +24,19 @@ type Options struct {
 	Pull      bool // bring the members' changes back, or else keep the members
 	Artifacts []sandbox.Artifact
 
+	// KeepFailed goes with Keep, and extends it to a sandbox whose creation fails.
+	KeepFailed bool
+
+	// Parallelism, if set, is how many sandboxes are created at once, and how many commands run.
+	Parallelism int
+
 	// Command is what to run. If it names nothing, each sandbox's own command is run.
 	Command sandbox.Command
 
 	// Detached says that Execute starts jobs.
 	Detached bool
 
-	// Execute runs the command in one of so many members, all at the same time. Its
+	// Execute runs the command in one of so many members, side by side. Its
 	// context is never cancelled: a command that has begun ends by a signal.
 	Execute func(ctx context.Context, member *sandbox.Sandbox, command sandbox.Command, members int) (exitCode int, err error)
 }
@@ -42,6 +48,7 @@ type Member struct {
 	Action   plan.Action // what it took to make the sandbox ready
 	ExitCode int
 	Err      error // sbx or the sandbox failed
+	Elapsed  time.Duration
 }
 
 // Run provisions a sandbox and all that it depends on, runs a command in each member,

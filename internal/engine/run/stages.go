@@ -118,6 +118,7 @@ func (r *run) provision(ctx context.Context, s stage, leave func(*model.Observed
 	}
 	p.Warn(slices.DeleteFunc(slices.Clone(planned.Warnings), func(d diag.Diagnostic) bool { return d.Code != diag.CodeConflict }))
 	options := provision.ApplyOptions{DestroyAfterRun: func(spec model.Spec) bool { return r.destroys(p, spec) }}
+	options.Parallelism, options.KeepFailed, options.Salvage = r.options.Parallelism, r.options.KeepFailed, r.salvage
 	if p == r.private {
 		r.noticeApplied(ctx, s)
 		// With --pull the files matter: if sbx is killed before it has pulled, gc saves them.

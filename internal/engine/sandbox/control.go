@@ -33,7 +33,7 @@ func changeEach(ctx context.Context, p *project.Project, name, verb string, chan
 		return err
 	}
 	changeOne := func(record model.Record) error {
-		if !record.Phase.Provisioned() {
+		if !record.Phase.Usable() {
 			return sdk.Errorf(sdk.CodeInvalid, "sbx was interrupted while %s it; `sbx apply` replaces it", record.Phase)
 		}
 		s, err := FromRecord(ctx, p, record)

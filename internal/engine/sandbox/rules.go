@@ -74,7 +74,10 @@ func (s *Sandbox) admit(ctx context.Context, command Command) (unlock func(), er
 		if err != nil {
 			return nil, err
 		}
-		now, err := Open(ctx, p, address.String())
+		now, err := openUsable(ctx, p, address.String())
+		if err == nil && now.Record.ID != lockedID {
+			err = now.CheckReady()
+		}
 		if err != nil {
 			unlock()
 			return nil, err

@@ -58,9 +58,20 @@ func Reach(ctx context.Context, p *project.Project, route engine.Route, record m
 	return New(p, store, b, record), nil
 }
 
-// Open finds the one sandbox that a name means, if commands may run in it.
+// Open finds the one sandbox that a name means, if it is ready for commands.
 func Open(ctx context.Context, p *project.Project, name string) (*Sandbox, error) {
-	record, err := findProvisioned(ctx, p, name)
+	s, err := openUsable(ctx, p, name)
+	if err == nil {
+		err = s.CheckReady()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func openUsable(ctx context.Context, p *project.Project, name string) (*Sandbox, error) {
+	record, err := findUsable(ctx, p, name)
 	if err != nil {
 		return nil, err
 	}
@@ -71,17 +82,17 @@ func Open(ctx context.Context, p *project.Project, name string) (*Sandbox, error
 	return FromRecord(ctx, p, record)
 }
 
-// OpenToRead is Open for [Sandbox.Read], which works during an update too.
+// OpenToRead is Open for [Sandbox.Read], which works during an update and after a failed creation too.
 func OpenToRead(ctx context.Context, p *project.Project, name string) (*Sandbox, error) {
-	record, err := findProvisioned(ctx, p, name)
+	record, err := findUsable(ctx, p, name)
 	if err != nil {
 		return nil, err
 	}
 	return FromRecord(ctx, p, record)
 }
 
-// findProvisioned returns the newest provisioned record at the one address that a name means.
-func findProvisioned(ctx context.Context, p *project.Project, name string) (model.Record, error) {
+// findUsable returns the newest usable record at the one address that a name means.
+func findUsable(ctx context.Context, p *project.Project, name string) (model.Record, error) {
 	records, err := p.Find(ctx, name)
 	if err != nil {
 		return model.Record{}, err
@@ -90,7 +101,7 @@ func findProvisioned(ctx context.Context, p *project.Project, name string) (mode
 	if first.Address != records[len(records)-1].Address {
 		return model.Record{}, project.Ambiguous(name, len(records), first.Address)
 	}
-	if records = slices.DeleteFunc(records, func(record model.Record) bool { return !record.Phase.Provisioned() }); len(records) == 0 {
+	if records = slices.DeleteFunc(records, func(record model.Record) bool { return !record.Phase.Usable() }); len(records) == 0 {
 		return model.Record{}, diag.Errorf(sdk.CodeDied, first.Address.String()+" is not ready",
 			"sbx is %s it, or was interrupted doing so. If no other sbx is running, `sbx apply` replaces it.", first.Phase)
 	}

@@ -21,7 +21,7 @@ func Show(ctx context.Context, p *project.Project, name string) ([]model.Observe
 		return nil, err
 	}
 	for i, o := range observed {
-		if !o.Exists() {
+		if !o.Exists() && !o.Kept() {
 			continue
 		}
 		s, err := FromRecord(ctx, p, o.Record)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"time"
 
@@ -29,6 +30,9 @@ type Step struct {
 	// Show, if set, gets each line of the output, with the Secrets masked.
 	Show    func(line string)
 	Secrets []string
+
+	// Log has the error also quote the first lines that were shown, and name a file with all of them.
+	Log bool
 }
 
 // RunStep returns an error unless the step succeeds. If the output is shown, the
@@ -39,6 +43,9 @@ func (s *Sandbox) RunStep(ctx context.Context, step Step) error {
 		stdout, stderr io.Writer
 	)
 	output := newTranscript(step.Secrets, step.Show)
+	if step.Log {
+		output.log = &stepLog{create: func() (*os.File, error) { return s.Project.Engine.CreateLog(s.Record.ID) }}
+	}
 	if step.Show != nil {
 		stdout, stderr = output.stream(), output.stream()
 	}
@@ -46,7 +53,13 @@ func (s *Sandbox) RunStep(ctx context.Context, step Step) error {
 	if err == nil {
 		exit, err = s.run(ctx, s.request(step.Command, step.Spec, Input{}, stdout, stderr), step.Command, step.Spec.Policy)
 	}
-	switch last := output.finish(); {
+	last := output.finish()
+	if failed := err != nil || exit.Code != 0 || exit.Notice != ""; step.Log && failed && ctx.Err() == nil {
+		last = output.log.keep(output.tail)
+	} else if step.Log {
+		output.log.discard()
+	}
+	switch {
 	case err != nil:
 		return sdk.Errorf(sdk.CodeOf(err), "%s: %v%s", step.Name, err, last)
 	case exit.Truncated():

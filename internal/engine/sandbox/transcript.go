@@ -24,6 +24,7 @@ const (
 type transcript struct {
 	hidden []string
 	show   func(line string)
+	log    *stepLog // if set, it gets every line
 
 	mu      sync.Mutex
 	streams []*lineWriter
@@ -55,6 +56,9 @@ func (t *transcript) stream() io.Writer {
 	}
 	// A secret that begins in the shown part of a line must be kept to its end.
 	w := &lineWriter{transcript: t, keep: maxLine + longest}
+	if t.log != nil {
+		w.keep = maxLogLine + longest
+	}
 	t.streams = append(t.streams, w)
 	return w
 }
@@ -66,15 +70,14 @@ func (t *transcript) finish() string {
 	for _, w := range t.streams {
 		w.endLine()
 	}
-	if len(t.tail) == 0 {
-		return ""
-	}
-	return "\nIts last output:\n  " + strings.Join(t.tail, "\n  ")
+	return quoteOutput("last", t.tail)
 }
 
 // masked hides every byte that is part of a secret, where two overlap too, and
 // cuts the line short.
-func (t *transcript) masked(line string) string {
+func (t *transcript) masked(line string) string { return t.maskedUpTo(line, maxLine) }
+
+func (t *transcript) maskedUpTo(line string, limit int) string {
 	hide := make([]bool, len(line))
 	for _, secret := range t.hidden {
 		for from := 0; ; from++ {
@@ -87,7 +90,7 @@ func (t *transcript) masked(line string) string {
 		}
 	}
 	var shown strings.Builder
-	for i := range min(len(line), maxLine) {
+	for i := range min(len(line), limit) {
 		switch {
 		case !hide[i]:
 			shown.WriteByte(line[i])
@@ -95,7 +98,7 @@ func (t *transcript) masked(line string) string {
 			shown.WriteString(mask)
 		}
 	}
-	if len(line) > maxLine {
+	if len(line) > limit {
 		shown.WriteString("…")
 	}
 	return shown.String()
@@ -132,6 +135,9 @@ func (w *lineWriter) endLine() {
 		return
 	}
 	line := w.masked(string(w.line))
+	if w.log != nil {
+		w.log.add(w.maskedUpTo(string(w.line), maxLogLine), line)
+	}
 	w.line = w.line[:0]
 	w.tail = append(w.tail[max(0, len(w.tail)-tailLines+1):], line)
 	w.show(line)

@@ -30,7 +30,7 @@ func RunUsing(ctx context.Context, e *engine.Engine, record model.Record) (strin
 // would interrupt, or is "" if there is none.
 func UsedBy(ctx context.Context, p *project.Project, record model.Record) (string, error) {
 	user, err := RunUsing(ctx, p.Engine, record)
-	if user != "" || err != nil || record.Private && record.DestroyAfterRun || !record.Phase.Provisioned() {
+	if user != "" || err != nil || record.Private && record.DestroyAfterRun || !record.Phase.Usable() {
 		return user, err
 	}
 	s, err := FromRecord(ctx, p, record)

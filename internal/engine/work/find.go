@@ -35,7 +35,7 @@ type found struct {
 // Possible reports whether a sandbox can hold work. No command can run in one that
 // is being created, and one that is being destroyed has already been saved.
 func Possible(record model.Record) bool {
-	return record.Phase.Provisioned() && !record.Spec.Workspace.Mount && !record.Throwaway
+	return record.Phase.Usable() && !record.Spec.Workspace.Mount && !record.Throwaway
 }
 
 // Sync is a sync that is about to take a workspace from some contents to others.

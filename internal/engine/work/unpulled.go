@@ -33,7 +33,7 @@ func CountUnpulled(ctx context.Context, p *project.Project, sandboxes []model.Ob
 	ctx, counts := pluginhost.WithoutRetries(ctx), make([]Unpulled, len(sandboxes))
 	engine.InParallel(len(sandboxes), func(i int) {
 		s := sandboxes[i]
-		if !s.Phase.Provisioned() || s.Spec.Workspace.Mount || s.Status == model.StatusGone {
+		if !s.Phase.Usable() || s.Spec.Workspace.Mount || s.Status == model.StatusGone {
 			return
 		}
 		box, err := sandbox.FromRecord(ctx, p, s.Record)
