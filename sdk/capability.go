@@ -59,6 +59,10 @@ const (
 	// connections that it no longer allows.
 	CapNetworkReload Capability = "network.reload"
 
+	// CapCredentials means that under an allowlist a sandbox can use a [Credential] that it cannot
+	// read. The backend is a [CredentialKeeper], or has a gateway.
+	CapCredentials Capability = "network.credentials"
+
 	CapTTL       Capability = "lifecycle.ttl"
 	CapKeepAlive Capability = "lifecycle.keep_alive"
 
@@ -98,7 +102,7 @@ const (
 func Capabilities() []Capability {
 	return []Capability{
 		CapLevelReadOnly, CapLevelWorkspaceWrite, CapLevelFull,
-		CapNetworkNone, CapNetworkAllowlist, CapNetworkOpen, CapNetworkTransparent, CapNetworkWildcard, CapNetworkLog, CapNetworkReload,
+		CapNetworkNone, CapNetworkAllowlist, CapNetworkOpen, CapNetworkTransparent, CapNetworkWildcard, CapNetworkLog, CapNetworkReload, CapCredentials,
 		CapLimitCPU, CapLimitMemory, CapLimitPIDs,
 		CapTTL, CapKeepAlive,
 		CapPorts, CapPortLinksOnly, CapLinks, CapDial, CapServices, CapServiceImages, CapServiceIsolation, CapCaches,
@@ -137,7 +141,7 @@ func Supported(mechanism string) Support {
 // With the allowlist it can declare [CapNetworkTransparent], if the sandbox has a Linux network
 // namespace with no interface but loopback. See [Interceptor].
 //
-// The SDK adds [CapNetworkWildcard], [CapNetworkLog], [CapNetworkReload] and [CapPortLinksOnly] where they follow.
+// The SDK adds [CapNetworkWildcard], [CapNetworkLog], [CapNetworkReload], [CapCredentials] and [CapPortLinksOnly] where they follow.
 func SupportedByGateway() Support {
 	return Support{Available: true, Detail: "no route but a proxy outside the sandbox", byGateway: true}
 }

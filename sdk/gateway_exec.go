@@ -23,10 +23,14 @@ func (b *servedBackend) prepareExec(ctx context.Context, ref Ref, commands ...*E
 			req.Env = withProxyVariables(req.Env, req.Secrets, ref.ID)
 		}
 	}
-	if running, err := folder.Running(); running || err != nil {
+	running, err := folder.Running()
+	if !running && err == nil {
+		err = b.restartGateway(ctx, ref)
+	}
+	if err != nil {
 		return err
 	}
-	return b.restartGateway(ctx, ref)
+	return checkCredentials(ctx, folder, commands)
 }
 
 // withProxyVariables adds the variables that a command does not set itself.

@@ -1,6 +1,7 @@
 package sdk
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"strings"
@@ -9,8 +10,8 @@ import (
 )
 
 // withGateway adds the gateway's ports to a backend's report, and marks the sandbox as
-// impaired if the gateway is dead.
-func (b *servedBackend) withGateway(sandbox Sandbox, owner string) Sandbox {
+// impaired if the gateway is dead or has lost its credentials.
+func (b *servedBackend) withGateway(ctx context.Context, sandbox Sandbox, owner string) Sandbox {
 	if checkName("sandbox id", sandbox.ID) != nil {
 		return sandbox
 	}
@@ -28,6 +29,8 @@ func (b *servedBackend) withGateway(sandbox Sandbox, owner string) Sandbox {
 		problem = err.Error()
 	case record == nil:
 		return sandbox
+	case running && len(folder.LostCredentials(ctx)) > 0:
+		problem = "its gateway has restarted, and lost its credentials"
 	case running:
 		if problem = staleParents(folder, *record); problem == "" {
 			return sandbox

@@ -69,6 +69,7 @@ func describeGateway(host Host) Host {
 		host.Capabilities[CapNetworkAllowlist] = allowlist
 		implied(CapNetworkWildcard, "the proxy allows any name that has a public address")
 		implied(CapNetworkLog, "the gateway's log")
+		implied(CapCredentials, "the gateway holds the values, and decrypts only their hosts")
 	}
 	if (allowlist.byGateway || !allowlist.Available && host.Support(CapPorts).byGateway) && host.Support(CapUpdate).Available {
 		implied(CapNetworkReload, "the gateway changes while it runs")

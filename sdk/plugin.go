@@ -163,6 +163,10 @@ type ReviewRequest struct {
 	// NeedsOwnLoopback marks a sandbox that has a service or a link, and has not shared a loopback
 	// so far. A [LoopbackOwner] should give it its own, unless its settings say otherwise.
 	NeedsOwnLoopback bool
+
+	// Credentials are those that it will be given under this spec. A [CredentialKeeper] refuses
+	// here what it cannot enforce.
+	Credentials []Binding
 }
 
 // Review is a backend's part of a plan.

@@ -31,6 +31,7 @@ type ClientBackend interface {
 	RemoteBackend
 	FileKeeper
 	OwnerLister
+	CredentialKeeper
 
 	// NetworkLog needs [CapNetworkLog]. It is empty for a sandbox that has never had an
 	// allowlist, and for one that is gone or another owner's.
@@ -79,7 +80,7 @@ func (b *backendClient) Probe(ctx context.Context) (Host, error) {
 }
 
 func (b *backendClient) Review(ctx context.Context, req ReviewRequest) (Review, error) {
-	request := &pb.ReviewRequest{Backend: b.handle, Spec: specToWire(req.Spec), NeedsOwnLoopback: req.NeedsOwnLoopback}
+	request := &pb.ReviewRequest{Backend: b.handle, Spec: specToWire(req.Spec), NeedsOwnLoopback: req.NeedsOwnLoopback, Credentials: mapSlice(req.Credentials, bindingToWire)}
 	if req.Current != nil {
 		request.Current = specToWire(*req.Current)
 	}

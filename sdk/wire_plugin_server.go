@@ -81,7 +81,7 @@ func (s *pluginServer) report(ctx context.Context, m *pb.Target, call sandboxCal
 		return nil, err
 	}
 	sandbox, err := call(b, ctx, ref)
-	return sandboxToWire(b.withGateway(sandbox, ref.Owner)), err
+	return sandboxToWire(b.withGateway(ctx, sandbox, ref.Owner)), err
 }
 
 // reportAndUpdateLease is report for a call that may start a new guest.
@@ -141,7 +141,7 @@ func (s *pluginServer) Review(ctx context.Context, m *pb.ReviewRequest) (*pb.Rev
 	if err := b.validate(ctx, spec); err != nil {
 		return nil, err
 	}
-	req := ReviewRequest{NeedsOwnLoopback: m.GetNeedsOwnLoopback()}
+	req := ReviewRequest{NeedsOwnLoopback: m.GetNeedsOwnLoopback(), Credentials: mapSlice(m.GetCredentials(), bindingFromWire)}
 	req.Spec, _ = b.split(spec)
 	current := specFromWire(m.GetCurrent())
 	currentInner, currentRecord := b.split(current)
@@ -202,7 +202,7 @@ func (s *pluginServer) Create(m *pb.CreateRequest, stream grpc.ServerStreamingSe
 		return err
 	}
 	b.updateLease(ref, sandbox)
-	return out.send(&pb.CreateResponse{Event: &pb.CreateResponse_Sandbox{Sandbox: sandboxToWire(b.withGateway(sandbox, ref.Owner))}})
+	return out.send(&pb.CreateResponse{Event: &pb.CreateResponse_Sandbox{Sandbox: sandboxToWire(b.withGateway(ctx, sandbox, ref.Owner))}})
 }
 
 func (s *pluginServer) Inspect(ctx context.Context, m *pb.Target) (*pb.Sandbox, error) {
@@ -218,7 +218,7 @@ func (s *pluginServer) List(m *pb.ListRequest, stream grpc.ServerStreamingServer
 	if err != nil {
 		return err
 	}
-	sandboxes = mapSlice(sandboxes, func(sandbox Sandbox) Sandbox { return b.withGateway(sandbox, m.GetOwner()) })
+	sandboxes = mapSlice(sandboxes, func(sandbox Sandbox) Sandbox { return b.withGateway(stream.Context(), sandbox, m.GetOwner()) })
 	for batch := range slices.Chunk(sandboxes, batchSize) {
 		if err := stream.Send(&pb.ListResponse{Sandboxes: mapSlice(batch, sandboxToWire)}); err != nil {
 			return err

@@ -29,6 +29,7 @@ type Config struct {
 	environ map[string]string
 
 	documents map[string]*document
+	read      map[string][]byte // the configuration, variable files, and what file() has read
 	schemas   map[*shape]*hcl.BodySchema
 	nodes     map[nodeID]*node
 	declared  map[kind][]*node

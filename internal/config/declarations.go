@@ -70,6 +70,9 @@ type Sandbox struct {
 	// Secrets are the secrets attribute and the sensitive values of env.
 	Secrets map[string]string
 
+	// Credentials are the values of Spec.Credentials, by name.
+	Credentials map[string]string
+
 	// BackendSecrets are the values of Spec.Backend.Sensitive.
 	BackendSecrets sdk.Settings
 
@@ -93,9 +96,10 @@ type File struct {
 
 // Step is the part of a setup block that state does not keep.
 type Step struct {
-	Secrets  map[string]string // its secrets attribute and the sensitive values of its env
-	Dir      string            // where its relative inputs start
-	Location *diag.Location
+	Secrets     map[string]string // its secrets attribute and the sensitive values of its env
+	Credentials map[string]string // the values of its own, by name
+	Dir         string            // where its relative inputs start
+	Location    *diag.Location
 }
 
 // Facts are what a sandbox exposes once it exists.

@@ -52,7 +52,11 @@ func (r *run) parseFile(path string, kind fileKind) (*document, hcl.Body) {
 		r.reportList(cannotRead(name, err))
 		return nil, nil
 	}
-	return r.parse(name, filepath.Dir(path), raw, kind)
+	doc, body := r.parse(name, filepath.Dir(path), raw, kind)
+	if doc != nil {
+		r.noteRead(path, doc.src)
+	}
+	return doc, body
 }
 
 func (r *run) parse(name, dir string, raw []byte, kind fileKind) (*document, hcl.Body) {

@@ -95,7 +95,8 @@ var sandboxShape = &shape{
 			blocks: []*shape{{name: "git", attributes: []attribute{{"url", required}, {"ref", 0}, {"depth", 0}}}},
 		},
 		{name: "file", label: "path", dynamic: true, attributes: []attribute{{"content", late}, {"source", 0}, {"mode", 0}}},
-		{name: "setup", label: "name", dynamic: true, attributes: []attribute{
+		credentialShape,
+		{name: "setup", label: "name", dynamic: true, blocks: []*shape{credentialShape}, attributes: []attribute{
 			{"run", required | late}, {"env", late | marked}, {"secrets", late | secret}, {"timeout", 0}, {"inputs", 0},
 		}},
 		serviceShape,

@@ -50,7 +50,7 @@ func (f field) hostPath(value cty.Value) string {
 // functionsIn returns the functions for the files of one folder.
 func (c *Config) functionsIn(dir string) *hcl.EvalContext {
 	if c.folders[dir] == nil {
-		host := funcs.Host{Dir: dir, Environ: c.environ, OnSensitive: c.secrets.addValue}
+		host := funcs.Host{Dir: dir, Environ: c.environ, OnSensitive: c.secrets.addValue, OnRead: c.noteRead}
 		host.Evaluate = func(e hcl.Expression, context *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
 			return c.spending.Evaluate(e, context)
 		}

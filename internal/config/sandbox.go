@@ -42,6 +42,7 @@ func (s scope) decodeSandbox(address model.Address) Sandbox {
 		withSelf, sandbox.UsesSelf = s.with("self", s.memberValue(s.node.group, &sandbox)), env.facts
 	}
 	spec.Env, sandbox.Secrets = withSelf.decodeEnvironment(b)
+	spec.Credentials, sandbox.Credentials = s.decodeCredentials(b, spec.Env, sandbox.Secrets)
 
 	spec.Workspace = s.decodeWorkspace(b.child("workspace"))
 	sandbox.Files, sandbox.HomeFiles = s.decodeFiles(b)
@@ -49,7 +50,7 @@ func (s scope) decodeSandbox(address model.Address) Sandbox {
 		s.errorf(b.child("workspace").attributes["mount"].Range(), "File blocks in a mounted workspace",
 			"They would be written into your own folder. Put the files there yourself, or copy the workspace instead.")
 	}
-	spec.Setup, sandbox.Steps = s.decodeSetup(b)
+	spec.Setup, sandbox.Steps = s.decodeSetup(b, sandbox.Secrets)
 	spec.Hooks = s.decodeHooks(b)
 	spec.Lifecycle, sandbox.Ignore = s.decodeLifecycle(b.child("lifecycle"))
 	sandbox.Pending = *s.unknowns > 0

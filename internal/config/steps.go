@@ -14,13 +14,14 @@ import (
 
 const defaultSetupTimeout = 30 * time.Minute
 
-func (s scope) decodeSetup(sandbox *block) (stored []model.Step, steps []Step) {
+func (s scope) decodeSetup(sandbox *block, secrets map[string]string) (stored []model.Step, steps []Step) {
 	names := labelSet{}
 	for b := range s.instances(sandbox, "setup") {
 		kept := model.Step{Name: b.label, Timeout: defaultSetupTimeout}
 		step := Step{Dir: b.doc.dir, Location: b.locateHeader()}
 		kept.Run, _ = decode(b.scope, b.attributes["run"], field.command)
 		kept.Env, step.Secrets = b.decodeEnvironment(b.block)
+		kept.Credentials, step.Credentials = b.decodeCredentials(b.block, kept.Env, step.Secrets, secrets)
 		kept.Inputs, _ = decode(b.scope, b.attributes["inputs"], field.globs)
 		if timeout, ok := decode(b.scope, b.attributes["timeout"], positive(field.duration)); ok {
 			kept.Timeout = timeout

@@ -56,6 +56,9 @@ func describe(o run.Offer) string {
 	line("Limits", limits(policy)...)
 	line("Commands", rules(policy.Exec)...)
 	line("Services, on "+model.Loopback, attachments(spec)...)
+	for _, c := range spec.Credentials {
+		line("$"+c.Name, "a placeholder, which becomes the real key in a header of an HTTPS request to "+strings.Join(c.Hosts, ", "))
+	}
 	line("Variables", strings.Join(slices.DeleteFunc(slices.Concat(slices.Sorted(maps.Keys(spec.Env)), o.Secrets), func(name string) bool { return name == model.Unknown }), ", "))
 	line("Lifetime", lifetime(spec.Lifecycle)...)
 	return text.String()

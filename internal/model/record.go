@@ -50,6 +50,10 @@ type Record struct {
 	// SetupSecrets are the digests of the secrets that its setup steps had.
 	SetupSecrets []string `json:"setup_secrets,omitempty"`
 
+	// Placeholders are what commands get for each credential, by name. One outlasts a change of
+	// the value, and a copy of the sandbox has the same, since programs and files may hold it.
+	Placeholders map[string]string `json:"placeholders,omitempty"`
+
 	Spec  Spec   `json:"spec"`
 	Scope string `json:"scope"`
 

@@ -105,7 +105,12 @@ func (spec Spec) Revision(s Service) string {
 	if s.Command.IsZero() {
 		return digest(s.Preset, s.Port, s.Env, s.Settings)
 	}
-	return digest(s.Command, s.Env, s.Settings, spec.Env, spec.Secrets, spec.Path)
+	// A credential is a variable whose placeholder does not change with its value.
+	env := spec.Env
+	for _, c := range spec.Credentials {
+		env = Merge(env, map[string]string{c.Name: ""})
+	}
+	return digest(s.Command, s.Env, s.Settings, env, spec.Secrets, spec.Path)
 }
 
 func digest(values ...any) string {

@@ -51,6 +51,8 @@ type Spec struct {
 	Secrets map[string]string `json:"secrets,omitempty"` // name to keyed digest
 	Labels  map[string]string `json:"labels,omitempty"`
 
+	Credentials []Credential `json:"credentials,omitempty"` // sorted by name
+
 	Workspace Workspace       `json:"workspace,omitzero"`
 	Files     map[string]File `json:"files,omitempty"`      // by clean, slashed path in the workspace
 	HomeFiles map[string]File `json:"home_files,omitempty"` // by clean path, from [HomePrefix] on
@@ -210,6 +212,8 @@ type Step struct {
 	Run     Command           `json:"run"`
 	Env     map[string]string `json:"env,omitempty"`
 	Timeout time.Duration     `json:"timeout"`
+
+	Credentials []Credential `json:"credentials,omitempty"`
 
 	// Inputs are globs of host files, and InputsDigest covers what they match.
 	Inputs       []string `json:"inputs,omitempty"`

@@ -100,6 +100,7 @@ func flatten(spec model.Spec, plugin sdk.Description) leaves {
 	all.addMap("env", spec.Env, leaf{})
 	all.addMap("labels", spec.Labels, leaf{})
 	all.addMap("secrets", spec.Secrets, leaf{sensitive: true})
+	all.addCredentials("", spec.Credentials)
 
 	all.addWorkspace(spec.Workspace)
 	for path, file := range spec.Files {
@@ -175,6 +176,7 @@ func (all leaves) addSetup(steps []model.Step) {
 		prefix := "setup" + member(step.Name)
 		all.addCommand(prefix+".run", step.Run, true)
 		all.addMap(prefix+".env", step.Env, leaf{replaces: true})
+		all.addCredentials(prefix+".", step.Credentials)
 		// A timeout and the input patterns do not change what a step made.
 		all.addList(prefix+".inputs", step.Inputs, false)
 		all[prefix+".timeout"] = leaf{value: encode(step.Timeout.String())}

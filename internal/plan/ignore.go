@@ -17,9 +17,9 @@ func KeepIgnored(want, have model.Spec, ignored []model.Ignored) model.Spec {
 		switch entry.Field {
 		case model.FieldAll:
 			// As in Terraform, "all" does not cover the backend, depends_on or the
-			// lifecycle block. Nor can it cover secrets, whose old values are not
+			// lifecycle block. Nor can it cover secrets and credentials, whose old values are not
 			// stored, or links, which would dangle once their targets were replaced.
-			have.Secrets, have.Links = want.Secrets, want.Links
+			have.Secrets, have.Credentials, have.Links = want.Secrets, want.Credentials, want.Links
 			have.Backend, have.DependsOn, have.Lifecycle = want.Backend, want.DependsOn, want.Lifecycle
 			return have
 		case model.FieldConfig:

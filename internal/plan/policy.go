@@ -21,6 +21,10 @@ const (
 	fewerEntries       // of a list that forbids
 	moreEntries        // of a list that allows; with no list, everything is allowed
 	moreHosts          // the same, where one entry can cover others
+
+	// These are of a credential, which allows nothing if it is not there.
+	moreBoundHosts
+	morePatterns
 )
 
 // looseness lets two values of a policy rule be compared, to tell which allows more.
@@ -34,7 +38,14 @@ func (l looseness) widens(old, now leaf) bool {
 	someMissing := func(of, from []string) bool {
 		return slices.ContainsFunc(of, func(entry string) bool { return !slices.Contains(from, entry) })
 	}
+	someUncovered := func(covers func(wide, narrow string) bool) bool {
+		return slices.ContainsFunc(now.entries, func(rule string) bool {
+			return !slices.ContainsFunc(old.entries, func(before string) bool { return before == rule || covers(before, rule) })
+		})
+	}
 	switch {
+	case l.order == moreBoundHosts:
+		return someUncovered(sdk.HostRuleCovers)
 	case old.value == nil:
 		return false
 	case l.order == higherRank:
@@ -46,9 +57,9 @@ func (l looseness) widens(old, now leaf) bool {
 	case l.order == moreEntries:
 		return now.value == nil || someMissing(now.entries, old.entries)
 	case l.order == moreHosts:
-		return now.value == nil || slices.ContainsFunc(now.entries, func(rule string) bool {
-			return !slices.ContainsFunc(old.entries, func(before string) bool { return before == rule || sdk.HostRuleCovers(before, rule) })
-		})
+		return now.value == nil || someUncovered(sdk.HostRuleCovers)
+	case l.order == morePatterns:
+		return someUncovered(sdk.PathRuleCovers)
 	default:
 		return false
 	}
@@ -108,7 +119,7 @@ func (all leaves) addPolicy(prefix string, policy model.Policy, replaces bool) {
 	}
 }
 
-// wideWarnings marks each policy of a spec that allows any name.
+// wideWarnings marks each policy of a spec that allows any name, and each wide credential.
 func wideWarnings(spec model.Spec) (warnings []string) {
 	const wide = `network.allow is wide: "*" lets it send anything to any public name; replace it with what ` + "`sbx network log --hcl` prints"
 	if spec.Policy.Network.Wide() {
@@ -117,7 +128,7 @@ func wideWarnings(spec model.Spec) (warnings []string) {
 	if spec.SetupPolicy != nil && spec.SetupPolicy.Network.Wide() {
 		warnings = append(warnings, "during setup, "+wide)
 	}
-	return warnings
+	return append(warnings, wideCredentialWarnings(spec)...)
 }
 
 // enforcement says what enforces each rule of a spec's policy.
@@ -128,6 +139,9 @@ func enforcement(spec model.Spec, host sdk.Host) []Rule {
 	enforced.Ports, enforced.Caches = nil, nil
 	for _, capability := range enforced.Requires() {
 		rules = append(rules, Rule{string(capability), host.Support(capability).Detail})
+	}
+	if len(spec.Credentials) > 0 || slices.ContainsFunc(spec.Setup, func(step model.Step) bool { return len(step.Credentials) > 0 }) {
+		rules = append(rules, Rule{string(sdk.CapCredentials), host.Support(sdk.CapCredentials).Detail})
 	}
 	exec := spec.Policy.Exec
 	if exec.Restricted || len(exec.Deny) > 0 {

@@ -148,6 +148,10 @@ func (b *backend) NetworkLog(ctx context.Context, ref sdk.Ref) (sdk.NetworkLog, 
 	return validated(b.plugin, validateNetworkLog)(call(ctx, b, queryDeadline, "read the network log", sdk.ClientBackend.NetworkLog, ref))
 }
 
+func (b *backend) SetCredentials(ctx context.Context, req sdk.SetCredentialsRequest) (string, error) {
+	return call(ctx, b, queryDeadline, "set credentials", sdk.ClientBackend.SetCredentials, req)
+}
+
 func (b *backend) RestartGateway(ctx context.Context, ref sdk.Ref) error {
 	_, err := call(ctx, b, queryDeadline, "restart a gateway", func(r sdk.ClientBackend, ctx context.Context, ref sdk.Ref) (struct{}, error) {
 		return struct{}{}, r.RestartGateway(ctx, ref)

@@ -85,14 +85,15 @@ func newDetailJSON(s model.Observed) detailJSON {
 	return detailJSON{newSandboxJSON(s), s.BackendID, s.Cause, s.Detail, newSpecJSON(s.Spec), each(s.Refusals, newRefusalJSON), s.Ports, s.Caches}
 }
 
-// specJSON replaces the digests of secrets with their names.
+// specJSON replaces the digests of secrets with their names, and leaves out those of credentials.
 type specJSON struct {
 	model.Spec
-	Secrets []string `json:"secrets,omitempty"`
+	Secrets     []string      `json:"secrets,omitempty"`
+	Credentials []sdk.Binding `json:"credentials,omitempty"`
 }
 
 func newSpecJSON(spec model.Spec) specJSON {
-	return specJSON{spec, slices.Sorted(maps.Keys(spec.Secrets))}
+	return specJSON{spec, slices.Sorted(maps.Keys(spec.Secrets)), model.Bindings(spec.Credentials)}
 }
 
 // Sandboxes lists sandboxes: with all, those of several projects. Unpulled is nil, or has an entry for each.
@@ -237,6 +238,9 @@ func detailRows(s model.Observed) [][]string {
 	rows = appendMap(rows, "config", s.Spec.Settings, func(value json.RawMessage) string { return string(value) })
 	rows = appendMap(rows, "env", s.Spec.Env, strconv.Quote)
 	rows = appendMap(rows, "secrets", s.Spec.Secrets, func(string) string { return sensitiveText })
+	for _, c := range s.Spec.Credentials {
+		add("credential."+c.Name, strings.Join(slices.Concat(c.Methods, c.Hosts, c.Paths), " "))
+	}
 	rows = appendMap(rows, "labels", s.Spec.Labels, strconv.Quote)
 	add("files", strings.Join(slices.Sorted(maps.Keys(s.Spec.Files)), ", "))
 	add("home_files", strings.Join(slices.Sorted(maps.Keys(s.Spec.HomeFiles)), ", "))

@@ -118,6 +118,7 @@ func (h Host) read(name string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("cannot read %s: %w", path, hostpath.Cause(err))
 	}
+	h.OnRead(path, content)
 	return string(content), nil
 }
 

@@ -35,6 +35,7 @@ type Host struct {
 	Dir         string // where relative paths start
 	Environ     map[string]string
 	OnSensitive func(cty.Value) // receives each argument of sensitive()
+	OnRead      func(path string, content []byte)
 	// Evaluate evaluates the template that templatefile() has read.
 	Evaluate func(hcl.Expression, *hcl.EvalContext) (cty.Value, hcl.Diagnostics)
 }

@@ -273,6 +273,17 @@ func (b *Backend) NetworkLog(ctx context.Context, ref sdk.Ref) (sdk.NetworkLog, 
 	return call(ctx, b, "NetworkLog", ref.ID, ref, func() (sdk.NetworkLog, error) { return sdk.NetworkLog{}, nil })
 }
 
+// SetCredentials holds them until the sandbox stops, and has no authority.
+func (b *Backend) SetCredentials(ctx context.Context, req sdk.SetCredentialsRequest) (string, error) {
+	return locked(ctx, b, "SetCredentials", req.Ref.ID, req, func() (string, error) {
+		s, err := b.findRunning(req.Ref)
+		if err == nil {
+			s.session.credentials = req.Credentials
+		}
+		return "", err
+	}, sdk.CapCredentials)
+}
+
 // RestartGateway has no gateway to restart.
 func (b *Backend) RestartGateway(ctx context.Context, ref sdk.Ref) error {
 	_, err := call(ctx, b, "RestartGateway", ref.ID, ref, func() (struct{}, error) { return struct{}{}, nil })

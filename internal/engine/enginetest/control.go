@@ -49,13 +49,16 @@ func (b *Backend) Leased(id string) bool {
 // State is a sandbox as the backend has it. A test can read and edit the files under HostPath.
 type State struct {
 	sdk.Sandbox
-	Spec    sdk.Spec
-	Secrets map[string]string
+	Spec        sdk.Spec
+	Secrets     map[string]string
+	Credentials []sdk.Credential
 }
 
 // State describes a sandbox.
 func (b *Backend) State(id string) (state State) {
-	b.with(id, func(s *sandbox) { state = State{s.describe(), s.spec, maps.Clone(s.session.secrets)} })
+	b.with(id, func(s *sandbox) {
+		state = State{s.describe(), s.spec, maps.Clone(s.session.secrets), s.session.credentials}
+	})
 	return state
 }
 

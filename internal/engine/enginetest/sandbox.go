@@ -28,11 +28,12 @@ type sandbox struct {
 
 // A session lasts from one start of a sandbox to its next stop.
 type session struct {
-	ctx       context.Context
-	end       context.CancelFunc
-	secrets   map[string]string
-	services  map[string]*service
-	processes []*process
+	ctx         context.Context
+	end         context.CancelFunc
+	secrets     map[string]string
+	credentials []sdk.Credential
+	services    map[string]*service
+	processes   []*process
 }
 
 func (s *sandbox) workspace() string {
@@ -66,6 +67,7 @@ func (s *sandbox) start() error {
 func (s *sandbox) stop(cause sdk.Cause) {
 	if s.status == sdk.StatusRunning {
 		s.status, s.cause, s.session.secrets = sdk.StatusStopped, cause, nil
+		s.session.credentials = nil
 		s.session.end()
 		s.session.killAll()
 	}

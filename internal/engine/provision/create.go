@@ -72,7 +72,7 @@ func (t *task) newRecord(want *desired) (record model.Record, err error) {
 	}
 	record.Throwaway = t.options.Throwaway && record.DestroyAfterRun
 	if want.from != nil {
-		record.SetupSecrets = want.from.Of.SetupSecrets
+		record.SetupSecrets, record.Placeholders = want.from.Of.SetupSecrets, want.from.Of.Placeholders
 	} else {
 		record.SetupSecrets, err = sandbox.DigestSetupSecrets(t.store, want.declared)
 	}
@@ -187,7 +187,7 @@ func (t *task) sealAndStart(ctx context.Context, want *desired, unsealed sdk.Spe
 		}
 	}
 	t.sealed = true
-	if err := t.box.InstallAuthorities(ctx, want.Spec.Policy); err != nil {
+	if err := t.installCredentials(ctx, want); err != nil {
 		return err
 	}
 	if err := t.sendSecrets(ctx, want, nil); err != nil {

@@ -147,6 +147,9 @@ func (r *resolver) resolve(ctx context.Context, declared config.Sandbox, old exi
 		return nil, err
 	}
 	d.Spec.Secrets = digests
+	if d.Spec.Credentials, err = sandbox.DigestCredentials(r.store, declared); err != nil {
+		return nil, err
+	}
 	if r.from != nil && r.from.Address == d.Address {
 		if err := r.useSnapshot(ctx, d, r.from.Snapshot); err != nil {
 			return nil, r.locate(d, "backend", "Cannot use the snapshot "+r.from.Snapshot.Label(), err)
@@ -174,6 +177,9 @@ func (r *resolver) resolve(ctx context.Context, declared config.Sandbox, old exi
 		if err != nil {
 			return nil, r.locate(d, "workspace", "Cannot mount the workspace of "+d.Address.String(), err)
 		}
+	}
+	if err := r.checkCredentials(ctx, d, have == nil); err != nil {
+		return nil, r.locate(d, "credential", d.Address.String()+" cannot have its credentials", err)
 	}
 	if err := r.review(ctx, d, old); err != nil {
 		return nil, r.locate(d, "config", fmt.Sprintf("Backend %q refuses %s", d.Spec.Backend.Name, d.Address), err)
@@ -247,7 +253,7 @@ func (r *resolver) review(ctx context.Context, d *desired, old existing) (err er
 	if d.declared.Pending && model.HasUnknown(d.Spec.Settings) {
 		return nil // it is reviewed at apply
 	}
-	req := sdk.ReviewRequest{Spec: d.Spec.ForBackend(), Current: old.specFor(d)}
+	req := sdk.ReviewRequest{Spec: d.Spec.ForBackend(), Current: old.specFor(d), Credentials: model.Bindings(d.Spec.Credentials)}
 	req.NeedsOwnLoopback = d.needsOwnLoopback() && (have == nil || have.Spec.Policy.Network.Mode != sdk.NetworkOpen)
 	if d.Review, err = d.backend.CachedReview(ctx, req); err != nil {
 		return err

@@ -30,7 +30,8 @@ func (t *task) runSetup(ctx context.Context, want *desired, withheld []string) e
 	}
 	spec := want.Spec
 	spec.Policy, spec.Env = want.buildPolicy(), maps.Clone(spec.Env)
-	if err := t.box.InstallAuthorities(ctx, spec.Policy); err != nil {
+	spec.Credentials = spec.SetupCredentials(model.Step{}, spec.Policy.Network)
+	if err := t.box.InstallCredentials(ctx, spec.Policy, spec.Credentials, want.declared.Credentials); err != nil {
 		return err
 	}
 	for _, name := range withheld {
@@ -38,7 +39,10 @@ func (t *task) runSetup(ctx context.Context, want *desired, withheld []string) e
 	}
 	for i, step := range spec.Setup {
 		command := sandbox.Command{Command: step.Run, Env: model.Merge(step.Env, want.declared.Steps[i].Secrets), Timeout: step.Timeout}
-		if err := t.runStep(ctx, want, fmt.Sprintf("setup %q", step.Name), command, spec); err != nil {
+		run := func(spec model.Spec) error {
+			return t.runStep(ctx, want, fmt.Sprintf("setup %q", step.Name), command, spec)
+		}
+		if err := t.withStepCredentials(ctx, want, spec, i, run); err != nil {
 			if sdk.CodeOf(err) == diag.CodeFailed && spec.Policy.Network.Mode == sdk.NetworkNone && t.offline.explain(step.Run) {
 				return sdk.Errorf(diag.CodeFailed, "%v\n%s", err, offlineSetup)
 			}

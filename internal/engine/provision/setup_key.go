@@ -73,6 +73,9 @@ func setupKey(d *desired, root string) (key model.SetupKey, unknown string) {
 		name := fmt.Sprintf("setup %q", step.Name)
 		order = append(order, step.Name)
 		add(name, step.Run, step.Env, slices.Sorted(maps.Keys(d.declared.Steps[i].Secrets)))
+		if credentials := spec.SetupCredentials(step, d.setupPolicy().Network); len(credentials) > 0 {
+			add("the credentials of "+name, model.Bindings(credentials))
+		}
 		if len(step.Inputs) > 0 {
 			add("an input of "+name, step.InputsDigest)
 		} else {

@@ -67,7 +67,7 @@ func (t *task) update(ctx context.Context, have *model.Observed) error {
 			return err
 		}
 	}
-	if err := t.box.InstallAuthorities(ctx, want.Spec.Policy); err != nil {
+	if err := t.installCredentials(ctx, want); err != nil {
 		return err
 	}
 	if err := t.sendSecrets(ctx, want, have.Spec.Secrets); err != nil {

@@ -81,28 +81,29 @@ func (s *Sandbox) Resume(ctx context.Context) error {
 		return sdk.Errorf(sdk.CodeInvalid, "an update of it did not finish; run `sbx apply`")
 	}
 	// Read them first, so that the sandbox stays stopped if they are missing.
-	var secrets map[string]string
-	if len(s.Record.Spec.Secrets) > 0 {
+	var secrets, credentials map[string]string
+	spec := s.Record.Spec
+	if len(spec.Secrets)+len(spec.Credentials) > 0 {
 		now, err := s.Backend.Inspect(ctx, s.Ref())
-		if err == nil && now.Status != sdk.StatusRunning {
-			secrets, err = s.readSecrets(ctx)
+		if err == nil && (now.Status != sdk.StatusRunning || now.Impaired != "" && len(spec.Credentials) > 0) {
+			secrets, credentials, err = s.readSecrets(ctx)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	if ttl := s.Record.Spec.Lifecycle.TTL; ttl > 0 && time.Since(s.Record.CreatedAt) >= ttl {
+	if ttl := spec.Lifecycle.TTL; ttl > 0 && time.Since(s.Record.CreatedAt) >= ttl {
 		return sdk.Errorf(sdk.CodeExpired, "its ttl has passed")
 	}
 	err := s.Start(ctx)
 	if err != nil {
 		return err
 	}
-	if secrets != nil {
+	if len(secrets) > 0 {
 		err = s.explain(ctx, s.SetSecrets(ctx, secrets))
 	}
-	if err == nil {
-		err = s.InstallAuthorities(ctx, s.Record.Spec.Policy)
+	if err == nil && (credentials != nil || len(spec.Credentials) == 0) { // otherwise it was running, and has them
+		err = s.InstallCredentials(ctx, spec.Policy, spec.Credentials, credentials)
 	}
 	if err == nil {
 		err = s.StartServices(ctx)

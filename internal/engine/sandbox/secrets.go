@@ -69,18 +69,21 @@ func (s *Sandbox) SetSecrets(ctx context.Context, secrets map[string]string) err
 	return nil
 }
 
-// useWithSecrets is Use for a call that needs secrets. If the sandbox has lost
+// useWithSecrets is Use for a call that needs secrets or credentials. If the sandbox has lost
 // them, it sends them again and repeats the call.
 func (s *Sandbox) useWithSecrets(ctx context.Context, call func(engine.Runtime) error) error {
 	return s.Use(ctx, func(runtime engine.Runtime) error {
 		if err := call(runtime); sdk.CodeOf(err) != sdk.CodeNoSecret {
 			return err
 		}
-		secrets, err := s.readSecrets(ctx)
-		if err != nil {
-			return err
+		secrets, credentials, err := s.readSecrets(ctx)
+		if err == nil && len(secrets) > 0 {
+			err = s.SetSecrets(ctx, secrets)
 		}
-		if err := s.SetSecrets(ctx, secrets); err != nil {
+		if err == nil {
+			_, err = s.sendCredentials(ctx, s.Record.Spec.Credentials, credentials)
+		}
+		if err != nil {
 			return err
 		}
 		return call(runtime)
@@ -88,19 +91,22 @@ func (s *Sandbox) useWithSecrets(ctx context.Context, call func(engine.Runtime) 
 }
 
 // readSecrets returns the values that were last applied, from the configuration.
-func (s *Sandbox) readSecrets(ctx context.Context) (map[string]string, error) {
-	names := slices.Sorted(maps.Keys(s.Record.Spec.Secrets))
+func (s *Sandbox) readSecrets(ctx context.Context) (secrets, credentials map[string]string, _ error) {
+	names := slices.Sorted(maps.Keys(model.Merge(s.Record.Spec.Secrets, s.placeholders(s.Record.Spec.Credentials))))
 	declared, err := s.declaredWithSameSecrets(ctx)
+	if err == nil {
+		err = s.checkSameCredentials(declared)
+	}
 	if err != nil {
-		return nil, append(diag.Errorf(sdk.CodeInvalid, s.Record.Address.String()+" needs its secrets again",
+		return nil, nil, append(diag.Errorf(sdk.CodeInvalid, s.Record.Address.String()+" needs its secrets again",
 			"Secrets are not stored, so after a restart sbx reads %s from the configuration, with the variables that `sbx apply` takes.", strings.Join(names, ", ")),
 			diag.From(err)...)
 	}
-	secrets := map[string]string{}
-	for _, name := range names {
+	secrets = map[string]string{}
+	for name := range s.Record.Spec.Secrets {
 		secrets[name] = declared.Secrets[name]
 	}
-	return secrets, nil
+	return secrets, declared.Credentials, nil
 }
 
 // declaredWithSameSecrets returns the sandbox's declaration, if each recorded secret
@@ -124,10 +130,14 @@ func (s *Sandbox) declaredWithSameSecrets(ctx context.Context) (config.Sandbox, 
 		}
 		// A forgotten variable may have a default, and no plan would show the change.
 		if digests[name] != s.Record.Spec.Secrets[name] {
-			return declared, sdk.Errorf(sdk.CodeInvalid, "%s does not have the value that was applied; give that one, or change it with `sbx apply`", name)
+			return declared, errOtherValue(name)
 		}
 	}
 	return declared, nil
+}
+
+func errOtherValue(name string) error {
+	return sdk.Errorf(sdk.CodeInvalid, "%s does not have the value that was applied; give that one, or change it with `sbx apply`", name)
 }
 
 // secretsToMask returns given, unless that is nil. Then it returns the values of the

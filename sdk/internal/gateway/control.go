@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -16,7 +17,7 @@ import (
 
 // This file is how a plugin talks to a running gateway. Some confinements let a sandbox
 // connect to a socket whose folder it cannot write to, so the socket only rings: what to
-// change is in a file.
+// change is in a file, and so is the ticket for the values that cannot be.
 
 // command is the one byte that a caller sends.
 type command byte
@@ -24,7 +25,13 @@ type command byte
 const (
 	commandFlush  command = 'f' // save the log
 	commandChange command = 'c' // carry out the request file
+
+	commandCredentials command = 'v' // load the bindings file, with the values that follow
+	commandStatus      command = 's'
 )
+
+// maxValues is as much as a plugin's messages can hold.
+const maxValues = 4 << 20
 
 const (
 	flushTimeout  = 2 * time.Second
@@ -42,6 +49,8 @@ type reply struct {
 
 	// Rejected says that the gateway is sound, and another would fail as it did.
 	Rejected bool `json:"rejected,omitempty"`
+
+	HasValues bool `json:"has_values,omitempty"` // of the saved credentials
 }
 
 // RejectedError is a record that a running gateway could not serve. That gateway still
@@ -52,7 +61,7 @@ func (e RejectedError) Error() string { return string(e) }
 
 // Flush has a running gateway save its log. One that does not answer has saved all but
 // its last moment.
-func (f Folder) Flush(ctx context.Context) { _, _ = f.ring(ctx, commandFlush, flushTimeout) }
+func (f Folder) Flush(ctx context.Context) { _, _ = f.ring(ctx, commandFlush, flushTimeout, nil) }
 
 // Narrow returns once the gateway carries nothing that next does not allow. After an
 // error it may, and must be ended.
@@ -75,7 +84,7 @@ func (h *Lock) change(ctx context.Context, req request) (reply, error) {
 	if err := h.write(requestFile, req); err != nil {
 		return reply{}, err
 	}
-	answer, err := h.ring(ctx, commandChange, changeTimeout)
+	answer, err := h.ring(ctx, commandChange, changeTimeout, nil)
 	switch {
 	case err != nil:
 		return reply{}, errors.Join(err, h.remove(requestFile))
@@ -89,7 +98,7 @@ func (h *Lock) change(ctx context.Context, req request) (reply, error) {
 }
 
 // ring fails if no gateway listens, as the first release's does not.
-func (f Folder) ring(ctx context.Context, c command, timeout time.Duration) (answer reply, _ error) {
+func (f Folder) ring(ctx context.Context, c command, timeout time.Duration, given *values) (answer reply, _ error) {
 	conn, err := hostfs.Dial(f.path(controlFile))
 	if err != nil {
 		return reply{}, err
@@ -98,10 +107,12 @@ func (f Folder) ring(ctx context.Context, c command, timeout time.Duration) (ans
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
-	if _, err := conn.Write([]byte{byte(c)}); err != nil {
-		return reply{}, err
+	if _, err = conn.Write([]byte{byte(c)}); err == nil && given != nil {
+		err = json.NewEncoder(conn).Encode(given)
 	}
-	err = json.NewDecoder(conn).Decode(&answer)
+	if err == nil {
+		err = json.NewDecoder(conn).Decode(&answer)
+	}
 	return answer, err
 }
 
@@ -137,6 +148,17 @@ func (s *Server) answer(conn net.Conn) {
 		s.log.save()
 	case commandChange:
 		answer = s.carryOut()
+	case commandStatus:
+		answer.HasValues = s.hasValues()
+	case commandCredentials:
+		var given values
+		err := json.NewDecoder(io.LimitReader(conn, maxValues)).Decode(&given)
+		if err == nil {
+			err = s.loadCredentials(&given)
+		}
+		if err != nil {
+			answer.Error = err.Error()
+		}
 	default:
 		answer.Error = "unknown command"
 	}

@@ -40,6 +40,7 @@ type Server struct {
 
 	mu     sync.Mutex       // held for each change
 	routes map[route]func() // those that are open, with what closes them
+	ticket string           // of the credentials whose values it has
 }
 
 // Start serves the folder's record, and marks the gateway as running. Call it while the
@@ -63,6 +64,7 @@ func (f Folder) Start(ctx context.Context, sandbox Sandbox) (*Server, error) {
 	}
 	s.proxy.KeepNames(f.path(namesFile))
 	s.proxy.SetHostName(filepath.Base(string(f))) // its id
+	_ = s.loadCredentials(nil)                    // if their files are damaged, sbx is about to write them again
 	s.serving, s.fail = context.WithCancelCause(ctx)
 	// A listener is the only way to learn that the sandbox has ended.
 	if _, err := s.listen(s.serving, 0); err != nil {

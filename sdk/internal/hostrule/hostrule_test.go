@@ -311,3 +311,19 @@ func TestCovers(t *testing.T) {
 		}
 	}
 }
+
+func TestAdmits(t *testing.T) {
+	list, err := Parse([]string{"*.example.com", "example.org:443", "10.0.0.0/8", HostName}, []string{"ads.example.com", "10.0.0.9"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for rule, want := range map[string]bool{
+		"API.example.com.": true, "*.eu.example.com:443": true, "example.com": false, "ads.example.com": false,
+		"example.org": true, "example.org:443": true, "example.org:8443": false, "*.example.org": false,
+		"10.1.2.3:443": true, "10.0.0.9": false, "192.0.2.7": false, "127.0.0.1:8443": true, "no rule": false,
+	} {
+		if list.Admits(rule) != want {
+			t.Errorf("%s: want %t", rule, want)
+		}
+	}
+}

@@ -1,10 +1,12 @@
 package hostrule
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strings"
 )
 
@@ -38,17 +40,33 @@ func IsWildcard(text string) bool {
 func Covers(wide, narrow string) bool {
 	w, wideErr := parseRule(wide)
 	n, narrowErr := parseRule(narrow)
+	return wideErr == nil && narrowErr == nil && w.covers(n)
+}
+
+// Admits reports whether the list allows all the hosts of a rule, on some port of it. Deny rules
+// count only if one of them covers it.
+func (l List) Admits(text string) bool {
+	r, err := parseRule(text)
+	return err == nil && slices.ContainsFunc(l.allow, func(allow rule) bool {
+		narrowed := r
+		narrowed.port = cmp.Or(r.port, allow.port)
+		inRange := allow.coversPort(narrowed.port) && r.prefix.IsSingleIP() && l.Check(Target{Host{addr: r.prefix.Addr()}, narrowed.port}) == nil
+		return inRange || allow.covers(narrowed) && !slices.ContainsFunc(l.deny, func(deny rule) bool { return deny.covers(narrowed) })
+	})
+}
+
+func (r rule) covers(n rule) bool {
 	switch {
-	case wideErr != nil || narrowErr != nil || !w.coversPort(n.port):
+	case !r.coversPort(n.port):
 		return false
 	case n.wildcard:
-		return w.wildcard
+		return r.wildcard
 	case n.name == "":
-		return w.prefix == n.prefix
+		return r.prefix == n.prefix
 	case n.subdomains:
-		return w.coversName("*." + n.name)
+		return r.coversName("*." + n.name)
 	default:
-		return w.coversName(n.name)
+		return r.coversName(n.name)
 	}
 }
 

@@ -1718,7 +1718,8 @@ type ReviewRequest struct {
 	Spec    *Spec                  `protobuf:"bytes,2,opt,name=spec" json:"spec,omitempty"`
 	Current *Spec                  `protobuf:"bytes,3,opt,name=current" json:"current,omitempty"`
 	// It has a service or a link, and has not shared the machine's loopback so far.
-	NeedsOwnLoopback bool `protobuf:"varint,4,opt,name=needs_own_loopback,json=needsOwnLoopback" json:"needs_own_loopback,omitempty"`
+	NeedsOwnLoopback bool       `protobuf:"varint,4,opt,name=needs_own_loopback,json=needsOwnLoopback" json:"needs_own_loopback,omitempty"`
+	Credentials      []*Binding `protobuf:"bytes,5,rep,name=credentials" json:"credentials,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
 }
@@ -1779,6 +1780,13 @@ func (x *ReviewRequest) GetNeedsOwnLoopback() bool {
 		return x.NeedsOwnLoopback
 	}
 	return false
+}
+
+func (x *ReviewRequest) GetCredentials() []*Binding {
+	if x != nil {
+		return x.Credentials
+	}
+	return nil
 }
 
 type ReviewResponse struct {
@@ -2336,6 +2344,231 @@ func (x *DestroyRequest) GetName() string {
 	return ""
 }
 
+type Binding struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Hosts         []string               `protobuf:"bytes,2,rep,name=hosts" json:"hosts,omitempty"`
+	Methods       []string               `protobuf:"bytes,3,rep,name=methods" json:"methods,omitempty"`
+	Paths         []string               `protobuf:"bytes,4,rep,name=paths" json:"paths,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Binding) Reset() {
+	*x = Binding{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Binding) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Binding) ProtoMessage() {}
+
+func (x *Binding) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Binding.ProtoReflect.Descriptor instead.
+func (*Binding) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *Binding) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Binding) GetHosts() []string {
+	if x != nil {
+		return x.Hosts
+	}
+	return nil
+}
+
+func (x *Binding) GetMethods() []string {
+	if x != nil {
+		return x.Methods
+	}
+	return nil
+}
+
+func (x *Binding) GetPaths() []string {
+	if x != nil {
+		return x.Paths
+	}
+	return nil
+}
+
+type Credential struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Binding       *Binding               `protobuf:"bytes,1,opt,name=binding" json:"binding,omitempty"`
+	Placeholder   string                 `protobuf:"bytes,2,opt,name=placeholder" json:"placeholder,omitempty"`
+	Value         string                 `protobuf:"bytes,3,opt,name=value" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Credential) Reset() {
+	*x = Credential{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Credential) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Credential) ProtoMessage() {}
+
+func (x *Credential) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Credential.ProtoReflect.Descriptor instead.
+func (*Credential) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *Credential) GetBinding() *Binding {
+	if x != nil {
+		return x.Binding
+	}
+	return nil
+}
+
+func (x *Credential) GetPlaceholder() string {
+	if x != nil {
+		return x.Placeholder
+	}
+	return ""
+}
+
+func (x *Credential) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
+type SetCredentialsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Target        *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
+	Credentials   []*Credential          `protobuf:"bytes,2,rep,name=credentials" json:"credentials,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetCredentialsRequest) Reset() {
+	*x = SetCredentialsRequest{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetCredentialsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetCredentialsRequest) ProtoMessage() {}
+
+func (x *SetCredentialsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetCredentialsRequest.ProtoReflect.Descriptor instead.
+func (*SetCredentialsRequest) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *SetCredentialsRequest) GetTarget() *Target {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+func (x *SetCredentialsRequest) GetCredentials() []*Credential {
+	if x != nil {
+		return x.Credentials
+	}
+	return nil
+}
+
+type SetCredentialsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Certificates in PEM, for the sandbox's programs to trust.
+	Authorities   string `protobuf:"bytes,1,opt,name=authorities" json:"authorities,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetCredentialsResponse) Reset() {
+	*x = SetCredentialsResponse{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetCredentialsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetCredentialsResponse) ProtoMessage() {}
+
+func (x *SetCredentialsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetCredentialsResponse.ProtoReflect.Descriptor instead.
+func (*SetCredentialsResponse) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *SetCredentialsResponse) GetAuthorities() string {
+	if x != nil {
+		return x.Authorities
+	}
+	return ""
+}
+
 type RefusalsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Newest last.
@@ -2346,7 +2579,7 @@ type RefusalsResponse struct {
 
 func (x *RefusalsResponse) Reset() {
 	*x = RefusalsResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2358,7 +2591,7 @@ func (x *RefusalsResponse) String() string {
 func (*RefusalsResponse) ProtoMessage() {}
 
 func (x *RefusalsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2371,7 +2604,7 @@ func (x *RefusalsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RefusalsResponse.ProtoReflect.Descriptor instead.
 func (*RefusalsResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{35}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *RefusalsResponse) GetRefusals() []*Refusal {
@@ -2394,7 +2627,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2406,7 +2639,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2419,7 +2652,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{36}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Refusal) GetUnixNanos() int64 {
@@ -2468,7 +2701,7 @@ type NetworkLogResponse struct {
 
 func (x *NetworkLogResponse) Reset() {
 	*x = NetworkLogResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2480,7 +2713,7 @@ func (x *NetworkLogResponse) String() string {
 func (*NetworkLogResponse) ProtoMessage() {}
 
 func (x *NetworkLogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2493,7 +2726,7 @@ func (x *NetworkLogResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkLogResponse.ProtoReflect.Descriptor instead.
 func (*NetworkLogResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{37}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *NetworkLogResponse) GetEntries() []*NetworkEntry {
@@ -2528,7 +2761,7 @@ type NetworkEntry struct {
 
 func (x *NetworkEntry) Reset() {
 	*x = NetworkEntry{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2540,7 +2773,7 @@ func (x *NetworkEntry) String() string {
 func (*NetworkEntry) ProtoMessage() {}
 
 func (x *NetworkEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2553,7 +2786,7 @@ func (x *NetworkEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkEntry.ProtoReflect.Descriptor instead.
 func (*NetworkEntry) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{38}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *NetworkEntry) GetKind() string {
@@ -2631,7 +2864,7 @@ type CollectRequest struct {
 
 func (x *CollectRequest) Reset() {
 	*x = CollectRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2643,7 +2876,7 @@ func (x *CollectRequest) String() string {
 func (*CollectRequest) ProtoMessage() {}
 
 func (x *CollectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2656,7 +2889,7 @@ func (x *CollectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectRequest.ProtoReflect.Descriptor instead.
 func (*CollectRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{39}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *CollectRequest) GetBackend() uint32 {
@@ -2697,7 +2930,7 @@ type CollectResponse struct {
 
 func (x *CollectResponse) Reset() {
 	*x = CollectResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2709,7 +2942,7 @@ func (x *CollectResponse) String() string {
 func (*CollectResponse) ProtoMessage() {}
 
 func (x *CollectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2722,7 +2955,7 @@ func (x *CollectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectResponse.ProtoReflect.Descriptor instead.
 func (*CollectResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{40}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *CollectResponse) GetSandboxes() []*Target {
@@ -2750,7 +2983,7 @@ type CacheRequest struct {
 
 func (x *CacheRequest) Reset() {
 	*x = CacheRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2762,7 +2995,7 @@ func (x *CacheRequest) String() string {
 func (*CacheRequest) ProtoMessage() {}
 
 func (x *CacheRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2775,7 +3008,7 @@ func (x *CacheRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CacheRequest.ProtoReflect.Descriptor instead.
 func (*CacheRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{41}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *CacheRequest) GetBackend() uint32 {
@@ -2801,7 +3034,7 @@ type CachesResponse struct {
 
 func (x *CachesResponse) Reset() {
 	*x = CachesResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2813,7 +3046,7 @@ func (x *CachesResponse) String() string {
 func (*CachesResponse) ProtoMessage() {}
 
 func (x *CachesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2826,7 +3059,7 @@ func (x *CachesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CachesResponse.ProtoReflect.Descriptor instead.
 func (*CachesResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{42}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *CachesResponse) GetCaches() []*CacheInfo {
@@ -2848,7 +3081,7 @@ type CacheInfo struct {
 
 func (x *CacheInfo) Reset() {
 	*x = CacheInfo{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[43]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2860,7 +3093,7 @@ func (x *CacheInfo) String() string {
 func (*CacheInfo) ProtoMessage() {}
 
 func (x *CacheInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[43]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2873,7 +3106,7 @@ func (x *CacheInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CacheInfo.ProtoReflect.Descriptor instead.
 func (*CacheInfo) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{43}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *CacheInfo) GetKey() string {
@@ -2915,7 +3148,7 @@ type SnapshotRequest struct {
 
 func (x *SnapshotRequest) Reset() {
 	*x = SnapshotRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[44]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2927,7 +3160,7 @@ func (x *SnapshotRequest) String() string {
 func (*SnapshotRequest) ProtoMessage() {}
 
 func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[44]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2940,7 +3173,7 @@ func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRequest.ProtoReflect.Descriptor instead.
 func (*SnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{44}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *SnapshotRequest) GetTarget() *Target {
@@ -2977,7 +3210,7 @@ type SnapshotInfo struct {
 
 func (x *SnapshotInfo) Reset() {
 	*x = SnapshotInfo{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[45]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2989,7 +3222,7 @@ func (x *SnapshotInfo) String() string {
 func (*SnapshotInfo) ProtoMessage() {}
 
 func (x *SnapshotInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[45]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3002,7 +3235,7 @@ func (x *SnapshotInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotInfo.ProtoReflect.Descriptor instead.
 func (*SnapshotInfo) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{45}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *SnapshotInfo) GetId() string {
@@ -3049,7 +3282,7 @@ type SnapshotsResponse struct {
 
 func (x *SnapshotsResponse) Reset() {
 	*x = SnapshotsResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[46]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3061,7 +3294,7 @@ func (x *SnapshotsResponse) String() string {
 func (*SnapshotsResponse) ProtoMessage() {}
 
 func (x *SnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[46]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3074,7 +3307,7 @@ func (x *SnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*SnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{46}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *SnapshotsResponse) GetSnapshots() []*SnapshotInfo {
@@ -3096,7 +3329,7 @@ type RemoveSnapshotRequest struct {
 
 func (x *RemoveSnapshotRequest) Reset() {
 	*x = RemoveSnapshotRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[47]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3108,7 +3341,7 @@ func (x *RemoveSnapshotRequest) String() string {
 func (*RemoveSnapshotRequest) ProtoMessage() {}
 
 func (x *RemoveSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[47]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3121,7 +3354,7 @@ func (x *RemoveSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*RemoveSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{47}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *RemoveSnapshotRequest) GetBackend() uint32 {
@@ -3291,12 +3524,13 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\n" +
 	"PortsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
-	"\x05value\x18\x02 \x01(\v2\x10.sbx.v1.EndpointR\x05value:\x028\x01\"\xa1\x01\n" +
+	"\x05value\x18\x02 \x01(\v2\x10.sbx.v1.EndpointR\x05value:\x028\x01\"\xd4\x01\n" +
 	"\rReviewRequest\x12\x18\n" +
 	"\abackend\x18\x01 \x01(\rR\abackend\x12 \n" +
 	"\x04spec\x18\x02 \x01(\v2\f.sbx.v1.SpecR\x04spec\x12&\n" +
 	"\acurrent\x18\x03 \x01(\v2\f.sbx.v1.SpecR\acurrent\x12,\n" +
-	"\x12needs_own_loopback\x18\x04 \x01(\bR\x10needsOwnLoopback\"\xfd\x02\n" +
+	"\x12needs_own_loopback\x18\x04 \x01(\bR\x10needsOwnLoopback\x121\n" +
+	"\vcredentials\x18\x05 \x03(\v2\x0f.sbx.v1.BindingR\vcredentials\"\xfd\x02\n" +
 	"\x0eReviewResponse\x12,\n" +
 	"\bsettings\x18\x01 \x01(\v2\x10.sbx.v1.SettingsR\bsettings\x12L\n" +
 	"\ffingerprints\x18\x02 \x03(\v2(.sbx.v1.ReviewResponse.FingerprintsEntryR\ffingerprints\x12\x1a\n" +
@@ -3334,7 +3568,22 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x0eDestroyRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x1c\n" +
 	"\tunsettled\x18\x02 \x01(\bR\tunsettled\x12\x12\n" +
-	"\x04name\x18\x03 \x01(\tR\x04name\"?\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\"c\n" +
+	"\aBinding\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05hosts\x18\x02 \x03(\tR\x05hosts\x12\x18\n" +
+	"\amethods\x18\x03 \x03(\tR\amethods\x12\x14\n" +
+	"\x05paths\x18\x04 \x03(\tR\x05paths\"o\n" +
+	"\n" +
+	"Credential\x12)\n" +
+	"\abinding\x18\x01 \x01(\v2\x0f.sbx.v1.BindingR\abinding\x12 \n" +
+	"\vplaceholder\x18\x02 \x01(\tR\vplaceholder\x12\x14\n" +
+	"\x05value\x18\x03 \x01(\tR\x05value\"u\n" +
+	"\x15SetCredentialsRequest\x12&\n" +
+	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x124\n" +
+	"\vcredentials\x18\x02 \x03(\v2\x12.sbx.v1.CredentialR\vcredentials\":\n" +
+	"\x16SetCredentialsResponse\x12 \n" +
+	"\vauthorities\x18\x01 \x01(\tR\vauthorities\"?\n" +
 	"\x10RefusalsResponse\x12+\n" +
 	"\brefusals\x18\x01 \x03(\v2\x0f.sbx.v1.RefusalR\brefusals\"\x80\x01\n" +
 	"\aRefusal\x12\x1d\n" +
@@ -3398,7 +3647,7 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x06Impact\x12\x0f\n" +
 	"\vIMPACT_NONE\x10\x00\x12\x12\n" +
 	"\x0eIMPACT_RESTART\x10\x01\x12\x12\n" +
-	"\x0eIMPACT_REPLACE\x10\x022\x92\n" +
+	"\x0eIMPACT_REPLACE\x10\x022\xe3\n" +
 	"\n" +
 	"\rPluginService\x12=\n" +
 	"\bDescribe\x12\x17.sbx.v1.DescribeRequest\x1a\x18.sbx.v1.DescribeResponse\x12@\n" +
@@ -3424,7 +3673,8 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\aDestroy\x12\x16.sbx.v1.DestroyRequest\x1a\f.sbx.v1.Done\x124\n" +
 	"\bRefusals\x12\x0e.sbx.v1.Target\x1a\x18.sbx.v1.RefusalsResponse\x128\n" +
 	"\n" +
-	"NetworkLog\x12\x0e.sbx.v1.Target\x1a\x1a.sbx.v1.NetworkLogResponse\x12.\n" +
+	"NetworkLog\x12\x0e.sbx.v1.Target\x1a\x1a.sbx.v1.NetworkLogResponse\x12O\n" +
+	"\x0eSetCredentials\x12\x1d.sbx.v1.SetCredentialsRequest\x1a\x1e.sbx.v1.SetCredentialsResponse\x12.\n" +
 	"\x0eRestartGateway\x12\x0e.sbx.v1.Target\x1a\f.sbx.v1.DoneB7Z.github.com/sbx-provisioner/sbx/sdk/internal/pb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
@@ -3440,62 +3690,66 @@ func file_sbx_v1_plugin_proto_rawDescGZIP() []byte {
 }
 
 var file_sbx_v1_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 53)
+var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 57)
 var file_sbx_v1_plugin_proto_goTypes = []any{
-	(Impact)(0),                   // 0: sbx.v1.Impact
-	(*Error)(nil),                 // 1: sbx.v1.Error
-	(*Done)(nil),                  // 2: sbx.v1.Done
-	(*Target)(nil),                // 3: sbx.v1.Target
-	(*Reader)(nil),                // 4: sbx.v1.Reader
-	(*LeaseRequest)(nil),          // 5: sbx.v1.LeaseRequest
-	(*DescribeRequest)(nil),       // 6: sbx.v1.DescribeRequest
-	(*DescribeResponse)(nil),      // 7: sbx.v1.DescribeResponse
-	(*Attribute)(nil),             // 8: sbx.v1.Attribute
-	(*Settings)(nil),              // 9: sbx.v1.Settings
-	(*ConfigureRequest)(nil),      // 10: sbx.v1.ConfigureRequest
-	(*ConfigureResponse)(nil),     // 11: sbx.v1.ConfigureResponse
-	(*ProbeRequest)(nil),          // 12: sbx.v1.ProbeRequest
-	(*ProbeResponse)(nil),         // 13: sbx.v1.ProbeResponse
-	(*Support)(nil),               // 14: sbx.v1.Support
-	(*Spec)(nil),                  // 15: sbx.v1.Spec
-	(*Port)(nil),                  // 16: sbx.v1.Port
-	(*Endpoint)(nil),              // 17: sbx.v1.Endpoint
-	(*Link)(nil),                  // 18: sbx.v1.Link
-	(*Cache)(nil),                 // 19: sbx.v1.Cache
-	(*Mount)(nil),                 // 20: sbx.v1.Mount
-	(*Guard)(nil),                 // 21: sbx.v1.Guard
-	(*Policy)(nil),                // 22: sbx.v1.Policy
-	(*Network)(nil),               // 23: sbx.v1.Network
-	(*Limits)(nil),                // 24: sbx.v1.Limits
-	(*Sandbox)(nil),               // 25: sbx.v1.Sandbox
-	(*ReviewRequest)(nil),         // 26: sbx.v1.ReviewRequest
-	(*ReviewResponse)(nil),        // 27: sbx.v1.ReviewResponse
-	(*Environment)(nil),           // 28: sbx.v1.Environment
-	(*CreateRequest)(nil),         // 29: sbx.v1.CreateRequest
-	(*CreateResponse)(nil),        // 30: sbx.v1.CreateResponse
-	(*ListRequest)(nil),           // 31: sbx.v1.ListRequest
-	(*ListResponse)(nil),          // 32: sbx.v1.ListResponse
-	(*OwnersResponse)(nil),        // 33: sbx.v1.OwnersResponse
-	(*UpdateRequest)(nil),         // 34: sbx.v1.UpdateRequest
-	(*DestroyRequest)(nil),        // 35: sbx.v1.DestroyRequest
-	(*RefusalsResponse)(nil),      // 36: sbx.v1.RefusalsResponse
-	(*Refusal)(nil),               // 37: sbx.v1.Refusal
-	(*NetworkLogResponse)(nil),    // 38: sbx.v1.NetworkLogResponse
-	(*NetworkEntry)(nil),          // 39: sbx.v1.NetworkEntry
-	(*CollectRequest)(nil),        // 40: sbx.v1.CollectRequest
-	(*CollectResponse)(nil),       // 41: sbx.v1.CollectResponse
-	(*CacheRequest)(nil),          // 42: sbx.v1.CacheRequest
-	(*CachesResponse)(nil),        // 43: sbx.v1.CachesResponse
-	(*CacheInfo)(nil),             // 44: sbx.v1.CacheInfo
-	(*SnapshotRequest)(nil),       // 45: sbx.v1.SnapshotRequest
-	(*SnapshotInfo)(nil),          // 46: sbx.v1.SnapshotInfo
-	(*SnapshotsResponse)(nil),     // 47: sbx.v1.SnapshotsResponse
-	(*RemoveSnapshotRequest)(nil), // 48: sbx.v1.RemoveSnapshotRequest
-	nil,                           // 49: sbx.v1.Settings.ValuesEntry
-	nil,                           // 50: sbx.v1.ProbeResponse.CapabilitiesEntry
-	nil,                           // 51: sbx.v1.Sandbox.FingerprintsEntry
-	nil,                           // 52: sbx.v1.Sandbox.PortsEntry
-	nil,                           // 53: sbx.v1.ReviewResponse.FingerprintsEntry
+	(Impact)(0),                    // 0: sbx.v1.Impact
+	(*Error)(nil),                  // 1: sbx.v1.Error
+	(*Done)(nil),                   // 2: sbx.v1.Done
+	(*Target)(nil),                 // 3: sbx.v1.Target
+	(*Reader)(nil),                 // 4: sbx.v1.Reader
+	(*LeaseRequest)(nil),           // 5: sbx.v1.LeaseRequest
+	(*DescribeRequest)(nil),        // 6: sbx.v1.DescribeRequest
+	(*DescribeResponse)(nil),       // 7: sbx.v1.DescribeResponse
+	(*Attribute)(nil),              // 8: sbx.v1.Attribute
+	(*Settings)(nil),               // 9: sbx.v1.Settings
+	(*ConfigureRequest)(nil),       // 10: sbx.v1.ConfigureRequest
+	(*ConfigureResponse)(nil),      // 11: sbx.v1.ConfigureResponse
+	(*ProbeRequest)(nil),           // 12: sbx.v1.ProbeRequest
+	(*ProbeResponse)(nil),          // 13: sbx.v1.ProbeResponse
+	(*Support)(nil),                // 14: sbx.v1.Support
+	(*Spec)(nil),                   // 15: sbx.v1.Spec
+	(*Port)(nil),                   // 16: sbx.v1.Port
+	(*Endpoint)(nil),               // 17: sbx.v1.Endpoint
+	(*Link)(nil),                   // 18: sbx.v1.Link
+	(*Cache)(nil),                  // 19: sbx.v1.Cache
+	(*Mount)(nil),                  // 20: sbx.v1.Mount
+	(*Guard)(nil),                  // 21: sbx.v1.Guard
+	(*Policy)(nil),                 // 22: sbx.v1.Policy
+	(*Network)(nil),                // 23: sbx.v1.Network
+	(*Limits)(nil),                 // 24: sbx.v1.Limits
+	(*Sandbox)(nil),                // 25: sbx.v1.Sandbox
+	(*ReviewRequest)(nil),          // 26: sbx.v1.ReviewRequest
+	(*ReviewResponse)(nil),         // 27: sbx.v1.ReviewResponse
+	(*Environment)(nil),            // 28: sbx.v1.Environment
+	(*CreateRequest)(nil),          // 29: sbx.v1.CreateRequest
+	(*CreateResponse)(nil),         // 30: sbx.v1.CreateResponse
+	(*ListRequest)(nil),            // 31: sbx.v1.ListRequest
+	(*ListResponse)(nil),           // 32: sbx.v1.ListResponse
+	(*OwnersResponse)(nil),         // 33: sbx.v1.OwnersResponse
+	(*UpdateRequest)(nil),          // 34: sbx.v1.UpdateRequest
+	(*DestroyRequest)(nil),         // 35: sbx.v1.DestroyRequest
+	(*Binding)(nil),                // 36: sbx.v1.Binding
+	(*Credential)(nil),             // 37: sbx.v1.Credential
+	(*SetCredentialsRequest)(nil),  // 38: sbx.v1.SetCredentialsRequest
+	(*SetCredentialsResponse)(nil), // 39: sbx.v1.SetCredentialsResponse
+	(*RefusalsResponse)(nil),       // 40: sbx.v1.RefusalsResponse
+	(*Refusal)(nil),                // 41: sbx.v1.Refusal
+	(*NetworkLogResponse)(nil),     // 42: sbx.v1.NetworkLogResponse
+	(*NetworkEntry)(nil),           // 43: sbx.v1.NetworkEntry
+	(*CollectRequest)(nil),         // 44: sbx.v1.CollectRequest
+	(*CollectResponse)(nil),        // 45: sbx.v1.CollectResponse
+	(*CacheRequest)(nil),           // 46: sbx.v1.CacheRequest
+	(*CachesResponse)(nil),         // 47: sbx.v1.CachesResponse
+	(*CacheInfo)(nil),              // 48: sbx.v1.CacheInfo
+	(*SnapshotRequest)(nil),        // 49: sbx.v1.SnapshotRequest
+	(*SnapshotInfo)(nil),           // 50: sbx.v1.SnapshotInfo
+	(*SnapshotsResponse)(nil),      // 51: sbx.v1.SnapshotsResponse
+	(*RemoveSnapshotRequest)(nil),  // 52: sbx.v1.RemoveSnapshotRequest
+	nil,                            // 53: sbx.v1.Settings.ValuesEntry
+	nil,                            // 54: sbx.v1.ProbeResponse.CapabilitiesEntry
+	nil,                            // 55: sbx.v1.Sandbox.FingerprintsEntry
+	nil,                            // 56: sbx.v1.Sandbox.PortsEntry
+	nil,                            // 57: sbx.v1.ReviewResponse.FingerprintsEntry
 }
 var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	3,  // 0: sbx.v1.LeaseRequest.target:type_name -> sbx.v1.Target
@@ -3503,9 +3757,9 @@ var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	8,  // 2: sbx.v1.DescribeResponse.sandbox_schema:type_name -> sbx.v1.Attribute
 	8,  // 3: sbx.v1.DescribeResponse.service_schema:type_name -> sbx.v1.Attribute
 	8,  // 4: sbx.v1.Attribute.attributes:type_name -> sbx.v1.Attribute
-	49, // 5: sbx.v1.Settings.values:type_name -> sbx.v1.Settings.ValuesEntry
+	53, // 5: sbx.v1.Settings.values:type_name -> sbx.v1.Settings.ValuesEntry
 	9,  // 6: sbx.v1.ConfigureRequest.settings:type_name -> sbx.v1.Settings
-	50, // 7: sbx.v1.ProbeResponse.capabilities:type_name -> sbx.v1.ProbeResponse.CapabilitiesEntry
+	54, // 7: sbx.v1.ProbeResponse.capabilities:type_name -> sbx.v1.ProbeResponse.CapabilitiesEntry
 	9,  // 8: sbx.v1.ProbeResponse.suggested:type_name -> sbx.v1.Settings
 	9,  // 9: sbx.v1.Spec.settings:type_name -> sbx.v1.Settings
 	22, // 10: sbx.v1.Spec.policy:type_name -> sbx.v1.Policy
@@ -3516,82 +3770,88 @@ var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	21, // 15: sbx.v1.Mount.guards:type_name -> sbx.v1.Guard
 	23, // 16: sbx.v1.Policy.network:type_name -> sbx.v1.Network
 	24, // 17: sbx.v1.Policy.limits:type_name -> sbx.v1.Limits
-	51, // 18: sbx.v1.Sandbox.fingerprints:type_name -> sbx.v1.Sandbox.FingerprintsEntry
-	52, // 19: sbx.v1.Sandbox.ports:type_name -> sbx.v1.Sandbox.PortsEntry
+	55, // 18: sbx.v1.Sandbox.fingerprints:type_name -> sbx.v1.Sandbox.FingerprintsEntry
+	56, // 19: sbx.v1.Sandbox.ports:type_name -> sbx.v1.Sandbox.PortsEntry
 	15, // 20: sbx.v1.ReviewRequest.spec:type_name -> sbx.v1.Spec
 	15, // 21: sbx.v1.ReviewRequest.current:type_name -> sbx.v1.Spec
-	9,  // 22: sbx.v1.ReviewResponse.settings:type_name -> sbx.v1.Settings
-	53, // 23: sbx.v1.ReviewResponse.fingerprints:type_name -> sbx.v1.ReviewResponse.FingerprintsEntry
-	0,  // 24: sbx.v1.ReviewResponse.impact:type_name -> sbx.v1.Impact
-	28, // 25: sbx.v1.ReviewResponse.environment:type_name -> sbx.v1.Environment
-	3,  // 26: sbx.v1.CreateRequest.target:type_name -> sbx.v1.Target
-	15, // 27: sbx.v1.CreateRequest.spec:type_name -> sbx.v1.Spec
-	25, // 28: sbx.v1.CreateResponse.sandbox:type_name -> sbx.v1.Sandbox
-	25, // 29: sbx.v1.ListResponse.sandboxes:type_name -> sbx.v1.Sandbox
-	3,  // 30: sbx.v1.UpdateRequest.target:type_name -> sbx.v1.Target
-	15, // 31: sbx.v1.UpdateRequest.spec:type_name -> sbx.v1.Spec
-	3,  // 32: sbx.v1.DestroyRequest.target:type_name -> sbx.v1.Target
-	37, // 33: sbx.v1.RefusalsResponse.refusals:type_name -> sbx.v1.Refusal
-	39, // 34: sbx.v1.NetworkLogResponse.entries:type_name -> sbx.v1.NetworkEntry
-	3,  // 35: sbx.v1.CollectResponse.sandboxes:type_name -> sbx.v1.Target
-	44, // 36: sbx.v1.CachesResponse.caches:type_name -> sbx.v1.CacheInfo
-	3,  // 37: sbx.v1.SnapshotRequest.target:type_name -> sbx.v1.Target
-	46, // 38: sbx.v1.SnapshotsResponse.snapshots:type_name -> sbx.v1.SnapshotInfo
-	14, // 39: sbx.v1.ProbeResponse.CapabilitiesEntry.value:type_name -> sbx.v1.Support
-	17, // 40: sbx.v1.Sandbox.PortsEntry.value:type_name -> sbx.v1.Endpoint
-	6,  // 41: sbx.v1.PluginService.Describe:input_type -> sbx.v1.DescribeRequest
-	10, // 42: sbx.v1.PluginService.Configure:input_type -> sbx.v1.ConfigureRequest
-	12, // 43: sbx.v1.PluginService.Probe:input_type -> sbx.v1.ProbeRequest
-	26, // 44: sbx.v1.PluginService.Review:input_type -> sbx.v1.ReviewRequest
-	29, // 45: sbx.v1.PluginService.Create:input_type -> sbx.v1.CreateRequest
-	3,  // 46: sbx.v1.PluginService.Inspect:input_type -> sbx.v1.Target
-	31, // 47: sbx.v1.PluginService.List:input_type -> sbx.v1.ListRequest
-	34, // 48: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
-	3,  // 49: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
-	3,  // 50: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
-	3,  // 51: sbx.v1.PluginService.ConnectFiles:input_type -> sbx.v1.Target
-	5,  // 52: sbx.v1.PluginService.Lease:input_type -> sbx.v1.LeaseRequest
-	3,  // 53: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
-	40, // 54: sbx.v1.PluginService.Collect:input_type -> sbx.v1.CollectRequest
-	31, // 55: sbx.v1.PluginService.Owners:input_type -> sbx.v1.ListRequest
-	42, // 56: sbx.v1.PluginService.Caches:input_type -> sbx.v1.CacheRequest
-	42, // 57: sbx.v1.PluginService.RemoveCache:input_type -> sbx.v1.CacheRequest
-	45, // 58: sbx.v1.PluginService.Snapshot:input_type -> sbx.v1.SnapshotRequest
-	31, // 59: sbx.v1.PluginService.Snapshots:input_type -> sbx.v1.ListRequest
-	48, // 60: sbx.v1.PluginService.RemoveSnapshot:input_type -> sbx.v1.RemoveSnapshotRequest
-	35, // 61: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
-	3,  // 62: sbx.v1.PluginService.Refusals:input_type -> sbx.v1.Target
-	3,  // 63: sbx.v1.PluginService.NetworkLog:input_type -> sbx.v1.Target
-	3,  // 64: sbx.v1.PluginService.RestartGateway:input_type -> sbx.v1.Target
-	7,  // 65: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
-	11, // 66: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
-	13, // 67: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
-	27, // 68: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
-	30, // 69: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
-	25, // 70: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
-	32, // 71: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
-	25, // 72: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
-	25, // 73: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
-	25, // 74: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
-	4,  // 75: sbx.v1.PluginService.ConnectFiles:output_type -> sbx.v1.Reader
-	2,  // 76: sbx.v1.PluginService.Lease:output_type -> sbx.v1.Done
-	25, // 77: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
-	41, // 78: sbx.v1.PluginService.Collect:output_type -> sbx.v1.CollectResponse
-	33, // 79: sbx.v1.PluginService.Owners:output_type -> sbx.v1.OwnersResponse
-	43, // 80: sbx.v1.PluginService.Caches:output_type -> sbx.v1.CachesResponse
-	2,  // 81: sbx.v1.PluginService.RemoveCache:output_type -> sbx.v1.Done
-	46, // 82: sbx.v1.PluginService.Snapshot:output_type -> sbx.v1.SnapshotInfo
-	47, // 83: sbx.v1.PluginService.Snapshots:output_type -> sbx.v1.SnapshotsResponse
-	2,  // 84: sbx.v1.PluginService.RemoveSnapshot:output_type -> sbx.v1.Done
-	2,  // 85: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
-	36, // 86: sbx.v1.PluginService.Refusals:output_type -> sbx.v1.RefusalsResponse
-	38, // 87: sbx.v1.PluginService.NetworkLog:output_type -> sbx.v1.NetworkLogResponse
-	2,  // 88: sbx.v1.PluginService.RestartGateway:output_type -> sbx.v1.Done
-	65, // [65:89] is the sub-list for method output_type
-	41, // [41:65] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	36, // 22: sbx.v1.ReviewRequest.credentials:type_name -> sbx.v1.Binding
+	9,  // 23: sbx.v1.ReviewResponse.settings:type_name -> sbx.v1.Settings
+	57, // 24: sbx.v1.ReviewResponse.fingerprints:type_name -> sbx.v1.ReviewResponse.FingerprintsEntry
+	0,  // 25: sbx.v1.ReviewResponse.impact:type_name -> sbx.v1.Impact
+	28, // 26: sbx.v1.ReviewResponse.environment:type_name -> sbx.v1.Environment
+	3,  // 27: sbx.v1.CreateRequest.target:type_name -> sbx.v1.Target
+	15, // 28: sbx.v1.CreateRequest.spec:type_name -> sbx.v1.Spec
+	25, // 29: sbx.v1.CreateResponse.sandbox:type_name -> sbx.v1.Sandbox
+	25, // 30: sbx.v1.ListResponse.sandboxes:type_name -> sbx.v1.Sandbox
+	3,  // 31: sbx.v1.UpdateRequest.target:type_name -> sbx.v1.Target
+	15, // 32: sbx.v1.UpdateRequest.spec:type_name -> sbx.v1.Spec
+	3,  // 33: sbx.v1.DestroyRequest.target:type_name -> sbx.v1.Target
+	36, // 34: sbx.v1.Credential.binding:type_name -> sbx.v1.Binding
+	3,  // 35: sbx.v1.SetCredentialsRequest.target:type_name -> sbx.v1.Target
+	37, // 36: sbx.v1.SetCredentialsRequest.credentials:type_name -> sbx.v1.Credential
+	41, // 37: sbx.v1.RefusalsResponse.refusals:type_name -> sbx.v1.Refusal
+	43, // 38: sbx.v1.NetworkLogResponse.entries:type_name -> sbx.v1.NetworkEntry
+	3,  // 39: sbx.v1.CollectResponse.sandboxes:type_name -> sbx.v1.Target
+	48, // 40: sbx.v1.CachesResponse.caches:type_name -> sbx.v1.CacheInfo
+	3,  // 41: sbx.v1.SnapshotRequest.target:type_name -> sbx.v1.Target
+	50, // 42: sbx.v1.SnapshotsResponse.snapshots:type_name -> sbx.v1.SnapshotInfo
+	14, // 43: sbx.v1.ProbeResponse.CapabilitiesEntry.value:type_name -> sbx.v1.Support
+	17, // 44: sbx.v1.Sandbox.PortsEntry.value:type_name -> sbx.v1.Endpoint
+	6,  // 45: sbx.v1.PluginService.Describe:input_type -> sbx.v1.DescribeRequest
+	10, // 46: sbx.v1.PluginService.Configure:input_type -> sbx.v1.ConfigureRequest
+	12, // 47: sbx.v1.PluginService.Probe:input_type -> sbx.v1.ProbeRequest
+	26, // 48: sbx.v1.PluginService.Review:input_type -> sbx.v1.ReviewRequest
+	29, // 49: sbx.v1.PluginService.Create:input_type -> sbx.v1.CreateRequest
+	3,  // 50: sbx.v1.PluginService.Inspect:input_type -> sbx.v1.Target
+	31, // 51: sbx.v1.PluginService.List:input_type -> sbx.v1.ListRequest
+	34, // 52: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
+	3,  // 53: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
+	3,  // 54: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
+	3,  // 55: sbx.v1.PluginService.ConnectFiles:input_type -> sbx.v1.Target
+	5,  // 56: sbx.v1.PluginService.Lease:input_type -> sbx.v1.LeaseRequest
+	3,  // 57: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
+	44, // 58: sbx.v1.PluginService.Collect:input_type -> sbx.v1.CollectRequest
+	31, // 59: sbx.v1.PluginService.Owners:input_type -> sbx.v1.ListRequest
+	46, // 60: sbx.v1.PluginService.Caches:input_type -> sbx.v1.CacheRequest
+	46, // 61: sbx.v1.PluginService.RemoveCache:input_type -> sbx.v1.CacheRequest
+	49, // 62: sbx.v1.PluginService.Snapshot:input_type -> sbx.v1.SnapshotRequest
+	31, // 63: sbx.v1.PluginService.Snapshots:input_type -> sbx.v1.ListRequest
+	52, // 64: sbx.v1.PluginService.RemoveSnapshot:input_type -> sbx.v1.RemoveSnapshotRequest
+	35, // 65: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
+	3,  // 66: sbx.v1.PluginService.Refusals:input_type -> sbx.v1.Target
+	3,  // 67: sbx.v1.PluginService.NetworkLog:input_type -> sbx.v1.Target
+	38, // 68: sbx.v1.PluginService.SetCredentials:input_type -> sbx.v1.SetCredentialsRequest
+	3,  // 69: sbx.v1.PluginService.RestartGateway:input_type -> sbx.v1.Target
+	7,  // 70: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
+	11, // 71: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
+	13, // 72: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
+	27, // 73: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
+	30, // 74: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
+	25, // 75: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
+	32, // 76: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
+	25, // 77: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
+	25, // 78: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
+	25, // 79: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
+	4,  // 80: sbx.v1.PluginService.ConnectFiles:output_type -> sbx.v1.Reader
+	2,  // 81: sbx.v1.PluginService.Lease:output_type -> sbx.v1.Done
+	25, // 82: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
+	45, // 83: sbx.v1.PluginService.Collect:output_type -> sbx.v1.CollectResponse
+	33, // 84: sbx.v1.PluginService.Owners:output_type -> sbx.v1.OwnersResponse
+	47, // 85: sbx.v1.PluginService.Caches:output_type -> sbx.v1.CachesResponse
+	2,  // 86: sbx.v1.PluginService.RemoveCache:output_type -> sbx.v1.Done
+	50, // 87: sbx.v1.PluginService.Snapshot:output_type -> sbx.v1.SnapshotInfo
+	51, // 88: sbx.v1.PluginService.Snapshots:output_type -> sbx.v1.SnapshotsResponse
+	2,  // 89: sbx.v1.PluginService.RemoveSnapshot:output_type -> sbx.v1.Done
+	2,  // 90: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
+	40, // 91: sbx.v1.PluginService.Refusals:output_type -> sbx.v1.RefusalsResponse
+	42, // 92: sbx.v1.PluginService.NetworkLog:output_type -> sbx.v1.NetworkLogResponse
+	39, // 93: sbx.v1.PluginService.SetCredentials:output_type -> sbx.v1.SetCredentialsResponse
+	2,  // 94: sbx.v1.PluginService.RestartGateway:output_type -> sbx.v1.Done
+	70, // [70:95] is the sub-list for method output_type
+	45, // [45:70] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_sbx_v1_plugin_proto_init() }
@@ -3609,7 +3869,7 @@ func file_sbx_v1_plugin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sbx_v1_plugin_proto_rawDesc), len(file_sbx_v1_plugin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   53,
+			NumMessages:   57,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

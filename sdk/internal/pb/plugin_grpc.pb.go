@@ -45,6 +45,7 @@ const (
 	PluginService_Destroy_FullMethodName        = "/sbx.v1.PluginService/Destroy"
 	PluginService_Refusals_FullMethodName       = "/sbx.v1.PluginService/Refusals"
 	PluginService_NetworkLog_FullMethodName     = "/sbx.v1.PluginService/NetworkLog"
+	PluginService_SetCredentials_FullMethodName = "/sbx.v1.PluginService/SetCredentials"
 	PluginService_RestartGateway_FullMethodName = "/sbx.v1.PluginService/RestartGateway"
 )
 
@@ -83,6 +84,8 @@ type PluginServiceClient interface {
 	Refusals(ctx context.Context, in *Target, opts ...grpc.CallOption) (*RefusalsResponse, error)
 	// NetworkLog needs network.log.
 	NetworkLog(ctx context.Context, in *Target, opts ...grpc.CallOption) (*NetworkLogResponse, error)
+	// SetCredentials needs network.credentials.
+	SetCredentials(ctx context.Context, in *SetCredentialsRequest, opts ...grpc.CallOption) (*SetCredentialsResponse, error)
 	// RestartGateway is for the Go SDK's gateway.
 	RestartGateway(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Done, error)
 }
@@ -355,6 +358,16 @@ func (c *pluginServiceClient) NetworkLog(ctx context.Context, in *Target, opts .
 	return out, nil
 }
 
+func (c *pluginServiceClient) SetCredentials(ctx context.Context, in *SetCredentialsRequest, opts ...grpc.CallOption) (*SetCredentialsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SetCredentialsResponse)
+	err := c.cc.Invoke(ctx, PluginService_SetCredentials_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *pluginServiceClient) RestartGateway(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Done, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Done)
@@ -400,6 +413,8 @@ type PluginServiceServer interface {
 	Refusals(context.Context, *Target) (*RefusalsResponse, error)
 	// NetworkLog needs network.log.
 	NetworkLog(context.Context, *Target) (*NetworkLogResponse, error)
+	// SetCredentials needs network.credentials.
+	SetCredentials(context.Context, *SetCredentialsRequest) (*SetCredentialsResponse, error)
 	// RestartGateway is for the Go SDK's gateway.
 	RestartGateway(context.Context, *Target) (*Done, error)
 	mustEmbedUnimplementedPluginServiceServer()
@@ -480,6 +495,9 @@ func (UnimplementedPluginServiceServer) Refusals(context.Context, *Target) (*Ref
 }
 func (UnimplementedPluginServiceServer) NetworkLog(context.Context, *Target) (*NetworkLogResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method NetworkLog not implemented")
+}
+func (UnimplementedPluginServiceServer) SetCredentials(context.Context, *SetCredentialsRequest) (*SetCredentialsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetCredentials not implemented")
 }
 func (UnimplementedPluginServiceServer) RestartGateway(context.Context, *Target) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method RestartGateway not implemented")
@@ -887,6 +905,24 @@ func _PluginService_NetworkLog_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _PluginService_SetCredentials_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetCredentialsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PluginServiceServer).SetCredentials(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PluginService_SetCredentials_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PluginServiceServer).SetCredentials(ctx, req.(*SetCredentialsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _PluginService_RestartGateway_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(Target)
 	if err := dec(in); err != nil {
@@ -987,6 +1023,10 @@ var PluginService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "NetworkLog",
 			Handler:    _PluginService_NetworkLog_Handler,
+		},
+		{
+			MethodName: "SetCredentials",
+			Handler:    _PluginService_SetCredentials_Handler,
 		},
 		{
 			MethodName: "RestartGateway",

@@ -109,6 +109,13 @@ type routeKey struct{}
 
 // roundTrip sends a request that was given to the proxy whole.
 func (p *Proxy) roundTrip(req *http.Request, target hostrule.Target) (*http.Response, error) {
+	if req.URL.Scheme == "https" && p.credentials.Binds(target) {
+		resp, err := p.credentials.RoundTrip(target, req, p.transport.RoundTrip)
+		return resp, refuseUnverified(target, err)
+	}
+	if err := p.credentials.CheckPlain(target, req); err != nil {
+		return nil, err
+	}
 	through := p.parents.ForHTTP(target)
 	if through == nil || !through.SpeaksHTTP() || req.URL.Scheme != "http" {
 		return p.transport.RoundTrip(req)

@@ -16,6 +16,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sbx-provisioner/sbx/sdk/internal/credential"
 	"github.com/sbx-provisioner/sbx/sdk/internal/duplex"
 	"github.com/sbx-provisioner/sbx/sdk/internal/hostrule"
 	"github.com/sbx-provisioner/sbx/sdk/internal/intercept"
@@ -46,6 +47,9 @@ type Proxy struct {
 	toParent *http.Transport // for the requests that a parent makes
 	roots    atomic.Pointer[func() *x509.CertPool]
 	slow     slowNames
+
+	credentials credential.Set
+	authority   atomic.Pointer[credential.Authority]
 
 	rules     atomic.Pointer[hostrule.List]
 	mu        sync.Mutex

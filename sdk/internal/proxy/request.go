@@ -104,9 +104,7 @@ func checkNamedHost(target hostrule.Target, what, host string) error {
 	return &hostrule.Refusal{Target: target.String(), Reason: fmt.Sprintf("%s is %s, which differs from the target", what, quote(host))}
 }
 
-// failureResponse puts the reason in the status line too, which is all that
-// many clients show of a proxy's answer.
-func failureResponse(err error) []byte {
+func describeFailure(err error) (status int, summary, body string) {
 	status, summary, advice := http.StatusBadGateway, "sbx could not connect: "+err.Error(), ""
 	if refusal, ok := errors.AsType[*hostrule.Refusal](err); ok {
 		status, summary = http.StatusForbidden, "sbx refused "+refusal.Error()
@@ -117,7 +115,13 @@ func failureResponse(err error) []byte {
 		status, summary = http.StatusBadRequest, "sbx: "+err.Error()
 	}
 	summary = printable(summary)
-	body := summary + "\n" + advice
+	return status, summary, summary + "\n" + advice
+}
+
+// failureResponse puts the reason in the status line too, which is all that
+// many clients show of a proxy's answer.
+func failureResponse(err error) []byte {
+	status, summary, body := describeFailure(err)
 	return fmt.Appendf(nil, "HTTP/1.1 %d %s\r\nContent-Type: text/plain; charset=utf-8\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s",
 		status, summary, len(body), body)
 }

@@ -8,7 +8,9 @@ import (
 	"io"
 	"net"
 	"sync/atomic"
+	"time"
 
+	"github.com/sbx-provisioner/sbx/sdk/internal/credential"
 	"github.com/sbx-provisioner/sbx/sdk/internal/duplex"
 	"github.com/sbx-provisioner/sbx/sdk/internal/hostrule"
 )
@@ -47,8 +49,17 @@ func (p *Proxy) tunnel(ctx context.Context, c *client, socket *upstream, target 
 		}
 	}()
 
-	w := watcher{client: c, server: server, target: target}
+	w := watcher{client: c, server: server, target: target, credentials: &p.credentials}
 	err := w.carry()
+	if w.toDecrypt != nil {
+		// The deadline takes the connection back from the copy above.
+		cut.Store(true)
+		_ = socket.SetReadDeadline(time.Now()) // if it is broken, the first request finds out
+		<-answered
+		_ = socket.SetReadDeadline(time.Time{})
+		p.decrypt(ctx, c, socket, *w.toDecrypt)
+		return
+	}
 	_, refused := errors.AsType[*hostrule.Refusal](p.logRefusal(err))
 	failure, _ := errors.AsType[*net.OpError](err)
 	switch {
@@ -72,12 +83,20 @@ func (p *Proxy) tunnel(ctx context.Context, c *client, socket *upstream, target 
 // watcher carries a tunnel's bytes from the client to the server.
 type watcher struct {
 	*client
-	server    duplex.Conn
-	target    hostrule.Target
-	encrypted bool
+	server      duplex.Conn
+	target      hostrule.Target
+	credentials *credential.Set
+	encrypted   bool
+	toDecrypt   *hello
 }
 
-// carry returns nil once the client has sent all that it had.
+// hello is the first message of TLS, and its bytes.
+type hello struct {
+	*tls.ClientHelloInfo
+	raw []byte
+}
+
+// carry returns nil once the client has sent all that it had, or a hello that is for the gateway.
 func (w *watcher) carry() error {
 	var err error
 	if w.encrypted = w.startsTLS(); w.encrypted {
@@ -85,7 +104,7 @@ func (w *watcher) carry() error {
 	} else {
 		err = w.carryRequests()
 	}
-	if errors.Is(err, io.EOF) {
+	if errors.Is(err, io.EOF) || w.toDecrypt != nil {
 		return nil // any bytes that were held back are dropped
 	}
 	if err == nil {
@@ -108,23 +127,27 @@ func (w *watcher) startsTLS() bool {
 }
 
 // carryHello buffers a ClientHello, which may span several records, and forwards it only
-// if it names no other server.
+// if it names no other server, and no credential is bound to this one.
 func (w *watcher) carryHello() error {
 	var held bytes.Buffer
-	var hello *tls.ClientHelloInfo
+	var info *tls.ClientHelloInfo
 	stop := w.within(handshakeTimeout)
 	_ = tls.Server(readOnlyConn{in: io.TeeReader(io.LimitReader(w.in, 2*maxHead), &held)}, &tls.Config{
-		GetConfigForClient: func(info *tls.ClientHelloInfo) (*tls.Config, error) {
-			hello = info
+		GetConfigForClient: func(parsed *tls.ClientHelloInfo) (*tls.Config, error) {
+			info = parsed
 			return nil, io.EOF
 		},
-	}).Handshake() // it always fails, and hello says how far it came
+	}).Handshake() // it always fails, and info says how far it came
 	stop()
-	if hello == nil {
+	if info == nil {
 		return &hostrule.Refusal{Target: w.target.String(), Reason: "the TLS handshake cannot be read, so its server name is unknown"}
 	}
-	if err := checkNamedHost(w.target, "the TLS server name", hello.ServerName); err != nil {
+	if err := checkNamedHost(w.target, "the TLS server name", info.ServerName); err != nil {
 		return err
+	}
+	if h := (hello{info, held.Bytes()}); h.mayBeHTTP() && w.credentials.Binds(w.target) {
+		w.toDecrypt = &h
+		return nil
 	}
 	_, err := w.server.Write(held.Bytes())
 	return err

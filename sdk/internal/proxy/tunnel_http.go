@@ -96,7 +96,7 @@ func (w *watcher) carryRequest(sent int) (upgrades bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if err := req.checkHost(w.target); err != nil {
+	if err := cmp.Or(req.checkHost(w.target), w.credentials.CheckPlain(w.target, req.Request)); err != nil {
 		return false, err
 	}
 	if _, err := w.server.Write(head[sent:]); err != nil {
