@@ -189,13 +189,13 @@ func TestTheWholeOutputOfAFailedStepIsSaved(t *testing.T) {
 	h.fails(err, diag.CodeFailed, "Its first output:\n  the cause\n  1\n")
 	h.fails(err, diag.CodeFailed, "  19\nIts last output:\n  83\n")
 	h.fails(err, diag.CodeFailed, "Its whole output is in:\n  "+logs()[0])
-	want := "the cause\n"
+	var numbers strings.Builder
 	for n := range 100 {
-		want += fmt.Sprintln(n + 1)
+		fmt.Fprintln(&numbers, n+1)
 	}
 	content, err := os.ReadFile(logs()[0])
 	h.must(err)
-	h.equal(string(content), fmt.Sprintf("%s***\n%05000d\n", want, 7))
+	h.equal(string(content), fmt.Sprintf("the cause\n%s***\n%05000d\n", &numbers, 7))
 
 	h.must(os.Chtimes(logs()[0], time.Time{}, time.Now().Add(-recovery.Lifetime)))
 	h.must(h.destroy(t.Context()))
