@@ -43,7 +43,7 @@ func TestDesktop(t *testing.T) {
 // as its only apt source.
 func makeBaseImage(t *testing.T) {
 	const addSource = `echo 'deb [trusted=yes] copy:/packages ./' >/etc/apt/sources.list`
-	docker := func(args ...string) string { return output(t, exec.Command("docker", args...)) }
+	docker := func(args ...string) { output(t, exec.Command("docker", args...)) }
 	docker("run", "--name", "base", "--network", "none", rig.Debian, "sh", "-c", addSource)
 	docker("cp", "../../.cache/desktop", "base:/packages")
 	docker("commit", "base", "debian:bookworm-slim")
@@ -108,7 +108,7 @@ func useAsBrowser(t *testing.T) {
 		response, err := http.Get(url + path)
 		must(t, err)
 		page, err := io.ReadAll(response.Body)
-		if response.Body.Close(); err != nil || !bytes.Contains(page, []byte(want)) {
+		if _ = response.Body.Close(); err != nil || !bytes.Contains(page, []byte(want)) {
 			t.Errorf("%s lacks %q: %v\n%s", path, want, err, page)
 		}
 	}
