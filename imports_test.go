@@ -32,8 +32,8 @@ func engineLayer(pkg string) int {
 func forbidden(pkg, imported string) string {
 	local, ours := strings.CutPrefix(imported, module)
 	switch {
-	case under(imported, "github.com/hashicorp/hcl") && !under(pkg, "internal/config"):
-		return "only internal/config knows HCL"
+	case under(imported, "github.com/hashicorp/hcl") && !under(pkg, "internal/config", "internal/starter/draft"):
+		return "only internal/config reads HCL, and only draft writes it"
 	case under(pkg, "internal/plan", "internal/model") && under(imported, "os", "net", "syscall", "context", "database/sql"):
 		return "the planner does no I/O"
 	case under(imported, "k8s.io", "sigs.k8s.io") && !under(pkg, "plugins/kubernetes"):

@@ -11,6 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/engine"
+	"github.com/sbx-provisioner/sbx/internal/starter"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -20,33 +22,49 @@ func (a *app) initCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:         "init",
 		Annotations: map[string]string{stateless: ""},
-		Short:       "Write a commented sbx.hcl that works on this host",
-		Long: `Write a commented sbx.hcl that works on this host. A folder that has a
-configuration already is refused.`,
-		Example: "  sbx init && sbx apply",
+		Short:       "Write a commented sbx.hcl for this project",
+		Long: `Write a commented sbx.hcl that works on this host. For a project in Go, Node,
+Python, Rust or Java it installs the dependencies, and runs the tests with no
+network. A folder that has a configuration already is refused.`,
+		Example: "  sbx init && sbx run dev",
 		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if len(a.flags.files) > 0 {
 				return usageError(cmd, "init does not take -f", "It writes "+starterName+" in the current folder; choose another folder with -C.")
 			}
-			return a.writeStarter(cmd.Context())
+			p, err := a.project(cmd.Context())
+			if err != nil {
+				return err
+			}
+			// A configuration in a parent folder does not count.
+			if files := p.Source.Files; len(files) > 0 && isCurrentFolder(filepath.Dir(files[0])) {
+				return alreadyConfigured(filepath.Base(files[0]))
+			}
+			return a.writeStarter(cmd.Context(), p.Engine)
 		},
 	}
 }
 
-func (a *app) writeStarter(ctx context.Context) error {
-	p, err := a.project(ctx)
-	if err != nil {
+func (a *app) writeStarter(ctx context.Context, e *engine.Engine) error {
+	report := e.ProbeDefault(ctx)
+	if report.Err != nil {
+		return report.Err
+	}
+	written := starter.Write(".", report.Host, os.Getenv)
+	if err := createConfiguration(written.HCL); err != nil {
 		return err
 	}
-	// A configuration in a parent folder does not count.
-	if files := p.Source.Files; len(files) > 0 && isCurrentFolder(filepath.Dir(files[0])) {
-		return alreadyConfigured(filepath.Base(files[0]))
+	a.view.Initialized(starterName, written.Command)
+	for _, notice := range written.Notices {
+		a.view.Notice(notice)
 	}
-	content, confinement, err := p.Engine.Starter(ctx)
-	if err != nil {
-		return err
+	if confinement := report.Host.Support(sdk.CapLevelWorkspaceWrite); confinement.Available && confinement.Fix != "" {
+		a.view.Notice("This host confines sandboxes with " + confinement.Detail + "; " + confinement.Fix + ".")
 	}
+	return nil
+}
+
+func createConfiguration(content []byte) error {
 	file, err := os.OpenFile(starterName, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if errors.Is(err, fs.ErrExist) {
 		return alreadyConfigured(starterName)
@@ -57,10 +75,6 @@ func (a *app) writeStarter(ctx context.Context) error {
 	_, err = file.Write(content)
 	if err = errors.Join(err, file.Close()); err != nil {
 		return errors.Join(fmt.Errorf("writing the configuration: %w", err), os.Remove(starterName))
-	}
-	a.view.Initialized(starterName)
-	if confinement.Available && confinement.Fix != "" {
-		a.view.Notice("This host confines sandboxes with " + confinement.Detail + "; " + confinement.Fix + ".")
 	}
 	return nil
 }

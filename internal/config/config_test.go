@@ -405,19 +405,6 @@ func TestFormat(t *testing.T) {
 	equal(t, problems[0].Location.Line, 1)
 }
 
-func TestStarter(t *testing.T) {
-	for _, confined := range []bool{true, false} {
-		src := config.Starter(raw("read_paths", `["~/${go}"]`), confined)
-		formatted, _ := config.Format("sbx.hcl", src)
-		equal(t, string(src), string(formatted))
-		spec := expand(t, load(t, string(src)), "dev")[0].Spec
-		equal(t, spec.Settings, raw("read_paths", `["/home/me/${go}"]`))
-		equal(t, spec.Policy.Level == sdk.LevelFull, !confined)
-		equal(t, spec.Backend.Settings != nil, !confined)
-		equal(t, expand(t, load(t, string(config.Starter(nil, confined))), "dev")[0].Spec.Settings, nil)
-	}
-}
-
 func BenchmarkLoadAndExpand(b *testing.B) {
 	const size = 10_000
 	var chain, keys strings.Builder

@@ -4,7 +4,6 @@ import (
 	"context"
 	"sync"
 
-	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/pluginhost"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -50,12 +49,7 @@ func (e *Engine) ProbePlugins(ctx context.Context) []PluginReport {
 	return reports
 }
 
-// Starter returns a first configuration that works on this host, and how the host confines it.
-func (e *Engine) Starter(ctx context.Context) ([]byte, sdk.Support, error) {
-	report := e.Probe(ctx, model.Backend{Name: model.DefaultBackend, Plugin: model.DefaultBackend}, nil)
-	if report.Err != nil {
-		return nil, sdk.Support{}, report.Err
-	}
-	confined := report.Host.Require(sdk.CapLevelWorkspaceWrite, sdk.CapNetworkNone) == nil
-	return config.Starter(report.Host.Suggested, confined), report.Host.Support(sdk.CapLevelWorkspaceWrite), nil
+// ProbeDefault asks the default backend, with its default settings, what it can do.
+func (e *Engine) ProbeDefault(ctx context.Context) BackendReport {
+	return e.Probe(ctx, model.Backend{Name: model.DefaultBackend, Plugin: model.DefaultBackend}, nil)
 }

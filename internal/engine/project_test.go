@@ -18,6 +18,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/engine/work"
 	"github.com/sbx-provisioner/sbx/internal/hostpath"
 	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/starter"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -65,9 +66,9 @@ func TestAProjectIsReachedByIDAfterItsFolderIsGone(t *testing.T) {
 
 func TestTheStarterConfigurationApplies(t *testing.T) {
 	h := declared(t, "")
-	starter, _, err := h.open().Engine.Starter(t.Context())
-	h.must(err)
-	h.write("sbx.hcl", string(starter))
+	report := h.open().Engine.ProbeDefault(t.Context())
+	h.must(report.Err)
+	h.write("sbx.hcl", string(starter.Write(h.dir, report.Host, os.Getenv).HCL))
 	h.must(h.apply(t.Context()))
 	h.equal(fmt.Sprint(h.open().Declared(t.Context())), "[dev]")
 }

@@ -40,7 +40,7 @@ func (m machine) etc() map[string]string {
 	return map[string]string{
 		"passwd": systemUsers + fmt.Sprintf("tester:x:%s:%[1]s::%s:/bin/bash\n", userID, m.home()),
 		"group":  "root:x:0:\ndaemon:x:1:\ntty:x:5:\nnogroup:x:65534:\ntester:x:" + userID + ":\n",
-		"hosts":  "127.0.0.1 localhost\n::1 localhost\n127.0.1.1 " + hostName + "\n",
+		"hosts":  "127.0.0.1 localhost\n::1 localhost\n127.0.1.1 " + hostName + "\n192.0.2.7 mirror.example.com\n",
 	}
 }
 

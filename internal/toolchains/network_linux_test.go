@@ -14,14 +14,9 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/rig"
 )
 
-// onNetwork starts a host with servers at 192.0.2.7, and returns how to log in to it. Its resolver
-// gives that address for every name.
-func (m machine) onNetwork(t *testing.T) (login func(groups string) session) {
-	for _, program := range []string{"/usr/bin/mvn", "/usr/bin/psql", "/usr/lib/postgresql"} {
-		if _, err := os.Stat(program); err != nil {
-			rig.Skip(t, "clients under an allowlist", program+" is not installed")
-		}
-	}
+// onNetwork starts a host with servers at 192.0.2.7, and returns how to log in to it. A command in
+// a folder of testdata starts them, and prints a line once they answer.
+func (m machine) onNetwork(t *testing.T, folder string, command ...string) (login func(groups string) session) {
 	check(t, os.WriteFile(filepath.Join(m.dir, "resolv.conf"), []byte("nameserver 127.0.0.53\n"), 0o644))
 	const prepare = `for name in passwd group hosts resolv.conf; do mount --bind "$0/$name" /etc/$name; done
 		hostname ` + hostName + `; ip link set lo up; ip address add 192.0.2.7 dev lo; ip address add 2001:db8::7 dev lo
@@ -30,7 +25,7 @@ func (m machine) onNetwork(t *testing.T) (login func(groups string) session) {
 		return m.login(s.with("setpriv", "--reuid", userID, "--regid", userID, "--groups", groups))
 	}
 	start := session{"unshare", "--mount", "--net", "--uts", "--ipc", "--pid", "--kill-child", "sh", "-ec", prepare, m.dir}
-	start = asUser(start, userID).with("env", "-C", m.home()+"/original/network", "bash", "servers.bash")
+	start = asUser(start, userID).with("env", "-C", m.home()+"/original/"+folder).with(command...)
 	servers := exec.Command(start[0], start[1:]...) // it outlasts the context, for the cleanups of sandboxes
 	servers.Stderr = t.Output()
 	ready, err := servers.StdoutPipe()
@@ -88,7 +83,12 @@ func wantText(t *testing.T, what, got, want string) {
 
 func TestNetworks(t *testing.T) {
 	m := newUsersMachine(t)
-	login := m.onNetwork(t)
+	for _, program := range []string{"/usr/bin/mvn", "/usr/bin/psql", "/usr/lib/postgresql"} {
+		if _, err := os.Stat(program); err != nil {
+			rig.Skip(t, "clients under an allowlist", program+" is not installed")
+		}
+	}
+	login := m.onNetwork(t, "network", "bash", "servers.bash") // its resolver gives their address for every name
 	const allowlist = `policy "one" {
   network {
     mode  = "allowlist"

@@ -17,10 +17,14 @@ type pathsJSON struct {
 	Diagnostics diag.List `json:"diagnostics,omitempty"`
 }
 
-// Initialized reports a new configuration.
-func (v *View) Initialized(file string) {
+// Initialized reports a new configuration, and the command that it has for tests, if any.
+func (v *View) Initialized(file, test string) {
 	if v.JSON {
 		v.emit(pathsJSON{Files: []string{file}})
+		return
+	}
+	if test != "" {
+		v.say("Wrote %s. `sbx run dev` runs: %s\n", termtext.Escape(file), termtext.Escape(test))
 		return
 	}
 	v.say("Wrote %s. Edit it, then run `sbx apply`.\n", termtext.Escape(file))
