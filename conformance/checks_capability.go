@@ -42,6 +42,7 @@ func capabilityChecks() []check {
 		})},
 		{"capability/network.transparent", "If it is declared, a program that knows of no proxy reaches what is allowed by name, and nothing else.", transparentIfDeclared},
 		{"capability/network.reload", "If it is declared, an update of rules, ports and links closes the connections that it removes, and no others.", reloadIfDeclared},
+		{"capability/network.credentials", "Giving a sandbox a credential" + rule, credentialsBothWays},
 		policy(sdk.CapLimitCPU, func(p *sdk.Policy) { p.Limits.CPU = 1 }),
 		policy(sdk.CapLimitMemory, func(p *sdk.Policy) { p.Limits.Memory = 256 << 20 }),
 		policy(sdk.CapLimitPIDs, func(p *sdk.Policy) { p.Limits.PIDs = 256 }),

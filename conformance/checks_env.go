@@ -107,15 +107,18 @@ func secretsAreNotWritten(b *box) {
 	secret := newName()
 	b.setSecrets(map[string]string{"TOKEN": secret})
 	b.output(withSecret("TOKEN", `test -n "$TOKEN"`))
-	secrets := b.withSensitiveSettings(secret)
-	b.walkHome(func(name string, entry fs.DirEntry) {
+	b.wantNoneInHome(b.withSensitiveSettings(secret))
+	found := b.output(withSecret("TOKEN", `echo "$TOKEN" >control; grep -rlF "$TOKEN" .`))
+	equal(b.trial, "the files with the secret, after a command wrote it to one", found, "./control\n")
+}
+
+func (t *trial) wantNoneInHome(all secrets) {
+	t.walkHome(func(name string, entry fs.DirEntry) {
 		const largest = 8 << 20
 		if info, err := entry.Info(); err != nil || !info.Mode().IsRegular() || info.Size() > largest {
 			return
 		}
 		content, _ := os.ReadFile(name) // it may have gone since
-		b.wantNone(secrets, name, string(content))
+		t.wantNone(all, name, string(content))
 	})
-	found := b.output(withSecret("TOKEN", `echo "$TOKEN" >control; grep -rlF "$TOKEN" .`))
-	equal(b.trial, "the files with the secret, after a command wrote it to one", found, "./control\n")
 }

@@ -149,7 +149,7 @@ func checks() []check {
 		pluginChecks(), capabilityChecks(), lifecycleChecks(), ownerChecks(), recoveryChecks(), outageChecks(), frozenChecks(), restartChecks(), stoppedFileChecks(),
 		execChecks(), envChecks(), leakChecks(), streamChecks(), processChecks(), terminalChecks(),
 		fileChecks(), pathChecks(), archiveChecks(), codeChecks(),
-		levelChecks(), networkChecks(), allowlistChecks(), portChecks(), limitChecks(), sealChecks(), mountChecks(), lifetimeChecks(),
+		levelChecks(), networkChecks(), allowlistChecks(), credentialChecks(), portChecks(), limitChecks(), sealChecks(), mountChecks(), lifetimeChecks(),
 		serviceChecks(), cacheChecks(), surveyChecks(), jobChecks(), snapshotChecks(),
 	)
 }

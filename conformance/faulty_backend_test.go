@@ -53,6 +53,7 @@ func (p faultyPlugin) Configure(ctx context.Context, req sdk.ConfigureRequest) (
 	if err := remote.Decode(&b.remoteSettings); err != nil {
 		return nil, err
 	}
+	whole := req
 	req.Settings = maps.Clone(req.Settings)
 	maps.DeleteFunc(req.Settings, func(name string, _ json.RawMessage) bool { return remote[name] != nil })
 	sound, err := p.Plugin.Configure(ctx, req)
@@ -60,6 +61,9 @@ func (p faultyPlugin) Configure(ctx context.Context, req sdk.ConfigureRequest) (
 		return nil, err
 	}
 	b.backend = sound.(backend)
+	if strings.HasPrefix(p.fault, keeperPrefix) {
+		return &faultyKeeper{faultyBackend: b, config: whole}, nil
+	}
 	return b, nil
 }
 
