@@ -137,6 +137,43 @@ func TestASandboxThatFailsAfterSealingIsKeptSealed(t *testing.T) {
 	h.equal(h.backend.State(kept.ID).Spec.Equal(kept.Spec.ForBackend()), true)
 }
 
+func TestAKeptSandboxHasOnlyTheCredentialsOfItsSetupAsAWhole(t *testing.T) {
+	h := declared(t, `
+		policy "build" {
+			network {
+				mode  = "allowlist"
+				allow = ["packages.example.com"]
+			}
+		}
+		policy "serve" {
+			network {
+				mode  = "allowlist"
+				allow = ["api.example.com"]
+			}
+		}
+		sandbox "box" {
+			policy       = policy.serve
+			setup_policy = policy.build
+			credential "API" {
+				value = "for-the-finished-sandbox"
+				hosts = ["api.example.com"]
+			}
+			setup "deps" {
+				run = "false"
+				credential "PACKAGES" {
+					value = "for-this-step-alone"
+					hosts = ["packages.example.com"]
+				}
+			}
+		}`)
+	// The first call gives the step its credential, and the second withdraws it.
+	h.backend.Inject(enginetest.Nth(2, "SetCredentials"), enginetest.FailBefore(sdk.Errorf(sdk.CodeInternal, "lost")))
+	h.fails(h.applyKeepingFailed(t.Context()), diag.CodeFailed, "It is kept")
+	kept := h.observed()
+	h.equal(len(h.backend.Calls("SetCredentials")), 3)
+	h.equal(len(kept.Spec.Credentials)+len(h.backend.State(kept.ID).Credentials), 0)
+}
+
 func TestASandboxInAnUnknownStateIsNotKept(t *testing.T) {
 	for method, why := range map[string]string{"Upload": "its files were not all copied in", "Update": "its backend may have either"} {
 		t.Run(method, func(t *testing.T) {

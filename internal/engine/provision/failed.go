@@ -51,6 +51,11 @@ func (t *task) keepFailed(ctx context.Context, failure error) error {
 	if !t.sealed {
 		record.Spec.Policy, record.Spec.Settings = want.buildPolicy(), want.unsealed().Settings
 		record.Unsealed = model.JSONText(record.Spec.Policy) != model.JSONText(want.Spec.Policy)
+		// The failed step's own credentials must be gone, even if withdrawing them failed too.
+		record.Spec.Credentials = want.Spec.SetupCredentials(model.Step{}, record.Spec.Policy.Network)
+		if err := t.box.InstallCredentials(ctx, record.Spec.Policy, record.Spec.Credentials, want.declared.Credentials); err != nil {
+			return err
+		}
 	}
 	record.Failure = summaryOf(failure)
 	return t.box.Save(ctx, model.PhaseFailed, want.files.With(notes))
