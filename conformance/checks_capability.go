@@ -63,6 +63,13 @@ func capabilityChecks() []check {
 			t.ok("writing a file", os.WriteFile(filepath.Join(dir, "given"), []byte("yes"), 0o644))
 			t.specBothWays(sdk.CapMount, func(s *sdk.Spec) { s.Mount = &sdk.Mount{Source: dir} }, func(b *box) { b.wantContent("given", "yes") })
 		}},
+		{"capability/workspace.path", "Creating a sandbox whose workspace is at a given path" + rule, func(t *trial) {
+			t.specBothWays(sdk.CapWorkspacePath, func(s *sdk.Spec) { s.WorkspacePath = "/opt/given" }, func(b *box) {
+				equal(t, "the workspace's path", b.info.WorkspacePath, "/opt/given")
+				b.write("file", "yes")
+				b.wantOutput("cat /opt/given/file; pwd", "yes/opt/given")
+			})
+		}},
 		{"capability/service.image", "Starting a service that is only an image" + rule, inShared(serviceImageBothWays)},
 		{"capability/service.isolation", "If it is declared, commands and a service with an image see none of each other's processes.", inShared(serviceIsolationIfDeclared)},
 		{"capability/snapshot.secrets", "Taking a snapshot of a sandbox that holds secrets" + rule, inOwn(func(b *box) {

@@ -27,6 +27,7 @@ var faults = []struct{ fault, check, reason string }{
 	{"destroys-by-path", "files/deep-tree-is-destroyed", "file name too long"},
 	{"carries-few-connections", "allowlist/carries-despite-a-silent-server", "expected the proxy to carry"},
 	{"cuts-all-on-update", "capability/network.reload", `echoes after the update: expected "true"`},
+	{"ignores-the-path", "capability/workspace.path", "the workspace's path"},
 	{"intercepts-nothing", "capability/network.transparent", "expected the proxy to carry"},
 	{"loses-its-log", "allowlist/logs-what-it-decides", "the log"},
 	{"takes-the-wildcard-for-all", "allowlist/wildcard-is-public-names", "to be refused with a 403"},

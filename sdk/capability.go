@@ -77,6 +77,8 @@ const (
 	// It needs [CapTerminal], and a [JobRunner] that does this, as the guest does.
 	CapJobTerminal Capability = "job.terminal"
 
+	CapWorkspacePath Capability = "workspace.path" // the backend accepts [Spec.WorkspacePath]
+
 	CapStoppedFiles Capability = "files.stopped" // the backend is a [FileKeeper]
 
 	CapPorts         Capability = "port"          // the backend accepts a [Port]
@@ -107,7 +109,7 @@ func Capabilities() []Capability {
 		CapTTL, CapKeepAlive,
 		CapPorts, CapPortLinksOnly, CapLinks, CapDial, CapServices, CapServiceImages, CapServiceIsolation, CapCaches,
 		CapSnapshot, CapSnapshotSecrets,
-		CapMount, CapStop, CapStoppedFiles, CapUpdate, CapTerminal, CapUser, CapKillTree, CapJobTerminal, CapInterpreter,
+		CapMount, CapWorkspacePath, CapStop, CapStoppedFiles, CapUpdate, CapTerminal, CapUser, CapKillTree, CapJobTerminal, CapInterpreter,
 	}
 }
 

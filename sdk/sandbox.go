@@ -51,6 +51,10 @@ type Spec struct {
 	// Mount, if set, is the workspace. An update changes its guards, and its
 	// source only if the backend's own [Review] has said that it can.
 	Mount *Mount `json:"mount,omitempty"`
+
+	// WorkspacePath, if set, is where commands see the workspace, which starts with the files that
+	// the sandbox's image has there. It is absolute and clean, and an update does not change it.
+	WorkspacePath string `json:"workspace_path,omitempty"`
 }
 
 // Requires lists the capabilities that s needs.
@@ -60,6 +64,9 @@ func (s Spec) Requires() []Capability {
 		if used {
 			needs = append(needs, capability)
 		}
+	}
+	if s.WorkspacePath != "" {
+		needs = append(needs, CapWorkspacePath)
 	}
 	if slices.ContainsFunc(s.Ports, func(p Port) bool { return p.LinksOnly }) {
 		needs = append(needs, CapPortLinksOnly)
@@ -103,7 +110,7 @@ const (
 
 // Equal reports whether two specs ask a backend for the same thing.
 func (s Spec) Equal(other Spec) bool {
-	return s.Settings.Equal(other.Settings) && s.Lifetime == other.Lifetime &&
+	return s.Settings.Equal(other.Settings) && s.Lifetime == other.Lifetime && s.WorkspacePath == other.WorkspacePath &&
 		slices.Equal(s.Ports, other.Ports) && slices.Equal(s.Links, other.Links) && slices.Equal(s.Caches, other.Caches) &&
 		reflect.DeepEqual(s.Policy, other.Policy) && reflect.DeepEqual(s.Mount, other.Mount)
 }

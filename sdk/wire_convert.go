@@ -124,7 +124,7 @@ func specToWire(s Spec) *pb.Spec {
 		}),
 		Caches:   mapSlice(s.Caches, func(c Cache) *pb.Cache { return &pb.Cache{Key: c.Key, Path: c.Path} }),
 		TtlNanos: int64(s.Lifetime.TTL), KeepAliveNanos: int64(s.Lifetime.KeepAlive),
-		Settings: settingsToWire(s.Settings),
+		Settings: settingsToWire(s.Settings), WorkspacePath: s.WorkspacePath,
 		Policy: &pb.Policy{
 			Level:   string(p.Level),
 			Network: &pb.Network{Mode: string(p.Network.Mode), Allow: p.Network.Allow, Deny: p.Network.Deny, Authorities: p.Network.Authorities},
@@ -150,7 +150,7 @@ func specFromWire(m *pb.Spec) Spec {
 		}),
 		Caches:   mapSlice(m.GetCaches(), func(c *pb.Cache) Cache { return Cache{Key: c.GetKey(), Path: c.GetPath()} }),
 		Lifetime: Lifetime{TTL: time.Duration(m.GetTtlNanos()), KeepAlive: time.Duration(m.GetKeepAliveNanos())},
-		Settings: settingsFromWire(m.GetSettings()),
+		Settings: settingsFromWire(m.GetSettings()), WorkspacePath: m.GetWorkspacePath(),
 		Policy: Policy{
 			Level: Level(p.GetLevel()),
 			Network: Network{

@@ -27,7 +27,7 @@ func (f *commandFlags) addEnv(cmd *cobra.Command) {
 
 func (f *commandFlags) addPlace(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringVar(&f.command.Dir, "cwd", "", "start in `DIR` (default: the workspace)")
+	flags.StringVar(&f.command.Dir, "cwd", "", "start in `DIR` (default: the sandbox's workdir, or the workspace)")
 	f.addEnv(cmd)
 	flags.StringVar(&f.command.User, "user", "", "run as `USER`, where the backend can")
 }

@@ -83,6 +83,7 @@ var sandboxShape = &shape{
 		{"policy", 0},
 		{"setup_policy", 0},
 		{"command", late},
+		{"workdir", 0},
 		{"path", late},
 		{"env", late | marked | seesSelf},
 		{"secrets", late | secret},
@@ -91,17 +92,17 @@ var sandboxShape = &shape{
 	blocks: []*shape{
 		{name: "config", label: "plugin", open: true},
 		{
-			name: "workspace", attributes: []attribute{{"source", 0}, {"exclude", 0}, {"include", 0}, {"mount", 0}, {"history", 0}},
+			name: "workspace", attributes: []attribute{{"source", 0}, {"path", 0}, {"exclude", 0}, {"include", 0}, {"mount", 0}, {"history", 0}},
 			blocks: []*shape{{name: "git", attributes: []attribute{{"url", required}, {"ref", 0}, {"depth", 0}}}},
 		},
 		{name: "file", label: "path", dynamic: true, attributes: []attribute{{"content", late}, {"source", 0}, {"mode", 0}}},
 		credentialShape,
 		{name: "setup", label: "name", dynamic: true, blocks: []*shape{credentialShape}, attributes: []attribute{
-			{"run", required | late}, {"env", late | marked}, {"secrets", late | secret}, {"timeout", 0}, {"inputs", 0},
+			{"run", required | late}, {"env", late | marked}, {"secrets", late | secret}, {"user", 0}, {"timeout", 0}, {"inputs", 0},
 		}},
 		serviceShape,
 		{name: "port", label: "name", dynamic: true, attributes: []attribute{{"port", required}, {"host_port", 0}, {"links_only", 0}}},
-		{name: "link", label: "name", dynamic: true, attributes: []attribute{{"to", required | late | linked}, {"port", 0}}},
+		{name: "link", label: "name", dynamic: true, attributes: []attribute{{"to", required | late | linked}, {"port", 0}, {"aliases", 0}}},
 		{name: "cache", label: "name", dynamic: true, attributes: []attribute{{"path", required}}},
 		{name: "hook", label: "event", dynamic: true, attributes: []attribute{{"run", required | late}}},
 		{name: "lifecycle", attributes: []attribute{
@@ -118,7 +119,7 @@ var sandboxShape = &shape{
 
 var serviceShape = &shape{
 	name: "service", label: "name", dynamic: true,
-	attributes: []attribute{{"preset", 0}, {"command", late}, {"port", 0}, {"env", late}, {"on_demand", 0}, {"extensions", 0}},
+	attributes: []attribute{{"preset", 0}, {"command", late}, {"port", 0}, {"env", late}, {"aliases", 0}, {"on_demand", 0}, {"extensions", 0}},
 	blocks: []*shape{
 		{name: "ready", attributes: []attribute{{"tcp", 0}, {"http", 0}, {"command", late}, {"timeout", 0}}},
 		{name: "config", label: "plugin", open: true},

@@ -30,6 +30,7 @@ func (s scope) decodeSandbox(address model.Address) Sandbox {
 	}
 	sandbox.Description, _ = decode(s, b.attributes["description"], field.text)
 	spec.Command, _ = decode(s, b.attributes["command"], field.command)
+	spec.Workdir, _ = decode(s, b.attributes["workdir"], field.workdir)
 	spec.Path, _ = decode(s, b.attributes["path"], field.searchPath)
 	spec.Labels, _ = decode(s, b.attributes["labels"], field.stringMap)
 

@@ -20,6 +20,7 @@ func (s scope) decodeSetup(sandbox *block, secrets map[string]string) (stored []
 		kept := model.Step{Name: b.label, Timeout: defaultSetupTimeout}
 		step := Step{Dir: b.doc.dir, Location: b.locateHeader()}
 		kept.Run, _ = decode(b.scope, b.attributes["run"], field.command)
+		kept.User, _ = decode(b.scope, b.attributes["user"], field.word)
 		kept.Env, step.Secrets = b.decodeEnvironment(b.block)
 		kept.Credentials, step.Credentials = b.decodeCredentials(b.block, kept.Env, step.Secrets, secrets)
 		kept.Inputs, _ = decode(b.scope, b.attributes["inputs"], field.globs)

@@ -2,6 +2,7 @@ package config
 
 import (
 	"io/fs"
+	"path"
 	"slices"
 	"strings"
 
@@ -19,6 +20,7 @@ func (s scope) decodeWorkspace(b *block) (w model.Workspace) {
 	failures := s.failures
 	var hasSource, hasHistory bool
 	w.Source, hasSource = decode(s, source, existing("a folder", fs.FileMode.IsDir))
+	w.Path, _ = decode(s, b.attributes["path"], field.workspacePath)
 	w.Exclude, _ = decode(s, b.attributes["exclude"], field.words)
 	w.Include, _ = decode(s, b.attributes["include"], field.includes)
 	w.Mount, _ = decode(s, b.attributes["mount"], field.boolean)
@@ -29,6 +31,10 @@ func (s scope) decodeWorkspace(b *block) (w model.Workspace) {
 		w.Git.Depth, _ = decode(s, git.attributes["depth"], positive(field.integer))
 	}
 	switch explained := b.hasUnexpected || s.failures > failures || s.isUnresolved(source); {
+	case !hasSource && git == nil && (w.Path != "" || s.isUnresolved(b.attributes["path"])):
+		if !explained && (w.Mount || w.History || len(w.Include) > 0) {
+			s.errorf(b.header, summary, "mount, history and include need a source. With only a path, the workspace is what the image has there.")
+		}
 	case hasSource == (git != nil) && !explained:
 		s.errorf(b.header, summary, "Give exactly one of source, which is a folder, and a git block.")
 	case w.Mount && git != nil:
@@ -44,6 +50,25 @@ func (s scope) decodeWorkspace(b *block) (w model.Workspace) {
 	}
 	w.History = w.History || git != nil
 	return w
+}
+
+func (f field) workspacePath(value cty.Value) string {
+	at := path.Clean(f.word(value))
+	if !path.IsAbs(at) || at == "/" {
+		f.failf("Give the absolute path of a folder in the sandbox, such as /app. A folder of this machine goes in source.")
+	}
+	return at
+}
+
+func (f field) workdir(value cty.Value) string {
+	dir := path.Clean(f.word(value))
+	if first, _, _ := strings.Cut(dir, "/"); first == ".." || first == "~" {
+		f.failf("Give a folder of the workspace, or an absolute path in the sandbox.")
+	}
+	if dir == "." {
+		return ""
+	}
+	return dir
 }
 
 // includes refuses the paths that look as if they could add a file from elsewhere.

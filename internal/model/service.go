@@ -102,6 +102,10 @@ func VariableName(name string) string { return strings.ToUpper(strings.ReplaceAl
 // Revision changes whenever a service of the spec must be restarted. A service that is
 // a command inherits the sandbox's environment, so its revision covers that too.
 func (spec Spec) Revision(s Service) string {
+	if dir := spec.Workdir; dir != "" && !s.Command.IsZero() { // revisions are stored, and those without it stay as they are
+		spec.Workdir = ""
+		return digest(spec.Revision(s), dir)
+	}
 	if s.Command.IsZero() {
 		return digest(s.Preset, s.Port, s.Env, s.Settings)
 	}

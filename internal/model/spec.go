@@ -46,6 +46,7 @@ type Spec struct {
 	SetupPolicy *Policy `json:"setup_policy,omitempty"`
 
 	Command Command           `json:"command,omitzero"`
+	Workdir string            `json:"workdir,omitempty"` // absolute, or relative to the workspace
 	Path    []string          `json:"path,omitempty"`
 	Env     map[string]string `json:"env,omitempty"`
 	Secrets map[string]string `json:"secrets,omitempty"` // name to keyed digest
@@ -156,6 +157,9 @@ type Workspace struct {
 	Exclude []string `json:"exclude,omitempty"`
 	Include []string `json:"include,omitempty"` // files that git ignores, to be copied all the same
 
+	// Path is where the sandbox has the workspace, or "" for the backend's choice.
+	Path string `json:"path,omitempty"`
+
 	// Git, if it has a URL, takes the place of Source.
 	Git GitSource `json:"git,omitzero"`
 
@@ -168,6 +172,9 @@ type Workspace struct {
 	Mount  bool        `json:"mount,omitempty"`
 	Guards []sdk.Guard `json:"guards,omitempty"`
 }
+
+// HasOrigin reports whether the files come from a folder or a repository.
+func (w Workspace) HasOrigin() bool { return w.Source != "" || w.Git.URL != "" }
 
 // GitSource is a repository to clone. With no Ref it is its HEAD, and with no
 // Depth its whole history.
@@ -210,6 +217,7 @@ type File struct {
 type Step struct {
 	Name    string            `json:"name"`
 	Run     Command           `json:"run"`
+	User    string            `json:"user,omitempty"`
 	Env     map[string]string `json:"env,omitempty"`
 	Timeout time.Duration     `json:"timeout"`
 
@@ -296,7 +304,7 @@ type Output struct {
 
 // ForBackend is the part of the spec that a plugin carries out.
 func (s Spec) ForBackend() sdk.Spec {
-	spec := sdk.Spec{Settings: s.Settings, Policy: s.Policy.ForBackend(), Lifetime: s.Lifecycle.Lifetime, Ports: s.Ports}
+	spec := sdk.Spec{Settings: s.Settings, Policy: s.Policy.ForBackend(), Lifetime: s.Lifecycle.Lifetime, Ports: s.Ports, WorkspacePath: s.Workspace.Path}
 	for _, link := range s.Links {
 		if link.Sandbox == Unknown {
 			link.Sandbox = ""

@@ -28,6 +28,7 @@ var (
 		"Policy.Network.Authorities":  "it is made from CAFiles",
 		"Policy.CAFiles.Summary":      "it is for users",
 		"Command":                     "it goes through the runtime",
+		"Workdir":                     "it goes through the runtime",
 		"Path":                        "it goes through the runtime",
 		"Env":                         "it goes through the runtime",
 		"Secrets":                     "it goes through the runtime",

@@ -95,6 +95,7 @@ func flatten(spec model.Spec, plugin sdk.Description) leaves {
 	}
 
 	all.addCommand("command", spec.Command, false)
+	addValue(all, "workdir", spec.Workdir, false)
 	all.addList("path", spec.Path, false)
 	all.addList("depends_on", spec.DependsOn, false)
 	all.addMap("env", spec.Env, leaf{})
@@ -153,6 +154,7 @@ func (all leaves) addSettings(prefix string, settings sdk.Settings, schema sdk.S
 
 func (all leaves) addWorkspace(w model.Workspace) {
 	addValue(all, "workspace.source", w.Source, w.Mount)
+	addValue(all, "workspace.path", w.Path, true)
 	addValue(all, "workspace.git.url", w.Git.URL, true)
 	addValue(all, "workspace.git.ref", w.Git.Ref, false)
 	addValue(all, "workspace.branch", w.Head.Branch, false)
@@ -175,6 +177,7 @@ func (all leaves) addSetup(steps []model.Step) {
 		names[i] = step.Name
 		prefix := "setup" + member(step.Name)
 		all.addCommand(prefix+".run", step.Run, true)
+		addValue(all, prefix+".user", step.User, true)
 		all.addMap(prefix+".env", step.Env, leaf{replaces: true})
 		all.addCredentials(prefix+".", step.Credentials)
 		// A timeout and the input patterns do not change what a step made.

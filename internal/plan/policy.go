@@ -134,9 +134,9 @@ func wideWarnings(spec model.Spec) (warnings []string) {
 // enforcement says what enforces each rule of a spec's policy.
 func enforcement(spec model.Spec, host sdk.Host) []Rule {
 	var rules []Rule
-	// Ports and caches are not policy rules.
+	// Ports, caches and the workspace's path are not policy rules.
 	enforced := spec.ForBackend()
-	enforced.Ports, enforced.Caches = nil, nil
+	enforced.Ports, enforced.Caches, enforced.WorkspacePath = nil, nil, ""
 	for _, capability := range enforced.Requires() {
 		rules = append(rules, Rule{string(capability), host.Support(capability).Detail})
 	}

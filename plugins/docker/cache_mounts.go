@@ -11,14 +11,14 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-func cacheTarget(cache sdk.Cache, home string) string {
+func (s spec) cacheTarget(cache sdk.Cache, home string) string {
 	if rest, inHome := strings.CutPrefix(cache.Path+"/", "~/"); inHome {
 		return path.Join(home, rest)
 	}
 	if path.IsAbs(cache.Path) {
 		return path.Clean(cache.Path)
 	}
-	return path.Join(workspacePath, cache.Path)
+	return path.Join(s.workspace(), cache.Path)
 }
 
 // sortedCaches sorts by key, so that reordering them does not need a new container.
@@ -37,14 +37,14 @@ func (s spec) cacheShape() string {
 // checkCaches runs again once the user's home and the image's volumes are known.
 func (s spec) checkCaches(home string, imageVolumes []string) error {
 	for i, cache := range s.given.Caches {
-		target := cacheTarget(cache, home)
+		target := s.cacheTarget(cache, home)
 		overlaps := func(other string) bool { return within(target, other) || within(other, target) }
 		switch {
 		case slices.Contains(strings.Split(cache.Path, "/"), ".."):
 			return sdk.Errorf(sdk.CodeInvalid, `the cache's path %s has ".." in it; give a direct one`, cache.Path)
-		case within(home, target) || within(workspacePath, target) || target == tempPath || slices.ContainsFunc([]string{ownPath, "/proc", "/sys", "/dev"}, overlaps):
+		case within(home, target) || within(s.workspace(), target) || target == tempPath || slices.ContainsFunc([]string{ownPath, "/proc", "/sys", "/dev"}, overlaps):
 			return sdk.Errorf(sdk.CodeInvalid, "a cache cannot be at %q, where it would cover what the sandbox needs; give it a folder of its own", cache.Path)
-		case slices.ContainsFunc(s.given.Caches[:i], func(other sdk.Cache) bool { return other.Key == cache.Key || overlaps(cacheTarget(other, home)) }):
+		case slices.ContainsFunc(s.given.Caches[:i], func(other sdk.Cache) bool { return other.Key == cache.Key || overlaps(s.cacheTarget(other, home)) }):
 			return sdk.Errorf(sdk.CodeInvalid, "the cache at %s has the key of another, or overlaps it; keep one", cache.Path)
 		case slices.ContainsFunc(s.Mounts, func(m mountSettings) bool { return overlaps(m.Target) }),
 			slices.ContainsFunc(s.Tmpfs, func(t tmpfsSettings) bool { return within(t.Target, target) }):
@@ -69,7 +69,7 @@ func cacheMount(key, target string) mount.Mount {
 
 func (p blueprint) cacheMounts() (mounts []mount.Mount) {
 	for _, cache := range p.sortedCaches() {
-		mounts = append(mounts, cacheMount(cache.Key, cacheTarget(cache, p.home)))
+		mounts = append(mounts, cacheMount(cache.Key, p.cacheTarget(cache, p.home)))
 	}
 	return mounts
 }

@@ -22,10 +22,9 @@ import (
 
 // Paths in a container.
 const (
-	workspacePath = "/workspace"
-	tempPath      = "/tmp"
-	fallbackHome  = "/home/sbx"  // for a user who has none
-	lastHome      = "/tmp/.home" // if that cannot be made, in a root that is read-only
+	tempPath     = "/tmp"
+	fallbackHome = "/home/sbx"  // for a user who has none
+	lastHome     = "/tmp/.home" // if that cannot be made, in a root that is read-only
 
 	ownPath         = "/.sbx"
 	guestPath       = ownPath + "/bin"
@@ -71,13 +70,18 @@ func (s spec) shape() string {
 
 func (p blueprint) user() string { return cmp.Or(p.bound.User, p.User, p.origin.User) }
 
+func (p blueprint) runsAsRoot() bool {
+	name, _, _ := strings.Cut(p.user(), ":")
+	return name == "" || name == "0" || name == "root"
+}
+
 func (p blueprint) strict() bool { return p.policy.Level != sdk.LevelFull }
 
 func noHealthcheck() *container.HealthConfig { return &container.HealthConfig{Test: []string{"NONE"}} }
 
 func (p blueprint) config() *container.Config {
 	settings := guest.Config{
-		ID: p.reservation.ref.ID, Workspace: workspacePath, Env: p.origin.variables(), Shell: p.Shell, User: p.user(), Groups: p.GroupAdd,
+		ID: p.reservation.ref.ID, Workspace: p.workspace(), Env: p.origin.variables(), Shell: p.Shell, User: p.user(), Groups: p.GroupAdd,
 		SocketPath: relaySocket, StopSignal: stopSignal, Expiry: p.lifetime.From(p.created),
 		Container: &guest.Container{
 			PrivateDir: privatePath, Threads: guestThreads, SharedWorkspace: p.mount != nil,
@@ -91,7 +95,7 @@ func (p blueprint) config() *container.Config {
 		settings.Env["HOME"] = p.home
 	}
 	folders := p.folders()
-	if folders[p.home] && p.home != workspacePath {
+	if folders[p.home] && p.home != p.workspace() {
 		settings.Container.Home = p.home
 	}
 	for _, temp := range []string{tempPath, p.origin.ownFolder()} {
@@ -148,6 +152,7 @@ func (p blueprint) labels() map[string]string {
 	labels[labelCreated], labels[labelLifetime] = p.created.UTC().Format(time.RFC3339Nano), string(lifetime)
 	labels[labelShape], labels[labelLimits], labels[labelHome] = p.shape(), digestOf(p.policy.Limits), p.home
 	// Even if empty, or an image could give them.
+	labels[labelWorkspace] = p.given.WorkspacePath
 	labels[labelMount], labels[labelCovered] = p.mountSource(), strings.Join(p.covered(), " ")
 	if p.mount != nil {
 		given, _ := json.Marshal(p.given) // it was decoded from JSON
@@ -176,12 +181,12 @@ func (p blueprint) folders() map[string]bool {
 	for _, temp := range p.tempFolders() {
 		folders[temp] = true
 	}
-	if p.home != "" && !within(p.home, workspacePath) {
+	if p.home != "" && !within(p.home, p.workspace()) {
 		folders[p.home] = true
 	}
-	folders[workspacePath] = p.policy.Level != sdk.LevelReadOnly
+	folders[p.workspace()] = p.policy.Level != sdk.LevelReadOnly
 	for target := range folders {
-		for _, parent := range []string{tempPath, p.home, workspacePath} {
+		for _, parent := range []string{tempPath, p.home, p.workspace()} {
 			if parent != "" && folders[parent] && within(target, parent) {
 				folders[target] = true
 			}
@@ -207,7 +212,7 @@ func (o origin) ownFolder() string {
 // tempFolders has the image's TMPDIR too, unless that lies in another mount. A system
 // folder must not become writable, so there it has only the guest's own subfolder.
 func (p blueprint) tempFolders() []string {
-	named, mounted := path.Clean(p.origin.variables()["TMPDIR"]), []string{tempPath, workspacePath, ownPath, "/dev", "/proc", "/sys"}
+	named, mounted := path.Clean(p.origin.variables()["TMPDIR"]), []string{tempPath, p.workspace(), ownPath, "/dev", "/proc", "/sys"}
 	if !path.IsAbs(named) || isSystemFolder(named) {
 		named, mounted = p.origin.ownFolder(), append(mounted, p.origin.Volumes...)
 	}
@@ -243,8 +248,8 @@ func (p blueprint) covered() (names []string) {
 func (p blueprint) volumes() (mounts []mount.Mount) {
 	folders := p.folders()
 	for _, target := range slices.Sorted(maps.Keys(folders)) {
-		name, role := volumeAt(p.reservation.ref.ID, target), roleFolder
-		if target == workspacePath {
+		name, role := volumeAt(p.reservation.ref.ID, target, p.workspace()), roleFolder
+		if target == p.workspace() {
 			role = roleWorkspace
 		}
 		// It stays empty then, but isSandbox still looks for it.

@@ -46,7 +46,7 @@ func (f *stoppedFiles) route(ctx context.Context, name string) (*reader, string,
 	if !path.IsAbs(name) {
 		return f.reader, name, nil
 	}
-	if rest, inside := strings.CutPrefix(name+"/", workspacePath+"/"); inside {
+	if rest, inside := strings.CutPrefix(name+"/", f.workspace+"/"); inside {
 		relative := strings.TrimRight("./"+rest, "/")
 		if _, err := f.reader.Stat(ctx, sdk.StatRequest{Path: relative, FollowLink: true}); sdk.CodeOf(err) != sdk.CodeDenied {
 			return f.reader, relative, nil

@@ -48,7 +48,7 @@ func (s spec) guardedMounts(home string, own hostDir) ([]mount.Mount, error) {
 		}
 	}
 	readOnly := s.policy.Level == sdk.LevelReadOnly
-	mounts := []mount.Mount{bindMount(source, workspacePath, readOnly)}
+	mounts := []mount.Mount{bindMount(source, s.workspace(), readOnly)}
 	for _, name := range slices.Sorted(maps.Keys(kinds)) {
 		kind := kinds[name]
 		if !fs.ValidPath(name) || name == "." || !slices.Contains([]sdk.GuardKind{sdk.GuardPinned, sdk.GuardReadOnly, sdk.GuardHidden}, kind) {
@@ -62,7 +62,7 @@ func (s spec) guardedMounts(home string, own hostDir) ([]mount.Mount, error) {
 		for parent := path.Dir(name); parent != "."; parent = path.Dir(parent) {
 			above[kinds[parent]] = true
 		}
-		switch target := path.Join(workspacePath, name); {
+		switch target := path.Join(s.workspace(), name); {
 		case found == nil || above[sdk.GuardHidden]:
 		case kind != sdk.GuardHidden:
 			mounts = append(mounts, bindMount(filepath.Join(source, name), target, readOnly || kind == sdk.GuardReadOnly || above[sdk.GuardReadOnly]))
@@ -108,7 +108,7 @@ func (s hostDir) prepareBinding(bound binding) error {
 	if bound.repository == nil {
 		return nil
 	}
-	if err := s.prepareRepository(bound.repository); err != nil {
+	if err := s.prepareRepository(bound.repository, bound.workspace); err != nil {
 		return fmt.Errorf("showing the workspace's repository: %w", err)
 	}
 	return nil

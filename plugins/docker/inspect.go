@@ -137,7 +137,7 @@ func (e *engine) details(ctx context.Context, x containerInfo) (container.Inspec
 
 // running describes a container that is known to run.
 func (x containerInfo) running() sdk.Sandbox {
-	sandbox := sdk.Sandbox{ID: x.labels[labelID], BackendID: fmt.Sprintf("%.12s", x.id), Name: x.labels[labelName], Status: sdk.StatusRunning, WorkspacePath: workspacePath}
+	sandbox := sdk.Sandbox{ID: x.labels[labelID], BackendID: fmt.Sprintf("%.12s", x.id), Name: x.labels[labelName], Status: sdk.StatusRunning, WorkspacePath: x.workspace()}
 	sandbox.CreatedAt, sandbox.ExpiresAt, sandbox.HostPath = x.created(), x.expiry().At, x.labels[labelMount]
 	switch o, err := x.origin(); {
 	case err != nil: // with no fingerprint, no replacement is planned

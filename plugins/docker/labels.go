@@ -27,6 +27,7 @@ const (
 	labelCreated    = "sbx.created"    // when the sandbox's first container was asked for
 	labelLifetime   = "sbx.lifetime"   // what this container's guest was given; only its exit says that it expired
 	labelMount      = "sbx.mount"      // the folder that is the workspace, if one is
+	labelWorkspace  = "sbx.workspace"  // its path, unless that is the default
 	labelBinding    = "sbx.binding"    // with labelMount: a digest of the binding
 	labelSpec       = "sbx.spec"       // with labelMount: what a start needs to bind it anew
 	labelBuild      = "sbx.build"      // on a built image: the digest of what went into it
@@ -44,7 +45,7 @@ const (
 const (
 	roleSandbox   = "sandbox"   // a container that runs the guest
 	roleHelper    = "helper"    // see helper
-	roleWorkspace = "workspace" // the volume at /workspace, or at reservationPath
+	roleWorkspace = "workspace" // the workspace's volume, or at reservationPath
 	roleFolder    = "folder"    // any other volume of one sandbox
 	roleRoot      = "root"      // an image of the container before an update
 	roleSnapshot  = "snapshot"  // the volume and the commits of one
@@ -106,8 +107,8 @@ func workspaceVolume(id string) string { return "sbx_" + id + "_workspace" }
 
 func folderVolume(id, target string) string { return "sbx_" + id + "_" + digestOf(target) }
 
-func volumeAt(id, target string) string {
-	if target == workspacePath {
+func volumeAt(id, target, workspace string) string {
+	if target == workspace {
 		return workspaceVolume(id)
 	}
 	return folderVolume(id, target)

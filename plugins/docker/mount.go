@@ -30,6 +30,7 @@ type binding struct {
 	User   string // the container's user who writes as the folder's owner
 	Mounts []mount.Mount
 
+	workspace  string
 	repository *gitmirror.Repository // if the folder is a worktree or a submodule
 }
 
@@ -81,12 +82,12 @@ func (s spec) checkMount() error {
 	for _, t := range s.Tmpfs {
 		targets = append(targets, t.Target)
 	}
-	return s.checkOutsideMount(targets, "choose a target outside "+workspacePath)
+	return s.checkOutsideMount(targets, "choose a target outside "+s.workspace())
 }
 
 func (s spec) checkOutsideMount(targets []string, fix string) error {
 	for _, target := range targets {
-		if target = filepath.Join("/", target); s.mount != nil && target != workspacePath && within(target, workspacePath) {
+		if target = filepath.Join("/", target); s.mount != nil && target != s.workspace() && within(target, s.workspace()) {
 			return s.cannotMount("the engine would make a folder in it for %s; %s", target, fix)
 		}
 	}
@@ -115,6 +116,7 @@ func (b *backend) bind(ctx context.Context, e *engine, s spec, ref sdk.Ref) (bou
 	case within(source, home):
 		return bound, s.cannotMount("%s is sbx's own folder, which holds its state; keep the files elsewhere", b.home)
 	}
+	bound.workspace = s.workspace()
 	if bound.User, err = s.ownerInside(folder, hasSecurityOption(info, "rootless")); err != nil {
 		return bound, err
 	}
@@ -122,7 +124,7 @@ func (b *backend) bind(ctx context.Context, e *engine, s spec, ref sdk.Ref) (bou
 		return bound, err
 	}
 	if bound.repository = gitmirror.Find(*s.mount, home); bound.repository != nil {
-		bound.Mounts = b.hostDirOf(ref).withRepository(bound.Mounts, bound.repository)
+		bound.Mounts = b.hostDirOf(ref).withRepository(bound.Mounts, bound.repository, s.workspace())
 	}
 	for _, m := range bound.Mounts {
 		// Podman joins a mount's fields with commas, and parses them again.
@@ -176,7 +178,7 @@ func (s spec) mountWarnings(sockets []string) (lines []string) {
 // sbx. Behind a local socket there may be another machine, or the host of a container that
 // sbx runs in. It compares modification times, so that nothing has to be written.
 func (b *backend) verifySameFolder(ctx context.Context, e *engine, res reservation, source string) error {
-	h := helper{reservation: res, mounts: []mount.Mount{bindMount(source, workspacePath, true)}}
+	h := helper{reservation: res, mounts: []mount.Mount{bindMount(source, defaultWorkspace, true)}}
 	if err := e.prepareMounts(ctx, res, h.mounts); err != nil {
 		return explainUnshared(err, source)
 	}
@@ -185,7 +187,7 @@ func (b *backend) verifySameFolder(ctx context.Context, e *engine, res reservati
 		if err != nil {
 			return err
 		}
-		seen, err := e.ContainerStatPath(ctx, id, workspacePath)
+		seen, err := e.ContainerStatPath(ctx, id, defaultWorkspace)
 		if err != nil {
 			return e.Wrap(err, "looking at %s", source)
 		}

@@ -5,7 +5,6 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/docker/docker/api/types/mount"
 
@@ -41,11 +40,9 @@ func (p blueprint) mountPoints() (points []mountPoint) {
 	for _, t := range p.Tmpfs {
 		points = append(points, mountPoint{target: t.Target})
 	}
-	name, _, _ := strings.Cut(p.user(), ":")
-	isRoot := name == "" || name == "0" || name == "root"
 	points = slices.DeleteFunc(points, func(point mountPoint) bool {
 		v, found := holder(point.target)
-		return !found || !v.ReadOnly && (isRoot || path.Dir(point.target) == v.Target && v.Target != p.home)
+		return !found || !v.ReadOnly && (p.runsAsRoot() || path.Dir(point.target) == v.Target && v.Target != p.home)
 	})
 	for _, cache := range p.cacheMounts() {
 		if _, found := holder(cache.Target); found {
@@ -55,10 +52,10 @@ func (p blueprint) mountPoints() (points []mountPoint) {
 	return points
 }
 
-// prepareVolumes opens each cache to every user, and makes the mount points.
+// prepareVolumes opens each cache to every user, makes the mount points, and gives the user the workspace.
 func (b *backend) prepareVolumes(ctx context.Context, e *engine, p blueprint) error {
 	points := p.mountPoints()
-	if len(p.given.Caches)+len(points) == 0 {
+	if len(p.given.Caches)+len(points) == 0 && !p.claimsWorkspace() {
 		return nil
 	}
 	if err := p.checkCaches(p.home, p.origin.Volumes); err != nil {
@@ -70,6 +67,9 @@ func (b *backend) prepareVolumes(ctx context.Context, e *engine, p blueprint) er
 		h.mounts = append(h.mounts, m)
 	}
 	wanted := subcommand.Preparation{User: p.user(), Home: p.home}
+	if p.claimsWorkspace() {
+		wanted.Claim = p.workspace()
+	}
 	for _, cache := range p.given.Caches {
 		if err := e.ensureCache(ctx, cache.Key); err != nil {
 			return err

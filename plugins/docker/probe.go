@@ -53,6 +53,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 			sdk.CapLimitMemory:         limit(info.MemoryLimit, "memory", memory),
 			sdk.CapLimitPIDs:           limit(info.PidsLimit, "pids", "the container's pids cgroup"),
 			sdk.CapMount:               e.mountSupport(info),
+			sdk.CapWorkspacePath:       sdk.Supported("a volume that starts with the image's files"),
 			sdk.CapTTL:                 sdk.Supported("a timer in the guest"),
 			sdk.CapKeepAlive:           sdk.Supported("a timer in the guest"),
 			sdk.CapPorts:               sdk.SupportedByGateway(),

@@ -25,9 +25,10 @@ import (
 // those close, however the plugin ends, it exits and the engine removes it.
 type reader struct {
 	sdk.Guest
-	engine *engine
-	id     string
-	image  string // if one was made for it
+	engine    *engine
+	workspace string
+	id        string
+	image     string // if one was made for it
 }
 
 // startReader inspects the sandbox again for each attempt, since an update or a destroy
@@ -39,7 +40,7 @@ func (b *backend) startReader(ctx context.Context, ref sdk.Ref, scope viewScope)
 		if err != nil {
 			return nil, err
 		}
-		r := &reader{engine: e}
+		r := &reader{engine: e, workspace: view.guest.Workspace}
 		if err = b.runReader(ctx, r, view); err == nil {
 			return r, nil
 		}
@@ -129,7 +130,7 @@ func (e *engine) createReader(ctx context.Context, view fileView, program guestP
 // empty one that the engine made in its place.
 func (e *engine) checkVolumes(ctx context.Context, id string, view fileView) (err error) {
 	for _, m := range view.mounts {
-		if m.Source != volumeAt(view.reservation.ref.ID, m.Target) {
+		if m.Source != volumeAt(view.reservation.ref.ID, m.Target, view.guest.Workspace) {
 			continue
 		}
 		switch found, inspectErr := e.VolumeInspect(ctx, m.Source); {

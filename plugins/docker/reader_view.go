@@ -14,12 +14,12 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
 
-// viewScope is the folder of a sandbox that a reader has to see.
+// viewScope is the part of a sandbox that a reader has to see.
 type viewScope string
 
 const (
-	viewWorkspace viewScope = workspacePath
-	viewRoot      viewScope = "/"
+	viewWorkspace viewScope = "workspace"
+	viewRoot      viewScope = "root"
 )
 
 // fileView is what a reader needs to see a sandbox's files as the sandbox does.
@@ -76,8 +76,8 @@ func (b *backend) viewOfVolume(ctx context.Context, ref sdk.Ref) (*engine, fileV
 		return nil, fileView{}, sdk.Errorf(sdk.CodeDied, "the engine has no files of sandbox %s", ref.ID)
 	}
 	return e, fileView{
-		reservation: res, mounts: []mount.Mount{plainVolume(found.Name, workspacePath, true)},
-		guest: guest.Config{Workspace: workspacePath, Reader: &guest.Reader{WorkspaceOnly: true}},
+		reservation: res, mounts: []mount.Mount{plainVolume(found.Name, defaultWorkspace, true)},
+		guest: guest.Config{Workspace: defaultWorkspace, Reader: &guest.Reader{WorkspaceOnly: true}},
 	}, nil
 }
 
@@ -90,7 +90,7 @@ func (b *backend) viewOfContainer(ctx context.Context, e *engine, x containerInf
 	if err != nil {
 		return view, fmt.Errorf("container %.12s: %w", x.id, err)
 	}
-	view.guest = guest.Config{Workspace: workspacePath, User: own.User, Groups: own.Groups, Reader: &guest.Reader{WorkspaceOnly: scope == viewWorkspace}}
+	view.guest = guest.Config{Workspace: x.workspace(), User: own.User, Groups: own.Groups, Reader: &guest.Reader{WorkspaceOnly: scope == viewWorkspace}}
 	if scope == viewRoot && !view.readOnlyRoot {
 		view.commit = &x
 	}
@@ -105,7 +105,7 @@ func (b *backend) viewOfContainer(ctx context.Context, e *engine, x containerInf
 		}
 	}
 	wanted := func(target string) bool {
-		return (scope == viewRoot || within(target, workspacePath)) && !within(target, ownPath) && (!mounted || !within(target, workspacePath))
+		return (scope == viewRoot || within(target, x.workspace())) && !within(target, ownPath) && (!mounted || !within(target, x.workspace()))
 	}
 	for _, m := range details.Mounts {
 		switch {

@@ -25,10 +25,10 @@ func (s hostDir) gitFile(content string) string {
 }
 
 // withRepository adds a repository to the mounts of its work tree.
-func (s hostDir) withRepository(mounts []mount.Mount, r *gitmirror.Repository) []mount.Mount {
+func (s hostDir) withRepository(mounts []mount.Mount, r *gitmirror.Repository, workspace string) []mount.Mount {
 	for name, content := range r.GitFiles(mirrorPath) {
 		for i := range mounts {
-			if mounts[i].Target == path.Join(workspacePath, name) { // its guard
+			if mounts[i].Target == path.Join(workspace, name) { // its guard
 				mounts[i].Source = s.gitFile(content)
 			}
 		}
@@ -37,7 +37,7 @@ func (s hostDir) withRepository(mounts []mount.Mount, r *gitmirror.Repository) [
 }
 
 // prepareRepository makes what withRepository mounts. It replaces nothing that a running container has.
-func (s hostDir) prepareRepository(r *gitmirror.Repository) error {
+func (s hostDir) prepareRepository(r *gitmirror.Repository, workspace string) error {
 	mirror := s.mirror(r)
 	for _, dir := range []string{filepath.Join(mirror, r.Dir), filepath.Join(mirror, filepath.Dir(r.WorkTree))} {
 		err := os.MkdirAll(dir, 0o700)
@@ -48,7 +48,7 @@ func (s hostDir) prepareRepository(r *gitmirror.Repository) error {
 			return err
 		}
 	}
-	if err := os.Symlink(workspacePath, filepath.Join(mirror, r.WorkTree)); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := os.Symlink(workspace, filepath.Join(mirror, r.WorkTree)); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	folder, err := os.Stat(r.WorkTree)

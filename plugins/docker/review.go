@@ -30,7 +30,7 @@ func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (review sdk
 	}
 	review.Warnings = want.warnings(e.Endpoint)
 	review.Environment = sdk.Environment{
-		System: "Linux, in a container of the image " + want.Image, Shell: cmp.Or(strings.Join(want.Shell, " "), "/bin/sh -c"), Workspace: workspacePath,
+		System: "Linux, in a container of the image " + want.Image, Shell: cmp.Or(strings.Join(want.Shell, " "), "/bin/sh -c"), Workspace: want.workspace(),
 	}
 	if want.Build != nil {
 		review.Environment.System = "Linux, in a container of the project's own image"
@@ -164,6 +164,8 @@ func (e *engine) impact(have, want spec) (sdk.Impact, string) {
 	switch {
 	case digestOf(have.source) != digestOf(want.source):
 		return sdk.ImpactReplace, "its files depend on the image and the user"
+	case have.workspace() != want.workspace():
+		return sdk.ImpactReplace, "its workspace is at another path"
 	case have.mountSource() != want.mountSource() && !hostfs.Moved(have.mountSource(), want.mountSource()):
 		return sdk.ImpactReplace, "its workspace is another folder"
 	case digestOf(have.mount) != digestOf(want.mount):

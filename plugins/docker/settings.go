@@ -130,7 +130,7 @@ func parseSpec(from sdk.Spec) (spec, error) {
 	if err := from.Settings.Decode(&s.sandboxSettings); err != nil {
 		return s, err
 	}
-	return s, cmp.Or(s.normalizeSource(), s.normalizeTargets(), s.normalizeOptions(), s.checkPolicy(), s.checkMount(), s.checkCaches(fallbackHome, nil))
+	return s, cmp.Or(s.normalizeSource(), s.normalizeTargets(), s.checkWorkspace(), s.normalizeOptions(), s.checkPolicy(), s.checkMount(), s.checkCaches(fallbackHome, nil))
 }
 
 func (s *spec) normalizeSource() error {
@@ -190,7 +190,7 @@ func (s *spec) normalizeTargets() error {
 		switch *target = path.Clean(*target); {
 		case !path.IsAbs(*target):
 			return sdk.Errorf(sdk.CodeInvalid, "the target %q is not an absolute path", *target)
-		case *target == "/" || *target == workspacePath || within(*target, ownPath):
+		case *target == "/" || *target == s.workspace() || within(*target, ownPath):
 			return sdk.Errorf(sdk.CodeInvalid, "nothing can be mounted at %s, which sbx provides; choose another target", *target)
 		case taken[*target]:
 			return sdk.Errorf(sdk.CodeInvalid, "two mounts have the target %s; keep one", *target)

@@ -38,13 +38,16 @@ func (e *engine) startFromSnapshot(ctx context.Context, p *blueprint, ref sdk.Re
 		return cmp.Or(err, noSnapshot(id))
 	}
 	p.image, p.previous = root.ID, containerInfo{id: root.ID, labels: root.Config.Labels}
+	if saved := p.previous.workspace(); saved != p.workspace() {
+		return sdk.Errorf(sdk.CodeInvalid, "snapshot %s has its workspace at %s, and a copy cannot move it", id, saved)
+	}
 	var folders []string
 	encoded, err := labelEncoding.DecodeString(root.Config.Labels[labelFolders])
 	if err = cmp.Or(err, json.Unmarshal(encoded, &folders)); err != nil {
 		return fmt.Errorf("reading the label %s of snapshot %s: %w", labelFolders, id, err)
 	}
 	for _, target := range folders {
-		p.previous.mounts = append(p.previous.mounts, container.MountPoint{Name: volumeAt(ref.ID, target)})
+		p.previous.mounts = append(p.previous.mounts, container.MountPoint{Name: volumeAt(ref.ID, target, p.workspace())})
 	}
 	p.origin, err = p.previous.origin()
 	return err

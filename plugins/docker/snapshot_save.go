@@ -122,7 +122,7 @@ func (b *backend) save(ctx context.Context, e *engine, s snapshot, x containerIn
 		copies  []subcommand.FolderCopy
 	)
 	for _, m := range details.Mounts {
-		if m.Name != volumeAt(s.source.ID, m.Destination) || m.Destination == own {
+		if m.Name != volumeAt(s.source.ID, m.Destination, containerInfo{labels: details.Config.Labels}.workspace()) || m.Destination == own {
 			continue
 		}
 		c := subcommand.FolderCopy{From: path.Join(livePath, digestOf(m.Destination)), To: path.Join(savedPath, digestOf(m.Destination))}

@@ -38,7 +38,7 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 			return sdk.Sandbox{}, errExpired(x)
 		}
 		sameFolder := x.labels[labelMount] == want.mountSource()
-		if !sameFolder && !hostfs.Moved(x.labels[labelMount], want.mountSource()) {
+		if !sameFolder && !hostfs.Moved(x.labels[labelMount], want.mountSource()) || x.workspace() != want.workspace() {
 			return sdk.Sandbox{}, sdk.Errorf(sdk.CodeInvalid, "an update cannot change which folder the workspace is; replace the sandbox")
 		}
 		if err := b.renewGuards(ctx, e, x, want.mount); err != nil {

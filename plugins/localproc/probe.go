@@ -38,6 +38,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 		sdk.CapLinks:               found.levels,
 		sdk.CapCaches:              found.levels,
 		sdk.CapServiceImages:       sdk.Unsupported("localproc runs no images", "give the service a command, or use the Docker backend"),
+		sdk.CapWorkspacePath:       sdk.Unsupported("localproc runs no images", "leave the path out, or use the Docker backend"),
 		sdk.CapTTL:                 sdk.Supported("a timer in the guest"),
 		sdk.CapKeepAlive:           sdk.Supported("a timer in the guest"),
 		sdk.CapStop:                sdk.Supported("processes end and files stay"),

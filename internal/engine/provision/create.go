@@ -113,6 +113,9 @@ func (t *task) build(ctx context.Context, want *desired, unlockSetup func()) (er
 		}
 		t.box.Record.Spec = want.Spec
 	}
+	if err := t.removeImageRepository(ctx, want); err != nil {
+		return err
+	}
 	if err := t.sync(ctx, want); err != nil {
 		return err
 	}
@@ -124,15 +127,17 @@ func (t *task) build(ctx context.Context, want *desired, unlockSetup func()) (er
 	if err := t.syncHome(ctx, want, original); err != nil {
 		return err
 	}
-	notes := want.held.Notes // a copy of a snapshot has its original's
-	if want.from == nil {
-		notes = work.NoteInitial(ctx, t.box, want.files.Manifest, changes.Copy.NoteSent)
+	notes, err := t.noteSynced(ctx, want)
+	if err != nil {
+		return err
 	}
+	t.image = notes.OfImage()
+	initial := want.files.With(t.image)
 	if err := t.runSetup(ctx, want, withheld); err != nil {
 		return err
 	}
 	if key != nil && want.runsSetup() {
-		t.cacheSetup(ctx, want, key)
+		t.cacheSetup(ctx, want, key, initial)
 	}
 	unlockSetup()
 	if err := t.sealAndStart(ctx, want, unsealed); err != nil {
@@ -140,7 +145,7 @@ func (t *task) build(ctx context.Context, want *desired, unlockSetup func()) (er
 	}
 	_, hasHook := want.Spec.Hooks[model.OnReady]
 	if key != nil || want.from == nil && (want.runsSetup() || hasHook || len(want.Spec.Services) > 0) {
-		notes = work.NoteInitial(ctx, t.box, want.files.Manifest, changes.Copy.NoteSetup)
+		notes = work.NoteInitial(ctx, t.box, initial, changes.Copy.NoteSetup)
 		if err := t.noteHome(ctx); err != nil {
 			return err
 		}

@@ -46,7 +46,7 @@ func (t *task) keepFailed(ctx context.Context, failure error) error {
 	case record.Unsettled:
 		return errors.New("its backend may have either the policy of setup or the final one")
 	}
-	notes := work.NoteInitial(ctx, t.box, want.files.Manifest, changes.Copy.NoteSetup)
+	notes := work.NoteInitial(ctx, t.box, want.files.With(t.image), changes.Copy.NoteSetup)
 	_ = t.noteHome(ctx) // if this fails, a plan takes setup's edits there for the user's
 	if !t.sealed {
 		record.Spec.Policy, record.Spec.Settings = want.buildPolicy(), want.unsealed().Settings

@@ -169,6 +169,12 @@ func (r *resolver) resolve(ctx context.Context, declared config.Sandbox, old exi
 	if err := r.checkAttachments(ctx, d); err != nil {
 		return nil, err
 	}
+	if err := d.Host.Require(sdk.CapWorkspacePath); err != nil && d.Spec.Workspace.Path != "" {
+		return nil, r.locate(d, "workspace", fmt.Sprintf("Backend %q cannot choose the workspace's path", d.Spec.Backend.Name), err)
+	}
+	if err := d.Host.Require(sdk.CapUser); err != nil && slices.ContainsFunc(d.Spec.Setup, func(step model.Step) bool { return step.User != "" }) {
+		return nil, r.locate(d, "setup", fmt.Sprintf("Backend %q cannot run a step as another user", d.Spec.Backend.Name), err)
+	}
 	if d.Spec.Workspace.Mount {
 		err := d.Host.Require(sdk.CapMount)
 		if err == nil {

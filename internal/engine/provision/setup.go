@@ -38,7 +38,7 @@ func (t *task) runSetup(ctx context.Context, want *desired, withheld []string) e
 		delete(spec.Env, name)
 	}
 	for i, step := range spec.Setup {
-		command := sandbox.Command{Command: step.Run, Env: model.Merge(step.Env, want.declared.Steps[i].Secrets), Timeout: step.Timeout}
+		command := sandbox.Command{Command: step.Run, Env: model.Merge(step.Env, want.declared.Steps[i].Secrets), User: step.User, Timeout: step.Timeout}
 		run := func(spec model.Spec) error {
 			return t.runStep(ctx, want, fmt.Sprintf("setup %q", step.Name), command, spec)
 		}

@@ -175,7 +175,7 @@ func (t *task) fromCache(ctx context.Context, want *desired, cached *model.Snaps
 
 // cacheSetup takes a snapshot of a setup that has just run. The sandbox works without
 // that, so a failure is only reported.
-func (t *task) cacheSetup(ctx context.Context, want *desired, key model.SetupKey) {
+func (t *task) cacheSetup(ctx context.Context, want *desired, key model.SetupKey, holds *engine.Contents) {
 	if drifted := slices.DeleteFunc(slices.Clone(want.drifted), func(path string) bool { return !want.inKey(path) }); len(drifted) > 0 {
 		t.project.Notice("%s: its setup is not cached, since %s changed after the plan", t.address, diag.SomeOf(drifted))
 		return
@@ -189,7 +189,7 @@ func (t *task) cacheSetup(ctx context.Context, want *desired, key model.SetupKey
 	}
 	if err == nil {
 		defer unlock()
-		err = snapshot.Take(ctx, t.box, &cached, want.files)
+		err = snapshot.Take(ctx, t.box, &cached, holds)
 	}
 	if err != nil && ctx.Err() == nil {
 		t.project.Notice("%s: its setup could not be cached: %v", t.address, err)

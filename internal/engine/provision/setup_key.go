@@ -68,6 +68,9 @@ func setupKey(d *desired, root string) (key model.SetupKey, unknown string) {
 		block = append(block, w.Include)
 	}
 	add("the workspace block", block...)
+	if w.Path+spec.Workdir != "" {
+		add("workspace.path or workdir", w.Path, spec.Workdir)
+	}
 	var order []string
 	for i, step := range spec.Setup {
 		name := fmt.Sprintf("setup %q", step.Name)
@@ -75,6 +78,9 @@ func setupKey(d *desired, root string) (key model.SetupKey, unknown string) {
 		add(name, step.Run, step.Env, slices.Sorted(maps.Keys(d.declared.Steps[i].Secrets)))
 		if credentials := spec.SetupCredentials(step, d.setupPolicy().Network); len(credentials) > 0 {
 			add("the credentials of "+name, model.Bindings(credentials))
+		}
+		if step.User != "" {
+			add("the user of "+name, step.User)
 		}
 		if len(step.Inputs) > 0 {
 			add("an input of "+name, step.InputsDigest)
@@ -101,6 +107,11 @@ func selfVariables(spec model.Spec) (names []string) {
 func differences(cached model.Snapshot, key model.SetupKey, fingerprints map[string]string) (parts []string) {
 	for _, part := range slices.Sorted(maps.Keys(key)) {
 		if cached.Key[part] != key[part] {
+			parts = append(parts, part)
+		}
+	}
+	for _, part := range slices.Sorted(maps.Keys(cached.Key)) {
+		if _, wanted := key[part]; !wanted && len(parts) == 0 {
 			parts = append(parts, part)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
+	"github.com/sbx-provisioner/sbx/internal/workspace/changes"
 )
 
 // task creates or updates one sandbox.
@@ -17,6 +18,7 @@ type task struct {
 	action  plan.Action
 	id      string
 	box     *sandbox.Sandbox // set once its backend is known
+	image   changes.Notes    // of a new sandbox's files that came with its image
 	sealed  bool             // a new sandbox has its final policy
 	filled  *desired         // what a new sandbox is made from, once it has all its files
 	offline offlineSigns     // of the last step

@@ -158,7 +158,7 @@ func (s *Sandbox) request(c Command, spec model.Spec, in Input, stdout, stderr i
 		c.Line = `exec "${SHELL:-sh}"`
 	}
 	req := sdk.ExecRequest{
-		Argv: c.Argv, Line: c.Line, Dir: c.Dir, User: c.User, Timeout: lowerLimit(spec.Policy.Exec.Timeout, c.Timeout),
+		Argv: c.Argv, Line: c.Line, Dir: cmp.Or(c.Dir, spec.Workdir), User: c.User, Timeout: lowerLimit(spec.Policy.Exec.Timeout, c.Timeout),
 		Env: model.Merge(own, spec.Env, s.placeholders(spec.Credentials), c.Env), Path: spec.Path, Secrets: slices.Sorted(maps.Keys(spec.Secrets)),
 		Stdin: in.Stdin, Stdout: stdout, Stderr: stderr, Terminal: in.Terminal, Signals: in.Signals, Resizes: in.Resizes, Started: in.Started,
 		Pauses: in.Pauses, MergeOutput: in.MergeOutput && c.Snippet == nil, // a snippet's results come on stderr

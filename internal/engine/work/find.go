@@ -16,7 +16,6 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
 	"github.com/sbx-provisioner/sbx/internal/recovery"
-	"github.com/sbx-provisioner/sbx/internal/workspace"
 	"github.com/sbx-provisioner/sbx/internal/workspace/changes"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -105,25 +104,29 @@ type Noter func(changes.Copy, context.Context) (changes.Notes, []string, error)
 
 // NoteInitial returns notes of what a new sandbox has that is nobody's work. After a
 // failure they are incomplete, and the rest counts as work.
-func NoteInitial(ctx context.Context, box *sandbox.Sandbox, sent workspace.Manifest, note Noter) (notes changes.Notes) {
-	if box.Record.Throwaway || box.Record.Spec.Workspace.Mount {
+func NoteInitial(ctx context.Context, box *sandbox.Sandbox, sent *engine.Contents, note Noter) (notes changes.Notes) {
+	if notes = sent.Notes; box.Record.Throwaway || box.Record.Spec.Workspace.Mount {
 		return notes
 	}
 	err := box.WithRuntime(ctx, func(runtime engine.Runtime) (err error) {
-		var repositories []string
-		notes, repositories, err = note(Copy(box, runtime, engine.NewContents(sent)), ctx)
-		for _, dir := range repositories {
-			refs, err := history.ReadRefs(ctx, runtime, dir)
-			if notes.SetupRefs = append(notes.SetupRefs, refs.Targets()...); sdk.CodeOf(err) == sdk.CodeDenied {
-				notes.SetupRefs = append(notes.SetupRefs, unreadableRepository+dir)
-			}
-		}
+		notes, err = noteWithRefs(ctx, compared(box, runtime, sent), note)
 		return err
 	})
 	if err != nil {
 		box.Project.Engine.Logger.Debug("noting what setup made", "error", err)
 	}
 	return notes
+}
+
+func noteWithRefs(ctx context.Context, inside changes.Copy, note Noter) (changes.Notes, error) {
+	notes, repositories, err := note(inside, ctx)
+	for _, dir := range repositories {
+		refs, err := history.ReadRefs(ctx, inside.Runtime, dir)
+		if notes.SetupRefs = append(notes.SetupRefs, refs.Targets()...); sdk.CodeOf(err) == sdk.CodeDenied {
+			notes.SetupRefs = append(notes.SetupRefs, unreadableRepository+dir)
+		}
+	}
+	return notes, err
 }
 
 // noRepository is the placeholder for a .git that is missing or was not read.

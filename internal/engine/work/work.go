@@ -47,7 +47,7 @@ func recordedCopy(ctx context.Context, box *sandbox.Sandbox, runtime sdk.Runtime
 	if err != nil {
 		return changes.Copy{}, err
 	}
-	return Copy(box, runtime, held), nil
+	return compared(box, runtime, held), nil
 }
 
 // RepairSource undoes or finishes a pull into a source folder that was interrupted.

@@ -76,6 +76,8 @@ func changesBetween(from, to workspace.Manifest) []Change {
 // but cannot undo the host's edits.
 func (c Copy) baseOf(held, now *workspace.Entry) *workspace.Entry {
 	switch {
+	case held == nil && now != nil && alike(c.Notes.image.Find(now.Path), now):
+		return now
 	case held == nil || !held.Unsure:
 		return unlessFolder(held)
 	case alike(unlessFolder(held), now) || c.Notes.unconfirmed.has(held.Path, now):

@@ -16,6 +16,9 @@ type Notes struct {
 	// entry is one that could not be read.
 	setup workspace.Manifest
 
+	// image has the files that the workspace started with, and that no sync has replaced.
+	image workspace.Manifest
+
 	// SetupRefs are what the refs of its repositories led to when setup ended.
 	SetupRefs []string
 
@@ -104,7 +107,7 @@ func (n Notes) Syncing(from, to workspace.Manifest) Notes {
 // Synced returns the notes once a sync has finished.
 func (n Notes) Synced(from, to workspace.Manifest) Notes {
 	sure := func(at string) bool { return !cmp.Or(to.Find(at), &workspace.Entry{}).Unsure }
-	n.setup = n.setup.Without(touchedBySync(from, to))
+	n.setup, n.image = n.setup.Without(touchedBySync(from, to)), n.image.Without(touchedBySync(from, to))
 	n.beforeSync, n.unconfirmed = n.beforeSync.Without(sure), n.unconfirmed.without(sure)
 	return n
 }
@@ -146,12 +149,12 @@ func touchedBySync(from, to workspace.Manifest) func(path string) bool {
 
 // OldVersions lists the versions whose content a baseline must keep for merges.
 func (n Notes) OldVersions() []workspace.Manifest {
-	return append([]workspace.Manifest{n.beforeSync, n.pulled}, n.beforePull...)
+	return append([]workspace.Manifest{n.beforeSync, n.pulled, n.image}, n.beforePull...)
 }
 
 // Empty reports whether there is nothing to store.
 func (n Notes) Empty() bool {
-	return n.setup.Empty() && n.beforeSync.Empty() && len(n.SetupRefs)+len(n.unconfirmed)+len(n.beforePull) == 0
+	return n.setup.Empty() && n.image.Empty() && n.beforeSync.Empty() && len(n.SetupRefs)+len(n.unconfirmed)+len(n.beforePull) == 0
 }
 
 // A manifest with no notes is stored as it encodes itself. With notes, the form is
@@ -169,6 +172,7 @@ const (
 	sectionOffered
 	sectionBeforePull
 	sectionPulled
+	sectionImage
 )
 
 // Encode is the form in which state keeps a manifest and its notes.
@@ -191,6 +195,9 @@ func Encode(held workspace.Manifest, notes Notes) []byte {
 	add(sectionOffered, notes.unconfirmed...)
 	add(sectionPulled, notes.pulled)
 	add(sectionBeforePull, notes.beforePull...)
+	if !notes.image.Empty() {
+		add(sectionImage, notes.image)
+	}
 	for _, ref := range notes.SetupRefs {
 		addSection(sectionSetupRef, []byte(ref))
 	}
@@ -228,6 +235,8 @@ func Decode(data []byte) (held workspace.Manifest, notes Notes, err error) {
 			notes.unconfirmed = append(notes.unconfirmed, m)
 		case sectionPulled:
 			notes.pulled = m
+		case sectionImage:
+			notes.image = m
 		case sectionBeforePull:
 			notes.beforePull = append(notes.beforePull, m)
 		default:

@@ -23,7 +23,7 @@ func (c Copy) noteSetup(ctx context.Context, s *scanner) (Notes, []string, error
 	s.creating = true
 	found, err := s.scan(ctx)
 	if err != nil {
-		return Notes{}, nil, err
+		return c.Notes.OfImage(), nil, err
 	}
 	var made []workspace.Entry
 	for _, change := range changesBetween(c.Held, found) {
@@ -32,7 +32,7 @@ func (c Copy) noteSetup(ctx context.Context, s *scanner) (Notes, []string, error
 	for _, at := range s.unread {
 		made = append(made, workspace.Entry{Path: at, Kind: workspace.KindAbsent, Unsure: true})
 	}
-	return Notes{setup: workspace.NewManifest(made)}, s.repositories, nil
+	return Notes{setup: workspace.NewManifest(made), image: c.Notes.image}, s.repositories, nil
 }
 
 // Altered lists the files and links that sbx copied in and that have since changed,

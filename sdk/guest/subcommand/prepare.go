@@ -26,6 +26,9 @@ type Preparation struct {
 	Folders, Files []string
 	User, Home     string
 
+	// Claim is a folder that becomes User's, with all that is in it.
+	Claim string `json:",omitempty"`
+
 	// Register adds User, with Home, to the /etc/passwd of the process's own root.
 	Register bool `json:",omitempty"`
 }
@@ -46,6 +49,9 @@ func prepareVolumes(encoded string) error {
 	if p.Register {
 		err = user.Register(p.Home)
 	}
+	if p.Claim != "" {
+		err = cmp.Or(err, claim(user, p.Claim))
+	}
 	for _, dir := range p.Open {
 		err = cmp.Or(err, os.Chmod(dir, 0o777))
 	}
@@ -61,6 +67,15 @@ func prepareVolumes(encoded string) error {
 		err = cmp.Or(err, ensure(user, file, func(name string) error { return os.WriteFile(name, nil, 0o644) }))
 	}
 	return err
+}
+
+func claim(a account.Account, dir string) error {
+	return filepath.WalkDir(dir+"/", func(name string, _ fs.DirEntry, err error) error { // the slash follows a link at dir
+		if err != nil {
+			return err
+		}
+		return os.Lchown(name, a.UID, a.GID)
+	})
 }
 
 func makeFolder(name string) error { return os.Mkdir(name, 0o755) }

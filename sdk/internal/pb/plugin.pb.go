@@ -926,8 +926,10 @@ type Spec struct {
 	Ports          []*Port                `protobuf:"bytes,6,rep,name=ports" json:"ports,omitempty"`
 	Links          []*Link                `protobuf:"bytes,7,rep,name=links" json:"links,omitempty"`
 	Caches         []*Cache               `protobuf:"bytes,8,rep,name=caches" json:"caches,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Where commands see the workspace, if it is not the backend's choice. It needs workspace.path.
+	WorkspacePath string `protobuf:"bytes,12,opt,name=workspace_path,json=workspacePath" json:"workspace_path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Spec) Reset() {
@@ -1014,6 +1016,13 @@ func (x *Spec) GetCaches() []*Cache {
 		return x.Caches
 	}
 	return nil
+}
+
+func (x *Spec) GetWorkspacePath() string {
+	if x != nil {
+		return x.WorkspacePath
+	}
+	return ""
 }
 
 type Port struct {
@@ -3454,7 +3463,7 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\aSupport\x12\x1c\n" +
 	"\tavailable\x18\x01 \x01(\bR\tavailable\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12\x10\n" +
-	"\x03fix\x18\x03 \x01(\tR\x03fix\"\xb7\x02\n" +
+	"\x03fix\x18\x03 \x01(\tR\x03fix\"\xde\x02\n" +
 	"\x04Spec\x12,\n" +
 	"\bsettings\x18\x01 \x01(\v2\x10.sbx.v1.SettingsR\bsettings\x12&\n" +
 	"\x06policy\x18\x02 \x01(\v2\x0e.sbx.v1.PolicyR\x06policy\x12#\n" +
@@ -3463,7 +3472,8 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x10keep_alive_nanos\x18\x05 \x01(\x03R\x0ekeepAliveNanos\x12\"\n" +
 	"\x05ports\x18\x06 \x03(\v2\f.sbx.v1.PortR\x05ports\x12\"\n" +
 	"\x05links\x18\a \x03(\v2\f.sbx.v1.LinkR\x05links\x12%\n" +
-	"\x06caches\x18\b \x03(\v2\r.sbx.v1.CacheR\x06caches\"j\n" +
+	"\x06caches\x18\b \x03(\v2\r.sbx.v1.CacheR\x06caches\x12%\n" +
+	"\x0eworkspace_path\x18\f \x01(\tR\rworkspacePath\"j\n" +
 	"\x04Port\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12\x1b\n" +
