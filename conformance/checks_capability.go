@@ -58,6 +58,8 @@ func capabilityChecks() []check {
 		}},
 		{"capability/port.links_only", "Creating a sandbox with a port that links reach, and that has no endpoint," + rule, linksOnlyBothWays},
 		{"capability/link", "Creating a sandbox with a link" + rule, linkBothWays},
+		{"capability/link.shared_port", "Creating a sandbox whose links and own server all have one port" + rule, sharedPortBothWays},
+		{"capability/names", "If it is declared, a sandbox's names are in its /etc/hosts, and an update changes them or warns.", namesIfDeclared},
 		{"capability/workspace.mount", "Creating a sandbox whose workspace is a folder of this machine" + rule, func(t *trial) {
 			dir := t.hostFolder()
 			t.ok("writing a file", os.WriteFile(filepath.Join(dir, "given"), []byte("yes"), 0o644))

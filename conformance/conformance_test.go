@@ -152,6 +152,7 @@ func TestEveryCapabilityIsCheckedBothWays(t *testing.T) {
 				}
 				switch {
 				case capability == sdk.CapKillTree, capability == sdk.CapNetworkReload, capability == sdk.CapNetworkTransparent && declared: // nothing asks for them, so nothing is refused without them
+				case capability == sdk.CapNames: // the plugin that declines them still has them; see the fault ignores-names
 				case capability == sdk.CapInterpreter && lying.Status == conformance.StatusSkip: // one sandbox may lack it
 				case lying.Status != conformance.StatusFail:
 					t.Errorf("a plugin that says %t, and acts as if %t: %+v", !declared, declared, lying)

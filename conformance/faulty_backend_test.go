@@ -229,6 +229,8 @@ func (b *faultyBackend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.
 		req.Spec.Mount.Guards = nil
 	case "copies-nothing":
 		req.Snapshot = ""
+	case "ignores-names":
+		req.Spec.Names = nil
 	case "mounts-no-caches":
 		req.Spec.Caches = nil
 	case "ignores-lifetimes":

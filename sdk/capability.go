@@ -90,6 +90,9 @@ const (
 
 	CapPortLinksOnly Capability = "port.links_only" // the backend accepts [Port.LinksOnly]
 
+	CapLinkSharedPort Capability = "link.shared_port" // the backend accepts [Link.Address]
+	CapNames          Capability = "names"            // [Spec.Names] resolve, unless [Review.OwnPaths] is set
+
 	// CapServiceIsolation means that a service with an image and the sandbox's commands
 	// cannot see each other's processes, or read variables and files through them.
 	CapServiceIsolation Capability = "service.isolation"
@@ -107,7 +110,7 @@ func Capabilities() []Capability {
 		CapNetworkNone, CapNetworkAllowlist, CapNetworkOpen, CapNetworkTransparent, CapNetworkWildcard, CapNetworkLog, CapNetworkReload, CapCredentials,
 		CapLimitCPU, CapLimitMemory, CapLimitPIDs,
 		CapTTL, CapKeepAlive,
-		CapPorts, CapPortLinksOnly, CapLinks, CapDial, CapServices, CapServiceImages, CapServiceIsolation, CapCaches,
+		CapPorts, CapPortLinksOnly, CapLinks, CapLinkSharedPort, CapNames, CapDial, CapServices, CapServiceImages, CapServiceIsolation, CapCaches,
 		CapSnapshot, CapSnapshotSecrets,
 		CapMount, CapWorkspacePath, CapStop, CapStoppedFiles, CapUpdate, CapTerminal, CapUser, CapKillTree, CapJobTerminal, CapInterpreter,
 	}
@@ -139,6 +142,8 @@ func Supported(mechanism string) Support {
 //
 // It can also declare [CapPorts] and [CapLinks], for any backend whose Runtime comes
 // from [DialGuest]. The SDK then removes ports and links from the backend's specs.
+//
+// With links it can declare [CapLinkSharedPort], if the sandbox has a Linux network namespace. See [Redirector].
 //
 // With the allowlist it can declare [CapNetworkTransparent], if the sandbox has a Linux network
 // namespace with no interface but loopback. See [Interceptor].

@@ -20,7 +20,7 @@ func (b *servedBackend) prepareExec(ctx context.Context, ref Ref, commands ...*E
 	}
 	if record.Allowlist {
 		for _, req := range commands {
-			req.Env = withProxyVariables(req.Env, req.Secrets, ref.ID)
+			req.Env = withProxyVariables(req.Env, req.Secrets, append([]string{ref.ID}, record.Names...))
 		}
 	}
 	running, err := folder.Running()
@@ -34,11 +34,11 @@ func (b *servedBackend) prepareExec(ctx context.Context, ref Ref, commands ...*E
 }
 
 // withProxyVariables adds the variables that a command does not set itself.
-func withProxyVariables(own map[string]string, secrets []string, hostname string) map[string]string {
+func withProxyVariables(own map[string]string, secrets []string, names []string) map[string]string {
 	// ALL_PROXY is not SOCKS, for which some clients need a library or fail.
 	proxy := "http://127.0.0.1:" + strconv.Itoa(gateway.ProxyPort)
 	// Not every client reads a range, so the addresses that sbx gives out are listed too.
-	itself := "localhost,127.0.0.1,::1,.localhost,127.0.0.0/8,0.0.0.0,127.0.1.1," + intercept.Own.String() + "," + hostname
+	itself := "localhost,127.0.0.1,::1,.localhost,127.0.0.0/8,0.0.0.0,127.0.1.1," + intercept.Own.String() + "," + strings.Join(names, ",")
 	env := map[string]string{"NODE_USE_ENV_PROXY": "1"}
 	for upper, value := range map[string]string{
 		"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "ALL_PROXY": proxy, "NO_PROXY": itself,

@@ -40,8 +40,18 @@ func checkPortsAndLinks(record gateway.Record) error {
 		}
 		onHost[port.HostPort] = fmt.Sprintf("port %q", port.Name)
 	}
+	addressed := map[string]string{}
 	for _, link := range record.Links {
-		switch other, taken := inside[link.Port]; {
+		at := fmt.Sprint(link.Address, ":", link.Port)
+		other, taken := inside[link.Port]
+		if link.Address != "" {
+			other, taken = addressed[at]
+		}
+		switch {
+		case link.Address != "" && record.SharedLoopback:
+			return Errorf(CodeInvalid, "link %q cannot share port %d: the sandbox's loopback is this machine's; give the link another port, or use an allowlist or a loopback of its own", link.Name, link.Port)
+		case link.Address != "" && len(record.Links)+len(record.Ports) > gateway.MaxLinks:
+			return Errorf(CodeInvalid, "link %q cannot share a port in a sandbox that has over %d links and ports", link.Name, gateway.MaxLinks)
 		case link.Port == 0:
 			return Errorf(CodeInvalid, "link %q: 0 is not a port from 1 to 65535", link.Name)
 		case link.To == "":
@@ -53,7 +63,9 @@ func checkPortsAndLinks(record gateway.Record) error {
 				return fmt.Errorf("link %q: %w", link.Name, err)
 			}
 		}
-		inside[link.Port] = fmt.Sprintf("link %q", link.Name)
+		if addressed[at] = fmt.Sprintf("link %q", link.Name); link.Address == "" {
+			inside[link.Port] = addressed[at]
+		}
 	}
 	return nil
 }

@@ -23,6 +23,11 @@ func (b *servedBackend) split(spec Spec) (Spec, *gateway.Record) {
 		record.Allowlist, record.Allow, record.Deny = true, network.Allow, network.Deny
 		record.Transparent = b.host.Support(CapNetworkTransparent).byGateway
 		record.Authorities = network.Authorities
+		for _, n := range spec.Names {
+			if record.Names = append(record.Names, n.Name); n.Address != "127.0.0.1" {
+				record.Names = append(record.Names, n.Address)
+			}
+		}
 		spec.Policy.Network = Network{Mode: NetworkNone}
 	}
 	if b.host.Support(CapPorts).byGateway {
@@ -48,6 +53,7 @@ func describeGateway(host Host) Host {
 	for capability, detail := range map[Capability]string{
 		CapNetworkTransparent: "NAT rules in the sandbox that lead to the gateway, which also answers DNS",
 		CapPorts:              "a gateway that listens on this machine's loopback",
+		CapLinkSharedPort:     "NAT rules in the sandbox that give a link an address",
 		CapLinks:              "a private socket between two gateways",
 	} {
 		if support := host.Support(capability); support.byGateway {

@@ -34,6 +34,10 @@ type Link struct {
 	// Sandbox is the target's id, which may be empty in Review. To is the name of the target's port.
 	Sandbox string `json:"sandbox"`
 	To      string `json:"to"`
+
+	// Address, if set, is where in 127.0.0.0/8 the link is, in place of 127.0.0.1. Port then stays
+	// free for other links and for the sandbox's servers. It needs [CapLinkSharedPort].
+	Address string `json:"address,omitempty"`
 }
 
 // DialRequest names a port of a sandbox's loopback.

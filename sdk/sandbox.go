@@ -48,6 +48,11 @@ type Spec struct {
 	Links  []Link  `json:"links,omitempty"`
 	Caches []Cache `json:"caches,omitempty"`
 
+	// Names are sorted too. They resolve for commands and services, in a backend that has
+	// [CapNames], and any other ignores them. A change restarts nothing; a backend that
+	// cannot make it warns in its [Review].
+	Names []Name `json:"names,omitempty"`
+
 	// Mount, if set, is the workspace. An update changes its guards, and its
 	// source only if the backend's own [Review] has said that it can.
 	Mount *Mount `json:"mount,omitempty"`
@@ -64,6 +69,9 @@ func (s Spec) Requires() []Capability {
 		if used {
 			needs = append(needs, capability)
 		}
+	}
+	if slices.ContainsFunc(s.Links, func(l Link) bool { return l.Address != "" }) {
+		needs = append(needs, CapLinkSharedPort)
 	}
 	if s.WorkspacePath != "" {
 		needs = append(needs, CapWorkspacePath)
@@ -111,7 +119,7 @@ const (
 // Equal reports whether two specs ask a backend for the same thing.
 func (s Spec) Equal(other Spec) bool {
 	return s.Settings.Equal(other.Settings) && s.Lifetime == other.Lifetime && s.WorkspacePath == other.WorkspacePath &&
-		slices.Equal(s.Ports, other.Ports) && slices.Equal(s.Links, other.Links) && slices.Equal(s.Caches, other.Caches) &&
+		slices.Equal(s.Ports, other.Ports) && slices.Equal(s.Links, other.Links) && slices.Equal(s.Caches, other.Caches) && slices.Equal(s.Names, other.Names) &&
 		reflect.DeepEqual(s.Policy, other.Policy) && reflect.DeepEqual(s.Mount, other.Mount)
 }
 

@@ -67,6 +67,16 @@ func (b *servedBackend) validate(ctx context.Context, spec Spec) error {
 			return Errorf(CodeInvalid, "port %q is for links only, so it cannot have a host_port", port.Name)
 		}
 	}
+	for _, name := range spec.Names {
+		if err := name.check(); err != nil {
+			return err
+		}
+	}
+	for _, link := range spec.Links {
+		if link.Address != "" && !isLoopback(link.Address) {
+			return Errorf(CodeInvalid, "link %q has %q, which is not an address of the loopback", link.Name, link.Address)
+		}
+	}
 	network := spec.Policy.Network
 	if network.Mode == NetworkOpen && len(network.Deny) > 0 {
 		return Errorf(CodeInvalid, `nothing would enforce network.deny on an open network; use mode = "allowlist"`)

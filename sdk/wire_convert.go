@@ -120,8 +120,9 @@ func specToWire(s Spec) *pb.Spec {
 			return &pb.Port{Name: p.Name, Port: uint32(p.Port), HostPort: uint32(p.HostPort), LinksOnly: p.LinksOnly}
 		}),
 		Links: mapSlice(s.Links, func(l Link) *pb.Link {
-			return &pb.Link{Name: l.Name, Port: uint32(l.Port), Sandbox: l.Sandbox, To: l.To}
+			return &pb.Link{Name: l.Name, Port: uint32(l.Port), Sandbox: l.Sandbox, To: l.To, Address: l.Address}
 		}),
+		Names:    mapSlice(s.Names, func(n Name) *pb.Name { return &pb.Name{Name: n.Name, Address: n.Address} }),
 		Caches:   mapSlice(s.Caches, func(c Cache) *pb.Cache { return &pb.Cache{Key: c.Key, Path: c.Path} }),
 		TtlNanos: int64(s.Lifetime.TTL), KeepAliveNanos: int64(s.Lifetime.KeepAlive),
 		Settings: settingsToWire(s.Settings), WorkspacePath: s.WorkspacePath,
@@ -146,8 +147,9 @@ func specFromWire(m *pb.Spec) Spec {
 			return Port{Name: p.GetName(), Port: uint16(p.GetPort()), HostPort: uint16(p.GetHostPort()), LinksOnly: p.GetLinksOnly()}
 		}),
 		Links: mapSlice(m.GetLinks(), func(l *pb.Link) Link {
-			return Link{Name: l.GetName(), Port: uint16(l.GetPort()), Sandbox: l.GetSandbox(), To: l.GetTo()}
+			return Link{Name: l.GetName(), Port: uint16(l.GetPort()), Sandbox: l.GetSandbox(), To: l.GetTo(), Address: l.GetAddress()}
 		}),
+		Names:    mapSlice(m.GetNames(), func(n *pb.Name) Name { return Name{Name: n.GetName(), Address: n.GetAddress()} }),
 		Caches:   mapSlice(m.GetCaches(), func(c *pb.Cache) Cache { return Cache{Key: c.GetKey(), Path: c.GetPath()} }),
 		Lifetime: Lifetime{TTL: time.Duration(m.GetTtlNanos()), KeepAlive: time.Duration(m.GetKeepAliveNanos())},
 		Settings: settingsFromWire(m.GetSettings()), WorkspacePath: m.GetWorkspacePath(),

@@ -168,6 +168,7 @@ func (s *pluginServer) Review(ctx context.Context, m *pb.ReviewRequest) (*pb.Rev
 	if err != nil {
 		return nil, err
 	}
+	current.Names = spec.Names // they alone are not worth a replacement
 	if req.Current != nil && review.Impact != ImpactReplace && !current.Equal(spec) {
 		if err := b.require(ctx, CapUpdate); err != nil {
 			review.Impact, review.Reason = ImpactReplace, err.Error()

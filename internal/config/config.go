@@ -34,7 +34,9 @@ type Config struct {
 	nodes     map[nodeID]*node
 	declared  map[kind][]*node
 	edges     map[edge]bool
-	order     []string // of the sandbox blocks
+	firm      map[edge]bool // those that are not only a link's
+	ringsOpen bool          // see openRings
+	order     []string      // of the sandbox blocks
 
 	name      string
 	sandboxes int

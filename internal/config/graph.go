@@ -54,6 +54,7 @@ type node struct {
 	expr  *expr  // a local's
 
 	needs, users []*node
+	lateNeeds    []*node  // see openRings
 	dependsOn    []string // the nearest sandbox blocks among what it needs, at any depth
 	progress     progress
 	depth        int // its place in the stack while it is being visited
@@ -79,6 +80,12 @@ type node struct {
 type edge struct{ from, to *node }
 
 func (c *Config) link(from, to *node) {
+	put(&c.firm, edge{from, to}, true)
+	c.linkLoosely(from, to)
+}
+
+// linkLoosely is for the target of a link block, which may close a ring.
+func (c *Config) linkLoosely(from, to *node) {
 	if e := (edge{from, to}); !c.edges[e] {
 		c.edges[e] = true
 		from.needs = append(from.needs, to)

@@ -100,6 +100,7 @@ func (r *run) load() {
 	if !r.declareAll() {
 		return
 	}
+	r.openRings()
 	for _, k := range []kind{kindValidation, kindProject, kindLocal, kindPolicy, kindSandbox, kindOutput} {
 		for _, n := range r.declared[k] {
 			if err := r.ctx.Err(); err != nil {
@@ -109,6 +110,7 @@ func (r *run) load() {
 			r.visit(n)
 		}
 	}
+	r.closeRings()
 	if r.validating {
 		r.checkUnusedBackends()
 	}

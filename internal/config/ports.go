@@ -71,19 +71,20 @@ func (s scope) stripHostMark(e *expr, value cty.Value) cty.Value {
 	return bare.MarkWithPaths(slices.DeleteFunc(paths, func(marked cty.PathValueMarks) bool { return len(marked.Marks) == 0 }))
 }
 
-func (s scope) decodeLinks(sandbox *block, taken loopback) (links []model.Link) {
+func (s scope) decodeLinks(sandbox *block, spec *model.Spec) []model.Link {
+	var links []declaredLink
 	for b := range s.named(sandbox, "link") {
 		link, ok := decode(b.scope, b.attributes["to"], field.linkTarget)
+		link.Aliases, _ = decode(b.scope, b.attributes["aliases"], field.aliases)
 		failures := s.failures
 		port, given := decode(b.scope, b.attributes["port"], field.port)
 		portKnown := given || s.failures == failures && !b.isUnresolved(b.attributes["port"])
 		if link.Name, link.Port = b.label, cmp.Or(port, link.Port); ok && portKnown {
-			taken.reserve(b, link.Port)
-			links = append(links, link)
+			links = append(links, declaredLink{link, b})
 		}
 	}
-	slices.SortFunc(links, func(a, b model.Link) int { return cmp.Compare(a.Name, b.Name) })
-	return links
+	slices.SortFunc(links, func(a, b declaredLink) int { return cmp.Compare(a.Name, b.Name) })
+	return addressLinks(links, spec)
 }
 
 func (f field) linkTarget(value cty.Value) (link model.Link) {

@@ -87,7 +87,11 @@ func (r reader) resolve(e *expr, reference hcl.Traversal) bool {
 		target := r.lookUp(kind(root), name, at)
 		if target != nil {
 			e.nodes = append(e.nodes, target)
-			r.link(r.owner, target)
+			if e.has(linked) {
+				r.linkLoosely(r.owner, target)
+			} else {
+				r.link(r.owner, target)
+			}
 		}
 		return target != nil
 	case "path", "sbx":

@@ -34,9 +34,9 @@ func (s scope) decodeSandbox(address model.Address) Sandbox {
 	spec.Path, _ = decode(s, b.attributes["path"], field.searchPath)
 	spec.Labels, _ = decode(s, b.attributes["labels"], field.stringMap)
 
-	taken := loopback{}
-	spec.Services, spec.Links = s.decodeServices(b, inUse, taken), s.decodeLinks(b, taken)
+	spec.Services = s.decodeServices(b, inUse, loopback{})
 	spec.Ports, spec.Caches = s.decodePorts(b), s.decodeCaches(b)
+	spec.Links = s.decodeLinks(b, spec)
 
 	withSelf := s
 	if env := b.attributes["env"]; env != nil && slices.Contains(env.bound, "self") {
@@ -54,7 +54,7 @@ func (s scope) decodeSandbox(address model.Address) Sandbox {
 	spec.Setup, sandbox.Steps = s.decodeSetup(b, sandbox.Secrets)
 	spec.Hooks = s.decodeHooks(b)
 	spec.Lifecycle, sandbox.Ignore = s.decodeLifecycle(b.child("lifecycle"))
-	sandbox.Pending = *s.unknowns > 0
+	sandbox.Pending = *s.unknowns > 0 || s.ringsOpen && len(s.node.lateNeeds) > 0
 	return sandbox
 }
 

@@ -96,7 +96,10 @@ func (s scope) variablesFor(e *expr) (variables map[string]cty.Value, unresolved
 		if byKind[n.kind] == nil {
 			byKind[n.kind] = map[string]cty.Value{}
 		}
-		value, isUnresolved := s.valueOf(n)
+		value, isUnresolved := cty.DynamicVal, true
+		if !s.ringsOpen || !slices.Contains(s.node.lateNeeds, n) {
+			value, isUnresolved = s.valueOf(n)
+		}
 		byKind[n.kind][n.name], unresolved = value, unresolved || isUnresolved
 	}
 	for k, values := range byKind {

@@ -26,7 +26,7 @@ func (f field) port(value cty.Value) uint16 {
 	return uint16(number)
 }
 
-// loopback is the ports that a sandbox's services and links have taken, and by whom.
+// loopback is the ports that a sandbox's services have taken, and by whom.
 type loopback map[uint16]string
 
 func (taken loopback) reserve(b instance, port uint16) {
@@ -51,6 +51,7 @@ func (s scope) decodeServices(sandbox *block, p *plugin, taken loopback) (servic
 		service.Command, _ = decode(b.scope, b.attributes["command"], field.command)
 		env, _ := decode(b.scope, b.attributes["env"], field.environment)
 		service.Env = env.plain
+		service.Aliases, _ = decode(b.scope, b.attributes["aliases"], field.aliases)
 		service.OnDemand, _ = decode(b.scope, b.attributes["on_demand"], field.boolean)
 		service.Extensions, _ = decode(b.scope, b.attributes["extensions"], field.words)
 		service.Ready = b.decodeReadiness(b.child("ready"), service.Port, portKnown)

@@ -122,7 +122,7 @@ func attachments(spec model.Spec) (parts []string) {
 			when(len(variables) > 0, ", in $%s", strings.Join(variables, ", $"))+when(s.OnDemand, ", once you call start_service"))
 	}
 	for _, link := range spec.Links {
-		parts = append(parts, fmt.Sprintf("%s, of another sandbox, on port %d", link.Name, link.Port))
+		parts = append(parts, fmt.Sprintf("%s, of another sandbox, on port %d", link.Name, link.Port)+when(link.Address != "", " of the host %s", link.Name))
 	}
 	return parts
 }

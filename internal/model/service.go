@@ -40,6 +40,7 @@ type Service struct {
 	Settings   sdk.Settings      `json:"settings,omitempty"`
 	OnDemand   bool              `json:"on_demand,omitempty"`
 	Extensions []string          `json:"extensions,omitempty"`
+	Aliases    []string          `json:"aliases,omitempty"`
 	Ready      Readiness         `json:"ready"`
 }
 
@@ -133,12 +134,13 @@ func digest(values ...any) string {
 // Link is a link block.
 type Link struct {
 	sdk.Link
-	Backend string `json:"backend"` // the name of its target's backend
+	Backend string   `json:"backend"` // the name of its target's backend
+	Aliases []string `json:"aliases,omitempty"`
 }
 
 // Variables are the environment variables that commands get for a link.
 func (l Link) Variables() map[string]string {
-	prefix, address := "SBX_LINK_"+VariableName(l.Name), Loopback+":"+strconv.Itoa(int(l.Port))
+	prefix, address := "SBX_LINK_"+VariableName(l.Name), l.Host()+":"+strconv.Itoa(int(l.Port))
 	return map[string]string{prefix + "_URL": "http://" + address, prefix + "_ADDRESS": address}
 }
 

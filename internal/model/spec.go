@@ -304,7 +304,7 @@ type Output struct {
 
 // ForBackend is the part of the spec that a plugin carries out.
 func (s Spec) ForBackend() sdk.Spec {
-	spec := sdk.Spec{Settings: s.Settings, Policy: s.Policy.ForBackend(), Lifetime: s.Lifecycle.Lifetime, Ports: s.Ports, WorkspacePath: s.Workspace.Path}
+	spec := sdk.Spec{Settings: s.Settings, Policy: s.Policy.ForBackend(), Lifetime: s.Lifecycle.Lifetime, Ports: s.Ports, Names: s.Names(), WorkspacePath: s.Workspace.Path}
 	for _, link := range s.Links {
 		if link.Sandbox == Unknown {
 			link.Sandbox = ""

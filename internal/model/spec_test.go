@@ -61,6 +61,7 @@ var (
 		"Caches.Key":                      "it is made from the name and the project",
 	}
 	needsNoCapability = map[string]string{
+		"Names":                      "sbx warns where a backend ignores them",
 		"Settings":                   "the plugin's schema covers it",
 		"Policy.Network.Allow":       "the mode's capability covers it",
 		"Policy.Network.Authorities": "a backend that ignores it trusts less",
@@ -73,7 +74,11 @@ func TestEveryFieldOfASpec(t *testing.T) {
 
 	t.Run("ForBackend", func(t *testing.T) {
 		requireEach[model.Spec](t, notForBackend, func(path string) bool {
-			return !reflect.DeepEqual(changed[model.Spec](path).ForBackend(), declared.ForBackend())
+			got := changed[model.Spec](path).ForBackend()
+			if path == "Services.Name" || path == "Services.Aliases" { // all that a spec has of a service
+				return reflect.DeepEqual(got.Names, declared.ForBackend().Names)
+			}
+			return !reflect.DeepEqual(got, declared.ForBackend())
 		})
 		walk(reflect.ValueOf(new(declared.ForBackend())).Elem(), "", func(path string, v reflect.Value) {
 			if v.IsZero() {

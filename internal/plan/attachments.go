@@ -20,6 +20,7 @@ func (all leaves) addAttachments(spec model.Spec) {
 		all.addList(prefix+".extensions", s.Extensions, false)
 		// A service's settings restart that service, never the sandbox.
 		all.addSettings(prefix+".config", s.Settings, nil)
+		all.addList(prefix+".aliases", s.Aliases, false)
 		addValue(all, prefix+".on_demand", s.OnDemand, false)
 		addValue(all, prefix+".ready.tcp", float64(s.Ready.TCP), false)
 		addValue(all, prefix+".ready.http", s.Ready.HTTP, false)
@@ -37,6 +38,8 @@ func (all leaves) addAttachments(spec model.Spec) {
 	for _, link := range spec.Links {
 		addValue(all, "link"+member(link.Name)+".to", link.Sandbox+"/"+link.To, false)
 		addValue(all, "link"+member(link.Name)+".port", float64(link.Port), false)
+		addValue(all, "link"+member(link.Name)+".address", link.Address, false)
+		all.addList("link"+member(link.Name)+".aliases", link.Aliases, false)
 	}
 	for _, cache := range spec.Caches {
 		addValue(all, "cache"+member(cache.Name)+".path", cache.Path, false)

@@ -152,7 +152,7 @@ func (p blueprint) labels() map[string]string {
 	labels[labelCreated], labels[labelLifetime] = p.created.UTC().Format(time.RFC3339Nano), string(lifetime)
 	labels[labelShape], labels[labelLimits], labels[labelHome] = p.shape(), digestOf(p.policy.Limits), p.home
 	// Even if empty, or an image could give them.
-	labels[labelWorkspace] = p.given.WorkspacePath
+	labels[labelWorkspace], labels[labelNames] = p.given.WorkspacePath, encodeNames(p.names())
 	labels[labelMount], labels[labelCovered] = p.mountSource(), strings.Join(p.covered(), " ")
 	if p.mount != nil {
 		given, _ := json.Marshal(p.given) // it was decoded from JSON
@@ -289,6 +289,9 @@ func (p blueprint) hostConfig() *container.HostConfig {
 	host.DeviceRequests, _ = p.devices() // parseSpec has checked it
 	for _, name := range slices.Sorted(maps.Keys(p.ExtraHosts)) {
 		host.ExtraHosts = append(host.ExtraHosts, name+":"+p.ExtraHosts[name])
+	}
+	for _, n := range p.names() {
+		host.ExtraHosts = append(host.ExtraHosts, n.Name+":"+n.Address)
 	}
 	// Unlike with Binds, Docker makes no missing folder for Mounts.
 	if p.shared != "" {

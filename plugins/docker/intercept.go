@@ -13,10 +13,22 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/guest"
 )
 
-var _ sdk.Interceptor = (*backend)(nil)
+var (
+	_ sdk.Interceptor = (*backend)(nil)
+	_ sdk.Redirector  = (*backend)(nil)
+)
 
-// SetUpInterception uses a helper, so that the sandbox's own container never has NET_ADMIN.
 func (b *backend) SetUpInterception(ctx context.Context, ref sdk.Ref) error {
+	return b.runInNetwork(ctx, ref, guest.InterceptArgs(), "setting up the sandbox's network")
+}
+
+func (b *backend) SetUpRedirects(ctx context.Context, ref sdk.Ref, redirects []sdk.Redirect) error {
+	return b.runInNetwork(ctx, ref, guest.RedirectArgs(redirects), "setting up the sandbox's network")
+}
+
+// runInNetwork uses a helper, so that the sandbox's own container never has NET_ADMIN. The
+// helper can also write to their /etc/hosts, at any level.
+func (b *backend) runInNetwork(ctx context.Context, ref sdk.Ref, args []string, doing string) error {
 	e, x, err := b.findRunning(ctx, ref)
 	if err != nil {
 		return err
@@ -37,7 +49,7 @@ func (b *backend) SetUpInterception(ctx context.Context, ref sdk.Ref) error {
 	if err := b.provideGuest(ctx, e, h.reservation, program); err != nil {
 		return err
 	}
-	return b.runSubcommand(ctx, e, h.withSubcommand(program, o, guest.InterceptArgs()), "setting up the sandbox's network")
+	return b.runSubcommand(ctx, e, h.withSubcommand(program, o, args), doing)
 }
 
 // copyResolvConf is for Podman, which sets no name server for a container that has no network.

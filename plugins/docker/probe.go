@@ -58,6 +58,8 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 			sdk.CapKeepAlive:           sdk.Supported("a timer in the guest"),
 			sdk.CapPorts:               sdk.SupportedByGateway(),
 			sdk.CapLinks:               sdk.SupportedByGateway(),
+			sdk.CapLinkSharedPort:      sdk.SupportedByGateway(),
+			sdk.CapNames:               sdk.Supported("the container's /etc/hosts"),
 			sdk.CapDial:                sdk.Supported("the guest, on the container's loopback"),
 			sdk.CapServices:            sdk.Supported("processes of the guest"),
 			sdk.CapServiceImages:       sdk.Supported("containers on the sandbox's loopback"),

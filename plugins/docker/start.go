@@ -39,7 +39,11 @@ func (b *backend) Start(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 	if err != nil {
 		return sdk.Sandbox{}, err
 	}
-	return b.start(ctx, e, x)
+	sandbox, err := b.start(ctx, e, x)
+	if err == nil && ref.Notes != "" {
+		sandbox.Notes, err = b.setNames(ctx, x, decodeNames(ref.Notes), ref.Notes)
+	}
+	return sandbox, err
 }
 
 func (b *backend) start(ctx context.Context, e *engine, x containerInfo) (sdk.Sandbox, error) {

@@ -67,6 +67,9 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 			continue
 		}
 		sandbox, err := b.start(ctx, e, x)
+		if err == nil {
+			sandbox.Notes, err = b.setNames(ctx, x, want.names(), req.Ref.Notes)
+		}
 		if err != nil {
 			return sandbox, err
 		}

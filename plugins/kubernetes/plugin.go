@@ -102,6 +102,8 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 			sdk.CapTTL:                 sdk.Supported("the pod's deadline, and a timer in the guest"),
 			sdk.CapKeepAlive:           sdk.Supported("a timer in the guest"),
 			sdk.CapPorts:               sdk.SupportedByGateway(),
+			sdk.CapLinkSharedPort:      sdk.Unsupported("a pod cannot have NAT rules", "give each link another port"),
+			sdk.CapNames:               sdk.Supported("the pod's hostAliases"),
 			sdk.CapLinks:               sdk.SupportedByGateway(),
 			sdk.CapDial:                sdk.Supported("the guest, on the pod's loopback"),
 			sdk.CapServices:            sdk.Supported("processes of the guest"),

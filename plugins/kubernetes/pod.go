@@ -130,6 +130,11 @@ func (s spec) pod(ref sdk.Ref, name string) *corev1.Pod {
 	for _, volume := range volumes {
 		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: volume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
 	}
+	for _, n := range s.Names {
+		if isAlias(n) {
+			pod.Spec.HostAliases = append(pod.Spec.HostAliases, corev1.HostAlias{IP: n.Address, Hostnames: []string{strings.ToLower(n.Name)}})
+		}
+	}
 	if s.RuntimeClass != "" {
 		pod.Spec.RuntimeClassName = &s.RuntimeClass
 	}

@@ -90,11 +90,12 @@ type spec struct {
 	sandboxSettings `json:"settings"`
 	Policy          sdk.Policy   `json:"policy"`
 	Lifetime        sdk.Lifetime `json:"lifetime,omitzero"`
+	Names           []sdk.Name   `json:"names,omitempty"`
 	Created         time.Time    `json:"created,omitzero"`
 }
 
 func parseSpec(from sdk.Spec) (spec, error) {
-	s := spec{Policy: from.Policy, Lifetime: from.Lifetime}
+	s := spec{Policy: from.Policy, Lifetime: from.Lifetime, Names: from.Names}
 	if err := from.Settings.Decode(&s.sandboxSettings); err != nil {
 		return s, err
 	}

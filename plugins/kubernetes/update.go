@@ -25,6 +25,7 @@ func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (review sdk
 		// The error is ignored: a spec that only an older version accepted can still be compared.
 		have, _ := parseSpec(*req.Current)
 		if review.Impact, review.Reason = impact(have, want); review.Impact != sdk.ImpactReplace {
+			review.Warnings = nameWarnings(want.Names, have.Names, true)
 			return review, nil
 		}
 	}
@@ -34,7 +35,7 @@ func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (review sdk
 	}
 	// Run admission now, before an old pod is destroyed to be replaced by this one.
 	r, err := c.admit(ctx, sdk.Ref{ID: randomID("review"), Owner: "review"}, "", want)
-	if review.Warnings = r.warnings; sdk.CodeOf(err) == sdk.CodeQuota {
+	if review.Warnings = append(r.warnings, nameWarnings(want.Names, nil, false)...); sdk.CodeOf(err) == sdk.CodeQuota {
 		err = nil // the plan may also free some
 	}
 	return review, err

@@ -198,6 +198,9 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 		if err == nil {
 			err = x.sendExpiry(ctx, spec)
 		}
+		if err == nil {
+			err = x.refreshHosts(spec)
+		}
 		if err != nil {
 			return sdk.Sandbox{}, err
 		}

@@ -134,7 +134,7 @@ func (s *stage) withMounts(x box, spec boxSpec, v view, executable string, plan 
 		repository = v.repositoryMounts(spec)
 		mounts = slices.Concat(mounts, linked, repository, v.sshSettings(), v.cgroupMounts(plan.cgroups))
 	}
-	mounts = withIdentityFiles(mounts, x.id, spec)
+	mounts = withIdentityFiles(mounts, x, spec, plan.Guest.Reader == nil)
 	slices.SortStableFunc(mounts, func(a, b mount) int {
 		return cmp.Compare(strings.Count(a.Target, "/"), strings.Count(b.Target, "/"))
 	})
@@ -190,29 +190,22 @@ func kernelMounts(memoryLimit int64) []mount {
 }
 
 // withIdentityFiles replaces the host's, so that the sandbox's user and host name resolve.
-func withIdentityFiles(mounts []mount, hostname string, spec boxSpec) []mount {
-	hosts := "127.0.0.1 localhost\n::1 localhost\n127.0.1.1 " + hostname + "\n"
+func withIdentityFiles(mounts []mount, x box, spec boxSpec, withNames bool) []mount {
 	resolver := "nameserver " + sdk.GatewayAddress + "\n"
-	if spec.onHostNetwork() {
-		hosts += "127.0.0.1 " + sdk.HostName + "\n"
-	} else if spec.openNetwork() {
-		hosts += sdk.GatewayAddress + " " + sdk.HostName + "\n"
+	if spec.openNetwork() && !spec.onHostNetwork() {
 		own, _ := os.ReadFile("/etc/resolv.conf") // for its search domains
 		resolver += string(own)
 	}
-	if spec.openNetwork() {
-		const maxHosts = 32 << 10 // a block list would slow every start
-		own, _ := os.ReadFile("/etc/hosts")
-		if len(own) > maxHosts {
-			own = own[:strings.LastIndexByte(string(own[:maxHosts]), '\n')+1]
-		}
-		hosts += string(own)
+	// A full disk must not keep a sandbox from starting. Its names then last until the next start.
+	hosts := mount{mountFile, "/etc/hosts", x.hosts(spec)}
+	if withNames && overwrite(x.path(hostsFile), []byte(hosts.Source)) == nil {
+		hosts.Kind, hosts.Source = mountReadOnly, x.path(hostsFile)
 	}
 	wanted := []mount{
 		{mountFile, "/etc/passwd", fmt.Sprintf("root:x:0:0::/root:/bin/sh\n%s:x:%d:%[2]d::%s:/bin/sh\nnobody:x:%d:%[4]d::/:/bin/false\n", sandboxUser, insideID, insideHome, nobodyID)},
 		{mountFile, "/etc/group", fmt.Sprintf("root:x:0:\n%s:x:%d:\nnogroup:x:%d:\n", sandboxUser, insideID, nobodyID)},
-		{mountFile, "/etc/hosts", hosts},
-		{mountFile, "/etc/hostname", hostname + "\n"},
+		hosts,
+		{mountFile, "/etc/hostname", x.id + "\n"},
 	}
 	if own := (mount{mountFile, "/etc/resolv.conf", resolver}); !spec.onHostNetwork() {
 		if _, _, err := resolve(own.Target); err != nil {

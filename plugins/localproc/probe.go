@@ -36,6 +36,8 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 		sdk.CapDial:                found.levels,
 		sdk.CapPorts:               found.levels,
 		sdk.CapLinks:               found.levels,
+		sdk.CapLinkSharedPort:      found.levels,
+		sdk.CapNames:               found.levels,
 		sdk.CapCaches:              found.levels,
 		sdk.CapServiceImages:       sdk.Unsupported("localproc runs no images", "give the service a command, or use the Docker backend"),
 		sdk.CapWorkspacePath:       sdk.Unsupported("localproc runs no images", "leave the path out, or use the Docker backend"),
@@ -61,11 +63,12 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 		capabilities[sdk.CapCaches] = sdk.Supported("bind mounts from " + string(b.caches))
 		capabilities[sdk.CapDial] = sdk.Supported("through the guest")
 		capabilities[sdk.CapPorts], capabilities[sdk.CapLinks] = sdk.SupportedByGateway(), sdk.SupportedByGateway()
+		capabilities[sdk.CapLinkSharedPort], capabilities[sdk.CapNames] = sdk.SupportedByGateway(), sdk.Supported("an /etc/hosts of its own")
 	case found.levels.Available:
 		declined := sdk.Unsupported(found.namespaces.Detail, "use the Docker backend, or "+found.namespaces.Fix)
 		capabilities[sdk.CapNetworkNone] = sdk.Supported("seccomp, which allows no IP socket; the guest provides TCP on a loopback of its own")
 		capabilities[sdk.CapNetworkAllowlist], capabilities[sdk.CapMount] = declined, declined
-		for _, capability := range []sdk.Capability{sdk.CapNetworkTransparent, sdk.CapServices, sdk.CapDial, sdk.CapPorts, sdk.CapLinks, sdk.CapCaches} {
+		for _, capability := range []sdk.Capability{sdk.CapNetworkTransparent, sdk.CapServices, sdk.CapDial, sdk.CapPorts, sdk.CapLinks, sdk.CapLinkSharedPort, sdk.CapNames, sdk.CapCaches} {
 			capabilities[capability] = declined
 		}
 	}

@@ -21,6 +21,7 @@ type boxSpec struct {
 	Mount  *sdk.Mount `json:"mount,omitempty"`
 
 	Caches []sdk.Cache `json:"caches,omitempty"`
+	Names  []sdk.Name  `json:"names,omitempty"`
 
 	Lifetime  sdk.Lifetime `json:"lifetime,omitzero"`
 	CreatedAt time.Time    `json:"created_at,omitzero"`
@@ -52,7 +53,7 @@ func (s boxSpec) whyReplace(next boxSpec) string {
 
 // needsRestart reports whether next changes what is fixed when a guest starts.
 func (s boxSpec) needsRestart(next boxSpec) bool {
-	s.Lifetime, s.CreatedAt, s.Isolation = next.Lifetime, next.CreatedAt, next.Isolation
+	s.Lifetime, s.CreatedAt, s.Isolation, s.Names = next.Lifetime, next.CreatedAt, next.Isolation, next.Names
 	if !next.openNetwork() {
 		s.Loopback = next.Loopback
 	}
@@ -60,7 +61,7 @@ func (s boxSpec) needsRestart(next boxSpec) bool {
 }
 
 func decodeSpec(from sdk.Spec) (boxSpec, error) {
-	spec := boxSpec{Policy: from.Policy, Lifetime: from.Lifetime, Caches: append([]sdk.Cache(nil), from.Caches...)}
+	spec := boxSpec{Policy: from.Policy, Lifetime: from.Lifetime, Caches: append([]sdk.Cache(nil), from.Caches...), Names: append([]sdk.Name(nil), from.Names...)}
 	if from.Mount != nil {
 		spec.Mount = &sdk.Mount{Source: from.Mount.Source, Guards: append([]sdk.Guard(nil), from.Mount.Guards...)}
 	}

@@ -6,7 +6,7 @@
 // [RunIfRequested], and the backend starts that executable with [Config.Args]
 // and [Config.Environ].
 //
-// [Config], [RunIfRequested], [InterceptArgs] and [KillTreeSupport] are stable. The other names
+// [Config], [RunIfRequested], [InterceptArgs], [RedirectArgs] and [KillTreeSupport] are stable. The other names
 // serve the built-in plugins, and may change in any release.
 package guest
 
@@ -112,6 +112,9 @@ func (c Config) Environ() []string {
 
 // InterceptArgs returns what follows the executable's name for an [sdk.Interceptor].
 func InterceptArgs() []string { return subcommand.InterceptArgs() }
+
+// RedirectArgs returns what follows the executable's name for an [sdk.Redirector].
+func RedirectArgs(redirects []sdk.Redirect) []string { return subcommand.RedirectArgs(redirects) }
 
 // AwaitReady reads the other end of [Config.ReadyFD], and returns what was
 // reported there.

@@ -29,7 +29,7 @@ type Backend struct {
 var _ sdk.ClientBackend = (*Backend)(nil)
 
 // New returns an empty backend, whose processes and files go when the test ends. It has
-// every capability but terminals, users, killing daemons, service images, a choice of path and an interpreter.
+// every capability but terminals, users, killing daemons, service images, a choice of path, names and an interpreter.
 func New(t testing.TB) *Backend {
 	t.Helper()
 	dir, err := filepath.EvalSymlinks(t.TempDir())
@@ -50,7 +50,7 @@ func newBackend(dir string) *Backend {
 		dir: dir, disabled: map[sdk.Capability]bool{},
 		sandboxes: map[string]*sandbox{}, snapshots: map[string]*snapshot{}, caches: map[string]time.Time{},
 	}
-	b.Disable(sdk.CapTerminal, sdk.CapJobTerminal, sdk.CapUser, sdk.CapKillTree, sdk.CapServiceImages, sdk.CapServiceIsolation, sdk.CapWorkspacePath, sdk.CapInterpreter)
+	b.Disable(sdk.CapTerminal, sdk.CapJobTerminal, sdk.CapUser, sdk.CapKillTree, sdk.CapServiceImages, sdk.CapServiceIsolation, sdk.CapWorkspacePath, sdk.CapNames, sdk.CapInterpreter)
 	return b
 }
 

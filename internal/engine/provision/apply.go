@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
@@ -61,6 +62,8 @@ type applier struct {
 	*Plan
 	options ApplyOptions
 	store   *state.Store
+
+	promised sync.Map // ids by address; see promiseIDs
 }
 
 // Apply carries out a plan that was made under the lock which the caller still
@@ -77,10 +80,12 @@ func (p *Plan) Apply(ctx context.Context, options ApplyOptions) (Summary, error)
 	if err := a.keepAdopted(ctx); err != nil {
 		return Summary{}, err
 	}
+	forgetIDs := a.promiseIDs()
 	steps := plan.Order(p.Changes, p.dependsOn)
 	outcomes := walk(ctx, steps, cmp.Or(options.Parallelism, engine.DefaultParallelism), func(step plan.Step) error {
 		return a.do(ctx, step.Kind, p.Changes[step.Change])
 	})
+	forgetIDs()
 
 	if p.kind == removal || slices.ContainsFunc(p.Changes, plan.Change.Deletes) {
 		snapshot.SweepAbandoned(ctx, p.project)
@@ -134,9 +139,9 @@ func (a *applier) do(ctx context.Context, step plan.StepKind, change plan.Change
 	case step == plan.Destroy:
 		verb, t.action, t.id, take = "destroy", plan.Delete, change.Before.ID, destroy
 	case change.CreatesFirst:
-		verb, t.action, t.id, take = "create", plan.Create, engine.NewID(), func() error { return t.swap(ctx, change.Before) }
+		verb, t.action, t.id, take = "create", plan.Create, a.newID(t.address), func() error { return t.swap(ctx, change.Before) }
 	case change.Creates():
-		verb, t.action, t.id, take = "create", plan.Create, engine.NewID(), func() error { return t.create(ctx) }
+		verb, t.action, t.id, take = "create", plan.Create, a.newID(t.address), func() error { return t.create(ctx) }
 	default:
 		t.id, take = change.Before.ID, func() error { return t.update(ctx, change.Before) }
 	}

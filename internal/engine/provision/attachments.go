@@ -33,6 +33,9 @@ func (r *resolver) checkAttachments(ctx context.Context, d *desired) error {
 		if err := cmp.Or(d.Host.Require(sdk.CapLinks), r.checkLinkTarget(ctx, link)); err != nil {
 			return refuse("link", err)
 		}
+		if err := d.Host.Require(sdk.CapLinkSharedPort); err != nil && link.Address != "" {
+			return refuse("link", fmt.Errorf("link %q needs a port of its own, since %w", link.Name, err))
+		}
 	}
 	if err := d.Host.Require(sdk.CapCaches); err != nil && len(d.Spec.Caches) > 0 {
 		return refuse("cache", err)

@@ -51,10 +51,11 @@ func planDeclared(ctx context.Context, p *project.Project, kind kind, req Reques
 		resolver: &resolver{project: p, store: store, cfg: cfg, from: req.From, omit: omit},
 		desired:  map[model.Address]*desired{}, dependsOn: cfg.DependsOn(),
 	}}
-	pl.needed = req.Targets.Reachable(pl.dependsOn)
+	pl.needed = req.Targets.Reachable(cfg.Needs())
 	if err := pl.refresh(ctx); err != nil {
 		return nil, err
 	}
+	pl.foresee(ctx)
 	for _, block := range cfg.Blocks() {
 		pl.planBlock(ctx, block)
 	}

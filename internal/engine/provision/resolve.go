@@ -190,6 +190,9 @@ func (r *resolver) resolve(ctx context.Context, declared config.Sandbox, old exi
 	if err := r.review(ctx, d, old); err != nil {
 		return nil, r.locate(d, "config", fmt.Sprintf("Backend %q refuses %s", d.Spec.Backend.Name, d.Address), err)
 	}
+	if err := d.checkNames(); err != nil {
+		return nil, r.locate(d, "backend", fmt.Sprintf("%s cannot have host names on backend %q", d.Address, d.Spec.Backend.Name), err)
+	}
 	if have == nil {
 		for _, warning := range d.uncopiedInputs() {
 			d.warn(warning)

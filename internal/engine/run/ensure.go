@@ -17,7 +17,7 @@ import (
 // that it depends on. One that exists is left as it is, and is not synced. The
 // action is none, start, create or replace.
 func Ensure(ctx context.Context, p *project.Project, name string) (*sandbox.Sandbox, plan.Action, error) {
-	if box, err := sandbox.Open(ctx, p, name); err == nil && len(box.Record.Spec.DependsOn)+len(box.Record.Spec.Services) == 0 {
+	if box, err := sandbox.Open(ctx, p, name); err == nil && len(box.Record.Spec.DependsOn)+len(box.Record.Spec.Links)+len(box.Record.Spec.Services) == 0 {
 		if now, err := box.Backend.Inspect(ctx, box.Ref()); err == nil && now.Status == sdk.StatusRunning {
 			return box, plan.None, nil
 		}

@@ -44,7 +44,7 @@ func (r *run) pull(ctx context.Context, members []model.Record) error {
 func (r *run) keep(ctx context.Context, member model.Record) error {
 	var errs []error
 	for _, record := range r.ready {
-		if !r.kept[record.ID] && (record.ID == member.ID || slices.Contains(member.Spec.DependsOn, record.Address.Block)) {
+		if !r.kept[record.ID] && (record.ID == member.ID || slices.Contains(member.Spec.DependsOn, record.Address.Block) || member.Spec.LinksTo(record.ID)) {
 			r.kept[record.ID] = true
 			errs = append(errs, diag.Failed("keep", record.Address, r.keepOne(ctx, record)))
 			if record.ID != member.ID {

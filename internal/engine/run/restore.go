@@ -116,7 +116,9 @@ func createFrom(ctx context.Context, p *project.Project, name string, from model
 	if old, now := from.Of.WorkspacePath, box.Record.WorkspacePath; now != old {
 		p.Notice("Its workspace is %s and no longer %s, so files that name the old path, such as a Python venv's, need making again.", now, old)
 	}
-	if slices.ContainsFunc(e.Records, func(r model.Record) bool { return slices.Contains(r.Spec.DependsOn, address.Block) }) {
+	if slices.ContainsFunc(e.Records, func(r model.Record) bool {
+		return slices.Contains(r.Spec.DependsOn, address.Block) || r.Spec.LinksTo(from.Of.ID)
+	}) {
 		p.Notice("It has a new id. `sbx apply` passes that on to the sandboxes that depend on it.")
 	}
 	return box.Record, nil

@@ -19,7 +19,7 @@ import (
 // runs wait for each other.
 type stage struct {
 	project *project.Project
-	blocks  map[string]bool
+	blocks  map[string]bool // true for those that another needs, with all their members
 }
 
 // planStages works out what the run needs, and returns the members that it names.
@@ -32,7 +32,7 @@ func (r *run) planStages(ctx context.Context) (members []config.Sandbox, err err
 		return nil, err
 	}
 	dependsOn := cfg.DependsOn()
-	needed := r.named.Reachable(dependsOn)
+	needed := r.named.Reachable(cfg.Needs())
 
 	stageOf := map[string]int{}
 	for _, block := range cfg.Blocks() {
@@ -54,7 +54,7 @@ func (r *run) planStages(ctx context.Context) (members []config.Sandbox, err err
 		if at == len(r.stages) {
 			r.stages = append(r.stages, stage{p, map[string]bool{}})
 		}
-		r.stages[at].blocks[block], stageOf[block] = true, at
+		r.stages[at].blocks[block], stageOf[block] = needed[block], at
 	}
 	return members, r.named.Unmatched().Err()
 }
@@ -100,7 +100,8 @@ func (r *run) provision(ctx context.Context, s stage, leave func(*model.Observed
 	defer unlock()
 
 	covers := func(address model.Address) bool {
-		return s.blocks[address.Block] && (address.Block != r.named.First().Block() || r.named.Matches(address))
+		whole, has := s.blocks[address.Block]
+		return whole || has && r.named.Matches(address)
 	}
 	req := provision.Request{Only: covers, Leave: leave, Known: r.ready, Private: p == r.private}
 	planned, err := provision.NewPartialPlan(ctx, p, req)
@@ -150,7 +151,8 @@ func (r *run) provision(ctx context.Context, s stage, leave func(*model.Observed
 func (r *run) noticeApplied(ctx context.Context, s stage) {
 	applied, _ := r.shared.Records(ctx) // a failure only loses the notice
 	if slices.ContainsFunc(applied, func(record model.Record) bool {
-		return s.blocks[record.Address.Block] && r.named.Matches(record.Address)
+		_, has := s.blocks[record.Address.Block]
+		return has && r.named.Matches(record.Address)
 	}) {
 		r.shared.Notice("This run has a private %s. To use the one that is applied, use `sbx exec`, or set reuse = \"instance\".", r.named.First())
 	}

@@ -72,6 +72,10 @@ func Run(args []string) error {
 		return nil
 	case len(args) == 1 && args[0] == nameIntercept:
 		return Intercept()
+	case len(args) == 2 && args[0] == nameRedirect:
+		return redirect(args[1])
+	case len(args) == 2 && args[0] == nameHosts:
+		return editHosts(args[1])
 	case len(args) == 2 && args[0] == nameEmpty:
 		return empty(args[1])
 	case len(args) == 2 && args[0] == nameCopy:

@@ -60,6 +60,9 @@ type Record struct {
 	Ports []Port `json:"ports,omitempty"`
 	Links []Link `json:"links,omitempty"`
 
+	// Names are the sandbox's own names and their addresses, for which clients are not to use the proxy.
+	Names []string `json:"names,omitempty"`
+
 	// SharedLoopback says that the sandbox's loopback is the host's.
 	SharedLoopback bool `json:"shared_loopback,omitempty"`
 

@@ -38,6 +38,7 @@ type Link struct {
 	Port    uint16 `json:"port"`
 	Sandbox string `json:"sandbox"`
 	To      string `json:"to"`
+	Address string `json:"address,omitempty"`
 }
 
 // Port finds a port by its name.

@@ -50,7 +50,8 @@ func routeOf(link Link) linkRoute {
 // routes returns those of the record that are known before a free port is picked.
 func (r Record) routes() map[route]bool {
 	routes := map[route]bool{proxyRoute{}: r.Allowlist, transparentRoute{}: r.Transparent, openRoute{}: r.Open}
-	for _, link := range r.Links {
+	links, _ := r.listening()
+	for _, link := range links {
 		routes[routeOf(link)] = true
 	}
 	for _, port := range r.Ports {

@@ -3,7 +3,6 @@ package gateway
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"sync"
@@ -25,6 +24,9 @@ type Sandbox interface {
 	// [intercept.Conn], until ctx ends. InterceptAll can give other UDP too, but only on this machine.
 	Intercept(ctx context.Context) (Accept, error)
 	InterceptAll(ctx context.Context, scope intercept.Scope) (*intercept.Listener, error)
+
+	// Redirect replaces the NAT rules of links.
+	Redirect(ctx context.Context, redirects []intercept.Redirect) error
 }
 
 // Server is a running gateway.
@@ -40,7 +42,9 @@ type Server struct {
 
 	mu     sync.Mutex       // held for each change
 	routes map[route]func() // those that are open, with what closes them
-	ticket string           // of the credentials whose values it has
+
+	redirects []intercept.Redirect // those in force
+	ticket    string               // of the credentials whose values it has
 }
 
 // Start serves the folder's record, and marks the gateway as running. Call it while the
@@ -178,10 +182,8 @@ func (s *Server) apply(record *Record) (err error) {
 			s.keepOnly(kept)
 		}
 	}()
-	for _, link := range record.Links {
-		if err := s.open(routeOf(link)); err != nil {
-			return fmt.Errorf("link %q: %w", link.Name, err)
-		}
+	if err := s.openLinks(*record); err != nil {
+		return err
 	}
 	if err := s.openPorts(record); err != nil {
 		return err

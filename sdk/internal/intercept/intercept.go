@@ -43,6 +43,9 @@ type Conn struct {
 // WithSocket is for [duplex.WithSocket].
 func (c Conn) WithSocket(use func(*net.TCPConn)) { duplex.WithSocket(c.Conn, use) }
 
+// Redirect is a NAT rule for TCP, between two IPv4 addresses of the loopback.
+type Redirect struct{ From, To netip.AddrPort }
+
 // Scope is the traffic to intercept. The rest fails at once.
 type Scope struct {
 	AllUDP bool // and not only DNS

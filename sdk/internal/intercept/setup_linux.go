@@ -49,6 +49,13 @@ func SetUp(open Sockets, scope Scope) error {
 
 // SetUpOther is [SetUp] for a namespace that is not this process's, and refuses one that is.
 func SetUpOther(open Sockets, scope Scope) error {
+	if err := checkOther(open); err != nil {
+		return err
+	}
+	return SetUp(open, scope)
+}
+
+func checkOther(open Sockets) error {
 	socket, err := open(unix.AF_INET, unix.SOCK_DGRAM, 0)
 	if err != nil {
 		return err
@@ -66,7 +73,7 @@ func SetUpOther(open Sockets, scope Scope) error {
 	if theirs.Ino == own.Ino {
 		return errors.New("the sandbox has no network namespace of its own")
 	}
-	return SetUp(open, scope)
+	return nil
 }
 
 func checkOnlyLoopback(routes link) error {
@@ -85,7 +92,7 @@ func checkOnlyLoopback(routes link) error {
 
 // setUp adds the address last, since [IsSetUp] looks for it.
 func (v version) setUp(routes, filter link, scope Scope) error {
-	if err := v.addRules(filter, scope); err != nil {
+	if err := replaceChain(filter, nftables.TableFamily(family(v.own)), "intercept", v.rules(scope)); err != nil {
 		return fmt.Errorf("adding NAT rules, which needs nftables: %w", err)
 	}
 	const loopbackIndex, flags = 1, netlink.Acknowledge | netlink.Create | netlink.Replace
@@ -102,7 +109,7 @@ func (v version) setUp(routes, filter link, scope Scope) error {
 	return nil
 }
 
-func (v version) addRules(filter link, scope Scope) error {
+func replaceChain(filter link, family nftables.TableFamily, name string, rules [][]expr.Any) error {
 	// The library cannot be given a socket, so it only encodes the batch.
 	var batch []netlink.Message
 	encoder, err := nftables.New(nftables.WithTestDial(func(requests []netlink.Message) ([]netlink.Message, error) {
@@ -112,10 +119,10 @@ func (v version) addRules(filter link, scope Scope) error {
 	if err != nil {
 		return err
 	}
-	table := encoder.AddTable(&nftables.Table{Name: "sbx", Family: nftables.TableFamily(family(v.own))})
-	chain := encoder.AddChain(&nftables.Chain{Name: "intercept", Table: table, Type: nftables.ChainTypeNAT, Hooknum: nftables.ChainHookOutput, Priority: nftables.ChainPriorityNATDest})
+	table := encoder.AddTable(&nftables.Table{Name: "sbx", Family: family})
+	chain := encoder.AddChain(&nftables.Chain{Name: name, Table: table, Type: nftables.ChainTypeNAT, Hooknum: nftables.ChainHookOutput, Priority: nftables.ChainPriorityNATDest})
 	encoder.FlushChain(chain)
-	for _, rule := range v.rules(scope) {
+	for _, rule := range rules {
 		encoder.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: rule})
 	}
 	if err := encoder.Flush(); batch == nil { // otherwise it has only missed the answers
@@ -125,12 +132,22 @@ func (v version) addRules(filter link, scope Scope) error {
 	return err
 }
 
-func (v version) rules(scope Scope) [][]expr.Any {
-	equals := func(value ...byte) expr.Any { return &expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: value} }
-	port := func(number uint16) []byte { return binary.BigEndian.AppendUint16(nil, number) }
-	protocol := func(number byte) []expr.Any {
-		return []expr.Any{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, equals(number)}
+func equals(value ...byte) expr.Any { return &expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: value} }
+
+func port(number uint16) []byte { return binary.BigEndian.AppendUint16(nil, number) }
+
+func protocol(number byte) []expr.Any {
+	return []expr.Any{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, equals(number)}
+}
+
+func redirectTo(to netip.AddrPort) []expr.Any {
+	return []expr.Any{
+		&expr.Immediate{Register: 1, Data: to.Addr().AsSlice()}, &expr.Immediate{Register: 2, Data: port(to.Port())},
+		&expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(family(to.Addr())), RegAddrMin: 1, RegProtoMin: 2, Specified: true},
 	}
+}
+
+func (v version) rules(scope Scope) [][]expr.Any {
 	keep := func(prefix netip.Prefix) []expr.Any {
 		fixed := prefix.Addr().AsSlice()[:prefix.Bits()/8]
 		return []expr.Any{
@@ -138,10 +155,7 @@ func (v version) rules(scope Scope) [][]expr.Any {
 			&expr.Verdict{Kind: expr.VerdictAccept},
 		}
 	}
-	redirect := []expr.Any{
-		&expr.Immediate{Register: 1, Data: v.sink.Addr().AsSlice()}, &expr.Immediate{Register: 2, Data: port(v.sink.Port())},
-		&expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(family(v.own)), RegAddrMin: 1, RegProtoMin: 2, Specified: true},
-	}
+	redirect := redirectTo(v.sink)
 	udp := protocol(unix.IPPROTO_UDP)
 	if !scope.AllUDP {
 		udp = append(udp, &expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2}, equals(port(dnsPort)...))

@@ -17,6 +17,12 @@ func SetUp(Sockets, Scope) error { return errors.ErrUnsupported }
 // SetUpOther needs Linux.
 func SetUpOther(Sockets, Scope) error { return errors.ErrUnsupported }
 
+// SetUpRedirects needs Linux.
+func SetUpRedirects(Sockets, []Redirect) error { return errors.ErrUnsupported }
+
+// SetUpOtherRedirects needs Linux.
+func SetUpOtherRedirects(Sockets, []Redirect) error { return errors.ErrUnsupported }
+
 // RelayUDP needs Linux.
 func (*Listener) RelayUDP(func(netip.AddrPort) netip.AddrPort) error { return errors.ErrUnsupported }
 

@@ -928,6 +928,8 @@ type Spec struct {
 	Caches         []*Cache               `protobuf:"bytes,8,rep,name=caches" json:"caches,omitempty"`
 	// Where commands see the workspace, if it is not the backend's choice. It needs workspace.path.
 	WorkspacePath string `protobuf:"bytes,12,opt,name=workspace_path,json=workspacePath" json:"workspace_path,omitempty"`
+	// A backend without the capability names ignores them.
+	Names         []*Name `protobuf:"bytes,13,rep,name=names" json:"names,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1023,6 +1025,13 @@ func (x *Spec) GetWorkspacePath() string {
 		return x.WorkspacePath
 	}
 	return ""
+}
+
+func (x *Spec) GetNames() []*Name {
+	if x != nil {
+		return x.Names
+	}
+	return nil
 }
 
 type Port struct {
@@ -1147,11 +1156,13 @@ func (x *Endpoint) GetAddress() string {
 }
 
 type Link struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
-	Port          uint32                 `protobuf:"varint,2,opt,name=port" json:"port,omitempty"`
-	Sandbox       string                 `protobuf:"bytes,3,opt,name=sandbox" json:"sandbox,omitempty"`
-	To            string                 `protobuf:"bytes,4,opt,name=to" json:"to,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Name    string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Port    uint32                 `protobuf:"varint,2,opt,name=port" json:"port,omitempty"`
+	Sandbox string                 `protobuf:"bytes,3,opt,name=sandbox" json:"sandbox,omitempty"`
+	To      string                 `protobuf:"bytes,4,opt,name=to" json:"to,omitempty"`
+	// In 127.0.0.0/8, in place of 127.0.0.1. It needs link.shared_port.
+	Address       string `protobuf:"bytes,5,opt,name=address" json:"address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1214,6 +1225,66 @@ func (x *Link) GetTo() string {
 	return ""
 }
 
+func (x *Link) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+// A host name for an address of the sandbox's loopback.
+type Name struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Address       string                 `protobuf:"bytes,2,opt,name=address" json:"address,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Name) Reset() {
+	*x = Name{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Name) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Name) ProtoMessage() {}
+
+func (x *Name) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Name.ProtoReflect.Descriptor instead.
+func (*Name) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Name) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Name) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
 type Cache struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Key           string                 `protobuf:"bytes,1,opt,name=key" json:"key,omitempty"`
@@ -1224,7 +1295,7 @@ type Cache struct {
 
 func (x *Cache) Reset() {
 	*x = Cache{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[18]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1236,7 +1307,7 @@ func (x *Cache) String() string {
 func (*Cache) ProtoMessage() {}
 
 func (x *Cache) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[18]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1249,7 +1320,7 @@ func (x *Cache) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cache.ProtoReflect.Descriptor instead.
 func (*Cache) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{18}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Cache) GetKey() string {
@@ -1276,7 +1347,7 @@ type Mount struct {
 
 func (x *Mount) Reset() {
 	*x = Mount{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[19]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1288,7 +1359,7 @@ func (x *Mount) String() string {
 func (*Mount) ProtoMessage() {}
 
 func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[19]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1301,7 +1372,7 @@ func (x *Mount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mount.ProtoReflect.Descriptor instead.
 func (*Mount) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{19}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Mount) GetSource() string {
@@ -1330,7 +1401,7 @@ type Guard struct {
 
 func (x *Guard) Reset() {
 	*x = Guard{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[20]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1342,7 +1413,7 @@ func (x *Guard) String() string {
 func (*Guard) ProtoMessage() {}
 
 func (x *Guard) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[20]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1355,7 +1426,7 @@ func (x *Guard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Guard.ProtoReflect.Descriptor instead.
 func (*Guard) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{20}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Guard) GetPath() string {
@@ -1391,7 +1462,7 @@ type Policy struct {
 
 func (x *Policy) Reset() {
 	*x = Policy{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[21]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1403,7 +1474,7 @@ func (x *Policy) String() string {
 func (*Policy) ProtoMessage() {}
 
 func (x *Policy) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[21]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1416,7 +1487,7 @@ func (x *Policy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Policy.ProtoReflect.Descriptor instead.
 func (*Policy) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{21}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Policy) GetLevel() string {
@@ -1454,7 +1525,7 @@ type Network struct {
 
 func (x *Network) Reset() {
 	*x = Network{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[22]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1466,7 +1537,7 @@ func (x *Network) String() string {
 func (*Network) ProtoMessage() {}
 
 func (x *Network) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[22]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1479,7 +1550,7 @@ func (x *Network) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Network.ProtoReflect.Descriptor instead.
 func (*Network) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{22}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Network) GetMode() string {
@@ -1521,7 +1592,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[23]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1533,7 +1604,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[23]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1546,7 +1617,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{23}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Limits) GetCpu() float64 {
@@ -1595,7 +1666,7 @@ type Sandbox struct {
 
 func (x *Sandbox) Reset() {
 	*x = Sandbox{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[24]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1607,7 +1678,7 @@ func (x *Sandbox) String() string {
 func (*Sandbox) ProtoMessage() {}
 
 func (x *Sandbox) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[24]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1620,7 +1691,7 @@ func (x *Sandbox) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sandbox.ProtoReflect.Descriptor instead.
 func (*Sandbox) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{24}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Sandbox) GetId() string {
@@ -1735,7 +1806,7 @@ type ReviewRequest struct {
 
 func (x *ReviewRequest) Reset() {
 	*x = ReviewRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[25]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1747,7 +1818,7 @@ func (x *ReviewRequest) String() string {
 func (*ReviewRequest) ProtoMessage() {}
 
 func (x *ReviewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[25]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1760,7 +1831,7 @@ func (x *ReviewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewRequest.ProtoReflect.Descriptor instead.
 func (*ReviewRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{25}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ReviewRequest) GetBackend() uint32 {
@@ -1813,7 +1884,7 @@ type ReviewResponse struct {
 
 func (x *ReviewResponse) Reset() {
 	*x = ReviewResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[26]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1825,7 +1896,7 @@ func (x *ReviewResponse) String() string {
 func (*ReviewResponse) ProtoMessage() {}
 
 func (x *ReviewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[26]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1838,7 +1909,7 @@ func (x *ReviewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewResponse.ProtoReflect.Descriptor instead.
 func (*ReviewResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{26}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ReviewResponse) GetSettings() *Settings {
@@ -1901,7 +1972,7 @@ type Environment struct {
 
 func (x *Environment) Reset() {
 	*x = Environment{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[27]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1913,7 +1984,7 @@ func (x *Environment) String() string {
 func (*Environment) ProtoMessage() {}
 
 func (x *Environment) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[27]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1926,7 +1997,7 @@ func (x *Environment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Environment.ProtoReflect.Descriptor instead.
 func (*Environment) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{27}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Environment) GetSystem() string {
@@ -1963,7 +2034,7 @@ type CreateRequest struct {
 
 func (x *CreateRequest) Reset() {
 	*x = CreateRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[28]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1975,7 +2046,7 @@ func (x *CreateRequest) String() string {
 func (*CreateRequest) ProtoMessage() {}
 
 func (x *CreateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[28]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1988,7 +2059,7 @@ func (x *CreateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateRequest.ProtoReflect.Descriptor instead.
 func (*CreateRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{28}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *CreateRequest) GetTarget() *Target {
@@ -2032,7 +2103,7 @@ type CreateResponse struct {
 
 func (x *CreateResponse) Reset() {
 	*x = CreateResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[29]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2044,7 +2115,7 @@ func (x *CreateResponse) String() string {
 func (*CreateResponse) ProtoMessage() {}
 
 func (x *CreateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[29]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2057,7 +2128,7 @@ func (x *CreateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateResponse.ProtoReflect.Descriptor instead.
 func (*CreateResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{29}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *CreateResponse) GetEvent() isCreateResponse_Event {
@@ -2111,7 +2182,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[30]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2123,7 +2194,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[30]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2136,7 +2207,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{30}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ListRequest) GetBackend() uint32 {
@@ -2162,7 +2233,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[31]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2174,7 +2245,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[31]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2187,7 +2258,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{31}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ListResponse) GetSandboxes() []*Sandbox {
@@ -2206,7 +2277,7 @@ type OwnersResponse struct {
 
 func (x *OwnersResponse) Reset() {
 	*x = OwnersResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[32]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2218,7 +2289,7 @@ func (x *OwnersResponse) String() string {
 func (*OwnersResponse) ProtoMessage() {}
 
 func (x *OwnersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[32]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2231,7 +2302,7 @@ func (x *OwnersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OwnersResponse.ProtoReflect.Descriptor instead.
 func (*OwnersResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{32}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *OwnersResponse) GetOwners() []string {
@@ -2251,7 +2322,7 @@ type UpdateRequest struct {
 
 func (x *UpdateRequest) Reset() {
 	*x = UpdateRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[33]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2263,7 +2334,7 @@ func (x *UpdateRequest) String() string {
 func (*UpdateRequest) ProtoMessage() {}
 
 func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[33]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2276,7 +2347,7 @@ func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateRequest.ProtoReflect.Descriptor instead.
 func (*UpdateRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{33}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *UpdateRequest) GetTarget() *Target {
@@ -2304,7 +2375,7 @@ type DestroyRequest struct {
 
 func (x *DestroyRequest) Reset() {
 	*x = DestroyRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[34]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2316,7 +2387,7 @@ func (x *DestroyRequest) String() string {
 func (*DestroyRequest) ProtoMessage() {}
 
 func (x *DestroyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[34]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2329,7 +2400,7 @@ func (x *DestroyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DestroyRequest.ProtoReflect.Descriptor instead.
 func (*DestroyRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{34}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *DestroyRequest) GetTarget() *Target {
@@ -2365,7 +2436,7 @@ type Binding struct {
 
 func (x *Binding) Reset() {
 	*x = Binding{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2377,7 +2448,7 @@ func (x *Binding) String() string {
 func (*Binding) ProtoMessage() {}
 
 func (x *Binding) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2390,7 +2461,7 @@ func (x *Binding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binding.ProtoReflect.Descriptor instead.
 func (*Binding) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{35}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Binding) GetName() string {
@@ -2432,7 +2503,7 @@ type Credential struct {
 
 func (x *Credential) Reset() {
 	*x = Credential{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2444,7 +2515,7 @@ func (x *Credential) String() string {
 func (*Credential) ProtoMessage() {}
 
 func (x *Credential) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2457,7 +2528,7 @@ func (x *Credential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credential.ProtoReflect.Descriptor instead.
 func (*Credential) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{36}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Credential) GetBinding() *Binding {
@@ -2491,7 +2562,7 @@ type SetCredentialsRequest struct {
 
 func (x *SetCredentialsRequest) Reset() {
 	*x = SetCredentialsRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2503,7 +2574,7 @@ func (x *SetCredentialsRequest) String() string {
 func (*SetCredentialsRequest) ProtoMessage() {}
 
 func (x *SetCredentialsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2516,7 +2587,7 @@ func (x *SetCredentialsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetCredentialsRequest.ProtoReflect.Descriptor instead.
 func (*SetCredentialsRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{37}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *SetCredentialsRequest) GetTarget() *Target {
@@ -2543,7 +2614,7 @@ type SetCredentialsResponse struct {
 
 func (x *SetCredentialsResponse) Reset() {
 	*x = SetCredentialsResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2555,7 +2626,7 @@ func (x *SetCredentialsResponse) String() string {
 func (*SetCredentialsResponse) ProtoMessage() {}
 
 func (x *SetCredentialsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2568,7 +2639,7 @@ func (x *SetCredentialsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetCredentialsResponse.ProtoReflect.Descriptor instead.
 func (*SetCredentialsResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{38}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *SetCredentialsResponse) GetAuthorities() string {
@@ -2588,7 +2659,7 @@ type RefusalsResponse struct {
 
 func (x *RefusalsResponse) Reset() {
 	*x = RefusalsResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2600,7 +2671,7 @@ func (x *RefusalsResponse) String() string {
 func (*RefusalsResponse) ProtoMessage() {}
 
 func (x *RefusalsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2613,7 +2684,7 @@ func (x *RefusalsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RefusalsResponse.ProtoReflect.Descriptor instead.
 func (*RefusalsResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{39}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *RefusalsResponse) GetRefusals() []*Refusal {
@@ -2636,7 +2707,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2648,7 +2719,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2661,7 +2732,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{40}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Refusal) GetUnixNanos() int64 {
@@ -2710,7 +2781,7 @@ type NetworkLogResponse struct {
 
 func (x *NetworkLogResponse) Reset() {
 	*x = NetworkLogResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2722,7 +2793,7 @@ func (x *NetworkLogResponse) String() string {
 func (*NetworkLogResponse) ProtoMessage() {}
 
 func (x *NetworkLogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2735,7 +2806,7 @@ func (x *NetworkLogResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkLogResponse.ProtoReflect.Descriptor instead.
 func (*NetworkLogResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{41}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *NetworkLogResponse) GetEntries() []*NetworkEntry {
@@ -2770,7 +2841,7 @@ type NetworkEntry struct {
 
 func (x *NetworkEntry) Reset() {
 	*x = NetworkEntry{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2782,7 +2853,7 @@ func (x *NetworkEntry) String() string {
 func (*NetworkEntry) ProtoMessage() {}
 
 func (x *NetworkEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2795,7 +2866,7 @@ func (x *NetworkEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkEntry.ProtoReflect.Descriptor instead.
 func (*NetworkEntry) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{42}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *NetworkEntry) GetKind() string {
@@ -2873,7 +2944,7 @@ type CollectRequest struct {
 
 func (x *CollectRequest) Reset() {
 	*x = CollectRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[43]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2885,7 +2956,7 @@ func (x *CollectRequest) String() string {
 func (*CollectRequest) ProtoMessage() {}
 
 func (x *CollectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[43]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2898,7 +2969,7 @@ func (x *CollectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectRequest.ProtoReflect.Descriptor instead.
 func (*CollectRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{43}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *CollectRequest) GetBackend() uint32 {
@@ -2939,7 +3010,7 @@ type CollectResponse struct {
 
 func (x *CollectResponse) Reset() {
 	*x = CollectResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[44]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2951,7 +3022,7 @@ func (x *CollectResponse) String() string {
 func (*CollectResponse) ProtoMessage() {}
 
 func (x *CollectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[44]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2964,7 +3035,7 @@ func (x *CollectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectResponse.ProtoReflect.Descriptor instead.
 func (*CollectResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{44}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *CollectResponse) GetSandboxes() []*Target {
@@ -2992,7 +3063,7 @@ type CacheRequest struct {
 
 func (x *CacheRequest) Reset() {
 	*x = CacheRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[45]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3004,7 +3075,7 @@ func (x *CacheRequest) String() string {
 func (*CacheRequest) ProtoMessage() {}
 
 func (x *CacheRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[45]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3017,7 +3088,7 @@ func (x *CacheRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CacheRequest.ProtoReflect.Descriptor instead.
 func (*CacheRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{45}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *CacheRequest) GetBackend() uint32 {
@@ -3043,7 +3114,7 @@ type CachesResponse struct {
 
 func (x *CachesResponse) Reset() {
 	*x = CachesResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[46]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3055,7 +3126,7 @@ func (x *CachesResponse) String() string {
 func (*CachesResponse) ProtoMessage() {}
 
 func (x *CachesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[46]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3068,7 +3139,7 @@ func (x *CachesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CachesResponse.ProtoReflect.Descriptor instead.
 func (*CachesResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{46}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *CachesResponse) GetCaches() []*CacheInfo {
@@ -3090,7 +3161,7 @@ type CacheInfo struct {
 
 func (x *CacheInfo) Reset() {
 	*x = CacheInfo{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[47]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3102,7 +3173,7 @@ func (x *CacheInfo) String() string {
 func (*CacheInfo) ProtoMessage() {}
 
 func (x *CacheInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[47]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3115,7 +3186,7 @@ func (x *CacheInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CacheInfo.ProtoReflect.Descriptor instead.
 func (*CacheInfo) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{47}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *CacheInfo) GetKey() string {
@@ -3157,7 +3228,7 @@ type SnapshotRequest struct {
 
 func (x *SnapshotRequest) Reset() {
 	*x = SnapshotRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[48]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3169,7 +3240,7 @@ func (x *SnapshotRequest) String() string {
 func (*SnapshotRequest) ProtoMessage() {}
 
 func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[48]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3182,7 +3253,7 @@ func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRequest.ProtoReflect.Descriptor instead.
 func (*SnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{48}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *SnapshotRequest) GetTarget() *Target {
@@ -3219,7 +3290,7 @@ type SnapshotInfo struct {
 
 func (x *SnapshotInfo) Reset() {
 	*x = SnapshotInfo{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[49]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3231,7 +3302,7 @@ func (x *SnapshotInfo) String() string {
 func (*SnapshotInfo) ProtoMessage() {}
 
 func (x *SnapshotInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[49]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3244,7 +3315,7 @@ func (x *SnapshotInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotInfo.ProtoReflect.Descriptor instead.
 func (*SnapshotInfo) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{49}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *SnapshotInfo) GetId() string {
@@ -3291,7 +3362,7 @@ type SnapshotsResponse struct {
 
 func (x *SnapshotsResponse) Reset() {
 	*x = SnapshotsResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[50]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3303,7 +3374,7 @@ func (x *SnapshotsResponse) String() string {
 func (*SnapshotsResponse) ProtoMessage() {}
 
 func (x *SnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[50]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3316,7 +3387,7 @@ func (x *SnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*SnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{50}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *SnapshotsResponse) GetSnapshots() []*SnapshotInfo {
@@ -3338,7 +3409,7 @@ type RemoveSnapshotRequest struct {
 
 func (x *RemoveSnapshotRequest) Reset() {
 	*x = RemoveSnapshotRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[51]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3350,7 +3421,7 @@ func (x *RemoveSnapshotRequest) String() string {
 func (*RemoveSnapshotRequest) ProtoMessage() {}
 
 func (x *RemoveSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[51]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3363,7 +3434,7 @@ func (x *RemoveSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*RemoveSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{51}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *RemoveSnapshotRequest) GetBackend() uint32 {
@@ -3463,7 +3534,7 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\aSupport\x12\x1c\n" +
 	"\tavailable\x18\x01 \x01(\bR\tavailable\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12\x10\n" +
-	"\x03fix\x18\x03 \x01(\tR\x03fix\"\xde\x02\n" +
+	"\x03fix\x18\x03 \x01(\tR\x03fix\"\x82\x03\n" +
 	"\x04Spec\x12,\n" +
 	"\bsettings\x18\x01 \x01(\v2\x10.sbx.v1.SettingsR\bsettings\x12&\n" +
 	"\x06policy\x18\x02 \x01(\v2\x0e.sbx.v1.PolicyR\x06policy\x12#\n" +
@@ -3473,7 +3544,8 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x05ports\x18\x06 \x03(\v2\f.sbx.v1.PortR\x05ports\x12\"\n" +
 	"\x05links\x18\a \x03(\v2\f.sbx.v1.LinkR\x05links\x12%\n" +
 	"\x06caches\x18\b \x03(\v2\r.sbx.v1.CacheR\x06caches\x12%\n" +
-	"\x0eworkspace_path\x18\f \x01(\tR\rworkspacePath\"j\n" +
+	"\x0eworkspace_path\x18\f \x01(\tR\rworkspacePath\x12\"\n" +
+	"\x05names\x18\r \x03(\v2\f.sbx.v1.NameR\x05names\"j\n" +
 	"\x04Port\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12\x1b\n" +
@@ -3482,12 +3554,16 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"links_only\x18\x04 \x01(\bR\tlinksOnly\"6\n" +
 	"\bEndpoint\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress\"X\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\"r\n" +
 	"\x04Link\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12\x18\n" +
 	"\asandbox\x18\x03 \x01(\tR\asandbox\x12\x0e\n" +
-	"\x02to\x18\x04 \x01(\tR\x02to\"-\n" +
+	"\x02to\x18\x04 \x01(\tR\x02to\x12\x18\n" +
+	"\aaddress\x18\x05 \x01(\tR\aaddress\"4\n" +
+	"\x04Name\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\"-\n" +
 	"\x05Cache\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\"F\n" +
@@ -3700,7 +3776,7 @@ func file_sbx_v1_plugin_proto_rawDescGZIP() []byte {
 }
 
 var file_sbx_v1_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 57)
+var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 58)
 var file_sbx_v1_plugin_proto_goTypes = []any{
 	(Impact)(0),                    // 0: sbx.v1.Impact
 	(*Error)(nil),                  // 1: sbx.v1.Error
@@ -3721,45 +3797,46 @@ var file_sbx_v1_plugin_proto_goTypes = []any{
 	(*Port)(nil),                   // 16: sbx.v1.Port
 	(*Endpoint)(nil),               // 17: sbx.v1.Endpoint
 	(*Link)(nil),                   // 18: sbx.v1.Link
-	(*Cache)(nil),                  // 19: sbx.v1.Cache
-	(*Mount)(nil),                  // 20: sbx.v1.Mount
-	(*Guard)(nil),                  // 21: sbx.v1.Guard
-	(*Policy)(nil),                 // 22: sbx.v1.Policy
-	(*Network)(nil),                // 23: sbx.v1.Network
-	(*Limits)(nil),                 // 24: sbx.v1.Limits
-	(*Sandbox)(nil),                // 25: sbx.v1.Sandbox
-	(*ReviewRequest)(nil),          // 26: sbx.v1.ReviewRequest
-	(*ReviewResponse)(nil),         // 27: sbx.v1.ReviewResponse
-	(*Environment)(nil),            // 28: sbx.v1.Environment
-	(*CreateRequest)(nil),          // 29: sbx.v1.CreateRequest
-	(*CreateResponse)(nil),         // 30: sbx.v1.CreateResponse
-	(*ListRequest)(nil),            // 31: sbx.v1.ListRequest
-	(*ListResponse)(nil),           // 32: sbx.v1.ListResponse
-	(*OwnersResponse)(nil),         // 33: sbx.v1.OwnersResponse
-	(*UpdateRequest)(nil),          // 34: sbx.v1.UpdateRequest
-	(*DestroyRequest)(nil),         // 35: sbx.v1.DestroyRequest
-	(*Binding)(nil),                // 36: sbx.v1.Binding
-	(*Credential)(nil),             // 37: sbx.v1.Credential
-	(*SetCredentialsRequest)(nil),  // 38: sbx.v1.SetCredentialsRequest
-	(*SetCredentialsResponse)(nil), // 39: sbx.v1.SetCredentialsResponse
-	(*RefusalsResponse)(nil),       // 40: sbx.v1.RefusalsResponse
-	(*Refusal)(nil),                // 41: sbx.v1.Refusal
-	(*NetworkLogResponse)(nil),     // 42: sbx.v1.NetworkLogResponse
-	(*NetworkEntry)(nil),           // 43: sbx.v1.NetworkEntry
-	(*CollectRequest)(nil),         // 44: sbx.v1.CollectRequest
-	(*CollectResponse)(nil),        // 45: sbx.v1.CollectResponse
-	(*CacheRequest)(nil),           // 46: sbx.v1.CacheRequest
-	(*CachesResponse)(nil),         // 47: sbx.v1.CachesResponse
-	(*CacheInfo)(nil),              // 48: sbx.v1.CacheInfo
-	(*SnapshotRequest)(nil),        // 49: sbx.v1.SnapshotRequest
-	(*SnapshotInfo)(nil),           // 50: sbx.v1.SnapshotInfo
-	(*SnapshotsResponse)(nil),      // 51: sbx.v1.SnapshotsResponse
-	(*RemoveSnapshotRequest)(nil),  // 52: sbx.v1.RemoveSnapshotRequest
-	nil,                            // 53: sbx.v1.Settings.ValuesEntry
-	nil,                            // 54: sbx.v1.ProbeResponse.CapabilitiesEntry
-	nil,                            // 55: sbx.v1.Sandbox.FingerprintsEntry
-	nil,                            // 56: sbx.v1.Sandbox.PortsEntry
-	nil,                            // 57: sbx.v1.ReviewResponse.FingerprintsEntry
+	(*Name)(nil),                   // 19: sbx.v1.Name
+	(*Cache)(nil),                  // 20: sbx.v1.Cache
+	(*Mount)(nil),                  // 21: sbx.v1.Mount
+	(*Guard)(nil),                  // 22: sbx.v1.Guard
+	(*Policy)(nil),                 // 23: sbx.v1.Policy
+	(*Network)(nil),                // 24: sbx.v1.Network
+	(*Limits)(nil),                 // 25: sbx.v1.Limits
+	(*Sandbox)(nil),                // 26: sbx.v1.Sandbox
+	(*ReviewRequest)(nil),          // 27: sbx.v1.ReviewRequest
+	(*ReviewResponse)(nil),         // 28: sbx.v1.ReviewResponse
+	(*Environment)(nil),            // 29: sbx.v1.Environment
+	(*CreateRequest)(nil),          // 30: sbx.v1.CreateRequest
+	(*CreateResponse)(nil),         // 31: sbx.v1.CreateResponse
+	(*ListRequest)(nil),            // 32: sbx.v1.ListRequest
+	(*ListResponse)(nil),           // 33: sbx.v1.ListResponse
+	(*OwnersResponse)(nil),         // 34: sbx.v1.OwnersResponse
+	(*UpdateRequest)(nil),          // 35: sbx.v1.UpdateRequest
+	(*DestroyRequest)(nil),         // 36: sbx.v1.DestroyRequest
+	(*Binding)(nil),                // 37: sbx.v1.Binding
+	(*Credential)(nil),             // 38: sbx.v1.Credential
+	(*SetCredentialsRequest)(nil),  // 39: sbx.v1.SetCredentialsRequest
+	(*SetCredentialsResponse)(nil), // 40: sbx.v1.SetCredentialsResponse
+	(*RefusalsResponse)(nil),       // 41: sbx.v1.RefusalsResponse
+	(*Refusal)(nil),                // 42: sbx.v1.Refusal
+	(*NetworkLogResponse)(nil),     // 43: sbx.v1.NetworkLogResponse
+	(*NetworkEntry)(nil),           // 44: sbx.v1.NetworkEntry
+	(*CollectRequest)(nil),         // 45: sbx.v1.CollectRequest
+	(*CollectResponse)(nil),        // 46: sbx.v1.CollectResponse
+	(*CacheRequest)(nil),           // 47: sbx.v1.CacheRequest
+	(*CachesResponse)(nil),         // 48: sbx.v1.CachesResponse
+	(*CacheInfo)(nil),              // 49: sbx.v1.CacheInfo
+	(*SnapshotRequest)(nil),        // 50: sbx.v1.SnapshotRequest
+	(*SnapshotInfo)(nil),           // 51: sbx.v1.SnapshotInfo
+	(*SnapshotsResponse)(nil),      // 52: sbx.v1.SnapshotsResponse
+	(*RemoveSnapshotRequest)(nil),  // 53: sbx.v1.RemoveSnapshotRequest
+	nil,                            // 54: sbx.v1.Settings.ValuesEntry
+	nil,                            // 55: sbx.v1.ProbeResponse.CapabilitiesEntry
+	nil,                            // 56: sbx.v1.Sandbox.FingerprintsEntry
+	nil,                            // 57: sbx.v1.Sandbox.PortsEntry
+	nil,                            // 58: sbx.v1.ReviewResponse.FingerprintsEntry
 }
 var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	3,  // 0: sbx.v1.LeaseRequest.target:type_name -> sbx.v1.Target
@@ -3767,101 +3844,102 @@ var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	8,  // 2: sbx.v1.DescribeResponse.sandbox_schema:type_name -> sbx.v1.Attribute
 	8,  // 3: sbx.v1.DescribeResponse.service_schema:type_name -> sbx.v1.Attribute
 	8,  // 4: sbx.v1.Attribute.attributes:type_name -> sbx.v1.Attribute
-	53, // 5: sbx.v1.Settings.values:type_name -> sbx.v1.Settings.ValuesEntry
+	54, // 5: sbx.v1.Settings.values:type_name -> sbx.v1.Settings.ValuesEntry
 	9,  // 6: sbx.v1.ConfigureRequest.settings:type_name -> sbx.v1.Settings
-	54, // 7: sbx.v1.ProbeResponse.capabilities:type_name -> sbx.v1.ProbeResponse.CapabilitiesEntry
+	55, // 7: sbx.v1.ProbeResponse.capabilities:type_name -> sbx.v1.ProbeResponse.CapabilitiesEntry
 	9,  // 8: sbx.v1.ProbeResponse.suggested:type_name -> sbx.v1.Settings
 	9,  // 9: sbx.v1.Spec.settings:type_name -> sbx.v1.Settings
-	22, // 10: sbx.v1.Spec.policy:type_name -> sbx.v1.Policy
-	20, // 11: sbx.v1.Spec.mount:type_name -> sbx.v1.Mount
+	23, // 10: sbx.v1.Spec.policy:type_name -> sbx.v1.Policy
+	21, // 11: sbx.v1.Spec.mount:type_name -> sbx.v1.Mount
 	16, // 12: sbx.v1.Spec.ports:type_name -> sbx.v1.Port
 	18, // 13: sbx.v1.Spec.links:type_name -> sbx.v1.Link
-	19, // 14: sbx.v1.Spec.caches:type_name -> sbx.v1.Cache
-	21, // 15: sbx.v1.Mount.guards:type_name -> sbx.v1.Guard
-	23, // 16: sbx.v1.Policy.network:type_name -> sbx.v1.Network
-	24, // 17: sbx.v1.Policy.limits:type_name -> sbx.v1.Limits
-	55, // 18: sbx.v1.Sandbox.fingerprints:type_name -> sbx.v1.Sandbox.FingerprintsEntry
-	56, // 19: sbx.v1.Sandbox.ports:type_name -> sbx.v1.Sandbox.PortsEntry
-	15, // 20: sbx.v1.ReviewRequest.spec:type_name -> sbx.v1.Spec
-	15, // 21: sbx.v1.ReviewRequest.current:type_name -> sbx.v1.Spec
-	36, // 22: sbx.v1.ReviewRequest.credentials:type_name -> sbx.v1.Binding
-	9,  // 23: sbx.v1.ReviewResponse.settings:type_name -> sbx.v1.Settings
-	57, // 24: sbx.v1.ReviewResponse.fingerprints:type_name -> sbx.v1.ReviewResponse.FingerprintsEntry
-	0,  // 25: sbx.v1.ReviewResponse.impact:type_name -> sbx.v1.Impact
-	28, // 26: sbx.v1.ReviewResponse.environment:type_name -> sbx.v1.Environment
-	3,  // 27: sbx.v1.CreateRequest.target:type_name -> sbx.v1.Target
-	15, // 28: sbx.v1.CreateRequest.spec:type_name -> sbx.v1.Spec
-	25, // 29: sbx.v1.CreateResponse.sandbox:type_name -> sbx.v1.Sandbox
-	25, // 30: sbx.v1.ListResponse.sandboxes:type_name -> sbx.v1.Sandbox
-	3,  // 31: sbx.v1.UpdateRequest.target:type_name -> sbx.v1.Target
-	15, // 32: sbx.v1.UpdateRequest.spec:type_name -> sbx.v1.Spec
-	3,  // 33: sbx.v1.DestroyRequest.target:type_name -> sbx.v1.Target
-	36, // 34: sbx.v1.Credential.binding:type_name -> sbx.v1.Binding
-	3,  // 35: sbx.v1.SetCredentialsRequest.target:type_name -> sbx.v1.Target
-	37, // 36: sbx.v1.SetCredentialsRequest.credentials:type_name -> sbx.v1.Credential
-	41, // 37: sbx.v1.RefusalsResponse.refusals:type_name -> sbx.v1.Refusal
-	43, // 38: sbx.v1.NetworkLogResponse.entries:type_name -> sbx.v1.NetworkEntry
-	3,  // 39: sbx.v1.CollectResponse.sandboxes:type_name -> sbx.v1.Target
-	48, // 40: sbx.v1.CachesResponse.caches:type_name -> sbx.v1.CacheInfo
-	3,  // 41: sbx.v1.SnapshotRequest.target:type_name -> sbx.v1.Target
-	50, // 42: sbx.v1.SnapshotsResponse.snapshots:type_name -> sbx.v1.SnapshotInfo
-	14, // 43: sbx.v1.ProbeResponse.CapabilitiesEntry.value:type_name -> sbx.v1.Support
-	17, // 44: sbx.v1.Sandbox.PortsEntry.value:type_name -> sbx.v1.Endpoint
-	6,  // 45: sbx.v1.PluginService.Describe:input_type -> sbx.v1.DescribeRequest
-	10, // 46: sbx.v1.PluginService.Configure:input_type -> sbx.v1.ConfigureRequest
-	12, // 47: sbx.v1.PluginService.Probe:input_type -> sbx.v1.ProbeRequest
-	26, // 48: sbx.v1.PluginService.Review:input_type -> sbx.v1.ReviewRequest
-	29, // 49: sbx.v1.PluginService.Create:input_type -> sbx.v1.CreateRequest
-	3,  // 50: sbx.v1.PluginService.Inspect:input_type -> sbx.v1.Target
-	31, // 51: sbx.v1.PluginService.List:input_type -> sbx.v1.ListRequest
-	34, // 52: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
-	3,  // 53: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
-	3,  // 54: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
-	3,  // 55: sbx.v1.PluginService.ConnectFiles:input_type -> sbx.v1.Target
-	5,  // 56: sbx.v1.PluginService.Lease:input_type -> sbx.v1.LeaseRequest
-	3,  // 57: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
-	44, // 58: sbx.v1.PluginService.Collect:input_type -> sbx.v1.CollectRequest
-	31, // 59: sbx.v1.PluginService.Owners:input_type -> sbx.v1.ListRequest
-	46, // 60: sbx.v1.PluginService.Caches:input_type -> sbx.v1.CacheRequest
-	46, // 61: sbx.v1.PluginService.RemoveCache:input_type -> sbx.v1.CacheRequest
-	49, // 62: sbx.v1.PluginService.Snapshot:input_type -> sbx.v1.SnapshotRequest
-	31, // 63: sbx.v1.PluginService.Snapshots:input_type -> sbx.v1.ListRequest
-	52, // 64: sbx.v1.PluginService.RemoveSnapshot:input_type -> sbx.v1.RemoveSnapshotRequest
-	35, // 65: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
-	3,  // 66: sbx.v1.PluginService.Refusals:input_type -> sbx.v1.Target
-	3,  // 67: sbx.v1.PluginService.NetworkLog:input_type -> sbx.v1.Target
-	38, // 68: sbx.v1.PluginService.SetCredentials:input_type -> sbx.v1.SetCredentialsRequest
-	3,  // 69: sbx.v1.PluginService.RestartGateway:input_type -> sbx.v1.Target
-	7,  // 70: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
-	11, // 71: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
-	13, // 72: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
-	27, // 73: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
-	30, // 74: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
-	25, // 75: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
-	32, // 76: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
-	25, // 77: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
-	25, // 78: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
-	25, // 79: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
-	4,  // 80: sbx.v1.PluginService.ConnectFiles:output_type -> sbx.v1.Reader
-	2,  // 81: sbx.v1.PluginService.Lease:output_type -> sbx.v1.Done
-	25, // 82: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
-	45, // 83: sbx.v1.PluginService.Collect:output_type -> sbx.v1.CollectResponse
-	33, // 84: sbx.v1.PluginService.Owners:output_type -> sbx.v1.OwnersResponse
-	47, // 85: sbx.v1.PluginService.Caches:output_type -> sbx.v1.CachesResponse
-	2,  // 86: sbx.v1.PluginService.RemoveCache:output_type -> sbx.v1.Done
-	50, // 87: sbx.v1.PluginService.Snapshot:output_type -> sbx.v1.SnapshotInfo
-	51, // 88: sbx.v1.PluginService.Snapshots:output_type -> sbx.v1.SnapshotsResponse
-	2,  // 89: sbx.v1.PluginService.RemoveSnapshot:output_type -> sbx.v1.Done
-	2,  // 90: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
-	40, // 91: sbx.v1.PluginService.Refusals:output_type -> sbx.v1.RefusalsResponse
-	42, // 92: sbx.v1.PluginService.NetworkLog:output_type -> sbx.v1.NetworkLogResponse
-	39, // 93: sbx.v1.PluginService.SetCredentials:output_type -> sbx.v1.SetCredentialsResponse
-	2,  // 94: sbx.v1.PluginService.RestartGateway:output_type -> sbx.v1.Done
-	70, // [70:95] is the sub-list for method output_type
-	45, // [45:70] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	20, // 14: sbx.v1.Spec.caches:type_name -> sbx.v1.Cache
+	19, // 15: sbx.v1.Spec.names:type_name -> sbx.v1.Name
+	22, // 16: sbx.v1.Mount.guards:type_name -> sbx.v1.Guard
+	24, // 17: sbx.v1.Policy.network:type_name -> sbx.v1.Network
+	25, // 18: sbx.v1.Policy.limits:type_name -> sbx.v1.Limits
+	56, // 19: sbx.v1.Sandbox.fingerprints:type_name -> sbx.v1.Sandbox.FingerprintsEntry
+	57, // 20: sbx.v1.Sandbox.ports:type_name -> sbx.v1.Sandbox.PortsEntry
+	15, // 21: sbx.v1.ReviewRequest.spec:type_name -> sbx.v1.Spec
+	15, // 22: sbx.v1.ReviewRequest.current:type_name -> sbx.v1.Spec
+	37, // 23: sbx.v1.ReviewRequest.credentials:type_name -> sbx.v1.Binding
+	9,  // 24: sbx.v1.ReviewResponse.settings:type_name -> sbx.v1.Settings
+	58, // 25: sbx.v1.ReviewResponse.fingerprints:type_name -> sbx.v1.ReviewResponse.FingerprintsEntry
+	0,  // 26: sbx.v1.ReviewResponse.impact:type_name -> sbx.v1.Impact
+	29, // 27: sbx.v1.ReviewResponse.environment:type_name -> sbx.v1.Environment
+	3,  // 28: sbx.v1.CreateRequest.target:type_name -> sbx.v1.Target
+	15, // 29: sbx.v1.CreateRequest.spec:type_name -> sbx.v1.Spec
+	26, // 30: sbx.v1.CreateResponse.sandbox:type_name -> sbx.v1.Sandbox
+	26, // 31: sbx.v1.ListResponse.sandboxes:type_name -> sbx.v1.Sandbox
+	3,  // 32: sbx.v1.UpdateRequest.target:type_name -> sbx.v1.Target
+	15, // 33: sbx.v1.UpdateRequest.spec:type_name -> sbx.v1.Spec
+	3,  // 34: sbx.v1.DestroyRequest.target:type_name -> sbx.v1.Target
+	37, // 35: sbx.v1.Credential.binding:type_name -> sbx.v1.Binding
+	3,  // 36: sbx.v1.SetCredentialsRequest.target:type_name -> sbx.v1.Target
+	38, // 37: sbx.v1.SetCredentialsRequest.credentials:type_name -> sbx.v1.Credential
+	42, // 38: sbx.v1.RefusalsResponse.refusals:type_name -> sbx.v1.Refusal
+	44, // 39: sbx.v1.NetworkLogResponse.entries:type_name -> sbx.v1.NetworkEntry
+	3,  // 40: sbx.v1.CollectResponse.sandboxes:type_name -> sbx.v1.Target
+	49, // 41: sbx.v1.CachesResponse.caches:type_name -> sbx.v1.CacheInfo
+	3,  // 42: sbx.v1.SnapshotRequest.target:type_name -> sbx.v1.Target
+	51, // 43: sbx.v1.SnapshotsResponse.snapshots:type_name -> sbx.v1.SnapshotInfo
+	14, // 44: sbx.v1.ProbeResponse.CapabilitiesEntry.value:type_name -> sbx.v1.Support
+	17, // 45: sbx.v1.Sandbox.PortsEntry.value:type_name -> sbx.v1.Endpoint
+	6,  // 46: sbx.v1.PluginService.Describe:input_type -> sbx.v1.DescribeRequest
+	10, // 47: sbx.v1.PluginService.Configure:input_type -> sbx.v1.ConfigureRequest
+	12, // 48: sbx.v1.PluginService.Probe:input_type -> sbx.v1.ProbeRequest
+	27, // 49: sbx.v1.PluginService.Review:input_type -> sbx.v1.ReviewRequest
+	30, // 50: sbx.v1.PluginService.Create:input_type -> sbx.v1.CreateRequest
+	3,  // 51: sbx.v1.PluginService.Inspect:input_type -> sbx.v1.Target
+	32, // 52: sbx.v1.PluginService.List:input_type -> sbx.v1.ListRequest
+	35, // 53: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
+	3,  // 54: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
+	3,  // 55: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
+	3,  // 56: sbx.v1.PluginService.ConnectFiles:input_type -> sbx.v1.Target
+	5,  // 57: sbx.v1.PluginService.Lease:input_type -> sbx.v1.LeaseRequest
+	3,  // 58: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
+	45, // 59: sbx.v1.PluginService.Collect:input_type -> sbx.v1.CollectRequest
+	32, // 60: sbx.v1.PluginService.Owners:input_type -> sbx.v1.ListRequest
+	47, // 61: sbx.v1.PluginService.Caches:input_type -> sbx.v1.CacheRequest
+	47, // 62: sbx.v1.PluginService.RemoveCache:input_type -> sbx.v1.CacheRequest
+	50, // 63: sbx.v1.PluginService.Snapshot:input_type -> sbx.v1.SnapshotRequest
+	32, // 64: sbx.v1.PluginService.Snapshots:input_type -> sbx.v1.ListRequest
+	53, // 65: sbx.v1.PluginService.RemoveSnapshot:input_type -> sbx.v1.RemoveSnapshotRequest
+	36, // 66: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
+	3,  // 67: sbx.v1.PluginService.Refusals:input_type -> sbx.v1.Target
+	3,  // 68: sbx.v1.PluginService.NetworkLog:input_type -> sbx.v1.Target
+	39, // 69: sbx.v1.PluginService.SetCredentials:input_type -> sbx.v1.SetCredentialsRequest
+	3,  // 70: sbx.v1.PluginService.RestartGateway:input_type -> sbx.v1.Target
+	7,  // 71: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
+	11, // 72: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
+	13, // 73: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
+	28, // 74: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
+	31, // 75: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
+	26, // 76: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
+	33, // 77: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
+	26, // 78: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
+	26, // 79: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
+	26, // 80: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
+	4,  // 81: sbx.v1.PluginService.ConnectFiles:output_type -> sbx.v1.Reader
+	2,  // 82: sbx.v1.PluginService.Lease:output_type -> sbx.v1.Done
+	26, // 83: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
+	46, // 84: sbx.v1.PluginService.Collect:output_type -> sbx.v1.CollectResponse
+	34, // 85: sbx.v1.PluginService.Owners:output_type -> sbx.v1.OwnersResponse
+	48, // 86: sbx.v1.PluginService.Caches:output_type -> sbx.v1.CachesResponse
+	2,  // 87: sbx.v1.PluginService.RemoveCache:output_type -> sbx.v1.Done
+	51, // 88: sbx.v1.PluginService.Snapshot:output_type -> sbx.v1.SnapshotInfo
+	52, // 89: sbx.v1.PluginService.Snapshots:output_type -> sbx.v1.SnapshotsResponse
+	2,  // 90: sbx.v1.PluginService.RemoveSnapshot:output_type -> sbx.v1.Done
+	2,  // 91: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
+	41, // 92: sbx.v1.PluginService.Refusals:output_type -> sbx.v1.RefusalsResponse
+	43, // 93: sbx.v1.PluginService.NetworkLog:output_type -> sbx.v1.NetworkLogResponse
+	40, // 94: sbx.v1.PluginService.SetCredentials:output_type -> sbx.v1.SetCredentialsResponse
+	2,  // 95: sbx.v1.PluginService.RestartGateway:output_type -> sbx.v1.Done
+	71, // [71:96] is the sub-list for method output_type
+	46, // [46:71] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_sbx_v1_plugin_proto_init() }
@@ -3869,7 +3947,7 @@ func file_sbx_v1_plugin_proto_init() {
 	if File_sbx_v1_plugin_proto != nil {
 		return
 	}
-	file_sbx_v1_plugin_proto_msgTypes[29].OneofWrappers = []any{
+	file_sbx_v1_plugin_proto_msgTypes[30].OneofWrappers = []any{
 		(*CreateResponse_Progress)(nil),
 		(*CreateResponse_Sandbox)(nil),
 	}
@@ -3879,7 +3957,7 @@ func file_sbx_v1_plugin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sbx_v1_plugin_proto_rawDesc), len(file_sbx_v1_plugin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   57,
+			NumMessages:   58,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
