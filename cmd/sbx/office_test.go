@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -91,15 +92,24 @@ func office(ts *testscript.TestScript, programs []string) {
 	ts.Setenv("PATH", dir+":"+ts.Getenv("PATH"))
 }
 
-// officeHandler serves the git repositories in dir, and answers any other path with JSON.
+// officeHandler serves the git repositories in dir, and answers any other path with JSON. Paths
+// that start with /private need the key that the file ../key has, and /private/echo repeats it.
 func officeHandler(dir string) http.Handler {
-	git := &cgi.Handler{Path: "/usr/bin/git", Args: []string{"-c", "safe.directory=*", "http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + dir, "GIT_HTTP_EXPORT_ALL=1"}}
+	git := &cgi.Handler{Path: "/usr/bin/git", Args: []string{"-c", "safe.directory=*", "-c", "http.receivepack=true", "http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + dir, "GIT_HTTP_EXPORT_ALL=1"}}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if strings.Contains(r.URL.Path, ".git/") {
+		key, _ := os.ReadFile(dir + "/../key") // most scripts have none
+		_, password, _ := r.BasicAuth()
+		switch given := cmp.Or(password, r.Header.Get("X-Api-Key")); {
+		case strings.HasPrefix(r.URL.Path, "/private") && given+"\n" != string(key):
+			w.Header().Set("WWW-Authenticate", "Basic")
+			w.WriteHeader(http.StatusUnauthorized)
+		case r.URL.Path == "/private/echo":
+			fmt.Fprintln(w, "welcome,", given)
+		case strings.Contains(r.URL.Path, ".git/"):
 			git.ServeHTTP(w, r)
-			return
+		default:
+			fmt.Fprintf(w, `{"Version": "v1.0.0", "from": "the office%s"}`+"\n", r.Header.Get("Proxy-Authorization"))
 		}
-		fmt.Fprintf(w, `{"Version": "v1.0.0", "from": "the office%s"}`+"\n", r.Header.Get("Proxy-Authorization"))
 	})
 }
 
