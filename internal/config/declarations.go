@@ -34,6 +34,9 @@ type Inputs struct {
 	Vars     []string // NAME=VALUE
 	Plugins  Catalog
 
+	// Repositories is nil if no module may come from git.
+	Repositories Repositories
+
 	// Saved is from [Config.Variables]. It wins over Environ only.
 	Saved map[string]json.RawMessage
 
