@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/bounded"
 )
 
 const (
@@ -73,13 +73,13 @@ func Install(ctx context.Context, runtime Runtime, more string) (model.Authoriti
 // ownVariables reads what the sandbox's image or backend sets. With no shell, it finds nothing.
 func ownVariables(ctx context.Context, runtime Runtime) (map[string]string, error) {
 	names := append([]string{"TMPDIR", javaVariable}, bundleVariables...)
-	output := &limitedBuffer{limit: maxVariables}
+	var output strings.Builder
 	script := `printf '%s\0' "$` + strings.Join(names, `" "$`) + `"`
-	if _, err := runtime.Exec(ctx, sdk.ExecRequest{Argv: []string{"/bin/sh", "-c", script}, Dir: "/", Stdout: output, Timeout: probeTimeout}); err != nil {
+	if _, err := runtime.Exec(ctx, sdk.ExecRequest{Argv: []string{"/bin/sh", "-c", script}, Dir: "/", Stdout: &bounded.Writer{To: &output, Left: maxVariables}, Timeout: probeTimeout}); err != nil {
 		return nil, err
 	}
 	own := map[string]string{}
-	if values := strings.Split(output.text.String(), "\x00"); len(values) > len(names) {
+	if values := strings.Split(output.String(), "\x00"); len(values) > len(names) {
 		for i, name := range names {
 			own[name] = values[i]
 		}
@@ -91,15 +91,15 @@ func ownVariables(ctx context.Context, runtime Runtime) (map[string]string, erro
 // public authorities, though some of their programs do, and get this machine's.
 func ownAuthorities(ctx context.Context, runtime Runtime, own map[string]string) (string, error) {
 	read := func(name string) (string, error) {
-		content := &limitedBuffer{limit: maxBundle}
-		err := runtime.ReadFile(ctx, sdk.ReadRequest{Path: name, To: content})
+		var content strings.Builder
+		err := runtime.ReadFile(ctx, sdk.ReadRequest{Path: name, To: &bounded.Writer{To: &content, Left: maxBundle}})
 		if slices.Contains([]sdk.Code{sdk.CodeNotFound, sdk.CodeDenied, sdk.CodeInvalid}, sdk.CodeOf(err)) {
 			return "", nil // nor can its programs read it
 		}
 		if err != nil {
 			return "", fmt.Errorf("reading %s: %w", name, err)
 		}
-		return content.text.String(), nil
+		return content.String(), nil
 	}
 	readHere := func(name string) (string, error) {
 		content, _ := os.ReadFile(name) // the next may be there
@@ -152,17 +152,4 @@ func merge(text string) (bundle, store []byte, err error) {
 		return nil, nil, fmt.Errorf("making a trust store for Java: %w", err)
 	}
 	return bundle, store, nil
-}
-
-// limitedBuffer fails once a sandbox has sent too much.
-type limitedBuffer struct {
-	text  strings.Builder
-	limit int
-}
-
-func (b *limitedBuffer) Write(p []byte) (int, error) {
-	if b.text.Len()+len(p) > b.limit {
-		return 0, errors.New("it is too large")
-	}
-	return b.text.Write(p)
 }

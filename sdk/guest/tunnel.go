@@ -9,15 +9,11 @@ import (
 	"net/netip"
 	"sync"
 	"syscall"
-	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/internal/duplex"
 	"github.com/sbx-provisioner/sbx/sdk/internal/intercept"
 )
-
-// acceptPause is the wait after running out of descriptors or memory.
-const acceptPause = 100 * time.Millisecond
 
 // ports holds the last listener on each port that this process has opened.
 var ports = struct {
@@ -69,17 +65,12 @@ func (l *loopbackListener) Accept() (sdk.Conn, error) {
 		<-l.done
 		return nil, net.ErrClosed
 	}
-	for {
-		conn, err := l.socket.AcceptTCP()
-		if err == nil {
-			_ = conn.SetKeepAlive(false) // not needed on loopback
-			return duplex.TCP(conn), nil
-		}
-		if errors.Is(err, net.ErrClosed) {
-			return nil, err
-		}
-		time.Sleep(acceptPause)
+	conn, err := duplex.Accept(l.socket.AcceptTCP)
+	if err != nil {
+		return nil, err
 	}
+	_ = conn.SetKeepAlive(false) // not needed on loopback
+	return duplex.TCP(conn), nil
 }
 
 // OpenSocket lets the gateway use the sandbox's network namespace.

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
+	"github.com/sbx-provisioner/sbx/sdk/internal/duplex"
 )
 
 // This file is how a plugin talks to a running gateway. Some confinements let a sandbox
@@ -126,9 +127,8 @@ func (s *Server) openControl() error {
 	if err != nil {
 		return fmt.Errorf("opening the gateway's socket in %s: %w", s.folder, err)
 	}
-	accept := accepting(socket.Accept, func(conn net.Conn) net.Conn { return conn })
 	go func() {
-		for conn, err := accept(); err == nil; conn, err = accept() {
+		for conn, err := duplex.Accept(socket.Accept); err == nil; conn, err = duplex.Accept(socket.Accept) {
 			go s.answer(conn)
 		}
 	}()

@@ -2,37 +2,25 @@ package gateway
 
 import (
 	"context"
-	"errors"
-	"net"
 	"sync"
-	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk/internal/duplex"
 )
 
-const (
-	// acceptPause is the wait after running out of descriptors or memory.
-	acceptPause = 100 * time.Millisecond
-
-	// maxConnections is for each port and each link. Further ones wait.
-	maxConnections = 256
-)
+// maxConnections is for each port and each link. Further ones wait.
+const maxConnections = 256
 
 // Accept gives the next connection of a listener.
 type Accept func() (duplex.Conn, error)
 
 // accepting adapts a listener of this machine, and fails only once that is closed.
-func accepting[Socket, Conn any](accept func() (Socket, error), adapt func(Socket) Conn) func() (Conn, error) {
-	return func() (conn Conn, _ error) {
-		for {
-			switch socket, err := accept(); {
-			case err == nil:
-				return adapt(socket), nil
-			case errors.Is(err, net.ErrClosed):
-				return conn, err
-			}
-			time.Sleep(acceptPause)
+func accepting[Socket any](accept func() (Socket, error), adapt func(Socket) duplex.Conn) Accept {
+	return func() (duplex.Conn, error) {
+		socket, err := duplex.Accept(accept)
+		if err != nil {
+			return nil, err
 		}
+		return adapt(socket), nil
 	}
 }
 

@@ -10,13 +10,9 @@ import (
 	"math"
 	"net"
 	"net/netip"
-	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk/internal/duplex"
 )
-
-// acceptPause is the wait after running out of descriptors or memory.
-const acceptPause = 100 * time.Millisecond
 
 // Where the rules send traffic.
 var (

@@ -47,15 +47,11 @@ func (open Sockets) listenTCP(ctx context.Context, at netip.AddrPort) (accept fu
 	}
 	context.AfterFunc(ctx, func() { _ = closeOnce() })
 	return func() (*net.TCPConn, error) {
-		for {
-			switch socket, err := listener.AcceptTCP(); {
-			case err == nil:
-				return socket, nil
-			case errors.Is(err, net.ErrClosed):
-				return nil, errors.Join(err, closeOnce())
-			}
-			time.Sleep(acceptPause)
+		socket, err := duplex.Accept(listener.AcceptTCP)
+		if err != nil {
+			return nil, errors.Join(err, closeOnce())
 		}
+		return socket, nil
 	}, nil
 }
 
