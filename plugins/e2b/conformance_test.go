@@ -24,10 +24,14 @@ func target(t *testing.T, backend object, noTraffic string) conformance.Target {
 	for _, name := range []string{"carries", "empty", "keeps-to-ports", "deny-wins", "guards", "refuses-another-host", "lists", "updates"} {
 		unprovable["allowlist/"+name] = noProxy
 	}
+	for _, name := range []string{"reach", "keep-to", "need", "are-not-echoed", "change", "stay"} {
+		unprovable["credentials/"+name] = noProxy
+	}
 	return conformance.Target{
 		Name:            "e2b",
 		Command:         func() *exec.Cmd { return exec.Command(executable, serveWord) },
 		BackendSettings: must(sdk.EncodeSettings(backend))(t),
+		SandboxSettings: must(sdk.EncodeSettings(object{"accept_header_rules": true}))(t),
 		Unprovable:      unprovable,
 	}
 }

@@ -103,7 +103,7 @@ func (b *backend) sendCreate(ctx context.Context, req sdk.CreateRequest, plan cr
 			Metadata: map[string]string{
 				keyID: id, keyOwner: req.Ref.Owner, keyName: fmt.Sprintf("%.100s", req.Name), keyAttempt: attempt,
 				keyCreated: time.Now().UTC().Format(time.RFC3339Nano), keyLifetime: encode(req.Spec.Lifetime), keyPorts: encode(req.Spec.Ports),
-				keyTemplate: plan.Template, keyUser: plan.User, keyAutoPause: strconv.FormatBool(plan.AutoPause),
+				keyTemplate: plan.Template, keyUser: plan.User, keyAutoPause: strconv.FormatBool(plan.AutoPause), keyHeaders: encode(plan.credentialSettings),
 			},
 		})
 		return err
@@ -159,7 +159,7 @@ func (b *backend) initialize(ctx context.Context, req sdk.CreateRequest, plan cr
 	if err := b.client(m).run(ctx, subcommand{name: "prepare", args: []string{m.user()}, asRoot: true}); err != nil {
 		return sdk.Sandbox{}, fmt.Errorf("preparing template %q: %w", plan.Template, err)
 	}
-	m.notes.Lifetime, m.notes.Ports = req.Spec.Lifetime, req.Spec.Ports
+	m.notes.Lifetime, m.notes.Ports, m.notes.Credentials = req.Spec.Lifetime, req.Spec.Ports, plan.credentialSettings
 	return b.applyLifetime(ctx, m)
 }
 

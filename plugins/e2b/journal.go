@@ -31,7 +31,7 @@ func (j journal) lock(ctx context.Context, id string) (unlock func(), err error)
 	return lockIn(ctx, filepath.Join(j.dir, "locks"), id)
 }
 
-// lockCheckpoint locks a sandbox while the caller has the lock of its snapshot. It uses separate
+// lockCheckpoint locks a sandbox, perhaps while the caller has the lock of its snapshot. It uses separate
 // folders, since the two ids could hash to the same one.
 func (j journal) lockCheckpoint(ctx context.Context, id string) (unlock func(), err error) {
 	return lockIn(ctx, filepath.Join(j.dir, "locks", "checkpoints"), id)

@@ -25,6 +25,7 @@ const (
 	keyAutoPause = "sbx_auto_pause"
 	keyLifetime  = "sbx_first_lifetime"
 	keyPorts     = "sbx_first_ports"
+	keyHeaders   = "sbx_first_headers"
 )
 
 const (
@@ -40,6 +41,8 @@ type notes struct {
 	Lifetime sdk.Lifetime `json:"lifetime,omitzero"`
 	Ports    []sdk.Port   `json:"ports,omitempty"`
 	Started  time.Time    `json:"started,omitzero"` // the latest run that sbx began, by E2B's clock
+
+	Credentials credentialSettings `json:"credentials,omitzero"`
 }
 
 // machine is one of sbx's sandboxes at E2B.
@@ -57,11 +60,12 @@ func withNotes(sandbox control.Sandbox, text string) machine {
 		m.notes = notes{Of: sandbox.ID}
 		_ = json.Unmarshal([]byte(sandbox.Metadata[keyLifetime]), &m.notes.Lifetime) // else the default holds
 		_ = json.Unmarshal([]byte(sandbox.Metadata[keyPorts]), &m.notes.Ports)
+		_ = json.Unmarshal([]byte(sandbox.Metadata[keyHeaders]), &m.notes.Credentials)
 	}
 	return m
 }
 
-func encode[Value notes | sdk.Lifetime | []sdk.Port](value Value) string {
+func encode[Value notes | sdk.Lifetime | []sdk.Port | credentialSettings](value Value) string {
 	text, _ := json.Marshal(value) // these types cannot fail
 	return string(text)
 }
@@ -130,6 +134,8 @@ func (m machine) report() sdk.Sandbox {
 	}
 	if m.Paused() {
 		s.Status = sdk.StatusStopped
+	} else if m.lacksValues() {
+		s.Impaired = "its credentials were taken away for a stop or a snapshot"
 	}
 	switch {
 	case m.expiry() != "":

@@ -69,6 +69,7 @@ type backend interface {
 	sdk.FileKeeper
 	sdk.Updater
 	sdk.Snapshotter
+	sdk.CredentialKeeper
 }
 
 func configure(t *testing.T, settings object) backend { return configureIn(t, t.TempDir(), settings) }

@@ -145,6 +145,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 			sdk.CapNetworkOpen:         sdk.Supported("E2B's network"),
 			sdk.CapNetworkWildcard:     sdk.Unsupported("E2B has no rule for every name", `name the hosts, or use mode = "open"`),
 			sdk.CapNetworkLog:          sdk.Unsupported("E2B does not say what its rules allowed or refused", "learn the hosts on the Docker backend"),
+			sdk.CapCredentials:         sdk.Supported("E2B's header rules, with accept_header_rules"),
 			sdk.CapLimitCPU:            sized,
 			sdk.CapLimitMemory:         sized,
 			sdk.CapLimitPIDs:           sdk.Unsupported("E2B has no limit on processes", "leave it out"),

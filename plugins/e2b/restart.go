@@ -26,16 +26,24 @@ func retryConflicts[Result any](ctx context.Context, step func() (Result, error)
 
 func (b *backend) Stop(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 	return retryConflicts(ctx, func() (sdk.Sandbox, error) {
-		m, err := b.find(ctx, ref)
-		if err != nil || m.Paused() {
-			return m.report(), err
+		m, unlock, err := b.lockNetwork(ctx, ref, b.find)
+		if err != nil {
+			return sdk.Sandbox{}, err
+		}
+		defer unlock()
+		if m.Paused() {
+			return m.report(), nil
 		}
 		// Sync the disk, and remove the secrets so that the image lacks them. A sandbox that does not
 		// answer must still be stoppable.
 		flushing, cancel := context.WithTimeout(ctx, cleanupTimeout)
 		defer cancel()
 		_ = b.client(m).run(flushing, subcommand{name: "flush", asRoot: true})
-		if err := b.api.Pause(ctx, m.ID); err != nil {
+		err = b.withoutValues(ctx, m, func() (bool, error) {
+			err := b.api.Pause(ctx, m.ID)
+			return err != nil, err
+		})
+		if err != nil {
 			return sdk.Sandbox{}, err
 		}
 		m.State = control.StatePaused
@@ -67,14 +75,15 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 		return sdk.Sandbox{}, err
 	}
 	return retryConflicts(ctx, func() (sdk.Sandbox, error) {
-		m, err := b.wake(ctx, req.Ref)
+		m, unlock, err := b.lockNetwork(ctx, req.Ref, b.wake)
 		if err != nil {
 			return sdk.Sandbox{}, err
 		}
-		if err := b.api.SetEgress(ctx, m.ID, plan.egress); err != nil {
+		defer unlock()
+		if err := b.api.SetNetwork(ctx, m.ID, control.Network{Egress: plan.egress, Rules: m.rulesUnder(req.Spec.Policy.Network)}); err != nil {
 			return sdk.Sandbox{}, fmt.Errorf("setting the network rules: %w", err)
 		}
-		m.notes.Lifetime, m.notes.Ports = req.Spec.Lifetime, req.Spec.Ports
+		m.notes.Lifetime, m.notes.Ports, m.notes.Credentials = req.Spec.Lifetime, req.Spec.Ports, plan.credentialSettings
 		return b.applyLifetime(ctx, m)
 	})
 }

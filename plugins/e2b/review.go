@@ -15,8 +15,13 @@ const (
 	defaultUser     = "user"
 )
 
-// sandboxSettings are all fixed when E2B creates a sandbox.
 type sandboxSettings struct {
+	fixedSettings
+	credentialSettings
+}
+
+// fixedSettings cannot change once E2B has created a sandbox.
+type fixedSettings struct {
 	Template    string `json:"template"`
 	User        string `json:"user"`
 	AutoPause   bool   `json:"auto_pause,omitempty"`
@@ -29,11 +34,13 @@ func sandboxSchema() sdk.Schema {
 		{Name: "user", Type: sdk.TypeString, Replaces: true, Description: `The template's user who owns the workspace and runs commands. The default is "` + defaultUser + `".`},
 		{Name: "auto_pause", Type: sdk.TypeBool, Replaces: true, Description: "Stop the sandbox and keep its files when E2B's timeout runs out, instead of removing it."},
 		{Name: "public_ports", Type: sdk.TypeBool, Replaces: true, Description: "Let anyone who knows the sandbox's address reach its ports."},
+		{Name: "accept_header_rules", Type: sdk.TypeBool, Description: "Allow credentials, although " + headerRuleLimits + "."},
+		{Name: "credential_headers", Type: sdk.TypeStringMap, Description: `The header of each credential, by its name. The default is "` + defaultHeader + `".`},
 	}
 }
 
 func decodeSettings(from sdk.Settings) (sandboxSettings, error) {
-	s := sandboxSettings{Template: defaultTemplate, User: defaultUser}
+	s := sandboxSettings{fixedSettings: fixedSettings{Template: defaultTemplate, User: defaultUser}}
 	if err := from.Decode(&s); err != nil {
 		return s, err
 	}
@@ -44,7 +51,7 @@ func decodeSettings(from sdk.Settings) (sandboxSettings, error) {
 	case !regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9._-]*$`).MatchString(s.User):
 		return s, sdk.Errorf(sdk.CodeInvalid, "the user %q is not a name, and E2B takes no uid or group; leave it out for %q", s.User, defaultUser)
 	}
-	return s, nil
+	return s, s.check()
 }
 
 // createPlan is a spec in E2B's terms.
@@ -96,11 +103,14 @@ func (*backend) Review(_ context.Context, req sdk.ReviewRequest) (review sdk.Rev
 		return review, err
 	}
 	if req.Current != nil {
-		if current, err := decodeSettings(req.Current.Settings); err != nil || current != wanted.sandboxSettings {
+		if current, err := decodeSettings(req.Current.Settings); err != nil || current.fixedSettings != wanted.fixedSettings {
 			review.Impact, review.Reason = sdk.ImpactReplace, "E2B fixes a sandbox's settings when it creates it"
 		}
 	}
-	review.Warnings = wanted.warnings
+	if review.Warnings, err = wanted.review(req.Credentials); err != nil {
+		return sdk.Review{}, err
+	}
+	review.Warnings = append(review.Warnings, wanted.warnings...)
 	review.Environment = sdk.Environment{System: "Linux, in a virtual machine of the E2B template " + wanted.Template, Shell: "/bin/sh -c", Workspace: workspace}
 	review.Settings, err = sdk.EncodeSettings(wanted.sandboxSettings)
 	return review, err

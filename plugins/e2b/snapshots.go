@@ -69,17 +69,13 @@ func (b *backend) awaitSnapshot(ctx context.Context, name string) ([]control.Sna
 }
 
 func (b *backend) takeSnapshot(ctx context.Context, ref sdk.Ref, name string) (made control.Snapshot, err error) {
-	m, err := b.findRunning(ctx, ref)
-	if err != nil {
-		return made, err
-	}
-	l := b.client(m)
-	// Two snapshots at once would remove each other's checkpoint file.
-	unlock, err := b.journal.lockCheckpoint(ctx, ref.ID)
+	// Without the lock, two snapshots at once would also remove each other's checkpoint file.
+	m, unlock, err := b.lockNetwork(ctx, ref, b.findRunning)
 	if err != nil {
 		return made, err
 	}
 	defer unlock()
+	l := b.client(m)
 	if err := l.run(ctx, subcommand{name: "before_snapshot", asRoot: true}); err != nil {
 		return made, err
 	}
@@ -89,6 +85,14 @@ func (b *backend) takeSnapshot(ctx context.Context, ref sdk.Ref, name string) (m
 		_ = l.run(ctx, subcommand{name: "after_snapshot", asRoot: true}) // a stop does it too
 	}()
 
+	err = b.withoutValues(ctx, m, func() (_ bool, err error) {
+		made, err = b.sendSnapshot(ctx, m, name)
+		return true, err
+	})
+	return made, err
+}
+
+func (b *backend) sendSnapshot(ctx context.Context, m machine, name string) (made control.Snapshot, err error) {
 	err = b.journal.send(ctx, name, func(ctx context.Context, _ string) (err error) {
 		made, err = b.api.Snapshot(ctx, m.ID, name)
 		return err
@@ -175,7 +179,7 @@ func (l *client) detach(ctx context.Context, egress control.Egress) error {
 	if err != nil {
 		return fmt.Errorf("removing what the copy inherited from its original: %w", err)
 	}
-	if err := l.backend.api.SetEgress(ctx, l.machine.ID, egress); err != nil {
+	if err := l.backend.api.SetNetwork(ctx, l.machine.ID, control.Network{Egress: egress}); err != nil {
 		return fmt.Errorf("setting the network rules: %w", err)
 	}
 	return nil

@@ -292,6 +292,12 @@ upload() {
 	return "$status"
 }
 
+# authorities prints the bundle to which envd adds the authority of E2B's proxy.
+authorities() {
+	local bundle=/etc/ssl/certs/ca-certificates.crt
+	[[ ! -f $bundle ]] || cat "$bundle"
+}
+
 # as_user USER NAME ARGUMENT... runs another of these functions as that user.
 as_user() {
 	find_account "$1"

@@ -26,6 +26,8 @@ type Sandbox struct {
 	EnvdVersion string            `json:"envdVersion"`
 	Domain      string            `json:"domain"`
 
+	Network Network `json:"network"` // only from Get
+
 	AccessToken  string `json:"envdAccessToken"`    // not in a list
 	TrafficToken string `json:"trafficAccessToken"` // only from Create and Connect
 }
@@ -186,11 +188,6 @@ func (c *Client) SetLifetime(ctx context.Context, id string, lifetime time.Durat
 // Extend makes a running sandbox last at least that long from now.
 func (c *Client) Extend(ctx context.Context, id string, lifetime time.Duration) error {
 	return c.change(ctx, http.MethodPost, id+"/refreshes", map[string]int64{"duration": seconds(lifetime)})
-}
-
-// SetEgress replaces a running sandbox's outbound rules.
-func (c *Client) SetEgress(ctx context.Context, id string, egress Egress) error {
-	return c.change(ctx, http.MethodPut, id+"/network", egress)
 }
 
 func (c *Client) change(ctx context.Context, method, path string, body any) error {

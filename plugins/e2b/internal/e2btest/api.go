@@ -84,7 +84,7 @@ func (s *Server) controlPlane() http.Handler {
 		{"POST /sandboxes/{id}/resume", RouteResume, BothGenerations, s.onSandbox(s.resumeOld)},
 		{"POST /sandboxes/{id}/timeout", RouteTimeout, BothGenerations, s.onRunning(s.setTimeout)},
 		{"POST /sandboxes/{id}/refreshes", RouteRefreshes, BothGenerations, s.onRunning(s.refresh)},
-		{"PUT /sandboxes/{id}/network", RouteNetwork, BothGenerations, s.onRunning(updateNetwork)},
+		{"PUT /sandboxes/{id}/network", RouteNetwork, BothGenerations, s.onRunning(s.updateNetwork)},
 		{"POST /sandboxes/{id}/snapshots", RouteSnapshot, BothGenerations, s.onRunning(s.snapshot)},
 		{"POST /sandboxes/{id}/fork", RouteFork, BothGenerations, s.onRunning(s.fork)},
 		{"GET /snapshots", RouteListSnapshots, BothGenerations, s.listSnapshots},

@@ -46,7 +46,11 @@ func TestRefusedCreates(t *testing.T) {
 		`"network":{"allowOut":["example.com"]}`:                               400,
 		`"network":{"allowOut":["example.com"]},"allow_internet_access":false`: 400,
 		`"network":{"allowOut":["example.com:443"],"denyOut":["0.0.0.0/0"]}`:   400,
-		`"network":{"rules":{"example.com":[]}}`:                               403,
+		`"network":{"egressProxy":{"address":"example.com:1080"}}`:             403,
+		`"network":{"rules":{"*.example.com":[]}}`:                             400,
+		`"network":{"rules":{"192.0.2.1":[]}}`:                                 400,
+		`"network":{"rules":{"example.com":[{},{}]}}`:                          400,
+		`"network":{"rules":{"a":[{"transform":{"headers":{"a b":"c"}}}]}}`:    400,
 	} {
 		a.expect(status, "POST /sandboxes", `{"templateID":"base",`+fields+"}")
 	}

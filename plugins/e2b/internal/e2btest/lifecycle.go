@@ -54,7 +54,7 @@ func (s *Server) create(r createRequest) (answer, error) {
 	lifetime, lifetimeErr := s.lifetime(r.Timeout, 1)
 	network := cmp.Or(r.Network, &networkConfig{})
 	public := network.AllowPublicTraffic == nil || *network.AllowPublicTraffic
-	switch err := cmp.Or(lifetimeErr, network.validate()); {
+	switch err := cmp.Or(lifetimeErr, network.validate(s.options, t)); {
 	case err != nil:
 		return answer{}, err
 	case !r.AutoPauseMemory && (!r.AutoPause || r.AutoResume.Enabled):
@@ -69,7 +69,7 @@ func (s *Server) create(r createRequest) (answer, error) {
 	b := &sandbox{
 		Sandbox: Sandbox{
 			Template: cmp.Or(t.Name, t.id), Metadata: r.Metadata, EnvVars: r.EnvVars,
-			AutoPause: r.AutoPause, AutoResume: r.AutoResume.Enabled, Egress: network.effective(r.AllowInternet),
+			AutoPause: r.AutoPause, AutoResume: r.AutoResume.Enabled, Egress: network.effective(r.AllowInternet), Rules: network.Rules,
 		},
 		template: t, firstLifetime: lifetime, pauseMemory: r.AutoPauseMemory, network: r.Network, allowInternet: r.AllowInternet,
 	}

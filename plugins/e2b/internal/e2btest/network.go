@@ -20,10 +20,10 @@ type Egress struct {
 // A networkConfig is never changed once a sandbox has it.
 type networkConfig struct {
 	Egress
-	AllowPublicTraffic *bool                 `json:"allowPublicTraffic,omitempty"`
-	MaskRequestHost    string                `json:"maskRequestHost,omitempty"`
-	Rules              map[string][]struct{} `json:"rules,omitempty"`
-	EgressProxy        *struct{}             `json:"egressProxy,omitempty"`
+	AllowPublicTraffic *bool     `json:"allowPublicTraffic,omitempty"`
+	MaskRequestHost    string    `json:"maskRequestHost,omitempty"`
+	Rules              Rules     `json:"rules,omitempty"`
+	EgressProxy        *struct{} `json:"egressProxy,omitempty"`
 }
 
 var (
@@ -44,8 +44,8 @@ func isUnspecified(entry string) bool {
 	return err == nil && address.Unmap().IsUnspecified() && entry != everywhere
 }
 
-func (n *networkConfig) validate() error {
-	if len(n.Rules) > 0 || n.EgressProxy != nil {
+func (n *networkConfig) validate(options Options, t *template) error {
+	if n.EgressProxy != nil {
 		return errFeatureGated
 	}
 	for _, entry := range n.DenyOut {
@@ -64,7 +64,7 @@ func (n *networkConfig) validate() error {
 			return invalid("domains in allowOut need %s in denyOut", everywhere)
 		}
 	}
-	return nil
+	return n.Rules.validate(options, t.EnvdVersion)
 }
 
 func (n *networkConfig) effective(allowInternet *bool) Egress {
@@ -75,7 +75,7 @@ func (n *networkConfig) effective(allowInternet *bool) Egress {
 	return egress
 }
 
-func updateNetwork(c call, b *sandbox) (answer, error) {
+func (s *Server) updateNetwork(c call, b *sandbox) (answer, error) {
 	var r struct {
 		networkConfig
 		AllowInternet *bool `json:"allow_internet_access"`
@@ -83,11 +83,11 @@ func updateNetwork(c call, b *sandbox) (answer, error) {
 	if err := c.decode(&r); err != nil {
 		return answer{}, err
 	}
-	if err := r.validate(); err != nil {
+	if err := r.validate(s.options, b.template); err != nil {
 		return answer{}, err
 	}
 	network := *cmp.Or(b.network, &networkConfig{})
-	network.Egress = r.Egress
+	network.Egress, network.Rules, b.Rules = r.Egress, r.Rules, r.Rules
 	// An omitted flag stops counting, but is still reported.
 	b.network, b.Egress, b.allowInternet = &network, r.effective(r.AllowInternet), cmp.Or(r.AllowInternet, b.allowInternet)
 	return noContent, nil

@@ -37,6 +37,9 @@ type Sandbox struct {
 	AccessToken, TrafficToken string
 	// Egress is what the service would enforce, which is not always what it reports.
 	Egress Egress
+	Rules  Rules
+	// StoredHeaders are those of Rules at each pause, snapshot and fork, which the service writes to its database.
+	StoredHeaders []string
 }
 
 type sandbox struct {
@@ -205,6 +208,7 @@ func (b *sandbox) capture(memory bool) error {
 		return errors.Join(err, b.machine.Thaw())
 	}
 	b.image, b.imageRun, b.imageTime = image, b.StartedAt, time.Now()
+	b.StoredHeaders = slices.Concat(b.StoredHeaders, b.Rules.Headers())
 	return nil
 }
 

@@ -10,7 +10,8 @@
 // It differs from the service in these ways:
 //   - Network rules are checked and recorded, but not enforced: whatever they
 //     say, a sandbox has its own loopback and no way out. No test of a network
-//     policy can be proved here, and none of CPU, memory or disk sizes.
+//     policy can be proved here, and none of CPU, memory or disk sizes. No header
+//     rule is applied, and a sandbox gets no authority for one.
 //   - Unless the tests run as root, all users share one uid: see [Server.SeparateUsers].
 //   - A pause stops processes with a signal, and their clocks run on. A snapshot
 //     or fork holds files, with those in /run and /dev/shm, but no processes.
@@ -62,6 +63,8 @@ type Options struct {
 	MaxLifetime time.Duration
 	// PageSize, if set, shortens the pages of lists.
 	PageSize int
+	// NoHeaderRules makes it a team for which that feature is off.
+	NoHeaderRules bool
 	// Templates add to, or replace, base and code-interpreter-v1.
 	Templates []Template
 }

@@ -18,6 +18,7 @@ const (
 	SinceSnapshots   Version = "0.5.0"
 	sinceCloseStdin  Version = "0.5.2"
 	sinceOctetStream Version = "0.5.7"
+	SinceHeaderRules Version = "0.5.13"
 )
 
 // Before says whether v is the older.
