@@ -1,32 +1,88 @@
-# A place for an agent: a few hosts, no pushing, and a database if it asks for one.
+# A coding agent, Claude Code, with a key that it cannot see. docs/agents.md says how to run three at once.
 #
-#   sbx apply -f examples/agent.hcl
-#   sbx service start -f examples/agent.hcl agent db
+#   cp examples/agent.hcl ~/src/shop/sbx.hcl
+#   sbx run agent -t -- claude
 
-variable "hosts" {
-  type    = list(string)
-  default = ["api.example.com", "*.packages.example.com"]
+variable "key" {
+  type      = string
+  sensitive = true
+}
+
+variable "api" {
+  description = "The host of the model's API, such as api.example.com"
+  type        = string
+}
+
+variable "tools" {
+  description = "The node_modules folder that holds the agent"
+  type        = string
+}
+
+variable "backend" { default = "localproc" }
+
+variable "image" {
+  description = "For Docker: one with git, bash and your project's tools"
+  default     = "buildpack-deps:stable"
+}
+
+variable "ca_files" {
+  description = "The API's authority, if that is a private one"
+  type        = list(string)
+  default     = []
 }
 
 policy "agent" {
   network {
-    mode  = "allowlist"
-    allow = var.hosts
-  }
-  exec {
-    deny    = ["git push *"]
-    timeout = "10m"
+    mode     = "allowlist"
+    allow    = [var.api]
+    ca_files = var.ca_files
   }
 }
 
 sandbox "agent" {
-  policy = policy.agent
+  backend = var.backend
+  policy  = policy.agent
 
-  workspace { source = "app" }
-  service "db" {
-    preset    = "postgres"
-    on_demand = true
+  credential "MODEL_API_KEY" {
+    value   = var.key
+    hosts   = [var.api]
+    methods = ["POST"]
+    paths   = ["/v1/messages*"]
   }
 
-  lifecycle { keep_alive = "30m" }
+  workspace {
+    source  = "."
+    history = true
+    exclude = [".env*"]
+  }
+
+  config "localproc" { read_paths = [var.tools] }
+  config "docker" {
+    image  = var.image
+    mounts = [{ source = var.tools, target = var.tools }]
+  }
+  path = ["${var.tools}/.bin"]
+
+  lifecycle {
+    reuse      = "instance"
+    keep_alive = "8h"
+  }
+
+  # The rest is this agent's own settings. With them it starts work without asking anything.
+  env = {
+    ANTHROPIC_BASE_URL                       = "https://${var.api}"
+    CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC = "1"
+  }
+  file "~/.claude/settings.json" {
+    content = jsonencode({
+      apiKeyHelper = "printenv MODEL_API_KEY"
+      permissions  = { defaultMode = "acceptEdits", allow = ["Bash"] }
+    })
+  }
+  # Not a file block, since the agent goes on writing to this one.
+  setup "skip-the-welcome" {
+    run = <<-END
+      printf '{"hasCompletedOnboarding":true,"projects":{"%s":{"hasTrustDialogAccepted":true}}}' "$PWD" >~/.claude.json
+    END
+  }
 }
