@@ -150,7 +150,7 @@ func checks() []check {
 		execChecks(), envChecks(), leakChecks(), streamChecks(), processChecks(), terminalChecks(),
 		fileChecks(), pathChecks(), archiveChecks(), codeChecks(),
 		levelChecks(), networkChecks(), allowlistChecks(), credentialChecks(), portChecks(), limitChecks(), sealChecks(), mountChecks(), lifetimeChecks(),
-		serviceChecks(), cacheChecks(), surveyChecks(), jobChecks(), snapshotChecks(),
+		serviceChecks(), serviceControlChecks(), cacheChecks(), surveyChecks(), jobChecks(), snapshotChecks(),
 	)
 }
 

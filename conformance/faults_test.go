@@ -109,6 +109,8 @@ var faults = []struct{ fault, check, reason string }{
 	{"updates-nothing", "seal/writable-to-readonly", "it wrote there"},
 	{"loses-service-exit-codes", "service/reports-its-end", "the exit code of a service"},
 	{"kills-services-unasked", "service/stop-takes-the-tree", "farewell"},
+	{"never-restarts-services", "service/restarts-on-failure", "the last exit code"},
+	{"starts-services-anywhere", "service/has-its-own-setting", "what the service has"},
 	{"wipes-service-data", "service/keeps-its-data", "the run after a restart"},
 	{"shares-processes-with-services", "capability/service.isolation", "the processes that the service sees"},
 	{"closes-caches", "cache/is-writable-by-its-users", "to be able to write to the cache"},

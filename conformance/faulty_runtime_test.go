@@ -262,6 +262,10 @@ func (r faultyRuntime) SetSecrets(ctx context.Context, req sdk.SetSecretsRequest
 
 func (r faultyRuntime) StartService(ctx context.Context, req sdk.ServiceRequest) error {
 	r.backend.services.Store(r.ref.ID, req)
+	req.RestartOnFailure = req.RestartOnFailure && r.fault != "never-restarts-services"
+	if r.fault == "starts-services-anywhere" {
+		req.Process.Dir = ""
+	}
 	if r.fault == "wipes-service-data" {
 		_ = r.Guest.StopService(ctx, sdk.StopServiceRequest{Name: req.Name, Remove: true})
 	}

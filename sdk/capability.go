@@ -97,6 +97,11 @@ const (
 	// cannot see each other's processes, or read variables and files through them.
 	CapServiceIsolation Capability = "service.isolation"
 
+	// CapServiceControl means that a service can have a folder, secrets and restarts, that a
+	// command can run in it, and that it has a journal. With [CapServiceImages], the backend
+	// also reviews [ReviewRequest.Services].
+	CapServiceControl Capability = "service.control"
+
 	CapSnapshot        Capability = "snapshot"         // the backend is a [Snapshotter]
 	CapSnapshotSecrets Capability = "snapshot.secrets" // snapshots omit memory, so a sandbox that holds secrets can be saved
 
@@ -110,7 +115,7 @@ func Capabilities() []Capability {
 		CapNetworkNone, CapNetworkAllowlist, CapNetworkOpen, CapNetworkTransparent, CapNetworkWildcard, CapNetworkLog, CapNetworkReload, CapCredentials,
 		CapLimitCPU, CapLimitMemory, CapLimitPIDs,
 		CapTTL, CapKeepAlive,
-		CapPorts, CapPortLinksOnly, CapLinks, CapLinkSharedPort, CapNames, CapDial, CapServices, CapServiceImages, CapServiceIsolation, CapCaches,
+		CapPorts, CapPortLinksOnly, CapLinks, CapLinkSharedPort, CapNames, CapDial, CapServices, CapServiceControl, CapServiceImages, CapServiceIsolation, CapCaches,
 		CapSnapshot, CapSnapshotSecrets,
 		CapMount, CapWorkspacePath, CapStop, CapStoppedFiles, CapUpdate, CapTerminal, CapUser, CapKillTree, CapJobTerminal, CapInterpreter,
 	}

@@ -121,7 +121,7 @@ func (g guestClient) Freeze(ctx context.Context) error {
 func ServeGuest(l net.Listener, runtime Guest, use func() (done func())) error {
 	server := grpc.NewServer(serverOptions(func(ctx context.Context, method string, call func() error) error {
 		switch method {
-		case pb.GuestService_GetDeadline_FullMethodName, pb.RuntimeService_Services_FullMethodName,
+		case pb.GuestService_GetDeadline_FullMethodName, pb.RuntimeService_Services_FullMethodName, pb.RuntimeService_CheckServiceControl_FullMethodName,
 			pb.RuntimeService_Jobs_FullMethodName, pb.RuntimeService_ReadJob_FullMethodName,
 			pb.RuntimeService_Listen_FullMethodName, pb.RuntimeService_Accept_FullMethodName, pb.RuntimeService_Dial_FullMethodName,
 			pb.GuestService_Intercept_FullMethodName, pb.GuestService_LendSocket_FullMethodName:

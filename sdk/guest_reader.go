@@ -31,6 +31,11 @@ func ServeReader(from io.Reader, to io.Writer, files Runtime, verify func() erro
 	_ = server.Serve(&soleConn{Reader: from, Writer: to, closed: make(chan struct{})}) // always net.ErrClosed
 }
 
+// ServeGuestOnce is [ServeGuest] for one connection, and returns when that ends.
+func ServeGuestOnce(from io.Reader, to io.Writer, runtime Guest, use func() (done func())) error {
+	return ServeGuest(&soleConn{Reader: from, Writer: to, closed: make(chan struct{})}, runtime, use)
+}
+
 // soleConn is a connection, and also a listener that accepts only that connection.
 type soleConn struct {
 	io.Reader

@@ -2,6 +2,7 @@ package sdk
 
 import (
 	"context"
+	"io"
 	"time"
 )
 
@@ -76,6 +77,11 @@ const (
 type ReadJobRequest struct {
 	ID string
 
+	// Service says that ID is the name of a service, whose latest start is read as a job with one
+	// stream. Of the [Job], only ID, Status and Result.ExitCode and Reason are set. It needs
+	// [CapServiceControl]. A Runtime that is no [JobRunner] must then be a [ServiceReader].
+	Service bool
+
 	// Offset is how many bytes to skip, of both streams together.
 	Offset int64
 
@@ -90,6 +96,20 @@ type ReadJobRequest struct {
 	// gets the recent screen and all that follows, with no offsets. It needs [CapJobTerminal].
 	// A job with no terminal is [CodeInvalid].
 	Attach *Attachment
+}
+
+// Writer is for a backend that can only read a log from its start. It skips Offset bytes of
+// what is written to it, and gives the rest to Output.
+func (r ReadJobRequest) Writer() io.Writer {
+	var next int64
+	return chunkWriter(func(chunk []byte) error {
+		skip := min(max(0, r.Offset-next), int64(len(chunk)))
+		piece := JobOutput{Offset: next + skip, Data: chunk[skip:]}
+		if next = piece.End(); r.Output == nil || len(piece.Data) == 0 {
+			return nil
+		}
+		return r.Output(piece)
+	})
 }
 
 // Attachment is one of any number of clients of a job's terminal. The job never waits for

@@ -119,6 +119,11 @@ func (s shellJobs) ReadJob(ctx context.Context, req ReadJobRequest) (Job, error)
 	if req.Attach != nil {
 		return Job{}, errShellJobTerminal
 	}
+	if reader, ok := s.runtime.(ServiceReader); ok && req.Service {
+		return reader.ReadService(ctx, req)
+	} else if req.Service {
+		return Job{}, Errorf(CodeUnsupported, "the plugin declares %s but is no ServiceReader; tell its author", CapServiceControl)
+	}
 	var listing jobListing
 	pause := shortestJobPoll
 	reader := journal.Reader{

@@ -167,6 +167,10 @@ type ReviewRequest struct {
 	// Credentials are those that it will be given under this spec. A [CredentialKeeper] refuses
 	// here what it cannot enforce.
 	Credentials []Binding
+
+	// Services are those that are to be containers. A backend with [CapServiceControl] refuses
+	// what it cannot give one, and what Spec's policy does not allow.
+	Services []ServiceSpec
 }
 
 // Review is a backend's part of a plan.
@@ -179,6 +183,10 @@ type Review struct {
 	// id behind an image's tag. The key is the setting's name. A fingerprint that differs
 	// from the sandbox's forces a replacement. Omit any that is not known yet.
 	Fingerprints map[string]string
+
+	// ServiceFingerprints identify, by a service's name, the content that its settings refer to,
+	// such as a build's context. A change restarts that service.
+	ServiceFingerprints map[string]string
 
 	// Warnings are shown in the plan, such as a setting that weakens isolation.
 	Warnings []string

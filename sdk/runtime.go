@@ -77,6 +77,11 @@ type ExecRequest struct {
 	Dir  string // default: the workspace; checked like the path of a file call
 	User string // a name or uid, optionally ":group"; needs [CapUser]
 
+	// Service, if set, runs the command as that service runs: in its container if it has one,
+	// and with its folder, user, variables and secrets, to which only Env adds. One that has not
+	// been started, or whose container has ended, is [CodeInvalid]. It needs [CapServiceControl].
+	Service string
+
 	// The environment is the sandbox's own, then the Secrets named here, then
 	// Env; later wins. Path, relative to the workspace, then goes before PATH.
 	// A secret that the sandbox does not hold is [CodeNoSecret], and then

@@ -191,7 +191,7 @@ func sandboxFromWire(m *pb.Sandbox) Sandbox {
 
 func reviewToWire(r Review) *pb.ReviewResponse {
 	return &pb.ReviewResponse{
-		Settings: settingsToWire(r.Settings), Fingerprints: r.Fingerprints,
+		Settings: settingsToWire(r.Settings), Fingerprints: r.Fingerprints, ServiceFingerprints: r.ServiceFingerprints,
 		Warnings: r.Warnings, Impact: pb.Impact(r.Impact), Reason: r.Reason, OwnPaths: r.OwnPaths,
 		Environment: &pb.Environment{System: r.Environment.System, Shell: r.Environment.Shell, Workspace: r.Environment.Workspace},
 	}
@@ -199,7 +199,7 @@ func reviewToWire(r Review) *pb.ReviewResponse {
 
 func reviewFromWire(m *pb.ReviewResponse) Review {
 	return Review{
-		Settings: settingsFromWire(m.GetSettings()), Fingerprints: m.GetFingerprints(),
+		Settings: settingsFromWire(m.GetSettings()), Fingerprints: m.GetFingerprints(), ServiceFingerprints: m.GetServiceFingerprints(),
 		Warnings: m.GetWarnings(), Impact: Impact(m.GetImpact()), Reason: m.GetReason(), OwnPaths: m.GetOwnPaths(),
 		Environment: Environment{System: m.GetEnvironment().GetSystem(), Shell: m.GetEnvironment().GetShell(), Workspace: m.GetEnvironment().GetWorkspace()},
 	}
@@ -219,7 +219,7 @@ func windowFromWire(m *pb.WindowSize) WindowSize {
 
 func commandToWire(r ExecRequest) *pb.Command {
 	m := &pb.Command{
-		Argv: r.Argv, Line: r.Line, Dir: r.Dir, User: r.User,
+		Argv: r.Argv, Line: r.Line, Dir: r.Dir, User: r.User, Service: r.Service,
 		Secrets: r.Secrets, Env: r.Env, Path: r.Path,
 		TimeoutNanos: int64(r.Timeout), HasStdin: r.Stdin != nil, MergeOutput: r.MergeOutput,
 	}
@@ -231,7 +231,7 @@ func commandToWire(r ExecRequest) *pb.Command {
 
 func commandFromWire(m *pb.Command) ExecRequest {
 	r := ExecRequest{
-		Argv: m.GetArgv(), Line: m.GetLine(), Dir: m.GetDir(), User: m.GetUser(),
+		Argv: m.GetArgv(), Line: m.GetLine(), Dir: m.GetDir(), User: m.GetUser(), Service: m.GetService(),
 		Secrets: m.GetSecrets(), Env: m.GetEnv(), Path: m.GetPath(),
 		Timeout: time.Duration(m.GetTimeoutNanos()), MergeOutput: m.GetMergeOutput(),
 	}

@@ -1,6 +1,7 @@
 package sdk
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -94,7 +95,11 @@ func (s *runtimeServer) Exec(stream grpc.BidiStreamingServer[pb.ExecRequest, pb.
 // connectFor prepares a command, and returns a Runtime that can run it.
 func (s *runtimeServer) connectFor(ctx context.Context, target *pb.Target, req *ExecRequest, needs ...Capability) (Runtime, error) {
 	if s.prepare != nil {
-		if err := s.prepare(ctx, target, req); err != nil {
+		prepared := req
+		if req.Service != "" {
+			prepared = &ExecRequest{} // it has the service's variables, which were prepared
+		}
+		if err := s.prepare(ctx, target, prepared); err != nil {
 			return nil, err
 		}
 	}
@@ -193,6 +198,8 @@ func (r ExecRequest) check() error {
 		return Errorf(CodeInvalid, "the timeout %s is negative", r.Timeout)
 	case slices.ContainsFunc(slices.Concat(r.Argv, r.Path, []string{r.Line, r.Dir, r.User}), hasNUL):
 		return Errorf(CodeInvalid, "a command cannot hold a NUL byte")
+	case r.Service != "":
+		return cmp.Or(checkServiceName(r.Service), checkVariables(r.Env))
 	}
 	return checkVariables(r.Env)
 }
@@ -216,6 +223,9 @@ func (r ExecRequest) requires() []Capability {
 	}
 	if r.User != "" {
 		needs = append(needs, CapUser)
+	}
+	if r.Service != "" {
+		needs = append(needs, CapServiceControl)
 	}
 	return needs
 }

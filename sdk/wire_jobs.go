@@ -52,6 +52,8 @@ func (s *runtimeServer) startJob(ctx context.Context, m *pb.JobRequest, needs ..
 		return nil, err
 	case m.GetProcess().GetHasStdin():
 		return nil, Errorf(CodeInvalid, "a job has no input")
+	case req.Process.Service != "":
+		return nil, Errorf(CodeInvalid, "a job cannot run in a service")
 	case req.OutputLimit < 0:
 		return nil, Errorf(CodeInvalid, "the output limit %d is negative", req.OutputLimit)
 	}
@@ -90,7 +92,10 @@ func (r *runtimeClient) ReadJob(ctx context.Context, req ReadJobRequest) (Job, e
 	if req.Attach != nil {
 		return r.attachJob(ctx, req)
 	}
-	request := &pb.ReadJobRequest{Target: r.target, Id: req.ID, Offset: req.Offset, Follow: req.Follow, WantsOutput: req.Output != nil}
+	if err := r.checkServiceControl(ctx, req.Service); err != nil {
+		return Job{}, err
+	}
+	request := &pb.ReadJobRequest{Target: r.target, Id: req.ID, Service: req.Service, Offset: req.Offset, Follow: req.Follow, WantsOutput: req.Output != nil}
 	var last *pb.Job
 	err := receiveAll(ctx, r.broken, r.service.ReadJob, request, func(m *pb.ReadJobResponse) error {
 		last = m.GetJob()
@@ -109,8 +114,12 @@ func (r *runtimeClient) ReadJob(ctx context.Context, req ReadJobRequest) (Job, e
 }
 
 func (s *runtimeServer) ReadJob(m *pb.ReadJobRequest, stream grpc.ServerStreamingServer[pb.ReadJobResponse]) error {
-	req := ReadJobRequest{ID: m.GetId(), Offset: m.GetOffset(), Follow: m.GetFollow()}
-	if err := checkJobID(req.ID); err != nil {
+	req := ReadJobRequest{ID: m.GetId(), Service: m.GetService(), Offset: m.GetOffset(), Follow: m.GetFollow()}
+	check := checkJobID
+	if req.Service {
+		check = checkServiceName
+	}
+	if err := check(req.ID); err != nil {
 		return err
 	}
 	if req.Offset < 0 {

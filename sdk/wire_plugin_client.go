@@ -81,6 +81,7 @@ func (b *backendClient) Probe(ctx context.Context) (Host, error) {
 
 func (b *backendClient) Review(ctx context.Context, req ReviewRequest) (Review, error) {
 	request := &pb.ReviewRequest{Backend: b.handle, Spec: specToWire(req.Spec), NeedsOwnLoopback: req.NeedsOwnLoopback, Credentials: mapSlice(req.Credentials, bindingToWire)}
+	request.Services = mapSlice(req.Services, serviceSpecToWire)
 	if req.Current != nil {
 		request.Current = specToWire(*req.Current)
 	}

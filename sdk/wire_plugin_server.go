@@ -142,6 +142,7 @@ func (s *pluginServer) Review(ctx context.Context, m *pb.ReviewRequest) (*pb.Rev
 		return nil, err
 	}
 	req := ReviewRequest{NeedsOwnLoopback: m.GetNeedsOwnLoopback(), Credentials: mapSlice(m.GetCredentials(), bindingFromWire)}
+	req.Services = mapSlice(m.GetServices(), serviceSpecFromWire)
 	req.Spec, _ = b.split(spec)
 	current := specFromWire(m.GetCurrent())
 	currentInner, currentRecord := b.split(current)

@@ -28,6 +28,9 @@ type execStream = grpc.BidiStreamingClient[pb.ExecRequest, pb.ExecResponse]
 func (r *runtimeClient) Close() error { return r.close() }
 
 func (r *runtimeClient) Exec(ctx context.Context, req ExecRequest) (ExecResult, error) {
+	if err := r.checkServiceControl(ctx, req.Service != ""); err != nil {
+		return ExecResult{}, err
+	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stream, err := r.service.Exec(ctx)

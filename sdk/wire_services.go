@@ -3,6 +3,7 @@ package sdk
 import (
 	"cmp"
 	"context"
+	"io/fs"
 	"strings"
 
 	"github.com/sbx-provisioner/sbx/sdk/internal/pb"
@@ -11,20 +12,44 @@ import (
 // Both ends of the calls about services.
 
 func (r *runtimeClient) StartService(ctx context.Context, req ServiceRequest) error {
+	if err := r.checkServiceControl(ctx, req.needsControl()); err != nil {
+		return err
+	}
 	_, err := r.service.StartService(ctx, &pb.ServiceRequest{
 		Target: r.target, Name: req.Name, Revision: req.Revision, Process: commandToWire(req.Process), Settings: settingsToWire(req.Settings),
-		Image: &pb.ServiceImage{Name: req.Image.Name, Args: req.Image.Args, Env: req.Image.Env, Data: req.Image.Data},
+		Image: serviceImageToWire(req.Image), Secrets: req.Secrets, RestartOnFailure: req.RestartOnFailure,
 	})
 	return r.broken.fail(ctx, err)
 }
 
+// checkServiceControl keeps an older plugin or guest from ignoring the fields that it lacks.
+func (r *runtimeClient) checkServiceControl(ctx context.Context, needed bool) error {
+	if !needed {
+		return nil
+	}
+	switch _, err := r.service.CheckServiceControl(ctx, cmp.Or(r.target, &pb.Target{})); {
+	case !isUnserved(err):
+		return r.broken.fail(ctx, err)
+	case r.who == "":
+		return Errorf(CodeUnsupported, "an older sbx started this sandbox, so it lacks %s; replace it", CapServiceControl)
+	default:
+		return Host{}.Require(CapServiceControl)
+	}
+}
+
+func (s *runtimeServer) CheckServiceControl(ctx context.Context, m *pb.Target) (*pb.Done, error) {
+	return &pb.Done{}, s.with(ctx, m, nil, func(Runtime) error { return nil }, CapServiceControl)
+}
+
 func (s *runtimeServer) StartService(ctx context.Context, m *pb.ServiceRequest) (*pb.Done, error) {
-	image := m.GetImage()
 	req := ServiceRequest{
 		Name: m.GetName(), Revision: m.GetRevision(), Process: commandFromWire(m.GetProcess()), Settings: settingsFromWire(m.GetSettings()),
-		Image: ServiceImage{Name: image.GetName(), Args: image.GetArgs(), Env: image.GetEnv(), Data: image.GetData()},
+		Image: serviceImageFromWire(m.GetImage()), Secrets: m.GetSecrets(), RestartOnFailure: m.GetRestartOnFailure(),
 	}
-	err, need := checkServiceName(req.Name), CapServiceImages
+	err, need := cmp.Or(checkServiceName(req.Name), checkVariables(req.Secrets)), CapServiceImages
+	for _, cache := range req.Image.Caches {
+		err = cmp.Or(err, checkName("cache key", cache.Key))
+	}
 	if err == nil && (req.Process.Line != "" || len(req.Process.Argv) > 0) {
 		err, need = req.Process.check(), CapServices
 	}
@@ -85,4 +110,40 @@ func (s *runtimeServer) Services(ctx context.Context, m *pb.Target) (*pb.Service
 	return &pb.ServicesResponse{Services: mapSlice(services, func(s ServiceStatus) *pb.ServiceStatus {
 		return &pb.ServiceStatus{Name: s.Name, Revision: s.Revision, Running: s.Running, ExitCode: int32(s.ExitCode), Output: s.Output}
 	})}, err
+}
+
+func serviceImageToWire(i ServiceImage) *pb.ServiceImage {
+	return &pb.ServiceImage{
+		Name: i.Name, Args: i.Args, Env: i.Env, Data: i.Data, Dir: i.Dir, SecretArgs: i.SecretArgs,
+		Caches: mapSlice(i.Caches, func(c Cache) *pb.Cache { return &pb.Cache{Key: c.Key, Path: c.Path} }),
+		Files: mapSlice(i.Files, func(f ServiceFile) *pb.ServiceFile {
+			info := fileInfoToWire(FileInfo{Mode: f.Mode})
+			return &pb.ServiceFile{Path: f.Path, Kind: info.GetKind(), Permissions: info.GetPermissions(), Source: f.Source, Content: f.Content}
+		}),
+	}
+}
+
+func serviceImageFromWire(m *pb.ServiceImage) ServiceImage {
+	kinds := map[pb.FileKind]fs.FileMode{pb.FileKind_FILE_KIND_FOLDER: fs.ModeDir, pb.FileKind_FILE_KIND_LINK: fs.ModeSymlink}
+	return ServiceImage{
+		Name: m.GetName(), Args: m.GetArgs(), Env: m.GetEnv(), Data: m.GetData(), Dir: m.GetDir(), SecretArgs: m.GetSecretArgs(),
+		Caches: mapSlice(m.GetCaches(), func(c *pb.Cache) Cache { return Cache{Key: c.GetKey(), Path: c.GetPath()} }),
+		Files: mapSlice(m.GetFiles(), func(f *pb.ServiceFile) ServiceFile {
+			return ServiceFile{Path: f.GetPath(), Mode: kinds[f.GetKind()] | fs.FileMode(f.GetPermissions()).Perm(), Source: f.GetSource(), Content: f.GetContent()}
+		}),
+	}
+}
+
+func serviceSpecToWire(s ServiceSpec) *pb.ServiceSpec {
+	return &pb.ServiceSpec{
+		Name: s.Name, Image: s.Image, Settings: settingsToWire(s.Settings), Files: s.Files, Caches: s.Caches,
+		HasSecrets: s.HasSecrets, RestartOnFailure: s.RestartOnFailure,
+	}
+}
+
+func serviceSpecFromWire(m *pb.ServiceSpec) ServiceSpec {
+	return ServiceSpec{
+		Name: m.GetName(), Image: m.GetImage(), Settings: settingsFromWire(m.GetSettings()), Files: m.GetFiles(), Caches: m.GetCaches(),
+		HasSecrets: m.GetHasSecrets(), RestartOnFailure: m.GetRestartOnFailure(),
+	}
 }

@@ -68,6 +68,16 @@ func controlEngine(ts *testscript.TestScript, args []string) {
 			ts.Setenv("DOCKER_HOST", rig.Docker(testOf(ts), image))
 			ts.Setenv(name, image)
 		}
+	case "docker databases":
+		if _, err := os.Stat("/usr/sbin/mariadbd"); err != nil {
+			rig.Skip(testOf(ts), "mariadb", "mariadbd is not installed")
+		}
+		for name, image := range map[string]string{"POSTGRES_IMAGE": rig.PostgresImage, "REDIS_IMAGE": rig.RedisImage, "MYSQL_IMAGE": rig.MySQLImage} {
+			if ts.Getenv("SBX_VAR_backend") == "docker" {
+				ts.Setenv("DOCKER_HOST", rig.Docker(testOf(ts), image))
+				ts.Setenv(name, image)
+			}
+		}
 	case "docker debian":
 		if ts.Getenv("SBX_VAR_backend") == "docker" {
 			ts.Setenv("DOCKER_HOST", rig.Docker(testOf(ts), rig.Debian))

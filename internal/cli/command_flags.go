@@ -15,6 +15,7 @@ import (
 type commandFlags struct {
 	command  sandbox.Command
 	env      []string
+	service  string
 	terminal bool
 	detach   bool
 	sync     bool
@@ -30,6 +31,10 @@ func (f *commandFlags) addPlace(cmd *cobra.Command) {
 	flags.StringVar(&f.command.Dir, "cwd", "", "start in `DIR` (default: the sandbox's workdir, or the workspace)")
 	f.addEnv(cmd)
 	flags.StringVar(&f.command.User, "user", "", "run as `USER`, where the backend can")
+}
+
+func (f *commandFlags) addService(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.service, "service", "", "run in this `SERVICE`: its container if it has one, with its folder, variables and secrets")
 }
 
 func (f *commandFlags) addAll(cmd *cobra.Command) {
@@ -73,6 +78,12 @@ func (f *commandFlags) resolve(cmd *cobra.Command, argv []string) error {
 		return usageError(cmd, "Two commands were given", fmt.Sprintf("Use either -c LINE or -- ARGV. If %q is part of the line, quote the whole line.", argv[0]))
 	case hasLine && f.command.Line == "":
 		return usageError(cmd, "The line given with -c is empty", "")
+	}
+	if cmd.Flags().Changed("service") && f.service == "" {
+		return usageError(cmd, "--service names no service", "`sbx ps` lists them.")
+	}
+	if f.detach && f.service != "" {
+		return usageError(cmd, "--service cannot go with --detach", "Only the sandbox itself has jobs.")
 	}
 	if f.detach {
 		if err := f.resolveDetach(cmd); err != nil {

@@ -24,6 +24,7 @@ NAME can be left out before -- or -c if the project has only one sandbox.`,
 		Example: `  sbx exec box -- go test ./...
   sbx exec --sync -- make test
   sbx exec shard.2 --timeout 90s -e CI=1 -c 'make test | tail'
+  sbx exec box --service db -- psql
   sbx exec box --detach -- ./train.sh`,
 		Annotations:       map[string]string{runsCommand: ""},
 		Args:              takesNameOrCommand,
@@ -40,6 +41,7 @@ NAME can be left out before -- or -c if the project has only one sandbox.`,
 		},
 	}
 	flags.addAll(cmd)
+	flags.addService(cmd)
 	flags.addSync(cmd)
 	a.addEnsure(cmd.Flags())
 	return cmd
@@ -67,6 +69,7 @@ as a script.`,
 		},
 	}
 	flags.addPlace(cmd)
+	flags.addService(cmd)
 	flags.addSync(cmd)
 	cmd.Flags().BoolVar(&flags.detach, "detach", false, "leave the shell running on a terminal, and print its id for attach")
 	a.addEnsure(cmd.Flags())
@@ -88,6 +91,9 @@ func (a *app) exec(ctx context.Context, name string, flags *commandFlags) error 
 		a.view.BeginProgress(runProgressDelay)
 		box, err = run.Sync(ctx, box)
 		a.view.EndProgress()
+	}
+	if err == nil && flags.service != "" {
+		flags.command, err = box.InService(ctx, flags.service, flags.command)
 	}
 	if err != nil {
 		return err

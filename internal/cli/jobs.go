@@ -49,10 +49,11 @@ func (a *app) logsCommand() *cobra.Command {
 Offsets count the bytes of both. Where old output was dropped, a notice says so.
 Ctrl-C leaves the job running, and says which offset goes on from there.
 
-With a service's name for ID, it shows the last few KiB of its output.`,
+With a service's name for ID, it shows what that wrote since it was last
+started, with both streams on stdout.`,
 		Example: `  sbx logs box k3x7q2ma -F
   sbx logs box k3x7q2ma --offset 4096 --json
-  sbx logs box db`,
+  sbx logs box db -F`,
 		Args:              takes(2, 2),
 		ValidArgsFunction: a.completeJob,
 	}
@@ -64,17 +65,12 @@ With a service's name for ID, it shows the last few KiB of its output.`,
 			return usageError(cmd, "--offset is negative", "Give the number of bytes to skip.")
 		case service < 0:
 			return a.showJob(ctx, box, req)
-		case req.Follow || req.Offset > 0:
-			return usageError(cmd, req.ID+" is a service", "Only the end of its output is kept, so leave out -F and --offset.")
+		default:
+			return a.showService(ctx, box, req)
 		}
-		services, err := box.Services(ctx)
-		if err == nil {
-			a.view.ServiceOutput(services[service])
-		}
-		return err
 	})
-	cmd.Flags().BoolVarP(&req.Follow, "follow", "F", false, "go on until the job ends")
-	cmd.Flags().Int64Var(&req.Offset, "offset", 0, "skip the first `BYTES` of the job's output")
+	cmd.Flags().BoolVarP(&req.Follow, "follow", "F", false, "go on until the job or the service ends")
+	cmd.Flags().Int64Var(&req.Offset, "offset", 0, "skip the first `BYTES` of the output")
 	return cmd
 }
 

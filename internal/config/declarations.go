@@ -79,9 +79,10 @@ type Sandbox struct {
 	// BackendSecrets are the values of Spec.Backend.Sensitive.
 	BackendSecrets sdk.Settings
 
-	Files     map[string]File // keyed as Spec.Files
-	HomeFiles map[string]File // keyed as Spec.HomeFiles
-	Steps     []Step          // one for each of Spec.Setup
+	Files     map[string]File    // keyed as Spec.Files
+	HomeFiles map[string]File    // keyed as Spec.HomeFiles
+	Steps     []Step             // one for each of Spec.Setup
+	Services  map[string]Service // by name
 	Ignore    []model.Ignored
 
 	// Pending says that some value is model.Unknown, and UsesSelf that some
@@ -97,6 +98,13 @@ type File struct {
 	Mode    uint32 // zero if none is given
 }
 
+// Service is the part of a service block that state does not keep.
+type Service struct {
+	Secrets map[string]string // as a step's, and a sensitive password as model.PasswordSecret
+	Files   map[string]File   // by their labels; a Source may be a folder
+	Init    []string          // the absolute paths of scripts, and of folders of them
+}
+
 // Step is the part of a setup block that state does not keep.
 type Step struct {
 	Secrets     map[string]string // its secrets attribute and the sensitive values of its env
@@ -109,7 +117,7 @@ type Step struct {
 type Facts struct {
 	ID            string
 	WorkspacePath string
-	Seed          string // see model.Record
+	Seeds         model.Seeds
 	Ports         map[string]sdk.Endpoint
 }
 

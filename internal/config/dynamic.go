@@ -183,15 +183,20 @@ func (l labelSet) add(b instance, key string, valid bool, rule string) bool {
 	return false
 }
 
+// addNamed is add for a label that must give a valid and distinct environment variable.
+func (l labelSet) addNamed(b instance) bool {
+	const rule = "A name starts with a letter, and has up to 63 letters, digits, _ and -."
+	plain := strings.ReplaceAll(b.label, "-", "_")
+	return l.add(b, model.VariableName(b.label), hclscan.ValidVariableName(plain) && plain[0] != '_' && len(plain) <= 63, rule)
+}
+
 // named yields the blocks of one type whose names give valid and distinct
 // environment variables. It also yields those that may not exist.
 func (s scope) named(sandbox *block, blockType string) iter.Seq[instance] {
 	return func(yield func(instance) bool) {
-		const rule = "A name starts with a letter, and has up to 63 letters, digits, _ and -."
 		names := labelSet{}
 		for b := range s.instances(sandbox, blockType) {
-			plain := strings.ReplaceAll(b.label, "-", "_")
-			added := names.add(b, model.VariableName(b.label), hclscan.ValidVariableName(plain) && plain[0] != '_' && len(plain) <= 63, rule)
+			added := names.addNamed(b)
 			if !added {
 				s.markUnresolved(blockType)
 			}

@@ -14,7 +14,7 @@ import (
 func (s scope) decodeFiles(sandbox *block) (files, homeFiles map[string]File) {
 	headers, homeHeaders := labelSet{}, labelSet{}
 	for b := range s.instances(sandbox, "file") {
-		file := b.decodeFile(b.block)
+		file := b.decodeFile(b.block, existing("a regular file", fs.FileMode.IsRegular))
 		if rest, inHome := strings.CutPrefix(b.label, model.HomePrefix); inHome {
 			name, inside := workspacePath(rest)
 			if name = model.HomePrefix + name; homeHeaders.add(b, name, inside, strconv.Quote(b.label)+" must name a file inside the home.") {
@@ -42,12 +42,12 @@ func (s scope) checkFileFolders(headers labelSet) {
 	}
 }
 
-func (s scope) decodeFile(b *block) (file File) {
+func (s scope) decodeFile(b *block, readSource func(field, cty.Value) string) (file File) {
 	content, source := b.attributes["content"], b.attributes["source"]
 	failures := s.failures
 	var hasContent, hasSource bool
 	file.Content, hasContent = decode(s, content, field.text)
-	file.Source, hasSource = decode(s, source, existing("a regular file", fs.FileMode.IsRegular))
+	file.Source, hasSource = decode(s, source, readSource)
 	explained := b.hasUnexpected || s.failures > failures || s.isUnresolved(content) || s.isUnresolved(source)
 	if hasContent == hasSource && !explained {
 		s.errorf(b.header, "Invalid file block", "Set exactly one of content and source.")

@@ -214,7 +214,7 @@ func (c *Config) memberValue(g *group, member *Sandbox, hostMarks ...cty.ValueMa
 		ports = portsValue(member, facts, hostMarks...)
 	}
 	if !g.unresolved["service"] {
-		services = servicesValue(member.Spec.Services, facts.Seed)
+		services = servicesValue(member, facts.Seeds)
 	}
 	return cty.ObjectVal(map[string]cty.Value{
 		"id":             orUnknown(facts.ID),

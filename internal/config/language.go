@@ -4,17 +4,18 @@ package config
 
 // trait is a rule about an attribute. With none, its value is optional, known
 // at plan time and not sensitive.
-type trait uint8
+type trait uint16
 
 const (
-	required trait = 1 << iota
-	late           // may be known only after apply
-	marked         // may hold sensitive values
-	hidden         // is a secret, however it is written
-	static         // is read as syntax, not evaluated
-	seesSelf       // may refer to self
-	expands        // is the same for all members, so cannot refer to count or each
-	linked         // may hold a port's address on the host
+	required     trait = 1 << iota
+	late               // may be known only after apply
+	marked             // may hold sensitive values
+	hidden             // is a secret, however it is written
+	static             // is read as syntax, not evaluated
+	seesSelf           // may refer to self
+	expands            // is the same for all members, so cannot refer to count or each
+	linked             // may hold a port's address on the host
+	seesServices       // may refer to the sandbox's services, as service.NAME
 
 	secret = marked | hidden
 )
@@ -119,9 +120,15 @@ var sandboxShape = &shape{
 
 var serviceShape = &shape{
 	name: "service", label: "name", dynamic: true,
-	attributes: []attribute{{"preset", 0}, {"command", late}, {"port", 0}, {"env", late}, {"aliases", 0}, {"on_demand", 0}, {"extensions", 0}},
+	attributes: []attribute{
+		{"preset", 0}, {"command", late}, {"port", 0}, {"env", late | marked}, {"secrets", late | secret}, {"cwd", 0},
+		{"aliases", 0}, {"on_demand", 0}, {"depends_on", seesServices}, {"inputs", 0}, {"restart", 0},
+		{"user", 0}, {"password", marked}, {"database", 0}, {"init", 0}, {"extensions", 0},
+	},
 	blocks: []*shape{
-		{name: "ready", attributes: []attribute{{"tcp", 0}, {"http", 0}, {"command", late}, {"timeout", 0}}},
+		{name: "ready", attributes: []attribute{{"tcp", 0}, {"http", 0}, {"command", late}, {"exec", late}, {"timeout", 0}}},
+		{name: "file", label: "path", dynamic: true, attributes: []attribute{{"content", late}, {"source", 0}, {"mode", 0}}},
+		{name: "cache", label: "name", dynamic: true, attributes: []attribute{{"path", 0}}},
 		{name: "config", label: "plugin", open: true},
 	},
 }

@@ -21,11 +21,12 @@ type expr struct {
 	traits trait
 	doc    *document
 
-	nodes  []*node  // the declarations that it refers to
-	bound  []string // which of count, each, self and the iterators it uses
-	roots  []string // which of path and sbx it uses
-	facts  bool     // it reads the Facts of self
-	broken bool     // a reference is wrong, and that has been reported
+	nodes    []*node  // the declarations that it refers to
+	bound    []string // which of count, each, self and the iterators it uses
+	roots    []string // which of path and sbx it uses
+	services []string // the names in its references to service.NAME
+	facts    bool     // it reads the Facts of self
+	broken   bool     // a reference is wrong, and that has been reported
 }
 
 func (e *expr) has(t trait) bool { return e.traits&t != 0 }
@@ -74,6 +75,11 @@ var callsSensitive = regexp.MustCompile(`(?:^|[^n]|[^o]n)sensitive\s*\(`)
 func (r reader) resolve(e *expr, reference hcl.Traversal) bool {
 	root, name, at := reference.RootName(), stepName(reference, 1), reference.SourceRange()
 	isBound := slices.Contains(r.bound, root) && !e.has(expands) || root == "self" && e.has(seesSelf)
+	if root == "service" && e.has(seesServices) && !isBound {
+		r.doc.reveal(at)
+		e.services = append(e.services, name)
+		return true
+	}
 	if isBound || slices.Contains(rootNames, root) {
 		r.doc.reveal(at)
 	}

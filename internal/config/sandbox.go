@@ -34,7 +34,8 @@ func (s scope) decodeSandbox(address model.Address) Sandbox {
 	spec.Path, _ = decode(s, b.attributes["path"], field.searchPath)
 	spec.Labels, _ = decode(s, b.attributes["labels"], field.stringMap)
 
-	spec.Services = s.decodeServices(b, inUse, loopback{})
+	sandbox.Files, sandbox.HomeFiles = s.decodeFiles(b)
+	s.decodeServices(b, inUse, loopback{}, &sandbox)
 	spec.Ports, spec.Caches = s.decodePorts(b), s.decodeCaches(b)
 	spec.Links = s.decodeLinks(b, spec)
 
@@ -43,10 +44,10 @@ func (s scope) decodeSandbox(address model.Address) Sandbox {
 		withSelf, sandbox.UsesSelf = s.with("self", s.memberValue(s.node.group, &sandbox)), env.facts
 	}
 	spec.Env, sandbox.Secrets = withSelf.decodeEnvironment(b)
+	sandbox.shareSecretPasswords()
 	spec.Credentials, sandbox.Credentials = s.decodeCredentials(b, spec.Env, sandbox.Secrets)
 
 	spec.Workspace = s.decodeWorkspace(b.child("workspace"))
-	sandbox.Files, sandbox.HomeFiles = s.decodeFiles(b)
 	if spec.Workspace.Mount && len(sandbox.Files) > 0 {
 		s.errorf(b.child("workspace").attributes["mount"].Range(), "File blocks in a mounted workspace",
 			"They would be written into your own folder. Put the files there yourself, or copy the workspace instead.")

@@ -55,7 +55,7 @@ func (s scope) evaluate(e *expr) (out result) {
 		return failed
 	}
 	context := s.functionsIn(e.doc.dir)
-	if len(e.nodes)+len(e.bound)+len(e.roots) > 0 {
+	if len(e.nodes)+len(e.bound)+len(e.roots)+len(e.services) > 0 {
 		context = context.NewChild()
 		context.Variables, out.unresolved = s.variablesFor(e)
 	}
@@ -111,6 +111,14 @@ func (s scope) variablesFor(e *expr) (variables map[string]cty.Value, unresolved
 		} else {
 			variables[root] = cty.ObjectVal(map[string]cty.Value{"instance": cty.StringVal(s.inputs.Instance)})
 		}
+	}
+	if len(e.services) > 0 {
+		// Each stands for its own name, which is checked once all are known.
+		names := map[string]cty.Value{}
+		for _, name := range e.services {
+			names[name] = cty.StringVal(name)
+		}
+		variables["service"] = cty.ObjectVal(names)
 	}
 	for _, name := range e.bound {
 		variables[name], unresolved = s.bound[name], unresolved || s.placeholder

@@ -3,8 +3,10 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"io/fs"
 	"maps"
 	"net/url"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +14,8 @@ import (
 
 	"github.com/zclconf/go-cty/cty"
 
+	"github.com/sbx-provisioner/sbx/internal/config/funcs"
+	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -40,40 +44,107 @@ func (taken loopback) reserve(b instance, port uint16) {
 	}
 }
 
-func (s scope) decodeServices(sandbox *block, p *plugin, taken loopback) (services []model.Service) {
-	for b := range s.named(sandbox, "service") {
-		failures := s.failures
-		service := model.Service{Name: b.label}
-		service.Preset, _ = decode(b.scope, b.attributes["preset"], choice(model.Postgres, model.Redis, model.Mongo))
-		service.Port, _ = decode(b.scope, b.attributes["port"], field.port)
-		service.Port = cmp.Or(service.Port, service.Preset.DefaultPort())
-		portKnown := !b.hasUnexpected && s.failures == failures && !b.isUnresolved(b.attributes["preset"]) && !b.isUnresolved(b.attributes["port"])
-		service.Command, _ = decode(b.scope, b.attributes["command"], field.command)
-		env, _ := decode(b.scope, b.attributes["env"], field.environment)
-		service.Env = env.plain
-		service.Aliases, _ = decode(b.scope, b.attributes["aliases"], field.aliases)
-		service.OnDemand, _ = decode(b.scope, b.attributes["on_demand"], field.boolean)
-		service.Extensions, _ = decode(b.scope, b.attributes["extensions"], field.words)
-		service.Ready = b.decodeReadiness(b.child("ready"), service.Port, portKnown)
-		service.Settings = b.decodeServiceConfig(p)
-
-		switch explained := b.hasUnexpected || s.failures > failures || b.isUnresolved(b.attributes["preset"]) || b.isUnresolved(b.attributes["command"]); {
-		case explained:
-		case service.Preset != "" && !service.Command.IsZero():
-			s.errorf(b.header, "Invalid service", "Set preset or command, not both.")
-		case service.Preset == "" && service.Command.IsZero() && b.child("config") == nil:
-			s.errorf(b.header, "Invalid service", `Set preset or command, or name an image in a config "PLUGIN" block.`)
-		case len(service.Extensions) > 0 && service.Preset != model.Postgres:
-			s.errorf(b.attributes["extensions"].Range(), "Invalid extensions", `They are only for preset = "postgres".`)
-		}
-		if portKnown {
-			taken.reserve(b, service.Port)
-		} else {
-			s.markUnresolved("service")
-		}
-		services = append(services, service)
+func (s scope) decodeServices(parent *block, p *plugin, taken loopback, sandbox *Sandbox) {
+	blocks, allKnown := map[string]instance{}, true
+	for b := range s.named(parent, "service") {
+		service, rest := b.decodeService(p, taken)
+		b.shareWorkspaceFiles(rest.Files, sandbox)
+		sandbox.Spec.Services = append(sandbox.Spec.Services, service)
+		put(&sandbox.Services, b.label, rest)
+		blocks[b.label], allKnown = b, allKnown && !b.mayNotExist
 	}
-	return services
+	if allKnown {
+		checkDependencies(sandbox.Spec.Services, blocks)
+	}
+}
+
+func (b instance) decodeService(p *plugin, taken loopback) (service model.Service, rest Service) {
+	s, failures := b.scope, b.failures
+	service.Name = b.label
+	service.Preset, _ = decode(s, b.attributes["preset"], choice(model.Postgres, model.MySQL, model.Redis, model.Mongo))
+	service.Port, _ = decode(s, b.attributes["port"], field.port)
+	service.Port = cmp.Or(service.Port, service.Preset.DefaultPort())
+	presetKnown := !b.hasUnexpected && s.failures == failures && !b.isUnresolved(b.attributes["preset"])
+	portKnown := presetKnown && !b.isUnresolved(b.attributes["port"])
+	service.Command, _ = decode(s, b.attributes["command"], field.command)
+	service.Env, rest.Secrets = s.decodeEnvironment(b.block)
+	service.Dir, _ = decode(s, b.attributes["cwd"], field.serviceFolder)
+	service.Aliases, _ = decode(s, b.attributes["aliases"], field.aliases)
+	service.OnDemand, _ = decode(s, b.attributes["on_demand"], field.boolean)
+	service.DependsOn, _ = decode(s, b.attributes["depends_on"], field.words)
+	service.Inputs, service.HasInputs = decode(s, b.attributes["inputs"], field.workspaceGlobs)
+	if restart, _ := decode(s, b.attributes["restart"], choice("never", model.OnFailure)); restart == model.OnFailure {
+		service.Restart = restart
+	}
+	service.Extensions, _ = decode(s, b.attributes["extensions"], field.words)
+	service.Ready = s.decodeReadiness(b.child("ready"), service.Port, portKnown)
+	service.Settings = b.decodeServiceConfig(p)
+	service.Caches, rest.Files = b.decodeServiceCaches(service), b.decodeServiceFiles()
+	b.decodePreset(&service, &rest, presetKnown)
+
+	switch explained := b.hasUnexpected || s.failures > failures || b.isUnresolved(b.attributes["preset"]) || b.isUnresolved(b.attributes["command"]); {
+	case explained:
+	case service.Preset != "" && !service.Command.IsZero():
+		s.errorf(b.header, "Invalid service", "Set preset or command, not both.")
+	case service.Preset == "" && service.Command.IsZero() && b.child("config") == nil:
+		s.errorf(b.header, "Invalid service", `Set preset or command, or name an image in a config "PLUGIN" block.`)
+	case len(service.Extensions) > 0 && service.Preset != model.Postgres:
+		s.errorf(b.attributes["extensions"].Range(), "Invalid extensions", `They are only for preset = "postgres".`)
+	}
+	if portKnown {
+		taken.reserve(b, service.Port)
+	} else {
+		s.markUnresolved("service")
+	}
+	return service, rest
+}
+
+func (f field) serviceFolder(value cty.Value) string {
+	folder := path.Clean(f.word(value))
+	if !path.IsAbs(folder) && !fs.ValidPath(folder) || strings.HasPrefix(folder, "~") {
+		f.failf("Name a folder inside the workspace, or give an absolute path.")
+	}
+	return folder
+}
+
+func (f field) workspaceGlobs(value cty.Value) []string {
+	globs := f.globs(value)
+	for i, glob := range globs {
+		if globs[i] = path.Clean(glob); !fs.ValidPath(globs[i]) {
+			f.failf("%q is not inside the workspace, where a service's inputs start.", glob)
+		}
+	}
+	return globs
+}
+
+// checkDependencies reports a depends_on that names no service, or that leads back to its own.
+func checkDependencies(services []model.Service, blocks map[string]instance) {
+	needs := map[string][]string{}
+	for _, service := range services {
+		needs[service.Name] = service.DependsOn
+	}
+	done := map[string]bool{}
+	var visit func(trail []string)
+	visit = func(trail []string) {
+		name := trail[len(trail)-1]
+		b := blocks[name]
+		for _, other := range needs[name] {
+			at := b.attributes["depends_on"].Range()
+			if _, declared := blocks[other]; !declared {
+				b.errorf(at, fmt.Sprintf("Unknown service %q", other), "This sandbox has no service of that name.%s", diag.DidYouMean(other, slices.Sorted(maps.Keys(blocks))))
+			} else if i := slices.Index(trail, other); i >= 0 {
+				b.errorf(at, "Services wait for each other", "None of %s could start first.", strings.Join(append(slices.Clone(trail[i:]), other), " -> "))
+			} else if !done[other] {
+				visit(append(trail, other))
+			}
+		}
+		done[name] = true
+	}
+	for _, service := range services {
+		if !done[service.Name] {
+			visit([]string{service.Name})
+		}
+	}
 }
 
 func (s scope) decodeReadiness(b *block, port uint16, portKnown bool) model.Readiness {
@@ -81,7 +152,7 @@ func (s scope) decodeReadiness(b *block, port uint16, portKnown bool) model.Read
 	if b == nil {
 		return ready
 	}
-	var tcp, http, command bool
+	var tcp, http, command, exec bool
 	portless := port == 0 && portKnown
 	ready.TCP, tcp = decode(s, b.attributes["tcp"], func(f field, value cty.Value) uint16 {
 		if value.Type() == cty.Bool && f.boolean(value) {
@@ -105,8 +176,9 @@ func (s scope) decodeReadiness(b *block, port uint16, portKnown bool) model.Read
 		ready.HTTP = target
 	}
 	ready.Command, command = decode(s, b.attributes["command"], field.command)
-	if tcp && http || tcp && command || http && command {
-		s.errorf(b.header, "Invalid ready block", "Set only one of tcp, http and command.")
+	ready.Exec, exec = decode(s, b.attributes["exec"], field.command)
+	if given := slices.DeleteFunc([]bool{tcp, http, command, exec}, func(set bool) bool { return !set }); len(given) > 1 {
+		s.errorf(b.header, "Invalid ready block", "Set only one of tcp, http, command and exec.")
 	}
 	if timeout, ok := decode(s, b.attributes["timeout"], positive(field.duration)); ok {
 		ready.Timeout = timeout
@@ -135,7 +207,7 @@ func (service instance) decodeServiceConfig(inUse *plugin) (settings sdk.Setting
 
 // servicesValue is what a sandbox's services attribute gives. One that starts on
 // demand has no credentials there.
-func servicesValue(services []model.Service, seed string) cty.Value {
+func servicesValue(sandbox *Sandbox, seeds model.Seeds) cty.Value {
 	text := func(value string, known bool) cty.Value {
 		switch {
 		case value == "":
@@ -147,8 +219,10 @@ func servicesValue(services []model.Service, seed string) cty.Value {
 		}
 	}
 	values := map[string]cty.Value{}
-	for _, service := range services {
-		access, known := service.Access(seed), seed != "" || service.Preset == ""
+	for _, service := range sandbox.Spec.Services {
+		secret := sandbox.secretPassword(service)
+		service.Password = cmp.Or(service.Password, secret)
+		access, known := service.Access(seeds), service.Seed(seeds) != "" || service.Preset == "" || service.Password != ""
 		if service.OnDemand && service.Preset != "" {
 			access.URL, access.Password = "", ""
 		}
@@ -156,9 +230,13 @@ func servicesValue(services []model.Service, seed string) cty.Value {
 		if access.Port != 0 {
 			port = cty.NumberIntVal(int64(access.Port))
 		}
+		address, password := text(access.URL, known), text(access.Password, known)
+		if secret != "" {
+			address, password = address.Mark(funcs.Sensitive), password.Mark(funcs.Sensitive)
+		}
 		values[service.Name] = cty.ObjectVal(map[string]cty.Value{
-			"url": text(access.URL, known), "host": text(access.Host, true), "port": port,
-			"user": text(access.User, true), "password": text(access.Password, known), "database": text(access.Database, true),
+			"url": address, "host": text(access.Host, true), "port": port,
+			"user": text(access.User, true), "password": password, "database": text(access.Database, true),
 		})
 	}
 	return cty.ObjectVal(values)

@@ -117,7 +117,7 @@ func rules(e model.ExecRules) []string {
 
 func attachments(spec model.Spec) (parts []string) {
 	for _, s := range spec.Services {
-		variables := slices.Sorted(maps.Keys(s.Variables("")))
+		variables := slices.Sorted(maps.Keys(s.Variables(model.Seeds{})))
 		parts = append(parts, s.Name+when(s.Preset != "", " (%s)", s.Preset)+when(s.Port > 0, " on port %d", s.Port)+
 			when(len(variables) > 0, ", in $%s", strings.Join(variables, ", $"))+when(s.OnDemand, ", once you call start_service"))
 	}

@@ -70,6 +70,9 @@ type Record struct {
 	Seed     string   `json:"seed,omitempty"`
 	Services []string `json:"services,omitempty"`
 
+	// DataSeed is [Seeds.Data]. It is set only once a preset's data is in a cache.
+	DataSeed string `json:"data_seed,omitempty"`
+
 	// NestedData says that a PostgreSQL image has its cluster in a subfolder of
 	// its volume. The first release's sandboxes have it at the top.
 	NestedData bool `json:"nested_data,omitempty"`
@@ -105,6 +108,9 @@ func (r Record) Leased() bool {
 func (r Record) Ref(owner string) sdk.Ref {
 	return sdk.Ref{ID: r.ID, Owner: owner, BackendID: r.BackendID, Notes: r.Notes}
 }
+
+// Seeds are what the passwords of its presets are derived from.
+func (r Record) Seeds() Seeds { return Seeds{Own: r.Seed, Data: r.DataSeed} }
 
 // WantedServices lists the services that should be running, in the order declared.
 func (r Record) WantedServices() []Service {

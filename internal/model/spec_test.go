@@ -58,6 +58,7 @@ var (
 		"Workspace.Checkout":              "a change arrives as Contents.History",
 		"Workspace.Guards.Identity":       "it is not configuration; Decide gives a reason instead",
 		"Links.Backend":                   "a target that moves to another backend gets a new id, which shows",
+		"Services.Caches.Key":             "it is made from the name and the sandbox's address",
 		"Caches.Key":                      "it is made from the name and the project",
 	}
 	needsNoCapability = map[string]string{

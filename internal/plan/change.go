@@ -104,7 +104,9 @@ func (c Change) LostServices() (names []string) {
 		return nil
 	}
 	for _, service := range c.Before.Spec.Services {
-		names = append(names, service.Name)
+		if !service.CachesData() && (service.Preset != "" || len(service.Caches) == 0) {
+			names = append(names, service.Name)
+		}
 	}
 	return names
 }

@@ -17,6 +17,9 @@ type Desired struct {
 	Spec     model.Spec
 	Contents Contents
 
+	// StaleServices are those whose inputs a sync would change.
+	StaleServices []string
+
 	SetupCache *SetupCache
 
 	Plugin sdk.Description
@@ -43,7 +46,7 @@ func Decide(want Desired, have *model.Observed) Change {
 		change.Restarts = change.Action == Update && have.Status == model.StatusRunning && want.restarts()
 	}
 	if change.Action == Update {
-		change.Warnings = slices.Concat(change.Warnings, serviceWarnings(have, want.Spec))
+		change.Warnings = slices.Concat(change.Warnings, serviceWarnings(have, want))
 	}
 	if change.Action == Create {
 		change.Attributes = compare(nil, want)

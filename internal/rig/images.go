@@ -37,7 +37,7 @@ func openImage(image, debianTar string) (archive io.ReadCloser, changes []string
 	case Debian:
 		archive, err = os.Open(debianTar)
 		return archive, []string{path, `CMD ["bash"]`}, err
-	case PostgresImage, RedisImage:
+	case PostgresImage, RedisImage, MySQLImage:
 		return openServerImage(image)
 	case System:
 		err = writeSystem(&buffer)

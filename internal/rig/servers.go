@@ -11,6 +11,7 @@ import (
 	"path"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -22,6 +23,9 @@ const (
 	PostgresImage = "sbx.test/postgres:latest"
 	// RedisImage takes arguments such as "redis-server --port 6380", and keeps its data in /data.
 	RedisImage = "sbx.test/redis:latest"
+	// MySQLImage is MariaDB. It honours MYSQL_ROOT_PASSWORD, _USER, _PASSWORD and _DATABASE, and
+	// takes arguments such as "--port=3307".
+	MySQLImage = "sbx.test/mysql:latest"
 )
 
 // The entrypoints are as strict as the official ones. They start as root or as any other user, and
@@ -58,6 +62,21 @@ fi
 trap 'kill -INT $!; wait $!; exit' TERM
 "$@" &
 wait $! || exit
+`
+	mysqlStart = `data=/var/lib/mysql
+if [ ! -d $data/mysql ]; then
+  : "${MYSQL_ROOT_PASSWORD:?must be set for a new database}"
+  [ "$MYSQL_USER" != root ] || { echo "MYSQL_USER cannot be root" >&2; exit 1; }
+  mariadb-install-db --no-defaults --datadir=$data --auth-root-authentication-method=normal --skip-test-db --skip-name-resolve --force >/dev/null
+  {
+    echo "DELETE FROM mysql.global_priv WHERE User = 'root' OR User = '';"
+    echo "FLUSH PRIVILEGES;"
+    echo "GRANT ALL ON *.* TO root@'%' IDENTIFIED BY '$MYSQL_ROOT_PASSWORD' WITH GRANT OPTION;"
+    [ -z "$MYSQL_DATABASE" ] || echo "CREATE DATABASE $MYSQL_DATABASE;"
+    [ -z "$MYSQL_USER" ] || echo "GRANT ALL ON $MYSQL_DATABASE.* TO '$MYSQL_USER'@'%' IDENTIFIED BY '$MYSQL_PASSWORD';"
+  } | mariadbd --datadir=$data --bootstrap
+fi
+exec "$@" --datadir=$data
 `
 )
 
@@ -102,8 +121,22 @@ func redisImage() (serverImage, error) {
 	}, nil
 }
 
+func mysqlImage() (serverImage, error) {
+	if _, err := os.Stat("/usr/sbin/mariadbd"); err != nil {
+		return serverImage{}, errors.New("MariaDB is not installed")
+	}
+	scripts, _ := filepath.Glob("/usr/share/m[ay]*/*.sql") // in mysql or in mariadb, by its release
+	messages, _ := filepath.Glob("/usr/share/m[ay]*/english")
+	return serverImage{
+		server: "mariadbd", folders: "/var/lib/mysql /run/mysqld", start: mysqlStart,
+		programs: []string{"/usr/sbin/mariadbd", "/usr/bin/mariadb", "/usr/bin/my_print_defaults"},
+		files:    slices.Concat(scripts, messages, []string{"/usr/bin/mariadb-install-db"}),
+		changes:  []string{"ENV PATH=/usr/sbin:/usr/bin:/bin", "VOLUME /var/lib/mysql"},
+	}, nil
+}
+
 func serverImages() map[string]func() (serverImage, error) {
-	return map[string]func() (serverImage, error){PostgresImage: postgresImage, RedisImage: redisImage}
+	return map[string]func() (serverImage, error){PostgresImage: postgresImage, RedisImage: redisImage, MySQLImage: mysqlImage}
 }
 
 func openServerImage(image string) (archive io.ReadCloser, changes []string, err error) {

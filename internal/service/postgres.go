@@ -3,11 +3,13 @@ package service
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"regexp"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -40,6 +42,15 @@ func withPostgres(ctx context.Context, runtime sdk.Runtime, access model.Access,
 	return use(conn)
 }
 
+func probePostgres(ctx context.Context, runtime sdk.Runtime, access model.Access) error {
+	const wrongPassword, noSuchDatabase = "28P01", "3D000"
+	err := withPostgres(ctx, runtime, access, nil)
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && (refusal.Code == wrongPassword || refusal.Code == noSuchDatabase) {
+		return fmt.Errorf("%w (%s)", ErrOtherLogin, refusal.Message)
+	}
+	return err
+}
+
 // authMethod is how clients log in to an image's server.
 func authMethod(s model.Service) string {
 	return cmp.Or(s.Env["POSTGRES_HOST_AUTH_METHOD"], "scram-sha-256")
@@ -47,7 +58,7 @@ func authMethod(s model.Service) string {
 
 // Prepare finishes a service's setup once it is ready.
 func Prepare(ctx context.Context, runtime sdk.Runtime, s model.Service, record model.Record) error {
-	access := s.Access(record.Seed)
+	access := s.Access(record.Seeds())
 	if s.Preset == model.Postgres && !record.NestedData && authMethod(s) != "trust" {
 		if err := withPostgres(ctx, runtime, access, func(conn *pgx.Conn) error { return requirePassword(ctx, conn) }); err != nil {
 			return fmt.Errorf("making the server ask for its password: %w", err)

@@ -4,9 +4,11 @@ package service
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"path"
 	"strconv"
+	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -33,10 +35,8 @@ cd "$SBX_SERVICE_DATA"
 	postgresScript = prelude + `need initdb "PostgreSQL (apt install postgresql)" /usr/lib/postgresql/*/bin /usr/pgsql-*/bin /opt/homebrew/opt/postgresql*/bin
 if [ ! -d cluster ]; then
 	rm -rf new
-	printf '%s\n' "$PASSWORD" >password
-	initdb -D new -U "$ROLE" --pwfile=password -A scram-sha-256 -E UTF8 --no-locale --no-sync >/dev/null
-	echo "CREATE DATABASE $DATABASE" | postgres --single -F -D new postgres >/dev/null
-	rm password
+	printf '%s\n' "$PASSWORD" | initdb -D new -U "$ROLE" --pwfile=/dev/stdin -A scram-sha-256 -E UTF8 --no-locale --no-sync >/dev/null
+	[ "$DATABASE" = postgres ] || echo "CREATE DATABASE \"$DATABASE\"" | postgres --single -F -D new postgres >/dev/null
 	mv new cluster
 fi
 rm -f cluster/postmaster.pid
@@ -44,8 +44,32 @@ exec postgres -D cluster -h 127.0.0.1 -p "$PORT" -k '' -F
 `
 
 	redisScript = prelude + `need redis-server "Redis (apt install redis-server)"
-printf 'bind 127.0.0.1\nport %s\nrequirepass %s\nappendonly yes\n' "$PORT" "$PASSWORD" >redis.conf
-exec redis-server ./redis.conf
+exec redis-server - <<EOF
+bind 127.0.0.1
+port $PORT
+appendonly yes
+$ACCOUNTS
+EOF
+`
+
+	// MariaDB and MySQL each have their own way to run SQL on a new data folder.
+	mysqlScript = prelude + `PATH=$PATH:/usr/sbin:/usr/libexec server=mysqld
+! command -v mariadbd >/dev/null || server=mariadbd
+need $server "MySQL or MariaDB (apt install mariadb-server)" /opt/homebrew/opt/mysql*/bin
+set -- --no-defaults
+[ "$(id -u)" != 0 ] || set -- "$@" --user=root
+if [ ! -d databases ]; then
+	rm -rf new
+	case $($server --version) in
+	*MariaDB*)
+		mariadb-install-db --no-defaults --datadir="$PWD/new" --auth-root-authentication-method=normal --skip-test-db --skip-name-resolve --force >install.log 2>&1 ||
+			{ cat install.log >&2; exit 1; }
+		printf '%s\n' "DELETE FROM mysql.global_priv WHERE Host <> 'localhost' OR User = '';" "FLUSH PRIVILEGES;" "$ACCOUNTS" | $server "$@" --datadir="$PWD/new" --bootstrap ;;
+	*) printf '%s\n' "$ACCOUNTS" | $server "$@" --datadir="$PWD/new" --initialize-insecure --init-file=/dev/stdin ;;
+	esac
+	mv new databases
+fi
+exec $server "$@" --datadir="$PWD/databases" --bind-address=127.0.0.1 --port="$PORT" --socket=../socket --pid-file="$PWD/pid" --skip-name-resolve --loose-mysqlx=OFF
 `
 
 	mongoScript = prelude + `need mongod "MongoDB (its server package, or conda-forge's mongodb)"
@@ -53,46 +77,138 @@ exec mongod --dbpath . --bind_ip 127.0.0.1 --port "$PORT" --auth --nounixsocket 
 `
 )
 
-// Request is how to start a service. command is the service's own, in the
-// sandbox's environment, and is unused by a preset.
+// DefaultImage is a preset's official image, or "" for none.
+func DefaultImage(preset model.Preset) string {
+	return map[model.Preset]string{model.Postgres: "postgres:17", model.MySQL: "mysql:8.4", model.Redis: "redis:7", model.Mongo: "mongo:8"}[preset]
+}
+
+// ImageData is where a preset's container keeps its data. PostgreSQL's is always named, since its
+// default differs between the image's versions.
+func ImageData(s model.Service) string {
+	if s.Preset == model.Postgres && s.Env["PGDATA"] != "" {
+		return s.Env["PGDATA"]
+	}
+	return s.Preset.DataFolder()
+}
+
+// CachedData is where a sandbox has the cache that holds the data of a service that is a process.
+func CachedData(s model.Service) string { return "/sbx-data/" + s.Name }
+
+// ImageCaches are a service's caches, at their paths in its container.
+func ImageCaches(s model.Service) (caches []sdk.Cache) {
+	for _, cache := range s.Caches {
+		caches = append(caches, sdk.Cache{Key: cache.Key, Path: path.Clean(cmp.Or(cache.Path, ImageData(s)))})
+	}
+	return caches
+}
+
+// Request is how to start a service, but for its files, its caches and the secrets that it declares.
+// command is the service's own, in the sandbox's environment, and is unused by a preset. A password
+// that is a secret must have been put in s.Password.
 func Request(s model.Service, record model.Record, command sdk.ExecRequest) sdk.ServiceRequest {
-	access := s.Access(record.Seed)
-	req := sdk.ServiceRequest{Name: s.Name, Settings: s.Settings, Image: sdk.ServiceImage{Env: map[string]string{}}}
-	maps.Copy(req.Image.Env, s.Env)
-	port := strconv.Itoa(int(s.Port))
-	var script string
-	switch s.Preset {
-	case model.Postgres:
-		script = postgresScript
-		req.Image.Name, req.Image.Args = "postgres:17", []string{"postgres", "-h", model.Loopback, "-p", port}
-		// Named, since its default differs between the image's versions.
-		req.Image.Data = cmp.Or(s.Env["PGDATA"], "/var/lib/postgresql/data")
-		if req.Image.Env["PGDATA"] = req.Image.Data; record.NestedData {
-			// initdb must own its folder, and the top of a pod's volume is root's.
-			req.Image.Env["PGDATA"] = path.Join(req.Image.Data, "cluster")
-		}
-		// Otherwise the image would trust loopback, where ports and links arrive too.
-		req.Image.Env["POSTGRES_INITDB_ARGS"] = "--auth-host=" + authMethod(s) + " " + s.Env["POSTGRES_INITDB_ARGS"]
-		maps.Copy(req.Image.Env, map[string]string{"POSTGRES_USER": access.User, "POSTGRES_PASSWORD": access.Password, "POSTGRES_DB": access.Database})
-	case model.Redis:
-		script = redisScript
-		req.Image.Name, req.Image.Data = "redis:7", "/data"
-		req.Image.Args = []string{"redis-server", "--bind", model.Loopback, "--port", port, "--requirepass", access.Password, "--appendonly", "yes"}
-	case model.Mongo:
-		script, req.Image.Data = mongoScript, "/data/db"
-		req.Image.Name, req.Image.Args = "mongo:8", []string{"mongod", "--bind_ip", model.Loopback, "--port", port, "--auth", "--quiet"}
-	default:
-		if req.Image.Args = s.Command.Argv; s.Command.Line != "" {
-			req.Image.Args = []string{"/bin/sh", "-c", s.Command.Line}
-		}
-		if !s.Command.IsZero() {
-			req.Process = command
-		}
+	req := sdk.ServiceRequest{
+		Name: s.Name, Settings: s.Settings, RestartOnFailure: s.Restart == model.OnFailure,
+		Image: sdk.ServiceImage{Name: DefaultImage(s.Preset), Data: ImageData(s), Dir: s.Dir, Env: model.Merge(s.Env)},
+	}
+	if s.Preset != "" {
+		presetOf(s, record).fill(&req, s)
+		req.Process.Path = command.Path
 		return req
 	}
-	env := map[string]string{}
-	maps.Copy(env, s.Env)
-	maps.Copy(env, map[string]string{"PORT": port, "ROLE": access.User, "PASSWORD": access.Password, "DATABASE": access.Database})
-	req.Process = sdk.ExecRequest{Argv: []string{"/bin/sh", "-c", script}, Env: env, Path: command.Path}
+	if req.Image.Args = s.Command.Argv; s.Command.Line != "" {
+		req.Image.Args = []string{"/bin/sh", "-c", s.Command.Line}
+	}
+	if !s.Command.IsZero() {
+		req.Process = command
+		req.Process.Dir = cmp.Or(s.Dir, command.Dir)
+	}
 	return req
+}
+
+// A preset is a server as a script and as an image. What has the password is listed apart.
+type preset struct {
+	script          string
+	env, login      map[string]string
+	imageEnv        map[string]string
+	imageLogin      map[string]string
+	args, loginArgs []string
+}
+
+func presetOf(s model.Service, record model.Record) preset {
+	a, port := s.Access(record.Seeds()), strconv.Itoa(int(s.Port))
+	p := preset{env: map[string]string{"PORT": port, "ROLE": a.User, "DATABASE": a.Database}, login: map[string]string{"PASSWORD": a.Password}}
+	switch s.Preset {
+	case model.Postgres:
+		p.script, p.args = postgresScript, []string{"postgres", "-h", model.Loopback, "-p", port}
+		p.imageLogin = map[string]string{"POSTGRES_PASSWORD": a.Password}
+		p.imageEnv = map[string]string{
+			"POSTGRES_USER": a.User, "POSTGRES_DB": a.Database, "PGDATA": ImageData(s),
+			// Otherwise the image would trust loopback, where ports and links arrive too.
+			"POSTGRES_INITDB_ARGS": "--auth-host=" + authMethod(s) + " " + s.Env["POSTGRES_INITDB_ARGS"],
+		}
+		if record.NestedData {
+			// initdb must own its folder, and the top of a pod's volume is root's.
+			p.imageEnv["PGDATA"] = path.Join(ImageData(s), "cluster")
+		}
+	case model.MySQL:
+		// Arguments that start with an option suit the entrypoints of MySQL and of MariaDB.
+		p.script, p.args = mysqlScript, []string{"--bind-address=" + model.Loopback, "--port=" + port, "--loose-mysqlx=OFF"}
+		p.login["ACCOUNTS"] = mysqlAccounts(a)
+		p.imageEnv, p.imageLogin = map[string]string{"MYSQL_DATABASE": a.Database}, map[string]string{"MYSQL_ROOT_PASSWORD": a.Password}
+		if a.User != mysqlRoot {
+			p.imageEnv["MYSQL_USER"], p.imageLogin["MYSQL_PASSWORD"] = a.User, a.Password
+		}
+	case model.Redis:
+		p.script, p.args = redisScript, []string{"redis-server", "--bind", model.Loopback, "--port", port, "--appendonly", "yes"}
+		p.login["ACCOUNTS"], p.loginArgs = "requirepass "+redisQuote(a.Password), []string{"--requirepass", a.Password}
+		if a.User != redisDefaultUser {
+			p.login["ACCOUNTS"] += fmt.Sprintf("\nuser %s on %s allkeys allchannels allcommands", a.User, redisQuote(">"+a.Password))
+			p.loginArgs = append(p.loginArgs, "--user", a.User, "on", ">"+a.Password, "allkeys", "allchannels", "allcommands")
+		}
+	case model.Mongo:
+		p.script, p.args = mongoScript, []string{"mongod", "--bind_ip", model.Loopback, "--port", port, "--auth", "--quiet"}
+	}
+	return p
+}
+
+func (p preset) fill(req *sdk.ServiceRequest, s model.Service) {
+	req.Process = sdk.ExecRequest{Argv: []string{"/bin/sh", "-c", p.script}, Env: model.Merge(s.Env, p.env)}
+	maps.Copy(req.Image.Env, p.imageEnv)
+	if req.Image.Args = p.args; s.HasSecretPassword() {
+		req.Secrets, req.Image.SecretArgs = model.Merge(p.login, p.imageLogin), p.loginArgs
+		return
+	}
+	req.Image.Args = append(req.Image.Args, p.loginArgs...)
+	maps.Copy(req.Process.Env, p.login)
+	maps.Copy(req.Image.Env, p.imageLogin)
+}
+
+// ClientEnv points a preset's own command-line client at it.
+func ClientEnv(preset model.Preset, a model.Access) map[string]string {
+	port := strconv.Itoa(int(a.Port))
+	env := map[model.Preset]map[string]string{
+		model.Postgres: {
+			"PGHOST": a.Host, "PGPORT": port, "PGUSER": a.User, "PGPASSWORD": a.Password, "PGDATABASE": a.Database,
+			"POSTGRES_USER": a.User, "POSTGRES_PASSWORD": a.Password, "POSTGRES_DB": a.Database,
+		},
+		model.MySQL: {
+			"MYSQL_HOST": a.Host, "MYSQL_TCP_PORT": port, "MYSQL_PWD": a.Password,
+			"MYSQL_USER": a.User, "MYSQL_PASSWORD": a.Password, "MYSQL_ROOT_PASSWORD": a.Password, "MYSQL_DATABASE": a.Database,
+		},
+		model.Redis: {"REDISCLI_AUTH": a.Password},
+		model.Mongo: {"MONGO_URL": a.URL},
+	}[preset]
+	maps.DeleteFunc(env, func(_, value string) bool { return value == "" })
+	return env
+}
+
+const redisDefaultUser = "default"
+
+// redisQuote writes any text as one word of a redis.conf.
+func redisQuote(text string) string {
+	var quoted strings.Builder
+	for _, b := range []byte(text) {
+		fmt.Fprintf(&quoted, `\x%02x`, b)
+	}
+	return `"` + quoted.String() + `"`
 }

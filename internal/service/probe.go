@@ -25,7 +25,9 @@ func Probe(ctx context.Context, runtime sdk.Runtime, s model.Service, access mod
 	var err error
 	switch s.Preset {
 	case model.Postgres:
-		err = withPostgres(ctx, runtime, access, nil)
+		err = probePostgres(ctx, runtime, access)
+	case model.MySQL:
+		err = probeMySQL(ctx, runtime, access)
 	case model.Redis:
 		err = probeRedis(ctx, runtime, access)
 	case model.Mongo:
@@ -42,7 +44,7 @@ func Probe(ctx context.Context, runtime sdk.Runtime, s model.Service, access mod
 		return nil
 	}
 	// A readiness command decides alone, unless another's server could be answering it.
-	if err := Listening(ctx, runtime, s.Port); s.Ready.Command.IsZero() || sdk.CodeOf(err) == sdk.CodeDenied {
+	if err := Listening(ctx, runtime, s.Port); s.Ready.Command.IsZero() && s.Ready.Exec.IsZero() || sdk.CodeOf(err) == sdk.CodeDenied {
 		return err
 	}
 	return nil
@@ -112,9 +114,12 @@ func probeRedis(ctx context.Context, runtime sdk.Runtime, access model.Access) e
 		return err
 	}
 	defer conn.Close()
-	replies := bufio.NewReader(conn)
+	replies, login := bufio.NewReader(conn), "AUTH "
+	if access.User != redisDefaultUser {
+		login += access.User + " "
+	}
 	// While it loads its data, it accepts AUTH but not PING.
-	for _, command := range []string{"AUTH " + access.Password, "PING"} {
+	for _, command := range []string{login + redisQuote(access.Password), "PING"} {
 		fmt.Fprintf(conn, "%s\r\n", command)
 		if reply, err := replies.ReadString('\n'); err != nil {
 			return err

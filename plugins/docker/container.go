@@ -298,11 +298,7 @@ func (p blueprint) hostConfig() *container.HostConfig {
 		host.Mounts = append(host.Mounts, mount.Mount{Type: mount.TypeBind, Source: p.shared, Target: sharedPath})
 	}
 	for _, m := range p.Mounts {
-		shown := bindMount(m.Source, m.Target, !m.Writable)
-		if m.Volume != "" {
-			shown = mount.Mount{Type: mount.TypeVolume, Source: m.Volume, Target: m.Target, ReadOnly: !m.Writable, VolumeOptions: &mount.VolumeOptions{NoCopy: !m.Writable}}
-		}
-		host.Mounts = append(host.Mounts, shown)
+		host.Mounts = append(host.Mounts, m.mount())
 	}
 	for _, t := range p.Tmpfs {
 		host.Tmpfs[t.Target] = "exec,mode=1777"
@@ -311,6 +307,13 @@ func (p blueprint) hostConfig() *container.HostConfig {
 		}
 	}
 	return host
+}
+
+func (m mountSettings) mount() mount.Mount {
+	if m.Volume == "" {
+		return bindMount(m.Source, m.Target, !m.Writable)
+	}
+	return mount.Mount{Type: mount.TypeVolume, Source: m.Volume, Target: m.Target, ReadOnly: !m.Writable, VolumeOptions: &mount.VolumeOptions{NoCopy: !m.Writable}}
 }
 
 func resources(limits sdk.Limits) container.Resources {

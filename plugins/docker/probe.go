@@ -62,6 +62,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 			sdk.CapNames:               sdk.Supported("the container's /etc/hosts"),
 			sdk.CapDial:                sdk.Supported("the guest, on the container's loopback"),
 			sdk.CapServices:            sdk.Supported("processes of the guest"),
+			sdk.CapServiceControl:      sdk.Supported("the guest, or a visiting one in the service's container"),
 			sdk.CapServiceImages:       sdk.Supported("containers on the sandbox's loopback"),
 			sdk.CapServiceIsolation:    sdk.Supported("a PID namespace for each container"),
 			sdk.CapCaches:              sdk.Supported("volumes that no sandbox owns"),

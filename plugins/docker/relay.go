@@ -28,6 +28,11 @@ type relayConn struct {
 
 // relay returns once the guest has answered.
 func (e *engine) relay(ctx context.Context, id string, command []string) (*relayConn, error) {
+	return e.execGuest(ctx, id, "0:0", slices.Concat(command, subcommand.RelayArgs(relaySocket)))
+}
+
+// execGuest runs a program whose standard streams lead to a guest. An empty user is the container's.
+func (e *engine) execGuest(ctx context.Context, id, user string, argv []string) (*relayConn, error) {
 	refused := func(err error) error {
 		if ctx.Err() != nil || dockerclient.IsOutage(err) {
 			return cmp.Or(ctx.Err(), e.Endpoint.Unreachable(err))
@@ -35,7 +40,7 @@ func (e *engine) relay(ctx context.Context, id string, command []string) (*relay
 		return sdk.Errorf(sdk.CodeDied, "reaching the sandbox through the engine: %s", dockerclient.ErrorText(err))
 	}
 	created, err := e.ContainerExecCreate(ctx, id, container.ExecOptions{
-		Cmd: slices.Concat(command, subcommand.RelayArgs(relaySocket)), User: "0:0", AttachStdin: true, AttachStdout: true, AttachStderr: true,
+		Cmd: argv, User: user, AttachStdin: true, AttachStdout: true, AttachStderr: true,
 	})
 	if err != nil {
 		return nil, refused(err)

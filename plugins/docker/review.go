@@ -29,6 +29,9 @@ func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (review sdk
 		return review, err
 	}
 	review.Warnings = want.warnings(e.Endpoint)
+	if err := b.reviewServices(ctx, e, want, req.Services, &review); err != nil {
+		return review, err
+	}
 	review.Environment = sdk.Environment{
 		System: "Linux, in a container of the image " + want.Image, Shell: cmp.Or(strings.Join(want.Shell, " "), "/bin/sh -c"), Workspace: want.workspace(),
 	}

@@ -3,6 +3,9 @@ package docker
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"io/fs"
 	"maps"
 	"path"
 	"slices"
@@ -26,6 +29,7 @@ const (
 // servicePlan has every input for creating a service's container.
 type servicePlan struct {
 	sdk.ServiceRequest
+	settings    serviceSettings
 	reservation reservation
 	origin      origin
 	sandbox     container.InspectResponse
@@ -44,20 +48,29 @@ func (b *backend) planService(ctx context.Context, e *engine, x containerInfo, r
 	if req.Image.Data != "" && (!path.IsAbs(req.Image.Data) || path.Clean(req.Image.Data) == "/") {
 		return s, sdk.Errorf(sdk.CodeInvalid, "service %s cannot keep its data in %q; give the absolute path of a folder", req.Name, req.Image.Data)
 	}
-	var from spec
-	from.Image, from.Pull = settings.Image, settings.Pull
-	if err := from.normalizeSource(); err != nil {
+	var caches, files []string
+	for _, cache := range req.Image.Caches {
+		caches = append(caches, cache.Path)
+	}
+	for _, file := range req.Image.Files {
+		files = append(files, file.Path)
+	}
+	err = settings.checkTargets(caches, files)
+	for _, m := range settings.Mounts {
+		err = cmp.Or(err, b.validateMount(ctx, e, m))
+	}
+	if err != nil {
 		return s, err
 	}
-	s = servicePlan{ServiceRequest: req, reservation: x.reservation("")}
-	if s.origin, err = b.obtainImage(ctx, e, from, sdk.CreateRequest{Progress: func(string) {}}); err != nil {
+	s = servicePlan{ServiceRequest: req, settings: settings, reservation: x.reservation("")}
+	if s.origin, err = b.obtainImage(ctx, e, settings.imageSpec(), sdk.CreateRequest{Ref: x.ref(), Progress: func(string) {}}); err != nil {
 		return s, err
 	}
-	if s.argv, err = e.commandOf(ctx, s.origin.Image, req.Image.Args); err != nil {
+	if s.argv, err = e.commandOf(ctx, s.origin.Image, settings.Entrypoint, req.Image.Args); err != nil {
 		return s, err
 	}
 	if len(s.argv) == 0 {
-		return s, sdk.Errorf(sdk.CodeInvalid, "the image %s has no command; give service %s one", settings.Image, req.Name)
+		return s, sdk.Errorf(sdk.CodeInvalid, "the image %s has no command; give service %s one", cmp.Or(settings.Image, "that was built"), req.Name)
 	}
 	if s.sandbox, err = e.details(ctx, x); err != nil {
 		return s, notFoundAsDied(err)
@@ -81,8 +94,11 @@ func (b *backend) planService(ctx context.Context, e *engine, x containerInfo, r
 	return s, nil
 }
 
-// commandOf returns what the engine would run in an image, given these arguments.
-func (e *engine) commandOf(ctx context.Context, image string, args []string) ([]string, error) {
+// commandOf returns what the engine would run in an image, given this entrypoint and these arguments.
+func (e *engine) commandOf(ctx context.Context, image string, entrypoint, args []string) ([]string, error) {
+	if len(entrypoint) > 0 && entrypoint[0] != "" {
+		return slices.Concat(entrypoint, args), nil
+	}
 	found, err := e.ImageInspect(ctx, image)
 	if err != nil || found.Config == nil {
 		return args, e.Wrap(err, "inspecting the image %s", image)
@@ -90,8 +106,15 @@ func (e *engine) commandOf(ctx context.Context, image string, args []string) ([]
 	if len(args) == 0 {
 		args = found.Config.Cmd
 	}
+	if len(entrypoint) > 0 {
+		return args, nil
+	}
 	return slices.Concat(found.Config.Entrypoint, args), nil
 }
+
+func (s servicePlan) user() string { return cmp.Or(s.settings.User, s.origin.User) }
+
+func (s servicePlan) hasSecrets() bool { return len(s.Secrets)+len(s.Image.SecretArgs) > 0 }
 
 func (s servicePlan) labels() map[string]string {
 	labels := s.reservation.labels(roleService)
@@ -105,6 +128,7 @@ func (s servicePlan) volume(target string) string {
 
 func (s servicePlan) config() *container.Config {
 	pid1 := subcommand.ServiceInit{Socket: relaySocket, Unset: []string{"GOMAXPROCS"}, Threads: guestThreads / 2}
+	pid1.Folder, pid1.AwaitsSecrets, pid1.Restarts = serviceFolder, s.hasSecrets(), s.RestartOnFailure
 	env := s.origin.variables()
 	maps.Copy(env, s.Image.Env)
 	for _, name := range guestSensitiveVariables(env) {
@@ -113,6 +137,7 @@ func (s servicePlan) config() *container.Config {
 	env["GOMAXPROCS"] = "1"
 	config := &container.Config{
 		Image: s.origin.Image, Entrypoint: s.guest.command(), Cmd: subcommand.ServiceInitArgs(pid1, s.argv), Labels: s.labels(), Healthcheck: noHealthcheck(),
+		User: s.settings.User, WorkingDir: s.Image.Dir,
 	}
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		config.Env = append(config.Env, name+"="+env[name])
@@ -132,12 +157,24 @@ func (s servicePlan) hostConfig() *container.HostConfig {
 		Init: new(false), SecurityOpt: []string{noNewPrivileges},
 		CapDrop:   []string{"NET_RAW", "MKNOD", "SETFCAP"},
 		Resources: resources(limitsOf(s.sandbox.HostConfig.Resources)),
+		ShmSize:   s.settings.ShmSize, Tmpfs: map[string]string{serviceFolder: "size=4m,mode=1777"},
 	}
 	targets := map[string]bool{}
 	for _, target := range append([]string{s.Image.Data}, s.origin.Volumes...) {
 		if target != "" {
 			targets[path.Join("/", target)] = true
 		}
+	}
+	for _, m := range s.settings.Mounts {
+		delete(targets, path.Clean(m.Target))
+		host.Mounts = append(host.Mounts, m.mount())
+	}
+	for _, cache := range s.Image.Caches {
+		delete(targets, cache.Path)
+		// Like any volume, it starts with what the image has there, and with that owner.
+		shown := cacheMount(cache.Key, cache.Path)
+		shown.VolumeOptions.NoCopy = false
+		host.Mounts = append(host.Mounts, shown)
 	}
 	for _, target := range slices.Sorted(maps.Keys(targets)) {
 		host.Mounts = append(host.Mounts, mount.Mount{
@@ -152,7 +189,7 @@ func (b *backend) runService(ctx context.Context, e *engine, s servicePlan) erro
 	config, host := s.config(), s.hostConfig()
 	// A volume comes first, if only an empty one, and tells awaitInFlightServices which
 	// container may have been asked for.
-	volumes := host.Mounts
+	volumes := slices.DeleteFunc(slices.Clone(host.Mounts), func(m mount.Mount) bool { return m.Source != s.volume(m.Target) })
 	if len(volumes) == 0 {
 		volumes = []mount.Mount{{Source: s.volume("")}}
 	}
@@ -161,6 +198,17 @@ func (b *backend) runService(ctx context.Context, e *engine, s servicePlan) erro
 			return e.Wrap(err, "making a volume for service %s", s.Name)
 		}
 	}
+	files := s.Image.Files
+	for _, cache := range s.Image.Caches {
+		// The engine gives a new one to root, if the image lacks the folder.
+		if _, err := e.VolumeInspect(ctx, cacheVolume(cache.Key)); err != nil && s.user() != "" {
+			files = append([]sdk.ServiceFile{{Path: cache.Path, Mode: fs.ModeDir | 0o755}}, files...)
+		}
+		if err := e.ensureCache(ctx, cache.Key); err != nil {
+			return err
+		}
+		b.recordUse(cache.Key)
+	}
 	host.Mounts = append(host.Mounts, s.guest.mount(s.reservation, true))
 	for {
 		id, made, err := e.createContainer(ctx, s.reservation.serviceName(s.Name), config, host, nil)
@@ -168,12 +216,25 @@ func (b *backend) runService(ctx context.Context, e *engine, s servicePlan) erro
 			return e.Wrap(err, "making the container of service %s", s.Name)
 		}
 		if made {
-			return b.startContainer(ctx, e, id, s.reservation)
+			return b.startService(ctx, e, id, s, files)
 		}
 		if err := e.removeServiceContainer(ctx, id); err != nil {
 			return err
 		}
 	}
+}
+
+func (b *backend) startService(ctx context.Context, e *engine, id string, s servicePlan, files []sdk.ServiceFile) error {
+	if err := e.copyFiles(ctx, id, s.user(), files); err != nil {
+		return err
+	}
+	if err := b.startContainer(ctx, e, id, s.reservation); err != nil || !s.hasSecrets() {
+		return err
+	}
+	if err := e.sendSecrets(ctx, id, s); err != nil {
+		return errors.Join(fmt.Errorf("passing on its secrets: %w", err), e.endService(context.WithoutCancel(ctx), id, 0))
+	}
+	return nil
 }
 
 // removeService removes a service's container and its data.

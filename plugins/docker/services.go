@@ -19,21 +19,6 @@ import (
 
 const serviceOutputSize = 4096
 
-type serviceSettings struct {
-	Image string     `json:"image"`
-	Pull  pullPolicy `json:"pull"`
-}
-
-func serviceSchema() sdk.Schema {
-	return sdk.Schema{
-		{Name: "image", Type: sdk.TypeString, Description: "Runs the service as a container of this image. A preset's default is its official image."},
-		{
-			Name: "pull", Type: sdk.TypeString, OneOf: []string{string(pullMissing), string(pullAlways), string(pullNever)},
-			Description: "When to ask the image's registry. The default is missing.",
-		},
-	}
-}
-
 // withServices adds the services that are containers to a guest's Runtime.
 // Its other calls do not use the engine.
 type withServices struct {
@@ -50,15 +35,15 @@ func (r withServices) StartService(ctx context.Context, req sdk.ServiceRequest) 
 	if !regexp.MustCompile(`^[A-Za-z0-9_-]+$`).MatchString(req.Name) {
 		return sdk.Errorf(sdk.CodeInvalid, "%q cannot name a service; use letters, digits, _ and -", req.Name)
 	}
-	var settings serviceSettings
-	if err := req.Settings.Decode(&settings); err != nil {
+	settings, err := parseServiceSettings(req.Settings, req.Image.Name)
+	if err != nil {
 		return err
 	}
 	e, x, err := r.backend.findRunning(ctx, r.ref)
 	if err != nil {
 		return err
 	}
-	if settings.Image = cmp.Or(settings.Image, req.Image.Name); settings.Image == "" {
+	if !settings.isContainer() {
 		if err := e.eachService(ctx, serviceSelector(r.ref, req.Name), e.removeServiceContainer); err != nil {
 			return err
 		}

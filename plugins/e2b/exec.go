@@ -42,6 +42,11 @@ type command struct {
 
 func (r *runtime) Exec(ctx context.Context, req sdk.ExecRequest) (result sdk.ExecResult, err error) {
 	defer r.use(ctx, &err)()
+	if req.Service != "" {
+		if req, err = r.inService(ctx, req); err != nil {
+			return result, err
+		}
+	}
 	return r.exec(ctx, req, rand.Text())
 }
 

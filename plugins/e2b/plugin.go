@@ -156,6 +156,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 			sdk.CapLinks:               sdk.Unsupported("E2B carries no TCP between sandboxes", "call a port's URL instead, or use another backend"),
 			sdk.CapDial:                sdk.Supported("a command for each connection"),
 			sdk.CapServices:            sdk.Supported("processes that a script supervises"),
+			sdk.CapServiceControl:      sdk.Supported("the script that supervises it"),
 			sdk.CapServiceImages:       sdk.Unsupported("an E2B sandbox runs only its template", "give the service a command, and install it in the template"),
 			sdk.CapCaches:              sdk.Unsupported("sbx keeps no folder at E2B that outlives a sandbox", "leave the cache out, or build its contents into the template"),
 			sdk.CapSnapshot:            sdk.Supported("E2B's snapshots"),

@@ -107,6 +107,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 			sdk.CapLinks:               sdk.SupportedByGateway(),
 			sdk.CapDial:                sdk.Supported("the guest, on the pod's loopback"),
 			sdk.CapServices:            sdk.Supported("processes of the guest"),
+			sdk.CapServiceControl:      sdk.Supported("the guest, or a visiting one in the service's container"),
 			sdk.CapServiceIsolation:    sdk.Supported("a PID namespace that only services share"),
 			sdk.CapServiceImages:       sdk.Supported("ephemeral containers of the pod"),
 			sdk.CapCaches:              sdk.Unsupported("a pod's volumes end with it", "remove the cache, or build its content into the image"),

@@ -61,12 +61,17 @@ const handshakeTimeout = 40 * time.Second
 
 // relay returns once the guest has answered. The stream then outlives ctx.
 func (c *cluster) relay(ctx context.Context, x sandboxPod, container string) (*relayClient, error) {
+	return c.execGuest(ctx, x, container, subcommand.RelayArgs(privatePath+socketName))
+}
+
+// execGuest runs the guest's executable, with arguments that make its standard streams lead to a guest.
+func (c *cluster) execGuest(ctx context.Context, x sandboxPod, container string, args []string) (*relayClient, error) {
 	near, far := net.Pipe()
 	streaming, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	r := &relayConn{Conn: relay.NewConn(near, near), ended: make(chan struct{}), id: x.ref().ID}
 	go func() {
 		defer cancel()
-		r.failure = c.exec(streaming, x, container, guestCommand(subcommand.RelayArgs(privatePath+socketName)), far, far)
+		r.failure = c.exec(streaming, x, container, guestCommand(args), far, far)
 		close(r.ended)
 		_ = far.Close() // a pipe always closes
 	}()

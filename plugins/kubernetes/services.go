@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"path"
 	"slices"
 	"strings"
 	"time"
@@ -30,20 +29,6 @@ const (
 	stopGrace         = 3 * time.Second
 	serviceOutputSize = 4096
 )
-
-type serviceSettings struct {
-	Image string `json:"image"`
-	Pull  string `json:"pull"`
-	Data  string `json:"data"`
-}
-
-func serviceSchema() sdk.Schema {
-	return sdk.Schema{
-		{Name: "image", Type: sdk.TypeString, Description: "Runs the service as a container of this image. A preset's default is its official image."},
-		pullAttribute(),
-		{Name: "data", Type: sdk.TypeString, Description: "A folder of the container to keep when the service restarts."},
-	}
-}
 
 // serviceRun is one container of a service.
 type serviceRun struct {
@@ -112,16 +97,16 @@ func (r withServices) FilesAs(ctx context.Context, user string) (sdk.Files, erro
 }
 
 func (r withServices) StartService(ctx context.Context, req sdk.ServiceRequest) error {
-	var settings serviceSettings
-	if err := req.Settings.Decode(&settings); err != nil {
-		return err
-	}
-	settings.Image, settings.Data = cmp.Or(settings.Image, req.Image.Name), cmp.Or(settings.Data, req.Image.Data)
-	if settings.Data != "" && (!path.IsAbs(settings.Data) || path.Clean(settings.Data) == "/") {
-		return sdk.Errorf(sdk.CodeInvalid, "service %s cannot keep its data in %q; give the absolute path of a folder", req.Name, settings.Data)
-	}
 	c, x, err := r.backend.findRunning(ctx, r.ref)
 	if err != nil {
+		return err
+	}
+	settings, err := x.spec.parseService(specOf(req))
+	if err != nil {
+		return err
+	}
+	settings.Data = cmp.Or(settings.Data, req.Image.Data)
+	if err := checkDataFolder(settings.Data); err != nil {
 		return err
 	}
 	if err := c.endRuns(ctx, x, x.runsOf(req.Name), stopGrace); err != nil {
@@ -164,7 +149,13 @@ func (b *backend) runService(ctx context.Context, c *cluster, x sandboxPod, req 
 	// dropping SETFCAP keeps a service out of the serviceHost's processes.
 	container := x.spec.container(randomID("service"), settings.Image, "SETFCAP")
 	container.ImagePullPolicy = pullPolicy(settings.Pull)
-	container.TerminationMessagePolicy = corev1.TerminationMessageReadFile
+	container.TerminationMessagePolicy, container.WorkingDir = corev1.TerminationMessageReadFile, req.Image.Dir
+	for _, word := range settings.Entrypoint {
+		container.Command = append(container.Command, literal(word))
+	}
+	if settings.User != "" {
+		container.SecurityContext.RunAsUser, container.SecurityContext.RunAsGroup = &settings.uid, &settings.gid
+	}
 	container.Env = []corev1.EnvVar{{Name: serviceVariable, Value: literal(req.Name)}, {Name: revisionVariable, Value: literal(req.Revision)}}
 	if settings.Data != "" {
 		volume, err := x.dataVolumeOf(req.Name)
@@ -175,7 +166,8 @@ func (b *backend) runService(ctx context.Context, c *cluster, x sandboxPod, req 
 	}
 	secret := &corev1.Secret{ObjectMeta: ownedBy(x.Pod, x.secretName(container.Name)), Immutable: new(true), StringData: map[string]string{}}
 	maps.Copy(secret.StringData, req.Image.Env)
-	for i, arg := range req.Image.Args {
+	maps.Copy(secret.StringData, req.Secrets)
+	for i, arg := range slices.Concat(req.Image.Args, req.Image.SecretArgs) {
 		name := fmt.Sprint("SBX_ARG_", i)
 		secret.StringData[name], container.Args = arg, append(container.Args, "$("+name+")")
 	}
@@ -289,8 +281,7 @@ func (r withServices) Services(ctx context.Context) ([]sdk.ServiceStatus, error)
 
 // lastOutput is empty if the log cannot be read.
 func (c *cluster) lastOutput(ctx context.Context, x sandboxPod, container string) string {
-	options := &corev1.PodLogOptions{Container: container, TailLines: new(int64(100))}
-	log, err := c.core.Get().Namespace(c.namespace).Resource("pods").Name(x.Name).SubResource("log").VersionedParams(options, c.parameters).Stream(ctx)
+	log, err := c.openLog(ctx, x, &corev1.PodLogOptions{Container: container, TailLines: new(int64(100))})
 	if err != nil {
 		return ""
 	}

@@ -90,7 +90,7 @@ func TestPostgresPresetUnderRunAs(t *testing.T) {
 			if status := must(runtime.Services(t.Context()))(t)[0]; !status.Running {
 				t.Fatalf("it has ended: %s", status.Output)
 			}
-			return service.Probe(t.Context(), runtime, db, db.Access(record.Seed)) == nil
+			return service.Probe(t.Context(), runtime, db, db.Access(record.Seeds())) == nil
 		})
 	}
 }

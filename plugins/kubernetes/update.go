@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"slices"
 	"strings"
 
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -17,6 +18,9 @@ func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (review sdk
 	if review.Settings, err = sdk.EncodeSettings(want.sandboxSettings); err != nil {
 		return review, err
 	}
+	if review.Warnings, err = want.reviewServices(req.Services); err != nil {
+		return review, err
+	}
 	review.Environment = sdk.Environment{
 		System: "Linux, in a pod of the image " + want.Image, Shell: cmp.Or(strings.Join(want.Shell, " "), "/bin/sh -c"),
 	}
@@ -25,7 +29,7 @@ func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (review sdk
 		// The error is ignored: a spec that only an older version accepted can still be compared.
 		have, _ := parseSpec(*req.Current)
 		if review.Impact, review.Reason = impact(have, want); review.Impact != sdk.ImpactReplace {
-			review.Warnings = nameWarnings(want.Names, have.Names, true)
+			review.Warnings = append(review.Warnings, nameWarnings(want.Names, have.Names, true)...)
 			return review, nil
 		}
 	}
@@ -35,7 +39,7 @@ func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (review sdk
 	}
 	// Run admission now, before an old pod is destroyed to be replaced by this one.
 	r, err := c.admit(ctx, sdk.Ref{ID: randomID("review"), Owner: "review"}, "", want)
-	if review.Warnings = append(r.warnings, nameWarnings(want.Names, nil, false)...); sdk.CodeOf(err) == sdk.CodeQuota {
+	if review.Warnings = slices.Concat(review.Warnings, r.warnings, nameWarnings(want.Names, nil, false)); sdk.CodeOf(err) == sdk.CodeQuota {
 		err = nil // the plan may also free some
 	}
 	return review, err

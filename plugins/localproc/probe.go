@@ -33,6 +33,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 		sdk.CapLimitPIDs:           found.levels,
 		sdk.CapMount:               found.levels,
 		sdk.CapServices:            found.levels,
+		sdk.CapServiceControl:      found.levels,
 		sdk.CapDial:                found.levels,
 		sdk.CapPorts:               found.levels,
 		sdk.CapLinks:               found.levels,
@@ -60,6 +61,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 		capabilities[sdk.CapNetworkAllowlist], capabilities[sdk.CapNetworkTransparent] = sdk.SupportedByGateway(), sdk.SupportedByGateway()
 		capabilities[sdk.CapMount] = mountSupport()
 		capabilities[sdk.CapServices] = sdk.Supported("processes that the guest supervises")
+		capabilities[sdk.CapServiceControl] = sdk.Supported("the guest")
 		capabilities[sdk.CapCaches] = sdk.Supported("bind mounts from " + string(b.caches))
 		capabilities[sdk.CapDial] = sdk.Supported("through the guest")
 		capabilities[sdk.CapPorts], capabilities[sdk.CapLinks] = sdk.SupportedByGateway(), sdk.SupportedByGateway()
@@ -68,7 +70,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 		declined := sdk.Unsupported(found.namespaces.Detail, "use the Docker backend, or "+found.namespaces.Fix)
 		capabilities[sdk.CapNetworkNone] = sdk.Supported("seccomp, which allows no IP socket; the guest provides TCP on a loopback of its own")
 		capabilities[sdk.CapNetworkAllowlist], capabilities[sdk.CapMount] = declined, declined
-		for _, capability := range []sdk.Capability{sdk.CapNetworkTransparent, sdk.CapServices, sdk.CapDial, sdk.CapPorts, sdk.CapLinks, sdk.CapLinkSharedPort, sdk.CapNames, sdk.CapCaches} {
+		for _, capability := range []sdk.Capability{sdk.CapNetworkTransparent, sdk.CapServices, sdk.CapServiceControl, sdk.CapDial, sdk.CapPorts, sdk.CapLinks, sdk.CapLinkSharedPort, sdk.CapNames, sdk.CapCaches} {
 			capabilities[capability] = declined
 		}
 	}

@@ -44,6 +44,9 @@ func (s *server) exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecResult,
 
 // plan validates a request and resolves its user, folder and environment.
 func (s *server) plan(req sdk.ExecRequest) (command, error) {
+	if req.Service != "" {
+		return s.planInService(req)
+	}
 	cmd := command{argv: req.Argv, user: s.user}
 	if req.Line != "" {
 		cmd.argv = append(slices.Clone(s.shell), req.Line)

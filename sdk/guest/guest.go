@@ -150,6 +150,8 @@ func dispatch(args []string) error {
 		return Run(Hooks{})
 	case args[0] == leaderArg:
 		return runLeader()
+	case len(args) == 2 && args[0] == visitArg:
+		return runVisit(args[1])
 	default:
 		return subcommand.Run(args)
 	}

@@ -202,6 +202,13 @@ func (s *server) findJob(id string) (*job, error) {
 }
 
 func (s *server) ReadJob(ctx context.Context, req sdk.ReadJobRequest) (sdk.Job, error) {
+	if req.Service {
+		run, err := s.findService(req.ID)
+		if err != nil {
+			return sdk.Job{}, err
+		}
+		return run.log.read(ctx, s.serviceJournal(req.ID), req)
+	}
 	j, err := s.findJob(req.ID)
 	if err != nil {
 		return sdk.Job{}, err
@@ -209,7 +216,10 @@ func (s *server) ReadJob(ctx context.Context, req sdk.ReadJobRequest) (sdk.Job, 
 	if req.Attach != nil {
 		return j.attach(ctx, req)
 	}
-	files := s.journalOf(req.ID)
+	return j.read(ctx, s.journalOf(req.ID), req)
+}
+
+func (j *job) read(ctx context.Context, files journalFiles, req sdk.ReadJobRequest) (_ sdk.Job, err error) {
 	reader := journal.Reader{
 		Offset: req.Offset,
 		Read: func(name string, from int64) ([]byte, error) {

@@ -89,11 +89,14 @@ func (s *server) SetSecrets(_ context.Context, req sdk.SetSecretsRequest) error 
 
 func (s *server) KillAll(ctx context.Context) error {
 	services, jobs := s.services.runs.Values(), s.jobs.Values()
+	for _, run := range services {
+		run.halt()
+	}
 	if err := s.children.killAll(); err != nil {
 		return fmt.Errorf("ending the sandbox's processes: %w", err)
 	}
 	for _, run := range services {
-		awaitEnd(ctx, run.ended) // so that none is reported as running afterwards
+		awaitEnd(ctx, run.log.ended) // so that none is reported as running afterwards
 	}
 	for _, j := range jobs {
 		awaitEnd(ctx, j.ended)

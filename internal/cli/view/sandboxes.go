@@ -93,6 +93,13 @@ type specJSON struct {
 }
 
 func newSpecJSON(spec model.Spec) specJSON {
+	spec.Services = slices.Clone(spec.Services)
+	for i, service := range spec.Services {
+		spec.Services[i].Secrets = maps.Clone(service.Secrets)
+		for name := range service.Secrets {
+			spec.Services[i].Secrets[name] = sensitiveText
+		}
+	}
 	return specJSON{spec, slices.Sorted(maps.Keys(spec.Secrets)), model.Bindings(spec.Credentials)}
 }
 
@@ -126,6 +133,12 @@ func (v *View) Sandboxes(sandboxes []model.Observed, all bool, unpulled []work.U
 	if unpulled != nil {
 		for i, cell := range append([]string{"UNPULLED"}, each(unpulled, formatUnpulled)...) {
 			rows[i] = append(rows[i], cell)
+		}
+	}
+	if slices.ContainsFunc(sandboxes, func(s model.Observed) bool { return s.Impaired != "" }) {
+		rows[0] = append(rows[0], "PROBLEM")
+		for i, s := range sandboxes {
+			rows[i+1] = append(rows[i+1], cmp.Or(termtext.Truncate(s.Impaired, commandWidth), "-"))
 		}
 	}
 	termtext.WriteTable(v.Out, "", rows)

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -57,8 +58,8 @@ func attachmentRows(s model.Observed) (rows [][]string) {
 	for _, link := range s.Spec.Links {
 		rows = append(rows, []string{"link." + link.Name, fmt.Sprintf("port %d to %q of sandbox %s", link.Port, link.To, link.Sandbox)})
 	}
-	for _, cache := range s.Spec.Caches {
-		rows = append(rows, []string{"cache." + cache.Name, cache.Path + ", kept in " + s.Caches[cache.Name]})
+	for _, cache := range s.Spec.AllCaches() {
+		rows = append(rows, []string{"cache." + cache.Name, cmp.Or(cache.Path, "its data") + ", kept in " + s.Caches[cache.Name]})
 	}
 	return rows
 }

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"maps"
 	"os"
 	"path/filepath"
@@ -16,11 +17,13 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// Services and jobs: the commands that have no caller attached.
+// Services and jobs: the commands that have no caller attached. A service is never restarted,
+// and its journal is only the end of its output.
 
 type service struct {
 	*process
 	revision string
+	command  sdk.ExecRequest
 	output   tail
 	done     chan struct{} // it has exited, and its output is complete
 }
@@ -62,7 +65,8 @@ func (r runtime) StartService(ctx context.Context, req sdk.ServiceRequest) error
 		command := req.Process
 		command.Env = map[string]string{"SBX_SERVICE_DATA": s.serviceData(req.Name)}
 		maps.Copy(command.Env, req.Process.Env)
-		started := &service{revision: req.Revision, done: make(chan struct{})}
+		maps.Copy(command.Env, req.Secrets)
+		started := &service{revision: req.Revision, command: command, done: make(chan struct{})}
 		if started.process, err = s.spawn(command); err != nil {
 			return err
 		}
@@ -95,17 +99,20 @@ func (r runtime) StopService(ctx context.Context, req sdk.StopServiceRequest) er
 func (r runtime) Services(ctx context.Context) ([]sdk.ServiceStatus, error) {
 	return enter(ctx, r, "Services", nil, func(s *sandbox) (listed []sdk.ServiceStatus, _ error) {
 		for _, name := range slices.Sorted(maps.Keys(s.session.services)) {
-			started := s.session.services[name]
-			status := sdk.ServiceStatus{Name: name, Revision: started.revision, Running: started.running()}
-			if !status.Running {
-				<-started.done
-				status.ExitCode = started.result().ExitCode
-			}
-			status.Output = started.output.String()
-			listed = append(listed, status)
+			listed = append(listed, s.session.services[name].status(name))
 		}
 		return listed, nil
 	})
+}
+
+func (s *service) status(name string) sdk.ServiceStatus {
+	status := sdk.ServiceStatus{Name: name, Revision: s.revision, Running: s.running()}
+	if !status.Running {
+		<-s.done
+		status.ExitCode = s.result().ExitCode
+	}
+	status.Output = s.output.String()
+	return status
 }
 
 type job struct {
@@ -203,6 +210,14 @@ func (b *Backend) awaitJob(ctx context.Context, j *job) {
 
 func (r runtime) ReadJob(ctx context.Context, req sdk.ReadJobRequest) (sdk.Job, error) {
 	return enter(ctx, r, "ReadJob", req, func(s *sandbox) (sdk.Job, error) {
+		if started := s.session.services[req.ID]; req.Service && started != nil {
+			if req.Follow {
+				r.backend.await(ctx, started.done)
+			}
+			status := started.status(req.ID)
+			_, err := io.WriteString(req.Writer(), status.Output)
+			return status.Job(), err
+		}
 		j, err := s.job(req.ID)
 		for read := 0; err == nil; err = cmp.Or(err, ctx.Err()) {
 			state, changed, unread := j.Job, j.changed, j.output[read:]

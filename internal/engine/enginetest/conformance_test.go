@@ -62,6 +62,8 @@ func TestConformance(t *testing.T) {
 			"job/old-ones-are-forgotten":       noJournal,
 			"snapshot/leaves-processes-behind": noJournal,
 			"job/is-use":                       noExpiry,
+			"service/has-a-journal":            "only the end of a service's output is kept",
+			"service/restarts-on-failure":      "services are not restarted",
 			"service/is-no-use":                noExpiry,
 			"files/write-to-hosts":             "file calls stay in the sandbox's folder",
 			"process/pauses":                   "commands are not paused",

@@ -1,12 +1,14 @@
 package enginetest
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"net"
 	"slices"
 	"time"
 
+	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/pluginhost"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -76,6 +78,14 @@ func (r runtime) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecResult,
 		needs = append(needs, sdk.CapUser)
 	}
 	return enter(ctx, r, "Exec", req, func(s *sandbox) (result sdk.ExecResult, _ error) {
+		if req.Service != "" {
+			started := s.session.services[req.Service]
+			if started == nil {
+				return result, sdk.Errorf(sdk.CodeInvalid, "service %s has not been started", req.Service)
+			}
+			own := started.command
+			req.Dir, req.Path, req.Secrets, req.Env = cmp.Or(req.Dir, own.Dir), own.Path, own.Secrets, model.Merge(own.Env, req.Env)
+		}
 		p, err := s.spawn(req)
 		if err == nil {
 			r.backend.unlocked(func() { result, err = p.attend(ctx, req) })

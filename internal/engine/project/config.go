@@ -62,7 +62,7 @@ func (p *Project) ConfigWithFacts(ctx context.Context) (*Config, []model.Record,
 
 // FactsOf is what expressions can read of a sandbox that exists.
 func FactsOf(record model.Record) config.Facts {
-	return config.Facts{ID: record.ID, WorkspacePath: record.WorkspacePath, Seed: record.Seed, Ports: record.Ports}
+	return config.Facts{ID: record.ID, WorkspacePath: record.WorkspacePath, Seeds: record.Seeds(), Ports: record.Ports}
 }
 
 // Validate checks the configuration against the plugins' schemas. It opens no

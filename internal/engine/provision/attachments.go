@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/sbx-provisioner/sbx/internal/guardrail"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -42,7 +41,10 @@ func (r *resolver) checkAttachments(ctx context.Context, d *desired) error {
 	}
 	d.Spec.Caches = slices.Clone(d.Spec.Caches)
 	for i, cache := range d.Spec.Caches {
-		prefix, err := r.cachePrefixes.Get(struct{}{}, func() (string, error) { return cachePrefix(ctx, r.project) })
+		if slices.ContainsFunc(d.Spec.ServiceCaches(), func(c model.Cache) bool { return c.Key == cache.Key }) {
+			continue
+		}
+		prefix, err := r.cachePrefix(ctx)
 		if err != nil {
 			return err
 		}
@@ -50,18 +52,6 @@ func (r *resolver) checkAttachments(ctx context.Context, d *desired) error {
 	}
 	slices.SortFunc(d.Spec.Caches, func(a, b model.Cache) int { return cmp.Compare(a.Key, b.Key) })
 	return nil
-}
-
-func checkService(d *desired, s model.Service) error {
-	if s.Preset == "" && s.Command.IsZero() && len(s.Settings) == 0 {
-		return sdk.Errorf(sdk.CodeInvalid, "there is no preset, no command, and no image for this backend")
-	}
-	for _, command := range []model.Command{s.Command, s.Ready.Command} {
-		if err := guardrail.Check(d.Spec.Policy.Exec, command); err != nil {
-			return sdk.Errorf(sdk.CodeDenied, "%w", err)
-		}
-	}
-	return d.Host.Require(sdk.CapServices)
 }
 
 func (r *resolver) checkLinkTarget(ctx context.Context, link model.Link) error {

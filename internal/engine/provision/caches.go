@@ -11,6 +11,10 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/model"
 )
 
+func (r *resolver) cachePrefix(ctx context.Context) (string, error) {
+	return r.cachePrefixes.Get(struct{}{}, func() (string, error) { return cachePrefix(ctx, r.project) })
+}
+
 // cachePrefix is the start of the keys of the project's caches. A backend cannot rename
 // a cache, so after a move the old prefix stays for as long as a record has it.
 func cachePrefix(ctx context.Context, p *project.Project) (string, error) {
@@ -27,7 +31,7 @@ func CachePrefixes(records []model.Record, snapshots []model.Snapshot) (prefixes
 		records = append(records, snapshot.Of)
 	}
 	for _, record := range records {
-		for _, cache := range record.Spec.Caches {
+		for _, cache := range record.Spec.AllCaches() {
 			prefixes = append(prefixes, cache.Prefix())
 		}
 	}

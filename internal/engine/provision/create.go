@@ -67,7 +67,7 @@ func (t *task) withRefusals(ctx context.Context, want *desired, err error) error
 func (t *task) newRecord(want *desired) (record model.Record, err error) {
 	record = model.Record{
 		ID: t.id, Instance: t.project.Instance, Address: t.address, Folder: t.project.Folder(), Name: t.name(),
-		Spec: want.Spec, Scope: want.Host.Scope, Seed: rand.Text(), CreatedAt: time.Now().UTC().Truncate(time.Millisecond),
+		Spec: want.Spec, Scope: want.Host.Scope, Seed: rand.Text(), DataSeed: want.dataSeed, CreatedAt: time.Now().UTC().Truncate(time.Millisecond),
 		Unsettled: true, NestedData: true, Private: t.options.Lease != nil, DestroyAfterRun: t.destroysAfterRun(want.Spec),
 	}
 	record.Throwaway = t.options.Throwaway && record.DestroyAfterRun
@@ -198,7 +198,7 @@ func (t *task) sealAndStart(ctx context.Context, want *desired, unsealed sdk.Spe
 	if err := t.sendSecrets(ctx, want, nil); err != nil {
 		return err
 	}
-	if err := t.box.ReconcileServices(ctx, nil, sandbox.SecretValues(want.declared), t.progress); err != nil {
+	if err := t.box.ReconcileServices(ctx, nil, want.declared, nil, t.progress); err != nil {
 		return err
 	}
 	if command, declared := want.Spec.Hooks[model.OnReady]; declared {

@@ -3,6 +3,7 @@ package provision
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -151,6 +152,10 @@ func (pl *planner) planMember(ctx context.Context, member config.Sandbox) error 
 	}
 	if change.Loses() && member.Spec.Lifecycle.PreventDestroy {
 		return pl.refuseDestroy(change, "replace", "Undo that change, or turn prevent_destroy off.")
+	}
+	if name := change.LockedOut(); name != "" {
+		return pl.resolver.locate(want, "service", fmt.Sprintf("Service %q cannot change its login", name), sdk.Errorf(sdk.CodeInvalid,
+			"its data was made with another user, password or database; go back to those, or start with new data by renaming the service"))
 	}
 	if len(want.exposed) > 0 {
 		pl.Warnings = append(pl.Warnings, diag.About(address, sdk.CodeDenied, address.String()+" can see files that exclude matches",

@@ -62,6 +62,9 @@ type desired struct {
 	key  model.SetupKey
 	from *model.Snapshot
 
+	// dataSeed is set if a preset's data is in a cache. See [model.Seeds].
+	dataSeed string
+
 	// exposed are paths of a mount that exclude matches but no guard hides.
 	exposed []string
 }
@@ -113,6 +116,7 @@ type resolver struct {
 	setups       memo.Map[string, plan.SetupCache]
 	setupsTried  sync.Map
 
+	serviceFiles  memo.Map[serviceFileKey, model.File]
 	cachePrefixes memo.Map[struct{}, string]
 }
 
@@ -148,6 +152,9 @@ func (r *resolver) resolve(ctx context.Context, declared config.Sandbox, old exi
 	}
 	d.Spec.Secrets = digests
 	if d.Spec.Credentials, err = sandbox.DigestCredentials(r.store, declared); err != nil {
+		return nil, err
+	}
+	if err := r.resolveServices(ctx, d); err != nil {
 		return nil, err
 	}
 	if r.from != nil && r.from.Address == d.Address {
@@ -209,7 +216,9 @@ func (r *resolver) resolve(ctx context.Context, declared config.Sandbox, old exi
 	if err := r.reviewHistory(ctx, d, have); err != nil {
 		return nil, r.locate(d, "workspace", "Cannot read the git history for "+d.Address.String(), err)
 	}
-	r.planOwnBranch(ctx, d, have)
+	if r.planOwnBranch(ctx, d, have); have != nil {
+		d.StaleServices = d.staleServices()
+	}
 	return d, nil
 }
 
@@ -263,12 +272,18 @@ func (r *resolver) review(ctx context.Context, d *desired, old existing) (err er
 		return nil // it is reviewed at apply
 	}
 	req := sdk.ReviewRequest{Spec: d.Spec.ForBackend(), Current: old.specFor(d), Credentials: model.Bindings(d.Spec.Credentials)}
+	req.Services = d.containers()
 	req.NeedsOwnLoopback = d.needsOwnLoopback() && (have == nil || have.Spec.Policy.Network.Mode != sdk.NetworkOpen)
 	if d.Review, err = d.backend.CachedReview(ctx, req); err != nil {
 		return err
 	}
 	if d.Review.Settings != nil {
 		d.Spec.Settings = d.Review.Settings
+	}
+	if have == nil || !plan.Ignores(d.declared.Ignore, model.FieldAll, "") {
+		for i, s := range d.Spec.Services {
+			d.Spec.Services[i].Fingerprint = d.Review.ServiceFingerprints[s.Name]
+		}
 	}
 	if ttl := d.Spec.Lifecycle.TTL; have != nil && ttl > 0 && ttl != have.Spec.Lifecycle.TTL && time.Since(have.CreatedAt) >= ttl {
 		d.Review.Impact, d.Review.Reason = sdk.ImpactReplace, "it is already older than its new ttl"

@@ -25,9 +25,9 @@ func (t *task) swap(ctx context.Context, before *model.Observed) error {
 	if _, err := work.SaveAll(ctx, old, recovery.Restore); err != nil {
 		return err
 	}
-	stop := before.Status == model.StatusRunning && usesHostPorts(before.Spec) && t.desired[t.address].Host.Support(sdk.CapStop).Available
+	stop := before.Status == model.StatusRunning && (usesHostPorts(before.Spec) || len(before.Spec.ServiceCaches()) > 0) && t.desired[t.address].Host.Support(sdk.CapStop).Available
 	if stop {
-		t.progress("stopping the old sandbox, which holds its ports")
+		t.progress("stopping the old sandbox, which holds its ports or its data")
 		old.RunHook(ctx, model.OnDestroy, nil)
 		if err := old.Stop(ctx); err != nil {
 			return fmt.Errorf("stopping the old sandbox: %w", err)

@@ -1,6 +1,7 @@
 package provision
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,6 +27,7 @@ func (t *task) update(ctx context.Context, have *model.Observed) error {
 		return sdk.Errorf(sdk.CodeInvalid, "now that its values are known, it needs replacing, which the plan did not show; apply again")
 	}
 	t.box = sandbox.New(t.project, t.store, want.backend, have.Record)
+	t.box.Record.DataSeed = cmp.Or(have.DataSeed, want.dataSeed)
 	if t.action == plan.Update {
 		if err := t.prepareSync(ctx, want, have); err != nil {
 			return err
@@ -75,7 +77,7 @@ func (t *task) update(ctx context.Context, have *model.Observed) error {
 	}
 	// If a service fails, the rest is recorded, so that the user can run commands to see why.
 	t.box.Record.Spec = want.Spec
-	if err := t.box.ReconcileServices(ctx, have.Spec.Services, sandbox.SecretValues(want.declared), t.progress); err != nil {
+	if err := t.box.ReconcileServices(ctx, have.Spec.Services, want.declared, want.staleServices(), t.progress); err != nil {
 		return errors.Join(err, t.box.Save(ctx, model.PhaseUpdating, holds))
 	}
 	if err := t.runUpdateHook(ctx, want, holds); err != nil {

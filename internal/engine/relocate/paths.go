@@ -111,6 +111,11 @@ func (m move) spec(spec model.Spec, declared *model.Spec, plugin sdk.Description
 	all = spec
 	all.Workspace.Source = source
 	all.Settings = m.settings(spec.Settings, plugin.SandboxSchema, func(a sdk.Attribute) bool { return !a.Replaces })
+	spec.Services = slices.Clone(spec.Services)
+	for i, service := range spec.Services {
+		spec.Services[i].Settings = m.settings(service.Settings, plugin.ServiceSchema, every)
+	}
+	all.Services = spec.Services
 	return all, spec
 }
 

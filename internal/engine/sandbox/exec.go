@@ -39,6 +39,9 @@ type Command struct {
 	Shell   bool // the sandbox's interactive shell
 	Snippet *Snippet
 
+	// Service, if set, is the service to run in. The command then has its variables, not the sandbox's.
+	Service string
+
 	Dir, User   string
 	Env         map[string]string
 	Timeout     time.Duration
@@ -147,7 +150,7 @@ func (s *Sandbox) request(c Command, spec model.Spec, in Input, stdout, stderr i
 	var available []string
 	for _, service := range spec.Services {
 		if available = append(available, service.Name); slices.Contains(s.Record.Services, service.Name) {
-			maps.Copy(own, service.Variables(s.Record.Seed))
+			maps.Copy(own, service.Variables(s.Record.Seeds()))
 		}
 	}
 	own["SBX_SERVICES_AVAILABLE"] = strings.Join(available, ",")
@@ -162,6 +165,10 @@ func (s *Sandbox) request(c Command, spec model.Spec, in Input, stdout, stderr i
 		Env: model.Merge(own, spec.Env, s.placeholders(spec.Credentials), c.Env), Path: spec.Path, Secrets: slices.Sorted(maps.Keys(spec.Secrets)),
 		Stdin: in.Stdin, Stdout: stdout, Stderr: stderr, Terminal: in.Terminal, Signals: in.Signals, Resizes: in.Resizes, Started: in.Started,
 		Pauses: in.Pauses, MergeOutput: in.MergeOutput && c.Snippet == nil, // a snippet's results come on stderr
+	}
+	if req.Service = c.Service; c.Service != "" {
+		req.Dir, req.Env, req.Path, req.Secrets = c.Dir, c.Env, nil, nil
+		return req
 	}
 	authority.Apply(s.Record.Authorities, &req)
 	return req

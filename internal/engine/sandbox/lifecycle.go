@@ -119,6 +119,12 @@ func (s *Sandbox) Remove(ctx context.Context) error {
 	if err := s.Backend.Destroy(ctx, sdk.DestroyRequest{Ref: s.Ref(), Unsettled: s.Record.Unsettled, Name: s.Record.Name}); err != nil {
 		return err
 	}
+	if s.Record.Private {
+		// No other sandbox can ever have these. What stays is for gc.
+		for _, cache := range s.Record.Spec.ServiceCaches() {
+			_ = s.Backend.RemoveCache(ctx, sdk.RemoveCacheRequest{Key: cache.Key})
+		}
+	}
 	// The record goes last, so that after a kill it still leads to what is left.
 	if err := s.Project.Engine.Baseline(s.Record.ID).Remove(); err != nil {
 		return err

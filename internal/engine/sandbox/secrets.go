@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -54,6 +55,9 @@ func SecretValues(declared config.Sandbox) []string {
 	secrets := slices.AppendSeq([]string{}, maps.Values(declared.Secrets))
 	for _, step := range declared.Steps {
 		secrets = slices.AppendSeq(secrets, maps.Values(step.Secrets))
+	}
+	for _, service := range declared.Services {
+		secrets = slices.AppendSeq(secrets, maps.Values(service.Secrets))
 	}
 	return secrets
 }
@@ -112,28 +116,38 @@ func (s *Sandbox) readSecrets(ctx context.Context) (secrets, credentials map[str
 // declaredWithSameSecrets returns the sandbox's declaration, if each recorded secret
 // still has its value there.
 func (s *Sandbox) declaredWithSameSecrets(ctx context.Context) (config.Sandbox, error) {
+	declared, err := s.declaration(ctx)
+	if err == nil {
+		err = s.checkSameSecrets(s.Record.Spec.Secrets, declared.Secrets)
+	}
+	return declared, err
+}
+
+func (s *Sandbox) declaration(ctx context.Context) (config.Sandbox, error) {
 	cfg, _, err := s.Project.ConfigWithFacts(ctx)
 	if err != nil {
 		return config.Sandbox{}, err
 	}
 	declared, problems := cfg.Evaluate(ctx, s.Record.Address)
-	if problems.HasErrors() {
-		return declared, problems
-	}
-	digests, err := DigestSecrets(s.store, declared.Secrets)
+	return declared, problems.Err()
+}
+
+// checkSameSecrets requires that each recorded secret is declared, with the value that was applied.
+func (s *Sandbox) checkSameSecrets(recorded, declared map[string]string) error {
+	digests, err := DigestSecrets(s.store, declared)
 	if err != nil {
-		return declared, err
+		return err
 	}
-	for _, name := range slices.Sorted(maps.Keys(s.Record.Spec.Secrets)) {
-		if value, ok := declared.Secrets[name]; !ok || value == model.Unknown {
-			return declared, fmt.Errorf("%s is no longer in the configuration; run `sbx apply`", name)
+	for _, name := range slices.Sorted(maps.Keys(recorded)) {
+		if value, ok := declared[name]; !ok || value == model.Unknown {
+			return fmt.Errorf("%s is no longer in the configuration; run `sbx apply`", name)
 		}
 		// A forgotten variable may have a default, and no plan would show the change.
-		if digests[name] != s.Record.Spec.Secrets[name] {
-			return declared, errOtherValue(name)
+		if digests[name] != recorded[name] {
+			return errOtherValue(name)
 		}
 	}
-	return declared, nil
+	return nil
 }
 
 func errOtherValue(name string) error {
@@ -143,13 +157,16 @@ func errOtherValue(name string) error {
 // secretsToMask returns given, unless that is nil. Then it returns the values of the
 // sandbox's and its setup's secrets, if the configuration still has those.
 func (s *Sandbox) secretsToMask(ctx context.Context, given []string) (values []string, known bool) {
-	if given != nil || len(s.Record.Spec.Secrets)+len(s.Record.SetupSecrets) == 0 {
+	if given != nil || len(s.Record.Spec.Secrets)+len(s.Record.SetupSecrets) == 0 && !s.Record.Spec.HasServiceSecrets() {
 		return given, true
 	}
 	if s.Record.Instance != s.Project.Instance {
 		return nil, false
 	}
 	declared, err := s.declaredWithSameSecrets(ctx)
+	for _, service := range s.Record.Spec.Services {
+		err = cmp.Or(err, s.checkSameSecrets(service.Secrets, declared.Services[service.Name].Secrets))
+	}
 	if err != nil {
 		return nil, false
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/engine"
 	"github.com/sbx-provisioner/sbx/internal/engine/project"
 	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/service"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -21,14 +22,25 @@ type StartedService struct {
 }
 
 // StartService starts a service if it is not running, and waits until it is ready.
-func StartService(ctx context.Context, p *project.Project, sandboxName, name string) (started StartedService, err error) {
-	err = changeService(ctx, p, "start", sandboxName, name, func(m *serviceManager, s model.Service) error {
-		seed := m.box.Record.Seed
-		started = StartedService{Name: name, Access: s.Access(seed), Variables: s.Variables(seed)}
-		err := m.start(ctx, []model.Service{s})
-		if err != nil && s.OnDemand {
-			// The record does not list it, so it must not keep running.
-			err = errors.Join(err, m.stop(context.WithoutCancel(ctx), name, false))
+func StartService(ctx context.Context, p *project.Project, sandboxName, name string) (StartedService, error) {
+	return startService(ctx, p, "start", sandboxName, name)
+}
+
+// RestartService is StartService, but first stops the service if it is running.
+func RestartService(ctx context.Context, p *project.Project, sandboxName, name string) (StartedService, error) {
+	return startService(ctx, p, "restart", sandboxName, name, name)
+}
+
+func startService(ctx context.Context, p *project.Project, verb, sandboxName, name string, restart ...string) (started StartedService, err error) {
+	err = changeService(ctx, p, verb, sandboxName, name, func(m *serviceManager, s model.Service) error {
+		record := &m.box.Record
+		started = StartedService{Name: name, Access: s.Access(record.Seeds()), Variables: s.Variables(record.Seeds())}
+		err := m.start(ctx, []model.Service{s}, restart...)
+		// What the record does not list must not keep running.
+		for _, other := range slices.Concat(service.Order(record.Spec.Services, []model.Service{s})...) {
+			if err != nil && other.OnDemand && !slices.Contains(record.Services, other.Name) {
+				err = errors.Join(err, m.stop(context.WithoutCancel(ctx), other.Name, false))
+			}
 		}
 		return err
 	})
@@ -51,12 +63,43 @@ func changeService(ctx context.Context, p *project.Project, verb, sandboxName, n
 	if err != nil {
 		return err
 	}
-	i := s.ServiceIndex(name)
-	if i < 0 {
-		return diag.Errorf(sdk.CodeNotFound, "No such service", "%s has no service %q, as last applied.%s", s.Record.Address, name, diag.DidYouMean(name, s.serviceNames()))
+	declared, err := s.findService(name)
+	if err != nil {
+		return err
 	}
-	err = s.withServices(ctx, func(m *serviceManager) error { return change(m, s.Record.Spec.Services[i]) })
+	err = s.withServices(ctx, func(m *serviceManager) error { return change(m, declared) })
 	return errors.Join(diag.Failed(verb+" a service of", s.Record.Address, err), s.Save(ctx, s.Record.Phase, nil))
+}
+
+func (s *Sandbox) findService(name string) (model.Service, error) {
+	if i := s.ServiceIndex(name); i >= 0 {
+		return s.Record.Spec.Services[i], nil
+	}
+	return model.Service{}, diag.Errorf(sdk.CodeNotFound, "No such service", "%s has no service %q, as last applied.%s", s.Record.Address, name, diag.DidYouMean(name, s.serviceNames()))
+}
+
+// InService returns the command as it is to run in one of the sandbox's services.
+func (s *Sandbox) InService(ctx context.Context, name string, command Command) (Command, error) {
+	declared, err := s.findService(name)
+	// Without the configuration, a preset's client asks for a password that is a secret.
+	if known, err := (&serviceManager{box: s}).withPassword(ctx, declared); err == nil {
+		declared = known
+	}
+	command.Service, command.Env = name, model.Merge(service.ClientEnv(declared.Preset, declared.Access(s.Record.Seeds())), command.Env)
+	return command, err
+}
+
+// ReadService passes on the journal of the service that req.ID names, and returns its status.
+func (s *Sandbox) ReadService(ctx context.Context, req sdk.ReadJobRequest) (job Job, err error) {
+	req.Service = true
+	err = s.Use(ctx, func(runtime engine.Runtime) (err error) {
+		job.Job, err = runtime.ReadJob(ctx, req)
+		return err
+	})
+	if req.Follow && job.Status == sdk.JobEnded {
+		job.Notice = fmt.Sprintf("service %q exited with code %d", req.ID, job.Result.ExitCode)
+	}
+	return job, err
 }
 
 // Service is the status of a declared service.
@@ -106,7 +149,7 @@ func (s *Sandbox) NoticeServices(ctx context.Context) {
 			if !status.Running {
 				how = fmt.Sprintf("exited with code %d", status.ExitCode)
 			}
-			s.Project.Notice("%s: service %q %s.%s", s.Record.Address, status.Name, how, m.lastOutput(ctx, status))
+			s.Project.Notice("%s: service %q %s.%s", s.Record.Address, status.Name, how, m.lastOutput(ctx, status.Output))
 		}
 		return err
 	})

@@ -5,19 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
-	"github.com/sbx-provisioner/sbx/internal/awake"
-	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/engine"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/service"
 	"github.com/sbx-provisioner/sbx/sdk"
-)
-
-const (
-	probeTimeout  = 5 * time.Second
-	maxProbePause = 100 * time.Millisecond
 )
 
 // serviceManager brings one sandbox's services in line with its record, which it
@@ -26,7 +19,8 @@ type serviceManager struct {
 	box      *Sandbox
 	runtime  engine.Runtime
 	progress func(string)
-	secrets  []string // to mask; if nil, they are read from the configuration
+	declared *config.Sandbox // if nil, it is read from the configuration when needed
+	applying bool            // declared is what the record was just made from
 }
 
 func (s *Sandbox) withServices(ctx context.Context, use func(*serviceManager) error) error {
@@ -45,19 +39,19 @@ func (s *Sandbox) StartServices(ctx context.Context) error {
 }
 
 // ReconcileServices takes the sandbox from the services that it had before to those
-// of its record. The secrets are masked in the output of one that fails.
-func (s *Sandbox) ReconcileServices(ctx context.Context, before []model.Service, secrets []string, progress func(string)) error {
+// of its record, which was made from declared. It restarts the stale ones even if they are the same.
+func (s *Sandbox) ReconcileServices(ctx context.Context, before []model.Service, declared config.Sandbox, stale []string, progress func(string)) error {
 	if len(s.Record.Spec.Services)+len(before) == 0 {
 		return nil
 	}
 	return s.Use(ctx, func(runtime engine.Runtime) error {
-		return (&serviceManager{box: s, runtime: runtime, progress: progress, secrets: secrets}).reconcile(ctx, before)
+		return (&serviceManager{box: s, runtime: runtime, progress: progress, declared: &declared, applying: true}).reconcile(ctx, before, stale)
 	})
 }
 
 // reconcile removes the services that are gone since before, and starts those
 // that are new, changed or down. It leaves the others alone.
-func (m *serviceManager) reconcile(ctx context.Context, before []model.Service) error {
+func (m *serviceManager) reconcile(ctx context.Context, before []model.Service, stale []string) error {
 	record := &m.box.Record
 	statuses, err := m.runtime.Services(ctx)
 	if err != nil {
@@ -80,7 +74,14 @@ func (m *serviceManager) reconcile(ctx context.Context, before []model.Service) 
 			return err
 		}
 	}
-	return m.start(ctx, record.WantedServices())
+	wanted := record.WantedServices()
+	// Stopped at once, since nothing records that they are stale: after a failure they are down instead.
+	for _, name := range stale {
+		if err := m.stop(ctx, name, false); err != nil {
+			return err
+		}
+	}
+	return m.start(ctx, wanted)
 }
 
 func (m *serviceManager) stop(ctx context.Context, name string, remove bool) error {
@@ -92,37 +93,37 @@ func (m *serviceManager) stop(ctx context.Context, name string, remove bool) err
 	return nil
 }
 
-// start returns once services are ready. The presets start together; the
-// others may need them, and each other, so they follow in the order declared.
-func (m *serviceManager) start(ctx context.Context, services []model.Service) error {
+// start returns once services are ready, and those that they depend on. The one
+// that restart names starts anew even if it runs as it should.
+func (m *serviceManager) start(ctx context.Context, services []model.Service, restart ...string) error {
 	statuses, err := m.runtime.Services(ctx)
 	if err != nil {
 		return err
 	}
-	var stale, presets []model.Service
-	var batches [][]model.Service
-	for _, s := range services {
+	batches := service.Order(m.box.Record.Spec.Services, services)
+	// All is read before anything stops, so that a missing secret leaves the old one running.
+	launches := map[string]*launch{}
+	var running []string
+	for _, s := range slices.Concat(batches...) {
 		status, _ := s.StatusIn(statuses)
-		current, checkErr := m.box.store.IsCurrent(m.box.Record, s, status.Revision)
-		if checkErr != nil {
-			return checkErr
-		}
-		if !status.Running || !current {
-			// All are stopped first, since two may be swapping ports.
-			if stale = append(stale, s); status.Running {
-				err = errors.Join(err, m.stop(ctx, s.Name, false))
+		current, err := m.box.store.IsCurrent(m.box.Record, s, status.Revision)
+		if err == nil && (!status.Running || !current || slices.Contains(restart, s.Name)) {
+			if launches[s.Name], err = m.prepare(ctx, s); status.Running {
+				running = append(running, s.Name)
 			}
 		}
-		if s.Preset != "" {
-			presets = append(presets, s)
-		} else {
-			batches = append(batches, []model.Service{s})
+		if err != nil {
+			return err
 		}
 	}
-	for _, batch := range append([][]model.Service{presets}, batches...) {
+	// All are stopped first, since two may be swapping ports.
+	for _, name := range running {
+		err = errors.Join(err, m.stop(ctx, name, false))
+	}
+	for _, batch := range batches {
 		for _, s := range batch {
-			if err == nil && slices.ContainsFunc(stale, func(other model.Service) bool { return other.Name == s.Name }) {
-				err = m.launch(ctx, s)
+			if l := launches[s.Name]; err == nil && l != nil {
+				err = m.launch(ctx, l)
 			}
 		}
 		for _, s := range batch {
@@ -134,69 +135,17 @@ func (m *serviceManager) start(ctx context.Context, services []model.Service) er
 	return err
 }
 
-func (m *serviceManager) launch(ctx context.Context, s model.Service) error {
-	m.progress(fmt.Sprintf("service %q", s.Name))
-	// Otherwise the readiness probe would succeed against that other listener.
-	if s.Port != 0 && service.Taken(ctx, m.runtime, s.Port) {
-		return sdk.Errorf(sdk.CodeInvalid, "service %q cannot have port %d: something already listens there on the sandbox's loopback; give it another", s.Name, s.Port)
+// lastOutput is the end of a service's output, or of a command's there, for an error message.
+func (m *serviceManager) lastOutput(ctx context.Context, text string) string {
+	var given []string
+	if m.declared != nil && m.applying {
+		given = SecretValues(*m.declared)
 	}
-	record := m.box.Record
-	process := m.box.request(Command{Command: s.Command, Env: s.Env}, record.Spec, Input{}, nil, nil)
-	process.Timeout = 0 // exec.timeout is for commands that are meant to end
-	req := service.Request(s, record, process)
-	req.Revision = record.Spec.Revision(s)
-	if err := m.box.useWithSecrets(ctx, func(runtime engine.Runtime) error { return runtime.StartService(ctx, req) }); err != nil {
-		return fmt.Errorf("starting service %q: %w", s.Name, err)
-	}
-	return nil
-}
-
-func (m *serviceManager) awaitReady(ctx context.Context, s model.Service) error {
-	record := &m.box.Record
-	deadline, access := time.Now().Add(s.Ready.Timeout), s.Access(record.Seed)
-	waiting, cancel := awake.WithTimeout(context.WithoutCancel(ctx), s.Ready.Timeout)
-	defer cancel()
-	for pause := 5 * time.Millisecond; ; pause = min(pause*3/2, maxProbePause) {
-		notReady := m.probe(ctx, s, access, time.Until(deadline))
-		statuses, err := m.runtime.Services(ctx)
-		switch status, _ := s.StatusIn(statuses); {
-		case err != nil:
-			return err
-		case !status.Running:
-			return sdk.Errorf(diag.CodeFailed, "service %q exited with code %d%s", s.Name, status.ExitCode, m.lastOutput(ctx, status))
-		case notReady == nil:
-			if !slices.Contains(record.Services, s.Name) {
-				record.Services = append(slices.Clip(record.Services), s.Name)
-			}
-			if err := service.Prepare(ctx, m.runtime, s, *record); err != nil {
-				return sdk.Errorf(diag.CodeFailed, "in service %q, %w", s.Name, err)
-			}
-			return nil
-		case waiting.Err() != nil:
-			return sdk.Errorf(diag.CodeFailed, "service %q was not ready after %s (%v); ready { timeout } gives it longer%s", s.Name, s.Ready.Timeout, notReady, m.lastOutput(ctx, status))
-		}
-		if err := sdk.Sleep(ctx, pause); err != nil {
-			return err
-		}
-	}
-}
-
-func (m *serviceManager) probe(ctx context.Context, s model.Service, access model.Access, left time.Duration) error {
-	attempt, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	if err := service.Probe(attempt, m.runtime, s, access); err != nil || s.Ready.Command.IsZero() {
-		return err
-	}
-	return m.box.RunStep(ctx, Step{Name: "its ready command", Spec: m.box.Record.Spec, Command: Command{Command: s.Ready.Command, Env: s.Env, Timeout: max(left, probeTimeout)}})
-}
-
-// lastOutput is the end of a service's output, for an error message.
-func (m *serviceManager) lastOutput(ctx context.Context, status sdk.ServiceStatus) string {
-	secrets, known := m.box.secretsToMask(ctx, m.secrets)
+	secrets, known := m.box.secretsToMask(ctx, given)
 	if !known {
 		return "\nIts output is not shown, since the secrets to mask in it are not known here."
 	}
 	output := newTranscript(secrets, func(string) {})
-	fmt.Fprint(output.stream(), status.Output)
+	fmt.Fprint(output.stream(), text)
 	return output.finish()
 }

@@ -28,7 +28,7 @@ func Show(ctx context.Context, p *project.Project, name string) ([]model.Observe
 		if err == nil && o.Spec.Policy.Network.Mode == sdk.NetworkAllowlist {
 			observed[i].Refusals, err = s.Backend.Refusals(ctx, s.Ref())
 		}
-		if err == nil && len(o.Spec.Caches) > 0 {
+		if err == nil && len(o.Spec.AllCaches()) > 0 {
 			observed[i].Caches, err = s.cacheLocations(ctx)
 		}
 		if err != nil && sdk.CodeOf(err) != sdk.CodeUnsupported {
@@ -42,7 +42,7 @@ func Show(ctx context.Context, p *project.Project, name string) ([]model.Observe
 func (s *Sandbox) cacheLocations(ctx context.Context) (map[string]string, error) {
 	caches, err := s.Backend.Caches(ctx)
 	locations := map[string]string{}
-	for _, declared := range s.Record.Spec.Caches {
+	for _, declared := range s.Record.Spec.AllCaches() {
 		if i := slices.IndexFunc(caches, func(c sdk.CacheInfo) bool { return c.Key == declared.Key }); i >= 0 {
 			locations[declared.Name] = caches[i].Location
 		}

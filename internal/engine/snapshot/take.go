@@ -72,7 +72,7 @@ func CheckSupported(host sdk.Host, spec model.Spec, setupHadSecrets bool) error 
 	switch {
 	case spec.Workspace.Mount:
 		return sdk.Errorf(sdk.CodeUnsupported, "its workspace is a mounted folder, which a copy would share")
-	case len(spec.Secrets) > 0 || setupHadSecrets:
+	case len(spec.Secrets) > 0 || spec.HasServiceSecrets() || setupHadSecrets:
 		return host.Require(sdk.CapSnapshot, sdk.CapSnapshotSecrets)
 	default:
 		return host.Require(sdk.CapSnapshot)
@@ -89,7 +89,7 @@ func Take(ctx context.Context, box *sandbox.Sandbox, snapshot *model.Snapshot, h
 	}
 	now := time.Now().UTC().Truncate(time.Millisecond)
 	snapshot.Of, snapshot.Phase, snapshot.Unsettled, snapshot.CreatedAt, snapshot.UsedAt = box.Record, model.PhaseCreating, true, now, now
-	snapshot.Of.Seed, snapshot.Of.Spec.Env = "", nil // a variable may hold a service's password
+	snapshot.Of.Seed, snapshot.Of.DataSeed, snapshot.Of.Spec.Env = "", "", nil // a variable may hold a service's password
 	var manifest []byte
 	if holds != nil {
 		snapshot.Of.Manifest, manifest = holds.Encoded()

@@ -31,7 +31,7 @@ func proofs() map[sdk.Capability]string {
 		sdk.CapLimitCPU:    "limits/cpu", sdk.CapLimitMemory: "limits/memory", sdk.CapLimitPIDs: "limits/pids",
 		sdk.CapTTL: "lifetime/ttl", sdk.CapKeepAlive: "lifetime/keep-alive",
 		sdk.CapPorts: "port/lasts-as-its-sandbox", sdk.CapLinks: "link/reaches-one-port",
-		sdk.CapServices: "service/reports-its-end", sdk.CapCaches: "cache/is-shared-and-kept",
+		sdk.CapServices: "service/reports-its-end", sdk.CapServiceControl: "service/has-its-own-setting", sdk.CapCaches: "cache/is-shared-and-kept",
 		sdk.CapSnapshot: "snapshot/keeps-files", sdk.CapSnapshotSecrets: "snapshot/holds-no-secrets",
 		sdk.CapMount: "mount/is-shared", sdk.CapStop: "stop/keeps-files", sdk.CapUpdate: "update/keeps-files",
 		sdk.CapTerminal: "terminal/has-its-size", sdk.CapJobTerminal: "job/terminal-outlives-clients", sdk.CapInterpreter: "code/gives-output-and-results",

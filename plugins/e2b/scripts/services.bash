@@ -27,11 +27,28 @@ list_services() {
 end_service() {
 	local deadline=$((SECONDS + 4))
 	if is_running "$1"; then
+		: >"$1/halted"
 		kill -TERM -- "-$group" 2>/dev/null || kill -TERM "$group" 2>/dev/null
 		while is_running "$1" && ((SECONDS < deadline)); do sleep 0.05; done
 	fi
 	printf %s "$mark"
 }
+
+# read_service prints the offset at which the next part of a service's journal starts, a NUL, and
+# that part. It starts at the offset given, unless that has been dropped.
+read_service() {
+	local start size
+	cd -- "$1" 2>/dev/null || return 0
+	for start in $(compgen -G 'log.*' | cut -c5- | sort -n); do
+		size=$(stat -c %s "log.$start" 2>/dev/null) && ((start + size > $2)) && exec 3<"log.$start" || continue
+		printf '%s\0' "$((start > $2 ? start : $2))"
+		tail -c "+$((start > $2 ? 1 : $2 - start + 1))" <&3
+		return
+	done
+}
+
+# service_environment prints a service's folder and its variables, or nothing.
+service_environment() { [[ ! -f $1/environment ]] || cat "$1/environment"; }
 
 remove_service() {
 	[[ -L $2 ]] || chmod -R u+rwX -- "$2" 2>/dev/null

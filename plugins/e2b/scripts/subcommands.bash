@@ -20,7 +20,7 @@ prepare() {
 }
 
 flush() {
-	rm -f "$secrets" "$checkpoint"
+	rm -f "$secrets" "$checkpoint" "$services"/*/environment
 	sync -f "$workspace"
 }
 
@@ -82,13 +82,18 @@ give_terminal() {
 }
 
 set_secrets() {
+	admit_secrets "$@"
+	scratch=$(mktemp "$secrets.XXXXXXXX") && cat >"$scratch" && mv -fT "$scratch" "$secrets"
+}
+
+# admit_secrets checks that secrets of these names can be kept, and notes that there were some.
+admit_secrets() {
 	local name
 	for name; do
 		exportable "$name" || fail "$name: not a name that a secret can have here"
 	done
 	[[ $(stat -f -c %T "${secrets%/*}") == tmpfs ]] || fail "a tmpfs at ${secrets%/*}: missing from the template"
 	(($# == 0)) || (umask 077 && : >"$had_secrets") || exit
-	scratch=$(mktemp "$secrets.XXXXXXXX") && cat >"$scratch" && mv -fT "$scratch" "$secrets"
 }
 
 # environment prints the template's PATH, then the secrets.

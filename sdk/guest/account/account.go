@@ -62,6 +62,11 @@ func HomeOf(user, passwd string) string {
 	return found.Home
 }
 
+// In returns "user" or "user:group" according to the content of an /etc/passwd and an /etc/group.
+func In(user, passwd, group string) (Account, error) {
+	return parseAccount(user, parseTable(passwd), parseTable(group))
+}
+
 // Current returns this process's user in the form that [Find] takes. It leaves out
 // the group if that is the user's default, so that supplementary groups apply too.
 func Current() string {

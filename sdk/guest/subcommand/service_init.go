@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/sbx-provisioner/sbx/sdk/guest/internal/restart"
 	"github.com/sbx-provisioner/sbx/sdk/guest/internal/self"
 )
 
@@ -29,6 +30,13 @@ type ServiceInit struct {
 	Env, Unset []string
 
 	Threads int // see guest.Container.Threads
+
+	// Folder, if set, is in memory and open to the service's user. With AwaitsSecrets, nothing
+	// starts until the backend has written [ServiceSecrets] there.
+	Folder        string `json:",omitempty"`
+	AwaitsSecrets bool   `json:",omitempty"`
+
+	Restarts bool `json:",omitempty"` // see sdk.ServiceRequest.RestartOnFailure
 }
 
 // ServiceInitArgs starts the PID 1 of such a container. It runs argv, passes on
@@ -56,6 +64,10 @@ func runServiceInit(encoded string, argv []string) error {
 		return errors.New("the service's sandbox is not running")
 	}
 	self.ReserveThreads(e.Threads)
+	argv, err := e.prepare(argv)
+	if err != nil {
+		return err
+	}
 	// Two channels, so that a burst of signals cannot displace SIGCHLD.
 	signals, exits := make(chan os.Signal, self.LastSignal), make(chan os.Signal, 1)
 	for number := syscall.Signal(1); number <= self.LastSignal; number++ {
@@ -65,23 +77,41 @@ func runServiceInit(encoded string, argv []string) error {
 	}
 	signal.Notify(exits, syscall.SIGCHLD)
 
-	pid, err := e.start(argv)
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "sbx:", err)
-		os.Exit(127)
-	}
 	guestRuns := func() bool {
 		now := listenersAt(e.Socket)
 		return !slices.ContainsFunc(guests, func(inode string) bool { return !slices.Contains(now, inode) })
 	}
+	var (
+		schedule restart.Schedule
+		paused   <-chan time.Time
+	)
+	pid, began := startOrExit(argv), time.Now() // pid is zero during a pause
 	for poll := time.Tick(250 * time.Millisecond); ; {
 		select {
 		case received := <-signals:
-			if number, ok := received.(syscall.Signal); ok {
+			number, _ := received.(syscall.Signal)
+			stops := number == syscall.SIGTERM || number == syscall.SIGINT || number == syscall.SIGQUIT
+			if e.Restarts = e.Restarts && !stops; pid != 0 {
 				_ = syscall.Kill(pid, number) // it may have just ended
+			} else if stops {
+				os.Exit(128 + int(number))
 			}
 		case <-exits:
-			exitWith(pid)
+			exitCode, ended := reap(pid)
+			if !ended {
+				continue
+			}
+			if !e.Restarts {
+				os.Exit(exitCode)
+			}
+			pause, again := schedule.After(exitCode, time.Since(began), os.Stderr)
+			if !again {
+				os.Exit(exitCode)
+			}
+			_ = syscall.Kill(-1, syscall.SIGKILL) // as the end of the container would
+			pid, paused = 0, time.After(pause)
+		case <-paused:
+			pid, began = startOrExit(argv), time.Now()
 		case <-poll:
 			if !trueOnRetry(guestRuns) {
 				os.Exit(128 + int(syscall.SIGKILL))
@@ -90,36 +120,32 @@ func runServiceInit(encoded string, argv []string) error {
 	}
 }
 
-func (e ServiceInit) start(argv []string) (pid int, err error) {
-	for _, name := range e.Unset {
-		err = errors.Join(err, os.Unsetenv(name))
+// startOrExit ends the container as a shell would end, if the program cannot start.
+func startOrExit(argv []string) (pid int) {
+	program, err := exec.LookPath(argv[0])
+	if err == nil {
+		if pid, err = self.ForkWithHighOOMScore(program, argv, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}}); err == nil {
+			return pid
+		}
+		err = fmt.Errorf("%s: %w", argv[0], err)
 	}
-	for _, entry := range e.Env {
-		name, value, _ := strings.Cut(entry, "=")
-		err = errors.Join(err, os.Setenv(name, value))
-	}
-	program, findErr := exec.LookPath(argv[0])
-	if err = errors.Join(err, findErr); err != nil {
-		return 0, err
-	}
-	if pid, err = self.ForkWithHighOOMScore(program, argv, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}}); err != nil {
-		return 0, fmt.Errorf("%s: %w", argv[0], err)
-	}
-	return pid, nil
+	fmt.Fprintln(os.Stderr, "sbx:", err)
+	os.Exit(127)
+	return 0
 }
 
-// exitWith reaps the children that have ended, and exits as pid did if it is one.
-func exitWith(pid int) {
+// reap collects the children that have ended, and stops at pid if it is one.
+func reap(pid int) (exitCode int, ended bool) {
 	for {
 		var status syscall.WaitStatus
-		switch ended, _ := syscall.Wait4(-1, &status, syscall.WNOHANG, nil); {
-		case ended <= 0:
-			return
-		case ended != pid:
+		switch child, _ := syscall.Wait4(-1, &status, syscall.WNOHANG, nil); {
+		case child <= 0:
+			return 0, false
+		case child != pid:
 		case status.Signaled():
-			os.Exit(128 + int(status.Signal()))
+			return 128 + int(status.Signal()), true
 		default:
-			os.Exit(status.ExitStatus())
+			return status.ExitStatus(), true
 		}
 	}
 }

@@ -1800,8 +1800,10 @@ type ReviewRequest struct {
 	// It has a service or a link, and has not shared the machine's loopback so far.
 	NeedsOwnLoopback bool       `protobuf:"varint,4,opt,name=needs_own_loopback,json=needsOwnLoopback" json:"needs_own_loopback,omitempty"`
 	Credentials      []*Binding `protobuf:"bytes,5,rep,name=credentials" json:"credentials,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The services that are to be containers.
+	Services      []*ServiceSpec `protobuf:"bytes,6,rep,name=services" json:"services,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReviewRequest) Reset() {
@@ -1869,22 +1871,123 @@ func (x *ReviewRequest) GetCredentials() []*Binding {
 	return nil
 }
 
+func (x *ReviewRequest) GetServices() []*ServiceSpec {
+	if x != nil {
+		return x.Services
+	}
+	return nil
+}
+
+type ServiceSpec struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Name     string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Image    string                 `protobuf:"bytes,2,opt,name=image" json:"image,omitempty"`
+	Settings *Settings              `protobuf:"bytes,3,opt,name=settings" json:"settings,omitempty"`
+	// Paths in the container.
+	Files            []string `protobuf:"bytes,4,rep,name=files" json:"files,omitempty"`
+	Caches           []string `protobuf:"bytes,5,rep,name=caches" json:"caches,omitempty"`
+	HasSecrets       bool     `protobuf:"varint,6,opt,name=has_secrets,json=hasSecrets" json:"has_secrets,omitempty"`
+	RestartOnFailure bool     `protobuf:"varint,7,opt,name=restart_on_failure,json=restartOnFailure" json:"restart_on_failure,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *ServiceSpec) Reset() {
+	*x = ServiceSpec{}
+	mi := &file_sbx_v1_plugin_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ServiceSpec) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ServiceSpec) ProtoMessage() {}
+
+func (x *ServiceSpec) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_plugin_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ServiceSpec.ProtoReflect.Descriptor instead.
+func (*ServiceSpec) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *ServiceSpec) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ServiceSpec) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *ServiceSpec) GetSettings() *Settings {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+func (x *ServiceSpec) GetFiles() []string {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+func (x *ServiceSpec) GetCaches() []string {
+	if x != nil {
+		return x.Caches
+	}
+	return nil
+}
+
+func (x *ServiceSpec) GetHasSecrets() bool {
+	if x != nil {
+		return x.HasSecrets
+	}
+	return false
+}
+
+func (x *ServiceSpec) GetRestartOnFailure() bool {
+	if x != nil {
+		return x.RestartOnFailure
+	}
+	return false
+}
+
 type ReviewResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Settings      *Settings              `protobuf:"bytes,1,opt,name=settings" json:"settings,omitempty"`
-	Fingerprints  map[string]string      `protobuf:"bytes,2,rep,name=fingerprints" json:"fingerprints,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Warnings      []string               `protobuf:"bytes,3,rep,name=warnings" json:"warnings,omitempty"`
-	Impact        Impact                 `protobuf:"varint,4,opt,name=impact,enum=sbx.v1.Impact" json:"impact,omitempty"`
-	Reason        string                 `protobuf:"bytes,5,opt,name=reason" json:"reason,omitempty"`
-	OwnPaths      bool                   `protobuf:"varint,6,opt,name=own_paths,json=ownPaths" json:"own_paths,omitempty"`
-	Environment   *Environment           `protobuf:"bytes,7,opt,name=environment" json:"environment,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state               protoimpl.MessageState `protogen:"open.v1"`
+	Settings            *Settings              `protobuf:"bytes,1,opt,name=settings" json:"settings,omitempty"`
+	Fingerprints        map[string]string      `protobuf:"bytes,2,rep,name=fingerprints" json:"fingerprints,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Warnings            []string               `protobuf:"bytes,3,rep,name=warnings" json:"warnings,omitempty"`
+	Impact              Impact                 `protobuf:"varint,4,opt,name=impact,enum=sbx.v1.Impact" json:"impact,omitempty"`
+	Reason              string                 `protobuf:"bytes,5,opt,name=reason" json:"reason,omitempty"`
+	OwnPaths            bool                   `protobuf:"varint,6,opt,name=own_paths,json=ownPaths" json:"own_paths,omitempty"`
+	Environment         *Environment           `protobuf:"bytes,7,opt,name=environment" json:"environment,omitempty"`
+	ServiceFingerprints map[string]string      `protobuf:"bytes,8,rep,name=service_fingerprints,json=serviceFingerprints" json:"service_fingerprints,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *ReviewResponse) Reset() {
 	*x = ReviewResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[27]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1896,7 +1999,7 @@ func (x *ReviewResponse) String() string {
 func (*ReviewResponse) ProtoMessage() {}
 
 func (x *ReviewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[27]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1909,7 +2012,7 @@ func (x *ReviewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewResponse.ProtoReflect.Descriptor instead.
 func (*ReviewResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{27}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ReviewResponse) GetSettings() *Settings {
@@ -1961,6 +2064,13 @@ func (x *ReviewResponse) GetEnvironment() *Environment {
 	return nil
 }
 
+func (x *ReviewResponse) GetServiceFingerprints() map[string]string {
+	if x != nil {
+		return x.ServiceFingerprints
+	}
+	return nil
+}
+
 type Environment struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	System        string                 `protobuf:"bytes,1,opt,name=system" json:"system,omitempty"`
@@ -1972,7 +2082,7 @@ type Environment struct {
 
 func (x *Environment) Reset() {
 	*x = Environment{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[28]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1984,7 +2094,7 @@ func (x *Environment) String() string {
 func (*Environment) ProtoMessage() {}
 
 func (x *Environment) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[28]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1997,7 +2107,7 @@ func (x *Environment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Environment.ProtoReflect.Descriptor instead.
 func (*Environment) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{28}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Environment) GetSystem() string {
@@ -2034,7 +2144,7 @@ type CreateRequest struct {
 
 func (x *CreateRequest) Reset() {
 	*x = CreateRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[29]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2046,7 +2156,7 @@ func (x *CreateRequest) String() string {
 func (*CreateRequest) ProtoMessage() {}
 
 func (x *CreateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[29]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2059,7 +2169,7 @@ func (x *CreateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateRequest.ProtoReflect.Descriptor instead.
 func (*CreateRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{29}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *CreateRequest) GetTarget() *Target {
@@ -2103,7 +2213,7 @@ type CreateResponse struct {
 
 func (x *CreateResponse) Reset() {
 	*x = CreateResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[30]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2115,7 +2225,7 @@ func (x *CreateResponse) String() string {
 func (*CreateResponse) ProtoMessage() {}
 
 func (x *CreateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[30]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2128,7 +2238,7 @@ func (x *CreateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateResponse.ProtoReflect.Descriptor instead.
 func (*CreateResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{30}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *CreateResponse) GetEvent() isCreateResponse_Event {
@@ -2182,7 +2292,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[31]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2194,7 +2304,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[31]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2207,7 +2317,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{31}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ListRequest) GetBackend() uint32 {
@@ -2233,7 +2343,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[32]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2245,7 +2355,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[32]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2258,7 +2368,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{32}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ListResponse) GetSandboxes() []*Sandbox {
@@ -2277,7 +2387,7 @@ type OwnersResponse struct {
 
 func (x *OwnersResponse) Reset() {
 	*x = OwnersResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[33]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2289,7 +2399,7 @@ func (x *OwnersResponse) String() string {
 func (*OwnersResponse) ProtoMessage() {}
 
 func (x *OwnersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[33]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2302,7 +2412,7 @@ func (x *OwnersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OwnersResponse.ProtoReflect.Descriptor instead.
 func (*OwnersResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{33}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *OwnersResponse) GetOwners() []string {
@@ -2322,7 +2432,7 @@ type UpdateRequest struct {
 
 func (x *UpdateRequest) Reset() {
 	*x = UpdateRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[34]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2334,7 +2444,7 @@ func (x *UpdateRequest) String() string {
 func (*UpdateRequest) ProtoMessage() {}
 
 func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[34]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2347,7 +2457,7 @@ func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateRequest.ProtoReflect.Descriptor instead.
 func (*UpdateRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{34}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *UpdateRequest) GetTarget() *Target {
@@ -2375,7 +2485,7 @@ type DestroyRequest struct {
 
 func (x *DestroyRequest) Reset() {
 	*x = DestroyRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2387,7 +2497,7 @@ func (x *DestroyRequest) String() string {
 func (*DestroyRequest) ProtoMessage() {}
 
 func (x *DestroyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[35]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2400,7 +2510,7 @@ func (x *DestroyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DestroyRequest.ProtoReflect.Descriptor instead.
 func (*DestroyRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{35}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *DestroyRequest) GetTarget() *Target {
@@ -2436,7 +2546,7 @@ type Binding struct {
 
 func (x *Binding) Reset() {
 	*x = Binding{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2448,7 +2558,7 @@ func (x *Binding) String() string {
 func (*Binding) ProtoMessage() {}
 
 func (x *Binding) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[36]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2461,7 +2571,7 @@ func (x *Binding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binding.ProtoReflect.Descriptor instead.
 func (*Binding) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{36}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Binding) GetName() string {
@@ -2503,7 +2613,7 @@ type Credential struct {
 
 func (x *Credential) Reset() {
 	*x = Credential{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2515,7 +2625,7 @@ func (x *Credential) String() string {
 func (*Credential) ProtoMessage() {}
 
 func (x *Credential) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[37]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2528,7 +2638,7 @@ func (x *Credential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credential.ProtoReflect.Descriptor instead.
 func (*Credential) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{37}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Credential) GetBinding() *Binding {
@@ -2562,7 +2672,7 @@ type SetCredentialsRequest struct {
 
 func (x *SetCredentialsRequest) Reset() {
 	*x = SetCredentialsRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2574,7 +2684,7 @@ func (x *SetCredentialsRequest) String() string {
 func (*SetCredentialsRequest) ProtoMessage() {}
 
 func (x *SetCredentialsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[38]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2587,7 +2697,7 @@ func (x *SetCredentialsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetCredentialsRequest.ProtoReflect.Descriptor instead.
 func (*SetCredentialsRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{38}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *SetCredentialsRequest) GetTarget() *Target {
@@ -2614,7 +2724,7 @@ type SetCredentialsResponse struct {
 
 func (x *SetCredentialsResponse) Reset() {
 	*x = SetCredentialsResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2626,7 +2736,7 @@ func (x *SetCredentialsResponse) String() string {
 func (*SetCredentialsResponse) ProtoMessage() {}
 
 func (x *SetCredentialsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[39]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2639,7 +2749,7 @@ func (x *SetCredentialsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetCredentialsResponse.ProtoReflect.Descriptor instead.
 func (*SetCredentialsResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{39}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *SetCredentialsResponse) GetAuthorities() string {
@@ -2659,7 +2769,7 @@ type RefusalsResponse struct {
 
 func (x *RefusalsResponse) Reset() {
 	*x = RefusalsResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2671,7 +2781,7 @@ func (x *RefusalsResponse) String() string {
 func (*RefusalsResponse) ProtoMessage() {}
 
 func (x *RefusalsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[40]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2684,7 +2794,7 @@ func (x *RefusalsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RefusalsResponse.ProtoReflect.Descriptor instead.
 func (*RefusalsResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{40}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *RefusalsResponse) GetRefusals() []*Refusal {
@@ -2707,7 +2817,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2719,7 +2829,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[41]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2732,7 +2842,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{41}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Refusal) GetUnixNanos() int64 {
@@ -2781,7 +2891,7 @@ type NetworkLogResponse struct {
 
 func (x *NetworkLogResponse) Reset() {
 	*x = NetworkLogResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2793,7 +2903,7 @@ func (x *NetworkLogResponse) String() string {
 func (*NetworkLogResponse) ProtoMessage() {}
 
 func (x *NetworkLogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[42]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2806,7 +2916,7 @@ func (x *NetworkLogResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkLogResponse.ProtoReflect.Descriptor instead.
 func (*NetworkLogResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{42}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *NetworkLogResponse) GetEntries() []*NetworkEntry {
@@ -2841,7 +2951,7 @@ type NetworkEntry struct {
 
 func (x *NetworkEntry) Reset() {
 	*x = NetworkEntry{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[43]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2853,7 +2963,7 @@ func (x *NetworkEntry) String() string {
 func (*NetworkEntry) ProtoMessage() {}
 
 func (x *NetworkEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[43]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2866,7 +2976,7 @@ func (x *NetworkEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkEntry.ProtoReflect.Descriptor instead.
 func (*NetworkEntry) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{43}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *NetworkEntry) GetKind() string {
@@ -2944,7 +3054,7 @@ type CollectRequest struct {
 
 func (x *CollectRequest) Reset() {
 	*x = CollectRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[44]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2956,7 +3066,7 @@ func (x *CollectRequest) String() string {
 func (*CollectRequest) ProtoMessage() {}
 
 func (x *CollectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[44]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2969,7 +3079,7 @@ func (x *CollectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectRequest.ProtoReflect.Descriptor instead.
 func (*CollectRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{44}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *CollectRequest) GetBackend() uint32 {
@@ -3010,7 +3120,7 @@ type CollectResponse struct {
 
 func (x *CollectResponse) Reset() {
 	*x = CollectResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[45]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3022,7 +3132,7 @@ func (x *CollectResponse) String() string {
 func (*CollectResponse) ProtoMessage() {}
 
 func (x *CollectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[45]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3035,7 +3145,7 @@ func (x *CollectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectResponse.ProtoReflect.Descriptor instead.
 func (*CollectResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{45}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *CollectResponse) GetSandboxes() []*Target {
@@ -3063,7 +3173,7 @@ type CacheRequest struct {
 
 func (x *CacheRequest) Reset() {
 	*x = CacheRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[46]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3075,7 +3185,7 @@ func (x *CacheRequest) String() string {
 func (*CacheRequest) ProtoMessage() {}
 
 func (x *CacheRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[46]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3088,7 +3198,7 @@ func (x *CacheRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CacheRequest.ProtoReflect.Descriptor instead.
 func (*CacheRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{46}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *CacheRequest) GetBackend() uint32 {
@@ -3114,7 +3224,7 @@ type CachesResponse struct {
 
 func (x *CachesResponse) Reset() {
 	*x = CachesResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[47]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3126,7 +3236,7 @@ func (x *CachesResponse) String() string {
 func (*CachesResponse) ProtoMessage() {}
 
 func (x *CachesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[47]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3139,7 +3249,7 @@ func (x *CachesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CachesResponse.ProtoReflect.Descriptor instead.
 func (*CachesResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{47}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *CachesResponse) GetCaches() []*CacheInfo {
@@ -3161,7 +3271,7 @@ type CacheInfo struct {
 
 func (x *CacheInfo) Reset() {
 	*x = CacheInfo{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[48]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3173,7 +3283,7 @@ func (x *CacheInfo) String() string {
 func (*CacheInfo) ProtoMessage() {}
 
 func (x *CacheInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[48]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3186,7 +3296,7 @@ func (x *CacheInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CacheInfo.ProtoReflect.Descriptor instead.
 func (*CacheInfo) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{48}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *CacheInfo) GetKey() string {
@@ -3228,7 +3338,7 @@ type SnapshotRequest struct {
 
 func (x *SnapshotRequest) Reset() {
 	*x = SnapshotRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[49]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3240,7 +3350,7 @@ func (x *SnapshotRequest) String() string {
 func (*SnapshotRequest) ProtoMessage() {}
 
 func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[49]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3253,7 +3363,7 @@ func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRequest.ProtoReflect.Descriptor instead.
 func (*SnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{49}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *SnapshotRequest) GetTarget() *Target {
@@ -3290,7 +3400,7 @@ type SnapshotInfo struct {
 
 func (x *SnapshotInfo) Reset() {
 	*x = SnapshotInfo{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[50]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3302,7 +3412,7 @@ func (x *SnapshotInfo) String() string {
 func (*SnapshotInfo) ProtoMessage() {}
 
 func (x *SnapshotInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[50]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3315,7 +3425,7 @@ func (x *SnapshotInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotInfo.ProtoReflect.Descriptor instead.
 func (*SnapshotInfo) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{50}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *SnapshotInfo) GetId() string {
@@ -3362,7 +3472,7 @@ type SnapshotsResponse struct {
 
 func (x *SnapshotsResponse) Reset() {
 	*x = SnapshotsResponse{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[51]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3374,7 +3484,7 @@ func (x *SnapshotsResponse) String() string {
 func (*SnapshotsResponse) ProtoMessage() {}
 
 func (x *SnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[51]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3387,7 +3497,7 @@ func (x *SnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*SnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{51}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *SnapshotsResponse) GetSnapshots() []*SnapshotInfo {
@@ -3409,7 +3519,7 @@ type RemoveSnapshotRequest struct {
 
 func (x *RemoveSnapshotRequest) Reset() {
 	*x = RemoveSnapshotRequest{}
-	mi := &file_sbx_v1_plugin_proto_msgTypes[52]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3421,7 +3531,7 @@ func (x *RemoveSnapshotRequest) String() string {
 func (*RemoveSnapshotRequest) ProtoMessage() {}
 
 func (x *RemoveSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_plugin_proto_msgTypes[52]
+	mi := &file_sbx_v1_plugin_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3434,7 +3544,7 @@ func (x *RemoveSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*RemoveSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{52}
+	return file_sbx_v1_plugin_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *RemoveSnapshotRequest) GetBackend() uint32 {
@@ -3610,13 +3720,23 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\n" +
 	"PortsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
-	"\x05value\x18\x02 \x01(\v2\x10.sbx.v1.EndpointR\x05value:\x028\x01\"\xd4\x01\n" +
+	"\x05value\x18\x02 \x01(\v2\x10.sbx.v1.EndpointR\x05value:\x028\x01\"\x85\x02\n" +
 	"\rReviewRequest\x12\x18\n" +
 	"\abackend\x18\x01 \x01(\rR\abackend\x12 \n" +
 	"\x04spec\x18\x02 \x01(\v2\f.sbx.v1.SpecR\x04spec\x12&\n" +
 	"\acurrent\x18\x03 \x01(\v2\f.sbx.v1.SpecR\acurrent\x12,\n" +
 	"\x12needs_own_loopback\x18\x04 \x01(\bR\x10needsOwnLoopback\x121\n" +
-	"\vcredentials\x18\x05 \x03(\v2\x0f.sbx.v1.BindingR\vcredentials\"\xfd\x02\n" +
+	"\vcredentials\x18\x05 \x03(\v2\x0f.sbx.v1.BindingR\vcredentials\x12/\n" +
+	"\bservices\x18\x06 \x03(\v2\x13.sbx.v1.ServiceSpecR\bservices\"\xe2\x01\n" +
+	"\vServiceSpec\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05image\x18\x02 \x01(\tR\x05image\x12,\n" +
+	"\bsettings\x18\x03 \x01(\v2\x10.sbx.v1.SettingsR\bsettings\x12\x14\n" +
+	"\x05files\x18\x04 \x03(\tR\x05files\x12\x16\n" +
+	"\x06caches\x18\x05 \x03(\tR\x06caches\x12\x1f\n" +
+	"\vhas_secrets\x18\x06 \x01(\bR\n" +
+	"hasSecrets\x12,\n" +
+	"\x12restart_on_failure\x18\a \x01(\bR\x10restartOnFailure\"\xa9\x04\n" +
 	"\x0eReviewResponse\x12,\n" +
 	"\bsettings\x18\x01 \x01(\v2\x10.sbx.v1.SettingsR\bsettings\x12L\n" +
 	"\ffingerprints\x18\x02 \x03(\v2(.sbx.v1.ReviewResponse.FingerprintsEntryR\ffingerprints\x12\x1a\n" +
@@ -3624,8 +3744,12 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x06impact\x18\x04 \x01(\x0e2\x0e.sbx.v1.ImpactR\x06impact\x12\x16\n" +
 	"\x06reason\x18\x05 \x01(\tR\x06reason\x12\x1b\n" +
 	"\town_paths\x18\x06 \x01(\bR\bownPaths\x125\n" +
-	"\venvironment\x18\a \x01(\v2\x13.sbx.v1.EnvironmentR\venvironment\x1a?\n" +
+	"\venvironment\x18\a \x01(\v2\x13.sbx.v1.EnvironmentR\venvironment\x12b\n" +
+	"\x14service_fingerprints\x18\b \x03(\v2/.sbx.v1.ReviewResponse.ServiceFingerprintsEntryR\x13serviceFingerprints\x1a?\n" +
 	"\x11FingerprintsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aF\n" +
+	"\x18ServiceFingerprintsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"Y\n" +
 	"\vEnvironment\x12\x16\n" +
@@ -3776,7 +3900,7 @@ func file_sbx_v1_plugin_proto_rawDescGZIP() []byte {
 }
 
 var file_sbx_v1_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 58)
+var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 60)
 var file_sbx_v1_plugin_proto_goTypes = []any{
 	(Impact)(0),                    // 0: sbx.v1.Impact
 	(*Error)(nil),                  // 1: sbx.v1.Error
@@ -3806,37 +3930,39 @@ var file_sbx_v1_plugin_proto_goTypes = []any{
 	(*Limits)(nil),                 // 25: sbx.v1.Limits
 	(*Sandbox)(nil),                // 26: sbx.v1.Sandbox
 	(*ReviewRequest)(nil),          // 27: sbx.v1.ReviewRequest
-	(*ReviewResponse)(nil),         // 28: sbx.v1.ReviewResponse
-	(*Environment)(nil),            // 29: sbx.v1.Environment
-	(*CreateRequest)(nil),          // 30: sbx.v1.CreateRequest
-	(*CreateResponse)(nil),         // 31: sbx.v1.CreateResponse
-	(*ListRequest)(nil),            // 32: sbx.v1.ListRequest
-	(*ListResponse)(nil),           // 33: sbx.v1.ListResponse
-	(*OwnersResponse)(nil),         // 34: sbx.v1.OwnersResponse
-	(*UpdateRequest)(nil),          // 35: sbx.v1.UpdateRequest
-	(*DestroyRequest)(nil),         // 36: sbx.v1.DestroyRequest
-	(*Binding)(nil),                // 37: sbx.v1.Binding
-	(*Credential)(nil),             // 38: sbx.v1.Credential
-	(*SetCredentialsRequest)(nil),  // 39: sbx.v1.SetCredentialsRequest
-	(*SetCredentialsResponse)(nil), // 40: sbx.v1.SetCredentialsResponse
-	(*RefusalsResponse)(nil),       // 41: sbx.v1.RefusalsResponse
-	(*Refusal)(nil),                // 42: sbx.v1.Refusal
-	(*NetworkLogResponse)(nil),     // 43: sbx.v1.NetworkLogResponse
-	(*NetworkEntry)(nil),           // 44: sbx.v1.NetworkEntry
-	(*CollectRequest)(nil),         // 45: sbx.v1.CollectRequest
-	(*CollectResponse)(nil),        // 46: sbx.v1.CollectResponse
-	(*CacheRequest)(nil),           // 47: sbx.v1.CacheRequest
-	(*CachesResponse)(nil),         // 48: sbx.v1.CachesResponse
-	(*CacheInfo)(nil),              // 49: sbx.v1.CacheInfo
-	(*SnapshotRequest)(nil),        // 50: sbx.v1.SnapshotRequest
-	(*SnapshotInfo)(nil),           // 51: sbx.v1.SnapshotInfo
-	(*SnapshotsResponse)(nil),      // 52: sbx.v1.SnapshotsResponse
-	(*RemoveSnapshotRequest)(nil),  // 53: sbx.v1.RemoveSnapshotRequest
-	nil,                            // 54: sbx.v1.Settings.ValuesEntry
-	nil,                            // 55: sbx.v1.ProbeResponse.CapabilitiesEntry
-	nil,                            // 56: sbx.v1.Sandbox.FingerprintsEntry
-	nil,                            // 57: sbx.v1.Sandbox.PortsEntry
-	nil,                            // 58: sbx.v1.ReviewResponse.FingerprintsEntry
+	(*ServiceSpec)(nil),            // 28: sbx.v1.ServiceSpec
+	(*ReviewResponse)(nil),         // 29: sbx.v1.ReviewResponse
+	(*Environment)(nil),            // 30: sbx.v1.Environment
+	(*CreateRequest)(nil),          // 31: sbx.v1.CreateRequest
+	(*CreateResponse)(nil),         // 32: sbx.v1.CreateResponse
+	(*ListRequest)(nil),            // 33: sbx.v1.ListRequest
+	(*ListResponse)(nil),           // 34: sbx.v1.ListResponse
+	(*OwnersResponse)(nil),         // 35: sbx.v1.OwnersResponse
+	(*UpdateRequest)(nil),          // 36: sbx.v1.UpdateRequest
+	(*DestroyRequest)(nil),         // 37: sbx.v1.DestroyRequest
+	(*Binding)(nil),                // 38: sbx.v1.Binding
+	(*Credential)(nil),             // 39: sbx.v1.Credential
+	(*SetCredentialsRequest)(nil),  // 40: sbx.v1.SetCredentialsRequest
+	(*SetCredentialsResponse)(nil), // 41: sbx.v1.SetCredentialsResponse
+	(*RefusalsResponse)(nil),       // 42: sbx.v1.RefusalsResponse
+	(*Refusal)(nil),                // 43: sbx.v1.Refusal
+	(*NetworkLogResponse)(nil),     // 44: sbx.v1.NetworkLogResponse
+	(*NetworkEntry)(nil),           // 45: sbx.v1.NetworkEntry
+	(*CollectRequest)(nil),         // 46: sbx.v1.CollectRequest
+	(*CollectResponse)(nil),        // 47: sbx.v1.CollectResponse
+	(*CacheRequest)(nil),           // 48: sbx.v1.CacheRequest
+	(*CachesResponse)(nil),         // 49: sbx.v1.CachesResponse
+	(*CacheInfo)(nil),              // 50: sbx.v1.CacheInfo
+	(*SnapshotRequest)(nil),        // 51: sbx.v1.SnapshotRequest
+	(*SnapshotInfo)(nil),           // 52: sbx.v1.SnapshotInfo
+	(*SnapshotsResponse)(nil),      // 53: sbx.v1.SnapshotsResponse
+	(*RemoveSnapshotRequest)(nil),  // 54: sbx.v1.RemoveSnapshotRequest
+	nil,                            // 55: sbx.v1.Settings.ValuesEntry
+	nil,                            // 56: sbx.v1.ProbeResponse.CapabilitiesEntry
+	nil,                            // 57: sbx.v1.Sandbox.FingerprintsEntry
+	nil,                            // 58: sbx.v1.Sandbox.PortsEntry
+	nil,                            // 59: sbx.v1.ReviewResponse.FingerprintsEntry
+	nil,                            // 60: sbx.v1.ReviewResponse.ServiceFingerprintsEntry
 }
 var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	3,  // 0: sbx.v1.LeaseRequest.target:type_name -> sbx.v1.Target
@@ -3844,9 +3970,9 @@ var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	8,  // 2: sbx.v1.DescribeResponse.sandbox_schema:type_name -> sbx.v1.Attribute
 	8,  // 3: sbx.v1.DescribeResponse.service_schema:type_name -> sbx.v1.Attribute
 	8,  // 4: sbx.v1.Attribute.attributes:type_name -> sbx.v1.Attribute
-	54, // 5: sbx.v1.Settings.values:type_name -> sbx.v1.Settings.ValuesEntry
+	55, // 5: sbx.v1.Settings.values:type_name -> sbx.v1.Settings.ValuesEntry
 	9,  // 6: sbx.v1.ConfigureRequest.settings:type_name -> sbx.v1.Settings
-	55, // 7: sbx.v1.ProbeResponse.capabilities:type_name -> sbx.v1.ProbeResponse.CapabilitiesEntry
+	56, // 7: sbx.v1.ProbeResponse.capabilities:type_name -> sbx.v1.ProbeResponse.CapabilitiesEntry
 	9,  // 8: sbx.v1.ProbeResponse.suggested:type_name -> sbx.v1.Settings
 	9,  // 9: sbx.v1.Spec.settings:type_name -> sbx.v1.Settings
 	23, // 10: sbx.v1.Spec.policy:type_name -> sbx.v1.Policy
@@ -3858,88 +3984,91 @@ var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	22, // 16: sbx.v1.Mount.guards:type_name -> sbx.v1.Guard
 	24, // 17: sbx.v1.Policy.network:type_name -> sbx.v1.Network
 	25, // 18: sbx.v1.Policy.limits:type_name -> sbx.v1.Limits
-	56, // 19: sbx.v1.Sandbox.fingerprints:type_name -> sbx.v1.Sandbox.FingerprintsEntry
-	57, // 20: sbx.v1.Sandbox.ports:type_name -> sbx.v1.Sandbox.PortsEntry
+	57, // 19: sbx.v1.Sandbox.fingerprints:type_name -> sbx.v1.Sandbox.FingerprintsEntry
+	58, // 20: sbx.v1.Sandbox.ports:type_name -> sbx.v1.Sandbox.PortsEntry
 	15, // 21: sbx.v1.ReviewRequest.spec:type_name -> sbx.v1.Spec
 	15, // 22: sbx.v1.ReviewRequest.current:type_name -> sbx.v1.Spec
-	37, // 23: sbx.v1.ReviewRequest.credentials:type_name -> sbx.v1.Binding
-	9,  // 24: sbx.v1.ReviewResponse.settings:type_name -> sbx.v1.Settings
-	58, // 25: sbx.v1.ReviewResponse.fingerprints:type_name -> sbx.v1.ReviewResponse.FingerprintsEntry
-	0,  // 26: sbx.v1.ReviewResponse.impact:type_name -> sbx.v1.Impact
-	29, // 27: sbx.v1.ReviewResponse.environment:type_name -> sbx.v1.Environment
-	3,  // 28: sbx.v1.CreateRequest.target:type_name -> sbx.v1.Target
-	15, // 29: sbx.v1.CreateRequest.spec:type_name -> sbx.v1.Spec
-	26, // 30: sbx.v1.CreateResponse.sandbox:type_name -> sbx.v1.Sandbox
-	26, // 31: sbx.v1.ListResponse.sandboxes:type_name -> sbx.v1.Sandbox
-	3,  // 32: sbx.v1.UpdateRequest.target:type_name -> sbx.v1.Target
-	15, // 33: sbx.v1.UpdateRequest.spec:type_name -> sbx.v1.Spec
-	3,  // 34: sbx.v1.DestroyRequest.target:type_name -> sbx.v1.Target
-	37, // 35: sbx.v1.Credential.binding:type_name -> sbx.v1.Binding
-	3,  // 36: sbx.v1.SetCredentialsRequest.target:type_name -> sbx.v1.Target
-	38, // 37: sbx.v1.SetCredentialsRequest.credentials:type_name -> sbx.v1.Credential
-	42, // 38: sbx.v1.RefusalsResponse.refusals:type_name -> sbx.v1.Refusal
-	44, // 39: sbx.v1.NetworkLogResponse.entries:type_name -> sbx.v1.NetworkEntry
-	3,  // 40: sbx.v1.CollectResponse.sandboxes:type_name -> sbx.v1.Target
-	49, // 41: sbx.v1.CachesResponse.caches:type_name -> sbx.v1.CacheInfo
-	3,  // 42: sbx.v1.SnapshotRequest.target:type_name -> sbx.v1.Target
-	51, // 43: sbx.v1.SnapshotsResponse.snapshots:type_name -> sbx.v1.SnapshotInfo
-	14, // 44: sbx.v1.ProbeResponse.CapabilitiesEntry.value:type_name -> sbx.v1.Support
-	17, // 45: sbx.v1.Sandbox.PortsEntry.value:type_name -> sbx.v1.Endpoint
-	6,  // 46: sbx.v1.PluginService.Describe:input_type -> sbx.v1.DescribeRequest
-	10, // 47: sbx.v1.PluginService.Configure:input_type -> sbx.v1.ConfigureRequest
-	12, // 48: sbx.v1.PluginService.Probe:input_type -> sbx.v1.ProbeRequest
-	27, // 49: sbx.v1.PluginService.Review:input_type -> sbx.v1.ReviewRequest
-	30, // 50: sbx.v1.PluginService.Create:input_type -> sbx.v1.CreateRequest
-	3,  // 51: sbx.v1.PluginService.Inspect:input_type -> sbx.v1.Target
-	32, // 52: sbx.v1.PluginService.List:input_type -> sbx.v1.ListRequest
-	35, // 53: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
-	3,  // 54: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
-	3,  // 55: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
-	3,  // 56: sbx.v1.PluginService.ConnectFiles:input_type -> sbx.v1.Target
-	5,  // 57: sbx.v1.PluginService.Lease:input_type -> sbx.v1.LeaseRequest
-	3,  // 58: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
-	45, // 59: sbx.v1.PluginService.Collect:input_type -> sbx.v1.CollectRequest
-	32, // 60: sbx.v1.PluginService.Owners:input_type -> sbx.v1.ListRequest
-	47, // 61: sbx.v1.PluginService.Caches:input_type -> sbx.v1.CacheRequest
-	47, // 62: sbx.v1.PluginService.RemoveCache:input_type -> sbx.v1.CacheRequest
-	50, // 63: sbx.v1.PluginService.Snapshot:input_type -> sbx.v1.SnapshotRequest
-	32, // 64: sbx.v1.PluginService.Snapshots:input_type -> sbx.v1.ListRequest
-	53, // 65: sbx.v1.PluginService.RemoveSnapshot:input_type -> sbx.v1.RemoveSnapshotRequest
-	36, // 66: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
-	3,  // 67: sbx.v1.PluginService.Refusals:input_type -> sbx.v1.Target
-	3,  // 68: sbx.v1.PluginService.NetworkLog:input_type -> sbx.v1.Target
-	39, // 69: sbx.v1.PluginService.SetCredentials:input_type -> sbx.v1.SetCredentialsRequest
-	3,  // 70: sbx.v1.PluginService.RestartGateway:input_type -> sbx.v1.Target
-	7,  // 71: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
-	11, // 72: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
-	13, // 73: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
-	28, // 74: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
-	31, // 75: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
-	26, // 76: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
-	33, // 77: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
-	26, // 78: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
-	26, // 79: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
-	26, // 80: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
-	4,  // 81: sbx.v1.PluginService.ConnectFiles:output_type -> sbx.v1.Reader
-	2,  // 82: sbx.v1.PluginService.Lease:output_type -> sbx.v1.Done
-	26, // 83: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
-	46, // 84: sbx.v1.PluginService.Collect:output_type -> sbx.v1.CollectResponse
-	34, // 85: sbx.v1.PluginService.Owners:output_type -> sbx.v1.OwnersResponse
-	48, // 86: sbx.v1.PluginService.Caches:output_type -> sbx.v1.CachesResponse
-	2,  // 87: sbx.v1.PluginService.RemoveCache:output_type -> sbx.v1.Done
-	51, // 88: sbx.v1.PluginService.Snapshot:output_type -> sbx.v1.SnapshotInfo
-	52, // 89: sbx.v1.PluginService.Snapshots:output_type -> sbx.v1.SnapshotsResponse
-	2,  // 90: sbx.v1.PluginService.RemoveSnapshot:output_type -> sbx.v1.Done
-	2,  // 91: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
-	41, // 92: sbx.v1.PluginService.Refusals:output_type -> sbx.v1.RefusalsResponse
-	43, // 93: sbx.v1.PluginService.NetworkLog:output_type -> sbx.v1.NetworkLogResponse
-	40, // 94: sbx.v1.PluginService.SetCredentials:output_type -> sbx.v1.SetCredentialsResponse
-	2,  // 95: sbx.v1.PluginService.RestartGateway:output_type -> sbx.v1.Done
-	71, // [71:96] is the sub-list for method output_type
-	46, // [46:71] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	38, // 23: sbx.v1.ReviewRequest.credentials:type_name -> sbx.v1.Binding
+	28, // 24: sbx.v1.ReviewRequest.services:type_name -> sbx.v1.ServiceSpec
+	9,  // 25: sbx.v1.ServiceSpec.settings:type_name -> sbx.v1.Settings
+	9,  // 26: sbx.v1.ReviewResponse.settings:type_name -> sbx.v1.Settings
+	59, // 27: sbx.v1.ReviewResponse.fingerprints:type_name -> sbx.v1.ReviewResponse.FingerprintsEntry
+	0,  // 28: sbx.v1.ReviewResponse.impact:type_name -> sbx.v1.Impact
+	30, // 29: sbx.v1.ReviewResponse.environment:type_name -> sbx.v1.Environment
+	60, // 30: sbx.v1.ReviewResponse.service_fingerprints:type_name -> sbx.v1.ReviewResponse.ServiceFingerprintsEntry
+	3,  // 31: sbx.v1.CreateRequest.target:type_name -> sbx.v1.Target
+	15, // 32: sbx.v1.CreateRequest.spec:type_name -> sbx.v1.Spec
+	26, // 33: sbx.v1.CreateResponse.sandbox:type_name -> sbx.v1.Sandbox
+	26, // 34: sbx.v1.ListResponse.sandboxes:type_name -> sbx.v1.Sandbox
+	3,  // 35: sbx.v1.UpdateRequest.target:type_name -> sbx.v1.Target
+	15, // 36: sbx.v1.UpdateRequest.spec:type_name -> sbx.v1.Spec
+	3,  // 37: sbx.v1.DestroyRequest.target:type_name -> sbx.v1.Target
+	38, // 38: sbx.v1.Credential.binding:type_name -> sbx.v1.Binding
+	3,  // 39: sbx.v1.SetCredentialsRequest.target:type_name -> sbx.v1.Target
+	39, // 40: sbx.v1.SetCredentialsRequest.credentials:type_name -> sbx.v1.Credential
+	43, // 41: sbx.v1.RefusalsResponse.refusals:type_name -> sbx.v1.Refusal
+	45, // 42: sbx.v1.NetworkLogResponse.entries:type_name -> sbx.v1.NetworkEntry
+	3,  // 43: sbx.v1.CollectResponse.sandboxes:type_name -> sbx.v1.Target
+	50, // 44: sbx.v1.CachesResponse.caches:type_name -> sbx.v1.CacheInfo
+	3,  // 45: sbx.v1.SnapshotRequest.target:type_name -> sbx.v1.Target
+	52, // 46: sbx.v1.SnapshotsResponse.snapshots:type_name -> sbx.v1.SnapshotInfo
+	14, // 47: sbx.v1.ProbeResponse.CapabilitiesEntry.value:type_name -> sbx.v1.Support
+	17, // 48: sbx.v1.Sandbox.PortsEntry.value:type_name -> sbx.v1.Endpoint
+	6,  // 49: sbx.v1.PluginService.Describe:input_type -> sbx.v1.DescribeRequest
+	10, // 50: sbx.v1.PluginService.Configure:input_type -> sbx.v1.ConfigureRequest
+	12, // 51: sbx.v1.PluginService.Probe:input_type -> sbx.v1.ProbeRequest
+	27, // 52: sbx.v1.PluginService.Review:input_type -> sbx.v1.ReviewRequest
+	31, // 53: sbx.v1.PluginService.Create:input_type -> sbx.v1.CreateRequest
+	3,  // 54: sbx.v1.PluginService.Inspect:input_type -> sbx.v1.Target
+	33, // 55: sbx.v1.PluginService.List:input_type -> sbx.v1.ListRequest
+	36, // 56: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
+	3,  // 57: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
+	3,  // 58: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
+	3,  // 59: sbx.v1.PluginService.ConnectFiles:input_type -> sbx.v1.Target
+	5,  // 60: sbx.v1.PluginService.Lease:input_type -> sbx.v1.LeaseRequest
+	3,  // 61: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
+	46, // 62: sbx.v1.PluginService.Collect:input_type -> sbx.v1.CollectRequest
+	33, // 63: sbx.v1.PluginService.Owners:input_type -> sbx.v1.ListRequest
+	48, // 64: sbx.v1.PluginService.Caches:input_type -> sbx.v1.CacheRequest
+	48, // 65: sbx.v1.PluginService.RemoveCache:input_type -> sbx.v1.CacheRequest
+	51, // 66: sbx.v1.PluginService.Snapshot:input_type -> sbx.v1.SnapshotRequest
+	33, // 67: sbx.v1.PluginService.Snapshots:input_type -> sbx.v1.ListRequest
+	54, // 68: sbx.v1.PluginService.RemoveSnapshot:input_type -> sbx.v1.RemoveSnapshotRequest
+	37, // 69: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
+	3,  // 70: sbx.v1.PluginService.Refusals:input_type -> sbx.v1.Target
+	3,  // 71: sbx.v1.PluginService.NetworkLog:input_type -> sbx.v1.Target
+	40, // 72: sbx.v1.PluginService.SetCredentials:input_type -> sbx.v1.SetCredentialsRequest
+	3,  // 73: sbx.v1.PluginService.RestartGateway:input_type -> sbx.v1.Target
+	7,  // 74: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
+	11, // 75: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
+	13, // 76: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
+	29, // 77: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
+	32, // 78: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
+	26, // 79: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
+	34, // 80: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
+	26, // 81: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
+	26, // 82: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
+	26, // 83: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
+	4,  // 84: sbx.v1.PluginService.ConnectFiles:output_type -> sbx.v1.Reader
+	2,  // 85: sbx.v1.PluginService.Lease:output_type -> sbx.v1.Done
+	26, // 86: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
+	47, // 87: sbx.v1.PluginService.Collect:output_type -> sbx.v1.CollectResponse
+	35, // 88: sbx.v1.PluginService.Owners:output_type -> sbx.v1.OwnersResponse
+	49, // 89: sbx.v1.PluginService.Caches:output_type -> sbx.v1.CachesResponse
+	2,  // 90: sbx.v1.PluginService.RemoveCache:output_type -> sbx.v1.Done
+	52, // 91: sbx.v1.PluginService.Snapshot:output_type -> sbx.v1.SnapshotInfo
+	53, // 92: sbx.v1.PluginService.Snapshots:output_type -> sbx.v1.SnapshotsResponse
+	2,  // 93: sbx.v1.PluginService.RemoveSnapshot:output_type -> sbx.v1.Done
+	2,  // 94: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
+	42, // 95: sbx.v1.PluginService.Refusals:output_type -> sbx.v1.RefusalsResponse
+	44, // 96: sbx.v1.PluginService.NetworkLog:output_type -> sbx.v1.NetworkLogResponse
+	41, // 97: sbx.v1.PluginService.SetCredentials:output_type -> sbx.v1.SetCredentialsResponse
+	2,  // 98: sbx.v1.PluginService.RestartGateway:output_type -> sbx.v1.Done
+	74, // [74:99] is the sub-list for method output_type
+	49, // [49:74] is the sub-list for method input_type
+	49, // [49:49] is the sub-list for extension type_name
+	49, // [49:49] is the sub-list for extension extendee
+	0,  // [0:49] is the sub-list for field type_name
 }
 
 func init() { file_sbx_v1_plugin_proto_init() }
@@ -3947,7 +4076,7 @@ func file_sbx_v1_plugin_proto_init() {
 	if File_sbx_v1_plugin_proto != nil {
 		return
 	}
-	file_sbx_v1_plugin_proto_msgTypes[30].OneofWrappers = []any{
+	file_sbx_v1_plugin_proto_msgTypes[31].OneofWrappers = []any{
 		(*CreateResponse_Progress)(nil),
 		(*CreateResponse_Sandbox)(nil),
 	}
@@ -3957,7 +4086,7 @@ func file_sbx_v1_plugin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sbx_v1_plugin_proto_rawDesc), len(file_sbx_v1_plugin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   58,
+			NumMessages:   60,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

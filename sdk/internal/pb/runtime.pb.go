@@ -195,7 +195,9 @@ type Command struct {
 	Terminal     *WindowSize       `protobuf:"bytes,11,opt,name=terminal" json:"terminal,omitempty"`
 	HasStdin     bool              `protobuf:"varint,12,opt,name=has_stdin,json=hasStdin" json:"has_stdin,omitempty"`
 	// The command's stderr is its stdout, as after 2>&1.
-	MergeOutput   bool `protobuf:"varint,13,opt,name=merge_output,json=mergeOutput" json:"merge_output,omitempty"`
+	MergeOutput bool `protobuf:"varint,13,opt,name=merge_output,json=mergeOutput" json:"merge_output,omitempty"`
+	// With service.control, and only for Exec: the service to run it in.
+	Service       string `protobuf:"bytes,14,opt,name=service" json:"service,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -319,6 +321,13 @@ func (x *Command) GetMergeOutput() bool {
 		return x.MergeOutput
 	}
 	return false
+}
+
+func (x *Command) GetService() string {
+	if x != nil {
+		return x.Service
+	}
+	return ""
 }
 
 type WindowSize struct {
@@ -1761,15 +1770,18 @@ func (x *Segment) GetDestination() string {
 }
 
 type ServiceRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Target        *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name" json:"name,omitempty"`
-	Revision      string                 `protobuf:"bytes,3,opt,name=revision" json:"revision,omitempty"`
-	Process       *Command               `protobuf:"bytes,4,opt,name=process" json:"process,omitempty"`
-	Image         *ServiceImage          `protobuf:"bytes,5,opt,name=image" json:"image,omitempty"`
-	Settings      *Settings              `protobuf:"bytes,6,opt,name=settings" json:"settings,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Target   *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
+	Name     string                 `protobuf:"bytes,2,opt,name=name" json:"name,omitempty"`
+	Revision string                 `protobuf:"bytes,3,opt,name=revision" json:"revision,omitempty"`
+	Process  *Command               `protobuf:"bytes,4,opt,name=process" json:"process,omitempty"`
+	Image    *ServiceImage          `protobuf:"bytes,5,opt,name=image" json:"image,omitempty"`
+	Settings *Settings              `protobuf:"bytes,6,opt,name=settings" json:"settings,omitempty"`
+	// With service.control, as is the process's dir.
+	Secrets          map[string]string `protobuf:"bytes,7,rep,name=secrets" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	RestartOnFailure bool              `protobuf:"varint,8,opt,name=restart_on_failure,json=restartOnFailure" json:"restart_on_failure,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *ServiceRequest) Reset() {
@@ -1844,12 +1856,31 @@ func (x *ServiceRequest) GetSettings() *Settings {
 	return nil
 }
 
+func (x *ServiceRequest) GetSecrets() map[string]string {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+func (x *ServiceRequest) GetRestartOnFailure() bool {
+	if x != nil {
+		return x.RestartOnFailure
+	}
+	return false
+}
+
 type ServiceImage struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
-	Args          []string               `protobuf:"bytes,2,rep,name=args" json:"args,omitempty"`
-	Env           map[string]string      `protobuf:"bytes,3,rep,name=env" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Data          string                 `protobuf:"bytes,4,opt,name=data" json:"data,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Args  []string               `protobuf:"bytes,2,rep,name=args" json:"args,omitempty"`
+	Env   map[string]string      `protobuf:"bytes,3,rep,name=env" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Data  string                 `protobuf:"bytes,4,opt,name=data" json:"data,omitempty"`
+	// The rest is with service.control.
+	Dir           string         `protobuf:"bytes,5,opt,name=dir" json:"dir,omitempty"`
+	SecretArgs    []string       `protobuf:"bytes,6,rep,name=secret_args,json=secretArgs" json:"secret_args,omitempty"`
+	Files         []*ServiceFile `protobuf:"bytes,7,rep,name=files" json:"files,omitempty"`
+	Caches        []*Cache       `protobuf:"bytes,8,rep,name=caches" json:"caches,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1912,6 +1943,112 @@ func (x *ServiceImage) GetData() string {
 	return ""
 }
 
+func (x *ServiceImage) GetDir() string {
+	if x != nil {
+		return x.Dir
+	}
+	return ""
+}
+
+func (x *ServiceImage) GetSecretArgs() []string {
+	if x != nil {
+		return x.SecretArgs
+	}
+	return nil
+}
+
+func (x *ServiceImage) GetFiles() []*ServiceFile {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+func (x *ServiceImage) GetCaches() []*Cache {
+	if x != nil {
+		return x.Caches
+	}
+	return nil
+}
+
+type ServiceFile struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Path        string                 `protobuf:"bytes,1,opt,name=path" json:"path,omitempty"`
+	Kind        FileKind               `protobuf:"varint,2,opt,name=kind,enum=sbx.v1.FileKind" json:"kind,omitempty"`
+	Permissions uint32                 `protobuf:"varint,3,opt,name=permissions" json:"permissions,omitempty"`
+	// A file of the plugin's machine, in place of content.
+	Source string `protobuf:"bytes,4,opt,name=source" json:"source,omitempty"`
+	// For a link, its target.
+	Content       string `protobuf:"bytes,5,opt,name=content" json:"content,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ServiceFile) Reset() {
+	*x = ServiceFile{}
+	mi := &file_sbx_v1_runtime_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ServiceFile) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ServiceFile) ProtoMessage() {}
+
+func (x *ServiceFile) ProtoReflect() protoreflect.Message {
+	mi := &file_sbx_v1_runtime_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ServiceFile.ProtoReflect.Descriptor instead.
+func (*ServiceFile) Descriptor() ([]byte, []int) {
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *ServiceFile) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *ServiceFile) GetKind() FileKind {
+	if x != nil {
+		return x.Kind
+	}
+	return FileKind_FILE_KIND_OTHER
+}
+
+func (x *ServiceFile) GetPermissions() uint32 {
+	if x != nil {
+		return x.Permissions
+	}
+	return 0
+}
+
+func (x *ServiceFile) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *ServiceFile) GetContent() string {
+	if x != nil {
+		return x.Content
+	}
+	return ""
+}
+
 type StopServiceRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Target        *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
@@ -1923,7 +2060,7 @@ type StopServiceRequest struct {
 
 func (x *StopServiceRequest) Reset() {
 	*x = StopServiceRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[25]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1935,7 +2072,7 @@ func (x *StopServiceRequest) String() string {
 func (*StopServiceRequest) ProtoMessage() {}
 
 func (x *StopServiceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[25]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1948,7 +2085,7 @@ func (x *StopServiceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopServiceRequest.ProtoReflect.Descriptor instead.
 func (*StopServiceRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{25}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *StopServiceRequest) GetTarget() *Target {
@@ -1981,7 +2118,7 @@ type ServicesResponse struct {
 
 func (x *ServicesResponse) Reset() {
 	*x = ServicesResponse{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[26]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1993,7 +2130,7 @@ func (x *ServicesResponse) String() string {
 func (*ServicesResponse) ProtoMessage() {}
 
 func (x *ServicesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[26]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2006,7 +2143,7 @@ func (x *ServicesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServicesResponse.ProtoReflect.Descriptor instead.
 func (*ServicesResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{26}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ServicesResponse) GetServices() []*ServiceStatus {
@@ -2029,7 +2166,7 @@ type ServiceStatus struct {
 
 func (x *ServiceStatus) Reset() {
 	*x = ServiceStatus{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[27]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2041,7 +2178,7 @@ func (x *ServiceStatus) String() string {
 func (*ServiceStatus) ProtoMessage() {}
 
 func (x *ServiceStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[27]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2054,7 +2191,7 @@ func (x *ServiceStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServiceStatus.ProtoReflect.Descriptor instead.
 func (*ServiceStatus) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{27}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ServiceStatus) GetName() string {
@@ -2104,7 +2241,7 @@ type JobRequest struct {
 
 func (x *JobRequest) Reset() {
 	*x = JobRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[28]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2116,7 +2253,7 @@ func (x *JobRequest) String() string {
 func (*JobRequest) ProtoMessage() {}
 
 func (x *JobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[28]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2129,7 +2266,7 @@ func (x *JobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobRequest.ProtoReflect.Descriptor instead.
 func (*JobRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{28}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *JobRequest) GetTarget() *Target {
@@ -2169,7 +2306,7 @@ type JobsResponse struct {
 
 func (x *JobsResponse) Reset() {
 	*x = JobsResponse{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[29]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2181,7 +2318,7 @@ func (x *JobsResponse) String() string {
 func (*JobsResponse) ProtoMessage() {}
 
 func (x *JobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[29]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2194,7 +2331,7 @@ func (x *JobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobsResponse.ProtoReflect.Descriptor instead.
 func (*JobsResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{29}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *JobsResponse) GetJobs() []*Job {
@@ -2220,7 +2357,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[30]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2232,7 +2369,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[30]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2245,7 +2382,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{30}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Job) GetId() string {
@@ -2311,7 +2448,7 @@ type AttachJobRequest struct {
 
 func (x *AttachJobRequest) Reset() {
 	*x = AttachJobRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[31]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2323,7 +2460,7 @@ func (x *AttachJobRequest) String() string {
 func (*AttachJobRequest) ProtoMessage() {}
 
 func (x *AttachJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[31]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2336,7 +2473,7 @@ func (x *AttachJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachJobRequest.ProtoReflect.Descriptor instead.
 func (*AttachJobRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{31}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *AttachJobRequest) GetTarget() *Target {
@@ -2368,19 +2505,21 @@ func (x *AttachJobRequest) GetInput() []byte {
 }
 
 type ReadJobRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Target        *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
-	Id            string                 `protobuf:"bytes,2,opt,name=id" json:"id,omitempty"`
-	Offset        int64                  `protobuf:"varint,3,opt,name=offset" json:"offset,omitempty"`
-	Follow        bool                   `protobuf:"varint,4,opt,name=follow" json:"follow,omitempty"`
-	WantsOutput   bool                   `protobuf:"varint,5,opt,name=wants_output,json=wantsOutput" json:"wants_output,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Target      *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
+	Id          string                 `protobuf:"bytes,2,opt,name=id" json:"id,omitempty"`
+	Offset      int64                  `protobuf:"varint,3,opt,name=offset" json:"offset,omitempty"`
+	Follow      bool                   `protobuf:"varint,4,opt,name=follow" json:"follow,omitempty"`
+	WantsOutput bool                   `protobuf:"varint,5,opt,name=wants_output,json=wantsOutput" json:"wants_output,omitempty"`
+	// With service.control: id is a service's name.
+	Service       bool `protobuf:"varint,6,opt,name=service" json:"service,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReadJobRequest) Reset() {
 	*x = ReadJobRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[32]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2392,7 +2531,7 @@ func (x *ReadJobRequest) String() string {
 func (*ReadJobRequest) ProtoMessage() {}
 
 func (x *ReadJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[32]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2405,7 +2544,7 @@ func (x *ReadJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadJobRequest.ProtoReflect.Descriptor instead.
 func (*ReadJobRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{32}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ReadJobRequest) GetTarget() *Target {
@@ -2443,6 +2582,13 @@ func (x *ReadJobRequest) GetWantsOutput() bool {
 	return false
 }
 
+func (x *ReadJobRequest) GetService() bool {
+	if x != nil {
+		return x.Service
+	}
+	return false
+}
+
 type ReadJobResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Event:
@@ -2456,7 +2602,7 @@ type ReadJobResponse struct {
 
 func (x *ReadJobResponse) Reset() {
 	*x = ReadJobResponse{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[33]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2468,7 +2614,7 @@ func (x *ReadJobResponse) String() string {
 func (*ReadJobResponse) ProtoMessage() {}
 
 func (x *ReadJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[33]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2481,7 +2627,7 @@ func (x *ReadJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadJobResponse.ProtoReflect.Descriptor instead.
 func (*ReadJobResponse) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{33}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ReadJobResponse) GetEvent() isReadJobResponse_Event {
@@ -2538,7 +2684,7 @@ type JobOutput struct {
 
 func (x *JobOutput) Reset() {
 	*x = JobOutput{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[34]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2550,7 +2696,7 @@ func (x *JobOutput) String() string {
 func (*JobOutput) ProtoMessage() {}
 
 func (x *JobOutput) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[34]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2563,7 +2709,7 @@ func (x *JobOutput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobOutput.ProtoReflect.Descriptor instead.
 func (*JobOutput) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{34}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *JobOutput) GetOffset() int64 {
@@ -2605,7 +2751,7 @@ type SignalJobRequest struct {
 
 func (x *SignalJobRequest) Reset() {
 	*x = SignalJobRequest{}
-	mi := &file_sbx_v1_runtime_proto_msgTypes[35]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2617,7 +2763,7 @@ func (x *SignalJobRequest) String() string {
 func (*SignalJobRequest) ProtoMessage() {}
 
 func (x *SignalJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sbx_v1_runtime_proto_msgTypes[35]
+	mi := &file_sbx_v1_runtime_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2630,7 +2776,7 @@ func (x *SignalJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalJobRequest.ProtoReflect.Descriptor instead.
 func (*SignalJobRequest) Descriptor() ([]byte, []int) {
-	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{35}
+	return file_sbx_v1_runtime_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *SignalJobRequest) GetTarget() *Target {
@@ -2661,7 +2807,7 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"\x14sbx/v1/runtime.proto\x12\x06sbx.v1\x1a\x13sbx/v1/plugin.proto\"N\n" +
 	"\vExecRequest\x12)\n" +
 	"\acommand\x18\x01 \x01(\v2\x0f.sbx.v1.CommandR\acommand\x12\x14\n" +
-	"\x05stdin\x18\x02 \x01(\fR\x05stdin\"\xbf\x03\n" +
+	"\x05stdin\x18\x02 \x01(\fR\x05stdin\"\xd9\x03\n" +
 	"\aCommand\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x17\n" +
 	"\aexec_id\x18\x02 \x01(\tR\x06execId\x12\x12\n" +
@@ -2676,7 +2822,8 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	" \x01(\x03R\ftimeoutNanos\x12.\n" +
 	"\bterminal\x18\v \x01(\v2\x12.sbx.v1.WindowSizeR\bterminal\x12\x1b\n" +
 	"\thas_stdin\x18\f \x01(\bR\bhasStdin\x12!\n" +
-	"\fmerge_output\x18\r \x01(\bR\vmergeOutput\x1a6\n" +
+	"\fmerge_output\x18\r \x01(\bR\vmergeOutput\x12\x18\n" +
+	"\aservice\x18\x0e \x01(\tR\aservice\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\":\n" +
@@ -2788,22 +2935,38 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x10\n" +
 	"\x03end\x18\x03 \x01(\bR\x03end\x12'\n" +
 	"\x04dial\x18\x04 \x01(\v2\x13.sbx.v1.DialRequestR\x04dial\x12 \n" +
-	"\vdestination\x18\x05 \x01(\tR\vdestination\"\xed\x01\n" +
+	"\vdestination\x18\x05 \x01(\tR\vdestination\"\x96\x03\n" +
 	"\x0eServiceRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\tR\brevision\x12)\n" +
 	"\aprocess\x18\x04 \x01(\v2\x0f.sbx.v1.CommandR\aprocess\x12*\n" +
 	"\x05image\x18\x05 \x01(\v2\x14.sbx.v1.ServiceImageR\x05image\x12,\n" +
-	"\bsettings\x18\x06 \x01(\v2\x10.sbx.v1.SettingsR\bsettings\"\xb3\x01\n" +
+	"\bsettings\x18\x06 \x01(\v2\x10.sbx.v1.SettingsR\bsettings\x12=\n" +
+	"\asecrets\x18\a \x03(\v2#.sbx.v1.ServiceRequest.SecretsEntryR\asecrets\x12,\n" +
+	"\x12restart_on_failure\x18\b \x01(\bR\x10restartOnFailure\x1a:\n" +
+	"\fSecretsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb8\x02\n" +
 	"\fServiceImage\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04args\x18\x02 \x03(\tR\x04args\x12/\n" +
 	"\x03env\x18\x03 \x03(\v2\x1d.sbx.v1.ServiceImage.EnvEntryR\x03env\x12\x12\n" +
-	"\x04data\x18\x04 \x01(\tR\x04data\x1a6\n" +
+	"\x04data\x18\x04 \x01(\tR\x04data\x12\x10\n" +
+	"\x03dir\x18\x05 \x01(\tR\x03dir\x12\x1f\n" +
+	"\vsecret_args\x18\x06 \x03(\tR\n" +
+	"secretArgs\x12)\n" +
+	"\x05files\x18\a \x03(\v2\x13.sbx.v1.ServiceFileR\x05files\x12%\n" +
+	"\x06caches\x18\b \x03(\v2\r.sbx.v1.CacheR\x06caches\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"h\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9b\x01\n" +
+	"\vServiceFile\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12$\n" +
+	"\x04kind\x18\x02 \x01(\x0e2\x10.sbx.v1.FileKindR\x04kind\x12 \n" +
+	"\vpermissions\x18\x03 \x01(\rR\vpermissions\x12\x16\n" +
+	"\x06source\x18\x04 \x01(\tR\x06source\x12\x18\n" +
+	"\acontent\x18\x05 \x01(\tR\acontent\"h\n" +
 	"\x12StopServiceRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
@@ -2836,13 +2999,14 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12&\n" +
 	"\x04size\x18\x03 \x01(\v2\x12.sbx.v1.WindowSizeR\x04size\x12\x14\n" +
-	"\x05input\x18\x04 \x01(\fR\x05input\"\x9b\x01\n" +
+	"\x05input\x18\x04 \x01(\fR\x05input\"\xb5\x01\n" +
 	"\x0eReadJobRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x16\n" +
 	"\x06follow\x18\x04 \x01(\bR\x06follow\x12!\n" +
-	"\fwants_output\x18\x05 \x01(\bR\vwantsOutput\"h\n" +
+	"\fwants_output\x18\x05 \x01(\bR\vwantsOutput\x12\x18\n" +
+	"\aservice\x18\x06 \x01(\bR\aservice\"h\n" +
 	"\x0fReadJobResponse\x12+\n" +
 	"\x06output\x18\x01 \x01(\v2\x11.sbx.v1.JobOutputH\x00R\x06output\x12\x1f\n" +
 	"\x03job\x18\x02 \x01(\v2\v.sbx.v1.JobH\x00R\x03jobB\a\n" +
@@ -2865,7 +3029,7 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"RemoveMode\x12\x16\n" +
 	"\x12REMOVE_MODE_SINGLE\x10\x00\x12\x14\n" +
 	"\x10REMOVE_MODE_TREE\x10\x01\x12\x15\n" +
-	"\x11REMOVE_MODE_PRUNE\x10\x022\xe9\v\n" +
+	"\x11REMOVE_MODE_PRUNE\x10\x022\x9e\f\n" +
 	"\x0eRuntimeService\x125\n" +
 	"\x04Exec\x12\x13.sbx.v1.ExecRequest\x1a\x14.sbx.v1.ExecResponse(\x010\x01\x12/\n" +
 	"\aControl\x12\x16.sbx.v1.ControlRequest\x1a\f.sbx.v1.Done\x12+\n" +
@@ -2875,7 +3039,8 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"\aKillAll\x12\x0e.sbx.v1.Target\x1a\f.sbx.v1.Done\x124\n" +
 	"\fStartService\x12\x16.sbx.v1.ServiceRequest\x1a\f.sbx.v1.Done\x127\n" +
 	"\vStopService\x12\x1a.sbx.v1.StopServiceRequest\x1a\f.sbx.v1.Done\x124\n" +
-	"\bServices\x12\x0e.sbx.v1.Target\x1a\x18.sbx.v1.ServicesResponse\x12B\n" +
+	"\bServices\x12\x0e.sbx.v1.Target\x1a\x18.sbx.v1.ServicesResponse\x123\n" +
+	"\x13CheckServiceControl\x12\x0e.sbx.v1.Target\x1a\f.sbx.v1.Done\x12B\n" +
 	"\tInterpret\x12\x18.sbx.v1.InterpretRequest\x1a\x19.sbx.v1.InterpretResponse0\x01\x12,\n" +
 	"\bStartJob\x12\x12.sbx.v1.JobRequest\x1a\f.sbx.v1.Done\x12,\n" +
 	"\x04Jobs\x12\x0e.sbx.v1.Target\x1a\x14.sbx.v1.JobsResponse\x12<\n" +
@@ -2911,7 +3076,7 @@ func file_sbx_v1_runtime_proto_rawDescGZIP() []byte {
 }
 
 var file_sbx_v1_runtime_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_sbx_v1_runtime_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
+var file_sbx_v1_runtime_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
 var file_sbx_v1_runtime_proto_goTypes = []any{
 	(FileKind)(0),              // 0: sbx.v1.FileKind
 	(RemoveMode)(0),            // 1: sbx.v1.RemoveMode
@@ -2940,132 +3105,141 @@ var file_sbx_v1_runtime_proto_goTypes = []any{
 	(*Segment)(nil),            // 24: sbx.v1.Segment
 	(*ServiceRequest)(nil),     // 25: sbx.v1.ServiceRequest
 	(*ServiceImage)(nil),       // 26: sbx.v1.ServiceImage
-	(*StopServiceRequest)(nil), // 27: sbx.v1.StopServiceRequest
-	(*ServicesResponse)(nil),   // 28: sbx.v1.ServicesResponse
-	(*ServiceStatus)(nil),      // 29: sbx.v1.ServiceStatus
-	(*JobRequest)(nil),         // 30: sbx.v1.JobRequest
-	(*JobsResponse)(nil),       // 31: sbx.v1.JobsResponse
-	(*Job)(nil),                // 32: sbx.v1.Job
-	(*AttachJobRequest)(nil),   // 33: sbx.v1.AttachJobRequest
-	(*ReadJobRequest)(nil),     // 34: sbx.v1.ReadJobRequest
-	(*ReadJobResponse)(nil),    // 35: sbx.v1.ReadJobResponse
-	(*JobOutput)(nil),          // 36: sbx.v1.JobOutput
-	(*SignalJobRequest)(nil),   // 37: sbx.v1.SignalJobRequest
-	nil,                        // 38: sbx.v1.Command.EnvEntry
-	nil,                        // 39: sbx.v1.InterpretRequest.EnvEntry
-	nil,                        // 40: sbx.v1.SetSecretsRequest.SecretsEntry
-	nil,                        // 41: sbx.v1.SurveyResponse.DigestsEntry
-	nil,                        // 42: sbx.v1.ServiceImage.EnvEntry
-	(*Target)(nil),             // 43: sbx.v1.Target
-	(*Done)(nil),               // 44: sbx.v1.Done
-	(*Settings)(nil),           // 45: sbx.v1.Settings
+	(*ServiceFile)(nil),        // 27: sbx.v1.ServiceFile
+	(*StopServiceRequest)(nil), // 28: sbx.v1.StopServiceRequest
+	(*ServicesResponse)(nil),   // 29: sbx.v1.ServicesResponse
+	(*ServiceStatus)(nil),      // 30: sbx.v1.ServiceStatus
+	(*JobRequest)(nil),         // 31: sbx.v1.JobRequest
+	(*JobsResponse)(nil),       // 32: sbx.v1.JobsResponse
+	(*Job)(nil),                // 33: sbx.v1.Job
+	(*AttachJobRequest)(nil),   // 34: sbx.v1.AttachJobRequest
+	(*ReadJobRequest)(nil),     // 35: sbx.v1.ReadJobRequest
+	(*ReadJobResponse)(nil),    // 36: sbx.v1.ReadJobResponse
+	(*JobOutput)(nil),          // 37: sbx.v1.JobOutput
+	(*SignalJobRequest)(nil),   // 38: sbx.v1.SignalJobRequest
+	nil,                        // 39: sbx.v1.Command.EnvEntry
+	nil,                        // 40: sbx.v1.InterpretRequest.EnvEntry
+	nil,                        // 41: sbx.v1.SetSecretsRequest.SecretsEntry
+	nil,                        // 42: sbx.v1.SurveyResponse.DigestsEntry
+	nil,                        // 43: sbx.v1.ServiceRequest.SecretsEntry
+	nil,                        // 44: sbx.v1.ServiceImage.EnvEntry
+	(*Target)(nil),             // 45: sbx.v1.Target
+	(*Done)(nil),               // 46: sbx.v1.Done
+	(*Settings)(nil),           // 47: sbx.v1.Settings
+	(*Cache)(nil),              // 48: sbx.v1.Cache
 }
 var file_sbx_v1_runtime_proto_depIdxs = []int32{
 	3,  // 0: sbx.v1.ExecRequest.command:type_name -> sbx.v1.Command
-	43, // 1: sbx.v1.Command.target:type_name -> sbx.v1.Target
-	38, // 2: sbx.v1.Command.env:type_name -> sbx.v1.Command.EnvEntry
+	45, // 1: sbx.v1.Command.target:type_name -> sbx.v1.Target
+	39, // 2: sbx.v1.Command.env:type_name -> sbx.v1.Command.EnvEntry
 	4,  // 3: sbx.v1.Command.terminal:type_name -> sbx.v1.WindowSize
-	44, // 4: sbx.v1.ExecResponse.started:type_name -> sbx.v1.Done
+	46, // 4: sbx.v1.ExecResponse.started:type_name -> sbx.v1.Done
 	6,  // 5: sbx.v1.ExecResponse.exit:type_name -> sbx.v1.Exit
 	4,  // 6: sbx.v1.ControlRequest.resize:type_name -> sbx.v1.WindowSize
-	43, // 7: sbx.v1.InterpretRequest.target:type_name -> sbx.v1.Target
-	39, // 8: sbx.v1.InterpretRequest.env:type_name -> sbx.v1.InterpretRequest.EnvEntry
-	43, // 9: sbx.v1.SetSecretsRequest.target:type_name -> sbx.v1.Target
-	40, // 10: sbx.v1.SetSecretsRequest.secrets:type_name -> sbx.v1.SetSecretsRequest.SecretsEntry
-	43, // 11: sbx.v1.PathRequest.target:type_name -> sbx.v1.Target
-	43, // 12: sbx.v1.StatRequest.target:type_name -> sbx.v1.Target
+	45, // 7: sbx.v1.InterpretRequest.target:type_name -> sbx.v1.Target
+	40, // 8: sbx.v1.InterpretRequest.env:type_name -> sbx.v1.InterpretRequest.EnvEntry
+	45, // 9: sbx.v1.SetSecretsRequest.target:type_name -> sbx.v1.Target
+	41, // 10: sbx.v1.SetSecretsRequest.secrets:type_name -> sbx.v1.SetSecretsRequest.SecretsEntry
+	45, // 11: sbx.v1.PathRequest.target:type_name -> sbx.v1.Target
+	45, // 12: sbx.v1.StatRequest.target:type_name -> sbx.v1.Target
 	0,  // 13: sbx.v1.FileInfo.kind:type_name -> sbx.v1.FileKind
 	14, // 14: sbx.v1.ReadDirResponse.entries:type_name -> sbx.v1.FileInfo
-	43, // 15: sbx.v1.SurveyRequest.target:type_name -> sbx.v1.Target
+	45, // 15: sbx.v1.SurveyRequest.target:type_name -> sbx.v1.Target
 	14, // 16: sbx.v1.SurveyResponse.entries:type_name -> sbx.v1.FileInfo
-	41, // 17: sbx.v1.SurveyResponse.digests:type_name -> sbx.v1.SurveyResponse.DigestsEntry
-	43, // 18: sbx.v1.MoveRequest.target:type_name -> sbx.v1.Target
-	43, // 19: sbx.v1.RemoveRequest.target:type_name -> sbx.v1.Target
+	42, // 17: sbx.v1.SurveyResponse.digests:type_name -> sbx.v1.SurveyResponse.DigestsEntry
+	45, // 18: sbx.v1.MoveRequest.target:type_name -> sbx.v1.Target
+	45, // 19: sbx.v1.RemoveRequest.target:type_name -> sbx.v1.Target
 	1,  // 20: sbx.v1.RemoveRequest.mode:type_name -> sbx.v1.RemoveMode
-	43, // 21: sbx.v1.WriteRequest.target:type_name -> sbx.v1.Target
-	43, // 22: sbx.v1.ListenRequest.target:type_name -> sbx.v1.Target
-	43, // 23: sbx.v1.DialRequest.target:type_name -> sbx.v1.Target
+	45, // 21: sbx.v1.WriteRequest.target:type_name -> sbx.v1.Target
+	45, // 22: sbx.v1.ListenRequest.target:type_name -> sbx.v1.Target
+	45, // 23: sbx.v1.DialRequest.target:type_name -> sbx.v1.Target
 	23, // 24: sbx.v1.Segment.dial:type_name -> sbx.v1.DialRequest
-	43, // 25: sbx.v1.ServiceRequest.target:type_name -> sbx.v1.Target
+	45, // 25: sbx.v1.ServiceRequest.target:type_name -> sbx.v1.Target
 	3,  // 26: sbx.v1.ServiceRequest.process:type_name -> sbx.v1.Command
 	26, // 27: sbx.v1.ServiceRequest.image:type_name -> sbx.v1.ServiceImage
-	45, // 28: sbx.v1.ServiceRequest.settings:type_name -> sbx.v1.Settings
-	42, // 29: sbx.v1.ServiceImage.env:type_name -> sbx.v1.ServiceImage.EnvEntry
-	43, // 30: sbx.v1.StopServiceRequest.target:type_name -> sbx.v1.Target
-	29, // 31: sbx.v1.ServicesResponse.services:type_name -> sbx.v1.ServiceStatus
-	43, // 32: sbx.v1.JobRequest.target:type_name -> sbx.v1.Target
-	3,  // 33: sbx.v1.JobRequest.process:type_name -> sbx.v1.Command
-	32, // 34: sbx.v1.JobsResponse.jobs:type_name -> sbx.v1.Job
-	6,  // 35: sbx.v1.Job.exit:type_name -> sbx.v1.Exit
-	43, // 36: sbx.v1.AttachJobRequest.target:type_name -> sbx.v1.Target
-	4,  // 37: sbx.v1.AttachJobRequest.size:type_name -> sbx.v1.WindowSize
-	43, // 38: sbx.v1.ReadJobRequest.target:type_name -> sbx.v1.Target
-	36, // 39: sbx.v1.ReadJobResponse.output:type_name -> sbx.v1.JobOutput
-	32, // 40: sbx.v1.ReadJobResponse.job:type_name -> sbx.v1.Job
-	43, // 41: sbx.v1.SignalJobRequest.target:type_name -> sbx.v1.Target
-	2,  // 42: sbx.v1.RuntimeService.Exec:input_type -> sbx.v1.ExecRequest
-	7,  // 43: sbx.v1.RuntimeService.Control:input_type -> sbx.v1.ControlRequest
-	8,  // 44: sbx.v1.RuntimeService.Pause:input_type -> sbx.v1.PauseRequest
-	11, // 45: sbx.v1.RuntimeService.SetSecrets:input_type -> sbx.v1.SetSecretsRequest
-	43, // 46: sbx.v1.RuntimeService.KillAll:input_type -> sbx.v1.Target
-	25, // 47: sbx.v1.RuntimeService.StartService:input_type -> sbx.v1.ServiceRequest
-	27, // 48: sbx.v1.RuntimeService.StopService:input_type -> sbx.v1.StopServiceRequest
-	43, // 49: sbx.v1.RuntimeService.Services:input_type -> sbx.v1.Target
-	9,  // 50: sbx.v1.RuntimeService.Interpret:input_type -> sbx.v1.InterpretRequest
-	30, // 51: sbx.v1.RuntimeService.StartJob:input_type -> sbx.v1.JobRequest
-	43, // 52: sbx.v1.RuntimeService.Jobs:input_type -> sbx.v1.Target
-	34, // 53: sbx.v1.RuntimeService.ReadJob:input_type -> sbx.v1.ReadJobRequest
-	37, // 54: sbx.v1.RuntimeService.SignalJob:input_type -> sbx.v1.SignalJobRequest
-	30, // 55: sbx.v1.RuntimeService.StartTerminalJob:input_type -> sbx.v1.JobRequest
-	33, // 56: sbx.v1.RuntimeService.AttachJob:input_type -> sbx.v1.AttachJobRequest
-	13, // 57: sbx.v1.RuntimeService.Stat:input_type -> sbx.v1.StatRequest
-	12, // 58: sbx.v1.RuntimeService.ReadDir:input_type -> sbx.v1.PathRequest
-	16, // 59: sbx.v1.RuntimeService.Survey:input_type -> sbx.v1.SurveyRequest
-	12, // 60: sbx.v1.RuntimeService.MakeDir:input_type -> sbx.v1.PathRequest
-	18, // 61: sbx.v1.RuntimeService.Move:input_type -> sbx.v1.MoveRequest
-	19, // 62: sbx.v1.RuntimeService.Remove:input_type -> sbx.v1.RemoveRequest
-	12, // 63: sbx.v1.RuntimeService.ReadFile:input_type -> sbx.v1.PathRequest
-	21, // 64: sbx.v1.RuntimeService.WriteFile:input_type -> sbx.v1.WriteRequest
-	12, // 65: sbx.v1.RuntimeService.Download:input_type -> sbx.v1.PathRequest
-	21, // 66: sbx.v1.RuntimeService.Upload:input_type -> sbx.v1.WriteRequest
-	43, // 67: sbx.v1.RuntimeService.CheckFileUser:input_type -> sbx.v1.Target
-	22, // 68: sbx.v1.RuntimeService.Listen:input_type -> sbx.v1.ListenRequest
-	24, // 69: sbx.v1.RuntimeService.Accept:input_type -> sbx.v1.Segment
-	24, // 70: sbx.v1.RuntimeService.Dial:input_type -> sbx.v1.Segment
-	5,  // 71: sbx.v1.RuntimeService.Exec:output_type -> sbx.v1.ExecResponse
-	44, // 72: sbx.v1.RuntimeService.Control:output_type -> sbx.v1.Done
-	44, // 73: sbx.v1.RuntimeService.Pause:output_type -> sbx.v1.Done
-	44, // 74: sbx.v1.RuntimeService.SetSecrets:output_type -> sbx.v1.Done
-	44, // 75: sbx.v1.RuntimeService.KillAll:output_type -> sbx.v1.Done
-	44, // 76: sbx.v1.RuntimeService.StartService:output_type -> sbx.v1.Done
-	44, // 77: sbx.v1.RuntimeService.StopService:output_type -> sbx.v1.Done
-	28, // 78: sbx.v1.RuntimeService.Services:output_type -> sbx.v1.ServicesResponse
-	10, // 79: sbx.v1.RuntimeService.Interpret:output_type -> sbx.v1.InterpretResponse
-	44, // 80: sbx.v1.RuntimeService.StartJob:output_type -> sbx.v1.Done
-	31, // 81: sbx.v1.RuntimeService.Jobs:output_type -> sbx.v1.JobsResponse
-	35, // 82: sbx.v1.RuntimeService.ReadJob:output_type -> sbx.v1.ReadJobResponse
-	44, // 83: sbx.v1.RuntimeService.SignalJob:output_type -> sbx.v1.Done
-	44, // 84: sbx.v1.RuntimeService.StartTerminalJob:output_type -> sbx.v1.Done
-	35, // 85: sbx.v1.RuntimeService.AttachJob:output_type -> sbx.v1.ReadJobResponse
-	14, // 86: sbx.v1.RuntimeService.Stat:output_type -> sbx.v1.FileInfo
-	15, // 87: sbx.v1.RuntimeService.ReadDir:output_type -> sbx.v1.ReadDirResponse
-	17, // 88: sbx.v1.RuntimeService.Survey:output_type -> sbx.v1.SurveyResponse
-	44, // 89: sbx.v1.RuntimeService.MakeDir:output_type -> sbx.v1.Done
-	44, // 90: sbx.v1.RuntimeService.Move:output_type -> sbx.v1.Done
-	44, // 91: sbx.v1.RuntimeService.Remove:output_type -> sbx.v1.Done
-	20, // 92: sbx.v1.RuntimeService.ReadFile:output_type -> sbx.v1.Chunk
-	44, // 93: sbx.v1.RuntimeService.WriteFile:output_type -> sbx.v1.Done
-	20, // 94: sbx.v1.RuntimeService.Download:output_type -> sbx.v1.Chunk
-	44, // 95: sbx.v1.RuntimeService.Upload:output_type -> sbx.v1.Done
-	44, // 96: sbx.v1.RuntimeService.CheckFileUser:output_type -> sbx.v1.Done
-	44, // 97: sbx.v1.RuntimeService.Listen:output_type -> sbx.v1.Done
-	24, // 98: sbx.v1.RuntimeService.Accept:output_type -> sbx.v1.Segment
-	24, // 99: sbx.v1.RuntimeService.Dial:output_type -> sbx.v1.Segment
-	71, // [71:100] is the sub-list for method output_type
-	42, // [42:71] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	47, // 28: sbx.v1.ServiceRequest.settings:type_name -> sbx.v1.Settings
+	43, // 29: sbx.v1.ServiceRequest.secrets:type_name -> sbx.v1.ServiceRequest.SecretsEntry
+	44, // 30: sbx.v1.ServiceImage.env:type_name -> sbx.v1.ServiceImage.EnvEntry
+	27, // 31: sbx.v1.ServiceImage.files:type_name -> sbx.v1.ServiceFile
+	48, // 32: sbx.v1.ServiceImage.caches:type_name -> sbx.v1.Cache
+	0,  // 33: sbx.v1.ServiceFile.kind:type_name -> sbx.v1.FileKind
+	45, // 34: sbx.v1.StopServiceRequest.target:type_name -> sbx.v1.Target
+	30, // 35: sbx.v1.ServicesResponse.services:type_name -> sbx.v1.ServiceStatus
+	45, // 36: sbx.v1.JobRequest.target:type_name -> sbx.v1.Target
+	3,  // 37: sbx.v1.JobRequest.process:type_name -> sbx.v1.Command
+	33, // 38: sbx.v1.JobsResponse.jobs:type_name -> sbx.v1.Job
+	6,  // 39: sbx.v1.Job.exit:type_name -> sbx.v1.Exit
+	45, // 40: sbx.v1.AttachJobRequest.target:type_name -> sbx.v1.Target
+	4,  // 41: sbx.v1.AttachJobRequest.size:type_name -> sbx.v1.WindowSize
+	45, // 42: sbx.v1.ReadJobRequest.target:type_name -> sbx.v1.Target
+	37, // 43: sbx.v1.ReadJobResponse.output:type_name -> sbx.v1.JobOutput
+	33, // 44: sbx.v1.ReadJobResponse.job:type_name -> sbx.v1.Job
+	45, // 45: sbx.v1.SignalJobRequest.target:type_name -> sbx.v1.Target
+	2,  // 46: sbx.v1.RuntimeService.Exec:input_type -> sbx.v1.ExecRequest
+	7,  // 47: sbx.v1.RuntimeService.Control:input_type -> sbx.v1.ControlRequest
+	8,  // 48: sbx.v1.RuntimeService.Pause:input_type -> sbx.v1.PauseRequest
+	11, // 49: sbx.v1.RuntimeService.SetSecrets:input_type -> sbx.v1.SetSecretsRequest
+	45, // 50: sbx.v1.RuntimeService.KillAll:input_type -> sbx.v1.Target
+	25, // 51: sbx.v1.RuntimeService.StartService:input_type -> sbx.v1.ServiceRequest
+	28, // 52: sbx.v1.RuntimeService.StopService:input_type -> sbx.v1.StopServiceRequest
+	45, // 53: sbx.v1.RuntimeService.Services:input_type -> sbx.v1.Target
+	45, // 54: sbx.v1.RuntimeService.CheckServiceControl:input_type -> sbx.v1.Target
+	9,  // 55: sbx.v1.RuntimeService.Interpret:input_type -> sbx.v1.InterpretRequest
+	31, // 56: sbx.v1.RuntimeService.StartJob:input_type -> sbx.v1.JobRequest
+	45, // 57: sbx.v1.RuntimeService.Jobs:input_type -> sbx.v1.Target
+	35, // 58: sbx.v1.RuntimeService.ReadJob:input_type -> sbx.v1.ReadJobRequest
+	38, // 59: sbx.v1.RuntimeService.SignalJob:input_type -> sbx.v1.SignalJobRequest
+	31, // 60: sbx.v1.RuntimeService.StartTerminalJob:input_type -> sbx.v1.JobRequest
+	34, // 61: sbx.v1.RuntimeService.AttachJob:input_type -> sbx.v1.AttachJobRequest
+	13, // 62: sbx.v1.RuntimeService.Stat:input_type -> sbx.v1.StatRequest
+	12, // 63: sbx.v1.RuntimeService.ReadDir:input_type -> sbx.v1.PathRequest
+	16, // 64: sbx.v1.RuntimeService.Survey:input_type -> sbx.v1.SurveyRequest
+	12, // 65: sbx.v1.RuntimeService.MakeDir:input_type -> sbx.v1.PathRequest
+	18, // 66: sbx.v1.RuntimeService.Move:input_type -> sbx.v1.MoveRequest
+	19, // 67: sbx.v1.RuntimeService.Remove:input_type -> sbx.v1.RemoveRequest
+	12, // 68: sbx.v1.RuntimeService.ReadFile:input_type -> sbx.v1.PathRequest
+	21, // 69: sbx.v1.RuntimeService.WriteFile:input_type -> sbx.v1.WriteRequest
+	12, // 70: sbx.v1.RuntimeService.Download:input_type -> sbx.v1.PathRequest
+	21, // 71: sbx.v1.RuntimeService.Upload:input_type -> sbx.v1.WriteRequest
+	45, // 72: sbx.v1.RuntimeService.CheckFileUser:input_type -> sbx.v1.Target
+	22, // 73: sbx.v1.RuntimeService.Listen:input_type -> sbx.v1.ListenRequest
+	24, // 74: sbx.v1.RuntimeService.Accept:input_type -> sbx.v1.Segment
+	24, // 75: sbx.v1.RuntimeService.Dial:input_type -> sbx.v1.Segment
+	5,  // 76: sbx.v1.RuntimeService.Exec:output_type -> sbx.v1.ExecResponse
+	46, // 77: sbx.v1.RuntimeService.Control:output_type -> sbx.v1.Done
+	46, // 78: sbx.v1.RuntimeService.Pause:output_type -> sbx.v1.Done
+	46, // 79: sbx.v1.RuntimeService.SetSecrets:output_type -> sbx.v1.Done
+	46, // 80: sbx.v1.RuntimeService.KillAll:output_type -> sbx.v1.Done
+	46, // 81: sbx.v1.RuntimeService.StartService:output_type -> sbx.v1.Done
+	46, // 82: sbx.v1.RuntimeService.StopService:output_type -> sbx.v1.Done
+	29, // 83: sbx.v1.RuntimeService.Services:output_type -> sbx.v1.ServicesResponse
+	46, // 84: sbx.v1.RuntimeService.CheckServiceControl:output_type -> sbx.v1.Done
+	10, // 85: sbx.v1.RuntimeService.Interpret:output_type -> sbx.v1.InterpretResponse
+	46, // 86: sbx.v1.RuntimeService.StartJob:output_type -> sbx.v1.Done
+	32, // 87: sbx.v1.RuntimeService.Jobs:output_type -> sbx.v1.JobsResponse
+	36, // 88: sbx.v1.RuntimeService.ReadJob:output_type -> sbx.v1.ReadJobResponse
+	46, // 89: sbx.v1.RuntimeService.SignalJob:output_type -> sbx.v1.Done
+	46, // 90: sbx.v1.RuntimeService.StartTerminalJob:output_type -> sbx.v1.Done
+	36, // 91: sbx.v1.RuntimeService.AttachJob:output_type -> sbx.v1.ReadJobResponse
+	14, // 92: sbx.v1.RuntimeService.Stat:output_type -> sbx.v1.FileInfo
+	15, // 93: sbx.v1.RuntimeService.ReadDir:output_type -> sbx.v1.ReadDirResponse
+	17, // 94: sbx.v1.RuntimeService.Survey:output_type -> sbx.v1.SurveyResponse
+	46, // 95: sbx.v1.RuntimeService.MakeDir:output_type -> sbx.v1.Done
+	46, // 96: sbx.v1.RuntimeService.Move:output_type -> sbx.v1.Done
+	46, // 97: sbx.v1.RuntimeService.Remove:output_type -> sbx.v1.Done
+	20, // 98: sbx.v1.RuntimeService.ReadFile:output_type -> sbx.v1.Chunk
+	46, // 99: sbx.v1.RuntimeService.WriteFile:output_type -> sbx.v1.Done
+	20, // 100: sbx.v1.RuntimeService.Download:output_type -> sbx.v1.Chunk
+	46, // 101: sbx.v1.RuntimeService.Upload:output_type -> sbx.v1.Done
+	46, // 102: sbx.v1.RuntimeService.CheckFileUser:output_type -> sbx.v1.Done
+	46, // 103: sbx.v1.RuntimeService.Listen:output_type -> sbx.v1.Done
+	24, // 104: sbx.v1.RuntimeService.Accept:output_type -> sbx.v1.Segment
+	24, // 105: sbx.v1.RuntimeService.Dial:output_type -> sbx.v1.Segment
+	76, // [76:106] is the sub-list for method output_type
+	46, // [46:76] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_sbx_v1_runtime_proto_init() }
@@ -3089,7 +3263,7 @@ func file_sbx_v1_runtime_proto_init() {
 		(*InterpretResponse_Stderr)(nil),
 		(*InterpretResponse_Evaluation)(nil),
 	}
-	file_sbx_v1_runtime_proto_msgTypes[33].OneofWrappers = []any{
+	file_sbx_v1_runtime_proto_msgTypes[34].OneofWrappers = []any{
 		(*ReadJobResponse_Output)(nil),
 		(*ReadJobResponse_Job)(nil),
 	}
@@ -3099,7 +3273,7 @@ func file_sbx_v1_runtime_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sbx_v1_runtime_proto_rawDesc), len(file_sbx_v1_runtime_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   41,
+			NumMessages:   43,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

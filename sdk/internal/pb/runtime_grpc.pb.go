@@ -23,35 +23,36 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	RuntimeService_Exec_FullMethodName             = "/sbx.v1.RuntimeService/Exec"
-	RuntimeService_Control_FullMethodName          = "/sbx.v1.RuntimeService/Control"
-	RuntimeService_Pause_FullMethodName            = "/sbx.v1.RuntimeService/Pause"
-	RuntimeService_SetSecrets_FullMethodName       = "/sbx.v1.RuntimeService/SetSecrets"
-	RuntimeService_KillAll_FullMethodName          = "/sbx.v1.RuntimeService/KillAll"
-	RuntimeService_StartService_FullMethodName     = "/sbx.v1.RuntimeService/StartService"
-	RuntimeService_StopService_FullMethodName      = "/sbx.v1.RuntimeService/StopService"
-	RuntimeService_Services_FullMethodName         = "/sbx.v1.RuntimeService/Services"
-	RuntimeService_Interpret_FullMethodName        = "/sbx.v1.RuntimeService/Interpret"
-	RuntimeService_StartJob_FullMethodName         = "/sbx.v1.RuntimeService/StartJob"
-	RuntimeService_Jobs_FullMethodName             = "/sbx.v1.RuntimeService/Jobs"
-	RuntimeService_ReadJob_FullMethodName          = "/sbx.v1.RuntimeService/ReadJob"
-	RuntimeService_SignalJob_FullMethodName        = "/sbx.v1.RuntimeService/SignalJob"
-	RuntimeService_StartTerminalJob_FullMethodName = "/sbx.v1.RuntimeService/StartTerminalJob"
-	RuntimeService_AttachJob_FullMethodName        = "/sbx.v1.RuntimeService/AttachJob"
-	RuntimeService_Stat_FullMethodName             = "/sbx.v1.RuntimeService/Stat"
-	RuntimeService_ReadDir_FullMethodName          = "/sbx.v1.RuntimeService/ReadDir"
-	RuntimeService_Survey_FullMethodName           = "/sbx.v1.RuntimeService/Survey"
-	RuntimeService_MakeDir_FullMethodName          = "/sbx.v1.RuntimeService/MakeDir"
-	RuntimeService_Move_FullMethodName             = "/sbx.v1.RuntimeService/Move"
-	RuntimeService_Remove_FullMethodName           = "/sbx.v1.RuntimeService/Remove"
-	RuntimeService_ReadFile_FullMethodName         = "/sbx.v1.RuntimeService/ReadFile"
-	RuntimeService_WriteFile_FullMethodName        = "/sbx.v1.RuntimeService/WriteFile"
-	RuntimeService_Download_FullMethodName         = "/sbx.v1.RuntimeService/Download"
-	RuntimeService_Upload_FullMethodName           = "/sbx.v1.RuntimeService/Upload"
-	RuntimeService_CheckFileUser_FullMethodName    = "/sbx.v1.RuntimeService/CheckFileUser"
-	RuntimeService_Listen_FullMethodName           = "/sbx.v1.RuntimeService/Listen"
-	RuntimeService_Accept_FullMethodName           = "/sbx.v1.RuntimeService/Accept"
-	RuntimeService_Dial_FullMethodName             = "/sbx.v1.RuntimeService/Dial"
+	RuntimeService_Exec_FullMethodName                = "/sbx.v1.RuntimeService/Exec"
+	RuntimeService_Control_FullMethodName             = "/sbx.v1.RuntimeService/Control"
+	RuntimeService_Pause_FullMethodName               = "/sbx.v1.RuntimeService/Pause"
+	RuntimeService_SetSecrets_FullMethodName          = "/sbx.v1.RuntimeService/SetSecrets"
+	RuntimeService_KillAll_FullMethodName             = "/sbx.v1.RuntimeService/KillAll"
+	RuntimeService_StartService_FullMethodName        = "/sbx.v1.RuntimeService/StartService"
+	RuntimeService_StopService_FullMethodName         = "/sbx.v1.RuntimeService/StopService"
+	RuntimeService_Services_FullMethodName            = "/sbx.v1.RuntimeService/Services"
+	RuntimeService_CheckServiceControl_FullMethodName = "/sbx.v1.RuntimeService/CheckServiceControl"
+	RuntimeService_Interpret_FullMethodName           = "/sbx.v1.RuntimeService/Interpret"
+	RuntimeService_StartJob_FullMethodName            = "/sbx.v1.RuntimeService/StartJob"
+	RuntimeService_Jobs_FullMethodName                = "/sbx.v1.RuntimeService/Jobs"
+	RuntimeService_ReadJob_FullMethodName             = "/sbx.v1.RuntimeService/ReadJob"
+	RuntimeService_SignalJob_FullMethodName           = "/sbx.v1.RuntimeService/SignalJob"
+	RuntimeService_StartTerminalJob_FullMethodName    = "/sbx.v1.RuntimeService/StartTerminalJob"
+	RuntimeService_AttachJob_FullMethodName           = "/sbx.v1.RuntimeService/AttachJob"
+	RuntimeService_Stat_FullMethodName                = "/sbx.v1.RuntimeService/Stat"
+	RuntimeService_ReadDir_FullMethodName             = "/sbx.v1.RuntimeService/ReadDir"
+	RuntimeService_Survey_FullMethodName              = "/sbx.v1.RuntimeService/Survey"
+	RuntimeService_MakeDir_FullMethodName             = "/sbx.v1.RuntimeService/MakeDir"
+	RuntimeService_Move_FullMethodName                = "/sbx.v1.RuntimeService/Move"
+	RuntimeService_Remove_FullMethodName              = "/sbx.v1.RuntimeService/Remove"
+	RuntimeService_ReadFile_FullMethodName            = "/sbx.v1.RuntimeService/ReadFile"
+	RuntimeService_WriteFile_FullMethodName           = "/sbx.v1.RuntimeService/WriteFile"
+	RuntimeService_Download_FullMethodName            = "/sbx.v1.RuntimeService/Download"
+	RuntimeService_Upload_FullMethodName              = "/sbx.v1.RuntimeService/Upload"
+	RuntimeService_CheckFileUser_FullMethodName       = "/sbx.v1.RuntimeService/CheckFileUser"
+	RuntimeService_Listen_FullMethodName              = "/sbx.v1.RuntimeService/Listen"
+	RuntimeService_Accept_FullMethodName              = "/sbx.v1.RuntimeService/Accept"
+	RuntimeService_Dial_FullMethodName                = "/sbx.v1.RuntimeService/Dial"
 )
 
 // RuntimeServiceClient is the client API for RuntimeService service.
@@ -73,6 +74,9 @@ type RuntimeServiceClient interface {
 	StartService(ctx context.Context, in *ServiceRequest, opts ...grpc.CallOption) (*Done, error)
 	StopService(ctx context.Context, in *StopServiceRequest, opts ...grpc.CallOption) (*Done, error)
 	Services(ctx context.Context, in *Target, opts ...grpc.CallOption) (*ServicesResponse, error)
+	// CheckServiceControl succeeds if the fields marked "with service.control" will be honoured.
+	// A client calls it before it sets one.
+	CheckServiceControl(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Done, error)
 	// Interpret sends output, then the evaluation. It needs code.interpreter.
 	Interpret(ctx context.Context, in *InterpretRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[InterpretResponse], error)
 	StartJob(ctx context.Context, in *JobRequest, opts ...grpc.CallOption) (*Done, error)
@@ -195,6 +199,16 @@ func (c *runtimeServiceClient) Services(ctx context.Context, in *Target, opts ..
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ServicesResponse)
 	err := c.cc.Invoke(ctx, RuntimeService_Services_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *runtimeServiceClient) CheckServiceControl(ctx context.Context, in *Target, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, RuntimeService_CheckServiceControl_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -508,6 +522,9 @@ type RuntimeServiceServer interface {
 	StartService(context.Context, *ServiceRequest) (*Done, error)
 	StopService(context.Context, *StopServiceRequest) (*Done, error)
 	Services(context.Context, *Target) (*ServicesResponse, error)
+	// CheckServiceControl succeeds if the fields marked "with service.control" will be honoured.
+	// A client calls it before it sets one.
+	CheckServiceControl(context.Context, *Target) (*Done, error)
 	// Interpret sends output, then the evaluation. It needs code.interpreter.
 	Interpret(*InterpretRequest, grpc.ServerStreamingServer[InterpretResponse]) error
 	StartJob(context.Context, *JobRequest) (*Done, error)
@@ -576,6 +593,9 @@ func (UnimplementedRuntimeServiceServer) StopService(context.Context, *StopServi
 }
 func (UnimplementedRuntimeServiceServer) Services(context.Context, *Target) (*ServicesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Services not implemented")
+}
+func (UnimplementedRuntimeServiceServer) CheckServiceControl(context.Context, *Target) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method CheckServiceControl not implemented")
 }
 func (UnimplementedRuntimeServiceServer) Interpret(*InterpretRequest, grpc.ServerStreamingServer[InterpretResponse]) error {
 	return status.Error(codes.Unimplemented, "method Interpret not implemented")
@@ -790,6 +810,24 @@ func _RuntimeService_Services_Handler(srv interface{}, ctx context.Context, dec 
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(RuntimeServiceServer).Services(ctx, req.(*Target))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _RuntimeService_CheckServiceControl_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Target)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RuntimeServiceServer).CheckServiceControl(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: RuntimeService_CheckServiceControl_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RuntimeServiceServer).CheckServiceControl(ctx, req.(*Target))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1102,6 +1140,10 @@ var RuntimeService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Services",
 			Handler:    _RuntimeService_Services_Handler,
+		},
+		{
+			MethodName: "CheckServiceControl",
+			Handler:    _RuntimeService_CheckServiceControl_Handler,
 		},
 		{
 			MethodName: "StartJob",

@@ -1,0 +1,185 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sbx-provisioner/sbx/internal/awake"
+	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/service"
+	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/bounded"
+)
+
+const (
+	probeTimeout  = 5 * time.Second
+	maxProbePause = 100 * time.Millisecond
+
+	initTimeout = 30 * time.Minute // for each script, as for a setup step
+	maxLedger   = 1 << 20
+)
+
+// errCannotProbe is a readiness command that no waiting can help.
+var errCannotProbe = errors.New("its ready command cannot be run")
+
+// exitError is a command that ran and failed.
+type exitError struct {
+	Exit
+	output string
+}
+
+func (e exitError) Error() string {
+	if e.Notice != "" {
+		return e.Notice
+	}
+	return fmt.Sprintf("exited with code %d", e.Code)
+}
+
+func (m *serviceManager) awaitReady(ctx context.Context, s model.Service) error {
+	s, err := m.withPassword(ctx, s)
+	if err != nil {
+		return err
+	}
+	record := &m.box.Record
+	deadline := time.Now().Add(s.Ready.Timeout)
+	waiting, cancel := awake.WithTimeout(context.WithoutCancel(ctx), s.Ready.Timeout)
+	defer cancel()
+	for pause := 5 * time.Millisecond; ; pause = min(pause*3/2, maxProbePause) {
+		notReady := m.probe(ctx, s, time.Until(deadline))
+		statuses, err := m.runtime.Services(ctx)
+		switch status, _ := s.StatusIn(statuses); {
+		case err != nil:
+			return err
+		case !status.Running:
+			return sdk.Errorf(diag.CodeFailed, "service %q exited with code %d%s", s.Name, status.ExitCode, m.lastOutput(ctx, status.Output))
+		case notReady == nil:
+			if !slices.Contains(record.Services, s.Name) {
+				record.Services = append(slices.Clip(record.Services), s.Name)
+			}
+			if err = service.Prepare(ctx, m.runtime, s, *record); err == nil {
+				err = m.initialise(ctx, s)
+			}
+			if err != nil {
+				return sdk.Errorf(diag.CodeFailed, "in service %q, %w", s.Name, err)
+			}
+			return nil
+		case errors.Is(notReady, errCannotProbe) || errors.Is(notReady, service.ErrOtherLogin):
+			return sdk.Errorf(diag.CodeFailed, "in service %q, %v%s", s.Name, notReady, m.outputOf(ctx, notReady))
+		case waiting.Err() != nil:
+			return sdk.Errorf(diag.CodeFailed, "service %q was not ready after %s (%v); ready { timeout } gives it longer%s%s", s.Name, s.Ready.Timeout, notReady,
+				m.lastOutput(ctx, status.Output), strings.Replace(m.outputOf(ctx, notReady), "Its last", "Its ready command's last", 1))
+		}
+		if err := sdk.Sleep(ctx, pause); err != nil {
+			return err
+		}
+	}
+}
+
+// outputOf quotes the output of the command that an error is about, if any.
+func (m *serviceManager) outputOf(ctx context.Context, err error) string {
+	if failed, ok := errors.AsType[exitError](err); ok && failed.output != "" {
+		return m.lastOutput(ctx, failed.output)
+	}
+	return ""
+}
+
+func (m *serviceManager) probe(ctx context.Context, s model.Service, left time.Duration) error {
+	const notExecutable, notFound = 126, 127
+	attempt, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	command := Command{Command: s.Ready.Command, Env: s.Env}
+	if !s.Ready.Exec.IsZero() {
+		command = m.inService(s, s.Ready.Exec)
+	}
+	if err := service.Probe(attempt, m.runtime, s, s.Access(m.box.Record.Seeds())); err != nil || command.IsZero() {
+		return err
+	}
+	command.Timeout = max(left, probeTimeout)
+	err := m.runCommand(ctx, command, m.box.Record.Spec, nil, nil)
+	failed, ran := errors.AsType[exitError](err)
+	switch {
+	case ran && (failed.Code == notFound || failed.Code == notExecutable) || sdk.CodeOf(err) == sdk.CodeUnsupported:
+		return fmt.Errorf("%w: %w", errCannotProbe, err)
+	case err != nil:
+		return fmt.Errorf("its ready command: %w", err)
+	default:
+		return nil
+	}
+}
+
+func (m *serviceManager) inService(s model.Service, command model.Command) Command {
+	return Command{Command: command, Service: s.Name, Env: service.ClientEnv(s.Preset, s.Access(m.box.Record.Seeds()))}
+}
+
+// runCommand returns an exitError for a command that fails. With no stdout, that has both streams.
+func (m *serviceManager) runCommand(ctx context.Context, command Command, spec model.Spec, stdin io.Reader, stdout io.Writer) error {
+	var output bounded.Tail
+	if stdout == nil {
+		stdout = &output
+	}
+	exit, err := m.box.run(ctx, m.box.request(command, spec, Input{Stdin: stdin}, stdout, &output), command, spec.Policy)
+	if err == nil && exit.Code != 0 {
+		return exitError{exit, output.String()}
+	}
+	return err
+}
+
+// initialise runs the scripts that a preset's data has not had yet. It also notices cached data
+// that was made for another login, which not every probe would.
+func (m *serviceManager) initialise(ctx context.Context, s model.Service) error {
+	if s.Preset == "" || s.Preset == model.Redis || len(s.Init) == 0 && !s.CachesData() {
+		return nil
+	}
+	ledger := service.Ledger{Preset: s.Preset}
+	if contained, err := m.inContainer(ctx, s); err != nil {
+		return err
+	} else if contained {
+		ledger.Folder = service.ImageData(s)
+	}
+	// The exec rules are for the user's commands, and these are the preset's own.
+	spec := m.box.Record.Spec
+	spec.Policy.Exec = model.ExecRules{Timeout: initTimeout}
+	var text strings.Builder
+	login := service.Login(s, s.Access(m.box.Record.Seeds()))
+	if err := m.runCommand(ctx, m.inService(s, model.Command{Argv: ledger.Open(login)}), spec, nil, &bounded.Writer{To: &text, Left: maxLedger}); err != nil {
+		return fmt.Errorf("reading which scripts have run: %w%s", err, m.outputOf(ctx, err))
+	}
+	lines := strings.Split(text.String(), "\n")
+	if lines[0] != login {
+		return service.ErrOtherLogin
+	}
+	for _, wanted := range s.Init {
+		if slices.Contains(lines, wanted.Name) {
+			continue
+		}
+		script, err := m.findScript(ctx, s, wanted.Name)
+		if err != nil {
+			return err
+		}
+		m.progress(fmt.Sprintf("service %q: %s", s.Name, script.Name))
+		if err := script.Read(func(text io.Reader) error {
+			return m.runCommand(ctx, m.inService(s, model.Command{Argv: ledger.Run(script.Name)}), spec, text, nil)
+		}); err != nil {
+			return fmt.Errorf("the init script %s failed: %w%s", script.Name, err, m.outputOf(ctx, err))
+		}
+	}
+	return nil
+}
+
+func (m *serviceManager) findScript(ctx context.Context, s model.Service, name string) (service.Script, error) {
+	rest, err := m.unstored(ctx, s)
+	if err != nil {
+		return service.Script{}, err
+	}
+	scripts, err := service.Scripts(s.Preset, rest.Init)
+	if i := slices.IndexFunc(scripts, func(script service.Script) bool { return script.Name == name }); i >= 0 {
+		return scripts[i], nil
+	}
+	return service.Script{}, errors.Join(fmt.Errorf("the configuration no longer has the init script %s; run `sbx apply`", name), err)
+}
