@@ -130,10 +130,10 @@ func TestClosedNetworkUnderAStandInEnforcer(t *testing.T) {
 	s := newSite(t)
 	s.enforce()
 	s.probed()
-	match := regexp.MustCompile(`^(network/none|seal/open-to-none|allowlist/(is-the-only-route|carries-what-is-allowed|updates-in-place)|lifecycle/racing-creates-make-one|update/keeps-files)$`)
+	match := regexp.MustCompile(`^(network/none|seal/open-to-none|allowlist/(is-the-only-route|carries-what-is-allowed|updates-in-place)|credentials/stay-outside|lifecycle/racing-creates-make-one|update/keeps-files)$`)
 	report := must(conformance.Run(t.Context(), s.target(s.probing()), conformance.Options{Match: match}))(t)
-	if passed := report.Count(conformance.StatusPass); passed != 7 {
-		t.Errorf("%d checks passed, want 7: %+v", passed, report.Results)
+	if passed := report.Count(conformance.StatusPass); passed != 8 {
+		t.Errorf("%d checks passed, want 8: %+v", passed, report.Results)
 	}
 }
 
