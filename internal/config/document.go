@@ -34,6 +34,16 @@ type document struct {
 	lines   []int // the offset at which each line starts
 }
 
+func newDocument(name, dir string, src []byte) *document {
+	doc := &document{name: name, dir: dir, src: src, lines: []int{0}}
+	for i, c := range src {
+		if c == '\n' {
+			doc.lines = append(doc.lines, i+1)
+		}
+	}
+	return doc
+}
+
 type fileKind int
 
 const (
@@ -65,13 +75,8 @@ func (r *run) parse(name, dir string, raw []byte, kind fileKind) (*document, hcl
 		r.reportList(diag.Errorf(sdk.CodeInvalid, "Cannot read "+name, "%s", diag.Sentence(err.Error())))
 		return nil, nil
 	}
-	doc := &document{name: name, dir: dir, src: src, lines: []int{0}}
+	doc := newDocument(name, dir, src)
 	doc.json = isJSON(name) || kind == variableFile && bytes.HasPrefix(bytes.TrimSpace(src), []byte("{"))
-	for i, c := range src {
-		if c == '\n' {
-			doc.lines = append(doc.lines, i+1)
-		}
-	}
 	r.documents[name] = doc
 
 	var tooDeep int

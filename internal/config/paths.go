@@ -50,11 +50,18 @@ func (f field) hostPath(value cty.Value) string {
 // functionsIn returns the functions for the files of one folder.
 func (c *Config) functionsIn(dir string) *hcl.EvalContext {
 	if c.folders[dir] == nil {
-		host := funcs.Host{Dir: dir, Environ: c.environ, OnSensitive: c.secrets.addValue, OnRead: c.noteRead}
-		host.Evaluate = func(e hcl.Expression, context *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
-			return c.spending.Evaluate(e, context)
-		}
+		host := funcs.Host{Dir: dir, Environ: c.environ, OnSensitive: c.secrets.addValue, OnRead: c.noteRead, Meter: meter{c}}
 		c.folders[dir] = &hcl.EvalContext{Functions: host.Functions()}
 	}
 	return c.folders[dir]
+}
+
+// meter is the budget of whichever run is evaluating, since functions outlive a run.
+type meter struct{ c *Config }
+
+func (m meter) Spend(steps int64)     { m.c.spending.Spend(steps) }
+func (m meter) YAML(src []byte) error { return m.c.spending.YAML(src) }
+
+func (m meter) Evaluate(e hcl.Expression, context *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
+	return m.c.spending.Evaluate(e, context)
 }

@@ -44,7 +44,7 @@ var mistakes = []struct{ src, want string }{
 	{`backend "localproc" { unconfined = sandbox.a.backend == "" }; sandbox "a" {}`, "Dependency cycle"},
 	{`output "o" { value = [sensitive("x")] }`, "sensitive = true"},
 	{`output "o" { value = timestamp() }`, "reads a clock"},
-	{`output "o" { value = yamlencode({}) }`, "Use jsonencode"},
+	{`output "o" { value = list("a") }`, "Write tolist"},
 	{`output "o" { value = uper("a") }`, `Did you mean "upper"?`},
 	{inSandbox("\u00a0\u00a0count\u00a0= 1"), "U+00A0, which comes with text from a web page or a word processor. Replace it with a plain space. The file has 2 more."},
 	{inSandbox("count = \u200b1"), "sbx.hcl:2: Invisible character"},

@@ -138,10 +138,12 @@ func unsupportedFunctionHint(name string) string {
 	switch name {
 	case "timestamp", "plantimestamp", "uuid", "bcrypt":
 		return "sbx has no function that reads a clock or makes random values, since no plan would ever be empty. Pass the value in a variable."
-	case "yamlencode":
-		return "sbx has no YAML functions. Use jsonencode: JSON is valid YAML."
-	case "yamldecode":
-		return "sbx has no YAML functions. Keep the data as JSON, and use jsondecode."
+	case "list":
+		return "Write tolist([a, b]), or just [a, b]."
+	case "map":
+		return "Write tomap({ a = b }), or just { a = b }."
+	case "type":
+		return "Only `sbx console` has type(), around a whole expression."
 	default:
 		return ""
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/sbx-provisioner/sbx/internal/config/ctyval"
+	"github.com/sbx-provisioner/sbx/internal/config/funcs"
 )
 
 // The budget is counted, not timed, so that a configuration is valid on every
@@ -15,7 +16,7 @@ import (
 const (
 	stepsPerSandbox = 2_000
 	maxElements     = 1_000_000
-	maxText         = 32 << 20
+	maxText         = funcs.MaxText
 	maxExponent     = 3325 // in bits: a little over 1e1000
 	maxDigits       = 10_000
 
@@ -26,6 +27,7 @@ const (
 	callSteps      = 10
 	iterationSteps = 12
 	problemSteps   = 20
+	gzipSteps      = 1_000 // to clear a compressor's tables
 )
 
 // MaxSteps is a variable so that tests can lower it.
@@ -66,6 +68,9 @@ func (b *Budget) spend(steps int64) {
 	b.spent += steps
 	b.require(b.spent <= MaxSteps, tooManySteps)
 }
+
+// Spend charges for work that a function does.
+func (b *Budget) Spend(steps int64) { b.spend(steps) }
 
 // AddSandbox extends the budget for one more sandbox.
 func (b *Budget) AddSandbox() { b.spent = max(b.spent-stepsPerSandbox, 0) }

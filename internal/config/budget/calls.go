@@ -1,6 +1,7 @@
 package budget
 
 import (
+	"errors"
 	"regexp"
 	"regexp/syntax"
 	"slices"
@@ -21,6 +22,7 @@ import (
 // only then calls it.
 func (b *Budget) call(e hclsyntax.FunctionCallExpr, context *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
 	b.spend(callSteps)
+	e.Name = strings.TrimPrefix(e.Name, "core::") // OpenTofu's namespace for its own functions
 	called, found := functionIn(context, e.Name)
 	if !found || e.Name == "try" || e.Name == "can" { // those two evaluate their own arguments
 		e.Args = mapped(e.Args, b.measured)
@@ -60,6 +62,11 @@ func (b *Budget) call(e hclsyntax.FunctionCallExpr, context *hcl.EvalContext) (c
 	value, problems := e.Value(context)
 	made := b.measure(value)
 	b.spend(made.text/bytesPerStep + made.elements*elementSteps)
+	for _, p := range problems {
+		if call, ok := hcl.DiagnosticExtra[hclsyntax.FunctionCallDiagExtra](p); ok && errors.As(call.FunctionCallError(), new(function.PanicError)) {
+			p.Detail = call.CalledFunctionName() + "() has no result for these arguments." // in place of a stack trace
+		}
+	}
 	if e.Name == "range" {
 		b.spend(made.elements * 2 * callSteps) // each is a new big.Float
 	}
@@ -101,15 +108,17 @@ func (b *Budget) argument(name string, want cty.Type, value cty.Value) (cty.Valu
 		b.unify(ctyval.Uniform(value, cty.List(cty.DynamicPseudoType)), s)
 	case "coalesce", "setproduct":
 		b.unify(value, s)
+	case "transpose":
+		b.spend(s.numeralSteps + s.pairs/pairsPerStep)
 	case "tonumber":
 		b.checkNumeral(value)
 	case "parseint": // where e is a digit, and not an exponent
 		text, _ := ctyval.Text(value)
 		b.require(len(text) <= maxDigits, numberTooLarge)
-	case "format", "formatlist", "jsonencode", "join", "tostring", "sort":
+	case "format", "formatlist", "jsonencode", "yamlencode", "join", "tostring", "sort", "matchkeys":
 		b.spend(s.numeralSteps)
 	}
-	if name == "toset" || want.IsSetType() || name == "distinct" {
+	if name == "toset" || want.IsSetType() || name == "distinct" || name == "matchkeys" {
 		b.spend(s.elements*callSteps + s.numeralSteps/4) // each is hashed
 	}
 	switch ty := value.Type(); {
@@ -161,6 +170,18 @@ func (b *Budget) checkResultSize(name string, args []cty.Value, sizes []size) {
 		made.text = b.formatted(text(0), args[1:], sizes[1:], name == "formatlist")
 	case name == "jsonencode":
 		made.text = sizes[0].text + escapes(args[0])
+	case name == "yamlencode":
+		made.text = sizes[0].text + yamlIndentation(args[0])
+		b.spend(sizes[0].elements*callSteps + sizes[0].text/4)
+	case name == "base64gzip":
+		b.spend(gzipSteps + sizes[0].text/4)
+	case name == "base64gunzip":
+		b.spend(gzipSteps / 10)
+	case name == "rsadecrypt": // cubic in the key's size: 10,000 steps for 2,048 bits
+		length := min(int64(len(text(1))), 1<<20)
+		b.spend(length * length * length / 500_000)
+	case name == "lookup":
+		b.lookupDefault(args)
 	case name == "indent":
 		made.text = wholeNumber(args[0]) * (count(1, "\n") + 1)
 	case name == "join":
@@ -301,6 +322,7 @@ func (b *Budget) shortcut(name string, args []cty.Value) (cty.Value, bool) {
 	}
 	switch key := args[1]; {
 	case name == "lookup" && key.Type() == cty.String:
+		b.lookupDefault(args)
 		value, err := funcs.Lookup(args)
 		return value, err == nil
 	case len(args) > 2 || ctyval.IsMapping(ty) || collection.LengthInt() == 0:
@@ -320,6 +342,14 @@ func (b *Budget) shortcut(name string, args []cty.Value) (cty.Value, bool) {
 		return cty.BoolVal(found).WithMarks(marks), true
 	}
 	return cty.NilVal, false
+}
+
+// lookupDefault charges for converting the default of lookup() to the type of a map's elements.
+func (b *Budget) lookupDefault(args []cty.Value) {
+	if ty := args[0].Type(); len(args) == 3 && ty.IsMapType() && !args[2].Type().Equals(ty.ElementType()) {
+		_, s := b.argument("", ty.ElementType(), args[2])
+		b.spend(s.numeralSteps + s.pairs/pairsPerStep)
+	}
 }
 
 func isPlain(value cty.Value) bool { return !value.IsMarked() && value.IsKnown() && !value.IsNull() }

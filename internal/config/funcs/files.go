@@ -10,20 +10,15 @@ import (
 	"fmt"
 	"hash"
 	"io"
-	"maps"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"unicode/utf8"
 
-	"github.com/bmatcuk/doublestar/v4"
-	"github.com/hashicorp/hcl/v2"
-	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty"
-	"github.com/zclconf/go-cty/cty/convert"
 	"github.com/zclconf/go-cty/cty/function"
 
-	"github.com/sbx-provisioner/sbx/internal/config/ctyval"
 	"github.com/sbx-provisioner/sbx/internal/config/hclscan"
 	"github.com/sbx-provisioner/sbx/internal/hostpath"
 )
@@ -31,7 +26,12 @@ import (
 func (h Host) addFileFunctions(functions map[string]function.Function) {
 	read := cached(h.read)
 	functions["abspath"] = fallible(h.Abs)
-	functions["pathexpand"] = fallible(h.expandHome)
+	functions["pathexpand"] = fallible(func(path string) (string, error) {
+		if strings.HasPrefix(path, "~") && !startsAtHome(path) {
+			return "", errors.New("only your own home can be expanded, as in ~/NAME")
+		}
+		return h.expandHome(path)
+	})
 	functions["file"] = fallible(func(name string) (string, error) {
 		content, err := read(name)
 		if err == nil && !utf8.ValidString(content) {
@@ -39,26 +39,23 @@ func (h Host) addFileFunctions(functions map[string]function.Function) {
 		}
 		return content, err
 	})
-	functions["filebase64"] = fallible(func(name string) (string, error) {
-		content, err := read(name)
-		return base64Encode(content), err
-	})
+	functions["filebase64"] = encoded(read, base64Encode)
 	for name, newHash := range map[string]func() hash.Hash{"md5": md5.New, "sha1": sha1.New, "sha256": sha256.New, "sha512": sha512.New} {
-		functions["file"+name] = fallible(cached(func(name string) (string, error) { return h.digest(name, newHash()) }))
+		sum := cached(func(name string) (string, error) { return h.digest(name, newHash()) })
+		functions["file"+name] = encoded(sum, func(sum string) string { return hex.EncodeToString([]byte(sum)) })
+		if name == "sha256" || name == "sha512" {
+			functions["filebase64"+name] = encoded(sum, base64Encode)
+		}
 	}
 	functions["fileexists"] = define(cty.Bool, h.exists, stringParam("path"))
-	functions["fileset"] = define(cty.Set(cty.String), h.glob, stringParam("path"), stringParam("pattern"))
+	functions["fileset"] = define(cty.Set(cty.String), h.fileset, stringParam("path"), stringParam("pattern"))
+}
 
-	// Templates cannot call templatefile, so they cannot recurse.
-	inTemplates := maps.Clone(functions)
-	parse := cached(h.parseTemplate)
-	functions["templatefile"] = define(cty.String, func(args []cty.Value) (cty.Value, error) {
-		template, err := parse(args[0].AsString())
-		if err != nil {
-			return cty.NilVal, function.NewArgError(0, err)
-		}
-		return h.render(template, args[1], inTemplates)
-	}, stringParam("path"), function.Parameter{Name: "variables", Type: cty.DynamicPseudoType})
+func encoded(read func(name string) (string, error), encode func(string) string) function.Function {
+	return fallible(func(name string) (string, error) {
+		content, err := read(name)
+		return encode(content), err
+	})
 }
 
 // cached reads each file once, so that apply sees what the plan saw.
@@ -82,8 +79,10 @@ func (h Host) Abs(path string) (string, error) {
 	return filepath.Clean(hostpath.Join(h.Dir, path)), err
 }
 
+func startsAtHome(path string) bool { return path == "~" || strings.HasPrefix(path, "~/") }
+
 func (h Host) expandHome(path string) (string, error) {
-	if path != "~" && !strings.HasPrefix(path, "~/") {
+	if !startsAtHome(path) {
 		return path, nil
 	}
 	home := h.Environ["HOME"]
@@ -133,70 +132,13 @@ func (h Host) digest(name string, sum hash.Hash) (string, error) {
 	}
 	defer file.Close()
 	_, err = io.Copy(sum, file)
-	return hex.EncodeToString(sum.Sum(nil)), err
+	return string(sum.Sum(nil)), err
 }
 
 func (h Host) exists(args []cty.Value) (cty.Value, error) {
 	_, err := h.regular(args[0].AsString())
-	if hostpath.IsMissing(err) {
+	if errors.Is(err, fs.ErrNotExist) {
 		return cty.False, nil
 	}
 	return cty.True, err
-}
-
-func (h Host) glob(args []cty.Value) (cty.Value, error) {
-	dir, err := h.Abs(args[0].AsString())
-	if err != nil {
-		return cty.NilVal, function.NewArgError(0, err)
-	}
-	pattern := strings.TrimPrefix(args[1].AsString(), "./")
-	names, err := doublestar.Glob(os.DirFS(dir), pattern, doublestar.WithFilesOnly(), doublestar.WithNoFollow(), doublestar.WithFailOnIOErrors())
-	if err != nil {
-		return cty.NilVal, function.NewArgError(1, err)
-	}
-	if len(names) == 0 {
-		return cty.SetValEmpty(cty.String), nil
-	}
-	values := make([]cty.Value, len(names))
-	for i, name := range names {
-		values[i] = cty.StringVal(name)
-	}
-	return cty.SetVal(values), nil
-}
-
-func (h Host) parseTemplate(name string) (hcl.Expression, error) {
-	content, err := h.read(name)
-	if err != nil {
-		return nil, err
-	}
-	src, err := hclscan.CleanText([]byte(content))
-	if err == nil && hclscan.NestsTooDeep(src, hclscan.InTemplate) {
-		err = hclscan.ErrTooDeep
-	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot read %s: %w", name, err)
-	}
-	template, problems := hclsyntax.ParseTemplate(src, name, hcl.InitialPos)
-	if problems.HasErrors() {
-		return nil, templateError(problems)
-	}
-	return template, nil
-}
-
-func (h Host) render(template hcl.Expression, variables cty.Value, functions map[string]function.Function) (cty.Value, error) {
-	if !ctyval.IsMapping(variables.Type()) {
-		return cty.NilVal, function.NewArgErrorf(1, "expected a map, but found %s", ctyval.Describe(variables))
-	}
-	context := &hcl.EvalContext{Variables: map[string]cty.Value{}, Functions: functions}
-	maps.Copy(context.Variables, variables.AsValueMap())
-	value, problems := h.Evaluate(template, context)
-	if problems.HasErrors() {
-		return cty.NilVal, templateError(problems)
-	}
-	return convert.Convert(value, cty.String)
-}
-
-// templateError drops the full stop, since HCL adds one to a function's error.
-func templateError(problems hcl.Diagnostics) error {
-	return errors.New(strings.TrimSuffix(problems[0].Error(), "."))
 }

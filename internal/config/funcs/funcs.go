@@ -8,20 +8,18 @@ import (
 	"crypto/sha512"
 	"encoding/base64"
 	"encoding/hex"
-	"errors"
 	"hash"
 	"net/url"
 	"path/filepath"
 	"strings"
-	"unicode/utf8"
+	"time"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/ext/tryfunc"
+	ctyyaml "github.com/zclconf/go-cty-yaml"
 	"github.com/zclconf/go-cty/cty"
 	"github.com/zclconf/go-cty/cty/function"
 	"github.com/zclconf/go-cty/cty/function/stdlib"
-
-	"github.com/sbx-provisioner/sbx/internal/config/hclscan"
 )
 
 // mark is the type of this package's cty mark.
@@ -36,8 +34,14 @@ type Host struct {
 	Environ     map[string]string
 	OnSensitive func(cty.Value) // receives each argument of sensitive()
 	OnRead      func(path string, content []byte)
-	// Evaluate evaluates the template that templatefile() has read.
-	Evaluate func(hcl.Expression, *hcl.EvalContext) (cty.Value, hcl.Diagnostics)
+	Meter       Meter
+}
+
+// Meter is the budget, for work that cannot be told from a function's arguments.
+type Meter interface {
+	Evaluate(hcl.Expression, *hcl.EvalContext) (cty.Value, hcl.Diagnostics)
+	Spend(steps int64)
+	YAML(src []byte) error
 }
 
 // Functions returns every function, by name.
@@ -48,7 +52,9 @@ func (h Host) Functions() map[string]function.Function {
 		h.OnSensitive(value)
 		return value.Mark(Sensitive)
 	})
+	functions["yamldecode"] = define(cty.DynamicPseudoType, h.yamlDecode, stringParam("string"))
 	h.addFileFunctions(functions)
+	h.addTemplateFunctions(functions)
 	return functions
 }
 
@@ -63,7 +69,7 @@ func pureFunctions() map[string]function.Function {
 		"parseint": stdlib.ParseIntFunc,
 		"pow":      stdlib.PowFunc,
 		"signum":   stdlib.SignumFunc,
-		"sum":      reduction(cty.Number, cty.Zero, cty.Value.Add),
+		"sum":      define(cty.Number, sum, listParam("list", cty.Number)),
 
 		"basename":    transform(filepath.Base),
 		"chomp":       stdlib.ChompFunc,
@@ -84,6 +90,7 @@ func pureFunctions() map[string]function.Function {
 		"strrev":      stdlib.ReverseFunc,
 		"substr":      stdlib.SubstrFunc,
 		"timeadd":     stdlib.TimeAddFunc,
+		"timecmp":     define(cty.Number, timeCompare, stringParam("a"), stringParam("b")),
 		"title":       stdlib.TitleFunc,
 		"trim":        stdlib.TrimFunc,
 		"trimprefix":  stdlib.TrimPrefixFunc,
@@ -91,8 +98,8 @@ func pureFunctions() map[string]function.Function {
 		"trimsuffix":  stdlib.TrimSuffixFunc,
 		"upper":       stdlib.UpperFunc,
 
-		"alltrue":         reduction(cty.Bool, cty.True, cty.Value.And),
-		"anytrue":         reduction(cty.Bool, cty.False, cty.Value.Or),
+		"alltrue":         define(cty.Bool, allTrue, listParam("list", cty.Bool)),
+		"anytrue":         define(cty.Bool, anyTrue, listParam("list", cty.Bool)),
 		"chunklist":       stdlib.ChunklistFunc,
 		"coalesce":        coalesceFunction(),
 		"coalescelist":    stdlib.CoalesceListFunc,
@@ -105,7 +112,8 @@ func pureFunctions() map[string]function.Function {
 		"index":           indexFunction(),
 		"keys":            stdlib.KeysFunc,
 		"length":          lengthFunction(),
-		"lookup":          lookupFunction(),
+		"lookup":          variadic(cty.DynamicPseudoType, Lookup, anyParam("default"), anyParam("map"), function.Parameter{Name: "key", Type: cty.String, AllowMarked: true}),
+		"matchkeys":       matchKeysFunction(),
 		"merge":           stdlib.MergeFunc,
 		"one":             oneFunction(),
 		"range":           stdlib.RangeFunc,
@@ -116,22 +124,37 @@ func pureFunctions() map[string]function.Function {
 		"setunion":        stdlib.SetUnionFunc,
 		"slice":           stdlib.SliceFunc,
 		"sort":            stdlib.SortFunc,
+		"transpose":       define(cty.Map(cty.List(cty.String)), transpose, function.Parameter{Name: "map", Type: cty.Map(cty.List(cty.String))}),
 		"values":          stdlib.ValuesFunc,
 		"zipmap":          stdlib.ZipmapFunc,
 
-		"base64decode": fallible(base64Decode),
-		"base64encode": transform(base64Encode),
-		"csvdecode":    stdlib.CSVDecodeFunc,
-		"jsondecode":   jsonDecodeFunction(),
-		"jsonencode":   stdlib.JSONEncodeFunc,
-		"urlencode":    transform(url.QueryEscape),
+		"base64decode":     fallible(base64Decode),
+		"base64encode":     transform(base64Encode),
+		"base64gunzip":     fallible(base64Gunzip),
+		"base64gzip":       fallible(base64Gzip),
+		"csvdecode":        stdlib.CSVDecodeFunc,
+		"jsondecode":       define(cty.DynamicPseudoType, jsonDecode, stringParam("string")),
+		"jsonencode":       stdlib.JSONEncodeFunc,
+		"textdecodebase64": transcoding(textDecode),
+		"textencodebase64": transcoding(textEncode),
+		"urldecode":        fallible(url.QueryUnescape),
+		"urlencode":        transform(url.QueryEscape),
+		"yamlencode":       ctyyaml.YAMLEncodeFunc,
+
+		"cidrcontains": onNetwork(cty.Bool, cidrContains, stringParam("address")),
+		"cidrhost":     onNetwork(cty.String, cidrHost, numberParam("hostnum")),
+		"cidrnetmask":  onNetwork(cty.String, cidrNetmask),
+		"cidrsubnet":   onNetwork(cty.String, cidrSubnet, numberParam("newbits"), numberParam("netnum")),
+		"cidrsubnets":  variadic(cty.List(cty.String), withNetwork(cidrSubnets), numberParam("newbits"), stringParam("prefix")),
 
 		"base64sha256": transform(digest(sha256.New, base64.StdEncoding.EncodeToString)),
 		"base64sha512": transform(digest(sha512.New, base64.StdEncoding.EncodeToString)),
 		"md5":          transform(digest(md5.New, hex.EncodeToString)),
+		"rsadecrypt":   define(cty.String, rsaDecrypt, stringParam("ciphertext"), stringParam("key")),
 		"sha1":         transform(digest(sha1.New, hex.EncodeToString)),
 		"sha256":       transform(digest(sha256.New, hex.EncodeToString)),
 		"sha512":       transform(digest(sha512.New, hex.EncodeToString)),
+		"uuidv5":       define(cty.String, uuidV5, stringParam("namespace"), stringParam("name")),
 
 		"can":      tryfunc.CanFunc,
 		"try":      tryfunc.TryFunc,
@@ -142,6 +165,8 @@ func pureFunctions() map[string]function.Function {
 		"toset":    toCollection(cty.Set(cty.DynamicPseudoType)),
 		"tostring": stdlib.MakeToFunc(cty.String),
 
+		"ephemeralasnull": markFunction(func(value cty.Value) cty.Value { return value }), // sbx has no ephemeral values
+		"issensitive":     define(cty.Bool, isSensitive, anyParam("value")),
 		"nonsensitive": markFunction(func(value cty.Value) cty.Value {
 			// Elements that have their own mark stay sensitive.
 			value, marks := value.Unmark()
@@ -158,6 +183,24 @@ func define(result cty.Type, call func(args []cty.Value) (cty.Value, error), par
 		Type:   function.StaticReturnType(result),
 		Impl:   func(args []cty.Value, _ cty.Type) (cty.Value, error) { return call(args) },
 	})
+}
+
+// variadic is define for a function that takes any number of rest after its params.
+func variadic(result cty.Type, call func(args []cty.Value) (cty.Value, error), rest function.Parameter, params ...function.Parameter) function.Function {
+	return function.New(&function.Spec{
+		Params:   params,
+		VarParam: &rest,
+		Type:     function.StaticReturnType(result),
+		Impl:     func(args []cty.Value, _ cty.Type) (cty.Value, error) { return call(args) },
+	})
+}
+
+func numberParam(name string) function.Parameter {
+	return function.Parameter{Name: name, Type: cty.Number}
+}
+
+func listParam(name string, element cty.Type) function.Parameter {
+	return function.Parameter{Name: name, Type: cty.List(element)}
 }
 
 func stringParam(name string) function.Parameter {
@@ -204,14 +247,22 @@ func digest(newHash func() hash.Hash, encode func([]byte) string) func(string) s
 	}
 }
 
-func base64Encode(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
-
-func base64Decode(text string) (string, error) {
-	decoded, err := base64.StdEncoding.DecodeString(text)
-	if err == nil && !utf8.Valid(decoded) {
-		err = errors.New("the result is not UTF-8 text")
+func isSensitive(args []cty.Value) (cty.Value, error) {
+	if !args[0].IsKnown() {
+		return cty.UnknownVal(cty.Bool), nil
 	}
-	return string(decoded), err
+	return cty.BoolVal(args[0].HasMark(Sensitive)), nil
+}
+
+func timeCompare(args []cty.Value) (cty.Value, error) {
+	var times [2]time.Time
+	for i := range times {
+		var err error
+		if times[i], err = time.Parse(time.RFC3339, args[i].AsString()); err != nil {
+			return cty.NilVal, function.NewArgErrorf(i, `%q is not a time in RFC 3339, such as "2030-01-31T12:00:00Z"`, args[i].AsString())
+		}
+	}
+	return cty.NumberIntVal(int64(times[0].Compare(times[1]))), nil
 }
 
 // replaceFunction treats a search string between slashes as a regular expression.
@@ -230,15 +281,6 @@ func BetweenSlashes(search string) (string, bool) {
 		return search[1 : len(search)-1], true
 	}
 	return search, false
-}
-
-func jsonDecodeFunction() function.Function {
-	return define(cty.DynamicPseudoType, func(args []cty.Value) (cty.Value, error) {
-		if _, tooDeep := hclscan.JSON([]byte(args[0].AsString()), false); tooDeep >= 0 {
-			return cty.NilVal, function.NewArgError(0, hclscan.ErrTooDeep)
-		}
-		return stdlib.JSONDecode(args[0])
-	}, stringParam("string"))
 }
 
 func (h Host) envFunction() function.Function {

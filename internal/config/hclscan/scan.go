@@ -14,7 +14,8 @@ import (
 // recovered from. So the nesting is measured first. HCL's own lexer would do, but it
 // takes gigabytes for a file of brackets and doubles the time of a normal load.
 
-const maxNesting = 200
+// MaxNesting is the limit.
+const MaxNesting = 200
 
 // TooDeepDetail explains the nesting limit in a diagnostic.
 const TooDeepDetail = "Brackets, templates and chains of operators may nest 200 deep. Split the expression with locals."
@@ -68,7 +69,19 @@ type scanner struct {
 // Native classifies the bytes of native syntax. tooDeep is the offset at
 // which it exceeds the nesting limit, or -1.
 func Native(src []byte, outermost Context) (classes []Class, tooDeep int) {
-	s := scanner{src: src, classes: make([]Class, len(src)), frames: []frame{{kind: outermost}}}
+	s, tooDeep := scanNative(src, outermost)
+	return s.classes, tooDeep
+}
+
+// Open reports whether an expression ends inside a bracket or a heredoc, but not
+// inside quotes, which cannot span lines.
+func Open(src []byte) bool {
+	s, tooDeep := scanNative(src, InExpression)
+	return tooDeep < 0 && len(s.frames) > 1 && s.top().kind != inQuotes
+}
+
+func scanNative(src []byte, outermost Context) (s *scanner, tooDeep int) {
+	s = &scanner{src: src, classes: make([]Class, len(src)), frames: []frame{{kind: outermost}}}
 	for s.at < len(src) {
 		start := s.at
 		if s.top().kind >= inQuotes {
@@ -76,11 +89,11 @@ func Native(src []byte, outermost Context) (classes []Class, tooDeep int) {
 		} else {
 			s.code()
 		}
-		if s.depth > maxNesting {
-			return s.classes, start
+		if s.depth > MaxNesting {
+			return s, start
 		}
 	}
-	return s.classes, -1
+	return s, -1
 }
 
 // NestsTooDeep reports whether native syntax exceeds the nesting limit.
@@ -253,13 +266,13 @@ func JSON(src []byte, templates bool) (classes []Class, tooDeep int) {
 		case c == '"':
 			quoted := s.jsonString()
 			var text string
-			if templates && len(quoted) > maxNesting && json.Unmarshal(quoted, &text) == nil && NestsTooDeep([]byte(text), InTemplate) {
+			if templates && len(quoted) > MaxNesting && json.Unmarshal(quoted, &text) == nil && NestsTooDeep([]byte(text), InTemplate) {
 				return s.classes, start
 			}
 		default:
 			s.at++
 		}
-		if s.depth > maxNesting {
+		if s.depth > MaxNesting {
 			return s.classes, start
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/hostpath"
 	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 // Config is a configuration that has loaded.
@@ -58,6 +59,16 @@ func (p *Project) ConfigWithFacts(ctx context.Context) (*Config, []model.Record,
 		}
 	}
 	return cfg, records, err
+}
+
+// ConfigToQuery is [Project.ConfigWithFacts], or an empty configuration in a folder that has none.
+func (p *Project) ConfigToQuery(ctx context.Context) (*Config, error) {
+	if p.SourceErr != nil && diag.From(p.SourceErr)[0].Code == sdk.CodeNotFound {
+		cfg, problems := config.Load(ctx, p.Source, p.Inputs())
+		return &Config{cfg, problems}, problems.Err()
+	}
+	cfg, _, err := p.ConfigWithFacts(ctx)
+	return cfg, err
 }
 
 // FactsOf is what expressions can read of a sandbox that exists.
