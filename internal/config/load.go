@@ -121,7 +121,9 @@ func (r *run) load() {
 func (r *run) declareFile(file *block) (readers []func()) {
 	content, extras := r.content(file)
 	for _, s := range extras {
-		r.reportUnexpected(file, s, "")
+		if s.name != schemaKey {
+			r.reportUnexpected(file, s, "")
+		}
 	}
 	for _, syntax := range content.Blocks {
 		b := newBlock(file.doc, topShape.child(syntax.Type), syntax)

@@ -35,12 +35,13 @@ func (s scope) decodeSetup(sandbox *block, secrets map[string]string) (stored []
 	return stored, steps
 }
 
+var hookEvents = []string{string(model.OnReady), string(model.OnUpdate), string(model.OnError), string(model.OnDestroy)}
+
 func (s scope) decodeHooks(sandbox *block) (hooks map[model.Hook]model.Command) {
-	events := []string{string(model.OnReady), string(model.OnUpdate), string(model.OnError), string(model.OnDestroy)}
 	names := labelSet{}
 	for b := range s.instances(sandbox, "hook") {
 		run, _ := decode(b.scope, b.attributes["run"], field.command)
-		if names.add(b, b.label, slices.Contains(events, b.label), "A hook is "+oneOf(events)+"."+diag.DidYouMean(b.label, events)) {
+		if names.add(b, b.label, slices.Contains(hookEvents, b.label), "A hook is "+oneOf(hookEvents)+"."+diag.DidYouMean(b.label, hookEvents)) {
 			put(&hooks, model.Hook(b.label), run)
 		}
 	}
