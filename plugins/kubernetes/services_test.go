@@ -94,3 +94,35 @@ func TestPostgresPresetUnderRunAs(t *testing.T) {
 		})
 	}
 }
+
+func TestServiceSettingsAPodTakesOrRefuses(t *testing.T) {
+	var pod spec
+	pod.RunAs = "1000"
+	image := func(settings object) sdk.ServiceSpec {
+		return sdk.ServiceSpec{Name: "db", Image: "i", Settings: must(sdk.EncodeSettings(settings))(t)}
+	}
+	for want, service := range map[string]sdk.ServiceSpec{
+		"cannot have the file /f": {Image: "i", Files: []string{"/f"}},
+		"never restarts":          {Image: "i", RestartOnFailure: true},
+		"only by number":          image(object{"user": "nobody"}),
+		"cannot be root":          image(object{"user": "0"}),
+		"cannot clear":            image(object{"entrypoint": []string{""}}),
+	} {
+		if _, err := pod.reviewServices([]sdk.ServiceSpec{service}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("want an error with %q, got %v", want, err)
+		}
+	}
+
+	s := newSite(t)
+	runtime := s.create(s.spec(nil)).runtime()
+	settings := must(sdk.EncodeSettings(object{"entrypoint": []string{"sh", "-c", "echo $0 $(id -u):$(id -g)"}, "user": "7:8"}))(t)
+	check(t, runtime.StartService(t.Context(), sdk.ServiceRequest{Name: "db", Settings: settings, Image: sdk.ServiceImage{Name: rig.Busybox, Args: []string{"one"}}}))
+	var output strings.Builder
+	job := must(runtime.(sdk.JobRunner).ReadJob(t.Context(), sdk.ReadJobRequest{ID: "db", Service: true, Follow: true, Output: func(piece sdk.JobOutput) error {
+		_, err := output.Write(piece.Data)
+		return err
+	}}))(t)
+	if job.Status != sdk.JobEnded || output.String() != "one 7:8\n" {
+		t.Errorf("it is %s, and wrote %q", job.Status, output.String())
+	}
+}

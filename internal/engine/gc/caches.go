@@ -30,6 +30,10 @@ func RemoveCaches(ctx context.Context, p *project.Project, destroyed []model.Rec
 		prefixes = append(prefixes, model.CachePrefix(id))
 	}
 	errs := []error{err, snapshot.Remove(ctx, p, slices.DeleteFunc(snapshots, func(s model.Snapshot) bool { return s.Kind != model.SnapshotSetup }))}
+	held, err := heldByServices(ctx, p.Engine)
+	if err != nil {
+		return errors.Join(append(errs, err)...)
+	}
 	for _, b := range knownBackends(ctx, p, destroyed) {
 		caches, err := b.Caches(ctx)
 		errs = append(errs, err)
@@ -37,8 +41,12 @@ func RemoveCaches(ctx context.Context, p *project.Project, destroyed []model.Rec
 			if !slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(cache.Key, prefix) }) {
 				continue
 			}
-			switch err := b.RemoveCache(ctx, sdk.RemoveCacheRequest{Key: cache.Key}); {
-			case sdk.CodeOf(err) == sdk.CodeDenied:
+			var err error
+			if !held[cache.Key] {
+				err = b.RemoveCache(ctx, sdk.RemoveCacheRequest{Key: cache.Key})
+			}
+			switch {
+			case held[cache.Key] || sdk.CodeOf(err) == sdk.CodeDenied:
 				p.Notice("The cache %s is kept, since a sandbox still has it.", cache.Location)
 			case err != nil:
 				errs = append(errs, fmt.Errorf("removing the cache %s: %w", cache.Location, err))
@@ -50,10 +58,31 @@ func RemoveCaches(ctx context.Context, p *project.Project, destroyed []model.Rec
 	return errors.Join(errs...)
 }
 
+// heldByServices has the keys of the caches of recorded services. A backend does not see one as
+// in use while its service has no container, as before it starts on demand.
+func heldByServices(ctx context.Context, e *engine.Engine) (map[string]bool, error) {
+	store, err := e.Store(ctx)
+	if err != nil {
+		return nil, err
+	}
+	records, err := store.All(ctx)
+	held := map[string]bool{}
+	for _, record := range records {
+		for _, cache := range record.Spec.ServiceCaches() {
+			held[cache.Key] = true
+		}
+	}
+	return held, err
+}
+
 func (c *collector) collectCaches(ctx context.Context, b *engine.Backend) error {
+	held, err := heldByServices(ctx, c.project.Engine)
+	if err != nil {
+		return err
+	}
 	caches, err := b.Caches(ctx)
 	for _, cache := range caches {
-		if cache.InUse || cache.LastUsed.IsZero() || time.Since(cache.LastUsed) < cacheLifetime {
+		if cache.InUse || held[cache.Key] || cache.LastUsed.IsZero() || time.Since(cache.LastUsed) < cacheLifetime {
 			continue
 		}
 		var refusal error
