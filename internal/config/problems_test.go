@@ -86,7 +86,7 @@ var mistakes = []struct{ src, want string }{
 	{inSandbox(`service "a" {; preset = "redis"; cache "a" {}; cache "b" { path = "/data" }; }`), "Caches overlap"},
 	{inSandbox(`service "a" {; preset = "postgres"; cache "a" { path = "/var/lib/postgresql" }; }`), "would not keep it"},
 	{inSandbox(`service "a" {; preset = "postgres"; env = { POSTGRES_USER = "me" }; }`), "Set the service's user instead"},
-	{inSandbox(`service "a" {; preset = "mysql"; env = { MARIADB_ROOT_PASSWORD = sensitive("word") }; }`), "Set the service's password instead"},
+	{inSandbox(`service "a" {; preset = "mysql"; env = { MARIADB_ROOT_PASSWORD = sensitive("hunter2") }; }`), "Set the service's password instead"},
 	{inSandbox(`service "a" {; preset = "postgres"; database = "a b"; }`), "Invalid database"},
 	{inSandbox(`service "a" {; preset = "mysql"; password = "it's"; }`), "quote"},
 	{inSandbox(`service "a" {; preset = "redis"; database = "app"; }`), "from 0 to 15"},

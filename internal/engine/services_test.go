@@ -131,8 +131,8 @@ func TestInitScriptsRunOnceForTheData(t *testing.T) {
 	}
 	h := declared(t, declare(""), "init/1.sh", `echo "1 $MYSQL_DATABASE" >>ran`, "init/2.sh", "echo broken >&2; exit 3", "init/notes.txt", "")
 	started := filepath.Join(h.dir, "started")
-	h.write("src/bin/mariadbd", "#!/bin/sh\nmkdir -p new\ncase $* in *--port*) touch "+started+"; exec tail -f /dev/null; esac\n")
-	h.must(os.Chmod(filepath.Join(h.dir, "src/bin/mariadbd"), 0o755))
+	h.write("src/bin/mysqld", "#!/bin/sh\nmkdir -p new\ncase $* in *--port*) touch "+started+"; exec tail -f /dev/null; esac\n")
+	h.must(os.Chmod(filepath.Join(h.dir, "src/bin/mysqld"), 0o755))
 	h.must(listener.Close())
 	h.write("sbx.hcl", withSource(""))
 	h.must(h.apply(t.Context()))

@@ -54,7 +54,7 @@ EOF
 
 	// MariaDB and MySQL each have their own way to run SQL on a new data folder.
 	mysqlScript = prelude + `PATH=$PATH:/usr/sbin:/usr/libexec server=mysqld
-! command -v mariadbd >/dev/null || server=mariadbd
+command -v mysqld >/dev/null || ! command -v mariadbd >/dev/null || server=mariadbd
 need $server "MySQL or MariaDB (apt install mariadb-server)" /opt/homebrew/opt/mysql*/bin
 set -- --no-defaults
 [ "$(id -u)" != 0 ] || set -- "$@" --user=root

@@ -50,8 +50,16 @@ func (m *serviceManager) awaitReady(ctx context.Context, s model.Service) error 
 	deadline := time.Now().Add(s.Ready.Timeout)
 	waiting, cancel := awake.WithTimeout(context.WithoutCancel(ctx), s.Ready.Timeout)
 	defer cancel()
+	var answers bool // a preset is not asked again, since each question is a line in its log
 	for pause := 5 * time.Millisecond; ; pause = min(pause*3/2, maxProbePause) {
-		notReady := m.probe(ctx, s, time.Until(deadline))
+		var notReady error
+		if !answers {
+			notReady = m.probe(ctx, s)
+			answers = notReady == nil && s.Preset != ""
+		}
+		if notReady == nil {
+			notReady = m.runReadyCommand(ctx, s, time.Until(deadline))
+		}
 		statuses, err := m.runtime.Services(ctx)
 		switch status, _ := s.StatusIn(statuses); {
 		case err != nil:
@@ -89,16 +97,20 @@ func (m *serviceManager) outputOf(ctx context.Context, err error) string {
 	return ""
 }
 
-func (m *serviceManager) probe(ctx context.Context, s model.Service, left time.Duration) error {
-	const notExecutable, notFound = 126, 127
-	attempt, cancel := context.WithTimeout(ctx, probeTimeout)
+func (m *serviceManager) probe(ctx context.Context, s model.Service) error {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
+	return service.Probe(ctx, m.runtime, s, s.Access(m.box.Record.Seeds()))
+}
+
+func (m *serviceManager) runReadyCommand(ctx context.Context, s model.Service, left time.Duration) error {
+	const notExecutable, notFound = 126, 127
 	command := Command{Command: s.Ready.Command, Env: s.Env}
 	if !s.Ready.Exec.IsZero() {
 		command = m.inService(s, s.Ready.Exec)
 	}
-	if err := service.Probe(attempt, m.runtime, s, s.Access(m.box.Record.Seeds())); err != nil || command.IsZero() {
-		return err
+	if command.IsZero() {
+		return nil
 	}
 	command.Timeout = max(left, probeTimeout)
 	err := m.runCommand(ctx, command, m.box.Record.Spec, nil, nil)
