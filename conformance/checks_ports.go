@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/netip"
 	"strings"
+	"time"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -23,6 +24,31 @@ func portChecks() []check {
 		{"port/keeps-its-number", "With an open network, a port can have the same number on the host.", portKeepsNumber},
 		{"link/reaches-one-port", "A link reaches its port and no other, of the same owner only, and follows an update.", linkReachesOnePort},
 	}
+}
+
+func hostIPBothWays(t *trial) {
+	ask := exposing(sdk.NetworkOpen, sdk.Port{Name: "web", Port: 8000, HostIP: "0.0.0.0"})
+	t.specBothWays(sdk.CapPortHostIP, ask, func(b *box) {
+		endpoint, token := b.inspect().Ports["web"], newName()
+		equal(t, "whether the port has an endpoint", endpoint != sdk.Endpoint{}, true)
+		if b.sh("command -v httpd || command -v python3 || true") == "" {
+			t.end(StatusSkip, "the check's server needs httpd or python3")
+		}
+		b.write("index.html", token)
+		server := b.start(shell("if command -v python3; then exec python3 -m http.server 8000; else exec httpd -f -p 8000; fi"))
+		defer server.kill()
+		t.eventually("the server to answer at "+endpoint.Address, func() bool {
+			conn, err := net.DialTimeout("tcp", endpoint.Address, time.Second)
+			if err != nil {
+				return false
+			}
+			defer conn.Close()
+			_ = conn.SetDeadline(time.Now().Add(5 * time.Second)) // if it is broken, so is the read
+			fmt.Fprint(conn, get("/"))
+			answer, _ := io.ReadAll(conn) // it may end with a reset
+			return strings.Contains(string(answer), token)
+		})
+	})
 }
 
 func exposing(mode sdk.NetworkMode, ports ...sdk.Port) specOption {

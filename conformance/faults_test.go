@@ -29,6 +29,7 @@ var faults = []struct{ fault, check, reason string }{
 	{"cuts-all-on-update", "capability/network.reload", `echoes after the update: expected "true"`},
 	{"ignores-the-path", "capability/workspace.path", "the workspace's path"},
 	{"ignores-names", "capability/names", "the names"},
+	{"publishes-nothing", "capability/port.host_ip", "whether the port has an endpoint"},
 	{"intercepts-nothing", "capability/network.transparent", "expected the proxy to carry"},
 	{"loses-its-log", "allowlist/logs-what-it-decides", "the log"},
 	{"takes-the-wildcard-for-all", "allowlist/wildcard-is-public-names", "to be refused with a 403"},

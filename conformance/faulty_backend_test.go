@@ -117,6 +117,9 @@ func (b *faultyBackend) Probe(ctx context.Context) (sdk.Host, error) {
 	if b.fault == "ignores-the-path" && err == nil {
 		host.Capabilities[sdk.CapWorkspacePath] = sdk.Supported("nothing")
 	}
+	if b.fault == "publishes-nothing" && err == nil {
+		host.Capabilities[sdk.CapPortHostIP] = sdk.Supported("nothing")
+	}
 	if b.fault == "shows-its-key" {
 		host.Scope += b.Key
 	}

@@ -89,6 +89,7 @@ const (
 	CapCaches        Capability = "cache"         // the backend accepts a [Cache], and is a [CacheKeeper]
 
 	CapPortLinksOnly Capability = "port.links_only" // the backend accepts [Port.LinksOnly]
+	CapPortHostIP    Capability = "port.host_ip"    // the backend accepts [Port.HostIP]
 
 	CapLinkSharedPort Capability = "link.shared_port" // the backend accepts [Link.Address]
 	CapNames          Capability = "names"            // [Spec.Names] resolve, unless [Review.OwnPaths] is set
@@ -115,7 +116,7 @@ func Capabilities() []Capability {
 		CapNetworkNone, CapNetworkAllowlist, CapNetworkOpen, CapNetworkTransparent, CapNetworkWildcard, CapNetworkLog, CapNetworkReload, CapCredentials,
 		CapLimitCPU, CapLimitMemory, CapLimitPIDs,
 		CapTTL, CapKeepAlive,
-		CapPorts, CapPortLinksOnly, CapLinks, CapLinkSharedPort, CapNames, CapDial, CapServices, CapServiceControl, CapServiceImages, CapServiceIsolation, CapCaches,
+		CapPorts, CapPortLinksOnly, CapPortHostIP, CapLinks, CapLinkSharedPort, CapNames, CapDial, CapServices, CapServiceControl, CapServiceImages, CapServiceIsolation, CapCaches,
 		CapSnapshot, CapSnapshotSecrets,
 		CapMount, CapWorkspacePath, CapStop, CapStoppedFiles, CapUpdate, CapTerminal, CapUser, CapKillTree, CapJobTerminal, CapInterpreter,
 	}
@@ -146,7 +147,7 @@ func Supported(mechanism string) Support {
 // gateway process outside the sandbox that proxies the allowed traffic.
 //
 // It can also declare [CapPorts] and [CapLinks], for any backend whose Runtime comes
-// from [DialGuest]. The SDK then removes ports and links from the backend's specs.
+// from [DialGuest]. The SDK then removes links, and ports with no HostIP, from the backend's specs.
 //
 // With links it can declare [CapLinkSharedPort], if the sandbox has a Linux network namespace. See [Redirector].
 //

@@ -2,6 +2,7 @@ package sdk
 
 import (
 	"maps"
+	"slices"
 
 	"github.com/sbx-provisioner/sbx/sdk/internal/gateway"
 )
@@ -31,10 +32,10 @@ func (b *servedBackend) split(spec Spec) (Spec, *gateway.Record) {
 		spec.Policy.Network = Network{Mode: NetworkNone}
 	}
 	if b.host.Support(CapPorts).byGateway {
-		record.Ports = mapSlice(spec.Ports, func(p Port) gateway.Port {
+		record.Ports = mapSlice(slices.DeleteFunc(slices.Clone(spec.Ports), Port.hasHostIP), func(p Port) gateway.Port {
 			return gateway.Port{Name: p.Name, Port: p.Port, HostPort: p.HostPort, Free: p.HostPort == 0 && !p.LinksOnly}
 		})
-		spec.Ports = nil
+		spec.Ports = append([]Port(nil), slices.DeleteFunc(slices.Clone(spec.Ports), func(p Port) bool { return !p.hasHostIP() })...)
 	}
 	if b.host.Support(CapLinks).byGateway {
 		record.Links = mapSlice(spec.Links, func(l Link) gateway.Link { return gateway.Link(l) })

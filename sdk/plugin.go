@@ -125,6 +125,10 @@ type CreateRequest struct {
 	// source's fingerprints. A missing snapshot is [CodeNotFound].
 	Snapshot string
 
+	// HostPorts has, by a port's name, the number that it had in the sandbox which this one
+	// replaces. A port with no HostPort should get that one again, if it is free.
+	HostPorts map[string]uint16
+
 	// Progress shows one line about slow work. A backend never gets nil.
 	Progress func(message string)
 }

@@ -1,5 +1,7 @@
 package sdk
 
+import "net/netip"
+
 // Port makes a TCP port of a sandbox's loopback reachable from sbx's machine, under any
 // network mode and with no sbx running. Its traffic does not reset keep_alive. Changing
 // a port restarts no process, and under [CapNetworkReload] closes no other port's connections.
@@ -15,6 +17,27 @@ type Port struct {
 	// LinksOnly opens nothing on sbx's machine, so the port has no HostPort and no [Endpoint].
 	// It needs [CapPortLinksOnly].
 	LinksOnly bool `json:"links_only,omitempty"`
+
+	// HostIP, if set, has the backend itself publish the port, at that address of the machine that
+	// the sandbox runs on. HostPort is then of that machine, and is not checked by Review. The
+	// server must listen on the sandbox's network, and no [Link] can lead there. It needs
+	// [CapPortHostIP] and [NetworkOpen], and a change of such a port may restart the sandbox.
+	HostIP string `json:"host_ip,omitempty"`
+}
+
+func (p Port) hasHostIP() bool { return p.HostIP != "" }
+
+func (p Port) checkHostIP(network Network) error {
+	switch address, err := netip.ParseAddr(p.HostIP); {
+	case p.HostIP == "":
+		return nil
+	case err != nil || address.Zone() != "" || p.LinksOnly:
+		return Errorf(CodeInvalid, "port %q: host_ip takes an IP address, and no links_only", p.Name)
+	case network.Mode != NetworkOpen:
+		return Errorf(CodeInvalid, `port %q: host_ip needs network.mode = "open", since a sandbox under any other has no address of its own; set that, or leave host_ip out`, p.Name)
+	default:
+		return nil
+	}
 }
 
 // Endpoint is where a [Port] is reached.

@@ -73,6 +73,9 @@ func (s Spec) Requires() []Capability {
 	if slices.ContainsFunc(s.Links, func(l Link) bool { return l.Address != "" }) {
 		needs = append(needs, CapLinkSharedPort)
 	}
+	if slices.ContainsFunc(s.Ports, Port.hasHostIP) {
+		needs = append(needs, CapPortHostIP)
+	}
 	if s.WorkspacePath != "" {
 		needs = append(needs, CapWorkspacePath)
 	}

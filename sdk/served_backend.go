@@ -66,6 +66,9 @@ func (b *servedBackend) validate(ctx context.Context, spec Spec) error {
 		if port.LinksOnly && port.HostPort != 0 {
 			return Errorf(CodeInvalid, "port %q is for links only, so it cannot have a host_port", port.Name)
 		}
+		if err := port.checkHostIP(spec.Policy.Network); err != nil {
+			return err
+		}
 	}
 	for _, name := range spec.Names {
 		if err := name.check(); err != nil {

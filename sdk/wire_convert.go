@@ -113,11 +113,22 @@ func refFromWire(m *pb.Target) Ref {
 	return Ref{ID: m.GetId(), Owner: m.GetOwner(), BackendID: m.GetBackendId(), Notes: m.GetNotes()}
 }
 
+func convertPorts[To, From uint16 | uint32](numbers map[string]From) map[string]To {
+	if len(numbers) == 0 {
+		return nil
+	}
+	converted := make(map[string]To, len(numbers))
+	for name, number := range numbers {
+		converted[name] = To(number)
+	}
+	return converted
+}
+
 func specToWire(s Spec) *pb.Spec {
 	p := s.Policy
 	m := &pb.Spec{
 		Ports: mapSlice(s.Ports, func(p Port) *pb.Port {
-			return &pb.Port{Name: p.Name, Port: uint32(p.Port), HostPort: uint32(p.HostPort), LinksOnly: p.LinksOnly}
+			return &pb.Port{Name: p.Name, Port: uint32(p.Port), HostPort: uint32(p.HostPort), LinksOnly: p.LinksOnly, HostIp: p.HostIP}
 		}),
 		Links: mapSlice(s.Links, func(l Link) *pb.Link {
 			return &pb.Link{Name: l.Name, Port: uint32(l.Port), Sandbox: l.Sandbox, To: l.To, Address: l.Address}
@@ -144,7 +155,7 @@ func specFromWire(m *pb.Spec) Spec {
 	p := m.GetPolicy()
 	s := Spec{
 		Ports: mapSlice(m.GetPorts(), func(p *pb.Port) Port {
-			return Port{Name: p.GetName(), Port: uint16(p.GetPort()), HostPort: uint16(p.GetHostPort()), LinksOnly: p.GetLinksOnly()}
+			return Port{Name: p.GetName(), Port: uint16(p.GetPort()), HostPort: uint16(p.GetHostPort()), LinksOnly: p.GetLinksOnly(), HostIP: p.GetHostIp()}
 		}),
 		Links: mapSlice(m.GetLinks(), func(l *pb.Link) Link {
 			return Link{Name: l.GetName(), Port: uint16(l.GetPort()), Sandbox: l.GetSandbox(), To: l.GetTo(), Address: l.GetAddress()}

@@ -197,6 +197,9 @@ func (s *pluginServer) Create(m *pb.CreateRequest, stream grpc.ServerStreamingSe
 		// If the client is gone, ctx is cancelled.
 		_ = out.send(&pb.CreateResponse{Event: &pb.CreateResponse_Progress{Progress: message}})
 	}}
+	if req.HostPorts = convertPorts[uint16](m.GetHostPorts()); rules != nil {
+		rules.Prefer(req.HostPorts)
+	}
 	sandbox, err := b.withRules(ctx, ref, rules,
 		func() (Sandbox, error) { return b.Create(ctx, req) },
 		func(ctx context.Context) error { return b.Destroy(ctx, DestroyRequest{Ref: ref, Name: req.Name}) })

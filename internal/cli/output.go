@@ -10,6 +10,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine/project"
+	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -20,7 +21,10 @@ func (a *app) outputCommand() *cobra.Command {
 		Short: "Show the outputs of the last apply",
 		Long: `Show the outputs of the last apply.
 
-The list hides sensitive values. Naming an output, or --json, reveals them.`,
+The list hides sensitive values. Naming an output, or --json, reveals them.
+
+An output that has the address of a port which is closed is left out of the
+list, and naming it is an error.`,
 		Example: `  sbx output
   sbx output --raw url`,
 		Args:              takes(0, 1),
@@ -59,6 +63,14 @@ func (a *app) allOutputs(ctx context.Context, p *project.Project) error {
 			return err
 		}
 	}
+	dead, err := p.DeadOutputs(ctx, outputs)
+	if err != nil {
+		return err
+	}
+	for _, name := range slices.Sorted(maps.Keys(dead)) {
+		delete(outputs, name)
+		p.Notice("The output %q is left out, since %s. `sbx apply` opens its port again.", name, dead[name])
+	}
 	a.view.Outputs(outputs)
 	return nil
 }
@@ -72,7 +84,12 @@ func (a *app) oneOutput(ctx context.Context, p *project.Project, name string, ra
 		return err
 	}
 	output := outputs[name]
+	dead, err := p.DeadOutputs(ctx, map[string]model.Output{name: output})
 	switch {
+	case err != nil:
+		return err
+	case dead[name] != "":
+		return diag.Errorf(sdk.CodeUnavailable, fmt.Sprintf("The output %q names a port that is closed", name), "That is because %s. `sbx apply` opens it again.", dead[name])
 	case output.Value == nil:
 		return diag.Errorf(sdk.CodeNotFound, fmt.Sprintf("There is no output %q", name),
 			"Outputs are recorded by `sbx apply`.%s", diag.DidYouMean(name, slices.Sorted(maps.Keys(outputs))))

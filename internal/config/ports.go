@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"net/netip"
 	"slices"
 
 	"github.com/zclconf/go-cty/cty"
@@ -24,14 +25,26 @@ func (s scope) decodePorts(sandbox *block) (ports []sdk.Port) {
 			s.markUnresolved("port")
 		}
 		port.HostPort, _ = decode(b.scope, b.attributes["host_port"], field.port)
+		port.HostIP, _ = decode(b.scope, b.attributes["host_ip"], field.hostIP)
 		port.LinksOnly, _ = decode(b.scope, b.attributes["links_only"], field.boolean)
 		if port.LinksOnly && port.HostPort != 0 {
 			b.errorf(b.header, "Invalid port block", "A port for links only has nothing on the host. Remove host_port or links_only.")
+		}
+		if port.LinksOnly && port.HostIP != "" {
+			b.errorf(b.header, "Invalid port block", "A port for links only has nothing on the host. Remove host_ip or links_only.")
 		}
 		ports = append(ports, port)
 	}
 	slices.SortFunc(ports, func(a, b sdk.Port) int { return cmp.Compare(a.Name, b.Name) })
 	return ports
+}
+
+func (f field) hostIP(value cty.Value) string {
+	address, err := netip.ParseAddr(f.word(value))
+	if err != nil || address.Zone() != "" {
+		f.failf("Give an IP address of the machine that the sandbox runs on, or 0.0.0.0 for all of them.")
+	}
+	return address.Unmap().String()
 }
 
 // portsValue is what a sandbox's ports attribute gives.
@@ -42,6 +55,9 @@ func portsValue(member *Sandbox, facts Facts, marks ...cty.ValueMarks) cty.Value
 		attributes := map[string]cty.Value{
 			"name": cty.StringVal(port.Name), "port": cty.NumberIntVal(int64(port.Port)),
 			"sandbox_id": orUnknown(facts.ID), "backend": orUnknown(member.Spec.Backend.Name),
+		}
+		if port.HostIP != "" {
+			attributes["host_ip"] = cty.StringVal(port.HostIP)
 		}
 		if !port.LinksOnly {
 			attributes["url"], attributes["address"] = orUnknown(endpoint.URL).WithMarks(marks...), orUnknown(endpoint.Address).WithMarks(marks...)
@@ -96,6 +112,9 @@ func (f field) linkTarget(value cty.Value) (link model.Link) {
 	if !ty.IsObjectType() || slices.ContainsFunc([]string{"name", "port", "sandbox_id", "backend"}, func(name string) bool { return !ty.HasAttribute(name) }) {
 		f.failf("Refer to another sandbox's port block, as in to = sandbox.server.ports.api.")
 		return link
+	}
+	if ty.HasAttribute("host_ip") {
+		f.failf("No link can lead to a port with a host_ip. Declare a second port block for the same port, with links_only = true.")
 	}
 	link.To, link.Port = f.text(value.GetAttr("name")), f.port(value.GetAttr("port"))
 	link.Sandbox, link.Backend = f.text(value.GetAttr("sandbox_id")), f.text(value.GetAttr("backend"))

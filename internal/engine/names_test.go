@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -81,4 +82,32 @@ func TestBackendWithoutNamesSaysSo(t *testing.T) {
 	h.restart()
 	h.write("sbx.hcl", strings.ReplaceAll(ring, "8002", "8001"))
 	h.fails(h.apply(t.Context()), sdk.CodeUnsupported, "cannot have its link")
+}
+
+func TestReplacementAsksForTheOldPortNumbers(t *testing.T) {
+	h := applied(t, `sandbox "box" {
+  port "http" { port = 8001 }
+}`)
+	h.must(h.planAndApply(t.Context(), provision.Options{Replace: []string{"box"}}))
+	creates := h.backend.Calls("Create")
+	h.equal(len(creates[0].Request.(sdk.CreateRequest).HostPorts), 0)
+	h.equal(creates[1].Request.(sdk.CreateRequest).HostPorts["http"], uint16(8001))
+}
+
+func TestOutputOfAClosedPortIsDead(t *testing.T) {
+	h := applied(t, `sandbox "box" {
+  port "http" { port = 8001 }
+}
+output "url" { value = "${sandbox.box.ports.http.url}/login" }
+output "other" { value = "127.0.0.1:80010" }`)
+	dead := func() map[string]string {
+		outputs, err := h.open().Outputs(t.Context())
+		h.must(err)
+		reasons, err := h.open().DeadOutputs(t.Context(), outputs)
+		h.must(err)
+		return reasons
+	}
+	h.equal(len(dead()), 0)
+	h.backend.Crash(h.box("box").Record.ID)
+	h.equal(fmt.Sprint(dead()), "map[url:sandbox.box is stopped]")
 }

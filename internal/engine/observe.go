@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -49,7 +50,15 @@ func (e *Engine) Observe(ctx context.Context, records []model.Record, route Rout
 			record.Scope = host.Scope // it may have been made with another key
 		}
 		sandbox, err := inspect(b, record)
+		if err == nil && len(records) >= listFrom && len(record.LostPorts(sandbox.Ports)) > 0 { // a listing may leave ports out
+			sandbox, err = b.Inspect(ctx, record.Ref(store.Owner()))
+		}
 		o := Interpret(record, sandbox, err)
+		if lost := record.LostPorts(sandbox.Ports); len(lost) > 0 && record.Phase == model.PhaseReady && (o.Status == model.StatusRunning || o.Status == model.StatusStopped) {
+			if o.Ports, o.LacksPorts = sandbox.Ports, true; o.Status == model.StatusRunning {
+				o.Impaired = cmp.Or(o.Impaired, fmt.Sprintf("port %q is not open on this machine", lost[0]))
+			}
+		}
 		if o.Status == model.StatusRunning && o.Impaired == "" && len(record.WantedServices()) > 0 {
 			o.Impaired = b.missingServices(ctx, record.Ref(store.Owner()), record.WantedServices())
 		}

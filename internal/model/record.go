@@ -175,6 +175,9 @@ type Observed struct {
 	// These are looked up only for showing one sandbox.
 	Refusals []sdk.Refusal
 	Caches   map[string]string // where each is kept, by name
+
+	// LacksPorts says that another machine opened its ports, and that an update opens them here.
+	LacksPorts bool
 }
 
 // Ended reports whether the sandbox is gone or expired, and so can never run again.

@@ -36,6 +36,7 @@ func (all leaves) addAttachments(spec model.Spec) {
 	for _, port := range spec.Ports {
 		addValue(all, "port"+member(port.Name)+".port", float64(port.Port), false)
 		addValue(all, "port"+member(port.Name)+".host_port", float64(port.HostPort), false)
+		addValue(all, "port"+member(port.Name)+".host_ip", port.HostIP, false)
 		addValue(all, "port"+member(port.Name)+".links_only", port.LinksOnly, false)
 	}
 	for _, link := range spec.Links {

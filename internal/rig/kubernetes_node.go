@@ -58,7 +58,7 @@ const nodeNetworkConfig = `{"cniVersion": "0.4.0", "name": "rig", "plugins": [{
   "type": "bridge", "bridge": "` + nodeBridge + `",
   "ipam": {"type": "host-local", "dataDir": "%[1]s/addresses", "routes": [{"dst": "0.0.0.0/0", "gw": "` + nodeAddress + `"}],
     "ranges": [[{"subnet": "10.244.0.0/24", "gateway": "` + nodeAddress + `"}]]}
-}]}
+}, {"type": "portmap", "capabilities": {"portMappings": true}}]}
 `
 
 // No image can be pulled again, so none is collected, and a full disk evicts nothing.

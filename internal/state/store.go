@@ -85,6 +85,9 @@ func (s *Store) Location() string { return s.location }
 // Owner is this state's label on all that is made for its sandboxes.
 func (s *Store) Owner() string { return s.owner }
 
+// Shared reports whether other machines may use the state.
+func (s *Store) Shared() bool { return s.shared }
+
 // Close releases the database.
 func (s *Store) Close() error { return s.db.Close() }
 

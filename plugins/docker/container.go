@@ -61,11 +61,14 @@ type blueprint struct {
 	shared  string  // the folder for the guest's socket, if there is one
 	compose string  // the project to join, if any
 	bound   binding // zero unless the workspace is mounted
+
+	hostPorts map[string]uint16 // the numbers to prefer, by name
+	ports     []sdk.Port        // with the numbers that they get
 }
 
 // shape is a digest of the settings that only a new container can change.
 func (s spec) shape() string {
-	return digestOf([]any{s.options, s.policy.Level, s.policy.Network, s.lifetime, s.guardKinds()}) + s.cacheShape()
+	return digestOf([]any{s.options, s.policy.Level, s.policy.Network, s.lifetime, s.guardKinds()}) + s.cacheShape() + s.portShape()
 }
 
 func (p blueprint) user() string { return cmp.Or(p.bound.User, p.User, p.origin.User) }

@@ -47,7 +47,7 @@ func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbo
 		return b.start(ctx, e, containers[0])
 	}
 
-	p := blueprint{spec: s, generation: 1}
+	p := blueprint{spec: s, generation: 1, hostPorts: req.HostPorts}
 	if p.guest, err = e.guest(ctx); err != nil {
 		return sdk.Sandbox{}, err
 	}
@@ -116,7 +116,7 @@ func (b *backend) launch(ctx context.Context, e *engine, p blueprint) (sandbox s
 	}
 	// Only Linux can share a socket with a Linux container.
 	share := b.settings.Transport == transportSocket || b.settings.Transport == transportAuto && runtime.GOOS == "linux" && !b.cannotShare.Load()
-	sandbox, err = b.assemble(ctx, e, p, share)
+	sandbox, err = b.assembleWithPorts(ctx, e, p, share)
 	// An engine on another machine lacks the folder, and one that maps users may
 	// not enter it.
 	dir := b.hostDirOf(p.reservation.ref)
@@ -130,7 +130,7 @@ func (b *backend) launch(ctx context.Context, e *engine, p blueprint) (sandbox s
 	if err := cmp.Or(e.removeContainer(ctx, p.reservation.containerName(p.generation)), dir.remove()); err != nil {
 		return sandbox, err
 	}
-	sandbox, err = b.assemble(ctx, e, p, false)
+	sandbox, err = b.assembleWithPorts(ctx, e, p, false)
 	return sandbox, dir.explainPlaceholders(err)
 }
 
@@ -176,6 +176,7 @@ func (b *backend) assemble(ctx context.Context, e *engine, p blueprint, share bo
 		}
 	}
 	config, host := p.config(), p.hostConfig()
+	p.publish(e, config, host)
 	if e.hasIPv6(ctx) { // older engines turn it off on loopback too, though their hosts file has ::1
 		host.Sysctls["net.ipv6.conf.lo.disable_ipv6"] = "0"
 	}

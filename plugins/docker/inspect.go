@@ -136,9 +136,10 @@ func (e *engine) details(ctx context.Context, x containerInfo) (container.Inspec
 }
 
 // running describes a container that is known to run.
-func (x containerInfo) running() sdk.Sandbox {
+func (e *engine) running(x containerInfo) sdk.Sandbox {
 	sandbox := sdk.Sandbox{ID: x.labels[labelID], BackendID: fmt.Sprintf("%.12s", x.id), Name: x.labels[labelName], Status: sdk.StatusRunning, WorkspacePath: x.workspace()}
 	sandbox.CreatedAt, sandbox.ExpiresAt, sandbox.HostPath = x.created(), x.expiry().At, x.labels[labelMount]
+	sandbox.Ports = x.endpoints(e.Endpoint)
 	switch o, err := x.origin(); {
 	case err != nil: // with no fingerprint, no replacement is planned
 	case o.Build != "":
@@ -150,7 +151,7 @@ func (x containerInfo) running() sdk.Sandbox {
 }
 
 func (e *engine) describe(ctx context.Context, x containerInfo) (sdk.Sandbox, error) {
-	sandbox := x.running()
+	sandbox := e.running(x)
 	if x.state == container.StateRunning {
 		return sandbox, nil
 	}

@@ -45,7 +45,7 @@ func (b *backend) runInNetwork(ctx context.Context, ref sdk.Ref, args []string, 
 	if err != nil {
 		return err
 	}
-	h := helper{reservation: x.reservation(details.Image), networkOf: x.id}
+	h := helper{reservation: x.reservation(details.Image), networkOf: x.id, mounts: e.sharedHosts(details, false)}
 	if err := b.provideGuest(ctx, e, h.reservation, program); err != nil {
 		return err
 	}

@@ -28,3 +28,17 @@ func TestDownloadsAreSummed(t *testing.T) {
 		}
 	})
 }
+
+func TestEndpointsNameTheEnginesMachine(t *testing.T) {
+	x := containerInfo{labels: map[string]string{labelPorts: `[{"name":"all","host_port":20001,"host_ip":"0.0.0.0"},{"name":"one","host_port":20002,"host_ip":"2001:db8::7"}]`}}
+	for engine, want := range map[string]string{
+		"ssh://ci@builder.example.com:2222/run/docker.sock": "http://builder.example.com:20001",
+		"tcp://[2001:db8::1]:2376":                          "http://[2001:db8::1]:20001",
+		"unix:///var/run/docker.sock":                       "http://127.0.0.1:20001",
+	} {
+		got := x.endpoints(dockerclient.Endpoint{Address: engine})
+		if got["all"].URL != want || got["one"].URL != "http://[2001:db8::7]:20002" {
+			t.Errorf("on %s the endpoints are %v, want %s among them", engine, got, want)
+		}
+	}
+}

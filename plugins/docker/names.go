@@ -7,6 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/mount"
+
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/bounded"
 	"github.com/sbx-provisioner/sbx/sdk/guest/subcommand"
@@ -29,6 +32,15 @@ func encodeNames(names []sdk.Name) string {
 func decodeNames(encoded string) (names []sdk.Name) {
 	_ = json.Unmarshal([]byte(encoded), &names)
 	return names
+}
+
+// sharedHosts is for a container that joins the sandbox's network. Podman gives that a hosts file
+// of its own, if the network is closed.
+func (e *engine) sharedHosts(sandbox container.InspectResponse, readOnly bool) []mount.Mount {
+	if !e.Podman || !sandbox.HostConfig.NetworkMode.IsNone() || sandbox.HostsPath == "" {
+		return nil
+	}
+	return []mount.Mount{bindMount(sandbox.HostsPath, subcommand.HostsFile, readOnly)}
 }
 
 // setNames gives a running container these names, and returns the notes for its next start.

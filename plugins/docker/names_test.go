@@ -1,6 +1,8 @@
 package docker_test
 
 import (
+	"net"
+	"net/netip"
 	"strings"
 	"testing"
 
@@ -26,8 +28,9 @@ func TestServiceReachesLinksByNameOnItsOwnPort(t *testing.T) {
 		}
 		spec := specOf(closed, nil)
 		spec.Ports = []sdk.Port{{Name: "http", Port: 80, LinksOnly: true}}
+		spec.Names = []sdk.Name{{Name: "web", Address: "127.0.0.1"}} // which its service sees with a closed network too
 		server := must(s.try(spec))(t)
-		run(server, "echo behind >/tmp/index.html; exec httpd -f -h /tmp")
+		run(server, "echo $(awk '$2 == \"web\" { print \"behind\" }' /etc/hosts) >/tmp/index.html; exec httpd -f -h /tmp")
 		answers(server, "localhost", "behind")
 
 		spec = specOf(open, nil)
@@ -46,5 +49,23 @@ func TestServiceReachesLinksByNameOnItsOwnPort(t *testing.T) {
 		front.want("grep -c -w -e app -e renamed /etc/hosts", "1")
 		run(front, "echo after $(wget -qO- http://renamed/) >/tmp/index.html; exec httpd -f -h /tmp")
 		answers(front, "web", "after behind")
+	})
+}
+
+func TestPublishedPortAvoidsANumberThatIsInUse(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		holder := must(net.Listen("tcp4", "127.0.0.1:0"))(t)
+		defer holder.Close()
+		taken := netip.MustParseAddrPort(holder.Addr().String())
+		spec := specOf(open, nil)
+		spec.Ports = []sdk.Port{{Name: "web", Port: 80, HostIP: "127.0.0.1"}}
+		made := must(s.Create(s.ctx, sdk.CreateRequest{Ref: s.newRef(), Spec: spec, HostPorts: map[string]uint16{"web": taken.Port()}}))(t)
+		if got := made.Ports["web"].Address; got == "" || got == taken.String() {
+			t.Errorf("the port is at %q, and %s is in use", got, taken)
+		}
+		spec.Ports[0].HostPort = taken.Port()
+		wantError(t, errorOf(s.try(spec)), sdk.CodeInvalid, `port "web"`, "is in use")
+		spec.Ports[0].HostIP = "192.0.2.1"
+		wantError(t, errorOf(s.try(spec)), sdk.CodeInvalid, "has no address 192.0.2.1")
 	})
 }

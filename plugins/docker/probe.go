@@ -57,6 +57,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 			sdk.CapTTL:                 sdk.Supported("a timer in the guest"),
 			sdk.CapKeepAlive:           sdk.Supported("a timer in the guest"),
 			sdk.CapPorts:               sdk.SupportedByGateway(),
+			sdk.CapPortHostIP:          sdk.Supported("a port that the engine publishes"),
 			sdk.CapLinks:               sdk.SupportedByGateway(),
 			sdk.CapLinkSharedPort:      sdk.SupportedByGateway(),
 			sdk.CapNames:               sdk.Supported("the container's /etc/hosts"),

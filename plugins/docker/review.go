@@ -28,7 +28,7 @@ func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (review sdk
 	if review.Settings, err = sdk.EncodeSettings(want.sandboxSettings); err != nil {
 		return review, err
 	}
-	review.Warnings = want.warnings(e.Endpoint)
+	review.Warnings = append(want.warnings(e.Endpoint), want.portWarnings(e.Endpoint)...)
 	if err := b.reviewServices(ctx, e, want, req.Services, &review); err != nil {
 		return review, err
 	}

@@ -210,6 +210,7 @@ func (b *backend) runService(ctx context.Context, e *engine, s servicePlan) erro
 		b.recordUse(cache.Key)
 	}
 	host.Mounts = append(host.Mounts, s.guest.mount(s.reservation, true))
+	host.Mounts = append(host.Mounts, e.sharedHosts(s.sandbox, true)...)
 	for {
 		id, made, err := e.createContainer(ctx, s.reservation.serviceName(s.Name), config, host, nil)
 		if err != nil {

@@ -95,7 +95,7 @@ func (b *backend) boot(ctx context.Context, e *engine, x containerInfo, how star
 	default:
 		var err error
 		if x, err = b.startSandbox(ctx, e, x, how); err != nil {
-			return sdk.Sandbox{}, err
+			return sdk.Sandbox{}, x.explainPorts(err)
 		}
 	}
 	conn, err := b.awaitGuest(ctx, e, x, how)
@@ -105,7 +105,7 @@ func (b *backend) boot(ctx context.Context, e *engine, x containerInfo, how star
 	if sdk.CodeOf(err) == sdk.CodeDied {
 		err = e.explainExit(ctx, x, err)
 	}
-	return x.running(), err
+	return e.running(x), err
 }
 
 // startSandbox returns the container that has started, which is a new one if x had a stale task.

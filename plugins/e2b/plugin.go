@@ -153,6 +153,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 			sdk.CapKeepAlive:           timeout,
 			sdk.CapPorts:               sdk.Supported("E2B's URLs, for HTTP and WebSocket"),
 			sdk.CapNames:               sdk.Unsupported("sbx does not edit an E2B sandbox's /etc/hosts", ""),
+			sdk.CapPortHostIP:          sdk.Unsupported("E2B gives every port a URL of its own", "leave host_ip out"),
 			sdk.CapLinks:               sdk.Unsupported("E2B carries no TCP between sandboxes", "call a port's URL instead, or use another backend"),
 			sdk.CapDial:                sdk.Supported("a command for each connection"),
 			sdk.CapServices:            sdk.Supported("processes that a script supervises"),

@@ -104,6 +104,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 			sdk.CapPorts:               sdk.SupportedByGateway(),
 			sdk.CapLinkSharedPort:      sdk.Unsupported("a pod cannot have NAT rules", "give each link another port"),
 			sdk.CapNames:               sdk.Supported("the pod's hostAliases"),
+			sdk.CapPortHostIP:          sdk.Supported("a hostPort on the pod's node"),
 			sdk.CapLinks:               sdk.SupportedByGateway(),
 			sdk.CapDial:                sdk.Supported("the guest, on the pod's loopback"),
 			sdk.CapServices:            sdk.Supported("processes of the guest"),

@@ -101,6 +101,7 @@ func (s spec) pod(ref sdk.Ref, name string) *corev1.Pod {
 	sandbox := s.guestContainer(ref, mainContainer, "run", expiry)
 	sandbox.VolumeMounts = append(sandbox.VolumeMounts, corev1.VolumeMount{Name: "twin-run", MountPath: twinPath, ReadOnly: true})
 	sandbox.VolumeMounts = append(sandbox.VolumeMounts, s.accountMounts()...)
+	sandbox.Ports = s.containerPorts(ref.ID)
 	volumes := []string{"bin", "run", "twin-run", "workspace", "tmp", "home", etcVolume}
 	for slot := range dataSlots {
 		volumes = append(volumes, dataVolume(slot))

@@ -80,6 +80,7 @@ func printable(text string) string {
 func (x sandboxPod) report() sdk.Sandbox {
 	s := sdk.Sandbox{ID: x.ref().ID, BackendID: x.Name, Name: x.Annotations[annotationName], Status: sdk.StatusFailed, CreatedAt: x.CreationTimestamp.Time}
 	_, s.WorkspacePath = x.spec.workspace()
+	s.Ports = x.endpoints()
 	switch s.Cause, s.Detail = x.endReason(); {
 	case s.Detail != "":
 	case x.spec.Policy.Level == "":

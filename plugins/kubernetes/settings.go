@@ -91,11 +91,14 @@ type spec struct {
 	Policy          sdk.Policy   `json:"policy"`
 	Lifetime        sdk.Lifetime `json:"lifetime,omitzero"`
 	Names           []sdk.Name   `json:"names,omitempty"`
+	Ports           []sdk.Port   `json:"ports,omitempty"`
 	Created         time.Time    `json:"created,omitzero"`
+
+	hostPorts map[string]uint16 // the numbers to prefer, by name
 }
 
 func parseSpec(from sdk.Spec) (spec, error) {
-	s := spec{Policy: from.Policy, Lifetime: from.Lifetime, Names: from.Names}
+	s := spec{Policy: from.Policy, Lifetime: from.Lifetime, Names: from.Names, Ports: from.Ports}
 	if err := from.Settings.Decode(&s.sandboxSettings); err != nil {
 		return s, err
 	}

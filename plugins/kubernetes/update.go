@@ -39,7 +39,7 @@ func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (review sdk
 	}
 	// Run admission now, before an old pod is destroyed to be replaced by this one.
 	r, err := c.admit(ctx, sdk.Ref{ID: randomID("review"), Owner: "review"}, "", want)
-	if review.Warnings = slices.Concat(review.Warnings, r.warnings, nameWarnings(want.Names, nil, false)); sdk.CodeOf(err) == sdk.CodeQuota {
+	if review.Warnings = slices.Concat(review.Warnings, r.warnings, nameWarnings(want.Names, nil, false), want.portWarnings()); sdk.CodeOf(err) == sdk.CodeQuota {
 		err = nil // the plan may also free some
 	}
 	return review, err
@@ -54,6 +54,8 @@ func impact(have, want spec) (sdk.Impact, string) {
 		return sdk.ImpactReplace, "a pod's settings are fixed"
 	case have.Policy.Limits != want.Policy.Limits:
 		return sdk.ImpactReplace, "a pod's limits are fixed"
+	case !slices.Equal(have.Ports, want.Ports):
+		return sdk.ImpactReplace, "the ports that a pod has on its node are fixed"
 	case have.strict() != want.strict():
 		return sdk.ImpactReplace, "a pod cannot move to or from level full, since its root filesystem cannot be carried over"
 	case was > 0 && (will == 0 || will > was):

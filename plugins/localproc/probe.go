@@ -42,6 +42,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 		sdk.CapCaches:              found.levels,
 		sdk.CapServiceImages:       sdk.Unsupported("localproc runs no images", "give the service a command, or use the Docker backend"),
 		sdk.CapWorkspacePath:       sdk.Unsupported("localproc runs no images", "leave the path out, or use the Docker backend"),
+		sdk.CapPortHostIP:          sdk.Unsupported("localproc opens ports only on this machine's loopback", "leave host_ip out, or use the Docker backend"),
 		sdk.CapTTL:                 sdk.Supported("a timer in the guest"),
 		sdk.CapKeepAlive:           sdk.Supported("a timer in the guest"),
 		sdk.CapStop:                sdk.Supported("processes end and files stay"),

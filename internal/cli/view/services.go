@@ -52,6 +52,8 @@ func attachmentRows(s model.Observed) (rows [][]string) {
 		from := s.Ports[port.Name].URL
 		if port.LinksOnly {
 			from = "links only,"
+		} else if from == "" || s.Status != model.StatusRunning && !s.Kept() {
+			from = "closed,"
 		}
 		rows = append(rows, []string{"port." + port.Name, fmt.Sprintf("%s to port %d", from, port.Port)})
 	}

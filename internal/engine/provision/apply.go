@@ -129,6 +129,9 @@ func (a *applier) do(ctx context.Context, step plan.StepKind, change plan.Change
 		return diag.Failed(string(change.Action), change.Address, err)
 	}
 	t := &task{applier: a, address: change.Address, action: change.Action}
+	if change.Before != nil {
+		t.hostPorts = change.Before.HostPorts()
+	}
 	verb := string(change.Action)
 	destroy := func() error { return a.destroy(ctx, change.Before.Record, cmp.Or(a.reason, reasonFor(change))) }
 	var take func() error

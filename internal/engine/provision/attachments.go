@@ -28,6 +28,9 @@ func (r *resolver) checkAttachments(ctx context.Context, d *desired) error {
 	if err := d.Host.Require(sdk.CapPortLinksOnly); err != nil && slices.ContainsFunc(d.Spec.Ports, func(p sdk.Port) bool { return p.LinksOnly }) {
 		return refuse("port", err)
 	}
+	if err := d.Host.Require(sdk.CapPortHostIP); err != nil && slices.ContainsFunc(d.Spec.Ports, hasHostIP) {
+		return refuse("port", err)
+	}
 	for _, link := range d.Spec.Links {
 		if err := cmp.Or(d.Host.Require(sdk.CapLinks), r.checkLinkTarget(ctx, link)); err != nil {
 			return refuse("link", err)
@@ -52,6 +55,17 @@ func (r *resolver) checkAttachments(ctx context.Context, d *desired) error {
 	}
 	slices.SortFunc(d.Spec.Caches, func(a, b model.Cache) int { return cmp.Compare(a.Key, b.Key) })
 	return nil
+}
+
+func hasHostIP(port sdk.Port) bool { return port.HostIP != "" }
+
+// warnOfLocalPorts is for a state that other machines share, where a port may be meant for them too.
+func (d *desired) warnOfLocalPorts() {
+	for _, port := range d.Spec.Ports {
+		if !port.LinksOnly && !hasHostIP(port) && d.Host.Support(sdk.CapPortHostIP).Available {
+			d.warn(fmt.Sprintf("port %q will be open only on this machine, and only while that is up; for a preview, give it a host_ip", port.Name))
+		}
+	}
 }
 
 func (r *resolver) checkLinkTarget(ctx context.Context, link model.Link) error {
@@ -79,6 +93,9 @@ func keptPorts(have model.Record, want model.Spec) map[string]sdk.Endpoint {
 // reserveHostPorts refuses a port that another sandbox of the plan is to have.
 func (pl *planner) reserveHostPorts(want *desired) error {
 	for _, port := range want.Spec.Ports {
+		if hasHostIP(port) {
+			continue // it may be of another machine
+		}
 		if other, taken := pl.hostPorts[port.HostPort]; taken && port.HostPort != 0 {
 			return pl.resolver.locate(want, "port", "Host port used twice",
 				sdk.Errorf(sdk.CodeInvalid, "host_port %d of %s is also that of %s; leave it out to get a free one", port.HostPort, want.Address, other))

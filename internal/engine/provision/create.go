@@ -160,7 +160,7 @@ func (t *task) createOnBackend(ctx context.Context, want *desired, spec sdk.Spec
 			return err
 		}
 	}
-	req := sdk.CreateRequest{Spec: spec, Progress: t.progress}
+	req := sdk.CreateRequest{Spec: spec, HostPorts: t.hostPorts, Progress: t.progress}
 	if want.from != nil {
 		used := *want.from
 		req.Snapshot, used.UsedAt = used.ID, t.box.Record.CreatedAt

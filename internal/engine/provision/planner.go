@@ -172,7 +172,7 @@ func (pl *planner) planMember(ctx context.Context, member config.Sandbox) error 
 // decide resolves a declaration, and compares it with the sandbox that exists, if any.
 func (pl *planner) decide(ctx context.Context, member config.Sandbox, have *model.Observed) (want *desired, change plan.Change, err error) {
 	address := member.Address
-	if have != nil && have.Phase.Provisioned() && len(have.Ports) > 0 {
+	if have != nil && have.Phase.Provisioned() && len(have.Spec.Ports) > 0 {
 		// A port that changes gets its address only at apply.
 		facts := project.FactsOf(have.Record)
 		if !plan.Ignores(member.Ignore, model.FieldAll, "") {

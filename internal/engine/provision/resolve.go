@@ -197,6 +197,9 @@ func (r *resolver) resolve(ctx context.Context, declared config.Sandbox, old exi
 	if err := r.review(ctx, d, old); err != nil {
 		return nil, r.locate(d, "config", fmt.Sprintf("Backend %q refuses %s", d.Spec.Backend.Name, d.Address), err)
 	}
+	if r.store.Shared() {
+		d.warnOfLocalPorts()
+	}
 	if err := d.checkNames(); err != nil {
 		return nil, r.locate(d, "backend", fmt.Sprintf("%s cannot have host names on backend %q", d.Address, d.Spec.Backend.Name), err)
 	}

@@ -39,6 +39,9 @@ func (d *desired) setupPolicy() model.Policy {
 func (d *desired) under(policy model.Policy) sdk.Spec {
 	spec := d.Spec.ForBackend()
 	spec.Policy = policy.ForBackend()
+	if policy.Network.Mode != sdk.NetworkOpen { // they wait for the seal
+		spec.Ports = slices.DeleteFunc(slices.Clone(spec.Ports), hasHostIP)
+	}
 	return spec
 }
 

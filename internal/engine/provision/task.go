@@ -14,14 +14,15 @@ import (
 // task creates or updates one sandbox.
 type task struct {
 	*applier
-	address model.Address
-	action  plan.Action
-	id      string
-	box     *sandbox.Sandbox // set once its backend is known
-	image   changes.Notes    // of a new sandbox's files that came with its image
-	sealed  bool             // a new sandbox has its final policy
-	filled  *desired         // what a new sandbox is made from, once it has all its files
-	offline offlineSigns     // of the last step
+	address   model.Address
+	action    plan.Action
+	id        string
+	box       *sandbox.Sandbox  // set once its backend is known
+	image     changes.Notes     // of a new sandbox's files that came with its image
+	hostPorts map[string]uint16 // those of the sandbox that a new one replaces
+	sealed    bool              // a new sandbox has its final policy
+	filled    *desired          // what a new sandbox is made from, once it has all its files
+	offline   offlineSigns      // of the last step
 }
 
 func (t *task) emit(event engine.Event) {

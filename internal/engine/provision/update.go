@@ -142,7 +142,7 @@ func (t *task) updateOnBackend(ctx context.Context, want *desired, have *model.O
 	switch {
 	case want.Unseals():
 		return t.box.Update(ctx, want.under(writable(want.Spec.Policy)))
-	case have.Unsettled || want.changesBackend(have.Spec):
+	case have.Unsettled || have.LacksPorts || want.changesBackend(have.Spec):
 		return t.box.Update(ctx, want.Spec.ForBackend())
 	case have.Status == model.StatusStopped || have.Impaired != "":
 		return t.box.Start(ctx)

@@ -58,6 +58,15 @@ func (r *Record) KeepChoices(old Record) {
 	}
 }
 
+// Prefer has the gateway try these numbers first, by name, for the ports that it picks one for.
+func (r *Record) Prefer(numbers map[string]uint16) {
+	for i, port := range r.Ports {
+		if port.Free {
+			r.Ports[i].HostPort = numbers[port.Name]
+		}
+	}
+}
+
 // serves reports whether a server in the sandbox binds this host port itself, on a
 // shared loopback.
 func (r Record) serves(number uint16) bool {

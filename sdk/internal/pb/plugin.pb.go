@@ -1040,7 +1040,9 @@ type Port struct {
 	Port     uint32                 `protobuf:"varint,2,opt,name=port" json:"port,omitempty"`
 	HostPort uint32                 `protobuf:"varint,3,opt,name=host_port,json=hostPort" json:"host_port,omitempty"`
 	// Nothing is opened on sbx's machine. It needs port.links_only.
-	LinksOnly     bool `protobuf:"varint,4,opt,name=links_only,json=linksOnly" json:"links_only,omitempty"`
+	LinksOnly bool `protobuf:"varint,4,opt,name=links_only,json=linksOnly" json:"links_only,omitempty"`
+	// The backend publishes it, at this address of the sandbox's machine. It needs port.host_ip.
+	HostIp        string `protobuf:"bytes,5,opt,name=host_ip,json=hostIp" json:"host_ip,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1101,6 +1103,13 @@ func (x *Port) GetLinksOnly() bool {
 		return x.LinksOnly
 	}
 	return false
+}
+
+func (x *Port) GetHostIp() string {
+	if x != nil {
+		return x.HostIp
+	}
+	return ""
 }
 
 type Endpoint struct {
@@ -2137,7 +2146,9 @@ type CreateRequest struct {
 	Spec   *Spec                  `protobuf:"bytes,2,opt,name=spec" json:"spec,omitempty"`
 	Name   string                 `protobuf:"bytes,3,opt,name=name" json:"name,omitempty"`
 	// The id of the snapshot to start from, if any.
-	Snapshot      string `protobuf:"bytes,4,opt,name=snapshot" json:"snapshot,omitempty"`
+	Snapshot string `protobuf:"bytes,4,opt,name=snapshot" json:"snapshot,omitempty"`
+	// By a port's name, the number to prefer for one that has no host_port.
+	HostPorts     map[string]uint32 `protobuf:"bytes,8,rep,name=host_ports,json=hostPorts" json:"host_ports,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2198,6 +2209,13 @@ func (x *CreateRequest) GetSnapshot() string {
 		return x.Snapshot
 	}
 	return ""
+}
+
+func (x *CreateRequest) GetHostPorts() map[string]uint32 {
+	if x != nil {
+		return x.HostPorts
+	}
+	return nil
 }
 
 type CreateResponse struct {
@@ -3655,13 +3673,14 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x05links\x18\a \x03(\v2\f.sbx.v1.LinkR\x05links\x12%\n" +
 	"\x06caches\x18\b \x03(\v2\r.sbx.v1.CacheR\x06caches\x12%\n" +
 	"\x0eworkspace_path\x18\f \x01(\tR\rworkspacePath\x12\"\n" +
-	"\x05names\x18\r \x03(\v2\f.sbx.v1.NameR\x05names\"j\n" +
+	"\x05names\x18\r \x03(\v2\f.sbx.v1.NameR\x05names\"\x83\x01\n" +
 	"\x04Port\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12\x1b\n" +
 	"\thost_port\x18\x03 \x01(\rR\bhostPort\x12\x1d\n" +
 	"\n" +
-	"links_only\x18\x04 \x01(\bR\tlinksOnly\"6\n" +
+	"links_only\x18\x04 \x01(\bR\tlinksOnly\x12\x17\n" +
+	"\ahost_ip\x18\x05 \x01(\tR\x06hostIp\"6\n" +
 	"\bEndpoint\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\"r\n" +
@@ -3755,12 +3774,17 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\vEnvironment\x12\x16\n" +
 	"\x06system\x18\x01 \x01(\tR\x06system\x12\x14\n" +
 	"\x05shell\x18\x02 \x01(\tR\x05shell\x12\x1c\n" +
-	"\tworkspace\x18\x03 \x01(\tR\tworkspace\"\x89\x01\n" +
+	"\tworkspace\x18\x03 \x01(\tR\tworkspace\"\x8c\x02\n" +
 	"\rCreateRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12 \n" +
 	"\x04spec\x18\x02 \x01(\v2\f.sbx.v1.SpecR\x04spec\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\x1a\n" +
-	"\bsnapshot\x18\x04 \x01(\tR\bsnapshot\"d\n" +
+	"\bsnapshot\x18\x04 \x01(\tR\bsnapshot\x12C\n" +
+	"\n" +
+	"host_ports\x18\b \x03(\v2$.sbx.v1.CreateRequest.HostPortsEntryR\thostPorts\x1a<\n" +
+	"\x0eHostPortsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"d\n" +
 	"\x0eCreateResponse\x12\x1c\n" +
 	"\bprogress\x18\x01 \x01(\tH\x00R\bprogress\x12+\n" +
 	"\asandbox\x18\x02 \x01(\v2\x0f.sbx.v1.SandboxH\x00R\asandboxB\a\n" +
@@ -3900,7 +3924,7 @@ func file_sbx_v1_plugin_proto_rawDescGZIP() []byte {
 }
 
 var file_sbx_v1_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 60)
+var file_sbx_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 61)
 var file_sbx_v1_plugin_proto_goTypes = []any{
 	(Impact)(0),                    // 0: sbx.v1.Impact
 	(*Error)(nil),                  // 1: sbx.v1.Error
@@ -3963,6 +3987,7 @@ var file_sbx_v1_plugin_proto_goTypes = []any{
 	nil,                            // 58: sbx.v1.Sandbox.PortsEntry
 	nil,                            // 59: sbx.v1.ReviewResponse.FingerprintsEntry
 	nil,                            // 60: sbx.v1.ReviewResponse.ServiceFingerprintsEntry
+	nil,                            // 61: sbx.v1.CreateRequest.HostPortsEntry
 }
 var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	3,  // 0: sbx.v1.LeaseRequest.target:type_name -> sbx.v1.Target
@@ -3998,77 +4023,78 @@ var file_sbx_v1_plugin_proto_depIdxs = []int32{
 	60, // 30: sbx.v1.ReviewResponse.service_fingerprints:type_name -> sbx.v1.ReviewResponse.ServiceFingerprintsEntry
 	3,  // 31: sbx.v1.CreateRequest.target:type_name -> sbx.v1.Target
 	15, // 32: sbx.v1.CreateRequest.spec:type_name -> sbx.v1.Spec
-	26, // 33: sbx.v1.CreateResponse.sandbox:type_name -> sbx.v1.Sandbox
-	26, // 34: sbx.v1.ListResponse.sandboxes:type_name -> sbx.v1.Sandbox
-	3,  // 35: sbx.v1.UpdateRequest.target:type_name -> sbx.v1.Target
-	15, // 36: sbx.v1.UpdateRequest.spec:type_name -> sbx.v1.Spec
-	3,  // 37: sbx.v1.DestroyRequest.target:type_name -> sbx.v1.Target
-	38, // 38: sbx.v1.Credential.binding:type_name -> sbx.v1.Binding
-	3,  // 39: sbx.v1.SetCredentialsRequest.target:type_name -> sbx.v1.Target
-	39, // 40: sbx.v1.SetCredentialsRequest.credentials:type_name -> sbx.v1.Credential
-	43, // 41: sbx.v1.RefusalsResponse.refusals:type_name -> sbx.v1.Refusal
-	45, // 42: sbx.v1.NetworkLogResponse.entries:type_name -> sbx.v1.NetworkEntry
-	3,  // 43: sbx.v1.CollectResponse.sandboxes:type_name -> sbx.v1.Target
-	50, // 44: sbx.v1.CachesResponse.caches:type_name -> sbx.v1.CacheInfo
-	3,  // 45: sbx.v1.SnapshotRequest.target:type_name -> sbx.v1.Target
-	52, // 46: sbx.v1.SnapshotsResponse.snapshots:type_name -> sbx.v1.SnapshotInfo
-	14, // 47: sbx.v1.ProbeResponse.CapabilitiesEntry.value:type_name -> sbx.v1.Support
-	17, // 48: sbx.v1.Sandbox.PortsEntry.value:type_name -> sbx.v1.Endpoint
-	6,  // 49: sbx.v1.PluginService.Describe:input_type -> sbx.v1.DescribeRequest
-	10, // 50: sbx.v1.PluginService.Configure:input_type -> sbx.v1.ConfigureRequest
-	12, // 51: sbx.v1.PluginService.Probe:input_type -> sbx.v1.ProbeRequest
-	27, // 52: sbx.v1.PluginService.Review:input_type -> sbx.v1.ReviewRequest
-	31, // 53: sbx.v1.PluginService.Create:input_type -> sbx.v1.CreateRequest
-	3,  // 54: sbx.v1.PluginService.Inspect:input_type -> sbx.v1.Target
-	33, // 55: sbx.v1.PluginService.List:input_type -> sbx.v1.ListRequest
-	36, // 56: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
-	3,  // 57: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
-	3,  // 58: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
-	3,  // 59: sbx.v1.PluginService.ConnectFiles:input_type -> sbx.v1.Target
-	5,  // 60: sbx.v1.PluginService.Lease:input_type -> sbx.v1.LeaseRequest
-	3,  // 61: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
-	46, // 62: sbx.v1.PluginService.Collect:input_type -> sbx.v1.CollectRequest
-	33, // 63: sbx.v1.PluginService.Owners:input_type -> sbx.v1.ListRequest
-	48, // 64: sbx.v1.PluginService.Caches:input_type -> sbx.v1.CacheRequest
-	48, // 65: sbx.v1.PluginService.RemoveCache:input_type -> sbx.v1.CacheRequest
-	51, // 66: sbx.v1.PluginService.Snapshot:input_type -> sbx.v1.SnapshotRequest
-	33, // 67: sbx.v1.PluginService.Snapshots:input_type -> sbx.v1.ListRequest
-	54, // 68: sbx.v1.PluginService.RemoveSnapshot:input_type -> sbx.v1.RemoveSnapshotRequest
-	37, // 69: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
-	3,  // 70: sbx.v1.PluginService.Refusals:input_type -> sbx.v1.Target
-	3,  // 71: sbx.v1.PluginService.NetworkLog:input_type -> sbx.v1.Target
-	40, // 72: sbx.v1.PluginService.SetCredentials:input_type -> sbx.v1.SetCredentialsRequest
-	3,  // 73: sbx.v1.PluginService.RestartGateway:input_type -> sbx.v1.Target
-	7,  // 74: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
-	11, // 75: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
-	13, // 76: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
-	29, // 77: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
-	32, // 78: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
-	26, // 79: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
-	34, // 80: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
-	26, // 81: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
-	26, // 82: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
-	26, // 83: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
-	4,  // 84: sbx.v1.PluginService.ConnectFiles:output_type -> sbx.v1.Reader
-	2,  // 85: sbx.v1.PluginService.Lease:output_type -> sbx.v1.Done
-	26, // 86: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
-	47, // 87: sbx.v1.PluginService.Collect:output_type -> sbx.v1.CollectResponse
-	35, // 88: sbx.v1.PluginService.Owners:output_type -> sbx.v1.OwnersResponse
-	49, // 89: sbx.v1.PluginService.Caches:output_type -> sbx.v1.CachesResponse
-	2,  // 90: sbx.v1.PluginService.RemoveCache:output_type -> sbx.v1.Done
-	52, // 91: sbx.v1.PluginService.Snapshot:output_type -> sbx.v1.SnapshotInfo
-	53, // 92: sbx.v1.PluginService.Snapshots:output_type -> sbx.v1.SnapshotsResponse
-	2,  // 93: sbx.v1.PluginService.RemoveSnapshot:output_type -> sbx.v1.Done
-	2,  // 94: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
-	42, // 95: sbx.v1.PluginService.Refusals:output_type -> sbx.v1.RefusalsResponse
-	44, // 96: sbx.v1.PluginService.NetworkLog:output_type -> sbx.v1.NetworkLogResponse
-	41, // 97: sbx.v1.PluginService.SetCredentials:output_type -> sbx.v1.SetCredentialsResponse
-	2,  // 98: sbx.v1.PluginService.RestartGateway:output_type -> sbx.v1.Done
-	74, // [74:99] is the sub-list for method output_type
-	49, // [49:74] is the sub-list for method input_type
-	49, // [49:49] is the sub-list for extension type_name
-	49, // [49:49] is the sub-list for extension extendee
-	0,  // [0:49] is the sub-list for field type_name
+	61, // 33: sbx.v1.CreateRequest.host_ports:type_name -> sbx.v1.CreateRequest.HostPortsEntry
+	26, // 34: sbx.v1.CreateResponse.sandbox:type_name -> sbx.v1.Sandbox
+	26, // 35: sbx.v1.ListResponse.sandboxes:type_name -> sbx.v1.Sandbox
+	3,  // 36: sbx.v1.UpdateRequest.target:type_name -> sbx.v1.Target
+	15, // 37: sbx.v1.UpdateRequest.spec:type_name -> sbx.v1.Spec
+	3,  // 38: sbx.v1.DestroyRequest.target:type_name -> sbx.v1.Target
+	38, // 39: sbx.v1.Credential.binding:type_name -> sbx.v1.Binding
+	3,  // 40: sbx.v1.SetCredentialsRequest.target:type_name -> sbx.v1.Target
+	39, // 41: sbx.v1.SetCredentialsRequest.credentials:type_name -> sbx.v1.Credential
+	43, // 42: sbx.v1.RefusalsResponse.refusals:type_name -> sbx.v1.Refusal
+	45, // 43: sbx.v1.NetworkLogResponse.entries:type_name -> sbx.v1.NetworkEntry
+	3,  // 44: sbx.v1.CollectResponse.sandboxes:type_name -> sbx.v1.Target
+	50, // 45: sbx.v1.CachesResponse.caches:type_name -> sbx.v1.CacheInfo
+	3,  // 46: sbx.v1.SnapshotRequest.target:type_name -> sbx.v1.Target
+	52, // 47: sbx.v1.SnapshotsResponse.snapshots:type_name -> sbx.v1.SnapshotInfo
+	14, // 48: sbx.v1.ProbeResponse.CapabilitiesEntry.value:type_name -> sbx.v1.Support
+	17, // 49: sbx.v1.Sandbox.PortsEntry.value:type_name -> sbx.v1.Endpoint
+	6,  // 50: sbx.v1.PluginService.Describe:input_type -> sbx.v1.DescribeRequest
+	10, // 51: sbx.v1.PluginService.Configure:input_type -> sbx.v1.ConfigureRequest
+	12, // 52: sbx.v1.PluginService.Probe:input_type -> sbx.v1.ProbeRequest
+	27, // 53: sbx.v1.PluginService.Review:input_type -> sbx.v1.ReviewRequest
+	31, // 54: sbx.v1.PluginService.Create:input_type -> sbx.v1.CreateRequest
+	3,  // 55: sbx.v1.PluginService.Inspect:input_type -> sbx.v1.Target
+	33, // 56: sbx.v1.PluginService.List:input_type -> sbx.v1.ListRequest
+	36, // 57: sbx.v1.PluginService.Update:input_type -> sbx.v1.UpdateRequest
+	3,  // 58: sbx.v1.PluginService.Stop:input_type -> sbx.v1.Target
+	3,  // 59: sbx.v1.PluginService.Start:input_type -> sbx.v1.Target
+	3,  // 60: sbx.v1.PluginService.ConnectFiles:input_type -> sbx.v1.Target
+	5,  // 61: sbx.v1.PluginService.Lease:input_type -> sbx.v1.LeaseRequest
+	3,  // 62: sbx.v1.PluginService.Wait:input_type -> sbx.v1.Target
+	46, // 63: sbx.v1.PluginService.Collect:input_type -> sbx.v1.CollectRequest
+	33, // 64: sbx.v1.PluginService.Owners:input_type -> sbx.v1.ListRequest
+	48, // 65: sbx.v1.PluginService.Caches:input_type -> sbx.v1.CacheRequest
+	48, // 66: sbx.v1.PluginService.RemoveCache:input_type -> sbx.v1.CacheRequest
+	51, // 67: sbx.v1.PluginService.Snapshot:input_type -> sbx.v1.SnapshotRequest
+	33, // 68: sbx.v1.PluginService.Snapshots:input_type -> sbx.v1.ListRequest
+	54, // 69: sbx.v1.PluginService.RemoveSnapshot:input_type -> sbx.v1.RemoveSnapshotRequest
+	37, // 70: sbx.v1.PluginService.Destroy:input_type -> sbx.v1.DestroyRequest
+	3,  // 71: sbx.v1.PluginService.Refusals:input_type -> sbx.v1.Target
+	3,  // 72: sbx.v1.PluginService.NetworkLog:input_type -> sbx.v1.Target
+	40, // 73: sbx.v1.PluginService.SetCredentials:input_type -> sbx.v1.SetCredentialsRequest
+	3,  // 74: sbx.v1.PluginService.RestartGateway:input_type -> sbx.v1.Target
+	7,  // 75: sbx.v1.PluginService.Describe:output_type -> sbx.v1.DescribeResponse
+	11, // 76: sbx.v1.PluginService.Configure:output_type -> sbx.v1.ConfigureResponse
+	13, // 77: sbx.v1.PluginService.Probe:output_type -> sbx.v1.ProbeResponse
+	29, // 78: sbx.v1.PluginService.Review:output_type -> sbx.v1.ReviewResponse
+	32, // 79: sbx.v1.PluginService.Create:output_type -> sbx.v1.CreateResponse
+	26, // 80: sbx.v1.PluginService.Inspect:output_type -> sbx.v1.Sandbox
+	34, // 81: sbx.v1.PluginService.List:output_type -> sbx.v1.ListResponse
+	26, // 82: sbx.v1.PluginService.Update:output_type -> sbx.v1.Sandbox
+	26, // 83: sbx.v1.PluginService.Stop:output_type -> sbx.v1.Sandbox
+	26, // 84: sbx.v1.PluginService.Start:output_type -> sbx.v1.Sandbox
+	4,  // 85: sbx.v1.PluginService.ConnectFiles:output_type -> sbx.v1.Reader
+	2,  // 86: sbx.v1.PluginService.Lease:output_type -> sbx.v1.Done
+	26, // 87: sbx.v1.PluginService.Wait:output_type -> sbx.v1.Sandbox
+	47, // 88: sbx.v1.PluginService.Collect:output_type -> sbx.v1.CollectResponse
+	35, // 89: sbx.v1.PluginService.Owners:output_type -> sbx.v1.OwnersResponse
+	49, // 90: sbx.v1.PluginService.Caches:output_type -> sbx.v1.CachesResponse
+	2,  // 91: sbx.v1.PluginService.RemoveCache:output_type -> sbx.v1.Done
+	52, // 92: sbx.v1.PluginService.Snapshot:output_type -> sbx.v1.SnapshotInfo
+	53, // 93: sbx.v1.PluginService.Snapshots:output_type -> sbx.v1.SnapshotsResponse
+	2,  // 94: sbx.v1.PluginService.RemoveSnapshot:output_type -> sbx.v1.Done
+	2,  // 95: sbx.v1.PluginService.Destroy:output_type -> sbx.v1.Done
+	42, // 96: sbx.v1.PluginService.Refusals:output_type -> sbx.v1.RefusalsResponse
+	44, // 97: sbx.v1.PluginService.NetworkLog:output_type -> sbx.v1.NetworkLogResponse
+	41, // 98: sbx.v1.PluginService.SetCredentials:output_type -> sbx.v1.SetCredentialsResponse
+	2,  // 99: sbx.v1.PluginService.RestartGateway:output_type -> sbx.v1.Done
+	75, // [75:100] is the sub-list for method output_type
+	50, // [50:75] is the sub-list for method input_type
+	50, // [50:50] is the sub-list for extension type_name
+	50, // [50:50] is the sub-list for extension extendee
+	0,  // [0:50] is the sub-list for field type_name
 }
 
 func init() { file_sbx_v1_plugin_proto_init() }
@@ -4086,7 +4112,7 @@ func file_sbx_v1_plugin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sbx_v1_plugin_proto_rawDesc), len(file_sbx_v1_plugin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   60,
+			NumMessages:   61,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -32,6 +32,14 @@ type Endpoint struct {
 // IsLocal reports whether the address is a Unix socket.
 func (p Endpoint) IsLocal() bool { return strings.HasPrefix(p.Address, "unix://") }
 
+// Hostname is the engine's machine, as this one calls it.
+func (p Endpoint) Hostname() string {
+	if address, err := url.Parse(p.Address); err == nil && address.Hostname() != "" && !p.IsLocal() {
+		return address.Hostname()
+	}
+	return "127.0.0.1"
+}
+
 // FindEndpoint searches in the same order as the docker command. The arguments are the
 // backend's settings, and may be empty.
 func FindEndpoint(host, tlsDir string) (Endpoint, error) {

@@ -100,3 +100,8 @@ func IsPullDenied(err error) bool {
 func IsImageUnknown(err error) bool {
 	return errdefs.IsNotFound(err) || Mentions(err, "manifest unknown", "not found", "no matching manifest")
 }
+
+// IsPortInUse reports whether a container did not start because that port of the engine's machine is taken.
+func IsPortInUse(err error, port uint16) bool {
+	return Mentions(err, "port is already allocated", "address already in use") && Mentions(err, fmt.Sprintf(":%d ", port), fmt.Sprintf(":%d:", port))
+}

@@ -1,0 +1,126 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/go-connections/nat"
+
+	"github.com/sbx-provisioner/sbx/plugins/docker/internal/dockerclient"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// The ports that reach this backend have a host_ip, and the engine publishes them. It would pick
+// another free number at each start, so sbx picks one, below the ephemeral range.
+const firstPickedPort, pickedPorts = 20000, 10000
+
+// portShape is empty without ports.
+func (s spec) portShape() string {
+	if len(s.given.Ports) == 0 {
+		return ""
+	}
+	return "+" + digestOf(s.given.Ports)
+}
+
+// ports returns the container's, each with its number on the engine's machine.
+func (x containerInfo) ports() (ports []sdk.Port) {
+	_ = json.Unmarshal([]byte(x.labels[labelPorts]), &ports) // an older container has no such label
+	return ports
+}
+
+func (x containerInfo) hostPorts() map[string]uint16 {
+	numbers := map[string]uint16{}
+	for _, port := range x.ports() {
+		numbers[port.Name] = port.HostPort
+	}
+	return numbers
+}
+
+// assembleWithPorts tries other numbers for a port with no host_port, for as long as its own is in use.
+func (b *backend) assembleWithPorts(ctx context.Context, e *engine, p blueprint, share bool) (sdk.Sandbox, error) {
+	const attempts = 10
+	p.ports = slices.Clone(p.given.Ports)
+	for i, port := range p.ports {
+		p.ports[i].HostPort = cmp.Or(port.HostPort, p.hostPorts[port.Name], firstPickedPort+rand.N[uint16](pickedPorts))
+	}
+	for attempt := 1; ; attempt++ {
+		sandbox, err := b.assemble(ctx, e, p, share)
+		taken := slices.IndexFunc(p.ports, func(port sdk.Port) bool {
+			return dockerclient.IsPortInUse(err, port.HostPort) && slices.ContainsFunc(p.given.Ports, func(given sdk.Port) bool { return given.Name == port.Name && given.HostPort == 0 })
+		})
+		if taken < 0 || attempt == attempts {
+			return sandbox, err
+		}
+		if err := e.removeContainer(ctx, p.reservation.containerName(p.generation)); err != nil {
+			return sandbox, err
+		}
+		p.ports[taken].HostPort = firstPickedPort + rand.N[uint16](pickedPorts)
+	}
+}
+
+func (p blueprint) publish(e *engine, config *container.Config, host *container.HostConfig) {
+	encoded, _ := json.Marshal(p.ports) // strings and numbers always encode
+	config.Labels[labelPorts] = string(encoded)
+	if len(p.ports) == 0 {
+		return
+	}
+	config.ExposedPorts, host.PortBindings = nat.PortSet{}, nat.PortMap{}
+	for _, port := range p.ports {
+		if e.Podman && port.HostIP == "0.0.0.0" {
+			port.HostIP = "" // or its rule would match only that very address
+		}
+		inside := nat.Port(fmt.Sprint(port.Port, "/tcp"))
+		config.ExposedPorts[inside] = struct{}{}
+		host.PortBindings[inside] = append(host.PortBindings[inside], nat.PortBinding{HostIP: port.HostIP, HostPort: strconv.Itoa(int(port.HostPort))})
+	}
+}
+
+// explainPorts names the port that kept a container from starting, if one did.
+func (x containerInfo) explainPorts(err error) error {
+	for _, port := range x.ports() {
+		switch {
+		case dockerclient.IsPortInUse(err, port.HostPort):
+			return sdk.Errorf(sdk.CodeInvalid, "port %q: %d is in use on the engine's machine; end what listens there, or choose another host_port (%w)", port.Name, port.HostPort, err)
+		case dockerclient.Mentions(err, "cannot assign requested address") && dockerclient.Mentions(err, port.HostIP):
+			return sdk.Errorf(sdk.CodeInvalid, "port %q: the engine's machine has no address %s; give one of its own as host_ip, or 0.0.0.0", port.Name, port.HostIP)
+		}
+	}
+	return err
+}
+
+// endpoints has the engine's own name in place of an address such as 0.0.0.0.
+func (x containerInfo) endpoints(at dockerclient.Endpoint) map[string]sdk.Endpoint {
+	var endpoints map[string]sdk.Endpoint
+	for _, port := range x.ports() {
+		host := port.HostIP
+		if address, err := netip.ParseAddr(host); err == nil && address.IsUnspecified() {
+			host = at.Hostname()
+		}
+		if endpoints == nil {
+			endpoints = map[string]sdk.Endpoint{}
+		}
+		address := net.JoinHostPort(host, strconv.Itoa(int(port.HostPort)))
+		endpoints[port.Name] = sdk.Endpoint{URL: "http://" + address, Address: address}
+	}
+	return endpoints
+}
+
+func (s spec) portWarnings(at dockerclient.Endpoint) (lines []string) {
+	for _, port := range s.given.Ports {
+		switch address, _ := netip.ParseAddr(port.HostIP); { // the SDK has checked it
+		case !address.IsLoopback():
+			lines = append(lines, fmt.Sprintf("port %q is open to whoever reaches the engine's machine at %s, even past its firewall", port.Name, port.HostIP))
+		case !at.IsLocal():
+			lines = append(lines, fmt.Sprintf("port %q is on the loopback of the engine's machine, so its URL works only there", port.Name))
+		}
+	}
+	return lines
+}
