@@ -11,6 +11,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine/gc"
 	"github.com/sbx-provisioner/sbx/internal/engine/provision"
+	"github.com/sbx-provisioner/sbx/internal/engine/run"
 	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -46,6 +47,15 @@ func TestSyncRestartsServicesByTheirInputs(t *testing.T) {
 	h.must(h.apply(t.Context()))
 	h.awaitStarts("go any none any go any")
 	h.equal(len(h.plan(provision.Options{}).Changes), 0)
+}
+
+func TestSyncTakesAServicesFiles(t *testing.T) {
+	h := applied(t, withSource(counted("api", `file "api.conf" { source = "conf" }`)), "src/a.txt", "", "conf", "1")
+	h.write("conf", "2")
+	_, err := run.Sync(t.Context(), h.box("box"))
+	h.must(err)
+	h.equal(h.sh("box", "cat api.conf"), "2")
+	h.awaitStarts("api api")
 }
 
 func TestServiceSecretsAreReadAgainAndMasked(t *testing.T) {

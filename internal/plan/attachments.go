@@ -61,7 +61,7 @@ func (all leaves) addServiceControl(prefix string, s model.Service) {
 	for path, file := range s.Files {
 		all[prefix+".file"+member(path)+".content"] = digestLeaf(file.Digest, false)
 		if file.Mode != 0 {
-			addValue(all, prefix+".file"+member(path)+".mode", fmt.Sprintf("%04o", uint32(file.Mode)), false)
+			all[prefix+".file"+member(path)+".mode"] = modeLeaf(file.Mode)
 		}
 	}
 	for _, cache := range s.Caches {

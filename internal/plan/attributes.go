@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"io/fs"
 	"maps"
 	"reflect"
 	"slices"
@@ -29,6 +30,7 @@ type leaf struct {
 	shown     json.RawMessage // if it differs from value
 	replaces  bool
 	sensitive bool
+	ofFiles   bool
 
 	looseness
 }
@@ -52,7 +54,7 @@ func compare(have *model.Spec, want Desired) []Attribute {
 		if model.SameJSON(old.value, now.value) {
 			continue
 		}
-		a := Attribute{Path: path, Before: old.display(), After: now.display(), Sensitive: all[path].sensitive}
+		a := Attribute{Path: path, Before: old.display(), After: now.display(), Sensitive: all[path].sensitive, OfFiles: all[path].ofFiles}
 		if model.IsUnknown(now.value) {
 			a.After, a.Unknown = unknownText, true
 		}
@@ -157,8 +159,11 @@ func (all leaves) addWorkspace(w model.Workspace) {
 	addValue(all, "workspace.path", w.Path, true)
 	addValue(all, "workspace.git.url", w.Git.URL, true)
 	addValue(all, "workspace.git.ref", w.Git.Ref, false)
-	addValue(all, "workspace.branch", w.Head.Branch, false)
-	addValue(all, "workspace.commit", w.Head.Commit, false)
+	for path, value := range map[string]string{"workspace.branch": w.Head.Branch, "workspace.commit": w.Head.Commit} {
+		if value != "" {
+			all[path] = leaf{value: encode(value), ofFiles: true}
+		}
+	}
 	addValue(all, "workspace.git.depth", float64(w.Git.Depth), true)
 	addValue(all, "workspace.history", w.History, true)
 	all.addList("workspace.exclude", w.Exclude, false)
@@ -226,13 +231,17 @@ func digestLeaf(digest string, replaces bool) leaf {
 	const shownDigits = 12
 	_, digits, _ := strings.Cut(digest, ":")
 	digits = cmp.Or(digits, digest)
-	return leaf{value: encode(digest), shown: encode("sha256:" + digits[:min(len(digits), shownDigits)]), replaces: replaces}
+	return leaf{value: encode(digest), shown: encode("sha256:" + digits[:min(len(digits), shownDigits)]), replaces: replaces, ofFiles: true}
 }
 
 func (all leaves) addFile(path string, file model.File) {
 	prefix := "file[" + strconv.Quote(path) + "]"
 	all[prefix+".content"] = digestLeaf(file.Digest, false)
-	all[prefix+".mode"] = leaf{value: encode(fmt.Sprintf("%04o", uint32(file.Mode)))}
+	all[prefix+".mode"] = modeLeaf(file.Mode)
+}
+
+func modeLeaf(mode fs.FileMode) leaf {
+	return leaf{value: encode(fmt.Sprintf("%04o", uint32(mode))), ofFiles: true}
 }
 
 // member formats a map's key for an attribute path: .key or ["key"].

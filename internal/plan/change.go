@@ -74,6 +74,9 @@ type Attribute struct {
 
 	// Widens says that the policy will allow more than it did.
 	Widens bool `json:"widens,omitempty"`
+
+	// OfFiles says that it describes files or git history that are copied in, and not a setting.
+	OfFiles bool `json:"-"`
 }
 
 // Contents is how the host's files differ from those last copied in.

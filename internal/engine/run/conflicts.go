@@ -3,7 +3,6 @@ package run
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine/provision"
@@ -54,9 +53,5 @@ func onlyFilesDiffer(change plan.Change) bool {
 	if have == nil || change.After == nil || !have.Exists() || have.Unsettled || have.Spec.Workspace.Mount {
 		return false
 	}
-	return !slices.ContainsFunc(change.Attributes, func(a plan.Attribute) bool {
-		follows := a.Path == "workspace.branch" || a.Path == "workspace.commit" ||
-			strings.HasPrefix(a.Path, "file[") || strings.HasPrefix(a.Path, "setup") && strings.Contains(a.Path, ".inputs")
-		return !follows
-	})
+	return !slices.ContainsFunc(change.Attributes, func(a plan.Attribute) bool { return !a.OfFiles })
 }
