@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sbx-provisioner/sbx/internal/engine/enginetest"
 	"github.com/sbx-provisioner/sbx/internal/engine/provision"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -97,6 +98,16 @@ func TestSetupGetsTheCredentialsThatItsPolicyAllows(t *testing.T) {
 	h.must(h.apply(t.Context()))
 	h.equal(h.sh("box", "cat seen"), "\n\n")
 	h.equal(h.held(), "KEY="+apiKey)
+}
+
+func TestPlanHasTheBackendsWarningsOfAStepsCredential(t *testing.T) {
+	h := declared(t, withCredentials("setup \"a\" {\nrun = \"true\"\n"+keyBlock+"}"), "key", apiKey)
+	hasCredentials := func(call enginetest.Call) bool {
+		req, ok := call.Request.(sdk.ReviewRequest)
+		return ok && len(req.Credentials) > 0
+	}
+	h.backend.Inject(hasCredentials, enginetest.Rewrite(func(r *sdk.Review) { r.Warnings = []string{"it is stored"} }))
+	h.equal(fmt.Sprint(h.plan(provision.Options{}).Changes[0].Warnings), "[during setup, it is stored]")
 }
 
 func TestCachedSetupKeepsItsPlaceholders(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 
 // checkCredentials makes sure that each credential can be used, and that the configuration does
 // not also put its value in the sandbox.
-func (r *resolver) checkCredentials(ctx context.Context, d *desired, isNew bool) error {
+func (r *resolver) checkCredentials(d *desired, isNew bool) error {
 	check := func(credentials []model.Credential, values map[string]string, policy model.Policy, policyName string) error {
 		for _, c := range credentials {
 			if err := cmp.Or(checkReachable(c, policy.Network, policyName), d.Host.Require(sdk.CapCredentials), r.checkUnexposed(d, values[c.Name])); err != nil {
@@ -34,14 +34,28 @@ func (r *resolver) checkCredentials(ctx context.Context, d *desired, isNew bool)
 		policyName = "setup_policy"
 	}
 	for i, step := range d.Spec.Setup {
-		err := check(step.Credentials, d.declared.Steps[i].Credentials, policy, policyName)
-		if err == nil && len(step.Credentials) > 0 && !model.HasUnknown(d.Spec.Settings) {
-			bindings := model.Bindings(d.Spec.SetupCredentials(step, policy.Network))
-			_, err = d.backend.CachedReview(ctx, sdk.ReviewRequest{Spec: sdk.Spec{Settings: d.Spec.Settings, Policy: policy.ForBackend()}, Credentials: bindings})
+		if err := check(step.Credentials, d.declared.Steps[i].Credentials, policy, policyName); err != nil {
+			return fmt.Errorf("in setup %q, %w", step.Name, err)
 		}
+	}
+	return nil
+}
+
+// reviewStepCredentials asks the backend about each setup step that has credentials of its own.
+func (d *desired) reviewStepCredentials(ctx context.Context) error {
+	policy := d.setupPolicy()
+	for _, step := range d.Spec.Setup {
+		if len(step.Credentials) == 0 || !d.runsSetup() || model.HasUnknown(d.Spec.Settings) {
+			continue
+		}
+		review, err := d.backend.CachedReview(ctx, sdk.ReviewRequest{
+			Spec:        sdk.Spec{Settings: d.Spec.Settings, Policy: policy.ForBackend(), Lifetime: d.Spec.Lifecycle.Lifetime},
+			Credentials: model.Bindings(d.Spec.SetupCredentials(step, policy.Network)),
+		})
 		if err != nil {
 			return fmt.Errorf("in setup %q, %w", step.Name, err)
 		}
+		d.warnOfSetup(review.Warnings)
 	}
 	return nil
 }

@@ -191,7 +191,7 @@ func (r *resolver) resolve(ctx context.Context, declared config.Sandbox, old exi
 			return nil, r.locate(d, "workspace", "Cannot mount the workspace of "+d.Address.String(), err)
 		}
 	}
-	if err := r.checkCredentials(ctx, d, have == nil); err != nil {
+	if err := r.checkCredentials(d, have == nil); err != nil {
 		return nil, r.locate(d, "credential", d.Address.String()+" cannot have its credentials", err)
 	}
 	if err := r.review(ctx, d, old); err != nil {
@@ -209,6 +209,9 @@ func (r *resolver) resolve(ctx context.Context, declared config.Sandbox, old exi
 		}
 		if err := d.reviewSealing(ctx, old); err != nil {
 			return nil, r.locate(d, "setup_policy", fmt.Sprintf("%s cannot be set up and sealed", d.Address), err)
+		}
+		if err := d.reviewStepCredentials(ctx); err != nil {
+			return nil, r.locate(d, "setup", d.Address.String()+" cannot have its credentials", err)
 		}
 		if err := r.planSetupCache(ctx, d); err != nil {
 			return nil, r.locate(d, "lifecycle", "Cannot look for the cached setup of "+d.Address.String(), err)

@@ -93,13 +93,19 @@ func (d *desired) reviewSealing(ctx context.Context, old existing) error {
 	if opensForSetup && review.Settings != nil {
 		first.Settings, d.setupSettings = review.Settings, review.Settings
 	}
-	for _, warning := range review.Warnings {
-		if !slices.Contains(d.Review.Warnings, warning) {
-			d.Review.Warnings = append(slices.Clip(d.Review.Warnings), "during setup, "+warning)
-		}
-	}
+	d.warnOfSetup(review.Warnings)
 	if review, err = d.backend.CachedReview(ctx, sdk.ReviewRequest{Spec: final, Current: &first}); err == nil && review.Impact == sdk.ImpactReplace {
 		return sdk.Errorf(sdk.CodeUnsupported, "it cannot go from the policy of setup to the final one and keep its files: %s", review.Reason)
 	}
 	return err
+}
+
+// warnOfSetup adds those of the warnings that the plan does not have yet.
+func (d *desired) warnOfSetup(warnings []string) {
+	for _, warning := range warnings {
+		ofSetup := "during setup, " + warning
+		if !slices.Contains(d.Review.Warnings, warning) && !slices.Contains(d.Review.Warnings, ofSetup) {
+			d.warn(ofSetup)
+		}
+	}
 }
