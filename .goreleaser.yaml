@@ -34,7 +34,7 @@ archives:
       - { src: LICENSE, info: *owner }
       - { src: README.md, info: *owner }
       - { src: docs, info: *owner }
-      - { src: examples/*.hcl, info: *owner }
+      - { src: examples, info: *owner }
 
 nfpms:
   - formats: [deb]
@@ -58,7 +58,7 @@ nfpms:
       - { src: LICENSE, dst: /usr/share/doc/sbx/copyright }
       - { src: README.md, dst: /usr/share/doc/sbx/README.md }
       - { src: docs, dst: /usr/share/doc/sbx/docs, type: tree }
-      - { src: examples/*.hcl, dst: /usr/share/doc/sbx/examples/ }
+      - { src: examples, dst: /usr/share/doc/sbx/examples, type: tree }
     scripts:
       postinstall: packaging/postinst
       postremove: packaging/postrm
