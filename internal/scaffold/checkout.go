@@ -1,6 +1,7 @@
 package scaffold
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -64,24 +65,29 @@ func checkoutAround(dir string) (checkout, bool) {
 	return checkout{}, false
 }
 
-// moduleFiles returns the go.mod and go.sum of a module that imports the SDK. They pin
-// the checkout's own versions, so the module builds without `go mod tidy` or further
-// downloads.
-func (c checkout) moduleFiles(module string) (map[string][]byte, error) {
+// moduleFiles returns the files of a module that imports the SDK. go.mod and go.sum pin the
+// checkout's commit and its own versions, so the module builds without `go mod tidy`, here or
+// from a proxy. Only go.work, which is not released, has the checkout's path.
+func (c checkout) moduleFiles(ctx context.Context, path string) (map[string][]byte, error) {
 	sums, err := os.ReadFile(filepath.Join(c.dir, "go.sum"))
 	if err != nil {
 		return nil, fmt.Errorf("reading the checkout of sbx: %w", err)
 	}
-	mod := &modfile.File{}
-	err = errors.Join(mod.AddModuleStmt(module), mod.AddGoStmt(c.mod.Go.Version), mod.AddReplace(sdkModule, "", c.dir, ""))
-	if err != nil {
-		return nil, fmt.Errorf("writing go.mod: %w", err)
+	version, ownSums, err := c.pin(ctx)
+	if err != nil { // it is no clone, so only go.work can say what the SDK is
+		version, ownSums = "v0.0.0", ""
 	}
-	mod.AddNewRequire(sdkModule, "v0.0.0", false)
+	mod, work := &modfile.File{}, &modfile.WorkFile{Syntax: &modfile.FileSyntax{}}
+	err = errors.Join(mod.AddModuleStmt(path), mod.AddGoStmt(c.mod.Go.Version),
+		work.AddGoStmt(c.mod.Go.Version), work.AddUse(".", ""), work.AddReplace(sdkModule, "", c.dir, ""))
+	if err != nil {
+		return nil, fmt.Errorf("writing go.mod and go.work: %w", err)
+	}
+	mod.AddNewRequire(sdkModule, version, false)
 	for _, required := range c.mod.Require {
 		mod.AddNewRequire(required.Mod.Path, required.Mod.Version, true)
 	}
 	mod.SetRequireSeparateIndirect(mod.Require)
 	mod.Cleanup()
-	return map[string][]byte{"go.mod": modfile.Format(mod.Syntax), "go.sum": sums}, nil
+	return map[string][]byte{"go.mod": modfile.Format(mod.Syntax), "go.sum": append(sums, ownSums...), "go.work": modfile.Format(work.Syntax)}, nil
 }

@@ -3,7 +3,8 @@
 package scaffold
 
 import (
-	"bytes"
+	"cmp"
+	"context"
 	"embed"
 	"errors"
 	"fmt"
@@ -14,12 +15,15 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
+
+	"golang.org/x/mod/module"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-//go:embed skeleton/*.go skeleton/README.md
+//go:embed skeleton/*.go skeleton/README.md skeleton/Makefile
 var skeleton embed.FS
 
 const (
@@ -31,31 +35,37 @@ const (
 type Module struct {
 	Dir   string
 	Files []string // in Dir, sorted
-	SDK   string   // the checkout that its go.mod names
+	SDK   string   // the checkout that its go.work names
 }
 
 // Write makes the folder sbx-plugin-NAME in the current one. With no checkout of
-// sbx given, it looks for one.
-func Write(name, checkout string) (Module, error) {
+// sbx given, it looks for one. modulePath may be empty.
+func Write(ctx context.Context, name, modulePath, checkout string) (Module, error) {
 	// It goes into a program's name, a module's path, and HCL.
 	if len(name) > longestName || !regexp.MustCompile(`^[a-z][a-z0-9]*(-[a-z0-9]+)*$`).MatchString(name) {
 		return Module{}, diag.Errorf(sdk.CodeInvalid, fmt.Sprintf("%q cannot be a plugin's name", name),
 			"Use up to %d lower-case letters, digits and inner hyphens, starting with a letter, such as my-cloud.", longestName)
 	}
+	dir := "sbx-plugin-" + name
+	modulePath = cmp.Or(modulePath, "example.com/"+dir)
+	// `go install` names the program after the path's last element.
+	if module.CheckPath(modulePath) != nil || path.Base(modulePath) != dir {
+		return Module{}, diag.Errorf(sdk.CodeInvalid, fmt.Sprintf("%q cannot be the module's path", modulePath),
+			"Give the address that it will have, ending in the program's name, such as example.com/acme/%s.", dir)
+	}
 	source, err := findCheckout(checkout, builtFrom())
 	if err != nil {
 		return Module{}, err
 	}
-	dir := "sbx-plugin-" + name
-	files, err := source.moduleFiles(dir)
+	files, err := source.moduleFiles(ctx, modulePath)
 	if err != nil {
 		return Module{}, err
 	}
-	files[".gitignore"] = []byte("/" + dir + "\n")
+	files[".gitignore"] = []byte("/" + dir + "\n/.build\n/dist\n/go.work\n/go.work.sum\n")
 	entries, _ := skeleton.ReadDir(placeholder) // what is embedded can be read
 	for _, entry := range entries {
 		content, _ := skeleton.ReadFile(path.Join(placeholder, entry.Name()))
-		files[entry.Name()] = bytes.ReplaceAll(content, []byte(placeholder), []byte(name))
+		files[entry.Name()] = []byte(strings.NewReplacer("example.com/sbx-plugin-"+placeholder, modulePath, placeholder, name).Replace(string(content)))
 	}
 	return Module{Dir: dir, Files: slices.Sorted(maps.Keys(files)), SDK: source.dir}, writeAll(dir, files)
 }

@@ -32,7 +32,7 @@ func TestPluginIsShortAndFormatted(t *testing.T) {
 	source := fakeCheckout(t)
 	t.Chdir(t.TempDir())
 	must(t, os.Mkdir("sbx-plugin-my-cloud2", 0o700)) // an empty folder is no obstacle
-	module, err := Write("my-cloud2", source)
+	module, err := Write(t.Context(), "my-cloud2", "", source)
 	must(t, err)
 	lines := 0
 	for _, name := range module.Files {
@@ -42,7 +42,11 @@ func TestPluginIsShortAndFormatted(t *testing.T) {
 		case bytes.Contains(bytes.ToLower(content), []byte(placeholder)):
 			t.Errorf("%s has the placeholder", name)
 		case name == "go.mod":
-			if mod, err := modfile.Parse(name, content, nil); err != nil || mod.Replace[0].New.Path != source {
+			if mod, err := modfile.Parse(name, content, nil); err != nil || len(mod.Replace) > 0 || mod.Module.Mod.Path != "example.com/sbx-plugin-my-cloud2" {
+				t.Errorf("%v in:\n%s", err, content)
+			}
+		case name == "go.work":
+			if work, err := modfile.ParseWork(name, content, nil); err != nil || work.Replace[0].New.Path != source {
 				t.Errorf("%v in:\n%s", err, content)
 			}
 		case strings.HasSuffix(name, ".go"):

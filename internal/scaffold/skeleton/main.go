@@ -13,6 +13,8 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/local"
 )
 
+var version = "0.1.0" // a release sets it
+
 func main() {
 	guest.RunIfRequested() // inside a sandbox, this same program runs the commands
 	sdk.Serve(plugin{})
@@ -23,7 +25,7 @@ type plugin struct{}
 func (plugin) Describe(context.Context) (sdk.Description, error) {
 	return sdk.Description{
 		Name:    "skeleton",
-		Version: "0.1.0",
+		Version: version,
 		Summary: "Folders on this machine, with no isolation",
 	}, nil
 }
