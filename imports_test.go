@@ -19,7 +19,7 @@ func under(path string, folders ...string) bool {
 }
 
 // engineLayers has the engine's packages from the bottom up. Each imports only lower layers.
-var engineLayers = [][]string{{"."}, {"project"}, {"sandbox"}, {"work", "snapshot"}, {"provision"}, {"run", "gc", "relocate"}, {"doctor"}}
+var engineLayers = [][]string{{"."}, {"project"}, {"sandbox"}, {"work", "snapshot"}, {"provision"}, {"run", "gc", "relocate", "install"}, {"doctor"}}
 
 // engineLayer is -1 for a package that engineLayers does not have.
 func engineLayer(pkg string) int {

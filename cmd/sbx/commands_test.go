@@ -60,6 +60,7 @@ func scriptCommands() map[string]scriptCommand {
 		"cluster":      positive(1, clusterCommand),
 		"restore":      positive(1, restore),
 		"serve":        positive(2, serve),
+		"serve-files":  positive(2, serveFiles),
 		"office":       positive(0, office),
 		"needs":        positive(1, needs),
 		"kill-gateway": positive(0, killGateway),

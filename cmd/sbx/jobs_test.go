@@ -56,7 +56,7 @@ func scriptProgram(ts *testscript.TestScript, argv []string) *exec.Cmd {
 	// env finds the program in the script's PATH, and becomes it.
 	cmd := exec.Command("env", argv...)
 	cmd.Dir = ts.MkAbs(".")
-	for _, name := range []string{"PATH", "HOME", "SBX_HOME", "SBX_STATE", "DOCKER_HOST", "KUBECONFIG", "IMAGE", "TMPDIR", "TERM", "MARK", "NO_COLOR"} {
+	for _, name := range []string{"PATH", "HOME", "SBX_HOME", "SSL_CERT_FILE", "SBX_STATE", "DOCKER_HOST", "KUBECONFIG", "IMAGE", "TMPDIR", "TERM", "MARK", "NO_COLOR"} {
 		cmd.Env = append(cmd.Env, name+"="+ts.Getenv(name))
 	}
 	if backend := ts.Getenv("SBX_VAR_backend"); backend != "" {

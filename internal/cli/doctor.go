@@ -66,15 +66,8 @@ func (a *app) repairHost(cmd *cobra.Command, autoApprove bool) error {
 		return nil
 	}
 	a.view.Repair(*repair)
-	const review = "Review the script, then pass --auto-approve."
-	switch {
-	case autoApprove:
-	case a.view.JSON:
-		err = usageError(cmd, "Cannot ask for approval under --json", review)
-	case !stdinIsTerminal():
-		err = usageError(cmd, "Cannot ask for approval without a terminal", review)
-	default:
-		err = a.confirm(ctx, func() { a.view.Ask("Run this as root") })
+	if !autoApprove {
+		err = a.approve(cmd, "Run this as root", "Review the script, then pass --auto-approve.")
 	}
 	if err == nil {
 		err = repair.Run(ctx, stdinIsTerminal())

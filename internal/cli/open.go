@@ -15,6 +15,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/engine/project"
 	"github.com/sbx-provisioner/sbx/internal/engine/run"
 	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
+	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/pluginhost"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -32,7 +33,10 @@ func (a *app) engine() (*engine.Engine, error) {
 		return nil, err
 	}
 	a.plugins = pluginhost.New(pluginhost.Options{Home: home, Builtins: a.Builtins, Logger: logger})
-	a.core = engine.New(engine.Options{Home: home, StateURL: os.Getenv("SBX_STATE"), Plugins: a.plugins, Logger: logger})
+	a.core = engine.New(engine.Options{
+		Home: home, StateURL: os.Getenv("SBX_STATE"), Plugins: a.plugins, Logger: logger,
+		HostRelease: func(release model.Release, program string) engine.Plugins { return a.plugins.For(release, program) },
+	})
 	return a.core, nil
 }
 

@@ -18,5 +18,5 @@ func (a *app) pluginCommand() *cobra.Command {
 			return nil
 		},
 	}
-	return family(&cobra.Command{Use: "plugin", Short: "Work with backend plugins", Example: ls.Example}, ls, a.pluginNewCommand(), a.pluginTestCommand())
+	return family(&cobra.Command{Use: "plugin", Short: "Work with backend plugins", Example: ls.Example}, ls, a.pluginInstallCommand(), a.pluginUninstallCommand(), a.pluginNewCommand(), a.pluginTestCommand())
 }

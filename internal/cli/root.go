@@ -84,7 +84,7 @@ func (a *app) rootCommand() *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	group("Describe and provision", a.initCommand(), a.validateCommand(), a.fmtCommand(), a.consoleCommand(), a.schemaCommand(), a.planCommand(), a.applyCommand(), a.destroyCommand())
+	group("Describe and provision", a.initCommand(), a.validateCommand(), a.fmtCommand(), a.consoleCommand(), a.schemaCommand(), a.lockCommand(), a.planCommand(), a.applyCommand(), a.destroyCommand())
 	group("Work in a sandbox", a.runCommand(), a.execCommand(), a.shellCommand(), a.codeCommand(), a.cpCommand(), a.fsCommand(), a.serviceCommand(), a.forwardCommand(), a.mcpCommand())
 	group("Work that lasts", slices.Concat(a.jobCommands(), a.changeCommands(), a.snapshotCommands())...)
 	group("Inspect and manage", a.lsCommand(), a.showCommand(), a.networkCommand(), a.outputCommand(), a.stopCommand(), a.startCommand(), a.waitCommand(), a.stateCommand(), a.gcCommand())

@@ -16,6 +16,8 @@ import (
 // plugin is a plugin's description, and its schemas as shapes.
 type plugin struct {
 	sdk.Description
+	catalog                                 Catalog
+	release                                 model.Release
 	backendShape, configShape, serviceShape *shape
 	err                                     error
 }
@@ -33,20 +35,26 @@ func (c *Config) installedPlugins() []string {
 	return c.installed
 }
 
-func (c *Config) isInstalled(name string) bool { return slices.Contains(c.installedPlugins(), name) }
+func (r *run) isInstalled(name string) bool {
+	return slices.Contains(r.installedPlugins(), name) || r.hasRelease(name)
+}
 
 // describePlugin returns nil after reporting an error.
 func (r *run) describePlugin(name string, at hcl.Range) *plugin {
 	p := r.plugins[name]
 	if p == nil || p.err != nil && !r.loading {
-		if !r.verifyPlugin(name) {
+		catalog, release := r.catalogOf(name)
+		if catalog == nil || !r.verifyPlugin(name, catalog, true) {
 			return nil
 		}
-		p = &plugin{}
-		p.Description, p.err = r.inputs.Plugins.Describe(r.ctx, name)
+		p = &plugin{catalog: catalog, release: release}
+		p.Description, p.err = catalog.Describe(r.ctx, name)
 		p.Name = name
 		p.backendShape = settingsShape("backend", p.BackendSchema, 0)
 		p.backendShape.attributes = append(p.backendShape.attributes, backendShape.attributes...)
+		if _, own := findSetting(p.BackendSchema, SourceSetting); !own {
+			p.backendShape.attributes = append(p.backendShape.attributes, attribute{SourceSetting, static})
+		}
 		p.configShape = settingsShape("config", p.SandboxSchema, late)
 		p.serviceShape = settingsShape("config", p.ServiceSchema, late)
 		r.plugins[name] = p
@@ -59,7 +67,7 @@ func (r *run) describePlugin(name string, at hcl.Range) *plugin {
 		choices = slices.DeleteFunc(choices, func(choice string) bool { return choice == name })
 		r.report(at, diag.Errorf(sdk.CodeNotFound, fmt.Sprintf("Unknown backend %q", name),
 			"No plugin of that name is installed; `sbx plugin ls` lists those that are.%s",
-			cmp.Or(diag.DidYouMean(name, choices), " To install it, put the program sbx-plugin-"+name+" on PATH."))[0])
+			cmp.Or(diag.DidYouMean(name, choices), " To install it, put the program sbx-plugin-"+name+" on PATH, or give a backend block its source and run `sbx plugin install`."))[0])
 	default:
 		for _, d := range diag.From(p.err) {
 			r.report(at, d)
@@ -131,7 +139,7 @@ func (s scope) decodeBackend() *backend {
 			put(&b.Settings, name, value)
 		}
 	}
-	b.Pin = s.decodePin(name)
+	b.Pin = s.decodePin(p)
 	b.Sensitive = slices.Sorted(maps.Keys(b.secrets))
 	return b
 }
@@ -191,6 +199,9 @@ func (b instance) unusedPlugin() *plugin {
 		if b.validating {
 			return b.describePlugin(b.label, b.header)
 		}
+		return nil
+	}
+	if len(b.sourcedBackends(b.label)) > 0 {
 		return nil
 	}
 	summary := fmt.Sprintf("Unknown plugin %q", b.label)

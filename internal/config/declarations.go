@@ -33,6 +33,7 @@ type Inputs struct {
 	VarFiles []string
 	Vars     []string // NAME=VALUE
 	Plugins  Catalog
+	Releases Releases // if nil, nothing is pinned
 
 	// Repositories is nil if no module may come from git.
 	Repositories Repositories

@@ -118,7 +118,7 @@ func noConfiguration(dir, beyond string) diag.List {
 // looksMisnamed is true of main.hcl, and of the sbx.hcl.txt that some editors save.
 func looksMisnamed(entry fs.DirEntry) bool {
 	name := strings.TrimSuffix(strings.ToLower(entry.Name()), ".txt")
-	return !entry.IsDir() && !strings.HasPrefix(name, ".") && strings.HasSuffix(name, ".hcl")
+	return !entry.IsDir() && !strings.HasPrefix(name, ".") && strings.HasSuffix(name, ".hcl") && name != LockFile
 }
 
 func cannotRead(name string, err error) diag.List {

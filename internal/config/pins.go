@@ -13,8 +13,8 @@ import (
 )
 
 // verifyPlugin checks a plugin's program before it is started, for whatever purpose,
-// against every backend block that names it.
-func (r *run) verifyPlugin(plugin string) bool {
+// against every backend block that names it. It reports a mismatch only if told to.
+func (r *run) verifyPlugin(plugin string, catalog Catalog, report bool) bool {
 	failures := r.failures
 	for _, n := range r.declared[kindBackend] {
 		e, s := n.block.attributes["sha256"], r.scopeOf(n)
@@ -29,7 +29,10 @@ func (r *run) verifyPlugin(plugin string) bool {
 			return false
 		}
 		// A plugin that is not installed is reported where it is used.
-		if err := r.inputs.Plugins.CheckDigest(plugin, digests); sdk.CodeOf(err) != sdk.CodeNotFound {
+		if err := catalog.CheckDigest(plugin, digests); err != nil && sdk.CodeOf(err) != sdk.CodeNotFound {
+			if !report {
+				return false
+			}
 			s.reportPin(e, plugin, err)
 		}
 	}
@@ -37,11 +40,12 @@ func (r *run) verifyPlugin(plugin string) bool {
 }
 
 // decodePin is for a backend whose plugin has been verified.
-func (s scope) decodePin(plugin string) (pin model.Pin) {
+func (s scope) decodePin(p *plugin) (pin model.Pin) {
+	pin.Release = p.release
 	version := s.node.block.attributes["version"]
 	pin.SHA256, _ = decode(s, s.node.block.attributes["sha256"], field.digests)
 	pin.Version, _ = decode(s, version, field.word)
-	s.reportPin(version, plugin, s.inputs.Plugins.CheckVersion(s.ctx, plugin, pin.Version))
+	s.reportPin(version, p.Name, p.catalog.CheckVersion(s.ctx, p.Name, pin.Version))
 	return pin
 }
 

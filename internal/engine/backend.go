@@ -30,10 +30,14 @@ type Backend struct {
 // Backend checks a plugin against its pins, and returns the one backend that
 // these settings have in this command.
 func (e *Engine) Backend(ctx context.Context, declared model.Backend, sensitive sdk.Settings) (*Backend, error) {
-	if err := e.Plugins.CheckDigest(declared.Plugin, declared.Pin.SHA256); err != nil {
+	plugins, err := e.PluginsFor(declared.Pin.Release)
+	if err != nil {
 		return nil, err
 	}
-	if err := e.Plugins.CheckVersion(ctx, declared.Plugin, declared.Pin.Version); err != nil {
+	if err := plugins.CheckDigest(declared.Plugin, declared.Pin.SHA256); err != nil {
+		return nil, err
+	}
+	if err := plugins.CheckVersion(ctx, declared.Plugin, declared.Pin.Version); err != nil {
 		return nil, err
 	}
 	settings := model.Merge(declared.Settings, sensitive)
@@ -41,8 +45,8 @@ func (e *Engine) Backend(ctx context.Context, declared model.Backend, sensitive 
 	if err != nil {
 		return nil, fmt.Errorf("encoding the settings of backend %q: %w", declared.Name, err)
 	}
-	return e.backends.Get(declared.Plugin+string(key), func() (*Backend, error) {
-		client, err := e.Plugins.Configure(ctx, declared.Plugin, settings)
+	return e.backends.Get(declared.Plugin+declared.Pin.Release.Key()+string(key), func() (*Backend, error) {
+		client, err := plugins.Configure(ctx, declared.Plugin, settings)
 		return &Backend{ClientBackend: client, Plugin: declared.Plugin, engine: e}, err
 	})
 }

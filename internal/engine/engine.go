@@ -3,7 +3,7 @@
 //
 // The operations are in the packages below it, each of which imports only those
 // before it: project, sandbox, work and snapshot, provision, and then run, gc,
-// relocate and doctor. None of them prints; progress goes to an observer as an
+// relocate, install and doctor. None of them prints; progress goes to an observer as an
 // [Event].
 package engine
 
@@ -19,6 +19,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/sbx-provisioner/sbx/internal/memo"
+	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/state"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -50,6 +51,9 @@ type Options struct {
 	StateURL string // of shared state, if any
 	Plugins  Plugins
 	Logger   hclog.Logger
+
+	// HostRelease returns a manager that runs this program as the release's plugin.
+	HostRelease func(release model.Release, program string) Plugins
 }
 
 // Engine opens state and each backend when it is first needed. It is safe for
@@ -59,6 +63,7 @@ type Engine struct {
 
 	stores   memo.Map[struct{}, *state.Store]
 	backends memo.Map[string, *Backend]
+	releases memo.Map[string, Plugins]
 }
 
 // New returns an engine that has opened nothing.

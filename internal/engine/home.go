@@ -49,6 +49,11 @@ func (e *Engine) Clones() history.Cache {
 	}}
 }
 
+// Modules holds the files of the modules that come from git.
+func (e *Engine) Modules() history.Trees {
+	return history.Trees{Dir: filepath.Join(e.Home, "modules"), Clones: e.Clones()}
+}
+
 // PullJournals is the folder where pulls keep their journals.
 func (e *Engine) PullJournals() string { return filepath.Join(e.Home, "pulls") }
 
@@ -62,4 +67,5 @@ func (e *Engine) SweepScratch() {
 	e.sweepLogs()
 	scratch.Sweep(os.TempDir())
 	scratch.Sweep(e.Clones().Dir)
+	scratch.Sweep(e.Installed().Dir)
 }

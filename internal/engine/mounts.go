@@ -42,7 +42,7 @@ func (e *Engine) CheckTrust(files []string) error {
 
 func untrusted(w state.MountedFolder, file string) bool {
 	relative, inside := hostpath.Within(w.Folder, file)
-	return inside && config.Discoverable(filepath.Base(file)) && !slices.Contains(w.Known, relative)
+	return inside && config.Obeyed(filepath.Base(file)) && !slices.Contains(w.Known, relative)
 }
 
 // Trust confirms a configuration file, and reports whether it was untrusted before.
@@ -86,7 +86,7 @@ func (e *Engine) WatchMount(ctx context.Context, folder string) error {
 		if slices.ContainsFunc(watches, func(w state.MountedFolder) bool { return w.Folder == folder }) {
 			return nil
 		}
-		known, _ := mount.FindNamed(ctx, folder, config.Discoverable) // a file that it misses is merely untrusted
+		known, _ := mount.FindNamed(ctx, folder, config.Obeyed) // a file that it misses is merely untrusted
 		return state.MountedFolder{Folder: folder, Known: known}.Save(e.Home)
 	})
 }
@@ -107,7 +107,7 @@ func (e *Engine) endWatchIfClean(ctx context.Context, w state.MountedFolder) err
 	if err != nil || slices.ContainsFunc(records, func(r model.Record) bool { return r.Spec.Workspace.Mount && r.Spec.Workspace.Source == w.Folder }) {
 		return err
 	}
-	present, complete := mount.FindNamed(ctx, w.Folder, config.Discoverable)
+	present, complete := mount.FindNamed(ctx, w.Folder, config.Obeyed)
 	if !complete || slices.ContainsFunc(present, func(path string) bool { return !slices.Contains(w.Known, path) }) {
 		return nil
 	}

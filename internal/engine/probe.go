@@ -36,13 +36,16 @@ func (e *Engine) Probe(ctx context.Context, declared model.Backend, sensitive sd
 
 // ProbePlugins starts every plugin and probes it with default settings.
 func (e *Engine) ProbePlugins(ctx context.Context) []PluginReport {
-	names := e.Plugins.Names()
-	reports := make([]PluginReport, len(names))
+	backends := e.DefaultBackends()
+	reports := make([]PluginReport, len(backends))
 	var probing sync.WaitGroup
-	for i, name := range names {
+	for i, backend := range backends {
 		probing.Go(func() {
-			reports[i] = PluginReport{BackendReport: e.Probe(ctx, model.Backend{Name: name, Plugin: name}, nil), Path: e.Plugins.Path(name)}
-			reports[i].Description, _ = e.Plugins.Describe(ctx, name) // the probe has reported a plugin that does not start
+			reports[i] = PluginReport{BackendReport: e.Probe(ctx, backend, nil), Path: e.Plugins.Path(backend.Plugin)}
+			if release := backend.Pin.Release; !release.IsZero() {
+				reports[i].Path = e.Installed().Path(release)
+			}
+			reports[i].Description, _ = e.Describe(ctx, backend) // the probe has reported a plugin that does not start
 		})
 	}
 	probing.Wait()

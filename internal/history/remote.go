@@ -190,8 +190,12 @@ func idle(dir string, lifetime time.Duration) (names []string) {
 
 // Collect removes the clones, and what killed commands left, that have not been
 // used for lifetime. It returns their folders.
-func (c Cache) Collect(ctx context.Context, lifetime time.Duration, dryRun bool) (removed []string, _ error) {
-	for _, name := range idle(c.Dir, lifetime) {
+func (c Cache) Collect(ctx context.Context, lifetime time.Duration, dryRun bool) ([]string, error) {
+	return c.collect(ctx, idle(c.Dir, lifetime), lifetime, dryRun)
+}
+
+func (c Cache) collect(ctx context.Context, names []string, lifetime time.Duration, dryRun bool) (removed []string, _ error) {
+	for _, name := range names {
 		unlock, err := c.Lock(ctx, name)
 		if err != nil {
 			return removed, err

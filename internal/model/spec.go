@@ -88,6 +88,9 @@ type Backend struct {
 type Pin struct {
 	Version string   `json:"version,omitempty"` // a constraint
 	SHA256  []string `json:"sha256,omitempty"`
+
+	// Release is the lock file's, for a plugin that has a source. No other program may serve then.
+	Release Release `json:"release,omitzero"`
 }
 
 // Policy is all the rules of a sandbox. Its level is empty from the time it is

@@ -3,6 +3,7 @@ package plan
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"io/fs"
@@ -86,6 +87,10 @@ func flatten(spec model.Spec, plugin sdk.Description) leaves {
 	}
 	addValue(all, "backend.version", spec.Backend.Pin.Version, false)
 	all.addList("backend.sha256", spec.Backend.Pin.SHA256, false)
+	if release := spec.Backend.Pin.Release; !release.IsZero() {
+		addValue(all, "backend.source", release.Source, false)
+		addValue(all, "backend.release", fmt.Sprintf("%s (%.4x)", release, sha256.Sum256([]byte(model.JSONText(release.Digests)))), false)
+	}
 	all.addSettings("backend", spec.Backend.Settings, plugin.BackendSchema)
 	for _, name := range spec.Backend.Sensitive {
 		all["backend."+name] = leaf{value: sensitiveText, sensitive: true}

@@ -9,10 +9,11 @@ import (
 	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/pluginsource"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-const programPrefix = "sbx-plugin-"
+const programPrefix = pluginsource.ProgramPrefix
 
 // folders lists where plugins are looked for. Relative entries are left out:
 // they would let a cloned project supply a program that sbx runs.
@@ -30,6 +31,9 @@ func (m *Manager) Path(name string) string {
 	// The name becomes part of a path, so it must not be able to leave a folder.
 	if m.options.Builtins[name] != nil || name == "" || strings.ContainsAny(name, "/.") {
 		return ""
+	}
+	if name == m.release.Plugin {
+		return m.program
 	}
 	for _, folder := range m.folders() {
 		if path, err := exec.LookPath(filepath.Join(folder, programPrefix+name)); err == nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/sbx-provisioner/sbx/internal/memo"
+	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -31,6 +32,10 @@ type Manager struct {
 	descriptions memo.Map[string, sdk.Description]
 	digests      memo.Map[string, string]
 	rejected     sync.Map // the plugins that have failed CheckDigest
+
+	releases memo.Map[string, *Manager] // those that For has made, by program
+	release  model.Release              // set in one of those, as is program
+	program  string
 }
 
 // launch identifies one start of a plugin, by the number of crashes before it.
@@ -53,6 +58,9 @@ func (m *Manager) Close() {
 	var stopping sync.WaitGroup
 	for _, client := range m.clients.Drain() {
 		stopping.Go(client.Close)
+	}
+	for _, inner := range m.releases.Drain() {
+		stopping.Go(inner.Close)
 	}
 	stopping.Wait()
 	sweepSockets(m.options.Home)

@@ -3,16 +3,12 @@ package pluginhost
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
-	"io"
-	"os"
 	"slices"
 	"strings"
 
-	"github.com/hashicorp/go-version"
-
+	"github.com/sbx-provisioner/sbx/internal/pluginsource"
+	"github.com/sbx-provisioner/sbx/internal/pluginstore"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -44,7 +40,7 @@ func (m *Manager) compareDigest(name string, digests []string) error {
 	if err != nil {
 		return err
 	}
-	digest, err := m.digests.Get(path, func() (string, error) { return digestFile(path) })
+	digest, err := m.digests.Get(path, func() (string, error) { return pluginstore.DigestFile(path) })
 	if err != nil {
 		return fmt.Errorf("checking plugin %q: %w", name, err)
 	}
@@ -55,32 +51,26 @@ func (m *Manager) compareDigest(name string, digests []string) error {
 	return nil
 }
 
-func digestFile(path string) (string, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	hash := sha256.New()
-	_, err = io.Copy(hash, file)
-	return hex.EncodeToString(hash.Sum(nil)), err
-}
-
 // CheckVersion refuses a plugin that does not meet a constraint, such as
 // "~> 1.2". An empty constraint accepts any version, without starting the plugin.
 func (m *Manager) CheckVersion(ctx context.Context, name, constraint string) error {
 	if constraint == "" {
 		return nil
 	}
-	wanted, err := version.NewConstraint(constraint)
-	if err != nil {
-		return sdk.Errorf(sdk.CodeInvalid, `%q is not a constraint, such as "~> 1.2" or ">= 1.0, < 3.0"`, constraint)
+	wanted, err := pluginsource.ParseConstraint(constraint)
+	switch {
+	case err != nil:
+		return err
+	case name == m.release.Plugin && wanted.Allows(m.release.Version):
+		return nil
+	case name == m.release.Plugin:
+		return sdk.Errorf(sdk.CodeUnsupported, "the lock file pins %s, which does not meet %q. Run `sbx plugin install` to choose a version that does", m.release, constraint)
 	}
 	description, err := m.Describe(ctx, name)
 	if err != nil {
 		return err
 	}
-	if have, err := version.NewVersion(description.Version); err == nil && wanted.Check(have) {
+	if wanted.Allows(description.Version) {
 		return nil
 	}
 	return sdk.Errorf(sdk.CodeUnsupported, "plugin %q (%s) has the version %q, which does not meet %q; install one that does, or change the constraint",

@@ -82,7 +82,11 @@ func Run(ctx context.Context, p *project.Project, req Request) (report Report, e
 	if req.Unreachable != "" && len(p.Options.Files) == 0 {
 		return report, diag.Errorf(sdk.CodeInvalid, "--unreachable needs a configuration", "It names a backend block. Give that block's file with -f.")
 	}
-	target, err := findTarget(ctx, p.Engine.Plugins, req.Plugin)
+	plugins, err := hostOf(ctx, p, req.Plugin)
+	if err != nil {
+		return report, err
+	}
+	target, err := findTarget(ctx, plugins, req.Plugin)
 	if err != nil {
 		return report, err
 	}
@@ -112,6 +116,32 @@ func (r Request) readRecords(ctx context.Context, ref sdk.Ref) (string, error) {
 }
 
 func isPath(plugin string) bool { return strings.Contains(plugin, "/") }
+
+// hostOf returns the manager that has a plugin: that of the release which the given files pin,
+// or else that of the plugins found by name, or else that of its only installed release.
+func hostOf(ctx context.Context, p *project.Project, plugin string) (engine.Plugins, error) {
+	e := p.Engine
+	if len(p.Options.Files) > 0 && !isPath(plugin) {
+		cfg, err := p.Config(ctx)
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range cfg.Backends() {
+			if declared, _, _ := cfg.Backend(ctx, name); declared.Plugin == plugin { // configureTarget reports problems
+				return e.PluginsFor(declared.Pin.Release)
+			}
+		}
+	}
+	releases := slices.DeleteFunc(e.Installed().List(), func(r model.Release) bool { return r.Plugin != plugin })
+	switch {
+	case len(releases) == 0 || slices.Contains(e.Plugins.Names(), plugin):
+		return e.Plugins, nil
+	case len(releases) > 1:
+		return nil, diag.Errorf(sdk.CodeInvalid, fmt.Sprintf("Plugin %q has more than one version installed", plugin),
+			"Give a configuration that pins one with -f, or a path that `sbx plugin ls` shows.")
+	}
+	return e.PluginsFor(releases[0])
+}
 
 func findTarget(ctx context.Context, plugins engine.Plugins, plugin string) (target conformance.Target, err error) {
 	target.Name = plugin
@@ -157,7 +187,22 @@ func describeTarget(ctx context.Context, target conformance.Target) (sdk.Descrip
 // installed one. A backend block's pins are for the installed one, so they are skipped.
 type targetCatalog struct {
 	engine.Plugins
+	config.Releases
 	target conformance.Target
+}
+
+func (c targetCatalog) Pinned(plugin, source string) (model.Release, error) {
+	if plugin == c.target.Name {
+		return model.Release{Plugin: plugin, Source: source}, nil
+	}
+	return c.Releases.Pinned(plugin, source)
+}
+
+func (c targetCatalog) Open(release model.Release) (config.Catalog, error) {
+	if release.Plugin == c.target.Name {
+		return c, nil
+	}
+	return c.Releases.Open(release)
 }
 
 func (c targetCatalog) Names() []string {
@@ -193,7 +238,8 @@ func configureTarget(ctx context.Context, p *project.Project, target *conformanc
 	}
 	inputs, unreachable := p.Inputs(), req.Unreachable
 	if isPath(req.Plugin) {
-		inputs.Plugins = targetCatalog{p.Engine.Plugins, *target}
+		catalog := targetCatalog{p.Engine.Plugins, inputs.Releases, *target}
+		inputs.Plugins, inputs.Releases = catalog, catalog
 	}
 	cfg, problems := config.Load(ctx, p.Source, inputs)
 	if problems.HasErrors() {

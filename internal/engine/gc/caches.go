@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/engine"
@@ -105,6 +106,25 @@ func (c *collector) collectClones(ctx context.Context) error {
 	removed, err := c.project.Engine.Clones().Collect(ctx, cacheLifetime, c.DryRun)
 	for _, dir := range removed {
 		c.removed("git", "the clone "+dir, unusedCache, "")
+	}
+	return err
+}
+
+// collectModules keeps a module that a record has a path into, in whichever setting: exec reads no
+// configuration, so a sandbox can be in daily use while its module looks idle.
+func (c *collector) collectModules(ctx context.Context) error {
+	records, err := c.store.All(ctx)
+	if err != nil {
+		return err
+	}
+	snapshots, err := c.store.AllSnapshots(ctx)
+	if err != nil {
+		return err
+	}
+	recorded := sync.OnceValue(func() string { return model.JSONText(records) + model.JSONText(snapshots) })
+	removed, err := c.project.Engine.Modules().Collect(ctx, cacheLifetime, c.DryRun, func(name string) bool { return strings.Contains(recorded(), name) })
+	for _, dir := range removed {
+		c.removed("git", "the module "+dir, unusedCache, "")
 	}
 	return err
 }

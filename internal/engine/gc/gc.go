@@ -76,7 +76,7 @@ func Collect(ctx context.Context, p *project.Project, options Options) (Result, 
 	for _, record := range slices.CompactFunc(records, func(a, b model.Record) bool { return a.Instance == b.Instance }) {
 		errs = append(errs, c.collectInstance(ctx, p.Other(record.Instance)))
 	}
-	errs = append(errs, c.collectSnapshots(ctx), c.collectClones(ctx))
+	errs = append(errs, c.collectSnapshots(ctx), c.collectClones(ctx), c.collectModules(ctx))
 	for _, b := range backends {
 		errs = append(errs, c.collectUnrecorded(ctx, b), c.collectUnrecordedSnapshots(ctx, b), c.collectCaches(ctx, b))
 	}
@@ -116,8 +116,8 @@ func knownBackends(ctx context.Context, p *project.Project, records []model.Reco
 			add(p.DeclaredBackend(ctx, name))
 		}
 	}
-	for _, name := range p.Engine.Plugins.Names() {
-		add(p.Engine.Backend(ctx, model.Backend{Name: name, Plugin: name}, nil))
+	for _, backend := range p.Engine.DefaultBackends() {
+		add(p.Engine.Backend(ctx, backend, nil))
 	}
 	return found
 }

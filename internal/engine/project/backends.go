@@ -15,7 +15,7 @@ import (
 // It does not check the record's scope; [Project.Route] does.
 func (p *Project) RecordedBackend(ctx context.Context, record model.Record) (*engine.Backend, error) {
 	recorded, own := record.Spec.Backend, slices.Contains(p.IDs(), record.Project)
-	if !p.Engine.Plugins.Meets(ctx, recorded.Plugin, recorded.Pin.SHA256, recorded.Pin.Version) && own {
+	if !p.available(ctx, recorded) && own {
 		// The plugin may have been upgraded, and its pin with it.
 		if cfg, err := p.Config(ctx); err == nil {
 			if declared, _, problems := cfg.Backend(ctx, recorded.Name); !problems.HasErrors() && declared.Plugin == recorded.Plugin {
@@ -43,11 +43,23 @@ func (p *Project) RecordedBackend(ctx context.Context, record model.Record) (*en
 	}
 	for _, name := range recorded.Sensitive {
 		// Another plugin's secret must not be sent to this one.
-		if sensitive[name] == nil || declared.Plugin != recorded.Plugin {
+		if sensitive[name] == nil || !samePlugin(declared, recorded) {
 			return nil, missing(fmt.Errorf("%s is no longer set there", name))
 		}
 	}
 	return p.Engine.Backend(ctx, recorded, sensitive)
+}
+
+// samePlugin is false for namesakes from two sources.
+func samePlugin(a, b model.Backend) bool {
+	from, other := a.Pin.Release, b.Pin.Release
+	return a.Plugin == b.Plugin && (from.IsZero() || other.IsZero() || from.Source == other.Source)
+}
+
+// available reports whether this machine has a program that meets a backend's pins.
+func (p *Project) available(ctx context.Context, b model.Backend) bool {
+	plugins, err := p.Engine.PluginsFor(b.Pin.Release)
+	return err == nil && plugins.Meets(ctx, b.Plugin, b.Pin.SHA256, b.Pin.Version)
 }
 
 // Route is the [engine.Route] that goes by a record's own settings.

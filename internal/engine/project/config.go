@@ -23,6 +23,7 @@ func (p *Project) Inputs() config.Inputs {
 	return config.Inputs{
 		Instance: p.Instance.Key, Environ: p.Options.Environ, Texts: &p.shared.texts,
 		Vars: p.Options.Vars, VarFiles: p.Options.VarFiles, Saved: p.Options.Saved, Plugins: p.Engine.Plugins,
+		Releases: locked{p}, Repositories: locked{p},
 	}
 }
 
@@ -31,7 +32,11 @@ func (p *Project) CheckSource() error {
 	if p.SourceErr != nil {
 		return p.SourceErr
 	}
-	return p.Engine.CheckTrust(p.Source.Files)
+	if err := p.Engine.CheckTrust(p.Source.Files); err != nil {
+		return err
+	}
+	_, err := p.Pins()
+	return err
 }
 
 // Config loads the configuration, once.
@@ -94,9 +99,9 @@ func (p *Project) Declared(ctx context.Context) []string {
 	return slices.Sorted(slices.Values(cfg.Blocks()))
 }
 
-// OwnFiles are the configuration and variable files, and their targets if they are links.
+// OwnFiles are the configuration, variable and lock files, and their targets if they are links.
 func (p *Project) OwnFiles() (paths []string) {
-	for _, file := range slices.Concat(p.Source.Files, p.Options.VarFiles) {
+	for _, file := range slices.Concat(p.Source.Files, p.Options.VarFiles, p.lockFile()) {
 		paths = append(paths, hostpath.RealDir(file), hostpath.Real(file))
 	}
 	return paths

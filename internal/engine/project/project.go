@@ -65,6 +65,8 @@ type Project struct {
 // shared is common to the instances that one command opens.
 type shared struct {
 	texts     config.Texts
+	pins      memo.Map[string, model.Lock] // by project folder
+	modules   memo.Map[[2]string, string]  // their files, by project folder and source
 	observing sync.Mutex
 	noticed   sync.Map
 }

@@ -17,7 +17,7 @@ func scanMount(ctx context.Context, home, source string, exclude []string) (moun
 	if hostpath.AtOrIn(home, source) {
 		return mount.Protected{}, fmt.Errorf("%s is in sbx's home, which no sandbox may see; choose another source", source)
 	}
-	return mount.Scan(ctx, source, exclude, []string{home}, config.Discoverable)
+	return mount.Scan(ctx, source, exclude, []string{home}, config.Obeyed)
 }
 
 // guardMount works out what a mounted workspace must protect.

@@ -260,7 +260,7 @@ func (r *resolver) locate(d *desired, attribute, summary string, err error) diag
 }
 
 func (r *resolver) probe(ctx context.Context, d *desired) (err error) {
-	if d.Plugin, err = r.project.Engine.Plugins.Describe(ctx, d.Spec.Backend.Plugin); err != nil {
+	if d.Plugin, err = r.project.Engine.Describe(ctx, d.Spec.Backend); err != nil {
 		return err
 	}
 	if d.backend, err = r.project.Engine.Backend(ctx, d.Spec.Backend, d.declared.BackendSecrets); err != nil {

@@ -34,7 +34,7 @@ func (r *relocation) reader(ctx context.Context, record model.Record) *project.P
 }
 
 func (r *relocation) specs(ctx context.Context, record model.Record) (all, origins model.Spec, err error) {
-	plugin, err := r.caller.Engine.Plugins.Describe(ctx, record.Spec.Backend.Plugin)
+	plugin, err := r.caller.Engine.Describe(ctx, record.Spec.Backend)
 	if err != nil {
 		return all, origins, err
 	}

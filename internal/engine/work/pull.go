@@ -153,7 +153,7 @@ func (how filePull) conflicts(conflicts []changes.Conflict) error {
 func riskyChanges(p *project.Project, address, source string, pull *changes.Pull) diag.List {
 	source, inUse := hostpath.Real(source), p.OwnFiles()
 	own := slices.DeleteFunc(pull.Touched(), func(at string) bool {
-		return !config.Discoverable(strings.ToLower(path.Base(at))) && !slices.Contains(inUse, filepath.Join(source, at))
+		return !config.Obeyed(strings.ToLower(path.Base(at))) && !slices.Contains(inUse, filepath.Join(source, at))
 	})
 	// All are listed, or a few harmless ones could push a dangerous one off the list.
 	all := func(paths []string) []string {

@@ -1,0 +1,50 @@
+package engine
+
+import (
+	"context"
+	"path/filepath"
+
+	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/pluginstore"
+	"github.com/sbx-provisioner/sbx/sdk"
+)
+
+// Installed holds the plugins that `sbx plugin install` has installed.
+func (e *Engine) Installed() pluginstore.Store {
+	return pluginstore.Store{Dir: filepath.Join(e.Home, "installed")}
+}
+
+// PluginsFor returns the manager that runs a release, after checking its files.
+// For the zero release, that is the one of the plugins that are found by name.
+func (e *Engine) PluginsFor(release model.Release) (Plugins, error) {
+	if release.IsZero() {
+		return e.Plugins, nil
+	}
+	return e.releases.Get(release.Key(), func() (Plugins, error) {
+		if err := e.Installed().Verify(release); err != nil {
+			return nil, err
+		}
+		return e.HostRelease(release, e.Installed().Path(release)), nil
+	})
+}
+
+// Describe asks the program that a backend is pinned to.
+func (e *Engine) Describe(ctx context.Context, declared model.Backend) (sdk.Description, error) {
+	plugins, err := e.PluginsFor(declared.Pin.Release)
+	if err != nil {
+		return sdk.Description{}, err
+	}
+	return plugins.Describe(ctx, declared.Plugin)
+}
+
+// DefaultBackends has one backend with default settings for each plugin that is found by
+// name, and then for each installed release.
+func (e *Engine) DefaultBackends() (backends []model.Backend) {
+	for _, name := range e.Plugins.Names() {
+		backends = append(backends, model.Backend{Name: name, Plugin: name})
+	}
+	for _, release := range e.Installed().List() {
+		backends = append(backends, model.Backend{Name: release.Plugin, Plugin: release.Plugin, Pin: model.Pin{Release: release}})
+	}
+	return backends
+}
