@@ -20,7 +20,7 @@ It reads no configuration, and contacts no backend.`,
 			if err != nil {
 				return err
 			}
-			schema, warnings := config.JSONSchema(cmd.Context(), core.Plugins)
+			schema, warnings := config.JSONSchema(cmd.Context(), core.Catalog())
 			if err := cmd.Context().Err(); err != nil {
 				return err
 			}

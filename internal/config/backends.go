@@ -39,6 +39,16 @@ func (r *run) isInstalled(name string) bool {
 	return slices.Contains(r.installedPlugins(), name) || r.hasRelease(name)
 }
 
+// backendShapeWith is the shape of a backend block whose plugin has these settings.
+func backendShapeWith(settings sdk.Schema) *shape {
+	s := settingsShape(backendShape.name, settings, 0)
+	s.attributes = append(s.attributes, backendShape.attributes...)
+	if _, own := findSetting(settings, SourceSetting); !own {
+		s.attributes = append(s.attributes, attribute{SourceSetting, static})
+	}
+	return s
+}
+
 // describePlugin returns nil after reporting an error.
 func (r *run) describePlugin(name string, at hcl.Range) *plugin {
 	p := r.plugins[name]
@@ -50,11 +60,7 @@ func (r *run) describePlugin(name string, at hcl.Range) *plugin {
 		p = &plugin{catalog: catalog, release: release}
 		p.Description, p.err = catalog.Describe(r.ctx, name)
 		p.Name = name
-		p.backendShape = settingsShape("backend", p.BackendSchema, 0)
-		p.backendShape.attributes = append(p.backendShape.attributes, backendShape.attributes...)
-		if _, own := findSetting(p.BackendSchema, SourceSetting); !own {
-			p.backendShape.attributes = append(p.backendShape.attributes, attribute{SourceSetting, static})
-		}
+		p.backendShape = backendShapeWith(p.BackendSchema)
 		p.configShape = settingsShape("config", p.SandboxSchema, late)
 		p.serviceShape = settingsShape("config", p.ServiceSchema, late)
 		r.plugins[name] = p

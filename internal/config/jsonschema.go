@@ -146,9 +146,7 @@ func (w schemaWriter) backends(path string, labels keywords) {
 	var named []any
 	for _, name := range slices.Sorted(maps.Keys(w.plugins)) {
 		at, settings := path+"@"+name, w.plugins[name].BackendSchema
-		s := settingsShape(backendShape.name, settings, 0)
-		s.attributes = append(s.attributes, backendShape.attributes...)
-		w.definitions[at] = w.body(at, s, settings)
+		w.definitions[at] = w.body(at, backendShapeWith(settings), settings)
 		named = append(named, keywords{
 			"if":   keywords{"required": []string{"plugin"}, "properties": keywords{"plugin": keywords{"const": name}}},
 			"then": reference(at),

@@ -2,8 +2,13 @@ package engine
 
 import (
 	"context"
+	"maps"
 	"path/filepath"
+	"slices"
 
+	"golang.org/x/mod/semver"
+
+	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/pluginstore"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -47,4 +52,29 @@ func (e *Engine) DefaultBackends() (backends []model.Backend) {
 		backends = append(backends, model.Backend{Name: release.Plugin, Plugin: release.Plugin, Pin: model.Pin{Release: release}})
 	}
 	return backends
+}
+
+// Catalog describes every plugin of this machine, for a command that reads no configuration.
+// A name stands for the plugin that is found by it, or else for its newest installed release.
+func (e *Engine) Catalog() config.Catalog {
+	c := catalog{Plugins: e.Plugins, engine: e, chosen: map[string]model.Backend{}}
+	for _, backend := range e.DefaultBackends() {
+		rival, taken := c.chosen[backend.Plugin]
+		if !taken || !rival.Pin.Release.IsZero() && semver.Compare("v"+backend.Pin.Release.Version, "v"+rival.Pin.Release.Version) > 0 {
+			c.chosen[backend.Plugin] = backend
+		}
+	}
+	return c
+}
+
+type catalog struct {
+	Plugins
+	engine *Engine
+	chosen map[string]model.Backend
+}
+
+func (c catalog) Names() []string { return slices.Sorted(maps.Keys(c.chosen)) }
+
+func (c catalog) Describe(ctx context.Context, name string) (sdk.Description, error) {
+	return c.engine.Describe(ctx, model.Backend{Plugin: name, Pin: c.chosen[name].Pin})
 }
