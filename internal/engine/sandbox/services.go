@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -121,15 +122,28 @@ func (m *serviceManager) start(ctx context.Context, services []model.Service, re
 		err = errors.Join(err, m.stop(ctx, name, false))
 	}
 	for _, batch := range batches {
-		for _, s := range batch {
-			if l := launches[s.Name]; err == nil && l != nil {
-				err = m.launch(ctx, l)
+		if err == nil {
+			err = m.startTogether(ctx, batch, launches)
+		}
+	}
+	return err
+}
+
+// startTogether launches those of the services that need it, and waits for them all.
+func (m *serviceManager) startTogether(ctx context.Context, batch []model.Service, launches map[string]*launch) (err error) {
+	for i, s := range batch {
+		if l := launches[s.Name]; l != nil {
+			if err = m.launch(ctx, l); err != nil {
+				batch = batch[:i]
+				break
 			}
 		}
-		for _, s := range batch {
-			if err == nil {
-				err = m.awaitReady(ctx, s)
-			}
+	}
+	for _, s := range batch {
+		// A failure may remove the sandbox, and a server that is killed while it makes its first
+		// data would leave a cache that it can never open.
+		if err == nil || len(s.Caches) > 0 {
+			err = cmp.Or(err, m.awaitReady(ctx, s))
 		}
 	}
 	return err
