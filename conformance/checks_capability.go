@@ -57,7 +57,7 @@ func capabilityChecks() []check {
 			})
 		}},
 		{"capability/port.links_only", "Creating a sandbox with a port that links reach, and that has no endpoint," + rule, linksOnlyBothWays},
-		{"capability/port.host_ip", "Creating a sandbox with a port that its backend publishes" + rule, hostIPBothWays},
+		{"capability/port.host_ip", "Creating a sandbox with a TCP and a UDP port that its backend publishes" + rule, hostIPBothWays},
 		{"capability/link", "Creating a sandbox with a link" + rule, linkBothWays},
 		{"capability/link.shared_port", "Creating a sandbox whose links and own server all have one port" + rule, sharedPortBothWays},
 		{"capability/names", "If it is declared, a sandbox's names are in its /etc/hosts, and an update changes them or warns.", namesIfDeclared},

@@ -27,10 +27,11 @@ func portChecks() []check {
 }
 
 func hostIPBothWays(t *trial) {
-	ask := exposing(sdk.NetworkOpen, sdk.Port{Name: "web", Port: 8000, HostIP: "0.0.0.0"})
+	ask := exposing(sdk.NetworkOpen, sdk.Port{Name: "web", Port: 8000, HostIP: "0.0.0.0"}, sdk.Port{Name: "datagrams", Port: 8000, HostIP: "0.0.0.0", UDP: true})
 	t.specBothWays(sdk.CapPortHostIP, ask, func(b *box) {
 		endpoint, token := b.inspect().Ports["web"], newName()
 		equal(t, "whether the port has an endpoint", endpoint != sdk.Endpoint{}, true)
+		datagramArrives(t, b, b.inspect().Ports["datagrams"].Address)
 		if b.sh("command -v httpd || command -v python3 || true") == "" {
 			t.end(StatusSkip, "the check's server needs httpd or python3")
 		}
@@ -48,6 +49,21 @@ func hostIPBothWays(t *trial) {
 			answer, _ := io.ReadAll(conn) // it may end with a reset
 			return strings.Contains(string(answer), token)
 		})
+	})
+}
+
+// datagramArrives needs no server, since the kernel counts the datagrams that find none.
+func datagramArrives(t *trial, b *box, address string) {
+	const count = `while read -r kind _ refused _; do [ "$kind" != Udp: ] || echo "$refused"; done </proc/net/snmp`
+	before := b.sh(count)
+	t.eventually("a datagram to "+address+" to reach the sandbox", func() bool {
+		conn, err := net.Dial("udp", address)
+		if err != nil {
+			return false
+		}
+		defer conn.Close()
+		fmt.Fprint(conn, "hello")
+		return b.sh(count) != before
 	})
 }
 

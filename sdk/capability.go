@@ -89,7 +89,7 @@ const (
 	CapCaches        Capability = "cache"         // the backend accepts a [Cache], and is a [CacheKeeper]
 
 	CapPortLinksOnly Capability = "port.links_only" // the backend accepts [Port.LinksOnly]
-	CapPortHostIP    Capability = "port.host_ip"    // the backend accepts [Port.HostIP]
+	CapPortHostIP    Capability = "port.host_ip"    // the backend accepts [Port.HostIP], and with it [Port.UDP]
 
 	CapLinkSharedPort Capability = "link.shared_port" // the backend accepts [Link.Address]
 	CapNames          Capability = "names"            // [Spec.Names] resolve, unless [Review.OwnPaths] is set

@@ -23,12 +23,17 @@ type Port struct {
 	// server must listen on the sandbox's network, and no [Link] can lead there. It needs
 	// [CapPortHostIP] and [NetworkOpen], and a change of such a port may restart the sandbox.
 	HostIP string `json:"host_ip,omitempty"`
+
+	// UDP is in place of TCP. It needs a HostIP.
+	UDP bool `json:"udp,omitempty"`
 }
 
 func (p Port) hasHostIP() bool { return p.HostIP != "" }
 
 func (p Port) checkHostIP(network Network) error {
 	switch address, err := netip.ParseAddr(p.HostIP); {
+	case p.HostIP == "" && p.UDP:
+		return Errorf(CodeInvalid, "port %q: only a port with a host_ip can be UDP", p.Name)
 	case p.HostIP == "":
 		return nil
 	case err != nil || address.Zone() != "" || p.LinksOnly:
@@ -44,6 +49,14 @@ func (p Port) checkHostIP(network Network) error {
 type Endpoint struct {
 	URL     string `json:"url"`
 	Address string `json:"address"` // host:port
+}
+
+// Endpoint returns the port's, given its host:port outside the sandbox.
+func (p Port) Endpoint(address string) Endpoint {
+	if p.UDP {
+		return Endpoint{URL: "udp://" + address, Address: address}
+	}
+	return Endpoint{URL: "http://" + address, Address: address}
 }
 
 // Link carries TCP from a port of a sandbox's loopback to a [Port] of another

@@ -128,7 +128,7 @@ func specToWire(s Spec) *pb.Spec {
 	p := s.Policy
 	m := &pb.Spec{
 		Ports: mapSlice(s.Ports, func(p Port) *pb.Port {
-			return &pb.Port{Name: p.Name, Port: uint32(p.Port), HostPort: uint32(p.HostPort), LinksOnly: p.LinksOnly, HostIp: p.HostIP}
+			return &pb.Port{Name: p.Name, Port: uint32(p.Port), HostPort: uint32(p.HostPort), LinksOnly: p.LinksOnly, HostIp: p.HostIP, Udp: p.UDP}
 		}),
 		Links: mapSlice(s.Links, func(l Link) *pb.Link {
 			return &pb.Link{Name: l.Name, Port: uint32(l.Port), Sandbox: l.Sandbox, To: l.To, Address: l.Address}
@@ -155,7 +155,7 @@ func specFromWire(m *pb.Spec) Spec {
 	p := m.GetPolicy()
 	s := Spec{
 		Ports: mapSlice(m.GetPorts(), func(p *pb.Port) Port {
-			return Port{Name: p.GetName(), Port: uint16(p.GetPort()), HostPort: uint16(p.GetHostPort()), LinksOnly: p.GetLinksOnly(), HostIP: p.GetHostIp()}
+			return Port{Name: p.GetName(), Port: uint16(p.GetPort()), HostPort: uint16(p.GetHostPort()), LinksOnly: p.GetLinksOnly(), HostIP: p.GetHostIp(), UDP: p.GetUdp()}
 		}),
 		Links: mapSlice(m.GetLinks(), func(l *pb.Link) Link {
 			return Link{Name: l.GetName(), Port: uint16(l.GetPort()), Sandbox: l.GetSandbox(), To: l.GetTo(), Address: l.GetAddress()}

@@ -102,7 +102,7 @@ var sandboxShape = &shape{
 			{"run", required | late}, {"env", late | marked}, {"secrets", late | secret}, {"user", 0}, {"timeout", 0}, {"inputs", 0},
 		}},
 		serviceShape,
-		{name: "port", label: "name", dynamic: true, attributes: []attribute{{"port", required}, {"host_port", 0}, {"host_ip", 0}, {"links_only", 0}}},
+		{name: "port", label: "name", dynamic: true, attributes: []attribute{{"port", required}, {"host_port", 0}, {"host_ip", 0}, {"protocol", 0}, {"links_only", 0}}},
 		{name: "link", label: "name", dynamic: true, attributes: []attribute{{"to", required | late | linked}, {"port", 0}, {"aliases", 0}}},
 		{name: "cache", label: "name", dynamic: true, attributes: []attribute{{"path", required}}},
 		{name: "hook", label: "event", dynamic: true, attributes: []attribute{{"run", required | late}}},

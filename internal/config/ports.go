@@ -27,6 +27,10 @@ func (s scope) decodePorts(sandbox *block) (ports []sdk.Port) {
 		port.HostPort, _ = decode(b.scope, b.attributes["host_port"], field.port)
 		port.HostIP, _ = decode(b.scope, b.attributes["host_ip"], field.hostIP)
 		port.LinksOnly, _ = decode(b.scope, b.attributes["links_only"], field.boolean)
+		protocol, _ := decode(b.scope, b.attributes["protocol"], choice("tcp", "udp"))
+		if port.UDP = protocol == "udp"; port.UDP && b.attributes["host_ip"] == nil {
+			b.errorf(b.header, "Invalid port block", `Only the backend itself can publish UDP. Add a host_ip, such as "127.0.0.1".`)
+		}
 		if port.LinksOnly && port.HostPort != 0 {
 			b.errorf(b.header, "Invalid port block", "A port for links only has nothing on the host. Remove host_port or links_only.")
 		}

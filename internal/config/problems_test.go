@@ -109,6 +109,7 @@ var mistakes = []struct{ src, want string }{
 	{`sandbox "a" {; port "p" { port = 1 }; link "l" { to = sandbox.b.ports.p }; }; sandbox "b" {; port "p" { port = 2 }; link "l" { to = sandbox.a.ports.q }; }`, `named "q"`},
 	{`sandbox "a" {; env = { B = sandbox.b.id }; link "l" { to = sandbox.b.ports.p }; }; sandbox "b" {; port "p" { port = 2 }; depends_on = [sandbox.a]; }`, "Dependency cycle"},
 	{inSandbox(`port "p" {; port = 80; host_ip = "example.com"; }`), "Give an IP address"},
+	{inSandbox(`port "p" {; port = 53; protocol = "udp"; }`), "Add a host_ip"},
 	{inSandbox(`port "p" {; port = 80; host_ip = "::"; links_only = true; }`), "Remove host_ip or links_only"},
 	{`sandbox "b" {; port "p" {; port = 80; host_ip = "0.0.0.0"; }; }; ` + inSandbox(`link "l" { to = sandbox.b.ports.p }`), "second port block"},
 	{inSandbox(`service "-a" { preset = "redis" }`), "starts with a letter"},

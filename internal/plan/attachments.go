@@ -37,6 +37,9 @@ func (all leaves) addAttachments(spec model.Spec) {
 		addValue(all, "port"+member(port.Name)+".port", float64(port.Port), false)
 		addValue(all, "port"+member(port.Name)+".host_port", float64(port.HostPort), false)
 		addValue(all, "port"+member(port.Name)+".host_ip", port.HostIP, false)
+		if port.UDP {
+			addValue(all, "port"+member(port.Name)+".protocol", "udp", false)
+		}
 		addValue(all, "port"+member(port.Name)+".links_only", port.LinksOnly, false)
 	}
 	for _, link := range spec.Links {

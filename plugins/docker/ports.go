@@ -78,6 +78,9 @@ func (p blueprint) publish(e *engine, config *container.Config, host *container.
 			port.HostIP = "" // or its rule would match only that very address
 		}
 		inside := nat.Port(fmt.Sprint(port.Port, "/tcp"))
+		if port.UDP {
+			inside = nat.Port(fmt.Sprint(port.Port, "/udp"))
+		}
 		config.ExposedPorts[inside] = struct{}{}
 		host.PortBindings[inside] = append(host.PortBindings[inside], nat.PortBinding{HostIP: port.HostIP, HostPort: strconv.Itoa(int(port.HostPort))})
 	}
@@ -108,7 +111,7 @@ func (x containerInfo) endpoints(at dockerclient.Endpoint) map[string]sdk.Endpoi
 			endpoints = map[string]sdk.Endpoint{}
 		}
 		address := net.JoinHostPort(host, strconv.Itoa(int(port.HostPort)))
-		endpoints[port.Name] = sdk.Endpoint{URL: "http://" + address, Address: address}
+		endpoints[port.Name] = port.Endpoint(address)
 	}
 	return endpoints
 }

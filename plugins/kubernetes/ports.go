@@ -24,7 +24,11 @@ func (s spec) containerPorts(id string) (ports []corev1.ContainerPort) {
 		hash := fnv.New32a()
 		hash.Write([]byte(id + port.Name))
 		number := cmp.Or(port.HostPort, s.hostPorts[port.Name], uint16(firstPickedPort+hash.Sum32()%pickedPorts))
-		ports = append(ports, corev1.ContainerPort{ContainerPort: int32(port.Port), HostPort: int32(number), HostIP: port.HostIP})
+		published := corev1.ContainerPort{ContainerPort: int32(port.Port), HostPort: int32(number), HostIP: port.HostIP}
+		if port.UDP {
+			published.Protocol = corev1.ProtocolUDP
+		}
+		ports = append(ports, published)
 	}
 	return ports
 }
@@ -42,7 +46,7 @@ func (x sandboxPod) endpoints() map[string]sdk.Endpoint {
 			host = x.Status.HostIP
 		}
 		address := net.JoinHostPort(host, strconv.Itoa(int(x.Spec.Containers[main].Ports[i].HostPort)))
-		endpoints[port.Name] = sdk.Endpoint{URL: "http://" + address, Address: address}
+		endpoints[port.Name] = port.Endpoint(address)
 	}
 	return endpoints
 }

@@ -1042,7 +1042,9 @@ type Port struct {
 	// Nothing is opened on sbx's machine. It needs port.links_only.
 	LinksOnly bool `protobuf:"varint,4,opt,name=links_only,json=linksOnly" json:"links_only,omitempty"`
 	// The backend publishes it, at this address of the sandbox's machine. It needs port.host_ip.
-	HostIp        string `protobuf:"bytes,5,opt,name=host_ip,json=hostIp" json:"host_ip,omitempty"`
+	HostIp string `protobuf:"bytes,5,opt,name=host_ip,json=hostIp" json:"host_ip,omitempty"`
+	// In place of TCP. Only a port with a host_ip has it.
+	Udp           bool `protobuf:"varint,6,opt,name=udp" json:"udp,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1110,6 +1112,13 @@ func (x *Port) GetHostIp() string {
 		return x.HostIp
 	}
 	return ""
+}
+
+func (x *Port) GetUdp() bool {
+	if x != nil {
+		return x.Udp
+	}
+	return false
 }
 
 type Endpoint struct {
@@ -3673,14 +3682,15 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x05links\x18\a \x03(\v2\f.sbx.v1.LinkR\x05links\x12%\n" +
 	"\x06caches\x18\b \x03(\v2\r.sbx.v1.CacheR\x06caches\x12%\n" +
 	"\x0eworkspace_path\x18\f \x01(\tR\rworkspacePath\x12\"\n" +
-	"\x05names\x18\r \x03(\v2\f.sbx.v1.NameR\x05names\"\x83\x01\n" +
+	"\x05names\x18\r \x03(\v2\f.sbx.v1.NameR\x05names\"\x95\x01\n" +
 	"\x04Port\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12\x1b\n" +
 	"\thost_port\x18\x03 \x01(\rR\bhostPort\x12\x1d\n" +
 	"\n" +
 	"links_only\x18\x04 \x01(\bR\tlinksOnly\x12\x17\n" +
-	"\ahost_ip\x18\x05 \x01(\tR\x06hostIp\"6\n" +
+	"\ahost_ip\x18\x05 \x01(\tR\x06hostIp\x12\x10\n" +
+	"\x03udp\x18\x06 \x01(\bR\x03udp\"6\n" +
 	"\bEndpoint\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\"r\n" +
