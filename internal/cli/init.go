@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sbx-provisioner/sbx/internal/convert"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
 	"github.com/sbx-provisioner/sbx/internal/starter"
@@ -19,14 +20,20 @@ import (
 const starterName = "sbx.hcl"
 
 func (a *app) initCommand() *cobra.Command {
-	return &cobra.Command{
+	var from []string
+	cmd := &cobra.Command{
 		Use:         "init",
 		Annotations: map[string]string{stateless: ""},
 		Short:       "Write a commented sbx.hcl for this project",
 		Long: `Write a commented sbx.hcl that works on this host. For a project in Go, Node,
 Python, Rust or Java it installs the dependencies, and runs the tests with no
-network. A folder that has a configuration already is refused.`,
-		Example: "  sbx init && sbx run dev",
+network. A folder that has a configuration already is refused.
+
+--from converts a Compose file or a devcontainer.json instead. What it leaves
+out is named in the file, and on stderr.`,
+		Example: `  sbx init && sbx run dev
+  sbx init --from compose.yaml
+  sbx init --from .devcontainer/devcontainer.json`,
 		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if len(a.flags.files) > 0 {
@@ -40,9 +47,26 @@ network. A folder that has a configuration already is refused.`,
 			if files := p.Source.Files; len(files) > 0 && isCurrentFolder(filepath.Dir(files[0])) {
 				return alreadyConfigured(filepath.Base(files[0]))
 			}
+			if len(from) > 0 {
+				return a.writeConversion(from)
+			}
 			return a.writeStarter(cmd.Context(), p.Engine)
 		},
 	}
+	cmd.Flags().StringArrayVar(&from, "from", nil, "convert this Compose `FILE` or devcontainer.json; repeat it to merge Compose files")
+	return cmd
+}
+
+func (a *app) writeConversion(files []string) error {
+	result, err := convert.Files(files, os.LookupEnv)
+	if err != nil {
+		return err
+	}
+	if err := createConfiguration(result.HCL); err != nil {
+		return err
+	}
+	a.view.Converted(starterName, result.LeftOut)
+	return nil
 }
 
 func (a *app) writeStarter(ctx context.Context, e *engine.Engine) error {

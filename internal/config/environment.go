@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/zclconf/go-cty/cty"
@@ -18,8 +19,22 @@ type environment struct{ plain, secret map[string]string }
 
 // decodeEnvironment reads the env and secrets of a sandbox or of a step.
 func (s scope) decodeEnvironment(b *block) (plain, secrets map[string]string) {
-	env, _ := decode(s, b.attributes["env"], field.environment)
-	declared, _ := decode(s, b.attributes["secrets"], field.environment)
+	return s.decodeVariables(b, field.environment)
+}
+
+// decodeServiceEnvironment also takes names such as discovery.type, which images read, from a service that can have one.
+func (s scope) decodeServiceEnvironment(b *block) (plain, secrets map[string]string) {
+	if b.child("config") == nil {
+		return s.decodeEnvironment(b)
+	}
+	return s.decodeVariables(b, func(f field, value cty.Value) environment {
+		return f.variables(value, strings.NewReplacer(".", "_", "-", "_").Replace)
+	})
+}
+
+func (s scope) decodeVariables(b *block, read func(field, cty.Value) environment) (plain, secrets map[string]string) {
+	env, _ := decode(s, b.attributes["env"], read)
+	declared, _ := decode(s, b.attributes["secrets"], read)
 	var both []string
 	for name := range declared.secret {
 		_, isPlain := env.plain[name]
@@ -36,7 +51,10 @@ func (s scope) decodeEnvironment(b *block) (plain, secrets map[string]string) {
 	return env.plain, model.Merge(env.secret, declared.secret)
 }
 
-func (f field) environment(value cty.Value) (env environment) {
+func (f field) environment(value cty.Value) environment { return f.variables(value, strings.Clone) }
+
+// variables judges each name by what asChecked makes of it.
+func (f field) variables(value cty.Value, asChecked func(name string) string) (env environment) {
 	set := func(name, text string, sensitive bool) {
 		if sensitive || f.expr.has(hidden) {
 			put(&env.secret, name, text)
@@ -54,7 +72,7 @@ func (f field) environment(value cty.Value) (env environment) {
 			shown = "A key of this sensitive map"
 		}
 		switch {
-		case !hclscan.ValidVariableName(name):
+		case !hclscan.ValidVariableName(asChecked(name)):
 			f.errorf(f.keyRange(name), "Invalid variable name", "%s must be letters, digits and _, and not start with a digit.", shown)
 		case slices.Contains(reservedVariables, name):
 			f.errorf(f.keyRange(name), "Reserved variable name", "sbx sets %s itself. Choose another name.", name)

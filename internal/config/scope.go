@@ -155,7 +155,7 @@ func quotesValues(p *hcl.Diagnostic) bool {
 		call, ok := hcl.DiagnosticExtra[hclsyntax.FunctionCallDiagExtra](p)
 		literal, isTemplate := budget.Unwrap(p.Expression).(*hclsyntax.TemplateExpr)
 		return !ok || !isTemplate || !literal.IsStringLiteral() ||
-			!slices.Contains([]string{"env", "file", "filebase64", "templatefile"}, call.CalledFunctionName())
+			!slices.Contains([]string{"env", "envfile", "file", "filebase64", "templatefile"}, call.CalledFunctionName())
 	case "Error in function call", "Duplicate object key", "Duplicate object attribute":
 		return true
 	default:

@@ -67,7 +67,7 @@ func (b instance) decodeService(p *plugin, taken loopback) (service model.Servic
 	presetKnown := !b.hasUnexpected && s.failures == failures && !b.isUnresolved(b.attributes["preset"])
 	portKnown := presetKnown && !b.isUnresolved(b.attributes["port"])
 	service.Command, _ = decode(s, b.attributes["command"], field.command)
-	service.Env, rest.Secrets = s.decodeEnvironment(b.block)
+	service.Env, rest.Secrets = s.decodeServiceEnvironment(b.block)
 	service.Dir, _ = decode(s, b.attributes["cwd"], field.serviceFolder)
 	service.Aliases, _ = decode(s, b.attributes["aliases"], field.aliases)
 	service.OnDemand, _ = decode(s, b.attributes["on_demand"], field.boolean)

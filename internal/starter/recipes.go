@@ -121,7 +121,7 @@ func nodeManager(f folder, declared string) (manager, pkg, install string) {
 		byLock := map[string]string{"5": "7", "6": "8"}[firstGroup(`lockfileVersion: '?(\d+)`, f.read("pnpm-lock.yaml"))]
 		return "pnpm", "pnpm@" + cmp.Or(version, byLock, "10"), frozen("--frozen-lockfile", "pnpm-lock.yaml")
 	case uses("yarn", "yarn.lock") && (f.has(".yarnrc.yml") || version != "" && !strings.HasPrefix(version, "1.")):
-		return "yarn", "@yarnpkg/cli-dist@" + cmp.Or(version, "4"), frozen("--immutable", "yarn.lock")
+		return "yarn", "@yarnpkg/cli-dist@" + cmp.Or(version, "4"), "install" // with CI set, it keeps to the lock file
 	case uses("yarn", "yarn.lock"):
 		return "yarn", "yarn@" + cmp.Or(version, "1"), frozen("--frozen-lockfile", "yarn.lock")
 	case uses("bun", "bun.lock", "bun.lockb"):

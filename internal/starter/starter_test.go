@@ -117,7 +117,7 @@ func TestRecipes(t *testing.T) {
 		},
 		"pnpm":  {files{"package.json": "{" + script + "}", "pnpm-lock.yaml": "lockfileVersion: '6.0'"}, []string{"pnpm@8 && pnpm install --frozen-lockfile", ".sbx-tools/bin"}},
 		"yarn":  {files{"package.json": "{" + script + "}", "yarn.lock": ""}, []string{"yarn@1 && yarn install --frozen-lockfile", `"yarn run test"`}},
-		"berry": {files{"package.json": `{"packageManager": "yarn@4.1.0+sha256.ab"}`, "yarn.lock": ""}, []string{"cli-dist@4.1.0 && yarn install --immutable"}},
+		"berry": {files{"package.json": `{"packageManager": "yarn@4.1.0+sha256.ab"}`, "yarn.lock": ""}, []string{"cli-dist@4.1.0 && yarn install"}},
 		"shell": {files{"package.json": `{"packageManager": "pnpm@9; touch ${x}"}`}, []string{`'pnpm@9; touch $${x}'`}},
 		"requirements": {
 			files{"requirements.txt": "", "requirements-dev.txt": "", "docs-requirements.txt": ""},

@@ -3,7 +3,6 @@ package docker
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"math"
 	"path"
@@ -284,11 +283,7 @@ func (p blueprint) hostConfig() *container.HostConfig {
 		// The engine lists the host name only for a container that has an address.
 		host.ExtraHosts = []string{name + ":127.0.1.1"}
 	}
-	for _, name := range []string{"NET_RAW", "MKNOD"} {
-		if !slices.Contains(p.CapAdd, name) && !slices.Contains(p.CapAdd, "ALL") {
-			host.CapDrop = append(host.CapDrop, name)
-		}
-	}
+	host.CapDrop = unlessAdded(p.CapAdd, "NET_RAW", "MKNOD")
 	host.DeviceRequests, _ = p.devices() // parseSpec has checked it
 	for _, name := range slices.Sorted(maps.Keys(p.ExtraHosts)) {
 		host.ExtraHosts = append(host.ExtraHosts, name+":"+p.ExtraHosts[name])
@@ -304,10 +299,7 @@ func (p blueprint) hostConfig() *container.HostConfig {
 		host.Mounts = append(host.Mounts, m.mount())
 	}
 	for _, t := range p.Tmpfs {
-		host.Tmpfs[t.Target] = "exec,mode=1777"
-		if t.Size > 0 {
-			host.Tmpfs[t.Target] += fmt.Sprintf(",size=%d", t.Size)
-		}
+		host.Tmpfs[t.Target] = t.options()
 	}
 	return host
 }

@@ -142,6 +142,7 @@ func (s servicePlan) config() *container.Config {
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		config.Env = append(config.Env, name+"="+env[name])
 	}
+	maps.Copy(config.Labels, s.settings.Labels)
 	config.Labels[labelRevision], config.Labels[labelStart] = s.Revision, startOf(s.sandbox)
 	if project := projectOf(s.sandbox.Config.Labels); project != "" {
 		maps.Copy(config.Labels, composeLabels(project, s.reservation.serviceName(s.Name), s.Revision))
@@ -155,7 +156,7 @@ func (s servicePlan) hostConfig() *container.HostConfig {
 		// that closes.
 		NetworkMode: container.NetworkMode("container:" + s.sandbox.ID), IpcMode: container.IPCModePrivate,
 		Init: new(false), SecurityOpt: []string{noNewPrivileges},
-		CapDrop:   []string{"NET_RAW", "MKNOD", "SETFCAP"},
+		CapAdd: s.settings.CapAdd, CapDrop: unlessAdded(s.settings.CapAdd, "NET_RAW", "MKNOD", "SETFCAP"),
 		Resources: resources(limitsOf(s.sandbox.HostConfig.Resources)),
 		ShmSize:   s.settings.ShmSize, Tmpfs: map[string]string{serviceFolder: "size=4m,mode=1777"},
 	}
@@ -168,6 +169,10 @@ func (s servicePlan) hostConfig() *container.HostConfig {
 	for _, m := range s.settings.Mounts {
 		delete(targets, path.Clean(m.Target))
 		host.Mounts = append(host.Mounts, m.mount())
+	}
+	for _, t := range s.settings.Tmpfs {
+		delete(targets, path.Clean(t.Target))
+		host.Tmpfs[t.Target] = t.options()
 	}
 	for _, cache := range s.Image.Caches {
 		delete(targets, cache.Path)

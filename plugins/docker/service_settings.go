@@ -6,16 +6,20 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 type serviceSettings struct {
 	source
-	Pull       pullPolicy      `json:"pull"`
-	Entrypoint []string        `json:"entrypoint"`
-	Mounts     []mountSettings `json:"mounts"`
-	ShmSize    int64           `json:"shm_size"`
+	Pull       pullPolicy        `json:"pull"`
+	Entrypoint []string          `json:"entrypoint"`
+	Mounts     []mountSettings   `json:"mounts"`
+	ShmSize    int64             `json:"shm_size"`
+	CapAdd     []string          `json:"cap_add"`
+	Tmpfs      []tmpfsSettings   `json:"tmpfs"`
+	Labels     map[string]string `json:"labels"`
 }
 
 func serviceSchema() sdk.Schema {
@@ -23,9 +27,10 @@ func serviceSchema() sdk.Schema {
 		{Name: "image", Type: sdk.TypeString, Description: "Runs the service as a container of this image. A preset's default is its official image."},
 		{Name: "entrypoint", Type: sdk.TypeStringList, Description: `Replaces the image's ENTRYPOINT and CMD. [""] only clears its ENTRYPOINT.`},
 		{Name: "user", Type: sdk.TypeString, Description: `Who runs it: a name or uid, optionally ":group". The default is the image's USER.`},
+		{Name: "labels", Type: sdk.TypeStringMap, Description: "Labels of its container, for programs that watch the engine."},
 	}
 	for _, shared := range sandboxSchema() {
-		if shared.Replaces = false; slices.Contains([]string{"build", "pull", "mounts", "shm_size"}, shared.Name) {
+		if shared.Replaces = false; slices.Contains([]string{"build", "pull", "mounts", "shm_size", "cap_add", "tmpfs"}, shared.Name) {
 			schema = append(schema, shared)
 		}
 	}
@@ -41,11 +46,17 @@ func parseServiceSettings(from sdk.Settings, image string) (s serviceSettings, e
 		s.Image = cmp.Or(s.Image, image)
 	}
 	if !s.isContainer() {
-		if s.User != "" || s.ShmSize != 0 || len(s.Entrypoint)+len(s.Mounts) > 0 {
+		if s.User != "" || s.ShmSize != 0 || len(s.Entrypoint)+len(s.Mounts)+len(s.CapAdd)+len(s.Tmpfs)+len(s.Labels) > 0 {
 			return s, errNoImage
 		}
 		return s, nil
 	}
+	for name := range s.Labels {
+		if name == "" || strings.HasPrefix(name, "sbx.") || strings.HasPrefix(name, "com.docker.compose.") {
+			return s, sdk.Errorf(sdk.CodeInvalid, "the label %q is one that sbx or Compose finds its containers by; choose another name", name)
+		}
+	}
+	s.CapAdd = capabilityNames(s.CapAdd)
 	asSpec := s.imageSpec()
 	err = asSpec.normalizeSource()
 	s.source = asSpec.source
@@ -73,6 +84,13 @@ func (s serviceSettings) checkTargets(caches, files []string) error {
 		// The engine would write it through the mount, and into the user's own folder.
 		if i := slices.IndexFunc(files, func(file string) bool { return within(file, target) || within(target, file) }); i >= 0 {
 			return sdk.Errorf(sdk.CodeInvalid, "file %q overlaps the mount at %s; keep one, or mount that file too", files[i], target)
+		}
+	}
+	for _, t := range s.Tmpfs {
+		target := path.Clean(t.Target)
+		targets = append(targets, target)
+		if i := slices.IndexFunc(files, func(file string) bool { return within(file, target) }); i >= 0 {
+			return sdk.Errorf(sdk.CodeInvalid, "the tmpfs at %s would hide file %q; keep one", target, files[i])
 		}
 	}
 	for i, target := range slices.Concat(targets, files) {
@@ -108,6 +126,7 @@ func (b *backend) reviewService(ctx context.Context, e *engine, sandbox spec, se
 		return err
 	}
 	var exposed spec
+	exposed.CapAdd = s.CapAdd
 	for _, m := range s.Mounts {
 		if err := b.validateMount(ctx, e, m); err != nil {
 			return err
@@ -120,7 +139,7 @@ func (b *backend) reviewService(ctx context.Context, e *engine, sandbox spec, se
 	}
 	exposed.mount = sandbox.mount
 	ruled := spec{policy: sandbox.policy}
-	ruled.Mounts = s.Mounts
+	ruled.Mounts, ruled.CapAdd = s.Mounts, s.CapAdd
 	if err := cmp.Or(ruled.checkPolicy(), exposed.checkMount()); err != nil || s.Build == nil {
 		return err
 	}

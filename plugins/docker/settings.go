@@ -2,6 +2,7 @@ package docker
 
 import (
 	"cmp"
+	"fmt"
 	"net/netip"
 	"path"
 	"regexp"
@@ -204,11 +205,27 @@ func within(name, folder string) bool {
 	return name == folder || strings.HasPrefix(name, strings.TrimSuffix(folder, "/")+"/")
 }
 
-func (s *spec) normalizeOptions() error {
-	for i, name := range s.CapAdd {
-		s.CapAdd[i] = strings.TrimPrefix(strings.ToUpper(name), "CAP_")
+func capabilityNames(given []string) []string {
+	for i, name := range given {
+		given[i] = strings.TrimPrefix(strings.ToUpper(name), "CAP_")
 	}
-	s.CapAdd = slices.Compact(slices.Sorted(slices.Values(s.CapAdd)))
+	return slices.Compact(slices.Sorted(slices.Values(given)))
+}
+
+// unlessAdded returns those of the capabilities that cap_add does not ask for.
+func unlessAdded(added []string, capabilities ...string) []string {
+	return slices.DeleteFunc(capabilities, func(name string) bool { return slices.Contains(added, name) || slices.Contains(added, "ALL") })
+}
+
+func (t tmpfsSettings) options() string {
+	if t.Size > 0 {
+		return fmt.Sprintf("exec,mode=1777,size=%d", t.Size)
+	}
+	return "exec,mode=1777"
+}
+
+func (s *spec) normalizeOptions() error {
+	s.CapAdd = capabilityNames(s.CapAdd)
 	s.GroupAdd = slices.Compact(slices.Sorted(slices.Values(s.GroupAdd)))
 	if i := slices.IndexFunc(s.GroupAdd, func(group string) bool { return group == "" || strings.ContainsAny(group, ":, \t\r\n") }); i >= 0 {
 		return sdk.Errorf(sdk.CodeInvalid, "group_add has %q; give each group as a name or a gid", s.GroupAdd[i])

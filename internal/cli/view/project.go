@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"runtime/debug"
 
+	"github.com/sbx-provisioner/sbx/internal/convert"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/jsonout"
 	"github.com/sbx-provisioner/sbx/internal/scaffold"
@@ -28,6 +29,23 @@ func (v *View) Initialized(file, test string) {
 		return
 	}
 	v.say("Wrote %s. Edit it, then run `sbx apply`.\n", termtext.Escape(file))
+}
+
+// Converted reports a configuration that was made from another tool's, and what that had beyond it.
+func (v *View) Converted(file string, leftOut []convert.Omission) {
+	for _, essential := range []bool{false, true} {
+		if list := convert.Describe(leftOut, essential); list != "" {
+			v.Notice(list)
+		}
+	}
+	if !v.JSON {
+		v.Initialized(file, "")
+		return
+	}
+	v.emit(struct {
+		Files   []string           `json:"files"`
+		LeftOut []convert.Omission `json:"left_out"`
+	}{[]string{file}, jsonout.OrEmpty(leftOut)})
 }
 
 // Formatted lists the files whose layout was, or would be, changed.

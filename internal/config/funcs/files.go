@@ -39,6 +39,7 @@ func (h Host) addFileFunctions(functions map[string]function.Function) {
 		}
 		return content, err
 	})
+	functions["envfile"] = h.envFileFunction(read)
 	functions["filebase64"] = encoded(read, base64Encode)
 	for name, newHash := range map[string]func() hash.Hash{"md5": md5.New, "sha1": sha1.New, "sha256": sha256.New, "sha512": sha512.New} {
 		sum := cached(func(name string) (string, error) { return h.digest(name, newHash()) })

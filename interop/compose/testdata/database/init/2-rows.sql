@@ -1,0 +1,1 @@
+INSERT INTO items VALUES ('apples', 3), ('pears', 5);
