@@ -306,7 +306,9 @@ func (p blueprint) hostConfig() *container.HostConfig {
 
 func (m mountSettings) mount() mount.Mount {
 	if m.Volume == "" {
-		return bindMount(m.Source, m.Target, !m.Writable)
+		bind := bindMount(m.Source, m.Target, !m.Writable)
+		bind.BindOptions.CreateMountpoint = m.Create
+		return bind
 	}
 	return mount.Mount{Type: mount.TypeVolume, Source: m.Volume, Target: m.Target, ReadOnly: !m.Writable, VolumeOptions: &mount.VolumeOptions{NoCopy: !m.Writable}}
 }

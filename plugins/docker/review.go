@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/mount"
 
 	"github.com/sbx-provisioner/sbx/plugins/docker/internal/dockerclient"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -92,10 +93,13 @@ func (b *backend) validateMount(ctx context.Context, e *engine, m mountSettings)
 		if source, home := resolved(m.Source), resolved(b.home); within(source, home) || within(home, source) {
 			return sdk.Errorf(sdk.CodeInvalid, "mounting %s would show sbx's own folder, %s, which holds its state; mount something narrower", m.Source, b.home)
 		}
-		if _, err := os.Stat(m.Source); isMissing(err) && e.sharesPath(ctx, m.Source) {
+		if _, err := os.Stat(m.Source); isMissing(err) && !m.Create && e.sharesPath(ctx, m.Source) {
 			return sdk.Errorf(sdk.CodeInvalid, "%s, a source in mounts, does not exist; make it, or correct the path", m.Source)
 		}
 		return nil
+	}
+	if m.Create {
+		return sdk.Errorf(sdk.CodeInvalid, "create is for a source; make the volume %q with `docker volume create`", m.Volume)
 	}
 	// The engine would make one that is missing, and nothing would remove it.
 	found, err := e.VolumeInspect(ctx, m.Volume)
@@ -106,6 +110,16 @@ func (b *backend) validateMount(ctx context.Context, e *engine, m mountSettings)
 		return sdk.Errorf(sdk.CodeInvalid, "the volume %s is sbx's own, and cannot be mounted; make another with `docker volume create`", m.Volume)
 	}
 	return e.Wrap(err, "looking for the volume %s", m.Volume)
+}
+
+// createSources makes the missing folders of mounts with create, so that they are the user's. The engine
+// makes them as root, and only since Docker 23.
+func (e *engine) createSources(ctx context.Context, mounts []mount.Mount) {
+	for _, m := range mounts {
+		if m.BindOptions != nil && m.BindOptions.CreateMountpoint && e.sharesPath(ctx, m.Source) {
+			_ = os.MkdirAll(m.Source, 0o777) // the engine may be able to, or else it names the folder
+		}
+	}
 }
 
 // sharesPath reports whether a path is the same to the engine as to sbx. A local

@@ -73,6 +73,7 @@ type mountSettings struct {
 	Volume   string `json:"volume,omitempty"`
 	Target   string `json:"target"`
 	Writable bool   `json:"writable,omitempty"`
+	Create   bool   `json:"create,omitempty"`
 }
 
 type tmpfsSettings struct {
@@ -105,6 +106,7 @@ func sandboxSchema() sdk.Schema {
 			{Name: "volume", Type: sdk.TypeString, Description: "Instead, a volume that exists."},
 			target,
 			{Name: "writable", Type: sdk.TypeBool, Description: "Lets the sandbox change it."},
+			{Name: "create", Type: sdk.TypeBool, Description: "Makes the source, as a folder, if it is missing."},
 		}},
 		{Name: "tmpfs", Type: sdk.TypeObjectList, Description: "Folders in memory, emptied by a restart.", Attributes: sdk.Schema{
 			target,
