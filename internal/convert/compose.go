@@ -77,6 +77,7 @@ func (c *converter) readServices(given []string) (*stack, error) {
 	for _, name := range names {
 		p.relate(s, s.find(name), services.peek(name))
 	}
+	c.shareBuilds(s)
 	for _, take := range p.consulted {
 		take()
 	}
@@ -113,7 +114,9 @@ func (p *project) container(name string, n node) *container {
 	}
 	switch policy := n.take("pull_policy"); policy.fixed() {
 	case "always", "never":
-		k.pull = policy.fixed()
+		if k.pull = policy.fixed(); k.build != nil && k.pull == "always" {
+			c.note(policy.path, "the image is built, and not pulled")
+		}
 	case "", "missing", "if_not_present", "build":
 	default:
 		c.note(policy.path, "an image is pulled when it is missing")
@@ -229,6 +232,20 @@ func (p *project) build(n node) *build {
 	}
 	p.c.inspect(b)
 	return b
+}
+
+// shareBuilds gives a build to the services that name its image, which no registry need have.
+func (c *converter) shareBuilds(s *stack) {
+	name := func(k *container) string { return strings.TrimSuffix(c.source(k.image), ":latest") }
+	builders := slices.DeleteFunc(slices.Clone(s.containers), func(k *container) bool { return k.build == nil || k.image == "" })
+	for _, builder := range builders {
+		c.note(builder.setting+".image", "it is built, under a name of sbx's own")
+		for _, k := range s.containers {
+			if k.build == nil && name(k) == name(builder) {
+				k.build = builder.build
+			}
+		}
+	}
 }
 
 func (p *project) restartAndLimits(k *container, n node) {

@@ -82,9 +82,10 @@ func (c *converter) readDevcontainer(names []string) (*stack, error) {
 		return nil, err
 	}
 	k := s.workplace
-	k.workdir, k.user = cmp.Or(d.folder, k.workdir), cmp.Or(d.take("remoteUser").text(), d.take("containerUser").text(), k.user)
+	k.user = cmp.Or(d.take("containerUser").text(), k.user)
+	s.workdir, s.user = d.folder, d.take("remoteUser").text()
 	k.capabilities = append(k.capabilities, d.take("capAdd").texts()...)
-	s.description = d.take("name").text()
+	s.isDevcontainer, s.description = true, d.take("name").text()
 	if _, err := os.Stat(filepath.Join(d.project, ".git")); err == nil && k.workspace != nil && k.workspace.source == d.project {
 		s.history = true
 	}
@@ -188,13 +189,17 @@ func (d *devcontainer) single() (*stack, error) {
 	k.workspace = &bind{setting: "workspaceMount", source: d.project, target: "/workspaces/" + d.basename()}
 	if mount := d.take("workspaceMount"); mount.text() != "" {
 		fields := mountFields(mount)
-		if k.workspace.target = cmp.Or(fields["target"], d.folder); fields["type"] != "volume" {
-			if source := fromHere(c.now(fields["source"])); !strings.Contains(c.source(fields["source"]), "Env:") {
-				k.workspace.source = source
-			}
+		k.workspace.target = cmp.Or(fields["target"], d.folder)
+		if fields["type"] == "volume" || strings.Contains(strings.ToLower(c.source(fields["source"])), "env:") {
+			c.note(mount.path, "the project's folder takes the place of %s", fields["source"])
+		} else {
+			k.workspace.source = fromHere(c.now(fields["source"]))
 		}
 	} else if _, inside := within(k.workspace.target, d.folder); !inside {
 		k.workspace.target = d.folder
+	}
+	if override := d.peek("overrideCommand"); override.isFalse() {
+		c.lose(override.path, "a sandbox does not run its image's command: add a service block for it")
 	}
 	d.runArgs(k)
 	return &stack{containers: []*container{k}, workplace: k}, nil
@@ -302,9 +307,9 @@ func (d *devcontainer) mount(k *container, setting string, fields map[string]str
 	case target == "":
 		d.c.lose(setting, "it has no target")
 	case kind == "bind":
-		k.binds = append(k.binds, bind{setting, source, target, readOnly})
+		k.binds = append(k.binds, bind{setting: setting, source: source, target: target, readOnly: readOnly})
 	case kind == "volume":
-		k.volumes = append(k.volumes, volume{setting: setting, name: cmp.Or(source, path.Base(target)), target: target, anonymous: source == ""})
+		k.volumes = append(k.volumes, volume{setting: setting, name: cmp.Or(source, path.Base(target)), target: target, readOnly: readOnly, anonymous: source == ""})
 	case kind == "tmpfs":
 		k.tmpfs = append(k.tmpfs, tmpfs{target: target})
 	default:
@@ -440,13 +445,13 @@ func (d *devcontainer) commands(s *stack) {
 			if run.words() == nil {
 				continue
 			}
-			if regexp.MustCompile(`(^|[\s;&|(])sudo\s`).MatchString(strings.Join(run.words(), " ")) && !slices.Contains([]string{"", "root"}, s.workplace.user) {
+			if regexp.MustCompile(`(^|[\s;&|(])sudo\s`).MatchString(strings.Join(run.words(), " ")) && !slices.Contains([]string{"", "root"}, cmp.Or(s.user, s.workplace.user)) {
 				d.c.lose(parts[name].path, "sudo gains nothing in a sandbox: move that part to a setup step with user = \"root\"")
 			}
 			if event.name == "" {
 				d.c.note(setting.path, "it runs once, as the last step of creation, and must end")
 			}
-			if event.name == "" || event.key == "postCreateCommand" && len(s.containers) > 1 {
+			if event.name == "" || event.key == "postCreateCommand" && slices.ContainsFunc(s.containers, func(k *container) bool { return k.serves }) {
 				s.onReady = append(s.onReady, run)
 			} else {
 				s.steps = append(s.steps, step{name, run})

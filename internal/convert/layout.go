@@ -58,7 +58,7 @@ func (c *converter) code(k *container) (found *bind, rank int) {
 			continue
 		}
 		if rest, inside := within(source, "."); inside && !filepath.IsAbs(c.byDefault(b.source)) && !strings.HasPrefix(b.source, "~") {
-			return &bind{b.setting, ".", path.Join(b.target, rest), b.readOnly}, 2
+			return &bind{setting: b.setting, source: ".", target: path.Join(b.target, rest)}, 2
 		}
 		if k.build == nil || found != nil {
 			continue

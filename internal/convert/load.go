@@ -310,8 +310,8 @@ func (l loader) extend(d document, name string) (model, error) {
 	}
 	from := d
 	if file := extends.peek("file").text(); file != "" {
-		file = l.c.now(l.path(file))
-		l.dir = filepath.Dir(file)
+		file = l.path(file)
+		l.dir, file = l.c.folderOf(file), l.c.now(file)
 		documents, err := l.parse(file)
 		if err != nil || len(documents) == 0 {
 			return nil, cmp.Or(err, fmt.Errorf("%s is empty", file))
@@ -355,7 +355,8 @@ func (l loader) include(whole, m model) error {
 	delete(m, "include")
 	for _, item := range includes.items() {
 		var files []string
-		for _, file := range item.peek("path").texts() {
+		paths := item.peek("path").texts()
+		for _, file := range paths {
 			files = append(files, l.c.now(l.path(file)))
 		}
 		if len(files) == 0 || slices.ContainsFunc(files, isRemote) {
@@ -363,7 +364,7 @@ func (l loader) include(whole, m model) error {
 			continue
 		}
 		inner := l
-		inner.dir = cmp.Or(l.path(item.peek("project_directory").text()), filepath.Dir(files[0]))
+		inner.dir = cmp.Or(l.path(item.peek("project_directory").text()), l.c.folderOf(l.path(paths[0])))
 		envFiles := []string{filepath.Join(inner.dir, ".env")}
 		if given := item.peek("env_file").texts(); given != nil {
 			envFiles = nil

@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/sbx-provisioner/sbx/internal/starter/draft"
+	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 // hostIP returns the address at which the engine publishes a port, or "" if sbx's own gateway will do.
@@ -49,6 +50,16 @@ func (w *writer) port(body *draft.Body, k *container, p *port) {
 	}
 }
 
+func (w *writer) aliases(k *container, names []string) draft.Expr {
+	return w.list(slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+		invalid := sdk.CheckName(w.replace(name, func(*variable) string { return "x" })) != nil
+		if invalid {
+			w.note(k.setting, "%s is not a host name, and does not resolve", name)
+		}
+		return invalid
+	}))
+}
+
 func (w *writer) links(body *draft.Body, k *container) {
 	var linked []int
 	for _, p := range k.ports {
@@ -60,6 +71,6 @@ func (w *writer) links(body *draft.Body, k *container) {
 		}
 		linked = append(linked, p.number)
 		aliases := slices.DeleteFunc(k.hostNames(), func(name string) bool { return name == p.label })
-		body.Block("link", p.label).Set("to", draft.Expr("sandbox."+k.sandbox.name+".ports."+w.forLinks(k, p))).Set("aliases", w.list(aliases))
+		body.Block("link", p.label).Set("to", draft.Expr("sandbox."+k.sandbox.name+".ports."+w.forLinks(k, p))).Set("aliases", w.aliases(k, aliases))
 	}
 }

@@ -41,7 +41,7 @@ func (w *writer) service(sandbox *draft.Body, k *container) {
 			w.note(n.setting, "the image's own check is not run. sbx waits for the service's port, if it has one")
 		}
 	}
-	body.Set("aliases", w.list(k.aliases)).Set("depends_on", draft.Strings(needs...))
+	body.Set("aliases", w.aliases(k, k.aliases)).Set("depends_on", draft.Strings(needs...))
 	if k.restarts {
 		body.Set("restart", draft.Quote("on_failure"))
 	}
@@ -126,7 +126,7 @@ func (w *writer) storage(body *draft.Body, k *container) (mounts []draft.Expr) {
 			if f.source == "" {
 				w.lose(f.setting, "a file block cannot lie in a mount")
 			} else {
-				mounts = append(mounts, w.mount(bind{f.setting, f.source, f.target, true}))
+				mounts = append(mounts, w.mount(f.asBind()))
 			}
 			continue
 		}

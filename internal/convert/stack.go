@@ -14,11 +14,13 @@ type stack struct {
 	workplace  *container // the one to work in, if any
 
 	// What only a devcontainer has.
-	description string
-	path        []string
-	steps       []step // before the services start
-	onReady     []command
-	history     bool
+	isDevcontainer bool
+	description    string
+	workdir, user  string // of commands, where they are not the container's
+	path           []string
+	steps          []step // before the services start
+	onReady        []command
+	history        bool
 }
 
 // A command is a line for the shell, or else an argv.
@@ -88,6 +90,7 @@ type envFile struct {
 type bind struct {
 	setting, source, target string
 	readOnly                bool
+	create                  bool // a missing source is made
 }
 
 type volume struct {
@@ -97,6 +100,10 @@ type volume struct {
 }
 
 type file struct{ setting, target, source, content, mode string }
+
+func (f file) asBind() bind {
+	return bind{setting: f.setting, source: f.source, target: f.target, readOnly: true}
+}
 
 type tmpfs struct{ target, size string }
 

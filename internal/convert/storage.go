@@ -13,9 +13,11 @@ func (p *project) storage(k *container, n node) {
 	for _, item := range n.take("volumes").items() {
 		kind, source, target, readOnly := item.take("type").fixed(), item.take("source").text(), item.take("target").text(), item.take("read_only").isTrue()
 		item.take("consistency") // a hint for old releases of Docker Desktop
-		item.take("volume").take("nocopy")
+		if empty := item.take("volume").take("nocopy"); empty.isTrue() {
+			c.note(empty.path, "a cache starts with what the image has at its path")
+		}
 		options := item.take("bind")
-		options.take("create_host_path")
+		create := !options.take("create_host_path").isFalse()
 		if relabel := options.take("selinux"); relabel.exists() {
 			c.note(relabel.path, "sbx does not relabel files")
 		}
@@ -23,7 +25,7 @@ func (p *project) storage(k *container, n node) {
 		case target == "":
 			item.mustBe("a mount with a target")
 		case kind == "bind":
-			k.binds = append(k.binds, bind{item.path, source, target, readOnly})
+			k.binds = append(k.binds, bind{item.path, source, target, readOnly, create})
 		case kind == "tmpfs":
 			k.tmpfs = append(k.tmpfs, tmpfs{target, c.size(item.take("tmpfs").take("size"))})
 		case kind == "volume" && source == "":

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -69,6 +70,17 @@ func (c *converter) now(text string) string {
 
 func (c *converter) byDefault(text string) string {
 	return c.replace(text, func(v *variable) string { return c.byDefault(v.fallback) })
+}
+
+// folderOf is [filepath.Dir], for a path in which a variable can be any number of folders.
+func (c *converter) folderOf(name string) string {
+	if !hasVariable(filepath.Base(name)) {
+		return filepath.Dir(name)
+	}
+	return c.mark(&variable{
+		source: "the folder of " + c.source(name), now: filepath.Dir(c.now(name)), fallback: filepath.Dir(c.byDefault(name)),
+		expr: func() draft.Expr { return draft.Call("dirname", c.quote(name)) },
+	})
 }
 
 // expr returns a string, or no value for an empty text.

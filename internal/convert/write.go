@@ -199,7 +199,7 @@ func (w *writer) copyOf(body *draft.Body, source string) *draft.Body {
 
 // placeToWork gives a sandbox what its container had. What only a server needs stays with the service.
 func (w *writer) placeToWork(body, docker *draft.Body, k *container) {
-	workdir := k.workdir
+	workdir := cmp.Or(w.workdir, k.workdir)
 	if k.build != nil {
 		workdir = cmp.Or(workdir, k.build.stage.workdir)
 	}
@@ -235,16 +235,16 @@ func (w *writer) placeToWork(body, docker *draft.Body, k *container) {
 	}
 	w.environment(body, k, false)
 
-	docker.Set("user", w.expr(k.user))
+	docker.Set("user", w.expr(cmp.Or(w.user, k.user)))
 	var mounts []draft.Expr
 	for _, f := range k.files {
 		if f.source != "" {
-			mounts = append(mounts, w.mount(bind{f.setting, f.source, f.target, true}))
+			mounts = append(mounts, w.mount(f.asBind()))
 		} else if !k.serves {
 			w.lose(f.setting, "outside its workspace and its home, a sandbox has only the files that it mounts")
 		}
 	}
-	if k.serves {
+	if k.serves && !w.isDevcontainer {
 		docker.Set("mounts", draft.List(mounts...))
 		return
 	}
@@ -259,7 +259,7 @@ func (w *writer) placeToWork(body, docker *draft.Body, k *container) {
 	docker.Set("platform", w.expr(k.platform)).Set("group_add", w.list(k.groups)).Set("mounts", draft.List(mounts...))
 	w.resources(docker, k)
 	body.Set("labels", w.table(k.labels))
-	if k.health.words() != nil {
+	if k.health.words() != nil && !k.serves {
 		w.note(k.setting+".healthcheck", "the sandbox is ready when it is created")
 	}
 	for _, step := range w.steps {
@@ -273,9 +273,12 @@ func (w *writer) workplaceVolume(body *draft.Body, mounts *[]draft.Expr, k *cont
 		*mounts = append(*mounts, w.externalVolume(v))
 	case !v.anonymous: // the sandbox's own files last as long as an anonymous volume would
 		body.Block("cache", label(w.byDefault(v.name))).Set("path", w.cachePath(k, v))
+		if v.readOnly {
+			w.note(v.setting, "a cache is writable")
+		}
 		for _, other := range k.sandbox.members {
-			if other != k && slices.ContainsFunc(other.volumes, func(o volume) bool { return o.name == v.name }) {
-				w.lose(v.setting, "the sandbox's cache is not the one that %s has", other.name)
+			if other.serves && slices.ContainsFunc(other.volumes, func(o volume) bool { return o.name == v.name }) {
+				w.lose(v.setting, "the sandbox's cache is not the one that the service %s has", other.name)
 			}
 		}
 	}
@@ -343,14 +346,24 @@ func writable(readOnly bool) draft.Field {
 }
 
 func (w *writer) mount(b bind) draft.Expr {
-	source := w.now(b.source)
+	source, create := w.now(b.source), draft.Field{Name: "create"}
 	if home, set := w.lookupEnv("HOME"); set && strings.HasPrefix(source, "~") {
 		source = home + source[1:]
 	}
-	if _, err := os.Stat(source); err != nil {
-		w.note(b.setting, "%s does not exist, and sbx does not create what it mounts", b.source)
+	// Compose makes a folder of whatever is missing, even where a file or a socket was meant.
+	isFileName := regexp.MustCompile(`\.\w{2,}$`).MatchString(source)
+	switch info, err := os.Stat(source); {
+	case b.create && !b.readOnly && (err != nil && !isFileName || err == nil && info.IsDir() && looksLikeData(source)):
+		create.Value = draft.True
+	case err != nil:
+		w.note(b.setting, "%s does not exist here, and must before `sbx apply`", b.source)
 	}
-	return draft.Object(draft.Field{Name: "source", Value: w.quote(b.source)}, draft.Field{Name: "target", Value: w.quote(b.target)}, writable(b.readOnly))
+	return draft.Object(draft.Field{Name: "source", Value: w.quote(b.source)}, draft.Field{Name: "target", Value: w.quote(b.target)}, writable(b.readOnly), create)
+}
+
+// looksLikeData reports whether a folder is one that a new clone of the project would lack.
+func looksLikeData(dir string) bool {
+	return regexp.MustCompile(`(?i)(data|logs?|tmp|cache|volumes?|uploads)(/|$)`).MatchString(fromHere(dir))
 }
 
 func (w *writer) externalVolume(v volume) draft.Expr {
