@@ -91,6 +91,7 @@ func attributeTypes() map[string]keywords {
 		"level":        aChoice(sdk.LevelReadOnly, sdk.LevelWorkspaceWrite, sdk.LevelFull),
 		"network.mode": aChoice(sdk.NetworkNone, sdk.NetworkAllowlist, sdk.NetworkOpen),
 		"preset":       aChoice(model.Postgres, model.MySQL, model.Redis, model.Mongo),
+		"protocol":     aChoice("tcp", "udp"),
 		"restart":      aChoice("never", model.OnFailure),
 		"reuse":        aChoice("none", model.ReuseInstance),
 		"snapshot":     aChoice("none", model.AfterSetup),

@@ -205,7 +205,7 @@ func TestEveryFunctionOfOpenTofu(t *testing.T) {
 		t.Fatal(err)
 	}
 	leftOut := []string{"timestamp", "plantimestamp", "uuid", "bcrypt", "list", "map", "type"}
-	want := []string{"env"}
+	want := []string{"env", "envfile"}
 	for name := range metadata.Signatures {
 		if !strings.HasPrefix(name, "core::") && !slices.Contains(leftOut, name) {
 			want = append(want, name)
@@ -215,14 +215,15 @@ func TestEveryFunctionOfOpenTofu(t *testing.T) {
 }
 
 func TestEveryFunctionIsListedAndCompared(t *testing.T) {
-	listed := []string{"env"}
+	own := []string{"env", "envfile"}
+	listed := slices.Clone(own)
 	kinds, _, _ := strings.Cut(functionsManual(), "\n## ")
 	for _, row := range regexp.MustCompile("(?m)^\\| .+ \\| `(.+)` \\|$").FindAllStringSubmatch(kinds, -1) {
 		listed = append(listed, strings.Fields(row[1])...)
 	}
 	equal(t, slices.Sorted(slices.Values(listed)), slices.Sorted(maps.Keys(funcs.Host{}.Functions())))
 	expressions := sharedExpressions()
-	for _, name := range listed[1:] {
+	for _, name := range listed[len(own):] {
 		if !slices.ContainsFunc(expressions, func(e string) bool { return strings.HasPrefix(e, name+"(") }) {
 			t.Errorf("testdata/expressions.txt has no line for %s", name)
 		}
