@@ -245,6 +245,9 @@ func (w *writer) placeToWork(body, docker *draft.Body, k *container) {
 		}
 	}
 	if k.serves && !w.isDevcontainer {
+		if len(k.volumes) > 0 || slices.ContainsFunc(k.binds, func(b bind) bool { return k.workspace == nil || b.setting != k.workspace.setting }) {
+			w.note(k.setting+".volumes", "the service has them, so a command sees them with `sbx exec %s --service %[1]s`", k.name)
+		}
 		docker.Set("mounts", draft.List(mounts...))
 		return
 	}
@@ -323,7 +326,7 @@ func (w *writer) environment(body *draft.Body, k *container, forService bool) {
 		secrets = merged(slices.DeleteFunc(append(files, secrets), func(e draft.Expr) bool { return e == "" }))
 	}
 	for _, attribute := range []draft.Field{{Name: "env", Value: env}, {Name: "secrets", Value: secrets}} {
-		if shared && strings.Contains(string(attribute.Value), "\n") {
+		if shared && (strings.Contains(string(attribute.Value), "\n") || len(attribute.Value) > 60) {
 			attribute.Value = w.declare(k.name+"_"+attribute.Name, "", attribute.Value)
 		}
 		body.Set(attribute.Name, attribute.Value)

@@ -19,7 +19,7 @@ import (
 // servers. An engine has one only once a test names it.
 const (
 	// PostgresImage honours POSTGRES_USER, _PASSWORD, _DB, _INITDB_ARGS and
-	// _HOST_AUTH_METHOD, and PGDATA, and takes arguments such as "postgres -p 5433".
+	// _HOST_AUTH_METHOD, PGDATA and /docker-entrypoint-initdb.d/*.sql, and takes arguments such as "postgres -p 5433".
 	PostgresImage = "sbx.test/postgres:latest"
 	// RedisImage takes arguments such as "redis-server --port 6380", and keeps its data in /data.
 	RedisImage = "sbx.test/redis:latest"
@@ -56,6 +56,9 @@ if [ ! -s "$PGDATA/PG_VERSION" ]; then
   # A first server gets the same arguments, but is to listen only on its socket.
   (shift; pg_ctl -w -o "$* -F -c listen_addresses='' -p 5432" start >/dev/null)
   [ "$database" = postgres ] || PGPASSWORD=$POSTGRES_PASSWORD psql -U "$user" -d postgres -c "CREATE DATABASE \"$database\""
+  for script in /docker-entrypoint-initdb.d/*.sql; do
+    [ ! -e "$script" ] || PGPASSWORD=$POSTGRES_PASSWORD psql -v ON_ERROR_STOP=1 -U "$user" -d "$database" -f "$script"
+  done
   pg_ctl -w -m fast stop
 fi
 # The official image stops on SIGINT, which waits for no client. An import cannot set that.
