@@ -139,7 +139,7 @@ func TestInitScriptsRunOnceForTheData(t *testing.T) {
 			` + more + `
 		}`)
 	}
-	h := declared(t, declare(""), "init/1.sh", `echo "1 $MYSQL_DATABASE" >>ran`, "init/2.sh", "echo broken >&2; exit 3", "init/notes.txt", "")
+	h := declared(t, declare(""), "init/1.sh", "\ufeff#!/bin/sh\r\necho \"1 $MYSQL_DATABASE\" >>ran\r\n", "init/2.sh", "echo broken >&2; exit 3", "init/notes.txt", "")
 	started := filepath.Join(h.dir, "started")
 	h.write("src/bin/mysqld", "#!/bin/sh\nmkdir -p new\ncase $* in *--port*) touch "+started+"; exec tail -f /dev/null; esac\n")
 	h.must(os.Chmod(filepath.Join(h.dir, "src/bin/mysqld"), 0o755))

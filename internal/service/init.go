@@ -65,10 +65,15 @@ func (s Script) Read(use func(io.Reader) error) error {
 		return err
 	}
 	defer file.Close()
-	if !strings.HasSuffix(s.Name, ".gz") {
-		return use(file)
+	var text io.Reader = file
+	switch filepath.Ext(s.Name) {
+	case ".gz":
+		text, err = gzip.NewReader(file)
+	case ".sh": // a shell takes neither a byte order mark nor CRLF
+		var whole []byte
+		whole, err = io.ReadAll(file)
+		text = strings.NewReader(strings.ReplaceAll(strings.TrimPrefix(string(whole), "\ufeff"), "\r\n", "\n"))
 	}
-	text, err := gzip.NewReader(file)
 	if err != nil {
 		return fmt.Errorf("reading %s: %w", s.Path, err)
 	}
@@ -109,6 +114,9 @@ mongosh --quiet --nodb --file "$file.js"`,
 		// The official images give one with no #! to bash.
 		client = `cat >"$file"; chmod u+x "$file"
 if [ "$(head -c 2 "$file")" = '#!' ]; then "$file"; else "$(command -v bash || echo sh)" -e "$file"; fi`
+	}
+	if l.Preset == model.Postgres && l.Folder == "" {
+		client = `export PGDATA="$data/cluster"; ` + client
 	}
 	return l.command(`file=$data/.sbx-script; trap 'rm -f "$file" "$file.js"' EXIT
 `+client+`

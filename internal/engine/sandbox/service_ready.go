@@ -70,13 +70,7 @@ func (m *serviceManager) awaitReady(ctx context.Context, s model.Service) error 
 			if !slices.Contains(record.Services, s.Name) {
 				record.Services = append(slices.Clip(record.Services), s.Name)
 			}
-			if err = service.Prepare(ctx, m.runtime, s, *record); err == nil {
-				err = m.initialise(ctx, s)
-			}
-			if err != nil {
-				return sdk.Errorf(diag.CodeFailed, "in service %q, %w", s.Name, err)
-			}
-			return nil
+			return m.prepareData(ctx, s)
 		case errors.Is(notReady, errCannotProbe) || errors.Is(notReady, service.ErrOtherLogin):
 			return sdk.Errorf(diag.CodeFailed, "in service %q, %v%s", s.Name, notReady, m.outputOf(ctx, notReady))
 		case waiting.Err() != nil:
@@ -87,6 +81,36 @@ func (m *serviceManager) awaitReady(ctx context.Context, s model.Service) error 
 			return err
 		}
 	}
+}
+
+// prepareData enables the extensions of a preset that is ready, and runs its scripts.
+func (m *serviceManager) prepareData(ctx context.Context, s model.Service) error {
+	var ran bool
+	err := service.Prepare(ctx, m.runtime, s, m.box.Record)
+	if err == nil {
+		ran, err = m.initialise(ctx, s)
+	}
+	switch {
+	case err != nil:
+		return sdk.Errorf(diag.CodeFailed, "in service %q, %w", s.Name, err)
+	case ran && s.Preset == model.Postgres:
+		// Its image restarts it too, so scripts count on that for ALTER SYSTEM and pg_hba.conf.
+		return m.restart(ctx, s.Name)
+	default:
+		return nil
+	}
+}
+
+func (m *serviceManager) restart(ctx context.Context, name string) error {
+	s := m.box.Record.Spec.Services[m.box.ServiceIndex(name)]
+	l, err := m.prepare(ctx, s)
+	if err == nil {
+		err = m.stop(ctx, name, false)
+	}
+	if err != nil {
+		return err
+	}
+	return m.startTogether(ctx, []model.Service{s}, map[string]*launch{name: l})
 }
 
 // outputOf quotes the output of the command that an error is about, if any.
@@ -144,13 +168,13 @@ func (m *serviceManager) runCommand(ctx context.Context, command Command, spec m
 
 // initialise runs the scripts that a preset's data has not had yet. It also notices cached data
 // that was made for another login, which not every probe would.
-func (m *serviceManager) initialise(ctx context.Context, s model.Service) error {
+func (m *serviceManager) initialise(ctx context.Context, s model.Service) (ran bool, _ error) {
 	if s.Preset == "" || s.Preset == model.Redis || len(s.Init) == 0 && !s.CachesData() {
-		return nil
+		return false, nil
 	}
 	ledger := service.Ledger{Preset: s.Preset}
 	if contained, err := m.inContainer(ctx, s); err != nil {
-		return err
+		return false, err
 	} else if contained {
 		ledger.Folder = service.ImageData(s)
 	}
@@ -160,11 +184,11 @@ func (m *serviceManager) initialise(ctx context.Context, s model.Service) error 
 	var text strings.Builder
 	login := service.Login(s, s.Access(m.box.Record.Seeds()))
 	if err := m.runCommand(ctx, m.inService(s, model.Command{Argv: ledger.Open(login)}), spec, nil, &bounded.Writer{To: &text, Left: maxLedger}); err != nil {
-		return fmt.Errorf("reading which scripts have run: %w%s", err, m.outputOf(ctx, err))
+		return false, fmt.Errorf("reading which scripts have run: %w%s", err, m.outputOf(ctx, err))
 	}
 	lines := strings.Split(text.String(), "\n")
 	if lines[0] != login {
-		return service.ErrOtherLogin
+		return false, service.ErrOtherLogin
 	}
 	for _, wanted := range s.Init {
 		if slices.Contains(lines, wanted.Name) {
@@ -172,16 +196,17 @@ func (m *serviceManager) initialise(ctx context.Context, s model.Service) error 
 		}
 		script, err := m.findScript(ctx, s, wanted.Name)
 		if err != nil {
-			return err
+			return ran, err
 		}
 		m.progress(fmt.Sprintf("service %q: %s", s.Name, script.Name))
 		if err := script.Read(func(text io.Reader) error {
 			return m.runCommand(ctx, m.inService(s, model.Command{Argv: ledger.Run(script.Name)}), spec, text, nil)
 		}); err != nil {
-			return fmt.Errorf("the init script %s failed: %w%s", script.Name, err, m.outputOf(ctx, err))
+			return ran, fmt.Errorf("the init script %s failed: %w%s", script.Name, err, m.outputOf(ctx, err))
 		}
+		ran = true
 	}
-	return nil
+	return ran, nil
 }
 
 func (m *serviceManager) findScript(ctx context.Context, s model.Service, name string) (service.Script, error) {
