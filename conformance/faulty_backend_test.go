@@ -337,7 +337,7 @@ func (b *faultyBackend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, 
 	if err != nil {
 		return nil, err
 	}
-	return faultyRuntime{rt.(sdk.Guest), b, ref, b.fault}, nil
+	return faultyRuntime{rt.(sdk.GuestClient), b, ref, b.fault}, nil
 }
 
 func (b *faultyBackend) ConnectFiles(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error) {

@@ -18,7 +18,7 @@ import (
 )
 
 type faultyRuntime struct {
-	sdk.Guest
+	sdk.GuestClient
 	backend *faultyBackend
 	ref     sdk.Ref
 	fault   string
@@ -69,7 +69,7 @@ func (r faultyRuntime) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecR
 			}
 		}()
 	}
-	result, err := r.Guest.Exec(ctx, req)
+	result, err := r.GuestClient.Exec(ctx, req)
 	switch {
 	case r.fault == "waits-for-a-frozen-guest" && sdk.CodeOf(err) == sdk.CodeUnavailable:
 		<-ctx.Done()
@@ -101,7 +101,7 @@ func (r faultyRuntime) Interpret(ctx context.Context, req sdk.InterpretRequest) 
 		}
 	}
 	var traceback sdk.Excerpt
-	result, err := r.Guest.Exec(ctx, sdk.ExecRequest{
+	result, err := r.GuestClient.Exec(ctx, sdk.ExecRequest{
 		Argv: []string{python, "-X", "utf8", "-c", req.Source}, Env: req.Env, Stdout: req.Stdout, Stderr: &traceback,
 	})
 	if result.ExitCode != 0 {
@@ -111,7 +111,7 @@ func (r faultyRuntime) Interpret(ctx context.Context, req sdk.InterpretRequest) 
 }
 
 func (r faultyRuntime) Survey(ctx context.Context, req sdk.SurveyRequest) (sdk.Survey, error) {
-	survey, err := r.Guest.Survey(ctx, req)
+	survey, err := r.GuestClient.Survey(ctx, req)
 	switch r.fault {
 	case "surveys-no-dotfiles":
 		for folder, entries := range survey.Folders {
@@ -130,12 +130,12 @@ func (r faultyRuntime) Survey(ctx context.Context, req sdk.SurveyRequest) (sdk.S
 }
 
 func (r faultyRuntime) Stat(ctx context.Context, req sdk.StatRequest) (sdk.FileInfo, error) {
-	info, err := r.Guest.Stat(ctx, req)
+	info, err := r.GuestClient.Stat(ctx, req)
 	return r.stamped(info)[0], err
 }
 
 func (r faultyRuntime) ReadDir(ctx context.Context, req sdk.PathRequest) ([]sdk.FileInfo, error) {
-	entries, err := r.Guest.ReadDir(ctx, req)
+	entries, err := r.GuestClient.ReadDir(ctx, req)
 	return r.stamped(entries...), err
 }
 
@@ -167,29 +167,29 @@ func (r faultyRuntime) KillAll(ctx context.Context) error {
 	if r.fault == "spares-processes" {
 		return nil
 	}
-	return r.Guest.KillAll(ctx)
+	return r.GuestClient.KillAll(ctx)
 }
 
 func (r faultyRuntime) WriteFile(ctx context.Context, req sdk.WriteRequest) error {
 	if r.fault == "truncates-before-writing" {
-		_ = r.Guest.WriteFile(ctx, sdk.WriteRequest{Path: req.Path, Content: strings.NewReader("")})
+		_ = r.GuestClient.WriteFile(ctx, sdk.WriteRequest{Path: req.Path, Content: strings.NewReader("")})
 	}
 	if r.fault == "hides-failed-writes" {
-		_ = r.Guest.WriteFile(ctx, req)
+		_ = r.GuestClient.WriteFile(ctx, req)
 		return nil
 	}
 	if r.fault == "writes-by-renaming" {
 		draft := sdk.WriteRequest{Path: req.Path + ".new", Mode: req.Mode, Content: req.Content}
-		return cmp.Or(r.Guest.WriteFile(ctx, draft), r.Guest.Move(ctx, sdk.MoveRequest{From: draft.Path, To: req.Path}))
+		return cmp.Or(r.GuestClient.WriteFile(ctx, draft), r.GuestClient.Move(ctx, sdk.MoveRequest{From: draft.Path, To: req.Path}))
 	}
-	return r.Guest.WriteFile(ctx, req)
+	return r.GuestClient.WriteFile(ctx, req)
 }
 
 func (r faultyRuntime) Move(ctx context.Context, req sdk.MoveRequest) error {
 	if r.fault == "crashes-on-move" {
 		os.Exit(3)
 	}
-	return r.Guest.Move(ctx, req)
+	return r.GuestClient.Move(ctx, req)
 }
 
 func (r faultyRuntime) Remove(ctx context.Context, req sdk.RemoveRequest) error {
@@ -199,7 +199,7 @@ func (r faultyRuntime) Remove(ctx context.Context, req sdk.RemoveRequest) error 
 			return err
 		}
 	}
-	return r.Guest.Remove(ctx, req)
+	return r.GuestClient.Remove(ctx, req)
 }
 
 func walkByPath(top string) error {
@@ -207,7 +207,7 @@ func walkByPath(top string) error {
 }
 
 func (r faultyRuntime) Listen(ctx context.Context, req sdk.ListenRequest) (sdk.Listener, error) {
-	listener, err := r.Guest.Listen(ctx, req)
+	listener, err := r.GuestClient.Listen(ctx, req)
 	if err == nil && r.fault == "carries-few-connections" {
 		listener = &narrowListener{Listener: listener}
 	}
@@ -257,7 +257,7 @@ func (r faultyRuntime) SetSecrets(ctx context.Context, req sdk.SetSecretsRequest
 	if err != nil {
 		return err
 	}
-	return r.Guest.SetSecrets(ctx, req)
+	return r.GuestClient.SetSecrets(ctx, req)
 }
 
 func (r faultyRuntime) StartService(ctx context.Context, req sdk.ServiceRequest) error {
@@ -267,20 +267,20 @@ func (r faultyRuntime) StartService(ctx context.Context, req sdk.ServiceRequest)
 		req.Process.Dir = ""
 	}
 	if r.fault == "wipes-service-data" {
-		_ = r.Guest.StopService(ctx, sdk.StopServiceRequest{Name: req.Name, Remove: true})
+		_ = r.GuestClient.StopService(ctx, sdk.StopServiceRequest{Name: req.Name, Remove: true})
 	}
-	return r.Guest.StartService(ctx, req)
+	return r.GuestClient.StartService(ctx, req)
 }
 
 func (r faultyRuntime) StopService(ctx context.Context, req sdk.StopServiceRequest) error {
 	if r.fault == "kills-services-unasked" {
 		_ = r.KillAll(ctx)
 	}
-	return r.Guest.StopService(ctx, req)
+	return r.GuestClient.StopService(ctx, req)
 }
 
 func (r faultyRuntime) Services(ctx context.Context) ([]sdk.ServiceStatus, error) {
-	services, err := r.Guest.Services(ctx)
+	services, err := r.GuestClient.Services(ctx)
 	if r.fault == "loses-service-exit-codes" {
 		for i := range services {
 			services[i].ExitCode = 0
@@ -293,14 +293,14 @@ func (r faultyRuntime) StartJob(ctx context.Context, req sdk.JobRequest) error {
 	if r.fault == "drops-late-output" {
 		req.Process.Argv = endingWithItsChildren(req.Process.Argv)
 	}
-	return r.Guest.StartJob(ctx, req)
+	return r.GuestClient.StartJob(ctx, req)
 }
 
 func (r faultyRuntime) ReadJob(ctx context.Context, req sdk.ReadJobRequest) (sdk.Job, error) {
 	if r.fault == "replays-jobs-from-the-start" {
 		req.Offset = 0
 	}
-	job, err := r.Guest.ReadJob(ctx, req)
+	job, err := r.GuestClient.ReadJob(ctx, req)
 	if r.fault == "loses-job-exit-codes" {
 		job.Result.ExitCode = 0
 	}
@@ -311,7 +311,7 @@ func (r faultyRuntime) Dial(ctx context.Context, req sdk.DialRequest) (sdk.Conn,
 	if r.fault == "dials-the-next-port" {
 		req.Port++
 	}
-	conn, err := r.Guest.Dial(ctx, req)
+	conn, err := r.GuestClient.Dial(ctx, req)
 	if err == nil && r.fault == "drops-half-closes" {
 		conn = closesWhole{conn}
 	}

@@ -142,12 +142,12 @@ func Supported(mechanism string) Support {
 }
 
 // SupportedByGateway declares [CapNetworkAllowlist] for a backend that has
-// [CapNetworkNone], gives each sandbox its own loopback, and gets its Runtime from
-// [DialGuest]. The SDK does the rest: it asks the backend for [NetworkNone], and runs a
+// [CapNetworkNone], gives each sandbox its own loopback, and whose Runtime is or embeds a
+// [GuestClient]. The SDK does the rest: it asks the backend for [NetworkNone], and runs a
 // gateway process outside the sandbox that proxies the allowed traffic.
 //
 // It can also declare [CapPorts] and [CapLinks], for any backend whose Runtime comes
-// from [DialGuest]. The SDK then removes links, and ports with no HostIP, from the backend's specs.
+// from [NewGuestClient]. The SDK then removes links, and ports with no HostIP, from the backend's specs.
 //
 // With links it can declare [CapLinkSharedPort], if the sandbox has a Linux network namespace. See [Redirector].
 //

@@ -42,8 +42,7 @@ type Files interface {
 }
 
 // UserSwitcher is a [Runtime] that can make file calls as another user. It needs
-// [CapUser]. The result of [DialGuest] is one, and a type that embeds it passes the call
-// on with [FilesAs].
+// [CapUser]. A [GuestClient] is one.
 type UserSwitcher interface {
 	// FilesAs returns file calls with the permissions of user, which is written as in
 	// [ExecRequest]. What they create belongs to that user. They last until the Runtime

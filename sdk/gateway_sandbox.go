@@ -89,7 +89,7 @@ func (g gatedSandbox) Dial(ctx context.Context, port uint16) (duplex.Conn, error
 
 func (g gatedSandbox) Intercept(ctx context.Context) (gateway.Accept, error) {
 	if g.guest == nil {
-		return nil, Errorf(CodeUnsupported, "the backend's Runtime does not come from DialGuest")
+		return nil, Errorf(CodeUnsupported, "the backend's Runtime does not lead to a guest")
 	}
 	open, scope := g.sockets(ctx), intercept.Scope{IPv6: true}
 	if local, err := intercept.Listen(ctx, open); err == nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"runtime"
 	"sync/atomic"
@@ -34,19 +35,36 @@ type Guest interface {
 	Hold(ctx context.Context) error
 }
 
-// LossExplainer is a connection for [DialGuest] that can break while its sandbox
-// keeps running, as a stream through a remote API can.
-type LossExplainer interface {
-	// ExplainLoss returns the error for a call that failed because the connection
-	// broke. lost is the default, and has [CodeDied]. ctx is the call's.
-	ExplainLoss(ctx context.Context, lost error) error
+// GuestClient is a connection to a guest. A Runtime that changes some of its calls embeds
+// it, and so keeps the others, including those that later releases add.
+type GuestClient interface {
+	Guest
+	UserSwitcher
+	Freezer
+
+	// Only this package implements it, so a new method breaks nobody.
+	isGuestClient()
 }
 
-// DialGuest returns a client for the guest at the other end of conn, which can be any
-// reliable byte stream. Closing the guest closes conn. A call fails with
-// [ErrGuestFrozen] if the guest is silent for 10 s. It fails with [CodeDied] if conn
-// breaks, unless conn is a [LossExplainer].
-func DialGuest(conn net.Conn) (Guest, error) {
+// GuestOptions adjust [NewGuestClient].
+type GuestOptions struct {
+	// ExplainLoss, if set, gives the error for a call that failed because the stream
+	// broke. It is for one that can break while its sandbox keeps running, as a stream
+	// through a remote API can. lost is the default, and has [CodeDied]. ctx is the call's.
+	ExplainLoss func(ctx context.Context, lost error) error
+}
+
+// DialGuest is [NewGuestClient] with no options. Its result is a [GuestClient].
+func DialGuest(conn net.Conn) (Guest, error) { return NewGuestClient(conn, GuestOptions{}) }
+
+// NewGuestClient returns a client for the guest at the other end of stream, which can be any
+// reliable byte stream, or a pair from [JoinStreams]. Closing the client closes it. A call fails
+// with [ErrGuestFrozen] if the guest is silent for 10 s, and with [CodeDied] if the stream breaks.
+func NewGuestClient(stream io.ReadWriteCloser, options GuestOptions) (GuestClient, error) {
+	conn, ok := stream.(net.Conn)
+	if !ok {
+		conn = joinedStreams{streamConn{stream, stream}, stream.Close}
+	}
 	var used atomic.Bool
 	watched := &watchedConn{Conn: conn}
 	var inbox *fdpass.Receiver
@@ -77,8 +95,8 @@ func DialGuest(conn net.Conn) (Guest, error) {
 		network: &networkClient{service: service, inbox: inbox},
 		broken: func(ctx context.Context, transport error) error {
 			lost := Errorf(CodeDied, "lost the connection to the sandbox (%w)", transport)
-			if explainer, ok := conn.(LossExplainer); ok {
-				return explainer.ExplainLoss(ctx, lost)
+			if options.ExplainLoss != nil {
+				return options.ExplainLoss(ctx, lost)
 			}
 			return lost
 		},
@@ -96,6 +114,8 @@ type guestClient struct {
 	guest pb.GuestServiceClient
 	*runtimeClient
 }
+
+func (guestClient) isGuestClient() {}
 
 func (g guestClient) SetExpiry(ctx context.Context, expiry Expiry) error {
 	_, err := g.guest.SetExpiry(ctx, &pb.Expiry{AtMillis: timeToWire(expiry.At), KeepAliveNanos: int64(expiry.KeepAlive)})

@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"sync"
-	"time"
 
 	"google.golang.org/grpc"
 
@@ -28,18 +27,17 @@ func ServeReader(from io.Reader, to io.Writer, files Runtime, verify func() erro
 	pb.RegisterRuntimeServiceServer(server, &runtimeServer{
 		connect: func(context.Context, *pb.Target, ...Capability) (Runtime, error) { return reader, nil },
 	})
-	_ = server.Serve(&soleConn{Reader: from, Writer: to, closed: make(chan struct{})}) // always net.ErrClosed
+	_ = server.Serve(&soleConn{streamConn: streamConn{from, to}, closed: make(chan struct{})}) // always net.ErrClosed
 }
 
 // ServeGuestOnce is [ServeGuest] for one connection, and returns when that ends.
 func ServeGuestOnce(from io.Reader, to io.Writer, runtime Guest, use func() (done func())) error {
-	return ServeGuest(&soleConn{Reader: from, Writer: to, closed: make(chan struct{})}, runtime, use)
+	return ServeGuest(&soleConn{streamConn: streamConn{from, to}, closed: make(chan struct{})}, runtime, use)
 }
 
 // soleConn is a connection, and also a listener that accepts only that connection.
 type soleConn struct {
-	io.Reader
-	io.Writer
+	streamConn
 	accepted bool
 	closing  sync.Once
 	closed   chan struct{}
@@ -59,9 +57,4 @@ func (c *soleConn) Close() error {
 	return nil
 }
 
-func (*soleConn) Addr() net.Addr                   { return &net.UnixAddr{Net: "unix"} }
-func (c *soleConn) LocalAddr() net.Addr            { return c.Addr() }
-func (c *soleConn) RemoteAddr() net.Addr           { return c.Addr() }
-func (*soleConn) SetDeadline(time.Time) error      { return nil }
-func (*soleConn) SetReadDeadline(time.Time) error  { return nil }
-func (*soleConn) SetWriteDeadline(time.Time) error { return nil }
+func (c *soleConn) Addr() net.Addr { return c.LocalAddr() }

@@ -91,7 +91,7 @@ func TestGuestThatIsFrozenFailsCallsAndOneThatIsSlowDoesNot(t *testing.T) {
 				near, pipe := net.Pipe()
 				far := &icyConn{Conn: pipe}
 				far.freeze(c.frozen)
-				sole := &soleConn{Reader: far, Writer: far, closed: make(chan struct{})}
+				sole := &soleConn{streamConn: streamConn{far, far}, closed: make(chan struct{})}
 				go func() { _ = ServeGuest(sole, slowGuest{}, func() func() { return func() {} }) }()
 				guest, err := DialGuest(near)
 				if err != nil {

@@ -41,7 +41,7 @@ type SnapshotRequest struct {
 	Durable bool
 }
 
-// Freezer pauses a sandbox's processes. The guest that [DialGuest] returns implements it.
+// Freezer pauses a sandbox's processes. A [GuestClient] is one.
 type Freezer interface {
 	// Freeze returns once the sandbox's processes are stopped. They resume when ctx ends
 	// or the connection closes, and until then new commands and writes wait. A guest that

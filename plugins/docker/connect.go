@@ -28,11 +28,11 @@ func (b *backend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error)
 	if err != nil {
 		return nil, err
 	}
-	return withServices{Guest: guest, backend: b, ref: ref}, nil
+	return withServices{GuestClient: guest, backend: b, ref: ref}, nil
 }
 
 // guest makes no call to the engine if the sandbox's socket answers.
-func (b *backend) guest(ctx context.Context, ref sdk.Ref) (sdk.Guest, error) {
+func (b *backend) guest(ctx context.Context, ref sdk.Ref) (sdk.GuestClient, error) {
 	if b.settings.Transport != transportEngine {
 		if conn, err := b.hostDirOf(ref).dial(); err == nil {
 			return b.overSocket(ctx, ref, conn)
@@ -60,20 +60,20 @@ func (b *backend) guest(ctx context.Context, ref sdk.Ref) (sdk.Guest, error) {
 			return relay.Relay{}, cmp.Or(context.Cause(ctx), err)
 		}
 		health.MarkAlive()
-		guest, err := sdk.DialGuest(conn)
+		guest, err := sdk.NewGuestClient(conn, sdk.GuestOptions{})
 		return relay.Relay{Guest: guest, Ended: conn.ended, IdleTimeout: relayIdleTimeout}, err
 	})
 }
 
 // overSocket waits for the guest's handshake, since the socket of a paused
 // container accepts connections too.
-func (b *backend) overSocket(ctx context.Context, ref sdk.Ref, conn net.Conn) (sdk.Guest, error) {
+func (b *backend) overSocket(ctx context.Context, ref sdk.Ref, conn net.Conn) (sdk.GuestClient, error) {
 	if !speaksWithin(conn, handshakeTimeout) {
 		if _, _, err := b.findRunning(ctx, ref); sdk.CodeOf(err) == sdk.CodeDied {
 			return nil, errors.Join(err, conn.Close())
 		}
 	}
-	return sdk.DialGuest(conn)
+	return sdk.NewGuestClient(conn, sdk.GuestOptions{})
 }
 
 // speaksWithin reads nothing, and a broken socket counts as speaking: it fails the first call.

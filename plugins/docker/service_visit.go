@@ -69,14 +69,14 @@ func (r withServices) container(ctx context.Context, name string) (*engine, *con
 func (r withServices) Exec(ctx context.Context, req sdk.ExecRequest) (result sdk.ExecResult, _ error) {
 	name := req.Service
 	if name == "" {
-		return r.Guest.Exec(ctx, req)
+		return r.GuestClient.Exec(ctx, req)
 	}
 	e, service, err := r.container(ctx, name)
 	switch {
 	case err != nil:
 		return result, err
 	case service == nil:
-		return r.Guest.Exec(ctx, req)
+		return r.GuestClient.Exec(ctx, req)
 	case !service.State.Running:
 		return result, sdk.Errorf(sdk.CodeInvalid, "service %s is not running: it exited with code %d", name, service.State.ExitCode)
 	case !strings.Contains(strings.Join(service.Args, " "), serviceFolder):
@@ -126,14 +126,14 @@ func (e *engine) execInService(ctx context.Context, service container.InspectRes
 
 func (r withServices) ReadJob(ctx context.Context, req sdk.ReadJobRequest) (job sdk.Job, _ error) {
 	if !req.Service {
-		return r.Guest.ReadJob(ctx, req)
+		return r.GuestClient.ReadJob(ctx, req)
 	}
 	e, service, err := r.container(ctx, req.ID)
 	if err != nil {
 		return job, err
 	}
 	if service == nil {
-		return r.Guest.ReadJob(ctx, req)
+		return r.GuestClient.ReadJob(ctx, req)
 	}
 	status := sdk.ServiceStatus{Name: req.ID, Running: service.State.Running, ExitCode: service.State.ExitCode}
 	output := req.Writer()

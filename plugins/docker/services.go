@@ -22,13 +22,9 @@ const serviceOutputSize = 4096
 // withServices adds the services that are containers to a guest's Runtime.
 // Its other calls do not use the engine.
 type withServices struct {
-	sdk.Guest
+	sdk.GuestClient
 	backend *backend
 	ref     sdk.Ref
-}
-
-func (r withServices) FilesAs(ctx context.Context, user string) (sdk.Files, error) {
-	return sdk.FilesAs(ctx, r.Guest, user)
 }
 
 func (r withServices) StartService(ctx context.Context, req sdk.ServiceRequest) error {
@@ -47,14 +43,14 @@ func (r withServices) StartService(ctx context.Context, req sdk.ServiceRequest) 
 		if err := e.eachService(ctx, serviceSelector(r.ref, req.Name), e.removeServiceContainer); err != nil {
 			return err
 		}
-		return r.Guest.StartService(ctx, req)
+		return r.GuestClient.StartService(ctx, req)
 	}
 	// The image comes first, so that a wrong name leaves the old service running.
 	s, err := r.backend.planService(ctx, e, x, req, settings)
 	if err != nil {
 		return err
 	}
-	if err := r.Guest.StopService(ctx, sdk.StopServiceRequest{Name: req.Name}); err != nil {
+	if err := r.GuestClient.StopService(ctx, sdk.StopServiceRequest{Name: req.Name}); err != nil {
 		return err
 	}
 	if err = r.backend.runService(ctx, e, s); err == nil {
@@ -73,7 +69,7 @@ func (r withServices) StartService(ctx context.Context, req sdk.ServiceRequest) 
 }
 
 func (r withServices) StopService(ctx context.Context, req sdk.StopServiceRequest) error {
-	if err := r.Guest.StopService(ctx, req); err != nil {
+	if err := r.GuestClient.StopService(ctx, req); err != nil {
 		return err
 	}
 	e, err := r.backend.engine(ctx)
@@ -91,11 +87,11 @@ func (r withServices) KillAll(ctx context.Context) error {
 	if err == nil {
 		err = e.eachService(ctx, servicesOf(r.ref), func(ctx context.Context, id string) error { return e.endService(ctx, id, 0) })
 	}
-	return cmp.Or(r.Guest.KillAll(ctx), err)
+	return cmp.Or(r.GuestClient.KillAll(ctx), err)
 }
 
 func (r withServices) Services(ctx context.Context) ([]sdk.ServiceStatus, error) {
-	statuses, err := r.Guest.Services(ctx)
+	statuses, err := r.GuestClient.Services(ctx)
 	if err != nil {
 		return nil, err
 	}

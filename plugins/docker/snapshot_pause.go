@@ -34,13 +34,9 @@ func (b *backend) freeze(ctx context.Context, x containerInfo) (resume func() er
 	if err != nil {
 		return nil, err
 	}
-	freezer, ok := inside.(sdk.Freezer)
-	if !ok {
-		return nil, errors.Join(sdk.Errorf(sdk.CodeUnsupported, "the guest cannot stop its processes"), inside.Close())
-	}
 	frozen, thaw := context.WithCancel(ctx)
 	context.AfterFunc(frozen, func() { _ = inside.Close() }) // there is no caller to report to
-	if err := freezer.Freeze(frozen); err != nil {
+	if err := inside.Freeze(frozen); err != nil {
 		thaw()
 		return nil, err
 	}

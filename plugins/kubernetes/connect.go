@@ -12,11 +12,11 @@ func (b *backend) Connect(ctx context.Context, ref sdk.Ref) (sdk.Runtime, error)
 	if err != nil {
 		return nil, err
 	}
-	return withServices{Guest: guest, backend: b, ref: ref}, nil
+	return withServices{GuestClient: guest, backend: b, ref: ref}, nil
 }
 
 // guest makes no call to the cluster if the pool has a relay.
-func (b *backend) guest(ctx context.Context, ref sdk.Ref) (sdk.Guest, error) {
+func (b *backend) guest(ctx context.Context, ref sdk.Ref) (sdk.GuestClient, error) {
 	return b.pooled(ctx, ref, func() (*relayClient, error) {
 		c, x, err := b.findRunning(ctx, ref)
 		if err != nil {
@@ -26,7 +26,7 @@ func (b *backend) guest(ctx context.Context, ref sdk.Ref) (sdk.Guest, error) {
 	})
 }
 
-func (b *backend) guestOf(ctx context.Context, c *cluster, x sandboxPod) (sdk.Guest, error) {
+func (b *backend) guestOf(ctx context.Context, c *cluster, x sandboxPod) (sdk.GuestClient, error) {
 	return b.pooled(ctx, x.ref(), func() (*relayClient, error) { return c.relay(ctx, x, x.active()) })
 }
 
@@ -41,16 +41,16 @@ func (b *backend) adopt(ctx context.Context, ref sdk.Ref, client *relayClient) (
 
 // pooled keeps a relay until it ends, since an exec costs a cluster about a tenth
 // of a second.
-func (b *backend) pooled(ctx context.Context, ref sdk.Ref, open func() (*relayClient, error)) (sdk.Guest, error) {
+func (b *backend) pooled(ctx context.Context, ref sdk.Ref, open func() (*relayClient, error)) (sdk.GuestClient, error) {
 	return b.relays.Get(ctx, ref, func() (relay.Relay, error) {
 		client, err := open()
 		if err != nil {
 			return relay.Relay{}, err
 		}
-		client.conn.reconnect.Store(new(func(ctx context.Context) error {
+		client.reconnect.Store(new(func(ctx context.Context) error {
 			_, err := b.guest(ctx, ref)
 			return err
 		}))
-		return relay.Relay{Guest: client.Guest, Ended: client.conn.ended}, nil
+		return relay.Relay{Guest: client.GuestClient, Ended: client.ended}, nil
 	})
 }

@@ -14,17 +14,7 @@ import (
 
 // relayClient is a guest at the far end of an exec stream.
 type relayClient struct {
-	sdk.Guest
-	conn *relayConn
-}
-
-func (r *relayClient) FilesAs(ctx context.Context, user string) (sdk.Files, error) {
-	return sdk.FilesAs(ctx, r.Guest, user)
-}
-
-// relayConn is that stream.
-type relayConn struct {
-	relay.Conn
+	sdk.GuestClient
 	ended   chan struct{}
 	failure error // the stream's, once it has ended
 
@@ -33,9 +23,9 @@ type relayConn struct {
 	id        string
 }
 
-// ExplainLoss tells a broken stream from the sandbox's death, which look alike to a
+// explainLoss tells a broken stream from the sandbox's death, which look alike to a
 // guest's client, by trying to open another.
-func (c *relayConn) ExplainLoss(ctx context.Context, lost error) error {
+func (c *relayClient) explainLoss(ctx context.Context, lost error) error {
 	select {
 	case <-c.ended:
 	default:
@@ -68,7 +58,8 @@ func (c *cluster) relay(ctx context.Context, x sandboxPod, container string) (*r
 func (c *cluster) execGuest(ctx context.Context, x sandboxPod, container string, args []string) (*relayClient, error) {
 	near, far := net.Pipe()
 	streaming, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	r := &relayConn{Conn: relay.NewConn(near, near), ended: make(chan struct{}), id: x.ref().ID}
+	conn := relay.NewConn(near, near)
+	r := &relayClient{ended: make(chan struct{}), id: x.ref().ID}
 	go func() {
 		defer cancel()
 		r.failure = c.exec(streaming, x, container, guestCommand(args), far, far)
@@ -84,11 +75,12 @@ func (c *cluster) execGuest(ctx context.Context, x sandboxPod, container string,
 	}
 	health.Watch(ctx, handshakeTimeout, abort, sdk.ErrGuestFrozen)
 	defer context.AfterFunc(ctx, cancel)()
-	if _, err := r.Peek(); err != nil {
+	if _, err := conn.Peek(); err != nil {
 		<-r.ended
 		return nil, cmp.Or(context.Cause(ctx), r.failure, sdk.Errorf(sdk.CodeDied, "the guest of pod %s does not answer", x.Name))
 	}
 	health.MarkAlive()
-	guest, err := sdk.DialGuest(r)
-	return &relayClient{guest, r}, err
+	var err error
+	r.GuestClient, err = sdk.NewGuestClient(conn, sdk.GuestOptions{ExplainLoss: r.explainLoss})
+	return r, err
 }

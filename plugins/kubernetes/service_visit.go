@@ -24,7 +24,7 @@ func (x sandboxPod) currentRun(service string) (current *serviceRun) {
 func (r withServices) Exec(ctx context.Context, req sdk.ExecRequest) (result sdk.ExecResult, _ error) {
 	name := req.Service
 	if name == "" {
-		return r.Guest.Exec(ctx, req)
+		return r.GuestClient.Exec(ctx, req)
 	}
 	c, x, err := r.backend.findRunning(ctx, r.ref)
 	if err != nil {
@@ -32,7 +32,7 @@ func (r withServices) Exec(ctx context.Context, req sdk.ExecRequest) (result sdk
 	}
 	run := x.currentRun(name)
 	if run == nil {
-		return r.Guest.Exec(ctx, req)
+		return r.GuestClient.Exec(ctx, req)
 	}
 	if end := run.state.Terminated; end != nil {
 		return result, sdk.Errorf(sdk.CodeInvalid, "service %s is not running: it exited with code %d", name, end.ExitCode)
@@ -58,7 +58,7 @@ func (r withServices) Exec(ctx context.Context, req sdk.ExecRequest) (result sdk
 
 func (r withServices) ReadJob(ctx context.Context, req sdk.ReadJobRequest) (job sdk.Job, _ error) {
 	if !req.Service {
-		return r.Guest.ReadJob(ctx, req)
+		return r.GuestClient.ReadJob(ctx, req)
 	}
 	c, x, err := r.backend.findRunning(ctx, r.ref)
 	if err != nil {
@@ -66,7 +66,7 @@ func (r withServices) ReadJob(ctx context.Context, req sdk.ReadJobRequest) (job 
 	}
 	run := x.currentRun(req.ID)
 	if run == nil {
-		return r.Guest.ReadJob(ctx, req)
+		return r.GuestClient.ReadJob(ctx, req)
 	}
 	log, err := c.openLog(ctx, x, &corev1.PodLogOptions{Container: run.Name, Follow: req.Follow})
 	if err != nil {

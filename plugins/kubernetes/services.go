@@ -87,13 +87,9 @@ func (x sandboxPod) dataVolumeOf(service string) (string, error) {
 
 // withServices adds the services that are containers to a guest's Runtime.
 type withServices struct {
-	sdk.Guest
+	sdk.GuestClient
 	backend *backend
 	ref     sdk.Ref
-}
-
-func (r withServices) FilesAs(ctx context.Context, user string) (sdk.Files, error) {
-	return sdk.FilesAs(ctx, r.Guest, user)
 }
 
 func (r withServices) StartService(ctx context.Context, req sdk.ServiceRequest) error {
@@ -116,9 +112,9 @@ func (r withServices) StartService(ctx context.Context, req sdk.ServiceRequest) 
 		return err
 	}
 	if settings.Image == "" {
-		return r.Guest.StartService(ctx, req)
+		return r.GuestClient.StartService(ctx, req)
 	}
-	if err := r.Guest.StopService(ctx, sdk.StopServiceRequest{Name: req.Name}); err != nil {
+	if err := r.GuestClient.StopService(ctx, sdk.StopServiceRequest{Name: req.Name}); err != nil {
 		return err
 	}
 	return r.backend.runService(ctx, c, x, req, settings)
@@ -228,7 +224,7 @@ func (c *cluster) markRemoved(ctx context.Context, x sandboxPod, service string)
 }
 
 func (r withServices) StopService(ctx context.Context, req sdk.StopServiceRequest) error {
-	if err := r.Guest.StopService(ctx, req); err != nil {
+	if err := r.GuestClient.StopService(ctx, req); err != nil {
 		return err
 	}
 	c, x, err := r.backend.findRunning(ctx, r.ref)
@@ -252,11 +248,11 @@ func (r withServices) KillAll(ctx context.Context) error {
 	if err == nil {
 		err = c.endRuns(ctx, x, x.services(), 0)
 	}
-	return cmp.Or(r.Guest.KillAll(ctx), err)
+	return cmp.Or(r.GuestClient.KillAll(ctx), err)
 }
 
 func (r withServices) Services(ctx context.Context) ([]sdk.ServiceStatus, error) {
-	statuses, err := r.Guest.Services(ctx)
+	statuses, err := r.GuestClient.Services(ctx)
 	if err != nil {
 		return nil, err
 	}

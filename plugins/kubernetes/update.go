@@ -134,5 +134,5 @@ func (b *backend) tighten(ctx context.Context, c *cluster, x sandboxPod, want sp
 			return x, cmp.Or(c.dropPolicy(undo, x), err)
 		}
 	}
-	return x, withServices{Guest: client, backend: b, ref: x.ref()}.KillAll(ctx)
+	return x, withServices{GuestClient: client, backend: b, ref: x.ref()}.KillAll(ctx)
 }

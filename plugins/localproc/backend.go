@@ -148,7 +148,7 @@ func (b *backend) Connect(_ context.Context, ref sdk.Ref) (sdk.Runtime, error) {
 		return nil, sdk.Errorf(sdk.CodeUnavailable, "connecting to sandbox %s: %w", x.id, err)
 	}
 	x.refreshLinked()
-	return &connection{Guest: runtime, backend: b, box: x}, nil
+	return &connection{GuestClient: runtime, backend: b, box: x}, nil
 }
 
 func (b *backend) Stop(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {

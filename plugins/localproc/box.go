@@ -163,7 +163,7 @@ func (x box) inspect(ctx context.Context) (sdk.Sandbox, error) {
 	case running && hostfs.Stopped(pid):
 		sandbox.Status, sandbox.Detail = sdk.StatusRunning, "its guest is frozen: a signal has stopped it"
 	case running:
-		sandbox.Status, sandbox.ExpiresAt = sdk.StatusRunning, spec.expiry().Deadline(ctx, x.guest)
+		sandbox.Status, sandbox.ExpiresAt = sdk.StatusRunning, spec.expiry().Deadline(ctx, func() (sdk.Guest, error) { return x.guest() })
 	case !x.expiredAt(spec).IsZero():
 		sandbox.Status, sandbox.Cause, sandbox.ExpiresAt = sdk.StatusStopped, sdk.CauseExpired, x.expiredAt(spec)
 	case isMissing(x.path(stoppedFile)):

@@ -11,7 +11,7 @@ import (
 
 // connection adds to the guest's runtime what needs knowledge of the host.
 type connection struct {
-	sdk.Guest
+	sdk.GuestClient
 	backend *backend
 	box     box
 }
@@ -26,7 +26,7 @@ func (c *connection) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecRes
 	stdout, stderr := &bounded.Tail{Limit: hintWindow}, &bounded.Tail{Limit: hintWindow}
 	req.Stdout, req.Stderr = io.MultiWriter(stdout, req.Stdout), io.MultiWriter(stderr, req.Stderr)
 
-	result, err := c.Guest.Exec(ctx, req)
+	result, err := c.GuestClient.Exec(ctx, req)
 	if err == nil && result.ExitCode != 0 {
 		if hint := c.hint(ctx, result.ExitCode, stdout.String()+"\n"+stderr.String()); hint != "" {
 			fmt.Fprint(messages, "sbx: "+hint+newline)
@@ -39,7 +39,7 @@ func (c *connection) Listen(ctx context.Context, req sdk.ListenRequest) (sdk.Lis
 	if _, err := c.checkLoopback(); err != nil {
 		return nil, err
 	}
-	return c.Guest.Listen(ctx, req)
+	return c.GuestClient.Listen(ctx, req)
 }
 
 func (c *connection) Dial(ctx context.Context, req sdk.DialRequest) (sdk.Conn, error) {
@@ -47,7 +47,7 @@ func (c *connection) Dial(ctx context.Context, req sdk.DialRequest) (sdk.Conn, e
 	if err != nil {
 		return nil, err
 	}
-	conn, err := c.Guest.Dial(ctx, req)
+	conn, err := c.GuestClient.Dial(ctx, req)
 	if err == nil && req.OnlyOwn && spec.onHostNetwork() && c.box.hasForeignListener(req.Port, spec) {
 		_ = conn.Close() // nothing was sent
 		return nil, sdk.Errorf(sdk.CodeDenied, "a process outside the sandbox has port %d of the loopback that they share", req.Port)

@@ -24,12 +24,12 @@ func (x box) expiredAt(spec boxSpec) time.Time {
 	return time.Time{}
 }
 
-func (x box) guest() (sdk.Guest, error) {
+func (x box) guest() (sdk.GuestClient, error) {
 	conn, err := hostfs.Dial(x.path(socketFile))
 	if err != nil {
 		return nil, err
 	}
-	return sdk.DialGuest(conn)
+	return sdk.NewGuestClient(conn, sdk.GuestOptions{})
 }
 
 func (x box) errExpired() error {

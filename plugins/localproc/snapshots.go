@@ -104,10 +104,7 @@ func (s snapshot) fillDurably(ctx context.Context, x box) error {
 		return sdk.Errorf(sdk.CodeDied, "connecting to sandbox %s: %w", x.id, err)
 	}
 	frozen, thaw := context.WithCancel(ctx)
-	if freezer, ok := inside.(sdk.Freezer); ok {
-		err = freezer.Freeze(frozen)
-	}
-	if err == nil || sdk.CodeOf(err) == sdk.CodeUnsupported {
+	if err = inside.Freeze(frozen); err == nil || sdk.CodeOf(err) == sdk.CodeUnsupported {
 		err = s.fill(ctx, x)
 	}
 	thaw()

@@ -39,7 +39,7 @@ func (c Conn) Peek() (byte, error) {
 
 // Relay is an open connection to a guest.
 type Relay struct {
-	Guest sdk.Guest
+	Guest sdk.GuestClient
 
 	// Ended is closed once the connection is.
 	Ended <-chan struct{}
@@ -68,7 +68,7 @@ func key(ref sdk.Ref) sdk.Ref { return sdk.Ref{ID: ref.ID, Owner: ref.Owner} }
 
 // Get returns the sandbox's guest, and calls open if it has no live relay. Concurrent
 // callers share one attempt, so none waits for several failures in a row.
-func (p *Pool) Get(ctx context.Context, ref sdk.Ref, open func() (Relay, error)) (sdk.Guest, error) {
+func (p *Pool) Get(ctx context.Context, ref sdk.Ref, open func() (Relay, error)) (sdk.GuestClient, error) {
 	for {
 		e, isNew := p.acquire(ref)
 		if isNew {
@@ -152,22 +152,11 @@ func isClosed(c <-chan struct{}) bool {
 
 // shared is one user's handle on a pooled guest.
 type shared struct {
-	sdk.Guest
+	sdk.GuestClient
 	release func()
 }
 
 func (s shared) Close() error {
 	s.release()
 	return nil
-}
-
-func (s shared) FilesAs(ctx context.Context, user string) (sdk.Files, error) {
-	return sdk.FilesAs(ctx, s.Guest, user)
-}
-
-func (s shared) Freeze(ctx context.Context) error {
-	if freezer, ok := s.Guest.(sdk.Freezer); ok {
-		return freezer.Freeze(ctx)
-	}
-	return sdk.Errorf(sdk.CodeUnsupported, "this guest cannot freeze its processes")
 }

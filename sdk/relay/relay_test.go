@@ -16,7 +16,7 @@ var ref = sdk.Ref{ID: "id", Owner: "owner"}
 
 // source opens relays to itself, and counts them.
 type source struct {
-	sdk.Guest
+	sdk.GuestClient
 	idle           time.Duration
 	ended          chan struct{}
 	opened, closed atomic.Int32
@@ -33,7 +33,7 @@ func (s *source) open() (Relay, error) {
 	return Relay{Guest: s, Ended: s.ended, IdleTimeout: s.idle}, nil
 }
 
-func (s *source) use(t *testing.T, pool *Pool) sdk.Guest {
+func (s *source) use(t *testing.T, pool *Pool) sdk.GuestClient {
 	t.Helper()
 	guest, err := pool.Get(t.Context(), ref, s.open)
 	if err != nil {
