@@ -23,6 +23,12 @@ type Attribute struct {
 	// Replaces says that a change makes a new sandbox instead of updating it.
 	Replaces bool
 
+	// Confined says that no value lets a sandbox reach more of the host or of the
+	// backend, and that a path is only read. A module from git can choose only such
+	// settings itself; its caller must pass in the others. A block and each setting
+	// in it say so separately.
+	Confined bool
+
 	// Sensitive settings are never shown or stored. Only a backend's own
 	// top-level settings can be sensitive.
 	Sensitive bool

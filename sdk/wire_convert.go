@@ -70,7 +70,7 @@ func settingsFromWire(m *pb.Settings) Settings {
 func attributeToWire(a Attribute) *pb.Attribute {
 	return &pb.Attribute{
 		Name: a.Name, Type: string(a.Type), Description: a.Description,
-		Required: a.Required, Replaces: a.Replaces, Sensitive: a.Sensitive,
+		Required: a.Required, Replaces: a.Replaces, Sensitive: a.Sensitive, Confined: a.Confined,
 		OneOf: a.OneOf, Attributes: mapSlice(a.Attributes, attributeToWire),
 	}
 }
@@ -78,7 +78,7 @@ func attributeToWire(a Attribute) *pb.Attribute {
 func attributeFromWire(m *pb.Attribute) Attribute {
 	return Attribute{
 		Name: m.GetName(), Type: Type(m.GetType()), Description: m.GetDescription(),
-		Required: m.GetRequired(), Replaces: m.GetReplaces(), Sensitive: m.GetSensitive(),
+		Required: m.GetRequired(), Replaces: m.GetReplaces(), Sensitive: m.GetSensitive(), Confined: m.GetConfined(),
 		OneOf: m.GetOneOf(), Attributes: mapSlice(m.GetAttributes(), attributeFromWire),
 	}
 }

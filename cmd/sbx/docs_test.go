@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -27,15 +28,18 @@ func manualPages(t *testing.T) map[string]string {
 	return pages
 }
 
-// TestManualsHCLIsValid takes each block as a whole configuration.
+// TestManualsHCLIsValid takes each block as a whole configuration. One that starts with a comment
+// such as "# team/sbx.hcl" is also that file for the rest of its page.
 func TestManualsHCLIsValid(t *testing.T) {
 	t.Parallel()
 	if err := buildKubernetes(); err != nil {
 		t.Fatal(err)
 	}
-	validate := func(block string) error {
-		dir := t.TempDir()
-		if err := os.WriteFile(filepath.Join(dir, "sbx.hcl"), []byte(block), 0o600); err != nil {
+	validate := func(dir, block string) error {
+		if name := regexp.MustCompile(`^# (\w+)/sbx\.hcl\n`).FindStringSubmatch(block); name != nil {
+			dir = filepath.Join(dir, name[1])
+		}
+		if err := errors.Join(os.MkdirAll(dir, 0o700), os.WriteFile(filepath.Join(dir, "sbx.hcl"), []byte(block), 0o600)); err != nil {
 			return err
 		}
 		cmd := exec.Command(filepath.Join(binDir, "sbx"), "validate", "-C", dir)
@@ -45,7 +49,7 @@ func TestManualsHCLIsValid(t *testing.T) {
 		}
 		return nil
 	}
-	if validate(`sandbox "box" { comand = "true" }`) == nil {
+	if validate(t.TempDir(), `sandbox "box" { comand = "true" }`) == nil {
 		t.Fatal("a mistake passes")
 	}
 	checked := 0
@@ -53,9 +57,10 @@ func TestManualsHCLIsValid(t *testing.T) {
 		if strings.HasSuffix(name, "plugin-tutorial.md") {
 			continue // its blocks need its own plugin, and the test that follows it applies them
 		}
+		dir := t.TempDir()
 		for _, block := range regexp.MustCompile("(?ms)^```hcl\n(.*?)^```").FindAllStringSubmatch(text, -1) {
 			checked++
-			if err := validate(block[1]); err != nil {
+			if err := validate(dir, block[1]); err != nil {
 				t.Errorf("%s:\n%s\n%v", name, block[1], err)
 			}
 		}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/engine/project"
 	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
+	"github.com/sbx-provisioner/sbx/internal/model"
 )
 
 func (a *app) completionCommand() *cobra.Command {
@@ -49,8 +50,11 @@ func (a *app) completionCommand() *cobra.Command {
 // nameSource lists candidates for completion, which has no way to show an error.
 type nameSource func(context.Context, *project.Project) []string
 
-func declaredNames(ctx context.Context, p *project.Project) []string {
-	return p.Declared(ctx)
+func declaredNames(ctx context.Context, p *project.Project) (names []string) {
+	for _, block := range p.Declared(ctx) {
+		names = append(names, model.Address{Block: block}.Dotted())
+	}
+	return names
 }
 
 func recordedNames(ctx context.Context, p *project.Project) []string {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -41,6 +42,13 @@ colon in its name.`,
 		},
 		RunE: a.inProject(func(ctx context.Context, p *project.Project, args []string) error {
 			from, to := parsePlace(args[0]), parsePlace(args[1])
+			if !from.onHost() && !to.onHost() {
+				from, to = from.settle(ctx, p, args[0]), to.settle(ctx, p, args[1])
+				if from.onHost() && to.onHost() {
+					_, err := p.Find(ctx, parsePlace(args[0]).sandbox)
+					return err
+				}
+			}
 			if to.isStream() {
 				return a.readFiles(ctx, p, from.sandbox, func(files sdk.Files) error { return a.cat(ctx, files, from.path) })
 			}
@@ -69,11 +77,31 @@ func parsePlace(arg string) place {
 		if r != ':' {
 			continue
 		}
-		name := arg[:i]
-		unquoted, _, _ := strings.Cut(name, "[")
-		if _, err := model.ParseSelector(name); err == nil && !strings.Contains(unquoted, "/") {
-			return place{name, cmp.Or(arg[i+1:], ".")}
+		if selector, err := model.ParseSelector(arg[:i]); err == nil && (!mayBePath(arg[:i]) || selector.MayBeInModule()) {
+			return place{arg[:i], cmp.Or(arg[i+1:], ".")}
 		}
+	}
+	return place{path: arg}
+}
+
+func mayBePath(name string) bool {
+	unquoted, _, _ := strings.Cut(name, "[")
+	return strings.Contains(unquoted, "/")
+}
+
+// settle takes team/box:PATH for a file of the host, unless a module of the project has such a sandbox.
+func (at place) settle(ctx context.Context, p *project.Project, arg string) place {
+	if !mayBePath(at.sandbox) {
+		return at
+	}
+	selector, _ := model.ParseSelector(at.sandbox) // parsePlace has
+	records, _ := p.Records(ctx)                   // the other place reports a failure
+	blocks := p.Declared(ctx)
+	for _, record := range records {
+		blocks = append(blocks, record.Address.Block)
+	}
+	if slices.ContainsFunc(blocks, func(block string) bool { return model.Address{Block: block}.InModule() && selector.Reaches(block) }) {
+		return at
 	}
 	return place{path: arg}
 }

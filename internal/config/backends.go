@@ -82,13 +82,16 @@ func (r *run) describePlugin(name string, at hcl.Range) *plugin {
 	return nil
 }
 
-// backendNode returns a backend's node. A name that no block declares is taken as
+// backendNode returns a backend's node, from the nearest module outwards. A name that no block declares is taken as
 // a plugin's, and gets a node that is located at its first use.
-func (r *run) backendNode(name string, at hcl.Range) *node {
-	id := nodeID{kindBackend, name}
-	if r.nodes[id] == nil {
-		r.nodes[id] = &node{nodeID: id, at: at}
+func (r *run) backendNode(from *module, name string, at hcl.Range) *node {
+	for m := from; m != nil; m = m.parent {
+		if n := r.nodes[m.id(kindBackend, name)]; n != nil {
+			return n
+		}
 	}
+	id := nodeID{kindBackend, name}
+	r.nodes[id] = &node{nodeID: id, in: r.root, label: name, at: at}
 	return r.nodes[id]
 }
 
@@ -105,8 +108,8 @@ func (s scope) chooseBackend() *backend {
 	default:
 		name = model.DefaultBackend
 	}
-	n := s.backendNode(name, at)
-	s.backends[name] = true
+	n := s.backendNode(s.node.in, name, at)
+	s.backends[n.name] = true
 	s.link(s.node, n)
 	s.visit(n)
 	return n.backend
@@ -116,7 +119,7 @@ func (s scope) chooseBackend() *backend {
 func (s scope) pluginName() (string, hcl.Range) {
 	n := s.node
 	if n.block == nil || n.block.attributes["plugin"] == nil {
-		return n.name, n.at
+		return n.label, n.at
 	}
 	e := n.block.attributes["plugin"]
 	name, _ := decode(s, requiring(e), field.word)

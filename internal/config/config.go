@@ -9,7 +9,6 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 
-	"github.com/sbx-provisioner/sbx/internal/config/budget"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -38,15 +37,25 @@ type Config struct {
 	ringsOpen bool          // see openRings
 	order     []string      // of the sandbox blocks
 
+	root         *module
+	definitions  map[definitionKey]*definition // nil for one with errors
+	repositories map[GitSource]*repository     // likewise
+	moduleFiles  []string
+	modules      int             // instances
+	moduleText   int             // the size of their files
+	hostPaths    map[string]bool // see isHostPath
+	movedBlocks  []movedBlock
+	moves        model.Moves
+
 	name      string
 	sandboxes int
 	installed []string
 	plugins   map[string]*plugin
-	backends  map[string]bool             // declared or used
-	folders   map[string]*hcl.EvalContext // the functions, by where their paths start
+	backends  map[string]bool // declared or used
+	folders   map[folder]*hcl.EvalContext
 	facts     map[model.Address]Facts
 	secrets   secretSet
-	spending  *budget.Budget // the budget of the current run, for templatefile
+	running   *run // the one that is evaluating, for the functions
 
 	// secretExprs are the expressions that make secrets, with their declarations.
 	secretExprs map[*expr]*node
@@ -96,9 +105,7 @@ func (c *Config) Evaluate(ctx context.Context, address model.Address) (Sandbox, 
 	if n == nil {
 		return Sandbox{}, c.notDeclared(address)
 	}
-	index, found := slices.BinarySearchFunc(n.group.members, address, func(member Sandbox, address model.Address) int {
-		return member.Address.Compare(address)
-	})
+	index, found := n.group.find(address)
 	if !found {
 		return Sandbox{}, c.notDeclared(address)
 	}
@@ -132,7 +139,11 @@ func (c *Config) Backend(ctx context.Context, name string) (model.Backend, sdk.S
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	r := &run{Config: c, ctx: ctx}
-	n := r.backendNode(name, hcl.Range{})
+	if at := (model.Address{Block: name}).Path(); len(at.Modules) > 0 && c.nodes[nodeID{kindBackend, name}] == nil {
+		return model.Backend{}, nil, diag.Errorf(sdk.CodeInvalid, "The backend is no longer declared",
+			"It was in %s. Put that back until its sandboxes are destroyed, or add a moved block if it was renamed.", model.Path{Modules: at.Modules})
+	}
+	n := r.backendNode(c.root, name, hcl.Range{})
 	if r.visit(n); r.failures > 0 {
 		n.progress = unvisited // so that the next call reports it too
 		return model.Backend{}, nil, r.diagnostics()
@@ -172,12 +183,12 @@ func (c *Config) Locate(block, attribute string) *diag.Location {
 		return nil
 	}
 	if e := n.block.attributes[attribute]; e != nil {
-		return c.locate(e.Range())
+		return c.locateIn(n.in, e.Range())
 	}
 	for _, child := range n.block.blocks {
 		if child.shape.name == attribute && (attribute != "config" || n.group.configs[child.label] != nil) {
-			return c.locate(child.header)
+			return c.locateIn(n.in, child.header)
 		}
 	}
-	return c.locate(n.at)
+	return c.locateIn(n.in, n.at)
 }

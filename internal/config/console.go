@@ -43,7 +43,7 @@ func (c *Config) Ask(ctx context.Context, text string) (Answer, diag.List) {
 	if wantsType {
 		syntax = call.Args[0]
 	}
-	n := &node{nodeID: nodeID{kind: kindOutput, name: consoleName}}
+	n := &node{nodeID: nodeID{kind: kindOutput, name: consoleName}, in: c.root, label: consoleName}
 	e := reader{run: r, owner: n, doc: doc}.compile(&hcl.Attribute{Name: "expression", Expr: syntax}, 0)
 	defer delete(c.secretExprs, e)
 	value := r.scopeOf(n).evaluate(e).value

@@ -38,6 +38,9 @@ type Inputs struct {
 	// Repositories is nil if no module may come from git.
 	Repositories Repositories
 
+	// CheckTrust, if set, can refuse the files of a module that is a folder.
+	CheckTrust func(files []string) error
+
 	// Saved is from [Config.Variables]. It wins over Environ only.
 	Saved map[string]json.RawMessage
 
@@ -67,6 +70,9 @@ type Sandbox struct {
 	// each step's InputsDigest. Members may share maps and slices, so it is
 	// read-only.
 	Spec model.Spec
+
+	// Origin is the repository of the module from git that declares it, if one does.
+	Origin string
 
 	// Description is for agents, and is not recorded.
 	Description string

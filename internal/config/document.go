@@ -16,7 +16,6 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/config/hclscan"
 	"github.com/sbx-provisioner/sbx/internal/diag"
-	"github.com/sbx-provisioner/sbx/internal/hostpath"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -53,10 +52,10 @@ const (
 
 // parseFile returns a nil body after reporting an error.
 func (r *run) parseFile(path string, kind fileKind) (*document, hcl.Body) {
-	name, inside := hostpath.Within(r.source.Root, path)
-	if !inside {
-		name = path
-	}
+	return r.parseNamed(r.fileName(path), path, kind)
+}
+
+func (r *run) parseNamed(name, path string, kind fileKind) (*document, hcl.Body) {
 	raw, err := r.inputs.Texts.read(path)
 	if err != nil {
 		r.reportList(cannotRead(name, err))

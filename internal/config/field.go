@@ -73,6 +73,9 @@ func (f field) validate(value cty.Value) bool {
 		f.refuseSensitive()
 	case !f.expr.has(late) && !value.IsWhollyKnown():
 		f.refuseUnknown()
+	case f.expr.has(reaches):
+		f.requirePassed(f.expr.name, value)
+		return !*f.failed
 	default:
 		return true
 	}

@@ -22,6 +22,12 @@ const (
 	kindBackend    kind = "backend"
 	kindPolicy     kind = "policy"
 	kindSandbox    kind = "sandbox"
+	kindModule     kind = "module"
+
+	kindArgument kind = "argument" // what a module block gives one variable of one instance
+	kindOutputs  kind = "outputs"  // those of a module block that an expression reads
+	kindContents kind = "contents" // all the sandboxes of a module block
+	kindGate     kind = "gate"     // see call.gate
 )
 
 func (k kind) noun() string {
@@ -36,8 +42,6 @@ type nodeID struct {
 	name string
 }
 
-func (id nodeID) String() string { return string(id.kind) + "." + id.name }
-
 type progress int
 
 const (
@@ -49,9 +53,11 @@ const (
 // node is one declaration.
 type node struct {
 	nodeID
+	in    *module
+	label string // its name in that module
 	at    hcl.Range
 	block *block // nil for a local
-	expr  *expr  // a local's
+	expr  *expr  // a local's or an argument's
 
 	needs, users []*node
 	lateNeeds    []*node  // see openRings
@@ -71,10 +77,34 @@ type node struct {
 	// shared holds decoded attributes that are the same for every member.
 	shared map[*expr]decoded
 
-	variable *variable
-	policy   model.Policy
-	backend  *backend
-	group    *group
+	variable   *variable
+	validation *node // a variable's
+	policy     model.Policy
+	backend    *backend
+	group      *group
+	call       *call
+	receiver   *module  // of an argument
+	outputs    []string // see kindOutputs
+}
+
+// word is how a reference to it starts.
+func (n *node) word() kind {
+	if n.call != nil {
+		return kindModule
+	}
+	return n.kind
+}
+
+func (n *node) String() string {
+	if n.kind == kindArgument {
+		return n.receiver.path.String() + ".var." + n.label
+	}
+	return strings.TrimPrefix(n.in.path.String()+"."+string(n.word())+"."+n.label, ".")
+}
+
+// isComputed reports whether its value is made again when Facts change.
+func (n *node) isComputed() bool {
+	return n.kind == kindLocal || n.kind == kindArgument || n.kind == kindOutputs || (n.kind == kindVariable || n.kind == kindOutput) && !n.in.isRoot()
 }
 
 type edge struct{ from, to *node }
@@ -114,8 +144,8 @@ func (r *run) visit(n *node) {
 	}
 	n.progress, n.depth = visiting, len(r.stack)
 	r.stack = append(r.stack, n)
-	for _, need := range n.needs {
-		r.visit(need)
+	for i := 0; i < len(n.needs); i++ { // expanding a module adds to them
+		r.visit(n.needs[i])
 	}
 	r.evaluateNode(n)
 	n.collectDependencies()
@@ -139,12 +169,13 @@ func (n *node) collectDependencies() {
 func (r *run) reportCycle(cycle []*node) {
 	const maxShown = 10
 	var names []string
-	for _, n := range cycle[:min(len(cycle), maxShown)] {
+	for _, n := range cycle {
 		names = append(names, n.String())
 	}
-	if len(cycle) > maxShown {
-		names = append(names, "…")
+	if names = slices.Compact(names); len(names) > maxShown {
+		names = append(names[:maxShown], "…")
 	}
+	defer r.enter(cycle[0].in)()
 	first, hint := cycle[0], "Remove one of these references."
 	if len(cycle) == 1 && first.kind == kindSandbox {
 		hint = "In its own env, a sandbox is called self."
@@ -175,7 +206,7 @@ func (r *run) refresh(n *node) {
 	for _, need := range n.needs {
 		r.refresh(need)
 	}
-	r.evaluateLocal(n)
+	r.compute(n)
 }
 
 // invalidate marks all that was computed from n's value as stale. What depends on
@@ -187,7 +218,7 @@ func (n *node) invalidate() {
 	n.fresh = false
 	for _, user := range n.users {
 		user.shared = nil
-		if user.kind == kindLocal {
+		if user.isComputed() {
 			user.invalidate()
 		}
 	}

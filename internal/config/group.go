@@ -45,8 +45,7 @@ func (s scope) loadGroup() {
 		g.members[i] = s.member(address)
 		n.unresolved = n.unresolved || g.members[i].Spec.Backend.Name == ""
 	}
-	placeholder := s.with("count", countValue(cty.UnknownVal(cty.Number))).with("each", keyAndValue(cty.UnknownVal(cty.String), cty.DynamicVal))
-	placeholder.placeholder = true
+	placeholder := s.withAnyMember()
 	if !g.listed {
 		n.unresolved = true
 		placeholder.decodeSandbox(model.Address{Block: n.name})
@@ -55,6 +54,20 @@ func (s scope) loadGroup() {
 	s.reportUnexpectedInSandbox()
 }
 
+// withAnyMember makes the scope stand for members that cannot be listed.
+func (s scope) withAnyMember() scope {
+	s = s.with("count", countValue(cty.UnknownVal(cty.Number))).with("each", keyAndValue(cty.UnknownVal(cty.String), cty.DynamicVal))
+	s.placeholder = true
+	return s
+}
+
+func (g *group) find(address model.Address) (index int, found bool) {
+	return slices.BinarySearchFunc(g.members, address, func(member Sandbox, address model.Address) int {
+		return member.Address.Compare(address)
+	})
+}
+
+// addresses lists the members of a sandbox block, or the instances of a module block.
 func (s scope) addresses() []model.Address {
 	n, g := s.node, s.node.group
 	count, forEach := n.block.attributes["count"], n.block.attributes["for_each"]
@@ -62,7 +75,7 @@ func (s scope) addresses() []model.Address {
 	var keys []string
 	switch {
 	case count != nil && forEach != nil:
-		s.errorf(forEach.Range(), "Both count and for_each", "A sandbox block takes only one of them.")
+		s.errorf(forEach.Range(), "Both count and for_each", "A %s block takes only one of them.", n.kind)
 	case count != nil:
 		g.keys, at = model.IndexKey, count.Range()
 		size, g.listed = decode(s, requiring(count), field.count)
@@ -74,7 +87,10 @@ func (s scope) addresses() []model.Address {
 	default:
 		g.listed = true
 	}
-	if !g.listed || !s.countSandboxes(size, at) {
+	if n.kind == kindModule {
+		size = min(size, maxModules+1) // which instantiate refuses
+	}
+	if !g.listed || n.kind == kindSandbox && !s.countSandboxes(size, at) {
 		g.listed = false
 		return nil
 	}
@@ -146,6 +162,7 @@ func (f field) each(value cty.Value) map[string]cty.Value {
 
 // current returns a member under the current Facts.
 func (r *run) current(n *node, loaded *Sandbox) Sandbox {
+	defer r.enter(n.in)()
 	sandbox := *loaded
 	if sandbox.Pending {
 		sandbox = r.scopeOf(n).member(loaded.Address)
@@ -158,6 +175,11 @@ func (r *run) current(n *node, loaded *Sandbox) Sandbox {
 
 func (s scope) member(address model.Address) Sandbox {
 	s.budget.AddSandbox()
+	return s.withMember(address).decodeSandbox(address)
+}
+
+// withMember binds count or each.
+func (s scope) withMember(address model.Address) scope {
 	switch address.Kind {
 	case model.IndexKey:
 		s = s.with("count", countValue(cty.NumberIntVal(int64(address.Index))))
@@ -172,7 +194,7 @@ func (s scope) member(address model.Address) Sandbox {
 		s = s.with("each", keyAndValue(cty.StringVal(address.Key), value))
 	case model.NoKey:
 	}
-	return s.decodeSandbox(address)
+	return s
 }
 
 func (e *expr) refersToUnresolved() bool {
@@ -192,13 +214,18 @@ func (c *Config) groupValue(g *group) cty.Value {
 	for i := range g.members {
 		values[i] = c.memberValue(g, &g.members[i], cty.NewValueMarks(hostMark))
 	}
-	switch g.keys {
+	return collect(g.keys, values, func(i int) string { return g.members[i].Address.Key })
+}
+
+// collect makes the list of a block with count, the map of one with for_each, or else the one value.
+func collect(keys model.KeyKind, values []cty.Value, keyOf func(int) string) cty.Value {
+	switch keys {
 	case model.IndexKey:
 		return cty.TupleVal(values)
 	case model.StringKey:
 		byKey := make(map[string]cty.Value, len(values))
 		for i, value := range values {
-			byKey[g.members[i].Address.Key] = value
+			byKey[keyOf(i)] = value
 		}
 		return cty.ObjectVal(byKey)
 	default:

@@ -18,19 +18,19 @@ import (
 var descriptions = map[string]sdk.Description{
 	"localproc": {
 		BackendSchema: sdk.Schema{{Name: "unconfined", Type: sdk.TypeBool}},
-		SandboxSchema: sdk.Schema{{Name: "read_paths", Type: sdk.TypePathList}},
+		SandboxSchema: sdk.Schema{{Name: "read_paths", Type: sdk.TypePathList, Confined: true}},
 	},
 	"docker": {
 		BackendSchema: sdk.Schema{{Name: "host", Type: sdk.TypeString}, {Name: "key", Type: sdk.TypeString, Sensitive: true}},
 		ServiceSchema: sdk.Schema{{Name: "image", Type: sdk.TypeString}},
 		SandboxSchema: sdk.Schema{
-			{Name: "image", Type: sdk.TypeString, Required: true},
+			{Name: "image", Type: sdk.TypeString, Required: true, Confined: true},
 			{Name: "pull", Type: sdk.TypeString, OneOf: []string{"always", "never"}},
 			{Name: "shm", Type: sdk.TypeSize},
 			{Name: "grace", Type: sdk.TypeDuration},
 			{Name: "args", Type: sdk.TypeStringList},
 			{Name: "tags", Type: sdk.TypeStringMap},
-			{Name: "build", Type: sdk.TypeBlock, Attributes: sdk.Schema{{Name: "context", Type: sdk.TypePath, Required: true}}},
+			{Name: "build", Type: sdk.TypeBlock, Confined: true, Attributes: sdk.Schema{{Name: "context", Type: sdk.TypePath, Required: true, Confined: true}}},
 			{Name: "volumes", Type: sdk.TypeObjectList, Attributes: sdk.Schema{
 				{Name: "target", Type: sdk.TypeString, Required: true}, {Name: "copies", Type: sdk.TypeInt},
 			}},

@@ -32,7 +32,7 @@ func validator(t *testing.T, plugins config.Catalog) (func(text string) error, d
 
 func validateJSON(t *testing.T, text string) diag.List {
 	t.Helper()
-	source, inputs := project(t, files{"a.sbx.json": text})
+	source, inputs := project(t, files{"a.sbx.json": text, "m/sbx.hcl": `variable "size" {}`})
 	return config.Validate(t.Context(), source, inputs)
 }
 
@@ -54,6 +54,11 @@ func TestSchemaAgreesWithValidate(t *testing.T) {
 		`{"sandbox": [{"a": [{"comand": ""}]}]}`: false,
 		`{"output": {"o": {}}}`:                  false,
 		`{"variable": {"v": {"type": "list(string)", "default": [], "validation": [{"condition": "${var.v != null}", "error_message": "a"}]}}}`: true,
+
+		`{"moved": [{"from": "sandbox.a[0]", "to": "module.m[\"k\"].sandbox.a"}]}`:         true,
+		`{"moved": {"from": "a", "to": "sandbox.b"}}`:                                      false,
+		`{"module": {"m": {"source": "./m", "count": 2, "size": [1], "//": "a comment"}}}`: true,
+		`{"module": {"m": {"size": 1}}}`:                                                   false,
 
 		box(`"count": "${1 + 1}", "command": ["a", 1], "env": {"A": true, "B": null}, "description": null`):        true,
 		box(`"count": "2", "lifecycle": {"ttl": "1d12h", "ignore_changes": ["env.A"], "prevent_destroy": "true"}`): true,

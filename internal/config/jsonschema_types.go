@@ -64,6 +64,7 @@ func attributeType(s *shape, name string) (keywords, bool) {
 // It is a function, so that only sbx schema pays for it.
 func attributeTypes() map[string]keywords {
 	names := keywords{"type": []string{"array", "string"}, "items": keywords{"type": "string"}}
+	address := keywords{"type": "string", "pattern": `^\s*(sandbox|module)\.|\$\{`}
 	return map[string]keywords{
 		"aliases": aList, "allow": aList, "ca_files": aList, "deny": aList, "exclude": aList, "extensions": aList,
 		"hosts": aList, "include": aList, "init": aList, "inputs": aList, "methods": aList, "paths": aList,
@@ -85,6 +86,7 @@ func attributeTypes() map[string]keywords {
 		"host_port": aPort, "port": aPort, "tcp": orComputed(aPort, keywords{"const": true}),
 		"depends_on": names, "ignore_changes": names,
 		"policy": aTemplate, "setup_policy": aTemplate, "to": aTemplate,
+		"moved.from": address, "moved.to": address,
 		"default": anything, "value": anything,
 		"for_each": orComputed(keywords{"type": []string{"object", "array"}}),
 

@@ -16,6 +16,7 @@ const (
 	expands            // is the same for all members, so cannot refer to count or each
 	linked             // may hold a port's address on the host
 	seesServices       // may refer to the sandbox's services, as service.NAME
+	reaches            // gives a sandbox more of the host, so a module from git must be passed it
 
 	secret = marked | hidden
 )
@@ -36,7 +37,7 @@ type attribute struct {
 }
 
 var topShape = &shape{blocks: []*shape{
-	projectShape, variableShape, localsShape, outputShape, backendShape, policyShape, sandboxShape,
+	projectShape, variableShape, localsShape, outputShape, backendShape, policyShape, sandboxShape, moduleShape, movedShape,
 }}
 
 var (
@@ -44,6 +45,14 @@ var (
 	localsShape  = &shape{name: "locals"}
 	backendShape = &shape{name: "backend", label: "name", attributes: []attribute{{"plugin", 0}, {"version", 0}, {"sha256", 0}}, open: true}
 )
+
+// moduleShape is open to the module's variables.
+var moduleShape = &shape{
+	name: "module", label: "name", open: true,
+	attributes: []attribute{{"source", required | static}, {"count", expands}, {"for_each", expands | late | marked}, {"depends_on", static}},
+}
+
+var movedShape = &shape{name: "moved", attributes: []attribute{{"from", required | static}, {"to", required | static}}}
 
 var variableShape = &shape{
 	name: "variable", label: "name",
@@ -102,7 +111,7 @@ var sandboxShape = &shape{
 			{"run", required | late}, {"env", late | marked}, {"secrets", late | secret}, {"user", 0}, {"timeout", 0}, {"inputs", 0},
 		}},
 		serviceShape,
-		{name: "port", label: "name", dynamic: true, attributes: []attribute{{"port", required}, {"host_port", 0}, {"host_ip", 0}, {"protocol", 0}, {"links_only", 0}}},
+		{name: "port", label: "name", dynamic: true, attributes: []attribute{{"port", required}, {"host_port", reaches}, {"host_ip", reaches}, {"protocol", 0}, {"links_only", 0}}},
 		{name: "link", label: "name", dynamic: true, attributes: []attribute{{"to", required | late | linked}, {"port", 0}, {"aliases", 0}}},
 		{name: "cache", label: "name", dynamic: true, attributes: []attribute{{"path", required}}},
 		{name: "hook", label: "event", dynamic: true, attributes: []attribute{{"run", required | late}}},

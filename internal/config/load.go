@@ -24,6 +24,7 @@ type run struct {
 
 	budget   budget.Budget
 	stack    []*node
+	within   *module // see enter
 	problems []problem
 	reported map[problemKey]bool
 	failures int // errors, repeats included
@@ -55,6 +56,7 @@ func newConfig(source Source, inputs Inputs) *Config {
 	c := &Config{
 		source:    source,
 		inputs:    inputs,
+		root:      &module{definition: &definition{dir: source.Root}},
 		environ:   map[string]string{},
 		documents: map[string]*document{},
 		schemas:   map[*shape]*hcl.BodySchema{},
@@ -63,7 +65,7 @@ func newConfig(source Source, inputs Inputs) *Config {
 		edges:     map[edge]bool{},
 		plugins:   map[string]*plugin{},
 		backends:  map[string]bool{},
-		folders:   map[string]*hcl.EvalContext{},
+		folders:   map[folder]*hcl.EvalContext{},
 		facts:     map[model.Address]Facts{},
 	}
 	for _, entry := range inputs.Environ {
@@ -73,25 +75,13 @@ func newConfig(source Source, inputs Inputs) *Config {
 	return c
 }
 
-// declareAll reads the files and the variables, and reports whether the files parse.
+// declareAll reads the root's declarations and its variables, and reports whether its files parse.
 func (r *run) declareAll() bool {
-	var files []*block
-	for _, path := range r.source.Files {
-		if doc, body := r.parseFile(path, configurationFile); body != nil {
-			files = append(files, &block{shape: topShape, doc: doc, syntax: body})
-		}
-	}
-	if r.failures > 0 {
-		// What a broken file declares is not known, so any other error could be spurious.
+	if !r.define(r.root, r.source.Files) {
 		return false
 	}
-	var readers []func()
-	for _, file := range files {
-		readers = append(readers, r.declareFile(file)...)
-	}
-	for _, read := range readers {
-		read()
-	}
+	r.defineCalls(r.root)
+	r.declareModule(r.root)
 	r.resolveVariables()
 	return true
 }
@@ -100,8 +90,12 @@ func (r *run) load() {
 	if !r.declareAll() {
 		return
 	}
-	r.openRings()
-	for _, k := range []kind{kindValidation, kindProject, kindLocal, kindPolicy, kindSandbox, kindOutput} {
+	r.openRings(r.declared[kindSandbox])
+	for _, n := range r.declared[kindValidation] {
+		r.visit(n)
+	}
+	r.expandModules()
+	for _, k := range []kind{kindValidation, kindProject, kindLocal, kindPolicy, kindSandbox, kindOutput, kindArgument, kindGate} {
 		for _, n := range r.declared[k] {
 			if err := r.ctx.Err(); err != nil {
 				r.reportList(diag.From(fmt.Errorf("reading the configuration: %w", err)))
@@ -111,48 +105,52 @@ func (r *run) load() {
 		}
 	}
 	r.closeRings()
+	r.checkMoves()
 	if r.validating {
 		r.checkUnusedBackends()
 	}
 }
 
-// declareFile registers a file's declarations. It returns the work of reading
-// them, which has to wait until every name is known.
-func (r *run) declareFile(file *block) (readers []func()) {
-	content, extras := r.content(file)
-	for _, s := range extras {
-		if s.name != schemaKey {
-			r.reportUnexpected(file, s, "")
-		}
-	}
-	for _, syntax := range content.Blocks {
-		b := newBlock(file.doc, topShape.child(syntax.Type), syntax)
-		if b.shape == localsShape {
-			readers = append(readers, r.declareLocals(b)...)
+// declareModule registers a module's declarations, and then reads them, now that every name is known.
+func (r *run) declareModule(m *module) {
+	var readers []func()
+	for _, unread := range m.blocks {
+		b := new(*unread)
+		switch b.shape {
+		case localsShape:
+			readers = append(readers, r.declareLocals(m, b)...)
+			continue
+		case movedShape:
+			r.readMoved(m, b)
 			continue
 		}
-		n := &node{nodeID: nodeID{kind(syntax.Type), b.label}, at: b.header, block: b}
-		owner := n
-		if b.shape == variableShape {
-			n.kind = kindVariable
-			owner = &node{nodeID: nodeID{kindValidation, n.name}, at: n.at, block: b}
-		}
-		if r.declare(n) && owner != n {
-			r.declared[kindValidation] = append(r.declared[kindValidation], owner)
+		n := &node{nodeID: m.id(kindOf(b.shape), b.label), in: m, label: b.label, at: b.header, block: b}
+		owner, waiter, declared := n, n, r.declare(n)
+		switch {
+		case n.kind == kindVariable:
+			owner = &node{nodeID: nodeID{kindValidation, n.name}, in: m, label: n.label, at: n.at, block: b}
+			if n.validation = owner; declared {
+				r.declared[kindValidation] = append(r.declared[kindValidation], owner)
+			}
+		case n.kind == kindModule && declared:
+			r.declareCall(n)
+			waiter = n.call.gate
 		}
 		readers = append(readers, func() {
 			reader{run: r, owner: owner, doc: b.doc}.read(b)
-			r.linkDependsOn(n)
+			r.linkDependsOn(waiter, b.attributes["depends_on"])
 		})
 	}
-	return readers
+	for _, read := range readers {
+		read()
+	}
 }
 
-func (r *run) declareLocals(b *block) (readers []func()) {
+func (r *run) declareLocals(m *module, b *block) (readers []func()) {
 	attributes, problems := b.syntax.JustAttributes()
 	r.reportHCL(problems)
 	for _, name := range slices.Sorted(maps.Keys(attributes)) {
-		n := &node{nodeID: nodeID{kindLocal, name}, at: attributes[name].NameRange}
+		n := &node{nodeID: m.id(kindLocal, name), in: m, label: name, at: attributes[name].NameRange}
 		r.declare(n)
 		readers = append(readers, func() {
 			n.expr = reader{run: r, owner: n, doc: b.doc}.compile(attributes[name], 0)
@@ -163,59 +161,94 @@ func (r *run) declareLocals(b *block) (readers []func()) {
 
 func (r *run) declare(n *node) bool {
 	if first := r.nodes[n.nodeID]; first != nil {
-		what := fmt.Sprintf("%s %q", n.kind.noun(), n.name)
+		what := fmt.Sprintf("%s %q", n.kind.noun(), n.label)
 		if n.kind == kindProject {
 			what = "project block"
 		}
 		r.reportDuplicate(n.at, what, first.at)
 		return false
 	}
-	if n.kind != kindProject && !hclscan.ValidName(n.name) {
+	if n.kind != kindProject && !hclscan.ValidName(n.label) {
 		r.errorf(n.at, "Invalid name", "A name starts with a letter or _, and goes on with letters, digits, _ and -.")
 	}
 	r.nodes[n.nodeID] = n
-	r.declared[n.kind] = append(r.declared[n.kind], n)
-	if n.kind == kindBackend {
+	list := n.kind
+	if !n.in.isRoot() && (list == kindVariable || list == kindOutput) {
+		list = kindArgument // the user sets and sees only the root's
+	}
+	r.declared[list] = append(r.declared[list], n)
+	switch n.kind {
+	case kindBackend:
 		r.backends[n.name] = true
+	case kindSandbox:
+		n.in.sandboxes = append(n.in.sandboxes, n)
+	default:
 	}
 	return true
 }
 
 func (r *run) evaluateNode(n *node) {
+	if n.isComputed() {
+		r.compute(n)
+		return
+	}
+	defer r.enter(n.in)()
 	s := r.scopeOf(n)
 	switch n.kind {
 	case kindProject:
+		if slices.ContainsFunc(r.declared[kindModule], func(call *node) bool { return n.reaches(call, map[*node]bool{}) }) {
+			r.errorf(n.at, "Invalid name", "The project's name cannot come from a module.")
+			break
+		}
 		r.name, _ = decode(s, n.block.attributes["name"], field.word)
 	case kindValidation:
 		s.validateVariable()
-	case kindLocal:
-		r.evaluateLocal(n)
 	case kindOutput:
 		s.output()
 	case kindBackend:
 		n.backend = s.decodeBackend()
 	case kindPolicy:
 		n.policy, n.value = s.decodePolicy(), policyValue(n.name)
+	case kindModule:
+		s.expandCall()
 	case kindSandbox:
 		s.loadGroup()
 		return // Its value is made when something refers to it.
-	case kindVariable: // Set by resolveVariables.
+	default: // The root's variables are set by resolveVariables, and the rest have only needs.
 	}
 	n.fresh = true
 }
 
-func (r *run) evaluateLocal(n *node) {
-	result := r.scopeOf(n).evaluate(n.expr)
-	n.value, n.unresolved = result.value, result.unresolved
+// compute makes the value of a node that follows the Facts.
+func (r *run) compute(n *node) {
+	defer r.enter(n.in)()
+	switch n.kind {
+	case kindVariable:
+		r.evaluateInput(n)
+	case kindOutput:
+		r.evaluateOutput(n)
+	case kindOutputs:
+		r.gatherOutputs(n)
+	default:
+		s := r.scopeOf(n)
+		if n.kind == kindArgument {
+			s = r.argumentScope(n)
+		}
+		result := s.evaluate(n.expr)
+		n.value, n.unresolved = result.value, result.unresolved
+	}
 	// A failure under these Facts is reported to each caller that meets it.
-	n.fresh = r.loading || !result.unresolved
+	n.fresh = r.loading || !n.unresolved
 }
 
 // ProjectName reads project.name, and needs only what that refers to: no
 // plugin, and no other variable. It is "" if there is none.
 func ProjectName(ctx context.Context, source Source, inputs Inputs) (string, diag.List) {
 	r := &run{Config: newConfig(source, inputs), ctx: ctx, loading: true, validating: true}
-	if r.declareAll() {
+	if r.define(r.root, source.Files) {
+		// Fetching modules is left to the commands that need them.
+		r.declareModule(r.root)
+		r.resolveVariables()
 		for _, n := range r.declared[kindProject] {
 			r.visit(n)
 		}

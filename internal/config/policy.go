@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 
 	"github.com/zclconf/go-cty/cty"
@@ -17,6 +18,9 @@ func defaultPolicy() model.Policy {
 func (s scope) decodePolicy() model.Policy {
 	b, policy := s.node.block, defaultPolicy()
 	policy.Level, _ = decode(s, b.attributes["level"], choice(sdk.LevelReadOnly, sdk.LevelWorkspaceWrite, sdk.LevelFull))
+	if policy.Level == sdk.LevelFull {
+		field{scope: s, expr: b.attributes["level"], failed: new(bool)}.requirePassed("level", cty.StringVal(string(policy.Level)))
+	}
 	if network := b.child("network"); network != nil {
 		policy.Network = s.decodeNetwork(network)
 		policy.CAFiles, _ = decode(s, network.attributes["ca_files"], field.caFiles)
@@ -76,11 +80,14 @@ func (f field) policy(value cty.Value) model.Policy {
 	name := "NAME"
 	if ty := value.Type(); ty.IsObjectType() && ty.HasAttribute("name") {
 		if n := f.nodes[nodeID{kindPolicy, f.text(value.GetAttr("name"))}]; n != nil {
+			if !f.mayUsePolicy(n) {
+				f.refuse(errors.New("a policy must be the module's own, or one that the caller has passed in"))
+			}
 			f.link(f.node, n)
 			f.visit(n)
 			return n.policy
 		}
-	} else if ty == cty.String && f.nodes[nodeID{kindPolicy, value.AsString()}] != nil {
+	} else if ty == cty.String && f.nodes[f.node.in.id(kindPolicy, value.AsString())] != nil {
 		name = value.AsString()
 	}
 	if f.expr.doc.json {

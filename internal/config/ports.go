@@ -12,7 +12,7 @@ import (
 )
 
 // hostMark is on the url and the address of a port, which mean nothing inside
-// another sandbox. Only locals keep it: see [scope.stripHostMark].
+// another sandbox. Only locals, and what passes into or out of a module, keep it: see [scope.stripHostMark].
 const hostMark valueMark = "for the host"
 
 type valueMark string
@@ -73,7 +73,7 @@ func portsValue(member *Sandbox, facts Facts, marks ...cty.ValueMarks) cty.Value
 
 // stripHostMark takes hostMark off a value, and refuses it in a sandbox.
 func (s scope) stripHostMark(e *expr, value cty.Value) cty.Value {
-	if s.node.kind == kindLocal || len(e.nodes) == 0 && len(e.bound) == 0 || !value.HasMarkDeep(hostMark) {
+	if s.node.isComputed() || len(e.nodes) == 0 && len(e.bound) == 0 || !value.HasMarkDeep(hostMark) {
 		return value
 	}
 	// The values of a for_each are checked where each.value is used.
@@ -122,5 +122,6 @@ func (f field) linkTarget(value cty.Value) (link model.Link) {
 	}
 	link.To, link.Port = f.text(value.GetAttr("name")), f.port(value.GetAttr("port"))
 	link.Sandbox, link.Backend = f.text(value.GetAttr("sandbox_id")), f.text(value.GetAttr("backend"))
+	f.requireOwnOrPassedPort(link)
 	return link
 }

@@ -18,6 +18,7 @@ import (
 type problem struct {
 	diag.Diagnostic
 	at hcl.Range
+	in *module
 }
 
 // problemKey merges the identical errors of all the members of a block.
@@ -33,7 +34,7 @@ func (r *run) report(at hcl.Range, d diag.Diagnostic) {
 	key := problemKey{at, d.Summary}
 	if !r.reported[key] {
 		put(&r.reported, key, true)
-		r.problems = append(r.problems, problem{d, at})
+		r.problems = append(r.problems, problem{d, at, r.within})
 	}
 }
 
@@ -75,7 +76,7 @@ func (r *run) diagnostics() diag.List {
 	var list diag.List
 	for _, p := range r.problems {
 		p.Summary, p.Detail = r.secrets.scrub(p.Summary), r.secrets.scrub(p.Detail)
-		p.Location = r.locate(p.at)
+		p.Location = r.locateIn(p.in, p.at)
 		list = append(list, p.Diagnostic)
 	}
 	return list
@@ -89,6 +90,25 @@ func (c *Config) locate(at hcl.Range) *diag.Location {
 	location := doc.locate(at)
 	location.Snippet = c.secrets.scrub(location.Snippet)
 	return location
+}
+
+// locateIn adds the calls that lead to a place in m, or in a module that calls m.
+func (c *Config) locateIn(m *module, at hcl.Range) *diag.Location {
+	for m != nil && !m.docs[at.Filename] {
+		m = m.parent
+	}
+	location := c.locate(at)
+	if location == nil || m == nil {
+		return location
+	}
+	return c.calledFrom(m, *location)
+}
+
+func (c *Config) calledFrom(m *module, location diag.Location) *diag.Location {
+	if !m.isRoot() {
+		location.Module, location.CalledFrom = m.path.String(), c.locateIn(m.parent, m.call.header)
+	}
+	return &location
 }
 
 // position formats a location for use in the text of a message.

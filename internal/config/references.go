@@ -31,7 +31,7 @@ type expr struct {
 
 func (e *expr) has(t trait) bool { return e.traits&t != 0 }
 
-var rootNames = []string{"var", "local", "sandbox", "policy", "path", "sbx", "count", "each", "self"}
+var rootNames = []string{"var", "local", "sandbox", "policy", "module", "path", "sbx", "count", "each", "self"}
 
 // memberNames lists the names that tell a sandbox block's members apart.
 func memberNames(count, forEach bool) []string {
@@ -89,8 +89,13 @@ func (r reader) resolve(e *expr, reference hcl.Traversal) bool {
 		return true
 	}
 	switch root {
-	case "var", "local", "sandbox", "policy":
-		target := r.lookUp(kind(root), name, at)
+	case "var", "local", "sandbox", "policy", "module":
+		var target *node
+		if kind(root) == kindModule {
+			target = r.resolveModule(e, name, at)
+		} else {
+			target = r.lookUp(r.owner.in, kind(root), name, at)
+		}
 		if target != nil {
 			e.nodes = append(e.nodes, target)
 			if e.has(linked) {
@@ -101,12 +106,16 @@ func (r reader) resolve(e *expr, reference hcl.Traversal) bool {
 		}
 		return target != nil
 	case "path", "sbx":
+		if root == "path" && name == "root" && r.owner.in.confinement != nil {
+			r.errorf(at, "Not allowed in a module from git", "It has path.module, but not path.root. The caller can pass that in a variable.")
+			return false
+		}
 		e.roots = append(e.roots, root)
 		return true
 	case "count":
-		r.errorf(at, "count is not available here", "Use count.index inside a sandbox block that sets count.")
+		r.errorf(at, "count is not available here", "Use count.index inside a sandbox or module block that sets count.")
 	case "each":
-		r.errorf(at, "each is not available here", "Use each.key and each.value inside a sandbox block that sets for_each.")
+		r.errorf(at, "each is not available here", "Use each.key and each.value inside a sandbox or module block that sets for_each.")
 	case "self":
 		r.errorf(at, "self is not available here", "Only a sandbox's own env can refer to self.")
 	default:
@@ -117,8 +126,8 @@ func (r reader) resolve(e *expr, reference hcl.Traversal) bool {
 
 func (r reader) reportUnknownRoot(e *expr, root string, at hcl.Range) {
 	hint := diag.DidYouMean(root, append(slices.Clip(r.bound), rootNames...))
-	for _, k := range []kind{kindVariable, kindLocal, kindPolicy, kindSandbox} {
-		if r.nodes[nodeID{k, root}] != nil {
+	for _, k := range []kind{kindVariable, kindLocal, kindPolicy, kindSandbox, kindModule} {
+		if r.nodes[r.owner.in.id(k, root)] != nil {
 			hint = fmt.Sprintf(" Did you mean %s.%s?", k, root)
 		}
 	}
@@ -132,19 +141,20 @@ func (r reader) reportUnknownRoot(e *expr, root string, at hcl.Range) {
 	if e.hidesLiterals() {
 		summary = "Unknown name"
 	}
-	r.errorf(at, summary, "Text goes in quotes, and a reference starts with var, local, sandbox or policy.%s", hint)
+	r.errorf(at, summary, "Text goes in quotes, and a reference starts with var, local, sandbox, policy or module.%s", hint)
 }
 
 // lookUp finds a declaration, or reports that there is none.
-func (r *run) lookUp(k kind, name string, at hcl.Range) *node {
+func (r *run) lookUp(m *module, k kind, name string, at hcl.Range) *node {
 	if name == "" {
 		r.errorf(at, "Incomplete reference", "Name one declaration, as in %s.NAME.", k)
 		return nil
 	}
-	target := r.nodes[nodeID{k, name}]
-	if target == nil {
+	target := r.nodes[m.id(k, name)]
+	if target == nil || target.in != m {
+		target = nil
 		r.errorf(at, fmt.Sprintf("Unknown %s %q", k.noun(), name), "No %s of that name is declared.%s", k.noun(),
-			cmp.Or(r.suggest(k, name), howToDeclare(k, name)))
+			cmp.Or(r.suggest(m, k, name), howToDeclare(k, name)))
 	}
 	return target
 }
@@ -157,12 +167,18 @@ func howToDeclare(k kind, name string) string {
 }
 
 // suggest gives up after many problems, since each search reads every name.
-func (r *run) suggest(k kind, name string) string {
+func (r *run) suggest(m *module, k kind, name string) string {
 	const maxSuggestions = 100
 	if len(r.problems) >= maxSuggestions {
 		return ""
 	}
-	return diag.DidYouMean(name, r.namesOf(k))
+	var labels []string
+	for _, n := range slices.Concat(r.declared[k], r.declared[kindArgument]) {
+		if n.in == m && n.kind == k {
+			labels = append(labels, n.label)
+		}
+	}
+	return diag.DidYouMean(name, labels)
 }
 
 // stepName returns the name in a reference's step .NAME or ["NAME"], or "".
@@ -181,21 +197,23 @@ func stepName(reference hcl.Traversal, index int) string {
 	return ""
 }
 
-func (r *run) linkDependsOn(n *node) {
-	e := n.block.attributes["depends_on"]
+func (r *run) linkDependsOn(n *node, e *expr) {
 	if e == nil {
 		return
 	}
-	const summary, detail = "Invalid depends_on", "Write a list of sandboxes, as in depends_on = [sandbox.db]."
+	const summary, detail = "Invalid depends_on", "Write a list of sandboxes or modules, as in depends_on = [sandbox.db]."
 	items, problems := hcl.ExprList(e.Expression)
 	if problems.HasErrors() {
 		r.errorf(e.Range(), summary, detail)
 	}
 	for _, item := range items {
 		reference, problems := hcl.AbsTraversalForExpr(item)
-		if problems.HasErrors() || reference.RootName() != string(kindSandbox) {
+		if problems.HasErrors() || reference.RootName() != string(kindSandbox) && reference.RootName() != string(kindModule) {
 			r.errorf(item.Range(), summary, detail)
-		} else if target := r.lookUp(kindSandbox, stepName(reference, 1), item.Range()); target != nil {
+		} else if target := r.lookUp(n.in, kind(reference.RootName()), stepName(reference, 1), item.Range()); target != nil {
+			if target.kind == kindModule {
+				target = r.viewOf(target, kindContents, nil)
+			}
 			r.link(n, target)
 		}
 	}

@@ -7,8 +7,11 @@ import "slices"
 
 // openRings turns those links into late needs. Of a ring, the block that is declared first
 // keeps its own, and so is created last.
-func (c *Config) openRings() {
-	for _, n := range slices.Backward(c.declared[kindSandbox]) {
+func (c *Config) openRings(sandboxes []*node) {
+	for _, n := range slices.Backward(sandboxes) {
+		if n.progress != unvisited {
+			continue
+		}
 		for _, need := range slices.Clone(n.needs) {
 			if !c.firm[edge{n, need}] && need.reaches(n, map[*node]bool{}) {
 				n.needs = slices.DeleteFunc(n.needs, func(other *node) bool { return other == need })

@@ -12,7 +12,7 @@ import (
 
 func (s scope) decodeSandbox(address model.Address) Sandbox {
 	s.unknowns = new(int)
-	b, sandbox := s.node.block, Sandbox{Address: address}
+	b, sandbox := s.node.block, Sandbox{Address: address, Origin: s.node.in.origin()}
 	spec := &sandbox.Spec
 
 	var inUse *plugin

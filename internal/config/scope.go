@@ -54,7 +54,7 @@ func (s scope) evaluate(e *expr) (out result) {
 	if e.broken {
 		return failed
 	}
-	context := s.functionsIn(e.doc.dir)
+	context := s.functionsIn(folder{e.doc.dir, s.node.in.confinement})
 	if len(e.nodes)+len(e.bound)+len(e.roots)+len(e.services) > 0 {
 		context = context.NewChild()
 		context.Variables, out.unresolved = s.variablesFor(e)
@@ -67,7 +67,7 @@ func (s scope) evaluate(e *expr) (out result) {
 		}
 	}()
 	var problems hcl.Diagnostics
-	s.spending = &s.budget
+	s.running = s.run
 	out.value, problems = s.budget.Evaluate(e.Expression, context)
 	for _, p := range problems {
 		s.reportEvaluation(e, context, p)
@@ -93,21 +93,21 @@ func (s scope) variablesFor(e *expr) (variables map[string]cty.Value, unresolved
 	variables = map[string]cty.Value{}
 	byKind := map[kind]map[string]cty.Value{}
 	for _, n := range e.nodes {
-		if byKind[n.kind] == nil {
-			byKind[n.kind] = map[string]cty.Value{}
+		if byKind[n.word()] == nil {
+			byKind[n.word()] = map[string]cty.Value{}
 		}
 		value, isUnresolved := cty.DynamicVal, true
 		if !s.ringsOpen || !slices.Contains(s.node.lateNeeds, n) {
 			value, isUnresolved = s.valueOf(n)
 		}
-		byKind[n.kind][n.name], unresolved = value, unresolved || isUnresolved
+		byKind[n.word()][n.label], unresolved = value, unresolved || isUnresolved
 	}
 	for k, values := range byKind {
 		variables[string(k)] = cty.ObjectVal(values)
 	}
 	for _, root := range e.roots {
 		if root == "path" {
-			variables[root] = cty.ObjectVal(map[string]cty.Value{"root": cty.StringVal(s.source.Root)})
+			variables[root] = s.pathValue(s.node.in)
 		} else {
 			variables[root] = cty.ObjectVal(map[string]cty.Value{"instance": cty.StringVal(s.inputs.Instance)})
 		}
@@ -124,6 +124,14 @@ func (s scope) variablesFor(e *expr) (variables map[string]cty.Value, unresolved
 		variables[name], unresolved = s.bound[name], unresolved || s.placeholder
 	}
 	return variables, unresolved
+}
+
+func (c *Config) pathValue(m *module) cty.Value {
+	paths := map[string]cty.Value{"module": cty.StringVal(m.dir)}
+	if m.confinement == nil {
+		paths["root"] = cty.StringVal(c.source.Root)
+	}
+	return cty.ObjectVal(paths)
 }
 
 func (s scope) reportEvaluation(e *expr, context *hcl.EvalContext, p *hcl.Diagnostic) {

@@ -108,7 +108,8 @@ func (f field) serviceFolder(value cty.Value) string {
 }
 
 func (f field) workspaceGlobs(value cty.Value) []string {
-	globs := f.globs(value)
+	globs := f.words(value)
+	f.checkGlobs(globs)
 	for i, glob := range globs {
 		if globs[i] = path.Clean(glob); !fs.ValidPath(globs[i]) {
 			f.failf("%q is not inside the workspace, where a service's inputs start.", glob)

@@ -53,6 +53,9 @@ func (s scope) decodeSettings(b *block, schema sdk.Schema) (settings sdk.Setting
 			value = s.decodeSettingsBlock(b, setting)
 		} else {
 			value, _ = decode(s, b.attributes[setting.Name], func(f field, value cty.Value) json.RawMessage {
+				if !setting.Confined {
+					f.requirePassed(setting.Name, value)
+				}
 				return f.setting(setting, value)
 			})
 		}
@@ -76,6 +79,9 @@ func (s scope) decodeSettingsBlock(parent *block, setting sdk.Attribute) (value 
 		default:
 			first = b.block
 		}
+		if !setting.Confined && s.node.in.confinement != nil {
+			s.errorf(b.header, "Not allowed in a module from git", "The plugin does not say that a %s block keeps a sandbox from the host.", setting.Name)
+		}
 		value = json.RawMessage("{}")
 		if settings := b.decodeSettings(b.block, setting.Attributes); settings != nil {
 			value = encode(settings)
@@ -85,6 +91,17 @@ func (s scope) decodeSettingsBlock(parent *block, setting sdk.Attribute) (value 
 		s.errorf(parent.header, "Missing "+setting.Name+" block", "This %s block needs one.", parent.shape.name)
 	}
 	return value
+}
+
+// settingPath reads a path that, unless its setting is confined, the sandbox may be able to change.
+func settingPath(setting sdk.Attribute) func(field, cty.Value) string {
+	return func(f field, value cty.Value) string {
+		path := f.hostPath(value)
+		if !setting.Confined {
+			f.requirePassedPath(path)
+		}
+		return path
+	}
 }
 
 func (f field) setting(setting sdk.Attribute, value cty.Value) json.RawMessage {
@@ -103,11 +120,11 @@ func (f field) setting(setting sdk.Attribute, value cty.Value) json.RawMessage {
 	case sdk.TypeDuration:
 		return encode(f.duration(value))
 	case sdk.TypePath:
-		return encode(f.hostPath(value))
+		return encode(settingPath(setting)(f, value))
 	case sdk.TypeStringList:
 		return encode(append([]string{}, f.list(value)...))
 	case sdk.TypePathList:
-		return encode(append([]string{}, f.listOf(value, field.hostPath)...))
+		return encode(append([]string{}, f.listOf(value, settingPath(setting))...))
 	case sdk.TypeStringMap:
 		return encode(model.Merge(f.stringMap(value))) // never nil
 	case sdk.TypeBlock: // inside an object

@@ -23,7 +23,12 @@ func (s scope) decodeSetup(sandbox *block, secrets map[string]string) (stored []
 		kept.User, _ = decode(b.scope, b.attributes["user"], field.word)
 		kept.Env, step.Secrets = b.decodeEnvironment(b.block)
 		kept.Credentials, step.Credentials = b.decodeCredentials(b.block, kept.Env, step.Secrets, secrets)
-		kept.Inputs, _ = decode(b.scope, b.attributes["inputs"], field.globs)
+		if inputs, ok := decode(b.scope, b.attributes["inputs"], field.hostGlobs); ok {
+			step.Dir, kept.Inputs = inputs.dir, inputs.globs
+		}
+		if in := s.node.in; !in.isRoot() {
+			step.Location = s.calledFrom(in, *step.Location)
+		}
 		if timeout, ok := decode(b.scope, b.attributes["timeout"], positive(field.duration)); ok {
 			kept.Timeout = timeout
 		}
@@ -48,12 +53,43 @@ func (s scope) decodeHooks(sandbox *block) (hooks map[model.Hook]model.Command) 
 	return hooks
 }
 
-func (f field) globs(value cty.Value) []string {
-	globs := f.words(value)
+// globsFrom shortens globs that a module has made from the project's folder, so that they
+// are the same in every checkout, and the same as they were outside the module.
+func globsFrom(root string, globs []string) (relative []string, ok bool) {
+	for _, glob := range globs {
+		rest, inside := strings.CutPrefix(glob, root+"/")
+		if !inside {
+			return nil, false
+		}
+		relative = append(relative, rest)
+	}
+	return relative, len(globs) > 0
+}
+
+// hostGlobs are globs of the host's files, and where the relative ones start.
+type hostGlobs struct {
+	dir   string
+	globs []string
+}
+
+func (f field) hostGlobs(value cty.Value) hostGlobs {
+	read := hostGlobs{f.expr.doc.dir, f.words(value)}
+	if globs, ok := globsFrom(f.source.Root, read.globs); ok && !f.node.in.isRoot() {
+		read = hostGlobs{f.source.Root, globs}
+	}
+	f.checkGlobs(read.globs)
+	for _, glob := range read.globs {
+		if !*f.failed {
+			f.refuse(f.checkGlob(f.confinement(), read.dir, glob))
+		}
+	}
+	return read
+}
+
+func (f field) checkGlobs(globs []string) {
 	for _, glob := range globs {
 		if !doublestar.ValidatePattern(glob) {
 			f.failf("%q is not a valid glob.", glob)
 		}
 	}
-	return globs
 }

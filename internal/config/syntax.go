@@ -145,7 +145,7 @@ func (r *run) content(b *block) (*hcl.BodyContent, []unexpected) {
 func (r reader) read(b *block) {
 	content, extras := r.content(b)
 	b.hasUnexpected = len(extras) > 0
-	if b.shape == sandboxShape {
+	if b.shape == sandboxShape || b.shape == moduleShape {
 		b.unexpected = extras
 		r.bound = memberNames(content.Attributes["count"] != nil, content.Attributes["for_each"] != nil)
 	} else {

@@ -119,7 +119,6 @@ const inAPolicy = `It goes in a policy "NAME" block, which a sandbox chooses wit
 // enclosing block, which is empty at the top level, and the unknown name.
 var migrationHints = map[[2]string]string{
 	{"", "data"}:      "sbx has no data sources. Use a variable, or a function such as file().",
-	{"", "module"}:    "sbx has no modules. It reads every *.sbx.hcl in the folder, and for_each repeats a sandbox.",
 	{"", "provider"}:  `Where sandboxes run is a backend: write backend "NAME" { … }, or leave it out for the defaults.`,
 	{"", "resource"}:  `The only resource is a sandbox: write sandbox "NAME" { … }.`,
 	{"", "terraform"}: "sbx needs no such block. Remove it.",

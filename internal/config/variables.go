@@ -41,21 +41,28 @@ type assignment struct {
 	syntax hcl.Expression
 	text   string
 	saved  json.RawMessage
+
+	computed cty.Value // by a module block
 }
 
 func (r *run) resolveVariables() {
 	given, complete := r.assignments()
 	for _, n := range r.declared[kindVariable] {
 		n.variable = r.decodeVariable(n)
-		value, ok := r.variableValue(n, given[n.name], complete)
-		if !ok {
-			value, n.unresolved = cty.UnknownVal(n.variable.ty.WithoutOptionalAttributesDeep()), true
-		}
-		if n.variable.sensitive {
-			value = value.Mark(funcs.Sensitive)
-		}
-		n.value, n.progress, n.fresh = value, visited, true
+		r.setVariable(n, given[n.name], complete)
+		n.progress, n.fresh = visited, true
 	}
+}
+
+func (r *run) setVariable(n *node, given *assignment, complete bool) {
+	value, ok := r.variableValue(n, given, complete)
+	if !ok {
+		value = cty.UnknownVal(n.variable.ty.WithoutOptionalAttributesDeep())
+	}
+	if n.variable.sensitive {
+		value = value.Mark(funcs.Sensitive)
+	}
+	n.value, n.unresolved = value, !ok
 }
 
 // assignments returns the last one for each variable. complete is false if
@@ -87,7 +94,7 @@ func (r *run) assignments() (given map[string]*assignment, complete bool) {
 			if r.nodes[nodeID{kindVariable, name}] == nil {
 				// One file may serve several configurations.
 				r.warnf(a.NameRange, fmt.Sprintf("Unknown variable %q", name),
-					"No variable of that name is declared, so this value is not used.%s", r.suggest(kindVariable, name))
+					"No variable of that name is declared, so this value is not used.%s", r.suggest(r.root, kindVariable, name))
 			}
 		}
 	}
@@ -95,7 +102,7 @@ func (r *run) assignments() (given map[string]*assignment, complete bool) {
 		name, text, found := strings.Cut(flag, "=")
 		if name = strings.TrimSpace(name); !found || !hclscan.ValidName(name) {
 			r.errorf(hcl.Range{}, "Invalid --var", "Write it as --var NAME=VALUE.")
-		} else if r.lookUp(kindVariable, name, hcl.Range{}) != nil {
+		} else if r.lookUp(r.root, kindVariable, name, hcl.Range{}) != nil {
 			given[name] = &assignment{origin: "--var", text: text}
 		}
 	}
@@ -176,10 +183,10 @@ func (r *run) variableValue(n *node, given *assignment, complete bool) (value ct
 	case given == nil && !complete:
 		return value, false
 	case given == nil && fallback == nil && !r.validating:
-		r.errorf(n.at, fmt.Sprintf("No value for variable %q", n.name),
+		r.errorf(n.at, fmt.Sprintf("No value for variable %q", n.label),
 			"Give it one with --var %s=VALUE, --var-file or %s%s, or declare a default.", n.name, variablePrefix, n.name)
 	case ok && value.IsNull() && !v.nullable:
-		r.errorf(n.at, fmt.Sprintf("Invalid value for variable %q", n.name), "It cannot be null, because of nullable = false.")
+		r.errorf(n.at, fmt.Sprintf("Invalid value for variable %q", n.label), "It cannot be null, because of nullable = false.")
 		return value, false
 	}
 	return value, ok
@@ -214,18 +221,21 @@ func (r *run) assign(n *node, a *assignment) (cty.Value, bool) {
 	switch {
 	case v.sensitive && errors.Is(err, errNotConstant):
 		reason = "; " + errNotConstant.Error()
-	case v.sensitive:
+	case v.sensitive || a.computed != cty.NilVal && a.computed.HasMarkDeep(funcs.Sensitive):
 		reason = ""
 	}
 	wanted := "a valid " + typeexpr.TypeString(v.ty)
 	if v.ty == cty.DynamicPseudoType {
 		wanted = "valid"
 	}
-	r.errorf(at, fmt.Sprintf("Invalid value for variable %q", n.name), "The value from %s is not %s%s.", a.origin, wanted, reason)
+	r.errorf(at, fmt.Sprintf("Invalid value for variable %q", n.label), "The value from %s is not %s%s.", a.origin, wanted, reason)
 	return cty.NilVal, false
 }
 
 func (a *assignment) value(parsed bool) (cty.Value, error) {
+	if a.computed != cty.NilVal {
+		return a.computed, nil
+	}
 	if a.saved != nil {
 		return savedValue(a.saved)
 	}
@@ -258,7 +268,10 @@ func (s scope) validateVariable() {
 	failed := false
 	for rule := range s.instances(s.node.block, validationShape.name) {
 		condition := rule.attributes["condition"]
-		if holds, ok := decode(s, condition, field.boolean); holds || !ok {
+		if condition != nil && !target.in.isRoot() {
+			condition.traits |= late // it is checked again once the argument is known
+		}
+		if holds, ok := decode(s, condition, func(f field, value cty.Value) bool { return f.boolean(value) || !value.IsKnown() }); holds || !ok {
 			continue
 		}
 		message, _ := decode(s, rule.attributes["error_message"], func(f field, value cty.Value) string {
@@ -267,7 +280,7 @@ func (s scope) validateVariable() {
 			}
 			return f.text(value)
 		})
-		s.errorf(condition.Range(), fmt.Sprintf("Invalid value for variable %q", target.name), "%s", message)
+		s.errorf(condition.Range(), fmt.Sprintf("Invalid value for variable %q", target.label), "%s", message)
 		failed = true
 	}
 	if failed {

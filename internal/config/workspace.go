@@ -24,6 +24,12 @@ func (s scope) decodeWorkspace(b *block) (w model.Workspace) {
 	w.Exclude, _ = decode(s, b.attributes["exclude"], field.words)
 	w.Include, _ = decode(s, b.attributes["include"], field.includes)
 	w.Mount, _ = decode(s, b.attributes["mount"], field.boolean)
+	if w.Mount {
+		f := field{scope: s, expr: b.attributes["mount"], failed: new(bool)}
+		if f.requirePassed("mount", cty.True); hasSource {
+			f.requirePassedPath(w.Source)
+		}
+	}
 	w.History, hasHistory = decode(s, history, field.boolean)
 	if git != nil {
 		w.Git.URL, _ = decode(s, git.attributes["url"], field.gitURL)
@@ -90,8 +96,11 @@ func (f field) includes(value cty.Value) []string {
 func (f field) gitURL(value cty.Value) string {
 	address := f.word(value)
 	if before, _, found := strings.Cut(address, ":"); !found || strings.Contains(before, "/") {
-		return f.hostPath(value)
+		path := f.hostPath(value)
+		f.requirePassedPath(path)
+		return path
 	}
+	f.requirePassedURL(address)
 	if login := loginOf(address); strings.Contains(login, ":") {
 		// The line itself is not shown, but in JSON it may be the header's.
 		f.secrets.add(login)
@@ -112,9 +121,13 @@ func loginOf(address string) string {
 	return authority[:max(strings.LastIndexByte(authority, '@'), 0)]
 }
 
+func validGitRef(ref string) bool {
+	return !strings.ContainsAny(ref, " \t\n~^:?*[\\") && !strings.HasPrefix(ref, "-")
+}
+
 func (f field) gitRef(value cty.Value) string {
 	ref := f.word(value)
-	if strings.ContainsAny(ref, " \t\n~^:?*[\\") || strings.HasPrefix(ref, "-") {
+	if !validGitRef(ref) {
 		f.failf("Give a branch, a tag or a commit's full name.")
 	}
 	return ref

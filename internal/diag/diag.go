@@ -50,6 +50,10 @@ type Location struct {
 
 	// Snippet is that line, with anything that may be a secret masked.
 	Snippet string `json:"snippet,omitempty"`
+
+	// Module is the address of the module that the file is in, and CalledFrom its module block.
+	Module     string    `json:"module,omitempty"`
+	CalledFrom *Location `json:"called_from,omitempty"`
 }
 
 // List is several problems. As an error it holds at least one of severity Error.

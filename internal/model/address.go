@@ -5,10 +5,9 @@ package model
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 )
 
 // KeyKind is the kind of key that distinguishes a block's members.
@@ -23,54 +22,141 @@ const (
 
 // Address names one declared sandbox. It prints as HCL would refer to it.
 type Address struct {
+	// Block is the block's name, after those of the modules that it is in, as in
+	// team["a"]/box. So each instance of a module has blocks of its own.
 	Block string
+
 	Kind  KeyKind
 	Index int    // for IndexKey
 	Key   string // for StringKey
 }
 
-const addressPrefix = "sandbox."
-
-func (a Address) String() string {
-	return addressPrefix + a.Short()
+// Segment is one part of an address: an instance of a module, or the sandbox.
+type Segment struct {
+	Name  string
+	Kind  KeyKind
+	Index int
+	Key   string
 }
 
-// Short is the address without its "sandbox." prefix.
-func (a Address) Short() string {
-	switch a.Kind {
+const (
+	sandboxPrefix = "sandbox."
+	modulePrefix  = "module."
+)
+
+func (s Segment) String() string {
+	switch s.Kind {
 	case IndexKey:
-		return a.Block + "[" + strconv.Itoa(a.Index) + "]"
+		return s.Name + "[" + strconv.Itoa(s.Index) + "]"
 	case StringKey:
-		return a.Block + "[" + strconv.Quote(a.Key) + "]"
+		return s.Name + "[" + strconv.Quote(s.Key) + "]"
 	default:
-		return a.Block
+		return s.Name
 	}
 }
 
-// Dotted is Short as people type it, with a dot, so that a shell needs no quotes.
-func (a Address) Dotted() string {
-	if a.Kind == NoKey {
-		return a.Block
+// KeyText is the key with no quoting, or "" if there is none.
+func (s Segment) KeyText() string {
+	if s.Kind == IndexKey {
+		return strconv.Itoa(s.Index)
 	}
-	return a.Block + "." + a.KeyText()
+	return s.Key
+}
+
+func (s Segment) compare(t Segment) int {
+	return cmp.Or(cmp.Compare(s.Name, t.Name), cmp.Compare(s.Kind, t.Kind), cmp.Compare(s.Index, t.Index), cmp.Compare(s.Key, t.Key))
+}
+
+// Path leads through modules to a sandbox. If that has no name, it leads to the last module.
+type Path struct {
+	Modules []Segment
+	Sandbox Segment
+}
+
+func (p Path) String() string {
+	var parts []string
+	for _, module := range p.Modules {
+		parts = append(parts, modulePrefix+module.String())
+	}
+	if p.Sandbox.Name != "" {
+		parts = append(parts, sandboxPrefix+p.Sandbox.String())
+	}
+	return strings.Join(parts, ".")
+}
+
+// Address is where the path leads. That of a module has a Block that ends in a slash.
+func (p Path) Address() Address {
+	var block strings.Builder
+	for _, module := range p.Modules {
+		block.WriteString(module.String() + "/")
+	}
+	return Address{block.String() + p.Sandbox.Name, p.Sandbox.Kind, p.Sandbox.Index, p.Sandbox.Key}
+}
+
+func (p Path) segments() []Segment {
+	if p.Sandbox.Name == "" {
+		return slices.Clone(p.Modules)
+	}
+	return append(slices.Clone(p.Modules), p.Sandbox)
+}
+
+// Path takes the address apart.
+func (a Address) Path() Path {
+	path := Path{Sandbox: a.member()}
+	for a.InModule() {
+		module, rest, ok := cutModule(path.Sandbox.Name, '/')
+		if !ok {
+			break
+		}
+		path.Modules, path.Sandbox.Name = append(path.Modules, module.Segment), rest
+	}
+	return path
+}
+
+// InModule reports whether a module declares the sandbox.
+func (a Address) InModule() bool { return strings.Contains(a.Block, "/") }
+
+func (a Address) member() Segment { return Segment{a.Block, a.Kind, a.Index, a.Key} }
+
+func (a Address) String() string { return a.Path().String() }
+
+// Short is the address as commands take it: web, shard[2] or team["a"]/box.
+func (a Address) Short() string { return a.member().String() }
+
+// Dotted is Short as people type it, with dots, so that a shell needs no quotes.
+func (a Address) Dotted() string {
+	path := a.Path()
+	var parts []string
+	for i, s := range path.segments() {
+		if s.Kind == NoKey || i < len(path.Modules) && (s.KeyText() == "" || strings.Contains(s.Key, "/")) {
+			parts = append(parts, s.String())
+		} else {
+			parts = append(parts, s.Name+"."+s.KeyText())
+		}
+	}
+	return strings.Join(parts, "/")
+}
+
+// Words lists the names and the keys in the address, in order.
+func (a Address) Words() (words []string) {
+	for _, s := range a.Path().segments() {
+		if words = append(words, s.Name); s.Kind != NoKey {
+			words = append(words, s.KeyText())
+		}
+	}
+	return words
 }
 
 // KeyText is the member's key with no quoting, or "" if it has none.
-func (a Address) KeyText() string {
-	if a.Kind == IndexKey {
-		return strconv.Itoa(a.Index)
-	}
-	return a.Key
-}
+func (a Address) KeyText() string { return a.member().KeyText() }
 
-// Compare orders addresses by block and then by key, indexes numerically.
+// Compare orders addresses by module, block and key, indexes numerically.
 func (a Address) Compare(b Address) int {
-	return cmp.Or(
-		cmp.Compare(a.Block, b.Block),
-		cmp.Compare(a.Kind, b.Kind),
-		cmp.Compare(a.Index, b.Index),
-		cmp.Compare(a.Key, b.Key),
-	)
+	if a.Block == b.Block || !a.InModule() && !b.InModule() {
+		return a.member().compare(b.member())
+	}
+	p, q := a.Path(), b.Path()
+	return cmp.Or(slices.CompareFunc(p.Modules, q.Modules, Segment.compare), p.Sandbox.compare(q.Sandbox))
 }
 
 // MarshalText implements [encoding.TextMarshaler].
@@ -80,86 +166,10 @@ func (a Address) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what MarshalText wrote.
 func (a *Address) UnmarshalText(text []byte) error {
-	selector, err := ParseSelector(string(text))
-	*a = selector.address
-	return err
+	read, ok := readLong(string(text))
+	if !ok || read.sandbox.Name == "" {
+		return fmt.Errorf("%q is not a sandbox's address", text)
+	}
+	*a = read.path().Address()
+	return nil
 }
-
-// Selector is a sandbox's name as a user types it. With no key it selects
-// every member of a block.
-type Selector struct {
-	address Address
-	// An unquoted key, as in shard.2, may be an index or a string.
-	unquoted bool
-}
-
-// splitName splits a name into its block and the key that follows a dot or is in
-// brackets. It avoids a regexp, since compiling one would slow every start of sbx.
-func splitName(text string) (block, dotted, bracketed string, ok bool) {
-	rest := strings.TrimLeftFunc(text, func(r rune) bool { return unicode.In(r, unicode.L, unicode.N, unicode.M) || r == '_' || r == '-' })
-	block = text[:len(text)-len(rest)]
-	if first, _ := utf8.DecodeRuneInString(block); !unicode.IsLetter(first) && first != '_' {
-		return "", "", "", false
-	}
-	switch {
-	case len(rest) > 1 && rest[0] == '.':
-		return block, rest[1:], "", true
-	case len(rest) > 2 && rest[0] == '[' && rest[len(rest)-1] == ']':
-		return block, "", rest[1 : len(rest)-1], true
-	default:
-		return block, "", "", rest == ""
-	}
-}
-
-// ParseSelector reads web, shard[2], py["3.12"], shard.2 or py.3.12, each with
-// an optional "sandbox." in front.
-func ParseSelector(text string) (Selector, error) {
-	block, dotted, bracketed, ok := splitName(strings.TrimPrefix(text, addressPrefix))
-	if !ok {
-		// A block that is itself named "sandbox", as in sandbox.2.
-		block, dotted, bracketed, ok = splitName(text)
-	}
-	if !ok {
-		return Selector{}, fmt.Errorf(`%q is not a sandbox's name: write web, shard[2], py["3.12"] or py.3.12`, text)
-	}
-	key := dotted + bracketed
-	if key == "" {
-		return Selector{address: Address{Block: block}}, nil
-	}
-	if strings.HasPrefix(bracketed, `"`) {
-		unquoted, err := strconv.Unquote(bracketed)
-		if err != nil {
-			return Selector{}, fmt.Errorf("the key in %s is not a well-formed string", text)
-		}
-		return Selector{address: Address{Block: block, Kind: StringKey, Key: unquoted}}, nil
-	}
-	if index, err := strconv.Atoi(key); err == nil && index >= 0 && strconv.Itoa(index) == key {
-		return Selector{address: Address{Block: block, Kind: IndexKey, Index: index}, unquoted: true}, nil
-	}
-	return Selector{address: Address{Block: block, Kind: StringKey, Key: key}, unquoted: true}, nil
-}
-
-// Block is the name of the block that the selector points into.
-func (s Selector) Block() string { return s.address.Block }
-
-// Matches reports whether the selector covers a.
-func (s Selector) Matches(a Address) bool {
-	switch {
-	case a.Block != s.address.Block:
-		return false
-	case s.address.Kind == NoKey:
-		return true
-	case s.unquoted:
-		return a.Kind != NoKey && a.KeyText() == s.address.KeyText()
-	default:
-		return a == s.address
-	}
-}
-
-func (s Selector) String() string { return s.address.String() }
-
-// Short is the selector without its "sandbox." prefix.
-func (s Selector) Short() string { return s.address.Short() }
-
-// HasKey reports whether the selector names one member, not a whole block.
-func (s Selector) HasKey() bool { return s.address.Kind != NoKey }

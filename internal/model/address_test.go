@@ -55,3 +55,40 @@ func TestSelectors(t *testing.T) {
 		}
 	}
 }
+
+func TestAddressesInModules(t *testing.T) {
+	var all []model.Address
+	for _, text := range []string{
+		`sandbox.team["a/box"]`, `module.pool[2].sandbox.box`, `module.pool[10].sandbox.box[0]`, `module.team.sandbox.box`,
+		`module.team.module.db.sandbox.box`, `module.team["a"].sandbox.box`, `module.team["a/b.c"].sandbox.box["d/e"]`,
+	} {
+		var address model.Address
+		if err := address.UnmarshalText([]byte(text)); err != nil || address.String() != text {
+			t.Fatalf("%s read back as %s, %v", text, address, err)
+		}
+		for _, name := range []string{text, address.Short(), address.Dotted()} {
+			if selector, err := model.ParseSelector(name); err != nil || !selector.Matches(address) {
+				t.Errorf("%s does not select %s: %v", name, address, err)
+			}
+		}
+		all = append(all, address)
+	}
+	if !slices.IsSortedFunc(all, model.Address.Compare) {
+		t.Error("the addresses do not compare in the order listed")
+	}
+	for name, want := range map[string][]int{
+		"box": nil, "team": {0}, "pool/box": {1, 2}, "pool.2/box": {1}, "pool/box.0": {2}, "module.pool": {1, 2}, "module.pool[10]": {2},
+		"team/": {3, 4, 5, 6}, "team/db/box": {4}, "module.team.module.db": {4}, `team["a"]/box`: {5}, "team.a/box": {0, 5},
+	} {
+		selector, err := model.ParseSelector(name)
+		var got []int
+		for i, address := range all {
+			if selector.Matches(address) {
+				got = append(got, i)
+			}
+		}
+		if err != nil || !slices.Equal(got, want) {
+			t.Errorf("%s matches %v, want %v: %v", name, got, want, err)
+		}
+	}
+}

@@ -19,6 +19,9 @@ const (
 	Replace Action = "replace"
 	Start   Action = "start"
 	Delete  Action = "delete"
+
+	// Move is in events only. No Change has it, since a move comes before them all.
+	Move Action = "move"
 )
 
 // Change is the decision about one sandbox.
@@ -148,6 +151,7 @@ type Counts struct {
 	Replace int `json:"replace"`
 	Start   int `json:"start"`
 	Delete  int `json:"delete"`
+	Move    int `json:"move,omitempty"`
 }
 
 // Add counts one change.
@@ -163,6 +167,8 @@ func (c *Counts) Add(action Action) {
 		c.Start++
 	case Delete:
 		c.Delete++
+	case Move:
+		c.Move++
 	case None:
 	}
 }

@@ -57,6 +57,11 @@ func Decide(want Desired, have *model.Observed) Change {
 	return change
 }
 
+// Twins reports whether a new sandbox is declared just as an old one was, as far as is known before apply.
+func Twins(want Desired, had model.Spec) bool {
+	return !slices.ContainsFunc(compare(&had, want), func(a Attribute) bool { return !a.Unknown && a.Path != "depends_on" })
+}
+
 // restarts reports whether an update ends the processes. Unsealing a read-only workspace does.
 func (d Desired) restarts() bool {
 	return d.Review.Impact == sdk.ImpactRestart || d.Unseals()

@@ -33,6 +33,9 @@ func (s *Store) Move(ctx context.Context, records []model.Record, snapshots []mo
 			if err := rewrite("sbx_sandboxes", record.ID, record.Project, record); err != nil {
 				return err
 			}
+			if _, err := tx.ExecContext(ctx, `UPDATE sbx_sandboxes SET block = $1 WHERE id = $2`, record.Address.Block, record.ID); err != nil {
+				return err
+			}
 		}
 		for _, snapshot := range snapshots {
 			if err := rewrite("sbx_snapshots", snapshot.ID, snapshot.Of.Project, snapshot); err != nil {

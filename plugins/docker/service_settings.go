@@ -24,9 +24,9 @@ type serviceSettings struct {
 
 func serviceSchema() sdk.Schema {
 	schema := sdk.Schema{
-		{Name: "image", Type: sdk.TypeString, Description: "Runs the service as a container of this image. A preset's default is its official image."},
-		{Name: "entrypoint", Type: sdk.TypeStringList, Description: `Replaces the image's ENTRYPOINT and CMD. [""] only clears its ENTRYPOINT.`},
-		{Name: "user", Type: sdk.TypeString, Description: `Who runs it: a name or uid, optionally ":group". The default is the image's USER.`},
+		{Name: "image", Type: sdk.TypeString, Confined: true, Description: "Runs the service as a container of this image. A preset's default is its official image."},
+		{Name: "entrypoint", Type: sdk.TypeStringList, Confined: true, Description: `Replaces the image's ENTRYPOINT and CMD. [""] only clears its ENTRYPOINT.`},
+		{Name: "user", Type: sdk.TypeString, Confined: true, Description: `Who runs it: a name or uid, optionally ":group". The default is the image's USER.`},
 		{Name: "labels", Type: sdk.TypeStringMap, Description: "Labels of its container, for programs that watch the engine."},
 	}
 	for _, shared := range sandboxSchema() {

@@ -84,20 +84,20 @@ type tmpfsSettings struct {
 func sandboxSchema() sdk.Schema {
 	target := sdk.Attribute{Name: "target", Type: sdk.TypeString, Required: true, Description: "An absolute path in the sandbox."}
 	return sdk.Schema{
-		{Name: "image", Type: sdk.TypeString, Replaces: true, Description: "The image to run. The default is " + defaultImage + "."},
-		{Name: "build", Type: sdk.TypeBlock, Replaces: true, Description: "Builds the image instead, and again when its content changes.", Attributes: sdk.Schema{
-			{Name: "context", Type: sdk.TypePath, Required: true, Description: "The folder to build from."},
+		{Name: "image", Type: sdk.TypeString, Confined: true, Replaces: true, Description: "The image to run. The default is " + defaultImage + "."},
+		{Name: "build", Type: sdk.TypeBlock, Confined: true, Replaces: true, Description: "Builds the image instead, and again when its content changes.", Attributes: sdk.Schema{
+			{Name: "context", Type: sdk.TypePath, Confined: true, Required: true, Description: "The folder to build from."},
 			{Name: "dockerfile", Type: sdk.TypeString, Description: "A path from the context. The default is Dockerfile."},
-			{Name: "args", Type: sdk.TypeStringMap, Description: "Values for ARG. The image keeps them, so they must not be secret."},
-			{Name: "target", Type: sdk.TypeString, Description: "The stage to build. The default is the last."},
+			{Name: "args", Type: sdk.TypeStringMap, Confined: true, Description: "Values for ARG. The image keeps them, so they must not be secret."},
+			{Name: "target", Type: sdk.TypeString, Confined: true, Description: "The stage to build. The default is the last."},
 		}},
 		{
-			Name: "pull", Type: sdk.TypeString, OneOf: []string{string(pullMissing), string(pullAlways), string(pullNever)},
+			Name: "pull", Type: sdk.TypeString, Confined: true, OneOf: []string{string(pullMissing), string(pullAlways), string(pullNever)},
 			Description: "When to ask the image's registry. The default is missing.",
 		},
-		{Name: "platform", Type: sdk.TypeString, Replaces: true, Description: "The image's platform, such as linux/arm64. The default is the engine's."},
-		{Name: "user", Type: sdk.TypeString, Replaces: true, Description: `Who runs commands: a name or uid, optionally ":group". The default is the image's USER.`},
-		{Name: "shell", Type: sdk.TypeStringList, Description: `What runs a shell line. The default is ["/bin/sh", "-c"].`},
+		{Name: "platform", Type: sdk.TypeString, Confined: true, Replaces: true, Description: "The image's platform, such as linux/arm64. The default is the engine's."},
+		{Name: "user", Type: sdk.TypeString, Confined: true, Replaces: true, Description: `Who runs commands: a name or uid, optionally ":group". The default is the image's USER.`},
+		{Name: "shell", Type: sdk.TypeStringList, Confined: true, Description: `What runs a shell line. The default is ["/bin/sh", "-c"].`},
 		{Name: "runtime", Type: sdk.TypeString, Description: "A runtime that the engine has, such as runsc for gVisor."},
 		{Name: "cap_add", Type: sdk.TypeStringList, Description: "Linux capabilities to add, such as SYS_PTRACE."},
 		{Name: "group_add", Type: sdk.TypeStringList, Description: "More groups for the sandbox's user: names or gids."},
@@ -108,11 +108,11 @@ func sandboxSchema() sdk.Schema {
 			{Name: "writable", Type: sdk.TypeBool, Description: "Lets the sandbox change it."},
 			{Name: "create", Type: sdk.TypeBool, Description: "Makes the source, as a folder, if it is missing."},
 		}},
-		{Name: "tmpfs", Type: sdk.TypeObjectList, Description: "Folders in memory, emptied by a restart.", Attributes: sdk.Schema{
+		{Name: "tmpfs", Type: sdk.TypeObjectList, Confined: true, Description: "Folders in memory, emptied by a restart.", Attributes: sdk.Schema{
 			target,
 			{Name: "size", Type: sdk.TypeSize, Description: "The most that it holds."},
 		}},
-		{Name: "shm_size", Type: sdk.TypeSize, Description: "The size of /dev/shm. The default is the engine's."},
+		{Name: "shm_size", Type: sdk.TypeSize, Confined: true, Description: "The size of /dev/shm. The default is the engine's."},
 		{Name: "extra_hosts", Type: sdk.TypeStringMap, Description: "Addresses for /etc/hosts, by name."},
 		{Name: "gpus", Type: sdk.TypeString, Description: `"all", a count, or "device=" and ids with commas between them.`},
 		{Name: "compose_project", Type: sdk.TypeString, Description: `A Compose project to join, or "auto" for the one that sbx runs in.`},

@@ -30,9 +30,9 @@ type fixedSettings struct {
 
 func sandboxSchema() sdk.Schema {
 	return sdk.Schema{
-		{Name: "template", Type: sdk.TypeString, Replaces: true, Description: "The template's name or id, which fixes the image and the size. The default is " + defaultTemplate + "."},
-		{Name: "user", Type: sdk.TypeString, Replaces: true, Description: `The template's user who owns the workspace and runs commands. The default is "` + defaultUser + `".`},
-		{Name: "auto_pause", Type: sdk.TypeBool, Replaces: true, Description: "Stop the sandbox and keep its files when E2B's timeout runs out, instead of removing it."},
+		{Name: "template", Type: sdk.TypeString, Confined: true, Replaces: true, Description: "The template's name or id, which fixes the image and the size. The default is " + defaultTemplate + "."},
+		{Name: "user", Type: sdk.TypeString, Confined: true, Replaces: true, Description: `The template's user who owns the workspace and runs commands. The default is "` + defaultUser + `".`},
+		{Name: "auto_pause", Type: sdk.TypeBool, Confined: true, Replaces: true, Description: "Stop the sandbox and keep its files when E2B's timeout runs out, instead of removing it."},
 		{Name: "public_ports", Type: sdk.TypeBool, Replaces: true, Description: "Let anyone who knows the sandbox's address reach its ports."},
 		{Name: "accept_header_rules", Type: sdk.TypeBool, Description: "Allow credentials, although " + headerRuleLimits + "."},
 		{Name: "credential_headers", Type: sdk.TypeStringMap, Description: `The header of each credential, by its name. The default is "` + defaultHeader + `".`},

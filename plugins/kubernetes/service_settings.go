@@ -22,11 +22,11 @@ type serviceSettings struct {
 
 func serviceSchema() sdk.Schema {
 	return sdk.Schema{
-		{Name: "image", Type: sdk.TypeString, Description: "Runs the service as a container of this image. A preset's default is its official image."},
+		{Name: "image", Type: sdk.TypeString, Confined: true, Description: "Runs the service as a container of this image. A preset's default is its official image."},
 		pullAttribute(),
-		{Name: "data", Type: sdk.TypeString, Description: "A folder of the container to keep when the service restarts."},
-		{Name: "entrypoint", Type: sdk.TypeStringList, Description: "Replaces the image's ENTRYPOINT and CMD."},
-		{Name: "user", Type: sdk.TypeString, Description: `Who runs it: a uid, optionally ":gid". The default is the pod's run_as, or else the image's USER.`},
+		{Name: "data", Type: sdk.TypeString, Confined: true, Description: "A folder of the container to keep when the service restarts."},
+		{Name: "entrypoint", Type: sdk.TypeStringList, Confined: true, Description: "Replaces the image's ENTRYPOINT and CMD."},
+		{Name: "user", Type: sdk.TypeString, Confined: true, Description: `Who runs it: a uid, optionally ":gid". The default is the pod's run_as, or else the image's USER.`},
 	}
 }
 

@@ -48,7 +48,7 @@ type sandboxSettings struct {
 }
 
 func pullAttribute() sdk.Attribute {
-	return sdk.Attribute{Name: "pull", Type: sdk.TypeString, OneOf: []string{"missing", "always", "never"}, Description: "When the node asks the image's registry. The default is missing."}
+	return sdk.Attribute{Name: "pull", Type: sdk.TypeString, Confined: true, OneOf: []string{"missing", "always", "never"}, Description: "When the node asks the image's registry. The default is missing."}
 }
 
 func pullPolicy(setting string) corev1.PullPolicy {
@@ -69,14 +69,14 @@ func placementSchema() sdk.Schema {
 
 func sandboxSchema() sdk.Schema {
 	schema := append(sdk.Schema{
-		{Name: "image", Type: sdk.TypeString, Description: "The image to run. The default is " + defaultImage + "."},
-		{Name: "helper_image", Type: sdk.TypeString, Description: "Receives the guest for an image that lacks sh, cat, chmod, mkdir, sleep or uname. BusyBox will do."},
+		{Name: "image", Type: sdk.TypeString, Confined: true, Description: "The image to run. The default is " + defaultImage + "."},
+		{Name: "helper_image", Type: sdk.TypeString, Confined: true, Description: "Receives the guest for an image that lacks sh, cat, chmod, mkdir, sleep or uname. BusyBox will do."},
 		pullAttribute(),
-		{Name: "user", Type: sdk.TypeString, Description: `Who runs commands: a name or uid, optionally ":group". The default is the image's USER.`},
-		{Name: "run_as", Type: sdk.TypeString, Description: `A uid, optionally ":gid", for the whole pod, which then has no root and meets the restricted Pod Security Standard.`},
-		{Name: "shell", Type: sdk.TypeStringList, Description: `What runs a shell line. The default is ["/bin/sh", "-c"].`},
+		{Name: "user", Type: sdk.TypeString, Confined: true, Description: `Who runs commands: a name or uid, optionally ":group". The default is the image's USER.`},
+		{Name: "run_as", Type: sdk.TypeString, Confined: true, Description: `A uid, optionally ":gid", for the whole pod, which then has no root and meets the restricted Pod Security Standard.`},
+		{Name: "shell", Type: sdk.TypeStringList, Confined: true, Description: `What runs a shell line. The default is ["/bin/sh", "-c"].`},
 		{Name: "runtime_class", Type: sdk.TypeString, Description: "A RuntimeClass of the cluster, such as gvisor."},
-		{Name: "requests", Type: sdk.TypeStringMap, Description: `What the scheduler sets aside, such as { cpu = "100m" }. The default is the policy's limits.`},
+		{Name: "requests", Type: sdk.TypeStringMap, Confined: true, Description: `What the scheduler sets aside, such as { cpu = "100m" }. The default is the policy's limits.`},
 	}, placementSchema()...)
 	for i := range schema {
 		schema[i].Replaces = true // a pod's spec is fixed

@@ -44,7 +44,7 @@ func (p plugin) Describe(context.Context) (sdk.Description, error) {
 			{Name: "unconfined", Type: sdk.TypeBool, Description: `Allows level = "full", which runs plain processes with all of your rights.`},
 		},
 		SandboxSchema: sdk.Schema{
-			{Name: "read_paths", Type: sdk.TypePathList, Description: "Host files and folders that the sandbox can read, at their host paths."},
+			{Name: "read_paths", Type: sdk.TypePathList, Confined: true, Description: "Host files and folders that the sandbox can read, at their host paths."},
 			{Name: "write_paths", Type: sdk.TypePathList, Description: "Host files and folders that the sandbox can read and change, at their host paths."},
 			{Name: "loopback", Type: sdk.TypeString, Description: `Whose loopback an open network has: "own" or "host". The default is "own" for a sandbox with a service or a link.`},
 		},

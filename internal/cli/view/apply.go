@@ -96,7 +96,7 @@ func (v *View) Summary(s provision.Summary, destroy bool, problems diag.List) {
 		operation = "Destroy"
 	}
 	counts := tallies(
-		tally{s.Done.Create, "created"}, tally{s.Done.Update, "updated"}, tally{s.Done.Replace, "replaced"},
+		tally{s.Done.Move, "moved"}, tally{s.Done.Create, "created"}, tally{s.Done.Update, "updated"}, tally{s.Done.Replace, "replaced"},
 		tally{s.Done.Start, "started"}, tally{s.Done.Delete, "destroyed"}, tally{s.Failed, "failed"}, tally{s.Skipped, "skipped"},
 	)
 	colors := v.palette(v.Out)

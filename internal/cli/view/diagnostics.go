@@ -70,6 +70,9 @@ func formatDiagnostic(d diag.Diagnostic, colors termtext.Palette, width int) str
 			line, marks := underline(*d.Location, room)
 			fmt.Fprintf(&text, "  %s | %s\n  %s | %s\n", number, line, termtext.Pad("", len(number)), colors.Paint(color, marks))
 		}
+		for at := d.Location; at.CalledFrom != nil; at = at.CalledFrom {
+			fmt.Fprintf(&text, "  in %s, called on %s line %d\n", termtext.Escape(at.Module), termtext.Escape(at.CalledFrom.File), at.CalledFrom.Line)
+		}
 	case d.Address != "" && !strings.Contains(d.Summary, d.Address):
 		fmt.Fprintf(&text, "\n  in %s\n", termtext.Escape(d.Address))
 	}

@@ -34,6 +34,9 @@ func (v *View) PlanMarkdown(p *provision.Plan, instance model.Instance) {
 	for _, warning := range p.Warnings {
 		overview = append(overview, "- **Warning:** "+codeSpan(warning.Summary)+"\n")
 	}
+	for _, move := range p.Moves {
+		overview = append(overview, "- "+codeSpan(move.From.String())+" will be moved to "+codeSpan(move.To.String())+"\n")
+	}
 	for _, change := range p.Changes {
 		overview = append(overview, overviewOf(change))
 	}

@@ -33,15 +33,18 @@ func wordingOf(action plan.Action) wording {
 		return wording{"~", termtext.Green, "will be started", "Starting", "Started"}
 	case plan.Delete:
 		return wording{"-", termtext.Red, "will be destroyed", "Destroying", "Destroyed"}
+	case plan.Move:
+		return wording{" ", termtext.Green, "will be moved", "Moving", "Moved"}
 	default:
 		return wording{" ", termtext.Faint, "is unchanged", "Checking", "Checked"}
 	}
 }
 
 type planJSON struct {
-	Changes     []changeJSON `json:"changes"`
-	Outputs     []string     `json:"changed_outputs,omitempty"`
-	Diagnostics diag.List    `json:"diagnostics,omitempty"`
+	Changes     []changeJSON     `json:"changes"`
+	Moves       []provision.Move `json:"moves,omitempty"`
+	Outputs     []string         `json:"changed_outputs,omitempty"`
+	Diagnostics diag.List        `json:"diagnostics,omitempty"`
 }
 
 type changeJSON struct {
@@ -65,7 +68,7 @@ type filesJSON struct {
 }
 
 func newPlanJSON(p *provision.Plan) planJSON {
-	object := planJSON{Changes: []changeJSON{}, Diagnostics: p.Warnings}
+	object := planJSON{Changes: []changeJSON{}, Moves: p.Moves, Diagnostics: p.Warnings}
 	for _, change := range p.Changes {
 		files := filesJSON{change.Contents.Added, change.Contents.Changed, change.Contents.Removed}
 		object.Changes = append(object.Changes, changeJSON{
@@ -96,8 +99,12 @@ func formatPlan(p *provision.Plan, destroy bool, colors termtext.Palette) string
 		return colors.Paint(termtext.Green, "No changes.") + " The sandboxes match the configuration.\n"
 	}
 	w := planWriter{colors: colors}
-	if len(p.Changes) > 0 {
+	if len(p.Changes)+len(p.Moves) > 0 {
 		w.WriteString("sbx will perform the following actions:\n\n")
+	}
+	for _, move := range p.Moves {
+		fmt.Fprintf(&w, "  %s will be moved to %s\n  # (it keeps its id, %s, and all that it has)\n\n",
+			colors.Paint(termtext.Bold, "# "+termtext.Escape(move.From.String())), colors.Paint(termtext.Bold, termtext.Escape(move.To.String())), termtext.Escape(move.ID))
 	}
 	for _, change := range p.Changes {
 		w.change(change)
@@ -113,7 +120,7 @@ func formatPlan(p *provision.Plan, destroy bool, colors termtext.Palette) string
 
 func planTotal(p *provision.Plan) string {
 	total := tallies(
-		tally{p.Counts.Create, "to create"}, tally{p.Counts.Update, "to update"}, tally{p.Counts.Replace, "to replace"},
+		tally{p.Counts.Move, "to move"}, tally{p.Counts.Create, "to create"}, tally{p.Counts.Update, "to update"}, tally{p.Counts.Replace, "to replace"},
 		tally{p.Counts.Start, "to start"}, tally{p.Counts.Delete, "to destroy"},
 	)
 	return cmp.Or(total, "only outputs change")
@@ -132,7 +139,7 @@ func (w *planWriter) change(c plan.Change) {
 	if c.Reason != "" {
 		fmt.Fprintf(w, "  # (because %s)\n", termtext.Escape(c.Reason))
 	}
-	fmt.Fprintf(w, "%s sandbox %q {\n", w.colors.Paint(words.color, fmt.Sprintf("%3s", words.symbol)), c.Address.Block)
+	fmt.Fprintf(w, "%s sandbox %q {\n", w.colors.Paint(words.color, fmt.Sprintf("%3s", words.symbol)), c.Address.Path().Sandbox.Name)
 	w.attributes(bodyIndent, append(identity(c), c.Attributes...))
 	if notes := w.notes(c); len(notes) > 0 {
 		w.WriteString("\n" + bodyIndent + strings.Join(notes, "\n"+bodyIndent) + "\n")

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -107,7 +108,7 @@ func formatEvent(e engine.Event, colors termtext.Palette) string {
 	case engine.EventOutput:
 		text = "  " + colors.Paint(termtext.Faint, text)
 	case engine.EventDone:
-		text = colors.Paint(termtext.Green, wordingOf(e.Action).past) + " in " + elapsed(e.Elapsed)
+		text = colors.Paint(termtext.Green, wordingOf(e.Action).past) + " " + cmp.Or(text, "in "+elapsed(e.Elapsed))
 		if e.ID != "" {
 			text += " [id=" + termtext.Escape(e.ID) + "]"
 		}

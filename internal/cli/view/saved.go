@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/docker/go-units"
 
 	"github.com/sbx-provisioner/sbx/internal/jsonout"
+	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/recovery"
 	"github.com/sbx-provisioner/sbx/internal/termtext"
 )
@@ -32,7 +32,7 @@ func (v *View) SavedWork(entries []recovery.Entry, others int) {
 	for i, e := range entries {
 		objects[i] = savedJSON{e.ID, e.Address, e.Instance, e.Reason, e.CreatedAt.UTC().Truncate(time.Millisecond), e.Files, e.Commits()}
 		rows = append(rows, []string{
-			e.ID, cmp.Or(strings.TrimPrefix(e.Address, "sandbox."), e.SandboxID, "-"), cmp.Or(e.Instance, "-"), string(e.Reason),
+			e.ID, cmp.Or(shortAddress(e.Address), e.SandboxID, "-"), cmp.Or(e.Instance, "-"), string(e.Reason),
 			strconv.Itoa(e.Files), strconv.Itoa(e.Commits()), units.BytesSize(float64(e.Size)), age(time.Since(e.CreatedAt)), cmp.Or(e.Folder, "-"),
 		})
 		oneProject = oneProject && e.Folder == entries[0].Folder
@@ -54,4 +54,12 @@ func (v *View) SavedWork(entries []recovery.Entry, others int) {
 	if others > 0 {
 		v.Notice(fmt.Sprintf("Other projects have %d more, which --all lists.", others))
 	}
+}
+
+func shortAddress(text string) string {
+	var address model.Address
+	if address.UnmarshalText([]byte(text)) != nil {
+		return text
+	}
+	return address.Short()
 }

@@ -77,7 +77,10 @@ func cached[T any](read func(name string) (T, error)) func(string) (T, error) {
 // Abs expands a leading ~, and makes a path absolute.
 func (h Host) Abs(path string) (string, error) {
 	path, err := h.expandHome(path)
-	return filepath.Clean(hostpath.Join(h.Dir, path)), err
+	if path = filepath.Clean(hostpath.Join(h.Dir, path)); err == nil && h.Confine != nil {
+		err = h.Confine(path)
+	}
+	return path, err
 }
 
 func startsAtHome(path string) bool { return path == "~" || strings.HasPrefix(path, "~/") }
@@ -85,6 +88,9 @@ func startsAtHome(path string) bool { return path == "~" || strings.HasPrefix(pa
 func (h Host) expandHome(path string) (string, error) {
 	if !startsAtHome(path) {
 		return path, nil
+	}
+	if h.Confine != nil {
+		return "", ErrConfined
 	}
 	home := h.Environ["HOME"]
 	if home == "" {

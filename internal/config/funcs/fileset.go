@@ -37,13 +37,16 @@ func (h Host) fileset(args []cty.Value) (cty.Value, error) {
 		return cty.NilVal, function.NewArgError(1, err)
 	}
 	folder := &linkedFS{FS: os.DirFS(start), meter: h.Meter, recursive: strings.Contains(pattern, "**"), linked: map[string]bool{}}
+	folder.hides = func(name string) bool { return h.hides(filepath.Join(start, name)) }
 	matches, err := doublestar.Glob(folder, pattern)
 	if err != nil {
 		return cty.NilVal, function.NewArgError(1, err)
 	}
 	var names []string
 	for _, match := range matches {
-		match = filepath.Join(start, match)
+		if match = filepath.Join(start, match); h.hides(match) {
+			continue
+		}
 		info, err := os.Stat(match)
 		if err != nil {
 			return cty.NilVal, fmt.Errorf("cannot read %s: %w", match, hostpath.Cause(err))
@@ -62,6 +65,7 @@ func (h Host) fileset(args []cty.Value) (cty.Value, error) {
 type linkedFS struct {
 	fs.FS
 	meter     Meter
+	hides     func(name string) bool
 	recursive bool
 	linked    map[string]bool // the links seen, and the folders below them
 }
@@ -69,6 +73,9 @@ type linkedFS struct {
 func (l *linkedFS) Stat(name string) (fs.FileInfo, error) { return fs.Stat(l.FS, name) }
 
 func (l *linkedFS) ReadDir(name string) ([]fs.DirEntry, error) {
+	if l.hides(name) {
+		return nil, nil
+	}
 	entries, err := fs.ReadDir(l.FS, name)
 	if l.linked[name] || l.linked[path.Dir(name)] {
 		l.linked[name] = true

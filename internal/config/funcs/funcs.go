@@ -34,7 +34,11 @@ type Host struct {
 	Environ     map[string]string
 	OnSensitive func(cty.Value) // receives each argument of sensitive()
 	OnRead      func(path string, content []byte)
+	OnPath      func(path string) // receives each absolute result of abspath() and pathexpand()
 	Meter       Meter
+
+	// Confine, if set, must allow each path. The functions then tell nothing of Environ.
+	Confine func(path string) error
 }
 
 // Meter is the budget, for work that cannot be told from a function's arguments.
@@ -54,6 +58,7 @@ func (h Host) Functions() map[string]function.Function {
 	})
 	functions["yamldecode"] = define(cty.DynamicPseudoType, h.yamlDecode, stringParam("string"))
 	h.addFileFunctions(functions)
+	h.guard(functions)
 	h.addTemplateFunctions(functions)
 	return functions
 }

@@ -58,7 +58,7 @@ func (p Plugins) Describe(ctx context.Context, name string) (sdk.Description, er
 				{Name: "api_key", Type: sdk.TypeString, Description: "Has no effect, and is not stored.", Sensitive: true},
 			},
 			SandboxSchema: sdk.Schema{
-				{Name: "image", Type: sdk.TypeString, Description: "A change replaces the sandbox.", Replaces: true},
+				{Name: "image", Type: sdk.TypeString, Confined: true, Description: "A change replaces the sandbox.", Replaces: true},
 				{Name: "kernel", Type: sdk.TypeString, Description: "A change is reviewed as needing a replacement."},
 				{Name: "flags", Type: sdk.TypeString, Description: "A change restarts the sandbox."},
 				{Name: "note", Type: sdk.TypeString, Description: "A change disturbs nothing."},

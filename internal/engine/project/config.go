@@ -23,7 +23,7 @@ func (p *Project) Inputs() config.Inputs {
 	return config.Inputs{
 		Instance: p.Instance.Key, Environ: p.Options.Environ, Texts: &p.shared.texts,
 		Vars: p.Options.Vars, VarFiles: p.Options.VarFiles, Saved: p.Options.Saved, Plugins: p.Engine.Plugins,
-		Releases: locked{p}, Repositories: locked{p},
+		Releases: locked{p}, Repositories: locked{p}, CheckTrust: p.Engine.CheckTrust,
 	}
 }
 
@@ -60,7 +60,7 @@ func (p *Project) ConfigWithFacts(ctx context.Context) (*Config, []model.Record,
 	records, err := p.Records(ctx)
 	for _, record := range records {
 		if record.Phase.Provisioned() {
-			cfg.SetFacts(record.Address, FactsOf(record))
+			cfg.SetFacts(cfg.Destination(record.Address), FactsOf(record))
 		}
 	}
 	return cfg, records, err
@@ -99,9 +99,9 @@ func (p *Project) Declared(ctx context.Context) []string {
 	return slices.Sorted(slices.Values(cfg.Blocks()))
 }
 
-// OwnFiles are the configuration, variable and lock files, and their targets if they are links.
-func (p *Project) OwnFiles() (paths []string) {
-	for _, file := range slices.Concat(p.Source.Files, p.Options.VarFiles, p.lockFile()) {
+// OwnFiles are the configuration, variable and lock files, with any of modules, and their targets if they are links.
+func (p *Project) OwnFiles(ofModules ...string) (paths []string) {
+	for _, file := range slices.Concat(p.Source.Files, p.Options.VarFiles, p.lockFile(), ofModules) {
 		paths = append(paths, hostpath.RealDir(file), hostpath.Real(file))
 	}
 	return paths

@@ -66,7 +66,12 @@ func (p *Project) Find(ctx context.Context, name string) ([]model.Record, error)
 	if err != nil {
 		return nil, err
 	}
-	records, err := store.Block(ctx, p.Instance, selector.Block())
+	var records []model.Record
+	if block, only := selector.Block(); only {
+		records, err = store.Block(ctx, p.Instance, block)
+	} else {
+		records, err = store.Records(ctx, p.Instance)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -90,14 +95,23 @@ func explainMissing(ctx context.Context, p *Project, selector model.Selector) er
 	blockExists := false
 	for _, record := range records {
 		names = append(names, record.Address.Short())
-		blockExists = blockExists || record.Address.Block == selector.Block()
+		blockExists = blockExists || selector.Reaches(record.Address.Block)
 	}
 	where := "this project"
 	if p.Instance.Key != model.DefaultInstance {
 		where = "instance " + p.Instance.Key
 	}
+	typed, only := selector.Block()
+	if !only {
+		typed = selector.Short()
+	}
+	if cfg, err := p.Config(ctx); err == nil {
+		if i := slices.IndexFunc(records, func(r model.Record) bool { return selector.Matches(cfg.Destination(r.Address)) }); i >= 0 {
+			return diag.Errorf(sdk.CodeNotFound, selector.String()+" has not moved yet", "It is %s until `sbx apply` moves it.", records[i].Address.Dotted())
+		}
+	}
 	switch {
-	case !blockExists && slices.Contains(p.Declared(ctx), selector.Block()):
+	case !blockExists && slices.ContainsFunc(p.Declared(ctx), selector.Reaches):
 		return diag.Errorf(sdk.CodeNotFound, selector.String()+" does not exist yet", "It is declared, but has not been created in %s. Run `sbx apply` first, or use `sbx run`.", where)
 	case len(records) > 0:
 		return diag.Errorf(sdk.CodeNotFound, "No such sandbox", "There is no %s in %s.%s", selector, where, suggest(selector, names))
@@ -105,7 +119,7 @@ func explainMissing(ctx context.Context, p *Project, selector model.Selector) er
 		return p.SourceErr
 	default:
 		return diag.Errorf(sdk.CodeNotFound, "No such sandbox", "Nothing has been created in %s, so there is no %s.%s Run `sbx apply` first.",
-			where, selector, diag.DidYouMean(selector.Block(), p.Declared(ctx)))
+			where, selector, diag.DidYouMean(typed, p.Declared(ctx)))
 	}
 }
 

@@ -1,6 +1,7 @@
 package project
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -69,8 +70,10 @@ func (s *Selection) Matches(address model.Address) bool {
 // Reachable returns the blocks that edges lead to from the named ones, in one step or more.
 func (s *Selection) Reachable(edges map[string][]string) map[string]bool {
 	var queue []string
-	for _, selector := range s.selectors {
-		queue = append(queue, selector.Block())
+	for block := range edges {
+		if slices.ContainsFunc(s.selectors, func(selector model.Selector) bool { return selector.Reaches(block) }) {
+			queue = append(queue, block)
+		}
 	}
 	found := map[string]bool{}
 	for ; len(queue) > 0; queue = queue[1:] {
@@ -98,18 +101,19 @@ func (s *Selection) Unmatched() diag.List {
 
 // Ambiguous is the error for a name that means several members where one is needed.
 func Ambiguous(name string, members int, first model.Address) error {
-	return diag.Errorf(sdk.CodeInvalid, "Which sandbox?", "%s has %d members. Name one, such as %s.%s.", name, members, first.Block, first.KeyText())
+	return diag.Errorf(sdk.CodeInvalid, "Which sandbox?", "%s has %d members. Name one, such as %s.", name, members, first.Dotted())
 }
 
 // suggest offers the nearest of the names that exist, or else a few of them.
 func suggest(selector model.Selector, names []string) string {
+	block, _ := selector.Block()
 	if len(names) == 0 {
-		return fmt.Sprintf(" There is no sandbox at all: `sandbox %q {}` declares one, and `sbx apply` creates it.", selector.Block())
+		return fmt.Sprintf(" There is no sandbox at all: `sandbox %q {}` declares one, and `sbx apply` creates it.", cmp.Or(block, "box"))
 	}
 	choices := slices.Clone(names)
 	for _, name := range names {
-		if block, _, isMember := strings.Cut(name, "["); isMember && !selector.HasKey() {
-			choices = append(choices, block)
+		if other, _, isMember := strings.Cut(name, "["); isMember && !selector.HasKey() && !strings.Contains(name, "]/") {
+			choices = append(choices, other)
 		}
 	}
 	if hint := diag.DidYouMean(selector.Short(), choices); hint != "" {

@@ -77,6 +77,9 @@ func (p *Plan) Apply(ctx context.Context, options ApplyOptions) (Summary, error)
 		return Summary{}, err
 	}
 	a := &applier{Plan: p, options: options, store: store}
+	if err := a.move(ctx); err != nil {
+		return Summary{}, err
+	}
 	if err := a.keepAdopted(ctx); err != nil {
 		return Summary{}, err
 	}
@@ -182,7 +185,7 @@ func (a *applier) report(steps []plan.Step, outcomes []outcome, interrupted bool
 			destroyed[step.Change] = destroyed[step.Change] || step.Kind == plan.Destroy && outcomes[i].succeeded()
 		}
 	}
-	var summary Summary
+	summary := Summary{Done: plan.Counts{Move: len(a.Moves)}}
 	var problems diag.List
 	for i, change := range a.Changes {
 		switch o := worst[i]; {

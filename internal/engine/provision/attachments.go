@@ -52,6 +52,9 @@ func (r *resolver) checkAttachments(ctx context.Context, d *desired) error {
 			return err
 		}
 		d.Spec.Caches[i].Key = model.CacheKey(prefix, cache.Name)
+		if origin := d.declared.Origin; origin != "" { // it must not read or poison the project's
+			d.Spec.Caches[i].Key = model.ServiceCacheKey(prefix, cache.Name, origin)
+		}
 	}
 	slices.SortFunc(d.Spec.Caches, func(a, b model.Cache) int { return cmp.Compare(a.Key, b.Key) })
 	return nil

@@ -70,6 +70,7 @@ func (t *task) newRecord(want *desired) (record model.Record, err error) {
 		Spec: want.Spec, Scope: want.Host.Scope, Seed: rand.Text(), DataSeed: want.dataSeed, CreatedAt: time.Now().UTC().Truncate(time.Millisecond),
 		Unsettled: true, NestedData: true, Private: t.options.Lease != nil, DestroyAfterRun: t.destroysAfterRun(want.Spec),
 	}
+	record.CacheHolder = t.resolver.holders.of(t.address)
 	record.Throwaway = t.options.Throwaway && record.DestroyAfterRun
 	if want.from != nil {
 		record.SetupSecrets, record.Placeholders = want.from.Of.SetupSecrets, want.from.Of.Placeholders
@@ -85,11 +86,7 @@ func (t *task) name() string {
 	if key := t.project.Instance.Key; key != model.DefaultInstance {
 		parts = append(parts, key)
 	}
-	parts = append(parts, t.address.Block)
-	if t.address.Kind != model.NoKey {
-		parts = append(parts, t.address.KeyText())
-	}
-	return strings.Join(parts, "-")
+	return strings.Join(append(parts, t.address.Words()...), "-")
 }
 
 // build takes a sandbox from its first record to ready. It calls unlockSetup once others

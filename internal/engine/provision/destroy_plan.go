@@ -82,6 +82,7 @@ func isProtected(ctx context.Context, p *project.Project, cfg *project.Config, r
 // preventsDestroy is a sandbox's own prevent_destroy. If that depends on count or each
 // and the member is no longer declared, its record decides.
 func preventsDestroy(ctx context.Context, cfg *project.Config, record model.Record) bool {
+	record.Address = cfg.Destination(record.Address)
 	if declared, problems := cfg.Evaluate(ctx, record.Address); !problems.HasErrors() {
 		return declared.Spec.Lifecycle.PreventDestroy
 	}

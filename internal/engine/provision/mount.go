@@ -38,7 +38,7 @@ func (r *resolver) guardMount(ctx context.Context, d *desired, have *model.Obser
 		hidden, readOnly = have.Spec.Workspace.Guarded(sdk.GuardHidden), have.Spec.Workspace.Guarded(sdk.GuardReadOnly)
 		d.exposed = slices.DeleteFunc(slices.Clone(scan.Excluded), func(path string) bool { return slices.Contains(hidden, path) })
 	}
-	for _, path := range r.project.OwnFiles() {
+	for _, path := range r.project.OwnFiles(r.cfg.ModuleFiles()...) {
 		if relative, inside := hostpath.Within(w.Source, path); inside {
 			readOnly = append(readOnly, relative)
 		}

@@ -22,6 +22,7 @@ import (
 // Plan is what an apply will do.
 type Plan struct {
 	Changes  []plan.Change // in address order, without the unchanged
+	Moves    []Move        // made first, so Changes have the new addresses
 	Outputs  []OutputChange
 	Counts   plan.Counts
 	Warnings diag.List
@@ -41,6 +42,7 @@ type Plan struct {
 	resolver  *resolver
 	desired   map[model.Address]*desired
 	dependsOn map[string][]string
+	rewritten []model.Record    // those that the moves change
 	adopted   []*model.Observed // declared sandboxes that an earlier run meant to destroy
 	exact     bool              // it was saved, so only the files that it saw may be sent
 }
@@ -54,7 +56,7 @@ const (
 )
 
 // Empty reports whether applying the plan would change nothing.
-func (p *Plan) Empty() bool { return len(p.Changes) == 0 && len(p.Outputs) == 0 }
+func (p *Plan) Empty() bool { return len(p.Changes)+len(p.Moves)+len(p.Outputs) == 0 }
 
 // Action is what the plan does at an address.
 func (p *Plan) Action(address model.Address) plan.Action {

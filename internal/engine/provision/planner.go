@@ -53,7 +53,11 @@ func planDeclared(ctx context.Context, p *project.Project, kind kind, req Reques
 		desired:  map[model.Address]*desired{}, dependsOn: cfg.DependsOn(),
 	}}
 	pl.needed = req.Targets.Reachable(cfg.Needs())
-	if err := pl.refresh(ctx); err != nil {
+	if records, err = pl.planMoves(ctx); err != nil {
+		return nil, err
+	}
+	pl.resolver.holders = newCacheHolders(records)
+	if err := pl.refresh(ctx, records); err != nil {
 		return nil, err
 	}
 	pl.foresee(ctx)
@@ -68,7 +72,9 @@ func planDeclared(ctx context.Context, p *project.Project, kind kind, req Reques
 		return nil, err
 	}
 	slices.SortStableFunc(pl.Changes, func(a, b plan.Change) int { return a.Address.Compare(b.Address) })
+	pl.warnOfDeadEnds()
 	if kind == full {
+		pl.suggestMoves()
 		err = pl.planOutputs(ctx)
 	}
 	return pl.Plan, err
@@ -89,8 +95,7 @@ func preferDeclared(p *project.Project) engine.Route {
 }
 
 // refresh observes the records that the plan covers.
-func (pl *planner) refresh(ctx context.Context) error {
-	records := pl.Records
+func (pl *planner) refresh(ctx context.Context, records []model.Record) error {
 	if uncovered := func(record model.Record) bool { return !pl.covers(record.Address) }; slices.ContainsFunc(records, uncovered) {
 		records = slices.DeleteFunc(slices.Clone(records), uncovered)
 	}
@@ -205,7 +210,7 @@ func (pl *planner) planDeletes(ctx context.Context) {
 		for _, o := range pl.undeclared[address] {
 			change := plan.Remove(o, "it is no longer in the configuration")
 			// A block that is removed takes its prevent_destroy with it.
-			if _, declared := pl.dependsOn[address.Block]; declared && change.Loses() && preventsDestroy(ctx, pl.cfg, o.Record) {
+			if pl.cfg.Declares(address.Block) && change.Loses() && preventsDestroy(ctx, pl.cfg, o.Record) {
 				pl.problems = append(pl.problems, pl.refuseDestroy(change, "destroy",
 					"To keep it, undo that change. To remove it, first put it back with prevent_destroy off for it, and apply.")...)
 			}

@@ -101,6 +101,7 @@ type resolver struct {
 	cfg     *project.Config
 	from    *Origin
 	omit    string // a file that no workspace gets
+	holders cacheHolders
 
 	repaired memo.Map[string, struct{}]
 	inputs   memo.Map[string, workspace.Inputs]

@@ -150,6 +150,9 @@ func (p *Plan) digest(ctx context.Context) (planDigests, error) {
 			}
 		}
 	}
+	for _, move := range p.Moves {
+		changes = append(changes, digest(move))
+	}
 	digests := planDigests{digest(store.Owner(), append([]model.Record{}, p.Records...)), digest(contents), digest(changes, p.Outputs)}
 	return digests, errors.Join(errs...)
 }

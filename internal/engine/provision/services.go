@@ -72,7 +72,7 @@ func (r *resolver) keyServiceCaches(ctx context.Context, d *desired, s *model.Se
 	if err != nil {
 		return err
 	}
-	holder := []any{prefix, r.store.Owner(), r.project.Instance.Key, d.Address.String()}
+	holder := []any{prefix, r.store.Owner(), r.project.Instance.Key, cmp.Or(r.holders.of(d.Address), d.Address.String())}
 	s.Caches = slices.Clone(s.Caches)
 	for i := range s.Caches {
 		cache := &s.Caches[i]

@@ -56,6 +56,9 @@ func setupKey(d *desired, root string) (key model.SetupKey, unknown string) {
 
 	add("the backend", spec.Backend.Plugin, spec.Backend.Settings, d.Host.Scope)
 	add(configPart, spec.Settings)
+	if origin := d.declared.Origin; origin != "" { // it must not get what another's secrets made
+		add("the module's repository", origin)
+	}
 	add("the policy of setup", d.setupPolicy())
 	add("env", env, slices.Sorted(maps.Keys(spec.Secrets)), spec.Path, links)
 	files := []any{spec.Files}

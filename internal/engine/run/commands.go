@@ -81,7 +81,7 @@ func (r *run) execute(ctx context.Context, named []config.Sandbox) ([]Member, er
 			if member.failed() {
 				box.RunHook(ctx, model.OnError, nil)
 			}
-			artifactErrs[i] = box.FetchArtifacts(ctx, r.options.Artifacts, !r.named.First().HasKey())
+			artifactErrs[i] = box.FetchArtifacts(ctx, r.options.Artifacts, r.named.First().Unnamed(box.Record.Address))
 			return
 		})
 	}
@@ -108,7 +108,7 @@ func (r *run) salvage(ctx context.Context, box *sandbox.Sandbox) {
 		r.shared.Notice("Warning: nothing can be copied out of %s: %v.", box.Record.Address, err)
 		return
 	}
-	r.shared.Warn(diag.From(box.FetchArtifacts(ctx, r.options.Artifacts, !r.named.First().HasKey())))
+	r.shared.Warn(diag.From(box.FetchArtifacts(ctx, r.options.Artifacts, r.named.First().Unnamed(box.Record.Address))))
 }
 
 // noticeRefusals shows what the allowlists have refused during the run, whose cleanup

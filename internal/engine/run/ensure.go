@@ -36,8 +36,8 @@ func Ensure(ctx context.Context, p *project.Project, name string) (*sandbox.Sand
 	if err != nil {
 		return nil, "", err
 	}
-	members, _ := expand(ctx, p, targets.First().Block()) // the plan has reported its problems
-	if !targets.First().HasKey() && len(members) > 1 {
+	members, _ := expandNamed(ctx, p, targets) // the plan has reported its problems
+	if len(members) > 1 {
 		return nil, "", project.Ambiguous(name, len(members), members[0].Address)
 	}
 	if err := e.apply(ctx, e.Changes); err != nil {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 
-	"github.com/sbx-provisioner/sbx/internal/config"
 	"github.com/sbx-provisioner/sbx/internal/diag"
 	"github.com/sbx-provisioner/sbx/internal/engine"
 	"github.com/sbx-provisioner/sbx/internal/engine/project"
@@ -133,11 +132,11 @@ func declaredAddress(ctx context.Context, p *project.Project, name string) (mode
 	if _, _, err := p.ConfigWithFacts(ctx); err != nil {
 		return model.Address{}, err
 	}
-	members, err := expand(ctx, p, named.First().Block())
+	members, err := expandNamed(ctx, p, named)
 	if err != nil {
 		return model.Address{}, err
 	}
-	switch members = slices.DeleteFunc(members, func(member config.Sandbox) bool { return !named.Matches(member.Address) }); len(members) {
+	switch len(members) {
 	case 0:
 		return model.Address{}, named.Unmatched()
 	case 1:

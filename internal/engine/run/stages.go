@@ -79,6 +79,22 @@ func expand(ctx context.Context, p *project.Project, block string) ([]config.San
 	return members, problems.Err()
 }
 
+// expandNamed returns the declared sandboxes that one name means.
+func expandNamed(ctx context.Context, p *project.Project, named *project.Selection) (members []config.Sandbox, _ error) {
+	cfg, err := p.Config(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, block := range slices.DeleteFunc(cfg.Blocks(), func(block string) bool { return !named.First().Reaches(block) }) {
+		all, err := expand(ctx, p, block)
+		if err != nil {
+			return nil, err
+		}
+		members = append(members, slices.DeleteFunc(all, func(member config.Sandbox) bool { return !named.Matches(member.Address) })...)
+	}
+	return members, nil
+}
+
 // provisionAll applies the stages in order. If leave is set, it picks existing
 // sandboxes that stay as they are.
 func (r *run) provisionAll(ctx context.Context, leave func(*model.Observed) bool) error {

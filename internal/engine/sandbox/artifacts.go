@@ -14,7 +14,6 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
-	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -36,12 +35,12 @@ func ParseArtifact(text string) (Artifact, error) {
 	return Artifact{pattern, destination}, nil
 }
 
-// FetchArtifacts fetches all that it can. With byKey, each member gets a folder of its own.
-func (s *Sandbox) FetchArtifacts(ctx context.Context, wanted []Artifact, byKey bool) error {
+// FetchArtifacts fetches all that it can. The keys, which tell it from the others of a run, name folders of its own.
+func (s *Sandbox) FetchArtifacts(ctx context.Context, wanted []Artifact, keys []string) error {
 	var errs []error
 	for _, want := range wanted {
-		if address := s.Record.Address; byKey && address.Kind != model.NoKey {
-			want.Destination = filepath.Join(want.Destination, keyFolder(address.KeyText())) + "/"
+		for _, key := range keys {
+			want.Destination = filepath.Join(want.Destination, keyFolder(key)) + "/"
 		}
 		errs = append(errs, diag.Failed("copy "+want.Pattern+" out of", s.Record.Address, s.fetch(ctx, want)))
 	}

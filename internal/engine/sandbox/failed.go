@@ -31,10 +31,7 @@ func (s *Sandbox) CheckReady() error {
 
 // DescribeKept tells the user how to reach a sandbox that was kept after its creation failed.
 func DescribeKept(record model.Record) string {
-	name, end := record.Address.Block, "the next apply"
-	if record.Address.Kind != model.NoKey {
-		name += "." + record.Address.KeyText()
-	}
+	name, end := record.Address.Dotted(), "the next apply"
 	if record.Key != model.DefaultInstance {
 		name += " --instance " + record.Key
 	}

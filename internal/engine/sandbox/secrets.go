@@ -128,7 +128,7 @@ func (s *Sandbox) declaration(ctx context.Context) (config.Sandbox, error) {
 	if err != nil {
 		return config.Sandbox{}, err
 	}
-	declared, problems := cfg.Evaluate(ctx, s.Record.Address)
+	declared, problems := cfg.Evaluate(ctx, cfg.Destination(s.Record.Address))
 	return declared, problems.Err()
 }
 

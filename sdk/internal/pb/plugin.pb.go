@@ -495,6 +495,7 @@ type Attribute struct {
 	Sensitive     bool                   `protobuf:"varint,6,opt,name=sensitive" json:"sensitive,omitempty"`
 	OneOf         []string               `protobuf:"bytes,7,rep,name=one_of,json=oneOf" json:"one_of,omitempty"`
 	Attributes    []*Attribute           `protobuf:"bytes,8,rep,name=attributes" json:"attributes,omitempty"`
+	Confined      bool                   `protobuf:"varint,9,opt,name=confined" json:"confined,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -583,6 +584,13 @@ func (x *Attribute) GetAttributes() []*Attribute {
 		return x.Attributes
 	}
 	return nil
+}
+
+func (x *Attribute) GetConfined() bool {
+	if x != nil {
+		return x.Confined
+	}
+	return false
 }
 
 // Settings holds a JSON value for each setting that was given.
@@ -3634,7 +3642,7 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\asummary\x18\x03 \x01(\tR\asummary\x128\n" +
 	"\x0ebackend_schema\x18\x04 \x03(\v2\x11.sbx.v1.AttributeR\rbackendSchema\x128\n" +
 	"\x0esandbox_schema\x18\x05 \x03(\v2\x11.sbx.v1.AttributeR\rsandboxSchema\x128\n" +
-	"\x0eservice_schema\x18\x06 \x03(\v2\x11.sbx.v1.AttributeR\rserviceSchema\"\xf5\x01\n" +
+	"\x0eservice_schema\x18\x06 \x03(\v2\x11.sbx.v1.AttributeR\rserviceSchema\"\x91\x02\n" +
 	"\tAttribute\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12 \n" +
@@ -3645,7 +3653,8 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x06one_of\x18\a \x03(\tR\x05oneOf\x121\n" +
 	"\n" +
 	"attributes\x18\b \x03(\v2\x11.sbx.v1.AttributeR\n" +
-	"attributes\"{\n" +
+	"attributes\x12\x1a\n" +
+	"\bconfined\x18\t \x01(\bR\bconfined\"{\n" +
 	"\bSettings\x124\n" +
 	"\x06values\x18\x01 \x03(\v2\x1c.sbx.v1.Settings.ValuesEntryR\x06values\x1a9\n" +
 	"\vValuesEntry\x12\x10\n" +

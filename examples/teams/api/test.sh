@@ -1,0 +1,1 @@
+echo "The API tests pass in $SBX_SANDBOX."

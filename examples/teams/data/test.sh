@@ -1,0 +1,1 @@
+echo "The $PIPELINE pipeline passes."

@@ -1,0 +1,1 @@
+echo "The web tests pass in $SBX_SANDBOX."
