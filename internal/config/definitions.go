@@ -105,11 +105,15 @@ func (r *run) allowedInModule(d *definition, b *block) bool {
 		content, _ := r.content(b)
 		for name, a := range content.Attributes {
 			if b.doc.reveal(a.NameRange); name != "plugin" {
-				r.errorf(a.NameRange, "A module cannot set a plugin's "+name, "One program serves the whole configuration, so set it in a backend block outside any module.")
+				r.refusePinInModule(a.NameRange, name)
 			}
 		}
 	}
 	return r.failures == failures
+}
+
+func (r *run) refusePinInModule(at hcl.Range, setting string) {
+	r.errorf(at, "A module cannot set a plugin's "+setting, "One program serves the whole configuration, so set it in a backend block outside any module.")
 }
 
 // defineCalls finds the definitions of the modules that m calls, and of those that they do.

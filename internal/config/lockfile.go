@@ -53,7 +53,7 @@ func ReadLock(source Source) (model.Lock, error) {
 	if !problems.HasErrors() {
 		return r.lock, nil
 	}
-	problems[0].Detail = strings.TrimSpace(problems[0].Detail + " Restore " + LockFile + " from version control, or remove it and run `sbx lock`.")
+	problems[0].Detail = strings.TrimSpace(problems[0].Detail + " You can restore " + LockFile + " from version control, or remove it and run `sbx lock` to pin everything anew.")
 	return model.Lock{}, diag.List{problems[0]}
 }
 

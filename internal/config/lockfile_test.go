@@ -47,7 +47,7 @@ func TestLockFile(t *testing.T) {
 		{"https://example.com/v", "http://example.com/v", "https://"},
 		{"sha256:b", "md5:b", "digests of this source"},
 		{"linux/arm64", "all", "digests of this source"},
-		{"digests", "hashes", "Restore"},
+		{"digests", "hashes", "can restore"},
 		{"# Written", text + "#", "twice"},
 	} {
 		if _, err := read(strings.Replace(text, c[0], c[1], 1)); !strings.Contains(fmt.Sprint(err), c[2]) {

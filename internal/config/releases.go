@@ -120,11 +120,12 @@ func (r *run) originOf(plugin string) (origin, bool) {
 		return origin{}, true
 	}
 	for _, n := range blocks {
-		switch source, _ := plainString(sourceOf(n).Expr); source {
-		case "":
+		switch source, _ := plainString(sourceOf(n).Expr); {
+		case !n.in.isRoot():
+			r.refusePinInModule(n.at, SourceSetting)
+		case source == "":
 			r.errorf(n.at, "Invalid source", "A plugin's source is a plain string, with no variable or function.")
-		case from.source:
-		default:
+		case source != from.source:
 			r.errorf(n.at, fmt.Sprintf("Plugin %q has two sources", plugin), "The block at %s gives it another. A project has one release of each plugin.", position(from.node.at))
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -21,6 +22,11 @@ type Trees struct {
 
 func (t Trees) path(url, commit string) string {
 	return filepath.Join(t.Dir, fmt.Sprintf("%.8x-%s", sha256.Sum256([]byte(url)), commit))
+}
+
+// Holds reports whether a path is in one of the trees. A write there would change what a pin stands for.
+func (t Trees) Holds(path string) bool {
+	return path != "" && hostpath.AtOrIn(hostpath.Real(t.Dir), hostpath.Real(path))
 }
 
 // Get returns the files of a pinned commit, or with none, of the commit that ref names now.

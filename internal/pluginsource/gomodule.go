@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -156,7 +157,7 @@ func withGo(ctx context.Context, use func(goCommand) error) error {
 func (g goCommand) run(ctx context.Context, args ...string) ([]byte, error) {
 	cmd := exec.CommandContext(ctx, "go", args...)
 	var stderr bytes.Buffer
-	cmd.Dir, cmd.Env, cmd.Stderr, cmd.WaitDelay = g.dir, append(g.env, "PWD="+g.dir), &stderr, time.Second
+	cmd.Dir, cmd.Env, cmd.Stderr, cmd.WaitDelay = g.dir, slices.Concat(g.env, []string{"PWD=" + g.dir}), &stderr, time.Second
 	output, err := cmd.Output()
 	switch {
 	case ctx.Err() != nil:

@@ -27,7 +27,7 @@ func (r *run) validateCommand(members []config.Sandbox) error {
 	command := r.options.Command
 	for _, member := range members {
 		if r.options.Pull {
-			if err := work.CheckPullable(member.Address, member.Spec.Workspace); err != nil {
+			if err := work.CheckPullable(r.shared.Engine, member.Address, member.Spec.Workspace); err != nil {
 				return err
 			}
 		}

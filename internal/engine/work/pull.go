@@ -58,7 +58,7 @@ func Pull(ctx context.Context, p *project.Project, name string, options PullOpti
 	}
 	if from.Git.URL != "" && options.Branch != "" {
 		result.Source = p.Source.Root // this works if the project's folder is a clone of the same repository
-	} else if err := CheckPullable(box.Record.Address, from); err != nil {
+	} else if err := CheckPullable(p.Engine, box.Record.Address, from); err != nil {
 		return result, err
 	}
 	if err := project.CheckNotMoved(p, box.Record); err != nil {
@@ -124,9 +124,12 @@ func pullFiles(ctx context.Context, p *project.Project, files *changes.Work, how
 	return nil
 }
 
-// CheckPullable refuses a workspace that has no source folder.
-func CheckPullable(address model.Address, from model.Workspace) error {
+// CheckPullable refuses a workspace that has no source folder, or whose folder must never change.
+func CheckPullable(e *engine.Engine, address model.Address, from model.Workspace) error {
 	switch {
+	case e.Modules().Holds(from.Source):
+		return diag.Errorf(sdk.CodeInvalid, address.String()+" has no folder to pull into",
+			"Its workspace is part of a module from git. `sbx diff %s` prints the changes as a patch, for `git apply` in a clone.", address.Short())
 	case from.Git.URL != "":
 		return diag.Errorf(sdk.CodeInvalid, address.String()+" has no folder to pull into",
 			"Its workspace comes from a git block. `sbx diff %s` prints the changes as a patch, for `git apply` in a clone.", address.Short())

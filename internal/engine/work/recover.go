@@ -113,10 +113,12 @@ func PullSaved(ctx context.Context, p *project.Project, id, to string, options P
 	}
 	err = withSaved(ctx, p.Engine, id, to, options.Paths, func(saved *recovery.Saved, files *changes.Work) error {
 		result.Source = cmp.Or(to, saved.Source)
-		if _, err := os.Stat(result.Source); err != nil && !isNew {
+		if _, err := os.Stat(result.Source); err != nil && !isNew || p.Engine.Modules().Holds(result.Source) {
 			why := saved.Source + " is gone."
-			if saved.Source == "" {
+			if result.Source == "" {
 				why = "Its sandbox had no source folder."
+			} else if p.Engine.Modules().Holds(result.Source) {
+				why = result.Source + " is part of a module from git."
 			}
 			return diag.Errorf(sdk.CodeNotFound, "The saved work has no folder to pull into",
 				"%s Name one with --to: a checkout to merge with, or a new folder for whole files.", why)
