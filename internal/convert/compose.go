@@ -129,9 +129,13 @@ func (p *project) container(name string, n node) *container {
 	}
 	for name, value := range n.take("extra_hosts").pairs() {
 		if value.exists() {
-			k.hosts[name] = strings.Trim(cmp.Or(append(value.texts(), "")...), "[]")
+			if k.hosts[name] = strings.Trim(cmp.Or(value.texts()...), "[]"); len(value.texts()) > 1 {
+				c.note(value.path, "a name has only its first address")
+			}
 		} else if name, address, found := strings.Cut(name, ":"); found {
 			k.hosts[name] = strings.Trim(address, "[]")
+		} else {
+			value.mustBe("NAME=ADDRESS")
 		}
 	}
 	active, _ := p.lookup("COMPOSE_PROFILES")

@@ -31,7 +31,11 @@ type model = map[string]any
 // readFile returns a file as UTF-8, however an editor saved it.
 func readFile(name string) ([]byte, error) {
 	const most = 16 << 20
-	if info, err := os.Stat(name); err == nil && (!info.Mode().IsRegular() || info.Size() > most) {
+	switch info, err := os.Stat(name); {
+	case err != nil:
+	case info.IsDir():
+		return nil, fmt.Errorf("%s is a folder; name the file in it", name)
+	case !info.Mode().IsRegular() || info.Size() > most:
 		return nil, fmt.Errorf("%s must be a file of at most 16 MiB", name)
 	}
 	content, err := os.ReadFile(name)

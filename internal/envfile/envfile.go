@@ -5,16 +5,22 @@ import (
 	"errors"
 	"io"
 	"regexp"
-	"strings"
+	"unicode/utf8"
 
 	"github.com/compose-spec/compose-go/v2/dotenv"
 	"github.com/sirupsen/logrus"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Parse returns a file's variables. A value can refer to earlier ones, and to those that lookup finds.
 func Parse(content string, lookup func(name string) (string, bool)) (map[string]string, error) {
+	content, _, err := transform.String(unicode.BOMOverride(transform.Nop), content)
+	if err != nil || !utf8.ValidString(content) {
+		return nil, errors.New("it is not UTF-8 text; save it as that")
+	}
 	logrus.SetOutput(io.Discard) // the parser logs each variable that is not set
-	values, err := dotenv.UnmarshalWithLookup(strings.TrimPrefix(content, "\ufeff"), lookup)
+	values, err := dotenv.UnmarshalWithLookup(content, lookup)
 	if err != nil {
 		// The parser's own words quote the line, which may be a secret.
 		return nil, errors.New(regexp.MustCompile(`^line \d+: `).FindString(err.Error()) + "expected NAME=VALUE, with its quotes closed and the variables that it requires set")
