@@ -34,7 +34,7 @@ out is named in the file, and on stderr.`,
 		Example: `  sbx init && sbx run dev
   sbx init --from compose.yaml
   sbx init --from .devcontainer/devcontainer.json`,
-		Args:    takes(0, 0),
+		Args: takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if len(a.flags.files) > 0 {
 				return usageError(cmd, "init does not take -f", "It writes "+starterName+" in the current folder; choose another folder with -C.")

@@ -32,19 +32,19 @@ func (o Omission) String() string { return o.Setting + ": " + o.Reason }
 
 // Describe lists the omissions that are essential, or those that are not, under a heading. It is empty if there are none.
 func Describe(omissions []Omission, essential bool) string {
-	var list string
+	var list strings.Builder
 	for _, o := range omissions {
 		if o.Essential == essential {
-			list += "\n- " + o.String()
+			list.WriteString("\n- " + o.String())
 		}
 	}
 	switch {
-	case list == "":
+	case list.Len() == 0:
 		return ""
 	case essential:
-		return "Left out, and it may not work without:" + list
+		return "Left out, and it may not work without:" + list.String()
 	default:
-		return "Left out, or changed:" + list
+		return "Left out, or changed:" + list.String()
 	}
 }
 

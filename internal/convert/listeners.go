@@ -118,25 +118,26 @@ func (k *container) namePattern() string {
 }
 
 func (c *converter) findPorts(s *stack) {
-	var all string
+	var texts []string
 	own := map[*container]string{}
 	for _, k := range s.containers {
 		own[k] = k.settingsText() + "\n" + c.configuration(k)
-		all += "\n" + own[k]
+		texts = append(texts, own[k])
 	}
-	add := func(k *container, certain bool, pattern, text string) {
+	all := strings.Join(texts, "\n")
+	add := func(k *container, pattern, text string) {
 		for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
-			c.expose(k, match[1], certain)
+			c.expose(k, match[1], false)
 		}
 	}
 	for _, k := range s.containers {
 		if !k.serves {
 			continue
 		}
-		add(k, false, `(?m)(?:^|[^\w.:-])`+k.namePattern()+`:(\d{2,5})(?:$|[^\w.@-])`, all)
-		add(k, false, `server\.port:(\d+)`, fmt.Sprint(k.labels))
-		add(k, false, `(?m)^\s*listen\s+(?:\S*:)?(\d+)`, own[k])
-		add(k, false, `(?:localhost|127\.0\.0\.1):(\d+)`, strings.Join(k.health.words(), " "))
+		add(k, `(?m)(?:^|[^\w.:-])`+k.namePattern()+`:(\d{2,5})(?:$|[^\w.@-])`, all)
+		add(k, `server\.port:(\d+)`, fmt.Sprint(k.labels))
+		add(k, `(?m)^\s*listen\s+(?:\S*:)?(\d+)`, own[k])
+		add(k, `(?:localhost|127\.0\.0\.1):(\d+)`, strings.Join(k.health.words(), " "))
 		if regexp.MustCompile(`(?m)http://` + k.namePattern() + `(?:$|[/;"'\s])`).MatchString(all) {
 			c.expose(k, "80", false)
 		}

@@ -53,11 +53,10 @@ func (c *converter) split(text string) (around []string, variables []*variable) 
 
 func (c *converter) replace(text string, with func(*variable) string) string {
 	around, variables := c.split(text)
-	out := around[0]
 	for i, v := range variables {
-		out += with(v) + around[i+1]
+		around[i] += with(v)
 	}
-	return out
+	return strings.Join(around, "")
 }
 
 func (c *converter) source(text string) string {
@@ -276,9 +275,10 @@ func leadingName(text string) string { return regexp.MustCompile(`^[A-Za-z_]\w*`
 func closingBrace(text string) int {
 	depth := 0
 	for i, r := range text {
-		if r == '{' {
+		switch r {
+		case '{':
 			depth++
-		} else if r == '}' {
+		case '}':
 			if depth--; depth == 0 {
 				return i
 			}
