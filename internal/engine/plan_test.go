@@ -1,13 +1,16 @@
 package engine_test
 
 import (
+	"context"
 	"fmt"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/engine/enginetest"
 	"github.com/sbx-provisioner/sbx/internal/engine/gc"
 	"github.com/sbx-provisioner/sbx/internal/engine/provision"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -219,6 +222,49 @@ func TestASetupIsCachedUntilAnInputChanges(t *testing.T) {
 	h.must(gc.RemoveCaches(t.Context(), h.open(), destroyed.Records))
 	h.told("Removed the cache")
 	h.equal(len(h.backend.SnapshotIDs()), 0)
+}
+
+func TestSetupIsCachedStepByStep(t *testing.T) {
+	step := func(name string) string {
+		return fmt.Sprintf("setup %q {\nrun = \"cat %[1]s >>built; cat %[1]s >>~/log/runs; test $(cat %[1]s) != bad\"\ninputs = [\"src/%[1]s\"]\n}\n", name)
+	}
+	const rest = `cache "log" { path = "~/log" }
+		lifecycle { snapshot = "after_setup" }`
+	h := declared(t, withSource(step("a")+step("b")+rest), "src/a", "A", "src/b", "bad", "src/c", "C")
+	var leaveProcesses atomic.Bool
+	var pid atomic.Int64
+	h.backend.Inject(func(call enginetest.Call) bool { return call.Request == sdk.PathRequest{Path: "/proc"} }, func(_ context.Context, _ func() error, answer any) error {
+		if leaveProcesses.Load() {
+			pid.Add(1)
+		}
+		*answer.(*[]sdk.FileInfo) = []sdk.FileInfo{{Name: fmt.Sprint(pid.Load())}}
+		return nil
+	})
+	build := func(cached, built, runs string) {
+		t.Helper()
+		options := provision.Options{}
+		h.equal(fmt.Sprint(*h.plan(options).Changes[0].SetupCache), cached)
+		h.must(h.planAndApply(t.Context(), options))
+		h.equal(h.sh("box", "cat built; echo; cat ~/log/runs; rm ~/log/runs"), built+"\n"+runs)
+	}
+
+	h.fails(h.apply(t.Context()), diag.CodeFailed, `Setup "b" exited`)
+	h.write("src/b", "B")
+	build("{false it has not run yet [a]}", "AB", "AbadB")
+	h.write("src/b", "b")
+	build(`{false of a change to an input of setup "b" [a]}`, "Ab", "b")
+	h.equal(h.collect(gc.Options{}), "a later setup has taken its place")
+	h.equal(len(h.backend.SnapshotIDs()), 2)
+	h.write("sbx.hcl", withSource(step("a")+step("b")+step("c")+rest))
+	build("{false it has not run yet [a b]}", "AbC", "C")
+	h.equal(len(h.savedWork()), 0)
+
+	// A later step may need a process that an earlier one left, and no snapshot has that.
+	leaveProcesses.Store(true)
+	h.write("src/a", "a")
+	build(`{false of a change to an input of setup "a" []}`, "abC", "abC")
+	h.write("src/c", "c")
+	build(`{false of a change to an input of setup "c" []}`, "abc", "abc")
 }
 
 func TestAReadOnlyWorkspaceIsOpenedOnlyForASync(t *testing.T) {

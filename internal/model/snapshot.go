@@ -23,6 +23,10 @@ type Snapshot struct {
 	Altered []string `json:"altered,omitempty"`
 	Pinned  bool     `json:"pinned,omitempty"`
 
+	// Steps is how many setup steps a cached setup has, if more can run on it. They cannot
+	// if those left a process running, which the others may need.
+	Steps int `json:"steps,omitempty"`
+
 	Size      int64     `json:"size,omitempty"`
 	CreatedAt time.Time `json:"created_at"`
 	UsedAt    time.Time `json:"used_at"`
@@ -40,6 +44,19 @@ const (
 
 // SetupKey holds a digest of each thing that a setup reads, by a name that messages can show.
 type SetupKey map[string]string
+
+// StepListPart is the part of a key that names its steps.
+const StepListPart = "the list of steps"
+
+// Extends reports whether k is the key of a setup that has the steps of first, and more.
+func (k SetupKey) Extends(first SetupKey) bool {
+	for part, digest := range first {
+		if (k[part] == digest) == (part == StepListPart) {
+			return false
+		}
+	}
+	return len(first) > 0
+}
 
 // Label is the snapshot's name, or its id if it has none.
 func (s Snapshot) Label() string {

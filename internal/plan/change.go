@@ -121,6 +121,9 @@ func (c Change) LostServices() (names []string) {
 type SetupCache struct {
 	Hit    bool   `json:"hit"`
 	Reason string `json:"reason,omitempty"` // completes "it will not, because"
+
+	// CachedSteps are the first steps, if the cache has those but not all.
+	CachedSteps []string `json:"cached_steps,omitempty"`
 }
 
 // Rule is one part of a policy, with the mechanism that enforces it.

@@ -167,6 +167,9 @@ func (w *planWriter) notes(c plan.Change) []string {
 	}
 	if cache := c.SetupCache; cache != nil && cache.Hit {
 		notes = append(notes, "# Setup: from cache")
+	} else if cache != nil && len(cache.CachedSteps) > 0 {
+		last := cache.CachedSteps[len(cache.CachedSteps)-1]
+		notes = append(notes, termtext.Escape(fmt.Sprintf("# Setup: from cache up to %q. The rest is not, because %s", last, cache.Reason)))
 	} else if cache != nil {
 		notes = append(notes, "# Setup: not cached, because "+termtext.Escape(cache.Reason))
 	}

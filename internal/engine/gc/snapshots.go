@@ -41,9 +41,17 @@ func (c *collector) unneeded(s model.Snapshot, all []model.Snapshot, records []m
 		peers := mine == theirs || mine.Block == theirs.Block && mine.Kind == model.IndexKey
 		// One on another backend, or with shared state on another machine, cannot replace it.
 		peers = peers && other.Of.Spec.Backend.Plugin == s.Of.Spec.Backend.Plugin && other.Of.Scope == s.Of.Scope
+		// One with more steps may have been made from it.
+		peers = peers && len(other.Of.Spec.Setup) <= len(s.Of.Spec.Setup)
 		return other.Kind == model.SnapshotSetup && other.Phase == model.PhaseReady && other.Of.Project == s.Of.Project && peers && other.CreatedAt.After(s.UsedAt)
 	}
-	switch idle, abandoned := time.Since(s.UsedAt), snapshot.Abandoned(s); {
+	idle := time.Since(s.UsedAt)
+	for _, other := range all {
+		if s.Steps > 0 && other.Of.Project == s.Of.Project && other.Key.Extends(s.Key) {
+			idle = min(idle, time.Since(other.UsedAt))
+		}
+	}
+	switch abandoned := snapshot.Abandoned(s); {
 	case abandoned != "" || s.Name != "" || idle < c.Grace:
 		return abandoned
 	case s.Kind == model.SnapshotSaved:

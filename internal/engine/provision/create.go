@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -72,10 +73,14 @@ func (t *task) newRecord(want *desired) (record model.Record, err error) {
 	}
 	record.CacheHolder = t.resolver.holders.of(t.address)
 	record.Throwaway = t.options.Throwaway && record.DestroyAfterRun
-	if want.from != nil {
-		record.SetupSecrets, record.Placeholders = want.from.Of.SetupSecrets, want.from.Of.Placeholders
-	} else {
+	if want.runsSetup() {
 		record.SetupSecrets, err = sandbox.DigestSetupSecrets(t.store, want.declared)
+	}
+	if want.from != nil {
+		// Its files may hold the values that the cached steps had.
+		earlier := slices.DeleteFunc(slices.Clone(want.from.Of.SetupSecrets), func(digest string) bool { return slices.Contains(record.SetupSecrets, digest) })
+		record.SetupSecrets = slices.Sorted(slices.Values(append(earlier, record.SetupSecrets...)))
+		record.Placeholders = want.from.Of.Placeholders
 	}
 	return record, err
 }
@@ -92,17 +97,16 @@ func (t *task) name() string {
 // build takes a sandbox from its first record to ready. It calls unlockSetup once others
 // need no longer wait for its setup.
 func (t *task) build(ctx context.Context, want *desired, unlockSetup func()) (err error) {
-	unsealed, key := want.unsealed(), want.key
-	var withheld []string
-	if key != nil {
-		withheld = selfVariables(want.Spec)
+	unsealed, caching := want.unsealed(), setupCaching{keys: want.keys}
+	if caching.wanted() {
+		caching.withheld = selfVariables(want.Spec)
 	}
 	if err := t.createOnBackend(ctx, want, unsealed); err != nil {
 		return err
 	}
 	if from := want.from; want.declared.UsesSelf {
 		want, err = t.resolveAgain(ctx, nil)
-		if err == nil && from != nil && key != nil {
+		if err == nil && from != nil && caching.wanted() {
 			want, err = t.fromCache(ctx, want, from)
 		}
 		if err != nil {
@@ -130,18 +134,15 @@ func (t *task) build(ctx context.Context, want *desired, unlockSetup func()) (er
 	}
 	t.image = notes.OfImage()
 	initial := want.files.With(t.image)
-	if err := t.runSetup(ctx, want, withheld); err != nil {
+	if err := t.runSetup(ctx, want, caching, initial); err != nil {
 		return err
-	}
-	if key != nil && want.runsSetup() {
-		t.cacheSetup(ctx, want, key, initial)
 	}
 	unlockSetup()
 	if err := t.sealAndStart(ctx, want, unsealed); err != nil {
 		return err
 	}
 	_, hasHook := want.Spec.Hooks[model.OnReady]
-	if key != nil || want.from == nil && (want.runsSetup() || hasHook || len(want.Spec.Services) > 0) {
+	if caching.wanted() || want.from == nil && (want.runsSetup() || hasHook || len(want.Spec.Services) > 0) {
 		notes = work.NoteInitial(ctx, t.box, initial, changes.Copy.NoteSetup)
 		if err := t.noteHome(ctx); err != nil {
 			return err

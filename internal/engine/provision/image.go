@@ -35,7 +35,7 @@ func (t *task) noteSynced(ctx context.Context, want *desired) (changes.Notes, er
 	switch {
 	case want.from != nil:
 		return want.held.Notes, nil // a copy of a snapshot has its original's
-	case want.startsWithImage() && (!t.box.Record.Throwaway || want.key != nil):
+	case want.startsWithImage() && (!t.box.Record.Throwaway || want.keys != nil):
 		return work.NoteImage(ctx, t.box, want.files.Manifest)
 	default:
 		return work.NoteInitial(ctx, t.box, engine.NewContents(want.files.Manifest), changes.Copy.NoteSent), nil

@@ -64,5 +64,10 @@ func (d *desired) isInput(path string) bool {
 // inKey reports whether the key of a cached setup covers a file of the workspace.
 func (d *desired) inKey(path string) bool {
 	_, supplied := d.Spec.Files[path]
-	return supplied || d.isInput(path) || slices.ContainsFunc(d.Spec.Setup, func(step model.Step) bool { return len(step.Inputs) == 0 })
+	return supplied || d.isInput(path) || readsAll(d.Spec.Setup)
+}
+
+// readsAll reports whether one of the steps names no inputs, and so may read the whole workspace.
+func readsAll(steps []model.Step) bool {
+	return slices.ContainsFunc(steps, func(step model.Step) bool { return len(step.Inputs) == 0 })
 }

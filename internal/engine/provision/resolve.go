@@ -57,10 +57,12 @@ type desired struct {
 	sent       model.Head
 	keepsIndex bool // the index that it was sent is still right
 
-	// key is set if the setup of a new sandbox is to be cached, and from if a
-	// snapshot takes its place.
-	key  model.SetupKey
-	from *model.Snapshot
+	// keys are set if the setup of a new sandbox is to be cached. Each covers one more step.
+	keys []model.SetupKey
+
+	// from is the snapshot that it starts from, if any, which takes the place of stepsDone setup steps.
+	from      *model.Snapshot
+	stepsDone int
 
 	// dataSeed is set if a preset's data is in a cache. See [model.Seeds].
 	dataSeed string
@@ -326,7 +328,7 @@ func (r *resolver) useSnapshot(ctx context.Context, d *desired, from model.Snaps
 		}
 	}
 	d.Spec = plan.KeepIgnored(d.Spec, saved, fixed)
-	d.Spec.SetupPolicy, d.from = saved.SetupPolicy, &from
+	d.Spec.SetupPolicy, d.from, d.stepsDone = saved.SetupPolicy, &from, len(d.Spec.Setup)
 	d.held, err = r.storedContents(ctx, from.Of.Manifest)
 	d.files = d.held
 	return err

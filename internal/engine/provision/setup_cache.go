@@ -24,7 +24,7 @@ func (r *resolver) planSetupCache(ctx context.Context, d *desired) error {
 	if d.Spec.Lifecycle.Snapshot != model.AfterSetup || d.from != nil {
 		return nil
 	}
-	key, unknown := setupKey(d, r.project.Source.Root)
+	key, unknown := setupKey(d, r.project.Source.Root, len(d.Spec.Setup))
 	switch refusal := snapshot.CheckSupported(d.Host, d.Spec, setupHasSecrets(d.declared)); {
 	case len(d.Spec.Setup) == 0:
 		d.SetupCache = &plan.SetupCache{Reason: "it has no setup steps"}
@@ -35,16 +35,13 @@ func (r *resolver) planSetupCache(ctx context.Context, d *desired) error {
 	case unknown != "":
 		d.SetupCache = &plan.SetupCache{Reason: unknown + " is known only after apply"}
 	default:
-		d.key = key
+		for steps := 1; steps < len(d.Spec.Setup); steps++ {
+			first, _ := setupKey(d, r.project.Source.Root, steps)
+			d.keys = append(d.keys, first)
+		}
+		d.keys = append(d.keys, key)
 		verdict, err := r.setups.Get(fmt.Sprint(key, d.Review.Fingerprints, d.Spec.Workspace.Head), func() (plan.SetupCache, error) {
-			found, reason, err := r.findSetup(ctx, d, d.Review.Fingerprints)
-			if err == nil && found != nil {
-				var exists bool
-				if exists, err = d.backend.HasSnapshot(ctx, r.store.Owner(), found.ID); !exists {
-					reason = "its backend no longer has the snapshot"
-				}
-			}
-			return plan.SetupCache{Hit: reason == "", Reason: reason}, err
+			return r.describeSetupCache(ctx, d)
 		})
 		d.SetupCache = &verdict
 		return err
@@ -52,16 +49,51 @@ func (r *resolver) planSetupCache(ctx context.Context, d *desired) error {
 	return nil
 }
 
-// findSetup returns the snapshot for a sandbox's key, or else why there is none.
-func (r *resolver) findSetup(ctx context.Context, d *desired, fingerprints map[string]string) (_ *model.Snapshot, reason string, _ error) {
+func (r *resolver) describeSetupCache(ctx context.Context, d *desired) (plan.SetupCache, error) {
+	found, reason, err := r.findSetup(ctx, d, d.Review.Fingerprints)
+	if found == nil {
+		return plan.SetupCache{Reason: reason}, err
+	}
+	if exists, err := d.backend.HasSnapshot(ctx, r.store.Owner(), found.ID); !exists {
+		return plan.SetupCache{Reason: "its backend no longer has the snapshot"}, err
+	}
+	verdict := plan.SetupCache{Hit: d.isWholeSetup(found), Reason: reason}
+	if !verdict.Hit {
+		for _, step := range found.Of.Spec.Setup {
+			verdict.CachedSteps = append(verdict.CachedSteps, step.Name)
+		}
+	}
+	return verdict, nil
+}
+
+func (d *desired) isWholeSetup(cached *model.Snapshot) bool {
+	return cached != nil && len(cached.Of.Spec.Setup) == len(d.Spec.Setup)
+}
+
+// findSetup returns the snapshot that has the most of a sandbox's steps, if any, and
+// why none has them all.
+func (r *resolver) findSetup(ctx context.Context, d *desired, fingerprints map[string]string) (found *model.Snapshot, reason string, _ error) {
 	snapshots, err := r.store.Snapshots(ctx, r.project.Instance.Project)
+	snapshots = slices.DeleteFunc(snapshots, func(s model.Snapshot) bool { return s.Kind != model.SnapshotSetup || s.Phase != model.PhaseReady })
+	if err == nil {
+		found, reason, err = r.matchSetup(ctx, d, snapshots, d.keys[len(d.keys)-1], fingerprints)
+	}
+	for steps := len(d.keys) - 1; steps > 0 && found == nil && err == nil; steps-- {
+		resumable := slices.DeleteFunc(slices.Clone(snapshots), func(s model.Snapshot) bool { return s.Steps != steps })
+		found, _, err = r.matchSetup(ctx, d, resumable, d.keys[steps-1], fingerprints)
+	}
+	return found, reason, err
+}
+
+// matchSetup returns the newest snapshot for a key, or else why there is none.
+func (r *resolver) matchSetup(ctx context.Context, d *desired, snapshots []model.Snapshot, key model.SetupKey, fingerprints map[string]string) (_ *model.Snapshot, reason string, err error) {
 	var nearest []string
 	var least int // of the parts of the key that differ
 	for _, cached := range slices.Backward(snapshots) {
-		if cached.Kind != model.SnapshotSetup || cached.Phase != model.PhaseReady {
+		if key.Extends(cached.Key) { // it differs only by what it has not run
 			continue
 		}
-		parts := differences(cached, d.key, fingerprints)
+		parts := differences(cached, key, fingerprints)
 		distance := len(parts)
 		if distance == 0 {
 			if parts, err = r.conflicts(ctx, d, cached); err != nil {
@@ -76,9 +108,9 @@ func (r *resolver) findSetup(ctx context.Context, d *desired, fingerprints map[s
 		}
 	}
 	if nearest == nil {
-		return nil, "it has not run yet", err
+		return nil, "it has not run yet", nil
 	}
-	return nil, "of a change to " + diag.SomeOf(nearest), err
+	return nil, "of a change to " + diag.SomeOf(nearest), nil
 }
 
 // conflicts names what a cached setup changed that a sync would overwrite.
@@ -99,16 +131,17 @@ func (r *resolver) conflicts(ctx context.Context, d *desired, cached model.Snaps
 	return parts, nil
 }
 
-// lockSetup returns the sandbox's cached setup with a shared lock on it. If there is
-// none, it takes the setup lock, for which all others with the same key then wait.
-func (t *task) lockSetup(ctx context.Context, want *desired) (_ *model.Snapshot, release func(), _ error) {
-	if want.key == nil {
+// lockSetup returns the sandbox's cached setup, if any, with a shared lock on it. If steps are left
+// to run, it also takes the setup lock, for which all others with the same key then wait.
+func (t *task) lockSetup(ctx context.Context, want *desired) (found *model.Snapshot, release func(), err error) {
+	if want.keys == nil {
 		return nil, func() {}, nil
 	}
-	if found, release, err := t.lockCachedSetup(ctx, want, want.Review.Fingerprints); found != nil || err != nil {
+	if found, release, err = t.lockCachedSetup(ctx, want, want.Review.Fingerprints); want.isWholeSetup(found) || err != nil {
 		return found, release, err
 	}
-	name := fmt.Sprint(t.project.Instance.Project, want.key)
+	release()
+	name := fmt.Sprint(t.project.Instance.Project, want.keys[len(want.keys)-1])
 	unlock, err := t.store.Lock(ctx, state.LockRequest{
 		Name: state.SetupLock(name), Operation: "setup", Timeout: state.Forever,
 		Waiting: func(holder string) { t.progress("waiting for the same setup in " + holder) },
@@ -118,19 +151,19 @@ func (t *task) lockSetup(ctx context.Context, want *desired) (_ *model.Snapshot,
 	}
 	// Whoever went first may have pulled the image, which has a fingerprint only now.
 	review, err := want.backend.Review(ctx, sdk.ReviewRequest{Spec: want.Spec.ForBackend(), Current: new(want.Spec.ForBackend())})
-	var found *model.Snapshot
+	var releaseSnapshot func()
 	if err == nil {
-		found, release, err = t.lockCachedSetup(ctx, want, review.Fingerprints)
+		found, releaseSnapshot, err = t.lockCachedSetup(ctx, want, review.Fingerprints)
 	}
-	if found != nil || err != nil {
+	if want.isWholeSetup(found) || err != nil {
 		unlock()
-		return found, release, err
+		return found, releaseSnapshot, err
 	}
 	if _, tried := t.resolver.setupsTried.LoadOrStore(name, true); tried {
 		// The first member failed. Let the others try in parallel, not one after another.
 		unlock()
 	}
-	return nil, unlock, nil
+	return found, func() { releaseSnapshot(); unlock() }, nil
 }
 
 // lockCachedSetup finds a cached setup, and keeps it from being removed.
@@ -138,7 +171,7 @@ func (t *task) lockCachedSetup(ctx context.Context, want *desired, fingerprints 
 	for {
 		found, _, err := t.resolver.findSetup(ctx, want, fingerprints)
 		if found == nil {
-			return nil, nil, err
+			return nil, func() {}, err
 		}
 		if release, err = snapshot.LockShared(ctx, t.project, found.ID); err != nil {
 			return nil, nil, err
@@ -167,22 +200,25 @@ func (t *task) fromCache(ctx context.Context, want *desired, cached *model.Snaps
 	if from.held, err = t.resolver.storedContents(ctx, cached.Of.Manifest); err != nil {
 		return nil, err
 	}
-	from.from = cached
+	from.from, from.stepsDone = cached, len(cached.Of.Spec.Setup)
 	from.Contents = plan.Contents{Differs: from.held.Manifest.Digest() != from.files.Manifest.Digest()}
 	from.compareHistory(cached.Of.Spec.Workspace)
 	return &from, nil
 }
 
-// cacheSetup takes a snapshot of a setup that has just run. The sandbox works without
-// that, so a failure is only reported.
-func (t *task) cacheSetup(ctx context.Context, want *desired, key model.SetupKey, holds *engine.Contents) {
+// cacheSetup takes a snapshot after the last of these steps, given what only its caller knows of it.
+// The sandbox works without that, so a failure is only reported.
+func (t *task) cacheSetup(ctx context.Context, want *desired, steps []model.Step, cached model.Snapshot, holds *engine.Contents) {
 	if drifted := slices.DeleteFunc(slices.Clone(want.drifted), func(path string) bool { return !want.inKey(path) }); len(drifted) > 0 {
 		t.project.Notice("%s: its setup is not cached, since %s changed after the plan", t.address, diag.SomeOf(drifted))
 		return
 	}
 	t.progress("caching the setup")
-	cached := model.Snapshot{ID: engine.NewID(), Kind: model.SnapshotSetup, Key: key}
-	err := t.noteAlterations(ctx, want, &cached)
+	cached.ID, cached.Kind = engine.NewID(), model.SnapshotSetup
+	var err error
+	if !readsAll(steps) { // or else the key covers all of the workspace
+		err = t.noteAlterations(ctx, want, &cached)
+	}
 	var unlock func()
 	if err == nil {
 		unlock, err = snapshot.Lock(ctx, t.project, cached.ID)
@@ -198,9 +234,6 @@ func (t *task) cacheSetup(ctx context.Context, want *desired, key model.SetupKey
 
 // noteAlterations records which of the files that sbx copied in were changed by setup.
 func (t *task) noteAlterations(ctx context.Context, want *desired, cached *model.Snapshot) error {
-	if slices.ContainsFunc(want.Spec.Setup, func(step model.Step) bool { return len(step.Inputs) == 0 }) {
-		return nil // the key covers all of it
-	}
 	return t.box.WithRuntime(ctx, func(runtime engine.Runtime) (err error) {
 		cached.Altered, err = work.Copy(t.box, runtime, want.files).Altered(ctx)
 		if err != nil || want.repository == nil {

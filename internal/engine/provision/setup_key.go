@@ -26,10 +26,10 @@ func RekeySetup(key model.SetupKey, before, after sdk.Settings) model.SetupKey {
 	return key
 }
 
-// setupKey covers all that a sandbox's setup reads, except what its settings refer to,
-// such as an image, which fingerprints cover. Secrets count by their names alone. It
+// setupKey covers all that a sandbox's first setup steps read, except what its settings
+// refer to, such as an image, which fingerprints cover. Secrets count by their names alone. It
 // also names a part that is known only after apply, if there is one.
-func setupKey(d *desired, root string) (key model.SetupKey, unknown string) {
+func setupKey(d *desired, root string, steps int) (key model.SetupKey, unknown string) {
 	spec, w := d.Spec, d.Spec.Workspace
 	key = model.SetupKey{}
 	add := func(part string, values ...any) {
@@ -75,7 +75,7 @@ func setupKey(d *desired, root string) (key model.SetupKey, unknown string) {
 		add("workspace.path or workdir", w.Path, spec.Workdir)
 	}
 	var order []string
-	for i, step := range spec.Setup {
+	for i, step := range spec.Setup[:steps] {
 		name := fmt.Sprintf("setup %q", step.Name)
 		order = append(order, step.Name)
 		add(name, step.Run, step.Env, slices.Sorted(maps.Keys(d.declared.Steps[i].Secrets)))
@@ -91,7 +91,7 @@ func setupKey(d *desired, root string) (key model.SetupKey, unknown string) {
 			add("the workspace (a step has no inputs)", d.files.Manifest.Digest(), w.Head)
 		}
 	}
-	add("the list of steps", order)
+	add(model.StepListPart, order)
 	return key, unknown
 }
 

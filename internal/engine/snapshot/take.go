@@ -90,6 +90,9 @@ func Take(ctx context.Context, box *sandbox.Sandbox, snapshot *model.Snapshot, h
 	now := time.Now().UTC().Truncate(time.Millisecond)
 	snapshot.Of, snapshot.Phase, snapshot.Unsettled, snapshot.CreatedAt, snapshot.UsedAt = box.Record, model.PhaseCreating, true, now, now
 	snapshot.Of.Seed, snapshot.Of.DataSeed, snapshot.Of.Spec.Env = "", "", nil // a variable may hold a service's password
+	if snapshot.Steps > 0 {
+		snapshot.Of.Spec.Setup = snapshot.Of.Spec.Setup[:snapshot.Steps]
+	}
 	var manifest []byte
 	if holds != nil {
 		snapshot.Of.Manifest, manifest = holds.Encoded()
