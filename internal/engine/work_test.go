@@ -208,3 +208,17 @@ func TestAReadStopsTheSandboxAgainEvenIfItsWorkspaceHasMoved(t *testing.T) {
 	h.equal(h.changed(), "a.txt")
 	h.equal(h.backend.State(h.box("box").Record.ID).Status, sdk.StatusStopped)
 }
+
+func TestALargeFileIsNotFetchedToBeCounted(t *testing.T) {
+	h := applied(t, withSource(""), "src/a.txt", "")
+	h.sh("box", "truncate -s 9M large; echo small >small")
+	h.must(work.Diff(t.Context(), h.box("box"), nil, func(files *changes.Work, _ diag.List) error {
+		h.equal(len(files.Changes), 2)
+		return files.Fetch(t.Context())
+	}))
+	var fetched []string
+	for _, call := range h.backend.Calls("ReadFile") {
+		fetched = append(fetched, call.Request.(sdk.ReadRequest).Path)
+	}
+	h.equal(strings.Join(fetched, " "), "small")
+}

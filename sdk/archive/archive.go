@@ -42,9 +42,9 @@ func openBare(folder *os.File, name string, flags int, mode uint32) (bareFile, e
 	}
 }
 
-func (f bareFile) Write(p []byte) (written int, err error) {
+func (f bareFile) WriteAt(p []byte, offset int64) (written int, err error) {
 	for written < len(p) {
-		switch n, err := unix.Write(int(f), p[written:]); {
+		switch n, err := unix.Pwrite(int(f), p[written:], offset+int64(written)); {
 		case errors.Is(err, unix.EINTR):
 		case err != nil:
 			return written, err
@@ -56,6 +56,8 @@ func (f bareFile) Write(p []byte) (written int, err error) {
 	}
 	return written, nil
 }
+
+func (f bareFile) Truncate(size int64) error { return unix.Ftruncate(int(f), size) }
 
 // setMode checks the mode first, since fstat is cheaper than a needless chmod.
 func (f bareFile) setMode(mode uint32) error {

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sbx-provisioner/sbx/sdk"
+	"github.com/sbx-provisioner/sbx/sdk/sparse"
 )
 
 type unpacker struct {
@@ -22,8 +23,8 @@ type unpacker struct {
 }
 
 // Unpack writes a tar archive's entries into root, keeping permission bits,
-// links and modification times. Entries replace files, links and empty
-// folders, and merge into folders. An entry for root itself is ignored.
+// links and modification times. Runs of zeros become holes. Entries replace files, links and
+// empty folders, and merge into folders. An entry for root itself is ignored.
 //
 // An entry that is a device, leads out of root or has a link among its parents is
 // [sdk.CodeDenied]. A damaged or truncated archive is [sdk.CodeInvalid], as is a file
@@ -134,7 +135,10 @@ func (u *unpacker) writeFile(folder *os.File, base string, attrs attributes, con
 	if err != nil {
 		return err
 	}
-	_, err = io.CopyBuffer(file, content, u.buffer)
+	err = sparse.Fill(file, func(w io.Writer) error {
+		_, err := io.CopyBuffer(w, content, u.buffer)
+		return err
+	})
 	if err == nil {
 		err = file.setMode(attrs.mode)
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/patch"
 	"github.com/sbx-provisioner/sbx/internal/scratch"
 	"github.com/sbx-provisioner/sbx/internal/workspace"
+	"github.com/sbx-provisioner/sbx/sdk/sparse"
 )
 
 // contentStore keeps the contents of files in a temporary folder, by digest, so
@@ -65,7 +66,11 @@ func (v *contentStore) add(write func(io.Writer) (workspace.Digest, error)) erro
 	if err != nil {
 		return err
 	}
-	sum, err := write(file)
+	var sum workspace.Digest
+	err = sparse.Fill(file, func(w io.Writer) (err error) {
+		sum, err = write(w)
+		return err
+	})
 	if err = errors.Join(err, file.Close()); err != nil {
 		_ = os.Remove(file.Name())
 		return err

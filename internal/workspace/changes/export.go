@@ -12,6 +12,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/internal/workspace"
 	"github.com/sbx-provisioner/sbx/sdk/bounded"
+	"github.com/sbx-provisioner/sbx/sdk/sparse"
 )
 
 // Track adds the current versions of these paths, and of those that were pulled,
@@ -98,7 +99,11 @@ func createFile(ctx context.Context, root *os.Root, name string, content io.Read
 	if err != nil {
 		return err
 	}
-	if _, err = io.Copy(file, bounded.Reader(ctx, content)); err == nil && exact {
+	err = sparse.Fill(file, func(w io.Writer) error {
+		_, err := io.Copy(w, bounded.Reader(ctx, content))
+		return err
+	})
+	if err == nil && exact {
 		err = file.Chmod(mode)
 	}
 	return errors.Join(err, file.Close())

@@ -121,11 +121,12 @@ func (w *Work) Narrow(paths []string) (unknown []string) {
 	return unknown
 }
 
-// Fetch gets the contents that patches need, faster than one at a time.
+// Fetch gets the contents that patches need, faster than one at a time. It leaves out those
+// of large changes, which are counted without them, and which WritePatch gets if it must.
 func (w *Work) Fetch(ctx context.Context) error {
 	var entries []*workspace.Entry
 	for _, c := range w.Changes {
-		if !sameContent(c.before, c.after) {
+		if !sameContent(c.before, c.after) && !c.Large() {
 			entries = append(entries, c.after)
 		}
 	}
