@@ -112,7 +112,17 @@ func (b *box) startLong(req sdk.ExecRequest) *command {
 
 // await waits for text on standard output.
 func (c *command) await(text string) *command {
-	c.eventually(fmt.Sprintf("%s to print %q", c.name, text), func() bool { return strings.Contains(c.stdout.String(), text) })
+	c.relyOn(outputIsLive)
+	c.eventually(fmt.Sprintf("%s to print %q", c.name, text), func() bool {
+		returned := c.returned.Load() // before the output is read, which is then complete
+		printed := strings.Contains(c.stdout.String(), text)
+		if returned && !printed {
+			result := c.result()
+			c.failf("expected %s to print %q, but it ended with status %d (%s), stdout %.300q and stderr %.300q",
+				c.name, text, result.ExitCode, result.Reason, c.stdout.String(), c.stderr.String())
+		}
+		return printed
+	})
 	return c
 }
 
@@ -123,9 +133,14 @@ func (c *command) result() sdk.ExecResult {
 	return result
 }
 
+func (c *command) signal(signal sdk.Signal) {
+	c.relyOn(signalsWork)
+	c.signals <- signal
+}
+
 // kill sends KILL, and requires that the command ends by it.
 func (c *command) kill() {
-	c.signals <- sdk.SignalKill
+	c.signal(sdk.SignalKill)
 	c.ends(128+9, sdk.ExitSignal)
 }
 
@@ -174,6 +189,7 @@ func (b *box) tryWrite(name, content string, mode fs.FileMode) error {
 }
 
 func (b *box) write(name, content string) {
+	b.relyOn(filesWork)
 	b.ok(fmt.Sprintf("WriteFile %q", name), b.tryWrite(name, content, 0))
 }
 
@@ -184,6 +200,7 @@ func (b *box) tryRead(name string) (string, error) {
 }
 
 func (b *box) wantContent(name, want string) {
+	b.relyOn(filesWork)
 	got, err := b.tryRead(name)
 	b.ok(fmt.Sprintf("ReadFile %q", name), err)
 	equal(b.trial, fmt.Sprintf("the size of %q", name), len(got), len(want))
@@ -238,6 +255,7 @@ func (b *box) remove(mode sdk.RemoveMode, names ...string) error {
 }
 
 func (b *box) setSecrets(secrets map[string]string) {
+	b.relyOn(secretsWork)
 	b.ok("SetSecrets", b.rt.SetSecrets(b.ctx, sdk.SetSecretsRequest{Secrets: secrets}))
 }
 

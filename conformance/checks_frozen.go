@@ -49,7 +49,7 @@ func frozenCallsReturn(t *trial) {
 	timedOut := b.start(limited).await("ready")
 
 	thaw := b.freeze()
-	signalled.signals <- sdk.SignalKill
+	signalled.signal(sdk.SignalKill)
 	late := b.start(shell("true"))
 	stat := async(t, "Stat", func() (sdk.FileInfo, error) { return b.tryStat("kept", false) })
 	cancelled.cancel()

@@ -44,7 +44,7 @@ func signalsAreDelivered(b *box) {
 	} {
 		// The nap has no fallback here, where the signal would set it off.
 		c := b.start(shell(fmt.Sprintf("ulimit -c 0; trap 'exit 7' %s; echo ready; while :; do sleep 0.02; done", signal)))
-		c.await("ready").signals <- signal
+		c.await("ready").signal(signal)
 		c.ends(7, sdk.ExitNormal)
 	}
 }
@@ -52,7 +52,7 @@ func signalsAreDelivered(b *box) {
 func signalsReachTheGroup(b *box) {
 	b.write("child.sh", "trap 'echo child; exit 0' TERM; echo ready; while :; do sleep 0.02; done")
 	c := b.start(shell("trap : TERM; sh child.sh; echo parent")).await("ready")
-	c.signals <- sdk.SignalTerminate
+	c.signal(sdk.SignalTerminate)
 	equal(b.trial, "the output", c.ends(0, sdk.ExitNormal), "ready\nchild\nparent\n")
 }
 
@@ -76,7 +76,7 @@ func deathBySignal(b *box) {
 		req.Stdin, send = b.pipe()
 		c := b.start(req)
 		send("ready")
-		c.await("ready").signals <- signal
+		c.await("ready").signal(signal)
 		c.ends(128+number, sdk.ExitSignal)
 	}
 	b.start(shell("kill -KILL $$")).ends(128+9, sdk.ExitSignal)

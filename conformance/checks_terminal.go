@@ -90,7 +90,7 @@ func terminalHangsUp(b *box) {
 	req.Stdin, _ = b.pipe()
 	c := b.start(req).await("ready")
 	beats.wantAlive()
-	c.signals <- sdk.SignalHangup
+	c.signal(sdk.SignalHangup)
 	c.ends(128+1, sdk.ExitSignal)
 	b.eventually("the child to get HUP", func() bool { return b.succeeds("test -e hung-up") })
 	beats.wantAlive()

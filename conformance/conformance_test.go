@@ -99,6 +99,43 @@ func TestSkipGivesTheBackendsReason(t *testing.T) {
 	}
 }
 
+func TestCheckIsSkippedIfItsPrerequisiteFailed(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		fault, cause, unaffected string
+		skipped                  []string
+	}{
+		// The first is before its prerequisite in a report.
+		{"holds-output-back", "streams/are-live", "exec/exit-codes", []string{"secrets/are-in-no-answer", "process/signals-are-delivered"}},
+		{"fails-to-create", "lifecycle/create-is-ready", "plugin/describes-itself", []string{"capability/level.full", "exec/exit-codes"}},
+		{"ignores-lifetimes", "capability/lifecycle.ttl", "exec/exit-codes", []string{"lifetime/ttl"}},
+	} {
+		t.Run(c.fault, func(t *testing.T) {
+			match := regexp.MustCompile("^(" + strings.Join(append(c.skipped, c.cause, c.unaffected), "|") + ")$")
+			report, err := conformance.Run(t.Context(), target(t, c.fault), conformance.Options{Match: match})
+			if err != nil || len(report.Results) != len(c.skipped)+2 {
+				t.Fatalf("got %+v and %v", report.Results, err)
+			}
+			for _, got := range report.Results {
+				status, reason := conformance.StatusSkip, "it relies on "+c.cause+", which failed"
+				switch got.Name {
+				case c.cause:
+					status, reason = conformance.StatusFail, got.Reason
+				case c.unaffected:
+					status, reason = conformance.StatusPass, ""
+				}
+				if got.Status != status || got.Reason != reason {
+					t.Errorf("got %+v, want %s: %s", got, status, reason)
+				}
+			}
+		})
+	}
+	// Or else a run with no failure would hide one.
+	if got := runOne(t, "fails-to-create", "exec/exit-codes"); got.Status != conformance.StatusFail {
+		t.Errorf("with its prerequisite left out, got %+v", got)
+	}
+}
+
 func TestFailedCleanupFailsTheCheck(t *testing.T) {
 	broken := target(t, "fails-after-destroy")
 	broken.Home = t.TempDir()

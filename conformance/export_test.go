@@ -19,9 +19,10 @@ func RunTruthAndLie(t *testing.T, target Target, name string, capability sdk.Cap
 	if err != nil {
 		t.Fatal(err)
 	}
-	truthful, declared = s.run(t.Context(), all[i], func() {}), s.host.Support(capability).Available
+	alone := turn{yield: func() {}, own: newVerdict(name)}
+	truthful, declared = s.run(t.Context(), all[i], alone), s.host.Support(capability).Available
 	s.host.Capabilities[capability] = sdk.Support{Available: !declared}
-	lying = s.run(t.Context(), all[i], func() {})
+	lying = s.run(t.Context(), all[i], alone)
 	if err := s.close(t.Context()); err != nil {
 		t.Fatal(err)
 	}

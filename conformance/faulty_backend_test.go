@@ -220,6 +220,8 @@ func (b *faultyBackend) Snapshot(ctx context.Context, req sdk.SnapshotRequest) (
 
 func (b *faultyBackend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbox, error) {
 	switch b.fault {
+	case "fails-to-create":
+		return sdk.Sandbox{}, sdk.Errorf(sdk.CodeInvalid, "no quota is left")
 	case "recreates":
 		_ = b.backend.Destroy(ctx, sdk.DestroyRequest{Ref: req.Ref})
 	case "opens-the-network":

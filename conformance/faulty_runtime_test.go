@@ -5,12 +5,14 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -28,6 +30,8 @@ func (r faultyRuntime) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecR
 	switch r.fault {
 	case "merges-streams":
 		req.Stderr = req.Stdout
+	case "holds-output-back":
+		return r.execBuffered(ctx, req)
 	case "drops-late-output":
 		req.Argv = endingWithItsChildren(req.Argv)
 	case "never-merges":
@@ -79,6 +83,21 @@ func (r faultyRuntime) Exec(ctx context.Context, req sdk.ExecRequest) (sdk.ExecR
 		result.ExitCode = 128 + 9
 	case r.fault == "reads-death-as-success" && sdk.CodeOf(err) == sdk.CodeDied:
 		return sdk.ExecResult{Reason: sdk.ExitNormal}, nil
+	}
+	return result, err
+}
+
+// execBuffered gives a command's output once it has exited.
+func (r faultyRuntime) execBuffered(ctx context.Context, req sdk.ExecRequest) (sdk.ExecResult, error) {
+	if strings.Contains(strings.Join(req.Argv, " "), "name? ") {
+		req.Timeout = time.Millisecond // spares the test the suite's wait for a prompt
+	}
+	var held strings.Builder
+	stdout := req.Stdout
+	req.Stdout = &held
+	result, err := r.GuestClient.Exec(ctx, req)
+	if err == nil && result.Reason == sdk.ExitNormal {
+		_, err = io.WriteString(stdout, held.String())
 	}
 	return result, err
 }

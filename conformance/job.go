@@ -30,6 +30,7 @@ func (b *box) tryDetach(req sdk.JobRequest) (job, error) {
 }
 
 func (b *box) detach(req sdk.JobRequest) job {
+	b.relyOn(jobsWork)
 	j, err := b.tryDetach(req)
 	b.ok("StartJob", err)
 	b.cleanup(func(ctx context.Context) error {

@@ -25,15 +25,19 @@ func (s *suite) runAll(ctx context.Context, offer func(name string, run func() R
 		places = nil
 	}
 	var running sync.WaitGroup
-	for i, c := range all {
+	var verdicts []*verdict
+	for _, i := range startOrder(all) {
 		if ctx.Err() != nil {
 			break
 		}
-		slot := &slot{places: places, over: make(chan struct{})}
+		c, slot := all[i], &slot{places: places, over: make(chan struct{})}
+		earlier, own := verdicts, newVerdict(c.name)
+		verdicts = append(verdicts, own)
 		running.Go(func() {
 			defer slot.end()
+			defer own.give(false) // if it was not run
 			offer(c.name, func() Result {
-				results[i] = s.run(ctx, c, slot.yield)
+				results[i] = s.run(ctx, c, turn{slot.yield, earlier, own})
 				return results[i]
 			})
 		})
@@ -77,7 +81,18 @@ func (s *slot) end() {
 	}
 }
 
-func (s *suite) run(ctx context.Context, c check, yield func()) Result {
+// turn is a check's place among the others.
+type turn struct {
+	// yield may let the next check start while this one continues. A check calls it once
+	// it has little left to do but wait, and must not change the shared sandbox's secrets
+	// afterwards.
+	yield func()
+
+	earlier []*verdict
+	own     *verdict
+}
+
+func (s *suite) run(ctx context.Context, c check, turn turn) Result {
 	// In reverse, so that the longest match gives the reason.
 	for _, prefix := range slices.Backward(slices.Sorted(maps.Keys(s.target.Unprovable))) {
 		if strings.HasPrefix(c.name, prefix) {
@@ -87,7 +102,7 @@ func (s *suite) run(ctx context.Context, c check, yield func()) Result {
 	began := time.Now()
 	checkCtx, cancel := context.WithTimeout(ctx, checkDeadline)
 	t := &trial{
-		suite: s, ctx: checkCtx, plugin: s.mainPlugin(checkCtx), owner: newName(), yield: yield,
+		suite: s, ctx: checkCtx, plugin: s.mainPlugin(checkCtx), owner: newName(), turn: turn,
 		result: Result{Name: c.name, Rule: c.rule, Status: StatusPass},
 	}
 	ended := make(chan struct{})
@@ -103,7 +118,8 @@ func (s *suite) run(ctx context.Context, c check, yield func()) Result {
 	if result.Status == StatusFail && ctx.Err() != nil {
 		result.Status, result.Reason = interrupted, ""
 	}
-	yield()
+	t.own.give(result.Status == StatusFail)
+	t.yield()
 	cleanupCtx, cancel := cleanupContext(ctx)
 	defer cancel()
 	for _, cleanup := range slices.Backward(slices.Concat(t.lastCleanups, t.cleanups)) {

@@ -25,6 +25,7 @@ const (
 // only the check's own goroutine may call them.
 type trial struct {
 	*suite
+	turn
 	ctx        context.Context
 	plugin     *plugin
 	owner      string
@@ -34,11 +35,6 @@ type trial struct {
 	background sync.WaitGroup // ends with ctx, before the cleanups
 
 	lastCleanups []func(context.Context) error // run after the others
-
-	// yield may let the next check start while this one continues. A check calls it once
-	// it has little left to do but wait, and must not change the shared sandbox's secrets
-	// afterwards.
-	yield func()
 }
 
 func (t *trial) end(status Status, format string, args ...any) {
@@ -58,10 +54,13 @@ func (t *trial) finally(f func()) {
 	})
 }
 
-// need skips the check on a backend that lacks any of the capabilities.
+// need skips the check on a backend that lacks any of the capabilities, or has failed its check.
 func (t *trial) need(capabilities ...sdk.Capability) {
 	if err := t.host.Require(capabilities...); err != nil {
 		t.end(StatusSkip, "%v", err)
+	}
+	for _, capability := range capabilities {
+		t.relyOn("capability/" + string(capability))
 	}
 }
 
@@ -165,6 +164,7 @@ func (t *trial) newRef() sdk.Ref {
 }
 
 func (t *trial) track(ref sdk.Ref) sdk.Ref {
+	t.relyOn(creatingWorks)
 	t.cleanup(func(ctx context.Context) error {
 		// A check that failed may have left a request in flight.
 		return t.destroy(ctx, sdk.DestroyRequest{Ref: ref, Unsettled: t.result.Status == StatusFail})
@@ -202,6 +202,7 @@ func (t *trial) connect(p *plugin, ref sdk.Ref, info sdk.Sandbox) *box {
 
 // shared returns a folder of this check's own in the shared sandbox.
 func (t *trial) shared() *box {
+	t.relyOn(creatingWorks)
 	t.sharedOnce.Do(func() {
 		t.sharedRef = sdk.Ref{ID: newName(), Owner: newName()}
 		t.sharedInfo, t.sharedErr = t.plugin.Create(t.ctx, t.createRequest(t.sharedRef))
