@@ -2,6 +2,8 @@ package engine
 
 import (
 	"context"
+	"fmt"
+	"strings"
 	"sync"
 
 	"github.com/sbx-provisioner/sbx/internal/model"
@@ -41,15 +43,39 @@ func (e *Engine) ProbePlugins(ctx context.Context) []PluginReport {
 	var probing sync.WaitGroup
 	for i, backend := range backends {
 		probing.Go(func() {
-			reports[i] = PluginReport{BackendReport: e.Probe(ctx, backend, nil), Path: e.Plugins.Path(backend.Plugin)}
+			r := &reports[i]
+			r.Backend, r.Path = backend, e.Plugins.Path(backend.Plugin)
 			if release := backend.Pin.Release; !release.IsZero() {
-				reports[i].Path = e.Installed().Path(release)
+				r.Path = e.Installed().Path(release)
 			}
-			reports[i].Description, _ = e.Describe(ctx, backend) // the probe has reported a plugin that does not start
+			if r.Description, r.Err = e.Describe(ctx, backend); r.Err == nil {
+				r.Err = checkDefaultsSuffice(r.Description.BackendSchema)
+			}
+			if r.Err == nil {
+				r.BackendReport = e.Probe(ctx, backend, nil)
+			}
 		})
 	}
 	probing.Wait()
 	return reports
+}
+
+// checkDefaultsSuffice keeps a plugin from being configured without the settings that it requires.
+func checkDefaultsSuffice(schema sdk.Schema) error {
+	var required []string
+	for _, setting := range schema {
+		if setting.Required {
+			required = append(required, setting.Name)
+		}
+	}
+	switch len(required) {
+	case 0:
+		return nil
+	case 1:
+		return fmt.Errorf("needs the setting %s, in a backend block", required[0])
+	default:
+		return fmt.Errorf("needs the settings %s, in a backend block", strings.Join(required, ", "))
+	}
 }
 
 // ProbeDefault asks the default backend, with its default settings, what it can do.

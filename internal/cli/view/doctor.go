@@ -146,7 +146,7 @@ func capabilityRows(capabilities []capabilityJSON) [][]string {
 	return rows
 }
 
-// Plugins lists the installed plugins, with what each can do here.
+// Plugins lists the installed plugins, with what each can do here, or why that is not known.
 func (v *View) Plugins(reports []engine.PluginReport) {
 	plugins := make([]pluginJSON, len(reports))
 	for i, r := range reports {
@@ -164,9 +164,10 @@ func (v *View) Plugins(reports []engine.PluginReport) {
 				available = append(available, string(c.Name))
 			}
 		}
+		unprobed, _, _ := strings.Cut(plugin.Error, "\n")
 		rows = append(rows, []string{
 			plugin.Name, cmp.Or(plugin.Version, "-"), cmp.Or(plugin.Path, "built in"),
-			cmp.Or(strings.Join(available, " "), "none here; see `sbx doctor`"),
+			cmp.Or(strings.Join(available, " "), unprobed, "none here; see `sbx doctor`"),
 		})
 	}
 	termtext.WriteTable(v.Out, "", rows)
