@@ -88,7 +88,7 @@ generate: $(BUF) $(PROTOC_GO) $(PROTOC_GRPC) $(CONNECT_GO)
 reference:
 	go test ./internal/cli -run TestReferenceIsCurrent -update
 
-# Other people's programs against ours: E2B's client and the stand-in, a plugin in JavaScript, the MCP client, a desktop, and Compose.
+# Other people's programs against ours: E2B's client and the stand-in, a plugin in JavaScript, the MCP client, OpenSSH, a desktop, and Compose.
 interop: build rig
 	for peer in e2b plugin mcp agent; do (cd interop/$$peer && npm ci) || exit; done
 	go run ./plugins/e2b/internal/e2btest/cmd/e2btest node --test --test-timeout=120000 interop/e2b/client.test.js
@@ -96,6 +96,7 @@ interop: build rig
 	PATH="$(CURDIR)/bin:$$PATH" bin/sbx plugin test interop/plugin/sbx-plugin-js --run '^(plugin|lifecycle|owner|capability)/|cut'
 	SBX_TEST_STRICT=1 $(RIG) -only docker -- go test -v -count=1 -tags interop ./interop/mcp ./interop/compose
 	SBX_TEST_STRICT=1 $(RIG) -only docker -- go test -v -count=1 -timeout=20m -tags interop ./interop/agent
+	SBX_TEST_STRICT=1 SBX_TEST_MATRIX=1 go test -v -count=1 -timeout=20m -run Backend ./sdk/remote
 	interop/desktop/mirror.sh .cache/desktop examples/desktop/Dockerfile
 	SBX_TEST_STRICT=1 $(RIG) -only docker -- go test -v -count=1 -tags interop ./interop/desktop
 

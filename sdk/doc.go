@@ -18,7 +18,8 @@
 // guest, in package [github.com/sbx-provisioner/sbx/sdk/guest], is a Runtime that runs
 // inside the sandbox. A backend starts it, opens a byte stream to it, and passes that
 // stream to [DialGuest]. For sandboxes on sbx's own machine, package
-// [github.com/sbx-provisioner/sbx/sdk/local] does all of that.
+// [github.com/sbx-provisioner/sbx/sdk/local] does all of that, and for a machine that
+// can run a command, [github.com/sbx-provisioner/sbx/sdk/remote].
 //
 // # Four rules
 //

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/sbx-provisioner/sbx/sdk/guest"
+	"github.com/sbx-provisioner/sbx/sdk/remote"
 )
 
 func main() {
-	guest.RunIfRequested()
+	remote.RunIfRequested()
 	fmt.Fprintln(os.Stderr, "This program runs inside sandboxes. Keep it beside sbx, which copies it there when needed.")
 	os.Exit(1)
 }

@@ -11,6 +11,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/sbx-provisioner/sbx/internal/rig"
 )
 
 func TestNewPluginsReadme(t *testing.T) {
@@ -20,7 +22,7 @@ func TestNewPluginsReadme(t *testing.T) {
 }
 
 func TestPluginTutorial(t *testing.T) {
-	newReader(t).follow("../../docs/plugin-tutorial.md")
+	newReader(t, rig.OwnSSH(t).Bin).follow("../../docs/plugin-tutorial.md")
 }
 
 // reader does what a page says, offline and outside the checkout.
@@ -30,7 +32,8 @@ type reader struct {
 	env []string
 }
 
-func newReader(t *testing.T) *reader {
+// newReader puts folders first on PATH.
+func newReader(t *testing.T, folders ...string) *reader {
 	t.Parallel()
 	// Go's own folders and flags stay as they are, so that nothing is compiled twice.
 	listing, err := exec.Command("go", "env", "-json", "GOCACHE", "GOMODCACHE", "GOPATH", "GOROOT", "CGO_ENABLED").Output()
@@ -42,7 +45,7 @@ func newReader(t *testing.T) *reader {
 	bin := filepath.Join(home, "bin")
 	r := &reader{T: t, dir: home, env: []string{
 		"HOME=" + home, "SBX_HOME=" + filepath.Join(home, "state"), "GOBIN=" + bin,
-		"PATH=" + strings.Join([]string{binDir, bin, filepath.Join(goEnv["GOROOT"], "bin"), os.Getenv("PATH")}, ":"),
+		"PATH=" + strings.Join(append(folders, binDir, bin, filepath.Join(goEnv["GOROOT"], "bin"), os.Getenv("PATH")), ":"),
 		"DOCKER_HOST=unix://" + filepath.Join(home, "no-engine.sock"),
 		"KUBECONFIG=" + filepath.Join(home, "no-cluster"),
 		"GOPROXY=off", "GOTOOLCHAIN=local",

@@ -19,12 +19,16 @@ var documented = map[string][]string{
 	"sdk/archive": nil,
 	"sdk/guest":   {"Config", "Container", "KillTreeSupport", "RunIfRequested"}, // Container is a field of Config
 	"sdk/local":   nil,
+	"sdk/remote":  nil,
 }
 
 func TestAPIHasNoBreakingChange(t *testing.T) {
 	apidiff := findAPIDiff(t)
 	forEachRelease(t, func(t *testing.T, source string) {
 		for pkg, names := range documented {
+			if _, err := os.Stat(filepath.Join(source, pkg)); pkg == "sdk/remote" && os.IsNotExist(err) {
+				continue // the first release lacks it
+			}
 			for _, change := range breakingChanges(t, apidiff, source, checkout, pkg, names) {
 				t.Errorf("%s: %s", pkg, change)
 			}

@@ -18,10 +18,7 @@ type Folder struct {
 	records owned.Folder
 }
 
-const (
-	lockFile   = "lock" // locked by the guest for as long as it runs, and removed before the other files
-	socketFile = "socket"
-)
+const lockFile, socketFile = owned.GuestLock, owned.GuestSocket
 
 func (f Folder) path(name string) string { return f.records.Path(name) }
 

@@ -1,5 +1,5 @@
 // Package owned records which sbx state owns a sandbox's folder on this machine.
-// Package local and the localproc plugin share it. Its API is not stable.
+// Packages local and remote and the localproc plugin share it. Its API is not stable.
 package owned
 
 import (
@@ -18,6 +18,12 @@ import (
 // Link is the symbolic link whose target is the owner. It is created first and removed
 // last. A link is written atomically, and survives a power cut without a sync.
 const Link = "owner"
+
+// The files of the guest of a sandbox that package local keeps.
+const (
+	GuestLock   = "lock" // locked by the guest for as long as it runs, and removed before the other files
+	GuestSocket = "socket"
+)
 
 // A Folder is the folder that holds the [Link].
 type Folder struct {
