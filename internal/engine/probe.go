@@ -49,7 +49,7 @@ func (e *Engine) ProbePlugins(ctx context.Context) []PluginReport {
 				r.Path = e.Installed().Path(release)
 			}
 			if r.Description, r.Err = e.Describe(ctx, backend); r.Err == nil {
-				r.Err = checkDefaultsSuffice(r.Description.BackendSchema)
+				r.Err = CheckDefaultsSuffice(r.Description.BackendSchema)
 			}
 			if r.Err == nil {
 				r.BackendReport = e.Probe(ctx, backend, nil)
@@ -60,8 +60,8 @@ func (e *Engine) ProbePlugins(ctx context.Context) []PluginReport {
 	return reports
 }
 
-// checkDefaultsSuffice keeps a plugin from being configured without the settings that it requires.
-func checkDefaultsSuffice(schema sdk.Schema) error {
+// CheckDefaultsSuffice keeps a plugin from being configured without the settings that it requires.
+func CheckDefaultsSuffice(schema sdk.Schema) error {
 	var required []string
 	for _, setting := range schema {
 		if setting.Required {

@@ -117,7 +117,9 @@ func knownBackends(ctx context.Context, p *project.Project, records []model.Reco
 		}
 	}
 	for _, backend := range p.Engine.DefaultBackends() {
-		add(p.Engine.Backend(ctx, backend, nil))
+		if plugin, err := p.Engine.Describe(ctx, backend); err == nil && engine.CheckDefaultsSuffice(plugin.BackendSchema) == nil {
+			add(p.Engine.Backend(ctx, backend, nil))
+		}
 	}
 	return found
 }
