@@ -10,8 +10,8 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk/remote/internal/agent"
 )
 
-// Backend is an [sdk.Backend], and also an [sdk.Stopper], [sdk.Updater], [sdk.FileKeeper] and
-// [sdk.Collector]. A plugin can return it as it is, or embed it and replace some methods.
+// Backend is an [sdk.Backend], and also an [sdk.Stopper], [sdk.Updater], [sdk.FileKeeper],
+// [sdk.Collector] and [sdk.OwnerLister]. A plugin can return it as it is, or embed it and replace some methods.
 type Backend struct {
 	machine machine
 	relays  relay.Pool
@@ -95,6 +95,15 @@ func (b *Backend) Collect(ctx context.Context, req sdk.CollectRequest) (garbage 
 		}
 	}
 	return garbage, err
+}
+
+// Owners lists those of the machine's sandboxes.
+func (b *Backend) Owners(ctx context.Context, _ sdk.ListRequest) (owners []string, _ error) {
+	reply, err := b.machine.call(ctx, request(agent.OpList, sdk.Ref{}))
+	for _, state := range reply.Sandboxes {
+		owners = append(owners, state.Owner)
+	}
+	return owners, err
 }
 
 // change is for a request after which the sandbox may have another guest.

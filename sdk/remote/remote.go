@@ -14,8 +14,8 @@
 // # A machine for each sandbox
 //
 // For a service that creates machines, embed the [Backend], and find the machine of each
-// command by its [sdk.Ref]. Write Probe, List and Collect on the service's API. In Create, make
-// the machine and then call [Backend.Create]; in Destroy, remove the machine.
+// command by its [sdk.Ref]. Write Probe, List, Collect and Owners on the service's API. In Create,
+// make the machine and then call [Backend.Create]; in Destroy, remove the machine.
 package remote
 
 import (
@@ -38,7 +38,7 @@ func RunIfRequested() {
 // Command is a command for the remote machine.
 type Command struct {
 	// Ref has the id and owner of the sandbox that the command is for. It has no id in Probe,
-	// List and Collect.
+	// List, Collect and Owners.
 	Ref sdk.Ref
 
 	// Line is for the machine's shell. It holds no secret in readable form.

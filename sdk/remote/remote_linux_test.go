@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -233,6 +234,9 @@ func TestExpiredSandboxesAndLeftoversAreCollected(t *testing.T) {
 	wantError(t, errorOf(b.Start(ctx, ref)), sdk.CodeExpired, "box")
 	if garbage := must(b.Collect(ctx, sdk.CollectRequest{Owner: "you"}))(t); len(garbage.Sandboxes) != 1 || garbage.Sandboxes[0] != ref {
 		t.Errorf("the garbage is %+v", garbage)
+	}
+	if owners := must(b.Owners(ctx, sdk.ListRequest{Owner: "you"}))(t); !slices.Equal(slices.Compact(owners), []string{"me"}) {
+		t.Errorf("the owners are %q", owners)
 	}
 
 	own := must(filepath.Glob(m.path("root/programs/*")))(t)[0]
