@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"os"
@@ -9,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
+	"github.com/sbx-provisioner/sbx/internal/engine/enginetest"
 	"github.com/sbx-provisioner/sbx/internal/engine/gc"
 	"github.com/sbx-provisioner/sbx/internal/engine/provision"
 	"github.com/sbx-provisioner/sbx/internal/engine/run"
@@ -47,6 +49,21 @@ func TestSyncRestartsServicesByTheirInputs(t *testing.T) {
 	h.must(h.apply(t.Context()))
 	h.awaitStarts("go any none any go any")
 	h.equal(len(h.plan(provision.Options{}).Changes), 0)
+}
+
+func TestInterruptedSyncLeavesNoServiceOnOldFiles(t *testing.T) {
+	h := applied(t, withSource(counted("a", "")+counted("b", "")), "src/a.txt", "1")
+	h.awaitStarts("a b")
+	h.write("src/a.txt", "2")
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	remove := h.backend.Inject(enginetest.Nth(1, "StopService"), enginetest.CancelAfter(cancel))
+	if h.apply(ctx) == nil {
+		t.Fatal("the apply was not interrupted")
+	}
+	remove()
+	h.must(h.apply(t.Context()))
+	h.equal(h.sh("box", "grep -c b starts"), "2\n")
 }
 
 func TestSyncTakesAServicesFiles(t *testing.T) {

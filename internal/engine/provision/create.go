@@ -196,7 +196,7 @@ func (t *task) sealAndStart(ctx context.Context, want *desired, unsealed sdk.Spe
 	if err := t.sendSecrets(ctx, want, nil); err != nil {
 		return err
 	}
-	if err := t.box.ReconcileServices(ctx, nil, want.declared, nil, t.progress); err != nil {
+	if err := t.box.ReconcileServices(ctx, nil, want.declared, t.progress); err != nil {
 		return err
 	}
 	if command, declared := want.Spec.Hooks[model.OnReady]; declared {

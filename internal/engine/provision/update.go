@@ -75,9 +75,13 @@ func (t *task) update(ctx context.Context, have *model.Observed) error {
 	if err := t.sendSecrets(ctx, want, have.Spec.Secrets); err != nil {
 		return err
 	}
+	// Before the files are recorded, after which nothing would show that a service has the old ones.
+	if err := t.box.InterruptServices(ctx, want.staleServices()); err != nil {
+		return err
+	}
 	// If a service fails, the rest is recorded, so that the user can run commands to see why.
 	t.box.Record.Spec = want.Spec
-	if err := t.box.ReconcileServices(ctx, have.Spec.Services, want.declared, want.staleServices(), t.progress); err != nil {
+	if err := t.box.ReconcileServices(ctx, have.Spec.Services, want.declared, t.progress); err != nil {
 		return errors.Join(err, t.box.Save(ctx, model.PhaseUpdating, holds))
 	}
 	if err := t.runUpdateHook(ctx, want, holds); err != nil {

@@ -39,20 +39,35 @@ func (s *Sandbox) StartServices(ctx context.Context) error {
 	return s.withServices(ctx, func(m *serviceManager) error { return m.start(ctx, wanted) })
 }
 
+// InterruptServices stops services that stay wanted, so that they start anew even if they are the same.
+func (s *Sandbox) InterruptServices(ctx context.Context, names []string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	return s.Use(ctx, func(runtime engine.Runtime) error {
+		for _, name := range names {
+			if err := runtime.StopService(ctx, sdk.StopServiceRequest{Name: name}); err != nil {
+				return fmt.Errorf("stopping service %q: %w", name, err)
+			}
+		}
+		return nil
+	})
+}
+
 // ReconcileServices takes the sandbox from the services that it had before to those
-// of its record, which was made from declared. It restarts the stale ones even if they are the same.
-func (s *Sandbox) ReconcileServices(ctx context.Context, before []model.Service, declared config.Sandbox, stale []string, progress func(string)) error {
+// of its record, which was made from declared.
+func (s *Sandbox) ReconcileServices(ctx context.Context, before []model.Service, declared config.Sandbox, progress func(string)) error {
 	if len(s.Record.Spec.Services)+len(before) == 0 {
 		return nil
 	}
 	return s.Use(ctx, func(runtime engine.Runtime) error {
-		return (&serviceManager{box: s, runtime: runtime, progress: progress, declared: &declared, applying: true}).reconcile(ctx, before, stale)
+		return (&serviceManager{box: s, runtime: runtime, progress: progress, declared: &declared, applying: true}).reconcile(ctx, before)
 	})
 }
 
 // reconcile removes the services that are gone since before, and starts those
 // that are new, changed or down. It leaves the others alone.
-func (m *serviceManager) reconcile(ctx context.Context, before []model.Service, stale []string) error {
+func (m *serviceManager) reconcile(ctx context.Context, before []model.Service) error {
 	record := &m.box.Record
 	statuses, err := m.runtime.Services(ctx)
 	if err != nil {
@@ -75,14 +90,7 @@ func (m *serviceManager) reconcile(ctx context.Context, before []model.Service, 
 			return err
 		}
 	}
-	wanted := record.WantedServices()
-	// Stopped at once, since nothing records that they are stale: after a failure they are down instead.
-	for _, name := range stale {
-		if err := m.stop(ctx, name, false); err != nil {
-			return err
-		}
-	}
-	return m.start(ctx, wanted)
+	return m.start(ctx, record.WantedServices())
 }
 
 func (m *serviceManager) stop(ctx context.Context, name string, remove bool) error {
