@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"strconv"
+	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -15,6 +16,9 @@ import (
 
 // maxReply bounds what a probe reads, since the sandbox controls the server.
 const maxReply = 1 << 20
+
+// farewell is how long a server gets to close its end of a probe's connection.
+const farewell = 500 * time.Millisecond
 
 // Probe returns nil if a service answers as a ready one would. A readiness
 // command is the caller's to run.
@@ -53,11 +57,20 @@ func Probe(ctx context.Context, runtime sdk.Runtime, s model.Service, access mod
 // Listening returns nil if a port of the sandbox's loopback takes connections. If the listener
 // is not the sandbox's, the error has [sdk.CodeDenied].
 func Listening(ctx context.Context, runtime sdk.Runtime, port uint16) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	conn, err := runtime.Dial(ctx, sdk.DialRequest{Port: port, OnlyOwn: true})
-	if err == nil {
-		_ = conn.Close() // connecting was the whole test
+	if err != nil {
+		return err
 	}
-	return err
+	defer conn.Close()
+	// Connecting was the whole test. But Close alone resets the connection, as does leaving a
+	// greeting unread, and a server that does not expect that may crash.
+	defer time.AfterFunc(farewell, cancel).Stop()
+	if conn.CloseWrite() == nil {
+		_, _ = io.CopyN(io.Discard, conn, maxReply)
+	}
+	return nil
 }
 
 // Taken reports whether anybody listens on a port of the sandbox's loopback.
