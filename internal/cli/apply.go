@@ -151,7 +151,7 @@ func (a *app) apply(ctx context.Context, operation string, flags *applyFlags) er
 	a.view.BeginProgress(0)
 	summary, err := planned.Apply(ctx, flags.apply)
 	if err == nil && flags.caches {
-		err = gc.RemoveCaches(ctx, p, planned.Records)
+		err = gc.RemoveCaches(ctx, p, planned.Records, flags.allInstances)
 	}
 	a.view.EndProgress()
 	a.view.Summary(summary, flags.plan.Destroy, a.explain(err))

@@ -219,7 +219,7 @@ func TestASetupIsCachedUntilAnInputChanges(t *testing.T) {
 	h.equal(h.collect(gc.Options{}), "a later setup has taken its place")
 	destroyed := h.plan(provision.Options{Destroy: true})
 	h.must(h.destroy(t.Context()))
-	h.must(gc.RemoveCaches(t.Context(), h.open(), destroyed.Records))
+	h.must(gc.RemoveCaches(t.Context(), h.open(), destroyed.Records, false))
 	h.told("Removed the cache")
 	h.equal(len(h.backend.SnapshotIDs()), 0)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/engine/provision"
 	"github.com/sbx-provisioner/sbx/internal/engine/run"
 	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
+	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -130,13 +131,31 @@ func TestServiceCacheIsOneInstancesOwn(t *testing.T) {
 	h := applied(t, "sandbox \"box\" {\n"+counted("api", "on_demand = true\ncache \"data\" { path = \"data\" }")+"}")
 	record := h.box("box").Record
 	h.equal(len(record.Spec.Caches), 1)
-	h.must(gc.RemoveCaches(t.Context(), h.open(), nil))
+	h.must(gc.RemoveCaches(t.Context(), h.open(), nil, false))
 	h.told("is kept")
 	h.options.Instance = "other"
 	h.must(h.apply(t.Context()))
 	if other := h.box("box").Record.Spec.Caches[0].Key; other == record.Spec.Caches[0].Key {
 		t.Errorf("two instances share the cache %s", other)
 	}
+}
+
+func TestRemovingCachesKeepsAnotherInstancesData(t *testing.T) {
+	h, ctx := applied(t, "sandbox \"box\" {\n"+counted("api", `cache "a-name-that-fills-all-the-room-in-a-key" { path = "data" }`)+"}"), t.Context()
+	removeCaches := func(allInstances bool, wantRemoved int) {
+		t.Helper()
+		records := []model.Record{h.box("box").Record}
+		h.must(h.destroy(ctx))
+		h.must(gc.RemoveCaches(ctx, h.open(), records, allInstances))
+		h.equal(len(h.backend.Calls("RemoveCache")), wantRemoved)
+	}
+	h.must(h.destroy(ctx))
+	h.options.Instance = "other"
+	h.must(h.apply(ctx))
+	removeCaches(false, 1)
+	h.told("the data of another instance's service")
+	h.must(h.apply(ctx))
+	removeCaches(true, 3)
 }
 
 // The server is a script that only waits, and the test greets in its place.

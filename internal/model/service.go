@@ -327,10 +327,23 @@ func CacheKey(prefix, name string) string {
 	return prefix + readable[:min(len(readable), 32)] + "-" + digest(name)[:6]
 }
 
-// ServiceCacheKey is [CacheKey] for a cache of one sandbox's services, which holder identifies.
-// Two servers cannot share their data as two builds can.
-func ServiceCacheKey(prefix, name string, holder ...any) string {
+// HeldCacheKey is [CacheKey] for a cache that only what holder identifies may have.
+func HeldCacheKey(prefix, name string, holder ...any) string {
 	return CacheKey(prefix, name) + "-" + digest(holder...)[:10]
+}
+
+// ServiceCacheKey is [HeldCacheKey] for a cache of one sandbox's services: two servers cannot
+// share their data as two builds can. It outlives its record, so its key tells whose it is.
+func ServiceCacheKey(prefix, name, owner, instance string, holder ...any) string {
+	return HeldCacheKey(prefix, name[:min(len(name), 20)], name, holder) + instanceMark(owner, instance)
+}
+
+// No other key has an i after its last hyphen.
+func instanceMark(owner, instance string) string { return "-i" + digest(owner, instance)[:10] }
+
+// OfAnotherInstance reports whether key is a [ServiceCacheKey] of another instance or state.
+func OfAnotherInstance(key, owner, instance string) bool {
+	return strings.HasPrefix(key[strings.LastIndex(key, "-")+1:], "i") && !strings.HasSuffix(key, instanceMark(owner, instance))
 }
 
 // StatusIn finds the service among the statuses that its sandbox reports.

@@ -23,8 +23,13 @@ const cacheLifetime = 30 * 24 * time.Hour
 const unusedCache = "it has not been used for 30 days"
 
 // RemoveCaches removes the project's caches and cached setups, after a destroy of the given
-// records. A cache that another instance's sandbox has is kept.
-func RemoveCaches(ctx context.Context, p *project.Project, destroyed []model.Record) error {
+// records. A cache that another instance's sandbox has is kept, and without allInstances so is
+// the data of its services.
+func RemoveCaches(ctx context.Context, p *project.Project, destroyed []model.Record, allInstances bool) error {
+	store, err := p.Engine.Store(ctx)
+	if err != nil {
+		return err
+	}
 	snapshots, err := p.Snapshots(ctx)
 	prefixes := provision.CachePrefixes(destroyed, snapshots)
 	for _, id := range p.IDs() {
@@ -40,6 +45,10 @@ func RemoveCaches(ctx context.Context, p *project.Project, destroyed []model.Rec
 		errs = append(errs, err)
 		for _, cache := range caches {
 			if !slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(cache.Key, prefix) }) {
+				continue
+			}
+			if !allInstances && model.OfAnotherInstance(cache.Key, store.Owner(), p.Instance.Key) {
+				p.Notice("The cache %s is kept, since it has the data of another instance's service.", cache.Location)
 				continue
 			}
 			var err error

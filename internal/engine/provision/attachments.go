@@ -53,7 +53,7 @@ func (r *resolver) checkAttachments(ctx context.Context, d *desired) error {
 		}
 		d.Spec.Caches[i].Key = model.CacheKey(prefix, cache.Name)
 		if origin := d.declared.Origin; origin != "" { // it must not read or poison the project's
-			d.Spec.Caches[i].Key = model.ServiceCacheKey(prefix, cache.Name, origin)
+			d.Spec.Caches[i].Key = model.HeldCacheKey(prefix, cache.Name, origin)
 		}
 	}
 	slices.SortFunc(d.Spec.Caches, func(a, b model.Cache) int { return cmp.Compare(a.Key, b.Key) })

@@ -72,12 +72,13 @@ func (r *resolver) keyServiceCaches(ctx context.Context, d *desired, s *model.Se
 	if err != nil {
 		return err
 	}
-	holder := []any{prefix, r.store.Owner(), r.project.Instance.Key, cmp.Or(r.holders.of(d.Address), d.Address.String())}
+	owner, instance := r.store.Owner(), r.project.Instance.Key
+	holder := []any{prefix, owner, instance, cmp.Or(r.holders.of(d.Address), d.Address.String())}
 	s.Caches = slices.Clone(s.Caches)
 	for i := range s.Caches {
 		cache := &s.Caches[i]
-		if cache.Key = model.ServiceCacheKey(prefix, cache.Name, holder); cache.Path == "" {
-			cache.Key = model.ServiceCacheKey(prefix, cache.Name, holder, s.Name, s.Preset)
+		if cache.Key = model.ServiceCacheKey(prefix, cache.Name, owner, instance, holder); cache.Path == "" {
+			cache.Key = model.ServiceCacheKey(prefix, cache.Name, owner, instance, holder, s.Name, s.Preset)
 		}
 		mounted := model.Cache{Name: s.CacheName(*cache), Cache: sdk.Cache{Key: cache.Key, Path: cmp.Or(cache.Path, service.CachedData(*s))}}
 		if !s.InContainer(d.Host) && !slices.ContainsFunc(d.Spec.Caches, func(c model.Cache) bool { return c.Cache == mounted.Cache }) {
