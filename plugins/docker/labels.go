@@ -30,6 +30,7 @@ const (
 	labelWorkspace  = "sbx.workspace"  // its path, unless that is the default
 	labelNames      = "sbx.names"      // those that the engine writes into /etc/hosts
 	labelPorts      = "sbx.ports"      // those that the engine publishes, with their numbers
+	labelNumbers    = "sbx.numbers"    // those to prefer, by name, for ports that a later update adds
 	labelBinding    = "sbx.binding"    // with labelMount: a digest of the binding
 	labelSpec       = "sbx.spec"       // with labelMount: what a start needs to bind it anew
 	labelBuild      = "sbx.build"      // on a built image: the digest of what went into it

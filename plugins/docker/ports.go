@@ -38,6 +38,7 @@ func (x containerInfo) ports() (ports []sdk.Port) {
 
 func (x containerInfo) hostPorts() map[string]uint16 {
 	numbers := map[string]uint16{}
+	_ = json.Unmarshal([]byte(x.labels[labelNumbers]), &numbers) // as in ports
 	for _, port := range x.ports() {
 		numbers[port.Name] = port.HostPort
 	}
@@ -69,6 +70,11 @@ func (b *backend) assembleWithPorts(ctx context.Context, e *engine, p blueprint,
 func (p blueprint) publish(e *engine, config *container.Config, host *container.HostConfig) {
 	encoded, _ := json.Marshal(p.ports) // strings and numbers always encode
 	config.Labels[labelPorts] = string(encoded)
+	// A port waits for the seal if setup has no open network. Always set, since a commit passes labels on.
+	if config.Labels[labelNumbers] = "{}"; len(p.hostPorts) > 0 {
+		encoded, _ = json.Marshal(p.hostPorts)
+		config.Labels[labelNumbers] = string(encoded)
+	}
 	if len(p.ports) == 0 {
 		return
 	}

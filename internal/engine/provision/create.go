@@ -188,6 +188,7 @@ func (t *task) sealAndStart(ctx context.Context, want *desired, unsealed sdk.Spe
 		if err := t.box.Update(ctx, final); err != nil {
 			return err
 		}
+		t.publishFacts() // a port with a host_ip may have its address only now
 	}
 	t.sealed = true
 	if err := t.installCredentials(ctx, want); err != nil {
