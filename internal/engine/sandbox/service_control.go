@@ -84,6 +84,8 @@ func (s *Sandbox) InService(ctx context.Context, name string, command Command) (
 	// Without the configuration, a preset's client asks for a password that is a secret.
 	if known, err := (&serviceManager{box: s}).withPassword(ctx, declared); err == nil {
 		declared = known
+	} else {
+		s.Project.Notice("Warning: the command does not get the password of service %q. It is not stored, so it needs the variables that `sbx apply` had.", name)
 	}
 	command.Service, command.Env = name, model.Merge(service.ClientEnv(declared.Preset, declared.Access(s.Record.Seeds())), command.Env)
 	return command, err
