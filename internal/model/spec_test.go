@@ -32,6 +32,7 @@ var (
 		"Path":                        "it goes through the runtime",
 		"Env":                         "it goes through the runtime",
 		"Secrets":                     "it goes through the runtime",
+		"Credentials":                 "they go to the gateway in a call of their own",
 		"Files":                       "it goes through the runtime",
 		"HomeFiles":                   "it goes through the runtime",
 		"Setup":                       "it goes through the runtime",
