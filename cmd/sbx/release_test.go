@@ -49,8 +49,8 @@ func TestScaffoldIsReleasedAndInstalled(t *testing.T) {
 	proxy := httptest.NewServer(http.FileServer(http.Dir(filepath.Join(top, "proxy"))))
 	defer proxy.Close()
 	downloads, err := serveOverTLS(filepath.Join(top, "clone/dist"), filepath.Join(top, "server.pem"))
-	defer downloads.Close()
 	r.must(err)
+	defer downloads.Close()
 	r.env = append(r.env, "GOPROXY="+proxy.URL, "GOSUMDB=off", "SSL_CERT_FILE="+filepath.Join(top, "server.pem"), "CHECKOUT="+checkout, "MODULE="+path,
 		"GIT_AUTHOR_NAME=a", "GIT_AUTHOR_EMAIL=a@example.com", "GIT_COMMITTER_NAME=a", "GIT_COMMITTER_EMAIL=a@example.com")
 

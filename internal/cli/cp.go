@@ -67,8 +67,8 @@ colon in its name.`,
 // place is one side of a copy.
 type place struct{ sandbox, path string }
 
-func (p place) onHost() bool   { return p.sandbox == "" }
-func (p place) isStream() bool { return p.onHost() && p.path == "-" }
+func (at place) onHost() bool   { return at.sandbox == "" }
+func (at place) isStream() bool { return at.onHost() && at.path == "-" }
 
 // parsePlace splits at the first colon that follows a sandbox's name, since a
 // quoted key may hold one too.

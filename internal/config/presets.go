@@ -25,8 +25,8 @@ func (b instance) decodePreset(service *model.Service, rest *Service, known bool
 	if !known {
 		return
 	}
-	refuse := func(name, detail string, args ...any) {
-		s.errorf(b.attributes[name].Range(), "Invalid "+name, detail, args...)
+	refuse := func(name, detail string) {
+		s.errorf(b.attributes[name].Range(), "Invalid "+name, "%s", detail)
 	}
 	if preset == "" {
 		for name, given := range map[string]bool{"user": service.User != "", "password": password.text != "", "database": service.Database != "", "init": len(rest.Init) > 0} {

@@ -188,19 +188,19 @@ func (s scope) decodeReadiness(b *block, port uint16, portKnown bool) model.Read
 }
 
 // decodeServiceConfig reads the config block of the plugin in use, if there is one.
-func (service instance) decodeServiceConfig(inUse *plugin) (settings sdk.Settings) {
-	s := service.scope
-	read := func(b *block, p *plugin) sdk.Settings {
-		if s.node.group.services[b] == nil {
-			s.node.group.services[b] = s.reread(b, p.serviceShape, slices.Collect(maps.Keys(s.bound)))
+func (b instance) decodeServiceConfig(inUse *plugin) (settings sdk.Settings) {
+	s := b.scope
+	read := func(config *block, p *plugin) sdk.Settings {
+		if s.node.group.services[config] == nil {
+			s.node.group.services[config] = s.reread(config, p.serviceShape, slices.Collect(maps.Keys(s.bound)))
 		}
-		return s.decodeSettings(s.node.group.services[b], p.ServiceSchema)
+		return s.decodeSettings(s.node.group.services[config], p.ServiceSchema)
 	}
-	for b := range s.instances(service.block, "config") {
-		if inUse != nil && b.label == inUse.Name {
-			settings = read(b.block, inUse)
-		} else if p := b.unusedPlugin(); p != nil {
-			read(b.block, p)
+	for config := range s.instances(b.block, "config") {
+		if inUse != nil && config.label == inUse.Name {
+			settings = read(config.block, inUse)
+		} else if p := config.unusedPlugin(); p != nil {
+			read(config.block, p)
 		}
 	}
 	return settings

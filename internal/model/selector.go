@@ -92,12 +92,13 @@ func cutModule(text string, separator byte) (module pattern, rest string, ok boo
 		return module, "", false
 	}
 	var end int // of the key
-	if strings.HasPrefix(rest, `["`) {
+	switch {
+	case strings.HasPrefix(rest, `["`):
 		quoted, _ := strconv.QuotedPrefix(rest[1:]) // withKey refuses a bad one
 		end = len("[]") + len(quoted)
-	} else if strings.HasPrefix(rest, "[") {
+	case strings.HasPrefix(rest, "["):
 		end = strings.IndexByte(rest, ']') + 1
-	} else {
+	default:
 		end = strings.IndexByte(rest, separator)
 	}
 	if end < 0 || end >= len(rest) || rest[end] != separator {

@@ -183,16 +183,16 @@ func (u *user) cargoMirror() mirror {
 	file := filepath.Join(dir, "config.toml")
 	var saved struct{ Source, Registries map[string]map[string]any }
 	_ = toml.Unmarshal([]byte(cmp.Or(readText(filepath.Join(dir, "config")), readText(file))), &saved) // cargo would refuse it too
-	var content string
+	var content strings.Builder
 	for _, table := range []struct {
 		kind    string
 		entries map[string]map[string]any
 	}{{"source", saved.Source}, {"registries", saved.Registries}} {
 		for _, name := range slices.Sorted(maps.Keys(table.entries)) {
-			content += fmt.Sprintf("[%s.%q]\n", table.kind, name)
+			fmt.Fprintf(&content, "[%s.%q]\n", table.kind, name)
 			for _, key := range []string{"replace-with", "registry", "index"} {
 				if value, ok := table.entries[name][key].(string); ok {
-					content += fmt.Sprintf("%s = %q\n", key, u.public(file, value))
+					fmt.Fprintf(&content, "%s = %q\n", key, u.public(file, value))
 				}
 			}
 			if table.entries[name]["token"] != nil {
@@ -200,10 +200,10 @@ func (u *user) cargoMirror() mirror {
 			}
 		}
 	}
-	if content == "" {
+	if content.Len() == 0 {
 		return mirror{}
 	}
-	return mirror{files: map[string]string{"~/.cargo/config.toml": content}}
+	return mirror{files: map[string]string{"~/.cargo/config.toml": content.String()}}
 }
 
 func (u *user) mavenMirror() mirror {

@@ -42,10 +42,11 @@ func pythonRecipe(f folder, u *user) recipe {
 	}
 	r := recipe{language: "Python", program: "python3", test: "python -m pytest", path: []string{".venv/bin"}, exclude: []string{"/.venv", "__pycache__"}, mirror: u.pipMirror()}
 	r.inputs = unique(slices.Concat(manifests, f.existing("setup.cfg", "uv.lock", "poetry.lock", "Pipfile.lock"), requirements, f.glob("requirements/*.txt")))
-	var declared string
+	var all strings.Builder
 	for _, name := range r.inputs {
-		declared += f.read(name)
+		all.WriteString(f.read(name))
 	}
+	declared := all.String()
 	r.history = f.has(".git") && regexp.MustCompile(`setuptools[-_]scm|hatch-vcs|dynamic-versioning`).MatchString(declared)
 
 	// pytest runs unittest's tests too, but not Django's.

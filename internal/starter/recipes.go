@@ -81,7 +81,7 @@ func nodeRecipe(f folder, u *user) recipe {
 		manifests = append(manifests, f.members("package.json")...)
 	}
 	r := recipe{language: "Node", program: "npm", ci: true, path: []string{"node_modules/.bin"}, exclude: beside(manifests, "node_modules"), mirror: u.npmMirror()}
-	r.inputs = append(manifests, f.existing("package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "pnpm-workspace.yaml", "yarn.lock", ".yarnrc.yml", "bun.lock", "bun.lockb", "patches")...)
+	r.inputs = slices.Concat(manifests, f.existing("package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "pnpm-workspace.yaml", "yarn.lock", ".yarnrc.yml", "bun.lock", "bun.lockb", "patches"))
 
 	manager, pkg, install := nodeManager(f, manifest.PackageManager)
 	r.install = manager + " " + install

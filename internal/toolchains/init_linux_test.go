@@ -12,15 +12,15 @@ import (
 
 // pinPlugins gives the Java project the versions of Maven's plugins that this machine has for the mirror.
 func pinPlugins(t *testing.T, pom string) {
-	var plugins string
+	var plugins strings.Builder
 	for _, name := range []string{"maven-resources-plugin", "maven-compiler-plugin", "maven-surefire-plugin"} {
 		jars, _ := filepath.Glob("/usr/share/maven-repo/org/apache/maven/plugins/" + name + "/*/*.jar")
 		if len(jars) == 0 {
 			rig.Skip(t, "init", name+" is not installed")
 		}
-		plugins += "<plugin><artifactId>" + name + "</artifactId><version>" + filepath.Base(filepath.Dir(jars[0])) + "</version></plugin>"
+		plugins.WriteString("<plugin><artifactId>" + name + "</artifactId><version>" + filepath.Base(filepath.Dir(jars[0])) + "</version></plugin>")
 	}
-	content := strings.Replace(output(t, "cat", pom), "<plugins/>", "<plugins>"+plugins+"</plugins>", 1)
+	content := strings.Replace(output(t, "cat", pom), "<plugins/>", "<plugins>"+plugins.String()+"</plugins>", 1)
 	check(t, os.WriteFile(pom, []byte(content), 0o644))
 }
 

@@ -82,10 +82,10 @@ func (c buildContext) describe(name string) (file dockerclient.BuildFile, err er
 		return file, err
 	}
 	file = dockerclient.BuildFile{Name: name, Mode: info.Mode(), ModTime: info.ModTime()}
-	switch info.Mode().Type() {
-	case fs.ModeSymlink:
+	switch {
+	case info.Mode().Type() == fs.ModeSymlink:
 		file.Link, err = c.Readlink(name)
-	case 0:
+	case info.Mode().IsRegular():
 		file.Size, file.Open = info.Size(), func() (io.ReadCloser, error) { return c.Open(name) }
 	}
 	return file, err
@@ -141,10 +141,10 @@ func addEntry(archive *tar.Writer, file dockerclient.BuildFile, withTimes bool) 
 	if withTimes {
 		header.ModTime = file.ModTime
 	}
-	switch file.Mode.Type() {
-	case fs.ModeDir:
+	switch {
+	case file.Mode.IsDir():
 		header.Typeflag = tar.TypeDir
-	case fs.ModeSymlink:
+	case file.Mode.Type() == fs.ModeSymlink:
 		header.Typeflag = tar.TypeSymlink
 	}
 	if file.Open == nil {

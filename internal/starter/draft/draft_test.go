@@ -1,6 +1,7 @@
 package draft_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/hashicorp/hcl/v2"
@@ -13,10 +14,7 @@ import (
 func TestTextStaysText(t *testing.T) {
 	pieces := rapid.SliceOf(rapid.SampledFrom([]string{"$", "%", "{", "}", `"`, `\`, "\n", "\r", " ", "\t", "a", "é", "EOT", "for", "#", "~"}))
 	rapid.Check(t, func(t *rapid.T) {
-		var text string
-		for _, piece := range pieces.Draw(t, "text") {
-			text += piece
-		}
+		text := strings.Join(pieces.Draw(t, "text"), "")
 		var file draft.Body
 		file.Preface(text)
 		file.Comment(text).Set("quoted", draft.Quote(text)).Set("lines", draft.Lines(text+"\n"))

@@ -14,7 +14,7 @@ import (
 // The files of a [ServiceInit.Folder]. Each is a list, with a NUL after each item.
 const (
 	ServiceSecretsFile = "secrets"
-	ServiceEnvironFile        = "environ"
+	ServiceEnvironFile = "environ"
 )
 
 // ServiceSecrets are the variables and the last arguments of a service that its container's

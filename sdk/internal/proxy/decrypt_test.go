@@ -118,7 +118,7 @@ func TestCredentialInEveryVersionOfHTTP(t *testing.T) {
 			})
 			req := x.request(http.MethodPost, "/a%2Fb?x=1;y", io.MultiReader(strings.NewReader(placeholder)))
 			req.Trailer = http.Header{"Sum": {"7"}}
-			resp := must(x.client(versions.client2).Do(req))(t)
+			resp := must(x.client(versions.client2).Do(req))(t) //nolint:bodyclose // it is closed below, which must hides
 			got := fmt.Sprintln(resp.ProtoMajor, string(must(io.ReadAll(resp.Body))(t)), resp.Trailer.Get("Last"), resp.Body.Close())
 			major := map[bool]int{false: 1, true: 2}
 			if want := fmt.Sprintln(major[versions.client2], major[versions.server2], "/a%2Fb?x=1;y", placeholder, 7, "Bearer", stars, nil); got != want {
@@ -255,8 +255,11 @@ func TestEchoedValueIsRemoved(t *testing.T) {
 		serve func(w http.ResponseWriter, key string)
 		want  string
 	}{
-		"header":      {func(w http.ResponseWriter, key string) { w.Header().Set("Location", "/?"+key) }, "Location: /?" + stars},
-		"early hints": {func(w http.ResponseWriter, key string) { w.Header().Set("Link", key); w.WriteHeader(103) }, "103 " + stars},
+		"header": {func(w http.ResponseWriter, key string) { w.Header().Set("Location", "/?"+key) }, "Location: /?" + stars},
+		"early hints": {func(w http.ResponseWriter, key string) {
+			w.Header().Set("Link", key)
+			w.WriteHeader(http.StatusEarlyHints)
+		}, "103 " + stars},
 		"pieces": {func(w http.ResponseWriter, key string) {
 			for _, r := range "<" + key + ">" {
 				fmt.Fprintf(w, "%c", r)
@@ -293,7 +296,7 @@ func TestEchoedValueIsRemoved(t *testing.T) {
 			var seen strings.Builder
 			req := x.request(http.MethodGet, "/", nil)
 			req.Header.Set("Accept-Encoding", "br, gzip")
-			resp := must(x.client(false).Transport.RoundTrip(req.WithContext(httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{
+			resp := must(x.client(false).Transport.RoundTrip(req.WithContext(httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{ //nolint:bodyclose // it is closed below, which must hides
 				Got1xxResponse: func(code int, header textproto.MIMEHeader) error {
 					_, err := fmt.Fprintln(&seen, code, header.Get("Link"))
 					return err
@@ -323,7 +326,7 @@ func TestStreamLastsThroughRotationAndEndsWithItsBinding(t *testing.T) {
 	for _, http2 := range []bool{false, true} {
 		x := plainlyBound(t, events)
 		body, send := io.Pipe()
-		resp := must(x.client(http2).Do(x.request(http.MethodPost, "/v1/events", body)))(t)
+		resp := must(x.client(http2).Do(x.request(http.MethodPost, "/v1/events", body)))(t) //nolint:bodyclose // it is closed below, which must hides
 		s := session{t: t, in: bufio.NewReader(resp.Body)}
 		must(fmt.Fprintln(send, "key"))(t)
 		s.expect("data: key\n\n")
