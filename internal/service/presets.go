@@ -4,9 +4,11 @@ package service
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -163,7 +165,14 @@ func presetOf(s model.Service, record model.Record) preset {
 		p.login["ACCOUNTS"], p.loginArgs = "requirepass "+redisQuote(a.Password), []string{"--requirepass", a.Password}
 		if a.User != redisDefaultUser {
 			p.login["ACCOUNTS"] += fmt.Sprintf("\nuser %s on %s allkeys allchannels allcommands", a.User, redisQuote(">"+a.Password))
-			p.loginArgs = append(p.loginArgs, "--user", a.User, "on", ">"+a.Password, "allkeys", "allchannels", "allcommands")
+			p.loginArgs = append(p.loginArgs, redisUser(a.User, ">"+a.Password)...)
+		}
+		if s.HasSecretPassword() {
+			// Anyone on the engine's machine can list arguments. Versions before 6.2 do not take these.
+			p.loginArgs = nil
+			for _, user := range slices.Compact([]string{redisDefaultUser, a.User}) {
+				p.loginArgs = append(p.loginArgs, redisUser(user, fmt.Sprintf("#%x", sha256.Sum256([]byte(a.Password))))...)
+			}
 		}
 	case model.Mongo:
 		p.script, p.args = mongoScript, []string{"mongod", "--bind_ip", model.Loopback, "--port", port, "--auth", "--quiet"}
@@ -203,6 +212,11 @@ func ClientEnv(preset model.Preset, a model.Access) map[string]string {
 }
 
 const redisDefaultUser = "default"
+
+// redisUser is the arguments for a user with all rights.
+func redisUser(name, passwordRule string) []string {
+	return []string{"--user", name, "on", passwordRule, "allkeys", "allchannels", "allcommands"}
+}
 
 // redisQuote writes any text as one word of a redis.conf.
 func redisQuote(text string) string {
