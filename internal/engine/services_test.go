@@ -140,6 +140,27 @@ func TestServiceCacheIsOneInstancesOwn(t *testing.T) {
 	}
 }
 
+func TestInterruptLetsAServiceWithACacheFinishStarting(t *testing.T) {
+	h := newHarness(t)
+	h.write("sbx.hcl", fmt.Sprintf(`sandbox "box" {
+		service "db" {
+			command = "cd %s; until test -e go; do sleep 0.01; done; echo whole >made; exec tail -f /dev/null"
+			ready { exec = "test -s %[1]s/made" }
+			cache "data" { path = "data" }
+		}
+	}`, h.dir))
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	h.backend.Inject(enginetest.Nth(1, "StartService"), enginetest.CancelAfter(cancel))
+	failure := make(chan error, 1)
+	go func() { failure <- h.apply(ctx) }()
+	h.await("the wait", func() bool { return strings.Contains(h.events(), "finish starting") || len(failure) > 0 })
+	h.write("go", "")
+	h.fails(<-failure, sdk.CodeCanceled, "Interrupted")
+	h.equal(h.read("made"), "whole\n")
+	h.equal(len(h.backend.SandboxIDs()), 0)
+}
+
 func TestRemovingCachesKeepsAnotherInstancesData(t *testing.T) {
 	h, ctx := applied(t, "sandbox \"box\" {\n"+counted("api", `cache "a-name-that-fills-all-the-room-in-a-key" { path = "data" }`)+"}"), t.Context()
 	removeCaches := func(allInstances bool, wantRemoved int) {

@@ -20,6 +20,7 @@ import (
 const (
 	probeTimeout  = 5 * time.Second
 	maxProbePause = 100 * time.Millisecond
+	finishTimeout = 30 * time.Second
 
 	initTimeout = 30 * time.Minute // for each script, as for a setup step
 	maxLedger   = 1 << 20
@@ -43,10 +44,40 @@ func (e exitError) Error() string {
 
 func (m *serviceManager) awaitReady(ctx context.Context, s model.Service) error {
 	s, err := m.withPassword(ctx, s)
+	if err == nil {
+		err = m.awaitAnswer(ctx, s)
+	}
 	if err != nil {
 		return err
 	}
-	record := &m.box.Record
+	if record := &m.box.Record; !slices.Contains(record.Services, s.Name) {
+		record.Services = append(slices.Clip(record.Services), s.Name)
+	}
+	return m.prepareData(ctx, s)
+}
+
+// letFinish gives the services that have caches some time to finish starting after an interrupt.
+func (m *serviceManager) letFinish(ctx context.Context, services []model.Service) {
+	ctx, cancel := awake.WithTimeout(context.WithoutCancel(ctx), finishTimeout)
+	defer cancel()
+	for _, s := range services {
+		if len(s.Caches) == 0 {
+			continue
+		}
+		m.progress(fmt.Sprintf("letting service %q finish starting, so that its cache stays usable", s.Name))
+		// The interrupt is the error to report.
+		_ = m.box.withServices(ctx, func(fresh *serviceManager) error {
+			fresh.declared, fresh.applying = m.declared, m.applying
+			s, err := fresh.withPassword(ctx, s)
+			if err != nil {
+				return err
+			}
+			return fresh.awaitAnswer(ctx, s)
+		})
+	}
+}
+
+func (m *serviceManager) awaitAnswer(ctx context.Context, s model.Service) error {
 	deadline := time.Now().Add(s.Ready.Timeout)
 	waiting, cancel := awake.WithTimeout(context.WithoutCancel(ctx), s.Ready.Timeout)
 	defer cancel()
@@ -67,10 +98,7 @@ func (m *serviceManager) awaitReady(ctx context.Context, s model.Service) error 
 		case !status.Running:
 			return sdk.Errorf(diag.CodeFailed, "service %q exited with code %d%s", s.Name, status.ExitCode, m.lastOutput(ctx, status.Output))
 		case notReady == nil:
-			if !slices.Contains(record.Services, s.Name) {
-				record.Services = append(slices.Clip(record.Services), s.Name)
-			}
-			return m.prepareData(ctx, s)
+			return nil
 		case errors.Is(notReady, errCannotProbe) || errors.Is(notReady, service.ErrOtherLogin):
 			return sdk.Errorf(diag.CodeFailed, "in service %q, %v%s", s.Name, notReady, m.outputOf(ctx, notReady))
 		case waiting.Err() != nil:

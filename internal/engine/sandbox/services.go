@@ -139,8 +139,10 @@ func (m *serviceManager) start(ctx context.Context, services []model.Service, re
 
 // startTogether launches those of the services that need it, and waits for them all.
 func (m *serviceManager) startTogether(ctx context.Context, batch []model.Service, launches map[string]*launch) (err error) {
+	var launched []model.Service
 	for i, s := range batch {
 		if l := launches[s.Name]; l != nil {
+			launched = append(launched, s) // an interrupted call may have started it too
 			if err = m.launch(ctx, l); err != nil {
 				batch = batch[:i]
 				break
@@ -153,6 +155,9 @@ func (m *serviceManager) startTogether(ctx context.Context, batch []model.Servic
 		if err == nil || len(s.Caches) > 0 {
 			err = cmp.Or(err, m.awaitReady(ctx, s))
 		}
+	}
+	if err != nil && ctx.Err() != nil && !m.box.Record.Private { // whose caches go with it
+		m.letFinish(ctx, launched)
 	}
 	return err
 }
