@@ -216,3 +216,37 @@ func TestAPlanSuggestsTheMovedBlockThatWorks(t *testing.T) {
 		})
 	}
 }
+
+func TestAServicesCacheFollowsItsSandbox(t *testing.T) {
+	serving := func(name string) string {
+		return fmt.Sprintf("sandbox %q {\n%s}\n", name, counted("api", "on_demand = true\ncache \"data\" { path = \"data\" }"))
+	}
+	h := applied(t, serving("a"))
+	ctx := t.Context()
+	h.sh("a", "echo rows >data/table")
+	dataOf := func(name, configuration string) string {
+		h.write("sbx.hcl", configuration)
+		h.must(h.apply(ctx))
+		h.equal(h.plan(provision.Options{}).Empty(), true)
+		return h.sh(name, "ls data/")
+	}
+	h.equal(dataOf("b", serving("b")+moved("sandbox.a", "sandbox.b")), "table\n")
+
+	// Neither the record nor the block is needed for that.
+	h.must(h.destroy(ctx))
+	h.equal(dataOf("b", serving("b")), "table\n")
+	h.must(h.destroy(ctx))
+	h.equal(dataOf("c", serving("c")+moved("sandbox.b", "sandbox.c")), "table\n")
+
+	// The first name is free for another server, whose data a later block cannot swap.
+	h.equal(dataOf("a", serving("c")+serving("a")), "")
+	h.equal(dataOf("c", serving("c")), "table\n")
+	h.equal(dataOf("c", serving("c")+moved("sandbox.a", "sandbox.c")), "table\n")
+
+	h.must(h.destroy(ctx))
+	store, err := h.core.Store(ctx)
+	h.must(err)
+	projects, err := store.Projects(ctx)
+	h.must(err)
+	h.equal(len(projects), 0)
+}

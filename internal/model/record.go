@@ -54,9 +54,6 @@ type Record struct {
 	// the value, and a copy of the sandbox has the same, since programs and files may hold it.
 	Placeholders map[string]string `json:"placeholders,omitempty"`
 
-	// CacheHolder, if set, stands for its address in the keys of its services' caches, which outlast a move.
-	CacheHolder string `json:"cache_holder,omitempty"`
-
 	Spec  Spec   `json:"spec"`
 	Scope string `json:"scope"`
 

@@ -25,6 +25,9 @@ func (s *Store) Outputs(ctx context.Context, in model.Instance) (map[string]mode
 	return outputs, s.fail("reading outputs", err)
 }
 
+const upsertOutputs = `INSERT INTO sbx_outputs (project, instance, outputs) VALUES ($1, $2, $3)
+	ON CONFLICT (project, instance) DO UPDATE SET outputs = excluded.outputs`
+
 // PutOutputs replaces an instance's outputs.
 func (s *Store) PutOutputs(ctx context.Context, in model.Instance, outputs map[string]model.Output) error {
 	ctx, cancel := queryContext(ctx)
@@ -35,9 +38,7 @@ func (s *Store) PutOutputs(ctx context.Context, in model.Instance, outputs map[s
 	}
 	document, err := json.Marshal(outputs)
 	if err == nil {
-		const upsert = `INSERT INTO sbx_outputs (project, instance, outputs) VALUES ($1, $2, $3)
-			ON CONFLICT (project, instance) DO UPDATE SET outputs = excluded.outputs`
-		_, err = s.db.ExecContext(ctx, upsert, in.Project, in.Key, string(document))
+		_, err = s.db.ExecContext(ctx, upsertOutputs, in.Project, in.Key, string(document))
 	}
 	return s.fail("recording outputs", err)
 }

@@ -71,7 +71,6 @@ func (t *task) newRecord(want *desired) (record model.Record, err error) {
 		Spec: want.Spec, Scope: want.Host.Scope, Seed: rand.Text(), DataSeed: want.dataSeed, CreatedAt: time.Now().UTC().Truncate(time.Millisecond),
 		Unsettled: true, NestedData: true, Private: t.options.Lease != nil, DestroyAfterRun: t.destroysAfterRun(want.Spec),
 	}
-	record.CacheHolder = t.resolver.holders.of(t.address)
 	record.Throwaway = t.options.Throwaway && record.DestroyAfterRun
 	if want.runsSetup() {
 		record.SetupSecrets, err = sandbox.DigestSetupSecrets(t.store, want.declared)

@@ -47,9 +47,6 @@ func (pl *planner) planMoves(ctx context.Context) ([]model.Record, error) {
 			blocks[from.Block] = append(blocks[from.Block], to.Block)
 		}
 		if to != from {
-			if slices.ContainsFunc(record.Spec.Services, func(s model.Service) bool { return len(s.Caches) > 0 }) {
-				record.CacheHolder = cmp.Or(record.CacheHolder, from.String())
-			}
 			pl.readdress(ctx, record, to)
 			pl.Moves = append(pl.Moves, Move{record.ID, from, to})
 		}
@@ -88,9 +85,13 @@ func followBackend(recorded *model.Backend, declared model.Backend) {
 	}
 }
 
-// move gives the records, and the snapshots that were taken at their addresses, the new ones.
+// move gives the records, their snapshots and their services' caches the new addresses.
 func (a *applier) move(ctx context.Context) error {
-	if len(a.Moves) == 0 {
+	if a.kind == removal {
+		return nil
+	}
+	holders := a.holdersToStore()
+	if len(a.Moves) == 0 && holders == nil {
 		return nil
 	}
 	if err := a.store.CheckLocks(ctx); err != nil {
@@ -107,7 +108,7 @@ func (a *applier) move(ctx context.Context) error {
 			snapshots = append(snapshots, snapshot)
 		}
 	}
-	if err := a.store.Move(ctx, a.rewritten, snapshots, nil); err != nil {
+	if err := a.store.Readdress(ctx, a.project.Instance, a.rewritten, snapshots, holders); err != nil {
 		return err
 	}
 	for _, move := range a.Moves {
@@ -195,34 +196,4 @@ func (pl *planner) warnOfDeadEnds() {
 				"It takes %s to %s, which is not declared, so an apply destroys it.", move.From, move.To).AsWarnings()...)
 		}
 	}
-}
-
-// cacheHolders says which name the caches of each sandbox's services are kept under. A
-// backend cannot rename a cache, so that of a sandbox that has moved is its old address.
-type cacheHolders struct {
-	byAddress map[model.Address]string
-	taken     map[string]bool
-}
-
-func newCacheHolders(records []model.Record) cacheHolders {
-	h := cacheHolders{map[model.Address]string{}, map[string]bool{}}
-	for _, record := range records {
-		if record.CacheHolder != "" {
-			h.byAddress[record.Address], h.taken[record.CacheHolder] = record.CacheHolder, true
-		}
-	}
-	return h
-}
-
-// of is "" for a sandbox whose own address serves.
-func (h cacheHolders) of(address model.Address) string {
-	holder := h.byAddress[address]
-	if holder != "" || len(h.taken) == 0 || !h.taken[address.String()] {
-		return holder
-	}
-	// It must not share the data of the one that had this address before.
-	for holder = address.String(); h.taken[holder]; {
-		holder += "'"
-	}
-	return holder
 }

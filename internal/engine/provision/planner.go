@@ -56,7 +56,9 @@ func planDeclared(ctx context.Context, p *project.Project, kind kind, req Reques
 	if records, err = pl.planMoves(ctx); err != nil {
 		return nil, err
 	}
-	pl.resolver.holders = newCacheHolders(records)
+	if pl.resolver.holders, err = loadCacheHolders(ctx, store, p.Instance, cfg, pl.Records); err != nil {
+		return nil, err
+	}
 	if err := pl.refresh(ctx, records); err != nil {
 		return nil, err
 	}

@@ -73,7 +73,7 @@ func (r *resolver) keyServiceCaches(ctx context.Context, d *desired, s *model.Se
 		return err
 	}
 	owner, instance := r.store.Owner(), r.project.Instance.Key
-	holder := []any{prefix, owner, instance, cmp.Or(r.holders.of(d.Address), d.Address.String())}
+	holder := []any{prefix, owner, instance, r.holders.of(d.Address)}
 	s.Caches = slices.Clone(s.Caches)
 	for i := range s.Caches {
 		cache := &s.Caches[i]
