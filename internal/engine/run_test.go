@@ -294,3 +294,20 @@ func TestAnEditHoldsUpOnlyItsOwnSandbox(t *testing.T) {
 		return h.box("other").Edit(t.Context(), func(engine.Runtime) error { return nil })
 	}))
 }
+
+func TestARunHasTheModulesOfItsOwnInstance(t *testing.T) {
+	h := declared(t, `
+		module "db" {
+			source   = "./db"
+			for_each = toset([sbx.instance])
+		}
+		sandbox "test" { env = { DB = module.db[sbx.instance].id } }`,
+		"db/sbx.hcl", "sandbox \"box\" {}\noutput \"id\" { value = sandbox.box.id }")
+	output, _, err := h.run(run.Options{Name: "test"}, "printf %s $DB")
+	h.must(err)
+	h.equal(output, h.backend.Calls("Create")[0].ID)
+	output, _, err = h.run(run.Options{Name: "db/box"}, "echo $SBX_SANDBOX")
+	h.must(err)
+	h.equal(strings.HasPrefix(output, `db["run-`), true)
+	h.equal(len(h.backend.SandboxIDs()), 0)
+}

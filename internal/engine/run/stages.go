@@ -27,47 +27,83 @@ func (r *run) planStages(ctx context.Context) (members []config.Sandbox, err err
 	if r.named, err = project.Select(r.options.Name); err != nil {
 		return nil, err
 	}
-	cfg, err := r.shared.Config(ctx)
+	order, placed, err := r.placeBlocks(ctx)
 	if err != nil {
 		return nil, err
 	}
-	dependsOn := cfg.DependsOn()
-	needed := r.named.Reachable(cfg.Needs())
+	needs := map[string][]string{}
+	for block, b := range placed {
+		needs[block] = b.needs
+	}
+	needed := r.named.Reachable(needs)
 
 	stageOf := map[string]int{}
-	for _, block := range cfg.Blocks() {
-		p, declared, err := r.place(ctx, block)
-		if err != nil {
-			return nil, err
+	var add func(block string)
+	add = func(block string) {
+		b, waiting := placed[block]
+		if !waiting {
+			return
 		}
-		matched := slices.DeleteFunc(declared, func(s config.Sandbox) bool { return !r.named.Matches(s.Address) })
-		if members = append(members, matched...); len(matched) == 0 && !needed[block] {
-			continue
-		}
+		delete(placed, block)
 		at := 0
-		for _, dependency := range dependsOn[block] {
+		for _, dependency := range b.dependsOn {
+			add(dependency)
 			at = max(at, stageOf[dependency])
 		}
-		for at < len(r.stages) && r.stages[at].project != p {
+		matched := slices.DeleteFunc(b.members, func(s config.Sandbox) bool { return !r.named.Matches(s.Address) })
+		if members = append(members, matched...); len(matched) == 0 && !needed[block] {
+			return
+		}
+		for at < len(r.stages) && r.stages[at].project != b.project {
 			at++
 		}
 		if at == len(r.stages) {
-			r.stages = append(r.stages, stage{p, map[string]bool{}})
+			r.stages = append(r.stages, stage{b.project, map[string]bool{}})
 		}
 		r.stages[at].blocks[block], stageOf[block] = needed[block], at
+	}
+	for _, block := range order {
+		add(block)
 	}
 	return members, r.named.Unmatched().Err()
 }
 
-// place chooses the instance for a block, and returns the members that it has
-// there, which may depend on sbx.instance.
-func (r *run) place(ctx context.Context, block string) (*project.Project, []config.Sandbox, error) {
-	members, err := expand(ctx, r.shared, block)
-	if err != nil || len(members) > 0 && members[0].Spec.Lifecycle.Reuse == model.ReuseInstance && !r.options.Private {
-		return r.shared, members, err
+// placement is a block as the instance that gets it declares it, which may depend on sbx.instance.
+type placement struct {
+	project          *project.Project
+	members          []config.Sandbox
+	dependsOn, needs []string
+}
+
+// placeBlocks gives the shared instance the blocks that are reused, and the private one all its others.
+// The two have different blocks if sbx.instance decides the instances of a module.
+func (r *run) placeBlocks(ctx context.Context) (order []string, placed map[string]placement, _ error) {
+	placed = map[string]placement{}
+	for _, p := range []*project.Project{r.shared, r.private} {
+		cfg, err := p.Config(ctx)
+		if err != nil {
+			return nil, nil, err
+		}
+		dependsOn, needs := cfg.DependsOn(), cfg.Needs()
+		order = append(order, cfg.Blocks()...)
+		for _, block := range cfg.Blocks() {
+			if _, done := placed[block]; done {
+				continue
+			}
+			members, err := expand(ctx, p, block)
+			if err != nil {
+				return nil, nil, err
+			}
+			if p == r.private || len(members) > 0 && members[0].Spec.Lifecycle.Reuse == model.ReuseInstance && !r.options.Private {
+				placed[block] = placement{p, members, dependsOn[block], needs[block]}
+			}
+		}
+		// A configuration that reuses everything need not load under a run's key.
+		if len(placed) == len(order) && len(placed) > 0 {
+			break
+		}
 	}
-	members, err = expand(ctx, r.private, block)
-	return r.private, members, err
+	return order, placed, nil
 }
 
 func expand(ctx context.Context, p *project.Project, block string) ([]config.Sandbox, error) {
