@@ -1,4 +1,4 @@
-# A composite action cannot run anything when the job ends, so follow it with:
+# A composite action cannot run a command when the job ends, so follow it with:
 #
 #   - run: sbx destroy --auto-approve --discard
 #     if: always()
@@ -24,6 +24,9 @@ inputs:
   fix:
     description: Set it to false to never install an AppArmor profile for sbx, which needs sudo.
     default: "true"
+  cache:
+    description: Whether to restore and save localproc's cached setups and caches. A self-hosted runner keeps its own.
+    default: ${{ runner.environment == 'github-hosted' }}
 
 outputs:
   instance:
@@ -64,6 +67,32 @@ runs:
         # With the variable, a failure would be annotated as an error.
         GITHUB_ACTIONS='' sbx doctor --fix --auto-approve </dev/null ||
           echo "::warning::sbx could not install its AppArmor profile, so localproc may lack user namespaces."
+
+    - id: cache
+      name: Choose the cache's folder
+      if: inputs.cache == 'true'
+      shell: bash
+      env:
+        SCOPE: ${{ github.workflow }} ${{ github.job }} ${{ inputs.working-directory }} ${{ toJSON(matrix) }}
+      run: |
+        dir="${SBX_CACHE_DIR:-$RUNNER_TEMP/sbx-cache}"
+        [[ "$dir" == /* ]] || dir="$PWD/$dir"
+        scope="$({ echo "$SCOPE"; cat /etc/os-release 2>/dev/null || true; } | cksum)"
+        echo "SBX_CACHE_DIR=$dir" >>"$GITHUB_ENV"
+        echo "dir=$dir" >>"$GITHUB_OUTPUT"
+        echo "prefix=sbx-$RUNNER_OS-$RUNNER_ARCH-${scope%% *}-" >>"$GITHUB_OUTPUT"
+
+    # This one saves the folder when the job has succeeded. What is saved never changes, so each commit has a key.
+    # Services' data is left out, since no other state could use it.
+    - name: Restore the cache
+      if: inputs.cache == 'true'
+      uses: actions/cache@v4
+      with:
+        path: |
+          ${{ steps.cache.outputs.dir }}/localproc-caches/*
+          !${{ steps.cache.outputs.dir }}/localproc-caches/*-i[0-9a-f][0-9a-f][0-9a-f][0-9a-f][0-9a-f][0-9a-f][0-9a-f][0-9a-f][0-9a-f][0-9a-f]
+        key: ${{ steps.cache.outputs.prefix }}${{ github.sha }}
+        restore-keys: ${{ steps.cache.outputs.prefix }}
 
     - name: Apply
       if: inputs.apply == 'true'

@@ -31,6 +31,9 @@ type Host struct {
 
 	// Suggested holds sandbox settings that suit this host, for `sbx init`.
 	Suggested Settings
+
+	// Exports is zero unless cached setups are to be kept as files, which other machines can use.
+	Exports Exports
 }
 
 // Capability is something that not every backend can do on every host.

@@ -125,6 +125,10 @@ type CreateRequest struct {
 	// source's fingerprints. A missing snapshot is [CodeNotFound].
 	Snapshot string
 
+	// ImportFile, if set, takes the place of Snapshot. It is an intact [SnapshotRequest.ExportFile] of
+	// any owner's, from a host with the same [Exports.Platform].
+	ImportFile string
+
 	// HostPorts has, by a port's name, the number that it had in the sandbox which this one
 	// replaces. A port with no HostPort should get that one again, if it is free.
 	HostPorts map[string]uint16

@@ -39,7 +39,24 @@ type SnapshotRequest struct {
 	// freezes the sandbox's processes meanwhile. They must resume even if the plugin is
 	// killed, except those that were already stopped. A [Freezer] does that.
 	Durable bool
+
+	// ExportFile, if set, is a file to create with all that the snapshot holds, in a format of the
+	// backend's own. sbx sets it only for a host with [Exports], when it repeats a request that has
+	// succeeded. If the export fails the snapshot stays, and sbx removes the file.
+	ExportFile string
 }
+
+// Exports says that a backend can write a snapshot to a file, and create a sandbox from one.
+type Exports struct {
+	// Dir is where sbx keeps those files: an absolute path on its machine, which no confined sandbox can reach.
+	Dir string
+
+	// Platform is equal on the hosts where one such file works, so it covers the file's format too.
+	Platform string
+}
+
+// MaxExportSize bounds, in bytes, an exported snapshot, and all those of one [Exports.Dir] together.
+const MaxExportSize = 10 << 30
 
 // Freezer pauses a sandbox's processes. A [GuestClient] is one.
 type Freezer interface {

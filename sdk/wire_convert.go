@@ -91,6 +91,7 @@ func hostToWire(h Host) *pb.ProbeResponse {
 	return &pb.ProbeResponse{
 		Scope: h.Scope, Summary: h.Summary, DefaultLevel: string(h.DefaultLevel),
 		Capabilities: capabilities, Suggested: settingsToWire(h.Suggested), ScopeIsCredential: h.ScopeIsCredential,
+		ExportDir: h.Exports.Dir, ExportPlatform: h.Exports.Platform,
 	}
 }
 
@@ -102,6 +103,7 @@ func hostFromWire(m *pb.ProbeResponse) Host {
 	return Host{
 		Scope: m.GetScope(), Summary: m.GetSummary(), DefaultLevel: Level(m.GetDefaultLevel()),
 		Capabilities: capabilities, Suggested: settingsFromWire(m.GetSuggested()), ScopeIsCredential: m.GetScopeIsCredential(),
+		Exports: Exports{Dir: m.GetExportDir(), Platform: m.GetExportPlatform()},
 	}
 }
 

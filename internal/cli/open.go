@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"sync"
 
 	"github.com/hashicorp/go-hclog"
@@ -32,9 +33,15 @@ func (a *app) engine() (*engine.Engine, error) {
 	if err != nil {
 		return nil, err
 	}
+	cacheDir := os.Getenv("SBX_CACHE_DIR")
+	if cacheDir != "" {
+		if cacheDir, err = filepath.Abs(cacheDir); err != nil {
+			return nil, fmt.Errorf("finding $SBX_CACHE_DIR: %w", err)
+		}
+	}
 	a.plugins = pluginhost.New(pluginhost.Options{Home: home, Builtins: a.Builtins, Logger: logger})
 	a.core = engine.New(engine.Options{
-		Home: home, StateURL: os.Getenv("SBX_STATE"), Plugins: a.plugins, Logger: logger,
+		Home: home, CacheDir: cacheDir, StateURL: os.Getenv("SBX_STATE"), Plugins: a.plugins, Logger: logger,
 		HostRelease: func(release model.Release, program string) engine.Plugins { return a.plugins.For(release, program) },
 	})
 	return a.core, nil

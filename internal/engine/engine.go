@@ -49,6 +49,7 @@ type Plugins interface {
 type Options struct {
 	Home     string // absolute
 	StateURL string // of shared state, if any
+	CacheDir string // $SBX_CACHE_DIR, made absolute, if it is set
 	Plugins  Plugins
 	Logger   hclog.Logger
 

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 
 	"github.com/sbx-provisioner/sbx/internal/history"
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
+	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/recovery"
 	"github.com/sbx-provisioner/sbx/internal/scratch"
 	"github.com/sbx-provisioner/sbx/internal/state"
@@ -26,6 +28,18 @@ func DefaultHome() (string, error) {
 		return "", fmt.Errorf("finding a folder for state: %w; set SBX_HOME", err)
 	}
 	return filepath.Join(home, ".local", "state", "sbx"), nil
+}
+
+// OwnFolders lists sbx's folders, by their real paths, which a workspace leaves out if they lie in its source.
+func (e *Engine) OwnFolders(source string) []string {
+	folders := []string{hostpath.Real(e.Home)}
+	if e.CacheDir == "" {
+		return folders
+	}
+	if caches := hostpath.Real(e.CacheDir); caches != hostpath.Real(source) {
+		return append(folders, caches)
+	}
+	return append(folders, filepath.Join(hostpath.Real(source), model.DefaultBackend+"-caches"))
 }
 
 // Baseline holds the content that was copied into a sandbox or a snapshot.

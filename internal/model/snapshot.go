@@ -42,6 +42,9 @@ const (
 	SnapshotFork  SnapshotKind = "fork"  // for one copy
 )
 
+// SetupLifetime is how long a cached setup is kept with no sandbox made from it.
+const SetupLifetime = 7 * 24 * time.Hour
+
 // SetupKey holds a digest of each thing that a setup reads, by a name that messages can show.
 type SetupKey map[string]string
 

@@ -58,10 +58,13 @@ func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbo
 		return sdk.Sandbox{}, err
 	}
 	spec.CreatedAt = time.Now().UTC()
-	if req.Snapshot == "" {
-		err = x.makeFolders(spec)
-	} else {
+	switch {
+	case req.ImportFile != "":
+		err = x.importFrom(ctx, req.ImportFile, spec)
+	case req.Snapshot != "":
 		spec, err = b.restore(ctx, x, spec, req)
+	default:
+		err = x.makeFolders(spec)
 	}
 	if err == nil {
 		err = x.writeSpec(spec, false)

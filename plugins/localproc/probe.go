@@ -87,6 +87,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 		DefaultLevel: sdk.LevelWorkspaceWrite,
 		Capabilities: capabilities,
 		Suggested:    suggested,
+		Exports:      b.caches.exports(),
 
 		OpenSharesLoopback: true,
 	}, nil

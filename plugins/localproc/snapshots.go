@@ -44,7 +44,7 @@ func (b *backend) snapshot(id string) snapshot {
 func (b *backend) Snapshot(ctx context.Context, req sdk.SnapshotRequest) (sdk.Snapshot, error) {
 	x, s := b.box(req.Ref.ID), b.snapshot(req.ID)
 	if made, err := s.describe(); err == nil && !made.Partial && s.records().Check(req.Ref.Owner) == nil {
-		return made, nil
+		return made, s.export(ctx, req)
 	}
 	_, err := b.change(ctx, req.Ref, func(x box, _ hostfs.Hold) (sdk.Sandbox, error) {
 		sandbox, err := x.inspect(ctx)
@@ -58,6 +58,9 @@ func (b *backend) Snapshot(ctx context.Context, req sdk.SnapshotRequest) (sdk.Sn
 	})
 	if sdk.CodeOf(err) == sdk.CodeNotFound {
 		return sdk.Snapshot{}, sdk.Errorf(sdk.CodeDied, "sandbox %s is not running", x.id)
+	}
+	if err == nil {
+		err = s.export(ctx, req)
 	}
 	if err != nil {
 		return sdk.Snapshot{}, err

@@ -42,7 +42,7 @@ func RemoveCaches(ctx context.Context, p *project.Project, destroyed []model.Rec
 	}
 	for _, b := range knownBackends(ctx, p, destroyed) {
 		caches, err := b.Caches(ctx)
-		errs = append(errs, err)
+		errs = append(errs, err, removeExported(ctx, p, b))
 		for _, cache := range caches {
 			if !slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(cache.Key, prefix) }) {
 				continue

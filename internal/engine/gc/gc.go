@@ -78,7 +78,7 @@ func Collect(ctx context.Context, p *project.Project, options Options) (Result, 
 	}
 	errs = append(errs, c.collectSnapshots(ctx), c.collectClones(ctx), c.collectModules(ctx))
 	for _, b := range backends {
-		errs = append(errs, c.collectUnrecorded(ctx, b), c.collectUnrecordedSnapshots(ctx, b), c.collectCaches(ctx, b))
+		errs = append(errs, c.collectUnrecorded(ctx, b), c.collectUnrecordedSnapshots(ctx, b), c.collectCaches(ctx, b), c.collectExported(ctx, b))
 	}
 	if !options.DryRun {
 		store.Sweep()

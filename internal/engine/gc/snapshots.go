@@ -13,9 +13,6 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// setupLifetime is how long a cached setup is kept with no sandbox made from it.
-const setupLifetime = 7 * 24 * time.Hour
-
 func (c *collector) collectSnapshots(ctx context.Context) error {
 	records, err := c.store.All(ctx)
 	if err != nil {
@@ -58,7 +55,7 @@ func (c *collector) unneeded(s model.Snapshot, all []model.Snapshot, records []m
 		if !slices.ContainsFunc(records, func(r model.Record) bool { return r.Instance == s.Of.Instance && r.Address == s.Of.Address }) {
 			return "it has no name, and its sandbox is gone"
 		}
-	case idle >= setupLifetime:
+	case idle >= model.SetupLifetime:
 		return "it has not been used for 7 days"
 	case slices.ContainsFunc(all, supersedes):
 		return "a later setup has taken its place"

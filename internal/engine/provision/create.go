@@ -30,10 +30,18 @@ func (t *task) create(ctx context.Context) error {
 		return err
 	}
 	defer unlockSetup()
+	setup, release := t.resolver.findExported(ctx, want, cached, t.holdIntact)
+	defer release()
+	if setup != nil {
+		if cached = setup.Snapshot(); want.isWholeSetup(cached) {
+			unlockSetup()
+		}
+	}
 	if cached != nil {
 		if want, err = t.fromCache(ctx, want, cached); err != nil {
 			return err
 		}
+		want.imported = setup
 	}
 	record, err := t.newRecord(want)
 	if err != nil {
@@ -158,7 +166,12 @@ func (t *task) createOnBackend(ctx context.Context, want *desired, spec sdk.Spec
 		}
 	}
 	req := sdk.CreateRequest{Spec: spec, HostPorts: t.hostPorts, Progress: t.progress}
-	if want.from != nil {
+	if want.imported != nil {
+		req.ImportFile = want.imported.File()
+		t.progress("setup from cache")
+		want.exports().Touch(*want.imported)
+		t.refillBaseline(want)
+	} else if want.from != nil {
 		used := *want.from
 		req.Snapshot, used.UsedAt = used.ID, t.box.Record.CreatedAt
 		if err := t.store.PutSnapshot(ctx, used, nil); err != nil {

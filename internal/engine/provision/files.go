@@ -83,7 +83,7 @@ func (r *resolver) hostContents(ctx context.Context, d *desired) (*engine.Conten
 			if from.Source == "" {
 				return workspace.Manifest{}, nil
 			}
-			options.Skip = []string{r.project.Engine.Home, r.omit}
+			options.Skip = append(r.project.Engine.OwnFolders(from.Source), r.omit)
 			// A notice, since `run` shows no plan.
 			options.Warn = func(warning string) { r.project.Notice("Warning: %s.", warning) }
 			return workspace.Scan(ctx, from.Source, options)

@@ -6,18 +6,18 @@ import (
 	"slices"
 
 	"github.com/sbx-provisioner/sbx/internal/config"
+	"github.com/sbx-provisioner/sbx/internal/engine"
 	"github.com/sbx-provisioner/sbx/internal/hostpath"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/workspace/mount"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-func scanMount(ctx context.Context, home, source string, exclude []string) (mount.Protected, error) {
-	home = hostpath.Real(home)
-	if hostpath.AtOrIn(home, source) {
+func scanMount(ctx context.Context, e *engine.Engine, source string, exclude []string) (mount.Protected, error) {
+	if hostpath.AtOrIn(hostpath.Real(e.Home), source) {
 		return mount.Protected{}, fmt.Errorf("%s is in sbx's home, which no sandbox may see; choose another source", source)
 	}
-	return mount.Scan(ctx, source, exclude, []string{home}, config.Obeyed)
+	return mount.Scan(ctx, source, exclude, e.OwnFolders(source), config.Obeyed)
 }
 
 // guardMount works out what a mounted workspace must protect.
@@ -25,7 +25,7 @@ func (r *resolver) guardMount(ctx context.Context, d *desired, have *model.Obser
 	w := &d.Spec.Workspace
 	w.Source = hostpath.Real(w.Source)
 	scan, err := r.mounts.Get(fmt.Sprintf("%q%q", w.Source, w.Exclude), func() (mount.Protected, error) {
-		return scanMount(ctx, r.project.Engine.Home, w.Source, w.Exclude)
+		return scanMount(ctx, r.project.Engine, w.Source, w.Exclude)
 	})
 	if err != nil {
 		return err

@@ -15,6 +15,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/engine/project"
 	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/internal/engine/work"
+	"github.com/sbx-provisioner/sbx/internal/exported"
 	"github.com/sbx-provisioner/sbx/internal/history"
 	"github.com/sbx-provisioner/sbx/internal/memo"
 	"github.com/sbx-provisioner/sbx/internal/model"
@@ -63,6 +64,9 @@ type desired struct {
 	// from is the snapshot that it starts from, if any, which takes the place of stepsDone setup steps.
 	from      *model.Snapshot
 	stepsDone int
+
+	// imported is set if from is in the backend's folder of exports, and not in state.
+	imported *exported.Setup
 
 	// dataSeed is set if a preset's data is in a cache. See [model.Seeds].
 	dataSeed string
@@ -118,6 +122,7 @@ type resolver struct {
 	packs        memo.Map[packKey, history.Pack]
 	setups       memo.Map[string, plan.SetupCache]
 	setupsTried  sync.Map
+	portableIDs  memo.Map[struct{}, string]
 
 	serviceFiles  memo.Map[serviceFileKey, model.File]
 	cachePrefixes memo.Map[struct{}, string]

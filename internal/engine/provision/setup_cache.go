@@ -11,6 +11,7 @@ import (
 	"github.com/sbx-provisioner/sbx/internal/engine/sandbox"
 	"github.com/sbx-provisioner/sbx/internal/engine/snapshot"
 	"github.com/sbx-provisioner/sbx/internal/engine/work"
+	"github.com/sbx-provisioner/sbx/internal/exported"
 	"github.com/sbx-provisioner/sbx/internal/history"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/plan"
@@ -51,11 +52,26 @@ func (r *resolver) planSetupCache(ctx context.Context, d *desired) error {
 
 func (r *resolver) describeSetupCache(ctx context.Context, d *desired) (plan.SetupCache, error) {
 	found, reason, err := r.findSetup(ctx, d, d.Review.Fingerprints)
-	if found == nil {
-		return plan.SetupCache{Reason: reason}, err
+	if found != nil {
+		var exists bool
+		if exists, err = d.backend.HasSnapshot(ctx, r.store.Owner(), found.ID); !exists {
+			found, reason = nil, "its backend no longer has the snapshot"
+		}
 	}
-	if exists, err := d.backend.HasSnapshot(ctx, r.store.Owner(), found.ID); !exists {
-		return plan.SetupCache{Reason: "its backend no longer has the snapshot"}, err
+	if err != nil {
+		return plan.SetupCache{}, err
+	}
+	unverified := func(ctx context.Context, s exported.Setup) (func(), error) { return s.Hold(ctx) } // the apply reads its files
+	if setup, release := r.findExported(ctx, d, found, unverified); setup != nil {
+		release()
+		if found = setup.Snapshot(); d.isWholeSetup(found) {
+			reason = ""
+		} else {
+			reason = "it has not run yet"
+		}
+	}
+	if found == nil {
+		return plan.SetupCache{Reason: reason}, nil
 	}
 	verdict := plan.SetupCache{Hit: d.isWholeSetup(found), Reason: reason}
 	if !verdict.Hit {
@@ -229,6 +245,9 @@ func (t *task) cacheSetup(ctx context.Context, want *desired, steps []model.Step
 	}
 	if err != nil && ctx.Err() == nil {
 		t.project.Notice("%s: its setup could not be cached: %v", t.address, err)
+	}
+	if err == nil {
+		t.exportSetup(ctx, want, len(steps), cached, holds)
 	}
 }
 

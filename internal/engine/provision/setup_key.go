@@ -11,7 +11,10 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-const configPart = "config"
+const (
+	backendPart = "the backend"
+	configPart  = "config"
+)
 
 func keyPart(values ...any) string {
 	return fmt.Sprintf("%.16x", sha256.Sum256([]byte(model.JSONText(values))))
@@ -54,7 +57,7 @@ func setupKey(d *desired, root string, steps int) (key model.SetupKey, unknown s
 	// Relative to the project, so that it is the same in every checkout.
 	source, _ := filepath.Rel(root, w.Source) // it is empty for none
 
-	add("the backend", spec.Backend.Plugin, spec.Backend.Settings, d.Host.Scope)
+	add(backendPart, spec.Backend.Plugin, spec.Backend.Settings, d.Host.Scope)
 	add(configPart, spec.Settings)
 	if origin := d.declared.Origin; origin != "" { // it must not get what another's secrets made
 		add("the module's repository", origin)

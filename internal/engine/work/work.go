@@ -35,8 +35,10 @@ func Copy(box *sandbox.Sandbox, runtime sdk.Runtime, held *engine.Contents) chan
 			inside.Skip = append(inside.Skip, at)
 		}
 	}
-	if home, within := hostpath.Within(hostpath.Real(from.Source), hostpath.Real(e.Home)); within && from.Source != "" {
-		inside.Skip = append(inside.Skip, home)
+	for _, folder := range e.OwnFolders(from.Source) {
+		if own, within := hostpath.Within(hostpath.Real(from.Source), folder); within && from.Source != "" {
+			inside.Skip = append(inside.Skip, own)
+		}
 	}
 	return inside
 }

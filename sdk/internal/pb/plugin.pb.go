@@ -788,8 +788,12 @@ type ProbeResponse struct {
 	Suggested    *Settings              `protobuf:"bytes,5,opt,name=suggested" json:"suggested,omitempty"`
 	// The scope identifies a credential, so other scopes may have the same sandboxes.
 	ScopeIsCredential bool `protobuf:"varint,6,opt,name=scope_is_credential,json=scopeIsCredential" json:"scope_is_credential,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// If set, a folder on sbx's machine, hidden from sandboxes, for exported snapshots.
+	ExportDir string `protobuf:"bytes,10,opt,name=export_dir,json=exportDir" json:"export_dir,omitempty"`
+	// Equal on the hosts where one exported snapshot works.
+	ExportPlatform string `protobuf:"bytes,11,opt,name=export_platform,json=exportPlatform" json:"export_platform,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ProbeResponse) Reset() {
@@ -862,6 +866,20 @@ func (x *ProbeResponse) GetScopeIsCredential() bool {
 		return x.ScopeIsCredential
 	}
 	return false
+}
+
+func (x *ProbeResponse) GetExportDir() string {
+	if x != nil {
+		return x.ExportDir
+	}
+	return ""
+}
+
+func (x *ProbeResponse) GetExportPlatform() string {
+	if x != nil {
+		return x.ExportPlatform
+	}
+	return ""
 }
 
 type Support struct {
@@ -2165,7 +2183,9 @@ type CreateRequest struct {
 	// The id of the snapshot to start from, if any.
 	Snapshot string `protobuf:"bytes,4,opt,name=snapshot" json:"snapshot,omitempty"`
 	// By a port's name, the number to prefer for one that has no host_port.
-	HostPorts     map[string]uint32 `protobuf:"bytes,8,rep,name=host_ports,json=hostPorts" json:"host_ports,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	HostPorts map[string]uint32 `protobuf:"bytes,8,rep,name=host_ports,json=hostPorts" json:"host_ports,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// The exported file to start from, in place of a snapshot.
+	ImportFile    string `protobuf:"bytes,10,opt,name=import_file,json=importFile" json:"import_file,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2233,6 +2253,13 @@ func (x *CreateRequest) GetHostPorts() map[string]uint32 {
 		return x.HostPorts
 	}
 	return nil
+}
+
+func (x *CreateRequest) GetImportFile() string {
+	if x != nil {
+		return x.ImportFile
+	}
+	return ""
 }
 
 type CreateResponse struct {
@@ -3363,10 +3390,12 @@ func (x *CacheInfo) GetLastUsedMillis() int64 {
 }
 
 type SnapshotRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Target        *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
-	Id            string                 `protobuf:"bytes,2,opt,name=id" json:"id,omitempty"`
-	Durable       bool                   `protobuf:"varint,3,opt,name=durable" json:"durable,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Target  *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
+	Id      string                 `protobuf:"bytes,2,opt,name=id" json:"id,omitempty"`
+	Durable bool                   `protobuf:"varint,3,opt,name=durable" json:"durable,omitempty"`
+	// A file to create as well, with all that the snapshot holds.
+	ExportFile    string `protobuf:"bytes,4,opt,name=export_file,json=exportFile" json:"export_file,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3420,6 +3449,13 @@ func (x *SnapshotRequest) GetDurable() bool {
 		return x.Durable
 	}
 	return false
+}
+
+func (x *SnapshotRequest) GetExportFile() string {
+	if x != nil {
+		return x.ExportFile
+	}
+	return ""
 }
 
 type SnapshotInfo struct {
@@ -3666,14 +3702,18 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x11ConfigureResponse\x12\x18\n" +
 	"\abackend\x18\x01 \x01(\rR\abackend\"(\n" +
 	"\fProbeRequest\x12\x18\n" +
-	"\abackend\x18\x01 \x01(\rR\abackend\"\xe3\x02\n" +
+	"\abackend\x18\x01 \x01(\rR\abackend\"\xab\x03\n" +
 	"\rProbeResponse\x12\x14\n" +
 	"\x05scope\x18\x01 \x01(\tR\x05scope\x12\x18\n" +
 	"\asummary\x18\x02 \x01(\tR\asummary\x12#\n" +
 	"\rdefault_level\x18\x03 \x01(\tR\fdefaultLevel\x12K\n" +
 	"\fcapabilities\x18\x04 \x03(\v2'.sbx.v1.ProbeResponse.CapabilitiesEntryR\fcapabilities\x12.\n" +
 	"\tsuggested\x18\x05 \x01(\v2\x10.sbx.v1.SettingsR\tsuggested\x12.\n" +
-	"\x13scope_is_credential\x18\x06 \x01(\bR\x11scopeIsCredential\x1aP\n" +
+	"\x13scope_is_credential\x18\x06 \x01(\bR\x11scopeIsCredential\x12\x1d\n" +
+	"\n" +
+	"export_dir\x18\n" +
+	" \x01(\tR\texportDir\x12'\n" +
+	"\x0fexport_platform\x18\v \x01(\tR\x0eexportPlatform\x1aP\n" +
 	"\x11CapabilitiesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12%\n" +
 	"\x05value\x18\x02 \x01(\v2\x0f.sbx.v1.SupportR\x05value:\x028\x01\"Q\n" +
@@ -3793,14 +3833,17 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\vEnvironment\x12\x16\n" +
 	"\x06system\x18\x01 \x01(\tR\x06system\x12\x14\n" +
 	"\x05shell\x18\x02 \x01(\tR\x05shell\x12\x1c\n" +
-	"\tworkspace\x18\x03 \x01(\tR\tworkspace\"\x8c\x02\n" +
+	"\tworkspace\x18\x03 \x01(\tR\tworkspace\"\xad\x02\n" +
 	"\rCreateRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12 \n" +
 	"\x04spec\x18\x02 \x01(\v2\f.sbx.v1.SpecR\x04spec\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\x1a\n" +
 	"\bsnapshot\x18\x04 \x01(\tR\bsnapshot\x12C\n" +
 	"\n" +
-	"host_ports\x18\b \x03(\v2$.sbx.v1.CreateRequest.HostPortsEntryR\thostPorts\x1a<\n" +
+	"host_ports\x18\b \x03(\v2$.sbx.v1.CreateRequest.HostPortsEntryR\thostPorts\x12\x1f\n" +
+	"\vimport_file\x18\n" +
+	" \x01(\tR\n" +
+	"importFile\x1a<\n" +
 	"\x0eHostPortsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"d\n" +
@@ -3878,11 +3921,13 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x1a\n" +
 	"\blocation\x18\x02 \x01(\tR\blocation\x12\x15\n" +
 	"\x06in_use\x18\x03 \x01(\bR\x05inUse\x12(\n" +
-	"\x10last_used_millis\x18\x04 \x01(\x03R\x0elastUsedMillis\"c\n" +
+	"\x10last_used_millis\x18\x04 \x01(\x03R\x0elastUsedMillis\"\x84\x01\n" +
 	"\x0fSnapshotRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x18\n" +
-	"\adurable\x18\x03 \x01(\bR\adurable\"\x97\x01\n" +
+	"\adurable\x18\x03 \x01(\bR\adurable\x12\x1f\n" +
+	"\vexport_file\x18\x04 \x01(\tR\n" +
+	"exportFile\"\x97\x01\n" +
 	"\fSnapshotInfo\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
