@@ -133,7 +133,7 @@ var serviceShape = &shape{
 		{"preset", 0},
 		{"command", late},
 		{"port", 0},
-		{"env", late | marked},
+		{"env", late | marked | seesSelf},
 		{"secrets", late | secret},
 		{"cwd", 0},
 		{"aliases", 0},

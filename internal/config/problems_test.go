@@ -148,6 +148,7 @@ var mistakes = []struct{ src, want string }{
 	{inSandbox(`for_each = { a = 1 }; command = each.vaule`), `Did you mean "value"?`},
 	{inSandbox(`env = { A = sandbox.a.id }`), "called self"},
 	{inSandbox(`command = self.id`), "own env"},
+	{inSandbox(`service "db" {; preset = "redis"; env = { A = self.id }; }`), "preset's env"},
 	{inSandbox(`env = { "A-B" = 1 }`), "Invalid variable name"},
 	{inSandbox(`secrets = { SBX_INSTANCE = 1 }`), "Reserved"},
 	{inSandbox(`env = { A = 1 }; secrets = { A = 2 }`), "both env and secrets"},

@@ -117,7 +117,7 @@ func (r reader) resolve(e *expr, reference hcl.Traversal) bool {
 	case "each":
 		r.errorf(at, "each is not available here", "Use each.key and each.value inside a sandbox or module block that sets for_each.")
 	case "self":
-		r.errorf(at, "self is not available here", "Only a sandbox's own env can refer to self.")
+		r.errorf(at, "self is not available here", "Only a sandbox's own env, and that of its services, can refer to self.")
 	default:
 		r.reportUnknownRoot(e, root, at)
 	}

@@ -35,15 +35,19 @@ func (s scope) decodeSandbox(address model.Address) Sandbox {
 	spec.Labels, _ = decode(s, b.attributes["labels"], field.stringMap)
 
 	sandbox.Files, sandbox.HomeFiles = s.decodeFiles(b)
-	s.decodeServices(b, inUse, loopback{}, &sandbox)
+	services := s.decodeServices(b, inUse, loopback{}, &sandbox)
 	spec.Ports, spec.Caches = s.decodePorts(b), s.decodeCaches(b)
 	spec.Links = s.decodeLinks(b, spec)
 
-	withSelf := s
-	if env := b.attributes["env"]; env != nil && slices.Contains(env.bound, "self") {
-		withSelf, sandbox.UsesSelf = s.with("self", s.memberValue(s.node.group, &sandbox)), env.facts
+	// What self gives is complete only now.
+	spec.Env, sandbox.Secrets = s.withSelf(b, &sandbox).decodeEnvironment(b)
+	for i, service := range services {
+		if envUsesSelf(service.block) && spec.Services[i].Preset == "" {
+			rest := sandbox.Services[service.label]
+			spec.Services[i].Env, rest.Secrets = service.withSelf(service.block, &sandbox).decodeServiceEnvironment(service.block)
+			sandbox.Services[service.label] = rest
+		}
 	}
-	spec.Env, sandbox.Secrets = withSelf.decodeEnvironment(b)
 	sandbox.shareSecretPasswords()
 	spec.Credentials, sandbox.Credentials = s.decodeCredentials(b, spec.Env, sandbox.Secrets)
 
@@ -57,6 +61,20 @@ func (s scope) decodeSandbox(address model.Address) Sandbox {
 	spec.Lifecycle, sandbox.Ignore = s.decodeLifecycle(b.child("lifecycle"))
 	sandbox.Pending = *s.unknowns > 0 || s.ringsOpen && len(s.node.lateNeeds) > 0
 	return sandbox
+}
+
+func envUsesSelf(b *block) bool {
+	env := b.attributes["env"]
+	return env != nil && slices.Contains(env.bound, "self")
+}
+
+// withSelf binds self if the block's env refers to it.
+func (s scope) withSelf(b *block, sandbox *Sandbox) scope {
+	if !envUsesSelf(b) {
+		return s
+	}
+	sandbox.UsesSelf = sandbox.UsesSelf || b.attributes["env"].facts
+	return s.with("self", s.memberValue(s.node.group, sandbox))
 }
 
 func (f field) command(value cty.Value) model.Command {

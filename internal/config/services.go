@@ -44,7 +44,8 @@ func (taken loopback) reserve(b instance, port uint16) {
 	}
 }
 
-func (s scope) decodeServices(parent *block, p *plugin, taken loopback, sandbox *Sandbox) {
+// decodeServices returns the block of each service. It leaves out variables that refer to self.
+func (s scope) decodeServices(parent *block, p *plugin, taken loopback, sandbox *Sandbox) (inOrder []instance) {
 	blocks, allKnown := map[string]instance{}, true
 	for b := range s.named(parent, "service") {
 		service, rest := b.decodeService(p, taken)
@@ -52,10 +53,12 @@ func (s scope) decodeServices(parent *block, p *plugin, taken loopback, sandbox 
 		sandbox.Spec.Services = append(sandbox.Spec.Services, service)
 		put(&sandbox.Services, b.label, rest)
 		blocks[b.label], allKnown = b, allKnown && !b.mayNotExist
+		inOrder = append(inOrder, b)
 	}
 	if allKnown {
 		checkDependencies(sandbox.Spec.Services, blocks)
 	}
+	return inOrder
 }
 
 func (b instance) decodeService(p *plugin, taken loopback) (service model.Service, rest Service) {
@@ -67,7 +70,11 @@ func (b instance) decodeService(p *plugin, taken loopback) (service model.Servic
 	presetKnown := !b.hasUnexpected && s.failures == failures && !b.isUnresolved(b.attributes["preset"])
 	portKnown := presetKnown && !b.isUnresolved(b.attributes["port"])
 	service.Command, _ = decode(s, b.attributes["command"], field.command)
-	service.Env, rest.Secrets = s.decodeServiceEnvironment(b.block)
+	if !envUsesSelf(b.block) {
+		service.Env, rest.Secrets = s.decodeServiceEnvironment(b.block)
+	} else if service.Preset != "" {
+		s.errorf(b.attributes["env"].Range(), "self is not available here", "A preset's env cannot refer to self.")
+	}
 	service.Dir, _ = decode(s, b.attributes["cwd"], field.serviceFolder)
 	service.Aliases, _ = decode(s, b.attributes["aliases"], field.aliases)
 	service.OnDemand, _ = decode(s, b.attributes["on_demand"], field.boolean)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"regexp"
+	"slices"
 	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/diag"
@@ -90,6 +91,10 @@ func Take(ctx context.Context, box *sandbox.Sandbox, snapshot *model.Snapshot, h
 	now := time.Now().UTC().Truncate(time.Millisecond)
 	snapshot.Of, snapshot.Phase, snapshot.Unsettled, snapshot.CreatedAt, snapshot.UsedAt = box.Record, model.PhaseCreating, true, now, now
 	snapshot.Of.Seed, snapshot.Of.DataSeed, snapshot.Of.Spec.Env = "", "", nil // a variable may hold a service's password
+	snapshot.Of.Spec.Services = slices.Clone(snapshot.Of.Spec.Services)
+	for i := range snapshot.Of.Spec.Services {
+		snapshot.Of.Spec.Services[i].Env = nil
+	}
 	if snapshot.Steps > 0 {
 		snapshot.Of.Spec.Setup = snapshot.Of.Spec.Setup[:snapshot.Steps]
 	}
