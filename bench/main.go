@@ -47,7 +47,7 @@ func main() {
 	fmt.Fprintln(table, "ROW\tWORK\tRUNS\tSBX\tPEER\t\tRATIO\tTARGET\t")
 	var names []string
 	var matched, failed bool
-	for _, r := range slices.Concat(commandRows(), fleetRows(), transferRows(), networkRows(), workspaceRows(), idleRows()) {
+	for _, r := range slices.Concat(commandRows(), fleetRows(), transferRows(), networkRows(), workspaceRows(), realProjectRows(), largeProjectRows(), idleRows()) {
 		if names = append(names, r.name); !chosen.MatchString(r.name) {
 			continue
 		}

@@ -59,14 +59,18 @@ func (p *project) repository(files int) ([]string, error) {
 			return nil, err
 		}
 	}
+	return folders, p.commit()
+}
 
+// commit makes repo a repository, with one commit of all that it holds.
+func (p *project) commit() error {
 	git := []string{"git", "-C", "repo", "-c", "user.name=bench", "-c", "user.email=bench@example.com", "-c", "core.compression=0", "-c", "maintenance.auto=false"}
 	for _, args := range [][]string{{"init"}, {"add", "."}, {"commit", "-m", "Add the tree"}} {
 		if _, err := p.output(append(git, args...)...); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return folders, nil
+	return nil
 }
 
 // addBuildOutput creates files that git ignores, as a build would.
