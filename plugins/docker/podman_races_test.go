@@ -47,7 +47,7 @@ func TestCreateRetriesWhenTheHolderOfItsNameIsRemoved(t *testing.T) {
 		w.WriteHeader(http.StatusInternalServerError)
 		fmt.Fprintf(w, `{"message":%q}`, message)
 	})
-	if id, made, err := e.createContainer(t.Context(), "name", &container.Config{}, nil, nil); id != "mine" || !made || err != nil {
+	if id, made, err := e.createContainer(t.Context(), "name", &container.Config{}, &container.HostConfig{}, nil); id != "mine" || !made || err != nil {
 		t.Errorf("got %q, %t, %v", id, made, err)
 	}
 	if err := e.removeContainer(t.Context(), "be38"); err != nil {
