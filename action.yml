@@ -25,8 +25,8 @@ inputs:
     description: Set it to false to never install an AppArmor profile for sbx, which needs sudo.
     default: "true"
   cache:
-    description: Whether to restore and save localproc's cached setups and caches. A self-hosted runner keeps its own.
-    default: ${{ runner.environment == 'github-hosted' }}
+    description: Set it to true to restore and save localproc's cached setups and caches. Pull requests can then read them.
+    default: "false"
 
 outputs:
   instance:
