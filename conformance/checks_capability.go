@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -124,6 +125,11 @@ func isUp(b *box) { b.wantOutput("echo up", "up") }
 func (t *trial) specBothWays(capability sdk.Capability, ask specOption, prove func(*box)) {
 	if t.host.Support(capability).Available {
 		prove(t.createFrom(t.accepted(ask)[0]))
+		return
+	}
+	// A plugin cannot refuse a field that was added after it was written, so sbx sends these only where they are declared.
+	added := []sdk.Capability{sdk.CapWorkspacePath, sdk.CapPortLinksOnly, sdk.CapPortHostIP, sdk.CapLinkSharedPort}
+	if _, mentioned := t.host.Capabilities[capability]; !mentioned && slices.Contains(added, capability) {
 		return
 	}
 	req := t.createRequest(t.newRef())
