@@ -11,10 +11,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/textfile"
 )
 
 const (
@@ -45,8 +43,7 @@ func Parse(path string, content []byte) (model.CAFile, error) {
 }
 
 func parsePEM(content []byte) (certificates []*x509.Certificate, _ error) {
-	content, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), content) // what it cannot decode has no certificate
-	text := string(content)
+	text := string(textfile.Clean(content))
 	if strings.Contains(text, "-----BEGIN TRUSTED CERTIFICATE-----") {
 		return nil, errors.New("it has OpenSSL's trust settings, which other programs ignore; convert it with `openssl x509`")
 	}

@@ -129,6 +129,7 @@ func TestVariablesStayVariables(t *testing.T) {
 		{"A=", nil, map[string]string{"A": ""}},
 		{"\ufeffA='from file'\r\nB=${A}!\r\n", nil, map[string]string{"A": "from file", "B": "from file!"}},
 		{"\xff\xfeA\x00=\x00w\x00\r\x00\n\x00", nil, map[string]string{"A": "w"}},
+		{"A=\"two\r\nlines\"\r\n", nil, map[string]string{"A": "two\nlines"}},
 		{"A=file", []string{"A=shell"}, map[string]string{"A": "shell"}},
 		{"A=file", []string{"A=", "B=b"}, map[string]string{"A": "", "B": "b"}},
 	} {

@@ -17,10 +17,9 @@ import (
 	"github.com/compose-spec/compose-go/v2/override"
 	"github.com/compose-spec/compose-go/v2/transform"
 	"go.yaml.in/yaml/v4"
-	"golang.org/x/text/encoding/unicode"
-	bytetransform "golang.org/x/text/transform"
 
 	"github.com/sbx-provisioner/sbx/internal/hostpath"
+	"github.com/sbx-provisioner/sbx/internal/textfile"
 )
 
 // This file has the steps of compose-go's loader, on that module's other packages. The loader itself
@@ -42,8 +41,7 @@ func readFile(name string) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot read %s: %w", name, hostpath.Cause(err))
 	}
-	content, _, err = bytetransform.Bytes(unicode.BOMOverride(bytetransform.Nop), content)
-	return bytes.ReplaceAll(content, []byte("\r\n"), []byte("\n")), err
+	return textfile.Clean(content), nil
 }
 
 // withOverride adds the file that Compose merges by itself.

@@ -9,14 +9,13 @@ import (
 
 	"github.com/compose-spec/compose-go/v2/dotenv"
 	"github.com/sirupsen/logrus"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/sbx-provisioner/sbx/internal/textfile"
 )
 
 // Parse returns a file's variables. A value can refer to earlier ones, and to those that lookup finds.
 func Parse(content string, lookup func(name string) (string, bool)) (map[string]string, error) {
-	content, _, err := transform.String(unicode.BOMOverride(transform.Nop), content)
-	if err != nil || !utf8.ValidString(content) {
+	if content = string(textfile.Clean([]byte(content))); !utf8.ValidString(content) {
 		return nil, errors.New("it is not UTF-8 text; save it as that")
 	}
 	logrus.SetOutput(io.Discard) // the parser logs each variable that is not set

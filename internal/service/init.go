@@ -1,6 +1,7 @@
 package service
 
 import (
+	"bytes"
 	"compress/gzip"
 	"crypto/sha256"
 	"errors"
@@ -12,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/textfile"
 )
 
 // ErrOtherLogin is a server whose data does not go with the declared login. Waiting cannot help.
@@ -72,7 +74,7 @@ func (s Script) Read(use func(io.Reader) error) error {
 	case ".sh": // a shell takes neither a byte order mark nor CRLF
 		var whole []byte
 		whole, err = io.ReadAll(file)
-		text = strings.NewReader(strings.ReplaceAll(strings.TrimPrefix(string(whole), "\ufeff"), "\r\n", "\n"))
+		text = bytes.NewReader(textfile.Clean(whole))
 	}
 	if err != nil {
 		return fmt.Errorf("reading %s: %w", s.Path, err)

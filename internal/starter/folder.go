@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/sbx-provisioner/sbx/internal/textfile"
 )
 
 // A folder is a project's. What cannot be read there counts as missing: setup will report it.
@@ -29,7 +31,7 @@ func readText(name string) string {
 		return ""
 	}
 	content, _ := os.ReadFile(name)
-	return strings.ReplaceAll(strings.TrimPrefix(string(content), "\ufeff"), "\r\n", "\n")
+	return string(textfile.Clean(content))
 }
 
 func (f folder) glob(pattern string) []string {

@@ -123,6 +123,7 @@ func TestRecipes(t *testing.T) {
 			files{"requirements.txt": "", "requirements-dev.txt": "", "docs-requirements.txt": ""},
 			[]string{"pip install -r requirements.txt -r requirements-dev.txt pytest", "!docs-"},
 		},
+		"UTF-16": {files{"requirements.txt": "\xff\xfep\x00y\x00t\x00e\x00s\x00t\x00", "manage.py": ""}, []string{"pytest", "!manage.py test"}},
 		"django": {files{"requirements.txt": "django", "manage.py": ""}, []string{"python manage.py test", "!pytest"}},
 		"package": {
 			files{".git/HEAD": "", "pyproject.toml": "[build-system]\nrequires = ['hatch-vcs']\n[project.optional-dependencies]\ntests = []\ndev = []"},
