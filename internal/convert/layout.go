@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
 )
 
 // A sandbox holds containers that can share a network namespace.
@@ -70,12 +72,12 @@ func (c *converter) code(k *container) (found *bind, rank int) {
 	return found, rank
 }
 
-// within returns the path from a folder to something in it.
+// within returns the path from a folder to itself or to something in it. Either may be relative.
 func within(folder, name string) (string, bool) {
 	folder, folderErr := filepath.Abs(folder)
 	name, nameErr := filepath.Abs(name)
-	rest, err := filepath.Rel(folder, name)
-	return rest, cmp.Or(folderErr, nameErr, err) == nil && filepath.IsLocal(rest)
+	rest, below := hostpath.Within(folder, name)
+	return rest, cmp.Or(folderErr, nameErr) == nil && (below || folder == name)
 }
 
 // chooseWorkplace finds the service in which a developer would run commands.

@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -18,10 +19,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"time"
 
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/scratch"
+	"github.com/sbx-provisioner/sbx/internal/workspace"
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
@@ -79,24 +83,9 @@ type Setup struct {
 
 func digestOf(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
 
-// openRegular does not wait for a writer if the file has come back as a FIFO.
-func openRegular(name string) (*os.File, error) {
-	if info, err := os.Lstat(name); err != nil || !info.Mode().IsRegular() {
-		return nil, cmp.Or(err, ErrDamaged)
-	}
-	return os.Open(name)
-}
-
-func digestOfFile(ctx context.Context, name string) (digest string, size int64, _ error) {
-	file, err := openRegular(name)
-	if err != nil {
-		return "", 0, err
-	}
-	defer file.Close()
-	defer context.AfterFunc(ctx, func() { _ = file.Close() })()
-	hash := sha256.New()
-	size, err = io.Copy(hash, file)
-	return fmt.Sprintf("%x", hash.Sum(nil)), size, cmp.Or(ctx.Err(), err)
+// open follows no link, since what that leads to could change.
+func open(name string, flags int, mode fs.FileMode) (*os.File, error) {
+	return os.OpenFile(name, flags|syscall.O_NOFOLLOW, mode)
 }
 
 // Add makes an entry, whose files write puts at the path that it is given.
@@ -113,9 +102,11 @@ func (f Folder) Add(ctx context.Context, record Record, manifest []byte, write f
 	if err := write(made.File()); err != nil {
 		return err
 	}
-	if made.FilesDigest, made.Size, err = digestOfFile(ctx, made.File()); err != nil {
+	files, err := workspace.DescribeFile(ctx, open, made.File())
+	if err != nil {
 		return err
 	}
+	made.FilesDigest, made.Size = hex.EncodeToString(files.Digest[:]), files.Size
 	encoded := []byte(model.JSONText(made.document))
 	if err := cmp.Or(os.WriteFile(made.path(manifestFile), manifest, 0o600), os.WriteFile(made.path(recordFile), encoded, 0o600)); err != nil {
 		return err
@@ -143,14 +134,13 @@ func (f Folder) List() (setups []Setup) {
 }
 
 func (s *Setup) read() error {
-	file, err := openRegular(s.path(recordFile))
+	file, info, err := hostpath.OpenRegular(open, s.path(recordFile))
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	info, statErr := file.Stat()
 	encoded, err := io.ReadAll(io.LimitReader(file, longestRecord))
-	if err != nil || statErr != nil || digestOf(encoded) != filepath.Base(s.Dir) {
+	if err != nil || digestOf(encoded) != filepath.Base(s.Dir) {
 		return ErrDamaged
 	}
 	s.UsedAt = info.ModTime()
@@ -168,7 +158,7 @@ func (s Setup) File() string { return s.path(filesFile) }
 
 // Manifest lists what sbx had copied into the workspace.
 func (s Setup) Manifest() ([]byte, error) {
-	file, err := openRegular(s.path(manifestFile))
+	file, _, err := hostpath.OpenRegular(open, s.path(manifestFile))
 	if err != nil {
 		return nil, err
 	}
@@ -190,12 +180,12 @@ func (s Setup) Hold(ctx context.Context) (release func(), _ error) {
 func (s Setup) Verify(ctx context.Context) error {
 	_, err := s.Manifest()
 	if err == nil {
-		var digest string
-		if digest, _, err = digestOfFile(ctx, s.File()); err == nil && digest != s.FilesDigest {
+		var files workspace.Entry
+		if files, err = workspace.DescribeFile(ctx, open, s.File()); err == nil && hex.EncodeToString(files.Digest[:]) != s.FilesDigest {
 			return ErrDamaged
 		}
 	}
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, hostpath.ErrNotRegular) || errors.Is(err, syscall.ELOOP) {
 		return ErrDamaged
 	}
 	return err

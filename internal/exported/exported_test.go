@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"syscall"
 	"testing"
 	"time"
 
@@ -31,6 +32,8 @@ func TestAnyDamageIsFound(t *testing.T) {
 			"removed":  os.Remove,
 			"emptied":  func(path string) error { return os.Truncate(path, 0) },
 			"a folder": func(path string) error { return errors.Join(os.Remove(path), os.Mkdir(path, 0o700)) },
+			"a FIFO":   func(path string) error { return errors.Join(os.Remove(path), syscall.Mkfifo(path, 0o600)) },
+			"a link":   func(path string) error { return errors.Join(os.Rename(path, path+"2"), os.Symlink(path+"2", path)) },
 			"longer": func(path string) error {
 				content, err := os.ReadFile(path)
 				return errors.Join(err, os.WriteFile(path, append(content, ' '), 0o600))

@@ -2,8 +2,11 @@
 package hostpath
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -71,6 +74,9 @@ func Destination(name string) (target string, ok bool) {
 	return "", false
 }
 
+// ErrNotRegular is for a folder, a FIFO or a device where a file should be.
+var ErrNotRegular = errors.New("not a regular file")
+
 // OpenRegular opens a file through a function like os.OpenFile, and refuses
 // any other kind without waiting on it.
 func OpenRegular(open func(string, int, fs.FileMode) (*os.File, error), name string) (*os.File, fs.FileInfo, error) {
@@ -80,12 +86,24 @@ func OpenRegular(open func(string, int, fs.FileMode) (*os.File, error), name str
 	}
 	info, err := file.Stat()
 	if err == nil && !info.Mode().IsRegular() {
-		err = fmt.Errorf("%s is not a regular file", name)
+		err = fmt.Errorf("%s is %w", name, ErrNotRegular)
 	}
 	if err != nil {
 		return nil, nil, errors.Join(err, file.Close())
 	}
 	return file, info, nil
+}
+
+// SHA256 is what sha256sum prints for a regular file.
+func SHA256(name string) (string, error) {
+	file, _, err := OpenRegular(os.OpenFile, name)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	hash := sha256.New()
+	_, err = io.Copy(hash, file)
+	return hex.EncodeToString(hash.Sum(nil)), err
 }
 
 // Cause strips the operation and the path from an error, for messages that name

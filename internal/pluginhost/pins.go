@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
 	"github.com/sbx-provisioner/sbx/internal/pluginsource"
-	"github.com/sbx-provisioner/sbx/internal/pluginstore"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -40,7 +40,7 @@ func (m *Manager) compareDigest(name string, digests []string) error {
 	if err != nil {
 		return err
 	}
-	digest, err := m.digests.Get(path, func() (string, error) { return pluginstore.DigestFile(path) })
+	digest, err := m.digests.Get(path, func() (string, error) { return hostpath.SHA256(path) })
 	if err != nil {
 		return fmt.Errorf("checking plugin %q: %w", name, err)
 	}

@@ -4,18 +4,16 @@ package pluginstore
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/sbx-provisioner/sbx/internal/atomicfile"
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/pluginsource"
 	"github.com/sbx-provisioner/sbx/internal/scratch"
@@ -66,27 +64,13 @@ func (s Store) Verify(release model.Release) error {
 	r, err := readReceipt(folder)
 	intact := err == nil && r.Release.Key() == release.Key() && r.Files[filepath.Base(s.Path(release))] != ""
 	for name, digest := range r.Files {
-		have, _ := DigestFile(filepath.Join(folder, name)) // what cannot be read does not match
+		have, _ := hostpath.SHA256(filepath.Join(folder, name)) // what cannot be read does not match
 		intact = intact && have == digest
 	}
 	if !intact {
 		return sdk.Errorf(sdk.CodeDenied, "plugin %s was not run, since %s has changed since it was installed. Run `sbx plugin install` in its project", release, folder)
 	}
 	return nil
-}
-
-// DigestFile is what sha256sum prints.
-func DigestFile(path string) (string, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	hash := sha256.New()
-	if _, err := io.Copy(hash, file); err != nil {
-		return "", err
-	}
-	return hex.EncodeToString(hash.Sum(nil)), nil
 }
 
 // List returns the installed releases, in the order of their folders' names.
@@ -148,7 +132,7 @@ func seal(folder string, release model.Release) error {
 	}
 	r := receipt{release, map[string]string{}}
 	for _, entry := range entries {
-		if r.Files[entry.Name()], err = DigestFile(filepath.Join(folder, entry.Name())); err != nil {
+		if r.Files[entry.Name()], err = hostpath.SHA256(filepath.Join(folder, entry.Name())); err != nil {
 			return err
 		}
 	}

@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
 
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -26,14 +26,16 @@ func ReadFiles(block sdk.ServiceFile) (files []sdk.ServiceFile, recorded model.F
 	}
 	all := sha256.New()
 	for _, file := range files {
-		content := sha256.New()
-		if _, _ = io.WriteString(content, file.Content); file.Source != "" {
-			err = cmp.Or(err, copyFile(content, file.Source))
+		digest := fmt.Sprintf("%x", sha256.Sum256([]byte(file.Content)))
+		if file.Source != "" {
+			if digest, err = hostpath.SHA256(file.Source); err != nil {
+				return nil, recorded, err
+			}
 		}
-		fmt.Fprintf(all, "%q %o %x\n", file.Path, file.Mode, content.Sum(nil))
+		fmt.Fprintf(all, "%q %o %s\n", file.Path, file.Mode, digest)
 	}
 	recorded.Digest = fmt.Sprintf("%x", all.Sum(nil))
-	return files, recorded, err
+	return files, recorded, nil
 }
 
 func expand(block sdk.ServiceFile) (files []sdk.ServiceFile, _ error) {
@@ -75,14 +77,4 @@ func expand(block sdk.ServiceFile) (files []sdk.ServiceFile, _ error) {
 		return err
 	})
 	return files, err
-}
-
-func copyFile(to io.Writer, name string) error {
-	file, err := os.Open(name)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	_, err = io.Copy(to, file)
-	return err
 }

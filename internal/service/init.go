@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/internal/textfile"
 )
@@ -55,9 +56,8 @@ func Scripts(preset model.Preset, init []string) (scripts []Script, _ error) {
 
 // Digest is what a record has of the script.
 func (s Script) Digest() (model.InitScript, error) {
-	hash := sha256.New()
-	err := copyFile(hash, s.Path)
-	return model.InitScript{Name: s.Name, Digest: fmt.Sprintf("%x", hash.Sum(nil))}, err
+	digest, err := hostpath.SHA256(s.Path)
+	return model.InitScript{Name: s.Name, Digest: digest}, err
 }
 
 // Read calls use with the script's text.
