@@ -123,22 +123,11 @@ func (m *serviceManager) prepareData(ctx context.Context, s model.Service) error
 		return sdk.Errorf(diag.CodeFailed, "in service %q, %w", s.Name, err)
 	case ran && s.Preset == model.Postgres:
 		// Its image restarts it too, so scripts count on that for ALTER SYSTEM and pg_hba.conf.
-		return m.restart(ctx, s.Name)
+		recorded := m.box.Record.Spec.Services[m.box.ServiceIndex(s.Name)] // s may have a secret password
+		return m.startInOrder(ctx, [][]model.Service{{recorded}}, s.Name)
 	default:
 		return nil
 	}
-}
-
-func (m *serviceManager) restart(ctx context.Context, name string) error {
-	s := m.box.Record.Spec.Services[m.box.ServiceIndex(name)]
-	l, err := m.prepare(ctx, s)
-	if err == nil {
-		err = m.stop(ctx, name, false)
-	}
-	if err != nil {
-		return err
-	}
-	return m.startTogether(ctx, []model.Service{s}, map[string]*launch{name: l})
 }
 
 // outputOf quotes the output of the command that an error is about, if any.

@@ -44,14 +44,10 @@ func (s *Sandbox) InterruptServices(ctx context.Context, names []string) error {
 	if len(names) == 0 {
 		return nil
 	}
-	return s.Use(ctx, func(runtime engine.Runtime) error {
-		for _, name := range names {
-			if err := runtime.StopService(ctx, sdk.StopServiceRequest{Name: name}); err != nil {
-				return fmt.Errorf("stopping service %q: %w", name, err)
-			}
-		}
-		return nil
-	})
+	wanted := s.Record.Services
+	err := s.withServices(ctx, func(m *serviceManager) error { return m.stopAll(ctx, names) })
+	s.Record.Services = wanted
+	return err
 }
 
 // ReconcileServices takes the sandbox from the services that it had before to those
@@ -102,14 +98,24 @@ func (m *serviceManager) stop(ctx context.Context, name string, remove bool) err
 	return nil
 }
 
+func (m *serviceManager) stopAll(ctx context.Context, names []string) (err error) {
+	for _, name := range names {
+		err = errors.Join(err, m.stop(ctx, name, false))
+	}
+	return err
+}
+
 // start returns once services are ready, and those that they depend on. The one
 // that restart names starts anew even if it runs as it should.
 func (m *serviceManager) start(ctx context.Context, services []model.Service, restart ...string) error {
+	return m.startInOrder(ctx, service.Order(m.box.Record.Spec.Services, services), restart...)
+}
+
+func (m *serviceManager) startInOrder(ctx context.Context, batches [][]model.Service, restart ...string) error {
 	statuses, err := m.runtime.Services(ctx)
 	if err != nil {
 		return err
 	}
-	batches := service.Order(m.box.Record.Spec.Services, services)
 	// All is read before anything stops, so that a missing secret leaves the old one running.
 	launches := map[string]*launch{}
 	var running []string
@@ -126,9 +132,7 @@ func (m *serviceManager) start(ctx context.Context, services []model.Service, re
 		}
 	}
 	// All are stopped first, since two may be swapping ports.
-	for _, name := range running {
-		err = errors.Join(err, m.stop(ctx, name, false))
-	}
+	err = m.stopAll(ctx, running)
 	for _, batch := range batches {
 		if err == nil {
 			err = m.startTogether(ctx, batch, launches)
