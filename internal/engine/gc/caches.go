@@ -36,10 +36,11 @@ func RemoveCaches(ctx context.Context, p *project.Project, destroyed []model.Rec
 		prefixes = append(prefixes, model.CachePrefix(id))
 	}
 	errs := []error{err, snapshot.Remove(ctx, p, slices.DeleteFunc(snapshots, func(s model.Snapshot) bool { return s.Kind != model.SnapshotSetup }))}
-	held, err := heldByServices(ctx, p.Engine)
+	records, err := store.All(ctx)
 	if err != nil {
 		return errors.Join(append(errs, err)...)
 	}
+	held := heldByServices(records)
 	for _, b := range knownBackends(ctx, p, destroyed) {
 		caches, err := b.Caches(ctx)
 		errs = append(errs, err, removeExported(ctx, p, b))
@@ -70,26 +71,17 @@ func RemoveCaches(ctx context.Context, p *project.Project, destroyed []model.Rec
 
 // heldByServices has the keys of the caches of recorded services. A backend does not see one as
 // in use while its service has no container, as before it starts on demand.
-func heldByServices(ctx context.Context, e *engine.Engine) (map[string]bool, error) {
-	store, err := e.Store(ctx)
-	if err != nil {
-		return nil, err
-	}
-	records, err := store.All(ctx)
+func heldByServices(records []model.Record) map[string]bool {
 	held := map[string]bool{}
 	for _, record := range records {
 		for _, cache := range record.Spec.ServiceCaches() {
 			held[cache.Key] = true
 		}
 	}
-	return held, err
+	return held
 }
 
-func (c *collector) collectCaches(ctx context.Context, b *engine.Backend) error {
-	held, err := heldByServices(ctx, c.project.Engine)
-	if err != nil {
-		return err
-	}
+func (c *collector) collectCaches(ctx context.Context, b *engine.Backend, held map[string]bool) error {
 	caches, err := b.Caches(ctx)
 	for _, cache := range caches {
 		if cache.InUse || held[cache.Key] || cache.LastUsed.IsZero() || time.Since(cache.LastUsed) < cacheLifetime {
@@ -121,11 +113,7 @@ func (c *collector) collectClones(ctx context.Context) error {
 
 // collectModules keeps a module that a record has a path into, in whichever setting: exec reads no
 // configuration, so a sandbox can be in daily use while its module looks idle.
-func (c *collector) collectModules(ctx context.Context) error {
-	records, err := c.store.All(ctx)
-	if err != nil {
-		return err
-	}
+func (c *collector) collectModules(ctx context.Context, records []model.Record) error {
 	snapshots, err := c.store.AllSnapshots(ctx)
 	if err != nil {
 		return err

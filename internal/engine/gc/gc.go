@@ -76,9 +76,15 @@ func Collect(ctx context.Context, p *project.Project, options Options) (Result, 
 	for _, record := range slices.CompactFunc(records, func(a, b model.Record) bool { return a.Instance == b.Instance }) {
 		errs = append(errs, c.collectInstance(ctx, p.Other(record.Instance)))
 	}
-	errs = append(errs, c.collectSnapshots(ctx), c.collectClones(ctx), c.collectModules(ctx))
+	errs = append(errs, c.collectSnapshots(ctx), c.collectClones(ctx))
+	remaining, err := store.All(ctx)
+	if err != nil {
+		return c.Result, cmp.Or(ctx.Err(), errors.Join(append(errs, err)...))
+	}
+	errs = append(errs, c.collectModules(ctx, remaining))
+	held := heldByServices(remaining)
 	for _, b := range backends {
-		errs = append(errs, c.collectUnrecorded(ctx, b), c.collectUnrecordedSnapshots(ctx, b), c.collectCaches(ctx, b), c.collectExported(ctx, b))
+		errs = append(errs, c.collectUnrecorded(ctx, b), c.collectUnrecordedSnapshots(ctx, b), c.collectCaches(ctx, b, held), c.collectExported(ctx, b))
 	}
 	if !options.DryRun {
 		store.Sweep()

@@ -7,24 +7,20 @@ import (
 	"slices"
 
 	"github.com/sbx-provisioner/sbx/internal/model"
-	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 // DeadOutputs says, for each output that has the address of a port which is known to be closed,
 // why it is. It asks only the backends of sandboxes whose ports the outputs name.
 func (p *Project) DeadOutputs(ctx context.Context, outputs map[string]model.Output) (reasons map[string]string, _ error) {
-	naming := func(address string) (names []string) {
-		pattern := regexp.MustCompile(regexp.QuoteMeta(address) + `\b`)
-		for name, output := range outputs {
-			if address != "" && pattern.Match(output.Value) {
-				names = append(names, name)
-			}
-		}
-		return names
-	}
 	records, err := p.Records(ctx)
+	naming := map[string][]string{} // the outputs that have each address
 	records = slices.DeleteFunc(records, func(record model.Record) bool {
-		return !slices.ContainsFunc(record.Spec.Ports, func(port sdk.Port) bool { return len(naming(record.Ports[port.Name].Address)) > 0 })
+		var named bool
+		for _, endpoint := range record.Ports {
+			naming[endpoint.Address] = outputsWith(endpoint.Address, outputs)
+			named = named || len(naming[endpoint.Address]) > 0
+		}
+		return !named
 	})
 	if err != nil || len(records) == 0 {
 		return nil, err
@@ -45,10 +41,20 @@ func (p *Project) DeadOutputs(ctx context.Context, outputs map[string]model.Outp
 			default:
 				continue
 			}
-			for _, name := range naming(endpoint.Address) {
+			for _, name := range naming[endpoint.Address] {
 				reasons[name] = reason
 			}
 		}
 	}
 	return reasons, err
+}
+
+func outputsWith(address string, outputs map[string]model.Output) (names []string) {
+	pattern := regexp.MustCompile(regexp.QuoteMeta(address) + `\b`)
+	for name, output := range outputs {
+		if address != "" && pattern.Match(output.Value) {
+			names = append(names, name)
+		}
+	}
+	return names
 }
