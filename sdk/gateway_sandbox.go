@@ -13,7 +13,7 @@ import (
 
 // GatewayAddress is where a sandbox reaches its gateway under [CapNetworkTransparent]. It should
 // be the name server in the sandbox's resolv.conf. It is also the address of [HostName].
-const GatewayAddress = "198.18.0.2"
+const GatewayAddress = intercept.GatewayAddress
 
 // HostName is what a sandbox calls the loopback of sbx's machine.
 const HostName = hostrule.HostName

@@ -1,6 +1,10 @@
 package sdk
 
-import "net/netip"
+import (
+	"net"
+	"net/netip"
+	"strconv"
+)
 
 // Port makes a TCP port of a sandbox's loopback reachable from sbx's machine, under any
 // network mode and with no sbx running. Its traffic does not reset keep_alive. Changing
@@ -51,8 +55,21 @@ type Endpoint struct {
 	Address string `json:"address"` // host:port
 }
 
-// Endpoint returns the port's, given its host:port outside the sandbox.
-func (p Port) Endpoint(address string) Endpoint {
+// PickHostPort turns a random number or a hash into a number for a port that has a HostIP and no
+// HostPort. It is below the ports that a kernel or a cluster picks for itself.
+func PickHostPort(seed uint32) uint16 {
+	const first, count = 20000, 10000
+	return uint16(first + seed%count)
+}
+
+// Endpoint returns that of a port with a HostIP, which is published under that number. The name
+// or address of the sandbox's machine takes the place of a HostIP such as 0.0.0.0.
+func (p Port) Endpoint(machine string, number uint16) Endpoint {
+	host := p.HostIP
+	if address, err := netip.ParseAddr(host); err == nil && address.IsUnspecified() {
+		host = machine
+	}
+	address := net.JoinHostPort(host, strconv.Itoa(int(number)))
 	if p.UDP {
 		return Endpoint{URL: "udp://" + address, Address: address}
 	}

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
-	"net"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -17,10 +16,6 @@ import (
 	"github.com/sbx-provisioner/sbx/plugins/docker/internal/dockerclient"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
-
-// The ports that reach this backend have a host_ip, and the engine publishes them. It would pick
-// another free number at each start, so sbx picks one, below the ephemeral range.
-const firstPickedPort, pickedPorts = 20000, 10000
 
 // portShape is empty without ports.
 func (s spec) portShape() string {
@@ -46,11 +41,12 @@ func (x containerInfo) hostPorts() map[string]uint16 {
 }
 
 // assembleWithPorts tries other numbers for a port with no host_port, for as long as its own is in use.
+// The engine would pick a free one, but another at each start.
 func (b *backend) assembleWithPorts(ctx context.Context, e *engine, p blueprint, share bool) (sdk.Sandbox, error) {
 	const attempts = 10
 	p.ports = slices.Clone(p.given.Ports)
 	for i, port := range p.ports {
-		p.ports[i].HostPort = cmp.Or(port.HostPort, p.hostPorts[port.Name], firstPickedPort+rand.N[uint16](pickedPorts))
+		p.ports[i].HostPort = cmp.Or(port.HostPort, p.hostPorts[port.Name], sdk.PickHostPort(rand.Uint32()))
 	}
 	for attempt := 1; ; attempt++ {
 		sandbox, err := b.assemble(ctx, e, p, share)
@@ -63,7 +59,7 @@ func (b *backend) assembleWithPorts(ctx context.Context, e *engine, p blueprint,
 		if err := e.removeContainer(ctx, p.reservation.containerName(p.generation)); err != nil {
 			return sandbox, err
 		}
-		p.ports[taken].HostPort = firstPickedPort + rand.N[uint16](pickedPorts)
+		p.ports[taken].HostPort = sdk.PickHostPort(rand.Uint32())
 	}
 }
 
@@ -105,19 +101,13 @@ func (x containerInfo) explainPorts(err error) error {
 	return err
 }
 
-// endpoints has the engine's own name in place of an address such as 0.0.0.0.
 func (x containerInfo) endpoints(at dockerclient.Endpoint) map[string]sdk.Endpoint {
 	var endpoints map[string]sdk.Endpoint
 	for _, port := range x.ports() {
-		host := port.HostIP
-		if address, err := netip.ParseAddr(host); err == nil && address.IsUnspecified() {
-			host = at.Hostname()
-		}
 		if endpoints == nil {
 			endpoints = map[string]sdk.Endpoint{}
 		}
-		address := net.JoinHostPort(host, strconv.Itoa(int(port.HostPort)))
-		endpoints[port.Name] = port.Endpoint(address)
+		endpoints[port.Name] = port.Endpoint(at.Hostname(), port.HostPort)
 	}
 	return endpoints
 }

@@ -15,6 +15,9 @@ import (
 // Port is the proxy's too, at another address, so that sbx takes only one from the sandbox's servers.
 const Port = 13128
 
+// GatewayAddress is [Gateway] as text.
+const GatewayAddress = "198.18.0.2"
+
 const dnsPort = 53
 
 // Addresses in the range that RFC 2544 keeps off the internet.
@@ -26,7 +29,7 @@ var (
 	Own = netip.AddrFrom4([4]byte{198, 18, 0, 1})
 
 	// Gateway is the sandbox's name server. Its other ports are those of the host's loopback.
-	Gateway  = netip.AddrFrom4([4]byte{198, 18, 0, 2})
+	Gateway  = netip.MustParseAddr(GatewayAddress)
 	Resolver = netip.AddrPortFrom(Gateway, dnsPort)
 )
 
