@@ -146,8 +146,10 @@ func TestPlanMarksAWiderCredential(t *testing.T) {
 }
 
 func TestPlanRefusesACredential(t *testing.T) {
-	h := declared(t, "", "key", apiKey, "short", "1234567", "lines", apiKey+"\n"+apiKey)
+	h := declared(t, "", "key", apiKey, "short", "1234567", "lines", apiKey+"\n"+apiKey,
+		"npmrc", strings.Repeat("#", 64<<10+9)+apiKey+"\n") // across two reads
 	changed := func(from, to string) string { return strings.Replace(keyBlock, from, to, 1) }
+	served := func(setting string) string { return "service \"api\" {\ncommand = \"serve\"\n" + setting + "\n}" }
 	for body, want := range map[string]string{
 		changed("api.example.com", "example.org"):                                      `policy does not allow "example.org"`,
 		changed("api.example.com", "ads.example.com"):                                  `policy does not allow "ads.example.com"`,
@@ -167,6 +169,9 @@ func TestPlanRefusesACredential(t *testing.T) {
 		keyBlock + `env = { KEY = "a" }`:                                               "Variable set twice",
 		keyBlock + `secrets = { URL = "https://${file("key")}@a" }`:                    "in the variable URL",
 		keyBlock + `file "~/.key" { source = "key" }`:                                  `in file "~/.key"`,
+		keyBlock + `file "~/.npmrc" { source = "npmrc" }`:                              `in file "~/.npmrc"`,
+		keyBlock + served(`env = { K = file("key") }`):                                 `in the variable K of service "api"`,
+		keyBlock + served(`secrets = { K = file("key") }`):                             `in the variable K of service "api"`,
 		keyBlock + `workspace { source = "." }`:                                        "in key, which is in its workspace",
 		keyBlock + "workspace {\nsource = \".\"\nmount = true\n}":                      "in key, which is in its workspace",
 		"setup_policy = policy.open\nsetup \"a\" {\nrun = \"true\"\n" + keyBlock + "}": `setup_policy is "open"`,
@@ -180,6 +185,16 @@ func TestPlanRefusesACredential(t *testing.T) {
 
 	h.write("sbx.hcl", withCredentials(keyBlock+"workspace {\nsource = \".\"\nexclude = [\"key\"]\n}"))
 	h.plan(provision.Options{})
+
+	// A container's variables are its own, if commands cannot see its processes.
+	h.write("sbx.hcl", withCredentials(keyBlock+"service \"db\" {\npreset = \"redis\"\nsecrets = { K = file(\"key\") }\n}"))
+	h.backend.Enable(sdk.CapServiceImages)
+	h.restart()
+	h.fails(h.apply(t.Context()), sdk.CodeInvalid, `in the variable K of service "db"`)
+	h.backend.Enable(sdk.CapServiceIsolation)
+	h.restart()
+	h.plan(provision.Options{})
+
 	h.backend.Disable(sdk.CapCredentials)
 	h.restart()
 	h.fails(h.apply(t.Context()), sdk.CodeUnsupported, "network.credentials is not available")

@@ -1,11 +1,13 @@
 package provision
 
 import (
+	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
 	"maps"
-	"path/filepath"
+	"os"
 	"slices"
 	"strings"
 
@@ -80,27 +82,57 @@ func (r *resolver) checkUnexposed(d *desired, value string) error {
 	for i, step := range d.declared.Steps {
 		variables = append(variables, step.Secrets, d.declared.Spec.Setup[i].Env)
 	}
-	for _, set := range variables {
-		for _, name := range slices.Sorted(maps.Keys(set)) {
-			if strings.Contains(set[name], value) {
-				return exposed("in the variable %s; remove that", name)
-			}
+	if name := variableWith(value, variables...); name != "" {
+		return exposed("in the variable %s; remove that", name)
+	}
+	for _, s := range d.Spec.Services {
+		isolated := s.InContainer(d.Host) && d.Host.Support(sdk.CapServiceIsolation).Available
+		if name := variableWith(value, s.Env, d.declared.Services[s.Name].Secrets); name != "" && !isolated {
+			return exposed("in the variable %s of service %q, whose processes its commands can see; remove that", name, s.Name)
 		}
 	}
-	holders, files := r.cfg.FilesHolding(value), model.Merge(d.declared.Files, d.declared.HomeFiles)
+	files := model.Merge(d.declared.Files, d.declared.HomeFiles)
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		if file := files[name]; strings.Contains(file.Content, value) || file.Source != "" && slices.Contains(holders, hostpath.Real(file.Source)) {
+		if file := files[name]; strings.Contains(file.Content, value) || file.Source != "" && fileContains(file.Source, value) {
 			return exposed("in file %q; have a setup step or a hook write the placeholder there instead", name)
 		}
 	}
-	for _, holder := range holders {
+	for _, holder := range r.cfg.FilesHolding(value) {
 		if w := d.Spec.Workspace; w.Source != "" {
-			if name, inside := hostpath.Within(hostpath.Real(w.Source), holder); inside && d.canRead(filepath.ToSlash(name)) {
+			if name, inside := hostpath.Within(hostpath.Real(w.Source), holder); inside && d.canRead(name) {
 				return exposed("in %s, which is in its workspace; add that to workspace.exclude, or keep the value elsewhere", name)
 			}
 		}
 	}
 	return nil
+}
+
+// variableWith names a variable that has the text in it, or is "".
+func variableWith(text string, sets ...map[string]string) string {
+	for _, set := range sets {
+		for _, name := range slices.Sorted(maps.Keys(set)) {
+			if strings.Contains(set[name], text) {
+				return name
+			}
+		}
+	}
+	return ""
+}
+
+// fileContains is false for a file that cannot be read, which cannot be copied either.
+func fileContains(name, text string) bool {
+	file, _, err := hostpath.OpenRegular(os.OpenFile, name)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	for in := bufio.NewReaderSize(file, 64<<10+len(text)); ; {
+		window, err := in.Peek(in.Size())
+		if found := bytes.Contains(window, []byte(text)); found || err != nil {
+			return found
+		}
+		_, _ = in.Discard(len(window) - len(text)) // they are in the buffer
+	}
 }
 
 // canRead is for a file of the workspace's source.
