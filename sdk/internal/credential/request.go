@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -58,7 +59,6 @@ func (all credentials) check(target hostrule.Target, req *http.Request, encrypte
 func (c credential) objection(target hostrule.Target, req *http.Request) string {
 	const shown = "%+.80q" // a sandbox's own text
 	fault := ambiguity(req.URL, len(c.Paths) > 0)
-	overridden := req.URL.Query().Has("_method") || slices.ContainsFunc(overrideHeaders, func(name string) bool { return req.Header[name] != nil })
 	switch {
 	case c.hosts.Check(target) != nil:
 		return "is not for this host"
@@ -68,7 +68,7 @@ func (c credential) objection(target hostrule.Target, req *http.Request) string 
 		return "does not go to an ambiguous path, and this one " + fault
 	case len(c.Paths) > 0 && !slices.ContainsFunc(c.Paths, func(pattern string) bool { return MatchPath(pattern, req.URL.Path) }):
 		return fmt.Sprintf("is not for the path "+shown, req.URL.Path)
-	case overridden && len(c.Methods)+len(c.Paths) > 0:
+	case len(c.Methods)+len(c.Paths) > 0 && overrides(req):
 		return "does not go with a request that overrides its own method or path"
 	case c.value == "":
 		return "was lost when the gateway restarted; `sbx start` passes it on again"
@@ -77,11 +77,26 @@ func (c credential) objection(target hostrule.Target, req *http.Request) string 
 	}
 }
 
+func overrides(req *http.Request) bool {
+	query, _ := url.ParseQuery(strings.ReplaceAll(req.URL.RawQuery, ";", "&")) // some servers split at either, and skip what is malformed
+	return query.Has("_method") || slices.ContainsFunc(overrideHeaders, func(name string) bool { return valuesOf(req.Header, name) != nil })
+}
+
+// valuesOf takes _ for - in a header's name, as CGI and the servers that follow it do.
+func valuesOf(header http.Header, name string) (values []string) {
+	for spelling, texts := range header {
+		if strings.EqualFold(strings.ReplaceAll(spelling, "_", "-"), name) {
+			values = append(values, texts...)
+		}
+	}
+	return values
+}
+
 // otherKey objects to a key of the sandbox's own beside a placeholder, since the server would
 // choose whose account the request is for.
 func (all credentials) otherKey(header http.Header) string {
 	for _, name := range keyHeaders {
-		for _, text := range header[name] {
+		for _, text := range valuesOf(header, name) {
 			isBlank := text == "" || name == "Authorization" && !strings.Contains(strings.TrimSpace(text), " ") && len(text) < minValue
 			if !isBlank && !slices.ContainsFunc(all, func(c credential) bool { return c.isInText(text) }) {
 				return "does not go with another key, which the request has in " + name
