@@ -274,7 +274,10 @@ func (p *project) restartAndLimits(k *container, n node) {
 		"memory": cmp.Or(c.size(limits.take("memory")), c.size(n.take("mem_limit"))),
 		"pids":   cmp.Or(limits.take("pids").text(), n.take("pids_limit").text()),
 	}
-	maps.DeleteFunc(k.limits, func(_, limit string) bool { return limit == "" || limit[0] == '-' || limit == "0" || limit == "0GiB" })
+	maps.DeleteFunc(k.limits, func(_, limit string) bool {
+		number, err := strconv.ParseFloat(limit, 64)
+		return limit == "" || limit == "0GiB" || err == nil && number <= 0
+	})
 	for _, amount := range []node{reserved.take("cpus"), reserved.take("memory")} {
 		if amount.exists() {
 			c.note(amount.path, "sbx reserves nothing")
@@ -416,7 +419,7 @@ func (p *project) relate(s *stack, k *container, n node) {
 			k.needs = append(k.needs, need{link.path, found.name, false})
 		}
 	}
-	if k.joins != "" {
-		other(n.peek("network_mode"), k.joins)
+	if k.joins != "" && other(n.peek("network_mode"), k.joins) == nil {
+		k.joins = ""
 	}
 }

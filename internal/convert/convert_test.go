@@ -224,3 +224,33 @@ func TestBadInput(t *testing.T) {
 		}
 	}
 }
+
+func TestComposeAsComposeReadsIt(t *testing.T) {
+	const job = "services: {job: {build: .}, app: {image: x, command: sleep infinity, depends_on: {job: {condition: service_completed_successfully}}}}"
+	for _, c := range []struct{ compose, name, content, want string }{
+		{"services: {a: {image: x}}", "docker-compose.override.yml", "services: {a: {image: other}}", `"other"`},
+		{"services: {a: {image: x, cpus: '.5'}}", ".env", "", "cpu = 0.5"},
+		{"services: {a: {image: x, cpus: '0.0', pids_limit: 9}}", ".env", "", "limits { pids = 9 }"},
+		{job, "Dockerfile", "FROM x\nCMD [\"up\"]\nENTRYPOINT [\"migrate\"]\n", `["migrate", "up"]`},
+		{job, "Dockerfile", "FROM x AS base\nCMD [\"up\"]\nFROM base\nENTRYPOINT [\"migrate\"]\n", `["migrate"]`},
+		{job, "Dockerfile", "FROM x\nCMD [\"migrate\"]\nRUN python <<-'EOF'\n\tfrom a import b\n\tEOF\nENTRYPOINT [\"env\"]\n", `["env", "migrate"]`},
+		{job, "Dockerfile", "FROM x\nRUN echo $((1<<N))\nCMD [\"migrate\"]\n", `["migrate"]`},
+	} {
+		enter(t, file("compose.yaml", c.compose), file(c.name, c.content))
+		result, err := convert.Files([]string{"compose.yaml"}, nothingSet)
+		check(t, err)
+		if !strings.Contains(strings.Join(strings.Fields(string(result.HCL)), " "), c.want) {
+			t.Errorf("%s with %q lacks %s:\n%s", c.compose, c.content, c.want, result.HCL)
+			continue
+		}
+		load(t, result)
+	}
+}
+
+func TestDevcontainerOfABrokenComposeFile(t *testing.T) {
+	enter(t, file("compose.yaml", "services: {a: {image: x, network_mode: 'service:b'}}"),
+		file("devcontainer.json", `{"dockerComposeFile": "compose.yaml", "service": "a", "forwardPorts": [80]}`))
+	if _, err := convert.Files([]string{"devcontainer.json"}, nothingSet); err == nil || !strings.Contains(err.Error(), "which b is not") {
+		t.Errorf("got %v", err)
+	}
+}

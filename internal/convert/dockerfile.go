@@ -26,9 +26,9 @@ func (c *converter) inspect(b *build) {
 		name = filepath.Join(c.now(b.context), name)
 	}
 	content, _ := readFile(name)
-	text := regexp.MustCompile(`(?m)^\s*#.*\n|\\[ \t]*\n`).ReplaceAllString(string(content), "")
 	stages, current := map[string]*stage{}, new(stage)
-	for line := range strings.Lines(text) {
+	var ownCommand bool // an ENTRYPOINT clears only the CMD of an earlier stage
+	for _, line := range instructions(string(content)) {
 		words := slices.DeleteFunc(strings.Fields(line), func(word string) bool { return strings.HasPrefix(word, "--") })
 		if len(words) < 2 {
 			continue
@@ -37,7 +37,7 @@ func (c *converter) inspect(b *build) {
 		switch strings.ToUpper(words[0]) {
 		case "FROM":
 			next := *cmp.Or(stages[strings.ToLower(words[1])], &stage{base: words[1]})
-			if current = &next; len(words) == 4 {
+			if current, ownCommand = &next, false; len(words) == 4 {
 				stages[strings.ToLower(words[3])] = current
 			}
 		case "WORKDIR":
@@ -49,9 +49,11 @@ func (c *converter) inspect(b *build) {
 		case "EXPOSE":
 			current.exposes = slices.Concat(current.exposes, words[1:])
 		case "ENTRYPOINT":
-			current.entrypoint, current.command = instruction(rest).words(), nil
+			if current.entrypoint = instruction(rest).words(); !ownCommand {
+				current.command = nil
+			}
 		case "CMD":
-			current.command = instruction(rest).words()
+			current.command, ownCommand = instruction(rest).words(), true
 		case "HEALTHCHECK":
 			_, check, _ := strings.Cut(rest, "CMD ")
 			current.health = instruction(strings.TrimSpace(check))
@@ -61,6 +63,20 @@ func (c *converter) inspect(b *build) {
 	if !path.IsAbs(b.stage.workdir) || strings.Contains(b.stage.workdir, "$") {
 		b.stage.workdir = ""
 	}
+}
+
+// instructions returns each on one line, without comments and here-documents.
+func instructions(dockerfile string) (all []string) {
+	lines := strings.Split(regexp.MustCompile(`(?m)^\s*#.*\n|\\[ \t]*\n`).ReplaceAllString(dockerfile, ""), "\n")
+	hereDocument := regexp.MustCompile(`<<-?["']?(\w+)`)
+	for len(lines) > 0 {
+		all, lines = append(all, lines[0]), lines[1:]
+		for _, match := range hereDocument.FindAllStringSubmatch(all[len(all)-1], -1) {
+			end := slices.IndexFunc(lines, func(line string) bool { return strings.TrimLeft(line, "\t") == match[1] })
+			lines = lines[end+1:]
+		}
+	}
+	return all
 }
 
 func instruction(text string) (c command) {

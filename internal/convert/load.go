@@ -46,10 +46,10 @@ func readFile(name string) ([]byte, error) {
 
 // withOverride adds the file that Compose merges by itself.
 func withOverride(files []string) []string {
-	if stem := regexp.MustCompile(`^(.*/)?(docker-)?compose\.`).FindString(files[0]); len(files) == 1 && slices.Contains([]string{stem + "yaml", stem + "yml"}, files[0]) {
-		for _, name := range []string{stem + "override.yml", stem + "override.yaml"} {
-			if _, err := os.Stat(name); err == nil {
-				return []string{files[0], name}
+	if dir, base := filepath.Split(files[0]); len(files) == 1 && regexp.MustCompile(`^(docker-)?compose\.ya?ml$`).MatchString(base) {
+		for _, name := range []string{"compose.override.yml", "compose.override.yaml", "docker-compose.override.yml", "docker-compose.override.yaml"} {
+			if _, err := os.Stat(dir + name); err == nil {
+				return []string{files[0], dir + name}
 			}
 		}
 	}

@@ -152,8 +152,8 @@ func (w *writer) policy(b *sandbox) draft.Expr {
 					w.note(k.setting, "its %s limit of %s is left out, since the services of a sandbox all have the same limits", kind, k.limits[kind])
 				}
 			}
-		} else if _, err := strconv.ParseFloat(limit, 64); err == nil {
-			limits.Set(kind, draft.Expr(limit))
+		} else if number, err := strconv.ParseFloat(limit, 64); err == nil {
+			limits.Set(kind, draft.Expr(strconv.FormatFloat(number, 'f', -1, 64)))
 		} else if kind == "memory" {
 			limits.Set(kind, w.expr(limit))
 		} else {
@@ -296,6 +296,8 @@ func (w *writer) cachePath(k *container, v volume) draft.Expr {
 	return w.quote(v.target)
 }
 
+// isSystemFolder is for a folder that the image needs for itself. Docker's plugin refuses only some
+// of them as a workspace, since there the user has chosen it.
 func isSystemFolder(dir string) bool {
 	return regexp.MustCompile(`^/((usr|var|tmp|root|home|run|usr/local|usr/share|var/lib)|(usr/(local/)?)?(etc|s?bin|lib\d*|proc|sys|dev|boot)(/.*)?)?/?$`).MatchString(dir)
 }
