@@ -16,6 +16,7 @@ import (
 	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/model"
+	"github.com/sbx-provisioner/sbx/internal/textfile"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -72,7 +73,7 @@ func (a archives) resolve(ctx context.Context, wanted Constraint) (string, map[s
 	if err := download(ctx, address, maxChecksums, &list); err != nil {
 		return "", nil, err
 	}
-	releases, err := a.readChecksums(list.String())
+	releases, err := a.readChecksums(string(textfile.Clean(list.Bytes())))
 	if err != nil {
 		return "", nil, sdk.Errorf(sdk.CodeInvalid, "%s %w", address, err)
 	}
@@ -84,7 +85,7 @@ func (a archives) resolve(ctx context.Context, wanted Constraint) (string, map[s
 func (a archives) readChecksums(list string) (map[string]map[string]string, error) {
 	entry := regexp.MustCompile(`^([0-9a-fA-F]{64})\s+\*?(?:\./)?` + regexp.QuoteMeta(a.program) + `_([^_]+)_([a-z0-9]+)_([a-z0-9]+)\.tar\.gz$`)
 	releases := map[string]map[string]string{}
-	for line := range strings.Lines(strings.TrimPrefix(list, "\ufeff")) {
+	for line := range strings.Lines(list) {
 		match := entry.FindStringSubmatch(strings.TrimSpace(line))
 		if match == nil || !isVersion(match[2]) {
 			continue // another program's, or another kind of file
