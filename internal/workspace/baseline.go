@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/sbx-provisioner/sbx/internal/hostpath"
 )
@@ -31,20 +32,20 @@ type Baseline struct{ Dir string }
 // concurrent use.
 type BaselineReader struct {
 	packs []*os.File
-	index map[Digest]extent
+	index func() map[Digest]extent // read when it is first needed
 }
 
-// Open reads the baseline's index. A missing folder is an empty baseline, and
+// Open opens the baseline's packs. A missing folder is an empty baseline, and
 // a damaged pack an empty pack.
 func (b Baseline) Open() (*BaselineReader, error) {
-	r := &BaselineReader{index: map[Digest]extent{}}
+	r := &BaselineReader{}
+	r.index = sync.OnceValue(func() map[Digest]extent { return indexOf(r.packs) })
 	err := b.eachPack(func(name string) error {
 		file, err := os.Open(filepath.Join(b.Dir, name))
-		if err != nil {
-			return err
+		if err == nil {
+			r.packs = append(r.packs, file)
 		}
-		r.packs = append(r.packs, file)
-		return readPackIndex(file, r.index)
+		return err
 	})
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("reading the baseline of copied files: %w", err), r.Close())
@@ -54,7 +55,7 @@ func (b Baseline) Open() (*BaselineReader, error) {
 
 // Read returns the content that has this SHA-256, if it is there and undamaged.
 func (r *BaselineReader) Read(sum [sha256.Size]byte) (content []byte, found bool) {
-	at, ok := r.index[sum]
+	at, ok := r.index()[sum]
 	if !ok {
 		return nil, false
 	}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 )
 
 // A pack is its contents end to end; then the digest and size of each; then
@@ -72,35 +73,46 @@ func (p *packWriter) finish() error {
 	return err
 }
 
-// readPackIndex adds a pack's contents to index, up to the first damage.
-func readPackIndex(pack *os.File, index map[Digest]extent) error {
+// indexOf lists the contents of packs, each up to its first damage.
+func indexOf(packs []*os.File) map[Digest]extent {
+	records, ends, count := make([][]byte, len(packs)), make([]int64, len(packs)), 0
+	for i, pack := range packs {
+		records[i], ends[i] = readRecords(pack)
+		count += len(records[i]) / packRecordSize
+	}
+	index := make(map[Digest]extent, count)
+	for i, pack := range packs {
+		var offset int64
+		for record := range slices.Chunk(records[i], packRecordSize) {
+			size := binary.BigEndian.Uint32(record[sha256.Size:])
+			if size > MaxBaselineFile || offset+int64(size) > ends[i] {
+				break
+			}
+			index[Digest(record)] = extent{pack, offset, size}
+			offset += int64(size)
+		}
+	}
+	return index
+}
+
+// readRecords returns a pack's records, and where they start. One that cannot be read has none.
+func readRecords(pack *os.File) (records []byte, start int64) {
 	info, err := pack.Stat()
 	if err != nil {
-		return err
+		return nil, 0
 	}
 	var trailer [packTrailerSize]byte
 	end := info.Size() - int64(len(trailer))
-	if end < 0 {
-		return nil
-	}
 	if _, err := pack.ReadAt(trailer[:], end); err != nil {
-		return err
+		return nil, 0
 	}
-	start := end - int64(binary.BigEndian.Uint32(trailer[:]))*packRecordSize
+	start = end - int64(binary.BigEndian.Uint32(trailer[:]))*packRecordSize
 	if string(trailer[4:]) != packMagic || start < 0 {
-		return nil
+		return nil, 0
 	}
-	records := make([]byte, end-start)
+	records = make([]byte, end-start)
 	if _, err := pack.ReadAt(records, start); err != nil {
-		return err
+		return nil, 0
 	}
-	for offset := int64(0); len(records) > 0; records = records[packRecordSize:] {
-		size := binary.BigEndian.Uint32(records[sha256.Size:])
-		if size > MaxBaselineFile || offset+int64(size) > start {
-			break
-		}
-		index[Digest(records)] = extent{pack, offset, size}
-		offset += int64(size)
-	}
-	return nil
+	return records, start
 }

@@ -7,6 +7,7 @@
 package workspace
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"io/fs"
@@ -39,8 +40,12 @@ type Digest = [sha256.Size]byte
 // Entry is one file, link or folder. The journal of a pull stores it with gob, so
 // its fields keep their names.
 type Entry struct {
-	Path   string // relative, with slashes
-	Kind   Kind
+	Path string // relative, with slashes
+	Kind Kind
+
+	// Unsure says that a sync was interrupted, so the content at this path is unknown.
+	Unsure bool
+
 	Mode   fs.FileMode // permissions; zero for a link
 	Size   int64
 	Digest Digest // of a file's content
@@ -49,9 +54,6 @@ type Entry struct {
 	// Nanoseconds since 1970. A zero ChangeTime means that equal times do not
 	// prove equal content. For a file in a sandbox, ChangeTime is its stamp.
 	ModTime, ChangeTime int64
-
-	// Unsure says that a sync was interrupted, so the content at this path is unknown.
-	Unsure bool
 
 	// overlay, if set, supplies the content in place of the source folder.
 	overlay *Overlay
@@ -73,15 +75,22 @@ func (e *Entry) hasModTime() bool {
 
 // Find returns the entry at path, or nil.
 func (m Manifest) Find(path string) *Entry {
-	if rest := m.from(path).Entries; len(rest) > 0 && rest[0].Path == path {
-		return &rest[0]
+	if i, found := m.Index(path); found {
+		return &m.Entries[i]
 	}
 	return nil
 }
 
+// Index returns the position that a path has among the entries, or would have.
+func (m Manifest) Index(path string) (i int, found bool) {
+	i = sort.Search(len(m.Entries), func(i int) bool { return m.Entries[i].Path >= path })
+	return i, i < len(m.Entries) && m.Entries[i].Path == path
+}
+
 // from returns the entries that do not sort before path.
 func (m Manifest) from(path string) Manifest {
-	return Manifest{m.Entries[sort.Search(len(m.Entries), func(i int) bool { return m.Entries[i].Path >= path }):]}
+	i, _ := m.Index(path)
+	return Manifest{m.Entries[i:]}
 }
 
 // Below returns the entries inside a folder, at any depth.
@@ -177,12 +186,12 @@ func Pairs(from, to Manifest) iter.Seq2[*Entry, *Entry] {
 		for a, b := from.Entries, to.Entries; len(a)+len(b) > 0; {
 			var before, after *Entry
 			switch {
+			case len(a) > 0 && len(b) > 0 && a[0].Path == b[0].Path:
+				before, after, a, b = &a[0], &b[0], a[1:], b[1:]
 			case len(b) == 0 || len(a) > 0 && a[0].Path < b[0].Path:
 				before, a = &a[0], a[1:]
-			case len(a) == 0 || b[0].Path < a[0].Path:
-				after, b = &b[0], b[1:]
 			default:
-				before, after, a, b = &a[0], &b[0], a[1:], b[1:]
+				after, b = &b[0], b[1:]
 			}
 			if !yield(before, after) {
 				return
@@ -214,6 +223,21 @@ func Parents(path string) iter.Seq[string] {
 func NewManifest(entries []Entry) Manifest {
 	slices.SortFunc(entries, func(a, b Entry) int { return strings.Compare(a.Path, b.Path) })
 	return Manifest{Entries: slices.CompactFunc(entries, func(a, b Entry) bool { return a.Path == b.Path })}
+}
+
+// Merged returns the entries of both manifests, and other's where both have the path.
+func (m Manifest) Merged(other Manifest) Manifest {
+	switch {
+	case other.Empty():
+		return m
+	case m.Empty():
+		return other
+	}
+	entries := make([]Entry, 0, len(m.Entries)+len(other.Entries))
+	for own, others := range Pairs(m, other) {
+		entries = append(entries, *cmp.Or(others, own))
+	}
+	return Manifest{entries}
 }
 
 // Has reports whether there is an entry at a path.

@@ -30,12 +30,7 @@ func (m Manifest) With(files []Overlay) (Manifest, error) {
 			return Manifest{}, fmt.Errorf("file %q: %w", file.Path, err)
 		}
 	}
-	if len(added) == 0 {
-		return m, nil
-	}
-	kept := m.Without(func(at string) bool { return added[at].Path != "" })
-	entries := slices.AppendSeq(kept.Entries, maps.Values(added))
-	return NewManifest(entries), nil
+	return m.Merged(NewManifest(slices.Collect(maps.Values(added)))), nil
 }
 
 func (m Manifest) addOverlay(added map[string]Entry, file Overlay) error {

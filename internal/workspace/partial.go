@@ -1,32 +1,48 @@
 package workspace
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // Keeping returns m with the paths that keep selects as they are in held, so
 // that a sync from held leaves those alone.
 func (m Manifest) Keeping(held Manifest, keep func(path string) bool) Manifest {
-	chosen := map[string]Entry{}
+	chosen := make([]Entry, 0, len(m.Entries))
 	for before, after := range Pairs(held, m) {
 		switch {
 		case before != nil && keep(before.Path):
-			chosen[before.Path] = *before
+			chosen = append(chosen, *before)
 		case after != nil && !keep(after.Path):
-			chosen[after.Path] = *after
+			chosen = append(chosen, *after)
 		}
 	}
-	var entries []Entry
-	for path, e := range chosen {
-		if AtOrBelow(path, func(at string) bool { return at != path && chosen[at].Kind != 0 && chosen[at].Kind != KindFolder }) {
-			continue
-		}
-		entries = append(entries, e)
-		for parent := range Parents(path) {
-			if _, ok := chosen[parent]; !ok { // NewManifest drops the repeats
-				entries = append(entries, Entry{Path: parent, Kind: KindFolder, Mode: 0o755})
+	return Manifest{chosen}.AsTree()
+}
+
+// AsTree drops, in place, the entries that are below a file or link, and adds the
+// folders that are missing above the others.
+func (m Manifest) AsTree() Manifest {
+	var missing []Entry
+	kept, sound := m.Entries[:0], "" // a folder that has been checked, with those above it
+	for _, e := range m.Entries {
+		if folder := e.Path[:max(strings.LastIndexByte(e.Path, '/'), 0)]; folder != "" && folder != sound {
+			found := len(missing)
+			if AtOrBelow(folder, func(at string) bool {
+				above := Manifest{kept}.Find(at)
+				if above == nil {
+					missing = append(missing, Entry{Path: at, Kind: KindFolder, Mode: 0o755})
+				}
+				return above != nil && above.Kind != KindFolder
+			}) {
+				missing = missing[:found]
+				continue
 			}
+			sound = folder
 		}
+		kept = append(kept, e)
 	}
-	return NewManifest(entries)
+	return Manifest{kept}.Merged(NewManifest(missing))
 }
 
 // Differing returns those of the paths that a sync from m to other would touch.

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"sort"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -76,6 +77,18 @@ type folder struct {
 	path     string // from the scanned folder; empty for that one
 	filter   gitignore.Filter
 	previous Manifest // what it held before
+}
+
+// previousOf returns the entry that a child had, or nil.
+func (f *folder) previousOf(name string) *Entry {
+	entries, prefix := f.previous.Entries, 0
+	if f.path != "" {
+		prefix = len(f.path) + 1
+	}
+	if i, found := sort.Find(len(entries), func(i int) int { return strings.Compare(name, entries[i].Path[prefix:]) }); found {
+		return &entries[i]
+	}
+	return nil
 }
 
 func (s *scanner) scan(ctx context.Context, dir string) ([]Entry, error) {
@@ -167,9 +180,14 @@ func (s *scanner) visit(ctx context.Context, in *folder, name string, e *Entry, 
 	if name == hostgit.Dir || !v.Wanted && !in.filter.Match(name, true).Relevant() {
 		return
 	}
-	e.Path = name
-	if in.path != "" {
+	old := in.previousOf(name)
+	switch {
+	case old != nil:
+		e.Path = old.Path // the two manifests share it
+	case in.path != "":
 		e.Path = in.path + "/" + name
+	default:
+		e.Path = name
 	}
 	var stat unix.Stat_t
 	if err := unix.Fstatat(int(in.descriptor), name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
@@ -195,7 +213,6 @@ func (s *scanner) visit(ctx context.Context, in *folder, name string, e *Entry, 
 		s.goOrRun(pending, func() { s.handleError(e, s.descend(ctx, in, f, e, inner)) })
 	case unix.S_IFREG:
 		e.Kind, e.Size, e.ChangeTime = KindFile, stat.Size, s.reliableChangeTime(stat.Ctim)
-		old := in.previous.Find(e.Path)
 		if old != nil && !old.Unsure && old.ChangeTime != 0 && old.ChangeTime == e.ChangeTime && old.ModTime == e.ModTime && old.Size == e.Size {
 			e.Digest = old.Digest
 			return

@@ -86,8 +86,8 @@ func withChanged(from, to Manifest, changed map[string]*Entry) Manifest {
 // Interrupted describes a workspace at any moment of a sync. A later sync from
 // it sends or removes every path that this one may have touched.
 func Interrupted(from, to Manifest) Manifest {
-	sent := Manifest{planSync(from, to).send}
-	var entries []Entry
+	sent := planSync(from, to).send
+	entries := make([]Entry, 0, max(len(from.Entries), len(to.Entries)))
 	for before, after := range Pairs(from, to) {
 		var e Entry
 		switch {
@@ -102,7 +102,9 @@ func Interrupted(from, to Manifest) Manifest {
 				e.Mode &= after.Mode
 			}
 		}
-		e.Unsure = after == nil || after.Unsure || sent.Find(e.Path) != nil
+		if e.Unsure = after == nil || after.Unsure; len(sent) > 0 && sent[0] == after {
+			e.Unsure, sent = true, sent[1:]
+		}
 		entries = append(entries, e)
 	}
 	return Manifest{entries}
@@ -119,17 +121,16 @@ func Touches(before, after *Entry) (at string, touched bool) {
 
 // syncPlan is the work of a sync, in order.
 type syncPlan struct {
-	unlock []Entry  // read-only folders to remove from, made writable
+	unlock []*Entry // read-only folders to remove from, made writable
 	remove []*Entry // contents before their folder
-	send   []Entry
+	send   []*Entry
 }
 
 func planSync(from, to Manifest) syncPlan {
 	var work syncPlan
-	unlock, send := map[string]bool{}, map[string]bool{}
-	include := func(set map[string]bool, name string) {
+	unlock, send := map[string]bool{}, map[string]bool{} // folders
+	includeParents := func(set map[string]bool, name string) {
 		// Naming the parents lets an archive into those that are read-only.
-		set[name] = true
 		for parent := range Parents(name) {
 			if set[parent] {
 				break
@@ -142,7 +143,7 @@ func planSync(from, to Manifest) syncPlan {
 			continue
 		}
 		if after != nil {
-			include(send, after.Path)
+			includeParents(send, after.Path)
 		}
 		// An archive replaces files and links by itself, but not folders.
 		if before == nil || after != nil && (before.Kind != KindFolder || after.Kind == KindFolder) {
@@ -151,22 +152,20 @@ func planSync(from, to Manifest) syncPlan {
 		work.remove = append(work.remove, before)
 		for parent := range Parents(before.Path) {
 			if e := from.Find(parent); e != nil && e.Mode&0o700 != 0o700 {
-				include(unlock, parent)
-				include(send, parent)
+				includeParents(unlock, parent+"/")
+				includeParents(send, parent+"/")
 			}
 		}
 	}
 	slices.Reverse(work.remove)
-	for _, e := range from.Entries {
-		if unlock[e.Path] && e.Kind == KindFolder {
-			e.Mode |= 0o700
-			work.unlock = append(work.unlock, e)
+	for before, after := range Pairs(from, to) {
+		if before != nil && before.Kind == KindFolder && unlock[before.Path] {
+			writable := *before
+			writable.Mode |= 0o700
+			work.unlock = append(work.unlock, &writable)
 		}
-	}
-	work.send = make([]Entry, 0, len(send))
-	for _, e := range to.Entries {
-		if send[e.Path] {
-			work.send = append(work.send, e)
+		if _, touched := Touches(before, after); after != nil && (touched || send[after.Path]) {
+			work.send = append(work.send, after)
 		}
 	}
 	return work
@@ -211,7 +210,7 @@ func folderReplaced(ctx context.Context, rt sdk.Runtime, e *Entry) (bool, error)
 }
 
 // upload streams entries into the workspace as one archive.
-func upload(ctx context.Context, rt sdk.Runtime, files *source, entries []Entry, date timestamper) error {
+func upload(ctx context.Context, rt sdk.Runtime, files *source, entries []*Entry, date timestamper) error {
 	if len(entries) == 0 {
 		return nil
 	}
@@ -235,13 +234,13 @@ func upload(ctx context.Context, rt sdk.Runtime, files *source, entries []Entry,
 	return nil
 }
 
-func pack(ctx context.Context, w io.Writer, files *source, entries []Entry, date timestamper) error {
+func pack(ctx context.Context, w io.Writer, files *source, entries []*Entry, date timestamper) error {
 	buffered := bufio.NewWriterSize(w, 2*bufferSize)
 	archive := tar.NewWriter(buffered)
 	begin := func(e *Entry) (io.Writer, error) { return archive, archive.WriteHeader(headerOf(e, date(e))) }
-	for i := range entries {
+	for _, e := range entries {
 		var err error
-		if e := &entries[i]; e.Kind == KindFile {
+		if e.Kind == KindFile {
 			err = files.copy(ctx, begin, e)
 		} else {
 			_, err = begin(e)

@@ -29,7 +29,7 @@ func hostTimes() timestamper {
 // sandboxTimes makes entries newer than all that the sandbox has built, and no newer
 // than what it builds next. Among themselves they keep the host's order, so a
 // generated file is no more out of date than it is there.
-func sandboxTimes(ctx context.Context, rt sdk.Runtime, entries []Entry) timestamper {
+func sandboxTimes(ctx context.Context, rt sdk.Runtime, entries []*Entry) timestamper {
 	before, after, err := fileClock(ctx, rt)
 	if err != nil {
 		// Without a /tmp to ask, fall back to this machine's clock.
@@ -43,8 +43,8 @@ func sandboxTimes(ctx context.Context, rt sdk.Runtime, entries []Entry) timestam
 		return e.ModTime
 	}
 	order := make([]int64, len(entries))
-	for i := range entries {
-		order[i] = hostTime(&entries[i])
+	for i, e := range entries {
+		order[i] = hostTime(e)
 	}
 	slices.Sort(order)
 	order = slices.Compact(order)

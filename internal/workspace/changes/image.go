@@ -29,9 +29,7 @@ func (n Notes) OfImage() Notes { return Notes{image: n.image} }
 // AgainstImage counts the image's files as having been copied in. It is not for a sync, which
 // would then remove them.
 func (c Copy) AgainstImage() Copy {
-	if !c.Notes.image.Empty() {
-		c.Held = workspace.NewManifest(slices.Concat(c.Notes.image.Without(c.Held.Has).Entries, c.Held.Entries))
-	}
+	c.Held = c.Notes.image.Merged(c.Held)
 	return c
 }
 

@@ -124,8 +124,7 @@ func (n Notes) withPulls(changes []Change) Notes {
 		replaced = append(replaced, versionAt(c.OldPath(), c.before), versionAt(c.Path(), nil))
 		renamed = append(renamed, versionAt(c.Path(), c.before)) // what the host's edits were merged from
 	}
-	latest := workspace.NewManifest(taken)
-	n.pulled = workspace.NewManifest(append(n.pulled.Without(latest.Has).Entries, latest.Entries...))
+	n.pulled = n.pulled.Merged(workspace.NewManifest(taken))
 	n.beforePull = n.beforePull.with(replaced).with(renamed)
 	return n
 }
