@@ -142,7 +142,7 @@ func (b Baseline) eachPack(visit func(name string) error) error {
 // the content that live lists.
 func (b Baseline) compact(live ...Manifest) error {
 	old, err := os.ReadDir(b.Dir)
-	old = slices.DeleteFunc(old, func(file fs.DirEntry) bool { return file.Name() == StampsFile })
+	old = slices.DeleteFunc(old, func(file fs.DirEntry) bool { return file.Name() == stampsFile })
 	if err != nil || len(old) <= maxPacks {
 		return err
 	}
@@ -166,16 +166,4 @@ func (b Baseline) compact(live ...Manifest) error {
 		err = errors.Join(err, os.Remove(filepath.Join(b.Dir, file.Name())))
 	}
 	return err
-}
-
-// StampsFile is a manifest of the sandbox's files as they were last seen, with
-// their stamps. Like git's index it only saves hashing, so it may be missing.
-const StampsFile = "stamps"
-
-// Stamps reads the [StampsFile]. If that is missing or damaged, it is empty.
-func (b Baseline) Stamps() (m Manifest) {
-	if data, err := os.ReadFile(filepath.Join(b.Dir, StampsFile)); b.Dir != "" && err == nil {
-		_ = m.UnmarshalBinary(data) // a damaged one stays empty
-	}
-	return m
 }

@@ -25,7 +25,7 @@ var ErrDamaged = errors.New("the recorded list of workspace files is damaged")
 
 // Encode gives the stored form, which holds no file's content.
 func (m Manifest) Encode() []byte {
-	const usualEntry = 64
+	const usualEntry = 80
 	out := append(make([]byte, 0, len(m.Entries)*usualEntry), formatVersion)
 	out = binary.AppendUvarint(out, uint64(len(m.Entries)))
 	last := &Entry{}
@@ -72,20 +72,13 @@ func (m *Manifest) UnmarshalBinary(data []byte) error {
 		*m = Manifest{}
 		return nil
 	}
-	if data[0] != formatVersion {
-		return fmt.Errorf("the recorded list of workspace files has format %d, which this sbx cannot read; upgrade sbx", data[0])
+	d, count, err := newDecoder(data)
+	if err != nil {
+		return err
 	}
-	d := decoder{rest: data[1:]}
-	const smallestEntry = 8
-	entries := make([]Entry, d.number(len(data)/smallestEntry))
-	last := &Entry{}
-	for i := range entries {
-		e := &entries[i]
-		d.entry(e, last)
-		if d.damaged || e.Path <= last.Path || !IsEntryPath(e.Path) {
-			return ErrDamaged
-		}
-		last = e
+	entries := make([]Entry, count)
+	for i := 0; i < count && d.next(); i++ {
+		entries[i] = d.entry
 	}
 	if d.damaged || len(d.rest) > 0 {
 		return ErrDamaged
@@ -96,14 +89,26 @@ func (m *Manifest) UnmarshalBinary(data []byte) error {
 
 // decoder returns zeros once it has found damage.
 type decoder struct {
+	entry   Entry // the latest
 	rest    []byte
 	damaged bool
 	paths   strings.Builder // many paths share one allocation
 }
 
-func (d *decoder) entry(e, last *Entry) {
+func newDecoder(data []byte) (d *decoder, count int, err error) {
+	if data[0] != formatVersion {
+		return nil, 0, fmt.Errorf("the recorded list of workspace files has format %d, which this sbx cannot read; upgrade sbx", data[0])
+	}
+	const smallestEntry = 8
+	d = &decoder{rest: data[1:]}
+	return d, d.number(len(data) / smallestEntry), nil
+}
+
+// next reads an entry, and reports whether it is sound.
+func (d *decoder) next() bool {
+	e, last := &d.entry, d.entry
 	shared := last.Path[:d.number(len(last.Path))]
-	e.Path = d.join(shared, d.bytes(d.number(len(d.rest))))
+	*e = Entry{Path: d.join(shared, d.bytes(d.number(len(d.rest))))}
 	tag := d.bytes(1)[0]
 	e.Kind, e.Unsure = Kind(tag&^unsureFlag), tag&unsureFlag != 0
 	e.Mode = fs.FileMode(d.number(int(fs.ModePerm)))
@@ -119,6 +124,9 @@ func (d *decoder) entry(e, last *Entry) {
 	e.Size = d.signed()
 	e.ModTime = last.ModTime + d.signed()
 	e.ChangeTime = last.ChangeTime + d.signed()
+	// The folders that it shares with the entry before have been checked.
+	d.damaged = d.damaged || e.Path <= last.Path || !IsEntryPath(e.Path[strings.LastIndexByte(shared, '/')+1:])
+	return !d.damaged
 }
 
 func (d *decoder) join(shared string, rest []byte) string {

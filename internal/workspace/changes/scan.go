@@ -7,13 +7,16 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
-	"github.com/sbx-provisioner/sbx/internal/atomicfile"
+	"golang.org/x/sync/errgroup"
+
 	"github.com/sbx-provisioner/sbx/internal/gitignore"
 	"github.com/sbx-provisioner/sbx/internal/hostgit"
 	"github.com/sbx-provisioner/sbx/internal/hostpath"
@@ -42,6 +45,12 @@ const (
 	maxEntries = 1_000_000
 	maxPath    = 4096
 	maxRules   = 1 << 20 // bytes, of all its .gitignore files together
+)
+
+// A scan has several surveys under way, so that the sandbox, the plugin and sbx all work at once.
+const (
+	surveysAtOnce = 3
+	surveyPaths   = 256 // the most in one
 )
 
 // scanner describes a sandbox's workspace as a manifest. For a path that it
@@ -109,22 +118,32 @@ func (s *scanner) scan(ctx context.Context) (workspace.Manifest, error) {
 		return workspace.Manifest{}, err
 	}
 	s.skipped, s.prefix = map[string]bool{}, top.Prefix()
-	for level := []folder{top}; len(level) > 0; {
-		if level, err = s.list(ctx, level); err != nil {
-			return workspace.Manifest{}, err
-		}
+	if s.only == nil {
+		s.found = make([]workspace.Entry, 0, len(s.known.Entries)*17/16) // with room for new files
 	}
-	if err := s.digest(ctx); err != nil {
+	if err := s.walk(ctx, top); err != nil {
 		return workspace.Manifest{}, err
 	}
-	entries := slices.DeleteFunc(s.found, func(e workspace.Entry) bool { return s.skipped[e.Path] })
-	for _, e := range s.known.Entries {
-		if workspace.AtOrBelow(e.Path, func(at string) bool { return s.skipped[at] }) {
-			entries = append(entries, e)
-		}
+	found := workspace.NewManifest(s.found)
+	if err := s.digest(ctx, found); err != nil {
+		return workspace.Manifest{}, err
 	}
 	slices.Sort(s.unread)
-	return workspace.NewManifest(entries), nil
+	if len(s.unread) > 0 {
+		found.Entries = slices.DeleteFunc(found.Entries, func(e workspace.Entry) bool { return s.skipped[e.Path] })
+	}
+	return found.Merged(s.knownButSkipped()), nil
+}
+
+func (s *scanner) knownButSkipped() workspace.Manifest {
+	var parts [][]workspace.Entry
+	for _, at := range slices.Sorted(maps.Keys(s.skipped)) {
+		if i, known := s.known.Index(at); known {
+			parts = append(parts, s.known.Entries[i:i+1])
+		}
+		parts = append(parts, s.known.Below(at).Entries)
+	}
+	return workspace.NewManifest(slices.Concat(parts...))
 }
 
 func (c Copy) top(ctx context.Context) (top folder, err error) {
@@ -144,18 +163,53 @@ func (s *scanner) cannotRead(at string) {
 	s.skipped[at], s.unread = true, append(s.unread, at)
 }
 
-// list scans one level of the tree, and returns the next.
-func (s *scanner) list(ctx context.Context, level []folder) (next []folder, err error) {
-	var req sdk.SurveyRequest
-	for _, in := range level {
-		req.Folders = append(req.Folders, in.path)
+// listing is a survey of some folders, which may still be under way.
+type listing struct {
+	folders []folder
+	survey  sdk.Survey
+	err     chan error
+}
+
+// walk lists the tree, breadth first.
+func (s *scanner) walk(ctx context.Context, top folder) error {
+	ctx, cancel := context.WithCancel(ctx)
+	var surveys sync.WaitGroup
+	defer surveys.Wait()
+	defer cancel()
+	var started []*listing
+	for waiting := []folder{top}; len(waiting)+len(started) > 0; started[0], started = nil, started[1:] {
+		for len(waiting) > 0 && len(started) < surveysAtOnce {
+			const few = 32 // not worth a call each
+			share := min(max(len(waiting)/(surveysAtOnce-len(started)), few), surveyPaths, len(waiting))
+			l := &listing{folders: waiting[:share], err: make(chan error, 1)}
+			waiting, started = waiting[share:], append(started, l)
+			surveys.Go(func() { l.err <- l.fill(ctx, s.Runtime) })
+		}
+		if err := <-started[0].err; err != nil {
+			return err
+		}
+		next, err := s.list(ctx, started[0])
+		if err != nil {
+			return err
+		}
+		waiting = append(waiting, next...)
 	}
-	survey, err := workspace.Survey(ctx, s.Runtime, req)
-	if err != nil {
-		return nil, err
+	return nil
+}
+
+func (l *listing) fill(ctx context.Context, rt sdk.Runtime) (err error) {
+	req := sdk.SurveyRequest{Folders: make([]string, len(l.folders))}
+	for i := range l.folders {
+		req.Folders[i] = l.folders[i].path
 	}
-	for _, in := range level {
-		children, listed := survey.Folders[in.path]
+	l.survey, err = workspace.Survey(ctx, rt, req)
+	return err
+}
+
+// list scans some folders, and returns those in them.
+func (s *scanner) list(ctx context.Context, l *listing) (next []folder, err error) {
+	for _, in := range l.folders {
+		children, listed := l.survey.Folders[in.path]
 		if listed {
 			if in.Filter, err = s.rulesOf(ctx, in, children); isUnreadable(err) {
 				listed = false
@@ -172,14 +226,13 @@ func (s *scanner) list(ctx context.Context, level []folder) (next []folder, err 
 			s.cannotRead(in.path)
 			continue
 		}
-		seen := make(map[string]bool, len(children))
-		for _, child := range children {
+		slices.SortFunc(children, func(a, b sdk.FileInfo) int { return strings.Compare(a.Name, b.Name) })
+		for i, child := range children {
 			name := child.Name
-			if name == "" || name == "." || name == ".." || strings.ContainsAny(name, "/\x00") || seen[name] {
+			if name == "" || name == "." || name == ".." || strings.ContainsAny(name, "/\x00") || i > 0 && name == children[i-1].Name {
 				return nil, sdk.Errorf(sdk.CodeInternal, "the sandbox gave an invalid listing, with a file named %q", name)
 			}
-			seen[name] = true
-			if inner, enter := s.visit(in, child); enter {
+			if inner, enter := s.visit(&in, child); enter {
 				next = append(next, inner)
 			}
 		}
@@ -190,11 +243,16 @@ func (s *scanner) list(ctx context.Context, level []folder) (next []folder, err 
 	return next, nil
 }
 
-func (s *scanner) visit(in folder, child sdk.FileInfo) (inner folder, enter bool) {
-	at, isFolder := path.Join(in.path, child.Name), child.Mode.IsDir()
-	verdict := in.Match(child.Name, isFolder)
-	inner = folder{path: at, Filter: in.Below(child.Name, verdict)}
+func (s *scanner) visit(in *folder, child sdk.FileInfo) (inner folder, enter bool) {
+	at, isFolder := child.Name, child.Mode.IsDir()
+	if in.path != "." {
+		at = in.path + "/" + at
+	}
 	old := s.known.Find(at)
+	if old != nil {
+		at = old.Path // the two manifests share it
+	}
+	verdict := in.Match(child.Name, isFolder)
 	if child.Name == hostgit.Dir && isFolder && !in.ignored {
 		s.repositories = append(s.repositories, in.path)
 	}
@@ -209,7 +267,7 @@ func (s *scanner) visit(in folder, child sdk.FileInfo) (inner folder, enter bool
 	case len(at) > maxPath || len(child.LinkTarget) > maxPath:
 		s.cannotRead(at)
 	case isFolder:
-		e.Kind = workspace.KindFolder
+		e.Kind, inner.path, inner.Filter = workspace.KindFolder, at, in.Below(child.Name, verdict)
 	case child.Mode.Type() == fs.ModeSymlink:
 		e.Kind, e.Mode, e.Target = workspace.KindLink, 0, child.LinkTarget
 	case child.Mode.IsRegular():
@@ -271,31 +329,24 @@ func (c Copy) read(ctx context.Context, e *workspace.Entry, to io.Writer) error 
 }
 
 // saveStamps ignores errors, since without stamps files are only hashed again.
-func (s *scanner) saveStamps() {
-	if s.Baseline.Dir == "" || s.creating && os.MkdirAll(s.Baseline.Dir, 0o700) != nil {
-		return
+func (s *scanner) saveStamps(found workspace.Manifest) {
+	if s.Baseline.Dir != "" && (!s.creating || os.MkdirAll(s.Baseline.Dir, 0o700) == nil) {
+		_ = s.Baseline.SaveStamps(found)
 	}
-	stamped := slices.DeleteFunc(slices.Clone(s.found), func(e workspace.Entry) bool { return e.ChangeTime == 0 })
-	_ = atomicfile.WriteCache(filepath.Join(s.Baseline.Dir, workspace.StampsFile), workspace.NewManifest(stamped).Encode())
 }
 
 // digest fills in the digests of the files that were found, and hashes only those
 // whose stamps have changed.
-func (s *scanner) digest(ctx context.Context) error {
-	stamped := s.Baseline.Stamps()
+func (s *scanner) digest(ctx context.Context, found workspace.Manifest) error {
+	s.Baseline.RecallDigests(found)
 	var unknown []*workspace.Entry
 	newStamps := false
-	for i := range s.found {
-		e := &s.found[i]
-		if e.Kind != workspace.KindFile {
-			continue
-		}
-		if seen := stamped.Find(e.Path); seen != nil && seen.ChangeTime == e.ChangeTime {
-			e.Digest = seen.Digest
+	for old, e := range workspace.Pairs(s.Held, found) {
+		if !workspace.IsFile(e) || e.Digest != (workspace.Digest{}) {
 			continue
 		}
 		newStamps = newStamps || e.ChangeTime != 0
-		if old := s.Held.Find(e.Path); s.fresh && workspace.IsFile(old) && old.Size == e.Size {
+		if s.fresh && workspace.IsFile(old) && old.Size == e.Size {
 			e.Digest = old.Digest
 		} else {
 			unknown = append(unknown, e)
@@ -303,28 +354,18 @@ func (s *scanner) digest(ctx context.Context) error {
 	}
 	err := s.hash(ctx, unknown)
 	if err == nil && newStamps && s.only == nil {
-		s.saveStamps()
+		s.saveStamps(found)
 	}
 	return err
 }
 
 func (s *scanner) hash(ctx context.Context, files []*workspace.Entry) error {
-	if len(files) == 0 {
-		return nil
-	}
-	var req sdk.SurveyRequest
-	for _, e := range files {
-		req.Files = append(req.Files, e.Path)
-	}
-	survey, err := workspace.Survey(ctx, s.Runtime, req)
-	if err != nil {
+	if err := s.askDigests(ctx, files); err != nil {
 		return err
 	}
 	for _, e := range files {
-		sum, given := survey.Digests[e.Path]
 		switch old := s.known.Find(e.Path); {
-		case given:
-			e.Digest = sum
+		case e.Digest != workspace.Digest{}:
 		case s.polling && workspace.IsFile(old) && !old.Unsure && old.Size == e.Size && old.ModTime == e.ModTime:
 			e.Digest, e.ChangeTime = old.Digest, 0
 		default:
@@ -337,4 +378,24 @@ func (s *scanner) hash(ctx context.Context, files []*workspace.Entry) error {
 		}
 	}
 	return nil
+}
+
+// askDigests fills in those digests that the sandbox gives.
+func (s *scanner) askDigests(ctx context.Context, files []*workspace.Entry) error {
+	surveys, ctx := errgroup.WithContext(ctx)
+	surveys.SetLimit(surveysAtOnce)
+	for batch := range slices.Chunk(files, surveyPaths) {
+		surveys.Go(func() error {
+			req := sdk.SurveyRequest{Files: make([]string, len(batch))}
+			for i, e := range batch {
+				req.Files[i] = e.Path
+			}
+			survey, err := workspace.Survey(ctx, s.Runtime, req)
+			for _, e := range batch {
+				e.Digest = survey.Digests[e.Path]
+			}
+			return err
+		})
+	}
+	return surveys.Wait()
 }

@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -30,10 +31,13 @@ type surveyed struct {
 	listed    []string
 	hashed    []string
 	stamps    bool
+	mu        sync.Mutex // a scan surveys concurrently
 }
 
 func (r *surveyed) Survey(_ context.Context, req sdk.SurveyRequest) (sdk.Survey, error) {
 	survey := sdk.Survey{Folders: map[string][]sdk.FileInfo{}, Digests: map[string]workspace.Digest{}}
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	r.listed, r.hashed = append(r.listed, req.Folders...), append(r.hashed, req.Files...)
 	for _, folder := range req.Folders {
 		children, err := os.ReadDir(filepath.Join(r.Root.Name(), folder))
