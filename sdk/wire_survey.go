@@ -34,7 +34,11 @@ func (r *runtimeClient) survey(ctx context.Context, req *pb.SurveyRequest, into 
 			return Errorf(CodeInvalid, "the sandbox has too many files to survey")
 		}
 		if folder := m.GetFolder(); folder != "" {
-			into.Folders[folder] = append(into.Folders[folder], mapSlice(m.GetEntries(), fileInfoFromWire)...)
+			entries := slices.Grow(into.Folders[folder], len(m.GetEntries()))
+			for _, entry := range m.GetEntries() {
+				entries = append(entries, fileInfoFromWire(entry))
+			}
+			into.Folders[folder] = entries
 		}
 		for path, digest := range m.GetDigests() {
 			if len(digest) == sha256.Size {

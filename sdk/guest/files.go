@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -40,7 +41,12 @@ func (s *server) Stat(_ context.Context, req sdk.StatRequest) (info sdk.FileInfo
 		follow = followAll
 	}
 	err = s.at(req.Path, follow, func(p place) (err error) {
-		info, err = describe(p.root, p.name)
+		parent, err := p.root.OpenFile(filepath.Dir(p.name), os.O_RDONLY|syscall.O_DIRECTORY, 0)
+		if err != nil {
+			return err
+		}
+		defer parent.Close()
+		info, err = describe(int(parent.Fd()), filepath.Base(p.name), time.Now())
 		info.Name = lastElement(req.Path, p)
 		return err
 	})
@@ -55,23 +61,28 @@ func lastElement(requested string, p place) string {
 	return filepath.Base(p.path)
 }
 
-func describe(root *os.Root, name string) (sdk.FileInfo, error) {
-	now := time.Now()
-	stat, err := root.Lstat(name)
-	if err != nil {
-		return sdk.FileInfo{}, err
+// describe inspects a name in an open folder. now is a time before the call.
+func describe(folder int, name string, now time.Time) (sdk.FileInfo, error) {
+	var stat unix.Stat_t
+	err := error(unix.EINTR)
+	for errors.Is(err, unix.EINTR) {
+		err = unix.Fstatat(folder, name, &stat, unix.AT_SYMLINK_NOFOLLOW)
 	}
-	info := sdk.FileInfo{Name: name, Mode: stat.Mode().Perm(), Size: stat.Size(), ModTime: stat.ModTime()}
-	switch kind := stat.Mode().Type(); kind {
-	case 0:
-		if raw, ok := stat.Sys().(*syscall.Stat_t); ok {
-			info.Stamp = sdk.FileStatus{Inode: raw.Ino, Size: info.Size, Modified: info.ModTime, Changed: changeTime(raw)}.Stamp(now)
+	if err != nil {
+		return sdk.FileInfo{}, &fs.PathError{Op: "stat", Path: name, Err: err}
+	}
+	info := sdk.FileInfo{Name: name, Mode: fs.FileMode(stat.Mode).Perm(), Size: stat.Size, ModTime: time.Unix(stat.Mtim.Unix())}
+	switch stat.Mode & unix.S_IFMT {
+	case unix.S_IFREG:
+		info.Stamp = sdk.FileStatus{Inode: stat.Ino, Size: info.Size, Modified: info.ModTime, Changed: time.Unix(stat.Ctim.Unix())}.Stamp(now)
+	case unix.S_IFDIR:
+		info.Mode |= fs.ModeDir
+	case unix.S_IFLNK:
+		info.Mode |= fs.ModeSymlink
+		target := make([]byte, unix.PathMax)
+		if n, err := unix.Readlinkat(folder, name, target); err == nil { // some in /proc can be listed but not read
+			info.LinkTarget = string(target[:n])
 		}
-	case fs.ModeDir:
-		info.Mode |= kind
-	case fs.ModeSymlink:
-		info.Mode |= kind
-		info.LinkTarget, _ = root.Readlink(name) // some in /proc can be listed but not read
 	default:
 		info.Mode |= fs.ModeIrregular
 	}
@@ -85,27 +96,28 @@ func (s *server) ReadDir(_ context.Context, req sdk.PathRequest) (entries []sdk.
 			return err
 		}
 		defer dir.Close()
-		names, err := dir.Readdirnames(0)
-		if err != nil {
-			return err
-		}
-		slices.Sort(names)
-		inside, err := p.root.OpenRoot(p.name)
-		if err != nil {
-			return err
-		}
-		defer inside.Close()
-		for _, name := range names {
-			switch info, err := describe(inside, name); {
-			case err == nil:
-				entries = append(entries, info)
-			case !errors.Is(err, fs.ErrNotExist): // removed since it was listed
-				return err
-			}
-		}
-		return nil
+		entries, err = list(dir)
+		return err
 	})
 	return entries, fileError("listing", req.Path, err)
+}
+
+func list(dir *os.File) ([]sdk.FileInfo, error) {
+	names, err := dir.Readdirnames(0)
+	if err != nil || len(names) == 0 {
+		return nil, err
+	}
+	slices.Sort(names)
+	entries, fd, now := make([]sdk.FileInfo, 0, len(names)), int(dir.Fd()), time.Now()
+	for _, name := range names {
+		switch info, err := describe(fd, name, now); {
+		case err == nil:
+			entries = append(entries, info)
+		case !errors.Is(err, fs.ErrNotExist): // removed since it was listed
+			return nil, err
+		}
+	}
+	return entries, nil
 }
 
 func (s *server) MakeDir(_ context.Context, req sdk.PathRequest) error {
@@ -246,10 +258,19 @@ func (s *server) ReadFile(_ context.Context, req sdk.ReadRequest) error {
 			return err
 		}
 		defer file.Close()
-		_, err = io.Copy(req.To, file)
-		return err
+		return copyFile(req.To, file)
 	})
 	return fileError("reading", req.Path, err)
+}
+
+var copyBuffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
+
+// copyFile is io.Copy without a new buffer for each file.
+func copyFile(to io.Writer, file *os.File) error {
+	buffer, _ := copyBuffers.Get().(*[32 << 10]byte)
+	defer copyBuffers.Put(buffer)
+	_, err := io.CopyBuffer(to, struct{ io.Reader }{file}, buffer[:])
+	return err
 }
 
 func openRegular(p place, access int) (*os.File, error) {

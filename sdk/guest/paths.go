@@ -136,7 +136,7 @@ func (s *server) open(path string) (place, error) {
 }
 
 // shortcut opens a deep workspace path that has no link in it. resolve is quadratic in
-// the depth, which would make a survey of a deep tree cubic.
+// the depth, which would make reading a deep tree cubic.
 func (s *server) shortcut(name string) (place, bool) {
 	const deep = 16
 	if strings.Count(name, "/") < deep || !filepath.IsLocal(name) || filepath.Clean(name) != name {

@@ -3,14 +3,28 @@ package guest
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-func (s *server) Survey(ctx context.Context, req sdk.SurveyRequest) (sdk.Survey, error) {
-	survey := sdk.Survey{Folders: map[string][]sdk.FileInfo{}, Digests: map[string][sha256.Size]byte{}}
-	// One at a time, since each would take a thread that a pid limit counts.
+// Survey takes one path at a time, since each would need a thread that a pid limit counts.
+func (s *server) Survey(ctx context.Context, req sdk.SurveyRequest) (survey sdk.Survey, err error) {
+	survey.Folders, survey.Digests = make(map[string][]sdk.FileInfo, len(req.Folders)), make(map[string][sha256.Size]byte, len(req.Files))
+	if err := s.user.Do(func() error { return s.surveyPlain(ctx, req, &survey) }); err != nil {
+		return survey, err
+	}
+	// ReadDir and ReadFile decide about the rest, such as links and what may not be read.
 	for _, folder := range req.Folders {
+		if _, done := survey.Folders[folder]; done {
+			continue
+		}
 		one, err := sdk.SurveyFolders(ctx, s, []string{folder})
 		if err != nil {
 			return survey, err
@@ -21,10 +35,64 @@ func (s *server) Survey(ctx context.Context, req sdk.SurveyRequest) (sdk.Survey,
 		survey.Denied = append(survey.Denied, one.Denied...)
 	}
 	for _, file := range req.Files {
-		hash := sha256.New()
-		if s.ReadFile(ctx, sdk.ReadRequest{Path: file, To: hash}) == nil {
+		if _, done := survey.Digests[file]; done {
+			continue
+		}
+		if hash := sha256.New(); s.ReadFile(ctx, sdk.ReadRequest{Path: file, To: hash}) == nil {
 			survey.Digests[file] = [sha256.Size]byte(hash.Sum(nil))
 		}
 	}
 	return survey, ctx.Err()
+}
+
+// surveyPlain adds the results for the paths that openPlain takes, which are nearly all.
+func (s *server) surveyPlain(ctx context.Context, req sdk.SurveyRequest, into *sdk.Survey) error {
+	for _, name := range req.Folders {
+		if folder, err := s.openPlain(name, fs.ModeDir); err == nil {
+			if entries, err := list(folder); err == nil {
+				into.Folders[name] = entries
+			}
+			_ = folder.Close()
+		}
+	}
+	for _, name := range req.Files {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if file, err := s.openPlain(name, 0); err == nil {
+			if hash := sha256.New(); copyFile(hash, file) == nil {
+				into.Digests[name] = [sha256.Size]byte(hash.Sum(nil))
+			}
+			_ = file.Close()
+		}
+	}
+	return nil
+}
+
+var errNotPlain = errors.New("it is not a plain path of that kind")
+
+// openPlain opens a folder or a regular file of the workspace, if its path is clean and
+// has no link. Its system calls do not grow with the depth.
+func (s *server) openPlain(name string, kind fs.FileMode) (*os.File, error) {
+	if !filepath.IsLocal(name) || filepath.Clean(name) != name {
+		return nil, errNotPlain
+	}
+	parent, err := openWithoutLinks(filepath.Join(s.workspace, filepath.Dir(name)))
+	if err != nil {
+		return nil, err
+	}
+	defer parent.Close()
+	// Before opening, which affects some devices, and after, in case of a swap.
+	if info, err := describe(int(parent.Fd()), filepath.Base(name), time.Time{}); err != nil || info.Mode.Type() != kind {
+		return nil, errNotPlain
+	}
+	fd, err := unix.Openat(int(parent.Fd()), filepath.Base(name), unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	file := os.NewFile(uintptr(fd), name)
+	if info, err := file.Stat(); err != nil || info.Mode().Type() != kind {
+		return nil, errors.Join(errNotPlain, file.Close())
+	}
+	return file, nil
 }

@@ -3,7 +3,6 @@ package guest
 import (
 	"os"
 	"syscall"
-	"time"
 )
 
 // growPipe does nothing: macOS sizes pipes by itself.
@@ -11,8 +10,6 @@ func growPipe(int, int) {}
 
 // queued returns zero, since a pipe on macOS holds no more than maxUncounted.
 func queued(int) int { return 0 }
-
-func changeTime(stat *syscall.Stat_t) time.Time { return time.Unix(stat.Ctimespec.Unix()) }
 
 // isKernelFile is false, since macOS has no such file systems.
 func isKernelFile(*os.File) bool { return false }

@@ -3,8 +3,6 @@ package guest
 import (
 	"errors"
 	"os"
-	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -17,8 +15,6 @@ func queued(fd int) int {
 	count, _ := unix.IoctlGetUint32(fd, unix.TIOCINQ) // zero, if it is no pipe
 	return int(count)
 }
-
-func changeTime(stat *syscall.Stat_t) time.Time { return time.Unix(stat.Ctim.Unix()) }
 
 // isKernelFile reports whether a file is in /proc, /sys or a cgroup, wherever that is mounted.
 func isKernelFile(file *os.File) bool {
