@@ -28,7 +28,7 @@ RIG := $(CURDIR)/.cache/rig
 MODULES := . $(dir $(wildcard plugins/*/go.mod))
 in_each_module = for module in $(MODULES); do (cd $$module && $(1)) || exit; done
 
-.PHONY: build kubernetes rig quick cover test compat tidy vet lint macos generate reference interop chaos bench dist dist-extras check-dist vm
+.PHONY: build kubernetes rig quick cover race test compat tidy vet lint macos generate reference interop chaos bench dist dist-extras check-dist vm
 
 build:
 	go build -o bin/sbx ./cmd/sbx
@@ -46,8 +46,9 @@ rig:
 RACE_TEST := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race
 
 # A test that is slow, or needs root or an engine, skips itself under -short.
+QUICK := ./...
 quick:
-	SBX_TEST_STRICT= $(RACE_TEST) -short ./...
+	SBX_TEST_STRICT= $(RACE_TEST) -short $(QUICK)
 
 # The least percentage of the engine's statements that its own tests must run.
 ENGINE_COVERAGE := 80
@@ -58,6 +59,10 @@ cover:
 		-coverpkg=$$(go list ./internal/engine/... | grep -v /enginetest | paste -s -d , -) ./internal/engine/...
 	@go tool cover -func=.cache/engine.cover | awk -v least=$(ENGINE_COVERAGE) '/^total:/ { total = $$NF + 0 } \
 		END { printf "The tests of the engine cover %.1f%% of it, and must cover %d%%.\n", total, least; exit total < least }'
+
+# Both, with the engine's tests only once.
+race: QUICK = $$(go list ./... | grep -v /internal/engine)
+race: quick cover
 
 # A cached result says nothing about today's engines, and records no skip.
 # The modules run together, since a test of pods mostly waits.
