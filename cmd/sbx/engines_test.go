@@ -22,7 +22,11 @@ func TestScriptsOnDocker(t *testing.T) {
 	files, err := filepath.Glob("testdata/script/*.txtar")
 	files = slices.DeleteFunc(files, func(file string) bool {
 		script, _ := os.ReadFile(file) // TestScripts reports one that cannot be read
-		return !bytes.Contains(script, []byte("# Also on Docker.\n"))
+		marked := bytes.Contains(script, []byte("# Also on Docker.\n"))
+		if marked && !bytes.Contains(script, []byte("var.backend")) && !bytes.Contains(script, []byte("SBX_VAR_backend")) {
+			t.Errorf("%s does not use var.backend, so it would only run on localproc again", file)
+		}
+		return !marked
 	})
 	if err != nil || len(files) == 0 {
 		t.Fatalf("found no scripts: %v", err)
