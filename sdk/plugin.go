@@ -133,6 +133,10 @@ type CreateRequest struct {
 	// replaces. A port with no HostPort should get that one again, if it is free.
 	HostPorts map[string]uint16
 
+	// Throwaway says that sbx will not read the sandbox's files once it has ended, so a
+	// [FileKeeper] need not keep them.
+	Throwaway bool
+
 	// Progress shows one line about slow work. A backend never gets nil.
 	Progress func(message string)
 }

@@ -150,8 +150,8 @@ type Sandbox struct {
 	// Ports has the endpoint of each port in the spec, by name.
 	Ports map[string]Endpoint
 
-	// Notes are private to the backend. sbx stores those from Create, Start and Update,
-	// and passes them back in each [Ref]. They must hold no secret.
+	// Notes are private to the backend. sbx stores those from Create, Start, Update and
+	// Stop, and passes them back in each [Ref]. They must hold no secret.
 	Notes string
 
 	// Fingerprints identify what the sandbox was made from. See [Review].

@@ -65,7 +65,7 @@ func e2bCommand(ts *testscript.TestScript, args []string) {
 		ts.Setenv("E2B_API_KEY", server.send(ts, args...).APIKey)
 	case args[0] == "other-team":
 		ts.Setenv("E2B_API_KEY", server.send(ts, "state").OtherTeamKey)
-	case args[0] == "lose-create", args[0] == "cut-code", args[0] == "elapse":
+	case args[0] == "lose-create", args[0] == "cut-code", args[0] == "elapse", args[0] == "delete-paused":
 		server.send(ts, args...)
 	case args[0] == "lasts" && len(args) == 3:
 		d, err := time.ParseDuration(args[2])

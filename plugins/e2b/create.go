@@ -99,11 +99,12 @@ func (b *backend) sendCreate(ctx context.Context, req sdk.CreateRequest, plan cr
 	var made control.Sandbox
 	err = b.journal.send(ctx, id, func(ctx context.Context, attempt string) (err error) {
 		made, err = b.api.Create(ctx, control.NewSandbox{
-			Template: template, Lifetime: initialLifetime, Egress: egress, AutoPause: plan.AutoPause, PublicPorts: plan.PublicPorts,
+			Template: template, Lifetime: initialLifetime, Egress: egress, AutoPause: plan.AutoPause || !req.Throwaway, PublicPorts: plan.PublicPorts,
 			Metadata: map[string]string{
 				keyID: id, keyOwner: req.Ref.Owner, keyName: fmt.Sprintf("%.100s", req.Name), keyAttempt: attempt,
 				keyCreated: time.Now().UTC().Format(time.RFC3339Nano), keyLifetime: encode(req.Spec.Lifetime), keyPorts: encode(req.Spec.Ports),
 				keyTemplate: plan.Template, keyUser: plan.User, keyAutoPause: strconv.FormatBool(plan.AutoPause), keyHeaders: encode(plan.credentialSettings),
+				keyKeeps: strconv.FormatBool(!req.Throwaway),
 			},
 		})
 		return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -109,6 +110,7 @@ func (a *account) wantStopped(cause sdk.Cause) {
 
 func TestExpiryIsNotTakenForAnEarlierPause(t *testing.T) {
 	a := newAccount(t, e2btest.Options{})
+	a.throwaway = true
 	a.record(a.create())
 	must(a.Stop(a.ctx, a.ref))(t)
 	a.wantStopped(sdk.CauseRequested)
@@ -134,6 +136,37 @@ func TestTTLCountsThroughAStop(t *testing.T) {
 	a.ref.Notes = strings.Replace(a.ref.Notes, fmt.Sprint(int64(time.Hour)), "1", 1)
 	a.wantStopped(sdk.CauseExpired)
 	wantError(t, errorOf(a.Start(a.ctx, a.ref)), sdk.CodeExpired, "ttl")
+}
+
+func TestTimeoutExpiresAndKeepsTheFiles(t *testing.T) {
+	a := newAccount(t, e2btest.Options{})
+	a.record(a.create())
+	a.record(a.Stop(a.ctx, a.ref))
+	a.record(a.Start(a.ctx, a.ref))
+	a.wantOutput(sdk.ExecRequest{Line: "printf work >file; printf held >/dev/shm/memory"}, "")
+	a.Elapse(61 * time.Minute)
+	a.wantStopped(sdk.CauseExpired)
+	wantError(t, errorOf(a.Start(a.ctx, a.ref)), sdk.CodeExpired, "timeout")
+	files := a.readWork()
+	wantError(t, errorOf(files.Stat(a.ctx, sdk.StatRequest{Path: "/dev/shm/memory"})), sdk.CodeNotFound, "")
+	check(t, files.Close())
+	check(t, a.destroy())
+	a.wantCount(0)
+}
+
+// A read moves the time of E2B's pause, here to after the timeout.
+func TestStopIsNotTakenForATimeout(t *testing.T) {
+	a := newAccount(t, e2btest.Options{})
+	running := a.record(a.create())
+	stopped := must(a.Stop(a.ctx, a.ref))(t)
+	a.wantStopped(sdk.CauseRequested) // with the notes from before, as after a kill
+	past := func(notes string) string {
+		return regexp.MustCompile(`"timeout":"\d+`).ReplaceAllString(notes, `"timeout":"2000`)
+	}
+	a.ref.Notes = past(running.Notes)
+	a.wantStopped(sdk.CauseExpired)
+	a.ref.Notes = past(stopped.Notes)
+	a.wantStopped(sdk.CauseRequested)
 }
 
 func TestAutoPauseStopsInstead(t *testing.T) {

@@ -23,6 +23,7 @@ const (
 	keyTemplate  = "sbx_template"
 	keyUser      = "sbx_user"
 	keyAutoPause = "sbx_auto_pause"
+	keyKeeps     = "sbx_keeps_files"
 	keyLifetime  = "sbx_first_lifetime"
 	keyPorts     = "sbx_first_ports"
 	keyHeaders   = "sbx_first_headers"
@@ -41,6 +42,11 @@ type notes struct {
 	Lifetime sdk.Lifetime `json:"lifetime,omitzero"`
 	Ports    []sdk.Port   `json:"ports,omitempty"`
 	Started  time.Time    `json:"started,omitzero"` // the latest run that sbx began, by E2B's clock
+
+	// E2B does not say why a sandbox is paused. It has timed out unless sbx stopped it, or the pause
+	// came before the timeout that sbx set, which renewals only move later.
+	Stopped bool      `json:"stopped,omitempty"`
+	Timeout time.Time `json:"timeout,omitzero"`
 
 	Credentials credentialSettings `json:"credentials,omitzero"`
 }
@@ -61,6 +67,7 @@ func withNotes(sandbox control.Sandbox, text string) machine {
 		_ = json.Unmarshal([]byte(sandbox.Metadata[keyLifetime]), &m.notes.Lifetime) // else the default holds
 		_ = json.Unmarshal([]byte(sandbox.Metadata[keyPorts]), &m.notes.Ports)
 		_ = json.Unmarshal([]byte(sandbox.Metadata[keyHeaders]), &m.notes.Credentials)
+		m.notes.Timeout = m.created().Add(cmp.Or(m.notes.Lifetime.KeepAlive, m.notes.Lifetime.TTL, defaultLifetime))
 	}
 	return m
 }
@@ -72,6 +79,9 @@ func encode[Value notes | sdk.Lifetime | []sdk.Port | credentialSettings](value 
 
 func (m machine) user() string     { return cmp.Or(m.Metadata[keyUser], defaultUser) }
 func (m machine) autoPauses() bool { return m.Metadata[keyAutoPause] == "true" }
+
+// keepsFiles reports whether E2B pauses the sandbox at its timeout, instead of deleting it.
+func (m machine) keepsFiles() bool { return m.autoPauses() || m.Metadata[keyKeeps] == "true" }
 
 func (m machine) created() time.Time {
 	if created, err := time.Parse(time.RFC3339Nano, m.Metadata[keyCreated]); err == nil {
@@ -114,6 +124,8 @@ func (m machine) expiry() string {
 		return fmt.Sprintf("its ttl of %s is over", m.notes.Lifetime.TTL)
 	case m.outdated():
 		return onlyEarlierFiles
+	case m.timedOut():
+		return "its timeout ran out"
 	default:
 		return ""
 	}
@@ -124,7 +136,14 @@ const onlyEarlierFiles = "its timeout ran out, and E2B has only its files from a
 // outdated reports whether a paused sandbox's image is from before its latest run. When a sandbox
 // expires, E2B keeps the image of an earlier pause and reports it as paused.
 func (m machine) outdated() bool {
-	return !m.autoPauses() && m.StartedAt.Before(m.notes.Started) && m.EndAt.Before(m.notes.Started)
+	return !m.keepsFiles() && m.StartedAt.Before(m.notes.Started) && m.EndAt.Before(m.notes.Started)
+}
+
+// timedOut reports whether a sandbox was paused only so that its work can be saved. Under auto_pause
+// a timeout is a stop.
+func (m machine) timedOut() bool {
+	n := m.notes
+	return m.keepsFiles() && !m.autoPauses() && !n.Stopped && !n.Timeout.IsZero() && !m.EndAt.Before(n.Timeout.Add(-time.Second))
 }
 
 func (m machine) report() sdk.Sandbox {

@@ -87,6 +87,8 @@ type account struct {
 	ctx  context.Context
 	ref  sdk.Ref
 	spec sdk.Spec
+
+	throwaway bool // E2B deletes it at its timeout, as it does those of the first release
 }
 
 func newAccount(t *testing.T, options e2btest.Options) *account {
@@ -102,7 +104,7 @@ func newAccount(t *testing.T, options e2btest.Options) *account {
 func (a *account) set(settings object) { a.spec.Settings = must(sdk.EncodeSettings(settings))(a.T) }
 
 func (a *account) create() (sdk.Sandbox, error) {
-	return a.Create(a.ctx, sdk.CreateRequest{Ref: a.ref, Spec: a.spec, Name: "test", Progress: func(string) {}})
+	return a.Create(a.ctx, sdk.CreateRequest{Ref: a.ref, Spec: a.spec, Name: "test", Throwaway: a.throwaway, Progress: func(string) {}})
 }
 
 func (a *account) update() (sdk.Sandbox, error) {

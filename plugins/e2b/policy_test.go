@@ -85,7 +85,7 @@ func TestReviewWarns(t *testing.T) {
 		spec sdk.Spec
 		want []string
 	}{
-		{sdk.Spec{}, []string{"is removed with its files 1h after"}},
+		{sdk.Spec{}, []string{"expires 1h after"}},
 		{sdk.Spec{Lifetime: sdk.Lifetime{TTL: time.Hour}}, nil},
 		{sdk.Spec{Lifetime: sdk.Lifetime{TTL: 2 * time.Hour}}, []string{"longest run"}},
 		{sdk.Spec{Lifetime: sdk.Lifetime{KeepAlive: time.Minute}}, []string{"only while an sbx is attached", "longest run"}},

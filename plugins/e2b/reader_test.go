@@ -11,9 +11,9 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-func stoppedWithWork(t *testing.T) *account {
+func stoppedWithWork(t *testing.T, throwaway bool) *account {
 	a := newAccount(t, e2btest.Options{})
-	a.spec.Lifetime.TTL = time.Hour
+	a.spec.Lifetime.TTL, a.throwaway = time.Hour, throwaway
 	a.record(a.create())
 	a.wantOutput(sdk.ExecRequest{Line: "printf work >file"}, "")
 	must(a.Stop(a.ctx, a.ref))(t)
@@ -38,7 +38,7 @@ func (a *account) wantPaused(want bool) {
 }
 
 func TestPausedSandboxIsReadPastItsTTL(t *testing.T) {
-	a := stoppedWithWork(t)
+	a := stoppedWithWork(t, false)
 	a.ref.Notes = strings.Replace(a.ref.Notes, fmt.Sprint(int64(time.Hour)), "1", 1) // as if the hour had passed
 	first, second := a.readWork(), a.readWork()
 	a.wantStopped(sdk.CauseExpired)
@@ -51,7 +51,7 @@ func TestPausedSandboxIsReadPastItsTTL(t *testing.T) {
 }
 
 func TestAbandonedReaderCostsNoFiles(t *testing.T) {
-	a := stoppedWithWork(t)
+	a := stoppedWithWork(t, false)
 	abandoned := a.readWork()
 	a.wantLeft(5 * time.Minute)
 	a.expire()
@@ -66,7 +66,7 @@ func TestAbandonedReaderCostsNoFiles(t *testing.T) {
 }
 
 func TestFilesOfAnEarlierStopAreNotRead(t *testing.T) {
-	a := stoppedWithWork(t)
+	a := stoppedWithWork(t, true)
 	check(t, a.readWork().Close())
 	a.record(a.Start(a.ctx, a.ref))
 	a.expire()

@@ -46,7 +46,7 @@ func (b *backend) Stop(ctx context.Context, ref sdk.Ref) (sdk.Sandbox, error) {
 		if err != nil {
 			return sdk.Sandbox{}, err
 		}
-		m.State = control.StatePaused
+		m.State, m.notes.Stopped = control.StatePaused, true
 		return m.report(), nil
 	})
 }
@@ -131,9 +131,9 @@ func (b *backend) boot(ctx context.Context, m machine, lifetime time.Duration) (
 	return m, l.run(ctx, subcommand{name: "reset", args: []string{l.anyMark()}, asRoot: true})
 }
 
-// asStarted records the current run's start, which later distinguishes expiry from a pause.
+// asStarted records the current run's start and timeout, which later distinguish expiry from a pause.
 func (m machine) asStarted() machine {
-	m.notes.Started = m.StartedAt.Truncate(time.Millisecond)
+	m.notes.Started, m.notes.Timeout, m.notes.Stopped = m.StartedAt.Truncate(time.Millisecond), m.EndAt, false
 	return m
 }
 

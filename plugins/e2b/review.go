@@ -32,7 +32,7 @@ func sandboxSchema() sdk.Schema {
 	return sdk.Schema{
 		{Name: "template", Type: sdk.TypeString, Confined: true, Replaces: true, Description: "The template's name or id, which fixes the image and the size. The default is " + defaultTemplate + "."},
 		{Name: "user", Type: sdk.TypeString, Confined: true, Replaces: true, Description: `The template's user who owns the workspace and runs commands. The default is "` + defaultUser + `".`},
-		{Name: "auto_pause", Type: sdk.TypeBool, Confined: true, Replaces: true, Description: "Stop the sandbox and keep its files when E2B's timeout runs out, instead of removing it."},
+		{Name: "auto_pause", Type: sdk.TypeBool, Confined: true, Replaces: true, Description: "When E2B's timeout runs out, the sandbox stops and can start again, instead of expiring."},
 		{Name: "public_ports", Type: sdk.TypeBool, Replaces: true, Description: "Let anyone who knows the sandbox's address reach its ports."},
 		{Name: "accept_header_rules", Type: sdk.TypeBool, Description: "Allow credentials, although " + headerRuleLimits + "."},
 		{Name: "credential_headers", Type: sdk.TypeStringMap, Description: `The header of each credential, by its name. The default is "` + defaultHeader + `".`},
@@ -81,12 +81,12 @@ func translate(spec sdk.Spec) (b createPlan, err error) {
 }
 
 func lifetimeWarnings(l sdk.Lifetime, autoPause bool) (warnings []string) {
-	fate := "is removed with its files"
+	fate := "expires"
 	if autoPause {
 		fate = "stops"
 	}
 	if l == (sdk.Lifetime{}) {
-		return []string{fmt.Sprintf("E2B always expires a sandbox: with no ttl or keep_alive, this one %s 1h after it is created, started or updated", fate)}
+		return []string{fmt.Sprintf("E2B gives every sandbox a timeout: with no ttl or keep_alive, this one %s 1h after it is created, started or updated", fate)}
 	}
 	if l.KeepAlive > 0 {
 		warnings = append(warnings, fmt.Sprintf("keep_alive is renewed only while an sbx is attached: left alone, the sandbox %s even if processes still run in it", fate))

@@ -189,7 +189,7 @@ func (l *client) detach(ctx context.Context, egress control.Egress) error {
 // the sandbox has expired since that snapshot. This is only visible from inside, so if the sandbox
 // stayed it would look stopped forever.
 func (l *client) refuseCheckpoint(ctx context.Context) error {
-	if l.machine.autoPauses() { // and so saves a newer image as it expires
+	if l.machine.keepsFiles() { // and so saves a newer image as it expires
 		return nil
 	}
 	if stale, err := l.ask(ctx, "is_checkpoint"); err != nil || !stale {

@@ -123,6 +123,7 @@ func TestSecretsStayInMemoryUntilAStop(t *testing.T) {
 
 func TestExpiredSandboxDoesNotResumeFromItsSnapshot(t *testing.T) {
 	a := newAccount(t, e2btest.Options{})
+	a.throwaway = true
 	a.record(a.create())
 	must(a.snapshot())(t)
 	a.record(a.Stop(a.ctx, a.ref))
@@ -140,6 +141,7 @@ func TestExpiredSandboxDoesNotResumeFromItsSnapshot(t *testing.T) {
 
 func TestStopAfterAnUnfinishedSnapshotIsNoExpiry(t *testing.T) {
 	a := newAccount(t, e2btest.Options{})
+	a.throwaway = true
 	a.record(a.create())
 	a.Inject(e2btest.RouteStart, 1, e2btest.Pass())
 	a.Inject(e2btest.RouteStart, e2btest.Always, e2btest.Fail(502))

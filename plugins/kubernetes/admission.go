@@ -43,7 +43,7 @@ func (c *cluster) admit(ctx context.Context, ref sdk.Ref, name string, s spec) (
 		r, err = c.dryRun(ctx, pod)
 	}
 	if err != nil && strings.Contains(err.Error(), "per Container") || err == nil && r.limitsAnchor() {
-		sizeAnchor(pod, err)
+		sizeSidecars(pod, err)
 		r, err = c.dryRun(ctx, pod)
 	}
 	if err != nil {
@@ -90,16 +90,22 @@ func (r dryRunResult) limitsAnchor() bool {
 
 var leastPerContainer = regexp.MustCompile(`minimum (cpu|memory) usage per Container is ([\d.]+\w*)`)
 
-// sizeAnchor sets every limit and request, to at least the minimums in a LimitRange's refusal.
-func sizeAnchor(pod *corev1.Pod, refusal error) {
-	size := anchorLimits()
-	for _, match := range leastPerContainer.FindAllStringSubmatch(fmt.Sprint(refusal), -1) {
-		name := corev1.ResourceName(match[1])
-		if least, err := resource.ParseQuantity(match[2]); err == nil && least.Cmp(size[name]) > 0 {
-			size[name] = least
+// sizeSidecars sets every limit and request, to at least the minimums in a LimitRange's refusal.
+func sizeSidecars(pod *corev1.Pod, refusal error) {
+	for i := range pod.Spec.Containers {
+		c := &pod.Spec.Containers[i]
+		if c.Name == mainContainer {
+			continue
 		}
+		size := sidecarLimits(c.Name)
+		for _, match := range leastPerContainer.FindAllStringSubmatch(fmt.Sprint(refusal), -1) {
+			name := corev1.ResourceName(match[1])
+			if least, err := resource.ParseQuantity(match[2]); err == nil && least.Cmp(size[name]) > 0 {
+				size[name] = least
+			}
+		}
+		c.Resources = corev1.ResourceRequirements{Limits: size, Requests: size.DeepCopy()}
 	}
-	containerNamed(pod, anchorContainer).Resources = corev1.ResourceRequirements{Limits: size, Requests: size.DeepCopy()}
 }
 
 func isAutopilot(pod *corev1.Pod) bool {

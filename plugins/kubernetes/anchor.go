@@ -30,28 +30,40 @@ func amounts(cpu, memory string) corev1.ResourceList {
 	return corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu), corev1.ResourceMemory: resource.MustParse(memory)}
 }
 
-// anchorLimits add to the pod's. With less CPU, it would be slow to start.
-func anchorLimits() corev1.ResourceList { return amounts("100m", "32Mi") }
+// sidecarLimits add to the pod's. With less CPU, a sidecar would be slow to start.
+func sidecarLimits(name string) corev1.ResourceList {
+	if name == keeperContainer {
+		return amounts("100m", "64Mi") // it also runs the readers
+	}
+	return amounts("100m", "32Mi")
+}
 
-func (s spec) anchor() corev1.Container {
-	c := s.container(anchorContainer, s.Image)
-	c.Command, c.WorkingDir, c.SecurityContext.ReadOnlyRootFilesystem = guestCommand(subcommand.AnchorArgs(lifeline)), "/", new(true)
+// sidecar is a small container beside the main one, which runs the guest's executable.
+func (s spec) sidecar(name string, args []string) corev1.Container {
+	c := s.container(name, s.Image)
+	c.Command, c.WorkingDir, c.SecurityContext.ReadOnlyRootFilesystem = guestCommand(args), "/", new(true)
 	if c.ImagePullPolicy == corev1.PullAlways {
 		c.ImagePullPolicy = corev1.PullIfNotPresent // the main container has just pulled it
 	}
 	if s.RunAs == "" {
 		c.SecurityContext.RunAsUser, c.SecurityContext.RunAsGroup = new(int64(0)), new(int64(0))
 	}
+	main, _ := s.resources() // parseSpec has checked them
+	limits := sidecarLimits(name)
+	c.Resources = corev1.ResourceRequirements{Limits: corev1.ResourceList{}, Requests: amounts("1m", "8Mi")}
+	for limited := range main.Limits {
+		c.Resources.Limits[limited] = limits[limited]
+	}
+	if len(main.Limits) == len(limits) && len(main.Requests) == 0 {
+		c.Resources.Requests = limits // so that the pod's class is still Guaranteed
+	}
+	return c
+}
+
+func (s spec) anchor() corev1.Container {
+	c := s.sidecar(anchorContainer, subcommand.AnchorArgs(lifeline))
 	for slot := range dataSlots {
 		c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: dataVolume(slot), MountPath: dataPath(dataVolume(slot))})
-	}
-	main, _ := s.resources() // parseSpec has checked them
-	c.Resources = corev1.ResourceRequirements{Limits: corev1.ResourceList{}, Requests: amounts("1m", "8Mi")}
-	for name := range main.Limits {
-		c.Resources.Limits[name] = anchorLimits()[name]
-	}
-	if len(main.Limits) == len(anchorLimits()) && len(main.Requests) == 0 {
-		c.Resources.Requests = anchorLimits() // so that the pod's class is still Guaranteed
 	}
 	return c
 }

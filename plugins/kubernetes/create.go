@@ -31,7 +31,7 @@ func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbo
 	if err != nil {
 		return sdk.Sandbox{}, err
 	}
-	s.hostPorts = req.HostPorts
+	s.hostPorts, s.KeepsFiles = req.HostPorts, !req.Throwaway
 	// The ttl counts from when it is ready. Until then, this bounds the pod.
 	s.Created = time.Now().UTC().Add(b.settings.StartTimeout)
 	x, err := c.ensurePod(ctx, req.Ref, req.Name, s)

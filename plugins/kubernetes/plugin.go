@@ -116,7 +116,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 			sdk.CapSnapshotSecrets:     noSnapshots,
 			sdk.CapMount:               sdk.Unsupported("a node does not see this machine's files", "copy the workspace instead"),
 			sdk.CapStop:                sdk.Unsupported("a pod that stops loses its files", "destroy the sandbox instead"),
-			sdk.CapStoppedFiles:        sdk.Unsupported("the kubelet deletes the volumes of a pod that has ended", "pull the work before the sandbox expires"),
+			sdk.CapStoppedFiles:        sdk.Supported("a container that keeps the pod's workspace for 7 days"),
 			sdk.CapUpdate:              sdk.Supported("changes to the running pod"),
 			sdk.CapTerminal:            sdk.Supported("a pseudo-terminal in the container"),
 			sdk.CapJobTerminal:         sdk.Supported("a pseudo-terminal that the guest holds"),

@@ -32,6 +32,7 @@ const (
 	mainContainer     = "sandbox"
 	twinContainer     = "twin"     // see readonly.go
 	anchorContainer   = "services" // see anchor.go
+	keeperContainer   = "files"    // see keeper.go
 )
 
 // Paths in a container.
@@ -84,12 +85,16 @@ func (s spec) encode() string {
 	return string(encoded)
 }
 
-// deadlineSeconds is the expiry as a kubelet counts it, from a pod's start.
+// deadlineSeconds is when the whole pod is to end, as a kubelet counts it: from the pod's start.
 func (s spec) deadlineSeconds(start time.Time) *int64 {
 	if s.Lifetime.TTL == 0 {
 		return nil
 	}
-	return new(int64(max(1, min(math.Ceil(s.expiry().At.Sub(start).Seconds()), math.MaxInt32))))
+	end := s.expiry().At
+	if s.KeepsFiles {
+		end = end.Add(keepFilesFor)
+	}
+	return new(int64(max(1, min(math.Ceil(end.Sub(start).Seconds()), math.MaxInt32))))
 }
 
 func (s spec) pod(ref sdk.Ref, name string) *corev1.Pod {
@@ -128,6 +133,9 @@ func (s spec) pod(ref sdk.Ref, name string) *corev1.Pod {
 		}
 	}
 	pod.Spec.Containers = append(pod.Spec.Containers, s.anchor())
+	if s.KeepsFiles {
+		pod.Spec.Containers = append(pod.Spec.Containers, s.keeper())
+	}
 	for _, volume := range volumes {
 		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: volume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
 	}
@@ -188,6 +196,14 @@ func (s spec) initContainers() []corev1.Container {
 	return []corev1.Container{receiver, step(userContainer, s.Image, guestCommand(s.userArgs())...)}
 }
 
+func variablesOf(config guest.Config) (variables []corev1.EnvVar) {
+	for _, entry := range config.Environ() {
+		name, value, _ := strings.Cut(entry, "=")
+		variables = append(variables, corev1.EnvVar{Name: name, Value: literal(value)})
+	}
+	return variables
+}
+
 // guestContainer runs a guest, with its socket in a volume.
 func (s spec) guestContainer(ref sdk.Ref, name, private string, expiry sdk.Expiry) corev1.Container {
 	volume, workspace := s.workspace()
@@ -211,10 +227,7 @@ func (s spec) guestContainer(ref sdk.Ref, name, private string, expiry sdk.Expir
 		c.SecurityContext.RunAsUser, c.SecurityContext.RunAsGroup = new(int64(0)), new(int64(0))
 	}
 	c.Command, c.WorkingDir, c.SecurityContext.ReadOnlyRootFilesystem = guestCommand(config.Args()), "/", new(s.strict())
-	for _, entry := range config.Environ() {
-		variable, value, _ := strings.Cut(entry, "=")
-		c.Env = append(c.Env, corev1.EnvVar{Name: variable, Value: literal(value)})
-	}
+	c.Env = variablesOf(config)
 	c.VolumeMounts = append(c.VolumeMounts,
 		corev1.VolumeMount{Name: private, MountPath: privatePath},
 		corev1.VolumeMount{Name: "workspace", MountPath: volume, ReadOnly: name == twinContainer},

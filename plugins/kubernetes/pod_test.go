@@ -41,7 +41,7 @@ func TestSettingsReachThePod(t *testing.T) {
 		t.Helper()
 		pod, info := b.pod(), must(b.Inspect(t.Context(), b.ref))(t)
 		deadline := pod.Status.StartTime.Add(time.Duration(*pod.Spec.ActiveDeadlineSeconds) * time.Second)
-		if want := info.CreatedAt.Add(spec.Lifetime.TTL); deadline.Sub(want).Abs() > time.Second {
+		if want := info.CreatedAt.Add(spec.Lifetime.TTL + keepFilesFor); deadline.Sub(want).Abs() > time.Second {
 			t.Errorf("the pod's deadline is %s, want %s", deadline, want)
 		}
 	}
@@ -135,13 +135,37 @@ func TestSealedSandbox(t *testing.T) {
 
 	spec.Lifetime.KeepAlive = 2 * time.Second
 	b.update(spec)
-	eventually(t, "the whole pod to end", func() bool { return sandboxPodOf(b.pod()).state(mainContainer).Terminated != nil })
+	eventually(t, "the sandbox to end", func() bool { return sandboxPodOf(b.pod()).state(mainContainer).Terminated != nil })
 	if got := must(b.Inspect(t.Context(), b.ref))(t); got.Cause != sdk.CauseExpired {
 		t.Errorf("got %+v, want it expired", got)
 	}
 	if garbage := must(b.Collect(t.Context(), sdk.CollectRequest{Owner: "another"}))(t); len(garbage.Sandboxes) != 1 {
 		t.Errorf("got the garbage %v, want the expired sandbox", garbage)
 	}
+}
+
+func TestWorkOutlastsTheGuestUnlessItIsThrownAway(t *testing.T) {
+	s := newSite(t)
+	spec := s.spec(object{"user": "nobody"})
+	spec.Policy.Limits = sdk.Limits{Memory: 64 << 20}
+	kept, throwaway := s.create(spec), sandbox{s, newRef()}
+	must(s.Create(t.Context(), sdk.CreateRequest{Ref: throwaway.ref, Spec: spec, Throwaway: true}))(t)
+	kept.want(`printf work >file; touch closed; chmod 0 closed`, "")
+	for _, b := range []sandbox{kept, throwaway} {
+		_, _ = b.runtime().Exec(t.Context(), sdk.ExecRequest{Line: fmt.Sprintf("kill -%d 1", stopSignal), User: "root"}) // it ends its own guest
+	}
+	eventually(t, "the throwaway's pod to end", func() bool { return sandboxPodOf(throwaway.pod()).finished() })
+	_, err := s.ConnectFiles(t.Context(), throwaway.ref)
+	wantError(t, err, sdk.CodeDied)
+
+	eventually(t, "the services' container to end", func() bool { return sandboxPodOf(kept.pod()).state(anchorContainer).Terminated != nil })
+	files := must(s.ConnectFiles(t.Context(), kept.ref))(t)
+	defer files.Close()
+	var content strings.Builder
+	if err := files.ReadFile(t.Context(), sdk.ReadRequest{Path: "file", To: &content}); err != nil || content.String() != "work" {
+		t.Errorf("read %q: %v", content.String(), err)
+	}
+	wantError(t, files.ReadFile(t.Context(), sdk.ReadRequest{Path: "closed", To: &content}), sdk.CodeDenied)
 }
 
 // That is what sbx does to copy a first file into a readonly sandbox.

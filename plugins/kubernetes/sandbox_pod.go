@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -41,6 +42,11 @@ func (x sandboxPod) state(container string) corev1.ContainerState {
 	return corev1.ContainerState{}
 }
 
+// finished reports whether all of the pod's containers have ended, and its volumes with them.
+func (x sandboxPod) finished() bool {
+	return x.Status.Phase == corev1.PodFailed || x.Status.Phase == corev1.PodSucceeded
+}
+
 // endReason says why no command can ever run in the pod again. The detail is
 // empty if one may.
 func (x sandboxPod) endReason() (cause sdk.Cause, detail string) {
@@ -50,8 +56,7 @@ func (x sandboxPod) endReason() (cause sdk.Cause, detail string) {
 	if x.Status.Reason == "DeadlineExceeded" {
 		return sdk.CauseExpired, "its ttl is over"
 	}
-	finished := x.Status.Phase == corev1.PodFailed || x.Status.Phase == corev1.PodSucceeded
-	if finished && x.Status.Reason != "" {
+	if x.finished() && x.Status.Reason != "" {
 		return "", x.Status.Reason + ": " + printable(x.Status.Message) // the kubelet's, such as an eviction
 	}
 	for _, name := range []string{receiverContainer, userContainer, x.active(), mainContainer} {
@@ -65,8 +70,12 @@ func (x sandboxPod) endReason() (cause sdk.Cause, detail string) {
 			return sdk.CauseCrashed, strings.TrimSuffix(fmt.Sprintf("container %s ended with status %d: %s", name, end.ExitCode, printable(end.Message)), ": ")
 		}
 	}
-	if finished {
+	if x.finished() {
 		return "", "its pod has ended"
+	}
+	// The kubelet's deadline allows for the keeper, so it does not end a guest that is frozen.
+	if at := x.spec.expiry().At; x.ready() && !at.IsZero() && time.Since(at) > time.Minute {
+		return sdk.CauseExpired, "its ttl is over"
 	}
 	return "", ""
 }
@@ -82,6 +91,11 @@ func (x sandboxPod) report() sdk.Sandbox {
 	_, s.WorkspacePath = x.spec.workspace()
 	s.Ports = x.endpoints()
 	switch s.Cause, s.Detail = x.endReason(); {
+	case s.Cause == sdk.CauseExpired:
+		s.ExpiresAt = x.spec.expiry().At
+		if end := x.state(x.active()).Terminated; end != nil {
+			s.ExpiresAt = end.FinishedAt.Time
+		}
 	case s.Detail != "":
 	case x.spec.Policy.Level == "":
 		s.Detail = "its pod's annotation " + annotationSpec + " is damaged"

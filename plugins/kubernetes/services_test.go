@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sbx-provisioner/sbx/internal/model"
@@ -52,7 +51,7 @@ chmod +x /data/cgi-bin/look; exec httpd -f -p 127.0.0.1:8080 -h /data`
 			b.update(spec)
 			eventually(t, "the service to end with the sandbox", func() bool {
 				x := sandboxPodOf(b.pod())
-				return x.Status.Phase != corev1.PodRunning && x.services()[0].state.Terminated != nil
+				return x.state(mainContainer).Terminated != nil && x.services()[0].state.Terminated != nil
 			})
 		})
 	}

@@ -94,6 +94,9 @@ type spec struct {
 	Ports           []sdk.Port   `json:"ports,omitempty"`
 	Created         time.Time    `json:"created,omitzero"`
 
+	// KeepsFiles gives the pod a keeper. An earlier version made none.
+	KeepsFiles bool `json:"keeps_files,omitempty"`
+
 	hostPorts map[string]uint16 // the numbers to prefer, by name
 }
 

@@ -38,6 +38,7 @@ func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (review sdk
 		return review, err
 	}
 	// Run admission now, before an old pod is destroyed to be replaced by this one.
+	want.KeepsFiles = true
 	r, err := c.admit(ctx, sdk.Ref{ID: randomID("review"), Owner: "review"}, "", want)
 	if review.Warnings = slices.Concat(review.Warnings, r.warnings, nameWarnings(want.Names, nil, false), want.portWarnings()); sdk.CodeOf(err) == sdk.CodeQuota {
 		err = nil // the plan may also free some
@@ -83,7 +84,7 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 	if err != nil {
 		return sdk.Sandbox{}, err
 	}
-	want.Created = x.spec.Created
+	want.Created, want.KeepsFiles = x.spec.Created, x.spec.KeepsFiles
 	effect, reason := impact(x.spec, want)
 	if effect == sdk.ImpactReplace {
 		return sdk.Sandbox{}, sdk.Errorf(sdk.CodeUnsupported, "%s; replace the sandbox instead", reason)

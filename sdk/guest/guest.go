@@ -82,7 +82,7 @@ type Config struct {
 	Container *Container `json:"container,omitempty"`
 
 	// Reader is set for a guest that only reads the sandbox's files. Of the fields above,
-	// such a guest uses only Workspace, User, Groups and ReadyFD.
+	// such a guest uses only Workspace, User, Groups, ReadyFD and [Container.UserFile].
 	Reader *Reader `json:"reader,omitempty"`
 }
 

@@ -96,7 +96,12 @@ func runReader(config Config) error {
 	return nil
 }
 
-func newReader(config Config) (*server, error) {
+func newReader(config Config) (_ *server, err error) {
+	if c := config.Container; c != nil {
+		if config, err = c.complete(config); err != nil {
+			return nil, err
+		}
+	}
 	user, err := account.Find(config.User, config.Groups...)
 	if err := cmp.Or(self.BecomeSubreaper(), err); err != nil {
 		return nil, err

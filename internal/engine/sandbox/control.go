@@ -13,7 +13,7 @@ import (
 
 // Stop ends the processes of the sandboxes that a name means. Their files stay.
 func Stop(ctx context.Context, p *project.Project, name string) error {
-	return changeEach(ctx, p, name, "stop", (*Sandbox).Stop, "stopped")
+	return changeEach(ctx, p, name, "stop", (*Sandbox).stopAndSave, "stopped")
 }
 
 // Start resumes the sandboxes that a name means.

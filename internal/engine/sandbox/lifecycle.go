@@ -24,9 +24,9 @@ func (s *Sandbox) Save(ctx context.Context, phase model.Phase, holds *engine.Con
 }
 
 // Create has the backend make a sandbox whose record has been saved as unsettled.
-// It fills in the request's Ref and Name.
+// It fills in the request's Ref, Name and Throwaway.
 func (s *Sandbox) Create(ctx context.Context, req sdk.CreateRequest) error {
-	req.Ref, req.Name = s.Ref(), s.Record.Name
+	req.Ref, req.Name, req.Throwaway = s.Ref(), s.Record.Name, s.Record.Throwaway
 	answer, err := s.Backend.Create(ctx, req)
 	if err != nil {
 		s.Record.Unsettled = !engine.Refused(err)
@@ -61,8 +61,20 @@ func (s *Sandbox) Start(ctx context.Context) error {
 
 // Stop ends the sandbox's processes, and keeps its files.
 func (s *Sandbox) Stop(ctx context.Context) error {
-	_, err := s.Backend.Stop(ctx, s.Ref())
+	answer, err := s.Backend.Stop(ctx, s.Ref())
+	if err == nil && answer.Notes != "" {
+		s.Record.Notes = answer.Notes
+	}
 	return err
+}
+
+// stopAndSave is Stop for a sandbox that stays stopped. Its backend may need its notes to tell that from an expiry.
+func (s *Sandbox) stopAndSave(ctx context.Context) error {
+	notes := s.Record.Notes
+	if err := s.Stop(ctx); err != nil || s.Record.Notes == notes {
+		return err
+	}
+	return s.Save(context.WithoutCancel(ctx), s.Record.Phase, nil)
 }
 
 // adopt checks a backend's answer about a running sandbox, and copies it into the record.

@@ -31,6 +31,7 @@ const (
 	nameProbeTCP      = "reach"
 	nameProbeDNS      = "ask-dns"
 	nameAnchor        = "anchor"
+	nameOutlive       = "outlive"
 	nameKillOthers    = "end-others"
 	nameStopContainer = "end-container"
 	nameFollow        = "follow"
@@ -58,6 +59,12 @@ func ProbeDNSArgs() []string { return []string{self.ModeArg, nameProbeDNS} }
 // containers to join. It exits, which kills them, when the guest with this
 // guest.Container.Lifeline does.
 func AnchorArgs(lifeline string) []string { return []string{self.ModeArg, nameAnchor, lifeline} }
+
+// OutliveArgs starts a container's PID 1 that only keeps its pod from ending. It exits that long
+// after the guest with this guest.Container.Lifeline does.
+func OutliveArgs(lifeline string, by time.Duration) []string {
+	return []string{self.ModeArg, nameOutlive, lifeline, by.String()}
+}
 
 // KillOthersArgs starts a process that kills everything in its PID namespace except the
 // guest, which is PID 1. Unlike KillAll, that includes relays.
@@ -89,6 +96,8 @@ func runInPod(args []string) error {
 		return probeDNS()
 	case len(args) == 2 && args[0] == nameAnchor:
 		return anchor(args[1])
+	case len(args) == 3 && args[0] == nameOutlive:
+		return outlive(args[1], args[2])
 	case len(args) == 1 && args[0] == nameKillOthers:
 		return onlyInSandbox(killOthers)
 	case len(args) == 2 && args[0] == nameStopContainer:
@@ -197,6 +206,16 @@ func anchor(lifeline string) error {
 			return fmt.Errorf("waiting for the sandbox's guest: %w", err)
 		}
 	}
+}
+
+func outlive(lifeline, duration string) error {
+	by, err := time.ParseDuration(duration)
+	if err != nil {
+		return err
+	}
+	_ = anchor(lifeline) // a guest that cannot be reached has already exited
+	time.Sleep(by)
+	return nil
 }
 
 func killOthers() error {

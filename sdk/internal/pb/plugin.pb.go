@@ -2185,7 +2185,9 @@ type CreateRequest struct {
 	// By a port's name, the number to prefer for one that has no host_port.
 	HostPorts map[string]uint32 `protobuf:"bytes,8,rep,name=host_ports,json=hostPorts" json:"host_ports,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// The exported file to start from, in place of a snapshot.
-	ImportFile    string `protobuf:"bytes,10,opt,name=import_file,json=importFile" json:"import_file,omitempty"`
+	ImportFile string `protobuf:"bytes,10,opt,name=import_file,json=importFile" json:"import_file,omitempty"`
+	// sbx will not read the sandbox's files once it has ended, so they need not be kept.
+	Throwaway     bool `protobuf:"varint,11,opt,name=throwaway" json:"throwaway,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2260,6 +2262,13 @@ func (x *CreateRequest) GetImportFile() string {
 		return x.ImportFile
 	}
 	return ""
+}
+
+func (x *CreateRequest) GetThrowaway() bool {
+	if x != nil {
+		return x.Throwaway
+	}
+	return false
 }
 
 type CreateResponse struct {
@@ -3833,7 +3842,7 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\vEnvironment\x12\x16\n" +
 	"\x06system\x18\x01 \x01(\tR\x06system\x12\x14\n" +
 	"\x05shell\x18\x02 \x01(\tR\x05shell\x12\x1c\n" +
-	"\tworkspace\x18\x03 \x01(\tR\tworkspace\"\xad\x02\n" +
+	"\tworkspace\x18\x03 \x01(\tR\tworkspace\"\xcb\x02\n" +
 	"\rCreateRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12 \n" +
 	"\x04spec\x18\x02 \x01(\v2\f.sbx.v1.SpecR\x04spec\x12\x12\n" +
@@ -3843,7 +3852,8 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"host_ports\x18\b \x03(\v2$.sbx.v1.CreateRequest.HostPortsEntryR\thostPorts\x12\x1f\n" +
 	"\vimport_file\x18\n" +
 	" \x01(\tR\n" +
-	"importFile\x1a<\n" +
+	"importFile\x12\x1c\n" +
+	"\tthrowaway\x18\v \x01(\bR\tthrowaway\x1a<\n" +
 	"\x0eHostPortsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"d\n" +

@@ -85,7 +85,21 @@ func (s *Server) Elapse(d time.Duration) {
 			*moment = moment.Add(-d)
 		}
 		if b.State == Running {
-			s.expireAt(b, b.EndAt)
+			due := b.EndAt.Add(d)
+			if s.expireAt(b, b.EndAt); b.State == Paused && b.AutoPause {
+				b.EndAt = due // when its client, whose clock stood still, expects the pause
+			}
+		}
+	}
+}
+
+// DeletePaused does what a member of the team might, with E2B's own tools.
+func (s *Server) DeletePaused() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, b := range s.sandboxes {
+		if b.State == Paused {
+			s.kill(b)
 		}
 	}
 }

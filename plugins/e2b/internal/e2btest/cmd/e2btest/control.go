@@ -50,6 +50,8 @@ func perform(server *e2btest.Server, command string) error {
 	case "state":
 	case "rotate-key":
 		server.RotateKey()
+	case "delete-paused":
+		server.DeletePaused()
 	case "lose-create":
 		server.Inject(e2btest.RouteCreate, 1, e2btest.LoseReply())
 	case "cut-code":
