@@ -109,6 +109,10 @@ const (
 	CapSnapshot        Capability = "snapshot"         // the backend is a [Snapshotter]
 	CapSnapshotSecrets Capability = "snapshot.secrets" // snapshots omit memory, so a sandbox that holds secrets can be saved
 
+	// CapSnapshotBase means that creating and destroying a [CreateRequest.ShortLived] copy of a snapshot costs far
+	// less than copying its files in. The backend accepts [SnapshotRequest.Base].
+	CapSnapshotBase Capability = "snapshot.base"
+
 	CapInterpreter Capability = "code.interpreter" // the Runtime is an [Interpreter]
 )
 
@@ -120,7 +124,7 @@ func Capabilities() []Capability {
 		CapLimitCPU, CapLimitMemory, CapLimitPIDs,
 		CapTTL, CapKeepAlive,
 		CapPorts, CapPortLinksOnly, CapPortHostIP, CapLinks, CapLinkSharedPort, CapNames, CapDial, CapServices, CapServiceControl, CapServiceImages, CapServiceIsolation, CapCaches,
-		CapSnapshot, CapSnapshotSecrets,
+		CapSnapshot, CapSnapshotSecrets, CapSnapshotBase,
 		CapMount, CapWorkspacePath, CapStop, CapStoppedFiles, CapUpdate, CapTerminal, CapUser, CapKillTree, CapJobTerminal, CapInterpreter,
 	}
 }

@@ -129,6 +129,10 @@ type CreateRequest struct {
 	// any owner's, from a host with the same [Exports.Platform].
 	ImportFile string
 
+	// ShortLived says that the sandbox is to be destroyed after one run. A backend may then let it
+	// depend on its snapshot, to make it faster. It must still work as any other, since a run can keep it.
+	ShortLived bool
+
 	// HostPorts has, by a port's name, the number that it had in the sandbox which this one
 	// replaces. A port with no HostPort should get that one again, if it is free.
 	HostPorts map[string]uint16

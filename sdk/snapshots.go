@@ -40,6 +40,11 @@ type SnapshotRequest struct {
 	// killed, except those that were already stopped. A [Freezer] does that.
 	Durable bool
 
+	// Base says that no command has run in the sandbox, and that sbx destroys it next. So the backend may move
+	// its files instead of copying them, and leave it unusable even on failure. The backend may remove a
+	// base that no sandbox needs at any time. sbx sets this only with [CapSnapshotBase].
+	Base bool
+
 	// ExportFile, if set, is a file to create with all that the snapshot holds, in a format of the
 	// backend's own. sbx sets it only for a host with [Exports], when it repeats a request that has
 	// succeeded. If the export fails the snapshot stays, and sbx removes the file.

@@ -90,7 +90,10 @@ func (b *backendClient) Review(ctx context.Context, req ReviewRequest) (Review, 
 }
 
 func (b *backendClient) Create(ctx context.Context, req CreateRequest) (Sandbox, error) {
-	request := &pb.CreateRequest{Target: refToWire(b.handle, req.Ref), Spec: specToWire(req.Spec), Name: req.Name, Snapshot: req.Snapshot, ImportFile: req.ImportFile, Throwaway: req.Throwaway, HostPorts: convertPorts[uint32](req.HostPorts)}
+	request := &pb.CreateRequest{
+		Target: refToWire(b.handle, req.Ref), Spec: specToWire(req.Spec), Name: req.Name, HostPorts: convertPorts[uint32](req.HostPorts),
+		Snapshot: req.Snapshot, ImportFile: req.ImportFile, Throwaway: req.Throwaway, ShortLived: req.ShortLived,
+	}
 	var created *pb.Sandbox
 	err := receiveAll(ctx, b.client.broken, b.client.plugin.Create, request, func(m *pb.CreateResponse) error {
 		if m.GetSandbox() != nil {

@@ -193,7 +193,7 @@ func (s *pluginServer) Create(m *pb.CreateRequest, stream grpc.ServerStreamingSe
 	}
 	out := &sharedSender[pb.CreateResponse]{stream: stream}
 	defer out.close()
-	req := CreateRequest{Ref: ref, Spec: spec, Name: m.GetName(), Snapshot: m.GetSnapshot(), ImportFile: m.GetImportFile(), Throwaway: m.GetThrowaway(), Progress: func(message string) {
+	req := CreateRequest{Ref: ref, Spec: spec, Name: m.GetName(), Snapshot: m.GetSnapshot(), ImportFile: m.GetImportFile(), Throwaway: m.GetThrowaway(), ShortLived: m.GetShortLived(), Progress: func(message string) {
 		// If the client is gone, ctx is cancelled.
 		_ = out.send(&pb.CreateResponse{Event: &pb.CreateResponse_Progress{Progress: message}})
 	}}

@@ -11,7 +11,7 @@ import (
 // Both ends of the calls about snapshots.
 
 func (b *backendClient) Snapshot(ctx context.Context, req SnapshotRequest) (Snapshot, error) {
-	m, err := b.client.plugin.Snapshot(ctx, &pb.SnapshotRequest{Target: refToWire(b.handle, req.Ref), Id: req.ID, Durable: req.Durable, ExportFile: req.ExportFile})
+	m, err := b.client.plugin.Snapshot(ctx, &pb.SnapshotRequest{Target: refToWire(b.handle, req.Ref), Id: req.ID, Durable: req.Durable, Base: req.Base, ExportFile: req.ExportFile})
 	return snapshotFromWire(m), b.client.broken.fail(ctx, err)
 }
 
@@ -25,7 +25,7 @@ func (s *pluginServer) Snapshot(ctx context.Context, m *pb.SnapshotRequest) (*pb
 		return nil, err
 	}
 	defer b.hold(ctx, ref)()
-	snapshot, err := snapshotter.Snapshot(ctx, SnapshotRequest{Ref: ref, ID: m.GetId(), Durable: m.GetDurable(), ExportFile: m.GetExportFile()})
+	snapshot, err := snapshotter.Snapshot(ctx, SnapshotRequest{Ref: ref, ID: m.GetId(), Durable: m.GetDurable(), Base: m.GetBase(), ExportFile: m.GetExportFile()})
 	return snapshotToWire(snapshot), err
 }
 

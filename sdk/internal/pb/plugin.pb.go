@@ -2187,7 +2187,9 @@ type CreateRequest struct {
 	// The exported file to start from, in place of a snapshot.
 	ImportFile string `protobuf:"bytes,10,opt,name=import_file,json=importFile" json:"import_file,omitempty"`
 	// sbx will not read the sandbox's files once it has ended, so they need not be kept.
-	Throwaway     bool `protobuf:"varint,11,opt,name=throwaway" json:"throwaway,omitempty"`
+	Throwaway bool `protobuf:"varint,11,opt,name=throwaway" json:"throwaway,omitempty"`
+	// It is to be destroyed after one run, so it may depend on its snapshot.
+	ShortLived    bool `protobuf:"varint,12,opt,name=short_lived,json=shortLived" json:"short_lived,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2267,6 +2269,13 @@ func (x *CreateRequest) GetImportFile() string {
 func (x *CreateRequest) GetThrowaway() bool {
 	if x != nil {
 		return x.Throwaway
+	}
+	return false
+}
+
+func (x *CreateRequest) GetShortLived() bool {
+	if x != nil {
+		return x.ShortLived
 	}
 	return false
 }
@@ -3404,7 +3413,9 @@ type SnapshotRequest struct {
 	Id      string                 `protobuf:"bytes,2,opt,name=id" json:"id,omitempty"`
 	Durable bool                   `protobuf:"varint,3,opt,name=durable" json:"durable,omitempty"`
 	// A file to create as well, with all that the snapshot holds.
-	ExportFile    string `protobuf:"bytes,4,opt,name=export_file,json=exportFile" json:"export_file,omitempty"`
+	ExportFile string `protobuf:"bytes,4,opt,name=export_file,json=exportFile" json:"export_file,omitempty"`
+	// The sandbox is destroyed next, so its files may be moved.
+	Base          bool `protobuf:"varint,5,opt,name=base" json:"base,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3465,6 +3476,13 @@ func (x *SnapshotRequest) GetExportFile() string {
 		return x.ExportFile
 	}
 	return ""
+}
+
+func (x *SnapshotRequest) GetBase() bool {
+	if x != nil {
+		return x.Base
+	}
+	return false
 }
 
 type SnapshotInfo struct {
@@ -3842,7 +3860,7 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\vEnvironment\x12\x16\n" +
 	"\x06system\x18\x01 \x01(\tR\x06system\x12\x14\n" +
 	"\x05shell\x18\x02 \x01(\tR\x05shell\x12\x1c\n" +
-	"\tworkspace\x18\x03 \x01(\tR\tworkspace\"\xcb\x02\n" +
+	"\tworkspace\x18\x03 \x01(\tR\tworkspace\"\xec\x02\n" +
 	"\rCreateRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12 \n" +
 	"\x04spec\x18\x02 \x01(\v2\f.sbx.v1.SpecR\x04spec\x12\x12\n" +
@@ -3853,7 +3871,9 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\vimport_file\x18\n" +
 	" \x01(\tR\n" +
 	"importFile\x12\x1c\n" +
-	"\tthrowaway\x18\v \x01(\bR\tthrowaway\x1a<\n" +
+	"\tthrowaway\x18\v \x01(\bR\tthrowaway\x12\x1f\n" +
+	"\vshort_lived\x18\f \x01(\bR\n" +
+	"shortLived\x1a<\n" +
 	"\x0eHostPortsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"d\n" +
@@ -3931,13 +3951,14 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x1a\n" +
 	"\blocation\x18\x02 \x01(\tR\blocation\x12\x15\n" +
 	"\x06in_use\x18\x03 \x01(\bR\x05inUse\x12(\n" +
-	"\x10last_used_millis\x18\x04 \x01(\x03R\x0elastUsedMillis\"\x84\x01\n" +
+	"\x10last_used_millis\x18\x04 \x01(\x03R\x0elastUsedMillis\"\x98\x01\n" +
 	"\x0fSnapshotRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x18\n" +
 	"\adurable\x18\x03 \x01(\bR\adurable\x12\x1f\n" +
 	"\vexport_file\x18\x04 \x01(\tR\n" +
-	"exportFile\"\x97\x01\n" +
+	"exportFile\x12\x12\n" +
+	"\x04base\x18\x05 \x01(\bR\x04base\"\x97\x01\n" +
 	"\fSnapshotInfo\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
