@@ -49,6 +49,7 @@ var attempts = map[string]func(argument string) error{
 		}
 		return nil
 	},
+	"move-extents":  func(fd string) error { return unix.IoctlSetInt(number(fd), 0xc028660f, 0) }, // EXT4_IOC_MOVE_EXT
 	"keyring":       func(string) error { return errorOf(unix.KeyctlGetKeyringID(unix.KEY_SPEC_PROCESS_KEYRING, true)) },
 	"shared-memory": func(id string) error { return errorOf(unix.SysvShmAttach(number(id), 0, 0)) },
 	"trace":         func(pid string) error { return unix.PtraceSeize(number(pid)) },

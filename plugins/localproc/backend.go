@@ -57,7 +57,8 @@ func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbo
 	case !errors.Is(err, errIncomplete):
 		return sdk.Sandbox{}, err
 	}
-	spec.CreatedAt = time.Now().UTC()
+	spec.CreatedAt, spec.ShortLived = time.Now().UTC(), req.ShortLived
+	spec.Reverts = (req.ShortLived || req.Snapshot != "") && spec.namespaced() && spec.Mount == nil && b.canRevert()
 	switch {
 	case req.ImportFile != "":
 		err = x.importFrom(ctx, req.ImportFile, spec)
@@ -133,7 +134,11 @@ func (b *backend) Destroy(ctx context.Context, req sdk.DestroyRequest) error {
 	}
 	defer folderLock.Release()
 	b.caches.touchAll(x)
-	return x.destroy(ctx)
+	if err := x.endProcesses(ctx); err != nil {
+		return err
+	}
+	_ = b.makeSpare(ctx, x, req.Ref.Owner) // without one, the next create copies
+	return x.removeFiles()
 }
 
 func (b *backend) Connect(_ context.Context, ref sdk.Ref) (sdk.Runtime, error) {
@@ -186,7 +191,7 @@ func (b *backend) Update(ctx context.Context, req sdk.UpdateRequest) (sdk.Sandbo
 		if reason := current.whyReplace(spec); reason != "" {
 			return sdk.Sandbox{}, sdk.Errorf(sdk.CodeInvalid, "%s, so the sandbox must be replaced", reason)
 		}
-		spec.Isolation, spec.CreatedAt = current.Isolation, current.CreatedAt
+		spec.Isolation, spec.CreatedAt, spec.Reverts, spec.ShortLived = current.Isolation, current.CreatedAt, current.Reverts, current.ShortLived
 		if err := b.check(ctx, spec); err != nil {
 			return sdk.Sandbox{}, err
 		}

@@ -30,6 +30,7 @@ type initPlan struct {
 
 	ScopeSockets bool
 	TryNAT       bool // in a probe
+	Reverts      bool // as in boxSpec
 
 	// Landlock, if set, takes the place of the namespaces and their mounts.
 	Landlock *landlockPlan
@@ -140,6 +141,7 @@ func (s *stage) withMounts(x box, spec boxSpec, v view, executable string, plan 
 	})
 	plan.Hostname, plan.Mounts, plan.Guards, plan.Trees = x.id, mounts, v.guards, map[int]int{}
 	// Abstract sockets belong to the network namespace, which an open network shares.
+	plan.Reverts = spec.Reverts
 	plan.ScopeSockets = spec.onHostNetwork() && landlockABI() >= scopingABI
 	for i, m := range mounts {
 		if m.Kind == mountReadOnly && isRoot() && slices.Contains(repository, m) {

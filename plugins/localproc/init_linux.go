@@ -120,6 +120,11 @@ func (b *initPlan) build() error {
 			return err
 		}
 	}
+	if b.Reverts {
+		if err := seccomp.ForbidUntrackedWrites(); err != nil {
+			return err
+		}
+	}
 	if b.ScopeSockets {
 		if err := scopeSockets(); err != nil {
 			return fmt.Errorf("blocking the host's abstract sockets: %w", err)

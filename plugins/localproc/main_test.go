@@ -151,8 +151,14 @@ func (m *machine) create(policy sdk.Policy, shown paths) sandbox {
 
 func (m *machine) createFrom(spec sdk.Spec) sandbox {
 	m.t.Helper()
+	return m.createBy(sdk.CreateRequest{Spec: spec})
+}
+
+func (m *machine) createBy(req sdk.CreateRequest) sandbox {
+	m.t.Helper()
 	ref := newRef()
-	made := must(m.Create(m.t.Context(), sdk.CreateRequest{Ref: ref, Spec: spec}))(m.t)
+	req.Ref = ref
+	made := must(m.Create(m.t.Context(), req))(m.t)
 	m.t.Cleanup(func() { check(m.t, m.Destroy(context.Background(), sdk.DestroyRequest{Ref: ref})) })
 	return sandbox{Sandbox: made, ref: ref, m: m}
 }

@@ -50,6 +50,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 		sdk.CapUpdate:              sdk.Supported("a restart over the same files"),
 		sdk.CapSnapshot:            sdk.Supported("a copy of its folders, by reflinks where the file system has them"),
 		sdk.CapSnapshotSecrets:     sdk.Supported("only files are saved"),
+		sdk.CapSnapshotBase:        b.baseSupport(found.namespaces),
 		sdk.CapTerminal:            sdk.Supported("a pseudo-terminal"),
 		sdk.CapJobTerminal:         sdk.Supported("a pseudo-terminal that the guest holds"),
 		sdk.CapUser:                sdk.Unsupported("a localproc sandbox has one user", "leave the user out"),

@@ -2,6 +2,7 @@ package localproc
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/gob"
 	"errors"
@@ -23,6 +24,7 @@ const (
 
 	contentsFile = "contents" // a snapshot's treecopy.Result
 	scratchDir   = "scratch"  // exists while files are being copied in
+	bootLink     = "boot"     // of a base: a link to the bootID for which it is valid, since it is not flushed
 )
 
 var _ sdk.Snapshotter = (*backend)(nil)
@@ -86,9 +88,15 @@ func (s snapshot) take(ctx context.Context, x box, req sdk.SnapshotRequest) erro
 		return err
 	}
 	spec.CreatedAt = time.Now().UTC()
-	if req.Durable {
+	switch {
+	case req.Base:
+		err = s.moveFrom(ctx, x)
+	case req.Durable:
 		err = s.fillDurably(ctx, x)
-	} else {
+	default:
+		if spec.Reverts {
+			s.index(ctx, x, !spec.ShortLived)
+		}
 		err = s.fill(ctx, x)
 	}
 	if err == nil {
@@ -98,6 +106,26 @@ func (s snapshot) take(ctx context.Context, x box, req sdk.SnapshotRequest) erro
 		return errors.Join(fmt.Errorf("saving the sandbox's files: %w", err), s.removeFiles())
 	}
 	return nil
+}
+
+// moveFrom takes the folders of a sandbox that has run no command, and so has nothing that a copy would leave out.
+func (s snapshot) moveFrom(ctx context.Context, x box) error {
+	if err := cmp.Or(x.stop(ctx), s.clear()); err != nil {
+		return err
+	}
+	_, size, err := treecopy.NewIndex(ctx, s.copyRequest(x, treecopy.Result{}))
+	if err != nil {
+		return err
+	}
+	if !hasRoom(x.root, size) {
+		return sdk.Errorf(sdk.CodeQuota, "%s has too little room for a base", x.root)
+	}
+	for _, tree := range trees(x, s.box) {
+		if err := os.Rename(tree.From, tree.To); err != nil {
+			return err
+		}
+	}
+	return cmp.Or(os.Symlink(bootID(), s.path(bootLink)), s.writeContents(treecopy.Result{Size: size}))
 }
 
 // fillDurably freezes the sandbox's processes during the copy, but not during the flush.
@@ -131,6 +159,10 @@ func (s snapshot) fill(ctx context.Context, x box) error {
 	if err != nil {
 		return err
 	}
+	return s.writeContents(contents)
+}
+
+func (s snapshot) writeContents(contents treecopy.Result) error {
 	var encoded bytes.Buffer // not JSON, since file names need not be text
 	if err := gob.NewEncoder(&encoded).Encode(contents); err != nil {
 		return err
@@ -152,7 +184,7 @@ func trees(from, to box) []treecopy.Tree {
 
 // clear removes what an interrupted copy has left.
 func (x box) clear() error {
-	for _, path := range slices.Concat([]string{x.path(specFile), x.path(scratchDir)}, x.folders()) {
+	for _, path := range slices.Concat([]string{x.path(specFile), x.path(scratchDir), x.path(bootLink), x.path(indexFile), x.path(spareDir), x.path(sparesDir)}, x.folders()) {
 		if err := hostfs.RemoveTree(path); err != nil {
 			return err
 		}
@@ -161,6 +193,9 @@ func (x box) clear() error {
 }
 
 func (s snapshot) contents() (contents treecopy.Result, err error) {
+	if boot, err := os.Readlink(s.path(bootLink)); err == nil && boot != bootID() {
+		return contents, errors.New("the machine has restarted since")
+	}
 	encoded, err := os.ReadFile(s.path(contentsFile))
 	if err == nil {
 		err = gob.NewDecoder(bytes.NewReader(encoded)).Decode(&contents)
@@ -241,14 +276,21 @@ func (b *backend) restore(ctx context.Context, x box, spec boxSpec, req sdk.Crea
 			return spec, err
 		}
 	}
+	spec.Reverts = spec.Reverts && spec.namespaced()
+	if spec.Reverts && x.clear() == nil && s.takeSpare(ctx, x, contents, !spec.ShortLived) == nil {
+		return spec, nil
+	}
 	if err = x.clear(); err == nil {
 		err = x.makeFolders(spec)
 	}
 	if err == nil {
-		_, err = treecopy.Copy(ctx, treecopy.Request{Trees: trees(s.box, x), Scratch: x.path(scratchDir), Modes: contents.Modes, Chown: true})
+		_, err = treecopy.Copy(ctx, s.copyRequest(x, contents))
 	}
 	if err != nil {
 		return spec, fmt.Errorf("copying snapshot %s: %w", s.id, err)
+	}
+	if spec.Reverts {
+		s.index(ctx, x, !spec.ShortLived)
 	}
 	return spec, nil
 }

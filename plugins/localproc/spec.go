@@ -27,6 +27,10 @@ type boxSpec struct {
 	CreatedAt time.Time    `json:"created_at,omitzero"`
 
 	Isolation isolation `json:"isolation,omitzero"`
+
+	// Reverts says that its folders can become a spare. ShortLived is as in [sdk.CreateRequest].
+	Reverts    bool `json:"reverts,omitempty"`
+	ShortLived bool `json:"short_lived,omitempty"`
 }
 
 func (s boxSpec) confined() bool    { return s.Policy.Level != sdk.LevelFull }
@@ -54,6 +58,7 @@ func (s boxSpec) whyReplace(next boxSpec) string {
 // needsRestart reports whether next changes what is fixed when a guest starts.
 func (s boxSpec) needsRestart(next boxSpec) bool {
 	s.Lifetime, s.CreatedAt, s.Isolation, s.Names = next.Lifetime, next.CreatedAt, next.Isolation, next.Names
+	s.Reverts, s.ShortLived = next.Reverts, next.ShortLived
 	if !next.openNetwork() {
 		s.Loopback = next.Loopback
 	}

@@ -79,15 +79,20 @@ func (v action) always(calls ...uint32) []rule {
 	return rules
 }
 
-func assemble(rules []rule) []unix.SockFilter {
-	const jump = unix.BPF_JMP | unix.BPF_K
-	load := func(offset uint32) unix.SockFilter {
-		return unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offset}
-	}
-	ret := func(v action) unix.SockFilter { return unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: uint32(v)} }
+const jump = unix.BPF_JMP | unix.BPF_K
 
-	// Calls with another architecture's numbers would bypass every rule. The second check also rejects x32's.
-	program := []unix.SockFilter{
+func load(offset uint32) unix.SockFilter {
+	return unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offset}
+}
+
+func ret(v action) unix.SockFilter {
+	return unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: uint32(v)}
+}
+
+// onlyNativeCalls goes before the rules, which calls with another architecture's numbers would bypass.
+// Its second check also rejects x32's.
+func onlyNativeCalls() []unix.SockFilter {
+	return []unix.SockFilter{
 		load(archOffset),
 		{Code: jump | unix.BPF_JEQ, K: auditArch, Jt: 1},
 		ret(unix.SECCOMP_RET_KILL_PROCESS),
@@ -95,6 +100,9 @@ func assemble(rules []rule) []unix.SockFilter {
 		{Code: jump | unix.BPF_JGT, K: lastKnownCall, Jf: 1},
 		ret(missing),
 	}
+}
+
+func assemble(rules []rule) (program []unix.SockFilter) {
 	for _, r := range rules {
 		const testLength = 3
 		program = append(program, load(callOffset), unix.SockFilter{Code: jump | unix.BPF_JEQ, K: r.call, Jf: uint8(testLength*len(r.tests) + 1)})
@@ -115,7 +123,10 @@ func install(rules []rule, flags uintptr) (int, error) {
 	if auditArch == 0 {
 		return -1, errors.New("sbx has no system call filter for " + runtime.GOARCH)
 	}
-	program := assemble(rules)
+	return installProgram(append(onlyNativeCalls(), assemble(rules)...), flags)
+}
+
+func installProgram(program []unix.SockFilter, flags uintptr) (int, error) {
 	header := unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]}
 	listener, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&header)))
 	if errno != 0 {

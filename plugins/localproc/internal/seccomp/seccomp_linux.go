@@ -16,6 +16,25 @@ func ForbidPrivilegedFiles() error {
 	return err
 }
 
+// ForbidUntrackedWrites makes the ioctls fail that exchange two files' blocks, which only defragmenters use.
+// They give a file other contents and leave its change time. Programs for other architectures still run.
+func ForbidUntrackedWrites() error {
+	const (
+		ioctl32, ioctlX32 = 54, 1<<30 | 514 // on x86 and Arm; natively 54 is setsockopt, which has no such argument
+
+		// Without their size and direction, which depend on the architecture.
+		ext4MoveExtents, xfsSwapExtents = 'f'<<8 | 15, 'X'<<8 | 109
+	)
+	var rules []rule
+	for _, call := range []uint32{unix.SYS_IOCTL, ioctl32, ioctlX32} {
+		for _, request := range []uint32{ext4MoveExtents, xfsSwapExtents} {
+			rules = append(rules, unsupported.when(call, is(1, request).masked(0xffff)))
+		}
+	}
+	_, err := installProgram(assemble(rules), unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW)
+	return err
+}
+
 // IsolateFromHost forbids what namespaces would hide and Landlock does not cover, but for sockets,
 // which [RestrictCommands] decides. Under root, [ForbidPrivilegedFiles] applies too.
 func IsolateFromHost(root bool) error {

@@ -38,3 +38,8 @@ func openSource(dir int, name string) (s source, err error) {
 func cloneFile(from, dir int, name string) error {
 	return unix.Fclonefileat(from, dir, name, unix.CLONE_NOOWNERCOPY)
 }
+
+// TracksChanges is false on macOS, where it has not been tested.
+func TracksChanges(string) bool { return false }
+
+func hasExtras(int) bool { return true }

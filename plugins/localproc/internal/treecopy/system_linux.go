@@ -3,7 +3,9 @@ package treecopy
 import (
 	"errors"
 	"os"
+	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -47,4 +49,26 @@ func cloneFile(from, dir int, name string) error {
 		_ = unix.Unlinkat(dir, name, 0) // or else the plain copy fails
 	}
 	return err
+}
+
+// TracksChanges reports whether the file system of dir updates a file's change time at every write,
+// one through a mapping included. tmpfs does not, and network file systems do so late.
+func TracksChanges(dir string) bool {
+	var found unix.Statfs_t
+	return unix.Statfs(dir, &found) == nil &&
+		slices.Contains([]uint32{unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC}, uint32(found.Type))
+}
+
+// hasExtras reports whether a folder has attributes that a copy lacks, and that its owner can set.
+func hasExtras(dir int) bool {
+	const layout = 0x1000 | 0x80000 | 0x10000000 // FS_INDEX_FL, FS_EXTENT_FL and FS_INLINE_DATA_FL, which ext4 sets itself
+	if flags, err := unix.IoctlGetUint32(dir, unix.FS_IOC_GETFLAGS); err == nil && flags&^layout != 0 {
+		return true
+	}
+	names := make([]byte, 256)
+	n, err := unix.Flistxattr(dir, names)
+	if err != nil {
+		return !errors.Is(err, errors.ErrUnsupported)
+	}
+	return slices.ContainsFunc(strings.Split(string(names[:n]), "\x00"), func(name string) bool { return name != "" && name != "security.selinux" })
 }

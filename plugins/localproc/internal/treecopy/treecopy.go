@@ -1,4 +1,5 @@
-// Package treecopy copies folders that a hostile process may be changing.
+// Package treecopy copies folders that a hostile process may be changing, and
+// reverts a copy that one has changed.
 //
 // It reaches each entry by its name in an open folder and follows no link, so
 // nothing leads it out of the source. Nobody else may write to the destination.
@@ -9,12 +10,14 @@
 package treecopy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -80,6 +83,7 @@ type folder struct {
 
 	place *place
 	omit  string
+	has   func(name string) bool // if set, says which entries need no copy
 
 	formerOwner, newOwner owner
 }
@@ -90,6 +94,8 @@ type place struct {
 	name   string
 	depth  int
 }
+
+func topOf(tree int) *place { return &place{name: strconv.Itoa(tree)} }
 
 func (p *place) child(name string) *place { return &place{p, name, p.depth + 1} }
 
@@ -103,18 +109,32 @@ func (p *place) key() string {
 	return strings.Join(names, "/")
 }
 
+// path is relative to the tree.
+func (p *place) path() string {
+	_, path, _ := strings.Cut(p.key(), "/")
+	return "./" + path
+}
+
 // failure quotes and truncates the path, which the sandbox controls.
 func (p *place) failure(err error) error {
 	if err == nil {
 		return nil
 	}
-	_, path, _ := strings.Cut(p.key(), "/")
-	return fmt.Errorf("copying %.200q: %w", "./"+path, err)
+	return fmt.Errorf("copying %.200q: %w", p.path(), err)
 }
 
 // Copy skips what vanishes meanwhile. If it fails, the caller removes what it
 // made, Scratch included.
 func Copy(ctx context.Context, req Request) (Result, error) {
+	return withCopier(ctx, req, func(ctx context.Context, c *copier) {
+		for i, tree := range req.Trees {
+			c.workers.Go(func() error { return c.copyTree(ctx, tree, topOf(i)) })
+		}
+	})
+}
+
+// withCopier waits for the workers that start starts.
+func withCopier(ctx context.Context, req Request, start func(context.Context, *copier)) (Result, error) {
 	if err := os.Mkdir(req.Scratch, 0o700); err != nil {
 		return Result{}, err
 	}
@@ -127,15 +147,26 @@ func Copy(ctx context.Context, req Request) (Result, error) {
 		Request: req, scratch: scratch, self: owner{uint32(os.Geteuid()), uint32(os.Getegid())},
 		modes: map[string]uint32{}, linked: map[fileID]*linkedFile{},
 	}
-	c.workers, ctx = errgroup.WithContext(ctx)
-	c.workers.SetLimit(min(2*runtime.GOMAXPROCS(0), 16))
-	for i, tree := range req.Trees {
-		c.workers.Go(func() error { return c.copyTree(ctx, tree, &place{name: fmt.Sprint(i)}) })
-	}
+	c.workers, ctx = newWorkers(ctx)
+	start(ctx, c)
 	if err := c.workers.Wait(); err != nil {
 		return Result{}, err
 	}
 	return Result{Size: c.size.Load(), Modes: c.modes}, os.RemoveAll(req.Scratch)
+}
+
+func newWorkers(ctx context.Context) (*errgroup.Group, context.Context) {
+	workers, ctx := errgroup.WithContext(ctx)
+	workers.SetLimit(min(2*runtime.GOMAXPROCS(0), 16))
+	return workers, ctx
+}
+
+// goOrRun hands work to a free worker, or else does it itself.
+func goOrRun(workers *errgroup.Group, work func() error) error {
+	if workers.TryGo(work) {
+		return nil
+	}
+	return work()
 }
 
 func (c *copier) copyTree(ctx context.Context, tree Tree, at *place) error {
@@ -151,18 +182,23 @@ func (c *copier) copyTree(ctx context.Context, tree Tree, at *place) error {
 		return fmt.Errorf("%s is no longer a folder", tree.From)
 	}
 	top := folder{from: from, place: at, omit: tree.Omit}
-	var made unix.Stat_t
-	if err = unix.Lstat(tree.To, &made); err == nil {
+	if top.formerOwner, top.newOwner, err = c.owners(tree); err == nil {
 		top.to, err = openFolder(unix.AT_FDCWD, tree.To)
 	}
 	if err != nil {
 		from.close()
 		return fmt.Errorf("opening %s: %w", tree.To, err)
 	}
-	if c.Chown {
-		top.formerOwner, top.newOwner = owner{from.stat.Uid, from.stat.Gid}, owner{made.Uid, made.Gid}
-	}
 	return c.copyFolder(ctx, top)
+}
+
+// owners are equal unless the request has Chown.
+func (c *copier) owners(tree Tree) (before, after owner, err error) {
+	var from, to unix.Stat_t
+	if c.Chown {
+		err = cmp.Or(unix.Lstat(tree.From, &from), unix.Lstat(tree.To, &to))
+	}
+	return owner{from.Uid, from.Gid}, owner{to.Uid, to.Gid}, err
 }
 
 // copyFolder closes both ends. Other workers may still be filling its subfolders when it returns;
@@ -179,7 +215,7 @@ func (c *copier) copyFolder(ctx context.Context, dir folder) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if name == dir.omit {
+		if name == dir.omit || dir.has != nil && dir.has(name) {
 			continue
 		}
 		if err := c.copyEntry(ctx, dir, name); err != nil {
@@ -225,10 +261,7 @@ func (c *copier) descend(ctx context.Context, parent folder, from source, at *pl
 		from.close()
 		return at.failure(err)
 	}
-	if c.workers.TryGo(func() error { return c.copyFolder(ctx, dir) }) {
-		return nil
-	}
-	return c.copyFolder(ctx, dir)
+	return goOrRun(c.workers, func() error { return c.copyFolder(ctx, dir) })
 }
 
 // modeFor returns the mode to give an entry's copy.
