@@ -12,6 +12,7 @@ import (
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/volume"
 
 	"github.com/sbx-provisioner/sbx/plugins/docker/internal/dockerclient"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -107,7 +108,7 @@ func (b *backend) RemoveCache(ctx context.Context, req sdk.RemoveCacheRequest) e
 // ensureCache makes a cache's volume, unless it is there.
 func (e *engine) ensureCache(ctx context.Context, key string) error {
 	name := cacheVolume(key)
-	made, err := e.ensureVolume(ctx, name, cacheLabels())
+	made, err := e.ensureVolume(ctx, volume.CreateOptions{Name: name, Labels: cacheLabels()})
 	if err == nil && !cacheLabels().matches(made.Labels) {
 		return sdk.Errorf(sdk.CodeInvalid, "the volume %s is not a cache that sbx made; remove it, or rename the cache", name)
 	}

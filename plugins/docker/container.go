@@ -56,6 +56,9 @@ type blueprint struct {
 	image       string        // the origin's, a snapshot's, or a commit of the previous container
 	previous    containerInfo // zero for the first, unless it starts from a snapshot
 
+	overlays *overlays // for the first, if its volumes are
+	masked   []string  // the paths that the engine masks, if any volume is an overlay
+
 	home    string  // if it is a volume
 	shared  string  // the folder for the guest's socket, if there is one
 	compose string  // the project to join, if any
@@ -87,7 +90,7 @@ func (p blueprint) config() *container.Config {
 		SocketPath: relaySocket, StopSignal: stopSignal, Expiry: p.lifetime.From(p.created),
 		Container: &guest.Container{
 			PrivateDir: privatePath, Threads: guestThreads, SharedWorkspace: p.mount != nil,
-			SpareHomes: []string{fallbackHome, lastHome}, RegisterUser: !p.mountsAccounts(),
+			SpareHomes: []string{fallbackHome, lastHome}, RegisterUser: !p.mountsAccounts(), Tops: p.tops(false),
 		},
 	}
 	if p.shared != "" {
@@ -258,12 +261,13 @@ func (p blueprint) volumes() (mounts []mount.Mount) {
 		if role == roleWorkspace && p.mount != nil {
 			target = reservationPath
 		}
-		mounts = append(mounts, mount.Mount{
-			Type: mount.TypeVolume, Source: name, Target: target, ReadOnly: !folders[target],
-			// A new volume starts with what the image has there. An old one that
-			// was emptied stays empty.
-			VolumeOptions: &mount.VolumeOptions{Labels: p.reservation.labels(role), NoCopy: p.previous.hasVolume(name)},
-		})
+		// A new volume starts with what the image has there. An old one that
+		// was emptied stays empty.
+		options := &mount.VolumeOptions{Labels: p.reservation.labels(role), NoCopy: p.previous.hasVolume(name)}
+		if overlay := p.overlays.options(name, target); overlay != nil {
+			options.DriverConfig = &mount.Driver{Name: "local", Options: overlay}
+		}
+		mounts = append(mounts, mount.Mount{Type: mount.TypeVolume, Source: name, Target: target, ReadOnly: !folders[target], VolumeOptions: options})
 	}
 	return mounts
 }
@@ -282,6 +286,9 @@ func (p blueprint) hostConfig() *container.HostConfig {
 	} else if name := p.reservation.ref.ID; p.ExtraHosts[name] == "" {
 		// The engine lists the host name only for a container that has an address.
 		host.ExtraHosts = []string{name + ":127.0.1.1"}
+	}
+	if held := p.held(); len(held) > 0 {
+		host.Mounts, host.MaskedPaths = append(host.Mounts, held...), slices.Compact(append(slices.Clip(p.masked), heldPath))
 	}
 	host.CapDrop = unlessAdded(p.CapAdd, "NET_RAW", "MKNOD")
 	host.DeviceRequests, _ = p.devices() // parseSpec has checked it

@@ -25,6 +25,15 @@ import (
 const cleanupTimeout = 2 * time.Minute
 
 func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbox, error) {
+	sandbox, err := b.create(ctx, req)
+	if req.ShortLived && dockerclient.Mentions(err, "mount overlay:") { // its kernel or its disk cannot have one
+		req.ShortLived = false
+		return b.create(ctx, req)
+	}
+	return sandbox, err
+}
+
+func (b *backend) create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbox, error) {
 	e, s, err := b.validate(ctx, req.Spec)
 	if err != nil {
 		return sdk.Sandbox{}, err
@@ -52,7 +61,7 @@ func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbo
 		return sdk.Sandbox{}, err
 	}
 	if req.Snapshot != "" {
-		err = e.startFromSnapshot(ctx, &p, req.Ref, req.Snapshot)
+		err = e.startFromSnapshot(ctx, &p, req)
 	} else {
 		p.origin, err = b.obtainImage(ctx, e, s, req)
 	}
@@ -65,7 +74,8 @@ func (b *backend) Create(ctx context.Context, req sdk.CreateRequest) (sdk.Sandbo
 	p.image, p.created = cmp.Or(p.image, p.origin.Image), time.Now()
 
 	var sandbox sdk.Sandbox
-	p.reservation, err = e.reserve(ctx, reservation{ref: req.Ref, name: readableName(req.Name, req.Ref.ID), image: p.image, snapshot: req.Snapshot})
+	wanted := reservation{ref: req.Ref, name: readableName(req.Name, req.Ref.ID), image: p.image, snapshot: req.Snapshot}
+	p.reservation, err = e.reserve(ctx, wanted, p.overlays.options(workspaceVolume(req.Ref.ID), p.workspace()))
 	if sdk.CodeOf(err) == sdk.CodeDenied {
 		return sandbox, err
 	}

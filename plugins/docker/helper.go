@@ -28,6 +28,7 @@ type helper struct {
 	mounts      []mount.Mount
 	env         []string
 	labels      map[string]string // besides the reservation's
+	logs        bool              // its output can be read, whatever the engine's log driver
 
 	// networkOf, if set, is the container whose network it administers.
 	networkOf string
@@ -52,6 +53,9 @@ func (h helper) settings(e *engine) (*container.Config, *container.HostConfig) {
 		config.Entrypoint = []string{"none"}
 	}
 	host := &container.HostConfig{NetworkMode: "none", Mounts: h.mounts, SecurityOpt: []string{noNewPrivileges}}
+	if h.logs && !e.Podman {
+		host.LogConfig.Type = "json-file"
+	}
 	if h.networkOf != "" {
 		config.NetworkDisabled = false
 		host.NetworkMode, host.CapAdd = container.NetworkMode("container:"+h.networkOf), []string{"NET_ADMIN"}

@@ -30,7 +30,7 @@ func (e *engine) awaitInFlight(ctx context.Context, ref sdk.Ref) error {
 	if err != nil {
 		return err
 	}
-	res, err := e.reserve(ctx, reservation{ref: ref})
+	res, err := e.reserve(ctx, reservation{ref: ref}, nil)
 	if err != nil || res.image == "" {
 		return err // without a reservation, no container was asked for
 	}

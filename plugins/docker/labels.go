@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/docker/docker/api/types/filters"
+	"github.com/docker/docker/api/types/volume"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -39,6 +40,9 @@ const (
 	labelSource   = "sbx.source"   // on a snapshot: the id of the sandbox that was saved
 	labelSerial   = "sbx.serial"   // see snapshot
 	labelFolders  = "sbx.folders"  // on a snapshot's commit: the paths that were volumes
+	labelLayout   = "sbx.layout"   // on a snapshot's commit, if copies can be overlays: see layout
+	labelBase     = "sbx.base"     // on a snapshot: whether it is one
+	labelLower    = "sbx.lower"    // on an overlay's work folder: the id of the snapshot below it
 	labelSaving   = "sbx.saving"   // on a helper: the id of the snapshot that it works on
 
 	labelReading = "sbx.reading" // on a reader, and on an image that was made for one
@@ -126,11 +130,11 @@ func readableName(name, id string) string {
 	return "sbx-" + words + "-" + id
 }
 
-// reserve makes the reservation, or returns the existing one.
-func (e *engine) reserve(ctx context.Context, want reservation) (reservation, error) {
+// reserve makes the reservation, or returns the existing one. The options are the volume's.
+func (e *engine) reserve(ctx context.Context, want reservation, options map[string]string) (reservation, error) {
 	labels := want.labels(roleWorkspace)
 	labels[labelImage], labels[labelSnapshot] = want.image, want.snapshot
-	made, err := e.ownVolume(ctx, workspaceVolume(want.ref.ID), labels)
+	made, err := e.ownVolume(ctx, volume.CreateOptions{Name: workspaceVolume(want.ref.ID), Labels: labels, DriverOpts: options})
 	if err != nil {
 		return want, e.Wrap(err, "making the workspace's volume")
 	}

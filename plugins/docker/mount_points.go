@@ -2,6 +2,7 @@ package docker
 
 import (
 	"context"
+	"maps"
 	"os"
 	"path"
 	"slices"
@@ -55,18 +56,19 @@ func (p blueprint) mountPoints() (points []mountPoint) {
 // prepareVolumes opens each cache to every user, makes the mount points, and gives the user the workspace.
 func (b *backend) prepareVolumes(ctx context.Context, e *engine, p blueprint) error {
 	points := p.mountPoints()
-	if len(p.given.Caches)+len(points) == 0 && !p.claimsWorkspace() {
+	if len(p.given.Caches)+len(points)+len(p.tops(true)) == 0 && !p.claimsWorkspace() {
 		return nil
 	}
 	if err := p.checkCaches(p.home, p.origin.Volumes); err != nil {
 		return err
 	}
-	h := helper{reservation: reservation{ref: p.reservation.ref, name: p.reservation.name, image: p.image}}
+	h := helper{reservation: reservation{ref: p.reservation.ref, name: p.reservation.name, image: p.image}, mounts: p.held()}
 	for _, m := range p.volumes() {
 		m.ReadOnly = false
 		h.mounts = append(h.mounts, m)
 	}
-	wanted := subcommand.Preparation{User: p.user(), Home: p.home}
+	wanted := subcommand.Preparation{User: p.user(), Home: p.home, Tops: p.tops(true)}
+	maps.Copy(wanted.Tops, p.tops(false))
 	if p.claimsWorkspace() {
 		wanted.Claim = p.workspace()
 	}

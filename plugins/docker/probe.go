@@ -69,6 +69,7 @@ func (b *backend) Probe(ctx context.Context) (sdk.Host, error) {
 			sdk.CapCaches:              sdk.Supported("volumes that no sandbox owns"),
 			sdk.CapSnapshot:            sdk.Supported("a commit, and a copy of the volumes"),
 			sdk.CapSnapshotSecrets:     sdk.Supported("only files are saved"),
+			sdk.CapSnapshotBase:        e.overlaySupport(info),
 			sdk.CapStop:                sdk.Supported("stopping the container"),
 			sdk.CapStoppedFiles:        sdk.Supported("a helper container with the sandbox's volumes"),
 			sdk.CapUpdate:              sdk.Supported("a new container with the same files"),

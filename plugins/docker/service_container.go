@@ -13,6 +13,7 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
+	"github.com/docker/docker/api/types/volume"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/guest/subcommand"
@@ -199,7 +200,7 @@ func (b *backend) runService(ctx context.Context, e *engine, s servicePlan) erro
 		volumes = []mount.Mount{{Source: s.volume("")}}
 	}
 	for _, m := range volumes {
-		if _, err := e.ownVolume(ctx, m.Source, s.labels()); err != nil {
+		if _, err := e.ownVolume(ctx, volume.CreateOptions{Name: m.Source, Labels: s.labels()}); err != nil {
 			return e.Wrap(err, "making a volume for service %s", s.Name)
 		}
 	}

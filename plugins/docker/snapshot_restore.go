@@ -25,7 +25,8 @@ func noSnapshot(id string) error {
 
 // startFromSnapshot bases a blueprint on a snapshot. The snapshot takes the place of a
 // previous container, so a path that was a volume stays one at any level.
-func (e *engine) startFromSnapshot(ctx context.Context, p *blueprint, ref sdk.Ref, id string) error {
+func (e *engine) startFromSnapshot(ctx context.Context, p *blueprint, req sdk.CreateRequest) error {
+	ref, id := req.Ref, req.Snapshot
 	if p.mount != nil {
 		return sdk.Errorf(sdk.CodeInvalid, "a sandbox whose workspace is mounted cannot start from a snapshot; copy the workspace instead")
 	}
@@ -49,6 +50,11 @@ func (e *engine) startFromSnapshot(ctx context.Context, p *blueprint, ref sdk.Re
 	for _, target := range folders {
 		p.previous.mounts = append(p.previous.mounts, container.MountPoint{Name: volumeAt(ref.ID, target, p.workspace())})
 	}
+	if req.ShortLived {
+		if p.overlays = e.overlaysOn(ctx, *s, root.Config.Labels[labelLayout], p.spec); p.overlays != nil {
+			p.masked = p.overlays.Masked
+		}
+	}
 	p.origin, err = p.previous.origin()
 	return err
 }
@@ -65,6 +71,9 @@ func (b *backend) restore(ctx context.Context, e *engine, p blueprint) (err erro
 	h := helper{reservation: p.reservation}
 	var copies []subcommand.FolderCopy
 	for _, m := range p.volumes() {
+		if p.overlays.fills(m.Target) {
+			continue
+		}
 		c := subcommand.FolderCopy{From: path.Join(savedPath, digestOf(m.Target)), To: path.Join(livePath, digestOf(m.Target))}
 		// It was in the root. Docker would fill it from there too, but lose its folders' times.
 		if !p.previous.hasVolume(m.Source) {
@@ -72,6 +81,9 @@ func (b *backend) restore(ctx context.Context, e *engine, p blueprint) (err erro
 		}
 		m.Target, m.ReadOnly = c.To, false
 		copies, h.mounts = append(copies, c), append(h.mounts, m)
+	}
+	if len(copies) == 0 {
+		return nil
 	}
 	if err := e.prepareMounts(ctx, p.reservation, h.mounts); err != nil {
 		return err

@@ -55,6 +55,9 @@ func (b *backend) Snapshot(ctx context.Context, req sdk.SnapshotRequest) (sdk.Sn
 		return s.describe(true), err
 	}
 	if err = b.save(ctx, e, s, x, details, req.Durable); err == nil {
+		if req.Base {
+			e.trimForeignBases(ctx, req.Ref.Owner)
+		}
 		return s.describe(true), nil
 	}
 	cleanupCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
@@ -94,7 +97,7 @@ func (b *backend) beginSnapshot(ctx context.Context, e *engine, req sdk.Snapshot
 	if details, err = e.details(ctx, x); err != nil {
 		return s, x, details, err
 	}
-	s, err = e.reserveSnapshot(ctx, snapshot{id: req.ID, source: x.ref(), serial: strings.ToLower(rand.Text()[:8]), image: details.Image})
+	s, err = e.reserveSnapshot(ctx, snapshot{id: req.ID, source: x.ref(), serial: strings.ToLower(rand.Text()[:8]), image: details.Image, base: req.Base})
 	if err == nil && s.source.Owner != req.Ref.Owner {
 		err = sdk.Errorf(sdk.CodeDenied, "on this engine the snapshot id %s belongs to another owner", req.ID)
 	}
@@ -131,12 +134,18 @@ func (b *backend) save(ctx context.Context, e *engine, s snapshot, x containerIn
 		}
 		folders, copies, saver.mounts = append(folders, m.Destination), append(copies, c), append(saver.mounts, plainVolume(m.Name, c.From, true))
 	}
+	if s.base {
+		if saver, err = e.asMover(ctx, saver, s, copies); err != nil {
+			return err
+		}
+	}
+	saver.logs = true
 	saverID, err := saver.withSubcommand(program, o, subcommand.CopyArgs(copies)).create(ctx, e, s.saverName())
 	if err != nil {
 		return e.Wrap(err, "making a helper container")
 	}
 	// The saver has nothing mounted there, so it shows what an update has committed.
-	if s.image != o.Image {
+	if s.image != o.Image && !s.base {
 		if err := e.refuseOwnFiles(ctx, saverID, own, "replace the sandbox"); err != nil {
 			return err
 		}
@@ -153,18 +162,22 @@ func (b *backend) save(ctx context.Context, e *engine, s snapshot, x containerIn
 			return err
 		}
 	}
-	var (
-		work errgroup.Group // with no context, so that a failure interrupts no request
-		root string
-	)
-	work.Go(func() error {
+	copyVolumes := func() error {
 		return b.runHelper(ctx, e, saverID, x.reservation(s.image), "copying the sandbox's volumes")
-	})
-	work.Go(func() (err error) {
-		root, err = e.commitSnapshot(ctx, x.id, s, clearSettings(details.Config, folders))
-		return err
-	})
-	if err := work.Wait(); err != nil {
+	}
+	var (
+		work         errgroup.Group // with no context, so that a failure interrupts no request
+		root, layout string
+	)
+	if durable { // its processes are waiting
+		work.Go(copyVolumes)
+	} else if err = copyVolumes(); err == nil {
+		layout, err = e.readLayout(ctx, saverID, folders, details)
+	}
+	if err == nil {
+		root, err = e.commitSnapshot(ctx, x.id, s, append(clearSettings(details.Config, folders), "LABEL "+labelLayout+"="+layout))
+	}
+	if err := cmp.Or(work.Wait(), err); err != nil {
 		return err
 	}
 	if err := cmp.Or(resume(), e.removeContainer(ctx, saverID)); err != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strconv"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -21,7 +22,9 @@ type snapshot struct {
 	source  sdk.Ref
 	serial  string // tells its commits from those of a removed one that had its id
 	image   string // of the source's container, for helpers
+	base    bool
 	created time.Time
+	dir     string // where the engine keeps the volume's files
 }
 
 func snapshotVolume(id string) string { return "sbx_" + id + "_snapshot" }
@@ -31,6 +34,7 @@ func (s snapshot) tag() string { return "sbx-snapshot:" + s.id + "." + s.serial 
 func (s snapshot) labels() map[string]string {
 	return map[string]string{
 		labelOwner: s.source.Owner, labelRole: roleSnapshot, labelSnapshot: s.id, labelSource: s.source.ID, labelSerial: s.serial, labelImage: s.image,
+		labelBase: strconv.FormatBool(s.base),
 	}
 }
 
@@ -38,7 +42,7 @@ func snapshotOf(v volume.Volume) snapshot {
 	created, _ := time.Parse(time.RFC3339, v.CreatedAt) // zero says that it is unknown
 	return snapshot{
 		id: v.Labels[labelSnapshot], source: sdk.Ref{ID: v.Labels[labelSource], Owner: v.Labels[labelOwner]},
-		serial: v.Labels[labelSerial], image: v.Labels[labelImage], created: created,
+		serial: v.Labels[labelSerial], image: v.Labels[labelImage], base: v.Labels[labelBase] == "true", created: created, dir: v.Mountpoint,
 	}
 }
 
@@ -49,7 +53,7 @@ func (s snapshot) describe(complete bool) sdk.Snapshot {
 // reserveSnapshot makes the volume, or returns the snapshot that has it, which
 // may be another owner's.
 func (e *engine) reserveSnapshot(ctx context.Context, want snapshot) (snapshot, error) {
-	made, err := e.ownVolume(ctx, snapshotVolume(want.id), want.labels())
+	made, err := e.ownVolume(ctx, volume.CreateOptions{Name: snapshotVolume(want.id), Labels: want.labels()})
 	return snapshotOf(made), e.Wrap(err, "making the snapshot's volume")
 }
 
@@ -115,6 +119,9 @@ func (b *backend) RemoveSnapshot(ctx context.Context, req sdk.RemoveSnapshotRequ
 }
 
 func (e *engine) removeSnapshot(ctx context.Context, s snapshot, unsettled bool) error {
+	if err := e.checkNoOverlay(ctx, s); err != nil {
+		return err
+	}
 	if unsettled && s.image != "" {
 		if err := e.awaitInFlightSnapshot(ctx, s); err != nil {
 			return err

@@ -151,6 +151,10 @@ func (b *backend) startContainer(ctx context.Context, e *engine, id string, res 
 		}
 		err = e.ContainerStart(ctx, id, container.StartOptions{})
 	}
+	// A container that was starting as the overlay was unmounted has it for a moment more.
+	for tries := 0; tries < 20 && dockerclient.Mentions(err, "index=on: device or resource busy") && sdk.Sleep(ctx, 100*time.Millisecond) == nil; tries++ {
+		err = e.ContainerStart(ctx, id, container.StartOptions{})
+	}
 	return e.Wrap(err, "starting the container")
 }
 

@@ -105,7 +105,7 @@ func (b *backend) awaitInFlightUpdate(ctx context.Context, ref sdk.Ref) error {
 
 func (b *backend) rebuild(ctx context.Context, e *engine, old containerInfo, details container.InspectResponse, want spec) (err error) {
 	p := blueprint{spec: want, reservation: old.reservation(details.Image), previous: old, generation: old.generation() + 1, image: details.Image, created: old.created()}
-	p.hostPorts = old.hostPorts()
+	p.hostPorts, p.masked = old.hostPorts(), details.HostConfig.MaskedPaths
 	if p.origin, err = old.origin(); err != nil {
 		return err
 	}

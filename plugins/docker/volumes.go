@@ -19,26 +19,26 @@ func (e *engine) volumes(ctx context.Context, selected selector) ([]*volume.Volu
 
 // ensureVolume makes a volume, or returns the one that has its name, whatever
 // that one's labels are.
-func (e *engine) ensureVolume(ctx context.Context, name string, labels map[string]string) (volume.Volume, error) {
-	made, err := e.VolumeCreate(ctx, volume.CreateOptions{Name: name, Labels: labels})
+func (e *engine) ensureVolume(ctx context.Context, want volume.CreateOptions) (volume.Volume, error) {
+	made, err := e.VolumeCreate(ctx, want)
 	// After a restart, Docker 20.10 answers without the labels of one that it has.
 	if dockerclient.IsVolumeExists(err) || err == nil && len(made.Labels) == 0 {
-		return e.VolumeInspect(ctx, name)
+		return e.VolumeInspect(ctx, want.Name)
 	}
 	return made, err
 }
 
 // ownVolume is ensureVolume for a name with one of sbx's ids. The engine makes a
 // volume before it stores the labels, so one without labels is left from a crash, and is replaced.
-func (e *engine) ownVolume(ctx context.Context, name string, labels map[string]string) (volume.Volume, error) {
-	made, err := e.ensureVolume(ctx, name, labels)
+func (e *engine) ownVolume(ctx context.Context, want volume.CreateOptions) (volume.Volume, error) {
+	made, err := e.ensureVolume(ctx, want)
 	if err != nil || len(made.Labels) > 0 {
 		return made, err
 	}
-	if err := e.VolumeRemove(ctx, name, false); err != nil && !errdefs.IsNotFound(err) {
+	if err := e.VolumeRemove(ctx, want.Name, false); err != nil && !errdefs.IsNotFound(err) {
 		return made, err
 	}
-	return e.ensureVolume(ctx, name, labels)
+	return e.ensureVolume(ctx, want)
 }
 
 // removeIfUnlabelled removes a volume that has no labels, unless a container uses it.

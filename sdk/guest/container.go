@@ -13,6 +13,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/sdk/guest/account"
 	"github.com/sbx-provisioner/sbx/sdk/guest/internal/self"
+	"github.com/sbx-provisioner/sbx/sdk/guest/subcommand"
 )
 
 // Container configures a guest that is root and PID 1 of a container. Such a guest
@@ -29,6 +30,9 @@ type Container struct {
 	// Home is chowned to the user if it is empty. TempDirs are made writable by everybody.
 	Home     string   `json:"home,omitempty"`
 	TempDirs []string `json:"temp_dirs,omitempty"`
+
+	// Tops are given to [subcommand.SetTops], before all else.
+	Tops map[string]subcommand.Top `json:"tops,omitempty"`
 
 	// SpareHomes are tried in order, and made if need be, for a user who cannot write to HOME.
 	// RegisterUser adds a user who is missing to /etc/passwd, if that can be written.
@@ -55,8 +59,11 @@ type Container struct {
 	Threads int `json:"threads,omitempty"`
 }
 
-// complete adds to a configuration what only the container knows.
+// complete sets the Tops, and adds to a configuration what only the container knows.
 func (c *Container) complete(config Config) (Config, error) {
+	if err := subcommand.SetTops(c.Tops); err != nil {
+		return config, err
+	}
 	if config.User == "" && c.UserFile != "" {
 		user, err := os.ReadFile(c.UserFile)
 		if err != nil {

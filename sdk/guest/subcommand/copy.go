@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
 func copyFolders(encoded string) error {
@@ -19,23 +21,41 @@ func copyFolders(encoded string) error {
 	if err := json.Unmarshal([]byte(encoded), &copies); err != nil {
 		return fmt.Errorf("reading which folders to copy: %w", err)
 	}
-	for _, c := range copies {
+	saved := make([]Saved, len(copies))
+	for i, c := range copies {
 		from, err := filepath.EvalSymlinks(c.From)
 		if c.Optional && errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
+		if err == nil {
+			saved[i], err = c.carryOut(from)
+		}
 		if err != nil {
 			return err
 		}
-		// An earlier attempt may have left a partial copy.
-		if err := cmp.Or(os.MkdirAll(c.To, 0o700), empty(c.To)); err != nil {
-			return err
-		}
-		if err := (exactCopy{leftOut: c.LeftOut, linked: map[inode]string{}}).entry(from, c.To); err != nil {
-			return err
-		}
 	}
-	return nil
+	return json.NewEncoder(os.Stdout).Encode(saved)
+}
+
+func (c FolderCopy) carryOut(from string) (saved Saved, err error) {
+	// An earlier attempt may have left a partial copy.
+	if err := cmp.Or(os.MkdirAll(c.To, 0o700), empty(c.To)); err != nil {
+		return saved, err
+	}
+	exact := exactCopy{leftOut: c.LeftOut, linked: map[inode]string{}}
+	if !c.Move {
+		err = exact.entry(from, c.To)
+	} else if err = unix.Rename(from, c.To); err == nil {
+		err = cmp.Or(os.Mkdir(from, 0o755), hostfs.FlushAll(c.To))
+	}
+	if err != nil {
+		return saved, err
+	}
+	entries, err := os.ReadDir(c.To)
+	if saved.Empty, saved.Linked = len(entries) == 0, len(exact.linked) > 0; err == nil {
+		saved.Top, err = topOf(c.To)
+	}
+	return saved, err
 }
 
 type inode struct{ device, number uint64 }

@@ -19,6 +19,8 @@ const namePrepare = "prepare"
 
 // Preparation is what a sandbox's volumes need before they are mounted.
 type Preparation struct {
+	Tops map[string]Top `json:",omitempty"` // as for [SetTops]
+
 	Open []string // folders that every user may write to
 
 	// Folders and Files are made with their parents, unless they exist, and
@@ -45,9 +47,9 @@ func prepareVolumes(encoded string) error {
 		return fmt.Errorf("reading what to prepare: %w", err)
 	}
 	user, _ := account.Find(p.User) // the guest itself refuses one that the image lacks
-	var err error
+	err := SetTops(p.Tops)
 	if p.Register {
-		err = user.Register(p.Home)
+		err = cmp.Or(err, user.Register(p.Home))
 	}
 	if p.Claim != "" {
 		err = cmp.Or(err, claim(user, p.Claim))

@@ -46,9 +46,18 @@ type FolderCopy struct {
 	From, To string
 	LeftOut  string // a path below From, if any
 	Optional bool   // From may be missing
+	Move     bool   // rename From, which is left empty; both must be in one mount
+}
+
+// Saved describes the result of a [FolderCopy].
+type Saved struct {
+	Top    Top
+	Empty  bool
+	Linked bool // it has hard links; not looked for in a move
 }
 
 // CopyArgs starts a process that copies folders, which must not change meanwhile.
+// It prints a [Saved] for each, as a JSON array.
 func CopyArgs(copies []FolderCopy) []string {
 	encoded, _ := json.Marshal(copies) // strings always encode
 	return []string{self.ModeArg, nameCopy, string(encoded)}
