@@ -58,7 +58,7 @@ broken or gone. It asks first, as apply does.`,
 	})
 	a.addTarget(cmd, &flags.plan)
 	cmd.Flags().StringVar(&a.flags.project, "project", "", "destroy the project with this `ID`, as ls --all shows it, from anywhere")
-	cmd.Flags().BoolVar(&flags.caches, "caches", false, "also remove the project's caches and cached setups")
+	cmd.Flags().BoolVar(&flags.caches, "caches", false, "also remove the project's caches, cached setups and bases")
 	cmd.Flags().BoolVar(&flags.allInstances, "all-instances", false, "destroy every instance of the project")
 	return cmd
 }

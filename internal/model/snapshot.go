@@ -9,14 +9,14 @@ type Snapshot struct {
 	Kind SnapshotKind `json:"kind"`
 	Name string       `json:"name,omitempty"` // the user's, unique in the project
 
-	// Phase is creating, ready or destroying, and Unsettled is as in a Record.
+	// Phase is creating, ready or destroying, or failed for a base that could not be made. Unsettled is as in a Record.
 	Phase     Phase `json:"phase"`
 	Unsettled bool  `json:"unsettled,omitempty"`
 
 	// Of is the sandbox's record at that time, without its Seed and Env.
 	Of Record `json:"of"`
 
-	// Key is set for a cached setup. Altered lists the source files that the setup
+	// Key is set for a cached setup or a base. Altered lists the source files that the setup
 	// changed, and Pinned says that it changed the git repository. A sync would undo those
 	// changes, so the cache is valid only while the host's files and HEAD are unchanged.
 	Key     SetupKey `json:"key,omitempty"`
@@ -40,9 +40,13 @@ const (
 	SnapshotSaved SnapshotKind = "saved" // by the user
 	SnapshotSetup SnapshotKind = "setup" // to cache a setup
 	SnapshotFork  SnapshotKind = "fork"  // for one copy
+	SnapshotBase  SnapshotKind = "base"  // to spare runs from copying the workspace
 )
 
-// SetupLifetime is how long a cached setup is kept with no sandbox made from it.
+// IsCache reports whether sbx can make such a snapshot again, and so may remove it.
+func (k SnapshotKind) IsCache() bool { return k == SnapshotSetup || k == SnapshotBase }
+
+// SetupLifetime is how long a cached setup or a base is kept with no sandbox made from it.
 const SetupLifetime = 7 * 24 * time.Hour
 
 // SetupKey holds a digest of each thing that a setup reads, by a name that messages can show.
@@ -68,3 +72,6 @@ func (s Snapshot) Label() string {
 	}
 	return s.ID
 }
+
+// LastUsedFirst orders snapshots.
+func LastUsedFirst(a, b Snapshot) int { return b.UsedAt.Compare(a.UsedAt) }

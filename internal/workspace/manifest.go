@@ -109,6 +109,14 @@ func (m Manifest) Paths() []string {
 	return paths
 }
 
+// Size is that of all the files.
+func (m Manifest) Size() (size int64) {
+	for i := range m.Entries {
+		size += m.Entries[i].Size
+	}
+	return size
+}
+
 // Empty reports whether there is no entry at all.
 func (m Manifest) Empty() bool { return len(m.Entries) == 0 }
 

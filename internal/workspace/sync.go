@@ -119,6 +119,20 @@ func Touches(before, after *Entry) (at string, touched bool) {
 	return after.Path, !after.Unsure && (before == nil || !before.sameAs(after))
 }
 
+// SyncCost estimates the work of a sync, as the bytes that take as long to send.
+func SyncCost(from, to Manifest) (cost int64) {
+	const ofEntry = 32 << 10
+	for before, after := range Pairs(from, to) {
+		if _, touched := Touches(before, after); touched {
+			cost += ofEntry
+			if after != nil {
+				cost += after.Size
+			}
+		}
+	}
+	return cost
+}
+
 // syncPlan is the work of a sync, in order.
 type syncPlan struct {
 	unlock []*Entry // read-only folders to remove from, made writable

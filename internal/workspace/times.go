@@ -104,10 +104,16 @@ func (m Manifest) Resending(ctx context.Context, rt sdk.Runtime, paths []string)
 		return m, nil
 	}
 	survey, err := Survey(ctx, rt, sdk.SurveyRequest{Files: paths})
-	resent := Manifest{Entries: slices.Clone(m.Entries)}
-	for _, at := range paths {
-		e := resent.Find(at)
-		e.Unsure = survey.Digests[at] == e.Digest
+	return m.Doubting(slices.DeleteFunc(slices.Clone(paths), func(at string) bool { return survey.Digests[at] != m.Find(at).Digest })), err
+}
+
+// Doubting returns m with these paths unsure, so that a sync from it sends them.
+func (m Manifest) Doubting(paths []string) Manifest {
+	if len(paths) > 0 {
+		m.Entries = slices.Clone(m.Entries)
 	}
-	return resent, err
+	for _, at := range paths {
+		m.Find(at).Unsure = true
+	}
+	return m
 }

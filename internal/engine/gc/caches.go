@@ -22,7 +22,7 @@ const cacheLifetime = 30 * 24 * time.Hour
 
 const unusedCache = "it has not been used for 30 days"
 
-// RemoveCaches removes the project's caches and cached setups, after a destroy of the given
+// RemoveCaches removes the project's caches, cached setups and bases, after a destroy of the given
 // records. A cache that another instance's sandbox has is kept, and without allInstances so is
 // the data of its services.
 func RemoveCaches(ctx context.Context, p *project.Project, destroyed []model.Record, allInstances bool) error {
@@ -35,7 +35,7 @@ func RemoveCaches(ctx context.Context, p *project.Project, destroyed []model.Rec
 	for _, id := range p.IDs() {
 		prefixes = append(prefixes, model.CachePrefix(id))
 	}
-	errs := []error{err, snapshot.Remove(ctx, p, slices.DeleteFunc(snapshots, func(s model.Snapshot) bool { return s.Kind != model.SnapshotSetup }))}
+	errs := []error{err, snapshot.Remove(ctx, p, slices.DeleteFunc(snapshots, func(s model.Snapshot) bool { return !s.Kind.IsCache() }))}
 	records, err := store.All(ctx)
 	if err != nil {
 		return errors.Join(append(errs, err)...)

@@ -55,6 +55,8 @@ func (c *collector) unneeded(s model.Snapshot, all []model.Snapshot, records []m
 		if !slices.ContainsFunc(records, func(r model.Record) bool { return r.Instance == s.Of.Instance && r.Address == s.Of.Address }) {
 			return "it has no name, and its sandbox is gone"
 		}
+	case s.Kind == model.SnapshotBase:
+		return "the next run makes its base again"
 	case idle >= model.SetupLifetime:
 		return "it has not been used for 7 days"
 	case slices.ContainsFunc(all, supersedes):

@@ -104,17 +104,21 @@ func (t *task) name() string {
 // build takes a sandbox from its first record to ready. It calls unlockSetup once others
 // need no longer wait for its setup.
 func (t *task) build(ctx context.Context, want *desired, unlockSetup func()) (err error) {
-	unsealed, caching := want.unsealed(), setupCaching{keys: want.keys}
+	caching := setupCaching{keys: want.keys}
 	if caching.wanted() {
 		caching.withheld = selfVariables(want.Spec)
 	}
-	if err := t.createOnBackend(ctx, want, unsealed); err != nil {
+	if want, err = t.createFromAny(ctx, want); err != nil {
 		return err
 	}
-	if from := want.from; want.declared.UsesSelf {
+	t.publishFacts()
+	unsealed := want.unsealed()
+	if from, base := want.from, want.base; want.declared.UsesSelf {
 		want, err = t.resolveAgain(ctx, nil)
 		if err == nil && from != nil && caching.wanted() {
 			want, err = t.fromCache(ctx, want, from)
+		} else if err == nil && base != nil {
+			want, err = t.fromBase(ctx, want, base)
 		}
 		if err != nil {
 			return err
@@ -158,28 +162,38 @@ func (t *task) build(ctx context.Context, want *desired, unlockSetup func()) (er
 	return t.box.Save(ctx, model.PhaseReady, want.files.With(notes))
 }
 
+// createFromAny has the backend make the sandbox, from a base if it can have one.
+func (t *task) createFromAny(ctx context.Context, want *desired) (*desired, error) {
+	if t.wantsBase(want) {
+		if based, err := t.createFromBase(ctx, want); based != nil || err != nil {
+			return based, err
+		}
+	}
+	return want, t.createOnBackend(ctx, want)
+}
+
 // createOnBackend has the backend make the sandbox, from its snapshot if it has one.
-func (t *task) createOnBackend(ctx context.Context, want *desired, spec sdk.Spec) error {
+func (t *task) createOnBackend(ctx context.Context, want *desired) error {
 	if want.Spec.Workspace.Mount {
 		if err := t.project.Engine.WatchMount(ctx, want.Spec.Workspace.Source); err != nil {
 			return err
 		}
 	}
-	req := sdk.CreateRequest{Spec: spec, HostPorts: t.hostPorts, Progress: t.progress}
+	req := sdk.CreateRequest{Spec: want.unsealed(), ShortLived: t.box.Record.DestroyAfterRun, HostPorts: t.hostPorts, Progress: t.progress}
 	if want.imported != nil {
 		req.ImportFile = want.imported.File()
 		t.progress("setup from cache")
 		want.exports().Touch(*want.imported)
 		t.refillBaseline(want)
-	} else if want.from != nil {
-		used := *want.from
+	} else if from := cmp.Or(want.from, want.base); from != nil {
+		used := *from
 		req.Snapshot, used.UsedAt = used.ID, t.box.Record.CreatedAt
 		if err := t.store.PutSnapshot(ctx, used, nil); err != nil {
 			return err
 		}
 		if used.Kind == model.SnapshotSetup {
 			t.progress("setup from cache")
-		} else {
+		} else if want.base == nil {
 			t.progress("copying the snapshot")
 		}
 		t.project.Engine.CopyBaseline(used.ID, t.id)
@@ -189,7 +203,6 @@ func (t *task) createOnBackend(ctx context.Context, want *desired, spec sdk.Spec
 		return err
 	}
 	created(t.box.Ref())
-	t.publishFacts()
 	return nil
 }
 

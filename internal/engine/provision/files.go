@@ -22,7 +22,7 @@ func (r *resolver) readContents(ctx context.Context, d *desired, have *model.Obs
 	if d.held, err = r.storedContents(ctx, key); err != nil {
 		return err
 	}
-	if d.files, err = r.hostContents(ctx, d); err != nil {
+	if err := r.readHostContents(ctx, d); err != nil {
 		return err
 	}
 	if err := d.readHomeFiles(); err != nil {
@@ -63,7 +63,8 @@ func (r *resolver) storedContents(ctx context.Context, key string) (*engine.Cont
 	return r.stored.Get(key, func() (*engine.Contents, error) { return r.project.Engine.LoadContents(ctx, key) })
 }
 
-func (r *resolver) hostContents(ctx context.Context, d *desired) (*engine.Contents, error) {
+// readHostContents sets source and files.
+func (r *resolver) readHostContents(ctx context.Context, d *desired) (err error) {
 	var overlays []workspace.Overlay
 	for _, path := range slices.Sorted(maps.Keys(d.declared.Files)) {
 		file := d.declared.Files[path]
@@ -74,23 +75,33 @@ func (r *resolver) hostContents(ctx context.Context, d *desired) (*engine.Conten
 		from = model.Workspace{} // nothing is copied
 	}
 	scanKey := fmt.Sprintf("%q%q%q%q", from.Source, d.checkout, from.Exclude, from.Include)
-	return r.overlaid.Get(fmt.Sprintf("%s%q", scanKey, overlays), func() (*engine.Contents, error) {
-		manifest, err := r.scans.Get(scanKey, func() (workspace.Manifest, error) {
-			options := workspace.ScanOptions{Exclude: from.Exclude, Include: from.Include, Previous: d.held.Manifest}
-			if options.All = d.checkout != ""; options.All {
-				return workspace.Scan(ctx, d.checkout, options)
-			}
-			if from.Source == "" {
-				return workspace.Manifest{}, nil
-			}
-			options.Skip = append(r.project.Engine.OwnFolders(from.Source), r.omit)
-			// A notice, since `run` shows no plan.
-			options.Warn = func(warning string) { r.project.Notice("Warning: %s.", warning) }
-			return workspace.Scan(ctx, from.Source, options)
-		})
-		if err == nil {
-			manifest, err = manifest.With(overlays)
-		}
+	d.source, err = r.scans.Get(scanKey, func() (*engine.Contents, error) {
+		manifest, err := r.scan(ctx, d, from)
 		return engine.NewContents(manifest), err
 	})
+	if d.files = d.source; err != nil || len(overlays) == 0 {
+		return err
+	}
+	d.files, err = r.overlaid.Get(fmt.Sprintf("%s%q", scanKey, overlays), func() (*engine.Contents, error) {
+		manifest, err := d.source.Manifest.With(overlays)
+		return engine.NewContents(manifest), err
+	})
+	return err
+}
+
+func (r *resolver) scan(ctx context.Context, d *desired, from model.Workspace) (workspace.Manifest, error) {
+	if from.Source+d.checkout == "" {
+		return workspace.Manifest{}, nil
+	}
+	options := workspace.ScanOptions{Exclude: from.Exclude, Include: from.Include, Previous: d.held.Manifest}
+	if options.Previous.Empty() {
+		options.Previous = r.lastScan(ctx, d)
+	}
+	if options.All = d.checkout != ""; options.All {
+		return workspace.Scan(ctx, d.checkout, options)
+	}
+	options.Skip = append(r.project.Engine.OwnFolders(from.Source), r.omit)
+	// A notice, since `run` shows no plan.
+	options.Warn = func(warning string) { r.project.Notice("Warning: %s.", warning) }
+	return workspace.Scan(ctx, from.Source, options)
 }

@@ -17,11 +17,7 @@ func (r *resolver) readInputs(ctx context.Context, d *desired) error {
 	options := workspace.InputsOptions{Source: d.Spec.Workspace.Source}
 	var scanned *engine.Contents
 	if len(d.Spec.Workspace.Include) > 0 {
-		var err error
-		if scanned, err = r.hostContents(ctx, d); err != nil {
-			return err
-		}
-		options.Included = scanned.Manifest
+		scanned, options.Included = d.source, d.source.Manifest
 	}
 	d.Spec.Setup, d.inputs = slices.Clone(d.Spec.Setup), make([]workspace.Inputs, len(d.Spec.Setup))
 	for i, step := range d.Spec.Setup {

@@ -37,6 +37,9 @@ type desired struct {
 	// files is what sbx should have copied into the workspace, and held is what it has.
 	files, held *engine.Contents
 
+	// source is files without the file blocks.
+	source *engine.Contents
+
 	// setupSettings are the plugin's, if it has chosen others for a setup with an open network.
 	setupSettings sdk.Settings
 
@@ -64,6 +67,9 @@ type desired struct {
 	// from is the snapshot that it starts from, if any, which takes the place of stepsDone setup steps.
 	from      *model.Snapshot
 	stepsDone int
+
+	// base is set if it starts from one, in place of an empty workspace.
+	base *model.Snapshot
 
 	// imported is set if from is in the backend's folder of exports, and not in state.
 	imported *exported.Setup
@@ -111,7 +117,7 @@ type resolver struct {
 
 	repaired memo.Map[string, struct{}]
 	inputs   memo.Map[string, workspace.Inputs]
-	scans    memo.Map[string, workspace.Manifest]
+	scans    memo.Map[string, *engine.Contents]
 	mounts   memo.Map[string, mount.Protected]
 	overlaid memo.Map[string, *engine.Contents]
 	stored   memo.Map[string, *engine.Contents]

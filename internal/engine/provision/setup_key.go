@@ -12,8 +12,10 @@ import (
 )
 
 const (
-	backendPart = "the backend"
-	configPart  = "config"
+	backendPart   = "the backend"
+	configPart    = "config"
+	originPart    = "the module's repository"
+	workspacePart = "the workspace block"
 )
 
 func keyPart(values ...any) string {
@@ -26,6 +28,16 @@ func RekeySetup(key model.SetupKey, before, after sdk.Settings) model.SetupKey {
 		key = maps.Clone(key)
 		key[configPart] = keyPart(after)
 	}
+	return key
+}
+
+// baseKey covers what a sandbox has before its first command, except the files that a sync can change.
+func baseKey(d *desired, root string) model.SetupKey {
+	key, _ := setupKey(d, root, 0)
+	maps.DeleteFunc(key, func(part, _ string) bool {
+		return !slices.Contains([]string{backendPart, configPart, originPart, workspacePart}, part)
+	})
+	key["the level"] = keyPart(writable(d.buildPolicy()).Level)
 	return key
 }
 
@@ -60,7 +72,7 @@ func setupKey(d *desired, root string, steps int) (key model.SetupKey, unknown s
 	add(backendPart, spec.Backend.Plugin, spec.Backend.Settings, d.Host.Scope)
 	add(configPart, spec.Settings)
 	if origin := d.declared.Origin; origin != "" { // it must not get what another's secrets made
-		add("the module's repository", origin)
+		add(originPart, origin)
 	}
 	add("the policy of setup", d.setupPolicy())
 	add("env", env, slices.Sorted(maps.Keys(spec.Secrets)), spec.Path, links)
@@ -73,7 +85,7 @@ func setupKey(d *desired, root string, steps int) (key model.SetupKey, unknown s
 	if len(w.Include) > 0 { // keys are stored, and those without it stay as they are
 		block = append(block, w.Include)
 	}
-	add("the workspace block", block...)
+	add(workspacePart, block...)
 	if w.Path+spec.Workdir != "" {
 		add("workspace.path or workdir", w.Path, spec.Workdir)
 	}

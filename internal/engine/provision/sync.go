@@ -75,13 +75,13 @@ func (t *task) syncHistory(ctx context.Context, want *desired) error {
 }
 
 // readRepository finds what the sandbox's repository has. From one that came with a
-// cached setup, it first removes the history that this sandbox is not to have.
+// cached setup or a base, it first removes the history that this sandbox is not to have.
 func (t *task) readRepository(ctx context.Context, want *desired) (refs history.RefState, err error) {
 	if want.sent == (model.Head{}) {
 		return refs, nil
 	}
 	err = t.box.WithRuntime(ctx, func(runtime engine.Runtime) (err error) {
-		if want.from != nil {
+		if want.from != nil || want.base != nil {
 			refs, err = want.repository.Inherit(ctx, runtime, want.sent)
 		} else {
 			refs, err = history.ReadRefState(ctx, runtime, want.sent, want.repository.Head)

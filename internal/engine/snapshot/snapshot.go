@@ -18,10 +18,11 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// List returns the project's snapshots, the oldest first. A name narrows them to
+// List returns the project's snapshots but for bases, the oldest first. A name narrows them to
 // those of that sandbox, in any instance.
 func List(ctx context.Context, p *project.Project, name string) ([]model.Snapshot, error) {
 	snapshots, err := p.Snapshots(ctx)
+	snapshots = slices.DeleteFunc(snapshots, func(s model.Snapshot) bool { return s.Kind == model.SnapshotBase })
 	if err != nil || name == "" {
 		return snapshots, err
 	}
@@ -34,7 +35,7 @@ func List(ctx context.Context, p *project.Project, name string) ([]model.Snapsho
 
 // Find takes a snapshot's name or id.
 func Find(ctx context.Context, p *project.Project, label string) (model.Snapshot, error) {
-	snapshots, err := p.Snapshots(ctx)
+	snapshots, err := List(ctx, p, "")
 	if err != nil {
 		return model.Snapshot{}, err
 	}

@@ -105,14 +105,15 @@ func Take(ctx context.Context, box *sandbox.Sandbox, snapshot *model.Snapshot, h
 	if err := store.PutSnapshot(ctx, *snapshot, manifest); err != nil {
 		return err
 	}
-	taken, err := box.Backend.Snapshot(ctx, sdk.SnapshotRequest{Ref: box.Ref(), ID: snapshot.ID, Durable: snapshot.Kind != model.SnapshotSetup})
+	req := sdk.SnapshotRequest{Ref: box.Ref(), ID: snapshot.ID, Durable: !snapshot.Kind.IsCache(), Base: snapshot.Kind == model.SnapshotBase}
+	taken, err := box.Backend.Snapshot(ctx, req)
 	snapshot.Unsettled = err != nil && !engine.Refused(err) && sdk.CodeOf(err) != sdk.CodeDied
 	if err == nil && (taken.ID != snapshot.ID || taken.Partial) {
 		err = pluginhost.ContractError(box.Backend.Plugin, "reported success without the whole snapshot %s", snapshot.ID)
 	}
 	if err == nil {
 		p.Engine.CopyBaseline(box.Record.ID, snapshot.ID)
-		snapshot.Phase, snapshot.Size = model.PhaseReady, taken.Size
+		snapshot.Phase, snapshot.Size = model.PhaseReady, cmp.Or(taken.Size, snapshot.Size)
 		err = store.PutSnapshot(ctx, *snapshot, nil)
 	}
 	if err != nil {
