@@ -29,7 +29,7 @@ const (
 	sentDockerfile = ".sbx.dockerfile"
 )
 
-// buildContext is a build's folder, less what its ignore file names.
+// buildContext is a build's folder, less what its ignore file names and the placeholders.
 type buildContext struct {
 	*os.Root
 	dockerfile []byte
@@ -69,7 +69,7 @@ func (c buildContext) walk(ctx context.Context, visit func(dockerclient.BuildFil
 			return nil
 		}
 		file, err := c.describe(name)
-		if err != nil {
+		if err != nil || file.ModTime.Equal(placeholderTime()) && isPlaceholder(c.FS(), name) {
 			return err
 		}
 		return visit(file)

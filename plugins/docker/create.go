@@ -253,7 +253,7 @@ func (e *engine) prepareMounts(ctx context.Context, res reservation, mounts []mo
 // under that name, waiting for it if that request is still in flight. A helper that has
 // the name is removed.
 func (e *engine) createContainer(ctx context.Context, name string, config *container.Config, host *container.HostConfig, platform *ocispec.Platform) (id string, made bool, err error) {
-	e.createSources(ctx, host.Mounts)
+	e.createHostPoints(ctx, host)
 	for {
 		created, err := e.ContainerCreate(ctx, config, host, nil, platform, name)
 		if !dockerclient.IsNameInUse(err) {

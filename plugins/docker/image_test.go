@@ -231,6 +231,22 @@ func TestBuild(t *testing.T) {
 	})
 }
 
+func TestMountPointsDoNotChangeABuild(t *testing.T) {
+	s, dir := onDocker(t), t.TempDir()
+	writeFile(t, dir+"/Dockerfile", "FROM "+rig.Busybox+"\nCOPY . /built\n", 0o644)
+	settings := object{"build": object{"context": dir}, "tmpfs": []object{{"target": "/app/web/cache"}}, "mounts": []object{
+		{"source": dir, "target": "/app", "writable": true},
+		{"source": dir + "/var/data", "target": "/data", "create": true},
+		{"source": writeFile(t, t.TempDir()+"/file", "shown", 0o644), "target": "/app/web/file"},
+	}}
+	x := s.create(closed, settings)
+	x.want("cat /app/web/file; touch /app/web/cache/x", "shown")
+	unchanged := func() bool { return s.review(closed, settings).Fingerprints["build"] == x.info.Fingerprints["build"] }
+	equal(t, "whether the build is the same", unchanged(), true)
+	writeFile(t, dir+"/var/data/mine", "", 0o644)
+	equal(t, "whether it is the same with a file in such a folder", unchanged(), false)
+}
+
 func TestDynamicallyLinkedGuest(t *testing.T) {
 	s := onDocker(t)
 	if _, err := exec.LookPath("gcc"); err != nil {

@@ -14,7 +14,6 @@ import (
 	"strings"
 
 	"github.com/containerd/errdefs"
-	"github.com/docker/docker/api/types/mount"
 
 	"github.com/sbx-provisioner/sbx/plugins/docker/internal/dockerclient"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -110,16 +109,6 @@ func (b *backend) validateMount(ctx context.Context, e *engine, m mountSettings)
 		return sdk.Errorf(sdk.CodeInvalid, "the volume %s is sbx's own, and cannot be mounted; make another with `docker volume create`", m.Volume)
 	}
 	return e.Wrap(err, "looking for the volume %s", m.Volume)
-}
-
-// createSources makes the missing folders of mounts with create, so that they are the user's. The engine
-// makes them as root, and only since Docker 23.
-func (e *engine) createSources(ctx context.Context, mounts []mount.Mount) {
-	for _, m := range mounts {
-		if m.BindOptions != nil && m.BindOptions.CreateMountpoint && e.sharesPath(ctx, m.Source) {
-			_ = os.MkdirAll(m.Source, 0o777) // the engine may be able to, or else it names the folder
-		}
-	}
 }
 
 // sharesPath reports whether a path is the same to the engine as to sbx. A local
