@@ -165,6 +165,8 @@ func (v *View) ServiceOutput(s sandbox.Service) {
 	switch {
 	case v.JSON:
 		v.emit(jsonout.Field("type", "service"), newServiceJSON(s), jsonout.Field("text", s.Output))
+	case !s.Started && s.SandboxFailed:
+		v.Notice(fmt.Sprintf("Service %q was not started, since its sandbox's creation failed. `sbx apply` replaces the sandbox.", s.Name))
 	case !s.Started:
 		v.Notice(fmt.Sprintf("Service %q has not been started. `sbx service start` does that.", s.Name))
 	default:

@@ -109,6 +109,8 @@ type Service struct {
 	sdk.ServiceStatus
 	Declared model.Service
 	Started  bool // since its sandbox last started
+
+	SandboxFailed bool // so it cannot be started
 }
 
 // Services reports on the sandbox's services, in the order declared.
@@ -121,7 +123,7 @@ func (s *Sandbox) Services(ctx context.Context) (services []Service, err error) 
 		for _, declared := range s.Record.Spec.Services {
 			status, started := declared.StatusIn(statuses)
 			status.Name = declared.Name
-			services = append(services, Service{status, declared, started})
+			services = append(services, Service{status, declared, started, s.Record.Phase == model.PhaseFailed})
 		}
 		return err
 	})
