@@ -63,6 +63,10 @@ type ServiceImage struct {
 	SecretArgs []string      // follow Args, and are kept as secrets are
 	Files      []ServiceFile // copied in before it starts, for its user
 	Caches     []Cache       // each takes the place of Data or of a volume at its path
+
+	// DataPort, if set, is where the server listens once it has filled an empty Data. If a
+	// start ends before that, the backend may empty Data again for the next.
+	DataPort uint16
 }
 
 // ServiceFile is a regular file, a link or an empty folder for a service's container.

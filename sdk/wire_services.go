@@ -114,7 +114,7 @@ func (s *runtimeServer) Services(ctx context.Context, m *pb.Target) (*pb.Service
 
 func serviceImageToWire(i ServiceImage) *pb.ServiceImage {
 	return &pb.ServiceImage{
-		Name: i.Name, Args: i.Args, Env: i.Env, Data: i.Data, Dir: i.Dir, SecretArgs: i.SecretArgs,
+		Name: i.Name, Args: i.Args, Env: i.Env, Data: i.Data, Dir: i.Dir, SecretArgs: i.SecretArgs, DataPort: uint32(i.DataPort),
 		Caches: mapSlice(i.Caches, func(c Cache) *pb.Cache { return &pb.Cache{Key: c.Key, Path: c.Path} }),
 		Files: mapSlice(i.Files, func(f ServiceFile) *pb.ServiceFile {
 			info := fileInfoToWire(FileInfo{Mode: f.Mode})
@@ -126,7 +126,7 @@ func serviceImageToWire(i ServiceImage) *pb.ServiceImage {
 func serviceImageFromWire(m *pb.ServiceImage) ServiceImage {
 	kinds := map[pb.FileKind]fs.FileMode{pb.FileKind_FILE_KIND_FOLDER: fs.ModeDir, pb.FileKind_FILE_KIND_LINK: fs.ModeSymlink}
 	return ServiceImage{
-		Name: m.GetName(), Args: m.GetArgs(), Env: m.GetEnv(), Data: m.GetData(), Dir: m.GetDir(), SecretArgs: m.GetSecretArgs(),
+		Name: m.GetName(), Args: m.GetArgs(), Env: m.GetEnv(), Data: m.GetData(), Dir: m.GetDir(), SecretArgs: m.GetSecretArgs(), DataPort: uint16(m.GetDataPort()),
 		Caches: mapSlice(m.GetCaches(), func(c *pb.Cache) Cache { return Cache{Key: c.GetKey(), Path: c.GetPath()} }),
 		Files: mapSlice(m.GetFiles(), func(f *pb.ServiceFile) ServiceFile {
 			return ServiceFile{Path: f.GetPath(), Mode: kinds[f.GetKind()] | fs.FileMode(f.GetPermissions()).Perm(), Source: f.GetSource(), Content: f.GetContent()}

@@ -74,7 +74,13 @@ fi
 exec $server "$@" --datadir="$PWD/databases" --bind-address=127.0.0.1 --port="$PORT" --socket=../socket --pid-file="$PWD/pid" --skip-name-resolve --loose-mysqlx=OFF
 `
 
+	// mongod cannot open what a kill leaves of its first start. Cached data gets a ledger once the server is
+	// ready, so new data without one is set aside. It is not deleted, since sbx may have been killed just then.
 	mongoScript = prelude + `need mongod "MongoDB (its server package, or conda-forge's mongodb)"
+if [ -n "$CACHED" ] && [ ! -e .sbx-init ]; then
+	[ -e WiredTiger ] || : >.sbx-new
+	[ ! -e WiredTiger ] || [ ! -e .sbx-new ] || mv ./* "$(mktemp -d .unfinished.XXXXXX)"
+fi
 exec mongod --dbpath . --bind_ip 127.0.0.1 --port "$PORT" --auth --nounixsocket --quiet
 `
 )
@@ -115,6 +121,9 @@ func Request(s model.Service, record model.Record, command sdk.ExecRequest) sdk.
 	if s.Preset != "" {
 		presetOf(s, record).fill(&req, s)
 		req.Process.Path = command.Path
+		if s.Preset != model.Postgres || record.NestedData { // initdb takes only a folder with nothing in it
+			req.Image.DataPort = s.Port
+		}
 		return req
 	}
 	if req.Image.Args = s.Command.Argv; s.Command.Line != "" {
@@ -176,6 +185,9 @@ func presetOf(s model.Service, record model.Record) preset {
 		}
 	case model.Mongo:
 		p.script, p.args = mongoScript, []string{"mongod", "--bind_ip", model.Loopback, "--port", port, "--auth", "--quiet"}
+		if s.CachesData() {
+			p.env["CACHED"] = "yes"
+		}
 	}
 	return p
 }

@@ -117,6 +117,14 @@ func (s servicePlan) user() string { return cmp.Or(s.settings.User, s.origin.Use
 
 func (s servicePlan) hasSecrets() bool { return len(s.Secrets)+len(s.Image.SecretArgs) > 0 }
 
+// hasDataToItself reports whether emptying the data folder would touch no mount, and no other cache.
+func (s servicePlan) hasDataToItself() bool {
+	data := path.Clean(s.Image.Data)
+	overlaps := func(target string) bool { return within(data, target) || within(target, data) }
+	return !slices.ContainsFunc(s.settings.Mounts, func(m mountSettings) bool { return overlaps(path.Clean(m.Target)) }) &&
+		!slices.ContainsFunc(s.Image.Caches, func(c sdk.Cache) bool { return c.Path != data && overlaps(c.Path) })
+}
+
 func (s servicePlan) labels() map[string]string {
 	labels := s.reservation.labels(roleService)
 	labels[labelService] = s.Name
@@ -130,6 +138,9 @@ func (s servicePlan) volume(target string) string {
 func (s servicePlan) config() *container.Config {
 	pid1 := subcommand.ServiceInit{Socket: relaySocket, Unset: []string{"GOMAXPROCS"}, Threads: guestThreads / 2}
 	pid1.Folder, pid1.AwaitsSecrets, pid1.Restarts = serviceFolder, s.hasSecrets(), s.RestartOnFailure
+	if s.Image.DataPort != 0 && s.hasDataToItself() {
+		pid1.Data = subcommand.ServiceData{Folder: s.Image.Data, Port: s.Image.DataPort}
+	}
 	env := s.origin.variables()
 	maps.Copy(env, s.Image.Env)
 	for _, name := range guestSensitiveVariables(env) {

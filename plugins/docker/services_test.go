@@ -57,6 +57,23 @@ func script(line string) sdk.ServiceImage {
 	return sdk.ServiceImage{Name: rig.Busybox, Args: []string{"sh", "-c", line}, Env: map[string]string{"MARK": "x"}, Data: "/data"}
 }
 
+func TestOnlyAnUnfinishedFirstStartIsThrownAway(t *testing.T) {
+	x := onDocker(t).create(closed, nil)
+	start := func(then, want string) {
+		t.Helper()
+		image := script(`printf x >>/data/starts; ` + then + `; echo "has $(cat /data/starts)."; exec sleep 1000`)
+		image.DataPort = 8080
+		x.serve("db", image)
+		x.awaitOutput("db", "has ")
+		equal(t, "the output", strings.TrimSpace(x.services()[0].Output), want)
+		check(t, x.engine.ContainerKill(x.ctx, x.serviceContainer("db").ID, "KILL"))
+	}
+	start("true", "has x.")
+	start(`httpd -p 127.0.0.1:8080; while [ -e /data/.sbx-first-start ]; do sleep 0.01; done`, "has x.")
+	start("true", "has xx.")
+	start("true", "has xxx.")
+}
+
 func TestServiceContainerKeepsItsData(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		x := s.create(closed, nil)

@@ -37,6 +37,8 @@ type ServiceInit struct {
 	AwaitsSecrets bool   `json:",omitempty"`
 
 	Restarts bool `json:",omitempty"` // see sdk.ServiceRequest.RestartOnFailure
+
+	Data ServiceData `json:",omitzero"`
 }
 
 // ServiceInitArgs starts the PID 1 of such a container. It runs argv, passes on
@@ -85,7 +87,7 @@ func runServiceInit(encoded string, argv []string) error {
 		schedule restart.Schedule
 		paused   <-chan time.Time
 	)
-	pid, began := startOrExit(argv), time.Now() // pid is zero during a pause
+	pid, began := e.start(argv), time.Now() // pid is zero during a pause
 	for poll := time.Tick(250 * time.Millisecond); ; {
 		select {
 		case received := <-signals:
@@ -111,13 +113,20 @@ func runServiceInit(encoded string, argv []string) error {
 			_ = syscall.Kill(-1, syscall.SIGKILL) // as the end of the container would
 			pid, paused = 0, time.After(pause)
 		case <-paused:
-			pid, began = startOrExit(argv), time.Now()
+			pid, began = e.start(argv), time.Now()
 		case <-poll:
 			if !trueOnRetry(guestRuns) {
 				os.Exit(128 + int(syscall.SIGKILL))
 			}
 		}
 	}
+}
+
+func (e ServiceInit) start(argv []string) (pid int) {
+	if err := e.Data.prepare(); err != nil {
+		fmt.Fprintln(os.Stderr, "sbx: removing what an unfinished first start left:", err)
+	}
+	return startOrExit(argv)
 }
 
 // startOrExit ends the container as a shell would end, if the program cannot start.

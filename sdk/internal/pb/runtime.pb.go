@@ -1877,10 +1877,13 @@ type ServiceImage struct {
 	Env   map[string]string      `protobuf:"bytes,3,rep,name=env" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Data  string                 `protobuf:"bytes,4,opt,name=data" json:"data,omitempty"`
 	// The rest is with service.control.
-	Dir           string         `protobuf:"bytes,5,opt,name=dir" json:"dir,omitempty"`
-	SecretArgs    []string       `protobuf:"bytes,6,rep,name=secret_args,json=secretArgs" json:"secret_args,omitempty"`
-	Files         []*ServiceFile `protobuf:"bytes,7,rep,name=files" json:"files,omitempty"`
-	Caches        []*Cache       `protobuf:"bytes,8,rep,name=caches" json:"caches,omitempty"`
+	Dir        string         `protobuf:"bytes,5,opt,name=dir" json:"dir,omitempty"`
+	SecretArgs []string       `protobuf:"bytes,6,rep,name=secret_args,json=secretArgs" json:"secret_args,omitempty"`
+	Files      []*ServiceFile `protobuf:"bytes,7,rep,name=files" json:"files,omitempty"`
+	Caches     []*Cache       `protobuf:"bytes,8,rep,name=caches" json:"caches,omitempty"`
+	// Where the server listens once it has filled an empty data folder. If a start ends before
+	// that, the backend may empty the folder again for the next.
+	DataPort      uint32 `protobuf:"varint,9,opt,name=data_port,json=dataPort" json:"data_port,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1969,6 +1972,13 @@ func (x *ServiceImage) GetCaches() []*Cache {
 		return x.Caches
 	}
 	return nil
+}
+
+func (x *ServiceImage) GetDataPort() uint32 {
+	if x != nil {
+		return x.DataPort
+	}
+	return 0
 }
 
 type ServiceFile struct {
@@ -2947,7 +2957,7 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"\x12restart_on_failure\x18\b \x01(\bR\x10restartOnFailure\x1a:\n" +
 	"\fSecretsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb8\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd5\x02\n" +
 	"\fServiceImage\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04args\x18\x02 \x03(\tR\x04args\x12/\n" +
@@ -2957,7 +2967,8 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"\vsecret_args\x18\x06 \x03(\tR\n" +
 	"secretArgs\x12)\n" +
 	"\x05files\x18\a \x03(\v2\x13.sbx.v1.ServiceFileR\x05files\x12%\n" +
-	"\x06caches\x18\b \x03(\v2\r.sbx.v1.CacheR\x06caches\x1a6\n" +
+	"\x06caches\x18\b \x03(\v2\r.sbx.v1.CacheR\x06caches\x12\x1b\n" +
+	"\tdata_port\x18\t \x01(\rR\bdataPort\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9b\x01\n" +
