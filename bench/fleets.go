@@ -65,7 +65,7 @@ func besideCompose(p *project, runs int) ([]figure, error) {
 		return nil, err
 	}
 	return []figure{
-		timeBeside("apply 20", samples[2], "compose up -d", samples[0], 0.8),
+		timeBeside("apply 20", samples[2], "compose up -d", samples[0], 0.6),
 		timeBeside("destroy 20", samples[3], "compose down -t 0", samples[1], 1),
 	}, nil
 }
