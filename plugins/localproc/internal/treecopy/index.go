@@ -18,37 +18,37 @@ import (
 // Index has each entry's inode and change time, which no unprivileged process can choose. So where
 // [TracksChanges] is true, it tells which entries have changed, without reading them.
 type Index struct {
-	Tops []Entry // one for each tree
+	tops []entry // one for each tree
 }
 
-// Entry is one file, link or folder of an [Index].
-type Entry struct {
-	Name     string
-	Inode    uint64 // zero if the entry cannot be checked, and so is always replaced
-	Changed  int64  // zero if it never matches
-	Folder   bool
-	Linked   bool    // it, or something in it, may have other names
-	Children []Entry // sorted by name
+// entry is one file, link or folder of an [Index].
+type entry struct {
+	name     string
+	inode    uint64 // zero if the entry cannot be checked, and so is always replaced
+	changed  int64  // zero if it never matches
+	folder   bool
+	linked   bool    // it, or something in it, may have other names
+	children []entry // sorted by name
 }
 
-func (e *Entry) record(stat *unix.Stat_t) {
-	e.Inode, e.Changed, e.Folder = stat.Ino, stat.Ctim.Nano(), widen(stat.Mode)&unix.S_IFMT == unix.S_IFDIR
-	e.Linked = !e.Folder && stat.Nlink > 1
+func (e *entry) record(stat *unix.Stat_t) {
+	e.inode, e.changed, e.folder = stat.Ino, stat.Ctim.Nano(), widen(stat.Mode)&unix.S_IFMT == unix.S_IFDIR
+	e.linked = !e.folder && stat.Nlink > 1
 }
 
-func (e *Entry) child(name string) *Entry {
-	i, found := slices.BinarySearchFunc(e.Children, name, func(e Entry, name string) int { return strings.Compare(e.Name, name) })
+func (e *entry) child(name string) *entry {
+	i, found := slices.BinarySearchFunc(e.children, name, func(e entry, name string) int { return strings.Compare(e.name, name) })
 	if !found {
 		return nil
 	}
-	return &e.Children[i]
+	return &e.children[i]
 }
 
 // NewIndex describes the To of each tree, which nothing may be changing. It also returns the size of their data.
 func NewIndex(ctx context.Context, req Request) (_ *Index, size int64, _ error) {
-	index, x := &Index{Tops: make([]Entry, len(req.Trees))}, newIndexer(ctx)
+	index, x := &Index{tops: make([]entry, len(req.Trees))}, newIndexer(ctx)
 	for i, tree := range req.Trees {
-		x.workers.Go(func() error { return x.describe(unix.AT_FDCWD, tree.To, &index.Tops[i], tree.Omit, 0) })
+		x.workers.Go(func() error { return x.describe(unix.AT_FDCWD, tree.To, &index.tops[i], tree.Omit, 0) })
 	}
 	if err := x.workers.Wait(); err != nil {
 		return nil, 0, fmt.Errorf("listing the files: %w", err)
@@ -69,7 +69,7 @@ func newIndexer(ctx context.Context) *indexer {
 }
 
 // describe fills in e for an entry of parent. Other workers may still be filling in its contents when it returns.
-func (x *indexer) describe(parent int, name string, e *Entry, omit string, depth int) error {
+func (x *indexer) describe(parent int, name string, e *entry, omit string, depth int) error {
 	var stat unix.Stat_t
 	if err := unix.Fstatat(parent, name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 		return err
@@ -81,7 +81,7 @@ func (x *indexer) describe(parent int, name string, e *Entry, omit string, depth
 		x.size.Add(min(stat.Size, found.allocated()))
 		return nil
 	case kind != unix.S_IFDIR || found.locksOwnerOut() || depth > MaxDepth: // a copy would differ, or reading it would change it
-		e.Inode, e.Linked = 0, true
+		e.inode, e.linked = 0, true
 		return nil
 	}
 	dir, err := openFolder(parent, name)
@@ -95,23 +95,23 @@ func (x *indexer) describe(parent int, name string, e *Entry, omit string, depth
 }
 
 // describeContents keeps those of e's children that it has already.
-func (x *indexer) describeContents(dir int, e *Entry, omit string, depth int) error {
+func (x *indexer) describeContents(dir int, e *entry, omit string, depth int) error {
 	names, err := listFolder(dir)
 	if err = cmp.Or(err, x.ctx.Err()); err != nil {
 		return err
 	}
 	if i := slices.Index(names, omit); i >= 0 {
-		names, e.Changed = slices.Delete(names, i, i+1), 0 // so that a revert looks for it
+		names, e.changed = slices.Delete(names, i, i+1), 0 // so that a revert looks for it
 	}
 	known := *e
-	e.Children = make([]Entry, len(names))
+	e.children = make([]entry, len(names))
 	for i, name := range names {
 		if kept := known.child(name); kept != nil {
-			e.Children[i] = *kept
+			e.children[i] = *kept
 			continue
 		}
-		e.Children[i].Name = name
-		if err := x.describe(dir, name, &e.Children[i], "", depth+1); err != nil {
+		e.children[i].name = name
+		if err := x.describe(dir, name, &e.children[i], "", depth+1); err != nil {
 			return err
 		}
 	}

@@ -22,7 +22,7 @@ import (
 // date. It reads every entry's status, but removes and copies only what has changed. Nothing else may
 // be using the copy. If it fails, the copy and the index are of no further use.
 func (index *Index) Revert(ctx context.Context, req Request) error {
-	if len(index.Tops) != len(req.Trees) {
+	if len(index.tops) != len(req.Trees) {
 		return errors.New("the index is of other folders")
 	}
 	r := &reverter{Request: req, changed: map[string]*place{}}
@@ -45,9 +45,9 @@ func (index *Index) Revert(ctx context.Context, req Request) error {
 }
 
 // at returns the entry of a folder.
-func (index *Index) at(p *place) *Entry {
+func (index *Index) at(p *place) *entry {
 	if p.parent == nil {
-		return &index.Tops[p.tree()]
+		return &index.tops[p.tree()]
 	}
 	return index.at(p.parent).child(p.name)
 }
@@ -88,7 +88,7 @@ func (r *reverter) prune(ctx context.Context, index *Index) error {
 	r.unlinked = false
 	for i, tree := range r.Trees {
 		r.workers.Go(func() error {
-			kept, err := r.check(ctx, unix.AT_FDCWD, tree.To, &index.Tops[i], topOf(i))
+			kept, err := r.check(ctx, unix.AT_FDCWD, tree.To, &index.tops[i], topOf(i))
 			if err == nil && !kept {
 				err = fmt.Errorf("%s is not the folder that was indexed", tree.To)
 			}
@@ -99,18 +99,18 @@ func (r *reverter) prune(ctx context.Context, index *Index) error {
 }
 
 // check reports whether an entry can stay. A folder can if it is the same inode, and then its contents are checked too.
-func (r *reverter) check(ctx context.Context, parent int, name string, e *Entry, at *place) (kept bool, _ error) {
+func (r *reverter) check(ctx context.Context, parent int, name string, e *entry, at *place) (kept bool, _ error) {
 	var found source
 	if err := unix.Fstatat(parent, name, &found.stat, unix.AT_SYMLINK_NOFOLLOW); hasVanished(err) {
 		return false, nil
 	} else if err != nil {
 		return false, err
 	}
-	same := found.stat.Ctim.Nano() == e.Changed
+	same := found.stat.Ctim.Nano() == e.changed
 	switch {
-	case found.stat.Ino != e.Inode || e.Folder != (found.kind() == unix.S_IFDIR):
+	case found.stat.Ino != e.inode || e.folder != (found.kind() == unix.S_IFDIR):
 		return false, nil
-	case !e.Folder:
+	case !e.folder:
 		return same, nil
 	case !same:
 		if err := unix.Fchmodat(parent, name, 0o700, 0); err != nil {
@@ -131,8 +131,8 @@ func (r *reverter) check(ctx context.Context, parent int, name string, e *Entry,
 	})
 }
 
-// pruneFolder marks the entries that it removes with a zero Inode.
-func (r *reverter) pruneFolder(ctx context.Context, dir int, e *Entry, at *place, same bool) error {
+// pruneFolder marks the entries that it removes with a zero inode.
+func (r *reverter) pruneFolder(ctx context.Context, dir int, e *entry, at *place, same bool) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -145,17 +145,17 @@ func (r *reverter) pruneFolder(ctx context.Context, dir int, e *Entry, at *place
 		unwanted = slices.DeleteFunc(names, func(name string) bool { return e.child(name) != nil })
 	}
 	unlinked := false
-	for i := range e.Children {
-		child := &e.Children[i]
+	for i := range e.children {
+		child := &e.children[i]
 		var inner *place
-		if child.Folder {
-			inner = at.child(child.Name)
+		if child.folder {
+			inner = at.child(child.name)
 		}
-		if kept, err := r.check(ctx, dir, child.Name, child, inner); err != nil {
+		if kept, err := r.check(ctx, dir, child.name, child, inner); err != nil {
 			return err
 		} else if !kept {
-			unwanted, unlinked = append(unwanted, child.Name), unlinked || child.holdsLinked()
-			child.Inode, child.Linked, child.Children = 0, false, nil
+			unwanted, unlinked = append(unwanted, child.name), unlinked || child.holdsLinked()
+			child.inode, child.linked, child.children = 0, false, nil
 		}
 	}
 	if same && len(unwanted) == 0 {
@@ -172,14 +172,14 @@ func (r *reverter) pruneFolder(ctx context.Context, dir int, e *Entry, at *place
 	return err
 }
 
-func (e *Entry) holdsLinked() bool {
-	return e.Linked || slices.ContainsFunc(e.Children, func(child Entry) bool { return child.holdsLinked() })
+func (e *entry) holdsLinked() bool {
+	return e.linked || slices.ContainsFunc(e.children, func(child entry) bool { return child.holdsLinked() })
 }
 
 // refill copies what a pruned folder lacks, and gives it its attributes.
-func (c *copier) refill(ctx context.Context, e *Entry, at *place) error {
+func (c *copier) refill(ctx context.Context, e *entry, at *place) error {
 	tree := c.Trees[at.tree()]
-	dir := folder{place: at, has: func(name string) bool { child := e.child(name); return child != nil && child.Inode != 0 }}
+	dir := folder{place: at, has: func(name string) bool { child := e.child(name); return child != nil && child.inode != 0 }}
 	if at.parent == nil {
 		dir.omit = tree.Omit
 	}
@@ -206,7 +206,7 @@ func (c *copier) refill(ctx context.Context, e *Entry, at *place) error {
 func (r *reverter) reindex(ctx context.Context, index *Index, places []*place) error {
 	for _, at := range places {
 		e := index.at(at)
-		e.Children = slices.DeleteFunc(e.Children, func(child Entry) bool { return child.Inode == 0 })
+		e.children = slices.DeleteFunc(e.children, func(child entry) bool { return child.inode == 0 })
 		dir, err := at.open(r.Trees[at.tree()].To)
 		if err != nil {
 			return at.failure(err)

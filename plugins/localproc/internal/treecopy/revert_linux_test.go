@@ -85,7 +85,12 @@ func TestRevertUndoesEveryChangeAndCopiesNothingElse(t *testing.T) {
 				if name != "modes" && name != "new entries" && slices.Equal(describe(t, to), describe(t, from)) {
 					t.Fatal("the change does not show")
 				}
-				check(t, index.Revert(t.Context(), req))
+				stored, err := index.MarshalBinary()
+				if index.UnmarshalBinary(stored[:len(stored)-1]) == nil {
+					t.Error("an index that was cut short was read")
+				}
+				index = new(treecopy.Index)
+				check(t, err, index.UnmarshalBinary(stored), index.Revert(t.Context(), req))
 				if got, want := describe(t, to), describe(t, from); !slices.Equal(got, want) {
 					t.Fatalf("got\n%s\nwant\n%s", strings.Join(got, "\n"), strings.Join(want, "\n"))
 				}
