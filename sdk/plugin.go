@@ -214,6 +214,10 @@ type Review struct {
 	// a file that contains the path would not work in a copy.
 	OwnPaths bool
 
+	// Mounted lists the paths in the workspace, relative to it, at which its settings mount
+	// something. A snapshot lacks what is copied there.
+	Mounted []string
+
 	// Impact is the effect of changing from Current to Spec, and Reason explains it.
 	Impact Impact
 	Reason string

@@ -205,7 +205,7 @@ func sandboxFromWire(m *pb.Sandbox) Sandbox {
 func reviewToWire(r Review) *pb.ReviewResponse {
 	return &pb.ReviewResponse{
 		Settings: settingsToWire(r.Settings), Fingerprints: r.Fingerprints, ServiceFingerprints: r.ServiceFingerprints,
-		Warnings: r.Warnings, Impact: pb.Impact(r.Impact), Reason: r.Reason, OwnPaths: r.OwnPaths,
+		Warnings: r.Warnings, Impact: pb.Impact(r.Impact), Reason: r.Reason, OwnPaths: r.OwnPaths, Mounted: r.Mounted,
 		Environment: &pb.Environment{System: r.Environment.System, Shell: r.Environment.Shell, Workspace: r.Environment.Workspace},
 	}
 }
@@ -213,7 +213,7 @@ func reviewToWire(r Review) *pb.ReviewResponse {
 func reviewFromWire(m *pb.ReviewResponse) Review {
 	return Review{
 		Settings: settingsFromWire(m.GetSettings()), Fingerprints: m.GetFingerprints(), ServiceFingerprints: m.GetServiceFingerprints(),
-		Warnings: m.GetWarnings(), Impact: Impact(m.GetImpact()), Reason: m.GetReason(), OwnPaths: m.GetOwnPaths(),
+		Warnings: m.GetWarnings(), Impact: Impact(m.GetImpact()), Reason: m.GetReason(), OwnPaths: m.GetOwnPaths(), Mounted: m.GetMounted(),
 		Environment: Environment{System: m.GetEnvironment().GetSystem(), Shell: m.GetEnvironment().GetShell(), Workspace: m.GetEnvironment().GetWorkspace()},
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sbx-provisioner/sbx/internal/hostpath"
 	"github.com/sbx-provisioner/sbx/internal/model"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -53,6 +54,18 @@ func sameFolder(a, b string) bool {
 	first, errFirst := os.Stat(a)
 	second, errSecond := os.Stat(b)
 	return errFirst == nil && errSecond == nil && os.SameFile(first, second)
+}
+
+// TagsAndBoundary describes what decides a history besides its head: the
+// tags, and the commits at which a shallow repository ends.
+func (r *Repository) TagsAndBoundary(ctx context.Context) (tags, boundary string, _ error) {
+	listed, err := r.git.run(ctx, "", "rev-parse", "--git-path", "shallow", "--tags", "--symbolic", "--tags")
+	if err != nil {
+		return "", "", fmt.Errorf("listing the tags: %w", err)
+	}
+	shallow, tags, _ := strings.Cut(listed, "\n")
+	commits, _ := os.ReadFile(hostpath.Join(r.git.dir, shallow)) // most have none
+	return tags, string(commits), nil
 }
 
 // Paths lists, sorted, every file that any commit of the history has.

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"math"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -91,6 +92,22 @@ func fileClock(ctx context.Context, rt sdk.Runtime) (before, after time.Time, er
 func (m Manifest) Rewritten(to Manifest) (paths []string) {
 	for before, after := range Pairs(m, to) {
 		if IsFile(before) && after != nil && before.sameAs(after) && before.ModTime != after.ModTime {
+			paths = append(paths, after.Path)
+		}
+	}
+	return paths
+}
+
+// Mistimed lists what a sync from m leaves with another time than it has in to: each entry
+// that differs in its time alone, and each folder that something is removed from.
+func (m Manifest) Mistimed(to Manifest) (paths []string) {
+	for before, after := range Pairs(m, to) {
+		switch {
+		case after == nil:
+			if parent := path.Dir(before.Path); m.Find(parent) != nil {
+				paths = append(paths, parent)
+			}
+		case before != nil && before.sameAs(after) && before.ModTime != after.ModTime:
 			paths = append(paths, after.Path)
 		}
 	}

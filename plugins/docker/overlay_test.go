@@ -60,3 +60,11 @@ func TestOverlayIsAsACopyAndHidesItsSnapshot(t *testing.T) {
 	settings["cap_add"] = []string{"SYS_ADMIN"} // which could remove the mask
 	equal(t, "whether it has an overlay", strings.Contains(s.shortLived(snapshot, specOf(closed, settings)).sh(kinds), "overlay"), false)
 }
+
+func TestReviewNamesWhatIsMountedInTheWorkspace(t *testing.T) {
+	review := onDocker(t).review(closed, object{
+		"mounts": []object{{"source": t.TempDir(), "target": "/workspace/a/data/"}},
+		"tmpfs":  []object{{"target": "/workspace/out"}, {"target": "/workspaces"}},
+	})
+	equal(t, "the paths", strings.Join(review.Mounted, " "), "a/data out")
+}

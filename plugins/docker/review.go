@@ -29,6 +29,7 @@ func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (review sdk
 		return review, err
 	}
 	review.Warnings = append(want.warnings(e.Endpoint), want.portWarnings(e.Endpoint)...)
+	review.Mounted = want.mountedInWorkspace()
 	if err := b.reviewServices(ctx, e, want, req.Services, &review); err != nil {
 		return review, err
 	}
@@ -51,6 +52,21 @@ func (b *backend) Review(ctx context.Context, req sdk.ReviewRequest) (review sdk
 		review.Impact, review.Reason = e.impact(have, want)
 	}
 	return review, nil
+}
+
+func (s spec) mountedInWorkspace() (paths []string) {
+	add := func(target string) {
+		if below, found := strings.CutPrefix(target, s.workspace()+"/"); found {
+			paths = append(paths, below)
+		}
+	}
+	for _, m := range s.Mounts {
+		add(m.Target)
+	}
+	for _, t := range s.Tmpfs {
+		add(t.Target)
+	}
+	return paths
 }
 
 // validate refuses a spec that this engine cannot carry out in full.

@@ -26,16 +26,29 @@ const (
 	baseRetry = time.Hour // after a backend could not make one, since trying costs a copy
 )
 
-// wantsBase leaves out a workspace that has its image's files, since a sync cannot bring back one that it has covered.
 func (t *task) wantsBase(want *desired) bool {
-	return t.box.Record.DestroyAfterRun && want.from == nil && want.keys == nil && want.Spec.Workspace.Path == "" && !want.Review.OwnPaths &&
-		want.Host.Support(sdk.CapSnapshotBase).Available && workspace.SyncCost(workspace.Manifest{}, want.source.Manifest) >= minBaseCost
+	switch {
+	case !t.box.Record.DestroyAfterRun || want.from != nil || want.keys != nil:
+		return false
+	case !want.Host.Support(sdk.CapSnapshotBase).Available || want.Review.OwnPaths:
+		return false
+	case want.Spec.Workspace.Path != "": // a sync cannot bring back a file of the image that it has covered
+		return false
+	case len(want.Spec.Caches) > 0: // every file must be newer than what other runs have built there
+		return false
+	case slices.ContainsFunc(want.Review.Mounted, func(at string) bool { return want.source.Manifest.Find(at) != nil }):
+		return false
+	}
+	return workspace.SyncCost(workspace.Manifest{}, want.source.Manifest) >= minBaseCost
 }
 
 // createFromBase has the backend make the sandbox from a base, which it first makes
 // if there is none. It returns nil, and has made no sandbox, if there can be no base now.
 func (t *task) createFromBase(ctx context.Context, want *desired) (*desired, error) {
-	key := baseKey(want, t.project.Source.Root)
+	key, err := baseKey(ctx, want, t.project.Source.Root)
+	if err != nil {
+		return nil, err
+	}
 	base, err := t.findBase(ctx, want, key)
 	if base == nil && err == nil {
 		base, err = t.makeBase(ctx, want, key)
@@ -153,13 +166,13 @@ func (t *task) fromBase(ctx context.Context, want *desired, base *model.Snapshot
 	return &from, nil
 }
 
-// resending returns a base's manifest such that a sync also sends the files whose time alone differs.
-// Those of a git source have the time of their checkout, which matters only beside a cache.
+// resending returns a base's manifest such that a sync also sends the entries whose time alone differs.
+// Those of a git source have the time of their checkout, which means nothing.
 func (d *desired) resending(held, to workspace.Manifest) workspace.Manifest {
-	if d.checkout != "" && len(d.Spec.Caches) == 0 {
+	if d.checkout != "" {
 		return held
 	}
-	return held.Doubting(held.Rewritten(to))
+	return held.Doubting(held.Mistimed(to))
 }
 
 // lastScan returns a manifest of the source that spares a new sandbox's scan from reading every file, if there is one.

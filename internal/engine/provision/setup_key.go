@@ -1,6 +1,7 @@
 package provision
 
 import (
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"maps"
@@ -32,13 +33,22 @@ func RekeySetup(key model.SetupKey, before, after sdk.Settings) model.SetupKey {
 }
 
 // baseKey covers what a sandbox has before its first command, except the files that a sync can change.
-func baseKey(d *desired, root string) model.SetupKey {
+func baseKey(ctx context.Context, d *desired, root string) (model.SetupKey, error) {
 	key, _ := setupKey(d, root, 0)
 	maps.DeleteFunc(key, func(part, _ string) bool {
 		return !slices.Contains([]string{backendPart, configPart, originPart, workspacePart}, part)
 	})
 	key["the level"] = keyPart(writable(d.buildPolicy()).Level)
-	return key
+	if d.repository == nil {
+		return key, nil
+	}
+	// A sync sends only new commits, with their tags.
+	tags, boundary, err := d.repository.TagsAndBoundary(ctx)
+	if d.checkout != "" {
+		boundary = "" // it follows from depth
+	}
+	key["the history"] = keyPart(tags, boundary)
+	return key, err
 }
 
 // setupKey covers all that a sandbox's first setup steps read, except what its settings

@@ -2025,8 +2025,10 @@ type ReviewResponse struct {
 	OwnPaths            bool                   `protobuf:"varint,6,opt,name=own_paths,json=ownPaths" json:"own_paths,omitempty"`
 	Environment         *Environment           `protobuf:"bytes,7,opt,name=environment" json:"environment,omitempty"`
 	ServiceFingerprints map[string]string      `protobuf:"bytes,8,rep,name=service_fingerprints,json=serviceFingerprints" json:"service_fingerprints,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	unknownFields       protoimpl.UnknownFields
-	sizeCache           protoimpl.SizeCache
+	// The paths in the workspace, relative to it, at which its settings mount something.
+	Mounted       []string `protobuf:"bytes,9,rep,name=mounted" json:"mounted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReviewResponse) Reset() {
@@ -2111,6 +2113,13 @@ func (x *ReviewResponse) GetEnvironment() *Environment {
 func (x *ReviewResponse) GetServiceFingerprints() map[string]string {
 	if x != nil {
 		return x.ServiceFingerprints
+	}
+	return nil
+}
+
+func (x *ReviewResponse) GetMounted() []string {
+	if x != nil {
+		return x.Mounted
 	}
 	return nil
 }
@@ -3841,7 +3850,7 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x06caches\x18\x05 \x03(\tR\x06caches\x12\x1f\n" +
 	"\vhas_secrets\x18\x06 \x01(\bR\n" +
 	"hasSecrets\x12,\n" +
-	"\x12restart_on_failure\x18\a \x01(\bR\x10restartOnFailure\"\xa9\x04\n" +
+	"\x12restart_on_failure\x18\a \x01(\bR\x10restartOnFailure\"\xc3\x04\n" +
 	"\x0eReviewResponse\x12,\n" +
 	"\bsettings\x18\x01 \x01(\v2\x10.sbx.v1.SettingsR\bsettings\x12L\n" +
 	"\ffingerprints\x18\x02 \x03(\v2(.sbx.v1.ReviewResponse.FingerprintsEntryR\ffingerprints\x12\x1a\n" +
@@ -3850,7 +3859,8 @@ const file_sbx_v1_plugin_proto_rawDesc = "" +
 	"\x06reason\x18\x05 \x01(\tR\x06reason\x12\x1b\n" +
 	"\town_paths\x18\x06 \x01(\bR\bownPaths\x125\n" +
 	"\venvironment\x18\a \x01(\v2\x13.sbx.v1.EnvironmentR\venvironment\x12b\n" +
-	"\x14service_fingerprints\x18\b \x03(\v2/.sbx.v1.ReviewResponse.ServiceFingerprintsEntryR\x13serviceFingerprints\x1a?\n" +
+	"\x14service_fingerprints\x18\b \x03(\v2/.sbx.v1.ReviewResponse.ServiceFingerprintsEntryR\x13serviceFingerprints\x12\x18\n" +
+	"\amounted\x18\t \x03(\tR\amounted\x1a?\n" +
 	"\x11FingerprintsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aF\n" +
