@@ -38,7 +38,7 @@ func main() {
 	}
 	guest.RunIfRequested()
 	localproc.RunIfRequested()
-	postponeFirstCollection()
+	paceCollections()
 	if len(os.Args) == 3 && os.Args[1] == pluginMode {
 		servePlugin(os.Args[2])
 	}
