@@ -24,12 +24,17 @@ func getBuffer() *[bufferSize]byte {
 	return new([bufferSize]byte)
 }
 
-// CopyHashed copies r to w, and returns the digest and size of what it copied.
-func CopyHashed(ctx context.Context, w io.Writer, r io.Reader) (sum Digest, size int64, err error) {
+// Copy is io.Copy that can be cancelled, and that allocates no buffer.
+func Copy(ctx context.Context, w io.Writer, r io.Reader) (size int64, err error) {
 	buffer := getBuffer()
 	defer buffers.Put(buffer)
+	return io.CopyBuffer(w, bounded.Reader(ctx, r), buffer[:])
+}
+
+// CopyHashed copies r to w, and returns the digest and size of what it copied.
+func CopyHashed(ctx context.Context, w io.Writer, r io.Reader) (sum Digest, size int64, err error) {
 	hash := sha256.New()
-	size, err = io.CopyBuffer(io.MultiWriter(hash, w), bounded.Reader(ctx, r), buffer[:])
+	size, err = Copy(ctx, io.MultiWriter(hash, w), r)
 	hash.Sum(sum[:0])
 	return sum, size, err
 }

@@ -11,7 +11,6 @@ import (
 	"slices"
 
 	"github.com/sbx-provisioner/sbx/internal/workspace"
-	"github.com/sbx-provisioner/sbx/sdk/bounded"
 	"github.com/sbx-provisioner/sbx/sdk/sparse"
 )
 
@@ -59,8 +58,7 @@ func (w *Work) Export(ctx context.Context, dir string) ([]string, error) {
 			entries = append(entries, versionAt(c.OldPath(), nil))
 		}
 	}
-	changed := workspace.NewManifest(entries)
-	all := workspace.NewManifest(slices.Concat(changed.Entries, w.tracked.Without(changed.Has).Entries))
+	all := w.tracked.Merged(workspace.NewManifest(entries))
 	// Links come last, so that no file is written through one.
 	for _, kind := range []workspace.Kind{workspace.KindFile, workspace.KindLink} {
 		for _, e := range all.Entries {
@@ -100,7 +98,7 @@ func createFile(ctx context.Context, root *os.Root, name string, content io.Read
 		return err
 	}
 	err = sparse.Fill(file, func(w io.Writer) error {
-		_, err := io.Copy(w, bounded.Reader(ctx, content))
+		_, err := workspace.Copy(ctx, w, content)
 		return err
 	})
 	if err == nil && exact {

@@ -179,9 +179,9 @@ func Encode(held workspace.Manifest, notes Notes) []byte {
 	if notes.Empty() {
 		return held.Encode()
 	}
-	out := []byte{notedFormat}
+	parts := [][]byte{{notedFormat}}
 	addSection := func(tag section, body []byte) {
-		out = append(binary.AppendUvarint(append(out, byte(tag)), uint64(len(body))), body...)
+		parts = append(parts, binary.AppendUvarint([]byte{byte(tag)}, uint64(len(body))), body)
 	}
 	add := func(tag section, manifests ...workspace.Manifest) {
 		for _, m := range manifests {
@@ -200,7 +200,7 @@ func Encode(held workspace.Manifest, notes Notes) []byte {
 	for _, ref := range notes.SetupRefs {
 		addSection(sectionSetupRef, []byte(ref))
 	}
-	return out
+	return slices.Concat(parts...)
 }
 
 // Decode reads what [Encode] wrote.

@@ -33,7 +33,7 @@ type Pull struct {
 
 	actions []action
 	removes map[string]fs.FileInfo // of the actions
-	writes  []write                // likewise
+	writes  []*write               // likewise
 }
 
 // Pulled is a change, and its outcome on the host.
@@ -106,6 +106,9 @@ func (w *Work) PlanPull(ctx context.Context) (_ *Pull, err error) {
 		}
 	}
 	for _, write := range p.writes {
+		if write.replaces.entry != nil {
+			continue // it takes that one's room
+		}
 		if err := p.checkRoom(write.Path); err != nil {
 			return nil, errors.Join(err, p.Close())
 		}
@@ -163,7 +166,7 @@ func (p *Pull) plan(ctx context.Context, c Change) error {
 			p.removes[a.remove.entry.Path] = a.remove.info
 		}
 		if a.write != nil {
-			p.writes = append(p.writes, *a.write)
+			p.writes = append(p.writes, a.write)
 		}
 		p.actions = append(p.actions, a)
 	}

@@ -101,7 +101,7 @@ func (p *Pull) prepare(ctx context.Context, t *transaction) error {
 			m.Writes, m.Replaces = &w.Entry, w.replaces.entry
 			for parent := range workspace.Parents(w.Path) {
 				if _, seen := made[parent]; !seen {
-					made[parent] = !p.isFolder(parent)
+					made[parent] = m.Replaces == nil && !p.isFolder(parent)
 				}
 			}
 		}

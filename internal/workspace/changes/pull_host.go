@@ -2,10 +2,11 @@ package changes
 
 import (
 	"context"
+	"fmt"
 	"io/fs"
 	"os"
 	"path"
-	"slices"
+	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/hostpath"
 	"github.com/sbx-provisioner/sbx/internal/workspace"
@@ -22,21 +23,33 @@ type hostFile struct {
 }
 
 // lstat follows no link, among the parents either.
-func (h hostFolder) lstat(at string) (file hostFile, err error) {
-	for _, parent := range slices.Backward(slices.Collect(workspace.Parents(at))) {
-		switch info, err := h.root.Lstat(parent); {
-		case hostpath.IsMissing(err):
-			return file, nil
-		case err != nil:
-			return file, err
-		case !info.IsDir():
-			return hostFile{blocker: parent}, nil
-		}
-	}
-	if file.info, err = h.root.Lstat(at); hostpath.IsMissing(err) {
+func (h hostFolder) lstat(at string) (hostFile, error) {
+	file, err := lstatIn(h.root, at, 0)
+	switch {
+	case hostpath.IsMissing(err):
 		return hostFile{}, nil
+	case err != nil:
+		return hostFile{}, fmt.Errorf("inspecting the host's %s: %w", at, err)
 	}
-	return file, err
+	return file, nil
+}
+
+// lstatIn is lstat from the folder that at[:start] names. It opens each parent once.
+func lstatIn(folder *os.Root, at string, start int) (hostFile, error) {
+	name, _, isParent := strings.Cut(at[start:], "/")
+	info, err := folder.Lstat(name)
+	switch {
+	case err != nil || !isParent:
+		return hostFile{info: info}, err
+	case !info.IsDir():
+		return hostFile{blocker: at[:start+len(name)]}, nil
+	}
+	inner, err := folder.OpenRoot(name)
+	if err != nil {
+		return hostFile{}, err
+	}
+	defer inner.Close()
+	return lstatIn(inner, at, start+len(name)+1)
 }
 
 func (h hostFolder) isFolder(at string) bool {

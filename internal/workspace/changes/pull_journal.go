@@ -70,15 +70,13 @@ const partial = ".partial"
 
 // store replaces a journal or a receipt, and returns once that is on disk.
 func store(name string, value any) error {
-	var content bytes.Buffer
-	if err := gob.NewEncoder(&content).Encode(value); err != nil { // JSON would mangle paths that are not UTF-8
-		return err
-	}
 	checkpoint("write", name)
-	if err := os.WriteFile(name+partial, content.Bytes(), 0o600); err != nil {
+	file, err := os.OpenFile(name+partial, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
 		return err
 	}
-	if err := flush(os.Open(name + partial)); err != nil {
+	// JSON would mangle paths that are not UTF-8.
+	if err := errors.Join(gob.NewEncoder(file).Encode(value), flush(file, nil)); err != nil {
 		return err
 	}
 	checkpoint("store", name)

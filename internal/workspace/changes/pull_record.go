@@ -11,42 +11,50 @@ import (
 // Held is what the sandbox counts as having received once the pull is applied:
 // its own version of each file that was pulled.
 func (p *Pull) Held() workspace.Manifest {
-	entries := map[string]workspace.Entry{}
-	for _, e := range p.work.contents.Held.Entries {
-		entries[e.Path] = e
+	held := p.work.contents.Held
+	if len(p.Pulled) == 0 {
+		return held
 	}
-	gone := map[string]bool{}
+	pulled := map[string]workspace.Entry{} // with no kind where nothing is left
+	gone := map[string]bool{}              // the folders that the sandbox removed
 	for _, c := range p.Pulled {
 		if c.before != nil {
-			delete(entries, c.before.Path)
+			pulled[c.before.Path] = workspace.Entry{Path: c.before.Path}
 			for parent := range workspace.Parents(c.before.Path) {
 				gone[parent] = p.work.found.Find(parent) == nil
 			}
 		}
 	}
+	isFolder := func(at string) bool {
+		if e, found := pulled[at]; found {
+			return e.Kind == workspace.KindFolder
+		}
+		e := held.Find(at)
+		return e != nil && e.Kind == workspace.KindFolder
+	}
 	for _, c := range p.Pulled {
 		if c.after == nil {
 			continue
 		}
-		entries[c.after.Path] = p.withHostMode(*c.after)
+		pulled[c.after.Path] = p.withHostMode(*c.after)
 		for parent := range workspace.Parents(c.after.Path) {
-			if entries[parent].Kind != workspace.KindFolder {
-				entries[parent] = p.withHostMode(workspace.Entry{Path: parent, Kind: workspace.KindFolder, Mode: 0o755})
+			if !isFolder(parent) {
+				pulled[parent] = p.withHostMode(workspace.Entry{Path: parent, Kind: workspace.KindFolder, Mode: 0o755})
 			}
 		}
 	}
+	all := held.Merged(workspace.NewManifest(slices.AppendSeq(make([]workspace.Entry, 0, len(pulled)), maps.Values(pulled))))
 	// A folder that the sandbox removed stays listed only for what is left in it.
-	for at, e := range entries {
-		if e.Kind != workspace.KindFolder {
-			for parent := range workspace.Parents(at) {
-				delete(gone, parent)
-			}
-		}
+	for at := range gone {
+		gone[at] = gone[at] && !slices.ContainsFunc(all.Below(at).Entries, func(e workspace.Entry) bool { return e.Kind != 0 && e.Kind != workspace.KindFolder })
 	}
-	kept := slices.DeleteFunc(slices.Collect(maps.Values(entries)), func(e workspace.Entry) bool {
-		return workspace.AtOrBelow(e.Path, func(at string) bool { return gone[at] || at != e.Path && entries[at].Kind != workspace.KindFolder })
+	all.Entries = slices.DeleteFunc(all.Entries, func(e workspace.Entry) bool {
+		return e.Kind == 0 || workspace.AtOrBelow(e.Path, func(at string) bool {
+			above, found := pulled[at]
+			return gone[at] || found && at != e.Path && above.Kind != workspace.KindFolder
+		})
 	})
-	return workspace.NewManifest(kept)
+	return all
 }
 
 // HeldNotes are the notes to store with [Pull.Held].
