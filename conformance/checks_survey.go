@@ -14,6 +14,7 @@ func surveyChecks() []check {
 	return []check{
 		{"survey/lists-as-read-dir-does", "A survey describes each folder as ReadDir does, whether it is empty or large, and leaves out what is missing or not a folder.", inShared(surveyLists)},
 		{"survey/digests-are-of-the-content", "A digest, if a survey gives one, is of what ReadFile gives now, and only a regular file has one.", inShared(surveyDigests)},
+		{"survey/contents-are-whole", "A content, if a survey gives one, is all that ReadFile gives, and only a regular file has one.", inShared(surveyContents)},
 		{"survey/stays-in-the-workspace", "A survey reveals nothing about a relative path that leaves the workspace.", inShared(surveyStaysInside)},
 		{"survey/names-what-is-denied", "A folder that ReadDir may not read is listed as denied, and the others are still described.", inShared(surveyNamesDenied)},
 		{"survey/stamps-follow-the-content", "A file keeps its stamp, if it has one, while it is left alone. An edit that keeps its size and time does not, nor does a swap of two folders.", inShared(stampsFollowContent)},
@@ -21,7 +22,7 @@ func surveyChecks() []check {
 }
 
 func (b *box) trySurvey(folders, files []string) (sdk.Survey, error) {
-	return as[sdk.Surveyor](b.trial, b.rt).Survey(b.ctx, sdk.SurveyRequest{Folders: b.paths(folders...), Files: b.paths(files...)})
+	return as[sdk.Surveyor](b.trial, b.rt).Survey(b.ctx, sdk.SurveyRequest{Folders: b.paths(folders...), Files: b.paths(files...), Small: b.paths(files...)})
 }
 
 func (b *box) survey(folders, files []string) sdk.Survey {
@@ -74,6 +75,20 @@ func surveyDigests(b *box) {
 	}
 }
 
+func surveyContents(b *box) {
+	b.sh("mkdir dir; mkfifo fifo; : >empty; printf content >file; ln -s file link")
+	b.sh(fmt.Sprintf("yes | head -c %d >fits; { cat fits; printf n; } >large", sdk.MaxSurveyContent))
+	contents := b.survey(nil, []string{"file", "empty", "fits", "large", "link", "dir", "fifo", "missing"}).Contents
+	if len(contents) == 0 {
+		b.end(StatusSkip, "the backend gives no contents, so sbx reads each file")
+	}
+	for path, content := range contents {
+		read, err := b.tryRead(b.info.WorkspacePath + "/" + path)
+		b.ok(fmt.Sprintf("ReadFile of %q, which has a content", path), err)
+		equal(b.trial, "the digest of the content of "+path, sha256.Sum256(content), sha256.Sum256([]byte(read)))
+	}
+}
+
 func surveyStaysInside(b *box) {
 	outside := b.outside()
 	b.sh(fmt.Sprintf("ln -s %q out", outside))
@@ -83,7 +98,7 @@ func surveyStaysInside(b *box) {
 		if err != nil {
 			b.refused("Survey of "+folder, err, sdk.CodeDenied)
 		}
-		equal(b.trial, "the number of answers about "+folder, len(survey.Folders)+len(survey.Digests), 0)
+		equal(b.trial, "the number of answers about "+folder, len(survey.Folders)+len(survey.Digests)+len(survey.Contents), 0)
 	}
 }
 

@@ -64,6 +64,7 @@ var faults = []struct{ fault, check, reason string }{
 	{"hands-down-secrets", "snapshot/holds-no-secrets", "Exec with the secret in the copy"},
 	{"surveys-no-dotfiles", "survey/lists-as-read-dir-does", "the entries of dir"},
 	{"digests-names", "survey/digests-are-of-the-content", "the digest of"},
+	{"cuts-contents-short", "survey/contents-are-whole", "the digest of the content of"},
 	{"stamps-by-size-and-time", "survey/stamps-follow-the-content", "expected another stamp"},
 	{"starts-to-read", "stopped-files/are-as-they-were", "the status, cause and expiry during a read"},
 	{"reads-from-the-host", "stopped-files/are-as-they-were", "an answer once it has stopped"},

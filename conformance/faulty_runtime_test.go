@@ -140,6 +140,10 @@ func (r faultyRuntime) Survey(ctx context.Context, req sdk.SurveyRequest) (sdk.S
 		for _, entries := range survey.Folders {
 			r.stamped(entries...)
 		}
+	case "cuts-contents-short":
+		for path, content := range survey.Contents {
+			survey.Contents[path] = content[:min(len(content), 4096)]
+		}
 	case "digests-names":
 		for path := range survey.Digests {
 			survey.Digests[path] = sha256.Sum256([]byte(path))

@@ -10,21 +10,30 @@ import (
 
 // Surveyor is a [Runtime] that can list many folders and hash many files in one call, a
 // survey. For any other Runtime, the SDK calls ReadDir for each folder and returns no
-// digests.
+// digests or contents.
 type Surveyor interface {
 	Survey(ctx context.Context, req SurveyRequest) (Survey, error)
 }
 
+// MaxSurveyContent is the size of the largest file whose content a survey gives.
+const MaxSurveyContent = 128 << 10
+
 // SurveyRequest names folders to list, as ReadDir does, and files to digest.
 type SurveyRequest struct {
 	Folders, Files []string
+
+	// Small names files to read, which saves a call of ReadFile for each.
+	Small []string
 }
 
 // Survey holds the results by path. It omits a path that is missing or of the wrong
-// kind. It may omit any digest, and the caller then reads the file.
+// kind. It may omit any digest or content, and the caller then reads the file.
 type Survey struct {
 	Folders map[string][]FileInfo
 	Digests map[string][sha256.Size]byte
+
+	// Contents has whole files, of at most [MaxSurveyContent] bytes each.
+	Contents map[string][]byte
 
 	// Denied lists the folders that may not be read.
 	Denied []string

@@ -3,6 +3,7 @@ package sdk
 import (
 	"context"
 	"crypto/sha256"
+	"maps"
 	"slices"
 
 	"google.golang.org/grpc"
@@ -13,14 +14,19 @@ import (
 // Both ends of a survey.
 
 func (r *runtimeClient) Survey(ctx context.Context, req SurveyRequest) (Survey, error) {
-	survey := Survey{Folders: map[string][]FileInfo{}, Digests: map[string][sha256.Size]byte{}}
+	var calls []*pb.SurveyRequest
 	for folders := range slices.Chunk(req.Folders, batchSize) {
-		if err := r.survey(ctx, &pb.SurveyRequest{Target: r.target, Folders: folders}, &survey); err != nil {
-			return Survey{}, err
-		}
+		calls = append(calls, &pb.SurveyRequest{Target: r.target, Folders: folders})
 	}
 	for files := range slices.Chunk(req.Files, batchSize) {
-		if err := r.survey(ctx, &pb.SurveyRequest{Target: r.target, Files: files}, &survey); err != nil {
+		calls = append(calls, &pb.SurveyRequest{Target: r.target, Files: files})
+	}
+	for small := range slices.Chunk(req.Small, batchSize) {
+		calls = append(calls, &pb.SurveyRequest{Target: r.target, Small: small})
+	}
+	survey := Survey{Folders: map[string][]FileInfo{}, Digests: map[string][sha256.Size]byte{}, Contents: map[string][]byte{}}
+	for _, call := range calls {
+		if err := r.survey(ctx, call, &survey); err != nil {
 			return Survey{}, err
 		}
 	}
@@ -45,6 +51,7 @@ func (r *runtimeClient) survey(ctx context.Context, req *pb.SurveyRequest, into 
 				into.Digests[path] = [sha256.Size]byte(digest)
 			}
 		}
+		maps.Copy(into.Contents, m.GetContents())
 		into.Denied = append(into.Denied, m.GetDenied()...)
 		return nil
 	})
@@ -56,6 +63,9 @@ func surveySize(m *pb.SurveyResponse) int {
 	for path := range m.GetDigests() {
 		size += entryOverhead + len(path)
 	}
+	for path, content := range m.GetContents() {
+		size += entryOverhead + len(path) + len(content)
+	}
 	for _, path := range m.GetDenied() {
 		size += entryOverhead + len(path)
 	}
@@ -64,8 +74,8 @@ func surveySize(m *pb.SurveyResponse) int {
 
 func (s *runtimeServer) Survey(m *pb.SurveyRequest, stream grpc.ServerStreamingServer[pb.SurveyResponse]) error {
 	var survey Survey
-	err := s.with(stream.Context(), m.GetTarget(), slices.Concat(m.GetFolders(), m.GetFiles()), func(r Runtime) (err error) {
-		survey, err = surveyOf(stream.Context(), r, SurveyRequest{Folders: m.GetFolders(), Files: m.GetFiles()})
+	err := s.with(stream.Context(), m.GetTarget(), slices.Concat(m.GetFolders(), m.GetFiles(), m.GetSmall()), func(r Runtime) (err error) {
+		survey, err = surveyOf(stream.Context(), r, SurveyRequest{Folders: m.GetFolders(), Files: m.GetFiles(), Small: m.GetSmall()})
 		return err
 	})
 	if err != nil {
@@ -78,6 +88,11 @@ func (s *runtimeServer) Survey(m *pb.SurveyRequest, stream grpc.ServerStreamingS
 				return err
 			}
 			entries = entries[len(batch):]
+		}
+	}
+	for path, content := range survey.Contents {
+		if err := stream.Send(&pb.SurveyResponse{Contents: map[string][]byte{path: content}}); err != nil {
+			return err
 		}
 	}
 	last := &pb.SurveyResponse{Denied: survey.Denied, Digests: map[string][]byte{}}

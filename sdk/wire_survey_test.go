@@ -46,10 +46,11 @@ func TestListingsAreBounded(t *testing.T) {
 	entries := &pb.SurveyResponse{Folder: ".", Entries: []*pb.FileInfo{{Name: long}}}
 	for times, want := range map[int]Code{maxListing/len(long) - 1: "", maxListing / len(long): CodeInvalid} {
 		for kind, answer := range map[string]*pb.SurveyResponse{
-			"entries": entries,
-			"folders": {Folder: long},
-			"digests": {Digests: map[string][]byte{long: nil}},
-			"denials": {Denied: []string{long}},
+			"entries":  entries,
+			"folders":  {Folder: long},
+			"digests":  {Digests: map[string][]byte{long: nil}},
+			"contents": {Contents: map[string][]byte{"f": []byte(long)}},
+			"denials":  {Denied: []string{long}},
 		} {
 			client := &runtimeClient{service: crowded{answer: answer, times: times}}
 			if _, err := client.Survey(t.Context(), SurveyRequest{Folders: []string{"."}}); CodeOf(err) != want {

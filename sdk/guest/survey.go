@@ -1,9 +1,11 @@
 package guest
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -66,7 +68,27 @@ func (s *server) surveyPlain(ctx context.Context, req sdk.SurveyRequest, into *s
 			_ = file.Close()
 		}
 	}
+	into.Contents = s.readSmall(req.Small)
 	return nil
+}
+
+// readSmall leaves out the rest once it has read enough, since a sandbox's memory is limited.
+func (s *server) readSmall(names []string) map[string][]byte {
+	const enough = 2 << 20
+	contents, total := map[string][]byte{}, 0
+	var buffer bytes.Buffer
+	for ; len(names) > 0 && total < enough; names = names[1:] {
+		file, err := s.openPlain(names[0], 0)
+		if err != nil {
+			continue
+		}
+		buffer.Reset()
+		if size, err := buffer.ReadFrom(io.LimitReader(file, sdk.MaxSurveyContent+1)); err == nil && size <= sdk.MaxSurveyContent {
+			contents[names[0]], total = bytes.Clone(buffer.Bytes()), total+buffer.Len()
+		}
+		_ = file.Close()
+	}
+	return contents
 }
 
 var errNotPlain = errors.New("it is not a plain path of that kind")

@@ -1,6 +1,7 @@
 package enginetest
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/sbx-provisioner/sbx/sdk"
 	"github.com/sbx-provisioner/sbx/sdk/archive"
+	"github.com/sbx-provisioner/sbx/sdk/bounded"
 	"github.com/sbx-provisioner/sbx/sdk/hostfs"
 )
 
@@ -159,6 +161,13 @@ func (r runtime) Survey(ctx context.Context, req sdk.SurveyRequest) (sdk.Survey,
 		for _, file := range req.Files {
 			if hash := sha256.New(); v.readFile(file, hash) == nil {
 				survey.Digests[file] = [sha256.Size]byte(hash.Sum(nil))
+			}
+		}
+		survey.Contents = map[string][]byte{}
+		for _, file := range req.Small {
+			var content bytes.Buffer
+			if v.readFile(file, &bounded.Writer{To: &content, Left: sdk.MaxSurveyContent}) == nil {
+				survey.Contents[file] = content.Bytes()
 			}
 		}
 		return survey, nil

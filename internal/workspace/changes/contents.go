@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -80,14 +81,20 @@ func (v *contentStore) add(write func(io.Writer) (workspace.Digest, error)) erro
 
 // fetch gets a file from the sandbox, and updates e if that has changed again.
 func (v *contentStore) fetch(ctx context.Context, e *workspace.Entry) error {
-	if !workspace.IsFile(e) || v.has(e.Digest) {
+	return v.fetchFrom(ctx, v.Runtime, e)
+}
+
+func (v *contentStore) lacks(e *workspace.Entry) bool { return workspace.IsFile(e) && !v.has(e.Digest) }
+
+func (v *contentStore) fetchFrom(ctx context.Context, from fileReader, e *workspace.Entry) error {
+	if !v.lacks(e) {
 		return nil
 	}
 	if v.saved != nil {
 		return v.unpack(ctx, e)
 	}
 	return v.add(func(w io.Writer) (workspace.Digest, error) {
-		err := v.read(ctx, e, w)
+		err := readEntry(ctx, from, e, w)
 		return e.Digest, err
 	})
 }
@@ -96,15 +103,15 @@ func (v *contentStore) fetchAll(ctx context.Context, entries []*workspace.Entry)
 	const atOnce = 4
 	readers, ctx := errgroup.WithContext(ctx)
 	readers.SetLimit(atOnce)
-	for _, e := range entries {
-		readers.Go(func() error { return v.fetch(ctx, e) })
+	for e, from := range withReaders(ctx, v.Runtime, slices.DeleteFunc(entries, func(e *workspace.Entry) bool { return !v.lacks(e) })) {
+		readers.Go(func() error { return v.fetchFrom(ctx, from, e) })
 	}
 	return readers.Wait()
 }
 
 // findLocal looks on this machine for the content that e describes.
 func (v *contentStore) findLocal(ctx context.Context, e *workspace.Entry) (found bool, err error) {
-	if !workspace.IsFile(e) || v.has(e.Digest) {
+	if !v.lacks(e) {
 		return true, nil
 	}
 	if v.saved != nil && v.unpack(ctx, e) == nil {

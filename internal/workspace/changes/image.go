@@ -36,16 +36,19 @@ func (c Copy) AgainstImage() Copy {
 // KeepImage adds the image's files to the baseline, since no folder of the host has their contents.
 func (c Copy) KeepImage(ctx context.Context) error {
 	const atOnce, batchSize = 8, 64
-	small := slices.DeleteFunc(slices.Clone(c.Notes.image.Entries), func(e workspace.Entry) bool {
-		return e.Kind != workspace.KindFile || e.Size > workspace.MaxBaselineFile
-	})
+	var small []*workspace.Entry
+	for _, e := range c.Notes.image.Entries {
+		if e.Kind == workspace.KindFile && e.Size <= workspace.MaxBaselineFile {
+			small = append(small, &e)
+		}
+	}
 	return c.Baseline.Add(func(yield func([]byte) bool) {
 		for batch := range slices.Chunk(small, batchSize) {
 			var readers errgroup.Group
 			readers.SetLimit(atOnce)
-			contents := make([]bytes.Buffer, len(batch))
+			from, contents := preload(ctx, c.Runtime, batch), make([]bytes.Buffer, len(batch))
 			for i := range batch {
-				readers.Go(func() error { return c.read(ctx, &batch[i], &contents[i]) })
+				readers.Go(func() error { return readEntry(ctx, from, batch[i], &contents[i]) })
 			}
 			// A content is found by its digest, so one that was cut short is only missing.
 			if err := readers.Wait(); err != nil && !isUnreadable(err) {

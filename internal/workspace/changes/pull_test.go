@@ -3,11 +3,14 @@ package changes
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/sbx-provisioner/sbx/internal/workspace/internal/fixture"
+	"github.com/sbx-provisioner/sbx/sdk"
 )
 
 func TestPullMergesIntoARenamedFileAndKeepsTheHostsMode(t *testing.T) {
@@ -20,6 +23,39 @@ func TestPullMergesIntoARenamedFileAndKeepsTheHostsMode(t *testing.T) {
 	fixture.Must(t, pullOf(t, c).Apply(t.Context()))
 	fixture.Same(t, state(t, dir), state(t, fixture.Tree{"d/new": "one\n2\n3\n4\nfive\n"}.Into(t, t.TempDir())))
 	fixture.Same(t, scanned(t, dir).Find("d/new").Mode, 0o600)
+}
+
+func TestPullReadsAloneOnlyWhatASurveyLeavesOut(t *testing.T) {
+	dir := t.TempDir()
+	c, rt, inside := copied(t, dir)
+	made := fixture.Tree{"empty": "", "grows": "1", "large": strings.Repeat("x", sdk.MaxSurveyContent+1)}
+	for i := range surveyPaths + 10 {
+		made[fmt.Sprint("d/", i)] = fmt.Sprint(i, "\n")
+	}
+	made.Into(t, inside)
+	w := workOf(t, c)
+	fixture.Tree{"d/7": "edited after the scan", "grows": strings.Repeat("y", sdk.MaxSurveyContent+1)}.Into(t, inside)
+	p, err := w.PlanPull(t.Context())
+	fixture.Must(t, err)
+	fixture.Must(t, errors.Join(p.Apply(t.Context()), p.Close()))
+	fixture.Same(t, state(t, dir), state(t, inside))
+	fixture.Same(t, slices.Sorted(slices.Values(rt.read)), []string{"grows", "large"})
+	fixture.Same(t, p.Held().Digest(), scanned(t, dir).Digest())
+}
+
+func TestAPulledManifestKeepsOnlyTheFoldersThatAreLeft(t *testing.T) {
+	dir := fixture.Tree{"file": "1", "folder/a/b": "2", "gone/a/b": "3", "gone/empty/": "", "left/a": "4", "part/a": "5", "part/b": "6"}.Into(t, t.TempDir())
+	c, _, inside := copied(t, dir)
+	for _, name := range []string{"file", "folder", "gone", "left/a", "part"} {
+		fixture.Must(t, os.RemoveAll(inside+"/"+name))
+	}
+	fixture.Tree{"file/a/b": "seven", "folder": "eight"}.Into(t, inside)
+	w := workOf(t, c)
+	w.Narrow([]string{"file", "folder", "gone", "left", "part/a"})
+	p, err := w.PlanPull(t.Context())
+	fixture.Must(t, err)
+	fixture.Must(t, errors.Join(p.Apply(t.Context()), p.Close()))
+	fixture.Same(t, p.Held().Paths(), []string{"file", "file/a", "file/a/b", "folder", "left", "part", "part/b"})
 }
 
 func TestPullNamesEveryConflict(t *testing.T) {

@@ -101,8 +101,8 @@ func (w *Work) Save(ctx context.Context, to Archive) error {
 	}
 	s := saver{contentStore: w.contents, to: to, has: map[workspace.Digest]bool{}}
 	failed := map[string]bool{}
-	for _, e := range w.newVersions() {
-		switch err := s.add(e, func(to io.Writer) error { return s.read(ctx, e, to) }); {
+	for e, from := range withReaders(ctx, s.Runtime, w.newVersions()) {
+		switch err := s.add(e, func(to io.Writer) error { return readEntry(ctx, from, e, to) }); {
 		case sdk.CodeOf(err) == sdk.CodeNotFound:
 			failed[e.Path] = true
 		case isUnreadable(err):

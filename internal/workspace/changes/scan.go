@@ -2,8 +2,6 @@ package changes
 
 import (
 	"context"
-	"crypto/sha256"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -167,6 +165,7 @@ func (s *scanner) cannotRead(at string) {
 type listing struct {
 	folders []folder
 	survey  sdk.Survey
+	rules   fileReader // for their .gitignore files
 	err     chan error
 }
 
@@ -183,7 +182,7 @@ func (s *scanner) walk(ctx context.Context, top folder) error {
 			share := min(max(len(waiting)/(surveysAtOnce-len(started)), few), surveyPaths, len(waiting))
 			l := &listing{folders: waiting[:share], err: make(chan error, 1)}
 			waiting, started = waiting[share:], append(started, l)
-			surveys.Go(func() { l.err <- l.fill(ctx, s.Runtime) })
+			surveys.Go(func() { l.err <- l.fill(ctx, s.Runtime, s.only == nil) })
 		}
 		if err := <-started[0].err; err != nil {
 			return err
@@ -197,13 +196,26 @@ func (s *scanner) walk(ctx context.Context, top folder) error {
 	return nil
 }
 
-func (l *listing) fill(ctx context.Context, rt sdk.Runtime) (err error) {
+func (l *listing) fill(ctx context.Context, rt sdk.Runtime, withRules bool) (err error) {
 	req := sdk.SurveyRequest{Folders: make([]string, len(l.folders))}
 	for i := range l.folders {
 		req.Folders[i] = l.folders[i].path
 	}
-	l.survey, err = workspace.Survey(ctx, rt, req)
-	return err
+	if l.survey, err = workspace.Survey(ctx, rt, req); err != nil {
+		return err
+	}
+	var rules []*workspace.Entry
+	for _, in := range l.folders {
+		if i := slices.IndexFunc(l.survey.Folders[in.path], isIgnoreFile); i >= 0 && withRules && in.NeedsRules() {
+			rules = append(rules, &workspace.Entry{Path: path.Join(in.path, gitignore.FileName), Size: l.survey.Folders[in.path][i].Size})
+		}
+	}
+	l.rules = preload(ctx, rt, rules)
+	return nil
+}
+
+func isIgnoreFile(child sdk.FileInfo) bool {
+	return child.Name == gitignore.FileName && child.Mode.IsRegular()
 }
 
 // list scans some folders, and returns those in them.
@@ -211,7 +223,7 @@ func (s *scanner) list(ctx context.Context, l *listing) (next []folder, err erro
 	for _, in := range l.folders {
 		children, listed := l.survey.Folders[in.path]
 		if listed {
-			if in.Filter, err = s.rulesOf(ctx, in, children); isUnreadable(err) {
+			if in.Filter, err = s.rulesOf(ctx, l.rules, in, children); isUnreadable(err) {
 				listed = false
 			} else if err != nil {
 				return nil, err
@@ -279,7 +291,7 @@ func (s *scanner) visit(in *folder, child sdk.FileInfo) (inner folder, enter boo
 	return inner, e.Kind == workspace.KindFolder
 }
 
-func (s *scanner) rulesOf(ctx context.Context, in folder, children []sdk.FileInfo) (f gitignore.Filter, err error) {
+func (s *scanner) rulesOf(ctx context.Context, from fileReader, in folder, children []sdk.FileInfo) (f gitignore.Filter, err error) {
 	if f = in.Filter; s.only != nil {
 		return f, nil
 	}
@@ -290,42 +302,18 @@ func (s *scanner) rulesOf(ctx context.Context, in folder, children []sdk.FileInf
 			return f, err
 		}
 	}
-	if !f.NeedsRules() || !slices.ContainsFunc(children, func(child sdk.FileInfo) bool { return child.Name == gitignore.FileName && child.Mode.IsRegular() }) {
+	if !f.NeedsRules() || !slices.ContainsFunc(children, isIgnoreFile) {
 		return f, nil
 	}
 	var text strings.Builder
 	at := path.Join(in.path, gitignore.FileName)
 	limited := &bounded.Writer{To: &text, Left: int64(maxRules - s.rulesRead)}
-	err = s.Runtime.ReadFile(ctx, sdk.ReadRequest{Path: at, To: limited})
+	err = from.ReadFile(ctx, sdk.ReadRequest{Path: at, To: limited})
 	if limited.Left < 0 {
 		return f, fmt.Errorf("with %s, its .gitignore files exceed %d KiB; shorten them", at, maxRules>>10)
 	}
 	s.rulesRead += text.Len()
 	return f.WithIgnoreText(text.String()), err
-}
-
-var errChanging = errors.New("it changed while being read")
-
-// isUnreadable reports whether an error concerns one file, and not the whole sandbox.
-func isUnreadable(err error) bool {
-	code := sdk.CodeOf(err)
-	return errors.Is(err, errChanging) || code == sdk.CodeNotFound || code == sdk.CodeInvalid || code == sdk.CodeDenied
-}
-
-// read copies a file of the sandbox, and makes e describe what was read.
-func (c Copy) read(ctx context.Context, e *workspace.Entry, to io.Writer) error {
-	const growth = 16 << 20 // how much a file, such as a log, may have grown since it was listed
-	hash, limit := sha256.New(), min(max(e.Size, 0), 1<<62)+growth
-	limited := &bounded.Writer{To: io.MultiWriter(to, hash), Left: limit}
-	err := c.Runtime.ReadFile(ctx, sdk.ReadRequest{Path: e.Path, To: limited})
-	if limited.Left < 0 {
-		err = errChanging
-	}
-	if err != nil {
-		return fmt.Errorf("reading %s: %w", e.Path, err)
-	}
-	e.Digest, e.Size = workspace.Digest(hash.Sum(nil)), limit-limited.Left
-	return nil
 }
 
 // saveStamps ignores errors, since without stamps files are only hashed again.
@@ -369,7 +357,7 @@ func (s *scanner) hash(ctx context.Context, files []*workspace.Entry) error {
 		case s.polling && workspace.IsFile(old) && !old.Unsure && old.Size == e.Size && old.ModTime == e.ModTime:
 			e.Digest, e.ChangeTime = old.Digest, 0
 		default:
-			if err := s.read(ctx, e, io.Discard); isUnreadable(err) {
+			if err := readEntry(ctx, s.Runtime, e, io.Discard); isUnreadable(err) {
 				s.cannotRead(e.Path)
 				e.ChangeTime = 0
 			} else if err != nil {

@@ -30,6 +30,7 @@ type surveyed struct {
 	endless   string // a file that never ends
 	listed    []string
 	hashed    []string
+	read      []string // one by one
 	stamps    bool
 	mu        sync.Mutex // a scan surveys concurrently
 }
@@ -59,6 +60,12 @@ func (r *surveyed) Survey(_ context.Context, req sdk.SurveyRequest) (sdk.Survey,
 			survey.Digests[file] = sha256.Sum256(content)
 		}
 	}
+	survey.Contents = map[string][]byte{}
+	for _, file := range req.Small {
+		if content, err := r.Root.ReadFile(file); err == nil && !r.noDigests && file != r.endless && len(content) <= sdk.MaxSurveyContent {
+			survey.Contents[file] = content
+		}
+	}
 	if r.falsify != nil {
 		r.falsify(&survey)
 	}
@@ -74,6 +81,9 @@ func (r *surveyed) stamp(name string) uint64 {
 }
 
 func (r *surveyed) ReadFile(_ context.Context, req sdk.ReadRequest) error {
+	r.mu.Lock()
+	r.read = append(r.read, req.Path)
+	r.mu.Unlock()
 	content, err := r.Root.ReadFile(req.Path)
 	if err == nil {
 		_, err = req.To.Write(content)

@@ -1195,10 +1195,12 @@ func (x *ReadDirResponse) GetEntries() []*FileInfo {
 }
 
 type SurveyRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Target        *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
-	Folders       []string               `protobuf:"bytes,2,rep,name=folders" json:"folders,omitempty"`
-	Files         []string               `protobuf:"bytes,3,rep,name=files" json:"files,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Target  *Target                `protobuf:"bytes,1,opt,name=target" json:"target,omitempty"`
+	Folders []string               `protobuf:"bytes,2,rep,name=folders" json:"folders,omitempty"`
+	Files   []string               `protobuf:"bytes,3,rep,name=files" json:"files,omitempty"`
+	// Files whose content is wanted, if they have at most 128 KiB. Any may be left out.
+	Small         []string `protobuf:"bytes,4,rep,name=small" json:"small,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1254,14 +1256,23 @@ func (x *SurveyRequest) GetFiles() []string {
 	return nil
 }
 
+func (x *SurveyRequest) GetSmall() []string {
+	if x != nil {
+		return x.Small
+	}
+	return nil
+}
+
 // A folder's entries may come in several of these.
 type SurveyResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Folder  string                 `protobuf:"bytes,1,opt,name=folder" json:"folder,omitempty"`
 	Entries []*FileInfo            `protobuf:"bytes,2,rep,name=entries" json:"entries,omitempty"`
 	// SHA-256, by path.
-	Digests       map[string][]byte `protobuf:"bytes,3,rep,name=digests" json:"digests,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Denied        []string          `protobuf:"bytes,4,rep,name=denied" json:"denied,omitempty"`
+	Digests map[string][]byte `protobuf:"bytes,3,rep,name=digests" json:"digests,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Denied  []string          `protobuf:"bytes,4,rep,name=denied" json:"denied,omitempty"`
+	// Whole contents, by path.
+	Contents      map[string][]byte `protobuf:"bytes,5,rep,name=contents" json:"contents,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1320,6 +1331,13 @@ func (x *SurveyResponse) GetDigests() map[string][]byte {
 func (x *SurveyResponse) GetDenied() []string {
 	if x != nil {
 		return x.Denied
+	}
+	return nil
+}
+
+func (x *SurveyResponse) GetContents() map[string][]byte {
+	if x != nil {
+		return x.Contents
 	}
 	return nil
 }
@@ -2901,17 +2919,22 @@ const file_sbx_v1_runtime_proto_rawDesc = "" +
 	"linkTarget\x12\x14\n" +
 	"\x05stamp\x18\b \x01(\x06R\x05stamp\"=\n" +
 	"\x0fReadDirResponse\x12*\n" +
-	"\aentries\x18\x01 \x03(\v2\x10.sbx.v1.FileInfoR\aentries\"g\n" +
+	"\aentries\x18\x01 \x03(\v2\x10.sbx.v1.FileInfoR\aentries\"}\n" +
 	"\rSurveyRequest\x12&\n" +
 	"\x06target\x18\x01 \x01(\v2\x0e.sbx.v1.TargetR\x06target\x12\x18\n" +
 	"\afolders\x18\x02 \x03(\tR\afolders\x12\x14\n" +
-	"\x05files\x18\x03 \x03(\tR\x05files\"\xe7\x01\n" +
+	"\x05files\x18\x03 \x03(\tR\x05files\x12\x14\n" +
+	"\x05small\x18\x04 \x03(\tR\x05small\"\xe6\x02\n" +
 	"\x0eSurveyResponse\x12\x16\n" +
 	"\x06folder\x18\x01 \x01(\tR\x06folder\x12*\n" +
 	"\aentries\x18\x02 \x03(\v2\x10.sbx.v1.FileInfoR\aentries\x12=\n" +
 	"\adigests\x18\x03 \x03(\v2#.sbx.v1.SurveyResponse.DigestsEntryR\adigests\x12\x16\n" +
-	"\x06denied\x18\x04 \x03(\tR\x06denied\x1a:\n" +
+	"\x06denied\x18\x04 \x03(\tR\x06denied\x12@\n" +
+	"\bcontents\x18\x05 \x03(\v2$.sbx.v1.SurveyResponse.ContentsEntryR\bcontents\x1a:\n" +
 	"\fDigestsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\x1a;\n" +
+	"\rContentsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"Y\n" +
 	"\vMoveRequest\x12&\n" +
@@ -3087,7 +3110,7 @@ func file_sbx_v1_runtime_proto_rawDescGZIP() []byte {
 }
 
 var file_sbx_v1_runtime_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_sbx_v1_runtime_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
+var file_sbx_v1_runtime_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
 var file_sbx_v1_runtime_proto_goTypes = []any{
 	(FileKind)(0),              // 0: sbx.v1.FileKind
 	(RemoveMode)(0),            // 1: sbx.v1.RemoveMode
@@ -3132,125 +3155,127 @@ var file_sbx_v1_runtime_proto_goTypes = []any{
 	nil,                        // 40: sbx.v1.InterpretRequest.EnvEntry
 	nil,                        // 41: sbx.v1.SetSecretsRequest.SecretsEntry
 	nil,                        // 42: sbx.v1.SurveyResponse.DigestsEntry
-	nil,                        // 43: sbx.v1.ServiceRequest.SecretsEntry
-	nil,                        // 44: sbx.v1.ServiceImage.EnvEntry
-	(*Target)(nil),             // 45: sbx.v1.Target
-	(*Done)(nil),               // 46: sbx.v1.Done
-	(*Settings)(nil),           // 47: sbx.v1.Settings
-	(*Cache)(nil),              // 48: sbx.v1.Cache
+	nil,                        // 43: sbx.v1.SurveyResponse.ContentsEntry
+	nil,                        // 44: sbx.v1.ServiceRequest.SecretsEntry
+	nil,                        // 45: sbx.v1.ServiceImage.EnvEntry
+	(*Target)(nil),             // 46: sbx.v1.Target
+	(*Done)(nil),               // 47: sbx.v1.Done
+	(*Settings)(nil),           // 48: sbx.v1.Settings
+	(*Cache)(nil),              // 49: sbx.v1.Cache
 }
 var file_sbx_v1_runtime_proto_depIdxs = []int32{
 	3,  // 0: sbx.v1.ExecRequest.command:type_name -> sbx.v1.Command
-	45, // 1: sbx.v1.Command.target:type_name -> sbx.v1.Target
+	46, // 1: sbx.v1.Command.target:type_name -> sbx.v1.Target
 	39, // 2: sbx.v1.Command.env:type_name -> sbx.v1.Command.EnvEntry
 	4,  // 3: sbx.v1.Command.terminal:type_name -> sbx.v1.WindowSize
-	46, // 4: sbx.v1.ExecResponse.started:type_name -> sbx.v1.Done
+	47, // 4: sbx.v1.ExecResponse.started:type_name -> sbx.v1.Done
 	6,  // 5: sbx.v1.ExecResponse.exit:type_name -> sbx.v1.Exit
 	4,  // 6: sbx.v1.ControlRequest.resize:type_name -> sbx.v1.WindowSize
-	45, // 7: sbx.v1.InterpretRequest.target:type_name -> sbx.v1.Target
+	46, // 7: sbx.v1.InterpretRequest.target:type_name -> sbx.v1.Target
 	40, // 8: sbx.v1.InterpretRequest.env:type_name -> sbx.v1.InterpretRequest.EnvEntry
-	45, // 9: sbx.v1.SetSecretsRequest.target:type_name -> sbx.v1.Target
+	46, // 9: sbx.v1.SetSecretsRequest.target:type_name -> sbx.v1.Target
 	41, // 10: sbx.v1.SetSecretsRequest.secrets:type_name -> sbx.v1.SetSecretsRequest.SecretsEntry
-	45, // 11: sbx.v1.PathRequest.target:type_name -> sbx.v1.Target
-	45, // 12: sbx.v1.StatRequest.target:type_name -> sbx.v1.Target
+	46, // 11: sbx.v1.PathRequest.target:type_name -> sbx.v1.Target
+	46, // 12: sbx.v1.StatRequest.target:type_name -> sbx.v1.Target
 	0,  // 13: sbx.v1.FileInfo.kind:type_name -> sbx.v1.FileKind
 	14, // 14: sbx.v1.ReadDirResponse.entries:type_name -> sbx.v1.FileInfo
-	45, // 15: sbx.v1.SurveyRequest.target:type_name -> sbx.v1.Target
+	46, // 15: sbx.v1.SurveyRequest.target:type_name -> sbx.v1.Target
 	14, // 16: sbx.v1.SurveyResponse.entries:type_name -> sbx.v1.FileInfo
 	42, // 17: sbx.v1.SurveyResponse.digests:type_name -> sbx.v1.SurveyResponse.DigestsEntry
-	45, // 18: sbx.v1.MoveRequest.target:type_name -> sbx.v1.Target
-	45, // 19: sbx.v1.RemoveRequest.target:type_name -> sbx.v1.Target
-	1,  // 20: sbx.v1.RemoveRequest.mode:type_name -> sbx.v1.RemoveMode
-	45, // 21: sbx.v1.WriteRequest.target:type_name -> sbx.v1.Target
-	45, // 22: sbx.v1.ListenRequest.target:type_name -> sbx.v1.Target
-	45, // 23: sbx.v1.DialRequest.target:type_name -> sbx.v1.Target
-	23, // 24: sbx.v1.Segment.dial:type_name -> sbx.v1.DialRequest
-	45, // 25: sbx.v1.ServiceRequest.target:type_name -> sbx.v1.Target
-	3,  // 26: sbx.v1.ServiceRequest.process:type_name -> sbx.v1.Command
-	26, // 27: sbx.v1.ServiceRequest.image:type_name -> sbx.v1.ServiceImage
-	47, // 28: sbx.v1.ServiceRequest.settings:type_name -> sbx.v1.Settings
-	43, // 29: sbx.v1.ServiceRequest.secrets:type_name -> sbx.v1.ServiceRequest.SecretsEntry
-	44, // 30: sbx.v1.ServiceImage.env:type_name -> sbx.v1.ServiceImage.EnvEntry
-	27, // 31: sbx.v1.ServiceImage.files:type_name -> sbx.v1.ServiceFile
-	48, // 32: sbx.v1.ServiceImage.caches:type_name -> sbx.v1.Cache
-	0,  // 33: sbx.v1.ServiceFile.kind:type_name -> sbx.v1.FileKind
-	45, // 34: sbx.v1.StopServiceRequest.target:type_name -> sbx.v1.Target
-	30, // 35: sbx.v1.ServicesResponse.services:type_name -> sbx.v1.ServiceStatus
-	45, // 36: sbx.v1.JobRequest.target:type_name -> sbx.v1.Target
-	3,  // 37: sbx.v1.JobRequest.process:type_name -> sbx.v1.Command
-	33, // 38: sbx.v1.JobsResponse.jobs:type_name -> sbx.v1.Job
-	6,  // 39: sbx.v1.Job.exit:type_name -> sbx.v1.Exit
-	45, // 40: sbx.v1.AttachJobRequest.target:type_name -> sbx.v1.Target
-	4,  // 41: sbx.v1.AttachJobRequest.size:type_name -> sbx.v1.WindowSize
-	45, // 42: sbx.v1.ReadJobRequest.target:type_name -> sbx.v1.Target
-	37, // 43: sbx.v1.ReadJobResponse.output:type_name -> sbx.v1.JobOutput
-	33, // 44: sbx.v1.ReadJobResponse.job:type_name -> sbx.v1.Job
-	45, // 45: sbx.v1.SignalJobRequest.target:type_name -> sbx.v1.Target
-	2,  // 46: sbx.v1.RuntimeService.Exec:input_type -> sbx.v1.ExecRequest
-	7,  // 47: sbx.v1.RuntimeService.Control:input_type -> sbx.v1.ControlRequest
-	8,  // 48: sbx.v1.RuntimeService.Pause:input_type -> sbx.v1.PauseRequest
-	11, // 49: sbx.v1.RuntimeService.SetSecrets:input_type -> sbx.v1.SetSecretsRequest
-	45, // 50: sbx.v1.RuntimeService.KillAll:input_type -> sbx.v1.Target
-	25, // 51: sbx.v1.RuntimeService.StartService:input_type -> sbx.v1.ServiceRequest
-	28, // 52: sbx.v1.RuntimeService.StopService:input_type -> sbx.v1.StopServiceRequest
-	45, // 53: sbx.v1.RuntimeService.Services:input_type -> sbx.v1.Target
-	45, // 54: sbx.v1.RuntimeService.CheckServiceControl:input_type -> sbx.v1.Target
-	9,  // 55: sbx.v1.RuntimeService.Interpret:input_type -> sbx.v1.InterpretRequest
-	31, // 56: sbx.v1.RuntimeService.StartJob:input_type -> sbx.v1.JobRequest
-	45, // 57: sbx.v1.RuntimeService.Jobs:input_type -> sbx.v1.Target
-	35, // 58: sbx.v1.RuntimeService.ReadJob:input_type -> sbx.v1.ReadJobRequest
-	38, // 59: sbx.v1.RuntimeService.SignalJob:input_type -> sbx.v1.SignalJobRequest
-	31, // 60: sbx.v1.RuntimeService.StartTerminalJob:input_type -> sbx.v1.JobRequest
-	34, // 61: sbx.v1.RuntimeService.AttachJob:input_type -> sbx.v1.AttachJobRequest
-	13, // 62: sbx.v1.RuntimeService.Stat:input_type -> sbx.v1.StatRequest
-	12, // 63: sbx.v1.RuntimeService.ReadDir:input_type -> sbx.v1.PathRequest
-	16, // 64: sbx.v1.RuntimeService.Survey:input_type -> sbx.v1.SurveyRequest
-	12, // 65: sbx.v1.RuntimeService.MakeDir:input_type -> sbx.v1.PathRequest
-	18, // 66: sbx.v1.RuntimeService.Move:input_type -> sbx.v1.MoveRequest
-	19, // 67: sbx.v1.RuntimeService.Remove:input_type -> sbx.v1.RemoveRequest
-	12, // 68: sbx.v1.RuntimeService.ReadFile:input_type -> sbx.v1.PathRequest
-	21, // 69: sbx.v1.RuntimeService.WriteFile:input_type -> sbx.v1.WriteRequest
-	12, // 70: sbx.v1.RuntimeService.Download:input_type -> sbx.v1.PathRequest
-	21, // 71: sbx.v1.RuntimeService.Upload:input_type -> sbx.v1.WriteRequest
-	45, // 72: sbx.v1.RuntimeService.CheckFileUser:input_type -> sbx.v1.Target
-	22, // 73: sbx.v1.RuntimeService.Listen:input_type -> sbx.v1.ListenRequest
-	24, // 74: sbx.v1.RuntimeService.Accept:input_type -> sbx.v1.Segment
-	24, // 75: sbx.v1.RuntimeService.Dial:input_type -> sbx.v1.Segment
-	5,  // 76: sbx.v1.RuntimeService.Exec:output_type -> sbx.v1.ExecResponse
-	46, // 77: sbx.v1.RuntimeService.Control:output_type -> sbx.v1.Done
-	46, // 78: sbx.v1.RuntimeService.Pause:output_type -> sbx.v1.Done
-	46, // 79: sbx.v1.RuntimeService.SetSecrets:output_type -> sbx.v1.Done
-	46, // 80: sbx.v1.RuntimeService.KillAll:output_type -> sbx.v1.Done
-	46, // 81: sbx.v1.RuntimeService.StartService:output_type -> sbx.v1.Done
-	46, // 82: sbx.v1.RuntimeService.StopService:output_type -> sbx.v1.Done
-	29, // 83: sbx.v1.RuntimeService.Services:output_type -> sbx.v1.ServicesResponse
-	46, // 84: sbx.v1.RuntimeService.CheckServiceControl:output_type -> sbx.v1.Done
-	10, // 85: sbx.v1.RuntimeService.Interpret:output_type -> sbx.v1.InterpretResponse
-	46, // 86: sbx.v1.RuntimeService.StartJob:output_type -> sbx.v1.Done
-	32, // 87: sbx.v1.RuntimeService.Jobs:output_type -> sbx.v1.JobsResponse
-	36, // 88: sbx.v1.RuntimeService.ReadJob:output_type -> sbx.v1.ReadJobResponse
-	46, // 89: sbx.v1.RuntimeService.SignalJob:output_type -> sbx.v1.Done
-	46, // 90: sbx.v1.RuntimeService.StartTerminalJob:output_type -> sbx.v1.Done
-	36, // 91: sbx.v1.RuntimeService.AttachJob:output_type -> sbx.v1.ReadJobResponse
-	14, // 92: sbx.v1.RuntimeService.Stat:output_type -> sbx.v1.FileInfo
-	15, // 93: sbx.v1.RuntimeService.ReadDir:output_type -> sbx.v1.ReadDirResponse
-	17, // 94: sbx.v1.RuntimeService.Survey:output_type -> sbx.v1.SurveyResponse
-	46, // 95: sbx.v1.RuntimeService.MakeDir:output_type -> sbx.v1.Done
-	46, // 96: sbx.v1.RuntimeService.Move:output_type -> sbx.v1.Done
-	46, // 97: sbx.v1.RuntimeService.Remove:output_type -> sbx.v1.Done
-	20, // 98: sbx.v1.RuntimeService.ReadFile:output_type -> sbx.v1.Chunk
-	46, // 99: sbx.v1.RuntimeService.WriteFile:output_type -> sbx.v1.Done
-	20, // 100: sbx.v1.RuntimeService.Download:output_type -> sbx.v1.Chunk
-	46, // 101: sbx.v1.RuntimeService.Upload:output_type -> sbx.v1.Done
-	46, // 102: sbx.v1.RuntimeService.CheckFileUser:output_type -> sbx.v1.Done
-	46, // 103: sbx.v1.RuntimeService.Listen:output_type -> sbx.v1.Done
-	24, // 104: sbx.v1.RuntimeService.Accept:output_type -> sbx.v1.Segment
-	24, // 105: sbx.v1.RuntimeService.Dial:output_type -> sbx.v1.Segment
-	76, // [76:106] is the sub-list for method output_type
-	46, // [46:76] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	43, // 18: sbx.v1.SurveyResponse.contents:type_name -> sbx.v1.SurveyResponse.ContentsEntry
+	46, // 19: sbx.v1.MoveRequest.target:type_name -> sbx.v1.Target
+	46, // 20: sbx.v1.RemoveRequest.target:type_name -> sbx.v1.Target
+	1,  // 21: sbx.v1.RemoveRequest.mode:type_name -> sbx.v1.RemoveMode
+	46, // 22: sbx.v1.WriteRequest.target:type_name -> sbx.v1.Target
+	46, // 23: sbx.v1.ListenRequest.target:type_name -> sbx.v1.Target
+	46, // 24: sbx.v1.DialRequest.target:type_name -> sbx.v1.Target
+	23, // 25: sbx.v1.Segment.dial:type_name -> sbx.v1.DialRequest
+	46, // 26: sbx.v1.ServiceRequest.target:type_name -> sbx.v1.Target
+	3,  // 27: sbx.v1.ServiceRequest.process:type_name -> sbx.v1.Command
+	26, // 28: sbx.v1.ServiceRequest.image:type_name -> sbx.v1.ServiceImage
+	48, // 29: sbx.v1.ServiceRequest.settings:type_name -> sbx.v1.Settings
+	44, // 30: sbx.v1.ServiceRequest.secrets:type_name -> sbx.v1.ServiceRequest.SecretsEntry
+	45, // 31: sbx.v1.ServiceImage.env:type_name -> sbx.v1.ServiceImage.EnvEntry
+	27, // 32: sbx.v1.ServiceImage.files:type_name -> sbx.v1.ServiceFile
+	49, // 33: sbx.v1.ServiceImage.caches:type_name -> sbx.v1.Cache
+	0,  // 34: sbx.v1.ServiceFile.kind:type_name -> sbx.v1.FileKind
+	46, // 35: sbx.v1.StopServiceRequest.target:type_name -> sbx.v1.Target
+	30, // 36: sbx.v1.ServicesResponse.services:type_name -> sbx.v1.ServiceStatus
+	46, // 37: sbx.v1.JobRequest.target:type_name -> sbx.v1.Target
+	3,  // 38: sbx.v1.JobRequest.process:type_name -> sbx.v1.Command
+	33, // 39: sbx.v1.JobsResponse.jobs:type_name -> sbx.v1.Job
+	6,  // 40: sbx.v1.Job.exit:type_name -> sbx.v1.Exit
+	46, // 41: sbx.v1.AttachJobRequest.target:type_name -> sbx.v1.Target
+	4,  // 42: sbx.v1.AttachJobRequest.size:type_name -> sbx.v1.WindowSize
+	46, // 43: sbx.v1.ReadJobRequest.target:type_name -> sbx.v1.Target
+	37, // 44: sbx.v1.ReadJobResponse.output:type_name -> sbx.v1.JobOutput
+	33, // 45: sbx.v1.ReadJobResponse.job:type_name -> sbx.v1.Job
+	46, // 46: sbx.v1.SignalJobRequest.target:type_name -> sbx.v1.Target
+	2,  // 47: sbx.v1.RuntimeService.Exec:input_type -> sbx.v1.ExecRequest
+	7,  // 48: sbx.v1.RuntimeService.Control:input_type -> sbx.v1.ControlRequest
+	8,  // 49: sbx.v1.RuntimeService.Pause:input_type -> sbx.v1.PauseRequest
+	11, // 50: sbx.v1.RuntimeService.SetSecrets:input_type -> sbx.v1.SetSecretsRequest
+	46, // 51: sbx.v1.RuntimeService.KillAll:input_type -> sbx.v1.Target
+	25, // 52: sbx.v1.RuntimeService.StartService:input_type -> sbx.v1.ServiceRequest
+	28, // 53: sbx.v1.RuntimeService.StopService:input_type -> sbx.v1.StopServiceRequest
+	46, // 54: sbx.v1.RuntimeService.Services:input_type -> sbx.v1.Target
+	46, // 55: sbx.v1.RuntimeService.CheckServiceControl:input_type -> sbx.v1.Target
+	9,  // 56: sbx.v1.RuntimeService.Interpret:input_type -> sbx.v1.InterpretRequest
+	31, // 57: sbx.v1.RuntimeService.StartJob:input_type -> sbx.v1.JobRequest
+	46, // 58: sbx.v1.RuntimeService.Jobs:input_type -> sbx.v1.Target
+	35, // 59: sbx.v1.RuntimeService.ReadJob:input_type -> sbx.v1.ReadJobRequest
+	38, // 60: sbx.v1.RuntimeService.SignalJob:input_type -> sbx.v1.SignalJobRequest
+	31, // 61: sbx.v1.RuntimeService.StartTerminalJob:input_type -> sbx.v1.JobRequest
+	34, // 62: sbx.v1.RuntimeService.AttachJob:input_type -> sbx.v1.AttachJobRequest
+	13, // 63: sbx.v1.RuntimeService.Stat:input_type -> sbx.v1.StatRequest
+	12, // 64: sbx.v1.RuntimeService.ReadDir:input_type -> sbx.v1.PathRequest
+	16, // 65: sbx.v1.RuntimeService.Survey:input_type -> sbx.v1.SurveyRequest
+	12, // 66: sbx.v1.RuntimeService.MakeDir:input_type -> sbx.v1.PathRequest
+	18, // 67: sbx.v1.RuntimeService.Move:input_type -> sbx.v1.MoveRequest
+	19, // 68: sbx.v1.RuntimeService.Remove:input_type -> sbx.v1.RemoveRequest
+	12, // 69: sbx.v1.RuntimeService.ReadFile:input_type -> sbx.v1.PathRequest
+	21, // 70: sbx.v1.RuntimeService.WriteFile:input_type -> sbx.v1.WriteRequest
+	12, // 71: sbx.v1.RuntimeService.Download:input_type -> sbx.v1.PathRequest
+	21, // 72: sbx.v1.RuntimeService.Upload:input_type -> sbx.v1.WriteRequest
+	46, // 73: sbx.v1.RuntimeService.CheckFileUser:input_type -> sbx.v1.Target
+	22, // 74: sbx.v1.RuntimeService.Listen:input_type -> sbx.v1.ListenRequest
+	24, // 75: sbx.v1.RuntimeService.Accept:input_type -> sbx.v1.Segment
+	24, // 76: sbx.v1.RuntimeService.Dial:input_type -> sbx.v1.Segment
+	5,  // 77: sbx.v1.RuntimeService.Exec:output_type -> sbx.v1.ExecResponse
+	47, // 78: sbx.v1.RuntimeService.Control:output_type -> sbx.v1.Done
+	47, // 79: sbx.v1.RuntimeService.Pause:output_type -> sbx.v1.Done
+	47, // 80: sbx.v1.RuntimeService.SetSecrets:output_type -> sbx.v1.Done
+	47, // 81: sbx.v1.RuntimeService.KillAll:output_type -> sbx.v1.Done
+	47, // 82: sbx.v1.RuntimeService.StartService:output_type -> sbx.v1.Done
+	47, // 83: sbx.v1.RuntimeService.StopService:output_type -> sbx.v1.Done
+	29, // 84: sbx.v1.RuntimeService.Services:output_type -> sbx.v1.ServicesResponse
+	47, // 85: sbx.v1.RuntimeService.CheckServiceControl:output_type -> sbx.v1.Done
+	10, // 86: sbx.v1.RuntimeService.Interpret:output_type -> sbx.v1.InterpretResponse
+	47, // 87: sbx.v1.RuntimeService.StartJob:output_type -> sbx.v1.Done
+	32, // 88: sbx.v1.RuntimeService.Jobs:output_type -> sbx.v1.JobsResponse
+	36, // 89: sbx.v1.RuntimeService.ReadJob:output_type -> sbx.v1.ReadJobResponse
+	47, // 90: sbx.v1.RuntimeService.SignalJob:output_type -> sbx.v1.Done
+	47, // 91: sbx.v1.RuntimeService.StartTerminalJob:output_type -> sbx.v1.Done
+	36, // 92: sbx.v1.RuntimeService.AttachJob:output_type -> sbx.v1.ReadJobResponse
+	14, // 93: sbx.v1.RuntimeService.Stat:output_type -> sbx.v1.FileInfo
+	15, // 94: sbx.v1.RuntimeService.ReadDir:output_type -> sbx.v1.ReadDirResponse
+	17, // 95: sbx.v1.RuntimeService.Survey:output_type -> sbx.v1.SurveyResponse
+	47, // 96: sbx.v1.RuntimeService.MakeDir:output_type -> sbx.v1.Done
+	47, // 97: sbx.v1.RuntimeService.Move:output_type -> sbx.v1.Done
+	47, // 98: sbx.v1.RuntimeService.Remove:output_type -> sbx.v1.Done
+	20, // 99: sbx.v1.RuntimeService.ReadFile:output_type -> sbx.v1.Chunk
+	47, // 100: sbx.v1.RuntimeService.WriteFile:output_type -> sbx.v1.Done
+	20, // 101: sbx.v1.RuntimeService.Download:output_type -> sbx.v1.Chunk
+	47, // 102: sbx.v1.RuntimeService.Upload:output_type -> sbx.v1.Done
+	47, // 103: sbx.v1.RuntimeService.CheckFileUser:output_type -> sbx.v1.Done
+	47, // 104: sbx.v1.RuntimeService.Listen:output_type -> sbx.v1.Done
+	24, // 105: sbx.v1.RuntimeService.Accept:output_type -> sbx.v1.Segment
+	24, // 106: sbx.v1.RuntimeService.Dial:output_type -> sbx.v1.Segment
+	77, // [77:107] is the sub-list for method output_type
+	47, // [47:77] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_sbx_v1_runtime_proto_init() }
@@ -3284,7 +3309,7 @@ func file_sbx_v1_runtime_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sbx_v1_runtime_proto_rawDesc), len(file_sbx_v1_runtime_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   43,
+			NumMessages:   44,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
