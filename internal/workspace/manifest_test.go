@@ -11,7 +11,8 @@ func TestAsTreeAddsMissingFoldersAndDropsWhatIsBelowAFile(t *testing.T) {
 	file := func(at string) Entry { return Entry{Path: at, Kind: KindFile} }
 	tree := NewManifest([]Entry{
 		file("a"), file("a.b/c/d"), file("a.b/c/e"), file("a/lost"), file("a/under/lost"), file("b"),
-		{Path: "own", Kind: KindFolder, Mode: 0o700}, file("own/f"),
+		{Path: "own", Kind: KindFolder, Mode: 0o700},
+		file("own/f"),
 	}).AsTree()
 	if want := []string{"a", "a.b", "a.b/c", "a.b/c/d", "a.b/c/e", "b", "own", "own/f"}; !slices.Equal(tree.Paths(), want) {
 		t.Fatalf("got %q, want %q", tree.Paths(), want)

@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -50,7 +49,7 @@ func (s *server) Survey(ctx context.Context, req sdk.SurveyRequest) (survey sdk.
 // surveyPlain adds the results for the paths that openPlain takes, which are nearly all.
 func (s *server) surveyPlain(ctx context.Context, req sdk.SurveyRequest, into *sdk.Survey) error {
 	for _, name := range req.Folders {
-		if folder, err := s.openPlain(name, fs.ModeDir); err == nil {
+		if folder, err := s.openPlain(name, true); err == nil {
 			if entries, err := list(folder); err == nil {
 				into.Folders[name] = entries
 			}
@@ -61,7 +60,7 @@ func (s *server) surveyPlain(ctx context.Context, req sdk.SurveyRequest, into *s
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if file, err := s.openPlain(name, 0); err == nil {
+		if file, err := s.openPlain(name, false); err == nil {
 			if hash := sha256.New(); copyFile(hash, file) == nil {
 				into.Digests[name] = [sha256.Size]byte(hash.Sum(nil))
 			}
@@ -78,7 +77,7 @@ func (s *server) readSmall(names []string) map[string][]byte {
 	contents, total := map[string][]byte{}, 0
 	var buffer bytes.Buffer
 	for ; len(names) > 0 && total < enough; names = names[1:] {
-		file, err := s.openPlain(names[0], 0)
+		file, err := s.openPlain(names[0], false)
 		if err != nil {
 			continue
 		}
@@ -91,11 +90,11 @@ func (s *server) readSmall(names []string) map[string][]byte {
 	return contents
 }
 
-var errNotPlain = errors.New("it is not a plain path of that kind")
+var errNotPlain = errors.New("it is not a clean path in the workspace")
 
-// openPlain opens a folder or a regular file of the workspace, if its path is clean and
-// has no link. Its system calls do not grow with the depth.
-func (s *server) openPlain(name string, kind fs.FileMode) (*os.File, error) {
+// openPlain opens a folder, or else a regular file, if its path is clean, inside the
+// workspace and has no link. Its system calls do not grow with the depth.
+func (s *server) openPlain(name string, isFolder bool) (*os.File, error) {
 	if !filepath.IsLocal(name) || filepath.Clean(name) != name {
 		return nil, errNotPlain
 	}
@@ -104,17 +103,26 @@ func (s *server) openPlain(name string, kind fs.FileMode) (*os.File, error) {
 		return nil, err
 	}
 	defer parent.Close()
-	// Before opening, which affects some devices, and after, in case of a swap.
-	if info, err := describe(int(parent.Fd()), filepath.Base(name), time.Time{}); err != nil || info.Mode.Type() != kind {
-		return nil, errNotPlain
+	open := func(flags int) (*os.File, error) {
+		fd, err := unix.Openat(int(parent.Fd()), filepath.Base(name), flags|unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return nil, err
+		}
+		return os.NewFile(uintptr(fd), name), nil
 	}
-	fd, err := unix.Openat(int(parent.Fd()), filepath.Base(name), unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+	if isFolder {
+		return open(unix.O_DIRECTORY)
+	}
+	// Before opening, which affects some devices, and after, in case of a swap.
+	if info, err := describe(int(parent.Fd()), filepath.Base(name), time.Time{}); err != nil || !info.Mode.IsRegular() {
+		return nil, errNotRegular
+	}
+	file, err := open(unix.O_NONBLOCK | unix.O_NOCTTY)
 	if err != nil {
 		return nil, err
 	}
-	file := os.NewFile(uintptr(fd), name)
-	if info, err := file.Stat(); err != nil || info.Mode().Type() != kind {
-		return nil, errors.Join(errNotPlain, file.Close())
+	if err := requireRegular(file.Stat()); err != nil {
+		return nil, errors.Join(err, file.Close())
 	}
 	return file, nil
 }
