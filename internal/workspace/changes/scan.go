@@ -130,18 +130,24 @@ func (s *scanner) scan(ctx context.Context) (workspace.Manifest, error) {
 	if len(s.unread) > 0 {
 		found.Entries = slices.DeleteFunc(found.Entries, func(e workspace.Entry) bool { return s.skipped[e.Path] })
 	}
-	return found.Merged(s.knownButSkipped()), nil
+	return s.withSkipped(found), nil
 }
 
-func (s *scanner) knownButSkipped() workspace.Manifest {
+// withSkipped adds what is known of the paths that were skipped.
+func (s *scanner) withSkipped(found workspace.Manifest) workspace.Manifest {
 	var parts [][]workspace.Entry
 	for _, at := range slices.Sorted(maps.Keys(s.skipped)) {
 		if i, known := s.known.Index(at); known {
 			parts = append(parts, s.known.Entries[i:i+1])
 		}
-		parts = append(parts, s.known.Below(at).Entries)
+		if below := s.known.Below(at); !below.Empty() {
+			parts = append(parts, below.Entries)
+		}
 	}
-	return workspace.NewManifest(slices.Concat(parts...))
+	if len(parts) == 0 {
+		return found
+	}
+	return workspace.NewManifest(slices.Concat(append(parts, found.Entries)...))
 }
 
 func (c Copy) top(ctx context.Context) (top folder, err error) {
