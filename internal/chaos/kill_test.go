@@ -15,8 +15,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/sbx-provisioner/sbx/internal/rig"
 )
 
@@ -43,13 +41,21 @@ variable "served" {
   type    = list(number)
   default = []
 }
+variable "servers" {
+  type    = list(string)
+  default = []
+}
 
 policy "setup" {
   network { mode = "open" }
 }
 policy "final" {
   level = var.level
-  network { mode = var.mode }
+  network {
+    mode     = var.mode
+    allow    = var.servers
+    ca_files = fileset(".", "*.pem")
+  }
 }
 sandbox "base" {
   count   = var.base
@@ -80,6 +86,14 @@ sandbox "box" {
     for_each = var.served
     labels   = ["web"]
     content { port = 8000 }
+  }
+  dynamic "credential" {
+    for_each = var.servers
+    labels   = ["KEY"]
+    content {
+      value = "chaos-${var.word}-credential"
+      hosts = var.servers
+    }
   }
 }
 `
@@ -145,6 +159,7 @@ func TestKills(t *testing.T) {
 			t.Run(backend+"/"+variant, func(t *testing.T) {
 				t.Parallel()
 				w, rounds, operations := newWorld(t, t.TempDir()), *localRounds, usualOperations
+				victims := []string{"sbx", "plugin"}
 				if backend == "docker" {
 					w.useDocker()
 					rounds = *dockerRounds
@@ -154,11 +169,13 @@ func TestKills(t *testing.T) {
 					w.env = append(w.env, "SBX_STATE="+rig.Postgres(t))
 				case "services":
 					w.useServices()
+					w.useCredential()
+					victims = append(victims, "gateway")
 				case "snapshots":
 					w.env, operations = append(w.env, "SBX_VAR_snapshot=after_setup"), snapshotOperations
 					rounds = rounds * len(snapshotOperations) / len(usualOperations) // each operation as often as the others
 				}
-				newKiller(w, stream, "sbx", "plugin").play(rounds, operations)
+				newKiller(w, stream, victims...).play(rounds, operations)
 			})
 		}
 	}
@@ -209,7 +226,7 @@ func (k *killer) round(op operation) {
 			k.must("destroy", "--auto-approve", "--instance", "other")
 		}
 		if op.expect != "" {
-			k.converge(op, vars)
+			k.converge(op, vars, hit)
 		}
 		if op.saved {
 			k.must("snapshot", "rm", "kept")
@@ -248,6 +265,8 @@ func (k *killer) interrupt(op operation, args []string) bool {
 		switch victim {
 		case "plugin":
 			hit = killChild(cmd.Process.Pid)
+		case "gateway":
+			hit = k.killGateway()
 		case "engine":
 			k.daemon.Kill()
 			hit = len(ended) == 0
@@ -282,19 +301,16 @@ func killChild(parent int) bool {
 	}
 	first, _, _ := strings.Cut(children(), " ")
 	pid, _ := strconv.Atoi(first)
-	handle, err := unix.PidfdOpen(pid, 0)
-	if err != nil {
-		return false
-	}
-	defer unix.Close(handle) //nolint:errcheck // nothing was written
-	// It is still a child of sbx, so its pid has not been reused.
-	return strings.HasPrefix(children(), first+" ") && unix.PidfdSendSignal(handle, unix.SIGKILL, nil, 0) == nil
+	return killIf(pid, func() bool { return strings.HasPrefix(children(), first+" ") })
 }
 
 // converge checks that one more apply is enough.
-func (k *killer) converge(op operation, vars []string) {
+func (k *killer) converge(op operation, vars []string, killed bool) {
 	k.must(append([]string{"apply", "--auto-approve"}, vars...)...)
 	k.must(append([]string{"plan", "--detailed-exitcode"}, vars...)...)
+	if k.server != nil && killed {
+		k.expectCredential(strings.Fields(op.expect)[0])
+	}
 	line := "echo $(cat word) $WORD $(cat step)"
 	if op.keeps {
 		line += ` && [ "$(cat mine)" = $SBX_SANDBOX_ID ]`

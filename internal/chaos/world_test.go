@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"io/fs"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -54,6 +55,9 @@ type world struct {
 	declared            int
 	served              bool
 	doing               string
+
+	server *httptest.Server // of the credential
+	keys   chan string
 
 	daemon *rig.Daemon
 	engine *client.Client
