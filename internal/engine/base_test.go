@@ -80,12 +80,20 @@ func TestARunIsNewerThanWhatAnotherBuiltInACache(t *testing.T) {
 	h.equal(h.mustRun(build), "one")
 }
 
-func TestNoBaseForFilesThatAreCopiedIntoAMount(t *testing.T) {
-	h := withLargeSource(t, "", "src/mounted/file", "")
-	h.backend.Inject(enginetest.Every("Review"), enginetest.Rewrite(func(review *sdk.Review) { review.Mounted = []string{"mounted"} }))
-	h.mustRun("true")
-	h.equal(h.startedFromBase(), false)
-	h.onHost("rm -r mounted")
-	h.mustRun("true")
-	h.equal(h.startedFromBase(), true)
+func TestNoBaseOrCachedSetupForFilesThatAreCopiedIntoAMount(t *testing.T) {
+	const cachedSetup = `
+		setup "step" { run = "true" }
+		lifecycle { snapshot = "after_setup" }`
+	for name, body := range map[string]string{"base": "", "cached setup": cachedSetup} {
+		t.Run(name, func(t *testing.T) {
+			h := withLargeSource(t, body, "src/mounted/file", "")
+			h.backend.Inject(enginetest.Every("Review"), enginetest.Rewrite(func(review *sdk.Review) { review.Mounted = []string{"mounted"} }))
+			h.mustRun("true")
+			h.equal(len(h.backend.Calls("Snapshot")), 0)
+			h.onHost("rm -r mounted")
+			h.mustRun("true")
+			h.mustRun("true")
+			h.equal(h.startedFromBase(), true)
+		})
+	}
 }

@@ -36,7 +36,7 @@ func (t *task) wantsBase(want *desired) bool {
 		return false
 	case len(want.Spec.Caches) > 0: // every file must be newer than what other runs have built there
 		return false
-	case slices.ContainsFunc(want.Review.Mounted, func(at string) bool { return want.source.Manifest.Find(at) != nil }):
+	case want.copiesIntoMount():
 		return false
 	}
 	return workspace.SyncCost(workspace.Manifest{}, want.source.Manifest) >= minBaseCost

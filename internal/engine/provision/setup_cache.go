@@ -33,6 +33,8 @@ func (r *resolver) planSetupCache(ctx context.Context, d *desired) error {
 		d.SetupCache = &plan.SetupCache{Reason: refusal.Error()}
 	case d.Review.OwnPaths:
 		d.SetupCache = &plan.SetupCache{Reason: "on this host each sandbox has paths of its own, so what setup makes would not work in another"}
+	case d.copiesIntoMount():
+		d.SetupCache = &plan.SetupCache{Reason: "some of its files are copied into a mount, which no snapshot holds"}
 	case unknown != "":
 		d.SetupCache = &plan.SetupCache{Reason: unknown + " is known only after apply"}
 	default:
@@ -48,6 +50,11 @@ func (r *resolver) planSetupCache(ctx context.Context, d *desired) error {
 		return err
 	}
 	return nil
+}
+
+// copiesIntoMount reports whether a snapshot would lack some of the files that the workspace is sent.
+func (d *desired) copiesIntoMount() bool {
+	return slices.ContainsFunc(d.Review.Mounted, func(at string) bool { return d.files.Manifest.Find(at) != nil })
 }
 
 func (r *resolver) describeSetupCache(ctx context.Context, d *desired) (plan.SetupCache, error) {
