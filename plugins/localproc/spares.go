@@ -73,7 +73,7 @@ func hasRoom(dir string, size int64) bool {
 
 // copyRequest copies the snapshot into a sandbox.
 func (s snapshot) copyRequest(x box, contents treecopy.Result) treecopy.Request {
-	return treecopy.Request{Trees: trees(s.box, x), Scratch: x.path(scratchDir), Modes: contents.Modes, Chown: true}
+	return treecopy.Request{Trees: trees(s.box, x), Scratch: x.path(scratchDir), FromArchive: true, Modes: contents.Modes, Chown: true}
 }
 
 func (s snapshot) spareSlots() (slots []string) {

@@ -54,3 +54,19 @@ func readLink(dir int, name string) (string, error) {
 	}
 	return string(target[:n]), nil
 }
+
+// openUnchanging is openSource for an entry that its owner can read, and that nothing can swap for another.
+func openUnchanging(dir int, name string) (s source, err error) {
+	if err := unix.Fstatat(dir, name, &s.stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+		return s, err
+	}
+	switch s.kind() {
+	case unix.S_IFLNK:
+		s.target, err = readLink(dir, name)
+	case unix.S_IFDIR, unix.S_IFREG:
+		if s.fd, err = openAt(dir, name, unix.O_RDONLY|unix.O_NOFOLLOW); err == nil {
+			s.file = os.NewFile(uintptr(s.fd), "source")
+		}
+	}
+	return s, err
+}

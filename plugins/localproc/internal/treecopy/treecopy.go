@@ -47,6 +47,9 @@ type Request struct {
 	// from it at once without changing modes. Result.Modes has the original modes.
 	Archive bool
 
+	// FromArchive says that the source is such a copy, which nothing changes. That saves calls for each file.
+	FromArchive bool
+
 	// Modes are those of the archive that is being copied.
 	Modes map[string]uint32
 
@@ -227,7 +230,11 @@ func (c *copier) copyFolder(ctx context.Context, dir folder) error {
 
 func (c *copier) copyEntry(ctx context.Context, dir folder, name string) error {
 	at := dir.place.child(name)
-	from, err := openSource(dir.from.fd, name)
+	open := openSource
+	if c.FromArchive {
+		open = openUnchanging
+	}
+	from, err := open(dir.from.fd, name)
 	switch {
 	case hasVanished(err):
 		return nil
