@@ -159,6 +159,8 @@ func fileTree(path, content string) (int, error) {
 	return cloneTree(path, noSuidNoDev|unix.MOUNT_ATTR_RDONLY)
 }
 
+// enterEmptyRoot uses pivot_root, though that visits every thread on the machine. A chroot
+// would leave the host's mounts in the sandbox's namespace.
 func enterEmptyRoot() (int, error) {
 	root, err := newFilesystem("tmpfs", noSuidNoDev, "mode=755")
 	if err != nil {
