@@ -55,10 +55,13 @@ func readLink(dir int, name string) (string, error) {
 	return string(target[:n]), nil
 }
 
-// openUnchanging is openSource for an entry that its owner can read, and that nothing can swap for another.
+// openUnchanging is openSource for an entry that nothing can swap for another.
 func openUnchanging(dir int, name string) (s source, err error) {
 	if err := unix.Fstatat(dir, name, &s.stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 		return s, err
+	}
+	if s.locksOwnerOut() {
+		return openSource(dir, name)
 	}
 	switch s.kind() {
 	case unix.S_IFLNK:
