@@ -6,9 +6,9 @@ import (
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
-// baseIfDeclared changes each copy in ways that the next one would show, or that an overlay could refuse.
-func baseIfDeclared(t *trial) {
-	if !t.host.Support(sdk.CapSnapshotBase).Available {
+// baseBothWays changes each copy in ways that the next one would show, or that an overlay could refuse.
+func baseBothWays(t *trial) {
+	if _, mentioned := t.host.Capabilities[sdk.CapSnapshotBase]; !mentioned { // as in specBothWays
 		return
 	}
 	const (
@@ -26,7 +26,9 @@ func baseIfDeclared(t *trial) {
 	first.sh(sampleTree + "; rm twin; chmod 750 .")
 	files, modes := first.describeTree("."), first.sh(tops)
 	base, err := t.plugin.Snapshot(t.ctx, sdk.SnapshotRequest{Ref: first.ref, ID: t.newSnapshotID(), Base: true})
-	t.ok("Snapshot", err)
+	if t.bothWays(sdk.CapSnapshotBase, "Snapshot as a base", err); err != nil {
+		return
+	}
 	first.destroyNow()
 
 	untouched := func(b *box) *box {

@@ -80,7 +80,7 @@ func capabilityChecks() []check {
 			b.setSecrets(map[string]string{"TOKEN": "held"})
 			b.bothWays(sdk.CapSnapshotSecrets, "Snapshot", errorOf(b.trySnapshot(b.newSnapshotID())))
 		})},
-		{"capability/snapshot.base", "If it is declared, each short-lived copy of a base has its files and nothing of another copy's, can rename folders, and outlives it.", baseIfDeclared},
+		{"capability/snapshot.base", "Making a base, whose short-lived copies can rename folders and have nothing of each other's," + rule, baseBothWays},
 		{"capability/exec.kill_tree", "KILL ends a command whose daemon holds its output open, and the daemon too if that is declared.", inShared(killTreeBothWays)},
 		{"capability/stop", "Stopping and starting" + rule, inOwn(func(b *box) {
 			b.bothWays(sdk.CapStop, "Stop", errorOf(b.plugin.Stop(b.ctx, b.ref)))

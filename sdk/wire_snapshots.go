@@ -21,6 +21,9 @@ func (s *pluginServer) Snapshot(ctx context.Context, m *pb.SnapshotRequest) (*pb
 		return nil, err
 	}
 	snapshotter, err := optional[Snapshotter](ctx, b, CapSnapshot)
+	if err == nil && m.GetBase() {
+		err = b.require(ctx, CapSnapshotBase)
+	}
 	if err != nil {
 		return nil, err
 	}
