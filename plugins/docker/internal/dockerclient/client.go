@@ -99,7 +99,7 @@ func (c *Client) CachedInfo(ctx context.Context, refresh bool) (*system.Info, er
 func List[O, R any](ctx context.Context, list func(context.Context, O) (R, error), options O) (R, error) {
 	for attempt := 1; ; attempt++ {
 		listed, err := list(ctx, options)
-		if attempt == 100 || !Mentions(err, "no such container", "has already been removed", "no such volume", "not known") {
+		if attempt == 100 || !Mentions(err, "no such container", "has already been removed", "no such volume", "not known", "locating item named") {
 			return listed, err
 		}
 	}
