@@ -38,6 +38,8 @@ type SnapshotRequest struct {
 	// sbx sets it unless the snapshot can be rebuilt, as a cached setup can. The backend
 	// freezes the sandbox's processes meanwhile. They must resume even if the plugin is
 	// killed, except those that were already stopped. A [Freezer] does that.
+	//
+	// A power cut may lose any other snapshot, but should not leave it usable with damaged files.
 	Durable bool
 
 	// Base says that no command has run in the sandbox, and that sbx destroys it next. So the backend may move

@@ -183,7 +183,7 @@ func (b *backend) save(ctx context.Context, e *engine, s snapshot, x containerIn
 	if err := cmp.Or(resume(), e.removeContainer(ctx, saverID)); err != nil {
 		return err
 	}
-	if err := e.ImageTag(ctx, root, s.tag()); err != nil || !durable {
+	if err := e.ImageTag(ctx, root, s.tag()); err != nil {
 		return e.Wrap(err, "naming the snapshot")
 	}
 	// The engine flushes no layer, and a container's root is on the same disk as those.

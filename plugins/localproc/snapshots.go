@@ -92,15 +92,19 @@ func (s snapshot) take(ctx context.Context, x box, req sdk.SnapshotRequest) erro
 	case req.Base:
 		err = s.moveFrom(ctx, x)
 	case req.Durable:
-		err = s.fillDurably(ctx, x)
+		err = s.fillFrozen(ctx, x)
 	default:
 		if spec.Reverts {
 			s.index(ctx, x, !spec.ShortLived)
 		}
 		err = s.fill(ctx, x)
 	}
+	if err == nil && !req.Base {
+		// A cached setup too, or after a power cut sandboxes would start from empty files.
+		err = hostfs.FlushAll(s.private())
+	}
 	if err == nil {
-		err = s.writeSpec(spec, req.Durable)
+		err = s.writeSpec(spec, !req.Base)
 	}
 	if err != nil {
 		return errors.Join(fmt.Errorf("saving the sandbox's files: %w", err), s.removeFiles())
@@ -128,22 +132,19 @@ func (s snapshot) moveFrom(ctx context.Context, x box) error {
 	return cmp.Or(os.Symlink(bootID(), s.path(bootLink)), s.writeContents(treecopy.Result{Size: size}))
 }
 
-// fillDurably freezes the sandbox's processes during the copy, but not during the flush.
-func (s snapshot) fillDurably(ctx context.Context, x box) error {
+// fillFrozen freezes the sandbox's processes during the copy.
+func (s snapshot) fillFrozen(ctx context.Context, x box) error {
 	inside, err := x.guest()
 	if err != nil {
 		return sdk.Errorf(sdk.CodeDied, "connecting to sandbox %s: %w", x.id, err)
 	}
+	defer inside.Close()
 	frozen, thaw := context.WithCancel(ctx)
-	if err = inside.Freeze(frozen); err == nil || sdk.CodeOf(err) == sdk.CodeUnsupported {
-		err = s.fill(ctx, x)
-	}
-	thaw()
-	_ = inside.Close()
-	if err != nil {
+	defer thaw()
+	if err := inside.Freeze(frozen); err != nil && sdk.CodeOf(err) != sdk.CodeUnsupported {
 		return err
 	}
-	return hostfs.FlushAll(s.private())
+	return s.fill(ctx, x)
 }
 
 func (s snapshot) fill(ctx context.Context, x box) error {

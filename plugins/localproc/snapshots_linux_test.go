@@ -51,11 +51,12 @@ func TestSnapshotFreezeEndsWithItsConnectionAndNoShellNotices(t *testing.T) {
 
 const diskVariable = "SBX_TEST_DISK"
 
-// TestWhatIsDurableSurvivesAPowerCut runs itself again in a mount namespace, on
+// TestSnapshotsSurviveAPowerCut runs itself again in a mount namespace, on
 // a file system whose disk is a file. A copy of that has only what was flushed.
-func TestWhatIsDurableSurvivesAPowerCut(t *testing.T) {
+func TestSnapshotsSurviveAPowerCut(t *testing.T) {
 	if dir := os.Getenv(diskVariable); dir != "" {
-		cutPower(t, dir)
+		cutPower(t, dir, true)
+		cutPower(t, dir, false) // as for a cached setup
 		return
 	}
 	t.Parallel()
@@ -75,18 +76,18 @@ func TestWhatIsDurableSurvivesAPowerCut(t *testing.T) {
 	}
 }
 
-func cutPower(t *testing.T, dir string) {
+func cutPower(t *testing.T, dir string, durable bool) {
 	m := newMachine(t)
 	m.state = dir + "/live"
 	m = m.changed(func(*exec.Cmd) {})
 	s := m.create(unconfined, paths{})
 	s.succeeds("echo saved >file")
-	made := must(m.Snapshot(t.Context(), sdk.SnapshotRequest{Ref: s.ref, ID: newRef().ID, Durable: true}))(t)
-	if output, err := exec.Command("sh", "-c", `cd "$0" && cp disk cut && mount -o loop cut after`, dir).CombinedOutput(); err != nil {
+	made := must(m.Snapshot(t.Context(), sdk.SnapshotRequest{Ref: s.ref, ID: newRef().ID, Durable: durable}))(t)
+	if output, err := exec.Command("sh", "-c", `cd "$0" && rm -f cut && cp disk cut && mount -o loop cut after`, dir).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}
 	m = &machine{t: t, dir: m.dir, home: m.home, state: dir + "/after"}
 	if got := m.changed(func(*exec.Cmd) {}).copyOf(made, unconfined).succeeds("cat file"); got != "saved" {
-		t.Errorf("got %q", got)
+		t.Errorf("with Durable %t, got %q", durable, got)
 	}
 }
