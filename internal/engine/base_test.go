@@ -74,10 +74,17 @@ func TestARunFromABaseHasTheTimesOfFoldersAndLinks(t *testing.T) {
 }
 
 func TestARunIsNewerThanWhatAnotherBuiltInACache(t *testing.T) {
-	h := withLargeSource(t, `cache "built" { path = "out" }`)
-	const build = "[ out/word -nt word ] || cp word out/word; cat out/word"
-	h.equal(h.mustRun("printf edited >word; cp word out/word; cat out/word"), "edited")
-	h.equal(h.mustRun(build), "one")
+	const cachedSetup = `
+		setup "step" { run = "true" }
+		lifecycle { snapshot = "after_setup" }`
+	for name, body := range map[string]string{"base": "", "cached setup": cachedSetup} {
+		t.Run(name, func(t *testing.T) {
+			h := withLargeSource(t, `cache "built" { path = "out" }`+body)
+			const build = "[ out/word -nt word ] || cp word out/word; cat out/word"
+			h.equal(h.mustRun("printf edited >word; cp word out/word; cat out/word"), "edited")
+			h.equal(h.mustRun(build), "one")
+		})
+	}
 }
 
 func TestNoBaseOrCachedSetupForFilesThatAreCopiedIntoAMount(t *testing.T) {

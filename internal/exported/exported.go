@@ -60,6 +60,7 @@ type Record struct {
 
 	Altered      []string          `json:"altered,omitempty"`
 	Pinned       bool              `json:"pinned,omitempty"`
+	Tags         string            `json:"tags,omitempty"`
 	Fingerprints map[string]string `json:"fingerprints,omitempty"`
 	Head         model.Head        `json:"head,omitzero"`
 	Checkout     model.Checkout    `json:"checkout,omitzero"`
@@ -202,7 +203,7 @@ func (f Folder) Touch(used Setup) {
 
 // Snapshot describes the setup as state would. Its manifest is not in state.
 func (s Setup) Snapshot() *model.Snapshot {
-	snapshot := &model.Snapshot{Kind: model.SnapshotSetup, Phase: model.PhaseReady, Key: s.Key, Altered: s.Altered, Pinned: s.Pinned}
+	snapshot := &model.Snapshot{Kind: model.SnapshotSetup, Phase: model.PhaseReady, Key: s.Key, Altered: s.Altered, Pinned: s.Pinned, Tags: s.Tags}
 	snapshot.Of.Manifest, snapshot.Of.Fingerprints = s.ManifestDigest, s.Fingerprints
 	snapshot.Of.Spec.Workspace = model.Workspace{Head: s.Head, Checkout: s.Checkout, Exclude: s.Exclude}
 	for _, name := range s.Steps {

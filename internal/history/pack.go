@@ -169,7 +169,9 @@ func (d *draft) packObjects(ctx context.Context) error {
 		d.files["shallow"] = strings.Join(slices.Compact(slices.Sorted(slices.Values(all))), "\n")
 	} else if d.to.base != "" {
 		if base, _ := d.git.query(ctx, "rev-parse", "--quiet", "--verify", d.to.base+"^{commit}"); base != "" { // the host may have dropped it
-			wanted, listTags = append(wanted, "^"+base), append(listTags, "--no-merged="+base)
+			if wanted = append(wanted, "^"+base); !d.to.noTags {
+				listTags = append(listTags, "--no-merged="+base)
+			}
 		}
 	}
 	tags, err := d.git.run(ctx, "", append(listTags, "refs/tags")...)

@@ -31,6 +31,7 @@ type RefState struct {
 
 	exists  bool
 	base    string // a commit whose whole history it has, if any
+	noTags  bool   // it lacks the tags of that history
 	shallow string
 }
 
@@ -140,19 +141,32 @@ func (r *refReader) resolve(ctx context.Context, ref string) string {
 
 // Inherit is [ReadRefState] for a .git that was copied from another sandbox. Unless the
 // head that was sent there is an ancestor of this one, it removes that sandbox's
-// commits and refs. Settings and hooks stay.
-func (r *Repository) Inherit(ctx context.Context, rt sdk.Runtime, sent model.Head) (RefState, error) {
+// commits and refs. Settings and hooks stay. staleTags says that [Repository.TagsAndBoundary] has changed.
+func (r *Repository) Inherit(ctx context.Context, rt sdk.Runtime, sent model.Head, staleTags bool) (RefState, error) {
 	state, err := ReadRefState(ctx, rt, sent, r.Head)
-	if err != nil || !state.exists || r.follows(ctx, sent) {
+	if err != nil || !state.exists {
 		return state, err
 	}
-	for _, name := range []string{"objects", "refs", "packed-refs", "logs", "shallow", "index", "ORIG_HEAD", "FETCH_HEAD", storedFolder} {
-		err := rt.Remove(ctx, sdk.RemoveRequest{Paths: []string{".git/" + name}, Mode: sdk.RemoveTree})
-		if err != nil && sdk.CodeOf(err) != sdk.CodeNotFound {
-			return state, err
+	if r.follows(ctx, sent) {
+		if !staleTags {
+			return state, nil
+		}
+		refs := &refReader{rt: rt}
+		if state.noTags = true; state.shallow == "" && refs.read(ctx, "packed-refs") == "" {
+			return state, errors.Join(refs.err, removeFromGit(ctx, rt, "refs/tags"))
 		}
 	}
-	return RefState{exists: true}, nil
+	return RefState{exists: true}, removeFromGit(ctx, rt, "objects", "refs", "packed-refs", "logs", "shallow", "index", "ORIG_HEAD", "FETCH_HEAD", storedFolder)
+}
+
+func removeFromGit(ctx context.Context, rt sdk.Runtime, names ...string) error {
+	for _, name := range names {
+		err := rt.Remove(ctx, sdk.RemoveRequest{Paths: []string{".git/" + name}, Mode: sdk.RemoveTree})
+		if err != nil && sdk.CodeOf(err) != sdk.CodeNotFound {
+			return err
+		}
+	}
+	return nil
 }
 
 // HeadUnchanged reports whether a sandbox's HEAD is still the one that it was sent.

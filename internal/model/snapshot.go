@@ -23,6 +23,9 @@ type Snapshot struct {
 	Altered []string `json:"altered,omitempty"`
 	Pinned  bool     `json:"pinned,omitempty"`
 
+	// Tags identifies the tags and the shallow boundary of a cached setup's history.
+	Tags string `json:"tags,omitempty"`
+
 	// Steps is how many setup steps a cached setup has, if more can run on it. They cannot
 	// if those left a process running, which the others may need.
 	Steps int `json:"steps,omitempty"`

@@ -87,17 +87,6 @@ func fileClock(ctx context.Context, rt sdk.Runtime) (before, after time.Time, er
 	return before, after, errors.New("the sandbox's clock does not advance")
 }
 
-// Rewritten lists the files that the host has written since m was scanned, although
-// their content in to is the same. A cache may hold what was built in between.
-func (m Manifest) Rewritten(to Manifest) (paths []string) {
-	for before, after := range Pairs(m, to) {
-		if IsFile(before) && after != nil && before.sameAs(after) && before.ModTime != after.ModTime {
-			paths = append(paths, after.Path)
-		}
-	}
-	return paths
-}
-
 // Mistimed lists what a sync from m leaves with another time than it has in to: each entry
 // that differs in its time alone, and each folder that something is removed from.
 func (m Manifest) Mistimed(to Manifest) (paths []string) {

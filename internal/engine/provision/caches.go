@@ -43,8 +43,12 @@ func excludeCaches(spec *model.Spec) {
 	w := &spec.Workspace
 	literal := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`)
 	for _, cache := range spec.Caches {
-		if (w.Source != "" || w.Git.URL != "") && !w.Mount && !path.IsAbs(cache.Path) && !strings.HasPrefix(cache.Path, "~/") {
+		if (w.Source != "" || w.Git.URL != "") && !w.Mount && inWorkspace(cache.Path) {
 			w.Exclude = append(slices.Clip(w.Exclude), "/"+literal.Replace(cache.Path))
 		}
 	}
+}
+
+func inWorkspace(cachePath string) bool {
+	return !path.IsAbs(cachePath) && !strings.HasPrefix(cachePath, "~/")
 }

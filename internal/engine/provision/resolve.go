@@ -63,6 +63,7 @@ type desired struct {
 
 	// keys are set if the setup of a new sandbox is to be cached. Each covers one more step.
 	keys []model.SetupKey
+	tags string // for [model.Snapshot.Tags]
 
 	// from is the snapshot that it starts from, if any, which takes the place of stepsDone setup steps.
 	from      *model.Snapshot

@@ -43,6 +43,10 @@ func (r *resolver) planSetupCache(ctx context.Context, d *desired) error {
 			d.keys = append(d.keys, first)
 		}
 		d.keys = append(d.keys, key)
+		var err error
+		if d.tags, err = d.identifyTags(ctx); err != nil {
+			return err
+		}
 		verdict, err := r.setups.Get(fmt.Sprint(key, d.Review.Fingerprints, d.Spec.Workspace.Head), func() (plan.SetupCache, error) {
 			return r.describeSetupCache(ctx, d)
 		})
@@ -141,6 +145,9 @@ func (r *resolver) conflicts(ctx context.Context, d *desired, cached model.Snaps
 	if cached.Pinned && cached.Of.Spec.Workspace.Head != d.Spec.Workspace.Head {
 		return []string{"the commit (setup moves git's HEAD)"}, nil
 	}
+	if cached.Pinned && cached.Tags != d.tags {
+		return []string{"the tags (setup moves git's HEAD)"}, nil
+	}
 	if len(cached.Altered) == 0 {
 		return nil, nil
 	}
@@ -226,8 +233,13 @@ func (t *task) fromCache(ctx context.Context, want *desired, cached *model.Snaps
 	from.from, from.stepsDone = cached, len(cached.Of.Spec.Setup)
 	from.Contents = plan.Contents{Differs: from.held.Manifest.Digest() != from.files.Manifest.Digest()}
 	from.compareHistory(cached.Of.Spec.Workspace)
+	if from.hasStaleTags() {
+		from.Contents.History, from.Contents.Differs = true, true
+	}
 	return &from, nil
 }
+
+func (d *desired) hasStaleTags() bool { return d.from != nil && d.tags != "" && d.tags != d.from.Tags }
 
 // cacheSetup takes a snapshot after the last of these steps, given what only its caller knows of it.
 // The sandbox works without that, so a failure is only reported.
@@ -237,7 +249,7 @@ func (t *task) cacheSetup(ctx context.Context, want *desired, steps []model.Step
 		return
 	}
 	t.progress("caching the setup")
-	cached.ID, cached.Kind = engine.NewID(), model.SnapshotSetup
+	cached.ID, cached.Kind, cached.Tags = engine.NewID(), model.SnapshotSetup, want.tags
 	var err error
 	if !readsAll(steps) { // or else the key covers all of the workspace
 		err = t.noteAlterations(ctx, want, &cached)

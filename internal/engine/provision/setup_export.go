@@ -160,7 +160,8 @@ func (t *task) exportSetup(ctx context.Context, want *desired, steps int, cached
 	w := cached.Of.Spec.Workspace
 	record := exported.Record{
 		Project: t.resolver.portableID(ctx), Sandbox: t.address.String(), Key: want.exportKey(steps), Resumable: cached.Steps > 0,
-		Altered: cached.Altered, Pinned: cached.Pinned, Fingerprints: cached.Of.Fingerprints, Head: w.Head, Checkout: w.Checkout, Exclude: w.Exclude,
+		Altered: cached.Altered, Pinned: cached.Pinned, Tags: cached.Tags, Fingerprints: cached.Of.Fingerprints,
+		Head: w.Head, Checkout: w.Checkout, Exclude: w.Exclude,
 	}
 	for _, step := range want.Spec.Setup[:steps] {
 		record.Steps = append(record.Steps, step.Name)

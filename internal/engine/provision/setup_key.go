@@ -42,13 +42,21 @@ func baseKey(ctx context.Context, d *desired, root string) (model.SetupKey, erro
 	if d.repository == nil {
 		return key, nil
 	}
-	// A sync sends only new commits, with their tags.
+	var err error
+	key["the history"], err = d.identifyTags(ctx)
+	return key, err
+}
+
+// identifyTags covers what a sync of new commits would leave out of date in a snapshot's history.
+func (d *desired) identifyTags(ctx context.Context) (string, error) {
+	if d.repository == nil {
+		return "", nil
+	}
 	tags, boundary, err := d.repository.TagsAndBoundary(ctx)
 	if d.checkout != "" {
 		boundary = "" // it follows from depth
 	}
-	key["the history"] = keyPart(tags, boundary)
-	return key, err
+	return keyPart(tags, boundary), err
 }
 
 // setupKey covers all that a sandbox's first setup steps read, except what its settings

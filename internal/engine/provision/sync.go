@@ -26,11 +26,8 @@ func (t *task) syncFiles(ctx context.Context, want *desired) error {
 	// A cache may hold what other sandboxes built from other versions of the files, so
 	// files need new timestamps for build tools to notice.
 	hasCaches := len(want.Spec.Caches) > 0
-	var rewritten []string
-	if hasCaches && want.from != nil {
-		rewritten = slices.DeleteFunc(want.held.Manifest.Rewritten(want.files.Manifest), want.isInput)
-	}
-	if !want.Contents.Differs && len(rewritten) == 0 {
+	outdated := want.olderThanCaches()
+	if !want.Contents.Differs && len(outdated) == 0 {
 		return nil
 	}
 	t.progress("copying files")
@@ -38,7 +35,7 @@ func (t *task) syncFiles(ctx context.Context, want *desired) error {
 		dir := cmp.Or(want.checkout, want.declared.Spec.Workspace.Source)
 		options := workspace.SyncOptions{Exact: t.exact, Keep: want.held.Notes.OldVersions()}
 		options.Touch = hasCaches || t.action != plan.Create || want.from != nil
-		held, err := want.held.Manifest.Resending(ctx, runtime, rewritten)
+		held, err := want.held.Manifest.Resending(ctx, runtime, outdated)
 		if err != nil {
 			return err
 		}
@@ -53,6 +50,24 @@ func (t *task) syncFiles(ctx context.Context, want *desired) error {
 		return fmt.Errorf("copying files in: %w", err)
 	}
 	return nil
+}
+
+// olderThanCaches lists the files of a cached setup whose other versions may have been built into a cache since.
+// The inputs keep their times, so that what setup made of them stays up to date.
+func (d *desired) olderThanCaches() []string {
+	if d.from == nil || d.keys == nil || len(d.Spec.Caches) == 0 {
+		return nil
+	}
+	// Builds that go by times keep their output in the workspace, and a sandbox may have edited any file.
+	// Sending all for a cache elsewhere, such as Go's or npm's, would cost each run a whole copy.
+	all := slices.ContainsFunc(d.Spec.Caches, func(cache model.Cache) bool { return inWorkspace(cache.Path) })
+	var paths []string
+	for before, after := range workspace.Pairs(d.held.Manifest, d.files.Manifest) {
+		if workspace.IsFile(before) && workspace.IsFile(after) && (all || before.ModTime != after.ModTime) && !d.isInput(after.Path) {
+			paths = append(paths, after.Path)
+		}
+	}
+	return paths
 }
 
 func (t *task) syncHistory(ctx context.Context, want *desired) error {
@@ -82,7 +97,7 @@ func (t *task) readRepository(ctx context.Context, want *desired) (refs history.
 	}
 	err = t.box.WithRuntime(ctx, func(runtime engine.Runtime) (err error) {
 		if want.from != nil || want.base != nil {
-			refs, err = want.repository.Inherit(ctx, runtime, want.sent)
+			refs, err = want.repository.Inherit(ctx, runtime, want.sent, want.hasStaleTags())
 		} else {
 			refs, err = history.ReadRefState(ctx, runtime, want.sent, want.repository.Head)
 		}
