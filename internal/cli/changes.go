@@ -100,6 +100,7 @@ func (a *app) pulling(cmd *cobra.Command, pull func(ctx context.Context, p *proj
 	})
 	cmd.Flags().BoolVar(&options.DryRun, "dry-run", false, "say what would be pulled, and change nothing")
 	cmd.Flags().StringVar(&options.Branch, "branch", "", "make a new `BRANCH` in the source's repository instead")
+	cmd.Flags().BoolVar(&options.Unfiltered, "unfiltered", false, "with --branch, also take commits that bypass your git filters, such as git-crypt")
 	return cmd
 }
 

@@ -40,6 +40,9 @@ type BranchRequest struct {
 	Uncommitted func(dir string) ([]string, error)
 	Message     string
 
+	// Unfiltered accepts commits for which an [UnfilteredError] would be returned.
+	Unfiltered bool
+
 	DryRun bool
 }
 
@@ -122,6 +125,11 @@ func (c *Commits) Branch(ctx context.Context, req BranchRequest) (result Branche
 	if err := c.quarantine.addAlternate(target); err != nil {
 		return result, err
 	}
+	if !req.Unfiltered {
+		if err := c.checkFiltered(ctx, target, req); err != nil {
+			return result, err
+		}
+	}
 	if req.Uncommitted != nil {
 		var tip string
 		if tip, result.InSubmodules, err = c.commitOnTop(ctx, target, req); err != nil {
@@ -153,6 +161,19 @@ func (c *Commits) Branch(ctx context.Context, req BranchRequest) (result Branche
 	}
 	_, err = target.git.run(ctx, creations.String(), "update-ref", "-m", "sbx pull", "--stdin")
 	return result, err
+}
+
+// checkFiltered checks the commits that the sandbox made, of those that the request asks for.
+func (c *Commits) checkFiltered(ctx context.Context, target *hostRepository, req BranchRequest) error {
+	tips := []string{cmp.Or(c.Head, "none")}
+	if req.Others {
+		tips = slices.AppendSeq(tips, maps.Values(c.Tips))
+	}
+	tips, err := c.quarantine.commits(ctx, tips)
+	if tips = objectNames(tips); err != nil || len(tips) == 0 {
+		return err
+	}
+	return c.quarantine.checkFiltered(ctx, target, tips)
 }
 
 // others makes a branch for each tip that the first branch does not cover. Their names have no

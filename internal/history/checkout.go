@@ -97,7 +97,6 @@ func (r *Repository) readIndex(ctx context.Context) error {
 		return err
 	}
 	var files []staged
-	var paths strings.Builder
 	for _, line := range index {
 		about, path, _ := strings.Cut(line, "\t") // TAG MODE BLOB STAGE
 		switch parts := strings.Split(about, " "); {
@@ -107,30 +106,15 @@ func (r *Repository) readIndex(ctx context.Context) error {
 			c.assumed = append(c.assumed, path)
 		case parts[0] == "H" && strings.HasPrefix(parts[1], "100") && c.settings.HasFilters():
 			files = append(files, staged{path, parts[2]})
-			paths.WriteString(path + "\x00")
 		}
 	}
-	if len(files) == 0 {
-		return nil
-	}
-	answers, err := hostgit.Query(ctx, r.WorkTree, paths.String(), "check-attr", "-z", "--stdin", "filter")
-	if err != nil {
-		return err
-	}
-	if len(answers) != 3*len(files) { // PATH ATTRIBUTE VALUE
-		return fmt.Errorf("git gave %d fields for the attributes of %d files", len(answers), len(files))
-	}
-	drivers := map[string]bool{}
-	for i, file := range files {
-		if driver := answers[3*i+2]; c.settings.HasFilter(driver) {
-			c.filtered, drivers[driver] = append(c.filtered, file), true
-		}
-	}
-	for _, driver := range slices.Sorted(maps.Keys(drivers)) {
+	var drivers []string
+	c.filtered, drivers, err = findFiltered(ctx, r.WorkTree, c.settings, files)
+	for _, driver := range drivers {
 		c.files[cleanFile] = cleanScript
 		c.set("filter "+quote(driver), "clean", `sh \"$(git rev-parse --git-common-dir)/`+cleanFile+`\"`)
 	}
-	return nil
+	return err
 }
 
 // ShareIgnoreRules also gives a sandbox the rules that are in no .gitignore, so

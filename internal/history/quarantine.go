@@ -20,12 +20,13 @@ import (
 
 // hostRepository is a repository of the user's, or one of sbx's clones.
 type hostRepository struct {
-	git     git
-	gitDir  string
-	objects string
-	shallow string
-	prefix  string   // from its top to the folder that it was opened in
-	tips    []string // what its refs and HEAD lead to
+	git      git
+	gitDir   string
+	workTree string
+	objects  string
+	shallow  string
+	prefix   string   // from its top to the folder that it was opened in
+	tips     []string // what its refs and HEAD lead to
 }
 
 func openHost(ctx context.Context, dir string) (*hostRepository, error) {
@@ -39,6 +40,7 @@ func openHost(ctx context.Context, dir string) (*hostRepository, error) {
 	absolute := func(name string) string { return hostpath.Join(hostpath.Real(dir), name) }
 	shallow, _ := os.ReadFile(absolute(answers[2])) // most have none
 	h := &hostRepository{gitDir: absolute(answers[0]), objects: absolute(answers[1]), shallow: string(shallow), prefix: answers[3]}
+	h.workTree = absolute(strings.Repeat("../", strings.Count(h.prefix, "/")) + ".")
 	// In a subfolder, index-pack would otherwise write to a .git there.
 	h.git = git{dir: dir}.with("GIT_DIR=" + h.gitDir)
 	tips, err := h.git.query(ctx, "show-ref", "--head", "--hash")

@@ -30,7 +30,8 @@ func pullBranch(ctx context.Context, box *sandbox.Sandbox, runtime sdk.Runtime, 
 	}
 	result.Warnings = append(result.Warnings, warning(addressOf(box), sdk.CodeInvalid, "The sandbox has other commits too",
 		"The branch leaves out %s. Check that out or apply it in the sandbox, and pull again.", commits.WithoutHead().Names())...)
-	return branch(ctx, commits, files, nameOf(box), history.BranchRequest{Dir: result.Source, Name: options.Branch, DryRun: options.DryRun}, result)
+	req := history.BranchRequest{Dir: result.Source, Name: options.Branch, Unfiltered: options.Unfiltered, DryRun: options.DryRun}
+	return branch(ctx, commits, files, nameOf(box), req, result)
 }
 
 // track adds the files that the sandbox's commits touch to its work. If one has been
@@ -62,6 +63,11 @@ func branch(ctx context.Context, commits *history.Commits, files *changes.Work, 
 func explainBranch(err error) error {
 	if errors.Is(err, history.ErrBranchExists) {
 		return diag.Errorf(diag.CodeConflict, "The branch exists", "%s", diag.Sentence(err.Error()))
+	}
+	if unfiltered, ok := errors.AsType[*history.UnfilteredError](err); ok {
+		return diag.Errorf(diag.CodeConflict, "Its commits bypass a git filter",
+			"They have %s as written, without your filter, such as git-crypt or Git LFS. A push would publish that unconverted. "+
+				"Pull without --branch and commit here, or add --unfiltered to take the commits as they are.", diag.SomeOf(unfiltered.Paths))
 	}
 	if err != nil {
 		return fmt.Errorf("making the branch: %w", err)

@@ -28,6 +28,9 @@ type PullOptions struct {
 
 	// Branch, if set, is made in the source's repository, whose files stay as they are.
 	Branch string
+
+	// Unfiltered lets the branch have files that were committed without the host's filters.
+	Unfiltered bool
 }
 
 // PullResult is what a pull did, or would do.

@@ -172,7 +172,7 @@ func pullSavedBranches(ctx context.Context, saved *recovery.Saved, files *change
 	}
 	var errs []error
 	for i, summary := range saved.Repositories {
-		req := history.BranchRequest{Dir: dir, Name: options.Branch, Others: true, DryRun: options.DryRun}
+		req := history.BranchRequest{Dir: dir, Name: options.Branch, Others: true, Unfiltered: options.Unfiltered, DryRun: options.DryRun}
 		commits, err := history.OpenSaved(ctx, summary, saved, packName(i), saved.Origin)
 		if err == nil {
 			err = errors.Join(branch(ctx, commits, files, saved.Sandbox(), req, result), commits.Close())
