@@ -159,6 +159,9 @@ func (c *Commits) Branch(ctx context.Context, req BranchRequest) (result Branche
 	if err := c.send(ctx, target, tips, req.DryRun); err != nil || req.DryRun {
 		return result, err
 	}
+	if err := c.sendLFS(ctx, target); err != nil {
+		return result, err
+	}
 	_, err = target.git.run(ctx, creations.String(), "update-ref", "-m", "sbx pull", "--stdin")
 	return result, err
 }

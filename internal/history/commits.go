@@ -25,6 +25,9 @@ type Summary struct {
 	// sandbox has. Count is the number of those commits; a stash counts as one.
 	Tips  map[string]string `json:"tips,omitempty"`
 	Count int               `json:"count"`
+
+	// LFS names the blob that has the content of each Git LFS file of those commits, by its oid.
+	LFS map[string]string `json:"lfs,omitempty"`
 }
 
 // Names lists the tips as git shows them.
@@ -53,6 +56,9 @@ type Commits struct {
 	Summary
 	origin     *hostRepository // nil if there is none
 	quarantine *quarantine     // nil until there is an object to keep
+
+	onRemotes []string // what the sandbox's remote-tracking branches lead to
+	limit     int64
 }
 
 // Origin says which commits exist outside a sandbox.
@@ -67,7 +73,7 @@ type Origin struct {
 // Find fetches the commits that only this repository has. If there are none, it
 // usually runs no git and fetches nothing.
 func Find(ctx context.Context, rt sdk.Runtime, refs Refs, origin Origin) (*Commits, error) {
-	c := &Commits{Summary: Summary{Dir: refs.Dir, Head: refs.head, Shallow: refs.shallow}}
+	c := &Commits{Summary: Summary{Dir: refs.Dir, Head: refs.head, Shallow: refs.shallow}, onRemotes: refs.shared, limit: origin.Limit}
 	if refs.reftable != "" && !slices.Contains(origin.Known, refs.reftable) {
 		return nil, sdk.Errorf(sdk.CodeUnsupported, "it keeps its refs in a reftable, which sbx cannot read; run `git refs migrate --ref-format=files` there")
 	}
@@ -137,7 +143,10 @@ func (c *Commits) FetchHead(ctx context.Context, rt sdk.Runtime, origin Origin) 
 		return nil
 	}
 	c.openOrigin(ctx, origin.Dir)
-	return c.fetch(ctx, rt, []string{c.Head}, origin.Limit)
+	if err := c.fetch(ctx, rt, []string{c.Head}, origin.Limit); err != nil {
+		return err
+	}
+	return c.fetchLFS(ctx, rt, []string{c.Head})
 }
 
 // fetch copies no more than the tips need. New commits are mostly loose, and the
@@ -216,8 +225,12 @@ func (c *Commits) Touched(ctx context.Context, known []string) ([]string, error)
 }
 
 // Save writes a pack of what the host lacks, for [OpenSaved]. There must be Tips.
-func (c *Commits) Save(ctx context.Context, to io.Writer) error {
-	return c.quarantine.pack(ctx, to, slices.Collect(maps.Values(c.Tips)), c.onHost())
+func (c *Commits) Save(ctx context.Context, rt sdk.Runtime, to io.Writer) error {
+	tips := slices.Collect(maps.Values(c.Tips))
+	if err := c.fetchLFS(ctx, rt, tips); err != nil {
+		return err
+	}
+	return c.quarantine.pack(ctx, to, slices.AppendSeq(tips, maps.Values(c.LFS)), c.onHost())
 }
 
 // OpenSaved reads what [Commits.Save] wrote, if it wrote anything. The history

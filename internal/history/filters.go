@@ -76,8 +76,8 @@ func (q *quarantine) checkFiltered(ctx context.Context, host *hostRepository, ti
 }
 
 // addedFiles lists every version of a file that the tips lead to and the others do not.
-func (q *quarantine) addedFiles(ctx context.Context, tips, others []string) (files []staged, _ error) {
-	objects, err := q.list(ctx, tips, others, "--objects")
+func (q *quarantine) addedFiles(ctx context.Context, tips, others []string, flags ...string) (files []staged, _ error) {
+	objects, err := q.list(ctx, tips, others, append(flags, "--objects")...)
 	if err != nil || objects == "" {
 		return nil, err
 	}

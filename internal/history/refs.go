@@ -100,7 +100,8 @@ func (r Refs) Targets() []string {
 	return slices.Compact(slices.Sorted(slices.Values(targets)))
 }
 
-var errTooLarge = sdk.Errorf(sdk.CodeQuota, "it is too large")
+// ErrTooLarge means that fetching would exceed [Origin.Limit].
+var ErrTooLarge = sdk.Errorf(sdk.CodeQuota, "it is too large")
 
 // download visits the regular files of a folder of the sandbox, by their paths from
 // the folder above it. The archive may have at most limit bytes.
@@ -125,7 +126,7 @@ func download(ctx context.Context, rt sdk.Runtime, folder string, limit int64, v
 	_ = reader.Close()
 	switch sendErr := <-sent; {
 	case limited.N <= 0:
-		return errTooLarge
+		return ErrTooLarge
 	case slices.Contains([]sdk.Code{sdk.CodeNotFound, sdk.CodeDenied, sdk.CodeDied, sdk.CodeExpired, sdk.CodeUnavailable}, sdk.CodeOf(sendErr)):
 		return sendErr
 	case err != nil:

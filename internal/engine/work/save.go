@@ -106,7 +106,7 @@ func (s *saver) findAndSave(ctx context.Context, runtime sdk.Runtime, pending *S
 	if pending != nil {
 		s.syncNotes = new(w.files.SyncNotes())
 	}
-	return s.store(ctx, w)
+	return s.store(ctx, runtime, w)
 }
 
 func (s *saver) explain(err error) string {
@@ -131,7 +131,7 @@ func (s *saver) leaveOut(what []string, why string) error {
 	return nil
 }
 
-func (s *saver) store(ctx context.Context, w *found) error {
+func (s *saver) store(ctx context.Context, runtime sdk.Runtime, w *found) error {
 	summary := w.summary()
 	if err := s.leaveOut(w.unreadable, ""); err != nil {
 		return err
@@ -151,7 +151,7 @@ func (s *saver) store(ctx context.Context, w *found) error {
 	if !repeated && len(w.files.Changes)+summary.Commits > 0 {
 		var evicted []recovery.Entry
 		var err error
-		entry, evicted, err = store.Add(ctx, func(to recovery.Writer) (recovery.Entry, error) { return s.write(ctx, w, to) })
+		entry, evicted, err = store.Add(ctx, func(to recovery.Writer) (recovery.Entry, error) { return s.write(ctx, runtime, w, to) })
 		for _, e := range evicted {
 			s.box.Project.Notice("Removed the saved work %s of %s to make room.", e.ID, e.Sandbox())
 		}
@@ -178,7 +178,7 @@ func overLimit() string {
 	return " (the work is over " + units.BytesSize(recovery.MaxWorkSize) + ")"
 }
 
-func (s *saver) write(ctx context.Context, w *found, to recovery.Writer) (recovery.Entry, error) {
+func (s *saver) write(ctx context.Context, runtime sdk.Runtime, w *found, to recovery.Writer) (recovery.Entry, error) {
 	if err := w.files.Save(ctx, to); err != nil {
 		return recovery.Entry{}, err
 	}
@@ -199,9 +199,9 @@ func (s *saver) write(ctx context.Context, w *found, to recovery.Writer) (recove
 				return entry, err
 			}
 			limited := &bounded.Writer{To: pack, Left: left}
-			err = commits.Save(ctx, limited)
-			if left = limited.Left; left < 0 {
-				err, commits.Tips, commits.Count = s.leaveOut(commitsOn(commits.Names()), overLimit()), nil, 0
+			err = commits.Save(ctx, runtime, limited)
+			if left = limited.Left; left < 0 || errors.Is(err, history.ErrTooLarge) {
+				err, commits.Tips, commits.Count, commits.LFS = s.leaveOut(commitsOn(commits.Names()), overLimit()), nil, 0, nil
 			}
 			if err != nil {
 				return entry, cmp.Or(limited.Err, err)
