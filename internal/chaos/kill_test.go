@@ -288,7 +288,7 @@ func (k *killer) interrupt(op operation, args []string) bool {
 	return hit
 }
 
-// killChild kills the plugin of an sbx that this test started, if it has one now.
+// killChild kills a child of an sbx that this test started, if it has one now: its plugin, or else git.
 func killChild(parent int) bool {
 	children := func() string {
 		lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", parent))

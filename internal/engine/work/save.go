@@ -63,7 +63,7 @@ func save(ctx context.Context, box *sandbox.Sandbox, reason recovery.Reason, pen
 	}
 	err := attempt()
 	if sdk.CodeOf(err) == sdk.CodeUnavailable {
-		// A destroy goes on after a failure, so one crash of the plugin must not be final.
+		// A destroy goes on after a failure, so one crash of the plugin or of git must not be final.
 		err = attempt()
 	}
 	if sdk.CodeOf(err) == sdk.CodeUnavailable && reason == recovery.Destroy && stopForReading(ctx, box) {
