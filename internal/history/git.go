@@ -13,7 +13,6 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/hostgit"
@@ -65,22 +64,12 @@ func (g git) stream(ctx context.Context, stdin io.Reader, stdout io.Writer, args
 		return ctx.Err()
 	case errors.Is(err, exec.ErrNotFound):
 		return sdk.Errorf(sdk.CodeUnsupported, "this needs git, which is not on PATH; install it")
-	case wasKilled(err): // which says nothing about the repository, so a save tries again
+	case hostgit.WasKilled(err): // which says nothing about the repository, so a save tries again
 		return sdk.Errorf(sdk.CodeUnavailable, "git %s: %w", args[0], err)
 	case err != nil && !errors.Is(err, exec.ErrWaitDelay):
 		return &gitError{fmt.Sprintf("git %s: %s", args[0], cmp.Or(strings.TrimSpace(stderr.String()), err.Error())), err}
 	}
 	return nil
-}
-
-// wasKilled reports whether a signal ended a process, as when memory runs out. SIGPIPE is its reader's doing.
-func wasKilled(err error) bool {
-	exit, ok := errors.AsType[*exec.ExitError](err)
-	if !ok {
-		return false
-	}
-	status, ok := exit.Sys().(syscall.WaitStatus)
-	return ok && status.Signaled() && status.Signal() != syscall.SIGPIPE
 }
 
 type gitError struct {

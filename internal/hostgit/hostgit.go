@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -27,10 +28,31 @@ func Environ() []string {
 	})
 }
 
+// WasKilled reports whether a signal ended a process, as when memory runs out. SIGPIPE is its reader's doing.
+func WasKilled(err error) bool {
+	exit, ok := errors.AsType[*exec.ExitError](err)
+	if !ok {
+		return false
+	}
+	status, ok := exit.Sys().(syscall.WaitStatus)
+	return ok && status.Signaled() && status.Signal() != syscall.SIGPIPE
+}
+
+// errKilled says nothing about the repository.
+var errKilled = errors.New("git was killed")
+
 // Query runs a command that only reads, and splits its output at each NUL.
 // Whatever the repository's settings say, it runs no hook and no file system
 // monitor, writes no index and fetches nothing. Exit code 1 is an empty result.
 func Query(ctx context.Context, dir, stdin string, args ...string) ([]string, error) {
+	answers, err := queryOnce(ctx, dir, stdin, args)
+	if errors.Is(err, errKilled) { // callers take a failure for a repository that git cannot read
+		return queryOnce(ctx, dir, stdin, args)
+	}
+	return answers, err
+}
+
+func queryOnce(ctx context.Context, dir, stdin string, args []string) ([]string, error) {
 	cmd := exec.CommandContext(ctx, "git", append([]string{"-c", "core.fsmonitor=", "-c", "core.hooksPath=" + os.DevNull}, args...)...)
 	var stdout, stderr bytes.Buffer
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = dir, &stdout, &stderr, time.Second
@@ -44,6 +66,8 @@ func Query(ctx context.Context, dir, stdin string, args ...string) ([]string, er
 		return nil, ctx.Err()
 	case errors.Is(err, exec.ErrNotFound):
 		return nil, errors.New("git is not on PATH")
+	case WasKilled(err):
+		return nil, errKilled
 	case err != nil && (cmd.ProcessState.ExitCode() != 1 || stderr.Len() > 0):
 		_, fatal, _ := strings.Cut(stderr.String(), "fatal: ")
 		reason, _, _ := strings.Cut(cmp.Or(fatal, stderr.String(), err.Error()), "\n")
