@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/sbx-provisioner/sbx/internal/hostpath"
 	"github.com/sbx-provisioner/sbx/internal/model"
@@ -20,6 +21,12 @@ type Repository struct {
 	git      git
 	info     string // its .git/info folder
 	checkout checkout
+
+	tags struct { // read once, for all the members of a count
+		once           sync.Once
+		list, boundary string
+		err            error
+	}
 }
 
 // Open finds the HEAD of the repository whose top is dir.
@@ -59,6 +66,11 @@ func sameFolder(a, b string) bool {
 // TagsAndBoundary describes what decides a history besides its head: the
 // tags, and the commits at which a shallow repository ends.
 func (r *Repository) TagsAndBoundary(ctx context.Context) (tags, boundary string, _ error) {
+	r.tags.once.Do(func() { r.tags.list, r.tags.boundary, r.tags.err = r.readTags(ctx) })
+	return r.tags.list, r.tags.boundary, r.tags.err
+}
+
+func (r *Repository) readTags(ctx context.Context) (tags, boundary string, _ error) {
 	listed, err := r.git.run(ctx, "", "rev-parse", "--git-path", "shallow", "--tags", "--symbolic", "--tags")
 	if err != nil {
 		return "", "", fmt.Errorf("listing the tags: %w", err)
