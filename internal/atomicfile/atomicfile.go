@@ -3,6 +3,7 @@ package atomicfile
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -21,31 +22,41 @@ func Write(path string, content []byte, mode fs.FileMode) error {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}
-	return replace(path, content, func(temporary *os.File) error {
+	return replace(path, func(temporary *os.File) error {
+		_, err := temporary.Write(content)
 		if exists {
 			mode = old.Mode().Perm()
 			if owner, ok := old.Sys().(*syscall.Stat_t); ok {
 				_ = temporary.Chown(int(owner.Uid), int(owner.Gid)) // only root can change the owner
 			}
 		}
-		return errors.Join(temporary.Chmod(mode), temporary.Sync())
+		return errors.Join(err, temporary.Chmod(mode), temporary.Sync())
+	})
+}
+
+// Create is [Write] for a new file whose content is too large to hold in memory.
+func Create(path string, mode fs.FileMode, write func(io.Writer) error) error {
+	return replace(path, func(temporary *os.File) error {
+		return errors.Join(write(temporary), temporary.Chmod(mode), temporary.Sync())
 	})
 }
 
 // WriteCache is [Write] for a private file that can be made again, and so is not
 // flushed to disk.
 func WriteCache(path string, content []byte) error {
-	return replace(path, content, func(*os.File) error { return nil })
+	return replace(path, func(temporary *os.File) error {
+		_, err := temporary.Write(content)
+		return err
+	})
 }
 
-// replace writes a temporary file, calls finish on it, and renames it to path.
-func replace(path string, content []byte, finish func(*os.File) error) error {
+// replace has fill write a temporary file, and renames it to path.
+func replace(path string, fill func(*os.File) error) error {
 	temporary, err := os.CreateTemp(filepath.Dir(path), ".sbx-*")
 	if err != nil {
 		return err
 	}
-	_, err = temporary.Write(content)
-	if err = errors.Join(err, finish(temporary), temporary.Close()); err == nil {
+	if err = errors.Join(fill(temporary), temporary.Close()); err == nil {
 		err = os.Rename(temporary.Name(), path)
 	}
 	if err != nil {

@@ -92,6 +92,9 @@ func (a *app) pulling(cmd *cobra.Command, pull func(ctx context.Context, p *proj
 		if options.Paths = args[1:]; options.Branch != "" && len(options.Paths) > 0 {
 			return usageError(cmd, "--branch cannot be used with paths", "A branch has whole commits. Leave out one or the other.")
 		}
+		if options.Unfiltered && options.Branch == "" {
+			return usageError(cmd, "--unfiltered needs --branch", "Only commits can bypass a filter. Name a branch, or leave it out.")
+		}
 		result, err := pull(ctx, p, args[0], options)
 		if err == nil || len(result.Branches) > 0 {
 			a.view.Pulled(result, options.DryRun)

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/sbx-provisioner/sbx/internal/hostgit"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -125,8 +126,12 @@ func (c *Commits) Branch(ctx context.Context, req BranchRequest) (result Branche
 	if err := c.quarantine.addAlternate(target); err != nil {
 		return result, err
 	}
-	if !req.Unfiltered {
-		if err := c.checkFiltered(ctx, target, req); err != nil {
+	settings, err := hostgit.ReadSettings(ctx, target.workTree)
+	if err != nil {
+		return result, err
+	}
+	if settings.HasFilters() && !req.Unfiltered {
+		if err := c.checkFiltered(ctx, target, settings, req); err != nil {
 			return result, err
 		}
 	}
@@ -159,24 +164,11 @@ func (c *Commits) Branch(ctx context.Context, req BranchRequest) (result Branche
 	if err := c.send(ctx, target, tips, req.DryRun); err != nil || req.DryRun {
 		return result, err
 	}
-	if err := c.sendLFS(ctx, target); err != nil {
+	if err := c.sendLFS(ctx, target, settings); err != nil {
 		return result, err
 	}
 	_, err = target.git.run(ctx, creations.String(), "update-ref", "-m", "sbx pull", "--stdin")
 	return result, err
-}
-
-// checkFiltered checks the commits that the sandbox made, of those that the request asks for.
-func (c *Commits) checkFiltered(ctx context.Context, target *hostRepository, req BranchRequest) error {
-	tips := []string{cmp.Or(c.Head, "none")}
-	if req.Others {
-		tips = slices.AppendSeq(tips, maps.Values(c.Tips))
-	}
-	tips, err := c.quarantine.commits(ctx, tips)
-	if tips = objectNames(tips); err != nil || len(tips) == 0 {
-		return err
-	}
-	return c.quarantine.checkFiltered(ctx, target, tips)
 }
 
 // others makes a branch for each tip that the first branch does not cover. Their names have no

@@ -108,9 +108,9 @@ func (r *Repository) readIndex(ctx context.Context) error {
 			files = append(files, staged{path, parts[2]})
 		}
 	}
-	var drivers []string
-	c.filtered, drivers, err = findFiltered(ctx, r.WorkTree, c.settings, files)
-	for _, driver := range drivers {
+	filters, err := findFiltered(ctx, r.WorkTree, c.settings, files)
+	c.filtered = slices.DeleteFunc(files, func(file staged) bool { return filters[file.path] == "" })
+	for _, driver := range slices.Compact(slices.Sorted(maps.Values(filters))) {
 		c.files[cleanFile] = cleanScript
 		c.set("filter "+quote(driver), "clean", `sh \"$(git rev-parse --git-common-dir)/`+cleanFile+`\"`)
 	}

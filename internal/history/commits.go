@@ -58,7 +58,7 @@ type Commits struct {
 	quarantine *quarantine     // nil until there is an object to keep
 
 	onRemotes []string // what the sandbox's remote-tracking branches lead to
-	limit     int64
+	limit     int64    // the [Origin]'s, which Save needs too
 }
 
 // Origin says which commits exist outside a sandbox.
@@ -87,7 +87,7 @@ func Find(ctx context.Context, rt sdk.Runtime, refs Refs, origin Origin) (*Commi
 	if tips = without(tips, c.onHost()); len(tips) == 0 {
 		return c, nil
 	}
-	err := c.fetch(ctx, rt, slices.Collect(maps.Values(tips)), origin.Limit)
+	err := c.fetch(ctx, rt, slices.Collect(maps.Values(tips)))
 	if err == nil {
 		err = c.count(ctx, tips, elsewhere)
 	}
@@ -143,7 +143,8 @@ func (c *Commits) FetchHead(ctx context.Context, rt sdk.Runtime, origin Origin) 
 		return nil
 	}
 	c.openOrigin(ctx, origin.Dir)
-	if err := c.fetch(ctx, rt, []string{c.Head}, origin.Limit); err != nil {
+	c.limit = origin.Limit
+	if err := c.fetch(ctx, rt, []string{c.Head}); err != nil {
 		return err
 	}
 	return c.fetchLFS(ctx, rt, []string{c.Head})
@@ -151,15 +152,16 @@ func (c *Commits) FetchHead(ctx context.Context, rt sdk.Runtime, origin Origin) 
 
 // fetch copies no more than the tips need. New commits are mostly loose, and the
 // packs mostly what sbx sent.
-func (c *Commits) fetch(ctx context.Context, rt sdk.Runtime, tips []string, limit int64) error {
+func (c *Commits) fetch(ctx context.Context, rt sdk.Runtime, tips []string) error {
 	if err := c.open(ctx, tips[0]); err != nil {
 		return err
 	}
+	left := c.limit
 	for _, packs := range []bool{false, true} {
 		if _, err := c.quarantine.list(ctx, tips, c.onHost(), "--objects", "--quiet"); err == nil {
 			return nil
 		}
-		if err := c.quarantine.fetch(ctx, rt, c.Dir, packs, &limit); err != nil {
+		if err := c.quarantine.fetch(ctx, rt, c.Dir, packs, &left); err != nil {
 			return fmt.Errorf("fetching its objects: %w", err)
 		}
 	}

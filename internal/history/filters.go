@@ -1,41 +1,44 @@
 package history
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/sbx-provisioner/sbx/internal/hostgit"
 )
 
-// findFiltered keeps the files that go through one of a work tree's filters, and names those filters.
-func findFiltered(ctx context.Context, workTree string, settings hostgit.Settings, files []staged) (filtered []staged, drivers []string, _ error) {
+// findFiltered maps the paths of the files that go through one of a work tree's filters to those filters.
+func findFiltered(ctx context.Context, workTree string, settings hostgit.Settings, files []staged) (map[string]string, error) {
 	if len(files) == 0 {
-		return nil, nil, nil
+		return map[string]string{}, nil
 	}
+	answers, err := hostgit.Query(ctx, workTree, pathList(files), "check-attr", "-z", "--stdin", "filter")
+	return filtersIn(answers, settings), err
+}
+
+func pathList(files []staged) string {
 	var paths strings.Builder
 	for _, file := range files {
 		paths.WriteString(file.path + "\x00")
 	}
-	answers, err := hostgit.Query(ctx, workTree, paths.String(), "check-attr", "-z", "--stdin", "filter")
-	if err != nil {
-		return nil, nil, err
-	}
-	if len(answers) != 3*len(files) { // PATH ATTRIBUTE VALUE
-		return nil, nil, fmt.Errorf("git gave %d fields for the attributes of %d files", len(answers), len(files))
-	}
-	used := map[string]bool{}
-	for i, file := range files {
-		if driver := answers[3*i+2]; settings.HasFilter(driver) {
-			filtered, used[driver] = append(filtered, file), true
+	return paths.String()
+}
+
+// filtersIn reads the answers of check-attr, and keeps the filters that are configured.
+func filtersIn(answers []string, settings hostgit.Settings) map[string]string {
+	filters := map[string]string{}
+	for answer := range slices.Chunk(answers, 3) { // PATH ATTRIBUTE VALUE
+		if len(answer) == 3 && settings.HasFilter(answer[2]) {
+			filters[answer[0]] = answer[2]
 		}
 	}
-	return filtered, slices.Sorted(maps.Keys(used)), nil
+	return filters
 }
 
 // UnfilteredError lists the files that a sandbox committed without the host's filter, which may be what encrypts them.
@@ -45,34 +48,46 @@ func (e *UnfilteredError) Error() string {
 	return "its commits have files that the host's filters would convert: " + strings.Join(e.Paths, ", ")
 }
 
-// checkFiltered returns an [UnfilteredError] if the host's filters would change a file that the tips add to its repository.
-func (q *quarantine) checkFiltered(ctx context.Context, host *hostRepository, tips []string) error {
-	settings, err := hostgit.ReadSettings(ctx, host.workTree)
-	if err != nil || !settings.HasFilters() {
+// checkFiltered returns an [UnfilteredError] if the host's filters would change a file that the request
+// adds to its repository. A file has a filter if the host's attributes say so, or those of a tip.
+func (c *Commits) checkFiltered(ctx context.Context, host *hostRepository, settings hostgit.Settings, req BranchRequest) error {
+	q, tips := c.quarantine, []string{cmp.Or(c.Head, "none")}
+	if req.Others {
+		tips = slices.AppendSeq(tips, maps.Values(c.Tips))
+	}
+	tips, err := q.commits(ctx, tips)
+	if tips = objectNames(tips); err != nil || len(tips) == 0 {
 		return err
 	}
 	files, err := q.addedFiles(ctx, tips, host.tips)
 	if err != nil {
 		return refused(ctx, err)
 	}
-	if files, _, err = findFiltered(ctx, host.workTree, settings, files); err != nil {
+	filters, err := q.findFilteredIn(ctx, tips, settings, files)
+	if err != nil {
+		return refused(ctx, err)
+	}
+	onHost, err := findFiltered(ctx, host.workTree, settings, files)
+	if err != nil {
 		return err
 	}
-	var paths []string
+	maps.Copy(filters, onHost)
+	unfiltered := map[string]bool{}
 	for _, file := range files {
-		converted, err := q.hashFiltered(ctx, host, file)
-		if err != nil {
-			return fmt.Errorf("running the host's filter on %q: %w", file.path, err)
-		}
-		if converted != file.blob {
-			paths = append(paths, file.path)
+		if filter := filters[file.path]; filter != "" {
+			converted, err := q.hashFiltered(ctx, host, file, filter)
+			if err != nil {
+				return fmt.Errorf("running the host's filter on %q: %w", file.path, err)
+			}
+			if converted != file.blob {
+				unfiltered[file.path] = true
+			}
 		}
 	}
-	if len(paths) == 0 {
+	if len(unfiltered) == 0 {
 		return nil
 	}
-	slices.Sort(paths)
-	return &UnfilteredError{slices.Compact(paths)}
+	return &UnfilteredError{slices.Sorted(maps.Keys(unfiltered))}
 }
 
 // addedFiles lists every version of a file that the tips lead to and the others do not.
@@ -90,20 +105,27 @@ func (q *quarantine) addedFiles(ctx context.Context, tips, others []string, flag
 	return files, err
 }
 
-// hashFiltered names the object that the host would commit for a file.
-func (q *quarantine) hashFiltered(ctx context.Context, host *hostRepository, file staged) (string, error) {
-	content, err := os.CreateTemp(q.folder.Path, "blob")
-	if err != nil {
+// findFilteredIn is [findFiltered] by the attributes that commits have.
+func (q *quarantine) findFilteredIn(ctx context.Context, commits []string, settings hostgit.Settings, files []staged) (map[string]string, error) {
+	g, filters := q.git.with("GIT_INDEX_FILE="+filepath.Join(q.folder.Path, "index")), map[string]string{}
+	for _, commit := range commits {
+		if _, err := g.run(ctx, "", "read-tree", commit); err != nil {
+			return nil, err
+		}
+		answers, err := g.run(ctx, pathList(files), "check-attr", "--cached", "-z", "--stdin", "filter")
+		if err != nil {
+			return nil, err
+		}
+		maps.Copy(filters, filtersIn(strings.Split(answers, "\x00"), settings))
+	}
+	return filters, nil
+}
+
+// hashFiltered names the object that the host would commit for a file with a filter.
+func (q *quarantine) hashFiltered(ctx context.Context, host *hostRepository, file staged, filter string) (string, error) {
+	attributes := filepath.Join(q.folder.Path, "attributes")
+	if err := os.WriteFile(attributes, []byte("* filter="+filter+"\n"), 0o600); err != nil {
 		return "", err
 	}
-	defer content.Close()
-	if err := errors.Join(os.Remove(content.Name()), q.git.stream(ctx, nil, content, "cat-file", "blob", file.blob)); err != nil {
-		return "", err
-	}
-	if _, err := content.Seek(0, io.SeekStart); err != nil {
-		return "", err
-	}
-	var name strings.Builder
-	err = git{dir: host.workTree}.stream(ctx, content, &name, "hash-object", "--stdin", "--path="+file.path)
-	return strings.TrimSpace(name.String()), err
+	return q.hashObject(ctx, git{dir: host.workTree}.setting("core.attributesFile="+attributes), q.blobWriter(ctx, file.blob), "--path="+file.path)
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -15,6 +14,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sbx-provisioner/sbx/internal/atomicfile"
 	"github.com/sbx-provisioner/sbx/internal/hostgit"
 	"github.com/sbx-provisioner/sbx/internal/hostpath"
 	"github.com/sbx-provisioner/sbx/sdk"
@@ -43,14 +43,14 @@ func (c *Commits) fetchLFS(ctx context.Context, rt sdk.Runtime, tips []string) e
 	left := c.limit
 	for _, oid := range oids {
 		hash := sha256.New()
-		blob, err := c.quarantine.addBlob(ctx, func(to io.Writer) error {
+		blob, err := c.quarantine.hashObject(ctx, c.quarantine.git, func(to io.Writer) error {
 			limited := &bounded.Writer{To: io.MultiWriter(to, hash), Left: left}
 			err := rt.ReadFile(ctx, sdk.ReadRequest{Path: path.Join(store, lfsPath(oid)), To: limited})
 			if left = limited.Left; left < 0 {
 				return ErrTooLarge
 			}
 			return err
-		})
+		}, "-w", "--no-filters")
 		if err != nil && !isAbsent(err) {
 			return fmt.Errorf("fetching its Git LFS files: %w", err)
 		}
@@ -83,28 +83,8 @@ func (q *quarantine) addedPointers(ctx context.Context, tips, others []string) (
 	return slices.Compact(oids), err
 }
 
-// addBlob stores what write writes. It goes through a file, which git need not hold in memory.
-func (q *quarantine) addBlob(ctx context.Context, write func(io.Writer) error) (string, error) {
-	file, err := os.CreateTemp(q.folder.Path, "blob")
-	if err != nil {
-		return "", err
-	}
-	defer os.Remove(file.Name()) //nolint:errcheck // it goes with the folder
-	if err := cmp.Or(write(file), file.Close()); err != nil {
-		return "", err
-	}
-	return q.git.run(ctx, "", "hash-object", "-w", "--no-filters", "--", file.Name())
-}
-
 // sendLFS adds to a repository of the host the content that it lacks.
-func (c *Commits) sendLFS(ctx context.Context, target *hostRepository) error {
-	if len(c.LFS) == 0 {
-		return nil
-	}
-	settings, err := hostgit.ReadSettings(ctx, target.workTree)
-	if err != nil {
-		return err
-	}
+func (c *Commits) sendLFS(ctx context.Context, target *hostRepository, settings hostgit.Settings) error {
 	store := hostpath.Join(filepath.Dir(target.objects), cmp.Or(settings.Value("lfs.storage"), "lfs"))
 	for _, oid := range slices.Sorted(maps.Keys(c.LFS)) {
 		if !isOID(oid) || !isObjectName(c.LFS[oid]) {
@@ -114,25 +94,13 @@ func (c *Commits) sendLFS(ctx context.Context, target *hostRepository) error {
 		if _, err := os.Lstat(name); err == nil {
 			continue
 		}
-		if err := c.quarantine.writeBlob(ctx, name, c.LFS[oid]); err != nil {
+		err := os.MkdirAll(filepath.Dir(name), 0o777)
+		if err == nil {
+			err = atomicfile.Create(name, 0o644, c.quarantine.blobWriter(ctx, c.LFS[oid]))
+		}
+		if err != nil {
 			return fmt.Errorf("storing the Git LFS file %s: %w", oid, err)
 		}
 	}
 	return nil
-}
-
-// writeBlob makes a file with a blob's content, atomically.
-func (q *quarantine) writeBlob(ctx context.Context, name, blob string) error {
-	if err := os.MkdirAll(filepath.Dir(name), 0o777); err != nil {
-		return err
-	}
-	file, err := os.CreateTemp(filepath.Dir(name), ".sbx-*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(file.Name()) //nolint:errcheck // it has been renamed, unless something else failed
-	if err := errors.Join(q.git.stream(ctx, nil, file, "cat-file", "blob", blob), file.Chmod(0o644), file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(file.Name(), name)
 }

@@ -188,3 +188,21 @@ func (q *quarantine) pack(ctx context.Context, to io.Writer, tips, others []stri
 	}
 	return q.git.stream(ctx, strings.NewReader(objects), to, "pack-objects", "--quiet", "--stdout", "--delta-base-offset")
 }
+
+// blobWriter returns a function that writes out a blob's content.
+func (q *quarantine) blobWriter(ctx context.Context, blob string) func(io.Writer) error {
+	return func(to io.Writer) error { return q.git.stream(ctx, nil, to, "cat-file", "blob", blob) }
+}
+
+// hashObject has g name what write writes. It goes through a file, which git need not hold in memory.
+func (q *quarantine) hashObject(ctx context.Context, g git, write func(io.Writer) error, flags ...string) (string, error) {
+	file, err := os.CreateTemp(q.folder.Path, "blob")
+	if err != nil {
+		return "", err
+	}
+	defer os.Remove(file.Name()) //nolint:errcheck // it goes with the folder
+	if err := cmp.Or(write(file), file.Close()); err != nil {
+		return "", err
+	}
+	return g.run(ctx, "", slices.Concat([]string{"hash-object"}, flags, []string{"--", file.Name()})...)
+}

@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// Settings are git's settings for which files are ignored and how they are converted.
+// Settings are git's settings for which files are ignored and how they are converted and stored.
 type Settings struct {
 	dir    string
 	values map[string]string // by name, whose section and key are in lower case
@@ -18,7 +18,7 @@ type Settings struct {
 // ReadSettings asks git for the settings that apply in dir, which is the top of
 // a work tree or is in none.
 func ReadSettings(ctx context.Context, dir string) (Settings, error) {
-	const wanted = `^(core\.(excludesfile|attributesfile|ignorecase|autocrlf|eol|filemode|symlinks)|filter\..*\.(clean|process))$`
+	const wanted = `^(core\.(excludesfile|attributesfile|ignorecase|autocrlf|eol|filemode|symlinks)|filter\..*\.(clean|process)|lfs\.storage)$`
 	s := Settings{dir, map[string]string{}}
 	entries, err := Query(ctx, dir, "", "config", "--null", "--get-regexp", wanted)
 	for _, entry := range entries {
