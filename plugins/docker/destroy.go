@@ -166,12 +166,11 @@ func (b *backend) removeParts(ctx context.Context, e *engine, ref sdk.Ref, found
 	for _, id := range found.pinned {
 		_ = e.removeImage(ctx, id) // if the engine refuses, it is removed with the snapshot
 	}
-	if found.reservation != nil && found.reservation.snapshot != "" {
+	if found.reservation != nil {
+		// Its container may have kept a removed snapshot's commit, or given one to a request that ended late.
 		if err := e.sweepCommits(ctx, ref.Owner, ""); err != nil {
 			return err
 		}
-	}
-	if found.reservation != nil {
 		found.volumes = append(found.volumes, workspaceVolume(ref.ID))
 	}
 	for _, name := range found.volumes {

@@ -89,7 +89,8 @@ func (e *engine) awaitInFlightSnapshot(ctx context.Context, s snapshot) error {
 		return err
 	}
 	for _, x := range containers {
-		if root == nil { // the tag comes after the commit
+		// The tag comes after the commit. If the first commit still ends last, the sandbox's destroy removes it.
+		if root == nil {
 			_, _ = e.commitSnapshot(ctx, x.id, s, nil) // a full disk must not stop a removal
 		}
 	}

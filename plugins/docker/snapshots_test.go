@@ -232,6 +232,19 @@ func TestKilledSnapshot(t *testing.T) {
 	equal(t, "the number of pauses that were left", wasPaused, 2)
 }
 
+// The engine can end a killed plugin's commit after the snapshot has been removed.
+func TestDestroyRemovesALateCommit(t *testing.T) {
+	s := onDocker(t)
+	x := s.create(closed, nil)
+	saved := x.save()
+	labels := must(s.engine.ImageInspect(s.ctx, saved.BackendID))(t).Config.Labels
+	s.removeSnapshot(saved.ID)
+	late := must(s.engine.ContainerCommit(s.ctx, x.container().ID, container.CommitOptions{Config: &container.Config{Labels: labels}}))(t)
+	equal(t, "whether the commit is held", slices.Contains(s.held(), "image "+late.ID), true)
+	x.destroy()
+	s.wantNothingLeft()
+}
+
 func TestKilledCopy(t *testing.T) {
 	s := onDocker(t)
 	x := s.create(closed, nil)
