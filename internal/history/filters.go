@@ -19,6 +19,9 @@ func findFiltered(ctx context.Context, workTree string, settings hostgit.Setting
 		return map[string]string{}, nil
 	}
 	answers, err := hostgit.Query(ctx, workTree, pathList(files), "check-attr", "-z", "--stdin", "filter")
+	if err == nil && len(answers) != 3*len(files) {
+		return nil, fmt.Errorf("git gave %d fields for the attributes of %d files", len(answers), len(files))
+	}
 	return filtersIn(answers, settings), err
 }
 
