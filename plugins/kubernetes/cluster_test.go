@@ -1,7 +1,9 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -94,6 +96,25 @@ func TestLoginFromInsideAPod(t *testing.T) {
 	if b.pod() == nil {
 		t.Error("the pod is not in the account's namespace")
 	}
+}
+
+// refuser fails every request, and gives no reason that the plugin knows.
+type refuser struct{}
+
+func (refuser) RoundTrip(*http.Request) (*http.Response, error) { return nil, errors.New("refused") }
+
+func TestRefusedExecIsADeathOnlyIfThePodSaysSo(t *testing.T) {
+	s := newSite(t)
+	x := sandboxPodOf(s.create(s.spec(nil)).pod())
+	// The other clients are built already, so this reaches only exec.
+	s.admin.config.Wrap(func(http.RoundTripper) http.RoundTripper { return refuser{} })
+	_, err := s.admin.relay(t.Context(), x, mainContainer)
+	wantError(t, err, sdk.CodeUnavailable, "refused")
+
+	s.namespace.DeletePods()
+	check(t, s.admin.awaitExit(t.Context(), x, mainContainer))
+	_, err = s.admin.relay(t.Context(), x, mainContainer)
+	wantError(t, err, sdk.CodeDied, "is not running")
 }
 
 // tripwire calls a function for whatever is written to it.

@@ -77,10 +77,25 @@ func (c *cluster) execGuest(ctx context.Context, x sandboxPod, container string,
 	defer context.AfterFunc(ctx, cancel)()
 	if _, err := conn.Peek(); err != nil {
 		<-r.ended
-		return nil, cmp.Or(context.Cause(ctx), r.failure, sdk.Errorf(sdk.CodeDied, "the guest of pod %s does not answer", x.Name))
+		failure := c.explainRefusal(ctx, x, container, r.failure)
+		return nil, cmp.Or(context.Cause(ctx), failure, sdk.Errorf(sdk.CodeDied, "the guest of pod %s does not answer", x.Name))
 	}
 	health.MarkAlive()
 	var err error
 	r.GuestClient, err = sdk.NewGuestClient(conn, sdk.GuestOptions{ExplainLoss: r.explainLoss})
 	return r, err
+}
+
+// statusLag is how long a pod's status gets to show that a container has exited.
+const statusLag = 5 * time.Second
+
+// explainRefusal tells an outage from an exec in a container that has just exited,
+// which a node can refuse without a reason.
+func (c *cluster) explainRefusal(ctx context.Context, x sandboxPod, container string, refusal error) error {
+	ctx, cancel := context.WithTimeout(ctx, statusLag)
+	defer cancel()
+	if sdk.CodeOf(refusal) == sdk.CodeUnavailable && c.awaitExit(ctx, x, container) == nil {
+		return sdk.Errorf(sdk.CodeDied, "container %s of pod %s is not running", container, x.Name)
+	}
+	return refusal
 }
