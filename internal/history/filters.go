@@ -19,10 +19,10 @@ func findFiltered(ctx context.Context, workTree string, settings hostgit.Setting
 		return map[string]string{}, nil
 	}
 	answers, err := hostgit.Query(ctx, workTree, pathList(files), "check-attr", "-z", "--stdin", "filter")
-	if err == nil && len(answers) != 3*len(files) {
-		return nil, fmt.Errorf("git gave %d fields for the attributes of %d files", len(answers), len(files))
+	if err != nil {
+		return nil, err
 	}
-	return filtersIn(answers, settings), err
+	return filtersIn(answers, files, settings)
 }
 
 func pathList(files []staged) string {
@@ -33,15 +33,18 @@ func pathList(files []staged) string {
 	return paths.String()
 }
 
-// filtersIn reads the answers of check-attr, and keeps the filters that are configured.
-func filtersIn(answers []string, settings hostgit.Settings) map[string]string {
+// filtersIn reads the answers of check-attr for the files, and keeps the filters that are configured.
+func filtersIn(answers []string, files []staged, settings hostgit.Settings) (map[string]string, error) {
+	if len(answers) != 3*len(files) {
+		return nil, fmt.Errorf("git gave %d fields for the attributes of %d files", len(answers), len(files))
+	}
 	filters := map[string]string{}
 	for answer := range slices.Chunk(answers, 3) { // PATH ATTRIBUTE VALUE
-		if len(answer) == 3 && settings.HasFilter(answer[2]) {
+		if settings.HasFilter(answer[2]) {
 			filters[answer[0]] = answer[2]
 		}
 	}
-	return filters
+	return filters, nil
 }
 
 // UnfilteredError lists the files that a sandbox committed without the host's filter, which may be what encrypts them.
@@ -65,6 +68,9 @@ func (c *Commits) checkFiltered(ctx context.Context, host *hostRepository, setti
 	files, err := q.addedFiles(ctx, tips, host.tips)
 	if err != nil {
 		return refused(ctx, err)
+	}
+	if len(files) == 0 {
+		return nil
 	}
 	filters, err := q.findFilteredIn(ctx, tips, settings, files)
 	if err != nil {
@@ -119,7 +125,11 @@ func (q *quarantine) findFilteredIn(ctx context.Context, commits []string, setti
 		if err != nil {
 			return nil, err
 		}
-		maps.Copy(filters, filtersIn(strings.Split(answers, "\x00"), settings))
+		found, err := filtersIn(strings.Split(strings.TrimSuffix(answers, "\x00"), "\x00"), files, settings)
+		if err != nil {
+			return nil, err
+		}
+		maps.Copy(filters, found)
 	}
 	return filters, nil
 }
