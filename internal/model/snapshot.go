@@ -23,6 +23,9 @@ type Snapshot struct {
 	Altered []string `json:"altered,omitempty"`
 	Pinned  bool     `json:"pinned,omitempty"`
 
+	// Provided names what the image had at the top of a base's workspace, before the copy.
+	Provided []string `json:"provided,omitempty"`
+
 	// Tags identifies the tags and the shallow boundary of a cached setup's history.
 	Tags string `json:"tags,omitempty"`
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sbx-provisioner/sbx/internal/engine"
@@ -32,7 +33,7 @@ func (t *task) wantsBase(want *desired) bool {
 		return false
 	case !want.Host.Support(sdk.CapSnapshotBase).Available || want.Review.OwnPaths:
 		return false
-	case want.Spec.Workspace.Path != "": // a sync cannot bring back a file of the image that it has covered
+	case want.Spec.Workspace.Path != "": // the image's files and repository are dealt with around a first copy
 		return false
 	case len(want.Spec.Caches) > 0: // every file must be newer than what other runs have built there
 		return false
@@ -104,11 +105,31 @@ func (t *task) findBase(ctx context.Context, want *desired, key model.SetupKey) 
 		}
 		// Another sbx may have just removed it.
 		held, err := t.resolver.storedContents(ctx, base.Of.Manifest)
-		if err == nil && workspace.SyncCost(want.resending(held.Manifest, want.source.Manifest), want.source.Manifest) <= whole/maxDrift {
+		if err != nil || mayUncover(base, held.Manifest, want.source.Manifest) {
+			continue
+		}
+		if workspace.SyncCost(want.resending(held.Manifest, want.source.Manifest), want.source.Manifest) <= whole/maxDrift {
 			return &base, nil
 		}
 	}
 	return nil, err
+}
+
+// mayUncover reports whether the host has deleted something that may cover a file of the image. A first copy
+// would have the image's, which a sync cannot bring back.
+func mayUncover(base model.Snapshot, held, to workspace.Manifest) bool {
+	if len(base.Provided) == 0 {
+		return false
+	}
+	for before, after := range workspace.Pairs(held, to) {
+		if after != nil {
+			continue
+		}
+		if top, _, _ := strings.Cut(before.Path, "/"); slices.Contains(base.Provided, top) {
+			return true
+		}
+	}
+	return false
 }
 
 // makeBase copies the source into a sandbox that has this one's id, and so is found by its record after a kill.
@@ -133,10 +154,14 @@ func (t *task) makeBase(ctx context.Context, want *desired, key model.SetupKey) 
 		t.box.Record.Unsettled = seed.box.Record.Unsettled
 		return nil, err
 	}
+	provided, err := seed.listWorkspace(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("listing the workspace: %w", err)
+	}
 	if err := seed.sync(ctx, &first); err != nil {
 		return nil, err
 	}
-	base := &model.Snapshot{ID: engine.NewID(), Kind: model.SnapshotBase, Key: key, Size: first.files.Manifest.Size()}
+	base := &model.Snapshot{ID: engine.NewID(), Kind: model.SnapshotBase, Key: key, Provided: provided, Size: first.files.Manifest.Size()}
 	unlock, err := snapshot.Lock(ctx, t.project, base.ID)
 	if err != nil {
 		return nil, err
@@ -151,6 +176,18 @@ func (t *task) makeBase(ctx context.Context, want *desired, key model.SetupKey) 
 	}
 	snapshot.TrimBases(ctx, t.project, *base)
 	return base, want.backend.Destroy(ctx, sdk.DestroyRequest{Ref: seed.box.Ref(), Name: seed.box.Record.Name})
+}
+
+// listWorkspace names the entries at its top.
+func (t *task) listWorkspace(ctx context.Context) (names []string, _ error) {
+	err := t.box.WithRuntime(ctx, func(runtime engine.Runtime) error {
+		entries, err := runtime.ReadDir(ctx, sdk.PathRequest{Path: "."})
+		for _, entry := range entries {
+			names = append(names, entry.Name)
+		}
+		return err
+	})
+	return names, err
 }
 
 // fromBase changes a sandbox to start from a base, and end up as a first copy would.
