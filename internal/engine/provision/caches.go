@@ -49,6 +49,18 @@ func excludeCaches(spec *model.Spec) {
 	}
 }
 
+// mayCacheBuildsByTime reports whether a cache may hold a build that is reused if it is newer than its sources.
+// Only a service's caches, and those of tools that go by content or by version, are known not to.
+func mayCacheBuildsByTime(spec model.Spec) bool {
+	return slices.ContainsFunc(spec.Caches, func(cache model.Cache) bool {
+		switch cache.Path {
+		case "~/.cache/go-build", "~/go/pkg/mod", "~/.npm", "~/.cache/pip", "~/.cargo/registry":
+			return false
+		}
+		return !slices.ContainsFunc(spec.ServiceCaches(), func(held model.Cache) bool { return held.Key == cache.Key })
+	})
+}
+
 func inWorkspace(cachePath string) bool {
 	return !path.IsAbs(cachePath) && !strings.HasPrefix(cachePath, "~/")
 }

@@ -52,18 +52,15 @@ func (t *task) syncFiles(ctx context.Context, want *desired) error {
 	return nil
 }
 
-// olderThanCaches lists the files of a cached setup whose other versions may have been built into a cache since.
+// olderThanCaches lists the files of a cached setup that another sandbox may have edited, and built into a cache.
 // The inputs keep their times, so that what setup made of them stays up to date.
 func (d *desired) olderThanCaches() []string {
-	if d.from == nil || d.keys == nil || len(d.Spec.Caches) == 0 {
+	if d.from == nil || d.keys == nil || !mayCacheBuildsByTime(d.Spec) {
 		return nil
 	}
-	// Builds that go by times keep their output in the workspace, and a sandbox may have edited any file.
-	// Sending all for a cache elsewhere, such as Go's or npm's, would cost each run a whole copy.
-	all := slices.ContainsFunc(d.Spec.Caches, func(cache model.Cache) bool { return inWorkspace(cache.Path) })
 	var paths []string
 	for before, after := range workspace.Pairs(d.held.Manifest, d.files.Manifest) {
-		if workspace.IsFile(before) && workspace.IsFile(after) && (all || before.ModTime != after.ModTime) && !d.isInput(after.Path) {
+		if workspace.IsFile(before) && workspace.IsFile(after) && !d.isInput(after.Path) {
 			paths = append(paths, after.Path)
 		}
 	}
