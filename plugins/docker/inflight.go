@@ -4,9 +4,11 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/image"
 
 	"github.com/sbx-provisioner/sbx/sdk"
 )
@@ -24,6 +26,27 @@ func (h helper) takeName(ctx context.Context, e *engine, name string) error {
 	return nil
 }
 
+// commitGrace is for a busy engine, which can end two commits in either order.
+const commitGrace = 2 * time.Second
+
+// awaitCommit waits for the image of an interrupted commit, which has no name to take. Nothing
+// shows whether one was requested, so repeating it tells how long it is worth waiting.
+// An image that comes later still is left to sweepCommits.
+func (e *engine) awaitCommit(ctx context.Context, commits selector, repeat func() (string, error)) error {
+	began := time.Now()
+	repeated, _ := repeat() // a full disk must not stop a removal
+	deadline := time.Now().Add(time.Since(began) + commitGrace)
+	for {
+		listed, err := e.images(ctx, commits)
+		if err != nil || time.Now().After(deadline) || slices.ContainsFunc(listed, func(i image.Summary) bool { return i.ID != repeated }) {
+			return err
+		}
+		if err := sdk.Sleep(ctx, 50*time.Millisecond); err != nil {
+			return err
+		}
+	}
+}
+
 // awaitInFlight returns once no interrupted request can still make part of a sandbox.
 func (e *engine) awaitInFlight(ctx context.Context, ref sdk.Ref) error {
 	found, err := e.partsOf(ctx, ref)
@@ -38,9 +61,11 @@ func (e *engine) awaitInFlight(ctx context.Context, ref sdk.Ref) error {
 	if len(found.containers) > 0 && found.containers[0].isSandbox() {
 		latest := found.containers[0]
 		generation = latest.generation()
-		// A commit has no name, but a second one ends after the first.
 		if latest.state == container.StateExited {
-			_, _ = e.commit(ctx, latest) // a full disk must not stop a destroy
+			commits := selector{labelID: ref.ID, labelOwner: ref.Owner, labelRole: roleRoot, labelGeneration: latest.labels[labelGeneration]}
+			if err := e.awaitCommit(ctx, commits, func() (string, error) { return e.commit(ctx, latest) }); err != nil {
+				return err
+			}
 		}
 	}
 	return e.takeNames(ctx, res, generation+1)
@@ -88,10 +113,10 @@ func (e *engine) awaitInFlightSnapshot(ctx context.Context, s snapshot) error {
 	if err != nil {
 		return err
 	}
-	for _, x := range containers {
-		// The tag comes after the commit. If the first commit still ends last, the sandbox's destroy removes it.
-		if root == nil {
-			_, _ = e.commitSnapshot(ctx, x.id, s, nil) // a full disk must not stop a removal
+	if root == nil && len(containers) > 0 { // the tag comes after the commit
+		commits := selector{labelOwner: s.source.Owner, labelRole: roleSnapshot, labelSerial: s.serial}
+		if err := e.awaitCommit(ctx, commits, func() (string, error) { return e.commitSnapshot(ctx, containers[0].id, s, nil) }); err != nil {
+			return err
 		}
 	}
 	if err := e.removeSnapshotHelpers(ctx, helpers); err != nil {
