@@ -2,6 +2,7 @@ package docker
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/image"
 
+	"github.com/sbx-provisioner/sbx/plugins/docker/internal/dockerclient"
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -24,6 +26,31 @@ func (h helper) takeName(ctx context.Context, e *engine, name string) error {
 		return e.Wrap(err, "waiting for an earlier request for %s", name)
 	}
 	return nil
+}
+
+// listCreated lists containers, and waits until the engine has finished creating them if they
+// are one sandbox's. Docker 20.10 lists a container while it fills its volumes from the image,
+// but until then answers "no such container" to every request for it.
+func (e *engine) listCreated(ctx context.Context, selected selector) ([]container.Summary, error) {
+	unfinished := func(c container.Summary) bool {
+		if c.State != container.StateCreated {
+			return false
+		}
+		_, err := e.ContainerInspect(ctx, c.ID)
+		return dockerclient.IsContainerGone(err)
+	}
+	for began := time.Now(); ; {
+		listed, err := dockerclient.List(ctx, e.ContainerList, container.ListOptions{All: true, Filters: selected.filters()})
+		if err != nil || selected[labelID] == "" || !slices.ContainsFunc(listed, unfinished) {
+			return listed, err
+		}
+		if time.Since(began) > startTimeout {
+			return nil, fmt.Errorf("the engine is still creating a container for sandbox %s; try again", selected[labelID])
+		}
+		if err := sdk.Sleep(ctx, 20*time.Millisecond); err != nil {
+			return nil, err
+		}
+	}
 }
 
 // commitGrace is for a busy engine, which can end two commits in either order.

@@ -88,7 +88,7 @@ func (e *engine) sandboxContainers(ctx context.Context, selected selector) ([]co
 }
 
 func (e *engine) listContainers(ctx context.Context, selected selector, wanted func(container.Summary, containerInfo) bool) ([]containerInfo, error) {
-	listed, err := dockerclient.List(ctx, e.ContainerList, container.ListOptions{All: true, Filters: selected.filters()})
+	listed, err := e.listCreated(ctx, selected)
 	var containers []containerInfo
 	for _, c := range listed {
 		x := containerInfo{id: c.ID, labels: c.Labels, mounts: c.Mounts, state: c.State}

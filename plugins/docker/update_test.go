@@ -13,6 +13,9 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/filters"
+
 	"github.com/sbx-provisioner/sbx/sdk"
 )
 
@@ -202,6 +205,37 @@ func TestKilledCreate(t *testing.T) {
 		awaitRequest()
 		s.wantNothingLeft()
 	}
+}
+
+// Docker 20.10 lists a container while it fills the volumes, but knows no such id until they are full.
+func TestKilledWhileVolumesFill(t *testing.T) {
+	s := onDocker(t)
+	const files = "5000"
+	settings := object{"image": s.derive("RUN mkdir /data && cd /data && seq "+files+" | xargs touch", "VOLUME /data")}
+	x := &sandbox{site: s, ref: s.newRef()}
+	killAndRepeat := func(generation string, call func(*site) error) {
+		t.Helper()
+		victim, ended := s.with(nil), make(chan error)
+		go func() { ended <- call(victim) }()
+		made := filters.NewArgs(filters.Arg("label", "sbx.id="+x.ref.ID), filters.Arg("label", "sbx.generation="+generation), filters.Arg("label", "sbx.role=sandbox"))
+		eventually(t, "the container to be listed", func() bool {
+			return len(must(s.engine.ContainerList(s.ctx, container.ListOptions{All: true, Filters: made}))(t)) > 0
+		})
+		check(t, victim.process.Process.Kill())
+		<-ended
+		check(t, call(s))
+	}
+
+	killAndRepeat("1", func(s *site) error {
+		return errorOf(s.Create(s.ctx, sdk.CreateRequest{Ref: x.ref, Spec: specOf(closed, settings)}))
+	})
+	x.want("ls /data | wc -l", files)
+
+	x.sh("cd && seq " + files + " | xargs touch") // a read-only root moves the home to a volume
+	killAndRepeat("2", func(s *site) error {
+		return errorOf(s.Update(s.ctx, sdk.UpdateRequest{Ref: x.ref, Spec: specOf(at(sdk.LevelWorkspaceWrite), settings)}))
+	})
+	x.want("ls ~ | wc -l", files)
 }
 
 func TestMountsInOwnVolumes(t *testing.T) {
