@@ -65,7 +65,17 @@ func (e *engine) build(ctx context.Context, s spec, owner string, progress func(
 	return o, nil
 }
 
-func (e *engine) runBuild(ctx context.Context, s spec, tag string, labels map[string]string, progress func(string)) error {
+// runBuild repeats a build that loses a race in Podman's cache, the last time without the cache.
+func (e *engine) runBuild(ctx context.Context, s spec, tag string, labels map[string]string, progress func(string)) (err error) {
+	for _, noCache := range []bool{false, false, true} {
+		if err = e.tryBuild(ctx, s, tag, labels, noCache, progress); !dockerclient.IsCacheLookupRace(err) {
+			break
+		}
+	}
+	return err
+}
+
+func (e *engine) tryBuild(ctx context.Context, s spec, tag string, labels map[string]string, noCache bool, progress func(string)) error {
 	config, err := dockerclient.ReadUserConfig()
 	if err != nil {
 		return err
@@ -77,7 +87,7 @@ func (e *engine) runBuild(ctx context.Context, s spec, tag string, labels map[st
 	progress("building " + s.Build.Context)
 	options := build.ImageBuildOptions{
 		Version: build.BuilderV1, Dockerfile: sentDockerfile, Tags: []string{tag}, Labels: labels, BuildArgs: args, Target: s.Build.Target,
-		Platform: s.Platform, PullParent: s.Pull == pullAlways, AuthConfigs: config.Logins(), Remove: true, ForceRemove: true,
+		Platform: s.Platform, PullParent: s.Pull == pullAlways, NoCache: noCache, AuthConfigs: config.Logins(), Remove: true, ForceRemove: true,
 	}
 	folder, err := s.Build.open()
 	if err != nil {

@@ -279,7 +279,8 @@ func (s *site) derive(lines ...string) string {
 	check(s.t, archive.WriteHeader(&tar.Header{Name: "Dockerfile", Mode: 0o644, Size: int64(len(dockerfile))}))
 	must(io.WriteString(archive, dockerfile))(s.t)
 	check(s.t, archive.Close())
-	built := must(s.engine.ImageBuild(s.ctx, &packed, build.ImageBuildOptions{Tags: []string{name}, Remove: true, NetworkMode: "host"}))(s.t)
+	// Podman's search of its cache fails if another test removes an image.
+	built := must(s.engine.ImageBuild(s.ctx, &packed, build.ImageBuildOptions{Tags: []string{name}, NoCache: true, Remove: true, NetworkMode: "host"}))(s.t)
 	s.drain(built.Body, nil)
 	return name
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -83,6 +84,39 @@ func TestListingsRetryWhenAVolumeIsRemoved(t *testing.T) {
 		})
 		if err := call(&backend{connected: e, home: t.TempDir()}); err != nil || !failed.Load() {
 			t.Errorf("%s: %v; whether a listing failed: %t", name, err, failed.Load())
+		}
+	}
+}
+
+func TestBuildRetriesWhenAnImageIsRemoved(t *testing.T) {
+	const race = "checking if cached image exists from a previous build: getting top layer info: layer not known"
+	t.Setenv("DOCKER_CONFIG", t.TempDir())
+	var s spec
+	s.Build = &buildSettings{Context: t.TempDir()}
+	if err := os.WriteFile(s.Build.Context+"/Dockerfile", []byte("FROM scratch"), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	for name, c := range map[string]struct {
+		failures               []string
+		wantBuilds, wantCached int64
+		wantError              bool
+	}{
+		"once":         {[]string{race}, 2, 2, false},
+		"twice":        {[]string{race, race}, 3, 2, false},
+		"a step fails": {[]string{"exit status 1"}, 1, 1, true},
+	} {
+		var builds, cached atomic.Int64
+		e := scriptedPodman(t, func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Query().Get("nocache") != "1" {
+				cached.Add(1)
+			}
+			if attempt := int(builds.Add(1)) - 1; attempt < len(c.failures) {
+				fmt.Fprintf(w, `{"error":%q}`, c.failures[attempt])
+			}
+		})
+		err := e.runBuild(t.Context(), s, "name", nil, func(string) {})
+		if (err != nil) != c.wantError || builds.Load() != c.wantBuilds || cached.Load() != c.wantCached {
+			t.Errorf("%s: %d builds, %d with the cache, and the error %v", name, builds.Load(), cached.Load(), err)
 		}
 	}
 }

@@ -83,6 +83,11 @@ func IsVolumeInUse(err error) bool {
 	return errdefs.IsConflict(err) || Mentions(err, "in use", "being used")
 }
 
+// IsCacheLookupRace reports whether a build on Podman failed because some image was removed as it searched its cache.
+func IsCacheLookupRace(err error) bool {
+	return Mentions(err, "checking if cached image exists") && Mentions(err, "not known")
+}
+
 // IsRateLimited reports whether a pull reached the registry's rate limit.
 func IsRateLimited(err error) bool {
 	return errdefs.IsResourceExhausted(err) || Mentions(err, "toomanyrequests", "too many requests", "rate limit")
