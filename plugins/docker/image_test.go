@@ -262,6 +262,11 @@ func TestDynamicallyLinkedGuest(t *testing.T) {
 
 	x := s.with(object{"transport": "engine"}, dynamic).create(at(sdk.LevelReadOnly), object{"user": "nobody"})
 	x.want("id -u; ls /.sbx/bin/current/libc.so.*", "65534\n/.sbx/bin/current/libc.so.6")
+	// The guest must start itself to lead a terminal's session, or a command's exit hangs up on its children.
+	const leader = `if [ "$(cut -d ' ' -f 6 /proc/$$/stat)" = $$ ]; then echo command; else echo guest; fi`
+	output, _, err := x.exec(sdk.ExecRequest{Line: leader, Terminal: &sdk.WindowSize{Columns: 80, Rows: 24}})
+	check(t, err)
+	equal(t, "the session's leader", output, "guest")
 	equal(t, "the cause of a stop", must(x.Stop(s.ctx, x.ref))(t).Cause, sdk.CauseRequested)
 	// Another version of sbx starts it with the guest that it has.
 	must(s.Start(s.ctx, x.ref))(t)

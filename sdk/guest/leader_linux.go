@@ -56,7 +56,7 @@ func (s *supervisor) forkUnderLeader(program string, argv []string, attr *syscal
 	}
 	_ = unix.SetNonblock(ends[0], true) // for the deadline; it is open
 	socket, sys := os.NewFile(uintptr(ends[0]), "leader"), *attr.Sys
-	leader, err := s.fork(self.Executable, []string{"sbx", self.ModeArg, leaderArg}, &syscall.ProcAttr{
+	leader, err := s.fork(self.Executable, self.Argv(self.ModeArg, leaderArg), &syscall.ProcAttr{
 		Dir: attr.Dir, Env: []string{"GOMAXPROCS=1", "GOGC=off"}, Sys: &sys,
 		Files: []uintptr{leaderTerminal: attr.Files[0], leaderSocket: uintptr(ends[1])},
 	})

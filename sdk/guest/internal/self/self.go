@@ -4,7 +4,9 @@ package self
 import (
 	"os"
 	"runtime"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 )
@@ -19,6 +21,15 @@ const (
 	// Executable is this program, even if its file has since been replaced.
 	Executable = "/proc/self/exe"
 )
+
+// Argv is for starting Executable with args. If a dynamic loader was asked to run this program,
+// Executable is that loader, and needs its own arguments again, which os.Args lacks.
+func Argv(args ...string) []string {
+	line, _ := os.ReadFile("/proc/self/cmdline") // without /proc there is no Executable either
+	given := strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")
+	forLoader := max(0, len(given)-len(os.Args))
+	return slices.Concat([]string{"sbx"}, given[1:1+forLoader], args)
+}
 
 // ReserveThreads starts threads until the process has total of them. The Go runtime
 // never ends idle threads.
